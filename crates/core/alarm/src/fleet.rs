@@ -8,16 +8,17 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use crate::{Conditions, Observation, Reason, Signal, Transition};
 
-/// Beyond so many entities, it makes room for as many again as the second.
+/// Beyond this many entities, [`EVICTION_BATCH`] of them are evicted.
 const CAPACITY: usize = 1_000_000;
 const ROOM: usize = CAPACITY / 8;
 
-/// The least number of calls between two surveys of what is watched.
+/// The least number of calls between two scans for the rules that must be observed.
 const SURVEY_GAP: usize = 1_024;
 
 type Emit<'a, T> = &'a mut dyn FnMut(&str, Transition<T>);
 
-/// The [`Conditions`] of many entities on one clock. Those about no one entity have an empty name.
+/// The [`Conditions`] of many entities on one clock. Conditions with no entity are under the empty
+/// name.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Fleet<T> {
     #[serde(serialize_with = "in_order", bound(serialize = "T: Serialize"))]
@@ -43,7 +44,7 @@ impl<T> Default for Fleet<T> {
 }
 
 impl<T> Fleet<T> {
-    /// Takes note of any event, before the rules get it.
+    /// Notes an event. Call this for every event, before the rules process it.
     #[inline]
     pub fn note_event(&mut self, entity: &str, time: Timestamp) {
         if self.start.is_none() {
@@ -55,7 +56,7 @@ impl<T> Fleet<T> {
         }
     }
 
-    /// An entity's conditions, if it has been heard of.
+    /// An entity's conditions. `None` if the entity is unknown.
     pub fn get(&self, entity: &str) -> Option<&Conditions<T>> {
         self.entities.get(entity)
     }
@@ -76,13 +77,14 @@ impl<T> Fleet<T> {
         self.timers.first().map(|(due, _)| *due)
     }
 
-    /// Whether an entity has nothing pending, raised or just ended.
+    /// Whether an entity has no condition that is pending, raised or recently ended.
     pub fn is_at_rest(&self, entity: &str) -> bool {
         self.entities.get(entity).is_none_or(Conditions::is_empty)
     }
 
-    /// The rules that are [watched](Conditions::watched) for any entity. That takes a while to find
-    /// out, so it answers the first call and then only now and then.
+    /// The rules that must be [observed](Conditions::observed_rules) for at least one entity. The
+    /// scan is slow, so it is amortised: the first call does it, and most later calls return
+    /// `None`.
     pub fn survey(&mut self) -> Option<BTreeSet<&str>> {
         if let Some(fewer) = self.calls_to_survey.checked_sub(1) {
             self.calls_to_survey = fewer;
@@ -95,24 +97,24 @@ impl<T> Fleet<T> {
         Some(watched)
     }
 
-    /// Adds an entity's conditions to those that it has.
+    /// Merges `conditions` into an entity's own.
     pub fn insert(&mut self, entity: &str, conditions: Conditions<T>) {
         self.calls_to_survey = 0;
         self.edit(entity, &mut |_, _| {}, |own, _| own.merge(conditions));
     }
 
-    /// Each entity with its conditions, in order.
+    /// Each entity with its conditions, in name order.
     pub fn entities(&self) -> impl Iterator<Item = (&String, &Conditions<T>)> {
         BTreeMap::from_iter(&self.entities).into_iter()
     }
 
-    /// As [`Self::entities`].
+    /// As [`Self::entities`], by value.
     pub fn into_entities(self) -> impl Iterator<Item = (String, Conditions<T>)> {
         BTreeMap::from_iter(self.entities).into_iter()
     }
 
-    /// Shares out what some fleets hold among others. `heir_of` is given an entity, and what a
-    /// condition keeps from a match, if anything.
+    /// Redistributes the conditions of `fleets` among `targets` new fleets. `target_of` picks a new
+    /// fleet from an entity and, if there is one, the condition's detail.
     pub fn regroup(
         fleets: Vec<Self>,
         heirs: usize,
@@ -130,7 +132,7 @@ impl<T> Fleet<T> {
         heirs
     }
 
-    /// Does `work` on each entity's conditions, in order.
+    /// Calls `work` on each entity's conditions, in name order.
     pub fn edit_all(
         &mut self,
         emit: Emit<T>,
@@ -160,7 +162,7 @@ impl<T> Fleet<T> {
 }
 
 impl<T: Clone> Fleet<T> {
-    /// Runs out the delays that end by this time, in order.
+    /// Fires the timers that are due by `until`, in order.
     #[inline]
     pub fn advance(&mut self, until: Timestamp, emit: Emit<T>) {
         while let Some((due, entity)) = self.timers.first().filter(|it| it.0 <= until).cloned() {
@@ -171,7 +173,8 @@ impl<T: Clone> Fleet<T> {
         }
     }
 
-    /// As [`Conditions::take_match`]. An alarm that is about no one entity is cleared by any.
+    /// As [`Conditions::handle_match`]. A match of any entity also clears conditions that have no
+    /// entity.
     pub fn take_match(
         &mut self,
         (entity, rule): (&str, &str),
@@ -202,8 +205,8 @@ impl<T: Clone> Fleet<T> {
         self.edit(entity, emit, |conditions, emit| conditions.observe(rule, seen, time, emit));
     }
 
-    /// As [`Conditions::evict`]. A key that names no entity, such as a sensor's, may be behind any
-    /// entity's alarm.
+    /// As [`Conditions::evict`]. If `entity` is empty, the evicted key (a sensor, for example) may
+    /// be behind any entity's alarm, so all entities are searched.
     pub fn evict(
         &mut self,
         (entity, rule): (&str, &str),
@@ -212,7 +215,7 @@ impl<T: Clone> Fleet<T> {
         emit: Emit<T>,
     ) {
         self.advance(time, emit);
-        // A condition that has no timer cannot end for lack of its past readings.
+        // A condition without a timer cannot end just because past readings are lost.
         let timed = self.timers.iter().map(|(_, other)| &**other);
         let suspects = entity.is_empty().then_some(timed).into_iter().flatten();
         let has_any =
@@ -223,7 +226,7 @@ impl<T: Clone> Fleet<T> {
         }
     }
 
-    /// No delay runs in an outage, and windows fill again from its end.
+    /// Postpones every timer by an outage's length, and has windows fill again from its end.
     pub fn cross_outage(&mut self, length: Period, end: Timestamp) {
         self.edit_all(&mut |_, _| {}, |conditions, _| {
             conditions.cross_outage(length);
@@ -231,7 +234,7 @@ impl<T: Clone> Fleet<T> {
         });
     }
 
-    /// Those at rest go first, as they only have their usual interval to lose.
+    /// Evicts entities, idle ones first: they lose only their estimate of the usual interval.
     #[cold]
     fn make_room(&mut self, time: Timestamp, emit: Emit<T>) {
         let named = self.entities.iter().filter(|(entity, _)| !entity.is_empty());

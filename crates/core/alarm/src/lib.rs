@@ -1,8 +1,9 @@
-//! The life cycle of alarms. `docs/alarms.md` is its manual.
+//! The life cycle of alarms. `docs/alarms.md` is the manual.
 //!
-//! It has two halves, and neither reads a clock. An entity's [`Conditions`] run beside its rules, on
-//! event time, and turn matches and readings into [`Transition`]s. A [`Board`] follows those and
-//! their corrections, and adds what operators need: ids, acknowledgement and shelves.
+//! The crate has two halves, and neither reads a clock. An entity's [`Conditions`] run beside its
+//! rules, on event time, and turn matches and readings into [`Transition`]s. A [`Board`] applies
+//! transitions and their corrections, and adds what operators need: ids, acknowledgement and
+//! shelving.
 //!
 //! ```
 //! use portent_alarm::{Conditions, Kind, Signal, Transition, Verdict};

@@ -1,13 +1,14 @@
-//! Who pays when a limit that entities share is reached.
+//! Decides whether one entity is to blame when a limit that entities share is reached.
 
-/// An entity is over its share with more than one part in this many of the whole, if that is also
-/// so many times what the others usually hold.
+/// An entity is over its share if it holds more than `1 / PARTS` of the total, and also more than
+/// [`TIMES_THE_MEDIAN`] times the median of the other entities.
 const PARTS: usize = 64;
 const TIMES_THE_MEDIAN: usize = 8;
 
-/// Given what each entity holds, the one that holds most and how much, if that is over its share.
+/// Given the amount that each entity holds, returns the largest holder and its amount, if it is
+/// over its share.
 ///
-/// Where all hold much the same, none is: the limit is then too low for the fleet.
+/// Returns `None` if all hold much the same: the limit is then too low for the fleet.
 pub fn over_share<E: Ord>(holdings: impl IntoIterator<Item = (E, usize)>) -> Option<(E, usize)> {
     let mut amounts = Vec::new();
     let holdings = holdings.into_iter().map(|(entity, amount)| (amount, entity));

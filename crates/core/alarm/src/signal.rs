@@ -7,65 +7,67 @@ use crate::Subject;
 
 pub(crate) const DEFAULT_OFF_DELAY: Period = Period::from_millis(5 * 60_000);
 
-/// What a match says of its own rule's alarm, and of others'.
+/// What a match means for its own rule's alarm, and for the alarms of rules that it clears.
 #[derive(Clone, Debug, Default)]
 pub struct Signal {
-    /// `None` if the rule only clears.
+    /// The verdict on the rule's own condition. `None` if the rule only clears other rules' alarms.
     pub verdict: Option<Verdict>,
     /// What the rule is grouped by besides the entity and the sensor, such as `road=E6`.
     pub key: String,
     /// The sensor's MAC, if the rule names one.
     pub sensor: String,
-    /// What is at fault.
+    /// The quantity that is at fault, such as `fuel`.
     pub quantity: String,
-    /// From 0 to 6.
+    /// The severity, from 0 to 6.
     pub level: u32,
-    /// That of the rule's version which matched.
+    /// The policy of the rule version that matched.
     pub policy: Policy,
-    /// The conditions that it ends.
+    /// The conditions of other rules that the match ends.
     pub clears: Vec<Clearance>,
 }
 
 /// What a match or a reading says of a condition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
-    /// It holds.
+    /// The condition holds.
     Abnormal,
-    /// It goes on if it holds, but does not begin.
+    /// The value is in the deadband: a condition that holds goes on, but none begins.
     Deadband,
-    /// It does not hold.
+    /// The condition does not hold.
     Normal,
-    /// Nothing, as the value is missing.
+    /// The value is missing, so the condition is left as it is.
     Unknown,
 }
 
-/// When an alarm follows its condition.
+/// The delays and latching with which an alarm follows its condition.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Policy {
     /// How long the condition must last to raise the alarm.
     pub on_delay: Period,
-    /// How long it must be gone to clear the alarm. The default is five minutes, or none if it latches.
+    /// How long the condition must be gone to clear the alarm. `None` means five minutes, or no
+    /// delay if the alarm latches.
     pub off_delay: Option<Period>,
     /// Whether the alarm lasts until a match ends it.
     pub latches: bool,
-    /// What tells whether the condition holds.
+    /// What decides whether the condition holds.
     pub basis: Basis,
 }
 
-/// What tells whether a rule's condition holds.
+/// What decides whether a rule's condition holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Basis {
-    /// The rule is of an instant, like a pattern. Its condition holds while matches come.
+    /// The rule describes an instant, as a pattern does. The condition holds while matches keep
+    /// coming.
     #[default]
     Matches,
-    /// Readings make it true or false, each by itself or in batches.
+    /// Readings make the condition true or false, one by one or in batches.
     Readings {
-        /// How long a batch lasts, or nothing.
+        /// The period of a time batch. Zero if the rule has none.
         batch_period: Period,
-        /// How many readings it has, or 1.
+        /// The number of readings in a length batch. 1 if the rule has none.
         batch_length: u32,
     },
-    /// It is that a window has too few events, so only events make it false.
+    /// The condition is that a window has too few events, so only events make it false.
     Lack {
         /// The window's length.
         window: Period,
@@ -74,14 +76,14 @@ pub enum Basis {
     },
 }
 
-/// The alarms of another rule of the set that a match ends, for its own entity.
+/// Selects the alarms that a match clears: those of another rule in the set, for the same entity.
 #[derive(Clone, Debug, Default)]
 pub struct Clearance {
-    /// The name of that rule.
+    /// The name of the rule whose alarms are cleared.
     pub rule: String,
     /// As in [`Signal::key`].
     pub key: String,
-    /// `None` for any.
+    /// The sensor whose alarm is cleared. `None` for any sensor.
     pub sensor: Option<String>,
 }
 
@@ -90,24 +92,25 @@ pub struct Clearance {
 pub struct Observation {
     /// Whether the condition holds.
     pub verdict: Verdict,
-    /// The alarms that it is about.
+    /// The keys of the alarms that the reading is about.
     pub key: KeyPattern,
-    /// `None` for any.
+    /// The sensor that the reading is about. `None` for any.
     pub sensor: Option<String>,
-    /// Likewise.
+    /// The quantity that the reading is about. `None` for any.
     pub quantity: Option<String>,
-    /// Tells apart the sensors or groups that share an alarm. It holds while any of theirs does.
+    /// Identifies the sensor or group among those that share one alarm. The alarm holds while the
+    /// condition of any of its series does.
     pub series: u64,
-    /// How long a window goes on holding the readings that made the condition true.
+    /// How long the rule's window retains the readings that made the condition true.
     pub lingers: Period,
 }
 
 /// The keys that a reading is about.
 #[derive(Clone, Debug)]
 pub enum KeyPattern {
-    /// Just this one.
+    /// Exactly this key.
     Exact(String),
-    /// Any that has all these parts, such as `road=E6`.
+    /// Any key that has all these parts, such as `road=E6`.
     Parts(Vec<String>),
 }
 

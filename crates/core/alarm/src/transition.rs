@@ -1,4 +1,4 @@
-//! How a condition changes, in terms that depend on nothing but the events.
+//! Episodes and transitions: how a condition changes, in terms that depend only on the events.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// What one of an entity's conditions is about.
 ///
-/// The order of the fields keeps together what one match or reading may end.
+/// The fields are ordered so that the subjects which one match or reading may end sort together.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "they are the rule's name, and those of `Signal`")]
 pub struct Subject {
@@ -20,90 +20,91 @@ pub struct Subject {
 /// One occurrence of a condition, from its raising to its end.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Episode<T> {
-    /// No other episode of its subject has the same.
+    /// When the episode was raised. This is unique among the episodes of one subject.
     pub raised: Timestamp,
-    /// That of its latest match.
+    /// The level of the latest match.
     pub level: u32,
-    /// How many matches it stands for.
+    /// How many matches the episode has counted.
     pub matches: u64,
-    /// Whether its readings have stopped coming.
+    /// Whether the readings behind the condition have stopped coming.
     pub is_stale: bool,
-    /// Whether its condition keeps coming back soon after ending.
+    /// Whether the condition keeps coming back soon after ending.
     pub is_chattering: bool,
-    /// When and why it has ended, if it has.
+    /// When and why the episode ended. `None` while it is open.
     pub end: Option<(Timestamp, Reason)>,
-    /// That of the match which last raised it, changed its level or repeated it.
+    /// The caller's data from the last match that raised or repeated the episode, or changed its
+    /// level.
     pub detail: T,
 }
 
-/// A change to an episode. It carries all of that episode's state.
+/// A change to an episode, with the episode's whole state.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Transition<T> {
     /// What the episode is about.
     pub subject: Arc<Subject>,
     /// What has happened.
     pub kind: Kind,
-    /// When, in event time.
+    /// When the change happened, in event time.
     pub time: Timestamp,
-    /// As it is afterwards.
+    /// The episode after the change.
     pub episode: Episode<T>,
 }
 
 /// What has happened to an episode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
-    /// It has begun.
+    /// The episode has begun.
     Raised,
-    /// Its level has risen or fallen.
+    /// The level has risen or fallen.
     Level,
-    /// Its readings have stopped coming.
+    /// The readings behind the condition have stopped coming.
     Stale,
-    /// It was stale, and a reading shows that it still holds.
+    /// The episode was stale, and a new reading shows that the condition still holds.
     Repeated,
-    /// It is over.
+    /// The episode is over.
     Ended,
-    /// Later events have shown that it went otherwise.
+    /// Late events have changed the episode.
     Corrected {
-        /// [`Episode::raised`] as it has been told so far.
+        /// [`Episode::raised`] before the correction, by which the receiver finds the episode.
         was_raised: Timestamp,
     },
-    /// Later events have shown that it never was.
+    /// Late events have shown that the episode never happened.
     Cancelled,
 }
 
 /// Why an episode or an alarm has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Reason {
-    /// No match came for its off delay.
+    /// No match came during the off delay.
     Lapsed,
-    /// A match said that its condition had ended.
+    /// A match ended the condition.
     Matched,
-    /// Readings were normal for its off delay.
+    /// Readings were normal throughout the off delay.
     Normal,
-    /// It was stale for a day.
+    /// The alarm was stale for a day.
     Stale,
-    /// An operator said so.
+    /// An operator cleared the alarm.
     Operator,
-    /// Its rule no longer raises alarms.
+    /// The rule was removed, or no longer raises alarms.
     RuleRemoved,
-    /// There was no room for it, or for the state of its rule that it rested on.
+    /// The alarm, or the rule state behind it, was evicted for a limit.
     Evicted,
     /// A new alarm has the same identity.
     Superseded,
-    /// Nobody acknowledged it within a day.
+    /// Nobody acknowledged the cleared alarm within a day.
     Expired,
     /// Another partition had an alarm with the same identity, and the two are now one.
     Merged,
-    /// Its condition no longer holds, and the news of its end has been lost.
+    /// The condition no longer holds, and the transition that ended it was lost.
     Lost,
-    /// Its condition seems to have ended, but its rule had lost some of its state.
+    /// The condition seems to have ended, but the rule had lost some of its state.
     InDoubt,
-    /// The partitions have changed, and it is not known in which its condition is now followed.
+    /// After a repartition, the partition that now follows the condition is unknown.
     Untraced,
 }
 
 impl Reason {
-    /// For people.
+    /// The reason as users see it in an alarm's audit trail.
     pub fn describe(self) -> &'static str {
         match self {
             Self::Lapsed => "no match came for its off delay",

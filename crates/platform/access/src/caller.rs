@@ -11,7 +11,7 @@ use axum::response::{IntoResponse, Response};
 use futures_util::TryStreamExt;
 use serde_json::json;
 
-/// For the body of a request that is turned away.
+/// How long to spend draining the body of a denied request.
 const DISCARD_TIME: Duration = Duration::from_secs(2);
 
 /// What a caller may do.
@@ -41,17 +41,18 @@ impl fmt::Display for Role {
     }
 }
 
-/// Whoever has been admitted.
+/// An authenticated client, with its role.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Caller {
-    /// `None` without authentication.
+    /// `None` if authentication is off.
     pub(crate) name: Option<Arc<str>>,
     pub(crate) role: Role,
-    /// Names, or their starts with a `*`. `None` for any.
+    /// The entities whose readings the caller may send. `None` for any.
     pub(crate) entities: Option<Arc<Entities>>,
 }
 
-/// Sorted, so that a gateway's token may list thousands.
+/// Entity names and prefixes (`north-*`). The names are sorted for binary search, as a gateway's
+/// token may list thousands.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Entities {
     names: Vec<String>,
@@ -73,25 +74,26 @@ impl FromIterator<String> for Entities {
 }
 
 impl Caller {
-    /// Whoever calls where there is no authentication.
+    /// The caller when authentication is off. It may do anything.
     pub const ANYONE: Self = Self { name: None, role: Role::Admin, entities: None };
 
-    /// That of its token, or the one that the OIDC provider gives. `None` without authentication.
+    /// The token's name, or the user's name from the OIDC provider. `None` if authentication is
+    /// off.
     pub fn name(&self) -> Option<&str> {
         self.name.as_deref()
     }
 
-    /// What it may do.
+    /// What the caller may do.
     pub fn role(&self) -> Role {
         self.role
     }
 
-    /// Whether it may send the readings of only some entities.
+    /// Whether the caller may send the readings of only some entities.
     pub fn is_limited(&self) -> bool {
         self.entities.is_some()
     }
 
-    /// Fails unless it may send the readings of each of these entities.
+    /// Fails unless the caller may send the readings of every one of these entities.
     pub fn speak_for<'a>(&self, mut entities: impl Iterator<Item = &'a str>) -> Result<(), Denial> {
         let Some(Entities { names, starts }) = self.entities.as_deref() else { return Ok(()) };
         let is_foreign = |entity: &&str| {
@@ -112,22 +114,22 @@ impl Caller {
     }
 }
 
-/// Why a caller is turned away. It never repeats their token.
+/// Why a caller is denied access. The text never includes the token.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Denial {
-    /// Nobody is known by what was presented.
+    /// The token is missing, unknown or invalid.
     #[error("{0}")]
     Unknown(&'static str),
-    /// They are known, and may not do this.
+    /// The caller is authenticated, but lacks the right.
     #[error("{0}")]
     Forbidden(String),
-    /// Asking again may help.
+    /// Access cannot be decided at present. A retry may succeed.
     #[error("{0}")]
     Undecided(&'static str),
 }
 
 impl Denial {
-    /// As the protocol of a request says it.
+    /// The error response in the request's protocol, which is gRPC or plain HTTP.
     pub async fn answering(self, request: Request) -> Response {
         let content_type = request.headers().get(header::CONTENT_TYPE).map(|it| it.as_bytes());
         let is_grpc = content_type.is_some_and(|it| it.starts_with(b"application/grpc"));

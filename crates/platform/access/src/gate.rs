@@ -1,4 +1,4 @@
-//! The process's flags for TLS and authentication, and what they do.
+//! The [`AccessGate`], which opens listeners and authenticates callers, and its flags.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -45,13 +45,13 @@ pub struct Args {
 }
 
 impl Args {
-    /// For a command that has no other of these flags.
+    /// The flags of a command that offers only `--allow-unauthenticated`.
     pub fn unauthenticated(is_allowed: bool) -> Self {
         Self { allow_unauthenticated: is_allowed, ..Self::default() }
     }
 }
 
-/// The bearer token of a request. Empty if it has none.
+/// The bearer token of a request. Empty if there is none.
 fn token_in(headers: &HeaderMap) -> &str {
     let value = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
     value.and_then(bearer_token).unwrap_or_default()
@@ -73,7 +73,8 @@ pub struct Gate {
 }
 
 impl Gate {
-    /// Reads the files, and follows their changes. What goes wrong later is told to `health`.
+    /// Reads the certificate and the access file, and reloads them when they change. Later faults
+    /// are reported to `health`.
     pub fn open(args: &Args, health: &Health) -> anyhow::Result<Self> {
         let Args { tls_cert, tls_key, access, allow_unauthenticated } = args.clone();
         portent_runtime::telemetry::start_at_zero(&DENIALS);
@@ -88,7 +89,8 @@ impl Gate {
         })
     }
 
-    /// Listens for the flag `--NAME-listen` or `--listen`, and logs the address, which tells what port 0 became.
+    /// Opens the listener of the flag `--NAME-listen`, or `--listen` if `name` is empty. Logs the
+    /// bound address, which shows the port chosen for port 0.
     pub async fn listen(&self, name: &str, address: SocketAddr) -> anyhow::Result<Listener> {
         let is_exposed = !address.ip().to_canonical().is_loopback();
         ensure!(
@@ -118,7 +120,7 @@ impl Gate {
         self.policy.is_some()
     }
 
-    /// Has each request to some routes need the role that its path is given.
+    /// Wraps routes so that each request needs the role that `role_for` gives for its path.
     pub fn guard(&self, routes: Router, role_for: fn(&str) -> Role) -> Router {
         let gate = self.clone();
         routes.layer(middleware::from_fn(move |mut request: Request, next: Next| {
@@ -134,7 +136,7 @@ impl Gate {
         }))
     }
 
-    /// Admits whoever has a token, if their role includes the one that is needed.
+    /// Admits the holder of a token, if their role includes `needed`.
     pub async fn admit(&self, token: &str, needed: Role) -> Result<Pass, Denial> {
         let admitted = self.identify(token).await.and_then(|caller| caller.acting_as(needed));
         let caller = admitted.inspect_err(|denial| {
@@ -152,12 +154,12 @@ impl Gate {
         }
     }
 
-    /// How a page signs in, if there is an OIDC provider.
+    /// The settings with which the web page signs users in. `None` without an OIDC provider.
     pub async fn sign_in(&self) -> Option<Result<SignIn, Denial>> {
         Some(self.policy()?.provider.as_ref()?.sign_in().await)
     }
 
-    /// Whether the OIDC provider's keys can be fetched, if there is one.
+    /// Checks that the OIDC provider's keys can be fetched. `None` without a provider.
     pub async fn check_provider(&self) -> Option<anyhow::Result<()>> {
         Some(self.policy()?.provider.as_ref()?.check().await)
     }

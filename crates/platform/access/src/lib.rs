@@ -1,7 +1,7 @@
 //! Listeners, and who may use them. `docs/security.md` is the manual.
 //!
-//! A process has one [`Gate`]. It opens every listener, so none can miss TLS or the check on its
-//! address, and it turns an `Authorization` header into a [`Pass`].
+//! A process has one [`AccessGate`]. The gate opens every listener, so none can skip TLS or the
+//! check on its address. It also turns an `Authorization` header into an [`Admission`].
 
 mod caller;
 mod gate;

@@ -1,4 +1,4 @@
-//! An open port, with TLS or without.
+//! A TCP listener with optional TLS and a limit on connections.
 
 use std::io::{self, IoSlice};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -19,19 +19,19 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HANDSHAKES: usize = 1_024;
 const BACKLOG: i32 = 1_024;
 
-/// A device that has vanished gives its place back after two minutes.
+/// Detects a vanished device within two minutes, which frees its connection permit.
 const KEEP_ALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_time(Duration::from_secs(60))
     .with_interval(Duration::from_secs(15))
     .with_retries(4);
 
-/// Gives connections that are ready for use. A slow handshake holds up no other.
+/// Accepts connections. TLS handshakes run concurrently, so a slow one holds up no other.
 pub struct Listener {
     socket: TcpListener,
     address: SocketAddr,
     tls: Option<TlsAcceptor>,
     room: Room,
-    /// One that has been accepted, and has no place yet. Those after it wait in the backlog.
+    /// An accepted connection that waits for a permit. Later ones wait in the kernel's backlog.
     waiting: Option<(TcpStream, SocketAddr)>,
     handshakes: JoinSet<Option<(Connection, SocketAddr)>>,
 }
@@ -45,7 +45,8 @@ pub struct Connection {
     _place: Place,
 }
 
-/// `[::]` means every address, whatever the system's default, and on one without IPv6 too.
+/// Binds a socket. `[::]` means every IPv4 and IPv6 address, whatever the system's default, and
+/// also works without IPv6.
 fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     let is_dual = address.is_ipv6() && address.ip().is_unspecified();
     let socket = match Socket::new(Domain::for_address(address), Type::STREAM, None) {
@@ -73,12 +74,13 @@ impl Listener {
         Ok(Self { socket, address, tls, room, waiting: None, handshakes: JoinSet::new() })
     }
 
-    /// Tells what port 0 became.
+    /// The bound address, which shows the port chosen for port 0.
     pub fn address(&self) -> SocketAddr {
         self.address
     }
 
-    /// Waits out errors, and waits for room.
+    /// The next connection that is ready for use. Retries after errors, and waits while at the
+    /// connection limit.
     pub async fn next(&mut self) -> (Connection, SocketAddr) {
         loop {
             let Self { socket, room, waiting, handshakes, .. } = self;
@@ -111,7 +113,7 @@ impl Listener {
         }
     }
 
-    /// As tonic's server takes them.
+    /// The connections as a stream, for tonic's server.
     pub fn incoming(self) -> impl Stream<Item = io::Result<Connection>> {
         stream::unfold(self, |mut own| async { Some((Ok(own.next().await.0), own)) })
     }

@@ -1,4 +1,4 @@
-//! Tokens that an OpenID Connect provider has signed.
+//! Verifies tokens that an OpenID Connect provider has signed.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError, Weak};
@@ -18,10 +18,11 @@ use tokio::time::Instant;
 use crate::policy::parse_role;
 use crate::{Caller, Denial, Role};
 
-/// A key that the provider has withdrawn is trusted for this long.
+/// How long fetched keys are cached. A key that the provider withdraws is trusted for up to this
+/// long.
 const KEYS_FRESH_FOR: Duration = Duration::from_secs(10 * 60);
 
-/// Anybody can name an unknown key, so that does not always have them fetched.
+/// Rate limit on fetching keys, since anybody can send a token that names an unknown key.
 const LEAST_FETCH_INTERVAL: Duration = Duration::from_secs(5);
 
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
@@ -43,7 +44,7 @@ pub(crate) struct Settings {
     roles: BTreeMap<String, Vec<String>>,
 }
 
-/// What a page needs to have its user sign in.
+/// What the web page needs to sign its user in with the provider.
 #[derive(Clone, Debug, Serialize)]
 pub struct SignIn {
     issuer: String,
@@ -55,7 +56,7 @@ pub struct SignIn {
 }
 
 impl SignIn {
-    /// The one other origin that the page then calls.
+    /// The origin of the token endpoint, which is the only foreign origin that the page calls.
     pub fn origin(&self) -> Option<String> {
         Some(Url::parse(&self.token_endpoint).ok()?.origin().ascii_serialization())
     }
@@ -65,14 +66,14 @@ pub(crate) struct Provider {
     settings: Settings,
     roles: BTreeMap<Role, Vec<String>>,
     known: watch::Sender<Option<Arc<Published>>>,
-    /// When a fetch last ended. It is held during one.
+    /// When the last fetch ended. The lock is held during a fetch.
     tried: Mutex<Option<Instant>>,
 }
 
 struct Published {
     fetched: Instant,
     sign_in: SignIn,
-    /// With their ids.
+    /// The signing keys, each with its key id.
     keys: Vec<(Option<String>, DecodingKey)>,
 }
 
@@ -91,7 +92,8 @@ struct KeySet {
     keys: Vec<Value>,
 }
 
-/// Whoever could change what comes from there could sign in as anyone.
+/// Parses a provider's URL, which must be HTTPS or loopback: whoever could alter the responses
+/// could sign in as anyone.
 fn trusted(url: &str) -> anyhow::Result<Url> {
     let is_safe = |url: &Url| {
         url.scheme() == "https" || url.scheme() == "http" && portent_runtime::is_loopback(url)
@@ -110,12 +112,12 @@ async fn fetch<T: DeserializeOwned>(url: &str) -> anyhow::Result<T> {
     Ok(serde_json::from_slice(&body)?)
 }
 
-/// A claim by its whole name, or else by a path with dots, such as `realm_access.roles`.
+/// Looks up a claim by its whole name, or else as a dotted path such as `realm_access.roles`.
 fn claim<'a>(claims: &'a Value, name: &str) -> Option<&'a Value> {
     claims.get(name).or_else(|| name.split('.').try_fold(claims, |value, key| value.get(key)))
 }
 
-/// A claim may be one value in place of a list.
+/// A claim's values. A claim may hold a single value in place of a list.
 fn list(claim: Option<&Value>) -> &[Value] {
     match claim {
         Some(Value::Array(values)) => values,
@@ -128,7 +130,8 @@ impl Settings {
         self.roles_claim.as_deref().unwrap_or("groups")
     }
 
-    /// Keycloak gives roles only in an access token, which names its client as `azp` and not `aud`.
+    /// Whether a token was issued for this client. Keycloak puts roles only in access tokens, which
+    /// name the client in `azp` and not in `aud`.
     fn is_audience_of(&self, claims: &Value) -> bool {
         let is_ours = |audience: &Value| self.audiences.iter().any(|own| audience == own);
         list(claims.get("aud")).iter().any(is_ours)
@@ -137,7 +140,8 @@ impl Settings {
 }
 
 impl Provider {
-    /// The one in use, if it has these settings, so that an edit of the tokens costs it no keys.
+    /// The provider for these settings. Reuses the current one if they are unchanged, so that
+    /// reloading the access file keeps the cached keys.
     pub(crate) fn with(mut settings: Settings) -> anyhow::Result<Arc<Self>> {
         static IN_USE: std::sync::Mutex<Weak<Provider>> = std::sync::Mutex::new(Weak::new());
         trusted(&settings.issuer)?;
@@ -196,7 +200,7 @@ impl Provider {
 
     fn caller(&self, claims: &Value) -> Result<Caller, Denial> {
         let (name_claim, roles_claim) = (&self.settings.name_claim, self.settings.roles_claim());
-        // Some providers let a user enter any address.
+        // Some providers let a user enter any e-mail address, so an unverified one is ignored.
         let is_unverified = claims["email_verified"] == false;
         let claim = |name: &str| claim(claims, name).filter(|_| name != "email" || !is_unverified);
         let name = claim(name_claim.as_deref().unwrap_or("email")).and_then(Value::as_str);
@@ -214,8 +218,8 @@ impl Provider {
         Ok(Caller { name: Some(name.into()), role: *role.ok_or_else(none)?.0, entities: None })
     }
 
-    /// What is known, once fetched again if it is old or does not `suffice`. While the provider is
-    /// down, the keys that it last published hold.
+    /// The provider's keys and endpoints, fetched again if the cache is old or `suffices` rejects
+    /// it. While the provider is down, the cached keys stay in use.
     async fn published(
         &self,
         suffices: impl Fn(&Published) -> bool,
@@ -230,7 +234,7 @@ impl Provider {
             None => self.tried.lock().await,
         };
         if tried.is_none_or(|tried| tried.elapsed() >= LEAST_FETCH_INTERVAL) {
-            // Now as well, since the caller may go away.
+            // Also set before the fetch, since the caller may drop this future.
             *tried = Some(Instant::now());
             match self.fetch().await {
                 Ok(fetched) => _ = self.known.send_replace(Some(Arc::new(fetched))),
@@ -247,8 +251,8 @@ impl Provider {
         let Discovery { issuer, jwks_uri, authorization_endpoint, token_endpoint } =
             fetch(&format!("{base}/.well-known/openid-configuration")).await?;
         ensure!(issuer.trim_end_matches('/') == base, "it calls itself {issuer:?}");
-        // A set may also hold keys of kinds that are of no use here. A shared secret that is
-        // published proves nothing.
+        // Skip keys of unsupported kinds, and HMAC keys: a shared secret that is published proves
+        // nothing.
         let usable = |key: Value| {
             let jwk: Jwk = serde_json::from_value(key).ok()?;
             let key = DecodingKey::from_jwk(&jwk).ok()?;

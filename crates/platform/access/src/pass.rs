@@ -1,4 +1,4 @@
-//! A caller's admission, which lasts no longer than their token.
+//! A caller's [`Admission`], which ends when their token is no longer valid.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -9,10 +9,11 @@ use tonic::Status;
 
 use crate::{Caller, Denial, Gate};
 
-/// How often the token of a call or a connection that goes on is checked again.
+/// How often the token of a long-running call or connection is checked again.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(2);
 
-/// [`Gate::guard`] puts one among the extensions of each request that it admits.
+/// Proof that a caller was admitted. [`AccessGate::guard`] adds one to the extensions of each
+/// request that it admits.
 #[derive(Clone)]
 pub struct Pass {
     pub(crate) gate: Gate,
@@ -21,7 +22,7 @@ pub struct Pass {
 }
 
 impl Pass {
-    /// That of a call. Without one, a route has been left unguarded.
+    /// The admission of a gRPC call. Fails if the route was left unguarded.
     pub fn of<T>(request: &tonic::Request<T>) -> Result<Self, Status> {
         let unguarded = || Status::internal("the call has not been admitted");
         request.extensions().get().cloned().ok_or_else(unguarded)
@@ -36,14 +37,14 @@ impl Pass {
             tokio::time::sleep(RECHECK_INTERVAL).await;
             match self.gate.identify(&self.token).await {
                 Ok(caller) if caller == self.caller => {}
-                // So that a client tries again.
+                // A retryable denial, so that the client reconnects with its new rights.
                 Ok(_) => return Denial::Undecided("the token's rights have changed"),
                 Err(denial) => return denial,
             }
         }
     }
 
-    /// Ends a call's responses with the denial, once it has [lapsed](Self::lapse).
+    /// Ends a stream of responses with the denial once the admission is [revoked](Self::revoked).
     pub fn limit<T: Send + 'static>(
         self,
         responses: BoxStream<'static, Result<T, Status>>,

@@ -1,5 +1,5 @@
-//! The access file. It holds only digests of tokens, but one may be pasted there by mistake, so no
-//! message repeats a value.
+//! Parses and edits the access file. The file holds only digests of tokens, but a token may be
+//! pasted there by mistake, so no error message quotes a value.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write;
@@ -33,7 +33,8 @@ struct Token {
 }
 
 pub(crate) struct Policy {
-    /// By digest, so the time that a look-up takes says nothing about any token.
+    /// Callers by the SHA-256 of their token, so that the timing of a look-up reveals nothing about
+    /// a token.
     tokens: HashMap<[u8; 32], Caller>,
     pub(crate) provider: Option<Arc<Provider>>,
 }
@@ -107,7 +108,7 @@ pub fn add_token(
     }
     let file: File = portent_runtime::parse_private_toml(text)?;
     ensure!(!file.tokens.contains_key(name), "there is a token {name:?}; remove its entry first");
-    // JSON's strings are TOML's too.
+    // A JSON string is also a valid TOML string.
     let (name, digest) = (serde_json::json!(name), hex::encode(sha256(&token)));
     writeln!(text, "\n[tokens.{name}]\nrole = \"{role}\"\nsha256 = \"{digest}\"")?;
     if !entities.is_empty() {

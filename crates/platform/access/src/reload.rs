@@ -1,4 +1,4 @@
-//! Files that may be replaced while the process runs, as a mounted Secret's are.
+//! Reloads files that may be replaced while the process runs, such as a mounted Kubernetes Secret.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,11 +11,12 @@ use tokio::sync::watch;
 const INTERVAL: Duration = Duration::from_secs(2);
 const MAX_BYTES: usize = 16 << 20;
 
-/// What some files say by now.
+/// The latest value parsed from a set of watched files.
 pub(crate) type Reloaded<T> = watch::Receiver<Arc<T>>;
 
-/// Fails if the files are of no use now. If they become so later, the last good value stays, and
-/// `health` says so. `inspect` is given the value in use, now and every few seconds.
+/// Parses files, and polls them for changes. Fails if they are unusable now. If they become
+/// unusable later, the last good value stays and `health` reports the fault. `inspect` is called
+/// with the current value, now and after each poll.
 pub(crate) fn follow<T: Send + Sync + 'static, const N: usize>(
     paths: [PathBuf; N],
     parse: fn([&str; N]) -> anyhow::Result<T>,

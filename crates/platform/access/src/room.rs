@@ -1,4 +1,5 @@
-//! Shares the process's open files among its listeners, so that no crowd at one takes them all.
+//! Divides the process's file descriptors among its listeners, so that one busy listener cannot
+//! take them all.
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -7,21 +8,22 @@ use portent_runtime::health::{Condition, Health, Indicator};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// The limit that is asked for. Some systems refuse an infinite one.
+/// The highest limit on open files that is requested. Some systems refuse an infinite one.
 const MOST_FILES: u64 = 1 << 20;
 
-/// Of 32 parts of the limit, each of up to five listeners has one to itself, and all share these.
-/// The rest is for NATS, the broker, destinations and files.
+/// The limit on open files is cut into [`PARTS`]. Each of up to five listeners has one part to
+/// itself, and all share this many. The rest is for NATS, the broker, destinations and files.
 const SHARED_PARTS: usize = 20;
 const PARTS: usize = 32;
 
-/// One listener has no more connections than this, which bounds its memory.
+/// The most connections of one listener, which bounds its memory.
 const MAX_CONNECTIONS: usize = 10_000;
 
-/// A connection that waits for less is only part of a burst.
+/// A shorter wait for a permit counts as a burst, and is not reported.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-/// The soft limit is often 1,024 for the sake of `select`, which nothing here uses.
+/// The limit on open files, after raising it to the hard limit. The soft limit is often 1,024 for
+/// the sake of `select`, which nothing here uses.
 static FILES: LazyLock<usize> = LazyLock::new(|| {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     let [soft, hard] = [current, maximum].map(|limit| limit.unwrap_or(u64::MAX).min(MOST_FILES));
@@ -32,7 +34,7 @@ static FILES: LazyLock<usize> = LazyLock::new(|| {
 static SHARED: LazyLock<Arc<Semaphore>> =
     LazyLock::new(|| Arc::new(Semaphore::new(*FILES / PARTS * SHARED_PARTS)));
 
-/// One listener's.
+/// One listener's limit on connections.
 pub(crate) struct Room {
     name: String,
     connections: Arc<Semaphore>,
@@ -40,7 +42,7 @@ pub(crate) struct Room {
     exhausted: Indicator,
 }
 
-/// A connection's share of the room, until it is dropped.
+/// The right to hold one connection and its file descriptor, until dropped.
 pub(crate) type Place = [OwnedSemaphorePermit; 2];
 
 impl Room {
@@ -53,7 +55,7 @@ impl Room {
         }
     }
 
-    /// Waits until there is one, and says so if that takes long.
+    /// Waits for a permit, and raises a health condition if that takes long.
     pub(crate) async fn place(&self) -> Place {
         let place = match tokio::time::timeout(PATIENCE, self.acquire()).await {
             Ok(place) => place,

@@ -19,12 +19,12 @@ use x509_cert::der::Decode;
 
 use crate::reload::{Reloaded, follow};
 
-/// An expiry is announced this long before, or for one in so many parts of a certificate's life if
-/// that is less. Issuers renew a short-lived certificate when a third of it is left.
+/// How long before a certificate expires to warn, or `1 / NOTICE_DIVISOR` of its life if that is
+/// less. Issuers renew a short-lived certificate when a third of its life is left.
 const NOTICE: Duration = Duration::from_secs(14 * 24 * 3_600);
 const NOTICE_ONE_IN: u32 = 5;
 
-/// When a certificate is valid.
+/// The period in which a certificate is valid.
 #[derive(Clone, Copy, Debug)]
 pub struct Lifetime {
     start: SystemTime,
@@ -32,7 +32,7 @@ pub struct Lifetime {
 }
 
 impl Lifetime {
-    /// That of the chain's certificate which expires first.
+    /// The validity of the certificate in the chain that expires first.
     pub fn of(chain: &[CertificateDer<'_>]) -> Option<Self> {
         let lifetimes = chain.iter().filter_map(|der| {
             let certificate = x509_cert::Certificate::from_der(der).ok()?;
@@ -44,7 +44,7 @@ impl Lifetime {
         lifetimes.min_by_key(|lifetime| lifetime.end)
     }
 
-    /// `expires at …` or `expired at …`, once it is time to say so.
+    /// `expires at …` or `expired at …`. `None` while the expiry is still far off.
     pub fn warning(&self, now: SystemTime) -> Option<String> {
         let length = self.end.duration_since(self.start).unwrap_or_default();
         let verb = if now > self.end { "expired" } else { "expires" };
@@ -53,12 +53,12 @@ impl Lifetime {
     }
 }
 
-/// A certificate chain and its key, as their files have them by now.
+/// A certificate chain and its private key, reloaded when their files change.
 #[derive(Clone)]
 pub struct Identity(Reloaded<Arc<CertifiedKey>>);
 
 impl Identity {
-    /// Reads the files, follows their changes, and tells `health` of a fault or a near expiry.
+    /// Reads and watches the files, and reports a fault or a near expiry to `health`.
     pub fn follow(chain: &Path, key: &Path, health: &Health) -> anyhow::Result<Self> {
         let file = chain.display().to_string();
         let expiring = health.indicator(Condition::CertificateExpiring, &file);
@@ -83,7 +83,7 @@ impl Identity {
     }
 }
 
-/// No error quotes the text, as the two files may have been swapped.
+/// Parses a chain and a key. No error quotes the text, as the two files may have been swapped.
 fn certified_key([chain, key]: [&str; 2]) -> anyhow::Result<Arc<CertifiedKey>> {
     let chain = CertificateDer::pem_slice_iter(chain.as_bytes()).collect::<Result<Vec<_>, _>>();
     let chain = chain.unwrap_or_default();
@@ -116,7 +116,7 @@ impl fmt::Debug for Identity {
     }
 }
 
-/// For a client that trusts the authorities in a file, or else the system's.
+/// The TLS settings of a client that trusts the authorities in the file `ca`, or else the system's.
 pub fn client_config(
     ca: Option<&Path>,
     identity: Option<Identity>,

@@ -1,4 +1,5 @@
-//! Content too large for one message. These functions wait out an outage.
+//! Stores content that is too large for one message. These functions retry while the bus is
+//! unavailable.
 //!
 //! A blob is named `GROUP.DIGEST.COUNT`, and its chunks are on `blobs.NAME.INDEX`.
 
@@ -7,14 +8,14 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use crate::{Bus, BusError, Headers, MAX_PAYLOAD_BYTES, persist};
 
-/// The stream, which the caller creates.
+/// The name of the stream that holds blobs. The caller creates the stream.
 pub const STREAM: &str = "blobs";
 
 const LABEL: &str = "label";
 
 /// A blob that has been stored.
 pub struct Stored {
-    /// What [`get`] takes.
+    /// The name to pass to [`get`].
     pub name: String,
     group: String,
     first_sequence: u64,
@@ -50,7 +51,7 @@ pub async fn get(bus: &dyn Bus, name: &str) -> Result<Bytes, BusError> {
     find(bus, name).await?.ok_or_else(damaged)
 }
 
-/// As [`get`], for a blob that may be missing or damaged.
+/// As [`get`], but returns `None` if the blob is missing or damaged.
 pub async fn find(bus: &dyn Bus, name: &str) -> Result<Option<Bytes>, BusError> {
     let is_token = |token: &str| {
         !token.is_empty() && token.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
@@ -68,7 +69,8 @@ pub async fn find(bus: &dyn Bus, name: &str) -> Result<Option<Bytes>, BusError> 
     Ok((name_of(group, &content) == name).then(|| content.into()))
 }
 
-/// Removes the blobs of a group, whole or not, that were stored after the one to keep.
+/// Removes a group's blobs, complete or not, that were stored after `kept`. With `None`, removes
+/// all.
 pub async fn remove_newer(bus: &dyn Bus, group: &str, kept: Option<&str>) -> Result<(), BusError> {
     let filter = format!("{STREAM}.{group}.*.*.*");
     while let Some(last) = persist(|| bus.last(&filter)).await?
@@ -81,7 +83,7 @@ pub async fn remove_newer(bus: &dyn Bus, group: &str, kept: Option<&str>) -> Res
     Ok(())
 }
 
-/// The label of a group's last blob that has one.
+/// The most recent [label](StoredBlob::label) in a group.
 pub async fn last_label(bus: &dyn Bus, group: &str) -> Result<Option<Bytes>, BusError> {
     let filter = format!("{STREAM}.{group}.*.*.{LABEL}");
     Ok(persist(|| bus.last(&filter)).await?.map(|label| label.payload))
@@ -92,14 +94,15 @@ pub fn group_of(name: &str) -> &str {
     name.split_once('.').map_or(name, |(group, _)| group)
 }
 
-/// Whether a blob's last chunk is there. A stream that has lost its end has lost that first.
+/// Whether a blob's last chunk exists. A power loss cuts off the end of a stream, so that chunk is
+/// the first to go.
 pub async fn has_end(bus: &dyn Bus, name: &str) -> Result<bool, BusError> {
     let count = name.rsplit('.').next().and_then(|count| count.parse::<u32>().ok());
     let subject = format!("{STREAM}.{name}.{}", count.unwrap_or(0).saturating_sub(1));
     Ok(persist(|| bus.last(&subject)).await?.is_some())
 }
 
-/// Removes one blob, which [`find`] has found by this name.
+/// Removes one blob. The name must be one that [`find`] has accepted, as it goes into a filter.
 pub async fn remove(bus: &dyn Bus, name: &str) -> Result<(), BusError> {
     crate::remove_all(bus, &format!("{STREAM}.{name}.*")).await
 }
@@ -110,7 +113,8 @@ pub async fn remove_group(bus: &dyn Bus, name: &str) -> Result<(), BusError> {
 }
 
 impl Stored {
-    /// Says what it is, in the same stream, so that a power loss leaves both or only the content.
+    /// Attaches metadata to the blob. The label follows the content in the same stream, so a power
+    /// loss never leaves a label without its content.
     pub async fn label(&self, bus: &dyn Bus, label: Bytes) -> Result<(), BusError> {
         let (subject, headers) = (format!("{STREAM}.{}.{LABEL}", self.name), Headers::new());
         let append = || async {
@@ -126,7 +130,7 @@ impl Stored {
         }
     }
 
-    /// Removes the blobs of its group that were stored before it.
+    /// Removes the blobs of the same group that were stored before this one.
     pub async fn remove_older(&self, bus: &dyn Bus) -> Result<(), BusError> {
         let filter = format!("{STREAM}.{}.>", self.group);
         persist(|| bus.trim(&filter, self.first_sequence)).await

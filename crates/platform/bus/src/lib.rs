@@ -1,7 +1,7 @@
 //! Logs of messages, in JetStream or in memory.
 //!
 //! A [`Bus`] has one primitive: a stream whose subjects are appended to with compare-and-set.
-//! [`Record`]s and [`blob`]s are built on it, so the two backends share all but that.
+//! [`KvEntry`] and [`blob`] are built on that primitive, so they work on both backends.
 
 pub mod blob;
 mod jetstream;
@@ -27,23 +27,23 @@ pub const MAX_PAYLOAD_BYTES: usize = 900 << 10;
 /// A message's headers.
 pub type Headers = BTreeMap<String, String>;
 
-/// The subjects that start with one token, which names the stream.
+/// The settings of a stream. A stream holds all subjects whose first token is its name.
 #[derive(Clone, Copy, Debug)]
 pub struct StreamSpec {
-    /// The first token of its subjects.
+    /// The stream's name, and the first token of its subjects.
     pub name: &'static str,
-    /// How much it may hold.
+    /// The stream's size limit.
     pub max_bytes: u64,
-    /// What makes room.
+    /// When messages are removed.
     pub retention: Retention,
 }
 
-/// When a stream lets go of a message.
+/// When a stream removes a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Retention {
     /// Only when trimmed. A full stream refuses more.
     UntilTrimmed,
-    /// When the next one on its subject comes. A full stream refuses more.
+    /// When the next message on the same subject is stored. A full stream refuses more.
     Latest,
     /// At this age, or sooner if the stream is full.
     Expiring(Duration),
@@ -52,81 +52,81 @@ pub enum Retention {
 /// A stored message.
 #[derive(Clone, Debug)]
 pub struct Message {
-    /// Without the installation's prefix.
+    /// The subject, without the installation's prefix.
     pub subject: String,
-    /// Its place in the stream, from 1.
+    /// The message's number in the stream, from 1.
     pub sequence: u64,
-    /// When it was stored, in epoch milliseconds.
+    /// When the message was stored, in epoch milliseconds.
     pub stored_ms: i64,
-    /// Those it was written with, and perhaps some of the server's.
+    /// The writer's headers, and perhaps some that the server added.
     pub headers: Headers,
-    /// Its content.
+    /// The message's content.
     pub payload: Bytes,
-    /// How many more were waiting for the reader that got this one.
+    /// How many more messages were waiting for the reader that got this one.
     pub pending: u64,
 }
 
-/// The place in a stream after one message. The default one is the beginning.
+/// A reader's position in a stream: just after one message. The default is the stream's beginning.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Bookmark {
-    /// That message's.
+    /// The sequence of the last message read.
     pub sequence: u64,
-    /// When it was stored, if that is known. It tells the message from a later one that is given
-    /// the same sequence after a power loss.
+    /// When the last message read was stored, if known. This tells it from a later message that
+    /// gets the same sequence after a power loss.
     pub stored_ms: Option<i64>,
 }
 
 impl Message {
-    /// The place after it.
+    /// The position just after this message.
     pub fn bookmark(&self) -> Bookmark {
         Bookmark { sequence: self.sequence, stored_ms: Some(self.stored_ms) }
     }
 }
 
-/// A reader that has been getting nowhere for a while.
+/// A reader that has made no progress for a while.
 #[derive(Clone, Debug)]
 pub struct Stall {
-    /// The one that it reads.
+    /// The stream being read.
     pub stream: String,
-    /// Why its last try failed.
+    /// Why the last try failed.
     pub cause: BusError,
 }
 
-/// What a stream holds.
+/// A stream's size and limit.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Usage {
-    /// The size of its messages.
+    /// The total size of the stored messages.
     pub bytes: u64,
-    /// Its limit.
+    /// The stream's size limit.
     pub max_bytes: u64,
     /// The last sequence given out.
     pub last_sequence: u64,
 }
 
 impl Usage {
-    /// The share of its limit that is in use.
+    /// The fraction of the size limit that is in use.
     pub fn fill(self) -> f64 {
         self.bytes as f64 / self.max_bytes as f64
     }
 }
 
-/// Why the bus did not do something.
+/// Why a bus operation failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum BusError {
     /// The subject's last message is not the expected one. Nothing was stored.
     #[error("another writer was first")]
     Conflict,
-    /// Nothing was stored.
+    /// The named stream is at its size limit. Nothing was stored.
     #[error("the stream `{0}` is full")]
     Full(String),
     /// There was no answer. A write may have been stored, or may yet be.
     #[error("NATS is unavailable: {0}")]
     Unavailable(String),
-    /// A bookmark's message has been removed from this stream, or the stream has gone back.
+    /// A bookmark's message has been removed from the named stream, or the stream has lost its end.
     #[error("the stream `{0}` no longer has the place that it was being read from")]
     PlaceLost(String),
-    /// Trying again will not help.
+    /// A permanent error: trying again will not help.
     #[error("{0}")]
     Refused(String),
 }
@@ -134,14 +134,14 @@ pub enum BusError {
 /// Durable, ordered logs. In a filter, `*` stands for one token and a final `>` for the rest.
 #[async_trait]
 pub trait Bus: Send + Sync {
-    /// Creates a stream. One that exists is left as it is.
+    /// Creates a stream. An existing stream is left as it is.
     async fn create(&self, spec: StreamSpec) -> Result<(), BusError>;
 
-    /// Deletes a stream that has never held a message.
+    /// Deletes a stream, but only if it has never held a message.
     async fn delete_unused(&self, stream: &str) -> Result<(), BusError>;
 
-    /// Stores a message if the subject's last one has the sequence `after`, or if that is 0 and
-    /// the subject has none. Returns its sequence.
+    /// Compare-and-set: stores a message if the subject's last message has the sequence `after`,
+    /// where 0 means that the subject is empty. Returns the new message's sequence.
     async fn append(
         &self,
         subject: &str,
@@ -150,23 +150,25 @@ pub trait Bus: Send + Sync {
         payload: Bytes,
     ) -> Result<u64, BusError>;
 
-    /// The last message that matches. Every acknowledged write is seen.
+    /// The last message that matches a filter. This sees every acknowledged write.
     async fn last(&self, filter: &str) -> Result<Option<Message>, BusError>;
 
-    /// The message that has a sequence.
+    /// The message with a given sequence.
     async fn get(&self, stream: &str, sequence: u64) -> Result<Option<Message>, BusError>;
 
-    /// The messages that match after a bookmark, each once and in order. It waits for more, through
-    /// outages too. It fails if, at first or after an outage, its place [is gone](Self::holds).
+    /// The messages that match a filter after a bookmark, each once and in order. The stream waits
+    /// for new messages, and through outages. It fails if the [bookmark is
+    /// gone](Self::has_bookmark) at the start or after an outage.
     fn read(&self, filter: &str, after: Bookmark) -> BoxStream<'static, Result<Message, BusError>>;
 
-    /// Removes the messages that match and come before a sequence.
+    /// Removes the messages that match a filter and have a sequence below `before`.
     async fn trim(&self, filter: &str, before: u64) -> Result<(), BusError>;
 
-    /// How much a stream holds.
+    /// A stream's size and limit.
     async fn usage(&self, stream: &str) -> Result<Usage, BusError>;
 
-    /// Whether a stream has a bookmark's very message, or at least reaches one that has no time.
+    /// Whether a stream still has the very message of a bookmark. For a bookmark without a time,
+    /// whether the stream has reached its sequence.
     async fn holds(&self, stream: &str, bookmark: Bookmark) -> Result<bool, BusError> {
         Ok(match bookmark {
             Bookmark { sequence: 0, .. } => true,
@@ -179,18 +181,18 @@ pub trait Bus: Send + Sync {
         })
     }
 
-    /// Those of all its readers.
+    /// The readers of this bus that are stalled.
     fn stalls(&self) -> Vec<Stall> {
         Vec::new()
     }
 
-    /// A name for the present run of the server, if there is only one.
+    /// An id that changes whenever the server restarts. `None` for a cluster.
     fn incarnation(&self) -> Option<String> {
         None
     }
 }
 
-/// Removes every message that matches by now, and waits out an outage.
+/// Removes every stored message that matches a filter. Retries while the bus is unavailable.
 pub async fn remove_all(bus: &dyn Bus, filter: &str) -> Result<(), BusError> {
     // A server that restarts may carry out a trim again, so it must not cover later messages.
     let Some(last) = persist(|| bus.last(filter)).await? else { return Ok(()) };

@@ -1,4 +1,4 @@
-//! The bus of a single process. Nothing in it outlives the process.
+//! The bus in memory, for a single process and for tests.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -22,7 +22,7 @@ const OVERHEAD_BYTES: u64 = 256;
 #[derive(Default)]
 pub struct Memory {
     logs: Mutex<HashMap<&'static str, watch::Sender<Log>>>,
-    /// Its time at an instant, unless it goes by the wall clock.
+    /// Epoch milliseconds at a Tokio instant, for a simulated clock. `None` to use the wall clock.
     origin: Option<(i64, Instant)>,
     restarts: AtomicU64,
 }
@@ -32,7 +32,8 @@ pub struct Snapshot(Log);
 
 #[derive(Clone)]
 struct Log {
-    /// How often it has gone back to a snapshot.
+    /// Changes each time the log is reverted to a snapshot, which makes readers check their
+    /// bookmarks.
     reversions: u64,
     spec: StreamSpec,
     messages: BTreeMap<u64, Message>,
@@ -99,17 +100,17 @@ impl Log {
 }
 
 impl Memory {
-    /// One whose clock starts at these epoch milliseconds and follows tokio's, which may be simulated.
+    /// A bus whose clock starts at `epoch_ms` and follows Tokio's clock, which tests may pause.
     pub fn starting_at(epoch_ms: i64) -> Self {
         Self { origin: Some((epoch_ms, Instant::now())), ..Self::default() }
     }
 
-    /// What a stream has now, if it exists.
+    /// A copy of a stream. `None` if the stream does not exist.
     pub fn snapshot(&self, stream: &str) -> Option<Snapshot> {
         Some(Snapshot(self.log(stream).ok()?.borrow().clone()))
     }
 
-    /// Takes streams back to their snapshots, as a power loss does.
+    /// Reverts streams to their snapshots, to simulate a power loss.
     pub fn revert(&self, snapshots: impl IntoIterator<Item = Snapshot>) {
         let reversions = self.restarts.fetch_add(1, Ordering::Relaxed) + 1;
         for Snapshot(earlier) in snapshots {

@@ -1,4 +1,4 @@
-//! A value that several processes may update.
+//! A key-value entry that several processes may update by compare-and-set.
 
 use std::sync::Arc;
 
@@ -6,7 +6,8 @@ use bytes::Bytes;
 
 use crate::{Backoff, Bus, BusError, Headers, persist};
 
-/// The last message on one subject, with compare-and-set. Its methods wait out an outage.
+/// A value stored as the last message on one subject. The methods retry while the bus is
+/// unavailable.
 pub struct Record {
     bus: Arc<dyn Bus>,
     subject: String,
@@ -14,7 +15,8 @@ pub struct Record {
 }
 
 impl Record {
-    /// A record that is taken to be empty until it is read.
+    /// A handle for the value on `subject`. A write before any read expects the subject to be
+    /// empty.
     pub fn new(bus: Arc<dyn Bus>, subject: String) -> Self {
         Self { bus, subject, revision: 0 }
     }
@@ -36,7 +38,8 @@ impl Record {
                     self.revision = revision;
                     return Ok(());
                 }
-                // An earlier try may have been stored, so only the record itself can tell.
+                // An earlier try may have been stored without an answer, so read the value back to
+                // find out.
                 Err(error @ (BusError::Conflict | BusError::Unavailable(_))) => {
                     match persist(|| self.bus.last(&self.subject)).await? {
                         last if last.as_ref().map_or(0, |last| last.sequence) == self.revision => {

@@ -196,7 +196,8 @@ async fn a_reader_keeps_its_place_through_a_restart() {
     assert_eq!(reader.next().await.unwrap().unwrap().payload, "after");
 }
 
-/// A way to NATS that shows `filter` all that comes back, and resets the connection if it says no.
+/// Starts a TCP proxy to NATS, and returns its URL. `filter` sees all that the server sends, and
+/// resets the connection by returning `false`.
 fn link(nats: &Nats, filter: impl FnMut(&[u8]) -> bool + Send + 'static) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let (url, server) = (format!("nats://{}", listener.local_addr().unwrap()), nats.url());

@@ -7,14 +7,14 @@ use std::time::Duration;
 use portent_bus::now_ms;
 use tokio::time::Instant;
 
-/// A clock that is further than this from NATS's is wrong.
+/// A wall clock that differs from NATS's by more than this counts as wrong.
 pub const MAX_SKEW_MS: i64 = 2_000;
 
-/// This machine's wall clock, unless that has been found wrong.
+/// This machine's wall clock, or NATS's time if the wall clock has been found wrong.
 #[derive(Clone, Default)]
 pub struct BusClock(Arc<Mutex<Option<Correction>>>);
 
-/// NATS's time at an instant, so that it holds even if the wall clock is set right meanwhile.
+/// NATS's time at a monotonic instant, which stays valid if the wall clock is reset meanwhile.
 #[derive(Clone, Copy)]
 struct Correction {
     bus_ms: i64,
@@ -22,15 +22,16 @@ struct Correction {
 }
 
 impl BusClock {
-    /// In epoch milliseconds.
+    /// The current time, in epoch milliseconds.
     pub fn now_ms(&self) -> i64 {
         self.correction().map_or_else(now_ms, |it| it.bus_ms + it.at.elapsed().as_millis() as i64)
     }
 
-    /// Learns from a message that has just been stored, at some time within `own_ms`.
+    /// Compares the clocks, using a message that NATS stored at `stored_ms` while this machine's
+    /// clock was within `own_ms`.
     pub(crate) fn compare(&self, own_ms: RangeInclusive<i64>, stored_ms: i64) {
         let (sent_ms, answered_ms) = own_ms.into_inner();
-        // A slow answer says too little.
+        // A slow round trip is too imprecise to judge by.
         if (0..MAX_SKEW_MS / 2).contains(&(answered_ms - sent_ms)) {
             let is_wrong = (stored_ms.clamp(sent_ms, answered_ms) - stored_ms).abs() > MAX_SKEW_MS;
             *self.correction() =
@@ -38,7 +39,8 @@ impl BusClock {
         }
     }
 
-    /// What is wrong with the wall clock, in words that follow a component's name.
+    /// Describes the wall clock's skew, in words that follow a component's name. `None` if the
+    /// clock is right.
     pub(crate) fn trouble(&self, host: &str) -> Option<String> {
         let skew_ms = Some(now_ms() - self.now_ms()).filter(|ms| ms.abs() > MAX_SKEW_MS)?;
         let skew =

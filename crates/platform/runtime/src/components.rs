@@ -1,4 +1,5 @@
-//! What each component does on the bus. Its NATS permissions and `portent status` follow from this.
+//! What each component does on the bus. NATS permissions and `portent status` are derived from this
+//! table.
 
 use portent_bus::{Grant, blob, stream_of};
 
@@ -8,18 +9,19 @@ use crate::streams::*;
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Component {
-    /// As `portent serve` takes it.
+    /// The name that `portent serve` takes.
     pub name: &'static str,
-    /// Its stages, with the streams that they read.
+    /// The component's stages, each with its input stream.
     pub stages: &'static [(&'static str, Stream)],
-    /// Besides its stages' own records.
+    /// Filters for the subjects that the component writes, besides its stages' leases and
+    /// checkpoints.
     writes: &'static [&'static str],
-    /// Besides its stages' input.
+    /// The streams that the component reads, besides its stages' input.
     reads: &'static [Stream],
     trims: &'static [Stream],
 }
 
-/// In the order that a reading meets them.
+/// Every component, in the order that a reading passes through them.
 pub static ALL: [Component; 7] = [
     Component {
         name: "ingest",
@@ -104,18 +106,19 @@ pub static ALL: [Component; 7] = [
     },
 ];
 
-/// How many partitions a stage has, in an installation that has this many.
+/// How many partitions a stage has, given the installation's number.
 pub fn partitions_of(stage: &str, partitions: u32) -> u32 {
     if [REGISTER, RELAY].contains(&stage) { 1 } else { partitions }
 }
 
 impl Component {
-    /// Whether a full stream stops its work.
+    /// Whether the component's work stops while `stream` is full.
     pub fn waits_for(&self, stream: Stream) -> bool {
         stream.pushes_back() && self.writes.iter().any(|filter| stream_of(filter) == stream.name)
     }
 
-    /// Adds what it needs. Whichever process is first creates the streams and the settings.
+    /// Adds what the component needs to `grant`. Any process may be the first to start, so each may
+    /// create the streams and the settings.
     pub fn add_needs(&self, grant: &mut Grant) {
         let Grant { writes, reads, trims, creates, hears, .. } = grant;
         creates.extend(crate::streams::ALL.map(|stream| stream.name));
@@ -135,7 +138,8 @@ impl Component {
     }
 }
 
-/// What backup, restore, repartition and raising a limit need, which is all of the installation.
+/// The grant for backup, restore, repartition and raising a limit, which covers the whole
+/// installation.
 pub fn maintenance_needs() -> Grant {
     let all = Vec::from(crate::streams::ALL.map(|stream| stream.name));
     let writes = all.iter().map(|name| format!("{name}.>")).collect();

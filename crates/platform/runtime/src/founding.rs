@@ -1,4 +1,5 @@
-//! Creating an installation's streams: at the first start, and when NATS comes back without them.
+//! Creates an installation's streams and settings: at the first start, and when NATS comes back
+//! without them.
 
 use std::cmp::max_by_key;
 use std::time::Duration;
@@ -12,10 +13,12 @@ use crate::{Platform, PlatformOptions};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
-/// No reader would miss some of the streams, so one check in this many looks for each.
+/// One check in this many looks for every stream, since some have no reader that would notice their
+/// loss.
 const THOROUGH_ONE_IN: u64 = 15;
 
-/// Creates those that are missing. A first start that does not fit leaves none.
+/// Creates the streams that are missing. If they do not fit at a first start, deletes them all
+/// again.
 pub(crate) async fn create_streams(
     bus: &dyn Bus,
     options: &PlatformOptions,
@@ -24,7 +27,7 @@ pub(crate) async fn create_streams(
     if bus.usage(STATE.name).await.is_ok_and(|usage| usage.last_sequence > 0) {
         return Err(refusal);
     }
-    // An earlier try may have left larger ones.
+    // An earlier try may have left larger streams, which take up the quota.
     let second_try = match delete_each(bus).await {
         Ok(()) => create_each(bus, options).await,
         Err(_) => Err(refusal),
@@ -57,10 +60,11 @@ async fn delete_each(bus: &dyn Bus) -> Result<(), BusError> {
 }
 
 impl Platform {
-    /// Puts back the streams and settings if NATS loses them, so that the stages go on with what
-    /// they have in memory, and mends settings that a stranger has written over.
+    /// Runs in the background. Recreates the streams and settings if NATS loses them, so that the
+    /// stages go on with their state in memory. Also repairs settings that a foreign client has
+    /// overwritten.
     ///
-    /// It ends only if this process does not fit the installation as it has been put back.
+    /// Returns an error if this process's settings disagree with the recreated installation's.
     pub async fn keep_founded(&self, options: &PlatformOptions) -> anyhow::Result<()> {
         let subject = format!("{}.{}", STATE.name, key_of(FOUNDING));
         let founding = self.known_settings().get(FOUNDING).cloned().unwrap_or_default();
@@ -87,9 +91,10 @@ impl Platform {
         Ok(())
     }
 
-    /// A process that started on an empty NATS has founded an installation of its own. The older
-    /// one prevails, since brokers and receivers know it by its name. Its founding is stored
-    /// last, so whoever finds that finds the rest too.
+    /// Writes back the settings that this process knows. A process that started on an empty NATS
+    /// has created a second installation. The older one wins, since brokers and receivers know it
+    /// by its name. [`CREATION`] is written after the settings that it guards, so whoever finds it
+    /// finds them too.
     async fn mend_settings(&self, founding: &str, is_lost: bool) -> anyhow::Result<()> {
         let mut given = self.known_settings().clone();
         let id_base = given.remove(ID_BASE).unwrap_or_default();

@@ -1,9 +1,9 @@
 //! Runs stages: leases, fences, checkpoints and telemetry.
 //!
 //! A [`Stage`] is a deterministic function from one partition's input log to messages on other
-//! logs. The runtime makes each of those messages appear once, whatever crashes:
+//! logs. The runtime stores each of those messages exactly once, whatever crashes:
 //!
-//! - [`Platform::lead`] gives each partition to one replica at a time.
+//! - [`Platform::run_leased`] gives each partition to one replica at a time.
 //! - A [`Writer`] marks each message with the input position that it covers, and appends it with
 //!   compare-and-set. Whoever works out the same output again finds it covered, and drops it.
 //! - A checkpoint is stored only once all output before it has been. Input is trimmed only up to

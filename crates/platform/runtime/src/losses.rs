@@ -1,7 +1,7 @@
-//! Telling of messages that NATS had stored and no longer has.
+//! Reports messages that NATS had stored and no longer has.
 //!
-//! Whoever notices a loss goes on, and records it among the dead letters. The console raises the
-//! health condition from there, so that it outlives the process that noticed.
+//! The process that notices a loss continues, and writes a dead letter about it. The console raises
+//! the health condition from that letter, so the condition outlives the process.
 
 use std::time::{Duration, SystemTime};
 
@@ -13,7 +13,7 @@ use crate::Platform;
 use crate::platform::random_name;
 use crate::streams::LOSSES;
 
-/// The input that a loss is about, to follow "input that was acknowledged".
+/// The period of a loss, in words that follow "input that was acknowledged".
 pub fn period_of(loss: &Loss) -> String {
     let time = |ms: i64| {
         let since_epoch = Duration::from_millis(ms.clamp(0, 1 << 46) as u64);
@@ -26,12 +26,12 @@ pub fn period_of(loss: &Loss) -> String {
 }
 
 impl Platform {
-    /// A loss that may concern anything since a time, or with 0 anything at all.
+    /// An uncertain loss that may affect any input since `from_ms`, or with 0 any input at all.
     pub fn possible_loss(&self, stream: &str, from_ms: i64) -> Loss {
         Loss { stream: stream.to_owned(), from_ms, to_ms: self.clock().now_ms(), is_certain: false }
     }
 
-    /// Records a loss. `source` has noticed it, and `evidence` says how.
+    /// Writes the dead letter for a loss. `source` names who noticed it, and `evidence` says how.
     pub async fn report_loss(
         &self,
         source: &str,

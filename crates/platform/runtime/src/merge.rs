@@ -1,22 +1,22 @@
-//! Puts what several partitions send into the one order of all events.
+//! Merges what several partitions send into the global order of events, by watermarks.
 
 use std::collections::BTreeMap;
 
 use portent_proto::event::v1::Stamp;
 
-/// Holds items until no source can send an earlier one.
+/// Buffers items until no source can send an earlier one.
 pub struct Merge<T> {
     sources: usize,
     watermarks: BTreeMap<u32, Stamp>,
     watermark: Stamp,
-    /// Items with the same stamp keep the order in which they came.
+    /// The buffered items. Those with equal stamps keep their order of arrival.
     held: BTreeMap<(Stamp, u64), T>,
     added: u64,
 }
 
 impl<T> Merge<T> {
-    /// With more than this waiting for a source that is behind, the oldest go ahead without it.
-    /// The merge cannot wait instead, since that source's messages are further on in the same log.
+    /// With more items than this buffered for a slow source, the oldest are released early. The
+    /// merge cannot block instead, since the slow source's messages are further on in the same log.
     pub const MAX_HELD: usize = 2_000_000;
 
     /// A merge of this many sources, with the watermarks that they have sent so far.
@@ -32,13 +32,13 @@ impl<T> Merge<T> {
         merge
     }
 
-    /// Changes how many sources there are, and forgets what they have promised.
+    /// Changes the number of sources, and forgets their watermarks.
     pub fn restart(&mut self, sources: u32) {
         (self.sources, self.watermark) = (sources as usize, Stamp::START);
         self.watermarks.clear();
     }
 
-    /// Holds an item.
+    /// Buffers an item.
     pub fn add(&mut self, stamp: Stamp, item: T) {
         self.added += 1;
         self.held.insert((stamp, self.added), item);
@@ -58,7 +58,7 @@ impl<T> Merge<T> {
         self.watermark
     }
 
-    /// Takes out the first item, if its turn has come.
+    /// Removes the first item, if the watermark has reached it or the buffer is over its limit.
     pub fn release(&mut self) -> Option<(Stamp, T)> {
         let overflows = self.held.len() > Self::MAX_HELD;
         let first = self.held.first_entry()?;
@@ -69,12 +69,12 @@ impl<T> Merge<T> {
         Some((stamp, first.remove()))
     }
 
-    /// What each source has promised.
+    /// Each source's watermark.
     pub fn watermarks(&self) -> &BTreeMap<u32, Stamp> {
         &self.watermarks
     }
 
-    /// What is held, in order.
+    /// The buffered items, in order.
     pub fn held(&self) -> impl Iterator<Item = (Stamp, &T)> {
         self.held.iter().map(|((stamp, _), item)| (*stamp, item))
     }

@@ -1,4 +1,5 @@
-//! The alarms that are not closed: the register's checkpoint, and what it has said since.
+//! Lists the alarms that are not closed, from the register's checkpoint and the updates stored
+//! after it.
 
 use std::collections::BTreeMap;
 
@@ -10,10 +11,11 @@ use prost::Message;
 use crate::Platform;
 use crate::streams::{ALARMS, REGISTER};
 
-/// At twice as many, the older half is forgotten.
+/// How many corrections of closed alarms are remembered. At twice as many, the older half is
+/// forgotten.
 const AMENDMENTS: usize = 10_000;
 
-/// The last update of each alarm that is not closed, and of each early warning that stands.
+/// The last update of each alarm that is not closed, and of each early warning that is still open.
 #[derive(Default)]
 pub struct OpenAlarms {
     open: BTreeMap<String, Alarm>,
@@ -21,19 +23,19 @@ pub struct OpenAlarms {
 }
 
 impl OpenAlarms {
-    /// Takes its part of the register's state.
+    /// Moves the open alarms and amendments out of the register's saved state.
     pub fn restore(saved: &mut RegisterState) -> Self {
         let amended = std::mem::take(&mut saved.amended).into_iter().collect();
         Self { amended, ..Self::from_iter(saved.open.drain(..)) }
     }
 
-    /// Its part of the register's state.
+    /// A register state with only the open alarms and amendments filled in.
     pub fn save(&self) -> RegisterState {
         let amended = self.amended.clone().into_iter().collect();
         RegisterState { open: self.iter().cloned().collect(), amended, ..RegisterState::default() }
     }
 
-    /// Takes in the next update.
+    /// Applies the next update.
     pub fn note(&mut self, alarm: Alarm) {
         if !alarm.is_final() {
             self.open.insert(alarm.thread().to_owned(), alarm);
@@ -51,8 +53,8 @@ impl OpenAlarms {
         }
     }
 
-    /// The revision that stands for the alarm of an update: its last until it ends, and then the
-    /// last that says how it ended.
+    /// The revision that represents an update's alarm in a listing: the latest one until the alarm
+    /// ends, and then the latest that says how it ended.
     pub fn standing_revision(&self, update: &Alarm) -> u32 {
         match (self.get(&update.id), self.amended.get(&update.id)) {
             (Some(latest), _) if latest.end_revision == 0 => latest.revision,
@@ -62,12 +64,12 @@ impl OpenAlarms {
         }
     }
 
-    /// By [`Alarm::thread`].
+    /// The last update of an open alarm or early warning, by the id that all its updates share.
     pub fn get(&self, thread: &str) -> Option<&Alarm> {
         self.open.get(thread)
     }
 
-    /// All of them.
+    /// The last update of every open alarm and early warning.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Alarm> {
         self.open.values()
     }
@@ -89,10 +91,11 @@ impl Platform {
         let (mut open, filter) = (OpenAlarms::restore(&mut saved), ALARMS.all());
         let Some(last) = persist(|| self.bus().last(&filter)).await? else { return Ok((open, 0)) };
         let after = |sequence| self.read(&filter, Cursor { sequence, ..Cursor::default() });
-        // Whoever lists or delivers a malformed message reports it.
+        // A malformed message is skipped here. Listing and delivery report it.
         let updates = |payload| AlarmLog::decode(payload).unwrap_or_default().alarms;
 
-        // Each message has an update or more, which bounds how far back the checkpoint is.
+        // Each message has at least one update, which bounds how many messages follow the
+        // checkpoint.
         let newest = updates(after(last.sequence - 1).next().await?.payload).pop();
         let unsaved = newest.map_or(u64::MAX, |alarm| alarm.serial.saturating_sub(saved.serial));
         let mut reader = after(last.sequence.saturating_sub(unsaved));

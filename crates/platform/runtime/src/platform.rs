@@ -18,17 +18,18 @@ use crate::settings::{FOUNDING, ID_BASE, INSTALLATION, PARTITIONS};
 use crate::streams::{STATE, Stream};
 use crate::{BusClock, Vitals, telemetry};
 
-/// The layout of streams, subjects and headers.
+/// The format version of streams, subjects and headers.
 const FORMAT: &str = "1";
 
 const DEFAULT_PARTITIONS: &str = "16";
 const USAGE_INTERVAL: Duration = Duration::from_secs(1);
 
-/// How to join an installation, or to found it.
+/// How to join an installation, or to create it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct PlatformOptions {
-    /// That of a new installation, by default 16. It is an error if one that exists has another.
+    /// The number of partitions of a new installation, by default 16. It is an error if an existing
+    /// installation has a different number.
     pub partitions: Option<u32>,
     /// The size limit of the `readings` stream when it is created. The others are in proportion.
     pub stream_bytes: u64,
@@ -49,7 +50,7 @@ pub struct Platform {
     partitions: u32,
     installation: Arc<str>,
     replica: Arc<str>,
-    /// Those that have been read, in case NATS loses them.
+    /// The settings read so far, kept so that they can be restored if NATS loses them.
     pub(crate) settings: Arc<Mutex<BTreeMap<String, String>>>,
     clock: BusClock,
     pub(crate) health: Health,
@@ -80,7 +81,7 @@ impl Platform {
         platform.settled(options.partitions).await
     }
 
-    /// It knows none of the settings yet.
+    /// A handle that has not yet [loaded the settings](Self::load_settings).
     pub(crate) fn unsettled(bus: Arc<dyn Bus>) -> Self {
         Self {
             bus,
@@ -117,12 +118,13 @@ impl Platform {
         Ok(self)
     }
 
-    /// A small value that outlives the process. `key` is one or more subject tokens.
+    /// A small value in the stream `state`, which outlives the process. `key` is one or more
+    /// subject tokens.
     pub fn record(&self, key: &str) -> Record {
         Record::new(self.bus.clone(), format!("{}.{key}", STATE.name))
     }
 
-    /// Replaces a record's value, whatever it is.
+    /// Replaces a key's value, whatever the current value is.
     pub(crate) async fn overwrite(
         &self,
         key: &str,
@@ -133,24 +135,24 @@ impl Platform {
         record.write(value.into()).await
     }
 
-    /// The sequence of the last message that matches, or 0.
+    /// The sequence of the last message that matches a filter, or 0 if none does.
     pub async fn end_of(&self, filter: &str) -> Result<u64, BusError> {
         Ok(persist(|| self.bus.last(filter)).await?.map_or(0, |last| last.sequence))
     }
 
-    /// Reads what matches a filter, going on from a cursor. The default one is the beginning.
+    /// Reads the messages that match a filter, from a cursor. The default cursor is the beginning.
     pub fn read(&self, filter: &str, cursor: Cursor) -> Reader {
         Reader::new(self.bus.clone(), filter, cursor)
     }
 
-    /// The share of a stream's limit that is in use.
+    /// The fraction of a stream's size limit that is in use.
     pub async fn fill_of(&self, stream: Stream) -> Result<f64, BusError> {
         let share = self.bus.usage(stream.name).await?.fill();
         telemetry::record_fill(stream.name, share);
         Ok(share)
     }
 
-    /// [`Self::fill_of`], kept up to date while anyone watches.
+    /// Polls [`Self::fill_of`] for as long as the receiver lives.
     pub fn watch_fill(&self, stream: Stream) -> watch::Receiver<f64> {
         let (fill, watcher) = watch::channel(0.0);
         let platform = self.clone();
@@ -175,7 +177,7 @@ impl Platform {
         self.partitions
     }
 
-    /// A random name that the installation was given when it was founded.
+    /// A random name that the installation was given when it was created.
     pub fn installation(&self) -> &str {
         &self.installation
     }
@@ -185,17 +187,18 @@ impl Platform {
         &self.replica
     }
 
-    /// It is compared with NATS's for as long as a component [reports](Self::report_while).
+    /// The clock, which is checked against NATS's while a component [reports its
+    /// status](Self::report_while).
     pub fn clock(&self) -> &BusClock {
         &self.clock
     }
 
-    /// Where to say what is wrong.
+    /// Where to report health conditions.
     pub fn health(&self) -> &Health {
         &self.health
     }
 
-    /// What the [component](Self::report_while) reports of its work.
+    /// The throughput and lag that the component [reports](Self::report_while).
     pub fn vitals(&self) -> &Vitals {
         &self.vitals
     }

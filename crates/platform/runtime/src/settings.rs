@@ -1,7 +1,8 @@
-//! What the first process fixes for a whole installation, such as its partitions.
+//! Settings that the first process fixes for a whole installation, such as the number of
+//! partitions.
 //!
-//! Each setting is plain text, and has a copy with a checksum. So a stranger's message on either
-//! subject is known for what it is, and the other still holds.
+//! Each setting is stored as plain text, and again as a copy with a checksum. If a foreign client
+//! overwrites either subject, the damage is detected and the other value still holds.
 
 use std::collections::BTreeMap;
 use std::sync::{MutexGuard, PoisonError};
@@ -14,17 +15,19 @@ use crate::Platform;
 
 /// The setting that is `live` or `replay`.
 pub const CLOCK: &str = "clock";
-/// The setting that names the field which holds an event's entity. It is empty if none does.
+/// The setting that names the field which holds an event's entity. Its value is empty if there is
+/// no key field.
 pub const KEY_FIELD: &str = "key-field";
 
 pub(crate) const INSTALLATION: &str = "installation";
-/// The setting with the time of founding and the name. Of two, the lesser is the installation's.
+/// The setting with the installation's creation time and name. If two processes disagree, the
+/// lesser (older) value wins.
 pub(crate) const FOUNDING: &str = "founding";
 pub(crate) const PARTITIONS: &str = "partitions";
 /// The setting that is added to sequences in ids, so that those of a restored installation are new.
 pub(crate) const ID_BASE: &str = "id-base";
 
-/// The key of a setting's [record](Platform::record).
+/// The key of a setting's [entry](Platform::kv_entry).
 pub(crate) fn key_of(name: &str) -> String {
     format!("setting.{name}")
 }
@@ -33,14 +36,14 @@ fn with_checksum(value: &str) -> String {
     format!("{:016x} {value}", xxh3_64(value.as_bytes()))
 }
 
-/// A setting's two records, as they have been read.
+/// A setting's two entries, each with the text that was read from it.
 struct Stored {
     plain: (Record, Option<String>),
     copy: (Record, Option<String>),
 }
 
 impl Stored {
-    /// Format 1 has no copies.
+    /// The copy's value if its checksum is right, or else the plain value. Format 1 has no copies.
     fn value(&self) -> Option<&str> {
         self.copied().or(self.plain.1.as_deref())
     }
@@ -50,7 +53,7 @@ impl Stored {
         copy.split_once(' ').map(|(_, value)| value).filter(|value| with_checksum(value) == copy)
     }
 
-    /// Writes whichever says something else. The copy is first, as it has the last word.
+    /// Writes each entry that differs from `value`. The copy goes first, as it takes precedence.
     async fn write(self, value: &str) -> Result<(), BusError> {
         for ((mut record, found), wanted) in
             [(self.copy, with_checksum(value)), (self.plain, value.to_owned())]
@@ -64,8 +67,9 @@ impl Stored {
 }
 
 impl Platform {
-    /// A setting that the first process to need it fixes for good, as `given` or else `default`.
-    /// It is an error to give another value later. `name` is that of its flag.
+    /// Reads a setting, first storing `given` or else `default` if it has no value yet. It is an
+    /// error if `given` differs from the stored value. `name` is also the name of the setting's
+    /// flag.
     pub async fn settle(
         &self,
         name: &str,
@@ -96,7 +100,7 @@ impl Platform {
         }
     }
 
-    /// A setting, if any process has [settled](Self::settle) it.
+    /// A setting's value. `None` if no process has [initialised](Self::init_setting) it.
     pub async fn setting(&self, name: &str) -> Result<Option<String>, BusError> {
         let value = self.read_setting(name).await?.value().map(str::to_owned);
         if let Some(value) = &value {
@@ -105,8 +109,8 @@ impl Platform {
         Ok(value)
     }
 
-    /// For a process that knows a setting. It puts back what is missing or written over, and returns
-    /// the value that holds. Where a sound one is stored, `choose` is given that and the known one.
+    /// Writes `known` back if a setting is missing or damaged. If a valid value is stored,
+    /// `choose(stored, known)` picks between the two. Returns the resulting value.
     pub(crate) async fn mend_setting(
         &self,
         name: &str,
@@ -125,12 +129,12 @@ impl Platform {
         }
     }
 
-    /// For when no component runs.
+    /// Overwrites a setting. No component may be running.
     pub(crate) async fn store_setting(&self, name: &str, value: &str) -> Result<(), BusError> {
         self.read_setting(name).await?.write(value).await
     }
 
-    /// Those that have been read, in case NATS loses them.
+    /// The settings read so far, kept so that they can be restored if NATS loses them.
     pub(crate) fn known_settings(&self) -> MutexGuard<'_, BTreeMap<String, String>> {
         self.settings.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -8,28 +8,31 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 const HOUR: Duration = Duration::from_secs(3_600);
 const DAY: Duration = Duration::from_secs(24 * 3_600);
 
-/// Every ingest process writes to subjects of its own, which are forgotten this long after it.
+/// Each ingest process writes to subjects of its own. Readers forget such a subject once it has
+/// been idle for this long.
 pub(crate) const IDLE_WRITER: Duration = DAY;
 
 /// A stream of the installation.
 #[derive(Clone, Copy, Debug)]
 pub struct Stream {
-    /// The first token of its subjects.
+    /// The stream's name, and the first token of its subjects.
     pub name: &'static str,
     pub(crate) keep: Keep,
-    /// Its size limit, in sixteenths of the installation's stream size.
+    /// The size limit, in sixteenths of the installation's stream size.
     sixteenths: u64,
 }
 
+/// How long a stream keeps a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Keep {
-    /// Until its stage has checkpointed it. Then for this long, if the stream is under half full.
+    /// Until the reading stage has checkpointed it, and then for up to this long while the stream
+    /// is under half full.
     UntilProcessed(Duration),
     /// For this long, or until the stream is full, whether it has been read or not.
     For(Duration),
-    /// Until it is replaced.
+    /// Until the next message on the same subject.
     Latest,
-    /// Until its owner removes it.
+    /// Until the message's owner removes it.
     Always,
 }
 
@@ -47,7 +50,7 @@ pub const FORWARDED: Stream = stream("forwarded", Keep::UntilProcessed(HOUR), 8)
 pub const MATCHES: Stream = stream("matches", Keep::UntilProcessed(DAY), 8);
 /// From the matcher to the predictor, which must never hold it up.
 pub const PROGRESS: Stream = stream("progress", Keep::For(DAY), 8);
-/// What the predictor says.
+/// The predictor's forecasts.
 pub const FORECASTS: Stream = stream("forecasts", Keep::For(DAY), 4);
 /// From the alarm sink's partitions, and the predictor, to the register of alarms.
 pub const TRANSITIONS: Stream = stream("transitions", Keep::UntilProcessed(HOUR), 4);
@@ -61,16 +64,16 @@ pub const DEVICES: Stream = stream("devices", Keep::For(DAY.saturating_mul(14)),
 pub const CONTROL: Stream = stream("control", Keep::Always, 2);
 /// The last change that each matcher partition has applied.
 pub const APPLIED: Stream = stream("applied", Keep::Latest, 1);
-/// Settings, leases, checkpoints and other [records](crate::Platform::record).
+/// Settings, leases, checkpoints and other [key-value entries](crate::Platform::kv_entry).
 pub const STATE: Stream = stream("state", Keep::Latest, 4);
-/// What each replica says of itself.
+/// Each replica's status reports.
 pub const STATUS: Stream = stream("status", Keep::For(Duration::from_secs(60)), 1);
 /// Data sets, jobs and marked alarms.
 pub const TUNING: Stream = stream("tuning", Keep::Latest, 2);
 /// Large checkpoints and changes, and data sets.
 pub const BLOBS: Stream = stream(blob::STREAM, Keep::Always, 32);
 
-/// Every one.
+/// Every stream.
 pub const ALL: [Stream; 16] = [
     STATE,
     BLOBS,
@@ -90,28 +93,28 @@ pub const ALL: [Stream; 16] = [
     STATUS,
 ];
 
-/// The subject of [`DEAD`] that tells of lost messages.
+/// The subject in [`DEAD`] for reports of lost messages.
 pub const LOSSES: &str = "dead.lost";
 
-/// The last token of the subjects on which the console passes changes on.
+/// The last token of the subjects on which the console relays changes of rules and the catalog.
 pub const CHANGE_WRITER: &str = "control";
 
 /// The one subject of [`CONTROL`].
 pub const CHANGES: &str = "control.changes";
 
-/// The filter for every tuning job's record.
+/// The filter for all tuning jobs.
 pub const JOBS: &str = "tuning.job.*";
-/// The filter for every data set's record.
+/// The filter for all data sets.
 pub const DATASETS: &str = "tuning.dataset.*";
 /// The filter for every marked alarm's label.
 pub const MARKS: &str = "tuning.mark.*";
 
-/// The subject of one job's record.
+/// The subject of one tuning job.
 pub fn job_subject(number: u64) -> String {
     format!("tuning.job.{number}")
 }
 
-/// The subject of one data set's record. A user's name is no subject token, but its digest is.
+/// The subject of one data set. The name is hashed, as it need not be a valid subject token.
 pub fn dataset_subject(name: &str) -> String {
     format!("tuning.dataset.{:032x}", xxh3_128(name.as_bytes()))
 }
@@ -121,17 +124,18 @@ pub fn mark_subject(alarm_id: &str) -> String {
     format!("tuning.mark.{:032x}", xxh3_128(alarm_id.as_bytes()))
 }
 
-/// The key of the [record](crate::Platform::record) of how far a destination has come.
+/// The [key](crate::Platform::kv_entry) of a destination's delivery state.
 pub fn delivery_key(destination: &str) -> String {
     format!("delivery.{destination}")
 }
 
-/// The key of the record of the last request to resend to a destination.
+/// The key of the last request to resend to a destination.
 pub fn resend_key(destination: &str) -> String {
     format!("resend.{destination}")
 }
 
-/// Whether a destination's name may have a character. It is a subject token and a metric's label.
+/// Whether a character is allowed in a destination's name, which is used as a subject token and a
+/// metric label.
 pub fn fits_destination(c: char) -> bool {
     c.is_ascii_alphanumeric() || matches!(c, '-' | '_')
 }
@@ -146,7 +150,7 @@ pub const SHARED_MATCHER: &str = "matcher-shared";
 pub const PREDICTOR: &str = "predictor";
 /// The alarm sink's stage that turns matches into alarms.
 pub const SINK: &str = "alarm-sink";
-/// The console's stage, which has one partition, and passes changes on.
+/// The console's stage, which has one partition and relays changes to the other stages.
 pub const RELAY: &str = "relay";
 /// The alarm sink's stage that has one partition, and is the only writer of [`ALARMS`].
 pub const REGISTER: &str = "alarm-register";
@@ -157,7 +161,7 @@ impl Stream {
         format!("{}.{partition}.{writer}", self.name)
     }
 
-    /// The filter for all that a partition is fed.
+    /// The filter for all of one partition's input.
     pub fn partition(&self, partition: u32) -> String {
         self.subject(partition, '*')
     }
@@ -167,18 +171,18 @@ impl Stream {
         format!("{}.>", self.name)
     }
 
-    /// Whether it holds a stage's input, and its writers wait while it is full.
+    /// Whether the stream holds a stage's input, and makes its writers wait while it is full.
     pub fn pushes_back(&self) -> bool {
         matches!(self.keep, Keep::UntilProcessed(_))
     }
 
-    /// Whether it soon refuses more, with this share of its limit in use. Up to that, a stage's
-    /// input may hold only what it likes to keep of what has been processed.
+    /// Whether the stream will soon refuse writes, with this fraction of its limit in use. Below
+    /// the threshold, a stage's input may consist of processed messages that can be trimmed.
     pub fn is_full_at(&self, share: f64) -> bool {
         share > 0.85 && !matches!(self.keep, Keep::For(_))
     }
 
-    /// What to do when it [is full](Self::is_full_at).
+    /// What an operator should do when the stream [is full](Self::is_full_at).
     pub fn remedy(&self) -> &'static str {
         match self.name {
             _ if self.pushes_back() => "mend its reader, or raise its limit",
@@ -193,14 +197,16 @@ impl Stream {
         ALL.into_iter().find(|stream| stream.name == portent_bus::stream_of(subject))
     }
 
-    /// How it is created, in an installation whose [`READINGS`] has this size.
+    /// The stream's settings on the bus, in an installation whose [`READINGS`] has the size
+    /// `stream_bytes`.
     pub fn spec(&self, stream_bytes: u64) -> StreamSpec {
         let retention = match self.keep {
             Keep::UntilProcessed(_) | Keep::Always => Retention::UntilTrimmed,
             Keep::For(age) => Retention::Expiring(age),
             Keep::Latest => Retention::Latest,
         };
-        // State does not shrink with the streams, and a stream must hold several messages.
+        // Minimum sizes: state does not shrink with the stream size, and any stream must hold
+        // several messages.
         let least =
             if matches!(self.keep, Keep::Latest | Keep::Always) { 4 << 20 } else { 1 << 16 };
         let max_bytes = (stream_bytes / 16).max(least).saturating_mul(self.sixteenths);
@@ -208,10 +214,12 @@ impl Stream {
     }
 }
 
-/// The partition of an entity or any other key: XXH3-64 of its text, modulo the partitions.
+/// The partition of an entity or any other key: XXH3-64 of its text, modulo the number of
+/// partitions.
 ///
-/// This never changes. A whole number is hashed in its shortest form, since `007` and `7.0` are
-/// the same key to a rule that declares the field as a number.
+/// Stored state depends on this function, so it must never change. A whole number is hashed in its
+/// shortest form, since `007` and `7.0` are the same key to a rule that declares the field as a
+/// number.
 pub fn partition_of(key: &str, partitions: u32) -> u32 {
     let trimmed = key.trim();
     let hash = match trimmed.strip_suffix(".0").unwrap_or(trimmed).parse::<i64>() {
@@ -221,12 +229,13 @@ pub fn partition_of(key: &str, partitions: u32) -> u32 {
     (hash % u64::from(partitions)) as u32
 }
 
-/// The predictor's partition for a rule, or with no name for a set's rules that read predictions.
+/// The predictor's partition for a rule. An empty `rule` stands for the set's rules that read
+/// predictions.
 pub fn predictor_of(rule_set: &str, rule: &str, partitions: u32) -> u32 {
     partition_of(&predictor_shard(rule_set, rule), partitions)
 }
 
-/// The text whose hash is [`predictor_of`].
+/// The text that [`predictor_partition_of`] hashes.
 pub fn predictor_shard(rule_set: &str, rule: &str) -> String {
     format!("{rule_set}/{rule}")
 }

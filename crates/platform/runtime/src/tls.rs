@@ -1,4 +1,4 @@
-//! The process's cryptography.
+//! Selects the process's cryptography provider for TLS.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! What each replica tells the console about itself.
+//! The status reports that each replica sends the console: throughput, lag and health.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -19,21 +19,23 @@ pub const STATUS_INTERVAL: Duration = Duration::from_secs(2);
 /// A partition whose next message is older than this is behind.
 pub const LAGGING_MS: u64 = 5_000;
 
-/// How long a service waits for it.
+/// How long a service waits at start-up for its first report to be stored.
 const FIRST_REPORT: Duration = Duration::from_secs(1);
 
-/// How long shutdown waits to say that it has stopped. Failing that, its silence says the same.
+/// How long shutdown waits to store the final report. If that fails, the replica's silence shows
+/// that it has stopped.
 const FAREWELL: Duration = Duration::from_millis(250);
 
-/// The work of one component of one process, by stage.
+/// The throughput and lag of one component of one process, by stage.
 #[derive(Clone, Default)]
 pub struct Vitals(Arc<Mutex<BTreeMap<&'static str, Work>>>);
 
 #[derive(Default)]
 struct Work {
-    /// Since the last report.
+    /// The items processed since the last report.
     items: u64,
-    /// By partition: how many messages waited behind its last one, and when that was stored.
+    /// By partition: how many messages were waiting behind the last one read, and when that one was
+    /// stored.
     backlogs: BTreeMap<u32, (u64, i64)>,
 }
 
@@ -78,7 +80,8 @@ impl Vitals {
 }
 
 impl PartitionVitals {
-    /// The message itself waits until it is done with, so that a partition that hangs is seen to lag.
+    /// Counts the message as waiting until it has been processed, so that a partition that hangs is
+    /// seen to lag.
     pub(crate) fn begin_message(&self, entry: &Entry) {
         self.record(0, entry.pending + 1, entry.stored_ms);
     }
@@ -132,7 +135,7 @@ impl Platform {
             let troubles = troubles.map(|finding| finding.text.clone()).collect();
             Replica { stages, failures, troubles, findings, ..replica.clone() }
         };
-        // The service should date nothing before the clock has been checked.
+        // Report first: that checks the clock before the service timestamps anything.
         _ = timeout(FIRST_REPORT, self.report(with(Vec::new()))).await;
         let reports = async {
             let mut stages = Vec::new();
@@ -154,7 +157,7 @@ impl Platform {
     async fn report(&self, replica: Replica) {
         let subject = format!("{}.{}.{}", STATUS.name, replica.component, replica.name);
         let mut record = Record::new(self.bus().clone(), subject.clone());
-        // The last one may have expired.
+        // Read before writing, as the previous report may have expired.
         let stored = async {
             record.read().await?;
             let sent_ms = now_ms();

@@ -1,7 +1,9 @@
-//! Notices a power loss that has left no other trace.
+//! Detects a power loss that has left no other trace.
 //!
-//! If ingest goes down with its only NATS server, nobody remembers the last readings that it had
-//! acknowledged. So each replica signs a record, and strikes its name when it stops in good order.
+//! If ingest goes down together with its only NATS server, nobody remembers the last readings that
+//! it acknowledged. So each ingest replica registers itself with the server's incarnation, and
+//! deregisters at a clean shutdown. A silent replica that is registered with an earlier incarnation
+//! means a possible loss.
 
 use std::time::Duration;
 
@@ -15,7 +17,8 @@ use crate::streams::{READINGS, STATUS};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-/// A replica that lives has reported, and has signed after a restart of NATS, within this.
+/// Within this time, a live replica has sent a status report and has registered again after a
+/// restart of NATS.
 const SIGN_OF_LIFE: Duration = Duration::from_secs(10);
 
 const FAREWELL: Duration = Duration::from_millis(500);
@@ -23,7 +26,7 @@ const FAREWELL: Duration = Duration::from_millis(500);
 const COMPONENT: &str = "ingest";
 
 impl Platform {
-    /// Runs beside ingest until shutdown.
+    /// Runs the detection beside ingest, until shutdown. Does nothing on a NATS cluster.
     pub async fn bear_witness(&self) -> Result<(), BusError> {
         if self.bus().incarnation().is_none() {
             return Ok(());
@@ -57,7 +60,7 @@ impl Platform {
         for (replica, incarnation) in others.filter(|(replica, _)| replica != self.replica()) {
             let reported_ms = last_ms(format!("{}.{COMPONENT}.{replica}", STATUS.name)).await?;
             let is_silent = self.clock().now_ms() - reported_ms > SIGN_OF_LIFE.as_millis() as i64;
-            // NATS may have restarted while this waited for it.
+            // NATS may have restarted during the reads above.
             if !is_silent || self.bus().incarnation().as_deref() != present {
                 continue;
             }
@@ -72,7 +75,7 @@ impl Platform {
         Ok(())
     }
 
-    /// With no incarnation, it strikes the name.
+    /// Registers a replica with the server's incarnation, or with `None` deregisters it.
     async fn sign(&self, replica: &str, incarnation: Option<&str>) -> Result<(), BusError> {
         let mut record = self.record("witnesses");
         loop {

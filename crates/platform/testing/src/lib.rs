@@ -11,10 +11,11 @@ use std::time::{Duration, Instant};
 pub use nats::Nats;
 pub use process::{Process, Signal};
 
-/// Long enough for a loaded machine. Only a failing test waits this long.
+/// How long tests wait for anything. It allows for a loaded machine, and only a failing test waits
+/// this long.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
-/// Polls until there is a value, and panics with `what` if that takes longer than [`PATIENCE`].
+/// Polls until there is a value, and panics with `what` after [`WAIT_TIMEOUT`].
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut poll: impl FnMut() -> Option<T>) -> T {
     let started = Instant::now();
@@ -27,8 +28,8 @@ pub fn wait_for<T>(what: &str, mut poll: impl FnMut() -> Option<T>) -> T {
     }
 }
 
-/// An address for a server that must come back at the same one. It is below the range from which
-/// the system picks ports, so that no connection takes it in between.
+/// A free address for a server that must restart on the same port. The port is below the ephemeral
+/// range, so no outgoing connection takes it in between.
 pub fn free_address() -> SocketAddr {
     static GIVEN: Mutex<Vec<u16>> = Mutex::new(Vec::new());
     let mut given = GIVEN.lock().unwrap();
@@ -40,7 +41,7 @@ pub fn free_address() -> SocketAddr {
     address
 }
 
-/// The status and the body of a GET, or nothing if the server does not answer.
+/// The status and the body of a GET. `None` if the server does not answer.
 pub fn http_get(address: SocketAddr, path: &str) -> Option<(u16, String)> {
     let mut connection = TcpStream::connect(address).ok()?;
     connection.set_read_timeout(Some(Duration::from_secs(5))).ok()?;

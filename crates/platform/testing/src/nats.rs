@@ -1,4 +1,4 @@
-//! nats-server, alone or as a cluster.
+//! Runs nats-server, alone or as a cluster.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -23,17 +23,17 @@ struct Node {
 }
 
 impl Nats {
-    /// One server, ready for use.
+    /// Starts one server, and waits until it is ready.
     pub fn start() -> Self {
         Self::cluster(1)
     }
 
-    /// Servers that replicate one another's streams, ready for use.
+    /// Starts a cluster, and waits until it is ready.
     pub fn cluster(size: usize) -> Self {
         Self::with_config(size, "")
     }
 
-    /// As [`Self::cluster`], with this in each server's configuration file.
+    /// As [`Self::cluster`], with `config` as each server's configuration file.
     pub fn with_config(size: usize, config: &str) -> Self {
         let node = |_| {
             let [clients, routes, monitor] = [(); 3].map(|()| free_address());
@@ -53,7 +53,7 @@ impl Nats {
         self.urls(|node| node.clients)
     }
 
-    /// The process id of a server that runs.
+    /// A server's process id. `None` if the server has been killed.
     pub fn id(&self, node: usize) -> Option<u32> {
         self.nodes[node].process.as_ref().map(Process::id)
     }

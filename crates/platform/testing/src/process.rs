@@ -1,4 +1,4 @@
-//! A child process whose output is kept.
+//! A child process whose output is captured.
 
 use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
 
@@ -10,7 +10,8 @@ use crate::wait_for;
 
 const LINES_SHOWN_ON_FAILURE: usize = 25;
 
-/// Killed when dropped. If that is in a panic, the end of its log is printed.
+/// A child process that is killed when dropped. If the test is panicking, the end of the child's
+/// log is printed.
 pub struct Process {
     name: String,
     child: Child,
@@ -24,7 +25,7 @@ impl Process {
         Self::spawn(command.stdin(Stdio::null()))
     }
 
-    /// Also gives its standard input.
+    /// As [`Self::start`], and also returns the child's standard input.
     pub fn start_with_input(command: &mut Command) -> (Self, ChildStdin) {
         let mut process = Self::spawn(command.stdin(Stdio::piped()));
         let input = process.child.stdin.take().unwrap();
@@ -43,34 +44,34 @@ impl Process {
         Self { name: format!("{command:?}"), child, output, log }
     }
 
-    /// Its process id.
+    /// The child's process id.
     pub fn id(&self) -> u32 {
         self.child.id()
     }
 
-    /// What it has written to standard output.
+    /// What the child has written to standard output.
     pub fn output(&self) -> String {
         String::from_utf8_lossy(&std::fs::read(&self.output).unwrap()).into_owned()
     }
 
-    /// What it has written to standard error.
+    /// What the child has written to standard error.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&std::fs::read(&self.log).unwrap()).into_owned()
     }
 
-    /// Sends it a signal, unless it has ended.
+    /// Sends the child a signal, unless it has ended.
     pub fn signal(&mut self, signal: Signal) {
         if self.status().is_none() {
             kill_process(Pid::from_child(&self.child), signal).unwrap();
         }
     }
 
-    /// How it ended, if it has.
+    /// The child's exit status. `None` while it runs.
     pub fn status(&mut self) -> Option<ExitStatus> {
         self.child.try_wait().unwrap()
     }
 
-    /// Waits for it to end.
+    /// Waits for the child to end.
     pub fn wait(&mut self) -> ExitStatus {
         wait_for(&format!("{} to end", self.name), || self.status())
     }

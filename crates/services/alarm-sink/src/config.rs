@@ -73,7 +73,7 @@ struct Settings {
     attributes: BTreeMap<String, Choice>,
 }
 
-/// One value, or any of several.
+/// A route's value in the file: one value, or a list of alternatives.
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "expected text, a number, true, false or a list of those")]
 enum Choice {
@@ -84,6 +84,7 @@ enum Choice {
     List(Vec<Choice>),
 }
 
+/// A setting's text, given in the file itself, in another file or in an environment variable.
 #[derive(Deserialize)]
 #[serde(untagged, deny_unknown_fields)]
 #[serde(expecting = "expected text, { file = \"PATH\" } or { env = \"NAME\" }")]
@@ -127,7 +128,7 @@ impl Args {
     }
 }
 
-/// Paths in the text are relative to `folder`.
+/// Parses a destinations file. Paths in it are relative to `folder`.
 fn parse(text: &str, folder: &Path) -> anyhow::Result<Vec<Destination>> {
     let file: File = portent_runtime::parse_private_toml(text)?;
     ensure!(file.version == 1, "it has version {}, and this release reads 1", file.version);
@@ -227,7 +228,7 @@ impl Settings {
 }
 
 impl Choice {
-    /// As an alarm's attributes are spelt.
+    /// The alternatives as text, spelt as an alarm's attributes are.
     fn texts(&self) -> Vec<String> {
         match self {
             Self::Text(text) => vec![text.clone()],

@@ -1,7 +1,7 @@
-//! Keeps the register from holding an alarm open that its store no longer has.
+//! Closes alarms that are open in the register but that their partition no longer has.
 //!
-//! Only a loss in NATS parts the two. Nothing could end such an alarm, not even an operator, so each
-//! store lists its open alarms now and then.
+//! The two only disagree after NATS has lost messages. Nothing could end such an alarm, not even an
+//! operator, so each partition periodically sends an inventory of its open alarms.
 
 use std::collections::HashSet;
 
@@ -16,8 +16,8 @@ pub(crate) fn take<'a>(partition: u32, ids: impl Iterator<Item = &'a str>) -> In
     Inventory { partition, digests: ids.map(|id| xxh3_64(id.as_bytes())).collect() }
 }
 
-/// The updates that close the partition's alarms which the inventory lacks. Those in `news` are left
-/// alone: they share its message, which does not tell whether they came before it.
+/// The updates that close the partition's alarms which the inventory lacks. Alarms in `updates` are
+/// spared: they arrived in the same message, so they may be newer than the inventory.
 pub(crate) fn close_missing(
     open: &OpenAlarms,
     inventory: Inventory,

@@ -1,8 +1,15 @@
-//! Stores alarms, and delivers them. `docs/alarms.md` is its manual.
+//! Stores alarms, and delivers them. `docs/alarms.md` and `docs/delivery.md` are the manuals.
 //!
-//! Each partition's store turns matches into updates of alarms, and one register completes
-//! them and writes the stream of alarms, exactly once. Each destination then reads that stream at
-//! its own pace, at least once.
+//! In each partition, the `lifecycle` stage turns matches and transitions into updates of alarms.
+//! One `register` stage completes the updates and writes the stream `alarms`, exactly once. A
+//! `delivery` job for each destination then reads that stream at its own pace, at least once.
+//!
+//! # Adding a kind of destination
+//!
+//! Add a file or folder under `destination/kinds/` with a `configure` function and an
+//! implementation of `Protocol`, and list it in `destination/kinds/mod.rs`. A new key in the
+//! destinations file goes in `destination/settings.rs`, and a flag in `args.rs`. Routing, retries,
+//! health and metrics need no change.
 
 mod config;
 mod delivery;
@@ -18,10 +25,10 @@ use tokio::task::JoinSet;
 
 const NAME: &str = SINK;
 
-/// The stores, and then the register.
+/// The service's stages, in the order that data flows through them.
 pub const STAGES: [StageSpec; 2] = [store::STAGE, register::STAGE];
 
-/// Sends a test notification to each destination. Returns their names, and what came of it.
+/// Sends a test notification to each destination. Returns each destination's name with the outcome.
 pub async fn send_tests(args: &Args) -> anyhow::Result<Vec<(String, anyhow::Result<()>)>> {
     let mut outcomes = Vec::new();
     for destination in args.destinations()? {
@@ -36,7 +43,7 @@ pub async fn serve(platform: Platform, args: Args) -> anyhow::Result<()> {
     platform.health().fail(NAME, "its destinations are not registered yet");
     let mut jobs = JoinSet::new();
     for destination in args.destinations()? {
-        // Before this process stores any alarm, so that a new destination misses none.
+        // Register before this process stores any alarm, so that a new destination misses none.
         delivery::register(&platform, &destination).await?;
         jobs.spawn(delivery::serve(platform.clone(), destination));
     }

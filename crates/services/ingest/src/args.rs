@@ -67,7 +67,8 @@ impl Args {
         Ok(self.mapping.as_deref().map(load_mapping).transpose()?.unwrap_or_default())
     }
 
-    /// Those that were given, or else all three at their usual ports.
+    /// The name and address of each listener that was given, or else of all three at their default
+    /// ports.
     pub(crate) fn listeners(&self) -> impl Iterator<Item = (&'static str, SocketAddr)> {
         let listeners = [
             ("http", self.http_listen, 7401),

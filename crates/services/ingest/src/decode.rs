@@ -1,4 +1,4 @@
-//! A device's message to readings and dead letters.
+//! Decodes a device's message into readings and dead letters, for every protocol that carries text.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -15,17 +15,17 @@ use crate::{Context, metrics};
 
 pub(crate) const JSON_LINES: &str = "application/x-ndjson";
 
-/// A message, with what its protocol says of it.
+/// A device's message, with the metadata that its protocol provides.
 #[derive(Default)]
 pub(crate) struct Message<'a> {
     pub(crate) payload: &'a [u8],
     pub(crate) content_type: &'a str,
     pub(crate) topic: Option<Topic<'a>>,
-    /// The source of the mapping that the sender asks for.
+    /// The name of the source in the mapping that the sender asks for.
     pub(crate) source: Option<&'a str>,
     pub(crate) id: &'a str,
     pub(crate) headers: &'a [(&'a str, &'a str)],
-    /// When it first arrived, if it is being sent again.
+    /// When the message first arrived, if it is being resent.
     pub(crate) received: Option<Timestamp>,
 }
 
@@ -83,7 +83,8 @@ impl<'a> Decoder<'a> {
 /// Logs each of the mapping's selectors that finds nothing, and reports those that look misspelt.
 pub(crate) async fn watch_mapping(context: Arc<Context>) {
     const INTERVAL: Duration = Duration::from_secs(1);
-    /// A field may be rare, so only one that looks misspelt is told of sooner.
+    /// How many readings must lack a field before that is logged, as a field may just be rare. One
+    /// that looks misspelt is logged at once.
     const ENOUGH_READINGS: u64 = 100;
     let Context { platform, mapping, .. } = &*context;
     let indicator = platform.health().indicator(Condition::FieldNeverArrives, "mapping");

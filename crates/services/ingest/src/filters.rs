@@ -1,14 +1,14 @@
-//! Subscriptions of which no two bring the same message, as it would then count twice.
+//! Compares topic filters, so that no message arrives through two subscriptions and counts twice.
 
 use anyhow::{bail, ensure};
 
-/// How a protocol writes its filters.
+/// The wildcard syntax of a protocol's topic filters.
 pub(crate) struct Syntax {
     flag: &'static str,
     separator: char,
     one_level: &'static str,
     rest: &'static str,
-    /// Whether `rest` also stands for no level at all.
+    /// Whether the multi-level wildcard also matches zero levels.
     rest_may_be_empty: bool,
 }
 
@@ -29,7 +29,7 @@ pub(crate) const NATS: Syntax = Syntax {
 };
 
 impl Syntax {
-    /// Leaves out each filter that another covers, and refuses two that overlap only in part.
+    /// Drops each filter that another covers. Fails if two filters overlap only in part.
     pub(crate) fn disjoint(&self, filters: Vec<String>) -> anyhow::Result<Vec<String>> {
         let mut kept: Vec<String> = Vec::new();
         for filter in filters {
@@ -55,7 +55,7 @@ impl Syntax {
         Ok(kept)
     }
 
-    /// Whether `wide` matches all that `narrow` does.
+    /// Whether `wide` matches every topic that `narrow` does.
     pub(crate) fn covers(&self, wide: &str, narrow: &str) -> bool {
         let mut narrow = narrow.split(self.separator);
         for level in wide.split(self.separator) {
@@ -68,7 +68,7 @@ impl Syntax {
         narrow.next().is_none()
     }
 
-    /// Whether anything matches both.
+    /// Whether any topic matches both filters.
     pub(crate) fn overlap(&self, a: &str, b: &str) -> bool {
         let (mut a, mut b) = (a.split(self.separator), b.split(self.separator));
         loop {

@@ -1,4 +1,4 @@
-//! `IngestService`, with health and reflection.
+//! The gRPC `IngestService`, with health checking and reflection.
 
 use std::sync::Arc;
 
@@ -72,7 +72,8 @@ impl IngestService for Api {
     }
 }
 
-/// Stops at the first bad request: storing those after it would leave a gap in a sender's numbers.
+/// Queues a call's requests. Stops at the first bad one: storing later requests would leave a gap
+/// in the sender's numbers.
 async fn read(
     context: &Context,
     pass: &Pass,

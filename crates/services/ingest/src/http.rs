@@ -34,7 +34,7 @@ const PROTOCOL: &str = "http";
 const PROTOBUF: &str = "application/x-protobuf";
 const MAX_ID_BYTES: usize = 256;
 
-/// For the bodies of all requests that are being read.
+/// Limits the total bytes of all request bodies that are being read.
 static BODY_ROOM: Semaphore = Semaphore::const_new(128 << 20);
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -43,13 +43,14 @@ const STORE_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Default, Deserialize)]
 struct Parameters {
     source: Option<String>,
-    /// With these three, a gateway or a resend says how the message first came.
+    /// With `topic`, `subject` and `received`, a gateway or a resend says how the message first
+    /// arrived.
     topic: Option<String>,
     subject: Option<String>,
     received: Option<i64>,
 }
 
-/// `org` and `bucket` mean nothing here.
+/// The query of InfluxDB's write API. Its `org` and `bucket` are ignored.
 #[derive(Deserialize)]
 struct WriteParameters {
     precision: Option<String>,
@@ -66,11 +67,11 @@ pub(crate) fn routes(context: Arc<Context>) -> Router {
 /// Serves HTTP/1.1 and HTTP/2 until shutdown, and then until every request has had its answer.
 pub(crate) async fn serve(context: Arc<Context>, listener: Listener, routes: Router) {
     let shutdown = context.platform.shutdown().clone().cancelled_owned();
-    // It waits out errors, and never fails.
+    // Axum retries after errors, so this never fails.
     _ = axum::serve(listener, routes).with_graceful_shutdown(shutdown).await;
 }
 
-/// To a gRPC client, this status means an unknown service.
+/// Answers 404, which a gRPC client takes for an unknown service.
 pub(crate) async fn not_found() -> impl IntoResponse {
     Failure(
         StatusCode::NOT_FOUND,
@@ -78,7 +79,8 @@ pub(crate) async fn not_found() -> impl IntoResponse {
     )
 }
 
-/// Where no token is needed, any site could have a visitor's browser post readings.
+/// Refuses requests from web pages. Without authentication, any site could have a visitor's browser
+/// post readings.
 pub(crate) async fn refuse_pages(request: Request, next: Next) -> Response {
     if request.headers().contains_key(ORIGIN) {
         let reason = "without --access, ingest takes nothing from a web page".to_owned();
@@ -163,7 +165,7 @@ async fn queue(
     headers: &HeaderMap,
     body: Body,
 ) -> Result<Receipt, Failure> {
-    // The body comes first, as a client that is still sending may miss an answer.
+    // Read the body before any refusal, as a client that is still sending may miss the response.
     let too_slow = |_| Failure(StatusCode::REQUEST_TIMEOUT, "the body took over a minute".into());
     let (body, _room) = timeout(BODY_TIMEOUT, receive(body)).await.map_err(too_slow)??;
     context.intake.refusal().map_or(Ok(()), Err)?;

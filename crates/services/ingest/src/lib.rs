@@ -1,7 +1,15 @@
-//! Takes readings from devices, and stores them.
+//! Takes readings from devices, and stores them. `docs/ingest.md` is the manual.
 //!
-//! Each protocol turns its input into runs, through `decode` or `protobuf`, and gives them to the
-//! one `intake`. It acknowledges a run once JetStream has all of it.
+//! Each input protocol turns its messages into an `IngestBatch`, through `decode` for text or
+//! `protobuf` for typed readings. It submits the batch to the one `queue`, and acknowledges the
+//! messages once JetStream has all of the batch.
+//!
+//! # Adding an input protocol
+//!
+//! Add a file or folder under `protocols/`, name and start it in `protocols/mod.rs`, and add its
+//! flags to `args.rs`. `protocols/nats.rs` is a short example, and `protocols/mqtt/` one with a
+//! broker, leases and flags of its own. To select a mapping's sources by the protocol's topics,
+//! also extend `Topic` in `portent_formats`, and its use in `decode.rs`.
 
 mod args;
 mod decode;
@@ -44,10 +52,10 @@ use self::settings::Settings;
 /// The largest HTTP body, gRPC request or MQTT packet.
 const MAX_MESSAGE_BYTES: usize = 8 << 20;
 
-/// How many runs of one connection may be on their way to JetStream.
+/// How many batches of one connection may be queued and not yet stored.
 const RUNS_AHEAD: usize = 64;
 
-/// How long what is queued at shutdown has to be stored.
+/// How long shutdown waits for queued input to be stored.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
 const HEALTH_PART: &str = "ingest";
@@ -78,12 +86,12 @@ pub async fn serve(
     tokio::try_join!(ingest?.serve(&gate, nats), witness).map(drop)
 }
 
-/// Tries the MQTT broker, if the flags name one, and says what it has found.
+/// Tries the MQTT broker, and describes what it supports. `None` if the flags name no broker.
 pub async fn check_broker(args: &Args) -> anyhow::Result<Option<String>> {
     args.mqtt.check(&args.load_mapping()?).await
 }
 
-/// The service, for a program that has readings of its own. A process may start only one.
+/// The service, for a program that also submits readings of its own. A process may start only one.
 #[derive(Clone)]
 pub struct Ingest {
     context: Arc<Context>,
@@ -91,7 +99,7 @@ pub struct Ingest {
 }
 
 impl Ingest {
-    /// Gets ready to store readings, and starts the live clock's ticks. It opens no listener.
+    /// Gets ready to store readings, and starts the live clock's ticks. This opens no listener.
     pub async fn start(platform: &Platform, args: Args) -> anyhow::Result<Self> {
         metrics::start_at_zero();
         let mapping = args.load_mapping()?;
@@ -105,7 +113,8 @@ impl Ingest {
         Ok(Self { context: Arc::new(context), args: Arc::new(args) })
     }
 
-    /// Waits until the readings are stored. One whose shape has the key field needs no entity.
+    /// Submits readings, and waits until they are stored. A reading whose shape has the key field
+    /// needs no entity.
     pub async fn submit(&self, readings: &Readings) -> anyhow::Result<Counts> {
         let mut run = Run::new("process", &self.context.platform);
         let mut screen = Screen::new(&self.context.settings, &mut run);

@@ -38,7 +38,8 @@ fn label(protocol: &'static str) -> [KeyValue; 1] {
     [KeyValue::new("protocol", protocol)]
 }
 
-/// Prometheus sees no rise in a series that begins at its first count.
+/// Exports the counters as 0. Prometheus sees no increase in a series that begins at its first
+/// count.
 pub(crate) fn start_at_zero() {
     for protocol in ["http", "grpc", "tcp", "nats", "mqtt"] {
         INSTRUMENTS.refusals.add(0, &label(protocol));

@@ -21,8 +21,8 @@ use crate::{Context, metrics};
 
 const PROTOCOL: &str = "nats";
 
-/// NATS cannot hold a publisher back, and its client discards in silence what is not read. So
-/// messages wait here instead, each counting [`MESSAGE_BYTES`] more than its size.
+/// The size of the backlog, counting [`MESSAGE_OVERHEAD_BYTES`] extra for each message. Plain NATS
+/// has no backpressure, and its client silently drops what is not read, so messages wait here.
 const BACKLOG_BYTES: usize = 64 << 20;
 const MESSAGE_BYTES: usize = 256;
 
@@ -33,7 +33,8 @@ pub(crate) struct Subscriptions {
     subscribers: SelectAll<Subscriber>,
 }
 
-/// `PREFIX.ingest.>`, and the others if they keep clear of the installation's own traffic.
+/// The subjects to subscribe to: `PREFIX.ingest.>` and `others`. Fails if any overlaps the
+/// installation's own traffic.
 fn subjects(prefix: &Prefix, mut others: Vec<String>) -> anyhow::Result<Vec<String>> {
     let default = format!("{prefix}.ingest.>");
     for subject in &others {
@@ -91,7 +92,7 @@ impl Subscriptions {
                 room.clone().try_acquire_many_owned((message.length + MESSAGE_BYTES) as u32);
             let place =
                 place.map_err(|_| Refusal::Full("the backlog of ingest is full".to_owned()));
-            // A sender that asks can try again, and would time out in the backlog.
+            // Refuse a request at once: its sender can retry, and would time out in the backlog.
             let refusal = context.intake.refusal().filter(|_| message.reply.is_some());
             match refusal.map_or(place, Err) {
                 Ok(place) => _ = backlog.send((message, place)),
@@ -152,7 +153,7 @@ async fn reply(client: &Client, subject: Subject, outcome: Result<Counts, Refusa
         Ok(counts) => json!(counts),
         Err(refusal) => json!({ "error": refusal.to_string() }),
     };
-    // A sender that hears nothing tries again.
+    // A sender that gets no reply tries again.
     _ = client.publish(subject, answer.to_string().into()).await;
 }
 

@@ -1,4 +1,4 @@
-//! A `SendRequest` to a run.
+//! Reads a protobuf `SendRequest`, from gRPC or HTTP, into a batch.
 
 use std::collections::HashMap;
 
@@ -13,8 +13,8 @@ use crate::settings::Settings;
 const MAX_SENDER_BYTES: usize = 128;
 const MAX_SHAPES: usize = 65_536;
 
-/// Fails, and the run is then of no use, if the request breaks its contract. Readings that have no
-/// id get one from `id`.
+/// Adds a request's readings to `batch`. If the request is invalid this fails, and the batch must
+/// be discarded. Readings without an id get one derived from `id`.
 pub(crate) fn read(
     request: SendRequest,
     id: &str,

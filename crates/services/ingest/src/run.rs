@@ -1,4 +1,4 @@
-//! What every protocol makes of its input, and what it tells the sender.
+//! The batch that every protocol makes of its input, and the counts that it returns to the sender.
 
 use portent_access::{Caller, Denial};
 use portent_event::{Reading, Readings, Timestamp, Value};
@@ -8,22 +8,24 @@ use portent_proto::reading::v1::DeadLetter;
 use portent_runtime::Platform;
 use portent_runtime::telemetry::Trace;
 
-/// With its reason and topic, a dead letter then fits a NATS message.
+/// The most payload that a dead letter keeps, so that it fits a NATS message with its reason and
+/// topic.
 const MAX_LETTER_BYTES: usize = 512 << 10;
 const MAX_REASONS: usize = 10;
 
-/// Input that is queued whole or not at all.
+/// Readings and dead letters that arrived together, and are queued whole or not at all.
 pub(crate) struct Run {
     pub(crate) protocol: &'static str,
     pub(crate) arrival: Timestamp,
     pub(crate) readings: Readings,
-    /// The places, in order, of those with an id or a number that are dated by their arrival.
+    /// The indexes, in order, of the readings that have an id or a number but are dated by their
+    /// arrival.
     pub(crate) undated: Vec<usize>,
-    /// Who numbered the readings. Empty if nobody has.
+    /// The name of the sender that numbered the readings. Empty if they are not numbered.
     pub(crate) sender: String,
     pub(crate) letters: Vec<DeadLetter>,
     pub(crate) trace: Option<Trace>,
-    /// The size of the input, which stands for the run's in the queue.
+    /// The size of the raw input, which is what the batch counts for in the queue's limit.
     pub(crate) bytes: usize,
 }
 
@@ -34,7 +36,7 @@ pub(crate) struct Row<'a> {
 }
 
 impl Run {
-    /// An empty run that arrives now.
+    /// An empty batch that arrives now.
     pub(crate) fn new(protocol: &'static str, platform: &Platform) -> Self {
         Self {
             protocol,
@@ -48,7 +50,7 @@ impl Run {
         }
     }
 
-    /// Adds a dead letter, for the caller to say more about where it came from.
+    /// Adds a dead letter, and returns it so that the caller can fill in more about its origin.
     pub(crate) fn reject(&mut self, reason: String, payload: &[u8]) -> &mut DeadLetter {
         self.letters.push_mut(DeadLetter {
             time_ms: self.arrival.millis(),
@@ -61,7 +63,7 @@ impl Run {
         })
     }
 
-    /// Fails if it has a reading that the caller may not send.
+    /// Fails if the batch has a reading that the caller may not send.
     pub(crate) fn vouched_by(mut self, caller: &Caller, clock: Clock) -> Result<Self, Denial> {
         if caller.is_limited() {
             if clock == Clock::Replay {
@@ -73,7 +75,8 @@ impl Run {
             }
             let events = self.readings.iter().filter(|(reading, _)| reading.shape.is_some());
             caller.speak_for(events.map(|(reading, _)| reading.entity.as_str()))?;
-            // Or it could use up another sender's numbers, whose readings would pass for retries.
+            // Scope the sender's name to the caller. Otherwise the caller could use up another
+            // sender's numbers, and that sender's readings would be dropped as retries.
             if !self.sender.is_empty() {
                 self.sender = format!("{}\n{}", caller.name().unwrap_or_default(), self.sender);
             }
@@ -99,7 +102,7 @@ impl Run {
     }
 }
 
-/// What became of some input.
+/// How much of some input was accepted and rejected.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Counts {
@@ -107,12 +110,12 @@ pub struct Counts {
     pub accepted: u64,
     /// Pieces that were stored as dead letters.
     pub rejected: u64,
-    /// The first few different reasons for that.
+    /// The first few distinct reasons for rejection.
     pub reasons: Vec<String>,
 }
 
 impl Counts {
-    /// Adds those of later input.
+    /// Adds the counts of later input.
     pub fn add(&mut self, later: &Self) {
         self.accepted += later.accepted;
         self.rejected += later.rejected;

@@ -1,4 +1,4 @@
-//! Holds readings that come already typed to the rules that decoding applies to text.
+//! Validates readings that arrive already typed, by the same rules that decoding applies to text.
 
 use std::borrow::Cow;
 use std::collections::hash_map::{Entry, HashMap};
@@ -11,26 +11,27 @@ use crate::metrics;
 use crate::run::Run;
 use crate::settings::Settings;
 
-/// For an entity, a type, a field's name or an id.
+/// The longest entity, type, field name or id.
 const MAX_NAME_BYTES: usize = 512;
 const MAX_FIELDS: usize = 1_024;
 
-/// A short row can have long names, which each dead letter spells out.
+/// The most bytes of dead letters for one batch. A short reading can have long field names, which
+/// each dead letter spells out.
 const MAX_REJECTED_BYTES: usize = 64 << 20;
 
 pub(crate) struct Screen<'a> {
     settings: &'a Settings,
     run: &'a mut Run,
     valid_times: Option<(Timestamp, Timestamp)>,
-    /// By the shape's address, which `Keyed::original` keeps from being used again.
+    /// A cache by the shape's address. `KeyedShape::original` keeps the address from being reused.
     shapes: HashMap<usize, Keyed, foldhash::fast::RandomState>,
     rejected_bytes: usize,
 }
 
-/// A shape, and where it has the key field.
+/// A shape, and the index of its key field.
 struct Keyed {
     original: Arc<Shape>,
-    /// The same, or with the key field added at the end.
+    /// The original shape if that has the key field, or else the shape with the key field appended.
     with_key: Arc<Shape>,
     key: Option<usize>,
 }
@@ -54,8 +55,8 @@ impl<'a> Screen<'a> {
         Ok(())
     }
 
-    /// Adds a reading to the run, or a dead letter if it is untimely or past a limit. Fails if the
-    /// letters grow too large.
+    /// Adds a reading to the batch, or a dead letter if its time is impossible or it exceeds a
+    /// limit. Fails if the dead letters grow too large.
     ///
     /// Local rules rely on the entity being the key field's value, so each is set from the other.
     pub(crate) fn admit(&mut self, mut reading: Reading, values: &[Value]) -> Result<(), String> {
@@ -117,7 +118,7 @@ impl<'a> Screen<'a> {
         if self.rejected_bytes > MAX_REJECTED_BYTES {
             return Err(format!("over 64 MiB of dead letters would be needed, as {reason}"));
         }
-        // A retry then gives the same letter, and resending both counts once.
+        // A stable id: a retry gives the same dead letter, and resending both counts once.
         let id = match self.run.sender.as_str() {
             "" => reading.id.to_string(),
             sender => format!("{sender}-{}", reading.number),

@@ -1,4 +1,4 @@
-//! The installation's say in what a reading is.
+//! The installation's settings and the flags that decide how readings are dated, keyed and stored.
 
 use std::time::Duration;
 
@@ -18,8 +18,8 @@ const EARLIEST: Timestamp = Timestamp::from_millis(946_684_800_000);
 
 const DEFAULT_JOURNAL_SIZE: ByteSize = ByteSize::mib(256);
 
-/// Journals are in checkpoints, which are stored twice while they are replaced, beside all else
-/// that `blobs` holds. So they get at most one in this many of its bytes.
+/// Journals get at most `1 / JOURNAL_DIVISOR` of the stream `blobs`. They are part of checkpoints,
+/// which are stored twice while being replaced, beside everything else in that stream.
 const JOURNALS_ONE_IN: u64 = 8;
 
 pub(crate) struct Settings {
@@ -51,7 +51,7 @@ impl Settings {
         })
     }
 
-    /// What every batch says, whatever its readings.
+    /// A batch with no readings, and with the fields that every stored batch repeats.
     pub(crate) fn blank_batch(&self) -> ReadingBatch {
         let mut batch = ReadingBatch { clock: self.clock.into(), ..ReadingBatch::default() };
         if self.clock == Clock::Live {
@@ -62,14 +62,15 @@ impl Settings {
         batch
     }
 
-    /// The time of a reading that has none. On the replay clock, it must have one.
+    /// The time for a reading that has none. `None` on the replay clock, where a time is required.
     pub(crate) fn default_time(&self, arrival: Timestamp) -> Option<Timestamp> {
         (self.clock == Clock::Live).then_some(arrival)
     }
 
-    /// The first and the last time that a reading may have. The replay clock takes any.
+    /// The earliest and the latest time that a reading may have. `None` on the replay clock, which
+    /// takes any.
     pub(crate) fn valid_times(&self, arrival: Timestamp) -> Option<(Timestamp, Timestamp)> {
-        // Where this machine and NATS disagree, either may be the one that is behind.
+        // If this machine's clock and NATS's disagree, either may be behind, so use the later.
         let now = arrival.max(Timestamp::from_millis(now_ms()));
         (self.clock == Clock::Live).then(|| (EARLIEST, now + self.max_ahead))
     }

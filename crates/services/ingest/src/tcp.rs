@@ -19,18 +19,18 @@ use crate::{Context, RUNS_AHEAD};
 const PROTOCOL: &str = "tcp";
 const MAX_LINE_BYTES: usize = 1 << 20;
 
-/// A connection's buffer grows from the first size to the second if its reads fill it.
+/// A connection's read size starts here, and doubles up to [`LARGEST_READ`] when a read fills it.
 const SMALLEST_READ: usize = 4 << 10;
 const LARGEST_READ: usize = 256 << 10;
 
-/// For the first line, which has the token where one is needed.
+/// Limits on the first line, which carries the token if one is needed.
 const MAX_GREETING_BYTES: u64 = 16 << 10;
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How long a client that is still sending has to read the answer, which a reset could destroy.
 const LINGER: Duration = Duration::from_secs(1);
 
-/// The one line that a client gets.
+/// The one line of JSON that a client is sent, at the end of the connection.
 #[derive(Default, Serialize)]
 struct Answer {
     #[serde(flatten)]
@@ -99,7 +99,8 @@ async fn converse(context: &Context, gate: &Gate, mut stream: Connection) -> io:
     Ok(())
 }
 
-/// A token is taken off even where none is needed, so that it does not become a dead letter.
+/// Authenticates the client by its first line, and then reads the rest. A token line is removed
+/// even if none is needed, so that it does not become a dead letter.
 async fn admit(
     context: &Context,
     gate: &Gate,
@@ -112,7 +113,7 @@ async fn admit(
     tokio::time::timeout(patience, greeting.read_until(b'\n', &mut first))
         .await
         .unwrap_or(Ok(0))?;
-    // Any site could have a visitor's browser post lines here.
+    // Refuse HTTP: any site could have a visitor's browser post lines here.
     if is_http(&first) {
         return Err(Denial::Forbidden("this port takes JSON lines, not HTTP".to_owned()).into());
     }
@@ -125,7 +126,7 @@ async fn admit(
     }
 }
 
-/// A request's first line, or as much of a long one as has been read.
+/// Whether a line is an HTTP request line, or the start of a long one.
 fn is_http(line: &[u8]) -> bool {
     let method = line.iter().take_while(|byte| byte.is_ascii_uppercase()).count();
     line[method..].starts_with(b" /")
@@ -160,11 +161,11 @@ async fn read(
     Ok(())
 }
 
-/// Reads as many whole lines at a time as have come.
+/// Reads a connection in runs of whole lines, as many at a time as have arrived.
 struct Lines<R> {
     source: R,
     buffer: Vec<u8>,
-    /// How much of the buffer the last chunk was.
+    /// How many bytes at the start of the buffer were returned by the last call.
     given: usize,
     read_size: usize,
     in_long_line: bool,
@@ -172,7 +173,7 @@ struct Lines<R> {
 
 enum Chunk<'a> {
     Whole(&'a [u8]),
-    /// The start of a line whose rest is skipped.
+    /// The start of an overlong line, whose rest is skipped.
     TooLong(&'a [u8]),
 }
 

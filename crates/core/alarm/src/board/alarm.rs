@@ -5,104 +5,106 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Reason, Subject};
 
-/// What an alarm is about.
+/// What an alarm is about. Successive alarms for one condition share an identity.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Identity {
-    /// The set of its rule.
+    /// The name of the rule set that has the alarm's rule.
     pub rule_set: String,
-    /// Empty if it is not about one entity.
+    /// The entity's name. Empty if the alarm is not about a single entity.
     pub entity: String,
-    /// The rest.
+    /// The rule, key, sensor and quantity.
     pub subject: Subject,
 }
 
-/// An episode as operators know it.
+/// An [`Episode`](crate::Episode) as operators see it, with an id and a state that they can change.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Alarm<T> {
-    /// That of the transition or the match which raised it.
+    /// The id of the transition or match that raised the alarm.
     pub id: String,
-    /// Counts its updates from 1.
+    /// The number of the alarm's latest update, from 1.
     pub revision: u32,
-    /// When it was raised, in event time.
+    /// When the alarm was raised, in event time.
     pub time: Timestamp,
-    /// Where it stands.
+    /// The alarm's state in its life cycle.
     pub state: State,
-    /// That of its latest match.
+    /// The level of the latest match.
     pub level: u32,
-    /// The highest that it has had.
+    /// The highest level so far.
     pub peak_level: u32,
-    /// How many matches it stands for.
+    /// How many matches the alarm has counted.
     pub matches: u64,
-    /// Whether its condition keeps coming back soon after clearing.
+    /// Whether the condition keeps coming back soon after clearing.
     pub is_chattering: bool,
-    /// Whether its readings have stopped coming.
+    /// Whether the readings behind the alarm have stopped coming.
     pub is_stale: bool,
-    /// Whether it was found only after its entity's clock had passed its time.
+    /// Whether the alarm was found only after its entity's clock had passed the alarm's time.
     pub is_late: bool,
-    /// Whether a correction has come after its end.
+    /// Whether a correction arrived after the alarm had ended.
     pub is_amended: bool,
-    /// When its condition ended, if it has.
+    /// When the condition ended. `None` while the alarm goes on.
     pub ended: Option<Timestamp>,
-    /// That of the match which last raised it, changed its level or repeated it.
+    /// The caller's data from the last match that raised or repeated the alarm, or changed its
+    /// level.
     pub detail: T,
 }
 
-/// Where an alarm stands.
+/// The states of an alarm's life cycle.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum State {
-    /// Its condition holds, and nobody has acknowledged it.
+    /// The condition holds, and nobody has acknowledged the alarm.
     Raised,
-    /// Its condition holds, and somebody has.
+    /// The condition holds, and an operator has acknowledged the alarm.
     Acknowledged,
-    /// Its condition has ended, and nobody has acknowledged it.
+    /// The condition has ended, and nobody has acknowledged the alarm.
     Cleared,
-    /// It is silenced until this time on the board's clock.
+    /// The alarm is silenced until this time on the board's clock.
     Shelved(Timestamp),
-    /// Only a correction can change it.
+    /// The alarm is over. Only a correction can still change it.
     Closed,
 }
 
 /// What has happened to an alarm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
-    /// It has begun.
+    /// The alarm has begun.
     Raised,
-    /// Its level has risen.
+    /// The level has risen.
     Escalated,
-    /// Its level has fallen.
+    /// The level has fallen.
     Deescalated,
-    /// Its readings have stopped coming.
+    /// The readings behind the alarm have stopped coming.
     Stale,
-    /// It was stale, and a reading shows that it still holds.
+    /// The alarm was stale, and a new reading shows that its condition still holds.
     Repeated,
-    /// Later events have changed when it began or ended, its level, or whether it has ended.
+    /// Late events have changed the alarm's start, end or level, or shown that it has not ended.
     Corrected,
-    /// Later events have shown that it never was.
+    /// Late events have shown that the alarm should never have been raised.
     Cancelled,
-    /// An operator has seen it.
+    /// An operator has acknowledged the alarm.
     Acknowledged,
-    /// Its condition has ended, or has been declared over.
+    /// The condition has ended, or has been declared over.
     Cleared(Reason),
-    /// An operator has silenced it.
+    /// An operator has silenced the alarm.
     Shelved,
-    /// Its condition has come back while it is shelved.
+    /// The condition has come back while the alarm is shelved.
     Recurred,
-    /// Its shelf has ended.
+    /// The alarm is no longer shelved.
     Unshelved,
-    /// It had cleared and can no longer be acknowledged, has been stale for too long, or is evicted.
+    /// The alarm was closed with no claim that its condition has just ended: for example it was
+    /// evicted, was stale for too long, or had cleared and was never acknowledged.
     Closed(Reason),
 }
 
 /// What an operator does to an alarm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// Says that it has been seen.
+    /// Confirms that the operator has seen the alarm.
     Acknowledge,
-    /// Silences it, and its condition's returns, until this time on the board's clock.
+    /// Silences the alarm, and any return of its condition, until this time on the board's clock.
     Shelve(Timestamp),
-    /// Ends its shelf.
+    /// Ends the shelving early.
     Unshelve,
-    /// Closes it. If its condition goes on, the next match raises another.
+    /// Closes the alarm. If its condition goes on, the next match raises a new one.
     Clear,
 }
 
@@ -111,20 +113,20 @@ pub enum Action {
 pub struct Update<'a, T> {
     /// What the alarm is about.
     pub identity: &'a Identity,
-    /// As it is after the change.
+    /// The alarm after the change.
     pub alarm: &'a Alarm<T>,
     /// What has happened.
     pub change: Change,
-    /// When: in the entity's event time, or at the time of an action.
+    /// When the change happened: in the entity's event time, or the time of an operator's action.
     pub time: Timestamp,
-    /// That of the update before, if it was another.
+    /// The level in the previous update, if this update has a different one.
     pub previous_level: Option<u32>,
-    /// Whether it is only for the record, and nobody is to be told.
+    /// Whether the update goes only into the audit trail, and is not delivered to destinations.
     pub is_quiet: bool,
 }
 
 impl<T> Alarm<T> {
-    /// One that a match is about to raise.
+    /// An alarm at revision 0, before its first update is emitted.
     pub(super) fn new(id: String, time: Timestamp, level: u32, detail: T) -> Self {
         Self {
             id,

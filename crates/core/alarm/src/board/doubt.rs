@@ -1,4 +1,4 @@
-//! Marks the alarms whose rule has lost state, as they may now end for that reason alone.
+//! Marks alarms as in doubt: their rule has lost state, so they may seem to end when they have not.
 
 use portent_event::Timestamp;
 
@@ -6,8 +6,8 @@ use super::{Board, Key, Origin};
 use crate::Subject;
 
 impl<T> Board<T> {
-    /// A rule's open alarms go on, but will be closed rather than cleared when they end. With an
-    /// entity, that is so only for its alarms and for those that are about no entity.
+    /// Marks a rule's open alarms as in doubt. They stay open, but end as closed and not as
+    /// cleared. Given an entity, marks only that entity's alarms and those that have no entity.
     pub fn doubt(&mut self, rule_set: &str, rule: &str, entity: Option<&str>) {
         for entity in entity.map_or(vec![None], |entity| vec![Some(entity), Some("")]) {
             let origin = Origin {

@@ -1,6 +1,8 @@
-//! A board as format 1 saved it. It followed every condition itself, by matches alone.
+//! Reads boards from checkpoints of format 1, where the board followed every condition from matches
+//! alone.
 //!
-//! Its alarms stay open as untracked ones, until the matcher raises the same and so takes them over.
+//! Restored alarms stay open as untracked alarms, until the matcher raises the same condition and
+//! so takes them over.
 
 use std::sync::Arc;
 
@@ -34,9 +36,9 @@ struct OldIdentity {
 #[derive(Deserialize)]
 struct Point<T> {
     condition: OldCondition<T>,
-    /// The on delay, the off delay and whether it latches.
+    /// The on delay, the off delay and whether the alarm latches.
     policy: (Period, Option<Period>, bool),
-    /// Where its timer counts from, in event time and in running time.
+    /// When the condition's timer started, in event time and in running time.
     mark: (Timestamp, Timestamp),
     alarm: Option<OldAlarm<T>>,
     cleared: Option<Timestamp>,

@@ -1,4 +1,8 @@
-//! The alarms that operators see, on one clock.
+//! The [`Board`]: the alarms that operators see, with their ids, states and timers.
+//!
+//! A condition is *tracked* if the matcher follows it and sends transitions. For an *untracked*
+//! condition the board gets only matches, and derives the transitions itself. The board's timers
+//! use *running time*, which stands still during an outage.
 
 mod alarm;
 mod doubt;
@@ -21,7 +25,8 @@ use self::record::{MEMORY, PATIENCE, Record, Voice};
 use self::untracked::{Findings, Untracked};
 use crate::{Episode, Kind, Reason, Signal, Subject, Transition, Verdict, over_share};
 
-/// A full board makes room for one in this many more, which pays for finding whose alarms go.
+/// A full board evicts `capacity / EVICTION_DIVISOR` extra alarms, to amortise the scan for
+/// victims.
 const EVICTED_ONE_IN: usize = 256;
 
 type Listener<'a, T> = &'a mut dyn FnMut(Update<T>);
@@ -29,52 +34,54 @@ type Listener<'a, T> = &'a mut dyn FnMut(Update<T>);
 /// Where a match or a transition comes from.
 #[derive(Clone, Debug, Default)]
 pub struct Origin {
-    /// Becomes the id of the alarm that it raises, if it raises one.
+    /// The id of the match or transition, which any alarm that it raises inherits.
     pub id: String,
-    /// The set of its rule.
+    /// The name of the rule set that has the rule.
     pub rule_set: String,
-    /// Empty if it is not about one entity.
+    /// The entity's name. Empty if the result is not about a single entity.
     pub entity: String,
-    /// Whether it was found only after its entity's clock had passed its time.
+    /// Whether the result was found only after its entity's clock had passed the result's time.
     pub is_late: bool,
 }
 
 /// One match of a rule that raises or clears alarms.
 #[derive(Clone, Debug, Default)]
 pub struct Match<T> {
-    /// Whose it is.
+    /// The match's id, rule set and entity.
     pub origin: Origin,
-    /// Its event time.
+    /// The match's event time.
     pub time: Timestamp,
-    /// The name of its rule.
+    /// The name of the rule that matched.
     pub rule: String,
-    /// Whether transitions tell what it has done. Otherwise the board works that out.
+    /// Whether the matcher sends transitions for this condition. If not, the board derives them.
     pub is_tracked: bool,
-    /// What it says.
+    /// What the match means for alarms.
     pub signal: Signal,
-    /// Whatever the caller wants back with the alarm.
+    /// The caller's data, which is returned as [`Alarm::detail`].
     pub detail: T,
 }
 
-/// The alarms that share one clock, on which shelves end and what is over is forgotten.
+/// A set of alarms on one clock, which ends shelving and decides when closed alarms are forgotten.
 ///
-/// [`Self::advance`] it before each input. How finely the clock is stepped changes no update.
+/// Call [`Self::advance`] before each input. Advancing in smaller increments changes no update.
 pub struct Board<T> {
     clock: Clock,
     capacity: usize,
     records: BTreeMap<Key, Record<T>>,
-    /// By [`Queue`].
+    /// The timer queues, indexed by [`Queue`].
     queues: [BTreeSet<(Timestamp, Key)>; 4],
-    /// The records that are not closed. An identity has few of those, and may have a long past.
+    /// The entries that are not closed. An identity has few open entries, but may have many closed
+    /// ones.
     open: BTreeSet<Key>,
     untracked: Untracked<T>,
 }
 
-/// Names an episode.
+/// Identifies one episode of one condition.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 struct Key {
     identity: Arc<Identity>,
-    /// Whether its events were run apart from its entity's others.
+    /// Whether the episode comes from events beyond the horizon, which run apart from the entity's
+    /// live events.
     is_apart: bool,
     raised: Timestamp,
 }
@@ -82,27 +89,28 @@ struct Key {
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Clock {
     now: Option<Timestamp>,
-    /// Counts from the first reading of the clock, and stands still in an outage.
+    /// The running time: how far the clock has advanced since it was first set, less outages.
     running: Timestamp,
-    /// How much of the next step is an outage.
+    /// How much of the next advance is an outage.
     pause: Period,
 }
 
-/// Each record is in one of the first three, which is also the order of eviction.
+/// A timer queue. Each entry is in one of the first three, which are listed in order of eviction.
 #[derive(Clone, Copy, PartialEq)]
 enum Queue {
-    /// Until it is forgotten.
+    /// Closed alarms, by when they are forgotten.
     Closed,
-    /// Until it expires.
+    /// Cleared alarms, by when they close for lack of an acknowledgement.
     Cleared,
-    /// By its last news.
+    /// All other alarms, by their last transition or match.
     Active,
-    /// In the clock's own time, since an outage makes no shelf longer.
+    /// Shelved alarms, by when the shelving ends. This is clock time, as an outage does not extend
+    /// it.
     Shelved,
 }
 
 impl Key {
-    /// For an episode that was not run apart.
+    /// The key of an episode of live events, which are within the horizon.
     fn of(origin: &Origin, subject: &Subject, raised: Timestamp) -> Self {
         let (rule_set, entity) = (origin.rule_set.clone(), origin.entity.clone());
         let identity = Arc::new(Identity { rule_set, entity, subject: subject.clone() });
@@ -113,7 +121,7 @@ impl Key {
         Self { raised, ..self.clone() }
     }
 
-    /// All of an identity's.
+    /// The range that covers every episode of an identity.
     fn range(identity: &Arc<Identity>) -> std::ops::RangeInclusive<Self> {
         let key = |is_apart, ms| Self {
             identity: identity.clone(),
@@ -131,14 +139,15 @@ impl<T> Default for Board<T> {
 }
 
 impl<T> Board<T> {
-    /// A board that evicts beyond this many alarms: first what is over, then what is longest unheard.
-    /// While an entity is [over its share](over_share), only its own go.
+    /// A board that holds at most `capacity` alarms. It evicts closed alarms first, then cleared
+    /// ones, then the least recently updated. While an entity is [over its share](over_share), only
+    /// that entity's alarms are evicted.
     pub fn with_capacity(capacity: usize) -> Self {
         let (clock, records, queues, open, untracked) = Default::default();
         Self { clock, capacity, records, queues, open, untracked }
     }
 
-    /// Says that this much of the clock's next step is an outage, in which no delay runs.
+    /// Declares this much of the next [`Self::advance`] an outage, during which no delay runs.
     pub fn pause(&mut self, outage: Period) {
         self.clock.pause = outage;
     }
@@ -162,19 +171,20 @@ impl<T> Board<T> {
         Some(record)
     }
 
-    /// Those of the alarms that are not closed.
+    /// The ids of the alarms that are not closed.
     pub fn open_ids(&self) -> impl Iterator<Item = &str> {
         self.open.iter().map(|key| self.records[key].alarm.id.as_str())
     }
 
-    /// Those of an identity's alarms that are not closed.
+    /// An identity's alarms that are not closed.
     fn open_alarms(&self, of: &Arc<Identity>) -> impl Iterator<Item = (&Key, &Record<T>)> {
         self.open.range(Key::range(of)).map(|key| (key, &self.records[key]))
     }
 }
 
 impl<T: Clone + Default> Board<T> {
-    /// Moves the clock on, if the time is later.
+    /// Moves the clock forward to `time`, and fires the timers that are due. An earlier time is
+    /// ignored.
     pub fn advance(&mut self, time: Timestamp, listener: Listener<T>) {
         let Clock { now, running, pause } = self.clock;
         let step = (time - now.unwrap_or(time)).millis().max(0);
@@ -188,7 +198,7 @@ impl<T: Clone + Default> Board<T> {
         self.fire_timers(running, listener);
     }
 
-    /// Follows a transition, or a correction.
+    /// Applies a transition or a correction from the matcher.
     pub fn handle_transition(
         &mut self,
         origin: Origin,
@@ -199,7 +209,7 @@ impl<T: Clone + Default> Board<T> {
         self.make_room(listener);
     }
 
-    /// Takes a match, after the transitions that it has caused.
+    /// Applies a match. Any transitions that the match caused must have been applied first.
     pub fn handle_match(&mut self, row: Match<T>, listener: Listener<T>) {
         let running = self.clock.running;
         let found = self.untracked.take(row.clone(), running);
@@ -211,8 +221,8 @@ impl<T: Clone + Default> Board<T> {
         self.make_room(listener);
     }
 
-    /// Does what an operator asked at `time`, if the alarm is here and not closed. The first
-    /// update is then that of the action.
+    /// Applies an operator's action, made at `time`. Does nothing if the alarm is closed or not on
+    /// this board. Otherwise the first update emitted is the action's own.
     pub fn handle_action(
         &mut self,
         (identity, id): (&Identity, &str),
@@ -228,7 +238,7 @@ impl<T: Clone + Default> Board<T> {
         }
     }
 
-    /// Closes and forgets the alarms of a set's rules, but for those named.
+    /// Closes and forgets the alarms of every rule in `rule_set` that is not listed in `rules`.
     pub fn keep_rules(&mut self, rule_set: &str, rules: &[String], listener: Listener<T>) {
         self.untracked.keep_rules(rule_set, rules);
         let is_orphan = |Key { identity, .. }: &&Key| {
@@ -239,7 +249,8 @@ impl<T: Clone + Default> Board<T> {
                 self.dismiss(&orphan, Reason::RuleRemoved, listener);
                 continue;
             }
-            // It is remembered until its episode ends, or what is on its way would raise it again.
+            // Keep the entry until its episode ends, or transitions still in flight would raise the
+            // alarm again.
             let running = self.clock.running;
             self.edit(&orphan, listener, |record, voice| {
                 let time = record.event_time(running);
@@ -273,7 +284,7 @@ impl<T: Clone + Default> Board<T> {
         let key = Key { is_apart, ..Key::of(&origin, &subject, episode.raised) };
         let Origin { id, is_late, .. } = origin;
         let was = if let Kind::Corrected { was_raised } = kind { was_raised } else { key.raised };
-        // What is left of an earlier episode with the same time is no part of a new one.
+        // A closed entry from an earlier episode with the same start must not be reused.
         if kind == Kind::Raised && !self.open.contains(&key) {
             self.remove(&key);
         }
@@ -295,10 +306,11 @@ impl<T: Clone + Default> Board<T> {
         }
     }
 
-    /// Gives a new episode its alarm, which may be one that is open already.
+    /// Raises an alarm for a new episode, or attaches the episode to an open alarm that it
+    /// continues.
     fn begin(&mut self, key: Key, record: Record<T>, episode: Episode<T>, listener: Listener<T>) {
         let goes_on = |(other, its): &(&Key, &Record<T>)| {
-            // The board may have let it lapse while the next match was on its way.
+            // The board may have let the untracked alarm lapse while its next match was in flight.
             let lasts = its.end.is_none_or(|(end, why)| why == Reason::Lapsed && key.raised < end);
             let is_handed_over = lasts && record.is_tracked && !its.is_tracked;
             let recurs = !its.holds() && its.shelved_until().is_some() && other.raised < key.raised;
@@ -333,8 +345,8 @@ impl<T: Clone + Default> Board<T> {
         self.keep(key, record);
     }
 
-    /// Counts a match that has caused no transition. If an operator has closed the alarm of its
-    /// episode, it raises another.
+    /// Counts a match that has caused no transition. If an operator has closed the alarm of the
+    /// match's episode, raises a new alarm.
     fn count(&mut self, row: Match<T>, listener: Listener<T>) {
         let Match { origin, time, rule, is_tracked, signal, detail } = row;
         let Signal { key, sensor, quantity, level, .. } = signal;
@@ -388,7 +400,7 @@ impl<T: Clone + Default> Board<T> {
         liable.take(1 + self.capacity / EVICTED_ONE_IN).cloned().collect()
     }
 
-    /// Closes an alarm, and forgets it.
+    /// Closes an alarm, and removes it from the board.
     fn dismiss(&mut self, key: &Key, reason: Reason, listener: Listener<T>) {
         if let Some(mut record) = self.remove(key) {
             let time = record.event_time(self.clock.running);
@@ -396,7 +408,8 @@ impl<T: Clone + Default> Board<T> {
         }
     }
 
-    /// In the order in which they fell due after the running time `since`.
+    /// Fires every timer that is due, oldest first. `since` is the running time before this
+    /// advance.
     fn fire_timers(&mut self, since: Timestamp, listener: Listener<T>) {
         let Clock { now, running, .. } = self.clock;
         let is_past = |ago: &Period| *ago <= Period::default();
@@ -416,7 +429,7 @@ impl<T: Clone + Default> Board<T> {
                 continue;
             }
             let Some((ago, queue, key)) = first else { return };
-            // Running time does not go back through an outage.
+            // After an outage, a shelving that ended during it must not be dated before `since`.
             let then = (running + ago).max(since);
             match queue {
                 Queue::Cleared => self.edit(&key, listener, |record, voice| {
@@ -442,7 +455,8 @@ impl<T: Clone + Default> Board<T> {
         }
     }
 
-    /// Of what is over it keeps only what a correction needs, which brings its own detail.
+    /// Puts an entry back on the board. A finished entry is kept only for corrections: it loses its
+    /// detail, as a correction brings one, and is dropped if it is untracked.
     fn keep(&mut self, key: Key, mut record: Record<T>) {
         if is_history(&record) {
             (record.alarm.detail, record.episode_detail) = (T::default(), None);
@@ -453,10 +467,12 @@ impl<T: Clone + Default> Board<T> {
     }
 }
 
+/// Whether the alarm is closed and its condition has ended.
 fn is_history<T>(record: &Record<T>) -> bool {
     record.alarm.state == State::Closed && !record.holds()
 }
 
+/// The timer queues that an entry belongs in, each with the entry's sort time there.
 fn places<T>(record: &Record<T>) -> impl Iterator<Item = (Queue, Timestamp)> + use<T> {
     let (_, heard) = record.heard;
     let place = match record.alarm.state {

@@ -1,4 +1,4 @@
-//! One alarm, and how it follows its episode.
+//! The state machine of one alarm on the board: how transitions and operators' actions change it.
 
 use portent_event::{Period, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -6,37 +6,38 @@ use serde::{Deserialize, Serialize};
 use super::{Action, Alarm, Change, Identity, State, Update};
 use crate::{Episode, Kind, Reason};
 
-/// How long an alarm that has cleared waits to be acknowledged.
+/// How long a cleared alarm waits to be acknowledged before it closes.
 pub(super) const PATIENCE: Period = Period::from_millis(24 * 3_600_000);
 
-/// How long one that has ended may still be corrected. It is the matcher's longest horizon.
+/// How long an alarm that has ended may still be corrected. This is the matcher's longest horizon.
 pub(super) const MEMORY: Period = Period::from_millis(7 * 24 * 3_600_000);
 
+/// An alarm, with the board's bookkeeping about its episode.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Record<T> {
     pub(super) alarm: Alarm<T>,
-    /// That of its last update.
+    /// The level in the alarm's last update.
     pub(super) told_level: u32,
-    /// That of its episode.
+    /// When and why the episode ended. `None` while the condition holds.
     pub(super) end: Option<(Timestamp, Reason)>,
-    /// The event time and the running time of the last news of its episode.
+    /// The event time and the running time of the episode's last transition or match.
     pub(super) heard: (Timestamp, Timestamp),
-    /// Whether that news has counted a match of its time which is still to come.
+    /// Whether the last transition has already counted a match that is yet to arrive.
     pub(super) awaits_match: bool,
-    /// Set if the alarm did not begin with this episode: its matches, less those of the episode.
+    /// The alarm's count of matches less the episode's. `None` if the two began together.
     pub(super) other_matches: Option<i64>,
     /// Whether the matcher follows its condition, rather than the board.
     pub(super) is_tracked: bool,
     pub(super) is_acknowledged: bool,
-    /// Whether it was closed whatever its condition does.
+    /// Whether the alarm was closed regardless of its condition, as by an operator.
     pub(super) is_dismissed: bool,
-    /// Whether its rule has lost state since it was raised, so that its end proves nothing.
+    /// Whether the rule has lost state since the alarm was raised, so that an end proves nothing.
     pub(super) is_in_doubt: bool,
-    /// That of its episode, if the alarm has its own from a later match.
+    /// The episode's detail, if the alarm's own detail comes from a different match.
     pub(super) episode_detail: Option<T>,
 }
 
-/// Where a record's updates go.
+/// Passes one alarm's updates to the board's listener.
 pub(super) struct Voice<'a, T> {
     pub(super) identity: &'a Identity,
     pub(super) listener: &'a mut dyn FnMut(Update<T>),
@@ -65,7 +66,8 @@ impl<T> Record<T> {
         self.end.is_none()
     }
 
-    /// What its condition keeps from a match, which says where that condition is followed.
+    /// The detail that the episode's condition holds. It decides which partition follows the
+    /// condition.
     pub(super) fn episode_detail(&self) -> &T {
         self.episode_detail.as_ref().unwrap_or(&self.alarm.detail)
     }
@@ -74,12 +76,12 @@ impl<T> Record<T> {
         if let State::Shelved(until) = self.alarm.state { Some(until) } else { None }
     }
 
-    /// The event time that goes with a running time.
+    /// Converts a running time to the entity's event time.
     pub(super) fn event_time(&self, running: Timestamp) -> Timestamp {
         self.heard.0 + (running - self.heard.1)
     }
 
-    /// Takes a transition of its episode, and says only what is news.
+    /// Applies a transition of the episode. A correction that changes nothing gives a quiet update.
     pub(super) fn follow(
         &mut self,
         (kind, time): (Kind, Timestamp),
@@ -123,8 +125,8 @@ impl<T> Record<T> {
         self.announce(next, change, time, is_quiet, voice);
     }
 
-    /// Goes on with a new episode: one that has come while it is shelved, or the same condition
-    /// as the matcher follows it from now on.
+    /// Continues the alarm with a new episode: either the condition has come back while the alarm
+    /// is shelved, or the matcher now tracks a condition that was untracked.
     pub(super) fn take_over(&mut self, episode: Episode<T>, voice: &mut Voice<T>) {
         let (time, alarm) = (episode.raised, &mut self.alarm);
         self.other_matches = Some(alarm.matches as i64);
@@ -164,13 +166,13 @@ impl<T> Record<T> {
         self.announce(next, change, time, next == state, voice);
     }
 
-    /// Closes the alarm whatever its state.
+    /// Closes the alarm whatever its state, and ignores its episode from now on.
     pub(super) fn dismiss(&mut self, reason: Reason, time: Timestamp, voice: &mut Voice<T>) {
         self.is_dismissed = true;
         match self.alarm.state {
             State::Closed => {}
             State::Cleared => self.close(reason, time, voice),
-            // Its condition may well hold, so nobody is told that it has cleared.
+            // The condition may still hold, so the update says closed and not cleared.
             _ if matches!(reason, Reason::Evicted | Reason::Lost | Reason::Untraced) => {
                 self.announce(State::Closed, Change::Closed(reason), time, false, voice)
             }
@@ -178,7 +180,7 @@ impl<T> Record<T> {
         }
     }
 
-    /// For an alarm that has cleared.
+    /// Closes an alarm that has already cleared, with a quiet update.
     pub(super) fn close(&mut self, reason: Reason, time: Timestamp, voice: &mut Voice<T>) {
         self.announce(State::Closed, Change::Closed(reason), time, true, voice);
     }
@@ -202,7 +204,7 @@ impl<T> Record<T> {
         self.announce(next, change, time, self.shelved_until().is_some(), voice);
     }
 
-    /// An alarm that rests on other matches too only ends.
+    /// Cancels the alarm. If it also counts matches from other episodes, it only ends.
     fn cancel(&mut self, time: Timestamp, voice: &mut Voice<T>) {
         self.end = Some((time, Reason::Normal));
         if self.other_matches.is_none_or(|others| others <= 0) {

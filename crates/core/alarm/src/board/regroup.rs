@@ -1,4 +1,4 @@
-//! Shares out what some boards hold among others.
+//! Redistributes the alarms of several boards when the number of partitions changes.
 
 use std::collections::BTreeSet;
 
@@ -7,8 +7,9 @@ use super::{Board, Change, Clock, Key, Listener, State, is_history};
 use crate::Reason;
 
 impl<T: Clone + Default> Board<T> {
-    /// The heirs' clock is the foremost of the boards'. `heir_of` is given an entity, and what an
-    /// alarm keeps from a match, if anything. The listener hears of the alarms that are merged.
+    /// Redistributes the alarms of `boards` among `targets` new boards, which all get the latest of
+    /// the old clocks. `target_of` picks a new board from an entity and, if there is one, the
+    /// detail of the alarm's episode. The listener gets the updates of alarms that are merged.
     pub fn regroup(
         boards: Vec<Self>,
         heirs: usize,
@@ -36,7 +37,8 @@ impl<T: Clone + Default> Board<T> {
         heirs
     }
 
-    /// Before it is regrouped, closes the alarms whose conditions have no known heir.
+    /// Before a repartition, closes the tracked alarms whose new partition cannot be told from
+    /// their detail.
     pub fn close_untraced(&mut self, is_untraced: impl Fn(&T) -> bool, listener: Listener<T>) {
         let holding = self.records.iter().filter(|(_, it)| it.holds() && it.is_tracked);
         let untraced = holding.filter(|(_, record)| is_untraced(record.episode_detail()));
@@ -45,9 +47,10 @@ impl<T: Clone + Default> Board<T> {
         }
     }
 
-    /// A rule that does not select its key gives several partitions an alarm with one identity.
-    /// Where those meet, the earliest goes on, as its [condition](crate::Conditions::merge) does.
-    /// Nothing would ever end the others, so they are closed.
+    /// Adds entries from the old boards. A rule that does not select its key can raise alarms with
+    /// one identity in several partitions. Where these meet, the earliest continues, as its
+    /// [condition](crate::Conditions::merge) does. Nothing would ever end the others, so they are
+    /// closed.
     fn inherit(&mut self, mut records: Vec<(Key, Record<T>)>, listener: Listener<T>) {
         records.sort_by_key(|(key, record)| (!record.holds(), key.raised));
         let mut holding = BTreeSet::new();

@@ -1,4 +1,4 @@
-//! Brings a board back into line with the conditions, after transitions may have been lost.
+//! Resynchronises a board with the matcher's conditions, after transitions may have been lost.
 
 use std::collections::BTreeSet;
 
@@ -8,8 +8,9 @@ use super::{Board, Change, Key, Listener, Origin, State};
 use crate::{Reason, Transition};
 
 impl<T: Clone + Default> Board<T> {
-    /// Is given every episode that lasts. It raises those that it lacks and closes the others. Its
-    /// own updates may have been lost too, so it repeats what fires, and what has cleared `since`.
+    /// Takes the matcher's full list of open episodes. Raises those that the board lacks, and
+    /// closes tracked alarms that are not listed. The board's own updates may have been lost too,
+    /// so this also repeats every alarm that is firing or has cleared after `since`.
     pub fn restate(
         &mut self,
         lasting: Vec<(Origin, Transition<T>)>,

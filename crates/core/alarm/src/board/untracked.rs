@@ -1,5 +1,5 @@
-//! Follows the conditions that the matcher does not: those of rules that read predictions, and of
-//! events that were run apart. There are only matches to go by.
+//! Follows, from matches alone, the conditions that the matcher does not track: those of rules that
+//! read predictions, and of events beyond the horizon.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,35 +11,37 @@ use super::{Identity, Match};
 use crate::conditions::Condition;
 use crate::{Basis, Conditions, Policy, Reason, Signal, Subject, Transition};
 
-/// Whose conditions share a clock.
+/// Identifies a group of untracked conditions that share an event-time clock.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Owner {
     pub(super) rule_set: String,
     pub(super) entity: String,
-    /// Whether its events were run apart from its others. They then have alarms of their own.
+    /// Whether the events came from beyond the horizon. Such events have alarms of their own.
     pub(super) is_apart: bool,
 }
 
 /// A match's id and its detail.
 pub(super) type Sighting<T> = (String, T);
 
-/// With the running time of each.
+/// Transitions, each with its owner and its running time.
 pub(super) type Findings<T> = Vec<(Arc<Owner>, Timestamp, Transition<Sighting<T>>)>;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Untracked<T> {
     trackers: BTreeMap<Arc<Owner>, Tracker<T>>,
-    /// In running time.
+    /// Each owner's next timer, in running time.
     timers: BTreeSet<(Timestamp, Arc<Owner>)>,
 }
 
-/// Between matches, an owner's clock runs with the board's.
+/// One owner's conditions. Between matches, their event time advances with the board's running
+/// time.
 #[derive(Serialize, Deserialize)]
 struct Tracker<T> {
     conditions: Conditions<Sighting<T>>,
-    /// The event time and the running time of its last match.
+    /// The event time and the running time of the owner's last match.
     mark: (Timestamp, Timestamp),
-    /// Whether it is apart and has just had a match, after which there may never be another.
+    /// Set by a match from beyond the horizon. The clearing match may never come, so the next timer
+    /// turns latched conditions into ones that lapse.
     must_unlatch: bool,
 }
 
@@ -78,7 +80,7 @@ impl<T: Clone> Untracked<T> {
         self.timers.first().map(|(due, _)| *due)
     }
 
-    /// Runs out the first timer.
+    /// Fires the earliest timer.
     pub(super) fn fire(&mut self) -> Findings<T> {
         let Some((due, owner)) = self.timers.first().cloned() else { return Vec::new() };
         self.edit(owner, due, |tracker, emit| {
@@ -90,7 +92,8 @@ impl<T: Clone> Untracked<T> {
         })
     }
 
-    /// A match that the matcher tracks only bears on the conditions that were here before it did.
+    /// Applies a match. A tracked match creates no condition here, but affects any that already
+    /// exist.
     pub(super) fn take(&mut self, row: Match<T>, running: Timestamp) -> Findings<T> {
         let Match { origin, time, rule, is_tracked, mut signal, detail } = row;
         let (rule_set, entity) = (origin.rule_set, origin.entity);
@@ -112,7 +115,8 @@ impl<T: Clone> Untracked<T> {
         let is_apart = owner.is_apart;
         found.extend(self.edit(Arc::new(owner), running, |tracker, emit| {
             let Tracker { conditions, mark: (latest, _), .. } = tracker;
-            // Backlogs come in any order.
+            // Backlogs arrive in any order. A match from an off delay or more before the last one
+            // starts a separate run of matches.
             let gap = Policy { latches: false, ..signal.policy }.off_delay();
             if time + gap <= *latest {
                 conditions.end_all(Reason::Lapsed, *latest + gap, emit);
@@ -124,7 +128,8 @@ impl<T: Clone> Untracked<T> {
         found
     }
 
-    /// With too many owners, forgets those that have nothing raised. The board bounds the others.
+    /// With more than `most` owners, forgets those with no raised condition. The board's capacity
+    /// bounds the rest.
     pub(super) fn limit_to(&mut self, most: usize) {
         if self.trackers.len() > most {
             self.trackers.retain(|_, tracker| tracker.conditions.has_raised());
@@ -132,14 +137,14 @@ impl<T: Clone> Untracked<T> {
         }
     }
 
-    /// Forgets a condition, and says nothing.
+    /// Forgets a condition without emitting a transition.
     pub(super) fn forget(&mut self, identity: &Identity, is_apart: bool) {
         self.edit(Arc::new(Owner::of(identity, is_apart)), Timestamp::default(), |tracker, _| {
             tracker.conditions.remove(&identity.subject);
         });
     }
 
-    /// Forgets those of a set's rules, but for the ones named.
+    /// Forgets the conditions of every rule in `rule_set` that is not listed in `rules`.
     pub(super) fn keep_rules(&mut self, rule_set: &str, rules: &[String]) {
         let owners = self.trackers.keys().filter(|owner| owner.rule_set == rule_set);
         for owner in Vec::from_iter(owners.cloned()) {
@@ -149,7 +154,7 @@ impl<T: Clone> Untracked<T> {
         }
     }
 
-    /// For when event time has gone on, and the running time has not.
+    /// Postpones the timers after an outage, in which event time advanced and running time did not.
     pub(super) fn cross_outage(&mut self, length: Period) {
         for owner in Vec::from_iter(self.trackers.keys().filter(|it| !it.is_apart).cloned()) {
             self.edit(owner, Timestamp::default(), |tracker, _| {
@@ -159,7 +164,7 @@ impl<T: Clone> Untracked<T> {
         }
     }
 
-    /// Adds a condition whose times are by a clock that showed this event time and running time.
+    /// Adds a restored condition. `last_match` pairs an event time with its running time.
     pub(super) fn adopt(
         &mut self,
         (identity, is_apart): (&Identity, bool),
@@ -172,7 +177,7 @@ impl<T: Clone> Untracked<T> {
         self.merge(Arc::new(Owner::of(identity, is_apart)), tracker);
     }
 
-    /// Shares itself out among others, whose running time is so much ahead.
+    /// Moves every condition to one of `targets`, whose running time is `ahead` of this board's.
     pub(super) fn bequeath(
         self,
         heirs: &mut [&mut Self],
@@ -190,7 +195,7 @@ impl<T: Clone> Untracked<T> {
         }
     }
 
-    /// Every timer stays where it is in running time.
+    /// Adds a tracker's conditions to an owner's. Every timer keeps its running time.
     fn merge(&mut self, owner: Arc<Owner>, mut other: Tracker<T>) {
         self.edit(owner, other.mark.1, |tracker, _| {
             if tracker.conditions.is_empty() {

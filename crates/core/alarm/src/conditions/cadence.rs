@@ -1,16 +1,16 @@
-//! How often something usually reports.
+//! Estimates the usual interval between the reports of an entity or a sensor.
 
 use portent_event::{Period, Timestamp};
 use serde::{Deserialize, Serialize};
 
-/// Events that are closer together than this are one report.
+/// Events that are closer together than this count as one report.
 const BURST_MS: i64 = 1_000;
 
-/// The median of the last three intervals, so that a single gap changes nothing.
+/// The usual interval, as the median of the last three, so that a single gap changes nothing.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Cadence {
     latest: Option<Timestamp>,
-    /// Zero until they are known.
+    /// The last three intervals, oldest first. Zero where not yet known.
     intervals_ms: [u32; 3],
 }
 
@@ -28,7 +28,7 @@ impl Cadence {
         self.latest = Some(time);
     }
 
-    /// Known after two intervals.
+    /// The usual interval. `None` until two intervals have been seen.
     pub(super) fn usual(&self) -> Option<Period> {
         let mut sorted = self.intervals_ms;
         sorted.sort_unstable();

@@ -6,29 +6,32 @@ use serde::{Deserialize, Serialize};
 use super::cadence::Cadence;
 use crate::{Basis, Episode, Kind, Observation, Policy, Reason, Verdict};
 
-/// An alarm is stale after so many usual intervals, but no sooner than the least.
+/// An alarm is stale after this many usual intervals, and no sooner than [`MIN_STALE_AFTER`].
 const STALE_INTERVALS: i64 = 4;
 const LEAST_STALE_AFTER: Period = Period::from_millis(30_000);
 const DEFAULT_STALE_AFTER: Period = Period::from_millis(5 * 60_000);
 const STALE_LIFETIME: Period = Period::from_millis(24 * 3_600_000);
 
-/// A condition chatters once it has come back within this time of ending, so often in a row.
+/// A condition chatters once it has come back [`CHATTER_RETURNS`] times in a row, each time within
+/// this gap of ending.
 const CHATTER_GAP: Period = Period::from_millis(10 * 60_000);
 const CHATTER_RETURNS: u32 = 2;
 
-/// How many of the series behind one alarm are told apart. The oldest is forgotten first.
+/// How many series (sensors or groups) behind one alarm are told apart. The oldest is forgotten
+/// first.
 const MAX_SERIES: usize = 64;
 
 const MILLISECOND: Period = Period::from_millis(1);
 
-/// Where a condition's changes go.
+/// Receives a condition's transitions.
 pub(super) type Report<'a, T> = &'a mut dyn FnMut(Kind, Timestamp, &Episode<T>);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Phase<T> {
-    /// It does not hold, and is remembered in case it chatters.
+    /// The condition does not hold. It is remembered to detect chattering.
     Over,
-    /// It holds, and the on delay runs. The rest is of its latest match.
+    /// The condition holds, and the on delay is running. `level` and `detail` are the latest
+    /// match's.
     Pending {
         since: Timestamp,
         level: u32,
@@ -41,34 +44,35 @@ pub(crate) enum Phase<T> {
 pub(crate) struct Condition<T> {
     pub(crate) policy: Policy,
     pub(crate) phase: Phase<T>,
-    /// When it was last heard of, raised or found stale.
+    /// The time of the last match or reading, or of being raised or marked stale.
     heard: Timestamp,
-    /// When a reading last made it true.
+    /// When a reading last made the condition true.
     affirmed: Timestamp,
-    /// When it turned false, or will once a window has emptied, and what told of that.
+    /// When the condition turned false, or will once a window has emptied, and the reason.
     pub(crate) falsified: Option<(Timestamp, Reason)>,
     cadence: Cadence,
-    /// Those whose last reading made it true.
+    /// The series whose last reading made the condition true.
     series: Vec<u64>,
-    /// Whether there has been more than one, so that its detail may be of another than those.
+    /// Whether more than one series has contributed, so that the detail may be from one not in
+    /// `series`.
     has_had_several: bool,
-    /// For a lack of events, when the newest group behind it had its first.
+    /// For a lack of events: when the newest group behind the condition had its first event.
     group_since: Option<Timestamp>,
-    /// When the last episode was raised, and when it ended.
+    /// When the previous episode was raised, and when it ended.
     pub(crate) previous: Option<(Timestamp, Timestamp)>,
     pub(crate) quick_returns: u32,
-    /// Where it is in its owner's queue.
+    /// The due time under which the condition is filed in the entity's timer queue.
     pub(super) queued: Option<Timestamp>,
 }
 
 /// What a condition's timer depends on besides the condition.
 #[derive(Clone, Copy)]
 pub(super) struct Surroundings {
-    /// The entity's usual interval.
+    /// The entity's usual interval between reports.
     pub(super) interval: Option<Period>,
     /// Whether the subject is one sensor, which may report less often than its entity.
     pub(super) is_sensor: bool,
-    /// Since when the rule's window has had every event.
+    /// Since when the rule's window has received every event.
     pub(super) filling_since: Option<Timestamp>,
 }
 
@@ -94,7 +98,7 @@ impl<T> Condition<T> {
         if let Phase::Raised(episode) = &self.phase { Some(episode) } else { None }
     }
 
-    /// That of its episode, or of the match that may raise one.
+    /// The detail of the raised episode, or of the match that is waiting out the on delay.
     pub(super) fn detail(&self) -> Option<&T> {
         match &self.phase {
             Phase::Over => None,
@@ -102,7 +106,7 @@ impl<T> Condition<T> {
         }
     }
 
-    /// One that holds while either does, with the episode that was raised first.
+    /// Merges two conditions into one that holds while either does. The earlier episode continues.
     pub(super) fn merged_with(self, other: Self) -> Self {
         let rank = |it: &Self| match &it.phase {
             Phase::Raised(episode) => (0, Some(episode.raised)),
@@ -124,20 +128,20 @@ impl<T> Condition<T> {
         first
     }
 
-    /// For when its series may have gone to other partitions, from where none would ever end it.
-    /// Those that are still here make themselves known with their next readings.
+    /// Forgets the series after a repartition: one that has moved to another partition would never
+    /// turn false here. The series that remain are added again by their next readings.
     pub(super) fn forget_scattered_series(&mut self) {
         if std::mem::take(&mut self.has_had_several) {
             self.series.clear();
         }
     }
 
-    /// Whether it is as good as new.
+    /// Whether nothing is left to remember, so that the condition can be dropped.
     pub(super) fn is_spent(&self) -> bool {
         matches!(self.phase, Phase::Over) && self.previous.is_none()
     }
 
-    /// Whether readings bear on it.
+    /// Whether readings can change the condition at present.
     pub(super) fn is_watched(&self) -> bool {
         self.policy.basis != Basis::Matches
             && match self.phase {
@@ -156,7 +160,7 @@ impl<T> Condition<T> {
                 Some(false_at.unwrap_or(self.heard + self.policy.off_delay()))
             }
             (Phase::Pending { since, .. }, _) => {
-                // A reading at the very end of the delay has its say first.
+                // A reading at the very end of the on delay must be applied before the timer fires.
                 let raised = self.raise_time(*since, around);
                 let may_hear = self.policy.basis != Basis::Matches && self.heard < raised;
                 let due = if may_hear { raised + MILLISECOND } else { raised };
@@ -165,7 +169,7 @@ impl<T> Condition<T> {
             _ if let Some(false_at) = false_at => Some(false_at + self.policy.off_delay()),
             _ if self.policy.latches => None,
             (_, Basis::Matches) => Some(self.heard + self.policy.off_delay()),
-            // Silence is the very condition.
+            // A lack of events is the condition itself, so silence never makes it stale.
             (_, Basis::Lack { .. }) => None,
             (Phase::Raised(episode), _) if episode.is_stale => Some(self.heard + STALE_LIFETIME),
             (_, Basis::Readings { batch_period, batch_length }) => {
@@ -181,7 +185,8 @@ impl<T> Condition<T> {
         }
     }
 
-    /// Has it wait for a group's window to fill. Ever-new groups put it off by two windows at most.
+    /// Delays raising until a new group's window has filled. A stream of ever-new groups delays it
+    /// by two windows at most.
     pub(super) fn await_group(&mut self, first_seen: Option<Timestamp>, window: Period) {
         if !matches!(self.phase, Phase::Pending { since, .. } if first_seen > Some(since + window))
         {
@@ -193,7 +198,7 @@ impl<T> Condition<T> {
         let delayed = since + self.policy.on_delay;
         match (self.policy.basis, around.filling_since.max(self.group_since)) {
             (Basis::Lack { window, is_batch }, Some(start)) if since < start + window => {
-                // Only the next batch is whole.
+                // The batch under way is incomplete, so wait for the next one.
                 delayed.max(if is_batch { since } else { start } + window)
             }
             _ => delayed,
@@ -252,7 +257,8 @@ impl<T> Condition<T> {
         }
     }
 
-    /// Where readings tell of the condition, the one behind such a match is observed as well.
+    /// Applies a match whose verdict is not abnormal. If readings decide the condition, the match's
+    /// reading also goes to [`Self::observe`].
     pub(super) fn take_other_match(&mut self, verdict: Verdict, time: Timestamp) {
         let is_pending = matches!(self.phase, Phase::Pending { .. });
         let lapses = self.policy.lapses();
@@ -301,7 +307,7 @@ impl<T> Condition<T> {
         }
     }
 
-    /// Ends its episode, or drops its on delay.
+    /// Ends the episode, or abandons the on delay.
     pub(super) fn end(&mut self, reason: Reason, time: Timestamp, report: Report<T>) {
         if let Phase::Raised(mut episode) = std::mem::replace(&mut self.phase, Phase::Over) {
             let time = time.max(episode.raised);
@@ -311,7 +317,7 @@ impl<T> Condition<T> {
         }
     }
 
-    /// Moves all that its timer counts from.
+    /// Delays the timer, by moving every time that it counts from.
     pub(super) fn postpone(&mut self, by: Period) {
         (self.heard, self.affirmed) = (self.heard + by, self.affirmed + by);
         self.falsified = self.falsified.map(|(time, reason)| (time + by, reason));
@@ -321,7 +327,7 @@ impl<T> Condition<T> {
         }
     }
 
-    /// Moves all its times.
+    /// Moves every stored time, and reports the episode's new start as a correction.
     pub(super) fn shift(&mut self, by: Period, report: Report<T>) {
         self.postpone(by);
         self.group_since = self.group_since.map(|time| time + by);
@@ -368,7 +374,7 @@ impl<T> Condition<T> {
         let previous = self.previous.take();
         let is_quick = previous.is_some_and(|(_, ended)| time < ended + CHATTER_GAP);
         self.quick_returns = if is_quick { self.quick_returns.saturating_add(1) } else { 0 };
-        // Its time is what tells an episode from the one before.
+        // An episode is identified by its start, which must differ from the previous episode's.
         let raised = previous.map_or(time, |(before, _)| time.max(before + MILLISECOND));
         let is_chattering = self.quick_returns >= CHATTER_RETURNS;
         let episode = Episode {

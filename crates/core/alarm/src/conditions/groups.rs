@@ -8,16 +8,19 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::{KeyPattern, Observation, Subject};
 
-/// Beyond so many times the older half is forgotten. A group that is taken for new fills again.
+/// With this many entries, the older half is forgotten. A forgotten group waits for its window to
+/// fill again.
 const CAPACITY: usize = 200_000;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Groups {
-    /// By each group's series, and for the newest group behind an alarm, by that alarm's digest.
+    /// The time of each group's first event, by series. The newest group behind each alarm is also
+    /// filed under the [`digest`] of that alarm's key and sensor.
     first_seen: BTreeMap<u64, Timestamp>,
 }
 
-/// A part that a group does not settle is empty.
+/// Hashes an alarm's key and sensor. Pass an empty string for a part that the group does not
+/// determine.
 fn digest(key: &str, sensor: &str) -> u64 {
     xxh3_64_with_seed(sensor.as_bytes(), xxh3_64(key.as_bytes()))
 }

@@ -1,4 +1,4 @@
-//! One entity's conditions under one rule set, on its event time.
+//! [`Conditions`]: one entity's conditions under one rule set, with their timers in event time.
 
 mod cadence;
 mod condition;
@@ -20,39 +20,40 @@ use crate::{
     Transition, Verdict,
 };
 
-/// Beyond so many subjects, those whose timers are next are evicted.
+/// Beyond this many conditions, the one whose timer is next is evicted.
 const CAPACITY: usize = 50_000;
 
-/// So many subjects can be looked through for each event. Of any more, only the rules are.
+/// For each event, at most this many conditions are scanned. Beyond that, whole rules are listed
+/// unchecked.
 const FEW: usize = 32;
 
-/// Stands for no timer in the queue.
+/// The due time in the queue of a condition that has no timer.
 const NEVER: Timestamp = Timestamp::from_millis(i64::MAX);
 
 type Emit<'a, T> = &'a mut dyn FnMut(Transition<T>);
 
-/// One entity's conditions under one rule set. Each keeps a `T` from its match.
+/// One entity's conditions under one rule set. Each condition keeps a detail `T` from its match.
 ///
-/// A delay that ends at the time of a match or a reading ends first, but for an on delay that
-/// readings decide. How finely the time is
-/// [advanced](Self::advance) changes no transition.
+/// A delay that ends at the time of a match or a reading ends first, except for an on delay that
+/// readings decide. [Advancing](Self::advance) in smaller increments changes no transition.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Conditions<T> {
     cadence: Cadence,
-    /// The entity's first event, or the end of the last outage.
+    /// Since when windows have received every event: the entity's first event, or the end of the
+    /// last outage.
     filling_since: Option<Timestamp>,
-    /// Most entities have none.
+    /// `None` for an entity with no conditions, which is the usual case.
     active: Option<Box<Active<T>>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Active<T> {
     conditions: BTreeMap<Arc<Subject>, Box<Condition<T>>>,
-    /// Has each of them once.
+    /// Every condition once, by its due time.
     queue: BTreeSet<(Timestamp, Arc<Subject>)>,
-    /// The rules whose windows began to fill later than the others', and when.
+    /// The rules whose windows began to fill later than `filling_since`, and when.
     restarts: BTreeMap<String, Timestamp>,
-    /// Those of each rule whose condition is a lack of events.
+    /// The groups of each rule whose condition is a lack of events.
     groups: BTreeMap<String, Groups>,
 }
 
@@ -70,7 +71,7 @@ impl<T> Default for Active<T> {
 }
 
 impl<T> Conditions<T> {
-    /// Takes note of any event of the entity, before the rules get it.
+    /// Notes an event of the entity. Call this for every event, before the rules process it.
     #[inline]
     pub fn note_event(&mut self, time: Timestamp) {
         self.filling_since.get_or_insert(time);
@@ -82,7 +83,7 @@ impl<T> Conditions<T> {
         self.groups_of(rule).is_some_and(|groups| groups.has(series))
     }
 
-    /// Takes note of a group's first event, before any match that it gives.
+    /// Notes a group's first event. Call this before passing on any match of that event.
     pub fn note_group(&mut self, rule: &str, seen: &Observation, time: Timestamp) {
         let groups = &mut self.active.get_or_insert_default().groups;
         groups.entry(rule.to_owned()).or_default().add(seen, time);
@@ -92,7 +93,7 @@ impl<T> Conditions<T> {
         self.active.as_ref()?.groups.get(rule)
     }
 
-    /// Whether nothing is pending, is raised or has just ended.
+    /// Whether no condition is pending, raised or recently ended.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.active.as_ref().is_none_or(|active| active.conditions.is_empty())
@@ -104,7 +105,8 @@ impl<T> Conditions<T> {
         self.active.as_ref()?.queue.first().map(|(due, _)| *due).filter(|due| *due != NEVER)
     }
 
-    /// At least the rules whose readings it must [observe](Self::observe). One may come more than once.
+    /// The rules whose readings must be passed to [`Self::observe`]. The list may have extra rules
+    /// and duplicates.
     pub fn watched(&self) -> impl Iterator<Item = &str> {
         let first = self.iter().take(FEW).filter(|(_, it)| it.is_watched());
         let further = self.iter().nth(FEW).map(|(subject, _)| &*subject.rule);
@@ -125,7 +127,7 @@ impl<T> Conditions<T> {
         all.map(|(subject, condition)| (subject, &**condition))
     }
 
-    /// Those of a rule, of one key if that is given, and within that of one sensor if that is too.
+    /// A rule's subjects, optionally narrowed to one key and, within that key, to one sensor.
     fn subjects(&self, rule: &str, key: Option<&str>, sensor: Option<&str>) -> Vec<Arc<Subject>> {
         let Some(active) = &self.active else { return Vec::new() };
         let sensor = key.and(sensor);
@@ -145,7 +147,7 @@ impl<T> Conditions<T> {
         following.take_while(is_alike).cloned().collect()
     }
 
-    /// Those of a rule that an observation is about.
+    /// The subjects of a rule that an observation is about.
     pub(crate) fn subjects_of(&self, rule: &str, seen: &Observation) -> Vec<Arc<Subject>> {
         let key = if let KeyPattern::Exact(key) = &seen.key { Some(&**key) } else { None };
         let mut subjects = self.subjects(rule, key, seen.sensor.as_deref());
@@ -153,7 +155,7 @@ impl<T> Conditions<T> {
         subjects
     }
 
-    /// The rule that follows this one among those with conditions.
+    /// The next rule in name order that has a condition.
     fn rule_after(&self, rule: &str) -> Option<&str> {
         let first = Subject { rule: format!("{rule}\0"), ..Subject::default() };
         let (next, _) = self.active.as_ref()?.conditions.range::<Subject, _>(&first..).next()?;
@@ -188,12 +190,13 @@ impl<T> Conditions<T> {
         Some((subject, condition))
     }
 
-    /// For when windows begin to fill at this time, unless they already have.
+    /// Notes that windows began to fill at `time`, unless a start is already known.
     pub(crate) fn start_by(&mut self, time: Timestamp) {
         self.filling_since.get_or_insert(time);
     }
 
-    /// Takes out the conditions that `leaves` picks. It is given a match's detail, if there is one.
+    /// Removes and returns the conditions that `leaves` selects, from their subject and their
+    /// detail, if any.
     pub fn split_off(&mut self, mut leaves: impl FnMut(&Subject, Option<&T>) -> bool) -> Self {
         let restarts = self.active.iter().flat_map(|active| active.restarts.clone()).collect();
         let groups = self.active.iter().flat_map(|active| active.groups.clone()).collect();
@@ -206,14 +209,15 @@ impl<T> Conditions<T> {
         other
     }
 
-    /// For the rules whose alarms rest on groups that a change of partitions may have parted.
+    /// After a repartition, forgets which series hold up the conditions of the selected rules, as
+    /// those series may now be in different partitions.
     pub fn forget_scattered_series(&mut self, is_scattered: impl Fn(&str) -> bool) {
         let all = self.active.iter_mut().flat_map(|active| &mut active.conditions);
         let scattered = all.filter(|(subject, _)| is_scattered(&subject.rule));
         scattered.for_each(|(_, condition)| condition.forget_scattered_series());
     }
 
-    /// Forgets all about some rules, and says nothing.
+    /// Forgets everything about the selected rules, without emitting transitions.
     pub fn forget_rules(&mut self, is_gone: impl Fn(&str) -> bool) {
         let Some(active) = &mut self.active else { return };
         active.conditions.retain(|subject, _| !is_gone(&subject.rule));
@@ -222,7 +226,8 @@ impl<T> Conditions<T> {
         active.groups.retain(|rule, _| !is_gone(rule));
     }
 
-    /// Takes in another's conditions. Of two with one subject, the one raised first goes on for both.
+    /// Adds the conditions of `other`. Two with the same subject become one, with the earlier
+    /// episode.
     pub fn merge(&mut self, other: Self) {
         if self.filling_since.is_none() {
             (self.cadence, self.filling_since) = (other.cadence, other.filling_since);
@@ -244,7 +249,7 @@ impl<T> Conditions<T> {
 }
 
 impl<T: Clone> Conditions<T> {
-    /// Each episode that lasts, as if it were raised again.
+    /// A `Raised` transition for each episode that is still open.
     pub fn lasting(&self) -> impl Iterator<Item = Transition<T>> {
         self.iter().filter_map(|(subject, condition)| {
             let (subject, episode) = (subject.clone(), condition.episode()?.clone());
@@ -252,7 +257,7 @@ impl<T: Clone> Conditions<T> {
         })
     }
 
-    /// Runs out the delays that end by this time.
+    /// Fires the timers that are due by `until`.
     #[inline]
     pub fn advance(&mut self, until: Timestamp, emit: Emit<T>) {
         while let Some(due) = self.next_due().filter(|due| *due <= until)
@@ -263,7 +268,7 @@ impl<T: Clone> Conditions<T> {
         }
     }
 
-    /// Takes a match of a rule that raises or clears alarms.
+    /// Applies a match of a rule that raises or clears alarms.
     pub fn take_match(
         &mut self,
         rule: &str,
@@ -311,7 +316,8 @@ impl<T: Clone> Conditions<T> {
         self.advance(time, emit);
     }
 
-    /// Takes what a reading says of a rule's condition, after any match that it has given.
+    /// Applies a reading's verdict on a rule's condition. Call this after any match of that
+    /// reading.
     pub fn observe(&mut self, rule: &str, seen: &Observation, time: Timestamp, emit: Emit<T>) {
         self.advance(time, emit);
         for subject in self.subjects_of(rule, seen) {
@@ -320,7 +326,7 @@ impl<T: Clone> Conditions<T> {
         self.advance(time, emit);
     }
 
-    /// Ends the conditions within a scope, as their rule has lost the state that they rest on.
+    /// Ends the conditions within `scope`, because the rule's state behind them has been evicted.
     pub fn evict(&mut self, rule: &str, scope: &Observation, time: Timestamp, emit: Emit<T>) {
         self.advance(time, emit);
         // A window that counts a lack of events has to fill again.
@@ -332,19 +338,19 @@ impl<T: Clone> Conditions<T> {
         }
     }
 
-    /// Puts off every timer, as no delay runs in an outage.
+    /// Postpones every timer by the length of an outage, during which no delay runs.
     pub fn cross_outage(&mut self, length: Period) {
         self.cadence.shift(length);
         self.edit_all(&mut |_| {}, |condition, _| condition.postpone(length));
     }
 
-    /// Says that windows lack events from before this time.
+    /// Notes that all windows lack the events from before `end`.
     pub fn note_outage(&mut self, end: Timestamp) {
         self.filling_since = self.filling_since.max(Some(end));
         self.edit_all(&mut |_| {}, |_, _| {});
     }
 
-    /// Says that a rule's window lacks events from before this time.
+    /// Notes that one rule's window lacks the events from before `time`.
     pub fn restart_rule(&mut self, rule: &str, time: Timestamp) {
         let active = self.active.get_or_insert_default();
         active.restarts.insert(rule.to_owned(), time);
@@ -352,7 +358,7 @@ impl<T: Clone> Conditions<T> {
         self.subjects(rule, None, None).iter().for_each(|it| self.edit(it, &mut |_| {}, |_, _| {}));
     }
 
-    /// Moves all its times, for a clock that was wrong.
+    /// Moves every stored time, to correct a clock that was wrong.
     pub fn shift(&mut self, by: Period, emit: Emit<T>) {
         self.cadence.shift(by);
         let restarts = self.active.iter_mut().flat_map(|active| active.restarts.values_mut());
@@ -362,8 +368,8 @@ impl<T: Clone> Conditions<T> {
         self.edit_all(emit, |condition, report| condition.shift(by, report));
     }
 
-    /// After an edit, ends the conditions of the rules that no longer have a policy. The others get
-    /// their new delays with their next match.
+    /// After a rule edit, ends the conditions of rules that no longer have a policy. The other
+    /// conditions get their new delays with their next match.
     pub fn keep_rules(
         &mut self,
         policy_of: impl Fn(&str) -> Option<Policy>,
@@ -387,7 +393,8 @@ impl<T: Clone> Conditions<T> {
         self.all_subjects().iter().for_each(|subject| self.discard(subject, reason, time, emit));
     }
 
-    /// For when the matches that would clear latched alarms may never come.
+    /// Makes latched conditions lapse after the default off delay, as their clearing matches may
+    /// never come.
     pub(crate) fn unlatch(&mut self) {
         self.edit_all(&mut |_| {}, |Condition { policy, falsified, .. }, _| {
             if policy.latches && falsified.is_none() {

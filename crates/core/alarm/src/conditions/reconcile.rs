@@ -1,4 +1,5 @@
-//! Works out what to send after an entity has gone back and run again.
+//! Computes corrections: the difference between the transitions of an entity's first run and those
+//! of its replay with late events.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use crate::{Episode, Kind, Subject, Transition};
 struct Story<'a, T>(Vec<&'a Transition<T>>);
 
 impl<'a, T> Story<'a, T> {
-    /// In order, by subject.
+    /// Groups a run's transitions into episodes, by subject and in order.
     fn all(run: &'a [Transition<T>]) -> BTreeMap<&'a Arc<Subject>, Vec<Self>> {
         let mut all = BTreeMap::<_, Vec<Self>>::new();
         for transition in run {
@@ -29,7 +30,7 @@ impl<'a, T> Story<'a, T> {
         &self.0[self.0.len() - 1].episode
     }
 
-    /// Whether it was raised before the runs parted, and so is in both.
+    /// Whether the episode was raised before the two runs diverged, and so is in both.
     fn is_inherited(&self) -> bool {
         self.0[0].kind != Kind::Raised
     }
@@ -47,11 +48,12 @@ impl<'a, T> Story<'a, T> {
 }
 
 impl<T: Clone + PartialEq> Conditions<T> {
-    /// Emits what takes a follower of the `old` run to where the `new` one ends, which is `self`.
-    /// Both began with the same state, and the new one has gone at least as far.
+    /// Emits the transitions that bring a receiver of the `old` run to the end of the `new` run,
+    /// whose final state is `self`. Both runs began from the same state, and the new one has gone
+    /// at least as far.
     ///
-    /// An old episode goes on as the new one that was raised at the same time, or else as the first
-    /// that it overlaps. The others are cancelled.
+    /// An old episode continues as the new episode with the same start, or else as the first that
+    /// it overlaps. Old episodes with no such partner are cancelled.
     pub fn reconcile(
         &self,
         old: &[Transition<T>],
@@ -92,7 +94,7 @@ impl<T: Clone + PartialEq> Conditions<T> {
             emit(Transition { subject: subject.clone(), kind, time, episode: episode.clone() })
         };
         unpaired.values().for_each(|story| send(Kind::Cancelled, now, story.outcome()));
-        // If nothing has happened to it in the new run, it still stands.
+        // An inherited episode with no transition in the new run is still open.
         if let Some(told) = inherited.filter(|_| new.is_empty()).map(Story::outcome)
             && let Some(episode) = self.get(subject).and_then(|condition| condition.episode())
         {
@@ -107,8 +109,8 @@ impl<T: Clone + PartialEq> Conditions<T> {
     }
 }
 
-/// Tells what is new in an episode, and repeats nothing. One that has ended does not begin again
-/// only to end once more.
+/// Emits the transitions of `new` that `old` lacks. An episode that has ended in both runs is
+/// corrected, and not reopened only to end again.
 fn amend<T: Clone + PartialEq>(
     old: &Story<T>,
     new: &Story<T>,

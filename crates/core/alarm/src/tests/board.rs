@@ -17,9 +17,9 @@ const LATCHES: Policy = Policy { off_delay: None, latches: true, ..LAPSES };
 enum Step {
     Tick(i64),
     Outage(i64, i64),
-    /// At the clock's time, which it first moves to its own unless it is late.
+    /// A match. The board's clock first advances to the match's time, unless the match is late.
     Match(Box<Match<()>>),
-    /// On the alarm of `T1` that was raised by the match of this second.
+    /// An action on the alarm of `T1` that was raised by the match of this second.
     Act(Action, i64),
     RemoveRule,
 }

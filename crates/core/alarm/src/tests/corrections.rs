@@ -1,4 +1,5 @@
-//! An entity that goes back for each late reading, and a board that follows what it sends.
+//! Corrections end to end: an entity is replayed for each late reading, and a board applies the
+//! result.
 
 use std::collections::BTreeMap;
 
@@ -11,16 +12,16 @@ const READINGS: Basis = Basis::Readings { batch_period: seconds(0), batch_length
 const PROMPT: Policy =
     Policy { on_delay: seconds(0), off_delay: Some(seconds(10)), latches: false, basis: READINGS };
 
-/// Its second, and its level or else that it is normal.
+/// A reading's second, and its level. `None` for a normal reading.
 type Reading = (i64, Option<u32>);
 
-/// When it was raised, its level, whether it is stale, when it ended, and its detail.
+/// An alarm's start, level, staleness, end and detail.
 type Settled = (Timestamp, u32, bool, Option<Timestamp>, i64);
 
 #[derive(Default)]
 struct Network {
     policy: Policy,
-    /// In the order of their times.
+    /// The readings so far, sorted by time.
     readings: Vec<Reading>,
     now: Timestamp,
     board: Board<i64>,
@@ -41,7 +42,8 @@ impl Network {
         Signal { verdict, level, policy: self.policy, clears, ..Signal::default() }
     }
 
-    /// The state now, and the transitions after so many readings.
+    /// Runs all readings. Returns the final state, and the transitions after the first `skipped`
+    /// readings.
     fn run(&self, skipped: usize) -> (Conditions<i64>, Vec<Transition<i64>>) {
         let (mut conditions, mut all, mut first) = (Conditions::default(), Vec::new(), 0);
         for (number, &(second, level)) in self.readings.iter().enumerate() {
@@ -65,7 +67,8 @@ impl Network {
         (conditions, all.split_off(first))
     }
 
-    /// Goes back before the reading, and over so many more, and runs again up to the time `now`.
+    /// Inserts a reading, replays from `further` readings before it up to `now`, and sends the
+    /// corrections to the board.
     fn arrive(&mut self, now: i64, reading: Option<Reading>, further: usize) {
         let is_before = |own: &Reading| reading.is_none_or(|new| own.0 <= new.0);
         let place = self.readings.partition_point(is_before);
@@ -111,7 +114,7 @@ impl Network {
         self.tell(|board, listener| board.handle_match(row, listener));
     }
 
-    /// Takes a reading at the time `now`, and checks what is told of it.
+    /// Delivers a reading at the time `now`, and checks the updates that are not quiet.
     #[track_caller]
     fn check(&mut self, now: i64, reading: impl Into<Option<Reading>>, expected: &[&str]) {
         self.arrive(now, reading.into(), 0);

@@ -1,3 +1,5 @@
+//! Tests of the whole life cycle, and the helpers for time that they share.
+
 mod board;
 mod corrections;
 

@@ -1,16 +1,16 @@
-//! The name of one JetStream among several that leaf nodes have joined.
+//! JetStream domains, which tell apart several JetStreams that are joined by leaf nodes.
 
 use std::str::FromStr;
 
-/// As `jetstream { domain: … }` has it in nats-server's configuration.
+/// A domain's name, as in `jetstream { domain: … }` in nats-server's configuration.
 #[derive(Clone, Debug)]
 pub struct Domain(String);
 
-/// The start of the API's subjects, for the JetStream of the server that a client has connected to.
+/// The API's subject prefix for the JetStream of the server that a client is connected to.
 pub(super) const OWN_API: &str = "$JS.API";
 
 impl Domain {
-    /// The start of its API's subjects.
+    /// The API's subject prefix for this domain.
     pub(super) fn api(&self) -> String {
         format!("$JS.{}.API", self.0)
     }

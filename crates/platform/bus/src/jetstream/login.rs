@@ -1,4 +1,4 @@
-//! Who a process is to NATS, and how it knows the servers. No error here repeats a secret.
+//! Connects to NATS, with credentials and TLS. No error here includes a secret.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -18,7 +18,7 @@ const PING_INTERVAL: Duration = Duration::from_secs(5);
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct Login {
-    /// One subject token, which sets its replies apart from those of other users.
+    /// The client's name: one subject token, which keeps its reply inbox apart from other users'.
     pub name: String,
     /// A user, and their password.
     pub user: Option<(String, String)>,
@@ -37,8 +37,8 @@ impl Login {
         format!("_INBOX.{prefix}.{}", if name.is_empty() { "client" } else { name })
     }
 
-    /// What a server later refuses is sent to `refusals`, or logged if nobody listens there.
-    /// While no server can be reached again, `outage` says why.
+    /// Connects. Later server errors, such as permission violations, are sent to `refusals`, or
+    /// logged if it has no receiver. While reconnecting fails, `outage` holds the cause.
     pub(super) async fn connect(
         &self,
         urls: &str,
@@ -57,7 +57,7 @@ impl Login {
             .custom_inbox_prefix(Self::inbox(&self.name, prefix))
             .ping_interval(PING_INTERVAL)
             .reconnect_delay_callback(|tries| Duration::from_millis(50) * tries.min(10) as u32)
-            // The events of failed attempts give only their kind, and the pool has their causes.
+            // A failure event gives only the kind of error. The server pool has the cause.
             .reconnect_to_server_callback(move |pool, _| {
                 note_failures(&pool, &failures);
                 std::future::ready(None)
@@ -110,7 +110,7 @@ impl Login {
     }
 }
 
-/// Does nothing until each server that was given has failed.
+/// Publishes and logs why reconnecting fails, once every configured server has failed.
 fn note_failures(pool: &[Server], outage: &watch::Sender<Option<String>>) {
     let failure = |Server { addr, last_error, .. }: &Server| {
         let error = last_error.as_ref()?.replace(char::is_control, " ");
@@ -119,7 +119,7 @@ fn note_failures(pool: &[Server], outage: &watch::Sender<Option<String>>) {
     let given = pool.iter().filter(|server| !server.is_discovered);
     let Some(failures) = given.map(failure).collect::<Option<Vec<_>>>() else { return };
     let reason = format!("cannot connect again: {}", failures.join("; "));
-    // An expired certificate's error counts the seconds.
+    // Compare without digits: the error for an expired certificate includes the current second.
     let gist = |reason: &str| reason.replace(|c: char| c.is_ascii_digit(), "");
     if outage.send_replace(Some(reason.clone())).is_none_or(|last| gist(&last) != gist(&reason)) {
         tracing::error!("NATS is away: {reason}");

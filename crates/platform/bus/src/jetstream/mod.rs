@@ -39,10 +39,10 @@ const OLDEST_SERVER: (u32, u32) = (2, 11);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_HEADER_BYTES: usize = 4 << 10;
 
-/// A replicated stream's answer while another fenced write to the subject is under way.
+/// A replicated stream's error while another compare-and-set on the subject is under way.
 const WRITE_IN_PROGRESS: ErrorCode = ErrorCode(10164);
 
-/// A lone server's answer to a stream with several copies.
+/// A standalone server's error for a stream with several replicas.
 const NOT_A_CLUSTER: ErrorCode = ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED;
 
 /// A [`Bus`] on NATS JetStream.
@@ -51,11 +51,11 @@ pub struct JetStream {
     context: Context,
     prefix: Prefix,
     replicas: usize,
-    /// Whether one copy will do, should the servers that hold the streams be no cluster.
+    /// Whether to fall back to one replica if the servers turn out not to be a cluster.
     may_stand_alone: bool,
     refusals: broadcast::Sender<String>,
     outage: watch::Receiver<Option<String>>,
-    /// In bytes, for all readers.
+    /// The flow-control window of all readers together, in bytes.
     window: Arc<Semaphore>,
     stalls: Stalls,
 }
@@ -124,7 +124,7 @@ impl JetStream {
         Ok(Self { context, prefix, replicas, may_stand_alone, refusals, outage, window, stalls })
     }
 
-    /// Why no server can be reached again, while none can.
+    /// Why reconnecting fails. `None` while connected.
     pub fn outage(&self) -> watch::Receiver<Option<String>> {
         self.outage.clone()
     }
@@ -163,7 +163,8 @@ impl JetStream {
             max_bytes: max_bytes as i64,
             num_replicas: self.replicas,
             discard: DiscardPolicy::New,
-            // A reader can tell that the oldest messages are gone, but not one in the middle.
+            // A reader can detect that the oldest messages are gone, but not a deletion in the
+            // middle.
             deny_delete: true,
             ..Default::default()
         };
@@ -207,7 +208,7 @@ impl Bus for JetStream {
         }
         let config = self.config(spec);
         let Err(error) = self.context.create_stream(&config).await else { return Ok(()) };
-        // A cluster that is still forming has too few peers, and says so.
+        // These errors are transient: a cluster that is still forming has too few peers.
         let passing = [ErrorCode::CLUSTER_NOT_AVAILABLE, ErrorCode::CLUSTER_NO_PEERS];
         match error.kind() {
             JetStream(cause) if cause.error_code() == ErrorCode::STREAM_NAME_EXIST => Ok(()),
@@ -270,7 +271,7 @@ impl Bus for JetStream {
     }
 
     async fn trim(&self, filter: &str, before: u64) -> Result<(), BusError> {
-        // To the server, a sequence of 0 means everything.
+        // The server takes a sequence of 0 to mean that everything is to be purged.
         if before > 1 {
             let purge = self.stream(filter).await?.purge().filter(self.prefix.subject(filter));
             purge.sequence(before).await.map_err(unavailable)?;

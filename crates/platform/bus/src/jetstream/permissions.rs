@@ -1,4 +1,4 @@
-//! The subjects that NATS must let a user use, for the bus's operations.
+//! Derives the NATS permissions that a process needs, and checks that its user has them.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -9,42 +9,44 @@ use super::domain::OWN_API;
 use super::{Domain, JetStream, Login, Prefix, unavailable};
 use crate::{BusError, stream_of};
 
-/// A refusal takes another way through the client than the answer that follows it.
+/// How long to wait for a permission error, which the client may deliver after a later reply.
 const REFUSAL_DELAY: Duration = Duration::from_millis(300);
 
-/// What a process does on the bus.
+/// What a process does on the bus, from which its [`Permissions`] follow.
 #[derive(Clone, Debug, Default)]
 pub struct Grant {
-    /// The filters of the subjects that it appends to. It may get their streams' last messages.
+    /// Filters for the subjects that the process appends to. It may also get those streams' last
+    /// messages.
     pub writes: Vec<String>,
-    /// The streams that it reads in any way.
+    /// The streams that the process reads.
     pub reads: Vec<&'static str>,
-    /// The streams that it trims.
+    /// The streams that the process trims.
     pub trims: Vec<&'static str>,
-    /// The streams that it may create, and ask the size of.
+    /// The streams that the process may create, and ask the size of.
     pub creates: Vec<&'static str>,
-    /// The streams whose limits it may change.
+    /// The streams whose limits the process may change.
     pub edits: Vec<&'static str>,
-    /// The filters of plain subjects that it subscribes to, and answers on.
+    /// Filters for the plain NATS subjects that the process subscribes to and replies on.
     pub hears: Vec<String>,
 }
 
-/// As nats-server's configuration lists them.
+/// A user's permissions, as nats-server's configuration lists them.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Permissions {
-    /// The subjects that it may publish to.
+    /// The subjects that the user may publish to.
     pub publish: BTreeSet<String>,
-    /// The subjects that it may subscribe to.
+    /// The subjects that the user may subscribe to.
     pub subscribe: BTreeSet<String>,
-    /// Whether it answers requests.
+    /// Whether the user may reply to requests.
     pub allow_responses: bool,
 }
 
 impl Grant {
-    /// For a process whose [`Login::name`] is this.
+    /// The permissions of a process whose [`Login::name`] is `name`.
     ///
-    /// A server checks a call to its own domain as one without a domain, so both forms are listed.
+    /// A server checks a call to its own domain as a call without a domain, so both forms are
+    /// listed.
     pub fn permissions(&self, prefix: &Prefix, domain: Option<&Domain>, name: &str) -> Permissions {
         let Self { writes, reads, trims, creates, edits, hears } = self;
         let written = Vec::from_iter(writes.iter().map(|filter| stream_of(filter)));
@@ -76,17 +78,18 @@ impl Grant {
 }
 
 impl JetStream {
-    /// Tries each permission in a way that changes nothing, and returns those that are lacking.
+    /// Probes each permission in a way that changes nothing, and returns the ones that are missing.
     pub async fn lacking(&self, wanted: &Permissions) -> Result<Permissions, BusError> {
         let (client, mut refusals) = (self.client(), self.refusals.subscribe());
         let example = |filter: &str| filter.replace(['*', '>'], "probe");
-        // No stream stores it. To the API it is no valid request, or one that purges nothing.
+        // No stream stores this probe. As an API request it is invalid, or purges nothing.
         let mut headers = HeaderMap::new();
         headers.insert("Nats-Expected-Stream", "no_such_stream_");
         let body = format!(r#"{{"filter":"{}"}}"#, self.prefix.subject("probe"));
         let mut lacking = Permissions::default();
         let mut hear = async |lacking: &mut Permissions| {
-            // The server takes a client's messages in order, so this waits for the others.
+            // The server handles a client's messages in order, so this round trip waits for the
+            // probes.
             _ = self.context.query_account().await;
             tokio::time::sleep(REFUSAL_DELAY).await;
             while let Ok(refusal) = refusals.try_recv() {
@@ -103,10 +106,11 @@ impl JetStream {
             }
         };
         for filter in &wanted.subscribe {
-            // Dropped at once, and in a group of its own, so it takes nobody's messages.
+            // The subscription is dropped at once and has its own queue group, so it takes nobody's
+            // messages.
             client.queue_subscribe(filter.clone(), "probe".into()).await.map_err(unavailable)?;
         }
-        // The client holds only so many refusals at a time.
+        // Probe in batches, as the channel of refusals is bounded.
         for filters in Vec::from_iter(&wanted.publish).chunks(64) {
             for filter in filters {
                 let (subject, body) = (example(filter), body.clone().into());

@@ -1,4 +1,4 @@
-//! The name that keeps installations apart.
+//! The subject prefix that keeps installations on one NATS apart.
 
 use std::fmt;
 use std::str::FromStr;
@@ -16,7 +16,8 @@ impl Prefix {
         subject.get(self.0.len() + 1..).unwrap_or_default()
     }
 
-    /// No prefix has an underscore, so no two installations' streams have the same name.
+    /// The NATS name of the stream that holds a subject. A prefix has no underscore, so two
+    /// installations' names never collide.
     pub(super) fn stream(&self, subject: &str) -> String {
         format!("{}_{}", self.0, crate::stream_of(subject))
     }

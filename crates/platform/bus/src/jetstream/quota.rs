@@ -1,4 +1,4 @@
-//! What the account may still use.
+//! Queries the limits of the NATS account, and the settings of existing streams.
 
 use async_nats::jetstream::ErrorCode;
 use async_nats::jetstream::context::GetStreamErrorKind;
@@ -7,13 +7,13 @@ use async_nats::jetstream::stream::Info;
 use super::{JetStream, unavailable};
 use crate::BusError;
 
-/// The limits of an account, for streams with as many copies as new ones get. `None` is no limit.
+/// An account's limits, for streams with the replica count of new streams. `None` means no limit.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Quota {
-    /// How much no stream has reserved, counting one copy.
+    /// The storage that no stream has reserved, per replica.
     pub free_bytes: Option<u64>,
-    /// The largest that one stream may be.
+    /// The largest size of one stream.
     pub stream_bytes: Option<u64>,
     /// How many more streams there may be.
     pub free_streams: Option<u64>,
@@ -22,7 +22,7 @@ pub struct Quota {
 }
 
 impl JetStream {
-    /// The account's.
+    /// Queries the account's limits.
     pub async fn quota(&self) -> Result<Quota, BusError> {
         let account = self.context.query_account().await.map_err(unavailable)?;
         let (limits, reserved, streams, copies) = if account.tiers.is_empty() {
@@ -42,7 +42,7 @@ impl JetStream {
         })
     }
 
-    /// How many servers hold a stream, if it exists.
+    /// A stream's number of replicas. `None` if the stream does not exist.
     pub async fn copies(&self, stream: &str) -> Result<Option<usize>, BusError> {
         Ok(self.info(stream).await?.map(|info| info.config.num_replicas))
     }

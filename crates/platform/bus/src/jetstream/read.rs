@@ -1,8 +1,9 @@
-//! Reading a stream in order.
+//! Reads a stream in order, through pull consumers.
 //!
-//! The client's own consumers will not do. The ordered one starts again from sequence 1 if it is
-//! recreated before its first message, none notices that its last message was lost, and their pulls
-//! know nothing of one another. So this keeps the position, and replaces its consumer at any doubt.
+//! The consumers of `async-nats` are not enough. The ordered consumer restarts from sequence 1 if
+//! it is recreated before its first message, none notices that its last message was lost, and they
+//! share no flow control. So this module keeps the position itself, and replaces its consumer after
+//! any error.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -27,11 +28,11 @@ const PULL_EXPIRY: Duration = Duration::from_secs(10);
 const HEARTBEAT: Duration = Duration::from_millis(1_500);
 const LONGEST_SILENCE: Duration = Duration::from_secs(4);
 
-/// How much of their backlogs all of a connection's readers may have on the way. Answers to
-/// requests queue behind it, and the server cuts off a connection that has 64 MiB pending.
+/// How many bytes of backlog all of a connection's readers may have in flight. Replies to requests
+/// queue behind these, and the server cuts off a connection that has 64 MiB pending.
 pub(super) const WINDOW_BYTES: usize = 2 * PULL_BYTES;
 
-/// What one reader may hold that its caller has not taken.
+/// How many bytes one reader may buffer for its caller.
 const BUFFER_BYTES: usize = 3 * PULL_BYTES;
 
 /// How long the server keeps the consumer of a reader that has gone.
@@ -48,7 +49,7 @@ pub(super) fn read(
         let (buffer, mut messages) = mpsc::unbounded_channel();
         let (room, progress) = (Arc::new(Semaphore::new(BUFFER_BYTES)), bus.stalls.watch(&filter));
         let puller = Puller { bus, filter, after, buffer, room, progress, usual_bytes: PULL_BYTES };
-        // A task of its own, so that a caller who stops reading holds none of the window.
+        // Pull in a separate task, so that a caller who stops reading holds none of the window.
         let _task = AbortOnDropHandle::new(tokio::spawn(puller.run()));
         while let Some(buffered) = messages.recv().await {
             yield buffered.map(|(message, _room)| message);
@@ -67,16 +68,16 @@ struct Puller {
     usual_bytes: usize,
 }
 
-/// One consumer, for as long as nothing is lost on the way from it.
+/// One consumer on the server. It is replaced as soon as a delivery may have been lost.
 struct Session {
     consumer: PullConsumer,
     inbox: String,
     replies: Subscriber,
     pulls: u64,
     delivered: u64,
-    /// How many messages were waiting at the last news.
+    /// How many messages were waiting, as the server last reported.
     pending: u64,
-    /// Whether the next message is larger than a pull, as only a stranger's can be.
+    /// Whether the next message is larger than a pull. Only a foreign publisher's message can be.
     is_oversized: bool,
 }
 
@@ -122,7 +123,8 @@ impl Puller {
         };
         let consumer = context.create_consumer_on_stream(config, prefix.stream(&self.filter)).await;
         let consumer = consumer.map_err(unavailable)?;
-        // The consumer does not outlive its server, so what is found now holds for all it delivers.
+        // A consumer does not outlive its server, so this check holds for everything that it
+        // delivers.
         if !self.bus.holds(stream_of(&self.filter), self.after).await? {
             return Err(BusError::PlaceLost(stream_of(&self.filter).to_owned()));
         }
@@ -139,7 +141,7 @@ impl Puller {
         })
     }
 
-    /// Takes what is waiting, or else waits a while for more.
+    /// Fetches the messages that are waiting, or long-polls if there are none.
     async fn pull(&mut self, session: &mut Session) -> Result<(), BusError> {
         let (batch, max_bytes) = match std::mem::take(&mut session.is_oversized) {
             true => (1, 0),
@@ -166,7 +168,7 @@ impl Puller {
                     self.usual_bytes = bytes / messages;
                     self.pass_on(session, reply).await?;
                 }
-                // The end of an earlier pull.
+                // A status that belongs to an earlier pull.
                 Some(_) if *reply.subject != reply_to => continue,
                 Some(StatusCode::IDLE_HEARTBEAT) => {
                     let sent = reply.headers.as_ref().and_then(|it| it.get(NATS_LAST_CONSUMER));
@@ -204,7 +206,8 @@ impl Puller {
             return Err(unavailable("a delivery was lost"));
         }
         session.pending = info.pending;
-        // A consumer that is asked to start past the end of its replica starts at that end.
+        // Skip repeats: a consumer that is asked to start past the end of its replica starts at
+        // that end.
         if info.stream_sequence <= self.after.sequence {
             return Ok(());
         }

@@ -1,4 +1,5 @@
-//! Which readers are getting nowhere. They try again without end, so their callers cannot tell.
+//! Tracks readers that make no progress. Readers retry for ever, so their callers never see the
+//! errors.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
@@ -7,16 +8,16 @@ use tokio::time::Instant;
 
 use crate::{BusError, Stall, stream_of};
 
-/// A change of leader takes less.
+/// How long a reader must fail to count as stalled. A leader election takes less.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 type Slot = Mutex<Option<(Instant, Stall)>>;
 
-/// Those of one connection.
+/// The stall state of all readers on one connection.
 #[derive(Clone, Default)]
 pub(super) struct Stalls(Arc<Mutex<Vec<Weak<Slot>>>>);
 
-/// One reader's.
+/// One reader's handle for reporting failure and progress.
 pub(super) struct Progress {
     stream: String,
     slot: Arc<Slot>,

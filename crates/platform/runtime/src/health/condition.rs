@@ -2,13 +2,13 @@
 
 use strum::{EnumIter, IntoStaticStr};
 
-/// A kind of trouble that may hold up an alarm, or lose one.
+/// A kind of fault that may delay or lose an alarm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumIter, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Condition {
     /// No replica of a component runs.
     ComponentMissing,
-    /// Part of a process does not work. This alone fails the readiness probe.
+    /// Part of a process does not work. Only this condition fails the readiness probe.
     NotReady,
     /// A stage is behind its input, or cannot read it.
     Lagging,
@@ -16,7 +16,7 @@ pub enum Condition {
     StreamFull,
     /// A partition goes on, but cannot store its checkpoints.
     CheckpointFailing,
-    /// Stored messages have gone before they were processed or delivered.
+    /// Stored messages were lost before they were processed or delivered.
     MessagesLost,
     /// A process's clock differs from NATS's.
     ClockWrong,
@@ -28,15 +28,15 @@ pub enum Condition {
     AlarmsAbandoned,
     /// An MQTT broker refuses ingest, or cannot be reached.
     BrokerUnavailable,
-    /// A listener has no room for more connections.
+    /// A listener is at its limit on connections.
     ConnectionsExhausted,
     /// A certificate has expired, or soon will.
     CertificateExpiring,
-    /// The access file, a certificate or its key cannot be read again.
+    /// The access file, a certificate or its key has changed and cannot be reloaded.
     AccessFileUnusable,
-    /// A file of rules or the catalog has a fault.
+    /// A rules file or the catalog file has a fault.
     FileNotDeployed,
-    /// A rule is over its budget, and gives nothing.
+    /// A rule is over its budget, and gives no results.
     RuleSuspended,
     /// An entity has used up its share of a limit, and loses keys or alarms.
     EntityOverShare,
@@ -53,12 +53,12 @@ pub enum Condition {
 }
 
 impl Condition {
-    /// As in reports, and in the metric's label.
+    /// The name used in status reports and in the metric's label.
     pub fn name(self) -> &'static str {
         self.into()
     }
 
-    /// Every one.
+    /// Every health condition.
     pub fn all() -> impl Iterator<Item = Self> {
         <Self as strum::IntoEnumIterator>::iter()
     }

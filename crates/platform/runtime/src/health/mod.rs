@@ -1,7 +1,8 @@
-//! The one place where a process says what is wrong with it.
+//! The one place where a process reports what is wrong with it.
 //!
-//! The readiness probe, the metric `portent_condition` and the replica's reports are read from
-//! here. `portent status`, `portent doctor`, the console and the chart's alerts follow from those.
+//! The readiness probe, the metric `portent_condition` and the replica's status reports read from
+//! here. `portent status`, `portent doctor`, the console and the chart's alerts are derived from
+//! those three.
 
 mod condition;
 
@@ -19,10 +20,11 @@ use tokio::time::Instant;
 pub use self::condition::Condition;
 use crate::telemetry::meter;
 
-/// How long an incident is reported, so that somebody gets to see it.
+/// How long a one-off incident stays raised, so that somebody gets to see it.
 pub const INCIDENT_PERIOD: Duration = Duration::from_secs(3_600);
 
-/// The conditions of a process. A handle raises them for one component, or for all.
+/// The health conditions of a process. A handle raises them for one component, or for the whole
+/// process.
 #[derive(Clone, Default)]
 pub struct Health {
     raised: Arc<Mutex<BTreeMap<Key, Cause>>>,
@@ -41,7 +43,7 @@ struct Cause {
     until: Option<Instant>,
 }
 
-/// One condition of one subject. It is raised no longer than this lives.
+/// Raises and clears one health condition for one subject. Dropping it clears the condition.
 pub struct Indicator {
     health: Health,
     key: Key,
@@ -62,13 +64,13 @@ impl Health {
         self.component.as_deref().unwrap_or_default()
     }
 
-    /// `subject` is what the condition is about, such as a destination or a stream. It becomes a
-    /// metric's label, so there must be few.
+    /// An indicator for a condition. `subject` is what the condition is about, such as a
+    /// destination or a stream. Subjects become metric labels, so there must be few.
     pub fn indicator(&self, condition: Condition, subject: impl Into<String>) -> Indicator {
         Indicator { health: self.clone(), key: self.key(condition, subject) }
     }
 
-    /// Raises a condition for a while. `text` is as for [`Indicator::set`].
+    /// Raises a condition for `period`. `text` is as for [`Indicator::set`].
     pub fn raise_for(
         &self,
         condition: Condition,
@@ -80,13 +82,13 @@ impl Health {
         self.raised().insert(self.key(condition, subject), cause);
     }
 
-    /// Makes the process unready until this part of it [passes](Self::pass).
+    /// Makes the process unready until [`Self::mark_ready`] is called for the same part.
     pub fn fail(&self, part: &str, reason: &str) {
         let cause = Cause { text: reason.to_owned(), until: None };
         self.raised().insert(self.key(Condition::NotReady, part), cause);
     }
 
-    /// Makes the process unready for a while.
+    /// Makes the process unready for `period`.
     pub fn fail_for(&self, part: &str, reason: &str, period: Duration) {
         self.raise_for(Condition::NotReady, part, reason.to_owned(), period);
     }
@@ -125,7 +127,7 @@ impl Health {
         Ok(())
     }
 
-    /// `/healthz` and `/readyz`.
+    /// The HTTP routes `/healthz` and `/readyz`.
     pub fn routes(&self) -> Router {
         let health = self.clone();
         let ready = async move || match health.failures() {
@@ -135,7 +137,7 @@ impl Health {
         Router::new().route("/healthz", get(async || "alive\n")).route("/readyz", get(ready))
     }
 
-    /// From now on, metrics show the process's conditions.
+    /// Registers the gauges that show the process's health conditions.
     pub fn export(&self) {
         let health = self.clone();
         meter()

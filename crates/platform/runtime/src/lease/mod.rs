@@ -21,31 +21,32 @@ use crate::{Platform, telemetry};
 
 const TURN_INTERVAL: Duration = Duration::from_millis(400);
 
-/// A turn that takes longer than this is given up, and taken for an outage.
+/// An update of the lease table that takes longer than this is abandoned, and counts as an outage.
 const TURN_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// How long a job may take to stop. After that its successor starts from the checkpoint before.
+/// How long a job may take to stop. After that, its successor starts from the previous checkpoint.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
 
 /// A replica's right to run one partition.
 ///
-/// Safety does not rest on it, but on the fences: it only keeps two replicas from doing the same.
+/// Correctness rests on the writers' fences, not on leases. A lease only keeps two replicas from
+/// duplicating work.
 #[derive(Clone)]
 pub struct Lease {
-    /// Absent from a lease that never runs out.
+    /// When the lease runs out. `None` for a permanent lease.
     expiry: Option<watch::Receiver<Instant>>,
     stop: CancellationToken,
 }
 
 impl Lease {
-    /// For subjects that only this process ever writes.
+    /// A lease that never runs out, for subjects that only this process ever writes.
     pub fn permanent() -> Self {
         Self { expiry: None, stop: CancellationToken::new() }
     }
 
-    /// Returns at once while the lease is fresh, and otherwise when it has been renewed.
+    /// Returns at once while the lease is valid, and otherwise when it has been renewed.
     pub async fn held(&mut self) {
         if let Some(expiry) = &mut self.expiry
             && expiry.wait_for(|expiry| Instant::now() < *expiry).await.is_err()
@@ -136,7 +137,7 @@ impl Leader {
     async fn take_turn(&mut self, leaving: bool) -> anyhow::Result<()> {
         self.running.retain(|_, running| !running.ended.is_cancelled());
         let started = Instant::now();
-        // Safety does not rest on the table, so one that a stranger has overwritten starts afresh.
+        // Correctness does not rest on the table, so one that cannot be decoded starts afresh.
         let stored = self.record.read().await?.unwrap_or_default();
         let mut table = Leases::decode(stored).unwrap_or_default();
         self.running.retain(|&partition, _| {
@@ -182,10 +183,10 @@ impl Leader {
     }
 }
 
-/// Runs a job again and again until it is told to stop.
+/// Runs a job, and restarts it whenever it ends, until its lease is handed over.
 async fn supervise(name: &str, job: &Job, partition: u32, lease: &Lease, health: &Health) {
     while !lease.stop.is_cancelled() {
-        // Its own task, so that a panic ends only this try.
+        // A separate task, so that a panic ends only this run.
         let run = AbortOnDropHandle::new(tokio::spawn(job(partition, lease.clone())));
         if let Err(error) = run.await.map_err(anyhow::Error::from).flatten() {
             tracing::error!(job = name, partition, "{error:#}");

@@ -1,4 +1,5 @@
-//! Who runs which partition. Each replica edits the one table in turn, and none is in charge.
+//! Assigns partitions to replicas. There is no coordinator: each replica edits one shared table by
+//! compare-and-set.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -6,16 +7,17 @@ use std::time::Duration;
 use portent_proto::state::v1::Leases;
 use tokio::time::Instant;
 
-/// A replica whose heartbeat stands still for this long loses its partitions.
+/// A replica whose heartbeat counter does not change for this long loses its partitions.
 pub(super) const LEASE_TIME: Duration = Duration::from_secs(5);
 
-/// One replica's view. It times the others on its own clock, so no clocks need agree.
+/// One replica's view of the lease table. It times the others on its own clock, so clocks need not
+/// agree.
 pub(super) struct Member {
     name: String,
     partitions: u32,
-    /// Each replica's heartbeat, and when that was first seen.
+    /// Each replica's heartbeat counter, and when that value was first seen.
     heard: BTreeMap<String, (u64, Instant)>,
-    /// When it last found that NATS had lost the table.
+    /// When this replica last found that NATS had lost the table.
     restored: Option<Instant>,
 }
 
@@ -24,7 +26,7 @@ impl Member {
         Self { name: name.to_owned(), partitions, heard: BTreeMap::new(), restored: None }
     }
 
-    /// After an outage, silence says nothing of the others.
+    /// Restarts the timing of the other replicas, whose silence during an outage means nothing.
     pub(super) fn forget_silences(&mut self) {
         self.heard.clear();
     }
@@ -33,8 +35,9 @@ impl Member {
         table.owners.get(partition as usize) == Some(&self.name)
     }
 
-    /// Puts back its claim to a partition that it runs, if nobody has that. The table must have been
-    /// lost then, and so may the checkpoint, which leaves the state in this replica's memory alone.
+    /// Reclaims a running partition that has no owner in the table. NATS must then have lost the
+    /// table, and perhaps the checkpoint, so this replica's memory may hold the only copy of the
+    /// state.
     pub(super) fn reclaim(&mut self, table: &mut Leases, partition: u32, now: Instant) {
         table.owners.resize(self.partitions as usize, String::new());
         if table.owners[partition as usize].is_empty() {
@@ -43,8 +46,8 @@ impl Member {
         }
     }
 
-    /// Edits the table, and returns the partitions to run. One that is still `busy` stays owned
-    /// until it has stopped.
+    /// Edits the table, and returns the partitions to run. A partition that is still `busy` stays
+    /// owned until its job has stopped.
     pub(super) fn take_turn(
         &mut self,
         table: &mut Leases,
@@ -58,7 +61,7 @@ impl Member {
 
         let all = 0..self.partitions;
         let (own, others): (Vec<_>, Vec<_>) = all.partition(|&p| self.owns(table, p));
-        // The others need time to put back their claims too.
+        // After the table was lost, give the other replicas time to reclaim their partitions.
         let may_take = self.restored.is_none_or(|restored| now - restored > LEASE_TIME);
         let is_free = |p: &u32| may_take && table.owners[*p as usize].is_empty();
         let free = others.into_iter().filter(is_free);

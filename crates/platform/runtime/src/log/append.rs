@@ -10,9 +10,9 @@ use crate::Platform;
 use crate::streams::Stream;
 
 impl Platform {
-    /// Tries once to store a message, if the subject's last has the sequence `after`.
+    /// Tries once to store a message, if the subject's last message has the sequence `after`.
     ///
-    /// A payload that is too large for a message goes into a blob, which stays until it is
+    /// A payload that is too large for a message goes into a blob. The blob stays until it is
     /// [removed](Self::remove_blob_of), whatever becomes of the message.
     pub async fn append(
         &self,
@@ -34,7 +34,8 @@ impl Platform {
         self.append_in(envelope, subject, payload).await
     }
 
-    /// Removes a message's payload if that is in a blob. Readers then take the message for a gap.
+    /// Removes the blob that holds a message's payload, if any. Readers then treat the message as a
+    /// gap.
     pub async fn remove_blob_of(&self, stream: Stream, sequence: u64) -> Result<(), BusError> {
         let Some(name) = self.blob_of(stream, sequence).await? else { return Ok(()) };
         blob::remove(&**self.bus(), &name).await
@@ -54,7 +55,7 @@ impl Platform {
         }))
     }
 
-    /// Stores a payload once, although others write the subject and answers may be lost.
+    /// Stores a payload exactly once, despite competing writers and lost acknowledgements.
     pub async fn append_once(&self, subject: &str, payload: Bytes) -> Result<(), BusError> {
         let (mut after, mut backoff) = (self.end_of(subject).await?, Backoff::default());
         loop {
@@ -73,8 +74,9 @@ impl Platform {
         }
     }
 
-    /// Stores a message that has no position, and so covers nothing that a stage will write. It
-    /// waits out outages. Nobody else may be writing the subject, whose last message is `after`.
+    /// Stores a message without a position, so that no later output of a stage counts as its
+    /// repeat. Retries through outages. The subject's last message must be `after`, and nobody else
+    /// may be writing the subject.
     pub(crate) async fn put(
         &self,
         subject: &str,

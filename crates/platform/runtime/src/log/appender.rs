@@ -1,4 +1,5 @@
-//! The task behind a [`Writer`](super::Writer), which turns its pieces into messages.
+//! The task behind a [`Writer`](super::Writer), which joins queued pieces into messages and appends
+//! them.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -14,17 +15,20 @@ use super::{Position, Provenance};
 use crate::Lease;
 use crate::streams::{IDLE_WRITER, Keep, Stream};
 
-/// Pieces are joined up to this size. Each subject's last message is never trimmed.
+/// Pieces are joined up to this size. It is kept small because each subject's last message is never
+/// trimmed.
 const FULL_MESSAGE_BYTES: usize = 256 << 10;
 
-/// They are listed in a header, and nats-server allows 64 KiB for all of those.
+/// The most pieces in a message. They are listed in a header, and nats-server allows 64 KiB of
+/// headers.
 const MOST_PIECES: usize = 1_500;
 
-/// For this long after its last write, an idle writer checks now and then that the write is still
-/// there. nats-server syncs its files every two minutes.
+/// For this long after its last write, an idle writer checks that the write has not been lost.
+/// nats-server syncs its files to disk every two minutes.
 const UNSYNCED: Duration = Duration::from_secs(300);
 const CHECK_INTERVALS: (Duration, Duration) = (Duration::from_secs(4), Duration::from_secs(30));
 
+/// One payload that a writer has queued.
 pub(super) struct Piece {
     pub(super) position: Position,
     pub(super) payload: Bytes,
@@ -35,7 +39,7 @@ pub(super) struct Piece {
 #[derive(Clone)]
 pub(super) struct State {
     pub(super) stored: Position,
-    /// Why the last write failed, if it did.
+    /// Why the last write failed. `None` if it succeeded.
     pub(super) obstacle: Option<BusError>,
 }
 
@@ -45,11 +49,12 @@ pub(super) struct Appender {
     subject: String,
     fragmenting: Arc<Mutex<()>>,
     reporter: watch::Sender<State>,
-    /// The sequence of the subject's last message, or 0 if it has none.
+    /// The fence: the sequence of the subject's last message, or 0 if the subject is empty.
     fence: u64,
-    /// The same, but remembered after that message has left the stream.
+    /// As `fence`, but remembered after that message has left the stream.
     previous: u64,
-    /// Whether the subject has lost its end, which its reader learns only from another message.
+    /// Whether the subject has lost its last messages. The reader only learns of that from a
+    /// further message, so an empty one is written.
     is_cut_short: bool,
     written: Instant,
 }
@@ -129,8 +134,8 @@ impl Appender {
         self.reporter.send_modify(|state| state.obstacle = Some(obstacle.clone()));
     }
 
-    /// Learns how far the subject has come, whether by a write whose answer was lost or by another
-    /// owner of the partition. Either would have written the same.
+    /// Reads the subject's last position. A write whose acknowledgement was lost, or another owner
+    /// of the partition, may have advanced it. Either would have written the same output.
     async fn read_back(&mut self) {
         let Ok(last) = persist(|| self.bus.last(&self.subject)).await else { return };
         let position = last.as_ref().and_then(|last| Envelope::of(last).position);
@@ -138,7 +143,7 @@ impl Appender {
             Some(last) => self.advance(last.sequence, position.unwrap_or_default()),
             None => self.fence = 0,
         }
-        // Where only the last message counts, an empty one would be taken for news.
+        // In a stream that keeps only the latest message, an empty message would replace the value.
         let is_log = Stream::holding(&self.subject).is_some_and(|it| it.keep != Keep::Latest);
         self.is_cut_short = is_log && position.unwrap_or_default() < self.stored();
     }
@@ -150,14 +155,15 @@ impl Appender {
         });
     }
 
-    /// Stores as many pieces from the front as make one message, which may be none.
+    /// Stores one message, with as many pieces from the front of the queue as fit. With no pieces,
+    /// the message is empty.
     async fn append(&mut self, queue: &VecDeque<Box<Piece>>) -> Result<(), BusError> {
         let (mut joined, mut envelope) = (BytesMut::new(), Envelope::default());
         let mut last: Option<&Piece> = None;
         for piece in queue.iter().take(MOST_PIECES) {
             let (own, all) = (&piece.provenance, &mut envelope.provenance);
             if let Some(last) = last {
-                // A message carries one trace.
+                // A message carries only one trace.
                 let same_trace =
                     own.trace.as_ref().zip(all.trace.as_ref()).is_none_or(|(a, b)| a.is_with(b));
                 if !same_trace || joined.len() + piece.payload.len() > FULL_MESSAGE_BYTES {
@@ -177,7 +183,8 @@ impl Appender {
         }
     }
 
-    /// Stores a large payload in its own stream, so that it is trimmed and expires with the rest.
+    /// Stores a large payload as fragments on its own subject. Unlike a blob, fragments are trimmed
+    /// and expire with the other messages.
     async fn fragment(&mut self, envelope: Envelope, payload: Bytes) -> Result<(), BusError> {
         let _turn = self.fragmenting.clone().lock_owned().await;
         let fragments = payload.chunks(MAX_PAYLOAD_BYTES).map(|part| payload.slice_ref(part));
@@ -192,7 +199,8 @@ impl Appender {
         self.store_when_there_is_room(own, Bytes::new()).await
     }
 
-    /// To start again at the first fragment would fill the stream with parts of one payload.
+    /// Retries one fragment while the stream is full. Restarting from the first fragment would fill
+    /// the stream with parts of one payload.
     async fn store_when_there_is_room(
         &mut self,
         envelope: Envelope,
@@ -210,7 +218,7 @@ impl Appender {
         }
     }
 
-    /// A message that has no position of its own repeats the one before.
+    /// Appends one message. A message without a position of its own repeats the previous position.
     async fn store(&mut self, mut envelope: Envelope, payload: Bytes) -> Result<(), BusError> {
         let stored = self.stored();
         let position = *envelope.position.get_or_insert(stored);

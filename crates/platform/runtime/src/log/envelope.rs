@@ -1,4 +1,4 @@
-//! A message's headers. `docs/subjects.md` describes them.
+//! Encodes and decodes a log message's headers. `docs/subjects.md` describes them.
 
 use std::fmt::Write as _;
 
@@ -17,16 +17,16 @@ const BLOB: &str = "Portent-Blob";
 const ARRIVAL: &str = "Portent-Arrival";
 const TRACE: &str = "traceparent";
 
-/// The clocks of a cluster's servers may differ.
+/// How far a position may be ahead of its message's storage time, as a cluster's clocks may differ.
 const MOST_AHEAD_MS: i64 = 3_600_000;
 
 #[derive(Clone, Default)]
 pub(super) struct Envelope {
-    /// Absent from the messages of a client that does not fence its writes.
+    /// The position of the last piece. `None` from a client that does not fence its writes.
     pub(super) position: Option<Position>,
-    /// How far the writer had come before. Absent from messages of format 1.
+    /// The writer's position before this message. `None` in messages of format 1.
     pub(super) follows: Option<Position>,
-    /// The sequence of the subject's message before this one, or 0 if the writer knew of none.
+    /// The sequence of the subject's previous message, or 0 if the writer knew of none.
     pub(super) previous: u64,
     pub(super) pieces: Pieces,
     pub(super) body: Body,
@@ -38,16 +38,16 @@ pub(super) struct Envelope {
 pub(super) enum Body {
     #[default]
     Inline,
-    /// The message has a part of a later one's, with its index.
+    /// This message is the fragment with this index of a later message's payload.
     Fragment(usize),
-    /// In this many messages just before.
+    /// The payload is in this many preceding fragments.
     Fragments(usize),
-    /// In the blob of this name.
+    /// The payload is in the blob of this name.
     Blob(String),
 }
 
-/// The pieces of a message but for its last, as `POSITION:BYTES`. One that is the next part of the
-/// same input has only its bytes.
+/// A header that lists every piece of a message except the last, as `POSITION:BYTES`. A piece that
+/// is the next part of the same input is listed as just `BYTES`.
 #[derive(Clone, Default)]
 pub(super) struct Pieces {
     text: String,
@@ -66,7 +66,7 @@ impl Pieces {
         self.last = position;
     }
 
-    /// How much of the payload is of pieces up to a position.
+    /// How many leading bytes of the payload belong to pieces at or before `end`.
     pub(super) fn bytes_until(&self, end: Position) -> usize {
         let pieces = self.text.split(' ').scan(Position::default(), |last, piece| {
             let bytes;
@@ -92,7 +92,8 @@ impl Envelope {
         let body = (parsed(message, FRAGMENT).map(Body::Fragment))
             .or_else(|| parsed(message, FRAGMENTS).map(Body::Fragments))
             .or_else(|| parsed(message, BLOB).map(Body::Blob));
-        // A stranger's position from the future would make repeats of all that comes after it.
+        // Ignore a foreign client's position from the future, which would make all later messages
+        // look like repeats.
         let latest = serial_after(0, message.stored_ms + MOST_AHEAD_MS);
         let position = parsed(message, POSITION).filter(|it: &Position| it.input <= latest);
         Self {

@@ -1,8 +1,9 @@
-//! Logs in which each message occurs once, and in which a missing one is noticed.
+//! Logs in which each message occurs once, and in which a missing message is noticed.
 //!
 //! After a power loss a stream may have lost its end, and gives those sequences out again. So
-//! positions count from the time at which an input was stored, and each message names the position
-//! that it follows. What comes afterwards is then never taken for a repeat, and a gap shows.
+//! positions are based on the time at which an input was stored, and each message names the
+//! position that it follows. Later messages are then never mistaken for repeats, and gaps can be
+//! detected.
 
 mod append;
 mod appender;
@@ -22,26 +23,28 @@ pub use writer::{Stored, Writer, Writers};
 
 use crate::telemetry::Trace;
 
-/// Orders all that one writer has to say, however it is cut into messages.
+/// Orders one writer's output, however that output is cut into messages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
-    /// The [serial number](Entry::serial) of the input that it came from, or any count from 1.
+    /// The [serial number](Entry::serial) of the input message that caused the output, or any count
+    /// from 1.
     pub input: u64,
-    /// Its place among that message's outputs.
+    /// The index among that input's outputs.
     pub part: u64,
 }
 
-/// Where a message's content came from. It is passed on from stage to stage.
+/// Where a message's content came from. Each stage passes this on.
 #[derive(Clone, Debug, Default)]
 pub struct Provenance {
-    /// When ingest took in the oldest of it, in epoch milliseconds.
+    /// When ingest received the oldest part of the content, in epoch milliseconds.
     pub arrival_ms: Option<i64>,
-    /// The trace that follows it, if one does.
+    /// The trace that the content belongs to, if it is traced.
     pub trace: Option<Trace>,
 }
 
-/// The number after `last` for something that happens at this time. No subject takes a thousand
-/// messages a millisecond, so these numbers never get ahead of the clock.
+/// The serial number after `last`, for something that happens at `time_ms`. Serials count
+/// microseconds. No subject takes a thousand messages a millisecond, so they never get ahead of the
+/// clock.
 pub(crate) fn serial_after(last: u64, time_ms: i64) -> u64 {
     (last + 1).max(time_ms.max(0) as u64 * 1_000)
 }

@@ -16,35 +16,38 @@ use super::{Position, Provenance, serial_after};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Entry {
-    /// Its place in the stream. After a power loss, an earlier message may have had the same.
+    /// The message's number in the stream. After a power loss, an earlier message may have had the
+    /// same.
     pub sequence: u64,
-    /// It rises through all that a reader and its successors read, whatever the stream loses.
+    /// A number that rises with every message that a reader and its successors read, even after a
+    /// power loss.
     pub serial: u64,
-    /// Without the installation's prefix.
+    /// The subject, without the installation's prefix.
     pub subject: String,
-    /// As much of its content as is new, which may be none.
+    /// The content, less any part that has been read before. It may be empty.
     pub payload: Bytes,
-    /// When it was stored, in epoch milliseconds.
+    /// When the message was stored, in epoch milliseconds.
     pub stored_ms: i64,
-    /// How many more were waiting.
+    /// How many more messages were waiting.
     pub pending: u64,
     /// Whether messages between the cursor and this one were removed before they were read. From
-    /// the default cursor, that includes whatever had already left the stream.
+    /// the default cursor, this includes messages that had already left the stream.
     pub follows_gap: bool,
-    /// When the content of its subject's message before arrived, or 0 if none has been read.
+    /// When the content of the subject's previous message arrived at ingest, or 0 if none has been
+    /// read.
     pub previous_ms: i64,
-    /// Where its content came from.
+    /// Where the content came from.
     pub provenance: Provenance,
 }
 
-/// What a reader meets.
+/// The result of [`Reader::read`].
 pub enum Step {
     /// The next message.
     Entry(Entry),
-    /// The last message read has gone from the stream, and any that came after it may have too.
-    /// The reader goes on with those that have been stored since.
+    /// The last message read has gone from the stream, and later messages may have too. The reader
+    /// continues with the messages that have been stored since.
     PlaceLost {
-        /// When that message's content arrived, in epoch milliseconds.
+        /// When the content of the last message read arrived at ingest, in epoch milliseconds.
         since_ms: i64,
     },
 }
@@ -55,20 +58,21 @@ pub struct Reader {
     filter: String,
     messages: BoxStream<'static, Result<Fetched, BusError>>,
     cursor: Cursor,
-    /// Whether the cursor has met every message since the log began.
+    /// Whether the cursor has seen every message since the log began.
     is_complete: bool,
-    /// While it looks for its place: the last sequence of each subject among what it had read.
+    /// While the reader searches for its position after a loss: for each subject, the last
+    /// surviving sequence among the messages already read.
     survivors: Option<HashMap<String, u64>>,
 }
 
 struct Fetched {
     message: Message,
     envelope: Envelope,
-    /// Absent if a blob or fragments are missing.
+    /// The whole payload. `None` if its blob or fragments are missing.
     payload: Option<Bytes>,
 }
 
-/// The last message that a cursor has read, unless it was only given a sequence.
+/// The cursor's state for the last message read. `None` if the cursor has only a sequence.
 fn last_read(cursor: &Cursor) -> Option<&SubjectCursor> {
     cursor.subjects.values().find(|last| last.sequence == cursor.sequence)
 }
@@ -87,13 +91,13 @@ impl Reader {
         Self { bus, filter, messages, cursor, is_complete: false, survivors: None }
     }
 
-    /// For a cursor that has come all the way from the beginning. A subject that is new to it must
-    /// then begin with its writer's first message.
+    /// Declares that the cursor has seen the whole log. A new subject must then begin with its
+    /// writer's first message, or there is a gap.
     pub(crate) fn complete(self) -> Self {
         Self { is_complete: true, ..self }
     }
 
-    /// Waits for the next message. Dropping the future loses nothing.
+    /// Waits for the next message. This is cancel safe.
     pub async fn next(&mut self) -> Result<Entry, BusError> {
         loop {
             if let Step::Entry(entry) = self.step().await? {
@@ -102,7 +106,7 @@ impl Reader {
         }
     }
 
-    /// As [`Self::next`], for a caller who must know when the stream has gone back.
+    /// As [`Self::next`], but also reports when the stream has lost the reader's position.
     pub async fn step(&mut self) -> Result<Step, BusError> {
         loop {
             let ended = || Err(BusError::Refused("the log has ended".to_owned()));
@@ -141,7 +145,8 @@ impl Reader {
             _ => envelope.previous > self.cursor.sequence,
         } || (payload.is_none() && !is_repeat);
 
-        // A writer that repeats itself may join its pieces in another way.
+        // A writer that replays its output may join the pieces differently, so cut off the part
+        // already read.
         let mut payload = payload.filter(|_| !is_repeat).unwrap_or_default();
         if let Some(covered) = covered.filter(|_| envelope.follows < covered) {
             payload = payload.slice(envelope.pieces.bytes_until(covered).min(payload.len())..);
@@ -154,7 +159,8 @@ impl Reader {
             }
         }
         self.cursor.sequence = sequence;
-        // Output that format 1 has stored counts in sequences, so its input must too.
+        // Output of format 1 has sequences as its positions, so serials start only with newer
+        // input.
         if envelope.follows.is_some() || self.cursor.serial > 0 {
             self.cursor.serial = serial_after(self.cursor.serial, stored_ms);
         }
@@ -184,12 +190,12 @@ impl Reader {
         }
     }
 
-    /// Where a later reader can go on from, after the last message returned.
+    /// The position after the last message returned, from which a later reader can resume.
     pub fn cursor(&self) -> &Cursor {
         &self.cursor
     }
 
-    /// Forgets the subjects that are over and done with, and returns them.
+    /// Removes the subjects that `is_over` selects from the cursor, and returns them.
     pub(crate) fn forget(
         &mut self,
         is_over: impl Fn(&str, &SubjectCursor) -> bool,
@@ -224,7 +230,8 @@ fn fetch(
     messages.and_then(complete).boxed()
 }
 
-/// Fetches the fragments before a message again, since a reader may have started among them.
+/// Reassembles a payload by fetching its fragments again, since a reader may have started among
+/// them.
 async fn gather(
     bus: &dyn Bus,
     message: &Message,

@@ -1,3 +1,5 @@
+//! Tests of writers and readers, through repeats, gaps and power losses.
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,7 +35,7 @@ async fn write(writers: &mut Writers, pieces: &[(&str, &str)]) {
     sleep(SECOND).await;
 }
 
-/// All that comes within a minute, with `|` for a gap and `<` for a lost place.
+/// The payloads that arrive within a minute, with `|` for a gap and `<` for a lost bookmark.
 async fn told(reader: &mut Reader) -> String {
     let mut told = String::new();
     while let Ok(step) = timeout(60 * SECOND, reader.step()).await {

@@ -1,7 +1,7 @@
 //! Appends to one subject so that each piece of output is stored once.
 //!
-//! Every log's message is a protobuf message of repeated fields, so pieces are joined by putting
-//! their bytes end to end. That matters because JetStream costs per message, and because a fence
+//! Every log message is a protobuf message of repeated fields, so pieces are joined by
+//! concatenating their bytes. Joining matters because JetStream's cost is per message, and a fence
 //! allows only one write in flight.
 
 use std::collections::HashMap;
@@ -17,10 +17,11 @@ use super::appender::{Appender, Piece, State};
 use super::{Position, Provenance};
 use crate::Lease;
 
-/// The least time between two small messages. After a quiet spell, the first goes at once.
+/// The least time between two small messages. After an idle period, the first is sent at once.
 const LINGER: Duration = Duration::from_millis(2);
 
-/// How much one [`Writers`] may have queued, counting [`PIECE_BYTES`] more for each piece.
+/// How many bytes one [`Writers`] may queue, counting [`PIECE_OVERHEAD_BYTES`] extra for each
+/// piece.
 const QUEUE_BYTES: usize = 8 << 20;
 const PIECE_BYTES: usize = 128;
 
@@ -30,15 +31,16 @@ pub struct Writers {
     lease: Lease,
     linger: Duration,
     room: Arc<Semaphore>,
-    /// One writes fragments at a time. Together they could fill a stream with no payload whole.
+    /// Only one writer stores fragments at a time. Several could fill a stream without completing
+    /// any payload.
     fragmenting: Arc<Mutex<()>>,
     by_subject: HashMap<String, Writer>,
 }
 
-/// The only writer of one subject. What it has not stored when it is dropped is lost.
+/// The only writer of one subject. Dropping it discards what has not been stored yet.
 pub struct Writer {
-    /// A channel has room for 32 from the start, and a matcher has a writer for each pair of
-    /// partitions, so the pieces are boxed.
+    /// Pieces are boxed because a channel preallocates 32 slots, and a matcher has a writer for
+    /// each pair of partitions.
     queue: mpsc::UnboundedSender<Box<Piece>>,
     room: Arc<Semaphore>,
     state: watch::Receiver<State>,
@@ -46,32 +48,32 @@ pub struct Writer {
     _task: AbortOnDropHandle<()>,
 }
 
-/// Tells when all that a writer had been given by some moment has been stored.
+/// Completes when everything that a writer had queued at some moment has been stored.
 pub struct Stored {
     state: watch::Receiver<State>,
     position: Position,
 }
 
 impl Writers {
-    /// They write only while the lease is held.
+    /// Writers that write only while `lease` is valid.
     pub fn new(bus: Arc<dyn Bus>, lease: Lease) -> Self {
         let room = Arc::new(Semaphore::new(QUEUE_BYTES));
         let (fragmenting, by_subject) = Default::default();
         Self { bus, lease, linger: LINGER, room, fragmenting, by_subject }
     }
 
-    /// For a caller that gathers its own pieces: they do not wait for more to join them.
+    /// Turns off the wait for more pieces to join, for a caller that does its own batching.
     #[must_use]
     pub fn without_linger(self) -> Self {
         Self { linger: Duration::ZERO, ..self }
     }
 
-    /// The writer of a subject.
+    /// The writer of a subject, which is created on first use.
     pub fn to(&mut self, subject: &str) -> &mut Writer {
         self.resume(subject, Position::default())
     }
 
-    /// As [`Self::to`], for a subject that is known to have been stored up to a position.
+    /// As [`Self::writer`], for a subject that is known to be stored up to a position.
     pub(crate) fn resume(&mut self, subject: &str, stored: Position) -> &mut Writer {
         self.by_subject.entry(subject.to_owned()).or_insert_with(|| {
             let (queue, pieces) = mpsc::unbounded_channel();
@@ -84,47 +86,48 @@ impl Writers {
         })
     }
 
-    /// One for each writer, for all that has been queued so far.
+    /// A barrier for each writer, covering all that has been queued so far.
     pub fn stored(&self) -> Vec<Stored> {
         self.by_subject.values().map(Writer::stored).collect()
     }
 
-    /// How far each subject has been queued.
+    /// The last position queued on each subject.
     pub(crate) fn positions(&self) -> impl Iterator<Item = (&String, Position)> {
         self.by_subject.iter().map(|(subject, writer)| (subject, writer.queued))
     }
 
-    /// Why some writer cannot write at the moment, if one cannot.
+    /// The error of any writer whose last write failed.
     pub fn obstacle(&self) -> Option<BusError> {
         self.by_subject.values().find_map(|writer| writer.state.borrow().obstacle.clone())
     }
 
-    /// The share of the queue that is in use.
+    /// The fraction of the queue that is in use.
     pub fn fill(&self) -> f64 {
         1.0 - self.room.available_permits() as f64 / QUEUE_BYTES as f64
     }
 }
 
 impl Writer {
-    /// Queues a piece of output, once there is room. Positions must rise.
+    /// Queues a piece of output, waiting while the queue is full. Positions must rise.
     pub async fn write(&mut self, position: Position, payload: Bytes, provenance: Provenance) {
         debug_assert!(position > self.queued);
         let cost = (payload.len() + PIECE_BYTES).min(QUEUE_BYTES) as u32;
         let room = self.room.clone().acquire_many_owned(cost).await;
         let _room = room.expect("the semaphore is never closed");
         self.queued = position;
-        // If the task has ended, `Stored::wait` says so.
+        // If the task has ended, `WriteBarrier::wait` reports it.
         _ = self.queue.send(Box::new(Piece { position, payload, provenance, _room }));
     }
 
-    /// For all that has been queued so far.
+    /// A barrier that covers all that has been queued so far.
     pub fn stored(&self) -> Stored {
         Stored { state: self.state.clone(), position: self.queued }
     }
 }
 
 impl Stored {
-    /// Waits, through outages and full streams. Fails if the writer is dropped first.
+    /// Waits until the output is stored, through outages and full streams. Fails if the writer is
+    /// dropped first.
     pub async fn wait(mut self) -> Result<(), BusError> {
         let stored = self.state.wait_for(|state| state.stored >= self.position).await;
         stored.map(drop).map_err(|_| BusError::Unavailable("the writer has stopped".to_owned()))

@@ -1,4 +1,5 @@
-//! The file: its name, a format version, and an LZ4 frame of `BackupEntry`s, each after its length.
+//! The format of a backup file: a magic string, a version, and an LZ4 frame of length-prefixed
+//! `BackupEntry`s.
 
 use std::io::{Read, Write};
 
@@ -13,7 +14,7 @@ use prost::Message;
 use crate::streams::CHANGES;
 
 const MAGIC: &[u8] = b"portent-backup";
-/// It rises with that of the checkpoints in it.
+/// The file's format version, which rises whenever the checkpoints' format does.
 const FORMAT: u8 = 2;
 
 const DAMAGED: &str = "the backup is damaged, or cut short";
@@ -22,9 +23,9 @@ const DAMAGED: &str = "the backup is damaged, or cut short";
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Contents {
-    /// When it was made, in epoch milliseconds.
+    /// When the backup was made, in epoch milliseconds.
     pub time_ms: i64,
-    /// The size limit of the original's stream of readings.
+    /// The size limit of the stream `readings` in the original installation.
     pub stream_bytes: u64,
     /// Versions of the rules and the catalog.
     pub versions: u64,
@@ -87,7 +88,7 @@ impl Writer {
     }
 }
 
-/// Its entries, of which the last is [`Kind::End`] or an error.
+/// Reads a file's entries. The last item is [`Kind::End`] or an error.
 pub(super) fn entries(file: &[u8]) -> anyhow::Result<impl Iterator<Item = anyhow::Result<Kind>>> {
     let frame = match file.strip_prefix(MAGIC) {
         Some([1..=FORMAT, frame @ ..]) => frame,
@@ -110,7 +111,7 @@ fn next(frame: &mut impl Read) -> anyhow::Result<Kind> {
     let length = u64::from_le_bytes(length);
     ensure!(frame.take(length).read_to_end(&mut entry)? as u64 == length);
     let entry = BackupEntry::decode(Bytes::from(entry))?.kind.context(DAMAGED)?;
-    // Reading on has the frame's checksum checked.
+    // Reading to the end makes the decoder verify the frame's checksum.
     ensure!(!matches!(entry, Kind::End(_)) || frame.read(&mut [0])? == 0);
     Ok(entry)
 }

@@ -1,8 +1,8 @@
-//! Copies an installation as it stands at one moment, while it runs.
+//! Takes a consistent copy of an installation while it runs.
 //!
-//! Whatever is stored was caused by something stored before it, further upstream. So if the
-//! checkpoints are read first, and then the streams' ends from downstream to upstream, nothing in
-//! the copy lacks its cause.
+//! Every stored message was caused by one stored earlier, further upstream. So if the checkpoints
+//! are read first, and then the streams' ends from downstream to upstream, nothing in the copy
+//! lacks its cause.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -23,13 +23,13 @@ use super::{MAINTENANCE, every_partition};
 use crate::streams::{ALARMS, CONTROL, DEAD, DEVICES, READINGS, STATE, Stream, TUNING};
 use crate::{Entry, Platform, Reader, StageSpec};
 
-/// What is being read may be removed meanwhile, and is then replaced by something newer.
+/// How often to try. Data may be trimmed or replaced while it is being copied.
 const TRIES: usize = 3;
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
 const RECORDS: [&str; 3] = ["state.setting.*", "state.delivery.*", "state.mqtt-filters.>"];
 
-/// Returns the file.
+/// Copies an installation. Returns the backup file's bytes, and a summary of them.
 pub async fn back_up(
     bus: Arc<dyn Bus>,
     stages: &[StageSpec],
@@ -117,7 +117,8 @@ async fn copy(platform: &Platform, stages: &[StageSpec]) -> anyhow::Result<(Vec<
     file.finish()
 }
 
-/// Gives `take` what matches, from a cursor up to the sequence `end`. Returns the cursor there.
+/// Passes `take` the messages that match `filter`, from a cursor up to the sequence `end`. Returns
+/// the cursor at that point.
 async fn read(
     platform: &Platform,
     filter: &str,
@@ -126,7 +127,7 @@ async fn read(
     mut take: impl FnMut(Entry) -> anyhow::Result<()>,
 ) -> anyhow::Result<Cursor> {
     let mut reader = platform.read(filter, cursor.clone());
-    // If a subject is trimmed meanwhile, only a later message on it shows that.
+    // Two passes: if a subject is trimmed meanwhile, only a later message on it shows the gap.
     for _ in 0..2 {
         let last = platform.end_of(filter).await?;
         while reader.cursor().sequence < last {
@@ -148,7 +149,8 @@ async fn next(reader: &mut Reader, filter: &str) -> anyhow::Result<Entry> {
     Ok(entry.with_context(|| format!("cannot read {filter}"))??)
 }
 
-/// The records that match, by subject. One that is replaced meanwhile is read in its new place.
+/// The latest value on each subject that matches. A value that is replaced meanwhile is read again
+/// at its new sequence.
 async fn latest(platform: &Platform, filter: &str) -> anyhow::Result<BTreeMap<String, Bytes>> {
     let (mut records, mut reader) = (BTreeMap::new(), platform.read(filter, Cursor::default()));
     let mut is_left = platform.end_of(filter).await? > 0;

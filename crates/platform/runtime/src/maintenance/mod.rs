@@ -1,6 +1,7 @@
-//! Backup, restore, and changing the number of partitions. `docs/operations.md` is the manual.
+//! Backup, restore and repartition. `docs/operations.md` is the manual.
 //!
-//! Each is given every stage of the installation, in the order that data flows through them.
+//! Each command is given every stage of the installation, in the order that data flows through
+//! them.
 
 mod archive;
 mod backup;
@@ -26,7 +27,8 @@ use crate::stage::shelf::Shelf;
 use crate::streams::{STATE, STATUS};
 use crate::{Outbox, Platform, STATUS_INTERVAL, StageSpec};
 
-/// The key of the record that names a command which must finish before the services may start.
+/// The key of the maintenance lock, which names a command that must finish before the services may
+/// start.
 const MAINTENANCE: &str = "setting.maintenance";
 
 /// Each partition of each stage.
@@ -40,25 +42,27 @@ fn every_partition(
 }
 
 impl Platform {
-    /// An installation that exists, whatever maintenance it is in.
+    /// Opens an existing installation, even during maintenance.
     async fn existing(bus: Arc<dyn Bus>) -> anyhow::Result<Self> {
-        // Without its stream, a record would be waited for like one in an outage.
+        // Without this check, reading a setting from a missing stream would retry for ever.
         bus.usage(STATE.name).await.context("found no installation; check --nats and --prefix")?;
         Self::unsettled(bus).settled(None).await
     }
 
-    /// The command that has begun and not finished, if any. Other text is a stranger's.
+    /// The maintenance command that has begun and not finished, if any. Any other text in the lock
+    /// is ignored.
     pub(crate) async fn maintenance(&self) -> anyhow::Result<Option<&'static str>> {
         let stored = self.record(MAINTENANCE).read().await?.unwrap_or_default();
         Ok([restore::COMMAND, repartition::COMMAND].into_iter().find(|command| stored == *command))
     }
 
-    /// Keeps the services from starting, or with no command lets them again.
+    /// Sets the maintenance lock, which keeps the services from starting. An empty command releases
+    /// it.
     async fn set_maintenance(&self, command: &'static str) -> anyhow::Result<()> {
         Ok(self.overwrite(MAINTENANCE, command).await?)
     }
 
-    /// Fails if any replica reports while this listens, and then keeps any from starting.
+    /// Sets the maintenance lock. Fails if any replica is still sending status reports.
     async fn begin_maintenance(&self, command: &'static str) -> anyhow::Result<()> {
         let (filter, usage) = (STATUS.all(), persist(|| self.bus().usage(STATUS.name)).await?);
         let mut reports =
@@ -71,7 +75,7 @@ impl Platform {
                 }
             }
         };
-        // Reports are kept for a minute, so without any there is nobody to wait for.
+        // Reports are kept for a minute, so an empty stream means that no replica runs.
         if usage.bytes > 0
             && let Ok(replica) = timeout(3 * STATUS_INTERVAL, heard).await
         {
@@ -82,7 +86,8 @@ impl Platform {
         self.set_maintenance(command).await
     }
 
-    /// Makes a state the checkpoint of a partition that has no input left.
+    /// Stores a state as a partition's checkpoint, with the cursor at the end of the partition's
+    /// input.
     async fn install(&self, stages: &[StageSpec], state: PartitionState) -> anyhow::Result<()> {
         let PartitionState { stage, partition, state } = state;
         let spec = stages.iter().find(|spec| spec.name == stage);
@@ -95,7 +100,7 @@ impl Platform {
         let mut shelf = Shelf::open(self, spec.name, partition).await?;
         let sequence = shelf.cursor().sequence.max(self.end_of(&(spec.input)(partition)).await?);
         shelf.stored.cursor = Some(Cursor { sequence, ..shelf.cursor() });
-        // Some of the subjects may go with their partitions.
+        // Some output subjects may belong to partitions that no longer exist.
         shelf.stored.outputs.clear();
         shelf.store(state).await
     }

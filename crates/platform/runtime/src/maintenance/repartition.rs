@@ -1,6 +1,7 @@
-//! Changes the number of partitions: drains the stages, and then regroups their checkpoints.
+//! Changes the number of partitions: drains the stages, and then redistributes their checkpoints.
 //!
-//! The new checkpoints are stored aside first, so a run that is cut short can be finished.
+//! The new checkpoints are first stored together as a plan, so that an interrupted run can be
+//! finished.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,7 +23,7 @@ use crate::{Platform, StageSpec};
 pub(super) const COMMAND: &str = "repartition";
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
-/// Returns how many there were.
+/// Changes the number of partitions, and returns the previous number.
 pub async fn repartition(
     bus: Arc<dyn Bus>,
     stages: &[StageSpec],
@@ -50,7 +51,7 @@ pub async fn repartition(
         }
         match prepare(&platform, stages, partitions).await {
             Ok(name) => platform.overwrite(COMMAND, name).await?,
-            // Nothing has been changed that the services would not have changed themselves.
+            // So far the stages have only been drained, so the services may safely start again.
             Err(error) => {
                 blob::remove_group(&*bus, COMMAND).await?;
                 return platform.set_maintenance("").await.and(Err(error));
@@ -59,7 +60,8 @@ pub async fn repartition(
     }
 }
 
-/// Stores the plan, if there is also room to carry it out, and returns the name of its blob.
+/// Computes and stores the plan, and returns the name of its blob. Fails if there is no space to
+/// carry the plan out.
 async fn prepare(
     platform: &Platform,
     stages: &[StageSpec],
@@ -69,7 +71,7 @@ async fn prepare(
     let plan = compress(&plan(platform, stages, partitions).await?.encode_to_vec())?;
     blob::remove_group(bus, COMMAND).await?;
     let usage = persist(|| bus.usage(BLOBS.name)).await?;
-    // Apart, the checkpoints compress less well than they do together.
+    // The checkpoints compress less well separately than they do together in the plan.
     let (needed, free) = (3 * plan.len() as u64, usage.max_bytes.saturating_sub(usage.bytes));
     ensure!(
         needed <= free,
@@ -108,8 +110,8 @@ async fn drain(platform: &Platform, stages: &[StageSpec]) -> anyhow::Result<()> 
     own.is_draining = true;
     let watch = async {
         let _stop = own.shutdown().clone().drop_guard();
-        // A partition that was seen with no input left may have been given more since, so the
-        // same must be seen twice.
+        // A partition that was seen drained may have been given more input since, so two polls in a
+        // row must find the same ends.
         let mut last_seen = None;
         loop {
             tokio::time::sleep(POLL_INTERVAL).await;
@@ -144,7 +146,8 @@ async fn ends_if_drained(
     Ok(Some(ends))
 }
 
-/// It may be done any number of times.
+/// Installs the planned checkpoints, and removes the data of dropped partitions. This is
+/// idempotent.
 async fn carry_out(
     platform: Platform,
     stages: &[StageSpec],

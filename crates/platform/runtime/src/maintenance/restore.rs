@@ -1,4 +1,4 @@
-//! Makes an installation of a backup.
+//! Restores an installation from a backup file.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -20,8 +20,8 @@ use crate::{Platform, PlatformOptions, StageSpec};
 
 pub(super) const COMMAND: &str = "restore";
 
-/// Unless told to `replace` it, this refuses an installation that holds anything. New streams are
-/// as large as the original's, unless given a size.
+/// Restores a backup. Without `replace`, refuses an installation that holds any data. New streams
+/// get the size `stream_bytes`, or else the original's size.
 pub async fn restore(
     bus: Arc<dyn Bus>,
     stream_bytes: Option<u64>,
@@ -29,7 +29,7 @@ pub async fn restore(
     file: &[u8],
     replace: bool,
 ) -> anyhow::Result<Contents> {
-    // Nothing is touched until the whole file is known to be sound.
+    // Verify the whole file before changing anything.
     let mut contents = Contents::default();
     archive::entries(file)?.try_for_each(|entry| entry.map(|entry| contents.count(&entry)))?;
 
@@ -62,7 +62,8 @@ pub async fn restore(
     Ok(contents)
 }
 
-/// Returns the states, which can be opened only once the settings are there.
+/// Writes the backup's messages and blobs. Returns the stages' states, which can be opened only
+/// once the settings are loaded.
 async fn write_all(platform: &Platform, file: &[u8]) -> anyhow::Result<Vec<PartitionState>> {
     let (mut states, mut lasts) = (Vec::new(), HashMap::new());
     let mut alarms = Alarms {
@@ -95,9 +96,10 @@ async fn write_all(platform: &Platform, file: &[u8]) -> anyhow::Result<Vec<Parti
     Ok(states)
 }
 
-/// Where the messages of alarms now are.
+/// Maps the old sequences of the stream `alarms` to the new ones, to rewrite each destination's
+/// delivery state.
 struct Alarms {
-    /// By their old sequences.
+    /// The new sequence of each old sequence.
     moved: BTreeMap<u64, u64>,
     end: u64,
 }

@@ -1,4 +1,5 @@
-//! Runs a copy of the stages over what they had yet to process, so that a backup needs no input.
+//! Runs in-memory copies of the stages over their unprocessed input, so that a backup need not hold
+//! that input.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -8,8 +9,8 @@ use portent_proto::state::v1::Cursor;
 
 use crate::{Entry, Outbox, Platform, Position, Provenance, Stage, StageSpec};
 
-/// No stream takes this many messages a millisecond, so numbers that count from the time in such
-/// steps are beyond any that the original will have used.
+/// An id beyond any that the original installation will have used by now. It counts microseconds,
+/// and no stream takes a thousand messages a millisecond.
 pub(super) fn unused_id(last_id: u64) -> u64 {
     (last_id + 1).max(now_ms() as u64 * 1_000)
 }
@@ -17,7 +18,7 @@ pub(super) fn unused_id(last_id: u64) -> u64 {
 pub(super) struct Partition {
     name: &'static str,
     number: u32,
-    /// The start of the subjects that it reads.
+    /// The prefix of the subjects that the partition reads.
     input: String,
     stage: Box<dyn Stage>,
     waiting: VecDeque<Entry>,
@@ -37,15 +38,16 @@ impl Partition {
 
 pub(super) struct Leftovers {
     partitions: Vec<Partition>,
-    /// For each subject, how far the copy already has its writer's output.
+    /// For each subject, the last position of its writer's output that the backup already has.
     covered: HashMap<String, Position>,
     id_base: u64,
-    /// That of the last message which only the copy has. It is beyond any stream's.
+    /// The last sequence given to a message that exists only in the backup. It is beyond any real
+    /// stream's.
     sequence: u64,
 }
 
 impl Leftovers {
-    /// No message that is copied has a sequence beyond `end`.
+    /// `end` is the highest sequence of any message in the backup.
     pub(super) fn new(platform: &Platform, end: u64) -> Self {
         let id_base = platform.id_base;
         let sequence = unused_id(id_base + end) - id_base;
@@ -56,7 +58,7 @@ impl Leftovers {
         self.partitions.push(partition);
     }
 
-    /// Notes that the copy has all that a reader had come to.
+    /// Notes that the backup has every message up to a reader's cursor.
     pub(super) fn cover(&mut self, cursor: Cursor) {
         let positions = cursor.subjects.into_iter();
         self.covered.extend(
@@ -64,7 +66,8 @@ impl Leftovers {
         );
     }
 
-    /// Gives `keep` the new messages that no stage reads. Returns the last number used for ids.
+    /// Runs the stages until no input is left, and passes `keep` the new messages that no stage
+    /// reads. Returns the last number used for ids.
     pub(super) fn work_off(
         &mut self,
         mut keep: impl FnMut(String, u64, Bytes) -> anyhow::Result<()>,

@@ -19,28 +19,29 @@ use crate::health::{Condition, Indicator};
 use crate::log::{Stored, bookmark_of};
 use crate::streams::Keep;
 
-/// How soon a snapshot that found no room is tried again, if no later one comes.
+/// How soon to retry a snapshot that did not fit in its stream, if no newer snapshot comes.
 const RETRY_INTERVAL: Duration = Duration::from_secs(10);
 
-/// How often an idle partition asks whether its input should be trimmed.
+/// How often an idle partition checks whether its input should be trimmed.
 const TRIM_INTERVAL: Duration = Duration::from_secs(1);
 
-/// How often a partition that has stored nothing new looks whether its checkpoint is still whole.
+/// How often an idle partition checks that its checkpoint's blob still exists.
 const AUDIT_INTERVAL: Duration = Duration::from_secs(10);
 
-/// What goes at a time from a crowded input is one in this many of its messages. nats-server reads
-/// all that it purges by subject, and the stream takes no writes meanwhile.
+/// An input stream that is over half full is trimmed by `1 / TRIM_DIVISOR` of its messages at a
+/// time. nats-server reads all that it purges by subject, and the stream takes no writes meanwhile.
 const TRIMMED_ONE_IN: u64 = 32;
 
 /// A stage's state after one message.
 pub(super) struct Snapshot {
     pub(super) cursor: Cursor,
     pub(super) state: Bytes,
-    /// Until this output has been stored, a successor must start from the checkpoint before.
+    /// The output up to this state. Until it is stored, a successor must start from the previous
+    /// checkpoint.
     pub(super) outputs: Vec<Stored>,
-    /// How far that output goes, by subject.
+    /// The last position of that output on each subject.
     pub(super) positions: BTreeMap<String, Position>,
-    /// Subjects that have left the cursor.
+    /// Idle subjects that were removed from the cursor, and can be trimmed entirely.
     pub(super) forgotten: Vec<(String, SubjectCursor)>,
 }
 
@@ -48,10 +49,10 @@ pub(super) struct Keeper {
     context: Arc<Context>,
     shelf: Shelf,
     lease: Lease,
-    /// For each subject, the sequence below which it has been trimmed.
+    /// For each subject, the sequence below which messages have been trimmed.
     trimmed: HashMap<String, u64>,
     failing: Indicator,
-    /// Set to ask for a snapshot, although nothing has been read since the last.
+    /// Set to ask the partition for a snapshot although it has read nothing new.
     pub(super) wants_snapshot: Arc<AtomicBool>,
 }
 
@@ -69,7 +70,8 @@ impl Keeper {
         }
     }
 
-    /// Stores snapshots until there are no more. One that finds no room stops nothing else.
+    /// Stores snapshots until the queue closes. A snapshot that does not fit is retried, and the
+    /// stage goes on.
     pub(super) async fn run(mut self, mut queue: mpsc::Receiver<Snapshot>) -> anyhow::Result<()> {
         let mut unstored: Option<(Snapshot, Instant)> = None;
         let mut audited = Instant::now();
@@ -97,7 +99,7 @@ impl Keeper {
         }
     }
 
-    /// Returns whether there was room.
+    /// Stores a snapshot. Returns `false` if the stream is full, and the caller should retry later.
     async fn store(&mut self, snapshot: &mut Snapshot) -> anyhow::Result<bool> {
         for output in snapshot.outputs.drain(..) {
             output.wait().await?;
@@ -131,7 +133,9 @@ impl Keeper {
         Ok(true)
     }
 
-    /// The mark moves up twice in a stream's age, so what is kept is between half that and all of it.
+    /// Trims checkpointed input. Normally it trims up to the checkpoint's `mark`, which advances
+    /// every half retention period, so between half and a whole period is kept. A stream that is
+    /// over half full is trimmed towards the cursor.
     async fn trim(&mut self) -> anyhow::Result<()> {
         let Keep::UntilProcessed(age) = self.context.stream.keep else { return Ok(()) };
         let Checkpoint { cursor, mark, mark_time_ms, .. } = &mut self.shelf.stored;
@@ -143,7 +147,8 @@ impl Keeper {
         } else {
             None
         };
-        // Plots and captures read what has been processed, so most is spared if it can be.
+        // Plots and data set captures read processed input, so trim gradually unless the stream is
+        // nearly full.
         let spares_most = self.context.is_crowded() && !self.context.is_nearly_full();
         let Some(cursor) = until else { return Ok(()) };
         let (bus, stream) = (self.context.platform.bus(), self.context.stream.name);
@@ -155,7 +160,8 @@ impl Keeper {
             (done < end).then(|| (subject, done + (end - done).div_ceil(share)))
         });
         let trims = Vec::from_iter(trims);
-        // Once the stream has gone back, the cursor's sequences are those of unprocessed messages.
+        // If the stream has lost its end, the cursor's sequences now belong to unprocessed
+        // messages.
         if trims.is_empty() || !persist(|| bus.holds(stream, bookmark_of(&cursor))).await? {
             return Ok(());
         }

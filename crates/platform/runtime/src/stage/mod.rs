@@ -1,4 +1,4 @@
-//! What a service implements, and what it is given.
+//! The [`Stage`] trait that a service implements, with its input and its outbox.
 
 mod keeper;
 mod partition;
@@ -28,43 +28,44 @@ pub trait Stage: Send + 'static {
     /// Processes one message, and returns how many events or other items it held.
     fn handle(&mut self, input: &Input, outbox: &mut Outbox) -> Result<usize, StageError>;
 
-    /// All of its state, as the stage is later opened with.
+    /// Serialises the whole state, for [`StageSpec::open`].
     fn save(&self) -> Vec<u8>;
 
-    /// Says again what others must know of it, once its state has been restored or regrouped. Only
-    /// the last message of each such subject counts.
+    /// Publishes again what other components must know about the stage, after a restore or a
+    /// repartition. Only the last message on each such subject counts.
     fn announce(&mut self, _outbox: &mut Outbox) {}
 
-    /// When its partition keeps dying, it is shown the input that waits, in case that holds a remedy.
-    /// Returns whether this message does, or nothing if the stage knows of no remedies.
+    /// Called with each waiting message when the partition keeps crashing, so that the stage can
+    /// apply a remedy early, such as a rule's removal. Returns whether this message is a remedy, or
+    /// `None` if the stage has no remedies.
     fn look_ahead(&mut self, _payload: Bytes) -> Option<bool> {
         None
     }
 }
 
-/// One partition of one installation.
+/// Identifies one partition of one installation.
 #[derive(Clone, Debug, Default)]
 pub struct Place {
     /// See [`Platform::installation`].
     pub installation: String,
-    /// From 0.
+    /// The partition's number, from 0.
     pub partition: u32,
-    /// How many the installation has.
+    /// How many partitions the installation has.
     pub partitions: u32,
 }
 
-/// Where a stage fits in.
+/// Describes a stage to the runtime.
 #[derive(Clone, Copy)]
 pub struct StageSpec {
-    /// Names its leases, checkpoints, metrics and spans.
+    /// The name used in the stage's leases, checkpoints, metrics and spans.
     pub name: &'static str,
-    /// The filter that a partition reads.
+    /// Gives the subject filter that a partition reads.
     pub input: fn(u32) -> String,
-    /// Gives a partition's stage from what it last [saved](Stage::save), which is empty if it
-    /// never has.
+    /// Opens a partition's stage from its [saved](Stage::save) state, which is empty at the first
+    /// start.
     pub open: fn(Place, Bytes) -> anyhow::Result<Box<dyn Stage>>,
-    /// From what each partition has saved with no input left, gives the state of each in an
-    /// installation that has another number of them.
+    /// Given the saved state of every drained partition and a new number of partitions, returns the
+    /// state of each new partition.
     pub regroup: Regroup,
 }
 
@@ -73,15 +74,15 @@ type Regroup = fn(Vec<Bytes>, u32) -> anyhow::Result<Vec<Vec<u8>>>;
 /// One message of a partition's log.
 #[derive(Clone, Debug, Default)]
 pub struct Input {
-    /// Its number in the stream.
+    /// The message's number in the stream.
     pub sequence: u64,
-    /// Tells it from a message that had the same number before a power loss.
+    /// A suffix that tells the message from one that had the same sequence before a power loss.
     pub salt: String,
-    /// Its content.
+    /// The message's content.
     pub payload: Bytes,
-    /// When it was stored, in epoch milliseconds.
+    /// When the message was stored, in epoch milliseconds.
     pub stored_ms: i64,
-    /// Whether messages before it were lost.
+    /// Whether messages before this one were lost.
     pub follows_gap: bool,
 }
 
@@ -92,7 +93,8 @@ impl Input {
     }
 }
 
-/// Four letters from the time of storing. Ids that format 1 has given out have none.
+/// Four letters derived from the storage time. Input of format 1 has no salt, so that its ids stay
+/// the same.
 fn salt_of(entry: &Entry) -> String {
     let letter =
         |place| char::from(b'a' + (entry.stored_ms / 26_i64.pow(place)).rem_euclid(26) as u8);
@@ -122,7 +124,7 @@ impl From<MalformedTable> for StageError {
     }
 }
 
-/// What a stage has to say about one message.
+/// Collects a stage's output for one input message.
 #[derive(Debug, Default)]
 pub struct Outbox {
     /// The stage and its partition, as one subject token.
@@ -138,7 +140,8 @@ impl Outbox {
         Self { writer: format!("{stage}-{partition}"), ..Self::default() }
     }
 
-    /// Has a stage handle a message, and returns how many items that held. A malformed one has none.
+    /// Has a stage handle a message, and returns how many items the message held. A malformed
+    /// message becomes a dead letter, and counts as 0.
     pub(crate) fn fill(
         &mut self,
         (name, stage): (&str, &mut dyn Stage),
@@ -186,24 +189,24 @@ impl Outbox {
         self.send(subject, &DeadLetterLog { letters: vec![letter] });
     }
 
-    /// Has the process [raise a condition](crate::health::Health::raise_for) for a while.
+    /// Has the process [raise a health condition](crate::health::Health::raise_for) for a while.
     pub fn raise(&mut self, condition: Condition, subject: String, text: String) {
         self.incidents.push((condition, subject, text));
     }
 
-    /// Takes out each condition with its subject and its text.
+    /// Removes the incidents, as a health condition, its subject and its text.
     pub fn drain_incidents(&mut self) -> impl Iterator<Item = (Condition, String, String)> {
         self.incidents.drain(..)
     }
 
-    /// Takes out each subject with its payload, in the order they were sent.
+    /// Removes the output, as a subject and a payload, in the order it was sent.
     pub fn drain(&mut self) -> impl Iterator<Item = (String, Bytes)> {
         self.pieces.drain(..)
     }
 }
 
 impl Platform {
-    /// Runs this replica's share of a stage until shutdown.
+    /// Runs the partitions of a stage that this replica leases, until shutdown.
     pub async fn run_stage(&self, spec: StageSpec) -> anyhow::Result<()> {
         let context = Arc::new(partition::Context::new(self.clone(), spec)?);
         let partitions = partitions_of(spec.name, self.partitions());

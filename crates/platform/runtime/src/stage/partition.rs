@@ -22,20 +22,23 @@ use crate::telemetry::{PartitionMetrics, Span};
 use crate::vitals::PartitionVitals;
 use crate::{Lease, Platform};
 
-/// Checkpoints are further apart when they are large, so that they cost about this much.
+/// Large checkpoints are taken less often, to write about this many bytes a second.
 const CHECKPOINT_BYTES_A_SECOND: f64 = 500e3;
 const CHECKPOINT_INTERVALS: (Duration, Duration) =
     (Duration::from_secs(5), Duration::from_secs(30));
 
-/// For input that is nearly full. Any more often, and they would keep the stage from catching up.
+/// The rate while the input stream is nearly full. Any higher, and checkpoints would keep the stage
+/// from catching up.
 const HURRIED_BYTES_A_SECOND: f64 = 8.0 * CHECKPOINT_BYTES_A_SECOND;
 
-/// Saving this much takes a fraction of a millisecond.
+/// A larger state is saved on a blocking thread. Saving this much takes a fraction of a
+/// millisecond.
 const LARGE_STATE_BYTES: usize = 32 << 10;
 
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_millis(500);
 
-/// A partition that is started this often from one checkpoint is taken to be dying on its input.
+/// A partition that has started this often from one checkpoint is assumed to be crashing on its
+/// input.
 const DYING_STARTS: u32 = 4;
 
 /// A write that has been failing for this long is reported.
@@ -55,7 +58,8 @@ impl Context {
         Ok(Self { fill: platform.watch_fill(stream), platform, spec, stream })
     }
 
-    /// Whether the input should let go of what has been checkpointed.
+    /// Whether the input stream is over half full, so that checkpointed input should be trimmed
+    /// early.
     pub(super) fn is_crowded(&self) -> bool {
         self.stream.pushes_back() && *self.fill.borrow() > 0.5
     }
@@ -64,8 +68,8 @@ impl Context {
         *self.fill.borrow() > 0.75
     }
 
-    /// Opens a partition's stage, and returns it with the size of its state. One whose checkpoint
-    /// is lost starts afresh, on as much of its input as is left.
+    /// Opens a partition's stage, and returns it with the size of its state. If the checkpoint is
+    /// lost, reports the loss and starts afresh on the input that is left.
     async fn open(
         &self,
         number: u32,
@@ -91,8 +95,9 @@ impl Context {
         Ok((open(Bytes::new())?, 0))
     }
 
-    /// Shows a stage the input that waits. With a remedy, it no longer gives the output that it gave
-    /// before, so the writers may take some of that for stored.
+    /// Lets a stage that keeps crashing scan its waiting input for a remedy. A remedy changes the
+    /// stage's output, and the writers may drop some of the new output as repeats, so a possible
+    /// loss is reported.
     async fn rescue(
         &self,
         number: u32,
@@ -126,11 +131,11 @@ struct Partition {
     metrics: PartitionMetrics,
     vitals: PartitionVitals,
     blocked: Indicator,
-    /// When every writer could last write.
+    /// The last time at which no writer was failing.
     unblocked: Instant,
-    /// Whether it has read anything since the last checkpoint.
+    /// Whether a new checkpoint is needed, usually because input has been read since the last.
     has_news: bool,
-    /// Whether the state was large then.
+    /// Whether the state was over [`LARGE_STATE_BYTES`] at the last checkpoint.
     is_large: bool,
     next_checkpoint: Instant,
     next_hurried_checkpoint: Instant,
@@ -158,7 +163,7 @@ pub(super) async fn run(
         number,
         is_large: state_bytes > LARGE_STATE_BYTES,
         stage,
-        // A checkpoint shows that it has not died this time.
+        // After a restart, take a checkpoint even without input: that resets the count of starts.
         has_news: shelf.stored.starts > 1,
         reader: platform.read(&(spec.input)(number), shelf.cursor()).complete(),
         writers,
@@ -167,7 +172,7 @@ pub(super) async fn run(
         vitals: platform.vitals.partition(spec.name, number),
         blocked: platform.health().indicator(Condition::Lagging, format!("{} {number}", spec.name)),
         unblocked: Instant::now(),
-        // Partitions that start together should not all pause together.
+        // Jitter, so that partitions that start together do not all checkpoint together.
         next_checkpoint: Instant::now() + CHECKPOINT_INTERVALS.0.mul_f64(fastrand::f64()),
         next_hurried_checkpoint: Instant::now(),
     };
@@ -206,7 +211,7 @@ pub(super) async fn run(
         }
     }
     if partition.has_news {
-        // If the keeper has failed, its result says why.
+        // If the checkpointer has failed, its result has the error.
         _ = snapshots.send(partition.take_snapshot(context).await?.1).await;
     }
     drop(snapshots);
@@ -242,7 +247,7 @@ impl Partition {
             self.writers.to(&subject).write(position, payload, provenance.clone()).await;
         }
         self.vitals.end_message(&entry, items);
-        // A partition that is catching up must leave room for heartbeats and for the others.
+        // A partition that is catching up must yield to lease heartbeats and to other partitions.
         if entry.pending > 0 {
             tokio::task::yield_now().await;
         }
@@ -255,7 +260,7 @@ impl Partition {
     }
 
     async fn lose_place(&mut self, context: &Context, since_ms: i64) -> anyhow::Result<()> {
-        // A successor could not work the present state out again from the input.
+        // Checkpoint at once: a successor could not rebuild the present state from the input.
         (self.has_news, self.next_checkpoint) = (true, Instant::now());
         let Stream { name, keep, .. } = context.stream;
         if matches!(keep, Keep::For(_)) {
@@ -278,7 +283,8 @@ impl Partition {
         self.blocked.set(lasting.map(|obstacle| format!("cannot store its output: {obstacle}")));
     }
 
-    /// A large state takes long enough to hold up the other partitions, so it has another thread.
+    /// Saves the stage's state. A large state is saved on a blocking thread, so as not to hold up
+    /// other partitions.
     async fn take_snapshot(mut self, context: &Context) -> anyhow::Result<(Self, Snapshot)> {
         let stage = self.stage;
         let save = move || (stage.save(), stage);

@@ -8,12 +8,13 @@ use super::shelf::Shelf;
 use crate::Platform;
 
 impl Platform {
-    /// What a partition of a stage last [saved](crate::Stage::save). Empty if it never has.
+    /// The state that a partition of a stage last [saved](crate::Stage::save). Empty if there is no
+    /// checkpoint.
     pub async fn saved_state(&self, stage: &str, partition: u32) -> Result<Bytes, BusError> {
         Ok(self.checkpoint(stage, partition).await?.1)
     }
 
-    /// When the last message that such a state covers was stored, or 0 if there is none.
+    /// When the last message covered by a partition's checkpoint was stored, or 0 if there is none.
     pub async fn saved_until_ms(&self, stage: &str, partition: u32) -> Result<i64, BusError> {
         let cursor = Shelf::open(self, stage, partition).await?.cursor();
         Ok(cursor.subjects.values().map(|last| last.stored_ms).max().unwrap_or_default())
@@ -29,7 +30,7 @@ impl Platform {
             let mut shelf = Shelf::open(self, stage, partition).await?;
             let state = shelf.stored.state.clone();
             match shelf.take_state().await {
-                // The next checkpoint may have removed its blob meanwhile.
+                // A newer checkpoint may have removed the blob meanwhile, so read again.
                 Err(_) if tried != state => tried = state,
                 found => return Ok((shelf.cursor(), found?)),
             }

@@ -1,4 +1,5 @@
-//! Where one partition's checkpoint is stored: in a record, and if it is large in a blob.
+//! Stores and loads one partition's checkpoint: a key-value entry, plus a blob if the state is
+//! large.
 
 use std::io::{Read, Write};
 use std::sync::Arc;
@@ -12,8 +13,9 @@ use prost::Message;
 
 use crate::Platform;
 
-/// It keeps an earlier release from reading a state that it would misunderstand. A stage is not
-/// told it: a state shows its own age by the fields that it has, wherever it has been copied to.
+/// The checkpoint's format version, which keeps an earlier release from misreading a state. Stages
+/// are not told the version: a state shows its age by the fields that it has, even after a backup
+/// and restore.
 const FORMAT: u32 = 2;
 
 /// Larger states go into a blob, compressed.
@@ -24,10 +26,10 @@ pub(crate) struct Shelf {
     /// The stage and the partition, as one subject token.
     name: String,
     record: Record,
-    /// All of the checkpoint but a state that has been [taken](Self::take_state).
+    /// The checkpoint, without its state once that has been [taken](Self::take_state).
     pub(crate) stored: Checkpoint,
     may_have_blobs: bool,
-    /// The name of the one that holds the state, as far as this has taken or stored it.
+    /// The name of the blob that held the state when it was last taken or stored.
     blob: Option<String>,
 }
 
@@ -35,12 +37,12 @@ pub(crate) fn key_of(stage: &str, partition: u32) -> String {
     format!("checkpoint.{stage}.{partition}")
 }
 
-/// Orders checkpoints.
+/// The sort key that orders checkpoints from oldest to newest.
 fn progress(checkpoint: &Checkpoint) -> (u64, u64) {
     checkpoint.cursor.as_ref().map_or((0, 0), |cursor| (cursor.serial, cursor.sequence))
 }
 
-/// Nothing if it is no checkpoint.
+/// Returns `None` if the bytes are no checkpoint, and an error if their format is too new.
 fn decode(stored: Bytes) -> Result<Option<Checkpoint>, BusError> {
     match Checkpoint::decode(stored).ok() {
         Some(Checkpoint { format, .. }) if format > FORMAT => Err(BusError::Refused(format!(
@@ -80,7 +82,7 @@ impl Shelf {
         self.stored.cursor.clone().unwrap_or_default()
     }
 
-    /// What the stage had saved. Empty if nothing.
+    /// Takes the stage's saved state out of the checkpoint. Empty if there is none.
     pub(crate) async fn take_state(&mut self) -> Result<Bytes, BusError> {
         match self.stored.state.take() {
             None => Ok(Bytes::new()),
@@ -93,8 +95,9 @@ impl Shelf {
         }
     }
 
-    /// For a new owner: the state of the latest checkpoint that is whole, or nothing if all are
-    /// lost. A power loss may have taken the record and the blobs back to different moments.
+    /// Claims the partition for a new owner. Returns the state of the latest complete checkpoint,
+    /// or `None` if all are lost. A power loss may have reverted the entry and the blobs to
+    /// different moments, so both are candidates.
     pub(super) async fn recover(&mut self) -> Result<Option<Bytes>, BusError> {
         'reading: loop {
             let recorded = self.read().await?;
@@ -107,7 +110,8 @@ impl Shelf {
                 self.stored = Checkpoint { format: FORMAT, starts, ..checkpoint };
                 let claim = self.stored.encode_to_vec();
                 let Ok(state) = self.take_state().await else { continue };
-                // The format also keeps out an earlier release, which would misread the output.
+                // Writing the format also locks out an earlier release, which would misread the
+                // output.
                 match self.record.write(claim.into()).await {
                     Ok(()) | Err(BusError::Full(_)) => {}
                     Err(BusError::Conflict) => continue 'reading,
@@ -115,7 +119,8 @@ impl Shelf {
                 }
                 return Ok(Some(state));
             }
-            // The last owner may have replaced the blob meanwhile.
+            // The previous owner may have replaced the blob meanwhile, so give up only if the entry
+            // is unchanged.
             if self.read().await? == recorded {
                 self.stored = Checkpoint::default();
                 return Ok(None);
@@ -123,7 +128,8 @@ impl Shelf {
         }
     }
 
-    /// Stores a state with the rest of `stored`. It fails if the record has changed meanwhile.
+    /// Stores a checkpoint made of `state` and `self.stored`. Fails if another process has written
+    /// the entry meanwhile.
     pub(crate) async fn store(&mut self, state: Bytes) -> anyhow::Result<()> {
         let mut checkpoint = Checkpoint { format: FORMAT, starts: 0, ..self.stored.clone() };
         if state.len() <= MAX_INLINE_BYTES {
@@ -131,7 +137,8 @@ impl Shelf {
             return Ok(self.store_inline(checkpoint).await?);
         }
         let compressed = tokio::task::spawn_blocking(move || compress(&state)).await??;
-        // To try in vain would keep the other partitions from storing theirs.
+        // Check for space first: a partial blob would keep other partitions from storing their
+        // checkpoints.
         let usage = persist(|| self.bus.usage(blob::STREAM)).await?;
         if usage.bytes + compressed.len() as u64 > usage.max_bytes {
             return Err(BusError::Full(blob::STREAM.to_owned()).into());
@@ -160,8 +167,9 @@ impl Shelf {
         Ok(())
     }
 
-    /// Reads the record again, and says whether it is behind `stored`: NATS has lost the latest,
-    /// or a stranger has overwritten it.
+    /// Reads the entry again. Returns `true` if it is older than `self.stored` or damaged, in which
+    /// case the caller may overwrite it: NATS has lost the latest checkpoint, or a foreign client
+    /// has written there.
     pub(super) async fn has_fallen_behind(&mut self) -> Result<bool, BusError> {
         Ok(self.read().await?.is_none_or(|other| progress(&other) < progress(&self.stored)))
     }
@@ -172,7 +180,7 @@ impl Shelf {
         Ok(!blob::has_end(&*self.bus, name).await?)
     }
 
-    /// Removes what a checkpoint that was not finished has left.
+    /// Removes the blobs that an unfinished checkpoint has left.
     pub(super) async fn tidy(&mut self) -> Result<(), BusError> {
         let recorded = self.read().await?.and_then(|checkpoint| checkpoint.state);
         let kept = match &recorded {
@@ -183,7 +191,8 @@ impl Shelf {
     }
 }
 
-/// A hand-over waits for the state to go through NATS twice, which takes longer than LZ4 does.
+/// Compresses a state. At a hand-over the state goes through NATS twice, which takes longer than
+/// LZ4 does.
 pub(crate) fn compress(state: &[u8]) -> anyhow::Result<Bytes> {
     let mut encoder = FrameEncoder::new(Vec::new());
     encoder.write_all(state)?;

@@ -1,3 +1,5 @@
+//! Tests of checkpointing and trimming, with small stages on the bus in memory.
+
 use std::time::Duration;
 
 use portent_bus::{Bus, Memory, StreamSpec, now_ms};
@@ -20,7 +22,7 @@ impl Stage for Idle {
     }
 }
 
-/// How full a stream is once a stage has dealt with it, if it was so full before.
+/// Fills a stream to the fraction `share`, runs a stage over it, and returns the fraction left.
 async fn fill_after(share: f64) -> f64 {
     let options =
         PlatformOptions { stream_bytes: 1 << 20, partitions: Some(1), ..Default::default() };
@@ -54,7 +56,7 @@ async fn a_stream_gives_up_only_as_much_of_its_past_as_it_must() {
     }
 }
 
-/// Its state is its last input, and it passes on how long the one before was.
+/// A stage whose state is its last input. It outputs the length of the input before.
 struct Echo(Bytes);
 
 impl Stage for Echo {
@@ -114,7 +116,7 @@ impl Rig {
         self.bus.last(LOSSES).await.unwrap().is_some()
     }
 
-    /// Leaves only the last input, so that no state can be worked out again.
+    /// Leaves only the last input, so that no state can be rebuilt from the stream.
     async fn trim(&self) {
         let end = self.platform.end_of(&EVENTS.all()).await.unwrap();
         self.bus.trim(&EVENTS.all(), end).await.unwrap();

@@ -20,7 +20,7 @@ fn labels(rule_set: &str, rule: &str) -> [KeyValue; 2] {
     [KeyValue::new("rule_set", rule_set.to_owned()), KeyValue::new("rule", rule.to_owned())]
 }
 
-/// Counts what a rule's caps have just pushed out.
+/// Counts the keys and attempts that a rule has just evicted.
 pub fn count_evictions(rule_set: &str, rule: &str, keys: u64, attempts: u64) {
     for (kind, count) in [("key", keys), ("attempt", attempts)] {
         let [rule_set, rule] = labels(rule_set, rule);
@@ -28,11 +28,11 @@ pub fn count_evictions(rule_set: &str, rule: &str, keys: u64, attempts: u64) {
     }
 }
 
-/// Shows a rule as suspended in one partition, until it is dropped.
+/// Counts a rule as suspended in one partition, until this guard is dropped.
 pub struct Suspended([KeyValue; 2]);
 
 impl Suspended {
-    /// Starts to show it.
+    /// Adds the rule to the gauge of suspended rules.
     pub fn show(rule_set: &str, rule: &str) -> Self {
         let labels = labels(rule_set, rule);
         SUSPENDED.add(1, &labels);

@@ -12,7 +12,7 @@ use crate::Entry;
 pub const LATENCY_BOUNDS: [f64; 13] =
     [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0, 30.0, 300.0];
 
-/// Makes a service's own instruments.
+/// The meter with which a service creates its own instruments.
 pub fn meter() -> Meter {
     global::meter("portent")
 }
@@ -22,7 +22,7 @@ pub fn counter(name: &'static str, description: &'static str) -> Counter<u64> {
     meter().u64_counter(name).with_description(description).build()
 }
 
-/// Shows a counter as 0. Prometheus sees no rise in a series that begins at its first count.
+/// Exports a counter as 0. Prometheus sees no increase in a series that begins at its first count.
 pub fn start_at_zero(counter: &Counter<u64>) {
     counter.add(0, &[]);
 }
@@ -81,7 +81,8 @@ pub(crate) fn record_fill(stream: &'static str, share: f64) {
     INSTRUMENTS.fill.record(share, &[KeyValue::new("stream", stream)]);
 }
 
-/// Its gauges go back to zero when it is dropped, as another replica reports the partition then.
+/// One partition's metrics. Dropping this zeroes its gauges, as another replica then reports the
+/// partition.
 pub(crate) struct PartitionMetrics {
     /// The stage, and then the partition.
     labels: [KeyValue; 2],

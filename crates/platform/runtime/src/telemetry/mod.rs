@@ -36,8 +36,8 @@ pub struct Telemetry {
 }
 
 impl Telemetry {
-    /// Collects metrics. It also sends them and spans to an OTLP receiver, if `endpoint` or
-    /// OpenTelemetry's variables name one.
+    /// Starts collecting metrics. Also exports metrics and spans to an OTLP receiver, if `endpoint`
+    /// or OpenTelemetry's environment variables name one.
     pub fn start(service: &str, endpoint: Option<&str>) -> anyhow::Result<Self> {
         let resource = otlp::resource(service);
         let registry = Registry::new();
@@ -60,7 +60,7 @@ impl Telemetry {
         Ok(Self { registry, meters, tracers })
     }
 
-    /// `/metrics`.
+    /// The HTTP route `/metrics`.
     pub fn routes(&self) -> Router {
         let registry = self.registry.clone();
         let metrics = async move || {
@@ -71,7 +71,8 @@ impl Telemetry {
         Router::new().route("/metrics", get(metrics))
     }
 
-    /// Sends what is left. It blocks, and needs the Tokio runtime to go on meanwhile.
+    /// Flushes the remaining metrics and spans. This blocks, and the Tokio runtime must keep
+    /// running meanwhile.
     pub fn finish(self) {
         let results =
             [self.tracers.map_or(Ok(()), |tracers| tracers.shutdown()), self.meters.shutdown()];

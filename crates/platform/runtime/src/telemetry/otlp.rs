@@ -1,6 +1,7 @@
-//! Exports over OTLP, as OpenTelemetry's standard variables ask.
+//! Exports metrics and spans over OTLP, as OpenTelemetry's standard environment variables ask.
 //!
-//! The library reads those for headers, timeouts, compression, batching and sampling by itself.
+//! The library itself reads the variables for headers, timeouts, compression, batching and
+//! sampling.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -18,12 +19,12 @@ use opentelemetry_sdk::trace::{SpanData, SpanExporter};
 use reqwest::Url;
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
-/// No error repeats the address, which may hold a password.
+/// Used in place of the address in errors, as the address may hold a password.
 const HINT: &str = "an OTLP endpoint looks like https://HOST:4317";
 
 const DEFAULT_TIMEOUT_MS: u64 = 10_000;
 
-/// An empty one counts as unset.
+/// The environment variable `OTEL_{name}`. An empty value counts as unset.
 fn variable(name: &str) -> Option<String> {
     std::env::var(format!("OTEL_{name}")).ok().filter(|value| !value.trim().is_empty())
 }
@@ -32,7 +33,8 @@ fn says(value: Option<String>, word: &str) -> bool {
     value.is_some_and(|value| value.trim().eq_ignore_ascii_case(word))
 }
 
-/// What the process is called. The variables overrule its own name and its random id.
+/// The resource that identifies this process. Environment variables override the service's name and
+/// the random instance id.
 pub(super) fn resource(service: &str) -> Resource {
     let instance = KeyValue::new("service.instance.id", format!("{:032x}", fastrand::u128(..)));
     let own = Resource::builder().with_service_name(service.to_owned()).with_attribute(instance);
@@ -40,7 +42,7 @@ pub(super) fn resource(service: &str) -> Resource {
     own.with_detector(Box::new(EnvResourceDetector::new())).with_attributes(name).build()
 }
 
-/// Nothing, unless `flag` or the variables name a receiver for them.
+/// The exporter for metrics. `None` unless `flag` or the environment names a receiver.
 pub(super) fn metrics(
     flag: Option<&str>,
 ) -> anyhow::Result<Option<impl PushMetricExporter + use<>>> {
@@ -53,7 +55,7 @@ pub(super) fn metrics(
     to.log(exporter).map(Some)
 }
 
-/// As [`metrics`].
+/// As [`metrics`], for spans.
 pub(super) fn traces(flag: Option<&str>) -> anyhow::Result<Option<impl SpanExporter + use<>>> {
     let Some(to) = Receiver::of("traces", flag)? else { return Ok(None) };
     let builder = opentelemetry_otlp::SpanExporter::builder();
@@ -64,14 +66,14 @@ pub(super) fn traces(flag: Option<&str>) -> anyhow::Result<Option<impl SpanExpor
     to.log(exporter).map(Some)
 }
 
-/// Where one signal goes.
+/// The endpoint of one OpenTelemetry signal: metrics or traces.
 struct Receiver {
     signal: &'static str,
     url: Url,
     is_http: bool,
 }
 
-/// The signal's own, or else that of all.
+/// An exporter variable for one signal, or else the variable for all signals.
 fn setting(signal: &str, name: &str) -> Option<String> {
     let own = variable(&format!("EXPORTER_OTLP_{}_{name}", signal.to_uppercase()));
     own.or_else(|| variable(&format!("EXPORTER_OTLP_{name}")))
@@ -141,7 +143,8 @@ impl Receiver {
         if let Some((chain, key)) = self.identity()? {
             client = client.identity(reqwest::Identity::from_pem(&[chain, key].join(&b'\n'))?);
         }
-        // The library exports from threads of its own, and such a client cannot be made in a runtime.
+        // The library exports from its own threads with a blocking client, which cannot be built
+        // inside a Tokio runtime.
         let build = move || reqwest::blocking::ClientBuilder::from(client).timeout(timeout).build();
         let client =
             std::thread::spawn(build).join().map_err(|_| anyhow!("a thread has failed"))??;
@@ -162,7 +165,7 @@ impl Receiver {
     }
 }
 
-/// Logs when exports begin to fail, and when they work again.
+/// Wraps an exporter, and logs when exports begin to fail and when they work again.
 struct Logged<E> {
     exporter: E,
     to: Receiver,

@@ -12,21 +12,22 @@ use portent_bus::now_ms;
 
 const HEADER: &str = "traceparent";
 
-/// A traced message is not joined with another, so a process starts only so many traces itself.
+/// The least time between two traces that a process starts itself. Messages of different traces
+/// cannot be joined, so tracing everything would be slow.
 const OWN_TRACE_INTERVAL_MS: i64 = 100;
 
-/// A place in a trace that is being recorded.
+/// The context of a span in a sampled trace, which is passed between processes.
 #[derive(Clone, Debug)]
 pub struct Trace(SpanContext);
 
 impl Trace {
-    /// From a W3C `traceparent`, if that is valid and sampled.
+    /// Parses a W3C `traceparent`. `None` if it is invalid or not sampled.
     pub fn from_header(traceparent: &str) -> Option<Self> {
         let headers = HashMap::from([(HEADER.to_owned(), traceparent.to_owned())]);
         Self::sampled(TraceContextPropagator::new().extract(&headers).span().span_context())
     }
 
-    /// As a W3C `traceparent`.
+    /// Formats the context as a W3C `traceparent`.
     pub fn to_header(&self) -> String {
         let mut headers = HashMap::new();
         TraceContextPropagator::new().inject_context(&self.context(), &mut headers);
@@ -46,18 +47,18 @@ impl Trace {
     }
 }
 
-/// A piece of work, which ends when this is dropped. It costs nothing if it is not traced.
+/// A span, which ends when dropped. It costs nothing if the work is not traced.
 pub struct Span(Option<BoxedSpan>);
 
 impl Span {
-    /// A span if there is a trace to put it in.
+    /// Starts a span in `trace`. Without a trace, the span does nothing.
     pub fn within(trace: Option<&Trace>, name: &'static str) -> Self {
         Self(
             trace.map(|trace| global::tracer("portent").start_with_context(name, &trace.context())),
         )
     }
 
-    /// A span in the sender's trace, or else in a new one if none has been started lately.
+    /// Starts a span in the sender's trace. Without one, starts a new trace, at a limited rate.
     pub fn entering(trace: Option<&Trace>, name: &'static str) -> Self {
         static NEXT_MS: AtomicI64 = AtomicI64::new(0);
         if trace.is_some() {
@@ -83,7 +84,7 @@ impl Span {
         }
     }
 
-    /// What later spans are put within.
+    /// The context for child spans. `None` if the work is not traced.
     pub fn trace(&self) -> Option<Trace> {
         Trace::sampled(self.0.as_ref()?.span_context())
     }

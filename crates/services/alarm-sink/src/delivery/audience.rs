@@ -1,4 +1,4 @@
-//! Which updates one destination is told of.
+//! Selects the updates that one destination is sent, by its route and the installation's clock.
 
 use std::sync::Arc;
 
@@ -9,7 +9,8 @@ use crate::destination::Destination;
 
 pub(super) struct Audience {
     destination: Arc<Destination>,
-    /// Unknown until ingest has first started, which is before any alarm.
+    /// Whether the installation runs on the replay clock. `None` until ingest first starts, which
+    /// is before any alarm.
     is_replay: Option<bool>,
 }
 
@@ -18,7 +19,8 @@ impl Audience {
         Self { destination, is_replay: None }
     }
 
-    /// To be called between reading alarms and asking about them.
+    /// Reads the clock setting if it is still unknown. Call this after reading alarms, and before
+    /// filtering them.
     pub(super) async fn learn_clock(&mut self, platform: &Platform) -> anyhow::Result<()> {
         if self.is_replay.is_none() {
             self.is_replay = platform.setting(CLOCK).await?.map(|clock| clock == "replay");

@@ -1,4 +1,4 @@
-//! The stream of alarms, one alarm at a time.
+//! Reads the stream `alarms` for one destination, one update at a time.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -13,21 +13,23 @@ use prost::Message;
 
 use super::parcel::{Parcel, Place};
 
-/// What one message of the stream held.
+/// What reading one message found, besides new updates.
 pub(super) struct Intake {
-    /// The alarms that had been taken before this feed was opened.
+    /// The updates from before the reader's starting position, which an earlier run had already
+    /// taken.
     pub(super) taken: Vec<Arc<Parcel>>,
-    /// Why alarms before or in it are lost, if any are.
+    /// Describes the messages that expired unread before this one, if any did.
     pub(super) loss: Option<String>,
-    /// What NATS has lost before it, of updates that it had not yet expired.
+    /// The updates that NATS lost before this message although they had not expired, as in a power
+    /// loss.
     pub(super) cut: Option<Loss>,
 }
 
 pub(super) struct Feed {
     reader: Reader,
-    /// What is left of the last message.
+    /// The updates of the last message that have not been taken yet.
     fresh: VecDeque<Arc<Parcel>>,
-    /// The first place after all that has been read or taken.
+    /// The first position after everything that has been read or taken.
     end: Place,
     waiting_messages: u64,
     /// The sequence before the first message that is wanted.
@@ -43,17 +45,17 @@ fn gap(first: u64, last: u64) -> String {
 }
 
 impl Feed {
-    /// Reads from the message of `from` on, and offers the alarms from `next` on.
+    /// Opens a reader at the message that holds `from`. Updates from `next` on are offered as new.
     pub(super) fn open(platform: &Platform, from: Place, next: Place) -> Self {
-        // The message before tells how far the writer had come, so that a gap after it shows.
+        // Also read the message before, whose position lets a gap after it be detected.
         let start = from.0.saturating_sub(1);
         let cursor = Cursor { sequence: start.saturating_sub(1), ..Cursor::default() };
         let (reader, fresh) = (platform.read(&ALARMS.all(), cursor), VecDeque::new());
         Self { reader, fresh, end: next, waiting_messages: 0, start, last_read: None }
     }
 
-    /// Goes past what is unread if the stream has nothing left, which reading would show only with
-    /// the next alarm.
+    /// If the stream is empty, skips the unread messages and returns the gap. Reading would show
+    /// that gap only with the next alarm.
     pub(super) async fn skip_if_emptied(
         &mut self,
         platform: &Platform,
@@ -67,8 +69,8 @@ impl Feed {
         Ok(Some(Intake { taken: Vec::new(), loss: Some(gap(read + 1, last)), cut: None }))
     }
 
-    /// Waits for the next message, or returns nothing if the feed has lost its place and must be
-    /// opened again. Dropping the future loses nothing.
+    /// Waits for the next message. Returns `None` if the reader has lost its bookmark and must be
+    /// opened again. This is cancel safe.
     pub(super) async fn read(&mut self) -> Result<Option<Intake>, BusError> {
         let expected = self.sequence() + 1;
         let Step::Entry(entry) = self.reader.step().await? else { return Ok(None) };
@@ -94,7 +96,7 @@ impl Feed {
         Ok(Some(Intake { taken, loss, cut }))
     }
 
-    /// That of the last message read.
+    /// The sequence of the last message read.
     pub(super) fn sequence(&self) -> u64 {
         self.reader.cursor().sequence.max(self.start)
     }
@@ -111,7 +113,7 @@ impl Feed {
         self.fresh.pop_front()
     }
 
-    /// The first place that has not been taken.
+    /// The position of the first update that has not been taken.
     pub(super) fn next_place(&self) -> Place {
         self.peek().map_or(self.end, |parcel| parcel.place)
     }

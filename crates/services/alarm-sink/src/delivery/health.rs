@@ -11,9 +11,11 @@ const REJECTING_MS: i64 = 5_000;
 
 pub(super) struct Conditions {
     name: String,
-    /// As long as one try may take, and any wait for a flood.
+    /// A longer wait counts as lag. This is one request's timeout, plus the interval for grouping
+    /// floods.
     lagging_after: Duration,
-    /// Since it last accepted anything: when it counts as down, and why.
+    /// If nothing has been accepted since a failure: from when the destination counts as down, and
+    /// why.
     failing: Option<(i64, String)>,
     health: Health,
     down: Indicator,
@@ -52,8 +54,9 @@ impl Conditions {
         self.health.raise_for(Condition::MessagesLost, &self.name, text, INCIDENT_PERIOD);
     }
 
-    /// Raises and clears them, and says whether it is down. `oldest_ms` is when the oldest update
-    /// that waits was stored, and `abandoned` how many were given up, and when the last was.
+    /// Raises and clears the health conditions, and returns whether the destination is down.
+    /// `oldest_ms` is when the oldest waiting update was stored. `abandoned` is how many updates
+    /// were given up, and when the last was.
     pub(super) fn report(
         &self,
         oldest_ms: Option<i64>,

@@ -1,7 +1,8 @@
 //! The updates that one destination has yet to accept: when each is due, and when it is given up.
 //!
-//! One alarm's updates go in order. Each also waits until the state without the one before it has
-//! been saved, or a successor would send that again, and an alarm that has cleared would fire.
+//! One alarm's updates are sent in order. Each also waits until the acceptance of the previous one
+//! has been saved. Otherwise a successor could resend the earlier update, and a cleared alarm would
+//! fire again.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -13,32 +14,33 @@ use super::parcel::{Parcel, Place};
 use super::schedule::{Booking, Order, Schedule};
 use crate::destination::{Failure, FailureKind, Limits};
 
-/// When either is reached, later updates wait in the stream.
+/// Limits on the queue. When either is reached, later updates wait in the stream.
 const MAX_UPDATES: usize = 50_000;
 const MAX_BYTES: usize = 32 << 20;
 
-/// With these the saved state fits one message. An update whose retries are not saved starts afresh.
+/// These two limits make the saved state fit one message. An update whose retries are not saved
+/// starts afresh.
 const MAX_SAVED_RETRIES: usize = 5_000;
 const MAX_ABANDONED: usize = 100_000;
 
-/// A request takes no more of a flood once it has this much.
+/// The most bytes of further updates that one request for a flood takes.
 const FULL_GROUP_BYTES: usize = 128 << 10;
 
 const FIRST_PAUSE_MS: i64 = 1_000;
-/// For an update that is rejected while others are accepted.
+/// The longest delay for an update that is rejected while others are accepted.
 const LONGEST_PAUSE_IF_SINGLED_OUT_MS: i64 = 10 * 60_000;
-/// Short, so that an update is not left waiting long after an outage has ended.
+/// The longest delay otherwise. It is short, so that delivery resumes soon after an outage.
 const LONGEST_PAUSE_MS: i64 = 30_000;
 
 #[derive(Default)]
 struct Account {
-    /// Absent after a restart, until the stream has been read this far.
+    /// `None` after a restart, until the update has been read from the stream again.
     parcel: Option<Arc<Parcel>>,
     failures: u32,
-    /// Set by the first failure.
+    /// The time of the first failure.
     first_try_ms: i64,
     due_ms: i64,
-    /// The ledger's count of acceptances when this was opened or last failed.
+    /// The queue's count of accepted updates when this one was added or last failed.
     accepted: u64,
 }
 
@@ -47,15 +49,16 @@ pub(super) struct Ledger {
     give_up_after_ms: i64,
     group_floods_ms: Option<i64>,
     accounts: BTreeMap<Place, Account>,
-    /// For each alarm, the parcels of its accounts, in order.
+    /// Each alarm's queued updates, in order.
     lines: BTreeMap<Arc<str>, VecDeque<Arc<Parcel>>>,
-    /// The alarms that have had an account closed since the last save.
+    /// The alarms that have had an update accepted or given up since the last save.
     unsaved: BTreeSet<Arc<str>>,
-    /// Whether an account waits for the next save.
+    /// Whether any update is waiting for the next save.
     is_held_up: bool,
-    /// The accounts whose turn it is, and that have no request under way.
+    /// Each alarm's first update, unless a request for it is under way.
     schedule: Schedule,
-    /// Those that failed while nothing was accepted. They are due as soon as anything is.
+    /// The updates that failed while nothing else was accepted. They are due as soon as anything
+    /// is.
     blameless: BTreeSet<Place>,
     abandoned: BTreeSet<Place>,
     abandoned_ms: i64,
@@ -85,7 +88,7 @@ impl Ledger {
         }
     }
 
-    /// Its part of the state.
+    /// A delivery state with only the queue's fields filled in.
     pub(super) fn save(&self) -> Delivery {
         let retry = |(&place, account): (&Place, &Account)| {
             let Account { failures, first_try_ms, due_ms, .. } = *account;
@@ -109,7 +112,7 @@ impl Ledger {
         self.is_held_up
     }
 
-    /// Lets those go on that waited for what [`Self::save`] has just given to be stored.
+    /// Releases the updates that were waiting for the result of [`Self::save`] to be stored.
     pub(super) fn note_saved(&mut self) {
         self.is_held_up = false;
         for thread in std::mem::take(&mut self.unsaved) {
@@ -117,15 +120,15 @@ impl Ledger {
         }
     }
 
-    /// Takes in a new update.
+    /// Adds a new update.
     pub(super) fn open(&mut self, parcel: Arc<Parcel>, now_ms: i64) {
         let account = Account { due_ms: now_ms, accepted: self.accepted, ..Account::default() };
         self.accounts.insert(parcel.place, account);
         self.reunite(&parcel);
     }
 
-    /// Gives an account its update, and says whether there is one. A restored ledger has none for
-    /// what was finished before.
+    /// Attaches an update to its entry. Returns `false` if there is no entry, because the update
+    /// was finished before a restart.
     pub(super) fn reunite(&mut self, parcel: &Arc<Parcel>) -> bool {
         let Some(account) = self.accounts.get_mut(&parcel.place) else { return false };
         account.parcel = Some(parcel.clone());
@@ -143,7 +146,8 @@ impl Ledger {
         true
     }
 
-    /// Closes the restored accounts that reading has passed without finding their update.
+    /// Drops the restored entries up to the sequence `read` whose updates were not found in the
+    /// stream.
     pub(super) fn write_off(&mut self, read: u64) {
         self.accounts.retain(|place, account| account.parcel.is_some() || place.0 > read);
     }
@@ -152,13 +156,13 @@ impl Ledger {
         self.accounts.get(&place)?.parcel.as_ref()
     }
 
-    /// How far apart the requests for an update's flood are, if it is not sent alone.
+    /// The interval between requests for an update's flood. `None` if the update is sent alone.
     fn grouping_ms(&self, parcel: &Parcel) -> Option<i64> {
         self.group_floods_ms.filter(|_| !parcel.flood.is_empty())
     }
 
-    /// Schedules an alarm's next try, at the highest level that waits behind it. Those of a flood
-    /// fall due together, unless they are so many that they would leave no room for others.
+    /// Schedules an alarm's first update, with the highest level among the alarm's queued updates.
+    /// A flood's updates are aligned to fall due together, unless the queue is half full.
     fn book_first_of(&mut self, thread: &str) {
         let Some(line) = self.lines.get(thread) else { return };
         let (first, level) = (&line[0], line.iter().fold(0, |most, it| it.level.max(most)));
@@ -168,7 +172,7 @@ impl Ledger {
         self.schedule.book(first.place, Booking { due_ms, level, failures });
     }
 
-    /// The first that is due, with what else of its flood is.
+    /// Takes the first update that is due, with any other due updates of its flood.
     pub(super) fn take_due(&mut self, order: Order, now_ms: i64) -> Option<Vec<Arc<Parcel>>> {
         self.schedule.advance(now_ms);
         let first = self.parcel(self.schedule.first_due(order)?)?;
@@ -198,7 +202,8 @@ impl Ledger {
         }
     }
 
-    /// Schedules another try, or gives the update up and returns how many tries it had.
+    /// Notes a failure, and schedules a retry. If the update is given up instead, returns its
+    /// number of tries.
     pub(super) fn fail(&mut self, parcel: &Parcel, failure: &Failure, now_ms: i64) -> Option<u32> {
         let account = self.accounts.get_mut(&parcel.place)?;
         if account.failures == 0 {
@@ -269,7 +274,7 @@ impl Ledger {
         self.accounts.values().find_map(|account| account.parcel.as_deref())
     }
 
-    /// Whether an update waits in which an alarm no longer fires.
+    /// Whether any queued update of an alarm says that it no longer fires.
     pub(super) fn has_end_of(&self, thread: &str) -> bool {
         self.lines.get(thread).is_some_and(|line| line.iter().any(|parcel| !parcel.is_firing))
     }

@@ -1,7 +1,7 @@
-//! Keeps an alert that reached Alertmanager late firing until it has notified.
+//! Keeps an alert that reached Alertmanager late firing until Alertmanager has sent a notification.
 //!
 //! Alertmanager notifies of the alerts that fire when a group's wait or interval ends. An alarm
-//! whose clearing comes right behind its raising, as after an outage, would page nobody.
+//! that clears right after it is raised, as when a backlog is delivered, would page nobody.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,12 +11,13 @@ use portent_proto::alarm::v1::{Alarm, AlarmState};
 
 use super::parcel::Parcel;
 
-/// An update that has waited longer is late.
+/// An update that has waited longer than this counts as late.
 const PROMPT_MS: i64 = 5_000;
 
-/// By alarm, the time before which its alert does not end.
+/// By alarm, the time before which its alert must not end.
 pub(super) struct Lingering {
-    /// Absent for a webhook, which hears of each update.
+    /// How long a late alert is extended. `None` for a destination that passes on every update,
+    /// such as a webhook.
     period: Option<Duration>,
     until_ms: HashMap<Arc<str>, i64>,
 }
@@ -32,7 +33,8 @@ impl Lingering {
         }
     }
 
-    /// `has_ended` says whether the alarm's end is already waiting.
+    /// Extends a raised alert if it was accepted late, or if `has_ended` says that the alarm's end
+    /// is already queued.
     pub(super) fn note_accepted(&mut self, parcel: &Parcel, has_ended: bool, now_ms: i64) {
         let is_late = has_ended || now_ms - parcel.stored_ms > PROMPT_MS;
         if is_late && self.period.is_some() && parcel.alarm().state() == AlarmState::Raised {
@@ -40,14 +42,16 @@ impl Lingering {
         }
     }
 
-    /// For an update that another process has left, which may just have delivered the one before.
+    /// Extends the alert for an ending update that another process left queued. That process may
+    /// just have delivered the raising.
     pub(super) fn note_inherited(&mut self, parcel: &Parcel, now_ms: i64) {
         if !parcel.is_firing && parcel.alarm().warning.is_none() {
             self.begin(parcel, now_ms);
         }
     }
 
-    /// Nobody needs to be told of an alarm that never was, or that an operator has acted on.
+    /// The earliest end of an alarm's alert. A cancellation or an operator's action drops the
+    /// extension, as nobody then needs to be notified.
     pub(super) fn until_ms(&mut self, alarm: &Alarm) -> Option<i64> {
         let is_action = alarm.update.as_ref().is_some_and(|update| !update.action_id.is_empty());
         if is_action || alarm.is_cancelled() {

@@ -7,7 +7,8 @@ use portent_runtime::telemetry::{LATENCY_BOUNDS, meter};
 
 use super::parcel::Parcel;
 
-/// How a destination stands. The default is what a replica reports that does not serve it.
+/// The values of a destination's gauges. A replica that does not serve the destination reports the
+/// default.
 #[derive(Default)]
 pub(super) struct Standing {
     pub(super) is_down: bool,

@@ -1,4 +1,5 @@
-//! The job that delivers the stream of alarms to one destination.
+//! The job that delivers the stream `alarms` to one destination, at least once. It works alike for
+//! every kind of destination.
 
 mod audience;
 mod feed;
@@ -40,10 +41,12 @@ use crate::destination::{CLOUD_EVENT, Destination, Failure, FailureKind, cloud_e
 
 const FORMAT: u32 = 2;
 
-/// After a crash, what was accepted within this time is sent again.
+/// How often the delivery state is saved. After a crash, updates accepted since the last save are
+/// sent again.
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 
-/// The least time between two saves, when updates wait for one, and what each byte adds to that.
+/// The least time between two saves while updates wait for one. Each byte of state adds
+/// [`SAVE_INTERVAL_PER_BYTE`].
 const HURRIED_SAVE_INTERVAL: Duration = Duration::from_millis(20);
 const SAVE_INTERVAL_PER_BYTE: Duration = Duration::from_micros(2);
 
@@ -54,7 +57,7 @@ const FAREWELL: Duration = Duration::from_secs(1);
 
 const COMPLAINT_INTERVAL_MS: i64 = 30_000;
 
-/// That many of the longest letters fit in one message.
+/// This many dead letters of the largest size fit in one message.
 const LETTERS_IN_A_MESSAGE: usize = 10;
 const MAX_LETTER_BYTES: usize = 64 << 10;
 
@@ -99,11 +102,12 @@ struct Courier {
     ledger: Ledger,
     pace: Pace,
     lingering: Lingering,
-    /// As in the saved state.
+    /// The time of the last resend request that has been carried out.
     resend_asked_ms: i64,
     last_read: Option<LastRead>,
     requests: JoinSet<Attempt>,
-    /// Stored before the state that no longer has their alarms.
+    /// Dead letters for abandoned updates. They are stored before the state that drops those
+    /// updates.
     dead_letters: Vec<DeadLetter>,
     metrics: Metrics,
     next_complaint_ms: i64,
@@ -155,7 +159,8 @@ impl Courier {
         })
     }
 
-    /// Ends at a hand-over, or to be loaded again: with what is to be resent, or at another place.
+    /// Delivers until a hand-over. Also returns, to be loaded again, after a resend request or a
+    /// lost bookmark.
     async fn run(mut self, mut lease: Lease) -> anyhow::Result<()> {
         if let Some(intake) = self.feed.skip_if_emptied(&self.platform).await? {
             self.take_in(intake);
@@ -194,7 +199,8 @@ impl Courier {
                     self.remind(lease.clone()).await?;
                     next_reminder = Instant::now() + reminder_interval.unwrap_or_default();
                 }
-                // Before answers, so that a high level is found however far back it waits.
+                // Reading comes before responses, so that a high level is found however deep it is
+                // in the backlog.
                 intake = self.feed.read(), if self.feed.peek().is_none() => {
                     let Some(mut intake) = intake? else { break };
                     if let Some(cut) = intake.cut.take() {
@@ -227,7 +233,8 @@ impl Courier {
         }
     }
 
-    /// Sends the alarms that fire again. No update is begun meanwhile, so this overtakes none.
+    /// Resends every firing alarm, to a destination that would otherwise resolve it. No request
+    /// starts meanwhile, so a reminder cannot overtake an update.
     async fn remind(&mut self, mut lease: Lease) -> anyhow::Result<()> {
         if !self.pace.is_up() {
             return Ok(());
@@ -259,7 +266,7 @@ impl Courier {
         self.ledger.take_due(self.pace.order(), now_ms)
     }
 
-    /// Moves what has been read into the ledger, as far as that has room.
+    /// Moves the updates that have been read into the retry queue, until it is full.
     fn admit(&mut self, now_ms: i64) {
         while self.ledger.has_room()
             && let Some(parcel) = self.feed.take()
@@ -270,7 +277,7 @@ impl Courier {
         }
     }
 
-    /// There is at least one parcel.
+    /// Starts one request. `updates` must not be empty.
     fn send(&mut self, parcels: Vec<Arc<Parcel>>, sent_ms: i64, mut lease: Lease) {
         let (platform, destination) = (self.platform.clone(), self.destination.clone());
         let alarms = Vec::from_iter(parcels.iter().map(|parcel| parcel.alarm()));
@@ -280,7 +287,8 @@ impl Courier {
             span.set("portent.destination", destination.name.clone());
             span.set("portent.alarm.id", alarms[0].id.clone());
             let alarms = Vec::from_iter(&alarms);
-            // A process that has stood still must not send what its successor has gone past.
+            // A process that was suspended may have lost its lease, and must not send what its
+            // successor has passed.
             lease.held().await;
             let sending =
                 destination.send(platform.installation(), &alarms, lingers_ms, span.trace());
@@ -365,7 +373,8 @@ impl Courier {
         if state != self.saved {
             let bytes = Bytes::from(state.encode_to_vec());
             let mut written = self.record.write(bytes.clone()).await;
-            // A record that is gone or damaged was no rival's doing.
+            // If the entry is missing or damaged, the conflict did not come from another replica,
+            // so write again.
             if written == Err(BusError::Conflict)
                 && self.record.read().await?.is_none_or(|it| Delivery::decode(it).is_err())
             {
@@ -378,7 +387,8 @@ impl Courier {
         Ok(())
     }
 
-    /// Which alarms are given up depends on the clock, so a fenced writer could not repeat them.
+    /// Stores the dead letters. Which updates are given up depends on the clock, so this output
+    /// cannot be replayed and uses no fenced writer.
     async fn post_dead_letters(&mut self) -> Result<(), BusError> {
         let (destination, letters) =
             (&self.destination.name, std::mem::take(&mut self.dead_letters));

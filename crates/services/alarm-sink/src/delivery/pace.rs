@@ -1,4 +1,4 @@
-//! How hard one destination may be pressed.
+//! A circuit breaker, which limits the requests to a destination that is failing.
 
 use std::ops::RangeInclusive;
 
@@ -8,11 +8,13 @@ use crate::destination::{Failure, FailureKind};
 const PAUSES_MS: RangeInclusive<i64> = 250..=30_000;
 const LONGEST_RETRY_AFTER_MS: u128 = 3_600_000;
 
-/// After each run of so many rejections it gets the shortest pause. It may be overloaded, but
-/// those updates may as well be bad ones, which longer pauses would let hold up the others.
+/// After this many rejections in a row, delivery pauses for the shortest delay. The destination may
+/// be overloaded, but the updates may also just be bad, and longer pauses would then hold up the
+/// good ones.
 const RUN_OF_REJECTIONS: u32 = 32;
 
-/// After an outage it is sent one alarm at a time, at growing intervals, until it answers.
+/// After an outage, allows one request at a time, at growing intervals, until the destination
+/// answers.
 #[derive(Default)]
 pub(super) struct Pace {
     outages_in_a_row: u32,
@@ -34,7 +36,8 @@ impl Pace {
         self.outages_in_a_row == 0 && !self.is_gone
     }
 
-    /// What looks like an outage may be some updates' doing, so others probe it.
+    /// How to pick the next update. Bad updates can look like an outage, so a failing destination
+    /// is probed with those that have failed least.
     pub(super) fn order(&self) -> Order {
         let accepts = self.is_up() && self.rejections_in_a_row < RUN_OF_REJECTIONS;
         if accepts { Order::HighestLevel } else { Order::FewestFailures }
@@ -51,7 +54,7 @@ impl Pace {
 
     /// Notes the outcome of a request that began at `sent_ms`.
     pub(super) fn note(&mut self, failure: Option<&Failure>, sent_ms: i64, now_ms: i64) {
-        // Requests that were under way together when an outage began count as one.
+        // Requests that were in flight together when an outage began count as one failure.
         let is_news = sent_ms >= self.resume_ms;
         match failure {
             Some(Failure { kind: FailureKind::Gone, .. }) => self.is_gone = true,
@@ -72,7 +75,8 @@ impl Pace {
     }
 }
 
-/// Doubles with each failure, less some jitter, unless the destination has asked for more.
+/// The delay after `failures` failures: the backoff less up to a quarter of jitter, or the
+/// destination's `Retry-After` if that is longer.
 pub(super) fn backoff_ms(failures: u32, bounds: RangeInclusive<i64>, last: &Failure) -> i64 {
     let doubled = (bounds.start() << failures.saturating_sub(1).min(20)).min(*bounds.end());
     let asked = last.retry_after.map_or(0, |wait| wait.as_millis().min(LONGEST_RETRY_AFTER_MS));

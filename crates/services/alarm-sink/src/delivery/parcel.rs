@@ -1,4 +1,4 @@
-//! An update on its way to one destination.
+//! An alarm's update that waits for delivery, and its position in the stream `alarms`.
 
 use std::sync::Arc;
 
@@ -23,12 +23,13 @@ impl From<Place> for AlarmPlace {
     }
 }
 
-/// A whole storm may wait in memory, so the update stays encoded until it is sent.
+/// An update that waits for delivery. A whole alarm storm may be in memory, so the update stays
+/// encoded until it is sent.
 pub(super) struct Parcel {
     pub(super) place: Place,
     pub(super) stored_ms: i64,
     pub(super) provenance: Provenance,
-    /// As [`Alarm::thread`].
+    /// The id that all updates of the alarm or early warning share.
     pub(super) thread: Arc<str>,
     pub(super) flood: Box<str>,
     pub(super) level: u32,

@@ -1,4 +1,5 @@
-//! Finds a destination's place again after NATS has lost its state, or the end of `alarms`.
+//! Recovers a destination's position after NATS has lost its delivery state, or the end of the
+//! stream `alarms`.
 
 use portent_bus::{Bookmark, BusError, persist};
 use portent_proto::state::v1::Delivery;
@@ -9,16 +10,17 @@ use super::ledger::places_in;
 use super::parcel::Place;
 use crate::NAME;
 
-/// Without its state, a destination is sent again what has come within this time.
+/// When the delivery state is lost, the updates of this last period are sent again.
 const LOOK_BACK_MS: i64 = 5 * 60_000;
 
-/// The sequence of the first message that was stored after a time, or that the next one will get.
+/// Binary search for the sequence of the first message stored after a time. If there is none,
+/// returns the next sequence.
 async fn first_after(platform: &Platform, time_ms: i64) -> Result<u64, BusError> {
     let bus = platform.bus();
     let (mut first, mut end) = (1, persist(|| bus.usage(ALARMS.name)).await?.last_sequence + 1);
     while first < end {
         let middle = first.midpoint(end);
-        // Only the oldest are ever missing.
+        // Messages are only ever missing from the start of the stream.
         match persist(|| bus.get(ALARMS.name, middle)).await? {
             Some(message) if message.stored_ms > time_ms => end = middle,
             _ => first = middle + 1,
@@ -27,7 +29,7 @@ async fn first_after(platform: &Platform, time_ms: i64) -> Result<u64, BusError>
     Ok(first)
 }
 
-/// In place of a state that is gone.
+/// Reports that a destination's delivery state is lost, and returns a new one.
 pub(super) async fn afresh(platform: &Platform, name: &str) -> Result<Delivery, BusError> {
     let evidence = format!("it is no longer known what `{name}` has yet to be sent");
     platform.report_loss(NAME, &evidence, platform.possible_loss(STATE.name, 0)).await?;
@@ -35,7 +37,7 @@ pub(super) async fn afresh(platform: &Platform, name: &str) -> Result<Delivery, 
     Ok(Delivery { next: Some(Place(next, 0).into()), ..Delivery::default() })
 }
 
-/// Forgets the places that the stream has given out again, or will.
+/// If the stream has lost its end, drops the positions whose sequences are being given out again.
 pub(super) async fn realign(
     platform: &Platform,
     name: &str,
@@ -52,7 +54,7 @@ pub(super) async fn realign(
     state.last_read = None;
     let since_ms = stored_ms.unwrap_or(platform.clock().now_ms() - LOOK_BACK_MS);
     let reused = Place(first_after(platform, since_ms).await?, 0);
-    // It has only expired.
+    // The last message read has merely expired.
     if reused.0 > sequence {
         return Ok(());
     }

@@ -1,4 +1,4 @@
-//! Takes up the updates that were given up, when an operator asks.
+//! Queues abandoned updates again when an operator runs `portent alarms resend`.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -12,7 +12,7 @@ use super::audience::Audience;
 use super::feed::Feed;
 use super::ledger::places_in;
 
-/// The time of a request that has yet to be carried out, if there is one.
+/// The time of a resend request that has yet to be carried out, if there is one.
 pub(super) async fn asked(
     platform: &Platform,
     destination: &str,
@@ -23,8 +23,8 @@ pub(super) async fn asked(
     Ok(asked_ms.filter(|asked_ms| *asked_ms != saved.resend_asked_ms))
 }
 
-/// Makes the abandoned updates unfinished again. It leaves out those whose alarm has had a later
-/// one accepted, as they would take the destination back to an earlier state.
+/// Moves the abandoned updates back among the unfinished. Leaves out an update if a later one of
+/// its alarm has been accepted, as it would take the destination back to an earlier state.
 pub(super) async fn revive(
     platform: &Platform,
     audience: &Audience,

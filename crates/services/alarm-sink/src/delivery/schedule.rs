@@ -1,4 +1,4 @@
-//! Which of the updates whose turn it is goes next.
+//! A priority queue that picks the next update to send, among those that are due.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,7 +9,7 @@ use super::parcel::Place;
 #[derive(Clone, Copy)]
 pub(super) enum Order {
     HighestLevel,
-    /// And of those, the highest level. It finds an update that the destination will take.
+    /// Then by highest level. This finds an update that the destination is likely to accept.
     FewestFailures,
 }
 
@@ -23,7 +23,7 @@ pub(super) struct Booking {
 #[derive(Default)]
 pub(super) struct Schedule {
     bookings: BTreeMap<Place, Booking>,
-    /// A booking is here until it is found to be due, and then in both of the others.
+    /// The updates that are not yet due. A due update moves from here to both of the indexes below.
     by_time: BTreeSet<(i64, Place)>,
     by_level: BTreeSet<(Reverse<u32>, Place)>,
     by_failures: BTreeSet<(u32, Reverse<u32>, Place)>,
@@ -36,7 +36,7 @@ impl Schedule {
         self.by_time.insert((booking.due_ms, place));
     }
 
-    /// Changes a booking, if there is one.
+    /// Changes an update's entry, if it is scheduled.
     pub(super) fn amend(&mut self, place: Place, change: impl FnOnce(Booking) -> Booking) {
         if let Some(&booking) = self.bookings.get(&place) {
             self.book(place, change(booking));
@@ -51,7 +51,7 @@ impl Schedule {
         }
     }
 
-    /// Finds what is due by now.
+    /// Marks as due every update whose time has come.
     pub(super) fn advance(&mut self, now_ms: i64) {
         while let Some(&(_, place)) = self.by_time.first().filter(|(due_ms, _)| *due_ms <= now_ms) {
             let Booking { level, failures, .. } = self.bookings[&place];
@@ -68,12 +68,12 @@ impl Schedule {
         }
     }
 
-    /// Highest level first.
+    /// The updates that are due, highest level first.
     pub(super) fn due(&self) -> impl Iterator<Item = Place> {
         self.by_level.iter().map(|&(_, place)| place)
     }
 
-    /// When the next one falls due.
+    /// When the next update falls due.
     pub(super) fn next_due_ms(&self) -> Option<i64> {
         self.by_time.first().map(|&(due_ms, _)| due_ms)
     }

@@ -1,4 +1,4 @@
-//! Alarms as alerts for Alertmanager's API, version 2.
+//! Sends alarms as alerts to Alertmanager's API, version 2.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,10 +12,11 @@ const MAX_VALUE_BYTES: usize = 1024;
 
 type Texts = BTreeMap<String, String>;
 
-/// The body of a request.
+/// The JSON body for some alarms.
 ///
-/// An alert that fires ends a while after it is sent, however old the event was: one that arrives
-/// already ended notifies nobody. It is sent again before then.
+/// A firing alert ends `resolve_after` from now, however old its event is, because an alert that
+/// arrives already ended notifies nobody. Reminders renew it before then. An alert that no longer
+/// fires ends now, or at `min_end_ms` if that is later.
 pub(super) fn alerts(
     installation: &str,
     alarms: &[&Alarm],
@@ -56,7 +57,7 @@ pub(super) fn test_alert() -> String {
     json!([{ "labels": labels, "annotations": annotations }]).to_string()
 }
 
-/// They are an alert's identity, so none but the level changes in an alarm's life.
+/// An alert's labels. They are its identity, so only the level may change during an alarm's life.
 fn labels(installation: &str, alarm: &Alarm, level: u32) -> Texts {
     let flag = |is_set| if is_set { "true" } else { "" };
     let own = [
@@ -110,7 +111,8 @@ fn annotations(alarm: &Alarm) -> Texts {
     annotations
 }
 
-/// Alertmanager refuses the whole alert for a name such as `max(value)`.
+/// Adds a label or annotation whose name a user chose. The name is sanitised, as Alertmanager
+/// refuses a whole alert for a name such as `max(value)`.
 fn add_users(texts: &mut Texts, prefix: &str, name: &str, mut text: String) {
     let mut name = format!("{prefix}_{}", name.replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
     while texts.contains_key(&name) {

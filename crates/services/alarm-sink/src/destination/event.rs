@@ -1,4 +1,4 @@
-//! Updates of alarms as CloudEvents.
+//! Encodes alarms' updates as CloudEvents, for webhooks and dead letters.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use jiff::Timestamp;
@@ -9,7 +9,7 @@ use serde_json::{Map, Value as Json, json};
 
 pub(crate) const CLOUD_EVENT: &str = "application/cloudevents+json";
 
-/// What every receiver of CloudEvents is asked to take.
+/// The size that CloudEvents asks every receiver to accept.
 const MAX_EVENT_BYTES: usize = 64 << 10;
 
 fn envelope(installation: &str, id: &str, ty: &str, time_ms: i64, data: Json) -> Json {
@@ -45,7 +45,8 @@ fn data(alarm: &Alarm) -> Json {
     data
 }
 
-/// Updates of one flood's alarms as one event, and its id, which depends only on which they are.
+/// One CloudEvent for several updates of a flood. Returns its id, which depends only on the
+/// updates' ids, and its bytes.
 pub(super) fn flood_event(installation: &str, alarms: &[&Alarm]) -> (String, Vec<u8>) {
     let ids = Vec::from_iter(alarms.iter().map(|alarm| alarm.update_id())).join(" ");
     let id = BASE64_URL_SAFE_NO_PAD.encode(&digest(&SHA256, ids.as_bytes()).as_ref()[..18]);
@@ -65,11 +66,11 @@ pub(super) fn test_event(id: &str) -> Vec<u8> {
     envelope("doctor", id, "portent.test.v1", now_ms, data).to_string().into_bytes()
 }
 
-/// The same update always gives the same bytes.
+/// The CloudEvent for one update. The same update always gives the same bytes.
 pub(crate) fn cloud_event(installation: &str, alarm: &Alarm) -> Vec<u8> {
     let ty = if alarm.warning.is_some() { "portent.warning.v1" } else { "portent.alarm.v1" };
     let mut event = envelope(installation, &alarm.update_id(), ty, alarm.updated_ms(), data(alarm));
-    // CloudEvents forbids any other subject.
+    // CloudEvents forbids a subject that is empty or has control characters.
     if !alarm.entity.is_empty() && !alarm.entity.contains(char::is_control) {
         event["subject"] = alarm.entity.as_str().into();
     }
@@ -82,13 +83,13 @@ pub(crate) fn cloud_event(installation: &str, alarm: &Alarm) -> Vec<u8> {
     text.into_bytes()
 }
 
-/// `None` outside the years 0 to 9999.
+/// Formats a time. `None` outside the years 0 to 9999.
 pub(super) fn rfc3339(time_ms: i64) -> Option<String> {
     let text = format!("{:.3}", Timestamp::from_millisecond(time_ms).ok()?);
     (!text.starts_with('-')).then_some(text)
 }
 
-/// A number that is not finite becomes null.
+/// A field's value as JSON. A number that is not finite becomes null.
 pub(super) fn to_json(value: &Value) -> Json {
     json!(portent_formats::Json(value))
 }

@@ -1,4 +1,5 @@
-//! One try at sending an update, or a flood of them, and what the answer means.
+//! A [`Destination`] of alarms. This folder has what all kinds of destination share, and [`kinds`]
+//! has each kind.
 
 mod alertmanager;
 mod event;
@@ -20,7 +21,7 @@ pub(crate) use self::signature::Signer;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// An answer is read only so that its connection can be used again.
+/// How much of a response is read. It is read only so that the connection can be reused.
 const MAX_ANSWER_BYTES: usize = 64 << 10;
 
 pub(crate) struct Destination {
@@ -43,7 +44,7 @@ pub(crate) struct Limits {
     pub(crate) concurrency: usize,
     pub(crate) timeout: Duration,
     pub(crate) give_up_after: Duration,
-    /// If set, the updates of a flood's alarms are sent together, this far apart.
+    /// If set, a flood's updates are sent together, at this interval.
     pub(crate) group_floods: Option<Duration>,
 }
 
@@ -59,21 +60,21 @@ impl Default for Limits {
     }
 }
 
-/// Why an alarm was not accepted.
+/// Why a destination did not accept a request.
 pub(crate) struct Failure {
     pub(crate) kind: FailureKind,
-    /// Without the address, which may hold a token.
+    /// The cause, without the URL, which may hold a token.
     pub(crate) reason: String,
     pub(crate) retry_after: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum FailureKind {
-    /// The destination works, and may well take other alarms.
+    /// The destination works but refused this request. It may accept other updates.
     Rejected,
-    /// No other alarm would have done better.
+    /// The destination is down or misconfigured, so any other update would have failed too.
     Unavailable,
-    /// It wants no more.
+    /// The destination answered 410 Gone, and wants no more requests.
     Gone,
 }
 
@@ -105,8 +106,7 @@ impl Destination {
         Some(resolve_after)
     }
 
-    /// A webhook takes one update, or those of one flood if it has them grouped. An alert does not
-    /// end before `lingers_ms`.
+    /// Sends one request, with one update or with several of a flood or a reminder.
     pub(crate) async fn send(
         &self,
         installation: &str,
@@ -141,7 +141,7 @@ impl Destination {
         Self::exchange(request).await
     }
 
-    /// Sends what no receiver should take for an alarm, whatever the route.
+    /// Sends a test notification that no receiver should take for an alarm. The route is ignored.
     pub(crate) async fn send_test(&self) -> Result<(), Failure> {
         let (request, id) = (self.client.post(self.url.clone()), format!("test-{}", now_ms()));
         Self::exchange(match &self.protocol {

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use portent_proto::alarm::v1::Alarm;
 
-/// An alarm must pass every part that is given, and a list by any of its items.
+/// A filter on alarms. An alarm must pass every field that is set, and passes a list by matching
+/// any item.
 ///
-/// The highest level never falls and the rest never changes, so whoever hears of an alarm hears of its end.
+/// An alarm's peak level never falls and the other fields never change, so a destination that is
+/// sent an alarm is also sent its end.
 #[derive(Clone, Default)]
 pub(crate) struct Route {
     pub(crate) rule_sets: Option<Vec<String>>,

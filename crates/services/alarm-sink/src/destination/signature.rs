@@ -1,15 +1,15 @@
-//! The signature of Standard Webhooks.
+//! Signs requests as the Standard Webhooks specification describes.
 
 use anyhow::{Context, ensure};
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD};
 use ring::hmac;
 
-/// Has more than one key while a secret is being replaced.
+/// A webhook's signing keys. There are several while a secret is being rotated.
 pub(crate) struct Signer(Vec<hmac::Key>);
 
 impl Signer {
-    /// From secrets that are set apart by spaces or lines.
+    /// Parses secrets that are separated by spaces or line breaks.
     pub(crate) fn new(secrets: &str) -> anyhow::Result<Self> {
         const FORM: &str = "it must be `whsec_` and then 24 to 64 random bytes in base64, as from \
                             `echo whsec_$(openssl rand -base64 32)`";
@@ -24,7 +24,7 @@ impl Signer {
         Ok(Self(keys))
     }
 
-    /// The `webhook-signature` header.
+    /// The value of the `webhook-signature` header.
     pub(super) fn sign(&self, id: &str, timestamp: i64, body: &[u8]) -> String {
         let content = [format!("{id}.{timestamp}.").as_bytes(), body].concat();
         let sign = |key| format!("v1,{}", BASE64_STANDARD.encode(hmac::sign(key, &content)));
@@ -32,7 +32,8 @@ impl Signer {
     }
 }
 
-/// An alarm's id as a header. Dots are escaped too, as they part what is signed.
+/// Percent-encodes an id for the `webhook-id` header. Dots are escaped too, as they separate the
+/// signed parts.
 pub(super) fn message_id(alarm_id: &str) -> String {
     let mut id = String::with_capacity(alarm_id.len());
     for byte in alarm_id.bytes() {

@@ -1,11 +1,12 @@
-//! Notices when a rule raises more alarms than an operator can attend to.
+//! Detects floods: a rule that raises more alarms than an operator can attend to.
 
 use std::collections::BTreeMap;
 
 use portent_proto::alarm::v1::Alarm;
 use portent_proto::state::v1::RuleRate;
 
-/// A flood begins with more alarms than the first in the window, and ends with fewer than the second.
+/// A flood begins when a rule has raised more than this many alarms within [`WINDOW_MS`], and ends
+/// below [`ENDS_BELOW`].
 const BEGINS_ABOVE: usize = 10;
 const ENDS_BELOW: usize = 5;
 const WINDOW_MS: i64 = 10 * 60_000;
@@ -37,7 +38,7 @@ impl Floods {
         });
     }
 
-    /// Counts a new alarm, and returns the id of its flood, or nothing.
+    /// Counts a new alarm, and returns the id of its flood. Empty if there is no flood.
     pub(super) fn count(
         &mut self,
         Alarm { id, rule_set, rule, .. }: &Alarm,

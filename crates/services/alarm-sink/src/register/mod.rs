@@ -1,5 +1,5 @@
-//! The stage that sees every partition's updates. It adds what none of them can know, and writes
-//! the audit trail.
+//! The register: the one stage that sees every partition's updates. It adds serial numbers,
+//! attributes and floods, and writes the audit trail.
 
 mod floods;
 mod shelves;
@@ -35,7 +35,7 @@ static OPEN: LazyLock<Gauge<u64>> = LazyLock::new(|| {
 
 struct Register {
     serial: u64,
-    /// As bounded as the stages that raise them.
+    /// Needs no limit of its own, as the stages that raise alarms are bounded.
     open: OpenAlarms,
     floods: Floods,
     shelves: Shelves,
@@ -43,7 +43,7 @@ struct Register {
     catalog_source: String,
 }
 
-/// The console sends an operator's action to the partition that the register names.
+/// Updates each open alarm's partition, to which the console sends operators' actions.
 fn regroup(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<Vec<u8>>> {
     let mut state = RegisterState::decode(saved.into_iter().next().unwrap_or_default())?;
     for alarm in state.open.iter_mut().filter(|alarm| alarm.warning.is_none()) {
@@ -75,7 +75,9 @@ impl Register {
         })
     }
 
-    /// Attributes, flood and a warning's shelf are fixed by the first update, so that all of them go the same way.
+    /// Fills in the fields that only the register knows. An alarm's first update fixes its
+    /// attributes, its flood and whether a warning is shelved, so that all its updates take the
+    /// same routes.
     fn complete(&mut self, alarm: &mut Alarm, stored_ms: i64) {
         self.serial += 1;
         alarm.serial = self.serial;
@@ -143,7 +145,7 @@ impl Stage for Register {
 }
 
 impl Drop for Register {
-    /// Another replica reports them from now on.
+    /// Zeroes the gauge, as another replica reports the open alarms from now on.
     fn drop(&mut self) {
         OPEN.record(0, &[]);
     }

@@ -1,10 +1,11 @@
-//! Finds the shelved alarm that an early warning foretells.
+//! An index of shelved alarms, to silence the early warnings that predict them.
 
 use std::collections::BTreeMap;
 
 use portent_proto::alarm::v1::{Alarm, AlarmState};
 
-/// By set, rule and entity, and then by id, the key, sensor and quantity of each shelved alarm.
+/// The key, sensor and quantity of each shelved alarm: by rule set, rule and entity, and then by
+/// id.
 #[derive(Default)]
 pub(super) struct Shelves(BTreeMap<[String; 3], BTreeMap<String, [String; 3]>>);
 
@@ -17,7 +18,7 @@ fn parts(alarm: &Alarm) -> [String; 3] {
 }
 
 impl Shelves {
-    /// Takes in the next update.
+    /// Applies the next update.
     pub(super) fn note(&mut self, alarm: &Alarm) {
         let mut shelved = self.0.remove(&owner(alarm)).unwrap_or_default();
         shelved.remove(&alarm.id);
@@ -29,7 +30,8 @@ impl Shelves {
         }
     }
 
-    /// A sensor or a quantity that is not known yet may be that of any.
+    /// Whether a warning predicts a shelved alarm. A part that the warning does not know yet
+    /// matches any value.
     pub(super) fn cover(&self, warning: &Alarm) -> bool {
         let foretold = parts(warning);
         let mut shelved = self.0.get(&owner(warning)).into_iter().flat_map(BTreeMap::values);

@@ -25,7 +25,7 @@ use prost::Message;
 
 use crate::{NAME, inventory};
 
-/// How many alarms one source of one partition remembers.
+/// The most alarms on one board. A partition has a board for each sending stage.
 const CAPACITY: usize = 50_000;
 
 static EVICTIONS: LazyLock<Counter<u64>> = LazyLock::new(|| {
@@ -37,9 +37,9 @@ static EVICTIONS: LazyLock<Counter<u64>> = LazyLock::new(|| {
 struct Store {
     installation: String,
     partition: u32,
-    /// By source, since each has a clock of its own.
+    /// By the name of the sending stage, since each has a clock of its own.
     boards: BTreeMap<String, Board<AlarmDetail>>,
-    /// The updates that regrouping has caused.
+    /// The updates that a repartition has caused, which are sent with the next message.
     unsent: Vec<Alarm>,
     inventory_ms: i64,
 }
@@ -51,7 +51,7 @@ pub(crate) const STAGE: StageSpec = StageSpec {
     regroup,
 };
 
-/// Each alarm goes where its next match will come.
+/// Moves each alarm to the partition that will get its next match.
 fn regroup(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<Vec<u8>>> {
     let (mut by_source, mut unsent) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
     for saved in saved {
@@ -82,7 +82,8 @@ fn regroup(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<Vec<u8>>> {
     Ok(heirs.iter().map(Store::save).collect())
 }
 
-/// Given how many open alarms each entity has just lost for lack of room.
+/// The health condition and its text, given how many open alarms of each entity have just been
+/// evicted.
 fn explain(losses: BTreeMap<String, usize>) -> (Condition, String) {
     match over_share(losses).filter(|(entity, _)| !entity.is_empty()) {
         Some((entity, _)) => (
@@ -103,7 +104,7 @@ fn explain(losses: BTreeMap<String, usize>) -> (Condition, String) {
 }
 
 impl Store {
-    /// Goes on from what it has [saved](Stage::save), or from nothing if that is empty.
+    /// Restores the stage from its [saved](Stage::save) state, which is empty at the first start.
     fn open(installation: &str, partition: u32, saved: Bytes) -> anyhow::Result<Self> {
         let (saved, mut boards) = (StoreState::decode(saved)?, BTreeMap::new());
         for (source, board) in saved.boards {
@@ -118,7 +119,8 @@ impl Store {
 
     fn take(&mut self, entry: MatchEntry, listener: &mut dyn FnMut(Update<AlarmDetail>)) {
         let MatchEntry { mut source, clock_ms, kind } = entry;
-        // The predictor has no clock, so the matcher sends ticks and rosters for its rules too.
+        // The predictor has no clock. The matcher sends ticks and lists of rules on its behalf, so
+        // they share a board.
         if source == PREDICTOR {
             source = LOCAL_MATCHER.to_owned();
         }
@@ -156,7 +158,7 @@ impl Store {
         }
     }
 
-    /// An action on an alarm that has closed meanwhile gives no update.
+    /// Applies an operator's action. An alarm that has closed meanwhile gives no update.
     fn act(&mut self, action: Action) -> Result<Vec<Alarm>, StageError> {
         let incomplete = || StageError::Malformed("an action is incomplete".to_owned());
         let (identity, id, deed) = wire::read_action(&action).ok_or_else(incomplete)?;

@@ -1,3 +1,5 @@
+//! Tests of the life cycle stage, from its input messages to the updates that it sends.
+
 use portent_proto::r#match::v1::{
     EndReason, Match, Roster, Signal, Tick, Transition, TransitionKind, Verdict,
 };
@@ -16,7 +18,8 @@ fn tick(source: &str, clock_ms: i64, paused_ms: i64) -> MatchLog {
     MatchLog::of(source, Some(clock_ms), Kind::Tick(Tick { paused_ms }))
 }
 
-/// Gives a message to a stage that is restored each time, and tells what a webhook would get.
+/// Returns a function that gives a message to a freshly restored stage, and describes what a
+/// webhook would get.
 fn stage() -> impl FnMut(MatchLog) -> String {
     let mut saved = Bytes::new();
     move |log| {
@@ -82,7 +85,7 @@ fn raised(entity: &str, sensor: usize) -> Kind {
     Kind::Transition(Transition { entity, sensor, rule, kind, ..Transition::default() })
 }
 
-/// Gives entries to a store that has room for 20 alarms, in one message.
+/// Gives entries, in one message, to a stage whose board holds 20 alarms.
 fn give_small_store(kinds: impl IntoIterator<Item = Kind>) -> (Store, Outbox) {
     let (mut store, mut outbox) = (Store::default(), Outbox::default());
     store.boards.insert(LOCAL_MATCHER.to_owned(), Board::with_capacity(20));

@@ -1,4 +1,4 @@
-//! Messages to the life cycle's types.
+//! Converts protobuf messages to the types of `portent_alarm`.
 
 use portent_alarm::{self as life, Identity, Origin, Subject};
 use portent_event::Timestamp;
@@ -6,7 +6,7 @@ use portent_proto::AlarmDetail;
 use portent_proto::alarm::v1::{Action, ActionKind, Alarm};
 use portent_proto::r#match::v1::{Match, Transition};
 
-/// `None` if it has no bearing on alarms.
+/// `None` if the match neither raises nor clears alarms, or is a retraction.
 pub(super) fn read_match(mut row: Match, installation: &str) -> Option<life::Match<AlarmDetail>> {
     let signal = row.alarm.take().filter(|_| !row.retraction)?;
     let (id, detail) = (format!("{installation}-{}", row.id), row.alarm_detail());
@@ -27,7 +27,7 @@ pub(super) fn read_transition(
     Transition { id: format!("{installation}-{}", transition.id), ..transition }.read()
 }
 
-/// The alarm's identity and id, and what is to be done to it.
+/// The alarm's identity and id, and the action on it. `None` if the message is incomplete.
 pub(super) fn read_action(action: &Action) -> Option<(Identity, &str, life::Action)> {
     let deed = match action.kind() {
         ActionKind::Unspecified => return None,

@@ -1,7 +1,7 @@
-//! The one way from every protocol to the streams.
+//! The queue through which every protocol writes to the streams.
 //!
-//! Runs wait in a queue for a task that owns the writers. So each is written whole and in its turn,
-//! whatever becomes of the request that brought it.
+//! Batches wait here for one task that owns the writers. So each batch is written whole and in
+//! order, even if the request that brought it is cancelled.
 
 mod split;
 mod store;
@@ -23,14 +23,14 @@ use self::store::Store;
 use crate::metrics;
 use crate::run::{Counts, Run};
 
-/// How much input may wait, counting [`RUN_BYTES`] more for each run.
+/// How many bytes of input may wait, counting [`BATCH_OVERHEAD_BYTES`] extra for each batch.
 const QUEUE_BYTES: usize = 16 << 20;
 const RUN_BYTES: usize = 512;
 
 /// How often to look for partitions that are due a tick.
 const TICK_CHECK: Duration = Duration::from_millis(100);
 
-/// Why input is not taken at the moment.
+/// Why ingest takes no input at the moment.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Refusal {
     #[error("{0}")]
@@ -50,7 +50,8 @@ pub(crate) struct Intake {
     jobs: mpsc::UnboundedSender<Job>,
     room: Arc<Semaphore>,
     refusal: watch::Receiver<Option<Refusal>>,
-    /// How many more connections it takes for the broker's devices to be heard, if over zero.
+    /// The broker subscriptions required, less those active. Above zero, the broker's devices are
+    /// cut off.
     missing_links: Arc<AtomicI32>,
     vitals: Vitals,
     _tasks: Arc<[AbortOnDropHandle<()>]>,
@@ -58,13 +59,14 @@ pub(crate) struct Intake {
 
 enum Job {
     Run(Box<Run>, OwnedSemaphorePermit, oneshot::Sender<()>),
-    /// It queues like a run, so that it moves no clock past readings that are still waiting.
+    /// Advances the live clock to this time. A tick queues like a batch, so that it cannot overtake
+    /// waiting readings.
     Tick(i64, oneshot::Sender<()>),
-    /// Answered once all before it is stored.
+    /// Answered once every earlier job is stored.
     Flush(oneshot::Sender<()>),
 }
 
-/// Stands for a subscription at the broker that devices publish to.
+/// Counts a subscription at the broker as active, until dropped.
 pub(crate) struct Link<'a>(&'a AtomicI32);
 
 impl Drop for Link<'_> {
@@ -73,21 +75,22 @@ impl Drop for Link<'_> {
     }
 }
 
-/// Stands for a run that has been queued.
+/// A handle on a queued batch, for awaiting its storage.
 pub(crate) struct Receipt {
     counts: Counts,
     stored: oneshot::Receiver<()>,
 }
 
 impl Receipt {
-    /// Waits, through outages and full streams, until JetStream has all of the run.
+    /// Waits, through outages and full streams, until JetStream has the whole batch.
     pub(crate) async fn stored(self) -> Result<Counts, Refusal> {
         self.stored.await.map(|()| self.counts).map_err(|_| Refusal::stopping())
     }
 }
 
 impl Intake {
-    /// With `needs_link`, batches say that the broker is cut off unless some [`Link`] is held.
+    /// Starts the writer task. With `needs_broker`, stored batches are marked as cut off while no
+    /// [`SubscriptionGuard`] is held.
     pub(crate) fn start(platform: &Platform, blank: ReadingBatch, needs_link: bool) -> Self {
         let clock = blank.clock();
         let missing_links = Arc::new(AtomicI32::new(needs_link.into()));
@@ -117,12 +120,12 @@ impl Intake {
         Link(&self.missing_links)
     }
 
-    /// Why a run would be refused now, if it would.
+    /// Why a batch would be refused now. `None` if input is being taken.
     pub(crate) fn refusal(&self) -> Option<Refusal> {
         self.refusal.borrow().clone()
     }
 
-    /// Queues a run at once, or not at all.
+    /// Queues a batch without waiting, or refuses it.
     pub(crate) fn try_submit(&self, run: Run) -> Result<Receipt, Refusal> {
         self.refusal().map_or(Ok(()), Err)?;
         let room = self.room.clone().try_acquire_many_owned(cost(&run));
@@ -130,9 +133,10 @@ impl Intake {
         Ok(self.queue(run, room))
     }
 
-    /// Queues a run once there is room for it. If this is dropped first, nothing is queued.
+    /// Queues a batch, waiting while input is refused or the queue is full. If the future is
+    /// dropped, nothing is queued.
     pub(crate) async fn submit(&self, run: Run) -> Receipt {
-        // If the store has ended, the receipt says so.
+        // If the writer has ended, the receipt reports it.
         _ = self.refusal.clone().wait_for(Option::is_none).await;
         let room = self.room.clone().acquire_many_owned(cost(&run)).await;
         self.queue(run, room.expect("the semaphore is never closed"))
@@ -158,7 +162,8 @@ fn cost(run: &Run) -> u32 {
     (run.bytes + RUN_BYTES).min(QUEUE_BYTES) as u32
 }
 
-/// Ticks pause while input is refused: silence then says nothing about the devices.
+/// Queues ticks until shutdown. Ticks pause while input is refused, as silence then says nothing
+/// about the devices.
 async fn tick(platform: Platform, jobs: mpsc::UnboundedSender<Job>, is_up: impl Fn() -> bool) {
     while !platform.shutdown().is_cancelled() {
         if is_up() {

@@ -1,4 +1,4 @@
-//! Cuts a run into a batch for each partition.
+//! Splits incoming readings into a `ReadingBatch` for each partition.
 
 use portent_event::{Reading, Text, Value};
 use portent_proto::event::v1::{Clock, Stamp};
@@ -9,26 +9,27 @@ use portent_runtime::streams::partition_of;
 use crate::mqtt;
 use crate::run::{Row, Run};
 
-/// A run is cut once a partition's share reaches this, so that a batch fits a message.
+/// The batches are cut once any partition's buffer reaches this size, so that each fits a message.
 const BATCH_BYTES: usize = 190 << 10;
 
-/// A row's shape index, time and number, and the kinds of its entity and id, at their longest.
+/// The most bytes of a reading's shape index, time and number, and of the tags of its entity and
+/// id.
 const ROW_BYTES: usize = 32;
 
-/// The number of an undated row, at its longest.
+/// The most bytes that the index of an undated reading takes.
 const UNDATED_BYTES: usize = 3;
 
 pub(super) struct Splitter {
     pub(super) blank: ReadingBatch,
     replica: String,
-    /// How many readings this replica has numbered in its own name.
+    /// How many readings this replica has numbered, for senders that give no numbers.
     numbered: u64,
     shares: Vec<Share>,
-    /// The last entity and its partition. A device's readings mostly come together.
+    /// A cache of the last entity and its partition, as a device's readings mostly come together.
     latest: Option<(Text, usize)>,
 }
 
-/// What one partition gets.
+/// The readings collected for one partition.
 #[derive(Default)]
 struct Share {
     table: TableWriter,
@@ -50,8 +51,8 @@ impl Splitter {
         Self { blank, replica, numbered: 0, shares, latest: None }
     }
 
-    /// Takes readings until a batch is full, and returns the batches with their partitions. There
-    /// are none once the readings have run out.
+    /// Takes readings until one partition's batch is full, and returns each batch with its
+    /// partition. The result is empty once the readings have run out.
     pub(super) fn cut<'a>(
         &mut self,
         run: &Run,
@@ -99,7 +100,8 @@ impl Splitter {
             last: Some(last),
             ..self.blank.clone()
         };
-        // On the replay clock, a batch with no rows passes the time on.
+        // On the replay clock every partition gets a batch, since even an empty one advances its
+        // time.
         let shares = (0..).zip(&mut self.shares);
         let shares = shares.filter(|(_, share)| is_replay || share.rows > 0);
         shares.map(|(partition, share)| (partition, batch(share))).collect()
@@ -115,7 +117,8 @@ impl Splitter {
     }
 }
 
-/// The most that a reading takes in a table, but for its shape.
+/// An upper bound on a reading's encoded size in a table, not counting its shape. Senders use it to
+/// keep requests within the size limit.
 pub fn size_of_row(reading: &Reading, values: &[Value]) -> usize {
     let names = reading.entity.as_bytes().len() + reading.id.as_bytes().len();
     ROW_BYTES + names + size_of_values(values)

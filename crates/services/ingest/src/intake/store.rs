@@ -1,4 +1,4 @@
-//! The task that writes what is queued, and says when no more should come.
+//! The task that writes queued batches to the streams, and decides when to refuse input.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -21,15 +21,17 @@ use super::{Job, QUEUE_BYTES, Refusal};
 use crate::metrics;
 use crate::run::{Row, Run};
 
-/// The rest of the stream is for what replicas have queued, and for rule changes.
+/// Input is refused above this fill of the stream. The rest is for what replicas have queued, and
+/// for rule changes.
 const FULL_STREAM: f64 = 0.9;
 const FULL_WRITERS: f64 = 0.8;
 
-/// For all partitions together, unless messages are full. Each costs about as much as a hundred
-/// readings, here and again at every later stage.
+/// The target rate of messages over all partitions, unless they are full. Each message costs about
+/// as much as a hundred readings, here and at every later stage.
 const MESSAGES_A_SECOND: u32 = 2_400;
 
-/// The more readings come, the less processor time is left for messages, so each adds to the wait.
+/// Each reading adds this to the wait between writes: the more readings, the less processor time is
+/// left for messages.
 const LINGER_A_READING: Duration = Duration::from_micros(1);
 const LONGEST_LINGER: Duration = Duration::from_millis(25);
 
@@ -44,11 +46,11 @@ pub(super) struct Store {
     missing_links: Arc<AtomicI32>,
     writers: Writers,
     position: Position,
-    /// The subjects that the job at hand has written to.
+    /// The subjects that the current job has written to.
     touched: BTreeSet<String>,
-    /// For each partition, the arrival of its last batch.
+    /// For each partition, the arrival time of its last batch.
     written_ms: Vec<i64>,
-    /// What the jobs at hand have come to.
+    /// How many batches, and below how many readings, have been written since the last linger.
     batches: u32,
     readings: usize,
     letters: u64,
@@ -108,7 +110,8 @@ impl Store {
         }
     }
 
-    /// How long the batches just written must last, so that what comes meanwhile shares the next.
+    /// How long to wait after the writes just made, so that input which arrives meanwhile is
+    /// batched together.
     fn take_linger(&mut self) -> Duration {
         let messages = std::mem::take(&mut self.batches).min(self.platform.partitions());
         let readings = u32::try_from(std::mem::take(&mut self.readings)).unwrap_or(u32::MAX);
@@ -121,7 +124,7 @@ impl Store {
         while let Some(job) = jobs.next() {
             match job {
                 Job::Run(mut run, mut room, done) => {
-                    // Small messages that wait together share their batches.
+                    // Small inputs that are waiting together are written together.
                     let (mut waiting, mut later) = (vec![done], Vec::new());
                     while let Some(Job::Run(mut next, more_room, done)) = jobs
                         .next_if(|job| matches!(job, Job::Run(next, ..) if can_join(&run, next)))
@@ -142,7 +145,7 @@ impl Store {
         }
     }
 
-    /// `later` has the runs that join it.
+    /// Writes `input`, together with the inputs in `later` that were joined to it.
     async fn write_run(&mut self, mut run: Run, later: &[Run], waiting: Vec<oneshot::Sender<()>>) {
         let mut span = Span::entering(run.trace.as_ref(), "ingest");
         span.set("protocol", run.protocol);
@@ -203,7 +206,7 @@ impl Store {
     }
 
     async fn write(&mut self, subject: String, log: impl Message, provenance: &Provenance) {
-        // Waiting inside `write` instead would leave senders untold of the cause.
+        // Wait here and not in `Writer::write`, so that senders are told why they are held back.
         while self.writers.fill() > FULL_WRITERS {
             self.report();
             tokio::time::sleep(Duration::from_millis(5)).await;
@@ -236,7 +239,7 @@ impl Store {
             Some(refusal) => tracing::warn!("holding senders back: {refusal}"),
             None => tracing::info!("taking input again"),
         }
-        // A full replica stays ready, as the others are no emptier and senders should hear why.
+        // A full replica stays ready: the others are just as full, and senders should be told why.
         match &refusal {
             Some(Refusal::Unavailable(reason)) => self.platform.health().fail(HEALTH_PART, reason),
             _ => self.platform.health().pass(HEALTH_PART),
@@ -251,7 +254,7 @@ fn joined<'a>(first: &'a Run, later: &'a [Run]) -> impl Iterator<Item = Row<'a>>
 
 fn can_join(run: &Run, next: &Run) -> bool {
     let is_plain = |run: &Run| run.sender.is_empty() && run.trace.is_none();
-    // A batch has one arrival, which the live clock measures silence and lateness by.
+    // A stored batch has one arrival time, by which the live clock measures silence and lateness.
     let is_close =
         (next.arrival - run.arrival).millis().unsigned_abs() <= LONGEST_LINGER.as_millis() as u64;
     is_plain(run) && is_plain(next) && run.protocol == next.protocol && is_close

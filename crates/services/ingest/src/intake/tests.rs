@@ -1,3 +1,5 @@
+//! Tests of the queue, from submitted batches to what each partition is sent.
+
 use portent_bus::Memory;
 use portent_event::{Reading, Readings, Shape, Timestamp};
 use portent_proto::event::v1::Stamp;
@@ -21,7 +23,7 @@ async fn start(clock: Clock) -> (Platform, Intake) {
     (platform, intake)
 }
 
-/// Readings of one truck with a text each, or ticks where there is none.
+/// A batch with one truck's readings, each with a text. An item without a text is a tick.
 fn run<'a>(platform: &Platform, readings: impl IntoIterator<Item = (i64, Option<&'a str>)>) -> Run {
     let (mut run, shape) = (Run::new("test", platform), Shape::new("Note", ["text"]));
     for (time_ms, text) in readings {

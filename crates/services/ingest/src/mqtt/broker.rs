@@ -19,7 +19,8 @@ use super::client::{Client, Events, MESSAGES_IN_FLIGHT, QUEUE_LENGTH};
 const SESSION_EXPIRY_S: u32 = 7 * 24 * 3_600;
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
-/// MQTT 3.1.1 cannot tell the broker a limit, and a packet that is refused would come for ever.
+/// The packet limit for MQTT 3.1.1, which is the protocol's maximum. That version cannot tell the
+/// broker a limit, and a refused packet would be redelivered for ever.
 const LARGEST_PACKET_BYTES: usize = 256 << 20;
 
 pub(super) struct Broker {
@@ -27,20 +28,21 @@ pub(super) struct Broker {
     port: u16,
     transport: Transport,
     login: Option<(String, String)>,
-    /// Whether the flags ask for MQTT 5, or the broker has spoken it.
+    /// Whether falling back to MQTT 3.1.1 is ruled out: the flags need MQTT 5, or the broker has
+    /// spoken it before.
     needs_v5: AtomicBool,
 }
 
-/// One that the broker has accepted.
+/// A connection that the broker has accepted.
 pub(super) struct Connection {
     pub(super) client: Client,
     pub(super) events: Events,
-    /// Whether the broker had the session from before.
+    /// Whether the broker still had the session.
     pub(super) is_resumed: bool,
 }
 
 impl Broker {
-    /// No error repeats the URL, which may hold a password.
+    /// Parses the broker's URL and flags. No error includes the URL, which may hold a password.
     pub(super) fn new(url: &str, args: &MqttArgs, health: &Health) -> anyhow::Result<Self> {
         const HINT: &str = "--mqtt looks like mqtt://HOST:1883 or mqtts://HOST:8883";
         let scheme = if url.contains("://") { "" } else { "mqtt://" };
@@ -70,7 +72,8 @@ impl Broker {
         })
     }
 
-    /// Speaks MQTT 5, or 3.1.1 to a broker that will not. A lasting session outlives the connection.
+    /// Connects with MQTT 5, or with 3.1.1 if the broker refuses that. A persistent session
+    /// outlives the connection.
     pub(super) async fn connect(&self, id: &str, is_lasting: bool) -> anyhow::Result<Connection> {
         let error = match self.connect_v5(id, is_lasting).await {
             Ok(connection) => {
@@ -79,7 +82,8 @@ impl Broker {
             }
             Err(error) => error,
         };
-        // An older broker's refusal is no packet of MQTT 5, so it looks like hanging up.
+        // An older broker's refusal is not a valid MQTT 5 packet, so it appears as a broken
+        // connection.
         let may_be_older = matches!(
             error,
             ConnectionError::MqttState(_)

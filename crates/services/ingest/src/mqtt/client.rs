@@ -1,4 +1,4 @@
-//! One face for the clients of MQTT 5 and MQTT 3.1.1.
+//! One interface over the clients for MQTT 5 and MQTT 3.1.1.
 
 use anyhow::ensure;
 use rumqttc as v3;
@@ -9,16 +9,17 @@ use rumqttc::v5::mqttbytes::v5::{Filter, Publish, RetainForwardRule, SubscribeRe
 /// How many messages an MQTT 5 broker may have sent to a session that are not yet acknowledged.
 pub(super) const MESSAGES_IN_FLIGHT: u16 = 4_096;
 
-/// No queue fills with QoS 1 messages, so pings go on while those wait.
+/// Long enough never to fill with QoS 1 messages, so keep-alive pings continue while messages wait.
 pub(super) const QUEUE_LENGTH: usize = 2 * MESSAGES_IN_FLIGHT as usize;
 
-/// Queues what is to be sent.
+/// Queues packets for the broker.
 pub(super) enum Client {
     V5(v5::AsyncClient),
     V3(v3::AsyncClient),
 }
 
-/// Moves packets both ways, for as long as it is asked for the next event.
+/// The client's event loop. It sends and receives packets only while it is polled for the next
+/// event.
 pub(super) enum Events {
     V5(Box<v5::EventLoop>),
     V3(Box<v3::EventLoop>),
@@ -26,12 +27,13 @@ pub(super) enum Events {
 
 pub(super) enum Event {
     Message(Box<Publish>),
-    /// To a subscription, or to the end of one.
+    /// The broker's answer to a subscribe or an unsubscribe.
     Answer(anyhow::Result<()>),
 }
 
 impl Client {
-    /// With `marks_retained`, new messages that are published as retained are marked like old ones.
+    /// Subscribes with QoS 1. With `marks_retained`, a new message that is published as retained
+    /// keeps its retain flag.
     pub(super) async fn subscribe(&self, filter: &str, marks_retained: bool) -> anyhow::Result<()> {
         match self {
             Self::V5(client) => {

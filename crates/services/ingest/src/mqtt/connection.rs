@@ -1,4 +1,4 @@
-//! One connection of one session.
+//! Runs one connection of an MQTT session: subscribes, queues messages and acknowledges them.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -22,7 +22,8 @@ const MESSAGES_IN_A_RUN: usize = 512;
 /// How long the broker has to read the last acknowledgements and hang up.
 const FAREWELL: Duration = Duration::from_secs(2);
 
-/// Returns once the session has been left in good order, or the connection has failed.
+/// Runs a connection until the session is handed over or the connection fails. `stale` lists
+/// subscriptions to remove.
 pub(super) async fn attend(
     session: &Session,
     client: Client,
@@ -50,7 +51,8 @@ pub(super) async fn attend(
     Ok(())
 }
 
-/// Moves packets both ways. A message that is no longer taken stays in the session.
+/// Polls the event loop until it fails. A message that is no longer taken goes unacknowledged, and
+/// so stays in the session.
 async fn pump(
     mut events: Events,
     messages: mpsc::Sender<Publish>,
@@ -69,12 +71,13 @@ struct Subscriber<'a> {
     session: &'a Session,
     client: &'a Client,
     answers: mpsc::Receiver<anyhow::Result<()>>,
-    /// Held while it is subscribed.
+    /// `Some` while the session is subscribed.
     link: Option<Link<'a>>,
 }
 
 impl Subscriber<'_> {
-    /// Keeps the session's subscriptions as they should be, until it is handed over.
+    /// Subscribes and unsubscribes as this replica's leases change, until the session is handed
+    /// over.
     async fn follow_lease(
         mut self,
         stale: &[String],
@@ -82,7 +85,8 @@ impl Subscriber<'_> {
     ) -> anyhow::Result<()> {
         let (session, mut is_leaving) = (self.session, false);
         let mut held = session.mqtt.held.subscribe();
-        // A new filter comes before the one that it replaces goes, so that nothing falls between.
+        // Subscribe to the new filters before removing the stale ones, so that no message is
+        // missed.
         self.set_subscribed(session.should_subscribe(is_leaving)).await?;
         self.unsubscribe(stale).await?;
         while !is_leaving {
@@ -154,7 +158,8 @@ async fn take(
     }
 }
 
-/// Takes the message's content, and leaves what its acknowledgement needs.
+/// Decodes a message into the batch. Takes the message's content, and leaves what its
+/// acknowledgement needs.
 fn read(decoder: &mut Decoder, message: &mut Publish, run: &mut Run) {
     let (topic, payload) =
         (std::mem::take(&mut message.topic), std::mem::take(&mut message.payload));
@@ -177,7 +182,7 @@ fn read(decoder: &mut Decoder, message: &mut Publish, run: &mut Run) {
     }
 }
 
-/// In the order that the messages came, as MQTT requires.
+/// Acknowledges messages once they are stored, in the order that they came, as MQTT requires.
 async fn acknowledge(
     client: &Client,
     mut queued: mpsc::Receiver<(Receipt, Vec<Publish>)>,

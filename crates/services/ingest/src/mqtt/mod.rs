@@ -37,7 +37,7 @@ const SESSIONS: u32 = 8;
 
 const HEALTH_PART: &str = "ingest's MQTT subscription";
 
-/// A broker that does not answer keeps the other protocols from being ready for only this long.
+/// How long the service stays unready for a broker that does not answer.
 const FIRST_SUBSCRIPTION_WAIT: Duration = Duration::from_secs(10);
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(15);
@@ -95,7 +95,7 @@ impl MqttArgs {
         self.mqtt.is_some()
     }
 
-    /// The broker and the filters, if the flags name a broker.
+    /// The broker and the topic filters. `None` if the flags name no broker.
     fn resolve(
         &self,
         mapping: &Mapping,
@@ -120,7 +120,8 @@ impl MqttArgs {
         Ok(Some((Broker::new(url, self, health)?, MQTT.disjoint(filters)?)))
     }
 
-    /// Logs in and subscribes, in a passing session that takes nobody's messages.
+    /// Connects and subscribes in a temporary session that takes nobody's messages, and describes
+    /// the result.
     pub(crate) async fn check(&self, mapping: &Mapping) -> anyhow::Result<Option<String>> {
         let health = Health::default();
         let Some((broker, filters)) = self.resolve(mapping, &health)? else { return Ok(None) };
@@ -155,12 +156,12 @@ pub(crate) struct Mqtt {
     /// The sessions that this replica holds.
     held: watch::Sender<BTreeSet<u32>>,
     unavailable: Indicator,
-    /// Why the broker was last logged as unavailable, while it is.
+    /// The last error that was logged for the broker. `None` while the broker is available.
     last_error: Mutex<Option<String>>,
 }
 
 impl Mqtt {
-    /// Nothing, if the flags name no broker.
+    /// `None` if the flags name no broker.
     pub(crate) fn configure(
         context: &Arc<Context>,
         args: &MqttArgs,
@@ -182,7 +183,7 @@ impl Mqtt {
         }))
     }
 
-    /// Runs this replica's share of the sessions until shutdown.
+    /// Runs the sessions that this replica leases, until shutdown.
     pub(crate) async fn serve(self) -> anyhow::Result<()> {
         let (platform, mqtt) = (self.context.platform.clone(), Arc::new(self));
         let job = move |number, lease| Session::new(mqtt.clone(), number, lease).run();

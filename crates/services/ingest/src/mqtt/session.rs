@@ -13,7 +13,7 @@ use super::{HEALTH_PART, Mqtt, connection};
 
 const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
 
-/// It counts as held until this is dropped.
+/// A leased session. It is listed in `Mqtt::held` until dropped.
 pub(super) struct Session {
     pub(super) mqtt: Arc<Mqtt>,
     pub(super) number: u32,
@@ -37,7 +37,8 @@ impl Session {
         let (id, mut lease) = (format!("{}-{}", self.group(), self.number), self.lease.clone());
         let stale = Vec::from_iter(known.difference(&wanted).cloned());
         loop {
-            // Connecting throws out whoever has the session, which must not be its next holder.
+            // Connecting disconnects the session's current client, so do it only while the lease is
+            // valid.
             tokio::select! {
                 biased;
                 () = self.lease.handing_over() => return Ok(()),
@@ -62,7 +63,8 @@ impl Session {
         }
     }
 
-    /// All that it has ever had. The session outlives a configuration, and a broker cannot list them.
+    /// Every filter that the session has ever subscribed to. These are stored because a session
+    /// outlives a configuration, and a broker cannot list them.
     async fn known_subscriptions(&self) -> anyhow::Result<(Record, BTreeSet<String>)> {
         let read = async |version: u8| {
             let key = format!("mqtt-filters.v{version}.{}", self.number);
@@ -71,13 +73,13 @@ impl Session {
             let filters: BTreeSet<String> = stored.transpose()?.unwrap_or_default();
             anyhow::Ok((record, filters))
         };
-        // Version 1 has only shared ones, without their group.
+        // Version 1 stored only shared subscriptions, without their group prefix.
         let ((_, shared), (record, mut known)) = (read(1).await?, read(2).await?);
         known.extend(shared.iter().map(|filter| self.shared(filter)));
         Ok((record, known))
     }
 
-    /// Those that it has while it [should](Self::should_subscribe).
+    /// The filters that the session has while it [should subscribe](Self::should_subscribe).
     pub(super) fn subscriptions(&self) -> Vec<String> {
         match (self.mqtt.is_shared, self.number) {
             (true, _) => self.mqtt.filters.iter().map(|filter| self.shared(filter)).collect(),
@@ -90,8 +92,8 @@ impl Session {
         self.number == 0 || self.mqtt.is_shared && self.is_lowest() && !is_leaving
     }
 
-    /// Says why it cannot read the broker, or that it is as it should be. The lowest session speaks
-    /// for its replica.
+    /// Reports why the broker cannot be read, or with `None` that it can. Only a replica's lowest
+    /// session reports.
     pub(super) fn report(&self, error: Option<String>) {
         if !self.is_lowest() {
             return;

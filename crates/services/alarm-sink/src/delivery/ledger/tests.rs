@@ -1,3 +1,5 @@
+//! Tests of retrying and ordering, against simulated destinations.
+
 use std::time::Duration;
 
 use portent_bus::MAX_PAYLOAD_BYTES;
@@ -37,8 +39,8 @@ fn ledger_of(count: usize) -> Ledger {
     ledger_with(Limits::default(), (0..count as u64).map(parcel))
 }
 
-/// Sends for a while, one request a millisecond at most, to a destination that accepts a request
-/// or rejects it. Returns what it accepted and when, and how many requests it got.
+/// Simulates delivery for a period, at one request a millisecond at most. Returns the sequence and
+/// time of each accepted update, and the number of requests.
 fn deliver(
     ledger: &mut Ledger,
     during_ms: std::ops::Range<i64>,
@@ -179,7 +181,8 @@ fn a_restart_keeps_each_updates_schedule_from_either_format() {
 
 #[test]
 fn the_largest_state_fits_one_message() {
-    // More messages than a stream of the usual size holds, with the most updates in each.
+    // More messages than a stream of the usual size holds, each with the highest index of an
+    // update.
     let places = |count: usize| (0..count as u64).map(|at| Place(1 << 40 | at << 10, 16_000));
     let time_ms = 1 << 42;
     let account = || Account {
