@@ -6,14 +6,16 @@ use hashbrown::HashMap;
 use portent_event::{Period, Timestamp};
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{Conditions, Observation, Reason, Signal, Transition};
+use crate::conditions::Conditions;
+use crate::signal::{Observation, Signal};
+use crate::transition::{Reason, Transition};
 
 /// Beyond this many entities, [`EVICTION_BATCH`] of them are evicted.
 const CAPACITY: usize = 1_000_000;
-const ROOM: usize = CAPACITY / 8;
+const EVICTION_BATCH: usize = CAPACITY / 8;
 
 /// The least number of calls between two scans for the rules that must be observed.
-const SURVEY_GAP: usize = 1_024;
+const MIN_CALLS_PER_SCAN: usize = 1_024;
 
 type Emit<'a, T> = &'a mut dyn FnMut(&str, Transition<T>);
 
@@ -27,7 +29,7 @@ pub struct Fleet<T> {
     /// When the rules started.
     start: Option<Timestamp>,
     #[serde(skip)]
-    calls_to_survey: usize,
+    calls_until_scan: usize,
 }
 
 fn in_order<S: Serializer>(
@@ -39,7 +41,7 @@ fn in_order<S: Serializer>(
 
 impl<T> Default for Fleet<T> {
     fn default() -> Self {
-        Self { entities: HashMap::new(), timers: BTreeSet::new(), start: None, calls_to_survey: 0 }
+        Self { entities: HashMap::new(), timers: BTreeSet::new(), start: None, calls_until_scan: 0 }
     }
 }
 
@@ -65,10 +67,10 @@ impl<T> Fleet<T> {
     pub fn note_group(
         &mut self,
         (entity, rule): (&str, &str),
-        seen: &Observation,
+        observation: &Observation,
         time: Timestamp,
     ) {
-        self.entities.entry_ref(entity).or_default().note_group(rule, seen, time);
+        self.entities.entry_ref(entity).or_default().note_group(rule, observation, time);
     }
 
     /// When [`Self::advance`] next has something to do.
@@ -86,20 +88,20 @@ impl<T> Fleet<T> {
     /// scan is slow, so it is amortised: the first call does it, and most later calls return
     /// `None`.
     pub fn survey(&mut self) -> Option<BTreeSet<&str>> {
-        if let Some(fewer) = self.calls_to_survey.checked_sub(1) {
-            self.calls_to_survey = fewer;
+        if let Some(fewer) = self.calls_until_scan.checked_sub(1) {
+            self.calls_until_scan = fewer;
             return None;
         }
         let mut cost = self.entities.len();
         let watched = self.entities.values().flat_map(Conditions::watched);
         let watched = watched.inspect(|_| cost += 1).collect();
-        self.calls_to_survey = cost.max(SURVEY_GAP);
+        self.calls_until_scan = cost.max(MIN_CALLS_PER_SCAN);
         Some(watched)
     }
 
     /// Merges `conditions` into an entity's own.
     pub fn insert(&mut self, entity: &str, conditions: Conditions<T>) {
-        self.calls_to_survey = 0;
+        self.calls_until_scan = 0;
         self.edit(entity, &mut |_, _| {}, |own, _| own.merge(conditions));
     }
 
@@ -117,19 +119,19 @@ impl<T> Fleet<T> {
     /// fleet from an entity and, if there is one, the condition's detail.
     pub fn regroup(
         fleets: Vec<Self>,
-        heirs: usize,
-        heir_of: impl Fn(&str, Option<&T>) -> usize,
+        targets: usize,
+        target_of: impl Fn(&str, Option<&T>) -> usize,
     ) -> Vec<Self> {
-        let mut heirs = Vec::from_iter((0..heirs).map(|_| Self::default()));
+        let mut targets = Vec::from_iter((0..targets).map(|_| Self::default()));
         for (entity, mut conditions) in fleets.into_iter().flat_map(Self::into_entities) {
-            for (number, heir) in heirs.iter_mut().enumerate() {
-                let share = conditions.split_off(|_, detail| heir_of(&entity, detail) == number);
-                if !share.is_empty() || entity.is_empty() || heir_of(&entity, None) == number {
-                    heir.insert(&entity, share);
+            for (number, target) in targets.iter_mut().enumerate() {
+                let part = conditions.split_off(|_, detail| target_of(&entity, detail) == number);
+                if !part.is_empty() || entity.is_empty() || target_of(&entity, None) == number {
+                    target.insert(&entity, part);
                 }
             }
         }
-        heirs
+        targets
     }
 
     /// Calls `work` on each entity's conditions, in name order.
@@ -138,7 +140,7 @@ impl<T> Fleet<T> {
         emit: Emit<T>,
         work: impl Fn(&mut Conditions<T>, &mut dyn FnMut(Transition<T>)),
     ) {
-        self.calls_to_survey = 0;
+        self.calls_until_scan = 0;
         for entity in BTreeSet::from_iter(self.entities.keys().cloned()) {
             self.edit(&entity, emit, &work);
         }
@@ -169,7 +171,7 @@ impl<T: Clone> Fleet<T> {
             self.edit(&entity, emit, |conditions, emit| conditions.advance(due, emit));
         }
         if self.entities.len() > CAPACITY {
-            self.make_room(until, emit);
+            self.evict_entities(until, emit);
         }
     }
 
@@ -197,12 +199,14 @@ impl<T: Clone> Fleet<T> {
     pub fn observe(
         &mut self,
         (entity, rule): (&str, &str),
-        seen: &Observation,
+        observation: &Observation,
         time: Timestamp,
         emit: Emit<T>,
     ) {
         self.advance(time, emit);
-        self.edit(entity, emit, |conditions, emit| conditions.observe(rule, seen, time, emit));
+        self.edit(entity, emit, |conditions, emit| {
+            conditions.observe(rule, observation, time, emit)
+        });
     }
 
     /// As [`Conditions::evict`]. If `entity` is empty, the evicted key (a sensor, for example) may
@@ -217,10 +221,10 @@ impl<T: Clone> Fleet<T> {
         self.advance(time, emit);
         // A condition without a timer cannot end just because past readings are lost.
         let timed = self.timers.iter().map(|(_, other)| &**other);
-        let suspects = entity.is_empty().then_some(timed).into_iter().flatten();
+        let candidates = entity.is_empty().then_some(timed).into_iter().flatten();
         let has_any =
             |it: &Conditions<T>| !it.is_empty() && !it.subjects_of(rule, scope).is_empty();
-        let owners = suspects.filter(|it| self.get(it).is_some_and(has_any)).chain([entity]);
+        let owners = candidates.filter(|it| self.get(it).is_some_and(has_any)).chain([entity]);
         for entity in BTreeSet::from_iter(owners.map(str::to_owned)) {
             self.edit(&entity, emit, |conditions, emit| conditions.evict(rule, scope, time, emit));
         }
@@ -236,11 +240,11 @@ impl<T: Clone> Fleet<T> {
 
     /// Evicts entities, idle ones first: they lose only their estimate of the usual interval.
     #[cold]
-    fn make_room(&mut self, time: Timestamp, emit: Emit<T>) {
+    fn evict_entities(&mut self, time: Timestamp, emit: Emit<T>) {
         let named = self.entities.iter().filter(|(entity, _)| !entity.is_empty());
         let mut victims = Vec::from_iter(named.map(|(name, it)| (!it.is_empty(), name.clone())));
         victims.sort_unstable();
-        for (_, entity) in victims.into_iter().take(ROOM) {
+        for (_, entity) in victims.into_iter().take(EVICTION_BATCH) {
             self.edit(&entity, emit, |it, emit| it.end_all(Reason::Evicted, time, emit));
             self.entities.remove(&entity);
         }

@@ -24,9 +24,9 @@ mod tests {
 
     #[test]
     fn only_an_entity_that_stands_out_is_over_its_share() {
-        let culprit = |amounts: &[usize]| over_share((0..).zip(amounts.to_vec())).map(|it| it.0);
-        assert_eq!([culprit(&[]), culprit(&[90, 100, 80]), culprit(&[1; 500])], [None; 3]);
-        assert_eq!([culprit(&[5]), culprit(&[100, 1]), culprit(&[100, 2, 99, 1])], [Some(0); 3]);
-        assert_eq!(culprit(&[&[20][..], &[1; 5_000]].concat()), None);
+        let offender = |amounts: &[usize]| over_share((0..).zip(amounts.to_vec())).map(|it| it.0);
+        assert_eq!([offender(&[]), offender(&[90, 100, 80]), offender(&[1; 500])], [None; 3]);
+        assert_eq!([offender(&[5]), offender(&[100, 1]), offender(&[100, 2, 99, 1])], [Some(0); 3]);
+        assert_eq!(offender(&[&[20][..], &[1; 5_000]].concat()), None);
     }
 }

@@ -3,7 +3,7 @@
 use portent_event::Period;
 use serde::{Deserialize, Serialize};
 
-use crate::Subject;
+use crate::transition::Subject;
 
 pub(crate) const DEFAULT_OFF_DELAY: Period = Period::from_millis(5 * 60_000);
 

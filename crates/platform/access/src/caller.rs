@@ -12,7 +12,7 @@ use futures_util::TryStreamExt;
 use serde_json::json;
 
 /// How long to spend draining the body of a denied request.
-const DISCARD_TIME: Duration = Duration::from_secs(2);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What a caller may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
@@ -56,7 +56,7 @@ pub struct Caller {
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Entities {
     names: Vec<String>,
-    starts: Vec<String>,
+    prefixes: Vec<String>,
 }
 
 impl FromIterator<String> for Entities {
@@ -64,7 +64,7 @@ impl FromIterator<String> for Entities {
         let mut entities = Self::default();
         for pattern in patterns {
             match pattern.strip_suffix('*') {
-                Some(start) => entities.starts.push(start.to_owned()),
+                Some(prefix) => entities.prefixes.push(prefix.to_owned()),
                 None => entities.names.push(pattern),
             }
         }
@@ -95,17 +95,17 @@ impl Caller {
 
     /// Fails unless the caller may send the readings of every one of these entities.
     pub fn speak_for<'a>(&self, mut entities: impl Iterator<Item = &'a str>) -> Result<(), Denial> {
-        let Some(Entities { names, starts }) = self.entities.as_deref() else { return Ok(()) };
+        let Some(Entities { names, prefixes }) = self.entities.as_deref() else { return Ok(()) };
         let is_foreign = |entity: &&str| {
             names.binary_search_by_key(entity, String::as_str).is_err()
-                && !starts.iter().any(|start| entity.starts_with(start))
+                && !prefixes.iter().any(|prefix| entity.starts_with(prefix))
         };
         entities.find(is_foreign).map_or(Ok(()), |entity| {
             Err(Denial::Forbidden(format!("this token may not send readings of {entity:?}")))
         })
     }
 
-    pub(crate) fn acting_as(self, needed: Role) -> Result<Self, Denial> {
+    pub(crate) fn require_role(self, needed: Role) -> Result<Self, Denial> {
         if self.role.includes(needed) {
             return Ok(self);
         }
@@ -136,7 +136,7 @@ impl Denial {
         // An HTTP/1 client that is still sending would miss the answer, and try again.
         if request.version() < Version::HTTP_2 {
             let body = request.into_body().into_data_stream().try_for_each(async |_| Ok(()));
-            _ = tokio::time::timeout(DISCARD_TIME, body).await;
+            _ = tokio::time::timeout(DRAIN_TIMEOUT, body).await;
         }
         if is_grpc { tonic::Status::from(self).into_http() } else { self.into_response() }
     }

@@ -13,10 +13,14 @@ use opentelemetry::metrics::Counter;
 use portent_runtime::health::Health;
 use tokio_rustls::TlsAcceptor;
 
+use crate::admission::Pass;
+use crate::caller::{Caller, Denial, Role};
+use crate::connection_limit::ConnectionLimit;
+use crate::listener::Listener;
+use crate::oidc::SignIn;
 use crate::policy::Policy;
-use crate::reload::{Reloaded, follow};
-use crate::room::Room;
-use crate::{Caller, Denial, Identity, Listener, Pass, Role, SignIn};
+use crate::reload::{Reloaded, watch_files};
+use crate::tls::Identity;
 
 static DENIALS: LazyLock<Counter<u64>> = LazyLock::new(|| {
     portent_runtime::telemetry::counter("portent.denials", "Callers that were turned away")
@@ -83,7 +87,9 @@ impl Gate {
                 .zip(tls_key)
                 .map(|(chain, key)| Identity::follow(&chain, &key, health)?.acceptor())
                 .transpose()?,
-            policy: access.map(|file| follow([file], Policy::parse, health, |_| ())).transpose()?,
+            policy: access
+                .map(|file| watch_files([file], Policy::parse, health, |_| ()))
+                .transpose()?,
             allows_unauthenticated: allow_unauthenticated,
             health: health.clone(),
         })
@@ -99,8 +105,8 @@ impl Gate {
              --access, or pass --allow-unauthenticated if all who can reach it may do anything"
         );
         let flag = if name.is_empty() { "--listen".to_owned() } else { format!("--{name}-listen") };
-        let room = Room::new(name, &self.health);
-        let listener = Listener::open(address, self.tls.clone(), room).with_context(|| {
+        let limit = ConnectionLimit::new(name, &self.health);
+        let listener = Listener::open(address, self.tls.clone(), limit).with_context(|| {
             format!("cannot listen on {address}; give {flag} another address, or port 0")
         })?;
         tracing::info!(listener = name, address = %listener.address(), tls = self.has_tls(), "listening");
@@ -128,7 +134,7 @@ impl Gate {
             let needed = role_for(request.uri().path());
             async move {
                 match gate.admit(&token, needed).await {
-                    Ok(pass) => _ = request.extensions_mut().insert(pass),
+                    Ok(admission) => _ = request.extensions_mut().insert(admission),
                     Err(denial) => return denial.answering(request).await,
                 }
                 next.run(request).await
@@ -138,7 +144,7 @@ impl Gate {
 
     /// Admits the holder of a token, if their role includes `needed`.
     pub async fn admit(&self, token: &str, needed: Role) -> Result<Pass, Denial> {
-        let admitted = self.identify(token).await.and_then(|caller| caller.acting_as(needed));
+        let admitted = self.identify(token).await.and_then(|caller| caller.require_role(needed));
         let caller = admitted.inspect_err(|denial| {
             DENIALS.add(1, &[]);
             tracing::debug!("turned a caller away: {denial}");

@@ -3,20 +3,20 @@
 //! A process has one [`AccessGate`]. The gate opens every listener, so none can skip TLS or the
 //! check on its address. It also turns an `Authorization` header into an [`Admission`].
 
+mod admission;
 mod caller;
+mod connection_limit;
 mod gate;
 mod listener;
 mod oidc;
-mod pass;
 mod policy;
 mod reload;
-mod room;
 mod tls;
 
+pub use admission::Pass;
 pub use caller::{Caller, Denial, Role};
 pub use gate::{Args, Gate, bearer_token};
 pub use listener::{Connection, Listener};
 pub use oidc::SignIn;
-pub use pass::Pass;
 pub use policy::add_token;
 pub use tls::{Identity, Lifetime, client_config};

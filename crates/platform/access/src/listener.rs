@@ -13,7 +13,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
-use crate::room::{Place, Room};
+use crate::connection_limit::{ConnectionLimit, Permit};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HANDSHAKES: usize = 1_024;
@@ -30,7 +30,7 @@ pub struct Listener {
     socket: TcpListener,
     address: SocketAddr,
     tls: Option<TlsAcceptor>,
-    room: Room,
+    limit: ConnectionLimit,
     /// An accepted connection that waits for a permit. Later ones wait in the kernel's backlog.
     waiting: Option<(TcpStream, SocketAddr)>,
     handshakes: JoinSet<Option<(Connection, SocketAddr)>>,
@@ -42,7 +42,7 @@ impl<T: AsyncRead + AsyncWrite + Send> Transport for T {}
 /// One client's connection.
 pub struct Connection {
     transport: Pin<Box<dyn Transport>>,
-    _place: Place,
+    _permit: Permit,
 }
 
 /// Binds a socket. `[::]` means every IPv4 and IPv6 address, whatever the system's default, and
@@ -67,11 +67,11 @@ impl Listener {
     pub(crate) fn open(
         address: SocketAddr,
         tls: Option<TlsAcceptor>,
-        room: Room,
+        limit: ConnectionLimit,
     ) -> io::Result<Self> {
         let socket = bind(address)?;
         let address = socket.local_addr()?;
-        Ok(Self { socket, address, tls, room, waiting: None, handshakes: JoinSet::new() })
+        Ok(Self { socket, address, tls, limit, waiting: None, handshakes: JoinSet::new() })
     }
 
     /// The bound address, which shows the port chosen for port 0.
@@ -83,16 +83,16 @@ impl Listener {
     /// connection limit.
     pub async fn next(&mut self) -> (Connection, SocketAddr) {
         loop {
-            let Self { socket, room, waiting, handshakes, .. } = self;
+            let Self { socket, limit, waiting, handshakes, .. } = self;
             let accept = async {
                 if waiting.is_none() {
                     *waiting = Some(axum::serve::Listener::accept(socket).await);
                 }
-                let place = room.place().await;
-                waiting.take().map(|accepted| (accepted, place))
+                let permit = limit.permit().await;
+                waiting.take().map(|accepted| (accepted, permit))
             };
-            let ((stream, peer), _place) = tokio::select! {
-                Some(placed) = accept, if handshakes.len() < MAX_HANDSHAKES => placed,
+            let ((stream, peer), _permit) = tokio::select! {
+                Some(permitted) = accept, if handshakes.len() < MAX_HANDSHAKES => permitted,
                 Some(handshake) = handshakes.join_next() => match handshake {
                     Ok(Some(secured)) => return secured,
                     _ => continue,
@@ -101,14 +101,14 @@ impl Listener {
             _ = stream.set_nodelay(true);
             _ = SockRef::from(&stream).set_tcp_keepalive(&KEEP_ALIVE);
             let Some(tls) = &self.tls else {
-                return (Connection { transport: Box::pin(stream), _place }, peer);
+                return (Connection { transport: Box::pin(stream), _permit }, peer);
             };
             let handshake = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream));
             self.handshakes.spawn(async move {
                 let secured = handshake.await.unwrap_or_else(|late| Err(late.into()));
                 let failed = |error: &_| tracing::debug!(%peer, "a TLS handshake failed: {error}");
                 let transport = Box::pin(secured.inspect_err(failed).ok()?);
-                Some((Connection { transport, _place }, peer))
+                Some((Connection { transport, _permit }, peer))
             });
         }
     }

@@ -15,15 +15,15 @@ use serde_json::Value;
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 
+use crate::caller::{Caller, Denial, Role};
 use crate::policy::parse_role;
-use crate::{Caller, Denial, Role};
 
 /// How long fetched keys are cached. A key that the provider withdraws is trusted for up to this
 /// long.
 const KEYS_FRESH_FOR: Duration = Duration::from_secs(10 * 60);
 
 /// Rate limit on fetching keys, since anybody can send a token that names an unknown key.
-const LEAST_FETCH_INTERVAL: Duration = Duration::from_secs(5);
+const MIN_FETCH_INTERVAL: Duration = Duration::from_secs(5);
 
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_DOCUMENT_BYTES: usize = 1 << 20;
@@ -65,12 +65,12 @@ impl SignIn {
 pub(crate) struct Provider {
     settings: Settings,
     roles: BTreeMap<Role, Vec<String>>,
-    known: watch::Sender<Option<Arc<Published>>>,
+    cached: watch::Sender<Option<Arc<ProviderMetadata>>>,
     /// When the last fetch ended. The lock is held during a fetch.
-    tried: Mutex<Option<Instant>>,
+    last_fetch: Mutex<Option<Instant>>,
 }
 
-struct Published {
+struct ProviderMetadata {
     fetched: Instant,
     sign_in: SignIn,
     /// The signing keys, each with its key id.
@@ -94,7 +94,7 @@ struct KeySet {
 
 /// Parses a provider's URL, which must be HTTPS or loopback: whoever could alter the responses
 /// could sign in as anyone.
-fn trusted(url: &str) -> anyhow::Result<Url> {
+fn parse_trusted_url(url: &str) -> anyhow::Result<Url> {
     let is_safe = |url: &Url| {
         url.scheme() == "https" || url.scheme() == "http" && portent_runtime::is_loopback(url)
     };
@@ -102,7 +102,7 @@ fn trusted(url: &str) -> anyhow::Result<Url> {
 }
 
 async fn fetch<T: DeserializeOwned>(url: &str) -> anyhow::Result<T> {
-    let url = trusted(url)?;
+    let url = parse_trusted_url(url)?;
     let client = portent_runtime::http_client(&url).timeout(FETCH_TIMEOUT).build()?;
     let (mut response, mut body) = (client.get(url).send().await?.error_for_status()?, Vec::new());
     while let Some(chunk) = response.chunk().await? {
@@ -144,7 +144,7 @@ impl Provider {
     /// reloading the access file keeps the cached keys.
     pub(crate) fn with(mut settings: Settings) -> anyhow::Result<Arc<Self>> {
         static IN_USE: std::sync::Mutex<Weak<Provider>> = std::sync::Mutex::new(Weak::new());
-        trusted(&settings.issuer)?;
+        parse_trusted_url(&settings.issuer)?;
         ensure!(!settings.client_id.is_empty(), "`client_id` is empty");
         ensure!(!settings.roles.is_empty(), "`roles` is empty, so nobody could do anything");
         settings.audiences.push(settings.client_id.clone());
@@ -155,8 +155,12 @@ impl Provider {
         let roles =
             settings.roles.iter().map(|(role, groups)| Ok((parse_role(role)?, groups.clone())));
         let roles = roles.collect::<anyhow::Result<_>>()?;
-        let new =
-            Arc::new(Self { settings, roles, known: Default::default(), tried: Mutex::default() });
+        let new = Arc::new(Self {
+            settings,
+            roles,
+            cached: Default::default(),
+            last_fetch: Mutex::default(),
+        });
         *in_use = Arc::downgrade(&new);
         Ok(new)
     }
@@ -166,7 +170,7 @@ impl Provider {
     }
 
     pub(crate) async fn sign_in(&self) -> Result<SignIn, Denial> {
-        Ok(self.published(|_| true).await?.sign_in.clone())
+        Ok(self.metadata(|_| true).await?.sign_in.clone())
     }
 
     pub(crate) async fn identify(&self, token: &str) -> Result<Caller, Denial> {
@@ -175,14 +179,16 @@ impl Provider {
             (header.kid.is_none() || *id == header.kid)
                 && key.family().algorithms().contains(&header.alg)
         };
-        let published = self.published(|known| known.keys.iter().any(|key| fits(&key))).await?;
-        let mut rules = Validation::new(header.alg);
-        rules.validate_nbf = true;
-        rules.set_required_spec_claims(&["exp", "iss", "sub"]);
-        rules.set_issuer(&[&published.sign_in.issuer]);
-        rules.validate_aud = false;
-        for (_, key) in published.keys.iter().filter(fits) {
-            match jsonwebtoken::decode::<Value>(token, key, &rules).map_err(|it| it.into_kind()) {
+        let metadata = self.metadata(|cached| cached.keys.iter().any(|key| fits(&key))).await?;
+        let mut validation = Validation::new(header.alg);
+        validation.validate_nbf = true;
+        validation.set_required_spec_claims(&["exp", "iss", "sub"]);
+        validation.set_issuer(&[&metadata.sign_in.issuer]);
+        validation.validate_aud = false;
+        for (_, key) in metadata.keys.iter().filter(fits) {
+            match jsonwebtoken::decode::<Value>(token, key, &validation)
+                .map_err(|it| it.into_kind())
+            {
                 Ok(token) if self.settings.is_audience_of(&token.claims) => {
                     return self.caller(&token.claims);
                 }
@@ -220,32 +226,32 @@ impl Provider {
 
     /// The provider's keys and endpoints, fetched again if the cache is old or `suffices` rejects
     /// it. While the provider is down, the cached keys stay in use.
-    async fn published(
+    async fn metadata(
         &self,
-        suffices: impl Fn(&Published) -> bool,
-    ) -> Result<Arc<Published>, Denial> {
-        let known = || self.known.borrow().clone();
-        let mut tried = match known().filter(|known| suffices(known)) {
-            Some(known) if known.fetched.elapsed() < KEYS_FRESH_FOR => return Ok(known),
-            Some(known) => match self.tried.try_lock() {
-                Ok(tried) => tried,
-                Err(_) => return Ok(known),
+        suffices: impl Fn(&ProviderMetadata) -> bool,
+    ) -> Result<Arc<ProviderMetadata>, Denial> {
+        let cached = || self.cached.borrow().clone();
+        let mut last_fetch = match cached().filter(|cached| suffices(cached)) {
+            Some(cached) if cached.fetched.elapsed() < KEYS_FRESH_FOR => return Ok(cached),
+            Some(cached) => match self.last_fetch.try_lock() {
+                Ok(last_fetch) => last_fetch,
+                Err(_) => return Ok(cached),
             },
-            None => self.tried.lock().await,
+            None => self.last_fetch.lock().await,
         };
-        if tried.is_none_or(|tried| tried.elapsed() >= LEAST_FETCH_INTERVAL) {
+        if last_fetch.is_none_or(|last_fetch| last_fetch.elapsed() >= MIN_FETCH_INTERVAL) {
             // Also set before the fetch, since the caller may drop this future.
-            *tried = Some(Instant::now());
+            *last_fetch = Some(Instant::now());
             match self.fetch().await {
-                Ok(fetched) => _ = self.known.send_replace(Some(Arc::new(fetched))),
+                Ok(fetched) => _ = self.cached.send_replace(Some(Arc::new(fetched))),
                 Err(error) => tracing::error!("cannot fetch the OIDC provider's keys: {error:#}"),
             }
-            *tried = Some(Instant::now());
+            *last_fetch = Some(Instant::now());
         }
-        known().ok_or(Denial::Undecided("the OIDC provider's keys cannot be fetched"))
+        cached().ok_or(Denial::Undecided("the OIDC provider's keys cannot be fetched"))
     }
 
-    async fn fetch(&self) -> anyhow::Result<Published> {
+    async fn fetch(&self) -> anyhow::Result<ProviderMetadata> {
         let Settings { issuer, client_id, scope, .. } = &self.settings;
         let base = issuer.trim_end_matches('/');
         let Discovery { issuer, jwks_uri, authorization_endpoint, token_endpoint } =
@@ -272,6 +278,6 @@ impl Provider {
             authorization_endpoint,
             token_endpoint,
         };
-        Ok(Published { fetched: Instant::now(), sign_in, keys })
+        Ok(ProviderMetadata { fetched: Instant::now(), sign_in, keys })
     }
 }

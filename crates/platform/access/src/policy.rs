@@ -9,8 +9,8 @@ use anyhow::{Context, anyhow, bail, ensure};
 use ring::digest::{SHA256, digest};
 use serde::Deserialize;
 
+use crate::caller::{Caller, Denial, Role};
 use crate::oidc::{self, Provider};
-use crate::{Caller, Denial, Role};
 
 const TOKEN_PREFIX: &str = "portent_";
 const MAX_NAME_BYTES: usize = 64;

@@ -17,7 +17,7 @@ pub(crate) type Reloaded<T> = watch::Receiver<Arc<T>>;
 /// Parses files, and polls them for changes. Fails if they are unusable now. If they become
 /// unusable later, the last good value stays and `health` reports the fault. `inspect` is called
 /// with the current value, now and after each poll.
-pub(crate) fn follow<T: Send + Sync + 'static, const N: usize>(
+pub(crate) fn watch_files<T: Send + Sync + 'static, const N: usize>(
     paths: [PathBuf; N],
     parse: fn([&str; N]) -> anyhow::Result<T>,
     health: &Health,

@@ -17,12 +17,12 @@ use rustls::{ClientConfig, RootCertStore, ServerConfig, SignatureScheme};
 use tokio_rustls::TlsAcceptor;
 use x509_cert::der::Decode;
 
-use crate::reload::{Reloaded, follow};
+use crate::reload::{Reloaded, watch_files};
 
 /// How long before a certificate expires to warn, or `1 / NOTICE_DIVISOR` of its life if that is
 /// less. Issuers renew a short-lived certificate when a third of its life is left.
 const NOTICE: Duration = Duration::from_secs(14 * 24 * 3_600);
-const NOTICE_ONE_IN: u32 = 5;
+const NOTICE_DIVISOR: u32 = 5;
 
 /// The period in which a certificate is valid.
 #[derive(Clone, Copy, Debug)]
@@ -48,7 +48,7 @@ impl Lifetime {
     pub fn warning(&self, now: SystemTime) -> Option<String> {
         let length = self.end.duration_since(self.start).unwrap_or_default();
         let verb = if now > self.end { "expired" } else { "expires" };
-        (now + NOTICE.min(length / NOTICE_ONE_IN) > self.end)
+        (now + NOTICE.min(length / NOTICE_DIVISOR) > self.end)
             .then(|| format!("{verb} at {}", humantime::format_rfc3339_seconds(self.end)))
     }
 }
@@ -66,7 +66,7 @@ impl Identity {
             let warning = Lifetime::of(&key.cert).and_then(|it| it.warning(SystemTime::now()));
             expiring.set(warning.map(|it| format!("has a certificate that {it}; renew {file}")));
         };
-        follow([chain.into(), key.into()], certified_key, health, inspect).map(Self)
+        watch_files([chain.into(), key.into()], certified_key, health, inspect).map(Self)
     }
 
     pub(crate) fn acceptor(self) -> anyhow::Result<TlsAcceptor> {

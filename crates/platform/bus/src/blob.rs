@@ -6,7 +6,10 @@
 use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::{Bus, BusError, Headers, MAX_PAYLOAD_BYTES, persist};
+use crate::bus::{Bus, remove_all};
+use crate::error::BusError;
+use crate::message::{Headers, MAX_PAYLOAD_BYTES};
+use crate::retry::persist;
 
 /// The name of the stream that holds blobs. The caller creates the stream.
 pub const STREAM: &str = "blobs";
@@ -104,12 +107,12 @@ pub async fn has_end(bus: &dyn Bus, name: &str) -> Result<bool, BusError> {
 
 /// Removes one blob. The name must be one that [`find`] has accepted, as it goes into a filter.
 pub async fn remove(bus: &dyn Bus, name: &str) -> Result<(), BusError> {
-    crate::remove_all(bus, &format!("{STREAM}.{name}.*")).await
+    remove_all(bus, &format!("{STREAM}.{name}.*")).await
 }
 
 /// Removes a blob, and every other of its group.
 pub async fn remove_group(bus: &dyn Bus, name: &str) -> Result<(), BusError> {
-    crate::remove_all(bus, &format!("{STREAM}.{}.>", group_of(name))).await
+    remove_all(bus, &format!("{STREAM}.{}.>", group_of(name))).await
 }
 
 impl Stored {

@@ -10,9 +10,10 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::{
-    Bookmark, Bus, BusError, Headers, MAX_PAYLOAD_BYTES, Message, Retention, StreamSpec, Usage,
-    now_ms, stream_of,
+use crate::bus::Bus;
+use crate::error::BusError;
+use crate::message::{
+    Bookmark, Headers, MAX_PAYLOAD_BYTES, Message, Retention, StreamSpec, Usage, now_ms, stream_of,
 };
 
 /// About what a message costs besides its payload.
@@ -64,17 +65,19 @@ impl Log {
         if self.last_by_subject.get(&message.subject).copied().unwrap_or(0) != after {
             return Err(BusError::Conflict);
         }
-        let room = self.spec.max_bytes.saturating_sub(cost(&message.payload));
+        let max_bytes_before = self.spec.max_bytes.saturating_sub(cost(&message.payload));
         match self.spec.retention {
             Retention::Expiring(age) => {
                 while let Some((&sequence, oldest)) = self.messages.first_key_value()
-                    && (self.usage.bytes > room
+                    && (self.usage.bytes > max_bytes_before
                         || message.stored_ms - oldest.stored_ms > age.as_millis() as i64)
                 {
                     self.remove(sequence);
                 }
             }
-            _ if self.usage.bytes > room => return Err(BusError::Full(self.spec.name.to_owned())),
+            _ if self.usage.bytes > max_bytes_before => {
+                return Err(BusError::Full(self.spec.name.to_owned()));
+            }
             Retention::Latest => self.remove(after),
             Retention::UntilTrimmed => {}
         }

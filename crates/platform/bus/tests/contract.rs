@@ -66,7 +66,7 @@ contract!(
     a_full_stream_refuses_until_trimmed,
     an_expiring_stream_makes_room_and_loses_its_fence,
     a_bookmark_holds_only_for_its_very_message,
-    a_record_has_one_winner,
+    a_kv_entry_has_one_winner,
     blobs_come_back_whole_until_replaced
 );
 
@@ -142,7 +142,7 @@ async fn a_bookmark_holds_only_for_its_very_message(bus: Arc<dyn Bus>) {
     assert_eq!(next(first).await, lost);
 }
 
-async fn a_record_has_one_winner(bus: Arc<dyn Bus>) {
+async fn a_kv_entry_has_one_winner(bus: Arc<dyn Bus>) {
     create(&*bus, "state", 1 << 20, Retention::Latest).await;
     let [mut first, mut second] = [(); 2].map(|()| Record::new(bus.clone(), "state.a".to_owned()));
     assert_eq!(first.read().await, Ok(None));
@@ -181,7 +181,7 @@ async fn prefixes_keep_installations_apart() {
 }
 
 #[tokio::test]
-async fn a_reader_keeps_its_place_through_a_restart() {
+async fn a_reader_keeps_its_position_through_a_restart() {
     let mut nats = Nats::start();
     let bus = connect(&nats, "test").await;
     create(&*bus, "log", 1 << 20, Retention::UntilTrimmed).await;
@@ -191,14 +191,14 @@ async fn a_reader_keeps_its_place_through_a_restart() {
 
     nats.kill(0);
     nats.revive(0);
-    let mut record = Record::new(bus.clone(), "log.b".to_owned());
-    record.write("after".into()).await.unwrap();
+    let mut entry = Record::new(bus.clone(), "log.b".to_owned());
+    entry.write("after".into()).await.unwrap();
     assert_eq!(reader.next().await.unwrap().unwrap().payload, "after");
 }
 
 /// Starts a TCP proxy to NATS, and returns its URL. `filter` sees all that the server sends, and
 /// resets the connection by returning `false`.
-fn link(nats: &Nats, filter: impl FnMut(&[u8]) -> bool + Send + 'static) -> String {
+fn proxy(nats: &Nats, filter: impl FnMut(&[u8]) -> bool + Send + 'static) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let (url, server) = (format!("nats://{}", listener.local_addr().unwrap()), nats.url());
     let filter = Arc::new(Mutex::new(filter));
@@ -228,7 +228,7 @@ async fn a_message_that_is_lost_on_its_way_comes_again_without_another() {
     let bus = connect(&nats, "test").await;
     create(&*bus, "log", 1 << 20, Retention::UntilTrimmed).await;
     let has_it = |bytes: &[u8]| String::from_utf8_lossy(bytes).contains("the last");
-    let url = link(&nats, move |bytes| !(has_it(bytes) && std::mem::take(&mut is_armed)));
+    let url = proxy(&nats, move |bytes| !(has_it(bytes) && std::mem::take(&mut is_armed)));
     let mut reader = connect_by(&url).await.read("log.>", at(0));
     assert!(timeout(Duration::from_millis(200), reader.next()).await.is_err());
     append(&*bus, "log.a", 0, "the last").await.unwrap();
@@ -247,7 +247,7 @@ async fn readers_with_backlogs_stay_within_what_a_connection_may_have_pending() 
         append(&*bus, &format!("log.{}.{number}", number % 32), 0, &text).await.unwrap();
     }
     let counter = passed.clone();
-    let slow = link(&nats, move |bytes| {
+    let slow = proxy(&nats, move |bytes| {
         thread::sleep(Duration::from_micros(bytes.len() as u64 / 20));
         counter.fetch_add(bytes.len(), Ordering::Relaxed) < usize::MAX
     });
@@ -259,7 +259,7 @@ async fn readers_with_backlogs_stay_within_what_a_connection_may_have_pending() 
 }
 
 #[tokio::test]
-async fn a_strangers_message_that_is_larger_than_a_pull_is_read() {
+async fn a_foreign_message_that_is_larger_than_a_pull_is_read() {
     let nats = Nats::with_config(1, "max_payload: 2MB");
     let bus = connect_by(&nats.url()).await;
     create(&bus, "log", 1 << 30, Retention::UntilTrimmed).await;

@@ -41,13 +41,13 @@ impl BusClock {
 
     /// Describes the wall clock's skew, in words that follow a component's name. `None` if the
     /// clock is right.
-    pub(crate) fn trouble(&self, host: &str) -> Option<String> {
+    pub(crate) fn describe_skew(&self, host: &str) -> Option<String> {
         let skew_ms = Some(now_ms() - self.now_ms()).filter(|ms| ms.abs() > MAX_SKEW_MS)?;
         let skew =
             humantime::format_duration(Duration::from_secs((skew_ms.unsigned_abs() + 500) / 1_000));
         let side = if skew_ms > 0 { "ahead of" } else { "behind" };
-        let place = if host.is_empty() { String::new() } else { format!(" on {host}") };
-        Some(format!("has a clock{place} that is {skew} {side} NATS's; set the wrong one right"))
+        let on_host = if host.is_empty() { String::new() } else { format!(" on {host}") };
+        Some(format!("has a clock{on_host} that is {skew} {side} NATS's; set the wrong one right"))
     }
 
     fn correction(&self) -> MutexGuard<'_, Option<Correction>> {
@@ -69,8 +69,8 @@ mod tests {
         };
         assert_eq!([compare(5_000, hour_ms), compare(10, -hour_ms)], [0.0, -1.0]);
         assert_eq!([compare(10, hour_ms), compare(5_000, 0)], [1.0, 1.0]);
-        let trouble = clock.trouble("pod").unwrap();
-        assert!(trouble.starts_with("has a clock on pod that is 1h ahead of"), "{trouble}");
-        assert_eq!((compare(10, MAX_SKEW_MS), clock.trouble("pod")), (0.0, None));
+        let text = clock.describe_skew("pod").unwrap();
+        assert!(text.starts_with("has a clock on pod that is 1h ahead of"), "{text}");
+        assert_eq!((compare(10, MAX_SKEW_MS), clock.describe_skew("pod")), (0.0, None));
     }
 }

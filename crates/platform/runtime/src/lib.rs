@@ -12,7 +12,7 @@
 
 mod bus_clock;
 pub mod components;
-mod founding;
+mod creation;
 pub mod health;
 mod http;
 mod lease;
@@ -22,14 +22,14 @@ pub mod maintenance;
 mod merge;
 mod open_alarms;
 mod platform;
+mod power_loss;
 mod secret_files;
 mod settings;
 mod stage;
+mod status;
 pub mod streams;
 pub mod telemetry;
 mod tls;
-mod vitals;
-mod witness;
 
 pub use bus_clock::{BusClock, MAX_SKEW_MS};
 pub use http::{http_client, is_loopback};
@@ -43,6 +43,6 @@ pub use portent_bus::now_ms;
 pub use secret_files::parse_private_toml;
 pub use settings::{CLOCK, KEY_FIELD};
 pub use stage::{Input, Outbox, Place, Stage, StageError, StageSpec};
+pub use status::{LAGGING_MS, STATUS_INTERVAL, Vitals};
 pub use tls::prepare_tls;
 pub use tokio_util::sync::CancellationToken;
-pub use vitals::{LAGGING_MS, STATUS_INTERVAL, Vitals};

@@ -9,8 +9,7 @@ use portent_bus::BusError;
 use portent_proto::reading::v1::{DeadLetter, DeadLetterLog, Loss};
 use prost::Message;
 
-use crate::Platform;
-use crate::platform::random_name;
+use crate::platform::{Platform, random_name};
 use crate::streams::LOSSES;
 
 /// The period of a loss, in words that follow "input that was acknowledged".

@@ -10,7 +10,7 @@ pub struct Merge<T> {
     watermarks: BTreeMap<u32, Stamp>,
     watermark: Stamp,
     /// The buffered items. Those with equal stamps keep their order of arrival.
-    held: BTreeMap<(Stamp, u64), T>,
+    buffered: BTreeMap<(Stamp, u64), T>,
     added: u64,
 }
 
@@ -25,7 +25,7 @@ impl<T> Merge<T> {
             sources: sources as usize,
             watermarks: BTreeMap::new(),
             watermark: Stamp::START,
-            held: BTreeMap::new(),
+            buffered: BTreeMap::new(),
             added: 0,
         };
         watermarks.into_iter().for_each(|(source, watermark)| merge.promise(source, watermark));
@@ -41,7 +41,7 @@ impl<T> Merge<T> {
     /// Buffers an item.
     pub fn add(&mut self, stamp: Stamp, item: T) {
         self.added += 1;
-        self.held.insert((stamp, self.added), item);
+        self.buffered.insert((stamp, self.added), item);
     }
 
     /// Notes that whatever a source sends from now on has a greater stamp.
@@ -60,8 +60,8 @@ impl<T> Merge<T> {
 
     /// Removes the first item, if the watermark has reached it or the buffer is over its limit.
     pub fn release(&mut self) -> Option<(Stamp, T)> {
-        let overflows = self.held.len() > Self::MAX_HELD;
-        let first = self.held.first_entry()?;
+        let overflows = self.buffered.len() > Self::MAX_HELD;
+        let first = self.buffered.first_entry()?;
         let (stamp, _) = *first.key();
         if stamp > self.watermark {
             overflows.then(crate::telemetry::count_merge_overflow)?;
@@ -76,7 +76,7 @@ impl<T> Merge<T> {
 
     /// The buffered items, in order.
     pub fn held(&self) -> impl Iterator<Item = (Stamp, &T)> {
-        self.held.iter().map(|((stamp, _), item)| (*stamp, item))
+        self.buffered.iter().map(|((stamp, _), item)| (*stamp, item))
     }
 }
 

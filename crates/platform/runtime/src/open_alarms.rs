@@ -8,7 +8,7 @@ use portent_proto::alarm::v1::{Alarm, AlarmLog};
 use portent_proto::state::v1::{Amendment, Cursor, RegisterState};
 use prost::Message;
 
-use crate::Platform;
+use crate::platform::Platform;
 use crate::streams::{ALARMS, REGISTER};
 
 /// How many corrections of closed alarms are remembered. At twice as many, the older half is

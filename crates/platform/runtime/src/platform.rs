@@ -11,12 +11,14 @@ use portent_proto::state::v1::Cursor;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::founding::create_streams;
+use crate::bus_clock::BusClock;
+use crate::creation::create_streams;
 use crate::health::Health;
 use crate::log::Reader;
-use crate::settings::{FOUNDING, ID_BASE, INSTALLATION, PARTITIONS};
+use crate::settings::{CREATION, ID_BASE, INSTALLATION, PARTITIONS};
+use crate::status::Vitals;
 use crate::streams::{STATE, Stream};
-use crate::{BusClock, Vitals, telemetry};
+use crate::telemetry;
 
 /// The format version of streams, subjects and headers.
 const FORMAT: &str = "1";
@@ -59,7 +61,7 @@ pub struct Platform {
     pub(crate) id_base: u64,
     /// Whether stages checkpoint as soon as they can.
     pub(crate) is_draining: bool,
-    pub(crate) vitals: Vitals,
+    pub(crate) stats: Vitals,
 }
 
 pub(crate) fn random_name() -> String {
@@ -74,15 +76,16 @@ impl Platform {
         health: Health,
     ) -> anyhow::Result<Self> {
         create_streams(&*bus, options).await?;
-        let platform = Self { accept_gaps: options.accept_gaps, health, ..Self::unsettled(bus) };
+        let platform =
+            Self { accept_gaps: options.accept_gaps, health, ..Self::without_settings(bus) };
         if let Some(command) = platform.maintenance().await? {
             bail!("`portent {command}` has not finished; wait for it, or run it again");
         }
-        platform.settled(options.partitions).await
+        platform.load_settings(options.partitions).await
     }
 
     /// A handle that has not yet [loaded the settings](Self::load_settings).
-    pub(crate) fn unsettled(bus: Arc<dyn Bus>) -> Self {
+    pub(crate) fn without_settings(bus: Arc<dyn Bus>) -> Self {
         Self {
             bus,
             partitions: 0,
@@ -95,11 +98,11 @@ impl Platform {
             accept_gaps: false,
             id_base: 0,
             is_draining: false,
-            vitals: Vitals::default(),
+            stats: Vitals::default(),
         }
     }
 
-    pub(crate) async fn settled(mut self, partitions: Option<u32>) -> anyhow::Result<Self> {
+    pub(crate) async fn load_settings(mut self, partitions: Option<u32>) -> anyhow::Result<Self> {
         let format = self.settle("format", None, FORMAT).await?;
         ensure!(
             format == FORMAT,
@@ -111,8 +114,8 @@ impl Platform {
             "`state.setting.partitions` has been written over; publish the number of partitions to it",
         )?;
         let name = self.settle(INSTALLATION, None, &random_name()).await?;
-        let founding = self.settle(FOUNDING, None, &format!("{:015} {name}", now_ms())).await?;
-        self.installation = founding.split_once(' ').map_or(&*name, |(_, name)| name).into();
+        let creation = self.settle(CREATION, None, &format!("{:015} {name}", now_ms())).await?;
+        self.installation = creation.split_once(' ').map_or(&*name, |(_, name)| name).into();
         let id_base = self.settle(ID_BASE, None, "0").await?.parse();
         self.id_base = id_base.context("the stored base of ids")?;
         Ok(self)
@@ -130,9 +133,9 @@ impl Platform {
         key: &str,
         value: impl Into<Bytes>,
     ) -> Result<(), BusError> {
-        let mut record = self.record(key);
-        record.read().await?;
-        record.write(value.into()).await
+        let mut entry = self.record(key);
+        entry.read().await?;
+        entry.write(value.into()).await
     }
 
     /// The sequence of the last message that matches a filter, or 0 if none does.
@@ -200,7 +203,7 @@ impl Platform {
 
     /// The throughput and lag that the component [reports](Self::report_while).
     pub fn vitals(&self) -> &Vitals {
-        &self.vitals
+        &self.stats
     }
 
     /// Cancelled when the process is to hand over its work and end.

@@ -11,7 +11,7 @@ use anyhow::bail;
 use portent_bus::{BusError, Record};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::Platform;
+use crate::platform::Platform;
 
 /// The setting that is `live` or `replay`.
 pub const CLOCK: &str = "clock";
@@ -22,7 +22,7 @@ pub const KEY_FIELD: &str = "key-field";
 pub(crate) const INSTALLATION: &str = "installation";
 /// The setting with the installation's creation time and name. If two processes disagree, the
 /// lesser (older) value wins.
-pub(crate) const FOUNDING: &str = "founding";
+pub(crate) const CREATION: &str = "founding";
 pub(crate) const PARTITIONS: &str = "partitions";
 /// The setting that is added to sequences in ids, so that those of a restored installation are new.
 pub(crate) const ID_BASE: &str = "id-base";
@@ -37,12 +37,12 @@ fn with_checksum(value: &str) -> String {
 }
 
 /// A setting's two entries, each with the text that was read from it.
-struct Stored {
+struct StoredSetting {
     plain: (Record, Option<String>),
     copy: (Record, Option<String>),
 }
 
-impl Stored {
+impl StoredSetting {
     /// The copy's value if its checksum is right, or else the plain value. Format 1 has no copies.
     fn value(&self) -> Option<&str> {
         self.copied().or(self.plain.1.as_deref())
@@ -55,11 +55,11 @@ impl Stored {
 
     /// Writes each entry that differs from `value`. The copy goes first, as it takes precedence.
     async fn write(self, value: &str) -> Result<(), BusError> {
-        for ((mut record, found), wanted) in
+        for ((mut entry, found), wanted) in
             [(self.copy, with_checksum(value)), (self.plain, value.to_owned())]
         {
             if found.as_ref() != Some(&wanted) {
-                record.write(wanted.into()).await?;
+                entry.write(wanted.into()).await?;
             }
         }
         Ok(())
@@ -111,7 +111,7 @@ impl Platform {
 
     /// Writes `known` back if a setting is missing or damaged. If a valid value is stored,
     /// `choose(stored, known)` picks between the two. Returns the resulting value.
-    pub(crate) async fn mend_setting(
+    pub(crate) async fn repair_setting(
         &self,
         name: &str,
         known: &str,
@@ -119,8 +119,8 @@ impl Platform {
     ) -> Result<String, BusError> {
         loop {
             let stored = self.read_setting(name).await?;
-            let sound = if stored.copy.1.is_some() { stored.copied() } else { stored.value() };
-            let value = sound.map_or(known, |sound| choose(sound, known)).to_owned();
+            let valid = if stored.copy.1.is_some() { stored.copied() } else { stored.value() };
+            let value = valid.map_or(known, |valid| choose(valid, known)).to_owned();
             match stored.write(&value).await {
                 Err(BusError::Conflict) => {}
                 Ok(()) | Err(BusError::Full(_)) => return Ok(value),
@@ -139,13 +139,13 @@ impl Platform {
         self.settings.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn read_setting(&self, name: &str) -> Result<Stored, BusError> {
+    async fn read_setting(&self, name: &str) -> Result<StoredSetting, BusError> {
         let read = async |key: String| {
-            let mut record = self.record(&key);
-            let text = record.read().await?.map(|it| String::from_utf8_lossy(&it).into_owned());
-            Ok::<_, BusError>((record, text))
+            let mut entry = self.record(&key);
+            let text = entry.read().await?.map(|it| String::from_utf8_lossy(&it).into_owned());
+            Ok::<_, BusError>((entry, text))
         };
         let plain = read(key_of(name)).await?;
-        Ok(Stored { plain, copy: read(key_of(&format!("{name}-copy"))).await? })
+        Ok(StoredSetting { plain, copy: read(key_of(&format!("{name}-copy"))).await? })
     }
 }

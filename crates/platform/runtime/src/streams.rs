@@ -10,21 +10,21 @@ const DAY: Duration = Duration::from_secs(24 * 3_600);
 
 /// Each ingest process writes to subjects of its own. Readers forget such a subject once it has
 /// been idle for this long.
-pub(crate) const IDLE_WRITER: Duration = DAY;
+pub(crate) const IDLE_WRITER_TIMEOUT: Duration = DAY;
 
 /// A stream of the installation.
 #[derive(Clone, Copy, Debug)]
 pub struct Stream {
     /// The stream's name, and the first token of its subjects.
     pub name: &'static str,
-    pub(crate) keep: Keep,
+    pub(crate) retention: RetentionPolicy,
     /// The size limit, in sixteenths of the installation's stream size.
     sixteenths: u64,
 }
 
 /// How long a stream keeps a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Keep {
+pub(crate) enum RetentionPolicy {
     /// Until the reading stage has checkpointed it, and then for up to this long while the stream
     /// is under half full.
     UntilProcessed(Duration),
@@ -36,42 +36,42 @@ pub(crate) enum Keep {
     Always,
 }
 
-const fn stream(name: &'static str, keep: Keep, sixteenths: u64) -> Stream {
-    Stream { name, keep, sixteenths }
+const fn stream(name: &'static str, retention: RetentionPolicy, sixteenths: u64) -> Stream {
+    Stream { name, retention, sixteenths }
 }
 
 /// From ingest to the semantic service.
-pub const READINGS: Stream = stream("readings", Keep::UntilProcessed(HOUR), 16);
+pub const READINGS: Stream = stream("readings", RetentionPolicy::UntilProcessed(HOUR), 16);
 /// From the semantic service to the matcher.
-pub const EVENTS: Stream = stream("events", Keep::UntilProcessed(HOUR), 16);
+pub const EVENTS: Stream = stream("events", RetentionPolicy::UntilProcessed(HOUR), 16);
 /// Between matcher partitions.
-pub const FORWARDED: Stream = stream("forwarded", Keep::UntilProcessed(HOUR), 8);
+pub const FORWARDED: Stream = stream("forwarded", RetentionPolicy::UntilProcessed(HOUR), 8);
 /// From the matcher to the alarm sink.
-pub const MATCHES: Stream = stream("matches", Keep::UntilProcessed(DAY), 8);
+pub const MATCHES: Stream = stream("matches", RetentionPolicy::UntilProcessed(DAY), 8);
 /// From the matcher to the predictor, which must never hold it up.
-pub const PROGRESS: Stream = stream("progress", Keep::For(DAY), 8);
+pub const PROGRESS: Stream = stream("progress", RetentionPolicy::For(DAY), 8);
 /// The predictor's forecasts.
-pub const FORECASTS: Stream = stream("forecasts", Keep::For(DAY), 4);
+pub const FORECASTS: Stream = stream("forecasts", RetentionPolicy::For(DAY), 4);
 /// From the alarm sink's partitions, and the predictor, to the register of alarms.
-pub const TRANSITIONS: Stream = stream("transitions", Keep::UntilProcessed(HOUR), 4);
+pub const TRANSITIONS: Stream = stream("transitions", RetentionPolicy::UntilProcessed(HOUR), 4);
 /// Every update of every alarm. A destination that is down must not hold up the others.
-pub const ALARMS: Stream = stream("alarms", Keep::For(DAY.saturating_mul(90)), 8);
+pub const ALARMS: Stream = stream("alarms", RetentionPolicy::For(DAY.saturating_mul(90)), 8);
 /// Input that was rejected.
-pub const DEAD: Stream = stream("dead", Keep::For(DAY.saturating_mul(14)), 2);
+pub const DEAD: Stream = stream("dead", RetentionPolicy::For(DAY.saturating_mul(14)), 2);
 /// Sensors that the catalog lacks.
-pub const DEVICES: Stream = stream("devices", Keep::For(DAY.saturating_mul(14)), 1);
+pub const DEVICES: Stream = stream("devices", RetentionPolicy::For(DAY.saturating_mul(14)), 1);
 /// Every version of the rules and the catalog.
-pub const CONTROL: Stream = stream("control", Keep::Always, 2);
+pub const CONTROL: Stream = stream("control", RetentionPolicy::Always, 2);
 /// The last change that each matcher partition has applied.
-pub const APPLIED: Stream = stream("applied", Keep::Latest, 1);
+pub const APPLIED: Stream = stream("applied", RetentionPolicy::Latest, 1);
 /// Settings, leases, checkpoints and other [key-value entries](crate::Platform::kv_entry).
-pub const STATE: Stream = stream("state", Keep::Latest, 4);
+pub const STATE: Stream = stream("state", RetentionPolicy::Latest, 4);
 /// Each replica's status reports.
-pub const STATUS: Stream = stream("status", Keep::For(Duration::from_secs(60)), 1);
+pub const STATUS: Stream = stream("status", RetentionPolicy::For(Duration::from_secs(60)), 1);
 /// Data sets, jobs and marked alarms.
-pub const TUNING: Stream = stream("tuning", Keep::Latest, 2);
+pub const TUNING: Stream = stream("tuning", RetentionPolicy::Latest, 2);
 /// Large checkpoints and changes, and data sets.
-pub const BLOBS: Stream = stream(blob::STREAM, Keep::Always, 32);
+pub const BLOBS: Stream = stream(blob::STREAM, RetentionPolicy::Always, 32);
 
 /// Every stream.
 pub const ALL: [Stream; 16] = [
@@ -173,13 +173,13 @@ impl Stream {
 
     /// Whether the stream holds a stage's input, and makes its writers wait while it is full.
     pub fn pushes_back(&self) -> bool {
-        matches!(self.keep, Keep::UntilProcessed(_))
+        matches!(self.retention, RetentionPolicy::UntilProcessed(_))
     }
 
     /// Whether the stream will soon refuse writes, with this fraction of its limit in use. Below
     /// the threshold, a stage's input may consist of processed messages that can be trimmed.
     pub fn is_full_at(&self, share: f64) -> bool {
-        share > 0.85 && !matches!(self.keep, Keep::For(_))
+        share > 0.85 && !matches!(self.retention, RetentionPolicy::For(_))
     }
 
     /// What an operator should do when the stream [is full](Self::is_full_at).
@@ -193,22 +193,25 @@ impl Stream {
         }
     }
 
-    pub(crate) fn holding(subject: &str) -> Option<Self> {
+    pub(crate) fn of_subject(subject: &str) -> Option<Self> {
         ALL.into_iter().find(|stream| stream.name == portent_bus::stream_of(subject))
     }
 
     /// The stream's settings on the bus, in an installation whose [`READINGS`] has the size
     /// `stream_bytes`.
     pub fn spec(&self, stream_bytes: u64) -> StreamSpec {
-        let retention = match self.keep {
-            Keep::UntilProcessed(_) | Keep::Always => Retention::UntilTrimmed,
-            Keep::For(age) => Retention::Expiring(age),
-            Keep::Latest => Retention::Latest,
+        let retention = match self.retention {
+            RetentionPolicy::UntilProcessed(_) | RetentionPolicy::Always => Retention::UntilTrimmed,
+            RetentionPolicy::For(age) => Retention::Expiring(age),
+            RetentionPolicy::Latest => Retention::Latest,
         };
         // Minimum sizes: state does not shrink with the stream size, and any stream must hold
         // several messages.
-        let least =
-            if matches!(self.keep, Keep::Latest | Keep::Always) { 4 << 20 } else { 1 << 16 };
+        let least = if matches!(self.retention, RetentionPolicy::Latest | RetentionPolicy::Always) {
+            4 << 20
+        } else {
+            1 << 16
+        };
         let max_bytes = (stream_bytes / 16).max(least).saturating_mul(self.sixteenths);
         StreamSpec { name: self.name, max_bytes, retention }
     }

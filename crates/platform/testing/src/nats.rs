@@ -6,7 +6,9 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::{Process, free_address, http_get, wait_for};
+use crate::net::{free_address, http_get};
+use crate::process::Process;
+use crate::wait::wait_for;
 
 /// One or more servers with JetStream on files. `nats-server` comes from `PATH`.
 pub struct Nats {

@@ -6,7 +6,7 @@ pub use rustix::process::Signal;
 use rustix::process::{Pid, kill_process};
 use tempfile::NamedTempFile;
 
-use crate::wait_for;
+use crate::wait::wait_for;
 
 const LINES_SHOWN_ON_FAILURE: usize = 25;
 

@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 pub(crate) const INTERVAL_MS: i64 = 5 * 60_000;
 
-pub(crate) fn take<'a>(partition: u32, ids: impl Iterator<Item = &'a str>) -> Inventory {
+pub(crate) fn of<'a>(partition: u32, ids: impl Iterator<Item = &'a str>) -> Inventory {
     Inventory { partition, digests: ids.map(|id| xxh3_64(id.as_bytes())).collect() }
 }
 
@@ -21,11 +21,11 @@ pub(crate) fn take<'a>(partition: u32, ids: impl Iterator<Item = &'a str>) -> In
 pub(crate) fn close_missing(
     open: &OpenAlarms,
     inventory: Inventory,
-    news: &[Alarm],
+    updates: &[Alarm],
     time_ms: i64,
 ) -> Vec<Alarm> {
     let mut known = HashSet::<u64>::from_iter(inventory.digests);
-    known.extend(news.iter().map(|alarm| xxh3_64(alarm.id.as_bytes())));
+    known.extend(updates.iter().map(|alarm| xxh3_64(alarm.id.as_bytes())));
     let is_missing = |alarm: &&Alarm| {
         alarm.partition == inventory.partition
             && alarm.warning.is_none()

@@ -11,22 +11,20 @@
 //! destinations file goes in `destination/settings.rs`, and a flag in `args.rs`. Routing, retries,
 //! health and metrics need no change.
 
-mod config;
+mod args;
 mod delivery;
 mod destination;
 mod inventory;
+mod lifecycle;
 mod register;
-mod store;
 
-pub use config::Args;
+pub use args::Args;
 use portent_runtime::streams::SINK;
 use portent_runtime::{Platform, StageSpec};
 use tokio::task::JoinSet;
 
-const NAME: &str = SINK;
-
 /// The service's stages, in the order that data flows through them.
-pub const STAGES: [StageSpec; 2] = [store::STAGE, register::STAGE];
+pub const STAGES: [StageSpec; 2] = [lifecycle::STAGE, register::STAGE];
 
 /// Sends a test notification to each destination. Returns each destination's name with the outcome.
 pub async fn send_tests(args: &Args) -> anyhow::Result<Vec<(String, anyhow::Result<()>)>> {
@@ -40,14 +38,14 @@ pub async fn send_tests(args: &Args) -> anyhow::Result<Vec<(String, anyhow::Resu
 
 /// Runs the service until shutdown.
 pub async fn serve(platform: Platform, args: Args) -> anyhow::Result<()> {
-    platform.health().fail(NAME, "its destinations are not registered yet");
+    platform.health().fail(SINK, "its destinations are not registered yet");
     let mut jobs = JoinSet::new();
     for destination in args.destinations()? {
         // Register before this process stores any alarm, so that a new destination misses none.
         delivery::register(&platform, &destination).await?;
         jobs.spawn(delivery::serve(platform.clone(), destination));
     }
-    platform.health().pass(NAME);
+    platform.health().pass(SINK);
     for stage in STAGES {
         let platform = platform.clone();
         jobs.spawn(async move { platform.run_stage(stage).await });

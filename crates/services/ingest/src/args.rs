@@ -7,8 +7,8 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use portent_formats::Mapping;
 
-use crate::load_mapping;
-use crate::mqtt::MqttArgs;
+use crate::mapping::load_mapping;
+use crate::protocols::mqtt::args::MqttArgs;
 
 /// The service's flags.
 #[derive(Clone, Default, clap::Args)]

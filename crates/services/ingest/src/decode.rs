@@ -1,17 +1,11 @@
 //! Decodes a device's message into readings and dead letters, for every protocol that carries text.
 
-use std::collections::HashSet;
-use std::path::Path;
-use std::sync::Arc;
-use std::time::Duration;
-
-use anyhow::Context as _;
 use portent_event::Timestamp;
-use portent_formats::{Mapping, Payload, PayloadDecoder, PayloadOptions, Topic};
-use portent_runtime::health::Condition;
+use portent_formats::{Payload, PayloadDecoder, PayloadOptions, Topic};
 
-use crate::run::Run;
-use crate::{Context, metrics};
+use crate::batch::IngestBatch;
+use crate::context::Context;
+use crate::metrics;
 
 pub(crate) const JSON_LINES: &str = "application/x-ndjson";
 
@@ -29,13 +23,6 @@ pub(crate) struct Message<'a> {
     pub(crate) received: Option<Timestamp>,
 }
 
-/// Reads a mapping file.
-pub fn load_mapping(path: &Path) -> anyhow::Result<Mapping> {
-    let text = portent_formats::read_text(path, Mapping::MAX_BYTES);
-    let text = text.with_context(|| format!("cannot read {}", path.display()))?;
-    Mapping::parse(&text).with_context(|| path.display().to_string())
-}
-
 pub(crate) struct Decoder<'a> {
     pub(crate) context: &'a Context,
     decoder: PayloadDecoder,
@@ -50,20 +37,20 @@ impl<'a> Decoder<'a> {
         Self { context, decoder: PayloadDecoder::new(&options) }
     }
 
-    pub(crate) fn decode(&mut self, message: &Message<'_>, run: &mut Run) {
-        let mut payload = Payload::new(message.payload, message.received.unwrap_or(run.arrival));
+    pub(crate) fn decode(&mut self, message: &Message<'_>, batch: &mut IngestBatch) {
+        let mut payload = Payload::new(message.payload, message.received.unwrap_or(batch.arrival));
         payload.source = message.source;
-        payload.valid_times = self.context.settings.valid_times(run.arrival);
+        payload.valid_times = self.context.settings.valid_times(batch.arrival);
         payload.format = portent_formats::Format::from_content_type(message.content_type);
         (payload.topic, payload.id, payload.headers) = (message.topic, message.id, message.headers);
         let mut rejected = Vec::new();
-        run.undated.extend(self.decoder.decode(&payload, &mut run.readings, &mut rejected));
-        run.bytes += message.payload.len();
+        batch.undated.extend(self.decoder.decode(&payload, &mut batch.readings, &mut rejected));
+        batch.bytes += message.payload.len();
         for piece in rejected {
             if piece.is_untimely {
                 metrics::count_quarantined();
             }
-            let letter = run.reject(piece.reason(), &piece.bytes);
+            let letter = batch.reject(piece.reason(), &piece.bytes);
             letter.id = piece.id;
             letter.time_ms = payload.arrival.millis();
             if let Some(source) = self.decoder.source_of(&payload) {
@@ -75,28 +62,6 @@ impl<'a> Decoder<'a> {
                 letter.topic = topic.to_owned();
                 let is_mqtt = matches!(message.topic, Some(Topic::Mqtt(_)));
                 letter.protocol = if is_mqtt { "mqtt" } else { "nats" }.to_owned();
-            }
-        }
-    }
-}
-
-/// Logs each of the mapping's selectors that finds nothing, and reports those that look misspelt.
-pub(crate) async fn watch_mapping(context: Arc<Context>) {
-    const INTERVAL: Duration = Duration::from_secs(1);
-    /// How many readings must lack a field before that is logged, as a field may just be rare. One
-    /// that looks misspelt is logged at once.
-    const ENOUGH_READINGS: u64 = 100;
-    let Context { platform, mapping, .. } = &*context;
-    let indicator = platform.health().indicator(Condition::FieldNeverArrives, "mapping");
-    let mut logged = HashSet::new();
-    while platform.shutdown().run_until_cancelled(tokio::time::sleep(INTERVAL)).await.is_some() {
-        let misspelt =
-            Vec::from_iter(mapping.absences(1).into_iter().filter(|it| it.looks_misspelt));
-        indicator
-            .set(misspelt.first().map(|it| format!("has a fault in its mapping: {}", it.text)));
-        for absence in misspelt.into_iter().chain(mapping.absences(ENOUGH_READINGS)) {
-            if logged.insert(absence.text.clone()) {
-                tracing::warn!("{}", absence.text);
             }
         }
     }

@@ -40,8 +40,8 @@ fn label(protocol: &'static str) -> [KeyValue; 1] {
 
 /// Exports the counters as 0. Prometheus sees no increase in a series that begins at its first
 /// count.
-pub(crate) fn start_at_zero() {
-    for protocol in ["http", "grpc", "tcp", "nats", "mqtt"] {
+pub(crate) fn start_at_zero(protocols: &[&'static str]) {
+    for protocol in protocols {
         INSTRUMENTS.refusals.add(0, &label(protocol));
     }
     INSTRUMENTS.quarantined.add(0, &[]);
@@ -72,16 +72,16 @@ pub(crate) fn record_stored(latency_ms: i64) {
 }
 
 /// Counts as an open connection until it is dropped.
-pub(crate) struct Connected(&'static str);
+pub(crate) struct OpenConnection(&'static str);
 
-impl Connected {
-    pub(crate) fn by(protocol: &'static str) -> Self {
+impl OpenConnection {
+    pub(crate) fn new(protocol: &'static str) -> Self {
         INSTRUMENTS.connections.add(1, &label(protocol));
         Self(protocol)
     }
 }
 
-impl Drop for Connected {
+impl Drop for OpenConnection {
     fn drop(&mut self) {
         INSTRUMENTS.connections.add(-1, &label(self.0));
     }

@@ -6,9 +6,9 @@ use portent_event::{Reading, Readings, Shape, Timestamp};
 use portent_proto::from_wire;
 use portent_proto::ingest::v1::{self as wire, SendRequest, Tick};
 
-use crate::run::Run;
-use crate::screen::Screen;
+use crate::batch::IngestBatch;
 use crate::settings::Settings;
+use crate::validator::Validator;
 
 const MAX_SENDER_BYTES: usize = 128;
 const MAX_SHAPES: usize = 65_536;
@@ -19,7 +19,7 @@ pub(crate) fn read(
     request: SendRequest,
     id: &str,
     settings: &Settings,
-    run: &mut Run,
+    batch: &mut IngestBatch,
 ) -> Result<(), String> {
     let SendRequest { readings: rows, table, ticks, sender, first_number } = request;
     if sender.len() > MAX_SENDER_BYTES {
@@ -39,27 +39,27 @@ pub(crate) fn read(
             table.read_into(&mut readings).map_err(|error| error.to_string())?
         }
         Some(_) => return Err("give either readings or a table".to_owned()),
-        None => read_rows(rows, settings.default_time(run.arrival), &mut readings)?,
+        None => read_rows(rows, settings.default_time(batch.arrival), &mut readings)?,
     }
-    let place = |tick: &Tick| tick.after_readings as usize;
-    if !ticks.iter().map(place).chain([readings.len()]).is_sorted() {
+    let position = |tick: &Tick| tick.after_readings as usize;
+    if !ticks.iter().map(position).chain([readings.len()]).is_sorted() {
         return Err("the ticks must be in order, and within the readings".to_owned());
     }
 
-    run.sender = sender;
-    let (mut screen, mut number) = (Screen::new(settings, run), first_number);
+    batch.sender = sender;
+    let (mut validator, mut number) = (Validator::new(settings, batch), first_number);
     let mut admit = |mut reading: Reading, values: &[_], is_undated| {
         (reading.number, number) = (number, number + 1);
         if is_undated {
-            screen.admit_undated(reading, values)
+            validator.admit_undated(reading, values)
         } else {
-            screen.admit(reading, values)
+            validator.admit(reading, values)
         }
     };
     let tick_of = |tick: Tick| Reading::tick(Timestamp::from_millis(tick.time_ms));
     let mut ticks = ticks.into_iter().peekable();
     for (index, (reading, values)) in readings.iter().enumerate() {
-        while let Some(tick) = ticks.next_if(|tick| place(tick) == index) {
+        while let Some(tick) = ticks.next_if(|tick| position(tick) == index) {
             admit(tick_of(tick), &[], false)?;
         }
         let mut reading = reading.clone();

@@ -11,7 +11,7 @@ use portent_proto::reading::v1::ReadingBatch;
 use portent_runtime::streams::BLOBS;
 use portent_runtime::{CLOCK, KEY_FIELD, Platform, now_ms};
 
-use crate::Args;
+use crate::args::Args;
 
 /// The start of 2000. A device that is dated earlier has never had its clock set.
 const EARLIEST: Timestamp = Timestamp::from_millis(946_684_800_000);
@@ -20,7 +20,7 @@ const DEFAULT_JOURNAL_SIZE: ByteSize = ByteSize::mib(256);
 
 /// Journals get at most `1 / JOURNAL_DIVISOR` of the stream `blobs`. They are part of checkpoints,
 /// which are stored twice while being replaced, beside everything else in that stream.
-const JOURNALS_ONE_IN: u64 = 8;
+const JOURNAL_DIVISOR: u64 = 8;
 
 pub(crate) struct Settings {
     pub(crate) clock: Clock,
@@ -31,15 +31,16 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    pub(crate) async fn settle(platform: &Platform, args: &Args) -> anyhow::Result<Self> {
+    pub(crate) async fn load(platform: &Platform, args: &Args) -> anyhow::Result<Self> {
         let is_replay = platform.settle(CLOCK, None, "live").await? == "replay";
         let key_field = platform.settle(KEY_FIELD, None, "").await?;
         let millis = |length: Duration| length.as_millis().try_into().unwrap_or(i64::MAX);
-        let room = persist(|| platform.bus().usage(BLOBS.name)).await?.max_bytes / JOURNALS_ONE_IN;
-        if args.journal_size.is_some_and(|size| size.as_u64() > room) {
+        let max_journal_bytes =
+            persist(|| platform.bus().usage(BLOBS.name)).await?.max_bytes / JOURNAL_DIVISOR;
+        if args.journal_size.is_some_and(|size| size.as_u64() > max_journal_bytes) {
             tracing::warn!(
                 "--journal-size is cut to {}; for more, raise the limit of the stream `blobs`",
-                ByteSize(room)
+                ByteSize(max_journal_bytes)
             );
         }
         Ok(Self {
@@ -47,12 +48,16 @@ impl Settings {
             key_field: (!key_field.is_empty()).then_some(key_field),
             max_ahead: Period::from_millis(millis(args.max_ahead)),
             grace_ms: args.grace.map_or(DEFAULT_GRACE_MS, millis),
-            journal_bytes: args.journal_size.unwrap_or(DEFAULT_JOURNAL_SIZE).as_u64().min(room),
+            journal_bytes: args
+                .journal_size
+                .unwrap_or(DEFAULT_JOURNAL_SIZE)
+                .as_u64()
+                .min(max_journal_bytes),
         })
     }
 
     /// A batch with no readings, and with the fields that every stored batch repeats.
-    pub(crate) fn blank_batch(&self) -> ReadingBatch {
+    pub(crate) fn batch_template(&self) -> ReadingBatch {
         let mut batch = ReadingBatch { clock: self.clock.into(), ..ReadingBatch::default() };
         if self.clock == Clock::Live {
             batch.grace_ms = Some(self.grace_ms);
@@ -96,8 +101,8 @@ mod tests {
                 Platform::open(Arc::new(Memory::default()), &options, Default::default());
             let mut args = Args::default();
             args.journal_size = asked_mib.map(ByteSize::mib);
-            let settings = Settings::settle(&platform.await.unwrap(), &args).await.unwrap();
-            assert_eq!(settings.blank_batch().journal_bytes, Some(given_mib << 20));
+            let settings = Settings::load(&platform.await.unwrap(), &args).await.unwrap();
+            assert_eq!(settings.batch_template().journal_bytes, Some(given_mib << 20));
         }
     }
 }

@@ -3,7 +3,7 @@
 use portent_event::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Reason, Subject};
+use crate::transition::{Reason, Subject};
 
 /// What an alarm is about. Successive alarms for one condition share an identity.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -2,8 +2,9 @@
 
 use portent_event::Timestamp;
 
-use super::{Board, Key, Origin};
-use crate::Subject;
+use super::input::Origin;
+use super::{Board, EpisodeKey};
+use crate::transition::Subject;
 
 impl<T> Board<T> {
     /// Marks a rule's open alarms as in doubt. They stay open, but end as closed and not as
@@ -15,13 +16,14 @@ impl<T> Board<T> {
                 entity: entity.unwrap_or_default().to_owned(),
                 ..Origin::default()
             };
-            let first = Key::of(&origin, &Subject::default(), Timestamp::from_millis(i64::MIN));
-            let is_in_scope = |Key { identity, .. }: &&Key| {
+            let first =
+                EpisodeKey::of(&origin, &Subject::default(), Timestamp::from_millis(i64::MIN));
+            let is_in_scope = |EpisodeKey { identity, .. }: &&EpisodeKey| {
                 identity.rule_set == rule_set && entity.is_none_or(|it| it == identity.entity)
             };
             let in_scope = self.open.range(first..).take_while(is_in_scope);
             for key in in_scope.filter(|key| key.identity.subject.rule == rule) {
-                self.records.get_mut(key).into_iter().for_each(|it| it.is_in_doubt = true);
+                self.entries.get_mut(key).into_iter().for_each(|it| it.is_in_doubt = true);
             }
         }
     }

@@ -9,17 +9,19 @@ use std::sync::Arc;
 use portent_event::{Period, Timestamp};
 use serde::Deserialize;
 
-use super::record::Record;
-use super::{Alarm, Board, Clock, Identity, Key, State};
+use super::alarm::{Alarm, Identity, State};
+use super::entry::BoardEntry;
+use super::{Board, Clock, EpisodeKey};
 use crate::conditions::{Condition, Phase};
-use crate::{Basis, Episode, Policy, Reason, Subject};
+use crate::signal::{Basis, Policy};
+use crate::transition::{Episode, Reason, Subject};
 
 /// A [`Board`] as format 1 saved it.
 #[derive(Deserialize)]
 pub struct Format1<T> {
     clock: Clock,
     capacity: usize,
-    points: Vec<(OldIdentity, Point<T>)>,
+    old_entries: Vec<(OldIdentity, OldEntry<T>)>,
 }
 
 #[derive(Deserialize)]
@@ -34,12 +36,12 @@ struct OldIdentity {
 }
 
 #[derive(Deserialize)]
-struct Point<T> {
+struct OldEntry<T> {
     condition: OldCondition<T>,
     /// The on delay, the off delay and whether the alarm latches.
     policy: (Period, Option<Period>, bool),
     /// When the condition's timer started, in event time and in running time.
-    mark: (Timestamp, Timestamp),
+    last_match: (Timestamp, Timestamp),
     alarm: Option<OldAlarm<T>>,
     cleared: Option<Timestamp>,
     quick_returns: u32,
@@ -48,7 +50,13 @@ struct Point<T> {
 #[derive(Deserialize)]
 enum OldCondition<T> {
     Absent,
-    Waiting { since: Timestamp, id: String, level: u32, detail: T, _shelf: Option<Timestamp> },
+    Waiting {
+        since: Timestamp,
+        id: String,
+        level: u32,
+        detail: T,
+        _shelved_until: Option<Timestamp>,
+    },
     Present,
     Returning,
 }
@@ -66,46 +74,51 @@ struct OldAlarm<T> {
 }
 
 impl<T: Clone> From<Format1<T>> for Board<T> {
-    fn from(Format1 { clock, capacity, points }: Format1<T>) -> Self {
+    fn from(Format1 { clock, capacity, old_entries }: Format1<T>) -> Self {
         let mut board = Self { clock, ..Self::with_capacity(capacity) };
-        for (OldIdentity { rule_set, rule, late, entity, key, sensor, quantity }, point) in points {
+        for (OldIdentity { rule_set, rule, late, entity, key, sensor, quantity }, old_entry) in
+            old_entries
+        {
             let subject = Subject { rule, key, sensor, quantity };
             let identity = Arc::new(Identity { rule_set, entity, subject });
-            if let Some(record) = point.record(late) {
-                let raised = record.alarm.time;
-                board.insert(Key { identity: identity.clone(), is_apart: late, raised }, record);
+            if let Some(entry) = old_entry.to_entry(late) {
+                let raised = entry.alarm.time;
+                board.insert(
+                    EpisodeKey { identity: identity.clone(), is_beyond_horizon: late, raised },
+                    entry,
+                );
             }
-            let mark = point.mark;
-            board.untracked.adopt((&identity, late), point.into_condition(), mark);
+            let last_match = old_entry.last_match;
+            board.untracked.adopt((&identity, late), old_entry.into_condition(), last_match);
         }
         board
     }
 }
 
-impl<T: Clone> Point<T> {
-    fn record(&self, is_late: bool) -> Option<Record<T>> {
+impl<T: Clone> OldEntry<T> {
+    fn to_entry(&self, is_late: bool) -> Option<BoardEntry<T>> {
         let old = self.alarm.as_ref()?;
         let holds = matches!(self.condition, OldCondition::Present | OldCondition::Returning);
-        let ended = (!holds).then(|| self.cleared.unwrap_or(self.mark.0));
+        let ended = (!holds).then(|| self.cleared.unwrap_or(self.last_match.0));
         let OldAlarm { revision, state, matches, is_chattering, .. } = *old;
         let alarm = Alarm::new(old.id.clone(), old.time, old.level, old.detail.clone());
         let alarm = Alarm { revision, state, matches, is_chattering, is_late, ended, ..alarm };
-        Some(Record {
+        Some(BoardEntry {
             end: ended.map(|time| (time, Reason::Lapsed)),
-            heard: self.mark,
+            last_seen: self.last_match,
             awaits_match: false,
-            ..Record::new(alarm, self.mark.1, false)
+            ..BoardEntry::new(alarm, self.last_match.1, false)
         })
     }
 
     fn into_condition(self) -> Condition<(String, T)> {
-        let ((on_delay, off_delay, latches), (time, _)) = (self.policy, self.mark);
+        let ((on_delay, off_delay, latches), (time, _)) = (self.policy, self.last_match);
         let policy = Policy { on_delay, off_delay, latches, basis: Basis::Matches };
         let mut condition = Condition::new(policy, time);
         condition.previous = self.cleared.map(|ended| (ended, ended));
         condition.quick_returns = self.quick_returns;
         if let OldCondition::Returning = self.condition {
-            condition.falsified = Some((time, Reason::Matched));
+            condition.false_since = Some((time, Reason::Matched));
         }
         condition.phase = match (self.condition, self.alarm) {
             (OldCondition::Waiting { since, id, level, detail, .. }, _) => {

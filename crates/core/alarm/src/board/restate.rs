@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 
 use portent_event::Timestamp;
 
-use super::{Board, Change, Key, Listener, Origin, State};
-use crate::{Reason, Transition};
+use super::alarm::{Change, State};
+use super::input::Origin;
+use super::{Board, EpisodeKey, Listener};
+use crate::transition::{Reason, Transition};
 
 impl<T: Clone + Default> Board<T> {
     /// Takes the matcher's full list of open episodes. Raises those that the board lacks, and
@@ -13,33 +15,34 @@ impl<T: Clone + Default> Board<T> {
     /// so this also repeats every alarm that is firing or has cleared after `since`.
     pub fn restate(
         &mut self,
-        lasting: Vec<(Origin, Transition<T>)>,
+        open_episodes: Vec<(Origin, Transition<T>)>,
         since: Timestamp,
         listener: Listener<T>,
     ) {
-        let key_of = |(origin, news): &(Origin, Transition<T>)| {
-            Key::of(origin, &news.subject, news.episode.raised)
+        let key_of = |(origin, transition): &(Origin, Transition<T>)| {
+            EpisodeKey::of(origin, &transition.subject, transition.episode.raised)
         };
-        let (keys, running) = (BTreeSet::from_iter(lasting.iter().map(key_of)), self.clock.running);
+        let (keys, running) =
+            (BTreeSet::from_iter(open_episodes.iter().map(key_of)), self.clock.running);
         for key in self.open.clone() {
-            let record = &self.records[&key];
-            if record.is_tracked && record.holds() && !keys.contains(&key) {
+            let entry = &self.entries[&key];
+            if entry.is_tracked && entry.holds() && !keys.contains(&key) {
                 self.dismiss(&key, Reason::Lost, listener);
                 continue;
             }
-            let (time, change) = match (record.alarm.state, record.end) {
+            let (time, change) = match (entry.alarm.state, entry.end) {
                 (State::Raised | State::Acknowledged, _) => {
-                    (record.event_time(running), Change::Repeated)
+                    (entry.event_time(running), Change::Repeated)
                 }
                 (State::Cleared, Some((end, why))) if end >= since => (end, Change::Cleared(why)),
                 _ => continue,
             };
-            self.edit(&key, listener, |it, voice| {
-                it.announce(it.alarm.state, change, time, false, voice)
+            self.edit(&key, listener, |it, notifier| {
+                it.emit(it.alarm.state, change, time, false, notifier)
             });
         }
-        for episode in lasting {
-            if self.records.get(&key_of(&episode)).is_none_or(|record| !record.holds()) {
+        for episode in open_episodes {
+            if self.entries.get(&key_of(&episode)).is_none_or(|entry| !entry.holds()) {
                 self.handle_transition(episode.0, episode.1, listener);
             }
         }

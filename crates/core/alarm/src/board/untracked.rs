@@ -7,9 +7,11 @@ use std::sync::Arc;
 use portent_event::{Period, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Identity, Match};
-use crate::conditions::Condition;
-use crate::{Basis, Conditions, Policy, Reason, Signal, Subject, Transition};
+use super::alarm::Identity;
+use super::input::Match;
+use crate::conditions::{Condition, Conditions};
+use crate::signal::{Basis, Policy, Signal};
+use crate::transition::{Reason, Subject, Transition};
 
 /// Identifies a group of untracked conditions that share an event-time clock.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -17,14 +19,14 @@ pub(super) struct Owner {
     pub(super) rule_set: String,
     pub(super) entity: String,
     /// Whether the events came from beyond the horizon. Such events have alarms of their own.
-    pub(super) is_apart: bool,
+    pub(super) is_beyond_horizon: bool,
 }
 
 /// A match's id and its detail.
-pub(super) type Sighting<T> = (String, T);
+pub(super) type IdAndDetail<T> = (String, T);
 
 /// Transitions, each with its owner and its running time.
-pub(super) type Findings<T> = Vec<(Arc<Owner>, Timestamp, Transition<Sighting<T>>)>;
+pub(super) type TimedTransitions<T> = Vec<(Arc<Owner>, Timestamp, Transition<IdAndDetail<T>>)>;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Untracked<T> {
@@ -37,29 +39,29 @@ pub(super) struct Untracked<T> {
 /// time.
 #[derive(Serialize, Deserialize)]
 struct Tracker<T> {
-    conditions: Conditions<Sighting<T>>,
+    conditions: Conditions<IdAndDetail<T>>,
     /// The event time and the running time of the owner's last match.
-    mark: (Timestamp, Timestamp),
+    last_match: (Timestamp, Timestamp),
     /// Set by a match from beyond the horizon. The clearing match may never come, so the next timer
     /// turns latched conditions into ones that lapse.
     must_unlatch: bool,
 }
 
 impl<T> Tracker<T> {
-    fn new(mark: (Timestamp, Timestamp)) -> Self {
-        Self { conditions: Conditions::default(), mark, must_unlatch: false }
+    fn new(last_match: (Timestamp, Timestamp)) -> Self {
+        Self { conditions: Conditions::default(), last_match, must_unlatch: false }
     }
 
     fn event_time(&self, running: Timestamp) -> Timestamp {
-        self.mark.0 + (running - self.mark.1)
+        self.last_match.0 + (running - self.last_match.1)
     }
 
     fn due(&self) -> Option<Timestamp> {
         let wait = match self.must_unlatch {
             true => Period::from_millis(1),
-            false => self.conditions.next_due()? - self.mark.0,
+            false => self.conditions.next_due()? - self.last_match.0,
         };
-        Some(self.mark.1 + wait).filter(|due| due.millis() < i64::MAX)
+        Some(self.last_match.1 + wait).filter(|due| due.millis() < i64::MAX)
     }
 }
 
@@ -70,8 +72,12 @@ impl<T> Default for Untracked<T> {
 }
 
 impl Owner {
-    pub(super) fn of(identity: &Identity, is_apart: bool) -> Self {
-        Self { rule_set: identity.rule_set.clone(), entity: identity.entity.clone(), is_apart }
+    pub(super) fn of(identity: &Identity, is_beyond_horizon: bool) -> Self {
+        Self {
+            rule_set: identity.rule_set.clone(),
+            entity: identity.entity.clone(),
+            is_beyond_horizon,
+        }
     }
 }
 
@@ -81,7 +87,7 @@ impl<T: Clone> Untracked<T> {
     }
 
     /// Fires the earliest timer.
-    pub(super) fn fire(&mut self) -> Findings<T> {
+    pub(super) fn fire(&mut self) -> TimedTransitions<T> {
         let Some((due, owner)) = self.timers.first().cloned() else { return Vec::new() };
         self.edit(owner, due, |tracker, emit| {
             let until = match std::mem::take(&mut tracker.must_unlatch) {
@@ -94,14 +100,18 @@ impl<T: Clone> Untracked<T> {
 
     /// Applies a match. A tracked match creates no condition here, but affects any that already
     /// exist.
-    pub(super) fn take(&mut self, row: Match<T>, running: Timestamp) -> Findings<T> {
-        let Match { origin, time, rule, is_tracked, mut signal, detail } = row;
+    pub(super) fn apply_match(
+        &mut self,
+        matched: Match<T>,
+        running: Timestamp,
+    ) -> TimedTransitions<T> {
+        let Match { origin, time, rule, is_tracked, mut signal, detail } = matched;
         let (rule_set, entity) = (origin.rule_set, origin.entity);
-        let owner = Owner { rule_set, entity, is_apart: origin.is_late && !is_tracked };
+        let owner = Owner { rule_set, entity, is_beyond_horizon: origin.is_late && !is_tracked };
         let mut found = Vec::new();
-        let nobody = Owner { entity: String::new(), ..owner.clone() };
-        if !signal.clears.is_empty() && self.trackers.contains_key(&nobody) {
-            found = self.edit(Arc::new(nobody), running, |tracker, emit| {
+        let no_entity = Owner { entity: String::new(), ..owner.clone() };
+        if !signal.clears.is_empty() && self.trackers.contains_key(&no_entity) {
+            found = self.edit(Arc::new(no_entity), running, |tracker, emit| {
                 tracker.conditions.clear(&signal.clears, tracker.event_time(running), emit)
             });
         }
@@ -112,9 +122,9 @@ impl<T: Clone> Untracked<T> {
             signal.verdict.take_if(|_| tracker.conditions.get(&subject).is_none());
         }
         signal.policy.basis = Basis::Matches;
-        let is_apart = owner.is_apart;
+        let is_beyond_horizon = owner.is_beyond_horizon;
         found.extend(self.edit(Arc::new(owner), running, |tracker, emit| {
-            let Tracker { conditions, mark: (latest, _), .. } = tracker;
+            let Tracker { conditions, last_match: (latest, _), .. } = tracker;
             // Backlogs arrive in any order. A match from an off delay or more before the last one
             // starts a separate run of matches.
             let gap = Policy { latches: false, ..signal.policy }.off_delay();
@@ -123,25 +133,29 @@ impl<T: Clone> Untracked<T> {
             }
             let time = if conditions.is_empty() { time } else { time.max(*latest) };
             conditions.take_match(&rule, signal, time, || (origin.id, detail), emit);
-            (tracker.mark, tracker.must_unlatch) = ((time, running), is_apart);
+            (tracker.last_match, tracker.must_unlatch) = ((time, running), is_beyond_horizon);
         }));
         found
     }
 
-    /// With more than `most` owners, forgets those with no raised condition. The board's capacity
+    /// With more than `max_owners` owners, forgets those with no raised condition. The board's capacity
     /// bounds the rest.
-    pub(super) fn limit_to(&mut self, most: usize) {
-        if self.trackers.len() > most {
+    pub(super) fn limit_to(&mut self, max_owners: usize) {
+        if self.trackers.len() > max_owners {
             self.trackers.retain(|_, tracker| tracker.conditions.has_raised());
             self.timers.retain(|(_, owner)| self.trackers.contains_key(owner));
         }
     }
 
     /// Forgets a condition without emitting a transition.
-    pub(super) fn forget(&mut self, identity: &Identity, is_apart: bool) {
-        self.edit(Arc::new(Owner::of(identity, is_apart)), Timestamp::default(), |tracker, _| {
-            tracker.conditions.remove(&identity.subject);
-        });
+    pub(super) fn forget(&mut self, identity: &Identity, is_beyond_horizon: bool) {
+        self.edit(
+            Arc::new(Owner::of(identity, is_beyond_horizon)),
+            Timestamp::default(),
+            |tracker, _| {
+                tracker.conditions.remove(&identity.subject);
+            },
+        );
     }
 
     /// Forgets the conditions of every rule in `rule_set` that is not listed in `rules`.
@@ -156,10 +170,12 @@ impl<T: Clone> Untracked<T> {
 
     /// Postpones the timers after an outage, in which event time advanced and running time did not.
     pub(super) fn cross_outage(&mut self, length: Period) {
-        for owner in Vec::from_iter(self.trackers.keys().filter(|it| !it.is_apart).cloned()) {
+        for owner in
+            Vec::from_iter(self.trackers.keys().filter(|it| !it.is_beyond_horizon).cloned())
+        {
             self.edit(owner, Timestamp::default(), |tracker, _| {
                 tracker.conditions.cross_outage(length);
-                tracker.mark.0 = tracker.mark.0 + length;
+                tracker.last_match.0 = tracker.last_match.0 + length;
             });
         }
     }
@@ -167,41 +183,43 @@ impl<T: Clone> Untracked<T> {
     /// Adds a restored condition. `last_match` pairs an event time with its running time.
     pub(super) fn adopt(
         &mut self,
-        (identity, is_apart): (&Identity, bool),
-        condition: Condition<Sighting<T>>,
-        mark: (Timestamp, Timestamp),
+        (identity, is_beyond_horizon): (&Identity, bool),
+        condition: Condition<IdAndDetail<T>>,
+        last_match: (Timestamp, Timestamp),
     ) {
         let mut conditions = Conditions::default();
         conditions.insert(Arc::new(identity.subject.clone()), Box::new(condition));
-        let tracker = Tracker { conditions, mark, must_unlatch: is_apart };
-        self.merge(Arc::new(Owner::of(identity, is_apart)), tracker);
+        let tracker = Tracker { conditions, last_match, must_unlatch: is_beyond_horizon };
+        self.merge(Arc::new(Owner::of(identity, is_beyond_horizon)), tracker);
     }
 
     /// Moves every condition to one of `targets`, whose running time is `ahead` of this board's.
-    pub(super) fn bequeath(
+    pub(super) fn redistribute(
         self,
-        heirs: &mut [&mut Self],
+        targets: &mut [&mut Self],
         ahead: Period,
-        heir_of: impl Fn(&str, Option<&T>) -> usize,
+        target_of: impl Fn(&str, Option<&T>) -> usize,
     ) {
-        for (owner, Tracker { mut conditions, mark, must_unlatch }) in self.trackers {
-            for (number, heir) in heirs.iter_mut().enumerate() {
-                let conditions = conditions.split_off(|_, sighting| {
-                    heir_of(&owner.entity, sighting.map(|(_, detail)| detail)) == number
+        for (owner, Tracker { mut conditions, last_match, must_unlatch }) in self.trackers {
+            for (number, target) in targets.iter_mut().enumerate() {
+                let conditions = conditions.split_off(|_, matched| {
+                    target_of(&owner.entity, matched.map(|(_, detail)| detail)) == number
                 });
-                let mark = (mark.0, mark.1 + ahead);
-                heir.merge(owner.clone(), Tracker { conditions, mark, must_unlatch });
+                let last_match = (last_match.0, last_match.1 + ahead);
+                target.merge(owner.clone(), Tracker { conditions, last_match, must_unlatch });
             }
         }
     }
 
     /// Adds a tracker's conditions to an owner's. Every timer keeps its running time.
     fn merge(&mut self, owner: Arc<Owner>, mut other: Tracker<T>) {
-        self.edit(owner, other.mark.1, |tracker, _| {
+        self.edit(owner, other.last_match.1, |tracker, _| {
             if tracker.conditions.is_empty() {
                 *tracker = other;
             } else {
-                other.conditions.cross_outage(tracker.event_time(other.mark.1) - other.mark.0);
+                other
+                    .conditions
+                    .cross_outage(tracker.event_time(other.last_match.1) - other.last_match.0);
                 tracker.conditions.merge(other.conditions);
             }
         });
@@ -211,8 +229,8 @@ impl<T: Clone> Untracked<T> {
         &mut self,
         owner: Arc<Owner>,
         running: Timestamp,
-        work: impl FnOnce(&mut Tracker<T>, &mut dyn FnMut(Transition<Sighting<T>>)),
-    ) -> Findings<T> {
+        work: impl FnOnce(&mut Tracker<T>, &mut dyn FnMut(Transition<IdAndDetail<T>>)),
+    ) -> TimedTransitions<T> {
         let fresh = || Tracker::new((Timestamp::from_millis(i64::MIN), running));
         let mut tracker = self.trackers.remove(&owner).unwrap_or_else(fresh);
         tracker.due().into_iter().for_each(|due| _ = self.timers.remove(&(due, owner.clone())));

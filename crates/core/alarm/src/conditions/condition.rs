@@ -4,11 +4,12 @@ use portent_event::{Period, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::cadence::Cadence;
-use crate::{Basis, Episode, Kind, Observation, Policy, Reason, Verdict};
+use crate::signal::{Basis, Observation, Policy, Verdict};
+use crate::transition::{Episode, Kind, Reason};
 
 /// An alarm is stale after this many usual intervals, and no sooner than [`MIN_STALE_AFTER`].
 const STALE_INTERVALS: i64 = 4;
-const LEAST_STALE_AFTER: Period = Period::from_millis(30_000);
+const MIN_STALE_AFTER: Period = Period::from_millis(30_000);
 const DEFAULT_STALE_AFTER: Period = Period::from_millis(5 * 60_000);
 const STALE_LIFETIME: Period = Period::from_millis(24 * 3_600_000);
 
@@ -45,11 +46,11 @@ pub(crate) struct Condition<T> {
     pub(crate) policy: Policy,
     pub(crate) phase: Phase<T>,
     /// The time of the last match or reading, or of being raised or marked stale.
-    heard: Timestamp,
+    last_seen: Timestamp,
     /// When a reading last made the condition true.
-    affirmed: Timestamp,
+    last_true: Timestamp,
     /// When the condition turned false, or will once a window has emptied, and the reason.
-    pub(crate) falsified: Option<(Timestamp, Reason)>,
+    pub(crate) false_since: Option<(Timestamp, Reason)>,
     cadence: Cadence,
     /// The series whose last reading made the condition true.
     series: Vec<u64>,
@@ -62,12 +63,12 @@ pub(crate) struct Condition<T> {
     pub(crate) previous: Option<(Timestamp, Timestamp)>,
     pub(crate) quick_returns: u32,
     /// The due time under which the condition is filed in the entity's timer queue.
-    pub(super) queued: Option<Timestamp>,
+    pub(super) queued_due: Option<Timestamp>,
 }
 
 /// What a condition's timer depends on besides the condition.
 #[derive(Clone, Copy)]
-pub(super) struct Surroundings {
+pub(super) struct TimerContext {
     /// The entity's usual interval between reports.
     pub(super) interval: Option<Period>,
     /// Whether the subject is one sensor, which may report less often than its entity.
@@ -81,16 +82,16 @@ impl<T> Condition<T> {
         Self {
             policy,
             phase: Phase::Over,
-            heard: time,
-            affirmed: time,
-            falsified: None,
+            last_seen: time,
+            last_true: time,
+            false_since: None,
             cadence: Cadence::default(),
             series: Vec::new(),
             has_had_several: false,
             group_since: None,
             previous: None,
             quick_returns: 0,
-            queued: None,
+            queued_due: None,
         }
     }
 
@@ -116,10 +117,10 @@ impl<T> Condition<T> {
         let (mut first, second) =
             if rank(&other) < rank(&self) { (other, self) } else { (self, other) };
         if !matches!(second.phase, Phase::Over) {
-            first.heard = first.heard.max(second.heard);
-            first.affirmed = first.affirmed.max(second.affirmed);
-            let both = first.falsified.zip(second.falsified);
-            first.falsified = both.map(|(a, b)| if a.0 < b.0 { b } else { a });
+            first.last_seen = first.last_seen.max(second.last_seen);
+            first.last_true = first.last_true.max(second.last_true);
+            let both = first.false_since.zip(second.false_since);
+            first.false_since = both.map(|(a, b)| if a.0 < b.0 { b } else { a });
             first.series.retain(|series| !second.series.contains(series));
             first.series.extend(second.series);
             first.series.truncate(MAX_SERIES);
@@ -137,12 +138,12 @@ impl<T> Condition<T> {
     }
 
     /// Whether nothing is left to remember, so that the condition can be dropped.
-    pub(super) fn is_spent(&self) -> bool {
+    pub(super) fn is_droppable(&self) -> bool {
         matches!(self.phase, Phase::Over) && self.previous.is_none()
     }
 
     /// Whether readings can change the condition at present.
-    pub(super) fn is_watched(&self) -> bool {
+    pub(super) fn needs_readings(&self) -> bool {
         self.policy.basis != Basis::Matches
             && match self.phase {
                 Phase::Over => false,
@@ -152,35 +153,37 @@ impl<T> Condition<T> {
     }
 
     /// When [`Self::time_out`] is due.
-    pub(super) fn due(&self, around: Surroundings) -> Option<Timestamp> {
-        let false_at = self.falsified.map(|(time, _)| time);
+    pub(super) fn due(&self, context: TimerContext) -> Option<Timestamp> {
+        let false_at = self.false_since.map(|(time, _)| time);
         match (&self.phase, self.policy.basis) {
             (Phase::Over, _) => self.previous.map(|(_, ended)| ended + CHATTER_GAP),
             (Phase::Pending { .. }, _) if self.policy.lapses() => {
-                Some(false_at.unwrap_or(self.heard + self.policy.off_delay()))
+                Some(false_at.unwrap_or(self.last_seen + self.policy.off_delay()))
             }
             (Phase::Pending { since, .. }, _) => {
                 // A reading at the very end of the on delay must be applied before the timer fires.
-                let raised = self.raise_time(*since, around);
-                let may_hear = self.policy.basis != Basis::Matches && self.heard < raised;
-                let due = if may_hear { raised + MILLISECOND } else { raised };
+                let raised = self.raise_time(*since, context);
+                let awaits_reading = self.policy.basis != Basis::Matches && self.last_seen < raised;
+                let due = if awaits_reading { raised + MILLISECOND } else { raised };
                 false_at.into_iter().chain([due]).min()
             }
             _ if let Some(false_at) = false_at => Some(false_at + self.policy.off_delay()),
             _ if self.policy.latches => None,
-            (_, Basis::Matches) => Some(self.heard + self.policy.off_delay()),
+            (_, Basis::Matches) => Some(self.last_seen + self.policy.off_delay()),
             // A lack of events is the condition itself, so silence never makes it stale.
             (_, Basis::Lack { .. }) => None,
-            (Phase::Raised(episode), _) if episode.is_stale => Some(self.heard + STALE_LIFETIME),
+            (Phase::Raised(episode), _) if episode.is_stale => {
+                Some(self.last_seen + STALE_LIFETIME)
+            }
             (_, Basis::Readings { batch_period, batch_length }) => {
                 let of_batch = |it: Period| it.millis().saturating_mul(batch_length.into());
                 let own = self.cadence.usual().map(Period::millis);
                 let times = |ms: i64| Period::from_millis(ms.saturating_mul(STALE_INTERVALS));
-                let usual = own.max(around.interval.map(of_batch));
+                let usual = own.max(context.interval.map(of_batch));
                 let after = usual.map_or(DEFAULT_STALE_AFTER, times);
-                let is_guess = own.is_none() && around.is_sensor;
-                let least = if is_guess { DEFAULT_STALE_AFTER } else { LEAST_STALE_AFTER };
-                Some(self.heard + after.max(times(batch_period.millis())).max(least))
+                let is_guess = own.is_none() && context.is_sensor;
+                let least = if is_guess { DEFAULT_STALE_AFTER } else { MIN_STALE_AFTER };
+                Some(self.last_seen + after.max(times(batch_period.millis())).max(least))
             }
         }
     }
@@ -194,9 +197,9 @@ impl<T> Condition<T> {
         }
     }
 
-    fn raise_time(&self, since: Timestamp, around: Surroundings) -> Timestamp {
+    fn raise_time(&self, since: Timestamp, context: TimerContext) -> Timestamp {
         let delayed = since + self.policy.on_delay;
-        match (self.policy.basis, around.filling_since.max(self.group_since)) {
+        match (self.policy.basis, context.filling_since.max(self.group_since)) {
             (Basis::Lack { window, is_batch }, Some(start)) if since < start + window => {
                 // The batch under way is incomplete, so wait for the next one.
                 delayed.max(if is_batch { since } else { start } + window)
@@ -205,13 +208,13 @@ impl<T> Condition<T> {
         }
     }
 
-    pub(super) fn time_out(&mut self, time: Timestamp, around: Surroundings, report: Report<T>) {
+    pub(super) fn time_out(&mut self, time: Timestamp, context: TimerContext, report: Report<T>) {
         let lapses = self.policy.lapses();
-        match (&self.phase, self.falsified) {
+        match (&self.phase, self.false_since) {
             (Phase::Over, _) => self.previous = None,
-            (&Phase::Pending { since, .. }, falsified) => {
-                let raised = self.raise_time(since, around);
-                if lapses || falsified.is_some_and(|(false_at, _)| false_at <= raised) {
+            (&Phase::Pending { since, .. }, false_since) => {
+                let raised = self.raise_time(since, context);
+                if lapses || false_since.is_some_and(|(false_at, _)| false_at <= raised) {
                     self.phase = Phase::Over;
                 } else {
                     self.raise(raised, time, report);
@@ -226,14 +229,14 @@ impl<T> Condition<T> {
         }
     }
 
-    pub(super) fn take_abnormal_match(
+    pub(super) fn apply_abnormal_match(
         &mut self,
         (time, level): (Timestamp, u32),
         detail: impl FnOnce() -> T,
         report: Report<T>,
     ) {
-        self.hear(time);
-        self.falsified = None;
+        self.note_report(time);
+        self.false_since = None;
         let since = match &mut self.phase {
             Phase::Raised(episode) => {
                 episode.matches += 1;
@@ -247,7 +250,7 @@ impl<T> Condition<T> {
             }
             Phase::Pending { since, .. } => *since,
             Phase::Over => {
-                (self.affirmed, self.series, self.has_had_several) = (time, Vec::new(), false);
+                (self.last_true, self.series, self.has_had_several) = (time, Vec::new(), false);
                 time
             }
         };
@@ -259,48 +262,53 @@ impl<T> Condition<T> {
 
     /// Applies a match whose verdict is not abnormal. If readings decide the condition, the match's
     /// reading also goes to [`Self::observe`].
-    pub(super) fn take_other_match(&mut self, verdict: Verdict, time: Timestamp) {
+    pub(super) fn apply_other_match(&mut self, verdict: Verdict, time: Timestamp) {
         let is_pending = matches!(self.phase, Phase::Pending { .. });
         let lapses = self.policy.lapses();
         match verdict {
-            Verdict::Deadband if lapses => self.heard = time,
+            Verdict::Deadband if lapses => self.last_seen = time,
             Verdict::Normal if self.policy.latches || (lapses && is_pending) => {
-                self.falsify(time, Reason::Matched)
+                self.set_false(time, Reason::Matched)
             }
             _ => {}
         }
     }
 
-    pub(super) fn take_clearing_match(&mut self, time: Timestamp, report: Report<T>) {
+    pub(super) fn apply_clearing_match(&mut self, time: Timestamp, report: Report<T>) {
         if self.policy.latches {
-            self.falsify(time, Reason::Matched);
+            self.set_false(time, Reason::Matched);
         } else {
             self.end(Reason::Matched, time, report);
         }
     }
 
-    pub(super) fn observe(&mut self, seen: &Observation, time: Timestamp, report: Report<T>) {
-        let known = self.series.iter().position(|own| *own == seen.series);
-        let is_its_own = known.is_some() || self.series.is_empty();
-        match seen.verdict {
-            _ if !self.is_watched() => {}
+    pub(super) fn observe(
+        &mut self,
+        observation: &Observation,
+        time: Timestamp,
+        report: Report<T>,
+    ) {
+        let known = self.series.iter().position(|own| *own == observation.series);
+        let is_own_series = known.is_some() || self.series.is_empty();
+        match observation.verdict {
+            _ if !self.needs_readings() => {}
             Verdict::Abnormal => {
                 if known.is_none() {
-                    self.has_had_several |= !self.series.is_empty() || self.falsified.is_some();
+                    self.has_had_several |= !self.series.is_empty() || self.false_since.is_some();
                     self.series.truncate(MAX_SERIES - 1);
-                    self.series.insert(0, seen.series);
+                    self.series.insert(0, observation.series);
                 }
-                (self.affirmed, self.falsified) = (time, None);
-                self.sustain(time, report);
+                (self.last_true, self.false_since) = (time, None);
+                self.confirm_holding(time, report);
             }
-            Verdict::Deadband if is_its_own && self.falsified.is_none() => {
-                self.sustain(time, report)
+            Verdict::Deadband if is_own_series && self.false_since.is_none() => {
+                self.confirm_holding(time, report)
             }
-            Verdict::Normal if is_its_own => {
-                self.hear(time);
-                self.series.retain(|own| *own != seen.series);
+            Verdict::Normal if is_own_series => {
+                self.note_report(time);
+                self.series.retain(|own| *own != observation.series);
                 if self.series.is_empty() {
-                    self.falsify(time.max(self.affirmed + seen.lingers), Reason::Normal);
+                    self.set_false(time.max(self.last_true + observation.lingers), Reason::Normal);
                 }
             }
             _ => {}
@@ -319,8 +327,8 @@ impl<T> Condition<T> {
 
     /// Delays the timer, by moving every time that it counts from.
     pub(super) fn postpone(&mut self, by: Period) {
-        (self.heard, self.affirmed) = (self.heard + by, self.affirmed + by);
-        self.falsified = self.falsified.map(|(time, reason)| (time + by, reason));
+        (self.last_seen, self.last_true) = (self.last_seen + by, self.last_true + by);
+        self.false_since = self.false_since.map(|(time, reason)| (time + by, reason));
         self.cadence.shift(by);
         if let Phase::Pending { since, .. } = &mut self.phase {
             *since = *since + by;
@@ -335,17 +343,17 @@ impl<T> Condition<T> {
         if let Phase::Raised(episode) = &mut self.phase {
             let was_raised = episode.raised;
             episode.raised = was_raised + by;
-            report(Kind::Corrected { was_raised }, self.heard, episode);
+            report(Kind::Corrected { was_raised }, self.last_seen, episode);
         }
     }
 
-    fn hear(&mut self, time: Timestamp) {
-        self.heard = time;
+    fn note_report(&mut self, time: Timestamp) {
+        self.last_seen = time;
         self.cadence.note(time);
     }
 
-    fn sustain(&mut self, time: Timestamp, report: Report<T>) {
-        self.hear(time);
+    fn confirm_holding(&mut self, time: Timestamp, report: Report<T>) {
+        self.note_report(time);
         if let Phase::Raised(episode) = &mut self.phase
             && std::mem::take(&mut episode.is_stale)
         {
@@ -353,15 +361,15 @@ impl<T> Condition<T> {
         }
     }
 
-    fn falsify(&mut self, time: Timestamp, reason: Reason) {
-        if self.falsified.is_none_or(|(before, _)| time < before) {
-            self.falsified = Some((time, reason));
+    fn set_false(&mut self, time: Timestamp, reason: Reason) {
+        if self.false_since.is_none_or(|(before, _)| time < before) {
+            self.false_since = Some((time, reason));
         }
     }
 
     fn mark_stale(&mut self, time: Timestamp, report: Report<T>) {
         if let Phase::Raised(episode) = &mut self.phase {
-            (episode.is_stale, self.heard) = (true, time);
+            (episode.is_stale, self.last_seen) = (true, time);
             report(Kind::Stale, time, episode);
         }
     }
@@ -387,7 +395,7 @@ impl<T> Condition<T> {
             detail,
         };
         report(Kind::Raised, now, &episode);
-        self.falsified.take_if(|_| self.policy.latches);
-        (self.phase, self.heard) = (Phase::Raised(episode), time);
+        self.false_since.take_if(|_| self.policy.latches);
+        (self.phase, self.last_seen) = (Phase::Raised(episode), time);
     }
 }

@@ -6,7 +6,8 @@ use portent_event::{Period, Timestamp};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::{KeyPattern, Observation, Subject};
+use crate::signal::{KeyPattern, Observation};
+use crate::transition::Subject;
 
 /// With this many entries, the older half is forgotten. A forgotten group waits for its window to
 /// fill again.
@@ -30,15 +31,15 @@ impl Groups {
         self.first_seen.contains_key(&series)
     }
 
-    pub(super) fn add(&mut self, seen: &Observation, time: Timestamp) {
+    pub(super) fn add(&mut self, observation: &Observation, time: Timestamp) {
         if self.first_seen.len() >= CAPACITY {
             let mut all = Vec::from_iter(self.first_seen.iter().map(|(of, time)| (*time, *of)));
             let (older, ..) = all.select_nth_unstable(CAPACITY / 2);
             older.iter().for_each(|(_, of)| _ = self.first_seen.remove(of));
         }
-        let key = if let KeyPattern::Exact(key) = &seen.key { key } else { "" };
-        let alarm = digest(key, seen.sensor.as_deref().unwrap_or_default());
-        self.first_seen.extend([(seen.series, time), (alarm, time)]);
+        let key = if let KeyPattern::Exact(key) = &observation.key { key } else { "" };
+        let alarm = digest(key, observation.sensor.as_deref().unwrap_or_default());
+        self.first_seen.extend([(observation.series, time), (alarm, time)]);
     }
 
     /// When the newest group that may be behind an alarm had its first event.

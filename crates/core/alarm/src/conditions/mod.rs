@@ -13,19 +13,17 @@ use serde::{Deserialize, Serialize};
 
 use self::cadence::Cadence;
 pub(crate) use self::condition::{Condition, Phase};
-use self::condition::{Report, Surroundings};
+use self::condition::{Report, TimerContext};
 use self::groups::Groups;
-use crate::{
-    Basis, Clearance, Episode, KeyPattern, Observation, Policy, Reason, Signal, Subject,
-    Transition, Verdict,
-};
+use crate::signal::{Basis, Clearance, KeyPattern, Observation, Policy, Signal, Verdict};
+use crate::transition::{Episode, Reason, Subject, Transition};
 
 /// Beyond this many conditions, the one whose timer is next is evicted.
 const CAPACITY: usize = 50_000;
 
 /// For each event, at most this many conditions are scanned. Beyond that, whole rules are listed
 /// unchecked.
-const FEW: usize = 32;
+const MAX_SCANNED: usize = 32;
 
 /// The due time in the queue of a condition that has no timer.
 const NEVER: Timestamp = Timestamp::from_millis(i64::MAX);
@@ -84,9 +82,9 @@ impl<T> Conditions<T> {
     }
 
     /// Notes a group's first event. Call this before passing on any match of that event.
-    pub fn note_group(&mut self, rule: &str, seen: &Observation, time: Timestamp) {
+    pub fn note_group(&mut self, rule: &str, observation: &Observation, time: Timestamp) {
         let groups = &mut self.active.get_or_insert_default().groups;
-        groups.entry(rule.to_owned()).or_default().add(seen, time);
+        groups.entry(rule.to_owned()).or_default().add(observation, time);
     }
 
     fn groups_of(&self, rule: &str) -> Option<&Groups> {
@@ -108,8 +106,8 @@ impl<T> Conditions<T> {
     /// The rules whose readings must be passed to [`Self::observe`]. The list may have extra rules
     /// and duplicates.
     pub fn watched(&self) -> impl Iterator<Item = &str> {
-        let first = self.iter().take(FEW).filter(|(_, it)| it.is_watched());
-        let further = self.iter().nth(FEW).map(|(subject, _)| &*subject.rule);
+        let first = self.iter().take(MAX_SCANNED).filter(|(_, it)| it.needs_readings());
+        let further = self.iter().nth(MAX_SCANNED).map(|(subject, _)| &*subject.rule);
         let further = std::iter::successors(further, |rule| self.rule_after(rule));
         first.map(|(subject, _)| &*subject.rule).chain(further)
     }
@@ -148,10 +146,10 @@ impl<T> Conditions<T> {
     }
 
     /// The subjects of a rule that an observation is about.
-    pub(crate) fn subjects_of(&self, rule: &str, seen: &Observation) -> Vec<Arc<Subject>> {
-        let key = if let KeyPattern::Exact(key) = &seen.key { Some(&**key) } else { None };
-        let mut subjects = self.subjects(rule, key, seen.sensor.as_deref());
-        subjects.retain(|subject| seen.is_about(subject));
+    pub(crate) fn subjects_of(&self, rule: &str, observation: &Observation) -> Vec<Arc<Subject>> {
+        let key = if let KeyPattern::Exact(key) = &observation.key { Some(&**key) } else { None };
+        let mut subjects = self.subjects(rule, key, observation.sensor.as_deref());
+        subjects.retain(|subject| observation.is_about(subject));
         subjects
     }
 
@@ -162,9 +160,9 @@ impl<T> Conditions<T> {
         Some(&next.rule)
     }
 
-    fn surroundings(&self, Subject { rule, sensor, .. }: &Subject) -> Surroundings {
+    fn timer_context(&self, Subject { rule, sensor, .. }: &Subject) -> TimerContext {
         let restart = self.active.as_ref().and_then(|active| active.restarts.get(rule).copied());
-        Surroundings {
+        TimerContext {
             interval: self.cadence.usual(),
             is_sensor: !sensor.is_empty(),
             filling_since: self.filling_since.max(restart),
@@ -172,10 +170,10 @@ impl<T> Conditions<T> {
     }
 
     pub(crate) fn insert(&mut self, subject: Arc<Subject>, mut condition: Box<Condition<T>>) {
-        if !condition.is_spent() {
-            condition.queued = condition.due(self.surroundings(&subject));
+        if !condition.is_droppable() {
+            condition.queued_due = condition.due(self.timer_context(&subject));
             let active = self.active.get_or_insert_default();
-            active.queue.insert((condition.queued.unwrap_or(NEVER), subject.clone()));
+            active.queue.insert((condition.queued_due.unwrap_or(NEVER), subject.clone()));
             active.conditions.insert(subject, condition);
         }
         self.active.take_if(|it| {
@@ -186,7 +184,7 @@ impl<T> Conditions<T> {
     pub(crate) fn remove(&mut self, of: &Subject) -> Option<(Arc<Subject>, Box<Condition<T>>)> {
         let active = self.active.as_mut()?;
         let (subject, condition) = active.conditions.remove_entry(of)?;
-        active.queue.remove(&(condition.queued.unwrap_or(NEVER), subject.clone()));
+        active.queue.remove(&(condition.queued_due.unwrap_or(NEVER), subject.clone()));
         Some((subject, condition))
     }
 
@@ -195,14 +193,14 @@ impl<T> Conditions<T> {
         self.filling_since.get_or_insert(time);
     }
 
-    /// Removes and returns the conditions that `leaves` selects, from their subject and their
+    /// Removes and returns the conditions that `is_selected` selects, from their subject and their
     /// detail, if any.
-    pub fn split_off(&mut self, mut leaves: impl FnMut(&Subject, Option<&T>) -> bool) -> Self {
+    pub fn split_off(&mut self, mut is_selected: impl FnMut(&Subject, Option<&T>) -> bool) -> Self {
         let restarts = self.active.iter().flat_map(|active| active.restarts.clone()).collect();
         let groups = self.active.iter().flat_map(|active| active.groups.clone()).collect();
         let active = Some(Box::new(Active { restarts, groups, ..Active::default() }));
         let mut other = Self { cadence: self.cadence, filling_since: self.filling_since, active };
-        let leaving = self.iter().filter(|(subject, it)| leaves(subject, it.detail()));
+        let leaving = self.iter().filter(|(subject, it)| is_selected(subject, it.detail()));
         for subject in Vec::from_iter(leaving.map(|(subject, _)| subject.clone())) {
             self.remove(&subject).into_iter().for_each(|(of, it)| other.insert(of, it));
         }
@@ -211,10 +209,10 @@ impl<T> Conditions<T> {
 
     /// After a repartition, forgets which series hold up the conditions of the selected rules, as
     /// those series may now be in different partitions.
-    pub fn forget_scattered_series(&mut self, is_scattered: impl Fn(&str) -> bool) {
+    pub fn forget_scattered_series(&mut self, is_split: impl Fn(&str) -> bool) {
         let all = self.active.iter_mut().flat_map(|active| &mut active.conditions);
-        let scattered = all.filter(|(subject, _)| is_scattered(&subject.rule));
-        scattered.for_each(|(_, condition)| condition.forget_scattered_series());
+        let split = all.filter(|(subject, _)| is_split(&subject.rule));
+        split.for_each(|(_, condition)| condition.forget_scattered_series());
     }
 
     /// Forgets everything about the selected rules, without emitting transitions.
@@ -263,8 +261,8 @@ impl<T: Clone> Conditions<T> {
         while let Some(due) = self.next_due().filter(|due| *due <= until)
             && let Some(subject) = self.next_subject()
         {
-            let around = self.surroundings(&subject);
-            self.edit(&subject, emit, |condition, report| condition.time_out(due, around, report));
+            let context = self.timer_context(&subject);
+            self.edit(&subject, emit, |condition, report| condition.time_out(due, context, report));
         }
     }
 
@@ -291,10 +289,10 @@ impl<T: Clone> Conditions<T> {
                     condition.await_group(newest, window);
                 }
                 self.change(subject, condition, emit, |condition, report| {
-                    condition.take_abnormal_match((time, level), detail, report)
+                    condition.apply_abnormal_match((time, level), detail, report)
                 });
             }
-            Some(other) => self.edit(&subject, emit, |it, _| it.take_other_match(other, time)),
+            Some(other) => self.edit(&subject, emit, |it, _| it.apply_other_match(other, time)),
             None => {}
         }
         self.advance(time, emit);
@@ -310,7 +308,7 @@ impl<T: Clone> Conditions<T> {
         self.advance(time, emit);
         for Clearance { rule, key, sensor } in clears {
             for subject in self.subjects(rule, Some(key), sensor.as_deref()) {
-                self.edit(&subject, emit, |it, report| it.take_clearing_match(time, report));
+                self.edit(&subject, emit, |it, report| it.apply_clearing_match(time, report));
             }
         }
         self.advance(time, emit);
@@ -318,10 +316,18 @@ impl<T: Clone> Conditions<T> {
 
     /// Applies a reading's verdict on a rule's condition. Call this after any match of that
     /// reading.
-    pub fn observe(&mut self, rule: &str, seen: &Observation, time: Timestamp, emit: Emit<T>) {
+    pub fn observe(
+        &mut self,
+        rule: &str,
+        observation: &Observation,
+        time: Timestamp,
+        emit: Emit<T>,
+    ) {
         self.advance(time, emit);
-        for subject in self.subjects_of(rule, seen) {
-            self.edit(&subject, emit, |condition, report| condition.observe(seen, time, report));
+        for subject in self.subjects_of(rule, observation) {
+            self.edit(&subject, emit, |condition, report| {
+                condition.observe(observation, time, report)
+            });
         }
         self.advance(time, emit);
     }
@@ -396,8 +402,8 @@ impl<T: Clone> Conditions<T> {
     /// Makes latched conditions lapse after the default off delay, as their clearing matches may
     /// never come.
     pub(crate) fn unlatch(&mut self) {
-        self.edit_all(&mut |_| {}, |Condition { policy, falsified, .. }, _| {
-            if policy.latches && falsified.is_none() {
+        self.edit_all(&mut |_| {}, |Condition { policy, false_since, .. }, _| {
+            if policy.latches && false_since.is_none() {
                 (policy.latches, policy.off_delay) = (false, None);
             }
         });

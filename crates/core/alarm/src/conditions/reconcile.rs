@@ -7,20 +7,20 @@ use std::sync::Arc;
 use portent_event::Timestamp;
 
 use super::{Conditions, Emit, NEVER};
-use crate::{Episode, Kind, Subject, Transition};
+use crate::transition::{Episode, Kind, Subject, Transition};
 
 /// One episode's transitions in one run. There is at least one.
-struct Story<'a, T>(Vec<&'a Transition<T>>);
+struct EpisodeHistory<'a, T>(Vec<&'a Transition<T>>);
 
-impl<'a, T> Story<'a, T> {
+impl<'a, T> EpisodeHistory<'a, T> {
     /// Groups a run's transitions into episodes, by subject and in order.
     fn all(run: &'a [Transition<T>]) -> BTreeMap<&'a Arc<Subject>, Vec<Self>> {
         let mut all = BTreeMap::<_, Vec<Self>>::new();
         for transition in run {
-            let stories = all.entry(&transition.subject).or_default();
-            match stories.last_mut().filter(|_| transition.kind != Kind::Raised) {
-                Some(story) => story.0.push(transition),
-                None => stories.push(Self(vec![transition])),
+            let histories = all.entry(&transition.subject).or_default();
+            match histories.last_mut().filter(|_| transition.kind != Kind::Raised) {
+                Some(history) => history.0.push(transition),
+                None => histories.push(Self(vec![transition])),
             }
         }
         all
@@ -36,14 +36,17 @@ impl<'a, T> Story<'a, T> {
     }
 
     fn overlaps(&self, other: &Self) -> bool {
-        let end = |story: &Self| story.outcome().end.map_or(NEVER, |(time, _)| time);
+        let end = |history: &Self| history.outcome().end.map_or(NEVER, |(time, _)| time);
         self.outcome().raised <= end(other) && other.outcome().raised <= end(self)
     }
 
     fn has(&self, other: &Transition<T>) -> bool {
-        let gist = |it: &Transition<T>| (it.kind, it.time, it.episode.level);
+        let summary = |it: &Transition<T>| (it.kind, it.time, it.episode.level);
         let later = &self.0[self.0.partition_point(|own| own.time < other.time)..];
-        later.iter().take_while(|own| own.time == other.time).any(|own| gist(own) == gist(other))
+        later
+            .iter()
+            .take_while(|own| own.time == other.time)
+            .any(|own| summary(own) == summary(other))
     }
 }
 
@@ -61,49 +64,49 @@ impl<T: Clone + PartialEq> Conditions<T> {
         now: Timestamp,
         emit: Emit<T>,
     ) {
-        let mut new = Story::all(new);
-        for (subject, old) in Story::all(old) {
+        let mut new = EpisodeHistory::all(new);
+        for (subject, old) in EpisodeHistory::all(old) {
             let new = new.remove(subject).unwrap_or_default();
             self.reconcile_subject(subject, old, &new, now, emit);
         }
-        new.into_values().flatten().flat_map(|story| story.0).cloned().for_each(emit);
+        new.into_values().flatten().flat_map(|history| history.0).cloned().for_each(emit);
     }
 
     fn reconcile_subject(
         &self,
         subject: &Arc<Subject>,
-        old: Vec<Story<T>>,
-        new: &[Story<T>],
+        old: Vec<EpisodeHistory<T>>,
+        new: &[EpisodeHistory<T>],
         now: Timestamp,
         emit: Emit<T>,
     ) {
         let mut unpaired = BTreeMap::from_iter(old.iter().map(|it| (it.outcome().raised, it)));
-        let inherited = old.first().filter(|story| story.is_inherited());
-        inherited.iter().for_each(|story| _ = unpaired.remove(&story.outcome().raised));
-        let mut partners = Vec::from_iter(new.iter().map(|story| match story.is_inherited() {
+        let inherited = old.first().filter(|history| history.is_inherited());
+        inherited.iter().for_each(|history| _ = unpaired.remove(&history.outcome().raised));
+        let mut partners = Vec::from_iter(new.iter().map(|history| match history.is_inherited() {
             true => inherited,
-            false => unpaired.remove(&story.outcome().raised),
+            false => unpaired.remove(&history.outcome().raised),
         }));
-        for (story, partner) in new.iter().zip(&mut partners) {
-            if partner.is_none() && !story.is_inherited() {
-                let found = unpaired.values().copied().find(|old| old.overlaps(story));
+        for (history, partner) in new.iter().zip(&mut partners) {
+            if partner.is_none() && !history.is_inherited() {
+                let found = unpaired.values().copied().find(|old| old.overlaps(history));
                 *partner = found.and_then(|old| unpaired.remove(&old.outcome().raised));
             }
         }
         let mut send = |kind, time, episode: &Episode<T>| {
             emit(Transition { subject: subject.clone(), kind, time, episode: episode.clone() })
         };
-        unpaired.values().for_each(|story| send(Kind::Cancelled, now, story.outcome()));
+        unpaired.values().for_each(|history| send(Kind::Cancelled, now, history.outcome()));
         // An inherited episode with no transition in the new run is still open.
-        if let Some(told) = inherited.filter(|_| new.is_empty()).map(Story::outcome)
+        if let Some(reported) = inherited.filter(|_| new.is_empty()).map(EpisodeHistory::outcome)
             && let Some(episode) = self.get(subject).and_then(|condition| condition.episode())
         {
-            send(Kind::Corrected { was_raised: told.raised }, now, episode);
+            send(Kind::Corrected { was_raised: reported.raised }, now, episode);
         }
-        for (story, partner) in new.iter().zip(partners) {
+        for (history, partner) in new.iter().zip(partners) {
             match partner {
-                Some(old) => amend(old, story, now, &mut send),
-                None => story.0.iter().for_each(|it| send(it.kind, it.time, &it.episode)),
+                Some(old) => amend(old, history, now, &mut send),
+                None => history.0.iter().for_each(|it| send(it.kind, it.time, &it.episode)),
             }
         }
     }
@@ -112,32 +115,32 @@ impl<T: Clone + PartialEq> Conditions<T> {
 /// Emits the transitions of `new` that `old` lacks. An episode that has ended in both runs is
 /// corrected, and not reopened only to end again.
 fn amend<T: Clone + PartialEq>(
-    old: &Story<T>,
-    new: &Story<T>,
+    old: &EpisodeHistory<T>,
+    new: &EpisodeHistory<T>,
     now: Timestamp,
     send: &mut dyn FnMut(Kind, Timestamp, &Episode<T>),
 ) {
-    let (mut told, outcome) = (old.outcome().clone(), new.outcome());
-    let end = told.end.filter(|_| outcome.end.is_some());
-    let is_news = |it: &&&Transition<T>| match it.kind {
+    let (mut reported, outcome) = (old.outcome().clone(), new.outcome());
+    let end = reported.end.filter(|_| outcome.end.is_some());
+    let is_new = |it: &&&Transition<T>| match it.kind {
         Kind::Level => !old.has(it),
         Kind::Stale | Kind::Repeated => end.is_none() && !old.has(it),
         Kind::Ended => end.is_none(),
         Kind::Raised | Kind::Corrected { .. } | Kind::Cancelled => false,
     };
-    for news in new.0.iter().filter(is_news) {
-        if (told.raised, told.end) != (outcome.raised, end) {
-            let kind = Kind::Corrected { was_raised: told.raised };
-            send(kind, now, &Episode { raised: outcome.raised, end, ..told });
+    for transition in new.0.iter().filter(is_new) {
+        if (reported.raised, reported.end) != (outcome.raised, end) {
+            let kind = Kind::Corrected { was_raised: reported.raised };
+            send(kind, now, &Episode { raised: outcome.raised, end, ..reported });
         }
-        told = Episode {
+        reported = Episode {
             raised: outcome.raised,
-            end: end.or(news.episode.end),
-            ..news.episode.clone()
+            end: end.or(transition.episode.end),
+            ..transition.episode.clone()
         };
-        send(news.kind, news.time, &told);
+        send(transition.kind, transition.time, &reported);
     }
-    if told != *outcome {
-        send(Kind::Corrected { was_raised: told.raised }, now, outcome);
+    if reported != *outcome {
+        send(Kind::Corrected { was_raised: reported.raised }, now, outcome);
     }
 }

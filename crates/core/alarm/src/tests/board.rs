@@ -14,7 +14,7 @@ const LAPSES: Policy = Policy {
 const LATCHES: Policy = Policy { off_delay: None, latches: true, ..LAPSES };
 
 #[derive(Clone, Debug)]
-enum Step {
+enum Command {
     Tick(i64),
     Outage(i64, i64),
     /// A match. The board's clock first advances to the match's time, unless the match is late.
@@ -24,60 +24,60 @@ enum Step {
     RemoveRule,
 }
 
-fn matched(second: i64, edit: impl FnOnce(&mut Match<()>)) -> Step {
+fn match_at(second: i64, edit: impl FnOnce(&mut Match<()>)) -> Command {
     let signal =
         Signal { verdict: Some(Verdict::Abnormal), level: 3, policy: LAPSES, ..Signal::default() };
     let (id, rule, entity) = (format!("m{second}"), "rule".to_owned(), "T1".to_owned());
     let origin = Origin { id, entity, ..Origin::default() };
-    let mut row = Match { origin, time: at(second), rule, signal, ..Match::default() };
-    edit(&mut row);
-    Step::Match(Box::new(row))
+    let mut matched = Match { origin, time: at(second), rule, signal, ..Match::default() };
+    edit(&mut matched);
+    Command::Match(Box::new(matched))
 }
 
-fn hit(second: i64) -> Step {
-    under(LAPSES, second)
+fn abnormal(second: i64) -> Command {
+    with_policy(LAPSES, second)
 }
 
-fn under(policy: Policy, second: i64) -> Step {
-    matched(second, |row| row.signal.policy = policy)
+fn with_policy(policy: Policy, second: i64) -> Command {
+    match_at(second, |matched| matched.signal.policy = policy)
 }
 
-fn level(second: i64, level: u32) -> Step {
-    matched(second, |row| row.signal.level = level)
+fn level(second: i64, level: u32) -> Command {
+    match_at(second, |matched| matched.signal.level = level)
 }
 
-fn says(second: i64, verdict: Verdict) -> Step {
-    matched(second, |row| row.signal.verdict = Some(verdict))
+fn with_verdict(second: i64, verdict: Verdict) -> Command {
+    match_at(second, |matched| matched.signal.verdict = Some(verdict))
 }
 
-fn late(second: i64) -> Step {
-    matched(second, |row| row.origin.is_late = true)
+fn late(second: i64) -> Command {
+    match_at(second, |matched| matched.origin.is_late = true)
 }
 
-fn clearing(second: i64, entity: &str, sensor: Option<&str>) -> Step {
+fn clearing(second: i64, entity: &str, sensor: Option<&str>) -> Command {
     let (rule, sensor) = ("rule".to_owned(), sensor.map(str::to_owned));
-    matched(second, |row| {
-        (row.rule, row.origin.entity) = ("other".to_owned(), entity.to_owned());
+    match_at(second, |matched| {
+        (matched.rule, matched.origin.entity) = ("other".to_owned(), entity.to_owned());
         let clears = vec![Clearance { rule, sensor, key: String::new() }];
-        row.signal = Signal { clears, ..Signal::default() };
+        matched.signal = Signal { clears, ..Signal::default() };
     })
 }
 
-fn take(board: &mut Board<()>, step: Step, listener: &mut dyn FnMut(Update<()>)) {
-    match step {
-        Step::Tick(second) => board.advance(at(second), listener),
-        Step::Outage(from, to) => {
+fn run_command(board: &mut Board<()>, command: Command, listener: &mut dyn FnMut(Update<()>)) {
+    match command {
+        Command::Tick(second) => board.advance(at(second), listener),
+        Command::Outage(from, to) => {
             board.advance(at(from), listener);
             board.pause(seconds(to - from));
             board.advance(at(to), listener);
         }
-        Step::Match(row) => {
-            if !row.origin.is_late {
-                board.advance(row.time, listener);
+        Command::Match(matched) => {
+            if !matched.origin.is_late {
+                board.advance(matched.time, listener);
             }
-            board.handle_match(*row, listener);
+            board.handle_match(*matched, listener);
         }
-        Step::Act(action, second) => {
+        Command::Act(action, second) => {
             let (rule, entity) = ("rule".to_owned(), "T1".to_owned());
             let identity = Identity {
                 entity,
@@ -86,7 +86,7 @@ fn take(board: &mut Board<()>, step: Step, listener: &mut dyn FnMut(Update<()>))
             };
             board.handle_action((&identity, &format!("m{second}")), action, at(-1), listener);
         }
-        Step::RemoveRule => board.keep_rules("", &["other".to_owned()], listener),
+        Command::RemoveRule => board.keep_rules("", &["other".to_owned()], listener),
     }
 }
 
@@ -99,23 +99,23 @@ fn describe(Update { alarm, change, time, is_quiet, .. }: &Update<()>) -> String
 }
 
 #[track_caller]
-fn check_on(mut board: Board<()>, steps: impl IntoIterator<Item = Step>, expected: &[&str]) {
+fn check_on(mut board: Board<()>, commands: impl IntoIterator<Item = Command>, expected: &[&str]) {
     let mut lines = Vec::new();
-    for step in steps {
-        take(&mut board, step, &mut |update| lines.push(describe(&update)));
+    for command in commands {
+        run_command(&mut board, command, &mut |update| lines.push(describe(&update)));
     }
     assert_eq!(lines, expected);
 }
 
 #[track_caller]
-fn check(steps: impl IntoIterator<Item = Step>, expected: &[&str]) {
-    check_on(Board::default(), steps, expected);
+fn check(commands: impl IntoIterator<Item = Command>, expected: &[&str]) {
+    check_on(Board::default(), commands, expected);
 }
 
 #[test]
 fn a_run_of_matches_is_one_alarm_which_is_forgotten_in_the_end() {
     check(
-        (0..9).map(hit).chain([Step::Tick(67), Step::Tick(100_000)]),
+        (0..9).map(abnormal).chain([Command::Tick(67), Command::Tick(100_000)]),
         &[
             "0 m0 Raised: Raised",
             "68 m0 Cleared(Lapsed): Cleared",
@@ -127,17 +127,32 @@ fn a_run_of_matches_is_one_alarm_which_is_forgotten_in_the_end() {
 #[test]
 fn each_match_counts_once_even_at_one_instant() {
     let (mut board, mut counts) = (Board::default(), Vec::new());
-    for step in [hit(0), hit(0), hit(1), level(1, 4), level(1, 4), Step::Act(Action::Clear, 0)] {
-        take(&mut board, step, &mut |update| counts.push(update.alarm.matches));
+    for command in [
+        abnormal(0),
+        abnormal(0),
+        abnormal(1),
+        level(1, 4),
+        level(1, 4),
+        Command::Act(Action::Clear, 0),
+    ] {
+        run_command(&mut board, command, &mut |update| counts.push(update.alarm.matches));
     }
     assert_eq!(counts, [1, 4, 5]);
 }
 
 #[test]
 fn a_higher_level_needs_acknowledging_again() {
-    let acknowledge = || Step::Act(Action::Acknowledge, 0);
+    let acknowledge = || Command::Act(Action::Acknowledge, 0);
     check(
-        [hit(0), acknowledge(), acknowledge(), level(1, 2), level(2, 5), acknowledge(), hit(62)],
+        [
+            abnormal(0),
+            acknowledge(),
+            acknowledge(),
+            level(1, 2),
+            level(2, 5),
+            acknowledge(),
+            abnormal(62),
+        ],
         &[
             "0 m0 Raised: Raised",
             "-1 m0 Acknowledged: Acknowledged",
@@ -153,9 +168,16 @@ fn a_higher_level_needs_acknowledging_again() {
 
 #[test]
 fn an_action_reaches_only_the_alarm_that_it_names() {
-    let acknowledge = |second| Step::Act(Action::Acknowledge, second);
+    let acknowledge = |second| Command::Act(Action::Acknowledge, second);
     check(
-        [hit(0), hit(100), acknowledge(0), Step::Tick(200), acknowledge(100), acknowledge(100)],
+        [
+            abnormal(0),
+            abnormal(100),
+            acknowledge(0),
+            Command::Tick(200),
+            acknowledge(100),
+            acknowledge(100),
+        ],
         &[
             "0 m0 Raised: Raised",
             "60 m0 Cleared(Lapsed): Cleared",
@@ -169,44 +191,53 @@ fn an_action_reaches_only_the_alarm_that_it_names() {
 
 #[test]
 fn an_on_delay_lets_a_short_condition_pass() {
-    let slow = |second| under(Policy { on_delay: seconds(30), ..LAPSES }, second);
-    let steps = [slow(0), slow(29), slow(100), says(110, Verdict::Normal), slow(130), slow(160)];
-    check(steps, &["160 m160 Raised: Raised"]);
+    let slow = |second| with_policy(Policy { on_delay: seconds(30), ..LAPSES }, second);
+    let commands =
+        [slow(0), slow(29), slow(100), with_verdict(110, Verdict::Normal), slow(130), slow(160)];
+    check(commands, &["160 m160 Raised: Raised"]);
 
-    let slow = |second| under(Policy { on_delay: seconds(30), ..LATCHES }, second);
-    let steps = [slow(0), clearing(29, "T1", None), slow(100), slow(110), Step::Tick(900)];
-    check(steps, &["130 m110 Raised: Raised"]);
+    let slow = |second| with_policy(Policy { on_delay: seconds(30), ..LATCHES }, second);
+    let commands = [slow(0), clearing(29, "T1", None), slow(100), slow(110), Command::Tick(900)];
+    check(commands, &["130 m110 Raised: Raised"]);
 }
 
 #[test]
 fn the_deadband_keeps_an_alarm_and_raises_none() {
-    let (near, normal) = (|s| says(s, Verdict::Deadband), |s| says(s, Verdict::Normal));
+    let (near, normal) =
+        (|s| with_verdict(s, Verdict::Deadband), |s| with_verdict(s, Verdict::Normal));
     check(
-        [near(0), hit(10), near(50), near(100), normal(150), near(170)],
+        [near(0), abnormal(10), near(50), near(100), normal(150), near(170)],
         &["10 m10 Raised: Raised", "160 m10 Cleared(Lapsed): Cleared"],
     );
 }
 
 #[test]
 fn a_latched_alarm_stands_until_its_own_clearing_match() {
-    let others = [clearing(5, "T2", None), clearing(6, "T1", Some("AAA1")), Step::Tick(900_000)];
+    let others = [clearing(5, "T2", None), clearing(6, "T1", Some("AAA1")), Command::Tick(900_000)];
     check(
-        [under(LATCHES, 0)].into_iter().chain(others).chain([clearing(900_000, "T1", None)]),
+        [with_policy(LATCHES, 0)].into_iter().chain(others).chain([clearing(900_000, "T1", None)]),
         &["0 m0 Raised: Raised", "900000 m0 Cleared(Matched): Cleared"],
     );
-    let slow = |second| under(Policy { off_delay: Some(seconds(20)), ..LATCHES }, second);
+    let slow = |second| with_policy(Policy { off_delay: Some(seconds(20)), ..LATCHES }, second);
     let clear = |second| clearing(second, "T1", None);
     check(
-        [slow(0), clear(10), slow(29), clear(100), clear(110), Step::Tick(200)],
+        [slow(0), clear(10), slow(29), clear(100), clear(110), Command::Tick(200)],
         &["0 m0 Raised: Raised", "120 m0 Cleared(Matched): Cleared"],
     );
 }
 
 #[test]
 fn a_shelf_silences_returns_and_ends_as_the_condition_stands() {
-    let shelve = |until| Step::Act(Action::Shelve(at(until)), 0);
+    let shelve = |until| Command::Act(Action::Shelve(at(until)), 0);
     check(
-        [hit(0), shelve(130), level(100, 4), Step::Tick(140), shelve(500), Step::Tick(600)],
+        [
+            abnormal(0),
+            shelve(130),
+            level(100, 4),
+            Command::Tick(140),
+            shelve(500),
+            Command::Tick(600),
+        ],
         &[
             "0 m0 Raised: Raised",
             "-1 m0 Shelved: Shelved",
@@ -224,8 +255,8 @@ fn a_shelf_silences_returns_and_ends_as_the_condition_stands() {
 #[test]
 fn the_third_alarm_in_quick_succession_chatters() {
     let (mut board, mut flags) = (Board::default(), Vec::new());
-    for step in [0, 100, 200, 300, 960, 1_100].map(hit) {
-        take(&mut board, step, &mut |update| {
+    for command in [0, 100, 200, 300, 960, 1_100].map(abnormal) {
+        run_command(&mut board, command, &mut |update| {
             flags.extend((update.change == Change::Raised).then_some(update.alarm.is_chattering));
         });
     }
@@ -235,7 +266,12 @@ fn the_third_alarm_in_quick_succession_chatters() {
 #[test]
 fn an_outage_stops_delays_but_not_shelves() {
     check(
-        [hit(0), Step::Act(Action::Shelve(at(500)), 0), Step::Outage(10, 1_000), hit(1_049)],
+        [
+            abnormal(0),
+            Command::Act(Action::Shelve(at(500)), 0),
+            Command::Outage(10, 1_000),
+            abnormal(1_049),
+        ],
         &["0 m0 Raised: Raised", "-1 m0 Shelved: Shelved", "10 m0 Unshelved: Raised"],
     );
 }
@@ -244,7 +280,7 @@ fn an_outage_stops_delays_but_not_shelves() {
 fn each_run_of_late_matches_is_an_alarm_beside_the_live_one() {
     let backlog = [100, 101, 102, 2_000, 2_001].map(late);
     check(
-        [hit(5_000)].into_iter().chain(backlog).chain([hit(5_050), Step::Tick(5_100)]),
+        [abnormal(5_000)].into_iter().chain(backlog).chain([abnormal(5_050), Command::Tick(5_100)]),
         &[
             "5000 m5000 Raised: Raised",
             "100 m100 Raised: Raised",
@@ -255,7 +291,7 @@ fn each_run_of_late_matches_is_an_alarm_beside_the_live_one() {
         ],
     );
     check(
-        [hit(0), Step::Act(Action::Shelve(at(500)), 0), late(-900)],
+        [abnormal(0), Command::Act(Action::Shelve(at(500)), 0), late(-900)],
         &["0 m0 Raised: Raised", "-1 m0 Shelved: Shelved", "-900 m-900 Raised: Shelved quietly"],
     );
 }
@@ -263,19 +299,24 @@ fn each_run_of_late_matches_is_an_alarm_beside_the_live_one() {
 #[test]
 fn only_a_backlogs_own_times_run_out_its_on_delay() {
     let late = |second| {
-        matched(second, |row| {
-            row.origin.is_late = true;
-            row.signal.policy = Policy { on_delay: seconds(10), ..LATCHES };
+        match_at(second, |matched| {
+            matched.origin.is_late = true;
+            matched.signal.policy = Policy { on_delay: seconds(10), ..LATCHES };
         })
     };
-    check([Step::Tick(100), late(92), Step::Tick(200)], &[]);
-    check([Step::Tick(100), late(50), late(65)], &["60 m50 Raised: Raised"]);
+    check([Command::Tick(100), late(92), Command::Tick(200)], &[]);
+    check([Command::Tick(100), late(50), late(65)], &["60 m50 Raised: Raised"]);
 }
 
 #[test]
 fn an_operator_or_the_removal_of_its_rule_ends_an_alarm() {
     check(
-        [under(LATCHES, 0), Step::Act(Action::Clear, 0), under(LATCHES, 5), Step::RemoveRule],
+        [
+            with_policy(LATCHES, 0),
+            Command::Act(Action::Clear, 0),
+            with_policy(LATCHES, 5),
+            Command::RemoveRule,
+        ],
         &[
             "0 m0 Raised: Raised",
             "-1 m0 Cleared(Operator): Closed",
@@ -287,7 +328,7 @@ fn an_operator_or_the_removal_of_its_rule_ends_an_alarm() {
 
 #[test]
 fn a_full_board_evicts_what_is_over_first() {
-    let of = |second: i64| matched(second, |row| row.origin.entity = second.to_string());
+    let of = |second: i64| match_at(second, |matched| matched.origin.entity = second.to_string());
     check_on(
         Board::with_capacity(2),
         [0, 50, 70, 80].map(of),
@@ -320,22 +361,22 @@ fn an_entity_that_fills_the_board_loses_only_its_own_alarms() {
     assert_eq!(evicted, vec![("BAD".to_owned(), Change::Closed(Reason::Evicted)); 420]);
 }
 
-fn random_step(rng: &mut fastrand::Rng, now: i64, raised: i64) -> Step {
+fn random_command(rng: &mut fastrand::Rng, now: i64, raised: i64) -> Command {
     let (on_delay, off_delay) = (seconds(rng.i64(0..2) * 20), Some(seconds(rng.i64(1..90))));
     let policy = Policy { on_delay, off_delay, latches: rng.bool(), ..LAPSES };
     let until = at(now + rng.i64(-10..300));
     let actions = [Action::Acknowledge, Action::Shelve(until), Action::Unshelve, Action::Clear];
     match rng.u8(..20) {
-        0 => Step::RemoveRule,
+        0 => Command::RemoveRule,
         1..4 => clearing(now, "T1", None),
-        4..8 => Step::Act(actions[rng.usize(..actions.len())], raised),
-        _ => matched(now, |row| {
+        4..8 => Command::Act(actions[rng.usize(..actions.len())], raised),
+        _ => match_at(now, |matched| {
             let verdicts =
                 [Verdict::Abnormal, Verdict::Abnormal, Verdict::Deadband, Verdict::Normal];
-            (row.signal.verdict, row.signal.level) = (rng.choice(verdicts), rng.u32(..7));
-            (row.signal.policy, row.origin.entity) = (policy, format!("T{}", rng.u8(1..3)));
+            (matched.signal.verdict, matched.signal.level) = (rng.choice(verdicts), rng.u32(..7));
+            (matched.signal.policy, matched.origin.entity) = (policy, format!("T{}", rng.u8(1..3)));
             if rng.u8(..5) == 0 {
-                (row.origin.is_late, row.time) = (true, at(now - rng.i64(0..900)));
+                (matched.origin.is_late, matched.time) = (true, at(now - rng.i64(0..900)));
             }
         }),
     }
@@ -345,27 +386,30 @@ fn random_step(rng: &mut fastrand::Rng, now: i64, raised: i64) -> Step {
 fn restoring_and_extra_ticks_change_nothing_and_every_alarm_closes_once() {
     for seed in 0..200 {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let (mut plain, mut shaken) = (Board::with_capacity(3), Board::with_capacity(3));
+        let (mut plain, mut restored) = (Board::with_capacity(3), Board::with_capacity(3));
         let (mut now, mut raised, mut trails) = (0, 0, BTreeMap::<_, Vec<_>>::new());
         for index in 0..=300 {
             let before = now;
             now += if index == 300 { 1_000_000 } else { rng.i64(1..40) };
-            let step =
-                if index == 300 { Step::RemoveRule } else { random_step(&mut rng, now, raised) };
+            let command = if index == 300 {
+                Command::RemoveRule
+            } else {
+                random_command(&mut rng, now, raised)
+            };
             let (mut expected, mut found) = (Vec::new(), Vec::new());
-            for step in [Step::Tick(before), Step::Tick(now), step.clone()] {
-                take(&mut plain, step, &mut |update| {
+            for command in [Command::Tick(before), Command::Tick(now), command.clone()] {
+                run_command(&mut plain, command, &mut |update| {
                     let Alarm { id, revision, state, .. } = update.alarm;
                     raised = id[1..].parse().unwrap();
                     trails.entry(id.clone()).or_default().push((*revision, *state));
                     expected.push(describe(&update));
                 });
             }
-            for step in
-                [before, rng.i64(before..now), now].map(Step::Tick).into_iter().chain([step])
+            for command in
+                [before, rng.i64(before..now), now].map(Command::Tick).into_iter().chain([command])
             {
-                shaken = postcard::from_bytes(&postcard::to_stdvec(&shaken).unwrap()).unwrap();
-                take(&mut shaken, step, &mut |update| found.push(describe(&update)));
+                restored = postcard::from_bytes(&postcard::to_stdvec(&restored).unwrap()).unwrap();
+                run_command(&mut restored, command, &mut |update| found.push(describe(&update)));
             }
             assert_eq!(found, expected, "seed {seed}");
         }
@@ -379,7 +423,7 @@ fn restoring_and_extra_ticks_change_nothing_and_every_alarm_closes_once() {
 }
 
 #[test]
-fn an_alarm_goes_to_the_heir_of_its_condition_whichever_match_raised_it() {
+fn a_repartition_moves_an_alarm_with_its_condition_whichever_match_raised_it() {
     for action in [Action::Clear, Action::Shelve(at(1_000))] {
         let (mut board, mut open) = (Board::<usize>::default(), Vec::new());
         let origin = |id: &str| Origin { id: id.to_owned(), ..Origin::default() };
@@ -394,16 +438,16 @@ fn an_alarm_goes_to_the_heir_of_its_condition_whichever_match_raised_it() {
         board.handle_action((&Identity::default(), "a"), action, at(1), &mut |_| {});
         if is_cleared {
             let signal = Signal { verdict: Some(Verdict::Abnormal), ..Signal::default() };
-            let row = Match { origin: origin("b"), time: at(2), signal, ..Match::default() };
-            board.handle_match(Match { is_tracked: true, ..row }, &mut |_| {});
+            let matched = Match { origin: origin("b"), time: at(2), signal, ..Match::default() };
+            board.handle_match(Match { is_tracked: true, ..matched }, &mut |_| {});
         } else {
             let ended = transition(Kind::Ended, at(0), Some((at(1), Reason::Normal)), 0);
-            for news in [ended, transition(Kind::Raised, at(2), None, 1)] {
-                board.handle_transition(origin("b"), news, &mut |_| {});
+            for transition in [ended, transition(Kind::Raised, at(2), None, 1)] {
+                board.handle_transition(origin("b"), transition, &mut |_| {});
             }
         }
-        for heir in Board::regroup(vec![board], 2, |_, detail| *detail.unwrap(), &mut |_| {}) {
-            open.push(heir.open_ids().count());
+        for target in Board::regroup(vec![board], 2, |_, detail| *detail.unwrap(), &mut |_| {}) {
+            open.push(target.open_ids().count());
         }
         assert_eq!(open, [0, 1], "{action:?}");
     }
@@ -413,7 +457,11 @@ fn an_alarm_goes_to_the_heir_of_its_condition_whichever_match_raised_it() {
 fn doubt_of_one_entity_spares_the_others() {
     let (mut board, mut ends) = (Board::default(), Vec::new());
     for entity in ["", "T1", "T2"] {
-        take(&mut board, matched(0, |row| row.origin.entity = entity.to_owned()), &mut |_| {});
+        run_command(
+            &mut board,
+            match_at(0, |matched| matched.origin.entity = entity.to_owned()),
+            &mut |_| {},
+        );
     }
     board.doubt("", "rule", Some("T1"));
     board.doubt("", "other", None);

@@ -9,28 +9,28 @@ use super::{at, seconds};
 use crate::*;
 
 const READINGS: Basis = Basis::Readings { batch_period: seconds(0), batch_length: 1 };
-const PROMPT: Policy =
+const NO_ON_DELAY: Policy =
     Policy { on_delay: seconds(0), off_delay: Some(seconds(10)), latches: false, basis: READINGS };
 
 /// A reading's second, and its level. `None` for a normal reading.
 type Reading = (i64, Option<u32>);
 
 /// An alarm's start, level, staleness, end and detail.
-type Settled = (Timestamp, u32, bool, Option<Timestamp>, i64);
+type FinalAlarm = (Timestamp, u32, bool, Option<Timestamp>, i64);
 
 #[derive(Default)]
-struct Network {
+struct Simulation {
     policy: Policy,
     /// The readings so far, sorted by time.
     readings: Vec<Reading>,
     now: Timestamp,
     board: Board<i64>,
     sent: usize,
-    told: Vec<String>,
-    alarms: BTreeMap<String, Settled>,
+    updates: Vec<String>,
+    alarms: BTreeMap<String, FinalAlarm>,
 }
 
-impl Network {
+impl Simulation {
     fn new(policy: Policy) -> Self {
         Self { policy, ..Self::default() }
     }
@@ -50,7 +50,7 @@ impl Network {
             let emit = &mut |transition| all.push(transition);
             conditions.note_event(at(second));
             conditions.take_match("hot", self.signal(level), at(second), || second, emit);
-            let seen = Observation {
+            let observation = Observation {
                 verdict: level.map_or(Verdict::Normal, |_| Verdict::Abnormal),
                 key: KeyPattern::Parts(Vec::new()),
                 sensor: None,
@@ -58,7 +58,7 @@ impl Network {
                 series: 0,
                 lingers: Period::default(),
             };
-            conditions.observe("hot", &seen, at(second), emit);
+            conditions.observe("hot", &observation, at(second), emit);
             if number + 1 == skipped {
                 first = all.len();
             }
@@ -71,26 +71,29 @@ impl Network {
     /// corrections to the board.
     fn arrive(&mut self, now: i64, reading: Option<Reading>, further: usize) {
         let is_before = |own: &Reading| reading.is_none_or(|new| own.0 <= new.0);
-        let place = self.readings.partition_point(is_before);
-        let (_, old) = self.run(place.saturating_sub(further));
-        self.readings.splice(place..place, reading);
+        let index = self.readings.partition_point(is_before);
+        let (_, old) = self.run(index.saturating_sub(further));
+        self.readings.splice(index..index, reading);
         self.now = at(now);
-        let ((conditions, new), mut news) = (self.run(place.saturating_sub(further)), Vec::new());
-        conditions.reconcile(&old, &new, self.now, &mut |it| news.push(it));
-        for transition in news {
+        let ((conditions, new), mut corrections) =
+            (self.run(index.saturating_sub(further)), Vec::new());
+        conditions.reconcile(&old, &new, self.now, &mut |it| corrections.push(it));
+        for transition in corrections {
             self.sent += 1;
             let origin = Origin { id: format!("t{}", self.sent), ..Origin::default() };
-            self.tell(|board, listener| board.handle_transition(origin, transition, listener));
+            self.with_board(|board, listener| {
+                board.handle_transition(origin, transition, listener)
+            });
         }
     }
 
-    fn tell(&mut self, work: impl FnOnce(&mut Board<i64>, &mut dyn FnMut(Update<i64>))) {
+    fn with_board(&mut self, work: impl FnOnce(&mut Board<i64>, &mut dyn FnMut(Update<i64>))) {
         self.board = postcard::from_bytes(&postcard::to_stdvec(&self.board).unwrap()).unwrap();
         let listener = &mut |Update { alarm, change, is_quiet, .. }: Update<i64>| {
             let Alarm { id, time, level, is_stale, ended, state, detail, .. } = alarm.clone();
             let span = [Some(time), ended].map(|it| it.map(|it| (it.millis() / 1_000).to_string()));
             let span = span.map(Option::unwrap_or_default).join("..");
-            self.told.extend((!is_quiet).then(|| format!("{id} {span} {change:?}: {state:?}")));
+            self.updates.extend((!is_quiet).then(|| format!("{id} {span} {change:?}: {state:?}")));
             match change {
                 Change::Cancelled => self.alarms.remove(&id),
                 _ => self.alarms.insert(id, (time, level, is_stale, ended, detail)),
@@ -103,85 +106,91 @@ impl Network {
     fn act(&mut self, id: &str, action: Action) {
         let subject = Subject { rule: "hot".to_owned(), ..Subject::default() };
         let (identity, now) = (Identity { subject, ..Identity::default() }, self.now);
-        self.tell(|board, listener| board.handle_action((&identity, id), action, now, listener));
+        self.with_board(|board, listener| {
+            board.handle_action((&identity, id), action, now, listener)
+        });
     }
 
     /// Gives the board a match, as the matcher does after its transitions.
     fn send_match(&mut self, id: &str, second: i64, is_tracked: bool) {
         let origin = Origin { id: id.to_owned(), ..Origin::default() };
         let (time, rule, signal) = (at(second), "hot".to_owned(), self.signal(Some(4)));
-        let row = Match { origin, time, rule, is_tracked, signal, detail: second };
-        self.tell(|board, listener| board.handle_match(row, listener));
+        let matched = Match { origin, time, rule, is_tracked, signal, detail: second };
+        self.with_board(|board, listener| board.handle_match(matched, listener));
     }
 
     /// Delivers a reading at the time `now`, and checks the updates that are not quiet.
     #[track_caller]
     fn check(&mut self, now: i64, reading: impl Into<Option<Reading>>, expected: &[&str]) {
         self.arrive(now, reading.into(), 0);
-        assert_eq!(std::mem::take(&mut self.told), expected);
+        assert_eq!(std::mem::take(&mut self.updates), expected);
     }
 }
 
 #[test]
 fn an_alarm_that_still_holds_keeps_its_id_and_is_not_repeated() {
-    let mut network = Network::new(PROMPT);
-    network.check(10, (10, Some(4)), &["t1 10.. Raised: Raised"]);
-    network.check(12, (11, Some(4)), &[]);
-    network.check(13, (5, Some(4)), &["t1 5.. Corrected: Raised"]);
-    network.check(40, (20, None), &["t1 5..30 Cleared(Normal): Cleared"]);
-    network.check(41, (15, None), &["t1 5..25 Corrected: Cleared"]);
-    network.act("t1", Action::Acknowledge);
-    network.check(42, None, &["t1 5..25 Acknowledged: Closed"]);
-    network.check(43, (24, Some(4)), &["t1 5.. Corrected: Acknowledged"]);
+    let mut simulation = Simulation::new(NO_ON_DELAY);
+    simulation.check(10, (10, Some(4)), &["t1 10.. Raised: Raised"]);
+    simulation.check(12, (11, Some(4)), &[]);
+    simulation.check(13, (5, Some(4)), &["t1 5.. Corrected: Raised"]);
+    simulation.check(40, (20, None), &["t1 5..30 Cleared(Normal): Cleared"]);
+    simulation.check(41, (15, None), &["t1 5..25 Corrected: Cleared"]);
+    simulation.act("t1", Action::Acknowledge);
+    simulation.check(42, None, &["t1 5..25 Acknowledged: Closed"]);
+    simulation.check(43, (24, Some(4)), &["t1 5.. Corrected: Acknowledged"]);
 }
 
 #[test]
 fn an_alarm_that_never_was_is_cancelled_even_after_it_has_closed() {
-    let mut network = Network::new(Policy { on_delay: seconds(10), ..PROMPT });
-    network.check(15, (0, Some(4)), &["t1 10.. Raised: Raised"]);
-    network.check(40, (20, None), &["t1 10..30 Cleared(Normal): Cleared"]);
-    network.check(6 * 86_400, (5, None), &["t1 10..30 Cancelled: Closed"]);
+    let mut simulation = Simulation::new(Policy { on_delay: seconds(10), ..NO_ON_DELAY });
+    simulation.check(15, (0, Some(4)), &["t1 10.. Raised: Raised"]);
+    simulation.check(40, (20, None), &["t1 10..30 Cleared(Normal): Cleared"]);
+    simulation.check(6 * 86_400, (5, None), &["t1 10..30 Cancelled: Closed"]);
 }
 
 #[test]
 fn an_older_episode_leaves_the_present_alarm_alone() {
-    let mut network = Network::new(PROMPT);
-    network.check(100, (50, None), &[]);
-    network.check(100, (100, Some(4)), &["t1 100.. Raised: Raised"]);
+    let mut simulation = Simulation::new(NO_ON_DELAY);
+    simulation.check(100, (50, None), &[]);
+    simulation.check(100, (100, Some(4)), &["t1 100.. Raised: Raised"]);
     let history = ["t2 40.. Raised: Raised", "t2 40..60 Cleared(Normal): Cleared"];
-    network.check(101, (40, Some(4)), &history);
+    simulation.check(101, (40, Some(4)), &history);
 }
 
 #[test]
 fn after_an_operator_has_cleared_an_alarm_the_next_match_raises_another() {
-    let mut network = Network::new(PROMPT);
-    network.check(0, (0, Some(4)), &["t1 0.. Raised: Raised"]);
-    network.act("t1", Action::Clear);
-    network.check(5, (5, Some(4)), &["t1 0..0 Cleared(Operator): Closed"]);
-    network.send_match("m5", 5, true);
-    network.check(30, (6, None), &["m5 5.. Raised: Raised", "m5 5..16 Cleared(Normal): Cleared"]);
+    let mut simulation = Simulation::new(NO_ON_DELAY);
+    simulation.check(0, (0, Some(4)), &["t1 0.. Raised: Raised"]);
+    simulation.act("t1", Action::Clear);
+    simulation.check(5, (5, Some(4)), &["t1 0..0 Cleared(Operator): Closed"]);
+    simulation.send_match("m5", 5, true);
+    simulation.check(
+        30,
+        (6, None),
+        &["m5 5.. Raised: Raised", "m5 5..16 Cleared(Normal): Cleared"],
+    );
 }
 
 #[test]
-fn what_is_on_its_way_does_not_bring_back_the_alarm_of_a_removed_rule() {
-    let mut network = Network::new(PROMPT);
-    network.check(0, (0, Some(4)), &["t1 0.. Raised: Raised"]);
-    network.tell(|board, listener| board.keep_rules("", &[], listener));
-    network.check(5, (5, Some(6)), &["t1 0..0 Cleared(RuleRemoved): Closed"]);
+fn transitions_in_flight_do_not_bring_back_the_alarm_of_a_removed_rule() {
+    let mut simulation = Simulation::new(NO_ON_DELAY);
+    simulation.check(0, (0, Some(4)), &["t1 0.. Raised: Raised"]);
+    simulation.with_board(|board, listener| board.keep_rules("", &[], listener));
+    simulation.check(5, (5, Some(6)), &["t1 0..0 Cleared(RuleRemoved): Closed"]);
 }
 
 #[test]
 fn the_matcher_takes_over_an_alarm_that_the_board_has_raised() {
-    let mut network = Network::new(PROMPT);
-    network.send_match("m0", 0, false);
-    network.check(5, (5, Some(4)), &["m0 0.. Raised: Raised"]);
-    network.send_match("m5", 5, true);
-    network.check(60, (50, None), &["m0 0..60 Cleared(Normal): Cleared"]);
+    let mut simulation = Simulation::new(NO_ON_DELAY);
+    simulation.send_match("m0", 0, false);
+    simulation.check(5, (5, Some(4)), &["m0 0.. Raised: Raised"]);
+    simulation.send_match("m5", 5, true);
+    simulation.check(60, (50, None), &["m0 0..60 Cleared(Normal): Cleared"]);
 
-    let mut network = Network::new(PROMPT);
-    network.send_match("m0", 0, false);
+    let mut simulation = Simulation::new(NO_ON_DELAY);
+    simulation.send_match("m0", 0, false);
     let lapsed = ["m0 0.. Raised: Raised", "m0 0..10 Cleared(Lapsed): Cleared"];
-    network.check(20, (5, Some(4)), &[lapsed[0], lapsed[1], "m0 0.. Corrected: Raised"]);
+    simulation.check(20, (5, Some(4)), &[lapsed[0], lapsed[1], "m0 0.. Corrected: Raised"]);
 }
 
 #[test]
@@ -190,7 +199,7 @@ fn in_any_order_of_arrival_the_alarms_settle_to_those_of_the_sorted_readings() {
     for seed in 0..300 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let lack = Basis::Lack { window: seconds(60), is_batch: rng.bool() };
-        let mut network = Network::new(Policy {
+        let mut simulation = Simulation::new(Policy {
             on_delay: seconds(rng.i64(0..3) * 15),
             off_delay: Some(seconds(rng.i64(0..3) * 20)),
             latches: rng.u8(..4) == 0,
@@ -207,19 +216,19 @@ fn in_any_order_of_arrival_the_alarms_settle_to_those_of_the_sorted_readings() {
         }
         arrivals.sort_by_key(|(arrival, _)| *arrival);
         for (arrival, reading) in arrivals {
-            network.arrive(arrival, None, 0);
-            network.arrive(arrival, Some(reading), rng.usize(..4));
+            simulation.arrive(arrival, None, 0);
+            simulation.arrive(arrival, Some(reading), rng.usize(..4));
         }
 
         let mut sorted = BTreeMap::new();
-        for Transition { episode: it, .. } in network.run(0).1 {
+        for Transition { episode: it, .. } in simulation.run(0).1 {
             let ended = it.end.map(|(time, _)| time);
             sorted.insert(it.raised, (it.raised, it.level, it.is_stale, ended, it.detail));
         }
-        let mut settled = Vec::from_iter(network.alarms.into_values());
-        settled.sort();
-        assert_eq!(settled, Vec::from_iter(sorted.into_values()), "seed {seed}");
-        for line in network.told {
+        let mut outcomes = Vec::from_iter(simulation.alarms.into_values());
+        outcomes.sort();
+        assert_eq!(outcomes, Vec::from_iter(sorted.into_values()), "seed {seed}");
+        for line in simulation.updates {
             *kinds.entry(line.split(' ').nth(2).unwrap().to_owned()).or_default() += 1;
         }
     }

@@ -7,7 +7,7 @@ use std::str::FromStr;
 pub struct Domain(String);
 
 /// The API's subject prefix for the JetStream of the server that a client is connected to.
-pub(super) const OWN_API: &str = "$JS.API";
+pub(super) const LOCAL_API: &str = "$JS.API";
 
 impl Domain {
     /// The API's subject prefix for this domain.

@@ -9,8 +9,9 @@ use async_nats::{
 use percent_encoding::percent_decode_str;
 use tokio::sync::{broadcast, watch};
 
-use super::{Domain, Prefix, unavailable};
-use crate::BusError;
+use super::domain::Domain;
+use super::prefix::Prefix;
+use crate::error::{BusError, unavailable};
 
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -65,8 +66,8 @@ impl Login {
             .event_callback(move |event| {
                 match event {
                     Event::ServerError(error) => {
-                        if let Err(unheard) = refusals.send(error.to_string()) {
-                            tracing::error!("{}", unheard.0);
+                        if let Err(unsent) = refusals.send(error.to_string()) {
+                            tracing::error!("{}", unsent.0);
                         }
                     }
                     Event::Connected if outage.send_replace(None).is_some() => {
@@ -120,8 +121,11 @@ fn note_failures(pool: &[Server], outage: &watch::Sender<Option<String>>) {
     let Some(failures) = given.map(failure).collect::<Option<Vec<_>>>() else { return };
     let reason = format!("cannot connect again: {}", failures.join("; "));
     // Compare without digits: the error for an expired certificate includes the current second.
-    let gist = |reason: &str| reason.replace(|c: char| c.is_ascii_digit(), "");
-    if outage.send_replace(Some(reason.clone())).is_none_or(|last| gist(&last) != gist(&reason)) {
+    let without_digits = |reason: &str| reason.replace(|c: char| c.is_ascii_digit(), "");
+    if outage
+        .send_replace(Some(reason.clone()))
+        .is_none_or(|last| without_digits(&last) != without_digits(&reason))
+    {
         tracing::error!("NATS is away: {reason}");
     }
 }

@@ -28,9 +28,10 @@ pub use self::permissions::{Grant, Permissions};
 pub use self::prefix::Prefix;
 pub use self::quota::Quota;
 use self::stalls::Stalls;
-use crate::{
-    Bookmark, Bus, BusError, Headers, MAX_PAYLOAD_BYTES, Message, Retention, Stall, StreamSpec,
-    Usage, stream_of,
+use crate::bus::{Bus, Stall};
+use crate::error::{BusError, unavailable};
+use crate::message::{
+    Bookmark, Headers, MAX_PAYLOAD_BYTES, Message, Retention, StreamSpec, Usage, stream_of,
 };
 
 /// Earlier servers can accept a stale writer's message when a stream changes leader.
@@ -52,16 +53,12 @@ pub struct JetStream {
     prefix: Prefix,
     replicas: usize,
     /// Whether to fall back to one replica if the servers turn out not to be a cluster.
-    may_stand_alone: bool,
+    may_use_one_replica: bool,
     refusals: broadcast::Sender<String>,
     outage: watch::Receiver<Option<String>>,
     /// The flow-control window of all readers together, in bytes.
     window: Arc<Semaphore>,
     stalls: Stalls,
-}
-
-fn unavailable(error: impl ToString) -> BusError {
-    BusError::Unavailable(error.to_string())
 }
 
 fn check_server(version: &str, max_payload: usize) -> Result<(), BusError> {
@@ -118,10 +115,19 @@ impl JetStream {
             let silent = |error| format!("no JetStream answers; is --nats-domain right? {error}");
             context.query_account().await.map_err(|error| unavailable(silent(error)))?;
         }
-        let may_stand_alone = replicas.is_none();
+        let may_use_one_replica = replicas.is_none();
         let replicas = replicas.unwrap_or(if is_alone { 1 } else { 3 });
         let (window, stalls) = (Arc::new(Semaphore::new(read::WINDOW_BYTES)), Stalls::default());
-        Ok(Self { context, prefix, replicas, may_stand_alone, refusals, outage, window, stalls })
+        Ok(Self {
+            context,
+            prefix,
+            replicas,
+            may_use_one_replica,
+            refusals,
+            outage,
+            window,
+            stalls,
+        })
     }
 
     /// Why reconnecting fails. `None` while connected.
@@ -138,7 +144,7 @@ impl JetStream {
         self.context.get_stream_no_info(self.prefix.stream(subject)).await.map_err(unavailable)
     }
 
-    fn found(
+    fn to_message(
         &self,
         answer: Result<StreamMessage, RawMessageError>,
     ) -> Result<Option<Message>, BusError> {
@@ -209,13 +215,13 @@ impl Bus for JetStream {
         let config = self.config(spec);
         let Err(error) = self.context.create_stream(&config).await else { return Ok(()) };
         // These errors are transient: a cluster that is still forming has too few peers.
-        let passing = [ErrorCode::CLUSTER_NOT_AVAILABLE, ErrorCode::CLUSTER_NO_PEERS];
+        let transient = [ErrorCode::CLUSTER_NOT_AVAILABLE, ErrorCode::CLUSTER_NO_PEERS];
         match error.kind() {
             JetStream(cause) if cause.error_code() == ErrorCode::STREAM_NAME_EXIST => Ok(()),
-            JetStream(cause) if cause.error_code() == NOT_A_CLUSTER && self.may_stand_alone => {
-                Self { replicas: 1, may_stand_alone: false, ..self.clone() }.create(spec).await
+            JetStream(cause) if cause.error_code() == NOT_A_CLUSTER && self.may_use_one_replica => {
+                Self { replicas: 1, may_use_one_replica: false, ..self.clone() }.create(spec).await
             }
-            JetStream(cause) if !passing.contains(&cause.error_code()) => {
+            JetStream(cause) if !transient.contains(&cause.error_code()) => {
                 Err(BusError::Refused(format!(
                     "cannot create the stream {} of {} MiB: {cause}",
                     config.name,
@@ -256,14 +262,14 @@ impl Bus for JetStream {
     async fn last(&self, filter: &str) -> Result<Option<Message>, BusError> {
         // This asks the stream's leader. A direct get may be answered by a replica that is behind.
         let stream = self.stream(filter).await?;
-        self.found(stream.get_last_raw_message_by_subject(&self.prefix.subject(filter)).await)
+        self.to_message(stream.get_last_raw_message_by_subject(&self.prefix.subject(filter)).await)
     }
 
     async fn get(&self, stream: &str, sequence: u64) -> Result<Option<Message>, BusError> {
         if sequence == 0 {
             return Ok(None);
         }
-        self.found(self.stream(stream).await?.get_raw_message(sequence).await)
+        self.to_message(self.stream(stream).await?.get_raw_message(sequence).await)
     }
 
     fn read(&self, filter: &str, after: Bookmark) -> BoxStream<'static, Result<Message, BusError>> {
@@ -289,7 +295,7 @@ impl Bus for JetStream {
     }
 
     fn stalls(&self) -> Vec<Stall> {
-        self.stalls.lasting()
+        self.stalls.current()
     }
 
     fn incarnation(&self) -> Option<String> {

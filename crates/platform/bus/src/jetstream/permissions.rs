@@ -5,9 +5,12 @@ use std::time::Duration;
 
 use async_nats::HeaderMap;
 
-use super::domain::OWN_API;
-use super::{Domain, JetStream, Login, Prefix, unavailable};
-use crate::{BusError, stream_of};
+use super::JetStream;
+use super::domain::{Domain, LOCAL_API};
+use super::login::Login;
+use super::prefix::Prefix;
+use crate::error::{BusError, unavailable};
+use crate::message::stream_of;
 
 /// How long to wait for a permission error, which the client may deliver after a later reply.
 const REFUSAL_DELAY: Duration = Duration::from_millis(300);
@@ -63,7 +66,7 @@ impl Grant {
         let calls = calls.into_iter().flat_map(|(call, streams, rest)| {
             streams.iter().map(move |it| format!("{call}.{}{rest}", prefix.stream(it)))
         });
-        let apis = [Some(OWN_API.to_owned()), domain.map(Domain::api)];
+        let apis = [Some(LOCAL_API.to_owned()), domain.map(Domain::api)];
         let calls = calls.chain(["INFO".to_owned()]);
         let calls =
             calls.flat_map(|call| apis.iter().flatten().map(move |api| format!("{api}.{call}")));
@@ -87,7 +90,7 @@ impl JetStream {
         headers.insert("Nats-Expected-Stream", "no_such_stream_");
         let body = format!(r#"{{"filter":"{}"}}"#, self.prefix.subject("probe"));
         let mut lacking = Permissions::default();
-        let mut hear = async |lacking: &mut Permissions| {
+        let mut collect_refusals = async |lacking: &mut Permissions| {
             // The server handles a client's messages in order, so this round trip waits for the
             // probes.
             _ = self.context.query_account().await;
@@ -119,7 +122,7 @@ impl JetStream {
                     .await
                     .map_err(unavailable)?;
             }
-            hear(&mut lacking).await;
+            collect_refusals(&mut lacking).await;
         }
         Ok(lacking)
     }

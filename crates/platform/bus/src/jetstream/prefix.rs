@@ -19,7 +19,7 @@ impl Prefix {
     /// The NATS name of the stream that holds a subject. A prefix has no underscore, so two
     /// installations' names never collide.
     pub(super) fn stream(&self, subject: &str) -> String {
-        format!("{}_{}", self.0, crate::stream_of(subject))
+        format!("{}_{}", self.0, crate::message::stream_of(subject))
     }
 }
 

@@ -4,8 +4,8 @@ use async_nats::jetstream::ErrorCode;
 use async_nats::jetstream::context::GetStreamErrorKind;
 use async_nats::jetstream::stream::Info;
 
-use super::{JetStream, unavailable};
-use crate::BusError;
+use super::JetStream;
+use crate::error::{BusError, unavailable};
 
 /// An account's limits, for streams with the replica count of new streams. `None` means no limit.
 #[derive(Clone, Copy, Debug)]
@@ -33,12 +33,14 @@ impl JetStream {
             let tier = account.tiers.get(&name).ok_or_else(none)?;
             (tier.limits, tier.reserved_storage, tier.streams, 1)
         };
-        let most = |limit: Option<i64>| limit.and_then(|limit| u64::try_from(limit).ok());
+        let limit_of = |limit: Option<i64>| limit.and_then(|limit| u64::try_from(limit).ok());
         Ok(Quota {
-            free_bytes: most(limits.max_storage).map(|most| most.saturating_sub(reserved) / copies),
-            stream_bytes: most(limits.storage_max_stream_bytes).filter(|most| *most > 0),
-            free_streams: most(limits.max_streams).map(|most| most.saturating_sub(streams as u64)),
-            consumers: most(limits.max_consumers),
+            free_bytes: limit_of(limits.max_storage)
+                .map(|max| max.saturating_sub(reserved) / copies),
+            stream_bytes: limit_of(limits.storage_max_stream_bytes).filter(|max| *max > 0),
+            free_streams: limit_of(limits.max_streams)
+                .map(|max| max.saturating_sub(streams as u64)),
+            consumers: limit_of(limits.max_consumers),
         })
     }
 

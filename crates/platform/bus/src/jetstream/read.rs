@@ -19,14 +19,17 @@ use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::stalls::Progress;
-use super::{JetStream, headers_of, unavailable};
-use crate::{Backoff, Bookmark, Bus, BusError, Headers, Message, stream_of};
+use super::{JetStream, headers_of};
+use crate::bus::Bus;
+use crate::error::{BusError, unavailable};
+use crate::message::{Bookmark, Headers, Message, stream_of};
+use crate::retry::Backoff;
 
 const PULL_MESSAGES: usize = 256;
 const PULL_BYTES: usize = 1 << 20;
 const PULL_EXPIRY: Duration = Duration::from_secs(10);
 const HEARTBEAT: Duration = Duration::from_millis(1_500);
-const LONGEST_SILENCE: Duration = Duration::from_secs(4);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// How many bytes of backlog all of a connection's readers may have in flight. Replies to requests
 /// queue behind these, and the server cuts off a connection that has 64 MiB pending.
@@ -47,12 +50,12 @@ pub(super) fn read(
 ) -> impl Stream<Item = Result<Message, BusError>> {
     async_stream::stream! {
         let (buffer, mut messages) = mpsc::unbounded_channel();
-        let (room, progress) = (Arc::new(Semaphore::new(BUFFER_BYTES)), bus.stalls.watch(&filter));
-        let puller = Puller { bus, filter, after, buffer, room, progress, usual_bytes: PULL_BYTES };
+        let (buffer_space, progress) = (Arc::new(Semaphore::new(BUFFER_BYTES)), bus.stalls.watch(&filter));
+        let puller = Puller { bus, filter, after, buffer, buffer_space, progress, mean_message_bytes: PULL_BYTES };
         // Pull in a separate task, so that a caller who stops reading holds none of the window.
         let _task = AbortOnDropHandle::new(tokio::spawn(puller.run()));
         while let Some(buffered) = messages.recv().await {
-            yield buffered.map(|(message, _room)| message);
+            yield buffered.map(|(message, _permit)| message);
         }
     }
 }
@@ -62,14 +65,14 @@ struct Puller {
     filter: String,
     after: Bookmark,
     buffer: mpsc::UnboundedSender<Buffered>,
-    room: Arc<Semaphore>,
+    buffer_space: Arc<Semaphore>,
     progress: Progress,
     /// The mean size of the last pull's messages.
-    usual_bytes: usize,
+    mean_message_bytes: usize,
 }
 
 /// One consumer on the server. It is replaced as soon as a delivery may have been lost.
-struct Session {
+struct ConsumerSession {
     consumer: PullConsumer,
     inbox: String,
     replies: Subscriber,
@@ -89,7 +92,7 @@ impl Puller {
             if !matches!(error, BusError::Unavailable(_)) {
                 return drop(self.buffer.send(Err(error)));
             }
-            self.progress.stall(&error);
+            self.progress.note_failure(&error);
             backoff.pause(&error).await;
         }
     }
@@ -97,10 +100,10 @@ impl Puller {
     async fn follow(&mut self, backoff: &mut Backoff) -> Result<Infallible, BusError> {
         let mut session = self.open().await?;
         loop {
-            drop(self.room.acquire_many(PULL_BYTES as u32).await);
-            let waiting_bytes = (session.pending as usize).saturating_mul(self.usual_bytes);
+            drop(self.buffer_space.acquire_many(PULL_BYTES as u32).await);
+            let waiting_bytes = (session.pending as usize).saturating_mul(self.mean_message_bytes);
             let window = self.bus.window.clone();
-            let _share = match waiting_bytes.min(PULL_BYTES) {
+            let _window_permit = match waiting_bytes.min(PULL_BYTES) {
                 0 => None,
                 bytes => window.acquire_many_owned(bytes as u32).await.ok(),
             };
@@ -109,7 +112,7 @@ impl Puller {
         }
     }
 
-    async fn open(&self) -> Result<Session, BusError> {
+    async fn open(&self) -> Result<ConsumerSession, BusError> {
         let JetStream { context, prefix, .. } = &self.bus;
         let start_sequence = self.after.sequence + 1;
         let config = pull::Config {
@@ -130,7 +133,7 @@ impl Puller {
         }
         let inbox = context.client().new_inbox();
         let replies = context.client().subscribe(format!("{inbox}.*")).await;
-        Ok(Session {
+        Ok(ConsumerSession {
             pending: consumer.cached_info().num_pending,
             consumer,
             inbox,
@@ -142,7 +145,7 @@ impl Puller {
     }
 
     /// Fetches the messages that are waiting, or long-polls if there are none.
-    async fn pull(&mut self, session: &mut Session) -> Result<(), BusError> {
+    async fn pull(&mut self, session: &mut ConsumerSession) -> Result<(), BusError> {
         let (batch, max_bytes) = match std::mem::take(&mut session.is_oversized) {
             true => (1, 0),
             false => (PULL_MESSAGES, PULL_BYTES),
@@ -159,14 +162,14 @@ impl Puller {
 
         let (mut messages, mut bytes) = (0, 0);
         while messages < batch && bytes < PULL_BYTES {
-            let reply = timeout(LONGEST_SILENCE, session.replies.next()).await.ok().flatten();
+            let reply = timeout(SILENCE_TIMEOUT, session.replies.next()).await.ok().flatten();
             let reply = reply.ok_or_else(|| unavailable("the consumer is silent"))?;
             let description = reply.description.as_deref().unwrap_or_default();
             match reply.status {
                 None => {
                     (messages, bytes) = (messages + 1, bytes + reply.length);
-                    self.usual_bytes = bytes / messages;
-                    self.pass_on(session, reply).await?;
+                    self.mean_message_bytes = bytes / messages;
+                    self.deliver(session, reply).await?;
                 }
                 // A status that belongs to an earlier pull.
                 Some(_) if *reply.subject != reply_to => continue,
@@ -189,14 +192,14 @@ impl Puller {
                     return Err(unavailable(format!("a pull got {status} {description}")));
                 }
             }
-            self.progress.go_on();
+            self.progress.note_progress();
         }
         Ok(())
     }
 
-    async fn pass_on(
+    async fn deliver(
         &mut self,
-        session: &mut Session,
+        session: &mut ConsumerSession,
         message: async_nats::Message,
     ) -> Result<(), BusError> {
         let delivery = jetstream::Message { message, context: self.bus.context.clone() };
@@ -221,8 +224,9 @@ impl Puller {
         };
         self.after = message.bookmark();
         let cost = delivery.length.min(PULL_BYTES) as u32;
-        let room = self.room.clone().acquire_many_owned(cost).await.map_err(unavailable)?;
-        _ = self.buffer.send(Ok((message, room)));
+        let buffer_space =
+            self.buffer_space.clone().acquire_many_owned(cost).await.map_err(unavailable)?;
+        _ = self.buffer.send(Ok((message, buffer_space)));
         Ok(())
     }
 }

@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::{BusError, Stall, stream_of};
+use crate::bus::Stall;
+use crate::error::BusError;
+use crate::message::stream_of;
 
 /// How long a reader must fail to count as stalled. A leader election takes less.
-const PATIENCE: Duration = Duration::from_secs(10);
+const STALLED_AFTER: Duration = Duration::from_secs(10);
 
 type Slot = Mutex<Option<(Instant, Stall)>>;
 
@@ -35,21 +37,24 @@ impl Stalls {
         Progress { stream: stream_of(filter).to_owned(), slot }
     }
 
-    pub(super) fn lasting(&self) -> Vec<Stall> {
+    pub(super) fn current(&self) -> Vec<Stall> {
         let slots = lock(&self.0);
         let stalls = slots.iter().filter_map(|slot| lock(&*slot.upgrade()?).clone());
-        stalls.filter(|(since, _)| since.elapsed() > PATIENCE).map(|(_, stall)| stall).collect()
+        stalls
+            .filter(|(since, _)| since.elapsed() > STALLED_AFTER)
+            .map(|(_, stall)| stall)
+            .collect()
     }
 }
 
 impl Progress {
-    pub(super) fn stall(&self, cause: &BusError) {
+    pub(super) fn note_failure(&self, cause: &BusError) {
         let mut slot = lock(&self.slot);
         let since = slot.take().map_or_else(Instant::now, |(since, _)| since);
         *slot = Some((since, Stall { stream: self.stream.clone(), cause: cause.clone() }));
     }
 
-    pub(super) fn go_on(&self) {
+    pub(super) fn note_progress(&self) {
         *lock(&self.slot) = None;
     }
 }

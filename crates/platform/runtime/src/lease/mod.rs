@@ -1,33 +1,11 @@
-//! Runs a job for each partition that this replica holds, as replicas come and go.
+//! Leases, which give each partition of a job to one replica at a time.
 
+mod holder;
 mod table;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
-use std::time::Duration;
-
-use futures_util::future::{BoxFuture, FutureExt};
-use portent_bus::{BusError, Record};
-use portent_proto::state::v1::Leases;
-use prost::Message;
-use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::sync::watch;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
-
-use self::table::{LEASE_TIME, Member};
-use crate::health::Health;
-use crate::{Platform, telemetry};
-
-const TURN_INTERVAL: Duration = Duration::from_millis(400);
-
-/// An update of the lease table that takes longer than this is abandoned, and counts as an outage.
-const TURN_TIMEOUT: Duration = Duration::from_secs(3);
-
-/// How long a job may take to stop. After that, its successor starts from the previous checkpoint.
-const STOP_TIMEOUT: Duration = Duration::from_secs(10);
-
-const RESTART_PAUSE: Duration = Duration::from_secs(1);
 
 /// A replica's right to run one partition.
 ///
@@ -58,141 +36,5 @@ impl Lease {
     /// Returns when the job is to save its work and end.
     pub async fn handing_over(&self) {
         self.stop.cancelled().await;
-    }
-}
-
-type Job = Arc<dyn Fn(u32, Lease) -> BoxFuture<'static, anyhow::Result<()>> + Send + Sync>;
-
-struct Running {
-    stop: CancellationToken,
-    ended: CancellationToken,
-    _task: AbortOnDropHandle<()>,
-}
-
-struct Leader {
-    name: Arc<str>,
-    job: Job,
-    health: Health,
-    member: Member,
-    record: Record,
-    expiry: watch::Sender<Instant>,
-    running: BTreeMap<u32, Running>,
-    job_ended: Arc<Notify>,
-}
-
-impl Platform {
-    /// Shares the partitions of a named job among the replicas that call this, until shutdown.
-    ///
-    /// A job that fails is started again. One whose lease has gone to another replica is dropped.
-    pub async fn lead<F>(
-        &self,
-        name: &str,
-        partitions: u32,
-        job: impl Fn(u32, Lease) -> F + Send + Sync + 'static,
-    ) -> anyhow::Result<()>
-    where
-        F: Future<Output = anyhow::Result<()>> + Send + 'static,
-    {
-        let mut leader = Leader {
-            name: name.into(),
-            job: Arc::new(move |partition, lease| job(partition, lease).boxed()),
-            health: self.health().clone(),
-            member: Member::new(self.replica(), partitions),
-            record: self.record(&format!("leases.{name}")),
-            expiry: watch::Sender::new(Instant::now()),
-            running: BTreeMap::new(),
-            job_ended: Arc::default(),
-        };
-        self.health().fail(name, "it has not joined the other replicas yet");
-        loop {
-            let leaving = self.shutdown().is_cancelled();
-            if leaving {
-                leader.running.values().for_each(|running| running.stop.cancel());
-            }
-            match timeout(TURN_TIMEOUT, leader.take_turn(leaving)).await {
-                Ok(Ok(())) => self.health().pass(name),
-                Ok(Err(error)) if error.downcast_ref() == Some(&BusError::Conflict) => {
-                    sleep(Duration::from_millis(fastrand::u64(1..20))).await;
-                    continue;
-                }
-                Ok(Err(error)) => return Err(error.context(format!("the leases of {name}"))),
-                Err(_) => {
-                    self.health().fail(name, "NATS does not answer");
-                    leader.member.forget_silences();
-                }
-            }
-            if leaving && leader.running.is_empty() {
-                return Ok(());
-            }
-            tokio::select! {
-                () = sleep(TURN_INTERVAL) => {}
-                () = leader.job_ended.notified() => {}
-                () = self.shutdown().cancelled(), if !leaving => {}
-            }
-        }
-    }
-}
-
-impl Leader {
-    async fn take_turn(&mut self, leaving: bool) -> anyhow::Result<()> {
-        self.running.retain(|_, running| !running.ended.is_cancelled());
-        let started = Instant::now();
-        // Correctness does not rest on the table, so one that cannot be decoded starts afresh.
-        let stored = self.record.read().await?.unwrap_or_default();
-        let mut table = Leases::decode(stored).unwrap_or_default();
-        self.running.retain(|&partition, _| {
-            self.member.reclaim(&mut table, partition, started);
-            let is_owned = self.member.owns(&table, partition);
-            if !is_owned {
-                tracing::warn!(job = &*self.name, partition, "lost a lease");
-            }
-            is_owned
-        });
-        let busy: BTreeSet<u32> = self.running.keys().copied().collect();
-        let wanted = self.member.take_turn(&mut table, &busy, leaving, Instant::now());
-        self.record.write(table.encode_to_vec().into()).await?;
-        self.expiry.send_replace(started + LEASE_TIME);
-
-        for partition in busy.difference(&wanted) {
-            self.running[partition].stop.cancel();
-        }
-        for &partition in wanted.difference(&busy) {
-            self.running.insert(partition, self.start(partition));
-        }
-        telemetry::record_partitions(&self.name, wanted.len());
-        Ok(())
-    }
-
-    fn start(&self, partition: u32) -> Running {
-        let (stop, ended) = (CancellationToken::new(), CancellationToken::new());
-        let lease = Lease { expiry: Some(self.expiry.subscribe()), stop: stop.clone() };
-        let (name, job, health) = (self.name.clone(), self.job.clone(), self.health.clone());
-        let (ends, job_ended) = (ended.clone().drop_guard(), self.job_ended.clone());
-        let task = tokio::spawn(async move {
-            tracing::info!(job = &*name, partition, "took a partition");
-            let too_slow = lease.handing_over().then(|()| sleep(STOP_TIMEOUT));
-            tokio::select! {
-                () = supervise(&name, &job, partition, &lease, &health) => {}
-                () = too_slow => tracing::warn!(job = &*name, partition, "gave up on saving"),
-            }
-            tracing::info!(job = &*name, partition, "handed over a partition");
-            drop(ends);
-            job_ended.notify_one();
-        });
-        Running { stop, ended, _task: AbortOnDropHandle::new(task) }
-    }
-}
-
-/// Runs a job, and restarts it whenever it ends, until its lease is handed over.
-async fn supervise(name: &str, job: &Job, partition: u32, lease: &Lease, health: &Health) {
-    while !lease.stop.is_cancelled() {
-        // A separate task, so that a panic ends only this run.
-        let run = AbortOnDropHandle::new(tokio::spawn(job(partition, lease.clone())));
-        if let Err(error) = run.await.map_err(anyhow::Error::from).flatten() {
-            tracing::error!(job = name, partition, "{error:#}");
-            let reason = format!("{error:#}");
-            health.fail_for(&format!("{name} {partition}"), &reason, 3 * RESTART_PAUSE);
-        }
-        _ = timeout(RESTART_PAUSE, lease.handing_over()).await;
     }
 }

@@ -16,19 +16,19 @@ pub(super) struct Member {
     name: String,
     partitions: u32,
     /// Each replica's heartbeat counter, and when that value was first seen.
-    heard: BTreeMap<String, (u64, Instant)>,
+    last_heartbeats: BTreeMap<String, (u64, Instant)>,
     /// When this replica last found that NATS had lost the table.
     restored: Option<Instant>,
 }
 
 impl Member {
     pub(super) fn new(name: &str, partitions: u32) -> Self {
-        Self { name: name.to_owned(), partitions, heard: BTreeMap::new(), restored: None }
+        Self { name: name.to_owned(), partitions, last_heartbeats: BTreeMap::new(), restored: None }
     }
 
     /// Restarts the timing of the other replicas, whose silence during an outage means nothing.
-    pub(super) fn forget_silences(&mut self) {
-        self.heard.clear();
+    pub(super) fn reset_heartbeat_timers(&mut self) {
+        self.last_heartbeats.clear();
     }
 
     pub(super) fn owns(&self, table: &Leases, partition: u32) -> bool {
@@ -48,7 +48,7 @@ impl Member {
 
     /// Edits the table, and returns the partitions to run. A partition that is still `busy` stays
     /// owned until its job has stopped.
-    pub(super) fn take_turn(
+    pub(super) fn renew(
         &mut self,
         table: &mut Leases,
         busy: &BTreeSet<u32>,
@@ -56,8 +56,8 @@ impl Member {
         now: Instant,
     ) -> BTreeSet<u32> {
         *table.heartbeats.entry(self.name.clone()).or_default() += 1;
-        self.evict_silent(table, now);
-        let share = if leaving { 0 } else { self.share(table) };
+        self.remove_silent(table, now);
+        let fair_count = if leaving { 0 } else { self.fair_count(table) };
 
         let all = 0..self.partitions;
         let (own, others): (Vec<_>, Vec<_>) = all.partition(|&p| self.owns(table, p));
@@ -65,7 +65,7 @@ impl Member {
         let may_take = self.restored.is_none_or(|restored| now - restored > LEASE_TIME);
         let is_free = |p: &u32| may_take && table.owners[*p as usize].is_empty();
         let free = others.into_iter().filter(is_free);
-        let wanted: BTreeSet<u32> = own.iter().copied().chain(free).take(share).collect();
+        let wanted: BTreeSet<u32> = own.iter().copied().chain(free).take(fair_count).collect();
         for &partition in own.iter().filter(|partition| !busy.contains(partition)) {
             table.owners[partition as usize].clear();
         }
@@ -78,17 +78,17 @@ impl Member {
         wanted
     }
 
-    fn evict_silent(&mut self, Leases { heartbeats, owners }: &mut Leases, now: Instant) {
-        self.heard.retain(|name, (beat, _)| heartbeats.get(name) == Some(beat));
+    fn remove_silent(&mut self, Leases { heartbeats, owners }: &mut Leases, now: Instant) {
+        self.last_heartbeats.retain(|name, (beat, _)| heartbeats.get(name) == Some(beat));
         heartbeats.retain(|name, beat| {
-            let (_, since) = self.heard.entry(name.clone()).or_insert((*beat, now));
+            let (_, since) = self.last_heartbeats.entry(name.clone()).or_insert((*beat, now));
             *name == self.name || now - *since < LEASE_TIME
         });
         owners.resize(self.partitions as usize, String::new());
         owners.iter_mut().filter(|owner| !heartbeats.contains_key(*owner)).for_each(String::clear);
     }
 
-    fn share(&self, table: &Leases) -> usize {
+    fn fair_count(&self, table: &Leases) -> usize {
         let (partitions, members) = (self.partitions as usize, table.heartbeats.len());
         let rank = table.heartbeats.keys().take_while(|name| **name != self.name).count();
         partitions / members + usize::from(rank < partitions % members)
@@ -117,7 +117,7 @@ mod tests {
                 self.now += Duration::from_secs(1);
                 for index in 0..self.members.len() {
                     let (member, busy) = &mut self.members[index];
-                    *busy = member.take_turn(&mut self.table, busy, false, self.now);
+                    *busy = member.renew(&mut self.table, busy, false, self.now);
                     let all: Vec<_> = self.members.iter().flat_map(|(_, busy)| busy).collect();
                     assert_eq!(all.iter().collect::<BTreeSet<_>>().len(), all.len(), "run twice");
                 }
@@ -150,9 +150,9 @@ mod tests {
         let mut group = Group::of(&["a", "b"]);
         group.rounds(4);
         let (mut leaver, busy) = group.members.pop().unwrap();
-        assert!(leaver.take_turn(&mut group.table, &busy, true, group.now).is_empty());
+        assert!(leaver.renew(&mut group.table, &busy, true, group.now).is_empty());
         assert_eq!(group.rounds(1), [8]);
-        leaver.take_turn(&mut group.table, &BTreeSet::new(), true, group.now);
+        leaver.renew(&mut group.table, &BTreeSet::new(), true, group.now);
         assert_eq!(group.rounds(1), [16]);
     }
 
@@ -163,7 +163,7 @@ mod tests {
         for (member, partition) in members.iter_mut().zip([1, 0]) {
             member.reclaim(&mut table, partition, now);
             let busy = BTreeSet::from([partition]);
-            assert_eq!(member.take_turn(&mut table, &busy, false, now), busy);
+            assert_eq!(member.renew(&mut table, &busy, false, now), busy);
         }
     }
 }

@@ -5,8 +5,8 @@ use portent_bus::{Backoff, BusError, MAX_PAYLOAD_BYTES, blob, persist};
 use portent_proto::state::v1::Cursor;
 
 use super::envelope::{Body, Envelope};
-use super::{Position, Provenance, serial_after};
-use crate::Platform;
+use super::position::{Position, Provenance, serial_after};
+use crate::platform::Platform;
 use crate::streams::Stream;
 
 impl Platform {

@@ -4,7 +4,7 @@ use std::fmt::Write as _;
 
 use portent_bus::{Headers, Message};
 
-use super::{Position, Provenance, serial_after};
+use super::position::{Position, Provenance, serial_after};
 use crate::telemetry::Trace;
 
 const POSITION: &str = "Portent-Position";
@@ -18,7 +18,7 @@ const ARRIVAL: &str = "Portent-Arrival";
 const TRACE: &str = "traceparent";
 
 /// How far a position may be ahead of its message's storage time, as a cluster's clocks may differ.
-const MOST_AHEAD_MS: i64 = 3_600_000;
+const MAX_AHEAD_MS: i64 = 3_600_000;
 
 #[derive(Clone, Default)]
 pub(super) struct Envelope {
@@ -94,7 +94,7 @@ impl Envelope {
             .or_else(|| parsed(message, BLOB).map(Body::Blob));
         // Ignore a foreign client's position from the future, which would make all later messages
         // look like repeats.
-        let latest = serial_after(0, message.stored_ms + MOST_AHEAD_MS);
+        let latest = serial_after(0, message.stored_ms + MAX_AHEAD_MS);
         let position = parsed(message, POSITION).filter(|it: &Position| it.input <= latest);
         Self {
             position,

@@ -10,7 +10,7 @@ use portent_bus::{Bookmark, Bus, BusError, Message, blob, persist, stream_of};
 use portent_proto::state::v1::{Cursor, SubjectCursor};
 
 use super::envelope::{Body, Envelope};
-use super::{Position, Provenance, serial_after};
+use super::position::{Position, Provenance, serial_after};
 
 /// One message of a log.
 #[derive(Clone, Debug)]
@@ -62,7 +62,7 @@ pub struct Reader {
     is_complete: bool,
     /// While the reader searches for its position after a loss: for each subject, the last
     /// surviving sequence among the messages already read.
-    survivors: Option<HashMap<String, u64>>,
+    surviving_sequences: Option<HashMap<String, u64>>,
 }
 
 struct Fetched {
@@ -88,7 +88,7 @@ fn arrival_ms(last: &SubjectCursor) -> i64 {
 impl Reader {
     pub(crate) fn new(bus: Arc<dyn Bus>, filter: &str, cursor: Cursor) -> Self {
         let (messages, filter) = (fetch(&bus, filter, bookmark_of(&cursor)), filter.to_owned());
-        Self { bus, filter, messages, cursor, is_complete: false, survivors: None }
+        Self { bus, filter, messages, cursor, is_complete: false, surviving_sequences: None }
     }
 
     /// Declares that the cursor has seen the whole log. A new subject must then begin with its
@@ -116,13 +116,13 @@ impl Reader {
             match (fetched, if is_next { None } else { last_read(&self.cursor) }) {
                 (Err(BusError::PlaceLost(_)), Some(last)) => {
                     self.messages = fetch(&self.bus, &self.filter, Bookmark::default());
-                    self.survivors = Some(HashMap::new());
+                    self.surviving_sequences = Some(HashMap::new());
                     return Ok(Step::PlaceLost { since_ms: arrival_ms(last) });
                 }
                 (Ok(Fetched { message, .. }), Some(last))
                     if message.stored_ms <= last.stored_ms =>
                 {
-                    self.survivors
+                    self.surviving_sequences
                         .get_or_insert_default()
                         .insert(message.subject, message.sequence);
                 }
@@ -152,9 +152,9 @@ impl Reader {
             payload = payload.slice(envelope.pieces.bytes_until(covered).min(payload.len())..);
         }
 
-        if let Some(survivors) = self.survivors.take() {
+        if let Some(surviving_sequences) = self.surviving_sequences.take() {
             for (subject, last) in &mut self.cursor.subjects {
-                last.sequence = survivors.get(subject).copied().unwrap_or_default();
+                last.sequence = surviving_sequences.get(subject).copied().unwrap_or_default();
                 last.first_fragment = last.first_fragment.filter(|it| *it <= last.sequence);
             }
         }
@@ -220,7 +220,7 @@ fn fetch(
                 Body::Inline => Some(message.payload.clone()),
                 Body::Fragment(_) => Some(Bytes::new()),
                 Body::Fragments(count) => {
-                    gather(&*bus, &message, envelope.previous, *count).await?
+                    reassemble(&*bus, &message, envelope.previous, *count).await?
                 }
                 Body::Blob(name) => blob::find(&*bus, name).await?,
             };
@@ -232,7 +232,7 @@ fn fetch(
 
 /// Reassembles a payload by fetching its fragments again, since a reader may have started among
 /// them.
-async fn gather(
+async fn reassemble(
     bus: &dyn Bus,
     message: &Message,
     mut sequence: u64,
@@ -243,7 +243,7 @@ async fn gather(
         let found = persist(|| bus.get(stream_of(&message.subject), sequence)).await?;
         let Some(found) = found.filter(|it| it.subject == message.subject) else { return Ok(None) };
         let envelope = Envelope::of(&found);
-        if !matches!(envelope.body, Body::Fragment(its_own) if its_own == index) {
+        if !matches!(envelope.body, Body::Fragment(found_index) if found_index == index) {
             return Ok(None);
         }
         fragments.push(found.payload);

@@ -9,8 +9,9 @@ use portent_proto::state::v1::Cursor;
 use tokio::time::{sleep, timeout};
 
 use super::*;
+use crate::lease::Lease;
+use crate::platform::Platform;
 use crate::streams::{BLOBS, EVENTS};
-use crate::{Lease, Platform};
 
 const SUBJECT: &str = "events.0.semantic";
 const SECOND: Duration = Duration::from_secs(1);
@@ -36,18 +37,18 @@ async fn write(writers: &mut Writers, pieces: &[(&str, &str)]) {
 }
 
 /// The payloads that arrive within a minute, with `|` for a gap and `<` for a lost bookmark.
-async fn told(reader: &mut Reader) -> String {
-    let mut told = String::new();
+async fn read_all(reader: &mut Reader) -> String {
+    let mut read_all = String::new();
     while let Ok(step) = timeout(60 * SECOND, reader.step()).await {
         match step.unwrap() {
-            Step::PlaceLost { .. } => told.push('<'),
+            Step::PlaceLost { .. } => read_all.push('<'),
             Step::Entry(entry) => {
-                told.extend(entry.follows_gap.then_some('|'));
-                told += str::from_utf8(&entry.payload).unwrap();
+                read_all.extend(entry.follows_gap.then_some('|'));
+                read_all += str::from_utf8(&entry.payload).unwrap();
             }
         }
     }
-    told
+    read_all
 }
 
 fn read(platform: &Platform, cursor: &Cursor) -> Reader {
@@ -61,15 +62,15 @@ async fn pieces_that_are_written_again_count_once_however_they_are_joined() {
     write(&mut first, &[("1.0", "a")]).await;
     let synced = bus.snapshot(EVENTS.name);
     write(&mut first, &[("2.0", "b"), ("2.1", "cc")]).await;
-    assert_eq!(told(&mut reader).await, "abcc");
+    assert_eq!(read_all(&mut reader).await, "abcc");
 
     drop(first);
     bus.revert(synced);
     let again = [("1.0", "a"), ("2.0", "b"), ("2.1", "cc"), ("2.2", "d"), ("3.5", "e")];
     write(&mut writers(&bus), &again).await;
-    assert_eq!(told(&mut read(&platform, reader.cursor())).await, "<de");
-    assert_eq!(told(&mut reader).await, "<de");
-    assert_eq!(told(&mut read(&platform, reader.cursor())).await, "");
+    assert_eq!(read_all(&mut read(&platform, reader.cursor())).await, "<de");
+    assert_eq!(read_all(&mut reader).await, "<de");
+    assert_eq!(read_all(&mut read(&platform, reader.cursor())).await, "");
 }
 
 #[tokio::test(start_paused = true)]
@@ -79,10 +80,10 @@ async fn an_idle_writer_shows_its_reader_the_gap_unless_that_had_read_it_all() {
     write(&mut writers, &[("1.0", "a")]).await;
     let synced = bus.snapshot(EVENTS.name);
     write(&mut writers, &[("2.0", "b")]).await;
-    assert_eq!(told(&mut early).await, "ab");
+    assert_eq!(read_all(&mut early).await, "ab");
     bus.revert(synced);
-    assert_eq!(told(&mut early).await, "<");
-    assert_eq!(told(&mut read(&platform, &Cursor::default())).await, "a|");
+    assert_eq!(read_all(&mut early).await, "<");
+    assert_eq!(read_all(&mut read(&platform, &Cursor::default())).await, "a|");
 }
 
 #[tokio::test(start_paused = true)]
@@ -110,13 +111,13 @@ async fn a_large_payload_stays_in_its_stream_and_is_read_whole_from_any_cursor()
         assert_eq!(reader.next().await.unwrap().payload, "");
     }
     assert_eq!(reader.cursor().subjects[SUBJECT].first_fragment, Some(1));
-    assert!(told(&mut read(&platform, reader.cursor())).await == large + "b");
+    assert!(read_all(&mut read(&platform, reader.cursor())).await == large + "b");
     bus.trim(SUBJECT, 2).await.unwrap();
-    assert_eq!(told(&mut read(&platform, reader.cursor())).await, "|b");
+    assert_eq!(read_all(&mut read(&platform, reader.cursor())).await, "|b");
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_strangers_message_or_a_missing_blob_costs_no_other_message() {
+async fn a_foreign_message_or_a_missing_blob_costs_no_other_message() {
     let (bus, platform) = open().await;
     let mut first = writers(&bus);
     write(&mut first, &[("1.0", "a"), ("1.1", "b")]).await;
@@ -126,5 +127,5 @@ async fn a_strangers_message_or_a_missing_blob_costs_no_other_message() {
     let no_blob = Headers::from([("Portent-Blob".to_owned(), "> no such.0.1".to_owned())]);
     bus.append(SUBJECT, 2, &no_blob, Bytes::new()).await.unwrap();
     write(&mut writers(&bus), &[("1.0", "a"), ("1.1", "b"), ("2.0", "c")]).await;
-    assert_eq!(told(&mut read(&platform, &Cursor::default())).await, "ab?|c");
+    assert_eq!(read_all(&mut read(&platform, &Cursor::default())).await, "ab?|c");
 }

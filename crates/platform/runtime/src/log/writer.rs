@@ -13,9 +13,9 @@ use portent_bus::{Bus, BusError};
 use tokio::sync::{Mutex, Semaphore, mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::appender::{Appender, Piece, State};
-use super::{Position, Provenance};
-use crate::Lease;
+use super::appender::{Appender, Piece, WriterState};
+use super::position::{Position, Provenance};
+use crate::lease::Lease;
 
 /// The least time between two small messages. After an idle period, the first is sent at once.
 const LINGER: Duration = Duration::from_millis(2);
@@ -23,14 +23,14 @@ const LINGER: Duration = Duration::from_millis(2);
 /// How many bytes one [`Writers`] may queue, counting [`PIECE_OVERHEAD_BYTES`] extra for each
 /// piece.
 const QUEUE_BYTES: usize = 8 << 20;
-const PIECE_BYTES: usize = 128;
+const PIECE_OVERHEAD_BYTES: usize = 128;
 
 /// The writers of one partition or process, with a common limit on what they queue.
 pub struct Writers {
     bus: Arc<dyn Bus>,
     lease: Lease,
     linger: Duration,
-    room: Arc<Semaphore>,
+    queue_space: Arc<Semaphore>,
     /// Only one writer stores fragments at a time. Several could fill a stream without completing
     /// any payload.
     fragmenting: Arc<Mutex<()>>,
@@ -42,24 +42,24 @@ pub struct Writer {
     /// Pieces are boxed because a channel preallocates 32 slots, and a matcher has a writer for
     /// each pair of partitions.
     queue: mpsc::UnboundedSender<Box<Piece>>,
-    room: Arc<Semaphore>,
-    state: watch::Receiver<State>,
+    queue_space: Arc<Semaphore>,
+    state: watch::Receiver<WriterState>,
     queued: Position,
     _task: AbortOnDropHandle<()>,
 }
 
 /// Completes when everything that a writer had queued at some moment has been stored.
 pub struct Stored {
-    state: watch::Receiver<State>,
+    state: watch::Receiver<WriterState>,
     position: Position,
 }
 
 impl Writers {
     /// Writers that write only while `lease` is valid.
     pub fn new(bus: Arc<dyn Bus>, lease: Lease) -> Self {
-        let room = Arc::new(Semaphore::new(QUEUE_BYTES));
+        let queue_space = Arc::new(Semaphore::new(QUEUE_BYTES));
         let (fragmenting, by_subject) = Default::default();
-        Self { bus, lease, linger: LINGER, room, fragmenting, by_subject }
+        Self { bus, lease, linger: LINGER, queue_space, fragmenting, by_subject }
     }
 
     /// Turns off the wait for more pieces to join, for a caller that does its own batching.
@@ -77,12 +77,12 @@ impl Writers {
     pub(crate) fn resume(&mut self, subject: &str, stored: Position) -> &mut Writer {
         self.by_subject.entry(subject.to_owned()).or_insert_with(|| {
             let (queue, pieces) = mpsc::unbounded_channel();
-            let (reporter, state) = watch::channel(State { stored, obstacle: None });
-            let (bus, lease, turn) =
+            let (reporter, state) = watch::channel(WriterState { stored, last_error: None });
+            let (bus, lease, fragmenting) =
                 (self.bus.clone(), self.lease.clone(), self.fragmenting.clone());
-            let appender = Appender::new(bus, lease, subject, turn, reporter);
+            let appender = Appender::new(bus, lease, subject, fragmenting, reporter);
             let _task = AbortOnDropHandle::new(tokio::spawn(appender.run(pieces, self.linger)));
-            Writer { queue, room: self.room.clone(), state, queued: stored, _task }
+            Writer { queue, queue_space: self.queue_space.clone(), state, queued: stored, _task }
         })
     }
 
@@ -98,12 +98,12 @@ impl Writers {
 
     /// The error of any writer whose last write failed.
     pub fn obstacle(&self) -> Option<BusError> {
-        self.by_subject.values().find_map(|writer| writer.state.borrow().obstacle.clone())
+        self.by_subject.values().find_map(|writer| writer.state.borrow().last_error.clone())
     }
 
     /// The fraction of the queue that is in use.
     pub fn fill(&self) -> f64 {
-        1.0 - self.room.available_permits() as f64 / QUEUE_BYTES as f64
+        1.0 - self.queue_space.available_permits() as f64 / QUEUE_BYTES as f64
     }
 }
 
@@ -111,12 +111,12 @@ impl Writer {
     /// Queues a piece of output, waiting while the queue is full. Positions must rise.
     pub async fn write(&mut self, position: Position, payload: Bytes, provenance: Provenance) {
         debug_assert!(position > self.queued);
-        let cost = (payload.len() + PIECE_BYTES).min(QUEUE_BYTES) as u32;
-        let room = self.room.clone().acquire_many_owned(cost).await;
-        let _room = room.expect("the semaphore is never closed");
+        let cost = (payload.len() + PIECE_OVERHEAD_BYTES).min(QUEUE_BYTES) as u32;
+        let queue_space = self.queue_space.clone().acquire_many_owned(cost).await;
+        let _permit = queue_space.expect("the semaphore is never closed");
         self.queued = position;
         // If the task has ended, `WriteBarrier::wait` reports it.
-        _ = self.queue.send(Box::new(Piece { position, payload, provenance, _room }));
+        _ = self.queue.send(Box::new(Piece { position, payload, provenance, _permit }));
     }
 
     /// A barrier that covers all that has been queued so far.

@@ -55,12 +55,12 @@ impl Contents {
     }
 }
 
-pub(super) struct Writer {
+pub(super) struct ArchiveWriter {
     frame: FrameEncoder<Vec<u8>>,
     contents: Contents,
 }
 
-impl Writer {
+impl ArchiveWriter {
     pub(super) fn new() -> Self {
         let info = FrameInfo::new().block_checksums(true).content_checksum(true);
         let frame = FrameEncoder::with_frame_info(info, [MAGIC, &[FORMAT]].concat());

@@ -17,17 +17,19 @@ use portent_proto::tuning::v1::{Dataset, Job};
 use prost::Message;
 use tokio::time::timeout;
 
-use super::archive::{Contents, Writer};
-use super::settle::{Leftovers, Partition};
+use super::archive::{ArchiveWriter, Contents};
+use super::offline_run::{OfflineRun, Partition};
 use super::{MAINTENANCE, every_partition};
+use crate::log::{Entry, Reader};
+use crate::platform::Platform;
+use crate::stage::StageSpec;
 use crate::streams::{ALARMS, CONTROL, DEAD, DEVICES, READINGS, STATE, Stream, TUNING};
-use crate::{Entry, Platform, Reader, StageSpec};
 
 /// How often to try. Data may be trimmed or replaced while it is being copied.
 const TRIES: usize = 3;
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
-const RECORDS: [&str; 3] = ["state.setting.*", "state.delivery.*", "state.mqtt-filters.>"];
+const STATE_FILTERS: [&str; 3] = ["state.setting.*", "state.delivery.*", "state.mqtt-filters.>"];
 
 /// Copies an installation. Returns the backup file's bytes, and a summary of them.
 pub async fn back_up(
@@ -48,11 +50,11 @@ pub async fn back_up(
 }
 
 async fn copy(platform: &Platform, stages: &[StageSpec]) -> anyhow::Result<(Vec<u8>, Contents)> {
-    let mut records = BTreeMap::new();
-    for filter in RECORDS {
-        records.extend(latest(platform, filter).await?);
+    let mut values = BTreeMap::new();
+    for filter in STATE_FILTERS {
+        values.extend(latest(platform, filter).await?);
     }
-    records.remove(&format!("{}.{MAINTENANCE}", STATE.name));
+    values.remove(&format!("{}.{MAINTENANCE}", STATE.name));
     let mut checkpoints = Vec::new();
     for (spec, partition) in every_partition(stages, platform.partitions()) {
         checkpoints.push(platform.checkpoint(spec.name, partition).await?);
@@ -64,40 +66,40 @@ async fn copy(platform: &Platform, stages: &[StageSpec]) -> anyhow::Result<(Vec<
         ends.insert(stream, persist(|| platform.bus().usage(stream)).await?.last_sequence);
     }
 
-    let mut leftovers = Leftovers::new(platform, ends.values().copied().max().unwrap_or_default());
+    let mut offline = OfflineRun::new(platform, ends.values().copied().max().unwrap_or_default());
     for ((spec, number), (cursor, state)) in
         every_partition(stages, platform.partitions()).zip(checkpoints)
     {
         let (filter, mut input) = ((spec.input)(number), Vec::new());
-        let may_skip = !Stream::holding(&filter).is_some_and(|it| it.pushes_back());
+        let may_skip = !Stream::of_subject(&filter).is_some_and(|it| it.pushes_back());
         let cursor = read(platform, &filter, cursor, ends[stream_of(&filter)], |entry| {
             ensure!(may_skip || !entry.follows_gap, "messages on {filter} were removed unread");
             input.push(entry);
             Ok(())
         });
-        leftovers.cover(cursor.await?);
-        let stage = (spec.open)(platform.place(number), state)?;
-        leftovers.add(Partition::new(spec, number, stage, input));
+        offline.cover(cursor.await?);
+        let stage = (spec.open)(platform.partition_info(number), state)?;
+        offline.add(Partition::new(spec, number, stage, input));
     }
 
-    let mut file = Writer::new();
+    let mut file = ArchiveWriter::new();
     for stream in [CONTROL, ALARMS, DEAD, DEVICES] {
         let keep = |Entry { subject, sequence, payload, .. }| match payload.is_empty() {
             true => Ok(()),
             false => file.add_message(subject, sequence, payload),
         };
-        leftovers.cover(
+        offline.cover(
             read(platform, &stream.all(), Cursor::default(), ends[stream.name], keep).await?,
         );
     }
-    let last_id = leftovers.work_off(|subject, sequence, payload| {
+    let last_id = offline.run_to_end(|subject, sequence, payload| {
         if logs.contains(&stream_of(&subject)) {
             file.add_message(subject, sequence, payload)
         } else {
             Ok(())
         }
     })?;
-    for (stage, partition, state) in leftovers.states() {
+    for (stage, partition, state) in offline.states() {
         file.add(Kind::State(PartitionState {
             stage: stage.to_owned(),
             partition,
@@ -109,7 +111,7 @@ async fn copy(platform: &Platform, stages: &[StageSpec]) -> anyhow::Result<(Vec<
         let content = blob::get(&**platform.bus(), &name).await?;
         file.add(Kind::Blob(KeptBlob { name, content }))?;
     }
-    for (subject, payload) in tuning.into_iter().chain(records) {
+    for (subject, payload) in tuning.into_iter().chain(values) {
         file.add_message(subject, 0, payload)?;
     }
     let stream_bytes = persist(|| platform.bus().usage(READINGS.name)).await?.max_bytes;
@@ -152,24 +154,24 @@ async fn next(reader: &mut Reader, filter: &str) -> anyhow::Result<Entry> {
 /// The latest value on each subject that matches. A value that is replaced meanwhile is read again
 /// at its new sequence.
 async fn latest(platform: &Platform, filter: &str) -> anyhow::Result<BTreeMap<String, Bytes>> {
-    let (mut records, mut reader) = (BTreeMap::new(), platform.read(filter, Cursor::default()));
-    let mut is_left = platform.end_of(filter).await? > 0;
-    while is_left {
+    let (mut values, mut reader) = (BTreeMap::new(), platform.read(filter, Cursor::default()));
+    let mut has_more = platform.end_of(filter).await? > 0;
+    while has_more {
         let entry = next(&mut reader, filter).await?;
-        is_left = entry.pending > 0;
-        records.insert(entry.subject, entry.payload);
+        has_more = entry.pending > 0;
+        values.insert(entry.subject, entry.payload);
     }
-    Ok(records)
+    Ok(values)
 }
 
 fn blobs_of(tuning: &BTreeMap<String, Bytes>) -> BTreeSet<String> {
     let mut names = BTreeSet::new();
-    for (subject, record) in tuning {
+    for (subject, value) in tuning {
         if subject.starts_with("tuning.dataset.") {
-            names.insert(Dataset::decode(record.clone()).unwrap_or_default().blob);
+            names.insert(Dataset::decode(value.clone()).unwrap_or_default().blob);
         } else if subject.starts_with("tuning.job.") {
             let Job { input_blob, result_blob, .. } =
-                Job::decode(record.clone()).unwrap_or_default();
+                Job::decode(value.clone()).unwrap_or_default();
             names.extend([input_blob, result_blob]);
         }
     }

@@ -5,9 +5,9 @@
 
 mod archive;
 mod backup;
+mod offline_run;
 mod repartition;
 mod restore;
-mod settle;
 
 use std::sync::Arc;
 
@@ -23,9 +23,11 @@ pub use self::backup::back_up;
 pub use self::repartition::repartition;
 pub use self::restore::restore;
 use crate::components::partitions_of;
-use crate::stage::shelf::Shelf;
+use crate::platform::Platform;
+use crate::stage::checkpoint_slot::CheckpointSlot;
+use crate::stage::{Outbox, StageSpec};
+use crate::status::STATUS_INTERVAL;
 use crate::streams::{STATE, STATUS};
-use crate::{Outbox, Platform, STATUS_INTERVAL, StageSpec};
 
 /// The key of the maintenance lock, which names a command that must finish before the services may
 /// start.
@@ -46,7 +48,7 @@ impl Platform {
     async fn existing(bus: Arc<dyn Bus>) -> anyhow::Result<Self> {
         // Without this check, reading a setting from a missing stream would retry for ever.
         bus.usage(STATE.name).await.context("found no installation; check --nats and --prefix")?;
-        Self::unsettled(bus).settled(None).await
+        Self::without_settings(bus).load_settings(None).await
     }
 
     /// The maintenance command that has begun and not finished, if any. Any other text in the lock
@@ -67,7 +69,7 @@ impl Platform {
         let (filter, usage) = (STATUS.all(), persist(|| self.bus().usage(STATUS.name)).await?);
         let mut reports =
             self.read(&filter, Cursor { sequence: usage.last_sequence, ..Cursor::default() });
-        let heard = async {
+        let running = async {
             loop {
                 let replica = Replica::decode(reports.next().await?.payload)?;
                 if !replica.stopped {
@@ -77,11 +79,11 @@ impl Platform {
         };
         // Reports are kept for a minute, so an empty stream means that no replica runs.
         if usage.bytes > 0
-            && let Ok(replica) = timeout(3 * STATUS_INTERVAL, heard).await
+            && let Ok(replica) = timeout(3 * STATUS_INTERVAL, running).await
         {
             let Replica { component, host, .. } = replica?;
-            let place = if host.is_empty() { host } else { format!(" on {host}") };
-            bail!("{component} is running{place}; stop every component first");
+            let on_host = if host.is_empty() { host } else { format!(" on {host}") };
+            bail!("{component} is running{on_host}; stop every component first");
         }
         self.set_maintenance(command).await
     }
@@ -93,15 +95,15 @@ impl Platform {
         let spec = stages.iter().find(|spec| spec.name == stage);
         let spec = spec.with_context(|| format!("this release has no stage {stage:?}"))?;
         let mut outbox = Outbox::default();
-        (spec.open)(self.place(partition), state.clone())?.announce(&mut outbox);
+        (spec.open)(self.partition_info(partition), state.clone())?.announce(&mut outbox);
         for (subject, payload) in outbox.drain() {
             self.put(&subject, self.end_of(&subject).await?, payload).await?;
         }
-        let mut shelf = Shelf::open(self, spec.name, partition).await?;
-        let sequence = shelf.cursor().sequence.max(self.end_of(&(spec.input)(partition)).await?);
-        shelf.stored.cursor = Some(Cursor { sequence, ..shelf.cursor() });
+        let mut slot = CheckpointSlot::open(self, spec.name, partition).await?;
+        let sequence = slot.cursor().sequence.max(self.end_of(&(spec.input)(partition)).await?);
+        slot.stored.cursor = Some(Cursor { sequence, ..slot.cursor() });
         // Some output subjects may belong to partitions that no longer exist.
-        shelf.stored.outputs.clear();
-        shelf.store(state).await
+        slot.stored.outputs.clear();
+        slot.store(state).await
     }
 }

@@ -15,10 +15,11 @@ use prost::Message;
 
 use super::every_partition;
 use crate::components::partitions_of;
+use crate::platform::Platform;
 use crate::settings::PARTITIONS;
-use crate::stage::shelf::{Shelf, compress, decompress, key_of};
+use crate::stage::StageSpec;
+use crate::stage::checkpoint_slot::{CheckpointSlot, compress, decompress, key_of};
 use crate::streams::{APPLIED, BLOBS, STATE};
-use crate::{Platform, StageSpec};
 
 pub(super) const COMMAND: &str = "repartition";
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -94,8 +95,8 @@ async fn plan(
         for partition in 0..partitions_of(spec.name, platform.partitions()) {
             saved.push(platform.saved_state(spec.name, partition).await?);
         }
-        let regrouped = (spec.regroup)(saved, partitions).context(spec.name)?;
-        states.extend((0..).zip(regrouped).map(|(partition, state)| PartitionState {
+        let repartitioned = (spec.regroup)(saved, partitions).context(spec.name)?;
+        states.extend((0..).zip(repartitioned).map(|(partition, state)| PartitionState {
             stage: spec.name.to_owned(),
             partition,
             state: Bytes::from(state),
@@ -106,10 +107,10 @@ async fn plan(
 
 /// Runs every stage until each has checkpointed all of its input.
 async fn drain(platform: &Platform, stages: &[StageSpec]) -> anyhow::Result<()> {
-    let mut own = Platform::existing(platform.bus().clone()).await?;
-    own.is_draining = true;
+    let mut draining = Platform::existing(platform.bus().clone()).await?;
+    draining.is_draining = true;
     let watch = async {
-        let _stop = own.shutdown().clone().drop_guard();
+        let _stop = draining.shutdown().clone().drop_guard();
         // A partition that was seen drained may have been given more input since, so two polls in a
         // row must find the same ends.
         let mut last_seen = None;
@@ -118,17 +119,18 @@ async fn drain(platform: &Platform, stages: &[StageSpec]) -> anyhow::Result<()> 
             let is_a_partition = |failure: &String| {
                 stages.iter().any(|it| failure.starts_with(&format!("{} ", it.name)))
             };
-            if let Some(failure) = own.health().failures().into_iter().find(is_a_partition) {
+            if let Some(failure) = draining.health().failures().into_iter().find(is_a_partition) {
                 bail!("cannot drain {failure}");
             }
-            let seen = ends_if_drained(&own, stages).await?;
+            let seen = ends_if_drained(&draining, stages).await?;
             if seen.is_some() && seen == last_seen {
                 return Ok(());
             }
             last_seen = seen;
         }
     };
-    tokio::try_join!(watch, try_join_all(stages.iter().map(|spec| own.run_stage(*spec)))).map(drop)
+    tokio::try_join!(watch, try_join_all(stages.iter().map(|spec| draining.run_stage(*spec))))
+        .map(drop)
 }
 
 async fn ends_if_drained(
@@ -138,7 +140,7 @@ async fn ends_if_drained(
     let mut ends = Vec::new();
     for (spec, partition) in every_partition(stages, platform.partitions()) {
         let end = platform.end_of(&(spec.input)(partition)).await?;
-        if Shelf::open(platform, spec.name, partition).await?.cursor().sequence < end {
+        if CheckpointSlot::open(platform, spec.name, partition).await?.cursor().sequence < end {
             return Ok(None);
         }
         ends.push(end);
@@ -168,7 +170,7 @@ async fn carry_out(
         }
     }
     platform.store_setting(PARTITIONS, &partitions.to_string()).await?;
-    let platform = platform.settled(None).await?;
+    let platform = platform.load_settings(None).await?;
     for state in states {
         platform.install(stages, state).await?;
     }

@@ -12,11 +12,12 @@ use prost::Message;
 
 use super::MAINTENANCE;
 use super::archive::{self, Contents};
-use super::settle::unused_id;
-use crate::founding::create_streams;
+use super::offline_run::unused_id;
+use crate::creation::create_streams;
+use crate::platform::{Platform, PlatformOptions};
 use crate::settings::ID_BASE;
+use crate::stage::StageSpec;
 use crate::streams::{self, ALARMS, CONTROL, READINGS, STATE, TUNING};
-use crate::{Platform, PlatformOptions, StageSpec};
 
 pub(super) const COMMAND: &str = "restore";
 
@@ -35,7 +36,7 @@ pub async fn restore(
 
     let stream_bytes = stream_bytes.unwrap_or(contents.stream_bytes);
     create_streams(&*bus, &PlatformOptions { stream_bytes, ..Default::default() }).await?;
-    let platform = Platform::unsettled(bus);
+    let platform = Platform::without_settings(bus);
     if !replace && platform.maintenance().await? != Some(COMMAND) {
         for stream in [CONTROL, READINGS, ALARMS, TUNING] {
             ensure!(
@@ -54,7 +55,7 @@ pub async fn restore(
     }
 
     let states = write_all(&platform, file).await?;
-    let platform = platform.settled(None).await?;
+    let platform = platform.load_settings(None).await?;
     for state in states {
         platform.install(stages, state).await?;
     }
@@ -65,8 +66,8 @@ pub async fn restore(
 /// Writes the backup's messages and blobs. Returns the stages' states, which can be opened only
 /// once the settings are loaded.
 async fn write_all(platform: &Platform, file: &[u8]) -> anyhow::Result<Vec<PartitionState>> {
-    let (mut states, mut lasts) = (Vec::new(), HashMap::new());
-    let mut alarms = Alarms {
+    let (mut states, mut last_sequences) = (Vec::new(), HashMap::new());
+    let mut alarms = AlarmSequenceMap {
         moved: BTreeMap::new(),
         end: persist(|| platform.bus().usage(ALARMS.name)).await?.last_sequence,
     };
@@ -76,7 +77,7 @@ async fn write_all(platform: &Platform, file: &[u8]) -> anyhow::Result<Vec<Parti
                 if subject.starts_with("state.delivery.") {
                     payload = alarms.redirect(Delivery::decode(payload)?);
                 }
-                let after = lasts.entry(subject.clone()).or_default();
+                let after = last_sequences.entry(subject.clone()).or_default();
                 *after = platform.put(&subject, *after, payload).await?;
                 if stream_of(&subject) == ALARMS.name {
                     alarms.moved.insert(sequence, *after);
@@ -98,13 +99,13 @@ async fn write_all(platform: &Platform, file: &[u8]) -> anyhow::Result<Vec<Parti
 
 /// Maps the old sequences of the stream `alarms` to the new ones, to rewrite each destination's
 /// delivery state.
-struct Alarms {
+struct AlarmSequenceMap {
     /// The new sequence of each old sequence.
     moved: BTreeMap<u64, u64>,
     end: u64,
 }
 
-impl Alarms {
+impl AlarmSequenceMap {
     fn redirect(&self, mut delivery: Delivery) -> Bytes {
         let exactly =
             |old: AlarmPlace| Some(AlarmPlace { sequence: *self.moved.get(&old.sequence)?, ..old });

@@ -1,21 +1,17 @@
 //! The [`Stage`] trait that a service implements, with its input and its outbox.
 
-mod keeper;
+pub(crate) mod checkpoint_slot;
+mod checkpointer;
 mod partition;
 mod peek;
-pub(crate) mod shelf;
 #[cfg(test)]
 mod tests;
-
-use std::sync::Arc;
 
 use bytes::Bytes;
 use portent_proto::MalformedTable;
 use portent_proto::reading::v1::{DeadLetter, DeadLetterLog};
 use prost::Message;
 
-use crate::Platform;
-use crate::components::partitions_of;
 use crate::health::Condition;
 use crate::log::Entry;
 use crate::streams::DEAD;
@@ -46,7 +42,7 @@ pub trait Stage: Send + 'static {
 /// Identifies one partition of one installation.
 #[derive(Clone, Debug, Default)]
 pub struct Place {
-    /// See [`Platform::installation`].
+    /// See [`Platform::installation`](crate::Platform::installation).
     pub installation: String,
     /// The partition's number, from 0.
     pub partition: u32,
@@ -97,7 +93,7 @@ impl Input {
 /// the same.
 fn salt_of(entry: &Entry) -> String {
     let letter =
-        |place| char::from(b'a' + (entry.stored_ms / 26_i64.pow(place)).rem_euclid(26) as u8);
+        |digit| char::from(b'a' + (entry.stored_ms / 26_i64.pow(digit)).rem_euclid(26) as u8);
     if entry.serial == entry.sequence { String::new() } else { (0..4).map(letter).collect() }
 }
 
@@ -142,7 +138,7 @@ impl Outbox {
 
     /// Has a stage handle a message, and returns how many items the message held. A malformed
     /// message becomes a dead letter, and counts as 0.
-    pub(crate) fn fill(
+    pub(crate) fn run_handler(
         &mut self,
         (name, stage): (&str, &mut dyn Stage),
         entry: &Entry,
@@ -202,20 +198,5 @@ impl Outbox {
     /// Removes the output, as a subject and a payload, in the order it was sent.
     pub fn drain(&mut self) -> impl Iterator<Item = (String, Bytes)> {
         self.pieces.drain(..)
-    }
-}
-
-impl Platform {
-    /// Runs the partitions of a stage that this replica leases, until shutdown.
-    pub async fn run_stage(&self, spec: StageSpec) -> anyhow::Result<()> {
-        let context = Arc::new(partition::Context::new(self.clone(), spec)?);
-        let partitions = partitions_of(spec.name, self.partitions());
-        let job = move |partition, lease| partition::run(context.clone(), partition, lease);
-        self.lead(spec.name, partitions, job).await
-    }
-
-    pub(crate) fn place(&self, partition: u32) -> Place {
-        let installation = self.installation().to_owned();
-        Place { installation, partition, partitions: self.partitions() }
     }
 }

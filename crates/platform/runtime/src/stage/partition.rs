@@ -1,5 +1,6 @@
 //! Drives one partition of a stage: read, handle, write, and now and then checkpoint.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -12,24 +13,28 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::keeper::{Keeper, Snapshot};
-use super::shelf::Shelf;
-use super::{Outbox, Stage, StageSpec};
+use super::checkpoint_slot::CheckpointSlot;
+use super::checkpointer::{Checkpointer, Snapshot};
+use super::{Outbox, Place, Stage, StageSpec};
+use crate::components::partitions_of;
 use crate::health::{Condition, INCIDENT_PERIOD, Indicator};
+use crate::lease::Lease;
 use crate::log::{Entry, Position, Provenance, Reader, Step, Writers};
-use crate::streams::{CHANGE_WRITER, IDLE_WRITER, Keep, MATCHES, READINGS, STATE, Stream};
+use crate::platform::Platform;
+use crate::status::PartitionStats;
+use crate::streams::{
+    CHANGE_WRITER, IDLE_WRITER_TIMEOUT, MATCHES, READINGS, RetentionPolicy, STATE, Stream,
+};
 use crate::telemetry::{PartitionMetrics, Span};
-use crate::vitals::PartitionVitals;
-use crate::{Lease, Platform};
 
 /// Large checkpoints are taken less often, to write about this many bytes a second.
-const CHECKPOINT_BYTES_A_SECOND: f64 = 500e3;
+const CHECKPOINT_BYTES_PER_SECOND: f64 = 500e3;
 const CHECKPOINT_INTERVALS: (Duration, Duration) =
     (Duration::from_secs(5), Duration::from_secs(30));
 
 /// The rate while the input stream is nearly full. Any higher, and checkpoints would keep the stage
 /// from catching up.
-const HURRIED_BYTES_A_SECOND: f64 = 8.0 * CHECKPOINT_BYTES_A_SECOND;
+const URGENT_BYTES_PER_SECOND: f64 = 8.0 * CHECKPOINT_BYTES_PER_SECOND;
 
 /// A larger state is saved on a blocking thread. Saving this much takes a fraction of a
 /// millisecond.
@@ -39,28 +44,29 @@ const HOUSEKEEPING_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A partition that has started this often from one checkpoint is assumed to be crashing on its
 /// input.
-const DYING_STARTS: u32 = 4;
+const CRASH_LOOP_STARTS: u32 = 4;
 
 /// A write that has been failing for this long is reported.
-const OBSTACLE_PATIENCE: Duration = Duration::from_secs(10);
+const REPORT_BLOCKED_AFTER: Duration = Duration::from_secs(10);
 
 /// What a stage's partitions share.
-pub(super) struct Context {
+pub(super) struct StageContext {
     pub(super) platform: Platform,
     pub(super) spec: StageSpec,
     pub(super) stream: Stream,
     fill: watch::Receiver<f64>,
 }
 
-impl Context {
+impl StageContext {
     pub(super) fn new(platform: Platform, spec: StageSpec) -> anyhow::Result<Self> {
-        let stream = Stream::holding(&(spec.input)(0)).context("a stage reads no known stream")?;
+        let stream =
+            Stream::of_subject(&(spec.input)(0)).context("a stage reads no known stream")?;
         Ok(Self { fill: platform.watch_fill(stream), platform, spec, stream })
     }
 
     /// Whether the input stream is over half full, so that checkpointed input should be trimmed
     /// early.
-    pub(super) fn is_crowded(&self) -> bool {
+    pub(super) fn is_over_half_full(&self) -> bool {
         self.stream.pushes_back() && *self.fill.borrow() > 0.5
     }
 
@@ -73,10 +79,10 @@ impl Context {
     async fn open(
         &self,
         number: u32,
-        shelf: &mut Shelf,
+        slot: &mut CheckpointSlot,
     ) -> anyhow::Result<(Box<dyn Stage>, usize)> {
-        let open = |state| (self.spec.open)(self.platform.place(number), state);
-        let fate = match shelf.recover().await?.map(|state| (state.len(), open(state))) {
+        let open = |state| (self.spec.open)(self.platform.partition_info(number), state);
+        let problem = match slot.recover().await?.map(|state| (state.len(), open(state))) {
             Some((bytes, Ok(stage))) => return Ok((stage, bytes)),
             Some((_, Err(error))) if self.platform.accept_gaps => {
                 format!("is unusable ({error:#})")
@@ -88,17 +94,17 @@ impl Context {
             None => "is missing or damaged".to_owned(),
         };
         let evidence =
-            format!("the checkpoint of partition {number} {fate}, with its windows and alarms");
+            format!("the checkpoint of partition {number} {problem}, with its windows and alarms");
         let loss = self.platform.possible_loss(STATE.name, 0);
         self.platform.report_loss(self.spec.name, &evidence, loss).await?;
-        shelf.stored = Checkpoint::default();
+        slot.stored = Checkpoint::default();
         Ok((open(Bytes::new())?, 0))
     }
 
     /// Lets a stage that keeps crashing scan its waiting input for a remedy. A remedy changes the
     /// stage's output, and the writers may drop some of the new output as repeats, so a possible
     /// loss is reported.
-    async fn rescue(
+    async fn recover_from_crash_loop(
         &self,
         number: u32,
         stage: &mut dyn Stage,
@@ -129,34 +135,30 @@ struct Partition {
     writers: Writers,
     outbox: Outbox,
     metrics: PartitionMetrics,
-    vitals: PartitionVitals,
+    stats: PartitionStats,
     blocked: Indicator,
     /// The last time at which no writer was failing.
     unblocked: Instant,
     /// Whether a new checkpoint is needed, usually because input has been read since the last.
-    has_news: bool,
+    is_dirty: bool,
     /// Whether the state was over [`LARGE_STATE_BYTES`] at the last checkpoint.
     is_large: bool,
     next_checkpoint: Instant,
-    next_hurried_checkpoint: Instant,
+    next_urgent_checkpoint: Instant,
 }
 
-pub(super) async fn run(
-    context: std::sync::Arc<Context>,
-    number: u32,
-    lease: Lease,
-) -> anyhow::Result<()> {
+async fn run(context: Arc<StageContext>, number: u32, lease: Lease) -> anyhow::Result<()> {
     let context = &context;
-    let Context { platform, spec, .. } = &**context;
-    let mut shelf = Shelf::new(platform, spec.name, number);
-    let (mut stage, state_bytes) = context.open(number, &mut shelf).await?;
-    if shelf.stored.starts >= DYING_STARTS {
-        context.rescue(number, &mut *stage, shelf.cursor()).await?;
+    let StageContext { platform, spec, .. } = &**context;
+    let mut slot = CheckpointSlot::new(platform, spec.name, number);
+    let (mut stage, state_bytes) = context.open(number, &mut slot).await?;
+    if slot.stored.starts >= CRASH_LOOP_STARTS {
+        context.recover_from_crash_loop(number, &mut *stage, slot.cursor()).await?;
     }
     let metrics = PartitionMetrics::new(spec.name, number);
     metrics.record_state(state_bytes);
     let mut writers = Writers::new(platform.bus().clone(), lease.clone());
-    for (subject, stored) in &shelf.stored.outputs {
+    for (subject, stored) in &slot.stored.outputs {
         writers.resume(subject, (*stored).into());
     }
     let mut partition = Partition {
@@ -164,65 +166,60 @@ pub(super) async fn run(
         is_large: state_bytes > LARGE_STATE_BYTES,
         stage,
         // After a restart, take a checkpoint even without input: that resets the count of starts.
-        has_news: shelf.stored.starts > 1,
-        reader: platform.read(&(spec.input)(number), shelf.cursor()).complete(),
+        is_dirty: slot.stored.starts > 1,
+        reader: platform.read(&(spec.input)(number), slot.cursor()).complete(),
         writers,
         outbox: Outbox::of(spec.name, number),
         metrics,
-        vitals: platform.vitals.partition(spec.name, number),
+        stats: platform.stats.partition(spec.name, number),
         blocked: platform.health().indicator(Condition::Lagging, format!("{} {number}", spec.name)),
         unblocked: Instant::now(),
         // Jitter, so that partitions that start together do not all checkpoint together.
         next_checkpoint: Instant::now() + CHECKPOINT_INTERVALS.0.mul_f64(fastrand::f64()),
-        next_hurried_checkpoint: Instant::now(),
+        next_urgent_checkpoint: Instant::now(),
     };
-    tracing::info!(
-        stage = spec.name,
-        partition = number,
-        from = shelf.cursor().sequence,
-        "running"
-    );
+    tracing::info!(stage = spec.name, partition = number, from = slot.cursor().sequence, "running");
 
     let (snapshots, queue) = mpsc::channel(1);
-    let keeper = Keeper::new(context.clone(), number, shelf, lease.clone());
-    let wants_snapshot = keeper.wants_snapshot.clone();
-    let mut keeper = AbortOnDropHandle::new(tokio::spawn(keeper.run(queue)));
+    let checkpointer = Checkpointer::new(context.clone(), number, slot, lease.clone());
+    let wants_snapshot = checkpointer.wants_snapshot.clone();
+    let mut checkpointer = AbortOnDropHandle::new(tokio::spawn(checkpointer.run(queue)));
     let mut housekeeping = tokio::time::interval(HOUSEKEEPING_INTERVAL);
     housekeeping.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         tokio::select! {
             biased;
             () = lease.handing_over() => break,
-            result = &mut keeper => return result?,
+            result = &mut checkpointer => return result?,
             _ = housekeeping.tick() => {
                 partition.check_writers();
-                partition.has_news |= wants_snapshot.swap(false, Ordering::Relaxed);
+                partition.is_dirty |= wants_snapshot.swap(false, Ordering::Relaxed);
                 let is_due = platform.is_draining || Instant::now() >= partition.checkpoint_due(context);
-                if is_due && partition.has_news && let Ok(slot) = snapshots.try_reserve() {
+                if is_due && partition.is_dirty && let Ok(permit) = snapshots.try_reserve() {
                     let snapshot;
                     (partition, snapshot) = partition.take_snapshot(context).await?;
-                    slot.send(snapshot);
+                    permit.send(snapshot);
                 }
             }
             step = partition.reader.step() => match step? {
                 Step::Entry(entry) => partition.process(context, entry).await?,
-                Step::PlaceLost { since_ms } => partition.lose_place(context, since_ms).await?,
+                Step::PlaceLost { since_ms } => partition.handle_lost_bookmark(context, since_ms).await?,
             },
         }
     }
-    if partition.has_news {
+    if partition.is_dirty {
         // If the checkpointer has failed, its result has the error.
         _ = snapshots.send(partition.take_snapshot(context).await?.1).await;
     }
     drop(snapshots);
-    keeper.await?
+    checkpointer.await?
 }
 
 impl Partition {
-    async fn process(&mut self, context: &Context, entry: Entry) -> anyhow::Result<()> {
+    async fn process(&mut self, context: &StageContext, entry: Entry) -> anyhow::Result<()> {
         let Entry { serial, follows_gap, ref subject, .. } = entry;
-        self.has_news = true;
-        self.vitals.begin_message(&entry);
+        self.is_dirty = true;
+        self.stats.begin_message(&entry);
         if follows_gap {
             self.metrics.count_gap();
             let (stream, from_ms) = (context.stream.name.to_owned(), entry.previous_ms);
@@ -234,7 +231,7 @@ impl Partition {
         let mut span = Span::within(entry.provenance.trace.as_ref(), context.spec.name);
         span.set("messaging.destination.name", subject.clone());
         let stage = (context.spec.name, &mut *self.stage);
-        let items = self.outbox.fill(stage, &entry, context.platform.id_base)?;
+        let items = self.outbox.run_handler(stage, &entry, context.platform.id_base)?;
         self.metrics.record_message(&entry, items);
         let provenance = Provenance { trace: span.trace(), ..entry.provenance };
         drop(span);
@@ -246,7 +243,7 @@ impl Partition {
             let position = Position { input: serial, part };
             self.writers.to(&subject).write(position, payload, provenance.clone()).await;
         }
-        self.vitals.end_message(&entry, items);
+        self.stats.end_message(&entry, items);
         // A partition that is catching up must yield to lease heartbeats and to other partitions.
         if entry.pending > 0 {
             tokio::task::yield_now().await;
@@ -254,16 +251,20 @@ impl Partition {
         Ok(())
     }
 
-    fn checkpoint_due(&self, context: &Context) -> Instant {
-        let is_hurried = context.stream.pushes_back() && context.is_nearly_full();
-        if is_hurried { self.next_hurried_checkpoint } else { self.next_checkpoint }
+    fn checkpoint_due(&self, context: &StageContext) -> Instant {
+        let is_urgent = context.stream.pushes_back() && context.is_nearly_full();
+        if is_urgent { self.next_urgent_checkpoint } else { self.next_checkpoint }
     }
 
-    async fn lose_place(&mut self, context: &Context, since_ms: i64) -> anyhow::Result<()> {
+    async fn handle_lost_bookmark(
+        &mut self,
+        context: &StageContext,
+        since_ms: i64,
+    ) -> anyhow::Result<()> {
         // Checkpoint at once: a successor could not rebuild the present state from the input.
-        (self.has_news, self.next_checkpoint) = (true, Instant::now());
-        let Stream { name, keep, .. } = context.stream;
-        if matches!(keep, Keep::For(_)) {
+        (self.is_dirty, self.next_checkpoint) = (true, Instant::now());
+        let Stream { name, retention, .. } = context.stream;
+        if matches!(retention, RetentionPolicy::For(_)) {
             return Ok(());
         }
         let number = self.number;
@@ -275,17 +276,17 @@ impl Partition {
     }
 
     fn check_writers(&mut self) {
-        let obstacle = self.writers.obstacle();
-        if obstacle.is_none() {
+        let error = self.writers.obstacle();
+        if error.is_none() {
             self.unblocked = Instant::now();
         }
-        let lasting = obstacle.filter(|_| self.unblocked.elapsed() > OBSTACLE_PATIENCE);
-        self.blocked.set(lasting.map(|obstacle| format!("cannot store its output: {obstacle}")));
+        let lasting = error.filter(|_| self.unblocked.elapsed() > REPORT_BLOCKED_AFTER);
+        self.blocked.set(lasting.map(|error| format!("cannot store its output: {error}")));
     }
 
     /// Saves the stage's state. A large state is saved on a blocking thread, so as not to hold up
     /// other partitions.
-    async fn take_snapshot(mut self, context: &Context) -> anyhow::Result<(Self, Snapshot)> {
+    async fn take_snapshot(mut self, context: &StageContext) -> anyhow::Result<(Self, Snapshot)> {
         let stage = self.stage;
         let save = move || (stage.save(), stage);
         let state;
@@ -295,17 +296,18 @@ impl Partition {
         Ok((self, snapshot))
     }
 
-    fn snapshot_of(&mut self, state: Bytes, context: &Context) -> Snapshot {
+    fn snapshot_of(&mut self, state: Bytes, context: &StageContext) -> Snapshot {
         self.metrics.record_state(state.len());
         self.is_large = state.len() > LARGE_STATE_BYTES;
-        self.has_news = false;
+        self.is_dirty = false;
         let (shortest, longest) = CHECKPOINT_INTERVALS;
-        let at_rate = |bytes_a_second| Duration::from_secs_f64(state.len() as f64 / bytes_a_second);
+        let at_rate =
+            |bytes_per_second| Duration::from_secs_f64(state.len() as f64 / bytes_per_second);
         let now = Instant::now();
-        self.next_checkpoint = now + at_rate(CHECKPOINT_BYTES_A_SECOND).clamp(shortest, longest);
-        self.next_hurried_checkpoint = now + at_rate(HURRIED_BYTES_A_SECOND).min(shortest);
+        self.next_checkpoint = now + at_rate(CHECKPOINT_BYTES_PER_SECOND).clamp(shortest, longest);
+        self.next_urgent_checkpoint = now + at_rate(URGENT_BYTES_PER_SECOND).min(shortest);
         let (is_of_ingest, idle_ms) =
-            (context.stream.name == READINGS.name, IDLE_WRITER.as_millis());
+            (context.stream.name == READINGS.name, IDLE_WRITER_TIMEOUT.as_millis());
         let is_over = |subject: &str, last: &SubjectCursor| {
             is_of_ingest
                 && !subject.ends_with(CHANGE_WRITER)
@@ -315,5 +317,20 @@ impl Partition {
         let positions = self.writers.positions().map(|(subject, at)| (subject.clone(), at.into()));
         let (cursor, positions) = (self.reader.cursor().clone(), positions.collect());
         Snapshot { cursor, state, outputs: self.writers.stored(), positions, forgotten }
+    }
+}
+
+impl Platform {
+    /// Runs the partitions of a stage that this replica leases, until shutdown.
+    pub async fn run_stage(&self, spec: StageSpec) -> anyhow::Result<()> {
+        let context = Arc::new(StageContext::new(self.clone(), spec)?);
+        let partitions = partitions_of(spec.name, self.partitions());
+        let job = move |partition, lease| run(context.clone(), partition, lease);
+        self.lead(spec.name, partitions, job).await
+    }
+
+    pub(crate) fn partition_info(&self, partition: u32) -> Place {
+        let installation = self.installation().to_owned();
+        Place { installation, partition, partitions: self.partitions() }
     }
 }

@@ -1,5 +1,6 @@
 //! Tests of checkpointing and trimming, with small stages on the bus in memory.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use portent_bus::{Bus, Memory, StreamSpec, now_ms};
@@ -7,8 +8,9 @@ use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::*;
+use crate::log::Provenance;
+use crate::platform::{Platform, PlatformOptions};
 use crate::streams::{BLOBS, EVENTS, LOSSES, MATCHES, STATE};
-use crate::{PlatformOptions, Provenance};
 
 struct Idle;
 
@@ -78,12 +80,12 @@ const ECHO: StageSpec = StageSpec {
     regroup: |_, _| Ok(Vec::new()),
 };
 
-struct Rig {
+struct Fixture {
     bus: Arc<Memory>,
     platform: Platform,
 }
 
-impl Rig {
+impl Fixture {
     async fn new() -> Self {
         let bus = Arc::new(Memory::starting_at(now_ms()));
         let spec = StreamSpec { max_bytes: 250_000, ..BLOBS.spec(0) };
@@ -101,7 +103,7 @@ impl Rig {
     }
 
     /// Gives the stage this many random bytes, and returns its answer once it has checkpointed.
-    async fn give(&self, bytes: usize) -> u64 {
+    async fn send(&self, bytes: usize) -> u64 {
         let payload = Bytes::from_iter(std::iter::repeat_with(|| fastrand::u8(..)).take(bytes));
         self.platform.append_once(&EVENTS.subject(0, "test"), payload).await.unwrap();
         sleep(Duration::from_secs(20)).await;
@@ -125,45 +127,51 @@ impl Rig {
 
 #[tokio::test(start_paused = true)]
 async fn a_checkpoint_without_room_stops_nothing_and_no_blob_outlives_its_state() {
-    let rig = Rig::new().await;
-    let _running = rig.start();
-    let failing = || rig.platform.health().findings().iter().any(|it| it.text.contains("is full"));
-    rig.give(100_000).await;
-    assert_eq!((rig.give(100_001).await, failing()), (100_000, false));
-    assert_eq!((rig.give(200_000).await, failing()), (100_001, true));
-    assert!((100_000..110_000).contains(&rig.blob_bytes().await));
-    assert_eq!((rig.give(5).await, failing(), rig.blob_bytes().await), (200_000, false, 0));
+    let fixture = Fixture::new().await;
+    let _running = fixture.start();
+    let failing =
+        || fixture.platform.health().findings().iter().any(|it| it.text.contains("is full"));
+    fixture.send(100_000).await;
+    assert_eq!((fixture.send(100_001).await, failing()), (100_000, false));
+    assert_eq!((fixture.send(200_000).await, failing()), (100_001, true));
+    assert!((100_000..110_000).contains(&fixture.blob_bytes().await));
+    assert_eq!((fixture.send(5).await, failing(), fixture.blob_bytes().await), (200_000, false, 0));
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_checkpoint_survives_when_its_record_or_its_blob_goes_back() {
+async fn a_checkpoint_survives_when_its_entry_or_its_blob_is_reverted() {
     for stream in [STATE, BLOBS] {
-        let rig = Rig::new().await;
-        let running = rig.start();
-        rig.give(50_000).await;
-        let synced = rig.bus.snapshot(stream.name);
-        rig.give(60_000).await;
+        let fixture = Fixture::new().await;
+        let running = fixture.start();
+        fixture.send(50_000).await;
+        let synced = fixture.bus.snapshot(stream.name);
+        fixture.send(60_000).await;
         drop(running);
-        rig.bus.revert(synced);
-        let _running = rig.start();
-        assert_eq!((rig.give(1).await, rig.has_losses().await), (60_000, false), "{}", stream.name);
+        fixture.bus.revert(synced);
+        let _running = fixture.start();
+        assert_eq!(
+            (fixture.send(1).await, fixture.has_losses().await),
+            (60_000, false),
+            "{}",
+            stream.name
+        );
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_record_that_is_overwritten_is_put_back_and_a_lost_state_is_reported() {
-    let rig = Rig::new().await;
-    let running = rig.start();
-    rig.give(10).await;
+async fn an_overwritten_entry_is_put_back_and_a_lost_state_is_reported() {
+    let fixture = Fixture::new().await;
+    let running = fixture.start();
+    fixture.send(10).await;
     for key in ["checkpoint.echo.0", "leases.echo"] {
-        rig.platform.overwrite(key, "no protobuf").await.unwrap();
+        fixture.platform.overwrite(key, "no protobuf").await.unwrap();
     }
-    rig.trim().await;
-    assert_eq!((rig.give(50_000).await, rig.has_losses().await), (10, false));
+    fixture.trim().await;
+    assert_eq!((fixture.send(50_000).await, fixture.has_losses().await), (10, false));
 
     drop(running);
-    rig.trim().await;
-    rig.bus.trim(&BLOBS.all(), u64::MAX).await.unwrap();
-    let _running = rig.start();
-    assert_eq!((rig.give(1).await, rig.has_losses().await), (50_000, true));
+    fixture.trim().await;
+    fixture.bus.trim(&BLOBS.all(), u64::MAX).await.unwrap();
+    let _running = fixture.start();
+    assert_eq!((fixture.send(1).await, fixture.has_losses().await), (50_000, true));
 }

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{Counter, UpDownCounter};
 
-use super::{counter, meter};
+use super::metrics::{counter, meter};
 
 static EVICTIONS: LazyLock<Counter<u64>> =
     LazyLock::new(|| counter("portent.rule.evictions", "Keys and attempts that a cap pushed out"));

@@ -6,7 +6,7 @@ use opentelemetry::metrics::{Counter, Gauge, Histogram, Meter};
 use opentelemetry::{KeyValue, global};
 use portent_bus::now_ms;
 
-use crate::Entry;
+use crate::log::Entry;
 
 /// The buckets of a latency histogram, in seconds.
 pub const LATENCY_BOUNDS: [f64; 13] =

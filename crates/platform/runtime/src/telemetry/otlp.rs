@@ -29,7 +29,7 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(format!("OTEL_{name}")).ok().filter(|value| !value.trim().is_empty())
 }
 
-fn says(value: Option<String>, word: &str) -> bool {
+fn equals_word(value: Option<String>, word: &str) -> bool {
     value.is_some_and(|value| value.trim().eq_ignore_ascii_case(word))
 }
 
@@ -82,8 +82,8 @@ fn setting(signal: &str, name: &str) -> Option<String> {
 impl Receiver {
     fn of(signal: &'static str, flag: Option<&str>) -> anyhow::Result<Option<Self>> {
         let upper = signal.to_uppercase();
-        let is_off = says(variable("SDK_DISABLED"), "true")
-            || says(variable(&format!("{upper}_EXPORTER")), "none");
+        let is_off = equals_word(variable("SDK_DISABLED"), "true")
+            || equals_word(variable(&format!("{upper}_EXPORTER")), "none");
         let flag = flag.filter(|flag| !flag.is_empty()).map(str::to_owned);
         let is_whole =
             flag.is_none() && variable(&format!("EXPORTER_OTLP_{upper}_ENDPOINT")).is_some();
@@ -93,12 +93,12 @@ impl Receiver {
         };
         let protocol = setting(signal, "PROTOCOL").unwrap_or("grpc".into()).to_lowercase();
         let is_http = protocol.starts_with("http");
-        let spoken = if is_http { "http/protobuf" } else { "grpc" };
-        if protocol != spoken {
-            tracing::warn!("sending {signal} as {spoken}, since {protocol:?} is not supported");
+        let used = if is_http { "http/protobuf" } else { "grpc" };
+        if protocol != used {
+            tracing::warn!("sending {signal} as {used}, since {protocol:?} is not supported");
         }
         if !endpoint.contains("://") {
-            let is_insecure = says(setting(signal, "INSECURE"), "true");
+            let is_insecure = equals_word(setting(signal, "INSECURE"), "true");
             endpoint.insert_str(0, if is_insecure { "http://" } else { "https://" });
         }
         if is_http && !is_whole {

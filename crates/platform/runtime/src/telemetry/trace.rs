@@ -34,7 +34,7 @@ impl Trace {
         headers.remove(HEADER).unwrap_or_default()
     }
 
-    pub(crate) fn is_with(&self, other: &Self) -> bool {
+    pub(crate) fn is_same_trace(&self, other: &Self) -> bool {
         self.0.trace_id() == other.0.trace_id()
     }
 
@@ -65,9 +65,13 @@ impl Span {
             return Self::within(trace, name);
         }
         let now_ms = now_ms();
-        let take_turn = |next_ms| (next_ms <= now_ms).then_some(now_ms + OWN_TRACE_INTERVAL_MS);
-        let turn = NEXT_MS.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take_turn);
-        Self(turn.ok().map(|_| global::tracer("portent").start_with_context(name, &Context::new())))
+        let claim = |next_ms| (next_ms <= now_ms).then_some(now_ms + OWN_TRACE_INTERVAL_MS);
+        let claimed = NEXT_MS.fetch_update(Ordering::Relaxed, Ordering::Relaxed, claim);
+        Self(
+            claimed
+                .ok()
+                .map(|_| global::tracer("portent").start_with_context(name, &Context::new())),
+        )
     }
 
     /// Sets an attribute.

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use portent_runtime::health::{Condition, Health, INCIDENT_PERIOD, Indicator};
 
-use crate::destination::{Destination, Failure, FailureKind};
+use crate::destination::Destination;
+use crate::destination::http::{Failure, FailureKind};
 
 /// A destination that has only rejected updates for this long is down.
-const REJECTING_MS: i64 = 5_000;
+const DOWN_AFTER_REJECTING_MS: i64 = 5_000;
 
-pub(super) struct Conditions {
+pub(super) struct DestinationHealth {
     name: String,
     /// A longer wait counts as lag. This is one request's timeout, plus the interval for grouping
     /// floods.
@@ -23,7 +24,7 @@ pub(super) struct Conditions {
     abandoned: Indicator,
 }
 
-impl Conditions {
+impl DestinationHealth {
     pub(super) fn new(health: &Health, Destination { name, limits, .. }: &Destination) -> Self {
         Self {
             name: name.clone(),
@@ -37,10 +38,10 @@ impl Conditions {
     }
 
     /// Notes the outcome of a request.
-    pub(super) fn note(&mut self, failure: Option<&Failure>, now_ms: i64) {
+    pub(super) fn note_outcome(&mut self, failure: Option<&Failure>, now_ms: i64) {
         let before_ms = self.failing.take().map_or(i64::MAX, |(down_ms, _)| down_ms);
         self.failing = failure.map(|Failure { kind, reason, .. }| {
-            let wait_ms = if *kind == FailureKind::Rejected { REJECTING_MS } else { 0 };
+            let wait_ms = if *kind == FailureKind::Rejected { DOWN_AFTER_REJECTING_MS } else { 0 };
             (before_ms.min(now_ms + wait_ms), reason.clone())
         });
     }

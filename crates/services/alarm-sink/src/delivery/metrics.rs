@@ -5,12 +5,12 @@ use opentelemetry::metrics::{Counter, Gauge, Histogram};
 use portent_runtime::now_ms;
 use portent_runtime::telemetry::{LATENCY_BOUNDS, meter};
 
-use super::parcel::Parcel;
+use super::update::QueuedUpdate;
 
 /// The values of a destination's gauges. A replica that does not serve the destination reports the
 /// default.
 #[derive(Default)]
-pub(super) struct Standing {
+pub(super) struct GaugeValues {
     pub(super) is_down: bool,
     pub(super) unfinished: usize,
     pub(super) waiting_messages: u64,
@@ -61,9 +61,9 @@ impl Metrics {
         }
     }
 
-    pub(super) fn count_delivery(&self, parcel: &Parcel) {
+    pub(super) fn count_delivery(&self, update: &QueuedUpdate) {
         self.delivered.add(1, &self.labels);
-        let arrival_ms = parcel.provenance.arrival_ms.unwrap_or(parcel.stored_ms);
+        let arrival_ms = update.provenance.arrival_ms.unwrap_or(update.stored_ms);
         self.latency.record(seconds_since(arrival_ms), &self.labels);
     }
 
@@ -79,17 +79,17 @@ impl Metrics {
         self.gaps.add(1, &self.labels);
     }
 
-    pub(super) fn record(&self, standing: &Standing) {
-        self.down.record(standing.is_down.into(), &self.labels);
-        self.unfinished.record(standing.unfinished as u64, &self.labels);
-        self.lag_messages.record(standing.waiting_messages, &self.labels);
-        self.lag.record(standing.oldest_ms.map_or(0.0, seconds_since), &self.labels);
+    pub(super) fn record(&self, values: &GaugeValues) {
+        self.down.record(values.is_down.into(), &self.labels);
+        self.unfinished.record(values.unfinished as u64, &self.labels);
+        self.lag_messages.record(values.waiting_messages, &self.labels);
+        self.lag.record(values.oldest_ms.map_or(0.0, seconds_since), &self.labels);
     }
 }
 
 impl Drop for Metrics {
     fn drop(&mut self) {
-        self.record(&Standing::default());
+        self.record(&GaugeValues::default());
     }
 }
 

@@ -1,17 +1,17 @@
 //! The job that delivers the stream `alarms` to one destination, at least once. It works alike for
 //! every kind of destination.
 
-mod audience;
-mod feed;
+mod alert_extensions;
+mod breaker;
+mod filter;
 mod health;
-mod ledger;
-mod linger;
 mod metrics;
-mod pace;
-mod parcel;
+mod reader;
 mod realign;
 mod resend;
+mod retry_queue;
 mod schedule;
+mod update;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,23 +21,24 @@ use bytes::Bytes;
 use portent_bus::{BusError, Record, persist};
 use portent_proto::reading::v1::{DeadLetter, DeadLetterLog};
 use portent_proto::state::v1::{Delivery, LastRead};
-use portent_runtime::streams::{ALARMS, DEAD, delivery_key};
+use portent_runtime::streams::{ALARMS, DEAD, SINK, delivery_key};
 use portent_runtime::telemetry::{Span, count_dead_letter};
 use portent_runtime::{Lease, Platform, now_ms};
 use prost::Message;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until, timeout_at};
 
-use self::audience::Audience;
-use self::feed::{Feed, Intake};
-use self::health::Conditions;
-use self::ledger::Ledger;
-use self::linger::Lingering;
-use self::metrics::{Metrics, Standing};
-use self::pace::Pace;
-use self::parcel::{Parcel, Place};
-use crate::NAME;
-use crate::destination::{CLOUD_EVENT, Destination, Failure, FailureKind, cloud_event};
+use self::alert_extensions::AlertExtensions;
+use self::breaker::CircuitBreaker;
+use self::filter::UpdateFilter;
+use self::health::DestinationHealth;
+use self::metrics::{GaugeValues, Metrics};
+use self::reader::{AlarmReader, ReadResult};
+use self::retry_queue::RetryQueue;
+use self::update::{QueuedUpdate, UpdatePosition};
+use crate::destination::Destination;
+use crate::destination::cloud_event::{CLOUD_EVENT, cloud_event};
+use crate::destination::http::{Failure, FailureKind};
 
 const FORMAT: u32 = 2;
 
@@ -47,35 +48,35 @@ const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The least time between two saves while updates wait for one. Each byte of state adds
 /// [`SAVE_INTERVAL_PER_BYTE`].
-const HURRIED_SAVE_INTERVAL: Duration = Duration::from_millis(20);
+const MIN_SAVE_INTERVAL: Duration = Duration::from_millis(20);
 const SAVE_INTERVAL_PER_BYTE: Duration = Duration::from_micros(2);
 
-const ALARMS_IN_A_REMINDER: usize = 200;
+const ALARMS_PER_REMINDER: usize = 200;
 
 /// How long a hand-over waits for the requests that are under way.
-const FAREWELL: Duration = Duration::from_secs(1);
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(1);
 
-const COMPLAINT_INTERVAL_MS: i64 = 30_000;
+const FAILURE_LOG_INTERVAL_MS: i64 = 30_000;
 
 /// This many dead letters of the largest size fit in one message.
-const LETTERS_IN_A_MESSAGE: usize = 10;
+const LETTERS_PER_MESSAGE: usize = 10;
 const MAX_LETTER_BYTES: usize = 64 << 10;
 
-fn record_of(platform: &Platform, destination: &Destination) -> Record {
+fn state_entry(platform: &Platform, destination: &Destination) -> Record {
     platform.record(&delivery_key(&destination.name))
 }
 
 /// Starts a destination at the end of the stream, unless it has been registered before.
 pub(crate) async fn register(platform: &Platform, destination: &Destination) -> anyhow::Result<()> {
     let last = persist(|| platform.bus().usage(ALARMS.name)).await?.last_sequence;
-    let mut record = record_of(platform, destination);
-    if record.read().await?.is_some() {
+    let mut entry = state_entry(platform, destination);
+    if entry.read().await?.is_some() {
         return Ok(());
     }
     tracing::info!(destination = destination.name, after = last, "a new destination");
-    let next = Some(Place(last + 1, 0).into());
+    let next = Some(UpdatePosition(last + 1, 0).into());
     let start = Delivery { format: FORMAT, next, ..Delivery::default() };
-    match record.write(start.encode_to_vec().into()).await {
+    match entry.write(start.encode_to_vec().into()).await {
         Ok(()) | Err(BusError::Conflict) => Ok(()),
         Err(error) => Err(error.into()),
     }
@@ -87,83 +88,85 @@ pub(crate) async fn serve(platform: Platform, destination: Destination) -> anyho
     let (shared, destination) = (platform.clone(), Arc::new(destination));
     let job = move |_, lease| {
         let (platform, destination) = (shared.clone(), destination.clone());
-        async move { Courier::load(platform, destination).await?.run(lease).await }
+        async move { DeliveryJob::load(platform, destination).await?.run(lease).await }
     };
     platform.lead(&name, 1, job).await
 }
 
-struct Courier {
+struct DeliveryJob {
     platform: Platform,
     destination: Arc<Destination>,
-    audience: Audience,
-    record: Record,
+    filter: UpdateFilter,
+    entry: Record,
     saved: Delivery,
-    feed: Feed,
-    ledger: Ledger,
-    pace: Pace,
-    lingering: Lingering,
+    reader: AlarmReader,
+    queue: RetryQueue,
+    breaker: CircuitBreaker,
+    extensions: AlertExtensions,
     /// The time of the last resend request that has been carried out.
     resend_asked_ms: i64,
     last_read: Option<LastRead>,
-    requests: JoinSet<Attempt>,
+    requests: JoinSet<RequestOutcome>,
     /// Dead letters for abandoned updates. They are stored before the state that drops those
     /// updates.
     dead_letters: Vec<DeadLetter>,
     metrics: Metrics,
-    next_complaint_ms: i64,
-    conditions: Conditions,
+    next_log_ms: i64,
+    health: DestinationHealth,
 }
 
-struct Attempt {
-    parcels: Vec<Arc<Parcel>>,
+struct RequestOutcome {
+    updates: Vec<Arc<QueuedUpdate>>,
     sent_ms: i64,
     failure: Option<Failure>,
 }
 
-impl Courier {
+impl DeliveryJob {
     async fn load(platform: Platform, destination: Arc<Destination>) -> anyhow::Result<Self> {
-        let mut record = record_of(&platform, &destination);
-        let saved = match record.read().await?.and_then(|it| Delivery::decode(it).ok()) {
+        let mut entry = state_entry(&platform, &destination);
+        let saved = match entry.read().await?.and_then(|it| Delivery::decode(it).ok()) {
             Some(saved) => saved,
-            None => realign::afresh(&platform, &destination.name).await?,
+            None => realign::replace_lost_state(&platform, &destination.name).await?,
         };
         let format = saved.format;
         ensure!(format <= FORMAT, "its state has format {format}, and this release reads {FORMAT}");
-        let (mut state, mut audience) = (saved.clone(), Audience::new(destination.clone()));
+        let (mut state, mut filter) = (saved.clone(), UpdateFilter::new(destination.clone()));
         realign::realign(&platform, &destination.name, &mut state).await?;
-        if let Some(asked_ms) = resend::asked(&platform, &destination.name, &saved).await? {
+        if let Some(asked_ms) =
+            resend::pending_request(&platform, &destination.name, &saved).await?
+        {
             tracing::info!(destination = destination.name, "resending what was given up");
-            audience.learn_clock(&platform).await?;
-            resend::revive(&platform, &audience, &mut state).await?;
+            filter.load_clock_setting(&platform).await?;
+            resend::requeue_abandoned(&platform, &filter, &mut state).await?;
             state.resend_asked_ms = asked_ms;
         }
-        let ledger = Ledger::restore(&state, &destination.limits);
+        let queue = RetryQueue::restore(&state, &destination.limits);
         let next = state.next.unwrap_or_default().into();
         Ok(Self {
-            feed: Feed::open(&platform, ledger.first_place().unwrap_or(next), next),
-            pace: Pace::resuming_at(saved.resume_ms),
-            lingering: Lingering::new(destination.resolve_after()),
+            reader: AlarmReader::open(&platform, queue.first_position().unwrap_or(next), next),
+            breaker: CircuitBreaker::resuming_at(saved.resume_ms),
+            extensions: AlertExtensions::new(destination.resolve_after()),
             resend_asked_ms: state.resend_asked_ms,
             last_read: state.last_read,
             requests: JoinSet::new(),
             dead_letters: Vec::new(),
             metrics: Metrics::new(&destination.name),
-            next_complaint_ms: 0,
-            conditions: Conditions::new(platform.health(), &destination),
-            audience,
+            next_log_ms: 0,
+            health: DestinationHealth::new(platform.health(), &destination),
+            filter,
             platform,
             destination,
-            record,
+            entry,
             saved,
-            ledger,
+            queue,
         })
     }
 
     /// Delivers until a hand-over. Also returns, to be loaded again, after a resend request or a
     /// lost bookmark.
     async fn run(mut self, mut lease: Lease) -> anyhow::Result<()> {
-        if let Some(intake) = self.feed.skip_if_emptied(&self.platform).await? {
-            self.take_in(intake);
+        if let Some(result) = self.reader.skip_if_emptied(&self.platform).await? {
+            self.handle_read(result);
         }
         let mut housekeeping = interval(SAVE_INTERVAL);
         housekeeping.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -173,27 +176,27 @@ impl Courier {
             lease.held().await;
             let now_ms = now_ms();
             self.admit(now_ms);
-            while let Some(parcels) = self.next_to_send(now_ms) {
-                self.send(parcels, now_ms, lease.clone());
+            while let Some(updates) = self.next_to_send(now_ms) {
+                self.send(updates, now_ms, lease.clone());
             }
-            let wakings = [Some(self.pace.resume_ms()), self.ledger.next_due_ms()];
-            let waking = wakings.into_iter().flatten().filter(|&at_ms| at_ms > now_ms).min();
-            let pause = waking.map(|at_ms| Duration::from_millis(at_ms.abs_diff(now_ms)));
+            let deadlines = [Some(self.breaker.resume_ms()), self.queue.next_due_ms()];
+            let deadline_ms = deadlines.into_iter().flatten().filter(|&at_ms| at_ms > now_ms).min();
+            let pause = deadline_ms.map(|at_ms| Duration::from_millis(at_ms.abs_diff(now_ms)));
             tokio::select! {
                 biased;
                 () = lease.handing_over() => break,
                 _ = housekeeping.tick() => {
-                    self.lingering.forget_past(now_ms);
+                    self.extensions.forget_past(now_ms);
                     self.save().await?;
                     let name = &self.destination.name;
-                    if resend::asked(&self.platform, name, &self.saved).await?.is_some() {
+                    if resend::pending_request(&self.platform, name, &self.saved).await?.is_some() {
                         break;
                     }
                 }
-                () = sleep_until(next_save), if self.ledger.is_held_up() => {
+                () = sleep_until(next_save), if self.queue.awaits_save() => {
                     self.save().await?;
                     let more = SAVE_INTERVAL_PER_BYTE * self.saved.encoded_len() as u32;
-                    next_save = Instant::now() + HURRIED_SAVE_INTERVAL + more;
+                    next_save = Instant::now() + MIN_SAVE_INTERVAL + more;
                 }
                 () = sleep_until(next_reminder), if reminder_interval.is_some() => {
                     self.remind(lease.clone()).await?;
@@ -201,53 +204,52 @@ impl Courier {
                 }
                 // Reading comes before responses, so that a high level is found however deep it is
                 // in the backlog.
-                intake = self.feed.read(), if self.feed.peek().is_none() => {
-                    let Some(mut intake) = intake? else { break };
-                    if let Some(cut) = intake.cut.take() {
+                result = self.reader.read(), if self.reader.peek().is_none() => {
+                    let Some(mut result) = result? else { break };
+                    if let Some(lost_end) = result.lost_end.take() {
                         let evidence = "updates had gone from `alarms` before they were delivered";
-                        self.platform.report_loss(NAME, evidence, cut).await?;
+                        self.platform.report_loss(SINK, evidence, lost_end).await?;
                     }
-                    self.take_in(intake);
-                    self.audience.learn_clock(&self.platform).await?;
+                    self.handle_read(result);
+                    self.filter.load_clock_setting(&self.platform).await?;
                 }
-                Some(attempt) = self.requests.join_next() => self.settle(attempt?),
+                Some(outcome) = self.requests.join_next() => self.handle_outcome(outcome?),
                 () = sleep(pause.unwrap_or_default()), if pause.is_some() => {}
             }
         }
-        let deadline = Instant::now() + FAREWELL;
-        while let Ok(Some(attempt)) = timeout_at(deadline, self.requests.join_next()).await {
-            self.settle(attempt?);
+        let deadline = Instant::now() + HANDOVER_TIMEOUT;
+        while let Ok(Some(outcome)) = timeout_at(deadline, self.requests.join_next()).await {
+            self.handle_outcome(outcome?);
         }
         self.save().await
     }
 
-    fn take_in(&mut self, Intake { taken, loss, .. }: Intake) {
-        for parcel in taken.iter().filter(|parcel| self.ledger.reunite(parcel)) {
-            self.lingering.note_inherited(parcel, now_ms());
+    fn handle_read(&mut self, ReadResult { taken, loss, .. }: ReadResult) {
+        for update in taken.iter().filter(|update| self.queue.attach(update)) {
+            self.extensions.note_inherited(update, now_ms());
         }
         if let Some(loss) = loss {
             tracing::error!(destination = self.destination.name, "{loss}");
             self.metrics.count_gap();
-            self.conditions.note_loss(&loss);
-            self.ledger.write_off(self.feed.sequence());
+            self.health.note_loss(&loss);
+            self.queue.drop_missing(self.reader.sequence());
         }
     }
 
     /// Resends every firing alarm, to a destination that would otherwise resolve it. No request
     /// starts meanwhile, so a reminder cannot overtake an update.
     async fn remind(&mut self, mut lease: Lease) -> anyhow::Result<()> {
-        if !self.pace.is_up() {
+        if !self.breaker.is_up() {
             return Ok(());
         }
         let (open, _) = self.platform.open_alarms().await?;
-        self.audience.learn_clock(&self.platform).await?;
-        let firing =
-            Vec::from_iter(open.iter().filter(|alarm| self.audience.is_reminded_of(alarm)));
-        for alarms in firing.chunks(ALARMS_IN_A_REMINDER) {
+        self.filter.load_clock_setting(&self.platform).await?;
+        let firing = Vec::from_iter(open.iter().filter(|alarm| self.filter.needs_reminder(alarm)));
+        for alarms in firing.chunks(ALARMS_PER_REMINDER) {
             lease.held().await;
             let sending = self.destination.send(self.platform.installation(), alarms, None, None);
             let failure = sending.await.err();
-            self.conditions.note(failure.as_ref(), now_ms());
+            self.health.note_outcome(failure.as_ref(), now_ms());
             if let Some(Failure { kind, reason, .. }) = failure {
                 self.metrics.count_failure();
                 tracing::warn!(destination = self.destination.name, "a reminder failed: {reason}");
@@ -259,31 +261,33 @@ impl Courier {
         Ok(())
     }
 
-    fn next_to_send(&mut self, now_ms: i64) -> Option<Vec<Arc<Parcel>>> {
-        if self.requests.len() >= self.pace.allowance(self.destination.limits.concurrency, now_ms) {
+    fn next_to_send(&mut self, now_ms: i64) -> Option<Vec<Arc<QueuedUpdate>>> {
+        if self.requests.len()
+            >= self.breaker.max_in_flight(self.destination.limits.concurrency, now_ms)
+        {
             return None;
         }
-        self.ledger.take_due(self.pace.order(), now_ms)
+        self.queue.take_due(self.breaker.order(), now_ms)
     }
 
     /// Moves the updates that have been read into the retry queue, until it is full.
     fn admit(&mut self, now_ms: i64) {
-        while self.ledger.has_room()
-            && let Some(parcel) = self.feed.take()
+        while self.queue.has_room()
+            && let Some(update) = self.reader.take()
         {
-            if self.audience.wants(&parcel.alarm()) {
-                self.ledger.open(parcel, now_ms);
+            if self.filter.wants(&update.alarm()) {
+                self.queue.push(update, now_ms);
             }
         }
     }
 
     /// Starts one request. `updates` must not be empty.
-    fn send(&mut self, parcels: Vec<Arc<Parcel>>, sent_ms: i64, mut lease: Lease) {
+    fn send(&mut self, updates: Vec<Arc<QueuedUpdate>>, sent_ms: i64, mut lease: Lease) {
         let (platform, destination) = (self.platform.clone(), self.destination.clone());
-        let alarms = Vec::from_iter(parcels.iter().map(|parcel| parcel.alarm()));
-        let lingers_ms = self.lingering.until_ms(&alarms[0]);
+        let alarms = Vec::from_iter(updates.iter().map(|update| update.alarm()));
+        let min_end_ms = self.extensions.until_ms(&alarms[0]);
         self.requests.spawn(async move {
-            let mut span = Span::within(parcels[0].provenance.trace.as_ref(), "deliver");
+            let mut span = Span::within(updates[0].provenance.trace.as_ref(), "deliver");
             span.set("portent.destination", destination.name.clone());
             span.set("portent.alarm.id", alarms[0].id.clone());
             let alarms = Vec::from_iter(&alarms);
@@ -291,49 +295,54 @@ impl Courier {
             // successor has passed.
             lease.held().await;
             let sending =
-                destination.send(platform.installation(), &alarms, lingers_ms, span.trace());
+                destination.send(platform.installation(), &alarms, min_end_ms, span.trace());
             let failure = sending.await.err().inspect(|failure| span.fail(&failure.reason));
-            Attempt { parcels, sent_ms, failure }
+            RequestOutcome { updates, sent_ms, failure }
         });
     }
 
-    fn settle(&mut self, Attempt { parcels, sent_ms, failure }: Attempt) {
-        let (now_ms, was_up) = (now_ms(), self.pace.is_up());
-        self.pace.note(failure.as_ref(), sent_ms, now_ms);
-        if self.pace.is_up() && !was_up {
+    fn handle_outcome(&mut self, RequestOutcome { updates, sent_ms, failure }: RequestOutcome) {
+        let (now_ms, was_up) = (now_ms(), self.breaker.is_up());
+        self.breaker.note_outcome(failure.as_ref(), sent_ms, now_ms);
+        if self.breaker.is_up() && !was_up {
             tracing::info!(destination = self.destination.name, "it answers again");
         }
-        self.conditions.note(failure.as_ref(), now_ms);
+        self.health.note_outcome(failure.as_ref(), now_ms);
         let Some(failure) = failure else {
-            for parcel in parcels {
-                self.ledger.accept(&parcel);
-                let has_ended = self.ledger.has_end_of(&parcel.thread);
-                self.lingering.note_accepted(&parcel, has_ended, now_ms);
-                self.metrics.count_delivery(&parcel);
+            for update in updates {
+                self.queue.accept(&update);
+                let has_ended = self.queue.has_end_of(&update.alarm_id);
+                self.extensions.note_accepted(&update, has_ended, now_ms);
+                self.metrics.count_delivery(&update);
             }
             return;
         };
         self.metrics.count_failure();
-        self.complain(&parcels[0], &failure, now_ms);
-        for parcel in parcels {
-            if let Some(tries) = self.ledger.fail(&parcel, &failure, now_ms) {
-                self.abandon(&parcel, &failure, tries);
+        self.log_failure(&updates[0], &failure, now_ms);
+        for update in updates {
+            if let Some(tries) = self.queue.fail(&update, &failure, now_ms) {
+                self.abandon(&update, &failure, tries);
             }
         }
     }
 
-    fn complain(&mut self, parcel: &Parcel, Failure { kind, reason, .. }: &Failure, now_ms: i64) {
-        let (destination, alarm) = (&self.destination.name, &*parcel.thread);
+    fn log_failure(
+        &mut self,
+        update: &QueuedUpdate,
+        Failure { kind, reason, .. }: &Failure,
+        now_ms: i64,
+    ) {
+        let (destination, alarm) = (&self.destination.name, &*update.alarm_id);
         if *kind == FailureKind::Gone {
             tracing::error!(destination, "{reason}, so it is sent nothing until the sink restarts");
-        } else if now_ms >= self.next_complaint_ms {
+        } else if now_ms >= self.next_log_ms {
             tracing::warn!(destination, alarm, "a delivery failed: {reason}");
-            self.next_complaint_ms = now_ms + COMPLAINT_INTERVAL_MS;
+            self.next_log_ms = now_ms + FAILURE_LOG_INTERVAL_MS;
         }
     }
 
-    fn abandon(&mut self, parcel: &Parcel, failure: &Failure, tries: u32) {
-        let (name, alarm) = (&self.destination.name, &parcel.alarm());
+    fn abandon(&mut self, update: &QueuedUpdate, failure: &Failure, tries: u32) {
+        let (name, alarm) = (&self.destination.name, &update.alarm());
         let mut payload = cloud_event(self.platform.installation(), alarm);
         let truncated = payload.len() > MAX_LETTER_BYTES;
         payload.truncate(MAX_LETTER_BYTES);
@@ -341,49 +350,49 @@ impl Courier {
             id: format!("{name}-{}", alarm.update_id()),
             time_ms: now_ms(),
             reason: format!("not delivered to `{name}` in {tries} tries: {}", failure.reason),
-            source: NAME.to_owned(),
+            source: SINK.to_owned(),
             content_type: CLOUD_EVENT.to_owned(),
             payload: payload.into(),
             truncated,
             ..DeadLetter::default()
         });
         self.metrics.count_abandoned();
-        count_dead_letter(NAME);
+        count_dead_letter(SINK);
     }
 
     async fn save(&mut self) -> anyhow::Result<()> {
-        let oldest_ms = self.ledger.oldest().or(self.feed.peek()).map(|parcel| parcel.stored_ms);
-        self.metrics.record(&Standing {
-            is_down: self.conditions.report(oldest_ms, self.ledger.abandoned(), now_ms()),
-            unfinished: self.ledger.len(),
-            waiting_messages: self.feed.waiting_messages(),
+        let oldest_ms = self.queue.oldest().or(self.reader.peek()).map(|update| update.stored_ms);
+        self.metrics.record(&GaugeValues {
+            is_down: self.health.report(oldest_ms, self.queue.abandoned(), now_ms()),
+            unfinished: self.queue.len(),
+            waiting_messages: self.reader.waiting_messages(),
             oldest_ms,
         });
         self.post_dead_letters().await?;
-        let reads = self.last_read.into_iter().chain(self.feed.last_read());
+        let reads = self.last_read.into_iter().chain(self.reader.last_read());
         self.last_read = reads.max_by_key(|read| read.sequence);
         let state = Delivery {
             format: FORMAT,
             last_read: self.last_read,
-            next: Some(self.feed.next_place().into()),
-            resume_ms: self.pace.resume_ms(),
+            next: Some(self.reader.next_position().into()),
+            resume_ms: self.breaker.resume_ms(),
             resend_asked_ms: self.resend_asked_ms,
-            ..self.ledger.save()
+            ..self.queue.save()
         };
         if state != self.saved {
             let bytes = Bytes::from(state.encode_to_vec());
-            let mut written = self.record.write(bytes.clone()).await;
+            let mut written = self.entry.write(bytes.clone()).await;
             // If the entry is missing or damaged, the conflict did not come from another replica,
             // so write again.
             if written == Err(BusError::Conflict)
-                && self.record.read().await?.is_none_or(|it| Delivery::decode(it).is_err())
+                && self.entry.read().await?.is_none_or(|it| Delivery::decode(it).is_err())
             {
-                written = self.record.write(bytes).await;
+                written = self.entry.write(bytes).await;
             }
             written.context("cannot save its state")?;
             self.saved = state;
         }
-        self.ledger.note_saved();
+        self.queue.note_saved();
         Ok(())
     }
 
@@ -397,7 +406,7 @@ impl Courier {
         let subject = format!("{}.deliver-{destination}", DEAD.name);
         let mut log = Record::new(self.platform.bus().clone(), subject);
         log.read().await?;
-        for letters in letters.chunks(LETTERS_IN_A_MESSAGE) {
+        for letters in letters.chunks(LETTERS_PER_MESSAGE) {
             log.write(DeadLetterLog { letters: letters.to_vec() }.encode_to_vec().into()).await?;
         }
         Ok(())

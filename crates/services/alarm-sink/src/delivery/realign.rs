@@ -4,11 +4,10 @@
 use portent_bus::{Bookmark, BusError, persist};
 use portent_proto::state::v1::Delivery;
 use portent_runtime::Platform;
-use portent_runtime::streams::{ALARMS, STATE};
+use portent_runtime::streams::{ALARMS, SINK, STATE};
 
-use super::ledger::places_in;
-use super::parcel::Place;
-use crate::NAME;
+use super::retry_queue::positions_in;
+use super::update::UpdatePosition;
 
 /// When the delivery state is lost, the updates of this last period are sent again.
 const LOOK_BACK_MS: i64 = 5 * 60_000;
@@ -30,11 +29,14 @@ async fn first_after(platform: &Platform, time_ms: i64) -> Result<u64, BusError>
 }
 
 /// Reports that a destination's delivery state is lost, and returns a new one.
-pub(super) async fn afresh(platform: &Platform, name: &str) -> Result<Delivery, BusError> {
+pub(super) async fn replace_lost_state(
+    platform: &Platform,
+    name: &str,
+) -> Result<Delivery, BusError> {
     let evidence = format!("it is no longer known what `{name}` has yet to be sent");
-    platform.report_loss(NAME, &evidence, platform.possible_loss(STATE.name, 0)).await?;
+    platform.report_loss(SINK, &evidence, platform.possible_loss(STATE.name, 0)).await?;
     let next = first_after(platform, platform.clock().now_ms() - LOOK_BACK_MS).await?;
-    Ok(Delivery { next: Some(Place(next, 0).into()), ..Delivery::default() })
+    Ok(Delivery { next: Some(UpdatePosition(next, 0).into()), ..Delivery::default() })
 }
 
 /// If the stream has lost its end, drops the positions whose sequences are being given out again.
@@ -43,7 +45,7 @@ pub(super) async fn realign(
     name: &str,
     state: &mut Delivery,
 ) -> Result<(), BusError> {
-    let next = Place::from(state.next.unwrap_or_default());
+    let next = UpdatePosition::from(state.next.unwrap_or_default());
     let (sequence, stored_ms) = match state.last_read {
         Some(last) => (last.sequence, Some(last.stored_ms)),
         None => (next.0.saturating_sub(1), None),
@@ -53,7 +55,7 @@ pub(super) async fn realign(
     }
     state.last_read = None;
     let since_ms = stored_ms.unwrap_or(platform.clock().now_ms() - LOOK_BACK_MS);
-    let reused = Place(first_after(platform, since_ms).await?, 0);
+    let reused = UpdatePosition(first_after(platform, since_ms).await?, 0);
     // The last message read has merely expired.
     if reused.0 > sequence {
         return Ok(());
@@ -61,11 +63,11 @@ pub(super) async fn realign(
     let before = persist(|| platform.bus().get(ALARMS.name, reused.0 - 1)).await?;
     let loss = platform.possible_loss(ALARMS.name, before.map_or(0, |it| it.stored_ms));
     let evidence = format!("the stream `alarms` has lost its end, which `{name}` may not have had");
-    platform.report_loss(NAME, &evidence, loss).await?;
+    platform.report_loss(SINK, &evidence, loss).await?;
     state.next = Some(next.min(reused).into());
-    for places in [&mut state.unfinished, &mut state.abandoned] {
-        *places = Some(places_in(places).filter(|place| *place < reused).collect());
+    for positions in [&mut state.unfinished, &mut state.abandoned] {
+        *positions = Some(positions_in(positions).filter(|position| *position < reused).collect());
     }
-    state.retries.retain(|retry| Place::from(retry.place.unwrap_or_default()) < reused);
+    state.retries.retain(|retry| UpdatePosition::from(retry.place.unwrap_or_default()) < reused);
     Ok(())
 }

@@ -8,12 +8,12 @@ use portent_runtime::Platform;
 use portent_runtime::streams::{ALARMS, resend_key};
 use prost::Message;
 
-use super::audience::Audience;
-use super::feed::Feed;
-use super::ledger::places_in;
+use super::filter::UpdateFilter;
+use super::reader::AlarmReader;
+use super::retry_queue::positions_in;
 
 /// The time of a resend request that has yet to be carried out, if there is one.
-pub(super) async fn asked(
+pub(super) async fn pending_request(
     platform: &Platform,
     destination: &str,
     saved: &Delivery,
@@ -25,28 +25,28 @@ pub(super) async fn asked(
 
 /// Moves the abandoned updates back among the unfinished. Leaves out an update if a later one of
 /// its alarm has been accepted, as it would take the destination back to an earlier state.
-pub(super) async fn revive(
+pub(super) async fn requeue_abandoned(
     platform: &Platform,
-    audience: &Audience,
+    filter: &UpdateFilter,
     state: &mut Delivery,
 ) -> anyhow::Result<()> {
-    let abandoned = BTreeSet::from_iter(places_in(&state.abandoned.take()));
+    let abandoned = BTreeSet::from_iter(positions_in(&state.abandoned.take()));
     let Some(&first) = abandoned.first() else { return Ok(()) };
-    let mut unfinished = BTreeSet::from_iter(places_in(&state.unfinished));
+    let mut unfinished = BTreeSet::from_iter(positions_in(&state.unfinished));
     let next = state.next.unwrap_or_default();
     let end = platform.end_of(&ALARMS.all()).await?.min(next.sequence);
-    let (mut feed, mut lines) =
-        (Feed::open(platform, first, next.into()), HashMap::<_, Vec<_>>::new());
-    while feed.sequence() < end {
-        for parcel in feed.read().await?.context("the stream of alarms has gone back")?.taken {
-            if abandoned.contains(&parcel.place) {
-                lines.entry(parcel.thread.clone()).or_default().push(parcel.place);
-            } else if !unfinished.contains(&parcel.place) && audience.wants(&parcel.alarm()) {
-                lines.remove(&parcel.thread);
+    let (mut reader, mut by_alarm) =
+        (AlarmReader::open(platform, first, next.into()), HashMap::<_, Vec<_>>::new());
+    while reader.sequence() < end {
+        for update in reader.read().await?.context("the stream of alarms has gone back")?.taken {
+            if abandoned.contains(&update.position) {
+                by_alarm.entry(update.alarm_id.clone()).or_default().push(update.position);
+            } else if !unfinished.contains(&update.position) && filter.wants(&update.alarm()) {
+                by_alarm.remove(&update.alarm_id);
             }
         }
     }
-    unfinished.extend(lines.into_values().flatten());
+    unfinished.extend(by_alarm.into_values().flatten());
     (state.unfinished, state.abandoned_ms) = (Some(unfinished.into_iter().collect()), 0);
     Ok(())
 }

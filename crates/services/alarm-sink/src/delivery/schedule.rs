@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::parcel::Place;
+use super::update::UpdatePosition;
 
 /// How to choose among the updates that are due. Ties go to the oldest.
 #[derive(Clone, Copy)]
@@ -14,7 +14,7 @@ pub(super) enum Order {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Booking {
+pub(super) struct ScheduledTry {
     pub(super) due_ms: i64,
     pub(super) level: u32,
     pub(super) failures: u32,
@@ -22,55 +22,61 @@ pub(super) struct Booking {
 
 #[derive(Default)]
 pub(super) struct Schedule {
-    bookings: BTreeMap<Place, Booking>,
+    tries: BTreeMap<UpdatePosition, ScheduledTry>,
     /// The updates that are not yet due. A due update moves from here to both of the indexes below.
-    by_time: BTreeSet<(i64, Place)>,
-    by_level: BTreeSet<(Reverse<u32>, Place)>,
-    by_failures: BTreeSet<(u32, Reverse<u32>, Place)>,
+    by_time: BTreeSet<(i64, UpdatePosition)>,
+    by_level: BTreeSet<(Reverse<u32>, UpdatePosition)>,
+    by_failures: BTreeSet<(u32, Reverse<u32>, UpdatePosition)>,
 }
 
 impl Schedule {
-    pub(super) fn book(&mut self, place: Place, booking: Booking) {
-        self.cancel(place);
-        self.bookings.insert(place, booking);
-        self.by_time.insert((booking.due_ms, place));
+    pub(super) fn insert(&mut self, position: UpdatePosition, scheduled: ScheduledTry) {
+        self.cancel(position);
+        self.tries.insert(position, scheduled);
+        self.by_time.insert((scheduled.due_ms, position));
     }
 
     /// Changes an update's entry, if it is scheduled.
-    pub(super) fn amend(&mut self, place: Place, change: impl FnOnce(Booking) -> Booking) {
-        if let Some(&booking) = self.bookings.get(&place) {
-            self.book(place, change(booking));
+    pub(super) fn amend(
+        &mut self,
+        position: UpdatePosition,
+        change: impl FnOnce(ScheduledTry) -> ScheduledTry,
+    ) {
+        if let Some(&scheduled) = self.tries.get(&position) {
+            self.insert(position, change(scheduled));
         }
     }
 
-    pub(super) fn cancel(&mut self, place: Place) {
-        if let Some(Booking { due_ms, level, failures }) = self.bookings.remove(&place) {
-            self.by_time.remove(&(due_ms, place));
-            self.by_level.remove(&(Reverse(level), place));
-            self.by_failures.remove(&(failures, Reverse(level), place));
+    pub(super) fn cancel(&mut self, position: UpdatePosition) {
+        if let Some(ScheduledTry { due_ms, level, failures }) = self.tries.remove(&position) {
+            self.by_time.remove(&(due_ms, position));
+            self.by_level.remove(&(Reverse(level), position));
+            self.by_failures.remove(&(failures, Reverse(level), position));
         }
     }
 
     /// Marks as due every update whose time has come.
     pub(super) fn advance(&mut self, now_ms: i64) {
-        while let Some(&(_, place)) = self.by_time.first().filter(|(due_ms, _)| *due_ms <= now_ms) {
-            let Booking { level, failures, .. } = self.bookings[&place];
+        while let Some(&(_, position)) =
+            self.by_time.first().filter(|(due_ms, _)| *due_ms <= now_ms)
+        {
+            let ScheduledTry { level, failures, .. } = self.tries[&position];
             self.by_time.pop_first();
-            self.by_level.insert((Reverse(level), place));
-            self.by_failures.insert((failures, Reverse(level), place));
+            self.by_level.insert((Reverse(level), position));
+            self.by_failures.insert((failures, Reverse(level), position));
         }
     }
 
-    pub(super) fn first_due(&self, order: Order) -> Option<Place> {
+    pub(super) fn first_due(&self, order: Order) -> Option<UpdatePosition> {
         match order {
             Order::HighestLevel => self.due().next(),
-            Order::FewestFailures => self.by_failures.first().map(|&(.., place)| place),
+            Order::FewestFailures => self.by_failures.first().map(|&(.., position)| position),
         }
     }
 
     /// The updates that are due, highest level first.
-    pub(super) fn due(&self) -> impl Iterator<Item = Place> {
-        self.by_level.iter().map(|&(_, place)| place)
+    pub(super) fn due(&self) -> impl Iterator<Item = UpdatePosition> {
+        self.by_level.iter().map(|&(_, position)| position)
     }
 
     /// When the next update falls due.

@@ -18,7 +18,7 @@ pub(crate) struct Route {
 }
 
 impl Route {
-    pub(crate) fn takes(&self, alarm: &Alarm) -> bool {
+    pub(crate) fn accepts(&self, alarm: &Alarm) -> bool {
         let has = |(name, wanted): (&String, &Vec<String>)| {
             alarm.attributes.get(name).is_some_and(|value| wanted.contains(value))
         };

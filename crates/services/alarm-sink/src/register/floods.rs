@@ -12,9 +12,9 @@ const ENDS_BELOW: usize = 5;
 const WINDOW_MS: i64 = 10 * 60_000;
 
 /// The rules that have raised an alarm within the window, by set and name.
-pub(super) struct Floods(BTreeMap<(String, String), RuleRate>);
+pub(super) struct FloodDetector(BTreeMap<(String, String), RuleRate>);
 
-impl Floods {
+impl FloodDetector {
     pub(super) fn restore(rates: Vec<RuleRate>) -> Self {
         Self(
             rates
@@ -68,7 +68,7 @@ mod tests {
     fn a_flood_is_one_rules_and_lasts_until_its_alarms_thin_out() {
         let mut saved = Vec::new();
         let mut raise = |rule: &str, second: i64| {
-            let mut floods = Floods::restore(std::mem::take(&mut saved));
+            let mut floods = FloodDetector::restore(std::mem::take(&mut saved));
             let alarm = Alarm { id: second.to_string(), rule: rule.to_owned(), ..Alarm::default() };
             floods.advance(1_000 * second);
             let flood = floods.count(&alarm, 1_000 * second);

@@ -2,7 +2,7 @@
 //! attributes and floods, and writes the audit trail.
 
 mod floods;
-mod shelves;
+mod shelved_alarms;
 
 use std::sync::LazyLock;
 
@@ -17,15 +17,15 @@ use portent_runtime::streams::{ALARMS, REGISTER, TRANSITIONS, partition_of};
 use portent_runtime::{Input, OpenAlarms, Outbox, Stage, StageError, StageSpec, telemetry};
 use prost::Message;
 
-use self::floods::Floods;
-use self::shelves::Shelves;
+use self::floods::FloodDetector;
+use self::shelved_alarms::ShelvedAlarms;
 use crate::inventory;
 
 pub(crate) const STAGE: StageSpec = StageSpec {
     name: REGISTER,
     input: |partition| TRANSITIONS.partition(partition),
     open: |_, saved| Ok(Box::new(Register::open(saved)?)),
-    regroup,
+    regroup: repartition,
 };
 
 static OPEN: LazyLock<Gauge<u64>> = LazyLock::new(|| {
@@ -37,14 +37,14 @@ struct Register {
     serial: u64,
     /// Needs no limit of its own, as the stages that raise alarms are bounded.
     open: OpenAlarms,
-    floods: Floods,
-    shelves: Shelves,
+    floods: FloodDetector,
+    shelved_alarms: ShelvedAlarms,
     catalog: Catalog,
     catalog_source: String,
 }
 
 /// Updates each open alarm's partition, to which the console sends operators' actions.
-fn regroup(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<Vec<u8>>> {
+fn repartition(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<Vec<u8>>> {
     let mut state = RegisterState::decode(saved.into_iter().next().unwrap_or_default())?;
     for alarm in state.open.iter_mut().filter(|alarm| alarm.warning.is_none()) {
         alarm.partition = partition_of(&alarm.shard, partitions);
@@ -60,16 +60,17 @@ fn parse(source: &str) -> anyhow::Result<Catalog> {
 impl Register {
     fn open(saved: Bytes) -> anyhow::Result<Self> {
         let mut saved = RegisterState::decode(saved)?;
-        let (open, mut shelves) = (OpenAlarms::restore(&mut saved), Shelves::default());
+        let (open, mut shelved_alarms) =
+            (OpenAlarms::restore(&mut saved), ShelvedAlarms::default());
         OPEN.record(open.iter().len() as u64, &[]);
-        open.iter().for_each(|alarm| shelves.note(alarm));
+        open.iter().for_each(|alarm| shelved_alarms.note(alarm));
         let RegisterState { serial, rates, catalog, .. } = saved;
-        let floods = Floods::restore(rates);
+        let floods = FloodDetector::restore(rates);
         Ok(Self {
             serial,
             open,
             floods,
-            shelves,
+            shelved_alarms,
             catalog: parse(&catalog)?,
             catalog_source: catalog,
         })
@@ -83,7 +84,7 @@ impl Register {
         alarm.serial = self.serial;
         let before = self.open.get(alarm.thread());
         if alarm.warning.is_some() {
-            let shelved = before.map_or_else(|| self.shelves.cover(alarm), Alarm::is_quiet);
+            let shelved = before.map_or_else(|| self.shelved_alarms.covers(alarm), Alarm::is_quiet);
             alarm.warning.iter_mut().for_each(|warning| warning.shelved = shelved);
         }
         if let Some(before) = before {
@@ -126,7 +127,7 @@ impl Stage for Register {
         for mut alarm in alarms {
             self.complete(&mut alarm, input.stored_ms);
             outbox.send(format!("{}.all", ALARMS.name), &AlarmLog { alarms: vec![alarm.clone()] });
-            self.shelves.note(&alarm);
+            self.shelved_alarms.note(&alarm);
             self.open.note(alarm);
         }
         OPEN.record(self.open.iter().len() as u64, &[]);
@@ -176,7 +177,7 @@ mod tests {
     }
 
     #[test]
-    fn an_alarm_that_its_store_no_longer_has_is_closed() {
+    fn an_alarm_that_its_partition_no_longer_has_is_closed() {
         let mut register = Register::open(Bytes::new()).unwrap();
         let raised = |id: &str, partition| Alarm {
             id: id.to_owned(),
@@ -193,7 +194,7 @@ mod tests {
         };
         let alarms = vec![raised("kept", 0), raised("lost", 0), raised("elsewhere", 1)];
         give(TransitionLog { alarms, ..TransitionLog::default() });
-        let inventories = vec![inventory::take(0, ["kept"].into_iter())];
+        let inventories = vec![inventory::of(0, ["kept"].into_iter())];
         let log = TransitionLog {
             alarms: vec![raised("new", 0)],
             inventories,
@@ -205,21 +206,22 @@ mod tests {
     #[test]
     fn a_shelf_silences_the_early_warnings_that_begin_under_it_to_their_end() {
         let saved = &mut Bytes::new();
-        let is_told = |saved: &mut Bytes, entity: &str, sensor: &str, state: WarningState| {
+        let is_delivered = |saved: &mut Bytes, entity: &str, sensor: &str, state: WarningState| {
             let (id, state) = (format!("{entity}{sensor}"), state.into());
             let warning = Some(Warning { id, state, ..Warning::default() });
             let (entity, sensor) = (entity.to_owned(), sensor.to_owned());
             !complete(saved, Alarm { entity, sensor, warning, ..Alarm::default() }).is_quiet()
         };
-        assert!(is_told(saved, "T1", "AAA8", WarningState::Raised));
+        assert!(is_delivered(saved, "T1", "AAA8", WarningState::Raised));
         complete(saved, update(1, Change::Shelved, AlarmState::Shelved));
-        assert!(is_told(saved, "T1", "AAA8", WarningState::Withdrawn));
+        assert!(is_delivered(saved, "T1", "AAA8", WarningState::Withdrawn));
         let all = [("T1", "AAA8"), ("T1", ""), ("T1", "AAA1"), ("T2", "AAA8")];
-        let told = all.map(|(entity, sensor)| is_told(saved, entity, sensor, WarningState::Raised));
+        let told =
+            all.map(|(entity, sensor)| is_delivered(saved, entity, sensor, WarningState::Raised));
         assert_eq!(told, [false, false, true, true]);
         complete(saved, update(2, Change::Unshelved, AlarmState::Raised));
-        assert!(!is_told(saved, "T1", "AAA8", WarningState::Confirmed));
-        assert!(is_told(saved, "T1", "AAA8", WarningState::Raised));
+        assert!(!is_delivered(saved, "T1", "AAA8", WarningState::Confirmed));
+        assert!(is_delivered(saved, "T1", "AAA8", WarningState::Raised));
     }
 
     #[test]

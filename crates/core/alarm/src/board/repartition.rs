@@ -1,0 +1,74 @@
+//! Redistributes the alarms of several boards when the number of partitions changes.
+
+use std::collections::BTreeSet;
+
+use super::alarm::{Change, State};
+use super::entry::{BoardEntry, Notifier};
+use super::{Board, Clock, EpisodeKey, Listener, is_finished};
+use crate::transition::Reason;
+
+impl<T: Clone + Default> Board<T> {
+    /// Redistributes the alarms of `boards` among `targets` new boards, which all get the latest of
+    /// the old clocks. `target_of` picks a new board from an entity and, if there is one, the
+    /// detail of the alarm's episode. The listener gets the updates of alarms that are merged.
+    pub fn regroup(
+        boards: Vec<Self>,
+        targets: usize,
+        target_of: impl Fn(&str, Option<&T>) -> usize,
+        listener: Listener<T>,
+    ) -> Vec<Self> {
+        let latest = boards.iter().max_by_key(|board| board.clock.now);
+        let (clock, capacity) =
+            latest.map_or((Clock::default(), usize::MAX), |it| (it.clock, it.capacity));
+        let mut assigned = vec![Vec::new(); targets];
+        let mut targets =
+            Vec::from_iter((0..targets).map(|_| Self { clock, ..Self::with_capacity(capacity) }));
+        for Self { clock: own, entries, untracked, .. } in boards {
+            let behind = clock.now.zip(own.now).map(|(latest, own)| latest - own);
+            let ahead = clock.running - (own.running + behind.unwrap_or_default());
+            for (key, mut entry) in entries {
+                entry.last_seen.1 = entry.last_seen.1 + ahead;
+                let detail = (!is_finished(&entry)).then_some(entry.episode_detail());
+                assigned[target_of(&key.identity.entity, detail)].push((key, entry));
+            }
+            let mut trackers =
+                Vec::from_iter(targets.iter_mut().map(|target| &mut target.untracked));
+            untracked.redistribute(&mut trackers, ahead, &target_of);
+        }
+        targets
+            .iter_mut()
+            .zip(assigned)
+            .for_each(|(target, entries)| target.add_moved(entries, listener));
+        targets
+    }
+
+    /// Before a repartition, closes the tracked alarms whose new partition cannot be told from
+    /// their detail.
+    pub fn close_untraced(&mut self, is_untraced: impl Fn(&T) -> bool, listener: Listener<T>) {
+        let holding = self.entries.iter().filter(|(_, it)| it.holds() && it.is_tracked);
+        let untraced = holding.filter(|(_, entry)| is_untraced(entry.episode_detail()));
+        for key in Vec::from_iter(untraced.map(|(key, _)| key.clone())) {
+            self.dismiss(&key, Reason::Untraced, listener);
+        }
+    }
+
+    /// Adds entries from the old boards. A rule that does not select its key can raise alarms with
+    /// one identity in several partitions. Where these meet, the earliest continues, as its
+    /// [condition](crate::Conditions::merge) does. Nothing would ever end the others, so they are
+    /// closed.
+    fn add_moved(&mut self, mut entries: Vec<(EpisodeKey, BoardEntry<T>)>, listener: Listener<T>) {
+        entries.sort_by_key(|(key, entry)| (!entry.holds(), key.raised));
+        let mut holding = BTreeSet::new();
+        for (key, mut entry) in entries {
+            let condition = (key.identity.clone(), key.is_beyond_horizon, entry.is_tracked);
+            let is_duplicate = entry.holds() && !holding.insert(condition);
+            if !is_duplicate && !self.entries.contains_key(&key) {
+                self.insert(key, entry);
+            } else if entry.alarm.state != State::Closed {
+                let (time, is_quiet) = (entry.event_time(self.clock.running), !entry.holds());
+                let notifier = &mut Notifier { identity: &key.identity, listener };
+                entry.emit(State::Closed, Change::Closed(Reason::Merged), time, is_quiet, notifier);
+            }
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Divides the process's file descriptors among its listeners, so that one busy listener cannot
+//! take them all.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use portent_runtime::health::{Condition, Health, Indicator};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+/// The highest limit on open files that is requested. Some systems refuse an infinite one.
+const MAX_OPEN_FILES: u64 = 1 << 20;
+
+/// The limit on open files is cut into [`PARTS`]. Each of up to five listeners has one part to
+/// itself, and all share this many. The rest is for NATS, the broker, destinations and files.
+const SHARED_PARTS: usize = 20;
+const PARTS: usize = 32;
+
+/// The most connections of one listener, which bounds its memory.
+const MAX_CONNECTIONS: usize = 10_000;
+
+/// A shorter wait for a permit counts as a burst, and is not reported.
+const REPORT_AFTER: Duration = Duration::from_secs(1);
+
+/// The limit on open files, after raising it to the hard limit. The soft limit is often 1,024 for
+/// the sake of `select`, which nothing here uses.
+static OPEN_FILE_LIMIT: LazyLock<usize> = LazyLock::new(|| {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let [soft, hard] =
+        [current, maximum].map(|limit| limit.unwrap_or(u64::MAX).min(MAX_OPEN_FILES));
+    let raised = Rlimit { current: Some(hard), maximum };
+    (if soft < hard && setrlimit(Resource::Nofile, raised).is_ok() { hard } else { soft }) as usize
+});
+
+static SHARED_FILES: LazyLock<Arc<Semaphore>> =
+    LazyLock::new(|| Arc::new(Semaphore::new(*OPEN_FILE_LIMIT / PARTS * SHARED_PARTS)));
+
+/// One listener's limit on connections.
+pub(crate) struct ConnectionLimit {
+    name: String,
+    connections: Arc<Semaphore>,
+    own_files: Arc<Semaphore>,
+    exhausted: Indicator,
+}
+
+/// The right to hold one connection and its file descriptor, until dropped.
+pub(crate) type Permit = [OwnedSemaphorePermit; 2];
+
+impl ConnectionLimit {
+    pub(crate) fn new(name: &str, health: &Health) -> Self {
+        Self {
+            name: name.to_owned(),
+            connections: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+            own_files: Arc::new(Semaphore::new((*OPEN_FILE_LIMIT / PARTS).max(1))),
+            exhausted: health.indicator(Condition::ConnectionsExhausted, name),
+        }
+    }
+
+    /// Waits for a permit, and raises a health condition if that takes long.
+    pub(crate) async fn permit(&self) -> Permit {
+        let permit = match tokio::time::timeout(REPORT_AFTER, self.acquire()).await {
+            Ok(permit) => permit,
+            Err(_) => {
+                self.exhausted.set(Some(self.describe_exhaustion()));
+                self.acquire().await
+            }
+        };
+        self.exhausted.set(None);
+        permit
+    }
+
+    fn describe_exhaustion(&self) -> String {
+        let cause = match self.connections.available_permits() {
+            0 => format!("it has {MAX_CONNECTIONS} already; add replicas"),
+            _ => format!(
+                "the process may open only {} files; raise its hard limit",
+                *OPEN_FILE_LIMIT
+            ),
+        };
+        format!("keeps {} connections waiting, as {cause}", self.name)
+    }
+
+    async fn acquire(&self) -> Permit {
+        let connection = self.connections.clone().acquire_owned().await;
+        let file = tokio::select! {
+            biased;
+            own = self.own_files.clone().acquire_owned() => own,
+            shared = SHARED_FILES.clone().acquire_owned() => shared,
+        };
+        [connection, file].map(|permit| permit.expect("the semaphores are never closed"))
+    }
+}

@@ -1,0 +1,86 @@
+//! The [`Bus`] trait, which both backends implement.
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
+
+use crate::error::BusError;
+use crate::message::{Bookmark, Headers, Message, StreamSpec, Usage};
+use crate::retry::persist;
+
+/// Durable, ordered logs. In a filter, `*` stands for one token and a final `>` for the rest.
+#[async_trait]
+pub trait Bus: Send + Sync {
+    /// Creates a stream. An existing stream is left as it is.
+    async fn create(&self, spec: StreamSpec) -> Result<(), BusError>;
+
+    /// Deletes a stream, but only if it has never held a message.
+    async fn delete_unused(&self, stream: &str) -> Result<(), BusError>;
+
+    /// Compare-and-set: stores a message if the subject's last message has the sequence `after`,
+    /// where 0 means that the subject is empty. Returns the new message's sequence.
+    async fn append(
+        &self,
+        subject: &str,
+        after: u64,
+        headers: &Headers,
+        payload: Bytes,
+    ) -> Result<u64, BusError>;
+
+    /// The last message that matches a filter. This sees every acknowledged write.
+    async fn last(&self, filter: &str) -> Result<Option<Message>, BusError>;
+
+    /// The message with a given sequence.
+    async fn get(&self, stream: &str, sequence: u64) -> Result<Option<Message>, BusError>;
+
+    /// The messages that match a filter after a bookmark, each once and in order. The stream waits
+    /// for new messages, and through outages. It fails if the [bookmark is
+    /// gone](Self::has_bookmark) at the start or after an outage.
+    fn read(&self, filter: &str, after: Bookmark) -> BoxStream<'static, Result<Message, BusError>>;
+
+    /// Removes the messages that match a filter and have a sequence below `before`.
+    async fn trim(&self, filter: &str, before: u64) -> Result<(), BusError>;
+
+    /// A stream's size and limit.
+    async fn usage(&self, stream: &str) -> Result<Usage, BusError>;
+
+    /// Whether a stream still has the very message of a bookmark. For a bookmark without a time,
+    /// whether the stream has reached its sequence.
+    async fn holds(&self, stream: &str, bookmark: Bookmark) -> Result<bool, BusError> {
+        Ok(match bookmark {
+            Bookmark { sequence: 0, .. } => true,
+            Bookmark { sequence, stored_ms: None } => {
+                self.usage(stream).await?.last_sequence >= sequence
+            }
+            Bookmark { sequence, stored_ms } => {
+                self.get(stream, sequence).await?.map(|message| message.stored_ms) == stored_ms
+            }
+        })
+    }
+
+    /// The readers of this bus that are stalled.
+    fn stalls(&self) -> Vec<Stall> {
+        Vec::new()
+    }
+
+    /// An id that changes whenever the server restarts. `None` for a cluster.
+    fn incarnation(&self) -> Option<String> {
+        None
+    }
+}
+
+/// A reader that has made no progress for a while.
+#[derive(Clone, Debug)]
+pub struct Stall {
+    /// The stream being read.
+    pub stream: String,
+    /// Why the last try failed.
+    pub cause: BusError,
+}
+
+/// Removes every stored message that matches a filter. Retries while the bus is unavailable.
+pub async fn remove_all(bus: &dyn Bus, filter: &str) -> Result<(), BusError> {
+    // A server that restarts may carry out a trim again, so it must not cover later messages.
+    let Some(last) = persist(|| bus.last(filter)).await? else { return Ok(()) };
+    persist(|| bus.trim(filter, last.sequence + 1)).await
+}

@@ -1,0 +1,122 @@
+//! Creates an installation's streams and settings: at the first start, and when NATS comes back
+//! without them.
+
+use std::cmp::max_by_key;
+use std::time::Duration;
+
+use anyhow::ensure;
+use portent_bus::{Bus, BusError, persist};
+
+use crate::platform::{Platform, PlatformOptions};
+use crate::settings::{CREATION, ID_BASE, INSTALLATION, key_of};
+use crate::streams::{self, STATE};
+
+const CHECK_INTERVAL: Duration = Duration::from_secs(2);
+
+/// One check in this many looks for every stream, since some have no reader that would notice their
+/// loss.
+const FULL_CHECK_EVERY: u64 = 15;
+
+/// Creates the streams that are missing. If they do not fit at a first start, deletes them all
+/// again.
+pub(crate) async fn create_streams(
+    bus: &dyn Bus,
+    options: &PlatformOptions,
+) -> Result<(), BusError> {
+    let Err(refusal) = create_each(bus, options).await else { return Ok(()) };
+    if bus.usage(STATE.name).await.is_ok_and(|usage| usage.last_sequence > 0) {
+        return Err(refusal);
+    }
+    // An earlier try may have left larger streams, which take up the quota.
+    let second_try = match delete_each(bus).await {
+        Ok(()) => create_each(bus, options).await,
+        Err(_) => Err(refusal),
+    };
+    let Err(refusal) = second_try else { return Ok(()) };
+    let sizes = streams::ALL.map(|stream| stream.spec(options.stream_bytes).max_bytes);
+    let mebibytes = sizes.iter().sum::<u64>() >> 20;
+    let hint = match delete_each(bus).await {
+        Ok(()) => "",
+        Err(_) => ", and delete the empty streams that this user could create but not delete",
+    };
+    Err(BusError::Refused(format!(
+        "{refusal}; all streams need {mebibytes} MiB, so give NATS more room or lower \
+         --stream-size{hint}"
+    )))
+}
+
+async fn create_each(bus: &dyn Bus, options: &PlatformOptions) -> Result<(), BusError> {
+    for stream in streams::ALL {
+        persist(|| bus.create(stream.spec(options.stream_bytes))).await?;
+    }
+    Ok(())
+}
+
+async fn delete_each(bus: &dyn Bus) -> Result<(), BusError> {
+    for stream in streams::ALL {
+        bus.delete_unused(stream.name).await?;
+    }
+    Ok(())
+}
+
+impl Platform {
+    /// Runs in the background. Recreates the streams and settings if NATS loses them, so that the
+    /// stages go on with their state in memory. Also repairs settings that a foreign client has
+    /// overwritten.
+    ///
+    /// Returns an error if this process's settings disagree with the recreated installation's.
+    pub async fn keep_founded(&self, options: &PlatformOptions) -> anyhow::Result<()> {
+        let subject = format!("{}.{}", STATE.name, key_of(CREATION));
+        let creation = self.known_settings().get(CREATION).cloned().unwrap_or_default();
+        for round in 0_u64.. {
+            tokio::time::sleep(CHECK_INTERVAL).await;
+            let found = self.bus().last(&subject).await.ok().flatten();
+            let seems_intact =
+                found.is_some_and(|it| it.payload == creation) && self.bus().stalls().is_empty();
+            if seems_intact && !round.is_multiple_of(FULL_CHECK_EVERY) {
+                continue;
+            }
+            if let Err(error) = create_each(&**self.bus(), options).await {
+                self.health().fail_for("streams", &error.to_string(), 2 * CHECK_INTERVAL);
+                continue;
+            }
+            let is_lost = self.setting(CREATION).await?.is_none_or(|stored| stored > creation);
+            self.repair_settings(&creation, is_lost).await?;
+            if is_lost {
+                let evidence =
+                    "NATS has come back empty, without the rules, the catalog or any past";
+                self.report_loss("platform", evidence, self.possible_loss(STATE.name, 0)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes back the settings that this process knows. A process that started on an empty NATS
+    /// has created a second installation. The older one wins, since brokers and receivers know it
+    /// by its name. [`CREATION`] is written after the settings that it guards, so whoever finds it
+    /// finds them too.
+    async fn repair_settings(&self, creation: &str, is_lost: bool) -> anyhow::Result<()> {
+        let mut given = self.known_settings().clone();
+        let id_base = given.remove(ID_BASE).unwrap_or_default();
+        given.retain(|name, _| ![CREATION, INSTALLATION].contains(&&**name));
+        for (name, known) in given {
+            let stored = self
+                .repair_setting(&name, &known, |stored, known| if is_lost { known } else { stored })
+                .await?;
+            ensure!(
+                stored == known,
+                "the installation now has {stored:?} for {name}, not {known:?}, as after NATS has \
+                 lost it; start this process again, with flags that agree"
+            );
+        }
+        self.repair_setting(ID_BASE, &id_base, |a, b| max_by_key(a, b, |it| (it.len(), *it)))
+            .await?;
+        ensure!(
+            self.repair_setting(CREATION, creation, |a, b| a.min(b)).await? == creation,
+            "NATS had lost the installation when this process started, and others have now put it \
+             back; start it again"
+        );
+        self.repair_setting(INSTALLATION, self.installation(), |_, known| known).await?;
+        Ok(())
+    }
+}

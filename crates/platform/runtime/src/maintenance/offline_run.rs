@@ -1,0 +1,111 @@
+//! Runs in-memory copies of the stages over their unprocessed input, so that a backup need not hold
+//! that input.
+
+use std::collections::{HashMap, VecDeque};
+
+use bytes::Bytes;
+use portent_bus::now_ms;
+use portent_proto::state::v1::Cursor;
+
+use crate::log::{Entry, Position, Provenance};
+use crate::platform::Platform;
+use crate::stage::{Outbox, Stage, StageSpec};
+
+/// An id beyond any that the original installation will have used by now. It counts microseconds,
+/// and no stream takes a thousand messages a millisecond.
+pub(super) fn unused_id(last_id: u64) -> u64 {
+    (last_id + 1).max(now_ms() as u64 * 1_000)
+}
+
+pub(super) struct Partition {
+    name: &'static str,
+    number: u32,
+    /// The prefix of the subjects that the partition reads.
+    input: String,
+    stage: Box<dyn Stage>,
+    waiting: VecDeque<Entry>,
+}
+
+impl Partition {
+    pub(super) fn new(
+        spec: &StageSpec,
+        number: u32,
+        stage: Box<dyn Stage>,
+        waiting: Vec<Entry>,
+    ) -> Self {
+        let input = (spec.input)(number).trim_end_matches('*').to_owned();
+        Self { name: spec.name, number, input, stage, waiting: waiting.into() }
+    }
+}
+
+pub(super) struct OfflineRun {
+    partitions: Vec<Partition>,
+    /// For each subject, the last position of its writer's output that the backup already has.
+    covered: HashMap<String, Position>,
+    id_base: u64,
+    /// The last sequence given to a message that exists only in the backup. It is beyond any real
+    /// stream's.
+    sequence: u64,
+}
+
+impl OfflineRun {
+    /// `end` is the highest sequence of any message in the backup.
+    pub(super) fn new(platform: &Platform, end: u64) -> Self {
+        let id_base = platform.id_base;
+        let sequence = unused_id(id_base + end) - id_base;
+        Self { partitions: Vec::new(), covered: HashMap::new(), id_base, sequence }
+    }
+
+    pub(super) fn add(&mut self, partition: Partition) {
+        self.partitions.push(partition);
+    }
+
+    /// Notes that the backup has every message up to a reader's cursor.
+    pub(super) fn cover(&mut self, cursor: Cursor) {
+        let positions = cursor.subjects.into_iter();
+        self.covered.extend(
+            positions.map(|(subject, at)| (subject, Position { input: at.input, part: at.part })),
+        );
+    }
+
+    /// Runs the stages until no input is left, and passes `keep` the new messages that no stage
+    /// reads. Returns the last number used for ids.
+    pub(super) fn run_to_end(
+        &mut self,
+        mut keep: impl FnMut(String, u64, Bytes) -> anyhow::Result<()>,
+    ) -> anyhow::Result<u64> {
+        while let Some(busy) = self.partitions.iter().position(|it| !it.waiting.is_empty()) {
+            let mut outbox = Outbox::of(self.partitions[busy].name, self.partitions[busy].number);
+            while let Some(entry) = self.partitions[busy].waiting.pop_front() {
+                let Partition { name, stage, .. } = &mut self.partitions[busy];
+                outbox.run_handler((name, &mut **stage), &entry, self.id_base)?;
+                for (part, (subject, payload)) in (0..).zip(outbox.drain()) {
+                    if Some(&Position { input: entry.serial, part }) <= self.covered.get(&subject) {
+                        continue;
+                    }
+                    self.sequence += 1;
+                    match self.partitions.iter_mut().find(|it| subject.starts_with(&it.input)) {
+                        None => keep(subject, self.sequence, payload)?,
+                        Some(reader) => reader.waiting.push_back(Entry {
+                            sequence: self.sequence,
+                            serial: u64::MAX,
+                            subject,
+                            payload,
+                            stored_ms: entry.stored_ms,
+                            pending: 0,
+                            follows_gap: false,
+                            previous_ms: 0,
+                            provenance: Provenance::default(),
+                        }),
+                    }
+                }
+            }
+        }
+        Ok(self.id_base + self.sequence)
+    }
+
+    /// Each stage's name, partition and state.
+    pub(super) fn states(&self) -> impl Iterator<Item = (&'static str, u32, Vec<u8>)> {
+        self.partitions.iter().map(|it| (it.name, it.number, it.stage.save()))
+    }
+}

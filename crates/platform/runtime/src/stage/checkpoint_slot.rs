@@ -1,0 +1,211 @@
+//! Stores and loads one partition's checkpoint: a key-value entry, plus a blob if the state is
+//! large.
+
+use std::io::{Read, Write};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use lz4_flex::frame::{FrameDecoder, FrameEncoder};
+use portent_bus::{Bus, BusError, Record, blob, persist};
+use portent_proto::state::v1::checkpoint::State;
+use portent_proto::state::v1::{Checkpoint, Cursor};
+use prost::Message;
+
+use crate::platform::Platform;
+
+/// The checkpoint's format version, which keeps an earlier release from misreading a state. Stages
+/// are not told the version: a state shows its age by the fields that it has, even after a backup
+/// and restore.
+const FORMAT: u32 = 2;
+
+/// Larger states go into a blob, compressed.
+const MAX_INLINE_BYTES: usize = 32 << 10;
+
+pub(crate) struct CheckpointSlot {
+    bus: Arc<dyn Bus>,
+    /// The stage and the partition, as one subject token.
+    name: String,
+    entry: Record,
+    /// The checkpoint, without its state once that has been [taken](Self::take_state).
+    pub(crate) stored: Checkpoint,
+    may_have_blobs: bool,
+    /// The name of the blob that held the state when it was last taken or stored.
+    blob: Option<String>,
+}
+
+pub(crate) fn key_of(stage: &str, partition: u32) -> String {
+    format!("checkpoint.{stage}.{partition}")
+}
+
+/// The sort key that orders checkpoints from oldest to newest.
+fn progress(checkpoint: &Checkpoint) -> (u64, u64) {
+    checkpoint.cursor.as_ref().map_or((0, 0), |cursor| (cursor.serial, cursor.sequence))
+}
+
+/// Returns `None` if the bytes are no checkpoint, and an error if their format is too new.
+fn decode(stored: Bytes) -> Result<Option<Checkpoint>, BusError> {
+    match Checkpoint::decode(stored).ok() {
+        Some(Checkpoint { format, .. }) if format > FORMAT => Err(BusError::Refused(format!(
+            "the checkpoint has format {format}, and this release reads up to {FORMAT}"
+        ))),
+        checkpoint => Ok(checkpoint),
+    }
+}
+
+impl CheckpointSlot {
+    pub(super) fn new(platform: &Platform, stage: &str, partition: u32) -> Self {
+        Self {
+            bus: platform.bus().clone(),
+            name: format!("{stage}-{partition}"),
+            entry: platform.record(&key_of(stage, partition)),
+            stored: Checkpoint::default(),
+            may_have_blobs: true,
+            blob: None,
+        }
+    }
+
+    pub(crate) async fn open(
+        platform: &Platform,
+        stage: &str,
+        partition: u32,
+    ) -> Result<Self, BusError> {
+        let mut checkpoint_slot = Self::new(platform, stage, partition);
+        checkpoint_slot.stored =
+            checkpoint_slot.read().await?.ok_or_else(|| damaged("it cannot be decoded"))?;
+        Ok(checkpoint_slot)
+    }
+
+    async fn read(&mut self) -> Result<Option<Checkpoint>, BusError> {
+        decode(self.entry.read().await?.unwrap_or_default())
+    }
+
+    pub(crate) fn cursor(&self) -> Cursor {
+        self.stored.cursor.clone().unwrap_or_default()
+    }
+
+    /// Takes the stage's saved state out of the checkpoint. Empty if there is none.
+    pub(crate) async fn take_state(&mut self) -> Result<Bytes, BusError> {
+        match self.stored.state.take() {
+            None => Ok(Bytes::new()),
+            Some(State::Inline(state)) => Ok(state),
+            Some(State::Blob(name)) => {
+                let state = decompress(&blob::get(&*self.bus, &name).await?)?;
+                self.blob = Some(name);
+                Ok(state)
+            }
+        }
+    }
+
+    /// Claims the partition for a new owner. Returns the state of the latest complete checkpoint,
+    /// or `None` if all are lost. A power loss may have reverted the entry and the blobs to
+    /// different moments, so both are candidates.
+    pub(super) async fn recover(&mut self) -> Result<Option<Bytes>, BusError> {
+        'reading: loop {
+            let in_entry = self.read().await?;
+            let label = blob::last_label(&*self.bus, &self.name).await?;
+            let labelled = label.map(decode).transpose()?.flatten();
+            let mut candidates = Vec::from_iter(labelled.into_iter().chain(in_entry.clone()));
+            candidates.sort_by_key(progress);
+            while let Some(checkpoint) = candidates.pop() {
+                let starts = checkpoint.starts.saturating_add(1);
+                self.stored = Checkpoint { format: FORMAT, starts, ..checkpoint };
+                let claim = self.stored.encode_to_vec();
+                let Ok(state) = self.take_state().await else { continue };
+                // Writing the format also locks out an earlier release, which would misread the
+                // output.
+                match self.entry.write(claim.into()).await {
+                    Ok(()) | Err(BusError::Full(_)) => {}
+                    Err(BusError::Conflict) => continue 'reading,
+                    Err(error) => return Err(error),
+                }
+                return Ok(Some(state));
+            }
+            // The previous owner may have replaced the blob meanwhile, so give up only if the entry
+            // is unchanged.
+            if self.read().await? == in_entry {
+                self.stored = Checkpoint::default();
+                return Ok(None);
+            }
+        }
+    }
+
+    /// Stores a checkpoint made of `state` and `self.stored`. Fails if another process has written
+    /// the entry meanwhile.
+    pub(crate) async fn store(&mut self, state: Bytes) -> anyhow::Result<()> {
+        let mut checkpoint = Checkpoint { format: FORMAT, starts: 0, ..self.stored.clone() };
+        if state.len() <= MAX_INLINE_BYTES {
+            checkpoint.state = Some(State::Inline(state));
+            return Ok(self.store_inline(checkpoint).await?);
+        }
+        let compressed = tokio::task::spawn_blocking(move || compress(&state)).await??;
+        // Check for space first: a partial blob would keep other partitions from storing their
+        // checkpoints.
+        let usage = persist(|| self.bus.usage(blob::STREAM)).await?;
+        if usage.bytes + compressed.len() as u64 > usage.max_bytes {
+            return Err(BusError::Full(blob::STREAM.to_owned()).into());
+        }
+        self.may_have_blobs = true;
+        let blob = blob::put(&*self.bus, &self.name, &compressed).await?;
+        checkpoint.state = Some(State::Blob(blob.name.clone()));
+        let checkpoint = Bytes::from(checkpoint.encode_to_vec());
+        blob.label(&*self.bus, checkpoint.clone()).await?;
+        self.entry.write(checkpoint).await?;
+        self.blob = Some(blob.name.clone());
+        Ok(blob.remove_older(&*self.bus).await?)
+    }
+
+    async fn store_inline(&mut self, checkpoint: Checkpoint) -> Result<(), BusError> {
+        let blobs = format!("{}.{}.>", blob::STREAM, self.name);
+        let stale = match self.may_have_blobs {
+            true => persist(|| self.bus.last(&blobs)).await?,
+            false => None,
+        };
+        self.entry.write(checkpoint.encode_to_vec().into()).await?;
+        if let Some(last) = stale {
+            persist(|| self.bus.trim(&blobs, last.sequence + 1)).await?;
+        }
+        (self.may_have_blobs, self.blob) = (false, None);
+        Ok(())
+    }
+
+    /// Reads the entry again. Returns `true` if it is older than `self.stored` or damaged, in which
+    /// case the caller may overwrite it: NATS has lost the latest checkpoint, or a foreign client
+    /// has written there.
+    pub(super) async fn entry_is_outdated(&mut self) -> Result<bool, BusError> {
+        Ok(self.read().await?.is_none_or(|other| progress(&other) < progress(&self.stored)))
+    }
+
+    /// Whether NATS has lost the checkpoint's blob.
+    pub(super) async fn lacks_blob(&self) -> Result<bool, BusError> {
+        let Some(name) = &self.blob else { return Ok(false) };
+        Ok(!blob::has_end(&*self.bus, name).await?)
+    }
+
+    /// Removes the blobs that an unfinished checkpoint has left.
+    pub(super) async fn remove_unfinished_blobs(&mut self) -> Result<(), BusError> {
+        let in_entry = self.read().await?.and_then(|checkpoint| checkpoint.state);
+        let kept = match &in_entry {
+            Some(State::Blob(name)) => Some(name.as_str()),
+            _ => None,
+        };
+        blob::remove_newer(&*self.bus, &self.name, kept).await
+    }
+}
+
+/// Compresses a state. At a hand-over the state goes through NATS twice, which takes longer than
+/// LZ4 does.
+pub(crate) fn compress(state: &[u8]) -> anyhow::Result<Bytes> {
+    let mut encoder = FrameEncoder::new(Vec::new());
+    encoder.write_all(state)?;
+    Ok(encoder.finish()?.into())
+}
+
+pub(crate) fn decompress(compressed: &[u8]) -> Result<Bytes, BusError> {
+    let mut state = Vec::new();
+    FrameDecoder::new(compressed).read_to_end(&mut state).map_err(damaged)?;
+    Ok(state.into())
+}
+
+fn damaged(cause: impl std::fmt::Display) -> BusError {
+    BusError::Refused(format!("a checkpoint is damaged: {cause}"))
+}

@@ -1,0 +1,181 @@
+//! Stores one partition's checkpoints, and trims the input that they cover.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::Context as _;
+use bytes::Bytes;
+use portent_bus::{BusError, now_ms, persist};
+use portent_proto::state::v1::{Checkpoint, Cursor, Position, SubjectCursor};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout};
+
+use super::checkpoint_slot::CheckpointSlot;
+use super::partition::StageContext;
+use crate::health::{Condition, Indicator};
+use crate::lease::Lease;
+use crate::log::{Stored, bookmark_of};
+use crate::streams::RetentionPolicy;
+
+/// How soon to retry a snapshot that did not fit in its stream, if no newer snapshot comes.
+const RETRY_INTERVAL: Duration = Duration::from_secs(10);
+
+/// How often an idle partition checks whether its input should be trimmed.
+const TRIM_INTERVAL: Duration = Duration::from_secs(1);
+
+/// How often an idle partition checks that its checkpoint's blob still exists.
+const BLOB_CHECK_INTERVAL: Duration = Duration::from_secs(10);
+
+/// An input stream that is over half full is trimmed by `1 / TRIM_DIVISOR` of its messages at a
+/// time. nats-server reads all that it purges by subject, and the stream takes no writes meanwhile.
+const TRIM_DIVISOR: u64 = 32;
+
+/// A stage's state after one message.
+pub(super) struct Snapshot {
+    pub(super) cursor: Cursor,
+    pub(super) state: Bytes,
+    /// The output up to this state. Until it is stored, a successor must start from the previous
+    /// checkpoint.
+    pub(super) outputs: Vec<Stored>,
+    /// The last position of that output on each subject.
+    pub(super) positions: BTreeMap<String, Position>,
+    /// Idle subjects that were removed from the cursor, and can be trimmed entirely.
+    pub(super) forgotten: Vec<(String, SubjectCursor)>,
+}
+
+pub(super) struct Checkpointer {
+    context: Arc<StageContext>,
+    slot: CheckpointSlot,
+    lease: Lease,
+    /// For each subject, the sequence below which messages have been trimmed.
+    trimmed: HashMap<String, u64>,
+    failing: Indicator,
+    /// Set to ask the partition for a snapshot although it has read nothing new.
+    pub(super) wants_snapshot: Arc<AtomicBool>,
+}
+
+impl Checkpointer {
+    pub(super) fn new(
+        context: Arc<StageContext>,
+        partition: u32,
+        slot: CheckpointSlot,
+        lease: Lease,
+    ) -> Self {
+        let subject = format!("{} {partition}", context.spec.name);
+        let failing = context.platform.health().indicator(Condition::CheckpointFailing, subject);
+        Self {
+            context,
+            slot,
+            lease,
+            trimmed: HashMap::new(),
+            failing,
+            wants_snapshot: Arc::default(),
+        }
+    }
+
+    /// Stores snapshots until the queue closes. A snapshot that does not fit is retried, and the
+    /// stage goes on.
+    pub(super) async fn run(mut self, mut queue: mpsc::Receiver<Snapshot>) -> anyhow::Result<()> {
+        let mut unstored: Option<(Snapshot, Instant)> = None;
+        let mut blob_checked = Instant::now();
+        loop {
+            let snapshot = match timeout(TRIM_INTERVAL, queue.recv()).await {
+                Ok(None) => return Ok(()),
+                Ok(Some(newer)) => Some(newer),
+                Err(_) => unstored.take_if(|(_, due)| *due <= Instant::now()).map(|(it, _)| it),
+            };
+            if let Some(mut snapshot) = snapshot {
+                if let Some((older, _)) = unstored.take() {
+                    snapshot.forgotten.extend(older.forgotten);
+                }
+                if !self.store(&mut snapshot).await.context("cannot checkpoint")? {
+                    unstored = Some((snapshot, Instant::now() + RETRY_INTERVAL));
+                }
+                blob_checked = Instant::now();
+            } else if blob_checked.elapsed() > BLOB_CHECK_INTERVAL {
+                self.wants_snapshot.store(self.slot.lacks_blob().await?, Ordering::Relaxed);
+                blob_checked = Instant::now();
+            }
+            if !queue.is_closed() {
+                self.trim().await?;
+            }
+        }
+    }
+
+    /// Stores a snapshot. Returns `false` if the stream is full, and the caller should retry later.
+    async fn store(&mut self, snapshot: &mut Snapshot) -> anyhow::Result<bool> {
+        for output in snapshot.outputs.drain(..) {
+            output.wait().await?;
+        }
+        let stored_cursor = self.slot.stored.cursor.replace(snapshot.cursor.clone());
+        self.slot.stored.outputs = snapshot.positions.clone();
+        while let Err(error) = self.slot.store(snapshot.state.clone()).await {
+            self.lease.held().await;
+            match error.downcast_ref() {
+                Some(BusError::Conflict) if self.slot.entry_is_outdated().await? => {}
+                Some(BusError::Full(stream)) if !self.context.platform.is_draining => {
+                    self.failing.set(Some(format!(
+                        "cannot store a checkpoint of `{}`, as the stream `{stream}` is full: it \
+                         goes on until its input is full too; remove data sets or large rules, or \
+                         raise that limit",
+                        self.context.spec.name
+                    )));
+                    self.slot.stored.cursor = stored_cursor;
+                    self.slot.remove_unfinished_blobs().await?;
+                    return Ok(false);
+                }
+                _ => return Err(error),
+            }
+        }
+        self.failing.set(None);
+        let bus = self.context.platform.bus();
+        for (subject, last) in snapshot.forgotten.drain(..) {
+            self.trimmed.remove(&subject);
+            persist(|| bus.trim(&subject, last.sequence + 1)).await?;
+        }
+        Ok(true)
+    }
+
+    /// Trims checkpointed input. Normally it trims up to the checkpoint's `mark`, which advances
+    /// every half retention period, so between half and a whole period is kept. A stream that is
+    /// over half full is trimmed towards the cursor.
+    async fn trim(&mut self) -> anyhow::Result<()> {
+        let RetentionPolicy::UntilProcessed(age) = self.context.stream.retention else {
+            return Ok(());
+        };
+        let Checkpoint { cursor, mark, mark_time_ms, .. } = &mut self.slot.stored;
+        let until = if self.context.is_over_half_full() {
+            cursor.clone()
+        } else if now_ms() - *mark_time_ms > age.as_millis() as i64 / 2 {
+            *mark_time_ms = now_ms();
+            std::mem::replace(mark, cursor.clone())
+        } else {
+            None
+        };
+        // Plots and data set captures read processed input, so trim gradually unless the stream is
+        // nearly full.
+        let is_gradual = self.context.is_over_half_full() && !self.context.is_nearly_full();
+        let Some(cursor) = until else { return Ok(()) };
+        let (bus, stream) = (self.context.platform.bus(), self.context.stream.name);
+        // Each subject keeps its last message, which is its writer's fence.
+        let trims = cursor.subjects.iter().filter_map(|(subject, last)| {
+            let end = last.first_fragment.unwrap_or(last.sequence);
+            let done = self.trimmed.get(subject).copied().filter(|done| *done <= end).unwrap_or(0);
+            let divisor = if is_gradual { TRIM_DIVISOR } else { 1 };
+            (done < end).then(|| (subject, done + (end - done).div_ceil(divisor)))
+        });
+        let trims = Vec::from_iter(trims);
+        // If the stream has lost its end, the cursor's sequences now belong to unprocessed
+        // messages.
+        if trims.is_empty() || !persist(|| bus.holds(stream, bookmark_of(&cursor))).await? {
+            return Ok(());
+        }
+        for (subject, until) in trims {
+            persist(|| bus.trim(subject, until)).await?;
+            self.trimmed.insert(subject.clone(), until);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,178 @@
+//! The status reports that each replica sends the console: throughput, lag and health.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use portent_bus::{BusError, Record, Stall, now_ms};
+use portent_proto::status::v1::{Replica, Stage};
+use prost::Message;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::health::Condition;
+use crate::log::Entry;
+use crate::platform::Platform;
+use crate::streams::STATUS;
+
+/// How often a replica reports.
+pub const STATUS_INTERVAL: Duration = Duration::from_secs(2);
+
+/// A partition whose next message is older than this is behind.
+pub const LAGGING_MS: u64 = 5_000;
+
+/// How long a service waits at start-up for its first report to be stored.
+const FIRST_REPORT_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// How long shutdown waits to store the final report. If that fails, the replica's silence shows
+/// that it has stopped.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(250);
+
+/// The throughput and lag of one component of one process, by stage.
+#[derive(Clone, Default)]
+pub struct Vitals(Arc<Mutex<BTreeMap<&'static str, StageStats>>>);
+
+#[derive(Default)]
+struct StageStats {
+    /// The items processed since the last report.
+    items: u64,
+    /// By partition: how many messages were waiting behind the last one read, and when that one was
+    /// stored.
+    backlogs: BTreeMap<u32, (u64, i64)>,
+}
+
+/// A partition is in its replica's reports for as long as this lives.
+pub(crate) struct PartitionStats {
+    stats: Vitals,
+    stage: &'static str,
+    number: u32,
+}
+
+impl Vitals {
+    /// Counts items that a stage without partitions has handled.
+    pub fn count(&self, stage: &'static str, items: u64) {
+        self.stages().entry(stage).or_default().items += items;
+    }
+
+    pub(crate) fn partition(&self, stage: &'static str, number: u32) -> PartitionStats {
+        self.stages().entry(stage).or_default().backlogs.insert(number, (0, 0));
+        PartitionStats { stats: self.clone(), stage, number }
+    }
+
+    fn take(&self, period: Duration) -> Vec<Stage> {
+        let now_ms = now_ms();
+        let report = |(name, work): (&&str, &mut StageStats)| {
+            let waiting = work.backlogs.values().filter(|(messages, _)| *messages > 0);
+            let lags = waiting.clone().map(|(_, since_ms)| (now_ms - since_ms).max(0) as u64);
+            Stage {
+                name: (*name).to_owned(),
+                partitions: work.backlogs.len() as u32,
+                rate: std::mem::take(&mut work.items) as f64 / period.as_secs_f64().max(0.001),
+                lag_messages: waiting.map(|(messages, _)| messages).sum(),
+                lag_ms: lags.clone().max().unwrap_or_default(),
+                lagging_partitions: lags.filter(|lag_ms| *lag_ms > LAGGING_MS).count() as u32,
+            }
+        };
+        self.stages().iter_mut().map(report).collect()
+    }
+
+    fn stages(&self) -> MutexGuard<'_, BTreeMap<&'static str, StageStats>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl PartitionStats {
+    /// Counts the message as waiting until it has been processed, so that a partition that hangs is
+    /// seen to lag.
+    pub(crate) fn begin_message(&self, entry: &Entry) {
+        self.record(0, entry.pending + 1, entry.stored_ms);
+    }
+
+    pub(crate) fn end_message(&self, entry: &Entry, items: usize) {
+        self.record(items, entry.pending, entry.stored_ms);
+    }
+
+    fn record(&self, items: usize, waiting: u64, since_ms: i64) {
+        let mut stages = self.stats.stages();
+        let work = stages.entry(self.stage).or_default();
+        work.items += items as u64;
+        work.backlogs.insert(self.number, (waiting, since_ms));
+    }
+}
+
+impl Drop for PartitionStats {
+    fn drop(&mut self) {
+        self.stats.stages().entry(self.stage).or_default().backlogs.remove(&self.number);
+    }
+}
+
+impl Platform {
+    /// A handle whose work and health are kept apart from those of the process's other components.
+    pub fn for_component(&self, name: &str) -> Self {
+        let mut own = self.clone();
+        (own.stats, own.health) = (Vitals::default(), self.health.of_component(name));
+        own
+    }
+
+    /// Runs a component's service, and reports its work and health for as long as that runs.
+    pub async fn report_while<F: Future>(self, service: F) -> F::Output {
+        let replica = Replica {
+            component: self.health.component().to_owned(),
+            name: self.replica().to_owned(),
+            host: std::env::var("HOSTNAME").unwrap_or_default(),
+            release: env!("CARGO_PKG_VERSION").to_owned(),
+            started_ms: now_ms(),
+            ..Replica::default()
+        };
+        let process = self.health.of_process();
+        let clock = process.indicator(Condition::ClockWrong, &replica.host);
+        let replica_with = |stages| {
+            for Stall { stream, cause } in self.bus().stalls() {
+                let text = format!("cannot read the stream `{stream}`: {cause}");
+                process.raise_for(Condition::Lagging, stream, text, 2 * STATUS_INTERVAL);
+            }
+            clock.set(self.clock().describe_skew(&replica.host));
+            let (findings, failures) = (self.health.findings(), self.health.failures());
+            let troubles = findings.iter().filter(|it| it.condition != Condition::NotReady.name());
+            let troubles = troubles.map(|finding| finding.text.clone()).collect();
+            Replica { stages, failures, troubles, findings, ..replica.clone() }
+        };
+        // Report first: that checks the clock before the service timestamps anything.
+        _ = timeout(FIRST_REPORT_TIMEOUT, self.report(replica_with(Vec::new()))).await;
+        let reports = async {
+            let mut stages = Vec::new();
+            loop {
+                let taken = Instant::now();
+                self.report(replica_with(stages)).await;
+                sleep(STATUS_INTERVAL).await;
+                stages = self.stats.take(taken.elapsed());
+            }
+        };
+        let ending = tokio::select! {
+            ending = service => ending,
+            never = reports => never,
+        };
+        _ = timeout(SHUTDOWN_TIMEOUT, self.report(Replica { stopped: true, ..replica.clone() }))
+            .await;
+        ending
+    }
+
+    async fn report(&self, replica: Replica) {
+        let subject = format!("{}.{}.{}", STATUS.name, replica.component, replica.name);
+        let mut entry = Record::new(self.bus().clone(), subject.clone());
+        // Read before writing, as the previous report may have expired.
+        let stored = async {
+            entry.read().await?;
+            let sent_ms = now_ms();
+            entry.write(replica.encode_to_vec().into()).await?;
+            if !replica.stopped
+                && let Some(report) = self.bus().last(&subject).await?
+            {
+                self.clock().compare(sent_ms..=now_ms(), report.stored_ms);
+            }
+            Ok::<_, BusError>(())
+        };
+        if let Err(error) = stored.await {
+            tracing::debug!("cannot report the replica's status: {error}");
+        }
+    }
+}

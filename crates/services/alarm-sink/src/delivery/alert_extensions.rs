@@ -1,0 +1,91 @@
+//! Keeps an alert that reached Alertmanager late firing until Alertmanager has sent a notification.
+//!
+//! Alertmanager notifies of the alerts that fire when a group's wait or interval ends. An alarm
+//! that clears right after it is raised, as when a backlog is delivered, would page nobody.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use portent_proto::alarm::v1::{Alarm, AlarmState};
+
+use super::update::QueuedUpdate;
+
+/// An update that has waited longer than this counts as late.
+const LATE_AFTER_MS: i64 = 5_000;
+
+/// By alarm, the time before which its alert must not end.
+pub(super) struct AlertExtensions {
+    /// How long a late alert is extended. `None` for a destination that passes on every update,
+    /// such as a webhook.
+    period: Option<Duration>,
+    until_ms: HashMap<Arc<str>, i64>,
+}
+
+impl AlertExtensions {
+    pub(super) fn new(period: Option<Duration>) -> Self {
+        Self { period, until_ms: HashMap::new() }
+    }
+
+    fn begin(&mut self, update: &QueuedUpdate, now_ms: i64) {
+        if let Some(period) = self.period {
+            self.until_ms.insert(update.alarm_id.clone(), now_ms + period.as_millis() as i64);
+        }
+    }
+
+    /// Extends a raised alert if it was accepted late, or if `has_ended` says that the alarm's end
+    /// is already queued.
+    pub(super) fn note_accepted(&mut self, update: &QueuedUpdate, has_ended: bool, now_ms: i64) {
+        let is_late = has_ended || now_ms - update.stored_ms > LATE_AFTER_MS;
+        if is_late && self.period.is_some() && update.alarm().state() == AlarmState::Raised {
+            self.begin(update, now_ms);
+        }
+    }
+
+    /// Extends the alert for an ending update that another process left queued. That process may
+    /// just have delivered the raising.
+    pub(super) fn note_inherited(&mut self, update: &QueuedUpdate, now_ms: i64) {
+        if !update.is_firing && update.alarm().warning.is_none() {
+            self.begin(update, now_ms);
+        }
+    }
+
+    /// The earliest end of an alarm's alert. A cancellation or an operator's action drops the
+    /// extension, as nobody then needs to be notified.
+    pub(super) fn until_ms(&mut self, alarm: &Alarm) -> Option<i64> {
+        let is_action = alarm.update.as_ref().is_some_and(|it| !it.action_id.is_empty());
+        if is_action || alarm.is_cancelled() {
+            self.until_ms.remove(alarm.thread());
+        }
+        self.until_ms.get(alarm.thread()).copied()
+    }
+
+    pub(super) fn forget_past(&mut self, now_ms: i64) {
+        self.until_ms.retain(|_, until_ms| *until_ms > now_ms);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use portent_proto::alarm::v1::{Change, Update};
+
+    use super::*;
+
+    #[test]
+    fn only_an_alert_that_came_late_and_that_nobody_has_seen_lingers() {
+        let until_ms = |accepted_ms, has_ended, end: Update| {
+            let mut extensions = AlertExtensions::new(Some(Duration::from_secs(300)));
+            let raised = Alarm { state: AlarmState::Raised.into(), ..Alarm::default() };
+            let update = QueuedUpdate::new(Default::default(), raised, 0, Default::default());
+            extensions.note_accepted(&update, has_ended, accepted_ms);
+            extensions.until_ms(&Alarm { update: Some(end), ..Alarm::default() })
+        };
+        let end = |change: Change| Update { change: change.into(), ..Update::default() };
+        assert_eq!(until_ms(10, false, end(Change::Cleared)), None);
+        assert_eq!(until_ms(10, true, end(Change::Cleared)), Some(300_010));
+        assert_eq!(until_ms(60_000, false, end(Change::Cleared)), Some(360_000));
+        assert_eq!(until_ms(60_000, true, end(Change::Cancelled)), None);
+        let shelving = Update { action_id: "a".to_owned(), ..end(Change::Shelved) };
+        assert_eq!(until_ms(60_000, true, shelving), None);
+    }
+}

@@ -1,0 +1,113 @@
+//! A circuit breaker, which limits the requests to a destination that is failing.
+
+use portent_bus::Backoff;
+
+use super::schedule::Order;
+use crate::destination::http::{Failure, FailureKind};
+
+const SHORTEST_PAUSE_MS: i64 = 250;
+const OUTAGE_BACKOFF: Backoff = Backoff::from_millis(SHORTEST_PAUSE_MS as u64, 30_000);
+const LONGEST_RETRY_AFTER_MS: u128 = 3_600_000;
+
+/// After this many rejections in a row, delivery pauses for the shortest delay. The destination may
+/// be overloaded, but the updates may also just be bad, and longer pauses would then hold up the
+/// good ones.
+const REJECTIONS_PER_PAUSE: u32 = 32;
+
+/// After an outage, allows one request at a time, at growing intervals, until the destination
+/// answers.
+#[derive(Default)]
+pub(super) struct CircuitBreaker {
+    outages_in_a_row: u32,
+    rejections_in_a_row: u32,
+    resume_ms: i64,
+    is_gone: bool,
+}
+
+impl CircuitBreaker {
+    pub(super) fn resuming_at(resume_ms: i64) -> Self {
+        Self { resume_ms, ..Self::default() }
+    }
+
+    pub(super) fn resume_ms(&self) -> i64 {
+        self.resume_ms
+    }
+
+    pub(super) fn is_up(&self) -> bool {
+        self.outages_in_a_row == 0 && !self.is_gone
+    }
+
+    /// How to pick the next update. Bad updates can look like an outage, so a failing destination
+    /// is probed with those that have failed least.
+    pub(super) fn order(&self) -> Order {
+        let accepts = self.is_up() && self.rejections_in_a_row < REJECTIONS_PER_PAUSE;
+        if accepts { Order::HighestLevel } else { Order::FewestFailures }
+    }
+
+    /// How many requests may be under way.
+    pub(super) fn max_in_flight(&self, concurrency: usize, now_ms: i64) -> usize {
+        match self.outages_in_a_row {
+            _ if self.is_gone || now_ms < self.resume_ms => 0,
+            0 => concurrency,
+            _ => 1,
+        }
+    }
+
+    /// Notes the outcome of a request that began at `sent_ms`.
+    pub(super) fn note_outcome(&mut self, failure: Option<&Failure>, sent_ms: i64, now_ms: i64) {
+        // Requests that were in flight together when an outage began count as one failure.
+        let is_new_failure = sent_ms >= self.resume_ms;
+        match failure {
+            Some(Failure { kind: FailureKind::Gone, .. }) => self.is_gone = true,
+            Some(failure @ Failure { kind: FailureKind::Unavailable, .. }) => {
+                self.outages_in_a_row = self.outages_in_a_row.saturating_add(is_new_failure.into());
+                let pause_ms = retry_delay_ms(self.outages_in_a_row, OUTAGE_BACKOFF, failure);
+                self.resume_ms = self.resume_ms.max(now_ms + pause_ms);
+            }
+            Some(Failure { kind: FailureKind::Rejected, .. }) => {
+                self.outages_in_a_row = 0;
+                self.rejections_in_a_row = self.rejections_in_a_row.wrapping_add(1);
+                if self.rejections_in_a_row.is_multiple_of(REJECTIONS_PER_PAUSE) {
+                    self.resume_ms = self.resume_ms.max(now_ms + SHORTEST_PAUSE_MS);
+                }
+            }
+            None => (self.outages_in_a_row, self.rejections_in_a_row) = (0, 0),
+        }
+    }
+}
+
+/// The delay after `failures` failures: the backoff less up to a quarter of jitter, or the
+/// destination's `Retry-After` if that is longer.
+pub(super) fn retry_delay_ms(failures: u32, backoff: Backoff, last: &Failure) -> i64 {
+    let doubled = backoff.delay_after(failures).as_millis() as i64;
+    let asked = last.retry_after.map_or(0, |wait| wait.as_millis().min(LONGEST_RETRY_AFTER_MS));
+    fastrand::i64(doubled * 3 / 4..=doubled).max(asked as i64)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    fn outage(seconds: Option<u64>) -> Failure {
+        let retry_after = seconds.map(Duration::from_secs);
+        Failure { kind: FailureKind::Unavailable, reason: String::new(), retry_after }
+    }
+
+    #[test]
+    fn an_outage_is_probed_by_one_request_at_a_time() {
+        let mut breaker = CircuitBreaker::default();
+        (0..32).for_each(|_| breaker.note_outcome(Some(&outage(None)), 0, 10));
+        assert_eq!([breaker.max_in_flight(32, 100), breaker.max_in_flight(32, 260)], [0, 1]);
+        breaker.note_outcome(Some(&outage(Some(60))), 260, 300);
+        assert_eq!([breaker.max_in_flight(32, 60_299), breaker.max_in_flight(32, 60_300)], [0, 1]);
+        breaker.note_outcome(None, 60_300, 60_310);
+        assert_eq!(breaker.max_in_flight(32, 60_310), 32);
+    }
+
+    #[test]
+    fn no_answer_pauses_it_for_ever() {
+        assert_eq!(retry_delay_ms(u32::MAX, OUTAGE_BACKOFF, &outage(Some(u64::MAX))), 3_600_000);
+    }
+}

@@ -1,0 +1,53 @@
+//! Selects the updates that one destination is sent, by its route and the installation's clock.
+
+use std::sync::Arc;
+
+use portent_proto::alarm::v1::Alarm;
+use portent_runtime::{CLOCK, Platform};
+
+use crate::destination::Destination;
+
+pub(super) struct UpdateFilter {
+    destination: Arc<Destination>,
+    /// Whether the installation runs on the replay clock. `None` until ingest first starts, which
+    /// is before any alarm.
+    is_replay: Option<bool>,
+}
+
+impl UpdateFilter {
+    pub(super) fn new(destination: Arc<Destination>) -> Self {
+        Self { destination, is_replay: None }
+    }
+
+    /// Reads the clock setting if it is still unknown. Call this after reading alarms, and before
+    /// filtering them.
+    pub(super) async fn load_clock_setting(&mut self, platform: &Platform) -> anyhow::Result<()> {
+        if self.is_replay.is_none() {
+            self.is_replay = platform.setting(CLOCK).await?.map(|clock| clock == "replay");
+            if self.skips_replay() {
+                let destination = &self.destination.name;
+                tracing::warn!(
+                    destination,
+                    "replayed alarms are sent only with --notify-on-replay"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn skips_replay(&self) -> bool {
+        self.is_replay == Some(true) && !self.destination.notifies_on_replay
+    }
+
+    fn selects(&self, alarm: &Alarm) -> bool {
+        !self.skips_replay() && self.destination.route.accepts(alarm)
+    }
+
+    pub(super) fn wants(&self, update: &Alarm) -> bool {
+        !update.is_quiet() && self.selects(update)
+    }
+
+    pub(super) fn needs_reminder(&self, alarm: &Alarm) -> bool {
+        alarm.is_firing() && self.selects(alarm)
+    }
+}

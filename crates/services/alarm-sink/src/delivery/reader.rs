@@ -1,0 +1,128 @@
+//! Reads the stream `alarms` for one destination, one update at a time.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use portent_bus::{BusError, persist};
+use portent_proto::alarm::v1::AlarmLog;
+use portent_proto::reading::v1::Loss;
+use portent_proto::state::v1::{Cursor, LastRead};
+use portent_runtime::streams::ALARMS;
+use portent_runtime::{Platform, Reader, Step};
+use prost::Message;
+
+use super::update::{QueuedUpdate, UpdatePosition};
+
+/// What reading one message found, besides new updates.
+pub(super) struct ReadResult {
+    /// The updates from before the reader's starting position, which an earlier run had already
+    /// taken.
+    pub(super) taken: Vec<Arc<QueuedUpdate>>,
+    /// Describes the messages that expired unread before this one, if any did.
+    pub(super) loss: Option<String>,
+    /// The updates that NATS lost before this message although they had not expired, as in a power
+    /// loss.
+    pub(super) lost_end: Option<Loss>,
+}
+
+pub(super) struct AlarmReader {
+    reader: Reader,
+    /// The updates of the last message that have not been taken yet.
+    fresh: VecDeque<Arc<QueuedUpdate>>,
+    /// The first position after everything that has been read or taken.
+    end: UpdatePosition,
+    waiting_messages: u64,
+    /// The sequence before the first message that is wanted.
+    start: u64,
+    last_read: Option<LastRead>,
+}
+
+fn gap(first: u64, last: u64) -> String {
+    format!(
+        "there is a gap in the stream `alarms`: messages {first} to {last} were removed before \
+         they were delivered"
+    )
+}
+
+impl AlarmReader {
+    /// Opens a reader at the message that holds `from`. Updates from `next` on are offered as new.
+    pub(super) fn open(platform: &Platform, from: UpdatePosition, next: UpdatePosition) -> Self {
+        // Also read the message before, whose position lets a gap after it be detected.
+        let start = from.0.saturating_sub(1);
+        let cursor = Cursor { sequence: start.saturating_sub(1), ..Cursor::default() };
+        let (reader, fresh) = (platform.read(&ALARMS.all(), cursor), VecDeque::new());
+        Self { reader, fresh, end: next, waiting_messages: 0, start, last_read: None }
+    }
+
+    /// If the stream is empty, skips the unread messages and returns the gap. Reading would show
+    /// that gap only with the next alarm.
+    pub(super) async fn skip_if_emptied(
+        &mut self,
+        platform: &Platform,
+    ) -> Result<Option<ReadResult>, BusError> {
+        let (read, last) =
+            (self.sequence(), persist(|| platform.bus().usage(ALARMS.name)).await?.last_sequence);
+        if last <= read || platform.end_of(&ALARMS.all()).await? > 0 {
+            return Ok(None);
+        }
+        *self = Self::open(platform, UpdatePosition(last + 1, 0), UpdatePosition(last + 1, 0));
+        Ok(Some(ReadResult { taken: Vec::new(), loss: Some(gap(read + 1, last)), lost_end: None }))
+    }
+
+    /// Waits for the next message. Returns `None` if the reader has lost its bookmark and must be
+    /// opened again. This is cancel safe.
+    pub(super) async fn read(&mut self) -> Result<Option<ReadResult>, BusError> {
+        let expected = self.sequence() + 1;
+        let Step::Entry(entry) = self.reader.step().await? else { return Ok(None) };
+        let (sequence, stored_ms) = (entry.sequence, entry.stored_ms);
+        let is_first = self.last_read.replace(LastRead { sequence, stored_ms }).is_none();
+        self.waiting_messages = entry.pending;
+        // The whole stream is read, so sequences show a gap at once, whichever subject it is on.
+        let loss = (sequence > expected).then(|| gap(expected, sequence - 1));
+        let has_lost_end =
+            entry.follows_gap && !is_first && loss.is_none() && sequence >= self.end.0;
+        let (stream, from_ms) = (ALARMS.name.to_owned(), entry.previous_ms);
+        let lost_end =
+            has_lost_end.then_some(Loss { stream, from_ms, to_ms: stored_ms, is_certain: true });
+        let log = AlarmLog::decode(entry.payload).unwrap_or_else(|error| {
+            tracing::error!("message {sequence} of the stream `alarms` is a stranger's: {error}");
+            AlarmLog::default()
+        });
+        let updates = (0..).zip(log.alarms).map(|(index, alarm)| {
+            let (position, provenance) =
+                (UpdatePosition(sequence, index), entry.provenance.clone());
+            Arc::new(QueuedUpdate::new(position, alarm, entry.stored_ms, provenance))
+        });
+        let (taken, fresh): (_, Vec<_>) = updates.partition(|update| update.position < self.end);
+        self.fresh.extend(fresh);
+        self.end = self.end.max(UpdatePosition(sequence + 1, 0));
+        Ok(Some(ReadResult { taken, loss, lost_end }))
+    }
+
+    /// The sequence of the last message read.
+    pub(super) fn sequence(&self) -> u64 {
+        self.reader.cursor().sequence.max(self.start)
+    }
+
+    pub(super) fn last_read(&self) -> Option<LastRead> {
+        self.last_read
+    }
+
+    pub(super) fn peek(&self) -> Option<&QueuedUpdate> {
+        self.fresh.front().map(|update| &**update)
+    }
+
+    pub(super) fn take(&mut self) -> Option<Arc<QueuedUpdate>> {
+        self.fresh.pop_front()
+    }
+
+    /// The position of the first update that has not been taken.
+    pub(super) fn next_position(&self) -> UpdatePosition {
+        self.peek().map_or(self.end, |update| update.position)
+    }
+
+    /// How many messages were waiting when the last was read.
+    pub(super) fn waiting_messages(&self) -> u64 {
+        self.waiting_messages
+    }
+}

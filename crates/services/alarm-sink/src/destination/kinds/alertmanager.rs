@@ -1,0 +1,202 @@
+//! Sends alarms as alerts to Alertmanager's API, version 2.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::ensure;
+use portent_proto::alarm::v1::Alarm;
+use portent_runtime::now_ms;
+use portent_runtime::streams::fits_destination;
+use reqwest::header::CONTENT_TYPE;
+use reqwest::{RequestBuilder, Url};
+use serde_json::{Value as Json, json};
+
+use crate::destination::cloud_event::{TEST_SUMMARY, rfc3339, to_json};
+use crate::destination::settings::{Settings, period};
+use crate::destination::{Destination, Protocol};
+
+const RESOLVE_AFTER: Duration = Duration::from_secs(5 * 60);
+const MAX_VALUE_BYTES: usize = 1024;
+
+type TextMap = BTreeMap<String, String>;
+
+struct Alertmanager {
+    resolve_after: Duration,
+}
+
+/// A destination for each replica. Each is named after its address, so the URLs may be reordered.
+pub(crate) fn configure(
+    settings: &Settings,
+    name: &str,
+    folder: &Path,
+) -> anyhow::Result<Vec<Destination>> {
+    const ALERTS: &str = "/api/v2/alerts";
+    ensure!(settings.secret.is_none(), "`secret` is for webhooks; use `authorization`");
+    ensure!(settings.group_floods.is_none(), "`group_floods` is for webhooks; remove it");
+    let resolve_after = period("resolve_after", &settings.resolve_after, RESOLVE_AFTER)?;
+    let replica = |mut url: Url| {
+        let base = url.path().trim_end_matches('/').trim_end_matches(ALERTS).to_owned();
+        url.set_path(&(base + ALERTS));
+        let host = url.host_str().unwrap_or_default().replace(|c| !fits_destination(c), "-");
+        let name = format!("{name}-{host}-{}", url.port_or_known_default().unwrap_or_default());
+        settings.destination(name, url, Alertmanager { resolve_after }, folder)
+    };
+    settings.urls(folder)?.into_iter().map(replica).collect()
+}
+
+impl Protocol for Alertmanager {
+    fn encode(
+        &self,
+        request: RequestBuilder,
+        installation: &str,
+        alarms: &[&Alarm],
+        min_end_ms: Option<i64>,
+    ) -> RequestBuilder {
+        let body = alerts(installation, alarms, now_ms(), self.resolve_after, min_end_ms);
+        request.header(CONTENT_TYPE, "application/json").body(body)
+    }
+
+    /// The test alert has no end, so it lasts for Alertmanager's own `resolve_timeout`.
+    fn encode_test(&self, request: RequestBuilder) -> RequestBuilder {
+        let labels = json!({ "alertname": "PortentTest" });
+        let body = json!([{ "labels": labels, "annotations": { "summary": TEST_SUMMARY } }]);
+        request.header(CONTENT_TYPE, "application/json").body(body.to_string())
+    }
+
+    fn resolve_after(&self) -> Option<Duration> {
+        Some(self.resolve_after)
+    }
+}
+
+/// The JSON body for some alarms.
+///
+/// A firing alert ends `resolve_after` from now, however old its event is, because an alert that
+/// arrives already ended notifies nobody. Reminders renew it before then. An alert that no longer
+/// fires ends now, or at `min_end_ms` if that is later.
+pub(crate) fn alerts(
+    installation: &str,
+    alarms: &[&Alarm],
+    now_ms: i64,
+    resolve_after: Duration,
+    min_end_ms: Option<i64>,
+) -> String {
+    let lasting_ms = now_ms + resolve_after.as_millis() as i64;
+    let mut alerts = Vec::new();
+    for alarm in alarms {
+        let ends_ms = match &alarm.warning {
+            None if alarm.is_firing() => lasting_ms,
+            Some(warning) if !alarm.is_final() => {
+                rfc3339(warning.latest_ms).map_or(lasting_ms, |_| lasting_ms.max(warning.latest_ms))
+            }
+            _ => min_end_ms.unwrap_or(now_ms).max(now_ms),
+        };
+        // The level is a label, so a change of it ends one alert and begins another.
+        let previous = alarm.update.as_ref().and_then(|update| update.previous_level);
+        for (level, ends_ms) in
+            previous.zip(Some(now_ms)).into_iter().chain([(alarm.level, ends_ms)])
+        {
+            alerts.push(json!({
+                "labels": labels(installation, alarm, level),
+                "annotations": annotations(alarm),
+                "startsAt": rfc3339(alarm.time_ms.clamp(0, now_ms.max(0))),
+                "endsAt": rfc3339(ends_ms),
+            }));
+        }
+    }
+    Json::from(alerts).to_string()
+}
+
+/// An alert's labels. They are its identity, so only the level may change during an alarm's life.
+fn labels(installation: &str, alarm: &Alarm, level: u32) -> TextMap {
+    let flag = |is_set| if is_set { "true" } else { "" };
+    let own = [
+        ("alertname", alarm.rule.as_str()),
+        ("alarm_id", alarm.thread()),
+        ("installation", installation),
+        ("rule_set", &alarm.rule_set),
+        ("entity", &alarm.entity),
+        ("key", &alarm.key),
+        ("sensor", &alarm.sensor),
+        ("quantity", &alarm.quantity),
+        ("level", &level.to_string()),
+        ("flood", &alarm.flood),
+        ("late", flag(alarm.late)),
+        ("early_warning", flag(alarm.warning.is_some())),
+    ];
+    let mut labels = TextMap::from(own.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    for (name, value) in &alarm.attributes {
+        add_user_named(&mut labels, "attribute", name, value.clone());
+    }
+    labels.retain(|_, value| !value.is_empty());
+    labels
+}
+
+fn annotations(alarm: &Alarm) -> TextMap {
+    let subject = [&alarm.entity, &alarm.key, &alarm.sensor].map(|part| format!(" {part}"));
+    let subject: String = subject.iter().map(|part| part.trim_end()).collect();
+    let warning = alarm.warning.as_ref();
+    let forecast = warning.map_or("", |_| " is forecast");
+    let own = [
+        ("summary", Some(format!("{}{subject}: level {}{forecast}", alarm.rule, alarm.level))),
+        ("rule_set_version", Some(alarm.rule_set_version.to_string())),
+        ("time", rfc3339(alarm.time_ms)),
+        ("state", Some(alarm.state_name())),
+        ("chattering", alarm.chattering.then(|| "true".to_owned())),
+        ("stale", alarm.stale.then(|| "true".to_owned())),
+        ("cancelled", alarm.is_cancelled().then(|| "true".to_owned())),
+        ("probability", warning.map(|warning| warning.probability.to_string())),
+        ("earliest", warning.and_then(|warning| rfc3339(warning.earliest_ms))),
+        ("latest", warning.and_then(|warning| rfc3339(warning.latest_ms))),
+    ];
+    let present = own.into_iter().filter_map(|(name, text)| Some((name.to_owned(), text?)));
+    let mut annotations = TextMap::from_iter(present);
+    for field in &alarm.fields {
+        let text = match to_json(&field.get()) {
+            Json::String(text) => text,
+            other => other.to_string(),
+        };
+        add_user_named(&mut annotations, "field", &field.name, text);
+    }
+    annotations
+}
+
+/// Adds a label or annotation whose name a user chose. The name is sanitised, as Alertmanager
+/// refuses a whole alert for a name such as `max(value)`.
+fn add_user_named(texts: &mut TextMap, prefix: &str, name: &str, mut text: String) {
+    let mut name = format!("{prefix}_{}", name.replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
+    while texts.contains_key(&name) {
+        name.push('_');
+    }
+    text.truncate(text.floor_char_boundary(MAX_VALUE_BYTES));
+    texts.insert(name, text);
+}
+
+#[cfg(test)]
+mod tests {
+    use portent_proto::alarm::v1::{AlarmState, Change, Update};
+
+    use super::*;
+
+    #[test]
+    fn a_stale_alert_goes_on_firing_and_a_cancelled_one_or_an_old_level_ends() {
+        let brief = |change: Change, state: AlarmState, previous_level| {
+            let update =
+                Some(Update { change: change.into(), previous_level, ..Update::default() });
+            let (stale, state) = (change == Change::Stale, state.into());
+            let alarm = Alarm { level: 3, stale, state, update, ..Alarm::default() };
+            let body = alerts("i", &[&alarm], 1_000, Duration::from_secs(60), None);
+            let all: Vec<Json> = serde_json::from_str(&body).unwrap();
+            Json::from_iter(all.iter().map(|alert| {
+                let mark =
+                    ["stale", "cancelled"].iter().find(|it| alert["annotations"][it] == "true");
+                json!([alert["labels"]["level"], alert["endsAt"] != json!(rfc3339(1_000)), mark])
+            }))
+        };
+        assert_eq!(brief(Change::Stale, AlarmState::Raised, None), json!([["3", true, "stale"]]));
+        let cancelled = brief(Change::Cancelled, AlarmState::Closed, None);
+        assert_eq!(cancelled, json!([["3", false, "cancelled"]]));
+        let corrected = brief(Change::Corrected, AlarmState::Raised, Some(5));
+        assert_eq!(corrected, json!([["5", false, null], ["3", true, null]]));
+    }
+}

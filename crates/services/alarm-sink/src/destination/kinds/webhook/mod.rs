@@ -1,0 +1,72 @@
+//! Sends alarms to a webhook, as signed CloudEvents.
+
+mod signature;
+
+use std::path::Path;
+
+use anyhow::{Context, bail, ensure};
+use portent_proto::alarm::v1::Alarm;
+use portent_runtime::now_ms;
+use reqwest::header::CONTENT_TYPE;
+use reqwest::{RequestBuilder, Url};
+
+use self::signature::Signer;
+use crate::destination::cloud_event::{CLOUD_EVENT, cloud_event, flood_event, test_event};
+use crate::destination::settings::Settings;
+use crate::destination::{Destination, Protocol};
+
+struct Webhook {
+    signer: Signer,
+    groups_floods: bool,
+}
+
+/// The one destination of a webhook's settings.
+pub(crate) fn configure(
+    settings: &Settings,
+    name: &str,
+    folder: &Path,
+) -> anyhow::Result<Vec<Destination>> {
+    ensure!(settings.resolve_after.is_none(), "`resolve_after` is for Alertmanager; remove it");
+    let Ok([url]) = <[Url; 1]>::try_from(settings.urls(folder)?) else {
+        bail!("a webhook has one `url`; give each its own name");
+    };
+    let secret = settings.secret.as_ref().context("`secret` is missing")?.secret(folder);
+    let signer = secret.and_then(|secret| Signer::new(&secret)).context("the secret")?;
+    let webhook = Webhook { signer, groups_floods: settings.group_floods.is_some() };
+    Ok(vec![settings.destination(name.to_owned(), url, webhook, folder)?])
+}
+
+impl Protocol for Webhook {
+    fn encode(
+        &self,
+        request: RequestBuilder,
+        installation: &str,
+        alarms: &[&Alarm],
+        _: Option<i64>,
+    ) -> RequestBuilder {
+        let (id, body) = match alarms {
+            [alarm] if alarm.flood.is_empty() || !self.groups_floods => {
+                (alarm.update_id(), cloud_event(installation, alarm))
+            }
+            _ => flood_event(installation, alarms),
+        };
+        self.signed(request, &id, body)
+    }
+
+    fn encode_test(&self, request: RequestBuilder) -> RequestBuilder {
+        let id = format!("test-{}", now_ms());
+        self.signed(request, &id, test_event(&id))
+    }
+}
+
+impl Webhook {
+    fn signed(&self, request: RequestBuilder, id: &str, body: Vec<u8>) -> RequestBuilder {
+        let (id, timestamp) = (signature::message_id(id), now_ms() / 1000);
+        request
+            .header(CONTENT_TYPE, CLOUD_EVENT)
+            .header("webhook-signature", self.signer.sign(&id, timestamp, &body))
+            .header("webhook-timestamp", timestamp)
+            .header("webhook-id", id)
+            .body(body)
+    }
+}

@@ -1,0 +1,159 @@
+//! The settings of one destination, from the flags or the destinations file.
+//!
+//! A URL may hold a token, so no error message here quotes a value.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use reqwest::Url;
+use reqwest::header::HeaderValue;
+use serde::Deserialize;
+
+use super::route::Route;
+use super::{Destination, Limits, Protocol};
+
+const LONGEST_PERIOD: Duration = Duration::from_secs(90 * 24 * 3_600);
+
+/// One destination's entry. Each kind refuses the keys that it has no use for.
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Settings {
+    pub(crate) url: Option<TextSource>,
+    pub(crate) secret: Option<TextSource>,
+    authorization: Option<TextSource>,
+    pub(super) resolve_after: Option<String>,
+    give_up_after: Option<String>,
+    timeout: Option<String>,
+    concurrency: Option<usize>,
+    pub(super) group_floods: Option<String>,
+    rule_sets: Option<Alternatives>,
+    rules: Option<Alternatives>,
+    min_level: Option<u32>,
+    #[serde(default)]
+    attributes: BTreeMap<String, Alternatives>,
+}
+
+/// A route's value in the file: one value, or a list of alternatives.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected text, a number, true, false or a list of those")]
+enum Alternatives {
+    Text(String),
+    Integer(i64),
+    Number(f64),
+    Bool(bool),
+    List(Vec<Alternatives>),
+}
+
+/// A setting's text, given in the file itself, in another file or in an environment variable.
+#[derive(Deserialize)]
+#[serde(untagged, deny_unknown_fields)]
+#[serde(expecting = "expected text, { file = \"PATH\" } or { env = \"NAME\" }")]
+pub(crate) enum TextSource {
+    Text(String),
+    List(Vec<String>),
+    File { file: PathBuf },
+    Variable { env: String },
+}
+
+impl Settings {
+    pub(super) fn urls(&self, folder: &Path) -> anyhow::Result<Vec<Url>> {
+        let text =
+            self.url.as_ref().context("`url` is missing")?.read(folder).context("the URL")?;
+        ensure!(!text.is_empty(), "the URL is empty");
+        let parse = |text| {
+            let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+            url.context("the URL must be a whole one that starts with http:// or https://")
+        };
+        text.split_whitespace().map(parse).collect()
+    }
+
+    pub(super) fn destination(
+        &self,
+        name: String,
+        url: Url,
+        protocol: impl Protocol + 'static,
+        folder: &Path,
+    ) -> anyhow::Result<Destination> {
+        let defaults = Limits::default();
+        let grouping = period("group_floods", &self.group_floods, Duration::ZERO)?;
+        let limits = Limits {
+            group_floods: Some(grouping).filter(|interval| !interval.is_zero()),
+            concurrency: self.concurrency.unwrap_or(defaults.concurrency),
+            timeout: period("timeout", &self.timeout, defaults.timeout)?,
+            give_up_after: period("give_up_after", &self.give_up_after, defaults.give_up_after)?,
+        };
+        ensure!((1..=256).contains(&limits.concurrency), "`concurrency` must be from 1 to 256");
+        let header =
+            |source: &TextSource| anyhow::Ok(HeaderValue::try_from(source.secret(folder)?)?);
+        let authorization = self.authorization.as_ref().map(header).transpose();
+        let authorization = authorization.context("`authorization`")?;
+        Destination::new(name, url, Box::new(protocol), authorization, limits, self.route()?)
+    }
+
+    fn route(&self) -> anyhow::Result<Route> {
+        let min_level = self.min_level.unwrap_or(0);
+        ensure!(min_level <= 6, "`min_level` must be from 0 to 6");
+        let listed = |key: &str, choice: &Alternatives| {
+            let texts = Some(choice.texts()).filter(|texts| !texts.is_empty());
+            texts.with_context(|| format!("`{key}` is empty, so no alarm would pass"))
+        };
+        let attributes =
+            self.attributes.iter().map(|(name, c)| Ok((name.clone(), listed(name, c)?)));
+        Ok(Route {
+            rule_sets: self.rule_sets.as_ref().map(|sets| listed("rule_sets", sets)).transpose()?,
+            rules: self.rules.as_ref().map(|rules| listed("rules", rules)).transpose()?,
+            min_level,
+            attributes: attributes.collect::<anyhow::Result<_>>()?,
+        })
+    }
+}
+
+impl Alternatives {
+    /// The alternatives as text, spelt as an alarm's attributes are.
+    fn texts(&self) -> Vec<String> {
+        match self {
+            Self::Text(text) => vec![text.clone()],
+            Self::Integer(number) => vec![number.to_string()],
+            Self::Number(number) => vec![number.to_string()],
+            Self::Bool(value) => vec![value.to_string()],
+            Self::List(items) => items.iter().flat_map(Self::texts).collect(),
+        }
+    }
+}
+
+pub(super) fn period(
+    key: &str,
+    given: &Option<String>,
+    default: Duration,
+) -> anyhow::Result<Duration> {
+    let Some(text) = given else { return Ok(default) };
+    let period = humantime::parse_duration(text).ok();
+    period.filter(|period| !period.is_zero() && *period <= LONGEST_PERIOD).with_context(|| {
+        format!("`{key}` must be a period of up to 90 days, such as \"30s\", \"5min\" or \"3d\"")
+    })
+}
+
+impl TextSource {
+    fn read(&self, folder: &Path) -> anyhow::Result<String> {
+        let text = match self {
+            Self::Text(text) => text.clone(),
+            Self::List(items) => items.join(" "),
+            Self::File { file } => std::fs::read_to_string(folder.join(file))
+                .with_context(|| format!("cannot read {}", folder.join(file).display()))?,
+            Self::Variable { env } => {
+                std::env::var(env).ok().with_context(|| format!("the variable {env} is not set"))?
+            }
+        };
+        Ok(text.trim_start_matches('\u{feff}').trim().to_owned())
+    }
+
+    pub(super) fn secret(&self, folder: &Path) -> anyhow::Result<String> {
+        ensure!(
+            matches!(self, Self::File { .. } | Self::Variable { .. }),
+            "keep it out of this file: write {{ file = \"PATH\" }} or {{ env = \"NAME\" }}"
+        );
+        self.read(folder)
+    }
+}

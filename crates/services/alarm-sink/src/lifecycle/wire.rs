@@ -1,0 +1,53 @@
+//! Converts protobuf messages to the types of `portent_alarm`.
+
+use portent_alarm::{Identity, Origin, Subject};
+use portent_event::Timestamp;
+use portent_proto::AlarmDetail;
+use portent_proto::alarm::v1::{Action, ActionKind, Alarm};
+use portent_proto::r#match::v1::{Match, Transition};
+
+/// `None` if the match neither raises nor clears alarms, or is a retraction.
+pub(super) fn read_match(
+    mut matched: Match,
+    installation: &str,
+) -> Option<portent_alarm::Match<AlarmDetail>> {
+    let signal = matched.alarm.take().filter(|_| !matched.retraction)?;
+    let (id, detail) = (format!("{installation}-{}", matched.id), matched.alarm_detail());
+    Some(portent_alarm::Match {
+        origin: Origin {
+            id,
+            rule_set: matched.rule_set,
+            entity: matched.entity,
+            is_late: matched.late,
+        },
+        time: Timestamp::from_millis(matched.time_ms),
+        rule: matched.rule,
+        is_tracked: signal.tracked,
+        signal: signal.into(),
+        detail,
+    })
+}
+
+pub(super) fn read_transition(
+    transition: Transition,
+    installation: &str,
+) -> Option<(Origin, portent_alarm::Transition<AlarmDetail>)> {
+    Transition { id: format!("{installation}-{}", transition.id), ..transition }.read()
+}
+
+/// The alarm's identity and id, and the action on it. `None` if the message is incomplete.
+pub(super) fn read_action(action: &Action) -> Option<(Identity, &str, portent_alarm::Action)> {
+    let operation = match action.kind() {
+        ActionKind::Unspecified => return None,
+        ActionKind::Acknowledge => portent_alarm::Action::Acknowledge,
+        ActionKind::Shelve => {
+            portent_alarm::Action::Shelve(Timestamp::from_millis(action.until_ms))
+        }
+        ActionKind::Unshelve => portent_alarm::Action::Unshelve,
+        ActionKind::Clear => portent_alarm::Action::Clear,
+    };
+    let alarm = action.alarm.as_ref()?;
+    let Alarm { rule_set, rule, entity, key, sensor, quantity, .. } = alarm.clone();
+    let subject = Subject { rule, key, sensor, quantity };
+    Some((Identity { rule_set, entity, subject }, &alarm.id, operation))
+}

@@ -1,0 +1,40 @@
+//! An index of shelved alarms, to silence the early warnings that predict them.
+
+use std::collections::BTreeMap;
+
+use portent_proto::alarm::v1::{Alarm, AlarmState};
+
+/// The key, sensor and quantity of each shelved alarm: by rule set, rule and entity, and then by
+/// id.
+#[derive(Default)]
+pub(super) struct ShelvedAlarms(BTreeMap<[String; 3], BTreeMap<String, [String; 3]>>);
+
+fn owner(alarm: &Alarm) -> [String; 3] {
+    [&alarm.rule_set, &alarm.rule, &alarm.entity].map(String::clone)
+}
+
+fn parts(alarm: &Alarm) -> [String; 3] {
+    [&alarm.key, &alarm.sensor, &alarm.quantity].map(String::clone)
+}
+
+impl ShelvedAlarms {
+    /// Applies the next update.
+    pub(super) fn note(&mut self, alarm: &Alarm) {
+        let mut shelved = self.0.remove(&owner(alarm)).unwrap_or_default();
+        shelved.remove(&alarm.id);
+        if alarm.state() == AlarmState::Shelved {
+            shelved.insert(alarm.id.clone(), parts(alarm));
+        }
+        if !shelved.is_empty() {
+            self.0.insert(owner(alarm), shelved);
+        }
+    }
+
+    /// Whether a warning predicts a shelved alarm. A part that the warning does not know yet
+    /// matches any value.
+    pub(super) fn covers(&self, warning: &Alarm) -> bool {
+        let predicted = parts(warning);
+        let mut shelved = self.0.get(&owner(warning)).into_iter().flat_map(BTreeMap::values);
+        shelved.any(|own| own.iter().zip(&predicted).all(|(own, it)| it.is_empty() || own == it))
+    }
+}

@@ -1,0 +1,145 @@
+//! The batch that every protocol makes of its input, and the counts that it returns to the sender.
+
+use portent_access::{Caller, Denial};
+use portent_event::{Reading, Readings, Timestamp, Value};
+use portent_proto::event::v1::Clock;
+use portent_proto::ingest::v1::SendResponse;
+use portent_proto::reading::v1::DeadLetter;
+use portent_runtime::Platform;
+use portent_runtime::telemetry::Trace;
+
+/// The most payload that a dead letter keeps, so that it fits a NATS message with its reason and
+/// topic.
+const MAX_LETTER_BYTES: usize = 512 << 10;
+const MAX_REASONS: usize = 10;
+
+/// Readings and dead letters that arrived together, and are queued whole or not at all.
+pub(crate) struct IngestBatch {
+    pub(crate) protocol: &'static str,
+    /// Whether the readings came through a broker, which holds them while ingest is away.
+    pub(crate) is_from_broker: bool,
+    pub(crate) arrival: Timestamp,
+    pub(crate) readings: Readings,
+    /// The indexes, in order, of the readings that have an id or a number but are dated by their
+    /// arrival.
+    pub(crate) undated: Vec<usize>,
+    /// The name of the sender that numbered the readings. Empty if they are not numbered.
+    pub(crate) sender: String,
+    pub(crate) letters: Vec<DeadLetter>,
+    pub(crate) trace: Option<Trace>,
+    /// The size of the raw input, which is what the batch counts for in the queue's limit.
+    pub(crate) bytes: usize,
+}
+
+pub(crate) struct BatchItem<'a> {
+    pub(crate) reading: &'a Reading,
+    pub(crate) values: &'a [Value],
+    pub(crate) is_undated: bool,
+}
+
+impl IngestBatch {
+    /// An empty batch that arrives now.
+    pub(crate) fn new(protocol: &'static str, platform: &Platform) -> Self {
+        Self {
+            protocol,
+            is_from_broker: false,
+            arrival: Timestamp::from_millis(platform.clock().now_ms()),
+            readings: Readings::default(),
+            undated: Vec::new(),
+            sender: String::new(),
+            letters: Vec::new(),
+            trace: None,
+            bytes: 0,
+        }
+    }
+
+    /// Adds a dead letter, and returns it so that the caller can fill in more about its origin.
+    pub(crate) fn reject(&mut self, reason: String, payload: &[u8]) -> &mut DeadLetter {
+        self.letters.push_mut(DeadLetter {
+            time_ms: self.arrival.millis(),
+            reason,
+            source: self.protocol.to_owned(),
+            protocol: self.protocol.to_owned(),
+            payload: payload[..payload.len().min(MAX_LETTER_BYTES)].to_vec().into(),
+            truncated: payload.len() > MAX_LETTER_BYTES,
+            ..DeadLetter::default()
+        })
+    }
+
+    /// Fails if the batch has a reading that the caller may not send.
+    pub(crate) fn authorize(mut self, caller: &Caller, clock: Clock) -> Result<Self, Denial> {
+        if caller.is_limited() {
+            if clock == Clock::Replay {
+                return Err(Denial::Forbidden(
+                    "on the replay clock a reading moves every entity's time, so it takes a token \
+                     that is not limited to some entities"
+                        .to_owned(),
+                ));
+            }
+            let events = self.readings.iter().filter(|(reading, _)| reading.shape.is_some());
+            caller.speak_for(events.map(|(reading, _)| reading.entity.as_str()))?;
+            // Scope the sender's name to the caller. Otherwise the caller could use up another
+            // sender's numbers, and that sender's readings would be dropped as retries.
+            if !self.sender.is_empty() {
+                self.sender = format!("{}\n{}", caller.name().unwrap_or_default(), self.sender);
+            }
+        }
+        Ok(self)
+    }
+
+    pub(crate) fn items(&self) -> impl Iterator<Item = BatchItem<'_>> + Send {
+        let mut undated = self.undated.iter().peekable();
+        self.readings.iter().enumerate().map(move |(index, (reading, values))| BatchItem {
+            reading,
+            values,
+            is_undated: undated.next_if_eq(&&index).is_some(),
+        })
+    }
+
+    pub(crate) fn counts(&self) -> Counts {
+        let events = self.readings.iter().filter(|(reading, _)| reading.shape.is_some());
+        let (accepted, rejected) = (events.count() as u64, self.letters.len() as u64);
+        let mut counts = Counts { accepted, rejected, reasons: Vec::new() };
+        self.letters.iter().for_each(|letter| counts.note(&letter.reason));
+        counts
+    }
+}
+
+/// How much of some input was accepted and rejected.
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
+pub struct Counts {
+    /// Readings that were stored, whether or not they turn out to be retries.
+    pub accepted: u64,
+    /// Pieces that were stored as dead letters.
+    pub rejected: u64,
+    /// The first few distinct reasons for rejection.
+    pub reasons: Vec<String>,
+}
+
+impl Counts {
+    /// Adds the counts of later input.
+    pub fn add(&mut self, later: &Self) {
+        self.accepted += later.accepted;
+        self.rejected += later.rejected;
+        later.reasons.iter().for_each(|reason| self.note(reason));
+    }
+
+    fn note(&mut self, reason: &str) {
+        if self.reasons.len() < MAX_REASONS && self.reasons.iter().all(|known| known != reason) {
+            self.reasons.push(reason.to_owned());
+        }
+    }
+}
+
+impl From<Counts> for SendResponse {
+    fn from(Counts { accepted, rejected, reasons }: Counts) -> Self {
+        Self { accepted, rejected, reasons }
+    }
+}
+
+impl From<SendResponse> for Counts {
+    fn from(SendResponse { accepted, rejected, reasons }: SendResponse) -> Self {
+        Self { accepted, rejected, reasons }
+    }
+}

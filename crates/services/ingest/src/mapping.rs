@@ -1,0 +1,38 @@
+//! Loads the mapping file, and watches the mapping for selectors that find nothing.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use portent_formats::Mapping;
+use portent_runtime::Platform;
+use portent_runtime::health::Condition;
+
+/// Reads a mapping file.
+pub fn load_mapping(path: &Path) -> anyhow::Result<Mapping> {
+    let text = portent_formats::read_text(path, Mapping::MAX_BYTES);
+    let text = text.with_context(|| format!("cannot read {}", path.display()))?;
+    Mapping::parse(&text).with_context(|| path.display().to_string())
+}
+
+/// Logs each of the mapping's selectors that finds nothing, and reports those that look misspelt.
+pub(crate) async fn watch_mapping(platform: Platform, mapping: Mapping) {
+    const INTERVAL: Duration = Duration::from_secs(1);
+    /// How many readings must lack a field before that is logged, as a field may just be rare. One
+    /// that looks misspelt is logged at once.
+    const ENOUGH_READINGS: u64 = 100;
+    let indicator = platform.health().indicator(Condition::FieldNeverArrives, "mapping");
+    let mut logged = HashSet::new();
+    while platform.shutdown().run_until_cancelled(tokio::time::sleep(INTERVAL)).await.is_some() {
+        let misspelt =
+            Vec::from_iter(mapping.absences(1).into_iter().filter(|it| it.looks_misspelt));
+        indicator
+            .set(misspelt.first().map(|it| format!("has a fault in its mapping: {}", it.text)));
+        for absence in misspelt.into_iter().chain(mapping.absences(ENOUGH_READINGS)) {
+            if logged.insert(absence.text.clone()) {
+                tracing::warn!("{}", absence.text);
+            }
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! Runs one connection of an MQTT session: subscribes, queues messages and acknowledges them.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use portent_formats::Topic;
+use rumqttc::v5::mqttbytes::v5::Publish;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::PROTOCOL;
+use super::client::{Client, Event, Events, QUEUE_LENGTH};
+use super::session::Session;
+use crate::batch::IngestBatch;
+use crate::context::MAX_MESSAGE_BYTES;
+use crate::decode::{Decoder, Message};
+use crate::metrics::{self, OpenConnection};
+use crate::queue::{Receipt, SubscriptionGuard};
+
+const MESSAGES_PER_BATCH: usize = 512;
+
+/// How long the broker has to read the last acknowledgements and hang up.
+const DISCONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Runs a connection until the session is handed over or the connection fails. `stale` lists
+/// subscriptions to remove.
+pub(super) async fn run_connection(
+    session: &Session,
+    client: Client,
+    events: Events,
+    stale: &[String],
+) -> anyhow::Result<()> {
+    let _connected = OpenConnection::new(PROTOCOL);
+    let ((messages, inbox), (answer_sender, answers)) =
+        (mpsc::channel(QUEUE_LENGTH), mpsc::channel(1));
+    let mut poll_events = pin!(poll_events(events, messages, answer_sender));
+    let subscriber = Subscriber { session, client: &client, answers, subscription: None };
+    let (leaving, (receipts, queued)) = (CancellationToken::new(), mpsc::channel(QUEUE_LENGTH));
+    let work = async {
+        tokio::try_join!(
+            subscriber.follow_lease(stale, &leaving),
+            queue_messages(session, inbox, receipts, &leaving),
+            acknowledge(&client, queued),
+        )
+    };
+    tokio::select! {
+        error = &mut poll_events => return Err(error),
+        done = work => done?,
+    };
+    client.disconnect().await?;
+    _ = tokio::time::timeout(DISCONNECT_TIMEOUT, poll_events).await;
+    Ok(())
+}
+
+/// Polls the event loop until it fails. A message that is no longer taken goes unacknowledged, and
+/// so stays in the session.
+async fn poll_events(
+    mut events: Events,
+    messages: mpsc::Sender<Publish>,
+    answer_sender: mpsc::Sender<anyhow::Result<()>>,
+) -> anyhow::Error {
+    loop {
+        match events.next().await {
+            Ok(Event::Message(message)) => _ = messages.send(*message).await,
+            Ok(Event::Answer(answer)) => _ = answer_sender.try_send(answer),
+            Err(error) => return error,
+        }
+    }
+}
+
+struct Subscriber<'a> {
+    session: &'a Session,
+    client: &'a Client,
+    answers: mpsc::Receiver<anyhow::Result<()>>,
+    /// `Some` while the session is subscribed.
+    subscription: Option<SubscriptionGuard<'a>>,
+}
+
+impl Subscriber<'_> {
+    /// Subscribes and unsubscribes as this replica's leases change, until the session is handed
+    /// over.
+    async fn follow_lease(
+        mut self,
+        stale: &[String],
+        leaving: &CancellationToken,
+    ) -> anyhow::Result<()> {
+        let (session, mut is_leaving) = (self.session, false);
+        let mut held = session.mqtt.held.subscribe();
+        // Subscribe to the new filters before removing the stale ones, so that no message is
+        // missed.
+        self.set_subscribed(session.should_subscribe(is_leaving)).await?;
+        self.unsubscribe(stale).await?;
+        while !is_leaving {
+            session.report(None);
+            is_leaving = tokio::select! {
+                () = session.lease.handing_over() => true,
+                _ = held.changed() => false,
+            };
+            let should = session.should_subscribe(is_leaving);
+            if should != self.subscription.is_some() {
+                self.set_subscribed(should).await?;
+            }
+        }
+        leaving.cancel();
+        Ok(())
+    }
+
+    async fn set_subscribed(&mut self, should: bool) -> anyhow::Result<()> {
+        let (session, filters) = (self.session, self.session.subscriptions());
+        if !should {
+            self.subscription = None;
+            return self.unsubscribe(&filters).await;
+        }
+        for filter in &filters {
+            self.client.subscribe(filter, session.mqtt.skips_retained).await?;
+            self.answer().await.map_err(|error| anyhow!("{error} to {filter:?}"))?;
+        }
+        let version = self.client.version();
+        tracing::info!(session = session.number, ?filters, version, "subscribed on MQTT");
+        self.subscription = Some(session.mqtt.context.queue.subscription_guard());
+        Ok(())
+    }
+
+    async fn unsubscribe(&mut self, filters: &[String]) -> anyhow::Result<()> {
+        for filter in filters {
+            self.client.unsubscribe(filter).await?;
+            self.answer().await?;
+        }
+        Ok(())
+    }
+
+    async fn answer(&mut self) -> anyhow::Result<()> {
+        self.answers.recv().await.context("the connection has ended")?
+    }
+}
+
+async fn queue_messages(
+    session: &Session,
+    mut inbox: mpsc::Receiver<Publish>,
+    receipts: mpsc::Sender<(Receipt, Vec<Publish>)>,
+    leaving: &CancellationToken,
+) -> anyhow::Result<()> {
+    let context = &session.mqtt.context;
+    let mut decoder = Decoder::new(context);
+    loop {
+        let mut messages = Vec::new();
+        tokio::select! {
+            biased;
+            () = leaving.cancelled(), if !inbox.is_closed() => inbox.close(),
+            count = inbox.recv_many(&mut messages, MESSAGES_PER_BATCH) => {
+                if count == 0 {
+                    return Ok(());
+                }
+                let mut batch = IngestBatch::new(PROTOCOL, &context.platform);
+                batch.is_from_broker = true;
+                messages.iter_mut().for_each(|message| read(&mut decoder, message, &mut batch));
+                _ = receipts.send((context.queue.submit(batch).await, messages)).await;
+            }
+        }
+    }
+}
+
+/// Decodes a message into the batch. Takes the message's content, and leaves what its
+/// acknowledgement needs.
+fn read(decoder: &mut Decoder, message: &mut Publish, batch: &mut IngestBatch) {
+    let (topic, payload) =
+        (std::mem::take(&mut message.topic), std::mem::take(&mut message.payload));
+    let topic = String::from_utf8_lossy(&topic);
+    let properties = message.properties.take().unwrap_or_default();
+    if message.retain {
+        metrics::count_retained();
+    } else if payload.len() > MAX_MESSAGE_BYTES {
+        batch.bytes += payload.len();
+        batch.reject("the message is larger than 8 MiB".to_owned(), &payload).topic = topic.into();
+    } else if !payload.is_empty() {
+        // An empty message only clears a retained one.
+        let message = Message {
+            payload: &payload,
+            content_type: properties.content_type.as_deref().unwrap_or_default(),
+            topic: Some(Topic::Mqtt(&topic)),
+            ..Message::default()
+        };
+        decoder.decode(&message, batch);
+    }
+}
+
+/// Acknowledges messages once they are stored, in the order that they came, as MQTT requires.
+async fn acknowledge(
+    client: &Client,
+    mut queued: mpsc::Receiver<(Receipt, Vec<Publish>)>,
+) -> anyhow::Result<()> {
+    while let Some((receipt, messages)) = queued.recv().await {
+        receipt.stored().await?;
+        for message in &messages {
+            client.acknowledge(message).await?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,145 @@
+//! MQTT, as a client of the user's broker.
+//!
+//! A broker keeps unacknowledged messages in the session that it gave them to, so a session that
+//! belonged to a replica would strand them when that replica went. Instead the installation has a
+//! fixed set of persistent sessions, which replicas lease as they do partitions.
+//!
+//! Session 0 is always subscribed, even when no replica runs, and by default no other is: a plain
+//! subscription outlasts any broker's restart, and Mosquitto forgets a shared one. With shared
+//! subscriptions, each replica subscribes with the lowest session that it holds, and only drains
+//! the others.
+
+pub(crate) mod args;
+mod broker;
+mod client;
+mod connection;
+mod session;
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{anyhow, ensure};
+use portent_formats::Mapping;
+use portent_runtime::health::{Condition, Health, Indicator};
+use tokio::sync::watch;
+
+use self::args::MqttArgs;
+use self::broker::{Broker, Connection};
+use self::client::Event;
+use self::session::Session;
+use crate::context::Context;
+use crate::topic_filters::MQTT;
+
+pub(super) const PROTOCOL: &str = "mqtt";
+
+/// The most replicas that can split the load.
+const SESSIONS: u32 = 8;
+
+const HEALTH_PART: &str = "ingest's MQTT subscription";
+
+/// How long the service stays unready for a broker that does not answer.
+const FIRST_SUBSCRIPTION_WAIT: Duration = Duration::from_secs(10);
+
+const CHECK_TIMEOUT: Duration = Duration::from_secs(15);
+
+impl MqttArgs {
+    pub(crate) fn has_broker(&self) -> bool {
+        self.mqtt.is_some()
+    }
+
+    /// The broker and the topic filters. `None` if the flags name no broker.
+    fn resolve(
+        &self,
+        mapping: &Mapping,
+        health: &Health,
+    ) -> anyhow::Result<Option<(Broker, Vec<String>)>> {
+        let Some(url) = &self.mqtt else {
+            ensure!(self.mqtt_topic.is_empty(), "--mqtt-topic needs a broker; give --mqtt");
+            return Ok(None);
+        };
+        let filters = [self.mqtt_topic.clone(), mapping.mqtt_topics()].concat();
+        ensure!(
+            !filters.is_empty(),
+            "--mqtt needs topics; give --mqtt-topic, or a --mapping with some"
+        );
+        for filter in &filters {
+            ensure!(rumqttc::valid_filter(filter), "{filter:?} is not an MQTT topic filter");
+            ensure!(
+                !filter.starts_with("$share/"),
+                "leave the group out of {filter:?}, and give --mqtt-shared"
+            );
+        }
+        Ok(Some((Broker::new(url, self, health)?, MQTT.disjoint(filters)?)))
+    }
+
+    /// Connects and subscribes in a temporary session that takes nobody's messages, and describes
+    /// the result.
+    pub(crate) async fn check(&self, mapping: &Mapping) -> anyhow::Result<Option<String>> {
+        let health = Health::default();
+        let Some((broker, filters)) = self.resolve(mapping, &health)? else { return Ok(None) };
+        health.check()?;
+        let check = async {
+            let id = format!("portent-doctor-{}", portent_runtime::now_ms());
+            let Connection { client, mut events, .. } = broker.connect(&id, false).await?;
+            for filter in &filters {
+                client.subscribe(filter, false).await?;
+                let answer = loop {
+                    if let Event::Answer(answer) = events.next().await? {
+                        break answer;
+                    }
+                };
+                answer.map_err(|error| anyhow!("{error} to {filter:?}"))?;
+            }
+            let (version, filters) = (client.version(), filters.join(", "));
+            Ok(format!("{broker} speaks MQTT {version}, and takes subscriptions to {filters}"))
+        };
+        let outcome = tokio::time::timeout(CHECK_TIMEOUT, check).await;
+        let outcome = outcome.unwrap_or_else(|_| Err(anyhow!("it does not answer")));
+        outcome.map(Some).map_err(|error| anyhow!("cannot read {broker}: {error}"))
+    }
+}
+
+pub(crate) struct Mqtt {
+    context: Arc<Context>,
+    broker: Broker,
+    filters: Vec<String>,
+    is_shared: bool,
+    skips_retained: bool,
+    /// The sessions that this replica holds.
+    held: watch::Sender<BTreeSet<u32>>,
+    unavailable: Indicator,
+    /// The last error that was logged for the broker. `None` while the broker is available.
+    last_error: Mutex<Option<String>>,
+}
+
+impl Mqtt {
+    /// `None` if the flags name no broker.
+    pub(crate) fn configure(
+        context: &Arc<Context>,
+        args: &MqttArgs,
+    ) -> anyhow::Result<Option<Self>> {
+        let health = context.platform.health();
+        let Some((broker, filters)) = args.resolve(&context.mapping, health)? else {
+            return Ok(None);
+        };
+        health.fail_for(HEALTH_PART, "connecting", FIRST_SUBSCRIPTION_WAIT);
+        Ok(Some(Self {
+            context: context.clone(),
+            unavailable: health.indicator(Condition::BrokerUnavailable, broker.to_string()),
+            broker,
+            filters,
+            is_shared: args.mqtt_shared,
+            skips_retained: args.mqtt_skip_retained,
+            held: watch::Sender::default(),
+            last_error: Mutex::default(),
+        }))
+    }
+
+    /// Runs the sessions that this replica leases, until shutdown.
+    pub(crate) async fn serve(self) -> anyhow::Result<()> {
+        let (platform, mqtt) = (self.context.platform.clone(), Arc::new(self));
+        let job = move |number, lease| Session::new(mqtt.clone(), number, lease).run();
+        platform.lead("mqtt", SESSIONS, job).await
+    }
+}

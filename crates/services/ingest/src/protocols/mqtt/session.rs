@@ -1,0 +1,142 @@
+//! One of the installation's persistent sessions, for as long as this replica has its lease.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, PoisonError};
+use std::time::Duration;
+
+use portent_bus::Record;
+use portent_runtime::Lease;
+use portent_runtime::health::{Condition, INCIDENT_PERIOD};
+
+use super::broker::Connection;
+use super::{HEALTH_PART, Mqtt, connection};
+
+const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
+
+/// A leased session. It is listed in `Mqtt::held` until dropped.
+pub(super) struct Session {
+    pub(super) mqtt: Arc<Mqtt>,
+    pub(super) number: u32,
+    pub(super) lease: Lease,
+}
+
+impl Session {
+    pub(super) fn new(mqtt: Arc<Mqtt>, number: u32, lease: Lease) -> Self {
+        mqtt.held.send_modify(|held| _ = held.insert(number));
+        Self { mqtt, number, lease }
+    }
+
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        let (mut entry, mut known) = self.known_subscriptions().await?;
+        let wanted = BTreeSet::from_iter(self.subscriptions());
+        if known.is_empty() && wanted.is_empty() {
+            self.report(None);
+            self.lease.handing_over().await;
+            return Ok(());
+        }
+        let (id, mut lease) = (format!("{}-{}", self.group(), self.number), self.lease.clone());
+        let stale = Vec::from_iter(known.difference(&wanted).cloned());
+        loop {
+            // Connecting disconnects the session's current client, so do it only while the lease is
+            // valid.
+            tokio::select! {
+                biased;
+                () = self.lease.handing_over() => return Ok(()),
+                () = lease.held() => {}
+            }
+            let ending = match self.mqtt.broker.connect(&id, true).await {
+                Err(error) => Err(error),
+                Ok(Connection { client, events, is_resumed }) => {
+                    if !is_resumed && !known.is_empty() && self.number == 0 {
+                        self.report_loss();
+                    }
+                    if !known.is_superset(&wanted) {
+                        known.extend(wanted.iter().cloned());
+                        entry.write(serde_json::to_vec(&known)?.into()).await?;
+                    }
+                    connection::run_connection(&self, client, events, &stale).await
+                }
+            };
+            let Err(error) = ending else { return Ok(()) };
+            self.report(Some(error.to_string()));
+            tokio::time::sleep(RECONNECT_PAUSE).await;
+        }
+    }
+
+    /// Every filter that the session has ever subscribed to. These are stored because a session
+    /// outlives a configuration, and a broker cannot list them.
+    async fn known_subscriptions(&self) -> anyhow::Result<(Record, BTreeSet<String>)> {
+        let read = async |version: u8| {
+            let key = format!("mqtt-filters.v{version}.{}", self.number);
+            let mut entry = self.mqtt.context.platform.record(&key);
+            let stored = entry.read().await?.map(|stored| serde_json::from_slice(&stored));
+            let filters: BTreeSet<String> = stored.transpose()?.unwrap_or_default();
+            anyhow::Ok((entry, filters))
+        };
+        // Version 1 stored only shared subscriptions, without their group prefix.
+        let ((_, shared), (entry, mut known)) = (read(1).await?, read(2).await?);
+        known.extend(shared.iter().map(|filter| self.shared(filter)));
+        Ok((entry, known))
+    }
+
+    /// The filters that the session has while it [should subscribe](Self::should_subscribe).
+    pub(super) fn subscriptions(&self) -> Vec<String> {
+        match (self.mqtt.is_shared, self.number) {
+            (true, _) => self.mqtt.filters.iter().map(|filter| self.shared(filter)).collect(),
+            (false, 0) => self.mqtt.filters.clone(),
+            (false, _) => Vec::new(),
+        }
+    }
+
+    pub(super) fn should_subscribe(&self, is_leaving: bool) -> bool {
+        self.number == 0 || self.mqtt.is_shared && self.is_lowest() && !is_leaving
+    }
+
+    /// Reports why the broker cannot be read, or with `None` that it can. Only a replica's lowest
+    /// session reports.
+    pub(super) fn report(&self, error: Option<String>) {
+        if !self.is_lowest() {
+            return;
+        }
+        let Mqtt { context, broker, unavailable, last_error, .. } = &*self.mqtt;
+        context.platform.health().pass(HEALTH_PART);
+        unavailable.set(error.as_ref().map(|error| {
+            format!("cannot read the MQTT broker {broker}, so its devices are not heard: {error}")
+        }));
+        let mut last_error = last_error.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(error) = error.as_ref().filter(|_| error != *last_error) {
+            tracing::warn!(%broker, "reconnecting to MQTT: {error}");
+        }
+        *last_error = error;
+    }
+
+    fn report_loss(&self) {
+        let Mqtt { context, broker, .. } = &*self.mqtt;
+        let text = format!(
+            "may have missed messages, as the MQTT broker {broker} has forgotten its session; \
+             have the broker persist sessions"
+        );
+        tracing::error!("ingest {text}");
+        let health = context.platform.health();
+        health.raise_for(Condition::MessagesLost, broker.to_string(), text, INCIDENT_PERIOD);
+    }
+
+    fn is_lowest(&self) -> bool {
+        self.mqtt.held.borrow().first() == Some(&self.number)
+    }
+
+    fn group(&self) -> String {
+        format!("portent-{}", self.mqtt.context.platform.installation())
+    }
+
+    fn shared(&self, filter: &str) -> String {
+        format!("$share/{}/{filter}", self.group())
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.report(None);
+        self.mqtt.held.send_modify(|held| _ = held.remove(&self.number));
+    }
+}

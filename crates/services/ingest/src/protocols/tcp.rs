@@ -1,0 +1,247 @@
+//! JSON lines over TCP.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use portent_access::{Connection, Denial, Gate, Listener, Pass, Role, bearer_token};
+use serde::Serialize;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::sync::mpsc;
+use tokio_util::task::TaskTracker;
+
+use crate::batch::{Counts, IngestBatch};
+use crate::context::{Context, MAX_BATCHES_IN_FLIGHT};
+use crate::decode::{Decoder, JSON_LINES, Message};
+use crate::metrics::OpenConnection;
+use crate::queue::{Receipt, Refusal};
+
+pub(super) const PROTOCOL: &str = "tcp";
+const MAX_LINE_BYTES: usize = 1 << 20;
+
+/// A connection's read size starts here, and doubles up to [`LARGEST_READ`] when a read fills it.
+const SMALLEST_READ: usize = 4 << 10;
+const LARGEST_READ: usize = 256 << 10;
+
+/// Limits on the first line, which carries the token if one is needed.
+const MAX_FIRST_LINE_BYTES: u64 = 16 << 10;
+const FIRST_LINE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How long a client that is still sending has to read the answer, which a reset could destroy.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// The one line of JSON that a client is sent, at the end of the connection.
+#[derive(Default, Serialize)]
+struct Summary {
+    #[serde(flatten)]
+    counts: Counts,
+    /// Why ingest ended the connection, if the client did not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum ConnectionError {
+    #[error(transparent)]
+    Broken(#[from] io::Error),
+    #[error(transparent)]
+    Denied(#[from] Denial),
+}
+
+/// Serves until shutdown, and then until every connection has had its answer.
+pub(crate) async fn serve(context: Arc<Context>, gate: Gate, mut listener: Listener) {
+    let connections = TaskTracker::new();
+    let accept = async {
+        loop {
+            let (stream, peer) = listener.next().await;
+            let (context, gate) = (context.clone(), gate.clone());
+            connections.spawn(async move {
+                let _connected = OpenConnection::new(PROTOCOL);
+                if let Err(error) = handle_connection(&context, &gate, stream).await {
+                    tracing::debug!(%peer, "a TCP connection broke: {error}");
+                }
+            });
+        }
+    };
+    context.platform.shutdown().run_until_cancelled(accept).await;
+    drop(listener);
+    connections.close();
+    connections.wait().await;
+}
+
+async fn handle_connection(
+    context: &Context,
+    gate: &Gate,
+    mut stream: Connection,
+) -> io::Result<()> {
+    let (receipts, mut queued) = mpsc::channel::<Receipt>(MAX_BATCHES_IN_FLIGHT);
+    let reading = context.platform.shutdown().run_until_cancelled(admit(
+        context,
+        gate,
+        &mut stream,
+        receipts,
+    ));
+    let counting = async {
+        let mut counts = Counts::default();
+        while let Some(receipt) = queued.recv().await {
+            counts.add(&receipt.stored().await.map_err(io::Error::other)?);
+        }
+        io::Result::Ok(counts)
+    };
+    let (ending, counts) = tokio::join!(reading, counting);
+    let error = match ending {
+        None => Some(Refusal::stopping().to_string()),
+        Some(Err(ConnectionError::Denied(denial))) => Some(denial.to_string()),
+        Some(Err(ConnectionError::Broken(error))) => return Err(error),
+        Some(Ok(())) => None,
+    };
+    let mut line = serde_json::to_vec(&Summary { counts: counts?, error })?;
+    line.push(b'\n');
+    stream.write_all(&line).await?;
+    stream.shutdown().await?;
+    _ = tokio::time::timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
+    Ok(())
+}
+
+/// Authenticates the client by its first line, and then reads the rest. A token line is removed
+/// even if none is needed, so that it does not become a dead letter.
+async fn admit(
+    context: &Context,
+    gate: &Gate,
+    stream: &mut Connection,
+    receipts: mpsc::Sender<Receipt>,
+) -> Result<(), ConnectionError> {
+    let (mut stream, mut first) = (BufReader::with_capacity(512, stream), Vec::new());
+    let limit = if gate.authenticates() { FIRST_LINE_TIMEOUT } else { Duration::MAX };
+    let mut limited = (&mut stream).take(MAX_FIRST_LINE_BYTES);
+    tokio::time::timeout(limit, limited.read_until(b'\n', &mut first)).await.unwrap_or(Ok(0))?;
+    // Refuse HTTP: any site could have a visitor's browser post lines here.
+    if is_http(&first) {
+        return Err(Denial::Forbidden("this port takes JSON lines, not HTTP".to_owned()).into());
+    }
+    let token = str::from_utf8(&first).ok().and_then(bearer_token);
+    let admission = gate.admit(token.unwrap_or_default(), Role::Ingest).await?;
+    let unread = if token.is_some() { &[][..] } else { &first };
+    tokio::select! {
+        ending = read(context, &admission, unread.chain(stream), receipts) => ending,
+        denial = admission.lapse() => Err(denial.into()),
+    }
+}
+
+/// Whether a line is an HTTP request line, or the start of a long one.
+fn is_http(line: &[u8]) -> bool {
+    let method = line.iter().take_while(|byte| byte.is_ascii_uppercase()).count();
+    line[method..].starts_with(b" /")
+        && (line.ends_with(b" HTTP/1.1\r\n") || !line.ends_with(b"\n"))
+}
+
+async fn read(
+    context: &Context,
+    admission: &Pass,
+    stream: impl AsyncRead + Unpin,
+    receipts: mpsc::Sender<Receipt>,
+) -> Result<(), ConnectionError> {
+    let (mut lines, mut decoder) = (Lines::new(stream), Decoder::new(context));
+    while let Ok(permit) = receipts.reserve().await
+        && let Some(block) = lines.next().await?
+    {
+        let mut batch = IngestBatch::new(PROTOCOL, &context.platform);
+        match block {
+            LineBlock::Whole(payload) => {
+                let source = context.tcp_source.as_deref();
+                let message =
+                    Message { payload, content_type: JSON_LINES, source, ..Message::default() };
+                decoder.decode(&message, &mut batch);
+            }
+            LineBlock::TooLong(start) => {
+                batch.bytes = start.len();
+                batch.reject("the line is longer than 1 MiB".to_owned(), start).truncated = true;
+            }
+        }
+        permit
+            .send(context.queue.submit(batch.authorize(admission, context.settings.clock)?).await);
+    }
+    Ok(())
+}
+
+/// Reads a connection in runs of whole lines, as many at a time as have arrived.
+struct Lines<R> {
+    source: R,
+    buffer: Vec<u8>,
+    /// How many bytes at the start of the buffer were returned by the last call.
+    consumed: usize,
+    read_size: usize,
+    in_long_line: bool,
+}
+
+enum LineBlock<'a> {
+    Whole(&'a [u8]),
+    /// The start of an overlong line, whose rest is skipped.
+    TooLong(&'a [u8]),
+}
+
+impl<R: AsyncRead + Unpin> Lines<R> {
+    fn new(source: R) -> Self {
+        Self {
+            source,
+            buffer: Vec::new(),
+            consumed: 0,
+            read_size: SMALLEST_READ,
+            in_long_line: false,
+        }
+    }
+
+    async fn next(&mut self) -> io::Result<Option<LineBlock<'_>>> {
+        self.buffer.drain(..std::mem::take(&mut self.consumed));
+        loop {
+            let unfinished = self.buffer.len();
+            if unfinished > MAX_LINE_BYTES {
+                (self.consumed, self.in_long_line) = (unfinished, true);
+                return Ok(Some(LineBlock::TooLong(&self.buffer)));
+            }
+            let most = self.read_size.min(MAX_LINE_BYTES + 1 - unfinished);
+            self.buffer.reserve(most);
+            let count = (&mut self.source).take(most as u64).read_buf(&mut self.buffer).await?;
+            if count == 0 {
+                self.consumed = unfinished;
+                return Ok((unfinished > 0).then_some(LineBlock::Whole(&self.buffer)));
+            } else if count == self.read_size {
+                self.read_size = LARGEST_READ.min(2 * count);
+            }
+            if self.in_long_line {
+                let end = memchr::memchr(b'\n', &self.buffer);
+                self.in_long_line = end.is_none();
+                self.buffer.drain(..end.map_or(count, |end| end + 1));
+            }
+            if let Some(end) = memchr::memrchr(b'\n', &self.buffer[unfinished..]) {
+                self.consumed = unfinished + end + 1;
+                return Ok(Some(LineBlock::Whole(&self.buffer[..self.consumed])));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn lines_come_whole_and_a_long_one_costs_only_itself() {
+        let short = "a line that does not end with a read\n".repeat(9_000);
+        let longest = format!("{}\n", "x".repeat(MAX_LINE_BYTES));
+        let input = format!("{short}y{longest}{longest}{}\n{short}last", "z".repeat(3 << 20));
+        let (mut lines, mut whole, mut long) =
+            (Lines::new(input.as_bytes()), Vec::new(), Vec::new());
+        while let Some(block) = lines.next().await.unwrap() {
+            match block {
+                LineBlock::Whole(text) => {
+                    assert!(text.ends_with(b"\n") || text == b"last");
+                    whole.extend_from_slice(text);
+                }
+                LineBlock::TooLong(start) => long.push(start[0]),
+            }
+        }
+        assert_eq!(long, b"yz");
+        assert!(whole == format!("{short}{longest}{short}last").as_bytes());
+    }
+}

@@ -1,0 +1,182 @@
+//! The queue through which every protocol writes to the streams.
+//!
+//! Batches wait here for one task that owns the writers. So each batch is written whole and in
+//! order, even if the request that brought it is cancelled.
+
+mod partitioner;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::time::Duration;
+
+use portent_proto::event::v1::Clock;
+use portent_proto::reading::v1::ReadingBatch;
+use portent_runtime::{Platform, Vitals};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
+use tokio_util::task::AbortOnDropHandle;
+
+pub use self::partitioner::size_of_row;
+use self::writer::QueueWriter;
+use crate::batch::{Counts, IngestBatch};
+use crate::metrics;
+
+/// How many bytes of input may wait, counting [`BATCH_OVERHEAD_BYTES`] extra for each batch.
+const QUEUE_BYTES: usize = 16 << 20;
+const BATCH_OVERHEAD_BYTES: usize = 512;
+
+/// How often to look for partitions that are due a tick.
+const TICK_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Why ingest takes no input at the moment.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Refusal {
+    #[error("{0}")]
+    Full(String),
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl Refusal {
+    pub(crate) fn stopping() -> Self {
+        Self::Unavailable("ingest is stopping".to_owned())
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct IngestQueue {
+    jobs: mpsc::UnboundedSender<Job>,
+    queue_space: Arc<Semaphore>,
+    refusal: watch::Receiver<Option<Refusal>>,
+    /// The broker subscriptions required, less those active. Above zero, the broker's devices are
+    /// cut off.
+    missing_subscriptions: Arc<AtomicI32>,
+    stats: Vitals,
+    _tasks: Arc<[AbortOnDropHandle<()>]>,
+}
+
+enum Job {
+    Write(Box<IngestBatch>, OwnedSemaphorePermit, oneshot::Sender<()>),
+    /// Advances the live clock to this time. A tick queues like a batch, so that it cannot overtake
+    /// waiting readings.
+    Tick(i64, oneshot::Sender<()>),
+    /// Answered once every earlier job is stored.
+    Flush(oneshot::Sender<()>),
+}
+
+/// Counts a subscription at the broker as active, until dropped.
+pub(crate) struct SubscriptionGuard<'a>(&'a AtomicI32);
+
+impl Drop for SubscriptionGuard<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_add(1, Ordering::Relaxed);
+    }
+}
+
+/// A handle on a queued batch, for awaiting its storage.
+pub(crate) struct Receipt {
+    counts: Counts,
+    stored: oneshot::Receiver<()>,
+}
+
+impl Receipt {
+    /// Waits, through outages and full streams, until JetStream has the whole batch.
+    pub(crate) async fn stored(self) -> Result<Counts, Refusal> {
+        self.stored.await.map(|()| self.counts).map_err(|_| Refusal::stopping())
+    }
+}
+
+impl IngestQueue {
+    /// Starts the writer task. With `needs_broker`, stored batches are marked as cut off while no
+    /// [`SubscriptionGuard`] is held.
+    pub(crate) fn start(platform: &Platform, template: ReadingBatch, needs_broker: bool) -> Self {
+        let clock = template.clock();
+        let missing_subscriptions = Arc::new(AtomicI32::new(needs_broker.into()));
+        let (jobs, queue) = mpsc::unbounded_channel();
+        let queue_space = Arc::new(Semaphore::new(QUEUE_BYTES));
+        let (reporter, refusal) = watch::channel(None);
+        let writer = QueueWriter::new(
+            platform.clone(),
+            template,
+            missing_subscriptions.clone(),
+            queue_space.clone(),
+            reporter,
+        );
+        let mut tasks = vec![tokio::spawn(writer.run(queue))];
+        if clock == Clock::Live {
+            let refusal = refusal.clone();
+            let is_up = move || refusal.borrow().is_none();
+            tasks.push(tokio::spawn(tick(platform.clone(), jobs.clone(), is_up)));
+        }
+        Self {
+            jobs,
+            queue_space,
+            refusal,
+            missing_subscriptions,
+            stats: platform.vitals().clone(),
+            _tasks: tasks.into_iter().map(AbortOnDropHandle::new).collect(),
+        }
+    }
+
+    pub(crate) fn subscription_guard(&self) -> SubscriptionGuard<'_> {
+        self.missing_subscriptions.fetch_sub(1, Ordering::Relaxed);
+        SubscriptionGuard(&self.missing_subscriptions)
+    }
+
+    /// Why a batch would be refused now. `None` if input is being taken.
+    pub(crate) fn refusal(&self) -> Option<Refusal> {
+        self.refusal.borrow().clone()
+    }
+
+    /// Queues a batch without waiting, or refuses it.
+    pub(crate) fn try_submit(&self, input: IngestBatch) -> Result<Receipt, Refusal> {
+        self.refusal().map_or(Ok(()), Err)?;
+        let queue_space = self.queue_space.clone().try_acquire_many_owned(cost(&input));
+        let queue_space =
+            queue_space.map_err(|_| Refusal::Full("the queue of ingest is full".to_owned()))?;
+        Ok(self.enqueue(input, queue_space))
+    }
+
+    /// Queues a batch, waiting while input is refused or the queue is full. If the future is
+    /// dropped, nothing is queued.
+    pub(crate) async fn submit(&self, input: IngestBatch) -> Receipt {
+        // If the writer has ended, the receipt reports it.
+        _ = self.refusal.clone().wait_for(Option::is_none).await;
+        let queue_space = self.queue_space.clone().acquire_many_owned(cost(&input)).await;
+        self.enqueue(input, queue_space.expect("the semaphore is never closed"))
+    }
+
+    /// Waits until all that has been queued is stored.
+    pub(crate) async fn flush(&self) {
+        let (done, stored) = oneshot::channel();
+        _ = self.jobs.send(Job::Flush(done));
+        _ = stored.await;
+    }
+
+    fn enqueue(&self, input: IngestBatch, queue_space: OwnedSemaphorePermit) -> Receipt {
+        let (counts, (done, stored)) = (input.counts(), oneshot::channel());
+        metrics::count_readings(input.protocol, counts.accepted);
+        self.stats.count("ingest", counts.accepted);
+        _ = self.jobs.send(Job::Write(Box::new(input), queue_space, done));
+        Receipt { counts, stored }
+    }
+}
+
+fn cost(input: &IngestBatch) -> u32 {
+    (input.bytes + BATCH_OVERHEAD_BYTES).min(QUEUE_BYTES) as u32
+}
+
+/// Queues ticks until shutdown. Ticks pause while input is refused, as silence then says nothing
+/// about the devices.
+async fn tick(platform: Platform, jobs: mpsc::UnboundedSender<Job>, is_up: impl Fn() -> bool) {
+    while !platform.shutdown().is_cancelled() {
+        if is_up() {
+            let (done, stored) = oneshot::channel();
+            _ = jobs.send(Job::Tick(platform.clock().now_ms(), done));
+            _ = stored.await;
+        }
+        tokio::time::sleep(TICK_CHECK_INTERVAL).await;
+    }
+}

@@ -1,0 +1,281 @@
+//! The task that writes queued batches to the streams, and decides when to refuse input.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use portent_bus::BusError;
+use portent_proto::reading::v1::reading_entry::Kind;
+use portent_proto::reading::v1::{DeadLetterLog, ReadingBatch, ReadingEntry, ReadingLog};
+use portent_runtime::streams::{DEAD, READINGS};
+use portent_runtime::telemetry::{Span, count_dead_letter};
+use portent_runtime::{Lease, Platform, Position, Provenance, Stored, Writers};
+use prost::Message;
+use tokio::sync::{Semaphore, mpsc, oneshot, watch};
+use tokio::time::{Instant, MissedTickBehavior};
+
+use super::partitioner::Partitioner;
+use super::{Job, QUEUE_BYTES, Refusal};
+use crate::batch::{BatchItem, IngestBatch};
+use crate::metrics;
+
+/// Input is refused above this fill of the stream. The rest is for what replicas have queued, and
+/// for rule changes.
+const MAX_STREAM_FILL: f64 = 0.9;
+const MAX_WRITERS_FILL: f64 = 0.8;
+
+/// The target rate of messages over all partitions, unless they are full. Each message costs about
+/// as much as a hundred readings, here and at every later stage.
+const MESSAGES_PER_SECOND: u32 = 2_400;
+
+/// Each reading adds this to the wait between writes: the more readings, the less processor time is
+/// left for messages.
+const LINGER_PER_READING: Duration = Duration::from_micros(1);
+const LONGEST_LINGER: Duration = Duration::from_millis(25);
+
+const TICK_MS: i64 = 1_000;
+const REPORT_INTERVAL: Duration = Duration::from_millis(100);
+const MAX_JOBS_PER_WRITE: usize = 1_024;
+const HEALTH_PART: &str = "ingest's writers";
+
+pub(super) struct QueueWriter {
+    platform: Platform,
+    partitioner: Partitioner,
+    missing_subscriptions: Arc<AtomicI32>,
+    writers: Writers,
+    position: Position,
+    /// The subjects that the current job has written to.
+    touched: BTreeSet<String>,
+    /// For each partition, the arrival time of its last batch.
+    written_ms: Vec<i64>,
+    /// How many batches, and below how many readings, have been written since the last linger.
+    batches: u32,
+    readings: usize,
+    letters: u64,
+    stream_fill: watch::Receiver<f64>,
+    queue_space: Arc<Semaphore>,
+    refusal: watch::Sender<Option<Refusal>>,
+}
+
+impl QueueWriter {
+    pub(super) fn new(
+        platform: Platform,
+        template: ReadingBatch,
+        missing_subscriptions: Arc<AtomicI32>,
+        queue_space: Arc<Semaphore>,
+        refusal: watch::Sender<Option<Refusal>>,
+    ) -> Self {
+        Self {
+            partitioner: Partitioner::new(template, platform.replica(), platform.partitions()),
+            missing_subscriptions,
+            writers: Writers::new(platform.bus().clone(), Lease::permanent()).without_linger(),
+            position: Position::default(),
+            touched: BTreeSet::new(),
+            written_ms: vec![0; platform.partitions() as usize],
+            batches: 0,
+            readings: 0,
+            letters: 0,
+            stream_fill: platform.watch_fill(READINGS),
+            queue_space,
+            refusal,
+            platform,
+        }
+    }
+
+    pub(super) async fn run(mut self, mut queue: mpsc::UnboundedReceiver<Job>) {
+        let mut reports = tokio::time::interval(REPORT_INTERVAL);
+        reports.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let (mut jobs, mut next_cut) = (Vec::new(), Instant::now());
+        loop {
+            let more = async {
+                if next_cut > Instant::now() {
+                    tokio::time::sleep_until(next_cut).await;
+                }
+                queue.recv_many(&mut jobs, MAX_JOBS_PER_WRITE).await
+            };
+            tokio::select! {
+                _ = reports.tick() => self.report(),
+                count = more => {
+                    if count == 0 {
+                        return;
+                    }
+                    let began = Instant::now();
+                    self.process_jobs(std::mem::take(&mut jobs)).await;
+                    let linger = self.take_linger();
+                    next_cut = if count < MAX_JOBS_PER_WRITE { began + linger } else { began };
+                }
+            }
+        }
+    }
+
+    /// How long to wait after the writes just made, so that input which arrives meanwhile is
+    /// batched together.
+    fn take_linger(&mut self) -> Duration {
+        let messages = std::mem::take(&mut self.batches).min(self.platform.partitions());
+        let readings = u32::try_from(std::mem::take(&mut self.readings)).unwrap_or(u32::MAX);
+        (Duration::from_secs(1) * messages / MESSAGES_PER_SECOND + LINGER_PER_READING * readings)
+            .min(LONGEST_LINGER)
+    }
+
+    async fn process_jobs(&mut self, jobs: Vec<Job>) {
+        let mut jobs = jobs.into_iter().peekable();
+        while let Some(job) = jobs.next() {
+            match job {
+                Job::Write(mut input, mut queue_space, done) => {
+                    // Small inputs that are waiting together are written together.
+                    let (mut waiting, mut later) = (vec![done], Vec::new());
+                    while let Some(Job::Write(mut next, more_space, done)) = jobs.next_if(
+                        |job| matches!(job, Job::Write(next, ..) if can_join(&input, next)),
+                    ) {
+                        input.letters.append(&mut next.letters);
+                        later.push(*next);
+                        queue_space.merge(more_space);
+                        waiting.push(done);
+                    }
+                    self.write_input(*input, &later, waiting).await;
+                }
+                Job::Tick(now_ms, done) => {
+                    self.write_ticks(now_ms).await;
+                    tokio::spawn(notify_when_stored(self.take_touched(), vec![done]));
+                }
+                Job::Flush(done) => {
+                    _ = tokio::spawn(notify_when_stored(self.writers.stored(), vec![done]))
+                }
+            }
+        }
+    }
+
+    /// Writes `input`, together with the inputs in `later` that were joined to it.
+    async fn write_input(
+        &mut self,
+        mut input: IngestBatch,
+        later: &[IngestBatch],
+        waiting: Vec<oneshot::Sender<()>>,
+    ) {
+        let mut span = Span::entering(input.trace.as_ref(), "ingest");
+        span.set("protocol", input.protocol);
+        let count =
+            input.readings.len() + later.iter().map(|input| input.readings.len()).sum::<usize>();
+        span.set("readings", count as i64);
+        self.readings += count;
+        let provenance =
+            Provenance { arrival_ms: Some(input.arrival.millis()), trace: span.trace() };
+
+        for mut letter in std::mem::take(&mut input.letters) {
+            self.letters += 1;
+            if letter.id.is_empty() {
+                letter.id = format!("{}-{}", self.platform.replica(), self.letters);
+            }
+            count_dead_letter(&letter.source);
+            let subject = format!("{}.{}", DEAD.name, self.platform.replica());
+            self.write(subject, DeadLetterLog { letters: vec![letter] }, &provenance).await;
+        }
+        let mut readings = joined(&input, later);
+        while let batches = self.partitioner.cut(&input, &mut readings)
+            && !batches.is_empty()
+        {
+            for (partition, batch) in batches {
+                self.write_batch(partition, batch, &provenance).await;
+            }
+        }
+
+        let (stored, arrival) = (self.take_touched(), input.arrival);
+        let clock = self.platform.clock().clone();
+        tokio::spawn(async move {
+            notify_when_stored(stored, waiting).await;
+            metrics::record_stored(clock.now_ms() - arrival.millis());
+            drop(span);
+        });
+    }
+
+    async fn write_ticks(&mut self, now_ms: i64) {
+        for partition in 0..self.platform.partitions() {
+            // The wall clock may have been set back.
+            if (now_ms - self.written_ms[partition as usize]).abs() >= TICK_MS {
+                let tick = ReadingBatch { arrival_ms: now_ms, ..self.partitioner.template.clone() };
+                let provenance = Provenance { arrival_ms: Some(now_ms), trace: None };
+                self.write_batch(partition, tick, &provenance).await;
+            }
+        }
+    }
+
+    async fn write_batch(
+        &mut self,
+        partition: u32,
+        mut batch: ReadingBatch,
+        provenance: &Provenance,
+    ) {
+        batch.is_cut_off = self.missing_subscriptions.load(Ordering::Relaxed) > 0;
+        self.written_ms[partition as usize] = batch.arrival_ms;
+        self.batches += 1;
+        let log = ReadingLog { entries: vec![ReadingEntry { kind: Some(Kind::Batch(batch)) }] };
+        self.write(READINGS.subject(partition, self.platform.replica()), log, provenance).await;
+    }
+
+    async fn write(&mut self, subject: String, log: impl Message, provenance: &Provenance) {
+        // Wait here and not in `Writer::write`, so that senders are told why they are held back.
+        while self.writers.fill() > MAX_WRITERS_FILL {
+            self.report();
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        self.position.input += 1;
+        let payload = log.encode_to_vec().into();
+        self.writers.to(&subject).write(self.position, payload, provenance.clone()).await;
+        self.touched.insert(subject);
+    }
+
+    fn take_touched(&mut self) -> Vec<Stored> {
+        let subjects = std::mem::take(&mut self.touched);
+        subjects.iter().map(|subject| self.writers.to(subject).stored()).collect()
+    }
+
+    fn report(&self) {
+        metrics::record_queue_fill(
+            1.0 - self.queue_space.available_permits() as f64 / QUEUE_BYTES as f64,
+        );
+        let nearly_full = || BusError::Full(READINGS.name.to_owned());
+        let error = self.writers.obstacle();
+        let error =
+            error.or_else(|| (*self.stream_fill.borrow() > MAX_STREAM_FILL).then(nearly_full));
+        let refusal = error.map(|error| match error {
+            BusError::Full(_) => Refusal::Full(error.to_string()),
+            _ => Refusal::Unavailable(error.to_string()),
+        });
+        if refusal == *self.refusal.borrow() {
+            return;
+        }
+        match &refusal {
+            Some(refusal) => tracing::warn!("holding senders back: {refusal}"),
+            None => tracing::info!("taking input again"),
+        }
+        // A full replica stays ready: the others are just as full, and senders should be told why.
+        match &refusal {
+            Some(Refusal::Unavailable(reason)) => self.platform.health().fail(HEALTH_PART, reason),
+            _ => self.platform.health().pass(HEALTH_PART),
+        }
+        self.refusal.send_replace(refusal);
+    }
+}
+
+fn joined<'a>(
+    first: &'a IngestBatch,
+    later: &'a [IngestBatch],
+) -> impl Iterator<Item = BatchItem<'a>> + Send {
+    [first].into_iter().chain(later).flat_map(IngestBatch::items)
+}
+
+fn can_join(input: &IngestBatch, next: &IngestBatch) -> bool {
+    let is_plain = |input: &IngestBatch| input.sender.is_empty() && input.trace.is_none();
+    // A stored batch has one arrival time, by which the live clock measures silence and lateness.
+    let is_close =
+        (next.arrival - input.arrival).millis().unsigned_abs() <= LONGEST_LINGER.as_millis() as u64;
+    is_plain(input) && is_plain(next) && input.protocol == next.protocol && is_close
+}
+
+async fn notify_when_stored(stored: Vec<Stored>, waiting: Vec<oneshot::Sender<()>>) {
+    if try_join_all(stored.into_iter().map(Stored::wait)).await.is_ok() {
+        waiting.into_iter().for_each(|done| _ = done.send(()));
+    }
+}
