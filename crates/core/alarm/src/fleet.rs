@@ -67,13 +67,13 @@ impl<T> Fleet<T> {
     pub fn note_group(
         &mut self,
         (entity, rule): (&str, &str),
-        observation: &Observation,
+        observed: &Observation,
         time: Timestamp,
     ) {
-        self.entities.entry_ref(entity).or_default().note_group(rule, observation, time);
+        self.entities.entry_ref(entity).or_default().note_group(rule, observed, time);
     }
 
-    /// When [`Self::advance`] next has something to do.
+    /// When the next timer is due. `None` if no timer runs.
     #[inline]
     pub fn next_due(&self) -> Option<Timestamp> {
         self.timers.first().map(|(due, _)| *due)
@@ -199,14 +199,12 @@ impl<T: Clone> Fleet<T> {
     pub fn observe(
         &mut self,
         (entity, rule): (&str, &str),
-        observation: &Observation,
+        observed: &Observation,
         time: Timestamp,
         emit: Emit<T>,
     ) {
         self.advance(time, emit);
-        self.edit(entity, emit, |conditions, emit| {
-            conditions.observe(rule, observation, time, emit)
-        });
+        self.edit(entity, emit, |conditions, emit| conditions.observe(rule, observed, time, emit));
     }
 
     /// As [`Conditions::evict`]. If `entity` is empty, the evicted key (a sensor, for example) may

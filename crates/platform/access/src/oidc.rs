@@ -104,7 +104,8 @@ fn parse_trusted_url(url: &str) -> anyhow::Result<Url> {
 async fn fetch<T: DeserializeOwned>(url: &str) -> anyhow::Result<T> {
     let url = parse_trusted_url(url)?;
     let client = portent_runtime::http_client(&url).timeout(FETCH_TIMEOUT).build()?;
-    let (mut response, mut body) = (client.get(url).send().await?.error_for_status()?, Vec::new());
+    let mut response = client.get(url).send().await?.error_for_status()?;
+    let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await? {
         body.extend(chunk);
         ensure!(body.len() <= MAX_DOCUMENT_BYTES, "its answer is over 1 MiB");
@@ -267,8 +268,8 @@ impl Provider {
         let keys =
             Vec::from_iter(fetch::<KeySet>(&jwks_uri).await?.keys.into_iter().filter_map(usable));
         ensure!(!keys.is_empty(), "it publishes no key that can be used");
-        let (client_id, scope) =
-            (client_id.clone(), scope.as_deref().unwrap_or("openid email profile").to_owned());
+        let client_id = client_id.clone();
+        let scope = scope.as_deref().unwrap_or("openid email profile").to_owned();
         let roles_claim = self.settings.roles_claim().to_owned();
         let sign_in = SignIn {
             issuer,

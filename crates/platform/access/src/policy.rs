@@ -109,7 +109,8 @@ pub fn add_token(
     let file: File = portent_runtime::parse_private_toml(text)?;
     ensure!(!file.tokens.contains_key(name), "there is a token {name:?}; remove its entry first");
     // A JSON string is also a valid TOML string.
-    let (name, digest) = (serde_json::json!(name), hex::encode(sha256(&token)));
+    let name = serde_json::json!(name);
+    let digest = hex::encode(sha256(&token));
     writeln!(text, "\n[tokens.{name}]\nrole = \"{role}\"\nsha256 = \"{digest}\"")?;
     if !entities.is_empty() {
         writeln!(text, "entities = {}", serde_json::json!(entities))?;

@@ -30,7 +30,8 @@ fn name_of(group: &str, content: &[u8]) -> String {
 
 /// Stores content under a group, which is one subject token. The same content is stored once.
 pub async fn put(bus: &dyn Bus, group: &str, content: &Bytes) -> Result<Stored, BusError> {
-    let (name, headers) = (name_of(group, content), Headers::new());
+    let name = name_of(group, content);
+    let headers = Headers::new();
     let mut first_sequence = u64::MAX;
     for (index, chunk) in content.chunks(MAX_PAYLOAD_BYTES).enumerate() {
         let subject = format!("{STREAM}.{name}.{index}");
@@ -110,7 +111,7 @@ pub async fn remove(bus: &dyn Bus, name: &str) -> Result<(), BusError> {
     remove_all(bus, &format!("{STREAM}.{name}.*")).await
 }
 
-/// Removes a blob, and every other of its group.
+/// Removes every blob in the group of the blob `name`.
 pub async fn remove_group(bus: &dyn Bus, name: &str) -> Result<(), BusError> {
     remove_all(bus, &format!("{STREAM}.{}.>", group_of(name))).await
 }
@@ -119,7 +120,8 @@ impl Stored {
     /// Attaches metadata to the blob. The label follows the content in the same stream, so a power
     /// loss never leaves a label without its content.
     pub async fn label(&self, bus: &dyn Bus, label: Bytes) -> Result<(), BusError> {
-        let (subject, headers) = (format!("{STREAM}.{}.{LABEL}", self.name), Headers::new());
+        let subject = format!("{STREAM}.{}.{LABEL}", self.name);
+        let headers = Headers::new();
         let append = || async {
             let after = bus.last(&subject).await?.map_or(0, |last| last.sequence);
             match bus.append(&subject, after, &headers, label.clone()).await {

@@ -21,11 +21,12 @@ pub struct Component {
     trims: &'static [Stream],
 }
 
+const NOTHING: Component = Component { name: "", stages: &[], writes: &[], reads: &[], trims: &[] };
+
 /// Every component, in the order that a reading passes through them.
 pub static ALL: [Component; 7] = [
     Component {
         name: "ingest",
-        stages: &[],
         writes: &[
             "readings.*.*",
             "dead.*",
@@ -33,15 +34,13 @@ pub static ALL: [Component; 7] = [
             "state.leases.mqtt",
             "state.mqtt-filters.>",
         ],
-        reads: &[],
-        trims: &[],
+        ..NOTHING
     },
     Component {
         name: "semantic",
         stages: &[(SEMANTIC, READINGS)],
         writes: &["events.*.semantic", "devices.*"],
-        reads: &[],
-        trims: &[],
+        ..NOTHING
     },
     Component {
         name: "matcher",
@@ -53,30 +52,22 @@ pub static ALL: [Component; 7] = [
             "progress.*.*",
             "applied.>",
         ],
-        reads: &[],
-        trims: &[],
+        ..NOTHING
     },
     Component {
         name: "predictor",
         stages: &[(PREDICTOR, PROGRESS)],
         writes: &["forecasts.*", "progress.*.*", "matches.*.predictor", "transitions.0.*"],
-        reads: &[],
-        trims: &[],
+        ..NOTHING
     },
     Component {
         name: "alarm-sink",
         stages: &[(SINK, MATCHES), (REGISTER, TRANSITIONS)],
         writes: &["transitions.0.*", "alarms.all", "state.delivery.*", "state.leases.deliver.*"],
         reads: &[ALARMS],
-        trims: &[],
+        ..NOTHING
     },
-    Component {
-        name: "optimizer",
-        stages: &[],
-        writes: &[JOBS, "blobs.>"],
-        reads: &[TUNING],
-        trims: &[],
-    },
+    Component { name: "optimizer", writes: &[JOBS, "blobs.>"], reads: &[TUNING], ..NOTHING },
     Component {
         name: "console",
         stages: &[(RELAY, CONTROL)],

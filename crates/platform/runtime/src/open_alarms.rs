@@ -88,7 +88,8 @@ impl Platform {
     pub async fn open_alarms(&self) -> Result<(OpenAlarms, u64), BusError> {
         let mut saved = RegisterState::decode(self.saved_state(REGISTER, 0).await?)
             .map_err(|error| BusError::Refused(format!("a checkpoint is damaged: {error}")))?;
-        let (mut open, filter) = (OpenAlarms::restore(&mut saved), ALARMS.all());
+        let mut open = OpenAlarms::restore(&mut saved);
+        let filter = ALARMS.all();
         let Some(last) = persist(|| self.bus().last(&filter)).await? else { return Ok((open, 0)) };
         let after = |sequence| self.read(&filter, Cursor { sequence, ..Cursor::default() });
         // A malformed message is skipped here. Listing and delivery report it.

@@ -170,7 +170,7 @@ impl Platform {
         watcher
     }
 
-    /// The bus itself.
+    /// The bus that holds the streams.
     pub fn bus(&self) -> &Arc<dyn Bus> {
         &self.bus
     }

@@ -40,7 +40,7 @@ struct StageStats {
     backlogs: BTreeMap<u32, (u64, i64)>,
 }
 
-/// A partition is in its replica's reports for as long as this lives.
+/// Keeps one partition in its replica's reports, until dropped.
 pub(crate) struct PartitionStats {
     stats: Vitals,
     stage: &'static str,

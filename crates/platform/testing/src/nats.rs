@@ -100,8 +100,8 @@ impl Nats {
     }
 
     fn spawn(&mut self, node: usize) {
-        let (name, Node { clients, routes, monitor, .. }) =
-            (format!("node{node}"), &self.nodes[node]);
+        let name = format!("node{node}");
+        let Node { clients, routes, monitor, .. } = &self.nodes[node];
         let mut command = Command::new("nats-server");
         command.args(["-js", "--name", &name, "--addr", "127.0.0.1"]);
         command.args(["--port", &clients.port().to_string()]);

@@ -38,7 +38,8 @@ pub struct Args {
 
 impl Args {
     pub(crate) fn destinations(&self) -> anyhow::Result<Vec<Destination>> {
-        let (mut all, here) = (Vec::new(), Path::new(""));
+        let mut all = Vec::new();
+        let here = Path::new("");
         if let Some(url) = self.webhook.clone().filter(|url| !url.is_empty()) {
             let secret = Some(match self.webhook_secret_file.clone() {
                 Some(file) => TextSource::File { file },

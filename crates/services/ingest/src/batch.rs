@@ -16,7 +16,7 @@ const MAX_REASONS: usize = 10;
 /// Readings and dead letters that arrived together, and are queued whole or not at all.
 pub(crate) struct IngestBatch {
     pub(crate) protocol: &'static str,
-    /// Whether the readings came through a broker, which holds them while ingest is away.
+    /// Whether the readings came through the MQTT broker, whose outages the live clock allows for.
     pub(crate) is_from_broker: bool,
     pub(crate) arrival: Timestamp,
     pub(crate) readings: Readings,
@@ -111,7 +111,7 @@ impl IngestBatch {
 pub struct Counts {
     /// Readings that were stored, whether or not they turn out to be retries.
     pub accepted: u64,
-    /// Pieces that were stored as dead letters.
+    /// Pieces of input that were stored as dead letters.
     pub rejected: u64,
     /// The first few distinct reasons for rejection.
     pub reasons: Vec<String>,

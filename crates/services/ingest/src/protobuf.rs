@@ -47,7 +47,8 @@ pub(crate) fn read(
     }
 
     batch.sender = sender;
-    let (mut validator, mut number) = (Validator::new(settings, batch), first_number);
+    let mut validator = Validator::new(settings, batch);
+    let mut number = first_number;
     let mut admit = |mut reading: Reading, values: &[_], is_undated| {
         (reading.number, number) = (number, number + 1);
         if is_undated {

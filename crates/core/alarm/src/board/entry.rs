@@ -14,7 +14,7 @@ pub(super) const CORRECTION_HORIZON: Period = Period::from_millis(7 * 24 * 3_600
 
 /// An alarm, with the board's bookkeeping about its episode.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct BoardEntry<T> {
+pub(super) struct Entry<T> {
     pub(super) alarm: Alarm<T>,
     /// The level in the alarm's last update.
     pub(super) reported_level: u32,
@@ -26,7 +26,7 @@ pub(super) struct BoardEntry<T> {
     pub(super) awaits_match: bool,
     /// The alarm's count of matches less the episode's. `None` if the two began together.
     pub(super) other_matches: Option<i64>,
-    /// Whether the matcher follows its condition, rather than the board.
+    /// Whether the matcher tracks the alarm's condition. If not, the board does.
     pub(super) is_tracked: bool,
     pub(super) is_acknowledged: bool,
     /// Whether the alarm was closed regardless of its condition, as by an operator.
@@ -43,7 +43,7 @@ pub(super) struct Notifier<'a, T> {
     pub(super) listener: &'a mut dyn FnMut(Update<T>),
 }
 
-impl<T> BoardEntry<T> {
+impl<T> Entry<T> {
     pub(super) fn new(alarm: Alarm<T>, running: Timestamp, is_tracked: bool) -> Self {
         let (end, other_matches, is_acknowledged, is_dismissed) = Default::default();
         let (last_seen, reported_level) = ((alarm.time, running), alarm.level);
@@ -86,14 +86,15 @@ impl<T> BoardEntry<T> {
         &mut self,
         (kind, time): (Kind, Timestamp),
         episode: Episode<T>,
-        notifier: &mut Notifier<T>,
+        out: &mut Notifier<T>,
     ) {
         let Episode { raised, level, matches, is_stale, is_chattering, end, detail } = episode;
-        let (alarm, was_end) = (&mut self.alarm, std::mem::replace(&mut self.end, end));
+        let alarm = &mut self.alarm;
+        let was_end = std::mem::replace(&mut self.end, end);
         (alarm.detail, self.episode_detail) = (detail, None);
         alarm.is_amended |= alarm.ended.is_some();
         if kind == Kind::Cancelled {
-            return self.cancel(time, notifier);
+            return self.cancel(time, out);
         }
         alarm.matches = matches.saturating_add_signed(self.other_matches.unwrap_or(0));
         if self.is_dismissed {
@@ -109,7 +110,7 @@ impl<T> BoardEntry<T> {
         let (from, state) = (before.1, alarm.state);
         let renotified = if state == State::Acknowledged { State::Raised } else { state };
         let (next, change) = match (kind, was_end, end) {
-            (_, None, Some((time, reason))) => return self.end_episode(reason, time, notifier),
+            (_, None, Some((time, reason))) => return self.end_episode(reason, time, out),
             (_, Some(_), None) if self.shelved_until().is_none() => {
                 let open = if self.is_acknowledged { State::Acknowledged } else { State::Raised };
                 (open, Change::Corrected)
@@ -123,38 +124,35 @@ impl<T> BoardEntry<T> {
         };
         let is_quiet =
             self.shelved_until().is_some() || (change == Change::Corrected && !has_changed);
-        self.emit(next, change, time, is_quiet, notifier);
+        self.emit(next, change, time, is_quiet, out);
     }
 
     /// Continues the alarm with a new episode: either the condition has come back while the alarm
     /// is shelved, or the matcher now tracks a condition that was untracked.
-    pub(super) fn take_over(&mut self, episode: Episode<T>, notifier: &mut Notifier<T>) {
-        let (time, alarm) = (episode.raised, &mut self.alarm);
+    pub(super) fn take_over(&mut self, episode: Episode<T>, out: &mut Notifier<T>) {
+        let time = episode.raised;
+        let alarm = &mut self.alarm;
         self.other_matches = Some(alarm.matches as i64);
         if alarm.state == State::Cleared {
-            return self.apply((Kind::Raised, time), episode, notifier);
+            return self.apply((Kind::Raised, time), episode, out);
         }
         alarm.matches += episode.matches;
         if self.end.take().is_some() {
             self.is_in_doubt = false;
             (alarm.is_chattering, alarm.is_stale, alarm.ended) =
                 (episode.is_chattering, false, None);
-            self.emit(self.alarm.state, Change::Recurred, time, true, notifier);
+            self.emit(self.alarm.state, Change::Recurred, time, true, out);
         }
         if episode.level != self.alarm.level {
-            self.apply((Kind::Level, time), episode, notifier);
+            self.apply((Kind::Level, time), episode, out);
         } else {
             self.episode_detail = Some(episode.detail);
         }
     }
 
-    /// Every action leaves a line in the audit trail, even one that changes nothing.
-    pub(super) fn handle_action(
-        &mut self,
-        action: Action,
-        time: Timestamp,
-        notifier: &mut Notifier<T>,
-    ) {
+    /// Applies an operator's action. Every action gives an update for the audit trail, even if it
+    /// changes nothing.
+    pub(super) fn handle_action(&mut self, action: Action, time: Timestamp, out: &mut Notifier<T>) {
         let state = self.alarm.state;
         let (next, change) = match (action, state) {
             (Action::Acknowledge, State::Raised) => (State::Acknowledged, Change::Acknowledged),
@@ -166,60 +164,60 @@ impl<T> BoardEntry<T> {
             }
             (Action::Unshelve, State::Shelved(_)) => (State::Closed, Change::Unshelved),
             (Action::Unshelve, _) => (state, Change::Unshelved),
-            (Action::Clear, _) => return self.dismiss(Reason::Operator, time, notifier),
+            (Action::Clear, _) => return self.dismiss(Reason::Operator, time, out),
         };
         self.is_acknowledged |= action == Action::Acknowledge;
-        self.emit(next, change, time, next == state, notifier);
+        self.emit(next, change, time, next == state, out);
     }
 
     /// Closes the alarm whatever its state, and ignores its episode from now on.
-    pub(super) fn dismiss(&mut self, reason: Reason, time: Timestamp, notifier: &mut Notifier<T>) {
+    pub(super) fn dismiss(&mut self, reason: Reason, time: Timestamp, out: &mut Notifier<T>) {
         self.is_dismissed = true;
         match self.alarm.state {
             State::Closed => {}
-            State::Cleared => self.close(reason, time, notifier),
+            State::Cleared => self.close(reason, time, out),
             // The condition may still hold, so the update says closed and not cleared.
             _ if matches!(reason, Reason::Evicted | Reason::Lost | Reason::Untraced) => {
-                self.emit(State::Closed, Change::Closed(reason), time, false, notifier)
+                self.emit(State::Closed, Change::Closed(reason), time, false, out)
             }
-            _ => self.emit(State::Closed, Change::Cleared(reason), time, false, notifier),
+            _ => self.emit(State::Closed, Change::Cleared(reason), time, false, out),
         }
     }
 
     /// Closes an alarm that has already cleared, with a quiet update.
-    pub(super) fn close(&mut self, reason: Reason, time: Timestamp, notifier: &mut Notifier<T>) {
-        self.emit(State::Closed, Change::Closed(reason), time, true, notifier);
+    pub(super) fn close(&mut self, reason: Reason, time: Timestamp, out: &mut Notifier<T>) {
+        self.emit(State::Closed, Change::Closed(reason), time, true, out);
     }
 
-    fn end_episode(&mut self, reason: Reason, time: Timestamp, notifier: &mut Notifier<T>) {
+    fn end_episode(&mut self, reason: Reason, time: Timestamp, out: &mut Notifier<T>) {
         let reason = match reason {
             Reason::Lapsed | Reason::Matched | Reason::Normal if self.is_in_doubt => {
                 Reason::InDoubt
             }
             _ => reason,
         };
-        let is_uncertain = matches!(reason, Reason::Stale | Reason::InDoubt);
+        let is_unsure = matches!(reason, Reason::Stale | Reason::InDoubt);
         let (next, change) = match (reason, self.alarm.state) {
             (Reason::RuleRemoved | Reason::Evicted, _) => {
-                return self.dismiss(reason, time, notifier);
+                return self.dismiss(reason, time, out);
             }
-            (_, shelved @ State::Shelved(_)) if is_uncertain => (shelved, Change::Closed(reason)),
-            _ if is_uncertain => (State::Closed, Change::Closed(reason)),
+            (_, shelved @ State::Shelved(_)) if is_unsure => (shelved, Change::Closed(reason)),
+            _ if is_unsure => (State::Closed, Change::Closed(reason)),
             (_, shelved @ State::Shelved(_)) => (shelved, Change::Cleared(reason)),
             (_, State::Acknowledged) => (State::Closed, Change::Cleared(reason)),
             _ => (State::Cleared, Change::Cleared(reason)),
         };
-        self.emit(next, change, time, self.shelved_until().is_some(), notifier);
+        self.emit(next, change, time, self.shelved_until().is_some(), out);
     }
 
     /// Cancels the alarm. If it also counts matches from other episodes, it only ends.
-    fn cancel(&mut self, time: Timestamp, notifier: &mut Notifier<T>) {
+    fn cancel(&mut self, time: Timestamp, out: &mut Notifier<T>) {
         self.end = Some((time, Reason::Normal));
         if self.other_matches.is_none_or(|others| others <= 0) {
-            self.emit(State::Closed, Change::Cancelled, time, false, notifier);
+            self.emit(State::Closed, Change::Cancelled, time, false, out);
         } else if self.alarm.ended.is_none() {
             self.alarm.ended = Some(time);
-            self.end_episode(Reason::Normal, time, notifier);
+            self.end_episode(Reason::Normal, time, out);
         }
     }
 

@@ -10,7 +10,7 @@ use portent_event::{Period, Timestamp};
 use serde::Deserialize;
 
 use super::alarm::{Alarm, Identity, State};
-use super::entry::BoardEntry;
+use super::entry::Entry;
 use super::{Board, Clock, EpisodeKey};
 use crate::conditions::{Condition, Phase};
 use crate::signal::{Basis, Policy};
@@ -21,7 +21,7 @@ use crate::transition::{Episode, Reason, Subject};
 pub struct Format1<T> {
     clock: Clock,
     capacity: usize,
-    old_entries: Vec<(OldIdentity, OldEntry<T>)>,
+    entries: Vec<(OldIdentity, OldEntry<T>)>,
 }
 
 #[derive(Deserialize)]
@@ -50,13 +50,7 @@ struct OldEntry<T> {
 #[derive(Deserialize)]
 enum OldCondition<T> {
     Absent,
-    Waiting {
-        since: Timestamp,
-        id: String,
-        level: u32,
-        detail: T,
-        _shelved_until: Option<Timestamp>,
-    },
+    Waiting { since: Timestamp, id: String, level: u32, detail: T, _shelved: Option<Timestamp> },
     Present,
     Returning,
 }
@@ -74,40 +68,38 @@ struct OldAlarm<T> {
 }
 
 impl<T: Clone> From<Format1<T>> for Board<T> {
-    fn from(Format1 { clock, capacity, old_entries }: Format1<T>) -> Self {
+    fn from(Format1 { clock, capacity, entries }: Format1<T>) -> Self {
         let mut board = Self { clock, ..Self::with_capacity(capacity) };
-        for (OldIdentity { rule_set, rule, late, entity, key, sensor, quantity }, old_entry) in
-            old_entries
-        {
+        for (OldIdentity { rule_set, rule, late, entity, key, sensor, quantity }, old) in entries {
             let subject = Subject { rule, key, sensor, quantity };
             let identity = Arc::new(Identity { rule_set, entity, subject });
-            if let Some(entry) = old_entry.to_entry(late) {
+            if let Some(entry) = old.to_entry(late) {
                 let raised = entry.alarm.time;
                 board.insert(
-                    EpisodeKey { identity: identity.clone(), is_beyond_horizon: late, raised },
+                    EpisodeKey { identity: identity.clone(), is_too_late: late, raised },
                     entry,
                 );
             }
-            let last_match = old_entry.last_match;
-            board.untracked.adopt((&identity, late), old_entry.into_condition(), last_match);
+            let last_match = old.last_match;
+            board.untracked.adopt((&identity, late), old.into_condition(), last_match);
         }
         board
     }
 }
 
 impl<T: Clone> OldEntry<T> {
-    fn to_entry(&self, is_late: bool) -> Option<BoardEntry<T>> {
+    fn to_entry(&self, is_late: bool) -> Option<Entry<T>> {
         let old = self.alarm.as_ref()?;
         let holds = matches!(self.condition, OldCondition::Present | OldCondition::Returning);
         let ended = (!holds).then(|| self.cleared.unwrap_or(self.last_match.0));
         let OldAlarm { revision, state, matches, is_chattering, .. } = *old;
         let alarm = Alarm::new(old.id.clone(), old.time, old.level, old.detail.clone());
         let alarm = Alarm { revision, state, matches, is_chattering, is_late, ended, ..alarm };
-        Some(BoardEntry {
+        Some(Entry {
             end: ended.map(|time| (time, Reason::Lapsed)),
             last_seen: self.last_match,
             awaits_match: false,
-            ..BoardEntry::new(alarm, self.last_match.1, false)
+            ..Entry::new(alarm, self.last_match.1, false)
         })
     }
 

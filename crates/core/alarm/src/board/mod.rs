@@ -21,10 +21,10 @@ use portent_event::{Period, Timestamp};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 pub use self::alarm::{Action, Alarm, Change, Identity, State, Update};
-use self::entry::{ACKNOWLEDGE_TIMEOUT, BoardEntry, CORRECTION_HORIZON, Notifier};
+use self::entry::{ACKNOWLEDGE_TIMEOUT, CORRECTION_HORIZON, Entry, Notifier};
 pub use self::format1::Format1;
 pub use self::input::{Match, Origin};
-use self::untracked::{TimedTransitions, Untracked};
+use self::untracked::{Transitions, Untracked};
 use crate::share::over_share;
 use crate::signal::{Signal, Verdict};
 use crate::transition::{Episode, Kind, Reason, Subject, Transition};
@@ -41,7 +41,7 @@ type Listener<'a, T> = &'a mut dyn FnMut(Update<T>);
 pub struct Board<T> {
     clock: Clock,
     capacity: usize,
-    entries: BTreeMap<EpisodeKey, BoardEntry<T>>,
+    entries: BTreeMap<EpisodeKey, Entry<T>>,
     /// The timer queues, indexed by [`Queue`].
     queues: [BTreeSet<(Timestamp, EpisodeKey)>; 4],
     /// The entries that are not closed. An identity has few open entries, but may have many closed
@@ -56,7 +56,7 @@ struct EpisodeKey {
     identity: Arc<Identity>,
     /// Whether the episode comes from events beyond the horizon, which run apart from the entity's
     /// live events.
-    is_beyond_horizon: bool,
+    is_too_late: bool,
     raised: Timestamp,
 }
 
@@ -88,7 +88,7 @@ impl EpisodeKey {
     fn of(origin: &Origin, subject: &Subject, raised: Timestamp) -> Self {
         let (rule_set, entity) = (origin.rule_set.clone(), origin.entity.clone());
         let identity = Arc::new(Identity { rule_set, entity, subject: subject.clone() });
-        Self { identity, is_beyond_horizon: false, raised }
+        Self { identity, is_too_late: false, raised }
     }
 
     fn at(&self, raised: Timestamp) -> Self {
@@ -97,9 +97,9 @@ impl EpisodeKey {
 
     /// The range that covers every episode of an identity.
     fn range(identity: &Arc<Identity>) -> std::ops::RangeInclusive<Self> {
-        let key = |is_beyond_horizon, ms| Self {
+        let key = |is_too_late, ms| Self {
             identity: identity.clone(),
-            is_beyond_horizon,
+            is_too_late,
             raised: Timestamp::from_millis(ms),
         };
         key(false, i64::MIN)..=key(true, i64::MAX)
@@ -126,7 +126,7 @@ impl<T> Board<T> {
         self.clock.pause = outage;
     }
 
-    fn insert(&mut self, key: EpisodeKey, entry: BoardEntry<T>) {
+    fn insert(&mut self, key: EpisodeKey, entry: Entry<T>) {
         for (queue, due) in timer_slots(&entry) {
             self.queues[queue as usize].insert((due, key.clone()));
         }
@@ -136,7 +136,7 @@ impl<T> Board<T> {
         self.entries.insert(key, entry);
     }
 
-    fn remove(&mut self, key: &EpisodeKey) -> Option<BoardEntry<T>> {
+    fn remove(&mut self, key: &EpisodeKey) -> Option<Entry<T>> {
         let entry = self.entries.remove(key)?;
         for (queue, due) in timer_slots(&entry) {
             self.queues[queue as usize].remove(&(due, key.clone()));
@@ -151,10 +151,7 @@ impl<T> Board<T> {
     }
 
     /// An identity's alarms that are not closed.
-    fn open_alarms(
-        &self,
-        of: &Arc<Identity>,
-    ) -> impl Iterator<Item = (&EpisodeKey, &BoardEntry<T>)> {
+    fn open_alarms(&self, of: &Arc<Identity>) -> impl Iterator<Item = (&EpisodeKey, &Entry<T>)> {
         self.open.range(EpisodeKey::range(of)).map(|key| (key, &self.entries[key]))
     }
 }
@@ -189,7 +186,7 @@ impl<T: Clone + Default> Board<T> {
     /// Applies a match. Any transitions that the match caused must have been applied first.
     pub fn handle_match(&mut self, matched: Match<T>, listener: Listener<T>) {
         let running = self.clock.running;
-        let found = self.untracked.apply_match(matched.clone(), running);
+        let found = self.untracked.add_match(matched.clone(), running);
         self.apply_untracked(found, listener);
         if matched.signal.verdict == Some(Verdict::Abnormal) {
             self.count_match(matched, listener);
@@ -210,9 +207,7 @@ impl<T: Clone + Default> Board<T> {
         let identity = Arc::new(identity.clone());
         let found = self.open_alarms(&identity).find(|(_, entry)| entry.alarm.id == id);
         if let Some(key) = found.map(|(key, _)| key.clone()) {
-            self.edit(&key, listener, |entry, notifier| {
-                entry.handle_action(action, time, notifier)
-            });
+            self.edit(&key, listener, |entry, out| entry.handle_action(action, time, out));
             self.fire_timers(self.clock.running, listener);
         }
     }
@@ -231,21 +226,21 @@ impl<T: Clone + Default> Board<T> {
             // Keep the entry until its episode ends, or transitions still in flight would raise the
             // alarm again.
             let running = self.clock.running;
-            self.edit(&orphan, listener, |entry, notifier| {
+            self.edit(&orphan, listener, |entry, out| {
                 let time = entry.event_time(running);
-                entry.dismiss(Reason::RuleRemoved, time, notifier);
+                entry.dismiss(Reason::RuleRemoved, time, out);
                 (entry.end, entry.last_seen) = (Some((time, Reason::RuleRemoved)), (time, running));
             });
         }
     }
 
-    fn apply_untracked(&mut self, found: TimedTransitions<T>, listener: Listener<T>) {
+    fn apply_untracked(&mut self, found: Transitions<T>, listener: Listener<T>) {
         for (owner, running, Transition { subject, kind, time, episode }) in found {
             let Episode { raised, level, matches, is_stale, is_chattering, end, detail } = episode;
             let (id, detail) = detail;
             let episode = Episode { raised, level, matches, is_stale, is_chattering, end, detail };
             let (rule_set, entity) = (owner.rule_set.clone(), owner.entity.clone());
-            let origin = Origin { id, rule_set, entity, is_late: owner.is_beyond_horizon };
+            let origin = Origin { id, rule_set, entity, is_late: owner.is_too_late };
             let transition = Transition { subject, kind, time, episode };
             self.apply(origin, false, running, transition, listener);
         }
@@ -259,9 +254,8 @@ impl<T: Clone + Default> Board<T> {
         Transition { subject, kind, time, episode }: Transition<T>,
         listener: Listener<T>,
     ) {
-        let is_beyond_horizon = origin.is_late && !is_tracked;
-        let key =
-            EpisodeKey { is_beyond_horizon, ..EpisodeKey::of(&origin, &subject, episode.raised) };
+        let is_too_late = origin.is_late && !is_tracked;
+        let key = EpisodeKey { is_too_late, ..EpisodeKey::of(&origin, &subject, episode.raised) };
         let Origin { id, is_late, .. } = origin;
         let was = if let Kind::Corrected { was_raised } = kind { was_raised } else { key.raised };
         // A closed entry from an earlier episode with the same start must not be reused.
@@ -282,28 +276,26 @@ impl<T: Clone + Default> Board<T> {
             let Episode { raised, level, matches, is_stale, is_chattering, .. } = episode;
             let alarm = Alarm::new(id, raised, level, episode.detail.clone());
             let alarm = Alarm { matches, is_chattering, is_stale, is_late, ..alarm };
-            self.begin_episode(key, BoardEntry::new(alarm, running, is_tracked), episode, listener);
+            self.start_alarm(key, Entry::new(alarm, running, is_tracked), episode, listener);
         }
     }
 
     /// Raises an alarm for a new episode, or attaches the episode to an open alarm that it
     /// continues.
-    fn begin_episode(
+    fn start_alarm(
         &mut self,
         key: EpisodeKey,
-        entry: BoardEntry<T>,
+        entry: Entry<T>,
         episode: Episode<T>,
         listener: Listener<T>,
     ) {
-        let is_continued = |(other, existing): &(&EpisodeKey, &BoardEntry<T>)| {
+        let is_continued = |(other, open): &(&EpisodeKey, &Entry<T>)| {
             // The board may have let the untracked alarm lapse while its next match was in flight.
-            let lasts =
-                existing.end.is_none_or(|(end, why)| why == Reason::Lapsed && key.raised < end);
-            let is_handed_over = lasts && entry.is_tracked && !existing.is_tracked;
-            let recurs = !existing.holds()
-                && existing.shelved_until().is_some()
-                && other.raised < key.raised;
-            other.is_beyond_horizon == key.is_beyond_horizon && (is_handed_over || recurs)
+            let lasts = open.end.is_none_or(|(end, why)| why == Reason::Lapsed && key.raised < end);
+            let is_handed_over = lasts && entry.is_tracked && !open.is_tracked;
+            let recurs =
+                !open.holds() && open.shelved_until().is_some() && other.raised < key.raised;
+            other.is_too_late == key.is_too_late && (is_handed_over || recurs)
         };
         let found =
             self.open_alarms(&key.identity).find(is_continued).map(|(other, _)| other.clone());
@@ -319,22 +311,19 @@ impl<T: Clone + Default> Board<T> {
         self.put_back(key, older);
     }
 
-    fn raise(&mut self, key: EpisodeKey, mut entry: BoardEntry<T>, listener: Listener<T>) {
+    fn raise(&mut self, key: EpisodeKey, mut entry: Entry<T>, listener: Listener<T>) {
         let others = || self.open_alarms(&key.identity);
         let shelved_until = others().filter_map(|(_, other)| other.shelved_until()).max();
-        let is_superseded = |(other, existing): &(&EpisodeKey, &BoardEntry<T>)| {
-            other.is_beyond_horizon == key.is_beyond_horizon
-                && existing.alarm.state == State::Cleared
+        let is_superseded = |(other, open): &(&EpisodeKey, &Entry<T>)| {
+            other.is_too_late == key.is_too_late && open.alarm.state == State::Cleared
         };
         let time = entry.alarm.time;
         for other in Vec::from_iter(others().filter(is_superseded).map(|(it, _)| it.clone())) {
-            self.edit(&other, listener, |it, notifier| {
-                it.close(Reason::Superseded, time, notifier)
-            });
+            self.edit(&other, listener, |it, out| it.close(Reason::Superseded, time, out));
         }
-        let notifier = &mut Notifier { identity: &key.identity, listener };
+        let out = &mut Notifier { identity: &key.identity, listener };
         let state = shelved_until.map_or(State::Raised, State::Shelved);
-        entry.emit(state, Change::Raised, time, shelved_until.is_some(), notifier);
+        entry.emit(state, Change::Raised, time, shelved_until.is_some(), out);
         self.put_back(key, entry);
     }
 
@@ -344,8 +333,8 @@ impl<T: Clone + Default> Board<T> {
         let Match { origin, time, rule, is_tracked, signal, detail } = matched;
         let Signal { key, sensor, quantity, level, .. } = signal;
         let subject = Subject { rule, key, sensor, quantity };
-        let is_beyond_horizon = origin.is_late && !is_tracked;
-        let key = EpisodeKey { is_beyond_horizon, ..EpisodeKey::of(&origin, &subject, time) };
+        let is_too_late = origin.is_late && !is_tracked;
+        let key = EpisodeKey { is_too_late, ..EpisodeKey::of(&origin, &subject, time) };
         let Origin { id, is_late, .. } = origin;
         let first = key.at(Timestamp::from_millis(i64::MIN));
         let latest = self.entries.range(first..=key).next_back().filter(|(_, it)| it.holds());
@@ -362,8 +351,8 @@ impl<T: Clone + Default> Board<T> {
         let of_episode = entry.alarm.matches as i64 - entry.other_matches.unwrap_or(0);
         let is_chattering = entry.alarm.is_chattering;
         let alarm = Alarm { is_chattering, is_late, ..Alarm::new(id, time, level, detail) };
-        let fresh = BoardEntry::new(alarm, self.clock.running, entry.is_tracked);
-        let fresh = BoardEntry {
+        let fresh = Entry::new(alarm, self.clock.running, entry.is_tracked);
+        let fresh = Entry {
             other_matches: Some(1 - of_episode),
             awaits_match: false,
             episode_detail: entry.episode_detail.or(Some(entry.alarm.detail)),
@@ -376,7 +365,7 @@ impl<T: Clone + Default> Board<T> {
         while self.entries.len() > self.capacity {
             for victim in self.victims() {
                 if self.entries.get(&victim).is_some_and(|it| it.holds() && !it.is_tracked) {
-                    self.untracked.forget(&victim.identity, victim.is_beyond_horizon);
+                    self.untracked.forget(&victim.identity, victim.is_too_late);
                 }
                 self.dismiss(&victim, Reason::Evicted, listener);
             }
@@ -425,11 +414,11 @@ impl<T: Clone + Default> Board<T> {
             // After an outage, a shelving that ended during it must not be dated before `since`.
             let then = (running + ago).max(since);
             match queue {
-                Queue::Cleared => self.edit(&key, listener, |entry, notifier| {
-                    entry.close(Reason::Expired, entry.event_time(then), notifier)
+                Queue::Cleared => self.edit(&key, listener, |entry, out| {
+                    entry.close(Reason::Expired, entry.event_time(then), out)
                 }),
-                Queue::Shelved => self.edit(&key, listener, |entry, notifier| {
-                    entry.handle_action(Action::Unshelve, entry.event_time(then), notifier)
+                Queue::Shelved => self.edit(&key, listener, |entry, out| {
+                    entry.handle_action(Action::Unshelve, entry.event_time(then), out)
                 }),
                 Queue::Closed | Queue::Active => _ = self.remove(&key),
             }
@@ -440,7 +429,7 @@ impl<T: Clone + Default> Board<T> {
         &mut self,
         key: &EpisodeKey,
         listener: Listener<T>,
-        change: impl FnOnce(&mut BoardEntry<T>, &mut Notifier<T>),
+        change: impl FnOnce(&mut Entry<T>, &mut Notifier<T>),
     ) {
         if let Some(mut entry) = self.remove(key) {
             change(&mut entry, &mut Notifier { identity: &key.identity, listener });
@@ -450,7 +439,7 @@ impl<T: Clone + Default> Board<T> {
 
     /// Puts an entry back on the board. A finished entry is kept only for corrections: it loses its
     /// detail, as a correction brings one, and is dropped if it is untracked.
-    fn put_back(&mut self, key: EpisodeKey, mut entry: BoardEntry<T>) {
+    fn put_back(&mut self, key: EpisodeKey, mut entry: Entry<T>) {
         if is_finished(&entry) {
             (entry.alarm.detail, entry.episode_detail) = (T::default(), None);
         }
@@ -461,12 +450,12 @@ impl<T: Clone + Default> Board<T> {
 }
 
 /// Whether the alarm is closed and its condition has ended.
-fn is_finished<T>(entry: &BoardEntry<T>) -> bool {
+fn is_finished<T>(entry: &Entry<T>) -> bool {
     entry.alarm.state == State::Closed && !entry.holds()
 }
 
 /// The timer queues that an entry belongs in, each with the entry's sort time there.
-fn timer_slots<T>(entry: &BoardEntry<T>) -> impl Iterator<Item = (Queue, Timestamp)> + use<T> {
+fn timer_slots<T>(entry: &Entry<T>) -> impl Iterator<Item = (Queue, Timestamp)> + use<T> {
     let (_, last_seen) = entry.last_seen;
     let slot = match entry.alarm.state {
         State::Cleared => (Queue::Cleared, last_seen + ACKNOWLEDGE_TIMEOUT),

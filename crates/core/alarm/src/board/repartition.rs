@@ -1,9 +1,10 @@
 //! Redistributes the alarms of several boards when the number of partitions changes.
 
 use std::collections::BTreeSet;
+use std::iter::zip;
 
 use super::alarm::{Change, State};
-use super::entry::{BoardEntry, Notifier};
+use super::entry::{Entry, Notifier};
 use super::{Board, Clock, EpisodeKey, Listener, is_finished};
 use crate::transition::Reason;
 
@@ -31,14 +32,10 @@ impl<T: Clone + Default> Board<T> {
                 let detail = (!is_finished(&entry)).then_some(entry.episode_detail());
                 assigned[target_of(&key.identity.entity, detail)].push((key, entry));
             }
-            let mut trackers =
-                Vec::from_iter(targets.iter_mut().map(|target| &mut target.untracked));
+            let mut trackers = Vec::from_iter(targets.iter_mut().map(|it| &mut it.untracked));
             untracked.redistribute(&mut trackers, ahead, &target_of);
         }
-        targets
-            .iter_mut()
-            .zip(assigned)
-            .for_each(|(target, entries)| target.add_moved(entries, listener));
+        zip(&mut targets, assigned).for_each(|(board, own)| board.add_moved(own, listener));
         targets
     }
 
@@ -56,18 +53,18 @@ impl<T: Clone + Default> Board<T> {
     /// one identity in several partitions. Where these meet, the earliest continues, as its
     /// [condition](crate::Conditions::merge) does. Nothing would ever end the others, so they are
     /// closed.
-    fn add_moved(&mut self, mut entries: Vec<(EpisodeKey, BoardEntry<T>)>, listener: Listener<T>) {
+    fn add_moved(&mut self, mut entries: Vec<(EpisodeKey, Entry<T>)>, listener: Listener<T>) {
         entries.sort_by_key(|(key, entry)| (!entry.holds(), key.raised));
         let mut holding = BTreeSet::new();
         for (key, mut entry) in entries {
-            let condition = (key.identity.clone(), key.is_beyond_horizon, entry.is_tracked);
+            let condition = (key.identity.clone(), key.is_too_late, entry.is_tracked);
             let is_duplicate = entry.holds() && !holding.insert(condition);
             if !is_duplicate && !self.entries.contains_key(&key) {
                 self.insert(key, entry);
             } else if entry.alarm.state != State::Closed {
                 let (time, is_quiet) = (entry.event_time(self.clock.running), !entry.holds());
-                let notifier = &mut Notifier { identity: &key.identity, listener };
-                entry.emit(State::Closed, Change::Closed(Reason::Merged), time, is_quiet, notifier);
+                let out = &mut Notifier { identity: &key.identity, listener };
+                entry.emit(State::Closed, Change::Closed(Reason::Merged), time, is_quiet, out);
             }
         }
     }

@@ -22,8 +22,8 @@ impl<T: Clone + Default> Board<T> {
         let key_of = |(origin, transition): &(Origin, Transition<T>)| {
             EpisodeKey::of(origin, &transition.subject, transition.episode.raised)
         };
-        let (keys, running) =
-            (BTreeSet::from_iter(open_episodes.iter().map(key_of)), self.clock.running);
+        let keys = BTreeSet::from_iter(open_episodes.iter().map(key_of));
+        let running = self.clock.running;
         for key in self.open.clone() {
             let entry = &self.entries[&key];
             if entry.is_tracked && entry.holds() && !keys.contains(&key) {
@@ -37,9 +37,7 @@ impl<T: Clone + Default> Board<T> {
                 (State::Cleared, Some((end, why))) if end >= since => (end, Change::Cleared(why)),
                 _ => continue,
             };
-            self.edit(&key, listener, |it, notifier| {
-                it.emit(it.alarm.state, change, time, false, notifier)
-            });
+            self.edit(&key, listener, |it, out| it.emit(it.alarm.state, change, time, false, out));
         }
         for episode in open_episodes {
             if self.entries.get(&key_of(&episode)).is_none_or(|entry| !entry.holds()) {

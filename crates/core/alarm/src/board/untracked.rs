@@ -19,14 +19,14 @@ pub(super) struct Owner {
     pub(super) rule_set: String,
     pub(super) entity: String,
     /// Whether the events came from beyond the horizon. Such events have alarms of their own.
-    pub(super) is_beyond_horizon: bool,
+    pub(super) is_too_late: bool,
 }
 
 /// A match's id and its detail.
 pub(super) type IdAndDetail<T> = (String, T);
 
 /// Transitions, each with its owner and its running time.
-pub(super) type TimedTransitions<T> = Vec<(Arc<Owner>, Timestamp, Transition<IdAndDetail<T>>)>;
+pub(super) type Transitions<T> = Vec<(Arc<Owner>, Timestamp, Transition<IdAndDetail<T>>)>;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Untracked<T> {
@@ -72,12 +72,8 @@ impl<T> Default for Untracked<T> {
 }
 
 impl Owner {
-    pub(super) fn of(identity: &Identity, is_beyond_horizon: bool) -> Self {
-        Self {
-            rule_set: identity.rule_set.clone(),
-            entity: identity.entity.clone(),
-            is_beyond_horizon,
-        }
+    pub(super) fn of(identity: &Identity, is_too_late: bool) -> Self {
+        Self { rule_set: identity.rule_set.clone(), entity: identity.entity.clone(), is_too_late }
     }
 }
 
@@ -87,7 +83,7 @@ impl<T: Clone> Untracked<T> {
     }
 
     /// Fires the earliest timer.
-    pub(super) fn fire(&mut self) -> TimedTransitions<T> {
+    pub(super) fn fire(&mut self) -> Transitions<T> {
         let Some((due, owner)) = self.timers.first().cloned() else { return Vec::new() };
         self.edit(owner, due, |tracker, emit| {
             let until = match std::mem::take(&mut tracker.must_unlatch) {
@@ -100,14 +96,10 @@ impl<T: Clone> Untracked<T> {
 
     /// Applies a match. A tracked match creates no condition here, but affects any that already
     /// exist.
-    pub(super) fn apply_match(
-        &mut self,
-        matched: Match<T>,
-        running: Timestamp,
-    ) -> TimedTransitions<T> {
+    pub(super) fn add_match(&mut self, matched: Match<T>, running: Timestamp) -> Transitions<T> {
         let Match { origin, time, rule, is_tracked, mut signal, detail } = matched;
         let (rule_set, entity) = (origin.rule_set, origin.entity);
-        let owner = Owner { rule_set, entity, is_beyond_horizon: origin.is_late && !is_tracked };
+        let owner = Owner { rule_set, entity, is_too_late: origin.is_late && !is_tracked };
         let mut found = Vec::new();
         let no_entity = Owner { entity: String::new(), ..owner.clone() };
         if !signal.clears.is_empty() && self.trackers.contains_key(&no_entity) {
@@ -122,7 +114,7 @@ impl<T: Clone> Untracked<T> {
             signal.verdict.take_if(|_| tracker.conditions.get(&subject).is_none());
         }
         signal.policy.basis = Basis::Matches;
-        let is_beyond_horizon = owner.is_beyond_horizon;
+        let is_too_late = owner.is_too_late;
         found.extend(self.edit(Arc::new(owner), running, |tracker, emit| {
             let Tracker { conditions, last_match: (latest, _), .. } = tracker;
             // Backlogs arrive in any order. A match from an off delay or more before the last one
@@ -133,7 +125,7 @@ impl<T: Clone> Untracked<T> {
             }
             let time = if conditions.is_empty() { time } else { time.max(*latest) };
             conditions.take_match(&rule, signal, time, || (origin.id, detail), emit);
-            (tracker.last_match, tracker.must_unlatch) = ((time, running), is_beyond_horizon);
+            (tracker.last_match, tracker.must_unlatch) = ((time, running), is_too_late);
         }));
         found
     }
@@ -148,14 +140,9 @@ impl<T: Clone> Untracked<T> {
     }
 
     /// Forgets a condition without emitting a transition.
-    pub(super) fn forget(&mut self, identity: &Identity, is_beyond_horizon: bool) {
-        self.edit(
-            Arc::new(Owner::of(identity, is_beyond_horizon)),
-            Timestamp::default(),
-            |tracker, _| {
-                tracker.conditions.remove(&identity.subject);
-            },
-        );
+    pub(super) fn forget(&mut self, identity: &Identity, is_too_late: bool) {
+        let owner = Arc::new(Owner::of(identity, is_too_late));
+        self.edit(owner, Timestamp::default(), |it, _| _ = it.conditions.remove(&identity.subject));
     }
 
     /// Forgets the conditions of every rule in `rule_set` that is not listed in `rules`.
@@ -170,9 +157,7 @@ impl<T: Clone> Untracked<T> {
 
     /// Postpones the timers after an outage, in which event time advanced and running time did not.
     pub(super) fn cross_outage(&mut self, length: Period) {
-        for owner in
-            Vec::from_iter(self.trackers.keys().filter(|it| !it.is_beyond_horizon).cloned())
-        {
+        for owner in Vec::from_iter(self.trackers.keys().filter(|it| !it.is_too_late).cloned()) {
             self.edit(owner, Timestamp::default(), |tracker, _| {
                 tracker.conditions.cross_outage(length);
                 tracker.last_match.0 = tracker.last_match.0 + length;
@@ -183,14 +168,14 @@ impl<T: Clone> Untracked<T> {
     /// Adds a restored condition. `last_match` pairs an event time with its running time.
     pub(super) fn adopt(
         &mut self,
-        (identity, is_beyond_horizon): (&Identity, bool),
+        (identity, is_too_late): (&Identity, bool),
         condition: Condition<IdAndDetail<T>>,
         last_match: (Timestamp, Timestamp),
     ) {
         let mut conditions = Conditions::default();
         conditions.insert(Arc::new(identity.subject.clone()), Box::new(condition));
-        let tracker = Tracker { conditions, last_match, must_unlatch: is_beyond_horizon };
-        self.merge(Arc::new(Owner::of(identity, is_beyond_horizon)), tracker);
+        let tracker = Tracker { conditions, last_match, must_unlatch: is_too_late };
+        self.merge(Arc::new(Owner::of(identity, is_too_late)), tracker);
     }
 
     /// Moves every condition to one of `targets`, whose running time is `ahead` of this board's.
@@ -217,9 +202,8 @@ impl<T: Clone> Untracked<T> {
             if tracker.conditions.is_empty() {
                 *tracker = other;
             } else {
-                other
-                    .conditions
-                    .cross_outage(tracker.event_time(other.last_match.1) - other.last_match.0);
+                let (event_time, running) = other.last_match;
+                other.conditions.cross_outage(tracker.event_time(running) - event_time);
                 tracker.conditions.merge(other.conditions);
             }
         });
@@ -230,7 +214,7 @@ impl<T: Clone> Untracked<T> {
         owner: Arc<Owner>,
         running: Timestamp,
         work: impl FnOnce(&mut Tracker<T>, &mut dyn FnMut(Transition<IdAndDetail<T>>)),
-    ) -> TimedTransitions<T> {
+    ) -> Transitions<T> {
         let fresh = || Tracker::new((Timestamp::from_millis(i64::MIN), running));
         let mut tracker = self.trackers.remove(&owner).unwrap_or_else(fresh);
         tracker.due().into_iter().for_each(|due| _ = self.timers.remove(&(due, owner.clone())));

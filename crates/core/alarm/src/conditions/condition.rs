@@ -152,7 +152,7 @@ impl<T> Condition<T> {
             }
     }
 
-    /// When [`Self::time_out`] is due.
+    /// When [`Self::time_out`] must next be called. `None` if no timer runs.
     pub(super) fn due(&self, context: TimerContext) -> Option<Timestamp> {
         let false_at = self.false_since.map(|(time, _)| time);
         match (&self.phase, self.policy.basis) {
@@ -282,21 +282,16 @@ impl<T> Condition<T> {
         }
     }
 
-    pub(super) fn observe(
-        &mut self,
-        observation: &Observation,
-        time: Timestamp,
-        report: Report<T>,
-    ) {
-        let known = self.series.iter().position(|own| *own == observation.series);
+    pub(super) fn observe(&mut self, observed: &Observation, time: Timestamp, report: Report<T>) {
+        let known = self.series.iter().position(|own| *own == observed.series);
         let is_own_series = known.is_some() || self.series.is_empty();
-        match observation.verdict {
+        match observed.verdict {
             _ if !self.needs_readings() => {}
             Verdict::Abnormal => {
                 if known.is_none() {
                     self.has_had_several |= !self.series.is_empty() || self.false_since.is_some();
                     self.series.truncate(MAX_SERIES - 1);
-                    self.series.insert(0, observation.series);
+                    self.series.insert(0, observed.series);
                 }
                 (self.last_true, self.false_since) = (time, None);
                 self.confirm_holding(time, report);
@@ -306,9 +301,9 @@ impl<T> Condition<T> {
             }
             Verdict::Normal if is_own_series => {
                 self.note_report(time);
-                self.series.retain(|own| *own != observation.series);
+                self.series.retain(|own| *own != observed.series);
                 if self.series.is_empty() {
-                    self.set_false(time.max(self.last_true + observation.lingers), Reason::Normal);
+                    self.set_false(time.max(self.last_true + observed.lingers), Reason::Normal);
                 }
             }
             _ => {}

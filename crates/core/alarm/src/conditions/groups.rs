@@ -31,15 +31,15 @@ impl Groups {
         self.first_seen.contains_key(&series)
     }
 
-    pub(super) fn add(&mut self, observation: &Observation, time: Timestamp) {
+    pub(super) fn add(&mut self, observed: &Observation, time: Timestamp) {
         if self.first_seen.len() >= CAPACITY {
             let mut all = Vec::from_iter(self.first_seen.iter().map(|(of, time)| (*time, *of)));
             let (older, ..) = all.select_nth_unstable(CAPACITY / 2);
             older.iter().for_each(|(_, of)| _ = self.first_seen.remove(of));
         }
-        let key = if let KeyPattern::Exact(key) = &observation.key { key } else { "" };
-        let alarm = digest(key, observation.sensor.as_deref().unwrap_or_default());
-        self.first_seen.extend([(observation.series, time), (alarm, time)]);
+        let key = if let KeyPattern::Exact(key) = &observed.key { key } else { "" };
+        let alarm = digest(key, observed.sensor.as_deref().unwrap_or_default());
+        self.first_seen.extend([(observed.series, time), (alarm, time)]);
     }
 
     /// When the newest group that may be behind an alarm had its first event.

@@ -82,9 +82,9 @@ impl<T> Conditions<T> {
     }
 
     /// Notes a group's first event. Call this before passing on any match of that event.
-    pub fn note_group(&mut self, rule: &str, observation: &Observation, time: Timestamp) {
+    pub fn note_group(&mut self, rule: &str, observed: &Observation, time: Timestamp) {
         let groups = &mut self.active.get_or_insert_default().groups;
-        groups.entry(rule.to_owned()).or_default().add(observation, time);
+        groups.entry(rule.to_owned()).or_default().add(observed, time);
     }
 
     fn groups_of(&self, rule: &str) -> Option<&Groups> {
@@ -97,7 +97,7 @@ impl<T> Conditions<T> {
         self.active.as_ref().is_none_or(|active| active.conditions.is_empty())
     }
 
-    /// When [`Self::advance`] next has something to do.
+    /// When the next timer is due. `None` if no timer runs.
     #[inline]
     pub fn next_due(&self) -> Option<Timestamp> {
         self.active.as_ref()?.queue.first().map(|(due, _)| *due).filter(|due| *due != NEVER)
@@ -146,10 +146,10 @@ impl<T> Conditions<T> {
     }
 
     /// The subjects of a rule that an observation is about.
-    pub(crate) fn subjects_of(&self, rule: &str, observation: &Observation) -> Vec<Arc<Subject>> {
-        let key = if let KeyPattern::Exact(key) = &observation.key { Some(&**key) } else { None };
-        let mut subjects = self.subjects(rule, key, observation.sensor.as_deref());
-        subjects.retain(|subject| observation.is_about(subject));
+    pub(crate) fn subjects_of(&self, rule: &str, observed: &Observation) -> Vec<Arc<Subject>> {
+        let key = if let KeyPattern::Exact(key) = &observed.key { Some(&**key) } else { None };
+        let mut subjects = self.subjects(rule, key, observed.sensor.as_deref());
+        subjects.retain(|subject| observed.is_about(subject));
         subjects
     }
 
@@ -316,17 +316,11 @@ impl<T: Clone> Conditions<T> {
 
     /// Applies a reading's verdict on a rule's condition. Call this after any match of that
     /// reading.
-    pub fn observe(
-        &mut self,
-        rule: &str,
-        observation: &Observation,
-        time: Timestamp,
-        emit: Emit<T>,
-    ) {
+    pub fn observe(&mut self, rule: &str, observed: &Observation, time: Timestamp, emit: Emit<T>) {
         self.advance(time, emit);
-        for subject in self.subjects_of(rule, observation) {
+        for subject in self.subjects_of(rule, observed) {
             self.edit(&subject, emit, |condition, report| {
-                condition.observe(observation, time, report)
+                condition.observe(observed, time, report)
             });
         }
         self.advance(time, emit);

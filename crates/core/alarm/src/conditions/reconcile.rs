@@ -41,12 +41,9 @@ impl<'a, T> EpisodeHistory<'a, T> {
     }
 
     fn has(&self, other: &Transition<T>) -> bool {
-        let summary = |it: &Transition<T>| (it.kind, it.time, it.episode.level);
+        let key = |it: &Transition<T>| (it.kind, it.time, it.episode.level);
         let later = &self.0[self.0.partition_point(|own| own.time < other.time)..];
-        later
-            .iter()
-            .take_while(|own| own.time == other.time)
-            .any(|own| summary(own) == summary(other))
+        later.iter().take_while(|own| own.time == other.time).any(|own| key(own) == key(other))
     }
 }
 

@@ -14,7 +14,7 @@ const LAPSES: Policy = Policy {
 const LATCHES: Policy = Policy { off_delay: None, latches: true, ..LAPSES };
 
 #[derive(Clone, Debug)]
-enum Command {
+enum Op {
     Tick(i64),
     Outage(i64, i64),
     /// A match. The board's clock first advances to the match's time, unless the match is late.
@@ -24,60 +24,60 @@ enum Command {
     RemoveRule,
 }
 
-fn match_at(second: i64, edit: impl FnOnce(&mut Match<()>)) -> Command {
+fn match_at(second: i64, edit: impl FnOnce(&mut Match<()>)) -> Op {
     let signal =
         Signal { verdict: Some(Verdict::Abnormal), level: 3, policy: LAPSES, ..Signal::default() };
     let (id, rule, entity) = (format!("m{second}"), "rule".to_owned(), "T1".to_owned());
     let origin = Origin { id, entity, ..Origin::default() };
-    let mut matched = Match { origin, time: at(second), rule, signal, ..Match::default() };
-    edit(&mut matched);
-    Command::Match(Box::new(matched))
+    let mut it = Match { origin, time: at(second), rule, signal, ..Match::default() };
+    edit(&mut it);
+    Op::Match(Box::new(it))
 }
 
-fn abnormal(second: i64) -> Command {
-    with_policy(LAPSES, second)
+fn hit(second: i64) -> Op {
+    under(LAPSES, second)
 }
 
-fn with_policy(policy: Policy, second: i64) -> Command {
-    match_at(second, |matched| matched.signal.policy = policy)
+fn under(policy: Policy, second: i64) -> Op {
+    match_at(second, |it| it.signal.policy = policy)
 }
 
-fn level(second: i64, level: u32) -> Command {
-    match_at(second, |matched| matched.signal.level = level)
+fn level(second: i64, level: u32) -> Op {
+    match_at(second, |it| it.signal.level = level)
 }
 
-fn with_verdict(second: i64, verdict: Verdict) -> Command {
-    match_at(second, |matched| matched.signal.verdict = Some(verdict))
+fn with_verdict(second: i64, verdict: Verdict) -> Op {
+    match_at(second, |it| it.signal.verdict = Some(verdict))
 }
 
-fn late(second: i64) -> Command {
-    match_at(second, |matched| matched.origin.is_late = true)
+fn late(second: i64) -> Op {
+    match_at(second, |it| it.origin.is_late = true)
 }
 
-fn clearing(second: i64, entity: &str, sensor: Option<&str>) -> Command {
+fn clearing(second: i64, entity: &str, sensor: Option<&str>) -> Op {
     let (rule, sensor) = ("rule".to_owned(), sensor.map(str::to_owned));
-    match_at(second, |matched| {
-        (matched.rule, matched.origin.entity) = ("other".to_owned(), entity.to_owned());
+    match_at(second, |it| {
+        (it.rule, it.origin.entity) = ("other".to_owned(), entity.to_owned());
         let clears = vec![Clearance { rule, sensor, key: String::new() }];
-        matched.signal = Signal { clears, ..Signal::default() };
+        it.signal = Signal { clears, ..Signal::default() };
     })
 }
 
-fn run_command(board: &mut Board<()>, command: Command, listener: &mut dyn FnMut(Update<()>)) {
-    match command {
-        Command::Tick(second) => board.advance(at(second), listener),
-        Command::Outage(from, to) => {
+fn apply(board: &mut Board<()>, op: Op, listener: &mut dyn FnMut(Update<()>)) {
+    match op {
+        Op::Tick(second) => board.advance(at(second), listener),
+        Op::Outage(from, to) => {
             board.advance(at(from), listener);
             board.pause(seconds(to - from));
             board.advance(at(to), listener);
         }
-        Command::Match(matched) => {
-            if !matched.origin.is_late {
-                board.advance(matched.time, listener);
+        Op::Match(it) => {
+            if !it.origin.is_late {
+                board.advance(it.time, listener);
             }
-            board.handle_match(*matched, listener);
+            board.handle_match(*it, listener);
         }
-        Command::Act(action, second) => {
+        Op::Act(action, second) => {
             let (rule, entity) = ("rule".to_owned(), "T1".to_owned());
             let identity = Identity {
                 entity,
@@ -86,7 +86,7 @@ fn run_command(board: &mut Board<()>, command: Command, listener: &mut dyn FnMut
             };
             board.handle_action((&identity, &format!("m{second}")), action, at(-1), listener);
         }
-        Command::RemoveRule => board.keep_rules("", &["other".to_owned()], listener),
+        Op::RemoveRule => board.keep_rules("", &["other".to_owned()], listener),
     }
 }
 
@@ -99,23 +99,23 @@ fn describe(Update { alarm, change, time, is_quiet, .. }: &Update<()>) -> String
 }
 
 #[track_caller]
-fn check_on(mut board: Board<()>, commands: impl IntoIterator<Item = Command>, expected: &[&str]) {
+fn check_on(mut board: Board<()>, ops: impl IntoIterator<Item = Op>, expected: &[&str]) {
     let mut lines = Vec::new();
-    for command in commands {
-        run_command(&mut board, command, &mut |update| lines.push(describe(&update)));
+    for op in ops {
+        apply(&mut board, op, &mut |update| lines.push(describe(&update)));
     }
     assert_eq!(lines, expected);
 }
 
 #[track_caller]
-fn check(commands: impl IntoIterator<Item = Command>, expected: &[&str]) {
-    check_on(Board::default(), commands, expected);
+fn check(ops: impl IntoIterator<Item = Op>, expected: &[&str]) {
+    check_on(Board::default(), ops, expected);
 }
 
 #[test]
 fn a_run_of_matches_is_one_alarm_which_is_forgotten_in_the_end() {
     check(
-        (0..9).map(abnormal).chain([Command::Tick(67), Command::Tick(100_000)]),
+        (0..9).map(hit).chain([Op::Tick(67), Op::Tick(100_000)]),
         &[
             "0 m0 Raised: Raised",
             "68 m0 Cleared(Lapsed): Cleared",
@@ -127,32 +127,17 @@ fn a_run_of_matches_is_one_alarm_which_is_forgotten_in_the_end() {
 #[test]
 fn each_match_counts_once_even_at_one_instant() {
     let (mut board, mut counts) = (Board::default(), Vec::new());
-    for command in [
-        abnormal(0),
-        abnormal(0),
-        abnormal(1),
-        level(1, 4),
-        level(1, 4),
-        Command::Act(Action::Clear, 0),
-    ] {
-        run_command(&mut board, command, &mut |update| counts.push(update.alarm.matches));
+    for op in [hit(0), hit(0), hit(1), level(1, 4), level(1, 4), Op::Act(Action::Clear, 0)] {
+        apply(&mut board, op, &mut |update| counts.push(update.alarm.matches));
     }
     assert_eq!(counts, [1, 4, 5]);
 }
 
 #[test]
 fn a_higher_level_needs_acknowledging_again() {
-    let acknowledge = || Command::Act(Action::Acknowledge, 0);
+    let acknowledge = || Op::Act(Action::Acknowledge, 0);
     check(
-        [
-            abnormal(0),
-            acknowledge(),
-            acknowledge(),
-            level(1, 2),
-            level(2, 5),
-            acknowledge(),
-            abnormal(62),
-        ],
+        [hit(0), acknowledge(), acknowledge(), level(1, 2), level(2, 5), acknowledge(), hit(62)],
         &[
             "0 m0 Raised: Raised",
             "-1 m0 Acknowledged: Acknowledged",
@@ -168,16 +153,9 @@ fn a_higher_level_needs_acknowledging_again() {
 
 #[test]
 fn an_action_reaches_only_the_alarm_that_it_names() {
-    let acknowledge = |second| Command::Act(Action::Acknowledge, second);
+    let acknowledge = |second| Op::Act(Action::Acknowledge, second);
     check(
-        [
-            abnormal(0),
-            abnormal(100),
-            acknowledge(0),
-            Command::Tick(200),
-            acknowledge(100),
-            acknowledge(100),
-        ],
+        [hit(0), hit(100), acknowledge(0), Op::Tick(200), acknowledge(100), acknowledge(100)],
         &[
             "0 m0 Raised: Raised",
             "60 m0 Cleared(Lapsed): Cleared",
@@ -191,53 +169,46 @@ fn an_action_reaches_only_the_alarm_that_it_names() {
 
 #[test]
 fn an_on_delay_lets_a_short_condition_pass() {
-    let slow = |second| with_policy(Policy { on_delay: seconds(30), ..LAPSES }, second);
-    let commands =
+    let slow = |second| under(Policy { on_delay: seconds(30), ..LAPSES }, second);
+    let ops =
         [slow(0), slow(29), slow(100), with_verdict(110, Verdict::Normal), slow(130), slow(160)];
-    check(commands, &["160 m160 Raised: Raised"]);
+    check(ops, &["160 m160 Raised: Raised"]);
 
-    let slow = |second| with_policy(Policy { on_delay: seconds(30), ..LATCHES }, second);
-    let commands = [slow(0), clearing(29, "T1", None), slow(100), slow(110), Command::Tick(900)];
-    check(commands, &["130 m110 Raised: Raised"]);
+    let slow = |second| under(Policy { on_delay: seconds(30), ..LATCHES }, second);
+    let ops = [slow(0), clearing(29, "T1", None), slow(100), slow(110), Op::Tick(900)];
+    check(ops, &["130 m110 Raised: Raised"]);
 }
 
 #[test]
 fn the_deadband_keeps_an_alarm_and_raises_none() {
-    let (near, normal) =
-        (|s| with_verdict(s, Verdict::Deadband), |s| with_verdict(s, Verdict::Normal));
+    let near = |s| with_verdict(s, Verdict::Deadband);
+    let normal = |s| with_verdict(s, Verdict::Normal);
     check(
-        [near(0), abnormal(10), near(50), near(100), normal(150), near(170)],
+        [near(0), hit(10), near(50), near(100), normal(150), near(170)],
         &["10 m10 Raised: Raised", "160 m10 Cleared(Lapsed): Cleared"],
     );
 }
 
 #[test]
 fn a_latched_alarm_stands_until_its_own_clearing_match() {
-    let others = [clearing(5, "T2", None), clearing(6, "T1", Some("AAA1")), Command::Tick(900_000)];
+    let others = [clearing(5, "T2", None), clearing(6, "T1", Some("AAA1")), Op::Tick(900_000)];
     check(
-        [with_policy(LATCHES, 0)].into_iter().chain(others).chain([clearing(900_000, "T1", None)]),
+        [under(LATCHES, 0)].into_iter().chain(others).chain([clearing(900_000, "T1", None)]),
         &["0 m0 Raised: Raised", "900000 m0 Cleared(Matched): Cleared"],
     );
-    let slow = |second| with_policy(Policy { off_delay: Some(seconds(20)), ..LATCHES }, second);
+    let slow = |second| under(Policy { off_delay: Some(seconds(20)), ..LATCHES }, second);
     let clear = |second| clearing(second, "T1", None);
     check(
-        [slow(0), clear(10), slow(29), clear(100), clear(110), Command::Tick(200)],
+        [slow(0), clear(10), slow(29), clear(100), clear(110), Op::Tick(200)],
         &["0 m0 Raised: Raised", "120 m0 Cleared(Matched): Cleared"],
     );
 }
 
 #[test]
 fn a_shelf_silences_returns_and_ends_as_the_condition_stands() {
-    let shelve = |until| Command::Act(Action::Shelve(at(until)), 0);
+    let shelve = |until| Op::Act(Action::Shelve(at(until)), 0);
     check(
-        [
-            abnormal(0),
-            shelve(130),
-            level(100, 4),
-            Command::Tick(140),
-            shelve(500),
-            Command::Tick(600),
-        ],
+        [hit(0), shelve(130), level(100, 4), Op::Tick(140), shelve(500), Op::Tick(600)],
         &[
             "0 m0 Raised: Raised",
             "-1 m0 Shelved: Shelved",
@@ -255,8 +226,8 @@ fn a_shelf_silences_returns_and_ends_as_the_condition_stands() {
 #[test]
 fn the_third_alarm_in_quick_succession_chatters() {
     let (mut board, mut flags) = (Board::default(), Vec::new());
-    for command in [0, 100, 200, 300, 960, 1_100].map(abnormal) {
-        run_command(&mut board, command, &mut |update| {
+    for op in [0, 100, 200, 300, 960, 1_100].map(hit) {
+        apply(&mut board, op, &mut |update| {
             flags.extend((update.change == Change::Raised).then_some(update.alarm.is_chattering));
         });
     }
@@ -266,12 +237,7 @@ fn the_third_alarm_in_quick_succession_chatters() {
 #[test]
 fn an_outage_stops_delays_but_not_shelves() {
     check(
-        [
-            abnormal(0),
-            Command::Act(Action::Shelve(at(500)), 0),
-            Command::Outage(10, 1_000),
-            abnormal(1_049),
-        ],
+        [hit(0), Op::Act(Action::Shelve(at(500)), 0), Op::Outage(10, 1_000), hit(1_049)],
         &["0 m0 Raised: Raised", "-1 m0 Shelved: Shelved", "10 m0 Unshelved: Raised"],
     );
 }
@@ -280,7 +246,7 @@ fn an_outage_stops_delays_but_not_shelves() {
 fn each_run_of_late_matches_is_an_alarm_beside_the_live_one() {
     let backlog = [100, 101, 102, 2_000, 2_001].map(late);
     check(
-        [abnormal(5_000)].into_iter().chain(backlog).chain([abnormal(5_050), Command::Tick(5_100)]),
+        [hit(5_000)].into_iter().chain(backlog).chain([hit(5_050), Op::Tick(5_100)]),
         &[
             "5000 m5000 Raised: Raised",
             "100 m100 Raised: Raised",
@@ -291,7 +257,7 @@ fn each_run_of_late_matches_is_an_alarm_beside_the_live_one() {
         ],
     );
     check(
-        [abnormal(0), Command::Act(Action::Shelve(at(500)), 0), late(-900)],
+        [hit(0), Op::Act(Action::Shelve(at(500)), 0), late(-900)],
         &["0 m0 Raised: Raised", "-1 m0 Shelved: Shelved", "-900 m-900 Raised: Shelved quietly"],
     );
 }
@@ -299,24 +265,19 @@ fn each_run_of_late_matches_is_an_alarm_beside_the_live_one() {
 #[test]
 fn only_a_backlogs_own_times_run_out_its_on_delay() {
     let late = |second| {
-        match_at(second, |matched| {
-            matched.origin.is_late = true;
-            matched.signal.policy = Policy { on_delay: seconds(10), ..LATCHES };
+        match_at(second, |it| {
+            it.origin.is_late = true;
+            it.signal.policy = Policy { on_delay: seconds(10), ..LATCHES };
         })
     };
-    check([Command::Tick(100), late(92), Command::Tick(200)], &[]);
-    check([Command::Tick(100), late(50), late(65)], &["60 m50 Raised: Raised"]);
+    check([Op::Tick(100), late(92), Op::Tick(200)], &[]);
+    check([Op::Tick(100), late(50), late(65)], &["60 m50 Raised: Raised"]);
 }
 
 #[test]
 fn an_operator_or_the_removal_of_its_rule_ends_an_alarm() {
     check(
-        [
-            with_policy(LATCHES, 0),
-            Command::Act(Action::Clear, 0),
-            with_policy(LATCHES, 5),
-            Command::RemoveRule,
-        ],
+        [under(LATCHES, 0), Op::Act(Action::Clear, 0), under(LATCHES, 5), Op::RemoveRule],
         &[
             "0 m0 Raised: Raised",
             "-1 m0 Cleared(Operator): Closed",
@@ -328,7 +289,7 @@ fn an_operator_or_the_removal_of_its_rule_ends_an_alarm() {
 
 #[test]
 fn a_full_board_evicts_what_is_over_first() {
-    let of = |second: i64| match_at(second, |matched| matched.origin.entity = second.to_string());
+    let of = |second: i64| match_at(second, |it| it.origin.entity = second.to_string());
     check_on(
         Board::with_capacity(2),
         [0, 50, 70, 80].map(of),
@@ -361,22 +322,22 @@ fn an_entity_that_fills_the_board_loses_only_its_own_alarms() {
     assert_eq!(evicted, vec![("BAD".to_owned(), Change::Closed(Reason::Evicted)); 420]);
 }
 
-fn random_command(rng: &mut fastrand::Rng, now: i64, raised: i64) -> Command {
+fn random_op(rng: &mut fastrand::Rng, now: i64, raised: i64) -> Op {
     let (on_delay, off_delay) = (seconds(rng.i64(0..2) * 20), Some(seconds(rng.i64(1..90))));
     let policy = Policy { on_delay, off_delay, latches: rng.bool(), ..LAPSES };
     let until = at(now + rng.i64(-10..300));
     let actions = [Action::Acknowledge, Action::Shelve(until), Action::Unshelve, Action::Clear];
     match rng.u8(..20) {
-        0 => Command::RemoveRule,
+        0 => Op::RemoveRule,
         1..4 => clearing(now, "T1", None),
-        4..8 => Command::Act(actions[rng.usize(..actions.len())], raised),
-        _ => match_at(now, |matched| {
+        4..8 => Op::Act(actions[rng.usize(..actions.len())], raised),
+        _ => match_at(now, |it| {
             let verdicts =
                 [Verdict::Abnormal, Verdict::Abnormal, Verdict::Deadband, Verdict::Normal];
-            (matched.signal.verdict, matched.signal.level) = (rng.choice(verdicts), rng.u32(..7));
-            (matched.signal.policy, matched.origin.entity) = (policy, format!("T{}", rng.u8(1..3)));
+            (it.signal.verdict, it.signal.level) = (rng.choice(verdicts), rng.u32(..7));
+            (it.signal.policy, it.origin.entity) = (policy, format!("T{}", rng.u8(1..3)));
             if rng.u8(..5) == 0 {
-                (matched.origin.is_late, matched.time) = (true, at(now - rng.i64(0..900)));
+                (it.origin.is_late, it.time) = (true, at(now - rng.i64(0..900)));
             }
         }),
     }
@@ -391,25 +352,19 @@ fn restoring_and_extra_ticks_change_nothing_and_every_alarm_closes_once() {
         for index in 0..=300 {
             let before = now;
             now += if index == 300 { 1_000_000 } else { rng.i64(1..40) };
-            let command = if index == 300 {
-                Command::RemoveRule
-            } else {
-                random_command(&mut rng, now, raised)
-            };
+            let op = if index == 300 { Op::RemoveRule } else { random_op(&mut rng, now, raised) };
             let (mut expected, mut found) = (Vec::new(), Vec::new());
-            for command in [Command::Tick(before), Command::Tick(now), command.clone()] {
-                run_command(&mut plain, command, &mut |update| {
+            for op in [Op::Tick(before), Op::Tick(now), op.clone()] {
+                apply(&mut plain, op, &mut |update| {
                     let Alarm { id, revision, state, .. } = update.alarm;
                     raised = id[1..].parse().unwrap();
                     trails.entry(id.clone()).or_default().push((*revision, *state));
                     expected.push(describe(&update));
                 });
             }
-            for command in
-                [before, rng.i64(before..now), now].map(Command::Tick).into_iter().chain([command])
-            {
+            for op in [before, rng.i64(before..now), now].map(Op::Tick).into_iter().chain([op]) {
                 restored = postcard::from_bytes(&postcard::to_stdvec(&restored).unwrap()).unwrap();
-                run_command(&mut restored, command, &mut |update| found.push(describe(&update)));
+                apply(&mut restored, op, &mut |update| found.push(describe(&update)));
             }
             assert_eq!(found, expected, "seed {seed}");
         }
@@ -438,8 +393,8 @@ fn a_repartition_moves_an_alarm_with_its_condition_whichever_match_raised_it() {
         board.handle_action((&Identity::default(), "a"), action, at(1), &mut |_| {});
         if is_cleared {
             let signal = Signal { verdict: Some(Verdict::Abnormal), ..Signal::default() };
-            let matched = Match { origin: origin("b"), time: at(2), signal, ..Match::default() };
-            board.handle_match(Match { is_tracked: true, ..matched }, &mut |_| {});
+            let it = Match { origin: origin("b"), time: at(2), signal, ..Match::default() };
+            board.handle_match(Match { is_tracked: true, ..it }, &mut |_| {});
         } else {
             let ended = transition(Kind::Ended, at(0), Some((at(1), Reason::Normal)), 0);
             for transition in [ended, transition(Kind::Raised, at(2), None, 1)] {
@@ -457,11 +412,7 @@ fn a_repartition_moves_an_alarm_with_its_condition_whichever_match_raised_it() {
 fn doubt_of_one_entity_spares_the_others() {
     let (mut board, mut ends) = (Board::default(), Vec::new());
     for entity in ["", "T1", "T2"] {
-        run_command(
-            &mut board,
-            match_at(0, |matched| matched.origin.entity = entity.to_owned()),
-            &mut |_| {},
-        );
+        apply(&mut board, match_at(0, |it| it.origin.entity = entity.to_owned()), &mut |_| {});
     }
     board.doubt("", "rule", Some("T1"));
     board.doubt("", "other", None);

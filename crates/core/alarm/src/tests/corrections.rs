@@ -75,19 +75,17 @@ impl Simulation {
         let (_, old) = self.run(index.saturating_sub(further));
         self.readings.splice(index..index, reading);
         self.now = at(now);
-        let ((conditions, new), mut corrections) =
-            (self.run(index.saturating_sub(further)), Vec::new());
+        let (conditions, new) = self.run(index.saturating_sub(further));
+        let mut corrections = Vec::new();
         conditions.reconcile(&old, &new, self.now, &mut |it| corrections.push(it));
         for transition in corrections {
             self.sent += 1;
             let origin = Origin { id: format!("t{}", self.sent), ..Origin::default() };
-            self.with_board(|board, listener| {
-                board.handle_transition(origin, transition, listener)
-            });
+            self.on_board(|board, listener| board.handle_transition(origin, transition, listener));
         }
     }
 
-    fn with_board(&mut self, work: impl FnOnce(&mut Board<i64>, &mut dyn FnMut(Update<i64>))) {
+    fn on_board(&mut self, work: impl FnOnce(&mut Board<i64>, &mut dyn FnMut(Update<i64>))) {
         self.board = postcard::from_bytes(&postcard::to_stdvec(&self.board).unwrap()).unwrap();
         let listener = &mut |Update { alarm, change, is_quiet, .. }: Update<i64>| {
             let Alarm { id, time, level, is_stale, ended, state, detail, .. } = alarm.clone();
@@ -106,7 +104,7 @@ impl Simulation {
     fn act(&mut self, id: &str, action: Action) {
         let subject = Subject { rule: "hot".to_owned(), ..Subject::default() };
         let (identity, now) = (Identity { subject, ..Identity::default() }, self.now);
-        self.with_board(|board, listener| {
+        self.on_board(|board, listener| {
             board.handle_action((&identity, id), action, now, listener)
         });
     }
@@ -116,7 +114,7 @@ impl Simulation {
         let origin = Origin { id: id.to_owned(), ..Origin::default() };
         let (time, rule, signal) = (at(second), "hot".to_owned(), self.signal(Some(4)));
         let matched = Match { origin, time, rule, is_tracked, signal, detail: second };
-        self.with_board(|board, listener| board.handle_match(matched, listener));
+        self.on_board(|board, listener| board.handle_match(matched, listener));
     }
 
     /// Delivers a reading at the time `now`, and checks the updates that are not quiet.
@@ -129,68 +127,64 @@ impl Simulation {
 
 #[test]
 fn an_alarm_that_still_holds_keeps_its_id_and_is_not_repeated() {
-    let mut simulation = Simulation::new(NO_ON_DELAY);
-    simulation.check(10, (10, Some(4)), &["t1 10.. Raised: Raised"]);
-    simulation.check(12, (11, Some(4)), &[]);
-    simulation.check(13, (5, Some(4)), &["t1 5.. Corrected: Raised"]);
-    simulation.check(40, (20, None), &["t1 5..30 Cleared(Normal): Cleared"]);
-    simulation.check(41, (15, None), &["t1 5..25 Corrected: Cleared"]);
-    simulation.act("t1", Action::Acknowledge);
-    simulation.check(42, None, &["t1 5..25 Acknowledged: Closed"]);
-    simulation.check(43, (24, Some(4)), &["t1 5.. Corrected: Acknowledged"]);
+    let mut sim = Simulation::new(NO_ON_DELAY);
+    sim.check(10, (10, Some(4)), &["t1 10.. Raised: Raised"]);
+    sim.check(12, (11, Some(4)), &[]);
+    sim.check(13, (5, Some(4)), &["t1 5.. Corrected: Raised"]);
+    sim.check(40, (20, None), &["t1 5..30 Cleared(Normal): Cleared"]);
+    sim.check(41, (15, None), &["t1 5..25 Corrected: Cleared"]);
+    sim.act("t1", Action::Acknowledge);
+    sim.check(42, None, &["t1 5..25 Acknowledged: Closed"]);
+    sim.check(43, (24, Some(4)), &["t1 5.. Corrected: Acknowledged"]);
 }
 
 #[test]
 fn an_alarm_that_never_was_is_cancelled_even_after_it_has_closed() {
-    let mut simulation = Simulation::new(Policy { on_delay: seconds(10), ..NO_ON_DELAY });
-    simulation.check(15, (0, Some(4)), &["t1 10.. Raised: Raised"]);
-    simulation.check(40, (20, None), &["t1 10..30 Cleared(Normal): Cleared"]);
-    simulation.check(6 * 86_400, (5, None), &["t1 10..30 Cancelled: Closed"]);
+    let mut sim = Simulation::new(Policy { on_delay: seconds(10), ..NO_ON_DELAY });
+    sim.check(15, (0, Some(4)), &["t1 10.. Raised: Raised"]);
+    sim.check(40, (20, None), &["t1 10..30 Cleared(Normal): Cleared"]);
+    sim.check(6 * 86_400, (5, None), &["t1 10..30 Cancelled: Closed"]);
 }
 
 #[test]
 fn an_older_episode_leaves_the_present_alarm_alone() {
-    let mut simulation = Simulation::new(NO_ON_DELAY);
-    simulation.check(100, (50, None), &[]);
-    simulation.check(100, (100, Some(4)), &["t1 100.. Raised: Raised"]);
+    let mut sim = Simulation::new(NO_ON_DELAY);
+    sim.check(100, (50, None), &[]);
+    sim.check(100, (100, Some(4)), &["t1 100.. Raised: Raised"]);
     let history = ["t2 40.. Raised: Raised", "t2 40..60 Cleared(Normal): Cleared"];
-    simulation.check(101, (40, Some(4)), &history);
+    sim.check(101, (40, Some(4)), &history);
 }
 
 #[test]
 fn after_an_operator_has_cleared_an_alarm_the_next_match_raises_another() {
-    let mut simulation = Simulation::new(NO_ON_DELAY);
-    simulation.check(0, (0, Some(4)), &["t1 0.. Raised: Raised"]);
-    simulation.act("t1", Action::Clear);
-    simulation.check(5, (5, Some(4)), &["t1 0..0 Cleared(Operator): Closed"]);
-    simulation.send_match("m5", 5, true);
-    simulation.check(
-        30,
-        (6, None),
-        &["m5 5.. Raised: Raised", "m5 5..16 Cleared(Normal): Cleared"],
-    );
+    let mut sim = Simulation::new(NO_ON_DELAY);
+    sim.check(0, (0, Some(4)), &["t1 0.. Raised: Raised"]);
+    sim.act("t1", Action::Clear);
+    sim.check(5, (5, Some(4)), &["t1 0..0 Cleared(Operator): Closed"]);
+    sim.send_match("m5", 5, true);
+    sim.check(30, (6, None), &["m5 5.. Raised: Raised", "m5 5..16 Cleared(Normal): Cleared"]);
 }
 
 #[test]
 fn transitions_in_flight_do_not_bring_back_the_alarm_of_a_removed_rule() {
-    let mut simulation = Simulation::new(NO_ON_DELAY);
-    simulation.check(0, (0, Some(4)), &["t1 0.. Raised: Raised"]);
-    simulation.with_board(|board, listener| board.keep_rules("", &[], listener));
-    simulation.check(5, (5, Some(6)), &["t1 0..0 Cleared(RuleRemoved): Closed"]);
+    let mut sim = Simulation::new(NO_ON_DELAY);
+    sim.check(0, (0, Some(4)), &["t1 0.. Raised: Raised"]);
+    sim.on_board(|board, listener| board.keep_rules("", &[], listener));
+    sim.check(5, (5, Some(6)), &["t1 0..0 Cleared(RuleRemoved): Closed"]);
 }
 
 #[test]
 fn the_matcher_takes_over_an_alarm_that_the_board_has_raised() {
-    let mut simulation = Simulation::new(NO_ON_DELAY);
-    simulation.send_match("m0", 0, false);
-    simulation.check(5, (5, Some(4)), &["m0 0.. Raised: Raised"]);
-    simulation.send_match("m5", 5, true);
-    simulation.check(60, (50, None), &["m0 0..60 Cleared(Normal): Cleared"]);
+    let mut sim = Simulation::new(NO_ON_DELAY);
+    sim.send_match("m0", 0, false);
+    sim.check(5, (5, Some(4)), &["m0 0.. Raised: Raised"]);
+    sim.send_match("m5", 5, true);
+    sim.check(60, (50, None), &["m0 0..60 Cleared(Normal): Cleared"]);
 
-    let mut simulation = Simulation::new(NO_ON_DELAY);
-    simulation.send_match("m0", 0, false);
+    let mut sim = Simulation::new(NO_ON_DELAY);
+    sim.send_match("m0", 0, false);
     let lapsed = ["m0 0.. Raised: Raised", "m0 0..10 Cleared(Lapsed): Cleared"];
-    simulation.check(20, (5, Some(4)), &[lapsed[0], lapsed[1], "m0 0.. Corrected: Raised"]);
+    sim.check(20, (5, Some(4)), &[lapsed[0], lapsed[1], "m0 0.. Corrected: Raised"]);
 }
 
 #[test]
@@ -199,7 +193,7 @@ fn in_any_order_of_arrival_the_alarms_settle_to_those_of_the_sorted_readings() {
     for seed in 0..300 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let lack = Basis::Lack { window: seconds(60), is_batch: rng.bool() };
-        let mut simulation = Simulation::new(Policy {
+        let mut sim = Simulation::new(Policy {
             on_delay: seconds(rng.i64(0..3) * 15),
             off_delay: Some(seconds(rng.i64(0..3) * 20)),
             latches: rng.u8(..4) == 0,
@@ -216,19 +210,19 @@ fn in_any_order_of_arrival_the_alarms_settle_to_those_of_the_sorted_readings() {
         }
         arrivals.sort_by_key(|(arrival, _)| *arrival);
         for (arrival, reading) in arrivals {
-            simulation.arrive(arrival, None, 0);
-            simulation.arrive(arrival, Some(reading), rng.usize(..4));
+            sim.arrive(arrival, None, 0);
+            sim.arrive(arrival, Some(reading), rng.usize(..4));
         }
 
         let mut sorted = BTreeMap::new();
-        for Transition { episode: it, .. } in simulation.run(0).1 {
+        for Transition { episode: it, .. } in sim.run(0).1 {
             let ended = it.end.map(|(time, _)| time);
             sorted.insert(it.raised, (it.raised, it.level, it.is_stale, ended, it.detail));
         }
-        let mut outcomes = Vec::from_iter(simulation.alarms.into_values());
+        let mut outcomes = Vec::from_iter(sim.alarms.into_values());
         outcomes.sort();
         assert_eq!(outcomes, Vec::from_iter(sorted.into_values()), "seed {seed}");
-        for line in simulation.updates {
+        for line in sim.updates {
             *kinds.entry(line.split(' ').nth(2).unwrap().to_owned()).or_default() += 1;
         }
     }

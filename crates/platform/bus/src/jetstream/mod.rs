@@ -53,7 +53,7 @@ pub struct JetStream {
     prefix: Prefix,
     replicas: usize,
     /// Whether to fall back to one replica if the servers turn out not to be a cluster.
-    may_use_one_replica: bool,
+    can_fall_back: bool,
     refusals: broadcast::Sender<String>,
     outage: watch::Receiver<Option<String>>,
     /// The flow-control window of all readers together, in bytes.
@@ -95,7 +95,8 @@ impl JetStream {
         prefix: Prefix,
         replicas: Option<usize>,
     ) -> Result<Self, BusError> {
-        let (refusals, (reporter, outage)) = (broadcast::Sender::new(256), watch::channel(None));
+        let refusals = broadcast::Sender::new(256);
+        let (reporter, outage) = watch::channel(None);
         let client = login.connect(urls, &prefix, refusals.clone(), reporter).await?;
         let server = client.server_info();
         check_server(&server.version, server.max_payload)?;
@@ -115,19 +116,11 @@ impl JetStream {
             let silent = |error| format!("no JetStream answers; is --nats-domain right? {error}");
             context.query_account().await.map_err(|error| unavailable(silent(error)))?;
         }
-        let may_use_one_replica = replicas.is_none();
+        let can_fall_back = replicas.is_none();
         let replicas = replicas.unwrap_or(if is_alone { 1 } else { 3 });
-        let (window, stalls) = (Arc::new(Semaphore::new(read::WINDOW_BYTES)), Stalls::default());
-        Ok(Self {
-            context,
-            prefix,
-            replicas,
-            may_use_one_replica,
-            refusals,
-            outage,
-            window,
-            stalls,
-        })
+        let window = Arc::new(Semaphore::new(read::WINDOW_BYTES));
+        let stalls = Stalls::default();
+        Ok(Self { context, prefix, replicas, can_fall_back, refusals, outage, window, stalls })
     }
 
     /// Why reconnecting fails. `None` while connected.
@@ -218,8 +211,8 @@ impl Bus for JetStream {
         let transient = [ErrorCode::CLUSTER_NOT_AVAILABLE, ErrorCode::CLUSTER_NO_PEERS];
         match error.kind() {
             JetStream(cause) if cause.error_code() == ErrorCode::STREAM_NAME_EXIST => Ok(()),
-            JetStream(cause) if cause.error_code() == NOT_A_CLUSTER && self.may_use_one_replica => {
-                Self { replicas: 1, may_use_one_replica: false, ..self.clone() }.create(spec).await
+            JetStream(cause) if cause.error_code() == NOT_A_CLUSTER && self.can_fall_back => {
+                Self { replicas: 1, can_fall_back: false, ..self.clone() }.create(spec).await
             }
             JetStream(cause) if !transient.contains(&cause.error_code()) => {
                 Err(BusError::Refused(format!(

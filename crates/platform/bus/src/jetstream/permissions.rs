@@ -83,7 +83,8 @@ impl Grant {
 impl JetStream {
     /// Probes each permission in a way that changes nothing, and returns the ones that are missing.
     pub async fn lacking(&self, wanted: &Permissions) -> Result<Permissions, BusError> {
-        let (client, mut refusals) = (self.client(), self.refusals.subscribe());
+        let client = self.client();
+        let mut refusals = self.refusals.subscribe();
         let example = |filter: &str| filter.replace(['*', '>'], "probe");
         // No stream stores this probe. As an API request it is invalid, or purges nothing.
         let mut headers = HeaderMap::new();

@@ -49,15 +49,16 @@ pub(super) fn read(
     after: Bookmark,
 ) -> impl Stream<Item = Result<Message, BusError>> {
     async_stream::stream! {
-        let (buffer, mut messages) = mpsc::unbounded_channel();
-        let (buffer_space, progress) = (Arc::new(Semaphore::new(BUFFER_BYTES)), bus.stalls.watch(&filter));
-        let puller = Puller { bus, filter, after, buffer, buffer_space, progress, mean_message_bytes: PULL_BYTES };
-        // Pull in a separate task, so that a caller who stops reading holds none of the window.
-        let _task = AbortOnDropHandle::new(tokio::spawn(puller.run()));
-        while let Some(buffered) = messages.recv().await {
-            yield buffered.map(|(message, _permit)| message);
+            let (buffer, mut messages) = mpsc::unbounded_channel();
+            let buffer_space = Arc::new(Semaphore::new(BUFFER_BYTES));
+    let progress = bus.stalls.watch(&filter);
+            let puller = Puller { bus, filter, after, buffer, buffer_space, progress, mean_message_bytes: PULL_BYTES };
+            // Pull in a separate task, so that a caller who stops reading holds none of the window.
+            let _task = AbortOnDropHandle::new(tokio::spawn(puller.run()));
+            while let Some(buffered) = messages.recv().await {
+                yield buffered.map(|(message, _permit)| message);
+            }
         }
-    }
 }
 
 struct Puller {

@@ -31,7 +31,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Stalls {
     pub(super) fn watch(&self, filter: &str) -> Progress {
-        let (slot, mut slots) = (Arc::default(), lock(&self.0));
+        let slot = Arc::default();
+        let mut slots = lock(&self.0);
         slots.retain(|slot| slot.strong_count() > 0);
         slots.push(Arc::downgrade(&slot));
         Progress { stream: stream_of(filter).to_owned(), slot }

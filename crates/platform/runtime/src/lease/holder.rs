@@ -135,7 +135,8 @@ impl LeaseHolder {
         let (stop, ended) = (CancellationToken::new(), CancellationToken::new());
         let lease = Lease { expiry: Some(self.expiry.subscribe()), stop: stop.clone() };
         let (name, job, health) = (self.name.clone(), self.job.clone(), self.health.clone());
-        let (ends, job_ended) = (ended.clone().drop_guard(), self.job_ended.clone());
+        let ends = ended.clone().drop_guard();
+        let job_ended = self.job_ended.clone();
         let task = tokio::spawn(async move {
             tracing::info!(job = &*name, partition, "took a partition");
             let too_slow = lease.handing_over().then(|()| sleep(STOP_TIMEOUT));

@@ -57,7 +57,8 @@ impl Platform {
 
     /// Stores a payload exactly once, despite competing writers and lost acknowledgements.
     pub async fn append_once(&self, subject: &str, payload: Bytes) -> Result<(), BusError> {
-        let (mut after, mut backoff) = (self.end_of(subject).await?, Backoff::default());
+        let mut after = self.end_of(subject).await?;
+        let mut backoff = Backoff::default();
         loop {
             match self.append(subject, after, payload.clone(), Provenance::default()).await {
                 Err(error @ (BusError::Conflict | BusError::Unavailable(_))) => {
@@ -87,7 +88,8 @@ impl Platform {
         let mut backoff = Backoff::default();
         loop {
             match persist(|| self.append_in(envelope.clone(), subject, payload.clone())).await {
-                // An earlier try has been stored, or is still under way.
+                // With no other writer, a conflict means that an earlier try was stored or is under
+                // way.
                 Err(error @ BusError::Conflict) => match self.end_of(subject).await? {
                     end if end == after => backoff.pause(&error).await,
                     end => return Ok(end),

@@ -85,7 +85,8 @@ impl Appender {
         mut pieces: mpsc::UnboundedReceiver<Box<Piece>>,
         linger: Duration,
     ) {
-        let (mut queue, mut backoff) = (VecDeque::new(), Backoff::default());
+        let mut queue = VecDeque::new();
+        let mut backoff = Backoff::default();
         let mut next_write = Instant::now();
         self.read_back().await;
         loop {
@@ -159,7 +160,8 @@ impl Appender {
     /// Stores one message, with as many pieces from the front of the queue as fit. With no pieces,
     /// the message is empty.
     async fn append(&mut self, queue: &VecDeque<Box<Piece>>) -> Result<(), BusError> {
-        let (mut joined, mut envelope) = (BytesMut::new(), Envelope::default());
+        let mut joined = BytesMut::new();
+        let mut envelope = Envelope::default();
         let mut last: Option<&Piece> = None;
         for piece in queue.iter().take(MAX_PIECES) {
             let (own, all) = (&piece.provenance, &mut envelope.provenance);

@@ -14,6 +14,7 @@ mod reader;
 mod tests;
 mod writer;
 
+pub(crate) use position::serial_after;
 pub use position::{Position, Provenance};
 pub(crate) use reader::bookmark_of;
 pub use reader::{Entry, Reader, Step};

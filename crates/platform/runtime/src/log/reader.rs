@@ -87,7 +87,8 @@ fn arrival_ms(last: &SubjectCursor) -> i64 {
 
 impl Reader {
     pub(crate) fn new(bus: Arc<dyn Bus>, filter: &str, cursor: Cursor) -> Self {
-        let (messages, filter) = (fetch(&bus, filter, bookmark_of(&cursor)), filter.to_owned());
+        let messages = fetch(&bus, filter, bookmark_of(&cursor));
+        let filter = filter.to_owned();
         Self { bus, filter, messages, cursor, is_complete: false, surviving_sequences: None }
     }
 
@@ -212,9 +213,11 @@ fn fetch(
     filter: &str,
     after: Bookmark,
 ) -> BoxStream<'static, Result<Fetched, BusError>> {
-    let (messages, bus) = (bus.read(filter, after), bus.clone());
+    let messages = bus.read(filter, after);
+    let bus = bus.clone();
     let complete = move |message: Message| {
-        let (bus, envelope) = (bus.clone(), Envelope::of(&message));
+        let bus = bus.clone();
+        let envelope = Envelope::of(&message);
         async move {
             let payload = match &envelope.body {
                 Body::Inline => Some(message.payload.clone()),

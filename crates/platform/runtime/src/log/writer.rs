@@ -78,8 +78,9 @@ impl Writers {
         self.by_subject.entry(subject.to_owned()).or_insert_with(|| {
             let (queue, pieces) = mpsc::unbounded_channel();
             let (reporter, state) = watch::channel(WriterState { stored, last_error: None });
-            let (bus, lease, fragmenting) =
-                (self.bus.clone(), self.lease.clone(), self.fragmenting.clone());
+            let bus = self.bus.clone();
+            let lease = self.lease.clone();
+            let fragmenting = self.fragmenting.clone();
             let appender = Appender::new(bus, lease, subject, fragmenting, reporter);
             let _task = AbortOnDropHandle::new(tokio::spawn(appender.run(pieces, self.linger)));
             Writer { queue, queue_space: self.queue_space.clone(), state, queued: stored, _task }

@@ -70,7 +70,8 @@ async fn copy(platform: &Platform, stages: &[StageSpec]) -> anyhow::Result<(Vec<
     for ((spec, number), (cursor, state)) in
         every_partition(stages, platform.partitions()).zip(checkpoints)
     {
-        let (filter, mut input) = ((spec.input)(number), Vec::new());
+        let filter = (spec.input)(number);
+        let mut input = Vec::new();
         let may_skip = !Stream::of_subject(&filter).is_some_and(|it| it.pushes_back());
         let cursor = read(platform, &filter, cursor, ends[stream_of(&filter)], |entry| {
             ensure!(may_skip || !entry.follows_gap, "messages on {filter} were removed unread");
@@ -154,7 +155,8 @@ async fn next(reader: &mut Reader, filter: &str) -> anyhow::Result<Entry> {
 /// The latest value on each subject that matches. A value that is replaced meanwhile is read again
 /// at its new sequence.
 async fn latest(platform: &Platform, filter: &str) -> anyhow::Result<BTreeMap<String, Bytes>> {
-    let (mut values, mut reader) = (BTreeMap::new(), platform.read(filter, Cursor::default()));
+    let mut values = BTreeMap::new();
+    let mut reader = platform.read(filter, Cursor::default());
     let mut has_more = platform.end_of(filter).await? > 0;
     while has_more {
         let entry = next(&mut reader, filter).await?;

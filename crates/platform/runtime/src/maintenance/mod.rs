@@ -66,7 +66,8 @@ impl Platform {
 
     /// Sets the maintenance lock. Fails if any replica is still sending status reports.
     async fn begin_maintenance(&self, command: &'static str) -> anyhow::Result<()> {
-        let (filter, usage) = (STATUS.all(), persist(|| self.bus().usage(STATUS.name)).await?);
+        let filter = STATUS.all();
+        let usage = persist(|| self.bus().usage(STATUS.name)).await?;
         let mut reports =
             self.read(&filter, Cursor { sequence: usage.last_sequence, ..Cursor::default() });
         let running = async {

@@ -7,15 +7,9 @@ use bytes::Bytes;
 use portent_bus::now_ms;
 use portent_proto::state::v1::Cursor;
 
-use crate::log::{Entry, Position, Provenance};
+use crate::log::{Entry, Position, Provenance, serial_after};
 use crate::platform::Platform;
 use crate::stage::{Outbox, Stage, StageSpec};
-
-/// An id beyond any that the original installation will have used by now. It counts microseconds,
-/// and no stream takes a thousand messages a millisecond.
-pub(super) fn unused_id(last_id: u64) -> u64 {
-    (last_id + 1).max(now_ms() as u64 * 1_000)
-}
 
 pub(super) struct Partition {
     name: &'static str,
@@ -52,7 +46,8 @@ impl OfflineRun {
     /// `end` is the highest sequence of any message in the backup.
     pub(super) fn new(platform: &Platform, end: u64) -> Self {
         let id_base = platform.id_base;
-        let sequence = unused_id(id_base + end) - id_base;
+        // A serial number of the present time is beyond any id that the original has used.
+        let sequence = serial_after(id_base + end, now_ms()) - id_base;
         Self { partitions: Vec::new(), covered: HashMap::new(), id_base, sequence }
     }
 

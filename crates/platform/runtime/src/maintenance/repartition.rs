@@ -31,7 +31,8 @@ pub async fn repartition(
     partitions: u32,
 ) -> anyhow::Result<u32> {
     let mut platform = Platform::existing(bus.clone()).await?;
-    let (before, unfinished) = (platform.partitions(), platform.maintenance().await?);
+    let before = platform.partitions();
+    let unfinished = platform.maintenance().await?;
     if let Some(other) = unfinished.filter(|command| *command != COMMAND) {
         bail!("`portent {other}` has not finished; run it again first");
     }

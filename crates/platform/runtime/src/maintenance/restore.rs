@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use anyhow::ensure;
 use bytes::Bytes;
-use portent_bus::{Bus, blob, persist, remove_all, stream_of};
+use portent_bus::{Bus, blob, now_ms, persist, remove_all, stream_of};
 use portent_proto::state::v1::backup_entry::Kind;
 use portent_proto::state::v1::{AlarmPlace, Delivery, KeptMessage, PartitionState};
 use prost::Message;
 
 use super::MAINTENANCE;
 use super::archive::{self, Contents};
-use super::offline_run::unused_id;
 use crate::creation::create_streams;
+use crate::log::serial_after;
 use crate::platform::{Platform, PlatformOptions};
 use crate::settings::ID_BASE;
 use crate::stage::StageSpec;
@@ -89,7 +89,7 @@ async fn write_all(platform: &Platform, file: &[u8]) -> anyhow::Result<Vec<Parti
             }
             Kind::State(state) => states.push(state),
             Kind::End(end) => {
-                let base = unused_id(end.last_id).to_string();
+                let base = serial_after(end.last_id, now_ms()).to_string();
                 platform.store_setting(ID_BASE, &base).await?;
             }
         }

@@ -158,7 +158,8 @@ impl Checkpointer {
         // nearly full.
         let is_gradual = self.context.is_over_half_full() && !self.context.is_nearly_full();
         let Some(cursor) = until else { return Ok(()) };
-        let (bus, stream) = (self.context.platform.bus(), self.context.stream.name);
+        let bus = self.context.platform.bus();
+        let stream = self.context.stream.name;
         // Each subject keeps its last message, which is its writer's fence.
         let trims = cursor.subjects.iter().filter_map(|(subject, last)| {
             let end = last.first_fragment.unwrap_or(last.sequence);

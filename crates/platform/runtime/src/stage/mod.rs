@@ -19,7 +19,8 @@ use crate::streams::DEAD;
 /// How much of a rejected payload a dead letter keeps.
 const MAX_DEAD_PAYLOAD_BYTES: usize = 512 << 10;
 
-/// One partition's work. The same state and input must give the same output, in the same pieces.
+/// A service's state machine for one partition. It must be deterministic: the same state and input
+/// give the same messages in the same order.
 pub trait Stage: Send + 'static {
     /// Processes one message, and returns how many events or other items it held.
     fn handle(&mut self, input: &Input, outbox: &mut Outbox) -> Result<usize, StageError>;
@@ -123,7 +124,7 @@ impl From<MalformedTable> for StageError {
 /// Collects a stage's output for one input message.
 #[derive(Debug, Default)]
 pub struct Outbox {
-    /// The stage and its partition, as one subject token.
+    /// The stage's name and partition, as one subject token.
     writer: String,
     input_id: String,
     stored_ms: i64,
@@ -169,7 +170,8 @@ impl Outbox {
         }
     }
 
-    /// Sends a message of repeated fields, to a subject that no other partition writes.
+    /// Sends a message to a subject that no other partition writes. The message must have only
+    /// repeated fields, as messages are joined by concatenation.
     pub fn send(&mut self, subject: String, message: &impl Message) {
         self.pieces.push((subject, message.encode_to_vec().into()));
     }

@@ -112,8 +112,9 @@ impl StageContext {
     ) -> anyhow::Result<()> {
         let filter = (self.spec.input)(number);
         let end = self.platform.end_of(&filter).await?;
-        let (mut reader, mut first_ms, mut has_remedy) =
-            (self.platform.read(&filter, cursor), None, false);
+        let mut reader = self.platform.read(&filter, cursor);
+        let mut first_ms = None;
+        let mut has_remedy = false;
         while reader.cursor().sequence < end {
             let Step::Entry(entry) = reader.step().await? else { break };
             first_ms.get_or_insert(entry.provenance.arrival_ms.unwrap_or(entry.stored_ms));
@@ -306,8 +307,8 @@ impl Partition {
         let now = Instant::now();
         self.next_checkpoint = now + at_rate(CHECKPOINT_BYTES_PER_SECOND).clamp(shortest, longest);
         self.next_urgent_checkpoint = now + at_rate(URGENT_BYTES_PER_SECOND).min(shortest);
-        let (is_of_ingest, idle_ms) =
-            (context.stream.name == READINGS.name, IDLE_WRITER_TIMEOUT.as_millis());
+        let is_of_ingest = context.stream.name == READINGS.name;
+        let idle_ms = IDLE_WRITER_TIMEOUT.as_millis();
         let is_over = |subject: &str, last: &SubjectCursor| {
             is_of_ingest
                 && !subject.ends_with(CHANGE_WRITER)

@@ -64,8 +64,8 @@ impl DestinationHealth {
         abandoned: (usize, i64),
         now_ms: i64,
     ) -> bool {
-        let (name, since) =
-            (&self.name, |ms: i64| Duration::from_millis((now_ms - ms).max(0) as u64));
+        let name = &self.name;
+        let since = |ms: i64| Duration::from_millis((now_ms - ms).max(0) as u64);
         let down = self.failing.as_ref().filter(|(down_ms, _)| *down_ms <= now_ms);
         self.down.set(down.map(|(_, reason)| {
             format!("cannot deliver to `{name}`: {reason}. `portent doctor alarm-sink` tries it")

@@ -32,7 +32,8 @@ pub(super) struct Metrics {
 
 impl Metrics {
     pub(super) fn new(destination: &str) -> Self {
-        let (meter, labels) = (meter(), [KeyValue::new("destination", destination.to_owned())]);
+        let meter = meter();
+        let labels = [KeyValue::new("destination", destination.to_owned())];
         let name = |name| format!("portent.delivery.{name}");
         let counter = |suffix, about: &'static str| {
             let counter = meter.u64_counter(name(suffix)).with_description(about).build();

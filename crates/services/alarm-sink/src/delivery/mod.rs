@@ -36,9 +36,9 @@ use self::metrics::{GaugeValues, Metrics};
 use self::reader::{AlarmReader, ReadResult};
 use self::retry_queue::RetryQueue;
 use self::update::{QueuedUpdate, UpdatePosition};
-use crate::destination::Destination;
 use crate::destination::cloud_event::{CLOUD_EVENT, cloud_event};
 use crate::destination::http::{Failure, FailureKind};
+use crate::destination::{Destination, Notification};
 
 const FORMAT: u32 = 2;
 
@@ -111,7 +111,7 @@ struct DeliveryJob {
     /// updates.
     dead_letters: Vec<DeadLetter>,
     metrics: Metrics,
-    next_log_ms: i64,
+    next_failure_log_ms: i64,
     health: DestinationHealth,
 }
 
@@ -126,15 +126,14 @@ impl DeliveryJob {
         let mut entry = state_entry(&platform, &destination);
         let saved = match entry.read().await?.and_then(|it| Delivery::decode(it).ok()) {
             Some(saved) => saved,
-            None => realign::replace_lost_state(&platform, &destination.name).await?,
+            None => realign::start_afresh(&platform, &destination.name).await?,
         };
         let format = saved.format;
         ensure!(format <= FORMAT, "its state has format {format}, and this release reads {FORMAT}");
-        let (mut state, mut filter) = (saved.clone(), UpdateFilter::new(destination.clone()));
+        let mut state = saved.clone();
+        let mut filter = UpdateFilter::new(destination.clone());
         realign::realign(&platform, &destination.name, &mut state).await?;
-        if let Some(asked_ms) =
-            resend::pending_request(&platform, &destination.name, &saved).await?
-        {
+        if let Some(asked_ms) = resend::requested(&platform, &destination.name, &saved).await? {
             tracing::info!(destination = destination.name, "resending what was given up");
             filter.load_clock_setting(&platform).await?;
             resend::requeue_abandoned(&platform, &filter, &mut state).await?;
@@ -151,7 +150,7 @@ impl DeliveryJob {
             requests: JoinSet::new(),
             dead_letters: Vec::new(),
             metrics: Metrics::new(&destination.name),
-            next_log_ms: 0,
+            next_failure_log_ms: 0,
             health: DestinationHealth::new(platform.health(), &destination),
             filter,
             platform,
@@ -189,7 +188,7 @@ impl DeliveryJob {
                     self.extensions.forget_past(now_ms);
                     self.save().await?;
                     let name = &self.destination.name;
-                    if resend::pending_request(&self.platform, name, &self.saved).await?.is_some() {
+                    if resend::requested(&self.platform, name, &self.saved).await?.is_some() {
                         break;
                     }
                 }
@@ -245,10 +244,11 @@ impl DeliveryJob {
         let (open, _) = self.platform.open_alarms().await?;
         self.filter.load_clock_setting(&self.platform).await?;
         let firing = Vec::from_iter(open.iter().filter(|alarm| self.filter.needs_reminder(alarm)));
+        let installation = self.platform.installation();
         for alarms in firing.chunks(ALARMS_PER_REMINDER) {
             lease.held().await;
-            let sending = self.destination.send(self.platform.installation(), alarms, None, None);
-            let failure = sending.await.err();
+            let notification = Notification { installation, alarms, min_end_ms: None };
+            let failure = self.destination.send(notification, None).await.err();
             self.health.note_outcome(failure.as_ref(), now_ms());
             if let Some(Failure { kind, reason, .. }) = failure {
                 self.metrics.count_failure();
@@ -262,9 +262,8 @@ impl DeliveryJob {
     }
 
     fn next_to_send(&mut self, now_ms: i64) -> Option<Vec<Arc<QueuedUpdate>>> {
-        if self.requests.len()
-            >= self.breaker.max_in_flight(self.destination.limits.concurrency, now_ms)
-        {
+        let concurrency = self.destination.limits.concurrency;
+        if self.requests.len() >= self.breaker.max_in_flight(concurrency, now_ms) {
             return None;
         }
         self.queue.take_due(self.breaker.order(), now_ms)
@@ -290,19 +289,20 @@ impl DeliveryJob {
             let mut span = Span::within(updates[0].provenance.trace.as_ref(), "deliver");
             span.set("portent.destination", destination.name.clone());
             span.set("portent.alarm.id", alarms[0].id.clone());
-            let alarms = Vec::from_iter(&alarms);
+            let (installation, alarms) = (platform.installation(), &Vec::from_iter(&alarms));
             // A process that was suspended may have lost its lease, and must not send what its
             // successor has passed.
             lease.held().await;
-            let sending =
-                destination.send(platform.installation(), &alarms, min_end_ms, span.trace());
+            let notification = Notification { installation, alarms, min_end_ms };
+            let sending = destination.send(notification, span.trace());
             let failure = sending.await.err().inspect(|failure| span.fail(&failure.reason));
             RequestOutcome { updates, sent_ms, failure }
         });
     }
 
     fn handle_outcome(&mut self, RequestOutcome { updates, sent_ms, failure }: RequestOutcome) {
-        let (now_ms, was_up) = (now_ms(), self.breaker.is_up());
+        let now_ms = now_ms();
+        let was_up = self.breaker.is_up();
         self.breaker.note_outcome(failure.as_ref(), sent_ms, now_ms);
         if self.breaker.is_up() && !was_up {
             tracing::info!(destination = self.destination.name, "it answers again");
@@ -326,18 +326,14 @@ impl DeliveryJob {
         }
     }
 
-    fn log_failure(
-        &mut self,
-        update: &QueuedUpdate,
-        Failure { kind, reason, .. }: &Failure,
-        now_ms: i64,
-    ) {
+    fn log_failure(&mut self, update: &QueuedUpdate, failure: &Failure, now_ms: i64) {
+        let Failure { kind, reason, .. } = failure;
         let (destination, alarm) = (&self.destination.name, &*update.alarm_id);
         if *kind == FailureKind::Gone {
             tracing::error!(destination, "{reason}, so it is sent nothing until the sink restarts");
-        } else if now_ms >= self.next_log_ms {
+        } else if now_ms >= self.next_failure_log_ms {
             tracing::warn!(destination, alarm, "a delivery failed: {reason}");
-            self.next_log_ms = now_ms + FAILURE_LOG_INTERVAL_MS;
+            self.next_failure_log_ms = now_ms + FAILURE_LOG_INTERVAL_MS;
         }
     }
 
@@ -399,8 +395,8 @@ impl DeliveryJob {
     /// Stores the dead letters. Which updates are given up depends on the clock, so this output
     /// cannot be replayed and uses no fenced writer.
     async fn post_dead_letters(&mut self) -> Result<(), BusError> {
-        let (destination, letters) =
-            (&self.destination.name, std::mem::take(&mut self.dead_letters));
+        let destination = &self.destination.name;
+        let letters = std::mem::take(&mut self.dead_letters);
         let Some(DeadLetter { reason, .. }) = letters.first() else { return Ok(()) };
         tracing::error!(destination, count = letters.len(), "gave up on alarms: {reason}");
         let subject = format!("{}.deliver-{destination}", DEAD.name);

@@ -32,7 +32,7 @@ pub(super) struct AlarmReader {
     /// The first position after everything that has been read or taken.
     end: UpdatePosition,
     waiting_messages: u64,
-    /// The sequence before the first message that is wanted.
+    /// The sequence just before the message at which reading starts.
     start: u64,
     last_read: Option<LastRead>,
 }
@@ -50,7 +50,8 @@ impl AlarmReader {
         // Also read the message before, whose position lets a gap after it be detected.
         let start = from.0.saturating_sub(1);
         let cursor = Cursor { sequence: start.saturating_sub(1), ..Cursor::default() };
-        let (reader, fresh) = (platform.read(&ALARMS.all(), cursor), VecDeque::new());
+        let reader = platform.read(&ALARMS.all(), cursor);
+        let fresh = VecDeque::new();
         Self { reader, fresh, end: next, waiting_messages: 0, start, last_read: None }
     }
 
@@ -60,8 +61,8 @@ impl AlarmReader {
         &mut self,
         platform: &Platform,
     ) -> Result<Option<ReadResult>, BusError> {
-        let (read, last) =
-            (self.sequence(), persist(|| platform.bus().usage(ALARMS.name)).await?.last_sequence);
+        let read = self.sequence();
+        let last = persist(|| platform.bus().usage(ALARMS.name)).await?.last_sequence;
         if last <= read || platform.end_of(&ALARMS.all()).await? > 0 {
             return Ok(None);
         }
@@ -89,8 +90,8 @@ impl AlarmReader {
             AlarmLog::default()
         });
         let updates = (0..).zip(log.alarms).map(|(index, alarm)| {
-            let (position, provenance) =
-                (UpdatePosition(sequence, index), entry.provenance.clone());
+            let position = UpdatePosition(sequence, index);
+            let provenance = entry.provenance.clone();
             Arc::new(QueuedUpdate::new(position, alarm, entry.stored_ms, provenance))
         });
         let (taken, fresh): (_, Vec<_>) = updates.partition(|update| update.position < self.end);

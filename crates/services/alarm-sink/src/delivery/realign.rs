@@ -29,10 +29,7 @@ async fn first_after(platform: &Platform, time_ms: i64) -> Result<u64, BusError>
 }
 
 /// Reports that a destination's delivery state is lost, and returns a new one.
-pub(super) async fn replace_lost_state(
-    platform: &Platform,
-    name: &str,
-) -> Result<Delivery, BusError> {
+pub(super) async fn start_afresh(platform: &Platform, name: &str) -> Result<Delivery, BusError> {
     let evidence = format!("it is no longer known what `{name}` has yet to be sent");
     platform.report_loss(SINK, &evidence, platform.possible_loss(STATE.name, 0)).await?;
     let next = first_after(platform, platform.clock().now_ms() - LOOK_BACK_MS).await?;

@@ -13,7 +13,7 @@ use super::reader::AlarmReader;
 use super::retry_queue::positions_in;
 
 /// The time of a resend request that has yet to be carried out, if there is one.
-pub(super) async fn pending_request(
+pub(super) async fn requested(
     platform: &Platform,
     destination: &str,
     saved: &Delivery,
@@ -35,8 +35,8 @@ pub(super) async fn requeue_abandoned(
     let mut unfinished = BTreeSet::from_iter(positions_in(&state.unfinished));
     let next = state.next.unwrap_or_default();
     let end = platform.end_of(&ALARMS.all()).await?.min(next.sequence);
-    let (mut reader, mut by_alarm) =
-        (AlarmReader::open(platform, first, next.into()), HashMap::<_, Vec<_>>::new());
+    let mut reader = AlarmReader::open(platform, first, next.into());
+    let mut by_alarm = HashMap::<_, Vec<_>>::new();
     while reader.sequence() < end {
         for update in reader.read().await?.context("the stream of alarms has gone back")?.taken {
             if abandoned.contains(&update.position) {

@@ -167,7 +167,8 @@ impl RetryQueue {
     /// A flood's updates are aligned to fall due together, unless the queue is half full.
     fn schedule_first_of(&mut self, alarm_id: &str) {
         let Some(queued) = self.by_alarm.get(alarm_id) else { return };
-        let (first, level) = (&queued[0], queued.iter().fold(0, |most, it| it.level.max(most)));
+        let first = &queued[0];
+        let level = queued.iter().fold(0, |most, it| it.level.max(most));
         let step_ms = self.grouping_ms(first).filter(|_| self.fill() < 0.5).unwrap_or(1);
         let RetryEntry { due_ms, failures, .. } = self.entries[&first.position];
         let due_ms = due_ms + (-due_ms).rem_euclid(step_ms);

@@ -97,6 +97,8 @@ pub(super) fn to_json(value: &Value) -> Json {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::destination::Notification;
+    use crate::destination::kinds::alertmanager;
 
     #[test]
     fn an_early_warning_is_told_apart_and_its_alert_ends_with_it() {
@@ -108,8 +110,9 @@ mod tests {
             assert_eq!(event["type"], "portent.warning.v1");
             assert_eq!(event["data"]["warning"]["latest"], 9_000);
             let lasts = std::time::Duration::from_secs(2);
-            let alerts =
-                super::super::kinds::alertmanager::alerts("i", &[&alarm], 1_000, lasts, None);
+            let notification =
+                Notification { installation: "i", alarms: &[&alarm], min_end_ms: None };
+            let alerts = alertmanager::alerts(notification, 1_000, lasts);
             let alert = &serde_json::from_str::<Json>(&alerts).unwrap()[0];
             assert_eq!(alert["labels"]["early_warning"], "true");
             assert_eq!(alert["endsAt"], json!(rfc3339(ends_ms)));

@@ -9,16 +9,12 @@ pub(crate) mod settings;
 
 use std::time::Duration;
 
-use anyhow::Context;
 use portent_proto::alarm::v1::Alarm;
 use portent_runtime::telemetry::Trace;
-use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use reqwest::{Client, RequestBuilder, Url};
 
 use self::http::{Failure, exchange};
 use self::route::Route;
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// One configured receiver of alarms.
 pub(crate) struct Destination {
@@ -31,17 +27,19 @@ pub(crate) struct Destination {
     client: Client,
 }
 
+/// The content of one request.
+pub(crate) struct Notification<'a> {
+    pub(crate) installation: &'a str,
+    /// One update, or several of a flood or of a reminder.
+    pub(crate) alarms: &'a [&'a Alarm],
+    /// If the receiver can postpone the end of an alarm, the earliest time for that end.
+    pub(crate) min_end_ms: Option<i64>,
+}
+
 /// What each kind of destination implements: how alarms become a request.
 trait Protocol: Send + Sync {
-    /// Adds the headers and the body for some alarms. If the receiver can postpone the end of an
-    /// alarm, the alarm must not end there before `min_end_ms`.
-    fn encode(
-        &self,
-        request: RequestBuilder,
-        installation: &str,
-        alarms: &[&Alarm],
-        min_end_ms: Option<i64>,
-    ) -> RequestBuilder;
+    /// Adds the headers and the body of a notification.
+    fn encode(&self, request: RequestBuilder, notification: Notification) -> RequestBuilder;
 
     /// Adds the headers and the body of a test notification.
     fn encode_test(&self, request: RequestBuilder) -> RequestBuilder;
@@ -75,45 +73,22 @@ impl Default for Limits {
 }
 
 impl Destination {
-    fn new(
-        name: String,
-        url: Url,
-        protocol: Box<dyn Protocol>,
-        authorization: Option<HeaderValue>,
-        limits: Limits,
-        route: Route,
-    ) -> anyhow::Result<Self> {
-        let mut headers = HeaderMap::new();
-        if let Some(mut authorization) = authorization {
-            authorization.set_sensitive(true);
-            headers.insert(AUTHORIZATION, authorization);
-        }
-        let client = portent_runtime::http_client(&url)
-            .default_headers(headers)
-            .connect_timeout(CONNECT_TIMEOUT)
-            .timeout(limits.timeout);
-        let client = client.build().context("cannot set up an HTTP client")?;
-        Ok(Self { name, limits, route, notifies_on_replay: false, url, protocol, client })
-    }
-
     /// As [`Protocol::resolve_after`].
     pub(crate) fn resolve_after(&self) -> Option<Duration> {
         self.protocol.resolve_after()
     }
 
-    /// Sends one request, with one update, or with several of a flood or of a reminder.
+    /// Sends a notification, in one request.
     pub(crate) async fn send(
         &self,
-        installation: &str,
-        alarms: &[&Alarm],
-        min_end_ms: Option<i64>,
+        notification: Notification<'_>,
         trace: Option<Trace>,
     ) -> Result<(), Failure> {
         let mut request = self.client.post(self.url.clone());
         if let Some(trace) = trace {
             request = request.header("traceparent", trace.to_header());
         }
-        exchange(self.protocol.encode(request, installation, alarms, min_end_ms)).await
+        exchange(self.protocol.encode(request, notification)).await
     }
 
     /// Sends a test notification that no receiver should take for an alarm. The route is ignored.

@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use reqwest::Url;
-use reqwest::header::HeaderValue;
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use serde::Deserialize;
 
 use super::route::Route;
 use super::{Destination, Limits, Protocol};
 
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const LONGEST_PERIOD: Duration = Duration::from_secs(90 * 24 * 3_600);
 
 /// One destination's entry. Each kind refuses the keys that it has no use for.
@@ -89,7 +90,19 @@ impl Settings {
             |source: &TextSource| anyhow::Ok(HeaderValue::try_from(source.secret(folder)?)?);
         let authorization = self.authorization.as_ref().map(header).transpose();
         let authorization = authorization.context("`authorization`")?;
-        Destination::new(name, url, Box::new(protocol), authorization, limits, self.route()?)
+        let route = self.route()?;
+        let mut headers = HeaderMap::new();
+        if let Some(mut authorization) = authorization {
+            authorization.set_sensitive(true);
+            headers.insert(AUTHORIZATION, authorization);
+        }
+        let client = portent_runtime::http_client(&url)
+            .default_headers(headers)
+            .connect_timeout(CONNECT_TIMEOUT)
+            .timeout(limits.timeout);
+        let client = client.build().context("cannot set up an HTTP client")?;
+        let protocol = Box::new(protocol);
+        Ok(Destination { name, limits, route, notifies_on_replay: false, url, protocol, client })
     }
 
     fn route(&self) -> anyhow::Result<Route> {

@@ -108,7 +108,8 @@ fn describe_evictions(evicted: BTreeMap<String, usize>) -> (Condition, String) {
 impl LifecycleStage {
     /// Restores the stage from its [saved](Stage::save) state, which is empty at the first start.
     fn open(installation: &str, partition: u32, saved: Bytes) -> anyhow::Result<Self> {
-        let (saved, mut boards) = (StoreState::decode(saved)?, BTreeMap::new());
+        let saved = StoreState::decode(saved)?;
+        let mut boards = BTreeMap::new();
         for (source, board) in saved.boards {
             boards.insert(source, postcard::from_bytes::<Format1<_>>(&board)?.into());
         }
@@ -165,7 +166,8 @@ impl LifecycleStage {
     fn act(&mut self, action: Action) -> Result<Vec<Alarm>, StageError> {
         let incomplete = || StageError::Malformed("an action is incomplete".to_owned());
         let (identity, id, operation) = wire::read_action(&action).ok_or_else(incomplete)?;
-        let (time, mut alarms) = (Timestamp::from_millis(action.time_ms), Vec::new());
+        let time = Timestamp::from_millis(action.time_ms);
+        let mut alarms = Vec::new();
         for board in self.boards.values_mut() {
             board.handle_action((&identity, id), operation, time, &mut |update| {
                 alarms.push(Alarm { partition: self.partition, ..Alarm::of(&update) });
@@ -181,7 +183,9 @@ impl LifecycleStage {
 
 impl Stage for LifecycleStage {
     fn handle(&mut self, input: &Input, outbox: &mut Outbox) -> Result<usize, StageError> {
-        let (partition, mut matches, mut evicted) = (self.partition, 0, BTreeMap::new());
+        let partition = self.partition;
+        let mut matches = 0;
+        let mut evicted = BTreeMap::new();
         let subject = TRANSITIONS.subject(0, format_args!("{SINK}-{partition}"));
         let mut capped_rules = BTreeSet::new();
         let mut send = |alarm| {

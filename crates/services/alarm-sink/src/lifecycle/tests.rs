@@ -24,8 +24,8 @@ fn tick(source: &str, clock_ms: i64, paused_ms: i64) -> MatchLog {
 fn stage() -> impl FnMut(MatchLog) -> String {
     let mut saved = Bytes::new();
     move |log| {
-        let (mut stage, mut outbox) =
-            (LifecycleStage::open("i", 0, saved.clone()).unwrap(), Outbox::default());
+        let mut stage = LifecycleStage::open("i", 0, saved.clone()).unwrap();
+        let mut outbox = Outbox::default();
         let input = Input { payload: log.encode_to_vec().into(), ..Input::default() };
         stage.handle(&input, &mut outbox).unwrap();
         saved = stage.save().into();

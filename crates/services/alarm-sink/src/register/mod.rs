@@ -60,8 +60,8 @@ fn parse(source: &str) -> anyhow::Result<Catalog> {
 impl Register {
     fn open(saved: Bytes) -> anyhow::Result<Self> {
         let mut saved = RegisterState::decode(saved)?;
-        let (open, mut shelved_alarms) =
-            (OpenAlarms::restore(&mut saved), ShelvedAlarms::default());
+        let open = OpenAlarms::restore(&mut saved);
+        let mut shelved_alarms = ShelvedAlarms::default();
         OPEN.record(open.iter().len() as u64, &[]);
         open.iter().for_each(|alarm| shelved_alarms.note(alarm));
         let RegisterState { serial, rates, catalog, .. } = saved;
@@ -160,8 +160,8 @@ mod tests {
 
     /// Gives an update to a register that is restored each time, and returns it as completed.
     fn complete(saved: &mut Bytes, alarm: Alarm) -> Alarm {
-        let (mut register, mut outbox) =
-            (Register::open(saved.clone()).unwrap(), Outbox::default());
+        let mut register = Register::open(saved.clone()).unwrap();
+        let mut outbox = Outbox::default();
         let log = TransitionLog { alarms: vec![alarm], ..TransitionLog::default() };
         let input = Input { payload: log.encode_to_vec().into(), ..Input::default() };
         register.handle(&input, &mut outbox).unwrap();

@@ -51,8 +51,8 @@ impl IngestService for Api {
         let admission = Pass::of(&request)?;
         let traceparent = request.metadata().get("traceparent");
         let trace = traceparent.and_then(|value| Trace::from_header(value.to_str().ok()?));
-        let (context, (receipts, mut queued)) =
-            (self.0.clone(), mpsc::channel(MAX_BATCHES_IN_FLIGHT));
+        let context = self.0.clone();
+        let (receipts, mut queued) = mpsc::channel(MAX_BATCHES_IN_FLIGHT);
         tokio::spawn(async move {
             let _connected = OpenConnection::new(PROTOCOL);
             let ending = tokio::select! {

@@ -206,7 +206,9 @@ async fn receive(body: Body) -> Result<(Vec<u8>, SemaphorePermit<'static>), Fail
         let permit = BODY_BUDGET.try_acquire_many(bytes as u32);
         permit.map_err(|_| Refusal::Full("too many requests are being read".to_owned()))
     };
-    let (mut chunks, mut bytes, mut permit) = (body.into_data_stream(), Vec::new(), reserve(0)?);
+    let mut chunks = body.into_data_stream();
+    let mut bytes = Vec::new();
+    let mut permit = reserve(0)?;
     while let Some(chunk) = chunks.try_next().await.map_err(bad_request)? {
         check_size(bytes.len() + chunk.len())?;
         permit.merge(reserve(chunk.len())?);

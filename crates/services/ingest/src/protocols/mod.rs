@@ -46,7 +46,8 @@ pub(crate) async fn start_all(
         routes = routes.layer(axum::middleware::from_fn(http::refuse_browsers));
     }
     for (name, address) in args.listeners() {
-        let (context, listener) = (context.clone(), gate.listen(name, address).await?);
+        let context = context.clone();
+        let listener = gate.listen(name, address).await?;
         match name {
             "tcp" => protocols.spawn(tcp::serve(context, gate.clone(), listener).map(Ok)),
             _ => protocols.spawn(http::serve(context, listener, routes.clone()).map(Ok)),

@@ -69,14 +69,16 @@ impl Subscriptions {
 
     /// Serves until shutdown, and then until all that the server had sent is stored and answered.
     pub(crate) async fn serve(self, context: Arc<Context>) {
-        let (client, (backlog, waiting)) = (self.client.clone(), mpsc::unbounded_channel());
+        let client = self.client.clone();
+        let (backlog, waiting) = mpsc::unbounded_channel();
         tokio::join!(self.receive(&context, backlog), store(&context, &client, waiting));
         _ = client.flush().await;
     }
 
     async fn receive(mut self, context: &Context, backlog: mpsc::UnboundedSender<Waiting>) {
-        let (backlog_space, mut lost, mut is_draining) =
-            (Arc::new(Semaphore::new(BACKLOG_BYTES)), 0_u64, false);
+        let backlog_space = Arc::new(Semaphore::new(BACKLOG_BYTES));
+        let mut lost = 0_u64;
+        let mut is_draining = false;
         loop {
             let message = tokio::select! {
                 message = self.subscribers.next() => message,
@@ -115,7 +117,8 @@ impl Subscriptions {
 }
 
 async fn store(context: &Context, client: &Client, mut waiting: mpsc::UnboundedReceiver<Waiting>) {
-    let (mut decoder, replies) = (Decoder::new(context), TaskTracker::new());
+    let mut decoder = Decoder::new(context);
+    let replies = TaskTracker::new();
     while let Some((message, _permit)) = waiting.recv().await {
         let receipt = context.queue.submit(read(&mut decoder, &message)).await;
         if let Some(subject) = message.reply {

@@ -111,7 +111,8 @@ async fn admit(
     stream: &mut Connection,
     receipts: mpsc::Sender<Receipt>,
 ) -> Result<(), ConnectionError> {
-    let (mut stream, mut first) = (BufReader::with_capacity(512, stream), Vec::new());
+    let mut stream = BufReader::with_capacity(512, stream);
+    let mut first = Vec::new();
     let limit = if gate.authenticates() { FIRST_LINE_TIMEOUT } else { Duration::MAX };
     let mut limited = (&mut stream).take(MAX_FIRST_LINE_BYTES);
     tokio::time::timeout(limit, limited.read_until(b'\n', &mut first)).await.unwrap_or(Ok(0))?;
@@ -141,7 +142,8 @@ async fn read(
     stream: impl AsyncRead + Unpin,
     receipts: mpsc::Sender<Receipt>,
 ) -> Result<(), ConnectionError> {
-    let (mut lines, mut decoder) = (Lines::new(stream), Decoder::new(context));
+    let mut lines = Lines::new(stream);
+    let mut decoder = Decoder::new(context);
     while let Ok(permit) = receipts.reserve().await
         && let Some(block) = lines.next().await?
     {
@@ -230,8 +232,9 @@ mod tests {
         let short = "a line that does not end with a read\n".repeat(9_000);
         let longest = format!("{}\n", "x".repeat(MAX_LINE_BYTES));
         let input = format!("{short}y{longest}{longest}{}\n{short}last", "z".repeat(3 << 20));
-        let (mut lines, mut whole, mut long) =
-            (Lines::new(input.as_bytes()), Vec::new(), Vec::new());
+        let mut lines = Lines::new(input.as_bytes());
+        let mut whole = Vec::new();
+        let mut long = Vec::new();
         while let Some(block) = lines.next().await.unwrap() {
             match block {
                 LineBlock::Whole(text) => {

@@ -156,7 +156,8 @@ impl IngestQueue {
     }
 
     fn enqueue(&self, input: IngestBatch, queue_space: OwnedSemaphorePermit) -> Receipt {
-        let (counts, (done, stored)) = (input.counts(), oneshot::channel());
+        let counts = input.counts();
+        let (done, stored) = oneshot::channel();
         metrics::count_readings(input.protocol, counts.accepted);
         self.stats.count("ingest", counts.accepted);
         _ = self.jobs.send(Job::Write(Box::new(input), queue_space, done));

@@ -181,7 +181,8 @@ impl QueueWriter {
             }
         }
 
-        let (stored, arrival) = (self.take_touched(), input.arrival);
+        let stored = self.take_touched();
+        let arrival = input.arrival;
         let clock = self.platform.clock().clone();
         tokio::spawn(async move {
             notify_when_stored(stored, waiting).await;

@@ -14,7 +14,7 @@ use serde_json::{Value as Json, json};
 
 use crate::destination::cloud_event::{TEST_SUMMARY, rfc3339, to_json};
 use crate::destination::settings::{Settings, period};
-use crate::destination::{Destination, Protocol};
+use crate::destination::{Destination, Notification, Protocol};
 
 const RESOLVE_AFTER: Duration = Duration::from_secs(5 * 60);
 const MAX_VALUE_BYTES: usize = 1024;
@@ -46,14 +46,8 @@ pub(crate) fn configure(
 }
 
 impl Protocol for Alertmanager {
-    fn encode(
-        &self,
-        request: RequestBuilder,
-        installation: &str,
-        alarms: &[&Alarm],
-        min_end_ms: Option<i64>,
-    ) -> RequestBuilder {
-        let body = alerts(installation, alarms, now_ms(), self.resolve_after, min_end_ms);
+    fn encode(&self, request: RequestBuilder, notification: Notification) -> RequestBuilder {
+        let body = alerts(notification, now_ms(), self.resolve_after);
         request.header(CONTENT_TYPE, "application/json").body(body)
     }
 
@@ -74,13 +68,8 @@ impl Protocol for Alertmanager {
 /// A firing alert ends `resolve_after` from now, however old its event is, because an alert that
 /// arrives already ended notifies nobody. Reminders renew it before then. An alert that no longer
 /// fires ends now, or at `min_end_ms` if that is later.
-pub(crate) fn alerts(
-    installation: &str,
-    alarms: &[&Alarm],
-    now_ms: i64,
-    resolve_after: Duration,
-    min_end_ms: Option<i64>,
-) -> String {
+pub(crate) fn alerts(notification: Notification, now_ms: i64, resolve_after: Duration) -> String {
+    let Notification { installation, alarms, min_end_ms } = notification;
     let lasting_ms = now_ms + resolve_after.as_millis() as i64;
     let mut alerts = Vec::new();
     for alarm in alarms {
@@ -185,7 +174,9 @@ mod tests {
                 Some(Update { change: change.into(), previous_level, ..Update::default() });
             let (stale, state) = (change == Change::Stale, state.into());
             let alarm = Alarm { level: 3, stale, state, update, ..Alarm::default() };
-            let body = alerts("i", &[&alarm], 1_000, Duration::from_secs(60), None);
+            let notification =
+                Notification { installation: "i", alarms: &[&alarm], min_end_ms: None };
+            let body = alerts(notification, 1_000, Duration::from_secs(60));
             let all: Vec<Json> = serde_json::from_str(&body).unwrap();
             Json::from_iter(all.iter().map(|alert| {
                 let mark =

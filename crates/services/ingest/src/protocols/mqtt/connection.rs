@@ -32,11 +32,12 @@ pub(super) async fn run_connection(
     stale: &[String],
 ) -> anyhow::Result<()> {
     let _connected = OpenConnection::new(PROTOCOL);
-    let ((messages, inbox), (answer_sender, answers)) =
-        (mpsc::channel(QUEUE_LENGTH), mpsc::channel(1));
+    let (messages, inbox) = mpsc::channel(QUEUE_LENGTH);
+    let (answer_sender, answers) = mpsc::channel(1);
     let mut poll_events = pin!(poll_events(events, messages, answer_sender));
     let subscriber = Subscriber { session, client: &client, answers, subscription: None };
-    let (leaving, (receipts, queued)) = (CancellationToken::new(), mpsc::channel(QUEUE_LENGTH));
+    let leaving = CancellationToken::new();
+    let (receipts, queued) = mpsc::channel(QUEUE_LENGTH);
     let work = async {
         tokio::try_join!(
             subscriber.follow_lease(stale, &leaving),
@@ -85,7 +86,8 @@ impl Subscriber<'_> {
         stale: &[String],
         leaving: &CancellationToken,
     ) -> anyhow::Result<()> {
-        let (session, mut is_leaving) = (self.session, false);
+        let session = self.session;
+        let mut is_leaving = false;
         let mut held = session.mqtt.held.subscribe();
         // Subscribe to the new filters before removing the stale ones, so that no message is
         // missed.
@@ -107,7 +109,8 @@ impl Subscriber<'_> {
     }
 
     async fn set_subscribed(&mut self, should: bool) -> anyhow::Result<()> {
-        let (session, filters) = (self.session, self.session.subscriptions());
+        let session = self.session;
+        let filters = self.session.subscriptions();
         if !should {
             self.subscription = None;
             return self.unsubscribe(&filters).await;
@@ -164,8 +167,8 @@ async fn queue_messages(
 /// Decodes a message into the batch. Takes the message's content, and leaves what its
 /// acknowledgement needs.
 fn read(decoder: &mut Decoder, message: &mut Publish, batch: &mut IngestBatch) {
-    let (topic, payload) =
-        (std::mem::take(&mut message.topic), std::mem::take(&mut message.payload));
+    let topic = std::mem::take(&mut message.topic);
+    let payload = std::mem::take(&mut message.payload);
     let topic = String::from_utf8_lossy(&topic);
     let properties = message.properties.take().unwrap_or_default();
     if message.retain {

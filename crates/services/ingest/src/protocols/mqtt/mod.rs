@@ -138,7 +138,8 @@ impl Mqtt {
 
     /// Runs the sessions that this replica leases, until shutdown.
     pub(crate) async fn serve(self) -> anyhow::Result<()> {
-        let (platform, mqtt) = (self.context.platform.clone(), Arc::new(self));
+        let platform = self.context.platform.clone();
+        let mqtt = Arc::new(self);
         let job = move |number, lease| Session::new(mqtt.clone(), number, lease).run();
         platform.lead("mqtt", SESSIONS, job).await
     }

@@ -34,7 +34,8 @@ impl Session {
             self.lease.handing_over().await;
             return Ok(());
         }
-        let (id, mut lease) = (format!("{}-{}", self.group(), self.number), self.lease.clone());
+        let id = format!("{}-{}", self.group(), self.number);
+        let mut lease = self.lease.clone();
         let stale = Vec::from_iter(known.difference(&wanted).cloned());
         loop {
             // Connecting disconnects the session's current client, so do it only while the lease is

@@ -5,7 +5,6 @@ mod signature;
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
-use portent_proto::alarm::v1::Alarm;
 use portent_runtime::now_ms;
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{RequestBuilder, Url};
@@ -13,7 +12,7 @@ use reqwest::{RequestBuilder, Url};
 use self::signature::Signer;
 use crate::destination::cloud_event::{CLOUD_EVENT, cloud_event, flood_event, test_event};
 use crate::destination::settings::Settings;
-use crate::destination::{Destination, Protocol};
+use crate::destination::{Destination, Notification, Protocol};
 
 struct Webhook {
     signer: Signer,
@@ -37,13 +36,8 @@ pub(crate) fn configure(
 }
 
 impl Protocol for Webhook {
-    fn encode(
-        &self,
-        request: RequestBuilder,
-        installation: &str,
-        alarms: &[&Alarm],
-        _: Option<i64>,
-    ) -> RequestBuilder {
+    fn encode(&self, request: RequestBuilder, notification: Notification) -> RequestBuilder {
+        let Notification { installation, alarms, .. } = notification;
         let (id, body) = match alarms {
             [alarm] if alarm.flood.is_empty() || !self.groups_floods => {
                 (alarm.update_id(), cloud_event(installation, alarm))
