@@ -62,6 +62,7 @@ impl SignIn {
     }
 }
 
+/// An OIDC provider, with a cache of its keys.
 pub(crate) struct Provider {
     settings: Settings,
     roles: BTreeMap<Role, Vec<String>>,

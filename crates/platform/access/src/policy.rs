@@ -32,6 +32,7 @@ struct Token {
     entities: Option<Vec<String>>,
 }
 
+/// The tokens and the OIDC provider of one version of the access file.
 pub(crate) struct Policy {
     /// Callers by the SHA-256 of their token, so that the timing of a look-up reveals nothing about
     /// a token.

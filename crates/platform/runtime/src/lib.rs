@@ -5,7 +5,7 @@
 //!
 //! - [`Platform::run_leased`] gives each partition to one replica at a time.
 //! - A [`Writer`] marks each message with the input position that it covers, and appends it with
-//!   compare-and-set. Whoever works out the same output again finds it covered, and drops it.
+//!   compare-and-set. A replay finds that its positions are already stored, and drops its output.
 //! - A checkpoint is stored only once all output before it has been. Input is trimmed only up to
 //!   the checkpoint, and a [`Reader`] notices if anything is missing.
 //! - What NATS has lost is [reported](Platform::report_loss), and the stage goes on.

@@ -101,8 +101,8 @@ impl Platform {
         let unsaved = newest.map_or(u64::MAX, |alarm| alarm.serial.saturating_sub(saved.serial));
         let mut reader = after(last.sequence.saturating_sub(unsaved));
         while reader.cursor().sequence < last.sequence {
-            let news = updates(reader.next().await?.payload).into_iter();
-            news.filter(|alarm| alarm.serial > saved.serial).for_each(|alarm| open.note(alarm));
+            let later = updates(reader.next().await?.payload).into_iter();
+            later.filter(|alarm| alarm.serial > saved.serial).for_each(|alarm| open.note(alarm));
         }
         Ok((open, reader.cursor().sequence))
     }

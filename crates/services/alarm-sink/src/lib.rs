@@ -9,7 +9,8 @@
 //! Add a file or folder under `destination/kinds/` with a `configure` function and an
 //! implementation of `Protocol`, and list it in `destination/kinds/mod.rs`. A new key in the
 //! destinations file goes in `destination/settings.rs`, and a flag in `args.rs`. Routing, retries,
-//! health and metrics need no change.
+//! health and metrics need no change. `Protocol` builds HTTP requests, so a kind with another
+//! transport also changes `destination/mod.rs`.
 
 mod args;
 mod delivery;

@@ -31,6 +31,7 @@ pub(crate) struct IngestBatch {
     pub(crate) bytes: usize,
 }
 
+/// One reading of a batch, with its values.
 pub(crate) struct BatchItem<'a> {
     pub(crate) reading: &'a Reading,
     pub(crate) values: &'a [Value],

@@ -62,6 +62,7 @@ impl<T> Entry<T> {
         }
     }
 
+    /// Whether the alarm's condition still holds.
     pub(super) fn holds(&self) -> bool {
         self.end.is_none()
     }
@@ -221,6 +222,7 @@ impl<T> Entry<T> {
         }
     }
 
+    /// Sets the alarm's state, counts a revision and emits the update.
     pub(super) fn emit(
         &mut self,
         state: State,

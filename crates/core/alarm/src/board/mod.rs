@@ -246,6 +246,7 @@ impl<T: Clone + Default> Board<T> {
         }
     }
 
+    /// Applies a transition to its episode's alarm, or starts an alarm for a new episode.
     fn apply(
         &mut self,
         origin: Origin,
@@ -425,6 +426,7 @@ impl<T: Clone + Default> Board<T> {
         }
     }
 
+    /// Changes an entry, and files it again in the timer queues.
     fn edit(
         &mut self,
         key: &EpisodeKey,

@@ -28,6 +28,7 @@ pub(super) type IdAndDetail<T> = (String, T);
 /// Transitions, each with its owner and its running time.
 pub(super) type Transitions<T> = Vec<(Arc<Owner>, Timestamp, Transition<IdAndDetail<T>>)>;
 
+/// The untracked conditions of one board, with their timers.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Untracked<T> {
     trackers: BTreeMap<Arc<Owner>, Tracker<T>>,

@@ -41,6 +41,7 @@ pub(crate) enum Phase<T> {
     Raised(Episode<T>),
 }
 
+/// Whether one subject's condition holds, and what its timer counts from.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Condition<T> {
     pub(crate) policy: Policy,
@@ -61,6 +62,7 @@ pub(crate) struct Condition<T> {
     group_since: Option<Timestamp>,
     /// When the previous episode was raised, and when it ended.
     pub(crate) previous: Option<(Timestamp, Timestamp)>,
+    /// How many times in a row the condition has come back within [`CHATTER_GAP`].
     pub(crate) quick_returns: u32,
     /// The due time under which the condition is filed in the entity's timer queue.
     pub(super) queued_due: Option<Timestamp>,
@@ -197,6 +199,7 @@ impl<T> Condition<T> {
         }
     }
 
+    /// When a condition that has been pending from `since` is raised.
     fn raise_time(&self, since: Timestamp, context: TimerContext) -> Timestamp {
         let delayed = since + self.policy.on_delay;
         match (self.policy.basis, context.filling_since.max(self.group_since)) {
@@ -208,6 +211,7 @@ impl<T> Condition<T> {
         }
     }
 
+    /// Fires the timer: raises, marks stale, ends or forgets the condition.
     pub(super) fn time_out(&mut self, time: Timestamp, context: TimerContext, report: Report<T>) {
         let lapses = self.policy.lapses();
         match (&self.phase, self.false_since) {

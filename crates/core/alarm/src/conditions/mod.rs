@@ -44,6 +44,7 @@ pub struct Conditions<T> {
     active: Option<Box<Active<T>>>,
 }
 
+/// The part of [`Conditions`] that is allocated only when needed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Active<T> {
     conditions: BTreeMap<Arc<Subject>, Box<Condition<T>>>,

@@ -61,6 +61,7 @@ pub(super) fn read(
         }
 }
 
+/// The task that pulls one reader's messages into its buffer.
 struct Puller {
     bus: JetStream,
     filter: String,

@@ -37,6 +37,7 @@ struct RunningJob {
     _task: AbortOnDropHandle<()>,
 }
 
+/// Renews this replica's leases for one job, and starts and stops the job's partitions.
 struct LeaseHolder {
     name: Arc<str>,
     job: Job,

@@ -43,6 +43,7 @@ pub(super) struct WriterState {
     pub(super) last_error: Option<BusError>,
 }
 
+/// Appends one subject's queued pieces, with one write in flight.
 pub(super) struct Appender {
     bus: Arc<dyn Bus>,
     lease: Lease,

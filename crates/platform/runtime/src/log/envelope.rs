@@ -20,6 +20,7 @@ const TRACE: &str = "traceparent";
 /// How far a position may be ahead of its message's storage time, as a cluster's clocks may differ.
 const MAX_AHEAD_MS: i64 = 3_600_000;
 
+/// The headers with which a reader orders, deduplicates and reassembles messages.
 #[derive(Clone, Default)]
 pub(super) struct Envelope {
     /// The position of the last piece. `None` from a client that does not fence its writes.

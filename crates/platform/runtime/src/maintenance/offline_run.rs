@@ -32,6 +32,7 @@ impl Partition {
     }
 }
 
+/// Every stage's partitions in memory, each with its unprocessed input.
 pub(super) struct OfflineRun {
     partitions: Vec<Partition>,
     /// For each subject, the last position of its writer's output that the backup already has.

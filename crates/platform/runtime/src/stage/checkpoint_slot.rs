@@ -21,6 +21,7 @@ const FORMAT: u32 = 2;
 /// Larger states go into a blob, compressed.
 const MAX_INLINE_BYTES: usize = 32 << 10;
 
+/// The place on the bus where one partition's checkpoint is kept.
 pub(crate) struct CheckpointSlot {
     bus: Arc<dyn Bus>,
     /// The stage and the partition, as one subject token.
@@ -69,10 +70,9 @@ impl CheckpointSlot {
         stage: &str,
         partition: u32,
     ) -> Result<Self, BusError> {
-        let mut checkpoint_slot = Self::new(platform, stage, partition);
-        checkpoint_slot.stored =
-            checkpoint_slot.read().await?.ok_or_else(|| damaged("it cannot be decoded"))?;
-        Ok(checkpoint_slot)
+        let mut slot = Self::new(platform, stage, partition);
+        slot.stored = slot.read().await?.ok_or_else(|| damaged("it cannot be decoded"))?;
+        Ok(slot)
     }
 
     async fn read(&mut self) -> Result<Option<Checkpoint>, BusError> {

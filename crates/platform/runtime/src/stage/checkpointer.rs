@@ -45,6 +45,7 @@ pub(super) struct Snapshot {
     pub(super) forgotten: Vec<(String, SubjectCursor)>,
 }
 
+/// The background task that turns one partition's snapshots into checkpoints.
 pub(super) struct Checkpointer {
     context: Arc<StageContext>,
     slot: CheckpointSlot,

@@ -129,6 +129,7 @@ impl StageContext {
     }
 }
 
+/// A running partition: its stage, with the stage's reader and writers.
 struct Partition {
     number: u32,
     stage: Box<dyn Stage>,

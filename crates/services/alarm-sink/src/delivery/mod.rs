@@ -93,6 +93,7 @@ pub(crate) async fn serve(platform: Platform, destination: Destination) -> anyho
     platform.lead(&name, 1, job).await
 }
 
+/// Reads updates, sends them to one destination, retries failures and saves its progress.
 struct DeliveryJob {
     platform: Platform,
     destination: Arc<Destination>,

@@ -45,6 +45,7 @@ struct RetryEntry {
     accepted: u64,
 }
 
+/// Every update that has been read for a destination and is not yet accepted or given up.
 #[derive(Default)]
 pub(super) struct RetryQueue {
     give_up_after_ms: i64,

@@ -13,6 +13,7 @@ pub(super) enum Order {
     FewestFailures,
 }
 
+/// When an update is next tried, and what its priority depends on.
 #[derive(Clone, Copy)]
 pub(super) struct ScheduledTry {
     pub(super) due_ms: i64,

@@ -45,6 +45,7 @@ impl Refusal {
     }
 }
 
+/// The handle through which protocols submit batches.
 #[derive(Clone)]
 pub(crate) struct IngestQueue {
     jobs: mpsc::UnboundedSender<Job>,

@@ -40,6 +40,7 @@ const REPORT_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_JOBS_PER_WRITE: usize = 1_024;
 const HEALTH_PART: &str = "ingest's writers";
 
+/// Takes jobs from the queue, and writes their readings and dead letters.
 pub(super) struct QueueWriter {
     platform: Platform,
     partitioner: Partitioner,

@@ -100,6 +100,7 @@ impl MqttArgs {
     }
 }
 
+/// What this replica's MQTT sessions share.
 pub(crate) struct Mqtt {
     context: Arc<Context>,
     broker: Broker,
