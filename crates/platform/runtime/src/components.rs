@@ -111,7 +111,7 @@ impl Component {
     /// Adds what the component needs to `grant`. Any process may be the first to start, so each may
     /// create the streams and the settings.
     pub fn add_needs(&self, grant: &mut Grant) {
-        let Grant { writes, reads, trims, creates, hears, .. } = grant;
+        let Grant { writes, reads, trims, creates, hears: subscribes, .. } = grant;
         creates.extend(crate::streams::ALL.map(|stream| stream.name));
         writes.extend(["state.setting.*".to_owned(), format!("status.{}.*", self.name)]);
         writes.extend(self.writes.iter().map(|filter| (*filter).to_owned()));
@@ -125,7 +125,7 @@ impl Component {
                 input.pushes_back().then_some(input.name).into_iter().chain([blob::STREAM]),
             );
         }
-        hears.extend((self.name == "ingest").then(|| "ingest.>".to_owned()));
+        subscribes.extend((self.name == "ingest").then(|| "ingest.>".to_owned()));
     }
 }
 

@@ -51,7 +51,7 @@ impl Grant {
     /// A server checks a call to its own domain as a call without a domain, so both forms are
     /// listed.
     pub fn permissions(&self, prefix: &Prefix, domain: Option<&Domain>, name: &str) -> Permissions {
-        let Self { writes, reads, trims, creates, edits, hears } = self;
+        let Self { writes, reads, trims, creates, edits, hears: subscribes } = self;
         let written = Vec::from_iter(writes.iter().map(|filter| stream_of(filter)));
         let calls = [
             ("STREAM.INFO", &creates[..], ""),
@@ -74,8 +74,8 @@ impl Grant {
         let inbox = format!("{}.>", Login::inbox(name, prefix));
         Permissions {
             publish: writes.iter().map(own).chain(calls).collect(),
-            subscribe: hears.iter().map(own).chain([inbox]).collect(),
-            allow_responses: !hears.is_empty(),
+            subscribe: subscribes.iter().map(own).chain([inbox]).collect(),
+            allow_responses: !subscribes.is_empty(),
         }
     }
 }
