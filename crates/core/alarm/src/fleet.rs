@@ -6,18 +6,21 @@ use hashbrown::HashMap;
 use portent_event::{Period, Timestamp};
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{Conditions, Observation, Reason, Signal, Transition};
+use crate::conditions::Conditions;
+use crate::signal::{Observation, Signal};
+use crate::transition::{Reason, Transition};
 
-/// Beyond so many entities, it makes room for as many again as the second.
+/// Beyond this many entities, [`EVICTION_BATCH`] of them are evicted.
 const CAPACITY: usize = 1_000_000;
-const ROOM: usize = CAPACITY / 8;
+const EVICTION_BATCH: usize = CAPACITY / 8;
 
-/// The least number of calls between two surveys of what is watched.
-const SURVEY_GAP: usize = 1_024;
+/// The least number of calls between two scans for the rules that must be observed.
+const MIN_CALLS_PER_SCAN: usize = 1_024;
 
 type Emit<'a, T> = &'a mut dyn FnMut(&str, Transition<T>);
 
-/// The [`Conditions`] of many entities on one clock. Those about no one entity have an empty name.
+/// The [`Conditions`] of many entities on one clock. Conditions with no entity are under the empty
+/// name.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Fleet<T> {
     #[serde(serialize_with = "in_order", bound(serialize = "T: Serialize"))]
@@ -26,7 +29,7 @@ pub struct Fleet<T> {
     /// When the rules started.
     start: Option<Timestamp>,
     #[serde(skip)]
-    calls_to_survey: usize,
+    calls_until_scan: usize,
 }
 
 fn in_order<S: Serializer>(
@@ -38,12 +41,12 @@ fn in_order<S: Serializer>(
 
 impl<T> Default for Fleet<T> {
     fn default() -> Self {
-        Self { entities: HashMap::new(), timers: BTreeSet::new(), start: None, calls_to_survey: 0 }
+        Self { entities: HashMap::new(), timers: BTreeSet::new(), start: None, calls_until_scan: 0 }
     }
 }
 
 impl<T> Fleet<T> {
-    /// Takes note of any event, before the rules get it.
+    /// Notes an event. Call this for every event, before the rules process it.
     #[inline]
     pub fn note_event(&mut self, entity: &str, time: Timestamp) {
         if self.start.is_none() {
@@ -55,7 +58,7 @@ impl<T> Fleet<T> {
         }
     }
 
-    /// An entity's conditions, if it has been heard of.
+    /// An entity's conditions. `None` if the entity is unknown.
     pub fn get(&self, entity: &str) -> Option<&Conditions<T>> {
         self.entities.get(entity)
     }
@@ -64,79 +67,80 @@ impl<T> Fleet<T> {
     pub fn note_group(
         &mut self,
         (entity, rule): (&str, &str),
-        seen: &Observation,
+        observed: &Observation,
         time: Timestamp,
     ) {
-        self.entities.entry_ref(entity).or_default().note_group(rule, seen, time);
+        self.entities.entry_ref(entity).or_default().note_group(rule, observed, time);
     }
 
-    /// When [`Self::advance`] next has something to do.
+    /// When the next timer is due. `None` if no timer runs.
     #[inline]
     pub fn next_due(&self) -> Option<Timestamp> {
         self.timers.first().map(|(due, _)| *due)
     }
 
-    /// Whether an entity has nothing pending, raised or just ended.
+    /// Whether an entity has no condition that is pending, raised or recently ended.
     pub fn is_at_rest(&self, entity: &str) -> bool {
         self.entities.get(entity).is_none_or(Conditions::is_empty)
     }
 
-    /// The rules that are [watched](Conditions::watched) for any entity. That takes a while to find
-    /// out, so it answers the first call and then only now and then.
+    /// The rules that must be [observed](Conditions::observed_rules) for at least one entity. The
+    /// scan is slow, so it is amortised: the first call does it, and most later calls return
+    /// `None`.
     pub fn survey(&mut self) -> Option<BTreeSet<&str>> {
-        if let Some(fewer) = self.calls_to_survey.checked_sub(1) {
-            self.calls_to_survey = fewer;
+        if let Some(fewer) = self.calls_until_scan.checked_sub(1) {
+            self.calls_until_scan = fewer;
             return None;
         }
         let mut cost = self.entities.len();
         let watched = self.entities.values().flat_map(Conditions::watched);
         let watched = watched.inspect(|_| cost += 1).collect();
-        self.calls_to_survey = cost.max(SURVEY_GAP);
+        self.calls_until_scan = cost.max(MIN_CALLS_PER_SCAN);
         Some(watched)
     }
 
-    /// Adds an entity's conditions to those that it has.
+    /// Merges `conditions` into an entity's own.
     pub fn insert(&mut self, entity: &str, conditions: Conditions<T>) {
-        self.calls_to_survey = 0;
+        self.calls_until_scan = 0;
         self.edit(entity, &mut |_, _| {}, |own, _| own.merge(conditions));
     }
 
-    /// Each entity with its conditions, in order.
+    /// Each entity with its conditions, in name order.
     pub fn entities(&self) -> impl Iterator<Item = (&String, &Conditions<T>)> {
         BTreeMap::from_iter(&self.entities).into_iter()
     }
 
-    /// As [`Self::entities`].
+    /// As [`Self::entities`], by value.
     pub fn into_entities(self) -> impl Iterator<Item = (String, Conditions<T>)> {
         BTreeMap::from_iter(self.entities).into_iter()
     }
 
-    /// Shares out what some fleets hold among others. `heir_of` is given an entity, and what a
-    /// condition keeps from a match, if anything.
+    /// Redistributes the conditions of `fleets` among `targets` new fleets. `target_of` picks a new
+    /// fleet from an entity and, if there is one, the condition's detail.
     pub fn regroup(
         fleets: Vec<Self>,
-        heirs: usize,
-        heir_of: impl Fn(&str, Option<&T>) -> usize,
+        targets: usize,
+        target_of: impl Fn(&str, Option<&T>) -> usize,
     ) -> Vec<Self> {
-        let mut heirs = Vec::from_iter((0..heirs).map(|_| Self::default()));
+        let mut targets = Vec::from_iter((0..targets).map(|_| Self::default()));
         for (entity, mut conditions) in fleets.into_iter().flat_map(Self::into_entities) {
-            for (number, heir) in heirs.iter_mut().enumerate() {
-                let share = conditions.split_off(|_, detail| heir_of(&entity, detail) == number);
-                if !share.is_empty() || entity.is_empty() || heir_of(&entity, None) == number {
-                    heir.insert(&entity, share);
+            for (number, target) in targets.iter_mut().enumerate() {
+                let part = conditions.split_off(|_, detail| target_of(&entity, detail) == number);
+                if !part.is_empty() || entity.is_empty() || target_of(&entity, None) == number {
+                    target.insert(&entity, part);
                 }
             }
         }
-        heirs
+        targets
     }
 
-    /// Does `work` on each entity's conditions, in order.
+    /// Calls `work` on each entity's conditions, in name order.
     pub fn edit_all(
         &mut self,
         emit: Emit<T>,
         work: impl Fn(&mut Conditions<T>, &mut dyn FnMut(Transition<T>)),
     ) {
-        self.calls_to_survey = 0;
+        self.calls_until_scan = 0;
         for entity in BTreeSet::from_iter(self.entities.keys().cloned()) {
             self.edit(&entity, emit, &work);
         }
@@ -160,18 +164,19 @@ impl<T> Fleet<T> {
 }
 
 impl<T: Clone> Fleet<T> {
-    /// Runs out the delays that end by this time, in order.
+    /// Fires the timers that are due by `until`, in order.
     #[inline]
     pub fn advance(&mut self, until: Timestamp, emit: Emit<T>) {
         while let Some((due, entity)) = self.timers.first().filter(|it| it.0 <= until).cloned() {
             self.edit(&entity, emit, |conditions, emit| conditions.advance(due, emit));
         }
         if self.entities.len() > CAPACITY {
-            self.make_room(until, emit);
+            self.evict_entities(until, emit);
         }
     }
 
-    /// As [`Conditions::take_match`]. An alarm that is about no one entity is cleared by any.
+    /// As [`Conditions::handle_match`]. A match of any entity also clears conditions that have no
+    /// entity.
     pub fn take_match(
         &mut self,
         (entity, rule): (&str, &str),
@@ -194,16 +199,16 @@ impl<T: Clone> Fleet<T> {
     pub fn observe(
         &mut self,
         (entity, rule): (&str, &str),
-        seen: &Observation,
+        observed: &Observation,
         time: Timestamp,
         emit: Emit<T>,
     ) {
         self.advance(time, emit);
-        self.edit(entity, emit, |conditions, emit| conditions.observe(rule, seen, time, emit));
+        self.edit(entity, emit, |conditions, emit| conditions.observe(rule, observed, time, emit));
     }
 
-    /// As [`Conditions::evict`]. A key that names no entity, such as a sensor's, may be behind any
-    /// entity's alarm.
+    /// As [`Conditions::evict`]. If `entity` is empty, the evicted key (a sensor, for example) may
+    /// be behind any entity's alarm, so all entities are searched.
     pub fn evict(
         &mut self,
         (entity, rule): (&str, &str),
@@ -212,18 +217,18 @@ impl<T: Clone> Fleet<T> {
         emit: Emit<T>,
     ) {
         self.advance(time, emit);
-        // A condition that has no timer cannot end for lack of its past readings.
+        // A condition without a timer cannot end just because past readings are lost.
         let timed = self.timers.iter().map(|(_, other)| &**other);
-        let suspects = entity.is_empty().then_some(timed).into_iter().flatten();
+        let candidates = entity.is_empty().then_some(timed).into_iter().flatten();
         let has_any =
             |it: &Conditions<T>| !it.is_empty() && !it.subjects_of(rule, scope).is_empty();
-        let owners = suspects.filter(|it| self.get(it).is_some_and(has_any)).chain([entity]);
+        let owners = candidates.filter(|it| self.get(it).is_some_and(has_any)).chain([entity]);
         for entity in BTreeSet::from_iter(owners.map(str::to_owned)) {
             self.edit(&entity, emit, |conditions, emit| conditions.evict(rule, scope, time, emit));
         }
     }
 
-    /// No delay runs in an outage, and windows fill again from its end.
+    /// Postpones every timer by an outage's length, and has windows fill again from its end.
     pub fn cross_outage(&mut self, length: Period, end: Timestamp) {
         self.edit_all(&mut |_, _| {}, |conditions, _| {
             conditions.cross_outage(length);
@@ -231,13 +236,13 @@ impl<T: Clone> Fleet<T> {
         });
     }
 
-    /// Those at rest go first, as they only have their usual interval to lose.
+    /// Evicts entities, idle ones first: they lose only their estimate of the usual interval.
     #[cold]
-    fn make_room(&mut self, time: Timestamp, emit: Emit<T>) {
+    fn evict_entities(&mut self, time: Timestamp, emit: Emit<T>) {
         let named = self.entities.iter().filter(|(entity, _)| !entity.is_empty());
         let mut victims = Vec::from_iter(named.map(|(name, it)| (!it.is_empty(), name.clone())));
         victims.sort_unstable();
-        for (_, entity) in victims.into_iter().take(ROOM) {
+        for (_, entity) in victims.into_iter().take(EVICTION_BATCH) {
             self.edit(&entity, emit, |it, emit| it.end_all(Reason::Evicted, time, emit));
             self.entities.remove(&entity);
         }

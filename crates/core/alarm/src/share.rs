@@ -1,13 +1,14 @@
-//! Who pays when a limit that entities share is reached.
+//! Decides whether one entity is to blame when a limit that entities share is reached.
 
-/// An entity is over its share with more than one part in this many of the whole, if that is also
-/// so many times what the others usually hold.
+/// An entity is over its share if it holds more than `1 / PARTS` of the total, and also more than
+/// [`TIMES_THE_MEDIAN`] times the median of the other entities.
 const PARTS: usize = 64;
 const TIMES_THE_MEDIAN: usize = 8;
 
-/// Given what each entity holds, the one that holds most and how much, if that is over its share.
+/// Given the amount that each entity holds, returns the largest holder and its amount, if it is
+/// over its share.
 ///
-/// Where all hold much the same, none is: the limit is then too low for the fleet.
+/// Returns `None` if all hold much the same: the limit is then too low for the fleet.
 pub fn over_share<E: Ord>(holdings: impl IntoIterator<Item = (E, usize)>) -> Option<(E, usize)> {
     let mut amounts = Vec::new();
     let holdings = holdings.into_iter().map(|(entity, amount)| (amount, entity));
@@ -23,9 +24,9 @@ mod tests {
 
     #[test]
     fn only_an_entity_that_stands_out_is_over_its_share() {
-        let culprit = |amounts: &[usize]| over_share((0..).zip(amounts.to_vec())).map(|it| it.0);
-        assert_eq!([culprit(&[]), culprit(&[90, 100, 80]), culprit(&[1; 500])], [None; 3]);
-        assert_eq!([culprit(&[5]), culprit(&[100, 1]), culprit(&[100, 2, 99, 1])], [Some(0); 3]);
-        assert_eq!(culprit(&[&[20][..], &[1; 5_000]].concat()), None);
+        let offender = |amounts: &[usize]| over_share((0..).zip(amounts.to_vec())).map(|it| it.0);
+        assert_eq!([offender(&[]), offender(&[90, 100, 80]), offender(&[1; 500])], [None; 3]);
+        assert_eq!([offender(&[5]), offender(&[100, 1]), offender(&[100, 2, 99, 1])], [Some(0); 3]);
+        assert_eq!(offender(&[&[20][..], &[1; 5_000]].concat()), None);
     }
 }

@@ -1,4 +1,4 @@
-//! An open port, with TLS or without.
+//! A TCP listener with optional TLS and a limit on connections.
 
 use std::io::{self, IoSlice};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -13,25 +13,25 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
-use crate::room::{Place, Room};
+use crate::connection_limit::{ConnectionLimit, Permit};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HANDSHAKES: usize = 1_024;
 const BACKLOG: i32 = 1_024;
 
-/// A device that has vanished gives its place back after two minutes.
+/// Detects a vanished device within two minutes, which frees its connection permit.
 const KEEP_ALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_time(Duration::from_secs(60))
     .with_interval(Duration::from_secs(15))
     .with_retries(4);
 
-/// Gives connections that are ready for use. A slow handshake holds up no other.
+/// Accepts connections. TLS handshakes run concurrently, so a slow one holds up no other.
 pub struct Listener {
     socket: TcpListener,
     address: SocketAddr,
     tls: Option<TlsAcceptor>,
-    room: Room,
-    /// One that has been accepted, and has no place yet. Those after it wait in the backlog.
+    limit: ConnectionLimit,
+    /// An accepted connection that waits for a permit. Later ones wait in the kernel's backlog.
     waiting: Option<(TcpStream, SocketAddr)>,
     handshakes: JoinSet<Option<(Connection, SocketAddr)>>,
 }
@@ -42,10 +42,11 @@ impl<T: AsyncRead + AsyncWrite + Send> Transport for T {}
 /// One client's connection.
 pub struct Connection {
     transport: Pin<Box<dyn Transport>>,
-    _place: Place,
+    _permit: Permit,
 }
 
-/// `[::]` means every address, whatever the system's default, and on one without IPv6 too.
+/// Binds a socket. `[::]` means every IPv4 and IPv6 address, whatever the system's default, and
+/// also works without IPv6.
 fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     let is_dual = address.is_ipv6() && address.ip().is_unspecified();
     let socket = match Socket::new(Domain::for_address(address), Type::STREAM, None) {
@@ -66,31 +67,32 @@ impl Listener {
     pub(crate) fn open(
         address: SocketAddr,
         tls: Option<TlsAcceptor>,
-        room: Room,
+        limit: ConnectionLimit,
     ) -> io::Result<Self> {
         let socket = bind(address)?;
         let address = socket.local_addr()?;
-        Ok(Self { socket, address, tls, room, waiting: None, handshakes: JoinSet::new() })
+        Ok(Self { socket, address, tls, limit, waiting: None, handshakes: JoinSet::new() })
     }
 
-    /// Tells what port 0 became.
+    /// The bound address, which shows the port chosen for port 0.
     pub fn address(&self) -> SocketAddr {
         self.address
     }
 
-    /// Waits out errors, and waits for room.
+    /// The next connection that is ready for use. Retries after errors, and waits while at the
+    /// connection limit.
     pub async fn next(&mut self) -> (Connection, SocketAddr) {
         loop {
-            let Self { socket, room, waiting, handshakes, .. } = self;
+            let Self { socket, limit, waiting, handshakes, .. } = self;
             let accept = async {
                 if waiting.is_none() {
                     *waiting = Some(axum::serve::Listener::accept(socket).await);
                 }
-                let place = room.place().await;
-                waiting.take().map(|accepted| (accepted, place))
+                let permit = limit.permit().await;
+                waiting.take().map(|accepted| (accepted, permit))
             };
-            let ((stream, peer), _place) = tokio::select! {
-                Some(placed) = accept, if handshakes.len() < MAX_HANDSHAKES => placed,
+            let ((stream, peer), _permit) = tokio::select! {
+                Some(permitted) = accept, if handshakes.len() < MAX_HANDSHAKES => permitted,
                 Some(handshake) = handshakes.join_next() => match handshake {
                     Ok(Some(secured)) => return secured,
                     _ => continue,
@@ -99,19 +101,19 @@ impl Listener {
             _ = stream.set_nodelay(true);
             _ = SockRef::from(&stream).set_tcp_keepalive(&KEEP_ALIVE);
             let Some(tls) = &self.tls else {
-                return (Connection { transport: Box::pin(stream), _place }, peer);
+                return (Connection { transport: Box::pin(stream), _permit }, peer);
             };
             let handshake = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream));
             self.handshakes.spawn(async move {
                 let secured = handshake.await.unwrap_or_else(|late| Err(late.into()));
                 let failed = |error: &_| tracing::debug!(%peer, "a TLS handshake failed: {error}");
                 let transport = Box::pin(secured.inspect_err(failed).ok()?);
-                Some((Connection { transport, _place }, peer))
+                Some((Connection { transport, _permit }, peer))
             });
         }
     }
 
-    /// As tonic's server takes them.
+    /// The connections as a stream, for tonic's server.
     pub fn incoming(self) -> impl Stream<Item = io::Result<Connection>> {
         stream::unfold(self, |mut own| async { Some((Ok(own.next().await.0), own)) })
     }

@@ -1,4 +1,4 @@
-//! Tokens that an OpenID Connect provider has signed.
+//! Verifies tokens that an OpenID Connect provider has signed.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError, Weak};
@@ -15,14 +15,15 @@ use serde_json::Value;
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 
+use crate::caller::{Caller, Denial, Role};
 use crate::policy::parse_role;
-use crate::{Caller, Denial, Role};
 
-/// A key that the provider has withdrawn is trusted for this long.
+/// How long fetched keys are cached. A key that the provider withdraws is trusted for up to this
+/// long.
 const KEYS_FRESH_FOR: Duration = Duration::from_secs(10 * 60);
 
-/// Anybody can name an unknown key, so that does not always have them fetched.
-const LEAST_FETCH_INTERVAL: Duration = Duration::from_secs(5);
+/// Rate limit on fetching keys, since anybody can send a token that names an unknown key.
+const MIN_FETCH_INTERVAL: Duration = Duration::from_secs(5);
 
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_DOCUMENT_BYTES: usize = 1 << 20;
@@ -43,7 +44,7 @@ pub(crate) struct Settings {
     roles: BTreeMap<String, Vec<String>>,
 }
 
-/// What a page needs to have its user sign in.
+/// What the web page needs to sign its user in with the provider.
 #[derive(Clone, Debug, Serialize)]
 pub struct SignIn {
     issuer: String,
@@ -55,24 +56,25 @@ pub struct SignIn {
 }
 
 impl SignIn {
-    /// The one other origin that the page then calls.
+    /// The origin of the token endpoint, which is the only foreign origin that the page calls.
     pub fn origin(&self) -> Option<String> {
         Some(Url::parse(&self.token_endpoint).ok()?.origin().ascii_serialization())
     }
 }
 
+/// An OIDC provider, with a cache of its keys.
 pub(crate) struct Provider {
     settings: Settings,
     roles: BTreeMap<Role, Vec<String>>,
-    known: watch::Sender<Option<Arc<Published>>>,
-    /// When a fetch last ended. It is held during one.
-    tried: Mutex<Option<Instant>>,
+    cached: watch::Sender<Option<Arc<ProviderMetadata>>>,
+    /// When the last fetch ended. The lock is held during a fetch.
+    last_fetch: Mutex<Option<Instant>>,
 }
 
-struct Published {
+struct ProviderMetadata {
     fetched: Instant,
     sign_in: SignIn,
-    /// With their ids.
+    /// The signing keys, each with its key id.
     keys: Vec<(Option<String>, DecodingKey)>,
 }
 
@@ -91,8 +93,9 @@ struct KeySet {
     keys: Vec<Value>,
 }
 
-/// Whoever could change what comes from there could sign in as anyone.
-fn trusted(url: &str) -> anyhow::Result<Url> {
+/// Parses a provider's URL, which must be HTTPS or loopback: whoever could alter the responses
+/// could sign in as anyone.
+fn parse_trusted_url(url: &str) -> anyhow::Result<Url> {
     let is_safe = |url: &Url| {
         url.scheme() == "https" || url.scheme() == "http" && portent_runtime::is_loopback(url)
     };
@@ -100,9 +103,10 @@ fn trusted(url: &str) -> anyhow::Result<Url> {
 }
 
 async fn fetch<T: DeserializeOwned>(url: &str) -> anyhow::Result<T> {
-    let url = trusted(url)?;
+    let url = parse_trusted_url(url)?;
     let client = portent_runtime::http_client(&url).timeout(FETCH_TIMEOUT).build()?;
-    let (mut response, mut body) = (client.get(url).send().await?.error_for_status()?, Vec::new());
+    let mut response = client.get(url).send().await?.error_for_status()?;
+    let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await? {
         body.extend(chunk);
         ensure!(body.len() <= MAX_DOCUMENT_BYTES, "its answer is over 1 MiB");
@@ -110,12 +114,12 @@ async fn fetch<T: DeserializeOwned>(url: &str) -> anyhow::Result<T> {
     Ok(serde_json::from_slice(&body)?)
 }
 
-/// A claim by its whole name, or else by a path with dots, such as `realm_access.roles`.
+/// Looks up a claim by its whole name, or else as a dotted path such as `realm_access.roles`.
 fn claim<'a>(claims: &'a Value, name: &str) -> Option<&'a Value> {
     claims.get(name).or_else(|| name.split('.').try_fold(claims, |value, key| value.get(key)))
 }
 
-/// A claim may be one value in place of a list.
+/// A claim's values. A claim may hold a single value in place of a list.
 fn list(claim: Option<&Value>) -> &[Value] {
     match claim {
         Some(Value::Array(values)) => values,
@@ -128,7 +132,8 @@ impl Settings {
         self.roles_claim.as_deref().unwrap_or("groups")
     }
 
-    /// Keycloak gives roles only in an access token, which names its client as `azp` and not `aud`.
+    /// Whether a token was issued for this client. Keycloak puts roles only in access tokens, which
+    /// name the client in `azp` and not in `aud`.
     fn is_audience_of(&self, claims: &Value) -> bool {
         let is_ours = |audience: &Value| self.audiences.iter().any(|own| audience == own);
         list(claims.get("aud")).iter().any(is_ours)
@@ -137,10 +142,11 @@ impl Settings {
 }
 
 impl Provider {
-    /// The one in use, if it has these settings, so that an edit of the tokens costs it no keys.
+    /// The provider for these settings. Reuses the current one if they are unchanged, so that
+    /// reloading the access file keeps the cached keys.
     pub(crate) fn with(mut settings: Settings) -> anyhow::Result<Arc<Self>> {
         static IN_USE: std::sync::Mutex<Weak<Provider>> = std::sync::Mutex::new(Weak::new());
-        trusted(&settings.issuer)?;
+        parse_trusted_url(&settings.issuer)?;
         ensure!(!settings.client_id.is_empty(), "`client_id` is empty");
         ensure!(!settings.roles.is_empty(), "`roles` is empty, so nobody could do anything");
         settings.audiences.push(settings.client_id.clone());
@@ -151,8 +157,12 @@ impl Provider {
         let roles =
             settings.roles.iter().map(|(role, groups)| Ok((parse_role(role)?, groups.clone())));
         let roles = roles.collect::<anyhow::Result<_>>()?;
-        let new =
-            Arc::new(Self { settings, roles, known: Default::default(), tried: Mutex::default() });
+        let new = Arc::new(Self {
+            settings,
+            roles,
+            cached: Default::default(),
+            last_fetch: Mutex::default(),
+        });
         *in_use = Arc::downgrade(&new);
         Ok(new)
     }
@@ -162,7 +172,7 @@ impl Provider {
     }
 
     pub(crate) async fn sign_in(&self) -> Result<SignIn, Denial> {
-        Ok(self.published(|_| true).await?.sign_in.clone())
+        Ok(self.metadata(|_| true).await?.sign_in.clone())
     }
 
     pub(crate) async fn identify(&self, token: &str) -> Result<Caller, Denial> {
@@ -171,14 +181,16 @@ impl Provider {
             (header.kid.is_none() || *id == header.kid)
                 && key.family().algorithms().contains(&header.alg)
         };
-        let published = self.published(|known| known.keys.iter().any(|key| fits(&key))).await?;
-        let mut rules = Validation::new(header.alg);
-        rules.validate_nbf = true;
-        rules.set_required_spec_claims(&["exp", "iss", "sub"]);
-        rules.set_issuer(&[&published.sign_in.issuer]);
-        rules.validate_aud = false;
-        for (_, key) in published.keys.iter().filter(fits) {
-            match jsonwebtoken::decode::<Value>(token, key, &rules).map_err(|it| it.into_kind()) {
+        let metadata = self.metadata(|cached| cached.keys.iter().any(|key| fits(&key))).await?;
+        let mut validation = Validation::new(header.alg);
+        validation.validate_nbf = true;
+        validation.set_required_spec_claims(&["exp", "iss", "sub"]);
+        validation.set_issuer(&[&metadata.sign_in.issuer]);
+        validation.validate_aud = false;
+        for (_, key) in metadata.keys.iter().filter(fits) {
+            match jsonwebtoken::decode::<Value>(token, key, &validation)
+                .map_err(|it| it.into_kind())
+            {
                 Ok(token) if self.settings.is_audience_of(&token.claims) => {
                     return self.caller(&token.claims);
                 }
@@ -196,7 +208,7 @@ impl Provider {
 
     fn caller(&self, claims: &Value) -> Result<Caller, Denial> {
         let (name_claim, roles_claim) = (&self.settings.name_claim, self.settings.roles_claim());
-        // Some providers let a user enter any address.
+        // Some providers let a user enter any e-mail address, so an unverified one is ignored.
         let is_unverified = claims["email_verified"] == false;
         let claim = |name: &str| claim(claims, name).filter(|_| name != "email" || !is_unverified);
         let name = claim(name_claim.as_deref().unwrap_or("email")).and_then(Value::as_str);
@@ -214,41 +226,41 @@ impl Provider {
         Ok(Caller { name: Some(name.into()), role: *role.ok_or_else(none)?.0, entities: None })
     }
 
-    /// What is known, once fetched again if it is old or does not `suffice`. While the provider is
-    /// down, the keys that it last published hold.
-    async fn published(
+    /// The provider's keys and endpoints, fetched again if the cache is old or `suffices` rejects
+    /// it. While the provider is down, the cached keys stay in use.
+    async fn metadata(
         &self,
-        suffices: impl Fn(&Published) -> bool,
-    ) -> Result<Arc<Published>, Denial> {
-        let known = || self.known.borrow().clone();
-        let mut tried = match known().filter(|known| suffices(known)) {
-            Some(known) if known.fetched.elapsed() < KEYS_FRESH_FOR => return Ok(known),
-            Some(known) => match self.tried.try_lock() {
-                Ok(tried) => tried,
-                Err(_) => return Ok(known),
+        suffices: impl Fn(&ProviderMetadata) -> bool,
+    ) -> Result<Arc<ProviderMetadata>, Denial> {
+        let cached = || self.cached.borrow().clone();
+        let mut last_fetch = match cached().filter(|cached| suffices(cached)) {
+            Some(cached) if cached.fetched.elapsed() < KEYS_FRESH_FOR => return Ok(cached),
+            Some(cached) => match self.last_fetch.try_lock() {
+                Ok(last_fetch) => last_fetch,
+                Err(_) => return Ok(cached),
             },
-            None => self.tried.lock().await,
+            None => self.last_fetch.lock().await,
         };
-        if tried.is_none_or(|tried| tried.elapsed() >= LEAST_FETCH_INTERVAL) {
-            // Now as well, since the caller may go away.
-            *tried = Some(Instant::now());
+        if last_fetch.is_none_or(|last_fetch| last_fetch.elapsed() >= MIN_FETCH_INTERVAL) {
+            // Also set before the fetch, since the caller may drop this future.
+            *last_fetch = Some(Instant::now());
             match self.fetch().await {
-                Ok(fetched) => _ = self.known.send_replace(Some(Arc::new(fetched))),
+                Ok(fetched) => _ = self.cached.send_replace(Some(Arc::new(fetched))),
                 Err(error) => tracing::error!("cannot fetch the OIDC provider's keys: {error:#}"),
             }
-            *tried = Some(Instant::now());
+            *last_fetch = Some(Instant::now());
         }
-        known().ok_or(Denial::Undecided("the OIDC provider's keys cannot be fetched"))
+        cached().ok_or(Denial::Undecided("the OIDC provider's keys cannot be fetched"))
     }
 
-    async fn fetch(&self) -> anyhow::Result<Published> {
+    async fn fetch(&self) -> anyhow::Result<ProviderMetadata> {
         let Settings { issuer, client_id, scope, .. } = &self.settings;
         let base = issuer.trim_end_matches('/');
         let Discovery { issuer, jwks_uri, authorization_endpoint, token_endpoint } =
             fetch(&format!("{base}/.well-known/openid-configuration")).await?;
         ensure!(issuer.trim_end_matches('/') == base, "it calls itself {issuer:?}");
-        // A set may also hold keys of kinds that are of no use here. A shared secret that is
-        // published proves nothing.
+        // Skip keys of unsupported kinds, and HMAC keys: a shared secret that is published proves
+        // nothing.
         let usable = |key: Value| {
             let jwk: Jwk = serde_json::from_value(key).ok()?;
             let key = DecodingKey::from_jwk(&jwk).ok()?;
@@ -257,8 +269,8 @@ impl Provider {
         let keys =
             Vec::from_iter(fetch::<KeySet>(&jwks_uri).await?.keys.into_iter().filter_map(usable));
         ensure!(!keys.is_empty(), "it publishes no key that can be used");
-        let (client_id, scope) =
-            (client_id.clone(), scope.as_deref().unwrap_or("openid email profile").to_owned());
+        let client_id = client_id.clone();
+        let scope = scope.as_deref().unwrap_or("openid email profile").to_owned();
         let roles_claim = self.settings.roles_claim().to_owned();
         let sign_in = SignIn {
             issuer,
@@ -268,6 +280,6 @@ impl Provider {
             authorization_endpoint,
             token_endpoint,
         };
-        Ok(Published { fetched: Instant::now(), sign_in, keys })
+        Ok(ProviderMetadata { fetched: Instant::now(), sign_in, keys })
     }
 }

@@ -1,5 +1,5 @@
-//! The access file. It holds only digests of tokens, but one may be pasted there by mistake, so no
-//! message repeats a value.
+//! Parses and edits the access file. The file holds only digests of tokens, but a token may be
+//! pasted there by mistake, so no error message quotes a value.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write;
@@ -9,8 +9,8 @@ use anyhow::{Context, anyhow, bail, ensure};
 use ring::digest::{SHA256, digest};
 use serde::Deserialize;
 
+use crate::caller::{Caller, Denial, Role};
 use crate::oidc::{self, Provider};
-use crate::{Caller, Denial, Role};
 
 const TOKEN_PREFIX: &str = "portent_";
 const MAX_NAME_BYTES: usize = 64;
@@ -32,8 +32,10 @@ struct Token {
     entities: Option<Vec<String>>,
 }
 
+/// The tokens and the OIDC provider of one version of the access file.
 pub(crate) struct Policy {
-    /// By digest, so the time that a look-up takes says nothing about any token.
+    /// Callers by the SHA-256 of their token, so that the timing of a look-up reveals nothing about
+    /// a token.
     tokens: HashMap<[u8; 32], Caller>,
     pub(crate) provider: Option<Arc<Provider>>,
 }
@@ -107,8 +109,9 @@ pub fn add_token(
     }
     let file: File = portent_runtime::parse_private_toml(text)?;
     ensure!(!file.tokens.contains_key(name), "there is a token {name:?}; remove its entry first");
-    // JSON's strings are TOML's too.
-    let (name, digest) = (serde_json::json!(name), hex::encode(sha256(&token)));
+    // A JSON string is also a valid TOML string.
+    let name = serde_json::json!(name);
+    let digest = hex::encode(sha256(&token));
     writeln!(text, "\n[tokens.{name}]\nrole = \"{role}\"\nsha256 = \"{digest}\"")?;
     if !entities.is_empty() {
         writeln!(text, "entities = {}", serde_json::json!(entities))?;

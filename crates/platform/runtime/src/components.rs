@@ -1,4 +1,5 @@
-//! What each component does on the bus. Its NATS permissions and `portent status` follow from this.
+//! What each component does on the bus. NATS permissions and `portent status` are derived from this
+//! table.
 
 use portent_bus::{Grant, blob, stream_of};
 
@@ -8,22 +9,24 @@ use crate::streams::*;
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Component {
-    /// As `portent serve` takes it.
+    /// The name that `portent serve` takes.
     pub name: &'static str,
-    /// Its stages, with the streams that they read.
+    /// The component's stages, each with its input stream.
     pub stages: &'static [(&'static str, Stream)],
-    /// Besides its stages' own records.
+    /// Filters for the subjects that the component writes, besides its stages' leases and
+    /// checkpoints.
     writes: &'static [&'static str],
-    /// Besides its stages' input.
+    /// The streams that the component reads, besides its stages' input.
     reads: &'static [Stream],
     trims: &'static [Stream],
 }
 
-/// In the order that a reading meets them.
+const NOTHING: Component = Component { name: "", stages: &[], writes: &[], reads: &[], trims: &[] };
+
+/// Every component, in the order that a reading passes through them.
 pub static ALL: [Component; 7] = [
     Component {
         name: "ingest",
-        stages: &[],
         writes: &[
             "readings.*.*",
             "dead.*",
@@ -31,15 +34,13 @@ pub static ALL: [Component; 7] = [
             "state.leases.mqtt",
             "state.mqtt-filters.>",
         ],
-        reads: &[],
-        trims: &[],
+        ..NOTHING
     },
     Component {
         name: "semantic",
         stages: &[(SEMANTIC, READINGS)],
         writes: &["events.*.semantic", "devices.*"],
-        reads: &[],
-        trims: &[],
+        ..NOTHING
     },
     Component {
         name: "matcher",
@@ -51,30 +52,22 @@ pub static ALL: [Component; 7] = [
             "progress.*.*",
             "applied.>",
         ],
-        reads: &[],
-        trims: &[],
+        ..NOTHING
     },
     Component {
         name: "predictor",
         stages: &[(PREDICTOR, PROGRESS)],
         writes: &["forecasts.*", "progress.*.*", "matches.*.predictor", "transitions.0.*"],
-        reads: &[],
-        trims: &[],
+        ..NOTHING
     },
     Component {
         name: "alarm-sink",
         stages: &[(SINK, MATCHES), (REGISTER, TRANSITIONS)],
         writes: &["transitions.0.*", "alarms.all", "state.delivery.*", "state.leases.deliver.*"],
         reads: &[ALARMS],
-        trims: &[],
+        ..NOTHING
     },
-    Component {
-        name: "optimizer",
-        stages: &[],
-        writes: &[JOBS, "blobs.>"],
-        reads: &[TUNING],
-        trims: &[],
-    },
+    Component { name: "optimizer", writes: &[JOBS, "blobs.>"], reads: &[TUNING], ..NOTHING },
     Component {
         name: "console",
         stages: &[(RELAY, CONTROL)],
@@ -104,20 +97,21 @@ pub static ALL: [Component; 7] = [
     },
 ];
 
-/// How many partitions a stage has, in an installation that has this many.
+/// How many partitions a stage has, given the installation's number.
 pub fn partitions_of(stage: &str, partitions: u32) -> u32 {
     if [REGISTER, RELAY].contains(&stage) { 1 } else { partitions }
 }
 
 impl Component {
-    /// Whether a full stream stops its work.
+    /// Whether the component's work stops while `stream` is full.
     pub fn waits_for(&self, stream: Stream) -> bool {
         stream.pushes_back() && self.writes.iter().any(|filter| stream_of(filter) == stream.name)
     }
 
-    /// Adds what it needs. Whichever process is first creates the streams and the settings.
+    /// Adds what the component needs to `grant`. Any process may be the first to start, so each may
+    /// create the streams and the settings.
     pub fn add_needs(&self, grant: &mut Grant) {
-        let Grant { writes, reads, trims, creates, hears, .. } = grant;
+        let Grant { writes, reads, trims, creates, hears: subscribes, .. } = grant;
         creates.extend(crate::streams::ALL.map(|stream| stream.name));
         writes.extend(["state.setting.*".to_owned(), format!("status.{}.*", self.name)]);
         writes.extend(self.writes.iter().map(|filter| (*filter).to_owned()));
@@ -131,11 +125,12 @@ impl Component {
                 input.pushes_back().then_some(input.name).into_iter().chain([blob::STREAM]),
             );
         }
-        hears.extend((self.name == "ingest").then(|| "ingest.>".to_owned()));
+        subscribes.extend((self.name == "ingest").then(|| "ingest.>".to_owned()));
     }
 }
 
-/// What backup, restore, repartition and raising a limit need, which is all of the installation.
+/// The grant for backup, restore, repartition and raising a limit, which covers the whole
+/// installation.
 pub fn maintenance_needs() -> Grant {
     let all = Vec::from(crate::streams::ALL.map(|stream| stream.name));
     let writes = all.iter().map(|name| format!("{name}.>")).collect();

@@ -1,18 +1,18 @@
 //! Runs stages: leases, fences, checkpoints and telemetry.
 //!
 //! A [`Stage`] is a deterministic function from one partition's input log to messages on other
-//! logs. The runtime makes each of those messages appear once, whatever crashes:
+//! logs. The runtime stores each of those messages exactly once, whatever crashes:
 //!
-//! - [`Platform::lead`] gives each partition to one replica at a time.
+//! - [`Platform::run_leased`] gives each partition to one replica at a time.
 //! - A [`Writer`] marks each message with the input position that it covers, and appends it with
-//!   compare-and-set. Whoever works out the same output again finds it covered, and drops it.
+//!   compare-and-set. A replay finds that its positions are already stored, and drops its output.
 //! - A checkpoint is stored only once all output before it has been. Input is trimmed only up to
 //!   the checkpoint, and a [`Reader`] notices if anything is missing.
 //! - What NATS has lost is [reported](Platform::report_loss), and the stage goes on.
 
 mod bus_clock;
 pub mod components;
-mod founding;
+mod creation;
 pub mod health;
 mod http;
 mod lease;
@@ -22,14 +22,14 @@ pub mod maintenance;
 mod merge;
 mod open_alarms;
 mod platform;
+mod power_loss;
 mod secret_files;
 mod settings;
 mod stage;
+mod status;
 pub mod streams;
 pub mod telemetry;
 mod tls;
-mod vitals;
-mod witness;
 
 pub use bus_clock::{BusClock, MAX_SKEW_MS};
 pub use http::{http_client, is_loopback};
@@ -43,6 +43,6 @@ pub use portent_bus::now_ms;
 pub use secret_files::parse_private_toml;
 pub use settings::{CLOCK, KEY_FIELD};
 pub use stage::{Input, Outbox, Place, Stage, StageError, StageSpec};
+pub use status::{LAGGING_MS, STATUS_INTERVAL, Vitals};
 pub use tls::prepare_tls;
 pub use tokio_util::sync::CancellationToken;
-pub use vitals::{LAGGING_MS, STATUS_INTERVAL, Vitals};

@@ -11,24 +11,27 @@ use portent_proto::state::v1::Cursor;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::founding::create_streams;
+use crate::bus_clock::BusClock;
+use crate::creation::create_streams;
 use crate::health::Health;
 use crate::log::Reader;
-use crate::settings::{FOUNDING, ID_BASE, INSTALLATION, PARTITIONS};
+use crate::settings::{CREATION, ID_BASE, INSTALLATION, PARTITIONS};
+use crate::status::Vitals;
 use crate::streams::{STATE, Stream};
-use crate::{BusClock, Vitals, telemetry};
+use crate::telemetry;
 
-/// The layout of streams, subjects and headers.
+/// The format version of streams, subjects and headers.
 const FORMAT: &str = "1";
 
 const DEFAULT_PARTITIONS: &str = "16";
 const USAGE_INTERVAL: Duration = Duration::from_secs(1);
 
-/// How to join an installation, or to found it.
+/// How to join an installation, or to create it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct PlatformOptions {
-    /// That of a new installation, by default 16. It is an error if one that exists has another.
+    /// The number of partitions of a new installation, by default 16. It is an error if an existing
+    /// installation has a different number.
     pub partitions: Option<u32>,
     /// The size limit of the `readings` stream when it is created. The others are in proportion.
     pub stream_bytes: u64,
@@ -49,7 +52,7 @@ pub struct Platform {
     partitions: u32,
     installation: Arc<str>,
     replica: Arc<str>,
-    /// Those that have been read, in case NATS loses them.
+    /// The settings read so far, kept so that they can be restored if NATS loses them.
     pub(crate) settings: Arc<Mutex<BTreeMap<String, String>>>,
     clock: BusClock,
     pub(crate) health: Health,
@@ -58,7 +61,7 @@ pub struct Platform {
     pub(crate) id_base: u64,
     /// Whether stages checkpoint as soon as they can.
     pub(crate) is_draining: bool,
-    pub(crate) vitals: Vitals,
+    pub(crate) stats: Vitals,
 }
 
 pub(crate) fn random_name() -> String {
@@ -73,15 +76,16 @@ impl Platform {
         health: Health,
     ) -> anyhow::Result<Self> {
         create_streams(&*bus, options).await?;
-        let platform = Self { accept_gaps: options.accept_gaps, health, ..Self::unsettled(bus) };
+        let platform =
+            Self { accept_gaps: options.accept_gaps, health, ..Self::without_settings(bus) };
         if let Some(command) = platform.maintenance().await? {
             bail!("`portent {command}` has not finished; wait for it, or run it again");
         }
-        platform.settled(options.partitions).await
+        platform.load_settings(options.partitions).await
     }
 
-    /// It knows none of the settings yet.
-    pub(crate) fn unsettled(bus: Arc<dyn Bus>) -> Self {
+    /// A handle that has not yet [loaded the settings](Self::load_settings).
+    pub(crate) fn without_settings(bus: Arc<dyn Bus>) -> Self {
         Self {
             bus,
             partitions: 0,
@@ -94,11 +98,11 @@ impl Platform {
             accept_gaps: false,
             id_base: 0,
             is_draining: false,
-            vitals: Vitals::default(),
+            stats: Vitals::default(),
         }
     }
 
-    pub(crate) async fn settled(mut self, partitions: Option<u32>) -> anyhow::Result<Self> {
+    pub(crate) async fn load_settings(mut self, partitions: Option<u32>) -> anyhow::Result<Self> {
         let format = self.settle("format", None, FORMAT).await?;
         ensure!(
             format == FORMAT,
@@ -110,47 +114,48 @@ impl Platform {
             "`state.setting.partitions` has been written over; publish the number of partitions to it",
         )?;
         let name = self.settle(INSTALLATION, None, &random_name()).await?;
-        let founding = self.settle(FOUNDING, None, &format!("{:015} {name}", now_ms())).await?;
-        self.installation = founding.split_once(' ').map_or(&*name, |(_, name)| name).into();
+        let creation = self.settle(CREATION, None, &format!("{:015} {name}", now_ms())).await?;
+        self.installation = creation.split_once(' ').map_or(&*name, |(_, name)| name).into();
         let id_base = self.settle(ID_BASE, None, "0").await?.parse();
         self.id_base = id_base.context("the stored base of ids")?;
         Ok(self)
     }
 
-    /// A small value that outlives the process. `key` is one or more subject tokens.
+    /// A small value in the stream `state`, which outlives the process. `key` is one or more
+    /// subject tokens.
     pub fn record(&self, key: &str) -> Record {
         Record::new(self.bus.clone(), format!("{}.{key}", STATE.name))
     }
 
-    /// Replaces a record's value, whatever it is.
+    /// Replaces a key's value, whatever the current value is.
     pub(crate) async fn overwrite(
         &self,
         key: &str,
         value: impl Into<Bytes>,
     ) -> Result<(), BusError> {
-        let mut record = self.record(key);
-        record.read().await?;
-        record.write(value.into()).await
+        let mut entry = self.record(key);
+        entry.read().await?;
+        entry.write(value.into()).await
     }
 
-    /// The sequence of the last message that matches, or 0.
+    /// The sequence of the last message that matches a filter, or 0 if none does.
     pub async fn end_of(&self, filter: &str) -> Result<u64, BusError> {
         Ok(persist(|| self.bus.last(filter)).await?.map_or(0, |last| last.sequence))
     }
 
-    /// Reads what matches a filter, going on from a cursor. The default one is the beginning.
+    /// Reads the messages that match a filter, from a cursor. The default cursor is the beginning.
     pub fn read(&self, filter: &str, cursor: Cursor) -> Reader {
         Reader::new(self.bus.clone(), filter, cursor)
     }
 
-    /// The share of a stream's limit that is in use.
+    /// The fraction of a stream's size limit that is in use.
     pub async fn fill_of(&self, stream: Stream) -> Result<f64, BusError> {
         let share = self.bus.usage(stream.name).await?.fill();
         telemetry::record_fill(stream.name, share);
         Ok(share)
     }
 
-    /// [`Self::fill_of`], kept up to date while anyone watches.
+    /// Polls [`Self::fill_of`] for as long as the receiver lives.
     pub fn watch_fill(&self, stream: Stream) -> watch::Receiver<f64> {
         let (fill, watcher) = watch::channel(0.0);
         let platform = self.clone();
@@ -165,7 +170,7 @@ impl Platform {
         watcher
     }
 
-    /// The bus itself.
+    /// The bus that holds the streams.
     pub fn bus(&self) -> &Arc<dyn Bus> {
         &self.bus
     }
@@ -175,7 +180,7 @@ impl Platform {
         self.partitions
     }
 
-    /// A random name that the installation was given when it was founded.
+    /// A random name that the installation was given when it was created.
     pub fn installation(&self) -> &str {
         &self.installation
     }
@@ -185,19 +190,20 @@ impl Platform {
         &self.replica
     }
 
-    /// It is compared with NATS's for as long as a component [reports](Self::report_while).
+    /// The clock, which is checked against NATS's while a component [reports its
+    /// status](Self::report_while).
     pub fn clock(&self) -> &BusClock {
         &self.clock
     }
 
-    /// Where to say what is wrong.
+    /// Where to report health conditions.
     pub fn health(&self) -> &Health {
         &self.health
     }
 
-    /// What the [component](Self::report_while) reports of its work.
+    /// The throughput and lag that the component [reports](Self::report_while).
     pub fn vitals(&self) -> &Vitals {
-        &self.vitals
+        &self.stats
     }
 
     /// Cancelled when the process is to hand over its work and end.

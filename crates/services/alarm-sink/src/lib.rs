@@ -1,27 +1,33 @@
-//! Stores alarms, and delivers them. `docs/alarms.md` is its manual.
+//! Stores alarms, and delivers them. `docs/alarms.md` and `docs/delivery.md` are the manuals.
 //!
-//! Each partition's store turns matches into updates of alarms, and one register completes
-//! them and writes the stream of alarms, exactly once. Each destination then reads that stream at
-//! its own pace, at least once.
+//! In each partition, the `lifecycle` stage turns matches and transitions into updates of alarms.
+//! One `register` stage completes the updates and writes the stream `alarms`, exactly once. A
+//! `delivery` job for each destination then reads that stream at its own pace, at least once.
+//!
+//! # Adding a kind of destination
+//!
+//! Add a file or folder under `destination/kinds/` with a `configure` function and an
+//! implementation of `Protocol`, and list it in `destination/kinds/mod.rs`. A new key in the
+//! destinations file goes in `destination/settings.rs`, and a flag in `args.rs`. Routing, retries,
+//! health and metrics need no change. `Protocol` builds HTTP requests, so a kind with another
+//! transport also changes `destination/mod.rs`.
 
-mod config;
+mod args;
 mod delivery;
 mod destination;
 mod inventory;
+mod lifecycle;
 mod register;
-mod store;
 
-pub use config::Args;
+pub use args::Args;
 use portent_runtime::streams::SINK;
 use portent_runtime::{Platform, StageSpec};
 use tokio::task::JoinSet;
 
-const NAME: &str = SINK;
+/// The service's stages, in the order that data flows through them.
+pub const STAGES: [StageSpec; 2] = [lifecycle::STAGE, register::STAGE];
 
-/// The stores, and then the register.
-pub const STAGES: [StageSpec; 2] = [store::STAGE, register::STAGE];
-
-/// Sends a test notification to each destination. Returns their names, and what came of it.
+/// Sends a test notification to each destination. Returns each destination's name with the outcome.
 pub async fn send_tests(args: &Args) -> anyhow::Result<Vec<(String, anyhow::Result<()>)>> {
     let mut outcomes = Vec::new();
     for destination in args.destinations()? {
@@ -33,14 +39,14 @@ pub async fn send_tests(args: &Args) -> anyhow::Result<Vec<(String, anyhow::Resu
 
 /// Runs the service until shutdown.
 pub async fn serve(platform: Platform, args: Args) -> anyhow::Result<()> {
-    platform.health().fail(NAME, "its destinations are not registered yet");
+    platform.health().fail(SINK, "its destinations are not registered yet");
     let mut jobs = JoinSet::new();
     for destination in args.destinations()? {
-        // Before this process stores any alarm, so that a new destination misses none.
+        // Register before this process stores any alarm, so that a new destination misses none.
         delivery::register(&platform, &destination).await?;
         jobs.spawn(delivery::serve(platform.clone(), destination));
     }
-    platform.health().pass(NAME);
+    platform.health().pass(SINK);
     for stage in STAGES {
         let platform = platform.clone();
         jobs.spawn(async move { platform.run_stage(stage).await });

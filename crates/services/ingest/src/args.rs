@@ -7,8 +7,8 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use portent_formats::Mapping;
 
-use crate::load_mapping;
-use crate::mqtt::MqttArgs;
+use crate::mapping::load_mapping;
+use crate::protocols::mqtt::args::MqttArgs;
 
 /// The service's flags.
 #[derive(Clone, Default, clap::Args)]
@@ -67,7 +67,8 @@ impl Args {
         Ok(self.mapping.as_deref().map(load_mapping).transpose()?.unwrap_or_default())
     }
 
-    /// Those that were given, or else all three at their usual ports.
+    /// The name and address of each listener that was given, or else of all three at their default
+    /// ports.
     pub(crate) fn listeners(&self) -> impl Iterator<Item = (&'static str, SocketAddr)> {
         let listeners = [
             ("http", self.http_listen, 7401),

@@ -1,13 +1,14 @@
-//! Marks the alarms whose rule has lost state, as they may now end for that reason alone.
+//! Marks alarms as in doubt: their rule has lost state, so they may seem to end when they have not.
 
 use portent_event::Timestamp;
 
-use super::{Board, Key, Origin};
-use crate::Subject;
+use super::input::Origin;
+use super::{Board, EpisodeKey};
+use crate::transition::Subject;
 
 impl<T> Board<T> {
-    /// A rule's open alarms go on, but will be closed rather than cleared when they end. With an
-    /// entity, that is so only for its alarms and for those that are about no entity.
+    /// Marks a rule's open alarms as in doubt. They stay open, but end as closed and not as
+    /// cleared. Given an entity, marks only that entity's alarms and those that have no entity.
     pub fn doubt(&mut self, rule_set: &str, rule: &str, entity: Option<&str>) {
         for entity in entity.map_or(vec![None], |entity| vec![Some(entity), Some("")]) {
             let origin = Origin {
@@ -15,13 +16,14 @@ impl<T> Board<T> {
                 entity: entity.unwrap_or_default().to_owned(),
                 ..Origin::default()
             };
-            let first = Key::of(&origin, &Subject::default(), Timestamp::from_millis(i64::MIN));
-            let is_in_scope = |Key { identity, .. }: &&Key| {
+            let first =
+                EpisodeKey::of(&origin, &Subject::default(), Timestamp::from_millis(i64::MIN));
+            let is_in_scope = |EpisodeKey { identity, .. }: &&EpisodeKey| {
                 identity.rule_set == rule_set && entity.is_none_or(|it| it == identity.entity)
             };
             let in_scope = self.open.range(first..).take_while(is_in_scope);
             for key in in_scope.filter(|key| key.identity.subject.rule == rule) {
-                self.records.get_mut(key).into_iter().for_each(|it| it.is_in_doubt = true);
+                self.entries.get_mut(key).into_iter().for_each(|it| it.is_in_doubt = true);
             }
         }
     }

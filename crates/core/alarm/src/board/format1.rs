@@ -1,23 +1,27 @@
-//! A board as format 1 saved it. It followed every condition itself, by matches alone.
+//! Reads boards from checkpoints of format 1, where the board followed every condition from matches
+//! alone.
 //!
-//! Its alarms stay open as untracked ones, until the matcher raises the same and so takes them over.
+//! Restored alarms stay open as untracked alarms, until the matcher raises the same condition and
+//! so takes them over.
 
 use std::sync::Arc;
 
 use portent_event::{Period, Timestamp};
 use serde::Deserialize;
 
-use super::record::Record;
-use super::{Alarm, Board, Clock, Identity, Key, State};
+use super::alarm::{Alarm, Identity, State};
+use super::entry::Entry;
+use super::{Board, Clock, EpisodeKey};
 use crate::conditions::{Condition, Phase};
-use crate::{Basis, Episode, Policy, Reason, Subject};
+use crate::signal::{Basis, Policy};
+use crate::transition::{Episode, Reason, Subject};
 
 /// A [`Board`] as format 1 saved it.
 #[derive(Deserialize)]
 pub struct Format1<T> {
     clock: Clock,
     capacity: usize,
-    points: Vec<(OldIdentity, Point<T>)>,
+    entries: Vec<(OldIdentity, OldEntry<T>)>,
 }
 
 #[derive(Deserialize)]
@@ -32,12 +36,12 @@ struct OldIdentity {
 }
 
 #[derive(Deserialize)]
-struct Point<T> {
+struct OldEntry<T> {
     condition: OldCondition<T>,
-    /// The on delay, the off delay and whether it latches.
+    /// The on delay, the off delay and whether the alarm latches.
     policy: (Period, Option<Period>, bool),
-    /// Where its timer counts from, in event time and in running time.
-    mark: (Timestamp, Timestamp),
+    /// When the condition's timer started, in event time and in running time.
+    last_match: (Timestamp, Timestamp),
     alarm: Option<OldAlarm<T>>,
     cleared: Option<Timestamp>,
     quick_returns: u32,
@@ -46,7 +50,7 @@ struct Point<T> {
 #[derive(Deserialize)]
 enum OldCondition<T> {
     Absent,
-    Waiting { since: Timestamp, id: String, level: u32, detail: T, _shelf: Option<Timestamp> },
+    Waiting { since: Timestamp, id: String, level: u32, detail: T, _shelved: Option<Timestamp> },
     Present,
     Returning,
 }
@@ -64,46 +68,49 @@ struct OldAlarm<T> {
 }
 
 impl<T: Clone> From<Format1<T>> for Board<T> {
-    fn from(Format1 { clock, capacity, points }: Format1<T>) -> Self {
+    fn from(Format1 { clock, capacity, entries }: Format1<T>) -> Self {
         let mut board = Self { clock, ..Self::with_capacity(capacity) };
-        for (OldIdentity { rule_set, rule, late, entity, key, sensor, quantity }, point) in points {
+        for (OldIdentity { rule_set, rule, late, entity, key, sensor, quantity }, old) in entries {
             let subject = Subject { rule, key, sensor, quantity };
             let identity = Arc::new(Identity { rule_set, entity, subject });
-            if let Some(record) = point.record(late) {
-                let raised = record.alarm.time;
-                board.insert(Key { identity: identity.clone(), is_apart: late, raised }, record);
+            if let Some(entry) = old.to_entry(late) {
+                let raised = entry.alarm.time;
+                board.insert(
+                    EpisodeKey { identity: identity.clone(), is_too_late: late, raised },
+                    entry,
+                );
             }
-            let mark = point.mark;
-            board.untracked.adopt((&identity, late), point.into_condition(), mark);
+            let last_match = old.last_match;
+            board.untracked.adopt((&identity, late), old.into_condition(), last_match);
         }
         board
     }
 }
 
-impl<T: Clone> Point<T> {
-    fn record(&self, is_late: bool) -> Option<Record<T>> {
+impl<T: Clone> OldEntry<T> {
+    fn to_entry(&self, is_late: bool) -> Option<Entry<T>> {
         let old = self.alarm.as_ref()?;
         let holds = matches!(self.condition, OldCondition::Present | OldCondition::Returning);
-        let ended = (!holds).then(|| self.cleared.unwrap_or(self.mark.0));
+        let ended = (!holds).then(|| self.cleared.unwrap_or(self.last_match.0));
         let OldAlarm { revision, state, matches, is_chattering, .. } = *old;
         let alarm = Alarm::new(old.id.clone(), old.time, old.level, old.detail.clone());
         let alarm = Alarm { revision, state, matches, is_chattering, is_late, ended, ..alarm };
-        Some(Record {
+        Some(Entry {
             end: ended.map(|time| (time, Reason::Lapsed)),
-            heard: self.mark,
+            last_seen: self.last_match,
             awaits_match: false,
-            ..Record::new(alarm, self.mark.1, false)
+            ..Entry::new(alarm, self.last_match.1, false)
         })
     }
 
     fn into_condition(self) -> Condition<(String, T)> {
-        let ((on_delay, off_delay, latches), (time, _)) = (self.policy, self.mark);
+        let ((on_delay, off_delay, latches), (time, _)) = (self.policy, self.last_match);
         let policy = Policy { on_delay, off_delay, latches, basis: Basis::Matches };
         let mut condition = Condition::new(policy, time);
         condition.previous = self.cleared.map(|ended| (ended, ended));
         condition.quick_returns = self.quick_returns;
         if let OldCondition::Returning = self.condition {
-            condition.falsified = Some((time, Reason::Matched));
+            condition.false_since = Some((time, Reason::Matched));
         }
         condition.phase = match (self.condition, self.alarm) {
             (OldCondition::Waiting { since, id, level, detail, .. }, _) => {

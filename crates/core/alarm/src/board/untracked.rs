@@ -1,5 +1,5 @@
-//! Follows the conditions that the matcher does not: those of rules that read predictions, and of
-//! events that were run apart. There are only matches to go by.
+//! Follows, from matches alone, the conditions that the matcher does not track: those of rules that
+//! read predictions, and of events beyond the horizon.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -7,57 +7,62 @@ use std::sync::Arc;
 use portent_event::{Period, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Identity, Match};
-use crate::conditions::Condition;
-use crate::{Basis, Conditions, Policy, Reason, Signal, Subject, Transition};
+use super::alarm::Identity;
+use super::input::Match;
+use crate::conditions::{Condition, Conditions};
+use crate::signal::{Basis, Policy, Signal};
+use crate::transition::{Reason, Subject, Transition};
 
-/// Whose conditions share a clock.
+/// Identifies a group of untracked conditions that share an event-time clock.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Owner {
     pub(super) rule_set: String,
     pub(super) entity: String,
-    /// Whether its events were run apart from its others. They then have alarms of their own.
-    pub(super) is_apart: bool,
+    /// Whether the events came from beyond the horizon. Such events have alarms of their own.
+    pub(super) is_too_late: bool,
 }
 
 /// A match's id and its detail.
-pub(super) type Sighting<T> = (String, T);
+pub(super) type IdAndDetail<T> = (String, T);
 
-/// With the running time of each.
-pub(super) type Findings<T> = Vec<(Arc<Owner>, Timestamp, Transition<Sighting<T>>)>;
+/// Transitions, each with its owner and its running time.
+pub(super) type Transitions<T> = Vec<(Arc<Owner>, Timestamp, Transition<IdAndDetail<T>>)>;
 
+/// The untracked conditions of one board, with their timers.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Untracked<T> {
     trackers: BTreeMap<Arc<Owner>, Tracker<T>>,
-    /// In running time.
+    /// Each owner's next timer, in running time.
     timers: BTreeSet<(Timestamp, Arc<Owner>)>,
 }
 
-/// Between matches, an owner's clock runs with the board's.
+/// One owner's conditions. Between matches, their event time advances with the board's running
+/// time.
 #[derive(Serialize, Deserialize)]
 struct Tracker<T> {
-    conditions: Conditions<Sighting<T>>,
-    /// The event time and the running time of its last match.
-    mark: (Timestamp, Timestamp),
-    /// Whether it is apart and has just had a match, after which there may never be another.
+    conditions: Conditions<IdAndDetail<T>>,
+    /// The event time and the running time of the owner's last match.
+    last_match: (Timestamp, Timestamp),
+    /// Set by a match from beyond the horizon. The clearing match may never come, so the next timer
+    /// turns latched conditions into ones that lapse.
     must_unlatch: bool,
 }
 
 impl<T> Tracker<T> {
-    fn new(mark: (Timestamp, Timestamp)) -> Self {
-        Self { conditions: Conditions::default(), mark, must_unlatch: false }
+    fn new(last_match: (Timestamp, Timestamp)) -> Self {
+        Self { conditions: Conditions::default(), last_match, must_unlatch: false }
     }
 
     fn event_time(&self, running: Timestamp) -> Timestamp {
-        self.mark.0 + (running - self.mark.1)
+        self.last_match.0 + (running - self.last_match.1)
     }
 
     fn due(&self) -> Option<Timestamp> {
         let wait = match self.must_unlatch {
             true => Period::from_millis(1),
-            false => self.conditions.next_due()? - self.mark.0,
+            false => self.conditions.next_due()? - self.last_match.0,
         };
-        Some(self.mark.1 + wait).filter(|due| due.millis() < i64::MAX)
+        Some(self.last_match.1 + wait).filter(|due| due.millis() < i64::MAX)
     }
 }
 
@@ -68,8 +73,8 @@ impl<T> Default for Untracked<T> {
 }
 
 impl Owner {
-    pub(super) fn of(identity: &Identity, is_apart: bool) -> Self {
-        Self { rule_set: identity.rule_set.clone(), entity: identity.entity.clone(), is_apart }
+    pub(super) fn of(identity: &Identity, is_too_late: bool) -> Self {
+        Self { rule_set: identity.rule_set.clone(), entity: identity.entity.clone(), is_too_late }
     }
 }
 
@@ -78,8 +83,8 @@ impl<T: Clone> Untracked<T> {
         self.timers.first().map(|(due, _)| *due)
     }
 
-    /// Runs out the first timer.
-    pub(super) fn fire(&mut self) -> Findings<T> {
+    /// Fires the earliest timer.
+    pub(super) fn fire(&mut self) -> Transitions<T> {
         let Some((due, owner)) = self.timers.first().cloned() else { return Vec::new() };
         self.edit(owner, due, |tracker, emit| {
             let until = match std::mem::take(&mut tracker.must_unlatch) {
@@ -90,15 +95,16 @@ impl<T: Clone> Untracked<T> {
         })
     }
 
-    /// A match that the matcher tracks only bears on the conditions that were here before it did.
-    pub(super) fn take(&mut self, row: Match<T>, running: Timestamp) -> Findings<T> {
-        let Match { origin, time, rule, is_tracked, mut signal, detail } = row;
+    /// Applies a match. A tracked match creates no condition here, but affects any that already
+    /// exist.
+    pub(super) fn add_match(&mut self, matched: Match<T>, running: Timestamp) -> Transitions<T> {
+        let Match { origin, time, rule, is_tracked, mut signal, detail } = matched;
         let (rule_set, entity) = (origin.rule_set, origin.entity);
-        let owner = Owner { rule_set, entity, is_apart: origin.is_late && !is_tracked };
+        let owner = Owner { rule_set, entity, is_too_late: origin.is_late && !is_tracked };
         let mut found = Vec::new();
-        let nobody = Owner { entity: String::new(), ..owner.clone() };
-        if !signal.clears.is_empty() && self.trackers.contains_key(&nobody) {
-            found = self.edit(Arc::new(nobody), running, |tracker, emit| {
+        let no_entity = Owner { entity: String::new(), ..owner.clone() };
+        if !signal.clears.is_empty() && self.trackers.contains_key(&no_entity) {
+            found = self.edit(Arc::new(no_entity), running, |tracker, emit| {
                 tracker.conditions.clear(&signal.clears, tracker.event_time(running), emit)
             });
         }
@@ -109,37 +115,38 @@ impl<T: Clone> Untracked<T> {
             signal.verdict.take_if(|_| tracker.conditions.get(&subject).is_none());
         }
         signal.policy.basis = Basis::Matches;
-        let is_apart = owner.is_apart;
+        let is_too_late = owner.is_too_late;
         found.extend(self.edit(Arc::new(owner), running, |tracker, emit| {
-            let Tracker { conditions, mark: (latest, _), .. } = tracker;
-            // Backlogs come in any order.
+            let Tracker { conditions, last_match: (latest, _), .. } = tracker;
+            // Backlogs arrive in any order. A match from an off delay or more before the last one
+            // starts a separate run of matches.
             let gap = Policy { latches: false, ..signal.policy }.off_delay();
             if time + gap <= *latest {
                 conditions.end_all(Reason::Lapsed, *latest + gap, emit);
             }
             let time = if conditions.is_empty() { time } else { time.max(*latest) };
             conditions.take_match(&rule, signal, time, || (origin.id, detail), emit);
-            (tracker.mark, tracker.must_unlatch) = ((time, running), is_apart);
+            (tracker.last_match, tracker.must_unlatch) = ((time, running), is_too_late);
         }));
         found
     }
 
-    /// With too many owners, forgets those that have nothing raised. The board bounds the others.
-    pub(super) fn limit_to(&mut self, most: usize) {
-        if self.trackers.len() > most {
+    /// With more than `max_owners` owners, forgets those with no raised condition. The board's capacity
+    /// bounds the rest.
+    pub(super) fn limit_to(&mut self, max_owners: usize) {
+        if self.trackers.len() > max_owners {
             self.trackers.retain(|_, tracker| tracker.conditions.has_raised());
             self.timers.retain(|(_, owner)| self.trackers.contains_key(owner));
         }
     }
 
-    /// Forgets a condition, and says nothing.
-    pub(super) fn forget(&mut self, identity: &Identity, is_apart: bool) {
-        self.edit(Arc::new(Owner::of(identity, is_apart)), Timestamp::default(), |tracker, _| {
-            tracker.conditions.remove(&identity.subject);
-        });
+    /// Forgets a condition without emitting a transition.
+    pub(super) fn forget(&mut self, identity: &Identity, is_too_late: bool) {
+        let owner = Arc::new(Owner::of(identity, is_too_late));
+        self.edit(owner, Timestamp::default(), |it, _| _ = it.conditions.remove(&identity.subject));
     }
 
-    /// Forgets those of a set's rules, but for the ones named.
+    /// Forgets the conditions of every rule in `rule_set` that is not listed in `rules`.
     pub(super) fn keep_rules(&mut self, rule_set: &str, rules: &[String]) {
         let owners = self.trackers.keys().filter(|owner| owner.rule_set == rule_set);
         for owner in Vec::from_iter(owners.cloned()) {
@@ -149,54 +156,55 @@ impl<T: Clone> Untracked<T> {
         }
     }
 
-    /// For when event time has gone on, and the running time has not.
+    /// Postpones the timers after an outage, in which event time advanced and running time did not.
     pub(super) fn cross_outage(&mut self, length: Period) {
-        for owner in Vec::from_iter(self.trackers.keys().filter(|it| !it.is_apart).cloned()) {
+        for owner in Vec::from_iter(self.trackers.keys().filter(|it| !it.is_too_late).cloned()) {
             self.edit(owner, Timestamp::default(), |tracker, _| {
                 tracker.conditions.cross_outage(length);
-                tracker.mark.0 = tracker.mark.0 + length;
+                tracker.last_match.0 = tracker.last_match.0 + length;
             });
         }
     }
 
-    /// Adds a condition whose times are by a clock that showed this event time and running time.
+    /// Adds a restored condition. `last_match` pairs an event time with its running time.
     pub(super) fn adopt(
         &mut self,
-        (identity, is_apart): (&Identity, bool),
-        condition: Condition<Sighting<T>>,
-        mark: (Timestamp, Timestamp),
+        (identity, is_too_late): (&Identity, bool),
+        condition: Condition<IdAndDetail<T>>,
+        last_match: (Timestamp, Timestamp),
     ) {
         let mut conditions = Conditions::default();
         conditions.insert(Arc::new(identity.subject.clone()), Box::new(condition));
-        let tracker = Tracker { conditions, mark, must_unlatch: is_apart };
-        self.merge(Arc::new(Owner::of(identity, is_apart)), tracker);
+        let tracker = Tracker { conditions, last_match, must_unlatch: is_too_late };
+        self.merge(Arc::new(Owner::of(identity, is_too_late)), tracker);
     }
 
-    /// Shares itself out among others, whose running time is so much ahead.
-    pub(super) fn bequeath(
+    /// Moves every condition to one of `targets`, whose running time is `ahead` of this board's.
+    pub(super) fn redistribute(
         self,
-        heirs: &mut [&mut Self],
+        targets: &mut [&mut Self],
         ahead: Period,
-        heir_of: impl Fn(&str, Option<&T>) -> usize,
+        target_of: impl Fn(&str, Option<&T>) -> usize,
     ) {
-        for (owner, Tracker { mut conditions, mark, must_unlatch }) in self.trackers {
-            for (number, heir) in heirs.iter_mut().enumerate() {
-                let conditions = conditions.split_off(|_, sighting| {
-                    heir_of(&owner.entity, sighting.map(|(_, detail)| detail)) == number
+        for (owner, Tracker { mut conditions, last_match, must_unlatch }) in self.trackers {
+            for (number, target) in targets.iter_mut().enumerate() {
+                let conditions = conditions.split_off(|_, matched| {
+                    target_of(&owner.entity, matched.map(|(_, detail)| detail)) == number
                 });
-                let mark = (mark.0, mark.1 + ahead);
-                heir.merge(owner.clone(), Tracker { conditions, mark, must_unlatch });
+                let last_match = (last_match.0, last_match.1 + ahead);
+                target.merge(owner.clone(), Tracker { conditions, last_match, must_unlatch });
             }
         }
     }
 
-    /// Every timer stays where it is in running time.
+    /// Adds a tracker's conditions to an owner's. Every timer keeps its running time.
     fn merge(&mut self, owner: Arc<Owner>, mut other: Tracker<T>) {
-        self.edit(owner, other.mark.1, |tracker, _| {
+        self.edit(owner, other.last_match.1, |tracker, _| {
             if tracker.conditions.is_empty() {
                 *tracker = other;
             } else {
-                other.conditions.cross_outage(tracker.event_time(other.mark.1) - other.mark.0);
+                let (event_time, running) = other.last_match;
+                other.conditions.cross_outage(tracker.event_time(running) - event_time);
                 tracker.conditions.merge(other.conditions);
             }
         });
@@ -206,8 +214,8 @@ impl<T: Clone> Untracked<T> {
         &mut self,
         owner: Arc<Owner>,
         running: Timestamp,
-        work: impl FnOnce(&mut Tracker<T>, &mut dyn FnMut(Transition<Sighting<T>>)),
-    ) -> Findings<T> {
+        work: impl FnOnce(&mut Tracker<T>, &mut dyn FnMut(Transition<IdAndDetail<T>>)),
+    ) -> Transitions<T> {
         let fresh = || Tracker::new((Timestamp::from_millis(i64::MIN), running));
         let mut tracker = self.trackers.remove(&owner).unwrap_or_else(fresh);
         tracker.due().into_iter().for_each(|due| _ = self.timers.remove(&(due, owner.clone())));

@@ -6,18 +6,22 @@ use portent_event::{Period, Timestamp};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::{KeyPattern, Observation, Subject};
+use crate::signal::{KeyPattern, Observation};
+use crate::transition::Subject;
 
-/// Beyond so many times the older half is forgotten. A group that is taken for new fills again.
+/// With this many entries, the older half is forgotten. A forgotten group waits for its window to
+/// fill again.
 const CAPACITY: usize = 200_000;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Groups {
-    /// By each group's series, and for the newest group behind an alarm, by that alarm's digest.
+    /// The time of each group's first event, by series. The newest group behind each alarm is also
+    /// filed under the [`digest`] of that alarm's key and sensor.
     first_seen: BTreeMap<u64, Timestamp>,
 }
 
-/// A part that a group does not settle is empty.
+/// Hashes an alarm's key and sensor. Pass an empty string for a part that the group does not
+/// determine.
 fn digest(key: &str, sensor: &str) -> u64 {
     xxh3_64_with_seed(sensor.as_bytes(), xxh3_64(key.as_bytes()))
 }
@@ -27,15 +31,15 @@ impl Groups {
         self.first_seen.contains_key(&series)
     }
 
-    pub(super) fn add(&mut self, seen: &Observation, time: Timestamp) {
+    pub(super) fn add(&mut self, observed: &Observation, time: Timestamp) {
         if self.first_seen.len() >= CAPACITY {
             let mut all = Vec::from_iter(self.first_seen.iter().map(|(of, time)| (*time, *of)));
             let (older, ..) = all.select_nth_unstable(CAPACITY / 2);
             older.iter().for_each(|(_, of)| _ = self.first_seen.remove(of));
         }
-        let key = if let KeyPattern::Exact(key) = &seen.key { key } else { "" };
-        let alarm = digest(key, seen.sensor.as_deref().unwrap_or_default());
-        self.first_seen.extend([(seen.series, time), (alarm, time)]);
+        let key = if let KeyPattern::Exact(key) = &observed.key { key } else { "" };
+        let alarm = digest(key, observed.sensor.as_deref().unwrap_or_default());
+        self.first_seen.extend([(observed.series, time), (alarm, time)]);
     }
 
     /// When the newest group that may be behind an alarm had its first event.

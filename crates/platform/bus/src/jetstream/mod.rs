@@ -28,9 +28,10 @@ pub use self::permissions::{Grant, Permissions};
 pub use self::prefix::Prefix;
 pub use self::quota::Quota;
 use self::stalls::Stalls;
-use crate::{
-    Bookmark, Bus, BusError, Headers, MAX_PAYLOAD_BYTES, Message, Retention, Stall, StreamSpec,
-    Usage, stream_of,
+use crate::bus::{Bus, Stall};
+use crate::error::{BusError, unavailable};
+use crate::message::{
+    Bookmark, Headers, MAX_PAYLOAD_BYTES, Message, Retention, StreamSpec, Usage, stream_of,
 };
 
 /// Earlier servers can accept a stale writer's message when a stream changes leader.
@@ -39,10 +40,10 @@ const OLDEST_SERVER: (u32, u32) = (2, 11);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_HEADER_BYTES: usize = 4 << 10;
 
-/// A replicated stream's answer while another fenced write to the subject is under way.
+/// A replicated stream's error while another compare-and-set on the subject is under way.
 const WRITE_IN_PROGRESS: ErrorCode = ErrorCode(10164);
 
-/// A lone server's answer to a stream with several copies.
+/// A standalone server's error for a stream with several replicas.
 const NOT_A_CLUSTER: ErrorCode = ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED;
 
 /// A [`Bus`] on NATS JetStream.
@@ -51,17 +52,13 @@ pub struct JetStream {
     context: Context,
     prefix: Prefix,
     replicas: usize,
-    /// Whether one copy will do, should the servers that hold the streams be no cluster.
-    may_stand_alone: bool,
+    /// Whether to fall back to one replica if the servers turn out not to be a cluster.
+    can_fall_back: bool,
     refusals: broadcast::Sender<String>,
     outage: watch::Receiver<Option<String>>,
-    /// In bytes, for all readers.
+    /// The flow-control window of all readers together, in bytes.
     window: Arc<Semaphore>,
     stalls: Stalls,
-}
-
-fn unavailable(error: impl ToString) -> BusError {
-    BusError::Unavailable(error.to_string())
 }
 
 fn check_server(version: &str, max_payload: usize) -> Result<(), BusError> {
@@ -98,7 +95,8 @@ impl JetStream {
         prefix: Prefix,
         replicas: Option<usize>,
     ) -> Result<Self, BusError> {
-        let (refusals, (reporter, outage)) = (broadcast::Sender::new(256), watch::channel(None));
+        let refusals = broadcast::Sender::new(256);
+        let (reporter, outage) = watch::channel(None);
         let client = login.connect(urls, &prefix, refusals.clone(), reporter).await?;
         let server = client.server_info();
         check_server(&server.version, server.max_payload)?;
@@ -118,13 +116,14 @@ impl JetStream {
             let silent = |error| format!("no JetStream answers; is --nats-domain right? {error}");
             context.query_account().await.map_err(|error| unavailable(silent(error)))?;
         }
-        let may_stand_alone = replicas.is_none();
+        let can_fall_back = replicas.is_none();
         let replicas = replicas.unwrap_or(if is_alone { 1 } else { 3 });
-        let (window, stalls) = (Arc::new(Semaphore::new(read::WINDOW_BYTES)), Stalls::default());
-        Ok(Self { context, prefix, replicas, may_stand_alone, refusals, outage, window, stalls })
+        let window = Arc::new(Semaphore::new(read::WINDOW_BYTES));
+        let stalls = Stalls::default();
+        Ok(Self { context, prefix, replicas, can_fall_back, refusals, outage, window, stalls })
     }
 
-    /// Why no server can be reached again, while none can.
+    /// Why reconnecting fails. `None` while connected.
     pub fn outage(&self) -> watch::Receiver<Option<String>> {
         self.outage.clone()
     }
@@ -138,7 +137,7 @@ impl JetStream {
         self.context.get_stream_no_info(self.prefix.stream(subject)).await.map_err(unavailable)
     }
 
-    fn found(
+    fn to_message(
         &self,
         answer: Result<StreamMessage, RawMessageError>,
     ) -> Result<Option<Message>, BusError> {
@@ -163,7 +162,8 @@ impl JetStream {
             max_bytes: max_bytes as i64,
             num_replicas: self.replicas,
             discard: DiscardPolicy::New,
-            // A reader can tell that the oldest messages are gone, but not one in the middle.
+            // A reader can detect that the oldest messages are gone, but not a deletion in the
+            // middle.
             deny_delete: true,
             ..Default::default()
         };
@@ -207,14 +207,14 @@ impl Bus for JetStream {
         }
         let config = self.config(spec);
         let Err(error) = self.context.create_stream(&config).await else { return Ok(()) };
-        // A cluster that is still forming has too few peers, and says so.
-        let passing = [ErrorCode::CLUSTER_NOT_AVAILABLE, ErrorCode::CLUSTER_NO_PEERS];
+        // These errors are transient: a cluster that is still forming has too few peers.
+        let transient = [ErrorCode::CLUSTER_NOT_AVAILABLE, ErrorCode::CLUSTER_NO_PEERS];
         match error.kind() {
             JetStream(cause) if cause.error_code() == ErrorCode::STREAM_NAME_EXIST => Ok(()),
-            JetStream(cause) if cause.error_code() == NOT_A_CLUSTER && self.may_stand_alone => {
-                Self { replicas: 1, may_stand_alone: false, ..self.clone() }.create(spec).await
+            JetStream(cause) if cause.error_code() == NOT_A_CLUSTER && self.can_fall_back => {
+                Self { replicas: 1, can_fall_back: false, ..self.clone() }.create(spec).await
             }
-            JetStream(cause) if !passing.contains(&cause.error_code()) => {
+            JetStream(cause) if !transient.contains(&cause.error_code()) => {
                 Err(BusError::Refused(format!(
                     "cannot create the stream {} of {} MiB: {cause}",
                     config.name,
@@ -255,14 +255,14 @@ impl Bus for JetStream {
     async fn last(&self, filter: &str) -> Result<Option<Message>, BusError> {
         // This asks the stream's leader. A direct get may be answered by a replica that is behind.
         let stream = self.stream(filter).await?;
-        self.found(stream.get_last_raw_message_by_subject(&self.prefix.subject(filter)).await)
+        self.to_message(stream.get_last_raw_message_by_subject(&self.prefix.subject(filter)).await)
     }
 
     async fn get(&self, stream: &str, sequence: u64) -> Result<Option<Message>, BusError> {
         if sequence == 0 {
             return Ok(None);
         }
-        self.found(self.stream(stream).await?.get_raw_message(sequence).await)
+        self.to_message(self.stream(stream).await?.get_raw_message(sequence).await)
     }
 
     fn read(&self, filter: &str, after: Bookmark) -> BoxStream<'static, Result<Message, BusError>> {
@@ -270,7 +270,7 @@ impl Bus for JetStream {
     }
 
     async fn trim(&self, filter: &str, before: u64) -> Result<(), BusError> {
-        // To the server, a sequence of 0 means everything.
+        // The server takes a sequence of 0 to mean that everything is to be purged.
         if before > 1 {
             let purge = self.stream(filter).await?.purge().filter(self.prefix.subject(filter));
             purge.sequence(before).await.map_err(unavailable)?;
@@ -288,7 +288,7 @@ impl Bus for JetStream {
     }
 
     fn stalls(&self) -> Vec<Stall> {
-        self.stalls.lasting()
+        self.stalls.current()
     }
 
     fn incarnation(&self) -> Option<String> {

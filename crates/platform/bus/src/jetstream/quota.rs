@@ -1,19 +1,19 @@
-//! What the account may still use.
+//! Queries the limits of the NATS account, and the settings of existing streams.
 
 use async_nats::jetstream::ErrorCode;
 use async_nats::jetstream::context::GetStreamErrorKind;
 use async_nats::jetstream::stream::Info;
 
-use super::{JetStream, unavailable};
-use crate::BusError;
+use super::JetStream;
+use crate::error::{BusError, unavailable};
 
-/// The limits of an account, for streams with as many copies as new ones get. `None` is no limit.
+/// An account's limits, for streams with the replica count of new streams. `None` means no limit.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Quota {
-    /// How much no stream has reserved, counting one copy.
+    /// The storage that no stream has reserved, per replica.
     pub free_bytes: Option<u64>,
-    /// The largest that one stream may be.
+    /// The largest size of one stream.
     pub stream_bytes: Option<u64>,
     /// How many more streams there may be.
     pub free_streams: Option<u64>,
@@ -22,7 +22,7 @@ pub struct Quota {
 }
 
 impl JetStream {
-    /// The account's.
+    /// Queries the account's limits.
     pub async fn quota(&self) -> Result<Quota, BusError> {
         let account = self.context.query_account().await.map_err(unavailable)?;
         let (limits, reserved, streams, copies) = if account.tiers.is_empty() {
@@ -33,16 +33,18 @@ impl JetStream {
             let tier = account.tiers.get(&name).ok_or_else(none)?;
             (tier.limits, tier.reserved_storage, tier.streams, 1)
         };
-        let most = |limit: Option<i64>| limit.and_then(|limit| u64::try_from(limit).ok());
+        let limit_of = |limit: Option<i64>| limit.and_then(|limit| u64::try_from(limit).ok());
         Ok(Quota {
-            free_bytes: most(limits.max_storage).map(|most| most.saturating_sub(reserved) / copies),
-            stream_bytes: most(limits.storage_max_stream_bytes).filter(|most| *most > 0),
-            free_streams: most(limits.max_streams).map(|most| most.saturating_sub(streams as u64)),
-            consumers: most(limits.max_consumers),
+            free_bytes: limit_of(limits.max_storage)
+                .map(|max| max.saturating_sub(reserved) / copies),
+            stream_bytes: limit_of(limits.storage_max_stream_bytes).filter(|max| *max > 0),
+            free_streams: limit_of(limits.max_streams)
+                .map(|max| max.saturating_sub(streams as u64)),
+            consumers: limit_of(limits.max_consumers),
         })
     }
 
-    /// How many servers hold a stream, if it exists.
+    /// A stream's number of replicas. `None` if the stream does not exist.
     pub async fn copies(&self, stream: &str) -> Result<Option<usize>, BusError> {
         Ok(self.info(stream).await?.map(|info| info.config.num_replicas))
     }

@@ -1,8 +1,9 @@
-//! Reading a stream in order.
+//! Reads a stream in order, through pull consumers.
 //!
-//! The client's own consumers will not do. The ordered one starts again from sequence 1 if it is
-//! recreated before its first message, none notices that its last message was lost, and their pulls
-//! know nothing of one another. So this keeps the position, and replaces its consumer at any doubt.
+//! The consumers of `async-nats` are not enough. The ordered consumer restarts from sequence 1 if
+//! it is recreated before its first message, none notices that its last message was lost, and they
+//! share no flow control. So this module keeps the position itself, and replaces its consumer after
+//! any error.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -18,20 +19,23 @@ use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::stalls::Progress;
-use super::{JetStream, headers_of, unavailable};
-use crate::{Backoff, Bookmark, Bus, BusError, Headers, Message, stream_of};
+use super::{JetStream, headers_of};
+use crate::bus::Bus;
+use crate::error::{BusError, unavailable};
+use crate::message::{Bookmark, Headers, Message, stream_of};
+use crate::retry::Backoff;
 
 const PULL_MESSAGES: usize = 256;
 const PULL_BYTES: usize = 1 << 20;
 const PULL_EXPIRY: Duration = Duration::from_secs(10);
 const HEARTBEAT: Duration = Duration::from_millis(1_500);
-const LONGEST_SILENCE: Duration = Duration::from_secs(4);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// How much of their backlogs all of a connection's readers may have on the way. Answers to
-/// requests queue behind it, and the server cuts off a connection that has 64 MiB pending.
+/// How many bytes of backlog all of a connection's readers may have in flight. Replies to requests
+/// queue behind these, and the server cuts off a connection that has 64 MiB pending.
 pub(super) const WINDOW_BYTES: usize = 2 * PULL_BYTES;
 
-/// What one reader may hold that its caller has not taken.
+/// How many bytes one reader may buffer for its caller.
 const BUFFER_BYTES: usize = 3 * PULL_BYTES;
 
 /// How long the server keeps the consumer of a reader that has gone.
@@ -45,38 +49,40 @@ pub(super) fn read(
     after: Bookmark,
 ) -> impl Stream<Item = Result<Message, BusError>> {
     async_stream::stream! {
-        let (buffer, mut messages) = mpsc::unbounded_channel();
-        let (room, progress) = (Arc::new(Semaphore::new(BUFFER_BYTES)), bus.stalls.watch(&filter));
-        let puller = Puller { bus, filter, after, buffer, room, progress, usual_bytes: PULL_BYTES };
-        // A task of its own, so that a caller who stops reading holds none of the window.
-        let _task = AbortOnDropHandle::new(tokio::spawn(puller.run()));
-        while let Some(buffered) = messages.recv().await {
-            yield buffered.map(|(message, _room)| message);
+            let (buffer, mut messages) = mpsc::unbounded_channel();
+            let buffer_space = Arc::new(Semaphore::new(BUFFER_BYTES));
+    let progress = bus.stalls.watch(&filter);
+            let puller = Puller { bus, filter, after, buffer, buffer_space, progress, mean_message_bytes: PULL_BYTES };
+            // Pull in a separate task, so that a caller who stops reading holds none of the window.
+            let _task = AbortOnDropHandle::new(tokio::spawn(puller.run()));
+            while let Some(buffered) = messages.recv().await {
+                yield buffered.map(|(message, _permit)| message);
+            }
         }
-    }
 }
 
+/// The task that pulls one reader's messages into its buffer.
 struct Puller {
     bus: JetStream,
     filter: String,
     after: Bookmark,
     buffer: mpsc::UnboundedSender<Buffered>,
-    room: Arc<Semaphore>,
+    buffer_space: Arc<Semaphore>,
     progress: Progress,
     /// The mean size of the last pull's messages.
-    usual_bytes: usize,
+    mean_message_bytes: usize,
 }
 
-/// One consumer, for as long as nothing is lost on the way from it.
-struct Session {
+/// One consumer on the server. It is replaced as soon as a delivery may have been lost.
+struct ConsumerSession {
     consumer: PullConsumer,
     inbox: String,
     replies: Subscriber,
     pulls: u64,
     delivered: u64,
-    /// How many messages were waiting at the last news.
+    /// How many messages were waiting, as the server last reported.
     pending: u64,
-    /// Whether the next message is larger than a pull, as only a stranger's can be.
+    /// Whether the next message is larger than a pull. Only a foreign publisher's message can be.
     is_oversized: bool,
 }
 
@@ -88,7 +94,7 @@ impl Puller {
             if !matches!(error, BusError::Unavailable(_)) {
                 return drop(self.buffer.send(Err(error)));
             }
-            self.progress.stall(&error);
+            self.progress.note_failure(&error);
             backoff.pause(&error).await;
         }
     }
@@ -96,10 +102,10 @@ impl Puller {
     async fn follow(&mut self, backoff: &mut Backoff) -> Result<Infallible, BusError> {
         let mut session = self.open().await?;
         loop {
-            drop(self.room.acquire_many(PULL_BYTES as u32).await);
-            let waiting_bytes = (session.pending as usize).saturating_mul(self.usual_bytes);
+            drop(self.buffer_space.acquire_many(PULL_BYTES as u32).await);
+            let waiting_bytes = (session.pending as usize).saturating_mul(self.mean_message_bytes);
             let window = self.bus.window.clone();
-            let _share = match waiting_bytes.min(PULL_BYTES) {
+            let _window_permit = match waiting_bytes.min(PULL_BYTES) {
                 0 => None,
                 bytes => window.acquire_many_owned(bytes as u32).await.ok(),
             };
@@ -108,7 +114,7 @@ impl Puller {
         }
     }
 
-    async fn open(&self) -> Result<Session, BusError> {
+    async fn open(&self) -> Result<ConsumerSession, BusError> {
         let JetStream { context, prefix, .. } = &self.bus;
         let start_sequence = self.after.sequence + 1;
         let config = pull::Config {
@@ -122,13 +128,14 @@ impl Puller {
         };
         let consumer = context.create_consumer_on_stream(config, prefix.stream(&self.filter)).await;
         let consumer = consumer.map_err(unavailable)?;
-        // The consumer does not outlive its server, so what is found now holds for all it delivers.
+        // A consumer does not outlive its server, so this check holds for everything that it
+        // delivers.
         if !self.bus.holds(stream_of(&self.filter), self.after).await? {
             return Err(BusError::PlaceLost(stream_of(&self.filter).to_owned()));
         }
         let inbox = context.client().new_inbox();
         let replies = context.client().subscribe(format!("{inbox}.*")).await;
-        Ok(Session {
+        Ok(ConsumerSession {
             pending: consumer.cached_info().num_pending,
             consumer,
             inbox,
@@ -139,8 +146,8 @@ impl Puller {
         })
     }
 
-    /// Takes what is waiting, or else waits a while for more.
-    async fn pull(&mut self, session: &mut Session) -> Result<(), BusError> {
+    /// Fetches the messages that are waiting, or long-polls if there are none.
+    async fn pull(&mut self, session: &mut ConsumerSession) -> Result<(), BusError> {
         let (batch, max_bytes) = match std::mem::take(&mut session.is_oversized) {
             true => (1, 0),
             false => (PULL_MESSAGES, PULL_BYTES),
@@ -157,16 +164,16 @@ impl Puller {
 
         let (mut messages, mut bytes) = (0, 0);
         while messages < batch && bytes < PULL_BYTES {
-            let reply = timeout(LONGEST_SILENCE, session.replies.next()).await.ok().flatten();
+            let reply = timeout(SILENCE_TIMEOUT, session.replies.next()).await.ok().flatten();
             let reply = reply.ok_or_else(|| unavailable("the consumer is silent"))?;
             let description = reply.description.as_deref().unwrap_or_default();
             match reply.status {
                 None => {
                     (messages, bytes) = (messages + 1, bytes + reply.length);
-                    self.usual_bytes = bytes / messages;
-                    self.pass_on(session, reply).await?;
+                    self.mean_message_bytes = bytes / messages;
+                    self.deliver(session, reply).await?;
                 }
-                // The end of an earlier pull.
+                // A status that belongs to an earlier pull.
                 Some(_) if *reply.subject != reply_to => continue,
                 Some(StatusCode::IDLE_HEARTBEAT) => {
                     let sent = reply.headers.as_ref().and_then(|it| it.get(NATS_LAST_CONSUMER));
@@ -187,14 +194,14 @@ impl Puller {
                     return Err(unavailable(format!("a pull got {status} {description}")));
                 }
             }
-            self.progress.go_on();
+            self.progress.note_progress();
         }
         Ok(())
     }
 
-    async fn pass_on(
+    async fn deliver(
         &mut self,
-        session: &mut Session,
+        session: &mut ConsumerSession,
         message: async_nats::Message,
     ) -> Result<(), BusError> {
         let delivery = jetstream::Message { message, context: self.bus.context.clone() };
@@ -204,7 +211,8 @@ impl Puller {
             return Err(unavailable("a delivery was lost"));
         }
         session.pending = info.pending;
-        // A consumer that is asked to start past the end of its replica starts at that end.
+        // Skip repeats: a consumer that is asked to start past the end of its replica starts at
+        // that end.
         if info.stream_sequence <= self.after.sequence {
             return Ok(());
         }
@@ -218,8 +226,9 @@ impl Puller {
         };
         self.after = message.bookmark();
         let cost = delivery.length.min(PULL_BYTES) as u32;
-        let room = self.room.clone().acquire_many_owned(cost).await.map_err(unavailable)?;
-        _ = self.buffer.send(Ok((message, room)));
+        let buffer_space =
+            self.buffer_space.clone().acquire_many_owned(cost).await.map_err(unavailable)?;
+        _ = self.buffer.send(Ok((message, buffer_space)));
         Ok(())
     }
 }

@@ -5,14 +5,14 @@ use portent_bus::{Backoff, BusError, MAX_PAYLOAD_BYTES, blob, persist};
 use portent_proto::state::v1::Cursor;
 
 use super::envelope::{Body, Envelope};
-use super::{Position, Provenance, serial_after};
-use crate::Platform;
+use super::position::{Position, Provenance, serial_after};
+use crate::platform::Platform;
 use crate::streams::Stream;
 
 impl Platform {
-    /// Tries once to store a message, if the subject's last has the sequence `after`.
+    /// Tries once to store a message, if the subject's last message has the sequence `after`.
     ///
-    /// A payload that is too large for a message goes into a blob, which stays until it is
+    /// A payload that is too large for a message goes into a blob. The blob stays until it is
     /// [removed](Self::remove_blob_of), whatever becomes of the message.
     pub async fn append(
         &self,
@@ -34,7 +34,8 @@ impl Platform {
         self.append_in(envelope, subject, payload).await
     }
 
-    /// Removes a message's payload if that is in a blob. Readers then take the message for a gap.
+    /// Removes the blob that holds a message's payload, if any. Readers then treat the message as a
+    /// gap.
     pub async fn remove_blob_of(&self, stream: Stream, sequence: u64) -> Result<(), BusError> {
         let Some(name) = self.blob_of(stream, sequence).await? else { return Ok(()) };
         blob::remove(&**self.bus(), &name).await
@@ -54,9 +55,10 @@ impl Platform {
         }))
     }
 
-    /// Stores a payload once, although others write the subject and answers may be lost.
+    /// Stores a payload exactly once, despite competing writers and lost acknowledgements.
     pub async fn append_once(&self, subject: &str, payload: Bytes) -> Result<(), BusError> {
-        let (mut after, mut backoff) = (self.end_of(subject).await?, Backoff::default());
+        let mut after = self.end_of(subject).await?;
+        let mut backoff = Backoff::default();
         loop {
             match self.append(subject, after, payload.clone(), Provenance::default()).await {
                 Err(error @ (BusError::Conflict | BusError::Unavailable(_))) => {
@@ -73,8 +75,9 @@ impl Platform {
         }
     }
 
-    /// Stores a message that has no position, and so covers nothing that a stage will write. It
-    /// waits out outages. Nobody else may be writing the subject, whose last message is `after`.
+    /// Stores a message without a position, so that no later output of a stage counts as its
+    /// repeat. Retries through outages. The subject's last message must be `after`, and nobody else
+    /// may be writing the subject.
     pub(crate) async fn put(
         &self,
         subject: &str,
@@ -85,7 +88,8 @@ impl Platform {
         let mut backoff = Backoff::default();
         loop {
             match persist(|| self.append_in(envelope.clone(), subject, payload.clone())).await {
-                // An earlier try has been stored, or is still under way.
+                // With no other writer, a conflict means that an earlier try was stored or is under
+                // way.
                 Err(error @ BusError::Conflict) => match self.end_of(subject).await? {
                     end if end == after => backoff.pause(&error).await,
                     end => return Ok(end),

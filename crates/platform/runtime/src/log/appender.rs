@@ -1,4 +1,5 @@
-//! The task behind a [`Writer`](super::Writer), which turns its pieces into messages.
+//! The task behind a [`Writer`](super::Writer), which joins queued pieces into messages and appends
+//! them.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -10,47 +11,52 @@ use tokio::sync::{Mutex, OwnedSemaphorePermit, mpsc, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::envelope::{Body, Envelope};
-use super::{Position, Provenance};
-use crate::Lease;
-use crate::streams::{IDLE_WRITER, Keep, Stream};
+use super::position::{Position, Provenance};
+use crate::lease::Lease;
+use crate::streams::{IDLE_WRITER_TIMEOUT, RetentionPolicy, Stream};
 
-/// Pieces are joined up to this size. Each subject's last message is never trimmed.
+/// Pieces are joined up to this size. It is kept small because each subject's last message is never
+/// trimmed.
 const FULL_MESSAGE_BYTES: usize = 256 << 10;
 
-/// They are listed in a header, and nats-server allows 64 KiB for all of those.
-const MOST_PIECES: usize = 1_500;
+/// The most pieces in a message. They are listed in a header, and nats-server allows 64 KiB of
+/// headers.
+const MAX_PIECES: usize = 1_500;
 
-/// For this long after its last write, an idle writer checks now and then that the write is still
-/// there. nats-server syncs its files every two minutes.
-const UNSYNCED: Duration = Duration::from_secs(300);
+/// For this long after its last write, an idle writer checks that the write has not been lost.
+/// nats-server syncs its files to disk every two minutes.
+const UNSYNCED_PERIOD: Duration = Duration::from_secs(300);
 const CHECK_INTERVALS: (Duration, Duration) = (Duration::from_secs(4), Duration::from_secs(30));
 
+/// One payload that a writer has queued.
 pub(super) struct Piece {
     pub(super) position: Position,
     pub(super) payload: Bytes,
     pub(super) provenance: Provenance,
-    pub(super) _room: OwnedSemaphorePermit,
+    pub(super) _permit: OwnedSemaphorePermit,
 }
 
 #[derive(Clone)]
-pub(super) struct State {
+pub(super) struct WriterState {
     pub(super) stored: Position,
-    /// Why the last write failed, if it did.
-    pub(super) obstacle: Option<BusError>,
+    /// Why the last write failed. `None` if it succeeded.
+    pub(super) last_error: Option<BusError>,
 }
 
+/// Appends one subject's queued pieces, with one write in flight.
 pub(super) struct Appender {
     bus: Arc<dyn Bus>,
     lease: Lease,
     subject: String,
     fragmenting: Arc<Mutex<()>>,
-    reporter: watch::Sender<State>,
-    /// The sequence of the subject's last message, or 0 if it has none.
+    reporter: watch::Sender<WriterState>,
+    /// The fence: the sequence of the subject's last message, or 0 if the subject is empty.
     fence: u64,
-    /// The same, but remembered after that message has left the stream.
+    /// As `fence`, but remembered after that message has left the stream.
     previous: u64,
-    /// Whether the subject has lost its end, which its reader learns only from another message.
-    is_cut_short: bool,
+    /// Whether the subject has lost its last messages. The reader only learns of that from a
+    /// further message, so an empty one is written.
+    has_lost_end: bool,
     written: Instant,
 }
 
@@ -60,7 +66,7 @@ impl Appender {
         lease: Lease,
         subject: &str,
         fragmenting: Arc<Mutex<()>>,
-        reporter: watch::Sender<State>,
+        reporter: watch::Sender<WriterState>,
     ) -> Self {
         Self {
             bus,
@@ -70,7 +76,7 @@ impl Appender {
             reporter,
             fence: 0,
             previous: 0,
-            is_cut_short: false,
+            has_lost_end: false,
             written: Instant::now(),
         }
     }
@@ -80,11 +86,12 @@ impl Appender {
         mut pieces: mpsc::UnboundedReceiver<Box<Piece>>,
         linger: Duration,
     ) {
-        let (mut queue, mut backoff) = (VecDeque::new(), Backoff::default());
+        let mut queue = VecDeque::new();
+        let mut backoff = Backoff::default();
         let mut next_write = Instant::now();
         self.read_back().await;
         loop {
-            if queue.is_empty() && !self.is_cut_short {
+            if queue.is_empty() && !self.has_lost_end {
                 let Ok(piece) = timeout(self.check_interval(), pieces.recv()).await else {
                     self.read_back().await;
                     continue;
@@ -98,7 +105,7 @@ impl Appender {
             }
             let stored = self.stored();
             queue.drain(..queue.partition_point(|piece| piece.position <= stored));
-            if queue.is_empty() && !self.is_cut_short {
+            if queue.is_empty() && !self.has_lost_end {
                 continue;
             }
             self.lease.held().await;
@@ -118,19 +125,19 @@ impl Appender {
 
     fn check_interval(&self) -> Duration {
         let (idle, (shortest, longest)) = (self.written.elapsed(), CHECK_INTERVALS);
-        if idle < UNSYNCED { idle.clamp(shortest, longest) } else { Duration::MAX }
+        if idle < UNSYNCED_PERIOD { idle.clamp(shortest, longest) } else { Duration::MAX }
     }
 
     fn stored(&self) -> Position {
         self.reporter.borrow().stored
     }
 
-    fn report(&self, obstacle: &BusError) {
-        self.reporter.send_modify(|state| state.obstacle = Some(obstacle.clone()));
+    fn report(&self, last_error: &BusError) {
+        self.reporter.send_modify(|state| state.last_error = Some(last_error.clone()));
     }
 
-    /// Learns how far the subject has come, whether by a write whose answer was lost or by another
-    /// owner of the partition. Either would have written the same.
+    /// Reads the subject's last position. A write whose acknowledgement was lost, or another owner
+    /// of the partition, may have advanced it. Either would have written the same output.
     async fn read_back(&mut self) {
         let Ok(last) = persist(|| self.bus.last(&self.subject)).await else { return };
         let position = last.as_ref().and_then(|last| Envelope::of(last).position);
@@ -138,28 +145,34 @@ impl Appender {
             Some(last) => self.advance(last.sequence, position.unwrap_or_default()),
             None => self.fence = 0,
         }
-        // Where only the last message counts, an empty one would be taken for news.
-        let is_log = Stream::holding(&self.subject).is_some_and(|it| it.keep != Keep::Latest);
-        self.is_cut_short = is_log && position.unwrap_or_default() < self.stored();
+        // In a stream that keeps only the latest message, an empty message would replace the value.
+        let is_log = Stream::of_subject(&self.subject)
+            .is_some_and(|it| it.retention != RetentionPolicy::Latest);
+        self.has_lost_end = is_log && position.unwrap_or_default() < self.stored();
     }
 
     fn advance(&mut self, sequence: u64, position: Position) {
-        (self.fence, self.previous, self.is_cut_short) = (sequence, sequence, false);
+        (self.fence, self.previous, self.has_lost_end) = (sequence, sequence, false);
         self.reporter.send_modify(|state| {
-            *state = State { stored: state.stored.max(position), obstacle: None };
+            *state = WriterState { stored: state.stored.max(position), last_error: None };
         });
     }
 
-    /// Stores as many pieces from the front as make one message, which may be none.
+    /// Stores one message, with as many pieces from the front of the queue as fit. With no pieces,
+    /// the message is empty.
     async fn append(&mut self, queue: &VecDeque<Box<Piece>>) -> Result<(), BusError> {
-        let (mut joined, mut envelope) = (BytesMut::new(), Envelope::default());
+        let mut joined = BytesMut::new();
+        let mut envelope = Envelope::default();
         let mut last: Option<&Piece> = None;
-        for piece in queue.iter().take(MOST_PIECES) {
+        for piece in queue.iter().take(MAX_PIECES) {
             let (own, all) = (&piece.provenance, &mut envelope.provenance);
             if let Some(last) = last {
-                // A message carries one trace.
-                let same_trace =
-                    own.trace.as_ref().zip(all.trace.as_ref()).is_none_or(|(a, b)| a.is_with(b));
+                // A message carries only one trace.
+                let same_trace = own
+                    .trace
+                    .as_ref()
+                    .zip(all.trace.as_ref())
+                    .is_none_or(|(a, b)| a.is_same_trace(b));
                 if !same_trace || joined.len() + piece.payload.len() > FULL_MESSAGE_BYTES {
                     break;
                 }
@@ -177,23 +190,25 @@ impl Appender {
         }
     }
 
-    /// Stores a large payload in its own stream, so that it is trimmed and expires with the rest.
+    /// Stores a large payload as fragments on its own subject. Unlike a blob, fragments are trimmed
+    /// and expire with the other messages.
     async fn fragment(&mut self, envelope: Envelope, payload: Bytes) -> Result<(), BusError> {
-        let _turn = self.fragmenting.clone().lock_owned().await;
+        let _guard = self.fragmenting.clone().lock_owned().await;
         let fragments = payload.chunks(MAX_PAYLOAD_BYTES).map(|part| payload.slice_ref(part));
         let count = fragments.len();
         for (index, fragment) in fragments.enumerate() {
             let own = Envelope { body: Body::Fragment(index), ..Envelope::default() };
-            self.store_when_there_is_room(own, fragment).await?;
+            self.store_retrying_while_full(own, fragment).await?;
         }
         let Envelope { position, provenance, .. } = envelope;
         let own =
             Envelope { position, body: Body::Fragments(count), provenance, ..Envelope::default() };
-        self.store_when_there_is_room(own, Bytes::new()).await
+        self.store_retrying_while_full(own, Bytes::new()).await
     }
 
-    /// To start again at the first fragment would fill the stream with parts of one payload.
-    async fn store_when_there_is_room(
+    /// Retries one fragment while the stream is full. Restarting from the first fragment would fill
+    /// the stream with parts of one payload.
+    async fn store_retrying_while_full(
         &mut self,
         envelope: Envelope,
         payload: Bytes,
@@ -210,11 +225,11 @@ impl Appender {
         }
     }
 
-    /// A message that has no position of its own repeats the one before.
+    /// Appends one message. A message without a position of its own repeats the previous position.
     async fn store(&mut self, mut envelope: Envelope, payload: Bytes) -> Result<(), BusError> {
         let stored = self.stored();
         let position = *envelope.position.get_or_insert(stored);
-        let may_be_forgotten = self.fence == 0 && self.written.elapsed() > IDLE_WRITER / 2;
+        let may_be_forgotten = self.fence == 0 && self.written.elapsed() > IDLE_WRITER_TIMEOUT / 2;
         envelope.follows = Some(if may_be_forgotten { Position::default() } else { stored });
         envelope.previous = self.previous;
         let headers = envelope.into_headers();

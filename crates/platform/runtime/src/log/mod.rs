@@ -1,74 +1,21 @@
-//! Logs in which each message occurs once, and in which a missing one is noticed.
+//! Logs in which each message occurs once, and in which a missing message is noticed.
 //!
 //! After a power loss a stream may have lost its end, and gives those sequences out again. So
-//! positions count from the time at which an input was stored, and each message names the position
-//! that it follows. What comes afterwards is then never taken for a repeat, and a gap shows.
+//! positions are based on the time at which an input was stored, and each message names the
+//! position that it follows. Later messages are then never mistaken for repeats, and gaps can be
+//! detected.
 
 mod append;
 mod appender;
 mod envelope;
+mod position;
 mod reader;
 #[cfg(test)]
 mod tests;
 mod writer;
 
-use std::fmt;
-use std::str::FromStr;
-
-use portent_proto::state::v1 as saved;
+pub(crate) use position::serial_after;
+pub use position::{Position, Provenance};
 pub(crate) use reader::bookmark_of;
 pub use reader::{Entry, Reader, Step};
 pub use writer::{Stored, Writer, Writers};
-
-use crate::telemetry::Trace;
-
-/// Orders all that one writer has to say, however it is cut into messages.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Position {
-    /// The [serial number](Entry::serial) of the input that it came from, or any count from 1.
-    pub input: u64,
-    /// Its place among that message's outputs.
-    pub part: u64,
-}
-
-/// Where a message's content came from. It is passed on from stage to stage.
-#[derive(Clone, Debug, Default)]
-pub struct Provenance {
-    /// When ingest took in the oldest of it, in epoch milliseconds.
-    pub arrival_ms: Option<i64>,
-    /// The trace that follows it, if one does.
-    pub trace: Option<Trace>,
-}
-
-/// The number after `last` for something that happens at this time. No subject takes a thousand
-/// messages a millisecond, so these numbers never get ahead of the clock.
-pub(crate) fn serial_after(last: u64, time_ms: i64) -> u64 {
-    (last + 1).max(time_ms.max(0) as u64 * 1_000)
-}
-
-impl fmt::Display for Position {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.input, self.part)
-    }
-}
-
-impl FromStr for Position {
-    type Err = std::num::ParseIntError;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (input, part) = text.split_once('.').unwrap_or((text, ""));
-        Ok(Self { input: input.parse()?, part: part.parse()? })
-    }
-}
-
-impl From<saved::Position> for Position {
-    fn from(saved::Position { input, part }: saved::Position) -> Self {
-        Self { input, part }
-    }
-}
-
-impl From<Position> for saved::Position {
-    fn from(Position { input, part }: Position) -> Self {
-        Self { input, part }
-    }
-}

@@ -1,12 +1,13 @@
-//! Backup, restore, and changing the number of partitions. `docs/operations.md` is the manual.
+//! Backup, restore and repartition. `docs/operations.md` is the manual.
 //!
-//! Each is given every stage of the installation, in the order that data flows through them.
+//! Each command is given every stage of the installation, in the order that data flows through
+//! them.
 
 mod archive;
 mod backup;
+mod offline_run;
 mod repartition;
 mod restore;
-mod settle;
 
 use std::sync::Arc;
 
@@ -22,11 +23,14 @@ pub use self::backup::back_up;
 pub use self::repartition::repartition;
 pub use self::restore::restore;
 use crate::components::partitions_of;
-use crate::stage::shelf::Shelf;
+use crate::platform::Platform;
+use crate::stage::checkpoint_slot::CheckpointSlot;
+use crate::stage::{Outbox, StageSpec};
+use crate::status::STATUS_INTERVAL;
 use crate::streams::{STATE, STATUS};
-use crate::{Outbox, Platform, STATUS_INTERVAL, StageSpec};
 
-/// The key of the record that names a command which must finish before the services may start.
+/// The key of the maintenance lock, which names a command that must finish before the services may
+/// start.
 const MAINTENANCE: &str = "setting.maintenance";
 
 /// Each partition of each stage.
@@ -40,30 +44,33 @@ fn every_partition(
 }
 
 impl Platform {
-    /// An installation that exists, whatever maintenance it is in.
+    /// Opens an existing installation, even during maintenance.
     async fn existing(bus: Arc<dyn Bus>) -> anyhow::Result<Self> {
-        // Without its stream, a record would be waited for like one in an outage.
+        // Without this check, reading a setting from a missing stream would retry for ever.
         bus.usage(STATE.name).await.context("found no installation; check --nats and --prefix")?;
-        Self::unsettled(bus).settled(None).await
+        Self::without_settings(bus).load_settings(None).await
     }
 
-    /// The command that has begun and not finished, if any. Other text is a stranger's.
+    /// The maintenance command that has begun and not finished, if any. Any other text in the lock
+    /// is ignored.
     pub(crate) async fn maintenance(&self) -> anyhow::Result<Option<&'static str>> {
         let stored = self.record(MAINTENANCE).read().await?.unwrap_or_default();
         Ok([restore::COMMAND, repartition::COMMAND].into_iter().find(|command| stored == *command))
     }
 
-    /// Keeps the services from starting, or with no command lets them again.
+    /// Sets the maintenance lock, which keeps the services from starting. An empty command releases
+    /// it.
     async fn set_maintenance(&self, command: &'static str) -> anyhow::Result<()> {
         Ok(self.overwrite(MAINTENANCE, command).await?)
     }
 
-    /// Fails if any replica reports while this listens, and then keeps any from starting.
+    /// Sets the maintenance lock. Fails if any replica is still sending status reports.
     async fn begin_maintenance(&self, command: &'static str) -> anyhow::Result<()> {
-        let (filter, usage) = (STATUS.all(), persist(|| self.bus().usage(STATUS.name)).await?);
+        let filter = STATUS.all();
+        let usage = persist(|| self.bus().usage(STATUS.name)).await?;
         let mut reports =
             self.read(&filter, Cursor { sequence: usage.last_sequence, ..Cursor::default() });
-        let heard = async {
+        let running = async {
             loop {
                 let replica = Replica::decode(reports.next().await?.payload)?;
                 if !replica.stopped {
@@ -71,32 +78,33 @@ impl Platform {
                 }
             }
         };
-        // Reports are kept for a minute, so without any there is nobody to wait for.
+        // Reports are kept for a minute, so an empty stream means that no replica runs.
         if usage.bytes > 0
-            && let Ok(replica) = timeout(3 * STATUS_INTERVAL, heard).await
+            && let Ok(replica) = timeout(3 * STATUS_INTERVAL, running).await
         {
             let Replica { component, host, .. } = replica?;
-            let place = if host.is_empty() { host } else { format!(" on {host}") };
-            bail!("{component} is running{place}; stop every component first");
+            let on_host = if host.is_empty() { host } else { format!(" on {host}") };
+            bail!("{component} is running{on_host}; stop every component first");
         }
         self.set_maintenance(command).await
     }
 
-    /// Makes a state the checkpoint of a partition that has no input left.
+    /// Stores a state as a partition's checkpoint, with the cursor at the end of the partition's
+    /// input.
     async fn install(&self, stages: &[StageSpec], state: PartitionState) -> anyhow::Result<()> {
         let PartitionState { stage, partition, state } = state;
         let spec = stages.iter().find(|spec| spec.name == stage);
         let spec = spec.with_context(|| format!("this release has no stage {stage:?}"))?;
         let mut outbox = Outbox::default();
-        (spec.open)(self.place(partition), state.clone())?.announce(&mut outbox);
+        (spec.open)(self.partition_info(partition), state.clone())?.announce(&mut outbox);
         for (subject, payload) in outbox.drain() {
             self.put(&subject, self.end_of(&subject).await?, payload).await?;
         }
-        let mut shelf = Shelf::open(self, spec.name, partition).await?;
-        let sequence = shelf.cursor().sequence.max(self.end_of(&(spec.input)(partition)).await?);
-        shelf.stored.cursor = Some(Cursor { sequence, ..shelf.cursor() });
-        // Some of the subjects may go with their partitions.
-        shelf.stored.outputs.clear();
-        shelf.store(state).await
+        let mut slot = CheckpointSlot::open(self, spec.name, partition).await?;
+        let sequence = slot.cursor().sequence.max(self.end_of(&(spec.input)(partition)).await?);
+        slot.stored.cursor = Some(Cursor { sequence, ..slot.cursor() });
+        // Some output subjects may belong to partitions that no longer exist.
+        slot.stored.outputs.clear();
+        slot.store(state).await
     }
 }

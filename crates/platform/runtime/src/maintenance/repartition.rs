@@ -1,6 +1,7 @@
-//! Changes the number of partitions: drains the stages, and then regroups their checkpoints.
+//! Changes the number of partitions: drains the stages, and then redistributes their checkpoints.
 //!
-//! The new checkpoints are stored aside first, so a run that is cut short can be finished.
+//! The new checkpoints are first stored together as a plan, so that an interrupted run can be
+//! finished.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,22 +15,24 @@ use prost::Message;
 
 use super::every_partition;
 use crate::components::partitions_of;
+use crate::platform::Platform;
 use crate::settings::PARTITIONS;
-use crate::stage::shelf::{Shelf, compress, decompress, key_of};
+use crate::stage::StageSpec;
+use crate::stage::checkpoint_slot::{CheckpointSlot, compress, decompress, key_of};
 use crate::streams::{APPLIED, BLOBS, STATE};
-use crate::{Platform, StageSpec};
 
 pub(super) const COMMAND: &str = "repartition";
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
-/// Returns how many there were.
+/// Changes the number of partitions, and returns the previous number.
 pub async fn repartition(
     bus: Arc<dyn Bus>,
     stages: &[StageSpec],
     partitions: u32,
 ) -> anyhow::Result<u32> {
     let mut platform = Platform::existing(bus.clone()).await?;
-    let (before, unfinished) = (platform.partitions(), platform.maintenance().await?);
+    let before = platform.partitions();
+    let unfinished = platform.maintenance().await?;
     if let Some(other) = unfinished.filter(|command| *command != COMMAND) {
         bail!("`portent {other}` has not finished; run it again first");
     }
@@ -50,7 +53,7 @@ pub async fn repartition(
         }
         match prepare(&platform, stages, partitions).await {
             Ok(name) => platform.overwrite(COMMAND, name).await?,
-            // Nothing has been changed that the services would not have changed themselves.
+            // So far the stages have only been drained, so the services may safely start again.
             Err(error) => {
                 blob::remove_group(&*bus, COMMAND).await?;
                 return platform.set_maintenance("").await.and(Err(error));
@@ -59,7 +62,8 @@ pub async fn repartition(
     }
 }
 
-/// Stores the plan, if there is also room to carry it out, and returns the name of its blob.
+/// Computes and stores the plan, and returns the name of its blob. Fails if there is no space to
+/// carry the plan out.
 async fn prepare(
     platform: &Platform,
     stages: &[StageSpec],
@@ -69,7 +73,7 @@ async fn prepare(
     let plan = compress(&plan(platform, stages, partitions).await?.encode_to_vec())?;
     blob::remove_group(bus, COMMAND).await?;
     let usage = persist(|| bus.usage(BLOBS.name)).await?;
-    // Apart, the checkpoints compress less well than they do together.
+    // The checkpoints compress less well separately than they do together in the plan.
     let (needed, free) = (3 * plan.len() as u64, usage.max_bytes.saturating_sub(usage.bytes));
     ensure!(
         needed <= free,
@@ -92,8 +96,8 @@ async fn plan(
         for partition in 0..partitions_of(spec.name, platform.partitions()) {
             saved.push(platform.saved_state(spec.name, partition).await?);
         }
-        let regrouped = (spec.regroup)(saved, partitions).context(spec.name)?;
-        states.extend((0..).zip(regrouped).map(|(partition, state)| PartitionState {
+        let repartitioned = (spec.regroup)(saved, partitions).context(spec.name)?;
+        states.extend((0..).zip(repartitioned).map(|(partition, state)| PartitionState {
             stage: spec.name.to_owned(),
             partition,
             state: Bytes::from(state),
@@ -104,29 +108,30 @@ async fn plan(
 
 /// Runs every stage until each has checkpointed all of its input.
 async fn drain(platform: &Platform, stages: &[StageSpec]) -> anyhow::Result<()> {
-    let mut own = Platform::existing(platform.bus().clone()).await?;
-    own.is_draining = true;
+    let mut draining = Platform::existing(platform.bus().clone()).await?;
+    draining.is_draining = true;
     let watch = async {
-        let _stop = own.shutdown().clone().drop_guard();
-        // A partition that was seen with no input left may have been given more since, so the
-        // same must be seen twice.
+        let _stop = draining.shutdown().clone().drop_guard();
+        // A partition that was seen drained may have been given more input since, so two polls in a
+        // row must find the same ends.
         let mut last_seen = None;
         loop {
             tokio::time::sleep(POLL_INTERVAL).await;
             let is_a_partition = |failure: &String| {
                 stages.iter().any(|it| failure.starts_with(&format!("{} ", it.name)))
             };
-            if let Some(failure) = own.health().failures().into_iter().find(is_a_partition) {
+            if let Some(failure) = draining.health().failures().into_iter().find(is_a_partition) {
                 bail!("cannot drain {failure}");
             }
-            let seen = ends_if_drained(&own, stages).await?;
+            let seen = ends_if_drained(&draining, stages).await?;
             if seen.is_some() && seen == last_seen {
                 return Ok(());
             }
             last_seen = seen;
         }
     };
-    tokio::try_join!(watch, try_join_all(stages.iter().map(|spec| own.run_stage(*spec)))).map(drop)
+    tokio::try_join!(watch, try_join_all(stages.iter().map(|spec| draining.run_stage(*spec))))
+        .map(drop)
 }
 
 async fn ends_if_drained(
@@ -136,7 +141,7 @@ async fn ends_if_drained(
     let mut ends = Vec::new();
     for (spec, partition) in every_partition(stages, platform.partitions()) {
         let end = platform.end_of(&(spec.input)(partition)).await?;
-        if Shelf::open(platform, spec.name, partition).await?.cursor().sequence < end {
+        if CheckpointSlot::open(platform, spec.name, partition).await?.cursor().sequence < end {
             return Ok(None);
         }
         ends.push(end);
@@ -144,7 +149,8 @@ async fn ends_if_drained(
     Ok(Some(ends))
 }
 
-/// It may be done any number of times.
+/// Installs the planned checkpoints, and removes the data of dropped partitions. This is
+/// idempotent.
 async fn carry_out(
     platform: Platform,
     stages: &[StageSpec],
@@ -165,7 +171,7 @@ async fn carry_out(
         }
     }
     platform.store_setting(PARTITIONS, &partitions.to_string()).await?;
-    let platform = platform.settled(None).await?;
+    let platform = platform.load_settings(None).await?;
     for state in states {
         platform.install(stages, state).await?;
     }

@@ -1,27 +1,28 @@
-//! Makes an installation of a backup.
+//! Restores an installation from a backup file.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use anyhow::ensure;
 use bytes::Bytes;
-use portent_bus::{Bus, blob, persist, remove_all, stream_of};
+use portent_bus::{Bus, blob, now_ms, persist, remove_all, stream_of};
 use portent_proto::state::v1::backup_entry::Kind;
 use portent_proto::state::v1::{AlarmPlace, Delivery, KeptMessage, PartitionState};
 use prost::Message;
 
 use super::MAINTENANCE;
 use super::archive::{self, Contents};
-use super::settle::unused_id;
-use crate::founding::create_streams;
+use crate::creation::create_streams;
+use crate::log::serial_after;
+use crate::platform::{Platform, PlatformOptions};
 use crate::settings::ID_BASE;
+use crate::stage::StageSpec;
 use crate::streams::{self, ALARMS, CONTROL, READINGS, STATE, TUNING};
-use crate::{Platform, PlatformOptions, StageSpec};
 
 pub(super) const COMMAND: &str = "restore";
 
-/// Unless told to `replace` it, this refuses an installation that holds anything. New streams are
-/// as large as the original's, unless given a size.
+/// Restores a backup. Without `replace`, refuses an installation that holds any data. New streams
+/// get the size `stream_bytes`, or else the original's size.
 pub async fn restore(
     bus: Arc<dyn Bus>,
     stream_bytes: Option<u64>,
@@ -29,13 +30,13 @@ pub async fn restore(
     file: &[u8],
     replace: bool,
 ) -> anyhow::Result<Contents> {
-    // Nothing is touched until the whole file is known to be sound.
+    // Verify the whole file before changing anything.
     let mut contents = Contents::default();
     archive::entries(file)?.try_for_each(|entry| entry.map(|entry| contents.count(&entry)))?;
 
     let stream_bytes = stream_bytes.unwrap_or(contents.stream_bytes);
     create_streams(&*bus, &PlatformOptions { stream_bytes, ..Default::default() }).await?;
-    let platform = Platform::unsettled(bus);
+    let platform = Platform::without_settings(bus);
     if !replace && platform.maintenance().await? != Some(COMMAND) {
         for stream in [CONTROL, READINGS, ALARMS, TUNING] {
             ensure!(
@@ -54,7 +55,7 @@ pub async fn restore(
     }
 
     let states = write_all(&platform, file).await?;
-    let platform = platform.settled(None).await?;
+    let platform = platform.load_settings(None).await?;
     for state in states {
         platform.install(stages, state).await?;
     }
@@ -62,10 +63,11 @@ pub async fn restore(
     Ok(contents)
 }
 
-/// Returns the states, which can be opened only once the settings are there.
+/// Writes the backup's messages and blobs. Returns the stages' states, which can be opened only
+/// once the settings are loaded.
 async fn write_all(platform: &Platform, file: &[u8]) -> anyhow::Result<Vec<PartitionState>> {
-    let (mut states, mut lasts) = (Vec::new(), HashMap::new());
-    let mut alarms = Alarms {
+    let (mut states, mut last_sequences) = (Vec::new(), HashMap::new());
+    let mut alarms = AlarmSequenceMap {
         moved: BTreeMap::new(),
         end: persist(|| platform.bus().usage(ALARMS.name)).await?.last_sequence,
     };
@@ -75,7 +77,7 @@ async fn write_all(platform: &Platform, file: &[u8]) -> anyhow::Result<Vec<Parti
                 if subject.starts_with("state.delivery.") {
                     payload = alarms.redirect(Delivery::decode(payload)?);
                 }
-                let after = lasts.entry(subject.clone()).or_default();
+                let after = last_sequences.entry(subject.clone()).or_default();
                 *after = platform.put(&subject, *after, payload).await?;
                 if stream_of(&subject) == ALARMS.name {
                     alarms.moved.insert(sequence, *after);
@@ -87,7 +89,7 @@ async fn write_all(platform: &Platform, file: &[u8]) -> anyhow::Result<Vec<Parti
             }
             Kind::State(state) => states.push(state),
             Kind::End(end) => {
-                let base = unused_id(end.last_id).to_string();
+                let base = serial_after(end.last_id, now_ms()).to_string();
                 platform.store_setting(ID_BASE, &base).await?;
             }
         }
@@ -95,14 +97,15 @@ async fn write_all(platform: &Platform, file: &[u8]) -> anyhow::Result<Vec<Parti
     Ok(states)
 }
 
-/// Where the messages of alarms now are.
-struct Alarms {
-    /// By their old sequences.
+/// Maps the old sequences of the stream `alarms` to the new ones, to rewrite each destination's
+/// delivery state.
+struct AlarmSequenceMap {
+    /// The new sequence of each old sequence.
     moved: BTreeMap<u64, u64>,
     end: u64,
 }
 
-impl Alarms {
+impl AlarmSequenceMap {
     fn redirect(&self, mut delivery: Delivery) -> Bytes {
         let exactly =
             |old: AlarmPlace| Some(AlarmPlace { sequence: *self.moved.get(&old.sequence)?, ..old });

@@ -4,16 +4,19 @@ use std::time::Duration;
 
 use portent_runtime::health::{Condition, Health, INCIDENT_PERIOD, Indicator};
 
-use crate::destination::{Destination, Failure, FailureKind};
+use crate::destination::Destination;
+use crate::destination::http::{Failure, FailureKind};
 
 /// A destination that has only rejected updates for this long is down.
-const REJECTING_MS: i64 = 5_000;
+const DOWN_AFTER_REJECTING_MS: i64 = 5_000;
 
-pub(super) struct Conditions {
+pub(super) struct DestinationHealth {
     name: String,
-    /// As long as one try may take, and any wait for a flood.
+    /// A longer wait counts as lag. This is one request's timeout, plus the interval for grouping
+    /// floods.
     lagging_after: Duration,
-    /// Since it last accepted anything: when it counts as down, and why.
+    /// If nothing has been accepted since a failure: from when the destination counts as down, and
+    /// why.
     failing: Option<(i64, String)>,
     health: Health,
     down: Indicator,
@@ -21,7 +24,7 @@ pub(super) struct Conditions {
     abandoned: Indicator,
 }
 
-impl Conditions {
+impl DestinationHealth {
     pub(super) fn new(health: &Health, Destination { name, limits, .. }: &Destination) -> Self {
         Self {
             name: name.clone(),
@@ -35,10 +38,10 @@ impl Conditions {
     }
 
     /// Notes the outcome of a request.
-    pub(super) fn note(&mut self, failure: Option<&Failure>, now_ms: i64) {
+    pub(super) fn note_outcome(&mut self, failure: Option<&Failure>, now_ms: i64) {
         let before_ms = self.failing.take().map_or(i64::MAX, |(down_ms, _)| down_ms);
         self.failing = failure.map(|Failure { kind, reason, .. }| {
-            let wait_ms = if *kind == FailureKind::Rejected { REJECTING_MS } else { 0 };
+            let wait_ms = if *kind == FailureKind::Rejected { DOWN_AFTER_REJECTING_MS } else { 0 };
             (before_ms.min(now_ms + wait_ms), reason.clone())
         });
     }
@@ -52,16 +55,17 @@ impl Conditions {
         self.health.raise_for(Condition::MessagesLost, &self.name, text, INCIDENT_PERIOD);
     }
 
-    /// Raises and clears them, and says whether it is down. `oldest_ms` is when the oldest update
-    /// that waits was stored, and `abandoned` how many were given up, and when the last was.
+    /// Raises and clears the health conditions, and returns whether the destination is down.
+    /// `oldest_ms` is when the oldest waiting update was stored. `abandoned` is how many updates
+    /// were given up, and when the last was.
     pub(super) fn report(
         &self,
         oldest_ms: Option<i64>,
         abandoned: (usize, i64),
         now_ms: i64,
     ) -> bool {
-        let (name, since) =
-            (&self.name, |ms: i64| Duration::from_millis((now_ms - ms).max(0) as u64));
+        let name = &self.name;
+        let since = |ms: i64| Duration::from_millis((now_ms - ms).max(0) as u64);
         let down = self.failing.as_ref().filter(|(down_ms, _)| *down_ms <= now_ms);
         self.down.set(down.map(|(_, reason)| {
             format!("cannot deliver to `{name}`: {reason}. `portent doctor alarm-sink` tries it")

@@ -1,19 +1,20 @@
-//! Notices when a rule raises more alarms than an operator can attend to.
+//! Detects floods: a rule that raises more alarms than an operator can attend to.
 
 use std::collections::BTreeMap;
 
 use portent_proto::alarm::v1::Alarm;
 use portent_proto::state::v1::RuleRate;
 
-/// A flood begins with more alarms than the first in the window, and ends with fewer than the second.
+/// A flood begins when a rule has raised more than this many alarms within [`WINDOW_MS`], and ends
+/// below [`ENDS_BELOW`].
 const BEGINS_ABOVE: usize = 10;
 const ENDS_BELOW: usize = 5;
 const WINDOW_MS: i64 = 10 * 60_000;
 
 /// The rules that have raised an alarm within the window, by set and name.
-pub(super) struct Floods(BTreeMap<(String, String), RuleRate>);
+pub(super) struct FloodDetector(BTreeMap<(String, String), RuleRate>);
 
-impl Floods {
+impl FloodDetector {
     pub(super) fn restore(rates: Vec<RuleRate>) -> Self {
         Self(
             rates
@@ -37,7 +38,7 @@ impl Floods {
         });
     }
 
-    /// Counts a new alarm, and returns the id of its flood, or nothing.
+    /// Counts a new alarm, and returns the id of its flood. Empty if there is no flood.
     pub(super) fn count(
         &mut self,
         Alarm { id, rule_set, rule, .. }: &Alarm,
@@ -67,7 +68,7 @@ mod tests {
     fn a_flood_is_one_rules_and_lasts_until_its_alarms_thin_out() {
         let mut saved = Vec::new();
         let mut raise = |rule: &str, second: i64| {
-            let mut floods = Floods::restore(std::mem::take(&mut saved));
+            let mut floods = FloodDetector::restore(std::mem::take(&mut saved));
             let alarm = Alarm { id: second.to_string(), rule: rule.to_owned(), ..Alarm::default() };
             floods.advance(1_000 * second);
             let flood = floods.count(&alarm, 1_000 * second);
