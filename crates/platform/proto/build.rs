@@ -4,7 +4,8 @@ use std::error::Error;
 use std::path::PathBuf;
 use std::{env, fs};
 
-const ROOT: &str = "../../../proto";
+/// A symlink to the repository's `proto/`, which `cargo package` replaces with the files.
+const ROOT: &str = "proto";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed={ROOT}");
@@ -12,9 +13,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let descriptors = protox::compile(files, [ROOT])?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("descriptors.bin"), prost::Message::encode_to_vec(&descriptors))?;
-    // Ordered maps give equal states equal bytes.
+    // With ordered maps, equal states encode to equal bytes.
     let generator = tonic_prost_build::configure().btree_map(".").bytes(".");
-    // `src/table` has these two.
+    // These two messages have hand-written types and codecs.
     let generator = generator.extern_path(".portent.event.v1.Table", "crate::Table");
     let generator = generator.extern_path(".portent.event.v1.Values", "crate::table::Values");
     generator.codec_path("crate::codec::Codec").compile_fds(descriptors)?;
