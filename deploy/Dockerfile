@@ -1,4 +1,5 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t portent .
+# Dockerfile.dockerignore lists what is left out of the build context.
 
 FROM node:22-bookworm-slim AS node
 

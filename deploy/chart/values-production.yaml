@@ -1,4 +1,4 @@
-# A starting point, with the team's own NATS, Secrets, Prometheus Operator and KEDA.
+# A starting point, for a cluster that already has NATS, the Secrets, the Prometheus Operator and KEDA.
 
 keyField: vehicle
 partitions: 32

@@ -1,5 +1,6 @@
-# docs/kubernetes.md is the manual. Every `secret` and `configMap` is the name of one in the
-# release's namespace. Where a Secret is needed and none is named, the chart makes it.
+# docs/kubernetes.md is the manual. Each `secret` and `configMap` value names a Secret or ConfigMap
+# in the release's namespace, and its comment lists the keys that it must have. Where a Secret is
+# needed and none is named, the chart generates one.
 
 image:
   repository: portent
@@ -8,21 +9,21 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# These are fixed at the first start. `portent repartition` changes the partitions.
+# These five settings are fixed at the first start. `portent repartition` changes `partitions`.
 keyField: ""
 partitions: 16
 clock: live
 prefix: portent
 streamSize: 1GiB
 
-# How much all partitions together may keep so that late readings can take their place. By default
-# 256MiB, and never over a quarter of `streamSize`.
+# How much history all partitions together may keep, to correct results when readings arrive late.
+# By default 256MiB, and never more than a quarter of `streamSize`.
 journalSize: ""
 
-# Runs no component, for `portent restore` and `portent repartition`.
+# If true, no component runs. This is for `portent restore` and `portent repartition`.
 paused: false
 
-# The end of the Services' full names, for the certificate that the chart makes.
+# The cluster's DNS suffix, for the Services' names in the generated certificate.
 clusterDomain: cluster.local
 
 logLevel: info
@@ -35,9 +36,10 @@ tls:
 access:
   # access.toml, as `portent token` writes it.
   secret: ""
-  # More of that file, such as [oidc], for when the chart makes it.
+  # Text to append to a generated access.toml, such as an [oidc] table.
   extra: ""
-  # Where ingest may go for an OIDC provider's keys, unless the chart makes that file without one.
+  # Egress rules that let ingest fetch an OIDC provider's keys. They are left out if the chart
+  # generates an access.toml that has no provider.
   providerEgress: [{ ports: [{ port: 443 }, { port: 8443 }] }]
 
 mqtt:
@@ -45,28 +47,30 @@ mqtt:
   tlsSecret: ""
 
 nats:
-  # The team's servers, separated by commas. Without any, the chart starts three.
+  # The URLs of external NATS servers, separated by commas. If empty, the chart runs three
+  # bundled servers.
   url: ""
-  # For the team's servers, the ports that the network policies leave open.
+  # For external servers, the ports that the network policies leave open.
   ports: [4222]
-  # For the team's servers, the JetStream domain that holds the streams, if it is not their own.
+  # For external servers, the JetStream domain that holds the streams, if it is not their own.
   domain: ""
-  # ca.crt. For the chart's own servers, tls.crt and tls.key as well.
+  # ca.crt. For the bundled servers, tls.crt and tls.key as well.
   tlsSecret: ""
-  # A key for each component, with the password of the user PREFIX-COMPONENT. The chart's own
+  # A key for each component, with the password of the user PREFIX-COMPONENT. The bundled
   # servers also need the key `maintenance`. A password must start with a letter.
   passwordsSecret: ""
-  # Instead, for the team's servers: COMPONENT.creds for each.
+  # For external servers, instead of passwords: a key COMPONENT.creds for each component.
   credentialsSecret: ""
   bundled:
     image: nats:2.15.1
-    # It has a server reload a renewed certificate. By default, natsio/nats-server-config-reloader.
+    # The sidecar that makes a server reload a renewed certificate.
+    # By default, natsio/nats-server-config-reloader.
     reloaderImage: ""
     storage: 12Gi
     storageClass: ""
-    # What JetStream may reserve of that. The streams take 7.31 times `streamSize`.
+    # How much of `storage` JetStream may reserve. The streams take 7.31 times `streamSize`.
     maxFileStore: 10Gi
-    # How often it writes through to the disk, or `always`.
+    # How often JetStream calls fsync, or `always`.
     syncInterval: 2m
     resources:
       requests: { cpu: 500m, memory: 1Gi }
@@ -92,7 +96,7 @@ trustedCertificates:
   # ca.crt, which replaces the public authorities for webhooks, OIDC, MQTT and OTLP.
   configMap: ""
 
-# What a component has unless it says otherwise below.
+# Settings for every component. An entry under `components` overrides them.
 defaults:
   replicas: 1
   resources:
@@ -102,19 +106,19 @@ defaults:
     # none, cpu or keda
     by: none
     minReplicas: 1
-    # It is never more than `partitions`.
+    # Capped at `partitions`.
     maxReplicas: 256
     cpuPercent: 70
-    # For KEDA: one more replica for each of this many waiting messages.
+    # KEDA's target number of waiting messages per replica.
     waitingMessages: 200
-  # Replicas are spread evenly over nodes: if possible, or with DoNotSchedule at any cost.
+  # Replicas are spread evenly over nodes. With DoNotSchedule, a replica that cannot be stays pending.
   spread: ScheduleAnyway
   env: []
   podAnnotations: {}
   nodeSelector: {}
   tolerations: []
   priorityClassName: ""
-  # Rules of its network policy: who may reach its Service, and where it may go besides NATS and DNS.
+  # The component's network policy: who may reach its Service, and its egress besides NATS and DNS.
   ingressFrom: [{ podSelector: {} }]
   egress: []
   service:
@@ -132,7 +136,7 @@ components:
   optimizer:
     resources:
       limits: { memory: 2Gi }
-  # These two go wherever their destinations and the OIDC provider are.
+  # The alarm sink and the console may connect anywhere, to reach destinations and the OIDC provider.
   alarm-sink:
     egress: [{}]
   console:
@@ -148,15 +152,15 @@ networkPolicy:
 keda:
   # The Prometheus that scrapes the ServiceMonitor.
   prometheus: ""
-  # The name of a TriggerAuthentication, if that needs one.
+  # The name of a TriggerAuthentication, if Prometheus requires authentication.
   authentication: ""
 
 monitoring:
   serviceMonitor: false
   alertRules: false
-  # A ConfigMap, labelled for Grafana's sidecar.
+  # Whether to create the dashboard's ConfigMap, labelled for Grafana's sidecar.
   dashboard: false
-  # For the ServiceMonitor and the PrometheusRule, if Prometheus selects by label.
+  # Labels for the ServiceMonitor and the PrometheusRule, if Prometheus selects by label.
   labels: {}
-  # `metrics`, a token with that role. It is needed if `access.secret` is set.
+  # The key `metrics`, holding a token with the metrics role. Required if `access.secret` is set.
   tokenSecret: ""

@@ -57,7 +57,7 @@ public final class EsperPeer {
             file = new EventFile(Path.of(args[1]), engine.types);
         }
 
-        // The file goes first, while no recording crowds the heap.
+        // The file is measured first, before the parsed events fill the heap.
         Result fromFile = bestOf(passes, rules, file);
         var recording = new Recording();
         file.sendTo(recording);
@@ -127,7 +127,7 @@ public final class EsperPeer {
             compiled = EPCompilerProvider.getCompiler().compile(text, arguments);
         }
 
-        /** Arrays for events, the events' own clock, and none of the guards that threads need. */
+        /** Object-array events, an external clock, and no locking or dispatch ordering. */
         private static Configuration fastestConfiguration() {
             var configuration = new Configuration();
             var eventMeta = configuration.getCommon().getEventMeta();

@@ -8,13 +8,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 BENCH = Path(__file__).resolve().parent
-ROOT = BENCH.parent
+ROOT = BENCH.parents[1]
 WORKLOADS = BENCH / "workloads"
 GENERATOR = WORKLOADS / "generate"
 TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
 
 STANDARD_EVENTS = 2_000_000
-# What Esper 9.0.0 finds in the standard number of events.
+# The matches that Esper 9.0.0 finds in STANDARD_EVENTS events.
 STANDARD_MATCHES = {
     "threshold": 9_989,
     "fuel_theft": 17_220,
@@ -38,8 +38,8 @@ def execute(*command: str | int | Path) -> bytes:
     except OSError as error:
         raise BenchError(f"cannot run {words[0]}: {error.strerror}") from error
     except subprocess.CalledProcessError as error:
-        complaint = error.stderr.decode(errors="replace")
-        raise BenchError(f"{shlex.join(words)} failed:\n{complaint}") from error
+        stderr = error.stderr.decode(errors="replace")
+        raise BenchError(f"{shlex.join(words)} failed:\n{stderr}") from error
 
 
 def progress(message: str) -> None:
@@ -47,7 +47,7 @@ def progress(message: str) -> None:
 
 
 def generated(name: str, *arguments: str | int) -> Path:
-    """The generator's output, kept until the generator changes."""
+    """The path of the generator's output, which is cached until the generator changes."""
     path = TARGET / "bench" / name
     if not path.exists() or path.stat().st_mtime < GENERATOR.stat().st_mtime:
         progress(f"generating {name}")
@@ -59,7 +59,7 @@ def generated(name: str, *arguments: str | int) -> Path:
 
 
 def rule_forms(workload: str) -> list[Path]:
-    """The rule files that find the workload's matches, each in its own way."""
+    """The workload's rule files: different ways to write rules with the same matches."""
     stored = sorted(WORKLOADS.glob(f"{workload}.*epl"))
     return stored or [generated(f"{workload}.epl", workload, "rules")]
 

@@ -1,4 +1,4 @@
-# docs/operations.md says what each means. The chart narrows them to its own installation.
+# docs/operations.md explains each alert. The chart restricts the queries to its own installation.
 groups:
   - name: portent
     rules:
@@ -111,7 +111,7 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations: { summary: "A rule reads a field that never arrives; portent status names it" }
-      # These are no health conditions: only Prometheus can tell, or the fault is a sender's.
+      # The alerts below have no health condition: only Prometheus sees them, or a sender is at fault.
       - alert: PortentReplicaDown
         expr: up{installation=~".+"} == 0
         for: 5m

@@ -2,12 +2,12 @@
 {{ ternary .Release.Name (printf "%s-portent" .Release.Name) (contains "portent" .Release.Name) | trunc 40 | trimSuffix "-" }}
 {{- end }}
 
-{{/* The value of the label `installation` on its metrics. */}}
+{{/* The value of the label `installation` on this release's metrics. */}}
 {{- define "portent.installation" -}}
 {{ .Release.Namespace }}/{{ include "portent.name" . }}
 {{- end }}
 
-{{/* These two take the root and a component's name, which may be empty. */}}
+{{/* portent.selector and portent.labels take a list: the root context, and a component's name or "". */}}
 {{- define "portent.selector" -}}
 app.kubernetes.io/name: portent
 app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
@@ -22,7 +22,7 @@ app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
 {{- end }}
 
-{{/* This takes the root, a component's name, and what follows the release's in the object's name. */}}
+{{/* An object's metadata. Takes the root context, a component's name and the suffix of the object's name. */}}
 {{- define "portent.metadata" -}}
 {{- $root := first . -}}
 metadata:
@@ -32,7 +32,7 @@ metadata:
     {{- include "portent.labels" (list $root (index . 1)) | nindent 4 }}
 {{- end }}
 
-{{/* Every component's values with the defaults under them, and its ports, as YAML. */}}
+{{/* Each component's values merged over `defaults`, with its ports, as YAML. */}}
 {{- define "portent.components" -}}
 {{- $ports := dict "ingest" (dict "http" 7401 "tcp" 7402 "grpc" 7403) "console" (dict "api" 7400) -}}
 {{- range $name, $own := .Values.components }}
@@ -40,7 +40,7 @@ metadata:
 {{- end }}
 {{- end }}
 
-{{/* The names of the Secrets, whoever has made them, as YAML. */}}
+{{/* The names of the Secrets, whether given or generated, as YAML. */}}
 {{- define "portent.secrets" -}}
 {{- $name := include "portent.name" . -}}
 {{- $isBundled := not .Values.nats.url -}}
@@ -50,7 +50,7 @@ natsTls: {{ .Values.nats.tlsSecret | default (ternary (printf "%s-nats-tls" $nam
 natsPasswords: {{ .Values.nats.passwordsSecret | default (ternary (printf "%s-nats-passwords" $name) "" $isBundled) | quote }}
 {{- end }}
 
-{{/* The chart's own servers. It takes the root, a scheme and a port. */}}
+{{/* The URLs of the bundled NATS servers. Takes the root context, a scheme and a port. */}}
 {{- define "portent.natsServers" -}}
 {{- $name := printf "%s-nats" (include "portent.name" (first .)) -}}
 {{- range $node := until 3 -}}
@@ -64,13 +64,13 @@ natsPasswords: {{ .Values.nats.passwordsSecret | default (ternary (printf "%s-na
 {{ mul (regexFind "[0-9]+" . | atoi) (get $units (regexFind "[MGT]i?" .)) }}
 {{- end }}
 
-{{/* What all streams reserve: so many sixteenths of `streamSize`, each of which has a least size. */}}
+{{/* The bytes that all streams reserve: 117 sixteenths of `streamSize`, 76 of them at least 64 KiB and 41 at least 4 MiB. */}}
 {{- define "portent.streamBytes" -}}
 {{- $sixteenth := div (include "portent.bytes" .Values.streamSize | int64) 16 -}}
 {{ add (mul 76 (max $sixteenth 65536)) (mul 41 (max $sixteenth 4194304)) }}
 {{- end }}
 
-{{/* What every pod has. It takes the root, a component's name and its values. */}}
+{{/* The part of the pod spec that all pods share. Takes the root context, a component's name and its values. */}}
 {{- define "portent.pod" -}}
 {{- $values := last . -}}
 automountServiceAccountToken: false
@@ -109,7 +109,7 @@ securityContext:
   capabilities: { drop: [ALL] }
 {{- end }}
 
-{{/* It takes the root and a component's name. */}}
+{{/* A PodDisruptionBudget. Takes the root context and a component's name. */}}
 {{- define "portent.disruptionBudget" -}}
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -4,7 +4,7 @@
 {{- end }}
 {{- range $name, $own := include "portent.components" . | fromYaml }}
 
-{{- /* Each volume is mounted at /etc/portent/VOLUME, and a variable names a file in it. */}}
+{{- /* Each volume is mounted at /etc/portent/VOLUME, and environment variables name its files. */}}
 {{- $volumes := dict "tls" (dict "secret" (dict "secretName" $secrets.tls)) }}
 {{- $_ := set $volumes "access" (dict "secret" (dict "secretName" $secrets.access "items" (list (dict "key" "access.toml" "path" "access.toml")))) }}
 {{- $files := dict "PORTENT_TLS_CERT" "tls/tls.crt" "PORTENT_TLS_KEY" "tls/tls.key" "PORTENT_ACCESS" "access/access.toml" }}
@@ -112,7 +112,7 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           {{- if $own.ports }}
-          # Its Service needs a moment to stop sending to it.
+          # Gives the Service time to stop routing to this pod.
           lifecycle:
             preStop:
               sleep: { seconds: 5 }

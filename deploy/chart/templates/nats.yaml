@@ -67,11 +67,11 @@ kind: Service
 {{ include "portent.metadata" (list $ "nats" "nats") }}
 spec:
   clusterIP: None
-  # No server is ready until it has found the others.
+  # The servers must find each other by DNS before any of them can be ready.
   publishNotReadyAddresses: true
   selector:
     {{- include "portent.selector" (list $ "nats") | nindent 4 }}
-  # A server speaks first, so a mesh must not wait to guess the protocol.
+  # In NATS the server speaks first, so a service mesh must not try to detect the protocol.
   ports:
     - { name: clients, port: 4222, appProtocol: tcp }
     - { name: routes, port: 6222, appProtocol: tcp }
@@ -103,7 +103,7 @@ spec:
                 matchLabels:
                   {{- include "portent.selector" (list $ "nats") | nindent 18 }}
       {{- end }}
-      # For the reloader's signal.
+      # Lets the reloader send a signal to the server.
       shareProcessNamespace: true
       containers:
         - name: nats
@@ -124,7 +124,7 @@ spec:
             - { name: clients, containerPort: 4222 }
             - { name: routes, containerPort: 6222 }
             - { name: monitor, containerPort: 8222 }
-          # A rolling update waits for this, and so for every stream to have caught up.
+          # A rolling update waits for this probe, which passes once every stream has caught up.
           startupProbe:
             httpGet: { path: /healthz, port: monitor, scheme: HTTPS }
             timeoutSeconds: 5

@@ -1,10 +1,10 @@
-{{- /* Those that no value names. An upgrade keeps what an earlier release has made. */}}
+{{- /* Generates the Secrets that the values do not name. An upgrade keeps those already generated. */}}
 {{- $name := include "portent.name" . }}
 {{- $namespace := .Release.Namespace }}
 {{- $secrets := include "portent.secrets" . | fromYaml }}
 {{- $isBundled := not .Values.nats.url }}
 
-{{- /* The last name of each is for `kubectl port-forward`. */}}
+{{- /* The last host name of each certificate is for `kubectl port-forward`. */}}
 {{- $certificates := dict }}
 {{- if not .Values.tls.secret }}
 {{- $hosts := list }}

@@ -12,7 +12,7 @@ spec:
   ipFamilyPolicy: PreferDualStack
   selector:
     {{- include "portent.selector" (list $ $name) | nindent 4 }}
-  # Without appProtocol, Istio would take the ports `http` and `grpc` for ones without TLS.
+  # Without appProtocol, Istio would take the ports `http` and `grpc` for plaintext ports.
   ports:
     {{- range $listener, $port := $own.ports }}
     - { name: {{ $listener }}, port: {{ $port }}, targetPort: {{ $listener }}, appProtocol: {{ ternary "https" "tls" (has $listener (list "api" "http")) }} }
@@ -25,7 +25,7 @@ kind: Service
 {{ include "portent.metadata" (list $ "metrics" "metrics") }}
 spec:
   clusterIP: None
-  # A pod that is not ready has the metrics that matter most.
+  # Pods that are not ready must be scraped too: their metrics say why.
   publishNotReadyAddresses: true
   selector:
     {{- include "portent.selector" (list $ "") | nindent 4 }}

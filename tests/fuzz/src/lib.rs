@@ -1,4 +1,4 @@
-//! What the targets share. `docs/limits.md` says how to run them.
+//! Helpers that the fuzz targets share. `tests/fuzz/run` runs the targets.
 
 use std::io::{self, Cursor, Read};
 use std::sync::LazyLock;
@@ -8,10 +8,10 @@ use portent_formats::{
     Binder, EventReader, ReadOptions, ReadingReader, read_spans, write_json_line,
 };
 
-/// When every message arrives.
+/// The arrival time of every message.
 pub const ARRIVAL: Timestamp = Timestamp::from_millis(1_700_000_000_000);
 
-/// The examples' types, with a field of every type among them.
+/// Schemas like those in `examples/`. Between them they have a field of every type.
 pub static SCHEMAS: LazyLock<Schemas> = LazyLock::new(|| {
     let source = "
         create schema Sensor(time long, vehicle string, mac string, sensorValue double);
@@ -22,18 +22,19 @@ pub static SCHEMAS: LazyLock<Schemas> = LazyLock::new(|| {
     program.expect("the schemas are valid").schemas().clone()
 });
 
-/// Takes the last byte for settings, so that a file which ends in a newline is a seed as it is.
+/// Splits off the input's last byte as settings. A newline means the defaults, so that an
+/// ordinary text file can be a seed.
 pub fn split_settings(input: &[u8]) -> (&[u8], u8) {
     input.split_last().map_or((input, 0), |(last, content)| (content, last ^ b'\n'))
 }
 
-/// What comes before the first zero byte, and what comes after.
-pub fn split_in_two(input: &[u8]) -> (&[u8], &[u8]) {
+/// Splits the input at its first zero byte.
+pub fn split_at_zero(input: &[u8]) -> (&[u8], &[u8]) {
     let zero = input.iter().position(|byte| *byte == 0);
     zero.map_or((input, &[]), |at| (&input[..at], &input[at + 1..]))
 }
 
-/// The flags that a user might give. Those of 0 are the defaults.
+/// Chooses among the options that a user might give. A `settings` of 0 gives the defaults.
 pub fn read_options(settings: u8) -> ReadOptions {
     let mut options = ReadOptions::keyed_by("vehicle");
     let flags: &[&str] = match settings % 8 {
@@ -54,14 +55,14 @@ pub fn read_options(settings: u8) -> ReadOptions {
     options
 }
 
-/// Gives its bytes in pieces, as a pipe does.
+/// A reader that returns its bytes a few at a time, as a pipe does.
 pub struct Pipe {
     content: Cursor<Vec<u8>>,
     piece_bytes: u64,
 }
 
 impl Pipe {
-    /// One that takes about this many reads.
+    /// A pipe that returns `content` in about `pieces` reads.
     pub fn new(content: &[u8], pieces: usize) -> Self {
         let piece_bytes = (1 + content.len() / pieces) as u64;
         Self { content: Cursor::new(content.to_vec()), piece_bytes }
@@ -74,9 +75,11 @@ impl Read for Pipe {
     }
 }
 
-/// Does with readings what the matcher does: binds them, and prints them as for a dead letter.
-pub fn consume(readings: &Readings) {
-    let (mut binder, mut bound) = (Binder::new(&SCHEMAS), Vec::new());
+/// Binds each reading to a schema and writes it as a JSON line, as the services do, and checks
+/// the shape of both results.
+pub fn check_readings(readings: &Readings) {
+    let mut binder = Binder::new(&SCHEMAS);
+    let mut bound = Vec::new();
     for (reading, values) in readings.iter() {
         if let Ok(Some(ty)) = binder.bind(reading, values, &mut bound) {
             assert_eq!(bound.len(), SCHEMAS[ty].fields.len());
@@ -91,11 +94,11 @@ pub fn consume(readings: &Readings) {
 pub fn drain(mut reader: ReadingReader) {
     let (mut readings, mut bad_lines) = Default::default();
     while reader.read(&mut readings, &mut bad_lines).unwrap_or(false) {
-        consume(&readings);
+        check_readings(&readings);
     }
 }
 
-/// Reads a file in each way that one is read: as events, as readings and as labels.
+/// Reads a file as events, as readings and as labels.
 pub fn read_in_every_way(file: impl Fn() -> Pipe, options: &ReadOptions) {
     // A few bytes of Parquet can stand for any number of rows.
     const MAX_BATCHES: usize = 50;
@@ -115,7 +118,7 @@ pub fn read_in_every_way(file: impl Fn() -> Pipe, options: &ReadOptions) {
     }
 }
 
-/// A file's readings whatever their order, and how many lines are bad. `None` if reading stops.
+/// A file's readings, in any order of time, and its number of bad lines. `None` on a fatal error.
 pub fn readings_of(content: &[u8], mut options: ReadOptions) -> Option<(Readings, usize)> {
     options.ignores_order = true;
     let mut reader = ReadingReader::new(Pipe::new(content, 3), &options);

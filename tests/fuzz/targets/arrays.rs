@@ -1,4 +1,4 @@
-//! A JSON array, which must give what its elements do as lines.
+//! Fuzzes JSON arrays. An array must give the same readings as its elements do as JSON lines.
 
 #![no_main]
 
@@ -8,13 +8,16 @@ use serde_json::value::RawValue;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let array = [br#"[{"time":0},"#, input, b"]"].concat();
-    let given = readings_of(&array, ReadOptions::default());
+    let from_array = readings_of(&array, ReadOptions::default());
     let Ok(elements) = serde_json::from_slice::<Vec<&RawValue>>(&array) else { return };
     let lines =
         String::from_iter(elements.iter().map(|it| it.get().replace(['\n', '\r'], " ") + "\n"));
-    // Objects inside a reading keep their text, whose spaces may differ.
+    // Values are not compared: a nested object is kept as text, whose white space may differ.
     let times = |(readings, bad): (portent_event::Readings, usize)| {
         (Vec::from_iter(readings.iter().map(|(reading, values)| (reading.time, values.len()))), bad)
     };
-    assert_eq!(given.map(times), readings_of(lines.as_bytes(), ReadOptions::default()).map(times));
+    assert_eq!(
+        from_array.map(times),
+        readings_of(lines.as_bytes(), ReadOptions::default()).map(times)
+    );
 });

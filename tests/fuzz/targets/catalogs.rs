@@ -1,4 +1,5 @@
-//! A catalog, a zero byte, and then a table, which is both imported and read as raw readings.
+//! Fuzzes catalogs. The input is a catalog, a zero byte and a CSV table. The table is imported into
+//! the catalog, and is also decoded as readings to which the catalog is applied.
 
 #![no_main]
 
@@ -6,10 +7,10 @@ use std::sync::Arc;
 
 use portent_catalog::{Catalog, Enricher};
 use portent_formats::{Payload, PayloadDecoder, PayloadOptions};
-use portent_fuzz::{ARRIVAL, consume, split_in_two};
+use portent_fuzz::{ARRIVAL, check_readings, split_at_zero};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let (text, table) = split_in_two(input);
+    let (text, table) = split_at_zero(input);
     let text = String::from_utf8_lossy(text);
     let catalog = match Catalog::parse(&text) {
         Ok(catalog) => Arc::new(catalog),
@@ -25,5 +26,5 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     PayloadDecoder::new(&options).decode(&Payload::new(table, ARRIVAL), &mut raw, &mut Vec::new());
     Enricher::new(catalog).apply(&raw, &mut observations, &mut Vec::new());
     assert!(observations.len() >= raw.len());
-    consume(&observations);
+    check_readings(&observations);
 });

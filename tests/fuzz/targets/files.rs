@@ -1,4 +1,4 @@
-//! Files of events and of labels as text, in any encoding, gzipped or not.
+//! Fuzzes text files of events and of labels, in any encoding, gzipped or not.
 
 #![no_main]
 

@@ -1,12 +1,13 @@
-//! A mapping, a zero byte, and then what it is to read, both as a message and as a file.
+//! Fuzzes mappings. The input is a mapping, a zero byte and content, which the mapping reads both
+//! as a file and as a message.
 
 #![no_main]
 
 use portent_formats::{Mapping, Payload, PayloadDecoder, PayloadOptions, ReadingReader, Topic};
-use portent_fuzz::{ARRIVAL, Pipe, consume, drain, read_options, split_in_two};
+use portent_fuzz::{ARRIVAL, Pipe, check_readings, drain, read_options, split_at_zero};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let (text, content) = split_in_two(input);
+    let (text, content) = split_at_zero(input);
     let Ok(mapping) = Mapping::parse(&String::from_utf8_lossy(text)) else { return };
     let source = mapping.sources().next();
     let mut options = PayloadOptions::default();
@@ -24,5 +25,5 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         (payload.topic, payload.source) = (Some(topic), source);
         decoder.decode(&payload, &mut readings, &mut rejected);
     }
-    consume(&readings);
+    check_readings(&readings);
 });

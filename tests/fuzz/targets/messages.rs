@@ -1,9 +1,9 @@
-//! Devices' messages: JSON, CSV, SenML and CloudEvents, gzipped or not.
+//! Fuzzes devices' messages: JSON, CSV, SenML and CloudEvents, gzipped or not.
 
 #![no_main]
 
 use portent_formats::{Format, Payload, PayloadDecoder, PayloadOptions};
-use portent_fuzz::{ARRIVAL, consume, split_in_two, split_settings};
+use portent_fuzz::{ARRIVAL, check_readings, split_at_zero, split_settings};
 
 const FORMATS: [Format; 6] = [
     Format::Json,
@@ -17,7 +17,7 @@ const FORMATS: [Format; 6] = [
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (content, settings) = split_settings(input);
     let (bytes, headers) =
-        if settings & 8 == 0 { (content, &[][..]) } else { split_in_two(content) };
+        if settings & 8 == 0 { (content, &[][..]) } else { split_at_zero(content) };
     let headers = String::from_utf8_lossy(headers);
     let headers: Vec<_> = headers.lines().filter_map(|line| line.split_once(": ")).collect();
 
@@ -29,7 +29,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     payload.headers = &headers;
     payload.id = if settings & 64 == 0 { "" } else { "request" };
 
-    // The second time, the decoder has learned the message's shapes.
+    // The second decoding takes the fast path for shapes that the first has cached.
     let mut decoder = PayloadDecoder::new(&options);
     let [first, second] = [(); 2].map(|()| {
         let (mut readings, mut rejected) = Default::default();
@@ -37,5 +37,5 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         (readings, rejected)
     });
     assert_eq!(first, second);
-    consume(&first.0);
+    check_readings(&first.0);
 });

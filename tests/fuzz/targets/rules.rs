@@ -1,4 +1,5 @@
-//! Rule text. What compiles is also run on a few events, and restored from a checkpoint.
+//! Fuzzes the rule compiler. Rules that compile are also run on a few events, and then restored
+//! from a checkpoint.
 
 #![no_main]
 
@@ -45,7 +46,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         assert!(diagnostic.render("rules.epl", &source).contains(diagnostic.code()));
     }
     if let Some(mut program) = compilation.program {
-        // A rule that grows without end would take the fuzzer's time and memory first.
+        // Small budgets stop a runaway rule before it uses up the fuzzer's time or memory.
         for rule in program.plan_mut() {
             (rule.budget.steps, rule.budget.state_bytes) = (rule.budget.steps.min(20), 1 << 20);
         }

@@ -1,10 +1,10 @@
-//! The columns in which gRPC senders and the services pass readings.
+//! Fuzzes `Table`, the columnar encoding in which gRPC senders and the services pass readings.
 
 #![no_main]
 
 use portent_event::Readings;
 use portent_formats::{Payload, PayloadDecoder};
-use portent_fuzz::{ARRIVAL, consume, split_in_two};
+use portent_fuzz::{ARRIVAL, check_readings, split_at_zero};
 use portent_proto::Table;
 use portent_proto::TableWriter;
 use prost::Message;
@@ -20,15 +20,16 @@ fn decode(bytes: &[u8]) -> Option<Readings> {
     Table::decode(bytes).ok()?.read_into(&mut readings).ok().map(|()| readings)
 }
 
-/// Few random bytes are a table. So the input is also taken for a message, whose table is made,
-/// and then for pairs of a place in that table and a byte to put there.
+/// Builds a nearly valid table, since random bytes rarely decode. The input is a device's message
+/// to encode, a zero byte, and then pairs of an offset in the encoding and a byte to write there.
 fn damaged_table(input: &[u8]) -> Vec<u8> {
-    let (message, damage) = split_in_two(input);
-    let (mut readings, payload) = (Readings::default(), Payload::new(message, ARRIVAL));
+    let (message, damage) = split_at_zero(input);
+    let mut readings = Readings::default();
+    let payload = Payload::new(message, ARRIVAL);
     PayloadDecoder::new(&Default::default()).decode(&payload, &mut readings, &mut Vec::new());
     let mut bytes = encode(&readings);
-    for [place, byte] in damage.as_chunks().0 {
-        if let Some(damaged) = bytes.get_mut(usize::from(*place)) {
+    for [offset, byte] in damage.as_chunks().0 {
+        if let Some(damaged) = bytes.get_mut(usize::from(*offset)) {
             *damaged = *byte;
         }
     }
@@ -37,7 +38,7 @@ fn damaged_table(input: &[u8]) -> Vec<u8> {
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     for readings in [input, &damaged_table(input)].into_iter().filter_map(decode) {
-        consume(&readings);
+        check_readings(&readings);
         assert_eq!(decode(&encode(&readings)), Some(readings));
     }
 });

@@ -1,4 +1,4 @@
-//! The web page's files, which the build has put into the binary.
+//! Serves the web page's files, which `build.rs` has built and the binary embeds.
 
 use axum::extract::Path;
 use axum::http::{StatusCode, Uri, header};
@@ -10,7 +10,7 @@ use portent_access::Gate;
 
 static FILES: Dir<'_> = include_dir!("$OUT_DIR/web");
 
-/// How the page's map looks.
+/// The flags for the page's map.
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Console")]
 pub(crate) struct MapArgs {
@@ -24,10 +24,11 @@ pub(crate) struct MapArgs {
     pub(crate) attribution: String,
 }
 
+/// A validated URL template for map tiles.
 #[derive(Clone, Debug)]
 pub(crate) struct Tiles {
     pub(crate) url: String,
-    /// As a content security policy names it.
+    /// The URL's origin, written as a source in a content security policy.
     origin: String,
 }
 
@@ -40,35 +41,37 @@ impl std::str::FromStr for Tiles {
         // `{s}` stands for one of several subdomains.
         let (wildcard, rest) = rest.strip_prefix("{s}.").map_or(("", rest), |rest| ("*.", rest));
         let host = rest.split('/').next().unwrap_or_default();
-        let is_plain = |c: char| c.is_ascii_alphanumeric() || ".-:[]".contains(c);
-        let is_sound = ["http", "https"].contains(&scheme)
-            && host.chars().all(is_plain)
+        let is_host_char = |c: char| c.is_ascii_alphanumeric() || ".-:[]".contains(c);
+        let is_valid = ["http", "https"].contains(&scheme)
+            && host.chars().all(is_host_char)
             && host.parse::<Uri>().is_ok()
             && ["{z}", "{x}", "y}"].iter().all(|part| url.contains(part));
         let origin = format!("{scheme}://{wildcard}{host}");
-        is_sound.then(|| Self { url: url.to_owned(), origin }).ok_or(EXPECTED)
+        is_valid.then(|| Self { url: url.to_owned(), origin }).ok_or(EXPECTED)
     }
 }
 
-/// They hold no data, and need no token.
+/// The routes of the page, its assets and its sign-in settings. They serve none of the
+/// installation's data, so they need no token.
 pub(crate) fn routes(map: &MapArgs, gate: &Gate) -> Router {
     let tiles = map.tiles.as_ref().map(|tiles| tiles.origin.clone()).unwrap_or_default();
-    let (for_page, for_sign_in) = (gate.clone(), gate.clone());
+    let page_gate = gate.clone();
+    let sign_in_gate = gate.clone();
     let page = async move || {
-        let provider = for_page.sign_in().await.and_then(|sign_in| sign_in.ok()?.origin());
-        // The editor and the map write their own styles.
+        let provider = page_gate.sign_in().await.and_then(|sign_in| sign_in.ok()?.origin());
+        // The editor and the map need inline styles.
         let policy = format!(
             "default-src 'self'; connect-src 'self' {}; img-src 'self' data: {tiles}; \
              style-src 'self' 'unsafe-inline'; base-uri 'none'; form-action 'none'; \
              frame-ancestors 'none'",
             provider.unwrap_or_default()
         );
-        ([(header::CONTENT_SECURITY_POLICY, policy)], file("index.html", "no-cache"))
+        ([(header::CONTENT_SECURITY_POLICY, policy)], embedded_file("index.html", "no-cache"))
     };
-    let sign_in = async move || for_sign_in.sign_in().await.transpose().map(Json);
-    // An asset's name has the digest of its content.
+    let sign_in = async move || sign_in_gate.sign_in().await.transpose().map(Json);
+    // An asset's name holds a digest of its content, so browsers may cache it for ever.
     let asset = async |Path(name): Path<String>| {
-        file(&format!("assets/{name}"), "public, max-age=31536000, immutable")
+        embedded_file(&format!("assets/{name}"), "public, max-age=31536000, immutable")
     };
     Router::new()
         .route("/", get(page))
@@ -76,12 +79,12 @@ pub(crate) fn routes(map: &MapArgs, gate: &Gate) -> Router {
         .route("/assets/{name}", get(asset))
 }
 
-fn file(path: &str, caching: &str) -> Response {
+fn embedded_file(path: &str, cache_control: &str) -> Response {
     let Some(file) = FILES.get_file(path) else { return StatusCode::NOT_FOUND.into_response() };
     let media_type = mime_guess::from_path(path).first_or_octet_stream();
     let headers = [
         (header::CONTENT_TYPE, media_type.as_ref()),
-        (header::CACHE_CONTROL, caching),
+        (header::CACHE_CONTROL, cache_control),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
     ];
     (headers, file.contents()).into_response()

@@ -1,4 +1,4 @@
-/** The figures of "The console" in docs/performance.md. */
+/** Measures the page's latency and frame times, for docs/performance.md. */
 
 import type { Page } from "@playwright/test";
 
@@ -8,8 +8,10 @@ import { frames, painted, report, timed } from "./measure";
 
 const LASTING_RULES = RULES.replace("5 sec", "1 hour");
 
-/** Looks on every frame, where an assertion would look only now and then. */
-function shows(page: Page, selector: string, text: string) {
+/**
+ * Waits until an element has some text. It checks on every frame, more often than `expect` does.
+ */
+function waitForText(page: Page, selector: string, text: string) {
   const has = ([selector, text]: string[]) =>
     document.querySelector(selector)?.textContent?.includes(text);
   return page.waitForFunction(has, [selector, text]);
@@ -20,10 +22,10 @@ test("from a reading to the page", async ({ page, portent }) => {
   await portent.apply(LASTING_RULES);
   const [onEntity, onFleet]: number[][] = [[], []];
   const send = async (name: string, value: number, selector: string, text: string) => {
-    // At any moment of the page's own rhythm.
+    // Vary the delay, so that readings arrive at every phase of the page's polling.
     await page.waitForTimeout((value * 137) % 500);
     const sent = () => portent.send([reading(name, value)]);
-    return timed(() => Promise.all([sent(), shows(page, selector, text)]));
+    return timed(() => Promise.all([sent(), waitForText(page, selector, text)]));
   };
   await page.goto(`${portent.url}/#/entity?name=M0`);
   await expect(page.getByText("No readings are stored")).toBeVisible();

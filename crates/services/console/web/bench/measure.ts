@@ -1,3 +1,5 @@
+/** Timing helpers for the page's benchmarks. */
+
 import type { Page } from "@playwright/test";
 
 /** Prints a figure's median, 95th percentile and worst. */
@@ -14,7 +16,7 @@ export async function timed(work: () => Promise<unknown>): Promise<number> {
   return performance.now() - started;
 }
 
-/** Ends after the frame that follows whatever the page has been given to do. */
+/** Resolves once the browser has painted its next frame. */
 export function painted(page: Page): Promise<void> {
   return page.evaluate(
     () => new Promise<void>((done) => requestAnimationFrame(() => setTimeout(done))),
@@ -24,12 +26,13 @@ export function painted(page: Page): Promise<void> {
 /** The times between frames, while some work is done. */
 export async function frames(page: Page, work: () => Promise<unknown>): Promise<number[]> {
   const recording = await page.evaluateHandle(() => {
-    const own = { times: [] as number[], isOn: true };
-    const note = () => own.isOn && own.times.push(performance.now()) && requestAnimationFrame(note);
+    const state = { times: [] as number[], isOn: true };
+    const note = () =>
+      state.isOn && state.times.push(performance.now()) && requestAnimationFrame(note);
     requestAnimationFrame(note);
-    return own;
+    return state;
   });
   await work();
-  const times = await recording.evaluate((own) => ((own.isOn = false), own.times));
+  const times = await recording.evaluate((state) => ((state.isOn = false), state.times));
   return times.slice(1).map((time, index) => time - times[index]);
 }

@@ -1,9 +1,11 @@
+/** The page's frame: the menu, the status bar and the current page, or else the sign-in form. */
+
 import { type ReactNode, useEffect, useRef } from "react";
 
 import { AlarmsPage } from "./alarms/AlarmsPage";
-import { explain, lacksRole } from "./api/errors";
-import { useOverviewQuery, useRefusal } from "./api/overview";
-import { queries } from "./api/queries";
+import { errorMessage, lacksRole } from "./api/errors";
+import { useOverviewQuery, useAccessError } from "./api/overview";
+import { queryClient } from "./api/queries";
 import { signOut } from "./api/session";
 import { EntityPage } from "./entity/EntityPage";
 import { FleetPage } from "./fleet/FleetPage";
@@ -13,11 +15,11 @@ import icon from "./icon.svg";
 import { href, type Page, useRoute } from "./route";
 import { RulesPage } from "./rules/RulesPage";
 import { SignIn } from "./SignIn";
-import { Problems } from "./system/Problems";
+import { HealthWarning } from "./system/HealthWarning";
 import { SystemPage } from "./system/SystemPage";
-import { counted, moment, timeZone } from "./text";
+import { pluralize, formatTime, timeZone } from "./text";
 import { TunePage } from "./tune/TunePage";
-import { Boundary } from "./ui/Boundary";
+import { ErrorBoundary } from "./ui/ErrorBoundary";
 import { Level } from "./ui/Level";
 
 const PAGES: Record<Page, { title: string; View: () => ReactNode }> = {
@@ -33,8 +35,12 @@ const PAGES: Record<Page, { title: string; View: () => ReactNode }> = {
 const MENU: Page[] = ["fleet", "alarms", "forecasts", "rules", "tune", "system"];
 
 export function App(): ReactNode {
-  const refusal = useRefusal();
-  return refusal ? <SignIn refusal={lacksRole(refusal) ? refusal : undefined} /> : <Pages />;
+  const accessError = useAccessError();
+  return accessError ? (
+    <SignIn accessError={lacksRole(accessError) ? accessError : undefined} />
+  ) : (
+    <Pages />
+  );
 }
 
 function Pages(): ReactNode {
@@ -59,61 +65,61 @@ function Pages(): ReactNode {
             </a>
           ))}
         </nav>
-        <Pulse title={title} />
+        <StatusBar title={title} />
       </header>
       <main ref={main} tabIndex={-1}>
-        <Boundary key={page}>
+        <ErrorBoundary key={page}>
           <View />
-        </Boundary>
+        </ErrorBoundary>
       </main>
     </>
   );
 }
 
-/** The alarms that wait, the installation's time, and whether the page is still up to date. */
-function Pulse({ title }: { title: string }): ReactNode {
+/** Shows the raised alarms, the installation's time and the caller, and warns when offline. */
+function StatusBar({ title }: { title: string }): ReactNode {
   const { data, error, dataUpdatedAt } = useOverviewQuery();
-  const isCutOff = error !== null;
+  const isOffline = error !== null;
   useEffect(() => {
     return () => {
-      if (isCutOff) void queries.invalidateQueries();
+      if (isOffline) void queryClient.invalidateQueries();
     };
-  }, [isCutOff]);
+  }, [isOffline]);
 
   const raised = data?.raisedAlarms ?? 0;
   useEffect(() => {
-    const prefix = isCutOff ? "(offline) " : raised > 0 ? `(${raised}) ` : "";
+    const prefix = isOffline ? "(offline) " : raised > 0 ? `(${raised}) ` : "";
     document.title = `${prefix}${title} · Portent`;
-  }, [isCutOff, raised, title]);
+  }, [isOffline, raised, title]);
 
   return (
     <>
-      <div className="pulse">
+      <div className="status-bar">
         {data && raised > 0 && (
           <a href={href("alarms")}>
-            <Level level={data.worstLevel} /> {counted(raised, "alarm")} raised
+            <Level level={data.worstLevel} /> {pluralize(raised, "alarm")} raised
           </a>
         )}
         {data && (
-          <span className="quiet clock" title={`Times are in ${timeZone}`}>
+          <span className="muted clock" title={`Times are in ${timeZone}`}>
             {data.clock === Clock.REPLAY && "Replay "}
-            {moment(data.nowMs)}
+            {formatTime(data.nowMs)}
           </span>
         )}
         {data?.caller && (
           <>
-            <span className="quiet caller">
+            <span className="muted caller">
               {data.caller} ({data.role})
             </span>
             <button onClick={() => void signOut()}>Sign out</button>
           </>
         )}
       </div>
-      {data && !error && <Problems />}
+      {data && !error && <HealthWarning />}
       {error && (
         <p className="offline" role="alert">
-          <strong>Not connected.</strong> {explain(error)}{" "}
-          {data && `What you see is from ${moment(dataUpdatedAt)}. `}
+          <strong>Not connected.</strong> {errorMessage(error)}{" "}
+          {data && `What you see is from ${formatTime(dataUpdatedAt)}. `}
           Trying again…
         </p>
       )}

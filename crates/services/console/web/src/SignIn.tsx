@@ -1,29 +1,31 @@
+/** The sign-in form, for a token or an OpenID Connect provider. */
+
 import { useQuery } from "@tanstack/react-query";
 import type { ReactNode } from "react";
 
 import { monitor } from "./api/clients";
-import { findProvider, signInAtProvider, signInFailure, signInWithToken } from "./api/session";
-import { Action, type Entries, Form, Input } from "./ui/forms";
+import { loadProvider, signInAtProvider, signInFailure, signInWithToken } from "./api/session";
+import { ActionButton, type FormValues, Form, Input } from "./ui/forms";
 import { Panel } from "./ui/layout";
-import { Problem } from "./ui/states";
+import { ErrorNotice } from "./ui/states";
 
-async function tryToken(entries: Entries): Promise<void> {
-  await signInWithToken(entries.text("token").trim());
+async function tryToken(formValues: FormValues): Promise<void> {
+  await signInWithToken(formValues.text("token").trim());
   await monitor.getOverview({});
 }
 
-/** `refusal` is why somebody who has signed in may not look. */
-export function SignIn({ refusal }: { refusal: unknown }): ReactNode {
-  const provider = useQuery({ queryKey: ["provider"], queryFn: findProvider });
+/** `accessError` is set if the user has signed in, but lacks the role to see the page. */
+export function SignIn({ accessError }: { accessError: unknown }): ReactNode {
+  const provider = useQuery({ queryKey: ["provider"], queryFn: loadProvider });
   return (
     <main className="sign-in">
       <h1>Portent</h1>
       <Panel title="Sign in">
-        <Problem error={signInFailure ?? refusal ?? provider.error} />
+        <ErrorNotice error={signInFailure ?? accessError ?? provider.error} />
         {provider.data && (
-          <Action className="primary" run={signInAtProvider}>
+          <ActionButton className="primary" run={signInAtProvider}>
             Sign in with your account
-          </Action>
+          </ActionButton>
         )}
         <Form action="Use the token" run={tryToken}>
           <Input label="Token" name="token" type="password" size={32} required />

@@ -1,3 +1,5 @@
+/** The entry point: restores the session, and mounts the app. */
+
 import "leaflet/dist/leaflet.css";
 import "uplot/dist/uPlot.min.css";
 import "./styles/theme.css";
@@ -9,7 +11,7 @@ import { QueryClientProvider } from "@tanstack/react-query";
 import { StrictMode } from "react";
 import { createRoot } from "react-dom/client";
 
-import { queries } from "./api/queries";
+import { queryClient } from "./api/queries";
 import { resumeSession } from "./api/session";
 import { App } from "./App";
 
@@ -17,7 +19,7 @@ await resumeSession();
 
 createRoot(document.getElementById("root")!).render(
   <StrictMode>
-    <QueryClientProvider client={queries}>
+    <QueryClientProvider client={queryClient}>
       <App />
     </QueryClientProvider>
   </StrictMode>,

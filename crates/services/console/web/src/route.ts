@@ -1,4 +1,4 @@
-/** The address is `#/page?name=value`, so that every view can be bookmarked and shared. */
+/** Routing. The URL's fragment is `#/page?name=value`, so that every view can be bookmarked. */
 
 import { useSyncExternalStore } from "react";
 
@@ -17,12 +17,12 @@ export function href(page: Page, params: Params = {}): string {
   return given.length > 0 ? `#/${page}?${new URLSearchParams(given)}` : `#/${page}`;
 }
 
-export function go(page: Page, params: Params = {}): void {
+export function navigate(page: Page, params: Params = {}): void {
   location.hash = href(page, params);
 }
 
-/** Changes some of the present page's parameters, without a step in the history. */
-export function amend(changes: Params): void {
+/** Changes some of the current page's parameters, without adding to the browser's history. */
+export function replaceParams(changes: Params): void {
   const { page, params } = parse(location.hash);
   history.replaceState(null, "", href(page, { ...params, ...changes }));
   dispatchEvent(new Event("hashchange"));

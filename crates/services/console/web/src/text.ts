@@ -1,4 +1,4 @@
-/** How times, numbers and values are written. */
+/** Formats times, numbers and values. */
 
 import type { Field, Value } from "@/gen/portent/event/v1/value_pb";
 
@@ -11,17 +11,17 @@ export const DAY = 24 * HOUR;
 
 export const timeZone = new Intl.DateTimeFormat().resolvedOptions().timeZone;
 
-// Swedish writes dates as ISO 8601 does, which nobody can misread.
-const MOMENT = new Intl.DateTimeFormat("sv", { dateStyle: "short", timeStyle: "medium" });
+// The Swedish locale writes dates as ISO 8601 does.
+const DATE_TIME = new Intl.DateTimeFormat("sv", { dateStyle: "short", timeStyle: "medium" });
 const NUMBER = new Intl.NumberFormat("en", { maximumSignificantDigits: 5 });
 const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 
-export const byName = new Intl.Collator("en", { numeric: true }).compare;
+export const compareNames = new Intl.Collator("en", { numeric: true }).compare;
 
-/** In the browser's time zone. */
-export function moment(ms: Millis): string {
+/** A date and time, in the browser's time zone. */
+export function formatTime(ms: Millis): string {
   const date = new Date(Number(ms));
-  return Number.isNaN(date.valueOf()) ? `${ms} ms` : MOMENT.format(date);
+  return Number.isNaN(date.valueOf()) ? `${ms} ms` : DATE_TIME.format(date);
 }
 
 export function duration(ms: Millis): string {
@@ -46,7 +46,7 @@ export function percent(share: number | undefined): string {
   return share === undefined ? "–" : `${Math.round(share * 100)}%`;
 }
 
-export function counted(count: number | bigint, one: string, many = `${one}s`): string {
+export function pluralize(count: number | bigint, one: string, many = `${one}s`): string {
   return `${number(count)} ${Number(count) === 1 ? one : many}`;
 }
 
@@ -76,8 +76,8 @@ export function entityName(name: string): string {
   return name === "" ? "(no entity)" : name;
 }
 
-/** The value of a `datetime-local` input. */
-export function localInput(ms: number): string {
+/** Formats a time as the value of a `datetime-local` input. */
+export function toLocalInput(ms: number): string {
   const local = new Date(ms - new Date(ms).getTimezoneOffset() * MINUTE);
   return Number.isNaN(local.valueOf()) ? "" : local.toISOString().slice(0, -1);
 }

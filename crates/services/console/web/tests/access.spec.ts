@@ -1,3 +1,5 @@
+/** Tests sign-in, roles, read-only rule sets and cross-origin requests. */
+
 import { createHash, generateKeyPairSync, sign } from "node:crypto";
 import { once } from "node:events";
 import { mkdirSync, readFileSync } from "node:fs";
@@ -7,7 +9,7 @@ import { dirname, join } from "node:path";
 
 import Provider from "oidc-provider";
 
-import { button, expect, minutes, open, reading, rows, RULES, test } from "./fixtures";
+import { button, expect, minutesWithPeaks, open, reading, rows, RULES, test } from "./fixtures";
 
 const ROLES = ["viewer", "admin"];
 const TOKENS = `version = 1\n${ROLES.map((role) => {
@@ -108,7 +110,7 @@ test("an OpenID Connect provider signs in, and renews the token", async ({ page,
   provider.on("grant.success", () => grants++);
   const answer = provider.callback();
   server.on("request", (request, response) => void answer(request, response));
-  // The provider's own pages ask for a font.
+  // The provider's own pages ask for a web font, which the test must not fetch.
   await page.route(/^https:/, (route) => route.abort());
   const signIn = async (login: string) => {
     await page.context().clearCookies();
@@ -145,7 +147,7 @@ test("a set that follows a file is read-only, and promoting saves one", async ({
   await expect(rows(page, "Versions")).toContainText(["a file"]);
   await expect(page.getByRole("button", { name: /Deploy|Remove|Roll back/ })).toHaveCount(0);
 
-  const events = minutes("M1", [90, 60]);
+  const events = minutesWithPeaks("M1", [90, 60]);
   const lines = events.map((event) => JSON.stringify(event)).join("\n");
   const labels = `start,end\n${events[20].time},${events[39].time}\n`;
   await portent.command("datasets", "upload", "day", portent.file("day.jsonl", lines));

@@ -1,3 +1,5 @@
+/** Tests the alarms page: keyboard use, filters and the export. */
+
 import { readFileSync } from "node:fs";
 
 import type { Locator, Page } from "@playwright/test";
@@ -5,7 +7,7 @@ import Papa from "papaparse";
 
 import { button, expect, open, reading, rows, RULES, test } from "./fixtures";
 
-const LASTING = RULES.replace("5 sec", "1 hour");
+const LASTING_RULES = RULES.replace("5 sec", "1 hour");
 
 async function exported(page: Page) {
   const download = page.waitForEvent("download");
@@ -25,7 +27,7 @@ async function tabTo(page: Page, target: Locator) {
 
 test("an alarm is found, shelved and acknowledged by keyboard alone", async ({ page, portent }) => {
   await portent.start();
-  await portent.apply(LASTING);
+  await portent.apply(LASTING_RULES);
   await portent.send([reading("M1", 20), reading("M2", 90)]);
   await page.goto(portent.url);
   const press = async (target: Locator) => {
@@ -68,7 +70,7 @@ test("filters apply to the list, and the export has more than its first page", a
   portent,
 }) => {
   await portent.start("--clock", "replay");
-  await portent.apply(LASTING);
+  await portent.apply(LASTING_RULES);
   await portent.send(Array.from({ length: 1100 }, (_, index) => reading(`M${index}`, 90, index)));
   await page.goto(`${portent.url}/#/alarms`);
   await expect(page).toHaveTitle(/^\(1100\)/);
@@ -96,7 +98,7 @@ test("markup stays text on the page, and formulas stay text in the export", asyn
   const markup = `<img src=x class="injected">&amp;#?%41/`;
   const formulas = ["=1+1", "+SUM(A1)", "-2+3", "@A1", '=A1,"x"\n=B2', " =2"];
   await portent.start();
-  await portent.apply(LASTING);
+  await portent.apply(LASTING_RULES);
   await portent.command(
     "catalog",
     "apply",

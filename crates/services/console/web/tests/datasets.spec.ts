@@ -1,3 +1,5 @@
+/** Tests uploads of events and labels. */
+
 import { button, expect, rows, test } from "./fixtures";
 
 test("files are uploaded as a spreadsheet saves them, and ambiguity is named", async ({

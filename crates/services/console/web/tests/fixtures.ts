@@ -1,3 +1,5 @@
+/** The fixtures and helpers that the page's tests share. */
+
 import { test as base, expect, type Locator, type Page } from "@playwright/test";
 
 import { Installation } from "./servers";
@@ -7,11 +9,11 @@ export { expect };
 export const test = base.extend<{ portent: Installation }>({
   // Every test also checks that the page throws nothing, and stays within its security policy.
   page: async ({ page }, use) => {
-    const faults: string[] = [];
-    page.on("pageerror", (error) => faults.push(String(error.stack)));
-    page.on("console", (line) => /Security Policy/.test(line.text()) && faults.push(line.text()));
+    const errors: string[] = [];
+    page.on("pageerror", (error) => errors.push(String(error.stack)));
+    page.on("console", (line) => /Security Policy/.test(line.text()) && errors.push(line.text()));
     await use(page);
-    expect(faults).toEqual([]);
+    expect(errors).toEqual([]);
   },
   // eslint-disable-next-line no-empty-pattern -- Playwright reads a fixture's needs from the pattern
   portent: async ({}, use, info) => {
@@ -32,14 +34,14 @@ select vehicle, mac, sensorValue as celsius from Sensor(sensorValue > limit_cels
 
 export const START = Date.parse("2025-03-03T07:00:00Z");
 
-/** Without a second, it is live. */
+/** A reading dated `second` seconds after START. Without `second`, it has no time of its own. */
 export function reading(vehicle: string, sensorValue: number, second?: number) {
   const time = second === undefined ? undefined : START + second * 1000;
   return { type: "Sensor", time, vehicle, mac: "AA01", sensorValue };
 }
 
-/** A minute of readings for each peak, which lasts from second 20 to second 39. */
-export function minutes(vehicle: string, peaks: number[], first = 0) {
+/** One minute of readings for each peak value, which holds from second 20 to second 39. */
+export function minutesWithPeaks(vehicle: string, peaks: number[], first = 0) {
   return Array.from({ length: peaks.length * 60 }, (_, second) => {
     const isPeak = second % 60 >= 20 && second % 60 < 40;
     return reading(vehicle, isPeak ? peaks[Math.floor(second / 60)] : 20, first * 60 + second);
@@ -58,7 +60,7 @@ export async function open(page: Page, name: string): Promise<void> {
   await page.getByRole("navigation", { name: "Pages" }).getByRole("link", { name }).click();
 }
 
-/** Across the first plot, between two shares of its width. */
+/** Drags the mouse across the first plot, between two fractions of its width. */
 export async function drag(page: Page, from: number, to: number): Promise<void> {
   const plot = page.locator(".plot .u-over").first();
   await plot.scrollIntoViewIfNeeded();

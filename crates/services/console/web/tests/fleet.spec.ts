@@ -1,3 +1,5 @@
+/** Tests the fleet page's list and map. */
+
 import { once } from "node:events";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";

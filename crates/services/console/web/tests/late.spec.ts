@@ -1,4 +1,4 @@
-/** What the page makes of events that come late, or stop coming. */
+/** Tests how the page shows events that come late, or stop coming. */
 
 import { button, expect, open, reading, rows, RULES, test } from "./fixtures";
 
@@ -39,7 +39,7 @@ test("a late event cancels a match and its alarm, and gives late ones", async ({
   await expect(page.getByRole("region", { name: "Late events" })).toContainText(
     "Matches cancelled1",
   );
-  await expect(page.locator(".problems")).toBeEmpty();
+  await expect(page.locator(".health-warning")).toBeEmpty();
 });
 
 test("a missed watermark is in the header, and a wrong date is named", async ({

@@ -1,4 +1,4 @@
-/** What holds for every page. The screenshots go to test-results/screens, to be looked at. */
+/** Tests what must hold on every page, and leaves screenshots in test-results/screens. */
 
 import AxeBuilder from "@axe-core/playwright";
 import type { Page } from "@playwright/test";
@@ -18,7 +18,7 @@ const PAGES = {
 
 const SCREENS = { laptop: { width: 1366, height: 768 }, tablet: { width: 820, height: 1180 } };
 
-function shoot(page: Page, route: string, look: string) {
+function screenshot(page: Page, route: string, look: string) {
   return page.screenshot({ path: `test-results/screens/${route.split("?")[0]}-${look}.png` });
 }
 
@@ -31,20 +31,20 @@ test("every page has a loading, an error and an empty state", async ({ page, por
     await page.route("**/portent.*/*", (call) => failing.then(() => call.abort()));
     await page.goto(`${portent.url}/#/${route}`);
     await expect(page.getByText("Loading…").first()).toBeVisible();
-    await shoot(page, route, "loading");
+    await screenshot(page, route, "loading");
     fail();
     await expect(page.getByText("This could not be loaded").first()).toBeVisible();
-    await shoot(page, route, "error");
+    await screenshot(page, route, "error");
     await page.unrouteAll({ behavior: "wait" });
     await expect(page.getByText(empty)).toBeVisible();
     await expect(page.getByRole("alert")).toHaveCount(0);
-    await shoot(page, route, "empty");
+    await screenshot(page, route, "empty");
   }
 });
 
 test("a page under a host name is served only if the name was given", async ({ page, portent }) => {
   await portent.start();
-  // Browsers take every name under localhost for this machine.
+  // Browsers resolve every name under localhost to this machine.
   const url = portent.url.replace("127.0.0.1", "plant.localhost");
   await page.goto(url);
   await expect(page.getByRole("alert").first()).toContainText(`--page-url ${url}`);
@@ -97,15 +97,15 @@ test.describe("the demo", () => {
           await page.setViewportSize(size);
           await page.emulateMedia({ colorScheme });
           const { violations } = await new AxeBuilder({ page }).analyze();
-          const faults = violations.flatMap(({ id, nodes }) =>
+          const errors = violations.flatMap(({ id, nodes }) =>
             nodes.map((it) => `${id}: ${it.html}`),
           );
-          expect.soft(faults, `${route}, ${screen}, ${colorScheme}`).toEqual([]);
+          expect.soft(errors, `${route}, ${screen}, ${colorScheme}`).toEqual([]);
           const overflow = await page
             .locator("main")
             .evaluate((it) => it.scrollWidth - it.clientWidth);
           expect.soft(overflow, `${route}, ${screen}`).toBe(0);
-          await shoot(page, route, `${screen}-${colorScheme}`);
+          await screenshot(page, route, `${screen}-${colorScheme}`);
         }
       }
     }

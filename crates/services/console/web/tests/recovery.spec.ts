@@ -1,3 +1,5 @@
+/** Tests that the page recovers from outages, and from being hidden. */
+
 import { expect, reading, rows, RULES, test } from "./fixtures";
 
 for (const victim of ["services", "nats"] as const) {

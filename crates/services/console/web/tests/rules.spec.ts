@@ -1,6 +1,8 @@
+/** Tests the rule editor: diagnostics, completion, backtests and versions. */
+
 import type { Page } from "@playwright/test";
 
-import { button, expect, minutes, rows, RULES, test } from "./fixtures";
+import { button, expect, minutesWithPeaks, rows, RULES, test } from "./fixtures";
 
 const editor = (page: Page) => page.getByRole("textbox", { name: "Rules" });
 
@@ -12,9 +14,9 @@ test("a faulty rule is shown in place, and can be deployed only once it is mende
   await page.goto(`${portent.url}/#/rules`);
   await button(page, "New rule set").click();
   await page.keyboard.type("plant\n");
-  // Bytes and the editor's units differ by the time the fault comes.
-  const sound = `// Växjö 🚚\n${RULES}`;
-  await editor(page).fill(sound.replace("Sensor(sensorValue", "Sensor(sensorValu"));
+  // The non-ASCII comment makes the error's byte offset differ from its offset in the editor.
+  const valid = `// Växjö 🚚\n${RULES}`;
+  await editor(page).fill(valid.replace("Sensor(sensorValue", "Sensor(sensorValu"));
 
   await expect(page.locator(".cm-lintRange-error")).toHaveText("sensorValu");
   await expect(page.locator(".token-keyword").first()).toHaveText("create");
@@ -32,7 +34,7 @@ test("a faulty rule is shown in place, and can be deployed only once it is mende
   await expect(rows(page, "Effects")).toHaveText(["hotis new"]);
   await button(page, "Deploy").click();
   await expect(page.getByText("Version 1 is in effect.")).toBeVisible();
-  expect(await portent.command("rules", "show", "plant")).toContain(sound);
+  expect(await portent.command("rules", "show", "plant")).toContain(valid);
 });
 
 test("the editor completes the language's words and the draft's own", async ({ page, portent }) => {
@@ -58,7 +60,7 @@ test("the editor completes the language's words and the draft's own", async ({ p
 test("an edit is backtested, deployed, compared and rolled back", async ({ page, portent }) => {
   await portent.start("--clock", "replay");
   await portent.apply(RULES);
-  const events = minutes("M1", [90, 60]).map((event) => JSON.stringify(event));
+  const events = minutesWithPeaks("M1", [90, 60]).map((event) => JSON.stringify(event));
   await portent.command(
     "datasets",
     "upload",

@@ -10,7 +10,8 @@ import { promisify } from "node:util";
 
 import { expect } from "@playwright/test";
 
-const PORTENT = process.env.PORTENT ?? join(import.meta.dirname, "../../target/debug/portent");
+const PORTENT =
+  process.env.PORTENT ?? join(import.meta.dirname, "../../../../../target/debug/portent");
 
 export class Process {
   output = "";
@@ -25,7 +26,7 @@ export class Process {
     }
   }
 
-  async says(pattern: RegExp): Promise<RegExpExecArray> {
+  async waitForOutput(pattern: RegExp): Promise<RegExpExecArray> {
     await expect.poll(() => this.output, { intervals: [50] }).toMatch(pattern);
     return pattern.exec(this.output)!;
   }
@@ -38,7 +39,7 @@ export class Process {
 
 export async function startDemo(...flags: string[]): Promise<[Process, string]> {
   const demo = new Process(PORTENT, ["demo", "--listen", "127.0.0.1:0", ...flags]);
-  return [demo, (await demo.says(/The console is at (\S+)\n/))[1]];
+  return [demo, (await demo.waitForOutput(/The console is at (\S+)\n/))[1]];
 }
 
 async function freePorts(count: number): Promise<number[]> {
@@ -49,7 +50,7 @@ async function freePorts(count: number): Promise<number[]> {
   return ports;
 }
 
-/** Every service on its own NATS. Each keeps its port when it is started again. */
+/** A nats-server, and one process with all the services. Both keep their ports over a restart. */
 export class Installation {
   nats?: Process;
   services?: Process;
@@ -73,9 +74,9 @@ export class Installation {
   }
 
   async startNats(): Promise<void> {
-    const place = ["-a", "127.0.0.1", "-p", String(this.ports[0]), "-sd", this.folder];
-    this.nats = new Process("nats-server", ["-js", ...place]);
-    await this.nats.says(/Server is ready/);
+    const options = ["-a", "127.0.0.1", "-p", String(this.ports[0]), "-sd", this.folder];
+    this.nats = new Process("nats-server", ["-js", ...options]);
+    await this.nats.waitForOutput(/Server is ready/);
   }
 
   async startServices(...flags: string[]): Promise<void> {

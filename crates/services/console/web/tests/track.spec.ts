@@ -1,3 +1,5 @@
+/** Tests `Track` against a plain sort, on random input. */
+
 import { expect, test } from "@playwright/test";
 
 import { Track } from "../src/plot/Track";

@@ -1,8 +1,10 @@
+/** The table of alarms, on the alarms page and on an entity's page. */
+
 import type { ReactNode } from "react";
 
 import type { Alarm } from "@/gen/portent/alarm/v1/alarm_pb";
-import { amend } from "@/route";
-import { fieldsText, moment } from "@/text";
+import { replaceParams } from "@/route";
+import { fieldsText, formatTime } from "@/text";
 import { EntityLink } from "@/ui/layout";
 import { Level } from "@/ui/Level";
 import { Empty } from "@/ui/states";
@@ -20,7 +22,7 @@ export function AlarmTable({ alarms, empty }: { alarms: Alarm[]; empty: string }
       {marks?.has(alarm.id) && `, marked ${marks.get(alarm.id)}`}
     </>
   );
-  // By their raising, so that a row stays where it is when somebody acts on it.
+  // Sorted by when they were raised, so that a row stays in place when somebody acts on it.
   const unique = new Map(alarms.toReversed().map((alarm) => [alarm.id, alarm]));
   const rows = [...unique.values()].sort(
     (a, b) => Number(b.timeMs - a.timeMs) || a.id.localeCompare(b.id),
@@ -33,7 +35,7 @@ export function AlarmTable({ alarms, empty }: { alarms: Alarm[]; empty: string }
       empty={<Empty title={empty} />}
       columns={[
         ["Level", (alarm) => <Level level={alarm.level} />],
-        ["Raised", (alarm) => moment(alarm.timeMs), "wrap"],
+        ["Raised", (alarm) => formatTime(alarm.timeMs), "wrap"],
         ["Entity", (alarm) => <EntityLink name={alarm.entity} />],
         ["Rule", (alarm) => alarm.rule],
         ["State", state, "wrap"],
@@ -48,7 +50,7 @@ export function AlarmTable({ alarms, empty }: { alarms: Alarm[]; empty: string }
   );
 }
 
-/** Those that the other columns do not show. */
+/** The alarm's fields as text, without the fields that other columns show. */
 function values({ fields, entity }: Alarm): string {
   return fieldsText(
     fields.filter(
@@ -60,7 +62,7 @@ function values({ fields, entity }: Alarm): string {
 function Buttons({ alarm }: { alarm: Alarm }): ReactNode {
   return (
     <div className="buttons">
-      <button onClick={() => amend({ alarm: alarm.id })}>Details</button>
+      <button onClick={() => replaceParams({ alarm: alarm.id })}>Details</button>
       <Acknowledge alarm={alarm} />
     </div>
   );

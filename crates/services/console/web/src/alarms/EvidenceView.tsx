@@ -1,7 +1,9 @@
+/** An alarm's evidence: the rule's conditions, and the readings behind them. */
+
 import type { ReactNode } from "react";
 
 import { Clause, type Evidence } from "@/gen/portent/evidence/v1/evidence_pb";
-import { counted, fieldsText, moment } from "@/text";
+import { pluralize, fieldsText, formatTime } from "@/text";
 import { Empty } from "@/ui/states";
 import { Table } from "@/ui/Table";
 
@@ -21,21 +23,21 @@ export function EvidenceView({ evidence }: { evidence: Evidence | undefined }): 
         ]}
       />
       {omittedConditions > 0 && (
-        <p className="quiet">Left out: {counted(omittedConditions, "more condition")}.</p>
+        <p className="muted">Left out: {pluralize(omittedConditions, "more condition")}.</p>
       )}
-      <div className="short">
+      <div className="limited-height">
         <Table
           label="Readings"
           rows={readings.toReversed()}
           columns={[
             ["Reading", (reading) => reading.source],
-            ["Time", ({ timeMs }) => timeMs !== undefined && moment(timeMs)],
+            ["Time", ({ timeMs }) => timeMs !== undefined && formatTime(timeMs)],
             ["Values", (reading) => fieldsText(reading.values), "code"],
           ]}
         />
       </div>
       {omittedReadings > 0 && (
-        <p className="quiet">Left out: {counted(omittedReadings, "earlier reading")}.</p>
+        <p className="muted">Left out: {pluralize(omittedReadings, "earlier reading")}.</p>
       )}
     </>
   );

@@ -1,7 +1,9 @@
+/** An alarm's state as text, with tags such as "late". */
+
 import type { ReactNode } from "react";
 
 import { type Alarm, AlarmState } from "@/gen/portent/alarm/v1/alarm_pb";
-import { moment } from "@/text";
+import { formatTime } from "@/text";
 import { Tags } from "@/ui/Tags";
 
 import { isCancelled, stateName } from "./alarm";
@@ -14,7 +16,7 @@ export function State({ alarm }: { alarm: Alarm }): ReactNode {
   return (
     <>
       {stateName(alarm)}
-      {isShelved && ` until ${moment(shelvedUntilMs)}`}
+      {isShelved && ` until ${formatTime(shelvedUntilMs)}`}
       <Tags tags={tags.filter((tag) => tag !== false)} />
       {flood && ", in a flood"}
     </>

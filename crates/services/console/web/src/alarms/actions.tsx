@@ -1,4 +1,4 @@
-/** What an operator can do to an alarm. */
+/** The buttons with which an operator acknowledges, shelves, clears and marks an alarm. */
 
 import { type ReactNode, useState } from "react";
 
@@ -7,12 +7,12 @@ import { useOverview } from "@/api/overview";
 import { ActionKind, type Alarm, AlarmState } from "@/gen/portent/alarm/v1/alarm_pb";
 import { Mark } from "@/gen/portent/console/v1/tuning_pb";
 import { DAY, HOUR, MINUTE } from "@/text";
-import { Action, Form, Input, Select } from "@/ui/forms";
-import { stored, useStored } from "@/ui/hooks";
+import { ActionButton, Form, Input, Select } from "@/ui/forms";
+import { readStored, useStored } from "@/ui/hooks";
 
 import { useMarks } from "./alarm";
 
-const SHELVES: [number, string][] = [
+const SHELVE_DURATIONS: [number, string][] = [
   [15 * MINUTE, "15 min"],
   [HOUR, "1 hour"],
   [8 * HOUR, "8 hours"],
@@ -21,18 +21,20 @@ const SHELVES: [number, string][] = [
 ];
 
 function act(alarm: Alarm, kind: ActionKind, note = "", untilMs?: bigint): Promise<unknown> {
-  return api.actOnAlarm({ id: alarm.id, kind, note, untilMs, operator: stored("operator") });
+  return api.actOnAlarm({ id: alarm.id, kind, note, untilMs, operator: readStored("operator") });
 }
 
 export function Acknowledge({ alarm, note }: { alarm: Alarm; note?: string }): ReactNode {
   if (alarm.state !== AlarmState.RAISED && alarm.state !== AlarmState.CLEARED) return null;
-  return <Action run={() => act(alarm, ActionKind.ACKNOWLEDGE, note)}>Acknowledge</Action>;
+  return (
+    <ActionButton run={() => act(alarm, ActionKind.ACKNOWLEDGE, note)}>Acknowledge</ActionButton>
+  );
 }
 
-export function Handling({ alarm }: { alarm: Alarm }): ReactNode {
+export function AlarmActions({ alarm }: { alarm: Alarm }): ReactNode {
   const [operator, setOperator] = useStored<string>("operator");
   const [note, setNote] = useState("");
-  const isKnown = useOverview((it) => it.caller !== "");
+  const isSignedIn = useOverview((it) => it.caller !== "");
   if (alarm.state === AlarmState.CLOSED) return null;
   const shelve = async (ms: string): Promise<unknown> => {
     const { nowMs } = await monitor.getOverview({});
@@ -41,7 +43,7 @@ export function Handling({ alarm }: { alarm: Alarm }): ReactNode {
   return (
     <>
       <div className="fields">
-        {!isKnown && (
+        {!isSignedIn && (
           <Input
             label="Your name"
             value={operator ?? ""}
@@ -51,32 +53,32 @@ export function Handling({ alarm }: { alarm: Alarm }): ReactNode {
         <Input label="Note" size={32} value={note} onChange={(it) => setNote(it.target.value)} />
         <Acknowledge alarm={alarm} note={note} />
         {alarm.state === AlarmState.SHELVED && (
-          <Action run={() => act(alarm, ActionKind.UNSHELVE, note)}>Unshelve</Action>
+          <ActionButton run={() => act(alarm, ActionKind.UNSHELVE, note)}>Unshelve</ActionButton>
         )}
-        <Action run={() => act(alarm, ActionKind.CLEAR, note)}>Clear</Action>
+        <ActionButton run={() => act(alarm, ActionKind.CLEAR, note)}>Clear</ActionButton>
       </div>
       <Form action="Shelve" run={(entries) => shelve(entries.text("ms"))}>
-        <Select label="Shelve for" name="ms" options={SHELVES} defaultValue={HOUR} />
+        <Select label="Shelve for" name="ms" options={SHELVE_DURATIONS} defaultValue={HOUR} />
       </Form>
     </>
   );
 }
 
-export function Marking({ alarm: { id } }: { alarm: Alarm }): ReactNode {
+export function MarkButtons({ alarm: { id } }: { alarm: Alarm }): ReactNode {
   const present = useMarks()?.get(id);
   const button = (name: "true" | "false", mark: Mark): ReactNode => (
-    <Action
+    <ActionButton
       aria-pressed={present === name}
       run={() => tuning.markAlarm({ id, mark: present === name ? Mark.UNSPECIFIED : mark })}
     >
       Mark as {name}
-    </Action>
+    </ActionButton>
   );
   return (
     <div className="fields">
       {button("true", Mark.TRUE)}
       {button("false", Mark.FALSE)}
-      <span className="quiet">A mark is a label in every captured data set that covers it.</span>
+      <span className="muted">A mark is a label in every captured data set that covers it.</span>
     </div>
   );
 }

@@ -1,4 +1,4 @@
-/** How alarms are read and described. */
+/** Fetches alarms and operators' marks, and describes an alarm's state. */
 
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import { useQuery } from "@tanstack/react-query";
@@ -25,17 +25,17 @@ export async function readMarks(): Promise<Marks> {
   return new Map(labels.map((label) => [label.alarmId, label.isFalse ? "false" : "true"]));
 }
 
-/** What operators have said of alarms, by their ids. */
+/** Whether operators have marked each alarm as true or false, by the alarm's id. */
 export function useMarks(): Marks | undefined {
   return useQuery({ queryKey: ["marks"], queryFn: readMarks, refetchInterval: 30 * SECOND }).data;
 }
 
-/** The sensor that showed it, where several share one alarm. */
+/** The sensor that raised the alarm, even if several sensors share the alarm. */
 export function sensorOf(alarm: Alarm): string {
   return fieldOf(alarm, "mac") ?? alarm.sensor;
 }
 
-/** Whether later events have shown that it never was. */
+/** Whether late events have shown that the alarm should not have been raised. */
 export function isCancelled(alarm: Alarm): boolean {
   return alarm.update?.change === Change.CANCELLED;
 }

@@ -1,3 +1,5 @@
+/** Exports alarms as CSV. */
+
 import type { Alarm } from "@/gen/portent/alarm/v1/alarm_pb";
 import { fieldsText, number } from "@/text";
 import { csvTime, downloadCsv } from "@/ui/files";
@@ -6,7 +8,7 @@ import { alarmList, type Filter, readMarks, stateName } from "./alarm";
 
 const MAX_ROWS = 100_000;
 
-/** Every alarm that passes the filter, not only those on the page. */
+/** Downloads every alarm that passes the filter, including those that the page has not loaded. */
 export async function exportAlarms(filter: Filter): Promise<void> {
   const [items, marks] = await Promise.all([readAll(filter), readMarks()]);
   const columns: Record<string, (alarm: Alarm) => string | number> = {

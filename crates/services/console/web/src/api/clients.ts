@@ -1,3 +1,5 @@
+/** The gRPC-Web clients of the console's services. Each call carries the session's token. */
+
 import { createClient, type Interceptor } from "@connectrpc/connect";
 import { createGrpcWebTransport } from "@connectrpc/connect-web";
 
@@ -26,5 +28,5 @@ export const monitor = createClient(MonitorService, transport);
 export const tuning = createClient(TuningService, transport);
 export const demo = createClient(DemoService, transport);
 
-/** For calls that read or run a whole data set, or wait for every partition. */
-export const PATIENTLY = { timeoutMs: 10 * MINUTE };
+/** Options for calls that read or run a whole data set, or wait for every partition. */
+export const LONG_TIMEOUT = { timeoutMs: 10 * MINUTE };

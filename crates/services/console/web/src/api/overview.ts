@@ -1,3 +1,5 @@
+/** Hooks on the overview, the summary of the installation that the page polls each second. */
+
 import {
   queryOptions,
   type UseInfiniteQueryResult,
@@ -18,22 +20,26 @@ const overview = queryOptions({
   staleTime: SECOND,
 });
 
-/** Polls the overview, even in a hidden tab, whose title counts the alarms. Use it once. */
+/**
+ * Polls the overview, even in a hidden tab, whose title counts the alarms. Only one component may
+ * call this.
+ */
 export function useOverviewQuery(): UseQueryResult<GetOverviewResponse> {
   return useQuery({ ...overview, refetchInterval: SECOND, refetchIntervalInBackground: true });
 }
 
-/** Why the console turns this tab away, if it does. It is not asked again until somebody signs in. */
-export function useRefusal(): unknown {
+/** The error, if the console refuses this tab's credentials. Polling then stops until a sign-in. */
+export function useAccessError(): unknown {
   const { error, isSuccess } = useQuery({ ...overview, select: () => null });
-  const [refusal, setRefusal] = useState<unknown>();
-  // A query forgets its error while it tries again.
-  const latest = isSignedOut(error) || lacksRole(error) ? error : isSuccess ? undefined : refusal;
-  if (latest !== refusal) setRefusal(latest);
+  const [accessError, setAccessError] = useState<unknown>();
+  // A query clears its error while it retries, so keep the last one.
+  const latest =
+    isSignedOut(error) || lacksRole(error) ? error : isSuccess ? undefined : accessError;
+  if (latest !== accessError) setAccessError(latest);
   return latest;
 }
 
-/** One part of the overview. The caller is drawn again only when that part changes. */
+/** One part of the overview. The calling component renders again only when that part changes. */
 export function useOverview<T>(select: (overview: GetOverviewResponse) => T): T | undefined {
   return useQuery({ ...overview, select }).data;
 }
@@ -43,23 +49,25 @@ export function useNow(): number {
   return useOverview((it) => Number(it.nowMs)) ?? NaN;
 }
 
-/** A search of the alarms may be long, so it rests this many times as long as it took. */
-const REST = 4;
+/**
+ * A search of the alarms may be slow, so the next waits this many times as long as the last took.
+ */
+const COOLDOWN_FACTOR = 4;
 
-/** Has a query read again whenever an alarm has changed, but never twice at once. */
-export function useAlarmChanges(query: UseQueryResult | UseInfiniteQueryResult): void {
+/** Refetches a query whenever an alarm has changed, with one request at a time. */
+export function useRefetchOnAlarmChange(query: UseQueryResult | UseInfiniteQueryResult): void {
   const { isFetching, refetch } = query;
   const sequence = useOverview((it) => it.alarmSequence);
-  const last = useRef({ sequence, restsUntil: 0 });
+  const last = useRef({ sequence, cooldownUntil: 0 });
   useEffect(() => {
     if (isFetching || last.current.sequence === sequence || document.hidden) return;
     const read = async (): Promise<void> => {
       const started = Date.now();
       last.current.sequence = sequence;
       await refetch();
-      last.current.restsUntil = Date.now() + REST * (Date.now() - started);
+      last.current.cooldownUntil = Date.now() + COOLDOWN_FACTOR * (Date.now() - started);
     };
-    const timer = setTimeout(() => void read(), last.current.restsUntil - Date.now());
+    const timer = setTimeout(() => void read(), last.current.cooldownUntil - Date.now());
     return () => clearTimeout(timer);
   }, [sequence, isFetching, refetch]);
 }

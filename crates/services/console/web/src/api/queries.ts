@@ -1,4 +1,4 @@
-/** How answers are cached and kept fresh. */
+/** The cache of API responses, and paged queries. */
 
 import {
   type InfiniteData,
@@ -10,20 +10,22 @@ import {
 
 import { SECOND } from "@/text";
 
-import { isPassing } from "./errors";
+import { isTransient } from "./errors";
 
-export const queries: QueryClient = new QueryClient({
-  // Changes are rare and reach far, so each one has everything on the page read again.
-  mutationCache: new MutationCache({ onSuccess: () => void queries.invalidateQueries() }),
+export const queryClient: QueryClient = new QueryClient({
+  // Changes are rare and affect many views, so each one invalidates every query.
+  mutationCache: new MutationCache({ onSuccess: () => void queryClient.invalidateQueries() }),
   defaultOptions: {
-    // The console may be on this machine, or on a network with no way to the internet.
+    // Ignore the browser's offline state: the console may be on this machine, or on a closed
+    // network.
     mutations: { networkMode: "always" },
     queries: {
       networkMode: "always",
       retry: false,
       structuralSharing: false,
       gcTime: 30 * SECOND,
-      refetchInterval: ({ state }) => state.error !== null && isPassing(state.error) && 2 * SECOND,
+      refetchInterval: ({ state }) =>
+        state.error !== null && isTransient(state.error) && 2 * SECOND,
     },
   },
 });
@@ -35,19 +37,22 @@ interface PageRequest {
   token: string;
 }
 
-interface Part<T> {
+interface ListPage<T> {
   items: T[];
   nextPageToken: string;
 }
 
-export type ReadPage<T> = (page: PageRequest, signal?: AbortSignal) => Promise<Part<T>>;
+export type ReadPage<T> = (page: PageRequest, signal?: AbortSignal) => Promise<ListPage<T>>;
 export type Paged<T> = UseInfiniteQueryResult<T[]>;
 
-function flatten<T>({ pages }: InfiniteData<Part<T>>): T[] {
+function flatten<T>({ pages }: InfiniteData<ListPage<T>>): T[] {
   return pages.flatMap((page) => page.items);
 }
 
-/** A page may be short or empty, as a long search returns what it has so far. */
+/**
+ * A list that is fetched page by page. A page may be short or empty, as a slow search returns
+ * early.
+ */
 export function usePaged<T>(key: unknown[], read: ReadPage<T>, everyMs = 10 * SECOND): Paged<T> {
   return useInfiniteQuery({
     queryKey: key,

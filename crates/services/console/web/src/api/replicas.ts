@@ -1,10 +1,12 @@
+/** The query behind the system page and the header's warning. */
+
 import { useQuery, type UseQueryResult } from "@tanstack/react-query";
 
 import type { ListReplicasResponse } from "@/gen/portent/console/v1/monitor_pb";
 
 import { monitor } from "./clients";
 
-/** The replicas, how late events come, and what is wrong. */
+/** Polls the list of replicas, the statistics on late events, and the health problems. */
 export function useReplicas(everyMs: number): UseQueryResult<ListReplicasResponse> {
   return useQuery({
     queryKey: ["replicas"],

@@ -1,4 +1,4 @@
-/** Who the page calls as. A token is kept for as long as the tab is open, and no longer. */
+/** The user's session, from a token or OpenID Connect. It lasts only while the tab is open. */
 
 import { type User, UserManager } from "oidc-client-ts";
 
@@ -9,7 +9,7 @@ export const baseUrl = new URL(".", location.href).href;
 const TOKEN = "portent.v1.token";
 const RENEW_BEFORE = 30 * SECOND;
 
-/** What the console's `/sign-in` says of its OpenID Connect provider. */
+/** The OpenID Connect settings that the console serves at `/sign-in`. */
 interface Provider {
   issuer: string;
   client_id: string;
@@ -19,23 +19,23 @@ interface Provider {
   token_endpoint: string;
 }
 
-let users: UserManager | undefined;
+let userManager: UserManager | undefined;
 let rolesClaim = "";
 let renewal: Promise<unknown> | undefined;
 
-/** Why the last return from the provider did not sign anybody in. */
+/** The error, if the browser has come back from the provider without a session. */
 export let signInFailure: unknown;
 
-/** Whether there is a provider. */
-export async function findProvider(): Promise<boolean> {
-  if (users) return true;
+/** Loads the provider's settings. Returns `false` if the console has no provider. */
+export async function loadProvider(): Promise<boolean> {
+  if (userManager) return true;
   const answer = await fetch(`${baseUrl}sign-in`, { signal: AbortSignal.timeout(10 * SECOND) });
   if (!answer.ok) throw new Error("the console cannot reach its sign-in provider");
   const provider = (await answer.json()) as Provider | null;
   if (!provider) return false;
   const { issuer, client_id, scope, authorization_endpoint, token_endpoint } = provider;
   rolesClaim = provider.roles_claim;
-  users = new UserManager({
+  userManager = new UserManager({
     authority: issuer,
     metadata: { issuer, authorization_endpoint, token_endpoint },
     client_id,
@@ -46,13 +46,13 @@ export async function findProvider(): Promise<boolean> {
   return true;
 }
 
-/** Picks up the tab's session, or the one that the provider has just sent the browser back with. */
+/** Restores the tab's session, or completes a sign-in if the provider has just redirected here. */
 export async function resumeSession(): Promise<void> {
   const isReturn = new URLSearchParams(location.search).has("state");
   let hash = location.hash;
   try {
-    if ((await findProvider()) && isReturn) {
-      hash = String((await users!.signinRedirectCallback()).state);
+    if ((await loadProvider()) && isReturn) {
+      hash = String((await userManager!.signinRedirectCallback()).state);
     }
   } catch (error) {
     if (isReturn) signInFailure = error;
@@ -60,7 +60,7 @@ export async function resumeSession(): Promise<void> {
   if (isReturn) history.replaceState(null, "", baseUrl + hash);
 }
 
-/** Whether a token is a JWT with the claim of roles, by its whole name or by a path with dots. */
+/** Whether the token is a JWT with the roles claim, found by its whole name or as a dotted path. */
 function hasRoles(token = ""): boolean {
   try {
     const payload = (token.split(".")[1] ?? "").replaceAll("-", "+").replaceAll("_", "/");
@@ -73,40 +73,41 @@ function hasRoles(token = ""): boolean {
   }
 }
 
-/** The ID token, unless only the access token has the roles, as Keycloak's does by default. */
+/** The token to send: the ID token, unless only the access token has the roles, as in Keycloak. */
 function tokenOf({ id_token, access_token }: User): string | undefined {
   return !hasRoles(id_token) && hasRoles(access_token) ? access_token : id_token;
 }
 
 export async function currentToken(): Promise<string | undefined> {
-  const user = await users?.getUser();
+  const user = await userManager?.getUser();
   if (!user) return sessionStorage.getItem(TOKEN) ?? undefined;
   if (!user.refresh_token || user.profile.exp * SECOND - Date.now() > RENEW_BEFORE) {
     return tokenOf(user);
   }
-  // A refresh token may work only once. If it fails, the console refuses the old token.
-  renewal ??= users!
+  // Concurrent calls share one renewal, as a refresh token may work only once. If the renewal
+  // fails, the console refuses the old token.
+  renewal ??= userManager!
     .signinSilent()
     .catch(() => undefined)
     .finally(() => (renewal = undefined));
   await renewal;
-  const renewed = await users!.getUser();
+  const renewed = await userManager!.getUser();
   return renewed ? tokenOf(renewed) : undefined;
 }
 
 export function signInAtProvider(): Promise<void> {
-  return users!.signinRedirect({ state: location.hash });
+  return userManager!.signinRedirect({ state: location.hash });
 }
 
 export async function signInWithToken(token: string): Promise<void> {
   if (!/^[!-~]+$/.test(token)) throw new Error("a token has no spaces or accents");
-  await users?.removeUser();
+  await userManager?.removeUser();
   sessionStorage.setItem(TOKEN, token);
 }
 
-/** The page is loaded again, so that nothing it has read stays. */
+/** Ends the session, and reloads the page to drop all cached data. */
 export async function signOut(): Promise<void> {
   sessionStorage.removeItem(TOKEN);
-  await users?.removeUser();
+  await userManager?.removeUser();
   location.reload();
 }

@@ -1,3 +1,5 @@
+/** A read-only, unified diff of two texts. */
+
 import { unifiedMergeView } from "@codemirror/merge";
 import { EditorState } from "@codemirror/state";
 import { EditorView, lineNumbers } from "@codemirror/view";
@@ -5,11 +7,11 @@ import { type ReactNode, useEffect, useRef } from "react";
 
 import { useIsDark } from "@/ui/hooks";
 
-import { plainLines, theme } from "./theme";
+import { normalizeLineEnds, theme } from "./theme";
 
 /** Removed lines are struck through, above the lines that replace them. */
 export function Diff(props: { before: string; after: string }): ReactNode {
-  const [before, after] = [plainLines(props.before), plainLines(props.after)];
+  const [before, after] = [normalizeLineEnds(props.before), normalizeLineEnds(props.after)];
   const element = useRef<HTMLDivElement>(null);
   const isDark = useIsDark();
   useEffect(() => {
@@ -27,6 +29,6 @@ export function Diff(props: { before: string; after: string }): ReactNode {
     const view = new EditorView({ parent: element.current, doc: after, extensions });
     return () => view.destroy();
   }, [before, after, isDark]);
-  if (before === after) return <p className="quiet">The text is the same.</p>;
+  if (before === after) return <p className="muted">The text is the same.</p>;
   return <div className="editor diff" ref={element} />;
 }

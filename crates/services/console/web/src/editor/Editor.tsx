@@ -1,3 +1,5 @@
+/** CodeMirror as a controlled React component. */
+
 import { type Diagnostic, lintGutter, setDiagnostics } from "@codemirror/lint";
 import { Compartment, type Extension, Transaction } from "@codemirror/state";
 import { basicSetup, EditorView } from "codemirror";
@@ -24,15 +26,17 @@ interface EditorProps {
   text: string;
   onChange: (text: string) => void;
   language?: Extension;
-  /** They are shown while the text is the one that they are about. */
-  faults?: { text: string; diagnostics: Diagnostic[] };
+  /**
+   * Diagnostics, and the text that they refer to. They are applied only if it is the current text.
+   */
+  lint?: { text: string; diagnostics: Diagnostic[] };
   ref?: Ref<EditorHandle>;
 }
 
 const settings = new Compartment();
 
-/** The Tab key is left to the browser, so that the keyboard can leave. */
-export function Editor({ label, text, onChange, language, faults, ref }: EditorProps): ReactNode {
+/** The editor does not capture the Tab key, so that keyboard users can leave it. */
+export function Editor({ label, text, onChange, language, lint, ref }: EditorProps): ReactNode {
   const element = useRef<HTMLDivElement>(null);
   const view = useRef<EditorView>(null);
   const isDark = useIsDark();
@@ -42,13 +46,13 @@ export function Editor({ label, text, onChange, language, faults, ref }: EditorP
   useEffect(() => {
     const listener = EditorView.updateListener.of(({ docChanged, transactions, state }) => {
       const isTyped = !transactions.some((it) => it.annotation(Transaction.remote));
-      // React must know each keystroke before the next, or it would hand an old text back.
+      // React must see each keystroke before the next, or it would pass a stale `text` back.
       if (docChanged && isTyped) flushSync(() => changed(state.doc.toString()));
     });
     const extensions = [basicSetup, lintGutter(), listener, settings.of([])];
-    const own = new EditorView({ parent: element.current!, doc: firstText(), extensions });
-    view.current = own;
-    return () => own.destroy();
+    const editor = new EditorView({ parent: element.current!, doc: firstText(), extensions });
+    view.current = editor;
+    return () => editor.destroy();
   }, []);
 
   useEffect(() => {
@@ -58,26 +62,26 @@ export function Editor({ label, text, onChange, language, faults, ref }: EditorP
   }, [label, isDark, language]);
 
   useEffect(() => {
-    const own = view.current!;
-    if (own.state.doc.toString() === text) return;
-    const changes = { from: 0, to: own.state.doc.length, insert: text };
-    own.dispatch({ changes, annotations: Transaction.remote.of(true) });
+    const editor = view.current!;
+    if (editor.state.doc.toString() === text) return;
+    const changes = { from: 0, to: editor.state.doc.length, insert: text };
+    editor.dispatch({ changes, annotations: Transaction.remote.of(true) });
   }, [text]);
 
   useEffect(() => {
-    const own = view.current!;
-    if (faults?.text === text) own.dispatch(setDiagnostics(own.state, faults.diagnostics));
-  }, [faults, text]);
+    const editor = view.current!;
+    if (lint?.text === text) editor.dispatch(setDiagnostics(editor.state, lint.diagnostics));
+  }, [lint, text]);
 
   useImperativeHandle(ref, () => ({
     reveal(position) {
-      const own = view.current!;
-      const anchor = Math.min(position, own.state.doc.length);
-      own.dispatch({
+      const editor = view.current!;
+      const anchor = Math.min(position, editor.state.doc.length);
+      editor.dispatch({
         selection: { anchor },
         effects: EditorView.scrollIntoView(anchor, { y: "center" }),
       });
-      own.focus();
+      editor.focus();
     },
   }));
   return <div className="editor" ref={element} />;

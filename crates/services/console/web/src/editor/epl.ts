@@ -1,4 +1,4 @@
-/** EPL in the editor. The compiler supplies every word, so the two cannot drift apart. */
+/** EPL highlighting, completion and diagnostics. The compiler supplies all keywords and names. */
 
 import type { CompletionContext, CompletionResult } from "@codemirror/autocomplete";
 import { StreamLanguage, type StringStream, syntaxTree } from "@codemirror/language";
@@ -11,8 +11,8 @@ interface State {
   inComment: boolean;
 }
 
-/** By the kind of word: what comes right before it, and its icon. */
-const COMPLETIONS: Partial<Record<WordKind, [lead: string[], icon: string]>> = {
+/** For each kind of word: the prefixes after which it is offered, and its icon. */
+const COMPLETIONS: Partial<Record<WordKind, [prefix: string[], icon: string]>> = {
   [WordKind.KEYWORD]: [[""], "keyword"],
   [WordKind.FUNCTION]: [[""], "function"],
   [WordKind.MATH]: [["Math."], "function"],
@@ -57,18 +57,21 @@ function token(stream: StringStream, state: State, keywords: Set<string>): strin
 function complete(context: CompletionContext, words: Word[]): CompletionResult | null {
   const { name } = syntaxTree(context.state).resolveInner(context.pos, -1);
   const typed = context.matchBefore(/(Math\.|[.#@])?\w*/)!;
-  const [, lead = "", start = ""] = /^(Math\.|[.#@])?(\w*)/.exec(typed.text)!;
+  const [, prefix = "", start = ""] = /^(Math\.|[.#@])?(\w*)/.exec(typed.text)!;
   const isWanted = typed.text !== "" || context.explicit;
   if (!isWanted || ["comment", "string", "number"].includes(name)) return null;
   const options = words.flatMap(({ text, kind, detail }) => {
-    const [leads, type] = COMPLETIONS[kind] ?? [];
-    return leads?.includes(lead) ? { label: text, detail, type } : [];
+    const [prefixes, type] = COMPLETIONS[kind] ?? [];
+    return prefixes?.includes(prefix) ? { label: text, detail, type } : [];
   });
   return { from: context.pos - start.length, options, validFor: /^\w*$/ };
 }
 
-/** The compiler counts bytes of UTF-8, and the editor units of UTF-16. */
-export function placed(text: string, validation: Validation | undefined): Diagnostic[] {
+/**
+ * Converts the compiler's diagnostics, whose offsets count UTF-8 bytes, to the editor's UTF-16
+ * offsets.
+ */
+export function editorDiagnostics(text: string, validation: Validation | undefined): Diagnostic[] {
   const bytes = new TextEncoder().encode(text);
   const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
   const position = (offset = 0): number => decoder.decode(bytes.subarray(0, offset)).length;

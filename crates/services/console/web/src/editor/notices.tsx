@@ -1,11 +1,13 @@
+/** The notices above the editors of rules and of the catalog. */
+
 import type { ReactNode } from "react";
 
 import type { Receipt } from "@/gen/portent/console/v1/version_pb";
-import { counted } from "@/text";
+import { pluralize } from "@/text";
 
 import type { Draft } from "./useDraft";
 
-export function Stale({ draft }: { draft: Draft }): ReactNode {
+export function StaleDraftNotice({ draft }: { draft: Draft }): ReactNode {
   if (draft.staleBase === undefined) return null;
   return (
     <p className="notice">
@@ -15,10 +17,12 @@ export function Stale({ draft }: { draft: Draft }): ReactNode {
   );
 }
 
-export function Applied({ receipt }: { receipt: Receipt | undefined }): ReactNode {
+export function ReceiptNotice({ receipt }: { receipt: Receipt | undefined }): ReactNode {
   if (!receipt) return null;
   const { version, unchanged, behind } = receipt;
-  const waits = behind.map((it) => `${counted(it.partitions.length, "partition")} of ${it.stage}`);
+  const waits = behind.map(
+    (it) => `${pluralize(it.partitions.length, "partition")} of ${it.stage}`,
+  );
   const state = waits.length > 0 ? `is stored, and waits for ${waits.join(", ")}` : "is in effect";
   return (
     <p className={waits.length > 0 ? "notice" : "notice good"} role="status">

@@ -1,3 +1,5 @@
+/** The settings that the editor and the diff share. */
+
 import { HighlightStyle, syntaxHighlighting } from "@codemirror/language";
 import type { Extension } from "@codemirror/state";
 import { EditorView } from "@codemirror/view";
@@ -20,7 +22,10 @@ export function theme(label: string, isDark: boolean): Extension {
   ];
 }
 
-/** The editor's own line ends, which the compiler's positions must count. */
-export function plainLines(text: string): string {
+/**
+ * Converts line ends to LF as the editor does, so that the compiler's offsets fit the editor's
+ * text.
+ */
+export function normalizeLineEnds(text: string): string {
   return text.replace(/\r\n?/g, "\n");
 }

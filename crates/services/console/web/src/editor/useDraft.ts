@@ -1,20 +1,22 @@
+/** Drafts of rule sets and of the catalog. */
+
 import { useStored } from "@/ui/hooks";
 
-import { plainLines } from "./theme";
+import { normalizeLineEnds } from "./theme";
 
 export interface Draft {
   text: string;
   isEdited: boolean;
-  /** The version that it was edited from, if there has been another since. */
+  /** The version that the draft began from, if a newer version has been deployed since. */
   staleBase?: string;
   edit: (text: string) => void;
   discard: () => void;
 }
 
-/** An edit of a versioned text. The browser keeps it until it is deployed or discarded. */
+/** An edit of a versioned text, kept in local storage until it is deployed or discarded. */
 export function useDraft(key: string, source: string, version: bigint): Draft {
   const [draft, store] = useStored<{ text: string; base: string }>(`draft.${key}`);
-  const present = plainLines(source);
+  const present = normalizeLineEnds(source);
   const isEdited = draft !== undefined && draft.text !== present;
   const base = isEdited ? draft.base : String(version);
   return {

@@ -1,25 +1,27 @@
+/** One entity's page: its readings, plots, forecasts, alarms and matches. */
+
 import { useQuery } from "@tanstack/react-query";
 import { type ReactNode, useMemo, useState } from "react";
 
 import { alarmList, sensorOf } from "@/alarms/alarm";
 import { AlarmTable } from "@/alarms/AlarmTable";
-import { ChosenAlarm } from "@/alarms/ChosenAlarm";
+import { AlarmDialog } from "@/alarms/AlarmDialog";
 import { monitor } from "@/api/clients";
-import { useAlarmChanges, useNow } from "@/api/overview";
+import { useRefetchOnAlarmChange, useNow } from "@/api/overview";
 import { usePaged } from "@/api/queries";
 import { DemoButtons } from "@/fleet/DemoButtons";
 import { ForecastTable } from "@/forecasts/ForecastTable";
 import { type Alarm, AlarmState } from "@/gen/portent/alarm/v1/alarm_pb";
 import { EntityMap } from "@/map/EntityMap";
-import type { Mark } from "@/plot/marks";
-import { firstChoice, Plots } from "@/plot/Plots";
+import type { Annotation } from "@/plot/annotations";
+import { defaultTrackKeys, Plots } from "@/plot/Plots";
 import { type Recording, useSeries } from "@/plot/useSeries";
 import { useRoute } from "@/route";
 import { entityName, MINUTE, SECOND } from "@/text";
 import { Facts, Heading, Panel } from "@/ui/layout";
-import { Empty, Loaded, Loading, More } from "@/ui/states";
+import { Empty, Loaded, Loading, ShowOlderButton } from "@/ui/states";
 
-import { alarmMarks, forecastMarks } from "./marks";
+import { alarmAnnotations, predictionAnnotations } from "./annotations";
 import { Matches } from "./Matches";
 import { Events, Sensors, sensorsOf, worstLevel } from "./Readings";
 
@@ -36,14 +38,17 @@ function EntityView({ name, at }: { name: string; at?: number }): ReactNode {
     refetchInterval: SECOND,
   });
   const history = usePaged(["alarms-of", name], alarmList({ entity: name }));
-  useAlarmChanges(history);
+  useRefetchOnAlarmChange(history);
 
   const { alarms: open = [], predictions = [], attributes = {} } = entity.data ?? {};
   const firing = open.filter(({ state }) => state <= AlarmState.ACKNOWLEDGED);
-  // An empty name is no filter to the API.
-  const isOwn = (alarm: Alarm): boolean => alarm.entity === name && !alarm.warning;
-  const past = history.data?.filter(isOwn) ?? [];
-  const marks = [...alarmMarks(open, past, series.data), ...forecastMarks(predictions)];
+  // The API takes an empty entity name as no filter, so filter here too.
+  const isOfEntity = (alarm: Alarm): boolean => alarm.entity === name && !alarm.warning;
+  const past = history.data?.filter(isOfEntity) ?? [];
+  const annotations = [
+    ...alarmAnnotations(open, past, series.data),
+    ...predictionAnnotations(predictions),
+  ];
   return (
     <div className="page">
       <Heading title={entityName(name)}>
@@ -53,7 +58,7 @@ function EntityView({ name, at }: { name: string; at?: number }): ReactNode {
       <Loaded query={series}>
         {(recording) => {
           if (recording.tracks.length > 0) {
-            return <Instruments {...{ name, at, recording, firing, past, marks }} />;
+            return <ReadingsAndPlots {...{ name, at, recording, firing, past, annotations }} />;
           }
           if (!recording.isCaughtUp) return <Loading />;
           return (
@@ -74,33 +79,40 @@ function EntityView({ name, at }: { name: string; at?: number }): ReactNode {
         <Loaded query={history}>
           {(alarms) => (
             <AlarmTable
-              alarms={alarms.filter(isOwn)}
+              alarms={alarms.filter(isOfEntity)}
               empty={`It has had no ${history.hasNextPage ? "recent " : ""}alarms`}
             />
           )}
         </Loaded>
-        <More list={history} />
+        <ShowOlderButton list={history} />
       </Panel>
       <Matches entity={name} />
-      <ChosenAlarm />
+      <AlarmDialog />
     </div>
   );
 }
 
-interface InstrumentsProps {
+interface ReadingsAndPlotsProps {
   name: string;
-  /** A moment to show instead of the present. */
+  /** The time to centre the plots on. Without it, they follow the present. */
   at?: number;
   recording: Recording;
   firing: Alarm[];
   past: Alarm[];
-  marks: Mark[];
+  annotations: Annotation[];
 }
 
-function Instruments({ name, at, recording, firing, past, marks }: InstrumentsProps): ReactNode {
+function ReadingsAndPlots({
+  name,
+  at,
+  recording,
+  firing,
+  past,
+  annotations,
+}: ReadingsAndPlotsProps): ReactNode {
   const now = useNow();
   const [picked, setPicked] = useState<string[]>();
-  const chosen = picked ?? firstChoice(recording, [...firing, ...past].map(sensorOf));
+  const chosen = picked ?? defaultTrackKeys(recording, [...firing, ...past].map(sensorOf));
   const toggle = (key: string): void =>
     setPicked(chosen.includes(key) ? chosen.filter((it) => it !== key) : [key, ...chosen]);
 
@@ -116,12 +128,12 @@ function Instruments({ name, at, recording, firing, past, marks }: InstrumentsPr
   const readings = { recording, firing, chosen, onToggle: toggle };
   return (
     <>
-      <div className={markers.length > 0 ? "instruments with-map" : "instruments"}>
+      <div className={markers.length > 0 ? "latest-readings with-map" : "latest-readings"}>
         {hasSensors ? <Sensors {...readings} /> : <Events {...readings} />}
-        {markers.length > 0 && <EntityMap markers={markers} subject={name} follows />}
+        {markers.length > 0 && <EntityMap markers={markers} fitKey={name} followsFirst />}
       </div>
       <Panel title="Plots" tools={!recording.isCaughtUp && <span>Loading…</span>}>
-        <Plots {...{ recording, chosen, marks, now, start }} onChoose={setPicked} />
+        <Plots {...{ recording, chosen, annotations, now, start }} onChoose={setPicked} />
       </Panel>
       {hasSensors && <Events {...readings} />}
     </>

@@ -1,33 +1,35 @@
+/** The table of an entity's recent matches. */
+
 import type { ReactNode } from "react";
 
 import { api } from "@/api/clients";
-import { useAlarmChanges } from "@/api/overview";
+import { useRefetchOnAlarmChange } from "@/api/overview";
 import { usePaged } from "@/api/queries";
-import { fieldsText, moment } from "@/text";
+import { fieldsText, formatTime } from "@/text";
 import { Panel } from "@/ui/layout";
-import { Empty, Loaded, More } from "@/ui/states";
+import { Empty, Loaded, ShowOlderButton } from "@/ui/states";
 import { Table } from "@/ui/Table";
 import { Tags } from "@/ui/Tags";
 
-import { type Standing, standings } from "./standings";
+import { type MatchRow, matchRows } from "./matchRows";
 
 export function Matches({ entity }: { entity: string }): ReactNode {
   const list = usePaged(["matches", entity], async (page, signal) => {
     const { matches, nextPageToken } = await api.listMatches({ entity, page }, { signal });
     return { items: matches, nextPageToken };
   });
-  useAlarmChanges(list);
+  useRefetchOnAlarmChange(list);
   return (
     <Panel title="Matches">
       <Loaded query={list}>
         {(listed) => (
           <Table
             label="Matches"
-            rows={standings(listed)}
+            rows={matchRows(listed)}
             keyOf={({ match }) => match.id}
             empty={<Empty title="It has had no recent matches" />}
             columns={[
-              ["Time", ({ match }) => moment(match.timeMs)],
+              ["Time", ({ match }) => formatTime(match.timeMs)],
               ["Rule", rule, "wrap"],
               ["Rule set", ({ match }) => match.ruleSet],
               ["Values", values, "code"],
@@ -35,12 +37,12 @@ export function Matches({ entity }: { entity: string }): ReactNode {
           />
         )}
       </Loaded>
-      <More list={list} />
+      <ShowOlderButton list={list} />
     </Panel>
   );
 }
 
-function rule({ match, tags }: Standing): ReactNode {
+function rule({ match, tags }: MatchRow): ReactNode {
   return (
     <>
       {match.rule}
@@ -49,7 +51,7 @@ function rule({ match, tags }: Standing): ReactNode {
   );
 }
 
-function values({ match, tags }: Standing): ReactNode {
+function values({ match, tags }: MatchRow): ReactNode {
   const text = fieldsText(match.fields.filter(({ value }) => value?.kind.value !== match.entity));
   return tags.includes("cancelled") ? <s>{text}</s> : text;
 }

@@ -8,7 +8,7 @@ import type { Alarm } from "@/gen/portent/alarm/v1/alarm_pb";
 import type { Latest } from "@/gen/portent/console/v1/monitor_pb";
 import { trackKey } from "@/plot/Track";
 import { fieldOf, type Recording } from "@/plot/useSeries";
-import { ago, byName, valueText } from "@/text";
+import { ago, compareNames, valueText } from "@/text";
 import { Panel } from "@/ui/layout";
 import { Level } from "@/ui/Level";
 import { Table } from "@/ui/Table";
@@ -21,22 +21,26 @@ interface ReadingsProps {
   onToggle: (key: string) => void;
 }
 
-/** What a sensor reports of itself, rather than of what it measures. */
-const OWN_QUANTITIES = ["battery", "thermistor"];
+/** Fields in which a sensor reports on its own health. */
+const SENSOR_HEALTH_FIELDS = ["battery", "thermistor"];
 
 export function worstLevel(alarms: Alarm[]): number | undefined {
   return alarms.length > 0 ? Math.max(...alarms.map((alarm) => alarm.level)) : undefined;
 }
 
 function sorted({ latest }: Recording): Latest[] {
-  return [...latest].sort(([a], [b]) => byName(a, b)).map(([, event]) => event);
+  return [...latest].sort(([a], [b]) => compareNames(a, b)).map(([, event]) => event);
 }
 
-/** The field with a sensor's measurement, if it has just one. */
+/**
+ * The name of the field with the sensor's measurement, unless there is no sensor or no clear
+ * choice.
+ */
 function measurement({ sensor, fields }: Latest): string | undefined {
   const numbers = fields.filter(
     ({ name, value }) =>
-      !OWN_QUANTITIES.includes(name) && ["number", "integer"].includes(value?.kind.case ?? ""),
+      !SENSOR_HEALTH_FIELDS.includes(name) &&
+      ["number", "integer"].includes(value?.kind.case ?? ""),
   );
   const named = ["value", "sensorValue"].find((name) => fields.some((it) => it.name === name));
   return sensor === ""
@@ -54,11 +58,14 @@ export function Sensors({ recording, firing, chosen, onToggle }: ReadingsProps):
     <ul className="sensors" aria-label="Sensors">
       {sensorsOf(recording).map((event) => {
         const name = fieldOf(event, "sensor") ?? event.sensor;
-        const own = firing.filter((alarm) => [event.sensor, name].includes(sensorOf(alarm)));
+        const sensorAlarms = firing.filter((alarm) =>
+          [event.sensor, name].includes(sensorOf(alarm)),
+        );
         const gauge = (quantity: string, field: string, unit = "", missing = "–"): ReactNode => {
           const key = trackKey({ ...event, field });
           const isAbout = (alarm: Alarm): boolean =>
-            quantity === (OWN_QUANTITIES.includes(alarm.quantity) ? alarm.quantity : "sensor");
+            quantity ===
+            (SENSOR_HEALTH_FIELDS.includes(alarm.quantity) ? alarm.quantity : "sensor");
           const value = fieldOf(event, field);
           return (
             <button
@@ -66,8 +73,8 @@ export function Sensors({ recording, firing, chosen, onToggle }: ReadingsProps):
               aria-pressed={chosen.includes(key)}
               onClick={() => onToggle(key)}
             >
-              <Level level={worstLevel(own.filter(isAbout))} />
-              <span className="quiet">{quantity}</span>
+              <Level level={worstLevel(sensorAlarms.filter(isAbout))} />
+              <span className="muted">{quantity}</span>
               <span className="value">{value === undefined ? missing : `${value} ${unit}`}</span>
             </button>
           );
@@ -79,12 +86,12 @@ export function Sensors({ recording, firing, chosen, onToggle }: ReadingsProps):
         return (
           <li key={event.type + event.sensor} aria-label={name}>
             <strong title={name}>{name}</strong>
-            <span className="quiet">
+            <span className="muted">
               {name !== event.sensor && `${event.sensor} · `}
               {ago(event.timeMs, now)}
             </span>
             {gauge("sensor", field, unit, quality)}
-            {OWN_QUANTITIES.filter((it) => fieldOf(event, it)).map((it) => gauge(it, it))}
+            {SENSOR_HEALTH_FIELDS.filter((it) => fieldOf(event, it)).map((it) => gauge(it, it))}
           </li>
         );
       })}

@@ -1,36 +1,38 @@
+/** The buttons that start an incident in the simulated fleet. */
+
 import { type ReactNode, useState } from "react";
 
 import { demo } from "@/api/clients";
 import { useOverview } from "@/api/overview";
-import { Action } from "@/ui/forms";
+import { ActionButton } from "@/ui/forms";
 import { EntityLink } from "@/ui/layout";
 
 const INCIDENTS = [
-  { incident: "fuel-theft", button: "Start a theft", news: "A theft is starting at" },
-  { incident: "rough-road", button: "Start a rough road", news: "A rough road is ahead of" },
+  { incident: "fuel-theft", button: "Start a theft", message: "A theft is starting at" },
+  { incident: "rough-road", button: "Start a rough road", message: "A rough road is ahead of" },
 ];
 
-/** Only `portent demo` has a fleet to disturb. */
+/** Renders nothing unless the console belongs to `portent demo`. */
 export function DemoButtons({ entity }: { entity?: string }): ReactNode {
-  const [started, setStarted] = useState<{ news: string; entity: string }>();
+  const [started, setStarted] = useState<{ message: string; entity: string }>();
   if (!useOverview((it) => it.isDemo)) return null;
   return (
     <div className="tools">
       <span role="status">
         {started && (
           <>
-            {started.news} <EntityLink name={started.entity} />
+            {started.message} <EntityLink name={started.entity} />
           </>
         )}
       </span>
-      {INCIDENTS.map(({ incident, button, news }) => (
-        <Action
+      {INCIDENTS.map(({ incident, button, message }) => (
+        <ActionButton
           key={incident}
           run={() => demo.startIncident({ incident, entity })}
-          onDone={(answer) => setStarted({ news, entity: answer.entity })}
+          onDone={(answer) => setStarted({ message, entity: answer.entity })}
         >
           {button}
-        </Action>
+        </ActionButton>
       ))}
     </div>
   );

@@ -1,3 +1,5 @@
+/** The virtualized list of entities. */
+
 import { useVirtualizer } from "@tanstack/react-virtual";
 import { type ReactNode, useRef } from "react";
 
@@ -11,11 +13,11 @@ const ROW_HEIGHT = 48;
 
 interface FleetListProps {
   entities: Entity[];
-  troubles: Map<string, Trouble>;
+  alarmSummaries: Map<string, Trouble>;
 }
 
-/** Only the rows in view are drawn, and a few beyond, so that the Tab key finds the next. */
-export function FleetList({ entities, troubles }: FleetListProps): ReactNode {
+/** Renders only the rows in view, and a few more so that the Tab key can reach the next. */
+export function FleetList({ entities, alarmSummaries }: FleetListProps): ReactNode {
   const scroller = useRef<HTMLDivElement>(null);
   const now = useNow();
   // eslint-disable-next-line react-hooks/incompatible-library -- the React compiler is not used
@@ -30,8 +32,8 @@ export function FleetList({ entities, troubles }: FleetListProps): ReactNode {
       <ul aria-label="Entities" style={{ height: rows.getTotalSize() }}>
         {rows.getVirtualItems().map(({ index, start }) => {
           const { name, heardMs, attributes } = entities[index]!;
-          const trouble = troubles.get(name);
-          const others = trouble && trouble.alarms > 1 ? ` and ${trouble.alarms - 1} more` : "";
+          const summary = alarmSummaries.get(name);
+          const others = summary && summary.alarms > 1 ? ` and ${summary.alarms - 1} more` : "";
           return (
             <li
               key={name}
@@ -40,14 +42,14 @@ export function FleetList({ entities, troubles }: FleetListProps): ReactNode {
               aria-posinset={index + 1}
             >
               <a href={href("entity", { name })}>
-                <Level level={trouble?.level} />
+                <Level level={summary?.level} />
                 <span className="name">
                   <strong>{entityName(name)}</strong>
-                  <span className="quiet">
-                    {trouble ? trouble.rule + others : describe(attributes)}
+                  <span className="muted">
+                    {summary ? summary.rule + others : describe(attributes)}
                   </span>
                 </span>
-                <span className="quiet">
+                <span className="muted">
                   {heardMs === undefined ? "not heard" : ago(heardMs, now)}
                 </span>
               </a>

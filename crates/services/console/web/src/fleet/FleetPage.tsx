@@ -1,10 +1,12 @@
+/** The fleet page: a searchable list of entities, and their map. */
+
 import { type ReactNode, useDeferredValue, useMemo } from "react";
 
 import { LatestPrediction } from "@/forecasts/predictions";
 import type { Entity } from "@/gen/portent/console/v1/monitor_pb";
 import { EntityMap } from "@/map/EntityMap";
-import { amend, useRoute } from "@/route";
-import { counted, number } from "@/text";
+import { replaceParams, useRoute } from "@/route";
+import { pluralize, number } from "@/text";
 import { Heading } from "@/ui/layout";
 import { Empty, Loaded, Loading } from "@/ui/states";
 
@@ -44,7 +46,7 @@ function FleetView({ fleet }: { fleet: Fleet }): ReactNode {
       found.flatMap(({ name, position }) => {
         if (!position) return [];
         const { latitude, longitude } = position;
-        return { name, latitude, longitude, level: fleet.troubles.get(name)?.level };
+        return { name, latitude, longitude, level: fleet.alarmSummaries.get(name)?.level };
       }),
     [fleet, found],
   );
@@ -58,12 +60,12 @@ function FleetView({ fleet }: { fleet: Fleet }): ReactNode {
           aria-label="Search the fleet"
           placeholder="Name, attribute or rule"
           value={typed}
-          onChange={(event) => amend({ search: event.target.value || undefined })}
+          onChange={(event) => replaceParams({ search: event.target.value || undefined })}
         />
-        <p className="quiet">
+        <p className="muted">
           {search && `${number(found.length)} of `}
-          {counted(fleet.entities.size, "entity", "entities")}, {number(fleet.troubles.size)} in
-          alarm
+          {pluralize(fleet.entities.size, "entity", "entities")},{" "}
+          {number(fleet.alarmSummaries.size)} in alarm
           {unplaced > 0 && `, ${number(unplaced)} without a position`}
           {fleet.isLoading && ", still loading"}
           {fleet.isTruncated && ". Those heard longest ago are left out"}
@@ -71,22 +73,22 @@ function FleetView({ fleet }: { fleet: Fleet }): ReactNode {
         {found.length === 0 ? (
           <Empty title="Nothing matches the search" />
         ) : (
-          <FleetList entities={found} troubles={fleet.troubles} />
+          <FleetList entities={found} alarmSummaries={fleet.alarmSummaries} />
         )}
       </div>
-      {hasMap && <EntityMap markers={markers} subject={search} />}
+      {hasMap && <EntityMap markers={markers} fitKey={search} />}
     </div>
   );
 }
 
-/** Those that have every word of the search, the worst first. */
-function find({ entities, troubles }: Fleet, search: string): Entity[] {
+/** The entities that match every word of the search, highest alarm level first. */
+function find({ entities, alarmSummaries }: Fleet, search: string): Entity[] {
   const words = search.toLowerCase().split(/\s+/).filter(Boolean);
   const hasWords = ({ name, attributes }: Entity): boolean => {
-    const text = [name, troubles.get(name)?.rule, ...Object.values(attributes)].join(" ");
+    const text = [name, alarmSummaries.get(name)?.rule, ...Object.values(attributes)].join(" ");
     return words.every((word) => text.toLowerCase().includes(word));
   };
-  const level = (entity: Entity): number => troubles.get(entity.name)?.level ?? -1;
+  const level = (entity: Entity): number => alarmSummaries.get(entity.name)?.level ?? -1;
   const all = [...entities.values()];
   return (words.length > 0 ? all.filter(hasWords) : all).sort((a, b) => level(b) - level(a));
 }

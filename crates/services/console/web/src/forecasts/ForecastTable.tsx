@@ -1,3 +1,5 @@
+/** The table of open attempts and their forecasts. */
+
 import type { ReactNode } from "react";
 
 import { useNow } from "@/api/overview";

@@ -1,9 +1,11 @@
+/** The forecasts page: open forecasts, recent predictions and scorecards. */
+
 import { useQuery } from "@tanstack/react-query";
 import type { ReactNode } from "react";
 
 import { api } from "@/api/clients";
 import type { Scorecard } from "@/gen/portent/forecast/v1/scorecard_pb";
-import { amend, useRoute } from "@/route";
+import { replaceParams, useRoute } from "@/route";
 import { number, SECOND } from "@/text";
 import { Select } from "@/ui/forms";
 import { Heading, Panel } from "@/ui/layout";
@@ -23,15 +25,15 @@ export function ForecastsPage(): ReactNode {
   return (
     <div className="page">
       <Heading title="Forecasts" />
-      <div className="outlook">
+      <div className="forecast-panels">
         <Panel title="Likely to fire">
-          <div className="steady">
+          <div className="fixed-height">
             <Loaded query={open}>
               {({ forecasts, total, loading }) => (
                 <>
                   {loading ? <Loading /> : <ForecastTable reports={forecasts} />}
                   {total > forecasts.length && (
-                    <p className="quiet">These are the likeliest of {number(total)}.</p>
+                    <p className="muted">These are the likeliest of {number(total)}.</p>
                   )}
                 </>
               )}
@@ -39,7 +41,7 @@ export function ForecastsPage(): ReactNode {
           </div>
         </Panel>
         <Panel title="Latest predictions">
-          <div className="steady">
+          <div className="fixed-height">
             <Loaded query={open}>
               {({ predictions, loading }) =>
                 loading ? <Loading /> : <PredictionTable reports={predictions} />
@@ -72,7 +74,7 @@ function Scorecards({ cards }: { cards: Scorecard[] }): ReactNode {
         label="Rule"
         value={nameOf(card)}
         options={cards.map(nameOf)}
-        onChange={({ target }) => amend({ rule: target.value })}
+        onChange={({ target }) => replaceParams({ rule: target.value })}
       />
       <ScorecardView card={card} />
     </>

@@ -1,3 +1,5 @@
+/** One rule's scorecard: its figures, step graph and calibration plot. */
+
 import type { ReactNode } from "react";
 
 import type { Scorecard } from "@/gen/portent/forecast/v1/scorecard_pb";
@@ -20,7 +22,7 @@ const CALIBRATION: ChartOptions = {
   axes: [axis({ label: "Forecast", values: shares }), axis({ label: "Fired", values: shares })],
   series: [
     {},
-    { stroke: () => colour("quiet"), dash: [4, 4], points: { show: false } },
+    { stroke: () => colour("muted"), dash: [4, 4], points: { show: false } },
     line({ points: { show: true, size: 8 } }),
   ],
 };
@@ -47,7 +49,7 @@ export function ScorecardView({ card }: { card: Scorecard }): ReactNode {
           ]}
         />
       </div>
-      <div className="halves">
+      <div className="two-columns">
         <div>
           <h3>Steps</h3>
           <StepGraph rule={card.rule} edges={card.edges} />
@@ -64,18 +66,20 @@ export function ScorecardView({ card }: { card: Scorecard }): ReactNode {
 function Calibration({ card }: { card: Scorecard }): ReactNode {
   const bins = card.calibration.filter((bin) => bin.forecasts > 0);
   if (bins.length === 0) return <Empty title="No forecast has had its outcome yet" />;
-  const said = bins.map((bin) => bin.expected / Number(bin.forecasts));
-  const seen = bins.map((bin) => Number(bin.fired) / Number(bin.forecasts));
-  const words = said.map((it, index) => `${percent(seen[index])} fired at ${percent(it)}`);
-  const diagonal = [0, ...said, 1];
+  const predicted = bins.map((bin) => bin.expected / Number(bin.forecasts));
+  const observed = bins.map((bin) => Number(bin.fired) / Number(bin.forecasts));
+  const descriptions = predicted.map(
+    (it, index) => `${percent(observed[index])} fired at ${percent(it)}`,
+  );
+  const diagonal = [0, ...predicted, 1];
   return (
     <>
       <Chart
-        label={`Calibration plot: ${words.join(", ")}`}
+        label={`Calibration plot: ${descriptions.join(", ")}`}
         options={CALIBRATION}
-        data={[diagonal, diagonal, [null, ...seen, null]]}
+        data={[diagonal, diagonal, [null, ...observed, null]]}
       />
-      <p className="quiet">On the dashed line, a forecast of 70% comes true 70% of the time.</p>
+      <p className="muted">On the dashed line, a forecast of 70% comes true 70% of the time.</p>
     </>
   );
 }

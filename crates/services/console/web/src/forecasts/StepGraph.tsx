@@ -1,3 +1,5 @@
+/** A scorecard's graph of steps, drawn as in the anticipation paper. */
+
 import type { ReactNode } from "react";
 
 import type { Edge } from "@/gen/portent/forecast/v1/scorecard_pb";
@@ -8,7 +10,9 @@ const [WIDTH, ROW, BOX_WIDTH, BOX_HEIGHT] = [600, 40, 150, 28];
 const [LEFT, MIDDLE, RIGHT] = [1, (WIDTH - BOX_WIDTH) / 2, WIDTH - BOX_WIDTH - 1];
 const MAX_EDGES = 32;
 
-/** The anticipation paper's graph: each set of steps leads to the rule's event, with its counts. */
+/**
+ * Steps are on the left, sets of steps with their counts in the middle, and the rule on the right.
+ */
 export function StepGraph({ rule, edges: all }: { rule: string; edges: Edge[] }): ReactNode {
   const edges = all.slice(0, MAX_EDGES);
   if (edges.length === 0) return <Empty title="No steps have been counted" />;
@@ -17,27 +21,27 @@ export function StepGraph({ rule, edges: all }: { rule: string; edges: Edge[] })
   const y = (index: number, count: number): number => ((index + 0.5) * height) / count;
   const counts = (edge: Edge): string =>
     `${number(edge.fires)} of ${number(edge.frequency)} · ${percent(edge.probability)}`;
-  const words = edges.map((edge) => `${edge.steps.join(" and ")}: ${counts(edge)}`);
+  const descriptions = edges.map((edge) => `${edge.steps.join(" and ")}: ${counts(edge)}`);
   return (
     <>
       <svg
         className="graph"
         viewBox={`0 0 ${WIDTH} ${height}`}
         role="img"
-        aria-label={`Graph of ${rule}. ${words.join("; ")}`}
+        aria-label={`Graph of ${rule}. ${descriptions.join("; ")}`}
       >
         {edges.map((edge, index) => {
           const middle = y(index, edges.length);
           return (
             <g key={index} className={edge.smallest ? "smallest" : undefined}>
-              {edge.steps.map((step, place) => (
+              {edge.steps.map((step, position) => (
                 <path
-                  key={place}
+                  key={position}
                   d={curve(LEFT, y(steps.indexOf(step), steps.length), MIDDLE, middle)}
                 />
               ))}
               <path d={curve(MIDDLE, middle, RIGHT, height / 2)} />
-              <Box x={MIDDLE} y={middle} text={counts(edge)} title={words[index]} />
+              <Box x={MIDDLE} y={middle} text={counts(edge)} title={descriptions[index]} />
             </g>
           );
         })}
@@ -46,7 +50,7 @@ export function StepGraph({ rule, edges: all }: { rule: string; edges: Edge[] })
         ))}
         <Box x={RIGHT} y={height / 2} text={rule} />
       </svg>
-      <p className="quiet">
+      <p className="muted">
         How often the rule fired, of the times that these steps occurred, and its chance from
         exactly there. Bold sets are the smallest that reach the threshold.
         {all.length > edges.length && ` ${all.length - edges.length} larger sets are left out.`}
@@ -55,7 +59,7 @@ export function StepGraph({ rule, edges: all }: { rule: string; edges: Edge[] })
   );
 }
 
-/** From the right side of one box to the left side of another. */
+/** The SVG path from the right side of one box to the left side of another. */
 function curve(fromX: number, fromY: number, toX: number, toY: number): string {
   const bend = (fromX + BOX_WIDTH + toX) / 2;
   return `M${fromX + BOX_WIDTH},${fromY} C${bend},${fromY} ${bend},${toY} ${toX},${toY}`;

@@ -1,4 +1,7 @@
-/** The forecasts that reached their rule's threshold, which stay when their attempts have ended. */
+/**
+ * Predictions: forecasts that reached their rule's threshold. They stay listed after their
+ * attempts end.
+ */
 
 import { useQuery, type UseQueryResult } from "@tanstack/react-query";
 import type { ReactNode } from "react";
@@ -44,7 +47,8 @@ export function PredictionTable({ reports }: { reports: Report[] }): ReactNode {
 }
 
 export function LatestPrediction(): ReactNode {
-  const [{ data }, now] = [useForecasts(), useNow()];
+  const { data } = useForecasts();
+  const now = useNow();
   const report = data?.loading ? undefined : data?.predictions[0];
   if (!report) return null;
   return (

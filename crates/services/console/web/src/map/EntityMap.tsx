@@ -1,58 +1,64 @@
+/** The Leaflet map of entities. */
+
 import L from "leaflet";
 import { type ReactNode, useEffect, useRef } from "react";
 
 import { useOverview } from "@/api/overview";
-import { go } from "@/route";
+import { navigate } from "@/route";
 import { useIsDark } from "@/ui/hooks";
 
 import { type Marker, MarkerLayer } from "./MarkerLayer";
 
 interface EntityMapProps {
   markers: Marker[];
-  /** The map moves to show every marker whenever this changes. */
-  subject: string;
-  /** Whether it also moves when the first marker leaves it. */
-  follows?: boolean;
+  /**
+   * What the map shows, such as a search. Whenever this changes, the map zooms to fit every
+   * marker.
+   */
+  fitKey: string;
+  /** Whether the map also pans to keep the first marker in view. */
+  followsFirst?: boolean;
 }
 
-interface Drawn {
+interface MapState {
   map: L.Map;
   layer: MarkerLayer;
-  subject?: string;
+  fitKey?: string;
 }
 
-export function EntityMap({ markers, subject, follows }: EntityMapProps): ReactNode {
+export function EntityMap({ markers, fitKey, followsFirst }: EntityMapProps): ReactNode {
   const element = useRef<HTMLDivElement>(null);
-  const drawn = useRef<Drawn>(null);
+  const mapState = useRef<MapState>(null);
   const tiles = useOverview((it) => it.mapTiles) ?? "";
   const attribution = useOverview((it) => it.mapAttribution) ?? "";
   const isDark = useIsDark();
 
   useEffect(() => {
-    const own = draw(element.current!, tiles);
-    const resizes = new ResizeObserver(() => own.map.invalidateSize());
-    resizes.observe(own.map.getContainer());
-    drawn.current = own;
+    const current = createMap(element.current!, tiles);
+    const resizes = new ResizeObserver(() => current.map.invalidateSize());
+    resizes.observe(current.map.getContainer());
+    mapState.current = current;
     return () => {
       resizes.disconnect();
-      own.map.remove();
+      current.map.remove();
     };
   }, [tiles]);
 
   useEffect(() => {
-    const own = drawn.current!;
-    own.layer.show(markers);
+    const current = mapState.current!;
+    current.layer.show(markers);
     const [first] = markers;
     if (!first) return;
-    if (own.subject !== subject) fit(own.map, markers);
-    else if (follows) own.map.panInside([first.latitude, first.longitude], { padding: [40, 40] });
-    own.subject = subject;
-  }, [markers, subject, follows, tiles, isDark]);
+    if (current.fitKey !== fitKey) fit(current.map, markers);
+    else if (followsFirst)
+      current.map.panInside([first.latitude, first.longitude], { padding: [40, 40] });
+    current.fitKey = fitKey;
+  }, [markers, fitKey, followsFirst, tiles, isDark]);
 
   return (
     <div className="map">
       <div ref={element} role="application" aria-label="Map. The arrow keys move it." />
-      <button onClick={() => fit(drawn.current!.map, markers)}>Fit</button>
+      <button onClick={() => fit(mapState.current!.map, markers)}>Fit</button>
       {attribution && <small>{attribution}</small>}
     </div>
   );
@@ -64,7 +70,7 @@ function fit(map: L.Map, markers: Marker[]): void {
   map.fitBounds(bounds, { padding: [56, 40], maxZoom: 14, animate: false });
 }
 
-function draw(element: HTMLElement, tiles: string): Drawn {
+function createMap(element: HTMLElement, tiles: string): MapState {
   const map = L.map(element, {
     center: [0, 0],
     zoom: 2,
@@ -87,7 +93,7 @@ function draw(element: HTMLElement, tiles: string): Drawn {
   });
   map.on("click", ({ containerPoint }) => {
     const marker = layer.at(containerPoint);
-    if (marker) go("entity", { name: marker.name });
+    if (marker) navigate("entity", { name: marker.name });
   });
   return { map, layer };
 }

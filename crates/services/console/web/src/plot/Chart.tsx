@@ -1,10 +1,12 @@
+/** A uPlot chart of fixed data. */
+
 import { type ReactNode, useEffect } from "react";
 import type uPlot from "uplot";
 
 import { type ChartOptions, useChart } from "./useChart";
 
 interface ChartProps {
-  /** What it shows, for those who cannot see it. */
+  /** A description of the chart, for screen readers. */
   label: string;
   options: ChartOptions;
   data: uPlot.AlignedData;

@@ -1,10 +1,12 @@
+/** A stack of time plots, with the controls that choose, pan and zoom them. */
+
 import { type ReactNode, useState } from "react";
 
 import { HOUR, MINUTE, SECOND } from "@/text";
 import { Select } from "@/ui/forms";
 import { Empty } from "@/ui/states";
 
-import type { Mark, Span } from "./marks";
+import type { Annotation, Span } from "./annotations";
 import { TimePlot } from "./TimePlot";
 import { type Recording, trackTitle } from "./useSeries";
 
@@ -13,16 +15,16 @@ interface PlotsProps {
   /** The keys of the tracks that are plotted. */
   chosen: string[];
   onChoose: (keys: string[]) => void;
-  marks: Mark[];
+  annotations: Annotation[];
   /** The right edge of a live plot. Without it, the plots start by showing everything. */
   now?: number;
-  /** What a live plot starts by showing, instead of the present. */
+  /** The span that a live plot shows at first, instead of the present. */
   start?: Span;
-  /** With this, a drag selects. Without it, a drag zooms. */
+  /** If this is given, dragging selects a span. Otherwise dragging zooms. */
   onSelect?: (span: Span) => void;
 }
 
-/** A fixed span, or a width that ends at the last moment. */
+/** A fixed span, or the width in milliseconds of a span that ends at the latest time. */
 type View = Span | number;
 
 const WIDTHS: [string, number][] = [
@@ -33,7 +35,7 @@ const WIDTHS: [string, number][] = [
 
 /** Plots that share one time axis. */
 export function Plots(props: PlotsProps): ReactNode {
-  const { recording, chosen, onChoose, marks, now, start, onSelect } = props;
+  const { recording, chosen, onChoose, annotations, now, start, onSelect } = props;
   const [view, setView] = useState<View>(start ?? (now === undefined ? Infinity : 10 * MINUTE));
   const plotted = chosen.flatMap((key) => recording.tracks.find((it) => it.key === key) ?? []);
   const others = recording.tracks.filter((track) => !plotted.includes(track));
@@ -63,21 +65,21 @@ export function Plots(props: PlotsProps): ReactNode {
           ]}
           onChange={({ target }) => onChoose([...chosen, target.value])}
         />
-        <div className="joined" role="group" aria-label="Time span">
+        <div className="button-group" role="group" aria-label="Time span">
           {[...(now === undefined ? [] : WIDTHS), ["All", Infinity] as const].map(([text, ms]) => (
             <button key={text} aria-pressed={view === ms} onClick={() => setView(ms)}>
               {text}
             </button>
           ))}
         </div>
-        <div className="joined" role="group" aria-label="Move in time">
+        <div className="button-group" role="group" aria-label="Move in time">
           {move("Earlier", "←", -0.5, 1)}
           {move("Zoom out", "−", 0, 2)}
           {move("Zoom in", "+", 0, 0.5)}
           {move("Later", "→", 0.5, 1)}
         </div>
         {now !== undefined && (
-          <span className="quiet">
+          <span className="muted">
             {typeof view === "number" ? "Live. Drag to zoom." : "Paused. Pick a span to go live."}
           </span>
         )}
@@ -89,7 +91,7 @@ export function Plots(props: PlotsProps): ReactNode {
           title={trackTitle(track, recording)}
           track={track}
           span={span}
-          marks={marks.filter(({ sensor }) => !sensor || sensor === track.sensor)}
+          annotations={annotations.filter(({ sensor }) => !sensor || sensor === track.sensor)}
           onDrag={onSelect ?? setView}
           onRemove={() => onChoose(chosen.filter((key) => key !== track.key))}
         />
@@ -112,13 +114,13 @@ function overlap(a: Span, b: Span): boolean {
   return a.from < b.to && b.from < a.to;
 }
 
-/** What to plot before the user has chosen: the sensors that are asked for, or else the first. */
-export function firstChoice({ tracks }: Recording, sensors: string[] = []): string[] {
-  const asides = ["", "battery", "thermistor", "latitude", "longitude"];
-  const measured = tracks.filter(({ field }) => !asides.includes(field));
+/** The keys of up to three tracks to plot by default, preferring those of `sensors`. */
+export function defaultTrackKeys({ tracks }: Recording, sensors: string[] = []): string[] {
+  const minorFields = ["", "battery", "thermistor", "latitude", "longitude"];
+  const measured = tracks.filter(({ field }) => !minorFields.includes(field));
   const hasValue = (sensor: string): boolean =>
     measured.some((track) => track.sensor === sensor && track.field === "value");
-  // The catalog's value stands for the raw one.
+  // Leave out a sensor's raw value if the catalog has converted it.
   const main = measured.filter((it) => it.field !== "sensorValue" || !hasValue(it.sensor));
   const wanted = main.filter((track) => track.sensor !== "" && sensors.includes(track.sensor));
   const choice = [wanted, main, tracks].find((it) => it.length > 0) ?? [];

@@ -1,9 +1,11 @@
+/** The plot of one track over time. */
+
 import { type ReactNode, useEffect, useEffectEvent, useMemo, useRef } from "react";
 import uPlot from "uplot";
 
-import { counted, moment, number } from "@/text";
+import { pluralize, formatTime, number } from "@/text";
 
-import { MARGIN, type Mark, paintMarks, type Span } from "./marks";
+import { CAPTION_MARGIN, type Annotation, paintAnnotations, type Span } from "./annotations";
 import type { Track } from "./Track";
 import { axis, type ChartOptions, line, useChart } from "./useChart";
 
@@ -11,14 +13,15 @@ interface TimePlotProps {
   title: string;
   track: Track;
   span: Span;
-  marks: Mark[];
+  annotations: Annotation[];
   onDrag: (span: Span) => void;
   onRemove: () => void;
 }
 
 const DAY = "{YYYY}-{MM}-{DD}";
 
-// By the distance between ticks: their text, and what is added at a new year, month or day.
+// uPlot's tick formats. Each row has a distance between ticks, the ticks' text, and what is added
+// at a new year, month or day.
 const TICKS = [
   [864e5, DAY, null, null, null, null, null, null, 1],
   [6e4, "{HH}:{mm}", `\n${DAY}`, null, `\n${DAY}`, null, null, null, 1],
@@ -26,39 +29,41 @@ const TICKS = [
   [1, "{mm}:{ss}.{fff}", `\n${DAY} {HH}h`, null, `\n${DAY} {HH}h`, null, null, null, 1],
 ];
 
-/** A shorter drag is a click that slipped. */
-const LEAST_DRAG = 4;
+/** A drag over fewer pixels than this counts as a click. */
+const MIN_DRAG_PX = 4;
 
 export function TimePlot(props: TimePlotProps): ReactNode {
-  const { title, track, span, marks, onDrag, onRemove } = props;
+  const { title, track, span, annotations, onDrag, onRemove } = props;
   const readout = useRef<HTMLSpanElement>(null);
   const isOccurrence = track.field === "";
   const options = useMemo(() => optionsFor(isOccurrence), [isOccurrence]);
   const [element, chart] = useChart(options);
 
   const dragged = useEffectEvent(onDrag);
-  const paint = useEffectEvent((own: uPlot) => paintMarks(own, marks));
+  const paint = useEffectEvent((plot: uPlot) => paintAnnotations(plot, annotations));
   useEffect(() => {
     if (!chart) return;
     listenForDrags(chart, dragged);
     listen(chart, paint, (text) => readout.current?.replaceChildren(text));
   }, [chart]);
 
-  const marked = marks.map((mark) => mark.text + mark.from + mark.to).join();
+  const annotationsKey = annotations
+    .map((annotation) => annotation.text + annotation.from + annotation.to)
+    .join();
   useEffect(() => {
     chart?.batch(() => {
       chart.setData(track.points(), false);
       chart.setScale("x", { min: span.from, max: span.to });
     });
-  }, [chart, track, track.length, span.from, span.to, marked]);
+  }, [chart, track, track.length, span.from, span.to, annotationsKey]);
 
-  const texts = [...new Set(marks.map((mark) => mark.text))].slice(0, 20);
-  const label = [`Plot of ${title}`, counted(track.length, "point"), ...texts].join(", ");
+  const texts = [...new Set(annotations.map((annotation) => annotation.text))].slice(0, 20);
+  const label = [`Plot of ${title}`, pluralize(track.length, "point"), ...texts].join(", ");
   return (
     <figure className="plot">
       <figcaption>
         <strong>{title}</strong>
-        <span className="quiet" ref={readout} />
+        <span className="muted" ref={readout} />
         <button className="plain" aria-label={`Remove the plot of ${title}`} onClick={onRemove}>
           ✕
         </button>
@@ -75,7 +80,7 @@ function optionsFor(isOccurrence: boolean): ChartOptions {
   return {
     height: isOccurrence ? 110 : 190,
     ms: 1,
-    padding: [MARGIN, 28, 0, 0],
+    padding: [CAPTION_MARGIN, 28, 0, 0],
     legend: { show: false },
     cursor: { y: false, bind: { mousedown: () => null, dblclick: () => null } },
     axes: [axis({ values: TICKS, space: 90, size: 38 }), axis({ values, size: 58, space: 26 })],
@@ -83,17 +88,21 @@ function optionsFor(isOccurrence: boolean): ChartOptions {
   };
 }
 
-function listen(chart: uPlot, paint: (chart: uPlot) => void, tell: (text: string) => void): void {
+function listen(
+  chart: uPlot,
+  paint: (chart: uPlot) => void,
+  showReadout: (text: string) => void,
+): void {
   chart.hooks.drawAxes = [paint];
   chart.hooks.setCursor = [
     ({ cursor: { idx }, data }) => {
       const [time, value] = data.map((column) => column[idx ?? -1]);
-      tell(time == null || value == null ? "" : `${number(value)} at ${moment(time)}`);
+      showReadout(time == null || value == null ? "" : `${number(value)} at ${formatTime(time)}`);
     },
   ];
 }
 
-/** The chart's own dragging knows only the mouse, and tablets have none. */
+/** Handles dragging with pointer events, since uPlot's own dragging does not work by touch. */
 function listenForDrags(chart: uPlot, onDrag: (span: Span) => void): void {
   const { over } = chart;
   let start: number | undefined;
@@ -116,7 +125,7 @@ function listenForDrags(chart: uPlot, onDrag: (span: Span) => void): void {
   };
   over.onpointermove = (event) => start !== undefined && select(spanTo(timeAt(event)));
   over.onpointerup = (event) => {
-    if (start !== undefined && chart.select.width >= LEAST_DRAG) onDrag(spanTo(timeAt(event)));
+    if (start !== undefined && chart.select.width >= MIN_DRAG_PX) onDrag(spanTo(timeAt(event)));
   };
   over.onlostpointercapture = () => {
     start = undefined;

@@ -1,3 +1,5 @@
+/** The time series behind a plot. */
+
 import type { Series } from "@/gen/portent/console/v1/monitor_pb";
 
 export function sourceKey({ type, sensor }: { type: string; sensor: string }): string {
@@ -8,7 +10,9 @@ export function trackKey(series: { type: string; sensor: string; field: string }
   return sourceKey(series) + series.field;
 }
 
-/** One field's points, in time order. Adding to it costs no more for its being long. */
+/**
+ * One field's points, sorted by time when they are read. Appending takes amortized constant time.
+ */
 export class Track {
   readonly key: string;
   readonly type: string;
@@ -17,7 +21,7 @@ export class Track {
   length = 0;
   private times = new Float64Array();
   private values = new Float64Array();
-  /** How many of the points are known to be in order. */
+  /** How many of the first points are known to be sorted. */
   private ordered = 0;
 
   constructor(series: Pick<Series, "type" | "sensor" | "field">) {
@@ -39,7 +43,7 @@ export class Track {
     return [this.times.subarray(0, this.length), this.values.subarray(0, this.length)];
   }
 
-  /** Takes out the points of one instant. */
+  /** Removes all points at exactly this time. */
   remove(timeMs: number): void {
     const [times] = this.points();
     const [start, end] = [times.indexOf(timeMs), times.lastIndexOf(timeMs) + 1];
@@ -63,7 +67,7 @@ export class Track {
     [this.length, this.ordered] = [this.length - from, this.ordered - from];
   }
 
-  /** Late points arrive after newer ones. Only those that they go between are moved. */
+  /** Sorts late points into place. Only the tail from the earliest late point on is moved. */
   private sort(): void {
     const { times, values, length } = this;
     let start = Math.max(this.ordered, 1);

@@ -1,3 +1,5 @@
+/** Creates uPlot charts in the page's theme. */
+
 import { type RefObject, useEffect, useRef, useState } from "react";
 import uPlot from "uplot";
 
@@ -5,7 +7,7 @@ import { colour } from "@/ui/hooks";
 
 export type ChartOptions = Omit<uPlot.Options, "width">;
 
-/** A chart as wide as its element. It is made anew when the options change. */
+/** A chart as wide as its element. It is created again when `options` changes. */
 export function useChart(options: ChartOptions): [RefObject<HTMLDivElement | null>, uPlot?] {
   const element = useRef<HTMLDivElement>(null);
   const [chart, setChart] = useState<uPlot>();
@@ -15,34 +17,39 @@ export function useChart(options: ChartOptions): [RefObject<HTMLDivElement | nul
       width: Math.max(parent.clientWidth, 200),
       height: options.height,
     });
-    const own = new uPlot({ ...options, ...size() }, undefined, parent);
-    const resizes = new ResizeObserver(() => own.setSize(size()));
+    const plot = new uPlot({ ...options, ...size() }, undefined, parent);
+    const resizes = new ResizeObserver(() => plot.setSize(size()));
     resizes.observe(parent);
     const scheme = matchMedia("(prefers-color-scheme: dark)");
-    const repaint = (): void => own.redraw();
+    const repaint = (): void => plot.redraw();
     scheme.addEventListener("change", repaint);
-    setChart(own);
+    setChart(plot);
     return () => {
       scheme.removeEventListener("change", repaint);
       resizes.disconnect();
-      own.destroy();
+      plot.destroy();
     };
   }, [options]);
   return [element, chart];
 }
 
-export function axis(own: uPlot.Axis = {}): uPlot.Axis {
+export function axis(overrides: uPlot.Axis = {}): uPlot.Axis {
   return {
     font: "11px system-ui, sans-serif",
     labelFont: "12px system-ui, sans-serif",
-    stroke: () => colour("quiet"),
+    stroke: () => colour("muted"),
     grid: { stroke: () => colour("line"), width: 1 },
     ticks: { show: false },
-    ...own,
+    ...overrides,
   };
 }
 
-export function line(own: uPlot.Series = {}): uPlot.Series {
+export function line(overrides: uPlot.Series = {}): uPlot.Series {
   const accent = (): string => colour("accent");
-  return { stroke: accent, width: 1.5, ...own, points: { fill: accent, ...own.points } };
+  return {
+    stroke: accent,
+    width: 1.5,
+    ...overrides,
+    points: { fill: accent, ...overrides.points },
+  };
 }

@@ -1,32 +1,34 @@
+/** Streams an entity's events from the console into tracks. */
+
 import { useEffect, useRef, useState } from "react";
 
 import { monitor } from "@/api/clients";
-import { isPassing } from "@/api/errors";
+import { isTransient } from "@/api/errors";
 import type { Latest, ReadSeriesResponse } from "@/gen/portent/console/v1/monitor_pb";
-import { byName, SECOND, valueText } from "@/text";
+import { compareNames, SECOND, valueText } from "@/text";
 import { useIsVisible } from "@/ui/hooks";
 
 import { sourceKey, Track, trackKey } from "./Track";
 
-/** What one entity has sent. */
+/** One entity's events as loaded so far, with a track for each numeric field. */
 export interface Recording {
   tracks: Track[];
-  /** By `sourceKey`. */
+  /** The latest event of each type and sensor, by `sourceKey`. */
   latest: Map<string, Latest>;
   isCaughtUp: boolean;
   cursor: bigint;
-  /** Of a data set: the entity that is shown, and all that it has. */
+  /** For a data set: the entity that is shown, and all of the data set's entities. */
   entity: string;
   entities: string[];
 }
 
-/** About 200 MB. Beyond it, a page that stays open forgets the older half. */
+/** About 200 MB of points. Beyond this, the older half of each track is dropped. */
 const MAX_POINTS = 8_000_000;
 
-/** A live stream is never silent for this long, unless the connection has died unnoticed. */
-const SILENCE = 10 * SECOND;
+/** A live stream that is silent for this long has lost its connection. */
+const STREAM_TIMEOUT = 10 * SECOND;
 
-const NOTHING: Recording = {
+const EMPTY_RECORDING: Recording = {
   tracks: [],
   latest: new Map(),
   isCaughtUp: false,
@@ -40,12 +42,15 @@ interface Series {
   error: unknown;
 }
 
-/** Follows an entity, or reads it from a data set. Use a React key to change to another. */
+/**
+ * Follows an entity live, or reads it from a data set. To change entity, remount with a new React
+ * key.
+ */
 export function useSeries(entity: string | undefined, dataset?: string): Series {
   const [series, setSeries] = useState<Series>({ data: undefined, error: null });
-  // A browser has six connections for all its tabs, so a hidden one gives up its stream.
+  // A browser has six connections to a host for all its tabs, so a hidden tab closes its stream.
   const isWanted = useIsVisible() || dataset !== undefined;
-  const read = useRef(NOTHING);
+  const read = useRef(EMPTY_RECORDING);
   useEffect(() => {
     if (!isWanted) return;
     const done = new AbortController();
@@ -65,25 +70,25 @@ async function follow(
     const silence = new AbortController();
     const options = { signal: AbortSignal.any([done, silence.signal]), timeoutMs: 0 };
     const { cursor } = read.current;
-    if (cursor === 0n) read.current = NOTHING;
+    if (cursor === 0n) read.current = EMPTY_RECORDING;
     let timer: ReturnType<typeof setTimeout> | undefined;
     try {
       for await (const response of monitor.readSeries({ ...request, cursor }, options)) {
         if (done.aborted) return;
         const data = (read.current = extend(read.current, response));
-        // What was shown before stays, until as much has been read again.
+        // After a reconnection, keep showing the old data until the new stream has caught up.
         const isFresh = data.isCaughtUp || cursor > 0n;
         update((old) => (isFresh || !old.data?.isCaughtUp ? { data, error: null } : old));
         clearTimeout(timer);
-        timer = setTimeout(() => silence.abort("the readings have stopped coming"), SILENCE);
+        timer = setTimeout(() => silence.abort("the readings have stopped coming"), STREAM_TIMEOUT);
       }
       return;
     } catch (error) {
       if (done.aborted) return;
-      // After a failure, the installation may be another, whose cursors start over.
-      read.current = NOTHING;
+      // Start over: the installation may have been replaced, and its cursors with it.
+      read.current = EMPTY_RECORDING;
       update(({ data }) => ({ data, error }));
-      if (request.dataset !== undefined && !isPassing(error)) return;
+      if (request.dataset !== undefined && !isTransient(error)) return;
       await new Promise((resolve) => setTimeout(resolve, SECOND));
     } finally {
       clearTimeout(timer);
@@ -107,7 +112,7 @@ function extend(old: Recording, response: ReadSeriesResponse): Recording {
     tracks.set(track.key, track);
     track.add(series);
   }
-  const all = [...tracks.values()].sort((a, b) => byName(a.key, b.key));
+  const all = [...tracks.values()].sort((a, b) => compareNames(a.key, b.key));
   if (all.reduce((sum, track) => sum + track.length, 0) > MAX_POINTS) {
     all.forEach((track) => track.dropOlderHalf());
   }
@@ -134,7 +139,7 @@ export function fieldOf(
   return value?.kind.case === undefined ? undefined : valueText(value);
 }
 
-/** Such as `fuel · value (l)`, with the catalog's name for the sensor if it has one. */
+/** A title such as `fuel · value (l)`, with the catalog's name for the sensor if it has one. */
 export function trackTitle(track: Track, { latest }: Recording): string {
   const event = latest.get(sourceKey(track));
   const source = fieldOf(event, "sensor") ?? (track.sensor || track.type);

@@ -1,12 +1,14 @@
+/** Backtests a draft and the deployed rules on a data set, side by side. */
+
 import { type ReactNode, useEffect, useRef } from "react";
 
-import { PATIENTLY, tuning } from "@/api/clients";
+import { LONG_TIMEOUT, tuning } from "@/api/clients";
 import type { BacktestResponse } from "@/gen/portent/console/v1/tuning_pb";
 import { href } from "@/route";
 import { number } from "@/text";
 import { useDatasets } from "@/tune/datasets";
 import { type Scores, ScoreTable } from "@/tune/ScoreTable";
-import { type Entries, Form, Select } from "@/ui/forms";
+import { type FormValues, Form, Select } from "@/ui/forms";
 import { Empty, Loaded, Warnings } from "@/ui/states";
 import { type Column, Table } from "@/ui/Table";
 
@@ -22,13 +24,13 @@ interface BacktestProps {
 type Runs = [title: string, result: BacktestResponse][];
 
 export function Backtest({ draft, present, rules }: BacktestProps): ReactNode {
-  // The console stops a backtest whose caller has gone.
+  // Abort the call when the dialog closes, which makes the console stop the backtest.
   const call = useRef<AbortController>(undefined);
   useEffect(() => () => call.current?.abort(), []);
-  const run = async (entries: Entries): Promise<Runs> => {
+  const run = async (formValues: FormValues): Promise<Runs> => {
     call.current = new AbortController();
-    const options = { ...PATIENTLY, signal: call.current.signal };
-    const request = { dataset: entries.text("dataset"), rule: entries.text("rule") };
+    const options = { ...LONG_TIMEOUT, signal: call.current.signal };
+    const request = { dataset: formValues.text("dataset"), rule: formValues.text("rule") };
     const runs: Runs = [];
     for (const [title, { source, variables }] of Object.entries({
       Present: present,

@@ -1,13 +1,15 @@
+/** The dialog that previews a draft's effects, and deploys it. */
+
 import { useQuery } from "@tanstack/react-query";
 import { type ReactNode, useState } from "react";
 
-import { api, PATIENTLY } from "@/api/clients";
-import { queries } from "@/api/queries";
+import { api, LONG_TIMEOUT } from "@/api/clients";
+import { queryClient } from "@/api/queries";
 import { Diff } from "@/editor/Diff";
 import { Effect } from "@/gen/portent/console/v1/rules_pb";
 import type { Receipt } from "@/gen/portent/console/v1/version_pb";
-import { counted } from "@/text";
-import { type Entries, Form, Input } from "@/ui/forms";
+import { pluralize } from "@/text";
+import { type FormValues, Form, Input } from "@/ui/forms";
 import { Loaded } from "@/ui/states";
 import { Table } from "@/ui/Table";
 
@@ -15,8 +17,8 @@ import { fullText, type Rules, type RuleSet } from "./ruleSets";
 
 const SHADOW = ":shadow";
 
-/** An operator should not wait long for a partition that is down. The change is stored anyway. */
-export const WAIT = { waitMs: 15_000 };
+/** How long to wait for every partition to apply a change. The change is stored either way. */
+export const ROLLOUT_WAIT = { waitMs: 15_000 };
 
 const EFFECTS: Record<Effect, string> = {
   [Effect.UNSPECIFIED]: "",
@@ -35,17 +37,17 @@ interface DeployProps {
 }
 
 export function Deploy({ draft, set, onDeployed, onClose }: DeployProps): ReactNode {
-  // The version that the differences were shown against, whatever is deployed meanwhile.
+  // Keep the version that the diff was shown against, even if another is deployed meanwhile.
   const [present] = useState(set);
-  const deploy = async (entries: Entries): Promise<void> => {
-    const isShadow = entries.isChecked("shadow");
+  const deploy = async (formValues: FormValues): Promise<void> => {
+    const isShadow = formValues.isChecked("shadow");
     const target = isShadow
       ? { name: present.name + SHADOW }
       : { name: present.name, baseVersion: present.version };
-    const options = { ...WAIT, note: entries.text("note") };
-    const { receipt } = await api.applyRuleSet({ ...target, draft, options }, PATIENTLY);
-    // The editor falls back on the set's text, so that must be the new one first.
-    await queries.invalidateQueries({ queryKey: ["rule-set"] });
+    const options = { ...ROLLOUT_WAIT, note: formValues.text("note") };
+    const { receipt } = await api.applyRuleSet({ ...target, draft, options }, LONG_TIMEOUT);
+    // Refetch first, as the editor shows the deployed text once the draft is discarded.
+    await queryClient.invalidateQueries({ queryKey: ["rule-set"] });
     onDeployed(receipt, isShadow);
   };
   return (
@@ -65,7 +67,7 @@ export function Deploy({ draft, set, onDeployed, onClose }: DeployProps): ReactN
   );
 }
 
-/** What other rules would change in a set's text, and in its state. */
+/** Shows how deploying `next` would change the set's text, and its rules' state. */
 export function Preview({ present, next }: { present: RuleSet; next: Rules }): ReactNode {
   const { source, variables } = next;
   const effects = useQuery({
@@ -93,7 +95,7 @@ export function Preview({ present, next }: { present: RuleSet; next: Rules }): R
               />
               {kept.length > 0 && (
                 <p>
-                  <strong>State is kept for {counted(kept.length, "rule")}:</strong>{" "}
+                  <strong>State is kept for {pluralize(kept.length, "rule")}:</strong>{" "}
                   {kept.join(", ")}
                 </p>
               )}

@@ -1,21 +1,23 @@
+/** The editor of one rule set, with live diagnostics. */
+
 import { type ReactNode, useMemo, useRef, useState } from "react";
 
 import { Editor, type EditorHandle } from "@/editor/Editor";
-import { epl, placed } from "@/editor/epl";
-import { Applied, Stale } from "@/editor/notices";
+import { epl, editorDiagnostics } from "@/editor/epl";
+import { ReceiptNotice, StaleDraftNotice } from "@/editor/notices";
 import { useDraft } from "@/editor/useDraft";
 import type { Word } from "@/gen/portent/console/v1/rules_pb";
 import type { Receipt } from "@/gen/portent/console/v1/version_pb";
-import { counted } from "@/text";
-import { Opener } from "@/ui/Dialog";
+import { pluralize } from "@/text";
+import { DialogButton } from "@/ui/Dialog";
 import { download } from "@/ui/files";
-import { useSettled } from "@/ui/hooks";
+import { useDebounced } from "@/ui/hooks";
 import { Panel } from "@/ui/layout";
-import { Problem } from "@/ui/states";
+import { ErrorNotice } from "@/ui/states";
 
 import { Backtest } from "./Backtest";
 import { Deploy } from "./Deploy";
-import { type Check, ruleNames, type RuleSet, useCheck } from "./ruleSets";
+import { type ValidationResult, ruleNames, type RuleSet, useValidation } from "./ruleSets";
 
 export function RuleEditor({ set }: { set: RuleSet }): ReactNode {
   const editor = useRef<EditorHandle>(null);
@@ -24,19 +26,23 @@ export function RuleEditor({ set }: { set: RuleSet }): ReactNode {
   const [receipt, setReceipt] = useState<Receipt>();
   const rules = { source: draft.text, variables: keepsValues ? set.variables : [] };
 
-  const { data: check, error } = useCheck({ ...rules, source: useSettled(draft.text) });
+  const { data: check, error } = useValidation({ ...rules, source: useDebounced(draft.text) });
   const words = useWords(check);
   const language = useMemo(() => epl(words), [words]);
-  const faults = useMemo(
-    () => check && { text: check.source, diagnostics: placed(check.source, check.validation) },
+  const lint = useMemo(
+    () =>
+      check && {
+        text: check.source,
+        diagnostics: editorDiagnostics(check.source, check.validation),
+      },
     [check],
   );
   const validation = check?.source === draft.text ? check.validation : undefined;
-  const isSound = validation?.errors === 0 && draft.text.trim() !== "";
+  const isValid = validation?.errors === 0 && draft.text.trim() !== "";
   const isChanged = draft.isEdited || rules.variables.length < set.variables.length;
 
-  const deployed = (news: Receipt | undefined, isShadow: boolean): void => {
-    setReceipt(news);
+  const deployed = (newReceipt: Receipt | undefined, isShadow: boolean): void => {
+    setReceipt(newReceipt);
     if (!isShadow) draft.discard();
   };
   const tools = (
@@ -44,28 +50,28 @@ export function RuleEditor({ set }: { set: RuleSet }): ReactNode {
       <button disabled={!draft.isEdited} onClick={draft.discard}>
         Discard draft
       </button>
-      <Opener label="Backtest…" title="Backtest the draft" wide disabled={!isSound}>
+      <DialogButton label="Backtest…" title="Backtest the draft" wide disabled={!isValid}>
         {() => <Backtest draft={rules} present={set} rules={ruleNames(words)} />}
-      </Opener>
+      </DialogButton>
       {set.readOnly && (
         <button
           className="primary"
-          disabled={!isSound || !isChanged}
+          disabled={!isValid || !isChanged}
           onClick={() => download(`${set.name}.epl`, draft.text, "text/plain")}
         >
           Save as a file
         </button>
       )}
       {!set.readOnly && (
-        <Opener
+        <DialogButton
           label="Deploy…"
           title={`Deploy ${set.name}`}
           className="primary"
           wide
-          disabled={!isSound || !isChanged}
+          disabled={!isValid || !isChanged}
         >
           {(close) => <Deploy draft={rules} set={set} onDeployed={deployed} onClose={close} />}
-        </Opener>
+        </DialogButton>
       )}
     </div>
   );
@@ -77,8 +83,8 @@ export function RuleEditor({ set }: { set: RuleSet }): ReactNode {
           backtest a draft, and save it to commit.
         </p>
       )}
-      <Applied receipt={receipt} />
-      <Stale draft={draft} />
+      <ReceiptNotice receipt={receipt} />
+      <StaleDraftNotice draft={draft} />
       {set.variables.length > 0 && (
         <label className="notice">
           <input
@@ -95,20 +101,20 @@ export function RuleEditor({ set }: { set: RuleSet }): ReactNode {
         label="Rules"
         text={draft.text}
         onChange={draft.edit}
-        {...{ language, faults }}
+        {...{ language, lint }}
       />
-      <Problem error={error} />
-      <p className="quiet" role="status">
+      <ErrorNotice error={error} />
+      <p className="muted" role="status">
         {!validation && "Checking…"}
-        {validation && validation.errors > 0 && counted(validation.errors, "error")}
-        {validation?.errors === 0 && `No errors. ${counted(validation.rules, "rule")}.`}
+        {validation && validation.errors > 0 && pluralize(validation.errors, "error")}
+        {validation?.errors === 0 && `No errors. ${pluralize(validation.rules, "rule")}.`}
       </p>
-      <ul className="faults" aria-label="Errors and warnings">
-        {faults?.diagnostics.map(({ from, severity, message }, index) => (
+      <ul className="diagnostics" aria-label="Errors and warnings">
+        {lint?.diagnostics.map(({ from, severity, message }, index) => (
           <li key={index}>
             <button className="plain" onClick={() => editor.current?.reveal(from)}>
               <strong className={severity}>{severity}</strong> on line{" "}
-              {faults.text.slice(0, from).split("\n").length}: {message}
+              {lint.text.slice(0, from).split("\n").length}: {message}
             </button>
           </li>
         ))}
@@ -117,8 +123,11 @@ export function RuleEditor({ set }: { set: RuleSet }): ReactNode {
   );
 }
 
-/** A draft has errors while it is typed, so the words are those of the last one that had none. */
-function useWords(check: Check | undefined): Word[] {
+/**
+ * The words to complete. A draft has errors while it is typed, so they come from the last valid
+ * one.
+ */
+function useWords(check: ValidationResult | undefined): Word[] {
   const [words, setWords] = useState<Word[]>([]);
   const isBetter = check && (check.validation?.errors === 0 || words.length === 0);
   if (isBetter && JSON.stringify(check.words) !== JSON.stringify(words)) setWords(check.words);

@@ -1,13 +1,15 @@
+/** The rules page: the list of rule sets, and one set's editor and versions. */
+
 import type { ReactNode } from "react";
 
-import { go, href, useRoute } from "@/route";
-import { moment } from "@/text";
-import { Opener } from "@/ui/Dialog";
+import { navigate, href, useRoute } from "@/route";
+import { formatTime } from "@/text";
+import { DialogButton } from "@/ui/Dialog";
 import { Form, Input } from "@/ui/forms";
-import { Choice, Heading } from "@/ui/layout";
+import { SidebarLink, Heading } from "@/ui/layout";
 import { Empty, Loaded } from "@/ui/states";
 
-import { Limited } from "./Limited";
+import { BudgetNotices } from "./BudgetNotices";
 import { RuleEditor } from "./RuleEditor";
 import { useRuleSet, useRuleSets } from "./ruleSets";
 import { Versions } from "./Versions";
@@ -20,12 +22,12 @@ export function RulesPage(): ReactNode {
     <div className="page">
       <Heading title="Rules">
         <div className="tools">
-          <Opener label="New rule set">
+          <DialogButton label="New rule set">
             {(close) => (
               <Form
                 action="Start writing"
-                run={(entries) =>
-                  Promise.resolve(go("rules", { set: entries.text("name").trim() }))
+                run={(formValues) =>
+                  Promise.resolve(navigate("rules", { set: formValues.text("name").trim() }))
                 }
                 onDone={close}
               >
@@ -39,7 +41,7 @@ export function RulesPage(): ReactNode {
                 />
               </Form>
             )}
-          </Opener>
+          </DialogButton>
         </div>
       </Heading>
       <Loaded query={sets}>
@@ -52,22 +54,22 @@ export function RulesPage(): ReactNode {
             );
           }
           return (
-            <div className="beside">
+            <div className="with-sidebar">
               <nav aria-label="Rule sets">
                 {all.map(({ name, version }) => (
-                  <Choice
+                  <SidebarLink
                     key={name}
                     title={name}
                     to={href("rules", { set: name })}
                     isChosen={name === chosen}
                   >
-                    version {String(version?.number)}, {moment(version?.timeMs ?? 0)}
-                  </Choice>
+                    version {String(version?.number)}, {formatTime(version?.timeMs ?? 0)}
+                  </SidebarLink>
                 ))}
                 {all.every((set) => set.name !== chosen) && (
-                  <Choice title={chosen} to={href("rules", { set: chosen })} isChosen>
+                  <SidebarLink title={chosen} to={href("rules", { set: chosen })} isChosen>
                     not deployed
-                  </Choice>
+                  </SidebarLink>
                 )}
               </nav>
               <RuleSetView key={chosen} name={chosen} />
@@ -83,7 +85,7 @@ function RuleSetView({ name }: { name: string }): ReactNode {
   const query = useRuleSet(name);
   return (
     <div className="stack">
-      <Limited name={name} />
+      <BudgetNotices name={name} />
       <Loaded query={query}>
         {(set) => (
           <>

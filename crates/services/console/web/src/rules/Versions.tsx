@@ -1,18 +1,20 @@
+/** A rule set's versions, with comparison, rollback and removal. */
+
 import { type ReactNode, useState } from "react";
 
-import { api, PATIENTLY } from "@/api/clients";
+import { api, LONG_TIMEOUT } from "@/api/clients";
 import { usePaged } from "@/api/queries";
 import { Diff } from "@/editor/Diff";
-import { Applied } from "@/editor/notices";
+import { ReceiptNotice } from "@/editor/notices";
 import type { Receipt, Version } from "@/gen/portent/console/v1/version_pb";
-import { moment } from "@/text";
-import { Opener } from "@/ui/Dialog";
+import { formatTime } from "@/text";
+import { DialogButton } from "@/ui/Dialog";
 import { Form, Select } from "@/ui/forms";
 import { Panel } from "@/ui/layout";
-import { Loaded, More } from "@/ui/states";
+import { Loaded, ShowOlderButton } from "@/ui/states";
 import { Table } from "@/ui/Table";
 
-import { Preview, WAIT } from "./Deploy";
+import { Preview, ROLLOUT_WAIT } from "./Deploy";
 import { fullText, type RuleSet, useRuleSet } from "./ruleSets";
 
 export function Versions({ set }: { set: RuleSet }): ReactNode {
@@ -26,34 +28,34 @@ export function Versions({ set }: { set: RuleSet }): ReactNode {
   const buttons = ({ number, sourceBytes }: Version): ReactNode =>
     sourceBytes > 0 && (
       <div className="buttons">
-        <Opener label="Compare…" title={`Version ${number}`} wide>
+        <DialogButton label="Compare…" title={`Version ${number}`} wide>
           {() => <Comparison name={name} version={number} all={withText} />}
-        </Opener>
+        </DialogButton>
         {number !== set.version && !set.readOnly && (
-          <Opener label="Roll back…" title={`Roll back to version ${number}`} wide>
+          <DialogButton label="Roll back…" title={`Roll back to version ${number}`} wide>
             {(close) => <RollBack {...{ set, close }} version={number} onDone={setReceipt} />}
-          </Opener>
+          </DialogButton>
         )}
       </div>
     );
   const remove = set.source !== "" && !set.readOnly && (
     <div className="tools">
-      <Opener label="Remove the set…" title={`Remove ${name}`}>
+      <DialogButton label="Remove the set…" title={`Remove ${name}`}>
         {(close) => (
           <Form
             action="Remove"
-            run={() => api.removeRuleSet({ name, options: WAIT })}
+            run={() => api.removeRuleSet({ name, options: ROLLOUT_WAIT })}
             onDone={close}
           >
             <p>Its rules stop and lose their state. Its versions are kept.</p>
           </Form>
         )}
-      </Opener>
+      </DialogButton>
     </div>
   );
   return (
     <Panel title="Versions" tools={remove}>
-      <Applied receipt={receipt} />
+      <ReceiptNotice receipt={receipt} />
       <Loaded query={list}>
         {(versions) => (
           <Table
@@ -62,7 +64,7 @@ export function Versions({ set }: { set: RuleSet }): ReactNode {
             keyOf={(version) => version.number}
             columns={[
               ["Version", ({ number }) => `${number}${number === set.version ? " (present)" : ""}`],
-              ["Made", (version) => moment(version.timeMs)],
+              ["Made", (version) => formatTime(version.timeMs)],
               ["By", ({ author, fromFile }) => author || (fromFile ? "a file" : ""), "wrap"],
               [
                 "Note",
@@ -74,7 +76,7 @@ export function Versions({ set }: { set: RuleSet }): ReactNode {
           />
         )}
       </Loaded>
-      <More list={list} />
+      <ShowOlderButton list={list} />
     </Panel>
   );
 }
@@ -98,7 +100,7 @@ function Comparison(props: { name: string; version: bigint; all: Version[] }): R
           <Loaded query={newer}>
             {(after) => (
               <>
-                <p className="quiet">{`From version ${before.version} to ${after.version}:`}</p>
+                <p className="muted">{`From version ${before.version} to ${after.version}:`}</p>
                 <Diff before={fullText(before)} after={fullText(after)} />
               </>
             )}
@@ -118,8 +120,8 @@ interface RollBackProps {
 
 function RollBack({ set, version, onDone, close }: RollBackProps): ReactNode {
   const rollBack = async (): Promise<void> => {
-    const request = { name: set.name, version, options: WAIT };
-    onDone((await api.rollBackRuleSet(request, PATIENTLY)).receipt);
+    const request = { name: set.name, version, options: ROLLOUT_WAIT };
+    onDone((await api.rollBackRuleSet(request, LONG_TIMEOUT)).receipt);
   };
   return (
     <Loaded query={useRuleSet(set.name, version)}>

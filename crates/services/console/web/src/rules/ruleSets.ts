@@ -1,3 +1,5 @@
+/** Queries that fetch and validate rule sets. */
+
 import { keepPreviousData, useQuery, type UseQueryResult } from "@tanstack/react-query";
 
 import { api } from "@/api/clients";
@@ -13,7 +15,7 @@ import { SECOND } from "@/text";
 
 export interface Rules {
   source: string;
-  /** Values that replace those in the source. */
+  /** Values that override the variables' values in `source`. */
   variables: Variable[];
 }
 
@@ -21,7 +23,7 @@ export interface Rules {
 export interface RuleSet extends Rules {
   name: string;
   version: bigint;
-  /** Whether it follows a file. */
+  /** Whether the set is kept in step with a file, and so cannot be deployed from the page. */
   readOnly: boolean;
 }
 
@@ -33,7 +35,7 @@ export function useRuleSets(): UseQueryResult<RuleSetSummary[]> {
   });
 }
 
-/** With version 0, the present one. */
+/** Fetches one version of a set. Version 0 means the current one. */
 export async function readRuleSet(name: string, version = 0n): Promise<RuleSet> {
   try {
     const answer = await api.getRuleSet({ name, version });
@@ -62,12 +64,12 @@ export function useRuleSet(name: string, version = 0n): UseQueryResult<RuleSet> 
   });
 }
 
-export interface Check extends ValidateRuleSetResponse {
+export interface ValidationResult extends ValidateRuleSetResponse {
   source: string;
 }
 
-/** What the compiler says of some rules. Until it has answered, what it said before. */
-export function useCheck({ source, variables }: Rules): UseQueryResult<Check> {
+/** Validates rules with the compiler. The previous result is returned until the new one arrives. */
+export function useValidation({ source, variables }: Rules): UseQueryResult<ValidationResult> {
   return useQuery({
     queryKey: ["check", source, variables],
     queryFn: async ({ signal }) => {
@@ -83,7 +85,7 @@ export function ruleNames(words: Word[] = []): string[] {
   return words.filter((word) => word.kind === WordKind.RULE).map((word) => word.text);
 }
 
-/** The text with its replaced values, for comparing. */
+/** The text for a diff: the overriding values as comments, and then the source. */
 export function fullText({ source, variables }: Rules): string {
   return variables.map(({ name, value }) => `// --set ${name}=${value}\n`).join("") + source;
 }

@@ -1,32 +1,34 @@
+/** The catalog's editor. */
+
 import { useQuery } from "@tanstack/react-query";
 import { type ReactNode, useState } from "react";
 
-import { api, PATIENTLY } from "@/api/clients";
+import { api, LONG_TIMEOUT } from "@/api/clients";
 import { isNotFound } from "@/api/errors";
 import { useOverview } from "@/api/overview";
-import { queries } from "@/api/queries";
+import { queryClient } from "@/api/queries";
 import { Diff } from "@/editor/Diff";
 import { Editor } from "@/editor/Editor";
-import { Applied, Stale } from "@/editor/notices";
+import { ReceiptNotice, StaleDraftNotice } from "@/editor/notices";
 import { useDraft } from "@/editor/useDraft";
 import type { Receipt } from "@/gen/portent/console/v1/version_pb";
-import { WAIT } from "@/rules/Deploy";
+import { ROLLOUT_WAIT } from "@/rules/Deploy";
 import { SECOND } from "@/text";
-import { Opener } from "@/ui/Dialog";
-import { type Entries, Form, Input } from "@/ui/forms";
+import { DialogButton } from "@/ui/Dialog";
+import { type FormValues, Form, Input } from "@/ui/forms";
 import { Panel } from "@/ui/layout";
 import { Loaded } from "@/ui/states";
 
-interface Present {
+interface DeployedCatalog {
   source: string;
   version: bigint;
 }
 
-/** The text may be megabytes long, so it is read only when the version has changed. */
-async function readCatalog(): Promise<Present> {
+/** Fetches the catalog's text only if its version has changed, as it may be megabytes long. */
+async function readCatalog(): Promise<DeployedCatalog> {
   try {
     const [latest] = (await api.listCatalogVersions({ page: { size: 1 } })).versions;
-    const known = queries.getQueryData<Present>(["catalog"]);
+    const known = queryClient.getQueryData<DeployedCatalog>(["catalog"]);
     if (known && known.version === latest?.number) return known;
     const { source, version } = await api.getCatalog({});
     return { source, version: version?.number ?? 0n };
@@ -44,26 +46,26 @@ export function Catalog(): ReactNode {
   });
   return (
     <Panel title="Catalog">
-      <Loaded query={query}>{(present) => <CatalogEditor {...present} />}</Loaded>
+      <Loaded query={query}>{(deployed) => <CatalogEditor {...deployed} />}</Loaded>
     </Panel>
   );
 }
 
-function CatalogEditor({ source, version }: Present): ReactNode {
+function CatalogEditor({ source, version }: DeployedCatalog): ReactNode {
   const draft = useDraft("catalog", source, version);
   const [receipt, setReceipt] = useState<Receipt>();
   const isReadOnly = useOverview((it) => it.catalogReadOnly);
-  const apply = async (entries: Entries): Promise<void> => {
-    const options = { ...WAIT, note: entries.text("note") };
+  const apply = async (formValues: FormValues): Promise<void> => {
+    const options = { ...ROLLOUT_WAIT, note: formValues.text("note") };
     const request = { source: draft.text, baseVersion: version, options };
-    setReceipt((await api.applyCatalog(request, PATIENTLY)).receipt);
-    await queries.invalidateQueries({ queryKey: ["catalog"] });
+    setReceipt((await api.applyCatalog(request, LONG_TIMEOUT)).receipt);
+    await queryClient.invalidateQueries({ queryKey: ["catalog"] });
     draft.discard();
   };
   return (
     <>
       <div className="heading">
-        <p className="quiet">
+        <p className="muted">
           {version > 0 ? `Version ${version}.` : "There is no catalog, so readings pass unchanged."}
           {isReadOnly && " It is read-only, as it follows a file."}
         </p>
@@ -71,7 +73,7 @@ function CatalogEditor({ source, version }: Present): ReactNode {
           <button disabled={!draft.isEdited} onClick={draft.discard}>
             Discard draft
           </button>
-          <Opener
+          <DialogButton
             label="Apply…"
             title="Apply the catalog"
             className="primary"
@@ -86,11 +88,11 @@ function CatalogEditor({ source, version }: Present): ReactNode {
                 </Form>
               </>
             )}
-          </Opener>
+          </DialogButton>
         </div>
       </div>
-      <Applied receipt={receipt} />
-      <Stale draft={draft} />
+      <ReceiptNotice receipt={receipt} />
+      <StaleDraftNotice draft={draft} />
       <div className="catalog">
         <Editor label="Catalog" text={draft.text} onChange={draft.edit} />
       </div>

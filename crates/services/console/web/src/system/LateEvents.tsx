@@ -1,13 +1,15 @@
+/** The panel on how late events arrive, and on their corrections. */
+
 import type { ReactNode } from "react";
 
 import { useReplicas } from "@/api/replicas";
 import { type Timeliness, UntimelyCause } from "@/gen/portent/control/v1/control_pb";
-import { duration, moment, number, percent, SECOND } from "@/text";
+import { duration, formatTime, number, percent, SECOND } from "@/text";
 import { EntityLink, Facts, Panel } from "@/ui/layout";
 import { Empty, Loaded } from "@/ui/states";
 import { type Column, Table } from "@/ui/Table";
 
-/** The classes of `eventsByDelay`. */
+/** The titles of the histogram buckets in `eventsByDelay`. */
 const DELAYS = ["Up to 1 s", "10 s", "1 min", "10 min", "1 h", "More"];
 
 const CAUSES: Record<UntimelyCause, string> = {
@@ -21,7 +23,7 @@ const CAUSES: Record<UntimelyCause, string> = {
 export function LateEvents(): ReactNode {
   const query = useReplicas(2 * SECOND);
   return (
-    <Panel title="Late events" tools={<span className="quiet">The last 10 to 20 minutes</span>}>
+    <Panel title="Late events" tools={<span className="muted">The last 10 to 20 minutes</span>}>
       <Loaded query={query}>
         {({ timeliness, notes }) => (
           <>
@@ -77,8 +79,8 @@ function Figures({ all }: { all: Timeliness }): ReactNode {
           ["Entity", (it) => <EntityLink name={it.entity} />],
           ["Cause", (it) => CAUSES[it.cause]],
           ["Events", (it) => number(it.events), "number"],
-          ["Last dated", (it) => moment(it.timeMs)],
-          ["Arrived", (it) => moment(it.arrivalMs)],
+          ["Last dated", (it) => formatTime(it.timeMs)],
+          ["Arrived", (it) => formatTime(it.arrivalMs)],
         ]}
       />
     </>

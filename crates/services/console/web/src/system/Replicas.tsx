@@ -1,13 +1,15 @@
+/** The panel on each component's replicas, health and lag. */
+
 import type { ReactNode } from "react";
 
 import { useReplicas } from "@/api/replicas";
 import type { Replica, Stage } from "@/gen/portent/status/v1/status_pb";
-import { duration, moment, number, SECOND } from "@/text";
+import { duration, formatTime, number, SECOND } from "@/text";
 import { Panel } from "@/ui/layout";
 import { Loaded } from "@/ui/states";
 import { Table } from "@/ui/Table";
 
-/** In the order that a reading meets them. */
+/** The components, in the order in which a reading passes through them. */
 const COMPONENTS = [
   "ingest",
   "semantic",
@@ -21,7 +23,7 @@ const COMPONENTS = [
 interface Component {
   name: string;
   replicas: Replica[];
-  /** Summed over the replicas, with the longest wait. */
+  /** Each stage's figures summed over the replicas, except `lagMs`, which is their maximum. */
   stages: Omit<Stage, "$typeName" | "laggingPartitions">[];
 }
 
@@ -63,7 +65,7 @@ export function Replicas(): ReactNode {
                   ["Name", (it) => it.name],
                   ["Host", (it) => it.host],
                   ["Release", (it) => it.release],
-                  ["Started", (it) => moment(it.startedMs)],
+                  ["Started", (it) => formatTime(it.startedMs)],
                   ["Work", (it) => it.stages.map(work).join("; "), "wrap"],
                 ]}
               />
@@ -82,7 +84,7 @@ function work({ name, partitions, rate }: Stage): string {
 function Health({ replicas }: { replicas: Replica[] }): ReactNode {
   const failures = new Set(replicas.flatMap((replica) => replica.failures));
   if (replicas.length === 0) return <strong className="error">✕ not running</strong>;
-  if (failures.size === 0) return <span className="fine">✓ ready</span>;
+  if (failures.size === 0) return <span className="ok">✓ ready</span>;
   return <strong className="warning">! {[...failures].join("; ")}</strong>;
 }
 

@@ -1,13 +1,15 @@
+/** One data set: its plots, on which spans are labelled, and its labels. */
+
 import { type ReactNode, useState } from "react";
 
 import { tuning } from "@/api/clients";
 import type { Dataset, Label } from "@/gen/portent/tuning/v1/tuning_pb";
-import type { Mark, Span } from "@/plot/marks";
-import { firstChoice, Plots } from "@/plot/Plots";
+import type { Annotation, Span } from "@/plot/annotations";
+import { defaultTrackKeys, Plots } from "@/plot/Plots";
 import { useSeries } from "@/plot/useSeries";
-import { amend, go, useRoute } from "@/route";
-import { entityName, moment, number } from "@/text";
-import { Dialog, Opener } from "@/ui/Dialog";
+import { replaceParams, navigate, useRoute } from "@/route";
+import { entityName, formatTime, number } from "@/text";
+import { Dialog, DialogButton } from "@/ui/Dialog";
 import { Form, Select } from "@/ui/forms";
 import { Facts, Panel } from "@/ui/layout";
 import { Empty, Loaded, Loading } from "@/ui/states";
@@ -27,10 +29,10 @@ export function DatasetView({ name }: { name: string }): ReactNode {
             <Facts
               facts={[
                 ["Events", number(dataset.events)],
-                ["From", moment(dataset.firstMs)],
-                ["To", moment(dataset.lastMs)],
+                ["From", formatTime(dataset.firstMs)],
+                ["To", formatTime(dataset.lastMs)],
                 ["By", dataset.author],
-                [dataset.uploaded ? "Uploaded" : "Captured", moment(dataset.timeMs)],
+                [dataset.uploaded ? "Uploaded" : "Captured", formatTime(dataset.timeMs)],
               ]}
             />
             {dataset.startsLate && <p className="notice">Earlier events were no longer stored.</p>}
@@ -51,20 +53,22 @@ function Tools({ dataset }: { dataset: Dataset }): ReactNode {
   const { name } = dataset;
   return (
     <div className="tools">
-      <Opener label="Remove…" title={`Remove ${name}`}>
+      <DialogButton label="Remove…" title={`Remove ${name}`}>
         {() => (
           <Form
             action="Remove"
             run={() => tuning.removeDataset({ name })}
-            onDone={() => amend({ dataset: undefined, entity: undefined })}
+            onDone={() => replaceParams({ dataset: undefined, entity: undefined })}
           >
             <p>Its events and its labels are deleted for good.</p>
           </Form>
         )}
-      </Opener>
-      <Opener label="Tune…" title={`Tune on ${name}`} className="primary">
-        {() => <StartJob dataset={dataset} onStarted={(job) => go("tune", { job: String(job) })} />}
-      </Opener>
+      </DialogButton>
+      <DialogButton label="Tune…" title={`Tune on ${name}`} className="primary">
+        {() => (
+          <StartJob dataset={dataset} onStarted={(job) => navigate("tune", { job: String(job) })} />
+        )}
+      </DialogButton>
     </div>
   );
 }
@@ -72,7 +76,10 @@ function Tools({ dataset }: { dataset: Dataset }): ReactNode {
 interface LabellerProps {
   dataset: Dataset;
   entity: string | undefined;
-  /** The plots stay the same from one entity to the next. */
+  /**
+   * The keys of the plotted tracks. The parent holds them, so that they outlast a change of
+   * entity.
+   */
   picked: string[] | undefined;
   onPick: (keys: string[]) => void;
 }
@@ -85,7 +92,9 @@ function Labeller({ dataset, entity, picked, onPick }: LabellerProps): ReactNode
     <Loaded query={series}>
       {(recording) => {
         if (!recording.isCaughtUp) return <Loading />;
-        const own = dataset.labels.filter((it) => [recording.entity, ""].includes(it.entity));
+        const entityLabels = dataset.labels.filter((it) =>
+          [recording.entity, ""].includes(it.entity),
+        );
         const whole = { from: Number(dataset.firstMs), to: Number(dataset.lastMs) };
         return (
           <>
@@ -94,9 +103,15 @@ function Labeller({ dataset, entity, picked, onPick }: LabellerProps): ReactNode
                 label="Entity"
                 value={recording.entity}
                 options={recording.entities.map((name) => [name, entityName(name)])}
-                onChange={({ target }) => amend({ dataset: dataset.name, entity: target.value })}
+                onChange={({ target }) =>
+                  replaceParams({ dataset: dataset.name, entity: target.value })
+                }
               />
-              <div className="joined" role="group" aria-label="What a drag across a plot does">
+              <div
+                className="button-group"
+                role="group"
+                aria-label="What a drag across a plot does"
+              >
                 <button aria-pressed={!isZooming} onClick={() => setZooming(false)}>
                   Drag to label
                 </button>
@@ -111,9 +126,9 @@ function Labeller({ dataset, entity, picked, onPick }: LabellerProps): ReactNode
             ) : (
               <Plots
                 recording={recording}
-                chosen={picked ?? firstChoice(recording)}
+                chosen={picked ?? defaultTrackKeys(recording)}
                 onChoose={onPick}
-                marks={own.map(markOf)}
+                annotations={entityLabels.map(annotationOf)}
                 onSelect={isZooming ? undefined : setSpan}
               />
             )}
@@ -133,12 +148,12 @@ function Labeller({ dataset, entity, picked, onPick }: LabellerProps): ReactNode
   );
 }
 
-function markOf({ startMs, endMs, kind, isFalse }: Label): Mark {
+function annotationOf({ startMs, endMs, kind, isFalse }: Label): Annotation {
   return {
     from: Number(startMs),
     to: Number(endMs),
     text: (isFalse ? "not " : "") + (kind || "label"),
-    colour: isFalse ? "quiet" : "healthy",
+    colour: isFalse ? "muted" : "healthy",
     isDashed: isFalse,
   };
 }

@@ -1,9 +1,11 @@
+/** A finished tuning job's values and scores, and the form that promotes them. */
+
 import { type ReactNode, useMemo } from "react";
 
-import { PATIENTLY, tuning } from "@/api/clients";
-import { Applied } from "@/editor/notices";
+import { LONG_TIMEOUT, tuning } from "@/api/clients";
+import { ReceiptNotice } from "@/editor/notices";
 import { type Job, type JobResult, Verdict } from "@/gen/portent/tuning/v1/tuning_pb";
-import { Preview, WAIT } from "@/rules/Deploy";
+import { Preview, ROLLOUT_WAIT } from "@/rules/Deploy";
 import { useRuleSet } from "@/rules/ruleSets";
 import { download } from "@/ui/files";
 import { Form, Input } from "@/ui/forms";
@@ -59,7 +61,7 @@ export function JobOutcome({ job, result }: { job: Job; result: JobResult }): Re
           ["After", (name) => JSON.stringify(found.parameters[name]), "code"],
         ]}
       />
-      <div className="halves">
+      <div className="two-columns">
         {scores("Training data", found.present_train, found.train)}
         {scores("Test data", found.present_test, found.test)}
       </div>
@@ -73,7 +75,7 @@ function Promote({ job, tunedRules }: { job: Job; tunedRules: string }): ReactNo
   const set = useRuleSet(spec?.ruleSet ?? "").data;
   const isDeployed = set?.source === tunedRules;
   const hasChanged = set !== undefined && set.version !== ruleSetVersion;
-  const objection = hasChanged
+  const forceReason = hasChanged
     ? "the set has changed since"
     : verdict === Verdict.WORSE && "it tests worse";
   return (
@@ -88,8 +90,11 @@ function Promote({ job, tunedRules }: { job: Job; tunedRules: string }): ReactNo
       )}
       <Form
         action={set?.readOnly ? "Promote to a file" : "Promote"}
-        run={(entries) =>
-          tuning.promoteJob({ number, force: entries.isChecked("force"), options: WAIT }, PATIENTLY)
+        run={(formValues) =>
+          tuning.promoteJob(
+            { number, force: formValues.isChecked("force"), options: ROLLOUT_WAIT },
+            LONG_TIMEOUT,
+          )
         }
         onDone={({ fileName, fileText }) => fileName && download(fileName, fileText, "text/plain")}
         outcome={({ receipt, fileName }) =>
@@ -99,13 +104,13 @@ function Promote({ job, tunedRules }: { job: Job; tunedRules: string }): ReactNo
               <code>{fileName}</code> to deploy it.
             </p>
           ) : (
-            <Applied receipt={receipt} />
+            <ReceiptNotice receipt={receipt} />
           )
         }
       >
-        {isDeployed && <span className="quiet">These values are deployed.</span>}
-        {objection && !isDeployed && (
-          <Input label={`Even though ${objection}`} name="force" type="checkbox" required />
+        {isDeployed && <span className="muted">These values are deployed.</span>}
+        {forceReason && !isDeployed && (
+          <Input label={`Even though ${forceReason}`} name="force" type="checkbox" required />
         )}
       </Form>
     </>

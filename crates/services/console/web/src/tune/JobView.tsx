@@ -1,3 +1,5 @@
+/** One tuning job, with its progress and convergence plot. */
+
 import { useQuery } from "@tanstack/react-query";
 import type { ReactNode } from "react";
 import uPlot from "uplot";
@@ -8,8 +10,8 @@ import { type Job, JobState } from "@/gen/portent/tuning/v1/tuning_pb";
 import { Chart } from "@/plot/Chart";
 import { axis, type ChartOptions, line } from "@/plot/useChart";
 import { href } from "@/route";
-import { counted, moment, number as numberText, SECOND } from "@/text";
-import { Action } from "@/ui/forms";
+import { pluralize, formatTime, number as numberText, SECOND } from "@/text";
+import { ActionButton } from "@/ui/forms";
 import { Facts, Panel } from "@/ui/layout";
 import { Loaded } from "@/ui/states";
 
@@ -53,7 +55,7 @@ function Progress({ job }: { job: Job }): ReactNode {
   const { number, spec, state, evaluationsDone, evaluationsTotal, improvements, error } = job;
   const cancel = !hasEnded(job) && (
     <div className="tools">
-      <Action run={() => tuning.cancelJob({ number })}>Cancel</Action>
+      <ActionButton run={() => tuning.cancelJob({ number })}>Cancel</ActionButton>
     </div>
   );
   const best = improvements.at(-1);
@@ -69,13 +71,13 @@ function Progress({ job }: { job: Job }): ReactNode {
           ["Rule", spec?.rule],
           ["Rule set", `${spec?.ruleSet}, version ${job.ruleSetVersion}`],
           ["Data set", <a href={href("tune", { dataset: spec?.dataset })}>{spec?.dataset}</a>],
-          ["Queued", moment(job.timeMs)],
+          ["Queued", formatTime(job.timeMs)],
           ["By", job.author],
           ["Evaluations", numberText(evaluationsDone)],
           ["Best score", best?.score.toFixed(3)],
         ]}
       />
-      {state === JobState.QUEUED && <p className="quiet">It waits for a free optimizer.</p>}
+      {state === JobState.QUEUED && <p className="muted">It waits for a free optimizer.</p>}
       {state === JobState.RUNNING && (
         <progress aria-label="Progress" value={evaluationsDone} max={evaluationsTotal} />
       )}
@@ -86,7 +88,7 @@ function Progress({ job }: { job: Job }): ReactNode {
       )}
       {best && (
         <Chart
-          label={`Convergence: ${best.score.toFixed(3)} after ${counted(best.evaluations, "evaluation")}`}
+          label={`Convergence: ${best.score.toFixed(3)} after ${pluralize(best.evaluations, "evaluation")}`}
           options={CONVERGENCE}
           data={[points.map((it) => it.evaluations), points.map((it) => it.score)]}
         />

@@ -1,20 +1,22 @@
+/** Lists, imports and adds a data set's labels. */
+
 import { type ReactNode, useState } from "react";
 
 import { tuning } from "@/api/clients";
 import type { Dataset, Label } from "@/gen/portent/tuning/v1/tuning_pb";
-import type { Span } from "@/plot/marks";
+import type { Span } from "@/plot/annotations";
 import { href } from "@/route";
-import { counted, duration, fromLocalInput, localInput, moment } from "@/text";
-import { Opener } from "@/ui/Dialog";
-import { Action, type Entries, Form, Input, Select } from "@/ui/forms";
+import { pluralize, duration, fromLocalInput, toLocalInput, formatTime } from "@/text";
+import { DialogButton } from "@/ui/Dialog";
+import { ActionButton, type FormValues, Form, Input, Select } from "@/ui/forms";
 import { useStored } from "@/ui/hooks";
 import { Panel } from "@/ui/layout";
 import { Empty, Warnings } from "@/ui/states";
 import { Table } from "@/ui/Table";
 
-import { FileFields, fileOf } from "./files";
+import { FileFields, fileToUpload } from "./files";
 
-const STEP = 100;
+const PAGE_SIZE = 100;
 
 export function kindsOf({ labels }: Dataset): string[] {
   return [...new Set(labels.map((label) => label.kind))].filter(Boolean);
@@ -22,12 +24,12 @@ export function kindsOf({ labels }: Dataset): string[] {
 
 export function Labels({ dataset }: { dataset: Dataset }): ReactNode {
   const { name, labels } = dataset;
-  const [shown, setShown] = useState(STEP);
+  const [shown, setShown] = useState(PAGE_SIZE);
   const tools = (
     <div className="tools">
-      <Opener label="Import…" title="Import labels">
+      <DialogButton label="Import…" title="Import labels">
         {() => <Import name={name} />}
-      </Opener>
+      </DialogButton>
     </div>
   );
   const entity = (label: Label): ReactNode =>
@@ -37,7 +39,7 @@ export function Labels({ dataset }: { dataset: Dataset }): ReactNode {
       "every one"
     );
   const remove = (label: Label): ReactNode => (
-    <Action run={() => tuning.labelDataset({ name, remove: [label] })}>Remove</Action>
+    <ActionButton run={() => tuning.labelDataset({ name, remove: [label] })}>Remove</ActionButton>
   );
   return (
     <Panel title="Labels" tools={tools}>
@@ -50,7 +52,7 @@ export function Labels({ dataset }: { dataset: Dataset }): ReactNode {
           </Empty>
         }
         columns={[
-          ["Start", (label) => moment(label.startMs)],
+          ["Start", (label) => formatTime(label.startMs)],
           ["Length", (label) => duration(label.endMs - label.startMs)],
           ["Entity", entity],
           ["Kind", (label) => label.kind],
@@ -61,7 +63,7 @@ export function Labels({ dataset }: { dataset: Dataset }): ReactNode {
         ]}
       />
       {labels.length > shown && (
-        <button className="more" onClick={() => setShown(shown + STEP)}>
+        <button className="more" onClick={() => setShown(shown + PAGE_SIZE)}>
           Show more
         </button>
       )}
@@ -73,23 +75,23 @@ function Import({ name }: { name: string }): ReactNode {
   return (
     <Form
       action="Import"
-      run={async (entries) =>
+      run={async (formValues) =>
         tuning.labelDataset({
           name,
-          file: await fileOf(entries),
-          replace: entries.isChecked("replace"),
+          file: await fileToUpload(formValues),
+          replace: formValues.isChecked("replace"),
         })
       }
       outcome={({ dataset, warnings }) => (
         <>
           <p className="notice good" role="status">
-            The data set now has {counted(dataset?.labelCount ?? 0, "label")}.
+            The data set now has {pluralize(dataset?.labelCount ?? 0, "label")}.
           </p>
           <Warnings warnings={warnings} />
         </>
       )}
     >
-      <p className="quiet">A table with a start and an end, and perhaps an entity and a kind.</p>
+      <p className="muted">A table with a start and an end, and perhaps an entity and a kind.</p>
       <FileFields />
       <Input label="Replace the present labels" name="replace" type="checkbox" />
     </Form>
@@ -105,13 +107,14 @@ interface NewLabelProps {
 
 export function NewLabel({ dataset, entity, span, onDone }: NewLabelProps): ReactNode {
   const [lastKind, setLastKind] = useStored<string>("label-kind");
-  const add = (entries: Entries): Promise<unknown> => {
-    // A time that was not edited is kept exactly, as the clock shows one hour of the year twice.
+  const add = (formValues: FormValues): Promise<unknown> => {
+    // Keep an unedited time exactly, because local time is ambiguous when daylight saving ends.
     const time = (field: "from" | "to"): bigint | undefined => {
-      const typed = fromLocalInput(entries.text(field));
-      return typed === fromLocalInput(localInput(span[field])) ? BigInt(span[field]) : typed;
+      const typed = fromLocalInput(formValues.text(field));
+      return typed === fromLocalInput(toLocalInput(span[field])) ? BigInt(span[field]) : typed;
     };
-    const [kind, isFalse] = [entries.text("kind").trim(), entries.text("says") === "false"];
+    const kind = formValues.text("kind").trim();
+    const isFalse = formValues.text("says") === "false";
     setLastKind(kind);
     const label = { startMs: time("from"), endMs: time("to"), entity, kind, isFalse };
     return tuning.labelDataset({ name: dataset.name, labels: [label] });
@@ -135,8 +138,8 @@ export function NewLabel({ dataset, entity, span, onDone }: NewLabelProps): Reac
           ["false", "should not fire"],
         ]}
       />
-      <Input label="Start" name="from" defaultValue={localInput(span.from)} {...time} />
-      <Input label="End" name="to" defaultValue={localInput(span.to)} {...time} />
+      <Input label="Start" name="from" defaultValue={toLocalInput(span.from)} {...time} />
+      <Input label="End" name="to" defaultValue={toLocalInput(span.to)} {...time} />
     </Form>
   );
 }

@@ -1,13 +1,15 @@
+/** The forms that capture or upload a data set. */
+
 import type { ReactNode } from "react";
 
-import { monitor, PATIENTLY, tuning } from "@/api/clients";
+import { monitor, LONG_TIMEOUT, tuning } from "@/api/clients";
 import type { UploadDatasetResponse } from "@/gen/portent/console/v1/tuning_pb";
-import { go } from "@/route";
-import { counted, MINUTE } from "@/text";
-import { type Entries, Form, Input, Select } from "@/ui/forms";
+import { navigate } from "@/route";
+import { pluralize, MINUTE } from "@/text";
+import { type FormValues, Form, Input, Select } from "@/ui/forms";
 import { Warnings } from "@/ui/states";
 
-import { FileFields, fileOf } from "./files";
+import { FileFields, fileToUpload } from "./files";
 
 const SPANS: [number, string][] = [
   [0, "All that are stored"],
@@ -17,18 +19,19 @@ const SPANS: [number, string][] = [
 ];
 
 export function Capture({ onDone }: { onDone: () => void }): ReactNode {
-  const capture = async (entries: Entries): Promise<void> => {
+  const capture = async (formValues: FormValues): Promise<void> => {
     const names = (field: string): string[] =>
-      entries
+      formValues
         .text(field)
         .split(/[,;]/)
         .map((name) => name.trim())
         .filter(Boolean);
-    const [name, span] = [entries.text("name").trim(), BigInt(entries.text("span"))];
+    const name = formValues.text("name").trim();
+    const span = BigInt(formValues.text("span"));
     const sinceMs = span > 0 ? (await monitor.getOverview({})).nowMs - span : undefined;
     const request = { name, sinceMs, entities: names("entities"), types: names("types") };
-    await tuning.captureDataset(request, PATIENTLY);
-    go("tune", { dataset: name });
+    await tuning.captureDataset(request, LONG_TIMEOUT);
+    navigate("tune", { dataset: name });
   };
   return (
     <Form action="Capture" run={capture} onDone={onDone}>
@@ -41,11 +44,15 @@ export function Capture({ onDone }: { onDone: () => void }): ReactNode {
 }
 
 export function Upload({ onDone }: { onDone: () => void }): ReactNode {
-  const upload = async (entries: Entries): Promise<UploadDatasetResponse> => {
-    const name = entries.text("name").trim() || entries.file("file").name;
-    const request = { name, file: await fileOf(entries), skipBadLines: entries.isChecked("skip") };
-    const answer = await tuning.uploadDataset(request, PATIENTLY);
-    go("tune", { dataset: name });
+  const upload = async (formValues: FormValues): Promise<UploadDatasetResponse> => {
+    const name = formValues.text("name").trim() || formValues.file("file").name;
+    const request = {
+      name,
+      file: await fileToUpload(formValues),
+      skipBadLines: formValues.isChecked("skip"),
+    };
+    const answer = await tuning.uploadDataset(request, LONG_TIMEOUT);
+    navigate("tune", { dataset: name });
     return answer;
   };
   return (
@@ -55,12 +62,12 @@ export function Upload({ onDone }: { onDone: () => void }): ReactNode {
       onDone={({ warnings }) => warnings.length === 0 && onDone()}
       outcome={({ dataset, warnings }) => (
         <>
-          <p className="notice good">{counted(dataset?.events ?? 0, "event")} uploaded.</p>
+          <p className="notice good">{pluralize(dataset?.events ?? 0, "event")} uploaded.</p>
           <Warnings warnings={warnings} />
         </>
       )}
     >
-      <p className="quiet">CSV or JSON lines, in any order, gzipped or not.</p>
+      <p className="muted">CSV or JSON lines, in any order, gzipped or not.</p>
       <Input label="Name" name="name" placeholder="The file's" data-first />
       <FileFields hasEvents />
       <Input label="Skip bad lines" name="skip" type="checkbox" />

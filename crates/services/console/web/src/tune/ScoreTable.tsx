@@ -1,3 +1,5 @@
+/** The table that compares backtests' scores. */
+
 import type { ReactNode } from "react";
 
 import { duration, number } from "@/text";

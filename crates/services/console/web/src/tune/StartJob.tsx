@@ -1,10 +1,12 @@
+/** The form that starts a tuning job. */
+
 import { type ReactNode, useState } from "react";
 
 import { tuning } from "@/api/clients";
 import type { Dataset } from "@/gen/portent/tuning/v1/tuning_pb";
-import { ruleNames, type RuleSet, useCheck, useRuleSet, useRuleSets } from "@/rules/ruleSets";
+import { ruleNames, type RuleSet, useValidation, useRuleSet, useRuleSets } from "@/rules/ruleSets";
 import { SECOND } from "@/text";
-import { type Entries, Form, Input, Select } from "@/ui/forms";
+import { type FormValues, Form, Input, Select } from "@/ui/forms";
 import { Empty, Loaded } from "@/ui/states";
 
 import { useDatasets } from "./datasets";
@@ -42,7 +44,7 @@ export function StartJob(props: StartJobProps): ReactNode {
               options={sets.map((set) => set.name)}
               onChange={({ target }) => setPicked(target.value)}
             />
-            <ForSet key={name} name={name} {...props} />
+            <JobFormLoader key={name} name={name} {...props} />
           </>
         );
       }}
@@ -50,29 +52,29 @@ export function StartJob(props: StartJobProps): ReactNode {
   );
 }
 
-function ForSet({ name, ...props }: StartJobProps & { name: string }): ReactNode {
-  return <Loaded query={useRuleSet(name)}>{(set) => <Spec set={set} {...props} />}</Loaded>;
+function JobFormLoader({ name, ...props }: StartJobProps & { name: string }): ReactNode {
+  return <Loaded query={useRuleSet(name)}>{(set) => <JobForm set={set} {...props} />}</Loaded>;
 }
 
-function Spec({ set, dataset, onStarted }: StartJobProps & { set: RuleSet }): ReactNode {
+function JobForm({ set, dataset, onStarted }: StartJobProps & { set: RuleSet }): ReactNode {
   const others = useDatasets().data?.filter((it) => it.name !== dataset.name) ?? [];
   const kinds = kindsOf(dataset);
-  const start = async (entries: Entries): Promise<bigint> => {
+  const start = async (formValues: FormValues): Promise<bigint> => {
     const spec = {
       ruleSet: set.name,
       dataset: dataset.name,
-      testDataset: entries.text("test"),
-      rule: entries.text("rule"),
-      kind: entries.text("kind"),
-      objective: entries.text("objective"),
-      unit: entries.text("unit"),
-      toleranceMs: Math.round(Number(entries.text("tolerance")) * SECOND),
-      evaluations: Number(entries.text("evaluations")),
+      testDataset: formValues.text("test"),
+      rule: formValues.text("rule"),
+      kind: formValues.text("kind"),
+      objective: formValues.text("objective"),
+      unit: formValues.text("unit"),
+      toleranceMs: Math.round(Number(formValues.text("tolerance")) * SECOND),
+      evaluations: Number(formValues.text("evaluations")),
     };
     return (await tuning.startJob({ spec })).job!.number;
   };
   return (
-    <Loaded query={useCheck(set)}>
+    <Loaded query={useValidation(set)}>
       {({ words }) => {
         const rules = ruleNames(words);
         const labelled = rules.find((rule) => kinds.includes(rule));

@@ -1,13 +1,15 @@
+/** The "Label and tune" page: the lists of data sets and jobs, and the chosen one. */
+
 import { useQuery } from "@tanstack/react-query";
 import type { ReactNode } from "react";
 
 import { tuning } from "@/api/clients";
 import { JobState } from "@/gen/portent/tuning/v1/tuning_pb";
 import { href, useRoute } from "@/route";
-import { counted, SECOND } from "@/text";
-import { Opener } from "@/ui/Dialog";
-import { Choice, Heading } from "@/ui/layout";
-import { Empty, Loaded, Problem } from "@/ui/states";
+import { pluralize, SECOND } from "@/text";
+import { DialogButton } from "@/ui/Dialog";
+import { SidebarLink, Heading } from "@/ui/layout";
+import { Empty, Loaded, ErrorNotice } from "@/ui/states";
 
 import { useDatasets } from "./datasets";
 import { DatasetView } from "./DatasetView";
@@ -28,42 +30,42 @@ export function TunePage(): ReactNode {
     <div className="page">
       <Heading title="Label and tune">
         <div className="tools">
-          <Opener label="Capture…" title="Capture stored events">
+          <DialogButton label="Capture…" title="Capture stored events">
             {(close) => <Capture onDone={close} />}
-          </Opener>
-          <Opener label="Upload…" title="Upload a file of events">
+          </DialogButton>
+          <DialogButton label="Upload…" title="Upload a file of events">
             {(close) => <Upload onDone={close} />}
-          </Opener>
+          </DialogButton>
         </div>
       </Heading>
       <Loaded query={datasets}>
         {(all) => {
           if (all.length === 0 && !job && !jobs.data?.length) return <NoDatasets />;
           return (
-            <div className="beside">
+            <div className="with-sidebar">
               <nav aria-label="Data sets and jobs">
                 <h2>Data sets</h2>
                 {all.map(({ name, events, labelCount }) => (
-                  <Choice
+                  <SidebarLink
                     key={name}
                     title={name}
                     to={href("tune", { dataset: name })}
                     isChosen={name === dataset}
                   >
-                    {counted(events, "event")}, {counted(labelCount, "label")}
-                  </Choice>
+                    {pluralize(events, "event")}, {pluralize(labelCount, "label")}
+                  </SidebarLink>
                 ))}
                 {Boolean(jobs.data?.length) && <h2>Jobs</h2>}
-                {!datasets.error && <Problem error={jobs.error} />}
+                {!datasets.error && <ErrorNotice error={jobs.error} />}
                 {jobs.data?.map(({ number, spec, state }) => (
-                  <Choice
+                  <SidebarLink
                     key={number}
                     title={`Job ${number}`}
                     to={href("tune", { job: String(number) })}
                     isChosen={String(number) === job}
                   >
                     {spec?.rule || spec?.ruleSet}, {JobState[state].toLowerCase()}
-                  </Choice>
+                  </SidebarLink>
                 ))}
               </nav>
               <div className="stack">

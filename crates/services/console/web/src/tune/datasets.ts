@@ -1,3 +1,5 @@
+/** Queries that fetch data sets. */
+
 import { useQuery, type UseQueryResult } from "@tanstack/react-query";
 
 import { tuning } from "@/api/clients";

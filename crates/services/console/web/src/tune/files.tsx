@@ -1,14 +1,14 @@
-/** Files of events and of labels, on their way to the console. */
+/** Uploads files of events and of labels. */
 
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import type { ReactNode } from "react";
 
 import type { FileSchema } from "@/gen/portent/console/v1/tuning_pb";
-import { type Entries, Input, Select } from "@/ui/forms";
+import { type FormValues, Input, Select } from "@/ui/forms";
 
 const MAX_BYTES = 32 << 20;
 
-/** No text shrinks from this to the limit, so packing it would only take time. */
+/** A larger file would not compress to MAX_BYTES, so it is refused without trying. */
 const MAX_UNPACKED_BYTES = 1 << 30;
 
 const DETECT: [string, string] = ["", "Detect"];
@@ -42,24 +42,26 @@ export function FileFields({ hasEvents }: { hasEvents?: boolean }): ReactNode {
   );
 }
 
-export async function fileOf(entries: Entries): Promise<MessageInitShape<typeof FileSchema>> {
-  const content = await packed(entries.file("file"));
+export async function fileToUpload(
+  formValues: FormValues,
+): Promise<MessageInitShape<typeof FileSchema>> {
+  const content = await gzipIfLarge(formValues.file("file"));
   if (content.size > MAX_BYTES) {
     throw new Error(`the file is too large: it may have ${MAX_BYTES >> 20} MiB when it is gzipped`);
   }
   return {
     content: new Uint8Array(await content.arrayBuffer()),
-    timeField: entries.text("timeField"),
-    typeField: entries.text("typeField"),
-    timeZone: entries.text("timeZone"),
-    timeUnit: entries.text("timeUnit"),
-    dateOrder: entries.text("dateOrder"),
-    decimal: entries.text("decimal"),
-    repeatedHour: entries.text("repeatedHour"),
+    timeField: formValues.text("timeField"),
+    typeField: formValues.text("typeField"),
+    timeZone: formValues.text("timeZone"),
+    timeUnit: formValues.text("timeUnit"),
+    dateOrder: formValues.text("dateOrder"),
+    decimal: formValues.text("decimal"),
+    repeatedHour: formValues.text("repeatedHour"),
   };
 }
 
-async function packed(file: File): Promise<Blob> {
+async function gzipIfLarge(file: File): Promise<Blob> {
   if (file.size <= MAX_BYTES || file.size > MAX_UNPACKED_BYTES) return file;
   return new Response(file.stream().pipeThrough(new CompressionStream("gzip"))).blob();
 }

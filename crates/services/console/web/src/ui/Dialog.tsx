@@ -1,3 +1,5 @@
+/** Modal dialogs. */
+
 import { type ReactNode, useId, useLayoutEffect, useRef, useState } from "react";
 
 interface DialogProps {
@@ -7,15 +9,19 @@ interface DialogProps {
   children: ReactNode;
 }
 
-/** Open for as long as it is drawn. The browser traps the focus, and gives it back. */
+/**
+ * A dialog that is open while it is mounted. The browser traps the focus, and restores it
+ * afterwards.
+ */
 export function Dialog({ title, wide, onClose, children }: DialogProps): ReactNode {
-  const [ref, id] = [useRef<HTMLDialogElement>(null), useId()];
+  const ref = useRef<HTMLDialogElement>(null);
+  const id = useId();
   useLayoutEffect(() => {
     const dialog = ref.current;
     dialog?.showModal();
     dialog?.querySelector<HTMLElement>("[data-first]")?.focus();
     return () => dialog?.close();
-  }, [ref]);
+  }, []);
   return (
     <dialog
       ref={ref}
@@ -32,7 +38,7 @@ export function Dialog({ title, wide, onClose, children }: DialogProps): ReactNo
   );
 }
 
-interface OpenerProps {
+interface DialogButtonProps {
   label: string;
   title?: string;
   className?: string;
@@ -42,7 +48,13 @@ interface OpenerProps {
 }
 
 /** A button that opens a dialog. */
-export function Opener({ label, title, wide, children, ...button }: OpenerProps): ReactNode {
+export function DialogButton({
+  label,
+  title,
+  wide,
+  children,
+  ...button
+}: DialogButtonProps): ReactNode {
   const [isOpen, setOpen] = useState(false);
   const close = (): void => setOpen(false);
   return (

@@ -1,6 +1,6 @@
 import type { ReactNode } from "react";
 
-/** An alarm level, as a digit on its colour. Without a level, a tick. */
+/** An alarm level, as a digit on the level's colour. Without a level, a check mark. */
 export function Level({ level }: { level: number | undefined }): ReactNode {
   const label = level === undefined ? "No alarm" : `Level ${level}`;
   return (

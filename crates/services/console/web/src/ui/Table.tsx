@@ -1,3 +1,5 @@
+/** A table of any rows, described by its columns. */
+
 import type { Key, ReactNode } from "react";
 
 export type Column<T> = [

@@ -1,6 +1,6 @@
 import { Fragment, type ReactNode } from "react";
 
-/** Words that qualify what they follow, and must not be overlooked. */
+/** Highlighted words, such as "late", after the text that they qualify. */
 export function Tags({ tags }: { tags: string[] }): ReactNode {
   return tags.map((tag) => (
     <Fragment key={tag}>

@@ -1,10 +1,12 @@
+/** Forms, fields and buttons that call the API. */
+
 import { useMutation } from "@tanstack/react-query";
 import { type ComponentProps, type ReactNode, useId } from "react";
 
-import { Problem } from "./states";
+import { ErrorNotice } from "./states";
 
-/** What was entered in a form's fields, by their names. */
-export class Entries {
+/** The values of a submitted form's fields, by name. */
+export class FormValues {
   constructor(private readonly data: FormData) {}
 
   text(name: string): string {
@@ -24,14 +26,14 @@ export class Entries {
 interface FormProps<T> {
   /** The button's text. */
   action: string;
-  run: (entries: Entries) => Promise<T>;
+  run: (formValues: FormValues) => Promise<T>;
   onDone?: (result: T) => void;
   /** Shown below the form, once it has succeeded. */
   outcome?: (result: T) => ReactNode;
   children?: ReactNode;
 }
 
-/** A form that makes one call. A failure is shown, and leaves what was entered. */
+/** A form that makes one call. On failure it shows the error, and keeps the fields' values. */
 export function Form<T>({ action, run, onDone, outcome, children }: FormProps<T>): ReactNode {
   const call = useMutation({ mutationFn: run, onSuccess: (result) => onDone?.(result) });
   return (
@@ -40,7 +42,7 @@ export function Form<T>({ action, run, onDone, outcome, children }: FormProps<T>
         className="fields"
         onSubmit={(event) => {
           event.preventDefault();
-          if (!call.isPending) call.mutate(new Entries(new FormData(event.currentTarget)));
+          if (!call.isPending) call.mutate(new FormValues(new FormData(event.currentTarget)));
         }}
       >
         {children}
@@ -48,19 +50,19 @@ export function Form<T>({ action, run, onDone, outcome, children }: FormProps<T>
           {action}
         </button>
       </form>
-      <Problem error={call.error} />
+      <ErrorNotice error={call.error} />
       {call.isSuccess && outcome?.(call.data)}
     </>
   );
 }
 
-interface ActionProps<T> extends ComponentProps<"button"> {
+interface ActionButtonProps<T> extends ComponentProps<"button"> {
   run: () => Promise<T>;
   onDone?: (result: T) => void;
 }
 
-/** A button that makes one call. It is never disabled meanwhile, as that would drop the focus. */
-export function Action<T>({ run, onDone, ...button }: ActionProps<T>): ReactNode {
+/** A button that makes one call. It stays enabled during the call, or it would lose the focus. */
+export function ActionButton<T>({ run, onDone, ...button }: ActionButtonProps<T>): ReactNode {
   const call = useMutation({ mutationFn: run, onSuccess: (result) => onDone?.(result) });
   return (
     <>
@@ -70,7 +72,7 @@ export function Action<T>({ run, onDone, ...button }: ActionProps<T>): ReactNode
         aria-busy={call.isPending}
         onClick={() => call.isPending || call.mutate()}
       />
-      <Problem error={call.error} />
+      <ErrorNotice error={call.error} />
     </>
   );
 }

@@ -1,3 +1,5 @@
+/** Hooks on the browser's state: colour scheme, visibility, timers and local storage. */
+
 import { useEffect, useState, useSyncExternalStore } from "react";
 
 const DARK = matchMedia("(prefers-color-scheme: dark)");
@@ -12,7 +14,7 @@ function onVisibilityChange(listener: () => void): () => void {
   return () => document.removeEventListener("visibilitychange", listener);
 }
 
-/** What is painted on a canvas does not follow the style sheet by itself. */
+/** Whether the dark theme is on. A canvas needs this to know when to repaint. */
 export function useIsDark(): boolean {
   return useSyncExternalStore(onSchemeChange, () => DARK.matches);
 }
@@ -21,25 +23,25 @@ export function useIsVisible(): boolean {
   return useSyncExternalStore(onVisibilityChange, () => !document.hidden);
 }
 
-/** The present value of one of the theme's colours. */
+/** The current value of one of the colours in theme.css. */
 export function colour(name: string): string {
   return getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 }
 
-/** The value, once it has stood still. */
-export function useSettled<T>(value: T, ms = 300): T {
-  const [settled, setSettled] = useState(value);
+/** Debounces a value: returns it once it has not changed for `ms` milliseconds. */
+export function useDebounced<T>(value: T, ms = 300): T {
+  const [debounced, setDebounced] = useState(value);
   useEffect(() => {
-    const timer = setTimeout(() => setSettled(value), ms);
+    const timer = setTimeout(() => setDebounced(value), ms);
     return () => clearTimeout(timer);
   }, [value, ms]);
-  return settled;
+  return debounced;
 }
 
-/** It names the version of what is stored. */
+/** The prefix of the keys in local storage, with the version of the stored format. */
 const PREFIX = "portent.v1.";
 
-export function stored<T>(key: string): T | undefined {
+export function readStored<T>(key: string): T | undefined {
   try {
     return (JSON.parse(localStorage.getItem(PREFIX + key) ?? "null") as T | null) ?? undefined;
   } catch {
@@ -47,9 +49,9 @@ export function stored<T>(key: string): T | undefined {
   }
 }
 
-/** State that outlasts a reload. The key must not change. */
+/** State that is kept in local storage. `key` must not change between renders. */
 export function useStored<T>(key: string): [T | undefined, (value: T | undefined) => void] {
-  const [value, setValue] = useState(() => stored<T>(key));
+  const [value, setValue] = useState(() => readStored<T>(key));
   const store = (next: T | undefined): void => {
     setValue(next);
     try {

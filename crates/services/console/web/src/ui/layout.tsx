@@ -1,3 +1,5 @@
+/** Headings, panels, lists of facts and links. */
+
 import { type ReactNode, useId } from "react";
 
 import { href } from "@/route";
@@ -45,19 +47,19 @@ export function Facts({ facts }: { facts: [string, ReactNode][] }): ReactNode {
   );
 }
 
-interface ChoiceProps {
+interface SidebarLinkProps {
   to: string;
   isChosen: boolean;
   title: string;
   children: ReactNode;
 }
 
-/** An entry in the list beside a page. */
-export function Choice({ to, isChosen, title, children }: ChoiceProps): ReactNode {
+/** A link in a page's sidebar. */
+export function SidebarLink({ to, isChosen, title, children }: SidebarLinkProps): ReactNode {
   return (
-    <a className="choice" href={to} aria-current={isChosen}>
+    <a className="sidebar-link" href={to} aria-current={isChosen}>
       <strong>{title}</strong>
-      <span className="quiet">{children}</span>
+      <span className="muted">{children}</span>
     </a>
   );
 }

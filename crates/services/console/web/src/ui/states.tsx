@@ -1,8 +1,8 @@
-/** What is shown instead of data: loading, failure and emptiness. */
+/** The loading, error and empty states of a view. */
 
 import type { ReactNode } from "react";
 
-import { explain } from "@/api/errors";
+import { errorMessage } from "@/api/errors";
 import type { Paged } from "@/api/queries";
 
 export function Loading(): ReactNode {
@@ -22,11 +22,11 @@ export function Empty({ title, children }: { title: string; children?: ReactNode
   );
 }
 
-export function Problem({ error }: { error: unknown }): ReactNode {
+export function ErrorNotice({ error }: { error: unknown }): ReactNode {
   if (!error) return null;
   return (
     <p className="notice bad" role="alert">
-      {explain(error)}
+      {errorMessage(error)}
     </p>
   );
 }
@@ -50,22 +50,22 @@ export function Loaded<T>({ query, children }: LoadedProps<T>): ReactNode {
   if (data !== undefined) {
     return (
       <>
-        {Boolean(error) && <p className="notice bad">Not up to date. {explain(error)}</p>}
+        {Boolean(error) && <p className="notice bad">Not up to date. {errorMessage(error)}</p>}
         {children(data)}
       </>
     );
   }
-  // A query forgets its error while it tries again.
+  // A query clears its error while it retries, so check the count of errors too.
   if (!error && !errorUpdateCount) return <Loading />;
   return (
     <div className="state bad" role="alert">
       <strong>This could not be loaded</strong>
-      <p>{error ? explain(error) : "Trying again…"}</p>
+      <p>{error ? errorMessage(error) : "Trying again…"}</p>
     </div>
   );
 }
 
-export function More({ list }: { list: Paged<unknown> }): ReactNode {
+export function ShowOlderButton({ list }: { list: Paged<unknown> }): ReactNode {
   if (!list.hasNextPage) return null;
   return (
     <button className="more" onClick={() => void list.fetchNextPage()}>

@@ -1,11 +1,13 @@
-import { button, drag, expect, minutes, open, rows, RULES, test } from "./fixtures";
+/** Tests the whole tuning workflow, from a false alarm to a promoted rule. */
+
+import { button, drag, expect, minutesWithPeaks, open, rows, RULES, test } from "./fixtures";
 
 test("a false alarm is labelled, tuned away, and stops", async ({ page, portent }) => {
   await portent.start("--clock", "replay");
   await portent.apply(RULES);
   // The peaks of 90 are real faults, and those of 60 are harmless.
   const peaks = [90, 60, 90, 60, 90, 60, 90, 60];
-  await portent.send(minutes("M1", peaks));
+  await portent.send(minutesWithPeaks("M1", peaks));
   const dialog = page.getByRole("dialog");
 
   await test.step("see the false alarm, and mark it", async () => {
@@ -50,7 +52,7 @@ test("a false alarm is labelled, tuned away, and stops", async ({ page, portent 
   });
 
   await test.step("see it stop, while a real fault still alarms", async () => {
-    await portent.send(minutes("M1", [60, 90], peaks.length));
+    await portent.send(minutesWithPeaks("M1", [60, 90], peaks.length));
     await page.goto(`${portent.url}/#/alarms?show=all`);
     await expect(rows(page, "Alarms").first()).toContainText("07:09:20");
     await expect(rows(page, "Alarms").nth(1)).toContainText("07:07:20");

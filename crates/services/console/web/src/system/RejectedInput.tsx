@@ -1,13 +1,13 @@
-/** Input that Portent could not make sense of. */
+/** The panels of unknown devices and of dead letters. */
 
 import type { ReactNode } from "react";
 
 import { api } from "@/api/clients";
 import { usePaged } from "@/api/queries";
 import type { DeadLetter } from "@/gen/portent/reading/v1/reading_pb";
-import { moment } from "@/text";
+import { formatTime } from "@/text";
 import { EntityLink, Panel } from "@/ui/layout";
-import { Empty, Loaded, More } from "@/ui/states";
+import { Empty, Loaded, ShowOlderButton } from "@/ui/states";
 import { Table } from "@/ui/Table";
 
 const SHOWN_BYTES = 300;
@@ -21,7 +21,7 @@ export function UnknownDevices(): ReactNode {
     <Panel title="Unknown devices">
       <Loaded query={list}>
         {(devices) => (
-          <div className="short">
+          <div className="limited-height">
             <Table
               label="Unknown devices"
               rows={[...new Map(devices.map((it) => [`${it.mac} ${it.entity}`, it])).values()]}
@@ -29,13 +29,13 @@ export function UnknownDevices(): ReactNode {
               columns={[
                 ["Entity", (device) => <EntityLink name={device.entity} />],
                 ["Sensor", (device) => device.mac, "code"],
-                ["First heard", (device) => moment(device.timeMs)],
+                ["First heard", (device) => formatTime(device.timeMs)],
               ]}
             />
           </div>
         )}
       </Loaded>
-      <More list={list} />
+      <ShowOlderButton list={list} />
     </Panel>
   );
 }
@@ -54,7 +54,7 @@ export function DeadLetters(): ReactNode {
             rows={letters}
             empty={<Empty title="No input has been rejected" />}
             columns={[
-              ["Time", (letter) => moment(letter.timeMs)],
+              ["Time", (letter) => formatTime(letter.timeMs)],
               ["From", (letter) => `${letter.source} ${letter.topic}`, "wrap"],
               ["Reason", (letter) => letter.reason, "wrap"],
               ["Payload", payloadStart, "code"],
@@ -62,7 +62,7 @@ export function DeadLetters(): ReactNode {
           />
         )}
       </Loaded>
-      <More list={list} />
+      <ShowOlderButton list={list} />
     </Panel>
   );
 }

@@ -1,14 +1,16 @@
+/** Merges listed matches and their cancellations into table rows. */
+
 import type { ListedMatch } from "@/gen/portent/console/v1/history_pb";
 import type { Match } from "@/gen/portent/match/v1/match_pb";
 
-export interface Standing {
+export interface MatchRow {
   match: Match;
   tags: string[];
 }
 
-/** Each match once, as its newest listing has it, and the latest in time first. */
-export function standings(listed: ListedMatch[]): Standing[] {
-  const newest = new Map<string, Standing>();
+/** One row for each match, from its newest listing, sorted by time with the latest first. */
+export function matchRows(listed: ListedMatch[]): MatchRow[] {
+  const newest = new Map<string, MatchRow>();
   for (const { match, cancelled } of listed) {
     if (!match || newest.has(match.id)) continue;
     const tags = [match.retraction && "retraction", cancelled ? "cancelled" : match.late && "late"];

@@ -1,15 +1,21 @@
+/** Turns an entity's alarms and predictions into plot annotations. */
+
 import { isCancelled, sensorOf } from "@/alarms/alarm";
 import { type Alarm, AlarmState } from "@/gen/portent/alarm/v1/alarm_pb";
 import type { Report } from "@/gen/portent/forecast/v1/forecast_pb";
-import type { Mark } from "@/plot/marks";
+import type { Annotation } from "@/plot/annotations";
 import type { Recording } from "@/plot/useSeries";
 import { percent } from "@/text";
 
 /**
- * From its raising to its clearing, unless it was cancelled. An alarm of a sensor that has no plot
- * goes on every plot.
+ * Annotates each alarm from its raising to its clearing, unless it was cancelled. An alarm of a
+ * sensor that has no plot goes on every plot.
  */
-export function alarmMarks(open: Alarm[], past: Alarm[], recording: Recording | undefined): Mark[] {
+export function alarmAnnotations(
+  open: Alarm[],
+  past: Alarm[],
+  recording: Recording | undefined,
+): Annotation[] {
   const sensors = new Set(recording?.tracks.map((track) => track.sensor));
   const alarms = new Map([...past, ...open].map((alarm) => [alarm.id, alarm]));
   const real = [...alarms.values()].filter((alarm) => !isCancelled(alarm));
@@ -26,8 +32,8 @@ export function alarmMarks(open: Alarm[], past: Alarm[], recording: Recording | 
   });
 }
 
-/** The time in which each prediction expected its rule to fire. */
-export function forecastMarks(predictions: Report[]): Mark[] {
+/** Annotates the interval in which each prediction expected its rule to fire. */
+export function predictionAnnotations(predictions: Report[]): Annotation[] {
   return predictions.flatMap(({ rule, kind }) => {
     if (kind.case !== "forecast") return [];
     return {

@@ -1,28 +1,30 @@
+/** The dialog with one alarm's details, evidence and audit trail. */
+
 import { type ReactNode, useEffect } from "react";
 
-import { useAlarmChanges } from "@/api/overview";
+import { useRefetchOnAlarmChange } from "@/api/overview";
 import { usePaged } from "@/api/queries";
 import { type Alarm, Change } from "@/gen/portent/alarm/v1/alarm_pb";
 import { AlarmView } from "@/gen/portent/console/v1/history_pb";
-import { amend, href, useRoute } from "@/route";
-import { entityName, fieldsText, moment, number } from "@/text";
+import { replaceParams, href, useRoute } from "@/route";
+import { entityName, fieldsText, formatTime, number } from "@/text";
 import { Dialog } from "@/ui/Dialog";
 import { Facts } from "@/ui/layout";
 import { Level } from "@/ui/Level";
 import { Empty, Loaded, Loading } from "@/ui/states";
 import { Table } from "@/ui/Table";
 
-import { Handling, Marking } from "./actions";
+import { AlarmActions, MarkButtons } from "./actions";
 import { alarmList } from "./alarm";
 import { EvidenceView } from "./EvidenceView";
 import { State } from "./State";
 
-/** The details of the alarm that the address names, if it names one. */
-export function ChosenAlarm(): ReactNode {
+/** Opens the dialog if the URL has an `alarm` parameter. */
+export function AlarmDialog(): ReactNode {
   const { alarm } = useRoute().params;
   if (!alarm) return null;
   return (
-    <Dialog title="Alarm" wide onClose={() => amend({ alarm: undefined })}>
+    <Dialog title="Alarm" wide onClose={() => replaceParams({ alarm: undefined })}>
       <Details id={alarm} />
     </Dialog>
   );
@@ -30,8 +32,8 @@ export function ChosenAlarm(): ReactNode {
 
 function Details({ id }: { id: string }): ReactNode {
   const trail = usePaged(["trail", id], alarmList({ id, view: AlarmView.TRAIL }));
-  useAlarmChanges(trail);
-  // The evidence is in the first update, where the search ends.
+  useRefetchOnAlarmChange(trail);
+  // The evidence is in the oldest update, so fetch every page of the trail.
   const { hasNextPage, isFetching, isError, fetchNextPage } = trail;
   useEffect(() => {
     if (hasNextPage && !isFetching && !isError) void fetchNextPage();
@@ -46,8 +48,8 @@ function Details({ id }: { id: string }): ReactNode {
         return (
           <>
             <Summary alarm={alarm} />
-            <Marking alarm={alarm} />
-            <Handling alarm={alarm} />
+            <MarkButtons alarm={alarm} />
+            <AlarmActions alarm={alarm} />
             <h3>Evidence</h3>
             {!evidence && hasNextPage ? <Loading /> : <EvidenceView evidence={evidence} />}
             <h3>Audit trail</h3>
@@ -71,7 +73,7 @@ function Summary({ alarm }: { alarm: Alarm }): ReactNode {
         ["Entity", <a href={plot}>{entityName(alarm.entity)}</a>],
         ["Sensor", [alarm.sensor, alarm.quantity, alarm.key].filter(Boolean).join(" · ")],
         ["State", <State alarm={alarm} />],
-        ["Raised", moment(alarm.timeMs)],
+        ["Raised", formatTime(alarm.timeMs)],
         ["Matches", number(alarm.matches)],
         ["Rule set", <a href={rules}>{`${alarm.ruleSet}, version ${alarm.ruleSetVersion}`}</a>],
         ["Values", <code>{fieldsText(alarm.fields)}</code>],
@@ -86,7 +88,7 @@ function Trail({ updates }: { updates: Alarm[] }): ReactNode {
       label="Audit trail"
       rows={updates.flatMap((alarm) => alarm.update ?? [])}
       columns={[
-        ["Time", (update) => moment(update.timeMs)],
+        ["Time", (update) => formatTime(update.timeMs)],
         ["Change", (update) => Change[update.change].toLowerCase()],
         ["By", (update) => update.operator],
         ["Why", (update) => [update.reason, update.note].filter(Boolean).join(": "), "wrap"],
