@@ -47,7 +47,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     }
     if let Some(mut program) = compilation.program {
         // Small budgets stop a runaway rule before it uses up the fuzzer's time or memory.
-        for rule in program.plan_mut() {
+        for rule in program.rules_mut() {
             (rule.budget.steps, rule.budget.state_bytes) = (rule.budget.steps.min(20), 1 << 20);
         }
         for group in program.groups(Some("id")) {
