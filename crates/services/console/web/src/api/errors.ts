@@ -1,0 +1,31 @@
+/** Classifies and words the errors of API calls. */
+
+import { Code, ConnectError } from "@connectrpc/connect";
+
+/** Whether a retry of the failed call may succeed. */
+export function isTransient(error: unknown): boolean {
+  const { code } = ConnectError.from(error);
+  return [Code.Unavailable, Code.DeadlineExceeded, Code.Unknown, Code.Internal].includes(code);
+}
+
+export function isNotFound(error: unknown): boolean {
+  return ConnectError.from(error).code === Code.NotFound;
+}
+
+export function isSignedOut(error: unknown): boolean {
+  return ConnectError.from(error).code === Code.Unauthenticated;
+}
+
+/** Whether the caller has signed in, but lacks the role that the call needs. */
+export function lacksRole(error: unknown): boolean {
+  const { code, rawMessage } = ConnectError.from(error);
+  return code === Code.PermissionDenied && /\brole\b/.test(rawMessage);
+}
+
+/** The error as a sentence. */
+export function errorMessage(error: unknown): string {
+  const { rawMessage, cause } = ConnectError.from(error);
+  // `fetch` reports a network failure as a TypeError, whose text differs between browsers.
+  if (cause instanceof TypeError) return "The console does not answer.";
+  return `${rawMessage.charAt(0).toUpperCase()}${rawMessage.slice(1).replace(/\.$/, "")}.`;
+}

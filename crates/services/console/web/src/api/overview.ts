@@ -1,0 +1,73 @@
+/** Hooks on the overview, the summary of the installation that the page polls each second. */
+
+import {
+  queryOptions,
+  type UseInfiniteQueryResult,
+  useQuery,
+  type UseQueryResult,
+} from "@tanstack/react-query";
+import { useEffect, useRef, useState } from "react";
+
+import type { GetOverviewResponse } from "@/gen/portent/console/v1/monitor_pb";
+import { SECOND } from "@/text";
+
+import { monitor } from "./clients";
+import { isSignedOut, lacksRole } from "./errors";
+
+const overview = queryOptions({
+  queryKey: ["overview"],
+  queryFn: () => monitor.getOverview({}, { timeoutMs: 5 * SECOND }),
+  staleTime: SECOND,
+});
+
+/**
+ * Polls the overview, even in a hidden tab, whose title counts the alarms. Only one component may
+ * call this.
+ */
+export function useOverviewQuery(): UseQueryResult<GetOverviewResponse> {
+  return useQuery({ ...overview, refetchInterval: SECOND, refetchIntervalInBackground: true });
+}
+
+/** The error, if the console refuses this tab's credentials. Polling then stops until a sign-in. */
+export function useAccessError(): unknown {
+  const { error, isSuccess } = useQuery({ ...overview, select: () => null });
+  const [accessError, setAccessError] = useState<unknown>();
+  // A query clears its error while it retries, so keep the last one.
+  const latest =
+    isSignedOut(error) || lacksRole(error) ? error : isSuccess ? undefined : accessError;
+  if (latest !== accessError) setAccessError(latest);
+  return latest;
+}
+
+/** One part of the overview. The calling component renders again only when that part changes. */
+export function useOverview<T>(select: (overview: GetOverviewResponse) => T): T | undefined {
+  return useQuery({ ...overview, select }).data;
+}
+
+/** The installation's time, which on the replay clock is not the browser's. */
+export function useNow(): number {
+  return useOverview((it) => Number(it.nowMs)) ?? NaN;
+}
+
+/**
+ * A search of the alarms may be slow, so the next waits this many times as long as the last took.
+ */
+const COOLDOWN_FACTOR = 4;
+
+/** Refetches a query whenever an alarm has changed, with one request at a time. */
+export function useRefetchOnAlarmChange(query: UseQueryResult | UseInfiniteQueryResult): void {
+  const { isFetching, refetch } = query;
+  const sequence = useOverview((it) => it.alarmSequence);
+  const last = useRef({ sequence, cooldownUntil: 0 });
+  useEffect(() => {
+    if (isFetching || last.current.sequence === sequence || document.hidden) return;
+    const read = async (): Promise<void> => {
+      const started = Date.now();
+      last.current.sequence = sequence;
+      await refetch();
+      last.current.cooldownUntil = Date.now() + COOLDOWN_FACTOR * (Date.now() - started);
+    };
+    const timer = setTimeout(() => void read(), last.current.cooldownUntil - Date.now());
+    return () => clearTimeout(timer);
+  }, [sequence, isFetching, refetch]);
+}
