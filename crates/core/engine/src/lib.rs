@@ -21,60 +21,62 @@
 //! });
 //! assert_eq!(matches, [[Value::from(3.5)]]);
 //! ```
+//!
+//! # In a service
+//!
+//! The methods of [`Engine`] under "Entity clocks", "Entities", "Room" and "Checkpoints" let a service
+//! run each entity on its own time, take one entity back to correct it, bound memory, and survive
+//! restarts and edits. [`OutputBudget`] bounds the results of one message, and [`Prefilter`] tells
+//! which events are worth sending to an engine in another process.
+//!
+//! # Layers
+//!
+//! Each module imports only those above it in this table, which `tests/imports` checks.
+//!
+//! | module | holds |
+//! | --- | --- |
+//! | `collections` | containers that reuse their memory |
+//! | `aggregate` | the state behind aggregate functions |
+//! | `expr` | compiled expressions |
+//! | `filter` | the index that finds the rules that an event is for |
+//! | `context` | what operators are given and give: time, output, budget |
+//! | `operator` | patterns, `match_recognize`, joins, windows and the select list |
+//! | `physical` | the choice of algorithms for a rule |
+//! | `rule` | one running rule: its keys, timers and limits |
+//! | `exec` | the clock and the scheduler |
+//! | `state` | checkpoints, edits and repartitioning |
+//! | `alarms` | the link to the alarms' life cycle |
+//! | `why` | explanations of what a rule made of past events |
 
 mod aggregate;
-mod alarm_rules;
-mod alarm_run;
-mod attempt_id;
-mod batches;
-mod blind;
-mod checkpoint;
-mod containers;
-mod engine;
-mod entity_state;
-mod eval;
-mod evidence;
-mod foresight;
-mod index;
-mod inquiry;
-mod join;
-mod judge;
-mod lanes;
-mod layout;
-mod look_ahead;
-mod loss;
-mod meter;
-mod openers;
-mod output;
-mod output_meter;
-mod pattern;
-mod recognize;
-mod regroup;
-mod room;
+mod alarms;
+mod collections;
+mod context;
+mod exec;
+mod expr;
+mod filter;
+mod operator;
+mod physical;
 mod rule;
-mod sieve;
-mod source;
-mod stage;
-mod steps;
-mod stretch;
-mod ties;
-mod watch;
+mod state;
+mod why;
 
-pub use alarm_rules::{AlarmRules, Doubt};
-pub use alarm_run::AlarmRun;
-pub use attempt_id::AttemptId;
-pub use checkpoint::RestoreError;
-pub use engine::{Engine, Options};
-pub use evidence::{Condition, Evidence, Reading};
-pub use inquiry::{Account, Finding, FindingKind, Inquiry, Question, Unanswerable};
-pub use meter::{Evicted, Excess, Suspension, Usage};
-pub use output::{Advance, Fault, Gauge, Judgement, Loss, Outcome, Output, Row};
-// Shared with the matcher. They change freely and are no part of the interface.
-#[doc(hidden)]
-pub use {
-    containers::prefetch,
-    entity_state::{Succession, without_rules},
-    layout::{Layout, layout},
-    output_meter::OutputMeter,
-    sieve::Sieve,
-};
+pub use alarms::rules::{AlarmRules, Doubt};
+pub use alarms::run::AlarmRun;
+pub use collections::prefetch;
+pub use context::attempt_id::AttemptId;
+pub use context::evidence::{Evidence, EvidenceCondition, EvidenceReading};
+pub use context::options::Options;
+pub use context::output::{Advance, ConditionVerdict, Fault, Loss, Margins, Outcome, Output, Row};
+pub use context::usage::{Evicted, ExceededLimit, Suspension, Usage};
+pub use exec::engine::Engine;
+pub use exec::output_budget::OutputBudget;
+pub use exec::prefilter::Prefilter;
+pub use operator::matching::MatchAlgorithm;
+pub use operator::window::operator::WindowAlgorithm;
+pub use physical::{Choice, PhysicalPlan};
+pub use state::carryover::{Carryover, reset_reason};
+pub use state::checkpoint::RestoreError;
+pub use state::entity::without_rules;
+pub use why::explanation::{Explanation, Finding, FindingKind};
+pub use why::query::{Question, WhyError, WhyQuery};

@@ -37,7 +37,7 @@ impl<S: Summary> Folded<S> {
             Parts::Queue(queue) => queue.items.len() * queue.items.back().map_or(0, S::bytes),
             Parts::Tree(tree) => size_of_val(&*tree.leaves) + size_of_val(&*tree.nodes),
         };
-        // What the total takes in line is counted with its lane.
+        // What the total takes in line is counted with its accumulator.
         self.total.bytes() - size_of::<S>() + parts
     }
 

@@ -1,4 +1,4 @@
-//! The lanes of an outer join.
+//! The accumulators of an outer join.
 //!
 //! A row without a partner is never retracted when one comes, and may leave without having entered.
 //! Esper takes away whatever leaves, so these go by value and not by row.
@@ -19,13 +19,13 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
-    pub(super) fn new(fold: AccumulatorKind) -> Self {
+    pub(crate) fn new(fold: AccumulatorKind) -> Self {
         let is_ordered =
             matches!(fold, AccumulatorKind::MinMax | AccumulatorKind::Min | AccumulatorKind::Max);
         Self { values: is_ordered.then(BTreeMap::new), ..Self::default() }
     }
 
-    pub(super) fn book(&mut self, value: Value, has_entered: bool) {
+    pub(crate) fn book(&mut self, value: Value, has_entered: bool) {
         let sign = if has_entered { 1 } else { -1 };
         self.count += sign;
         self.sum += sign as f64 * value.as_double().unwrap_or(0.0);
@@ -41,9 +41,9 @@ impl Ledger {
         }
     }
 
-    pub(super) fn value(&self, reading: AggregateFunction, ty: &Type) -> Value {
+    pub(super) fn value(&self, function: AggregateFunction, ty: &Type) -> Value {
         let mut values = self.values.iter().flat_map(BTreeMap::keys).cloned();
-        match reading {
+        match function {
             AggregateFunction::Count => self.count.into(),
             AggregateFunction::Min => values.next().into(),
             AggregateFunction::Max => values.next_back().into(),

@@ -4,7 +4,7 @@
 use portent_event::Value;
 use serde::{Deserialize, Serialize};
 
-use crate::containers::row_bytes;
+use crate::collections::row_bytes;
 
 /// The default summarises no values.
 pub(crate) trait Summary: Clone + Default {
@@ -125,7 +125,7 @@ impl Moments {
 
 /// The least and the greatest number, as integers that sort the same way, with NaN last.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Range {
+pub(crate) struct MinMax {
     min: i64,
     max: i64,
 }
@@ -136,7 +136,7 @@ fn flip(bits: i64) -> i64 {
     bits ^ ((bits >> 63) & i64::MAX)
 }
 
-impl From<f64> for Range {
+impl From<f64> for MinMax {
     #[inline]
     fn from(number: f64) -> Self {
         let order = flip(if number.is_nan() { f64::NAN } else { number }.to_bits() as i64);
@@ -144,20 +144,20 @@ impl From<f64> for Range {
     }
 }
 
-impl Default for Range {
+impl Default for MinMax {
     fn default() -> Self {
         Self { min: i64::MAX, max: i64::MIN }
     }
 }
 
-impl Summary for Range {
+impl Summary for MinMax {
     #[inline]
     fn join(&self, later: &Self) -> Self {
         Self { min: self.min.min(later.min), max: self.max.max(later.max) }
     }
 }
 
-impl Range {
+impl MinMax {
     pub(crate) fn to_words(self) -> [u64; 2] {
         [self.min as u64, self.max as u64]
     }

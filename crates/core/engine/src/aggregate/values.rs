@@ -1,4 +1,4 @@
-//! The lanes that need the values themselves, not a summary of them.
+//! The accumulators that need the values themselves, not a summary of them.
 
 use std::collections::VecDeque;
 
@@ -7,8 +7,8 @@ use portent_event::Value;
 use portent_plan::AggregateFunction;
 use serde::{Deserialize, Serialize};
 
-use super::LaneState;
-use crate::containers::{prefetch, row_bytes, rows_bytes};
+use super::state::AccumulatorState;
+use crate::collections::{prefetch, row_bytes, rows_bytes};
 
 fn value_bytes(value: &Value) -> usize {
     row_bytes(std::slice::from_ref(value))
@@ -55,9 +55,9 @@ impl Values {
 
 /// Numbers in order of size.
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Ranked(Vec<f64>);
+pub(crate) struct SortedNumbers(Vec<f64>);
 
-impl Ranked {
+impl SortedNumbers {
     fn place_of(&self, number: f64) -> (usize, f64) {
         let number = if number.is_nan() { f64::NAN } else { number };
         (self.0.partition_point(|held| held.total_cmp(&number).is_lt()), number)
@@ -85,10 +85,10 @@ impl Ranked {
 
     /// The median, or else the mean deviation.
     #[inline(never)]
-    pub(crate) fn number(&self, reading: AggregateFunction) -> Option<f64> {
+    pub(crate) fn number(&self, function: AggregateFunction) -> Option<f64> {
         let (numbers, count) = (&self.0, self.0.len());
         let lower_middle = numbers[count.checked_sub(1)? / 2];
-        if reading == AggregateFunction::Median {
+        if function == AggregateFunction::Median {
             return Some(lower_middle.midpoint(numbers[count / 2]));
         }
         let mean = numbers.iter().sum::<f64>() / count as f64;
@@ -100,7 +100,7 @@ impl Ranked {
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Sorted {
     pub(super) arrived: Values,
-    pub(super) numbers: Ranked,
+    pub(super) numbers: SortedNumbers,
 }
 
 impl Sorted {
@@ -120,19 +120,19 @@ impl Sorted {
     }
 }
 
-/// Passes each different value to an inner lane once.
+/// Passes each different value to an inner accumulator once.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Distinct {
-    pub(super) inner: LaneState,
+    pub(super) inner: AccumulatorState,
     /// Absent if no value ever leaves.
     pub(super) arrived: Option<Values>,
-    /// Each value's id in the inner lane, and how many rows hold it.
+    /// Each value's id in the inner accumulator, and how many rows hold it.
     holders: HashMap<Value, (u64, u64)>,
     value_bytes: usize,
 }
 
 impl Distinct {
-    pub(super) fn new(inner: LaneState, forever: bool) -> Self {
+    pub(crate) fn new(inner: AccumulatorState, forever: bool) -> Self {
         let arrived = (!forever).then(Values::default);
         Self { inner, arrived, holders: HashMap::new(), value_bytes: 0 }
     }

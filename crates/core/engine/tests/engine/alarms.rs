@@ -1,7 +1,7 @@
 //! Alarms follow their rules' conditions.
 
 use portent_alarm::{Conditions, Kind, Transition, Update};
-use portent_engine::{AlarmRules, AlarmRun, Engine, Options, Output, Sieve};
+use portent_engine::{AlarmRules, AlarmRun, Engine, Options, Output, Prefilter};
 use portent_event::{Event, Period, Record, Timestamp, Value};
 use portent_plan::Program;
 
@@ -288,7 +288,7 @@ fn an_entity_with_many_alarms_has_each_followed_without_a_look_at_all() {
 #[test]
 fn a_sieve_passes_the_readings_that_can_end_an_alarm() {
     let program = compile("@alarm(level=4) select dev from T(mac = 'A', c > 30)");
-    let (mut sieve, ty) = (Sieve::new(&program), program.schemas().find("T").unwrap());
+    let (mut sieve, ty) = (Prefilter::new(&program), program.schemas().find("T").unwrap());
     let passes = |mac| sieve.passes(Event { ty, values: &values((0, mac, 20.0)) }, at(0));
     assert_eq!(["A", "B"].map(passes), [true, false]);
 }

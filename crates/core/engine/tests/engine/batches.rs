@@ -40,12 +40,12 @@ fn foreseen_records_give_the_same_at_other_times_and_with_some_left_out() {
         let [mut plain, mut foreseeing] = [(); 2].map(|()| Engine::new(&program, &options(true)));
         let (mut got, mut expected) = (Vec::new(), Vec::new());
         for start_ms in [0, 10_000, 20_000] {
-            let events = traffic::events(&program, 8, Engine::FORESEEN, start_ms);
-            foreseeing.foresee(&events, [].into_iter());
+            let events = traffic::events(&program, 8, Engine::MAX_PREPARED, start_ms);
+            foreseeing.prepare_batch(&events, [].into_iter());
             for (position, record) in events.iter().enumerate().filter(|(at, _)| at % 7 > 0) {
                 let record = Record { time: record.time + Period::from_millis(1), ..record };
                 plain.handle(record, &mut |it| expected.push(it.into()));
-                foreseeing.handle_foreseen(position, record, &mut |it| got.push(it.into()));
+                foreseeing.handle_prepared(position, record, &mut |it| got.push(it.into()));
             }
         }
         assert!(!expected.is_empty());

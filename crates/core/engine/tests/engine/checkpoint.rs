@@ -3,7 +3,9 @@
 use portent_engine::{Engine, RestoreError};
 use portent_event::Value;
 
-use crate::support::{Seen, assert_same, compile, feed, options, read, rows, run, run_restoring};
+use crate::support::{
+    Seen, assert_same, compile, edited, feed, options, read, rows, run, run_restoring,
+};
 use crate::traffic::{self, all_rules};
 
 const SCHEMA: &str = "create schema S(k string, v int);";
@@ -14,7 +16,7 @@ fn after_edit(before: &str, after: &str) -> Vec<i64> {
     let [before, after] = [before, after].map(|rules| compile(&format!("{SCHEMA}\n{rules}")));
     let mut engine = Engine::new(&before, &options(false));
     feed(&mut engine, &read(&before, "type,time,k,v\nS,1,a,1\nS,2,a,2\nS,3,a,4\n"));
-    let mut engine = Engine::restore(&after, &options(false), &engine.checkpoint(&before)).unwrap();
+    let mut engine = edited(&engine, &before, &after, false);
     let seen = feed(&mut engine, &read(&after, "type,time,k,v\nS,4,a,8\n"));
     seen.iter().map(|seen| seen.values[0].as_int().unwrap()).collect()
 }
@@ -26,7 +28,7 @@ fn restoring_after_every_event_changes_no_output() {
         let events = traffic::events(&program, 6, 400, 0);
         let expected = run(&program, &events);
         assert!(!rows(expected.clone()).is_empty(), "{rule} never matched");
-        assert_same(&run_restoring(&program, &events, |_| true), &expected, rule);
+        assert_same(&run_restoring(&program, &events, |_| options(true)), &expected, rule);
     }
 }
 
@@ -161,7 +163,7 @@ fn a_changed_schema_starts_its_rules_afresh() {
     let after = compile("create schema S(k string, v int); select count(*) as c from S;");
     let mut engine = Engine::new(&before, &options(false));
     feed(&mut engine, &read(&before, "time,v\n1,1\n"));
-    let mut engine = Engine::restore(&after, &options(false), &engine.checkpoint(&before)).unwrap();
+    let mut engine = edited(&engine, &before, &after, false);
     assert_eq!(feed(&mut engine, &read(&after, "time,k,v\n2,a,1\n"))[0].values, [Value::Int(1)]);
 }
 
@@ -171,10 +173,9 @@ fn any_rule_may_replace_any_other_of_its_name() {
         let before = traffic::program(before);
         let mut engine = Engine::new(&before, &options(true));
         feed(&mut engine, &traffic::events(&before, 6, 100, 0));
-        let checkpoint = engine.checkpoint(&before);
         for rule in all_rules() {
             let after = traffic::program(rule);
-            let mut engine = Engine::restore(&after, &options(true), &checkpoint).unwrap();
+            let mut engine = edited(&engine, &before, &after, true);
             let seen = feed(&mut engine, &traffic::events(&after, 6, 200, 6_000));
             assert!(!seen.is_empty(), "{rule}");
         }
@@ -187,10 +188,27 @@ fn a_rule_that_is_added_starts_at_the_checkpoints_time() {
     let after = compile(&format!("{SCHEMA} select 1 as one from pattern [timer:interval(5 sec)];"));
     let mut engine = Engine::new(&before, &options(false));
     feed(&mut engine, &read(&before, "time,k,v\n1000,a,1\n2000,a,1\n1500,a,1\n"));
-    let mut engine = Engine::restore(&after, &options(false), &engine.checkpoint(&before)).unwrap();
+    let mut engine = edited(&engine, &before, &after, false);
     let seen = feed(&mut engine, &read(&after, "time,k,v\n9000,a,1\n"));
     assert!(matches!(seen[..], [Seen { time: 7000, .. }]), "{seen:?}");
     assert_eq!(engine.late_events(), 1);
+}
+
+/// A release that compiled the same text differently would meet this.
+#[test]
+fn a_state_that_does_not_fit_its_rule_is_reported_as_lost() {
+    let rules = |second: &str| {
+        compile(&format!("{SCHEMA} @name('same') select sum(v) from S; @name('other') {second};"))
+    };
+    let before = rules("select last(v) from S#length_batch(3)");
+    let mut engine = Engine::new(&before, &options(false));
+    feed(&mut engine, &read(&before, "time,k,v\n1,a,1\n2,a,2\n"));
+    // The first has another fingerprint. The second needs rows, which the state does not have.
+    for after in ["select last(v) from S#length(3)", "select last(v, 1) from S#length_batch(3)"] {
+        let after = rules(after);
+        let restored = Engine::restore(&after, &options(false), &engine.checkpoint(&before));
+        assert_eq!(restored.unwrap().lost_rules(), [1]);
+    }
 }
 
 #[test]

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use portent_engine::Engine;
+use portent_engine::Options;
 use portent_event::{Batch, Value};
 use portent_plan::Program;
 use serde_json::{Value as Json, json};
 
 use crate::support::{
-    Kind, Seen, assert_same, compile, feed, options, read, rows, run, run_restoring,
+    Kind, Seen, assert_same, compile, general, options, read, rows, run, run_observing,
+    run_restoring,
 };
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../tests/conformance");
@@ -129,17 +130,51 @@ fn first_difference(case: &Case, seen: Vec<Seen>) -> Option<String> {
     })
 }
 
-fn assert_answers_as_esper(run: impl Fn(&Case) -> Vec<Seen>) {
+fn assert_answers_as_esper(mut run: impl FnMut(&Case) -> Vec<Seen>) {
     let failures: Vec<String> =
         cases().filter_map(|case| first_difference(&case, run(&case))).collect();
     assert!(failures.is_empty(), "{} cases differ:\n{}", failures.len(), failures.join("\n"));
 }
 
-#[test]
-fn cases_give_espers_answers() {
+/// Runs every case, and returns for each algorithm the number of cases in which it held state.
+fn algorithms_giving_espers_answers(options: &Options) -> BTreeMap<String, usize> {
+    let mut counts = BTreeMap::new();
     assert_answers_as_esper(|case| {
-        feed(&mut Engine::new(&case.program, &options(false)), &case.events)
+        let (seen, ran) = run_observing(&case.program, &case.events, options);
+        ran.into_iter().for_each(|algorithm| *counts.entry(algorithm).or_default() += 1);
+        seen
     });
+    counts
+}
+
+#[test]
+fn the_planned_and_the_general_operators_both_give_espers_answers() {
+    let planned = algorithms_giving_espers_answers(&options(false));
+    let forced = algorithms_giving_espers_answers(&general(false));
+    println!("planned: {planned:?}\nforced: {forced:?}");
+    for (specialised, general) in [
+        ("LinearPattern", "PatternTree"),
+        ("BitsetNfa", "Nfa"),
+        ("SlidingAggregate", "GeneralWindow"),
+        ("TumblingAggregate", "GeneralWindow"),
+    ] {
+        assert!(planned[specialised] >= 5, "{specialised} seldom ran");
+        assert_eq!(forced.get(specialised), None);
+        assert!(forced[general] > planned[general]);
+    }
+}
+
+/// As when each release plans differently from the one before.
+#[test]
+fn restoring_under_other_operators_changes_no_answer() {
+    for phase in [0, 1] {
+        assert_answers_as_esper(|case| {
+            run_restoring(&case.program, &case.events, |position| match position / 3 % 2 == phase {
+                true => general(false),
+                false => options(false),
+            })
+        });
+    }
 }
 
 #[test]
@@ -150,14 +185,18 @@ fn reporting_progress_changes_no_answer() {
 #[test]
 fn restoring_after_every_event_changes_no_output() {
     for Case { name, program, events, .. } in cases() {
-        assert_same(&run_restoring(&program, &events, |_| true), &run(&program, &events), &name);
+        assert_same(
+            &run_restoring(&program, &events, |_| options(true)),
+            &run(&program, &events),
+            &name,
+        );
     }
 }
 
 #[test]
 fn restoring_with_progress_turned_on_or_off_changes_no_answer() {
     assert_answers_as_esper(|case| {
-        run_restoring(&case.program, &case.events, |position| position / 3 % 2 == 0)
+        run_restoring(&case.program, &case.events, |position| options(position / 3 % 2 == 0))
     });
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use portent_engine::{Engine, Excess, Fault, Output};
+use portent_engine::{Engine, ExceededLimit, Fault, Output};
 use portent_event::{Batch, Period, Record, Timestamp, Value};
 use portent_plan::{Placement, Program};
 
@@ -124,7 +124,7 @@ fn a_key_is_evicted_once_it_has_been_idle_for_its_time() {
 }
 
 /// Each of these holds or does more with every A.
-const GREEDY: [(&str, Excess); 6] = [
+const GREEDY: [(&str, ExceededLimit); 6] = [
     ("@limit(state_mib=1) select prev(1, k) as k, prev(1, v) as v from A#keepall", STATE),
     ("@limit(state_mib=1) select count(distinct v) as c, count(distinct n) as d from A", STATE),
     ("@limit(state_mib=1) select a.k from pattern [every a=A -> C]", STATE),
@@ -132,8 +132,8 @@ const GREEDY: [(&str, Excess); 6] = [
     ("@limit(steps=20) select avedev(v) as d from A#keepall", WORK),
     ("@limit(steps=20) select 1 as x from pattern [(every (every (every A))) and C]", WORK),
 ];
-const STATE: Excess = Excess::State { mebibytes: 1 };
-const WORK: Excess = Excess::Work { steps_an_event: 20 };
+const STATE: ExceededLimit = ExceededLimit::State { mebibytes: 1 };
+const WORK: ExceededLimit = ExceededLimit::Work { steps_an_event: 20 };
 
 fn stream_of_a(program: &Program, numbers: std::ops::Range<i64>) -> Batch {
     let mut batch = Batch::default();
@@ -209,7 +209,7 @@ fn evictions_are_the_same_after_a_restore_and_end_every_attempt_once() {
         let program = tightly_capped(rule);
         let events = traffic::events(&program, 6, 300, 0);
         let expected = run(&program, &events);
-        assert_same(&run_restoring(&program, &events, |_| true), &expected, rule);
+        assert_same(&run_restoring(&program, &events, |_| options(true)), &expected, rule);
         evicting += usize::from(expected.iter().any(|seen| matches!(seen.kind, Kind::Eviction(_))));
 
         let mut ended = HashSet::new();
@@ -240,7 +240,8 @@ fn in_skewed_lanes(program: &Program, skew_ms: i64) -> Vec<Seen> {
             let time = if seen.kind == Kind::Match { seen.time - skew_ms } else { 0 };
             all.push(Seen { time, ..seen });
         };
-        engine.in_lane(lane, time, |engine| engine.handle(Record { time, ..record }, sink));
+        engine
+            .with_entity_clock(lane, time, |engine| engine.handle(Record { time, ..record }, sink));
     }
     all
 }
@@ -295,7 +296,10 @@ fn steps_that_take_no_time_cannot_overflow_the_stack() {
         let program = traffic::program(&format!("select 1 as x from pattern [{pattern}]"));
         let mut engine = Engine::new(&program, &options(false));
         feed(&mut engine, &stream_of_a(&program, 0..1));
-        assert_eq!(engine.usage(0).suspension.map(|since| since.excess), Some(Excess::Depth));
+        assert_eq!(
+            engine.usage(0).suspension.map(|since| since.excess),
+            Some(ExceededLimit::Depth)
+        );
     }
 }
 

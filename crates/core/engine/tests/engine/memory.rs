@@ -91,7 +91,9 @@ fn a_thousand_redeploys_leave_memory_flat() {
                 push(&mut batch, &program, "A", number as i64 * 400, (key, 1, 1.0))
             });
             for (lane, record) in batch.iter().enumerate() {
-                engine.in_lane(lane, record.time, |engine| engine.handle(record, &mut |_| {}));
+                engine.with_entity_clock(lane, record.time, |engine| {
+                    engine.handle(record, &mut |_| {})
+                });
             }
         }
     });

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use portent_engine::{Engine, Excess, Fault, Output, OutputMeter};
+use portent_engine::{Engine, ExceededLimit, Fault, Output, OutputBudget};
 use portent_event::{Batch, Value};
 use portent_plan::Program;
 
@@ -18,7 +18,7 @@ struct Account {
     others: Vec<Vec<Value>>,
     matches: usize,
     payers: BTreeSet<Option<Value>>,
-    suspensions: Vec<Excess>,
+    suspensions: Vec<ExceededLimit>,
 }
 
 /// Runs the messages as a service does, with a restore before each if `restores`.
@@ -34,7 +34,7 @@ fn run(program: &Program, room: Option<usize>, messages: &[Batch], restores: boo
         engine.set_room(room);
         let debt_of =
             |name: &str| debts.iter().find(|(it, _)| *it == name).map_or(0, |(_, it)| *it);
-        let mut meter = OutputMeter::new(program, &engine, debt_of);
+        let mut meter = OutputBudget::new(program, &engine, debt_of);
         let sink = &mut |output: Output| match output {
             Output::Match(row) => {
                 account.matches += 1;
@@ -49,7 +49,7 @@ fn run(program: &Program, room: Option<usize>, messages: &[Batch], restores: boo
         for record in message.iter() {
             meter.run(&mut engine, sink, |engine, sink| engine.handle(record, sink));
         }
-        meter.settle(0, &mut engine, sink);
+        meter.end_message(0, &mut engine, sink);
         debts = meter.debts().map(|(rule, debt)| (program.rule_name(rule), debt)).collect();
     }
     account
@@ -113,9 +113,9 @@ fn where_all_take_alike_the_rule_pays() {
     };
     let (room, rows) = (Some(256 << 10), "select k, prev(1, v) as v from A#keepall");
     let own_limit = format!("@limit(state_mib=1) context PerKey {rows}");
-    assert_eq!(outcome(&own_limit, None), (vec![], vec![Excess::State { mebibytes: 1 }]));
+    assert_eq!(outcome(&own_limit, None), (vec![], vec![ExceededLimit::State { mebibytes: 1 }]));
     assert_eq!(outcome(&format!("context PerKey {rows}"), room), (vec![None], vec![]));
-    assert_eq!(outcome(rows, room), (vec![], vec![Excess::Room { kibibytes: 256 }]));
+    assert_eq!(outcome(rows, room), (vec![], vec![ExceededLimit::Room { kibibytes: 256 }]));
 }
 
 #[test]
@@ -131,7 +131,7 @@ fn a_rule_that_multiplies_events_is_stopped_and_a_plain_one_never_is() {
         let program = traffic::program(&format!("@limit(output_mib=1) {rule}"));
         for (size, most_matches) in [(5_000, 3_000), (1, 30_000)] {
             let account = run(&program, None, &messages(&program, "A", size, &keys[..500]), false);
-            assert_eq!(account.suspensions, [Excess::Output { mebibytes: 1 }], "{rule}");
+            assert_eq!(account.suspensions, [ExceededLimit::Output { mebibytes: 1 }], "{rule}");
             assert!(account.matches < most_matches, "{rule}: {}", account.matches);
         }
     }
@@ -154,7 +154,7 @@ fn one_large_event_is_not_taken_for_a_sample_of_a_window() {
         batch.push_event(Default::default(), ty, values);
         let mut engine = Engine::new(&program, &options(false));
         batch.iter().for_each(|record| engine.handle(record, &mut |_| {}));
-        let bytes: usize = (0..program.rules().len()).map(|rule| engine.weigh(rule)).sum();
+        let bytes: usize = (0..program.rules().len()).map(|rule| engine.estimate_size(rule)).sum();
         assert!((100_000..1_000_000).contains(&bytes), "{rule}: {bytes}");
     }
 }

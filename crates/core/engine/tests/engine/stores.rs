@@ -4,7 +4,7 @@ use portent_engine::{Engine, Fault, Output};
 use portent_event::{Batch, Value};
 use portent_plan::Program;
 
-use crate::support::{Kind, Seen, feed, options, rows};
+use crate::support::{Kind, Seen, edited, feed, options, rows};
 use crate::traffic::{is_local, program, push};
 
 /// An A for each of these keys, whose `n` is its number.
@@ -126,7 +126,7 @@ fn after_edit(before: &str, after: &str) -> Vec<Vec<Value>> {
     let (before, after) = (program(before), program(after));
     let mut engine = Engine::new(&before, &options(false));
     feed(&mut engine, &events(&before, "A", 0..3));
-    let mut engine = Engine::restore(&after, &options(false), &engine.checkpoint(&before)).unwrap();
+    let mut engine = edited(&engine, &before, &after, false);
     let seen = ["B", "A"].into_iter().flat_map(|ty| feed(&mut engine, &events(&after, ty, 0..1)));
     rows(seen.collect()).into_iter().map(|Seen { values, .. }| values).collect()
 }

@@ -1,8 +1,9 @@
 //! Compiles rules, reads events and records what an engine gives.
 
+use std::collections::BTreeSet;
 use std::io::Cursor;
 
-use portent_engine::{Engine, Evicted, Excess, Fault, Options, Output, Row};
+use portent_engine::{Carryover, Engine, Evicted, ExceededLimit, Fault, Options, Output, Row};
 use portent_event::{Batch, Value};
 use portent_formats::EventReader;
 use portent_plan::Program;
@@ -23,7 +24,7 @@ pub(crate) enum Kind {
     Advance { attempt: String, taken: u64, deadline: Option<i64> },
     Outcome { attempt: String, taken: u64, fired: bool },
     Eviction(Evicted),
-    Suspension(Excess),
+    Suspension(ExceededLimit),
 }
 
 impl From<Output<'_>> for Seen {
@@ -90,6 +91,13 @@ pub(crate) fn options(progress: bool) -> Options {
     options
 }
 
+/// Options under which no specialised operator is planned.
+pub(crate) fn general(progress: bool) -> Options {
+    let mut options = options(progress);
+    options.general_operators = true;
+    options
+}
+
 /// Gives an engine the records one at a time.
 pub(crate) fn feed(engine: &mut Engine, batch: &Batch) -> Vec<Seen> {
     let mut seen = Vec::new();
@@ -104,20 +112,49 @@ pub(crate) fn run(program: &Program, batch: &Batch) -> Vec<Seen> {
     feed(&mut Engine::new(program, &options(true)), batch)
 }
 
-/// Replaces the engine with its restored checkpoint before each record. `progress` says whether
-/// the engine for the record at a position reports progress.
+/// What a new engine gives, and the names of the algorithms that held state at some point.
+pub(crate) fn run_observing(
+    program: &Program,
+    batch: &Batch,
+    options: &Options,
+) -> (Vec<Seen>, BTreeSet<String>) {
+    let mut engine = Engine::new(program, options);
+    let mut seen = Vec::new();
+    let mut ran = BTreeSet::new();
+    for record in batch.iter() {
+        engine.handle(record, &mut |output| seen.push(output.into()));
+        ran.extend((0..program.rules().len()).flat_map(|rule| engine.algorithms_in_use(rule)));
+    }
+    let names =
+        ran.iter().flat_map(|(matching, window)| [format!("{matching:?}"), format!("{window:?}")]);
+    (seen, names.collect())
+}
+
+/// Replaces the engine with its restored checkpoint before each record. `options_at` gives the
+/// options of the engine for the record at a position.
 pub(crate) fn run_restoring(
     program: &Program,
     batch: &Batch,
-    progress: impl Fn(usize) -> bool,
+    options_at: impl Fn(usize) -> Options,
 ) -> Vec<Seen> {
-    let (mut engine, mut seen) = (Engine::new(program, &options(progress(0))), Vec::new());
+    let (mut engine, mut seen) = (Engine::new(program, &options_at(0)), Vec::new());
     for (position, record) in batch.iter().enumerate() {
         let checkpoint = engine.checkpoint(program);
-        engine = Engine::restore(program, &options(progress(position)), &checkpoint).unwrap();
+        engine = Engine::restore(program, &options_at(position), &checkpoint).unwrap();
+        assert!(engine.lost_rules().is_empty());
         engine.handle(record, &mut |output| seen.push(output.into()));
     }
     seen
+}
+
+/// An engine for `after` that takes over from one for `before`.
+pub(crate) fn edited(engine: &Engine, before: &Program, after: &Program, progress: bool) -> Engine {
+    let carryover = Carryover::between(before, after);
+    let checkpoint = engine.checkpoint(before);
+    let engine =
+        Engine::restore_edited(after, &options(progress), &checkpoint, &carryover).unwrap();
+    assert!(engine.lost_rules().is_empty());
+    engine
 }
 
 /// The matches and retractions, without the progress.

@@ -4,7 +4,7 @@
 use fastrand::Rng;
 use portent_event::{Batch, Timestamp, Value};
 
-use crate::support::{assert_same, compile, rows, run, run_restoring};
+use crate::support::{assert_same, compile, options, rows, run, run_restoring};
 
 const SEEDS: u64 = 144;
 
@@ -158,7 +158,7 @@ fn every_window_holds_what_plain_recomputation_says() {
         batch.push_tick(Timestamp::from_millis(time + 1_000));
 
         let (unbroken, what) = (run(&program, &batch), format!("{rule} with seed {seed}"));
-        assert_same(&run_restoring(&program, &batch, |_| true), &unbroken, &what);
+        assert_same(&run_restoring(&program, &batch, |_| options(true)), &unbroken, &what);
         let mut got = Vec::from_iter(rows(unbroken).into_iter().map(|row| row.values));
         got.sort();
         let expected = all.iter().filter_map(|row| recompute(window, scope, &all, *row));

@@ -1,0 +1,182 @@
+//! Totals that values are added to and subtracted from.
+//!
+//! Subtraction leaves rounding errors behind, so each total keeps a bound on them, its `noise`.
+//! When that could start to show, the total is computed afresh from the window. This happens when
+//! a value that dwarfed the rest has left, and otherwise once in hundreds of thousands of steps.
+
+use portent_event::{Type, Value};
+use portent_plan::{AccumulatorKind, AggregateFunction, wrap};
+use serde::{Deserialize, Serialize};
+
+use super::summary::{MinMax, Sum, Summary};
+use super::values::SortedNumbers;
+
+/// How far noise may exceed a total. A step's rounding error is at most 2⁻⁵³ of the noise it adds,
+/// and a sum's is far less again.
+const SUM_HEADROOM: f64 = (1 << 24) as f64;
+const SQUARES_HEADROOM: f64 = (1 << 19) as f64;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum RunningTotal {
+    Count(i64),
+    Sum {
+        /// Of the finite values.
+        sum: Sum,
+        /// The sum of their absolute values.
+        magnitude: f64,
+        noise: f64,
+        /// How many values are +∞ and how many −∞. NaN counts as both.
+        infinite: [i32; 2],
+    },
+    /// The sums of the finite values' distances from `centre`, and of their squares.
+    Moments {
+        count: f64,
+        centre: f64,
+        sum: f64,
+        squares: f64,
+        noise: f64,
+        infinite: i32,
+    },
+    /// The extremes of the rows that have been folded, and of those after them.
+    Range {
+        folded: MinMax,
+        newer: MinMax,
+    },
+    Sorted(SortedNumbers),
+}
+
+impl RunningTotal {
+    pub(crate) fn new(fold: AccumulatorKind) -> Self {
+        match fold {
+            AccumulatorKind::Sum | AccumulatorKind::IntegerSum => {
+                Self::Sum { sum: Sum::default(), magnitude: 0.0, noise: 0.0, infinite: [0; 2] }
+            }
+            AccumulatorKind::Moments => Self::Moments {
+                count: 0.0,
+                centre: 0.0,
+                sum: 0.0,
+                squares: 0.0,
+                noise: 0.0,
+                infinite: 0,
+            },
+            AccumulatorKind::MinMax => {
+                Self::Range { folded: MinMax::default(), newer: MinMax::default() }
+            }
+            AccumulatorKind::Sorted => Self::Sorted(SortedNumbers::default()),
+            _ => Self::Count(0),
+        }
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        size_of::<Self>() + if let Self::Sorted(numbers) = self { numbers.bytes() } else { 0 }
+    }
+
+    /// False if the total must now be recomputed.
+    #[inline(always)]
+    pub(crate) fn add(&mut self, value: f64) -> bool {
+        self.step(value, 1, &[])
+    }
+
+    /// As [`RunningTotal::add`]. For a range, `rest` starts with the extremes of the folded rows left.
+    #[inline(always)]
+    pub(crate) fn remove(&mut self, value: f64, rest: &[u64]) -> bool {
+        self.step(value, -1, rest)
+    }
+
+    #[inline(always)]
+    fn step(&mut self, value: f64, direction: i32, rest: &[u64]) -> bool {
+        let sign = f64::from(direction);
+        match self {
+            Self::Count(count) => *count += i64::from(direction),
+            Self::Range { newer, .. } if direction > 0 => *newer = newer.join(&value.into()),
+            Self::Range { folded, .. } => *folded = MinMax::from_words([rest[0], rest[1]]),
+            Self::Sorted(numbers) if direction > 0 => numbers.add(value),
+            Self::Sorted(numbers) => numbers.remove(value),
+            Self::Sum { sum, magnitude, noise, .. } if value.is_finite() => {
+                *sum = sum.join(&Sum::weighted(value, sign));
+                *magnitude += sign * value.abs();
+                *noise += *magnitude;
+                return magnitude.is_finite() && *noise <= *magnitude * SUM_HEADROOM;
+            }
+            Self::Sum { infinite, .. } => {
+                infinite[0] += direction * i32::from(value != f64::NEG_INFINITY);
+                infinite[1] += direction * i32::from(value != f64::INFINITY);
+            }
+            Self::Moments { count, centre, sum, squares, noise, .. } if value.is_finite() => {
+                if *count == 0.0 {
+                    (*centre, *sum, *squares, *noise) = (value, 0.0, 0.0, 0.0);
+                }
+                let distance = value - *centre;
+                *count += sign;
+                *sum += sign * distance;
+                *squares += sign * distance * distance;
+                *noise += *squares;
+                return *count == 0.0
+                    || *noise * *count <= (*squares * *count - *sum * *sum) * SQUARES_HEADROOM;
+            }
+            Self::Moments { infinite, .. } => *infinite += direction,
+        }
+        true
+    }
+
+    /// Starts over from all the values that are in the window. That rounds too, so it leaves noise.
+    pub(crate) fn recompute(&mut self, values: impl Iterator<Item = f64> + Clone) {
+        let values = values.filter(|value| value.is_finite());
+        let total = values.clone().fold(Sum::default(), |sum, value| sum.join(&value.into()));
+        match self {
+            Self::Sum { sum, magnitude, noise, .. } => {
+                (*sum, *magnitude) = (total, values.map(f64::abs).sum());
+                *noise = *magnitude;
+            }
+            Self::Moments { centre, sum, squares, noise, .. } => {
+                *centre = total.mean().unwrap_or(0.0);
+                let distances = values.map(|value| value - *centre);
+                (*sum, *squares) =
+                    distances.fold((0.0, 0.0), |(sum, squares), d| (sum + d, squares + d * d));
+                *noise = *squares;
+            }
+            Self::Count(_) | Self::Range { .. } | Self::Sorted(_) => {}
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn number(&self, function: AggregateFunction) -> Option<f64> {
+        match *self {
+            Self::Count(count) => Some(count as f64),
+            Self::Sum { sum, infinite: [0, 0], .. } if function == AggregateFunction::Mean => {
+                sum.mean()
+            }
+            Self::Sum { sum, infinite, .. } => match infinite {
+                [0, 0] => sum.sum(),
+                [_, 0] => Some(f64::INFINITY),
+                [0, _] => Some(f64::NEG_INFINITY),
+                _ => Some(f64::NAN),
+            },
+            Self::Moments { count, sum, squares, infinite: 0, .. } => (count > 1.0)
+                .then(|| ((squares * count - sum * sum) / (count * (count - 1.0))).abs().sqrt()),
+            Self::Moments { count, infinite, .. } => {
+                (count + f64::from(infinite) > 1.0).then_some(f64::NAN)
+            }
+            Self::Range { folded, newer } if function == AggregateFunction::Min => {
+                folded.join(&newer).min()
+            }
+            Self::Range { folded, newer } => folded.join(&newer).max(),
+            Self::Sorted(ref numbers) => numbers.number(function),
+        }
+    }
+
+    /// Whether it is sure that the variance is below a limit. That takes no division.
+    #[inline(always)]
+    pub(crate) fn varies_less_than(&self, limit: f64) -> bool {
+        let Self::Moments { count, sum, squares, infinite: 0, .. } = *self else { return false };
+        (squares * count - sum * sum).abs() < limit * (count * (count - 1.0))
+    }
+
+    pub(crate) fn value(&self, function: AggregateFunction, ty: &Type) -> Value {
+        match (self, ty) {
+            (Self::Count(count), _) => (*count).into(),
+            (_, Type::Double) => self.number(function).into(),
+            _ => self.number(function).map(|whole| wrap(whole as i64, ty)).into(),
+        }
+    }
+}

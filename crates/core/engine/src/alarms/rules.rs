@@ -1,0 +1,219 @@
+//! Takes an engine's matches and verdicts to the conditions that alarms follow. The matcher,
+//! `portent run` and backtests all go this way, and so agree.
+
+use hashbrown::HashMap;
+use portent_alarm::{Basis, Conditions, Fleet, Observation, Signal, Transition};
+use portent_event::{Timestamp, Value};
+use portent_plan::{self as plan, EvaluatedOn, Program};
+
+use crate::context::{ConditionVerdict, Fault, Loss, Output, Row};
+use crate::exec::engine::Engine;
+
+/// The rules of a program that raise or clear alarms. The engine needs
+/// [`Options::verdicts`](crate::Options::verdicts).
+///
+/// For each record: say what is watched, note the event, take the engine's output, and advance the
+/// conditions to the record's time.
+pub struct AlarmRules {
+    /// By number, each with its name.
+    rules: Vec<Option<(String, plan::Alarm)>>,
+    numbers: HashMap<String, usize>,
+    /// For any rule, [those whose alarms rest on its state](Program::alarms_resting_on).
+    dependents: Vec<Vec<usize>>,
+}
+
+/// Alarms that may end just because a rule has lost state, as [`portent_alarm::Board::doubt`] takes them.
+pub struct Doubt<'a> {
+    /// The number of the rule that has lost state.
+    pub source: usize,
+    /// The key that it was of. It is empty if that may be any.
+    pub key: &'a [Value],
+    /// The entity whose event began that key, if the key does not name one and that is known.
+    pub opener: Option<&'a Value>,
+    /// The names of the rules whose alarms are in doubt.
+    pub rules: Vec<&'a str>,
+}
+
+impl AlarmRules {
+    /// Those of this program.
+    pub fn new(program: &Program) -> Self {
+        let rules = Vec::from_iter(program.rules().iter().map(|rule| {
+            rule.alarm.clone().filter(|_| rule.reports).map(|alarm| (rule.name.clone(), alarm))
+        }));
+        let named = rules.iter().zip(0..);
+        let numbers = named.filter_map(|(rule, number)| Some((rule.as_ref()?.0.clone(), number)));
+        let numbers = HashMap::from_iter(numbers);
+        let sources = 0..if numbers.is_empty() { 0 } else { rules.len() };
+        let dependents = sources.map(|rule| program.alarms_resting_on(rule)).collect();
+        Self { numbers, rules, dependents }
+    }
+
+    /// Whether there are none.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.numbers.is_empty()
+    }
+
+    /// Has the engine give the verdicts that one entity needs.
+    #[inline]
+    pub fn watch<T>(&self, conditions: &Conditions<T>, engine: &mut Engine) {
+        match conditions.is_empty() {
+            true => engine.watch([]),
+            false => self.watch_named(conditions.watched(), engine),
+        }
+    }
+
+    /// Has the engine give at least the verdicts that any entity needs.
+    #[inline]
+    pub fn watch_fleet<T>(&self, fleet: &mut Fleet<T>, engine: &mut Engine) {
+        fleet.survey().into_iter().for_each(|names| self.watch_named(names, engine));
+    }
+
+    /// Takes any output of one entity's turn.
+    #[inline]
+    pub fn take<T: Clone>(
+        &self,
+        conditions: &mut Conditions<T>,
+        output: Output,
+        detail: impl FnOnce(Row) -> T,
+        emit: &mut dyn FnMut(Transition<T>),
+    ) {
+        match output {
+            Output::Match(row) if let Some((rule, signal)) = self.signal(row) => {
+                conditions.take_match(rule, signal, row.time, || detail(row), emit)
+            }
+            Output::Verdict(judged) if self.is_arrival(judged) => {
+                if let Some((rule, seen)) = self.new_group(Some(conditions), judged) {
+                    conditions.note_group(rule, &seen, judged.row.time);
+                }
+            }
+            Output::Verdict(judged) if let Some((rule, seen)) = self.observation(judged) => {
+                conditions.observe(rule, &seen, judged.row.time, emit)
+            }
+            Output::Loss(loss) if let Some((rule, scope)) = self.scope(loss) => {
+                conditions.evict(rule, &scope, loss.row.time, emit)
+            }
+            _ => {}
+        }
+    }
+
+    /// Takes any output of an engine that has one clock for all entities.
+    #[inline]
+    pub fn take_in<T: Clone>(
+        &self,
+        fleet: &mut Fleet<T>,
+        output: Output,
+        entity: impl FnOnce(Row) -> String,
+        detail: impl FnOnce(Row) -> T,
+        emit: &mut dyn FnMut(&str, Transition<T>),
+    ) {
+        match output {
+            Output::Match(row) if let Some((rule, signal)) = self.signal(row) => {
+                fleet.take_match((&entity(row), rule), signal, row.time, || detail(row), emit)
+            }
+            Output::Verdict(judged) => {
+                let entity = entity(judged.row);
+                if self.is_arrival(judged) {
+                    if let Some((rule, seen)) = self.new_group(fleet.get(&entity), judged) {
+                        fleet.note_group((&entity, rule), &seen, judged.row.time);
+                    }
+                } else if !fleet.is_at_rest(&entity)
+                    && let Some((rule, seen)) = self.observation(judged)
+                {
+                    fleet.observe((&entity, rule), &seen, judged.row.time, emit);
+                }
+            }
+            Output::Loss(loss) if let Some((rule, scope)) = self.scope(loss) => {
+                fleet.evict((&entity(loss.row), rule), &scope, loss.row.time, emit)
+            }
+            _ => {}
+        }
+    }
+
+    /// Takes over an entity's conditions from the program's previous version. `has_restarted` says
+    /// whether the rule of a number is new or has lost its state.
+    pub fn succeed<T: Clone>(
+        &self,
+        conditions: &mut Conditions<T>,
+        time: Timestamp,
+        has_restarted: impl Fn(usize) -> bool,
+        emit: &mut dyn FnMut(Transition<T>),
+    ) {
+        let raising = |number: usize| self.rules[number].as_ref().filter(|it| it.1.level.is_some());
+        let policy_of = |name: &str| Some(raising(*self.numbers.get(name)?)?.1.policy);
+        conditions.keep_rules(policy_of, time, emit);
+        for (name, alarm) in (0..self.rules.len()).filter(|it| has_restarted(*it)).flat_map(raising)
+        {
+            if let Basis::Lack { .. } = alarm.policy.basis {
+                conditions.restart_rule(name, time);
+            }
+        }
+    }
+
+    /// The same for all of a fleet's.
+    pub fn succeed_fleet<T: Clone>(
+        &self,
+        fleet: &mut Fleet<T>,
+        time: Timestamp,
+        has_restarted: impl Fn(usize) -> bool,
+        emit: &mut dyn FnMut(&str, Transition<T>),
+    ) {
+        fleet.advance(time, emit);
+        fleet.edit_all(emit, |it, emit| self.succeed(it, time, &has_restarted, emit));
+    }
+
+    /// The name of a loss's rule, and which of an entity's alarms under it are to be closed.
+    pub fn scope(&self, loss: Loss) -> Option<(&str, Observation)> {
+        let Loss { row, known, closes_alarms, .. } = loss;
+        let (name, alarm) = self.rules.get(row.rule)?.as_ref().filter(|_| closes_alarms)?;
+        Some((name, alarm.scope(row.values, |column| known[column])))
+    }
+
+    /// The alarms that an output puts in doubt. Those in a loss's [scope](Self::scope) are closed instead.
+    #[inline]
+    pub fn doubt<'a>(&'a self, output: Output<'a>) -> Option<Doubt<'a>> {
+        let (source, key, opener, spared) = match output {
+            Output::Loss(Loss { row, opener, closes_alarms, .. }) => {
+                (row.rule, row.key, opener, closes_alarms.then_some(row.rule))
+            }
+            Output::Fault(Fault::Suspended { rule, .. }) => (rule, &[][..], None, None),
+            _ => return None,
+        };
+        let doubted = self.dependents.get(source)?.iter().filter(|rule| spared != Some(**rule));
+        let rules = doubted.filter_map(|rule| Some(self.rules[*rule].as_ref()?.0.as_str()));
+        Some(Doubt { source, key, opener, rules: rules.collect() })
+    }
+
+    fn watch_named<'a>(&self, names: impl IntoIterator<Item = &'a str>, engine: &mut Engine) {
+        engine.watch(names.into_iter().filter_map(|name| self.numbers.get(name).copied()));
+    }
+
+    fn signal(&self, row: Row) -> Option<(&str, Signal)> {
+        let (name, alarm) = self.rules.get(row.rule)?.as_ref()?;
+        Some((name, alarm.signal(row.values)))
+    }
+
+    fn is_arrival(&self, ConditionVerdict { row, criterion, .. }: ConditionVerdict) -> bool {
+        let rule = self.rules.get(row.rule).and_then(Option::as_ref);
+        rule.is_some_and(|(_, alarm)| {
+            alarm.criteria[criterion].evaluated_on == EvaluatedOn::Arrival
+        })
+    }
+
+    /// `None` if the arrival's group is known.
+    fn new_group<T>(
+        &self,
+        conditions: Option<&Conditions<T>>,
+        judged: ConditionVerdict,
+    ) -> Option<(&str, Observation)> {
+        let (name, _) = self.rules[judged.row.rule].as_ref()?;
+        let is_new = !conditions.is_some_and(|it| it.knows_group(name, judged.series));
+        is_new.then(|| self.observation(judged)).flatten()
+    }
+
+    fn observation(&self, judged: ConditionVerdict) -> Option<(&str, Observation)> {
+        let ConditionVerdict { row, verdict, criterion, series } = judged;
+        let (name, alarm) = self.rules.get(row.rule)?.as_ref()?;
+        Some((name, alarm.observation(&alarm.criteria[criterion], row.values, verdict, series)))
+    }
+}

@@ -1,0 +1,169 @@
+//! One key's rows in a store. While a change is under way, they can be seen before it and after it.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use hashbrown::HashMap;
+use hashbrown::hash_map::Entry;
+use portent_event::Value;
+use serde::{Deserialize, Serialize};
+
+use super::keyed::Key;
+use super::rows::{SharedRow, rows_bytes};
+
+/// About what a row takes in the tree, and in each index.
+const BYTES_AN_ENTRY: usize = 96;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct IndexedRows {
+    /// By id, which is in order of arrival.
+    rows: BTreeMap<u64, StoredRow>,
+
+    /// For each index, the ids of each key in order. One with no key stays empty.
+    #[serde(skip)]
+    indexes: Vec<HashMap<Key, VecDeque<u64>>>,
+    /// The change under way. There is none between two records.
+    #[serde(skip)]
+    entered: Vec<u64>,
+    #[serde(skip)]
+    left: Vec<u64>,
+    /// Whether its rule knows that it must be committed.
+    #[serde(skip)]
+    is_enlisted: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredRow {
+    row: SharedRow,
+    #[serde(skip)]
+    has_left: bool,
+}
+
+/// Computes a row's key in one index.
+pub(crate) trait IndexKey {
+    /// `None` for an index without columns, which holds nothing.
+    fn key_of(&self, row: &[Value]) -> Option<Key>;
+}
+
+impl IndexedRows {
+    pub(crate) fn reindex(&mut self, indexes: &[impl IndexKey]) {
+        self.indexes = vec![HashMap::new(); indexes.len()];
+        for (id, StoredRow { row, .. }) in &self.rows {
+            Self::index(&mut self.indexes, indexes, *id, row);
+        }
+    }
+
+    fn index(
+        tables: &mut [HashMap<Key, VecDeque<u64>>],
+        indexes: &[impl IndexKey],
+        id: u64,
+        row: &[Value],
+    ) {
+        for (table, keys) in tables.iter_mut().zip(indexes) {
+            keys.key_of(row)
+                .into_iter()
+                .for_each(|key| table.entry(key).or_default().push_back(id));
+        }
+    }
+
+    pub(crate) fn enter(&mut self, id: u64, row: SharedRow, indexes: &[impl IndexKey]) {
+        // A state that was free in a checkpoint has none.
+        self.indexes.resize_with(indexes.len(), HashMap::new);
+        Self::index(&mut self.indexes, indexes, id, &row);
+        self.rows.insert(id, StoredRow { row, has_left: false });
+        self.entered.push(id);
+    }
+
+    pub(crate) fn leave(&mut self, id: u64) {
+        if self.rows.get_mut(&id).is_some_and(|held| !std::mem::replace(&mut held.has_left, true)) {
+            self.left.push(id);
+        }
+    }
+
+    pub(crate) fn commit(&mut self, indexes: &[impl IndexKey], keeps_nothing: bool) {
+        self.is_enlisted = false;
+        for id in self.left.drain(..).chain(self.entered.drain(..).filter(|_| keeps_nothing)) {
+            let Some(StoredRow { row, .. }) = self.rows.remove(&id) else { continue };
+            for (table, keys) in self.indexes.iter_mut().zip(indexes) {
+                if let Some(Entry::Occupied(mut ids)) =
+                    keys.key_of(&row).map(|key| table.entry(key))
+                {
+                    let position = ids.get().partition_point(|other| *other < id);
+                    ids.get_mut().remove(position);
+                    if ids.get().is_empty() {
+                        ids.remove();
+                    }
+                }
+            }
+        }
+    }
+
+    /// False if it has been since it was last committed.
+    pub(crate) fn enlist(&mut self) -> bool {
+        !std::mem::replace(&mut self.is_enlisted, true)
+    }
+
+    pub(crate) fn has_changed(&self) -> bool {
+        !(self.entered.is_empty() && self.left.is_empty())
+    }
+
+    /// The rows that the change has brought, or else those that it has taken.
+    pub(crate) fn moved(
+        &self,
+        has_entered: bool,
+    ) -> impl ExactSizeIterator<Item = (u64, &[Value])> {
+        let ids = if has_entered { &self.entered } else { &self.left };
+        ids.iter().map(|id| (*id, &*self.rows[id].row))
+    }
+
+    pub(crate) fn has_moved(&self, id: u64, has_entered: bool) -> bool {
+        if has_entered {
+            self.entered.first().is_some_and(|first| id >= *first)
+        } else {
+            self.rows.get(&id).is_some_and(|held| held.has_left)
+        }
+    }
+
+    pub(crate) fn row(&self, id: u64) -> Option<&[Value]> {
+        self.rows.get(&id).filter(|held| !held.has_left).map(|held| &*held.row)
+    }
+
+    /// The rows that have this key in an index, oldest first. With an empty key, all of them.
+    /// They are those after the change under way, or else before it.
+    pub(crate) fn find<'s>(
+        &'s self,
+        index: usize,
+        key: &[Value],
+        is_after: bool,
+    ) -> impl DoubleEndedIterator<Item = (u64, &'s [Value])> + use<'s> {
+        let all = key.is_empty().then(|| self.rows.iter());
+        let ids = all.is_none().then(|| self.indexes.get(index)?.get(key)).flatten();
+        let some = ids.into_iter().flatten().map(|id| (id, &self.rows[id]));
+        let is_seen = move |(id, held): &(&u64, &StoredRow)| {
+            if is_after { !held.has_left } else { !self.has_moved(**id, true) }
+        };
+        all.into_iter().flatten().chain(some).filter(is_seen).map(|(id, held)| (*id, &*held.row))
+    }
+
+    pub(crate) fn newest_with(&self, index: usize, key: &[Value]) -> Option<u64> {
+        self.find(index, key, true).next_back().map(|(id, _)| id)
+    }
+
+    pub(crate) fn oldest(&self) -> Option<u64> {
+        self.find(0, &[], true).next().map(|(id, _)| id)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.rows.len() - self.left.len()
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.rows.is_empty() && !self.is_enlisted
+    }
+
+    /// Takes the newest row for a sample of all.
+    pub(crate) fn bytes(&self) -> usize {
+        let entries = self.rows.len() * BYTES_AN_ENTRY * (1 + self.indexes.len());
+        let rows = rows_bytes(self.rows.values().map(|held| &*held.row));
+        entries + rows
+    }
+}

@@ -1,0 +1,455 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::ops::{Index, IndexMut};
+
+use hashbrown::{DefaultHashBuilder, HashTable};
+use portent_event::{Timestamp, Value};
+use serde::{Deserialize, Deserializer, Serialize};
+use smallvec::SmallVec;
+
+use super::eviction::{amount_to_evict, keep_smallest};
+use super::prefetch::prefetch;
+use super::rows::row_bytes;
+use super::timers::{NEVER, Timers};
+
+/// A key that is being put together.
+pub(crate) type Key = SmallVec<[Value; 4]>;
+
+/// A state for each key, with a timer each. States are addressed by slot.
+///
+/// Nothing observable depends on the hash or on slot numbers: ties go by order of creation.
+#[derive(Serialize)]
+#[serde(transparent)]
+pub(crate) struct Keyed<T> {
+    stored: Stored<T>,
+    #[serde(skip)]
+    index: HashTable<u32>,
+    #[serde(skip)]
+    hasher: DefaultHashBuilder,
+    #[serde(skip)]
+    by_part: Option<Box<PartIndex>>,
+}
+
+/// Finds the keys that agree in one of their parts.
+struct PartIndex {
+    part: usize,
+    /// Each key's slot, after the hash of that part.
+    slots: BTreeSet<(u64, u32)>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored<T> {
+    slots: Vec<Slot<T>>,
+    free: Vec<u32>,
+    /// Free slots whose states are not as good as fresh.
+    evicted: Vec<u32>,
+    /// Counts the times that keys have been added or touched.
+    uses: u64,
+    timers: Timers,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Slot<T> {
+    key: SmallVec<[Value; 1]>,
+    /// Counts from 1. A free slot has 0.
+    birth: u64,
+    last_use: u64,
+    /// A copy of the timer, to spare most events a visit to the heap.
+    due: Timestamp,
+    state: T,
+}
+
+/// A key's timer, while it is kept elsewhere.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct ParkedTimer {
+    pub(crate) due: Timestamp,
+    birth: u64,
+    slot: u32,
+}
+
+#[inline(always)]
+fn hash<'v>(hasher: &DefaultHashBuilder, key: impl IntoIterator<Item = &'v Value>) -> u64 {
+    let mut state = hasher.build_hasher();
+    for part in key {
+        part.hash(&mut state);
+    }
+    state.finish()
+}
+
+impl<T> Keyed<T> {
+    #[inline(always)]
+    pub(crate) fn find<'v>(
+        &self,
+        key: impl IntoIterator<Item = &'v Value> + Clone,
+    ) -> Option<usize> {
+        let same = |slot: &u32| self.has_at(*slot as usize, key.clone());
+        self.index.find(hash(&self.hasher, key.clone()), same).map(|slot| *slot as usize)
+    }
+
+    #[inline(always)]
+    pub(crate) fn hash_of<'v>(&self, key: impl IntoIterator<Item = &'v Value>) -> u64 {
+        hash(&self.hasher, key)
+    }
+
+    /// The slot that most likely has a key of this hash, found without reading it. Starts to load it.
+    #[inline(always)]
+    pub(crate) fn slot_hint(&self, hash: u64) -> Option<u32> {
+        let slot = *self.index.find(hash, |_| true)?;
+        self.prefetch(slot as usize);
+        Some(slot)
+    }
+
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, slot: usize) {
+        if let Some(slot) = self.stored.slots.get(slot) {
+            prefetch(slot);
+        }
+    }
+
+    /// Whether a slot's key is this one, or starts with it. No key is the start of another.
+    #[inline(always)]
+    pub(crate) fn has_at<'v>(&self, slot: usize, key: impl IntoIterator<Item = &'v Value>) -> bool {
+        let mut held = self.key(slot).iter();
+        for value in key {
+            if held.next() != Some(value) {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Touches and gives a slot that was [guessed](Self::guess), if it has this key of one part or none.
+    #[inline(always)]
+    pub(crate) fn confirm_hint(
+        &mut self,
+        guess: usize,
+        part: Option<&Value>,
+    ) -> Option<(&[Value], &mut T)> {
+        let Stored { slots, uses, .. } = &mut self.stored;
+        let Slot { key, last_use, state, .. } = slots.get_mut(guess)?;
+        if part.is_some_and(|part| key.first() != Some(part)) {
+            return None;
+        }
+        *uses += 1;
+        *last_use = *uses;
+        Some((key, state))
+    }
+
+    /// A new key takes over the state of a removed one, or else gets a `fresh` one.
+    #[inline]
+    pub(crate) fn find_or_add<'v>(
+        &mut self,
+        key: impl IntoIterator<Item = &'v Value> + Clone,
+        fresh: impl FnOnce() -> T,
+    ) -> usize {
+        let found = self.find(key.clone()).inspect(|slot| self.touch(*slot));
+        found.unwrap_or_else(|| self.add(key, fresh))
+    }
+
+    pub(crate) fn add<'v>(
+        &mut self,
+        key: impl IntoIterator<Item = &'v Value>,
+        fresh: impl FnOnce() -> T,
+    ) -> usize {
+        let Stored { slots, free, evicted, uses, .. } = &mut self.stored;
+        let slot = if let Some(slot) = free.pop() {
+            slot as usize
+        } else if let Some(slot) = evicted.pop() {
+            slots[slot as usize].state = fresh();
+            slot as usize
+        } else {
+            let (key, state) = (SmallVec::new(), fresh());
+            // Slots are most of a small state, so they grow by less than the usual doubling.
+            if slots.len() == slots.capacity() {
+                slots.reserve_exact(1 + slots.len() / 8);
+            }
+            slots.push(Slot { key, birth: 0, last_use: 0, due: NEVER, state });
+            slots.len() - 1
+        };
+        *uses += 1;
+        (slots[slot].birth, slots[slot].last_use) = (*uses, *uses);
+        slots[slot].key.extend(key.into_iter().cloned());
+        self.index_slot(slot);
+        slot
+    }
+
+    fn index_slot(&mut self, slot: usize) {
+        let hash_of = |slot: &u32| hash(&self.hasher, &self.stored.slots[*slot as usize].key);
+        self.index.insert_unique(hash_of(&(slot as u32)), slot as u32, hash_of);
+        if let Some(index) = &mut self.by_part {
+            let part = &self.stored.slots[slot].key[index.part];
+            index.slots.insert((hash(&self.hasher, [part]), slot as u32));
+        }
+    }
+
+    /// Adds a key that has this state, whatever a removed one has left.
+    pub(crate) fn insert(&mut self, key: &[Value], state: T) -> usize {
+        let mut state = Some(state);
+        let slot = self.add(key, || state.take().expect("it is asked for once"));
+        state.into_iter().for_each(|state| self[slot] = state);
+        slot
+    }
+
+    /// Has [`Self::find_by_part`] go by this part of the keys.
+    pub(crate) fn index_by_part(&mut self, part: usize) {
+        let entry = |slot| (hash(&self.hasher, [&self.key(slot)[part]]), slot as u32);
+        let slots = self.slots().map(entry).collect();
+        self.by_part = Some(Box::new(PartIndex { part, slots }));
+    }
+
+    /// The keys that have a value in their indexed part, or without an index, as their only part.
+    pub(crate) fn find_by_part(&self, value: &Value) -> impl Iterator<Item = usize> {
+        let whole = self.by_part.is_none().then(|| self.find([value])).flatten();
+        let indexed = self.by_part.iter().flat_map(move |index| {
+            let hash = hash(&self.hasher, [value]);
+            let slots = index.slots.range((hash, 0)..=(hash, u32::MAX));
+            let slots = slots.map(|(_, slot)| *slot as usize);
+            slots.filter(move |slot| self.key(*slot)[index.part] == *value)
+        });
+        whole.into_iter().chain(indexed)
+    }
+
+    /// The caller leaves the state as good as fresh, for the next new key.
+    #[inline(never)]
+    pub(crate) fn remove(&mut self, slot: usize) {
+        let whole = hash(&self.hasher, self.key(slot));
+        if let Ok(entry) = self.index.find_entry(whole, |known| *known as usize == slot) {
+            entry.remove();
+            if let Some(index) = &mut self.by_part {
+                let part = &self.stored.slots[slot].key[index.part];
+                index.slots.remove(&(hash(&self.hasher, [part]), slot as u32));
+            }
+            self.set_timer(slot, None);
+            self.stored.slots[slot].birth = 0;
+            self.stored.slots[slot].key.clear();
+            self.stored.free.push(slot as u32);
+        }
+    }
+
+    /// Makes a key the most recently used.
+    #[inline(always)]
+    pub(crate) fn touch(&mut self, slot: usize) {
+        self.stored.uses += 1;
+        self.stored.slots[slot].last_use = self.stored.uses;
+    }
+
+    /// If there are more keys than the cap, the slots to [evict](Self::evict): the least recently
+    /// used, in that order.
+    pub(crate) fn beyond(&self, cap: usize) -> impl ExactSizeIterator<Item = usize> + use<T> {
+        let mut oldest = Vec::new();
+        if self.len() > cap {
+            oldest.extend(self.in_use().map(|(position, slot)| (slot.last_use, position)));
+            keep_smallest(&mut oldest, amount_to_evict(self.len(), cap));
+        }
+        oldest.into_iter().map(|(_, slot)| slot)
+    }
+
+    /// Removes a key whatever its state, which no other key takes over.
+    pub(crate) fn evict(&mut self, slot: usize) {
+        self.remove(slot);
+        self.stored.evicted.extend(self.stored.free.pop());
+    }
+
+    /// Evicts what is [beyond](Self::beyond) a cap, and returns how many keys that was.
+    pub(crate) fn shrink_to(&mut self, cap: usize) -> usize {
+        let slots = self.beyond(cap);
+        let count = slots.len();
+        slots.for_each(|slot| self.evict(slot));
+        count
+    }
+
+    /// About how much memory the keys take, given what each state takes outside its slot.
+    pub(crate) fn bytes(&self, of_state: impl Fn(&T) -> usize) -> usize {
+        self.in_use().map(|(slot, _)| self.bytes_at(slot, &of_state)).sum()
+    }
+
+    /// The same for one key.
+    #[inline]
+    pub(crate) fn bytes_at(&self, slot: usize, of_state: impl Fn(&T) -> usize) -> usize {
+        let Slot { key, state, .. } = &self.stored.slots[slot];
+        size_of::<Slot<T>>() + row_bytes(key) + of_state(state)
+    }
+
+    pub(crate) fn last_use(&self, slot: usize) -> u64 {
+        self.stored.slots[slot].last_use
+    }
+
+    fn in_use(&self) -> impl Iterator<Item = (usize, &Slot<T>)> {
+        self.stored.slots.iter().enumerate().filter(|(_, slot)| slot.birth > 0)
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(&self, slot: usize) -> Option<&T> {
+        self.stored.slots.get(slot).map(|slot| &slot.state)
+    }
+
+    pub(crate) fn clear(&mut self) {
+        (0..self.stored.slots.len()).for_each(|slot| self.remove(slot));
+    }
+
+    /// Drops every key with its memory. Births go on rising, so no parked timer fits a later key.
+    pub(crate) fn discard(&mut self) {
+        let Self { stored, by_part, .. } = std::mem::take(self);
+        self.stored.uses = stored.uses;
+        by_part.into_iter().for_each(|index| self.index_by_part(index.part));
+    }
+
+    /// The state in every slot, including the free ones that new keys will reuse.
+    pub(crate) fn all_states(&self) -> impl Iterator<Item = &T> {
+        self.stored.slots.iter().map(|slot| &slot.state)
+    }
+
+    pub(crate) fn is_in_use(&self, slot: usize) -> bool {
+        self.creation_order(slot) > 0
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.index.len()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.index.is_empty()
+    }
+
+    /// The slots in use, in no particular order.
+    pub(crate) fn slots(&self) -> impl Iterator<Item = usize> {
+        self.index.iter().map(|slot| *slot as usize)
+    }
+
+    /// The slots in use, in order of creation.
+    pub(crate) fn oldest_first(&self) -> Vec<usize> {
+        let mut slots = Vec::from_iter(self.slots());
+        slots.sort_unstable_by_key(|slot| self.creation_order(*slot));
+        slots
+    }
+
+    pub(crate) fn creation_order(&self, slot: usize) -> u64 {
+        self.stored.slots[slot].birth
+    }
+
+    #[inline]
+    pub(crate) fn key(&self, slot: usize) -> &[Value] {
+        &self.stored.slots[slot].key
+    }
+
+    #[inline]
+    pub(crate) fn entry(&mut self, slot: usize) -> (&[Value], &mut T) {
+        let Slot { key, state, .. } = &mut self.stored.slots[slot];
+        (key, state)
+    }
+
+    pub(crate) fn timers(&self) -> &Timers {
+        &self.stored.timers
+    }
+
+    #[inline(never)]
+    pub(crate) fn set_timer(&mut self, slot: usize, due: Option<Timestamp>) {
+        self.stored.slots[slot].due = due.unwrap_or(NEVER);
+        self.stored.timers.reset(slot, due, self.creation_order(slot));
+    }
+
+    /// Brings a timer forward, and says whether it did. One that is too early is left to fire and
+    /// be set again, which is cheaper than moving it for every event.
+    #[inline(always)]
+    pub(crate) fn wake_by(&mut self, slot: usize, due: Option<Timestamp>) -> bool {
+        let earlier = due.is_some_and(|due| due < self.stored.slots[slot].due);
+        if earlier {
+            self.set_timer(slot, due);
+        }
+        earlier
+    }
+
+    /// Takes out a timer. It still counts as set, but fires only once it has been put back.
+    pub(crate) fn park_next(&mut self) -> Option<ParkedTimer> {
+        let (due, slot) = (self.timers().next_due()?, self.stored.timers.pop()?);
+        Some(ParkedTimer { due, birth: self.creation_order(slot), slot: slot as u32 })
+    }
+
+    /// Whether a parked timer has been neither moved nor cancelled.
+    pub(crate) fn is_current(&self, ParkedTimer { due, birth, slot }: ParkedTimer) -> bool {
+        let slot = self.stored.slots.get(slot as usize);
+        slot.is_some_and(|slot| (slot.birth, slot.due) == (birth, due))
+    }
+
+    pub(crate) fn unpark(&mut self, timer: ParkedTimer) {
+        if self.is_current(timer) {
+            self.set_timer(timer.slot as usize, Some(timer.due));
+        }
+    }
+
+    /// Moves each key, with its state and its timer, to one of some tables that have never removed
+    /// any. Returns, for each parked timer, its table and what it is there.
+    pub(crate) fn redistribute(
+        self,
+        heirs: &mut [&mut Self],
+        heir_of: impl Fn(&[Value]) -> usize,
+    ) -> BTreeMap<ParkedTimer, (usize, ParkedTimer)> {
+        let Stored { slots, timers, .. } = self.stored;
+        let mut slots = Vec::from_iter((0..).zip(slots).filter(|(_, slot)| slot.birth > 0));
+        slots.sort_by_key(|(_, slot)| slot.birth);
+        let (mut parked, mut uses) = (BTreeMap::new(), Vec::new());
+        for (old, Slot { key, birth, last_use, due, state }) in slots {
+            let heir = heir_of(&key);
+            let table = &mut *heirs[heir];
+            let slot = table.add(&key, || state);
+            uses.push((last_use, heir, slot));
+            match timers.due(old as usize) {
+                set if set.is_some() || due == NEVER => table.set_timer(slot, set),
+                _ => {
+                    table.stored.slots[slot].due = due;
+                    let new =
+                        ParkedTimer { due, birth: table.creation_order(slot), slot: slot as u32 };
+                    parked.insert(ParkedTimer { due, birth, slot: old }, (heir, new));
+                }
+            }
+        }
+        uses.sort_unstable();
+        uses.into_iter().for_each(|(_, heir, slot)| heirs[heir].touch(slot));
+        parked
+    }
+
+    fn indexing(stored: Stored<T>) -> Self {
+        let (index, hasher, by_part) = Default::default();
+        let mut keyed = Self { stored, index, hasher, by_part };
+        for slot in 0..keyed.stored.slots.len() {
+            if keyed.is_in_use(slot) {
+                keyed.index_slot(slot);
+            }
+        }
+        keyed
+    }
+}
+
+impl<T> Default for Keyed<T> {
+    fn default() -> Self {
+        Self::indexing(Stored {
+            slots: Vec::new(),
+            free: Vec::new(),
+            evicted: Vec::new(),
+            uses: 0,
+            timers: Timers::default(),
+        })
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Keyed<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Stored::deserialize(deserializer).map(Self::indexing)
+    }
+}
+
+impl<T> Index<usize> for Keyed<T> {
+    type Output = T;
+
+    #[inline]
+    fn index(&self, slot: usize) -> &T {
+        &self.stored.slots[slot].state
+    }
+}
+
+impl<T> IndexMut<usize> for Keyed<T> {
+    #[inline]
+    fn index_mut(&mut self, slot: usize) -> &mut T {
+        &mut self.stored.slots[slot].state
+    }
+}

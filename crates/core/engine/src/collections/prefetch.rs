@@ -1,0 +1,22 @@
+//! Software prefetching.
+
+/// Asks the processor to start loading a value: all of one up to 256 bytes, and parts of a larger.
+#[inline(always)]
+pub fn prefetch<T: ?Sized>(value: &T) {
+    let (start, last) =
+        (std::ptr::from_ref(value).cast::<u8>(), size_of_val(value).saturating_sub(1));
+    // Up to two lines' length, the first, the middle and the last byte are in all that it spans.
+    prefetch_line(start);
+    prefetch_line(start.wrapping_add(last / 2));
+    prefetch_line(start.wrapping_add(last));
+    if last >= 128 {
+        prefetch_line(start.wrapping_add(last / 4));
+        prefetch_line(start.wrapping_add(last - last / 4));
+    }
+}
+
+/// As [`prefetch`], for the one cache line at any address.
+#[inline(always)]
+pub(crate) fn prefetch_line<T>(address: *const T) {
+    branches::prefetch_read_data::<T, 0>(address);
+}

@@ -1,0 +1,140 @@
+use portent_event::{Period, Timestamp};
+use serde::{Deserialize, Serialize};
+
+/// Time saturates here, so a timer for it counts as none.
+pub(crate) const NEVER: Timestamp = Timestamp::from_millis(i64::MAX);
+
+const UNSET: u32 = u32::MAX;
+
+/// Each level of the heap is a wait for memory, and its children are compared side by side.
+const CHILDREN: usize = 4;
+
+/// At most one timer for each of a dense range of ids. A heap that knows where each id is,
+/// so cancelling a timer takes logarithmic time and leaves nothing behind.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Timers {
+    heap: Vec<Timer>,
+    positions: Vec<u32>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Timer {
+    due: Timestamp,
+    /// Orders timers that are due together.
+    order: u64,
+    id: u32,
+}
+
+impl Timer {
+    /// As one comparison, which needs no branch.
+    #[inline]
+    fn precedes(&self, other: &Self) -> bool {
+        let rank = |timer: &Self| i128::from(timer.due.millis()) << 64 | i128::from(timer.order);
+        rank(self) < rank(other)
+    }
+}
+
+impl Timers {
+    #[inline]
+    pub(crate) fn next_due(&self) -> Option<Timestamp> {
+        self.heap.first().map(|timer| timer.due)
+    }
+
+    pub(crate) fn due(&self, id: usize) -> Option<Timestamp> {
+        Some(self.heap.get(*self.positions.get(id)? as usize)?.due)
+    }
+
+    pub(crate) fn prefetch(&self) {
+        super::prefetch(&*self.heap);
+        super::prefetch(&*self.positions);
+    }
+
+    /// The first timer, if it is due. It stays until it is reset or cancelled.
+    #[inline]
+    pub(crate) fn first_due(&self, now: Timestamp) -> Option<usize> {
+        self.heap.first().filter(|timer| timer.due <= now).map(|timer| timer.id as usize)
+    }
+
+    /// Sets, moves or cancels a timer. One at the end of time is cancelled: time saturates there,
+    /// and a timer that sets itself again would never stop being due.
+    pub(crate) fn reset(&mut self, id: usize, due: Option<Timestamp>, order: u64) {
+        let Some(due) = due.filter(|due| *due < NEVER) else { return self.cancel(id) };
+        if self.positions.len() <= id {
+            self.positions.resize(id + 1, UNSET);
+        }
+        let timer = Timer { due, order, id: id as u32 };
+        if self.positions[id] == UNSET {
+            self.positions[id] = self.heap.len() as u32;
+            self.heap.push(timer);
+        }
+        self.settle(self.positions[id] as usize, timer);
+    }
+
+    /// Takes out the first timer, and gives its id.
+    pub(crate) fn pop(&mut self) -> Option<usize> {
+        let id = self.heap.first()?.id as usize;
+        self.cancel(id);
+        Some(id)
+    }
+
+    /// Those that have a timer: the first, then the few that may be second, and then the rest.
+    pub(crate) fn ids(&self) -> impl Iterator<Item = usize> {
+        self.heap.iter().map(|timer| timer.id as usize)
+    }
+
+    pub(crate) fn postpone(&mut self, length: Period) {
+        self.heap.iter_mut().for_each(|timer| timer.due = timer.due + length);
+    }
+
+    pub(crate) fn cancel(&mut self, id: usize) {
+        let Some(position) = self.positions.get_mut(id).filter(|position| **position != UNSET)
+        else {
+            return;
+        };
+        let hole = std::mem::replace(position, UNSET) as usize;
+        if let Some(last) = self.heap.pop().filter(|_| hole < self.heap.len()) {
+            self.settle(hole, last);
+        }
+    }
+
+    /// Moves the hole up or down to where `timer` belongs, and fills it.
+    fn settle(&mut self, mut hole: usize, timer: Timer) {
+        while hole > 0 && timer.precedes(&self.heap[(hole - 1) / CHILDREN]) {
+            self.put(hole, self.heap[(hole - 1) / CHILDREN]);
+            hole = (hole - 1) / CHILDREN;
+        }
+        loop {
+            let first = CHILDREN * hole + 1;
+            let children = self.heap.get(first..).unwrap_or_default();
+            let earlier = |a: usize, b: usize| {
+                std::hint::select_unpredictable(children[b].precedes(&children[a]), b, a)
+            };
+            let child = first
+                + match children.len() {
+                    0 => break,
+                    CHILDREN.. => earlier(earlier(0, 1), earlier(2, 3)),
+                    count => (1..count).fold(0, earlier),
+                };
+            if !self.heap[child].precedes(&timer) {
+                break;
+            }
+            self.put(hole, self.heap[child]);
+            hole = child;
+        }
+        self.put(hole, timer);
+    }
+
+    fn put(&mut self, position: usize, timer: Timer) {
+        self.heap[position] = timer;
+        self.positions[timer.id as usize] = position as u32;
+    }
+}
+
+/// The earlier of two timers, either of which may be unset.
+#[inline]
+pub(crate) fn earliest(a: Option<Timestamp>, b: Option<Timestamp>) -> Option<Timestamp> {
+    match (a, b) {
+        (Some(a), Some(b)) => Some(a.min(b)),
+        _ => a.or(b),
+    }
+}

@@ -1,0 +1,192 @@
+//! What the engine reports.
+
+use portent_alarm::Verdict;
+use portent_event::{Timestamp, Value};
+
+use super::attempt_id::{AttemptId, digest_of};
+use super::evidence::Evidence;
+use super::usage::{Evicted, ExceededLimit, Suspension};
+
+/// Something that an event or a timer brought about.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Output<'a> {
+    /// A row of a rule's insert stream.
+    Match(Row<'a>),
+    /// A row of a rule's remove stream.
+    Retraction(Row<'a>),
+    /// An attempt opened or took a step, and did not fire.
+    Advance(Advance<'a>),
+    /// An attempt ended.
+    Outcome(Outcome<'a>),
+    /// A window or threshold rule that is forecast has tested its condition.
+    Margins(Margins<'a>),
+    /// Such a rule has given a row.
+    Firing {
+        /// The row.
+        row: Row<'a>,
+        /// As in [`Margins::series`].
+        series: u64,
+    },
+    /// A reading has told whether the condition of a [watched](crate::Engine::watch) rule holds.
+    Verdict(ConditionVerdict<'a>),
+    /// State is evicted that alarms may rest on. It needs [verdicts](crate::Options::verdicts).
+    Loss(Loss<'a>),
+    /// An event that rules which read predictions need.
+    Tap(Row<'a>),
+    /// A rule was at one of its caps, and has made room.
+    Eviction {
+        /// The rule's number in its program.
+        rule: usize,
+        /// What it has just let go of.
+        evicted: Evicted,
+    },
+    /// A rule has dropped state that may still matter, rather than be suspended.
+    Shortage {
+        /// The rule's number in its program.
+        rule: usize,
+        /// The entity that was over its share, and has paid alone, if one was.
+        entity: Option<&'a Value>,
+        /// The limit.
+        excess: ExceededLimit,
+    },
+    /// A limit was reached, and work was dropped.
+    Fault(Fault),
+}
+
+/// One row of a rule's results.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Row<'a> {
+    /// The rule's number in its program.
+    pub rule: usize,
+    /// The engine's time.
+    pub time: Timestamp,
+    /// The key whose state gave the row. It is empty if the rule has none.
+    pub key: &'a [Value],
+    /// A value for each of the rule's columns.
+    pub values: &'a [Value],
+    /// For a match that raises an alarm, if it was [asked for](crate::Options::evidence).
+    pub evidence: Option<&'a Evidence>,
+}
+
+/// The state of an attempt after a step.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Advance<'a> {
+    /// The row that the rule would give, with null for what is not known yet.
+    pub row: Row<'a>,
+    /// Bit `n` is set if column `n` is not known yet.
+    pub pending: u64,
+    /// The event that took the step.
+    pub event: &'a [Value],
+    /// The attempt.
+    pub attempt: AttemptId,
+    /// Bit `n` is set if the rule's step `n`, counted from 0 as written, has been taken.
+    pub taken: u64,
+    /// When the attempt expires, if it has one time limit for all that remains.
+    pub deadline: Option<Timestamp>,
+}
+
+/// The end of an attempt.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Outcome<'a> {
+    /// The rule's number in its program.
+    pub rule: usize,
+    /// The engine's time.
+    pub time: Timestamp,
+    /// The attempt.
+    pub attempt: AttemptId,
+    /// The steps it had taken, as in [`Advance::taken`].
+    pub taken: u64,
+    /// Whether it ended in a match.
+    pub fired: bool,
+    /// That match's values.
+    pub values: &'a [Value],
+    /// If it did, its [`Row::subject`].
+    pub subject: u64,
+}
+
+/// How near a window or threshold rule is to firing.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Margins<'a> {
+    /// The row that the rule would give, with null for what is not known yet.
+    pub row: Row<'a>,
+    /// As in [`Advance::pending`].
+    pub pending: u64,
+    /// A digest of the key and the group that were measured.
+    pub series: u64,
+    /// For each of the condition's comparisons, how far it is from its limit: positive where it
+    /// holds, and NaN where it is null.
+    pub margins: &'a [f64],
+    /// Whether the whole condition holds.
+    pub holds: bool,
+}
+
+/// What a reading says of the condition behind a rule's alarm.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct ConditionVerdict<'a> {
+    /// The row that the rule would give, with null for all but what says whose alarm it is.
+    pub row: Row<'a>,
+    /// Whether the condition holds.
+    pub verdict: Verdict,
+    /// The position of what has found that among the rule's criteria.
+    pub(crate) criterion: usize,
+    /// A digest of the key, the group and the sensor.
+    pub(crate) series: u64,
+}
+
+/// Whose alarms may rest on evicted state.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Loss<'a> {
+    /// The row that the rule would give, with null for what the key does not settle.
+    pub row: Row<'a>,
+    /// For each column, whether the key settles it.
+    pub(crate) known: &'a [bool],
+    /// The entity whose event began the key, if that is [remembered](crate::Engine::follow_openers).
+    pub(crate) opener: Option<&'a Value>,
+    /// Whether those alarms have nothing left to go by.
+    pub(crate) closes_alarms: bool,
+}
+
+impl<'a> Row<'a> {
+    pub(crate) fn new(rule: usize, time: Timestamp, key: &'a [Value], values: &'a [Value]) -> Self {
+        Self { rule, time, key, values, evidence: None }
+    }
+
+    /// A digest of the key.
+    pub fn subject(&self) -> u64 {
+        digest_of(self.key)
+    }
+}
+
+/// A bit for each of the first 64 columns that is not known.
+pub(crate) fn pending_columns(known: impl Iterator<Item = bool>) -> u64 {
+    let bit = |(known, column): (bool, u32)| u64::from(!known).checked_shl(column).unwrap_or(0);
+    known.zip(0..).map(bit).sum()
+}
+
+/// A limit that was reached.
+#[derive(Clone, Debug, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fault {
+    /// Rules kept feeding one another events, and those still queued were dropped.
+    EndlessFeedback {
+        /// The engine's time.
+        time: Timestamp,
+        /// The type of the first event dropped.
+        ty: portent_event::EventType,
+    },
+    /// A rule exceeded its budget. It has lost its state, and does nothing until it is
+    /// [resumed](crate::Engine::resume).
+    Suspended {
+        /// The rule's number in its program.
+        rule: usize,
+        /// When and why.
+        suspension: Suspension,
+    },
+}

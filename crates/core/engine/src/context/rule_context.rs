@@ -1,0 +1,131 @@
+//! What a rule is given while it runs: the time, the stores, and where its results go.
+
+use portent_event::{Batch, Timestamp, Value};
+use portent_plan::{InsertTarget, StreamSelector, Write};
+
+use super::mutation::{StoreEdit, StoreMutation};
+use super::output::Output;
+use crate::expr::{Env, StoreView};
+
+/// Passed to every operator, as `cx`, while one rule handles an event or its timers.
+pub(crate) struct RuleContext<'a> {
+    pub(crate) now: Timestamp,
+    /// The time that the clock is moving to. No event arrives before it.
+    pub(crate) until: Timestamp,
+    /// On an entity clock, the event's position, from 1, among the entity's events at this time.
+    /// It keeps the ids of the attempts that they open distinct. Otherwise 0.
+    pub(crate) ordinal: u32,
+    pub(crate) sink: &'a mut dyn FnMut(Output<'_>),
+    /// Events from `insert into`. They are dispatched once every rule has had the current event.
+    pub(crate) derived: &'a mut Batch,
+    /// The sequence number of the record that is being processed.
+    pub(crate) record: u64,
+    /// Whether the clock is crossing an outage, in which a lack of events proves nothing.
+    pub(crate) in_outage: bool,
+    /// `None` in a program without stores.
+    pub(crate) stores: Option<&'a StoreView<'a>>,
+    /// Changes to stores, which the scheduler applies when the rule returns.
+    pub(crate) mutations: &'a mut Vec<StoreMutation>,
+    pub(crate) watched: &'a mut WatchedRules,
+}
+
+/// The numbers of the rules that give verdicts at present, sorted.
+#[derive(Default)]
+pub(crate) struct WatchedRules(pub(crate) Vec<usize>);
+
+impl<'a> RuleContext<'a> {
+    #[inline(always)]
+    pub(crate) fn env<'e>(&self, key: &'e [Value], row: &'e [Value]) -> Env<'e>
+    where
+        'a: 'e,
+    {
+        Env { now: self.now, key, row, stores: self.stores, ..Env::default() }
+    }
+
+    /// Runs `work`. If `is_suppressed`, the matches and derived events that it gives are dropped.
+    #[inline(always)]
+    pub(crate) fn suppress_output_if(
+        &mut self,
+        is_suppressed: bool,
+        work: impl FnOnce(&mut RuleContext),
+    ) {
+        if !is_suppressed {
+            return work(self);
+        }
+        work(&mut RuleContext {
+            sink: &mut |output| {
+                if !matches!(output, Output::Match(_) | Output::Firing { .. }) {
+                    (self.sink)(output);
+                }
+            },
+            derived: &mut Batch::default(),
+            mutations: self.mutations,
+            watched: self.watched,
+            ..*self
+        });
+    }
+
+    /// Sends a row of `insert into` to a store, or to other rules as an event.
+    pub(crate) fn insert(
+        &mut self,
+        InsertTarget { ty, store }: &InsertTarget,
+        key: &[Value],
+        row: &[Value],
+    ) {
+        match store {
+            Some(store) => {
+                self.mutations.push(StoreMutation::Insert(StoreEdit::adding(store, key, row), *ty))
+            }
+            None => self.derived.push_event(self.now, *ty, row.iter().cloned()),
+        }
+    }
+
+    /// Asks for what a result of this stream does to a store.
+    #[inline(never)]
+    pub(crate) fn write(
+        &mut self,
+        write: &Write,
+        stream: StreamSelector,
+        key: &[Value],
+        values: &[Value],
+    ) {
+        let order = match write {
+            Write::Insert(target, streams) if [stream, StreamSelector::Both].contains(streams) => {
+                return self.insert(target, key, values);
+            }
+            Write::Insert(..) => return,
+            Write::Upsert { table, columns, default } => {
+                let mut edit = StoreEdit::adding(table, key, default);
+                columns
+                    .iter()
+                    .zip(values)
+                    .for_each(|(slot, value)| edit.added[0][*slot] = value.clone());
+                StoreMutation::Upsert(edit, columns.clone())
+            }
+            Write::Begin { context, sees_event } => {
+                StoreMutation::Begin(StoreEdit::adding(context, key, values), *sees_event)
+            }
+            Write::End(context) => {
+                let id = key[context.scope].as_int().map(|id| id as u64);
+                StoreMutation::End(
+                    StoreEdit::removing(context, key, Vec::from_iter(id)),
+                    values.to_vec(),
+                )
+            }
+        };
+        self.mutations.push(order);
+    }
+}
+
+impl WatchedRules {
+    #[inline(always)]
+    pub(crate) fn has(&self, rule: usize) -> bool {
+        !self.0.is_empty() && self.0.binary_search(&rule).is_ok()
+    }
+
+    pub(crate) fn add(&mut self, rule: usize) {
+        if let Err(position) = self.0.binary_search(&rule) {
+            self.0.insert(position, rule);
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! What the engine reports about a rule's budget.
+
+use std::fmt;
+use std::ops::AddAssign;
+
+use portent_event::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// What a rule has taken since it was added.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Its work.
+    pub steps: u64,
+    /// What its caps have pushed out.
+    pub evicted: Evicted,
+    /// Present while it is suspended.
+    pub suspension: Option<Suspension>,
+}
+
+/// What a rule's caps have pushed out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Evicted {
+    /// Keys and groups.
+    pub keys: u64,
+    /// Open attempts, those of evicted keys included.
+    pub attempts: u64,
+}
+
+impl AddAssign for Evicted {
+    fn add_assign(&mut self, more: Self) {
+        (self.keys, self.attempts) = (self.keys + more.keys, self.attempts + more.attempts);
+    }
+}
+
+/// When and why a rule was suspended. It displays as the reason, with the remedy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Suspension {
+    /// The engine's time.
+    pub time: Timestamp,
+    /// The budget that it exceeded.
+    pub excess: ExceededLimit,
+}
+
+/// A limit that was exceeded, with its size. It displays as what a rule did, with the remedy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the names say it")]
+pub enum ExceededLimit {
+    State { mebibytes: usize },
+    Work { steps_an_event: u64 },
+    Depth,
+    Output { mebibytes: usize },
+    Room { kibibytes: usize },
+    Keys { count: usize },
+    Attempts { count: usize },
+}
+
+impl fmt::Display for Suspension {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.excess.fmt(f)
+    }
+}
+
+impl fmt::Display for ExceededLimit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            ExceededLimit::State { mebibytes } => write!(
+                f,
+                "it held more than {mebibytes} MiB; give it a shorter window or time limit, or \
+                 raise `@limit(state_mib)`"
+            ),
+            ExceededLimit::Work { steps_an_event } => write!(
+                f,
+                "it took more than {steps_an_event} steps an event; have it look through less, or \
+                 raise `@limit(steps)`"
+            ),
+            ExceededLimit::Depth => f.write_str(
+                "too many parts of its pattern started one another in one instant; give its \
+                 timers a length",
+            ),
+            ExceededLimit::Output { mebibytes } => write!(
+                f,
+                "it gave more results than {mebibytes} MiB allow; narrow its join or pattern, or \
+                 raise `@limit(output_mib)`"
+            ),
+            ExceededLimit::Room { kibibytes } => write!(
+                f,
+                "it held most when its partition's rules outgrew their room of {:.1} MiB; give it a \
+                 shorter window or `@limit(idle)`, or raise the limit of the stream `blobs` and \
+                 resume the set",
+                kibibytes as f64 / 1_024.0
+            ),
+            ExceededLimit::Keys { count } => {
+                write!(f, "it had more than {count} keys; raise `@limit(keys)` if it needs them")
+            }
+            ExceededLimit::Attempts { count } => write!(
+                f,
+                "it had more than {count} attempts open; give them a time limit, or raise \
+                 `@limit(attempts)`"
+            ),
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Records that come in batches. A chunk of them is filtered, and its keys prefetched, before any
+//! of them runs. The results are those of [`Engine::handle`] on each record.
+
+use portent_event::{Batch, Record, Timestamp};
+
+use super::engine::Engine;
+use super::entity_clock::EntityClock;
+use super::look_ahead::LookAhead;
+use crate::collections::{CHUNK_LEN, Chunk, prefetch};
+use crate::context::Output;
+use crate::filter::Hit;
+
+impl Engine {
+    /// The most records that [`Self::prepare_batch`] takes.
+    pub const MAX_PREPARED: usize = CHUNK_LEN;
+
+    /// Gives the same output as [`Engine::handle`] on each record, and is faster.
+    pub fn handle_batch(&mut self, batch: &Batch, sink: &mut dyn FnMut(Output<'_>)) {
+        // The loop below skips events that pass no filter, which may still give verdicts.
+        if self.event_criteria.iter().any(Option::is_some) {
+            return batch.iter().for_each(|record| self.handle(record, sink));
+        }
+        let mut records = batch.iter();
+        let mut ahead = std::mem::take(&mut self.ahead);
+        let mut chunk = Chunk::new();
+        while records.len() > 0 {
+            let Some(now) = self.clock.now else {
+                records.next().into_iter().for_each(|record| self.handle(record, sink));
+                continue;
+            };
+            chunk.fill(&mut records, now, &mut ahead.by_type);
+            self.clock.late_events += chunk.late_events;
+            ahead.scan(&chunk, &self.filters, &self.scheduler.rules);
+            self.run_chunk(&chunk, &ahead.hits, sink);
+        }
+        self.ahead = ahead;
+    }
+
+    #[inline(always)]
+    fn run_chunk(&mut self, chunk: &Chunk, mut hits: &[Hit], sink: &mut dyn FnMut(Output<'_>)) {
+        let mut reached = 0;
+        while let [first, later @ ..] = hits {
+            let mut index = usize::from(first.index);
+            self.advance_through(&chunk.clocks[reached..=index], sink);
+            LookAhead::prefetch(later, &self.scheduler.rules);
+            let taken = self.scheduler.take_run(hits, chunk, sink);
+            if taken > 0 {
+                index = hits[taken - 1].index.into();
+                self.clock.now = Some(chunk.clocks[index]);
+            }
+            let mut end = taken.max(1);
+            while hits.get(end).is_some_and(|hit| usize::from(hit.index) == index) {
+                end += 1;
+                LookAhead::prefetch(&hits[end..], &self.scheduler.rules);
+            }
+            self.deliver(chunk.event(index), &hits[taken..end], chunk.clocks[index], sink);
+            self.dispatch_derived(chunk.clocks[index], sink);
+            hits = &hits[end..];
+            reached = index + 1;
+        }
+        self.advance_through(&chunk.clocks[reached..chunk.len], sink);
+    }
+
+    /// Moves a clock that has started through the times of some records, which never decrease.
+    #[inline(always)]
+    fn advance_through(&mut self, times: &[Timestamp], sink: &mut dyn FnMut(Output<'_>)) {
+        match times.last() {
+            Some(&last) if self.scheduler.timers.first_due(last).is_none() => {
+                self.clock.now = Some(last);
+                self.scheduler.shared.records += times.len() as u64;
+            }
+            _ => {
+                times.iter().for_each(|&time| _ = self.advance(Record { time, event: None }, sink))
+            }
+        }
+    }
+
+    /// Filters events that will then run one by one, each perhaps on its own entity clock. It also
+    /// prefetches their keys and those clocks.
+    pub fn prepare_batch(&mut self, batch: &Batch, clocks: impl Iterator<Item = usize> + Clone) {
+        assert!(batch.len() <= Self::MAX_PREPARED);
+        let clocks = clocks.filter_map(|clock| self.entity_clocks.get(clock));
+        clocks.clone().for_each(prefetch);
+        if !self.filters.reads_clock {
+            let mut chunk = Chunk::new();
+            chunk.fill(&mut batch.iter(), Timestamp::default(), &mut self.ahead.by_type);
+            self.ahead.scan(&chunk, &self.filters, &self.scheduler.rules);
+        }
+        clocks.for_each(EntityClock::prefetch_timers);
+    }
+
+    /// As [`Engine::handle`], for the event at `position` in the prepared batch. Its time may differ
+    /// from that in the batch. Positions must increase, and may skip events.
+    #[inline]
+    pub fn handle_prepared(
+        &mut self,
+        position: usize,
+        record: Record,
+        sink: &mut dyn FnMut(Output),
+    ) {
+        let Some(event) = record.event.filter(|_| !self.filters.reads_clock) else {
+            return self.handle(record, sink);
+        };
+        let now = self.advance(record, sink);
+        let hits = std::mem::take(&mut self.ahead.hits);
+        let mut own = self.ahead.consumed..self.ahead.consumed;
+        while let Some(hit) = hits.get(own.end).filter(|hit| usize::from(hit.index) <= position) {
+            own.end += 1;
+            own.start += usize::from(usize::from(hit.index) < position);
+            LookAhead::prefetch(&hits[own.end..], &self.scheduler.rules);
+        }
+        self.ahead.consumed = own.end;
+        self.deliver(event, &hits[own], now, sink);
+        self.dispatch_derived(now, sink);
+        self.ahead.hits = hits;
+    }
+}

@@ -1,0 +1,30 @@
+//! The rules' filters without the rules.
+
+use portent_event::{Event, Timestamp};
+use portent_plan::Program;
+
+use crate::filter::{FilterIndex, Hit};
+use crate::operator::report::criterion::EventCriterion;
+
+/// Tells which events an engine for a program would take any notice of.
+pub struct Prefilter {
+    index: FilterIndex,
+    judges: Vec<EventCriterion>,
+    hits: Vec<Hit>,
+}
+
+impl Prefilter {
+    /// For the filters of this program.
+    pub fn new(program: &Program) -> Self {
+        let rules = program.rules().iter().enumerate();
+        let judges = rules.filter_map(|(number, plan)| EventCriterion::new(number, plan)).collect();
+        Self { index: FilterIndex::new(program), judges, hits: Vec::new() }
+    }
+
+    /// Whether the event passes any of them, or may show that an alarm's condition is false.
+    pub fn passes(&mut self, event: Event<'_>, now: Timestamp) -> bool {
+        self.hits.clear();
+        self.index.find(event, now, &mut self.hits);
+        !self.hits.is_empty() || self.judges.iter().any(|judge| judge.may_judge(event, now))
+    }
+}

@@ -1,0 +1,107 @@
+//! Lets a service keep the rules of several engines within one amount of memory, their room.
+
+use super::engine::Engine;
+use super::scheduler::Trigger;
+use crate::context::{ExceededLimit, Output, RuleContext, Suspension};
+use crate::operator::matching::MatchState;
+use crate::rule::Rule;
+use crate::rule::keys::{Keys, ONLY_SLOT};
+use crate::rule::limits::{bytes_of_key, estimate_size};
+use crate::rule::owners::Owners;
+use crate::rule::state::KeyState;
+
+/// Five sixths is just short of the seven eighths at which the matcher has rules give room back.
+fn is_near(used: usize, limit: usize) -> bool {
+    used > limit / 6 * 5
+}
+
+/// # Room
+impl Engine {
+    /// Lets no rule hold more than this, whatever its budget. It is not saved in a checkpoint.
+    pub fn set_room(&mut self, bytes: Option<usize>) {
+        self.scheduler.rules.iter_mut().for_each(|rule| rule.limits.room_bytes = bytes);
+    }
+
+    /// For each rule, the last estimate of its size, and the bytes that it may have gained since.
+    pub fn size_estimates(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.scheduler.rules.iter().map(|rule| rule.keys.state.budget.weight())
+    }
+
+    /// Estimates the size of a rule's state anew, by visiting every key.
+    pub fn estimate_size(&mut self, rule: usize) -> usize {
+        estimate_size(&mut self.scheduler.rules[rule].keys)
+    }
+
+    /// The bytes that a rule holds for an entity that is over its share, or 0 if none is.
+    pub fn bytes_over_share(&self, rule: usize) -> usize {
+        let keys = &self.scheduler.rules[rule].keys;
+        let over_share = keys.owners.over_share(&keys.state.keys, |slot| bytes_of_key(keys, slot));
+        over_share.map_or(0, |(_, bytes)| bytes)
+    }
+
+    /// The rules whose keys belong to no entity, so that a limit would cost all entities alike.
+    pub fn common_rules(&self) -> impl Iterator<Item = usize> {
+        let rules = &self.scheduler.rules;
+        (0..rules.len()).filter(|rule| matches!(rules[*rule].keys.owners, Owners::Unknown))
+    }
+
+    /// How many keys, rows, groups and attempts a rule holds. Unlike its size, this is quick to tell.
+    pub fn items(&self, rule: usize) -> usize {
+        let keys = &self.scheduler.rules[rule].keys;
+        capped_items(keys) + keys.state.budget.attempts
+    }
+
+    /// The name of a limit that a rule is near. `room_used` is the size of all rules in its room.
+    pub fn near_limit(&self, rule: usize, room_used: usize) -> Option<&'static str> {
+        let Rule { keys, limits, .. } = &self.scheduler.rules[rule];
+        let (bytes, _) = keys.state.budget.weight();
+        let own = [
+            (capped_items(keys), limits.budget.keys, "`@limit(keys)`"),
+            (keys.state.budget.attempts, limits.budget.attempts, "`@limit(attempts)`"),
+            (bytes, limits.budget.state_bytes, "`@limit(state_mib)`"),
+        ];
+        let own = own.into_iter().find(|(used, limit, _)| is_near(*used, *limit));
+        let crowds_room =
+            limits.room_bytes.is_some_and(|room| is_near(room_used, room) && bytes > room / 8);
+        own.map(|(.., name)| name)
+            .or(crowds_room.then_some("its room, which the limit of `blobs` sets"))
+    }
+
+    /// Has a rule evict keys until it holds at most `bytes`. A rule that cannot is suspended.
+    pub fn shrink(&mut self, rule: usize, bytes: usize, sink: &mut dyn FnMut(Output)) {
+        self.between_records(rule, sink, |rule, cx| {
+            rule.limits.fit_room(&mut rule.keys, bytes, cx)
+        });
+    }
+
+    /// Keeps a rule of a new engine from ever running. Nothing is reported.
+    pub fn halt(&mut self, rule: usize) {
+        let suspension =
+            Suspension { time: Default::default(), excess: ExceededLimit::Room { kibibytes: 0 } };
+        self.scheduler.rules[rule].keys.state.budget.suspension = Some(suspension);
+    }
+
+    /// Calls `work` on a rule that is not suspended, at the clock's time.
+    pub(super) fn between_records(
+        &mut self,
+        rule: usize,
+        sink: &mut dyn FnMut(Output),
+        work: impl FnOnce(&mut Rule, &mut RuleContext),
+    ) {
+        if !self.scheduler.rules[rule].keys.is_suspended() {
+            let trigger = &mut Trigger::at(self.clock.now.unwrap_or_default(), sink);
+            self.scheduler.run(rule, trigger, work);
+            self.scheduler.finish(trigger);
+        }
+    }
+}
+
+/// What `@limit(keys)` caps: a rule's keys, or if it has none, its rows, groups or partitions.
+fn capped_items(keys: &Keys) -> usize {
+    let within = |KeyState { matching, window, .. }: &KeyState| match matching {
+        MatchState::Recognize(state) => state.partitions().max(window.items()),
+        _ => window.items(),
+    };
+    let table = &keys.state.keys;
+    if keys.is_keyed { table.len() } else { table.get(ONLY_SLOT).map_or(0, within) }
+}

@@ -1,0 +1,154 @@
+//! Begins and ends the partitions of contexts, in every rule inside them.
+//!
+//! A context is a store with one row for each partition. Inside it, a rule's key is the key of the
+//! context around it (`outer`), the row's id, and the row.
+
+use hashbrown::HashSet;
+use portent_event::Value;
+use portent_plan::{ContextSpec, StoreKind};
+
+use super::graph::StoreNode;
+use crate::collections::Key;
+use crate::context::StoreEdit;
+use crate::exec::scheduler::{Scheduler, Trigger};
+use crate::filter::Hit;
+
+fn partition_key(outer: &[Value], (id, row): (u64, &[Value])) -> Key {
+    outer.iter().cloned().chain([Value::Int(id as i64)]).chain(row.iter().cloned()).collect()
+}
+
+impl Scheduler {
+    /// Gives each context's rules just the partitions that it has. After an edit, a rule may be
+    /// newer or older than its context.
+    pub(in crate::exec) fn start_contexts(&mut self, trigger: &mut Trigger) {
+        for id in 0..self.stores.nodes.len() {
+            let node = self.stores.nodes[id].clone();
+            let (StoreKind::Context(_), Some(context)) = (node.kind, self.rules.get(node.rule))
+            else {
+                continue;
+            };
+            let outer = context.keys.all();
+            let live = Vec::from_iter(outer.iter().flat_map(|key| self.partitions_in(id, key)));
+            let is_live = HashSet::<&Key>::from_iter(&live);
+            for member in node.members {
+                self.run(member, trigger, |rule, cx| {
+                    for key in rule.keys.all().iter().filter(|key| !is_live.contains(key)) {
+                        rule.writer().end_partition(key, cx);
+                    }
+                    live.iter().for_each(|key| rule.writer().begin_partition(key, cx));
+                });
+            }
+            outer.into_iter().for_each(|key| self.begin_if_unused(id, key, trigger));
+        }
+    }
+
+    fn partitions_in(&self, id: usize, outer: &[Value]) -> Vec<Key> {
+        let rows = self.rules[self.stores.nodes[id].rule].store().rows(outer);
+        rows.iter()
+            .flat_map(|rows| rows.find(0, &[], true))
+            .map(|row| partition_key(outer, row))
+            .collect()
+    }
+
+    /// Begins the immediate partitions of a context that has never had any.
+    fn begin_if_unused(&mut self, id: usize, outer: Key, trigger: &mut Trigger) {
+        let table = self.rules[self.stores.nodes[id].rule].store().table(&outer);
+        if table.is_some_and(|table| !table.has_been_used) {
+            self.begin_immediate(id, outer, trigger);
+        }
+    }
+
+    /// Begins the partitions that wait for no event: `start @now`, `initiated @now`, and categories.
+    fn begin_immediate(&mut self, id: usize, outer: Key, trigger: &mut Trigger) {
+        if let StoreKind::Context(context) = &self.stores.nodes[id].kind
+            && !context.at_once.is_empty()
+        {
+            let added = context.at_once.clone();
+            self.edit(StoreEdit { store: id, key: outer, removed: Vec::new(), added }, trigger);
+        }
+    }
+
+    /// Ends and begins the partitions whose rows have left and entered a context's store.
+    pub(super) fn change_partitions(&mut self, id: usize, trigger: &mut Trigger) {
+        let moved = |has_entered| {
+            let changed = self.rules[self.stores.nodes[id].rule].store().changed();
+            Vec::from_iter(changed.flat_map(|(outer, rows)| {
+                rows.moved(has_entered).map(move |row| (outer.clone(), partition_key(outer, row)))
+            }))
+        };
+        let (mut begun, ended) = (moved(true), moved(false));
+        // One edit may begin more partitions than the budget keeps.
+        let evicted = HashSet::<&(Key, Key)>::from_iter(&ended);
+        begun.retain(|partition| !evicted.contains(partition));
+        drop(evicted);
+        self.commit(id, trigger);
+        for (outer, key) in ended {
+            self.end_partition(id, &key, trigger);
+            let StoreNode { kind, members, terminator, .. } = &self.stores.nodes[id];
+            let &StoreKind::Context(ContextSpec { restarts, is_keyed, times, .. }) = kind else {
+                continue;
+            };
+            // As in Esper, the event begins the next partition only if a rule inside has use for it.
+            let is_read = |hit: &Hit| members.contains(&hit.rule) && Some(hit.rule) != *terminator;
+            if !trigger.hits.is_empty()
+                && (restarts || times > 0)
+                && (is_keyed || !trigger.hits.iter().any(is_read))
+            {
+                self.stores.ended.insert(self.stores.partition_id(
+                    id,
+                    &outer,
+                    &key[outer.len() + 1..],
+                ));
+            }
+            if restarts {
+                self.restart(id, outer, trigger);
+            }
+        }
+        begun.into_iter().for_each(|(_, key)| self.begin_partition(id, key, trigger));
+    }
+
+    /// Starts a non-overlapping context's start condition over, once its partition has ended.
+    fn restart(&mut self, id: usize, outer: Key, trigger: &mut Trigger) {
+        for starter in self.stores.nodes[id].feeders.clone() {
+            self.run(starter, trigger, |rule, cx| {
+                rule.writer().end_partition(&outer, cx);
+                rule.writer().begin_partition(&outer, cx);
+            });
+        }
+        self.begin_immediate(id, outer, trigger);
+    }
+
+    fn begin_partition(&mut self, id: usize, key: Key, trigger: &mut Trigger) {
+        let members = self.stores.nodes[id].members.clone();
+        for &member in &members {
+            self.run(member, trigger, |rule, cx| rule.writer().begin_partition(&key, cx));
+        }
+        for member in members {
+            if let Some(nested) = self.stores.held_by(member) {
+                self.begin_if_unused(nested, key.clone(), trigger);
+            }
+        }
+    }
+
+    /// Every rule gives its final results before any store in the partition is dropped.
+    fn end_partition(&mut self, id: usize, key: &[Value], trigger: &mut Trigger) {
+        let members = self.stores.nodes[id].members.clone();
+        for &member in &members {
+            let is_context =
+                |id: &usize| matches!(self.stores.nodes[*id].kind, StoreKind::Context(_));
+            match self.stores.held_by(member).filter(is_context) {
+                Some(nested) => {
+                    for key in self.partitions_in(nested, key) {
+                        self.end_partition(nested, &key, trigger);
+                    }
+                }
+                None => {
+                    self.run(member, trigger, |rule, cx| rule.writer().flush_partition(key, cx))
+                }
+            }
+        }
+        for member in members {
+            self.run(member, trigger, |rule, cx| rule.writer().end_partition(key, cx));
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! Which rules hold, read and write each store, and the changes that have yet to be passed on.
+
+use std::collections::BTreeSet;
+
+use hashbrown::HashSet;
+use portent_event::{EventType, Value};
+use portent_plan::{Program, StoreKind, StoreRef, Write};
+
+use crate::aggregate::AccumulatorState;
+use crate::collections::{IndexedRows, Key};
+use crate::context::StoreEdit;
+use crate::expr::StoreSource;
+use crate::rule::Rule;
+
+/// Empty if the program has no store.
+#[derive(Default)]
+pub(crate) struct StoreGraph {
+    /// By store id.
+    pub(super) nodes: Vec<StoreNode>,
+    /// By rule, the id of the store that the rule holds.
+    ids: Vec<Option<usize>>,
+    /// The join whose inputs have changed, and which has yet to run.
+    pub(crate) waiting_join: Option<usize>,
+    /// The named windows whose changes have yet to be published.
+    pub(super) unpublished: BTreeSet<usize>,
+    pub(super) is_publishing: bool,
+    /// Rows on their way into named windows.
+    pub(super) inserts: Vec<(StoreEdit, EventType)>,
+    /// Context partitions that begin only once every rule has had the event.
+    pub(super) deferred: Vec<StoreEdit>,
+    /// The context partitions that the current event has ended, and so cannot begin again.
+    pub(super) ended: HashSet<PartitionId>,
+    /// The fields of the event that is ending a context partition.
+    pub(crate) ending: Vec<Value>,
+    /// The rules that have an entity to evict from all rules that use stores.
+    pub(crate) evicting: BTreeSet<usize>,
+}
+
+/// A context's store id, the key of the context around it, and the values that identify a partition.
+pub(super) type PartitionId = (usize, Key, Key);
+
+/// One store, with the numbers of the rules that use it.
+#[derive(Clone)]
+pub(super) struct StoreNode {
+    /// The rule that holds the rows. Out of range if the store runs in another engine.
+    pub(super) rule: usize,
+    pub(super) kind: StoreKind,
+    /// For a named window, the type of event that its new rows are also sent as.
+    pub(super) event_type: Option<EventType>,
+    pub(super) readers: Vec<usize>,
+    /// The joins that run when it changes.
+    pub(super) joins: Vec<usize>,
+    /// For a context, the rules inside it.
+    pub(super) members: Vec<usize>,
+    /// For a context, the rule that ends partitions.
+    pub(super) terminator: Option<usize>,
+    /// The rules that begin a context's partitions, or aggregate into a table.
+    pub(super) feeders: Vec<usize>,
+    /// The slots of a table's primary key, in the order that its feeders group by.
+    pub(super) key: Vec<usize>,
+}
+
+/// The stores' rows, as the rules that hold them have them now.
+pub(crate) struct StoreContents<'a> {
+    graph: &'a StoreGraph,
+    rules: &'a [Rule],
+}
+
+impl StoreGraph {
+    pub(crate) fn new(program: &Program) -> Self {
+        let plans = program.rules();
+        let Some(last) = plans.iter().flat_map(|plan| plan.stores.all()).max() else {
+            return Self::default();
+        };
+        let (event_type, readers, joins, members, terminator, feeders, key) = Default::default();
+        let kind = StoreKind::Table;
+        let absent = StoreNode {
+            rule: usize::MAX,
+            kind,
+            event_type,
+            readers,
+            joins,
+            members,
+            terminator,
+            feeders,
+            key,
+        };
+        let mut nodes = vec![absent; last + 1];
+        for (number, plan) in plans.iter().enumerate() {
+            if let Some(own) = &plan.stores.own {
+                let node = &mut nodes[own.id];
+                node.rule = number;
+                node.kind = own.kind.clone();
+                node.event_type = plan.output.insert.map(|insert| insert.ty);
+            }
+            plan.stores.reads.iter().for_each(|id| nodes[*id].readers.push(number));
+            plan.stores.context.iter().for_each(|context| nodes[context.id].members.push(number));
+            let sides = plan.matching.as_join().into_iter().flat_map(|join| &join.sides);
+            sides
+                .filter(|side| side.drives)
+                .for_each(|side| nodes[side.store.id].joins.push(number));
+            match &plan.output.write {
+                Some(Write::Begin { context, .. }) => nodes[context.id].feeders.push(number),
+                Some(Write::End(context)) => nodes[context.id].terminator = Some(number),
+                _ => {}
+            }
+            if let Some((table, key)) = &plan.stores.aggregates_into {
+                nodes[*table].feeders.push(number);
+                nodes[*table].key.clone_from(key);
+            }
+        }
+        nodes.iter_mut().for_each(|node| node.joins.dedup());
+        let ids = plans.iter().map(|plan| plan.stores.own.as_ref().map(|store| store.id)).collect();
+        Self { nodes, ids, ..Self::default() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.nodes.is_empty()
+    }
+
+    /// The id of the store that a rule holds.
+    #[inline(always)]
+    pub(crate) fn held_by(&self, rule: usize) -> Option<usize> {
+        *self.ids.get(rule)?
+    }
+
+    pub(crate) fn contents<'a>(&'a self, rules: &'a [Rule]) -> StoreContents<'a> {
+        StoreContents { graph: self, rules }
+    }
+
+    /// `row` is the partition's row in the context's store.
+    pub(super) fn partition_id(&self, context: usize, outer: &Key, row: &[Value]) -> PartitionId {
+        let length =
+            if let StoreKind::Context(it) = &self.nodes[context].kind { it.times } else { 0 };
+        (context, outer.clone(), row[..length].into())
+    }
+}
+
+impl StoreSource for StoreContents<'_> {
+    fn rows(&self, store: &StoreRef, key: &[Value]) -> Option<&IndexedRows> {
+        self.rules.get(self.graph.nodes[store.id].rule)?.store().rows(key)
+    }
+
+    fn accumulators(
+        &self,
+        store: &StoreRef,
+        key: &[Value],
+        group: &[Value],
+    ) -> Option<&[AccumulatorState]> {
+        self.rules.get(self.graph.nodes[store.id].rule)?.store().accumulators(key, group)
+    }
+
+    fn is_published(&self, store: &StoreRef) -> bool {
+        self.graph.is_publishing || self.graph.nodes[store.id].kind != StoreKind::NamedWindow
+    }
+}

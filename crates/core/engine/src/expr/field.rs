@@ -1,0 +1,112 @@
+//! Tests of one field against constants. They are most of all filters, and need no call.
+
+use std::ops::RangeInclusive;
+
+use portent_event::{Text, Type, Value};
+use portent_plan::{Comparison, Expr, Op};
+
+use super::text_set::TextSet;
+use crate::collections::{Chunk, Selection};
+
+/// The table for a list grows with the square of its length.
+const SHORT_LIST: usize = 32;
+
+pub(crate) struct FieldPredicate {
+    pub(crate) slot: usize,
+    pub(crate) wanted: Accepted,
+}
+
+#[repr(u8)]
+pub(crate) enum Accepted {
+    Text(Text),
+    AnyText(Box<TextSet>),
+    Double { least: f64, most: f64 },
+    Whole { least: i64, most: i64 },
+}
+
+impl FieldPredicate {
+    pub(crate) fn new(expr: &Expr) -> Option<Self> {
+        if let (Op::In, [subject, list @ ..]) = (&expr.op, &*expr.args) {
+            let Op::Field(slot) = subject.op else { return None };
+            let texts: Box<[Text]> = list.iter().map(text).collect::<Option<_>>()?;
+            let wanted = match &*texts {
+                [only] => Accepted::Text(only.clone()),
+                _ if texts.len() <= SHORT_LIST => Accepted::AnyText(Box::new(TextSet::new(
+                    texts.into_iter().map(|text| (text, 1)),
+                ))),
+                _ => return None,
+            };
+            return Some(Self { slot, wanted });
+        }
+        let (slot, comparison, other) = expr.as_field_comparison()?;
+        let wanted = match other.as_const()? {
+            Value::Text(text) if comparison == Comparison::Equal => Accepted::Text(text.clone()),
+            Value::Double(limit) if other.ty == Type::Double => {
+                let (least, most) = doubles_that_are(comparison, *limit)?.into_inner();
+                Accepted::Double { least, most }
+            }
+            Value::Int(limit) if matches!(other.ty, Type::Int | Type::Long) => {
+                let (least, most) = wholes_that_are(comparison, *limit)?.into_inner();
+                Accepted::Whole { least, most }
+            }
+            _ => return None,
+        };
+        Some(Self { slot, wanted })
+    }
+
+    /// Keeps the places whose rows pass. There is a loop for each kind of test.
+    pub(crate) fn narrow(&self, places: &mut Selection, chunk: &Chunk) {
+        macro_rules! for_each_kind {
+            ($($kind:ident),+) => {
+                match &self.wanted {
+                    $(Accepted::$kind { .. } => places.retain(|place| self.holds(chunk.rows[place])),)+
+                }
+            };
+        }
+        for_each_kind!(Text, AnyText, Double, Whole)
+    }
+
+    /// A null field fails.
+    #[inline(always)]
+    pub(crate) fn holds(&self, row: &[Value]) -> bool {
+        match (&self.wanted, &row[self.slot]) {
+            (Accepted::Text(wanted), value) => matches!(value, Value::Text(text) if text == wanted),
+            (Accepted::AnyText(list), value) => list.bits_of(value) != 0,
+            (Accepted::Double { least, most }, value) => {
+                value.as_double().is_some_and(|number| (*least <= number) & (number <= *most))
+            }
+            (Accepted::Whole { least, most }, Value::Int(number)) => {
+                (least <= number) & (number <= most)
+            }
+            _ => false,
+        }
+    }
+}
+
+fn text(expr: &Expr) -> Option<Text> {
+    if let Value::Text(text) = expr.as_const()? { Some(text.clone()) } else { None }
+}
+
+/// None unless they make one range.
+pub(super) fn doubles_that_are(comparison: Comparison, limit: f64) -> Option<RangeInclusive<f64>> {
+    Some(match comparison {
+        _ if !limit.is_finite() => return None,
+        Comparison::Greater => limit.next_up()..=f64::INFINITY,
+        Comparison::GreaterOrEqual => limit..=f64::INFINITY,
+        Comparison::Less => f64::NEG_INFINITY..=limit.next_down(),
+        Comparison::LessOrEqual => f64::NEG_INFINITY..=limit,
+        Comparison::Equal => limit..=limit,
+        Comparison::NotEqual => return None,
+    })
+}
+
+fn wholes_that_are(comparison: Comparison, limit: i64) -> Option<RangeInclusive<i64>> {
+    Some(match comparison {
+        Comparison::Greater => limit.checked_add(1)?..=i64::MAX,
+        Comparison::GreaterOrEqual => limit..=i64::MAX,
+        Comparison::Less => i64::MIN..=limit.checked_sub(1)?,
+        Comparison::LessOrEqual => i64::MIN..=limit,
+        Comparison::Equal => limit..=limit,
+        Comparison::NotEqual => return None,
+    })
+}

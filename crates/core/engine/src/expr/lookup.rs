@@ -1,0 +1,80 @@
+//! Subqueries, `Table[key].column` and variables that are set.
+
+use portent_event::Value;
+use portent_plan::{Expr, Lookup, LookupForm, RemovalOrder};
+
+use super::accumulator::Accumulator;
+use super::env::{Closure, Env};
+use super::predicate::Predicate;
+use super::stores::{StoreVersion, StoreView};
+use super::value::{CompiledExpr, key_of, position};
+use crate::collections::Key;
+
+struct CompiledLookup {
+    plan: Lookup,
+    key: Vec<CompiledExpr>,
+    condition: Predicate,
+}
+
+/// What an expression sees while it looks at a row that has been found.
+fn beside<T>(row: &[Value], env: &Env, work: impl FnOnce(&Env) -> T) -> T {
+    let stores = env.stores.map(|stores| StoreView { found: row, ..*stores });
+    work(&Env { stores: stores.as_ref(), ..*env })
+}
+
+impl CompiledLookup {
+    fn key(&self, env: &Env) -> Option<Key> {
+        Some(key_of(&self.key, env))
+            .filter(|key| self.plan.finds_null || !key.contains(&Value::Null))
+    }
+
+    fn rows<'a>(&'a self, env: &'a Env) -> impl Iterator<Item = &'a [Value]> {
+        let Lookup { store, index, .. } = &self.plan;
+        let found = env.stores.zip(self.key(env)).map(|(stores, key)| {
+            stores.find(store, env.key, *index, &key, StoreVersion::Published)
+        });
+        let rows = found.into_iter().flatten().map(|(_, row)| row);
+        rows.filter(|row| beside(row, env, |env| self.condition.holds(env)))
+    }
+}
+
+pub(super) fn compile_lookup(plan: &Lookup, Expr { args, ty, .. }: &Expr) -> Closure<Value> {
+    let (key, condition) =
+        (CompiledExpr::all(&args[..plan.keys]), Predicate::new(&args[plan.keys]));
+    let (finder, ty) = (CompiledLookup { plan: plan.clone(), key, condition }, ty.clone());
+    let rest = CompiledExpr::all(&args[plan.keys + 1..]);
+    let index =
+        |rest: &[CompiledExpr], env: &Env| rest.first().map_or(Some(0), |it| position(it, env));
+    match plan.form.clone() {
+        LookupForm::Exists => Box::new(move |env| finder.rows(env).next().is_some().into()),
+        LookupForm::Only => Box::new(move |env| {
+            let mut rows = finder.rows(env);
+            match (rows.next(), rows.next()) {
+                (Some(row), None) => beside(row, env, |env| rest[0].get(env)),
+                _ => rest[1].get(env),
+            }
+        }),
+        LookupForm::List => Box::new(move |env| {
+            let values = finder.rows(env).map(|row| beside(row, env, |env| rest[0].get(env)));
+            Vec::from_iter(values).into()
+        }),
+        LookupForm::Aggregate(accumulator, function) => {
+            let accumulator = Accumulator::new(&accumulator, RemovalOrder::Never);
+            Box::new(move |env| {
+                let folded = accumulator.fold(finder.rows(env), env);
+                index(&rest, env).map(|index| folded.value(function, index, &ty)).into()
+            })
+        }
+        LookupForm::AggregateTable(number, accumulator, function) => {
+            let empty = Accumulator::new(&accumulator, RemovalOrder::Never).fresh();
+            Box::new(move |env| {
+                let found = env.stores.zip(finder.key(env));
+                let accumulators = found.and_then(|(stores, key)| {
+                    stores.accumulators(&finder.plan.store, env.key, &key)
+                });
+                let accumulator = accumulators.map_or(&empty, |accumulators| &accumulators[number]);
+                index(&rest, env).map(|index| accumulator.value(function, index, &ty)).into()
+            })
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! Compiles expressions to closures, one kind for each type of result, so that numbers and
+//! conditions are never wrapped in a [`Value`] on the way.
+
+/// Makes one closure for each of an operator's variants, so that none asks at run time which it is.
+macro_rules! specialised {
+    ($op:ident: $kind:ident::{$($variant:ident),+} => $closure:expr) => {
+        match $op {
+            $($kind::$variant => {
+                const OP: $kind = $kind::$variant;
+                Box::new($closure)
+            })+
+        }
+    };
+}
+
+mod accumulator;
+mod env;
+mod field;
+mod history;
+mod lookup;
+mod number;
+mod predicate;
+mod stores;
+mod text_set;
+mod thresholds;
+mod value;
+
+pub(crate) use self::accumulator::Accumulator;
+pub(crate) use self::env::Env;
+pub(crate) use self::field::{Accepted, FieldPredicate};
+pub(crate) use self::history::WindowHistory;
+pub(crate) use self::number::NumberExpr;
+pub(crate) use self::predicate::{Predicate, passes};
+pub(crate) use self::stores::{StoreAllowance, StoreSource, StoreVersion, StoreView};
+pub(crate) use self::text_set::TextSet;
+pub(crate) use self::thresholds::HavingPrecheck;
+pub(crate) use self::value::{CompiledExpr, key_of};

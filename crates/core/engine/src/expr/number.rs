@@ -1,0 +1,65 @@
+use portent_event::Type;
+use portent_plan::{AggregateFunction, Arithmetic, Expr, Op};
+
+use super::env::{Closure, Env};
+use super::value::CompiledExpr;
+
+/// A numeric expression, read as a double.
+pub(crate) enum NumberExpr {
+    Field(usize),
+    Bound(usize),
+    Const(f64),
+    Aggregate(usize, AggregateFunction),
+    Computed(Closure<Option<f64>>),
+}
+
+impl NumberExpr {
+    pub(crate) fn new(expr: &Expr) -> Self {
+        double(expr).unwrap_or_else(|| match CompiledExpr::new(expr) {
+            CompiledExpr::Field(slot) => Self::Field(slot),
+            CompiledExpr::Bound(slot) => Self::Bound(slot),
+            CompiledExpr::Const(value) if let Some(number) = value.as_double() => {
+                Self::Const(number)
+            }
+            other => Self::Computed(Box::new(move |env| other.peek(env).as_double())),
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(&self, env: &Env) -> Option<f64> {
+        match self {
+            Self::Field(slot) => env.row[*slot].as_double(),
+            Self::Bound(slot) => env.bound[*slot].as_double(),
+            Self::Const(number) => Some(*number),
+            Self::Aggregate(accumulator, function) => read_lane(env, *accumulator, *function),
+            Self::Computed(closure) => closure(env),
+        }
+    }
+}
+
+/// Out of line, so that function a field stays small enough to be in line everywhere.
+#[inline(never)]
+fn read_lane(env: &Env, accumulator: usize, function: AggregateFunction) -> Option<f64> {
+    env.accumulators.number(accumulator, function)
+}
+
+/// The operators that give a double without going through values.
+pub(super) fn double(expr: &Expr) -> Option<NumberExpr> {
+    if expr.ty != Type::Double {
+        return None;
+    }
+    Some(match (&expr.op, expr.args.as_slice()) {
+        (Op::Cast, [whole]) if matches!(whole.ty, Type::Int | Type::Long) => NumberExpr::new(whole),
+        (Op::Aggregate { accumulator, function }, []) => {
+            NumberExpr::Aggregate(*accumulator, *function)
+        }
+        (Op::Arithmetic(op), [a, b]) => {
+            let (a, b) = (NumberExpr::new(a), NumberExpr::new(b));
+            NumberExpr::Computed(
+                specialised!(op: Arithmetic::{Add, Subtract, Multiply, Divide, Remainder} =>
+                move |env: &Env| Some(OP.of_doubles(a.get(env)?, b.get(env)?))),
+            )
+        }
+        _ => return None,
+    })
+}

@@ -1,0 +1,86 @@
+//! A few strings that each stand for some bits.
+
+use portent_event::{Text, Value};
+
+/// Which one a field has cannot be predicted, so the short ones are found without a search.
+pub(crate) struct TextSet {
+    /// The last is one that no text equals.
+    short: Vec<(u128, u64)>,
+    /// Positions among those, by a hash that gives each its own place.
+    places: Box<[u8]>,
+    multiplier: u64,
+    long: Vec<(Text, u64)>,
+}
+
+impl TextSet {
+    /// There are fewer than 256 of them.
+    pub(crate) fn new(texts: impl IntoIterator<Item = (Text, u64)>) -> Self {
+        let (mut short, mut long) = (Vec::<(u128, u64)>::new(), Vec::new());
+        for (text, bits) in texts {
+            match text.as_number() {
+                None => long.push((text, bits)),
+                Some(number) if let Some(same) = short.iter_mut().find(|it| it.0 == number) => {
+                    same.1 |= bits
+                }
+                Some(number) => short.push((number, bits)),
+            }
+        }
+        // With this many places, every other multiplier or so keeps them all apart.
+        let (count, none) = (short.len().pow(2).next_power_of_two(), short.len() as u8);
+        let mut multiplier: u64 = 0x9e37_79b9_7f4a_7c15;
+        loop {
+            let mut places = vec![none; count];
+            let claim = |(&(number, _), position): (&(u128, u64), u8)| {
+                std::mem::replace(&mut places[place(number, multiplier, count)], position) == none
+            };
+            if short.iter().zip(0..).all(claim) {
+                short.push((u128::MAX, 0));
+                return Self { short, places: places.into(), multiplier, long };
+            }
+            multiplier = multiplier.wrapping_mul(0xd134_2543_de82_ef95).wrapping_add(2);
+        }
+    }
+
+    /// The bits of those that equal the value.
+    #[inline(always)]
+    pub(crate) fn bits_of(&self, value: &Value) -> u64 {
+        let Value::Text(text) = value else { return 0 };
+        let Some(number) = text.as_number() else { return self.bits_of_long(text) };
+        let position = self.places[place(number, self.multiplier, self.places.len())];
+        let (candidate, bits) = self.short[usize::from(position)];
+        std::hint::select_unpredictable(candidate == number, bits, 0)
+    }
+
+    fn bits_of_long(&self, text: &Text) -> u64 {
+        self.long.iter().filter(|(long, _)| long == text).fold(0, |all, (_, bits)| all | bits)
+    }
+}
+
+/// `count` is a power of two.
+#[inline(always)]
+fn place(number: u128, multiplier: u64, count: usize) -> usize {
+    let (low, high) = (number as u64, (number >> 64) as u64);
+    let mixed = u128::from(low ^ multiplier) * u128::from(high ^ multiplier.rotate_left(23));
+    ((mixed >> 64) as u64 ^ (mixed as u64) >> 32) as usize & (count - 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_text_gives_its_own_bits_and_no_other_text_any() {
+        let mut rng = fastrand::Rng::with_seed(3);
+        let mut text =
+            || Text::from(&*String::from_iter((0..rng.usize(..18)).map(|_| rng.char('a'..='b'))));
+        for count in 0..64 {
+            let listed = Vec::from_iter((0..count).map(|bit| (text(), 1 << bit)));
+            let texts = TextSet::new(listed.clone());
+            for asked in listed.iter().map(|(text, _)| text.clone()).chain((0..50).map(|_| text()))
+            {
+                let expected = listed.iter().filter(|it| it.0 == asked).map(|it| it.1).sum();
+                assert_eq!(texts.bits_of(&Value::Text(asked)), expected);
+            }
+        }
+    }
+}

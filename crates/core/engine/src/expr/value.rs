@@ -1,0 +1,121 @@
+//! Expressions of any type, which give a [`Value`].
+
+use std::borrow::Cow;
+
+use portent_event::Value;
+use portent_plan::{Expr, Op, Previous};
+use smallvec::SmallVec;
+
+use super::env::{Closure, Env};
+use super::lookup::compile_lookup;
+use super::number::double;
+use super::predicate::condition;
+use crate::collections::{IndexKey, Key};
+
+/// An expression of any type.
+pub(crate) enum CompiledExpr {
+    Field(usize),
+    Bound(usize),
+    Const(Value),
+    Computed(Closure<Value>),
+}
+
+impl CompiledExpr {
+    pub(crate) fn new(expr: &Expr) -> Self {
+        match expr.op {
+            Op::Field(slot) => Self::Field(slot),
+            Op::Bound(slot) => Self::Bound(slot),
+            Op::Const(ref value) => Self::Const(value.clone()),
+            _ => Self::Computed(compute(expr)),
+        }
+    }
+
+    pub(crate) fn all<'e>(exprs: impl IntoIterator<Item = &'e Expr>) -> Vec<Self> {
+        exprs.into_iter().map(Self::new).collect()
+    }
+
+    #[inline]
+    pub(crate) fn peek<'a>(&'a self, env: &Env<'a>) -> Cow<'a, Value> {
+        match self {
+            Self::Field(slot) => Cow::Borrowed(&env.row[*slot]),
+            Self::Bound(slot) => Cow::Borrowed(&env.bound[*slot]),
+            Self::Const(value) => Cow::Borrowed(value),
+            Self::Computed(closure) => Cow::Owned(closure(env)),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, env: &Env) -> Value {
+        self.peek(env).into_owned()
+    }
+}
+
+pub(crate) fn key_of(parts: &[CompiledExpr], env: &Env) -> Key {
+    parts.iter().map(|part| part.get(env)).collect()
+}
+
+impl IndexKey for Vec<CompiledExpr> {
+    fn key_of(&self, row: &[Value]) -> Option<Key> {
+        (!self.is_empty()).then(|| key_of(self, &Env { row, ..Env::default() }))
+    }
+}
+
+fn compute(expr: &Expr) -> Closure<Value> {
+    if let Some(test) = condition(expr) {
+        return Box::new(move |env| test(env).into());
+    }
+    if let Some(number) = double(expr) {
+        return Box::new(move |env| number.get(env).into());
+    }
+    if let Op::Lookup(plan) = &expr.op {
+        return compile_lookup(plan, expr);
+    }
+    let (args, ty) = (CompiledExpr::all(&expr.args), expr.ty.clone());
+    match expr.op.clone() {
+        Op::Key(part) => Box::new(move |env| env.key[part].clone()),
+        Op::GroupKey(part) => Box::new(move |env| env.group_key[part].clone()),
+        Op::Now => Box::new(|env| env.now.millis().into()),
+        Op::Aggregate { accumulator, function } => Box::new(move |env| {
+            let index = args.first().map_or(Some(0), |index| position(index, env));
+            index.map_or(Value::Null, |index| {
+                env.accumulators.value(accumulator, function, index, &ty)
+            })
+        }),
+        Op::Previous(kind) => {
+            Box::new(move |env| previous(kind, &args[0], &args[1], env).unwrap_or_default())
+        }
+        Op::TerminatingField(slot) => {
+            Box::new(move |env| env.stores.and_then(|it| it.ending.get(slot).cloned()).into())
+        }
+        Op::LookupField(slot) => {
+            Box::new(move |env| env.stores.map(|it| it.found[slot].clone()).into())
+        }
+        pure => Box::new(move |env| {
+            let values: SmallVec<[Value; 8]> = args.iter().map(|arg| arg.get(env)).collect();
+            pure.apply(&ty, &values)
+        }),
+    }
+}
+
+pub(super) fn position(index: &CompiledExpr, env: &Env) -> Option<usize> {
+    usize::try_from(index.peek(env).as_int()?).ok()
+}
+
+fn previous(
+    kind: Previous,
+    value: &CompiledExpr,
+    index: &CompiledExpr,
+    env: &Env,
+) -> Option<Value> {
+    let history = env.history?;
+    let at = |age| Some(value.get(&Env { row: &history.get(age)?.row, ..*env }));
+    match kind {
+        Previous::FromNewest => at(history.age.checked_add(position(index, env)?)?),
+        Previous::FromOldest => {
+            at(history.len().checked_sub(position(index, env)?)?.checked_sub(1)?)
+        }
+        Previous::Count => Some((history.len() as i64).into()),
+        Previous::All => (history.len() > 0)
+            .then(|| (0..history.len()).filter_map(at).collect::<Vec<_>>().into()),
+    }
+}

@@ -1,0 +1,146 @@
+//! Filters that no equality tells apart.
+
+use portent_event::{Timestamp, Value};
+use portent_plan::{Comparison, Expr};
+use smallvec::SmallVec;
+
+use super::hit::Hit;
+use crate::collections::{Chunk, ChunkIndex, Selection};
+use crate::expr::{Env, FieldPredicate, Predicate, passes};
+
+/// With no more filters than this, trying each is quicker than any index.
+pub(super) const FEW: usize = 3;
+
+/// An input with the conditions that the index has not yet accounted for.
+pub(super) type Pending<'p> = (Hit, Vec<&'p Expr>);
+
+#[derive(Default)]
+pub(super) struct Bucket {
+    pub(super) plain: Vec<Filter>,
+    pub(super) ladders: Vec<BoundIndex>,
+}
+
+/// Filters that bound one field on one side, the loosest bound first.
+pub(super) struct BoundIndex {
+    slot: usize,
+    /// 1 for lower bounds and -1 for upper ones, which are stored negated.
+    sign: f64,
+    rungs: Vec<(f64, Filter)>,
+}
+
+pub(super) struct Filter {
+    hit: Hit,
+    fields: SmallVec<[FieldPredicate; 1]>,
+    rest: Option<Predicate>,
+}
+
+/// A condition's slot, side and bound, as a [`BoundIndex`] holds them.
+fn bound(condition: &Expr) -> Option<(usize, f64, f64)> {
+    let (slot, comparison, other) = condition.as_field_comparison()?;
+    let sign = match comparison {
+        Comparison::Greater | Comparison::GreaterOrEqual => 1.0,
+        Comparison::Less | Comparison::LessOrEqual => -1.0,
+        Comparison::Equal | Comparison::NotEqual => return None,
+    };
+    Some((slot, sign, sign * other.as_const()?.as_double().filter(|bound| !bound.is_nan())?))
+}
+
+impl Filter {
+    fn new(hit: Hit, mut conditions: Vec<&Expr>) -> Self {
+        let mut fields = Vec::new();
+        conditions.retain(|it| FieldPredicate::new(it).map(|test| fields.push(test)).is_none());
+        Self { hit, fields: fields.into(), rest: Predicate::of_all(conditions) }
+    }
+
+    #[inline(always)]
+    pub(super) fn offer(
+        &self,
+        row: &[Value],
+        now: Timestamp,
+        place: ChunkIndex,
+        hits: &mut Vec<Hit>,
+    ) {
+        for test in &self.fields {
+            if !test.holds(row) {
+                return;
+            }
+        }
+        if passes(&self.rest, &Env { now, row, ..Env::default() }) {
+            hits.push(Hit { index: place, ..self.hit });
+        }
+    }
+
+    pub(super) fn offer_all(&self, all: &Selection, chunk: &Chunk, hits: &mut Vec<Hit>) {
+        let mut passed = all.clone();
+        self.fields.iter().for_each(|test| test.narrow(&mut passed, chunk));
+        if let Some(test) = &self.rest {
+            let env =
+                |place| Env { now: chunk.clocks[place], row: chunk.rows[place], ..Env::default() };
+            passed.retain(|place| test.holds(&env(place)));
+        }
+        hits.extend(passed.places().map(|place| Hit { index: place as ChunkIndex, ..self.hit }));
+    }
+}
+
+impl Bucket {
+    pub(super) fn new(filters: Vec<Pending>) -> Self {
+        let mut bucket = Self::default();
+        let many = filters.len() > FEW;
+        for (hit, conditions) in filters {
+            // The bound is tested again with the rest, which settles ties and rounding.
+            let bound = conditions.iter().copied().find_map(bound).filter(|_| many);
+            let filter = Filter::new(hit, conditions);
+            let Some((slot, sign, bound)) = bound else {
+                bucket.plain.push(filter);
+                continue;
+            };
+            match bucket
+                .ladders
+                .iter_mut()
+                .find(|ladder| (ladder.slot, ladder.sign) == (slot, sign))
+            {
+                Some(ladder) => ladder.rungs.push((bound, filter)),
+                None => {
+                    bucket.ladders.push(BoundIndex { slot, sign, rungs: vec![(bound, filter)] })
+                }
+            }
+        }
+        bucket
+            .ladders
+            .iter_mut()
+            .for_each(|ladder| ladder.rungs.sort_by(|a, b| a.0.total_cmp(&b.0)));
+        bucket
+    }
+
+    #[inline(always)]
+    pub(super) fn offer(
+        &self,
+        row: &[Value],
+        now: Timestamp,
+        place: ChunkIndex,
+        hits: &mut Vec<Hit>,
+    ) {
+        for filter in &self.plain {
+            filter.offer(row, now, place, hits);
+        }
+        self.climb(row, now, place, hits);
+    }
+
+    #[inline(always)]
+    pub(super) fn climb(
+        &self,
+        row: &[Value],
+        now: Timestamp,
+        place: ChunkIndex,
+        hits: &mut Vec<Hit>,
+    ) {
+        for BoundIndex { slot, sign, rungs } in &self.ladders {
+            if let Some(value) = row[*slot].as_double() {
+                rungs
+                    .iter()
+                    .take_while(|(bound, _)| *bound <= sign * value)
+                    .for_each(|(_, filter)| filter.offer(row, now, place, hits));
+            }
+        }
+    }
+}

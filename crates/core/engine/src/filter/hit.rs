@@ -1,0 +1,57 @@
+//! An event's having passed the filter of a rule's input.
+
+use portent_plan::{self as plan, MatchSpec, StepSet};
+
+use crate::collections::ChunkIndex;
+
+pub(crate) const NO_HINT: u32 = u32::MAX;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Hit {
+    pub(crate) rule: usize,
+    pub(crate) input: usize,
+    /// The input's step if it has one, and those of any like it that it stands for.
+    pub(crate) steps: StepSet,
+    /// Where the event is in its chunk, and where its key probably has its state.
+    pub(crate) index: ChunkIndex,
+    pub(crate) slot_hint: u32,
+}
+
+impl Hit {
+    /// Orders hits by event, then by rule, and then by input.
+    #[inline(always)]
+    pub(crate) fn sort_key(&self) -> u64 {
+        u64::from(self.index) << 56 | (self.rule as u64) << 24 | self.input as u64
+    }
+}
+
+#[inline(always)]
+pub(crate) fn sort_hits(hits: &mut [Hit]) {
+    if hits.len() > 1 {
+        hits.sort_unstable_by_key(Hit::sort_key);
+    }
+}
+
+/// One for each input, but that a pattern's steps with one filter and one key share theirs.
+pub(super) fn hits_of(rule: usize, plan: &plan::Rule) -> Vec<Hit> {
+    let mut hits: Vec<Hit> = Vec::new();
+    let steps = plan.matching.steps();
+    for (number, input) in plan.inputs.iter().enumerate() {
+        let own = if number < steps { 1 << number } else { 0 };
+        let is_alike = |hit: &&mut Hit| {
+            let other = &plan.inputs[hit.input];
+            (other.ty, &other.filter, &other.key) == (input.ty, &input.filter, &input.key)
+        };
+        let may_share = number < steps
+            && plan.stores.is_empty()
+            && matches!(plan.matching, MatchSpec::Pattern(_));
+        match hits.iter_mut().find(is_alike).filter(|_| may_share) {
+            Some(hit) if input.opens => (hit.input, hit.steps) = (number, hit.steps | own),
+            Some(hit) => hit.steps |= own,
+            None => {
+                hits.push(Hit { rule, input: number, steps: own, index: 0, slot_hint: NO_HINT })
+            }
+        }
+    }
+    hits
+}

@@ -1,0 +1,177 @@
+//! The index over all filters: hash tables on equalities with constants.
+
+use portent_event::{Event, Timestamp, Type, Value};
+use portent_plan::{Expr, Op, Program};
+
+use super::bucket::{Bucket, FEW, Pending};
+use super::hit::{Hit, NO_HINT, hits_of, sort_hits};
+use crate::collections::{CHUNK_LEN, Chunk, ChunkIndex, Keyed, Selection, prefetch, prefetch_line};
+
+pub(crate) struct FilterIndex {
+    by_type: Vec<TypeIndex>,
+    /// Whether a filter's answer may depend on when it is asked.
+    pub(crate) reads_clock: bool,
+}
+
+struct TypeIndex {
+    unhashed: Bucket,
+    tables: Vec<EqualityIndex>,
+}
+
+/// The filters that have equalities on one set of slots.
+struct EqualityIndex {
+    slots: Vec<usize>,
+    buckets: Keyed<Bucket>,
+}
+
+impl FilterIndex {
+    pub(crate) fn new(program: &Program) -> Self {
+        let mut by_type = vec![Vec::new(); program.schemas().iter().len()];
+        for (rule, plan) in program.rules().iter().enumerate() {
+            for hit in hits_of(rule, plan) {
+                let input = &plan.inputs[hit.input];
+                by_type[input.ty.index()].push((hit, input.filter.iter().collect()));
+            }
+        }
+        let mut conditions = by_type.iter().flatten().flat_map(|(_, own): &Pending| own);
+        let reads_clock = conditions.any(|it| it.contains(|op| *op == Op::Now));
+        Self { by_type: by_type.into_iter().map(TypeIndex::new).collect(), reads_clock }
+    }
+
+    /// Appends this event's hits, in order.
+    #[inline(always)]
+    pub(crate) fn find(&self, event: Event<'_>, now: Timestamp, hits: &mut Vec<Hit>) {
+        let (index, first) = (&self.by_type[event.ty.index()], hits.len());
+        index.unhashed.offer(event.values, now, 0, hits);
+        for table in &index.tables {
+            if let Some(bucket) = table.find(event.values) {
+                table.buckets[bucket].offer(event.values, now, 0, hits);
+            }
+        }
+        sort_hits(&mut hits[first..]);
+    }
+
+    /// Appends the hits of some events of one type, in runs that are each in order. Returns
+    /// how many runs there may be.
+    pub(crate) fn find_all(
+        &self,
+        ty: usize,
+        all: &Selection,
+        chunk: &Chunk,
+        hits: &mut Vec<Hit>,
+    ) -> usize {
+        let index = &self.by_type[ty];
+        index.unhashed.plain.iter().for_each(|filter| filter.offer_all(all, chunk, hits));
+        let has_ladders = !index.unhashed.ladders.is_empty();
+        for place in all.places().take_while(|_| has_ladders) {
+            let first = hits.len();
+            index.unhashed.climb(chunk.rows[place], chunk.clocks[place], place as ChunkIndex, hits);
+            sort_hits(&mut hits[first..]);
+        }
+        index.tables.iter().for_each(|table| table.offer_all(all, chunk, hits));
+        index.unhashed.plain.len() + usize::from(has_ladders) + index.tables.len()
+    }
+}
+
+impl EqualityIndex {
+    #[inline(always)]
+    fn key<'r>(&self, row: &'r [Value]) -> impl Iterator<Item = &'r Value> + Clone {
+        self.slots.iter().map(|slot| &row[*slot])
+    }
+
+    #[inline(always)]
+    fn find(&self, row: &[Value]) -> Option<usize> {
+        match *self.slots {
+            [slot] => self.buckets.find([&row[slot]]),
+            _ => self.buckets.find(self.key(row)),
+        }
+    }
+
+    /// In three passes, so that the buckets and then their filters load from memory side by side.
+    fn offer_all(&self, all: &Selection, chunk: &Chunk, hits: &mut Vec<Hit>) {
+        let (mut guesses, mut likely) = ([NO_HINT; CHUNK_LEN], all.clone());
+        for place in all.places() {
+            let hash = self.buckets.hash_of(self.key(chunk.rows[place]));
+            guesses[place] = self.buckets.slot_hint(hash).unwrap_or(NO_HINT);
+        }
+        likely.retain(|place| guesses[place] != NO_HINT);
+        for bucket in likely.places().map(|place| guesses[place] as usize) {
+            prefetch_line(self.buckets.key(bucket).as_ptr());
+            prefetch(&*self.buckets[bucket].plain);
+        }
+        for place in likely.places() {
+            let (row, guess, first) = (chunk.rows[place], guesses[place] as usize, hits.len());
+            let is_right = self.buckets.has_at(guess, self.key(row));
+            if let Some(bucket) = if is_right { Some(guess) } else { self.find(row) } {
+                self.buckets[bucket].offer(row, chunk.clocks[place], place as ChunkIndex, hits);
+                sort_hits(&mut hits[first..]);
+            }
+        }
+    }
+}
+
+impl TypeIndex {
+    fn new(filters: Vec<Pending>) -> Self {
+        if filters.len() <= FEW {
+            return Self { unhashed: Bucket::new(filters), tables: Vec::new() };
+        }
+        let mut unhashed = Vec::new();
+        let mut tables: Vec<(Vec<usize>, Keyed<Vec<Pending>>)> = Vec::new();
+        for (hit, mut conditions) in filters {
+            let Some((slots, keys)) = take_keys(&mut conditions) else {
+                unhashed.push((hit, conditions));
+                continue;
+            };
+            let position =
+                tables.iter().position(|(known, _)| *known == slots).unwrap_or(tables.len());
+            if position == tables.len() {
+                tables.push((slots, Keyed::default()));
+            }
+            let table = &mut tables[position].1;
+            for key in keys {
+                let bucket = table.find_or_add(key, Vec::new);
+                table[bucket].push((hit, conditions.clone()));
+            }
+        }
+        let tables = tables.into_iter().map(|(slots, pending)| {
+            let mut table = Keyed::default();
+            for slot in pending.slots() {
+                table.add(pending.key(slot), || Bucket::new(pending[slot].clone()));
+            }
+            EqualityIndex { slots, buckets: table }
+        });
+        Self { unhashed: Bucket::new(unhashed), tables: tables.collect() }
+    }
+}
+
+/// Takes out the equalities with constants, or failing that one `in` list. Returns their slots
+/// and the keys that satisfy them.
+fn take_keys<'p>(conditions: &mut Vec<&'p Expr>) -> Option<(Vec<usize>, Vec<Vec<&'p Value>>)> {
+    let constant = |expr: &'p Expr| {
+        expr.as_const().filter(|value| !value.is_null() && expr.ty != Type::Double)
+    };
+    let mut equalities = Vec::new();
+    conditions.retain(|condition| {
+        let equality =
+            condition.as_key_equality().and_then(|(slot, other)| Some((slot, constant(other)?)));
+        equalities.extend(equality);
+        equality.is_none()
+    });
+    if !equalities.is_empty() {
+        equalities.sort();
+        let (slots, key) = equalities.into_iter().unzip();
+        return Some((slots, vec![key]));
+    }
+    let (position, slot, mut keys) =
+        conditions.iter().enumerate().find_map(|(position, condition)| {
+            let (subject, list) =
+                condition.args.split_first().filter(|_| condition.op == Op::In)?;
+            let keys: Option<Vec<_>> =
+                list.iter().map(|item| Some(vec![constant(item)?])).collect();
+            Some((position, subject.as_field()?, keys?))
+        })?;
+    conditions.remove(position);
+    keys.sort();
+    keys.dedup();
+    Some((vec![slot], keys))
+}

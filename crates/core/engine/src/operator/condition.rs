@@ -1,0 +1,127 @@
+//! The attempts of a `CONDITION` rule, of which each key has at most one open.
+
+use portent_event::{Period, Value};
+use portent_plan::{self as plan, Step, StepSet};
+use serde::{Deserialize, Serialize};
+
+use super::key_context::{AttemptProgress, KeyContext, MatchSignal, PendingStep};
+use crate::collections::{SharedRow, each_bit, row_bytes};
+use crate::expr::{Env, Predicate};
+
+pub(crate) struct ConditionOperator {
+    steps: Vec<Step>,
+    links: Vec<(StepSet, Predicate)>,
+    within: Option<Period>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct OpenAttempt {
+    pub(crate) progress: AttemptProgress,
+    pub(crate) opened_by: usize,
+    row: SharedRow,
+}
+
+impl OpenAttempt {
+    pub(crate) fn bytes(&self) -> usize {
+        size_of::<Self>() + row_bytes(&self.row)
+    }
+}
+
+impl ConditionOperator {
+    pub(crate) fn new(plan: &plan::Steps) -> Self {
+        let links = plan.links.iter().map(|(steps, link)| (*steps, Predicate::new(link))).collect();
+        Self { steps: plan.steps.clone(), links, within: plan.within }
+    }
+
+    pub(crate) fn offer(
+        &self,
+        open: &mut Option<OpenAttempt>,
+        event: &[Value],
+        offered: StepSet,
+        cx: &mut KeyContext,
+    ) {
+        if let Some(attempt) = open {
+            if let Some((step, row)) =
+                self.take_step(attempt.progress.taken, &attempt.row, event, offered, cx)
+            {
+                attempt.progress.taken |= 1 << step;
+                cx.rows.give_back(std::mem::replace(&mut attempt.row, row));
+                return self.report(open, cx);
+            }
+            // With no time limit, only the opening step's return can end an attempt unfired.
+            if self.within.is_some() || offered & 1 << attempt.opened_by == 0 {
+                return;
+            }
+            Self::abandon(open, cx);
+        }
+        let nothing = cx.rows.nulls();
+        if let Some((step, row)) = self.take_step(0, &nothing, event, offered, cx) {
+            let deadline = self.within.map(|limit| cx.now + limit);
+            let progress = AttemptProgress { id: cx.open_attempt(), taken: 1 << step, deadline };
+            *open = Some(OpenAttempt { progress, opened_by: step, row });
+            self.report(open, cx);
+        }
+        cx.rows.give_back(nothing);
+    }
+
+    /// The first missing step that the event completes, and the row with it bound.
+    fn take_step(
+        &self,
+        taken: StepSet,
+        row: &SharedRow,
+        event: &[Value],
+        offered: StepSet,
+        cx: &mut KeyContext,
+    ) -> Option<(usize, SharedRow)> {
+        let ready = each_bit(offered & !taken).filter(|step| self.steps[*step].after & !taken == 0);
+        for step in ready {
+            let row = cx.rows.bind(row, &self.steps[step].bindings, event);
+            let env = &Env { bound: &row, ..cx.env() };
+            let mut completed = self.links.iter().filter(|(steps, _)| steps & !taken == 1 << step);
+            if completed.all(|(_, link)| link.holds(env)) {
+                return Some((step, row));
+            }
+            cx.rows.give_back(row);
+        }
+        None
+    }
+
+    /// The steps that could be taken next.
+    pub(crate) fn waits(&self, open: &Option<OpenAttempt>) -> Vec<PendingStep> {
+        let Some(OpenAttempt { progress: AttemptProgress { taken, deadline, .. }, row, .. }) = open
+        else {
+            return Vec::new();
+        };
+        let is_ready =
+            |step: &usize| taken & 1 << step == 0 && self.steps[*step].after & !taken == 0;
+        let ready = (0..self.steps.len()).filter(is_ready);
+        ready.map(|step| PendingStep::for_step(step, row.clone(), *taken, *deadline)).collect()
+    }
+
+    fn report(&self, open: &mut Option<OpenAttempt>, cx: &mut KeyContext) {
+        if let Some(done) =
+            open.take_if(|attempt| attempt.progress.taken.count_ones() as usize == self.steps.len())
+        {
+            cx.signals.push(MatchSignal::Complete(done.row, Some(done.progress)));
+        } else if let Some(attempt) = open {
+            cx.signals.push(MatchSignal::Advanced(attempt.row.clone(), attempt.progress));
+        }
+    }
+
+    pub(crate) fn expire(open: &mut Option<OpenAttempt>, cx: &mut KeyContext) {
+        if open
+            .as_ref()
+            .and_then(|attempt| attempt.progress.deadline)
+            .is_some_and(|due| due <= cx.now)
+        {
+            Self::abandon(open, cx);
+        }
+    }
+
+    pub(crate) fn abandon(open: &mut Option<OpenAttempt>, cx: &mut KeyContext) {
+        if let Some(attempt) = open.take() {
+            cx.signals.push(MatchSignal::Expired(attempt.progress));
+            cx.rows.give_back(attempt.row);
+        }
+    }
+}

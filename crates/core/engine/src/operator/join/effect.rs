@@ -1,0 +1,177 @@
+//! What `on` statements do with the rows that they find.
+
+use portent_event::Value;
+use portent_plan::{self as plan, InsertTarget, StoreRef};
+
+use super::{Delta, Ids, Join, Joined};
+use crate::context::{RuleContext, StoreEdit, StoreMutation};
+use crate::expr::{CompiledExpr, Env, Predicate, StoreVersion, passes};
+
+pub(super) enum Effect {
+    Select,
+    SelectAndDelete,
+    Set(Vec<(StoreRef, usize, CompiledExpr)>),
+    Amend(Vec<Branch>),
+}
+
+pub(super) struct Branch {
+    is_matched: bool,
+    condition: Option<Predicate>,
+    actions: Vec<(Action, Option<Predicate>)>,
+}
+
+enum Action {
+    Delete,
+    Update(Vec<(usize, Option<usize>, CompiledExpr)>),
+    Insert(Option<InsertTarget>, Vec<CompiledExpr>),
+}
+
+impl Effect {
+    pub(super) fn new(plan: &plan::Effect) -> Self {
+        match plan {
+            plan::Effect::Select => Self::Select,
+            plan::Effect::SelectAndDelete => Self::SelectAndDelete,
+            plan::Effect::Set(all) => Self::Set(
+                all.iter()
+                    .map(|(store, slot, value)| (store.clone(), *slot, CompiledExpr::new(value)))
+                    .collect(),
+            ),
+            plan::Effect::Modify(branches) => {
+                Self::Amend(branches.iter().map(Branch::new).collect())
+            }
+        }
+    }
+}
+
+impl Branch {
+    fn new(plan: &plan::MergeBranch) -> Self {
+        let action = |action: &plan::Action| match action {
+            plan::Action::Delete => Action::Delete,
+            plan::Action::Update(all) => Action::Update(
+                all.iter()
+                    .map(|(field, slot, value)| (*field, *slot, CompiledExpr::new(value)))
+                    .collect(),
+            ),
+            plan::Action::Insert(target, values) => {
+                Action::Insert(target.clone(), CompiledExpr::all(values))
+            }
+        };
+        let actions =
+            plan.actions.iter().map(|(it, condition)| (action(it), Predicate::of_all(condition)));
+        Self {
+            is_matched: plan.is_matched,
+            condition: Predicate::of_all(&plan.condition),
+            actions: actions.collect(),
+        }
+    }
+
+    /// `stored` is the row that has been found, and becomes what takes its place. Says if it changed.
+    fn act(
+        &self,
+        row: &mut [Value],
+        stored: &mut Option<Vec<Value>>,
+        edit: &mut StoreEdit,
+        key: &[Value],
+        cx: &mut RuleContext,
+    ) -> bool {
+        let mut has_changed = false;
+        for (action, condition) in &self.actions {
+            if !passes(condition, &cx.env(key, row)) {
+                continue;
+            }
+            match action {
+                Action::Delete => (*stored, has_changed) = (None, true),
+                Action::Update(assignments) => {
+                    for (field, slot, value) in assignments {
+                        let value = value.get(&cx.env(key, row));
+                        slot.iter().for_each(|slot| row[*slot] = value.clone());
+                        stored.iter_mut().for_each(|stored| stored[*field] = value.clone());
+                    }
+                    has_changed = true;
+                }
+                Action::Insert(target, values) => {
+                    let values = Vec::from_iter(values.iter().map(|it| it.get(&cx.env(key, row))));
+                    match target {
+                        Some(target) => cx.insert(target, key, &values),
+                        None => edit.added.push(values),
+                    }
+                }
+            }
+        }
+        has_changed
+    }
+}
+
+fn alone(row: &[Value]) -> Joined {
+    Joined { ids: Ids::new(), row: row.to_vec() }
+}
+
+impl Join {
+    /// Acts on one row of the trigger, and gives the statement's results.
+    pub(crate) fn trigger(&self, position: usize, key: &[Value], cx: &mut RuleContext) -> Delta {
+        let (env, mut entered) = (&cx.env(key, &[]), Vec::new());
+        let search = self.search(env, StoreVersion::After);
+        let trigger = search.stores.changes(&self.sides[0].store, key);
+        if let Some(row) = trigger.and_then(|table| table.moved(true).nth(position)) {
+            search.containing(0, row, &mut |joined| entered.push(search.copy(joined)));
+        }
+        if search.stores.allowance.is_exhausted() {
+            return Delta::default();
+        }
+        match self.effect.as_ref().expect("only `on` statements are triggered") {
+            Effect::Select => {}
+            Effect::SelectAndDelete => {
+                let removed = entered.iter().map(|joined| joined.ids[1]).collect();
+                cx.mutations.push(StoreMutation::Edit(StoreEdit::removing(
+                    &self.sides[1].store,
+                    key,
+                    removed,
+                )));
+            }
+            Effect::Set(assignments) => {
+                for Joined { row, .. } in &mut entered {
+                    for (store, slot, value) in assignments {
+                        row[*slot] = value.get(&Env { row, ..*env });
+                        cx.mutations.push(StoreMutation::Edit(StoreEdit::adding(
+                            store,
+                            key,
+                            &row[*slot..=*slot],
+                        )));
+                    }
+                }
+            }
+            Effect::Amend(branches) => return self.amend(branches, entered, key, cx),
+        }
+        Delta { entered, left: Vec::new() }
+    }
+
+    fn amend(
+        &self,
+        branches: &[Branch],
+        found: Vec<Joined>,
+        key: &[Value],
+        cx: &mut RuleContext,
+    ) -> Delta {
+        let store = &self.sides[1].store;
+        let (mut edit, mut left) = (StoreEdit::new(store, key), Vec::new());
+        for Joined { ids, mut row } in found {
+            let original = cx.stores.and_then(|stores| stores.rows(store, key)?.row(ids[1]));
+            let fits = |it: &&Branch| {
+                it.is_matched == original.is_some() && passes(&it.condition, &cx.env(key, &row))
+            };
+            let mut stored = original.map(<[Value]>::to_vec);
+            if branches
+                .iter()
+                .find(fits)
+                .is_some_and(|it| it.act(&mut row, &mut stored, &mut edit, key, cx))
+            {
+                edit.removed.push(ids[1]);
+                edit.added.extend(stored);
+                left.extend(original.map(alone));
+            }
+        }
+        let entered = edit.added.iter().map(|row| alone(row)).collect();
+        cx.mutations.push(StoreMutation::Edit(edit));
+        Delta { entered, left }
+    }
+}

@@ -1,0 +1,92 @@
+//! What a match operator is given while it works on one key, and the signals that it gives back.
+
+use portent_event::{Timestamp, Value};
+use portent_plan::StepSet;
+use serde::{Deserialize, Serialize};
+
+use super::pattern::Satisfied;
+use super::pattern::list::ListScratch;
+use super::pattern::tree::NodeHandle;
+use crate::collections::{RowPool, SharedRow};
+use crate::context::{AttemptId, AttemptIds, BudgetTracker};
+use crate::expr::{Env, StoreView};
+
+/// An attempt, as far as it has come.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct AttemptProgress {
+    pub(crate) id: AttemptId,
+    pub(crate) taken: StepSet,
+    pub(crate) deadline: Option<Timestamp>,
+}
+
+/// A step or a timer that an attempt is waiting for.
+#[derive(Clone)]
+pub(crate) struct PendingStep {
+    /// None for a timer.
+    pub(crate) step: Option<usize>,
+    /// What has been bound so far.
+    pub(crate) row: SharedRow,
+    /// The steps of a `CONDITION` that have been taken.
+    pub(crate) taken: StepSet,
+    /// Whether it stands under a `not`.
+    pub(crate) is_forbidden: bool,
+    /// When a timer ends.
+    pub(crate) due: Option<Timestamp>,
+    /// When it is too late.
+    pub(crate) deadline: Option<Timestamp>,
+}
+
+impl PendingStep {
+    pub(crate) fn for_step(
+        step: usize,
+        row: SharedRow,
+        taken: StepSet,
+        deadline: Option<Timestamp>,
+    ) -> Self {
+        Self { step: Some(step), row, taken, is_forbidden: false, due: None, deadline }
+    }
+}
+
+/// What a source tells its rule.
+pub(crate) enum MatchSignal {
+    Complete(SharedRow, Option<AttemptProgress>),
+    Advanced(SharedRow, AttemptProgress),
+    Expired(AttemptProgress),
+}
+
+/// What a source needs while it works on one key.
+pub(crate) struct KeyContext<'a> {
+    pub(crate) now: Timestamp,
+    pub(crate) ordinal: u32,
+    pub(crate) key: &'a [Value],
+    pub(crate) stores: Option<&'a StoreView<'a>>,
+    /// Absent if nobody follows the rule's attempts.
+    pub(crate) attempt_ids: Option<&'a mut AttemptIds>,
+    pub(crate) budget: &'a mut BudgetTracker,
+    pub(crate) rows: &'a mut RowPool,
+    pub(crate) signals: &'a mut Vec<MatchSignal>,
+    pub(crate) scratch: &'a mut Scratch,
+}
+
+/// Memory that a source reuses from one key to the next.
+#[derive(Default)]
+pub(crate) struct Scratch {
+    pub(crate) satisfied: Vec<Satisfied>,
+    /// The attempts of a pattern that the event at hand has moved.
+    pub(crate) advanced: Vec<NodeHandle>,
+    pub(crate) chains: ListScratch,
+    /// What `prev` reads in the partition that is being scanned.
+    pub(crate) remembered: Vec<Value>,
+}
+
+impl<'a> KeyContext<'a> {
+    #[inline(always)]
+    pub(crate) fn env(&self) -> Env<'a> {
+        Env { now: self.now, key: self.key, stores: self.stores, ..Env::default() }
+    }
+
+    pub(crate) fn open_attempt(&mut self) -> AttemptId {
+        let Self { key, now, ordinal, .. } = *self;
+        self.attempt_ids.as_mut().map(|ids| ids.next(key, now, ordinal.into())).unwrap_or_default()
+    }
+}

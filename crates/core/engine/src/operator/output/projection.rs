@@ -1,0 +1,244 @@
+//! `having` and the select list, and where the resulting rows go.
+
+use portent_event::{Schemas, Value};
+use portent_plan::{self as plan, EvaluatedOn, Insert, StepSet, StreamSelector, Write};
+
+use super::buffer::OutputBuffer;
+use crate::context::{Evidence, Options, Output, Row, RuleContext, pending_columns};
+use crate::expr::{CompiledExpr, Env, Predicate, passes};
+use crate::operator::report::criterion::CriterionEvaluator;
+use crate::operator::report::evidence::EvidenceRecorder;
+use crate::operator::report::lineage::{Cause, Lineage};
+use crate::operator::report::loss::LossReporter;
+use crate::operator::report::margins::MarginReporter;
+
+/// The default one sends nothing anywhere.
+#[derive(Default)]
+pub(crate) struct Projection {
+    rule: usize,
+    having: Option<Predicate>,
+    columns: Vec<CompiledExpr>,
+    reported: Option<StreamSelector>,
+    /// Whether its matches are the rows of the remove stream.
+    shows_removed: bool,
+    insert: Option<Insert>,
+    write: Option<Write>,
+    /// Present if results are gathered for a delivery, rather than sent.
+    pub(crate) buffer: Option<Box<OutputBuffer>>,
+    /// For each column of a forecast, the steps that it waits for and the part of the key it holds.
+    previews: Vec<(Vec<StepSet>, Option<usize>)>,
+    margins: Option<Box<MarginReporter>>,
+    measures_having: bool,
+    pub(crate) recorder: Option<Box<EvidenceRecorder>>,
+    /// Whether the watcher, the recorder or the buffer hears of rows that fail `having`, too.
+    pub(crate) is_observed: bool,
+    /// Whether a match puts the rule among those that are watched.
+    pub(crate) has_condition: bool,
+    pub(crate) criterion: Option<Box<CriterionEvaluator>>,
+    pub(crate) losses: Option<Box<LossReporter>>,
+    is_tap: bool,
+    pub(crate) values: Vec<Value>,
+    /// Rows of the remove stream, which go out after those of the insert stream.
+    removed: Vec<Value>,
+    /// One for each of those rows.
+    removed_evidence: Vec<Option<Evidence>>,
+    /// How many insert-stream rows have passed `having`.
+    pub(crate) results: u64,
+}
+
+impl Projection {
+    pub(crate) fn new(
+        rule: usize,
+        plan: &plan::Rule,
+        schemas: &Schemas,
+        options: &Options,
+    ) -> Self {
+        let Options { progress, evidence, verdicts, .. } = *options;
+        let watcher = MarginReporter::new(rule, plan).filter(|_| progress).map(Box::new);
+        let needs = plan.forecast().into_iter().flat_map(|anticipation| &anticipation.needs);
+        let is_keyed = matches!(plan.placement, plan::Placement::PerKey(_));
+        let preview = |(column, needs): (usize, &Vec<StepSet>)| {
+            (needs.clone(), plan.choice_behind(column).filter(|_| is_keyed))
+        };
+        let measures_having = watcher.is_some() && plan.measured_filter().is_none();
+        Self {
+            rule,
+            having: Predicate::of_all(&plan.output.having),
+            columns: CompiledExpr::all(&plan.output.values),
+            reported: plan.reports.then_some(plan.output.streams),
+            shows_removed: plan.output.streams == StreamSelector::Remove,
+            insert: plan.output.insert,
+            write: plan.output.write.clone(),
+            buffer: OutputBuffer::new(plan).map(Box::new),
+            previews: needs.enumerate().map(preview).collect(),
+            measures_having,
+            recorder: (evidence && plan.raises_alarms())
+                .then(|| Box::new(EvidenceRecorder::new(plan, schemas))),
+            is_observed: measures_having || plan.output.clause.is_some(),
+            has_condition: verdicts && !plan.criteria().is_empty(),
+            criterion: CriterionEvaluator::of_results(rule, plan)
+                .filter(|_| verdicts)
+                .map(Box::new),
+            losses: LossReporter::new(rule, plan).filter(|_| verdicts).map(Box::new),
+            is_tap: progress && plan.role == plan::Role::Tap,
+            margins: watcher,
+            values: Vec::new(),
+            removed: Vec::new(),
+            removed_evidence: Vec::new(),
+            results: 0,
+        }
+    }
+
+    pub(crate) fn attach(&mut self, recorder: EvidenceRecorder) {
+        self.is_observed |= recorder.traces.is_some();
+        self.recorder = Some(Box::new(recorder));
+    }
+
+    #[inline(always)]
+    pub(crate) fn inserted(&mut self, env: &Env, lineage: Lineage, cx: &mut RuleContext) {
+        let holds = passes(&self.having, env);
+        if (!self.is_observed || self.observe(env, lineage, holds, cx)) && holds {
+            self.select(env, lineage, cx);
+        }
+        // That rows have expired is no reading.
+        if self.is_judging(cx) && lineage.cause != Cause::Expiry {
+            self.criterion(EvaluatedOn::Result, env, cx);
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_judging(&self, cx: &RuleContext) -> bool {
+        self.criterion.is_some() && cx.watched.has(self.rule)
+    }
+
+    #[cold]
+    pub(crate) fn criterion(&mut self, what: EvaluatedOn, env: &Env, cx: &mut RuleContext) {
+        if let Some(judge) = self.criterion.as_mut().filter(|judge| judge.evaluated_on == what) {
+            judge.evaluate(env, cx.sink);
+        }
+    }
+
+    /// False if the buffer has taken the row.
+    #[cold]
+    fn observe(&mut self, env: &Env, lineage: Lineage, holds: bool, cx: &mut RuleContext) -> bool {
+        if let Some(watcher) = self.margins.as_mut().filter(|_| self.measures_having) {
+            watcher.measure(env, holds, cx);
+        }
+        if let Some(recorder) = self.recorder.as_mut().filter(|_| !self.shows_removed) {
+            recorder.record(env, lineage.cause, holds);
+        }
+        if self.buffer.is_none() {
+            return true;
+        }
+        self.gather(env, lineage, holds);
+        self.margins.iter().filter(|_| holds).for_each(|it| it.fire(env, &self.values, cx));
+        false
+    }
+
+    fn gather(&mut self, env: &Env, lineage: Lineage, holds: bool) {
+        self.values.clear();
+        self.values.extend(self.columns.iter().filter(|_| holds).map(|column| column.get(env)));
+        // The delivery decides which stream it goes out on.
+        let recorder = self.recorder.as_ref().filter(|_| holds);
+        let evidence = recorder.and_then(|it| it.evidence(&self.values, env, lineage));
+        if let Some(buffer) = &mut self.buffer {
+            buffer.gather(
+                env,
+                lineage.cause == Cause::Departure,
+                holds.then_some(&self.values),
+                evidence,
+            );
+        }
+    }
+
+    /// None unless the row is a match that someone wants the evidence for.
+    #[inline]
+    fn evidence(&self, values: &[Value], env: &Env, lineage: Lineage) -> Option<Evidence> {
+        let is_match = self.shows_removed == (lineage.cause == Cause::Departure);
+        self.recorder.as_ref().filter(|_| is_match)?.evidence(values, env, lineage)
+    }
+
+    fn select(&mut self, env: &Env, lineage: Lineage, cx: &mut RuleContext) {
+        self.results += 1;
+        self.values.clear();
+        self.values.extend(self.columns.iter().map(|column| column.get(env)));
+        let evidence = self.evidence(&self.values, env, lineage);
+        self.send(env.key, &self.values, evidence.as_ref(), StreamSelector::Insert, cx);
+        if let Some(watcher) = &self.margins {
+            watcher.fire(env, &self.values, cx);
+        }
+    }
+
+    /// Evaluates a row now, for [`Projection::flush`] to send.
+    pub(crate) fn removed(&mut self, env: &Env, lineage: Lineage) {
+        let holds = passes(&self.having, env);
+        if let Some(recorder) = self.recorder.as_mut().filter(|_| self.shows_removed) {
+            recorder.record(env, lineage.cause, holds);
+        }
+        if self.buffer.is_some() {
+            self.gather(env, lineage, holds);
+        } else if holds {
+            let start = self.removed.len();
+            self.removed.extend(self.columns.iter().map(|column| column.get(env)));
+            self.removed_evidence.push(self.evidence(&self.removed[start..], env, lineage));
+        }
+    }
+
+    pub(crate) fn flush(&mut self, key: &[Value], cx: &mut RuleContext) {
+        let width = self.columns.len();
+        for (row, evidence) in self.removed_evidence.iter().enumerate() {
+            let values = &self.removed[row * width..][..width];
+            self.send(key, values, evidence.as_ref(), StreamSelector::Remove, cx);
+        }
+        self.removed_evidence.clear();
+        self.removed.clear();
+    }
+
+    pub(crate) fn send(
+        &self,
+        key: &[Value],
+        values: &[Value],
+        evidence: Option<&Evidence>,
+        stream: StreamSelector,
+        cx: &mut RuleContext,
+    ) {
+        let row = Row { rule: self.rule, time: cx.now, key, values, evidence };
+        match self.reported {
+            Some(StreamSelector::Both) if stream == StreamSelector::Remove => {
+                (cx.sink)(Output::Retraction(Row { evidence: None, ..row }))
+            }
+            Some(wanted) if wanted == stream || wanted == StreamSelector::Both => {
+                if self.has_condition {
+                    cx.watched.add(self.rule);
+                }
+                (cx.sink)(Output::Match(row))
+            }
+            None if self.is_tap => (cx.sink)(Output::Tap(row)),
+            _ => {}
+        }
+        if let Some(Insert { streams, ty }) = self.insert
+            && (streams == stream || streams == StreamSelector::Both)
+        {
+            cx.derived.push_event(cx.now, ty, values.iter().cloned());
+        }
+        if let Some(write) = &self.write {
+            cx.write(write, stream, key, values);
+        }
+    }
+
+    pub(crate) fn preview(&mut self, env: &Env, taken: StepSet) -> (&[Value], u64) {
+        self.values.clear();
+        let known = self.columns.iter().zip(&self.previews).map(|(column, (needs, key_part))| {
+            let value = if needs.iter().all(|steps| steps & taken != 0) {
+                Some(column.get(env))
+            } else {
+                key_part.and_then(|part| env.key.get(part).cloned())
+            };
+            let is_known = value.is_some();
+            self.values.push(value.into());
+            is_known
+        });
+        let pending = pending_columns(known);
+        (&self.values, pending)
+    }
+}

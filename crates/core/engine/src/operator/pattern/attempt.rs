@@ -1,0 +1,81 @@
+//! Follows the attempts of a sequence or intersection pattern, for the forecaster.
+
+use portent_event::{Timestamp, Value};
+use portent_plan::StepSet;
+
+use super::CompiledNode;
+use super::tree::Attempt;
+use super::update::TreeUpdate;
+use crate::context::AttemptId;
+use crate::operator::key_context::{AttemptProgress, MatchSignal};
+
+impl TreeUpdate<'_, '_> {
+    pub(super) fn begin_attempt(&mut self, node: usize, taken: StepSet) {
+        if !self.pattern.progress {
+            return;
+        }
+        let progress = AttemptProgress { id: AttemptId::default(), taken: 0, deadline: None };
+        self.tree.follow(node, Attempt { progress, row: self.tree[node].row.clone() });
+        if taken != 0 {
+            self.advance(node, taken);
+        }
+    }
+
+    /// The attempt that a node is part of.
+    fn attempt_above(&self, node: usize) -> Option<usize> {
+        if self.tree.attempts.is_empty() {
+            return None;
+        }
+        let mut ancestors = std::iter::successors(Some(node), |node| self.tree[*node].parent.get());
+        ancestors.find(|node| self.tree.attempts.get(*node).is_some_and(Option::is_some))
+    }
+
+    fn advance(&mut self, node: usize, steps: StepSet) {
+        let handle = self.tree.handle(node);
+        let Some(Attempt { progress, .. }) = &mut self.tree.attempts[node] else { return };
+        if progress.taken == 0 {
+            progress.id = self.cx.open_attempt();
+        }
+        progress.taken |= steps;
+        self.cx.scratch.advanced.push(handle);
+    }
+
+    pub(super) fn note_step(&mut self, atom: usize, step: usize, event: &[Value]) {
+        let Some(node) = self.attempt_above(atom) else { return };
+        self.advance(node, 1 << step);
+        if let Some(attempt) = &mut self.tree.attempts[node] {
+            let row = self.cx.rows.bind(&attempt.row, &self.pattern.atoms[step].bindings, event);
+            self.cx.rows.give_back(std::mem::replace(&mut attempt.row, row));
+        }
+    }
+
+    pub(super) fn note_deadline(&mut self, guard: usize, due: Timestamp) {
+        if let Some(node) = self.attempt_above(guard)
+            && let CompiledNode::Attempt { deadlines, .. } = self.operator(node)
+            && deadlines.contains(&self.tree[guard].operator())
+            && let Some(Attempt { progress, .. }) = &mut self.tree.attempts[node]
+        {
+            progress.deadline = Some(progress.deadline.map_or(due, |set| set.min(due)));
+        }
+    }
+
+    /// None unless the node is an attempt that has opened.
+    pub(super) fn end_attempt(&mut self, node: usize) -> Option<AttemptProgress> {
+        let Attempt { progress, row } = self.tree.attempts.get_mut(node)?.take()?;
+        self.cx.rows.give_back(row);
+        (progress.taken != 0).then_some(progress)
+    }
+
+    /// Reports once each attempt that the event has moved and not ended.
+    pub(super) fn report_progress(&mut self) {
+        self.cx.scratch.advanced.sort_unstable();
+        self.cx.scratch.advanced.dedup();
+        for handle in
+            self.cx.scratch.advanced.drain(..).filter(|handle| self.tree.is_alive(*handle))
+        {
+            if let Some(Attempt { progress, row }) = &self.tree.attempts[handle.node] {
+                self.cx.signals.push(MatchSignal::Advanced(row.clone(), *progress));
+            }
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Which of a pattern's nodes are its open attempts, and how they are ended early.
+
+use portent_plan::{self as plan, Node};
+
+use super::Pattern;
+use super::tree::{NodeHandle, Tree};
+use super::update::TreeUpdate;
+use crate::operator::key_context::KeyContext;
+
+/// By operator, whether its nodes count as attempts. Those after a `->` do, but one inside another
+/// only if there can be many of it there.
+pub(super) fn counted_operators(plan: &plan::Pattern) -> Vec<bool> {
+    let mut counted = vec![false; plan.nodes.len()];
+    mark(plan, plan.root, false, &mut counted);
+    counted
+}
+
+/// Returns whether the node can match more than once.
+fn mark(plan: &plan::Pattern, node: usize, is_inside: bool, counted: &mut [bool]) -> bool {
+    let mut repeats = false;
+    for (place, child) in plan.nodes[node].children().into_iter().enumerate() {
+        let follows = place > 0 && matches!(plan.nodes[node], Node::FollowedBy(_));
+        counted[child] = follows && (repeats || !is_inside);
+        repeats |= mark(plan, child, is_inside || follows, counted);
+    }
+    repeats || matches!(plan.nodes[node], Node::Every { .. })
+}
+
+impl Pattern {
+    pub(super) fn counted_nodes(&self, tree: &Tree) -> impl Iterator<Item = NodeHandle> {
+        tree.alive().filter(|handle| self.counted[tree[handle.node].operator()])
+    }
+
+    pub(super) fn evict_node(
+        &self,
+        tree: &mut Tree,
+        attempt: NodeHandle,
+        cx: &mut KeyContext,
+    ) -> bool {
+        let mut run = TreeUpdate::new(self, tree, cx);
+        if run.tree.is_alive(attempt) {
+            run.fail(attempt.node);
+        }
+        run.has_set_timer
+    }
+
+    /// Returns how many attempts that ended.
+    pub(super) fn stop_every_node(&self, tree: &mut Tree, cx: &mut KeyContext) -> usize {
+        let is_root = |handle: &NodeHandle| tree[handle.node].parent.get().is_none();
+        let mut roots: Vec<NodeHandle> = tree.alive().filter(is_root).collect();
+        roots.sort_unstable();
+        let (open, mut run) = (cx.budget.attempts, TreeUpdate::new(self, tree, cx));
+        roots.into_iter().for_each(|root| run.stop(root.node));
+        open - cx.budget.attempts
+    }
+}

@@ -1,0 +1,69 @@
+//! Turns a chain that has grown long into the tree that its events would have built.
+
+use super::CompiledNode;
+use super::linear::LinearPattern;
+use super::list::LinearAttempt;
+use super::tree::Attempt;
+use super::update::TreeUpdate;
+use crate::collections::SharedRow;
+use crate::expr::Env;
+
+impl TreeUpdate<'_, '_> {
+    pub(super) fn adopt(&mut self, linear: &LinearPattern, attempt: &LinearAttempt) {
+        let opener = &self.pattern.atoms[attempt.taken.trailing_zeros() as usize];
+        let branch = opener.opens.expect("an attempt's first step opens its branch");
+        let row = linear.row(attempt, linear.behind(attempt), self.cx.key, self.cx.rows);
+        self.cx.budget.attempts -= 1;
+        self.resume((linear, attempt, &row), branch, None, 0);
+    }
+
+    fn resume(
+        &mut self,
+        whole @ (linear, attempt, row): (&LinearPattern, &LinearAttempt, &SharedRow),
+        operator: usize,
+        parent: Option<usize>,
+        place: usize,
+    ) {
+        let node = self.add(operator, parent, place, row).node;
+        // The attempt keeps its age, while its steps wait in the order of the chain.
+        if self.pattern.counted[operator] {
+            self.tree[node].serial = attempt.serial;
+        }
+        let operands = match self.operator(node) {
+            CompiledNode::Atom(step) => {
+                let env = &Env { bound: row, ..self.cx.env() };
+                return self.pattern.queue(self.tree, node, *step, env);
+            }
+            CompiledNode::FollowedBy(operands) => operands,
+            CompiledNode::And(operands) => {
+                self.tree[node].count = attempt.awaited.count_ones() as usize;
+                for (place, step) in operands.iter().map(|it| linear.under[*it]).enumerate() {
+                    if attempt.taken & step != 0 {
+                        let steps = linear.behind(attempt) | step;
+                        let row = linear.row(attempt, steps, self.cx.key, self.cx.rows);
+                        self.tree[node].matches.completes(place, operands.len());
+                        self.tree[node].matches.push(place, &row);
+                    }
+                }
+                operands
+            }
+            CompiledNode::Within { child, .. } => {
+                self.tree.timers.reset(node, attempt.deadline(), attempt.serial);
+                std::slice::from_ref(child)
+            }
+            CompiledNode::Attempt { child, .. } => {
+                if let Some(progress) = linear.progress(attempt) {
+                    let row = linear.row(attempt, attempt.taken, self.cx.key, self.cx.rows);
+                    self.tree.follow(node, Attempt { progress, row });
+                }
+                std::slice::from_ref(child)
+            }
+            _ => unreachable!("a linear has no other operators"),
+        };
+        for (place, &operand) in operands.iter().enumerate() {
+            if linear.under[operand] & attempt.awaited != 0 {
+                self.resume(whole, operand, Some(node), place);
+            }
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Tells whether a pattern's attempts fit a [`Chain`](super::chain::Chain), and lays out their steps.
+
+use portent_event::Period;
+use portent_plan::{self as plan, Binding, Expr, Input, Node, Op, StepSet};
+
+use crate::collections::each_bit;
+use crate::expr::Predicate;
+
+/// Each branch is `every atom`, and then legs one after another. A leg is an atom, or an `and` of
+/// atoms. A time limit is constant, covers whole legs, and is inside no other.
+pub(crate) struct LinearPattern {
+    pub(super) steps: Vec<Step>,
+    pub(super) openers: StepSet,
+    /// By operator, the steps at or under it.
+    pub(super) under: Vec<StepSet>,
+}
+
+#[derive(Default)]
+pub(super) struct Step {
+    /// The steps of the legs before its own, and those of the next.
+    pub(super) after: StepSet,
+    pub(super) next: StepSet,
+    pub(super) next_limit: TimeLimit,
+    /// Whether its leg is under a time limit that lasts until the attempt is complete.
+    pub(super) has_final_limit: bool,
+    /// The slots of the row that it fills.
+    pub(super) bindings: Vec<(usize, Origin)>,
+    /// Its conditions but for equalities with the key, which hold unless that is null.
+    pub(super) conditions: Option<Predicate>,
+}
+
+/// A leg's time limit.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum TimeLimit {
+    #[default]
+    None,
+    Starts(Period),
+    GoesOn,
+}
+
+/// Where a bound value is found again. An attempt keeps only what its key does not tell.
+#[derive(Clone, Copy)]
+pub(super) enum Origin {
+    Key(usize),
+    Presence,
+    Kept { field: usize, place: usize },
+}
+
+type Leg = (StepSet, TimeLimit);
+
+impl LinearPattern {
+    /// The error says why the pattern needs a tree.
+    pub(crate) fn new(plan: &plan::Pattern, inputs: &[Input]) -> Result<Self, &'static str> {
+        const NOT_A_SEQUENCE: &str = "the pattern is not of the form `every a -> b -> ...`";
+        let steps_under = |node| plan.atoms_under(node).iter().fold(0, |set, atom| set | 1 << atom);
+        let mut linear = Self {
+            steps: plan.atoms.iter().map(|_| Step::default()).collect(),
+            openers: 0,
+            under: (0..plan.nodes.len()).map(steps_under).collect(),
+        };
+        for branch in plan.restarts.then(|| plan.branches()).ok_or(NOT_A_SEQUENCE)? {
+            let Node::FollowedBy(children) = &plan.nodes[branch] else {
+                return Err(NOT_A_SEQUENCE);
+            };
+            // With more operands, each would count as an attempt of its own, with its own age.
+            let &[opener, rest] = &**children else { return Err(NOT_A_SEQUENCE) };
+            let mut legs = vec![(linear.under[opener], TimeLimit::None)];
+            linear.openers |= legs[0].0;
+            linear.add_legs(plan, rest, &mut legs).ok_or(
+                "the pattern has more than steps, `and` and constant time limits that do not nest",
+            )?;
+            linear.link(&legs);
+            linear.bind(plan, inputs, linear.under[branch]).ok_or("two steps share a tag")?;
+        }
+        Ok(linear)
+    }
+
+    fn add_legs(&self, plan: &plan::Pattern, node: usize, legs: &mut Vec<Leg>) -> Option<()> {
+        let is_atom = |node: &usize| matches!(plan.nodes[*node], Node::Atom(_));
+        match &plan.nodes[node] {
+            Node::Atom(_) => legs.push((self.under[node], TimeLimit::None)),
+            Node::And(operands) if operands.iter().all(is_atom) => {
+                legs.push((self.under[node], TimeLimit::None))
+            }
+            Node::Attempt { child, .. } => self.add_legs(plan, *child, legs)?,
+            Node::FollowedBy(children) => {
+                children.iter().try_for_each(|child| self.add_legs(plan, *child, legs))?
+            }
+            Node::Within { child, period, max: None } => {
+                let (first, period_ms) =
+                    (legs.len(), period.as_const()?.as_double()?.round() as i64);
+                self.add_legs(plan, *child, legs)?;
+                if period_ms <= 0
+                    || legs[first..].iter().any(|(_, limit)| *limit != TimeLimit::None)
+                {
+                    return None;
+                }
+                legs[first..].iter_mut().for_each(|(_, limit)| *limit = TimeLimit::GoesOn);
+                legs[first].1 = TimeLimit::Starts(Period::from_millis(period_ms));
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
+    fn link(&mut self, legs: &[Leg]) {
+        let mut after = 0;
+        for (number, &(steps, limit)) in legs.iter().enumerate() {
+            let later = &legs[number + 1..];
+            let (next, next_limit) = later.first().copied().unwrap_or_default();
+            let has_final_limit = limit != TimeLimit::None
+                && later.iter().all(|(_, limit)| *limit == TimeLimit::GoesOn);
+            for step in each_bit(steps) {
+                self.steps[step] =
+                    Step { after, next, next_limit, has_final_limit, ..Step::default() };
+            }
+            after |= steps;
+        }
+    }
+
+    /// None if two steps of the branch have one tag.
+    fn bind(&mut self, plan: &plan::Pattern, inputs: &[Input], branch: StepSet) -> Option<()> {
+        let (mut is_bound, mut places) = (vec![false; plan.width], 0..);
+        for step in each_bit(branch) {
+            for &Binding { field, slot } in &plan.atoms[step].bindings {
+                if std::mem::replace(&mut is_bound[slot], true) {
+                    return None;
+                }
+                let part = inputs[step].key.iter().flatten().position(|key| field == Some(*key));
+                let origin = match (field, part) {
+                    (None, _) => Origin::Presence,
+                    (_, Some(part)) => Origin::Key(part),
+                    (Some(field), None) => Origin::Kept { field, place: places.next()? },
+                };
+                self.steps[step].bindings.push((slot, origin));
+            }
+            let open = plan.atoms[step]
+                .conditions
+                .iter()
+                .filter(|it| !self.is_of_key(it, step, &inputs[step]));
+            self.steps[step].conditions = Predicate::of_all(open);
+        }
+        Some(())
+    }
+
+    /// Whether a condition equates a part of the key with itself, as an earlier step has bound it.
+    fn is_of_key(&self, condition: &Expr, step: usize, input: &Input) -> bool {
+        let Some((field, value)) = condition.as_key_equality() else { return false };
+        let mut earlier =
+            each_bit(self.steps[step].after).flat_map(|step| &self.steps[step].bindings);
+        earlier.any(|(slot, origin)| match (origin, &input.key) {
+            (Origin::Key(part), Some(key)) => {
+                value.op == Op::Bound(*slot) && key.get(*part) == Some(&field)
+            }
+            _ => false,
+        })
+    }
+}

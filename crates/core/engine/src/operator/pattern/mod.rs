@@ -1,0 +1,243 @@
+//! EPL patterns.
+//!
+//! The plan is a tree of operators. Each key has a [`Tree`] of live nodes: one for each time that
+//! an operator has been started and has not yet ended. For the commonest patterns, a key with few
+//! attempts has a [`chain`] instead.
+
+mod attempt;
+mod eviction;
+mod growth;
+pub(crate) mod linear;
+pub(crate) mod list;
+mod matches;
+mod range;
+mod spans;
+pub(crate) mod state;
+pub(crate) mod tree;
+mod update;
+mod waits;
+
+use portent_event::{Period, Value};
+use portent_plan::{self as plan, Binding, ListBinding, Node, StepSet};
+use smallvec::SmallVec;
+
+use self::eviction::counted_operators;
+use self::linear::LinearPattern;
+use self::range::Range;
+use self::state::PatternState;
+use self::tree::{NodeHandle, Tree};
+use self::update::TreeUpdate;
+use super::key_context::KeyContext;
+use crate::collections::each_bit;
+use crate::expr::{CompiledExpr, Env, NumberExpr, Predicate, key_of, passes};
+
+pub(crate) struct Pattern {
+    operators: Vec<CompiledNode>,
+    root: usize,
+    atoms: Vec<Atom>,
+    /// Whether each branch is `every atom -> …`. Those atoms always wait, so they get no live
+    /// nodes, and a key with no attempt under way has none at all.
+    restarts: bool,
+    /// Present if its attempts fit a chain.
+    linear: Option<LinearPattern>,
+    /// Whether a new key keeps its attempts in a list, rather than a tree.
+    starts_as_list: bool,
+    unbound: Vec<Value>,
+    /// Whether to follow the progress of attempts.
+    progress: bool,
+    /// By operator, whether each of its nodes counts as an open attempt.
+    counted: Vec<bool>,
+    /// How many keys an `every-distinct` remembers.
+    most_keys: usize,
+}
+
+/// A [`Node`] with its expressions compiled.
+enum CompiledNode {
+    Atom(usize),
+    Interval(NumberExpr),
+    Every {
+        child: usize,
+        distinct: Option<(Vec<CompiledExpr>, Option<Period>)>,
+    },
+    Not(usize),
+    FollowedBy(Vec<usize>),
+    And(Vec<usize>),
+    Or(Vec<usize>),
+    Within {
+        child: usize,
+        period: NumberExpr,
+        max: Option<usize>,
+    },
+    While {
+        child: usize,
+        condition: Predicate,
+    },
+    Repeat {
+        child: usize,
+        until: Option<usize>,
+        min: usize,
+        max: Option<usize>,
+        lists: Vec<ListBinding>,
+    },
+    Attempt {
+        child: usize,
+        taken: StepSet,
+        deadlines: Vec<usize>,
+    },
+}
+
+struct Atom {
+    conditions: Option<Predicate>,
+    /// The event's slots that must equal `expected`, which is evaluated when the atom starts.
+    correlated: Vec<usize>,
+    expected: Vec<CompiledExpr>,
+    /// The slots that any of the conditions needs to equal something, which null never does.
+    required: Vec<usize>,
+    range: Option<Range>,
+    bindings: Vec<Binding>,
+    rank: usize,
+    /// The branch that it opens, in a pattern that restarts.
+    opens: Option<usize>,
+}
+
+/// A step that the event at hand satisfies, in the order that such steps are taken.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Satisfied {
+    rank: usize,
+    /// None for an atom that opens a branch.
+    node: Option<NodeHandle>,
+    step: usize,
+}
+
+impl CompiledNode {
+    fn new(node: &Node) -> Self {
+        match node.clone() {
+            Node::Atom(atom) => Self::Atom(atom),
+            Node::Interval(period) => Self::Interval(NumberExpr::new(&period)),
+            Node::Every { child, distinct } => Self::Every {
+                child,
+                distinct: distinct
+                    .map(|distinct| (CompiledExpr::all(&distinct.keys), distinct.expiry)),
+            },
+            Node::Not(child) => Self::Not(child),
+            Node::FollowedBy(children) => Self::FollowedBy(children),
+            Node::And(children) => Self::And(children),
+            Node::Or(children) => Self::Or(children),
+            Node::Within { child, period, max } => {
+                Self::Within { child, period: NumberExpr::new(&period), max }
+            }
+            Node::While { child, condition } => {
+                Self::While { child, condition: Predicate::new(&condition) }
+            }
+            Node::Repeat { child, until, min, max, lists } => {
+                Self::Repeat { child, until, min, max, lists }
+            }
+            Node::Attempt { child, taken, deadlines } => Self::Attempt { child, taken, deadlines },
+        }
+    }
+}
+
+impl Pattern {
+    pub(crate) fn new(
+        plan: &plan::Pattern,
+        rule: &plan::Rule,
+        starts_as_list: bool,
+        progress: bool,
+    ) -> Self {
+        let branches = if plan.restarts { plan.branches() } else { Vec::new() };
+        let atoms = plan.atoms.iter().enumerate().map(|(step, atom)| Atom {
+            conditions: Predicate::of_all(&atom.conditions),
+            correlated: atom.correlation.iter().map(|(slot, _)| *slot).collect(),
+            expected: CompiledExpr::all(atom.correlation.iter().map(|(_, value)| value)),
+            required: atom.conditions.iter().filter_map(|c| Some(c.as_key_equality()?.0)).collect(),
+            range: Range::of(&atom.conditions),
+            bindings: atom.bindings.clone(),
+            rank: atom.rank,
+            opens: branches.iter().copied().find(|branch| plan.atoms_under(*branch)[0] == step),
+        });
+        Self {
+            operators: plan.nodes.iter().map(CompiledNode::new).collect(),
+            root: plan.root,
+            atoms: atoms.collect(),
+            restarts: plan.restarts,
+            linear: LinearPattern::new(plan, &rule.inputs).ok(),
+            starts_as_list,
+            unbound: vec![Value::Null; plan.width],
+            progress,
+            counted: counted_operators(plan),
+            most_keys: rule.budget.keys,
+        }
+    }
+
+    /// Has a node wait for its step. `env` holds what the node has bound.
+    #[inline]
+    fn queue(&self, tree: &mut Tree, node: usize, step: usize, env: &Env) {
+        let Atom { expected, range, .. } = &self.atoms[step];
+        tree.wait(node, step, &key_of(expected, env), range.as_ref().map(|range| range.span(env)));
+    }
+
+    pub(crate) fn reindex(&self, state: &mut PatternState, key: &[Value]) {
+        let PatternState::Tree(tree) = state else { return };
+        let step_of = |NodeHandle { node, .. }| match self.operators[tree[node].operator()] {
+            CompiledNode::Atom(step) => Some((node, step)),
+            _ => None,
+        };
+        let waiting = Vec::from_iter(tree.alive().filter_map(step_of));
+        waiting.iter().for_each(|(node, _)| tree.stop_waiting(*node));
+        for (node, step) in waiting {
+            let row = tree[node].row.clone();
+            self.queue(tree, node, step, &Env { key, bound: &row, ..Env::default() });
+        }
+    }
+
+    #[inline]
+    fn opens(&self, atom: &Atom, env: &Env) -> bool {
+        passes(&atom.conditions, &Env { bound: &self.unbound, ..*env })
+    }
+
+    fn offer_tree(&self, tree: &mut Tree, event: &[Value], steps: StepSet, cx: &mut KeyContext) {
+        // Gathered first, so that the event cannot satisfy a step that it starts itself.
+        let env = Env { row: event, ..cx.env() };
+        let satisfied = &mut cx.scratch.satisfied;
+        for step in each_bit(steps) {
+            let atom = &self.atoms[step];
+            if atom.opens.is_some() && self.opens(atom, &env) {
+                satisfied.push(Satisfied { rank: atom.rank, node: None, step });
+            }
+            let key: SmallVec<[&Value; 4]> =
+                atom.correlated.iter().map(|slot| &event[*slot]).collect();
+            let first = tree.first_waiting(step, &key);
+            if first.get().is_none() || atom.required.iter().any(|slot| event[*slot].is_null()) {
+                continue;
+            }
+            let mut try_node = |node: usize| {
+                if passes(&atom.conditions, &Env { bound: &tree[node].row, ..env }) {
+                    satisfied.push(Satisfied {
+                        rank: atom.rank,
+                        node: Some(tree.handle(node)),
+                        step,
+                    });
+                }
+            };
+            cx.budget.spend(match atom.range.as_ref().map(|range| range.probe(&env)) {
+                None => tree.queue(first).map(try_node).count(),
+                Some(Some(probe)) => tree.spans.search(first, &probe, &mut try_node),
+                Some(None) => 0,
+            });
+        }
+        if satisfied.is_empty() {
+            return;
+        }
+        let mut satisfied = std::mem::take(satisfied);
+        satisfied.sort_unstable();
+        let mut run = TreeUpdate::new(self, tree, cx);
+        for Satisfied { node, step, .. } in satisfied.drain(..) {
+            match node {
+                Some(node) => run.take_step(node, step, event),
+                None => run.open_branch(step, event),
+            }
+        }
+        run.report_progress();
+        cx.scratch.satisfied = satisfied;
+    }
+}

@@ -1,0 +1,182 @@
+//! One key's share of a pattern, in either of its forms.
+
+use portent_event::{Period, Timestamp, Value};
+use portent_plan::StepSet;
+use serde::{Deserialize, Serialize};
+
+use super::Pattern;
+use super::linear::LinearPattern;
+use super::list::{AttemptList, LinearAttempt};
+use super::tree::{NodeHandle, Tree};
+use super::update::TreeUpdate;
+use crate::collections::prefetch;
+use crate::operator::key_context::{KeyContext, PendingStep};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum PatternState {
+    List(AttemptList),
+    Tree(Box<Tree>),
+}
+
+impl Pattern {
+    pub(crate) fn blank(&self) -> PatternState {
+        match self.starts_as_list {
+            true => PatternState::List(AttemptList::default()),
+            false => PatternState::Tree(Box::new(Tree::new(self.atoms.len()))),
+        }
+    }
+
+    /// Whether this pattern can continue from a restored state.
+    pub(crate) fn can_run(&self, state: &PatternState) -> bool {
+        matches!(state, PatternState::Tree(_)) || self.linear.is_some()
+    }
+
+    fn linear(&self) -> &LinearPattern {
+        self.linear.as_ref().expect("only a linear pattern makes or restores a list")
+    }
+
+    #[inline]
+    pub(crate) fn start(&self, state: &mut PatternState, cx: &mut KeyContext) {
+        if let (false, PatternState::Tree(tree)) = (self.restarts, state) {
+            TreeUpdate::new(self, tree, cx).start_root();
+        }
+    }
+
+    #[inline]
+    pub(crate) fn offer(
+        &self,
+        state: &mut PatternState,
+        event: &[Value],
+        steps: StepSet,
+        cx: &mut KeyContext,
+    ) {
+        match state {
+            PatternState::Tree(tree) => {
+                self.offer_tree(tree, event, steps, cx);
+                self.shrink(state, cx);
+            }
+            PatternState::List(chain) => {
+                let linear = self.linear();
+                if !self.offer_chain((linear, chain), event, steps, cx) {
+                    let mut tree = Box::new(Tree::new(self.atoms.len()));
+                    let mut run = TreeUpdate::new(self, &mut tree, cx);
+                    chain.iter().for_each(|attempt| run.adopt(linear, attempt));
+                    *state = PatternState::Tree(tree);
+                }
+            }
+        }
+    }
+
+    /// Or the tree would pass to the next new key. A rule's only key is likely to need it again.
+    fn shrink(&self, state: &mut PatternState, cx: &KeyContext) {
+        if self.starts_as_list && !cx.key.is_empty() && self.is_idle(state) {
+            *state = self.blank();
+        }
+    }
+
+    pub(crate) fn fire_timers(&self, state: &mut PatternState, cx: &mut KeyContext) {
+        let now = cx.now;
+        match state {
+            PatternState::List(chain) => {
+                chain.end(|attempt| attempt.deadline().is_some_and(|due| due <= now), cx);
+            }
+            PatternState::Tree(tree) => {
+                let mut run = TreeUpdate::new(self, tree, cx);
+                while let Some(node) = run.tree.timers.first_due(now)
+                    && !run.cx.budget.is_exhausted()
+                {
+                    run.time_out(node);
+                }
+                self.shrink(state, cx);
+            }
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_idle(&self, state: &PatternState) -> bool {
+        match state {
+            PatternState::List(chain) => chain.is_empty(),
+            PatternState::Tree(tree) => self.restarts && tree.is_empty(),
+        }
+    }
+
+    pub(crate) fn attempts(&self, state: &PatternState) -> impl Iterator<Item = NodeHandle> {
+        let (chain, tree) = match state {
+            PatternState::List(chain) => (Some(chain.iter().map(LinearAttempt::handle)), None),
+            PatternState::Tree(tree) => (None, Some(self.counted_nodes(tree))),
+        };
+        chain.into_iter().flatten().chain(tree.into_iter().flatten())
+    }
+
+    /// Says whether that has set a new timer.
+    pub(crate) fn evict(
+        &self,
+        state: &mut PatternState,
+        attempt: NodeHandle,
+        cx: &mut KeyContext,
+    ) -> bool {
+        match state {
+            PatternState::List(chain) => {
+                chain.end(|it| it.handle() == attempt, cx);
+                false
+            }
+            PatternState::Tree(tree) => self.evict_node(tree, attempt, cx),
+        }
+    }
+
+    /// Ends every attempt, and returns their number.
+    pub(crate) fn abandon(&self, state: &mut PatternState, cx: &mut KeyContext) -> usize {
+        match state {
+            PatternState::List(chain) => chain.end(|_| true, cx),
+            PatternState::Tree(tree) => self.stop_every_node(tree, cx),
+        }
+    }
+
+    /// Oldest first. The steps that open the branches of a pattern that restarts are not among them.
+    pub(crate) fn waits(&self, state: &PatternState, key: &[Value]) -> Vec<PendingStep> {
+        match state {
+            PatternState::List(chain) => self.linear().waits(chain, key, self.unbound.len()),
+            PatternState::Tree(tree) => self.waiting_nodes(tree),
+        }
+    }
+}
+
+impl PatternState {
+    #[inline]
+    pub(crate) fn next_due(&self) -> Option<Timestamp> {
+        match self {
+            Self::List(chain) => chain.next_due(),
+            Self::Tree(tree) => tree.timers.next_due(),
+        }
+    }
+
+    pub(crate) fn postpone(&mut self, length: Period) {
+        match self {
+            Self::List(chain) => chain.postpone(length),
+            Self::Tree(tree) => tree.timers.postpone(length),
+        }
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        match self {
+            Self::List(chain) => chain.bytes(),
+            Self::Tree(tree) => tree.bytes(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn prefetch(&self) {
+        match self {
+            Self::List(chain) => chain.prefetch(0),
+            Self::Tree(tree) => prefetch(&**tree),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn prefetch_further(&self) {
+        match self {
+            Self::List(chain) => chain.prefetch(1),
+            Self::Tree(tree) => tree.prefetch(),
+        }
+    }
+}

@@ -1,0 +1,288 @@
+//! The live nodes of one key's pattern, and the indexes over those that wait.
+
+use std::ops::{Index, IndexMut};
+
+use portent_event::Value;
+use serde::{Deserialize, Serialize};
+
+use smallvec::{SmallVec, smallvec};
+
+use super::matches::Matches;
+use super::range::Span;
+use super::spans::Spans;
+use crate::collections::{Keyed, RowPool, SharedRow, Timers, prefetch, row_bytes};
+use crate::operator::key_context::AttemptProgress;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Tree {
+    nodes: Vec<Live>,
+    free: Vec<u32>,
+    pub(crate) timers: Timers,
+    /// For each step that is not correlated, the first node that waits for it.
+    waiting: SmallVec<[Link; 10]>,
+    /// The same for the others, by step and correlation key.
+    waiting_by_key: Option<Box<Keyed<Link>>>,
+    /// Where a step has a range, its first node is instead the root of a tree among these.
+    pub(super) spans: Spans,
+    /// By node, where progress is followed.
+    pub(super) attempts: Vec<Option<Attempt>>,
+}
+
+/// A node's position, or none.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Link(u32);
+
+/// It opens, and gets its id, with its first step.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Attempt {
+    pub(super) progress: AttemptProgress,
+    /// What all its steps have bound, whichever operand they are in.
+    pub(super) row: SharedRow,
+}
+
+impl Link {
+    pub(super) fn to(node: usize) -> Self {
+        Self(node as u32 + 1)
+    }
+
+    pub(super) fn get(self) -> Option<usize> {
+        (self.0 as usize).checked_sub(1)
+    }
+}
+
+/// A node's position, with the means to tell that another node has since taken it. Older is less.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct NodeHandle {
+    pub(super) serial: u64,
+    pub(super) node: usize,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Live {
+    operator: u32,
+    /// Which of its parent's operands it is.
+    place: u32,
+    /// Rises from node to node, across all of the rule's keys. A free node has 0.
+    pub(super) serial: u64,
+    pub(super) parent: Link,
+    pub(super) first_child: Link,
+    siblings: Neighbours,
+    /// The list that it waits in, and its neighbours there.
+    queue: Option<Queue>,
+    queued: Neighbours,
+    /// What had been bound when it started.
+    pub(super) row: SharedRow,
+    /// Each operator that uses this says what it counts.
+    pub(super) count: usize,
+    pub(super) matches: Matches,
+    /// The keys that `every-distinct` has seen.
+    pub(super) seen: Option<Box<Keyed<()>>>,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Neighbours {
+    previous: Link,
+    next: Link,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+enum Queue {
+    Step(u32),
+    Key(u32),
+}
+
+impl Live {
+    pub(super) fn operator(&self) -> usize {
+        self.operator as usize
+    }
+
+    pub(super) fn place(&self) -> usize {
+        self.place as usize
+    }
+}
+
+/// Picks one of a node's two lists.
+type List = fn(&mut Live) -> &mut Neighbours;
+
+const SIBLINGS: List = |node| &mut node.siblings;
+const QUEUED: List = |node| &mut node.queued;
+
+impl Tree {
+    pub(super) fn new(steps: usize) -> Self {
+        Self { waiting: smallvec![Link::default(); steps], ..Self::default() }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.nodes.len() == self.free.len()
+    }
+
+    pub(crate) fn prefetch(&self) {
+        prefetch(&*self.nodes);
+        prefetch(&*self.free);
+        self.timers.prefetch();
+    }
+
+    pub(super) fn handle(&self, node: usize) -> NodeHandle {
+        NodeHandle { serial: self[node].serial, node }
+    }
+
+    pub(super) fn alive(&self) -> impl Iterator<Item = NodeHandle> {
+        (0..self.nodes.len()).map(|node| self.handle(node)).filter(|handle| handle.serial > 0)
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        let of_keys = |keys: &Keyed<()>| keys.bytes(|()| 0);
+        let of_node = |live: &Live| {
+            // A node shares its row with its children.
+            let row = if live.first_child.get().is_some() { 0 } else { row_bytes(&live.row) };
+            row + live.matches.bytes() + live.seen.as_deref().map_or(0, of_keys)
+        };
+        let nodes: usize = self.alive().map(|handle| of_node(&self[handle.node])).sum();
+        let by_key = self.waiting_by_key.as_ref().map_or(0, |by_key| by_key.bytes(|_| 0));
+        size_of::<Self>() + size_of_val(&*self.nodes) + nodes + by_key + self.spans.bytes()
+    }
+
+    pub(super) fn follow(&mut self, node: usize, attempt: Attempt) {
+        self.attempts.resize_with(self.attempts.len().max(node + 1), || None);
+        self.attempts[node] = Some(attempt);
+    }
+
+    pub(super) fn is_alive(&self, handle: NodeHandle) -> bool {
+        self[handle.node].serial == handle.serial
+    }
+
+    pub(super) fn add(
+        &mut self,
+        operator: usize,
+        parent: Option<usize>,
+        place: usize,
+        row: &SharedRow,
+        serial: u64,
+    ) -> NodeHandle {
+        let node = self.free.pop().map(|node| node as usize).unwrap_or_else(|| {
+            self.nodes.push(Live::default());
+            self.nodes.len() - 1
+        });
+        let live = &mut self.nodes[node];
+        (live.operator, live.place, live.serial) = (operator as u32, place as u32, serial);
+        (live.parent, live.row, live.count) =
+            (parent.map_or(Link::default(), Link::to), row.clone(), 0);
+        if let Some(parent) = parent {
+            let next = std::mem::replace(&mut self[parent].first_child, Link::to(node));
+            self.link(SIBLINGS, node, next);
+        }
+        self.handle(node)
+    }
+
+    /// Frees a node that has no children left.
+    pub(super) fn remove(&mut self, node: usize, rows: &mut RowPool) {
+        if let Some(parent) = self[node].parent.get()
+            && let Some(first) = self.unlink(SIBLINGS, node)
+        {
+            self[parent].first_child = first;
+        }
+        self.stop_waiting(node);
+        self.timers.cancel(node);
+        let live = &mut self.nodes[node];
+        rows.give_back(std::mem::take(&mut live.row));
+        live.matches.clear(rows);
+        (live.serial, live.seen) = (0, None);
+        self.free.push(node as u32);
+    }
+
+    /// Queues a node for events of this step that have this correlation key, and are in the span.
+    pub(super) fn wait(&mut self, node: usize, step: usize, key: &[Value], span: Option<Span>) {
+        let (queue, first) = if key.is_empty() {
+            (Queue::Step(step as u32), &mut self.waiting[step])
+        } else {
+            let by_key = self.waiting_by_key.get_or_insert_default();
+            let slot = by_key
+                .find_or_add([&Value::Int(step as i64)].into_iter().chain(key), Link::default);
+            (Queue::Key(slot as u32), &mut by_key[slot])
+        };
+        self.nodes[node].queue = Some(queue);
+        if let Some(span) = span {
+            *first = self.spans.add(*first, node, self.nodes[node].serial, span);
+        } else {
+            let next = std::mem::replace(first, Link::to(node));
+            self.link(QUEUED, node, next);
+        }
+    }
+
+    pub(super) fn stop_waiting(&mut self, node: usize) {
+        let Some(queue) = self[node].queue.take() else { return };
+        let first = if self.spans.has(node) {
+            Some(self.spans.remove(self.first_in(queue), node))
+        } else {
+            self.unlink(QUEUED, node)
+        };
+        match (queue, first, &mut self.waiting_by_key) {
+            (Queue::Step(step), Some(first), _) => self.waiting[step as usize] = first,
+            (Queue::Key(slot), Some(first), Some(by_key)) => {
+                by_key[slot as usize] = first;
+                if first.get().is_none() {
+                    by_key.remove(slot as usize);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn first_in(&self, queue: Queue) -> Link {
+        match (queue, &self.waiting_by_key) {
+            (Queue::Step(step), _) => self.waiting[step as usize],
+            (Queue::Key(slot), Some(by_key)) => by_key[slot as usize],
+            (Queue::Key(_), None) => Link::default(),
+        }
+    }
+
+    pub(super) fn first_waiting(&self, step: usize, key: &[&Value]) -> Link {
+        match &self.waiting_by_key {
+            _ if key.is_empty() => self.waiting[step],
+            Some(by_key) => {
+                let step = Value::Int(step as i64);
+                let slot = by_key.find([&step].into_iter().chain(key.iter().copied()));
+                slot.map_or(Link::default(), |slot| by_key[slot])
+            }
+            None => Link::default(),
+        }
+    }
+
+    /// A list of waiting nodes, from its first.
+    pub(super) fn queue(&self, first: Link) -> impl Iterator<Item = usize> {
+        std::iter::successors(first.get(), |node| self[*node].queued.next.get())
+    }
+
+    /// Puts a node before `next`, the former first of its list.
+    fn link(&mut self, list: List, node: usize, next: Link) {
+        *list(&mut self[node]) = Neighbours { previous: Link::default(), next };
+        if let Some(next) = next.get() {
+            list(&mut self[next]).previous = Link::to(node);
+        }
+    }
+
+    /// Takes a node out of its list. If it was the first, returns the new first.
+    fn unlink(&mut self, list: List, node: usize) -> Option<Link> {
+        let Neighbours { previous, next } = *list(&mut self[node]);
+        if let Some(next) = next.get() {
+            list(&mut self[next]).previous = previous;
+        }
+        let Some(previous) = previous.get() else { return Some(next) };
+        list(&mut self[previous]).next = next;
+        None
+    }
+}
+
+impl Index<usize> for Tree {
+    type Output = Live;
+
+    fn index(&self, node: usize) -> &Live {
+        &self.nodes[node]
+    }
+}
+
+impl IndexMut<usize> for Tree {
+    fn index_mut(&mut self, node: usize) -> &mut Live {
+        &mut self.nodes[node]
+    }
+}

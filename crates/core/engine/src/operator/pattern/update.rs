@@ -1,0 +1,429 @@
+//! What each pattern operator does when it starts, when an operand matches, and when one fails.
+//!
+//! A node tells its parent that it has matched, and whether that was its last match, or that it
+//! has failed for good. Either can end the node's ancestors, so a node that goes on working after
+//! it has called out first checks that it is still alive.
+
+use portent_event::{Period, Timestamp, Value};
+use portent_plan::ListBinding;
+use smallvec::{SmallVec, smallvec};
+
+use super::tree::{NodeHandle, Tree};
+use super::{Atom, CompiledNode, Pattern};
+use crate::collections::SharedRow;
+use crate::expr::{CompiledExpr, Env, NumberExpr, key_of};
+use crate::operator::key_context::{AttemptProgress, KeyContext, MatchSignal};
+
+/// How often a repeat may start over with no event or time in between, before it fails.
+const MAX_INSTANT_REPEATS: usize = 100;
+
+/// How many nodes may be starting at once. One that matches at once starts the next from within.
+const MAX_DEPTH: usize = 500;
+
+/// The values of an `every` node's count while its operand starts.
+const STARTING: usize = 1;
+const MATCHED_AT_ONCE: usize = 2;
+
+pub(super) struct TreeUpdate<'r, 'v> {
+    pub(super) pattern: &'r Pattern,
+    pub(super) tree: &'r mut Tree,
+    pub(super) cx: &'r mut KeyContext<'v>,
+    /// The attempt whose match is on its way to the root.
+    firing: Option<AttemptProgress>,
+    instant_repeats: usize,
+    depth: usize,
+    pub(super) has_set_timer: bool,
+}
+
+impl<'r, 'v> TreeUpdate<'r, 'v> {
+    pub(super) fn new(
+        pattern: &'r Pattern,
+        tree: &'r mut Tree,
+        cx: &'r mut KeyContext<'v>,
+    ) -> Self {
+        cx.scratch.advanced.clear();
+        Self { pattern, tree, cx, firing: None, instant_repeats: 0, depth: 0, has_set_timer: false }
+    }
+
+    pub(super) fn operator(&self, node: usize) -> &'r CompiledNode {
+        &self.pattern.operators[self.tree[node].operator()]
+    }
+
+    fn env<'e>(&self, bound: &'e [Value]) -> Env<'e>
+    where
+        'v: 'e,
+    {
+        Env { bound, ..self.cx.env() }
+    }
+
+    pub(super) fn start_root(&mut self) {
+        let row = self.cx.rows.nulls();
+        self.start(self.pattern.root, None, 0, &row);
+    }
+
+    fn start(
+        &mut self,
+        operator: usize,
+        parent: Option<usize>,
+        place: usize,
+        row: &SharedRow,
+    ) -> NodeHandle {
+        let handle = self.add(operator, parent, place, row);
+        let node = handle.node;
+        self.depth += 1;
+        match self.operator(node) {
+            _ if self.depth > MAX_DEPTH => self.cx.budget.note_too_deep(),
+            _ if self.cx.budget.is_exhausted() => {}
+            CompiledNode::Atom(step) => {
+                let env = &self.env(row);
+                self.pattern.queue(self.tree, node, *step, env);
+            }
+            CompiledNode::Interval(period) => match self.set_timer(node, period) {
+                Some(due) if due <= self.cx.now => self.succeed(node, row, true),
+                Some(_) => {}
+                None => self.fail(node),
+            },
+            CompiledNode::Every { child, .. } => self.start_again(node, *child),
+            CompiledNode::Not(child) => {
+                self.start(*child, Some(node), 0, row);
+                if self.tree.is_alive(handle) {
+                    self.succeed(node, row, false);
+                }
+            }
+            CompiledNode::FollowedBy(children) => self.start_operands(handle, &children[..1], row),
+            CompiledNode::And(children) => {
+                // The operands that have yet to give their last match. A `not` never does.
+                self.tree[node].count =
+                    children.iter().filter(|child| !self.is_not(**child)).count();
+                self.start_operands(handle, children, row);
+            }
+            CompiledNode::Or(children) => {
+                // The operands that have not failed.
+                self.tree[node].count = children.len();
+                self.start_operands(handle, children, row);
+            }
+            CompiledNode::Within { child, period, .. } => match self.set_timer(node, period) {
+                Some(due) if due > self.cx.now => {
+                    self.note_deadline(node, due);
+                    self.start_operands(handle, &[*child], row);
+                }
+                _ => self.fail(node),
+            },
+            CompiledNode::While { child, .. } => self.start_operands(handle, &[*child], row),
+            // `until` starts first, so it wins an event that satisfies both.
+            CompiledNode::Repeat { child, until: Some(until), .. } => {
+                self.start_operands(handle, &[*until, *child], row)
+            }
+            CompiledNode::Repeat { child, .. } => self.start_operands(handle, &[*child], row),
+            CompiledNode::Attempt { child, taken, .. } => {
+                self.begin_attempt(node, *taken);
+                self.start_operands(handle, &[*child], row);
+            }
+        }
+        self.depth -= 1;
+        handle
+    }
+
+    pub(super) fn add(
+        &mut self,
+        operator: usize,
+        parent: Option<usize>,
+        place: usize,
+        row: &SharedRow,
+    ) -> NodeHandle {
+        self.cx.budget.attempts += usize::from(self.pattern.counted[operator]);
+        self.tree.add(operator, parent, place, row, self.cx.budget.step())
+    }
+
+    fn start_operands(&mut self, parent: NodeHandle, operands: &[usize], row: &SharedRow) {
+        for (place, operand) in operands.iter().enumerate() {
+            if self.tree.is_alive(parent) {
+                self.start(*operand, Some(parent.node), place, row);
+            }
+        }
+    }
+
+    /// Starts the operand of `every`. One that matches at once would do so for ever, and is dropped.
+    fn start_again(&mut self, every: usize, operand: usize) {
+        self.tree[every].count = STARTING;
+        let child = self.start(operand, Some(every), 0, &self.tree[every].row.clone());
+        if std::mem::take(&mut self.tree[every].count) == MATCHED_AT_ONCE
+            && self.tree.is_alive(child)
+        {
+            self.stop(child.node);
+        }
+    }
+
+    fn is_not(&self, operator: usize) -> bool {
+        matches!(self.pattern.operators[operator], CompiledNode::Not(_))
+    }
+
+    /// None if the period is null.
+    fn set_timer(&mut self, node: usize, period_ms: &NumberExpr) -> Option<Timestamp> {
+        let period =
+            Period::from_millis(period_ms.get(&self.env(&self.tree[node].row))?.round() as i64);
+        let due = self.cx.now + period;
+        self.has_set_timer = true;
+        self.tree.timers.reset(node, Some(due), self.tree[node].serial);
+        Some(due)
+    }
+
+    /// Does what a live `every atom` would, at the head of its branch.
+    pub(super) fn open_branch(&mut self, step: usize, event: &[Value]) {
+        let Atom { bindings, opens: Some(branch), .. } = &self.pattern.atoms[step] else { return };
+        let nothing = self.cx.rows.nulls();
+        let row = self.cx.rows.bind(&nothing, bindings, event);
+        self.cx.rows.give_back(nothing);
+        match &self.pattern.operators[*branch] {
+            CompiledNode::FollowedBy(children) => {
+                let sequence = (children.len() > 2).then(|| self.add(*branch, None, 0, &row).node);
+                self.start(children[1], sequence, 1, &row);
+            }
+            _ => self.cx.signals.push(MatchSignal::Complete(row.clone(), None)),
+        }
+        self.cx.rows.give_back(row);
+    }
+
+    pub(super) fn take_step(&mut self, atom: NodeHandle, step: usize, event: &[Value]) {
+        if !self.tree.is_alive(atom) {
+            return;
+        }
+        let bindings = &self.pattern.atoms[step].bindings;
+        let row = self.cx.rows.bind(&self.tree[atom.node].row, bindings, event);
+        self.note_step(atom.node, step, event);
+        // Right under `every`, an atom stays instead of being started again.
+        let stays = self.tree[atom.node]
+            .parent
+            .get()
+            .is_some_and(|parent| matches!(self.operator(parent), CompiledNode::Every { .. }));
+        self.succeed(atom.node, &row, !stays);
+        self.cx.rows.give_back(row);
+    }
+
+    pub(super) fn time_out(&mut self, node: usize) {
+        if let CompiledNode::Interval(_) = self.operator(node) {
+            let row = self.tree[node].row.clone();
+            self.succeed(node, &row, true);
+            self.cx.rows.give_back(row);
+        } else {
+            self.fail(node);
+        }
+    }
+
+    pub(super) fn stop(&mut self, node: usize) {
+        while let Some(child) = self.tree[node].first_child.get() {
+            self.stop(child);
+        }
+        if let Some(progress) = self.end_attempt(node) {
+            self.cx.signals.push(MatchSignal::Expired(progress));
+        }
+        self.cx.budget.attempts -= usize::from(self.pattern.counted[self.tree[node].operator()]);
+        self.tree.remove(node, self.cx.rows);
+    }
+
+    fn succeed(&mut self, node: usize, row: &SharedRow, last: bool) {
+        let live = &self.tree[node];
+        let (parent, operand, place) = (live.parent.get(), live.operator(), live.place());
+        if last {
+            self.stop(node);
+        }
+        match parent {
+            Some(parent) => self.operand_matched(parent, operand, place, row, last),
+            None => self.cx.signals.push(MatchSignal::Complete(row.clone(), self.firing.take())),
+        }
+    }
+
+    pub(super) fn fail(&mut self, node: usize) {
+        let parent = self.tree[node].parent.get();
+        self.stop(node);
+        let Some(parent) = parent else { return };
+        match self.operator(parent) {
+            CompiledNode::Every { .. } if self.tree[parent].count != 0 => {}
+            CompiledNode::Every { child, .. } => {
+                self.tree[parent].seen = None;
+                self.start_again(parent, *child);
+            }
+            CompiledNode::Not(_) => {}
+            CompiledNode::FollowedBy(_) if self.tree[parent].first_child.get().is_some() => {}
+            CompiledNode::Or(_) if self.tree[parent].count > 1 => self.tree[parent].count -= 1,
+            _ => self.fail(parent),
+        }
+    }
+
+    fn operand_matched(
+        &mut self,
+        node: usize,
+        operand: usize,
+        place: usize,
+        row: &SharedRow,
+        last: bool,
+    ) {
+        match self.operator(node) {
+            CompiledNode::Every { .. } if self.tree[node].count != 0 => {
+                self.tree[node].count = MATCHED_AT_ONCE
+            }
+            CompiledNode::Every { child, distinct } => {
+                let is_new = distinct
+                    .as_ref()
+                    .is_none_or(|(keys, expiry)| self.is_new(node, keys, *expiry, row));
+                if !matches!(self.pattern.operators[*child], CompiledNode::Atom(_)) {
+                    self.start_again(node, *child);
+                }
+                if is_new {
+                    self.succeed(node, row, false);
+                }
+            }
+            CompiledNode::Not(_) if last => self.fail(node),
+            CompiledNode::Not(_) => {}
+            CompiledNode::FollowedBy(children) => match children.get(place + 1) {
+                Some(next) => _ = self.start(*next, Some(node), place + 1, row),
+                None => self.succeed(node, row, self.tree[node].first_child.get().is_none()),
+            },
+            CompiledNode::And(children) => {
+                self.and_matched(node, children.len(), operand, place, row, last)
+            }
+            CompiledNode::Within { max: Some(max), .. } => {
+                // The matches so far.
+                self.tree[node].count += 1;
+                if self.tree[node].count > *max {
+                    self.fail(node)
+                } else {
+                    self.succeed(node, row, last)
+                }
+            }
+            CompiledNode::Or(_) | CompiledNode::Within { .. } => self.succeed(node, row, last),
+            CompiledNode::While { condition, .. } => match condition.get(&self.env(row)) {
+                Some(true) => self.succeed(node, row, last),
+                Some(false) => self.fail(node),
+                None => {}
+            },
+            CompiledNode::Repeat { child, min, lists, .. } if operand != *child => {
+                if self.tree[node].count < *min {
+                    self.fail(node)
+                } else {
+                    self.complete_repeat(node, lists, row)
+                }
+            }
+            CompiledNode::Repeat { child, min, max, lists, .. } => {
+                // The matches so far.
+                self.tree[node].count += 1;
+                if max.is_none_or(|max| self.tree[node].count <= max) && !lists.is_empty() {
+                    self.tree[node].matches.push(place, row);
+                }
+                if Some(*min) == *max && self.tree[node].count == *min {
+                    self.complete_repeat(node, lists, row);
+                } else if last {
+                    self.repeat_again(node, *child);
+                }
+            }
+            CompiledNode::Attempt { .. } => {
+                self.firing = self.end_attempt(node);
+                self.succeed(node, row, last);
+            }
+            CompiledNode::Atom(_) | CompiledNode::Interval(_) => {
+                unreachable!("these have no operands")
+            }
+        }
+    }
+
+    fn is_new(
+        &mut self,
+        every: usize,
+        keys: &[CompiledExpr],
+        expiry: Option<Period>,
+        row: &[Value],
+    ) -> bool {
+        let (key, now) = (key_of(keys, &self.env(row)), self.cx.now);
+        let seen = self.tree[every].seen.get_or_insert_default();
+        while let Some(expired) = seen.timers().first_due(now) {
+            seen.remove(expired);
+        }
+        if let Some(slot) = seen.find(&key) {
+            seen.touch(slot);
+            return false;
+        }
+        let slot = seen.add(&key, || ());
+        seen.set_timer(slot, expiry.map(|expiry| now + expiry));
+        if seen.len() > self.pattern.most_keys {
+            self.cx.budget.count_evicted_parts(seen.shrink_to(self.pattern.most_keys));
+        }
+        true
+    }
+
+    /// Matches once for each way to combine `row` with a match of every other operand.
+    fn and_matched(
+        &mut self,
+        node: usize,
+        operands: usize,
+        operand: usize,
+        place: usize,
+        row: &SharedRow,
+        last: bool,
+    ) {
+        let open_here = usize::from(!self.is_not(operand));
+        let live = &mut self.tree[node];
+        let others_may_match = live.count > open_here;
+        live.count -= open_here * usize::from(last);
+        let ended = live.count == 0;
+        let complete = live.matches.completes(place, operands);
+        if others_may_match || !complete {
+            live.matches.push(place, row);
+        }
+        if !complete {
+            return;
+        }
+        let mut combined: SmallVec<[SharedRow; 2]> = smallvec![row.clone()];
+        for other in (0..operands).filter(|other| *other != place) {
+            self.cx.budget.spend(combined.len() * self.tree[node].matches.of(other).len());
+            if self.cx.budget.is_exhausted() {
+                return;
+            }
+            for partial in std::mem::take(&mut combined) {
+                combined.extend(
+                    self.tree[node]
+                        .matches
+                        .of(other)
+                        .map(|more| self.cx.rows.derive(&partial, |row| overlay(row, more))),
+                );
+                self.cx.rows.give_back(partial);
+            }
+        }
+        let (handle, count) = (self.tree.handle(node), combined.len());
+        for (index, row) in combined.into_iter().enumerate() {
+            if self.tree.is_alive(handle) {
+                self.succeed(node, &row, ended && index + 1 == count);
+            }
+            self.cx.rows.give_back(row);
+        }
+    }
+
+    fn repeat_again(&mut self, node: usize, operand: usize) {
+        if self.instant_repeats == MAX_INSTANT_REPEATS {
+            return self.fail(node);
+        }
+        self.instant_repeats += 1;
+        self.start(operand, Some(node), 0, &self.tree[node].row.clone());
+        self.instant_repeats -= 1;
+    }
+
+    /// Matches with a list of what each repetition bound, or null where none bound anything.
+    fn complete_repeat(&mut self, node: usize, lists: &[ListBinding], row: &SharedRow) {
+        let matches = &self.tree[node].matches;
+        let row = self.cx.rows.derive(row, |row| {
+            for ListBinding { present, item, list } in lists {
+                let bound = matches.all().filter(|repetition| !repetition[*present].is_null());
+                let items: Vec<Value> = bound.map(|repetition| repetition[*item].clone()).collect();
+                row[*list] = (!items.is_empty()).then_some(items).into();
+            }
+        });
+        self.succeed(node, &row, true);
+        self.cx.rows.give_back(row);
+    }
+}
+
+/// Adds what `other` has bound. Operands of `and` start from the same row and bind different tags.
+fn overlay(row: &mut [Value], other: &[Value]) {
+    for (slot, value) in row.iter_mut().zip(other).filter(|(slot, _)| slot.is_null()) {
+        *slot = value.clone();
+    }
+}

@@ -1,0 +1,353 @@
+//! The short way through a `match_recognize` whose earliest match wins, and whose definitions read
+//! only the row and `prev`.
+//!
+//! All of a partition's attempts are then just one set of positions. Where a match began, and which
+//! variable took which row, is worked out backwards from the positions that each row took.
+
+use std::collections::BTreeSet;
+
+use portent_event::Value;
+use portent_plan::{self as plan, Expr, Op, Skip};
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::Recognize;
+use super::arrivals::Arrivals;
+use super::attempt::Run;
+use crate::collections::{each_bit, pack, prefetch, take, unpack};
+use crate::context::BudgetTracker;
+use crate::expr::{CompiledExpr, Env, Predicate, passes};
+use crate::operator::key_context::{KeyContext, MatchSignal};
+
+/// A bit for each position of the automaton.
+type Positions = u32;
+
+/// Every event moves all the values that `prev` remembers.
+const MOST_REMEMBERED: usize = 8;
+
+/// How much room a log is given beyond its need, or a quarter if that is more.
+const SLACK_BYTES: usize = 24;
+
+/// A log with more room than this gives it back when its rows go.
+const ROOMY_BYTES: usize = 128;
+
+const FEW_VARIABLES: usize = 4;
+
+const END_BYTES: usize = 8;
+
+pub(crate) struct BitsetNfa {
+    /// Each variable's definition, with the positions that it has.
+    variables: Vec<(Option<Predicate>, Positions)>,
+    /// By position, those that may follow it and those that it may follow.
+    next: Vec<Positions>,
+    before: Vec<Positions>,
+    starts: Positions,
+    finals: Positions,
+    /// What `prev` reads, with how many of its values are remembered.
+    previous: Vec<(CompiledExpr, usize)>,
+    remembered: usize,
+    /// The fields that the measures read.
+    kept: Vec<usize>,
+    /// What a row adds to a log, if its values are numbers.
+    usual_bytes: usize,
+}
+
+/// One partition, in bytes:
+///
+/// 1. rows, each as the positions that it has taken and its kept fields
+/// 2. the values that `prev` remembers, oldest first
+/// 3. the positions of the last row, and the length of the second part
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct RowLog(#[serde(with = "serde_bytes")] Vec<u8>);
+
+fn set_of(positions: &[usize]) -> Positions {
+    positions.iter().fold(0, |set, position| set | 1 << position)
+}
+
+/// The union of a table's sets for these positions.
+#[inline(always)]
+fn joined(table: &[Positions], positions: Positions) -> Positions {
+    each_bit(positions.into()).fold(0, |all, position| all | table[position])
+}
+
+fn word(bytes: &mut &[u8]) -> u32 {
+    u32::from_le_bytes(take(bytes))
+}
+
+impl BitsetNfa {
+    /// The error says why the rule needs each attempt tracked by itself.
+    pub(crate) fn new(plan: &plan::Recognize) -> Result<Self, &'static str> {
+        let positions = &plan.automaton.positions;
+        let mut previous = Vec::<&plan::Prior>::new();
+        for one in &plan.previous {
+            previous.extend((!previous.iter().any(|it| are_alike(it, one))).then_some(one));
+        }
+        let remembered = || previous.iter().map(|previous| previous.back);
+        let is_timeless =
+            |expr: &Expr| !expr.contains(|op| !op.is_pure() && !matches!(op, Op::Field(_)));
+        let mut bound_slots = plan.conditions.iter().flatten().flat_map(Expr::bound_slots);
+        if plan.all_matches || plan.skip != Skip::PastLastRow {
+            return Err("matches may overlap");
+        } else if plan.interval.is_some() || plan.within.is_some() || plan.length.is_some() {
+            return Err("there is a window or an interval");
+        } else if bound_slots.any(|slot| plan.captures.iter().any(|it| it.slot == slot)) {
+            return Err("a definition reads earlier rows of the match");
+        } else if positions.len() > Positions::BITS as usize {
+            return Err("the pattern has over 32 positions");
+        } else if remembered().any(|back| back == 0 || back > MOST_REMEMBERED)
+            || !plan.previous.iter().all(|previous| is_timeless(&previous.value))
+        {
+            return Err("`prev` reads more than the fields of the last 8 rows");
+        } else if !plan.partition.is_empty() {
+            return Err("`partition by` is not the rule's key");
+        }
+        let read = Vec::from_iter(plan.measures.iter().flat_map(Expr::fields));
+        let measured = plan.captures.iter().filter(|it| read.contains(&it.slot));
+        let those = |wanted: &dyn Fn(&plan::Position) -> bool| {
+            set_of(&Vec::from_iter((0..positions.len()).filter(|at| wanted(&positions[*at]))))
+        };
+        let variable = |(number, condition): (usize, &Option<Expr>)| {
+            let condition =
+                condition.clone().map(|it| reading_remembered(it, &plan.previous, &previous));
+            (Predicate::of_all(&condition), those(&|position| position.variable == number))
+        };
+        let folded = plan
+            .accumulators
+            .iter()
+            .flat_map(|(_, accumulator)| accumulator.exprs())
+            .flat_map(Expr::fields);
+        let mut kept = Vec::from_iter(measured.filter_map(|it| it.field).chain(folded));
+        kept.sort_unstable();
+        kept.dedup();
+        Ok(Self {
+            variables: plan.conditions.iter().enumerate().map(variable).collect(),
+            next: positions.iter().map(|position| set_of(&position.next)).collect(),
+            before: (0..positions.len()).map(|at| those(&|it| it.next.contains(&at))).collect(),
+            starts: set_of(&plan.automaton.starts),
+            finals: those(&|position| position.is_final),
+            previous: previous
+                .iter()
+                .map(|it| CompiledExpr::new(&it.value))
+                .zip(remembered())
+                .collect(),
+            remembered: remembered().sum(),
+            usual_bytes: 4 + 9 * (kept.len() + remembered().sum::<usize>()) + END_BYTES,
+            kept,
+        })
+    }
+
+    /// Takes in the row. If that ends a match, it leaves the log as it was and gives its positions.
+    #[inline(always)]
+    pub(super) fn step(
+        &self,
+        log: &mut RowLog,
+        env: Env,
+        remembered: &mut Vec<Value>,
+        budget: &mut BudgetTracker,
+    ) -> Option<Positions> {
+        let (rows, mut packed, last) = log.parts();
+        if remembered.len() != self.remembered {
+            remembered.resize(self.remembered, Value::Null);
+        }
+        for value in &mut *remembered {
+            if packed.is_empty() { *value = Value::Null } else { unpack(&mut packed, value) }
+        }
+        let (env, open) = (&Env { bound: remembered, ..env }, joined(&self.next, last));
+        let taken = self.met(open | self.starts, env);
+        if taken & self.finals != 0 {
+            return Some(taken);
+        }
+        budget.spend(1);
+        // With no attempt going on, no row is needed any more.
+        log.0.truncate(std::hint::select_unpredictable(taken & open != 0, rows.len(), 0));
+        let capacity = log.0.capacity();
+        if (capacity - log.0.len() < self.usual_bytes)
+            | ((capacity > self.usual_bytes + ROOMY_BYTES) & log.0.is_empty())
+        {
+            self.make_room(&mut log.0);
+        }
+        if taken != 0 {
+            let before = log.0.len();
+            self.append_row(taken, env.row, &mut log.0);
+            // Whenever they have doubled, the rows before the oldest attempt go.
+            if log.0.len() >= ROOMY_BYTES && log.0.len().leading_zeros() < before.leading_zeros() {
+                log.0.drain(..self.earliest_start(&log.0, taken));
+            }
+        }
+        self.append_rest(env, taken, &mut log.0);
+        None
+    }
+
+    /// Whether every row leaves something on a log.
+    pub(super) fn remembers(&self) -> bool {
+        self.remembered > 0
+    }
+
+    /// Fits a log's memory to its rows and one more.
+    #[inline(never)]
+    fn make_room(&self, rows: &mut Vec<u8>) {
+        let room = self.usual_bytes + SLACK_BYTES.max(rows.len() / 4);
+        rows.shrink_to(rows.len() + room);
+        rows.reserve_exact(room);
+    }
+
+    /// Where the first row starts from which there is a way to one of these positions of the last.
+    fn earliest_start(&self, rows: &[u8], mut ends: Positions) -> usize {
+        let (mut packed, mut taken) = (rows, SmallVec::<[(usize, Positions); 16]>::new());
+        while !packed.is_empty() {
+            taken.push((rows.len() - packed.len(), word(&mut packed)));
+            self.kept.iter().for_each(|_| unpack(&mut packed, &mut Value::Null));
+        }
+        taken.into_iter().rfold(rows.len(), |earliest, (start, positions)| {
+            let viable = positions & ends;
+            ends = joined(&self.before, viable);
+            if viable & self.starts != 0 { start } else { earliest }
+        })
+    }
+
+    /// Of two attempts at one position, only the earlier counts. The later could never be reported.
+    pub(super) fn attempts(&self, log: &RowLog) -> usize {
+        let (rows, _, last) = log.parts();
+        let starts = each_bit(last.into()).map(|at| self.earliest_start(rows, 1 << at));
+        BTreeSet::from_iter(starts).len()
+    }
+
+    /// Those of the wanted positions whose definitions the row meets.
+    #[inline(always)]
+    fn met(&self, wanted: Positions, env: &Env) -> Positions {
+        // Which are wanted cannot be predicted, so it is quicker to ask all of a few.
+        let (asks_all, mut met) = (self.variables.len() <= FEW_VARIABLES, 0);
+        for (test, own) in &self.variables {
+            if asks_all || own & wanted != 0 {
+                met |= own * u32::from(passes(test, env));
+            }
+        }
+        met & wanted
+    }
+
+    #[inline(always)]
+    fn append_row(&self, taken: Positions, event: &[Value], log: &mut Vec<u8>) {
+        log.extend_from_slice(&taken.to_le_bytes());
+        for field in &self.kept {
+            pack(&event[*field], log);
+        }
+    }
+
+    /// Ends a log that has its rows.
+    #[inline(always)]
+    fn append_rest(&self, env: &Env, last: Positions, log: &mut Vec<u8>) {
+        let (rows_end, mut older) = (log.len(), env.bound);
+        for (value, count) in &self.previous {
+            for value in &older[1..*count] {
+                pack(value, log);
+            }
+            match value {
+                CompiledExpr::Field(slot) => pack(&env.row[*slot], log),
+                computed => pack(&computed.get(env), log),
+            }
+            older = &older[*count..];
+        }
+        let end = ((log.len() - rows_end) as u64) << Positions::BITS | u64::from(last);
+        if !log.is_empty() {
+            log.extend_from_slice(&end.to_le_bytes());
+        }
+    }
+}
+
+fn are_alike(a: &plan::Prior, b: &plan::Prior) -> bool {
+    (a.back, &a.value) == (b.back, &b.value)
+}
+
+/// Has each `prev` read the oldest of the values that are remembered for it.
+fn reading_remembered(
+    mut condition: Expr,
+    all: &[plan::Prior],
+    different: &[&plan::Prior],
+) -> Expr {
+    condition.replace(&mut |expr| {
+        let own = all.iter().find(|it| expr.op == Op::Field(it.slot))?;
+        let earlier = different.iter().take_while(|it| !are_alike(it, own));
+        Some(Expr { op: Op::Bound(earlier.map(|it| it.back).sum()), ..expr.clone() })
+    });
+    condition
+}
+
+impl RowLog {
+    pub(super) fn is_idle(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.0.len()
+    }
+
+    #[inline]
+    pub(super) fn prefetch(&self) {
+        prefetch(&*self.0);
+    }
+
+    /// The rows, what `prev` remembers, and the positions that the last row has taken.
+    #[inline(always)]
+    fn parts(&self) -> (&[u8], &[u8], Positions) {
+        let Some((body, end)) = self.0.split_last_chunk::<END_BYTES>() else {
+            return (&[], &[], 0);
+        };
+        let end = u64::from_le_bytes(*end);
+        let (rows, remembered) = body.split_at(body.len() - (end >> Positions::BITS) as usize);
+        (rows, remembered, end as Positions)
+    }
+}
+
+impl Recognize {
+    #[inline]
+    pub(super) fn offer_scan(
+        &self,
+        scan: &BitsetNfa,
+        log: &mut RowLog,
+        event: &[Value],
+        cx: &mut KeyContext,
+    ) {
+        let env = Env { row: event, ..cx.env() };
+        let Some(ends) = scan.step(log, env, &mut cx.scratch.remembered, cx.budget) else {
+            return;
+        };
+        let mut rows = log.parts().0.to_vec();
+        scan.append_row(ends, event, &mut rows);
+        log.0.clear();
+        scan.append_rest(&Env { bound: &cx.scratch.remembered, ..env }, 0, &mut log.0);
+        let start = scan.earliest_start(&rows, ends & scan.finals);
+        self.report_scanned(scan, &rows[start..], event.len(), cx);
+    }
+
+    /// Takes the preferred way through the automaton that ends with the last of the rows.
+    #[inline(never)]
+    fn report_scanned(
+        &self,
+        scan: &BitsetNfa,
+        mut packed: &[u8],
+        width: usize,
+        cx: &mut KeyContext,
+    ) {
+        let (mut rows, mut row) = (Arrivals::default(), vec![Value::Null; width]);
+        let mut viable = SmallVec::<[Positions; 16]>::new();
+        while !packed.is_empty() {
+            viable.push(word(&mut packed));
+            scan.kept.iter().for_each(|field| unpack(&mut packed, &mut row[*field]));
+            rows.push(&row, &[]);
+        }
+        cx.budget.spend(viable.len());
+        let mut ends = scan.finals;
+        for positions in viable.iter_mut().rev() {
+            *positions &= ends;
+            ends = joined(&scan.before, *positions);
+        }
+        let (automaton, mut run) = (&self.plan.automaton, Run::default());
+        for positions in viable {
+            let next = run.position.map_or(&automaton.starts, |at| &automaton.positions[at].next);
+            let at = *next.iter().find(|at| positions & 1 << **at != 0).expect("the rows match");
+            run.take(at, automaton.positions[at].variable);
+        }
+        let row = self.measure(run.over(&rows, 0), cx);
+        cx.signals.push(MatchSignal::Complete(row, None));
+    }
+}

@@ -1,0 +1,247 @@
+//! `match_recognize`
+//!
+//! A partition keeps its rows from the beginning of its oldest attempt. Each row may begin an
+//! attempt, which has a run for each way in which the rows since then fit the pattern. Where
+//! nobody follows the attempts, most patterns take the [`scan`] instead.
+
+mod arrivals;
+mod attempt;
+pub(crate) mod bitset;
+mod partition;
+
+use portent_event::{Timestamp, Value};
+use portent_plan::{self as plan, Budget, RemovalOrder, Skip};
+use serde::{Deserialize, Serialize};
+
+use self::bitset::{BitsetNfa, RowLog};
+use self::partition::Partition;
+use super::key_context::KeyContext;
+use crate::collections::{MaybeKeyed, prefetch};
+use crate::context::BudgetTracker;
+use crate::expr::{Accumulator, CompiledExpr, Env, Predicate, key_of};
+
+pub(crate) struct Recognize {
+    plan: plan::Recognize,
+    partition: Vec<CompiledExpr>,
+    definitions: Vec<Definition>,
+    previous: Vec<CompiledExpr>,
+    /// How many rows back `prev` reads.
+    remembered: usize,
+    accumulators: Vec<(usize, Accumulator)>,
+    measures: Vec<CompiledExpr>,
+    /// The captures that the measures read.
+    measured: Vec<plan::Capture>,
+    /// Whether two runs at one position go on alike, whatever they have taken.
+    is_memoryless: bool,
+    /// Whether, of two such runs, the one that began later can then never be reported.
+    earliest_wins: bool,
+    bitset: Option<BitsetNfa>,
+    /// Whether a new key runs on the bit-set automaton.
+    starts_as_bitset: bool,
+    most_keys: usize,
+}
+
+struct Definition {
+    condition: Option<Predicate>,
+    /// Those that it reads.
+    captures: Vec<plan::Capture>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum RecognizeState {
+    Bitset(RowLog),
+    Attempts(Box<Partitions>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Partitions {
+    /// Numbers the rows of all partitions.
+    arrivals: u64,
+    partitions: MaybeKeyed<Partition>,
+}
+
+impl Recognize {
+    pub(crate) fn new(plan: &plan::Recognize, budget: &Budget, starts_as_bitset: bool) -> Self {
+        let captures = |slots: Vec<usize>| {
+            Vec::from_iter(plan.captures.iter().copied().filter(|it| slots.contains(&it.slot)))
+        };
+        let definitions = Vec::from_iter(plan.conditions.iter().map(|condition| Definition {
+            condition: Predicate::of_all(condition),
+            captures: captures(condition.iter().flat_map(plan::Expr::bound_slots).collect()),
+        }));
+        let is_memoryless =
+            !plan.all_matches && definitions.iter().all(|it| it.captures.is_empty());
+        let is_unlimited =
+            plan.interval.is_none() && plan.within.is_none() && plan.length.is_none();
+        let earliest_wins = is_memoryless && is_unlimited && plan.skip == Skip::PastLastRow;
+        let measured = captures(plan.measures.iter().flat_map(plan::Expr::fields).collect());
+        Self {
+            bitset: BitsetNfa::new(plan).ok(),
+            starts_as_bitset,
+            partition: CompiledExpr::all(&plan.partition),
+            definitions,
+            previous: CompiledExpr::all(plan.previous.iter().map(|previous| &previous.value)),
+            remembered: plan.previous.iter().map(|previous| previous.back).max().unwrap_or(0),
+            accumulators: plan
+                .accumulators
+                .iter()
+                .map(|(of, accumulator)| (*of, Accumulator::new(accumulator, RemovalOrder::Never)))
+                .collect(),
+            measures: CompiledExpr::all(&plan.measures),
+            measured,
+            is_memoryless,
+            earliest_wins,
+            most_keys: budget.keys,
+            plan: plan.clone(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn bitset(&self) -> Option<&BitsetNfa> {
+        self.bitset.as_ref()
+    }
+
+    /// Whether this operator can continue from a restored state.
+    pub(crate) fn can_run(&self, state: &RecognizeState) -> bool {
+        matches!(state, RecognizeState::Attempts(_)) || self.bitset.is_some()
+    }
+
+    pub(crate) fn blank(&self) -> RecognizeState {
+        if self.starts_as_bitset {
+            return RecognizeState::Bitset(RowLog::default());
+        }
+        let partitions = MaybeKeyed::new(&self.partition, Partition::default);
+        RecognizeState::Attempts(Box::new(Partitions { arrivals: 0, partitions }))
+    }
+
+    #[inline]
+    pub(crate) fn offer(&self, state: &mut RecognizeState, event: &[Value], cx: &mut KeyContext) {
+        match state {
+            // It has been restored from an engine that followed none.
+            RecognizeState::Bitset(log) if !self.starts_as_bitset && log.is_idle() => {
+                *state = self.blank();
+                self.offer(state, event, cx)
+            }
+            RecognizeState::Bitset(log) => {
+                self.offer_scan(self.bitset().expect("only a scan has tapes"), log, event, cx)
+            }
+            RecognizeState::Attempts(state) => self.follow(state, event, cx),
+        }
+    }
+
+    #[inline(never)]
+    fn follow(&self, state: &mut Partitions, event: &[Value], cx: &mut KeyContext) {
+        state.arrivals += 1;
+        let all = match &mut state.partitions {
+            MaybeKeyed::Single(partition) => {
+                return self.take(partition, event, state.arrivals, cx);
+            }
+            MaybeKeyed::ByKey(all) => all,
+        };
+        let key = key_of(&self.partition, &Env { row: event, ..cx.env() });
+        let slot = all.find_or_add(&key, Partition::default);
+        self.take(&mut all[slot], event, state.arrivals, cx);
+        all.set_timer(slot, all[slot].due);
+        if all[slot].is_idle() {
+            all.remove(slot);
+        }
+        for slot in all.beyond(self.most_keys) {
+            let attempts = all[slot].abandon(cx);
+            all.evict(slot);
+            cx.budget.count_evicted_parts(1);
+            cx.budget.count_evicted_attempts(attempts);
+        }
+    }
+
+    /// Ends every attempt, and returns their number.
+    pub(crate) fn abandon(&self, state: &mut RecognizeState, cx: &mut KeyContext) -> usize {
+        let state = match state {
+            RecognizeState::Bitset(log) => {
+                return self.bitset().map_or(0, |scan| scan.attempts(&std::mem::take(log)));
+            }
+            RecognizeState::Attempts(state) => state,
+        };
+        match &mut state.partitions {
+            MaybeKeyed::Single(partition) => partition.abandon(cx),
+            MaybeKeyed::ByKey(all) => {
+                all.oldest_first().into_iter().map(|slot| all[slot].abandon(cx)).sum()
+            }
+        }
+    }
+
+    pub(crate) fn fire_timers(&self, state: &mut RecognizeState, cx: &mut KeyContext) {
+        let RecognizeState::Attempts(state) = state else { return };
+        match &mut state.partitions {
+            MaybeKeyed::Single(partition) => self.pass_time(partition, state.arrivals, cx),
+            MaybeKeyed::ByKey(all) => {
+                while let Some(slot) = all.timers().first_due(cx.now) {
+                    self.pass_time(&mut all[slot], state.arrivals, cx);
+                    all.set_timer(slot, all[slot].due);
+                    if all[slot].is_idle() {
+                        all.remove(slot);
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl RecognizeState {
+    /// The fast path. Returns false, having done nothing, if the row ends a match or could leave the state idle.
+    #[inline(always)]
+    pub(crate) fn try_fast_path(
+        &mut self,
+        scan: &BitsetNfa,
+        env: Env,
+        remembered: &mut Vec<Value>,
+        budget: &mut BudgetTracker,
+    ) -> bool {
+        let Self::Bitset(log) = self else { return false };
+        scan.remembers() && scan.step(log, env, remembered, budget).is_none()
+    }
+
+    #[inline]
+    pub(crate) fn next_due(&self) -> Option<Timestamp> {
+        let Self::Attempts(state) = self else { return None };
+        match &state.partitions {
+            MaybeKeyed::Single(partition) => partition.due,
+            MaybeKeyed::ByKey(all) => all.timers().next_due(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_idle(&self) -> bool {
+        match self {
+            Self::Bitset(log) => log.is_idle(),
+            Self::Attempts(state) => state.partitions.all(Partition::is_idle),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn prefetch(&self) {
+        match self {
+            Self::Bitset(log) => log.prefetch(),
+            Self::Attempts(state) => prefetch(&**state),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn prefetch_further(&self) {
+        if let Self::Attempts(state) = self
+            && let MaybeKeyed::Single(partition) = &state.partitions
+        {
+            partition.prefetch();
+        }
+    }
+
+    pub(crate) fn partitions(&self) -> usize {
+        if let Self::Attempts(state) = self { state.partitions.items(|_| 0) } else { 0 }
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        match self {
+            Self::Bitset(log) => log.bytes(),
+            Self::Attempts(state) => state.partitions.bytes(Partition::bytes),
+        }
+    }
+}

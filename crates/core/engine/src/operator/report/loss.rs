@@ -1,0 +1,93 @@
+//! Tells whose alarms rested on state that is evicted, as what the rule says next is no news of them.
+
+use portent_event::Value;
+use portent_plan::{self as plan, Expr, Op, Placement};
+
+use crate::context::{Loss, Output, Row, RuleContext};
+
+/// What is evicted.
+#[derive(Clone, Copy)]
+pub(crate) enum LossScope<'a> {
+    /// One of the rule's own keys, with all that it holds.
+    Key,
+    /// A group within it, by its key.
+    Group(&'a [Value]),
+    /// A `groupwin` within it, likewise.
+    Window(&'a [Value]),
+    /// Something less within it, such as a row or an attempt.
+    Part,
+}
+
+/// Reports the losses of one rule.
+pub(crate) struct LossReporter {
+    rule: usize,
+    columns: Vec<Parts>,
+    ends_its_alarms: bool,
+    /// Whether a `groupwin` has all the rows of its groups.
+    has_groups_in_windows: bool,
+}
+
+/// The part of each kind of key that a column holds.
+struct Parts {
+    key: Option<usize>,
+    group: Option<usize>,
+    window: Option<usize>,
+}
+
+impl LossReporter {
+    /// `None` unless a loss of state could clear the rule's alarms, or another's.
+    pub(crate) fn new(rule: usize, plan: &plan::Rule) -> Option<Self> {
+        if !plan.ends_its_alarms() && !plan.clears_alarms() && !plan.may_feed() {
+            return None;
+        }
+        let (stage, is_keyed) = (&plan.windowing, matches!(plan.placement, Placement::PerKey(_)));
+        let parts = |(column, value): (usize, &Expr)| {
+            let value = match value.op {
+                Op::GroupKey(part) => stage.group_by.get(part).unwrap_or(value),
+                _ => value,
+            };
+            Parts {
+                key: plan.choice_behind(column).filter(|_| is_keyed),
+                group: stage.group_by.iter().position(|part| part == value),
+                window: stage.windows.group_by.iter().position(|part| part == value),
+            }
+        };
+        Some(Self {
+            rule,
+            columns: plan.output.values.iter().enumerate().map(parts).collect(),
+            ends_its_alarms: plan.ends_its_alarms(),
+            has_groups_in_windows: stage
+                .windows
+                .group_by
+                .iter()
+                .all(|it| stage.group_by.contains(it)),
+        })
+    }
+
+    #[cold]
+    pub(crate) fn report(
+        &self,
+        (key, opener): (&[Value], Option<&Value>),
+        lost: LossScope,
+        cx: &mut RuleContext,
+    ) {
+        let value = |parts: &Parts| {
+            let inner = match lost {
+                LossScope::Key | LossScope::Part => None,
+                LossScope::Group(key) => parts.group.and_then(|part| key.get(part)),
+                LossScope::Window(key) => parts.window.and_then(|part| key.get(part)),
+            };
+            let value = parts.key.and_then(|part| key.get(part)).or(inner);
+            (Value::from(value.cloned()), value.is_some())
+        };
+        let (values, known): (Vec<_>, Vec<_>) = self.columns.iter().map(value).unzip();
+        let row = Row::new(self.rule, cx.now, key, &values);
+        let is_whole = match lost {
+            LossScope::Key | LossScope::Group(_) => true,
+            LossScope::Window(_) => self.has_groups_in_windows,
+            LossScope::Part => false,
+        };
+        let closes_alarms = is_whole && self.ends_its_alarms;
+        (cx.sink)(Output::Loss(Loss { row, known: &known, opener, closes_alarms }));
+    }
+}

@@ -1,0 +1,95 @@
+//! Measures how near a window or threshold rule is to firing, for the forecaster.
+
+use portent_event::Value;
+use portent_plan as plan;
+
+use crate::collections::Key;
+use crate::context::{Margins, Output, Row, RuleContext, digest_of, pending_columns};
+use crate::expr::{CompiledExpr, Env, Predicate, key_of, passes};
+
+pub(crate) struct MarginReporter {
+    rule: usize,
+    margins: Vec<CompiledExpr>,
+    /// None for a column that is not known before the rule fires.
+    columns: Vec<Option<CompiledExpr>>,
+    pending: u64,
+    series: Vec<usize>,
+    measured: Vec<f64>,
+    values: Vec<Value>,
+}
+
+impl MarginReporter {
+    pub(crate) fn new(rule: usize, plan: &plan::Rule) -> Option<Self> {
+        let anticipation = plan.forecast()?;
+        let columns = plan.output.values.iter().zip(&anticipation.needs);
+        Some(Self {
+            rule,
+            margins: CompiledExpr::all(&anticipation.threshold.as_ref()?.margins),
+            columns: columns
+                .map(|(value, needs)| needs.is_empty().then(|| CompiledExpr::new(value)))
+                .collect(),
+            pending: pending_columns(anticipation.needs.iter().map(Vec::is_empty)),
+            series: plan.measured_filter().map_or(Vec::new(), |gate| gate.series.clone()),
+            measured: Vec::new(),
+            values: Vec::new(),
+        })
+    }
+
+    fn series(&self, env: &Env) -> u64 {
+        let own = self.series.iter().map(|slot| &env.row[*slot]);
+        digest_of(env.key.iter().chain(env.group_key).chain(own))
+    }
+
+    pub(crate) fn measure(&mut self, env: &Env, holds: bool, cx: &mut RuleContext) {
+        let margin = |margin: &CompiledExpr| margin.get(env).as_double().unwrap_or(f64::NAN);
+        self.measured.clear();
+        self.measured.extend(self.margins.iter().map(margin));
+        self.values.clear();
+        let value = |column: &Option<CompiledExpr>| column.as_ref().map(|column| column.get(env));
+        self.values.extend(self.columns.iter().map(value).map(Value::from));
+        (cx.sink)(Output::Margins(Margins {
+            row: Row::new(self.rule, cx.now, env.key, &self.values),
+            pending: self.pending,
+            series: self.series(env),
+            margins: &self.measured,
+            holds,
+        }));
+    }
+
+    pub(crate) fn fire(&self, env: &Env, values: &[Value], cx: &mut RuleContext) {
+        let row = Row::new(self.rule, cx.now, env.key, values);
+        (cx.sink)(Output::Firing { row, series: self.series(env) });
+    }
+}
+
+/// The watched part of a rule's filter.
+pub(crate) struct MeasuredFilter {
+    test: Option<Predicate>,
+    key: Vec<usize>,
+    group_by: Vec<CompiledExpr>,
+    /// Absent if the engine reports no progress.
+    watcher: Option<MarginReporter>,
+}
+
+impl MeasuredFilter {
+    pub(crate) fn new(rule: usize, plan: &plan::Rule, progress: bool) -> Option<Self> {
+        Some(Self {
+            test: Predicate::of_all(&plan.measured_filter()?.conditions),
+            key: plan.inputs[0].key.clone().unwrap_or_default(),
+            group_by: CompiledExpr::all(&plan.windowing.group_by),
+            watcher: MarginReporter::new(rule, plan).filter(|_| progress),
+        })
+    }
+
+    pub(crate) fn admits(&mut self, event: &[Value], cx: &mut RuleContext) -> bool {
+        let env = &cx.env(&[], event);
+        let holds = passes(&self.test, env);
+        if let Some(watcher) = &mut self.watcher {
+            let key: Key = self.key.iter().map(|slot| event[*slot].clone()).collect();
+            let env = &Env { key: &key, ..*env };
+            let group_key = key_of(&self.group_by, env);
+            watcher.measure(&Env { group_key: &group_key, ..*env }, holds, cx);
+        }
+        holds
+    }
+}

@@ -1,0 +1,81 @@
+//! When a batch ends.
+
+use portent_event::{Period, Timestamp};
+use portent_plan as plan;
+use serde::{Deserialize, Serialize};
+
+use crate::expr::{CompiledExpr, Env};
+
+pub(super) struct BatchSchedule {
+    plan: plan::BatchWindow,
+    clock: Option<CompiledExpr>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct BatchState {
+    origin: Option<Timestamp>,
+    end: Option<Timestamp>,
+}
+
+impl BatchSchedule {
+    pub(super) fn new(plan: &plan::BatchWindow) -> Self {
+        Self { plan: plan.clone(), clock: plan.clock.as_ref().map(CompiledExpr::new) }
+    }
+
+    pub(super) fn fresh(&self, now: Timestamp) -> BatchState {
+        let mut state = BatchState { origin: self.plan.origin, end: None };
+        if self.plan.start_eager {
+            self.begin(&mut state, now);
+        }
+        state
+    }
+
+    /// Sets the end of a batch that begins at `start`.
+    fn begin(&self, state: &mut BatchState, start: Timestamp) {
+        let Some(period) = self.plan.period else { return };
+        let origin =
+            if self.plan.length.is_some() { start } else { *state.origin.get_or_insert(start) };
+        let elapsed_ms = (start - origin).millis().rem_euclid(period.millis());
+        state.end = Some(start + Period::from_millis(period.millis() - elapsed_ms));
+    }
+
+    pub(super) fn next_due(&self, state: &BatchState) -> Option<Timestamp> {
+        state.end.filter(|_| self.clock.is_none())
+    }
+
+    /// Whether the arriving row's own time is past the batch, so that it opens the next.
+    pub(super) fn ends_before(&self, state: &mut BatchState, env: &Env) -> bool {
+        let Some(time) = self.clock.as_ref().and_then(|clock| clock.get(env).as_int()) else {
+            return false;
+        };
+        let time = Timestamp::from_millis(time);
+        let ended = state.end.is_some_and(|end| end <= time);
+        if ended || state.end.is_none() {
+            self.begin(state, time);
+        }
+        ended
+    }
+
+    /// Whether the row that has just been added, making `held` rows, fills the batch.
+    pub(super) fn ends_with(&self, state: &mut BatchState, held: usize, now: Timestamp) -> bool {
+        let full = self.plan.length.is_some_and(|length| held >= length);
+        if self.clock.is_none() && (full || state.end.is_none()) {
+            self.begin(state, now);
+        }
+        full
+    }
+
+    /// Whether the batch's time is up, with something to deliver. If there is nothing, the timer
+    /// rests until the next row. `has_rows` counts those of the batch before, which now leave.
+    pub(super) fn ends_at(&self, state: &mut BatchState, has_rows: bool, now: Timestamp) -> bool {
+        if self.next_due(state).is_none_or(|end| end > now) {
+            return false;
+        }
+        state.end = None;
+        let delivers = self.plan.force_update || has_rows;
+        if delivers {
+            self.begin(state, now);
+        }
+        delivers
+    }
+}

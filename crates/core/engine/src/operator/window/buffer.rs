@@ -1,0 +1,450 @@
+//! A queue of rows in order of arrival, and the limits that decide which of them stay.
+
+use std::cmp::Ordering;
+use std::collections::VecDeque;
+
+use portent_event::{Period, Timestamp, Value};
+use portent_plan as plan;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::batch::{BatchSchedule, BatchState};
+use crate::collections::{Key, Keyed, RowPool, WindowRow, earliest, position_of_row, rows_bytes};
+use crate::context::BudgetTracker;
+use crate::expr::{CompiledExpr, Env, WindowHistory, key_of};
+
+/// Moving this many rows aside is a step.
+const ROWS_SHIFTED_A_STEP: usize = 64;
+
+/// What became of an arriving row.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Admission {
+    Refused,
+    Entered,
+    /// It waits for its batch to end.
+    Deferred,
+    /// It ended a batch.
+    Released,
+}
+
+pub(super) struct WindowBuffer {
+    /// The tightest of the limits of each simple kind.
+    length: usize,
+    time: Option<Period>,
+    silence: Option<Period>,
+    others: Vec<Policy>,
+    /// How many rows it holds at most, where each is a key.
+    most_keys: usize,
+    pub(super) batch: Option<BatchSchedule>,
+}
+
+enum Policy {
+    ExternalTime(CompiledExpr, Period),
+    FirstLength(usize),
+    FirstTime(Period),
+    Unique { keys: Vec<CompiledExpr>, first_stays: bool },
+    Sort { size: usize, keys: Vec<CompiledExpr>, descending: Vec<bool> },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct BufferState {
+    pub(super) held: VecDeque<WindowRow>,
+    /// Absent for plain length and time windows, which keeps their state small.
+    extra: Option<Box<Extra>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Extra {
+    /// One for each of the buffer's other limits.
+    memos: Vec<PolicyState>,
+    batch: Option<Batches>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Batches {
+    next: BatchState,
+    /// The batch delivered last, which leaves when the next is delivered.
+    released: VecDeque<WindowRow>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum PolicyState {
+    Nothing,
+    ClosesAt(Timestamp),
+    /// The id of the row that holds each key.
+    Holders(Keyed<u64>),
+    /// Sort keys with their rows' ids, the best first.
+    Ranking(Vec<(Key, u64)>),
+}
+
+impl WindowBuffer {
+    pub(super) fn new(plan: &plan::WindowBuffer, most_keys: usize) -> Self {
+        let batch = plan.batch.as_ref().map(BatchSchedule::new);
+        let mut buffer = Self {
+            length: usize::MAX,
+            time: None,
+            silence: None,
+            others: Vec::new(),
+            most_keys: usize::MAX,
+            batch,
+        };
+        let tightest =
+            |held: Option<Period>, new: Period| Some(held.map_or(new, |held| held.min(new)));
+        for limit in &plan.policies {
+            match limit {
+                plan::ExpiryPolicy::Length(length) => buffer.length = buffer.length.min(*length),
+                plan::ExpiryPolicy::Time(period) => buffer.time = tightest(buffer.time, *period),
+                plan::ExpiryPolicy::Inactivity(period) => {
+                    buffer.silence = tightest(buffer.silence, *period)
+                }
+                plan::ExpiryPolicy::ExternalTime(clock, period) => {
+                    buffer.others.push(Policy::ExternalTime(CompiledExpr::new(clock), *period))
+                }
+                plan::ExpiryPolicy::FirstLength(length) => {
+                    buffer.others.push(Policy::FirstLength(*length))
+                }
+                plan::ExpiryPolicy::FirstTime(period) => {
+                    buffer.others.push(Policy::FirstTime(*period))
+                }
+                plan::ExpiryPolicy::Unique(keys) | plan::ExpiryPolicy::FirstUnique(keys) => {
+                    buffer.most_keys = most_keys;
+                    buffer.others.push(Policy::Unique {
+                        keys: CompiledExpr::all(keys),
+                        first_stays: matches!(limit, plan::ExpiryPolicy::FirstUnique(_)),
+                    })
+                }
+                plan::ExpiryPolicy::Sort(size, keys) => buffer.others.push(Policy::Sort {
+                    size: *size,
+                    keys: CompiledExpr::all(keys.iter().map(|key| &key.value)),
+                    descending: keys.iter().map(|key| key.descending).collect(),
+                }),
+            }
+        }
+        buffer
+    }
+
+    pub(super) fn is_timed(&self) -> bool {
+        self.time.is_some() || self.silence.is_some() || self.batch.is_some()
+    }
+
+    pub(super) fn fresh(&self, now: Timestamp) -> BufferState {
+        let memos = self.others.iter().map(|limit| match limit {
+            Policy::ExternalTime(..) | Policy::FirstLength(_) => PolicyState::Nothing,
+            Policy::FirstTime(period) => PolicyState::ClosesAt(now + *period),
+            Policy::Unique { .. } => PolicyState::Holders(Keyed::default()),
+            Policy::Sort { .. } => PolicyState::Ranking(Vec::new()),
+        });
+        let extra = Extra {
+            memos: memos.collect(),
+            batch: (self.batch.as_ref())
+                .map(|batch| Batches { next: batch.fresh(now), released: VecDeque::new() }),
+        };
+        let needed = !extra.memos.is_empty() || extra.batch.is_some();
+        BufferState { held: VecDeque::new(), extra: needed.then(|| Box::new(extra)) }
+    }
+
+    #[inline]
+    pub(super) fn admit(
+        &self,
+        state: &mut BufferState,
+        entry: WindowRow,
+        env: &Env,
+        leaving: &mut Vec<WindowRow>,
+        rows: &mut RowPool,
+        budget: &mut BudgetTracker,
+    ) -> Admission {
+        if state.extra.is_some() {
+            return self.admit_with_extras(state, entry, env, leaving, rows, budget);
+        }
+        if state.held.len() == self.length {
+            leaving.extend(state.held.pop_front());
+        }
+        state.held.push_back(entry);
+        Admission::Entered
+    }
+
+    fn admit_with_extras(
+        &self,
+        state: &mut BufferState,
+        entry: WindowRow,
+        env: &Env,
+        leaving: &mut Vec<WindowRow>,
+        rows: &mut RowPool,
+        budget: &mut BudgetTracker,
+    ) -> Admission {
+        let ended_before = self
+            .step_batch(state, leaving, |batch, state, _| batch.ends_before(&mut state.next, env));
+        if self.refuses(state, env) {
+            rows.give_back(entry.row);
+            return if ended_before { Admission::Released } else { Admission::Refused };
+        }
+        let gone = leaving.len();
+        budget.spend(self.insert(state, entry, env, leaving) / ROWS_SHIFTED_A_STEP);
+        while state.held.len() > self.most_keys {
+            self.evict(state, 0, env, leaving);
+            budget.count_evicted_parts(1);
+        }
+        if self.batch.is_none() {
+            return Admission::Entered;
+        }
+        // Rows pushed out of a batch were never delivered, so no one is told.
+        leaving.drain(gone..).for_each(|entry| rows.give_back(entry.row));
+        let ended = ended_before
+            || self.step_batch(state, leaving, |batch, state, held| {
+                batch.ends_with(&mut state.next, held, env.now)
+            });
+        if ended { Admission::Released } else { Admission::Deferred }
+    }
+
+    fn refuses(&self, state: &BufferState, env: &Env) -> bool {
+        self.others.iter().zip(state.memos()).any(|pair| match pair {
+            (Policy::FirstLength(length), _) => state.held.len() >= *length,
+            (_, PolicyState::ClosesAt(time)) => env.now >= *time,
+            (Policy::Unique { keys, first_stays: true }, PolicyState::Holders(holders)) => {
+                holders.find(&key_of(keys, env)).is_some()
+            }
+            _ => false,
+        })
+    }
+
+    /// Every limit picks its victims before any is removed, so their order does not matter.
+    /// Returns about how many rows were moved aside.
+    fn insert(
+        &self,
+        state: &mut BufferState,
+        entry: WindowRow,
+        env: &Env,
+        leaving: &mut Vec<WindowRow>,
+    ) -> usize {
+        let (id, BufferState { held, extra }) = (entry.id, &mut *state);
+        held.push_back(entry);
+        let mut oldest = held.len().saturating_sub(self.length);
+        let mut shifted = 0;
+        let mut victims: SmallVec<[u64; 2]> = SmallVec::new();
+        for pair in self.others.iter().zip(extra.iter_mut().flat_map(|extra| &mut extra.memos)) {
+            match pair {
+                (Policy::ExternalTime(clock, period), _) => {
+                    let time =
+                        |row| clock.get(&Env { row, ..*env }).as_int().map(Timestamp::from_millis);
+                    let Some(now) = time(env.row) else { continue };
+                    let expired = held.iter().take_while(|entry| {
+                        time(&entry.row).is_none_or(|time| time + *period <= now)
+                    });
+                    oldest = oldest.max(expired.count());
+                }
+                (Policy::Unique { keys, .. }, PolicyState::Holders(holders)) => {
+                    let key = key_of(keys, env);
+                    let slot = holders.find(&key).inspect(|slot| victims.push(holders[*slot]));
+                    let slot = slot.unwrap_or_else(|| holders.add(&key, || id));
+                    holders[slot] = id;
+                }
+                (Policy::Sort { size, keys, descending }, PolicyState::Ranking(ranking)) => {
+                    let key = key_of(keys, env);
+                    // Ahead of its equals, so that the oldest of them is the first to go.
+                    ranking.insert(
+                        ranking
+                            .partition_point(|(other, _)| compare(other, &key, descending).is_lt()),
+                        (key, id),
+                    );
+                    shifted += ranking.len();
+                    victims.extend(ranking.get(*size).map(|(_, id)| *id));
+                }
+                _ => {}
+            }
+        }
+        (0..oldest).for_each(|_| self.evict(state, 0, env, leaving));
+        for id in victims {
+            if let Some(position) = position_of_row(&state.held, id) {
+                shifted += position.min(state.held.len() - position);
+                self.evict(state, position, env, leaving);
+            }
+        }
+        shifted
+    }
+
+    #[inline]
+    fn evict(
+        &self,
+        state: &mut BufferState,
+        position: usize,
+        env: &Env,
+        leaving: &mut Vec<WindowRow>,
+    ) {
+        let removed =
+            if position == 0 { state.held.pop_front() } else { state.held.remove(position) };
+        let Some(entry) = removed else { return };
+        for pair in
+            self.others.iter().zip(state.extra.iter_mut().flat_map(|extra| &mut extra.memos))
+        {
+            match pair {
+                (Policy::Unique { keys, .. }, PolicyState::Holders(holders)) => {
+                    let slot = holders.find(&key_of(keys, &Env { row: &entry.row, ..*env }));
+                    if let Some(slot) = slot.filter(|slot| holders[*slot] == entry.id) {
+                        holders.remove(slot);
+                    }
+                }
+                (_, PolicyState::Ranking(ranking)) => {
+                    if let Some(rank) = ranking.iter().rposition(|(_, id)| *id == entry.id) {
+                        ranking.remove(rank);
+                    }
+                }
+                _ => {}
+            }
+        }
+        leaving.push(entry);
+    }
+
+    pub(super) fn remove(&self, state: &mut BufferState, id: u64, budget: &mut BudgetTracker) {
+        if let Some(position) = position_of_row(&state.held, id) {
+            budget.spend(position.min(state.held.len() - position) / ROWS_SHIFTED_A_STEP);
+            self.evict(state, position, &Env::default(), &mut Vec::new());
+        }
+    }
+
+    #[inline]
+    pub(super) fn expire(&self, state: &mut BufferState, env: &Env, leaving: &mut Vec<WindowRow>) {
+        while self.expiry(state, false).is_some_and(|due| due <= env.now) {
+            self.evict(state, 0, env, leaving);
+        }
+    }
+
+    #[inline]
+    fn expiry(&self, state: &BufferState, lazily: bool) -> Option<Timestamp> {
+        let after = |entry: Option<&WindowRow>, period: Option<Period>| {
+            period.and_then(|period| Some(entry?.time + period))
+        };
+        let judged = if lazily { state.held.back() } else { state.held.front() };
+        earliest(after(judged, self.time), after(state.held.back(), self.silence))
+    }
+
+    #[inline]
+    pub(super) fn next_due(&self, state: &BufferState, lazily: bool) -> Option<Timestamp> {
+        let batch = self.batch.as_ref().and_then(|batch| batch.next_due(&state.batch()?.next));
+        earliest(self.expiry(state, lazily), batch)
+    }
+
+    /// Those whose time is up may still be held, where no one sees them leave.
+    pub(super) fn unexpired<'s>(
+        &self,
+        state: &'s BufferState,
+        now: Timestamp,
+    ) -> impl Iterator<Item = &'s WindowRow> {
+        state
+            .held
+            .iter()
+            .filter(move |entry| self.time.is_none_or(|period| entry.time + period > now))
+    }
+
+    pub(super) fn release_if_due(
+        &self,
+        state: &mut BufferState,
+        now: Timestamp,
+        leaving: &mut Vec<WindowRow>,
+    ) -> bool {
+        self.step_batch(state, leaving, |batch, state, held| {
+            batch.ends_at(&mut state.next, held + state.released.len() > 0, now)
+        })
+    }
+
+    /// If `ends` says so, releases the rows held, and moves the batch before them to `leaving`.
+    fn step_batch(
+        &self,
+        state: &mut BufferState,
+        leaving: &mut Vec<WindowRow>,
+        ends: impl FnOnce(&BatchSchedule, &mut Batches, usize) -> bool,
+    ) -> bool {
+        let (Some(batch), Some(Extra { memos, batch: Some(batch_state) })) =
+            (&self.batch, state.extra.as_deref_mut())
+        else {
+            return false;
+        };
+        if !ends(batch, batch_state, state.held.len()) {
+            return false;
+        }
+        leaving.extend(batch_state.released.drain(..));
+        std::mem::swap(&mut batch_state.released, &mut state.held);
+        for memo in memos {
+            match memo {
+                PolicyState::Holders(holders) => holders.clear(),
+                PolicyState::Ranking(ranking) => ranking.clear(),
+                PolicyState::Nothing | PolicyState::ClosesAt(_) => {}
+            }
+        }
+        true
+    }
+}
+
+pub(super) fn compare(a: &[Value], b: &[Value], descending: &[bool]) -> Ordering {
+    let parts = a.iter().zip(b).zip(descending);
+    parts
+        .map(|((a, b), descending)| if *descending { b.cmp(a) } else { a.cmp(b) })
+        .fold(Ordering::Equal, Ordering::then)
+}
+
+impl BufferState {
+    fn memos(&self) -> &[PolicyState] {
+        self.extra.as_ref().map_or(&[], |extra| &extra.memos)
+    }
+
+    fn batch(&self) -> Option<&Batches> {
+        self.extra.as_ref()?.batch.as_ref()
+    }
+
+    /// The rows that the rule has seen and not yet seen leave.
+    #[inline]
+    pub(super) fn delivered(&self) -> &VecDeque<WindowRow> {
+        self.batch().map_or(&self.held, |batch| &batch.released)
+    }
+
+    /// The rows as `prev` sees them, from the row that has `age` later ones in its batch.
+    #[inline]
+    pub(super) fn history(&self, age: usize) -> WindowHistory<'_> {
+        let ranking = match self.memos() {
+            [PolicyState::Ranking(ranking)] if self.batch().is_none() => Some(&ranking[..]),
+            _ => None,
+        };
+        WindowHistory { rows: self.delivered(), ranking, age }
+    }
+
+    pub(super) fn into_delivered(self) -> VecDeque<WindowRow> {
+        self.extra.and_then(|extra| extra.batch).map_or(self.held, |batch| batch.released)
+    }
+
+    /// Takes the newest row for a sample of all.
+    pub(super) fn bytes(&self) -> usize {
+        let of_rows = |rows: &VecDeque<WindowRow>| {
+            rows.len() * size_of::<WindowRow>() + rows_bytes(rows.iter().map(|entry| &*entry.row))
+        };
+        let of_memo = |memo: &PolicyState| match memo {
+            PolicyState::Holders(holders) => holders.bytes(|_| 0),
+            PolicyState::Ranking(ranking) => size_of_val(&**ranking),
+            PolicyState::Nothing | PolicyState::ClosesAt(_) => 0,
+        };
+        let released = self.batch().map_or(0, |batch| of_rows(&batch.released));
+        of_rows(&self.held) + released + self.memos().iter().map(of_memo).sum::<usize>()
+    }
+
+    /// A batch keeps its grid, and `firsttime` its start, for good.
+    #[inline]
+    pub(super) fn is_idle(&self) -> bool {
+        self.held.is_empty()
+            && self.batch().is_none()
+            && !self.memos().iter().any(|memo| matches!(memo, PolicyState::ClosesAt(_)))
+    }
+
+    pub(super) fn holds(&self, id: u64) -> bool {
+        position_of_row(&self.held, id).is_some()
+    }
+
+    #[inline]
+    pub(super) fn mark(&mut self, id: u64, marks: u64) {
+        if let Some(position) = position_of_row(&self.held, id) {
+            self.held[position].marks = marks;
+        }
+    }
+
+    pub(super) fn released(&mut self) -> impl Iterator<Item = &mut WindowRow> {
+        let batch = self.extra.iter_mut().flat_map(|extra| &mut extra.batch);
+        batch.flat_map(|batch| &mut batch.released)
+    }
+}

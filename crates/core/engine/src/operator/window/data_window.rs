@@ -1,0 +1,186 @@
+//! A stream's window: one buffer, or the union of several.
+
+use portent_event::{Timestamp, Value};
+use portent_plan as plan;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::buffer::{Admission, BufferState, WindowBuffer};
+use crate::collections::{RowPool, WindowRow, earliest};
+use crate::context::BudgetTracker;
+use crate::expr::{Env, WindowHistory};
+
+/// Is shown each row of a window: its time, its values, and when its batch ends.
+pub(crate) type RowVisitor<'a> = &'a mut dyn FnMut(Timestamp, &[Value], Option<Timestamp>);
+
+pub(super) struct DataWindow {
+    buffers: Vec<WindowBuffer>,
+    timed: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct DataWindowState(SmallVec<[BufferState; 1]>);
+
+impl DataWindow {
+    pub(super) fn new(plan: &plan::DataWindows, most_keys: usize) -> Self {
+        let buffers: Vec<WindowBuffer> =
+            plan.buffers.iter().map(|buffer| WindowBuffer::new(buffer, most_keys)).collect();
+        Self { timed: buffers.iter().any(WindowBuffer::is_timed), buffers }
+    }
+
+    pub(super) fn fresh(&self, now: Timestamp) -> DataWindowState {
+        DataWindowState(self.buffers.iter().map(|buffer| buffer.fresh(now)).collect())
+    }
+
+    pub(super) fn is_batch(&self) -> bool {
+        self.buffers[0].batch.is_some()
+    }
+
+    /// `env` holds the entry's whole row. The rows that it pushes out are added to `leaving`.
+    #[inline]
+    pub(super) fn admit(
+        &self,
+        state: &mut DataWindowState,
+        entry: WindowRow,
+        env: &Env,
+        leaving: &mut Vec<WindowRow>,
+        rows: &mut RowPool,
+        budget: &mut BudgetTracker,
+    ) -> Admission {
+        if let ([buffer], [held]) = (self.buffers.as_slice(), state.0.as_mut_slice()) {
+            return buffer.admit(held, entry, env, leaving, rows, budget);
+        }
+        let mut verdict = Admission::Refused;
+        for (buffer, held) in self.buffers.iter().zip(&mut state.0) {
+            if buffer.admit(held, entry.clone(), env, leaving, rows, budget) == Admission::Entered {
+                verdict = Admission::Entered;
+            }
+        }
+        state.keep_those_gone(leaving);
+        verdict
+    }
+
+    pub(super) fn remove(&self, state: &mut DataWindowState, id: u64, budget: &mut BudgetTracker) {
+        self.buffers
+            .iter()
+            .zip(&mut state.0)
+            .for_each(|(buffer, held)| buffer.remove(held, id, budget));
+    }
+
+    /// Moves the rows whose time is up to `leaving`, and says whether there were any.
+    #[inline]
+    pub(super) fn expire(
+        &self,
+        state: &mut DataWindowState,
+        env: &Env,
+        leaving: &mut Vec<WindowRow>,
+    ) -> bool {
+        self.buffers
+            .iter()
+            .zip(&mut state.0)
+            .for_each(|(buffer, held)| buffer.expire(held, env, leaving));
+        if self.buffers.len() > 1 {
+            state.keep_those_gone(leaving);
+        }
+        !leaving.is_empty()
+    }
+
+    /// Ends a batch whose time is up, and says whether there is something to deliver.
+    pub(super) fn release_if_due(
+        &self,
+        state: &mut DataWindowState,
+        now: Timestamp,
+        leaving: &mut Vec<WindowRow>,
+    ) -> bool {
+        self.buffers[0].release_if_due(&mut state.0[0], now, leaving)
+    }
+
+    pub(super) fn visit_rows(&self, state: &DataWindowState, now: Timestamp, visit: RowVisitor) {
+        let due = self.next_due(state, false).filter(|_| self.is_batch());
+        let mut entries = Vec::from_iter(
+            self.buffers
+                .iter()
+                .zip(&state.0)
+                .flat_map(|(buffer, held)| buffer.unexpired(held, now)),
+        );
+        entries.sort_by_key(|entry| entry.id);
+        entries.dedup_by_key(|entry| entry.id);
+        entries.into_iter().for_each(|entry| visit(entry.time, &entry.row, due));
+    }
+
+    /// When the next row expires, or with `lazily`, the last.
+    #[inline]
+    pub(super) fn next_due(&self, state: &DataWindowState, lazily: bool) -> Option<Timestamp> {
+        if !self.timed {
+            return None;
+        }
+        self.buffers
+            .iter()
+            .zip(&state.0)
+            .map(|(buffer, held)| buffer.next_due(held, lazily))
+            .fold(None, earliest)
+    }
+}
+
+impl DataWindowState {
+    #[inline]
+    pub(super) fn is_idle(&self) -> bool {
+        self.0.iter().all(BufferState::is_idle)
+    }
+
+    pub(super) fn rows(&self) -> usize {
+        self.0.iter().map(|buffer| buffer.held.len()).max().unwrap_or(0)
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.0.iter().map(BufferState::bytes).sum()
+    }
+
+    /// Takes out the rows that the groups have. The state is of no use afterwards.
+    pub(super) fn empty_into(&mut self, leaving: &mut Vec<WindowRow>) {
+        leaving.extend(self.0.drain(..).flat_map(BufferState::into_delivered));
+        self.keep_those_gone(leaving);
+    }
+
+    pub(super) fn held(&self, is_last_batch: bool) -> impl Iterator<Item = &WindowRow> {
+        self.0
+            .iter()
+            .flat_map(move |buffer| if is_last_batch { buffer.delivered() } else { &buffer.held })
+    }
+
+    /// The rows as `prev` sees them from the row of this age.
+    #[inline]
+    pub(super) fn history(&self, age: usize) -> WindowHistory<'_> {
+        self.0[0].history(age)
+    }
+
+    /// Records which accumulators have taken a row.
+    #[inline]
+    pub(super) fn mark(&mut self, id: u64, marks: u64) {
+        self.0.iter_mut().for_each(|buffer| buffer.mark(id, marks));
+    }
+
+    /// Gives a released batch new ids. Accumulators need rising ones, and other windows' batches may have
+    /// overtaken this one.
+    pub(super) fn renumber_batch(&mut self, last_id: &mut u64) {
+        for entry in self.0[0].released() {
+            *last_id += 1;
+            entry.id = *last_id;
+        }
+    }
+
+    pub(super) fn is_batch_empty(&mut self) -> bool {
+        self.0[0].released().next().is_none()
+    }
+
+    pub(super) fn mark_batch(&mut self, marks: &[u64]) {
+        self.0[0].released().zip(marks).for_each(|(entry, marks)| entry.marks = *marks);
+    }
+
+    /// Reduces rows that some buffer has let go to those that no buffer holds, once each.
+    fn keep_those_gone(&self, leaving: &mut Vec<WindowRow>) {
+        leaving.retain(|entry| !self.0.iter().any(|buffer| buffer.holds(entry.id)));
+        leaving.sort_by_key(|entry| entry.id);
+        leaving.dedup_by_key(|entry| entry.id);
+    }
+}

@@ -1,0 +1,207 @@
+//! The general stage, for rows that come from stores or results that are held back.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use hashbrown::HashSet;
+use portent_event::{Timestamp, Value};
+use portent_plan::{self as plan, RemovalOrder};
+use serde::{Deserialize, Serialize};
+
+use super::general::{GeneralState, GeneralWindow};
+use super::groups::Incoming;
+use super::output_clause::release::CurrentRows;
+use super::output_clause::{OutputClause, OutputState};
+use crate::aggregate::AccumulatorState;
+use crate::collections::{WindowRow, earliest};
+use crate::expr::{Env, StoreVersion};
+use crate::operator::join::{Delta, Ids, Join, Joined};
+use crate::operator::output::emitter::Emitter;
+use crate::operator::output::projection::Projection;
+
+/// About what a row takes in the tree of those that are counted.
+const BYTES_A_ROW: usize = 96;
+
+type Step = fn(&OutputClause, &mut OutputState, &CurrentRows, &Env, &mut Emitter);
+
+pub(super) struct ExtendedWindow {
+    general: GeneralWindow,
+    join: Option<Arc<Join>>,
+    /// Whether the groups have the join's rows, and whether they know each by its id.
+    has_rows: bool,
+    counts_rows: bool,
+    delivery: Option<OutputClause>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ExtendedState {
+    general: GeneralState,
+    /// The id and the marks of each row of the join that the groups have.
+    counted: BTreeMap<Ids, (u64, u64)>,
+    delivery: Option<OutputState>,
+}
+
+impl ExtendedState {
+    pub(super) fn items(&self) -> usize {
+        self.general.items()
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.general.bytes()
+            + self.counted.len() * BYTES_A_ROW
+            + self.delivery.as_ref().map_or(0, OutputState::bytes)
+    }
+
+    pub(super) fn accumulators(&self, group: &[Value]) -> Option<&[AccumulatorState]> {
+        self.general.groups.find(group).map(|group| &*group.accumulators)
+    }
+}
+
+impl ExtendedWindow {
+    pub(super) fn new(rule: &plan::Rule, join: Option<Arc<Join>>) -> Self {
+        let has_groups = rule.windowing.grouped || !rule.windowing.accumulators.is_empty();
+        let has_rows = has_groups && join.as_ref().is_some_and(|join| !join.is_unidirectional);
+        Self {
+            general: GeneralWindow::new(rule),
+            has_rows,
+            counts_rows: has_rows && rule.windowing.removal_order == RemovalOrder::AnyOrder,
+            join,
+            delivery: rule.output.clause.as_ref().map(|plan| OutputClause::new(rule, plan)),
+        }
+    }
+
+    pub(super) fn fresh(&self, now: Timestamp) -> ExtendedState {
+        let delivery = self.delivery.as_ref().map(|delivery| delivery.fresh(now));
+        ExtendedState { general: self.general.fresh(now), counted: BTreeMap::new(), delivery }
+    }
+
+    pub(super) fn is_idle(&self, state: &ExtendedState) -> bool {
+        let delivery = self.delivery.as_ref().zip(state.delivery.as_ref());
+        self.general.is_idle(&state.general)
+            && state.counted.is_empty()
+            && delivery.is_none_or(|(it, state)| it.is_idle(state))
+    }
+
+    pub(super) fn next_due(&self, state: &ExtendedState) -> Option<Timestamp> {
+        earliest(
+            self.general.next_due(&state.general),
+            state.delivery.as_ref().and_then(OutputState::next_due),
+        )
+    }
+
+    pub(super) fn arrive(&mut self, state: &mut ExtendedState, env: &Env, emitter: &mut Emitter) {
+        self.general.arrive(&mut state.general, env, emitter);
+        self.deliver(state, OutputClause::take, env, emitter);
+    }
+
+    pub(super) fn fire_timers(
+        &mut self,
+        state: &mut ExtendedState,
+        env: &Env,
+        emitter: &mut Emitter,
+    ) {
+        self.general.fire_timers(&mut state.general, env, emitter);
+        self.deliver(state, OutputClause::take, env, emitter);
+        self.deliver(state, OutputClause::fire_timers, env, emitter);
+    }
+
+    pub(super) fn conclude(&mut self, state: &mut ExtendedState, env: &Env, emitter: &mut Emitter) {
+        self.deliver(state, OutputClause::conclude, env, emitter);
+    }
+
+    pub(super) fn forget_group(&self, state: &mut ExtendedState, key: &[Value]) {
+        if self.join.is_none() {
+            self.general.forget_group(&mut state.general, key);
+        }
+    }
+
+    fn deliver(&self, state: &mut ExtendedState, step: Step, env: &Env, emitter: &mut Emitter) {
+        if let Some((delivery, held)) = self.delivery.as_ref().zip(state.delivery.as_mut()) {
+            let (join, is_changing) = (self.join.as_deref(), !emitter.buffer().is_empty());
+            step(
+                delivery,
+                held,
+                &CurrentRows { stage: &self.general, state: &state.general, join, is_changing },
+                env,
+                emitter,
+            );
+        }
+    }
+
+    /// Takes rows that come and go together.
+    pub(super) fn apply(
+        &mut self,
+        state: &mut ExtendedState,
+        delta: Delta,
+        env: &Env,
+        emitter: &mut Emitter,
+    ) {
+        if self.join.as_ref().is_some_and(|join| join.is_unidirectional) {
+            state.general.groups = self.general.grouping.fresh();
+        } else if delta.entered.is_empty() && delta.left.is_empty() {
+            return;
+        }
+        self.change(state, delta, env, emitter);
+        self.deliver(state, OutputClause::take, env, emitter);
+    }
+
+    /// Gives a new state the rows that its stores hold already, as after an edit.
+    pub(super) fn prime(&mut self, state: &mut ExtendedState, env: &Env, emitter: &mut Emitter) {
+        let Some(join) = self.join.as_ref().filter(|_| self.has_rows) else {
+            return;
+        };
+        let delta = Delta { entered: join.whole(env, StoreVersion::Before), left: Vec::new() };
+        if delta.entered.is_empty() {
+            return;
+        } else if self.delivery.is_none() {
+            let out = &mut Projection::default();
+            return self.change(
+                state,
+                delta,
+                env,
+                &mut Emitter { projection: out, budget: emitter.budget, cx: emitter.cx },
+            );
+        }
+        self.change(state, delta, env, emitter);
+        self.delivery
+            .iter()
+            .zip(&mut state.delivery)
+            .for_each(|(it, held)| it.take_quietly(held, emitter));
+    }
+
+    fn change(
+        &mut self,
+        state: &mut ExtendedState,
+        delta: Delta,
+        env: &Env,
+        emitter: &mut Emitter,
+    ) {
+        let Delta { entered, left } = delta;
+        emitter.budget.spend(entered.len() + left.len());
+        // A row may come and go in one change, as when a sort window refuses it.
+        let gone =
+            HashSet::<&Ids>::from_iter(left.iter().filter(|_| self.counts_rows).map(|it| &it.ids));
+        let entry =
+            |(id, marks), row: &[Value]| WindowRow { id, time: env.now, marks, row: row.into() };
+        let grouping = &mut self.general.grouping;
+        let mut leaving = Vec::from_iter(left.iter().map(|Joined { ids, row }| {
+            let uncounted = || (0, grouping.marks_for(&Env { row, ..*env }));
+            entry(state.counted.remove(ids).unwrap_or_else(uncounted), row)
+        }));
+        let GeneralState { arrivals, groups, .. } = &mut state.general;
+        let mut entering = Vec::from_iter(
+            entered
+                .iter()
+                .zip(*arrivals + 1..)
+                .map(|(it, id)| entry((if gone.contains(&it.ids) { 0 } else { id }, 0), &it.row)),
+        );
+        *arrivals += entering.len() as u64;
+        grouping.deliver(groups, env, Incoming::Rows(&mut entering), &mut leaving, emitter);
+        if self.counts_rows {
+            let counted = entered.into_iter().zip(entering).filter(|(_, entry)| entry.id != 0);
+            state.counted.extend(counted.map(|(it, entry)| (it.ids, (entry.id, entry.marks))));
+        } else {
+            self.general.limit_groups(&mut state.general, env, emitter);
+        }
+    }
+}

@@ -1,0 +1,307 @@
+//! The stage that can do everything: any windows, any groups, any aggregates.
+
+use std::collections::VecDeque;
+
+use portent_event::{Timestamp, Value};
+use portent_plan::{self as plan, EvaluatedOn, ExpiryPolicy};
+use serde::{Deserialize, Serialize};
+
+use super::buffer::Admission;
+use super::data_window::{DataWindow, DataWindowState, RowVisitor};
+use super::groups::{Group, Grouping, Incoming};
+use crate::collections::{MaybeKeyed, RowPool, WindowRow, rows_bytes};
+use crate::expr::{CompiledExpr, Env, key_of};
+use crate::operator::output::emitter::Emitter;
+use crate::operator::report::loss::LossScope;
+
+pub(super) struct GeneralWindow {
+    width: usize,
+    priors: Vec<(usize, usize, CompiledExpr)>,
+    window: Option<DataWindow>,
+    /// The keys of `groupwin`.
+    window_keys: Vec<CompiledExpr>,
+    kept: Vec<usize>,
+    /// Whether no one sees a row expire. It is then left until the next arrival, and the timer
+    /// only frees a window that has gone quiet.
+    expires_lazily: bool,
+    pub(super) grouping: Grouping,
+    /// How many windows there may be, or without windows, how many groups.
+    most_keys: usize,
+    rows: RowPool,
+    /// The arriving row with its `prior` values.
+    extended: Vec<Value>,
+    leaving: Vec<WindowRow>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct GeneralState {
+    /// Numbers the rows.
+    pub(super) arrivals: u64,
+    /// For each `prior`, its latest values, newest first.
+    priors: Box<[VecDeque<Value>]>,
+    windows: MaybeKeyed<DataWindowState>,
+    pub(super) groups: MaybeKeyed<Group>,
+}
+
+impl GeneralState {
+    pub(super) fn items(&self) -> usize {
+        self.windows.items(DataWindowState::rows).max(self.groups.items(|_| 0))
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        let of_prior =
+            |latest: &VecDeque<Value>| rows_bytes(latest.iter().rev().map(std::slice::from_ref));
+        size_of::<Self>()
+            + self.priors.iter().map(of_prior).sum::<usize>()
+            + self.windows.bytes(DataWindowState::bytes)
+            + self.groups.bytes(Group::bytes)
+    }
+}
+
+impl GeneralWindow {
+    pub(super) fn new(rule: &plan::Rule) -> Self {
+        let plan::WindowSpec { width, priors, windows, stored_slots: kept, .. } = &rule.windowing;
+        let timed = windows.policies().any(|limit| matches!(limit, ExpiryPolicy::Time(_)));
+        let plain =
+            windows.batch().is_none() && windows.group_by.is_empty() && windows.buffers.len() == 1;
+        Self {
+            width: *width,
+            priors: priors
+                .iter()
+                .map(|prior| (prior.back, prior.slot, CompiledExpr::new(&prior.value)))
+                .collect(),
+            window: (!windows.buffers.is_empty())
+                .then(|| DataWindow::new(windows, rule.budget.keys)),
+            window_keys: CompiledExpr::all(&windows.group_by),
+            kept: kept.clone(),
+            expires_lazily: timed
+                && plain
+                && !rule.output.per_group
+                && !rule.uses_remove_stream()
+                && rule.output.clause.is_none(),
+            grouping: Grouping::new(rule),
+            most_keys: rule.budget.keys,
+            rows: RowPool::new(if kept.is_empty() { 0 } else { *width }),
+            extended: Vec::new(),
+            leaving: Vec::new(),
+        }
+    }
+
+    pub(super) fn fresh(&self, now: Timestamp) -> GeneralState {
+        let window = || self.window.as_ref().map(|window| window.fresh(now)).unwrap_or_default();
+        GeneralState {
+            arrivals: 0,
+            priors: self.priors.iter().map(|_| VecDeque::new()).collect(),
+            windows: MaybeKeyed::new(&self.window_keys, window),
+            groups: self.grouping.fresh(),
+        }
+    }
+
+    /// Whether the state is as good as fresh.
+    #[inline(never)]
+    pub(super) fn is_idle(&self, state: &GeneralState) -> bool {
+        state.windows.all(|window| window.is_idle())
+            && state.groups.all(|group| self.grouping.is_idle(group))
+            && state.priors.iter().all(VecDeque::is_empty)
+    }
+
+    #[inline(never)]
+    pub(super) fn next_due(&self, state: &GeneralState) -> Option<Timestamp> {
+        match &state.windows {
+            MaybeKeyed::Single(held) => self.window.as_ref()?.next_due(held, self.expires_lazily),
+            MaybeKeyed::ByKey(windows) => windows.timers().next_due(),
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn arrive(&mut self, state: &mut GeneralState, env: &Env, emitter: &mut Emitter) {
+        if self.priors.is_empty() {
+            self.admit(state, env, emitter);
+            return;
+        }
+        let mut extended = std::mem::take(&mut self.extended);
+        extended.extend_from_slice(env.row);
+        extended.resize(self.width, Value::Null);
+        for ((back, slot, _), latest) in self.priors.iter().zip(&state.priors) {
+            extended[*slot] = latest.get(back - 1).cloned().into();
+        }
+        if self.admit(state, &Env { row: &extended, ..*env }, emitter) {
+            for ((back, _, value), latest) in self.priors.iter().zip(&mut state.priors) {
+                latest.truncate(back - 1);
+                latest.push_front(value.get(env));
+            }
+        }
+        if emitter.projection.is_judging(emitter.cx) {
+            emitter.projection.criterion(
+                EvaluatedOn::Row,
+                &Env { row: &extended, ..*env },
+                emitter.cx,
+            );
+        }
+        extended.clear();
+        self.extended = extended;
+    }
+
+    /// False if the window refuses the row.
+    #[inline]
+    fn admit(&mut self, state: &mut GeneralState, env: &Env, emitter: &mut Emitter) -> bool {
+        state.arrivals += 1;
+        let id = state.arrivals;
+        let Self { window: Some(window), grouping, rows, leaving, .. } = self else {
+            self.grouping.arrive(&mut state.groups, id, env, &mut [], emitter);
+            self.limit_groups(state, env, emitter);
+            return true;
+        };
+        let (held, slot) = match &mut state.windows {
+            MaybeKeyed::Single(held) => (held, None),
+            MaybeKeyed::ByKey(windows) => {
+                let slot =
+                    windows.find_or_add(&key_of(&self.window_keys, env), || window.fresh(env.now));
+                (&mut windows[slot], Some(slot))
+            }
+        };
+        if self.expires_lazily && window.expire(held, env, leaving) {
+            grouping.forget(&mut state.groups, env, leaving);
+            recycle(leaving, rows);
+        }
+        let stored = rows
+            .make(|stored| self.kept.iter().for_each(|&slot| stored[slot] = env.row[slot].clone()));
+        let entry = WindowRow { id, time: env.now, marks: 0, row: stored };
+        let verdict = window.admit(held, entry, env, leaving, rows, emitter.budget);
+        emitter.report_lost_part(env.key);
+        match verdict {
+            Admission::Refused | Admission::Deferred => {}
+            Admission::Entered => {
+                let history = held.history(0);
+                let env = &Env { history: Some(&history), ..*env };
+                let marks = grouping.arrive(&mut state.groups, id, env, leaving, emitter);
+                held.mark(id, marks);
+            }
+            Admission::Released => {
+                held.renumber_batch(&mut state.arrivals);
+                grouping.deliver(&mut state.groups, env, Incoming::Batch(held), leaving, emitter)
+            }
+        }
+        recycle(leaving, rows);
+        if let (MaybeKeyed::ByKey(windows), Some(slot)) = (&mut state.windows, slot) {
+            windows.wake_by(slot, window.next_due(&windows[slot], false));
+            if windows.len() > self.most_keys {
+                self.evict_windows(state, env, emitter);
+            }
+        }
+        verdict != Admission::Refused
+    }
+
+    /// For groups that no row ever leaves.
+    #[inline]
+    pub(super) fn limit_groups(&self, state: &mut GeneralState, env: &Env, emitter: &mut Emitter) {
+        if let MaybeKeyed::ByKey(groups) = &mut state.groups
+            && groups.len() > self.most_keys
+        {
+            for slot in groups.beyond(self.most_keys) {
+                emitter.note_eviction(env.key, LossScope::Group(groups.key(slot)));
+                groups.evict(slot);
+            }
+        }
+    }
+
+    /// Starts a group afresh, unless a window still holds its rows.
+    pub(super) fn forget_group(&self, state: &mut GeneralState, key: &[Value]) {
+        match &mut state.groups {
+            _ if self.window.is_some() => {}
+            MaybeKeyed::Single(_) => state.groups = self.grouping.fresh(),
+            MaybeKeyed::ByKey(groups) => {
+                groups.find(key).into_iter().for_each(|slot| groups.evict(slot))
+            }
+        }
+    }
+
+    /// The rows in its windows, oldest first. For a batch, the last one or the next.
+    pub(super) fn held(&self, state: &GeneralState, is_last: bool) -> Vec<WindowRow> {
+        let mut entries = match &state.windows {
+            MaybeKeyed::Single(held) => Vec::from_iter(held.held(is_last).cloned()),
+            MaybeKeyed::ByKey(all) => {
+                all.slots().flat_map(|slot| all[slot].held(is_last).cloned()).collect()
+            }
+        };
+        entries.sort_by_key(|entry| entry.id);
+        entries.dedup_by_key(|entry| entry.id);
+        entries
+    }
+
+    /// Their rows leave their groups and give no results, as nothing has happened to them.
+    #[cold]
+    fn evict_windows(&mut self, state: &mut GeneralState, env: &Env, emitter: &mut Emitter) {
+        let MaybeKeyed::ByKey(windows) = &mut state.windows else { return };
+        for slot in windows.beyond(self.most_keys) {
+            windows[slot].empty_into(&mut self.leaving);
+            self.grouping.forget(&mut state.groups, env, &self.leaving);
+            recycle(&mut self.leaving, &mut self.rows);
+            emitter.note_eviction(env.key, LossScope::Window(windows.key(slot)));
+            windows.evict(slot);
+        }
+    }
+
+    pub(super) fn visit_rows(&self, state: &GeneralState, now: Timestamp, visit: RowVisitor) {
+        let Some(window) = &self.window else { return };
+        match &state.windows {
+            MaybeKeyed::Single(held) => window.visit_rows(held, now, visit),
+            MaybeKeyed::ByKey(all) => {
+                all.slots().for_each(|slot| window.visit_rows(&all[slot], now, visit))
+            }
+        }
+    }
+
+    pub(super) fn width(&self) -> usize {
+        self.width
+    }
+
+    pub(super) fn release_memory(&mut self) {
+        (self.rows, self.leaving) = (RowPool::new(self.rows.width()), Vec::new());
+    }
+
+    pub(super) fn fire_timers(
+        &mut self,
+        state: &mut GeneralState,
+        env: &Env,
+        emitter: &mut Emitter,
+    ) {
+        let Self { window: Some(window), grouping, rows, leaving, .. } = self else { return };
+        let (now, groups, arrivals) = (env.now, &mut state.groups, &mut state.arrivals);
+        let mut fire = |held: &mut DataWindowState| {
+            if window.expire(held, env, leaving) && !window.is_batch() {
+                grouping.deliver(groups, env, Incoming::Expiry(held), leaving, emitter);
+            }
+            recycle(leaving, rows);
+            if window.release_if_due(held, now, leaving) {
+                held.renumber_batch(arrivals);
+                let Emitter { projection: out, budget, cx } = emitter;
+                let proves_nothing = cx.in_outage && held.is_batch_empty();
+                cx.suppress_output_if(proves_nothing, |cx| {
+                    let emitter = &mut Emitter { projection: out, budget, cx };
+                    grouping.deliver(groups, env, Incoming::Batch(held), leaving, emitter);
+                });
+            }
+            recycle(leaving, rows);
+        };
+        match &mut state.windows {
+            MaybeKeyed::Single(held) => fire(held),
+            MaybeKeyed::ByKey(windows) => {
+                while let Some(slot) = windows.timers().first_due(now) {
+                    fire(&mut windows[slot]);
+                    windows.set_timer(slot, window.next_due(&windows[slot], false));
+                    if windows[slot].is_idle() {
+                        windows.remove(slot);
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[inline]
+fn recycle(entries: &mut Vec<WindowRow>, rows: &mut RowPool) {
+    while let Some(entry) = entries.pop() {
+        rows.give_back(entry.row);
+    }
+}

@@ -1,0 +1,42 @@
+//! Finds one group's rows in a general window, for an alarm's evidence.
+
+use std::collections::VecDeque;
+
+use portent_event::Value;
+
+use crate::aggregate::Accumulators;
+use crate::collections::WindowRow;
+use crate::context::MAX_READINGS;
+use crate::expr::{CompiledExpr, Env};
+use crate::operator::report::lineage::{Cause, HeldRow, HeldRows, MAX_ROWS_SEARCHED};
+
+pub(super) struct GroupRows<'a> {
+    /// The window's rows, of all groups.
+    pub(super) rows: &'a VecDeque<WindowRow>,
+    /// The expressions of `group by`.
+    pub(super) keys: &'a [CompiledExpr],
+    /// How many rows the group has.
+    pub(super) count: u64,
+}
+
+impl HeldRows for GroupRows<'_> {
+    fn latest(&self, cause: Cause, env: &Env) -> (Vec<HeldRow<'_>>, usize) {
+        // A rollup's group has null for the keys that it leaves out.
+        let is_in_group = |row: &[Value]| {
+            let mut parts = self.keys.iter().zip(env.group_key);
+            parts.all(|(key, own)| own.is_null() || key.get(&Env { row, ..*env }) == *own)
+        };
+        let states =
+            if let Accumulators::General(states) = env.accumulators { states } else { &[] };
+        let arguments = |id| {
+            let numbered = states.iter().enumerate();
+            numbered.filter_map(|(number, state)| Some((number, state.taken_from(id)?))).collect()
+        };
+        // A row gets its marks only after its results are out, so an arriving one has none yet.
+        let rows = (self.rows.iter().rev().take(MAX_ROWS_SEARCHED))
+            .filter(|it| (it.marks != 0 || cause == Cause::Batch) && is_in_group(&it.row))
+            .take(MAX_READINGS)
+            .map(|it| HeldRow { time: Some(it.time), row: &it.row, arguments: arguments(it.id) });
+        (rows.collect(), (self.count as usize).saturating_sub(usize::from(cause == Cause::Arrival)))
+    }
+}

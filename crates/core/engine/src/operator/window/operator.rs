@@ -1,0 +1,360 @@
+//! A rule's window operator, which sends each key's rows to the algorithm that owns the key's state.
+
+use std::sync::Arc;
+
+use portent_event::{Timestamp, Value};
+use portent_plan as plan;
+use serde::{Deserialize, Serialize};
+
+use super::data_window::RowVisitor;
+use super::extended::{ExtendedState, ExtendedWindow};
+use super::general::{GeneralState, GeneralWindow};
+use super::sliding::{SlidingAggregate, SlidingState};
+use super::table::{IndexedTable, TableState};
+use super::tumbling::{TumblingAggregate, TumblingState};
+use crate::aggregate::AccumulatorState;
+use crate::collections::prefetch;
+use crate::context::{BudgetTracker, RuleContext};
+use crate::expr::{Predicate, passes};
+use crate::operator::join::{Delta, Join};
+use crate::operator::output::emitter::Emitter;
+use crate::operator::output::projection::Projection;
+use crate::operator::report::lineage::Lineage;
+
+/// How a rule's rows are windowed and aggregated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum WindowAlgorithm {
+    /// Only `where`, with no state.
+    Filter,
+    /// Running totals over one length or time window, whose rows are a few words each.
+    SlidingAggregate,
+    /// The aggregates of a batch, without its rows.
+    TumblingAggregate,
+    /// Any windows, groups and aggregates.
+    GeneralWindow,
+    /// The general window, which also takes many rows as one change, and can hold results back.
+    ExtendedWindow,
+    /// Whole rows with hash indexes, for other rules to read.
+    IndexedTable,
+}
+
+/// One key's state. Checkpoints hold the variant's position, so new ones go last.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum WindowState {
+    Filter,
+    Sliding(SlidingState),
+    Tumbling(Box<TumblingState>),
+    General(Box<GeneralState>),
+    Extended(Box<ExtendedState>),
+    Table(Box<TableState>),
+}
+
+/// What a rule that has an [`ExtendedWindow`] is told, besides rows and timers.
+pub(crate) enum WindowInput {
+    /// The key is new, and must take the rows that its stores hold already.
+    Start,
+    /// These rows enter and leave together.
+    Change(Delta),
+    /// The key's context partition ends.
+    End,
+}
+
+/// Holds every algorithm that can run the rule. New keys get the planned one, and a restored key
+/// stays with the one that wrote its state, so a release may plan differently and lose nothing.
+pub(crate) struct WindowOperator {
+    planned: WindowAlgorithm,
+    filter: Option<Predicate>,
+    sliding: Option<SlidingAggregate>,
+    tumbling: Option<Box<TumblingAggregate>>,
+    general: Option<Box<GeneralWindow>>,
+    extended: Option<Box<ExtendedWindow>>,
+    pub(crate) table: Option<Box<IndexedTable>>,
+    pub(crate) projection: Projection,
+}
+
+#[inline(always)]
+fn built<T>(algorithm: Option<T>) -> T {
+    algorithm.expect("a restored state was not checked with `can_run`")
+}
+
+impl WindowOperator {
+    pub(crate) fn new(
+        rule: &plan::Rule,
+        planned: WindowAlgorithm,
+        join: Option<Arc<Join>>,
+        projection: Projection,
+    ) -> Self {
+        use WindowAlgorithm as A;
+        let is_window =
+            matches!(planned, A::SlidingAggregate | A::TumblingAggregate | A::GeneralWindow);
+        let store = rule.stores.own.as_ref().filter(|_| planned == A::IndexedTable);
+        Self {
+            planned,
+            filter: Predicate::of_all(
+                rule.windowing.filter.iter().filter(|_| planned == A::Filter),
+            ),
+            sliding: is_window.then(|| SlidingAggregate::new(rule).ok()).flatten(),
+            tumbling: is_window.then(|| TumblingAggregate::new(rule).ok().map(Box::new)).flatten(),
+            general: is_window.then(|| Box::new(GeneralWindow::new(rule))),
+            extended: (planned == A::ExtendedWindow)
+                .then(|| Box::new(ExtendedWindow::new(rule, join))),
+            table: store.map(|store| Box::new(IndexedTable::new(rule, store))),
+            projection,
+        }
+    }
+
+    /// The state of a new key.
+    pub(crate) fn fresh(&self, now: Timestamp) -> WindowState {
+        use WindowAlgorithm as A;
+        match self.planned {
+            A::Filter => WindowState::Filter,
+            A::SlidingAggregate => WindowState::Sliding(built(self.sliding.as_ref()).fresh()),
+            A::TumblingAggregate => {
+                WindowState::Tumbling(built(self.tumbling.as_ref()).fresh(now).into())
+            }
+            A::GeneralWindow => {
+                WindowState::General(built(self.general.as_ref()).fresh(now).into())
+            }
+            A::ExtendedWindow => {
+                WindowState::Extended(built(self.extended.as_ref()).fresh(now).into())
+            }
+            A::IndexedTable => WindowState::Table(built(self.table.as_ref()).fresh(now).into()),
+        }
+    }
+
+    /// Whether this operator can continue from a restored state, whichever algorithm made it.
+    pub(crate) fn can_run(&self, state: &WindowState) -> bool {
+        match state {
+            WindowState::Sliding(_) => self.sliding.is_some(),
+            WindowState::Tumbling(_) => self.tumbling.is_some(),
+            WindowState::General(_) => self.general.is_some(),
+            _ => state.algorithm() == self.planned,
+        }
+    }
+
+    /// Takes in a row. Returns true if that gave any result.
+    #[inline(always)]
+    pub(crate) fn arrive(
+        &mut self,
+        state: &mut WindowState,
+        key: &[Value],
+        row: &[Value],
+        budget: &mut BudgetTracker,
+        cx: &mut RuleContext,
+    ) -> bool {
+        let env = &cx.env(key, row);
+        let results_before = self.projection.results;
+        let projection = &mut self.projection;
+        match state {
+            WindowState::Filter => {
+                if passes(&self.filter, env) {
+                    projection.inserted(env, Lineage::ALONE, cx);
+                }
+            }
+            WindowState::Sliding(state) => {
+                built(self.sliding.as_ref()).arrive(state, (key, row), projection, cx)
+            }
+            WindowState::Tumbling(state) => {
+                built(self.tumbling.as_ref()).arrive(state, env, projection, cx)
+            }
+            WindowState::General(state) => built(self.general.as_mut()).arrive(
+                state,
+                env,
+                &mut Emitter { projection, budget, cx },
+            ),
+            WindowState::Extended(state) => built(self.extended.as_mut()).arrive(
+                state,
+                env,
+                &mut Emitter { projection, budget, cx },
+            ),
+            WindowState::Table(state) => built(self.table.as_ref()).add(state, env, budget),
+        }
+        self.projection.results != results_before
+    }
+
+    /// The parts that the fast path calls directly, if the rule has a sliding aggregate.
+    #[inline(always)]
+    pub(crate) fn sliding(&mut self) -> Option<(&SlidingAggregate, &mut Projection)> {
+        Some((self.sliding.as_ref()?, &mut self.projection))
+    }
+
+    /// Whether new states have anything for [`WindowState::prefetch_further`] to load.
+    pub(crate) fn has_deep_states(&self) -> bool {
+        self.tumbling.is_some() || self.sliding.as_ref().is_some_and(SlidingAggregate::sorts)
+    }
+
+    pub(crate) fn fire_timers(
+        &mut self,
+        state: &mut WindowState,
+        key: &[Value],
+        budget: &mut BudgetTracker,
+        cx: &mut RuleContext,
+    ) {
+        let env = &cx.env(key, &[]);
+        let projection = &mut self.projection;
+        match state {
+            WindowState::Filter => {}
+            WindowState::Sliding(state) => {
+                built(self.sliding.as_ref()).fire_timers(state, key, projection, cx)
+            }
+            WindowState::Tumbling(state) => {
+                built(self.tumbling.as_ref()).fire_timers(state, env, projection, cx)
+            }
+            WindowState::General(state) => built(self.general.as_mut()).fire_timers(
+                state,
+                env,
+                &mut Emitter { projection, budget, cx },
+            ),
+            WindowState::Extended(state) => built(self.extended.as_mut()).fire_timers(
+                state,
+                env,
+                &mut Emitter { projection, budget, cx },
+            ),
+            WindowState::Table(state) => built(self.table.as_ref()).fire_timers(state, env, budget),
+        }
+    }
+
+    /// Whether it takes [`WindowInput::Change`].
+    pub(crate) fn takes_changes(&self) -> bool {
+        self.extended.is_some()
+    }
+
+    pub(crate) fn apply(
+        &mut self,
+        state: &mut WindowState,
+        key: &[Value],
+        input: WindowInput,
+        budget: &mut BudgetTracker,
+        cx: &mut RuleContext,
+    ) {
+        let WindowState::Extended(state) = state else {
+            // The others hold no results back, so the end of a partition is nothing to them.
+            return assert!(
+                matches!(input, WindowInput::End),
+                "only an extended window takes changes"
+            );
+        };
+        let window = built(self.extended.as_mut());
+        let env = &cx.env(key, &[]);
+        let emitter = &mut Emitter { projection: &mut self.projection, budget, cx };
+        match input {
+            WindowInput::Start => window.prime(state, env, emitter),
+            WindowInput::Change(delta) => window.apply(state, delta, env, emitter),
+            WindowInput::End => window.conclude(state, env, emitter),
+        }
+    }
+
+    /// Starts one group of an `into table` rule afresh.
+    pub(crate) fn reset_group(&self, state: &mut WindowState, group: &[Value]) {
+        if let WindowState::Extended(state) = state {
+            built(self.extended.as_ref()).forget_group(state, group);
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn next_due(&self, state: &WindowState) -> Option<Timestamp> {
+        match state {
+            WindowState::Filter => None,
+            WindowState::Sliding(state) => built(self.sliding.as_ref()).next_due(state),
+            WindowState::Tumbling(state) => built(self.tumbling.as_ref()).next_due(state),
+            WindowState::General(state) => built(self.general.as_ref()).next_due(state),
+            WindowState::Extended(state) => built(self.extended.as_ref()).next_due(state),
+            WindowState::Table(state) => state.next_due(),
+        }
+    }
+
+    /// Whether the state would behave as a fresh one does, so that its key can be dropped.
+    #[inline(always)]
+    pub(crate) fn is_idle(&self, state: &WindowState) -> bool {
+        match state {
+            WindowState::Filter => true,
+            WindowState::Sliding(state) => state.is_empty(),
+            // A batch remembers for good where its periods begin.
+            WindowState::Tumbling(_) => false,
+            WindowState::General(state) => built(self.general.as_ref()).is_idle(state),
+            WindowState::Extended(state) => built(self.extended.as_ref()).is_idle(state),
+            WindowState::Table(state) => state.is_idle(),
+        }
+    }
+
+    /// Frees the rows that are pooled for reuse.
+    pub(crate) fn release_memory(&mut self) {
+        self.general.iter_mut().for_each(|general| general.release_memory());
+    }
+
+    /// Shows `visit` each row of a general window, which is what a traced rule has.
+    pub(crate) fn visit_rows(&self, state: &WindowState, now: Timestamp, visit: RowVisitor) {
+        if let WindowState::General(state) = state {
+            built(self.general.as_ref()).visit_rows(state, now, visit);
+        }
+    }
+}
+
+impl WindowState {
+    pub(crate) fn algorithm(&self) -> WindowAlgorithm {
+        match self {
+            Self::Filter => WindowAlgorithm::Filter,
+            Self::Sliding(_) => WindowAlgorithm::SlidingAggregate,
+            Self::Tumbling(_) => WindowAlgorithm::TumblingAggregate,
+            Self::General(_) => WindowAlgorithm::GeneralWindow,
+            Self::Extended(_) => WindowAlgorithm::ExtendedWindow,
+            Self::Table(_) => WindowAlgorithm::IndexedTable,
+        }
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        match self {
+            Self::Filter => 0,
+            Self::Sliding(state) => state.bytes(),
+            Self::Tumbling(state) => state.bytes(),
+            Self::General(state) => state.bytes(),
+            Self::Extended(state) => state.bytes(),
+            Self::Table(state) => state.bytes(),
+        }
+    }
+
+    /// The number of its rows, windows or groups, whichever is largest, in constant time.
+    pub(crate) fn items(&self) -> usize {
+        match self {
+            Self::Filter | Self::Sliding(_) | Self::Tumbling(_) => 0,
+            Self::General(state) => state.items(),
+            Self::Extended(state) => state.items(),
+            Self::Table(state) => state.rows.len(),
+        }
+    }
+
+    pub(crate) fn table(&self) -> Option<&TableState> {
+        if let Self::Table(table) = self { Some(table) } else { None }
+    }
+
+    pub(crate) fn table_mut(&mut self) -> Option<&mut TableState> {
+        if let Self::Table(table) = self { Some(table) } else { None }
+    }
+
+    /// The accumulators of one group of an aggregate table.
+    pub(crate) fn accumulators(&self, group: &[Value]) -> Option<&[AccumulatorState]> {
+        if let Self::Extended(state) = self { state.accumulators(group) } else { None }
+    }
+
+    /// Prefetches what the next row will read.
+    #[inline(always)]
+    pub(crate) fn prefetch(&self) {
+        match self {
+            Self::Filter | Self::Extended(_) | Self::Table(_) => {}
+            Self::Sliding(state) => state.prefetch(),
+            Self::Tumbling(state) => prefetch(&**state),
+            Self::General(state) => prefetch(&**state),
+        }
+    }
+
+    /// Prefetches one pointer deeper than [`Self::prefetch`], which should have had time to finish.
+    #[inline]
+    pub(crate) fn prefetch_further(&self) {
+        match self {
+            Self::Sliding(state) => state.prefetch_further(),
+            Self::Tumbling(state) => state.prefetch_further(),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! What goes out at the end of a interval.
+
+use hashbrown::HashSet;
+use portent_event::Value;
+use portent_plan::OutputMode;
+
+use super::{IntervalState, OutputClause, OutputState, Results};
+use crate::expr::{Env, StoreVersion};
+use crate::operator::join::Join;
+use crate::operator::output::buffer::PendingResult;
+use crate::operator::output::emitter::Emitter;
+use crate::operator::report::lineage::Cause;
+use crate::operator::window::general::{GeneralState, GeneralWindow};
+
+/// The rows and the groups as they stand.
+pub(crate) struct CurrentRows<'a> {
+    pub(crate) stage: &'a GeneralWindow,
+    pub(crate) state: &'a GeneralState,
+    /// Where the rows are, if the stage has no window for them.
+    pub(crate) join: Option<&'a Join>,
+    /// Whether a change is under way, so that a batch is the one just delivered and not the next.
+    pub(crate) is_changing: bool,
+}
+
+impl CurrentRows<'_> {
+    /// The result that a row of a group would give now.
+    pub(super) fn result(
+        &self,
+        group_key: &[Value],
+        row: &[Value],
+        is_removed: bool,
+        env: &Env,
+        emitter: &mut Emitter,
+    ) -> Option<PendingResult> {
+        let cause = if is_removed { Cause::Departure } else { Cause::Expiry };
+        emitter.budget.step();
+        self.stage.grouping.recall(
+            &self.state.groups,
+            &Env { group_key, row, ..*env },
+            cause,
+            emitter,
+        );
+        emitter.buffer().judged.pop()?.result
+    }
+
+    fn results_of_rows(
+        &self,
+        per_group: bool,
+        env: &Env,
+        emitter: &mut Emitter,
+    ) -> Vec<PendingResult> {
+        let grouping = &self.stage.grouping;
+        let joined = self.join.filter(|join| !join.is_unidirectional).map(|join| {
+            join.whole(
+                env,
+                if self.is_changing { StoreVersion::Published } else { StoreVersion::Before },
+            )
+        });
+        let held = self.stage.held(self.state, self.is_changing);
+        let rows =
+            held.iter().map(|entry| &*entry.row).chain(joined.iter().flatten().map(|it| &*it.row));
+        let rows = rows.filter(|row| grouping.marks_for(&Env { row, ..*env }) != 0);
+        let (keyed, mut seen) =
+            (rows.map(|row| (grouping.key_for(&Env { row, ..*env }), row)), HashSet::new());
+        let shown = keyed.filter(|(key, _)| !per_group || seen.insert(key.clone()));
+        shown.filter_map(|(key, row)| self.result(&key, row, false, env, emitter)).collect()
+    }
+}
+
+impl OutputClause {
+    /// Returns whether there were any results.
+    pub(super) fn release(
+        &self,
+        state: &mut OutputState,
+        current: &CurrentRows,
+        env: &Env,
+        emitter: &mut Emitter,
+    ) -> bool {
+        let Some(pick) = self.plan.rate.map(|rate| rate.mode) else { return false };
+        let IntervalState { is_used, end, .. } = std::mem::take(&mut state.interval);
+        state.interval.end = end;
+        let mut results = std::mem::take(&mut state.held);
+        match pick {
+            OutputMode::First => {}
+            _ if self.per_group && !self.grouped => {
+                if !is_used || matches!(pick, OutputMode::Last | OutputMode::Snapshot) {
+                    self.add_total(&mut results, state, current, env, emitter);
+                }
+            }
+            OutputMode::Each => {}
+            OutputMode::Snapshot if self.shows_rows => {
+                results[0] = current.results_of_rows(self.per_group, env, emitter)
+            }
+            _ => self.add_groups(&mut results, state, current, env, emitter),
+        }
+        let has_results = results.iter().any(|stream| !stream.is_empty());
+        self.send(results, env, emitter);
+        has_results
+    }
+
+    /// The one result of aggregates over all rows. It may read a context's key from any row.
+    fn add_total(
+        &self,
+        results: &mut Results,
+        state: &mut OutputState,
+        current: &CurrentRows,
+        env: &Env,
+        emitter: &mut Emitter,
+    ) {
+        let slot = state.groups.find_or_add([], Default::default);
+        let memo = &mut state.groups[slot];
+        let blank = vec![Value::Null; current.stage.width()];
+        let row = if memo.row.is_empty() { &blank } else { &*memo.row };
+        results[0].extend(current.result(&[], row, false, env, emitter));
+        if self.shows[1] && !self.plan.has_mode(OutputMode::Snapshot) {
+            results[1].extend(
+                memo.held[1].take().or_else(|| current.result(&[], row, true, env, emitter)),
+            );
+        }
+        memo.interval.is_used = false;
+    }
+
+    fn add_groups(
+        &self,
+        results: &mut Results,
+        state: &mut OutputState,
+        current: &CurrentRows,
+        env: &Env,
+        emitter: &mut Emitter,
+    ) {
+        for slot in state.groups.oldest_first() {
+            let (key, memo) = state.groups.entry(slot);
+            let has_changed = std::mem::take(&mut memo.interval.is_used);
+            let is_empty = current.state.groups.find(key).is_none_or(|group| group.rows == 0);
+            let is_gone = self.plan.has_mode(OutputMode::Snapshot) && is_empty;
+            if (self.per_group || !has_changed) && !is_gone {
+                results[0].extend(current.result(key, &memo.row, false, env, emitter));
+            }
+            if self.per_group
+                && self.shows[1]
+                && !has_changed
+                && self.plan.has_mode(OutputMode::All)
+            {
+                results[1].extend(current.result(key, &memo.row, true, env, emitter));
+            }
+            results
+                .iter_mut()
+                .zip(&mut memo.held)
+                .for_each(|(results, held)| results.extend(held.take()));
+            if is_gone || self.plan.has_mode(OutputMode::Last) {
+                state.groups.remove(slot);
+            }
+        }
+    }
+}

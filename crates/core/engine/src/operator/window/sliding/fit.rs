@@ -1,0 +1,190 @@
+//! Tells whether a rule fits the numeric windowing, and lays out its rows.
+
+use portent_event::{Period, Type};
+use portent_plan::{self as plan, AccumulatorKind, ExpiryPolicy, Expr, WindowBuffer};
+use smallvec::SmallVec;
+
+use super::ring::Ring;
+use super::{
+    AccumulatorLayout, Argument, ArgumentValue, MARKS, Prior, SlidingAggregate, SoleField,
+};
+use crate::aggregate::PASSED_WHERE;
+use crate::expr::{
+    Accepted, CompiledExpr, FieldPredicate, HavingPrecheck, NumberExpr, Predicate, TextSet,
+};
+use crate::operator::output::scan_cost::ScanCost;
+
+impl SlidingAggregate {
+    /// The error says why the rule needs the general operator.
+    pub(crate) fn new(rule: &plan::Rule) -> Result<Self, &'static str> {
+        let windowing = &rule.windowing;
+        let limits = match &*windowing.windows.buffers {
+            [WindowBuffer { policies, batch: None }] => policies,
+            [] => return Err("there is no window"),
+            _ => return Err("the window is a batch or a union"),
+        };
+        if !windowing.windows.group_by.is_empty() || !windowing.group_by.is_empty() {
+            return Err("there are groups within a key");
+        } else if rule.uses_remove_stream() {
+            return Err("the remove stream is used");
+        }
+
+        let (mut length, mut period) = (Ring::MOST_WORDS, None::<Period>);
+        for limit in limits {
+            match *limit {
+                ExpiryPolicy::Length(most) => length = length.min(most),
+                ExpiryPolicy::Time(most) => {
+                    period = Some(period.map_or(most, |period| period.min(most)))
+                }
+                _ => return Err("the window is not just `#length` or `#time`"),
+            }
+        }
+        if !windowing.stored_slots.is_empty() || windowing.uses_prev {
+            return Err("fields of earlier rows are read");
+        }
+        // The general stage counts that against the rule's budget.
+        if ScanCost::of(rule).is_some_and(|scans| scans.steps_to_sort(length) > 0) {
+            return Err("the window is too long to keep sorted for a median");
+        }
+        let is_sorted =
+            |accumulator: &plan::AccumulatorSpec| accumulator.kind == AccumulatorKind::Sorted;
+        let is_timed = period.is_some()
+            || !windowing.priors.is_empty()
+            || windowing.accumulators.iter().any(is_sorted);
+        let mut numeric = Self {
+            length,
+            period,
+            is_timed,
+            priors: Vec::new(),
+            width: windowing.width,
+            filter: Predicate::of_all(&windowing.filter),
+            arguments: SmallVec::new(),
+            lane_filters: Vec::new(),
+            sole_field: None,
+            lanes_by_text: None,
+            screen: rule.output.having.as_ref().and_then(HavingPrecheck::of),
+            accumulators: SmallVec::new(),
+            ranges: 0,
+            counts_all: 0,
+            per_group: rule.output.per_group,
+            stride: 1 + usize::from(is_timed),
+        };
+        let mut known = Vec::new();
+        windowing
+            .accumulators
+            .iter()
+            .try_for_each(|accumulator| numeric.add_lane(accumulator, &mut known))
+            .ok_or("an aggregate needs more than a running total of doubles")?;
+        numeric.length = length.min(Ring::MOST_WORDS / numeric.stride);
+        numeric.add_filters(&windowing.accumulators);
+        windowing
+            .priors
+            .iter()
+            .try_for_each(|prior| numeric.add_prior(prior, windowing))
+            .ok_or("`prior` reads a value that no aggregate keeps")?;
+        numeric.sole_field = match *numeric.arguments {
+            _ if numeric.filter.is_some() || !numeric.lane_filters.is_empty() => None,
+            [
+                Argument {
+                    accumulators,
+                    value: ArgumentValue::Number(NumberExpr::Field(slot), word),
+                },
+            ] => Some(SoleField {
+                slot,
+                word,
+                marks: PASSED_WHERE | numeric.counts_all | accumulators,
+            }),
+            _ => None,
+        };
+        Ok(numeric)
+    }
+
+    /// `known` has the expression of each argument so far.
+    fn add_lane<'p>(
+        &mut self,
+        accumulator: &'p plan::AccumulatorSpec,
+        known: &mut Vec<&'p Expr>,
+    ) -> Option<()> {
+        let in_doubles = match accumulator.kind {
+            AccumulatorKind::Count
+            | AccumulatorKind::Sum
+            | AccumulatorKind::Moments
+            | AccumulatorKind::MinMax => true,
+            AccumulatorKind::Sorted => accumulator.value.ty != Type::Long,
+            AccumulatorKind::IntegerSum => accumulator.value.ty == Type::Int,
+            _ => false,
+        };
+        if !in_doubles || accumulator.distinct || accumulator.ever {
+            return None;
+        }
+        let bit = 1 << self.accumulators.len();
+        let mut word = MARKS;
+        if accumulator.kind == AccumulatorKind::Count
+            && accumulator.value.as_const().is_some_and(|value| !value.is_null())
+        {
+            self.counts_all |= bit;
+        } else {
+            let position =
+                known.iter().position(|expr| **expr == accumulator.value).unwrap_or(known.len());
+            if position == known.len() {
+                known.push(&accumulator.value);
+                self.arguments.push(Argument {
+                    accumulators: 0,
+                    value: ArgumentValue::Counted(CompiledExpr::new(&accumulator.value)),
+                });
+            }
+            let argument = &mut self.arguments[position];
+            argument.accumulators |= bit;
+            if accumulator.kind != AccumulatorKind::Count
+                && matches!(argument.value, ArgumentValue::Counted(_))
+            {
+                argument.value =
+                    ArgumentValue::Number(NumberExpr::new(&accumulator.value), self.stride);
+                self.stride += 1;
+            }
+            if let ArgumentValue::Number(_, stored) = argument.value {
+                word = stored;
+            }
+        }
+        self.accumulators.push(AccumulatorLayout {
+            fold: accumulator.kind,
+            word,
+            own: self.stride,
+        });
+        if accumulator.kind == AccumulatorKind::MinMax {
+            self.ranges |= bit;
+            self.stride += 2;
+        }
+        Some(())
+    }
+
+    /// None unless the window is sure to have the value still, as some accumulator has stored it.
+    fn add_prior(&mut self, prior: &plan::Prior, windowing: &plan::WindowSpec) -> Option<()> {
+        let stores_it = |(own, plan): (&AccumulatorLayout, &plan::AccumulatorSpec)| {
+            own.word != MARKS && plan.value == prior.value && plan.filter.is_none()
+        };
+        let accumulator =
+            self.accumulators.iter().zip(&windowing.accumulators).position(stores_it)?;
+        let is_held = self.period.is_none() && (1..=self.length).contains(&prior.back);
+        let is_own =
+            prior.value.fields().all(|slot| windowing.priors.iter().all(|it| it.slot != slot));
+        (is_held && is_own && self.filter.is_none() && prior.value.ty == Type::Double)
+            .then(|| self.priors.push(Prior { back: prior.back, slot: prior.slot, accumulator }))
+    }
+
+    fn add_filters(&mut self, accumulators: &[plan::AccumulatorSpec]) {
+        let (mut by, mut texts) = (None, Vec::new());
+        for (number, accumulator) in accumulators.iter().enumerate() {
+            match Predicate::of_all(&accumulator.filter) {
+                Some(Predicate::Field(FieldPredicate { slot, wanted: Accepted::Text(text) }))
+                    if *by.get_or_insert(slot) == slot =>
+                {
+                    texts.push((text, 1 << number))
+                }
+                filter => self.lane_filters.extend(filter.map(|test| (1 << number, test))),
+            }
+        }
+        let picked = texts.iter().map(|(_, accumulator)| accumulator).sum();
+        self.lanes_by_text = by.map(|slot| (slot, picked, Box::new(TextSet::new(texts))));
+    }
+}

@@ -1,0 +1,377 @@
+//! The stage for the commonest kind of rule: counts, sums, deviations, extremes and medians of
+//! numbers over one length or time window, with no row read again once it has arrived.
+//!
+//! It gives the general stage's results from a fraction of the memory: a few words for each row in
+//! one ring, and a running total for each accumulator. With many keys, memory is what takes the time.
+
+mod fit;
+mod ring;
+
+use portent_event::{Period, Timestamp, Value};
+use portent_plan::AccumulatorKind;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use self::ring::Ring;
+use crate::aggregate::{Accumulators, MinMax, PASSED_WHERE, RunningTotal, Summary};
+use crate::collections::{each_bit, prefetch};
+use crate::context::{MAX_READINGS, RuleContext};
+use crate::expr::{CompiledExpr, Env, HavingPrecheck, NumberExpr, Predicate, TextSet, passes};
+use crate::operator::output::projection::Projection;
+use crate::operator::report::lineage::{Cause, HeldRow, HeldRows, Lineage, MAX_ROWS_SEARCHED};
+
+/// A row's first word. Its time, if that is kept, comes next.
+const MARKS: usize = 0;
+const TIME: usize = 1;
+
+pub(crate) struct SlidingAggregate {
+    length: usize,
+    period: Option<Period>,
+    /// Whether rows have their times: for the period, or for evidence that compares rows.
+    is_timed: bool,
+    priors: Vec<Prior>,
+    /// How many slots a row has with those of the priors.
+    width: usize,
+    filter: Option<Predicate>,
+    arguments: SmallVec<[Argument; 1]>,
+    sole_field: Option<SoleField>,
+    /// Each accumulator that has a filter, as its bit.
+    lane_filters: Vec<(u64, Predicate)>,
+    /// Instead, for filters that pick by one field's string, that slot, those accumulators and their strings.
+    lanes_by_text: Option<(usize, u64, Box<TextSet>)>,
+    /// What must hold for `having` to, and is quicker to ask.
+    screen: Option<HavingPrecheck>,
+    accumulators: SmallVec<[AccumulatorLayout; 2]>,
+    /// The bits of the accumulators that keep extremes, and of those that count every row.
+    ranges: u64,
+    counts_all: u64,
+    per_group: bool,
+    /// How many words a row has.
+    stride: usize,
+}
+
+/// An expression that some accumulators take, and so skip where it is null.
+struct Argument {
+    accumulators: u64,
+    value: ArgumentValue,
+}
+
+/// The only argument, where that is a field and no condition needs evaluating.
+#[derive(Clone, Copy)]
+struct SoleField {
+    slot: usize,
+    word: usize,
+    /// Those of a row in which it is not null.
+    marks: u64,
+}
+
+enum ArgumentValue {
+    /// With the word that stores it.
+    Number(NumberExpr, usize),
+    Counted(CompiledExpr),
+}
+
+struct AccumulatorLayout {
+    fold: AccumulatorKind,
+    /// The word with its argument.
+    word: usize,
+    /// The first of a range accumulator's own two words. See [`SlidingAggregate::fold_ranges`].
+    own: usize,
+}
+
+/// A `prior` whose value is what this accumulator took from an earlier row.
+struct Prior {
+    back: usize,
+    slot: usize,
+    accumulator: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SlidingState {
+    ring: Ring,
+    accumulators: Box<[RunningTotal]>,
+}
+
+impl SlidingAggregate {
+    pub(super) fn fresh(&self) -> SlidingState {
+        let accumulators = self
+            .accumulators
+            .iter()
+            .map(|accumulator| RunningTotal::new(accumulator.fold))
+            .collect();
+        SlidingState { ring: Ring::new(self.stride), accumulators }
+    }
+
+    #[inline(never)]
+    pub(super) fn arrive(
+        &self,
+        state: &mut SlidingState,
+        (key, event): (&[Value], &[Value]),
+        out: &mut Projection,
+        cx: &mut RuleContext,
+    ) {
+        let mut extended = SmallVec::<[Value; 8]>::new();
+        if !self.priors.is_empty() {
+            extended.extend(event.iter().cloned());
+            extended.resize(self.width, Value::Null);
+            self.priors.iter().for_each(|it| extended[it.slot] = self.earlier(state, it).into());
+        }
+        let row = if extended.is_empty() { event } else { &extended };
+        self.slide(state, (key, row), out, cx);
+    }
+
+    fn earlier(&self, state: &SlidingState, prior: &Prior) -> Option<f64> {
+        let row = state.ring.row(state.ring.len().checked_sub(prior.back)?);
+        (row[MARKS] & 1 << prior.accumulator != 0)
+            .then(|| f64::from_bits(row[self.accumulators[prior.accumulator].word]))
+    }
+
+    pub(super) fn sorts(&self) -> bool {
+        self.accumulators.iter().any(|accumulator| accumulator.fold == AccumulatorKind::Sorted)
+    }
+
+    /// Takes in a row. Says whether `having` was asked, which may have given a result.
+    #[inline(always)]
+    pub(crate) fn slide(
+        &self,
+        state: &mut SlidingState,
+        (key, event): (&[Value], &[Value]),
+        out: &mut Projection,
+        cx: &mut RuleContext,
+    ) -> bool {
+        let mut left = self.expire(state, cx.now);
+        if state.ring.len() == self.length {
+            left |= self.pop(state);
+        }
+        let (row, plans) = (state.ring.push(self.length), &*self.accumulators);
+        let (marks, mut spoilt) = (self.read_row((key, event), cx, row), 0);
+        for accumulator in each_bit(marks & !PASSED_WHERE) {
+            let sound =
+                state.accumulators[accumulator].add(f64::from_bits(row[plans[accumulator].word]));
+            spoilt |= u64::from(!sound) << accumulator;
+        }
+        if spoilt != 0 {
+            self.recompute(state, spoilt);
+        }
+        if let Some(screen) = &self.screen
+            && !out.is_observed
+            && !screen.may_hold(&state.accumulators)
+            && !out.is_judging(cx)
+        {
+            return false;
+        }
+        let cause = match marks {
+            1.. => Cause::Arrival,
+            0 if self.per_group && left != 0 => Cause::Expiry,
+            0 => return false,
+        };
+        self.report(state, (key, event), cause, out, cx);
+        true
+    }
+
+    #[inline(never)]
+    fn report(
+        &self,
+        state: &SlidingState,
+        (key, row): (&[Value], &[Value]),
+        cause: Cause,
+        out: &mut Projection,
+        cx: &mut RuleContext,
+    ) {
+        let env =
+            &Env { accumulators: Accumulators::Running(&state.accumulators), ..cx.env(key, row) };
+        out.inserted(env, Lineage { cause, window: Some(&(self, state)) }, cx);
+    }
+
+    /// Fills the arriving row's words, and returns its marks.
+    #[inline(always)]
+    fn read_row(
+        &self,
+        (key, event): (&[Value], &[Value]),
+        cx: &RuleContext,
+        row: &mut [u64],
+    ) -> u64 {
+        let mut marks = match self.sole_field {
+            Some(SoleField { slot, word, marks }) if let Some(number) = event[slot].as_double() => {
+                row[word] = number.to_bits();
+                marks
+            }
+            _ => self.evaluate(&cx.env(key, event), row),
+        };
+        if let Some((slot, accumulators, texts)) = &self.lanes_by_text {
+            marks &= !accumulators | texts.bits_of(&event[*slot]);
+        }
+        row[MARKS] = marks;
+        if self.is_timed {
+            row[TIME] = cx.now.millis() as u64;
+        }
+        marks
+    }
+
+    #[inline(never)]
+    fn evaluate(&self, env: &Env, row: &mut [u64]) -> u64 {
+        if !passes(&self.filter, env) {
+            return 0;
+        }
+        let mut marks = PASSED_WHERE | self.counts_all;
+        for Argument { accumulators, value } in &self.arguments {
+            let present = match value {
+                ArgumentValue::Number(number, word) => {
+                    number.get(env).map(|n| row[*word] = n.to_bits()).is_some()
+                }
+                ArgumentValue::Counted(value) => !value.get(env).is_null(),
+            };
+            marks |= if present { *accumulators } else { 0 };
+        }
+        for (accumulator, filter) in &self.lane_filters {
+            marks &= !(accumulator * u64::from(!filter.holds(env)));
+        }
+        marks
+    }
+
+    pub(super) fn fire_timers(
+        &self,
+        state: &mut SlidingState,
+        key: &[Value],
+        out: &mut Projection,
+        cx: &mut RuleContext,
+    ) {
+        if self.expire(state, cx.now) != 0 && self.per_group {
+            self.report(state, (key, &[]), Cause::Expiry, out, cx);
+        }
+    }
+
+    fn held(&self, state: &SlidingState, position: usize) -> HeldRow<'static> {
+        let row = state.ring.row(position);
+        let taken = each_bit(row[MARKS] & !PASSED_WHERE)
+            .filter(|accumulator| self.accumulators[*accumulator].word != MARKS);
+        HeldRow {
+            time: self.is_timed.then(|| Timestamp::from_millis(row[TIME] as i64)),
+            row: &[],
+            arguments: taken
+                .map(|accumulator| {
+                    (accumulator, f64::from_bits(row[self.accumulators[accumulator].word]).into())
+                })
+                .collect(),
+        }
+    }
+
+    /// Where an expiry gives no result, rows are left until the next arrival, and the timer only
+    /// frees a window that has gone quiet.
+    #[inline(always)]
+    pub(super) fn next_due(&self, state: &SlidingState) -> Option<Timestamp> {
+        let newest = state.ring.len().checked_sub(1)?;
+        self.expiry(state, if self.per_group { 0 } else { newest })
+    }
+
+    #[inline(always)]
+    fn expiry(&self, state: &SlidingState, position: usize) -> Option<Timestamp> {
+        self.period
+            .map(|period| Timestamp::from_millis(state.ring.row(position)[TIME] as i64) + period)
+    }
+
+    /// Returns the marks of the rows that left, all in one.
+    #[inline(always)]
+    fn expire(&self, state: &mut SlidingState, now: Timestamp) -> u64 {
+        let Some(last_ms) = self.period.and_then(|it| now.millis().checked_sub(it.millis())) else {
+            return 0;
+        };
+        let mut left = 0;
+        while !state.is_empty() && state.ring.oldest(TIME) as i64 <= last_ms {
+            left |= self.pop(state);
+        }
+        left
+    }
+
+    /// Drops the oldest row, and returns its marks.
+    #[inline(always)]
+    fn pop(&self, state: &mut SlidingState) -> u64 {
+        if self.ranges != 0 {
+            if state.ring.folded == 0 {
+                self.fold_ranges(state);
+            }
+            state.ring.folded -= 1;
+        }
+        let (row, plans) = (state.ring.pop(), &*self.accumulators);
+        let (marks, mut spoilt) = (row[MARKS], 0);
+        for accumulator in each_bit(marks & !PASSED_WHERE) {
+            let AccumulatorLayout { word, own, .. } = plans[accumulator];
+            let sound =
+                state.accumulators[accumulator].remove(f64::from_bits(row[word]), &row[own..]);
+            spoilt |= u64::from(!sound) << accumulator;
+        }
+        if spoilt != 0 {
+            self.recompute(state, spoilt);
+        }
+        marks
+    }
+
+    /// Writes into each row the extremes of the rows after it, which are what remains when it
+    /// leaves. Each row is folded once, so this takes amortised constant time.
+    #[inline(never)]
+    fn fold_ranges(&self, state: &mut SlidingState) {
+        state.ring.folded = state.ring.len() as u32;
+        for accumulator in each_bit(self.ranges) {
+            let AccumulatorLayout { word, own, .. } = self.accumulators[accumulator];
+            let mut later = MinMax::default();
+            state.ring.newest_first().for_each(|row| {
+                row[own..own + 2].copy_from_slice(&later.to_words());
+                if row[MARKS] & 1 << accumulator != 0 {
+                    later = later.join(&f64::from_bits(row[word]).into());
+                }
+            });
+            state.accumulators[accumulator] =
+                RunningTotal::Range { folded: later, newer: MinMax::default() };
+        }
+    }
+
+    #[cold]
+    fn recompute(&self, SlidingState { ring, accumulators }: &mut SlidingState, spoilt: u64) {
+        for accumulator in each_bit(spoilt) {
+            let rows = (0..ring.len()).map(|position| ring.row(position));
+            let rows = rows.filter(|row| row[MARKS] & 1 << accumulator != 0);
+            accumulators[accumulator].recompute(
+                rows.map(|row| f64::from_bits(row[self.accumulators[accumulator].word])),
+            );
+        }
+    }
+}
+
+impl HeldRows for (&SlidingAggregate, &SlidingState) {
+    fn latest(&self, cause: Cause, _: &Env) -> (Vec<HeldRow<'_>>, usize) {
+        let (operator, state) = *self;
+        let newest_first = (0..state.ring.len()).rev().take(MAX_ROWS_SEARCHED);
+        let passed = newest_first.filter(|position| state.ring.row(*position)[MARKS] != 0);
+        let positions =
+            Vec::from_iter(passed.skip(usize::from(cause == Cause::Arrival)).take(MAX_READINGS));
+        // All earlier rows are counted, since testing each for `where` would scan the whole window.
+        let before = positions.last().filter(|_| positions.len() == MAX_READINGS).copied();
+        let count = positions.len() + before.unwrap_or(0);
+        (positions.into_iter().map(|position| operator.held(state, position)).collect(), count)
+    }
+}
+
+impl SlidingState {
+    pub(super) fn bytes(&self) -> usize {
+        self.ring.bytes() + self.accumulators.iter().map(RunningTotal::bytes).sum::<usize>()
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.ring.len() == 0
+    }
+
+    #[inline]
+    pub(super) fn prefetch(&self) {
+        prefetch(&*self.accumulators);
+        self.ring.prefetch_ends();
+    }
+
+    pub(super) fn prefetch_further(&self) {
+        for accumulator in &self.accumulators {
+            if let RunningTotal::Sorted(numbers) = accumulator {
+                numbers.prefetch();
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+use serde::{Deserialize, Serialize};
+
+use crate::collections::prefetch_line;
+
+/// A queue of rows that each have the same number of words. Positions count from the oldest.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Ring {
+    #[serde(with = "as_bytes")]
+    words: Box<[u64]>,
+    /// Where the oldest row starts.
+    head: u32,
+    len: u32,
+    /// How many of the oldest rows have had their ranges folded.
+    pub(super) folded: u32,
+    stride: u16,
+    /// Its spare values hold the tag of a stage's state, which saves each key a word.
+    #[serde(skip)]
+    _niche: bool,
+}
+
+impl Ring {
+    /// That is 32 GiB for one key.
+    pub(super) const MOST_WORDS: usize = u32::MAX as usize;
+
+    pub(super) fn new(stride: usize) -> Self {
+        let stride =
+            stride.try_into().expect("a row has a few words for each of a few accumulators");
+        Self { words: Box::default(), head: 0, len: 0, stride, folded: 0, _niche: false }
+    }
+
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.len as usize
+    }
+
+    #[inline]
+    fn stride(&self) -> usize {
+        self.stride.into()
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.len() * self.stride() * size_of::<u64>()
+    }
+
+    #[inline]
+    fn start(&self, position: usize) -> usize {
+        let start = self.head as usize + position * self.stride();
+        if start >= self.words.len() { start - self.words.len() } else { start }
+    }
+
+    #[inline]
+    pub(super) fn row(&self, position: usize) -> &[u64] {
+        &self.words[self.start(position)..][..self.stride()]
+    }
+
+    #[inline]
+    pub(super) fn oldest(&self, word: usize) -> u64 {
+        self.words[self.head as usize + word]
+    }
+
+    #[inline]
+    fn row_mut(&mut self, position: usize) -> &mut [u64] {
+        let (start, stride) = (self.start(position), self.stride());
+        &mut self.words[start..][..stride]
+    }
+
+    #[inline]
+    pub(super) fn newest_first(&mut self) -> impl Iterator<Item = &mut [u64]> {
+        let (start, stride, used) = (self.start(0), self.stride(), self.len() * self.stride());
+        let (newer, older) = self.words.split_at_mut(start);
+        let unwrapped = used.min(older.len());
+        let (newer, older) = (&mut newer[..used - unwrapped], &mut older[..unwrapped]);
+        newer.rchunks_mut(stride).chain(older.rchunks_mut(stride))
+    }
+
+    /// Adds a row with stale words. The ring never grows to hold more than `most` rows.
+    #[inline(always)]
+    pub(super) fn push(&mut self, most: usize) -> &mut [u64] {
+        let len = self.len();
+        if len * self.stride() == self.words.len() {
+            self.grow((len + len / 2).max(4).min(most));
+        }
+        self.len += 1;
+        self.row_mut(len)
+    }
+
+    #[cold]
+    fn grow(&mut self, rows: usize) {
+        let (newer, older) = self.words.split_at(self.start(0));
+        let mut words = Vec::with_capacity(rows * self.stride());
+        words.extend_from_slice(older);
+        words.extend_from_slice(newer);
+        words.resize(rows * self.stride(), 0);
+        (self.words, self.head) = (words.into(), 0);
+    }
+
+    #[inline]
+    pub(super) fn pop(&mut self) -> &[u64] {
+        let (oldest, stride) = (self.head as usize, self.stride());
+        self.head = if oldest + stride == self.words.len() { 0 } else { (oldest + stride) as u32 };
+        self.len -= 1;
+        &self.words[oldest..][..stride]
+    }
+
+    /// Starts to load the oldest row, the time of the one after it, the end of the newest and that of the next.
+    #[inline]
+    pub(super) fn prefetch_ends(&self) {
+        // Reaching past the end of the ring wastes a load, and does no harm.
+        let words = self.words.as_ptr();
+        let (oldest, next) = (self.head as usize, self.start(self.len()));
+        for word in
+            [oldest, oldest + self.stride() + 1, next.wrapping_sub(1), next + self.stride() - 1]
+        {
+            prefetch_line(words.wrapping_add(word));
+        }
+    }
+}
+
+/// Most words are doubles, which as numbers of variable length would be slower and no shorter.
+mod as_bytes {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub(super) fn serialize<S: Serializer>(words: &[u64], to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_bytes(Vec::from_iter(words.iter().map(|it| it.to_le_bytes())).as_flattened())
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Box<[u64]>, D::Error> {
+        let (words, _) = <&[u8]>::deserialize(from)?.as_chunks();
+        Ok(words.iter().copied().map(u64::from_le_bytes).collect())
+    }
+}

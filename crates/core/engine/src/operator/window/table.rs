@@ -1,0 +1,217 @@
+//! The stage of a store: it holds whole rows in a window, and indexes them.
+
+use portent_event::{Timestamp, Value};
+use portent_plan::{self as plan, ExpiryPolicy, Expr, StoreKind, WindowBuffer};
+use serde::{Deserialize, Serialize};
+
+use super::buffer::Admission;
+use super::data_window::{DataWindow, DataWindowState};
+use crate::collections::{IndexedRows, Keyed, RowPool, SharedRow, WindowRow};
+use crate::context::BudgetTracker;
+use crate::expr::{CompiledExpr, Env, key_of};
+
+pub(crate) struct IndexedTable {
+    indexes: Vec<Vec<CompiledExpr>>,
+    policy: Retention,
+    most_keys: usize,
+}
+
+/// One key's rows of a store.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct TableState {
+    pub(crate) rows: IndexedRows,
+    /// One for each `groupwin` key. They decide when rows expire.
+    windows: Keyed<DataWindowState>,
+    /// Whether the store has ever had a row for this key.
+    pub(crate) has_been_used: bool,
+}
+
+/// Which rows stay.
+enum Retention {
+    /// None, once they have been followed.
+    Nothing,
+    Everything,
+    /// One for each key of this index. A window would have to shift its rows to replace one.
+    Unique {
+        index: usize,
+        first_stays: bool,
+    },
+    /// With the keys of `groupwin`.
+    Window(DataWindow, Vec<CompiledExpr>),
+}
+
+impl IndexedTable {
+    pub(super) fn new(rule: &plan::Rule, store: &plan::Store) -> Self {
+        let (windows, mut indexes) = (&rule.windowing.windows, store.indexes.clone());
+        let mut index_on = |keys: &Vec<Expr>| {
+            indexes.iter().position(|known| known == keys).unwrap_or_else(|| {
+                indexes.push(keys.clone());
+                indexes.len() - 1
+            })
+        };
+        let limits = match &windows.buffers[..] {
+            [] => Some(&[][..]),
+            [WindowBuffer { policies: limits, batch: None }] if windows.group_by.is_empty() => {
+                Some(&limits[..])
+            }
+            _ => None,
+        };
+        let policy = match limits {
+            _ if store.kind == StoreKind::Unidirectional => Retention::Nothing,
+            Some([]) => Retention::Everything,
+            Some([ExpiryPolicy::Unique(keys)]) => {
+                Retention::Unique { index: index_on(keys), first_stays: false }
+            }
+            Some([ExpiryPolicy::FirstUnique(keys)]) => {
+                Retention::Unique { index: index_on(keys), first_stays: true }
+            }
+            _ => Retention::Window(
+                DataWindow::new(windows, rule.budget.keys),
+                CompiledExpr::all(&windows.group_by),
+            ),
+        };
+        Self {
+            indexes: indexes.iter().map(CompiledExpr::all).collect(),
+            policy,
+            most_keys: rule.budget.keys,
+        }
+    }
+
+    pub(super) fn fresh(&self, now: Timestamp) -> TableState {
+        let mut state = TableState::default();
+        self.reindex(&mut state);
+        if let Retention::Window(window, keys) = &self.policy
+            && keys.is_empty()
+        {
+            let slot = state.windows.add([], || window.fresh(now));
+            self.reschedule(&mut state, slot);
+        }
+        state
+    }
+
+    pub(crate) fn reindex(&self, state: &mut TableState) {
+        state.rows.reindex(&self.indexes);
+    }
+
+    /// The row whose key this one has, in a store with one row for each key.
+    pub(crate) fn row_with_key_of(&self, state: &TableState, row: &[Value]) -> Option<u64> {
+        let Retention::Unique { index, .. } = self.policy else { return None };
+        state.rows.newest_with(index, &key_of(&self.indexes[index], &Env { row, ..Env::default() }))
+    }
+
+    /// `env` holds the row.
+    pub(crate) fn add(&self, state: &mut TableState, env: &Env, budget: &mut BudgetTracker) {
+        // Steps go on rising when a state is dropped, so no follower can mistake one row for another.
+        let (id, row) = (budget.step(), SharedRow::from(env.row));
+        let (window, keys) = match &self.policy {
+            Retention::Window(window, keys) => (window, keys),
+            Retention::Nothing | Retention::Everything => {
+                return self.insert(state, id, row);
+            }
+            Retention::Unique { first_stays, .. } => {
+                match self.row_with_key_of(state, env.row) {
+                    Some(_) if *first_stays => return,
+                    Some(rival) => state.rows.leave(rival),
+                    None if state.rows.len() < self.most_keys => {}
+                    None => {
+                        state.rows.oldest().into_iter().for_each(|oldest| state.rows.leave(oldest));
+                        budget.count_evicted_parts(1);
+                    }
+                }
+                return self.insert(state, id, row);
+            }
+        };
+        let slot = state.windows.find_or_add(&key_of(keys, env), || window.fresh(env.now));
+        let (entry, mut leaving) =
+            (WindowRow { id, time: env.now, marks: 0, row: row.clone() }, Vec::new());
+        match window.admit(
+            &mut state.windows[slot],
+            entry,
+            env,
+            &mut leaving,
+            &mut RowPool::new(0),
+            budget,
+        ) {
+            Admission::Entered => self.insert(state, id, row),
+            Admission::Released => self.enter_batch(state, slot, budget),
+            Admission::Refused | Admission::Deferred => {}
+        }
+        self.reschedule(state, slot);
+        for slot in state.windows.beyond(self.most_keys) {
+            let mut gone = Vec::new();
+            state.windows[slot].empty_into(&mut gone);
+            leaving.append(&mut gone);
+            state.windows.evict(slot);
+            budget.count_evicted_parts(1);
+        }
+        leaving.iter().for_each(|entry| state.rows.leave(entry.id));
+    }
+
+    fn insert(&self, state: &mut TableState, id: u64, row: SharedRow) {
+        state.rows.enter(id, row, &self.indexes);
+        state.has_been_used = true;
+    }
+
+    fn enter_batch(&self, state: &mut TableState, slot: usize, budget: &mut BudgetTracker) {
+        let mut last_id = budget.step();
+        state.windows[slot].renumber_batch(&mut last_id);
+        let batch = Vec::from_iter(state.windows[slot].history(0).rows.iter().cloned());
+        budget.spend(batch.len());
+        batch.into_iter().for_each(|entry| self.insert(state, entry.id, entry.row));
+    }
+
+    pub(crate) fn remove(&self, state: &mut TableState, id: u64, budget: &mut BudgetTracker) {
+        if let (Retention::Window(window, keys), Some(row)) = (&self.policy, state.rows.row(id))
+            && let Some(slot) = state.windows.find(&key_of(keys, &Env { row, ..Env::default() }))
+        {
+            window.remove(&mut state.windows[slot], id, budget);
+            self.reschedule(state, slot);
+        }
+        state.rows.leave(id);
+    }
+
+    pub(super) fn fire_timers(
+        &self,
+        state: &mut TableState,
+        env: &Env,
+        budget: &mut BudgetTracker,
+    ) {
+        let Retention::Window(window, _) = &self.policy else { return };
+        while let Some(slot) = state.windows.timers().first_due(env.now) {
+            let (mut expired, mut replaced) = (Vec::new(), Vec::new());
+            window.expire(&mut state.windows[slot], env, &mut expired);
+            if window.release_if_due(&mut state.windows[slot], env.now, &mut replaced) {
+                self.enter_batch(state, slot, budget);
+            }
+            expired.iter().chain(&replaced).for_each(|entry| state.rows.leave(entry.id));
+            self.reschedule(state, slot);
+        }
+    }
+
+    fn reschedule(&self, state: &mut TableState, slot: usize) {
+        let Retention::Window(window, _) = &self.policy else { return };
+        state.windows.set_timer(slot, window.next_due(&state.windows[slot], false));
+        if state.windows[slot].is_idle() {
+            state.windows.remove(slot);
+        }
+    }
+
+    /// Ends a change, once its followers have had it.
+    pub(crate) fn commit(&self, state: &mut TableState) {
+        state.rows.commit(&self.indexes, matches!(self.policy, Retention::Nothing));
+    }
+}
+
+impl TableState {
+    pub(super) fn next_due(&self) -> Option<Timestamp> {
+        self.windows.timers().next_due()
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.rows.is_idle() && self.windows.is_empty()
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        size_of::<Self>() + self.rows.bytes() + self.windows.bytes(DataWindowState::bytes)
+    }
+}

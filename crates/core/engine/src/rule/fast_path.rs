@@ -1,0 +1,137 @@
+//! The fast path, for events that only update the state of a key that exists, as most do.
+//!
+//! Such an event sets no timer, and adds or removes no key. So while they come for one rule, a tight
+//! loop takes them, with no return to the scheduler in between.
+
+use portent_event::{Timestamp, Value};
+
+use super::keys::{Keys, ONLY_SLOT};
+use super::state::RuleState;
+use crate::collections::Chunk;
+use crate::context::RuleContext;
+use crate::expr::Env;
+use crate::filter::Hit;
+use crate::operator::matching::{MatchOperator, MatchState};
+use crate::operator::output::projection::Projection;
+use crate::operator::recognize::bitset::BitsetNfa;
+use crate::operator::window::operator::WindowState;
+use crate::operator::window::sliding::SlidingAggregate;
+
+/// How many hits are processed while one prefetch is under way.
+pub(crate) const PREFETCH_DISTANCE: usize = 3;
+
+/// Where the fast path finds an event's key.
+#[derive(Clone, Copy)]
+pub(super) enum KeyField {
+    /// The rule has no key.
+    None,
+    At(u32),
+}
+
+/// What came of offering an event to the fast path.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum FastResult {
+    /// Nothing has been done. The event must be routed as usual.
+    Declined,
+    /// The state is updated, and there was no result.
+    Absorbed,
+    /// The state is updated and `having` was evaluated, so there may have been a result.
+    Evaluated,
+}
+
+/// The parts of a rule that the fast path touches, borrowed once for a whole run of events.
+pub(super) struct FastPath<'r> {
+    state: &'r mut RuleState,
+    key_field: KeyField,
+    operator: FastOperator<'r>,
+}
+
+enum FastOperator<'r> {
+    Sliding(&'r SlidingAggregate, &'r mut Projection),
+    /// With a buffer for the values that `prev` reads.
+    Bitset(&'r BitsetNfa, &'r mut Vec<Value>),
+}
+
+impl<'r> FastPath<'r> {
+    #[inline(always)]
+    pub(super) fn new(
+        Keys { state, pipeline, .. }: &'r mut Keys,
+        key_field: KeyField,
+    ) -> Option<Self> {
+        let operator = match &pipeline.matching {
+            MatchOperator::Recognize(rule) => {
+                FastOperator::Bitset(rule.bitset()?, &mut pipeline.scratch.remembered)
+            }
+            _ => pipeline
+                .window
+                .sliding()
+                .map(|(sliding, out)| FastOperator::Sliding(sliding, out))?,
+        };
+        Some(Self { state, key_field, operator })
+    }
+
+    /// The caller counts the event against the budget.
+    #[inline(always)]
+    pub(super) fn take(&mut self, event: &[Value], hit: &Hit, cx: &mut RuleContext) -> FastResult {
+        let RuleState { keys, budget, .. } = &mut *self.state;
+        let found = match self.key_field {
+            KeyField::None => keys.confirm_hint(ONLY_SLOT, None),
+            KeyField::At(field) => {
+                keys.confirm_hint(hit.slot_hint as usize, Some(&event[field as usize]))
+            }
+        };
+        let Some((key, state)) = found else { return FastResult::Declined };
+        state.last_event = cx.now;
+        match (&mut self.operator, &mut state.matching, &mut state.window) {
+            // The first row of a window would set a timer.
+            (FastOperator::Sliding(sliding, out), _, WindowState::Sliding(state))
+                if !state.is_empty() =>
+            {
+                let is_evaluated = sliding.slide(state, (key, event), out, cx);
+                if is_evaluated { FastResult::Evaluated } else { FastResult::Absorbed }
+            }
+            (FastOperator::Bitset(nfa, remembered), MatchState::Recognize(state), _) => {
+                let env = Env { now: cx.now, key, row: event, ..Env::default() };
+                let is_taken = state.try_fast_path(nfa, env, remembered, budget);
+                if is_taken { FastResult::Absorbed } else { FastResult::Declined }
+            }
+            _ => FastResult::Declined,
+        }
+    }
+
+    /// Takes hits from the front for as long as they are this rule's, come before `until`, and give
+    /// no result. Returns how many it took. It leaves `cx.now` at the last hit that it looked at.
+    #[inline(always)]
+    pub(super) fn take_run(
+        mut self,
+        hits: &[Hit],
+        chunk: &Chunk,
+        until: Timestamp,
+        cx: &mut RuleContext,
+    ) -> usize {
+        let mut hit = &hits[0];
+        let mut count = 0;
+        loop {
+            let result = self.take(chunk.rows[usize::from(hit.index)], hit, cx);
+            if result == FastResult::Declined {
+                return count;
+            }
+            count += 1;
+            let may_go_on = !self.state.budget.end_turn() && result == FastResult::Absorbed;
+            hit = match hits.get(count) {
+                Some(next) if may_go_on && next.rule == hit.rule => next,
+                _ => return count,
+            };
+            cx.now = chunk.clocks[usize::from(hit.index)];
+            if cx.now >= until {
+                return count;
+            }
+            if let Some(later) =
+                hits.get(count + 2 * PREFETCH_DISTANCE).filter(|it| it.rule == hit.rule)
+                && let Some(state) = self.state.keys.get(later.slot_hint as usize)
+            {
+                state.prefetch();
+            }
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! The life of a rule's keys: adding them, keeping their timers, and dropping or evicting them.
+
+use portent_event::{Period, Timestamp, Value};
+use portent_plan::{self as plan, MatchSpec, Placement, StepSet};
+
+use super::context_index::ContextIndex;
+use super::owners::Owners;
+use super::pipeline::Pipeline;
+use super::state::{KeyState, RuleState};
+use crate::collections::{Key, earliest};
+use crate::context::{BudgetTracker, RuleContext};
+use crate::operator::matching::{MatchOperator, MatchState};
+use crate::operator::pattern::tree::NodeHandle;
+use crate::operator::report::loss::LossScope;
+
+/// The slot of the single state of a rule that has no key.
+pub(crate) const ONLY_SLOT: usize = 0;
+
+/// A rule's state, with the operators that work on it.
+pub(crate) struct Keys {
+    pub(crate) state: RuleState,
+    pub(crate) pipeline: Pipeline,
+    pub(crate) owners: Owners,
+    /// False if all events share [`ONLY_SLOT`].
+    pub(crate) is_keyed: bool,
+    /// Present if the keys are the partitions of a context, which alone adds and removes them.
+    pub(super) context: Option<Box<ContextIndex>>,
+    pub(super) max_keys: usize,
+    /// Whether a key is dropped as soon as its state is as good as fresh.
+    drops_empty_keys: bool,
+    /// `@limit(idle)`: how long after its last event a key is evicted.
+    idle: Option<Period>,
+    /// In a store, the keys that may have uncommitted changes.
+    pub(super) changed: Vec<Key>,
+}
+
+impl Keys {
+    pub(super) fn new(plan: &plan::Rule, pipeline: Pipeline) -> Self {
+        let is_per_key = matches!(plan.placement, Placement::PerKey(_));
+        let in_context = plan.stores.context.is_some();
+        // A store may have to give events that name no key to every key that there has been.
+        let takes_broadcasts =
+            plan.stores.own.is_some() && plan.inputs.iter().any(|it| it.key.is_none());
+        Self {
+            state: RuleState { budget: BudgetTracker::new(&plan.budget), ..RuleState::default() },
+            pipeline,
+            owners: Owners::Unknown,
+            is_keyed: is_per_key || in_context,
+            context: in_context.then(|| Box::new(ContextIndex::new(&plan.inputs))),
+            max_keys: match plan.matching {
+                // The context's own store has the cap.
+                _ if in_context => usize::MAX,
+                // Each key of a `CONDITION` is one attempt, so both caps apply.
+                MatchSpec::Steps(_) => plan.budget.keys.min(plan.budget.attempts),
+                _ => plan.budget.keys,
+            },
+            drops_empty_keys: is_per_key && !takes_broadcasts,
+            idle: plan.budget.idle,
+            changed: Vec::new(),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_suspended(&self) -> bool {
+        self.state.budget.suspension.is_some()
+    }
+
+    /// Every key, oldest first.
+    pub(crate) fn all(&self) -> Vec<Key> {
+        let keys = &self.state.keys;
+        keys.oldest_first().into_iter().map(|slot| keys.key(slot).into()).collect()
+    }
+
+    /// Gives a rule that has no key its single state, unless it has it already.
+    pub(crate) fn start(&mut self, cx: &RuleContext) {
+        if !self.is_keyed && self.state.keys.is_empty() && !self.is_suspended() {
+            self.add(&[], cx);
+            self.reschedule(ONLY_SLOT);
+            // If starting used up the budget, a timer has the rule suspended before any event comes.
+            if self.state.budget.is_exhausted() {
+                self.state.keys.set_timer(ONLY_SLOT, Some(cx.now));
+            }
+        }
+    }
+
+    /// Adds a key and starts its operators. Returns its slot.
+    pub(super) fn add(&mut self, key: &[Value], cx: &RuleContext) -> usize {
+        let slot = self.state.keys.add(key, || self.pipeline.fresh(cx.now));
+        self.state.keys[slot].last_event = cx.now;
+        self.owners.note_new_key(slot);
+        if self.state.keys.len() > self.max_keys {
+            self.state.budget.review_soon();
+        }
+        self.pipeline.start(&mut self.state, slot, cx);
+        slot
+    }
+
+    /// Notes that a key has had an event, which puts off its eviction.
+    #[inline(always)]
+    pub(super) fn touch(&mut self, slot: usize, now: Timestamp) {
+        self.state.keys.touch(slot);
+        self.state.keys[slot].last_event = now;
+    }
+
+    /// Gives a key an event for these steps. Returns true if the key's timer moved earlier.
+    #[inline(always)]
+    pub(super) fn push(
+        &mut self,
+        slot: usize,
+        event: &[Value],
+        steps: StepSet,
+        cx: &mut RuleContext,
+    ) -> bool {
+        if steps != 0 {
+            self.pipeline.push(&mut self.state, slot, event, steps, cx);
+        }
+        self.report_partial_loss(slot, cx);
+        self.reschedule(slot)
+    }
+
+    pub(super) fn fire_timers(&mut self, slot: usize, cx: &mut RuleContext) {
+        self.note_change(slot);
+        self.pipeline.fire_timers(&mut self.state, slot, cx);
+        self.report_partial_loss(slot, cx);
+        self.reset_timer(slot);
+        self.reschedule(slot);
+        let keys = &self.state.keys;
+        // `@limit(idle)` says that the key's past no longer counts, so this is not reported as a loss.
+        if self
+            .idle
+            .is_some_and(|idle| keys.is_in_use(slot) && keys[slot].last_event + idle <= cx.now)
+        {
+            let attempts = self.discard(slot, cx);
+            self.state.budget.count_evicted_attempts(attempts);
+        }
+    }
+
+    #[inline(always)]
+    fn next_due(&self, slot: usize) -> Option<Timestamp> {
+        let KeyState { matching, window, last_event } = &self.state.keys[slot];
+        let due = earliest(matching.next_due(), self.pipeline.window.next_due(window));
+        self.idle.map_or(due, |idle| earliest(due, Some(*last_event + idle)))
+    }
+
+    /// Sets a key's timer to exactly when it is next due, even if that is later than before.
+    pub(crate) fn reset_timer(&mut self, slot: usize) {
+        self.state.keys.set_timer(slot, self.next_due(slot));
+    }
+
+    /// Ends work on a key: drops it if it holds nothing, or else sees that its timer is early enough.
+    /// Returns true if the timer moved earlier.
+    #[inline(always)]
+    pub(super) fn reschedule(&mut self, slot: usize) -> bool {
+        let KeyState { matching, window, .. } = &self.state.keys[slot];
+        if self.drops_empty_keys
+            && self.pipeline.window.is_idle(window)
+            && self.pipeline.matching.is_idle(matching)
+        {
+            self.state.keys.remove(slot);
+            return false;
+        }
+        self.state.keys.wake_by(slot, self.next_due(slot))
+    }
+
+    /// Moves every timer of a pattern later, so that an outage does not count as an absence.
+    pub(crate) fn postpone(&mut self, length: Period) {
+        for slot in Vec::from_iter(self.state.keys.timers().ids()) {
+            let KeyState { matching, last_event, .. } = &mut self.state.keys[slot];
+            *last_event = *last_event + length;
+            if let MatchState::Pattern(state) = matching {
+                state.postpone(length);
+            }
+            self.reset_timer(slot);
+        }
+    }
+
+    /// In a store, lists the key among those that the next commit must visit.
+    #[inline]
+    pub(super) fn note_change(&mut self, slot: usize) {
+        let (key, state) = self.state.keys.entry(slot);
+        if state.window.table_mut().is_some_and(|table| table.rows.enlist()) {
+            self.changed.push(key.into());
+        }
+    }
+
+    /// Rebuilds the indexes that a checkpoint leaves out.
+    pub(crate) fn reindex(&mut self, has_new_thresholds: bool) {
+        self.context.iter_mut().for_each(|index| index.clear());
+        for slot in Vec::from_iter(self.state.keys.slots()) {
+            let (key, state) = self.state.keys.entry(slot);
+            self.context.iter_mut().for_each(|index| index.set(slot, key, true));
+            self.pipeline.reindex(key, state, has_new_thresholds);
+        }
+    }
+
+    /// The open attempts of a key's pattern.
+    pub(crate) fn attempts(&self, slot: usize) -> impl Iterator<Item = NodeHandle> {
+        self.pipeline.matching.attempts(&self.state.keys[slot].matching)
+    }
+
+    /// Ends a key's attempts, each with an outcome, and returns their number.
+    pub(super) fn abandon_attempts(&mut self, slot: usize, cx: &mut RuleContext) -> usize {
+        self.pipeline.run_and_forward(&mut self.state, slot, cx, MatchOperator::abandon)
+    }
+
+    /// Evicts a key for a limit, which closes its alarms.
+    pub(super) fn evict(&mut self, slot: usize, cx: &mut RuleContext) {
+        self.report_loss(slot, LossScope::Key, cx);
+        let attempts = self.discard(slot, cx);
+        self.state.budget.count_evicted_attempts(attempts);
+    }
+
+    /// Ends one attempt of a pattern for a limit, as its time limit would.
+    pub(super) fn evict_attempt(&mut self, slot: usize, attempt: NodeHandle, cx: &mut RuleContext) {
+        let has_set_timer =
+            self.pipeline.run_and_forward(&mut self.state, slot, cx, |matching, state, cx| {
+                matching.evict(state, attempt, cx)
+            });
+        // The key may be on another entity's clock, where a timer that counts from now would be wrong.
+        if has_set_timer && self.is_keyed && self.context.is_none() {
+            self.report_loss(slot, LossScope::Key, cx);
+            self.discard(slot, cx);
+        } else {
+            self.report_loss(slot, LossScope::Part, cx);
+            self.reschedule(slot);
+        }
+    }
+
+    /// Removes a key that may still hold state. Returns how many attempts that ended.
+    fn discard(&mut self, slot: usize, cx: &mut RuleContext) -> usize {
+        let attempts = self.abandon_attempts(slot, cx);
+        // Free slots are in checkpoints too, so this one is emptied.
+        self.state.keys[slot] = self.pipeline.fresh(cx.now);
+        self.state.keys.evict(slot);
+        self.state.budget.count_evicted_keys(1);
+        attempts
+    }
+
+    /// Reports the loss, if an operator has just evicted rows or groups within this key.
+    #[inline(always)]
+    pub(super) fn report_partial_loss(&mut self, slot: usize, cx: &mut RuleContext) {
+        if self.state.budget.take_lost_part() {
+            self.report_loss(slot, LossScope::Part, cx);
+        }
+    }
+
+    fn report_loss(&self, slot: usize, scope: LossScope, cx: &mut RuleContext) {
+        if let Some(reporter) = &self.pipeline.window.projection.losses {
+            reporter.report((self.state.keys.key(slot), self.owners.opener(slot)), scope, cx);
+        }
+    }
+}

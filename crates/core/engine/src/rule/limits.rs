@@ -1,0 +1,281 @@
+//! Holds a rule to its budget: evicts what is beyond its caps, and suspends it if that is not enough.
+//!
+//! An entity that is over its share pays before all others. All of this happens between events, when
+//! no operator holds a slot or a node.
+
+use portent_event::Value;
+use portent_plan::{self as plan, Budget};
+
+use super::keys::Keys;
+use super::state::KeyState;
+use crate::collections::{amount_to_evict, keep_smallest};
+use crate::context::{ExceededLimit, Fault, Output, RuleContext, Suspension};
+
+/// Looking at this many keys and attempts, to choose what to evict, costs one work step.
+const ITEMS_SWEPT_A_STEP: usize = 16;
+
+/// Measures one key: in bytes, or as one key.
+type Measure = fn(&Keys, usize) -> usize;
+
+pub(crate) struct Limits {
+    rule: usize,
+    pub(crate) budget: Budget,
+    /// The most that the rule may hold whatever its budget says, so that it fits in a checkpoint.
+    pub(crate) room_bytes: Option<usize>,
+    /// A rule that uses stores cannot evict an entity alone, or a join would outlive its inputs.
+    pub(crate) uses_stores: bool,
+    /// An entity that the scheduler must evict from all such rules, after the current event.
+    pub(crate) pending_eviction: Option<Value>,
+}
+
+pub(crate) fn bytes_of_key(keys: &Keys, slot: usize) -> usize {
+    keys.state.keys.bytes_at(slot, KeyState::bytes)
+}
+
+/// Estimates the size of a rule's state, by visiting every key.
+pub(crate) fn estimate_size(keys: &mut Keys) -> usize {
+    let bytes = keys.state.keys.bytes(KeyState::bytes);
+    keys.state.budget.note_weight(bytes);
+    bytes
+}
+
+impl Limits {
+    pub(super) fn new(rule: usize, plan: &plan::Rule) -> Self {
+        Self {
+            rule,
+            budget: plan.budget,
+            room_bytes: None,
+            uses_stores: !plan.stores.is_empty(),
+            pending_eviction: None,
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub(super) fn enforce(&mut self, keys: &mut Keys, cx: &mut RuleContext) {
+        if !keys.state.budget.is_exhausted() {
+            self.cap_keys(keys, cx);
+            self.cap_attempts(keys, cx);
+        }
+        if std::mem::take(&mut keys.state.budget.has_reached_cap) {
+            self.report_cap(keys, ExceededLimit::Keys { count: self.budget.keys }, cx);
+        }
+        self.report_evictions(keys, cx);
+        let room_bytes = self.room_bytes.filter(|room| *room < self.budget.state_bytes);
+        let state_bytes = room_bytes.unwrap_or(self.budget.state_bytes);
+        let budget = Budget { state_bytes, ..self.budget };
+        let state = &mut keys.state;
+        match state.budget.review(&budget, cx.record, || state.keys.bytes(KeyState::bytes)) {
+            Ok(()) => {}
+            Err(ExceededLimit::State { .. }) if room_bytes.is_some() => {
+                self.fit_room(keys, state_bytes, cx)
+            }
+            Err(limit @ ExceededLimit::State { .. }) => self.shrink(keys, state_bytes, limit, cx),
+            Err(limit) => self.shed_work(keys, limit, cx),
+        }
+    }
+
+    fn cap_keys(&mut self, keys: &mut Keys, cx: &mut RuleContext) {
+        let count = keys.max_keys;
+        if keys.state.keys.len() <= count {
+            return;
+        }
+        let wanted = amount_to_evict(keys.state.keys.len(), count);
+        if self.evict_over_share(keys, |_, _| 1, wanted, ExceededLimit::Keys { count }, cx) == 0 {
+            self.report_cap(keys, ExceededLimit::Keys { count }, cx);
+            keys.state.keys.beyond(count).for_each(|slot| keys.evict(slot, cx));
+        }
+    }
+
+    /// Evicts the attempts that have waited longest.
+    fn cap_attempts(&mut self, keys: &mut Keys, cx: &mut RuleContext) {
+        let count = self.budget.attempts;
+        let open = keys.state.budget.attempts;
+        if open <= count {
+            return;
+        }
+        let table = &keys.state.keys;
+        let over_share = keys.owners.over_share(table, |slot| keys.attempts(slot).count());
+        let slots = match &over_share {
+            Some((entity, _)) => keys.owners.slots_of(table, entity),
+            None => table.slots().collect(),
+        };
+        let of_key = |slot| keys.attempts(slot).map(move |attempt| (attempt, slot));
+        let mut oldest = Vec::from_iter(slots.into_iter().flat_map(of_key));
+        keys.state.budget.spend((table.len() + open) / ITEMS_SWEPT_A_STEP);
+        keep_smallest(&mut oldest, amount_to_evict(open, count));
+        match &over_share {
+            Some((entity, _)) => {
+                self.report_shortage(Some(entity), ExceededLimit::Attempts { count }, cx)
+            }
+            None => self.report_cap(keys, ExceededLimit::Attempts { count }, cx),
+        }
+        for (attempt, slot) in oldest {
+            if keys.state.keys.is_in_use(slot) {
+                keys.evict_attempt(slot, attempt, cx);
+            }
+        }
+        let budget = &mut keys.state.budget;
+        budget.count_evicted_attempts(open.saturating_sub(budget.attempts));
+    }
+
+    /// Answers too much work. Work grows with state, so an entity that holds more than its share is
+    /// evicted. Where keys name no entity, any sender may have filled them, so the rule is suspended.
+    fn shed_work(&mut self, keys: &mut Keys, limit: ExceededLimit, cx: &mut RuleContext) {
+        let may_go_on = keys.owners.key_part().is_some()
+            && !keys.state.budget.is_exhausted()
+            && self.pending_eviction.is_none();
+        let over_share =
+            || keys.owners.over_share(&keys.state.keys, |slot| bytes_of_key(keys, slot));
+        match may_go_on.then(over_share).flatten() {
+            Some((entity, _)) => {
+                self.expel(keys, entity, limit, cx);
+                keys.state.budget.pardon(&self.budget);
+            }
+            None => self.suspend(keys, limit, cx),
+        }
+    }
+
+    /// Shrinks the state to `max_bytes`, as the partition's rules have outgrown their room.
+    pub(crate) fn fit_room(&mut self, keys: &mut Keys, max_bytes: usize, cx: &mut RuleContext) {
+        let kibibytes = self.room_bytes.unwrap_or(max_bytes) >> 10;
+        self.shrink(keys, max_bytes, ExceededLimit::Room { kibibytes }, cx);
+    }
+
+    /// Evicts until the state takes at most `max_bytes`, or else suspends the rule.
+    fn shrink(
+        &mut self,
+        keys: &mut Keys,
+        max_bytes: usize,
+        limit: ExceededLimit,
+        cx: &mut RuleContext,
+    ) {
+        // Entities that come and go fill any room in the end, which must not stop the rule.
+        let may_evict_any =
+            matches!(limit, ExceededLimit::Room { .. }) && keys.is_keyed && !self.uses_stores;
+        let mut bytes = estimate_size(keys);
+        while bytes > max_bytes {
+            let wanted = amount_to_evict(bytes, max_bytes);
+            let mut freed = 0;
+            if self.pending_eviction.is_none() {
+                freed = self.evict_over_share(keys, bytes_of_key, wanted, limit, cx);
+            }
+            if freed == 0 && may_evict_any {
+                self.report_shortage(None, limit, cx);
+                let slots = keys.state.keys.slots().collect();
+                freed = self.evict_least_used(keys, slots, bytes_of_key, wanted, cx);
+            }
+            if freed == 0 {
+                return self.suspend(keys, limit, cx);
+            }
+            bytes -= freed;
+        }
+        keys.state.budget.note_weight(bytes);
+        keys.state.budget.review_soon();
+    }
+
+    /// Tries to free `wanted` from the entity that is over its share. Returns the amount freed.
+    fn evict_over_share(
+        &mut self,
+        keys: &mut Keys,
+        measure: Measure,
+        wanted: usize,
+        limit: ExceededLimit,
+        cx: &mut RuleContext,
+    ) -> usize {
+        let Some((entity, total)) =
+            keys.owners.over_share(&keys.state.keys, |slot| measure(keys, slot))
+        else {
+            return 0;
+        };
+        if self.uses_stores {
+            self.expel(keys, entity, limit, cx);
+            return total;
+        }
+        self.report_shortage(Some(&entity), limit, cx);
+        let slots = keys.owners.slots_of(&keys.state.keys, &entity);
+        self.evict_least_used(keys, slots, measure, wanted, cx)
+    }
+
+    /// Evicts from `slots`, least recently used first, until `wanted` is freed. Returns the amount.
+    fn evict_least_used(
+        &self,
+        keys: &mut Keys,
+        mut slots: Vec<usize>,
+        measure: Measure,
+        wanted: usize,
+        cx: &mut RuleContext,
+    ) -> usize {
+        slots.sort_unstable_by_key(|slot| keys.state.keys.last_use(*slot));
+        let mut slots = slots.into_iter();
+        let mut freed = 0;
+        while freed < wanted
+            && let Some(slot) = slots.next()
+        {
+            freed += measure(keys, slot);
+            keys.evict(slot, cx);
+        }
+        self.report_evictions(keys, cx);
+        freed
+    }
+
+    /// Reports that an entity has exceeded a limit, and has all of its keys evicted.
+    pub(crate) fn expel(
+        &mut self,
+        keys: &mut Keys,
+        entity: Value,
+        limit: ExceededLimit,
+        cx: &mut RuleContext,
+    ) {
+        self.report_shortage(Some(&entity), limit, cx);
+        match self.uses_stores {
+            true => self.pending_eviction = Some(entity),
+            false => self.evict_entity(keys, &entity, cx),
+        }
+    }
+
+    pub(crate) fn evict_entity(&self, keys: &mut Keys, entity: &Value, cx: &mut RuleContext) {
+        let slots = keys.owners.slots_of(&keys.state.keys, entity);
+        slots.into_iter().for_each(|slot| keys.evict(slot, cx));
+        self.report_evictions(keys, cx);
+    }
+
+    /// Drops all of the rule's state, and stops it until it is resumed.
+    pub(crate) fn suspend(&self, keys: &mut Keys, limit: ExceededLimit, cx: &mut RuleContext) {
+        for slot in keys.state.keys.oldest_first() {
+            keys.abandon_attempts(slot, cx);
+        }
+        keys.state.keys.discard();
+        keys.reindex(false);
+        keys.pipeline.release_memory();
+        let suspension = Suspension { time: cx.now, excess: limit };
+        keys.state.budget.suspension = Some(suspension);
+        (cx.sink)(Output::Fault(Fault::Suspended { rule: self.rule, suspension }));
+    }
+
+    /// The most bytes that a join may build from one change, and the limit that says so.
+    pub(crate) fn max_joined_bytes(&self) -> (usize, ExceededLimit) {
+        let Budget { state_bytes, output_bytes, .. } = self.budget;
+        match self.room_bytes.is_some() && output_bytes < state_bytes {
+            true => (output_bytes, ExceededLimit::Output { mebibytes: output_bytes >> 20 }),
+            false => (state_bytes, ExceededLimit::State { mebibytes: state_bytes >> 20 }),
+        }
+    }
+
+    fn report_evictions(&self, keys: &mut Keys, cx: &mut RuleContext) {
+        if let Some(evicted) = keys.state.budget.take_evictions() {
+            (cx.sink)(Output::Eviction { rule: self.rule, evicted });
+        }
+    }
+
+    /// Evicting at a cap is ordinary work, and a shortage only if an alarm may be missed for it.
+    fn report_cap(&self, keys: &Keys, limit: ExceededLimit, cx: &mut RuleContext) {
+        if keys.pipeline.window.projection.losses.is_some() {
+            self.report_shortage(None, limit, cx);
+        }
+    }
+
+    fn report_shortage(&self, entity: Option<&Value>, limit: ExceededLimit, cx: &mut RuleContext) {
+        (cx.sink)(Output::Shortage { rule: self.rule, entity, excess: limit });
+    }
+}

@@ -1,0 +1,177 @@
+//! One running rule.
+//!
+//! | part | job |
+//! | --- | --- |
+//! | [`Router`] | takes an event to its keys |
+//! | [`Keys`] | adds keys, keeps their timers, and drops them |
+//! | [`Pipeline`] | runs one key's state through the operators |
+//! | [`Limits`] | holds the rule to its budget |
+//! | [`FastPath`] | skips the router for the commonest events |
+//! | [`StoreReader`], [`StoreWriter`] | serve the scheduler where there are stores |
+
+mod context_index;
+pub(crate) mod fast_path;
+pub(crate) mod keys;
+pub(crate) mod limits;
+pub(crate) mod owners;
+mod pipeline;
+mod router;
+pub(crate) mod state;
+pub(crate) mod store;
+
+use portent_event::{Schemas, Timestamp, Value};
+use portent_plan::{self as plan, AbsenceKind};
+
+use self::fast_path::{FastPath, FastResult, KeyField};
+use self::keys::Keys;
+use self::limits::Limits;
+use self::pipeline::Pipeline;
+use self::router::Router;
+use self::store::{StoreReader, StoreWriter};
+use crate::collections::Chunk;
+use crate::context::{Options, RuleContext};
+use crate::filter::Hit;
+use crate::operator::join::Join;
+use crate::operator::matching::MatchAlgorithm;
+use crate::physical::PhysicalPlan;
+
+pub(crate) struct Rule {
+    pub(crate) keys: Keys,
+    pub(crate) router: Router,
+    pub(crate) limits: Limits,
+    /// Present if the rule can match because no event has come.
+    pub(crate) absence: Option<AbsenceKind>,
+    /// Present if the physical plan has the fast path.
+    fast_path: Option<KeyField>,
+    /// Whether a key's state is more than one pointer deep, and so worth a second prefetch.
+    has_deep_states: bool,
+}
+
+impl Rule {
+    pub(crate) fn new(
+        number: usize,
+        plan: &plan::Rule,
+        schemas: &Schemas,
+        options: &Options,
+    ) -> Self {
+        let physical = PhysicalPlan::choose(plan, options);
+        let keys = Keys::new(plan, Pipeline::new(number, plan, &physical, schemas, options));
+        let fast_path = physical.fast_path.chosen.then(|| match plan.inputs[0].key.as_deref() {
+            Some(&[field]) if keys.is_keyed => KeyField::At(field as u32),
+            _ => KeyField::None,
+        });
+        let has_deep_states = match physical.matching.chosen {
+            MatchAlgorithm::LinearPattern | MatchAlgorithm::PatternTree | MatchAlgorithm::Nfa => {
+                true
+            }
+            MatchAlgorithm::BitsetNfa => false,
+            _ => keys.pipeline.window.has_deep_states(),
+        };
+        Self {
+            keys,
+            router: Router::new(number, plan, options),
+            limits: Limits::new(number, plan),
+            absence: plan.absence_kind(),
+            fast_path,
+            has_deep_states,
+        }
+    }
+
+    pub(crate) fn next_due(&self) -> Option<Timestamp> {
+        self.keys.state.keys.timers().next_due()
+    }
+
+    pub(crate) fn join(&self) -> Option<&Join> {
+        self.keys.pipeline.matching.join().map(|join| &**join)
+    }
+
+    pub(crate) fn store(&self) -> StoreReader<'_> {
+        StoreReader(&self.keys)
+    }
+
+    pub(crate) fn writer(&mut self) -> StoreWriter<'_> {
+        StoreWriter { keys: &mut self.keys, limits: &mut self.limits }
+    }
+
+    /// Processes an event that has passed these filters. Returns true if [`Self::next_due`] may have
+    /// moved earlier.
+    #[inline(always)]
+    pub(crate) fn handle(&mut self, event: &[Value], hits: &[Hit], cx: &mut RuleContext) -> bool {
+        if self.keys.is_suspended() {
+            return false;
+        }
+        let is_taken = self
+            .fast_path()
+            .is_some_and(|mut path| path.take(event, &hits[0], cx) != FastResult::Declined);
+        let is_earlier = !is_taken && self.router.route(&mut self.keys, event, hits, cx);
+        self.keys.state.budget.end_turn();
+        self.enforce_limits_if_due(cx) || is_earlier
+    }
+
+    /// Whether `hits` begins with several for this rule, which [`Self::take_run`] may take.
+    #[inline(always)]
+    pub(crate) fn may_take_run(&self, hits: &[Hit]) -> bool {
+        self.fast_path.is_some() && matches!(hits, [first, next, ..] if first.rule == next.rule)
+    }
+
+    /// See [`FastPath::take_run`]. The caller must then call [`Self::enforce_limits_if_due`].
+    #[inline(never)]
+    pub(crate) fn take_run(
+        &mut self,
+        hits: &[Hit],
+        chunk: &Chunk,
+        until: Timestamp,
+        cx: &mut RuleContext,
+    ) -> usize {
+        self.fast_path().map_or(0, |path| path.take_run(hits, chunk, until, cx))
+    }
+
+    #[inline(always)]
+    fn fast_path(&mut self) -> Option<FastPath<'_>> {
+        let key_field = self.fast_path.filter(|_| !self.keys.is_suspended())?;
+        FastPath::new(&mut self.keys, key_field)
+    }
+
+    /// Returns true if it was due, since an eviction may move a timer earlier.
+    #[inline(always)]
+    pub(crate) fn enforce_limits_if_due(&mut self, cx: &mut RuleContext) -> bool {
+        let is_due = self.keys.state.budget.is_review_due();
+        if is_due {
+            self.limits.enforce(&mut self.keys, cx);
+        }
+        is_due
+    }
+
+    /// Fires every key's timer that is due by `cx.now`.
+    pub(crate) fn fire_timers(&mut self, cx: &mut RuleContext) {
+        while let Some(slot) = self.keys.state.keys.timers().first_due(cx.now) {
+            self.keys.fire_timers(slot, cx);
+            self.keys.state.budget.end_turn();
+            self.enforce_limits_if_due(cx);
+        }
+        // The next timers are far enough off for their keys to load meanwhile.
+        let keys = &self.keys.state.keys;
+        let mut next = keys.timers().ids();
+        next.next().into_iter().for_each(|slot| self.prefetch(slot as u32));
+        next.take(4).for_each(|slot| keys.prefetch(slot));
+    }
+
+    /// Prefetches what a key's state points to. A slot that does not exist is ignored.
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, slot_hint: u32) {
+        if let Some(state) = self.keys.state.keys.get(slot_hint as usize) {
+            state.prefetch();
+        }
+    }
+
+    /// Prefetches one pointer deeper than [`Self::prefetch`].
+    #[inline]
+    pub(crate) fn prefetch_further(&self, slot_hint: u32) {
+        if self.has_deep_states
+            && let Some(state) = self.keys.state.keys.get(slot_hint as usize)
+        {
+            state.matching.prefetch_further();
+            state.window.prefetch_further();
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Which entity each of a rule's keys counts against, so that one that is over its share pays alone.
+
+use std::slice::from_ref;
+
+use hashbrown::HashMap;
+use portent_alarm::over_share;
+use portent_event::Value;
+use smallvec::SmallVec;
+
+use super::state::KeyState;
+use crate::collections::Keyed;
+
+#[derive(Default)]
+pub(crate) enum Owners {
+    /// Keys belong to no entity, so a limit costs all entities alike.
+    #[default]
+    Unknown,
+    /// The entity is this part of the key.
+    KeyPart(usize),
+    /// A key belongs to its opener: the entity whose event created it. So a device that sends
+    /// ever-new sensor names is over its share under `group by mac` too.
+    Openers {
+        /// The entity of the event that is being processed.
+        sender: Value,
+        /// Null where the opener is not known.
+        by_slot: Vec<Value>,
+    },
+}
+
+impl Owners {
+    pub(crate) fn key_part(&self) -> Option<usize> {
+        if let Self::KeyPart(part) = self { Some(*part) } else { None }
+    }
+
+    pub(super) fn note_new_key(&mut self, slot: usize) {
+        if let Self::Openers { sender, by_slot } = self {
+            by_slot.resize(by_slot.len().max(slot + 1), Value::Null);
+            by_slot[slot] = sender.clone();
+        }
+    }
+
+    pub(super) fn opener(&self, slot: usize) -> Option<&Value> {
+        let Self::Openers { by_slot, .. } = self else { return None };
+        by_slot.get(slot).filter(|entity| !entity.is_null())
+    }
+
+    /// The slots of the keys that an entity owns.
+    pub(super) fn slots_of(&self, keys: &Keyed<KeyState>, entity: &Value) -> Vec<usize> {
+        match self {
+            Self::KeyPart(_) => slots_naming(keys, from_ref(entity)).into_vec(),
+            _ => keys.slots().filter(|slot| self.opener(*slot) == Some(entity)).collect(),
+        }
+    }
+
+    /// The entity that is over its share, if any, with the total `amount` of its slots.
+    pub(crate) fn over_share(
+        &self,
+        keys: &Keyed<KeyState>,
+        amount: impl Fn(usize) -> usize,
+    ) -> Option<(Value, usize)> {
+        if matches!(self, Self::Unknown) {
+            return None;
+        }
+        let mut totals = HashMap::<Option<&Value>, usize>::new();
+        // A key whose opener is not known counts as an entity of its own.
+        let mut unowned = Vec::new();
+        for slot in keys.slots() {
+            match self.key_part().map(|part| &keys.key(slot)[part]).or(self.opener(slot)) {
+                None => unowned.push((None, amount(slot))),
+                owner => *totals.entry(owner).or_default() += amount(slot),
+            }
+        }
+        let (entity, total) = over_share(totals.into_iter().chain(unowned))?;
+        Some((entity?.clone(), total))
+    }
+}
+
+/// The slots of the keys whose entity part is one of these values, oldest first.
+pub(crate) fn slots_naming(keys: &Keyed<KeyState>, entity: &[Value]) -> SmallVec<[usize; 2]> {
+    let mut slots =
+        SmallVec::<[usize; 2]>::from_iter(entity.iter().flat_map(|value| keys.find_by_part(value)));
+    slots.sort_unstable_by_key(|slot| keys.creation_order(*slot));
+    slots
+}

@@ -1,0 +1,267 @@
+//! Runs one key's state through a rule's two operators, and passes rows from the first to the second.
+
+use portent_event::{Schemas, Timestamp, Value};
+use portent_plan::{self as plan, StepSet};
+
+use super::state::{KeyState, RuleState};
+use crate::collections::RowPool;
+use crate::context::{Advance, Options, Outcome, Output, Row, RuleContext, digest_of};
+use crate::operator::join::{Delta, Ids, Joined};
+use crate::operator::key_context::{AttemptProgress, KeyContext, MatchSignal, Scratch};
+use crate::operator::matching::{MatchOperator, MatchState};
+use crate::operator::output::projection::Projection;
+use crate::operator::report::criterion::CriterionEvaluator;
+use crate::operator::window::operator::{WindowInput, WindowOperator};
+use crate::physical::PhysicalPlan;
+
+/// A rule's operators, with the buffers between them. Methods take the key's slot in the state.
+pub(crate) struct Pipeline {
+    rule: usize,
+    pub(crate) matching: MatchOperator,
+    pub(crate) window: WindowOperator,
+    /// Reports each group's events to the alarms, whether or not the rule is watched. The fast path
+    /// skips it, but never takes a key's first event.
+    arrivals: Option<Box<CriterionEvaluator>>,
+    /// Whether attempts report their progress, for the forecaster.
+    follows_attempts: bool,
+    max_attempts: usize,
+    rows: RowPool,
+    signals: Vec<MatchSignal>,
+    pub(super) scratch: Box<Scratch>,
+}
+
+impl Pipeline {
+    pub(super) fn new(
+        rule: usize,
+        plan: &plan::Rule,
+        physical: &PhysicalPlan,
+        schemas: &Schemas,
+        options: &Options,
+    ) -> Self {
+        let follows_attempts = options.progress && plan.forecast().is_some();
+        let matching = MatchOperator::new(plan, physical.matching.chosen, follows_attempts);
+        let projection = Projection::new(rule, plan, schemas, options);
+        Self {
+            rule,
+            window: WindowOperator::new(
+                plan,
+                physical.window.chosen,
+                matching.join().cloned(),
+                projection,
+            ),
+            matching,
+            arrivals: CriterionEvaluator::of_arrivals(rule, plan)
+                .filter(|_| options.verdicts)
+                .map(Box::new),
+            follows_attempts,
+            max_attempts: plan.budget.attempts,
+            rows: RowPool::new(plan.windowing.width),
+            signals: Vec::new(),
+            scratch: Box::default(),
+        }
+    }
+
+    pub(super) fn fresh(&self, now: Timestamp) -> KeyState {
+        KeyState {
+            matching: self.matching.blank(),
+            window: self.window.fresh(now),
+            last_event: now,
+        }
+    }
+
+    /// Whether both operators can continue from a restored state.
+    pub(crate) fn can_run(&self, state: &KeyState) -> bool {
+        self.matching.can_run(&state.matching) && self.window.can_run(&state.window)
+    }
+
+    /// Rebuilds the indexes in a restored state. A pattern's need it only if its thresholds changed.
+    pub(crate) fn reindex(&self, key: &[Value], state: &mut KeyState, has_new_thresholds: bool) {
+        if let (true, MatchOperator::Pattern(pattern), MatchState::Pattern(state)) =
+            (has_new_thresholds, &self.matching, &mut state.matching)
+        {
+            pattern.reindex(state, key);
+        }
+        if let Some((table, state)) = self.window.table.as_ref().zip(state.window.table_mut()) {
+            table.reindex(state);
+        }
+    }
+
+    pub(super) fn start(&mut self, state: &mut RuleState, slot: usize, cx: &RuleContext) {
+        self.run_match_operator(state, slot, cx, MatchOperator::start);
+        // As in Esper, a pattern that holds before any event has come reports nothing.
+        self.signals.clear();
+    }
+
+    /// Processes an event that has passed the filters of these steps.
+    #[inline(always)]
+    pub(super) fn push(
+        &mut self,
+        state: &mut RuleState,
+        slot: usize,
+        event: &[Value],
+        steps: StepSet,
+        cx: &mut RuleContext,
+    ) {
+        let MatchOperator::Stream = self.matching else {
+            return self.offer(state, slot, event, steps, cx);
+        };
+        let (key, own) = state.keys.entry(slot);
+        if let Some(arrivals) = &mut self.arrivals {
+            arrivals.evaluate(&cx.env(key, event), cx.sink);
+        }
+        self.window.arrive(&mut own.window, key, event, &mut state.budget, cx);
+    }
+
+    #[inline(never)]
+    fn offer(
+        &mut self,
+        state: &mut RuleState,
+        slot: usize,
+        event: &[Value],
+        steps: StepSet,
+        cx: &mut RuleContext,
+    ) {
+        self.run_match_operator(state, slot, cx, |matching, own, cx| {
+            matching.offer(own, event, steps, cx)
+        });
+        if self.signals.is_empty() {
+            return;
+        }
+        // A match's row holds only the fields that are read, so evidence gets the last event whole.
+        if let Some(recorder) = &mut self.window.projection.recorder
+            && self.signals.iter().any(|signal| matches!(signal, MatchSignal::Complete(..)))
+        {
+            recorder.completion =
+                Some(recorder.event(steps.trailing_zeros() as usize, event, Some(cx.now)));
+        }
+        self.forward_signals(state, slot, event, cx);
+        if let Some(recorder) = &mut self.window.projection.recorder {
+            recorder.completion = None;
+        }
+    }
+
+    pub(super) fn fire_timers(&mut self, state: &mut RuleState, slot: usize, cx: &mut RuleContext) {
+        let (key, own) = state.keys.entry(slot);
+        self.window.fire_timers(&mut own.window, key, &mut state.budget, cx);
+        self.run_and_forward(state, slot, cx, MatchOperator::fire_timers);
+    }
+
+    pub(super) fn apply(
+        &mut self,
+        state: &mut RuleState,
+        slot: usize,
+        input: WindowInput,
+        cx: &mut RuleContext,
+    ) {
+        let (key, own) = state.keys.entry(slot);
+        self.window.apply(&mut own.window, key, input, &mut state.budget, cx);
+    }
+
+    /// Frees the memory that is kept for reuse.
+    pub(super) fn release_memory(&mut self) {
+        self.rows = RowPool::new(self.rows.width());
+        self.window.release_memory();
+        (self.signals, self.scratch) = Default::default();
+    }
+
+    /// Calls the match operator on a key's state, and then forwards its signals.
+    pub(super) fn run_and_forward<T>(
+        &mut self,
+        state: &mut RuleState,
+        slot: usize,
+        cx: &mut RuleContext,
+        work: impl FnOnce(&MatchOperator, &mut MatchState, &mut KeyContext) -> T,
+    ) -> T {
+        let result = self.run_match_operator(state, slot, cx, work);
+        self.forward_signals(state, slot, &[], cx);
+        result
+    }
+
+    fn run_match_operator<T>(
+        &mut self,
+        state: &mut RuleState,
+        slot: usize,
+        cx: &RuleContext,
+        work: impl FnOnce(&MatchOperator, &mut MatchState, &mut KeyContext) -> T,
+    ) -> T {
+        let RuleState { keys, attempt_ids, budget } = state;
+        let (key, own) = keys.entry(slot);
+        let cx = &mut KeyContext {
+            now: cx.now,
+            ordinal: cx.ordinal,
+            key,
+            stores: cx.stores,
+            attempt_ids: self.follows_attempts.then_some(attempt_ids),
+            budget,
+            rows: &mut self.rows,
+            signals: &mut self.signals,
+            scratch: &mut self.scratch,
+        };
+        let result = work(&self.matching, &mut own.matching, cx);
+        if budget.attempts > self.max_attempts {
+            budget.review_soon();
+        }
+        result
+    }
+
+    /// Sends completed rows to the window operator, and the progress of attempts to the sink.
+    fn forward_signals(
+        &mut self,
+        state: &mut RuleState,
+        slot: usize,
+        event: &[Value],
+        cx: &mut RuleContext,
+    ) {
+        let (key, own) = state.keys.entry(slot);
+        let (rule, time) = (self.rule, cx.now);
+        let report_outcome =
+            |AttemptProgress { id, taken, .. }, values: Option<&[Value]>, cx: &mut RuleContext| {
+                let (fired, values) = (values.is_some(), values.unwrap_or_default());
+                let subject = if fired { digest_of(key) } else { 0 };
+                let outcome = Outcome { rule, time, attempt: id, taken, fired, values, subject };
+                (cx.sink)(Output::Outcome(outcome))
+            };
+        // The matches that one event completes in a `match_recognize` are one change.
+        let is_one_change =
+            matches!(self.matching, MatchOperator::Recognize(_)) && self.window.takes_changes();
+        let mut entered = Vec::new();
+        for signal in self.signals.drain(..) {
+            match signal {
+                MatchSignal::Complete(row, _) if is_one_change => {
+                    entered.push(Joined { ids: Ids::new(), row: row.to_vec() })
+                }
+                MatchSignal::Complete(row, progress) => {
+                    let fired =
+                        self.window.arrive(&mut own.window, key, &row, &mut state.budget, cx);
+                    if let Some(progress) = progress.filter(|_| self.follows_attempts) {
+                        report_outcome(
+                            progress,
+                            fired.then(|| &*self.window.projection.values),
+                            cx,
+                        );
+                    }
+                    self.rows.give_back(row);
+                }
+                _ if !self.follows_attempts => {}
+                MatchSignal::Advanced(row, AttemptProgress { id, taken, deadline }) => {
+                    let (values, pending) =
+                        self.window.projection.preview(&cx.env(key, &row), taken);
+                    let preview = Row::new(rule, time, key, values);
+                    (cx.sink)(Output::Advance(Advance {
+                        row: preview,
+                        pending,
+                        event,
+                        attempt: id,
+                        taken,
+                        deadline,
+                    }));
+                    self.rows.give_back(row);
+                }
+                MatchSignal::Expired(progress) => report_outcome(progress, None, cx),
+            }
+        }
+        if !entered.is_empty() {
+            self.apply(state, slot, WindowInput::Change(Delta { entered, left: Vec::new() }), cx);
+        }
+    }
+}

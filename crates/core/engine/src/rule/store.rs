@@ -1,0 +1,180 @@
+//! What the scheduler asks of rules in a program that has stores.
+
+use portent_event::Value;
+
+use super::keys::Keys;
+use super::limits::Limits;
+use super::state::RuleState;
+use crate::aggregate::AccumulatorState;
+use crate::collections::{IndexedRows, Key};
+use crate::context::{RuleContext, StoreEdit};
+use crate::operator::window::operator::{WindowInput, WindowState};
+use crate::operator::window::table::TableState;
+
+/// Reads the rule that holds a store's rows.
+#[derive(Clone, Copy)]
+pub(crate) struct StoreReader<'a>(pub(crate) &'a Keys);
+
+impl<'a> StoreReader<'a> {
+    fn window(self, key: &[Value]) -> Option<&'a WindowState> {
+        let keys = &self.0.state.keys;
+        Some(&keys[keys.find(key)?].window)
+    }
+
+    pub(crate) fn table(self, key: &[Value]) -> Option<&'a TableState> {
+        self.window(key)?.table()
+    }
+
+    pub(crate) fn rows(self, key: &[Value]) -> Option<&'a IndexedRows> {
+        Some(&self.table(key)?.rows)
+    }
+
+    pub(crate) fn accumulators(
+        self,
+        key: &[Value],
+        group: &[Value],
+    ) -> Option<&'a [AccumulatorState]> {
+        self.window(key)?.accumulators(group)
+    }
+
+    /// In a table, the id of the row that has the same primary key as `row`.
+    pub(crate) fn row_with_key_of(self, key: &[Value], row: &[Value]) -> Option<u64> {
+        self.0.pipeline.window.table.as_ref()?.row_with_key_of(self.table(key)?, row)
+    }
+
+    /// The keys that have uncommitted changes, with their rows.
+    pub(crate) fn changed(self) -> impl Iterator<Item = (&'a Key, &'a IndexedRows)> {
+        let changed = self.0.changed.iter();
+        changed.filter_map(move |key| Some((key, self.rows(key).filter(|it| it.has_changed())?)))
+    }
+}
+
+/// Changes a rule on behalf of a store: the store's own rule, a join of it, or a rule in a context.
+pub(crate) struct StoreWriter<'a> {
+    pub(super) keys: &'a mut Keys,
+    pub(super) limits: &'a mut Limits,
+}
+
+impl StoreWriter<'_> {
+    /// Removes and adds rows of the rule's own store.
+    pub(crate) fn edit(
+        &mut self,
+        StoreEdit { key, removed, added, .. }: &StoreEdit,
+        cx: &mut RuleContext,
+    ) {
+        let Some(slot) = self.find_or_add(key, cx) else { return };
+        let Keys { state: RuleState { keys, budget, .. }, pipeline, .. } = self.keys;
+        if let Some((table, state)) =
+            pipeline.window.table.as_ref().zip(keys[slot].window.table_mut())
+        {
+            removed.iter().for_each(|id| table.remove(state, *id, budget));
+            added.iter().for_each(|row| table.add(state, &cx.env(key, row), budget));
+        }
+        self.keys.note_change(slot);
+        self.finish(slot, cx);
+    }
+
+    /// Makes the store's changes final, once all of its joins have taken them.
+    pub(crate) fn commit(&mut self) {
+        while let Some(key) = self.keys.changed.pop() {
+            let Keys { state: RuleState { keys, .. }, pipeline, .. } = self.keys;
+            let Some(slot) = keys.find(&key) else { continue };
+            if let Some((table, state)) =
+                pipeline.window.table.as_ref().zip(keys[slot].window.table_mut())
+            {
+                table.commit(state);
+            }
+            self.keys.reschedule(slot);
+        }
+    }
+
+    /// Has a join take the changes in its stores. An `on` statement takes one row of its trigger.
+    pub(crate) fn run_join(
+        &mut self,
+        key: &[Value],
+        trigger_row: Option<usize>,
+        cx: &mut RuleContext,
+    ) {
+        let (Some(slot), Some(join)) =
+            (self.find_or_add(key, cx), self.keys.pipeline.matching.join())
+        else {
+            return;
+        };
+        let delta = match trigger_row {
+            Some(position) => join.trigger(position, key, cx),
+            None => join.delta(&cx.env(key, &[])),
+        };
+        self.apply(slot, WindowInput::Change(delta), cx);
+        self.finish(slot, cx);
+    }
+
+    /// Has a new key of a join take the rows that its stores hold already.
+    pub(crate) fn prime_join(&mut self, key: &[Value], cx: &mut RuleContext) {
+        if self.keys.pipeline.matching.join().is_some()
+            && let Some(slot) = self.find_or_add(key, cx)
+        {
+            self.apply(slot, WindowInput::Start, cx);
+            self.keys.reschedule(slot);
+        }
+    }
+
+    /// Starts a group of an `into table` rule afresh, as its row has been deleted from the table.
+    pub(crate) fn reset_group(&mut self, key: &[Value], group: &[Value]) {
+        let Keys { state: RuleState { keys, .. }, pipeline, .. } = self.keys;
+        if let Some(slot) = keys.find(key) {
+            pipeline.window.reset_group(&mut keys[slot].window, group);
+        }
+    }
+
+    /// Gives the rule a state for a context partition, unless it has one.
+    pub(crate) fn begin_partition(&mut self, key: &[Value], cx: &mut RuleContext) {
+        if !self.keys.is_suspended() && self.keys.state.keys.find(key).is_none() {
+            let slot = self.keys.add(key, cx);
+            self.keys.context.iter_mut().for_each(|index| index.set(slot, key, true));
+            self.keys.reschedule(slot);
+            self.prime_join(key, cx);
+        }
+    }
+
+    /// Gives the results of `output when terminated`.
+    pub(crate) fn flush_partition(&mut self, key: &[Value], cx: &mut RuleContext) {
+        if let Some(slot) = self.keys.state.keys.find(key) {
+            self.apply(slot, WindowInput::End, cx);
+        }
+    }
+
+    pub(crate) fn end_partition(&mut self, key: &[Value], cx: &mut RuleContext) {
+        if let Some(slot) = self.keys.state.keys.find(key) {
+            self.keys.abandon_attempts(slot, cx);
+            self.keys.context.iter_mut().for_each(|index| index.set(slot, key, false));
+            self.keys.state.keys.evict(slot);
+        }
+    }
+
+    /// Counts rows that the rule has scanned in stores against its budget.
+    pub(crate) fn charge_rows(&mut self, rows: usize, cx: &mut RuleContext) {
+        self.keys.state.budget.spend(rows);
+        if self.keys.state.budget.is_exhausted() && !self.keys.is_suspended() {
+            self.limits.enforce(self.keys, cx);
+        }
+    }
+
+    /// `None` if the rule is suspended, or the key is a context partition that has not begun.
+    fn find_or_add(&mut self, key: &[Value], cx: &RuleContext) -> Option<usize> {
+        let found = self.keys.state.keys.find(key).inspect(|slot| self.keys.touch(*slot, cx.now));
+        let may_add = self.keys.context.is_none() && !self.keys.is_suspended();
+        found.or_else(|| may_add.then(|| self.keys.add(key, cx)))
+    }
+
+    fn apply(&mut self, slot: usize, input: WindowInput, cx: &mut RuleContext) {
+        self.keys.pipeline.apply(&mut self.keys.state, slot, input, cx);
+    }
+
+    fn finish(&mut self, slot: usize, cx: &mut RuleContext) {
+        self.keys.report_partial_loss(slot, cx);
+        self.keys.reschedule(slot);
+        if self.keys.state.budget.end_turn() {
+            self.limits.enforce(self.keys, cx);
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Saves an engine's state, and restores it under the same rules or edited ones.
+//!
+//! A checkpoint is the magic bytes, a format version, a CRC-32 of the rest, and a [`Saved`] in
+//! postcard.
+
+use std::borrow::Cow;
+
+use hashbrown::HashMap;
+use portent_plan::{Placement, Program};
+use serde::{Deserialize, Serialize};
+
+use super::carryover::{Carryover, Successor};
+use super::encoding::encoded;
+use super::fingerprint::StateFingerprint;
+use crate::context::Options;
+use crate::exec::engine::{Clock, Engine};
+use crate::exec::entity_clock::EntityClock;
+use crate::rule::state::RuleState;
+
+const MAGIC: &[u8] = b"portent-engine";
+
+/// Version 1 differs only in [one flag](StateFingerprint::with_v1_flag).
+const VERSION: u8 = 2;
+
+pub(super) const ENCODABLE: &str = "a state holds nothing that postcard refuses";
+
+/// Why a checkpoint cannot be restored.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum RestoreError {
+    /// It is cut short, altered, or not a checkpoint at all.
+    #[error("the checkpoint is damaged")]
+    Damaged,
+    /// A later release wrote it.
+    #[error("the checkpoint has format {0}, and this release reads formats up to {VERSION}")]
+    UnknownFormat(u8),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Saved<'a> {
+    clock: Clock,
+    #[serde(borrow)]
+    rules: Vec<SavedRule<'a>>,
+    entity_clocks: Cow<'a, [EntityClock]>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedRule<'a> {
+    name: String,
+    fingerprint: StateFingerprint,
+    /// The rule's pattern with its thresholds, by which the waiting steps in the state are indexed.
+    matching: Vec<u8>,
+    #[serde(borrow, with = "serde_bytes")]
+    state: Cow<'a, [u8]>,
+}
+
+/// # Checkpoints
+impl Engine {
+    /// All of the engine's state. `program` is the one that the engine was made from.
+    pub fn checkpoint(&self, program: &Program) -> Vec<u8> {
+        let rules =
+            self.scheduler.rules.iter().zip(program.rules()).map(|(rule, plan)| SavedRule {
+                name: plan.name.clone(),
+                fingerprint: StateFingerprint::new(program, plan),
+                matching: encoded(&plan.matching),
+                state: postcard::to_stdvec(&rule.keys.state).expect(ENCODABLE).into(),
+            });
+        let entity_clocks = Cow::Borrowed(&self.entity_clocks[..]);
+        let saved = Saved { clock: self.clock, rules: rules.collect(), entity_clocks };
+        let header = [MAGIC, &[VERSION], &[0; 4]].concat();
+        // A state can be large, so enough is reserved for it to be copied only once.
+        let state_bytes: usize = saved.rules.iter().map(|rule| rule.state.len()).sum();
+        let mut bytes = Vec::with_capacity(state_bytes * 9 / 8);
+        bytes.extend(&header);
+        let mut bytes = postcard::to_io(&saved, bytes).expect(ENCODABLE);
+        let checksum = crc32fast::hash(&bytes[header.len()..]).to_le_bytes();
+        bytes[MAGIC.len() + 1..header.len()].copy_from_slice(&checksum);
+        bytes
+    }
+
+    /// An engine that carries on from a checkpoint of the same rules, which any release may have
+    /// written, with any options. The caller must report the [lost rules](Self::lost_rules).
+    pub fn restore(
+        program: &Program,
+        options: &Options,
+        checkpoint: &[u8],
+    ) -> Result<Self, RestoreError> {
+        let (version, saved) = decode(checkpoint)?;
+        let numbers: HashMap<&str, usize> =
+            program.rules().iter().map(|rule| &*rule.name).zip(0..).collect();
+        let successors = Vec::from_iter(saved.rules.iter().map(|saved| {
+            let rule = *numbers.get(&*saved.name)?;
+            let plan = &program.rules()[rule];
+            let is_same = saved.fingerprint == StateFingerprint::new(program, plan)
+                || (version == 1
+                    && saved.fingerprint == StateFingerprint::with_v1_flag(program, plan, true));
+            is_same.then(|| Successor {
+                rule,
+                has_new_thresholds: saved.matching != encoded(&plan.matching),
+            })
+        }));
+        let (mut engine, is_restored) = Self::load(program, options, saved, &successors)?;
+        let has_state = |rule: &usize| program.rules()[*rule].placement != Placement::Stateless;
+        engine
+            .lost_rules
+            .extend((0..is_restored.len()).filter(|rule| !is_restored[*rule]).filter(has_state));
+        Ok(engine)
+    }
+
+    /// An engine for edited rules, from a checkpoint of their previous version. The rules that
+    /// `carryover` keeps have their state, and the others start afresh. [`Self::resume`] then puts the
+    /// new budgets in force.
+    pub fn restore_edited(
+        program: &Program,
+        options: &Options,
+        checkpoint: &[u8],
+        carryover: &Carryover,
+    ) -> Result<Self, RestoreError> {
+        let (mut engine, is_restored) =
+            Self::load(program, options, decode(checkpoint)?.1, &carryover.successors)?;
+        let kept = carryover.successors.iter().flatten().map(|successor| successor.rule);
+        engine.lost_rules.extend(kept.filter(|rule| !is_restored[*rule]));
+        Ok(engine)
+    }
+
+    /// The rules that should have had their state back from the checkpoint, but have started afresh,
+    /// because this release compiles them to something that the state does not fit.
+    pub fn lost_rules(&self) -> &[usize] {
+        &self.lost_rules
+    }
+
+    /// This engine after an edit from `old` to `new`, with default options.
+    pub(crate) fn edited(&self, old: &Program, new: &Program) -> Self {
+        let carryover = Carryover::between(old, new);
+        let restored =
+            Self::restore_edited(new, &Options::default(), &self.checkpoint(old), &carryover);
+        let mut engine = restored.expect("the checkpoint has just been made");
+        engine.resume();
+        engine
+    }
+
+    /// Gives each saved state to its successor. Also returns, by rule, whether it has been given one.
+    fn load(
+        program: &Program,
+        options: &Options,
+        saved: Saved,
+        successors: &[Option<Successor>],
+    ) -> Result<(Self, Vec<bool>), RestoreError> {
+        let mut engine = Self::new(program, options);
+        let mut is_restored = vec![false; program.rules().len()];
+        for (saved, successor) in saved.rules.iter().zip(successors) {
+            let Some(Successor { rule, has_new_thresholds }) = *successor else { continue };
+            let state: RuleState =
+                postcard::from_bytes(&saved.state).map_err(|_| RestoreError::Damaged)?;
+            let keys = &mut engine.scheduler.rules[rule].keys;
+            is_restored[rule] = state.keys.all_states().all(|state| keys.pipeline.can_run(state));
+            if is_restored[rule] {
+                keys.state = state;
+                keys.reindex(has_new_thresholds);
+            }
+        }
+        let new_number =
+            |old: usize| Some((*successors.get(old)?)?.rule).filter(|rule| is_restored[*rule]);
+        engine.entity_clocks = saved.entity_clocks.into_owned();
+        engine.entity_clocks.iter_mut().for_each(|clock| clock.renumber(new_number));
+        engine.clock = saved.clock;
+        engine.start_rules();
+        Ok((engine, is_restored))
+    }
+}
+
+/// Returns the format version too.
+fn decode(checkpoint: &[u8]) -> Result<(u8, Saved<'_>), RestoreError> {
+    match checkpoint.strip_prefix(MAGIC) {
+        Some(&[version, ..]) if !(1..=VERSION).contains(&version) => {
+            Err(RestoreError::UnknownFormat(version))
+        }
+        Some(&[version, a, b, c, d, ref body @ ..])
+            if crc32fast::hash(body).to_le_bytes() == [a, b, c, d] =>
+        {
+            Ok((version, postcard::from_bytes(body).map_err(|_| RestoreError::Damaged)?))
+        }
+        _ => Err(RestoreError::Damaged),
+    }
+}

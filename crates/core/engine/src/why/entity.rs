@@ -1,0 +1,97 @@
+//! Which events, keys and rows belong to the entity that is asked about.
+
+use portent_event::{Event, Value};
+use portent_plan::{Expr, MatchSpec, Placement, Program, Rule};
+
+use super::query::Question;
+use crate::context::EvidenceReading;
+
+pub(super) struct Entity {
+    /// Its name as each type of value. Empty if everything belongs to it.
+    spellings: Vec<Value>,
+    /// Whether the rule gets no other entity's events.
+    pub(super) is_local: bool,
+    /// The fields that may name it.
+    fields: Vec<String>,
+    /// The same as slots, by type.
+    slots: Vec<Vec<usize>>,
+}
+
+impl Entity {
+    /// None if no field can name it.
+    pub(super) fn new(
+        question: &Question,
+        program: &Program,
+        rule: &Rule,
+        is_local: bool,
+    ) -> Option<Self> {
+        let mut fields = Vec::from_iter(question.key_field.clone());
+        let is_local = is_local && !fields.is_empty() && question.entity.is_some();
+        if !is_local {
+            for input in &rule.inputs {
+                let grouped =
+                    rule.windowing.group_by.iter().chain(&rule.windowing.windows.group_by);
+                let grouped = grouped
+                    .filter_map(Expr::as_field)
+                    .filter(|_| matches!(rule.matching, MatchSpec::Stream));
+                let slots = input.key.iter().flatten().copied().chain(grouped);
+                let own = &program.schemas()[input.ty].fields;
+                fields.extend(slots.filter_map(|slot| Some(own.get(slot)?.name.clone())));
+            }
+            if let Placement::PerKey(keys) = &rule.placement {
+                fields.extend(keys.iter().cloned());
+            }
+        }
+        let spell = |name: &String| {
+            let others = [
+                name.parse().ok().map(Value::Int),
+                name.parse().ok().map(Value::Double),
+                name.parse().ok().map(Value::Bool),
+            ];
+            others.into_iter().flatten().chain([Value::from(name.as_str())])
+        };
+        let spellings = Vec::from_iter(question.entity.iter().flat_map(spell));
+        let slots = program
+            .schemas()
+            .iter()
+            .map(|(_, schema)| fields.iter().filter_map(|name| schema.slot(name)).collect());
+        let slots = slots.collect();
+        (spellings.is_empty() || !fields.is_empty()).then_some(Self {
+            spellings,
+            is_local,
+            fields,
+            slots,
+        })
+    }
+
+    /// Whether all that the rule sees belongs to it.
+    fn owns_all(&self) -> bool {
+        self.is_local || self.spellings.is_empty()
+    }
+
+    fn is_among<'v>(&self, mut values: impl Iterator<Item = &'v Value>) -> bool {
+        values.any(|value| self.spellings.contains(value))
+    }
+
+    /// An event that names no entity concerns them all.
+    pub(super) fn may_own(&self, event: Event) -> bool {
+        let slots = &self.slots[event.ty.index()];
+        self.spellings.is_empty()
+            || slots.is_empty()
+            || self.is_among(slots.iter().map(|slot| &event.values[*slot]))
+    }
+
+    pub(super) fn owns_key(&self, key: &[Value]) -> bool {
+        self.owns_all() || self.is_among(key.iter())
+    }
+
+    /// Whether a key's state, as far as it concerns these readings, is its own or is everyone's.
+    pub(super) fn owns(&self, key: &[Value], readings: &[EvidenceReading]) -> bool {
+        let values = readings.iter().flat_map(|reading| &reading.values);
+        let mut names = values
+            .filter(|(field, _)| self.fields.contains(field))
+            .map(|(_, value)| value)
+            .peekable();
+        self.owns_key(key) || (key.is_empty() && names.peek().is_none()) || self.is_among(names)
+    }
+}

@@ -1,0 +1,129 @@
+//! What an inquiry finds.
+
+use portent_event::Timestamp;
+
+use crate::context::Evidence;
+
+/// How many different findings are kept. The oldest makes room.
+const MAX_FINDINGS: usize = 48;
+
+/// What a rule had made of an entity's events by some moment.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// The moment.
+    pub time: Timestamp,
+    /// How many of the entity's events the rule had read.
+    pub events: u64,
+    /// When the last of those came.
+    pub last_event: Option<Timestamp>,
+    /// How often it had matched for the entity.
+    pub matches: u64,
+    /// When it last did.
+    pub last_match: Option<Timestamp>,
+    /// No event before this bears on how things stand. None if any may.
+    pub rests_on: Option<Timestamp>,
+    /// The latest of each kind, oldest first, and then how things stand at the moment.
+    pub findings: Vec<Finding>,
+}
+
+/// Something that happened, or how something stands.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Finding {
+    /// What it is.
+    pub kind: FindingKind,
+    /// The step, window or clause that it is about, as written.
+    pub subject: String,
+    /// When it last happened.
+    pub time: Timestamp,
+    /// How often it has, or how many rows or attempts there are.
+    pub count: u64,
+    /// When the batch ends, or the wait does.
+    pub due: Option<Timestamp>,
+    /// That of the last time.
+    pub evidence: Evidence,
+}
+
+/// The kinds of [`Finding`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FindingKind {
+    /// An event passed the filter, or took the step.
+    Taken,
+    /// An event failed a condition of the filter or the step.
+    Refused,
+    /// An event fitted a step that no attempt was waiting for.
+    Unawaited,
+    /// An event came that a `not` forbids.
+    Forbidden,
+    /// An attempt ran out of time while it waited for the step.
+    TimedOut,
+    /// An attempt of a `CONDITION` was given up, as its first step came again.
+    Superseded,
+    /// `where` or `having` held.
+    Held,
+    /// `where` or `having` did not hold.
+    Failed,
+    /// An edit started the rule afresh.
+    Reset,
+    /// The rule exceeded its budget.
+    Suspended,
+    /// The inquiry went no further, as timers kept firing through a long silence.
+    Abandoned,
+    /// No event of the type had come. The subject also names the rules that derive it.
+    Missing,
+    /// The window holds rows.
+    Window,
+    /// Attempts are waiting for the step or the timer.
+    Waiting,
+    /// Attempts would end if the step came.
+    Guarding,
+}
+
+impl Finding {
+    pub(super) fn new(
+        kind: FindingKind,
+        subject: &str,
+        time: Timestamp,
+        evidence: Evidence,
+    ) -> Self {
+        Self { kind, subject: subject.to_owned(), time, count: 1, due: None, evidence }
+    }
+}
+
+/// The latest finding of each kind.
+#[derive(Default)]
+pub(super) struct Notebook(Vec<(Topic, Finding)>);
+
+/// What else tells findings apart: a step's number or a group's key.
+pub(super) type Topic = Vec<portent_event::Value>;
+
+impl Notebook {
+    /// Findings are of one kind if the same conditions held.
+    pub(super) fn note(&mut self, topic: Topic, mut new: Finding) {
+        fn outcomes(finding: &Finding) -> impl Iterator<Item = (&str, bool)> {
+            finding.evidence.conditions.iter().map(|one| (&*one.text, one.holds))
+        }
+        let is_like = |(known, old): &(Topic, Finding)| {
+            (known, old.kind, &old.subject) == (&topic, new.kind, &new.subject)
+                && outcomes(old).eq(outcomes(&new))
+        };
+        match self.0.iter().rposition(is_like) {
+            Some(position) => new.count += self.0.remove(position).1.count,
+            None if self.0.len() == MAX_FINDINGS => _ = self.0.remove(0),
+            None => {}
+        }
+        self.0.push((topic, new));
+    }
+
+    pub(super) fn into_findings(self) -> impl Iterator<Item = Finding> {
+        self.0.into_iter().map(|(_, finding)| finding)
+    }
+}
+
+/// What outlasts edits.
+#[derive(Default)]
+pub(super) struct Log {
+    pub(super) account: Explanation,
+    pub(super) notebook: Notebook,
+}

@@ -1,0 +1,65 @@
+//! Reads a running rule's state from outside.
+
+use portent_event::{Timestamp, Value};
+
+use crate::operator::key_context::PendingStep;
+use crate::operator::matching::{MatchOperator, MatchState};
+use crate::rule::keys::Keys;
+use crate::rule::state::KeyState;
+
+#[derive(Clone, Copy)]
+pub(super) struct Inspector<'a>(pub(super) &'a Keys);
+
+impl<'a> Inspector<'a> {
+    pub(super) fn has_key(self, key: &[Value]) -> bool {
+        self.0.state.keys.find(key).is_some()
+    }
+
+    /// The step that opened a key's attempt at a `CONDITION`.
+    pub(super) fn opening_step(self, key: &[Value]) -> Option<usize> {
+        let keys = &self.0.state.keys;
+        let MatchState::Steps(open) = &keys[keys.find(key)?].matching else { return None };
+        open.as_ref().as_ref().map(|attempt| attempt.opened_by)
+    }
+
+    /// The wanted keys with their states, oldest first.
+    fn states(self, is_wanted: impl Fn(&[Value]) -> bool) -> Vec<(&'a [Value], &'a KeyState)> {
+        let keys = &self.0.state.keys;
+        let mut slots = Vec::from_iter(keys.slots().filter(|slot| is_wanted(keys.key(*slot))));
+        slots.sort_unstable_by_key(|slot| keys.creation_order(*slot));
+        slots.into_iter().map(|slot| (keys.key(slot), &keys[slot])).collect()
+    }
+
+    /// What the attempts of the wanted keys are waiting for.
+    pub(super) fn waits(
+        self,
+        is_wanted: impl Fn(&[Value]) -> bool,
+    ) -> Vec<(&'a [Value], PendingStep)> {
+        let mut all = Vec::new();
+        for (key, state) in self.states(is_wanted) {
+            let waits = match (&self.0.pipeline.matching, &state.matching) {
+                (MatchOperator::Pattern(pattern), MatchState::Pattern(state)) => {
+                    pattern.waits(state, key)
+                }
+                (MatchOperator::Steps(steps), MatchState::Steps(open)) => steps.waits(open),
+                _ => Vec::new(),
+            };
+            all.extend(waits.into_iter().map(|wait| (key, wait)));
+        }
+        all
+    }
+
+    /// Shows `visit` each row that is in a window at `now`: its key, time, values and batch's end.
+    pub(super) fn visit_rows(
+        self,
+        now: Timestamp,
+        mut visit: impl FnMut(&[Value], Timestamp, &[Value], Option<Timestamp>),
+    ) {
+        for (key, state) in self.states(|_| true) {
+            self.0
+                .pipeline
+                .window
+                .visit_rows(&state.window, now, &mut |time, row, due| visit(key, time, row, due));
+        }
+    }
+}

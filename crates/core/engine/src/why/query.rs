@@ -1,0 +1,194 @@
+//! The query: feeds past events to a traced rule, and gathers the findings.
+
+use portent_event::{Batch, Event, Period, Record, Timestamp};
+use portent_plan::{Program, Role, Site, TracePlan};
+
+use super::entity::Entity;
+use super::explanation::{Explanation, Finding, FindingKind, Log};
+use super::traced_rule::TracedRule;
+use crate::collections::earliest;
+use crate::context::{Evidence, Output};
+use crate::exec::engine::Engine;
+use crate::state::carryover::Carryover;
+
+/// A periodic timer would otherwise run for hours, given a moment years after the last event.
+const MAX_INSTANTS_IN_SILENCE: usize = 200_000;
+
+/// What an [`WhyQuery`] is to find out.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Question {
+    /// The rule's name.
+    pub rule: String,
+    /// The value of the key field, or of the rule's own key. With none, all events count.
+    pub entity: Option<String>,
+    /// The field that names an event's entity.
+    pub key_field: Option<String>,
+    /// The moment, whose own events count. With none, that of the last record.
+    pub at: Option<Timestamp>,
+}
+
+/// Why a [`Question`] has no answer.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum WhyError {
+    /// With the names that there are.
+    #[error("there is no rule `{0}`; there are {1}")]
+    UnknownRule(String, String),
+    /// Its events are not stored.
+    #[error("`{0}` reads predictions, which cannot be worked out again")]
+    ReadsPredictions(String),
+    /// Its results do not follow from its own events one by one.
+    #[error(
+        "`{0}` joins, looks up, recognizes or holds back rows, which only the evidence of its alarms accounts for"
+    )]
+    TooInvolved(String),
+    /// Nothing tells its events apart.
+    #[error("`{0}` has no key and there is no key field, so no event belongs to an entity")]
+    NoEntities(String),
+}
+
+/// A question, and what has been found so far.
+pub struct WhyQuery {
+    question: Question,
+    supply: Supply,
+    specimen: TracedRule,
+    /// The name and the rules of the rule's group, by which an edit is judged.
+    group: (String, Program),
+    log: Log,
+    /// Whether a record after the moment has come. Any later one is processed after it, too.
+    is_over: bool,
+}
+
+struct Supply {
+    program: Program,
+    engine: Engine,
+    first_tap: usize,
+    events: Batch,
+}
+
+impl WhyQuery {
+    /// An inquiry that has seen no event.
+    pub fn new(program: &Program, question: Question) -> Result<Self, WhyError> {
+        let name = || question.rule.clone();
+        let rules =
+            || program.rules().iter().enumerate().filter(|(_, rule)| rule.role != Role::Tap);
+        let Some((number, rule)) = rules().find(|(_, rule)| rule.name == question.rule) else {
+            let names = Vec::from_iter(rules().map(|(_, rule)| format!("`{}`", rule.name)));
+            return Err(WhyError::UnknownRule(
+                name(),
+                if names.is_empty() { "none".to_owned() } else { names.join(", ") },
+            ));
+        };
+        if rule.role == Role::Reader {
+            return Err(WhyError::ReadsPredictions(name()));
+        } else if !rule.is_traceable() {
+            return Err(WhyError::TooInvolved(name()));
+        }
+        let mut groups = program.groups(question.key_field.as_deref()).into_iter();
+        let group = groups.find(|group| group.rules.iter().any(|(own, _)| *own == number));
+        let group = group.expect("every rule is in a group");
+        let entity = Entity::new(&question, program, rule, group.site == Site::Entity);
+        let entity = entity.ok_or_else(|| WhyError::NoEntities(name()))?;
+        let chain = program.only(&group);
+        let TracePlan { upstream: supply, first_tap, traced: specimen } = chain.trace_plan(rule);
+        let engine = Engine::new(&supply, &Default::default());
+        Ok(Self {
+            supply: Supply { program: supply, engine, first_tap, events: Batch::default() },
+            specimen: TracedRule::new(specimen, &chain, entity),
+            group: (group.name, chain),
+            log: Log::default(),
+            is_over: false,
+            question,
+        })
+    }
+
+    /// Whether other entities' events can be left out.
+    pub fn is_local(&self) -> bool {
+        self.specimen.entity.is_local
+    }
+
+    /// Goes on under edited rules, which keep their state as they do in the services.
+    pub fn edit(&mut self, program: &Program) -> Result<(), WhyError> {
+        let mut next = Self::new(program, self.question.clone())?;
+        let Supply { program: old, engine, .. } = &self.supply;
+        next.supply.engine = engine.edited(old, &next.supply.program);
+        let ((old_name, old_rules), (new_name, new_rules)) = (&self.group, &next.group);
+        if old_name == new_name
+            && Carryover::between(old_rules, new_rules).keeps(&self.question.rule)
+        {
+            next.specimen.succeed(&self.specimen);
+        } else if let Some(now) = engine.now() {
+            next.specimen.advance(now, &mut self.log);
+            self.note(FindingKind::Reset);
+        }
+        next.specimen.seen = std::mem::take(&mut self.specimen.seen);
+        *self = Self { log: std::mem::take(&mut self.log), is_over: self.is_over, ..next };
+        Ok(())
+    }
+
+    /// Takes the next record, as [`Engine::handle`] does.
+    pub fn handle(&mut self, record: Record<'_>) {
+        self.is_over |= self.question.at.is_some_and(|at| record.time > at);
+        if !self.is_over && self.run_timers(record.time) {
+            self.step(record);
+        }
+    }
+
+    /// Takes one instant at a time, so that what timers give never piles up. False if it gave up.
+    fn run_timers(&mut self, until: Timestamp) -> bool {
+        for _ in 0..MAX_INSTANTS_IN_SILENCE {
+            let due =
+                earliest(self.supply.engine.scheduler.timers.next_due(), self.specimen.next_due());
+            let soonest = self.supply.engine.now().map(|now| now + Period::from_millis(1));
+            let Some(time) = due.and(due.max(soonest)).filter(|time| *time < until) else {
+                return true;
+            };
+            self.step(Record { time, event: None });
+        }
+        (self.question.at, self.is_over) = (self.supply.engine.now(), true);
+        self.note(FindingKind::Abandoned);
+        false
+    }
+
+    fn note(&mut self, kind: FindingKind) {
+        let now = self.supply.engine.now().unwrap_or_default();
+        self.log
+            .notebook
+            .note(Vec::new(), Finding::new(kind, &self.question.rule, now, Evidence::default()));
+    }
+
+    fn step(&mut self, record: Record<'_>) {
+        let entity = &self.specimen.entity;
+        let event = record.event.filter(|event| !entity.is_local || entity.may_own(*event));
+        let Supply { program, engine, first_tap, events } = &mut self.supply;
+        events.clear();
+        engine.handle(Record { event, ..record }, &mut |output| {
+            if let Output::Match(row) = output
+                && row.rule >= *first_tap
+            {
+                let ty = program.rules()[row.rule].inputs[0].ty;
+                events.push_event(row.time, ty, row.values.iter().cloned());
+            }
+        });
+        for Record { time, event } in events.iter() {
+            self.specimen.advance(time, &mut self.log);
+            event
+                .into_iter()
+                .for_each(|event: Event| self.specimen.handle(event, time, &mut self.log));
+        }
+        self.specimen.advance(record.time, &mut self.log);
+    }
+
+    /// Lets time run on to the moment, and gives the answer.
+    pub fn conclude(mut self) -> Explanation {
+        let time = self.question.at.or(self.supply.engine.now()).unwrap_or_default();
+        self.is_over = false;
+        self.handle(Record { time, event: None });
+        let time = self.question.at.unwrap_or(time);
+        let Log { mut account, notebook } = self.log;
+        (account.time, account.findings) = (time, notebook.into_findings().collect());
+        self.specimen.conclude(&mut account);
+        account
+    }
+}

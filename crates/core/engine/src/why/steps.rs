@@ -1,0 +1,203 @@
+//! Works out what an event is about to do at a rule's filter, or at each of its steps.
+
+use portent_event::{Event, Timestamp, Value};
+use portent_plan::{self as plan, Binding, MatchSpec, Placement, StepSet};
+
+use super::explanation::{Finding, FindingKind};
+use super::inspector::Inspector;
+use crate::collections::RowPool;
+use crate::context::Evidence;
+use crate::expr::{Env, Predicate, passes};
+use crate::operator::key_context::PendingStep;
+use crate::operator::report::evidence::EvidenceRecorder;
+
+pub(super) struct StepTracer {
+    steps: Vec<Step>,
+    links: Vec<(StepSet, Predicate)>,
+}
+
+struct Step {
+    filter: Option<Predicate>,
+    /// What reads earlier steps.
+    conditions: Option<Predicate>,
+    bindings: Vec<Binding>,
+    /// Whether it is awaited when the key has no attempt open.
+    opens: bool,
+}
+
+impl StepTracer {
+    pub(super) fn new(rule: &plan::Rule) -> Self {
+        let step = |(number, input): (usize, &plan::Input)| {
+            let (conditions, bindings) = match &rule.matching {
+                MatchSpec::Stream | MatchSpec::Join(_) | MatchSpec::Recognize(_) => {
+                    (&[][..], &[][..])
+                }
+                MatchSpec::Pattern(pattern) => {
+                    (&*pattern.atoms[number].conditions, &*pattern.atoms[number].bindings)
+                }
+                MatchSpec::Steps(steps) => (&[][..], &*steps.steps[number].bindings),
+            };
+            let gate = rule.measured_filter().into_iter().flat_map(|gate| &gate.conditions);
+            Step {
+                filter: Predicate::of_all(input.filter.iter().chain(gate)),
+                conditions: Predicate::of_all(conditions),
+                bindings: bindings.to_vec(),
+                opens: input.opens,
+            }
+        };
+        let links = if let MatchSpec::Steps(steps) = &rule.matching { &*steps.links } else { &[] };
+        Self {
+            steps: rule.inputs.iter().take(rule.text.steps.len()).enumerate().map(step).collect(),
+            links: links.iter().map(|(steps, link)| (*steps, Predicate::new(link))).collect(),
+        }
+    }
+
+    /// The findings on the steps of the event's type.
+    pub(super) fn offer(
+        &self,
+        plan: &plan::Rule,
+        rule: Inspector,
+        recorder: &EvidenceRecorder,
+        event: Event,
+        now: Timestamp,
+    ) -> Vec<(usize, Finding)> {
+        let offer = Offer { steps: self, plan, rule, recorder, event, now };
+        let mut findings = offer.judge_all(false);
+        if let MatchSpec::Steps(steps) = &plan.matching {
+            if steps.within.is_none() && !findings.iter().any(is_taken) {
+                findings = offer.reopen().unwrap_or(findings);
+            }
+            // An event takes one step at most.
+            let mut taken = 0;
+            findings.retain(|found| {
+                taken += usize::from(is_taken(found));
+                !is_taken(found) || taken == 1
+            });
+        }
+        if findings.iter().any(is_taken) {
+            findings.retain(|(_, finding)| finding.kind != FindingKind::Unawaited);
+        }
+        findings
+    }
+}
+
+fn is_taken((_, finding): &(usize, Finding)) -> bool {
+    finding.kind == FindingKind::Taken
+}
+
+#[derive(Clone, Copy)]
+struct Offer<'a> {
+    steps: &'a StepTracer,
+    plan: &'a plan::Rule,
+    rule: Inspector<'a>,
+    recorder: &'a EvidenceRecorder,
+    event: Event<'a>,
+    now: Timestamp,
+}
+
+impl Offer<'_> {
+    /// All null if the event goes to every key.
+    fn key(self, step: usize) -> Vec<Value> {
+        match (&self.plan.inputs[step].key, &self.plan.placement) {
+            (Some(slots), _) => slots.iter().map(|slot| self.event.values[*slot].clone()).collect(),
+            (None, Placement::PerKey(keys)) => vec![Value::Null; keys.len()],
+            (None, _) => Vec::new(),
+        }
+    }
+
+    /// Those of the keys that the event goes to as this step, oldest first.
+    fn waits(self, step: usize) -> Vec<(Vec<Value>, PendingStep)> {
+        let (own, goes_to_all) = (self.key(step), self.plan.inputs[step].key.is_none());
+        let waits = self.rule.waits(|key| goes_to_all || key == own);
+        waits.into_iter().map(|(key, wait)| (key.to_vec(), wait)).collect()
+    }
+
+    /// With `is_afresh`, as if no attempt were open.
+    fn judge_all(self, is_afresh: bool) -> Vec<(usize, Finding)> {
+        let steps =
+            (0..self.steps.steps.len()).filter(|step| self.plan.inputs[*step].ty == self.event.ty);
+        steps.map(|step| (step, self.judge(step, is_afresh))).collect()
+    }
+
+    /// The findings, if the event ends an attempt at a `CONDITION` by opening the next.
+    fn reopen(self) -> Option<Vec<(usize, Finding)>> {
+        let mut findings = self.judge_all(true);
+        let opens = |found: &&(usize, Finding)| {
+            is_taken(found) && self.rule.opening_step(&self.key(found.0)) == Some(found.0)
+        };
+        let (_, PendingStep { step, row, .. }) =
+            self.waits(findings.iter().find(opens)?.0).pop()?;
+        let (step, readings) = (step?, self.recorder.readings(&row, None));
+        let (subject, evidence) =
+            (&self.plan.text.steps[step].text, Evidence::new(Vec::new(), readings, 0));
+        findings
+            .insert(0, (step, Finding::new(FindingKind::Superseded, subject, self.now, evidence)));
+        Some(findings)
+    }
+
+    fn judge(self, number: usize, is_afresh: bool) -> Finding {
+        let Self { steps, plan, recorder, event, now, .. } = self;
+        let step = &steps.steps[number];
+        let mut waits = if is_afresh || matches!(plan.matching, MatchSpec::Stream) {
+            Vec::new()
+        } else {
+            self.waits(number)
+        };
+        let is_fresh = match &plan.matching {
+            MatchSpec::Pattern(pattern) => {
+                pattern.restarts || !self.rule.has_key(&self.key(number))
+            }
+            _ => waits.is_empty(),
+        };
+        waits.retain(|(_, wait)| wait.step == Some(number));
+        let mut rows = RowPool::new(plan.windowing.width);
+        let unbound = (self.key(number), PendingStep::for_step(number, rows.nulls(), 0, None));
+        waits.extend((step.opens && is_fresh).then(|| unbound.clone()));
+
+        let before = |(key, wait): &'_ (Vec<Value>, PendingStep), test: &dyn Fn(&Env) -> bool| {
+            test(&Env { now, key, row: event.values, bound: &wait.row, ..Env::default() })
+        };
+        let mut bind = |wait: &PendingStep| rows.bind(&wait.row, &step.bindings, event.values);
+        let fits = before(&unbound, &|env| passes(&step.filter, env));
+        let taker = waits.iter().rfind(|found @ (key, wait)| {
+            let (row, mut links) = (bind(wait), steps.links.iter());
+            let after = &Env { now, key, bound: &row, ..Env::default() };
+            fits && before(found, &|env| passes(&step.conditions, env))
+                && links
+                    .all(|(steps, link)| steps & !wait.taken != 1 << number || link.holds(after))
+        });
+
+        let (key, wait) = taker.or(waits.last()).unwrap_or(&unbound);
+        let (env, row) =
+            (&Env { now, key, row: event.values, bound: &wait.row, ..Env::default() }, bind(wait));
+        let own = recorder
+            .conditions_of(number)
+            .iter()
+            .filter(|probe| !waits.is_empty() || !probe.needs_attempt());
+        let links = recorder.links_completed(number, wait.taken).filter(|_| !waits.is_empty());
+        let conditions = own
+            .map(|probe| probe.evaluate(env))
+            .chain(links.map(|probe| probe.evaluate(&Env { bound: &row, ..*env })));
+        let conditions = Vec::from_iter(conditions);
+        let kind = match taker {
+            // A `while` on the step is among the conditions, but not among the tests above.
+            Some(_) if !conditions.iter().all(|condition| condition.holds) => FindingKind::Refused,
+            Some((_, wait)) if wait.is_forbidden => FindingKind::Forbidden,
+            Some(_) => FindingKind::Taken,
+            None if fits && waits.is_empty() => FindingKind::Unawaited,
+            None => FindingKind::Refused,
+        };
+        let mut readings = if matches!(plan.matching, MatchSpec::Stream) {
+            Vec::new()
+        } else {
+            recorder.readings(&wait.row, None)
+        };
+        readings.push(recorder.event(number, event.values, Some(now)));
+        Finding::new(
+            kind,
+            &plan.text.steps[number].text,
+            now,
+            Evidence::new(conditions, readings, 0),
+        )
+    }
+}

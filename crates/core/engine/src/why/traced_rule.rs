@@ -1,0 +1,270 @@
+//! The rule under inquiry, and what can be seen of it between events.
+
+use std::collections::BTreeSet;
+
+use portent_event::{Event, Period, Record, Timestamp, Value};
+use portent_plan::{self as plan, ExpiryPolicy, MatchSpec, Program, WindowBuffer};
+
+use super::entity::Entity;
+use super::explanation::{Explanation, Finding, FindingKind, Log, Notebook};
+use super::inspector::Inspector;
+use super::steps::StepTracer;
+use crate::collections::earliest;
+use crate::context::Evidence;
+use crate::exec::engine::Engine;
+use crate::operator::report::evidence::{EvidenceRecorder, HavingTrace};
+
+pub(super) struct TracedRule {
+    pub(super) entity: Entity,
+    /// The names of the types of which the entity has had an event.
+    pub(super) seen: BTreeSet<String>,
+    program: Program,
+    engine: Engine,
+    recorder: EvidenceRecorder,
+    steps: StepTracer,
+    /// For each type that the rule reads, the rules that derive it.
+    feeders: Vec<(String, Vec<String>)>,
+    /// When the first of the entity's attempts may run out of time.
+    deadline: Option<Timestamp>,
+}
+
+impl TracedRule {
+    /// `chain` has the rules that may feed it.
+    pub(super) fn new(program: Program, chain: &Program, entity: Entity) -> Self {
+        let rule = &program.rules()[0];
+        let feeders = |ty| {
+            let feeders = chain
+                .feeders(rule)
+                .filter(|own| own.output.insert.is_some_and(|insert| insert.ty == ty));
+            (program.schemas()[ty].name.clone(), feeders.map(|own| own.name.clone()).collect())
+        };
+        let types = BTreeSet::from_iter(
+            rule.inputs.iter().take(rule.text.steps.len()).map(|input| input.ty),
+        );
+        let mut specimen = Self {
+            entity,
+            seen: BTreeSet::new(),
+            engine: Engine::new(&program, &Default::default()),
+            recorder: EvidenceRecorder::new(rule, program.schemas()),
+            steps: StepTracer::new(rule),
+            feeders: types.into_iter().map(feeders).collect(),
+            deadline: None,
+            program,
+        };
+        specimen.attach_recorders();
+        specimen
+    }
+
+    fn attach_recorders(&mut self) {
+        for (rule, plan) in self.engine.scheduler.rules.iter_mut().zip(self.program.rules()) {
+            let mut recorder = EvidenceRecorder::new(plan, self.program.schemas());
+            recorder.traces = Some(Vec::new());
+            rule.keys.pipeline.window.projection.attach(recorder);
+        }
+    }
+
+    /// Takes over the state of the rule's version before.
+    pub(super) fn succeed(&mut self, old: &Self) {
+        (self.engine, self.deadline) =
+            (old.engine.edited(&old.program, &self.program), old.deadline);
+        self.attach_recorders();
+    }
+
+    /// None of its timers is due before this.
+    pub(super) fn next_due(&self) -> Option<Timestamp> {
+        self.engine.scheduler.timers.next_due()
+    }
+
+    fn inspector(&self) -> Inspector<'_> {
+        Inspector(&self.engine.scheduler.rules[0].keys)
+    }
+
+    fn rule(&self) -> &plan::Rule {
+        &self.program.rules()[0]
+    }
+
+    /// Moves the clock on, stopping just short of each deadline to see who misses it.
+    pub(super) fn advance(&mut self, time: Timestamp, log: &mut Log) {
+        while let Some(deadline) = self.deadline.filter(|deadline| *deadline <= time) {
+            self.run(deadline + Period::from_millis(-1), None, log);
+            for (topic, wait) in self.waits(deadline, true) {
+                if wait.kind == FindingKind::Waiting && wait.due == Some(deadline) {
+                    log.notebook
+                        .note(topic, Finding { kind: FindingKind::TimedOut, due: None, ..wait });
+                }
+            }
+            self.run(deadline, None, log);
+            self.find_deadline(deadline);
+        }
+        self.run(time, None, log);
+    }
+
+    /// The clock must be at `time`.
+    pub(super) fn handle(&mut self, event: Event, time: Timestamp, log: &mut Log) {
+        let is_own = self.entity.may_own(event);
+        if is_own {
+            (log.account.events, log.account.last_event) = (log.account.events + 1, Some(time));
+            self.seen.insert(self.program.schemas()[event.ty].name.clone());
+        }
+        let mut values = event.values.to_vec();
+        if !matches!(self.rule().matching, MatchSpec::Stream) {
+            values.push(time.millis().into());
+        }
+        let event = Event { values: &values, ..event };
+        if is_own {
+            for (step, finding) in
+                self.steps.offer(self.rule(), self.inspector(), &self.recorder, event, time)
+            {
+                log.notebook.note(vec![Value::Int(step as i64)], finding);
+            }
+        }
+        self.run(time, Some(event), log);
+        if is_own {
+            self.find_deadline(time);
+        }
+    }
+
+    fn run(&mut self, time: Timestamp, event: Option<Event>, log: &mut Log) {
+        self.engine.handle(Record { time, event }, &mut |_| {});
+        // The second rule, if there is one, is the first's `where`.
+        for (number, rule) in self.engine.scheduler.rules.iter_mut().enumerate().rev() {
+            let verdicts = rule
+                .keys
+                .pipeline
+                .window
+                .projection
+                .recorder
+                .as_mut()
+                .and_then(|recorder| recorder.traces.as_mut());
+            for HavingTrace { time, holds, series, conditions, readings } in
+                verdicts.into_iter().flat_map(|all| all.drain(..))
+            {
+                if !self.entity.owns(&series, &readings) {
+                    continue;
+                }
+                if holds && number == 0 {
+                    (log.account.matches, log.account.last_match) =
+                        (log.account.matches + 1, Some(time));
+                }
+                if self.program.rules()[number].output.having.is_some() {
+                    let kind = if holds { FindingKind::Held } else { FindingKind::Failed };
+                    let (clause, evidence) =
+                        (["having", "where"][number], Evidence::new(conditions, readings, 0));
+                    log.notebook.note(series, Finding::new(kind, clause, time, evidence));
+                }
+            }
+        }
+    }
+
+    /// Any timer may start a step that has a deadline of its own.
+    fn find_deadline(&mut self, now: Timestamp) {
+        if !matches!(self.rule().matching, MatchSpec::Stream) {
+            let waits = self.inspector().waits(|key| key.is_empty() || self.entity.owns_key(key));
+            let times = waits.iter().flat_map(|(_, wait)| [wait.due, wait.deadline]).flatten();
+            self.deadline = times.filter(|time| *time > now).min();
+        }
+    }
+
+    /// What the entity's attempts are waiting for. A timer's own end counts unless `deadlines_only`.
+    fn waits(&self, time: Timestamp, deadlines_only: bool) -> Vec<(Vec<Value>, Finding)> {
+        let mut findings = Vec::new();
+        for (key, wait) in self.inspector().waits(|_| true) {
+            let readings = self.recorder.readings(&wait.row, None);
+            if self.entity.owns(key, &readings) {
+                let kind =
+                    if wait.is_forbidden { FindingKind::Guarding } else { FindingKind::Waiting };
+                let subject =
+                    wait.step.map_or("timer:interval", |step| &self.rule().text.steps[step].text);
+                let due = earliest(wait.deadline, wait.due.filter(|_| !deadlines_only));
+                let finding =
+                    Finding::new(kind, subject, time, Evidence::new(Vec::new(), readings, 0));
+                findings.push((
+                    vec![wait.step.map(|step| step as i64).into()],
+                    Finding { due, ..finding },
+                ));
+            }
+        }
+        findings
+    }
+
+    /// Adds how things stand.
+    pub(super) fn conclude(&self, account: &mut Explanation) {
+        let (now, mut standing) = (account.time, Notebook::default());
+        let plain =
+            |kind, subject: &str, time| Finding::new(kind, subject, time, Evidence::default());
+        if let Some(suspension) = self.engine.usage(0).suspension {
+            account.findings.push(plain(
+                FindingKind::Suspended,
+                &suspension.to_string(),
+                suspension.time,
+            ));
+        }
+        for (ty, feeders) in self.feeders.iter().filter(|(ty, _)| !self.seen.contains(ty)) {
+            let from = if feeders.is_empty() {
+                String::new()
+            } else {
+                format!(", from {}", feeders.join(" or "))
+            };
+            account.findings.push(Finding {
+                count: 0,
+                ..plain(FindingKind::Missing, &format!("{ty}{from}"), now)
+            });
+        }
+        let (window, full_since) = self.window(now);
+        account.findings.extend(window);
+        self.waits(now, false).into_iter().for_each(|(topic, wait)| standing.note(topic, wait));
+        account.findings.extend(standing.into_findings());
+
+        let latest = account.last_event.unwrap_or(now);
+        let forgotten =
+            self.rule().memory().map(|memory| latest + Period::from_millis(-memory.millis()));
+        let is_fed = self.feeders.iter().any(|(_, feeders)| !feeders.is_empty());
+        account.rests_on = forgotten.or(full_since).filter(|_| !is_fed);
+    }
+
+    /// Also, if a window of so many rows is all that the rule remembers and it is full, when it begins.
+    fn window(&self, now: Timestamp) -> (Option<Finding>, Option<Timestamp>) {
+        let plan::Rule { windowing: stage, text: wording, matching: source, .. } = self.rule();
+        let (mut rows, mut due, mut keys) = (Vec::new(), None, BTreeSet::new());
+        self.inspector().visit_rows(now, |key, time, row, batch_end| {
+            let readings = self.recorder.readings(row, Some(time));
+            if self.entity.owns(key, &readings) {
+                rows.push((time, readings));
+                due = earliest(due, batch_end);
+                keys.insert(key.to_vec());
+            }
+        });
+        rows.sort_by_key(|(time, _)| *time);
+        let length = match &*stage.windows.buffers {
+            [] => return (None, None),
+            [WindowBuffer { policies: limits, batch: None }]
+                if let [ExpiryPolicy::Length(length)] = **limits =>
+            {
+                Some(length)
+            }
+            _ => None,
+        };
+        let is_all = |length: &usize| {
+            matches!(source, MatchSpec::Stream)
+                && stage.windows.group_by.is_empty()
+                && stage.accumulators.iter().all(|accumulator| !accumulator.ever)
+                && stage.priors.iter().all(|prior| prior.back < *length)
+                && rows.len() == length * keys.len()
+        };
+        let full_since = length.filter(is_all).and(rows.first()).map(|(time, _)| *time);
+        let count = rows.len() as u64;
+        let evidence = Evidence::new(
+            Vec::new(),
+            rows.into_iter().flat_map(|(_, readings)| readings).collect(),
+            0,
+        );
+        (
+            Some(Finding {
+                count,
+                due,
+                ..Finding::new(FindingKind::Window, &wording.window, now, evidence)
+            }),
+            full_since,
+        )
+    }
+}

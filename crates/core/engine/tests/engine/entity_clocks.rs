@@ -1,0 +1,138 @@
+//! Entities on clocks of their own, and time from which events may be missing.
+
+use std::collections::HashMap;
+
+use portent_engine::{Engine, Output};
+use portent_event::{Period, Record, Timestamp};
+
+use crate::support::{Seen, assert_same, compile, feed, options, read};
+use crate::traffic::{self, all_rules, is_local};
+
+const DAY: i64 = 86_400_000;
+
+#[test]
+fn each_lane_gives_what_an_engine_of_its_own_would() {
+    let local = all_rules().map(|rule| (rule, traffic::program(rule))).filter(|r| is_local(&r.1));
+    let local = Vec::from_iter(local);
+    assert!(local.len() >= 12, "only {} rules are local", local.len());
+    for (rule, program) in local {
+        let mut shared = Engine::new(&program, &options(false));
+        let (mut lanes, mut got, mut expected) = (HashMap::new(), Vec::new(), Vec::new());
+        for (position, record) in traffic::events(&program, 6, 1_500, 0).iter().enumerate() {
+            let Some(event) = record.event else { continue };
+            let next = lanes.len();
+            let (lane, own) = (lanes.entry(format!("{:?}", event.values[0])))
+                .or_insert_with(|| (next, Engine::new(&program, &options(false))));
+            let time = record.time + Period::from_millis(*lane as i64 % 3 * DAY);
+            let record = Record { time, ..record };
+            own.handle(record, &mut |output| expected.push(Seen::from(output)));
+            let sink = &mut |output: Output| got.push(Seen::from(output));
+            shared.with_entity_clock(*lane, time, |engine| engine.handle(record, sink));
+            if position % 50 == 0 {
+                let checkpoint = shared.checkpoint(&program);
+                shared = Engine::restore(&program, &options(false), &checkpoint).unwrap();
+            }
+        }
+        assert!(!expected.is_empty(), "{rule} never matched");
+        assert_same(&got, &expected, rule);
+    }
+}
+
+#[test]
+fn an_entity_that_goes_back_gives_the_same_again_and_disturbs_no_other() {
+    let local = all_rules().map(|rule| (rule, traffic::program(rule))).filter(|r| is_local(&r.1));
+    for (rule, program) in local {
+        let batch = traffic::events(&program, 6, 600, 0);
+        let records = Vec::from_iter(batch.iter().filter(|record| record.event.is_some()));
+        let key_of = |record: &Record| [record.event.unwrap().values[0].clone()];
+        let lane_of = |record: &Record| records.iter().position(|it| key_of(it) == key_of(record));
+        let run = |engine: &mut Engine, position: usize| {
+            let (record, mut seen) = (records[position], Vec::new());
+            engine.with_entity_clock(lane_of(&record).unwrap(), record.time, |engine| {
+                assert!(
+                    engine
+                        .advance_entity_clock(record.time, &mut |output| seen.push(output.into()))
+                );
+                engine.set_event_ordinal(position as u32 + 1);
+                engine.handle(record, &mut |output| seen.push(output.into()));
+            });
+            seen
+        };
+        let [mut plain, mut shaken] = [(); 2].map(|()| Engine::new(&program, &options(true)));
+        shaken.index_entities(&program, |_| Some(0));
+        let expected = Vec::from_iter((0..records.len()).map(|position| run(&mut plain, position)));
+        for (position, record) in records.iter().enumerate() {
+            assert_same(&run(&mut shaken, position), &expected[position], rule);
+            let (lane, key) = (lane_of(record).unwrap(), key_of(record));
+            let saved = shaken.save_entity(&key);
+            for next in
+                (position + 1..records.len()).filter(|it| key_of(&records[*it]) == key).take(3)
+            {
+                run(&mut shaken, next);
+            }
+            shaken.load_entity((lane, &key), record.time, &saved, None).unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_long_gap_costs_an_output_rate_no_work_for_each_period() {
+    let program = compile(
+        "create schema T(c double);
+         select avg(c) as c from T#time(5 min) having avg(c) > 30 output last every 10 sec;",
+    );
+    let mut engine = Engine::new(&program, &options(false));
+    let later = 9_000 * DAY + 4_000;
+    let events = format!("time,c\n3000,20\n{later},45\n{},45\n", later + 9_000);
+    let times =
+        Vec::from_iter(feed(&mut engine, &read(&program, &events)).iter().map(|it| it.time));
+    assert_eq!(times, [later + 9_000]);
+    assert!(engine.usage(0).steps < 1_000, "{:?}", engine.usage(0));
+}
+
+const DOORS: &str = "create schema Opened(k string); create schema Closed(k string);";
+
+/// Ways to notice that nothing has come since 1 s. The first four wait for a timer.
+const SILENCES: [&str; 8] = [
+    "select o.k from pattern [every o=Opened -> (timer:interval(10 sec) and not Closed(k = o.k))]",
+    "@limit(idle='12 sec') select o.k from pattern
+     [every o=Opened -> (timer:interval(10 sec) and not Closed(k = o.k))]",
+    "select o.k from pattern [every o=Opened -> (c=Closed(k = o.k) or timer:interval(10 sec))]
+     where c.k is null",
+    "select o.k from pattern [every o=Opened -> (Closed(k = o.k) until timer:interval(10 sec))]",
+    "select k from Opened#time(10 sec) group by k having count(*) = 0",
+    "insert into Counts select count(*) as n from Opened#time(10 sec); select n from Counts(n = 0)",
+    "select rstream k from Opened#unique(k)#time(10 sec)",
+    "select count(*) as n from Opened#time_batch(5 sec) having count(*) = 0",
+];
+
+/// The times of a rule's matches, after a door has opened at 1 s and `then` has happened.
+fn matches(rule: &str, then: impl FnOnce(&mut Engine, &mut dyn FnMut(Output))) -> Vec<i64> {
+    let (program, mut seen) = (compile(&format!("{DOORS}{rule};")), Vec::new());
+    let mut engine = Engine::new(&program, &options(false));
+    feed(&mut engine, &read(&program, "type,time,k\nOpened,1000,a\n"));
+    then(&mut engine, &mut |output| seen.push(Seen::from(output)));
+    seen.extend(feed(&mut engine, &read(&program, "{\"time\":100000}")));
+    let last_rule = program.rules().len() - 1;
+    seen.iter().filter(|seen| seen.rule == last_rule).map(|seen| seen.time).collect()
+}
+
+fn cross_30_seconds(engine: &mut Engine, sink: &mut dyn FnMut(Output)) {
+    engine.cross_outage(Period::from_millis(30_000), Timestamp::from_millis(32_000), sink);
+}
+
+#[test]
+fn neither_an_outage_nor_a_gap_in_a_backlog_is_silence() {
+    for (number, rule) in SILENCES.into_iter().enumerate() {
+        assert_eq!(matches(rule, |_, _| ()), [11_000], "{rule}");
+        let put_off = Vec::from_iter((number < 4).then_some(41_000));
+        assert_eq!(matches(rule, cross_30_seconds), put_off, "{rule}");
+        assert_eq!(matches(rule, |engine, _| engine.expect_gaps()), [0; 0], "{rule}");
+    }
+}
+
+#[test]
+fn a_batch_that_has_rows_closes_in_an_outage() {
+    let rule = "select count(*) as n from Opened#time_batch(10 sec)";
+    assert_eq!(matches(rule, cross_30_seconds), [11_000]);
+}

@@ -1,0 +1,263 @@
+//! What an inquiry says of a rule, against what the rule does.
+
+use portent_engine::{Explanation, FindingKind, Question, WhyError, WhyQuery};
+use portent_event::{Batch, Timestamp};
+use portent_plan::Program;
+
+use crate::conformance::cases;
+use crate::evidence::lines;
+use crate::support::{Kind, compile, read, run};
+use crate::traffic::{self, RULES};
+
+const SCHEMAS: &str = "create schema S(k string, mac string, v double);
+    create schema T(k string);
+    create context ByK partition by k from S, k from T;";
+
+fn question(rule: &str, entity: Option<&str>, at_ms: Option<i64>) -> Question {
+    let mut question = Question::default();
+    (question.rule, question.at) = (rule.to_owned(), at_ms.map(Timestamp::from_millis));
+    (question.entity, question.key_field) =
+        (entity.map(str::to_owned), entity.map(|_| "k".to_owned()));
+    question
+}
+
+fn ask(program: &Program, question: Question, events: &Batch) -> Explanation {
+    let mut inquiry = WhyQuery::new(program, question).unwrap();
+    events.iter().for_each(|record| inquiry.handle(record));
+    inquiry.conclude()
+}
+
+fn program(rule: &str) -> Program {
+    compile(&format!("{SCHEMAS} @name('r') {rule};"))
+}
+
+fn events(program: &Program, rows: &str) -> Batch {
+    read(program, &format!("type,time,k,mac,v\n{}", rows.replace(' ', "\n")))
+}
+
+fn told(account: &Explanation) -> Vec<String> {
+    let told = account.findings.iter().map(|one| {
+        let due = one.due.map_or(String::new(), |due| format!(" until {}", due.millis()));
+        let head =
+            format!("{} {:?} x{} {}{due}", one.time.millis(), one.kind, one.count, one.subject);
+        [vec![head], lines(&one.evidence)].concat().join(" | ")
+    });
+    told.collect()
+}
+
+/// The findings on the entity `a`.
+fn why(rule: &str, rows: &str, at_ms: i64) -> Vec<String> {
+    let program = program(rule);
+    told(&ask(&program, question("r", Some("a"), Some(at_ms)), &events(&program, rows)))
+}
+
+#[test]
+fn a_filter_a_window_where_and_having_each_have_their_say() {
+    let rule = "context ByK select v from S(mac = 'F', v > 0)#time(1 sec)
+        where v != prior(1, v) having max(v) - v > 25";
+    let rows = "S,0,a,F,99 S,900,a,F,90 S,901,b,F,5 S,902,a,F,0 S,903,a,G,1 S,904,a,F,80 S,905,a,F,80 S,1001,a,F,1";
+    assert_eq!(
+        why(rule, rows, 1000),
+        [
+            "902 Refused x1 S(mac = 'F', v > 0) | yes mac = 'F': mac=F | no v > 0: v=0 | S at 902: k=a mac=F v=0",
+            "903 Refused x1 S(mac = 'F', v > 0) | no mac = 'F': mac=G | yes v > 0: v=1 | S at 903: k=a mac=G v=1",
+            "904 Held x2 where | yes v != prior(1, v): v=80 prior(1, v)=90 | S at 904: k=a mac=F v=80",
+            "904 Failed x2 having | no max(v) - v > 25: max(v) - v=10 max(v)=90 v=80 | S at 904: k=a mac=F v=80",
+            "905 Taken x4 S(mac = 'F', v > 0) | yes mac = 'F': mac=F | yes v > 0: v=80 | S at 905: k=a mac=F v=80",
+            "905 Failed x2 where | no v != prior(1, v): v=80 prior(1, v)=80 | S at 905: k=a mac=F v=80",
+            "1000 Window x3 #time(1 sec) | S at 900: k=a mac=F v=90 | S at 904: k=a mac=F v=80 | S at 905: k=a mac=F v=80",
+        ]
+    );
+}
+
+#[test]
+fn a_batch_that_everyone_shares_shows_the_entitys_rows_and_its_end() {
+    let found = why(
+        "select k from S#time_batch(1 sec) group by k having sum(v) > 5",
+        "S,0,a,F,1 S,1,b,F,9 S,1200,a,F,2 S,1201,b,F,3",
+        1500,
+    );
+    assert_eq!(found[0], "1000 Failed x1 having | no sum(v) > 5: sum(v)=1");
+    assert_eq!(found[2], "1500 Window x1 #time_batch(1 sec) until 2000 | S at 1200: k=a mac=F v=2");
+}
+
+#[test]
+fn a_pattern_says_what_it_refused_what_ran_out_and_what_it_waits_for() {
+    let rule = "select o.k from pattern [every o=S(mac = 'F') ->
+        (S(k = o.k, mac = 'G', v > o.v) and not T(k = o.k)) where timer:within(1 sec)]";
+    let found = why(
+        rule,
+        "T,0,a,, S,1,a,F,5 S,2,a,G,4 S,3,b,F,1 S,2000,a,F,6 T,2001,a,, S,3000,a,F,7",
+        3500,
+    );
+    let step = "S(k = o.k, mac = 'G', v > o.v)";
+    for expected in [
+        "0 Unawaited x1 T(k = o.k) | T at 0: k=a".to_owned(),
+        format!(
+            "2 Refused x1 {step} | yes k = o.k: k=a o.k=a | yes mac = 'G': mac=G | no v > o.v: v=4 o.v=5 \
+             | o=S at 1: k=a mac=F v=5 | S at 2: k=a mac=G v=4"
+        ),
+        format!("1001 TimedOut x1 {step} | o=S at 1: k=a mac=F v=5"),
+        "2001 Forbidden x1 T(k = o.k) | yes k = o.k: k=a o.k=a | o=S at 2000: k=a mac=F v=6 | T at 2001: k=a".to_owned(),
+        format!("3500 Waiting x1 {step} until 4000 | o=S at 3000: k=a mac=F v=7"),
+        "3500 Guarding x1 T(k = o.k) until 4000 | o=S at 3000: k=a mac=F v=7".to_owned(),
+    ] {
+        assert!(found.contains(&expected), "no {expected} in {found:#?}");
+    }
+}
+
+#[test]
+fn an_absence_waits_for_its_timer_and_then_matches_with_no_event() {
+    let program = program(
+        "select o.k from pattern [every o=S -> (timer:interval(1 sec) and not T(k = o.k))]",
+    );
+    let at = |at_ms| {
+        ask(&program, question("r", Some("a"), Some(at_ms)), &events(&program, "S,5,a,F,1"))
+    };
+    let waiting = "1004 Waiting x1 timer:interval until 1005 | o=S at 5: k=a mac=F v=1".to_owned();
+    assert!(
+        told(&at(1004)).contains(&waiting)
+            && told(&at(1004)).contains(&"1004 Missing x0 T".to_owned())
+    );
+    assert_eq!(
+        (at(1004).last_match, at(1005).last_match),
+        (None, Some(Timestamp::from_millis(1005)))
+    );
+}
+
+#[test]
+fn a_rule_without_derived_events_names_the_rule_that_derives_them() {
+    let program = compile(&format!(
+        "{SCHEMAS} insert into High select k from S(v > 5); @name('r') select k from High;"
+    ));
+    let ask = |rule| {
+        told(&ask(
+            &program,
+            question(rule, Some("a"), None),
+            &events(&program, "S,1,a,F,5 S,2,b,F,6"),
+        ))
+    };
+    assert_eq!(ask("r"), ["2 Missing x0 High, from into:High"]);
+    assert_eq!(ask("into:High"), ["1 Refused x1 S(v > 5) | no v > 5: v=5 | S at 1: k=a mac=F v=5"]);
+}
+
+#[test]
+fn an_edit_keeps_or_resets_the_rule_as_it_does_live() {
+    let rule = "context ByK select v from S#length(5) having sum(v) > 99";
+    for (from, to, expected) in
+        [("99", "2", 1), ("(5) having sum(v) > 99", "(6) having sum(v) > 2", 0)]
+    {
+        let (before, after) = (program(rule), program(&rule.replace(from, to)));
+        let mut inquiry = WhyQuery::new(&before, question("r", Some("a"), None)).unwrap();
+        events(&before, "S,1,a,F,1").iter().for_each(|record| inquiry.handle(record));
+        inquiry.edit(&after).unwrap();
+        events(&after, "S,2,a,F,2").iter().for_each(|record| inquiry.handle(record));
+        let account = inquiry.conclude();
+        assert_eq!(account.matches, expected);
+        assert_eq!(told(&account).contains(&"1 Reset x1 r".to_owned()), expected == 0);
+    }
+}
+
+#[test]
+fn a_periodic_timer_is_not_followed_for_ever() {
+    let program = program("select 1 from pattern [every timer:interval(1 sec)]");
+    let account = ask(&program, question("r", None, Some(i64::MAX)), &events(&program, "T,0,a,,"));
+    assert_eq!(account.time.millis() as u64, account.matches * 1000);
+    assert_eq!(account.findings[0].kind, FindingKind::Abandoned);
+}
+
+#[test]
+fn an_account_says_how_far_back_it_rests() {
+    for (rule, expected) in [
+        ("select k from S(v > 0)", Some(3000)),
+        ("context ByK select sum(v) from S#time(1 sec)", Some(2000)),
+        ("context ByK select sum(v) from S#length(2)", Some(2500)),
+        ("context ByK select sum(v) from S#length(4)", None),
+        ("context ByK select sum(v) from S", None),
+        ("select o.k from pattern [every o=S -> T(k = o.k) where timer:within(2 sec)]", Some(1000)),
+        ("select o.k from pattern [every o=S -> T(k = o.k)]", None),
+    ] {
+        let program = program(rule);
+        let account = ask(
+            &program,
+            question("r", Some("a"), None),
+            &events(&program, "S,0,a,F,1 S,2500,a,F,1 S,3000,a,F,1"),
+        );
+        assert_eq!(account.rests_on.map(Timestamp::millis), expected, "{rule}");
+    }
+}
+
+#[test]
+fn every_rule_matches_under_inquiry_as_it_does_otherwise() {
+    for case in cases() {
+        let seen = run(&case.program, &case.events);
+        for rule in case.program.reporting_rules() {
+            if !case.program.rules()[rule].is_traceable() {
+                let question = question(case.program.rule_name(rule), None, None);
+                let refusal = WhyQuery::new(&case.program, question).err();
+                assert!(matches!(refusal, Some(WhyError::TooInvolved(_))), "{}", case.name);
+                continue;
+            }
+            let account = ask(
+                &case.program,
+                question(case.program.rule_name(rule), None, None),
+                &case.events,
+            );
+            let times = Vec::from_iter(
+                seen.iter()
+                    .filter(|one| one.rule == rule && one.kind == Kind::Match)
+                    .map(|one| one.time),
+            );
+            let found = (account.matches, account.last_match.map(Timestamp::millis));
+            assert_eq!(found, (times.len() as u64, times.last().copied()), "{}", case.name);
+        }
+    }
+}
+
+#[test]
+fn an_entity_gets_its_own_matches_whether_or_not_the_rule_is_local() {
+    let entity = traffic::key(2);
+    // Those whose every result is about the one entity in its first column.
+    let is_apt = |rule: &&&str| {
+        ["select k,", "a.k"].iter().any(|part| rule.contains(part))
+            && !["c.k", "rollup"].iter().any(|part| rule.contains(part))
+    };
+    for rule in RULES.iter().filter(is_apt) {
+        let program = traffic::program(rule);
+        let (events, last) = (traffic::events(&program, 4, 400, 0), program.rules().len() - 1);
+        let own = run(&program, &events)
+            .into_iter()
+            .filter(|one| one.kind == Kind::Match && one.values[0] == entity);
+        let account =
+            ask(&program, question(program.rule_name(last), entity.as_str(), None), &events);
+        assert!(account.matches > 0 && account.matches == own.count() as u64, "{rule}");
+    }
+}
+
+#[test]
+fn the_steps_of_a_condition_are_those_that_its_attempts_report() {
+    for rule in RULES.iter().filter(|rule| rule.starts_with("CONDITION")) {
+        let program = traffic::program(rule);
+        let events = traffic::events(&program, 4, 600, 0);
+        let (seen, account) =
+            (run(&program, &events), ask(&program, question("rule_1", None, None), &events));
+        let found = |kinds: &[FindingKind]| {
+            account
+                .findings
+                .iter()
+                .filter(|one| kinds.contains(&one.kind))
+                .map(|one| one.count as usize)
+                .sum()
+        };
+        let steps =
+            seen.iter().filter(|one| matches!(one.kind, Kind::Advance { .. } | Kind::Match));
+        let failures =
+            seen.iter().filter(|one| matches!(one.kind, Kind::Outcome { fired: false, .. }));
+        let ends = [FindingKind::TimedOut, FindingKind::Superseded];
+        assert_eq!(
+            (steps.count(), failures.count()),
+            (found(&[FindingKind::Taken]), found(&ends)),
+            "{rule}"
+        );
+    }
+}
