@@ -1,4 +1,4 @@
-# docs/kubernetes.md is the manual. Each `secret` and `configMap` value names a Secret or ConfigMap
+# docs/guides/deploy.md is the manual. Each `secret` and `configMap` value names a Secret or ConfigMap
 # in the release's namespace, and its comment lists the keys that it must have. Where a Secret is
 # needed and none is named, the chart generates one.
 

@@ -2,7 +2,7 @@
 //!
 //! `cargo bench -p portent --bench engine -- RULES EVENTS PASSES` prints one JSON line with the
 //! best of the passes, each on a fresh engine, after one to warm up. It also has the time to compile
-//! the rules, and how much the heap grew over a pass. `bench/run` drives it.
+//! the rules, and how much the heap grew over a pass. `tests/bench/run` drives it.
 //!
 //! | then | what changes |
 //! | --- | --- |

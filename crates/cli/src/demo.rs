@@ -28,8 +28,8 @@ use crate::runtime::shutdown_signal;
 use crate::simulate::{MAX_TRUCKS, readings_of};
 use crate::tail::{WatchClient, lines};
 
-const RULES: &str = include_str!("../../../examples/fleet.epl");
-const CATALOG: &str = include_str!("../../../examples/fleet-catalog.toml");
+const RULES: &str = include_str!("../demo/fleet.epl");
+const CATALOG: &str = include_str!("../demo/fleet-catalog.toml");
 
 const PARTITIONS: u32 = 2;
 const STREAM_BYTES: u64 = 128 << 20;

@@ -145,7 +145,7 @@ impl<'p> Pipeline<'p> {
                     notify(AlarmInput::Output(Output::Fault(fault)), print);
                     return eprintln!("error: {}", describe(fault, self.program));
                 }
-                Report::Attempt { rule, attempt, time, news } => {
+                Report::Attempt { rule, attempt, time, update: news } => {
                     Line::of_attempt(self.program, rule, time, attempt.into(), news)
                 }
                 Report::Result(news @ (Output::Verdict(_) | Output::Loss(_))) => {

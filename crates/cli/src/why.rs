@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::bail;
 use portent_convert::explanation_message;
-use portent_engine::{Inquiry, Question};
+use portent_engine::{WhyQuery, Question};
 use portent_event::{Period, Timestamp};
 use portent_proto::console::v1::{AskWhyRequest, AskWhyResponse, ListedMatch};
 use portent_proto::evidence::v1::{Account, Finding, FindingKind};
@@ -71,7 +71,7 @@ pub(crate) fn why(args: &WhyArgs) -> anyhow::Result<()> {
     let mut question = Question::default();
     (question.rule, question.entity) = (args.rule.clone(), args.entity.clone());
     (question.key_field, question.at) = (options.key_field, args.at.map(Timestamp::from_millis));
-    let mut query = Inquiry::new(&program, question)?;
+    let mut query = WhyQuery::new(&program, question)?;
     let mut span_ms = None;
     let read = input.stream(&program, 2, |batch| {
         for record in batch.iter() {

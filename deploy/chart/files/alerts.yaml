@@ -1,4 +1,4 @@
-# docs/operations.md explains each alert. The chart restricts the queries to its own installation.
+# docs/guides/operations.md explains each alert. The chart restricts the queries to its own installation.
 groups:
   - name: portent
     rules:

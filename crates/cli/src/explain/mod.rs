@@ -1,5 +1,6 @@
-//! `portent explain`: where each rule runs in the services, and what it remembers.
+//! `portent explain`: where each rule runs in the services, what it remembers, and its plans.
 
+mod plans;
 mod state;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,6 +22,10 @@ pub(crate) struct ExplainArgs {
     /// The services' key field [default: the field that most rules are keyed on]
     #[arg(long, env = "PORTENT_KEY_FIELD", value_name = "NAME")]
     key_field: Option<String>,
+
+/// Also print each rule's logical plan, and the physical plan that the services run it by
+#[arg(long)]
+plan: bool,
 }
 
 pub(crate) fn explain(args: &ExplainArgs) -> anyhow::Result<()> {
@@ -32,7 +37,7 @@ pub(crate) fn explain(args: &ExplainArgs) -> anyhow::Result<()> {
     {
         eprintln!("This takes the services to run with --key-field {}.\n", printable(&field));
         options.key_field = Some(field);
-        // Its diagnostics have been shown.
+        // `rules::load` has printed the diagnostics already.
         let keyed = portent_epl::compile(&rules::read(&args.rules)?, &options);
         program = keyed.program.unwrap_or(program);
     }
@@ -66,12 +71,15 @@ pub(crate) fn explain(args: &ExplainArgs) -> anyhow::Result<()> {
             ("gives", gives(&program, rule)),
         ] {
             writeln!(out, "  {label:<10} {}", printable(&text))?;
-        }
+}
+if args.plan {
+plans::write(&program, number, &mut out)?;
+}
     }
     Ok(())
 }
 
-/// The names of the rules that are these stores.
+/// The names of the rules that hold these stores.
 fn stores<'p>(program: &'p Program, ids: &BTreeSet<usize>) -> impl Iterator<Item = &'p str> {
     let is_wanted = |rule: &&Rule| rule.stores.own.as_ref().is_some_and(|it| ids.contains(&it.id));
     program.rules().iter().filter(is_wanted).map(|rule| &*rule.name)
@@ -103,7 +111,7 @@ fn commonest_key(program: &Program) -> Option<String> {
         _ => &[],
     });
     let mut counts = BTreeMap::new();
-    // Of two that are as common, the one written first.
+    // A tie goes to the key that is written first.
     for (position, key) in keys.enumerate() {
         counts.entry(key).or_insert((0, std::cmp::Reverse(position))).0 += 1;
     }

@@ -9,35 +9,35 @@ use super::listed;
 use crate::report::{counted, period};
 
 pub(super) fn state(program: &Program, rule: &Rule) -> String {
-    let stage = &rule.windowing;
-    let mut parts = Vec::from_iter(source(&rule.matching));
+    let windowing = &rule.windowing;
+    let mut parts = Vec::from_iter(matching(&rule.matching));
     match rule.stores.own.as_ref().map(|store| &store.kind) {
         Some(StoreKind::Context(_)) => parts.push("the open partitions".to_owned()),
         Some(StoreKind::Unidirectional) => {}
         Some(kind)
             if *kind != StoreKind::AggregateTable
-                && stage.windows.policies().next().is_none()
-                && stage.windows.batch().is_none() =>
+                && windowing.windows.policies().next().is_none()
+                && windowing.windows.batch().is_none() =>
         {
             parts.push("every row".to_owned());
         }
-        _ => parts.extend(stage.windows.policies().map(window)),
+        _ => parts.extend(windowing.windows.policies().map(window)),
     }
-    parts.extend(stage.windows.batch().map(batch));
+    parts.extend(windowing.windows.batch().map(batch));
     parts.extend(rule.stores.own.iter().flat_map(|store| indexes(program, rule, store)));
     parts.extend(
-        stage
+        windowing
             .priors
             .iter()
             .map(|prior| prior.back)
             .max()
             .map(|back| window(&ExpiryPolicy::Length(back))),
     );
-    if !stage.accumulators.is_empty() {
-        let each = if stage.group_by.is_empty() { "" } else { " for each group" };
-        parts.push(counted(stage.accumulators.len() as u64, "running aggregate") + each);
+    if !windowing.accumulators.is_empty() {
+        let each = if windowing.group_by.is_empty() { "" } else { " for each group" };
+        parts.push(counted(windowing.accumulators.len() as u64, "running aggregate") + each);
     }
-    parts.extend(rule.output.clause.as_ref().and_then(held_back));
+    parts.extend(rule.output.clause.as_ref().and_then(held_results));
     match (&rule.placement, &rule.stores.context) {
         _ if parts.is_empty()
             && (rule.placement == Placement::Stateless || !rule.stores.is_empty()) =>
@@ -52,19 +52,19 @@ pub(super) fn state(program: &Program, rule: &Rule) -> String {
     }
 }
 
-fn source(source: &MatchSpec) -> Option<String> {
+fn matching(matching: &MatchSpec) -> Option<String> {
     let up_to =
         |limit: Option<_>| limit.map(|it| format!(" for up to {}", period(it))).unwrap_or_default();
-    Some(match source {
+    Some(match matching {
         MatchSpec::Stream => return None,
-        MatchSpec::Join(join) => return scans(join),
+        MatchSpec::Join(join) => return full_scan_warning(join),
         MatchSpec::Pattern(_) => "the pattern's open attempts".to_owned(),
         MatchSpec::Steps(steps) => format!("one open attempt{}", up_to(steps.within)),
         MatchSpec::Recognize(it) => format!("the rows of open attempts{}", up_to(it.within)),
     })
 }
 
-fn scans(join: &Join) -> Option<String> {
+fn full_scan_warning(join: &Join) -> Option<String> {
     let mut probes =
         join.probe_orders.iter().flatten().chain(join.links.iter().flatten().map(|it| &it.probe));
     let advice = "no index, so it goes through every row of a stream that no equality ties";
@@ -85,25 +85,25 @@ fn indexes(program: &Program, rule: &Rule, store: &Store) -> Vec<String> {
     store.indexes.iter().filter(is_used).map(index).collect()
 }
 
-fn held_back(delivery: &OutputClause) -> Option<String> {
-    let rate = delivery.rate?;
-    let stretch = match rate.every {
+fn held_results(clause: &OutputClause) -> Option<String> {
+    let rate = clause.rate?;
+    let interval = match rate.every {
         Some(OutputInterval::Rows(count)) => counted(count as u64, "event"),
         Some(OutputInterval::Time(span)) => period(span),
         None => "a partition".to_owned(),
     };
     Some(match rate.mode {
-        OutputMode::Each | OutputMode::All => format!("the results of {stretch}"),
-        OutputMode::Last => format!("the last result of {stretch}"),
+        OutputMode::Each | OutputMode::All => format!("the results of {interval}"),
+        OutputMode::Last => format!("the last result of {interval}"),
         OutputMode::First | OutputMode::Snapshot => {
-            format!("when it last reported, to wait {stretch}")
+            format!("when it last reported, to wait {interval}")
         }
     })
 }
 
-fn window(limit: &ExpiryPolicy) -> String {
+fn window(policy: &ExpiryPolicy) -> String {
     let events = |count: &usize| counted(*count as u64, "event");
-    match limit {
+    match policy {
         ExpiryPolicy::Length(count) => format!("the last {}", events(count)),
         ExpiryPolicy::Time(span) | ExpiryPolicy::ExternalTime(_, span) => {
             format!("the events of the last {}", period(*span))

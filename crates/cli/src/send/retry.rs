@@ -7,8 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::flags::parse_duration;
 
-const INITIAL_DELAY: Duration = Duration::from_millis(50);
-const MAX_DELAY: Duration = Duration::from_secs(1);
+const BACKOFF: Backoff = Backoff::from_millis(50, 1_000);
 
 #[derive(Clone, Copy, clap::Args)]
 pub(crate) struct RetryArgs {
@@ -21,12 +20,12 @@ pub(crate) struct RetryArgs {
 pub(super) struct Backoff {
     limit: Duration,
     since: Instant,
-    pause: Option<Duration>,
+    failures: u32,
 }
 
 impl Backoff {
     pub(super) fn new(limit: Duration) -> Self {
-        Self { limit, since: Instant::now(), pause: None }
+        Self { limit, since: Instant::now(), failures: 0 }
     }
 
     /// Waits until the next try, for at least `least`. Returns `cause` as an error if the time
@@ -40,11 +39,11 @@ impl Backoff {
         let Some(left) = self.limit.checked_sub(self.since.elapsed()) else {
             bail!(cause.context(format!("gave up after {limit}")));
         };
-        if self.pause.is_none() {
+        if self.failures == 0 {
             eprintln!("warning: trying again for up to {limit}: {cause:#}");
         }
-        let pause = self.pause.map_or(INITIAL_DELAY, |pause| MAX_DELAY.min(2 * pause));
-        self.pause = Some(pause);
+        self.failures = self.failures.saturating_add(1);
+        let pause = BACKOFF.delay_after(self.failures);
         sleep(pause.max(least).min(left)).await;
         Ok(())
     }

@@ -1,18 +1,9 @@
 //! The examples in the language reference, and joins, tables, contexts and `match_recognize` in
 //! each command.
 
-use std::fs;
-use std::path::PathBuf;
-
 use serde_json::{Map, Value as Json, json};
 
 use crate::support::{TestDir, run};
-
-fn pages() -> Vec<PathBuf> {
-    let docs = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../docs");
-    let language = fs::read_dir(docs.join("language")).unwrap().map(|entry| entry.unwrap().path());
-    language.chain([docs.join("rules.md")]).collect()
-}
 
 /// Converts a line of a trace, such as `3 Sensor mac=AAA8 level=5`, to JSON.
 fn event(line: &str) -> String {
@@ -36,21 +27,19 @@ fn trace_line(row: &Json) -> String {
 
 #[test]
 fn each_example_runs_as_its_trace_says() {
-    for page in pages() {
-        let text = fs::read_to_string(&page).unwrap();
-        assert!(text.contains("```epl"), "{page:?} has no example");
-        for example in text.split("```epl\n").skip(1) {
-            let (rules, rest) = example.split_once("```\n```trace\n").expect("each has a trace");
-            let trace = rest.split_once("```").unwrap().0.lines();
-            let (expected, events): (Vec<_>, Vec<_>) = trace.partition(|line| line.contains('→'));
-            let done = run(rules, String::from_iter(events.into_iter().map(event)), "").exits(0);
-            assert!(!done.stderr.contains("warning"), "{}", done.stderr);
-            assert_eq!(
-                Vec::from_iter(done.lines("match").iter().map(trace_line)),
-                expected,
-                "{rules}"
-            );
-        }
+    let text = include_str!("../../../../docs/reference/language.md");
+    assert!(text.contains("```epl"), "the page has no example");
+    for example in text.split("```epl\n").skip(1) {
+        let (rules, rest) = example.split_once("```\n```trace\n").expect("each has a trace");
+        let trace = rest.split_once("```").unwrap().0.lines();
+        let (expected, events): (Vec<_>, Vec<_>) = trace.partition(|line| line.contains('→'));
+        let done = run(rules, String::from_iter(events.into_iter().map(event)), "").exits(0);
+        assert!(!done.stderr.contains("warning"), "{}", done.stderr);
+        assert_eq!(
+            Vec::from_iter(done.lines("match").iter().map(trace_line)),
+            expected,
+            "{rules}"
+        );
     }
 }
 
@@ -157,4 +146,22 @@ fn explain_shows_stores_with_their_indexes() {
         let text = explained(rule);
         assert!(lines.iter().all(|line| text.contains(line)), "{text}");
     }
+}
+
+#[test]
+fn the_plans_show_what_a_limit_costs() {
+    let rule = "create schema Fuel(truck string, litres double);
+        @name('drop') select truck, max(litres) - min(litres) as lost from Fuel#time(5 min)
+        group by truck having max(litres) - min(litres) > 20";
+    let plans = |rule: &str| {
+        let dir = TestDir::new().with("r.epl", rule);
+        dir.portent("explain r.epl --key-field truck --plan").exits(0).stdout
+    };
+    let plain = plans(rule);
+    for line in ["  logical plan\n    Rule drop: per key (truck)", "Window: #time(5 min)", "  physical plan\n    match: Passthrough", "window: SlidingAggregate", "fast path: yes"] {
+        assert!(plain.contains(line), "{plain}");
+    }
+    let limited = plans(&format!("{rule} limit 100"));
+    assert!(limited.contains("window: ExtendedWindow, as there is an `output`"), "{limited}");
+    assert!(limited.contains("fast path: no"), "{limited}");
 }

@@ -1,4 +1,4 @@
-//! What a user sees of the limits in `docs/limits.md`.
+//! What a user sees of the limits in `docs/reference/limits.md`.
 
 use std::io::Write;
 

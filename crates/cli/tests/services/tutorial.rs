@@ -1,4 +1,4 @@
-//! Runs the commands in `docs/tutorial.md`, and compares what they print with the page.
+//! Runs the commands in `docs/guides/tutorial.md`, and compares what they print with the page.
 
 use std::path::Path;
 use std::process::Command;
@@ -37,7 +37,7 @@ fn the_tutorial_prints_what_it_shows() {
     let secret = installation.file("secret", SECRET);
     let service = installation.serve(&["all", "--webhook-secret-file", &secret]);
 
-    let page = fs::read_to_string(root.join("docs/tutorial.md")).unwrap();
+    let page = fs::read_to_string(root.join("docs/guides/tutorial.md")).unwrap();
     for (command, shown) in steps(&page) {
         let mut shell = Command::new("sh");
         shell.args(["-c", &format!("exec 2>&1; {command}")]).env("PATH", &path);

@@ -1,4 +1,4 @@
-//! The life cycle of alarms. `docs/alarms.md` is the manual.
+//! The life cycle of alarms. `docs/guides/alarms.md` is the manual.
 //!
 //! The crate has two halves, and neither reads a clock. An entity's [`Conditions`] run beside its
 //! rules, on event time, and turn matches and readings into [`Transition`]s. A [`Board`] applies
@@ -13,7 +13,7 @@
 //! let mut note = |transition: Transition<()>| kinds.push(transition.kind);
 //! let signal = Signal { verdict: Some(Verdict::Abnormal), level: 4, ..Signal::default() };
 //! for time in (0..9).map(|second| Timestamp::from_millis(1_000 * second)) {
-//!     conditions.take_match("theft", signal.clone(), time, || (), &mut note);
+//!     conditions.handle_match("theft", signal.clone(), time, || (), &mut note);
 //! }
 //! conditions.advance(Timestamp::from_millis(3_600_000), &mut note);
 //! assert_eq!(kinds, [Kind::Raised, Kind::Ended]);

@@ -42,7 +42,7 @@ pub enum Report<'a> {
         /// The engine's time.
         time: Timestamp,
         /// What has happened to the attempt.
-        news: News<'a>,
+        update: News<'a>,
     },
 }
 
@@ -59,7 +59,7 @@ pub struct Forecaster {
 }
 
 fn report(rule: usize, Notice { attempt, time, news: update, .. }: Notice) -> Report {
-    Report::Attempt { rule, attempt, time, news: update }
+    Report::Attempt { rule, attempt, time, update }
 }
 
 fn emit_notice(

@@ -2,7 +2,7 @@
 //!
 //! This is the mechanism of Terroso-Sáenz, González-Vidal and Skarmeta, *Towards anticipate
 //! detection of complex event processing rules with probabilistic modelling*, with the repairs
-//! that `docs/forecasts.md` lists. The paper's syntax analyser is part of the rule compiler, its
+//! that `docs/internals/algorithms.md` lists. The paper's syntax analyser is part of the rule compiler, its
 //! model generator is a graph of counts for each rule, and its prediction maker is [`Forecaster`].
 //!
 //! The learned method adds what the paper leaves to future work: time limits, the events' fields,

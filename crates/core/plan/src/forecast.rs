@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use portent_event::{EventType, Period};
-use serde::{Deserialize, Serialize};
 
 use crate::expr::Expr;
 use crate::pattern::StepSet;
@@ -71,7 +70,7 @@ pub struct Outline {
 }
 
 /// One step of a forecast rule.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct OutlineStep {
     /// The step's event type or pattern variable, numbered if it occurs more than once.
     pub name: String,
@@ -80,7 +79,7 @@ pub struct OutlineStep {
 }
 
 /// A field of a step's event that may help to predict whether the rule will match.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Attribute {
     /// The field's name.
     pub name: String,
@@ -91,7 +90,7 @@ pub struct Attribute {
 }
 
 /// How far ahead a window or threshold rule is forecast, and the shape of its condition.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Horizon {
     /// How far ahead the forecast looks.
     pub within: Period,

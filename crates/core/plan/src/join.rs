@@ -1,7 +1,6 @@
 //! Rows that are put together from stores: joins, readers of a named window, and `on` statements.
 
 use portent_event::EventType;
-use serde::Serialize;
 
 use crate::expr::Expr;
 use crate::expr::aggregate::RemovalOrder;
@@ -10,7 +9,7 @@ use crate::pattern::Binding;
 use crate::store::InsertTarget;
 
 /// Combines the rows of stores. The joined row has a slot for each field that the rule reads.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Join {
     /// The joined streams, in written order.
     pub sides: Vec<Side>,
@@ -29,7 +28,7 @@ pub struct Join {
 }
 
 /// One stream of a join.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Side {
     /// The store that holds the stream's rows.
     pub store: StoreRef,
@@ -44,12 +43,11 @@ pub struct Side {
 }
 
 /// An index lookup of the rows of one side that fit the row joined so far.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Probe {
     /// The side that is searched.
     pub side: usize,
     /// The number of the index in that side's store.
-    #[serde(skip)]
     pub index: usize,
     /// The values to look up, computed from the row so far.
     pub key: Vec<Expr>,
@@ -60,7 +58,7 @@ pub struct Probe {
 }
 
 /// A directed edge between two sides of an outer join.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct OuterLink {
     /// Finds a row's partners.
     pub probe: Probe,
@@ -69,7 +67,7 @@ pub struct OuterLink {
 }
 
 /// What an `on` statement does with the rows that it finds in its second side.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub enum Effect {
     /// `on … select`
     Select,
@@ -83,7 +81,7 @@ pub enum Effect {
 }
 
 /// One `when [not] matched` of a merge. A row takes the first branch that fits it.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct MergeBranch {
     /// Whether the branch is for triggers that found a row.
     pub is_matched: bool,
@@ -94,7 +92,7 @@ pub struct MergeBranch {
 }
 
 /// One `then` of a merge.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub enum Action {
     /// Deletes the row that was found.
     Delete,

@@ -1,12 +1,11 @@
 //! Which of a rule's results go out, when, and in what order.
 
 use portent_event::Period;
-use serde::Serialize;
 
 use crate::window::SortKey;
 
 /// The clauses `output`, `order by`, `limit` and `distinct`.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default)]
 pub struct OutputClause {
     /// `output after`: results before this interval has passed are dropped.
     pub after: Option<OutputInterval>,
@@ -23,7 +22,7 @@ pub struct OutputClause {
 }
 
 /// Output rate limiting, as in `output last every 5 sec`.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug)]
 pub struct OutputRate {
     /// Which results go out.
     pub mode: OutputMode,
@@ -34,7 +33,7 @@ pub struct OutputRate {
 }
 
 /// Which of an interval's results go out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OutputMode {
     /// Every result. This is `output every`, with no keyword.
     Each,
@@ -49,7 +48,7 @@ pub enum OutputMode {
 }
 
 /// The length of an output interval.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug)]
 pub enum OutputInterval {
     /// A number of results.
     Rows(usize),

@@ -1,7 +1,6 @@
 //! Event patterns: `pattern [...]`, and the simpler `CONDITION` form.
 
 use portent_event::Period;
-use serde::Serialize;
 
 use crate::expr::Expr;
 
@@ -13,7 +12,7 @@ pub const MAX_STEPS: usize = StepSet::BITS as usize;
 
 /// A tree of pattern operators. A match is a flat row, with a slot for each tagged field that is
 /// read.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Pattern {
     /// The tree's nodes, which refer to one another by position in this list.
     pub nodes: Vec<Node>,
@@ -29,7 +28,7 @@ pub struct Pattern {
 }
 
 /// A pattern operator. Children are positions in [`Pattern::nodes`]. Periods are in milliseconds.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub enum Node {
     /// One event, as a position in [`Pattern::atoms`].
     Atom(usize),
@@ -91,7 +90,7 @@ pub enum Node {
 }
 
 /// Collects one field of a repeated tag into a list.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug)]
 pub struct ListBinding {
     /// The slot that is set if a repetition has an event for the tag.
     pub present: usize,
@@ -102,7 +101,7 @@ pub struct ListBinding {
 }
 
 /// The arguments of `every-distinct`.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Distinct {
     /// A match is dropped if an earlier one had the same values of these.
     pub keys: Vec<Expr>,
@@ -111,7 +110,7 @@ pub struct Distinct {
 }
 
 /// What a pattern asks of one event, beyond its input's filter.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Atom {
     /// Conditions that read earlier steps.
     pub conditions: Vec<Expr>,
@@ -125,7 +124,7 @@ pub struct Atom {
 }
 
 /// Copies a field of a step's event into the row.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug)]
 pub struct Binding {
     /// The slot in the event. With `None`, the binding only records that the step was taken.
     pub field: Option<usize>,
@@ -134,7 +133,7 @@ pub struct Binding {
 }
 
 /// The `CONDITION` form: each key has at most one attempt open.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Steps {
     /// The steps, in written order. Step `i` takes the events of the rule's input `i`.
     pub steps: Vec<Step>,
@@ -147,7 +146,7 @@ pub struct Steps {
 }
 
 /// One step of a `CONDITION`.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Step {
     /// The steps that must be taken before this one.
     pub after: StepSet,

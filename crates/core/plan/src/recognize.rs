@@ -1,14 +1,13 @@
 //! `match_recognize`: a regular expression over consecutive rows.
 
 use portent_event::Period;
-use serde::Serialize;
 
 use crate::expr::Expr;
 use crate::expr::aggregate::AccumulatorSpec;
 use crate::window::Prior;
 
 /// The plan of a `match_recognize` clause. Pattern variables are numbered in written order.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Recognize {
     /// `partition by`, without the fields that have become the rule's key.
     pub partition: Vec<Expr>,
@@ -41,7 +40,7 @@ pub struct Recognize {
 }
 
 /// A position (Glushkov) automaton: a nondeterministic automaton with no empty moves.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Automaton {
     /// The states, in written order.
     pub positions: Vec<Position>,
@@ -50,7 +49,7 @@ pub struct Automaton {
 }
 
 /// A state of the automaton: one occurrence of a variable, which takes one row.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Position {
     /// The variable whose condition the row must meet.
     pub variable: usize,
@@ -61,7 +60,7 @@ pub struct Position {
 }
 
 /// Copies a field of a variable's rows into a slot.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug)]
 pub struct Capture {
     /// The variable's number.
     pub variable: usize,
@@ -74,7 +73,7 @@ pub struct Capture {
 }
 
 /// `after match skip …`: where matching resumes after a match.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Skip {
     /// After the match's last row, so that matches never overlap.
     PastLastRow,

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use portent_event::{EventType, Field};
-use serde::Serialize;
 
 use crate::alarm::Alarm;
 use crate::budget::Budget;
@@ -79,7 +78,7 @@ pub struct Input {
 }
 
 /// How a rule turns events into rows.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub enum MatchSpec {
     /// Each event is a row.
     Stream,
@@ -94,7 +93,7 @@ pub enum MatchSpec {
 }
 
 /// What happens to rows between matching and output: windows, `where`, grouping and aggregation.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default)]
 pub struct WindowSpec {
     /// How many slots a row has, those of `priors` included.
     pub width: usize,

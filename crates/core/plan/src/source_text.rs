@@ -1,6 +1,5 @@
 //! A rule's conditions as they were written, which evidence and explanations quote.
 
-use serde::{Deserialize, Serialize};
 
 use crate::expr::Expr;
 use crate::pattern::StepSet;
@@ -52,7 +51,7 @@ pub struct ConditionText {
 }
 
 /// Where in a rule a condition stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Clause {
     /// In the parentheses after an event type.
     Filter,

@@ -7,7 +7,6 @@
 use std::collections::BTreeSet;
 
 use portent_event::{EventType, Value};
-use serde::Serialize;
 
 use crate::expr::Expr;
 use crate::expr::lookup::StoreRef;
@@ -25,7 +24,7 @@ pub struct Store {
 }
 
 /// What a store holds, and when its readers see a change.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum StoreKind {
     /// A stream of a join. The join sees a change once all of its streams have had the event.
     JoinInput,
@@ -43,7 +42,7 @@ pub enum StoreKind {
 }
 
 /// One level of a context whose partitions begin and end.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ContextSpec {
     /// The rows of the partitions that begin with the store, and again as soon as they end.
     pub at_once: Vec<Vec<Value>>,
@@ -101,10 +100,9 @@ pub enum Write {
 }
 
 /// Where a new row goes.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct InsertTarget {
     /// The row's type.
-    #[serde(skip)]
     pub ty: EventType,
     /// The named window or table. With `None`, the row is a derived event.
     pub store: Option<StoreRef>,

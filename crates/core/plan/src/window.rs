@@ -1,12 +1,11 @@
 //! Data windows: which rows a rule holds, and when they expire.
 
 use portent_event::{Period, Timestamp};
-use serde::Serialize;
 
 use crate::expr::Expr;
 
 /// The windows on one stream.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default)]
 pub struct DataWindows {
     /// The keys of `#groupwin`, without the fields that have become the rule's key.
     pub group_by: Vec<Expr>,
@@ -15,7 +14,7 @@ pub struct DataWindows {
 }
 
 /// The intersection of some windows: a row is held while every policy allows it.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default)]
 pub struct WindowBuffer {
     /// The sliding windows. With none and no batch, this is `#keepall`.
     pub policies: Vec<ExpiryPolicy>,
@@ -24,7 +23,7 @@ pub struct WindowBuffer {
 }
 
 /// A sliding window's rule for which rows it holds.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub enum ExpiryPolicy {
     /// `#length`: the newest rows, up to this number.
     Length(usize),
@@ -47,7 +46,7 @@ pub enum ExpiryPolicy {
 }
 
 /// One key of a sort order.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct SortKey {
     /// The value that is compared.
     pub value: Expr,
@@ -56,7 +55,7 @@ pub struct SortKey {
 }
 
 /// A tumbling window, which ends each batch by count, by time, or by whichever comes first.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default)]
 pub struct BatchWindow {
     /// The number of rows that completes a batch.
     pub length: Option<usize>,
@@ -98,7 +97,7 @@ impl DataWindows {
 }
 
 /// `prior(back, value)`: a value from an earlier row, whatever the window holds.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Prior {
     /// How many rows earlier.
     pub back: usize,

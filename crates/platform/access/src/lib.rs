@@ -1,4 +1,4 @@
-//! Listeners, and who may use them. `docs/security.md` is the manual.
+//! Listeners, and who may use them. `docs/guides/security.md` is the manual.
 //!
 //! A process has one [`AccessGate`]. The gate opens every listener, so none can skip TLS or the
 //! check on its address. It also turns an `Authorization` header into an [`Admission`].

@@ -17,7 +17,7 @@ fn fields(values: &[(String, Value)]) -> Vec<Field> {
 
 /// Converts the evidence behind a match or a finding.
 pub fn evidence_message(evidence: &engine::Evidence) -> Evidence {
-    let condition = |condition: &engine::Condition| Condition {
+    let condition = |condition: &engine::EvidenceCondition| Condition {
         clause: match condition.clause {
             plan::Clause::Filter => Clause::Filter,
             plan::Clause::Pattern => Clause::Pattern,
@@ -29,7 +29,7 @@ pub fn evidence_message(evidence: &engine::Evidence) -> Evidence {
         holds: condition.holds,
         values: fields(&condition.values),
     };
-    let reading = |reading: &engine::Reading| Reading {
+    let reading = |reading: &engine::EvidenceReading| Reading {
         source: reading.source.clone(),
         time_ms: reading.time.map(Timestamp::millis),
         values: fields(&reading.values),
@@ -43,7 +43,7 @@ pub fn evidence_message(evidence: &engine::Evidence) -> Evidence {
 }
 
 /// Converts the answer to a why query. The API calls it an `Account`.
-pub fn explanation_message(explanation: &engine::Account) -> Account {
+pub fn explanation_message(explanation: &engine::Explanation) -> Account {
     let finding = |finding: &engine::Finding| Finding {
         kind: finding_kind(finding.kind).into(),
         subject: finding.subject.clone(),

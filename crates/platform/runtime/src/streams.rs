@@ -1,4 +1,4 @@
-//! Every stream, with its limits. `docs/subjects.md` lists their subjects and messages.
+//! Every stream, with its limits. `docs/reference/nats.md` lists their subjects and messages.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! Stores alarms, and delivers them. `docs/alarms.md` and `docs/delivery.md` are the manuals.
+//! Stores alarms, and delivers them. `docs/guides/alarms.md` and `docs/guides/delivery.md` are the manuals.
 //!
 //! In each partition, the `lifecycle` stage turns matches and transitions into updates of alarms.
 //! One `register` stage completes the updates and writes the stream `alarms`, exactly once. A

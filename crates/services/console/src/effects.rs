@@ -4,72 +4,68 @@
 use std::collections::BTreeMap;
 
 use portent_convert::compile_options;
-use portent_engine::{Layout, layout};
+use portent_engine::reset_reason;
 use portent_forecast::model::Model;
-use portent_plan::{Outline, Role};
+use portent_plan::{Program, Role, Rule};
 use portent_proto::console::v1::{Effect, RuleEffect};
 use portent_proto::control::v1::RuleSet;
 
-/// The properties that decide whether a rule keeps its state and its model: where it runs, what it
-/// stores, and what its model learns from.
-struct RuleProperties {
-    group: String,
-    layout: Layout,
-    outline: Option<Outline>,
+/// `None` if the set does not compile.
+fn compile(set: &RuleSet) -> Option<Program> {
+    portent_epl::compile(&set.source, &compile_options(set)).program
 }
 
-/// The properties of each of a set's rules, with the rule's name, in source order. Empty if the set
-/// does not compile.
-fn properties_of(set: &RuleSet) -> Vec<(String, RuleProperties)> {
-    let options = compile_options(set);
-    let Some(program) = portent_epl::compile(&set.source, &options).program else {
-        return Vec::new();
-    };
+/// A rule, with what else decides whether it keeps its state.
+struct PlacedRule<'p> {
+    program: &'p Program,
+    rule: &'p Rule,
+    group: String,
+}
+
+/// A set's rules in source order, without those that the compiler adds for the predictor.
+fn rules_of<'p>(set: &RuleSet, program: Option<&'p Program>) -> Vec<PlacedRule<'p>> {
+    let Some(program) = program else { return Vec::new() };
     let mut by_number = BTreeMap::new();
-    for group in program.groups(options.key_field.as_deref()) {
+    for group in program.groups(compile_options(set).key_field.as_deref()) {
         for (number, _) in group.rules {
             let rule = match (&program.rules()[number], program.cascade()) {
                 (rule, _) if rule.role == Role::Tap => continue,
                 (rule, Some(cascade)) if rule.role == Role::Reader => &cascade.readers[number],
                 (rule, _) => rule,
             };
-            let properties = RuleProperties {
-                group: group.name.clone(),
-                layout: layout(&program, rule),
-                outline: rule.forecast().map(|forecast| forecast.outline.clone()),
-            };
-            by_number.insert(number, (rule.name.clone(), properties));
+            by_number.insert(number, PlacedRule { program, rule, group: group.name.clone() });
         }
     }
     by_number.into_values().collect()
 }
 
-impl RuleProperties {
-    fn effect_of_edit(&self, new: &Self) -> (Effect, String) {
-        if let Some(part) = self.layout.difference(&new.layout) {
-            return (Effect::Reset, format!("of a change to {part}"));
+fn effect_of_edit(old: &PlacedRule, new: &PlacedRule) -> (Effect, String) {
+    if let Some(part) = reset_reason((old.program, old.rule), (new.program, new.rule)) {
+        return (Effect::Reset, format!("of a change to {part}"));
+    }
+    if old.group != new.group {
+        return (Effect::Reset, "it moves to other partitions".to_owned());
+    }
+    match old.rule.forecast().zip(new.rule.forecast()) {
+        Some((old, new)) if !Model::carries_over(&old.outline, &new.outline) => {
+            (Effect::ModelReset, "of a change to what is forecast".to_owned())
         }
-        if self.group != new.group {
-            return (Effect::Reset, "it moves to other partitions".to_owned());
-        }
-        match (&self.outline, &new.outline) {
-            (Some(old), Some(new)) if !Model::carries_over(old, new) => {
-                (Effect::ModelReset, "of a change to what is forecast".to_owned())
-            }
-            _ => (Effect::Kept, String::new()),
-        }
+        _ => (Effect::Kept, String::new()),
     }
 }
 
+/// One effect for each rule of the new version, and then one for each rule that is removed.
 pub(crate) fn effects(old: &RuleSet, new: &RuleSet) -> Vec<RuleEffect> {
-    let mut old: BTreeMap<_, _> = properties_of(old).into_iter().collect();
+    let (old_program, new_program) = (compile(old), compile(new));
+    let old_rules = rules_of(old, old_program.as_ref()).into_iter();
+    let mut old_rules = BTreeMap::from_iter(old_rules.map(|it| (it.rule.name.clone(), it)));
     let mut effects = Vec::new();
-    for (rule, after) in properties_of(new) {
-        let compared = old.remove(&rule).map(|before| before.effect_of_edit(&after));
+    for after in rules_of(new, new_program.as_ref()) {
+        let compared = old_rules.remove(&after.rule.name).map(|before| effect_of_edit(&before, &after));
         let (effect, reason) = compared.unwrap_or((Effect::Added, String::new()));
-        effects.push(RuleEffect { rule, effect: effect.into(), reason });
+        effects.push(RuleEffect { rule: after.rule.name.clone(), effect: effect.into(), reason });
     }
     let removed = |rule| RuleEffect { rule, effect: Effect::Removed.into(), reason: String::new() };
-    effects.extend(old.into_keys().map(removed));
+    effects.extend(old_rules.into_keys().map(removed));
     effects
 }

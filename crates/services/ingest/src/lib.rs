@@ -1,4 +1,4 @@
-//! Takes readings from devices, and stores them. `docs/ingest.md` is the manual.
+//! Takes readings from devices, and stores them. `docs/guides/ingest.md` is the manual.
 //!
 //! Each input protocol turns its messages into an `IngestBatch`, through `decode` for text or
 //! `protobuf` for typed readings. It submits the batch to the one `queue`, and acknowledges the

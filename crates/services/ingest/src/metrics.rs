@@ -1,4 +1,4 @@
-//! Ingest's own metrics. `docs/telemetry.md` lists them.
+//! Ingest's own metrics. `docs/reference/telemetry.md` lists them.
 
 use std::sync::LazyLock;
 

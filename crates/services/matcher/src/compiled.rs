@@ -40,7 +40,7 @@ impl CompiledSet {
 }
 
 fn compile(set: &RuleSet) -> anyhow::Result<Program> {
-    let compilation = portent_epl::compile(&set.source, &set.options());
+    let compilation = portent_epl::compile(&set.source, &portent_convert::compile_options(set));
     compilation.program.with_context(|| {
         let errors = compilation.diagnostics.iter().filter(|d| d.severity() == Severity::Error);
         let first = errors.map(|error| error.render(&set.name, &set.source)).next();

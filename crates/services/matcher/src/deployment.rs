@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use portent_alarm::Conditions;
-use portent_engine::layout;
+use portent_engine::Carryover;
 use portent_event::{Batch, Reading, Record, Timestamp, Value};
 use portent_formats::{Attributes, BadValue, Binder};
 use portent_plan::{Program, Site};
@@ -80,24 +80,26 @@ fn limits_of(partition_id: PartitionId, sets: &BTreeMap<String, DeployedSet>) ->
 }
 
 impl DeployedSet {
-    /// `generation` is given a group's name, the program and a rule's index. It returns the version
-    /// at which that rule's state began.
+    /// `saved` is the state of the `previous` version if one is given, and otherwise of this one.
     fn new(
         source: RuleSet,
         partition_id: PartitionId,
         saved: &RuleSetState,
-        generation: impl Fn(&str, &Program, usize) -> u64,
+        previous: Option<&Self>,
     ) -> anyhow::Result<Self> {
         let compiled = CompiledSet::get_or_compile(source)?;
         let CompiledSet { source, program: whole, .. } = &*compiled;
         let (mut groups, mut generations) = (Vec::new(), BTreeMap::new());
         for (plan, program) in &compiled.groups {
-            for (rule, _) in &plan.rules {
-                let name = whole.rule_name(*rule).to_owned();
-                generations.insert(name, generation(&plan.name, whole, *rule));
-            }
-            let program = program.clone();
-            groups.push(Group::new(program, plan, source, &generations, partition_id, saved)?);
+            let before = previous.iter().flat_map(|set| &set.groups).find(|it| it.name == plan.name);
+let carryover = before.map(|group| Carryover::between(&group.program, program));
+for rule in program.rules() {
+    let is_kept = previous.is_none() || carryover.as_ref().is_some_and(|it| it.keeps(&rule.name));
+    let generation = saved.generations.get(&rule.name).filter(|_| is_kept);
+    generations.insert(rule.name.clone(), *generation.unwrap_or(&source.version));
+}
+let saved = (saved, carryover.as_ref());
+groups.push(Group::new(program.clone(), plan, source, &generations, partition_id, saved)?);
         }
         let binder = Binder::new(whole.schemas());
         let (chunk, bad_values) = Default::default();
@@ -123,7 +125,7 @@ impl DeployedSet {
         }
         self.bad_values.reverse();
         for runner in self.groups.iter_mut().filter_map(Group::runner_mut) {
-            runner.engine.foresee(&self.chunk, clock_ids.iter().copied());
+            runner.engine.prepare_batch(&self.chunk, clock_ids.iter().copied());
         }
     }
 
@@ -158,30 +160,16 @@ impl DeployedSet {
         saved
     }
 
-    /// Builds the version that follows `old`. A rule keeps its state and its generation if its
-    /// group, its name and its state fingerprint are unchanged.
+    /// Builds the version that follows `old`. A rule keeps its state and its generation if it
+/// stays in its group and the [`Carryover`] keeps it.
     fn next_version(
         old: Option<&Self>,
         source: RuleSet,
         partition_id: PartitionId,
     ) -> anyhow::Result<Self> {
-        // The old rules' state fingerprints and generations, by group and rule.
-        let mut old_rules = BTreeMap::new();
-        for (old, group) in old.iter().flat_map(|old| old.groups.iter().map(move |g| (old, g))) {
-            for rule in group.program.rules() {
-                let found = (layout(&group.program, rule), old.generations[&rule.name]);
-                old_rules.insert((&*group.name, &*rule.name), found);
-            }
-        }
-        let version = source.version;
         let mut saved = old.map(Self::save).unwrap_or_default();
         saved.output_debts.clear();
-        Self::new(source, partition_id, &saved, |group, program, rule| {
-            let rule = &program.rules()[rule];
-            let old = old_rules.get(&(group, &*rule.name));
-            let same = old.filter(|(fingerprint, _)| *fingerprint == layout(program, rule));
-            same.map_or(version, |(_, generation)| *generation)
-        })
+        Self::new(source, partition_id, &saved, old)
     }
 }
 
@@ -193,11 +181,8 @@ impl Deployment {
         let mut sets = BTreeMap::new();
         for mut set in saved.sets {
             let source = set.rule_set.take().unwrap_or_default();
-            let (name, version) = (source.name.clone(), source.version);
-            let generation = |_: &str, program: &Program, rule| {
-                set.generations.get(program.rule_name(rule)).copied().unwrap_or(version)
-            };
-            sets.insert(name, DeployedSet::new(source, partition_id, &set, generation)?);
+            let name = source.name.clone();
+            sets.insert(name, DeployedSet::new(source, partition_id, &set, None)?);
         }
         let mut deployment = Self {
             partition_id,
@@ -218,7 +203,21 @@ impl Deployment {
         Ok(deployment)
     }
 
-    pub(crate) fn attributes(&self) -> &Arc<Attributes> {
+    /// Whether the checkpoint held state that this release could not give back to a rule.
+pub(crate) fn has_lost_rules(&self) -> bool {
+    self.groups().filter_map(Group::runner).any(|runner| !runner.engine.lost_rules().is_empty())
+}
+
+/// Starts the results of a message, which begin with any loss of state at the restore.
+pub(crate) fn begin_message(&mut self, input: &Input) -> Results {
+    let mut results = Results::new(self.partition_id, input);
+    for runner in self.runners_mut().filter(|it| !it.engine.lost_rules().is_empty()) {
+        runner.between_messages(&mut results, |engine, _, sink| engine.report_lost_rules(sink));
+    }
+    results
+}
+
+pub(crate) fn attributes(&self) -> &Arc<Attributes> {
         &self.attributes
     }
 
@@ -241,7 +240,7 @@ impl Deployment {
             .saturating_add(input.payload.len() * OUTPUT_BYTES_A_BYTE);
         for runner in self.runners_mut() {
             runner.between_messages(results, |engine, meter, sink| {
-                meter.settle(earned_bytes, engine, sink);
+                meter.end_message(earned_bytes, engine, sink);
             });
         }
         if let Some(room_bytes) = self.room_bytes {

@@ -1,7 +1,7 @@
 //! Runs the local rules for one entity on its entity clock, and saves and restores its state.
 
 use portent_alarm::{Conditions, Transition};
-use portent_engine::{RestoreError, Succession, without_rules};
+use portent_engine::{RestoreError, Carryover, without_rules};
 use portent_event::{Event, Period, Reading, Record, Text, Timestamp, Value};
 use portent_proto::AlarmDetail;
 use portent_proto::event::v1::Stamp;
@@ -109,9 +109,9 @@ impl Deployment {
             if event.is_some() {
                 let (record, cause) = (Record { time, event }, Cause::Event(reading));
                 runner.on_entity_clock(&mut clock, time, cause, results, |engine, sink| {
-                    engine.number_event(ordinal);
+                    engine.set_event_ordinal(ordinal);
                     match source {
-                        EventValues::InChunk(at, _) => engine.handle_foreseen(at, record, sink),
+                        EventValues::InChunk(at, _) => engine.handle_prepared(at, record, sink),
                         EventValues::Stored(..) => engine.handle(record, sink),
                     }
                 });
@@ -148,7 +148,7 @@ impl Deployment {
         for (index, runner) in self.runners() {
             let mut clock = clock.in_set(index);
             clock.alarms.cross_outage(length);
-            if runner.engine.next_due_in(clock.id).is_some() {
+            if runner.engine.entity_next_due(clock.id).is_some() {
                 runner.on_entity_clock(&mut clock, until, TIMERS, results, |engine, sink| {
                     engine.cross_outage(length, to, sink);
                 });
@@ -159,15 +159,15 @@ impl Deployment {
 
     #[inline]
     pub(crate) fn entity_next_due(&self, clock_id: usize) -> Option<Timestamp> {
-        self.groups().filter_map(|group| group.runner()?.engine.next_due_in(clock_id)).min()
+        self.groups().filter_map(|group| group.runner()?.engine.entity_next_due(clock_id)).min()
     }
 
     pub(crate) fn entity_now(&self, clock_id: usize) -> Option<Timestamp> {
-        self.groups().filter_map(|group| group.runner()?.engine.now_in(clock_id)).max()
+        self.groups().filter_map(|group| group.runner()?.engine.entity_now(clock_id)).max()
     }
 
     pub(crate) fn forget_entity_clock(&mut self, clock_id: usize) {
-        self.runners().for_each(|(_, runner)| runner.engine.forget_lane(clock_id));
+        self.runners().for_each(|(_, runner)| runner.engine.free_entity_clock(clock_id));
     }
 
     pub(crate) fn drop_entity(&mut self, clock_id: usize, entity: &Text) {
@@ -182,7 +182,7 @@ impl Deployment {
 
     /// Sets an entity clock back, and leaves its timers where they are.
     pub(crate) fn rewind_entity_clock(&mut self, clock_id: usize, time: Timestamp) {
-        self.runners().for_each(|(_, runner)| runner.engine.rewind_lane(clock_id, time));
+        self.runners().for_each(|(_, runner)| runner.engine.rewind_entity_clock(clock_id, time));
     }
 
     pub(crate) fn save_entity(&self, entity: &Text, alarms: &Alarms) -> EntitySnapshot {
@@ -223,13 +223,13 @@ impl Deployment {
                 before.position_of(name).map(|index| (&before.sets[name], &saved.keys[index]));
             let keys = old.map_or(&[][..], |(_, keys)| keys);
             // `None` for a set that the edit has not touched, whose keys load as they are.
-            let succession =
+            let carryover =
                 old.filter(|(old, _)| old.version() != version).and_then(|(old, _)| {
                     let old = old.groups.iter().find_map(|group| group.runner())?;
-                    Some(Succession::between(&old.program, &runner.program))
+                    Some(Carryover::between(&old.program, &runner.program))
                 });
             let values = key_values(entity);
-            runner.engine.load_entity((clock_id, &values), now, keys, succession.as_ref())
+            runner.engine.load_entity((clock_id, &values), now, keys, carryover.as_ref())
         })
     }
 
@@ -295,7 +295,7 @@ fn pass_time(
     until: Timestamp,
     results: &mut Results,
 ) {
-    if runner.engine.next_due_in(clock.id).is_some_and(|due| due <= until) {
+    if runner.engine.entity_next_due(clock.id).is_some_and(|due| due <= until) {
         fire_timers(runner, clock, until, results);
     }
 }
@@ -309,7 +309,7 @@ fn fire_timers(
 ) {
     let mut has_passed = true;
     runner.on_entity_clock(clock, until, TIMERS, results, |engine, sink| {
-        has_passed = engine.pass_time(until, sink);
+        has_passed = engine.advance_entity_clock(until, sink);
     });
     if !has_passed {
         runner.engine.drop_entity(clock.id, &key_values(clock.entity));

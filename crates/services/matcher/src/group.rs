@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use portent_engine::{Sieve, Usage};
+use portent_engine::{Carryover, Prefilter, Usage};
 use portent_event::{Event, Shape, Timestamp};
 use portent_plan::{self as plan, Program, Site};
 use portent_proto::control::v1::RuleSet;
@@ -32,7 +32,7 @@ enum Role {
 
 /// Decides which events a group needs, and which partition of the shared stage gets each.
 pub(crate) struct Router {
-    sieve: Sieve,
+    prefilter: Prefilter,
     site: Site,
     /// The shape in which each event type is forwarded.
     shapes: Vec<Arc<Shape>>,
@@ -48,7 +48,7 @@ impl Group {
         set: &RuleSet,
         generations: &BTreeMap<String, u64>,
         partition_id: PartitionId,
-        saved: &RuleSetState,
+saved: (&RuleSetState, Option<&Carryover>),
     ) -> anyhow::Result<Self> {
         let PartitionId { stage, partition, partitions } = partition_id;
         let single_home = partition_of(&set.name, partitions);
@@ -60,8 +60,8 @@ impl Group {
                     Shape::new(&schema.name, schema.fields.iter().map(|field| &field.name))
                 });
                 let home = if plan.site == Site::Single { single_home } else { partition };
-                let (sieve, site) = (Sieve::new(&program), plan.site.clone());
-                Role::Forwards(Router { sieve, site, shapes: shapes.collect(), home, partitions })
+                let (prefilter, site) = (Prefilter::new(&program), plan.site.clone());
+                Role::Forwards(Router { prefilter, site, shapes: shapes.collect(), home, partitions })
             }
             _ => {
                 let reporter = Reporter::new(&program, plan, set, generations, partitions);
@@ -98,7 +98,7 @@ impl Group {
     #[inline]
     pub(crate) fn route(&mut self, event: Event, now: Timestamp) -> Option<(u32, Arc<Shape>)> {
         let Role::Forwards(router) = &mut self.role else { return None };
-        router.sieve.passes(event, now).then(|| {
+        router.prefilter.passes(event, now).then(|| {
             let slot =
                 if let Site::Keyed(slots) = &router.site { slots.get(&event.ty) } else { None };
             let keyed =

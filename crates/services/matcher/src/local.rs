@@ -195,13 +195,13 @@ impl LocalStage {
     ) {
         let mut rest = events.iter();
         while rest.len() > 0 {
-            let next = rest.clone().take(Engine::FORESEEN);
+            let next = rest.clone().take(Engine::MAX_PREPARED);
             self.live
                 .prefetch(next.clone().map(|(reading, _)| &reading.entity), &mut self.clock_ids);
             for set in self.deployment.sets.values_mut() {
                 set.prepare_chunk(next.clone(), &self.clock_ids);
             }
-            for (position, reading) in (0..Engine::FORESEEN).zip(&mut rest) {
+            for (position, reading) in (0..Engine::MAX_PREPARED).zip(&mut rest) {
                 run(self, position, reading);
             }
         }
@@ -374,7 +374,7 @@ impl LocalStage {
 impl Stage for LocalStage {
     fn handle(&mut self, input: &Input, outbox: &mut Outbox) -> Result<usize, StageError> {
         let entries = EventLog::decode(input.payload.clone())?.entries;
-        let mut results = Results::new(self.partition_id, input);
+        let mut results = self.deployment.begin_message(input);
         self.stored_ms = input.stored_ms;
         for removal in self.early_removals.take(self.deployment.change) {
             self.apply(removal, &mut results, outbox)?;

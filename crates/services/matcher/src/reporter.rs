@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use portent_engine::{Advance, Fault, Gauge, Outcome, Output, Row};
+use portent_engine::{Advance, Fault, Margins, Outcome, Output, Row};
 use portent_event::{Event, Reading, Timestamp, Value};
 use portent_plan::{self as plan, Placement, Program, Role, Site};
 use portent_proto::control::v1::{RuleSet, Shortage};
@@ -190,7 +190,7 @@ impl Reporter {
                 let step = step(time, attempt.into(), taken, state);
                 (rule, Step { values: wire(values), subject, ..step })
             }
-            Output::Gauge(Gauge { row, pending, series, margins, holds, .. }) => {
+            Output::Margins(Margins { row, pending, series, margins, holds, .. }) => {
                 let state = if holds { AttemptState::Holding } else { AttemptState::Quiet };
                 let step = Step { margins: margins.into(), ..step(row.time, 0, 0, state) };
                 preview(row, pending, series, step)
@@ -226,7 +226,14 @@ impl Reporter {
                 return results
                     .add_fault(format!("`{name}` of `{set}` was suspended: {suspension}"));
             }
-            other => return results.add_fault(format!("{other:?}")),
+            Output::Fault(Fault::StateLost { rule }) => {
+    let (rule_set, name) = (self.set.clone(), program.rules()[rule].statement());
+    let reason = Fault::STATE_LOST_CAUSE.to_owned();
+results.add_fault(format!("`{name}` of `{rule_set}` has lost its state: {reason}"));
+    let rule = name.to_owned();
+    return results.add_shortage(Shortage { rule_set, rule, reason, ..Shortage::default() });
+}
+other => return results.add_fault(format!("{other:?}")),
         };
         if let Some(rule) = &self.rules[rule].forecast {
             results.add(RuleResult::Step(rule.clone(), step));
@@ -244,7 +251,7 @@ impl Reporter {
             fields: portent_proto::fields(&self.rules[row.rule].columns, row.values),
             alarm: alarm.map(|alarm| Signal::of(alarm, row.values)),
             shard: alarm.map(|_| self.shard(row, cause)).unwrap_or_default(),
-            evidence: row.evidence.map(Into::into),
+            evidence: row.evidence.map(portent_convert::evidence_message),
             ..Match::default()
         }
     }

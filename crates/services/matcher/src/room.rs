@@ -34,7 +34,7 @@ struct RuleSize {
 fn rule_sizes(runners: &[&mut Runner]) -> Vec<RuleSize> {
     let of_runner = |(runner, own): (usize, &&mut Runner)| {
         let size = move |(rule, (bytes, gain))| RuleSize { runner, rule, bytes, gain };
-        Vec::from_iter(own.engine.weights().enumerate().map(size))
+        Vec::from_iter(own.engine.size_estimates().enumerate().map(size))
     };
     runners.iter().enumerate().flat_map(of_runner).collect()
 }
@@ -66,7 +66,7 @@ impl Deployment {
     /// Measures the rules if they may have outgrown the room, and evicts until an eighth of it is
     /// free.
     pub(crate) fn make_room(&mut self, room_bytes: usize, results: &mut Results) {
-        let weights = self.runners_mut().flat_map(|runner| runner.engine.weights());
+        let weights = self.runners_mut().flat_map(|runner| runner.engine.size_estimates());
         let mut total: usize = weights.map(|(bytes, gain)| bytes + gain).sum();
         if total <= room_bytes {
             return;
@@ -76,7 +76,7 @@ impl Deployment {
         let mut stale = rule_sizes(&runners);
         stale.sort_by_key(|size| Reverse(size.gain));
         for RuleSize { runner, rule, bytes, gain } in stale {
-            total = total - bytes - gain + runners[runner].engine.weigh(rule);
+            total = total - bytes - gain + runners[runner].engine.estimate_size(rule);
             if total <= most_bytes {
                 return;
             }
@@ -105,7 +105,7 @@ fn evict_once(runners: &mut [&mut Runner], most_bytes: usize, results: &mut Resu
     runners[runner].between_messages(results, |engine, _, sink| {
         engine.shrink(rule, kept_bytes, sink);
         // Rules that share stores with this one may have lost state too.
-        (0..engine.weights().count()).for_each(|rule| _ = engine.weigh(rule));
+        (0..engine.size_estimates().count()).for_each(|rule| _ = engine.estimate_size(rule));
     });
     true
 }

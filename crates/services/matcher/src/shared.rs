@@ -219,7 +219,7 @@ impl SharedStage {
 impl Stage for SharedStage {
     fn handle(&mut self, input: &Input, outbox: &mut Outbox) -> Result<usize, StageError> {
         let entries = ForwardLog::decode(input.payload.clone())?.entries;
-        let mut results = Results::new(self.partition_id, input);
+        let mut results = self.deployment.begin_message(input);
         let before = self.progress();
         self.deployment.update_sizes();
         for removal in self.early_removals.take(self.deployment.change) {

@@ -155,9 +155,9 @@ impl CascadeRunner {
         }
     }
 
-    /// Restores state that was saved under this version of the set, or an earlier one.
-    pub(crate) fn restore(&mut self, saved: CascadeState) -> anyhow::Result<()> {
-        self.cascade.restore(&saved.state)?;
+    /// Restores state that was saved under this version of the set, or else by an `earlier` one.
+pub(crate) fn restore(&mut self, saved: CascadeState, earlier: Option<&Self>) -> anyhow::Result<()> {
+        self.cascade.restore(&saved.state, earlier.map(|it| &it.cascade))?;
         saved.feeds.into_iter().for_each(|feeds| self.enqueue(feeds));
         self.encoder.published.entities = saved.entities;
         Ok(())
@@ -165,7 +165,7 @@ impl CascadeRunner {
 
     /// Takes over the state of an earlier version. Rules that were suspended start afresh.
     pub(crate) fn take_over_from(&mut self, earlier: &Self) -> anyhow::Result<()> {
-        self.restore(earlier.save()).map(|()| self.cascade.resume())
+        self.restore(earlier.save(), Some(earlier)).map(|()| self.cascade.resume())
     }
 }
 
@@ -178,7 +178,7 @@ impl ResultEncoder {
             column.map(|column| text_of(&values[column])).unwrap_or_default()
         };
         if let Derived::Result(
-            Output::Eviction { rule, .. } | Output::Fault(Fault::Suspended { rule, .. }),
+            Output::Eviction { rule, .. } | Output::Fault(Fault::Suspended { rule, .. } | Fault::StateLost { rule }),
         ) = derived
         {
             for affected in program.alarms_resting_on(rule) {
@@ -219,7 +219,11 @@ impl ResultEncoder {
                 let name = program.rule_name(rule);
                 publisher.reject(format!("`{name}` of `{set}` was suspended: {suspension}"));
             }
-            Derived::Result(fault) => publisher
+            Derived::Result(Output::Fault(Fault::StateLost { rule })) => {
+let (name, set) = (program.rule_name(rule), &set.name);
+publisher.reject(format!("`{name}` of `{set}` has lost its state: {}", Fault::STATE_LOST_CAUSE));
+}
+Derived::Result(fault) => publisher
                 .reject(format!("in the rules of `{}` that read predictions: {fault:?}", set.name)),
             Derived::Notice(rule, notice) => {
                 let description = AnticipatedRule {

@@ -123,7 +123,7 @@ impl Predictor {
         for mut saved in saved_cascades {
             let set = saved.rule_set.take().unwrap_or_default();
             if let Some(mut runner) = CascadeRunner::new(set.clone(), saved.blobs_bytes)? {
-                runner.restore(saved)?;
+                runner.restore(saved, None)?;
                 cascades.runners.insert(set.name, runner);
             }
         }

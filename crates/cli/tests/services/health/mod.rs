@@ -83,7 +83,7 @@ fn assert_fires(series: &str, condition: Condition) {
 
 #[test]
 fn every_condition_has_an_alert_a_remedy_and_a_test_that_brings_it_about() {
-    let manual = include_str!("../../../../../docs/operations.md");
+    let manual = include_str!("../../../../../docs/guides/operations.md");
     let tests = [
         include_str!("delivery.rs"),
         include_str!("edge.rs"),

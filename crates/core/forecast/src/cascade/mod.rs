@@ -8,7 +8,7 @@
 mod dependent;
 pub(crate) mod input;
 
-use portent_engine::{Engine, Output, OutputMeter};
+use portent_engine::{Carryover, Engine, Output, OutputBudget};
 use portent_event::{Event, EventType, Record, Timestamp, Value};
 use portent_plan::{Program, Role, Rule};
 use serde::{Deserialize, Serialize};
@@ -36,8 +36,8 @@ type Sink<'s> = &'s mut dyn FnMut(Derived<'_>);
 struct RuleEngine {
     program: Program,
     engine: Engine,
-    /// Set only in the services: each rule's room, and the meter that limits their output.
-    limits: Option<(Option<usize>, OutputMeter)>,
+    /// Set only in the services: each rule's room, and the budget that limits their output.
+    limits: Option<(Option<usize>, OutputBudget)>,
 }
 
 /// The engines and the open forecasts of the rules that read predictions.
@@ -75,9 +75,10 @@ impl RuleEngine {
     }
 
     fn handle(&mut self, record: Record, sink: &mut dyn FnMut(Output)) {
-        match &mut self.limits {
-            Some((_, meter)) => {
-                meter.run(&mut self.engine, sink, |it, sink| it.handle(record, sink))
+        self.engine.report_lost_rules(sink);
+match &mut self.limits {
+Some((_, budget)) => {
+                budget.run(&mut self.engine, sink, |it, sink| it.handle(record, sink))
             }
             None => self.engine.handle(record, sink),
         }
@@ -116,7 +117,7 @@ impl Cascade {
     pub fn limit(&mut self, room_bytes: Option<usize>) {
         for RuleEngine { program, engine, limits } in [&mut self.readers, &mut self.shadows] {
             engine.set_room(room_bytes);
-            *limits = Some((room_bytes, OutputMeter::new(program, engine, |_| 0)));
+            *limits = Some((room_bytes, OutputBudget::new(program, engine, |_| 0)));
         }
     }
 
@@ -124,7 +125,7 @@ impl Cascade {
     /// else.
     pub fn end_message(&mut self) {
         for RuleEngine { engine, limits, .. } in [&mut self.readers, &mut self.shadows] {
-            limits.iter_mut().for_each(|(_, meter)| meter.settle(usize::MAX, engine, &mut |_| {}));
+            limits.iter_mut().for_each(|(_, budget)| budget.end_message(usize::MAX, engine, &mut |_| {}));
         }
     }
 
@@ -204,12 +205,18 @@ impl Cascade {
         self.shadows.engine.resume();
     }
 
-    /// Restores a saved state. The rules may have been edited since, as for [`Engine::restore`].
-    pub fn restore(&mut self, saved: &[u8]) -> Result<(), UnreadableModel> {
+    /// Restores a saved state. If the rules have been edited since, `previous` is the cascade
+/// that saved it.
+pub fn restore(&mut self, saved: &[u8], previous: Option<&Self>) -> Result<(), UnreadableModel> {
         let Saved { engines, forecasts } = unseal(saved)?;
-        for (part, saved) in [&mut self.readers, &mut self.shadows].into_iter().zip(engines) {
-            part.engine = Engine::restore(&part.program, &engine_options(), &saved)
-                .map_err(|_| UnreadableModel::Damaged)?;
+        let previous = [previous.map(|it| &it.readers), previous.map(|it| &it.shadows)];
+let parts = [&mut self.readers, &mut self.shadows].into_iter().zip(previous);
+for ((part, previous), saved) in parts.zip(engines) {
+let restored = match previous.map(|old| Carryover::between(&old.program, &part.program)) {
+    Some(edit) => Engine::restore_edited(&part.program, &engine_options(), &saved, &edit),
+    None => Engine::restore(&part.program, &engine_options(), &saved),
+};
+part.engine = restored.map_err(|_| UnreadableModel::Damaged)?;
             part.engine.set_room(part.limits.as_ref().and_then(|(room_bytes, _)| *room_bytes));
         }
         self.forecasts = forecasts;

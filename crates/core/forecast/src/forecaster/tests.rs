@@ -49,10 +49,10 @@ impl Harness {
                 Report::Result(Output::Match(row)) => {
                     (row.time, Logged::Match(row.values.to_vec()))
                 }
-                Report::Attempt { time, news: News::Forecast(estimate), .. } => {
+                Report::Attempt { time, update: News::Forecast(estimate), .. } => {
                     (time, Logged::Forecast(last.insert(estimate.clone()).clone()))
                 }
-                Report::Attempt { time, news: News::Outcome { fired }, .. } => {
+                Report::Attempt { time, update: News::Outcome { fired }, .. } => {
                     (time, Logged::Outcome(fired))
                 }
                 Report::Attempt { time, .. } => (time, Logged::Withdrawal),

@@ -53,7 +53,7 @@ impl<'a> Observation<'a> {
                 let subject = end.subject;
                 return Some((end.rule, Self { time, values, pending: 0, subject, kind }));
             }
-            Output::Gauge(gauge) => {
+            Output::Margins(gauge) => {
                 let kind = Observed::Gauge { margins: gauge.margins, holds: gauge.holds };
                 (gauge.row, gauge.pending, gauge.series, kind)
             }

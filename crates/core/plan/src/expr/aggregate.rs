@@ -1,6 +1,5 @@
 //! Aggregate functions, and the accumulators that hold their state.
 
-use serde::Serialize;
 
 use crate::expr::Expr;
 
@@ -10,7 +9,7 @@ pub const MAX_ACCUMULATORS: usize = 63;
 
 /// The state behind one or more aggregates: `min(x)` and `max(x)` share an accumulator, as do
 /// `sum(x)` and `avg(x)`.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct AccumulatorSpec {
     /// What the accumulator keeps.
     pub kind: AccumulatorKind,
@@ -39,7 +38,7 @@ impl AccumulatorSpec {
 }
 
 /// What an accumulator keeps.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AccumulatorKind {
     /// The number of values.
     Count,
@@ -64,7 +63,7 @@ pub enum AccumulatorKind {
 }
 
 /// The result that an aggregate computes from its accumulator.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AggregateFunction {
     /// `count`
     Count,
@@ -93,7 +92,7 @@ pub enum AggregateFunction {
 }
 
 /// The order in which rows leave a group, which decides how cheaply accumulators can remove them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum RemovalOrder {
     /// Rows never leave.
     #[default]

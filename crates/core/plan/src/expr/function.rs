@@ -5,7 +5,6 @@ use std::fmt;
 
 use portent_event::Type::{self, Bool, Double, Int, Long, Text};
 use portent_event::Value;
-use serde::{Serialize, Serializer};
 
 use self::Form::{Math, Method, Plain};
 use self::Signature::{Alike, Fence, Fixed, List, Numbers, Series};
@@ -234,11 +233,6 @@ impl fmt::Debug for Function {
     }
 }
 
-impl Serialize for Function {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.name())
-    }
-}
 
 fn count(args: &[Value]) -> Option<Value> {
     Some((args[0].as_list()?.len() as i64).into())

@@ -1,14 +1,12 @@
 //! Expressions that read the rows of a store.
 
-use serde::Serialize;
 
 use crate::expr::aggregate::{AccumulatorSpec, AggregateFunction};
 
 /// A reference to a store, from a rule that uses it.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct StoreRef {
     /// The store's number in the program. An edit to the rules may change it.
-    #[serde(skip)]
     pub id: usize,
     /// A name that survives edits: the declared name, or a number within the statement.
     pub label: String,
@@ -18,12 +16,11 @@ pub struct StoreRef {
 
 /// Finds a store's rows by an index. The expression's arguments are the parts of the key, a
 /// condition on each row found, and then any that the [`LookupForm`] takes.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Lookup {
     /// The store that is searched.
     pub store: StoreRef,
     /// The number of the index in [`Store::indexes`](crate::Store::indexes).
-    #[serde(skip)]
     pub index: usize,
     /// How many of the arguments are parts of the key.
     pub keys: usize,
@@ -34,7 +31,7 @@ pub struct Lookup {
 }
 
 /// What a lookup computes from the rows that it finds.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum LookupForm {
     /// Whether there is any row.
     Exists,

@@ -8,7 +8,6 @@ pub(crate) mod operator;
 pub(crate) mod pattern_distance;
 
 use portent_event::{Type, Value};
-use serde::Serialize;
 
 use crate::expr::aggregate::AggregateFunction;
 use crate::expr::function::Function;
@@ -16,7 +15,7 @@ use crate::expr::lookup::Lookup;
 use crate::expr::operator::{Arithmetic, Bitwise, Bounds, Comparison, TextPattern};
 
 /// A typed expression. The operands of an operator already have one common type.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Expr {
     /// The operator, or for a leaf, where the value comes from.
     pub op: Op,
@@ -27,7 +26,7 @@ pub struct Expr {
 }
 
 /// What an expression computes from its arguments. Logic is three-valued, as in SQL.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Op {
     /// A constant.
     Const(Value),
@@ -115,7 +114,7 @@ pub enum Op {
 }
 
 /// The functions of the `prev` family, which read a window's rows by position.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Previous {
     /// `prev`
     FromNewest,

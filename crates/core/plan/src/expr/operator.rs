@@ -5,12 +5,11 @@ use std::slice;
 
 use portent_event::{Type, Value};
 use regex_lite::{Regex, RegexBuilder};
-use serde::{Serialize, Serializer};
 
 use crate::expr::Op;
 
 /// An arithmetic operator.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arithmetic {
     /// `+`
     Add,
@@ -62,7 +61,7 @@ pub fn wrap(number: i64, ty: &Type) -> i64 {
 }
 
 /// An operator on the bits of whole numbers, or on conditions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bitwise {
     /// `&`
     And,
@@ -93,7 +92,7 @@ impl Bitwise {
 }
 
 /// A comparison operator.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Comparison {
     /// `=`
     Equal,
@@ -156,7 +155,7 @@ impl Comparison {
 }
 
 /// Which ends belong to a range.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Bounds {
     /// Whether the lower end does.
     pub includes_low: bool,
@@ -206,7 +205,8 @@ impl TextPattern {
     }
 
     /// The compiled expression, with the anchors that make it match the whole value.
-    pub(crate) fn as_str(&self) -> &str {
+    /// The pattern as it was written.
+pub fn as_str(&self) -> &str {
         self.0.as_str()
     }
 }
@@ -217,11 +217,6 @@ impl PartialEq for TextPattern {
     }
 }
 
-impl Serialize for TextPattern {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.0.as_str())
-    }
-}
 
 impl Op {
     /// Evaluates a [pure](Self::is_pure) operator, whose result has type `ty`. Panics for any

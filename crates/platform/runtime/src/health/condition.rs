@@ -1,4 +1,4 @@
-//! All that can be wrong with an installation. `docs/operations.md` says what to do about each.
+//! All that can be wrong with an installation. `docs/guides/operations.md` says what to do about each.
 
 use strum::{EnumIter, IntoStaticStr};
 

@@ -1,4 +1,4 @@
-//! Encodes and decodes a log message's headers. `docs/subjects.md` describes them.
+//! Encodes and decodes a log message's headers. `docs/reference/nats.md` describes them.
 
 use std::fmt::Write as _;
 

@@ -1,4 +1,4 @@
-//! Backup, restore and repartition. `docs/operations.md` is the manual.
+//! Backup, restore and repartition. `docs/guides/operations.md` is the manual.
 //!
 //! Each command is given every stage of the installation, in the order that data flows through
 //! them.

@@ -1,4 +1,4 @@
-//! The metrics that every stage has. `docs/telemetry.md` lists them.
+//! The metrics that every stage has. `docs/reference/telemetry.md` lists them.
 
 use std::sync::LazyLock;
 

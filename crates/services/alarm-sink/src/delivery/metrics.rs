@@ -1,4 +1,4 @@
-//! One destination's metrics. `docs/telemetry.md` lists them.
+//! One destination's metrics. `docs/reference/telemetry.md` lists them.
 
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{Counter, Gauge, Histogram};

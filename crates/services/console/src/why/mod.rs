@@ -9,7 +9,7 @@ mod tests;
 use std::sync::Arc;
 
 use portent_convert::{compile_options, explanation_message};
-use portent_engine::{Inquiry, Question, Unanswerable};
+use portent_engine::{WhyQuery, Question, WhyError};
 use portent_event::{Event, Record, Timestamp};
 use portent_formats::{Attributes, Binder};
 use portent_plan::Program;
@@ -114,7 +114,7 @@ struct Rerun {
     question: Question,
     attributes: Arc<Attributes>,
     /// The set's version number and the query in progress. `None` while the version lacks the rule.
-    running: Option<(u64, Inquiry)>,
+    running: Option<(u64, WhyQuery)>,
 }
 
 impl Rerun {
@@ -124,7 +124,7 @@ impl Rerun {
         let Some(program) = compile(set) else { return self };
         let query = match before {
             Some((_, mut query)) => query.edit(&program).map(|()| query),
-            None => Inquiry::new(&program, self.question.clone()),
+            None => WhyQuery::new(&program, self.question.clone()),
         };
         let Ok(mut query) = query else { return self };
         let (mut binder, mut bound) = (Binder::new(program.schemas()), Vec::new());
@@ -176,13 +176,13 @@ async fn find(rules: &Rules, name: &str, question: &Question) -> Result<SetWithR
         let set = content(rules, &set, &revision).await?;
         let question = question.clone();
         let tried = limits::run_check(move || {
-            let query = Inquiry::new(&compile(&set)?, question);
+            let query = WhyQuery::new(&compile(&set)?, question);
             Some(query.map(|query| SetWithRule { is_local: query.is_local(), set }))
         });
         match tried.await? {
             Some(Ok(found)) if !name.is_empty() => return Ok(found),
             Some(Ok(found)) => sets.push(found),
-            Some(Err(unknown @ Unanswerable::UnknownRule(..))) => refusals.push(unknown),
+            Some(Err(unknown @ WhyError::UnknownRule(..))) => refusals.push(unknown),
             Some(Err(other)) => return Err(Status::failed_precondition(other.to_string())),
             None => {}
         }

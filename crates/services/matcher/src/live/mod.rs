@@ -1,7 +1,7 @@
 //! Runs the local rules on the live clock, where each entity has a clock of its own.
 //!
 //! Devices send late, out of order, in uploads and with wrong dates. The aim is that an entity's
-//! results are nevertheless those of its events in time order (`docs/time.md` has the promises). The
+//! results are nevertheless those of its events in time order (`docs/reference/time.md` has the promises). The
 //! technique is optimistic execution with rollback: run events as soon as is reasonable, journal
 //! them, and run them again if an older one turns up.
 //!

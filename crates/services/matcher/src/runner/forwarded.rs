@@ -22,7 +22,7 @@ impl Runner {
         }
         let sender =
             if entity.is_empty() { Value::Null } else { Value::Text(reading.entity.clone()) };
-        self.engine.note_sender(&sender);
+        self.engine.set_sender(&sender);
         self.reporter.note_event(event);
         let before = self.shared_items();
         let record = Record { time: reading.time, event: Some(event) };
@@ -58,7 +58,7 @@ impl Runner {
         let (room_bytes, own_bytes) = (self.room_bytes.unwrap_or(usize::MAX), self.state_bytes());
         let spare_bytes = (room_bytes / 8 * 7).saturating_sub(self.others_bytes + own_bytes);
         if self.throttle.is_due_for_measuring(spare_bytes.max(own_bytes / 16)) {
-            self.shared_rules.iter().for_each(|rule| _ = self.engine.weigh(*rule));
+            self.shared_rules.iter().for_each(|rule| _ = self.engine.estimate_size(*rule));
         }
     }
 

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use portent_alarm::{Conditions, Fleet, Reason, Transition};
-use portent_engine::{AlarmRules, Engine, Loss, Options, Output, OutputMeter, Row};
+use portent_engine::{Carryover, AlarmRules, Engine, Loss, Options, Output, OutputBudget, Row};
 use portent_event::{Period, Record, Timestamp};
 use portent_plan::{self as plan, Placement, Program, Site};
 use portent_proto::control::v1::RuleSet;
@@ -22,7 +22,7 @@ use crate::throttle::Throttle;
 pub(crate) struct Runner {
     pub(crate) program: Arc<Program>,
     pub(crate) engine: Engine,
-    pub(crate) output: OutputMeter,
+    pub(crate) output: OutputBudget,
     /// See [`entity_parts`].
     entity_parts: Vec<Option<usize>>,
     room_bytes: Option<usize>,
@@ -61,13 +61,15 @@ fn report_doubt(
     results.add_doubts(rule_set, doubt.rules, entity.as_deref());
 }
 
-/// An engine with the matcher's options, restored from a checkpoint if one is given.
-pub(crate) fn engine(program: &Program, saved: Option<&[u8]>) -> anyhow::Result<Engine> {
+/// An engine with the matcher's options, restored from a checkpoint if one is given. With a
+/// `carryover`, the checkpoint is of the previous version of the rules.
+pub(crate) fn engine(program: &Program, saved: Option<&[u8]>, carryover: Option<&Carryover>) -> anyhow::Result<Engine> {
     let mut options = Options::default();
     (options.progress, options.evidence, options.verdicts) = (true, true, true);
-    Ok(match saved {
-        Some(saved) => Engine::restore(program, &options, saved)?,
-        None => Engine::new(program, &options),
+    Ok(match (saved, carryover) {
+(Some(saved), Some(carryover)) => Engine::restore_edited(program, &options, saved, carryover)?,
+(Some(saved), None) => Engine::restore(program, &options, saved)?,
+(None, _) => Engine::new(program, &options),
     })
 }
 
@@ -88,16 +90,16 @@ impl Runner {
     pub(crate) fn new(
         program: Arc<Program>,
         group: &plan::RuleGroup,
-        saved: &RuleSetState,
-        reporter: Reporter,
+        (saved, carryover): (&RuleSetState, Option<&Carryover>),
+reporter: Reporter,
         (set, generations): (&RuleSet, &BTreeMap<String, u64>),
     ) -> anyhow::Result<Self> {
-        let mut engine = engine(&program, saved.engines.get(&group.name).map(|it| &**it))?;
+        let mut engine = engine(&program, saved.engines.get(&group.name).map(|it| &**it), carryover)?;
         let entity_parts = entity_parts(&program, group, &set.key_field);
         engine.index_entities(&program, |rule| entity_parts[rule]);
         let mut shared_rules = Vec::new();
         if group.site != Site::Entity {
-            engine.follow_openers(&program, |rule| saved.openers.get(rule).map(|it| &**it));
+            engine.track_openers(&program, |rule| saved.openers.get(rule).map(|it| &**it));
             let has_state = |rule: &usize| program.rules()[*rule].placement != Placement::Stateless;
             shared_rules.extend(engine.common_rules().filter(has_state));
         }
@@ -106,7 +108,7 @@ impl Runner {
         let alarms = saved.alarms.get(&group.name).map(|saved| postcard::from_bytes(saved));
         let is_fresh = program.rules().iter().map(|rule| generations[&rule.name] == set.version);
         Ok(Self {
-            output: OutputMeter::new(&program, &engine, debt_of),
+            output: OutputBudget::new(&program, &engine, debt_of),
             alarm_rules: AlarmRules::new(&program),
             alarms: alarms.transpose()?.unwrap_or_default(),
             is_fresh: is_fresh.collect(),
@@ -130,7 +132,7 @@ impl Runner {
     pub(crate) fn between_messages(
         &mut self,
         results: &mut Results,
-        work: impl FnOnce(&mut Engine, &mut OutputMeter, &mut dyn FnMut(Output)),
+        work: impl FnOnce(&mut Engine, &mut OutputBudget, &mut dyn FnMut(Output)),
     ) {
         let Self { program, engine, output, reporter, alarm_rules, alarms, entity_parts, .. } =
             self;
@@ -154,7 +156,7 @@ impl Runner {
 
     /// The size of the rules' state when it was last measured.
     pub(crate) fn state_bytes(&self) -> usize {
-        self.engine.weights().map(|(bytes, _)| bytes).sum()
+        self.engine.size_estimates().map(|(bytes, _)| bytes).sum()
     }
 
     #[inline]
@@ -178,7 +180,7 @@ impl Runner {
             self.alarms.note_event(reading.entity.as_str(), record.time);
         }
         self.on_partition_clock(record.time, cause, results, |engine, sink| match position {
-            Some(position) => engine.handle_foreseen(position, record, sink),
+            Some(position) => engine.handle_prepared(position, record, sink),
             None => engine.handle(record, sink),
         });
     }
@@ -256,7 +258,7 @@ impl Runner {
             }
             reporter.report(output, program, cause, is_tracked, results);
         };
-        engine.in_lane(*id, until, |engine| output.run(engine, sink, work));
+        engine.with_entity_clock(*id, until, |engine| output.run(engine, sink, work));
     }
 
     #[inline]

@@ -1,4 +1,4 @@
-//! Distinguishes a wrong date from a real gap by the records around it. `docs/input.md` has the
+//! Distinguishes a wrong date from a real gap by the records around it. `docs/reference/input.md` has the
 //! rules.
 //!
 //! After a real gap, later times continue from the new time. After a wrong date, they return to the

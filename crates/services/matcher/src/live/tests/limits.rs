@@ -1,6 +1,7 @@
 //! The room that rules share, and what a removed rule leaves behind.
 
 use portent_proto::r#match::v1::EndReason;
+use portent_proto::state::v1::LocalState;
 
 use super::*;
 
@@ -120,4 +121,35 @@ fn an_entity_with_ever_new_field_names_shortens_no_other_horizon() {
     }
     let Timeliness { shrunk_horizon_ms, shrunk_gap_horizon_ms, .. } = test.timeliness;
     assert_eq!((shrunk_horizon_ms, shrunk_gap_horizon_ms), (None, None));
+}
+
+/// The checkpoint's rule text is altered, to stand for a release that compiles it differently.
+#[test]
+fn state_that_a_restore_cannot_give_back_is_reported_and_spares_other_rules() {
+    let total = "@name('total') @alarm(level=1) context Truck
+        select truck, count(*) as c from Fuel#time(1 hour) having count(*) > 1;";
+    let mut test = Harness::open(&[THEFT, total]);
+    test.send_promptly(1..4);
+    let mut saved = LocalState::decode(&*test.stages[0].save()).unwrap();
+    let set = saved.deployment.as_mut().unwrap().sets[0].rule_set.as_mut().unwrap();
+    set.source = set.source.replace("#time(1 hour)", "#length(9)");
+    let mut stage = LocalStage::open(PARTITION, saved.encode_to_vec().into()).unwrap();
+
+    let (clock, arrival_ms) = (Clock::Live.into(), START_MS + 4_000);
+    let kind = Some(event_entry::Kind::Batch(EventBatch { clock, arrival_ms, ..batch([("T", 4, 10.0)]) }));
+    let log = EventLog { entries: vec![EventEntry { kind, ..EventEntry::default() }] };
+    let input = Input { sequence: 1_000, payload: log.encode_to_vec().into(), ..Input::default() };
+    let mut outbox = Outbox::default();
+    stage.handle(&input, &mut outbox).unwrap();
+    let (dead, rest): (Vec<_>, Vec<_>) = outbox.drain().partition(|it| it.0.starts_with("dead"));
+    test.matches.clear();
+    rest.iter().for_each(|(subject, payload)| test.receive(subject, payload));
+
+    let [(_, letter)] = &dead[..] else { panic!("{dead:?}") };
+    assert!(String::from_utf8_lossy(letter).contains("`total` of `yard` has lost its state"));
+    assert_eq!(Vec::from_iter(test.limits.shortages.iter().map(|it| &it.rule)), ["total"]);
+    assert_eq!(Vec::from_iter(test.matches.iter().map(|it| &it.1.rule)), ["theft"]);
+    let logs = rest.iter().filter(|(subject, _)| subject.starts_with(MATCHES.name));
+    let mut entries = logs.flat_map(|(_, payload)| MatchLog::decode(&**payload).unwrap().entries);
+    assert!(entries.any(|it| matches!(it.kind, Some(Kind::Doubt(doubt)) if doubt.rule == "total")));
 }

@@ -1,0 +1,26 @@
+//! A rule's logical and physical plans, for `portent explain --plan`.
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+
+use portent_engine::{Options, PhysicalPlan};
+use portent_plan::{Program, Role};
+
+use crate::report::text::printable;
+
+pub(super) fn write(program: &Program, rule: usize, out: &mut impl Write) -> io::Result<()> {
+    // The matcher follows attempts for the forecaster. A rule that reads predictions runs elsewhere.
+    let mut options = Options::default();
+    options.progress = program.rules()[rule].role != Role::Reader;
+    let program = match program.cascade().filter(|_| !options.progress) {
+        Some(cascade) => Cow::Owned(program.with_rules(cascade.readers.clone())),
+        None => Cow::Borrowed(program),
+    };
+    let logical = program.display_rule(rule).to_string();
+    let physical = PhysicalPlan::choose(&program.rules()[rule], &options).to_string();
+    for (title, plan) in [("logical plan", logical), ("physical plan", physical)] {
+        writeln!(out, "  {title}")?;
+        plan.lines().try_for_each(|line| writeln!(out, "    {}", printable(line)))?;
+    }
+    Ok(())
+}
