@@ -3,8 +3,8 @@
 //! This layer sees values, never expressions. [`expr::Accumulator`](crate::expr::Accumulator)
 //! evaluates an aggregate's argument and filter, and feeds the result in.
 
-mod fold;
-mod ledger;
+mod by_value;
+mod incremental;
 mod running;
 mod state;
 mod summary;

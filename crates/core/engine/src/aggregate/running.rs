@@ -1,8 +1,8 @@
 //! Totals that values are added to and subtracted from.
 //!
-//! Subtraction leaves rounding errors behind, so each total keeps a bound on them, its `noise`.
-//! When that could start to show, the total is computed afresh from the window. This happens when
-//! a value that dwarfed the rest has left, and otherwise once in hundreds of thousands of steps.
+//! Subtraction leaves rounding errors behind, so each total tracks a bound on them, its `noise`.
+//! When the errors could start to show, the total is recomputed from the window. That happens after
+//! a value that dwarfed the rest has left, and otherwise once in hundreds of thousands of updates.
 
 use portent_event::{Type, Value};
 use portent_plan::{AccumulatorKind, AggregateFunction, wrap};
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::summary::{MinMax, Sum, Summary};
 use super::values::SortedNumbers;
 
-/// How far noise may exceed a total. A step's rounding error is at most 2⁻⁵³ of the noise it adds,
+/// How far noise may exceed a total. An update's rounding error is at most 2⁻⁵³ of the noise it adds,
 /// and a sum's is far less again.
 const SUM_HEADROOM: f64 = (1 << 24) as f64;
 const SQUARES_HEADROOM: f64 = (1 << 19) as f64;
@@ -20,9 +20,9 @@ const SQUARES_HEADROOM: f64 = (1 << 19) as f64;
 pub(crate) enum RunningTotal {
     Count(i64),
     Sum {
-        /// Of the finite values.
+        /// The sum of the finite values.
         sum: Sum,
-        /// The sum of their absolute values.
+        /// The sum of the finite values' absolute values.
         magnitude: f64,
         noise: f64,
         /// How many values are +∞ and how many −∞. NaN counts as both.
@@ -37,17 +37,18 @@ pub(crate) enum RunningTotal {
         noise: f64,
         infinite: i32,
     },
-    /// The extremes of the rows that have been folded, and of those after them.
-    Range {
-        folded: MinMax,
+    /// Two-stack minimum and maximum: `older` covers the rows that store their suffix extremes, and
+    /// `newer` the rows added since.
+    MinMax {
+        older: MinMax,
         newer: MinMax,
     },
     Sorted(SortedNumbers),
 }
 
 impl RunningTotal {
-    pub(crate) fn new(fold: AccumulatorKind) -> Self {
-        match fold {
+    pub(crate) fn new(kind: AccumulatorKind) -> Self {
+        match kind {
             AccumulatorKind::Sum | AccumulatorKind::IntegerSum => {
                 Self::Sum { sum: Sum::default(), magnitude: 0.0, noise: 0.0, infinite: [0; 2] }
             }
@@ -60,7 +61,7 @@ impl RunningTotal {
                 infinite: 0,
             },
             AccumulatorKind::MinMax => {
-                Self::Range { folded: MinMax::default(), newer: MinMax::default() }
+                Self::MinMax { older: MinMax::default(), newer: MinMax::default() }
             }
             AccumulatorKind::Sorted => Self::Sorted(SortedNumbers::default()),
             _ => Self::Count(0),
@@ -71,29 +72,30 @@ impl RunningTotal {
         size_of::<Self>() + if let Self::Sorted(numbers) = self { numbers.bytes() } else { 0 }
     }
 
-    /// False if the total must now be recomputed.
+    /// Returns false if the total must now be recomputed.
     #[inline(always)]
     pub(crate) fn add(&mut self, value: f64) -> bool {
-        self.step(value, 1, &[])
+        self.update(value, 1, &[])
     }
 
-    /// As [`RunningTotal::add`]. For a range, `rest` starts with the extremes of the folded rows left.
+    /// Returns false if the total must now be recomputed. For a minimum and maximum, `rest` starts
+    /// with the extremes of the older rows that remain.
     #[inline(always)]
     pub(crate) fn remove(&mut self, value: f64, rest: &[u64]) -> bool {
-        self.step(value, -1, rest)
+        self.update(value, -1, rest)
     }
 
     #[inline(always)]
-    fn step(&mut self, value: f64, direction: i32, rest: &[u64]) -> bool {
+    fn update(&mut self, value: f64, direction: i32, rest: &[u64]) -> bool {
         let sign = f64::from(direction);
         match self {
             Self::Count(count) => *count += i64::from(direction),
-            Self::Range { newer, .. } if direction > 0 => *newer = newer.join(&value.into()),
-            Self::Range { folded, .. } => *folded = MinMax::from_words([rest[0], rest[1]]),
+            Self::MinMax { newer, .. } if direction > 0 => *newer = newer.merge(&value.into()),
+            Self::MinMax { older, .. } => *older = MinMax::from_words([rest[0], rest[1]]),
             Self::Sorted(numbers) if direction > 0 => numbers.add(value),
             Self::Sorted(numbers) => numbers.remove(value),
             Self::Sum { sum, magnitude, noise, .. } if value.is_finite() => {
-                *sum = sum.join(&Sum::weighted(value, sign));
+                *sum = sum.merge(&Sum::weighted(value, sign));
                 *magnitude += sign * value.abs();
                 *noise += *magnitude;
                 return magnitude.is_finite() && *noise <= *magnitude * SUM_HEADROOM;
@@ -119,10 +121,11 @@ impl RunningTotal {
         true
     }
 
-    /// Starts over from all the values that are in the window. That rounds too, so it leaves noise.
+    /// Recomputes the total from all the values in the window. This rounds too, so some noise
+    /// remains.
     pub(crate) fn recompute(&mut self, values: impl Iterator<Item = f64> + Clone) {
         let values = values.filter(|value| value.is_finite());
-        let total = values.clone().fold(Sum::default(), |sum, value| sum.join(&value.into()));
+        let total = values.clone().fold(Sum::default(), |sum, value| sum.merge(&value.into()));
         match self {
             Self::Sum { sum, magnitude, noise, .. } => {
                 (*sum, *magnitude) = (total, values.map(f64::abs).sum());
@@ -135,7 +138,7 @@ impl RunningTotal {
                     distances.fold((0.0, 0.0), |(sum, squares), d| (sum + d, squares + d * d));
                 *noise = *squares;
             }
-            Self::Count(_) | Self::Range { .. } | Self::Sorted(_) => {}
+            Self::Count(_) | Self::MinMax { .. } | Self::Sorted(_) => {}
         }
     }
 
@@ -157,15 +160,15 @@ impl RunningTotal {
             Self::Moments { count, infinite, .. } => {
                 (count + f64::from(infinite) > 1.0).then_some(f64::NAN)
             }
-            Self::Range { folded, newer } if function == AggregateFunction::Min => {
-                folded.join(&newer).min()
+            Self::MinMax { older, newer } if function == AggregateFunction::Min => {
+                older.merge(&newer).min()
             }
-            Self::Range { folded, newer } => folded.join(&newer).max(),
+            Self::MinMax { older, newer } => older.merge(&newer).max(),
             Self::Sorted(ref numbers) => numbers.number(function),
         }
     }
 
-    /// Whether it is sure that the variance is below a limit. That takes no division.
+    /// Returns true only if the variance is certainly below `limit`. It needs no division.
     #[inline(always)]
     pub(crate) fn varies_less_than(&self, limit: f64) -> bool {
         let Self::Moments { count, sum, squares, infinite: 0, .. } = *self else { return false };

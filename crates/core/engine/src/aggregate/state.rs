@@ -4,16 +4,17 @@ use portent_event::{Type, Value};
 use portent_plan::{self as plan, AccumulatorKind, AggregateFunction, RemovalOrder, wrap};
 use serde::{Deserialize, Serialize};
 
-use super::fold::Folded;
-use super::ledger::Ledger;
+use super::by_value::ByValue;
+use super::incremental::Incremental;
 use super::running::RunningTotal;
-use super::summary::{Best, Ends, MinMax, Moments, Sum, WholeSum};
+use super::summary::{Extremum, FirstLast, IntegerSum, MinMax, Moments, Sum};
 use super::values::{Distinct, Sorted, Values};
 
-/// A row in a window is marked with a bit for each accumulator that took it, and this if it passed `where`.
+/// A window row's marks have a bit for each accumulator that took the row, and this bit if the row
+/// passed `where`.
 pub(crate) const PASSED_WHERE: u64 = 1 << plan::MAX_ACCUMULATORS;
 
-/// One group's accumulators, in either stage's form.
+/// One group's accumulators, as a general window or a sliding aggregate holds them.
 #[derive(Clone, Copy)]
 pub(crate) enum Accumulators<'a> {
     General(&'a [AccumulatorState]),
@@ -53,31 +54,35 @@ impl Accumulators<'_> {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum AccumulatorState {
     Count(i64),
-    WholeSum(Folded<WholeSum>),
-    Sum(Folded<Sum>),
-    Moments(Folded<Moments>),
-    Range(Folded<MinMax>),
-    Least(Box<Folded<Best<false>>>),
-    Greatest(Box<Folded<Best<true>>>),
-    Ends(Box<Folded<Ends>>),
+    IntegerSum(Incremental<IntegerSum>),
+    Sum(Incremental<Sum>),
+    Moments(Incremental<Moments>),
+    MinMax(Incremental<MinMax>),
+    Min(Box<Incremental<Extremum<false>>>),
+    Max(Box<Incremental<Extremum<true>>>),
+    FirstLast(Box<Incremental<FirstLast>>),
     Values(Values),
     Sorted(Sorted),
     Distinct(Box<Distinct>),
-    Ledger(Box<Ledger>),
+    ByValue(Box<ByValue>),
 }
 
 impl AccumulatorState {
-    pub(crate) fn new(fold: AccumulatorKind, retention: RemovalOrder) -> Self {
-        match fold {
-            _ if retention == RemovalOrder::ByValue => Self::Ledger(Box::new(Ledger::new(fold))),
+    pub(crate) fn new(kind: AccumulatorKind, removal_order: RemovalOrder) -> Self {
+        match kind {
+            _ if removal_order == RemovalOrder::ByValue => {
+                Self::ByValue(Box::new(ByValue::new(kind)))
+            }
             AccumulatorKind::Count => Self::Count(0),
-            AccumulatorKind::IntegerSum => Self::WholeSum(Folded::new(retention)),
-            AccumulatorKind::Sum => Self::Sum(Folded::new(retention)),
-            AccumulatorKind::Moments => Self::Moments(Folded::new(retention)),
-            AccumulatorKind::MinMax => Self::Range(Folded::new(retention)),
-            AccumulatorKind::Min => Self::Least(Box::new(Folded::new(retention))),
-            AccumulatorKind::Max => Self::Greatest(Box::new(Folded::new(retention))),
-            AccumulatorKind::FirstLast => Self::Ends(Box::new(Folded::new(retention))),
+            AccumulatorKind::IntegerSum => Self::IntegerSum(Incremental::new(removal_order)),
+            AccumulatorKind::Sum => Self::Sum(Incremental::new(removal_order)),
+            AccumulatorKind::Moments => Self::Moments(Incremental::new(removal_order)),
+            AccumulatorKind::MinMax => Self::MinMax(Incremental::new(removal_order)),
+            AccumulatorKind::Min => Self::Min(Box::new(Incremental::new(removal_order))),
+            AccumulatorKind::Max => Self::Max(Box::new(Incremental::new(removal_order))),
+            AccumulatorKind::FirstLast => {
+                Self::FirstLast(Box::new(Incremental::new(removal_order)))
+            }
             AccumulatorKind::Values => Self::Values(Values::default()),
             AccumulatorKind::Sorted => Self::Sorted(Sorted::default()),
         }
@@ -87,22 +92,22 @@ impl AccumulatorState {
         size_of::<Self>()
             + match self {
                 Self::Count(_) => 0,
-                Self::WholeSum(sum) => sum.bytes(),
+                Self::IntegerSum(sum) => sum.bytes(),
                 Self::Sum(sum) => sum.bytes(),
                 Self::Moments(moments) => moments.bytes(),
-                Self::Range(range) => range.bytes(),
-                Self::Least(best) => best.bytes(),
-                Self::Greatest(best) => best.bytes(),
-                Self::Ends(ends) => ends.bytes(),
+                Self::MinMax(range) => range.bytes(),
+                Self::Min(extremum) => extremum.bytes(),
+                Self::Max(extremum) => extremum.bytes(),
+                Self::FirstLast(ends) => ends.bytes(),
                 Self::Values(values) => values.bytes(),
                 Self::Sorted(sorted) => sorted.bytes(),
                 Self::Distinct(distinct) => distinct.bytes(),
-                Self::Ledger(ledger) => ledger.bytes(),
+                Self::ByValue(totals) => totals.bytes(),
             }
     }
 
-    /// What it took from a row, if it keeps its values one by one.
-    pub(crate) fn taken_from(&self, id: u64) -> Option<Value> {
+    /// The value that a row contributed. `None` if this accumulator does not keep single values.
+    pub(crate) fn value_of_row(&self, id: u64) -> Option<Value> {
         match self {
             Self::Values(values) => values.find(id),
             Self::Sorted(sorted) => sorted.arrived.find(id),
@@ -111,10 +116,10 @@ impl AccumulatorState {
         }
     }
 
-    pub(crate) fn is_led_by_null(&self) -> bool {
+    pub(crate) fn is_extremum_null(&self) -> bool {
         match self {
-            Self::Least(best) => best.total().is_null(),
-            Self::Greatest(best) => best.total().is_null(),
+            Self::Min(extremum) => extremum.total().is_null(),
+            Self::Max(extremum) => extremum.total().is_null(),
             _ => false,
         }
     }
@@ -124,26 +129,26 @@ impl AccumulatorState {
         match self {
             Self::Sum(sum) => sum.add(id, number.into()),
             Self::Moments(moments) => moments.add(id, number.into()),
-            Self::Range(range) => range.add(id, number.into()),
+            Self::MinMax(range) => range.add(id, number.into()),
             _ => unreachable!("only these accumulators take bare numbers"),
         }
     }
 
-    /// Ids rise from one call to the next.
+    /// Adds a row's value. Row ids must increase from one call to the next.
     pub(crate) fn add(&mut self, id: u64, value: Value, payload: Value) {
         match self {
             Self::Count(count) => *count += 1,
-            Self::WholeSum(sum) => sum.add(id, WholeSum(value.as_int())),
-            Self::Sum(_) | Self::Moments(_) | Self::Range(_) => {
+            Self::IntegerSum(sum) => sum.add(id, IntegerSum(value.as_int())),
+            Self::Sum(_) | Self::Moments(_) | Self::MinMax(_) => {
                 self.add_number(id, value.as_double().unwrap_or(f64::NAN))
             }
-            Self::Least(best) => best.add(id, Best(Some((value, payload)))),
-            Self::Greatest(best) => best.add(id, Best(Some((value, payload)))),
-            Self::Ends(ends) => ends.add(id, Ends(Some((value.clone(), value)))),
+            Self::Min(extremum) => extremum.add(id, Extremum(Some((value, payload)))),
+            Self::Max(extremum) => extremum.add(id, Extremum(Some((value, payload)))),
+            Self::FirstLast(ends) => ends.add(id, FirstLast(Some((value.clone(), value)))),
             Self::Values(values) => values.add(id, value),
             Self::Sorted(sorted) => sorted.add(id, value),
             Self::Distinct(distinct) => distinct.add(id, value),
-            Self::Ledger(ledger) => ledger.book(value, true),
+            Self::ByValue(totals) => totals.apply(value, true),
         }
     }
 
@@ -151,60 +156,63 @@ impl AccumulatorState {
     pub(crate) fn remove(&mut self, id: u64) {
         match self {
             Self::Count(count) => *count -= 1,
-            Self::WholeSum(sum) => sum.remove(id),
+            Self::IntegerSum(sum) => sum.remove(id),
             Self::Sum(sum) => sum.remove(id),
             Self::Moments(moments) => moments.remove(id),
-            Self::Range(range) => range.remove(id),
-            Self::Least(best) => best.remove(id),
-            Self::Greatest(best) => best.remove(id),
-            Self::Ends(ends) => ends.remove(id),
+            Self::MinMax(range) => range.remove(id),
+            Self::Min(extremum) => extremum.remove(id),
+            Self::Max(extremum) => extremum.remove(id),
+            Self::FirstLast(ends) => ends.remove(id),
             Self::Values(values) => _ = values.remove(id),
             Self::Sorted(sorted) => sorted.remove(id),
             Self::Distinct(distinct) => distinct.remove(id),
-            Self::Ledger(_) => {}
+            Self::ByValue(_) => {}
         }
     }
 
-    /// A function whose type is `double`.
+    /// Reads an aggregate function whose type is `double`.
     pub(crate) fn number(&self, function: AggregateFunction) -> Option<f64> {
         match (self, function) {
             (Self::Sum(sum), AggregateFunction::Mean) => sum.total().mean(),
             (Self::Sum(sum), _) => sum.total().sum(),
             (Self::Moments(moments), _) => moments.total().std_dev(),
-            (Self::Range(range), AggregateFunction::Min) => range.total().min(),
-            (Self::Range(range), _) => range.total().max(),
+            (Self::MinMax(range), AggregateFunction::Min) => range.total().min(),
+            (Self::MinMax(range), _) => range.total().max(),
             _ => self.value(function, 0, &Type::Double).as_double(),
         }
     }
 
-    /// A function of type `ty`. `index` counts from the end that `first` or `last` names.
+    /// Reads an aggregate function of type `ty`. `index` counts from the end that `first` or `last`
+    /// names.
     pub(crate) fn value(&self, function: AggregateFunction, index: usize, ty: &Type) -> Value {
         let pick = |pair: &Option<(Value, Value)>, second: bool| {
             pair.as_ref().map(|(a, b)| if second { b } else { a }).cloned().into()
         };
         match self {
             Self::Count(count) => (*count).into(),
-            Self::WholeSum(sum) => sum.total().0.map(|sum| wrap(sum, ty)).into(),
-            Self::Range(_) if *ty == Type::Int => {
+            Self::IntegerSum(sum) => sum.total().0.map(|sum| wrap(sum, ty)).into(),
+            Self::MinMax(_) if *ty == Type::Int => {
                 self.number(function).map(|number| number as i64).into()
             }
-            Self::Sum(_) | Self::Moments(_) | Self::Range(_) => self.number(function).into(),
-            Self::Least(best) => pick(&best.total().0, function == AggregateFunction::Payload),
-            Self::Greatest(best) => pick(&best.total().0, function == AggregateFunction::Payload),
-            Self::Ends(ends) => pick(&ends.total().0, function == AggregateFunction::Last),
+            Self::Sum(_) | Self::Moments(_) | Self::MinMax(_) => self.number(function).into(),
+            Self::Min(extremum) => {
+                pick(&extremum.total().0, function == AggregateFunction::Payload)
+            }
+            Self::Max(extremum) => {
+                pick(&extremum.total().0, function == AggregateFunction::Payload)
+            }
+            Self::FirstLast(ends) => pick(&ends.total().0, function == AggregateFunction::Last),
             Self::Values(values) => match function {
                 AggregateFunction::First => values.get(index).cloned().into(),
-                AggregateFunction::Last => values
-                    .len()
-                    .checked_sub(index + 1)
-                    .and_then(|at| values.get(at))
-                    .cloned()
-                    .into(),
+                AggregateFunction::Last => {
+                    let position = values.len().checked_sub(index + 1);
+                    position.and_then(|at| values.get(at)).cloned().into()
+                }
                 _ => (values.len() > 0).then(|| values.to_vec()).into(),
             },
             Self::Sorted(sorted) => sorted.numbers.number(function).into(),
             Self::Distinct(distinct) => distinct.inner.value(function, index, ty),
-            Self::Ledger(ledger) => ledger.value(function, ty),
+            Self::ByValue(totals) => totals.value(function, ty),
         }
     }
 }

@@ -1,32 +1,32 @@
-//! Summaries of runs of values. A window's summary is joined from those of the values in it, so one
-//! that has left leaves no rounding error behind.
+//! Mergeable summaries of sequences of values. A window's summary is merged from those of the
+//! values in it, so a value that has left leaves no rounding error behind.
 
 use portent_event::Value;
 use serde::{Deserialize, Serialize};
 
 use crate::collections::row_bytes;
 
-/// The default summarises no values.
+/// A monoid over sequences of values. The default summarises no values.
 pub(crate) trait Summary: Clone + Default {
-    /// The summary of this run followed by a later one.
-    fn join(&self, later: &Self) -> Self;
+    /// The summary of this sequence followed by a later one.
+    fn merge(&self, later: &Self) -> Self;
 
-    /// About how much memory it takes.
+    /// The summary's approximate size in memory.
     fn bytes(&self) -> usize {
         size_of::<Self>()
     }
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(crate) struct WholeSum(pub(super) Option<i64>);
+pub(crate) struct IntegerSum(pub(super) Option<i64>);
 
-impl Summary for WholeSum {
-    fn join(&self, later: &Self) -> Self {
+impl Summary for IntegerSum {
+    fn merge(&self, later: &Self) -> Self {
         Self(self.0.map(|sum| sum.wrapping_add(later.0.unwrap_or(0))).or(later.0))
     }
 }
 
-/// A sum in twice the precision of a double.
+/// A compensated sum, with twice the precision of a double.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Sum {
     count: f64,
@@ -44,7 +44,7 @@ impl From<f64> for Sum {
 impl Summary for Sum {
     /// Knuth's two-sum.
     #[inline]
-    fn join(&self, later: &Self) -> Self {
+    fn merge(&self, later: &Self) -> Self {
         let (a, b) = (self.rounded, later.rounded);
         let rounded = a + b;
         let b_taken = rounded - a;
@@ -54,13 +54,13 @@ impl Summary for Sum {
 }
 
 impl Sum {
-    /// A number counted `weight` times. Joining a weight of −1 subtracts it.
+    /// A number counted `weight` times. Merging with a weight of −1 subtracts the number.
     #[inline]
     pub(crate) fn weighted(number: f64, weight: f64) -> Self {
         Self { count: weight, rounded: number * weight, error: 0.0 }
     }
 
-    /// An infinite sum has NaN for its error.
+    /// Whether `error` should be added back. It is NaN if the sum is infinite.
     #[inline]
     fn is_rounded(&self) -> bool {
         self.error != 0.0 && self.rounded.is_finite()
@@ -93,7 +93,8 @@ pub(crate) struct Moments {
 
 impl From<f64> for Moments {
     fn from(number: f64) -> Self {
-        // Left to the updates, an infinity would give NaN or infinity by its place in the window.
+        // Otherwise an infinity would give NaN or infinity, depending on its position in the
+        // window.
         Self { count: 1.0, mean: number, squares: if number.is_finite() { 0.0 } else { f64::NAN } }
     }
 }
@@ -101,7 +102,7 @@ impl From<f64> for Moments {
 impl Summary for Moments {
     /// The pairwise update of Chan, Golub and LeVeque.
     #[inline]
-    fn join(&self, later: &Self) -> Self {
+    fn merge(&self, later: &Self) -> Self {
         if self.count == 0.0 || later.count == 0.0 {
             return if self.count == 0.0 { *later } else { *self };
         }
@@ -152,7 +153,7 @@ impl Default for MinMax {
 
 impl Summary for MinMax {
     #[inline]
-    fn join(&self, later: &Self) -> Self {
+    fn merge(&self, later: &Self) -> Self {
         Self { min: self.min.min(later.min), max: self.max.max(later.max) }
     }
 }
@@ -179,10 +180,10 @@ impl MinMax {
 
 /// The least or the greatest value, and its payload. The earliest wins a tie.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Best<const GREATEST: bool>(pub(super) Option<(Value, Value)>);
+pub(crate) struct Extremum<const GREATEST: bool>(pub(super) Option<(Value, Value)>);
 
-impl<const GREATEST: bool> Summary for Best<GREATEST> {
-    fn join(&self, later: &Self) -> Self {
+impl<const GREATEST: bool> Summary for Extremum<GREATEST> {
+    fn merge(&self, later: &Self) -> Self {
         let beaten = match (&self.0, &later.0) {
             (Some((held, _)), Some((new, _))) => {
                 if GREATEST {
@@ -201,7 +202,7 @@ impl<const GREATEST: bool> Summary for Best<GREATEST> {
     }
 }
 
-impl<const GREATEST: bool> Best<GREATEST> {
+impl<const GREATEST: bool> Extremum<GREATEST> {
     pub(super) fn is_null(&self) -> bool {
         matches!(self.0, Some((Value::Null, _)))
     }
@@ -209,10 +210,10 @@ impl<const GREATEST: bool> Best<GREATEST> {
 
 /// The first and the last value.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Ends(pub(super) Option<(Value, Value)>);
+pub(crate) struct FirstLast(pub(super) Option<(Value, Value)>);
 
-impl Summary for Ends {
-    fn join(&self, later: &Self) -> Self {
+impl Summary for FirstLast {
+    fn merge(&self, later: &Self) -> Self {
         let (first, last) =
             (self.0.as_ref().or(later.0.as_ref()), later.0.as_ref().or(self.0.as_ref()));
         Self(first.zip(last).map(|(first, last)| (first.0.clone(), last.1.clone())))

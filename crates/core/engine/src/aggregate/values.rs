@@ -46,33 +46,33 @@ impl Values {
         self.0.len()
     }
 
-    /// Takes the newest for a sample of all.
+    /// The approximate size, extrapolated from the newest value.
     pub(super) fn bytes(&self) -> usize {
         let values = self.0.iter().map(|(_, value)| std::slice::from_ref(value));
         self.len() * size_of::<u64>() + rows_bytes(values)
     }
 }
 
-/// Numbers in order of size.
+/// Numbers in ascending order.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct SortedNumbers(Vec<f64>);
 
 impl SortedNumbers {
-    fn place_of(&self, number: f64) -> (usize, f64) {
+    fn position_of(&self, number: f64) -> (usize, f64) {
         let number = if number.is_nan() { f64::NAN } else { number };
         (self.0.partition_point(|held| held.total_cmp(&number).is_lt()), number)
     }
 
     #[inline(never)]
     pub(crate) fn add(&mut self, number: f64) {
-        let (position, number) = self.place_of(number);
+        let (position, number) = self.position_of(number);
         self.0.insert(position, number);
     }
 
-    /// It must have been added.
+    /// Removes a number, which must have been added.
     #[inline(never)]
     pub(crate) fn remove(&mut self, number: f64) {
-        self.0.remove(self.place_of(number).0);
+        self.0.remove(self.position_of(number).0);
     }
 
     pub(crate) fn bytes(&self) -> usize {
@@ -83,7 +83,7 @@ impl SortedNumbers {
         prefetch(&*self.0);
     }
 
-    /// The median, or else the mean deviation.
+    /// The median if `function` asks for it, and otherwise the mean deviation.
     #[inline(never)]
     pub(crate) fn number(&self, function: AggregateFunction) -> Option<f64> {
         let (numbers, count) = (&self.0, self.0.len());
@@ -96,7 +96,7 @@ impl SortedNumbers {
     }
 }
 
-/// Those numbers, with the ids by which they leave.
+/// Sorted numbers, with the row ids by which they are removed.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Sorted {
     pub(super) arrived: Values,
@@ -120,33 +120,33 @@ impl Sorted {
     }
 }
 
-/// Passes each different value to an inner accumulator once.
+/// Passes each distinct value to an inner accumulator once.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Distinct {
     pub(super) inner: AccumulatorState,
-    /// Absent if no value ever leaves.
+    /// The values by row id. `None` if no value is ever removed.
     pub(super) arrived: Option<Values>,
     /// Each value's id in the inner accumulator, and how many rows hold it.
-    holders: HashMap<Value, (u64, u64)>,
+    occurrences: HashMap<Value, (u64, u64)>,
     value_bytes: usize,
 }
 
 impl Distinct {
-    pub(crate) fn new(inner: AccumulatorState, forever: bool) -> Self {
-        let arrived = (!forever).then(Values::default);
-        Self { inner, arrived, holders: HashMap::new(), value_bytes: 0 }
+    pub(crate) fn new(inner: AccumulatorState, never_removes: bool) -> Self {
+        let arrived = (!never_removes).then(Values::default);
+        Self { inner, arrived, occurrences: HashMap::new(), value_bytes: 0 }
     }
 
     pub(super) fn bytes(&self) -> usize {
-        let holders = self.holders.len() * size_of::<(u64, u64)>() + self.value_bytes;
-        holders + self.inner.bytes() + self.arrived.as_ref().map_or(0, Values::bytes)
+        let occurrences = self.occurrences.len() * size_of::<(u64, u64)>() + self.value_bytes;
+        occurrences + self.inner.bytes() + self.arrived.as_ref().map_or(0, Values::bytes)
     }
 
     pub(super) fn add(&mut self, id: u64, value: Value) {
         self.arrived.iter_mut().for_each(|arrived| arrived.add(id, value.clone()));
-        let (_, holders) = self.holders.entry(value.clone()).or_insert((id, 0));
-        *holders += 1;
-        if *holders == 1 {
+        let (_, occurrences) = self.occurrences.entry(value.clone()).or_insert((id, 0));
+        *occurrences += 1;
+        if *occurrences == 1 {
             self.value_bytes += value_bytes(&value);
             self.inner.add(id, value, Value::Null);
         }
@@ -154,12 +154,12 @@ impl Distinct {
 
     pub(super) fn remove(&mut self, id: u64) {
         if let Some(value) = self.arrived.as_mut().and_then(|arrived| arrived.remove(id))
-            && let Some((inner_id, holders)) = self.holders.get_mut(&value)
+            && let Some((inner_id, occurrences)) = self.occurrences.get_mut(&value)
         {
-            *holders -= 1;
-            if *holders == 0 {
+            *occurrences -= 1;
+            if *occurrences == 0 {
                 self.inner.remove(*inner_id);
-                self.holders.remove(&value);
+                self.occurrences.remove(&value);
                 self.value_bytes -= value_bytes(&value);
             }
         }

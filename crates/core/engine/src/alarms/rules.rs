@@ -1,5 +1,5 @@
-//! Takes an engine's matches and verdicts to the conditions that alarms follow. The matcher,
-//! `portent run` and backtests all go this way, and so agree.
+//! Turns an engine's matches and verdicts into updates of alarm conditions. The matcher, `portent
+//! run` and backtests all use this code, and so agree.
 
 use hashbrown::HashMap;
 use portent_alarm::{Basis, Conditions, Fleet, Observation, Signal, Transition};
@@ -15,27 +15,28 @@ use crate::exec::engine::Engine;
 /// For each record: say what is watched, note the event, take the engine's output, and advance the
 /// conditions to the record's time.
 pub struct AlarmRules {
-    /// By number, each with its name.
+    /// By rule number, the rule's name and alarm. `None` if the rule neither raises nor clears
+    /// alarms.
     rules: Vec<Option<(String, plan::Alarm)>>,
     numbers: HashMap<String, usize>,
-    /// For any rule, [those whose alarms rest on its state](Program::alarms_resting_on).
+    /// By rule number, [the rules whose alarms depend on its state](Program::alarms_resting_on).
     dependents: Vec<Vec<usize>>,
 }
 
-/// Alarms that may end just because a rule has lost state, as [`portent_alarm::Board::doubt`] takes them.
+/// Alarms that might end only because a rule has lost state, and so must not count as cleared.
 pub struct Doubt<'a> {
     /// The number of the rule that has lost state.
     pub source: usize,
-    /// The key that it was of. It is empty if that may be any.
+    /// The key whose state was lost. Empty if it may be any key.
     pub key: &'a [Value],
-    /// The entity whose event began that key, if the key does not name one and that is known.
+    /// The entity whose event created the key, if the key names no entity and its opener is known.
     pub opener: Option<&'a Value>,
     /// The names of the rules whose alarms are in doubt.
     pub rules: Vec<&'a str>,
 }
 
 impl AlarmRules {
-    /// Those of this program.
+    /// Collects a program's alarm rules.
     pub fn new(program: &Program) -> Self {
         let rules = Vec::from_iter(program.rules().iter().map(|rule| {
             rule.alarm.clone().filter(|_| rule.reports).map(|alarm| (rule.name.clone(), alarm))
@@ -48,13 +49,13 @@ impl AlarmRules {
         Self { numbers, rules, dependents }
     }
 
-    /// Whether there are none.
+    /// Whether no rule raises or clears alarms.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.numbers.is_empty()
     }
 
-    /// Has the engine give the verdicts that one entity needs.
+    /// Makes the engine give the verdicts that one entity's conditions need.
     #[inline]
     pub fn watch<T>(&self, conditions: &Conditions<T>, engine: &mut Engine) {
         match conditions.is_empty() {
@@ -63,13 +64,13 @@ impl AlarmRules {
         }
     }
 
-    /// Has the engine give at least the verdicts that any entity needs.
+    /// Makes the engine give at least the verdicts that any entity in the fleet needs.
     #[inline]
     pub fn watch_fleet<T>(&self, fleet: &mut Fleet<T>, engine: &mut Engine) {
         fleet.survey().into_iter().for_each(|names| self.watch_named(names, engine));
     }
 
-    /// Takes any output of one entity's turn.
+    /// Applies one output of the engine to the conditions of the entity that is being processed.
     #[inline]
     pub fn take<T: Clone>(
         &self,
@@ -82,13 +83,15 @@ impl AlarmRules {
             Output::Match(row) if let Some((rule, signal)) = self.signal(row) => {
                 conditions.take_match(rule, signal, row.time, || detail(row), emit)
             }
-            Output::Verdict(judged) if self.is_arrival(judged) => {
-                if let Some((rule, seen)) = self.new_group(Some(conditions), judged) {
-                    conditions.note_group(rule, &seen, judged.row.time);
+            Output::Verdict(verdict) if self.is_arrival(verdict) => {
+                if let Some((rule, observation)) = self.new_group(Some(conditions), verdict) {
+                    conditions.note_group(rule, &observation, verdict.row.time);
                 }
             }
-            Output::Verdict(judged) if let Some((rule, seen)) = self.observation(judged) => {
-                conditions.observe(rule, &seen, judged.row.time, emit)
+            Output::Verdict(verdict)
+                if let Some((rule, observation)) = self.observation(verdict) =>
+            {
+                conditions.observe(rule, &observation, verdict.row.time, emit)
             }
             Output::Loss(loss) if let Some((rule, scope)) = self.scope(loss) => {
                 conditions.evict(rule, &scope, loss.row.time, emit)
@@ -97,7 +100,7 @@ impl AlarmRules {
         }
     }
 
-    /// Takes any output of an engine that has one clock for all entities.
+    /// Applies one output to a fleet, for an engine that has one clock for all entities.
     #[inline]
     pub fn take_in<T: Clone>(
         &self,
@@ -111,16 +114,16 @@ impl AlarmRules {
             Output::Match(row) if let Some((rule, signal)) = self.signal(row) => {
                 fleet.take_match((&entity(row), rule), signal, row.time, || detail(row), emit)
             }
-            Output::Verdict(judged) => {
-                let entity = entity(judged.row);
-                if self.is_arrival(judged) {
-                    if let Some((rule, seen)) = self.new_group(fleet.get(&entity), judged) {
-                        fleet.note_group((&entity, rule), &seen, judged.row.time);
+            Output::Verdict(verdict) => {
+                let entity = entity(verdict.row);
+                if self.is_arrival(verdict) {
+                    if let Some((rule, observation)) = self.new_group(fleet.get(&entity), verdict) {
+                        fleet.note_group((&entity, rule), &observation, verdict.row.time);
                     }
                 } else if !fleet.is_at_rest(&entity)
-                    && let Some((rule, seen)) = self.observation(judged)
+                    && let Some((rule, observation)) = self.observation(verdict)
                 {
-                    fleet.observe((&entity, rule), &seen, judged.row.time, emit);
+                    fleet.observe((&entity, rule), &observation, verdict.row.time, emit);
                 }
             }
             Output::Loss(loss) if let Some((rule, scope)) = self.scope(loss) => {
@@ -130,8 +133,8 @@ impl AlarmRules {
         }
     }
 
-    /// Takes over an entity's conditions from the program's previous version. `has_restarted` says
-    /// whether the rule of a number is new or has lost its state.
+    /// Adapts an entity's conditions to this version of the program, after an edit. `has_restarted`
+    /// says, by rule number, whether a rule is new or has lost its state.
     pub fn succeed<T: Clone>(
         &self,
         conditions: &mut Conditions<T>,
@@ -150,7 +153,7 @@ impl AlarmRules {
         }
     }
 
-    /// The same for all of a fleet's.
+    /// Adapts the conditions of every entity in a fleet to this version of the program.
     pub fn succeed_fleet<T: Clone>(
         &self,
         fleet: &mut Fleet<T>,
@@ -162,7 +165,8 @@ impl AlarmRules {
         fleet.edit_all(emit, |it, emit| self.succeed(it, time, &has_restarted, emit));
     }
 
-    /// The name of a loss's rule, and which of an entity's alarms under it are to be closed.
+    /// The name of the rule that has lost state, and which of an entity's alarms under it must be
+    /// closed. `None` if the loss closes no alarm.
     pub fn scope(&self, loss: Loss) -> Option<(&str, Observation)> {
         let Loss { row, known, closes_alarms, .. } = loss;
         let (name, alarm) = self.rules.get(row.rule)?.as_ref().filter(|_| closes_alarms)?;
@@ -184,6 +188,7 @@ impl AlarmRules {
         Some(Doubt { source, key, opener, rules: rules.collect() })
     }
 
+    /// Watches the rules of these names.
     fn watch_named<'a>(&self, names: impl IntoIterator<Item = &'a str>, engine: &mut Engine) {
         engine.watch(names.into_iter().filter_map(|name| self.numbers.get(name).copied()));
     }
@@ -200,19 +205,19 @@ impl AlarmRules {
         })
     }
 
-    /// `None` if the arrival's group is known.
+    /// The observation for an arriving event's group. `None` if the group is already known.
     fn new_group<T>(
         &self,
         conditions: Option<&Conditions<T>>,
-        judged: ConditionVerdict,
+        verdict: ConditionVerdict,
     ) -> Option<(&str, Observation)> {
-        let (name, _) = self.rules[judged.row.rule].as_ref()?;
-        let is_new = !conditions.is_some_and(|it| it.knows_group(name, judged.series));
-        is_new.then(|| self.observation(judged)).flatten()
+        let (name, _) = self.rules[verdict.row.rule].as_ref()?;
+        let is_new = !conditions.is_some_and(|it| it.knows_group(name, verdict.series));
+        is_new.then(|| self.observation(verdict)).flatten()
     }
 
-    fn observation(&self, judged: ConditionVerdict) -> Option<(&str, Observation)> {
-        let ConditionVerdict { row, verdict, criterion, series } = judged;
+    fn observation(&self, verdict: ConditionVerdict) -> Option<(&str, Observation)> {
+        let ConditionVerdict { row, verdict, criterion, series } = verdict;
         let (name, alarm) = self.rules.get(row.rule)?.as_ref()?;
         Some((name, alarm.observation(&alarm.criteria[criterion], row.values, verdict, series)))
     }

@@ -1,4 +1,4 @@
-//! The whole life cycle of alarms beside one engine, for a run over a file.
+//! Runs the whole alarm life cycle beside one engine, for a run over a file.
 
 use std::collections::BTreeSet;
 
@@ -11,68 +11,72 @@ use crate::context::{Output, Row};
 use crate::exec::engine::Engine;
 
 /// How many alarms are remembered.
-const CAPACITY: usize = 1_000_000;
+const MAX_ALARMS: usize = 1_000_000;
 
 type Listener<'a, T> = &'a mut dyn FnMut(Update<T>);
 
-/// Gives the updates that the services would, for an engine with
+/// Gives the alarm updates that the services would, for an engine with
 /// [`Options::verdicts`](crate::Options::verdicts). Each alarm keeps a `T` from its match.
 ///
-/// For each record, [`begin`](Self::begin), [`take`](Self::take) the engine's output, and
-/// [`end`](Self::end).
+/// For each record, call [`begin`](Self::begin), then [`take`](Self::take) with each output of the
+/// engine, and then [`end`](Self::end).
 pub struct AlarmRun<T> {
     rules: AlarmRules,
-    /// By type, the slot of the key field.
+    /// By event type, the slot of the key field.
     slots: Vec<Option<usize>>,
-    /// By rule.
-    owners: Vec<Owner>,
+    /// By rule number.
+    entity_sources: Vec<EntitySource>,
     fleet: Fleet<T>,
-    desk: Desk<T>,
-    /// The time and the entity of the record at hand.
+    alarms: NumberingBoard<T>,
+    /// The time and the entity of the current record.
     now: Timestamp,
     entity: Value,
 }
 
 /// Where a rule's rows name their entity.
 #[derive(Clone, Copy)]
-enum Owner {
+enum EntitySource {
     Key(usize),
     Column(usize),
-    /// They do not, but the rule is local, so it is that of the event.
+    /// The rows name no entity, but the rule is local, so the entity is the current event's.
     Event,
-    Nobody,
+    Unknown,
 }
 
-/// Numbers the alarms from 1.
-struct Desk<T> {
+/// An alarm board that numbers new alarms from 1.
+struct NumberingBoard<T> {
     board: Board<T>,
     raised: u64,
-    /// The rules whose alarms have all been put in doubt since the last was raised.
+    /// The rules whose alarms have all been put in doubt since the rule last raised one.
     doubted: BTreeSet<String>,
 }
 
 impl<T: Clone + Default> AlarmRun<T> {
-    /// Without a key field, no alarm is about one entity.
+    /// Starts with no alarms. Without a `key_field`, no alarm belongs to an entity.
     pub fn new(program: &Program, key_field: Option<&str>) -> Self {
         let is_key = |name: &str| name.rsplit('.').next() == key_field;
-        let mut owners = vec![Owner::Nobody; program.rules().len()];
+        let mut entity_sources = vec![EntitySource::Unknown; program.rules().len()];
         for group in program.groups(key_field) {
             for (number, _) in group.rules {
                 let rule = &program.rules()[number];
                 let key = if let Placement::PerKey(key) = &rule.placement { &**key } else { &[] };
-                let part = key.iter().position(|name| is_key(name)).map(Owner::Key);
+                let part = key.iter().position(|name| is_key(name)).map(EntitySource::Key);
                 let column = rule.output.columns.iter().position(|it| is_key(&it.name));
-                let other = if group.site == Site::Entity { Owner::Event } else { Owner::Nobody };
-                owners[number] = part.or(column.map(Owner::Column)).unwrap_or(other);
+                let other = if group.site == Site::Entity {
+                    EntitySource::Event
+                } else {
+                    EntitySource::Unknown
+                };
+                entity_sources[number] = part.or(column.map(EntitySource::Column)).unwrap_or(other);
             }
         }
         Self {
             rules: AlarmRules::new(program),
             slots: program.schemas().iter().map(|(_, schema)| schema.slot(key_field?)).collect(),
-            owners,
+            entity_sources,
             fleet: Fleet::default(),
-            desk: Desk {
-                board: Board::with_capacity(CAPACITY),
+            alarms: NumberingBoard {
+                board: Board::with_capacity(MAX_ALARMS),
                 raised: 0,
                 doubted: BTreeSet::new(),
             },
@@ -81,63 +85,80 @@ impl<T: Clone + Default> AlarmRun<T> {
         }
     }
 
-    /// Before the engine gets a record.
+    /// Call this before the engine handles a record.
     pub fn begin(&mut self, record: Record, engine: &mut Engine) {
         self.rules.watch_fleet(&mut self.fleet, engine);
         self.now = engine.now().map_or(record.time, |now| now.max(record.time));
         let entity = record.event.and_then(|event| event.values.get(self.slots[event.ty.index()]?));
         self.entity = entity.cloned().unwrap_or_default();
-        self.fleet.note_event(&name(&self.entity), self.now);
+        self.fleet.note_event(&entity_name(&self.entity), self.now);
     }
 
-    /// Takes any of the engine's output.
+    /// Applies one output of the engine.
     pub fn take(&mut self, output: Output, detail: impl FnOnce(Row) -> T, listener: Listener<T>) {
         if let Some(doubt) = self.rules.doubt(output) {
-            let part =
-                if let Owner::Key(part) = self.owners[doubt.source] { Some(part) } else { None };
-            let entity = part.and_then(|part| doubt.key.get(part)).map(name);
-            doubt.rules.iter().for_each(|rule| self.desk.doubt(rule, entity.as_deref()));
+            let part = if let EntitySource::Key(part) = self.entity_sources[doubt.source] {
+                Some(part)
+            } else {
+                None
+            };
+            let entity = part.and_then(|part| doubt.key.get(part)).map(entity_name);
+            doubt.rules.iter().for_each(|rule| self.alarms.doubt(rule, entity.as_deref()));
         }
-        let entity = |row: Row| match self.owners[row.rule] {
-            Owner::Key(part) => name(&row.key[part]),
-            Owner::Column(column) => name(&row.values[column]),
-            Owner::Event if row.time == self.now => name(&self.entity),
-            Owner::Event | Owner::Nobody => String::new(),
+        let entity = |row: Row| match self.entity_sources[row.rule] {
+            EntitySource::Key(part) => entity_name(&row.key[part]),
+            EntitySource::Column(column) => entity_name(&row.values[column]),
+            EntitySource::Event if row.time == self.now => entity_name(&self.entity),
+            EntitySource::Event | EntitySource::Unknown => String::new(),
         };
-        let emit = &mut |entity: &str, news| self.desk.follow(entity, news, listener);
+        let emit = &mut |entity: &str, transition| {
+            self.alarms.handle_transition(entity, transition, listener)
+        };
         self.rules.take_in(&mut self.fleet, output, entity, detail, emit);
     }
 
-    /// Runs out the delays that end by a time, which the engine has reached.
+    /// Ends the on-delays and off-delays that are due by `until`, which the engine must have
+    /// reached.
     pub fn advance(&mut self, until: Timestamp, listener: Listener<T>) {
-        self.fleet.advance(until, &mut |entity, news| self.desk.follow(entity, news, listener));
+        self.fleet.advance(until, &mut |entity, transition| {
+            self.alarms.handle_transition(entity, transition, listener)
+        });
     }
 
-    /// Once the engine has had the record.
+    /// Call this after the engine has handled the record.
     pub fn end(&mut self, listener: Listener<T>) {
         self.advance(self.now, listener);
     }
 }
 
-impl<T: Clone + Default> Desk<T> {
+impl<T: Clone + Default> NumberingBoard<T> {
     fn doubt(&mut self, rule: &str, entity: Option<&str>) {
         if entity.is_some() || self.doubted.insert(rule.to_owned()) {
             self.board.doubt("", rule, entity);
         }
     }
 
-    fn follow(&mut self, entity: &str, news: Transition<T>, listener: Listener<T>) {
-        if news.kind == Kind::Raised {
+    fn handle_transition(
+        &mut self,
+        entity: &str,
+        transition: Transition<T>,
+        listener: Listener<T>,
+    ) {
+        if transition.kind == Kind::Raised {
             self.raised += 1;
-            self.doubted.remove(&news.subject.rule);
+            self.doubted.remove(&transition.subject.rule);
         }
         let (id, entity) = (self.raised.to_string(), entity.to_owned());
-        self.board.advance(news.time, listener);
-        self.board.handle_transition(Origin { id, entity, ..Origin::default() }, news, listener);
+        self.board.advance(transition.time, listener);
+        self.board.handle_transition(
+            Origin { id, entity, ..Origin::default() },
+            transition,
+            listener,
+        );
     }
 }
 
-fn name(entity: &Value) -> String {
+fn entity_name(entity: &Value) -> String {
     match entity {
         Value::Text(text) => text.as_str().to_owned(),
         Value::Int(number) => number.to_string(),

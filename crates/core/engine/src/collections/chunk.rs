@@ -1,35 +1,35 @@
-//! Some records side by side, so that each test can go through all of them with no branch to
-//! mispredict.
+//! A chunk of records in columnar form, so that each predicate can run over all of them with no
+//! branch to mispredict.
 
 use portent_event::{Event, EventType, Record, Timestamp, Value};
 
 use super::prefetch::prefetch_line;
 
-/// A record's place in its chunk.
+/// A record's position in its chunk.
 pub(crate) type ChunkIndex = u8;
 
-/// Few enough that what is loaded for the last record does not push out that of the first.
+/// Small enough that the first record is still in the cache when the last has been loaded.
 pub(crate) const CHUNK_LEN: usize = 1 << ChunkIndex::BITS;
 
-/// The records, by place.
+/// Up to [`CHUNK_LEN`] records, with one array for each of their parts.
 pub(crate) struct Chunk<'b> {
     pub(crate) len: usize,
-    /// The values and the type of each that is an event.
+    /// The values and the type of each record that is an event.
     pub(crate) rows: [&'b [Value]; CHUNK_LEN],
     types: [Option<EventType>; CHUNK_LEN],
-    /// What the clock shows once the record has moved it.
+    /// The engine's time after each record.
     pub(crate) clocks: [Timestamp; CHUNK_LEN],
     pub(crate) late_events: u64,
 }
 
-/// Some of a chunk's places, in order.
+/// A selection vector: some positions in a chunk, in ascending order.
 #[derive(Clone)]
 pub(crate) struct Selection {
-    places: [ChunkIndex; CHUNK_LEN],
+    positions: [ChunkIndex; CHUNK_LEN],
     len: usize,
 }
 
-/// The places of each type's events.
+/// For each event type, the positions of its events.
 #[derive(Default)]
 pub(crate) struct SelectionsByType {
     selections: Vec<Selection>,
@@ -43,11 +43,11 @@ impl<'b> Chunk<'b> {
     }
 
     #[inline(always)]
-    pub(crate) fn event(&self, place: usize) -> Event<'b> {
-        Event { ty: self.types[place].expect("only events are selected"), values: self.rows[place] }
+    pub(crate) fn event(&self, at: usize) -> Event<'b> {
+        Event { ty: self.types[at].expect("only events are selected"), values: self.rows[at] }
     }
 
-    /// Takes the next records, and starts to load their values.
+    /// Fills the chunk with the next records, and prefetches their values.
     #[inline]
     pub(crate) fn fill(
         &mut self,
@@ -58,15 +58,15 @@ impl<'b> Chunk<'b> {
         by_type.present.drain(..).for_each(|ty| by_type.selections[ty].len = 0);
         self.len = records.len().min(CHUNK_LEN);
         let mut late_events = 0;
-        for (place, Record { time, event }) in (0..CHUNK_LEN).zip(records) {
+        for (at, Record { time, event }) in (0..CHUNK_LEN).zip(records) {
             if let Some(event) = event {
                 prefetch_line(event.values.as_ptr());
-                (self.rows[place], self.types[place]) = (event.values, Some(event.ty));
+                (self.rows[at], self.types[at]) = (event.values, Some(event.ty));
                 late_events += u64::from(time < clock);
-                by_type.add(event.ty.index(), place);
+                by_type.add(event.ty.index(), at);
             }
             clock = clock.max(time);
-            self.clocks[place] = clock;
+            self.clocks[at] = clock;
         }
         self.late_events = late_events;
     }
@@ -78,12 +78,12 @@ impl SelectionsByType {
     }
 
     #[inline(always)]
-    fn add(&mut self, ty: usize, place: usize) {
+    fn add(&mut self, ty: usize, at: usize) {
         let selection = match self.selections.get_mut(ty) {
             Some(selection) if selection.len > 0 => selection,
             _ => self.begin(ty),
         };
-        selection.places[selection.len % CHUNK_LEN] = place as ChunkIndex;
+        selection.positions[selection.len % CHUNK_LEN] = at as ChunkIndex;
         selection.len += 1;
     }
 
@@ -96,22 +96,23 @@ impl SelectionsByType {
 }
 
 impl Selection {
-    const NONE: Self = Self { places: [0; CHUNK_LEN], len: 0 };
+    const NONE: Self = Self { positions: [0; CHUNK_LEN], len: 0 };
 
-    /// It writes every place and counts the wanted, so that nothing branches on the answers.
+    /// Keeps the wanted positions. It writes all of them and counts only the wanted, to avoid a
+    /// branch.
     #[inline(always)]
     pub(crate) fn retain(&mut self, is_wanted: impl Fn(usize) -> bool) {
         let mut kept = 0;
         for index in 0..self.len.min(CHUNK_LEN) {
-            let place = self.places[index];
-            self.places[kept % CHUNK_LEN] = place;
-            kept += usize::from(is_wanted(place.into()));
+            let at = self.positions[index];
+            self.positions[kept % CHUNK_LEN] = at;
+            kept += usize::from(is_wanted(at.into()));
         }
         self.len = kept;
     }
 
     #[inline(always)]
-    pub(crate) fn places(&self) -> impl ExactSizeIterator<Item = usize> {
-        self.places[..self.len].iter().map(|place| usize::from(*place))
+    pub(crate) fn positions(&self) -> impl ExactSizeIterator<Item = usize> {
+        self.positions[..self.len].iter().map(|at| usize::from(*at))
     }
 }

@@ -6,7 +6,7 @@ pub(crate) fn amount_to_evict(amount: usize, cap: usize) -> usize {
     amount.saturating_sub(cap - cap / 16)
 }
 
-/// Reduces items to so many of the least, in order.
+/// Keeps only the `count` smallest items, sorted.
 pub(crate) fn keep_smallest<T: Ord>(items: &mut Vec<T>, count: usize) {
     if count < items.len() {
         items.select_nth_unstable(count);

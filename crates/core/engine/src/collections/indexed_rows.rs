@@ -1,4 +1,5 @@
-//! One key's rows in a store. While a change is under way, they can be seen before it and after it.
+//! One key's rows in a store, with hash indexes. While a change is uncommitted, the rows can be
+//! read as they are before it and after it.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -11,24 +12,24 @@ use super::keyed::Key;
 use super::rows::{SharedRow, rows_bytes};
 
 /// About what a row takes in the tree, and in each index.
-const BYTES_AN_ENTRY: usize = 96;
+const BYTES_PER_ENTRY: usize = 96;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct IndexedRows {
-    /// By id, which is in order of arrival.
+    /// By row id, which follows arrival order.
     rows: BTreeMap<u64, StoredRow>,
 
-    /// For each index, the ids of each key in order. One with no key stays empty.
+    /// For each index, the row ids of each key, ascending. An index without columns stays empty.
     #[serde(skip)]
     indexes: Vec<HashMap<Key, VecDeque<u64>>>,
-    /// The change under way. There is none between two records.
+    /// The ids of the rows that the uncommitted change adds and removes. Empty between records.
     #[serde(skip)]
     entered: Vec<u64>,
     #[serde(skip)]
     left: Vec<u64>,
-    /// Whether its rule knows that it must be committed.
+    /// Whether the rule has listed this key for its next commit.
     #[serde(skip)]
-    is_enlisted: bool,
+    is_dirty: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -59,14 +60,12 @@ impl IndexedRows {
         row: &[Value],
     ) {
         for (table, keys) in tables.iter_mut().zip(indexes) {
-            keys.key_of(row)
-                .into_iter()
-                .for_each(|key| table.entry(key).or_default().push_back(id));
+            keys.key_of(row).into_iter().for_each(|it| table.entry(it).or_default().push_back(id));
         }
     }
 
     pub(crate) fn enter(&mut self, id: u64, row: SharedRow, indexes: &[impl IndexKey]) {
-        // A state that was free in a checkpoint has none.
+        // A state that was in a free slot of a checkpoint has no indexes yet.
         self.indexes.resize_with(indexes.len(), HashMap::new);
         Self::index(&mut self.indexes, indexes, id, &row);
         self.rows.insert(id, StoredRow { row, has_left: false });
@@ -79,8 +78,9 @@ impl IndexedRows {
         }
     }
 
+    /// Makes the uncommitted change final. With `keeps_nothing`, the added rows are dropped too.
     pub(crate) fn commit(&mut self, indexes: &[impl IndexKey], keeps_nothing: bool) {
-        self.is_enlisted = false;
+        self.is_dirty = false;
         for id in self.left.drain(..).chain(self.entered.drain(..).filter(|_| keeps_nothing)) {
             let Some(StoredRow { row, .. }) = self.rows.remove(&id) else { continue };
             for (table, keys) in self.indexes.iter_mut().zip(indexes) {
@@ -97,16 +97,17 @@ impl IndexedRows {
         }
     }
 
-    /// False if it has been since it was last committed.
-    pub(crate) fn enlist(&mut self) -> bool {
-        !std::mem::replace(&mut self.is_enlisted, true)
+    /// Marks the rows as needing a commit. Returns false if they were already marked.
+    pub(crate) fn mark_dirty(&mut self) -> bool {
+        !std::mem::replace(&mut self.is_dirty, true)
     }
 
     pub(crate) fn has_changed(&self) -> bool {
         !(self.entered.is_empty() && self.left.is_empty())
     }
 
-    /// The rows that the change has brought, or else those that it has taken.
+    /// The rows that the uncommitted change adds if `has_entered`, and otherwise those that it
+    /// removes.
     pub(crate) fn moved(
         &self,
         has_entered: bool,
@@ -127,8 +128,8 @@ impl IndexedRows {
         self.rows.get(&id).filter(|held| !held.has_left).map(|held| &*held.row)
     }
 
-    /// The rows that have this key in an index, oldest first. With an empty key, all of them.
-    /// They are those after the change under way, or else before it.
+    /// The rows that have `key` in an index, oldest first. An empty key finds all rows. `is_after`
+    /// chooses between the rows after the uncommitted change and those before it.
     pub(crate) fn find<'s>(
         &'s self,
         index: usize,
@@ -157,12 +158,12 @@ impl IndexedRows {
     }
 
     pub(crate) fn is_idle(&self) -> bool {
-        self.rows.is_empty() && !self.is_enlisted
+        self.rows.is_empty() && !self.is_dirty
     }
 
-    /// Takes the newest row for a sample of all.
+    /// The approximate size, extrapolated from the newest row.
     pub(crate) fn bytes(&self) -> usize {
-        let entries = self.rows.len() * BYTES_AN_ENTRY * (1 + self.indexes.len());
+        let entries = self.rows.len() * BYTES_PER_ENTRY * (1 + self.indexes.len());
         let rows = rows_bytes(self.rows.values().map(|held| &*held.row));
         entries + rows
     }

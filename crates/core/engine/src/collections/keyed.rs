@@ -1,3 +1,5 @@
+//! A hash table from keys to states, with timers and least-recently-used eviction.
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::ops::{Index, IndexMut};
@@ -12,10 +14,10 @@ use super::prefetch::prefetch;
 use super::rows::row_bytes;
 use super::timers::{NEVER, Timers};
 
-/// A key that is being put together.
+/// An owned key. Short ones need no allocation.
 pub(crate) type Key = SmallVec<[Value; 4]>;
 
-/// A state for each key, with a timer each. States are addressed by slot.
+/// A state and a timer for each key. States are addressed by slot.
 ///
 /// Nothing observable depends on the hash or on slot numbers: ties go by order of creation.
 #[derive(Serialize)]
@@ -30,10 +32,10 @@ pub(crate) struct Keyed<T> {
     by_part: Option<Box<PartIndex>>,
 }
 
-/// Finds the keys that agree in one of their parts.
+/// A secondary index on one part of the keys.
 struct PartIndex {
     part: usize,
-    /// Each key's slot, after the hash of that part.
+    /// For each key, the hash of that part and the key's slot.
     slots: BTreeSet<(u64, u32)>,
 }
 
@@ -41,9 +43,9 @@ struct PartIndex {
 struct Stored<T> {
     slots: Vec<Slot<T>>,
     free: Vec<u32>,
-    /// Free slots whose states are not as good as fresh.
+    /// Free slots whose states must be reset before they are reused.
     evicted: Vec<u32>,
-    /// Counts the times that keys have been added or touched.
+    /// A logical clock, which ticks whenever a key is added or touched.
     uses: u64,
     timers: Timers,
 }
@@ -51,19 +53,19 @@ struct Stored<T> {
 #[derive(Serialize, Deserialize)]
 struct Slot<T> {
     key: SmallVec<[Value; 1]>,
-    /// Counts from 1. A free slot has 0.
-    birth: u64,
+    /// The value of `uses` when the key was added. A free slot has 0.
+    created: u64,
     last_use: u64,
-    /// A copy of the timer, to spare most events a visit to the heap.
+    /// A copy of the timer's due time, which spares most events a look at the heap.
     due: Timestamp,
     state: T,
 }
 
-/// A key's timer, while it is kept elsewhere.
+/// A key's timer, while an entity clock holds it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct ParkedTimer {
     pub(crate) due: Timestamp,
-    birth: u64,
+    created: u64,
     slot: u32,
 }
 
@@ -82,7 +84,7 @@ impl<T> Keyed<T> {
         &self,
         key: impl IntoIterator<Item = &'v Value> + Clone,
     ) -> Option<usize> {
-        let same = |slot: &u32| self.has_at(*slot as usize, key.clone());
+        let same = |slot: &u32| self.has_key_at(*slot as usize, key.clone());
         self.index.find(hash(&self.hasher, key.clone()), same).map(|slot| *slot as usize)
     }
 
@@ -91,7 +93,8 @@ impl<T> Keyed<T> {
         hash(&self.hasher, key)
     }
 
-    /// The slot that most likely has a key of this hash, found without reading it. Starts to load it.
+    /// The slot that most likely has the key with this hash, found without comparing keys. The slot
+    /// is also prefetched.
     #[inline(always)]
     pub(crate) fn slot_hint(&self, hash: u64) -> Option<u32> {
         let slot = *self.index.find(hash, |_| true)?;
@@ -106,9 +109,14 @@ impl<T> Keyed<T> {
         }
     }
 
-    /// Whether a slot's key is this one, or starts with it. No key is the start of another.
+    /// Whether a slot's key equals `key` or starts with it. No key in a table is a prefix of
+    /// another.
     #[inline(always)]
-    pub(crate) fn has_at<'v>(&self, slot: usize, key: impl IntoIterator<Item = &'v Value>) -> bool {
+    pub(crate) fn has_key_at<'v>(
+        &self,
+        slot: usize,
+        key: impl IntoIterator<Item = &'v Value>,
+    ) -> bool {
         let mut held = self.key(slot).iter();
         for value in key {
             if held.next() != Some(value) {
@@ -118,15 +126,16 @@ impl<T> Keyed<T> {
         true
     }
 
-    /// Touches and gives a slot that was [guessed](Self::guess), if it has this key of one part or none.
+    /// Checks a [slot hint](Self::slot_hint). If the slot's key starts with `part`, or no part is
+    /// given, touches the key and returns it with its state.
     #[inline(always)]
     pub(crate) fn confirm_hint(
         &mut self,
-        guess: usize,
+        hint: usize,
         part: Option<&Value>,
     ) -> Option<(&[Value], &mut T)> {
         let Stored { slots, uses, .. } = &mut self.stored;
-        let Slot { key, last_use, state, .. } = slots.get_mut(guess)?;
+        let Slot { key, last_use, state, .. } = slots.get_mut(hint)?;
         if part.is_some_and(|part| key.first() != Some(part)) {
             return None;
         }
@@ -135,7 +144,8 @@ impl<T> Keyed<T> {
         Some((key, state))
     }
 
-    /// A new key takes over the state of a removed one, or else gets a `fresh` one.
+    /// Returns the key's slot. A new key reuses the state of a removed one, or else gets a `fresh`
+    /// one.
     #[inline]
     pub(crate) fn find_or_add<'v>(
         &mut self,
@@ -159,15 +169,16 @@ impl<T> Keyed<T> {
             slot as usize
         } else {
             let (key, state) = (SmallVec::new(), fresh());
-            // Slots are most of a small state, so they grow by less than the usual doubling.
+            // Slots are most of a small state's memory, so they grow by less than the usual
+            // doubling.
             if slots.len() == slots.capacity() {
                 slots.reserve_exact(1 + slots.len() / 8);
             }
-            slots.push(Slot { key, birth: 0, last_use: 0, due: NEVER, state });
+            slots.push(Slot { key, created: 0, last_use: 0, due: NEVER, state });
             slots.len() - 1
         };
         *uses += 1;
-        (slots[slot].birth, slots[slot].last_use) = (*uses, *uses);
+        (slots[slot].created, slots[slot].last_use) = (*uses, *uses);
         slots[slot].key.extend(key.into_iter().cloned());
         self.index_slot(slot);
         slot
@@ -182,7 +193,7 @@ impl<T> Keyed<T> {
         }
     }
 
-    /// Adds a key that has this state, whatever a removed one has left.
+    /// Adds a key with this state, which replaces any that a removed key has left in the slot.
     pub(crate) fn insert(&mut self, key: &[Value], state: T) -> usize {
         let mut state = Some(state);
         let slot = self.add(key, || state.take().expect("it is asked for once"));
@@ -190,14 +201,15 @@ impl<T> Keyed<T> {
         slot
     }
 
-    /// Has [`Self::find_by_part`] go by this part of the keys.
+    /// Builds the index that [`Self::find_by_part`] uses, on this part of the keys.
     pub(crate) fn index_by_part(&mut self, part: usize) {
         let entry = |slot| (hash(&self.hasher, [&self.key(slot)[part]]), slot as u32);
         let slots = self.slots().map(entry).collect();
         self.by_part = Some(Box::new(PartIndex { part, slots }));
     }
 
-    /// The keys that have a value in their indexed part, or without an index, as their only part.
+    /// The slots of the keys whose indexed part is `value`. Without an index, that must be the
+    /// whole key.
     pub(crate) fn find_by_part(&self, value: &Value) -> impl Iterator<Item = usize> {
         let whole = self.by_part.is_none().then(|| self.find([value])).flatten();
         let indexed = self.by_part.iter().flat_map(move |index| {
@@ -209,7 +221,7 @@ impl<T> Keyed<T> {
         whole.into_iter().chain(indexed)
     }
 
-    /// The caller leaves the state as good as fresh, for the next new key.
+    /// Removes a key. Its state must be equivalent to a fresh one, as the next new key reuses it.
     #[inline(never)]
     pub(crate) fn remove(&mut self, slot: usize) {
         let whole = hash(&self.hasher, self.key(slot));
@@ -220,7 +232,7 @@ impl<T> Keyed<T> {
                 index.slots.remove(&(hash(&self.hasher, [part]), slot as u32));
             }
             self.set_timer(slot, None);
-            self.stored.slots[slot].birth = 0;
+            self.stored.slots[slot].created = 0;
             self.stored.slots[slot].key.clear();
             self.stored.free.push(slot as u32);
         }
@@ -233,9 +245,12 @@ impl<T> Keyed<T> {
         self.stored.slots[slot].last_use = self.stored.uses;
     }
 
-    /// If there are more keys than the cap, the slots to [evict](Self::evict): the least recently
-    /// used, in that order.
-    pub(crate) fn beyond(&self, cap: usize) -> impl ExactSizeIterator<Item = usize> + use<T> {
+    /// If there are more than `cap` keys, the slots to [evict](Self::evict), least recently used
+    /// first.
+    pub(crate) fn eviction_candidates(
+        &self,
+        cap: usize,
+    ) -> impl ExactSizeIterator<Item = usize> + use<T> {
         let mut oldest = Vec::new();
         if self.len() > cap {
             oldest.extend(self.in_use().map(|(position, slot)| (slot.last_use, position)));
@@ -244,26 +259,26 @@ impl<T> Keyed<T> {
         oldest.into_iter().map(|(_, slot)| slot)
     }
 
-    /// Removes a key whatever its state, which no other key takes over.
+    /// Removes a key whatever its state. The state is not reused.
     pub(crate) fn evict(&mut self, slot: usize) {
         self.remove(slot);
         self.stored.evicted.extend(self.stored.free.pop());
     }
 
-    /// Evicts what is [beyond](Self::beyond) a cap, and returns how many keys that was.
+    /// Evicts the [candidates](Self::eviction_candidates) for a cap, and returns their number.
     pub(crate) fn shrink_to(&mut self, cap: usize) -> usize {
-        let slots = self.beyond(cap);
+        let slots = self.eviction_candidates(cap);
         let count = slots.len();
         slots.for_each(|slot| self.evict(slot));
         count
     }
 
-    /// About how much memory the keys take, given what each state takes outside its slot.
+    /// The approximate size of all keys. `of_state` gives what a state takes outside its slot.
     pub(crate) fn bytes(&self, of_state: impl Fn(&T) -> usize) -> usize {
         self.in_use().map(|(slot, _)| self.bytes_at(slot, &of_state)).sum()
     }
 
-    /// The same for one key.
+    /// The approximate size of one key.
     #[inline]
     pub(crate) fn bytes_at(&self, slot: usize, of_state: impl Fn(&T) -> usize) -> usize {
         let Slot { key, state, .. } = &self.stored.slots[slot];
@@ -275,7 +290,7 @@ impl<T> Keyed<T> {
     }
 
     fn in_use(&self) -> impl Iterator<Item = (usize, &Slot<T>)> {
-        self.stored.slots.iter().enumerate().filter(|(_, slot)| slot.birth > 0)
+        self.stored.slots.iter().enumerate().filter(|(_, slot)| slot.created > 0)
     }
 
     #[inline(always)]
@@ -287,7 +302,8 @@ impl<T> Keyed<T> {
         (0..self.stored.slots.len()).for_each(|slot| self.remove(slot));
     }
 
-    /// Drops every key with its memory. Births go on rising, so no parked timer fits a later key.
+    /// Drops every key and frees its memory. The creation order goes on rising, so that no parked
+    /// timer matches a later key.
     pub(crate) fn discard(&mut self) {
         let Self { stored, by_part, .. } = std::mem::take(self);
         self.stored.uses = stored.uses;
@@ -324,7 +340,7 @@ impl<T> Keyed<T> {
     }
 
     pub(crate) fn creation_order(&self, slot: usize) -> u64 {
-        self.stored.slots[slot].birth
+        self.stored.slots[slot].created
     }
 
     #[inline]
@@ -348,10 +364,10 @@ impl<T> Keyed<T> {
         self.stored.timers.reset(slot, due, self.creation_order(slot));
     }
 
-    /// Brings a timer forward, and says whether it did. One that is too early is left to fire and
-    /// be set again, which is cheaper than moving it for every event.
+    /// Moves a timer to `due` if that is earlier, and returns true if so. A timer that is too early
+    /// is left to fire and be set again, which is cheaper than moving it for every event.
     #[inline(always)]
-    pub(crate) fn wake_by(&mut self, slot: usize, due: Option<Timestamp>) -> bool {
+    pub(crate) fn set_timer_if_earlier(&mut self, slot: usize, due: Option<Timestamp>) -> bool {
         let earlier = due.is_some_and(|due| due < self.stored.slots[slot].due);
         if earlier {
             self.set_timer(slot, due);
@@ -359,16 +375,17 @@ impl<T> Keyed<T> {
         earlier
     }
 
-    /// Takes out a timer. It still counts as set, but fires only once it has been put back.
+    /// Takes the earliest timer out of the heap. It still counts as set, but cannot fire until it
+    /// is [unparked](Self::unpark).
     pub(crate) fn park_next(&mut self) -> Option<ParkedTimer> {
         let (due, slot) = (self.timers().next_due()?, self.stored.timers.pop()?);
-        Some(ParkedTimer { due, birth: self.creation_order(slot), slot: slot as u32 })
+        Some(ParkedTimer { due, created: self.creation_order(slot), slot: slot as u32 })
     }
 
     /// Whether a parked timer has been neither moved nor cancelled.
-    pub(crate) fn is_current(&self, ParkedTimer { due, birth, slot }: ParkedTimer) -> bool {
+    pub(crate) fn is_current(&self, ParkedTimer { due, created, slot }: ParkedTimer) -> bool {
         let slot = self.stored.slots.get(slot as usize);
-        slot.is_some_and(|slot| (slot.birth, slot.due) == (birth, due))
+        slot.is_some_and(|slot| (slot.created, slot.due) == (created, due))
     }
 
     pub(crate) fn unpark(&mut self, timer: ParkedTimer) {
@@ -377,38 +394,38 @@ impl<T> Keyed<T> {
         }
     }
 
-    /// Moves each key, with its state and its timer, to one of some tables that have never removed
-    /// any. Returns, for each parked timer, its table and what it is there.
+    /// Moves each key, with its state and its timer, to one of `targets`, which must never have
+    /// removed a key. Returns, for each parked timer, its target and its new form there.
     pub(crate) fn redistribute(
         self,
-        heirs: &mut [&mut Self],
-        heir_of: impl Fn(&[Value]) -> usize,
+        targets: &mut [&mut Self],
+        target_of: impl Fn(&[Value]) -> usize,
     ) -> BTreeMap<ParkedTimer, (usize, ParkedTimer)> {
         let Stored { slots, timers, .. } = self.stored;
-        let mut slots = Vec::from_iter((0..).zip(slots).filter(|(_, slot)| slot.birth > 0));
-        slots.sort_by_key(|(_, slot)| slot.birth);
+        let mut slots = Vec::from_iter((0..).zip(slots).filter(|(_, slot)| slot.created > 0));
+        slots.sort_by_key(|(_, slot)| slot.created);
         let (mut parked, mut uses) = (BTreeMap::new(), Vec::new());
-        for (old, Slot { key, birth, last_use, due, state }) in slots {
-            let heir = heir_of(&key);
-            let table = &mut *heirs[heir];
+        for (old, Slot { key, created, last_use, due, state }) in slots {
+            let target = target_of(&key);
+            let table = &mut *targets[target];
             let slot = table.add(&key, || state);
-            uses.push((last_use, heir, slot));
+            uses.push((last_use, target, slot));
             match timers.due(old as usize) {
                 set if set.is_some() || due == NEVER => table.set_timer(slot, set),
                 _ => {
                     table.stored.slots[slot].due = due;
                     let new =
-                        ParkedTimer { due, birth: table.creation_order(slot), slot: slot as u32 };
-                    parked.insert(ParkedTimer { due, birth, slot: old }, (heir, new));
+                        ParkedTimer { due, created: table.creation_order(slot), slot: slot as u32 };
+                    parked.insert(ParkedTimer { due, created, slot: old }, (target, new));
                 }
             }
         }
         uses.sort_unstable();
-        uses.into_iter().for_each(|(_, heir, slot)| heirs[heir].touch(slot));
+        uses.into_iter().for_each(|(_, target, slot)| targets[target].touch(slot));
         parked
     }
 
-    fn indexing(stored: Stored<T>) -> Self {
+    fn from_stored(stored: Stored<T>) -> Self {
         let (index, hasher, by_part) = Default::default();
         let mut keyed = Self { stored, index, hasher, by_part };
         for slot in 0..keyed.stored.slots.len() {
@@ -422,7 +439,7 @@ impl<T> Keyed<T> {
 
 impl<T> Default for Keyed<T> {
     fn default() -> Self {
-        Self::indexing(Stored {
+        Self::from_stored(Stored {
             slots: Vec::new(),
             free: Vec::new(),
             evicted: Vec::new(),
@@ -434,7 +451,7 @@ impl<T> Default for Keyed<T> {
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Keyed<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Stored::deserialize(deserializer).map(Self::indexing)
+        Stored::deserialize(deserializer).map(Self::from_stored)
     }
 }
 

@@ -1,9 +1,11 @@
+//! State that may or may not be divided by a key.
+
 use portent_event::Value;
 use serde::{Deserialize, Serialize};
 
 use super::keyed::Keyed;
 
-/// One state, or one for each value of a key within the rule's own.
+/// A single state, or one for each value of an inner key, such as a `group by` within a rule's key.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum MaybeKeyed<T> {
     Single(T),
@@ -11,12 +13,13 @@ pub(crate) enum MaybeKeyed<T> {
 }
 
 impl<T> MaybeKeyed<T> {
-    pub(crate) fn new<K>(keys: &[K], whole: impl FnOnce() -> T) -> Self {
-        if keys.is_empty() { Self::Single(whole()) } else { Self::ByKey(Box::default()) }
+    pub(crate) fn new<K>(keys: &[K], single: impl FnOnce() -> T) -> Self {
+        if keys.is_empty() { Self::Single(single()) } else { Self::ByKey(Box::default()) }
     }
 
+    /// Whether there are no keys, or the single state satisfies `holds`.
     #[inline]
-    pub(crate) fn all(&self, holds: impl FnOnce(&T) -> bool) -> bool {
+    pub(crate) fn is_idle(&self, holds: impl FnOnce(&T) -> bool) -> bool {
         match self {
             Self::Single(state) => holds(state),
             Self::ByKey(states) => states.is_empty(),
@@ -30,7 +33,7 @@ impl<T> MaybeKeyed<T> {
         }
     }
 
-    /// How many keys it has, or if it has none, what its one state holds.
+    /// The number of keys, or for a single state, what `of_state` counts in it.
     pub(crate) fn items(&self, of_state: impl Fn(&T) -> usize) -> usize {
         match self {
             Self::Single(state) => of_state(state),

@@ -1,4 +1,4 @@
-//! Values as bytes, for state that is seldom read again. A number takes nine rather than sixteen.
+//! Packs values into bytes, for state that is seldom read again. A number takes 9 bytes, not 16.
 
 use portent_event::Value;
 
@@ -24,8 +24,8 @@ fn pack_other(value: &Value, bytes: &mut Vec<u8>) {
     postcard::to_io(value, bytes).expect("a value fits in memory");
 }
 
-/// Takes a value from the front of what has been [packed](pack). Returned, it would be copied
-/// just after being built, which stalls.
+/// Takes a [packed](pack) value from the front of `bytes`. It writes to `into`, as copying a
+/// returned value would cause a store-forwarding stall.
 #[inline(always)]
 pub(crate) fn unpack(bytes: &mut &[u8], into: &mut Value) {
     match take(bytes) {

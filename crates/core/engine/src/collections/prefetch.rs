@@ -5,7 +5,7 @@
 pub fn prefetch<T: ?Sized>(value: &T) {
     let (start, last) =
         (std::ptr::from_ref(value).cast::<u8>(), size_of_val(value).saturating_sub(1));
-    // Up to two lines' length, the first, the middle and the last byte are in all that it spans.
+    // For up to two cache lines' length, the first, middle and last bytes cover every line.
     prefetch_line(start);
     prefetch_line(start.wrapping_add(last / 2));
     prefetch_line(start.wrapping_add(last));
@@ -15,7 +15,7 @@ pub fn prefetch<T: ?Sized>(value: &T) {
     }
 }
 
-/// As [`prefetch`], for the one cache line at any address.
+/// Prefetches the one cache line at an address, which need not be valid.
 #[inline(always)]
 pub(crate) fn prefetch_line<T>(address: *const T) {
     branches::prefetch_read_data::<T, 0>(address);

@@ -1,3 +1,5 @@
+//! Reference-counted rows, a pool that reuses them, and estimates of their size.
+
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -24,9 +26,9 @@ impl From<&[Value]> for SharedRow {
     }
 }
 
-const MOST_SAMPLE_BYTES: usize = 1 << 10;
+const MAX_SAMPLE_BYTES: usize = 1 << 10;
 
-/// About how much memory some values take, were they to share no text with any others.
+/// The approximate size of a row, as if it shared no text with other rows.
 pub(crate) fn row_bytes(row: &[Value]) -> usize {
     let elsewhere = |value: &Value| match value {
         Value::Text(text) => text.as_bytes().len().saturating_sub(size_of::<Value>()),
@@ -36,18 +38,18 @@ pub(crate) fn row_bytes(row: &[Value]) -> usize {
     size_of_val(row) + row.iter().map(elsewhere).sum::<usize>()
 }
 
-/// About how much some rows take. The newest stands for all, unless it is so large that it may be
-/// an exception.
+/// The approximate size of some rows. It is extrapolated from the newest, unless that row is so
+/// large that it may be an outlier.
 pub(crate) fn rows_bytes<'r>(
     rows: impl DoubleEndedIterator<Item = &'r [Value]> + ExactSizeIterator + Clone,
 ) -> usize {
     match rows.clone().next_back().map_or(0, row_bytes) {
-        newest @ ..=MOST_SAMPLE_BYTES => newest * rows.len(),
+        newest @ ..=MAX_SAMPLE_BYTES => newest * rows.len(),
         _ => rows.map(row_bytes).sum(),
     }
 }
 
-/// Makes rows of one width, out of those that have been given back.
+/// Makes rows of one width, and reuses the memory of recycled ones.
 pub(crate) struct RowPool {
     width: usize,
     spare: Vec<Arc<[Value]>>,
@@ -62,7 +64,7 @@ impl RowPool {
         self.width
     }
 
-    /// `fill` finds stale values in the row, and must set every slot that will be read.
+    /// Makes a row. `fill` finds stale values in it, and must set every slot that will be read.
     #[inline]
     pub(crate) fn make(&mut self, fill: impl FnOnce(&mut [Value])) -> SharedRow {
         if self.width == 0 {
@@ -77,7 +79,7 @@ impl RowPool {
         self.make(|row| row.fill(Value::Null))
     }
 
-    /// A copy of `original`, changed by `change`.
+    /// A copy of `original`, modified by `change`.
     pub(crate) fn derive(
         &mut self,
         original: &[Value],
@@ -89,7 +91,7 @@ impl RowPool {
         })
     }
 
-    /// `row` with a step's event bound in it.
+    /// A copy of `row` in which a step's bindings hold the fields of `event`.
     pub(crate) fn bind(
         &mut self,
         row: &SharedRow,
@@ -106,9 +108,10 @@ impl RowPool {
         })
     }
 
-    /// Keeps the row's memory if this was its last holder. Dropping a row instead is safe.
+    /// Keeps the row's memory for reuse, if nothing else holds the row. Simply dropping a row is
+    /// safe too.
     #[inline]
-    pub(crate) fn give_back(&mut self, row: SharedRow) {
+    pub(crate) fn recycle(&mut self, row: SharedRow) {
         if let Some(row) = row.0.filter(|row| Arc::strong_count(row) == 1) {
             self.spare.push(row);
         }

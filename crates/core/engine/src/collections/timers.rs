@@ -1,3 +1,5 @@
+//! A heap of timers.
+
 use portent_event::{Period, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -6,11 +8,11 @@ pub(crate) const NEVER: Timestamp = Timestamp::from_millis(i64::MAX);
 
 const UNSET: u32 = u32::MAX;
 
-/// Each level of the heap is a wait for memory, and its children are compared side by side.
+/// The heap is 4-ary: each level costs a cache miss, while siblings are compared in parallel.
 const CHILDREN: usize = 4;
 
-/// At most one timer for each of a dense range of ids. A heap that knows where each id is,
-/// so cancelling a timer takes logarithmic time and leaves nothing behind.
+/// At most one timer for each of a dense range of ids, in an indexed heap. Cancelling a timer takes
+/// logarithmic time and leaves nothing behind.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Timers {
     heap: Vec<Timer>,
@@ -26,7 +28,7 @@ struct Timer {
 }
 
 impl Timer {
-    /// As one comparison, which needs no branch.
+    /// Compares due time and order as one integer, which needs no branch.
     #[inline]
     fn precedes(&self, other: &Self) -> bool {
         let rank = |timer: &Self| i128::from(timer.due.millis()) << 64 | i128::from(timer.order);
@@ -49,14 +51,14 @@ impl Timers {
         super::prefetch(&*self.positions);
     }
 
-    /// The first timer, if it is due. It stays until it is reset or cancelled.
+    /// The id of the earliest timer, if it is due. The timer stays until it is reset or cancelled.
     #[inline]
     pub(crate) fn first_due(&self, now: Timestamp) -> Option<usize> {
         self.heap.first().filter(|timer| timer.due <= now).map(|timer| timer.id as usize)
     }
 
-    /// Sets, moves or cancels a timer. One at the end of time is cancelled: time saturates there,
-    /// and a timer that sets itself again would never stop being due.
+    /// Sets, moves or cancels a timer. One for [`NEVER`] is cancelled, since time saturates there
+    /// and a periodic timer would be due for ever.
     pub(crate) fn reset(&mut self, id: usize, due: Option<Timestamp>, order: u64) {
         let Some(due) = due.filter(|due| *due < NEVER) else { return self.cancel(id) };
         if self.positions.len() <= id {
@@ -67,17 +69,18 @@ impl Timers {
             self.positions[id] = self.heap.len() as u32;
             self.heap.push(timer);
         }
-        self.settle(self.positions[id] as usize, timer);
+        self.sift(self.positions[id] as usize, timer);
     }
 
-    /// Takes out the first timer, and gives its id.
+    /// Removes the earliest timer, and returns its id.
     pub(crate) fn pop(&mut self) -> Option<usize> {
         let id = self.heap.first()?.id as usize;
         self.cancel(id);
         Some(id)
     }
 
-    /// Those that have a timer: the first, then the few that may be second, and then the rest.
+    /// The ids that have a timer, in heap order: the earliest, the few that may be second, and the
+    /// rest.
     pub(crate) fn ids(&self) -> impl Iterator<Item = usize> {
         self.heap.iter().map(|timer| timer.id as usize)
     }
@@ -93,12 +96,12 @@ impl Timers {
         };
         let hole = std::mem::replace(position, UNSET) as usize;
         if let Some(last) = self.heap.pop().filter(|_| hole < self.heap.len()) {
-            self.settle(hole, last);
+            self.sift(hole, last);
         }
     }
 
     /// Moves the hole up or down to where `timer` belongs, and fills it.
-    fn settle(&mut self, mut hole: usize, timer: Timer) {
+    fn sift(&mut self, mut hole: usize, timer: Timer) {
         while hole > 0 && timer.precedes(&self.heap[(hole - 1) / CHILDREN]) {
             self.put(hole, self.heap[(hole - 1) / CHILDREN]);
             hole = (hole - 1) / CHILDREN;

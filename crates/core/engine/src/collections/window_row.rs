@@ -11,13 +11,13 @@ use super::rows::SharedRow;
 pub(crate) struct WindowRow {
     pub(crate) id: u64,
     pub(crate) time: Timestamp,
-    /// Whether the row passed `where`, and which accumulators took it.
+    /// A bit for each accumulator that took the row, and one for passing `where`.
     pub(crate) marks: u64,
-    /// Only the slots that are read again.
+    /// Only the slots that are read again have their values.
     pub(crate) row: SharedRow,
 }
 
-/// Where the row with this id is in a queue that is sorted by id.
+/// The position of the row with this id, in a queue that is sorted by id.
 #[inline]
 pub(crate) fn position_of_row(entries: &VecDeque<WindowRow>, id: u64) -> Option<usize> {
     match entries.back() {

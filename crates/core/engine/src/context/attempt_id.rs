@@ -1,4 +1,4 @@
-//! Names for attempts.
+//! Deterministic ids for attempts.
 
 use std::fmt;
 
@@ -34,18 +34,19 @@ impl fmt::Display for AttemptId {
     }
 }
 
-/// Tells apart the attempts that one key opens in one instant.
+/// Issues a rule's attempt ids. It counts the attempts that each key opens in one instant, to keep
+/// their ids distinct.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct AttemptIds {
     now: Timestamp,
     opened_now: HashMap<u64, u64>,
-    /// As in [`Turn::ordinal`](crate::output::Turn::ordinal).
+    /// See [`RuleContext::ordinal`](super::RuleContext::ordinal).
     ordinal: u64,
 }
 
 impl AttemptIds {
-    /// Gives no id that another has given, whose keys may move here.
-    pub(crate) fn follow(&mut self, other: &Self) {
+    /// Takes over the counts of an engine whose keys may move here, so that no id is issued twice.
+    pub(crate) fn continue_from(&mut self, other: &Self) {
         if !other.opened_now.is_empty() && (self.now < other.now || self.opened_now.is_empty()) {
             (self.now, self.opened_now) = (other.now, other.opened_now.clone());
         } else if self.now == other.now {
@@ -53,7 +54,7 @@ impl AttemptIds {
         }
     }
 
-    /// Lets an instant that runs again give the same ids again.
+    /// Resets the counts, so that an instant that is replayed gets the same ids again.
     pub(crate) fn forget_instant(&mut self) {
         self.opened_now.clear();
     }
@@ -63,24 +64,24 @@ impl AttemptIds {
             (self.now, self.ordinal) = (now, ordinal);
             self.forget_instant();
         }
-        let base = key.iter().fold(digest(&now.millis().to_le_bytes(), ordinal), absorb);
+        let base = key.iter().fold(digest(&now.millis().to_le_bytes(), ordinal), hash_value);
         let opened = self.opened_now.entry(base).or_default();
         *opened += 1;
         AttemptId(digest(&opened.to_le_bytes(), base))
     }
 }
 
-/// The same for equal keys, in every engine and release.
+/// A hash that is the same for equal keys in every engine and release.
 pub(crate) fn digest_of<'a>(key: impl IntoIterator<Item = &'a Value>) -> u64 {
-    key.into_iter().fold(0, absorb)
+    key.into_iter().fold(0, hash_value)
 }
 
-fn absorb(seed: u64, value: &Value) -> u64 {
+fn hash_value(seed: u64, value: &Value) -> u64 {
     match value {
         Value::Text(text) => digest(text.as_bytes(), seed),
         Value::Int(integer) => digest(&integer.to_le_bytes(), seed),
         Value::Double(number) if !number.is_nan() => digest(&number.to_le_bytes(), seed),
-        Value::List(items) => items.iter().fold(digest(&[0xfd], seed), absorb),
+        Value::List(items) => items.iter().fold(digest(&[0xfd], seed), hash_value),
         // No text starts with these bytes.
         other => digest(&[0xff, other.as_bool().map_or(2, u8::from), other.is_null().into()], seed),
     }

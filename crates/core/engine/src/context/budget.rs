@@ -1,92 +1,98 @@
-//! Counts what a rule takes against its budget. It counts steps and estimates bytes, and reads no
-//! clock and no allocator, so a replay reaches each limit at the same event.
+//! Tracks what a rule uses against its budget. It counts work steps and estimates bytes, and reads
+//! no clock and no allocator, so a replay reaches each limit at the same event.
 
 use portent_plan::Budget;
 use serde::{Deserialize, Serialize};
 
 use super::usage::{Evicted, ExceededLimit, Suspension, Usage};
 
-/// A rule may get ahead of its steps by those of this many events, as when one event ends many
-/// attempts.
+/// A rule may burst ahead of its allowance by this many events' worth of steps, as when one event
+/// ends many attempts.
 const BURST_EVENTS: u64 = 1_000;
 
-/// The state is weighed again before it could outgrow its budget, at its last rate or this.
-const LEAST_BYTES_A_STEP: usize = 256;
-const LEAST_STEPS_BETWEEN_WEIGHINGS: u64 = 64;
+/// The size is estimated again before it could outgrow the budget, assuming growth at the last
+/// observed rate or this one, whichever is higher.
+const MIN_BYTES_PER_STEP: usize = 256;
+const MIN_STEPS_BETWEEN_ESTIMATES: u64 = 64;
 
-/// Rows may suddenly get larger, so it is also weighed as often as that costs next to nothing.
-const BYTES_WEIGHED_A_STEP: usize = 16;
-const STEPS_THAT_PAY_FOR_ANY_WEIGHING: usize = 4_096;
+/// Rows may suddenly get larger, so the size is also estimated as often as the cost is negligible.
+const BYTES_ESTIMATED_PER_STEP: usize = 16;
+const BASE_STEPS_BETWEEN_ESTIMATES: usize = 4_096;
 
+/// One rule's work steps, size estimate, evictions and suspension.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct BudgetTracker {
     steps: u64,
-    /// The events and timers that have yet to earn their steps.
+    /// The events and timers whose allowance of steps has yet to be credited.
     events: u64,
-    /// The step at which the rule must next be held to its budget.
-    review_at: u64,
+    /// The step at which the rule must next be checked against its budget.
+    next_check_at: u64,
     pub(crate) suspension: Option<Suspension>,
     /// How many attempts of a pattern are open.
     pub(crate) attempts: usize,
-    /// The step beyond which not even the event at hand is finished.
-    give_up_at: u64,
+    /// The step beyond which even the current event is left unfinished.
+    abort_at: u64,
     is_too_deep: bool,
-    /// The steps that had been taken at the last review, and how many of those were not earned.
-    reviewed: u64,
+    /// The step count at the last check, and by how many steps the rule was then over its
+    /// allowance.
+    steps_at_check: u64,
     debt: u64,
-    /// The record that was at hand then. A checkpoint comes between two.
+    /// The record that was current at the last check. Checkpoints come between records, and omit
+    /// it.
     #[serde(skip)]
     record: Option<u64>,
-    weighing: Weighing,
+    estimate: SizeEstimate,
     evicted: Evicted,
     reported: Evicted,
-    /// Whether the key at hand has lost a part of its state. That is reported in the same turn.
+    /// Whether the current key has lost a part of its state, which has yet to be reported.
     #[serde(skip)]
     has_lost_part: bool,
-    /// Whether a cap within a key has been reached since the last review.
+    /// Whether a cap within a key has been reached since the last check.
     #[serde(skip)]
     pub(crate) has_reached_cap: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Weighing {
+struct SizeEstimate {
     step: u64,
     bytes: usize,
-    /// How many steps go by before the next.
+    /// The number of steps until the next estimate.
     interval: u64,
 }
 
 impl BudgetTracker {
     pub(crate) fn new(budget: &Budget) -> Self {
         let mut tracker = Self::default();
-        tracker.reopen(budget);
+        tracker.reset(budget);
         tracker
     }
 
-    /// Forgives the past, and has the next event reviewed, as the budget may be another.
-    pub(crate) fn reopen(&mut self, budget: &Budget) {
-        (self.suspension, self.debt, self.reviewed) = (None, 0, self.steps);
+    /// Lifts any suspension and clears the debt. The next event is checked, as the budget may be
+    /// new.
+    pub(crate) fn reset(&mut self, budget: &Budget) {
+        (self.suspension, self.debt, self.steps_at_check) = (None, 0, self.steps);
         self.is_too_deep = false;
-        self.weighing = Weighing { step: self.steps, ..Weighing::default() };
-        self.give_up_at = self.steps + 2 * BURST_EVENTS * budget.steps;
-        self.review_soon();
+        self.estimate = SizeEstimate { step: self.steps, ..SizeEstimate::default() };
+        self.abort_at = self.steps + 2 * BURST_EVENTS * budget.steps;
+        self.check_soon();
     }
 
-    /// Counts on from another's steps, which have numbered the nodes of patterns that move here.
-    pub(crate) fn follow(&mut self, other: &Self) {
+    /// Continues from another tracker's step count, which has numbered the pattern nodes that move
+    /// here.
+    pub(crate) fn continue_from(&mut self, other: &Self) {
         self.steps = self.steps.max(other.steps);
     }
 
-    /// Counts on from so many steps, if that is more, without charging for them.
+    /// Raises the step count to at least `steps`, without charging for the difference.
     pub(crate) fn skip_to(&mut self, steps: u64) {
         let skipped = steps.saturating_sub(self.steps);
-        let Self { steps, reviewed, give_up_at, weighing, .. } = self;
-        for mark in [steps, reviewed, give_up_at, &mut weighing.step] {
+        let Self { steps, steps_at_check, abort_at, estimate, .. } = self;
+        for mark in [steps, steps_at_check, abort_at, &mut estimate.step] {
             *mark += skipped;
         }
     }
 
-    /// Returns the count so far, which is higher every time.
+    /// Charges one step, and returns the new count, which also serves as an increasing id.
     #[inline(always)]
     pub(crate) fn step(&mut self) -> u64 {
         self.steps += 1;
@@ -94,56 +100,56 @@ impl BudgetTracker {
     }
 
     #[inline(always)]
-    pub(crate) fn spend(&mut self, steps: usize) {
+    pub(crate) fn charge(&mut self, steps: usize) {
         self.steps += steps as u64;
     }
 
-    /// Counts an event or a timer that is done with, and says whether a review is due.
+    /// Counts a finished event or timer. Returns true if a [check](Self::check) is due.
     #[inline(always)]
-    pub(crate) fn end_turn(&mut self) -> bool {
+    pub(crate) fn end_event(&mut self) -> bool {
         self.events += 1;
         self.step();
-        self.is_review_due()
+        self.is_check_due()
     }
 
     #[inline(always)]
-    pub(crate) fn is_review_due(&self) -> bool {
-        self.steps >= self.review_at
+    pub(crate) fn is_check_due(&self) -> bool {
+        self.steps >= self.next_check_at
     }
 
-    /// If so, work may be left half done: the review will drop the rule's state.
+    /// If true, work may be left half done, as the next check will drop the rule's state.
     #[inline(always)]
     pub(crate) fn is_exhausted(&self) -> bool {
-        self.steps > self.give_up_at
+        self.steps > self.abort_at
     }
 
     pub(crate) fn steps_left(&self) -> usize {
-        usize::try_from(self.give_up_at.saturating_sub(self.steps)).unwrap_or(usize::MAX)
+        usize::try_from(self.abort_at.saturating_sub(self.steps)).unwrap_or(usize::MAX)
     }
 
-    /// Gives up, as the stack would not hold the rest.
+    /// Exhausts the budget, because deeper recursion would overflow the stack.
     #[cold]
     pub(crate) fn note_too_deep(&mut self) {
-        (self.is_too_deep, self.give_up_at) = (true, 0);
-        self.review_soon();
+        (self.is_too_deep, self.abort_at) = (true, 0);
+        self.check_soon();
     }
 
-    pub(crate) fn review_soon(&mut self) {
-        self.review_at = 0;
+    pub(crate) fn check_soon(&mut self) {
+        self.next_check_at = 0;
     }
 
     pub(crate) fn count_evicted_keys(&mut self, keys: usize) {
         self.evicted.keys += keys as u64;
-        self.review_soon();
+        self.check_soon();
     }
 
-    /// For rows, values or partitions that the key at hand has lost.
+    /// Counts rows, values or partitions that have been evicted from within the current key.
     pub(crate) fn count_evicted_parts(&mut self, parts: usize) {
         self.count_evicted_keys(parts);
         (self.has_lost_part, self.has_reached_cap) = (true, true);
     }
 
-    /// Whether any have been counted since the last call.
+    /// Whether the current key has lost a part of its state since the last call.
     #[inline(always)]
     pub(crate) fn take_lost_part(&mut self) -> bool {
         self.has_lost_part && std::mem::take(&mut self.has_lost_part)
@@ -153,63 +159,66 @@ impl BudgetTracker {
         self.evicted.attempts += attempts as u64;
     }
 
-    /// Those since the last call, if there are any.
+    /// The evictions since the last call, if there are any.
     pub(crate) fn take_evictions(&mut self) -> Option<Evicted> {
         let (now, before) = (self.evicted, std::mem::replace(&mut self.reported, self.evicted));
         let (keys, attempts) = (now.keys - before.keys, now.attempts - before.attempts);
         (now != before).then_some(Evicted { keys, attempts })
     }
 
-    /// Holds the rule to its budget, and sets the next review. `weigh` estimates its state.
-    pub(crate) fn review(
+    /// Checks the rule against its budget, and schedules the next check. `estimate_size` is called
+    /// only when a new estimate is due.
+    pub(crate) fn check(
         &mut self,
         budget: &Budget,
         record: u64,
-        weigh: impl FnOnce() -> usize,
+        estimate_size: impl FnOnce() -> usize,
     ) -> Result<(), ExceededLimit> {
         if self.is_too_deep {
             return Err(ExceededLimit::Depth);
         }
-        // Or timers and derived events could pay for one another, and one record never end.
+        // Only a new record earns steps. Otherwise timers and derived events could pay for one
+        // another, and one record would never end.
         let is_new_record = self.record.replace(record) != Some(record);
         let events = if is_new_record { std::mem::take(&mut self.events) } else { 0 };
-        let taken = self.steps - std::mem::replace(&mut self.reviewed, self.steps);
+        let taken = self.steps - std::mem::replace(&mut self.steps_at_check, self.steps);
         self.debt = (self.debt + taken).saturating_sub(events.saturating_mul(budget.steps));
         let burst = BURST_EVENTS * budget.steps;
         if self.debt > burst || self.is_exhausted() {
             return Err(ExceededLimit::Work { steps_an_event: budget.steps });
         }
-        if self.steps >= self.weighing.next_step() {
-            self.weighing = self.weighing.followed_by(self.steps, weigh(), budget.state_bytes);
-            if self.weighing.bytes > budget.state_bytes {
+        if self.steps >= self.estimate.next_step() {
+            self.estimate =
+                self.estimate.followed_by(self.steps, estimate_size(), budget.state_bytes);
+            if self.estimate.bytes > budget.state_bytes {
                 return Err(ExceededLimit::State { mebibytes: budget.state_bytes >> 20 });
             }
         }
-        self.review_at = self.weighing.next_step().min(self.steps + burst - self.debt + 1);
-        self.give_up_at = self.steps + 2 * burst;
+        self.next_check_at = self.estimate.next_step().min(self.steps + burst - self.debt + 1);
+        self.abort_at = self.steps + 2 * burst;
         Ok(())
     }
 
-    /// Lets the rule go on, now that what took too much has been dropped. Only a sixteenth of a
-    /// burst is forgiven, so that doing so again and again costs little.
-    pub(crate) fn pardon(&mut self, budget: &Budget) {
+    /// Lets the rule go on after the entity that overloaded it has been evicted. Only a sixteenth
+    /// of a burst is written off, so that repeated overloads stay cheap.
+    pub(crate) fn reduce_debt(&mut self, budget: &Budget) {
         let burst = BURST_EVENTS * budget.steps;
         self.debt = self.debt.min(burst - burst / 16);
-        self.give_up_at = self.steps + 2 * burst;
-        self.review_soon();
+        self.abort_at = self.steps + 2 * burst;
+        self.check_soon();
     }
 
-    /// What the state weighed last, and what it may have gained since.
-    pub(crate) fn weight(&self) -> (usize, usize) {
-        let steps = self.steps.saturating_sub(self.weighing.step) as usize;
-        let weight = (self.weighing.bytes, steps.saturating_mul(LEAST_BYTES_A_STEP));
-        if self.suspension.is_some() { (0, 0) } else { weight }
+    /// The last estimate of the state's size, and the bytes that it may have gained since.
+    pub(crate) fn size_estimate(&self) -> (usize, usize) {
+        let steps = self.steps.saturating_sub(self.estimate.step) as usize;
+        let estimate = (self.estimate.bytes, steps.saturating_mul(MIN_BYTES_PER_STEP));
+        if self.suspension.is_some() { (0, 0) } else { estimate }
     }
 
-    /// Notes a weighing out of turn. The next stays where it was, so a rule's own go on as ever.
-    pub(crate) fn note_weight(&mut self, bytes: usize) {
-        let interval = self.weighing.next_step().saturating_sub(self.steps);
-        self.weighing = Weighing { step: self.steps, bytes, interval };
+    /// Records an unscheduled estimate of the size. The next scheduled one stays where it was.
+    pub(crate) fn record_size(&mut self, bytes: usize) {
+        let interval = self.estimate.next_step().saturating_sub(self.steps);
+        self.estimate = SizeEstimate { step: self.steps, bytes, interval };
     }
 
     pub(crate) fn usage(&self) -> Usage {
@@ -217,18 +226,19 @@ impl BudgetTracker {
     }
 }
 
-impl Weighing {
+impl SizeEstimate {
     fn next_step(&self) -> u64 {
         self.step + self.interval
     }
 
-    /// Weighing visits every key, so near the budget it allows an eighth more rather than repeat.
-    fn followed_by(&self, step: u64, bytes: usize, most_bytes: usize) -> Self {
+    /// The next estimate. Estimating visits every key, so near the budget it lets the state
+    /// overshoot by an eighth rather than run again and again.
+    fn followed_by(&self, step: u64, bytes: usize, max_bytes: usize) -> Self {
         let growth = bytes.saturating_sub(self.bytes) / (step - self.step).max(1) as usize;
-        let room = most_bytes.saturating_sub(bytes).max(most_bytes / 8);
-        let safe = (room / growth.max(LEAST_BYTES_A_STEP)) as u64;
-        let cheap = (STEPS_THAT_PAY_FOR_ANY_WEIGHING + bytes / BYTES_WEIGHED_A_STEP) as u64;
-        let interval = safe.min(cheap).min(2 * self.interval).max(LEAST_STEPS_BETWEEN_WEIGHINGS);
+        let room = max_bytes.saturating_sub(bytes).max(max_bytes / 8);
+        let safe = (room / growth.max(MIN_BYTES_PER_STEP)) as u64;
+        let cheap = (BASE_STEPS_BETWEEN_ESTIMATES + bytes / BYTES_ESTIMATED_PER_STEP) as u64;
+        let interval = safe.min(cheap).min(2 * self.interval).max(MIN_STEPS_BETWEEN_ESTIMATES);
         Self { step, bytes, interval }
     }
 }

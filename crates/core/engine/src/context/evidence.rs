@@ -1,6 +1,6 @@
-//! What a result rests on: the conditions with their values, and the readings.
+//! The evidence for a match: the conditions with their values, and the events behind them.
 //!
-//! It is read from a rule's state at the moment of a match. Nothing is stored for its sake.
+//! It is read from a rule's state at the moment of the match.
 
 use portent_event::{Timestamp, Value};
 use portent_plan::Clause;
@@ -11,37 +11,37 @@ use crate::collections::row_bytes;
 /// How many of a window's rows are shown.
 pub(crate) const MAX_READINGS: usize = 32;
 
-/// For the conditions, and again for the readings.
+/// The size limit for the conditions, and separately for the readings.
 const MAX_BYTES: usize = 4 << 10;
 const MAX_VALUES: usize = 24;
 const MAX_TEXT_BYTES: usize = 128;
 const MAX_ITEMS: usize = 8;
 
-/// The lineage for a result, cut down to about 8 KiB.
+/// The conditions and events behind a result, cut down to about 8 KiB.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Evidence {
-    /// In the order that they are tested.
+    /// The conditions, in the order that they are tested.
     pub conditions: Vec<EvidenceCondition>,
-    /// Oldest first.
+    /// The events, oldest first.
     pub readings: Vec<EvidenceReading>,
-    /// How many conditions there was no room for.
+    /// How many conditions were left out for size.
     pub omitted_conditions: usize,
-    /// How many earlier readings there was no room for.
+    /// How many earlier readings were left out for size.
     pub omitted_readings: usize,
 }
 
-/// A condition as it was written, and what came of it.
+/// A condition as it was written, with its result.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct EvidenceCondition {
-    /// Where it stands.
+    /// The clause that has the condition.
     pub clause: Clause,
-    /// Its text.
+    /// The condition as it was written.
     pub text: String,
-    /// Null does not hold.
+    /// Whether the condition is true. Null counts as false.
     pub holds: bool,
-    /// Its terms, each with its text.
+    /// The text and the value of each of the condition's terms.
     pub values: Vec<(String, Value)>,
 }
 
@@ -49,16 +49,16 @@ pub struct EvidenceCondition {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct EvidenceReading {
-    /// Its type, after its tag if it has one.
+    /// The event's type, after its tag if it has one.
     pub source: String,
-    /// When the rule got it.
+    /// When the rule got the event, if that is known.
     pub time: Option<Timestamp>,
-    /// Its fields but for the nulls, or what aggregates took from it.
+    /// The event's non-null fields, or the values that aggregates took from it.
     pub values: Vec<(String, Value)>,
 }
 
 impl Evidence {
-    /// `more_readings` is how many there are before those given.
+    /// Cuts evidence down to size. `more_readings` counts the readings before those given.
     pub(crate) fn new(
         mut conditions: Vec<EvidenceCondition>,
         mut readings: Vec<EvidenceReading>,
@@ -75,7 +75,7 @@ impl Evidence {
     }
 }
 
-/// How many of the first things of these sizes there is room for.
+/// How many of the leading items fit in [`MAX_BYTES`], given their sizes.
 fn fitting(sizes: impl Iterator<Item = usize>) -> usize {
     let totals = sizes.scan(0, |total, bytes| {
         *total += bytes;
@@ -84,7 +84,7 @@ fn fitting(sizes: impl Iterator<Item = usize>) -> usize {
     totals.take_while(|total| *total <= MAX_BYTES).count()
 }
 
-/// Leaves what fits by itself, and returns its size.
+/// Cuts one item's values down to half of [`MAX_BYTES`], and returns their size.
 fn shorten_all(values: &mut Vec<(String, Value)>) -> usize {
     let bytes =
         |(name, value): &(String, Value)| name.len() + row_bytes(std::slice::from_ref(value));
@@ -96,7 +96,7 @@ fn shorten_all(values: &mut Vec<(String, Value)>) -> usize {
     values.iter().map(bytes).sum()
 }
 
-/// What is cut ends in `…`.
+/// Truncates a long text or list, and marks the cut with `…`.
 fn shortened(value: &Value) -> Value {
     match (value.as_str(), value.as_list()) {
         (Some(text), _) if text.len() > MAX_TEXT_BYTES => {

@@ -9,11 +9,11 @@ pub(crate) enum StoreMutation {
     Edit(StoreEdit),
     /// A row for `insert into`, with its type.
     Insert(StoreEdit, EventType),
-    /// The edit adds a whole row, of which only these columns count if its key has one already.
+    /// Adds a whole row. If its primary key has a row already, only these columns are updated.
     Upsert(StoreEdit, Vec<usize>),
-    /// With whether the partition gets the event at hand.
+    /// Begins a context partition. The flag says whether the partition gets the current event.
     Begin(StoreEdit, bool),
-    /// With the fields of the event that ends it.
+    /// Ends a context partition. The values are the fields of the event that ends it.
     End(StoreEdit, Vec<Value>),
 }
 
@@ -26,7 +26,7 @@ pub(crate) struct StoreEdit {
 }
 
 impl StoreEdit {
-    /// `key` is that of the rule that asks.
+    /// An empty edit. `key` is the requesting rule's key, of which the store's key is a prefix.
     pub(crate) fn new(store: &StoreRef, key: &[Value]) -> Self {
         Self {
             store: store.id,

@@ -21,38 +21,43 @@ pub enum Output<'a> {
     Outcome(Outcome<'a>),
     /// A window or threshold rule that is forecast has tested its condition.
     Margins(Margins<'a>),
-    /// Such a rule has given a row.
+    /// A window or threshold rule that is forecast has given a result.
     Firing {
         /// The row.
         row: Row<'a>,
         /// As in [`Margins::series`].
         series: u64,
     },
-    /// A reading has told whether the condition of a [watched](crate::Engine::watch) rule holds.
+    /// An event has shown whether the alarm condition of a [watched](crate::Engine::watch) rule
+    /// holds.
     Verdict(ConditionVerdict<'a>),
-    /// State is evicted that alarms may rest on. It needs [verdicts](crate::Options::verdicts).
+    /// State that alarms may depend on has been evicted. Needs
+    /// [verdicts](crate::Options::verdicts).
     Loss(Loss<'a>),
-    /// An event that rules which read predictions need.
+    /// A copy of an event, for the rules that read predictions and so run in another engine.
     Tap(Row<'a>),
-    /// A rule was at one of its caps, and has made room.
+    /// A rule was at one of its caps, and has evicted keys or attempts.
     Eviction {
         /// The rule's number in its program.
         rule: usize,
-        /// What it has just let go of.
+        /// What the rule has just evicted.
         evicted: Evicted,
     },
     /// A rule has dropped state that may still matter, rather than be suspended.
     Shortage {
         /// The rule's number in its program.
         rule: usize,
-        /// The entity that was over its share, and has paid alone, if one was.
+        /// The entity that was over its share, if only that entity's state was dropped.
         entity: Option<&'a Value>,
-        /// The limit.
+        /// The limit that was exceeded.
         excess: ExceededLimit,
     },
     /// A limit was reached, and work was dropped.
     Fault(Fault),
 }
+
+/// The callback that receives an engine's output.
+pub(crate) type Sink<'a> = &'a mut dyn FnMut(Output<'_>);
 
 /// One row of a rule's results.
 #[derive(Clone, Copy, Debug)]
@@ -98,13 +103,13 @@ pub struct Outcome<'a> {
     pub time: Timestamp,
     /// The attempt.
     pub attempt: AttemptId,
-    /// The steps it had taken, as in [`Advance::taken`].
+    /// The steps that the attempt had taken, as in [`Advance::taken`].
     pub taken: u64,
-    /// Whether it ended in a match.
+    /// Whether the attempt ended in a match.
     pub fired: bool,
-    /// That match's values.
+    /// The match's values. Empty if there was no match.
     pub values: &'a [Value],
-    /// If it did, its [`Row::subject`].
+    /// The digest of the match's key, or 0 if there was no match.
     pub subject: u64,
 }
 
@@ -125,31 +130,33 @@ pub struct Margins<'a> {
     pub holds: bool,
 }
 
-/// What a reading says of the condition behind a rule's alarm.
+/// What an event says about the condition behind a rule's alarm.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct ConditionVerdict<'a> {
-    /// The row that the rule would give, with null for all but what says whose alarm it is.
+    /// The row that the rule would give, with null in all columns but those that identify the
+    /// alarm.
     pub row: Row<'a>,
     /// Whether the condition holds.
     pub verdict: Verdict,
-    /// The position of what has found that among the rule's criteria.
+    /// The position, among the rule's criteria, of the one that gave this verdict.
     pub(crate) criterion: usize,
     /// A digest of the key, the group and the sensor.
     pub(crate) series: u64,
 }
 
-/// Whose alarms may rest on evicted state.
+/// Identifies the alarms that may depend on evicted state.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Loss<'a> {
-    /// The row that the rule would give, with null for what the key does not settle.
+    /// The row that the rule would give, with null in the columns that the key does not determine.
     pub row: Row<'a>,
-    /// For each column, whether the key settles it.
+    /// For each column, whether the key determines it.
     pub(crate) known: &'a [bool],
-    /// The entity whose event began the key, if that is [remembered](crate::Engine::follow_openers).
+    /// The entity whose event created the key, if openers are
+    /// [tracked](crate::Engine::track_openers).
     pub(crate) opener: Option<&'a Value>,
-    /// Whether those alarms have nothing left to go by.
+    /// Whether all the state behind those alarms is gone, so that they must be closed.
     pub(crate) closes_alarms: bool,
 }
 
@@ -164,7 +171,7 @@ impl<'a> Row<'a> {
     }
 }
 
-/// A bit for each of the first 64 columns that is not known.
+/// A bit for each of the first 64 columns whose value is not known.
 pub(crate) fn pending_columns(known: impl Iterator<Item = bool>) -> u64 {
     let bit = |(known, column): (bool, u32)| u64::from(!known).checked_shl(column).unwrap_or(0);
     known.zip(0..).map(bit).sum()

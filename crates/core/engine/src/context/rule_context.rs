@@ -80,7 +80,7 @@ impl<'a> RuleContext<'a> {
         }
     }
 
-    /// Asks for what a result of this stream does to a store.
+    /// Requests the change to a store that a result on `stream` calls for.
     #[inline(never)]
     pub(crate) fn write(
         &mut self,
@@ -89,7 +89,7 @@ impl<'a> RuleContext<'a> {
         key: &[Value],
         values: &[Value],
     ) {
-        let order = match write {
+        let mutation = match write {
             Write::Insert(target, streams) if [stream, StreamSelector::Both].contains(streams) => {
                 return self.insert(target, key, values);
             }
@@ -113,7 +113,7 @@ impl<'a> RuleContext<'a> {
                 )
             }
         };
-        self.mutations.push(order);
+        self.mutations.push(mutation);
     }
 }
 

@@ -10,15 +10,15 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Usage {
-    /// Its work.
+    /// The work steps that the rule has taken.
     pub steps: u64,
-    /// What its caps have pushed out.
+    /// What the rule has evicted at its caps.
     pub evicted: Evicted,
-    /// Present while it is suspended.
+    /// `Some` while the rule is suspended.
     pub suspension: Option<Suspension>,
 }
 
-/// What a rule's caps have pushed out.
+/// Counts of what a rule has evicted at its caps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Evicted {
@@ -40,7 +40,7 @@ impl AddAssign for Evicted {
 pub struct Suspension {
     /// The engine's time.
     pub time: Timestamp,
-    /// The budget that it exceeded.
+    /// The limit that the rule exceeded.
     pub excess: ExceededLimit,
 }
 

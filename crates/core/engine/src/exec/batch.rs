@@ -8,6 +8,7 @@ use super::entity_clock::EntityClock;
 use super::look_ahead::LookAhead;
 use crate::collections::{CHUNK_LEN, Chunk, prefetch};
 use crate::context::Output;
+use crate::context::output::Sink;
 use crate::filter::Hit;
 
 impl Engine {
@@ -37,7 +38,7 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn run_chunk(&mut self, chunk: &Chunk, mut hits: &[Hit], sink: &mut dyn FnMut(Output<'_>)) {
+    fn run_chunk(&mut self, chunk: &Chunk, mut hits: &[Hit], sink: Sink) {
         let mut reached = 0;
         while let [first, later @ ..] = hits {
             let mut index = usize::from(first.index);
@@ -63,7 +64,7 @@ impl Engine {
 
     /// Moves a clock that has started through the times of some records, which never decrease.
     #[inline(always)]
-    fn advance_through(&mut self, times: &[Timestamp], sink: &mut dyn FnMut(Output<'_>)) {
+    fn advance_through(&mut self, times: &[Timestamp], sink: Sink) {
         match times.last() {
             Some(&last) if self.scheduler.timers.first_due(last).is_none() => {
                 self.clock.now = Some(last);

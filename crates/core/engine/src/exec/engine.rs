@@ -10,6 +10,7 @@ use super::entity_clock::EntityClock;
 use super::feedback::FeedbackLimit;
 use super::look_ahead::LookAhead;
 use super::scheduler::{Scheduler, Trigger};
+use crate::context::output::Sink;
 use crate::context::{Fault, Options, Output, Usage};
 use crate::expr::{StoreAllowance, StoreView};
 use crate::filter::{FilterIndex, Hit};
@@ -111,7 +112,7 @@ impl Engine {
     /// Starts the suspended rules afresh, and holds all rules to their present budgets.
     pub fn resume(&mut self) {
         for rule in &mut self.scheduler.rules {
-            rule.keys.state.budget.reopen(&rule.limits.budget);
+            rule.keys.state.budget.reset(&rule.limits.budget);
         }
         self.start_rules();
     }
@@ -153,11 +154,7 @@ impl Engine {
 
     /// Moves the clock to a record's time, and fires the timers on the way. Returns the clock's time.
     #[inline(always)]
-    pub(super) fn advance(
-        &mut self,
-        record: Record<'_>,
-        sink: &mut dyn FnMut(Output<'_>),
-    ) -> Timestamp {
+    pub(super) fn advance(&mut self, record: Record<'_>, sink: Sink) -> Timestamp {
         self.scheduler.shared.records += 1;
         if let Some(now) = self.clock.now.filter(|now| record.time <= *now) {
             self.clock.late_events += u64::from(record.time < now && record.event.is_some());
@@ -174,12 +171,7 @@ impl Engine {
 
     /// Fires the timers that are due at `now`, while the clock is on its way to `until`.
     #[inline(never)]
-    pub(super) fn fire_timers(
-        &mut self,
-        now: Timestamp,
-        until: Timestamp,
-        sink: &mut dyn FnMut(Output<'_>),
-    ) {
+    pub(super) fn fire_timers(&mut self, now: Timestamp, until: Timestamp, sink: Sink) {
         self.scheduler.fire_timers(&mut Trigger {
             until,
             in_outage: self.in_outage,
@@ -189,12 +181,7 @@ impl Engine {
     }
 
     #[inline]
-    fn filter_and_deliver(
-        &mut self,
-        event: Event<'_>,
-        now: Timestamp,
-        sink: &mut dyn FnMut(Output<'_>),
-    ) {
+    fn filter_and_deliver(&mut self, event: Event<'_>, now: Timestamp, sink: Sink) {
         let mut hits = std::mem::take(&mut self.hits);
         self.filters.find(event, now, &mut hits);
         self.deliver(event, &hits, now, sink);
@@ -204,13 +191,7 @@ impl Engine {
 
     /// Gives an event to the rules whose filters it has passed, and then to the watched criteria.
     #[inline(always)]
-    pub(super) fn deliver(
-        &mut self,
-        event: Event<'_>,
-        hits: &[Hit],
-        now: Timestamp,
-        sink: &mut dyn FnMut(Output<'_>),
-    ) {
+    pub(super) fn deliver(&mut self, event: Event<'_>, hits: &[Hit], now: Timestamp, sink: Sink) {
         if !hits.is_empty() {
             self.scheduler.deliver(
                 event,
@@ -223,12 +204,7 @@ impl Engine {
     }
 
     #[inline(never)]
-    fn evaluate_criteria(
-        &mut self,
-        event: Event,
-        now: Timestamp,
-        sink: &mut dyn FnMut(Output<'_>),
-    ) {
+    fn evaluate_criteria(&mut self, event: Event, now: Timestamp, sink: Sink) {
         let contents = self.scheduler.stores.contents(&self.scheduler.rules);
         let allowance = StoreAllowance::new(usize::MAX, 0);
         for rule in &self.scheduler.shared.watched.0 {
@@ -240,14 +216,14 @@ impl Engine {
 
     /// Processes the events that rules have derived, and those that they derive in turn.
     #[inline(always)]
-    pub(super) fn dispatch_derived(&mut self, now: Timestamp, sink: &mut dyn FnMut(Output<'_>)) {
+    pub(super) fn dispatch_derived(&mut self, now: Timestamp, sink: Sink) {
         if !self.scheduler.shared.derived.is_empty() {
             self.drain_derived(now, sink);
         }
     }
 
     #[inline(never)]
-    fn drain_derived(&mut self, now: Timestamp, sink: &mut dyn FnMut(Output<'_>)) {
+    fn drain_derived(&mut self, now: Timestamp, sink: Sink) {
         let mut feedback = FeedbackLimit::new(MAX_GENERATION_EVENTS);
         while !self.scheduler.shared.derived.is_empty() {
             let spare = std::mem::take(&mut self.spare_batch);

@@ -1,4 +1,4 @@
-//! The rules' filters without the rules.
+//! Tests events against a program's filters, without running its rules.
 
 use portent_event::{Event, Timestamp};
 use portent_plan::Program;
@@ -9,22 +9,24 @@ use crate::operator::report::criterion::EventCriterion;
 /// Tells which events an engine for a program would take any notice of.
 pub struct Prefilter {
     index: FilterIndex,
-    judges: Vec<EventCriterion>,
+    criteria: Vec<EventCriterion>,
     hits: Vec<Hit>,
 }
 
 impl Prefilter {
-    /// For the filters of this program.
+    /// A prefilter for the rules of this program.
     pub fn new(program: &Program) -> Self {
         let rules = program.rules().iter().enumerate();
-        let judges = rules.filter_map(|(number, plan)| EventCriterion::new(number, plan)).collect();
-        Self { index: FilterIndex::new(program), judges, hits: Vec::new() }
+        let criteria =
+            rules.filter_map(|(number, plan)| EventCriterion::new(number, plan)).collect();
+        Self { index: FilterIndex::new(program), criteria, hits: Vec::new() }
     }
 
-    /// Whether the event passes any of them, or may show that an alarm's condition is false.
+    /// Whether the event passes any filter, or may show that an alarm's condition is false.
     pub fn passes(&mut self, event: Event<'_>, now: Timestamp) -> bool {
         self.hits.clear();
         self.index.find(event, now, &mut self.hits);
-        !self.hits.is_empty() || self.judges.iter().any(|judge| judge.may_judge(event, now))
+        !self.hits.is_empty()
+            || self.criteria.iter().any(|criterion| criterion.may_give_verdict(event, now))
     }
 }

@@ -2,6 +2,7 @@
 
 use super::engine::Engine;
 use super::scheduler::Trigger;
+use crate::context::output::Sink;
 use crate::context::{ExceededLimit, Output, RuleContext, Suspension};
 use crate::operator::matching::MatchState;
 use crate::rule::Rule;
@@ -24,7 +25,7 @@ impl Engine {
 
     /// For each rule, the last estimate of its size, and the bytes that it may have gained since.
     pub fn size_estimates(&self) -> impl Iterator<Item = (usize, usize)> {
-        self.scheduler.rules.iter().map(|rule| rule.keys.state.budget.weight())
+        self.scheduler.rules.iter().map(|rule| rule.keys.state.budget.size_estimate())
     }
 
     /// Estimates the size of a rule's state anew, by visiting every key.
@@ -54,7 +55,7 @@ impl Engine {
     /// The name of a limit that a rule is near. `room_used` is the size of all rules in its room.
     pub fn near_limit(&self, rule: usize, room_used: usize) -> Option<&'static str> {
         let Rule { keys, limits, .. } = &self.scheduler.rules[rule];
-        let (bytes, _) = keys.state.budget.weight();
+        let (bytes, _) = keys.state.budget.size_estimate();
         let own = [
             (capped_items(keys), limits.budget.keys, "`@limit(keys)`"),
             (keys.state.budget.attempts, limits.budget.attempts, "`@limit(attempts)`"),
@@ -85,7 +86,7 @@ impl Engine {
     pub(super) fn between_records(
         &mut self,
         rule: usize,
-        sink: &mut dyn FnMut(Output),
+        sink: Sink,
         work: impl FnOnce(&mut Rule, &mut RuleContext),
     ) {
         if !self.scheduler.rules[rule].keys.is_suspended() {

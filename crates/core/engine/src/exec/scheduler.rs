@@ -8,6 +8,7 @@ use portent_plan::Program;
 
 use super::stores::graph::StoreGraph;
 use crate::collections::{Chunk, NEVER, Timers};
+use crate::context::output::Sink;
 use crate::context::{Options, Output, RuleContext, StoreMutation, WatchedRules};
 use crate::expr::{StoreAllowance, StoreView};
 use crate::filter::Hit;
@@ -134,12 +135,7 @@ impl Scheduler {
     /// Offers a chunk's next hits to the first one's [fast path](crate::rule::fast_path), up to the
     /// next timer. Returns how many it took. The clock must be at the first.
     #[inline(always)]
-    pub(super) fn take_run(
-        &mut self,
-        hits: &[Hit],
-        chunk: &Chunk,
-        sink: &mut dyn FnMut(Output<'_>),
-    ) -> usize {
+    pub(super) fn take_run(&mut self, hits: &[Hit], chunk: &Chunk, sink: Sink) -> usize {
         let Hit { rule: number, index: first, .. } = hits[0];
         if !self.rules[number].may_take_run(hits) || !self.stores.is_empty() {
             return 0;

@@ -11,7 +11,7 @@ use crate::aggregate::{AccumulatorState, Distinct};
 
 pub(crate) struct Accumulator {
     plan: plan::AccumulatorSpec,
-    retention: RemovalOrder,
+    removal_order: RemovalOrder,
     filter: Option<Predicate>,
     input: AccumulatorInput,
     takes_null: bool,
@@ -19,20 +19,20 @@ pub(crate) struct Accumulator {
 
 enum AccumulatorInput {
     Number(NumberExpr),
-    /// The value and its payload.
+    /// The value, and for `minby` and `maxby` the payload that goes with it.
     Value(CompiledExpr, Option<CompiledExpr>),
 }
 
 impl Accumulator {
-    pub(crate) fn new(plan: &plan::AccumulatorSpec, retention: RemovalOrder) -> Self {
+    pub(crate) fn new(plan: &plan::AccumulatorSpec, removal_order: RemovalOrder) -> Self {
         let numeric = matches!(
             plan.kind,
             AccumulatorKind::Sum | AccumulatorKind::Moments | AccumulatorKind::MinMax
         ) && !plan.distinct
-            && retention != RemovalOrder::ByValue;
+            && removal_order != RemovalOrder::ByValue;
         Self {
             plan: plan.clone(),
-            retention: if plan.ever { RemovalOrder::Never } else { retention },
+            removal_order: if plan.ever { RemovalOrder::Never } else { removal_order },
             filter: Predicate::of_all(&plan.filter),
             takes_null: plan.payload.is_some() || plan.kind == AccumulatorKind::Values,
             input: if numeric {
@@ -46,7 +46,8 @@ impl Accumulator {
         }
     }
 
-    /// For rows that all leave together. Of their values in order, it keeps the first and the last.
+    /// An accumulator for rows that all leave together. In place of a list of values, it keeps only
+    /// the first and the last.
     pub(crate) fn of_batch(plan: &plan::AccumulatorSpec) -> Self {
         let mut accumulator = Self::new(plan, RemovalOrder::Never);
         if plan.kind == AccumulatorKind::Values {
@@ -55,16 +56,16 @@ impl Accumulator {
         accumulator
     }
 
-    /// Whether it still holds something after every row has left.
+    /// Whether the accumulator never removes a value, as for an `ever` aggregate.
     pub(crate) fn remembers(&self) -> bool {
-        self.retention == RemovalOrder::Never
+        self.removal_order == RemovalOrder::Never
     }
 
     pub(crate) fn fresh(&self) -> AccumulatorState {
         if !self.plan.distinct {
-            return AccumulatorState::new(self.plan.kind, self.retention);
+            return AccumulatorState::new(self.plan.kind, self.removal_order);
         }
-        // A value leaves with its last holder, which is in no particular order.
+        // A distinct value leaves with the last row that has it, which may be in any order.
         let inner = if self.remembers() { RemovalOrder::Never } else { RemovalOrder::AnyOrder };
         AccumulatorState::Distinct(Box::new(Distinct::new(
             AccumulatorState::new(self.plan.kind, inner),
@@ -72,8 +73,8 @@ impl Accumulator {
         )))
     }
 
-    /// Its state over these rows alone.
-    pub(crate) fn fold<'r>(
+    /// A new state that has aggregated just these rows.
+    pub(crate) fn aggregate_rows<'r>(
         &self,
         rows: impl Iterator<Item = &'r [Value]>,
         env: &Env,
@@ -83,18 +84,18 @@ impl Accumulator {
         state
     }
 
-    /// Takes a leaving row's value from a accumulator that goes by value.
-    pub(crate) fn withdraw(&self, state: &mut AccumulatorState, env: &Env) {
-        if let (AccumulatorState::Ledger(ledger), AccumulatorInput::Value(value, _)) =
+    /// Subtracts a leaving row's value, if the accumulator removes by value.
+    pub(crate) fn subtract(&self, state: &mut AccumulatorState, env: &Env) {
+        if let (AccumulatorState::ByValue(totals), AccumulatorInput::Value(value, _)) =
             (state, &self.input)
             && let Some(value) =
                 Some(value.get(env)).filter(|it| !it.is_null() && passes(&self.filter, env))
         {
-            ledger.book(value, false);
+            totals.apply(value, false);
         }
     }
 
-    /// Offers the accumulator a row. True if the accumulator must be told when the row leaves.
+    /// Offers the accumulator a row. Returns true if it must be told when the row leaves.
     #[inline]
     pub(crate) fn enter(&self, state: &mut AccumulatorState, id: u64, env: &Env) -> bool {
         if !passes(&self.filter, env) {
@@ -111,14 +112,10 @@ impl Accumulator {
                     return false;
                 }
                 // In Esper a null can lead `minbyever` or `maxbyever`, but only until the next row.
-                if self.plan.ever && state.is_led_by_null() {
+                if self.plan.ever && state.is_extremum_null() {
                     *state = self.fresh();
                 }
-                state.add(
-                    id,
-                    value,
-                    payload.as_ref().map_or(Value::Null, |payload| payload.get(env)),
-                );
+                state.add(id, value, payload.as_ref().map_or(Value::Null, |it| it.get(env)));
             }
         }
         !self.remembers()

@@ -15,9 +15,9 @@ pub(crate) struct Env<'a> {
     pub(crate) key: &'a [Value],
     pub(crate) group_key: &'a [Value],
     pub(crate) accumulators: Accumulators<'a>,
-    /// Absent for rows that are leaving, whose `prev` is null.
+    /// The window, for `prev`. `None` for rows that are leaving, whose `prev` is null.
     pub(crate) history: Option<&'a WindowHistory<'a>>,
-    /// Absent in a program that has none.
+    /// `None` in a program without stores.
     pub(crate) stores: Option<&'a StoreView<'a>>,
 }
 

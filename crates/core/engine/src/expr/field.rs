@@ -1,4 +1,4 @@
-//! Tests of one field against constants. They are most of all filters, and need no call.
+//! Comparisons of one field with constants. Most filters are such, and they need no closure call.
 
 use std::ops::RangeInclusive;
 
@@ -21,7 +21,7 @@ pub(crate) enum Accepted {
     Text(Text),
     AnyText(Box<TextSet>),
     Double { least: f64, most: f64 },
-    Whole { least: i64, most: i64 },
+    Integer { least: i64, most: i64 },
 }
 
 impl FieldPredicate {
@@ -42,31 +42,31 @@ impl FieldPredicate {
         let wanted = match other.as_const()? {
             Value::Text(text) if comparison == Comparison::Equal => Accepted::Text(text.clone()),
             Value::Double(limit) if other.ty == Type::Double => {
-                let (least, most) = doubles_that_are(comparison, *limit)?.into_inner();
+                let (least, most) = doubles_satisfying(comparison, *limit)?.into_inner();
                 Accepted::Double { least, most }
             }
             Value::Int(limit) if matches!(other.ty, Type::Int | Type::Long) => {
-                let (least, most) = wholes_that_are(comparison, *limit)?.into_inner();
-                Accepted::Whole { least, most }
+                let (least, most) = integers_satisfying(comparison, *limit)?.into_inner();
+                Accepted::Integer { least, most }
             }
             _ => return None,
         };
         Some(Self { slot, wanted })
     }
 
-    /// Keeps the places whose rows pass. There is a loop for each kind of test.
-    pub(crate) fn narrow(&self, places: &mut Selection, chunk: &Chunk) {
+    /// Keeps the positions whose rows pass. The loop is specialised for each kind of test.
+    pub(crate) fn narrow(&self, selection: &mut Selection, chunk: &Chunk) {
         macro_rules! for_each_kind {
             ($($kind:ident),+) => {
                 match &self.wanted {
-                    $(Accepted::$kind { .. } => places.retain(|place| self.holds(chunk.rows[place])),)+
+                    $(Accepted::$kind { .. } => selection.retain(|at| self.holds(chunk.rows[at])),)+
                 }
             };
         }
-        for_each_kind!(Text, AnyText, Double, Whole)
+        for_each_kind!(Text, AnyText, Double, Integer)
     }
 
-    /// A null field fails.
+    /// Whether a row passes. A null field does not.
     #[inline(always)]
     pub(crate) fn holds(&self, row: &[Value]) -> bool {
         match (&self.wanted, &row[self.slot]) {
@@ -75,7 +75,7 @@ impl FieldPredicate {
             (Accepted::Double { least, most }, value) => {
                 value.as_double().is_some_and(|number| (*least <= number) & (number <= *most))
             }
-            (Accepted::Whole { least, most }, Value::Int(number)) => {
+            (Accepted::Integer { least, most }, Value::Int(number)) => {
                 (least <= number) & (number <= most)
             }
             _ => false,
@@ -87,8 +87,11 @@ fn text(expr: &Expr) -> Option<Text> {
     if let Value::Text(text) = expr.as_const()? { Some(text.clone()) } else { None }
 }
 
-/// None unless they make one range.
-pub(super) fn doubles_that_are(comparison: Comparison, limit: f64) -> Option<RangeInclusive<f64>> {
+/// The doubles that satisfy a comparison with `limit`. `None` unless they form one range.
+pub(super) fn doubles_satisfying(
+    comparison: Comparison,
+    limit: f64,
+) -> Option<RangeInclusive<f64>> {
     Some(match comparison {
         _ if !limit.is_finite() => return None,
         Comparison::Greater => limit.next_up()..=f64::INFINITY,
@@ -100,7 +103,7 @@ pub(super) fn doubles_that_are(comparison: Comparison, limit: f64) -> Option<Ran
     })
 }
 
-fn wholes_that_are(comparison: Comparison, limit: i64) -> Option<RangeInclusive<i64>> {
+fn integers_satisfying(comparison: Comparison, limit: i64) -> Option<RangeInclusive<i64>> {
     Some(match comparison {
         Comparison::Greater => limit.checked_add(1)?..=i64::MAX,
         Comparison::GreaterOrEqual => limit..=i64::MAX,

@@ -6,7 +6,7 @@ use crate::collections::{Key, WindowRow, position_of_row};
 
 /// The rows of a window by age: newest first, or in a sort window, best first.
 pub(crate) struct WindowHistory<'a> {
-    /// In order of arrival.
+    /// The rows in arrival order.
     pub(crate) rows: &'a VecDeque<WindowRow>,
     /// In a sort window, each row's sort key and id, best first.
     pub(crate) ranking: Option<&'a [(Key, u64)]>,

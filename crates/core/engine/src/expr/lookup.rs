@@ -1,4 +1,4 @@
-//! Subqueries, `Table[key].column` and variables that are set.
+//! Compiles reads of stores: subqueries, `Table[key].column`, and variables that rules set.
 
 use portent_event::Value;
 use portent_plan::{Expr, Lookup, LookupForm, RemovalOrder};
@@ -16,8 +16,8 @@ struct CompiledLookup {
     condition: Predicate,
 }
 
-/// What an expression sees while it looks at a row that has been found.
-fn beside<T>(row: &[Value], env: &Env, work: impl FnOnce(&Env) -> T) -> T {
+/// Calls `work` with an environment in which `row` is the row that the lookup has found.
+fn with_found_row<T>(row: &[Value], env: &Env, work: impl FnOnce(&Env) -> T) -> T {
     let stores = env.stores.map(|stores| StoreView { found: row, ..*stores });
     work(&Env { stores: stores.as_ref(), ..*env })
 }
@@ -34,43 +34,44 @@ impl CompiledLookup {
             stores.find(store, env.key, *index, &key, StoreVersion::Published)
         });
         let rows = found.into_iter().flatten().map(|(_, row)| row);
-        rows.filter(|row| beside(row, env, |env| self.condition.holds(env)))
+        rows.filter(|row| with_found_row(row, env, |env| self.condition.holds(env)))
     }
 }
 
 pub(super) fn compile_lookup(plan: &Lookup, Expr { args, ty, .. }: &Expr) -> Closure<Value> {
     let (key, condition) =
         (CompiledExpr::all(&args[..plan.keys]), Predicate::new(&args[plan.keys]));
-    let (finder, ty) = (CompiledLookup { plan: plan.clone(), key, condition }, ty.clone());
+    let (lookup, ty) = (CompiledLookup { plan: plan.clone(), key, condition }, ty.clone());
     let rest = CompiledExpr::all(&args[plan.keys + 1..]);
     let index =
         |rest: &[CompiledExpr], env: &Env| rest.first().map_or(Some(0), |it| position(it, env));
     match plan.form.clone() {
-        LookupForm::Exists => Box::new(move |env| finder.rows(env).next().is_some().into()),
+        LookupForm::Exists => Box::new(move |env| lookup.rows(env).next().is_some().into()),
         LookupForm::Only => Box::new(move |env| {
-            let mut rows = finder.rows(env);
+            let mut rows = lookup.rows(env);
             match (rows.next(), rows.next()) {
-                (Some(row), None) => beside(row, env, |env| rest[0].get(env)),
+                (Some(row), None) => with_found_row(row, env, |env| rest[0].get(env)),
                 _ => rest[1].get(env),
             }
         }),
         LookupForm::List => Box::new(move |env| {
-            let values = finder.rows(env).map(|row| beside(row, env, |env| rest[0].get(env)));
+            let values =
+                lookup.rows(env).map(|row| with_found_row(row, env, |env| rest[0].get(env)));
             Vec::from_iter(values).into()
         }),
         LookupForm::Aggregate(accumulator, function) => {
             let accumulator = Accumulator::new(&accumulator, RemovalOrder::Never);
             Box::new(move |env| {
-                let folded = accumulator.fold(finder.rows(env), env);
-                index(&rest, env).map(|index| folded.value(function, index, &ty)).into()
+                let state = accumulator.aggregate_rows(lookup.rows(env), env);
+                index(&rest, env).map(|index| state.value(function, index, &ty)).into()
             })
         }
         LookupForm::AggregateTable(number, accumulator, function) => {
             let empty = Accumulator::new(&accumulator, RemovalOrder::Never).fresh();
             Box::new(move |env| {
-                let found = env.stores.zip(finder.key(env));
+                let found = env.stores.zip(lookup.key(env));
                 let accumulators = found.and_then(|(stores, key)| {
-                    stores.accumulators(&finder.plan.store, env.key, &key)
+                    stores.accumulators(&lookup.plan.store, env.key, &key)
                 });
                 let accumulator = accumulators.map_or(&empty, |accumulators| &accumulators[number]);
                 index(&rest, env).map(|index| accumulator.value(function, index, &ty)).into()

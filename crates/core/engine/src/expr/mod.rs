@@ -1,5 +1,5 @@
 //! Compiles expressions to closures, one kind for each type of result, so that numbers and
-//! conditions are never wrapped in a [`Value`] on the way.
+//! conditions are never wrapped in a [`Value`](portent_event::Value) on the way.
 
 /// Makes one closure for each of an operator's variants, so that none asks at run time which it is.
 macro_rules! specialised {

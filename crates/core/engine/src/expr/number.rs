@@ -1,3 +1,5 @@
+//! Numeric expressions, evaluated as doubles.
+
 use portent_event::Type;
 use portent_plan::{AggregateFunction, Arithmetic, Expr, Op};
 
@@ -15,7 +17,7 @@ pub(crate) enum NumberExpr {
 
 impl NumberExpr {
     pub(crate) fn new(expr: &Expr) -> Self {
-        double(expr).unwrap_or_else(|| match CompiledExpr::new(expr) {
+        compile_double(expr).unwrap_or_else(|| match CompiledExpr::new(expr) {
             CompiledExpr::Field(slot) => Self::Field(slot),
             CompiledExpr::Bound(slot) => Self::Bound(slot),
             CompiledExpr::Const(value) if let Some(number) = value.as_double() => {
@@ -31,20 +33,21 @@ impl NumberExpr {
             Self::Field(slot) => env.row[*slot].as_double(),
             Self::Bound(slot) => env.bound[*slot].as_double(),
             Self::Const(number) => Some(*number),
-            Self::Aggregate(accumulator, function) => read_lane(env, *accumulator, *function),
+            Self::Aggregate(accumulator, function) => read_aggregate(env, *accumulator, *function),
             Self::Computed(closure) => closure(env),
         }
     }
 }
 
-/// Out of line, so that function a field stays small enough to be in line everywhere.
+/// Not inlined, so that [`NumberExpr::get`] stays small enough to be inlined everywhere.
 #[inline(never)]
-fn read_lane(env: &Env, accumulator: usize, function: AggregateFunction) -> Option<f64> {
+fn read_aggregate(env: &Env, accumulator: usize, function: AggregateFunction) -> Option<f64> {
     env.accumulators.number(accumulator, function)
 }
 
-/// The operators that give a double without going through values.
-pub(super) fn double(expr: &Expr) -> Option<NumberExpr> {
+/// Compiles an operator that gives a double with no `Value` in between. `None` for other
+/// expressions.
+pub(super) fn compile_double(expr: &Expr) -> Option<NumberExpr> {
     if expr.ty != Type::Double {
         return None;
     }

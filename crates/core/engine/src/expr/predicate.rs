@@ -1,3 +1,5 @@
+//! Boolean expressions.
+
 use portent_event::{Type, Value};
 use portent_plan::{Bitwise, Comparison, Expr, Op, decide};
 
@@ -7,7 +9,7 @@ use super::number::NumberExpr;
 use super::thresholds::Thresholds;
 use super::value::CompiledExpr;
 
-/// A condition.
+/// A compiled condition, in three-valued logic.
 #[repr(u8)]
 pub(crate) enum Predicate {
     Field(FieldPredicate),
@@ -19,13 +21,13 @@ impl Predicate {
         if let Some(test) = FieldPredicate::new(expr) {
             return Self::Field(test);
         }
-        Self::Computed(condition(expr).unwrap_or_else(|| {
+        Self::Computed(compile_condition(expr).unwrap_or_else(|| {
             let value = CompiledExpr::new(expr);
             Box::new(move |env| value.peek(env).as_bool())
         }))
     }
 
-    /// One test for all the conditions, or none if there are none. It takes null as false.
+    /// The conjunction of the conditions, in which null counts as false. `None` if there are none.
     pub(crate) fn of_all<'e>(conditions: impl IntoIterator<Item = &'e Expr>) -> Option<Self> {
         let mut tests: Vec<Self> = conditions.into_iter().map(Self::two_valued).collect();
         match tests.len() {
@@ -36,7 +38,8 @@ impl Predicate {
         }
     }
 
-    /// For a place where null and false mean the same, which makes `and` and `or` simpler.
+    /// Compiles a condition for which null and false mean the same, which simplifies `and` and
+    /// `or`.
     fn two_valued(expr: &Expr) -> Self {
         match expr.op {
             Op::And | Op::Bitwise(Bitwise::And) if let Some(all) = Self::of_all(&expr.args) => all,
@@ -67,14 +70,15 @@ impl Predicate {
     }
 }
 
-/// Whether a test that may be absent lets a row through.
+/// Whether a row passes an optional predicate. With none, every row does.
 #[inline(always)]
 pub(crate) fn passes(test: &Option<Predicate>, env: &Env) -> bool {
     if let Some(test) = test { test.holds(env) } else { true }
 }
 
-/// The operators that give a condition without going through values.
-pub(super) fn condition(expr: &Expr) -> Option<Closure<Option<bool>>> {
+/// Compiles an operator that gives a boolean with no `Value` in between. `None` for other
+/// expressions.
+pub(super) fn compile_condition(expr: &Expr) -> Option<Closure<Option<bool>>> {
     let tests = || expr.args.iter().map(Predicate::new).collect::<Vec<_>>();
     Some(match (&expr.op, expr.args.as_slice()) {
         (Op::And | Op::Or, _) => {
@@ -118,7 +122,7 @@ fn comparison(op: Comparison, a: &Expr, b: &Expr) -> Closure<Option<bool>> {
         };
     }
     match (NumberExpr::new(a), NumberExpr::new(b)) {
-        // The commonest test in a pattern: of this event against an earlier one.
+        // The commonest test in a pattern: a field of this event against one of an earlier event.
         (NumberExpr::Field(a), NumberExpr::Bound(b)) => {
             comparing!(env => env.row[a].as_double(), env.bound[b].as_double())
         }

@@ -1,19 +1,20 @@
-//! A few strings that each stand for some bits.
+//! A perfect hash table from a few strings to bit masks.
 
 use portent_event::{Text, Value};
 
-/// Which one a field has cannot be predicted, so the short ones are found without a search.
+/// Which string a field has is unpredictable, so short strings are found without branches.
 pub(crate) struct TextSet {
-    /// The last is one that no text equals.
+    /// The short strings as integers, with their masks. The last entry is a sentinel that no text
+    /// equals.
     short: Vec<(u128, u64)>,
-    /// Positions among those, by a hash that gives each its own place.
-    places: Box<[u8]>,
+    /// For each hash bucket, a position in `short`. No two strings share a bucket.
+    buckets: Box<[u8]>,
     multiplier: u64,
     long: Vec<(Text, u64)>,
 }
 
 impl TextSet {
-    /// There are fewer than 256 of them.
+    /// There must be fewer than 256 strings.
     pub(crate) fn new(texts: impl IntoIterator<Item = (Text, u64)>) -> Self {
         let (mut short, mut long) = (Vec::<(u128, u64)>::new(), Vec::new());
         for (text, bits) in texts {
@@ -25,28 +26,29 @@ impl TextSet {
                 Some(number) => short.push((number, bits)),
             }
         }
-        // With this many places, every other multiplier or so keeps them all apart.
+        // With this many buckets, about every other multiplier gives no collision.
         let (count, none) = (short.len().pow(2).next_power_of_two(), short.len() as u8);
         let mut multiplier: u64 = 0x9e37_79b9_7f4a_7c15;
         loop {
-            let mut places = vec![none; count];
+            let mut buckets = vec![none; count];
             let claim = |(&(number, _), position): (&(u128, u64), u8)| {
-                std::mem::replace(&mut places[place(number, multiplier, count)], position) == none
+                std::mem::replace(&mut buckets[bucket_of(number, multiplier, count)], position)
+                    == none
             };
             if short.iter().zip(0..).all(claim) {
                 short.push((u128::MAX, 0));
-                return Self { short, places: places.into(), multiplier, long };
+                return Self { short, buckets: buckets.into(), multiplier, long };
             }
             multiplier = multiplier.wrapping_mul(0xd134_2543_de82_ef95).wrapping_add(2);
         }
     }
 
-    /// The bits of those that equal the value.
+    /// The union of the masks of the strings that equal `value`.
     #[inline(always)]
     pub(crate) fn bits_of(&self, value: &Value) -> u64 {
         let Value::Text(text) = value else { return 0 };
         let Some(number) = text.as_number() else { return self.bits_of_long(text) };
-        let position = self.places[place(number, self.multiplier, self.places.len())];
+        let position = self.buckets[bucket_of(number, self.multiplier, self.buckets.len())];
         let (candidate, bits) = self.short[usize::from(position)];
         std::hint::select_unpredictable(candidate == number, bits, 0)
     }
@@ -56,9 +58,9 @@ impl TextSet {
     }
 }
 
-/// `count` is a power of two.
+/// A short string's hash bucket. `count` must be a power of two.
 #[inline(always)]
-fn place(number: u128, multiplier: u64, count: usize) -> usize {
+fn bucket_of(number: u128, multiplier: u64, count: usize) -> usize {
     let (low, high) = (number as u64, (number >> 64) as u64);
     let mixed = u128::from(low ^ multiplier) * u128::from(high ^ multiplier.rotate_left(23));
     ((mixed >> 64) as u64 ^ (mixed as u64) >> 32) as usize & (count - 1)
@@ -78,7 +80,7 @@ mod tests {
             let texts = TextSet::new(listed.clone());
             for asked in listed.iter().map(|(text, _)| text.clone()).chain((0..50).map(|_| text()))
             {
-                let expected = listed.iter().filter(|it| it.0 == asked).map(|it| it.1).sum();
+                let expected: u64 = listed.iter().filter(|it| it.0 == asked).map(|it| it.1).sum();
                 assert_eq!(texts.bits_of(&Value::Text(asked)), expected);
             }
         }

@@ -4,23 +4,23 @@ use portent_event::Type;
 use portent_plan::{AggregateFunction, Arithmetic, Expr, Op};
 use smallvec::SmallVec;
 
-use super::field::doubles_that_are;
+use super::field::doubles_satisfying;
 use crate::aggregate::{Accumulators, RunningTotal};
 
-/// One such comparison, or an `or` of them.
+/// One comparison of an aggregate with a constant, or an `or` of them.
 pub(crate) struct Thresholds(SmallVec<[Threshold; 1]>);
 
-/// Thresholds of which one must hold for a condition to, and which are quicker to ask.
+/// A cheap necessary condition for `having`: at least one of these thresholds must hold.
 pub(crate) struct HavingPrecheck {
-    /// Accumulators whose variance must reach a limit.
+    /// Accumulators, each with the variance that it must reach.
     variances: Box<[(usize, f64)]>,
     others: Thresholds,
 }
 
 struct Threshold {
     aggregate: Aggregate,
-    /// What is subtracted from it, as in `max(x) - min(x)`.
-    less: Option<Aggregate>,
+    /// An aggregate that is subtracted from the first, as in `max(x) - min(x)`.
+    subtracted: Option<Aggregate>,
     least: f64,
     most: f64,
 }
@@ -69,20 +69,22 @@ impl HavingPrecheck {
 impl Threshold {
     fn new(expr: &Expr) -> Option<Self> {
         let (Op::Compare(op), [measured, limit]) = (&expr.op, &*expr.args) else { return None };
-        let (least, most) = doubles_that_are(*op, limit.as_const()?.as_double()?)?.into_inner();
-        let (aggregate, less) = match (&measured.op, &*measured.args) {
+        let (least, most) = doubles_satisfying(*op, limit.as_const()?.as_double()?)?.into_inner();
+        let (aggregate, subtracted) = match (&measured.op, &*measured.args) {
             (Op::Arithmetic(Arithmetic::Subtract), [a, b]) if measured.ty == Type::Double => {
                 (a, Some(Aggregate::new(b)?))
             }
             _ => (measured, None),
         };
-        Some(Self { aggregate: Aggregate::new(aggregate)?, less, least, most })
+        Some(Self { aggregate: Aggregate::new(aggregate)?, subtracted, least, most })
     }
 
-    /// For a standard deviation that must reach a limit, its accumulator and a variance that falls short.
+    /// For a lower bound on a standard deviation, its accumulator and a variance just below the
+    /// bound.
     fn on_variance(&self) -> Option<(usize, f64)> {
         const ROUNDING: f64 = 1.0 - 1e-9;
-        let (Aggregate(accumulator, AggregateFunction::StdDev), None) = (self.aggregate, self.less)
+        let (Aggregate(accumulator, AggregateFunction::StdDev), None) =
+            (self.aggregate, self.subtracted)
         else {
             return None;
         };
@@ -95,13 +97,13 @@ impl Threshold {
     fn measure(&self, accumulators: Accumulators) -> Option<f64> {
         let Aggregate(accumulator, function) = self.aggregate;
         let number = accumulators.number(accumulator, function)?;
-        let Some(Aggregate(accumulator, function)) = self.less else { return Some(number) };
+        let Some(Aggregate(accumulator, function)) = self.subtracted else { return Some(number) };
         Some(number - accumulators.number(accumulator, function)?)
     }
 }
 
 impl Aggregate {
-    /// Of the whole numbers, only a count is sure to be exact as a double.
+    /// Accepts doubles and counts, as no other integer aggregate is sure to be exact as a double.
     fn new(expr: &Expr) -> Option<Self> {
         match (&expr.op, &*expr.args) {
             (&Op::Aggregate { accumulator, function }, []) => (expr.ty == Type::Double

@@ -8,8 +8,8 @@ use smallvec::SmallVec;
 
 use super::env::{Closure, Env};
 use super::lookup::compile_lookup;
-use super::number::double;
-use super::predicate::condition;
+use super::number::compile_double;
+use super::predicate::compile_condition;
 use crate::collections::{IndexKey, Key};
 
 /// An expression of any type.
@@ -61,10 +61,10 @@ impl IndexKey for Vec<CompiledExpr> {
 }
 
 fn compute(expr: &Expr) -> Closure<Value> {
-    if let Some(test) = condition(expr) {
+    if let Some(test) = compile_condition(expr) {
         return Box::new(move |env| test(env).into());
     }
-    if let Some(number) = double(expr) {
+    if let Some(number) = compile_double(expr) {
         return Box::new(move |env| number.get(env).into());
     }
     if let Op::Lookup(plan) = &expr.op {

@@ -1,4 +1,4 @@
-//! Filters that no equality tells apart.
+//! The filters that share a hash bucket, indexed by their numeric bounds.
 
 use portent_event::{Timestamp, Value};
 use portent_plan::{Comparison, Expr};
@@ -9,15 +9,15 @@ use crate::collections::{Chunk, ChunkIndex, Selection};
 use crate::expr::{Env, FieldPredicate, Predicate, passes};
 
 /// With no more filters than this, trying each is quicker than any index.
-pub(super) const FEW: usize = 3;
+pub(super) const MAX_UNINDEXED: usize = 3;
 
-/// An input with the conditions that the index has not yet accounted for.
+/// A rule input, with the conditions that the index has not yet accounted for.
 pub(super) type Pending<'p> = (Hit, Vec<&'p Expr>);
 
 #[derive(Default)]
 pub(super) struct Bucket {
     pub(super) plain: Vec<Filter>,
-    pub(super) ladders: Vec<BoundIndex>,
+    pub(super) bounded: Vec<BoundIndex>,
 }
 
 /// Filters that bound one field on one side, the loosest bound first.
@@ -25,7 +25,7 @@ pub(super) struct BoundIndex {
     slot: usize,
     /// 1 for lower bounds and -1 for upper ones, which are stored negated.
     sign: f64,
-    rungs: Vec<(f64, Filter)>,
+    filters: Vec<(f64, Filter)>,
 }
 
 pub(super) struct Filter {
@@ -53,20 +53,14 @@ impl Filter {
     }
 
     #[inline(always)]
-    pub(super) fn offer(
-        &self,
-        row: &[Value],
-        now: Timestamp,
-        place: ChunkIndex,
-        hits: &mut Vec<Hit>,
-    ) {
+    pub(super) fn offer(&self, row: &[Value], now: Timestamp, at: ChunkIndex, hits: &mut Vec<Hit>) {
         for test in &self.fields {
             if !test.holds(row) {
                 return;
             }
         }
         if passes(&self.rest, &Env { now, row, ..Env::default() }) {
-            hits.push(Hit { index: place, ..self.hit });
+            hits.push(Hit { index: at, ..self.hit });
         }
     }
 
@@ -74,72 +68,57 @@ impl Filter {
         let mut passed = all.clone();
         self.fields.iter().for_each(|test| test.narrow(&mut passed, chunk));
         if let Some(test) = &self.rest {
-            let env =
-                |place| Env { now: chunk.clocks[place], row: chunk.rows[place], ..Env::default() };
-            passed.retain(|place| test.holds(&env(place)));
+            let env = |at| Env { now: chunk.clocks[at], row: chunk.rows[at], ..Env::default() };
+            passed.retain(|at| test.holds(&env(at)));
         }
-        hits.extend(passed.places().map(|place| Hit { index: place as ChunkIndex, ..self.hit }));
+        hits.extend(passed.positions().map(|at| Hit { index: at as ChunkIndex, ..self.hit }));
     }
 }
 
 impl Bucket {
     pub(super) fn new(filters: Vec<Pending>) -> Self {
         let mut bucket = Self::default();
-        let many = filters.len() > FEW;
+        let many = filters.len() > MAX_UNINDEXED;
         for (hit, conditions) in filters {
-            // The bound is tested again with the rest, which settles ties and rounding.
+            // The bound is tested again with the other conditions, which handles ties and rounding.
             let bound = conditions.iter().copied().find_map(bound).filter(|_| many);
             let filter = Filter::new(hit, conditions);
             let Some((slot, sign, bound)) = bound else {
                 bucket.plain.push(filter);
                 continue;
             };
-            match bucket
-                .ladders
-                .iter_mut()
-                .find(|ladder| (ladder.slot, ladder.sign) == (slot, sign))
-            {
-                Some(ladder) => ladder.rungs.push((bound, filter)),
-                None => {
-                    bucket.ladders.push(BoundIndex { slot, sign, rungs: vec![(bound, filter)] })
-                }
+            let all = &mut bucket.bounded;
+            match all.iter_mut().find(|it| (it.slot, it.sign) == (slot, sign)) {
+                Some(index) => index.filters.push((bound, filter)),
+                None => all.push(BoundIndex { slot, sign, filters: vec![(bound, filter)] }),
             }
         }
-        bucket
-            .ladders
-            .iter_mut()
-            .for_each(|ladder| ladder.rungs.sort_by(|a, b| a.0.total_cmp(&b.0)));
+        bucket.bounded.iter_mut().for_each(|it| it.filters.sort_by(|a, b| a.0.total_cmp(&b.0)));
         bucket
     }
 
     #[inline(always)]
-    pub(super) fn offer(
-        &self,
-        row: &[Value],
-        now: Timestamp,
-        place: ChunkIndex,
-        hits: &mut Vec<Hit>,
-    ) {
+    pub(super) fn offer(&self, row: &[Value], now: Timestamp, at: ChunkIndex, hits: &mut Vec<Hit>) {
         for filter in &self.plain {
-            filter.offer(row, now, place, hits);
+            filter.offer(row, now, at, hits);
         }
-        self.climb(row, now, place, hits);
+        self.offer_bounded(row, now, at, hits);
     }
 
     #[inline(always)]
-    pub(super) fn climb(
+    pub(super) fn offer_bounded(
         &self,
         row: &[Value],
         now: Timestamp,
-        place: ChunkIndex,
+        at: ChunkIndex,
         hits: &mut Vec<Hit>,
     ) {
-        for BoundIndex { slot, sign, rungs } in &self.ladders {
+        for BoundIndex { slot, sign, filters } in &self.bounded {
             if let Some(value) = row[*slot].as_double() {
-                rungs
+                filters
                     .iter()
                     .take_while(|(bound, _)| *bound <= sign * value)
-                    .for_each(|(_, filter)| filter.offer(row, now, place, hits));
+                    .for_each(|(_, filter)| filter.offer(row, now, at, hits));
             }
         }
     }

@@ -1,4 +1,4 @@
-//! An event's having passed the filter of a rule's input.
+//! A hit says that an event has passed the filter of one input of a rule.
 
 use portent_plan::{self as plan, MatchSpec, StepSet};
 
@@ -10,9 +10,9 @@ pub(crate) const NO_HINT: u32 = u32::MAX;
 pub(crate) struct Hit {
     pub(crate) rule: usize,
     pub(crate) input: usize,
-    /// The input's step if it has one, and those of any like it that it stands for.
+    /// The input's step if it has one, and the steps of the equal inputs that share this hit.
     pub(crate) steps: StepSet,
-    /// Where the event is in its chunk, and where its key probably has its state.
+    /// The event's position in its chunk, and the slot that probably has its key's state.
     pub(crate) index: ChunkIndex,
     pub(crate) slot_hint: u32,
 }
@@ -32,7 +32,7 @@ pub(crate) fn sort_hits(hits: &mut [Hit]) {
     }
 }
 
-/// One for each input, but that a pattern's steps with one filter and one key share theirs.
+/// A hit for each of a rule's inputs. A pattern's steps with the same filter and key share one.
 pub(super) fn hits_of(rule: usize, plan: &plan::Rule) -> Vec<Hit> {
     let mut hits: Vec<Hit> = Vec::new();
     let steps = plan.matching.steps();

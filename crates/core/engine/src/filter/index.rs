@@ -3,13 +3,13 @@
 use portent_event::{Event, Timestamp, Type, Value};
 use portent_plan::{Expr, Op, Program};
 
-use super::bucket::{Bucket, FEW, Pending};
+use super::bucket::{Bucket, MAX_UNINDEXED, Pending};
 use super::hit::{Hit, NO_HINT, hits_of, sort_hits};
 use crate::collections::{CHUNK_LEN, Chunk, ChunkIndex, Keyed, Selection, prefetch, prefetch_line};
 
 pub(crate) struct FilterIndex {
     by_type: Vec<TypeIndex>,
-    /// Whether a filter's answer may depend on when it is asked.
+    /// Whether any filter reads `current_timestamp`, and so cannot be evaluated ahead of time.
     pub(crate) reads_clock: bool,
 }
 
@@ -38,7 +38,7 @@ impl FilterIndex {
         Self { by_type: by_type.into_iter().map(TypeIndex::new).collect(), reads_clock }
     }
 
-    /// Appends this event's hits, in order.
+    /// Appends an event's hits, sorted.
     #[inline(always)]
     pub(crate) fn find(&self, event: Event<'_>, now: Timestamp, hits: &mut Vec<Hit>) {
         let (index, first) = (&self.by_type[event.ty.index()], hits.len());
@@ -51,8 +51,8 @@ impl FilterIndex {
         sort_hits(&mut hits[first..]);
     }
 
-    /// Appends the hits of some events of one type, in runs that are each in order. Returns
-    /// how many runs there may be.
+    /// Appends the hits of the selected events, which are of one type, as sorted runs. Returns an
+    /// upper bound on the number of runs.
     pub(crate) fn find_all(
         &self,
         ty: usize,
@@ -62,14 +62,14 @@ impl FilterIndex {
     ) -> usize {
         let index = &self.by_type[ty];
         index.unhashed.plain.iter().for_each(|filter| filter.offer_all(all, chunk, hits));
-        let has_ladders = !index.unhashed.ladders.is_empty();
-        for place in all.places().take_while(|_| has_ladders) {
+        let has_bounded = !index.unhashed.bounded.is_empty();
+        for at in all.positions().take_while(|_| has_bounded) {
             let first = hits.len();
-            index.unhashed.climb(chunk.rows[place], chunk.clocks[place], place as ChunkIndex, hits);
+            index.unhashed.offer_bounded(chunk.rows[at], chunk.clocks[at], at as ChunkIndex, hits);
             sort_hits(&mut hits[first..]);
         }
         index.tables.iter().for_each(|table| table.offer_all(all, chunk, hits));
-        index.unhashed.plain.len() + usize::from(has_ladders) + index.tables.len()
+        index.unhashed.plain.len() + usize::from(has_bounded) + index.tables.len()
     }
 }
 
@@ -87,23 +87,24 @@ impl EqualityIndex {
         }
     }
 
-    /// In three passes, so that the buckets and then their filters load from memory side by side.
+    /// Appends the selected events' hits. It takes three passes, so that the cache misses on the
+    /// buckets overlap, and then those on their filters.
     fn offer_all(&self, all: &Selection, chunk: &Chunk, hits: &mut Vec<Hit>) {
-        let (mut guesses, mut likely) = ([NO_HINT; CHUNK_LEN], all.clone());
-        for place in all.places() {
-            let hash = self.buckets.hash_of(self.key(chunk.rows[place]));
-            guesses[place] = self.buckets.slot_hint(hash).unwrap_or(NO_HINT);
+        let (mut hints, mut likely) = ([NO_HINT; CHUNK_LEN], all.clone());
+        for at in all.positions() {
+            let hash = self.buckets.hash_of(self.key(chunk.rows[at]));
+            hints[at] = self.buckets.slot_hint(hash).unwrap_or(NO_HINT);
         }
-        likely.retain(|place| guesses[place] != NO_HINT);
-        for bucket in likely.places().map(|place| guesses[place] as usize) {
+        likely.retain(|at| hints[at] != NO_HINT);
+        for bucket in likely.positions().map(|at| hints[at] as usize) {
             prefetch_line(self.buckets.key(bucket).as_ptr());
             prefetch(&*self.buckets[bucket].plain);
         }
-        for place in likely.places() {
-            let (row, guess, first) = (chunk.rows[place], guesses[place] as usize, hits.len());
-            let is_right = self.buckets.has_at(guess, self.key(row));
-            if let Some(bucket) = if is_right { Some(guess) } else { self.find(row) } {
-                self.buckets[bucket].offer(row, chunk.clocks[place], place as ChunkIndex, hits);
+        for at in likely.positions() {
+            let (row, hint, first) = (chunk.rows[at], hints[at] as usize, hits.len());
+            let is_right = self.buckets.has_key_at(hint, self.key(row));
+            if let Some(bucket) = if is_right { Some(hint) } else { self.find(row) } {
+                self.buckets[bucket].offer(row, chunk.clocks[at], at as ChunkIndex, hits);
                 sort_hits(&mut hits[first..]);
             }
         }
@@ -112,7 +113,7 @@ impl EqualityIndex {
 
 impl TypeIndex {
     fn new(filters: Vec<Pending>) -> Self {
-        if filters.len() <= FEW {
+        if filters.len() <= MAX_UNINDEXED {
             return Self { unhashed: Bucket::new(filters), tables: Vec::new() };
         }
         let mut unhashed = Vec::new();
@@ -144,8 +145,8 @@ impl TypeIndex {
     }
 }
 
-/// Takes out the equalities with constants, or failing that one `in` list. Returns their slots
-/// and the keys that satisfy them.
+/// Removes the equalities with constants from `conditions`, or failing that one `in` list. Returns
+/// their slots and the keys that satisfy them.
 fn take_keys<'p>(conditions: &mut Vec<&'p Expr>) -> Option<(Vec<usize>, Vec<Vec<&'p Value>>)> {
     let constant = |expr: &'p Expr| {
         expr.as_const().filter(|value| !value.is_null() && expr.ty != Type::Double)

@@ -45,10 +45,10 @@ impl ConditionOperator {
                 self.take_step(attempt.progress.taken, &attempt.row, event, offered, cx)
             {
                 attempt.progress.taken |= 1 << step;
-                cx.rows.give_back(std::mem::replace(&mut attempt.row, row));
+                cx.rows.recycle(std::mem::replace(&mut attempt.row, row));
                 return self.report(open, cx);
             }
-            // With no time limit, only the opening step's return can end an attempt unfired.
+            // With no time limit, an attempt fails only when its opening step comes again.
             if self.within.is_some() || offered & 1 << attempt.opened_by == 0 {
                 return;
             }
@@ -61,10 +61,10 @@ impl ConditionOperator {
             *open = Some(OpenAttempt { progress, opened_by: step, row });
             self.report(open, cx);
         }
-        cx.rows.give_back(nothing);
+        cx.rows.recycle(nothing);
     }
 
-    /// The first missing step that the event completes, and the row with it bound.
+    /// The first missing step that the event satisfies, and the row with the event bound in it.
     fn take_step(
         &self,
         taken: StepSet,
@@ -81,13 +81,13 @@ impl ConditionOperator {
             if completed.all(|(_, link)| link.holds(env)) {
                 return Some((step, row));
             }
-            cx.rows.give_back(row);
+            cx.rows.recycle(row);
         }
         None
     }
 
     /// The steps that could be taken next.
-    pub(crate) fn waits(&self, open: &Option<OpenAttempt>) -> Vec<PendingStep> {
+    pub(crate) fn pending_steps(&self, open: &Option<OpenAttempt>) -> Vec<PendingStep> {
         let Some(OpenAttempt { progress: AttemptProgress { taken, deadline, .. }, row, .. }) = open
         else {
             return Vec::new();
@@ -109,11 +109,7 @@ impl ConditionOperator {
     }
 
     pub(crate) fn expire(open: &mut Option<OpenAttempt>, cx: &mut KeyContext) {
-        if open
-            .as_ref()
-            .and_then(|attempt| attempt.progress.deadline)
-            .is_some_and(|due| due <= cx.now)
-        {
+        if open.as_ref().and_then(|it| it.progress.deadline).is_some_and(|due| due <= cx.now) {
             Self::abandon(open, cx);
         }
     }
@@ -121,7 +117,7 @@ impl ConditionOperator {
     pub(crate) fn abandon(open: &mut Option<OpenAttempt>, cx: &mut KeyContext) {
         if let Some(attempt) = open.take() {
             cx.signals.push(MatchSignal::Expired(attempt.progress));
-            cx.rows.give_back(attempt.row);
+            cx.rows.recycle(attempt.row);
         }
     }
 }

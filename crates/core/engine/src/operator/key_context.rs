@@ -22,17 +22,17 @@ pub(crate) struct AttemptProgress {
 /// A step or a timer that an attempt is waiting for.
 #[derive(Clone)]
 pub(crate) struct PendingStep {
-    /// None for a timer.
+    /// The step's number, or `None` for a timer.
     pub(crate) step: Option<usize>,
-    /// What has been bound so far.
+    /// The values that the attempt has bound so far.
     pub(crate) row: SharedRow,
     /// The steps of a `CONDITION` that have been taken.
     pub(crate) taken: StepSet,
-    /// Whether it stands under a `not`.
+    /// Whether the step is under a `not`.
     pub(crate) is_forbidden: bool,
-    /// When a timer ends.
+    /// For a timer, when it fires.
     pub(crate) due: Option<Timestamp>,
-    /// When it is too late.
+    /// When the attempt's time limit runs out.
     pub(crate) deadline: Option<Timestamp>,
 }
 
@@ -47,20 +47,20 @@ impl PendingStep {
     }
 }
 
-/// What a source tells its rule.
+/// What a match operator reports to its rule.
 pub(crate) enum MatchSignal {
     Complete(SharedRow, Option<AttemptProgress>),
     Advanced(SharedRow, AttemptProgress),
     Expired(AttemptProgress),
 }
 
-/// What a source needs while it works on one key.
+/// What a match operator needs while it works on one key.
 pub(crate) struct KeyContext<'a> {
     pub(crate) now: Timestamp,
     pub(crate) ordinal: u32,
     pub(crate) key: &'a [Value],
     pub(crate) stores: Option<&'a StoreView<'a>>,
-    /// Absent if nobody follows the rule's attempts.
+    /// `None` unless the progress of attempts is reported.
     pub(crate) attempt_ids: Option<&'a mut AttemptIds>,
     pub(crate) budget: &'a mut BudgetTracker,
     pub(crate) rows: &'a mut RowPool,
@@ -68,14 +68,14 @@ pub(crate) struct KeyContext<'a> {
     pub(crate) scratch: &'a mut Scratch,
 }
 
-/// Memory that a source reuses from one key to the next.
+/// Buffers that a match operator reuses from one key to the next.
 #[derive(Default)]
 pub(crate) struct Scratch {
     pub(crate) satisfied: Vec<Satisfied>,
-    /// The attempts of a pattern that the event at hand has moved.
+    /// The attempts of a pattern that the current event has advanced.
     pub(crate) advanced: Vec<NodeHandle>,
-    pub(crate) chains: ListScratch,
-    /// What `prev` reads in the partition that is being scanned.
+    pub(crate) lists: ListScratch,
+    /// The values that `prev` reads, for the bit-set NFA's current key.
     pub(crate) remembered: Vec<Value>,
 }
 

@@ -1,5 +1,5 @@
-//! What turns a rule's events into rows: nothing, a pattern, the steps of a `CONDITION`, or a
-//! `match_recognize`. A join has no events, but follows its stores.
+//! The match operator, which turns a rule's events into rows: directly, or by a pattern, a
+//! `CONDITION` or a `match_recognize`. A join gets no events, but reads the changes in its stores.
 
 use std::sync::Arc;
 
@@ -37,7 +37,7 @@ pub enum MatchAlgorithm {
     Nfa,
 }
 
-/// What a state of another kind than its operator would mean.
+/// The panic message for a state that is of another kind than its operator.
 const MISMATCH: &str = "a restored state was not checked with `can_run`";
 
 #[repr(u8)]
@@ -49,7 +49,7 @@ pub(crate) enum MatchOperator {
     Recognize(Box<Recognize>),
 }
 
-/// One key's share of a source's state.
+/// One key's state in the match operator.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum MatchState {
     Stream,
@@ -108,11 +108,11 @@ impl MatchOperator {
     }
 
     /// The state of a key that has not been started.
-    pub(crate) fn blank(&self) -> MatchState {
+    pub(crate) fn fresh(&self) -> MatchState {
         match self {
             Self::Stream | Self::Join(_) => MatchState::Stream,
-            Self::Recognize(rule) => MatchState::Recognize(rule.blank()),
-            Self::Pattern(pattern) => MatchState::Pattern(pattern.blank()),
+            Self::Recognize(rule) => MatchState::Recognize(rule.fresh()),
+            Self::Pattern(pattern) => MatchState::Pattern(pattern.fresh()),
             Self::Steps(_) => MatchState::Steps(Box::default()),
         }
     }
@@ -174,7 +174,7 @@ impl MatchOperator {
         attempts.into_iter().flatten()
     }
 
-    /// Ends one of those, as a time limit would. Says whether that has set a new timer.
+    /// Ends one attempt, as a time limit would. Returns true if that set a new timer.
     pub(crate) fn evict(
         &self,
         state: &mut MatchState,
@@ -187,7 +187,8 @@ impl MatchOperator {
         pattern.evict(state, attempt, cx)
     }
 
-    /// Whether the state is that of a key just started.
+    /// Whether the state equals that of a key that has just started, so that the key can be
+    /// dropped.
     #[inline]
     pub(crate) fn is_idle(&self, state: &MatchState) -> bool {
         match (self, state) {
@@ -209,7 +210,7 @@ impl MatchState {
         }
     }
 
-    /// Starts to load what it points to.
+    /// Prefetches what the state points to.
     #[inline(always)]
     pub(crate) fn prefetch(&self) {
         match self {
@@ -220,7 +221,7 @@ impl MatchState {
         }
     }
 
-    /// Starts to load what that points to in turn.
+    /// Prefetches one pointer deeper than [`Self::prefetch`].
     #[inline]
     pub(crate) fn prefetch_further(&self) {
         match self {

@@ -42,14 +42,8 @@ impl ContextIndex {
     /// The slots of the partitions that an event may belong to. `None` if the input has no index.
     pub(crate) fn find(&self, input: usize, row: &[Value]) -> Option<impl Iterator<Item = usize>> {
         let index = self.0[input].as_ref()?;
-        Some(
-            index
-                .slots
-                .get(&key_of(&index.of_event, &Env { row, ..Env::default() }))
-                .into_iter()
-                .flatten()
-                .copied(),
-        )
+        let key = key_of(&index.of_event, &Env { row, ..Env::default() });
+        Some(index.slots.get(&key).into_iter().flatten().copied())
     }
 
     pub(crate) fn clear(&mut self) {

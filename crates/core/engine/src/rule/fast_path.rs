@@ -87,7 +87,7 @@ impl<'r> FastPath<'r> {
             (FastOperator::Sliding(sliding, out), _, WindowState::Sliding(state))
                 if !state.is_empty() =>
             {
-                let is_evaluated = sliding.slide(state, (key, event), out, cx);
+                let is_evaluated = sliding.update(state, (key, event), out, cx);
                 if is_evaluated { FastResult::Evaluated } else { FastResult::Absorbed }
             }
             (FastOperator::Bitset(nfa, remembered), MatchState::Recognize(state), _) => {
@@ -117,7 +117,7 @@ impl<'r> FastPath<'r> {
                 return count;
             }
             count += 1;
-            let may_go_on = !self.state.budget.end_turn() && result == FastResult::Absorbed;
+            let may_go_on = !self.state.budget.end_event() && result == FastResult::Absorbed;
             hit = match hits.get(count) {
                 Some(next) if may_go_on && next.rule == hit.rule => next,
                 _ => return count,

@@ -89,7 +89,7 @@ impl Keys {
         self.state.keys[slot].last_event = cx.now;
         self.owners.note_new_key(slot);
         if self.state.keys.len() > self.max_keys {
-            self.state.budget.review_soon();
+            self.state.budget.check_soon();
         }
         self.pipeline.start(&mut self.state, slot, cx);
         slot
@@ -159,7 +159,7 @@ impl Keys {
             self.state.keys.remove(slot);
             return false;
         }
-        self.state.keys.wake_by(slot, self.next_due(slot))
+        self.state.keys.set_timer_if_earlier(slot, self.next_due(slot))
     }
 
     /// Moves every timer of a pattern later, so that an outage does not count as an absence.
@@ -178,7 +178,7 @@ impl Keys {
     #[inline]
     pub(super) fn note_change(&mut self, slot: usize) {
         let (key, state) = self.state.keys.entry(slot);
-        if state.window.table_mut().is_some_and(|table| table.rows.enlist()) {
+        if state.window.table_mut().is_some_and(|table| table.rows.mark_dirty()) {
             self.changed.push(key.into());
         }
     }

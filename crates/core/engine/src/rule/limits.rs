@@ -12,7 +12,7 @@ use crate::collections::{amount_to_evict, keep_smallest};
 use crate::context::{ExceededLimit, Fault, Output, RuleContext, Suspension};
 
 /// Looking at this many keys and attempts, to choose what to evict, costs one work step.
-const ITEMS_SWEPT_A_STEP: usize = 16;
+const ITEMS_SWEPT_PER_STEP: usize = 16;
 
 /// Measures one key: in bytes, or as one key.
 type Measure = fn(&Keys, usize) -> usize;
@@ -35,7 +35,7 @@ pub(crate) fn bytes_of_key(keys: &Keys, slot: usize) -> usize {
 /// Estimates the size of a rule's state, by visiting every key.
 pub(crate) fn estimate_size(keys: &mut Keys) -> usize {
     let bytes = keys.state.keys.bytes(KeyState::bytes);
-    keys.state.budget.note_weight(bytes);
+    keys.state.budget.record_size(bytes);
     bytes
 }
 
@@ -65,7 +65,7 @@ impl Limits {
         let state_bytes = room_bytes.unwrap_or(self.budget.state_bytes);
         let budget = Budget { state_bytes, ..self.budget };
         let state = &mut keys.state;
-        match state.budget.review(&budget, cx.record, || state.keys.bytes(KeyState::bytes)) {
+        match state.budget.check(&budget, cx.record, || state.keys.bytes(KeyState::bytes)) {
             Ok(()) => {}
             Err(ExceededLimit::State { .. }) if room_bytes.is_some() => {
                 self.fit_room(keys, state_bytes, cx)
@@ -83,7 +83,7 @@ impl Limits {
         let wanted = amount_to_evict(keys.state.keys.len(), count);
         if self.evict_over_share(keys, |_, _| 1, wanted, ExceededLimit::Keys { count }, cx) == 0 {
             self.report_cap(keys, ExceededLimit::Keys { count }, cx);
-            keys.state.keys.beyond(count).for_each(|slot| keys.evict(slot, cx));
+            keys.state.keys.eviction_candidates(count).for_each(|slot| keys.evict(slot, cx));
         }
     }
 
@@ -102,7 +102,7 @@ impl Limits {
         };
         let of_key = |slot| keys.attempts(slot).map(move |attempt| (attempt, slot));
         let mut oldest = Vec::from_iter(slots.into_iter().flat_map(of_key));
-        keys.state.budget.spend((table.len() + open) / ITEMS_SWEPT_A_STEP);
+        keys.state.budget.charge((table.len() + open) / ITEMS_SWEPT_PER_STEP);
         keep_smallest(&mut oldest, amount_to_evict(open, count));
         match &over_share {
             Some((entity, _)) => {
@@ -129,8 +129,8 @@ impl Limits {
             || keys.owners.over_share(&keys.state.keys, |slot| bytes_of_key(keys, slot));
         match may_go_on.then(over_share).flatten() {
             Some((entity, _)) => {
-                self.expel(keys, entity, limit, cx);
-                keys.state.budget.pardon(&self.budget);
+                self.evict_offender(keys, entity, limit, cx);
+                keys.state.budget.reduce_debt(&self.budget);
             }
             None => self.suspend(keys, limit, cx),
         }
@@ -170,8 +170,8 @@ impl Limits {
             }
             bytes -= freed;
         }
-        keys.state.budget.note_weight(bytes);
-        keys.state.budget.review_soon();
+        keys.state.budget.record_size(bytes);
+        keys.state.budget.check_soon();
     }
 
     /// Tries to free `wanted` from the entity that is over its share. Returns the amount freed.
@@ -189,7 +189,7 @@ impl Limits {
             return 0;
         };
         if self.uses_stores {
-            self.expel(keys, entity, limit, cx);
+            self.evict_offender(keys, entity, limit, cx);
             return total;
         }
         self.report_shortage(Some(&entity), limit, cx);
@@ -220,7 +220,7 @@ impl Limits {
     }
 
     /// Reports that an entity has exceeded a limit, and has all of its keys evicted.
-    pub(crate) fn expel(
+    pub(crate) fn evict_offender(
         &mut self,
         keys: &mut Keys,
         entity: Value,

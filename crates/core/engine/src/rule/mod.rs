@@ -104,7 +104,7 @@ impl Rule {
             .fast_path()
             .is_some_and(|mut path| path.take(event, &hits[0], cx) != FastResult::Declined);
         let is_earlier = !is_taken && self.router.route(&mut self.keys, event, hits, cx);
-        self.keys.state.budget.end_turn();
+        self.keys.state.budget.end_event();
         self.enforce_limits_if_due(cx) || is_earlier
     }
 
@@ -135,7 +135,7 @@ impl Rule {
     /// Returns true if it was due, since an eviction may move a timer earlier.
     #[inline(always)]
     pub(crate) fn enforce_limits_if_due(&mut self, cx: &mut RuleContext) -> bool {
-        let is_due = self.keys.state.budget.is_review_due();
+        let is_due = self.keys.state.budget.is_check_due();
         if is_due {
             self.limits.enforce(&mut self.keys, cx);
         }
@@ -146,7 +146,7 @@ impl Rule {
     pub(crate) fn fire_timers(&mut self, cx: &mut RuleContext) {
         while let Some(slot) = self.keys.state.keys.timers().first_due(cx.now) {
             self.keys.fire_timers(slot, cx);
-            self.keys.state.budget.end_turn();
+            self.keys.state.budget.end_event();
             self.enforce_limits_if_due(cx);
         }
         // The next timers are far enough off for their keys to load meanwhile.

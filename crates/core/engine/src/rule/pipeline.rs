@@ -41,14 +41,10 @@ impl Pipeline {
         let follows_attempts = options.progress && plan.forecast().is_some();
         let matching = MatchOperator::new(plan, physical.matching.chosen, follows_attempts);
         let projection = Projection::new(rule, plan, schemas, options);
+        let join = matching.join().cloned();
         Self {
             rule,
-            window: WindowOperator::new(
-                plan,
-                physical.window.chosen,
-                matching.join().cloned(),
-                projection,
-            ),
+            window: WindowOperator::new(plan, physical.window.chosen, join, projection),
             matching,
             arrivals: CriterionEvaluator::of_arrivals(rule, plan)
                 .filter(|_| options.verdicts)
@@ -63,7 +59,7 @@ impl Pipeline {
 
     pub(super) fn fresh(&self, now: Timestamp) -> KeyState {
         KeyState {
-            matching: self.matching.blank(),
+            matching: self.matching.fresh(),
             window: self.window.fresh(now),
             last_event: now,
         }
@@ -199,7 +195,7 @@ impl Pipeline {
         };
         let result = work(&self.matching, &mut own.matching, cx);
         if budget.attempts > self.max_attempts {
-            budget.review_soon();
+            budget.check_soon();
         }
         result
     }
@@ -234,28 +230,20 @@ impl Pipeline {
                     let fired =
                         self.window.arrive(&mut own.window, key, &row, &mut state.budget, cx);
                     if let Some(progress) = progress.filter(|_| self.follows_attempts) {
-                        report_outcome(
-                            progress,
-                            fired.then(|| &*self.window.projection.values),
-                            cx,
-                        );
+                        let values = fired.then(|| &*self.window.projection.values);
+                        report_outcome(progress, values, cx);
                     }
-                    self.rows.give_back(row);
+                    self.rows.recycle(row);
                 }
                 _ if !self.follows_attempts => {}
                 MatchSignal::Advanced(row, AttemptProgress { id, taken, deadline }) => {
                     let (values, pending) =
                         self.window.projection.preview(&cx.env(key, &row), taken);
                     let preview = Row::new(rule, time, key, values);
-                    (cx.sink)(Output::Advance(Advance {
-                        row: preview,
-                        pending,
-                        event,
-                        attempt: id,
-                        taken,
-                        deadline,
-                    }));
-                    self.rows.give_back(row);
+                    let advance =
+                        Advance { row: preview, pending, event, attempt: id, taken, deadline };
+                    (cx.sink)(Output::Advance(advance));
+                    self.rows.recycle(row);
                 }
                 MatchSignal::Expired(progress) => report_outcome(progress, None, cx),
             }

@@ -104,7 +104,7 @@ impl Router {
                 None => targets.extend(keys.state.keys.slots().map(target)),
             }
         }
-        keys.state.budget.spend(targets.len());
+        keys.state.budget.charge(targets.len());
         targets.sort_unstable_by_key(|(slot, _)| keys.state.keys.creation_order(*slot));
         let mut is_earlier = false;
         for same_key in targets.chunk_by(|a, b| a.0 == b.0) {
@@ -130,7 +130,7 @@ impl Router {
         let key = fields.iter().map(|field| &event[*field]);
         let table = &keys.state.keys;
         let hint = hit.slot_hint as usize;
-        let is_hint_right = table.get(hint).is_some() && table.has_at(hint, key.clone());
+        let is_hint_right = table.get(hint).is_some() && table.has_key_at(hint, key.clone());
         match if is_hint_right { Some(hint) } else { table.find(key) } {
             None if input.opens => Some(add_key(keys, event, fields, cx)),
             found => found.inspect(|slot| keys.touch(*slot, cx.now)),

@@ -153,7 +153,7 @@ impl StoreWriter<'_> {
 
     /// Counts rows that the rule has scanned in stores against its budget.
     pub(crate) fn charge_rows(&mut self, rows: usize, cx: &mut RuleContext) {
-        self.keys.state.budget.spend(rows);
+        self.keys.state.budget.charge(rows);
         if self.keys.state.budget.is_exhausted() && !self.keys.is_suspended() {
             self.limits.enforce(self.keys, cx);
         }
@@ -173,7 +173,7 @@ impl StoreWriter<'_> {
     fn finish(&mut self, slot: usize, cx: &mut RuleContext) {
         self.keys.report_partial_loss(slot, cx);
         self.keys.reschedule(slot);
-        if self.keys.state.budget.end_turn() {
+        if self.keys.state.budget.end_event() {
             self.limits.enforce(self.keys, cx);
         }
     }

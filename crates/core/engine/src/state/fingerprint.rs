@@ -107,7 +107,7 @@ fn optional_parts(program: &Program, rule: &Rule, inputs: &[Input]) -> Vec<u8> {
     bytes
 }
 
-/// Whether every row that has been let in leaves again in the ordinary linear of things.
+/// Whether every row that has been let in leaves again in time.
 fn forgets_all_rows(WindowSpec { windows, accumulators, .. }: &WindowSpec) -> bool {
     let slides = |policy: &ExpiryPolicy| {
         matches!(

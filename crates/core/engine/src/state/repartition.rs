@@ -57,8 +57,8 @@ fn move_keys(
     }
     let RuleState { keys, attempt_ids, budget } = std::mem::take(&mut from.state);
     for target in &mut targets {
-        target.attempt_ids.follow(&attempt_ids);
-        target.budget.follow(&budget);
+        target.attempt_ids.continue_from(&attempt_ids);
+        target.budget.continue_from(&budget);
     }
     keys.redistribute(&mut Vec::from_iter(targets.into_iter().map(|it| &mut it.keys)), target_of)
 }

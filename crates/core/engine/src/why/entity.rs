@@ -7,18 +7,18 @@ use super::query::Question;
 use crate::context::EvidenceReading;
 
 pub(super) struct Entity {
-    /// Its name as each type of value. Empty if everything belongs to it.
+    /// The entity's name as each type of value. Empty if the query is about all events.
     spellings: Vec<Value>,
     /// Whether the rule gets no other entity's events.
     pub(super) is_local: bool,
-    /// The fields that may name it.
+    /// The fields that may name the entity.
     fields: Vec<String>,
-    /// The same as slots, by type.
+    /// By event type, the slots of those fields.
     slots: Vec<Vec<usize>>,
 }
 
 impl Entity {
-    /// None if no field can name it.
+    /// `None` if an entity is asked about, but no field can name it.
     pub(super) fn new(
         question: &Question,
         program: &Program,
@@ -56,15 +56,11 @@ impl Entity {
             .iter()
             .map(|(_, schema)| fields.iter().filter_map(|name| schema.slot(name)).collect());
         let slots = slots.collect();
-        (spellings.is_empty() || !fields.is_empty()).then_some(Self {
-            spellings,
-            is_local,
-            fields,
-            slots,
-        })
+        let is_findable = spellings.is_empty() || !fields.is_empty();
+        is_findable.then_some(Self { spellings, is_local, fields, slots })
     }
 
-    /// Whether all that the rule sees belongs to it.
+    /// Whether all that the rule sees belongs to the entity.
     fn owns_all(&self) -> bool {
         self.is_local || self.spellings.is_empty()
     }
@@ -73,7 +69,7 @@ impl Entity {
         values.any(|value| self.spellings.contains(value))
     }
 
-    /// An event that names no entity concerns them all.
+    /// Whether an event concerns the entity. One that names no entity concerns them all.
     pub(super) fn may_own(&self, event: Event) -> bool {
         let slots = &self.slots[event.ty.index()];
         self.spellings.is_empty()
@@ -85,7 +81,8 @@ impl Entity {
         self.owns_all() || self.is_among(key.iter())
     }
 
-    /// Whether a key's state, as far as it concerns these readings, is its own or is everyone's.
+    /// Whether state with this key and these readings is the entity's, or is shared by all
+    /// entities.
     pub(super) fn owns(&self, key: &[Value], readings: &[EvidenceReading]) -> bool {
         let values = readings.iter().flat_map(|reading| &reading.values);
         let mut names = values

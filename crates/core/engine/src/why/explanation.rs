@@ -1,4 +1,4 @@
-//! What an inquiry finds.
+//! The answer to a why query.
 
 use portent_event::Timestamp;
 
@@ -11,37 +11,37 @@ const MAX_FINDINGS: usize = 48;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Explanation {
-    /// The moment.
+    /// The moment that was asked about.
     pub time: Timestamp,
     /// How many of the entity's events the rule had read.
     pub events: u64,
-    /// When the last of those came.
+    /// When the last of those events came.
     pub last_event: Option<Timestamp>,
-    /// How often it had matched for the entity.
+    /// How often the rule had matched for the entity.
     pub matches: u64,
-    /// When it last did.
+    /// When the rule last matched for the entity.
     pub last_match: Option<Timestamp>,
-    /// No event before this bears on how things stand. None if any may.
+    /// No event before this time affects the rule's state at the moment. `None` if any event may.
     pub rests_on: Option<Timestamp>,
-    /// The latest of each kind, oldest first, and then how things stand at the moment.
+    /// The latest finding of each kind, oldest first, and then the rule's state at the moment.
     pub findings: Vec<Finding>,
 }
 
-/// Something that happened, or how something stands.
+/// Something that happened in the rule, or a part of its state.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Finding {
-    /// What it is.
+    /// What was found.
     pub kind: FindingKind,
-    /// The step, window or clause that it is about, as written.
+    /// The step, window or clause that the finding is about, as written.
     pub subject: String,
     /// When it last happened.
     pub time: Timestamp,
-    /// How often it has, or how many rows or attempts there are.
+    /// How often it happened, or how many rows or attempts there are.
     pub count: u64,
-    /// When the batch ends, or the wait does.
+    /// When the batch or the wait ends.
     pub due: Option<Timestamp>,
-    /// That of the last time.
+    /// The evidence from the last time that it happened.
     pub evidence: Evidence,
 }
 
@@ -68,7 +68,7 @@ pub enum FindingKind {
     Reset,
     /// The rule exceeded its budget.
     Suspended,
-    /// The inquiry went no further, as timers kept firing through a long silence.
+    /// The query stopped early, as timers kept firing through a long gap between events.
     Abandoned,
     /// No event of the type had come. The subject also names the rules that derive it.
     Missing,
@@ -76,7 +76,7 @@ pub enum FindingKind {
     Window,
     /// Attempts are waiting for the step or the timer.
     Waiting,
-    /// Attempts would end if the step came.
+    /// Attempts would end if this step came, as it is under a `not`.
     Guarding,
 }
 
@@ -93,13 +93,14 @@ impl Finding {
 
 /// The latest finding of each kind.
 #[derive(Default)]
-pub(super) struct Notebook(Vec<(Topic, Finding)>);
+pub(super) struct FindingSet(Vec<(Topic, Finding)>);
 
-/// What else tells findings apart: a step's number or a group's key.
+/// What tells otherwise equal findings apart: a step's number or a group's key.
 pub(super) type Topic = Vec<portent_event::Value>;
 
-impl Notebook {
-    /// Findings are of one kind if the same conditions held.
+impl FindingSet {
+    /// Adds a finding. It replaces an earlier one of the same kind in which the same conditions
+    /// held, and takes over its count.
     pub(super) fn note(&mut self, topic: Topic, mut new: Finding) {
         fn outcomes(finding: &Finding) -> impl Iterator<Item = (&str, bool)> {
             finding.evidence.conditions.iter().map(|one| (&*one.text, one.holds))
@@ -121,9 +122,9 @@ impl Notebook {
     }
 }
 
-/// What outlasts edits.
+/// What a query has found so far, which outlasts edits of the rule.
 #[derive(Default)]
 pub(super) struct Log {
-    pub(super) account: Explanation,
-    pub(super) notebook: Notebook,
+    pub(super) explanation: Explanation,
+    pub(super) findings: FindingSet,
 }

@@ -31,7 +31,7 @@ impl<'a> Inspector<'a> {
     }
 
     /// What the attempts of the wanted keys are waiting for.
-    pub(super) fn waits(
+    pub(super) fn pending_steps(
         self,
         is_wanted: impl Fn(&[Value]) -> bool,
     ) -> Vec<(&'a [Value], PendingStep)> {
@@ -39,9 +39,9 @@ impl<'a> Inspector<'a> {
         for (key, state) in self.states(is_wanted) {
             let waits = match (&self.0.pipeline.matching, &state.matching) {
                 (MatchOperator::Pattern(pattern), MatchState::Pattern(state)) => {
-                    pattern.waits(state, key)
+                    pattern.pending_steps(state, key)
                 }
-                (MatchOperator::Steps(steps), MatchState::Steps(open)) => steps.waits(open),
+                (MatchOperator::Steps(steps), MatchState::Steps(open)) => steps.pending_steps(open),
                 _ => Vec::new(),
             };
             all.extend(waits.into_iter().map(|wait| (key, wait)));
@@ -56,10 +56,8 @@ impl<'a> Inspector<'a> {
         mut visit: impl FnMut(&[Value], Timestamp, &[Value], Option<Timestamp>),
     ) {
         for (key, state) in self.states(|_| true) {
-            self.0
-                .pipeline
-                .window
-                .visit_rows(&state.window, now, &mut |time, row, due| visit(key, time, row, due));
+            let window = &self.0.pipeline.window;
+            window.visit_rows(&state.window, now, &mut |time, row, due| visit(key, time, row, due));
         }
     }
 }

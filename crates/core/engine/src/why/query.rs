@@ -14,17 +14,17 @@ use crate::state::carryover::Carryover;
 /// A periodic timer would otherwise run for hours, given a moment years after the last event.
 const MAX_INSTANTS_IN_SILENCE: usize = 200_000;
 
-/// What an [`WhyQuery`] is to find out.
+/// What a [`WhyQuery`] is to find out.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Question {
     /// The rule's name.
     pub rule: String,
-    /// The value of the key field, or of the rule's own key. With none, all events count.
+    /// The value of the key field, or of the rule's own key. With `None`, all events count.
     pub entity: Option<String>,
     /// The field that names an event's entity.
     pub key_field: Option<String>,
-    /// The moment, whose own events count. With none, that of the last record.
+    /// The moment to explain, including its own events. With `None`, the time of the last record.
     pub at: Option<Timestamp>,
 }
 
@@ -32,18 +32,18 @@ pub struct Question {
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum WhyError {
-    /// With the names that there are.
+    /// No rule has the name. The second field lists the names that there are.
     #[error("there is no rule `{0}`; there are {1}")]
     UnknownRule(String, String),
-    /// Its events are not stored.
+    /// The rule reads predictions, which are not stored.
     #[error("`{0}` reads predictions, which cannot be worked out again")]
     ReadsPredictions(String),
-    /// Its results do not follow from its own events one by one.
+    /// The rule's results do not follow from its own events one by one.
     #[error(
         "`{0}` joins, looks up, recognizes or holds back rows, which only the evidence of its alarms accounts for"
     )]
     TooInvolved(String),
-    /// Nothing tells its events apart.
+    /// An entity was asked about, but no field tells one entity's events from another's.
     #[error("`{0}` has no key and there is no key field, so no event belongs to an entity")]
     NoEntities(String),
 }
@@ -51,16 +51,18 @@ pub enum WhyError {
 /// A question, and what has been found so far.
 pub struct WhyQuery {
     question: Question,
-    supply: Supply,
-    specimen: TracedRule,
-    /// The name and the rules of the rule's group, by which an edit is judged.
+    upstream: Upstream,
+    traced: TracedRule,
+    /// The name and the rules of the rule's group, which decide whether an edit keeps its state.
     group: (String, Program),
     log: Log,
-    /// Whether a record after the moment has come. Any later one is processed after it, too.
+    /// Whether a record after the moment has come. Every later record is then ignored too.
     is_over: bool,
 }
 
-struct Supply {
+/// The engine that gives the traced rule its events, derived ones included. Its rules from
+/// `first_tap` on copy those events out.
+struct Upstream {
     program: Program,
     engine: Engine,
     first_tap: usize,
@@ -68,17 +70,15 @@ struct Supply {
 }
 
 impl WhyQuery {
-    /// An inquiry that has seen no event.
+    /// A query that has seen no event.
     pub fn new(program: &Program, question: Question) -> Result<Self, WhyError> {
         let name = || question.rule.clone();
         let rules =
             || program.rules().iter().enumerate().filter(|(_, rule)| rule.role != Role::Tap);
         let Some((number, rule)) = rules().find(|(_, rule)| rule.name == question.rule) else {
             let names = Vec::from_iter(rules().map(|(_, rule)| format!("`{}`", rule.name)));
-            return Err(WhyError::UnknownRule(
-                name(),
-                if names.is_empty() { "none".to_owned() } else { names.join(", ") },
-            ));
+            let names = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
+            return Err(WhyError::UnknownRule(name(), names));
         };
         if rule.role == Role::Reader {
             return Err(WhyError::ReadsPredictions(name()));
@@ -90,13 +90,13 @@ impl WhyQuery {
         let group = group.expect("every rule is in a group");
         let entity = Entity::new(&question, program, rule, group.site == Site::Entity);
         let entity = entity.ok_or_else(|| WhyError::NoEntities(name()))?;
-        let chain = program.only(&group);
-        let TracePlan { upstream: supply, first_tap, traced: specimen } = chain.trace_plan(rule);
-        let engine = Engine::new(&supply, &Default::default());
+        let rules_of_group = program.only(&group);
+        let TracePlan { upstream, first_tap, traced } = rules_of_group.trace_plan(rule);
+        let engine = Engine::new(&upstream, &Default::default());
         Ok(Self {
-            supply: Supply { program: supply, engine, first_tap, events: Batch::default() },
-            specimen: TracedRule::new(specimen, &chain, entity),
-            group: (group.name, chain),
+            upstream: Upstream { program: upstream, engine, first_tap, events: Batch::default() },
+            traced: TracedRule::new(traced, &rules_of_group, entity),
+            group: (group.name, rules_of_group),
             log: Log::default(),
             is_over: false,
             question,
@@ -105,24 +105,24 @@ impl WhyQuery {
 
     /// Whether other entities' events can be left out.
     pub fn is_local(&self) -> bool {
-        self.specimen.entity.is_local
+        self.traced.entity.is_local
     }
 
-    /// Goes on under edited rules, which keep their state as they do in the services.
+    /// Continues under edited rules, which keep or lose their state as they do in the services.
     pub fn edit(&mut self, program: &Program) -> Result<(), WhyError> {
         let mut next = Self::new(program, self.question.clone())?;
-        let Supply { program: old, engine, .. } = &self.supply;
-        next.supply.engine = engine.edited(old, &next.supply.program);
+        let Upstream { program: old, engine, .. } = &self.upstream;
+        next.upstream.engine = engine.edited(old, &next.upstream.program);
         let ((old_name, old_rules), (new_name, new_rules)) = (&self.group, &next.group);
         if old_name == new_name
             && Carryover::between(old_rules, new_rules).keeps(&self.question.rule)
         {
-            next.specimen.succeed(&self.specimen);
+            next.traced.take_over(&self.traced);
         } else if let Some(now) = engine.now() {
-            next.specimen.advance(now, &mut self.log);
+            next.traced.advance(now, &mut self.log);
             self.note(FindingKind::Reset);
         }
-        next.specimen.seen = std::mem::take(&mut self.specimen.seen);
+        next.traced.seen = std::mem::take(&mut self.traced.seen);
         *self = Self { log: std::mem::take(&mut self.log), is_over: self.is_over, ..next };
         Ok(())
     }
@@ -135,33 +135,34 @@ impl WhyQuery {
         }
     }
 
-    /// Takes one instant at a time, so that what timers give never piles up. False if it gave up.
+    /// Fires the timers before `until` one instant at a time, so that their results never pile up.
+    /// Returns false if it gave up.
     fn run_timers(&mut self, until: Timestamp) -> bool {
         for _ in 0..MAX_INSTANTS_IN_SILENCE {
             let due =
-                earliest(self.supply.engine.scheduler.timers.next_due(), self.specimen.next_due());
-            let soonest = self.supply.engine.now().map(|now| now + Period::from_millis(1));
+                earliest(self.upstream.engine.scheduler.timers.next_due(), self.traced.next_due());
+            let soonest = self.upstream.engine.now().map(|now| now + Period::from_millis(1));
             let Some(time) = due.and(due.max(soonest)).filter(|time| *time < until) else {
                 return true;
             };
             self.step(Record { time, event: None });
         }
-        (self.question.at, self.is_over) = (self.supply.engine.now(), true);
+        (self.question.at, self.is_over) = (self.upstream.engine.now(), true);
         self.note(FindingKind::Abandoned);
         false
     }
 
     fn note(&mut self, kind: FindingKind) {
-        let now = self.supply.engine.now().unwrap_or_default();
+        let now = self.upstream.engine.now().unwrap_or_default();
         self.log
-            .notebook
+            .findings
             .note(Vec::new(), Finding::new(kind, &self.question.rule, now, Evidence::default()));
     }
 
     fn step(&mut self, record: Record<'_>) {
-        let entity = &self.specimen.entity;
+        let entity = &self.traced.entity;
         let event = record.event.filter(|event| !entity.is_local || entity.may_own(*event));
-        let Supply { program, engine, first_tap, events } = &mut self.supply;
+        let Upstream { program, engine, first_tap, events } = &mut self.upstream;
         events.clear();
         engine.handle(Record { event, ..record }, &mut |output| {
             if let Output::Match(row) = output
@@ -172,23 +173,23 @@ impl WhyQuery {
             }
         });
         for Record { time, event } in events.iter() {
-            self.specimen.advance(time, &mut self.log);
+            self.traced.advance(time, &mut self.log);
             event
                 .into_iter()
-                .for_each(|event: Event| self.specimen.handle(event, time, &mut self.log));
+                .for_each(|event: Event| self.traced.handle(event, time, &mut self.log));
         }
-        self.specimen.advance(record.time, &mut self.log);
+        self.traced.advance(record.time, &mut self.log);
     }
 
     /// Lets time run on to the moment, and gives the answer.
     pub fn conclude(mut self) -> Explanation {
-        let time = self.question.at.or(self.supply.engine.now()).unwrap_or_default();
+        let time = self.question.at.or(self.upstream.engine.now()).unwrap_or_default();
         self.is_over = false;
         self.handle(Record { time, event: None });
         let time = self.question.at.unwrap_or(time);
-        let Log { mut account, notebook } = self.log;
-        (account.time, account.findings) = (time, notebook.into_findings().collect());
-        self.specimen.conclude(&mut account);
-        account
+        let Log { mut explanation, findings } = self.log;
+        (explanation.time, explanation.findings) = (time, findings.into_findings().collect());
+        self.traced.conclude(&mut explanation);
+        explanation
     }
 }

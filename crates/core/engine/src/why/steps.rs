@@ -18,10 +18,10 @@ pub(super) struct StepTracer {
 
 struct Step {
     filter: Option<Predicate>,
-    /// What reads earlier steps.
+    /// The conditions that read earlier steps.
     conditions: Option<Predicate>,
     bindings: Vec<Binding>,
-    /// Whether it is awaited when the key has no attempt open.
+    /// Whether the step is awaited when the key has no attempt open.
     opens: bool,
 }
 
@@ -37,9 +37,10 @@ impl StepTracer {
                 }
                 MatchSpec::Steps(steps) => (&[][..], &*steps.steps[number].bindings),
             };
-            let gate = rule.measured_filter().into_iter().flat_map(|gate| &gate.conditions);
+            let measured =
+                rule.measured_filter().into_iter().flat_map(|measured| &measured.conditions);
             Step {
-                filter: Predicate::of_all(input.filter.iter().chain(gate)),
+                filter: Predicate::of_all(input.filter.iter().chain(measured)),
                 conditions: Predicate::of_all(conditions),
                 bindings: bindings.to_vec(),
                 opens: input.opens,
@@ -62,7 +63,7 @@ impl StepTracer {
         now: Timestamp,
     ) -> Vec<(usize, Finding)> {
         let offer = Offer { steps: self, plan, rule, recorder, event, now };
-        let mut findings = offer.judge_all(false);
+        let mut findings = offer.trace_steps(false);
         if let MatchSpec::Steps(steps) = &plan.matching {
             if steps.within.is_none() && !findings.iter().any(is_taken) {
                 findings = offer.reopen().unwrap_or(findings);
@@ -85,6 +86,7 @@ fn is_taken((_, finding): &(usize, Finding)) -> bool {
     finding.kind == FindingKind::Taken
 }
 
+/// One event, about to be offered to the traced rule.
 #[derive(Clone, Copy)]
 struct Offer<'a> {
     steps: &'a StepTracer,
@@ -96,7 +98,7 @@ struct Offer<'a> {
 }
 
 impl Offer<'_> {
-    /// All null if the event goes to every key.
+    /// The event's key as this step. All null if the event goes to every key.
     fn key(self, step: usize) -> Vec<Value> {
         match (&self.plan.inputs[step].key, &self.plan.placement) {
             (Some(slots), _) => slots.iter().map(|slot| self.event.values[*slot].clone()).collect(),
@@ -105,28 +107,28 @@ impl Offer<'_> {
         }
     }
 
-    /// Those of the keys that the event goes to as this step, oldest first.
-    fn waits(self, step: usize) -> Vec<(Vec<Value>, PendingStep)> {
+    /// What is awaited in the keys that the event goes to as this step, oldest first.
+    fn pending_steps(self, step: usize) -> Vec<(Vec<Value>, PendingStep)> {
         let (own, goes_to_all) = (self.key(step), self.plan.inputs[step].key.is_none());
-        let waits = self.rule.waits(|key| goes_to_all || key == own);
+        let waits = self.rule.pending_steps(|key| goes_to_all || key == own);
         waits.into_iter().map(|(key, wait)| (key.to_vec(), wait)).collect()
     }
 
-    /// With `is_afresh`, as if no attempt were open.
-    fn judge_all(self, is_afresh: bool) -> Vec<(usize, Finding)> {
+    /// A finding for each step of the event's type. With `is_afresh`, as if no attempt were open.
+    fn trace_steps(self, is_afresh: bool) -> Vec<(usize, Finding)> {
         let steps =
             (0..self.steps.steps.len()).filter(|step| self.plan.inputs[*step].ty == self.event.ty);
-        steps.map(|step| (step, self.judge(step, is_afresh))).collect()
+        steps.map(|step| (step, self.trace_step(step, is_afresh))).collect()
     }
 
     /// The findings, if the event ends an attempt at a `CONDITION` by opening the next.
     fn reopen(self) -> Option<Vec<(usize, Finding)>> {
-        let mut findings = self.judge_all(true);
+        let mut findings = self.trace_steps(true);
         let opens = |found: &&(usize, Finding)| {
             is_taken(found) && self.rule.opening_step(&self.key(found.0)) == Some(found.0)
         };
         let (_, PendingStep { step, row, .. }) =
-            self.waits(findings.iter().find(opens)?.0).pop()?;
+            self.pending_steps(findings.iter().find(opens)?.0).pop()?;
         let (step, readings) = (step?, self.recorder.readings(&row, None));
         let (subject, evidence) =
             (&self.plan.text.steps[step].text, Evidence::new(Vec::new(), readings, 0));
@@ -135,13 +137,13 @@ impl Offer<'_> {
         Some(findings)
     }
 
-    fn judge(self, number: usize, is_afresh: bool) -> Finding {
+    fn trace_step(self, number: usize, is_afresh: bool) -> Finding {
         let Self { steps, plan, recorder, event, now, .. } = self;
         let step = &steps.steps[number];
         let mut waits = if is_afresh || matches!(plan.matching, MatchSpec::Stream) {
             Vec::new()
         } else {
-            self.waits(number)
+            self.pending_steps(number)
         };
         let is_fresh = match &plan.matching {
             MatchSpec::Pattern(pattern) => {
@@ -173,11 +175,11 @@ impl Offer<'_> {
         let own = recorder
             .conditions_of(number)
             .iter()
-            .filter(|probe| !waits.is_empty() || !probe.needs_attempt());
+            .filter(|condition| !waits.is_empty() || !condition.needs_attempt());
         let links = recorder.links_completed(number, wait.taken).filter(|_| !waits.is_empty());
         let conditions = own
-            .map(|probe| probe.evaluate(env))
-            .chain(links.map(|probe| probe.evaluate(&Env { bound: &row, ..*env })));
+            .map(|condition| condition.evaluate(env))
+            .chain(links.map(|condition| condition.evaluate(&Env { bound: &row, ..*env })));
         let conditions = Vec::from_iter(conditions);
         let kind = match taker {
             // A `while` on the step is among the conditions, but not among the tests above.
@@ -193,11 +195,7 @@ impl Offer<'_> {
             recorder.readings(&wait.row, None)
         };
         readings.push(recorder.event(number, event.values, Some(now)));
-        Finding::new(
-            kind,
-            &plan.text.steps[number].text,
-            now,
-            Evidence::new(conditions, readings, 0),
-        )
+        let evidence = Evidence::new(conditions, readings, 0);
+        Finding::new(kind, &plan.text.steps[number].text, now, evidence)
     }
 }

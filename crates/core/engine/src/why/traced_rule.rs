@@ -1,4 +1,4 @@
-//! The rule under inquiry, and what can be seen of it between events.
+//! Runs the rule that a why query is about, and inspects it between events.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,7 @@ use portent_event::{Event, Period, Record, Timestamp, Value};
 use portent_plan::{self as plan, ExpiryPolicy, MatchSpec, Program, WindowBuffer};
 
 use super::entity::Entity;
-use super::explanation::{Explanation, Finding, FindingKind, Log, Notebook};
+use super::explanation::{Explanation, Finding, FindingKind, FindingSet, Log};
 use super::inspector::Inspector;
 use super::steps::StepTracer;
 use crate::collections::earliest;
@@ -29,11 +29,11 @@ pub(super) struct TracedRule {
 }
 
 impl TracedRule {
-    /// `chain` has the rules that may feed it.
-    pub(super) fn new(program: Program, chain: &Program, entity: Entity) -> Self {
+    /// `program` has just the traced rule, and `group` the rules that may feed it.
+    pub(super) fn new(program: Program, group: &Program, entity: Entity) -> Self {
         let rule = &program.rules()[0];
         let feeders = |ty| {
-            let feeders = chain
+            let feeders = group
                 .feeders(rule)
                 .filter(|own| own.output.insert.is_some_and(|insert| insert.ty == ty));
             (program.schemas()[ty].name.clone(), feeders.map(|own| own.name.clone()).collect())
@@ -41,7 +41,7 @@ impl TracedRule {
         let types = BTreeSet::from_iter(
             rule.inputs.iter().take(rule.text.steps.len()).map(|input| input.ty),
         );
-        let mut specimen = Self {
+        let mut traced = Self {
             entity,
             seen: BTreeSet::new(),
             engine: Engine::new(&program, &Default::default()),
@@ -51,8 +51,8 @@ impl TracedRule {
             deadline: None,
             program,
         };
-        specimen.attach_recorders();
-        specimen
+        traced.attach_recorders();
+        traced
     }
 
     fn attach_recorders(&mut self) {
@@ -63,14 +63,14 @@ impl TracedRule {
         }
     }
 
-    /// Takes over the state of the rule's version before.
-    pub(super) fn succeed(&mut self, old: &Self) {
+    /// Takes over the state of the rule's previous version.
+    pub(super) fn take_over(&mut self, old: &Self) {
         (self.engine, self.deadline) =
             (old.engine.edited(&old.program, &self.program), old.deadline);
         self.attach_recorders();
     }
 
-    /// None of its timers is due before this.
+    /// None of the rule's timers is due before this.
     pub(super) fn next_due(&self) -> Option<Timestamp> {
         self.engine.scheduler.timers.next_due()
     }
@@ -83,13 +83,13 @@ impl TracedRule {
         &self.program.rules()[0]
     }
 
-    /// Moves the clock on, stopping just short of each deadline to see who misses it.
+    /// Moves the clock on, stopping just before each deadline to see which attempts miss it.
     pub(super) fn advance(&mut self, time: Timestamp, log: &mut Log) {
         while let Some(deadline) = self.deadline.filter(|deadline| *deadline <= time) {
             self.run(deadline + Period::from_millis(-1), None, log);
-            for (topic, wait) in self.waits(deadline, true) {
+            for (topic, wait) in self.pending_steps(deadline, true) {
                 if wait.kind == FindingKind::Waiting && wait.due == Some(deadline) {
-                    log.notebook
+                    log.findings
                         .note(topic, Finding { kind: FindingKind::TimedOut, due: None, ..wait });
                 }
             }
@@ -99,11 +99,12 @@ impl TracedRule {
         self.run(time, None, log);
     }
 
-    /// The clock must be at `time`.
+    /// Traces and then processes an event. The clock must be at `time`.
     pub(super) fn handle(&mut self, event: Event, time: Timestamp, log: &mut Log) {
         let is_own = self.entity.may_own(event);
         if is_own {
-            (log.account.events, log.account.last_event) = (log.account.events + 1, Some(time));
+            (log.explanation.events, log.explanation.last_event) =
+                (log.explanation.events + 1, Some(time));
             self.seen.insert(self.program.schemas()[event.ty].name.clone());
         }
         let mut values = event.values.to_vec();
@@ -115,7 +116,7 @@ impl TracedRule {
             for (step, finding) in
                 self.steps.offer(self.rule(), self.inspector(), &self.recorder, event, time)
             {
-                log.notebook.note(vec![Value::Int(step as i64)], finding);
+                log.findings.note(vec![Value::Int(step as i64)], finding);
             }
         }
         self.run(time, Some(event), log);
@@ -128,47 +129,43 @@ impl TracedRule {
         self.engine.handle(Record { time, event }, &mut |_| {});
         // The second rule, if there is one, is the first's `where`.
         for (number, rule) in self.engine.scheduler.rules.iter_mut().enumerate().rev() {
-            let verdicts = rule
-                .keys
-                .pipeline
-                .window
-                .projection
-                .recorder
-                .as_mut()
-                .and_then(|recorder| recorder.traces.as_mut());
+            let recorder = rule.keys.pipeline.window.projection.recorder.as_mut();
+            let traces = recorder.and_then(|recorder| recorder.traces.as_mut());
             for HavingTrace { time, holds, series, conditions, readings } in
-                verdicts.into_iter().flat_map(|all| all.drain(..))
+                traces.into_iter().flat_map(|all| all.drain(..))
             {
                 if !self.entity.owns(&series, &readings) {
                     continue;
                 }
                 if holds && number == 0 {
-                    (log.account.matches, log.account.last_match) =
-                        (log.account.matches + 1, Some(time));
+                    (log.explanation.matches, log.explanation.last_match) =
+                        (log.explanation.matches + 1, Some(time));
                 }
                 if self.program.rules()[number].output.having.is_some() {
                     let kind = if holds { FindingKind::Held } else { FindingKind::Failed };
                     let (clause, evidence) =
                         (["having", "where"][number], Evidence::new(conditions, readings, 0));
-                    log.notebook.note(series, Finding::new(kind, clause, time, evidence));
+                    log.findings.note(series, Finding::new(kind, clause, time, evidence));
                 }
             }
         }
     }
 
-    /// Any timer may start a step that has a deadline of its own.
+    /// Updates `deadline`. Timers count too, as one may start a step that has a deadline of its
+    /// own.
     fn find_deadline(&mut self, now: Timestamp) {
         if !matches!(self.rule().matching, MatchSpec::Stream) {
-            let waits = self.inspector().waits(|key| key.is_empty() || self.entity.owns_key(key));
+            let waits =
+                self.inspector().pending_steps(|key| key.is_empty() || self.entity.owns_key(key));
             let times = waits.iter().flat_map(|(_, wait)| [wait.due, wait.deadline]).flatten();
             self.deadline = times.filter(|time| *time > now).min();
         }
     }
 
     /// What the entity's attempts are waiting for. A timer's own end counts unless `deadlines_only`.
-    fn waits(&self, time: Timestamp, deadlines_only: bool) -> Vec<(Vec<Value>, Finding)> {
+    fn pending_steps(&self, time: Timestamp, deadlines_only: bool) -> Vec<(Vec<Value>, Finding)> {
         let mut findings = Vec::new();
-        for (key, wait) in self.inspector().waits(|_| true) {
+        for (key, wait) in self.inspector().pending_steps(|_| true) {
             let readings = self.recorder.readings(&wait.row, None);
             if self.entity.owns(key, &readings) {
                 let kind =
@@ -178,26 +175,21 @@ impl TracedRule {
                 let due = earliest(wait.deadline, wait.due.filter(|_| !deadlines_only));
                 let finding =
                     Finding::new(kind, subject, time, Evidence::new(Vec::new(), readings, 0));
-                findings.push((
-                    vec![wait.step.map(|step| step as i64).into()],
-                    Finding { due, ..finding },
-                ));
+                let topic = vec![wait.step.map(|step| step as i64).into()];
+                findings.push((topic, Finding { due, ..finding }));
             }
         }
         findings
     }
 
-    /// Adds how things stand.
-    pub(super) fn conclude(&self, account: &mut Explanation) {
-        let (now, mut standing) = (account.time, Notebook::default());
+    /// Adds the findings on the rule's present state.
+    pub(super) fn conclude(&self, explanation: &mut Explanation) {
+        let (now, mut standing) = (explanation.time, FindingSet::default());
         let plain =
             |kind, subject: &str, time| Finding::new(kind, subject, time, Evidence::default());
         if let Some(suspension) = self.engine.usage(0).suspension {
-            account.findings.push(plain(
-                FindingKind::Suspended,
-                &suspension.to_string(),
-                suspension.time,
-            ));
+            let reason = suspension.to_string();
+            explanation.findings.push(plain(FindingKind::Suspended, &reason, suspension.time));
         }
         for (ty, feeders) in self.feeders.iter().filter(|(ty, _)| !self.seen.contains(ty)) {
             let from = if feeders.is_empty() {
@@ -205,26 +197,29 @@ impl TracedRule {
             } else {
                 format!(", from {}", feeders.join(" or "))
             };
-            account.findings.push(Finding {
+            explanation.findings.push(Finding {
                 count: 0,
                 ..plain(FindingKind::Missing, &format!("{ty}{from}"), now)
             });
         }
         let (window, full_since) = self.window(now);
-        account.findings.extend(window);
-        self.waits(now, false).into_iter().for_each(|(topic, wait)| standing.note(topic, wait));
-        account.findings.extend(standing.into_findings());
+        explanation.findings.extend(window);
+        self.pending_steps(now, false)
+            .into_iter()
+            .for_each(|(topic, wait)| standing.note(topic, wait));
+        explanation.findings.extend(standing.into_findings());
 
-        let latest = account.last_event.unwrap_or(now);
+        let latest = explanation.last_event.unwrap_or(now);
         let forgotten =
             self.rule().memory().map(|memory| latest + Period::from_millis(-memory.millis()));
         let is_fed = self.feeders.iter().any(|(_, feeders)| !feeders.is_empty());
-        account.rests_on = forgotten.or(full_since).filter(|_| !is_fed);
+        explanation.rests_on = forgotten.or(full_since).filter(|_| !is_fed);
     }
 
-    /// Also, if a window of so many rows is all that the rule remembers and it is full, when it begins.
+    /// The finding on the window's rows. Also the time of its oldest row, if a full length window
+    /// is all that the rule remembers.
     fn window(&self, now: Timestamp) -> (Option<Finding>, Option<Timestamp>) {
-        let plan::Rule { windowing: stage, text: wording, matching: source, .. } = self.rule();
+        let plan::Rule { windowing, text, matching, .. } = self.rule();
         let (mut rows, mut due, mut keys) = (Vec::new(), None, BTreeSet::new());
         self.inspector().visit_rows(now, |key, time, row, batch_end| {
             let readings = self.recorder.readings(row, Some(time));
@@ -235,36 +230,27 @@ impl TracedRule {
             }
         });
         rows.sort_by_key(|(time, _)| *time);
-        let length = match &*stage.windows.buffers {
+        let length = match &*windowing.windows.buffers {
             [] => return (None, None),
-            [WindowBuffer { policies: limits, batch: None }]
-                if let [ExpiryPolicy::Length(length)] = **limits =>
+            [WindowBuffer { policies, batch: None }]
+                if let [ExpiryPolicy::Length(length)] = **policies =>
             {
                 Some(length)
             }
             _ => None,
         };
         let is_all = |length: &usize| {
-            matches!(source, MatchSpec::Stream)
-                && stage.windows.group_by.is_empty()
-                && stage.accumulators.iter().all(|accumulator| !accumulator.ever)
-                && stage.priors.iter().all(|prior| prior.back < *length)
+            matches!(matching, MatchSpec::Stream)
+                && windowing.windows.group_by.is_empty()
+                && windowing.accumulators.iter().all(|accumulator| !accumulator.ever)
+                && windowing.priors.iter().all(|prior| prior.back < *length)
                 && rows.len() == length * keys.len()
         };
         let full_since = length.filter(is_all).and(rows.first()).map(|(time, _)| *time);
         let count = rows.len() as u64;
-        let evidence = Evidence::new(
-            Vec::new(),
-            rows.into_iter().flat_map(|(_, readings)| readings).collect(),
-            0,
-        );
-        (
-            Some(Finding {
-                count,
-                due,
-                ..Finding::new(FindingKind::Window, &wording.window, now, evidence)
-            }),
-            full_since,
-        )
+        let readings = rows.into_iter().flat_map(|(_, readings)| readings).collect();
+        let evidence = Evidence::new(Vec::new(), readings, 0);
+        let finding = Finding::new(FindingKind::Window, &text.window, now, evidence);
+        (Some(Finding { count, due, ..finding }), full_since)
     }
 }

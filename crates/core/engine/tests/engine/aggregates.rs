@@ -7,9 +7,10 @@ use crate::support::{compile, run};
 
 const COLUMNS: [&str; 6] = ["count(v)", "sum(v)", "avg(v)", "stddev(v)", "min(v)", "max(v)"];
 
-/// The plain rule runs on the numeric stage. `first` needs the general one, where rows leave oldest
-/// first, and `unique` lets them leave in any order, which it handles otherwise again.
-const STAGES: [(&str, &str); 3] = [("", ""), (", first(v) as oldest", ""), ("", "#unique(id)")];
+/// A column and a second window that put a rule on each algorithm: the sliding aggregate, the
+/// general window with rows leaving oldest first, and the general window with rows leaving in any
+/// order.
+const ALGORITHMS: [(&str, &str); 3] = [("", ""), (", first(v) as oldest", ""), ("", "#unique(id)")];
 
 #[derive(Clone, Copy, Debug)]
 enum Window {
@@ -20,13 +21,13 @@ enum Window {
 type Reading = (i64, Option<f64>);
 type Figures = [Option<f64>; 6];
 
-/// The figures that each stage gives at each reading.
-fn slide(window: Window, readings: &[Reading]) -> [Vec<Figures>; 3] {
+/// The figures that each algorithm gives at each reading.
+fn run_all_algorithms(window: Window, readings: &[Reading]) -> [Vec<Figures>; 3] {
     let window = match window {
         Window::Length(rows) => format!("#length({rows})"),
         Window::Time(span_ms) => format!("#time({span_ms} msec)"),
     };
-    STAGES.map(|(column, second_window)| {
+    ALGORITHMS.map(|(column, second_window)| {
         let program = compile(&format!(
             "create schema S(id long, v double);
              select {}, id{column} from S{window}{second_window};",
@@ -91,14 +92,14 @@ fn assert_tracks(mut draw: impl FnMut(&mut Rng) -> f64) {
             (time, (rng.u8(..10) > 0).then(|| draw(&mut rng)))
         };
         let readings: Vec<Reading> = (0..300).map(reading).collect();
-        for (stage, rows) in slide(window, &readings).iter().enumerate() {
+        for (algorithm, rows) in run_all_algorithms(window, &readings).iter().enumerate() {
             for (step, row) in rows.iter().enumerate() {
                 let values = held(window, &readings[..=step]);
                 for ((name, got), expected) in COLUMNS.iter().zip(row).zip(recompute(&values)) {
                     assert!(
                         is_close(*got, expected, &values),
                         "{name} of {values:?} is {expected:?}, not {got:?} \
-                         (seed {seed}, stage {stage}, step {step}, {window:?})"
+                         (seed {seed}, algorithm {algorithm}, step {step}, {window:?})"
                     );
                 }
             }
@@ -113,7 +114,7 @@ fn once_a_second(values: impl IntoIterator<Item = Option<f64>>) -> Vec<Reading> 
 #[test]
 fn a_spike_that_has_left_the_window_leaves_no_trace_in_stddev() {
     let values = [Some(9.54e8), Some(0.6225), None, Some(0.0), Some(1.14), Some(0.0)];
-    for rows in slide(Window::Length(5), &once_a_second(values)) {
+    for rows in run_all_algorithms(Window::Length(5), &once_a_second(values)) {
         let [_, _, _, stddev, ..] = rows[5];
         assert_eq!(format!("{:.3}", stddev.unwrap()), "0.551");
     }
@@ -125,7 +126,7 @@ fn spikes_that_leave_one_after_another_leave_no_trace() {
     // The large values leave together, with no arrival between them.
     let readings: Vec<Reading> = [0, 0, 5, 5, 5, 10].into_iter().zip(values).collect();
     let left = [0.1, 0.2, 0.7, 0.3];
-    for rows in slide(Window::Time(10), &readings) {
+    for rows in run_all_algorithms(Window::Time(10), &readings) {
         for (got, expected) in rows[5].into_iter().zip(recompute(&left)) {
             assert!(is_close(got, expected, &left), "{got:?} for {expected:?}");
         }
@@ -165,11 +166,11 @@ fn a_flat_signal_has_exactly_its_value_for_mean_and_no_deviation() {
         let (level, length) = (f64::from(rng.u32(..100_000)) / 100.0, rng.usize(2..14));
         let before: Vec<f64> = (0..rng.usize(..20)).map(|_| rng.f64() * 1e4).collect();
         let values = before.iter().copied().chain([level; 50]).map(Some);
-        for (stage, rows) in
-            slide(Window::Length(length), &once_a_second(values)).iter().enumerate()
+        for (algorithm, rows) in
+            run_all_algorithms(Window::Length(length), &once_a_second(values)).iter().enumerate()
         {
             for [_, _, mean, stddev, ..] in &rows[before.len() + length - 1..] {
-                assert_eq!((*mean, *stddev), (Some(level), Some(0.0)), "stage {stage}");
+                assert_eq!((*mean, *stddev), (Some(level), Some(0.0)), "algorithm {algorithm}");
             }
         }
     }
@@ -178,7 +179,7 @@ fn a_flat_signal_has_exactly_its_value_for_mean_and_no_deviation() {
 #[test]
 fn a_sum_that_overflowed_recovers() {
     let values = [f64::MAX, f64::MAX, -f64::MAX, 1.0, 2.0, 4.0].map(Some);
-    for rows in slide(Window::Length(2), &once_a_second(values)) {
+    for rows in run_all_algorithms(Window::Length(2), &once_a_second(values)) {
         assert_eq!(rows[1][1], Some(f64::INFINITY));
         assert_eq!(rows[2][1], Some(0.0));
         assert_eq!(rows[5], recompute(&[2.0, 4.0]));

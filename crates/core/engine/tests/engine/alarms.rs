@@ -41,18 +41,18 @@ fn run_of(first: i64, last: i64, c: f64) -> Vec<Reading> {
     (first..=last).map(|second| (second, "A", c)).collect()
 }
 
-/// Checks what is delivered up to the second `end`.
+/// Checks the alarm updates that are delivered up to the second `end`.
 #[track_caller]
 fn check(rules: &str, readings: &[Reading], end: i64, expected: &[&str]) {
-    assert_eq!(told(rules, readings, end), expected, "{rules}");
+    assert_eq!(updates_of(rules, readings, end), expected, "{rules}");
 }
 
-fn told(rules: &str, readings: &[Reading], end: i64) -> Vec<String> {
-    let (program, mut told) = (compile(rules), Vec::new());
+fn updates_of(rules: &str, readings: &[Reading], end: i64) -> Vec<String> {
+    let (program, mut updates_of) = (compile(rules), Vec::new());
     let (mut engine, mut alarms) = (engine(&program), AlarmRun::new(&program, Some("dev")));
     let listener = &mut |update: Update<()>| {
         let line = format!("{} {:?}", update.time.millis() / 1_000, update.change);
-        told.extend((!update.is_quiet).then_some(line));
+        updates_of.extend((!update.is_quiet).then_some(line));
     };
     let ty = program.schemas().find("T").unwrap();
     for reading in readings.iter().copied().map(Some).chain([None]) {
@@ -63,7 +63,7 @@ fn told(rules: &str, readings: &[Reading], end: i64) -> Vec<String> {
         engine.handle(record, &mut |output| alarms.take(output, |_| (), listener));
         alarms.end(listener);
     }
-    told
+    updates_of
 }
 
 /// Ways to say that a reading is above 30.
@@ -220,10 +220,11 @@ fn a_group_that_appears_later_has_a_whole_window_to_fill() {
         };
         check(&rule("time(10 sec)"), &joined_by_b(27, 60), 60, &[]);
         check(&rule("time_batch(10 sec)"), &joined_by_b(27, 60), 60, &[]);
-        // A true lack is told once the window, or the first whole batch, has shown it.
+        // A true lack of events raises an alarm once the window, or the first whole batch, shows
+        // it.
         check(&rule("time(10 sec)"), &joined_by_b(27, 28), 60, &["37 Raised"]);
         check(&rule("time_batch(10 sec)"), &joined_by_b(27, 31), 60, &["40 Raised"]);
-        // A group that has filled waits for nothing.
+        // A group whose window has already filled needs no further wait.
         check(&rule("time(10 sec)"), &joined_by_b(27, 45), 60, &["51 Raised"]);
         check(&rule("time_batch(10 sec)"), &joined_by_b(20, 41), 60, &["50 Raised"]);
     }
@@ -286,10 +287,10 @@ fn an_entity_with_many_alarms_has_each_followed_without_a_look_at_all() {
 }
 
 #[test]
-fn a_sieve_passes_the_readings_that_can_end_an_alarm() {
+fn a_prefilter_passes_the_events_that_can_end_an_alarm() {
     let program = compile("@alarm(level=4) select dev from T(mac = 'A', c > 30)");
-    let (mut sieve, ty) = (Prefilter::new(&program), program.schemas().find("T").unwrap());
-    let passes = |mac| sieve.passes(Event { ty, values: &values((0, mac, 20.0)) }, at(0));
+    let (mut prefilter, ty) = (Prefilter::new(&program), program.schemas().find("T").unwrap());
+    let passes = |mac| prefilter.passes(Event { ty, values: &values((0, mac, 20.0)) }, at(0));
     assert_eq!(["A", "B"].map(passes), [true, false]);
 }
 
@@ -298,7 +299,7 @@ fn following_the_conditions_of_the_conformance_cases_changes_no_result() {
     let mut verdicts = 0;
     for case in cases() {
         let source = case.source.replace("@name(", "@alarm(level=1) @name(");
-        // Some name a statement that is no rule, and so cannot have an alarm.
+        // Some cases name a statement that is not a rule, and so cannot have an alarm.
         let program = portent_epl::compile(&source, &Default::default()).program;
         let program = program.unwrap_or_else(|| case.program.clone());
         let (mut engine, mut alarms) = (engine(&program), AlarmRun::new(&program, None));
@@ -370,8 +371,11 @@ fn an_alarm_whose_rule_has_lost_a_part_of_its_state_is_never_cleared() {
     for rule in rules {
         let (whole, capped) = (rule.replace("LIMIT", ""), rule.replace("LIMIT", "@limit(keys=2)"));
         check(&whole, &readings, 3, &["0 Raised"]);
-        let told = told(&capped, &readings, 4);
-        assert!(told.len() == 2 && told[1].ends_with("Closed(InDoubt)"), "{capped}: {told:?}");
+        let updates_of = updates_of(&capped, &readings, 4);
+        assert!(
+            updates_of.len() == 2 && updates_of[1].ends_with("Closed(InDoubt)"),
+            "{capped}: {updates_of:?}"
+        );
     }
 }
 

@@ -9,7 +9,7 @@ use crate::traffic::{self, RULES};
 
 const KEYS: usize = 70;
 const ROUND_MS: i64 = 60_000;
-const MOST_ROUNDS: i64 = 40;
+const MAX_ROUNDS: i64 = 40;
 
 /// Every key gets the same events. A new key takes over the buffers of any old one, so under uneven
 /// traffic they go on growing, ever more rarely, until each has served the busiest key.
@@ -39,6 +39,6 @@ fn the_steady_state_allocates_nothing() {
         };
         assert_ne!(round(0), 0, "allocations are not being counted");
         // The rounds are alike, so whatever an event always allocates shows in every one.
-        assert!((1..MOST_ROUNDS).any(|number| round(number) == 0), "{rule} goes on allocating");
+        assert!((1..MAX_ROUNDS).any(|number| round(number) == 0), "{rule} goes on allocating");
     }
 }

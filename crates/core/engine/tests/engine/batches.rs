@@ -1,4 +1,4 @@
-//! Shortcuts that must change no output.
+//! Batching records, and running rules together, must change no output.
 
 use portent_engine::{Engine, Fault, Output};
 use portent_event::{Period, Record};
@@ -25,7 +25,7 @@ fn a_batch_gives_what_its_records_give_one_by_one() {
 }
 
 #[test]
-fn rules_that_share_a_batch_take_their_turns_as_one_by_one() {
+fn rules_that_share_a_batch_run_in_the_same_order_as_one_by_one() {
     let program = traffic::program(&RULES.join(";\n"));
     let (events, mut got) = (traffic::events(&program, 8, 1_500, 0), Vec::new());
     Engine::new(&program, &options(true)).handle_batch(&events, &mut |it| got.push(it.into()));
@@ -33,19 +33,19 @@ fn rules_that_share_a_batch_take_their_turns_as_one_by_one() {
 }
 
 #[test]
-fn foreseen_records_give_the_same_at_other_times_and_with_some_left_out() {
+fn prepared_records_give_the_same_at_other_times_and_with_some_left_out() {
     let by_clock = "select k from A(current_timestamp() % 2 = 0)";
     for rules in [&RULES.join(";\n"), by_clock] {
         let program = traffic::program(rules);
-        let [mut plain, mut foreseeing] = [(); 2].map(|()| Engine::new(&program, &options(true)));
+        let [mut plain, mut prepared] = [(); 2].map(|()| Engine::new(&program, &options(true)));
         let (mut got, mut expected) = (Vec::new(), Vec::new());
         for start_ms in [0, 10_000, 20_000] {
             let events = traffic::events(&program, 8, Engine::MAX_PREPARED, start_ms);
-            foreseeing.prepare_batch(&events, [].into_iter());
+            prepared.prepare_batch(&events, [].into_iter());
             for (position, record) in events.iter().enumerate().filter(|(at, _)| at % 7 > 0) {
                 let record = Record { time: record.time + Period::from_millis(1), ..record };
                 plain.handle(record, &mut |it| expected.push(it.into()));
-                foreseeing.handle_prepared(position, record, &mut |it| got.push(it.into()));
+                prepared.handle_prepared(position, record, &mut |it| got.push(it.into()));
             }
         }
         assert!(!expected.is_empty());

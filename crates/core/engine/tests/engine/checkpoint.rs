@@ -11,7 +11,8 @@ use crate::traffic::{self, all_rules};
 const SCHEMA: &str = "create schema S(k string, v int);";
 const TOTAL: &str = "@name('r') select sum(v) as total from S#length(5) having sum(v) > 100;";
 
-/// Runs `before` on 1, 2 and 4, and then `after` on 8, from a checkpoint. Gives the first columns.
+/// Runs `before` on the values 1, 2 and 4, and then `after` on 8, from a checkpoint. Returns the
+/// first column of each result of `after`.
 fn after_edit(before: &str, after: &str) -> Vec<i64> {
     let [before, after] = [before, after].map(|rules| compile(&format!("{SCHEMA}\n{rules}")));
     let mut engine = Engine::new(&before, &options(false));
@@ -51,7 +52,7 @@ fn a_changed_having_constant_keeps_state() {
 }
 
 #[test]
-fn a_threshold_before_a_window_keeps_what_is_there_and_judges_what_comes() {
+fn a_changed_threshold_keeps_a_windows_rows_and_applies_to_new_events() {
     for rule in [
         "select sum(v) as total from S(v < LIMIT)#length(5)",
         "select sum(v) as total from S(v between 0 and LIMIT)#time(1 min)",

@@ -12,36 +12,37 @@ const SCHEMAS: &str = "
     create schema B(k string, v int);
     create schema C(k string, v int);";
 
-/// Events are written `type,time,key,value`, with spaces between them.
+/// All output for some events, which are written `type,time,key,value` with spaces between them.
 fn outputs(rules: &str, events: &str) -> Vec<Seen> {
     let program = compile(&format!("{SCHEMAS}\n{rules};"));
     run(&program, &read(&program, &format!("type,time,k,v\n{}\n", events.replace(' ', "\n"))))
 }
 
-/// What befell each attempt. They are numbered as they open.
-fn story(rule: &str, events: &str) -> String {
+/// The advances and outcomes of the attempts, which are numbered as they open.
+fn progress(rule: &str, events: &str) -> String {
     let mut numbers = HashMap::new();
     let mut name = |attempt: String| {
         let next = numbers.len() + 1;
         format!("#{}", numbers.entry(attempt).or_insert(next))
     };
-    let told = outputs(rule, events).into_iter().filter_map(|Seen { kind, time, .. }| match kind {
-        Kind::Advance { attempt, taken, .. } => {
-            Some(format!("{time}: {} at {taken:03b}", name(attempt)))
-        }
-        Kind::Outcome { attempt, fired: true, .. } => {
-            Some(format!("{time}: {} fired", name(attempt)))
-        }
-        Kind::Outcome { attempt, .. } => Some(format!("{time}: {} failed", name(attempt))),
-        _ => None,
-    });
-    told.collect::<Vec<_>>().join(", ")
+    let lines =
+        outputs(rule, events).into_iter().filter_map(|Seen { kind, time, .. }| match kind {
+            Kind::Advance { attempt, taken, .. } => {
+                Some(format!("{time}: {} at {taken:03b}", name(attempt)))
+            }
+            Kind::Outcome { attempt, fired: true, .. } => {
+                Some(format!("{time}: {} fired", name(attempt)))
+            }
+            Kind::Outcome { attempt, .. } => Some(format!("{time}: {} failed", name(attempt))),
+            _ => None,
+        });
+    lines.collect::<Vec<_>>().join(", ")
 }
 
 #[test]
 fn a_sequence_skips_early_steps_and_repeats() {
     assert_eq!(
-        story(
+        progress(
             "CONDITION A -> B -> C WITHIN 1 min ACTION new Done()",
             "B,1,x,0 A,2,x,0 C,3,x,0 A,4,x,0 B,5,x,0 B,6,x,0 C,7,x,0 C,8,x,0"
         ),
@@ -52,7 +53,7 @@ fn a_sequence_skips_early_steps_and_repeats() {
 #[test]
 fn an_intersection_opens_on_any_step() {
     assert_eq!(
-        story(
+        progress(
             "CONDITION A AND B AND C WITHIN 1 min ACTION new Done()",
             "C,1,x,0 C,2,x,0 A,3,x,0 B,4,x,0 B,5,x,0"
         ),
@@ -63,7 +64,7 @@ fn an_intersection_opens_on_any_step() {
 #[test]
 fn an_event_at_the_deadline_is_too_late_and_may_open_the_next_attempt() {
     assert_eq!(
-        story("CONDITION A AND B WITHIN 10 msec ACTION new Done()", "A,0,x,0 B,10,x,0 A,19,x,0"),
+        progress("CONDITION A AND B WITHIN 10 msec ACTION new Done()", "A,0,x,0 B,10,x,0 A,19,x,0"),
         "0: #1 at 001, 10: #1 failed, 10: #2 at 010, 19: #2 fired"
     );
 }
@@ -71,7 +72,7 @@ fn an_event_at_the_deadline_is_too_late_and_may_open_the_next_attempt() {
 #[test]
 fn without_a_limit_the_opening_step_ends_an_attempt_and_opens_the_next() {
     assert_eq!(
-        story(
+        progress(
             "CONDITION A AND B AND C ACTION new Done()",
             "B,1,x,0 A,2,x,0 A,3,x,0 B,4,x,0 C,5,x,0 A,6,x,0"
         ),
@@ -82,7 +83,7 @@ fn without_a_limit_the_opening_step_ends_an_attempt_and_opens_the_next() {
 #[test]
 fn one_event_takes_one_step_and_a_firing_event_opens_nothing() {
     assert_eq!(
-        story("CONDITION A -> A WITHIN 1 min ACTION new Done()", "A,1,x,0 A,2,x,0 A,3,x,0"),
+        progress("CONDITION A -> A WITHIN 1 min ACTION new Done()", "A,1,x,0 A,2,x,0 A,3,x,0"),
         "1: #1 at 001, 2: #1 fired, 3: #2 at 001"
     );
 }
@@ -90,7 +91,7 @@ fn one_event_takes_one_step_and_a_firing_event_opens_nothing() {
 #[test]
 fn each_key_has_its_own_attempt_and_all_share_the_clock() {
     assert_eq!(
-        story(
+        progress(
             "CONDITION A -> B PARTITION BY k WITHIN 10 msec ACTION new Done()",
             "A,0,x,0 A,1,y,0 B,2,y,0 B,50,z,0"
         ),
@@ -101,8 +102,8 @@ fn each_key_has_its_own_attempt_and_all_share_the_clock() {
 #[test]
 fn steps_refer_to_one_another_whichever_arrives_first() {
     let rule = "CONDITION A AS a AND B(v = a.v) WITHIN 1 min ACTION new Done(a.v)";
-    assert_eq!(story(rule, "A,1,x,7 B,2,x,8 B,3,x,7"), "1: #1 at 001, 3: #1 fired");
-    assert_eq!(story(rule, "B,1,x,7 A,2,x,8 A,3,x,7"), "1: #1 at 010, 3: #1 fired");
+    assert_eq!(progress(rule, "A,1,x,7 B,2,x,8 B,3,x,7"), "1: #1 at 001, 3: #1 fired");
+    assert_eq!(progress(rule, "B,1,x,7 A,2,x,8 A,3,x,7"), "1: #1 at 010, 3: #1 fired");
 }
 
 #[test]
@@ -123,8 +124,9 @@ fn the_derived_event_feeds_other_rules() {
     assert_eq!(fed, [["y".into(), Value::Int(1)], ["x".into(), Value::Int(2)]]);
 }
 
-/// The times at which one key's attempts end, and whether they fire. Steps are 0, 1 and 2.
-fn follow(events: &[(i64, usize)], ordered: bool, limit_ms: i64) -> Vec<(i64, bool)> {
+/// A reference model: the times at which one key's attempts end, and whether they fire. The steps
+/// are 0, 1 and 2.
+fn model_outcomes(events: &[(i64, usize)], ordered: bool, limit_ms: i64) -> Vec<(i64, bool)> {
     let (mut ends, mut taken, mut deadline) = (Vec::new(), Vec::new(), 0);
     for &(time, step) in events {
         if !taken.is_empty() && deadline <= time {
@@ -172,7 +174,7 @@ fn attempts_end_as_a_plain_model_says() {
         });
         let mut got: Vec<_> = ends.collect();
         let mut expected: Vec<_> =
-            by_key.iter().flat_map(|events| follow(events, ordered, limit_ms)).collect();
+            by_key.iter().flat_map(|events| model_outcomes(events, ordered, limit_ms)).collect();
         got.sort_unstable();
         expected.sort_unstable();
         assert_eq!(got, expected, "seed {seed}");

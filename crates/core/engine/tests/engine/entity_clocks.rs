@@ -11,23 +11,23 @@ use crate::traffic::{self, all_rules, is_local};
 const DAY: i64 = 86_400_000;
 
 #[test]
-fn each_lane_gives_what_an_engine_of_its_own_would() {
+fn each_entity_clock_gives_what_an_engine_of_its_own_would() {
     let local = all_rules().map(|rule| (rule, traffic::program(rule))).filter(|r| is_local(&r.1));
     let local = Vec::from_iter(local);
     assert!(local.len() >= 12, "only {} rules are local", local.len());
     for (rule, program) in local {
         let mut shared = Engine::new(&program, &options(false));
-        let (mut lanes, mut got, mut expected) = (HashMap::new(), Vec::new(), Vec::new());
+        let (mut clocks, mut got, mut expected) = (HashMap::new(), Vec::new(), Vec::new());
         for (position, record) in traffic::events(&program, 6, 1_500, 0).iter().enumerate() {
             let Some(event) = record.event else { continue };
-            let next = lanes.len();
-            let (lane, own) = (lanes.entry(format!("{:?}", event.values[0])))
+            let next = clocks.len();
+            let (clock, own) = (clocks.entry(format!("{:?}", event.values[0])))
                 .or_insert_with(|| (next, Engine::new(&program, &options(false))));
-            let time = record.time + Period::from_millis(*lane as i64 % 3 * DAY);
+            let time = record.time + Period::from_millis(*clock as i64 % 3 * DAY);
             let record = Record { time, ..record };
             own.handle(record, &mut |output| expected.push(Seen::from(output)));
             let sink = &mut |output: Output| got.push(Seen::from(output));
-            shared.with_entity_clock(*lane, time, |engine| engine.handle(record, sink));
+            shared.with_entity_clock(*clock, time, |engine| engine.handle(record, sink));
             if position % 50 == 0 {
                 let checkpoint = shared.checkpoint(&program);
                 shared = Engine::restore(&program, &options(false), &checkpoint).unwrap();
@@ -45,10 +45,10 @@ fn an_entity_that_goes_back_gives_the_same_again_and_disturbs_no_other() {
         let batch = traffic::events(&program, 6, 600, 0);
         let records = Vec::from_iter(batch.iter().filter(|record| record.event.is_some()));
         let key_of = |record: &Record| [record.event.unwrap().values[0].clone()];
-        let lane_of = |record: &Record| records.iter().position(|it| key_of(it) == key_of(record));
+        let clock_of = |record: &Record| records.iter().position(|it| key_of(it) == key_of(record));
         let run = |engine: &mut Engine, position: usize| {
             let (record, mut seen) = (records[position], Vec::new());
-            engine.with_entity_clock(lane_of(&record).unwrap(), record.time, |engine| {
+            engine.with_entity_clock(clock_of(&record).unwrap(), record.time, |engine| {
                 assert!(
                     engine
                         .advance_entity_clock(record.time, &mut |output| seen.push(output.into()))
@@ -58,19 +58,19 @@ fn an_entity_that_goes_back_gives_the_same_again_and_disturbs_no_other() {
             });
             seen
         };
-        let [mut plain, mut shaken] = [(); 2].map(|()| Engine::new(&program, &options(true)));
-        shaken.index_entities(&program, |_| Some(0));
+        let [mut plain, mut rewound] = [(); 2].map(|()| Engine::new(&program, &options(true)));
+        rewound.index_entities(&program, |_| Some(0));
         let expected = Vec::from_iter((0..records.len()).map(|position| run(&mut plain, position)));
         for (position, record) in records.iter().enumerate() {
-            assert_same(&run(&mut shaken, position), &expected[position], rule);
-            let (lane, key) = (lane_of(record).unwrap(), key_of(record));
-            let saved = shaken.save_entity(&key);
+            assert_same(&run(&mut rewound, position), &expected[position], rule);
+            let (clock, key) = (clock_of(record).unwrap(), key_of(record));
+            let saved = rewound.save_entity(&key);
             for next in
                 (position + 1..records.len()).filter(|it| key_of(&records[*it]) == key).take(3)
             {
-                run(&mut shaken, next);
+                run(&mut rewound, next);
             }
-            shaken.load_entity((lane, &key), record.time, &saved, None).unwrap();
+            rewound.load_entity((clock, &key), record.time, &saved, None).unwrap();
         }
     }
 }

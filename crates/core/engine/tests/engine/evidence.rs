@@ -19,7 +19,7 @@ fn options() -> Options {
     options
 }
 
-/// Everything that is given, and the evidence for each match.
+/// All output, and the evidence for each match.
 fn run(program: &Program, events: &Batch) -> (Vec<Seen>, Vec<Evidence>) {
     let (mut seen, mut all) = (Vec::new(), Vec::new());
     Engine::new(program, &options()).handle_batch(events, &mut |output| {

@@ -1,4 +1,4 @@
-//! Comparisons with constants take a short cut, which must agree with comparing two fields.
+//! Comparisons with constants are specialised, and must agree with comparing two fields.
 
 use portent_event::{Batch, Timestamp, Value};
 

@@ -17,7 +17,7 @@ fn steps_for(engine: &mut Engine, batch: &Batch) -> u64 {
     engine.usage(0).steps - before
 }
 
-/// The steps that an event takes after ten seconds of attempts that nothing ends.
+/// The work steps that an event takes, after ten seconds of attempts that nothing ends.
 fn cost(rule: &str, attempts_a_second: usize) -> f64 {
     let program = traffic::program(rule);
     let traffic = |numbers: std::ops::Range<usize>| {
@@ -57,7 +57,7 @@ fn attempts_that_wait_for_a_range_cost_their_logarithm() {
     }
 }
 
-/// A for each of 100 keys in turn, and then B.
+/// An A for each of 100 keys, and then a B for each.
 fn openings_and_answers(program: &Program) -> Batch {
     let mut batch = Batch::default();
     for (time, ty) in [(0, "A"), (1, "B")] {
@@ -123,7 +123,7 @@ fn a_key_is_evicted_once_it_has_been_idle_for_its_time() {
     assert_eq!((Vec::from_iter(counts), engine.usage(0).evicted.keys), (vec![1, 1, 2, 1, 3, 1], 3));
 }
 
-/// Each of these holds or does more with every A.
+/// Rules whose state or work grows with every A, each with the limit that it exceeds.
 const GREEDY: [(&str, ExceededLimit); 6] = [
     ("@limit(state_mib=1) select prev(1, k) as k, prev(1, v) as v from A#keepall", STATE),
     ("@limit(state_mib=1) select count(distinct v) as c, count(distinct n) as d from A", STATE),
@@ -224,36 +224,37 @@ fn evictions_are_the_same_after_a_restore_and_end_every_attempt_once() {
     assert!(evicting >= 16, "only {evicting} rules reached a cap");
 }
 
-/// Runs each key in a lane whose clock is `skew_ms` ahead of the last one's. Gives the matches and
-/// evictions, with the skew taken out of their times.
-fn in_skewed_lanes(program: &Program, skew_ms: i64) -> Vec<Seen> {
+/// Runs each key on an entity clock that is `skew_ms` ahead of the previous key's. Returns the
+/// matches and evictions, with the skew taken out of their times.
+fn on_skewed_clocks(program: &Program, skew_ms: i64) -> Vec<Seen> {
     let (mut engine, mut keys, mut all) =
         (Engine::new(program, &options(false)), Vec::new(), Vec::new());
     for record in traffic::events(program, 6, 1_000, 0).iter() {
         let Some(key) = record.event.map(|event| event.values[0].clone()) else { continue };
-        let lane = keys.iter().position(|known| *known == key).unwrap_or(keys.len());
-        keys.extend((lane == keys.len()).then_some(key));
-        let skew_ms = lane as i64 * skew_ms;
+        let clock = keys.iter().position(|known| *known == key).unwrap_or(keys.len());
+        keys.extend((clock == keys.len()).then_some(key));
+        let skew_ms = clock as i64 * skew_ms;
         let time = record.time + Period::from_millis(skew_ms);
         let sink = &mut |output: Output| {
             let seen = Seen::from(output);
             let time = if seen.kind == Kind::Match { seen.time - skew_ms } else { 0 };
             all.push(Seen { time, ..seen });
         };
-        engine
-            .with_entity_clock(lane, time, |engine| engine.handle(Record { time, ..record }, sink));
+        engine.with_entity_clock(clock, time, |engine| {
+            engine.handle(Record { time, ..record }, sink)
+        });
     }
     all
 }
 
 #[test]
-fn evictions_do_not_depend_on_how_far_apart_the_lanes_clocks_are() {
+fn evictions_do_not_depend_on_how_far_apart_the_entity_clocks_are() {
     let mut evicting = 0;
     for rule in RULES {
         let program = tightly_capped(rule);
         if traffic::is_local(&program) {
-            let expected = in_skewed_lanes(&program, 0);
-            assert_same(&in_skewed_lanes(&program, DAY), &expected, rule);
+            let expected = on_skewed_clocks(&program, 0);
+            assert_same(&on_skewed_clocks(&program, DAY), &expected, rule);
             evicting += usize::from(expected.iter().any(|s| matches!(s.kind, Kind::Eviction(_))));
         }
     }
@@ -304,7 +305,7 @@ fn steps_that_take_no_time_cannot_overflow_the_stack() {
 }
 
 #[test]
-fn the_strings_that_aggregates_hold_are_weighed() {
+fn the_strings_that_aggregates_hold_count_as_state() {
     for aggregate in ["first(s)", "last(s)", "max(s)", "minby(n).s"] {
         for window in ["", "#time_batch(1 hour)", "#groupwin(n)#length(2)"] {
             let rule = format!("select {aggregate} as held from S{window} group by n");

@@ -7,7 +7,7 @@ use crate::support::options;
 use crate::traffic::{self, all_rules, push};
 
 /// State that never goes idle by itself.
-const HOARDERS: [&str; 8] = [
+const NEVER_IDLE: [&str; 8] = [
     "context PerKey select max(v) - min(v) as span from A#length(5)",
     "select k, count(*) as c from A group by k",
     "select k, n, count(*) as c from A group by rollup(k, n)",
@@ -27,7 +27,7 @@ fn held_after_each_half(mut round: impl FnMut(usize)) -> [i64; 2] {
     })
 }
 
-/// Each entity sends an A and a B, and is never heard again.
+/// Checks that memory stays flat when each entity sends an A and a B, and then nothing more.
 fn assert_flat(rule: &str, entities: usize) {
     let (program, a_round) = (traffic::program(rule), entities / 10);
     let mut engine = Engine::new(&program, &options(true));
@@ -50,14 +50,14 @@ fn assert_flat(rule: &str, entities: usize) {
 fn entities_that_come_and_go_leave_memory_flat() {
     let entities = std::env::var("PORTENT_TEST_ENTITIES").map_or(10_000, |n| n.parse().unwrap());
     let cap = entities / 50;
-    for rule in HOARDERS {
+    for rule in NEVER_IDLE {
         assert_flat(&format!("@limit(keys={cap}, attempts={cap}) {rule}"), entities);
     }
 }
 
 #[test]
 fn an_idle_time_keeps_memory_flat_without_a_cap() {
-    for rule in [0, 1, 5, 7].map(|keyed| HOARDERS[keyed]) {
+    for rule in [0, 1, 5, 7].map(|keyed| NEVER_IDLE[keyed]) {
         assert_flat(&format!("@limit(idle='4 sec') {rule}"), 10_000);
     }
 }
@@ -90,8 +90,8 @@ fn a_thousand_redeploys_leave_memory_flat() {
             (0..20).for_each(|key| {
                 push(&mut batch, &program, "A", number as i64 * 400, (key, 1, 1.0))
             });
-            for (lane, record) in batch.iter().enumerate() {
-                engine.with_entity_clock(lane, record.time, |engine| {
+            for (clock, record) in batch.iter().enumerate() {
+                engine.with_entity_clock(clock, record.time, |engine| {
                     engine.handle(record, &mut |_| {})
                 });
             }

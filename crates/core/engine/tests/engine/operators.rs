@@ -178,7 +178,7 @@ fn the_physical_plan_says_what_rules_out_a_specialised_operator() {
         ("select avg(v), prior(3, v) from A#length(2)", "GeneralWindow, as `prior` reads a value"),
         ("select last(v, 1) from A#time_batch(1 sec)", "GeneralWindow, as the results show single"),
         ("select max(current_timestamp()) from A#time_batch(1 sec)", "as the rule reads the clock"),
-        ("@limit(idle='1 min') select avg(v) from A#length(5) group by k", "fast path: no"),
+        ("@limit(idle='1 min') context PerKey select avg(v) from A#length(5)", "no, as each event"),
         ("select a.v from pattern [every (a=A -> B)]", "PatternTree, as the pattern is not of the"),
         ("select a.v from pattern [every a=A -> (B or C)]", "PatternTree, as the pattern has more"),
         (

@@ -10,7 +10,7 @@ const DIP: &str = "select * from A#time(10 sec) match_recognize (partition by k
     measures H.v as high, min(L.v) as low pattern (H L+ R)
     define H as H.v > 80, L as L.v < 20, R as R.v between 40 and 60)";
 
-/// In words, what comes of these values, one a second.
+/// The output in words, for events with these values, one a second.
 fn progress(values: &[f64]) -> Vec<String> {
     let (program, mut batch) = (program(DIP), Batch::default());
     values

@@ -11,19 +11,19 @@ use crate::traffic::{self, push};
 
 const GOOD: std::ops::Range<usize> = 1..21;
 
-/// What has come of some messages.
+/// A summary of the output for some messages.
 #[derive(Debug, Default, PartialEq)]
-struct Account {
-    /// The matches of the other entities.
+struct Summary {
+    /// The matches of the entities other than the culprit.
     others: Vec<Vec<Value>>,
     matches: usize,
-    payers: BTreeSet<Option<Value>>,
+    evicted_entities: BTreeSet<Option<Value>>,
     suspensions: Vec<ExceededLimit>,
 }
 
 /// Runs the messages as a service does, with a restore before each if `restores`.
-fn run(program: &Program, room: Option<usize>, messages: &[Batch], restores: bool) -> Account {
-    let (mut account, mut engine) = (Account::default(), Engine::new(program, &options(false)));
+fn run(program: &Program, room: Option<usize>, messages: &[Batch], restores: bool) -> Summary {
+    let (mut summary, mut engine) = (Summary::default(), Engine::new(program, &options(false)));
     let mut debts = Vec::new();
     for message in messages {
         if restores {
@@ -34,25 +34,25 @@ fn run(program: &Program, room: Option<usize>, messages: &[Batch], restores: boo
         engine.set_room(room);
         let debt_of =
             |name: &str| debts.iter().find(|(it, _)| *it == name).map_or(0, |(_, it)| *it);
-        let mut meter = OutputBudget::new(program, &engine, debt_of);
+        let mut budget = OutputBudget::new(program, &engine, debt_of);
         let sink = &mut |output: Output| match output {
             Output::Match(row) => {
-                account.matches += 1;
-                account.others.extend((row.values[0] != culprit()).then(|| row.values.to_vec()));
+                summary.matches += 1;
+                summary.others.extend((row.values[0] != culprit()).then(|| row.values.to_vec()));
             }
-            Output::Shortage { entity, .. } => _ = account.payers.insert(entity.cloned()),
+            Output::Shortage { entity, .. } => _ = summary.evicted_entities.insert(entity.cloned()),
             Output::Fault(Fault::Suspended { suspension, .. }) => {
-                account.suspensions.push(suspension.excess)
+                summary.suspensions.push(suspension.excess)
             }
             _ => {}
         };
         for record in message.iter() {
-            meter.run(&mut engine, sink, |engine, sink| engine.handle(record, sink));
+            budget.run(&mut engine, sink, |engine, sink| engine.handle(record, sink));
         }
-        meter.end_message(0, &mut engine, sink);
-        debts = meter.debts().map(|(rule, debt)| (program.rule_name(rule), debt)).collect();
+        budget.end_message(0, &mut engine, sink);
+        debts = budget.debts().map(|(rule, debt)| (program.rule_name(rule), debt)).collect();
     }
-    account
+    summary
 }
 
 fn culprit() -> Value {
@@ -72,7 +72,7 @@ fn messages(program: &Program, ty: &str, size: usize, keys: &[usize]) -> Vec<Bat
 }
 
 #[test]
-fn the_others_get_what_they_would_without_it() {
+fn other_entities_get_the_same_results_as_without_the_flood() {
     const COUNT: &str = "select k, count(*) as c from A group by k, n";
     const PAIRS: &str = "select a.k from pattern [every a=A -> B(k = a.k)]";
     const JOIN: &str = "context PerKey select a.k, b.n from A#keepall as a, A#keepall as b";
@@ -95,10 +95,13 @@ fn the_others_get_what_they_would_without_it() {
             Vec::from_iter(parts.iter().flat_map(|(ty, keys)| messages(&program, ty, size, keys)))
         };
         let [calm, flooded] = [0, floods].map(|count| run(&program, room, &script(count), false));
-        assert!(calm.others.len() >= 2 * GOOD.len() && calm.payers.is_empty(), "{limit}: {rule}");
+        assert!(
+            calm.others.len() >= 2 * GOOD.len() && calm.evicted_entities.is_empty(),
+            "{limit}: {rule}"
+        );
         assert_eq!(flooded.suspensions, [], "{limit}: {rule}");
         assert_eq!(flooded.others, calm.others, "{limit}: {rule}");
-        assert_eq!(flooded.payers, [Some(culprit())].into(), "{limit}: {rule}");
+        assert_eq!(flooded.evicted_entities, [Some(culprit())].into(), "{limit}: {rule}");
         assert_eq!(run(&program, room, &script(floods), true), flooded, "{limit}: {rule}");
     }
 }
@@ -108,8 +111,8 @@ fn where_all_take_alike_the_rule_pays() {
     let keys = Vec::from_iter((0..60_000).map(|n| 1 + n % 3_000));
     let outcome = |rule: &str, room| {
         let program = traffic::program(rule);
-        let account = run(&program, room, &messages(&program, "A", 1_000, &keys), false);
-        (Vec::from_iter(account.payers), account.suspensions)
+        let summary = run(&program, room, &messages(&program, "A", 1_000, &keys), false);
+        (Vec::from_iter(summary.evicted_entities), summary.suspensions)
     };
     let (room, rows) = (Some(256 << 10), "select k, prev(1, v) as v from A#keepall");
     let own_limit = format!("@limit(state_mib=1) context PerKey {rows}");
@@ -130,14 +133,14 @@ fn a_rule_that_multiplies_events_is_stopped_and_a_plain_one_never_is() {
     ] {
         let program = traffic::program(&format!("@limit(output_mib=1) {rule}"));
         for (size, most_matches) in [(5_000, 3_000), (1, 30_000)] {
-            let account = run(&program, None, &messages(&program, "A", size, &keys[..500]), false);
-            assert_eq!(account.suspensions, [ExceededLimit::Output { mebibytes: 1 }], "{rule}");
-            assert!(account.matches < most_matches, "{rule}: {}", account.matches);
+            let summary = run(&program, None, &messages(&program, "A", size, &keys[..500]), false);
+            assert_eq!(summary.suspensions, [ExceededLimit::Output { mebibytes: 1 }], "{rule}");
+            assert!(summary.matches < most_matches, "{rule}: {}", summary.matches);
         }
     }
     let program = traffic::program("@limit(output_mib=1) select k from A");
-    let account = run(&program, None, &messages(&program, "A", 5_000, &keys), false);
-    assert_eq!((account.matches, account.suspensions), (5_000, vec![]));
+    let summary = run(&program, None, &messages(&program, "A", 5_000, &keys), false);
+    assert_eq!((summary.matches, summary.suspensions), (5_000, vec![]));
 }
 
 #[test]

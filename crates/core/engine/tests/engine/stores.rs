@@ -7,14 +7,14 @@ use portent_plan::Program;
 use crate::support::{Kind, Seen, edited, feed, options, rows};
 use crate::traffic::{is_local, program, push};
 
-/// An A for each of these keys, whose `n` is its number.
+/// An event of type `ty` for each of these keys, whose `n` is the key's number.
 fn events(program: &Program, ty: &str, keys: std::ops::Range<usize>) -> Batch {
     let mut batch = Batch::default();
     keys.for_each(|key| push(&mut batch, program, ty, 0, (key, key as i64, 1.0)));
     batch
 }
 
-/// What all rules take for ten B, once this many A are held.
+/// The work steps that all rules take for ten B, once `held` A are stored.
 fn steps(rule: &str, held: usize) -> u64 {
     let program = program(rule);
     let mut engine = Engine::new(&program, &options(false));

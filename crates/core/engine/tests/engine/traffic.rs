@@ -43,7 +43,7 @@ pub(crate) const RULES: &[&str] = &[
      select k, avg(v) as mean from High#time(2 sec) group by k",
 ];
 
-/// Those that join, look up, recognize or hold back rows. Unlike the others, they allocate as they go.
+/// Rules that join, look up, recognize or hold back rows. Unlike [`RULES`], they keep allocating.
 const COMPOSITE_RULES: &[&str] = &[
     "select k, max(v) as most from A#time(2 sec) group by k output first every 1 sec",
     "select n, sum(v) as total from A#length(9) group by n output last every 1 sec order by total, n",
@@ -80,12 +80,12 @@ pub(crate) fn program(rule: &str) -> Program {
     compile(&format!("{DECLARATIONS}\n{rule};"))
 }
 
-/// Whether its rules may run in lanes, one for each `k`.
+/// Whether the program's rules may run on entity clocks, one for each `k`.
 pub(crate) fn is_local(program: &Program) -> bool {
     program.groups(Some("k")).iter().all(|group| group.site == Site::Entity)
 }
 
-/// Half of the keys are too long to be held in line.
+/// A key by number. Half of the keys are too long to be stored inline.
 pub(crate) fn key(number: usize) -> Value {
     let prefix = ["k", "a rather long key "][number % 2];
     format!("{prefix}{number}").as_str().into()

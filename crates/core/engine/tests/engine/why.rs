@@ -1,4 +1,4 @@
-//! What an inquiry says of a rule, against what the rule does.
+//! What a why query says about a rule, against what the rule does.
 
 use portent_engine::{Explanation, FindingKind, Question, WhyError, WhyQuery};
 use portent_event::{Batch, Timestamp};
@@ -22,9 +22,9 @@ fn question(rule: &str, entity: Option<&str>, at_ms: Option<i64>) -> Question {
 }
 
 fn ask(program: &Program, question: Question, events: &Batch) -> Explanation {
-    let mut inquiry = WhyQuery::new(program, question).unwrap();
-    events.iter().for_each(|record| inquiry.handle(record));
-    inquiry.conclude()
+    let mut query = WhyQuery::new(program, question).unwrap();
+    events.iter().for_each(|record| query.handle(record));
+    query.conclude()
 }
 
 fn program(rule: &str) -> Program {
@@ -35,24 +35,24 @@ fn events(program: &Program, rows: &str) -> Batch {
     read(program, &format!("type,time,k,mac,v\n{}", rows.replace(' ', "\n")))
 }
 
-fn told(account: &Explanation) -> Vec<String> {
-    let told = account.findings.iter().map(|one| {
+fn described(explanation: &Explanation) -> Vec<String> {
+    let described = explanation.findings.iter().map(|one| {
         let due = one.due.map_or(String::new(), |due| format!(" until {}", due.millis()));
         let head =
             format!("{} {:?} x{} {}{due}", one.time.millis(), one.kind, one.count, one.subject);
         [vec![head], lines(&one.evidence)].concat().join(" | ")
     });
-    told.collect()
+    described.collect()
 }
 
 /// The findings on the entity `a`.
 fn why(rule: &str, rows: &str, at_ms: i64) -> Vec<String> {
     let program = program(rule);
-    told(&ask(&program, question("r", Some("a"), Some(at_ms)), &events(&program, rows)))
+    described(&ask(&program, question("r", Some("a"), Some(at_ms)), &events(&program, rows)))
 }
 
 #[test]
-fn a_filter_a_window_where_and_having_each_have_their_say() {
+fn a_filter_a_window_where_and_having_each_give_findings() {
     let rule = "context ByK select v from S(mac = 'F', v > 0)#time(1 sec)
         where v != prior(1, v) having max(v) - v > 25";
     let rows = "S,0,a,F,99 S,900,a,F,90 S,901,b,F,5 S,902,a,F,0 S,903,a,G,1 S,904,a,F,80 S,905,a,F,80 S,1001,a,F,1";
@@ -116,8 +116,8 @@ fn an_absence_waits_for_its_timer_and_then_matches_with_no_event() {
     };
     let waiting = "1004 Waiting x1 timer:interval until 1005 | o=S at 5: k=a mac=F v=1".to_owned();
     assert!(
-        told(&at(1004)).contains(&waiting)
-            && told(&at(1004)).contains(&"1004 Missing x0 T".to_owned())
+        described(&at(1004)).contains(&waiting)
+            && described(&at(1004)).contains(&"1004 Missing x0 T".to_owned())
     );
     assert_eq!(
         (at(1004).last_match, at(1005).last_match),
@@ -131,7 +131,7 @@ fn a_rule_without_derived_events_names_the_rule_that_derives_them() {
         "{SCHEMAS} insert into High select k from S(v > 5); @name('r') select k from High;"
     ));
     let ask = |rule| {
-        told(&ask(
+        described(&ask(
             &program,
             question(rule, Some("a"), None),
             &events(&program, "S,1,a,F,5 S,2,b,F,6"),
@@ -148,26 +148,27 @@ fn an_edit_keeps_or_resets_the_rule_as_it_does_live() {
         [("99", "2", 1), ("(5) having sum(v) > 99", "(6) having sum(v) > 2", 0)]
     {
         let (before, after) = (program(rule), program(&rule.replace(from, to)));
-        let mut inquiry = WhyQuery::new(&before, question("r", Some("a"), None)).unwrap();
-        events(&before, "S,1,a,F,1").iter().for_each(|record| inquiry.handle(record));
-        inquiry.edit(&after).unwrap();
-        events(&after, "S,2,a,F,2").iter().for_each(|record| inquiry.handle(record));
-        let account = inquiry.conclude();
-        assert_eq!(account.matches, expected);
-        assert_eq!(told(&account).contains(&"1 Reset x1 r".to_owned()), expected == 0);
+        let mut query = WhyQuery::new(&before, question("r", Some("a"), None)).unwrap();
+        events(&before, "S,1,a,F,1").iter().for_each(|record| query.handle(record));
+        query.edit(&after).unwrap();
+        events(&after, "S,2,a,F,2").iter().for_each(|record| query.handle(record));
+        let explanation = query.conclude();
+        assert_eq!(explanation.matches, expected);
+        assert_eq!(described(&explanation).contains(&"1 Reset x1 r".to_owned()), expected == 0);
     }
 }
 
 #[test]
 fn a_periodic_timer_is_not_followed_for_ever() {
     let program = program("select 1 from pattern [every timer:interval(1 sec)]");
-    let account = ask(&program, question("r", None, Some(i64::MAX)), &events(&program, "T,0,a,,"));
-    assert_eq!(account.time.millis() as u64, account.matches * 1000);
-    assert_eq!(account.findings[0].kind, FindingKind::Abandoned);
+    let explanation =
+        ask(&program, question("r", None, Some(i64::MAX)), &events(&program, "T,0,a,,"));
+    assert_eq!(explanation.time.millis() as u64, explanation.matches * 1000);
+    assert_eq!(explanation.findings[0].kind, FindingKind::Abandoned);
 }
 
 #[test]
-fn an_account_says_how_far_back_it_rests() {
+fn an_explanation_says_how_far_back_its_state_reaches() {
     for (rule, expected) in [
         ("select k from S(v > 0)", Some(3000)),
         ("context ByK select sum(v) from S#time(1 sec)", Some(2000)),
@@ -178,17 +179,17 @@ fn an_account_says_how_far_back_it_rests() {
         ("select o.k from pattern [every o=S -> T(k = o.k)]", None),
     ] {
         let program = program(rule);
-        let account = ask(
+        let explanation = ask(
             &program,
             question("r", Some("a"), None),
             &events(&program, "S,0,a,F,1 S,2500,a,F,1 S,3000,a,F,1"),
         );
-        assert_eq!(account.rests_on.map(Timestamp::millis), expected, "{rule}");
+        assert_eq!(explanation.rests_on.map(Timestamp::millis), expected, "{rule}");
     }
 }
 
 #[test]
-fn every_rule_matches_under_inquiry_as_it_does_otherwise() {
+fn every_rule_matches_in_a_why_query_as_it_does_otherwise() {
     for case in cases() {
         let seen = run(&case.program, &case.events);
         for rule in case.program.reporting_rules() {
@@ -198,7 +199,7 @@ fn every_rule_matches_under_inquiry_as_it_does_otherwise() {
                 assert!(matches!(refusal, Some(WhyError::TooInvolved(_))), "{}", case.name);
                 continue;
             }
-            let account = ask(
+            let explanation = ask(
                 &case.program,
                 question(case.program.rule_name(rule), None, None),
                 &case.events,
@@ -208,7 +209,7 @@ fn every_rule_matches_under_inquiry_as_it_does_otherwise() {
                     .filter(|one| one.rule == rule && one.kind == Kind::Match)
                     .map(|one| one.time),
             );
-            let found = (account.matches, account.last_match.map(Timestamp::millis));
+            let found = (explanation.matches, explanation.last_match.map(Timestamp::millis));
             assert_eq!(found, (times.len() as u64, times.last().copied()), "{}", case.name);
         }
     }
@@ -217,7 +218,7 @@ fn every_rule_matches_under_inquiry_as_it_does_otherwise() {
 #[test]
 fn an_entity_gets_its_own_matches_whether_or_not_the_rule_is_local() {
     let entity = traffic::key(2);
-    // Those whose every result is about the one entity in its first column.
+    // The rules whose every result is about the one entity in its first column.
     let is_apt = |rule: &&&str| {
         ["select k,", "a.k"].iter().any(|part| rule.contains(part))
             && !["c.k", "rollup"].iter().any(|part| rule.contains(part))
@@ -228,9 +229,9 @@ fn an_entity_gets_its_own_matches_whether_or_not_the_rule_is_local() {
         let own = run(&program, &events)
             .into_iter()
             .filter(|one| one.kind == Kind::Match && one.values[0] == entity);
-        let account =
+        let explanation =
             ask(&program, question(program.rule_name(last), entity.as_str(), None), &events);
-        assert!(account.matches > 0 && account.matches == own.count() as u64, "{rule}");
+        assert!(explanation.matches > 0 && explanation.matches == own.count() as u64, "{rule}");
     }
 }
 
@@ -239,10 +240,10 @@ fn the_steps_of_a_condition_are_those_that_its_attempts_report() {
     for rule in RULES.iter().filter(|rule| rule.starts_with("CONDITION")) {
         let program = traffic::program(rule);
         let events = traffic::events(&program, 4, 600, 0);
-        let (seen, account) =
+        let (seen, explanation) =
             (run(&program, &events), ask(&program, question("rule_1", None, None), &events));
         let found = |kinds: &[FindingKind]| {
-            account
+            explanation
                 .findings
                 .iter()
                 .filter(|one| kinds.contains(&one.kind))

@@ -94,11 +94,8 @@ impl Scheduler {
                 && (restarts || times > 0)
                 && (is_keyed || !trigger.hits.iter().any(is_read))
             {
-                self.stores.ended.insert(self.stores.partition_id(
-                    id,
-                    &outer,
-                    &key[outer.len() + 1..],
-                ));
+                let partition = self.stores.partition_id(id, &outer, &key[outer.len() + 1..]);
+                self.stores.ended.insert(partition);
             }
             if restarts {
                 self.restart(id, outer, trigger);

@@ -16,12 +16,8 @@ impl Scheduler {
             {
                 stores.inserts.push((edit, ty))
             }
-            StoreMutation::Begin(edit, _)
-                if stores.ended.contains(&stores.partition_id(
-                    edit.store,
-                    &edit.key,
-                    &edit.added[0],
-                )) => {}
+            StoreMutation::Begin(StoreEdit { store, key, added, .. }, _)
+                if stores.ended.contains(&stores.partition_id(store, &key, &added[0])) => {}
             StoreMutation::Begin(edit, false) => stores.deferred.push(edit),
             StoreMutation::Edit(edit)
             | StoreMutation::Insert(edit, _)

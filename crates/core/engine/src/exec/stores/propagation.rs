@@ -60,10 +60,7 @@ impl Scheduler {
         self.run_join(number, trigger);
         let inputs = self.rules[number].join().into_iter().flat_map(Join::drivers);
         for id in Vec::from_iter(inputs.map(|store| store.id)) {
-            if matches!(
-                self.stores.nodes[id].kind,
-                StoreKind::JoinInput | StoreKind::Unidirectional
-            ) {
+            if let StoreKind::JoinInput | StoreKind::Unidirectional = self.stores.nodes[id].kind {
                 self.commit(id, trigger);
             }
         }

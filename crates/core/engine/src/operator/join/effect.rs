@@ -11,9 +11,10 @@ pub(super) enum Effect {
     Select,
     SelectAndDelete,
     Set(Vec<(StoreRef, usize, CompiledExpr)>),
-    Amend(Vec<Branch>),
+    Modify(Vec<Branch>),
 }
 
+/// One `when matched` or `when not matched` of a merge. An update or a delete has a single one.
 pub(super) struct Branch {
     is_matched: bool,
     condition: Option<Predicate>,
@@ -37,7 +38,7 @@ impl Effect {
                     .collect(),
             ),
             plan::Effect::Modify(branches) => {
-                Self::Amend(branches.iter().map(Branch::new).collect())
+                Self::Modify(branches.iter().map(Branch::new).collect())
             }
         }
     }
@@ -65,7 +66,8 @@ impl Branch {
         }
     }
 
-    /// `stored` is the row that has been found, and becomes what takes its place. Says if it changed.
+    /// Runs the branch's actions. `stored` is the row that was found, and is changed into its
+    /// replacement, or to `None` if it is deleted. Returns true if it was changed.
     fn act(
         &self,
         row: &mut [Value],
@@ -102,12 +104,13 @@ impl Branch {
     }
 }
 
-fn alone(row: &[Value]) -> Joined {
+fn single_row(row: &[Value]) -> Joined {
     Joined { ids: Ids::new(), row: row.to_vec() }
 }
 
 impl Join {
-    /// Acts on one row of the trigger, and gives the statement's results.
+    /// Runs an `on` statement for the trigger's row at `position`, and returns the statement's
+    /// results.
     pub(crate) fn trigger(&self, position: usize, key: &[Value], cx: &mut RuleContext) -> Delta {
         let (env, mut entered) = (&cx.env(key, &[]), Vec::new());
         let search = self.search(env, StoreVersion::After);
@@ -122,30 +125,24 @@ impl Join {
             Effect::Select => {}
             Effect::SelectAndDelete => {
                 let removed = entered.iter().map(|joined| joined.ids[1]).collect();
-                cx.mutations.push(StoreMutation::Edit(StoreEdit::removing(
-                    &self.sides[1].store,
-                    key,
-                    removed,
-                )));
+                let edit = StoreEdit::removing(&self.sides[1].store, key, removed);
+                cx.mutations.push(StoreMutation::Edit(edit));
             }
             Effect::Set(assignments) => {
                 for Joined { row, .. } in &mut entered {
                     for (store, slot, value) in assignments {
                         row[*slot] = value.get(&Env { row, ..*env });
-                        cx.mutations.push(StoreMutation::Edit(StoreEdit::adding(
-                            store,
-                            key,
-                            &row[*slot..=*slot],
-                        )));
+                        let edit = StoreEdit::adding(store, key, &row[*slot..=*slot]);
+                        cx.mutations.push(StoreMutation::Edit(edit));
                     }
                 }
             }
-            Effect::Amend(branches) => return self.amend(branches, entered, key, cx),
+            Effect::Modify(branches) => return self.modify(branches, entered, key, cx),
         }
         Delta { entered, left: Vec::new() }
     }
 
-    fn amend(
+    fn modify(
         &self,
         branches: &[Branch],
         found: Vec<Joined>,
@@ -160,17 +157,14 @@ impl Join {
                 it.is_matched == original.is_some() && passes(&it.condition, &cx.env(key, &row))
             };
             let mut stored = original.map(<[Value]>::to_vec);
-            if branches
-                .iter()
-                .find(fits)
-                .is_some_and(|it| it.act(&mut row, &mut stored, &mut edit, key, cx))
-            {
+            let branch = branches.iter().find(fits);
+            if branch.is_some_and(|it| it.act(&mut row, &mut stored, &mut edit, key, cx)) {
                 edit.removed.push(ids[1]);
                 edit.added.extend(stored);
-                left.extend(original.map(alone));
+                left.extend(original.map(single_row));
             }
         }
-        let entered = edit.added.iter().map(|row| alone(row)).collect();
+        let entered = edit.added.iter().map(|row| single_row(row)).collect();
         cx.mutations.push(StoreMutation::Edit(edit));
         Delta { entered, left }
     }

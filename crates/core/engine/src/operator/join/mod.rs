@@ -1,4 +1,4 @@
-//! Puts rows together from the stores of a join's sides.
+//! Hash joins over the stores that hold each side's rows.
 
 mod effect;
 mod outer;
@@ -8,7 +8,7 @@ use portent_plan::{self as plan, Binding, StoreRef};
 use smallvec::SmallVec;
 
 use self::effect::Effect;
-use self::outer::Link;
+use self::outer::OuterLink;
 use crate::expr::{CompiledExpr, Env, Predicate, StoreVersion, StoreView, key_of, passes};
 
 /// The id of each side's row, or 0 where an outer join has none.
@@ -20,7 +20,7 @@ pub(crate) struct Joined {
     pub(crate) row: Vec<Value>,
 }
 
-/// The rows that one change in the stores brings and takes away.
+/// The joined rows that one change in the stores adds and removes.
 #[derive(Default)]
 pub(crate) struct Delta {
     pub(crate) entered: Vec<Joined>,
@@ -30,8 +30,8 @@ pub(crate) struct Delta {
 pub(crate) struct Join {
     sides: Vec<Side>,
     width: usize,
-    ways: Vec<Vec<Probe>>,
-    links: Vec<Vec<Link>>,
+    probe_orders: Vec<Vec<Probe>>,
+    links: Vec<Vec<OuterLink>>,
     pub(crate) is_unidirectional: bool,
     effect: Option<Effect>,
 }
@@ -44,6 +44,7 @@ struct Side {
     bindings: Vec<Binding>,
 }
 
+/// A lookup of one side's rows, by a key that is computed from the sides joined so far.
 struct Probe {
     side: usize,
     index: usize,
@@ -52,27 +53,22 @@ struct Probe {
     condition: Option<Predicate>,
 }
 
-/// What is done with each row that is found. It leaves the row as it was.
-type Then<'a> = &'a mut dyn FnMut(&mut Joined);
+/// A continuation that is called with each row found. It must leave the row as it was.
+type OnRow<'a> = &'a mut dyn FnMut(&mut Joined);
 
 /// One pass over the stores, as they are before a change or after it.
 struct Search<'a> {
     join: &'a Join,
     env: &'a Env<'a>,
     stores: &'a StoreView<'a>,
-    moment: StoreVersion,
+    version: StoreVersion,
 }
 
 impl Probe {
     fn new(plan: &plan::Probe) -> Self {
         let (key, condition) = (CompiledExpr::all(&plan.key), Predicate::of_all(&plan.conditions));
-        Self {
-            side: plan.side,
-            index: plan.index,
-            key,
-            finds_null: plan.finds_null.clone(),
-            condition,
-        }
+        let plan::Probe { side, index, ref finds_null, .. } = *plan;
+        Self { side, index, key, finds_null: finds_null.clone(), condition }
     }
 }
 
@@ -85,39 +81,41 @@ impl Side {
 
 impl Join {
     pub(crate) fn new(plan: &plan::Join) -> Self {
+        let probes = |order: &Vec<plan::Probe>| order.iter().map(Probe::new).collect();
         Self {
             sides: plan.sides.iter().map(Side::new).collect(),
             width: plan.width,
-            ways: plan
-                .probe_orders
+            probe_orders: plan.probe_orders.iter().map(probes).collect(),
+            links: plan
+                .links
                 .iter()
-                .map(|way| way.iter().map(Probe::new).collect())
+                .map(|links| links.iter().map(OuterLink::new).collect())
                 .collect(),
-            links: plan.links.iter().map(|links| links.iter().map(Link::new).collect()).collect(),
             is_unidirectional: plan.is_unidirectional,
             effect: plan.effect.as_ref().map(Effect::new),
         }
     }
 
-    /// The stores whose changes it follows.
+    /// The stores whose changes make the join run.
     pub(crate) fn drivers(&self) -> impl Iterator<Item = &StoreRef> {
         self.sides.iter().filter(|side| side.drives).map(|side| &side.store)
     }
 
-    /// Whether it is an `on` statement, which takes its trigger's rows one by one.
+    /// Whether this is an `on` statement, which takes its trigger's rows one by one.
     pub(crate) fn is_triggered(&self) -> bool {
         self.effect.is_some()
     }
 
-    fn search<'a>(&'a self, env: &'a Env, moment: StoreVersion) -> Search<'a> {
-        Search { join: self, env, stores: env.stores.expect("a join has stores"), moment }
+    fn search<'a>(&'a self, env: &'a Env, version: StoreVersion) -> Search<'a> {
+        Search { join: self, env, stores: env.stores.expect("a join has stores"), version }
     }
 
-    fn blank(&self) -> Joined {
+    fn fresh(&self) -> Joined {
         Joined { ids: SmallVec::from_elem(0, self.sides.len()), row: vec![Value::Null; self.width] }
     }
 
-    /// Rows that leave are joined with the others as they were, and those that enter as they are.
+    /// The change in the join. Leaving rows are joined with the other sides as they were before the
+    /// change, and entering rows with the other sides as they are after it.
     pub(crate) fn delta(&self, env: &Env) -> Delta {
         let (after, before) =
             (self.search(env, StoreVersion::Published), self.search(env, StoreVersion::Before));
@@ -125,11 +123,11 @@ impl Join {
         after.if_complete(delta)
     }
 
-    /// Every row, but for what has changed and is yet to be followed.
-    pub(crate) fn whole(&self, env: &Env, moment: StoreVersion) -> Vec<Joined> {
-        let (search, mut rows) = (self.search(env, moment), Vec::new());
+    /// Every row of the join, in one version of the stores.
+    pub(crate) fn all_rows(&self, env: &Env, version: StoreVersion) -> Vec<Joined> {
+        let (search, mut rows) = (self.search(env, version), Vec::new());
         for (number, side) in self.sides.iter().enumerate().take(self.links.len().max(1)) {
-            for row in search.stores.find(&side.store, env.key, 0, &[], moment) {
+            for row in search.stores.find(&side.store, env.key, 0, &[], version) {
                 search.containing(number, row, &mut |joined| {
                     if joined.ids[..number].iter().all(|id| *id == 0) {
                         rows.push(search.copy(joined));
@@ -149,11 +147,13 @@ impl Search<'_> {
         joined.clone()
     }
 
-    /// A search that was cut short would give wrong results, just before its rule is suspended.
+    /// Discards the rows of a search that ran out of budget. They would be wrong, and the rule is
+    /// about to be suspended.
     fn if_complete<T: Default>(&self, found: T) -> T {
         if self.stores.allowance.is_exhausted() { T::default() } else { found }
     }
 
+    /// The joined rows that the stores' changes add if `has_entered`, or else remove, each once.
     fn moved(&self, has_entered: bool) -> Vec<Joined> {
         let Self { join, env, stores, .. } = self;
         let changes = |side: &Side| stores.changes(&side.store, env.key).filter(|_| side.drives);
@@ -174,57 +174,52 @@ impl Search<'_> {
         rows
     }
 
-    /// Finds the rows of the join that have this row of a side in them.
-    fn containing(&self, side: usize, row: (u64, &[Value]), then: Then) {
-        let mut joined = self.join.blank();
+    /// Calls `then` with each joined row that contains this row of a side.
+    fn containing(&self, side: usize, row: (u64, &[Value]), on_row: OnRow) {
+        let mut joined = self.join.fresh();
         if !self.bind(side, row, &mut joined) {
             return;
         }
-        match self.join.ways.get(side) {
-            Some(way) => self.follow(way, &mut joined, then),
+        match self.join.probe_orders.get(side) {
+            Some(probes) => self.probe_all(probes, &mut joined, on_row),
             None => {
-                self.branch_out(side, &self.join.links[side], None, &mut joined, &mut |joined| {
-                    if self
-                        .join
-                        .sides
-                        .iter()
-                        .zip(&joined.ids)
-                        .all(|(side, id)| *id != 0 || !side.is_required)
-                    {
-                        then(joined);
+                self.extend_along(side, &self.join.links[side], None, &mut joined, &mut |joined| {
+                    let mut sides = self.join.sides.iter().zip(&joined.ids);
+                    if sides.all(|(side, id)| *id != 0 || !side.is_required) {
+                        on_row(joined);
                     }
                 })
             }
         }
     }
 
-    fn follow(&self, way: &[Probe], joined: &mut Joined, then: Then) {
-        match way.split_first() {
+    fn probe_all(&self, probes: &[Probe], joined: &mut Joined, on_row: OnRow) {
+        match probes.split_first() {
             Some((probe, rest)) => {
-                self.probe(probe, joined, &mut |joined| self.follow(rest, joined, then))
+                self.probe(probe, joined, &mut |joined| self.probe_all(rest, joined, on_row))
             }
-            None => then(joined),
+            None => on_row(joined),
         }
     }
 
-    fn probe(&self, probe: &Probe, joined: &mut Joined, then: Then) {
+    fn probe(&self, probe: &Probe, joined: &mut Joined, on_row: OnRow) {
         let key = key_of(&probe.key, &Env { row: &joined.row, ..*self.env });
         if key.iter().zip(&probe.finds_null).any(|(part, finds)| part.is_null() && !finds) {
             return;
         }
         let side = &self.join.sides[probe.side];
-        for row in self.stores.find(&side.store, self.env.key, probe.index, &key, self.moment) {
+        for row in self.stores.find(&side.store, self.env.key, probe.index, &key, self.version) {
             if self.bind(probe.side, row, joined)
                 && passes(&probe.condition, &Env { row: &joined.row, ..*self.env })
             {
-                then(joined);
+                on_row(joined);
             }
         }
         joined.ids[probe.side] = 0;
         side.bindings.iter().for_each(|binding| joined.row[binding.slot] = Value::Null);
     }
 
-    /// False if the side's filter refuses the row.
+    /// Copies a side's row into `joined`. Returns false if the side's filter refuses the row.
     fn bind(&self, number: usize, (id, row): (u64, &[Value]), joined: &mut Joined) -> bool {
         let side = &self.join.sides[number];
         if !passes(&side.filter, &Env { row, ..*self.env }) {

@@ -1,50 +1,46 @@
-//! Outer joins. Their `on` clauses tie the sides into a tree, which is walked from the row at hand.
+//! Outer joins. Their `on` clauses link the sides into a tree, which is walked from the changed
+//! row.
 
 use portent_plan as plan;
 
-use super::{Joined, Probe, Search, Then};
+use super::{Joined, OnRow, Probe, Search};
 
-pub(super) struct Link {
+pub(super) struct OuterLink {
     probe: Probe,
     is_optional: bool,
 }
 
-impl Link {
+impl OuterLink {
     pub(super) fn new(plan: &plan::OuterLink) -> Self {
         Self { probe: Probe::new(&plan.probe), is_optional: plan.is_optional }
     }
 }
 
 impl Search<'_> {
-    /// Completes a row by these links of its side, but for the one back to where it was reached from.
-    pub(super) fn branch_out(
+    /// Extends `joined` along these links of `side`, except the link back to the side `from`.
+    pub(super) fn extend_along(
         &self,
         side: usize,
-        links: &[Link],
+        links: &[OuterLink],
         from: Option<usize>,
         joined: &mut Joined,
-        then: Then,
+        on_row: OnRow,
     ) {
-        let Some((Link { probe, is_optional }, rest)) = links.split_first() else {
-            return then(joined);
+        let Some((OuterLink { probe, is_optional }, rest)) = links.split_first() else {
+            return on_row(joined);
         };
         let (is_back, mut is_found) = (from == Some(probe.side), false);
         if !is_back {
             self.probe(probe, joined, &mut |joined| {
-                self.branch_out(
-                    probe.side,
-                    &self.join.links[probe.side],
-                    Some(side),
-                    joined,
-                    &mut |joined| {
-                        is_found = true;
-                        self.branch_out(side, rest, from, joined, then);
-                    },
-                );
+                let onward = &self.join.links[probe.side];
+                self.extend_along(probe.side, onward, Some(side), joined, &mut |joined| {
+                    is_found = true;
+                    self.extend_along(side, rest, from, joined, on_row);
+                });
             });
         }
         if is_back || (!is_found && *is_optional) {
-            self.branch_out(side, rest, from, joined, then);
+            self.extend_along(side, rest, from, joined, on_row);
         }
     }
 }

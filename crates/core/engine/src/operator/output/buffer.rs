@@ -1,4 +1,4 @@
-//! Gathers results, change by change, in place of sending them.
+//! Collects results for an output clause, grouped by the change in the window that gave them.
 
 use portent_event::Value;
 use portent_plan as plan;
@@ -10,22 +10,22 @@ use crate::expr::{CompiledExpr, Env};
 
 pub(crate) struct OutputBuffer {
     order: Vec<CompiledExpr>,
-    /// Whether a group's result may have to be worked out again from one of its rows.
+    /// Whether a group's result may have to be recomputed from one of its rows.
     keeps_rows: bool,
-    pub(crate) judged: Vec<Candidate>,
+    pub(crate) candidates: Vec<Candidate>,
     pub(crate) changes: Vec<BufferedChange>,
 }
 
-/// What one change in the rows has given.
+/// The results of one change in the window.
 pub(crate) struct BufferedChange {
-    pub(crate) judged: Vec<Candidate>,
+    pub(crate) candidates: Vec<Candidate>,
     /// How many rows entered, and how many left.
     pub(crate) moved: [usize; 2],
-    /// The group of each of them, with whether it left.
+    /// The group of each row that entered or left, with true if it left.
     pub(crate) touched: Vec<(Key, bool)>,
 }
 
-/// A row or a group that `having` has been asked about.
+/// A row or a group on which `having` has been evaluated. It has no result if `having` failed.
 pub(crate) struct Candidate {
     pub(crate) is_removed: bool,
     pub(crate) group: Key,
@@ -33,7 +33,7 @@ pub(crate) struct Candidate {
     pub(crate) result: Option<PendingResult>,
 }
 
-/// A result that has yet to go out.
+/// A result that has yet to be sent.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct PendingResult {
     pub(crate) values: Vec<Value>,
@@ -52,14 +52,13 @@ impl PendingResult {
 
 impl OutputBuffer {
     pub(crate) fn new(rule: &plan::Rule) -> Option<Self> {
-        let delivery = rule.output.clause.as_ref()?;
-        let order = CompiledExpr::all(delivery.order.iter().map(|key| &key.value));
-        let keeps_rows =
-            delivery.rate.is_some() && (rule.windowing.grouped || rule.output.per_group);
-        Some(Self { order, keeps_rows, judged: Vec::new(), changes: Vec::new() })
+        let clause = rule.output.clause.as_ref()?;
+        let order = CompiledExpr::all(clause.order.iter().map(|key| &key.value));
+        let keeps_rows = clause.rate.is_some() && (rule.windowing.grouped || rule.output.per_group);
+        Some(Self { order, keeps_rows, candidates: Vec::new(), changes: Vec::new() })
     }
 
-    /// There are no values if `having` fails.
+    /// Adds a candidate. `values` is `None` if `having` failed.
     pub(crate) fn gather(
         &mut self,
         env: &Env,
@@ -73,20 +72,18 @@ impl OutputBuffer {
             evidence: evidence.map(Box::new),
         });
         let row = if self.keeps_rows { env.row.into() } else { SharedRow::default() };
-        self.judged.push(Candidate { is_removed, group: env.group_key.into(), row, result });
+        self.candidates.push(Candidate { is_removed, group: env.group_key.into(), row, result });
     }
 
     pub(crate) fn is_empty(&self) -> bool {
         self.changes.is_empty()
     }
 
+    /// Ends the current change, whose candidates have all been added.
     pub(crate) fn close(&mut self, moved: [usize; 2], touched: Vec<(Key, bool)>) {
-        if moved != [0, 0] || !self.judged.is_empty() {
-            self.changes.push(BufferedChange {
-                judged: std::mem::take(&mut self.judged),
-                moved,
-                touched,
-            });
+        if moved != [0, 0] || !self.candidates.is_empty() {
+            let candidates = std::mem::take(&mut self.candidates);
+            self.changes.push(BufferedChange { candidates, moved, touched });
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::expr::{Env, WindowHistory};
 use crate::operator::report::lineage::{Cause, Lineage};
 use crate::operator::report::loss::LossScope;
 
-/// A projection together with the turn whose sink it writes to.
+/// A projection, with the budget that it charges and the context whose sink it writes to.
 pub(crate) struct Emitter<'a, 't> {
     pub(crate) projection: &'a mut Projection,
     pub(crate) budget: &'a mut BudgetTracker,
@@ -19,28 +19,31 @@ pub(crate) struct Emitter<'a, 't> {
 
 impl Emitter<'_, '_> {
     pub(crate) fn buffer(&mut self) -> &mut OutputBuffer {
-        self.projection.buffer.as_mut().expect("a rule with a delivery has one")
+        self.projection.buffer.as_mut().expect("a rule with an output clause has a buffer")
     }
 
-    /// For a group or a window of the rule's `key`.
+    /// Counts and reports the eviction of a group or a `groupwin` within the rule's `key`.
     pub(crate) fn note_eviction(&mut self, key: &[Value], lost: LossScope) {
         self.budget.count_evicted_keys(1);
         self.budget.has_reached_cap = true;
-        self.projection.losses.iter().for_each(|it| it.report((key, None), lost, self.cx));
+        self.report_loss(key, lost);
     }
 
-    /// It must come before any verdict that the rest of the key's state gives.
+    /// Reports any eviction within `key`. This must precede any verdict from the key's remaining
+    /// state.
     #[inline(always)]
     pub(crate) fn report_lost_part(&mut self, key: &[Value]) {
         if self.budget.take_lost_part() {
-            self.projection
-                .losses
-                .iter()
-                .for_each(|it| it.report((key, None), LossScope::Part, self.cx));
+            self.report_loss(key, LossScope::Part);
         }
     }
 
-    /// Offers a row of either stream, for a group that has this many rows.
+    fn report_loss(&mut self, key: &[Value], lost: LossScope) {
+        self.projection.losses.iter().for_each(|it| it.report((key, None), lost, self.cx));
+    }
+
+    /// Passes a row of either stream to the projection, and charges for scanning its group's
+    /// `rows`.
     #[inline]
     pub(crate) fn report(
         &mut self,
@@ -60,7 +63,7 @@ impl Emitter<'_, '_> {
         }
         if let Some(scans) = scans {
             let rows = (rows as usize).max(env.history.map_or(0, WindowHistory::len));
-            self.budget.spend(scans.steps(rows, removed || self.projection.results != results));
+            self.budget.charge(scans.steps(rows, removed || self.projection.results != results));
         }
     }
 }

@@ -12,27 +12,28 @@ use crate::operator::report::lineage::{Cause, Lineage};
 use crate::operator::report::loss::LossReporter;
 use crate::operator::report::margins::MarginReporter;
 
-/// The default one sends nothing anywhere.
+/// Evaluates `having` and the select list, and sends the results. The default sends nothing.
 #[derive(Default)]
 pub(crate) struct Projection {
     rule: usize,
     having: Option<Predicate>,
     columns: Vec<CompiledExpr>,
     reported: Option<StreamSelector>,
-    /// Whether its matches are the rows of the remove stream.
+    /// Whether the rule's matches are the rows of the remove stream, as with `select rstream`.
     shows_removed: bool,
     insert: Option<Insert>,
     write: Option<Write>,
-    /// Present if results are gathered for a delivery, rather than sent.
+    /// `Some` if results are collected for an output clause, rather than sent at once.
     pub(crate) buffer: Option<Box<OutputBuffer>>,
-    /// For each column of a forecast, the steps that it waits for and the part of the key it holds.
+    /// For each column of a forecast, the steps that it needs, and the part of the key that it
+    /// equals.
     previews: Vec<(Vec<StepSet>, Option<usize>)>,
     margins: Option<Box<MarginReporter>>,
     measures_having: bool,
     pub(crate) recorder: Option<Box<EvidenceRecorder>>,
-    /// Whether the watcher, the recorder or the buffer hears of rows that fail `having`, too.
+    /// Whether the margins, the recorder or the buffer also need the rows that fail `having`.
     pub(crate) is_observed: bool,
-    /// Whether a match puts the rule among those that are watched.
+    /// Whether a match makes the rule [watched](crate::Engine::watch).
     pub(crate) has_condition: bool,
     pub(crate) criterion: Option<Box<CriterionEvaluator>>,
     pub(crate) losses: Option<Box<LossReporter>>,
@@ -40,7 +41,7 @@ pub(crate) struct Projection {
     pub(crate) values: Vec<Value>,
     /// Rows of the remove stream, which go out after those of the insert stream.
     removed: Vec<Value>,
-    /// One for each of those rows.
+    /// The evidence for each row in `removed`.
     removed_evidence: Vec<Option<Evidence>>,
     /// How many insert-stream rows have passed `having`.
     pub(crate) results: u64,
@@ -54,13 +55,13 @@ impl Projection {
         options: &Options,
     ) -> Self {
         let Options { progress, evidence, verdicts, .. } = *options;
-        let watcher = MarginReporter::new(rule, plan).filter(|_| progress).map(Box::new);
-        let needs = plan.forecast().into_iter().flat_map(|anticipation| &anticipation.needs);
+        let margins = MarginReporter::new(rule, plan).filter(|_| progress).map(Box::new);
+        let needs = plan.forecast().into_iter().flat_map(|forecast| &forecast.needs);
         let is_keyed = matches!(plan.placement, plan::Placement::PerKey(_));
         let preview = |(column, needs): (usize, &Vec<StepSet>)| {
             (needs.clone(), plan.choice_behind(column).filter(|_| is_keyed))
         };
-        let measures_having = watcher.is_some() && plan.measured_filter().is_none();
+        let measures_having = margins.is_some() && plan.measured_filter().is_none();
         Self {
             rule,
             having: Predicate::of_all(&plan.output.having),
@@ -81,7 +82,7 @@ impl Projection {
                 .map(Box::new),
             losses: LossReporter::new(rule, plan).filter(|_| verdicts).map(Box::new),
             is_tap: progress && plan.role == plan::Role::Tap,
-            margins: watcher,
+            margins,
             values: Vec::new(),
             removed: Vec::new(),
             removed_evidence: Vec::new(),
@@ -94,35 +95,39 @@ impl Projection {
         self.recorder = Some(Box::new(recorder));
     }
 
+    /// Evaluates a row of the insert stream, and sends its result if `having` holds.
     #[inline(always)]
     pub(crate) fn inserted(&mut self, env: &Env, lineage: Lineage, cx: &mut RuleContext) {
         let holds = passes(&self.having, env);
         if (!self.is_observed || self.observe(env, lineage, holds, cx)) && holds {
             self.select(env, lineage, cx);
         }
-        // That rows have expired is no reading.
-        if self.is_judging(cx) && lineage.cause != Cause::Expiry {
-            self.criterion(EvaluatedOn::Result, env, cx);
+        // An expiry is not an event, so it gives no verdict.
+        if self.gives_verdicts(cx) && lineage.cause != Cause::Expiry {
+            self.give_verdict(EvaluatedOn::Result, env, cx);
         }
     }
 
     #[inline(always)]
-    pub(crate) fn is_judging(&self, cx: &RuleContext) -> bool {
+    pub(crate) fn gives_verdicts(&self, cx: &RuleContext) -> bool {
         self.criterion.is_some() && cx.watched.has(self.rule)
     }
 
     #[cold]
-    pub(crate) fn criterion(&mut self, what: EvaluatedOn, env: &Env, cx: &mut RuleContext) {
-        if let Some(judge) = self.criterion.as_mut().filter(|judge| judge.evaluated_on == what) {
-            judge.evaluate(env, cx.sink);
+    pub(crate) fn give_verdict(&mut self, what: EvaluatedOn, env: &Env, cx: &mut RuleContext) {
+        if let Some(criterion) =
+            self.criterion.as_mut().filter(|criterion| criterion.evaluated_on == what)
+        {
+            criterion.evaluate(env, cx.sink);
         }
     }
 
-    /// False if the buffer has taken the row.
+    /// Shows a row to the margins, the recorder and the buffer. Returns false if the buffer took
+    /// it.
     #[cold]
     fn observe(&mut self, env: &Env, lineage: Lineage, holds: bool, cx: &mut RuleContext) -> bool {
-        if let Some(watcher) = self.margins.as_mut().filter(|_| self.measures_having) {
-            watcher.measure(env, holds, cx);
+        if let Some(margins) = self.margins.as_mut().filter(|_| self.measures_having) {
+            margins.measure(env, holds, cx);
         }
         if let Some(recorder) = self.recorder.as_mut().filter(|_| !self.shows_removed) {
             recorder.record(env, lineage.cause, holds);
@@ -138,20 +143,16 @@ impl Projection {
     fn gather(&mut self, env: &Env, lineage: Lineage, holds: bool) {
         self.values.clear();
         self.values.extend(self.columns.iter().filter(|_| holds).map(|column| column.get(env)));
-        // The delivery decides which stream it goes out on.
+        // The output clause decides later which stream's rows are the matches.
         let recorder = self.recorder.as_ref().filter(|_| holds);
         let evidence = recorder.and_then(|it| it.evidence(&self.values, env, lineage));
+        let is_removed = lineage.cause == Cause::Departure;
         if let Some(buffer) = &mut self.buffer {
-            buffer.gather(
-                env,
-                lineage.cause == Cause::Departure,
-                holds.then_some(&self.values),
-                evidence,
-            );
+            buffer.gather(env, is_removed, holds.then_some(&self.values), evidence);
         }
     }
 
-    /// None unless the row is a match that someone wants the evidence for.
+    /// `None` unless the row is a match and evidence has been asked for.
     #[inline]
     fn evidence(&self, values: &[Value], env: &Env, lineage: Lineage) -> Option<Evidence> {
         let is_match = self.shows_removed == (lineage.cause == Cause::Departure);
@@ -164,12 +165,12 @@ impl Projection {
         self.values.extend(self.columns.iter().map(|column| column.get(env)));
         let evidence = self.evidence(&self.values, env, lineage);
         self.send(env.key, &self.values, evidence.as_ref(), StreamSelector::Insert, cx);
-        if let Some(watcher) = &self.margins {
-            watcher.fire(env, &self.values, cx);
+        if let Some(margins) = &self.margins {
+            margins.fire(env, &self.values, cx);
         }
     }
 
-    /// Evaluates a row now, for [`Projection::flush`] to send.
+    /// Evaluates a row of the remove stream now, for [`Projection::flush`] to send.
     pub(crate) fn removed(&mut self, env: &Env, lineage: Lineage) {
         let holds = passes(&self.having, env);
         if let Some(recorder) = self.recorder.as_mut().filter(|_| self.shows_removed) {
@@ -226,6 +227,7 @@ impl Projection {
         }
     }
 
+    /// The row that an attempt would give after these steps, and the bits of its unknown columns.
     pub(crate) fn preview(&mut self, env: &Env, taken: StepSet) -> (&[Value], u64) {
         self.values.clear();
         let known = self.columns.iter().zip(&self.previews).map(|(column, (needs, key_part))| {

@@ -1,4 +1,4 @@
-//! Follows the attempts of a sequence or intersection pattern, for the forecaster.
+//! Tracks the progress of a pattern tree's attempts, for the forecaster.
 
 use portent_event::{Timestamp, Value};
 use portent_plan::StepSet;
@@ -21,7 +21,7 @@ impl TreeUpdate<'_, '_> {
         }
     }
 
-    /// The attempt that a node is part of.
+    /// The attempt node at or above a node.
     fn attempt_above(&self, node: usize) -> Option<usize> {
         if self.tree.attempts.is_empty() {
             return None;
@@ -45,7 +45,7 @@ impl TreeUpdate<'_, '_> {
         self.advance(node, 1 << step);
         if let Some(attempt) = &mut self.tree.attempts[node] {
             let row = self.cx.rows.bind(&attempt.row, &self.pattern.atoms[step].bindings, event);
-            self.cx.rows.give_back(std::mem::replace(&mut attempt.row, row));
+            self.cx.rows.recycle(std::mem::replace(&mut attempt.row, row));
         }
     }
 
@@ -59,14 +59,15 @@ impl TreeUpdate<'_, '_> {
         }
     }
 
-    /// None unless the node is an attempt that has opened.
+    /// Stops tracking an attempt, and returns its progress. `None` unless the node is an opened
+    /// attempt.
     pub(super) fn end_attempt(&mut self, node: usize) -> Option<AttemptProgress> {
         let Attempt { progress, row } = self.tree.attempts.get_mut(node)?.take()?;
-        self.cx.rows.give_back(row);
+        self.cx.rows.recycle(row);
         (progress.taken != 0).then_some(progress)
     }
 
-    /// Reports once each attempt that the event has moved and not ended.
+    /// Reports, once each, the attempts that the event has advanced and not ended.
     pub(super) fn report_progress(&mut self) {
         self.cx.scratch.advanced.sort_unstable();
         self.cx.scratch.advanced.dedup();

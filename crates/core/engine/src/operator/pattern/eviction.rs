@@ -15,11 +15,11 @@ pub(super) fn counted_operators(plan: &plan::Pattern) -> Vec<bool> {
     counted
 }
 
-/// Returns whether the node can match more than once.
+/// Fills in `counted` below `node`. Returns true if the node can match more than once.
 fn mark(plan: &plan::Pattern, node: usize, is_inside: bool, counted: &mut [bool]) -> bool {
     let mut repeats = false;
-    for (place, child) in plan.nodes[node].children().into_iter().enumerate() {
-        let follows = place > 0 && matches!(plan.nodes[node], Node::FollowedBy(_));
+    for (position, child) in plan.nodes[node].children().into_iter().enumerate() {
+        let follows = position > 0 && matches!(plan.nodes[node], Node::FollowedBy(_));
         counted[child] = follows && (repeats || !is_inside);
         repeats |= mark(plan, child, is_inside || follows, counted);
     }
@@ -37,20 +37,20 @@ impl Pattern {
         attempt: NodeHandle,
         cx: &mut KeyContext,
     ) -> bool {
-        let mut run = TreeUpdate::new(self, tree, cx);
-        if run.tree.is_alive(attempt) {
-            run.fail(attempt.node);
+        let mut update = TreeUpdate::new(self, tree, cx);
+        if update.tree.is_alive(attempt) {
+            update.fail(attempt.node);
         }
-        run.has_set_timer
+        update.has_set_timer
     }
 
-    /// Returns how many attempts that ended.
+    /// Stops the whole tree, and returns the number of attempts that this ended.
     pub(super) fn stop_every_node(&self, tree: &mut Tree, cx: &mut KeyContext) -> usize {
         let is_root = |handle: &NodeHandle| tree[handle.node].parent.get().is_none();
         let mut roots: Vec<NodeHandle> = tree.alive().filter(is_root).collect();
         roots.sort_unstable();
-        let (open, mut run) = (cx.budget.attempts, TreeUpdate::new(self, tree, cx));
-        roots.into_iter().for_each(|root| run.stop(root.node));
+        let (open, mut update) = (cx.budget.attempts, TreeUpdate::new(self, tree, cx));
+        roots.into_iter().for_each(|root| update.stop(root.node));
         open - cx.budget.attempts
     }
 }

@@ -1,4 +1,5 @@
-//! Tells whether a pattern's attempts fit a [`Chain`](super::chain::Chain), and lays out their steps.
+//! Decides whether a pattern's attempts fit an [`AttemptList`](super::list::AttemptList), and
+//! compiles its steps for one.
 
 use portent_event::Period;
 use portent_plan::{self as plan, Binding, Expr, Input, Node, Op, StepSet};
@@ -17,15 +18,15 @@ pub(crate) struct LinearPattern {
 
 #[derive(Default)]
 pub(super) struct Step {
-    /// The steps of the legs before its own, and those of the next.
+    /// The steps of all legs before this step's, and the steps of the next leg.
     pub(super) after: StepSet,
     pub(super) next: StepSet,
     pub(super) next_limit: TimeLimit,
-    /// Whether its leg is under a time limit that lasts until the attempt is complete.
+    /// Whether this step's leg is under a time limit that lasts until the attempt is complete.
     pub(super) has_final_limit: bool,
-    /// The slots of the row that it fills.
+    /// The slots of the row that this step fills.
     pub(super) bindings: Vec<(usize, Origin)>,
-    /// Its conditions but for equalities with the key, which hold unless that is null.
+    /// The step's conditions, without equalities on the key, which hold unless the key is null.
     pub(super) conditions: Option<Predicate>,
 }
 
@@ -35,15 +36,15 @@ pub(super) enum TimeLimit {
     #[default]
     None,
     Starts(Period),
-    GoesOn,
+    Continues,
 }
 
-/// Where a bound value is found again. An attempt keeps only what its key does not tell.
+/// Where a bound value is read from. An attempt stores only the values that its key does not give.
 #[derive(Clone, Copy)]
 pub(super) enum Origin {
     Key(usize),
     Presence,
-    Kept { field: usize, place: usize },
+    Kept { field: usize, index: usize },
 }
 
 type Leg = (StepSet, TimeLimit);
@@ -95,7 +96,7 @@ impl LinearPattern {
                 {
                     return None;
                 }
-                legs[first..].iter_mut().for_each(|(_, limit)| *limit = TimeLimit::GoesOn);
+                legs[first..].iter_mut().for_each(|(_, limit)| *limit = TimeLimit::Continues);
                 legs[first].1 = TimeLimit::Starts(Period::from_millis(period_ms));
             }
             _ => return None,
@@ -109,7 +110,7 @@ impl LinearPattern {
             let later = &legs[number + 1..];
             let (next, next_limit) = later.first().copied().unwrap_or_default();
             let has_final_limit = limit != TimeLimit::None
-                && later.iter().all(|(_, limit)| *limit == TimeLimit::GoesOn);
+                && later.iter().all(|(_, limit)| *limit == TimeLimit::Continues);
             for step in each_bit(steps) {
                 self.steps[step] =
                     Step { after, next, next_limit, has_final_limit, ..Step::default() };
@@ -118,9 +119,9 @@ impl LinearPattern {
         }
     }
 
-    /// None if two steps of the branch have one tag.
+    /// Compiles the bindings and conditions of a branch's steps. `None` if two of them share a tag.
     fn bind(&mut self, plan: &plan::Pattern, inputs: &[Input], branch: StepSet) -> Option<()> {
-        let (mut is_bound, mut places) = (vec![false; plan.width], 0..);
+        let (mut is_bound, mut indexes) = (vec![false; plan.width], 0..);
         for step in each_bit(branch) {
             for &Binding { field, slot } in &plan.atoms[step].bindings {
                 if std::mem::replace(&mut is_bound[slot], true) {
@@ -130,7 +131,7 @@ impl LinearPattern {
                 let origin = match (field, part) {
                     (None, _) => Origin::Presence,
                     (_, Some(part)) => Origin::Key(part),
-                    (Some(field), None) => Origin::Kept { field, place: places.next()? },
+                    (Some(field), None) => Origin::Kept { field, index: indexes.next()? },
                 };
                 self.steps[step].bindings.push((slot, origin));
             }
@@ -143,7 +144,8 @@ impl LinearPattern {
         Some(())
     }
 
-    /// Whether a condition equates a part of the key with itself, as an earlier step has bound it.
+    /// Whether a condition only compares a part of the key with an earlier step's copy of that
+    /// part.
     fn is_of_key(&self, condition: &Expr, step: usize, input: &Input) -> bool {
         let Some((field, value)) = condition.as_key_equality() else { return false };
         let mut earlier =

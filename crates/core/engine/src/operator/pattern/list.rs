@@ -1,7 +1,8 @@
-//! The short way through the commonest patterns: `every a -> b -> (c and d)`, with time limits.
+//! Runs linear patterns, such as `every a -> b -> (c and d)`, with time limits.
 //!
-//! Such an attempt is only the steps that it has taken, a deadline and a few values. A key keeps a
-//! short list of those, and goes through it for each event. One with more has a [`Tree`](super::Tree).
+//! An attempt at such a pattern is only the steps that it has taken, a deadline and a few values. A
+//! key keeps a short list of attempts, and scans it for each event. A key with many attempts
+//! changes to a [`Tree`](super::Tree).
 
 use portent_event::{Period, Timestamp, Value};
 use portent_plan::StepSet;
@@ -17,31 +18,31 @@ use crate::expr::Env;
 use crate::operator::key_context::{AttemptProgress, KeyContext, MatchSignal, PendingStep};
 
 /// With more attempts than this, a tree's indexes pay for themselves.
-const FEW_ATTEMPTS: usize = 32;
+const MAX_LIST_ATTEMPTS: usize = 32;
 
 /// One key's attempts, in the order that they began to wait for their present steps.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct AttemptList(Option<Box<LinearAttempt>>);
 
-/// An attempt.
+/// An attempt at a linear pattern, and a link in its key's list.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct LinearAttempt {
     later: AttemptList,
-    /// Rises from attempt to attempt, across all of the rule's keys.
+    /// Increases from attempt to attempt, across all of the rule's keys.
     pub(super) serial: u64,
     pub(super) taken: StepSet,
     pub(super) awaited: StepSet,
     pub(super) due: Timestamp,
-    /// The default one if nobody followed its opening.
+    /// The default id if progress was not reported when the attempt opened.
     id: AttemptId,
     values: SmallVec<[Value; 3]>,
 }
 
-/// What all of a rule's chains share.
+/// Buffers that all of a rule's attempt lists share.
 #[derive(Default)]
 pub(crate) struct ListScratch {
-    /// The attempts of the key at hand. One that moves on or ends leaves a gap.
-    in_hand: Vec<Option<Box<LinearAttempt>>>,
+    /// The current key's attempts. One that moves to its next leg or ends leaves `None`.
+    current: Vec<Option<Box<LinearAttempt>>>,
     #[expect(clippy::vec_box, reason = "the boxes are what is reused")]
     spare: Vec<Box<LinearAttempt>>,
 }
@@ -85,7 +86,7 @@ impl AttemptList {
         Some(first)
     }
 
-    /// Ends these attempts unfired, oldest first, and returns their number.
+    /// Ends the attempts that `is_over` picks without a match, oldest first. Returns their number.
     pub(super) fn end(
         &mut self,
         is_over: impl Fn(&LinearAttempt) -> bool,
@@ -96,7 +97,7 @@ impl AttemptList {
             && let Some(attempt) = self.remove(serial)
         {
             cx.signals.extend(attempt.progress(None).map(MatchSignal::Expired));
-            retire(attempt, cx);
+            recycle(attempt, cx);
         }
         open - cx.budget.attempts
     }
@@ -126,14 +127,14 @@ impl LinearAttempt {
 }
 
 #[inline]
-fn retire(mut attempt: Box<LinearAttempt>, cx: &mut KeyContext) {
+fn recycle(mut attempt: Box<LinearAttempt>, cx: &mut KeyContext) {
     cx.budget.attempts -= 1;
     attempt.values.clear();
-    cx.scratch.chains.spare.push(attempt);
+    cx.scratch.lists.spare.push(attempt);
 }
 
 impl LinearPattern {
-    /// What these of an attempt's steps have bound.
+    /// A row of the values that an attempt has bound in `steps`.
     pub(super) fn row(
         &self,
         attempt: &LinearAttempt,
@@ -147,14 +148,14 @@ impl LinearPattern {
                 row[*slot] = match *origin {
                     Origin::Key(part) => key[part].clone(),
                     Origin::Presence => Value::Bool(true),
-                    Origin::Kept { place, .. } => attempt.values[place].clone(),
+                    Origin::Kept { index, .. } => attempt.values[index].clone(),
                 };
             }
         })
     }
 
-    /// The steps before those that an attempt waits for. Operands of `and` see only these.
-    pub(super) fn behind(&self, attempt: &LinearAttempt) -> StepSet {
+    /// The steps of the legs before an attempt's current one. Operands of `and` see only these.
+    pub(super) fn completed_legs(&self, attempt: &LinearAttempt) -> StepSet {
         self.steps[attempt.awaited.trailing_zeros() as usize].after
     }
 
@@ -163,22 +164,23 @@ impl LinearPattern {
         attempt.progress(is_final.then_some(attempt.due))
     }
 
-    pub(super) fn waits(
+    pub(super) fn pending_steps(
         &self,
-        chain: &AttemptList,
+        list: &AttemptList,
         key: &[Value],
         width: usize,
     ) -> Vec<PendingStep> {
         let of_attempt = |attempt: &LinearAttempt| {
-            let row = self.row(attempt, self.behind(attempt), key, &mut RowPool::new(width));
+            let row =
+                self.row(attempt, self.completed_legs(attempt), key, &mut RowPool::new(width));
             let deadline = attempt.deadline();
             each_bit(attempt.awaited)
                 .map(move |step| PendingStep::for_step(step, row.clone(), 0, deadline))
         };
-        chain.iter().flat_map(of_attempt).collect()
+        list.iter().flat_map(of_attempt).collect()
     }
 
-    /// Says whether the step was the last of those side by side.
+    /// Has an attempt take a step. Returns true if the step completed its leg.
     #[inline]
     fn take(
         &self,
@@ -189,11 +191,11 @@ impl LinearPattern {
     ) -> bool {
         let plan = &self.steps[step];
         for (_, origin) in &plan.bindings {
-            if let Origin::Kept { field, place } = *origin {
-                if attempt.values.len() <= place {
-                    attempt.values.resize(place + 1, Value::Null);
+            if let Origin::Kept { field, index } = *origin {
+                if attempt.values.len() <= index {
+                    attempt.values.resize(index + 1, Value::Null);
                 }
-                attempt.values[place] = event[field].clone();
+                attempt.values[index] = event[field].clone();
             }
         }
         attempt.taken |= 1 << step;
@@ -205,65 +207,70 @@ impl LinearPattern {
         attempt.due = match plan.next_limit {
             TimeLimit::None => NEVER,
             TimeLimit::Starts(period) => now + period,
-            TimeLimit::GoesOn => attempt.due,
+            TimeLimit::Continues => attempt.due,
         };
         true
     }
 }
 
 impl Pattern {
-    /// Says whether the chain is still short.
+    /// Offers an event to a key's attempts. Returns false if the list has grown too long.
     #[inline]
-    pub(super) fn offer_chain(
+    pub(super) fn offer_list(
         &self,
-        (linear, chain): (&LinearPattern, &mut AttemptList),
+        (linear, list): (&LinearPattern, &mut AttemptList),
         event: &[Value],
         steps: StepSet,
         cx: &mut KeyContext,
     ) -> bool {
-        self.gather((linear, chain), event, steps, cx);
+        self.gather((linear, list), event, steps, cx);
         if cx.scratch.satisfied.is_empty() {
             return true;
         }
         let mut satisfied = std::mem::take(&mut cx.scratch.satisfied);
-        let mut attempts = std::mem::take(&mut cx.scratch.chains.in_hand);
+        let mut attempts = std::mem::take(&mut cx.scratch.lists.current);
         satisfied.sort_unstable();
-        attempts.extend(std::iter::from_fn(|| chain.pop()).map(Some));
+        attempts.extend(std::iter::from_fn(|| list.pop()).map(Some));
         cx.scratch.advanced.clear();
 
         for Satisfied { node, step, .. } in satisfied.drain(..) {
             let position = node.map_or(attempts.len(), |handle| handle.node);
             let held = attempts.get_mut(position).and_then(Option::take);
             let mut attempt = held.unwrap_or_else(|| open(cx));
-            let moves_on = linear.take(&mut attempt, step, event, cx.now);
+            let is_leg_complete = linear.take(&mut attempt, step, event, cx.now);
             if attempt.awaited == 0 {
                 let row = linear.row(&attempt, attempt.taken, cx.key, cx.rows);
                 cx.signals.push(MatchSignal::Complete(row, attempt.progress(None)));
-                retire(attempt, cx);
+                recycle(attempt, cx);
                 continue;
             } else if cx.attempt_ids.is_some() {
                 cx.scratch.advanced.push(attempt.handle());
             }
-            if moves_on { attempts.push(Some(attempt)) } else { attempts[position] = Some(attempt) }
+            if is_leg_complete {
+                attempts.push(Some(attempt))
+            } else {
+                attempts[position] = Some(attempt)
+            }
         }
 
         let mut count = 0;
         for mut attempt in attempts.drain(..).rev().flatten() {
-            attempt.later.0 = chain.0.take();
-            (chain.0, count) = (Some(attempt), count + 1);
+            attempt.later.0 = list.0.take();
+            (list.0, count) = (Some(attempt), count + 1);
         }
-        (cx.scratch.satisfied, cx.scratch.chains.in_hand) = (satisfied, attempts);
+        (cx.scratch.satisfied, cx.scratch.lists.current) = (satisfied, attempts);
         if !cx.scratch.advanced.is_empty() {
-            report_progress(linear, chain, cx);
+            report_progress(linear, list, cx);
         }
-        count <= FEW_ATTEMPTS
+        count <= MAX_LIST_ATTEMPTS
     }
 
-    /// Finds the steps that an event takes first, so that it takes none that it starts itself.
+    /// Collects the steps that an event satisfies before any is taken, so that the event cannot
+    /// satisfy a step that it has itself started.
     #[inline]
     fn gather(
         &self,
-        (linear, chain): (&LinearPattern, &AttemptList),
+        (linear, list): (&LinearPattern, &AttemptList),
         event: &[Value],
         steps: StepSet,
         cx: &mut KeyContext,
@@ -275,25 +282,22 @@ impl Pattern {
                 cx.scratch.satisfied.push(Satisfied { rank: atom.rank, node: None, step });
             }
         }
-        for (position, attempt) in chain.iter().enumerate() {
+        for (position, attempt) in list.iter().enumerate() {
             for step in each_bit(steps & attempt.awaited) {
                 let atom = &self.atoms[step];
                 if atom.required.iter().any(|slot| event[*slot].is_null()) {
                     continue;
                 }
                 let holds = linear.steps[step].conditions.as_ref().is_none_or(|test| {
-                    let row = linear.row(attempt, linear.behind(attempt), cx.key, cx.rows);
+                    let row = linear.row(attempt, linear.completed_legs(attempt), cx.key, cx.rows);
                     let holds = test.holds(&Env { bound: &row, ..env });
-                    cx.rows.give_back(row);
+                    cx.rows.recycle(row);
                     holds
                 });
-                cx.budget.spend(holds.into());
+                cx.budget.charge(holds.into());
                 let node = Some(NodeHandle { serial: 0, node: position });
-                cx.scratch.satisfied.extend(holds.then_some(Satisfied {
-                    rank: atom.rank,
-                    node,
-                    step,
-                }));
+                let satisfied = Satisfied { rank: atom.rank, node, step };
+                cx.scratch.satisfied.extend(holds.then_some(satisfied));
             }
         }
     }
@@ -301,20 +305,20 @@ impl Pattern {
 
 #[inline]
 fn open(cx: &mut KeyContext) -> Box<LinearAttempt> {
-    let mut attempt = cx.scratch.chains.spare.pop().unwrap_or_default();
+    let mut attempt = cx.scratch.lists.spare.pop().unwrap_or_default();
     cx.budget.attempts += 1;
     (attempt.serial, attempt.id) = (cx.budget.step(), cx.open_attempt());
     (attempt.taken, attempt.awaited) = (0, 0);
     attempt
 }
 
-/// Reports once each attempt that the event has moved and not ended, oldest first.
-fn report_progress(linear: &LinearPattern, chain: &AttemptList, cx: &mut KeyContext) {
+/// Reports, once each and oldest first, the attempts that the event has advanced and not ended.
+fn report_progress(linear: &LinearPattern, list: &AttemptList, cx: &mut KeyContext) {
     let advanced = &mut cx.scratch.advanced;
     advanced.sort_unstable();
     advanced.dedup();
     for handle in advanced.drain(..) {
-        if let Some(attempt) = chain.iter().find(|attempt| attempt.serial == handle.serial)
+        if let Some(attempt) = list.iter().find(|attempt| attempt.serial == handle.serial)
             && let Some(progress) = linear.progress(attempt)
         {
             let row = linear.row(attempt, attempt.taken, cx.key, cx.rows);

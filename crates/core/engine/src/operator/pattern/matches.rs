@@ -7,40 +7,42 @@ use crate::collections::{RowPool, SharedRow, rows_bytes};
 /// The value of [`Matches::places`] once they are sorted.
 const SORTED: usize = usize::MAX;
 
-/// The work of adding one does not grow with their number, beyond the combinations that it gives.
+/// Adding a match takes no longer as their number grows, apart from the combinations that it gives.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Matches {
-    /// Each with its operand's place. In order of arrival, until they are sorted by place.
+    /// Each match with its operand's position. In arrival order, until they are sorted by operand.
     held: Vec<(usize, SharedRow)>,
     /// How many operands of an `and` have matched.
-    places: usize,
+    matched_operands: usize,
 }
 
 impl Matches {
-    pub(super) fn push(&mut self, place: usize, row: &SharedRow) {
-        let position = match self.places {
-            SORTED => self.held.partition_point(|(other, _)| *other <= place),
+    pub(super) fn push(&mut self, position: usize, row: &SharedRow) {
+        let at = match self.matched_operands {
+            SORTED => self.held.partition_point(|(other, _)| *other <= position),
             _ => self.held.len(),
         };
-        self.held.insert(position, (place, row.clone()));
+        self.held.insert(at, (position, row.clone()));
     }
 
-    /// Notes that an operand has matched, and says whether all of them now have.
-    pub(super) fn completes(&mut self, place: usize, operands: usize) -> bool {
-        if self.places != SORTED && !self.held.iter().rev().any(|(other, _)| *other == place) {
-            self.places += 1;
+    /// Notes that an operand has matched. Returns true if all operands now have.
+    pub(super) fn completes(&mut self, position: usize, operands: usize) -> bool {
+        if self.matched_operands != SORTED
+            && !self.held.iter().rev().any(|(other, _)| *other == position)
+        {
+            self.matched_operands += 1;
         }
-        if self.places == operands {
-            self.held.sort_by_key(|(place, _)| *place);
-            self.places = SORTED;
+        if self.matched_operands == operands {
+            self.held.sort_by_key(|(position, _)| *position);
+            self.matched_operands = SORTED;
         }
-        self.places == SORTED
+        self.matched_operands == SORTED
     }
 
-    /// One operand's, oldest first, once they are [complete](Self::completes).
-    pub(super) fn of(&self, place: usize) -> impl ExactSizeIterator<Item = &SharedRow> {
-        let start = self.held.partition_point(|(other, _)| *other < place);
-        let end = self.held.partition_point(|(other, _)| *other <= place);
+    /// One operand's matches, oldest first. All operands must [have matched](Self::completes).
+    pub(super) fn of(&self, position: usize) -> impl ExactSizeIterator<Item = &SharedRow> {
+        let start = self.held.partition_point(|(other, _)| *other < position);
+        let end = self.held.partition_point(|(other, _)| *other <= position);
         self.held[start..end].iter().map(|(_, row)| row)
     }
 
@@ -49,8 +51,8 @@ impl Matches {
     }
 
     pub(super) fn clear(&mut self, rows: &mut RowPool) {
-        self.held.drain(..).for_each(|(_, row)| rows.give_back(row));
-        self.places = 0;
+        self.held.drain(..).for_each(|(_, row)| rows.recycle(row));
+        self.matched_operands = 0;
     }
 
     pub(super) fn bytes(&self) -> usize {

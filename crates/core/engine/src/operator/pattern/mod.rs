@@ -1,21 +1,21 @@
 //! EPL patterns.
 //!
 //! The plan is a tree of operators. Each key has a [`Tree`] of live nodes: one for each time that
-//! an operator has been started and has not yet ended. For the commonest patterns, a key with few
-//! attempts has a [`chain`] instead.
+//! an operator has been started and has not yet ended. For a linear pattern, a key with few
+//! attempts has a [`list`] instead.
 
 mod attempt;
 mod eviction;
-mod growth;
 pub(crate) mod linear;
 pub(crate) mod list;
+mod list_to_tree;
 mod matches;
+mod pending;
 mod range;
 mod spans;
 pub(crate) mod state;
 pub(crate) mod tree;
 mod update;
-mod waits;
 
 use portent_event::{Period, Value};
 use portent_plan::{self as plan, Binding, ListBinding, Node, StepSet};
@@ -38,17 +38,17 @@ pub(crate) struct Pattern {
     /// Whether each branch is `every atom -> …`. Those atoms always wait, so they get no live
     /// nodes, and a key with no attempt under way has none at all.
     restarts: bool,
-    /// Present if its attempts fit a chain.
+    /// `Some` if the pattern's attempts fit a list.
     linear: Option<LinearPattern>,
     /// Whether a new key keeps its attempts in a list, rather than a tree.
     starts_as_list: bool,
     unbound: Vec<Value>,
-    /// Whether to follow the progress of attempts.
+    /// Whether the progress of attempts is reported.
     progress: bool,
     /// By operator, whether each of its nodes counts as an open attempt.
     counted: Vec<bool>,
     /// How many keys an `every-distinct` remembers.
-    most_keys: usize,
+    max_keys: usize,
 }
 
 /// A [`Node`] with its expressions compiled.
@@ -86,6 +86,7 @@ enum CompiledNode {
     },
 }
 
+/// One step of a pattern, compiled.
 struct Atom {
     conditions: Option<Predicate>,
     /// The event's slots that must equal `expected`, which is evaluated when the atom starts.
@@ -96,15 +97,15 @@ struct Atom {
     range: Option<Range>,
     bindings: Vec<Binding>,
     rank: usize,
-    /// The branch that it opens, in a pattern that restarts.
+    /// The branch that this atom opens, in a pattern that restarts.
     opens: Option<usize>,
 }
 
-/// A step that the event at hand satisfies, in the order that such steps are taken.
+/// A step that the current event satisfies. These sort in the order that the steps are taken.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Satisfied {
     rank: usize,
-    /// None for an atom that opens a branch.
+    /// The waiting node, or `None` for an atom that opens a branch.
     node: Option<NodeHandle>,
     step: usize,
 }
@@ -165,11 +166,11 @@ impl Pattern {
             unbound: vec![Value::Null; plan.width],
             progress,
             counted: counted_operators(plan),
-            most_keys: rule.budget.keys,
+            max_keys: rule.budget.keys,
         }
     }
 
-    /// Has a node wait for its step. `env` holds what the node has bound.
+    /// Makes a node wait for its step. `env` holds what the node has bound.
     #[inline]
     fn queue(&self, tree: &mut Tree, node: usize, step: usize, env: &Env) {
         let Atom { expected, range, .. } = &self.atoms[step];
@@ -212,14 +213,11 @@ impl Pattern {
             }
             let mut try_node = |node: usize| {
                 if passes(&atom.conditions, &Env { bound: &tree[node].row, ..env }) {
-                    satisfied.push(Satisfied {
-                        rank: atom.rank,
-                        node: Some(tree.handle(node)),
-                        step,
-                    });
+                    let node = Some(tree.handle(node));
+                    satisfied.push(Satisfied { rank: atom.rank, node, step });
                 }
             };
-            cx.budget.spend(match atom.range.as_ref().map(|range| range.probe(&env)) {
+            cx.budget.charge(match atom.range.as_ref().map(|range| range.probe(&env)) {
                 None => tree.queue(first).map(try_node).count(),
                 Some(Some(probe)) => tree.spans.search(first, &probe, &mut try_node),
                 Some(None) => 0,
@@ -230,14 +228,14 @@ impl Pattern {
         }
         let mut satisfied = std::mem::take(satisfied);
         satisfied.sort_unstable();
-        let mut run = TreeUpdate::new(self, tree, cx);
+        let mut update = TreeUpdate::new(self, tree, cx);
         for Satisfied { node, step, .. } in satisfied.drain(..) {
             match node {
-                Some(node) => run.take_step(node, step, event),
-                None => run.open_branch(step, event),
+                Some(node) => update.take_step(node, step, event),
+                None => update.open_branch(step, event),
             }
         }
-        run.report_progress();
+        update.report_progress();
         cx.scratch.satisfied = satisfied;
     }
 }

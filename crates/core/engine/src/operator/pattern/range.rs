@@ -1,4 +1,5 @@
-//! Finds, in a step's conditions, a range that some value of the event must be in for each attempt.
+//! Derives from a step's conditions a range for each attempt, which some value of the event must be
+//! in. Waiting attempts are indexed by these ranges.
 
 use portent_event::Value;
 use portent_plan::{Bounds, Comparison, Expr, Op};
@@ -6,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::expr::{CompiledExpr, Env};
 
-/// A place in the order of values.
+/// A point in the order of values: at a value, just beside it, or at either extreme.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum Edge {
     Bottom,
@@ -21,22 +22,24 @@ pub(super) enum Side {
     Above,
 }
 
-/// The lowest and the highest place in a range.
+/// The two ends of a range, both included.
 pub(super) type Span = [Edge; 2];
 
 const NOTHING: Span = [Edge::Top, Edge::Bottom];
 
 /// Which attempts an event may satisfy.
-pub(super) enum Probe {
-    /// Those whose spans hold this place.
+pub(super) enum SpanQuery {
+    /// The attempts whose spans contain this point.
     Inside(Edge),
-    /// Those whose one value is another.
+    /// For `!=`, the attempts whose single value is not this point.
     Outside(Edge),
 }
 
-/// It lets through all that the conditions do, and they are still tested.
+/// A step's range condition. It passes at least what the conditions pass, and they are still
+/// tested.
 pub(super) struct Range {
-    /// Reads only the event. The limits read only the attempt.
+    /// The value that must be in the range. It reads only the event, and the limits only the
+    /// attempt.
     subject: CompiledExpr,
     limits: Limits,
 }
@@ -46,13 +49,13 @@ enum Limits {
         low: Option<(CompiledExpr, Side)>,
         high: Option<(CompiledExpr, Side)>,
     },
-    /// These may come in either order.
+    /// The limits of `between`, which may come in either order.
     Between([CompiledExpr; 2], Bounds),
     Except(CompiledExpr),
 }
 
 /// A value of the event, compared with a value of the attempt.
-struct Tie<'p> {
+struct Correlation<'p> {
     subject: &'p Expr,
     comparison: Comparison,
     limit: &'p Expr,
@@ -66,7 +69,7 @@ fn is_of_attempt(expr: &Expr) -> bool {
     !expr.contains(|op| matches!(op, Op::Field(_) | Op::Now | Op::Lookup(_)))
 }
 
-impl<'p> Tie<'p> {
+impl<'p> Correlation<'p> {
     fn new(condition: &'p Expr) -> Option<Self> {
         let (&Op::Compare(comparison), [a, b]) = (&condition.op, &*condition.args) else {
             return None;
@@ -74,7 +77,7 @@ impl<'p> Tie<'p> {
         let either_way = [(a, comparison, b), (b, comparison.mirrored(), a)];
         let (subject, comparison, limit) =
             either_way.into_iter().find(|(a, _, b)| is_of_event(a) && is_of_attempt(b))?;
-        // These have a hash table, or are the rule's key.
+        // Equalities on a field have a hash index, or are the rule's key.
         condition.as_key_equality().is_none().then_some(Self { subject, comparison, limit })
     }
 
@@ -100,10 +103,12 @@ impl<'p> Tie<'p> {
 }
 
 impl Range {
-    /// The one that is likely to let the least through.
+    /// The range that is likely to be the most selective. `None` if the conditions give none.
     pub(super) fn of(conditions: &[Expr]) -> Option<Self> {
-        let ties: Vec<Tie> = conditions.iter().filter_map(Tie::new).collect();
-        let ranges = ties.iter().map(|tie| Self::around(tie, &ties));
+        let correlations: Vec<Correlation> =
+            conditions.iter().filter_map(Correlation::new).collect();
+        let ranges =
+            correlations.iter().map(|correlation| Self::around(correlation, &correlations));
         ranges.chain(conditions.iter().filter_map(Self::between)).min_by_key(|range| {
             match &range.limits {
                 Limits::Ordered { low: Some(_), high: Some(_) } | Limits::Between(..) => 0,
@@ -113,17 +118,18 @@ impl Range {
         })
     }
 
-    /// A tie, with another on the same subject for the side that it leaves open.
-    fn around(tie: &Tie, all: &[Tie]) -> Self {
-        let others = all.iter().filter(|other| other.subject == tie.subject);
-        let ties = || std::iter::once(tie).chain(others.clone());
-        let limits = match tie.comparison {
-            Comparison::NotEqual => Limits::Except(CompiledExpr::new(tie.limit)),
-            _ => {
-                Limits::Ordered { low: ties().find_map(Tie::low), high: ties().find_map(Tie::high) }
-            }
+    /// The range of one comparison, closed at its open end by another on the same subject, if any.
+    fn around(correlation: &Correlation, all: &[Correlation]) -> Self {
+        let others = all.iter().filter(|other| other.subject == correlation.subject);
+        let correlations = || std::iter::once(correlation).chain(others.clone());
+        let limits = match correlation.comparison {
+            Comparison::NotEqual => Limits::Except(CompiledExpr::new(correlation.limit)),
+            _ => Limits::Ordered {
+                low: correlations().find_map(Correlation::low),
+                high: correlations().find_map(Correlation::high),
+            },
         };
-        Self { subject: CompiledExpr::new(tie.subject), limits }
+        Self { subject: CompiledExpr::new(correlation.subject), limits }
     }
 
     fn between(condition: &Expr) -> Option<Self> {
@@ -138,10 +144,10 @@ impl Range {
         })
     }
 
-    /// For the attempt in `env`.
+    /// The span of the attempt in `env`.
     pub(super) fn span(&self, env: &Env) -> Span {
         let edge = |limit: &Option<(CompiledExpr, Side)>, open: Edge| match limit {
-            Some((limit, side)) => place(limit.get(env), *side),
+            Some((limit, side)) => point(limit.get(env), *side),
             None => Some(open),
         };
         let span = match &self.limits {
@@ -156,29 +162,29 @@ impl Range {
                 let high = if is_point { low.clone() } else { high };
                 let above = if bounds.includes_low { Side::At } else { Side::Above };
                 let below = if bounds.includes_high || is_point { Side::At } else { Side::Below };
-                place(low, above).zip(place(high, below))
+                point(low, above).zip(point(high, below))
             }
-            Limits::Except(limit) => place_or_top(limit.get(env)).map(|edge| (edge.clone(), edge)),
+            Limits::Except(limit) => point_or_top(limit.get(env)).map(|edge| (edge.clone(), edge)),
         };
         span.map_or(NOTHING, Span::from)
     }
 
-    /// For the event in `env`. None if it satisfies no attempt.
-    pub(super) fn probe(&self, env: &Env) -> Option<Probe> {
+    /// The search for the event in `env`. `None` if the event can satisfy no attempt.
+    pub(super) fn probe(&self, env: &Env) -> Option<SpanQuery> {
         let value = self.subject.get(env);
         match self.limits {
             Limits::Except(_) if value.is_null() => None,
-            // NaN differs from everything, itself included, and no attempt waits at the bottom.
+            // NaN differs from everything, itself included, and no attempt waits at `Edge::Bottom`.
             Limits::Except(_) => {
-                Some(Probe::Outside(place(value, Side::At).unwrap_or(Edge::Bottom)))
+                Some(SpanQuery::Outside(point(value, Side::At).unwrap_or(Edge::Bottom)))
             }
-            _ => place(value, Side::At).map(Probe::Inside),
+            _ => point(value, Side::At).map(SpanQuery::Inside),
         }
     }
 }
 
-/// None for null and NaN, which are in no order.
-fn place(value: Value, side: Side) -> Option<Edge> {
+/// A point at or beside a value. `None` for null and NaN, which are unordered.
+fn point(value: Value, side: Side) -> Option<Edge> {
     match value {
         Value::Null => None,
         // Adding zero turns −0 into 0.
@@ -189,6 +195,6 @@ fn place(value: Value, side: Side) -> Option<Edge> {
     }
 }
 
-fn place_or_top(value: Value) -> Option<Edge> {
-    (!value.is_null()).then(|| place(value, Side::At).unwrap_or(Edge::Top))
+fn point_or_top(value: Value) -> Option<Edge> {
+    (!value.is_null()).then(|| point(value, Side::At).unwrap_or(Edge::Top))
 }

@@ -6,8 +6,8 @@
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::range::{Edge, Probe, Span};
-use super::tree::Link;
+use super::range::{Edge, Span, SpanQuery};
+use super::tree::NodeLink;
 
 /// The entries of all the trees, by node. The caller keeps the roots.
 #[derive(Default, Serialize, Deserialize)]
@@ -18,9 +18,9 @@ struct Entry {
     low: Edge,
     high: Edge,
     highest: Edge,
-    /// The node's, which orders equal low ends.
+    /// The node's serial, which orders equal low ends.
     serial: u64,
-    children: [Link; 2],
+    children: [NodeLink; 2],
 }
 
 impl Entry {
@@ -35,54 +35,71 @@ impl Spans {
         self.0.get(node).is_some_and(Option::is_some)
     }
 
-    /// Returns the new root.
-    pub(super) fn add(&mut self, root: Link, node: usize, serial: u64, [low, high]: Span) -> Link {
+    /// Adds a node's span to a tree, and returns the tree's new root.
+    pub(super) fn add(
+        &mut self,
+        root: NodeLink,
+        node: usize,
+        serial: u64,
+        [low, high]: Span,
+    ) -> NodeLink {
         if self.0.len() <= node {
             self.0.resize_with(node + 1, || None);
         }
         let (highest, children) = (high.clone(), Default::default());
         self.0[node] = Some(Entry { low, high, highest, serial, children });
-        Link::to(self.insert(root, node))
+        NodeLink::to(self.insert(root, node))
     }
 
-    /// Returns the new root.
-    pub(super) fn remove(&mut self, root: Link, node: usize) -> Link {
+    /// Removes a node's span from a tree, and returns the tree's new root.
+    pub(super) fn remove(&mut self, root: NodeLink, node: usize) -> NodeLink {
         let root = self.detach(root, node);
         self.0[node] = None;
         root
     }
 
-    /// Visits the nodes that a probe finds, and returns how many entries that looked at.
-    pub(super) fn search(&self, root: Link, probe: &Probe, found: &mut impl FnMut(usize)) -> usize {
-        match probe {
-            Probe::Inside(place) => self.holding(root, place, found),
-            Probe::Outside(place) => {
-                self.run(root, 0, &|entry| entry.low < *place, found)
-                    + self.run(root, 1, &|entry| entry.low > *place, found)
+    /// Calls `found` with each node that the query finds. Returns how many entries were visited.
+    pub(super) fn search(
+        &self,
+        root: NodeLink,
+        query: &SpanQuery,
+        found: &mut impl FnMut(usize),
+    ) -> usize {
+        match query {
+            SpanQuery::Inside(point) => self.search_containing(root, point, found),
+            SpanQuery::Outside(point) => {
+                self.search_end(root, 0, &|entry| entry.low < *point, found)
+                    + self.search_end(root, 1, &|entry| entry.low > *point, found)
             }
         }
     }
 
-    fn holding(&self, root: Link, place: &Edge, found: &mut impl FnMut(usize)) -> usize {
+    fn search_containing(
+        &self,
+        root: NodeLink,
+        point: &Edge,
+        found: &mut impl FnMut(usize),
+    ) -> usize {
         let Some(top) = root.get() else { return 0 };
         let Entry { low, high, highest, children: [left, right], .. } = self.entry(top);
-        if highest < place {
+        if highest < point {
             return 1;
         }
-        let earlier = self.holding(*left, place, found);
-        if place < low {
+        let earlier = self.search_containing(*left, point, found);
+        if point < low {
             return 1 + earlier;
         }
-        if place <= high {
+        if point <= high {
             found(top);
         }
-        1 + earlier + self.holding(*right, place, found)
+        1 + earlier + self.search_containing(*right, point, found)
     }
 
-    /// Visits the entries that are wanted, all of which are at one end. It skips most empty spans.
-    fn run(
+    /// Finds the wanted entries, which must all be at one end of the order: 0 for low, 1 for high.
+    /// It skips most empty spans. Returns how many entries were visited.
+    fn search_end(
         &self,
-        root: Link,
+        root: NodeLink,
         end: usize,
         is_wanted: &impl Fn(&Entry) -> bool,
         found: &mut impl FnMut(usize),
@@ -92,12 +109,12 @@ impl Spans {
         if entry.highest == Edge::Bottom {
             return 1;
         }
-        let outer = self.run(entry.children[end], end, is_wanted, found);
+        let outer = self.search_end(entry.children[end], end, is_wanted, found);
         if !is_wanted(entry) {
             return 1 + outer;
         }
         found(top);
-        1 + outer + self.run(entry.children[1 - end], end, is_wanted, found)
+        1 + outer + self.search_end(entry.children[1 - end], end, is_wanted, found)
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -118,49 +135,49 @@ impl Spans {
         usize::from((&top.low, top.serial) < (&node.low, node.serial))
     }
 
-    fn insert(&mut self, root: Link, node: usize) -> usize {
+    fn insert(&mut self, root: NodeLink, node: usize) -> usize {
         let Some(top) = root.get() else { return node };
         let side = self.side(top, node);
         let child = self.insert(self.entry(top).children[side], node);
         if self.entry(child).priority() > self.entry(top).priority() {
-            self.adopt(top, side, self.entry(child).children[1 - side]);
-            self.adopt(child, 1 - side, Link::to(top));
+            self.set_child(top, side, self.entry(child).children[1 - side]);
+            self.set_child(child, 1 - side, NodeLink::to(top));
             return child;
         }
-        self.entry_mut(top).children[side] = Link::to(child);
+        self.entry_mut(top).children[side] = NodeLink::to(child);
         if self.entry(top).highest < self.entry(node).high {
             self.entry_mut(top).highest = self.entry(node).high.clone();
         }
         top
     }
 
-    fn detach(&mut self, root: Link, node: usize) -> Link {
+    fn detach(&mut self, root: NodeLink, node: usize) -> NodeLink {
         let top = root.get().expect("the node is in the tree");
         if top == node {
             return self.merge(self.entry(node).children);
         }
         let side = self.side(top, node);
         let child = self.detach(self.entry(top).children[side], node);
-        self.adopt(top, side, child);
+        self.set_child(top, side, child);
         root
     }
 
-    fn merge(&mut self, [left, right]: [Link; 2]) -> Link {
+    fn merge(&mut self, [left, right]: [NodeLink; 2]) -> NodeLink {
         let (Some(first), Some(last)) = (left.get(), right.get()) else {
             return if left.get().is_some() { left } else { right };
         };
         if self.entry(first).priority() > self.entry(last).priority() {
             let rest = self.merge([self.entry(first).children[1], right]);
-            self.adopt(first, 1, rest);
+            self.set_child(first, 1, rest);
             left
         } else {
             let rest = self.merge([left, self.entry(last).children[0]]);
-            self.adopt(last, 0, rest);
+            self.set_child(last, 0, rest);
             right
         }
     }
 
-    fn adopt(&mut self, parent: usize, side: usize, child: Link) {
+    fn set_child(&mut self, parent: usize, side: usize, child: NodeLink) {
         self.entry_mut(parent).children[side] = child;
         let Entry { high, children, .. } = self.entry(parent);
         let under = children.iter().filter_map(|child| Some(&self.entry(child.get()?).highest));

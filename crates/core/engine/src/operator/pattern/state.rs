@@ -1,4 +1,4 @@
-//! One key's share of a pattern, in either of its forms.
+//! One key's state in a pattern: an attempt list or a tree.
 
 use portent_event::{Period, Timestamp, Value};
 use portent_plan::StepSet;
@@ -19,7 +19,7 @@ pub(crate) enum PatternState {
 }
 
 impl Pattern {
-    pub(crate) fn blank(&self) -> PatternState {
+    pub(crate) fn fresh(&self) -> PatternState {
         match self.starts_as_list {
             true => PatternState::List(AttemptList::default()),
             false => PatternState::Tree(Box::new(Tree::new(self.atoms.len()))),
@@ -55,37 +55,38 @@ impl Pattern {
                 self.offer_tree(tree, event, steps, cx);
                 self.shrink(state, cx);
             }
-            PatternState::List(chain) => {
+            PatternState::List(list) => {
                 let linear = self.linear();
-                if !self.offer_chain((linear, chain), event, steps, cx) {
+                if !self.offer_list((linear, list), event, steps, cx) {
                     let mut tree = Box::new(Tree::new(self.atoms.len()));
-                    let mut run = TreeUpdate::new(self, &mut tree, cx);
-                    chain.iter().for_each(|attempt| run.adopt(linear, attempt));
+                    let mut update = TreeUpdate::new(self, &mut tree, cx);
+                    list.iter().for_each(|attempt| update.adopt(linear, attempt));
                     *state = PatternState::Tree(tree);
                 }
             }
         }
     }
 
-    /// Or the tree would pass to the next new key. A rule's only key is likely to need it again.
+    /// Turns an empty tree back into a list, or the next new key would inherit the tree. A rule
+    /// without a key keeps its tree, which it is likely to need again.
     fn shrink(&self, state: &mut PatternState, cx: &KeyContext) {
         if self.starts_as_list && !cx.key.is_empty() && self.is_idle(state) {
-            *state = self.blank();
+            *state = self.fresh();
         }
     }
 
     pub(crate) fn fire_timers(&self, state: &mut PatternState, cx: &mut KeyContext) {
         let now = cx.now;
         match state {
-            PatternState::List(chain) => {
-                chain.end(|attempt| attempt.deadline().is_some_and(|due| due <= now), cx);
+            PatternState::List(list) => {
+                list.end(|attempt| attempt.deadline().is_some_and(|due| due <= now), cx);
             }
             PatternState::Tree(tree) => {
-                let mut run = TreeUpdate::new(self, tree, cx);
-                while let Some(node) = run.tree.timers.first_due(now)
-                    && !run.cx.budget.is_exhausted()
+                let mut update = TreeUpdate::new(self, tree, cx);
+                while let Some(node) = update.tree.timers.first_due(now)
+                    && !update.cx.budget.is_exhausted()
                 {
-                    run.time_out(node);
+                    update.time_out(node);
                 }
                 self.shrink(state, cx);
             }
@@ -95,20 +96,20 @@ impl Pattern {
     #[inline]
     pub(crate) fn is_idle(&self, state: &PatternState) -> bool {
         match state {
-            PatternState::List(chain) => chain.is_empty(),
+            PatternState::List(list) => list.is_empty(),
             PatternState::Tree(tree) => self.restarts && tree.is_empty(),
         }
     }
 
     pub(crate) fn attempts(&self, state: &PatternState) -> impl Iterator<Item = NodeHandle> {
-        let (chain, tree) = match state {
-            PatternState::List(chain) => (Some(chain.iter().map(LinearAttempt::handle)), None),
+        let (list, tree) = match state {
+            PatternState::List(list) => (Some(list.iter().map(LinearAttempt::handle)), None),
             PatternState::Tree(tree) => (None, Some(self.counted_nodes(tree))),
         };
-        chain.into_iter().flatten().chain(tree.into_iter().flatten())
+        list.into_iter().flatten().chain(tree.into_iter().flatten())
     }
 
-    /// Says whether that has set a new timer.
+    /// Ends one attempt, as a time limit would. Returns true if that set a new timer.
     pub(crate) fn evict(
         &self,
         state: &mut PatternState,
@@ -116,8 +117,8 @@ impl Pattern {
         cx: &mut KeyContext,
     ) -> bool {
         match state {
-            PatternState::List(chain) => {
-                chain.end(|it| it.handle() == attempt, cx);
+            PatternState::List(list) => {
+                list.end(|it| it.handle() == attempt, cx);
                 false
             }
             PatternState::Tree(tree) => self.evict_node(tree, attempt, cx),
@@ -127,15 +128,16 @@ impl Pattern {
     /// Ends every attempt, and returns their number.
     pub(crate) fn abandon(&self, state: &mut PatternState, cx: &mut KeyContext) -> usize {
         match state {
-            PatternState::List(chain) => chain.end(|_| true, cx),
+            PatternState::List(list) => list.end(|_| true, cx),
             PatternState::Tree(tree) => self.stop_every_node(tree, cx),
         }
     }
 
-    /// Oldest first. The steps that open the branches of a pattern that restarts are not among them.
-    pub(crate) fn waits(&self, state: &PatternState, key: &[Value]) -> Vec<PendingStep> {
+    /// The steps and timers that are awaited, oldest first. Steps that open the branches of a
+    /// restarting pattern are left out.
+    pub(crate) fn pending_steps(&self, state: &PatternState, key: &[Value]) -> Vec<PendingStep> {
         match state {
-            PatternState::List(chain) => self.linear().waits(chain, key, self.unbound.len()),
+            PatternState::List(list) => self.linear().pending_steps(list, key, self.unbound.len()),
             PatternState::Tree(tree) => self.waiting_nodes(tree),
         }
     }
@@ -145,21 +147,21 @@ impl PatternState {
     #[inline]
     pub(crate) fn next_due(&self) -> Option<Timestamp> {
         match self {
-            Self::List(chain) => chain.next_due(),
+            Self::List(list) => list.next_due(),
             Self::Tree(tree) => tree.timers.next_due(),
         }
     }
 
     pub(crate) fn postpone(&mut self, length: Period) {
         match self {
-            Self::List(chain) => chain.postpone(length),
+            Self::List(list) => list.postpone(length),
             Self::Tree(tree) => tree.timers.postpone(length),
         }
     }
 
     pub(crate) fn bytes(&self) -> usize {
         match self {
-            Self::List(chain) => chain.bytes(),
+            Self::List(list) => list.bytes(),
             Self::Tree(tree) => tree.bytes(),
         }
     }
@@ -167,7 +169,7 @@ impl PatternState {
     #[inline]
     pub(crate) fn prefetch(&self) {
         match self {
-            Self::List(chain) => chain.prefetch(0),
+            Self::List(list) => list.prefetch(0),
             Self::Tree(tree) => prefetch(&**tree),
         }
     }
@@ -175,7 +177,7 @@ impl PatternState {
     #[inline]
     pub(crate) fn prefetch_further(&self) {
         match self {
-            Self::List(chain) => chain.prefetch(1),
+            Self::List(list) => list.prefetch(1),
             Self::Tree(tree) => tree.prefetch(),
         }
     }

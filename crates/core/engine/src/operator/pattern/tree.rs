@@ -15,32 +15,32 @@ use crate::operator::key_context::AttemptProgress;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Tree {
-    nodes: Vec<Live>,
+    nodes: Vec<LiveNode>,
     free: Vec<u32>,
     pub(crate) timers: Timers,
     /// For each step that is not correlated, the first node that waits for it.
-    waiting: SmallVec<[Link; 10]>,
-    /// The same for the others, by step and correlation key.
-    waiting_by_key: Option<Box<Keyed<Link>>>,
-    /// Where a step has a range, its first node is instead the root of a tree among these.
+    waiting: SmallVec<[NodeLink; 10]>,
+    /// For correlated steps, the first waiting node by step and correlation key.
+    waiting_by_key: Option<Box<Keyed<NodeLink>>>,
+    /// The interval trees. For a step with a range, the first waiting node is the root of one.
     pub(super) spans: Spans,
-    /// By node, where progress is followed.
+    /// By node, the attempt's progress, if that is reported.
     pub(super) attempts: Vec<Option<Attempt>>,
 }
 
-/// A node's position, or none.
+/// A node's index, or none, in 4 bytes.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Link(u32);
+pub(super) struct NodeLink(u32);
 
-/// It opens, and gets its id, with its first step.
+/// An attempt whose progress is reported. It opens, and gets its id, with its first step.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Attempt {
     pub(super) progress: AttemptProgress,
-    /// What all its steps have bound, whichever operand they are in.
+    /// What all of the attempt's steps have bound, whichever operand they are in.
     pub(super) row: SharedRow,
 }
 
-impl Link {
+impl NodeLink {
     pub(super) fn to(node: usize) -> Self {
         Self(node as u32 + 1)
     }
@@ -50,29 +50,31 @@ impl Link {
     }
 }
 
-/// A node's position, with the means to tell that another node has since taken it. Older is less.
+/// A node's index, with its serial to detect that the index has been reused. Older nodes sort
+/// first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct NodeHandle {
     pub(super) serial: u64,
     pub(super) node: usize,
 }
 
+/// One started instance of a pattern operator.
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Live {
+pub(crate) struct LiveNode {
     operator: u32,
-    /// Which of its parent's operands it is.
-    place: u32,
-    /// Rises from node to node, across all of the rule's keys. A free node has 0.
+    /// Which of its parent's operands this node is.
+    position: u32,
+    /// Increases from node to node, across all of the rule's keys. A free node has 0.
     pub(super) serial: u64,
-    pub(super) parent: Link,
-    pub(super) first_child: Link,
+    pub(super) parent: NodeLink,
+    pub(super) first_child: NodeLink,
     siblings: Neighbours,
-    /// The list that it waits in, and its neighbours there.
+    /// The queue that this node waits in, and its neighbours there.
     queue: Option<Queue>,
     queued: Neighbours,
-    /// What had been bound when it started.
+    /// What had been bound when this node started.
     pub(super) row: SharedRow,
-    /// Each operator that uses this says what it counts.
+    /// A counter whose meaning depends on the operator, as [`update`](super::update) explains.
     pub(super) count: usize,
     pub(super) matches: Matches,
     /// The keys that `every-distinct` has seen.
@@ -81,8 +83,8 @@ pub(crate) struct Live {
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Neighbours {
-    previous: Link,
-    next: Link,
+    previous: NodeLink,
+    next: NodeLink,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -91,25 +93,25 @@ enum Queue {
     Key(u32),
 }
 
-impl Live {
+impl LiveNode {
     pub(super) fn operator(&self) -> usize {
         self.operator as usize
     }
 
-    pub(super) fn place(&self) -> usize {
-        self.place as usize
+    pub(super) fn position(&self) -> usize {
+        self.position as usize
     }
 }
 
 /// Picks one of a node's two lists.
-type List = fn(&mut Live) -> &mut Neighbours;
+type List = fn(&mut LiveNode) -> &mut Neighbours;
 
 const SIBLINGS: List = |node| &mut node.siblings;
 const QUEUED: List = |node| &mut node.queued;
 
 impl Tree {
     pub(super) fn new(steps: usize) -> Self {
-        Self { waiting: smallvec![Link::default(); steps], ..Self::default() }
+        Self { waiting: smallvec![NodeLink::default(); steps], ..Self::default() }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -132,7 +134,7 @@ impl Tree {
 
     pub(crate) fn bytes(&self) -> usize {
         let of_keys = |keys: &Keyed<()>| keys.bytes(|()| 0);
-        let of_node = |live: &Live| {
+        let of_node = |live: &LiveNode| {
             // A node shares its row with its children.
             let row = if live.first_child.get().is_some() { 0 } else { row_bytes(&live.row) };
             row + live.matches.bytes() + live.seen.as_deref().map_or(0, of_keys)
@@ -155,20 +157,20 @@ impl Tree {
         &mut self,
         operator: usize,
         parent: Option<usize>,
-        place: usize,
+        position: usize,
         row: &SharedRow,
         serial: u64,
     ) -> NodeHandle {
         let node = self.free.pop().map(|node| node as usize).unwrap_or_else(|| {
-            self.nodes.push(Live::default());
+            self.nodes.push(LiveNode::default());
             self.nodes.len() - 1
         });
         let live = &mut self.nodes[node];
-        (live.operator, live.place, live.serial) = (operator as u32, place as u32, serial);
+        (live.operator, live.position, live.serial) = (operator as u32, position as u32, serial);
         (live.parent, live.row, live.count) =
-            (parent.map_or(Link::default(), Link::to), row.clone(), 0);
+            (parent.map_or(NodeLink::default(), NodeLink::to), row.clone(), 0);
         if let Some(parent) = parent {
-            let next = std::mem::replace(&mut self[parent].first_child, Link::to(node));
+            let next = std::mem::replace(&mut self[parent].first_child, NodeLink::to(node));
             self.link(SIBLINGS, node, next);
         }
         self.handle(node)
@@ -184,7 +186,7 @@ impl Tree {
         self.stop_waiting(node);
         self.timers.cancel(node);
         let live = &mut self.nodes[node];
-        rows.give_back(std::mem::take(&mut live.row));
+        rows.recycle(std::mem::take(&mut live.row));
         live.matches.clear(rows);
         (live.serial, live.seen) = (0, None);
         self.free.push(node as u32);
@@ -197,14 +199,14 @@ impl Tree {
         } else {
             let by_key = self.waiting_by_key.get_or_insert_default();
             let slot = by_key
-                .find_or_add([&Value::Int(step as i64)].into_iter().chain(key), Link::default);
+                .find_or_add([&Value::Int(step as i64)].into_iter().chain(key), NodeLink::default);
             (Queue::Key(slot as u32), &mut by_key[slot])
         };
         self.nodes[node].queue = Some(queue);
         if let Some(span) = span {
             *first = self.spans.add(*first, node, self.nodes[node].serial, span);
         } else {
-            let next = std::mem::replace(first, Link::to(node));
+            let next = std::mem::replace(first, NodeLink::to(node));
             self.link(QUEUED, node, next);
         }
     }
@@ -228,41 +230,41 @@ impl Tree {
         }
     }
 
-    fn first_in(&self, queue: Queue) -> Link {
+    fn first_in(&self, queue: Queue) -> NodeLink {
         match (queue, &self.waiting_by_key) {
             (Queue::Step(step), _) => self.waiting[step as usize],
             (Queue::Key(slot), Some(by_key)) => by_key[slot as usize],
-            (Queue::Key(_), None) => Link::default(),
+            (Queue::Key(_), None) => NodeLink::default(),
         }
     }
 
-    pub(super) fn first_waiting(&self, step: usize, key: &[&Value]) -> Link {
+    pub(super) fn first_waiting(&self, step: usize, key: &[&Value]) -> NodeLink {
         match &self.waiting_by_key {
             _ if key.is_empty() => self.waiting[step],
             Some(by_key) => {
                 let step = Value::Int(step as i64);
                 let slot = by_key.find([&step].into_iter().chain(key.iter().copied()));
-                slot.map_or(Link::default(), |slot| by_key[slot])
+                slot.map_or(NodeLink::default(), |slot| by_key[slot])
             }
-            None => Link::default(),
+            None => NodeLink::default(),
         }
     }
 
-    /// A list of waiting nodes, from its first.
-    pub(super) fn queue(&self, first: Link) -> impl Iterator<Item = usize> {
+    /// The nodes in a queue, given its first.
+    pub(super) fn queue(&self, first: NodeLink) -> impl Iterator<Item = usize> {
         std::iter::successors(first.get(), |node| self[*node].queued.next.get())
     }
 
-    /// Puts a node before `next`, the former first of its list.
-    fn link(&mut self, list: List, node: usize, next: Link) {
-        *list(&mut self[node]) = Neighbours { previous: Link::default(), next };
+    /// Puts a node at the front of a list, before `next`.
+    fn link(&mut self, list: List, node: usize, next: NodeLink) {
+        *list(&mut self[node]) = Neighbours { previous: NodeLink::default(), next };
         if let Some(next) = next.get() {
-            list(&mut self[next]).previous = Link::to(node);
+            list(&mut self[next]).previous = NodeLink::to(node);
         }
     }
 
     /// Takes a node out of its list. If it was the first, returns the new first.
-    fn unlink(&mut self, list: List, node: usize) -> Option<Link> {
+    fn unlink(&mut self, list: List, node: usize) -> Option<NodeLink> {
         let Neighbours { previous, next } = *list(&mut self[node]);
         if let Some(next) = next.get() {
             list(&mut self[next]).previous = previous;
@@ -274,15 +276,15 @@ impl Tree {
 }
 
 impl Index<usize> for Tree {
-    type Output = Live;
+    type Output = LiveNode;
 
-    fn index(&self, node: usize) -> &Live {
+    fn index(&self, node: usize) -> &LiveNode {
         &self.nodes[node]
     }
 }
 
 impl IndexMut<usize> for Tree {
-    fn index_mut(&mut self, node: usize) -> &mut Live {
+    fn index_mut(&mut self, node: usize) -> &mut LiveNode {
         &mut self.nodes[node]
     }
 }

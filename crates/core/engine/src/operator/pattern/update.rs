@@ -17,13 +17,14 @@ use crate::operator::key_context::{AttemptProgress, KeyContext, MatchSignal};
 /// How often a repeat may start over with no event or time in between, before it fails.
 const MAX_INSTANT_REPEATS: usize = 100;
 
-/// How many nodes may be starting at once. One that matches at once starts the next from within.
+/// Limits recursion, since a node that matches as it starts also starts the next from within.
 const MAX_DEPTH: usize = 500;
 
 /// The values of an `every` node's count while its operand starts.
 const STARTING: usize = 1;
 const MATCHED_AT_ONCE: usize = 2;
 
+/// Applies one event or one instant's timers to a key's tree.
 pub(super) struct TreeUpdate<'r, 'v> {
     pub(super) pattern: &'r Pattern,
     pub(super) tree: &'r mut Tree,
@@ -65,10 +66,10 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         &mut self,
         operator: usize,
         parent: Option<usize>,
-        place: usize,
+        position: usize,
         row: &SharedRow,
     ) -> NodeHandle {
-        let handle = self.add(operator, parent, place, row);
+        let handle = self.add(operator, parent, position, row);
         let node = handle.node;
         self.depth += 1;
         match self.operator(node) {
@@ -92,13 +93,14 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
             }
             CompiledNode::FollowedBy(children) => self.start_operands(handle, &children[..1], row),
             CompiledNode::And(children) => {
-                // The operands that have yet to give their last match. A `not` never does.
+                // `count` is the operands that have yet to give their last match. A `not` never
+                // gives one.
                 self.tree[node].count =
                     children.iter().filter(|child| !self.is_not(**child)).count();
                 self.start_operands(handle, children, row);
             }
             CompiledNode::Or(children) => {
-                // The operands that have not failed.
+                // `count` is the operands that have not failed.
                 self.tree[node].count = children.len();
                 self.start_operands(handle, children, row);
             }
@@ -128,22 +130,23 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         &mut self,
         operator: usize,
         parent: Option<usize>,
-        place: usize,
+        position: usize,
         row: &SharedRow,
     ) -> NodeHandle {
         self.cx.budget.attempts += usize::from(self.pattern.counted[operator]);
-        self.tree.add(operator, parent, place, row, self.cx.budget.step())
+        self.tree.add(operator, parent, position, row, self.cx.budget.step())
     }
 
     fn start_operands(&mut self, parent: NodeHandle, operands: &[usize], row: &SharedRow) {
-        for (place, operand) in operands.iter().enumerate() {
+        for (position, operand) in operands.iter().enumerate() {
             if self.tree.is_alive(parent) {
-                self.start(*operand, Some(parent.node), place, row);
+                self.start(*operand, Some(parent.node), position, row);
             }
         }
     }
 
-    /// Starts the operand of `every`. One that matches at once would do so for ever, and is dropped.
+    /// Starts the operand of `every`. An operand that matches at once would do so for ever, and is
+    /// stopped.
     fn start_again(&mut self, every: usize, operand: usize) {
         self.tree[every].count = STARTING;
         let child = self.start(operand, Some(every), 0, &self.tree[every].row.clone());
@@ -158,7 +161,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         matches!(self.pattern.operators[operator], CompiledNode::Not(_))
     }
 
-    /// None if the period is null.
+    /// Sets a node's timer, and returns its due time. `None` if the period is null.
     fn set_timer(&mut self, node: usize, period_ms: &NumberExpr) -> Option<Timestamp> {
         let period =
             Period::from_millis(period_ms.get(&self.env(&self.tree[node].row))?.round() as i64);
@@ -168,12 +171,12 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         Some(due)
     }
 
-    /// Does what a live `every atom` would, at the head of its branch.
+    /// Opens a branch, as a live `every atom` at its head would.
     pub(super) fn open_branch(&mut self, step: usize, event: &[Value]) {
         let Atom { bindings, opens: Some(branch), .. } = &self.pattern.atoms[step] else { return };
         let nothing = self.cx.rows.nulls();
         let row = self.cx.rows.bind(&nothing, bindings, event);
-        self.cx.rows.give_back(nothing);
+        self.cx.rows.recycle(nothing);
         match &self.pattern.operators[*branch] {
             CompiledNode::FollowedBy(children) => {
                 let sequence = (children.len() > 2).then(|| self.add(*branch, None, 0, &row).node);
@@ -181,7 +184,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
             }
             _ => self.cx.signals.push(MatchSignal::Complete(row.clone(), None)),
         }
-        self.cx.rows.give_back(row);
+        self.cx.rows.recycle(row);
     }
 
     pub(super) fn take_step(&mut self, atom: NodeHandle, step: usize, event: &[Value]) {
@@ -192,19 +195,17 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         let row = self.cx.rows.bind(&self.tree[atom.node].row, bindings, event);
         self.note_step(atom.node, step, event);
         // Right under `every`, an atom stays instead of being started again.
-        let stays = self.tree[atom.node]
-            .parent
-            .get()
-            .is_some_and(|parent| matches!(self.operator(parent), CompiledNode::Every { .. }));
+        let parent = self.tree[atom.node].parent.get().map(|parent| self.operator(parent));
+        let stays = matches!(parent, Some(CompiledNode::Every { .. }));
         self.succeed(atom.node, &row, !stays);
-        self.cx.rows.give_back(row);
+        self.cx.rows.recycle(row);
     }
 
     pub(super) fn time_out(&mut self, node: usize) {
         if let CompiledNode::Interval(_) = self.operator(node) {
             let row = self.tree[node].row.clone();
             self.succeed(node, &row, true);
-            self.cx.rows.give_back(row);
+            self.cx.rows.recycle(row);
         } else {
             self.fail(node);
         }
@@ -221,14 +222,15 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         self.tree.remove(node, self.cx.rows);
     }
 
+    /// Tells a node's parent that the node has matched. `last` means that it will not match again.
     fn succeed(&mut self, node: usize, row: &SharedRow, last: bool) {
         let live = &self.tree[node];
-        let (parent, operand, place) = (live.parent.get(), live.operator(), live.place());
+        let (parent, operand, position) = (live.parent.get(), live.operator(), live.position());
         if last {
             self.stop(node);
         }
         match parent {
-            Some(parent) => self.operand_matched(parent, operand, place, row, last),
+            Some(parent) => self.operand_matched(parent, operand, position, row, last),
             None => self.cx.signals.push(MatchSignal::Complete(row.clone(), self.firing.take())),
         }
     }
@@ -254,7 +256,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         &mut self,
         node: usize,
         operand: usize,
-        place: usize,
+        position: usize,
         row: &SharedRow,
         last: bool,
     ) {
@@ -275,15 +277,15 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
             }
             CompiledNode::Not(_) if last => self.fail(node),
             CompiledNode::Not(_) => {}
-            CompiledNode::FollowedBy(children) => match children.get(place + 1) {
-                Some(next) => _ = self.start(*next, Some(node), place + 1, row),
+            CompiledNode::FollowedBy(children) => match children.get(position + 1) {
+                Some(next) => _ = self.start(*next, Some(node), position + 1, row),
                 None => self.succeed(node, row, self.tree[node].first_child.get().is_none()),
             },
             CompiledNode::And(children) => {
-                self.and_matched(node, children.len(), operand, place, row, last)
+                self.and_matched(node, children.len(), operand, position, row, last)
             }
             CompiledNode::Within { max: Some(max), .. } => {
-                // The matches so far.
+                // `count` is the matches so far.
                 self.tree[node].count += 1;
                 if self.tree[node].count > *max {
                     self.fail(node)
@@ -305,10 +307,10 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
                 }
             }
             CompiledNode::Repeat { child, min, max, lists, .. } => {
-                // The matches so far.
+                // `count` is the matches so far.
                 self.tree[node].count += 1;
                 if max.is_none_or(|max| self.tree[node].count <= max) && !lists.is_empty() {
-                    self.tree[node].matches.push(place, row);
+                    self.tree[node].matches.push(position, row);
                 }
                 if Some(*min) == *max && self.tree[node].count == *min {
                     self.complete_repeat(node, lists, row);
@@ -344,8 +346,8 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         }
         let slot = seen.add(&key, || ());
         seen.set_timer(slot, expiry.map(|expiry| now + expiry));
-        if seen.len() > self.pattern.most_keys {
-            self.cx.budget.count_evicted_parts(seen.shrink_to(self.pattern.most_keys));
+        if seen.len() > self.pattern.max_keys {
+            self.cx.budget.count_evicted_parts(seen.shrink_to(self.pattern.max_keys));
         }
         true
     }
@@ -356,7 +358,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         node: usize,
         operands: usize,
         operand: usize,
-        place: usize,
+        position: usize,
         row: &SharedRow,
         last: bool,
     ) {
@@ -365,27 +367,24 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         let others_may_match = live.count > open_here;
         live.count -= open_here * usize::from(last);
         let ended = live.count == 0;
-        let complete = live.matches.completes(place, operands);
+        let complete = live.matches.completes(position, operands);
         if others_may_match || !complete {
-            live.matches.push(place, row);
+            live.matches.push(position, row);
         }
         if !complete {
             return;
         }
         let mut combined: SmallVec<[SharedRow; 2]> = smallvec![row.clone()];
-        for other in (0..operands).filter(|other| *other != place) {
-            self.cx.budget.spend(combined.len() * self.tree[node].matches.of(other).len());
+        for other in (0..operands).filter(|other| *other != position) {
+            self.cx.budget.charge(combined.len() * self.tree[node].matches.of(other).len());
             if self.cx.budget.is_exhausted() {
                 return;
             }
             for partial in std::mem::take(&mut combined) {
-                combined.extend(
-                    self.tree[node]
-                        .matches
-                        .of(other)
-                        .map(|more| self.cx.rows.derive(&partial, |row| overlay(row, more))),
-                );
-                self.cx.rows.give_back(partial);
+                let combine =
+                    |more: &SharedRow| self.cx.rows.derive(&partial, |row| overlay(row, more));
+                combined.extend(self.tree[node].matches.of(other).map(combine));
+                self.cx.rows.recycle(partial);
             }
         }
         let (handle, count) = (self.tree.handle(node), combined.len());
@@ -393,7 +392,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
             if self.tree.is_alive(handle) {
                 self.succeed(node, &row, ended && index + 1 == count);
             }
-            self.cx.rows.give_back(row);
+            self.cx.rows.recycle(row);
         }
     }
 
@@ -417,11 +416,12 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
             }
         });
         self.succeed(node, &row, true);
-        self.cx.rows.give_back(row);
+        self.cx.rows.recycle(row);
     }
 }
 
-/// Adds what `other` has bound. Operands of `and` start from the same row and bind different tags.
+/// Copies what `other` has bound into `row`. Operands of `and` start from the same row, and bind
+/// different tags.
 fn overlay(row: &mut [Value], other: &[Value]) {
     for (slot, value) in row.iter_mut().zip(other).filter(|(slot, _)| slot.is_null()) {
         *slot = value.clone();

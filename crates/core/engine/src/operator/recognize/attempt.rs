@@ -1,11 +1,12 @@
-//! The ways in which the rows since one beginning fit the pattern.
+//! An attempt at `match_recognize`: the NFA threads, or ways in which the rows since one start fit
+//! the pattern.
 
 use portent_event::{Timestamp, Value};
 use portent_plan::Capture;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::arrivals::Arrivals;
+use super::row_buffer::RowBuffer;
 use super::{Definition, Recognize};
 use crate::aggregate::Accumulators;
 use crate::collections::SharedRow;
@@ -13,50 +14,51 @@ use crate::expr::{Env, passes};
 use crate::operator::key_context::{AttemptProgress, KeyContext};
 
 /// Going through this many rows for a list or an aggregate is a step.
-const ROWS_READ_A_STEP: usize = 8;
+const ROWS_READ_PER_STEP: usize = 8;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Attempt {
-    /// Its first row's number in the partition.
+    /// The number of the attempt's first row in its partition.
     pub(super) first: u64,
-    /// That row's number among those of all partitions, and its time.
-    pub(super) begin: u64,
-    pub(super) began_at: Timestamp,
-    /// The preferred first.
-    pub(super) runs: Runs,
+    /// The first row's number among the rows of all partitions, and its time.
+    pub(super) start_row: u64,
+    pub(super) start_time: Timestamp,
+    /// The live threads, in order of preference.
+    pub(super) threads: Threads,
     /// The matches that are not reported yet.
-    pub(super) complete: Vec<Run>,
-    /// Whether they wait for the interval to end.
+    pub(super) complete: Vec<Thread>,
+    /// Whether those matches are waiting for the `interval` to end.
     pub(super) is_waiting: bool,
-    /// Absent once it has had its outcome.
+    /// `None` if progress is not reported, or the outcome has been.
     pub(super) progress: Option<AttemptProgress>,
 }
 
-pub(super) type Runs = SmallVec<[Run; 1]>;
+pub(super) type Threads = SmallVec<[Thread; 1]>;
 
+/// One way in which an attempt's rows fit the pattern so far.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Run {
-    /// Where the last row went.
+pub(super) struct Thread {
+    /// The automaton position that took the last row. `None` before the first row.
     pub(super) position: Option<usize>,
-    /// The variables that have taken the rows, each with how many in a row.
+    /// The variable that took each row, run-length encoded.
     path: SmallVec<[(u32, u32); 4]>,
 }
 
-/// A run with its rows.
+/// A thread with the rows that it has taken.
 #[derive(Clone, Copy)]
-pub(super) struct Trail<'a> {
-    run: &'a Run,
-    rows: &'a Arrivals,
+pub(super) struct ThreadRows<'a> {
+    thread: &'a Thread,
+    rows: &'a RowBuffer,
     first: u64,
 }
 
-impl Run {
+impl Thread {
     pub(super) fn len(&self) -> usize {
         self.path.iter().map(|(_, count)| *count as usize).sum()
     }
 
-    pub(super) fn over<'a>(&'a self, rows: &'a Arrivals, first: u64) -> Trail<'a> {
-        Trail { run: self, rows, first }
+    pub(super) fn over<'a>(&'a self, rows: &'a RowBuffer, first: u64) -> ThreadRows<'a> {
+        ThreadRows { thread: self, rows, first }
     }
 
     pub(super) fn take(&mut self, position: usize, variable: usize) {
@@ -68,15 +70,15 @@ impl Run {
     }
 }
 
-impl<'a> Trail<'a> {
+impl<'a> ThreadRows<'a> {
     fn rows_of(self, variable: usize) -> impl DoubleEndedIterator<Item = &'a [Value]> {
         let mut start = self.first;
-        let chunk = |(taker, count): &(u32, u32)| {
+        let own_range = |(taker, count): &(u32, u32)| {
             start += u64::from(*count);
             (*taker as usize == variable).then_some(start - u64::from(*count)..start)
         };
-        let stretches = SmallVec::<[_; 2]>::from_iter(self.run.path.iter().filter_map(chunk));
-        stretches.into_iter().flatten().map(|number| self.rows.row(number))
+        let ranges = SmallVec::<[_; 2]>::from_iter(self.thread.path.iter().filter_map(own_range));
+        ranges.into_iter().flatten().map(|number| self.rows.row(number))
     }
 
     /// A row with these captures in their slots.
@@ -86,7 +88,7 @@ impl<'a> Trail<'a> {
             let value = |row: &[Value]| field.map_or(Value::Bool(true), |field| row[field].clone());
             let mut values = self.rows_of(variable).map(value);
             bound[slot] = if is_list {
-                cx.budget.spend(self.run.len() / ROWS_READ_A_STEP);
+                cx.budget.charge(self.thread.len() / ROWS_READ_PER_STEP);
                 Some(Vec::from_iter(values)).filter(|values| !values.is_empty()).into()
             } else {
                 values.next_back().into()
@@ -97,17 +99,22 @@ impl<'a> Trail<'a> {
 }
 
 impl Recognize {
-    /// The positions where a run may put the partition's newest row, the preferred first.
+    /// The positions at which a thread may take the partition's newest row, in order of preference.
     #[inline]
-    pub(super) fn openings(&self, trail: Trail, cx: &mut KeyContext) -> SmallVec<[usize; 4]> {
+    pub(super) fn next_positions(
+        &self,
+        path: ThreadRows,
+        cx: &mut KeyContext,
+    ) -> SmallVec<[usize; 4]> {
         let automaton = &self.plan.automaton;
-        let next = trail.run.position.map_or(&automaton.starts, |at| &automaton.positions[at].next);
-        let (row, mut open) = (trail.rows.latest(0).unwrap_or_default(), SmallVec::new());
+        let next =
+            path.thread.position.map_or(&automaton.starts, |at| &automaton.positions[at].next);
+        let (row, mut open) = (path.rows.latest(0).unwrap_or_default(), SmallVec::new());
         for &position in next {
             let Definition { condition, captures } =
                 &self.definitions[automaton.positions[position].variable];
             cx.budget.step();
-            let bound = (!captures.is_empty()).then(|| trail.bound(captures, self.plan.width, cx));
+            let bound = (!captures.is_empty()).then(|| path.bound(captures, self.plan.width, cx));
             let bound = bound.as_deref().unwrap_or_default();
             if passes(condition, &Env { row, bound, ..cx.env() }) {
                 open.push(position);
@@ -116,14 +123,12 @@ impl Recognize {
         open
     }
 
-    pub(super) fn measure(&self, trail: Trail, cx: &mut KeyContext) -> SharedRow {
-        let (bound, env) = (trail.bound(&self.measured, self.plan.width, cx), cx.env());
+    pub(super) fn measure(&self, path: ThreadRows, cx: &mut KeyContext) -> SharedRow {
+        let (bound, env) = (path.bound(&self.measured, self.plan.width, cx), cx.env());
         let accumulators = Vec::from_iter(
-            self.accumulators
-                .iter()
-                .map(|(of, accumulator)| accumulator.fold(trail.rows_of(*of), &env)),
+            self.accumulators.iter().map(|(of, it)| it.aggregate_rows(path.rows_of(*of), &env)),
         );
-        cx.budget.spend(accumulators.len() * trail.run.len() / ROWS_READ_A_STEP);
+        cx.budget.charge(accumulators.len() * path.thread.len() / ROWS_READ_PER_STEP);
         let env = &Env { row: &bound, accumulators: Accumulators::General(&accumulators), ..env };
         cx.rows.make(|row| {
             row.iter_mut().zip(&self.measures).for_each(|(slot, it)| *slot = it.get(env))

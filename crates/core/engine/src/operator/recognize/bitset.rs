@@ -1,5 +1,5 @@
-//! The short way through a `match_recognize` whose earliest match wins, and whose definitions read
-//! only the row and `prev`.
+//! A bit-parallel NFA, for a `match_recognize` whose earliest match wins, and whose definitions
+//! read only the row and `prev`.
 //!
 //! All of a partition's attempts are then just one set of positions. Where a match began, and which
 //! variable took which row, is worked out backwards from the positions that each row took.
@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::Recognize;
-use super::arrivals::Arrivals;
-use super::attempt::Run;
+use super::attempt::Thread;
+use super::row_buffer::RowBuffer;
 use crate::collections::{each_bit, pack, prefetch, take, unpack};
 use crate::context::BudgetTracker;
 use crate::expr::{CompiledExpr, Env, Predicate, passes};
@@ -22,28 +22,28 @@ use crate::operator::key_context::{KeyContext, MatchSignal};
 /// A bit for each position of the automaton.
 type Positions = u32;
 
-/// Every event moves all the values that `prev` remembers.
-const MOST_REMEMBERED: usize = 8;
+/// Every event shifts all the values that `prev` remembers, so there must be few.
+const MAX_REMEMBERED: usize = 8;
 
-/// How much room a log is given beyond its need, or a quarter if that is more.
+/// A log's spare capacity: this much, or a quarter of its length if that is more.
 const SLACK_BYTES: usize = 24;
 
-/// A log with more room than this gives it back when its rows go.
-const ROOMY_BYTES: usize = 128;
+/// An empty log with more spare capacity than this is shrunk.
+const MAX_SPARE_BYTES: usize = 128;
 
 const FEW_VARIABLES: usize = 4;
 
 const END_BYTES: usize = 8;
 
 pub(crate) struct BitsetNfa {
-    /// Each variable's definition, with the positions that it has.
+    /// Each variable's definition, and its positions in the automaton.
     variables: Vec<(Option<Predicate>, Positions)>,
-    /// By position, those that may follow it and those that it may follow.
+    /// By position, its successors and its predecessors.
     next: Vec<Positions>,
     before: Vec<Positions>,
     starts: Positions,
     finals: Positions,
-    /// What `prev` reads, with how many of its values are remembered.
+    /// Each expression that `prev` reads, with how many of its values are remembered.
     previous: Vec<(CompiledExpr, usize)>,
     remembered: usize,
     /// The fields that the measures read.
@@ -52,7 +52,7 @@ pub(crate) struct BitsetNfa {
     usual_bytes: usize,
 }
 
-/// One partition, in bytes:
+/// One partition's state, packed into bytes:
 ///
 /// 1. rows, each as the positions that it has taken and its kept fields
 /// 2. the values that `prev` remembers, oldest first
@@ -66,7 +66,7 @@ fn set_of(positions: &[usize]) -> Positions {
 
 /// The union of a table's sets for these positions.
 #[inline(always)]
-fn joined(table: &[Positions], positions: Positions) -> Positions {
+fn union_of(table: &[Positions], positions: Positions) -> Positions {
     each_bit(positions.into()).fold(0, |all, position| all | table[position])
 }
 
@@ -94,7 +94,7 @@ impl BitsetNfa {
             return Err("a definition reads earlier rows of the match");
         } else if positions.len() > Positions::BITS as usize {
             return Err("the pattern has over 32 positions");
-        } else if remembered().any(|back| back == 0 || back > MOST_REMEMBERED)
+        } else if remembered().any(|back| back == 0 || back > MAX_REMEMBERED)
             || !plan.previous.iter().all(|previous| is_timeless(&previous.value))
         {
             return Err("`prev` reads more than the fields of the last 8 rows");
@@ -103,40 +103,38 @@ impl BitsetNfa {
         }
         let read = Vec::from_iter(plan.measures.iter().flat_map(Expr::fields));
         let measured = plan.captures.iter().filter(|it| read.contains(&it.slot));
-        let those = |wanted: &dyn Fn(&plan::Position) -> bool| {
+        let positions_where = |wanted: &dyn Fn(&plan::Position) -> bool| {
             set_of(&Vec::from_iter((0..positions.len()).filter(|at| wanted(&positions[*at]))))
         };
         let variable = |(number, condition): (usize, &Option<Expr>)| {
-            let condition =
-                condition.clone().map(|it| reading_remembered(it, &plan.previous, &previous));
-            (Predicate::of_all(&condition), those(&|position| position.variable == number))
+            let condition = condition.clone().map(|it| rewrite_prev(it, &plan.previous, &previous));
+            (
+                Predicate::of_all(&condition),
+                positions_where(&|position| position.variable == number),
+            )
         };
-        let folded = plan
-            .accumulators
-            .iter()
-            .flat_map(|(_, accumulator)| accumulator.exprs())
-            .flat_map(Expr::fields);
-        let mut kept = Vec::from_iter(measured.filter_map(|it| it.field).chain(folded));
+        let aggregated =
+            plan.accumulators.iter().flat_map(|(_, it)| it.exprs()).flat_map(Expr::fields);
+        let mut kept = Vec::from_iter(measured.filter_map(|it| it.field).chain(aggregated));
         kept.sort_unstable();
         kept.dedup();
         Ok(Self {
             variables: plan.conditions.iter().enumerate().map(variable).collect(),
             next: positions.iter().map(|position| set_of(&position.next)).collect(),
-            before: (0..positions.len()).map(|at| those(&|it| it.next.contains(&at))).collect(),
-            starts: set_of(&plan.automaton.starts),
-            finals: those(&|position| position.is_final),
-            previous: previous
-                .iter()
-                .map(|it| CompiledExpr::new(&it.value))
-                .zip(remembered())
+            before: (0..positions.len())
+                .map(|at| positions_where(&|it| it.next.contains(&at)))
                 .collect(),
+            starts: set_of(&plan.automaton.starts),
+            finals: positions_where(&|position| position.is_final),
+            previous: previous.iter().map(|it| (CompiledExpr::new(&it.value), it.back)).collect(),
             remembered: remembered().sum(),
             usual_bytes: 4 + 9 * (kept.len() + remembered().sum::<usize>()) + END_BYTES,
             kept,
         })
     }
 
-    /// Takes in the row. If that ends a match, it leaves the log as it was and gives its positions.
+    /// Processes a row. If the row completes a match, returns the positions that it takes, and
+    /// leaves the log unchanged.
     #[inline(always)]
     pub(super) fn step(
         &self,
@@ -152,25 +150,27 @@ impl BitsetNfa {
         for value in &mut *remembered {
             if packed.is_empty() { *value = Value::Null } else { unpack(&mut packed, value) }
         }
-        let (env, open) = (&Env { bound: remembered, ..env }, joined(&self.next, last));
-        let taken = self.met(open | self.starts, env);
+        let (env, open) = (&Env { bound: remembered, ..env }, union_of(&self.next, last));
+        let taken = self.satisfied(open | self.starts, env);
         if taken & self.finals != 0 {
             return Some(taken);
         }
-        budget.spend(1);
-        // With no attempt going on, no row is needed any more.
+        budget.charge(1);
+        // If no attempt continues, no earlier row is needed any more.
         log.0.truncate(std::hint::select_unpredictable(taken & open != 0, rows.len(), 0));
         let capacity = log.0.capacity();
         if (capacity - log.0.len() < self.usual_bytes)
-            | ((capacity > self.usual_bytes + ROOMY_BYTES) & log.0.is_empty())
+            | ((capacity > self.usual_bytes + MAX_SPARE_BYTES) & log.0.is_empty())
         {
-            self.make_room(&mut log.0);
+            self.resize_log(&mut log.0);
         }
         if taken != 0 {
             let before = log.0.len();
             self.append_row(taken, env.row, &mut log.0);
-            // Whenever they have doubled, the rows before the oldest attempt go.
-            if log.0.len() >= ROOMY_BYTES && log.0.len().leading_zeros() < before.leading_zeros() {
+            // Each time the log has doubled, drop the rows before the oldest attempt.
+            if log.0.len() >= MAX_SPARE_BYTES
+                && log.0.len().leading_zeros() < before.leading_zeros()
+            {
                 log.0.drain(..self.earliest_start(&log.0, taken));
             }
         }
@@ -178,20 +178,21 @@ impl BitsetNfa {
         None
     }
 
-    /// Whether every row leaves something on a log.
+    /// Whether the rule uses `prev`, so that no log is empty after a row.
     pub(super) fn remembers(&self) -> bool {
         self.remembered > 0
     }
 
-    /// Fits a log's memory to its rows and one more.
+    /// Resizes a log's capacity to hold its rows and one more.
     #[inline(never)]
-    fn make_room(&self, rows: &mut Vec<u8>) {
+    fn resize_log(&self, rows: &mut Vec<u8>) {
         let room = self.usual_bytes + SLACK_BYTES.max(rows.len() / 4);
         rows.shrink_to(rows.len() + room);
         rows.reserve_exact(room);
     }
 
-    /// Where the first row starts from which there is a way to one of these positions of the last.
+    /// The byte offset of the earliest row from which a path leads to one of `ends` at the last
+    /// row.
     fn earliest_start(&self, rows: &[u8], mut ends: Positions) -> usize {
         let (mut packed, mut taken) = (rows, SmallVec::<[(usize, Positions); 16]>::new());
         while !packed.is_empty() {
@@ -200,29 +201,30 @@ impl BitsetNfa {
         }
         taken.into_iter().rfold(rows.len(), |earliest, (start, positions)| {
             let viable = positions & ends;
-            ends = joined(&self.before, viable);
+            ends = union_of(&self.before, viable);
             if viable & self.starts != 0 { start } else { earliest }
         })
     }
 
-    /// Of two attempts at one position, only the earlier counts. The later could never be reported.
+    /// The number of open attempts. Of two at one position only the earlier counts, as the later
+    /// could never be reported.
     pub(super) fn attempts(&self, log: &RowLog) -> usize {
         let (rows, _, last) = log.parts();
         let starts = each_bit(last.into()).map(|at| self.earliest_start(rows, 1 << at));
         BTreeSet::from_iter(starts).len()
     }
 
-    /// Those of the wanted positions whose definitions the row meets.
+    /// The `wanted` positions whose definitions the row satisfies.
     #[inline(always)]
-    fn met(&self, wanted: Positions, env: &Env) -> Positions {
-        // Which are wanted cannot be predicted, so it is quicker to ask all of a few.
-        let (asks_all, mut met) = (self.variables.len() <= FEW_VARIABLES, 0);
+    fn satisfied(&self, wanted: Positions, env: &Env) -> Positions {
+        // Branches on `wanted` are unpredictable, so with few variables it is quicker to test all.
+        let (asks_all, mut satisfied) = (self.variables.len() <= FEW_VARIABLES, 0);
         for (test, own) in &self.variables {
             if asks_all || own & wanted != 0 {
-                met |= own * u32::from(passes(test, env));
+                satisfied |= own * u32::from(passes(test, env));
             }
         }
-        met & wanted
+        satisfied & wanted
     }
 
     #[inline(always)]
@@ -233,7 +235,7 @@ impl BitsetNfa {
         }
     }
 
-    /// Ends a log that has its rows.
+    /// Appends the second and third parts of a log, after its rows.
     #[inline(always)]
     fn append_rest(&self, env: &Env, last: Positions, log: &mut Vec<u8>) {
         let (rows_end, mut older) = (log.len(), env.bound);
@@ -258,12 +260,8 @@ fn are_alike(a: &plan::Prior, b: &plan::Prior) -> bool {
     (a.back, &a.value) == (b.back, &b.value)
 }
 
-/// Has each `prev` read the oldest of the values that are remembered for it.
-fn reading_remembered(
-    mut condition: Expr,
-    all: &[plan::Prior],
-    different: &[&plan::Prior],
-) -> Expr {
+/// Rewrites each `prev` in a condition to read the oldest value that is remembered for it.
+fn rewrite_prev(mut condition: Expr, all: &[plan::Prior], different: &[&plan::Prior]) -> Expr {
     condition.replace(&mut |expr| {
         let own = all.iter().find(|it| expr.op == Op::Field(it.slot))?;
         let earlier = different.iter().take_while(|it| !are_alike(it, own));
@@ -300,54 +298,55 @@ impl RowLog {
 
 impl Recognize {
     #[inline]
-    pub(super) fn offer_scan(
+    pub(super) fn offer_bitset(
         &self,
-        scan: &BitsetNfa,
+        nfa: &BitsetNfa,
         log: &mut RowLog,
         event: &[Value],
         cx: &mut KeyContext,
     ) {
         let env = Env { row: event, ..cx.env() };
-        let Some(ends) = scan.step(log, env, &mut cx.scratch.remembered, cx.budget) else {
+        let Some(ends) = nfa.step(log, env, &mut cx.scratch.remembered, cx.budget) else {
             return;
         };
         let mut rows = log.parts().0.to_vec();
-        scan.append_row(ends, event, &mut rows);
+        nfa.append_row(ends, event, &mut rows);
         log.0.clear();
-        scan.append_rest(&Env { bound: &cx.scratch.remembered, ..env }, 0, &mut log.0);
-        let start = scan.earliest_start(&rows, ends & scan.finals);
-        self.report_scanned(scan, &rows[start..], event.len(), cx);
+        nfa.append_rest(&Env { bound: &cx.scratch.remembered, ..env }, 0, &mut log.0);
+        let start = nfa.earliest_start(&rows, ends & nfa.finals);
+        self.report_bitset_match(nfa, &rows[start..], event.len(), cx);
     }
 
-    /// Takes the preferred way through the automaton that ends with the last of the rows.
+    /// Reports the match that is the preferred path through the automaton over all of these rows.
     #[inline(never)]
-    fn report_scanned(
+    fn report_bitset_match(
         &self,
-        scan: &BitsetNfa,
+        nfa: &BitsetNfa,
         mut packed: &[u8],
         width: usize,
         cx: &mut KeyContext,
     ) {
-        let (mut rows, mut row) = (Arrivals::default(), vec![Value::Null; width]);
+        let (mut rows, mut row) = (RowBuffer::default(), vec![Value::Null; width]);
         let mut viable = SmallVec::<[Positions; 16]>::new();
         while !packed.is_empty() {
             viable.push(word(&mut packed));
-            scan.kept.iter().for_each(|field| unpack(&mut packed, &mut row[*field]));
+            nfa.kept.iter().for_each(|field| unpack(&mut packed, &mut row[*field]));
             rows.push(&row, &[]);
         }
-        cx.budget.spend(viable.len());
-        let mut ends = scan.finals;
+        cx.budget.charge(viable.len());
+        let mut ends = nfa.finals;
         for positions in viable.iter_mut().rev() {
             *positions &= ends;
-            ends = joined(&scan.before, *positions);
+            ends = union_of(&nfa.before, *positions);
         }
-        let (automaton, mut run) = (&self.plan.automaton, Run::default());
+        let (automaton, mut thread) = (&self.plan.automaton, Thread::default());
         for positions in viable {
-            let next = run.position.map_or(&automaton.starts, |at| &automaton.positions[at].next);
+            let next =
+                thread.position.map_or(&automaton.starts, |at| &automaton.positions[at].next);
             let at = *next.iter().find(|at| positions & 1 << **at != 0).expect("the rows match");
-            run.take(at, automaton.positions[at].variable);
+            thread.take(at, automaton.positions[at].variable);
         }
-        let row = self.measure(run.over(&rows, 0), cx);
+        let row = self.measure(thread.over(&rows, 0), cx);
         cx.signals.push(MatchSignal::Complete(row, None));
     }
 }

@@ -1,13 +1,13 @@
-//! `match_recognize`
+//! `match_recognize`, run as a nondeterministic finite automaton (NFA).
 //!
-//! A partition keeps its rows from the beginning of its oldest attempt. Each row may begin an
-//! attempt, which has a run for each way in which the rows since then fit the pattern. Where
-//! nobody follows the attempts, most patterns take the [`scan`] instead.
+//! A partition keeps its rows from the start of its oldest attempt. Each row may begin an attempt,
+//! which has a thread for each way in which the rows since then fit the pattern. Where progress is
+//! not reported, most patterns run on the [`bitset`] NFA instead.
 
-mod arrivals;
 mod attempt;
 pub(crate) mod bitset;
 mod partition;
+mod row_buffer;
 
 use portent_event::{Timestamp, Value};
 use portent_plan::{self as plan, Budget, RemovalOrder, Skip};
@@ -31,19 +31,20 @@ pub(crate) struct Recognize {
     measures: Vec<CompiledExpr>,
     /// The captures that the measures read.
     measured: Vec<plan::Capture>,
-    /// Whether two runs at one position go on alike, whatever they have taken.
+    /// Whether two threads at one position behave alike from then on, whatever rows they have
+    /// taken.
     is_memoryless: bool,
-    /// Whether, of two such runs, the one that began later can then never be reported.
+    /// Whether, of two such threads, the one that began later can never be reported.
     earliest_wins: bool,
     bitset: Option<BitsetNfa>,
     /// Whether a new key runs on the bit-set automaton.
     starts_as_bitset: bool,
-    most_keys: usize,
+    max_keys: usize,
 }
 
 struct Definition {
     condition: Option<Predicate>,
-    /// Those that it reads.
+    /// The captures that the condition reads.
     captures: Vec<plan::Capture>,
 }
 
@@ -91,7 +92,7 @@ impl Recognize {
             measured,
             is_memoryless,
             earliest_wins,
-            most_keys: budget.keys,
+            max_keys: budget.keys,
             plan: plan.clone(),
         }
     }
@@ -106,7 +107,7 @@ impl Recognize {
         matches!(state, RecognizeState::Attempts(_)) || self.bitset.is_some()
     }
 
-    pub(crate) fn blank(&self) -> RecognizeState {
+    pub(crate) fn fresh(&self) -> RecognizeState {
         if self.starts_as_bitset {
             return RecognizeState::Bitset(RowLog::default());
         }
@@ -117,20 +118,23 @@ impl Recognize {
     #[inline]
     pub(crate) fn offer(&self, state: &mut RecognizeState, event: &[Value], cx: &mut KeyContext) {
         match state {
-            // It has been restored from an engine that followed none.
+            // The state was restored from an engine that planned a bit-set NFA, and is now empty.
             RecognizeState::Bitset(log) if !self.starts_as_bitset && log.is_idle() => {
-                *state = self.blank();
+                *state = self.fresh();
                 self.offer(state, event, cx)
             }
-            RecognizeState::Bitset(log) => {
-                self.offer_scan(self.bitset().expect("only a scan has tapes"), log, event, cx)
-            }
-            RecognizeState::Attempts(state) => self.follow(state, event, cx),
+            RecognizeState::Bitset(log) => self.offer_bitset(
+                self.bitset().expect("only a bit-set NFA has a row log"),
+                log,
+                event,
+                cx,
+            ),
+            RecognizeState::Attempts(state) => self.offer_attempts(state, event, cx),
         }
     }
 
     #[inline(never)]
-    fn follow(&self, state: &mut Partitions, event: &[Value], cx: &mut KeyContext) {
+    fn offer_attempts(&self, state: &mut Partitions, event: &[Value], cx: &mut KeyContext) {
         state.arrivals += 1;
         let all = match &mut state.partitions {
             MaybeKeyed::Single(partition) => {
@@ -145,7 +149,7 @@ impl Recognize {
         if all[slot].is_idle() {
             all.remove(slot);
         }
-        for slot in all.beyond(self.most_keys) {
+        for slot in all.eviction_candidates(self.max_keys) {
             let attempts = all[slot].abandon(cx);
             all.evict(slot);
             cx.budget.count_evicted_parts(1);
@@ -157,7 +161,7 @@ impl Recognize {
     pub(crate) fn abandon(&self, state: &mut RecognizeState, cx: &mut KeyContext) -> usize {
         let state = match state {
             RecognizeState::Bitset(log) => {
-                return self.bitset().map_or(0, |scan| scan.attempts(&std::mem::take(log)));
+                return self.bitset().map_or(0, |nfa| nfa.attempts(&std::mem::take(log)));
             }
             RecognizeState::Attempts(state) => state,
         };
@@ -172,10 +176,12 @@ impl Recognize {
     pub(crate) fn fire_timers(&self, state: &mut RecognizeState, cx: &mut KeyContext) {
         let RecognizeState::Attempts(state) = state else { return };
         match &mut state.partitions {
-            MaybeKeyed::Single(partition) => self.pass_time(partition, state.arrivals, cx),
+            MaybeKeyed::Single(partition) => {
+                self.fire_partition_timers(partition, state.arrivals, cx)
+            }
             MaybeKeyed::ByKey(all) => {
                 while let Some(slot) = all.timers().first_due(cx.now) {
-                    self.pass_time(&mut all[slot], state.arrivals, cx);
+                    self.fire_partition_timers(&mut all[slot], state.arrivals, cx);
                     all.set_timer(slot, all[slot].due);
                     if all[slot].is_idle() {
                         all.remove(slot);
@@ -187,17 +193,18 @@ impl Recognize {
 }
 
 impl RecognizeState {
-    /// The fast path. Returns false, having done nothing, if the row ends a match or could leave the state idle.
+    /// Processes a row on the fast path. Returns false, having done nothing, if the row ends a
+    /// match or could leave the state idle.
     #[inline(always)]
     pub(crate) fn try_fast_path(
         &mut self,
-        scan: &BitsetNfa,
+        nfa: &BitsetNfa,
         env: Env,
         remembered: &mut Vec<Value>,
         budget: &mut BudgetTracker,
     ) -> bool {
         let Self::Bitset(log) = self else { return false };
-        scan.remembers() && scan.step(log, env, remembered, budget).is_none()
+        nfa.remembers() && nfa.step(log, env, remembered, budget).is_none()
     }
 
     #[inline]
@@ -213,7 +220,7 @@ impl RecognizeState {
     pub(crate) fn is_idle(&self) -> bool {
         match self {
             Self::Bitset(log) => log.is_idle(),
-            Self::Attempts(state) => state.partitions.all(Partition::is_idle),
+            Self::Attempts(state) => state.partitions.is_idle(Partition::is_idle),
         }
     }
 

@@ -1,10 +1,11 @@
-//! Tells what each reading says of the condition behind a rule's alarm, while there is one.
+//! Gives verdicts: what each event says about the condition behind a rule's alarm.
 
 use portent_alarm::Verdict;
 use portent_event::{Event, EventType, Timestamp, Value};
 use portent_plan::{self as plan, EvaluatedOn, Expr, Threshold, decide};
 
 use crate::collections::Key;
+use crate::context::output::Sink;
 use crate::context::{ConditionVerdict, Output, Row, digest_of};
 use crate::expr::{CompiledExpr, Env, Predicate, StoreView, key_of, passes};
 
@@ -22,17 +23,18 @@ pub(crate) struct CriterionEvaluator {
     values: Vec<Value>,
 }
 
-/// A judge that needs nothing of its rule's state, and so sees the events that fail its filter.
+/// A criterion that needs none of its rule's state, and so also sees events that fail the filter.
 pub(crate) struct EventCriterion {
     ty: EventType,
     key: Vec<usize>,
     /// The selectors that need neither a key nor a store.
     plain_selectors: Option<Predicate>,
-    judge: CriterionEvaluator,
+    evaluator: CriterionEvaluator,
 }
 
 impl CriterionEvaluator {
-    /// That for the rows or the results of a rule's stage, if it needs one.
+    /// The criterion that is evaluated on the window operator's rows or results, if the rule has
+    /// one.
     pub(crate) fn of_results(rule: usize, plan: &plan::Rule) -> Option<Self> {
         let is_its = |it: &plan::Criterion| {
             matches!(it.evaluated_on, EvaluatedOn::Row | EvaluatedOn::Result)
@@ -40,7 +42,7 @@ impl CriterionEvaluator {
         Some(Self::new(rule, plan, plan.criteria().iter().position(is_its)?))
     }
 
-    /// That for the rows that are about to enter it, if it needs one.
+    /// The criterion that is evaluated on rows before they enter the window, if the rule has one.
     pub(crate) fn of_arrivals(rule: usize, plan: &plan::Rule) -> Option<Self> {
         let criterion =
             plan.criteria().iter().position(|it| it.evaluated_on == EvaluatedOn::Arrival)?;
@@ -55,23 +57,16 @@ impl CriterionEvaluator {
             evaluated_on: own.evaluated_on,
             selectors: Predicate::of_all(&own.selectors),
             limits: own.limits.iter().map(Predicate::new).collect(),
-            threshold: own
-                .threshold
-                .as_ref()
-                .map(|(value, limit)| (CompiledExpr::new(value), *limit)),
+            threshold: own.threshold.as_ref().map(|(it, limit)| (CompiledExpr::new(it), *limit)),
             affirms: own.affirms,
-            columns: own
-                .columns
-                .iter()
-                .map(|column| column.as_ref().map(CompiledExpr::new))
-                .collect(),
+            columns: own.columns.iter().map(|it| it.as_ref().map(CompiledExpr::new)).collect(),
             series: CompiledExpr::all(&own.series),
             values: Vec::new(),
         }
     }
 
     #[inline(never)]
-    pub(crate) fn evaluate(&mut self, env: &Env, sink: &mut dyn FnMut(Output<'_>)) {
+    pub(crate) fn evaluate(&mut self, env: &Env, sink: Sink) {
         if !passes(&self.selectors, env) {
             return;
         }
@@ -104,7 +99,7 @@ impl EventCriterion {
             ty: plan.inputs[0].ty,
             key: plan.inputs[0].key.clone().unwrap_or_default(),
             plain_selectors: Predicate::of_all(selectors.filter(is_plain)),
-            judge: CriterionEvaluator::new(rule, plan, criterion),
+            evaluator: CriterionEvaluator::new(rule, plan, criterion),
         })
     }
 
@@ -114,18 +109,18 @@ impl EventCriterion {
         event: Event,
         now: Timestamp,
         stores: &StoreView,
-        sink: &mut dyn FnMut(Output<'_>),
+        sink: Sink,
     ) {
-        if self.may_judge(event, now) {
+        if self.may_give_verdict(event, now) {
             let key: Key = self.key.iter().map(|slot| event.values[*slot].clone()).collect();
             let env =
                 &Env { now, key: &key, row: event.values, stores: Some(stores), ..Env::default() };
-            self.judge.evaluate(env, sink);
+            self.evaluator.evaluate(env, sink);
         }
     }
 
     /// False if the event is sure to give no verdict.
-    pub(crate) fn may_judge(&self, event: Event, now: Timestamp) -> bool {
+    pub(crate) fn may_give_verdict(&self, event: Event, now: Timestamp) -> bool {
         event.ty == self.ty
             && passes(&self.plain_selectors, &Env { now, row: event.values, ..Env::default() })
     }

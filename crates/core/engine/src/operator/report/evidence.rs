@@ -1,4 +1,4 @@
-//! Puts one rule's rows and conditions into words.
+//! Builds evidence from one rule's rows and the source text of its conditions.
 
 use std::collections::BTreeMap;
 
@@ -11,28 +11,29 @@ use crate::expr::{CompiledExpr, Env, Predicate};
 
 pub(crate) struct EvidenceRecorder {
     steps: Vec<Step>,
-    /// None for a rule over a stream, whose rows are its events.
+    /// The pattern's text. `None` for a rule over a stream, whose rows are its events.
     pattern: Option<String>,
     links: Vec<(plan::StepSet, CompiledCondition)>,
     filter: Vec<CompiledCondition>,
     having: Vec<CompiledCondition>,
     accumulators: Vec<String>,
-    /// Of a row that no step has bound.
+    /// For rows that steps do not bind, such as a join's: each source's name, with its fields'
+    /// slots.
     parts: Vec<(String, Vec<(String, usize)>)>,
     alarm: Option<plan::Alarm>,
     /// The event that has just completed the pattern.
     pub(crate) completion: Option<EvidenceReading>,
-    /// Present if every test of `having` is to be recorded, whatever comes of it.
+    /// `Some` if every evaluation of `having` is recorded, whatever its result, for a why query.
     pub(crate) traces: Option<Vec<HavingTrace>>,
 }
 
 pub(crate) struct HavingTrace {
     pub(crate) time: Timestamp,
     pub(crate) holds: bool,
-    /// The key and the group that were judged.
+    /// The key and the group on which `having` was evaluated.
     pub(crate) series: Vec<Value>,
     pub(crate) conditions: Vec<EvidenceCondition>,
-    /// Those of the row that was judged, unless a whole group was.
+    /// The events in the row that was tested. Empty if a whole group was.
     pub(crate) readings: Vec<EvidenceReading>,
 }
 
@@ -43,11 +44,11 @@ struct Step {
     conditions: Vec<CompiledCondition>,
     /// The slot of each field that is bound. The field after the last is the time.
     slots: BTreeMap<usize, usize>,
-    /// Whether every match has taken it once.
+    /// Whether every match takes this step exactly once.
     is_certain: bool,
 }
 
-/// A condition, ready to be evaluated.
+/// A condition's source text, with its compiled test and terms.
 pub(crate) struct CompiledCondition {
     clause: Clause,
     text: String,
@@ -58,16 +59,8 @@ pub(crate) struct CompiledCondition {
 impl CompiledCondition {
     fn new(condition: &plan::ConditionText) -> Self {
         let plan::ConditionText { clause, text, test, terms } = condition.clone();
-        let compiled = |(text, value)| {
-            let getter = CompiledExpr::new(&value);
-            (text, value, getter)
-        };
-        Self {
-            clause,
-            text,
-            test: Predicate::new(&test),
-            terms: terms.into_iter().map(compiled).collect(),
-        }
+        let terms = terms.into_iter().map(|(text, it)| (text, it.clone(), CompiledExpr::new(&it)));
+        Self { clause, text, test: Predicate::new(&test), terms: terms.collect() }
     }
 
     fn all(conditions: &[plan::ConditionText]) -> Vec<Self> {
@@ -75,23 +68,28 @@ impl CompiledCondition {
     }
 
     pub(crate) fn evaluate(&self, env: &Env) -> EvidenceCondition {
-        EvidenceCondition { holds: self.test.holds(env), ..self.recall(env, |_| true) }
+        EvidenceCondition { holds: self.test.holds(env), ..self.describe_held(env, |_| true) }
     }
 
-    /// As one that has held, with the terms that `env` still has all the parts of.
-    fn recall(&self, env: &Env, has: impl Fn(&Op) -> bool) -> EvidenceCondition {
+    /// Describes the condition as having held. It shows only the terms whose every operation `has`
+    /// accepts, as `env` may no longer have the others' inputs.
+    fn describe_held(&self, env: &Env, has: impl Fn(&Op) -> bool) -> EvidenceCondition {
         let known = self.terms.iter().filter(|(_, value, _)| !value.contains(|op| !has(op)));
-        let values = known.map(|(text, _, getter)| (text.clone(), getter.get(env))).collect();
+        let values = known.map(|(text, _, compiled)| (text.clone(), compiled.get(env))).collect();
         EvidenceCondition { clause: self.clause, text: self.text.clone(), holds: true, values }
     }
 
-    /// Whether it reads what other steps have bound.
+    /// Whether the condition reads what other steps have bound.
     pub(crate) fn needs_attempt(&self) -> bool {
-        self.terms.iter().any(|(_, value, _)| value.contains(|op| matches!(op, Op::Bound(_))))
+        self.has_op(|op| matches!(op, Op::Bound(_)))
+    }
+
+    fn has_op(&self, is_wanted: fn(&Op) -> bool) -> bool {
+        self.terms.iter().any(|(_, value, _)| value.contains(is_wanted))
     }
 }
 
-/// A repeated step's fields are found in their lists.
+/// The slot of each field that a step binds. For a repeated step, that is the slot of a list.
 fn slots_of(source: &MatchSpec, step: usize) -> BTreeMap<usize, usize> {
     let (bindings, nodes): (&[Binding], &[Node]) = match source {
         MatchSpec::Stream | MatchSpec::Join(_) | MatchSpec::Recognize(_) => (&[], &[]),
@@ -153,40 +151,36 @@ impl EvidenceRecorder {
         self.alarm.as_ref().filter(|alarm| alarm.may_raise(values))?;
         let mut conditions = Vec::new();
         if let Some(text) = self.pattern.clone() {
-            conditions.push(EvidenceCondition {
-                clause: Clause::Pattern,
-                text,
-                holds: true,
-                values: Vec::new(),
-            });
+            let clause = Clause::Pattern;
+            conditions.push(EvidenceCondition { clause, text, holds: true, values: Vec::new() });
         }
         if lineage.cause == Cause::Arrival {
             conditions.extend(self.steps_taken(env));
-            conditions.extend(self.filter.iter().map(|probe| probe.evaluate(env)));
+            conditions.extend(self.filter.iter().map(|condition| condition.evaluate(env)));
         }
-        conditions.extend(self.having.iter().map(|probe| probe.evaluate(env)));
+        conditions.extend(self.having.iter().map(|condition| condition.evaluate(env)));
 
         let (earlier, omitted) = lineage.earlier_rows(env);
-        let mut readings = Vec::from_iter(earlier.iter().flat_map(|row| self.held(row)));
-        readings.extend(self.row_at_hand(env, lineage.cause));
+        let mut readings = Vec::from_iter(earlier.iter().flat_map(|row| self.describe_row(row)));
+        readings.extend(self.current_row(env, lineage.cause));
         readings.extend(self.completion.clone());
         Some(Evidence::new(conditions, readings, omitted))
     }
 
-    /// Records a test of `having`, if those are wanted.
+    /// Records an evaluation of `having`, if traces are kept.
     pub(crate) fn record(&mut self, env: &Env, cause: Cause, holds: bool) {
-        let Some(mut verdicts) = self.traces.take() else { return };
-        verdicts.push(HavingTrace {
+        let Some(mut traces) = self.traces.take() else { return };
+        traces.push(HavingTrace {
             time: env.now,
             holds,
             series: [env.key, env.group_key].concat(),
-            conditions: self.having.iter().map(|probe| probe.evaluate(env)).collect(),
-            readings: self.row_at_hand(env, cause),
+            conditions: self.having.iter().map(|condition| condition.evaluate(env)).collect(),
+            readings: self.current_row(env, cause),
         });
-        self.traces = Some(verdicts);
+        self.traces = Some(traces);
     }
 
-    fn row_at_hand(&self, env: &Env, cause: Cause) -> Vec<EvidenceReading> {
+    fn current_row(&self, env: &Env, cause: Cause) -> Vec<EvidenceReading> {
         match cause {
             Cause::Arrival => self.readings(env.row, Some(env.now)),
             Cause::Departure => self.readings(env.row, None),
@@ -194,20 +188,17 @@ impl EvidenceRecorder {
         }
     }
 
-    /// The conditions of the steps that every match takes, with what is left of their values.
+    /// The conditions of the steps that every match takes, with those of their values that are
+    /// still known.
     fn steps_taken(&self, env: &Env) -> Vec<EvidenceCondition> {
         // A store may have changed since a filter read it.
         let is_stored = |op: &Op| matches!(op, Op::Lookup(_));
         if self.pattern.is_none() {
-            let account = |probe: &CompiledCondition| match probe
-                .terms
-                .iter()
-                .any(|(_, value, _)| value.contains(is_stored))
-            {
-                true => probe.recall(env, |op| !is_stored(op)),
-                false => probe.evaluate(env),
+            let describe = |condition: &CompiledCondition| match condition.has_op(is_stored) {
+                true => condition.describe_held(env, |op| !is_stored(op)),
+                false => condition.evaluate(env),
             };
-            return self.steps[0].conditions.iter().map(account).collect();
+            return self.steps[0].conditions.iter().map(describe).collect();
         }
         let (mut conditions, mut taken) = (Vec::new(), 0);
         for (number, step) in self.steps.iter().enumerate().filter(|(_, step)| step.is_certain) {
@@ -218,8 +209,8 @@ impl EvidenceRecorder {
                 other => *other != Op::Now && !is_stored(other),
             };
             let env = &Env { row: &event, bound: env.row, ..*env };
-            let probes = step.conditions.iter().chain(self.links_completed(number, taken));
-            conditions.extend(probes.map(|probe| probe.recall(env, has)));
+            let own = step.conditions.iter().chain(self.links_completed(number, taken));
+            conditions.extend(own.map(|condition| condition.describe_held(env, has)));
             taken |= 1 << number;
         }
         conditions
@@ -229,19 +220,17 @@ impl EvidenceRecorder {
         &self.steps[step].conditions
     }
 
-    /// Those that are tested when a step follows these others.
+    /// The conditions between steps that are tested when `step` follows the steps in `taken`.
     pub(crate) fn links_completed(
         &self,
         step: usize,
         taken: plan::StepSet,
     ) -> impl Iterator<Item = &CompiledCondition> {
-        self.links
-            .iter()
-            .filter(move |(steps, _)| steps & !taken == 1 << step)
-            .map(|(_, link)| link)
+        let completed = self.links.iter().filter(move |(steps, _)| steps & !taken == 1 << step);
+        completed.map(|(_, link)| link)
     }
 
-    /// A whole event of a step's type.
+    /// Describes a whole event of a step's type.
     pub(crate) fn event(
         &self,
         step: usize,
@@ -252,7 +241,7 @@ impl EvidenceRecorder {
         EvidenceReading { source: ty.clone(), time, values: named(fields.iter().zip(event)) }
     }
 
-    /// The events in a row. `time` is when the row was made.
+    /// Describes the events in a row. `time` is when the row was made.
     pub(crate) fn readings(&self, row: &[Value], time: Option<Timestamp>) -> Vec<EvidenceReading> {
         if self.pattern.is_none() {
             return vec![self.event(0, row, time)];
@@ -279,24 +268,16 @@ impl EvidenceRecorder {
         readings
     }
 
-    fn held(
-        &self,
-        HeldRow { time, row, arguments: accumulators }: &HeldRow,
-    ) -> Vec<EvidenceReading> {
+    fn describe_row(&self, HeldRow { time, row, arguments }: &HeldRow) -> Vec<EvidenceReading> {
         let mut readings = self.readings(row, *time);
         if readings.is_empty() {
-            readings.push(EvidenceReading {
-                source: "match".to_owned(),
-                time: *time,
-                values: Vec::new(),
-            });
+            let source = "match".to_owned();
+            readings.push(EvidenceReading { source, time: *time, values: Vec::new() });
         }
         let values = &mut readings.last_mut().expect("there is one").values;
-        for (name, value) in named(
-            accumulators
-                .iter()
-                .map(|(accumulator, value)| (&self.accumulators[*accumulator], value)),
-        ) {
+        let arguments =
+            arguments.iter().map(|(number, value)| (&self.accumulators[*number], value));
+        for (name, value) in named(arguments) {
             if values.iter().all(|(known, _)| *known != name) {
                 values.push((name, value));
             }

@@ -1,4 +1,4 @@
-//! The rows behind a result, as far as its stage holds them anyway.
+//! The rows behind a result, as far as the window operator holds them anyway.
 
 use portent_event::{Timestamp, Value};
 
@@ -7,7 +7,7 @@ use crate::expr::Env;
 /// How far back a window that many groups share is searched for one group's rows.
 pub(crate) const MAX_ROWS_SEARCHED: usize = 4_096;
 
-/// Only references, so that it costs nothing until it is asked.
+/// Where a result came from. It holds only references, and so costs nothing until it is read.
 #[derive(Clone, Copy)]
 pub(crate) struct Lineage<'a> {
     pub(crate) cause: Cause,
@@ -15,24 +15,24 @@ pub(crate) struct Lineage<'a> {
     pub(crate) window: Option<&'a dyn HeldRows>,
 }
 
-/// Why a row is judged.
+/// Why `having` is evaluated.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Cause {
-    /// The row at hand has just come, and is whole.
+    /// The current row has just arrived, and has all of its fields.
     Arrival,
     /// A batch has been released.
     Batch,
     /// Rows have left the group.
     Expiry,
-    /// The row at hand is leaving, and is shown on the remove stream.
+    /// The current row is leaving, and is shown on the remove stream.
     Departure,
 }
 
 pub(crate) struct HeldRow<'a> {
     pub(crate) time: Option<Timestamp>,
-    /// Null but for the slots that are kept, and perhaps empty.
+    /// The row, with null in the slots that are not stored. It may be empty.
     pub(crate) row: &'a [Value],
-    /// What each accumulator took from it, of those that still know.
+    /// The value that each accumulator took from the row, for the accumulators that still have it.
     pub(crate) arguments: Vec<(usize, Value)>,
 }
 

@@ -1,4 +1,5 @@
-//! Tells whose alarms rested on state that is evicted, as what the rule says next is no news of them.
+//! Reports which alarms depended on evicted state, since the rule's later results say nothing
+//! reliable about them.
 
 use portent_event::Value;
 use portent_plan::{self as plan, Expr, Op, Placement};
@@ -10,25 +11,25 @@ use crate::context::{Loss, Output, Row, RuleContext};
 pub(crate) enum LossScope<'a> {
     /// One of the rule's own keys, with all that it holds.
     Key,
-    /// A group within it, by its key.
+    /// A group within a key, identified by its `group by` values.
     Group(&'a [Value]),
-    /// A `groupwin` within it, likewise.
+    /// A `groupwin` window within a key, identified by its values.
     Window(&'a [Value]),
-    /// Something less within it, such as a row or an attempt.
+    /// Something smaller within a key, such as a row or an attempt.
     Part,
 }
 
 /// Reports the losses of one rule.
 pub(crate) struct LossReporter {
     rule: usize,
-    columns: Vec<Parts>,
+    columns: Vec<KeyParts>,
     ends_its_alarms: bool,
-    /// Whether a `groupwin` has all the rows of its groups.
+    /// Whether each group's rows are all in one `groupwin` window.
     has_groups_in_windows: bool,
 }
 
-/// The part of each kind of key that a column holds.
-struct Parts {
+/// Which part of the rule's key, the group's key and the window's key a column equals.
+struct KeyParts {
     key: Option<usize>,
     group: Option<usize>,
     window: Option<usize>,
@@ -40,27 +41,24 @@ impl LossReporter {
         if !plan.ends_its_alarms() && !plan.clears_alarms() && !plan.may_feed() {
             return None;
         }
-        let (stage, is_keyed) = (&plan.windowing, matches!(plan.placement, Placement::PerKey(_)));
+        let plan::WindowSpec { group_by, windows, .. } = &plan.windowing;
+        let is_keyed = matches!(plan.placement, Placement::PerKey(_));
         let parts = |(column, value): (usize, &Expr)| {
             let value = match value.op {
-                Op::GroupKey(part) => stage.group_by.get(part).unwrap_or(value),
+                Op::GroupKey(part) => group_by.get(part).unwrap_or(value),
                 _ => value,
             };
-            Parts {
+            KeyParts {
                 key: plan.choice_behind(column).filter(|_| is_keyed),
-                group: stage.group_by.iter().position(|part| part == value),
-                window: stage.windows.group_by.iter().position(|part| part == value),
+                group: group_by.iter().position(|part| part == value),
+                window: windows.group_by.iter().position(|part| part == value),
             }
         };
         Some(Self {
             rule,
             columns: plan.output.values.iter().enumerate().map(parts).collect(),
             ends_its_alarms: plan.ends_its_alarms(),
-            has_groups_in_windows: stage
-                .windows
-                .group_by
-                .iter()
-                .all(|it| stage.group_by.contains(it)),
+            has_groups_in_windows: windows.group_by.iter().all(|it| group_by.contains(it)),
         })
     }
 
@@ -71,7 +69,7 @@ impl LossReporter {
         lost: LossScope,
         cx: &mut RuleContext,
     ) {
-        let value = |parts: &Parts| {
+        let value = |parts: &KeyParts| {
             let inner = match lost {
                 LossScope::Key | LossScope::Part => None,
                 LossScope::Group(key) => parts.group.and_then(|part| key.get(part)),

@@ -10,7 +10,7 @@ use crate::expr::{CompiledExpr, Env, Predicate, key_of, passes};
 pub(crate) struct MarginReporter {
     rule: usize,
     margins: Vec<CompiledExpr>,
-    /// None for a column that is not known before the rule fires.
+    /// `None` for a column that is not known before the rule fires.
     columns: Vec<Option<CompiledExpr>>,
     pending: u64,
     series: Vec<usize>,
@@ -20,16 +20,16 @@ pub(crate) struct MarginReporter {
 
 impl MarginReporter {
     pub(crate) fn new(rule: usize, plan: &plan::Rule) -> Option<Self> {
-        let anticipation = plan.forecast()?;
-        let columns = plan.output.values.iter().zip(&anticipation.needs);
+        let forecast = plan.forecast()?;
+        let columns = plan.output.values.iter().zip(&forecast.needs);
         Some(Self {
             rule,
-            margins: CompiledExpr::all(&anticipation.threshold.as_ref()?.margins),
+            margins: CompiledExpr::all(&forecast.threshold.as_ref()?.margins),
             columns: columns
                 .map(|(value, needs)| needs.is_empty().then(|| CompiledExpr::new(value)))
                 .collect(),
-            pending: pending_columns(anticipation.needs.iter().map(Vec::is_empty)),
-            series: plan.measured_filter().map_or(Vec::new(), |gate| gate.series.clone()),
+            pending: pending_columns(forecast.needs.iter().map(Vec::is_empty)),
+            series: plan.measured_filter().map_or(Vec::new(), |measured| measured.series.clone()),
             measured: Vec::new(),
             values: Vec::new(),
         })
@@ -62,13 +62,13 @@ impl MarginReporter {
     }
 }
 
-/// The watched part of a rule's filter.
+/// The part of a rule's filter that is forecast.
 pub(crate) struct MeasuredFilter {
     test: Option<Predicate>,
     key: Vec<usize>,
     group_by: Vec<CompiledExpr>,
-    /// Absent if the engine reports no progress.
-    watcher: Option<MarginReporter>,
+    /// `None` if the engine reports no progress.
+    reporter: Option<MarginReporter>,
 }
 
 impl MeasuredFilter {
@@ -77,18 +77,18 @@ impl MeasuredFilter {
             test: Predicate::of_all(&plan.measured_filter()?.conditions),
             key: plan.inputs[0].key.clone().unwrap_or_default(),
             group_by: CompiledExpr::all(&plan.windowing.group_by),
-            watcher: MarginReporter::new(rule, plan).filter(|_| progress),
+            reporter: MarginReporter::new(rule, plan).filter(|_| progress),
         })
     }
 
     pub(crate) fn admits(&mut self, event: &[Value], cx: &mut RuleContext) -> bool {
         let env = &cx.env(&[], event);
         let holds = passes(&self.test, env);
-        if let Some(watcher) = &mut self.watcher {
+        if let Some(reporter) = &mut self.reporter {
             let key: Key = self.key.iter().map(|slot| event[*slot].clone()).collect();
             let env = &Env { key: &key, ..*env };
             let group_key = key_of(&self.group_by, env);
-            watcher.measure(&Env { group_key: &group_key, ..*env }, holds, cx);
+            reporter.measure(&Env { group_key: &group_key, ..*env }, holds, cx);
         }
         holds
     }

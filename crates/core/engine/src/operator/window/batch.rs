@@ -1,4 +1,4 @@
-//! When a batch ends.
+//! Decides when a batch window's batch ends.
 
 use portent_event::{Period, Timestamp};
 use portent_plan as plan;
@@ -43,7 +43,8 @@ impl BatchSchedule {
         state.end.filter(|_| self.clock.is_none())
     }
 
-    /// Whether the arriving row's own time is past the batch, so that it opens the next.
+    /// For a batch with its own clock: whether the arriving row is past the end, and so opens the
+    /// next.
     pub(super) fn ends_before(&self, state: &mut BatchState, env: &Env) -> bool {
         let Some(time) = self.clock.as_ref().and_then(|clock| clock.get(env).as_int()) else {
             return false;
@@ -56,7 +57,7 @@ impl BatchSchedule {
         ended
     }
 
-    /// Whether the row that has just been added, making `held` rows, fills the batch.
+    /// Whether the row that has just been added fills the batch, which now has `held` rows.
     pub(super) fn ends_with(&self, state: &mut BatchState, held: usize, now: Timestamp) -> bool {
         let full = self.plan.length.is_some_and(|length| held >= length);
         if self.clock.is_none() && (full || state.end.is_none()) {
@@ -65,8 +66,9 @@ impl BatchSchedule {
         full
     }
 
-    /// Whether the batch's time is up, with something to deliver. If there is nothing, the timer
-    /// rests until the next row. `has_rows` counts those of the batch before, which now leave.
+    /// Whether the batch's time is up and there is something to release. If there is nothing, the
+    /// timer stays off until the next row. `has_rows` also counts the previous batch, which now
+    /// leaves.
     pub(super) fn ends_at(&self, state: &mut BatchState, has_rows: bool, now: Timestamp) -> bool {
         if self.next_due(state).is_none_or(|end| end > now) {
             return false;

@@ -1,10 +1,10 @@
-//! A queue of rows in order of arrival, and the limits that decide which of them stay.
+//! A queue of rows in arrival order, and the expiry policies that decide which of them stay.
 
 use std::cmp::Ordering;
 use std::collections::VecDeque;
 
 use portent_event::{Period, Timestamp, Value};
-use portent_plan as plan;
+use portent_plan::{self as plan, ExpiryPolicy};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -14,27 +14,27 @@ use crate::context::BudgetTracker;
 use crate::expr::{CompiledExpr, Env, WindowHistory, key_of};
 
 /// Moving this many rows aside is a step.
-const ROWS_SHIFTED_A_STEP: usize = 64;
+const ROWS_SHIFTED_PER_STEP: usize = 64;
 
 /// What became of an arriving row.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Admission {
     Refused,
     Entered,
-    /// It waits for its batch to end.
+    /// The row waits for its batch to end.
     Deferred,
-    /// It ended a batch.
+    /// The row ended a batch.
     Released,
 }
 
 pub(super) struct WindowBuffer {
-    /// The tightest of the limits of each simple kind.
+    /// The tightest of the length, time and inactivity policies.
     length: usize,
     time: Option<Period>,
-    silence: Option<Period>,
-    others: Vec<Policy>,
-    /// How many rows it holds at most, where each is a key.
-    most_keys: usize,
+    inactivity: Option<Period>,
+    other_policies: Vec<Policy>,
+    /// The cap on rows in a `unique` window, where each row counts as a key.
+    max_keys: usize,
     pub(super) batch: Option<BatchSchedule>,
 }
 
@@ -49,21 +49,21 @@ enum Policy {
 #[derive(Serialize, Deserialize)]
 pub(super) struct BufferState {
     pub(super) held: VecDeque<WindowRow>,
-    /// Absent for plain length and time windows, which keeps their state small.
+    /// `None` for plain length and time windows, which keeps their state small.
     extra: Option<Box<Extra>>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Extra {
-    /// One for each of the buffer's other limits.
-    memos: Vec<PolicyState>,
+    /// One for each of the buffer's `other_policies`.
+    policy_states: Vec<PolicyState>,
     batch: Option<Batches>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Batches {
     next: BatchState,
-    /// The batch delivered last, which leaves when the next is delivered.
+    /// The batch that was released last, which leaves when the next is released.
     released: VecDeque<WindowRow>,
 }
 
@@ -72,48 +72,48 @@ enum PolicyState {
     Nothing,
     ClosesAt(Timestamp),
     /// The id of the row that holds each key.
-    Holders(Keyed<u64>),
+    RowByKey(Keyed<u64>),
     /// Sort keys with their rows' ids, the best first.
     Ranking(Vec<(Key, u64)>),
 }
 
 impl WindowBuffer {
-    pub(super) fn new(plan: &plan::WindowBuffer, most_keys: usize) -> Self {
+    pub(super) fn new(plan: &plan::WindowBuffer, max_keys: usize) -> Self {
         let batch = plan.batch.as_ref().map(BatchSchedule::new);
         let mut buffer = Self {
             length: usize::MAX,
             time: None,
-            silence: None,
-            others: Vec::new(),
-            most_keys: usize::MAX,
+            inactivity: None,
+            other_policies: Vec::new(),
+            max_keys: usize::MAX,
             batch,
         };
         let tightest =
             |held: Option<Period>, new: Period| Some(held.map_or(new, |held| held.min(new)));
-        for limit in &plan.policies {
-            match limit {
-                plan::ExpiryPolicy::Length(length) => buffer.length = buffer.length.min(*length),
-                plan::ExpiryPolicy::Time(period) => buffer.time = tightest(buffer.time, *period),
-                plan::ExpiryPolicy::Inactivity(period) => {
-                    buffer.silence = tightest(buffer.silence, *period)
+        for policy in &plan.policies {
+            match policy {
+                ExpiryPolicy::Length(length) => buffer.length = buffer.length.min(*length),
+                ExpiryPolicy::Time(period) => buffer.time = tightest(buffer.time, *period),
+                ExpiryPolicy::Inactivity(period) => {
+                    buffer.inactivity = tightest(buffer.inactivity, *period)
                 }
-                plan::ExpiryPolicy::ExternalTime(clock, period) => {
-                    buffer.others.push(Policy::ExternalTime(CompiledExpr::new(clock), *period))
+                ExpiryPolicy::ExternalTime(clock, period) => buffer
+                    .other_policies
+                    .push(Policy::ExternalTime(CompiledExpr::new(clock), *period)),
+                ExpiryPolicy::FirstLength(length) => {
+                    buffer.other_policies.push(Policy::FirstLength(*length))
                 }
-                plan::ExpiryPolicy::FirstLength(length) => {
-                    buffer.others.push(Policy::FirstLength(*length))
+                ExpiryPolicy::FirstTime(period) => {
+                    buffer.other_policies.push(Policy::FirstTime(*period))
                 }
-                plan::ExpiryPolicy::FirstTime(period) => {
-                    buffer.others.push(Policy::FirstTime(*period))
-                }
-                plan::ExpiryPolicy::Unique(keys) | plan::ExpiryPolicy::FirstUnique(keys) => {
-                    buffer.most_keys = most_keys;
-                    buffer.others.push(Policy::Unique {
+                ExpiryPolicy::Unique(keys) | ExpiryPolicy::FirstUnique(keys) => {
+                    buffer.max_keys = max_keys;
+                    buffer.other_policies.push(Policy::Unique {
                         keys: CompiledExpr::all(keys),
-                        first_stays: matches!(limit, plan::ExpiryPolicy::FirstUnique(_)),
+                        first_stays: matches!(policy, ExpiryPolicy::FirstUnique(_)),
                     })
                 }
-                plan::ExpiryPolicy::Sort(size, keys) => buffer.others.push(Policy::Sort {
+                ExpiryPolicy::Sort(size, keys) => buffer.other_policies.push(Policy::Sort {
                     size: *size,
                     keys: CompiledExpr::all(keys.iter().map(|key| &key.value)),
                     descending: keys.iter().map(|key| key.descending).collect(),
@@ -124,22 +124,22 @@ impl WindowBuffer {
     }
 
     pub(super) fn is_timed(&self) -> bool {
-        self.time.is_some() || self.silence.is_some() || self.batch.is_some()
+        self.time.is_some() || self.inactivity.is_some() || self.batch.is_some()
     }
 
     pub(super) fn fresh(&self, now: Timestamp) -> BufferState {
-        let memos = self.others.iter().map(|limit| match limit {
+        let policy_states = self.other_policies.iter().map(|policy| match policy {
             Policy::ExternalTime(..) | Policy::FirstLength(_) => PolicyState::Nothing,
             Policy::FirstTime(period) => PolicyState::ClosesAt(now + *period),
-            Policy::Unique { .. } => PolicyState::Holders(Keyed::default()),
+            Policy::Unique { .. } => PolicyState::RowByKey(Keyed::default()),
             Policy::Sort { .. } => PolicyState::Ranking(Vec::new()),
         });
         let extra = Extra {
-            memos: memos.collect(),
+            policy_states: policy_states.collect(),
             batch: (self.batch.as_ref())
                 .map(|batch| Batches { next: batch.fresh(now), released: VecDeque::new() }),
         };
-        let needed = !extra.memos.is_empty() || extra.batch.is_some();
+        let needed = !extra.policy_states.is_empty() || extra.batch.is_some();
         BufferState { held: VecDeque::new(), extra: needed.then(|| Box::new(extra)) }
     }
 
@@ -175,20 +175,20 @@ impl WindowBuffer {
         let ended_before = self
             .step_batch(state, leaving, |batch, state, _| batch.ends_before(&mut state.next, env));
         if self.refuses(state, env) {
-            rows.give_back(entry.row);
+            rows.recycle(entry.row);
             return if ended_before { Admission::Released } else { Admission::Refused };
         }
         let gone = leaving.len();
-        budget.spend(self.insert(state, entry, env, leaving) / ROWS_SHIFTED_A_STEP);
-        while state.held.len() > self.most_keys {
+        budget.charge(self.insert(state, entry, env, leaving) / ROWS_SHIFTED_PER_STEP);
+        while state.held.len() > self.max_keys {
             self.evict(state, 0, env, leaving);
             budget.count_evicted_parts(1);
         }
         if self.batch.is_none() {
             return Admission::Entered;
         }
-        // Rows pushed out of a batch were never delivered, so no one is told.
-        leaving.drain(gone..).for_each(|entry| rows.give_back(entry.row));
+        // Rows that are pushed out of a batch were never released, so they leave unreported.
+        leaving.drain(gone..).for_each(|entry| rows.recycle(entry.row));
         let ended = ended_before
             || self.step_batch(state, leaving, |batch, state, held| {
                 batch.ends_with(&mut state.next, held, env.now)
@@ -197,18 +197,18 @@ impl WindowBuffer {
     }
 
     fn refuses(&self, state: &BufferState, env: &Env) -> bool {
-        self.others.iter().zip(state.memos()).any(|pair| match pair {
+        self.other_policies.iter().zip(state.policy_states()).any(|pair| match pair {
             (Policy::FirstLength(length), _) => state.held.len() >= *length,
             (_, PolicyState::ClosesAt(time)) => env.now >= *time,
-            (Policy::Unique { keys, first_stays: true }, PolicyState::Holders(holders)) => {
-                holders.find(&key_of(keys, env)).is_some()
+            (Policy::Unique { keys, first_stays: true }, PolicyState::RowByKey(row_by_key)) => {
+                row_by_key.find(&key_of(keys, env)).is_some()
             }
             _ => false,
         })
     }
 
-    /// Every limit picks its victims before any is removed, so their order does not matter.
-    /// Returns about how many rows were moved aside.
+    /// Adds a row and removes those that it pushes out. Every policy picks its rows before any is
+    /// removed, so the policies' order does not matter. Returns about how many rows were shifted.
     fn insert(
         &self,
         state: &mut BufferState,
@@ -220,8 +220,12 @@ impl WindowBuffer {
         held.push_back(entry);
         let mut oldest = held.len().saturating_sub(self.length);
         let mut shifted = 0;
-        let mut victims: SmallVec<[u64; 2]> = SmallVec::new();
-        for pair in self.others.iter().zip(extra.iter_mut().flat_map(|extra| &mut extra.memos)) {
+        let mut displaced: SmallVec<[u64; 2]> = SmallVec::new();
+        for pair in self
+            .other_policies
+            .iter()
+            .zip(extra.iter_mut().flat_map(|extra| &mut extra.policy_states))
+        {
             match pair {
                 (Policy::ExternalTime(clock, period), _) => {
                     let time =
@@ -232,28 +236,28 @@ impl WindowBuffer {
                     });
                     oldest = oldest.max(expired.count());
                 }
-                (Policy::Unique { keys, .. }, PolicyState::Holders(holders)) => {
+                (Policy::Unique { keys, .. }, PolicyState::RowByKey(row_by_key)) => {
                     let key = key_of(keys, env);
-                    let slot = holders.find(&key).inspect(|slot| victims.push(holders[*slot]));
-                    let slot = slot.unwrap_or_else(|| holders.add(&key, || id));
-                    holders[slot] = id;
+                    let slot =
+                        row_by_key.find(&key).inspect(|slot| displaced.push(row_by_key[*slot]));
+                    let slot = slot.unwrap_or_else(|| row_by_key.add(&key, || id));
+                    row_by_key[slot] = id;
                 }
                 (Policy::Sort { size, keys, descending }, PolicyState::Ranking(ranking)) => {
                     let key = key_of(keys, env);
-                    // Ahead of its equals, so that the oldest of them is the first to go.
-                    ranking.insert(
-                        ranking
-                            .partition_point(|(other, _)| compare(other, &key, descending).is_lt()),
-                        (key, id),
-                    );
+                    // The row goes ahead of its equals, so that the oldest of them is the first to
+                    // leave.
+                    let rank =
+                        ranking.partition_point(|it| compare(&it.0, &key, descending).is_lt());
+                    ranking.insert(rank, (key, id));
                     shifted += ranking.len();
-                    victims.extend(ranking.get(*size).map(|(_, id)| *id));
+                    displaced.extend(ranking.get(*size).map(|(_, id)| *id));
                 }
                 _ => {}
             }
         }
         (0..oldest).for_each(|_| self.evict(state, 0, env, leaving));
-        for id in victims {
+        for id in displaced {
             if let Some(position) = position_of_row(&state.held, id) {
                 shifted += position.min(state.held.len() - position);
                 self.evict(state, position, env, leaving);
@@ -273,14 +277,16 @@ impl WindowBuffer {
         let removed =
             if position == 0 { state.held.pop_front() } else { state.held.remove(position) };
         let Some(entry) = removed else { return };
-        for pair in
-            self.others.iter().zip(state.extra.iter_mut().flat_map(|extra| &mut extra.memos))
+        for pair in self
+            .other_policies
+            .iter()
+            .zip(state.extra.iter_mut().flat_map(|extra| &mut extra.policy_states))
         {
             match pair {
-                (Policy::Unique { keys, .. }, PolicyState::Holders(holders)) => {
-                    let slot = holders.find(&key_of(keys, &Env { row: &entry.row, ..*env }));
-                    if let Some(slot) = slot.filter(|slot| holders[*slot] == entry.id) {
-                        holders.remove(slot);
+                (Policy::Unique { keys, .. }, PolicyState::RowByKey(row_by_key)) => {
+                    let slot = row_by_key.find(&key_of(keys, &Env { row: &entry.row, ..*env }));
+                    if let Some(slot) = slot.filter(|slot| row_by_key[*slot] == entry.id) {
+                        row_by_key.remove(slot);
                     }
                 }
                 (_, PolicyState::Ranking(ranking)) => {
@@ -296,7 +302,7 @@ impl WindowBuffer {
 
     pub(super) fn remove(&self, state: &mut BufferState, id: u64, budget: &mut BudgetTracker) {
         if let Some(position) = position_of_row(&state.held, id) {
-            budget.spend(position.min(state.held.len() - position) / ROWS_SHIFTED_A_STEP);
+            budget.charge(position.min(state.held.len() - position) / ROWS_SHIFTED_PER_STEP);
             self.evict(state, position, &Env::default(), &mut Vec::new());
         }
     }
@@ -313,8 +319,8 @@ impl WindowBuffer {
         let after = |entry: Option<&WindowRow>, period: Option<Period>| {
             period.and_then(|period| Some(entry?.time + period))
         };
-        let judged = if lazily { state.held.back() } else { state.held.front() };
-        earliest(after(judged, self.time), after(state.held.back(), self.silence))
+        let deciding = if lazily { state.held.back() } else { state.held.front() };
+        earliest(after(deciding, self.time), after(state.held.back(), self.inactivity))
     }
 
     #[inline]
@@ -323,16 +329,13 @@ impl WindowBuffer {
         earliest(self.expiry(state, lazily), batch)
     }
 
-    /// Those whose time is up may still be held, where no one sees them leave.
+    /// The rows whose time is not up. Under lazy expiry the buffer may still hold others.
     pub(super) fn unexpired<'s>(
         &self,
         state: &'s BufferState,
         now: Timestamp,
     ) -> impl Iterator<Item = &'s WindowRow> {
-        state
-            .held
-            .iter()
-            .filter(move |entry| self.time.is_none_or(|period| entry.time + period > now))
+        state.held.iter().filter(move |it| self.time.is_none_or(|period| it.time + period > now))
     }
 
     pub(super) fn release_if_due(
@@ -346,14 +349,15 @@ impl WindowBuffer {
         })
     }
 
-    /// If `ends` says so, releases the rows held, and moves the batch before them to `leaving`.
+    /// If `ends` returns true, releases the held rows, moves the previous batch to `leaving`, and
+    /// returns true.
     fn step_batch(
         &self,
         state: &mut BufferState,
         leaving: &mut Vec<WindowRow>,
         ends: impl FnOnce(&BatchSchedule, &mut Batches, usize) -> bool,
     ) -> bool {
-        let (Some(batch), Some(Extra { memos, batch: Some(batch_state) })) =
+        let (Some(batch), Some(Extra { policy_states, batch: Some(batch_state) })) =
             (&self.batch, state.extra.as_deref_mut())
         else {
             return false;
@@ -363,9 +367,9 @@ impl WindowBuffer {
         }
         leaving.extend(batch_state.released.drain(..));
         std::mem::swap(&mut batch_state.released, &mut state.held);
-        for memo in memos {
-            match memo {
-                PolicyState::Holders(holders) => holders.clear(),
+        for policy_state in policy_states {
+            match policy_state {
+                PolicyState::RowByKey(row_by_key) => row_by_key.clear(),
                 PolicyState::Ranking(ranking) => ranking.clear(),
                 PolicyState::Nothing | PolicyState::ClosesAt(_) => {}
             }
@@ -382,54 +386,58 @@ pub(super) fn compare(a: &[Value], b: &[Value], descending: &[bool]) -> Ordering
 }
 
 impl BufferState {
-    fn memos(&self) -> &[PolicyState] {
-        self.extra.as_ref().map_or(&[], |extra| &extra.memos)
+    fn policy_states(&self) -> &[PolicyState] {
+        self.extra.as_ref().map_or(&[], |extra| &extra.policy_states)
     }
 
     fn batch(&self) -> Option<&Batches> {
         self.extra.as_ref()?.batch.as_ref()
     }
 
-    /// The rows that the rule has seen and not yet seen leave.
+    /// The rows that have entered the groups and not yet left them.
     #[inline]
-    pub(super) fn delivered(&self) -> &VecDeque<WindowRow> {
+    pub(super) fn visible_rows(&self) -> &VecDeque<WindowRow> {
         self.batch().map_or(&self.held, |batch| &batch.released)
     }
 
     /// The rows as `prev` sees them, from the row that has `age` later ones in its batch.
     #[inline]
     pub(super) fn history(&self, age: usize) -> WindowHistory<'_> {
-        let ranking = match self.memos() {
+        let ranking = match self.policy_states() {
             [PolicyState::Ranking(ranking)] if self.batch().is_none() => Some(&ranking[..]),
             _ => None,
         };
-        WindowHistory { rows: self.delivered(), ranking, age }
+        WindowHistory { rows: self.visible_rows(), ranking, age }
     }
 
-    pub(super) fn into_delivered(self) -> VecDeque<WindowRow> {
+    pub(super) fn into_visible_rows(self) -> VecDeque<WindowRow> {
         self.extra.and_then(|extra| extra.batch).map_or(self.held, |batch| batch.released)
     }
 
-    /// Takes the newest row for a sample of all.
+    /// The approximate size, extrapolated from the newest row.
     pub(super) fn bytes(&self) -> usize {
         let of_rows = |rows: &VecDeque<WindowRow>| {
             rows.len() * size_of::<WindowRow>() + rows_bytes(rows.iter().map(|entry| &*entry.row))
         };
-        let of_memo = |memo: &PolicyState| match memo {
-            PolicyState::Holders(holders) => holders.bytes(|_| 0),
+        let of_policy = |policy_state: &PolicyState| match policy_state {
+            PolicyState::RowByKey(row_by_key) => row_by_key.bytes(|_| 0),
             PolicyState::Ranking(ranking) => size_of_val(&**ranking),
             PolicyState::Nothing | PolicyState::ClosesAt(_) => 0,
         };
         let released = self.batch().map_or(0, |batch| of_rows(&batch.released));
-        of_rows(&self.held) + released + self.memos().iter().map(of_memo).sum::<usize>()
+        of_rows(&self.held) + released + self.policy_states().iter().map(of_policy).sum::<usize>()
     }
 
-    /// A batch keeps its grid, and `firsttime` its start, for good.
+    /// Whether the state equals a fresh one. A batch's schedule and `firsttime`'s start last for
+    /// ever.
     #[inline]
     pub(super) fn is_idle(&self) -> bool {
         self.held.is_empty()
             && self.batch().is_none()
-            && !self.memos().iter().any(|memo| matches!(memo, PolicyState::ClosesAt(_)))
+            && !self
+                .policy_states()
+                .iter()
+                .any(|policy_state| matches!(policy_state, PolicyState::ClosesAt(_)))
     }
 
     pub(super) fn holds(&self, id: u64) -> bool {

@@ -10,7 +10,7 @@ use crate::collections::{RowPool, WindowRow, earliest};
 use crate::context::BudgetTracker;
 use crate::expr::{Env, WindowHistory};
 
-/// Is shown each row of a window: its time, its values, and when its batch ends.
+/// Is called with each row of a window: its time, its values, and when its batch ends.
 pub(crate) type RowVisitor<'a> = &'a mut dyn FnMut(Timestamp, &[Value], Option<Timestamp>);
 
 pub(super) struct DataWindow {
@@ -22,9 +22,9 @@ pub(super) struct DataWindow {
 pub(super) struct DataWindowState(SmallVec<[BufferState; 1]>);
 
 impl DataWindow {
-    pub(super) fn new(plan: &plan::DataWindows, most_keys: usize) -> Self {
+    pub(super) fn new(plan: &plan::DataWindows, max_keys: usize) -> Self {
         let buffers: Vec<WindowBuffer> =
-            plan.buffers.iter().map(|buffer| WindowBuffer::new(buffer, most_keys)).collect();
+            plan.buffers.iter().map(|buffer| WindowBuffer::new(buffer, max_keys)).collect();
         Self { timed: buffers.iter().any(WindowBuffer::is_timed), buffers }
     }
 
@@ -36,7 +36,8 @@ impl DataWindow {
         self.buffers[0].batch.is_some()
     }
 
-    /// `env` holds the entry's whole row. The rows that it pushes out are added to `leaving`.
+    /// Offers the window a row, all of whose fields are in `env`. The rows that it pushes out are
+    /// added to `leaving`.
     #[inline]
     pub(super) fn admit(
         &self,
@@ -50,24 +51,21 @@ impl DataWindow {
         if let ([buffer], [held]) = (self.buffers.as_slice(), state.0.as_mut_slice()) {
             return buffer.admit(held, entry, env, leaving, rows, budget);
         }
-        let mut verdict = Admission::Refused;
+        let mut admission = Admission::Refused;
         for (buffer, held) in self.buffers.iter().zip(&mut state.0) {
             if buffer.admit(held, entry.clone(), env, leaving, rows, budget) == Admission::Entered {
-                verdict = Admission::Entered;
+                admission = Admission::Entered;
             }
         }
-        state.keep_those_gone(leaving);
-        verdict
+        state.retain_departed(leaving);
+        admission
     }
 
     pub(super) fn remove(&self, state: &mut DataWindowState, id: u64, budget: &mut BudgetTracker) {
-        self.buffers
-            .iter()
-            .zip(&mut state.0)
-            .for_each(|(buffer, held)| buffer.remove(held, id, budget));
+        self.buffers.iter().zip(&mut state.0).for_each(|(it, held)| it.remove(held, id, budget));
     }
 
-    /// Moves the rows whose time is up to `leaving`, and says whether there were any.
+    /// Moves the rows whose time is up to `leaving`. Returns true if there were any.
     #[inline]
     pub(super) fn expire(
         &self,
@@ -75,17 +73,14 @@ impl DataWindow {
         env: &Env,
         leaving: &mut Vec<WindowRow>,
     ) -> bool {
-        self.buffers
-            .iter()
-            .zip(&mut state.0)
-            .for_each(|(buffer, held)| buffer.expire(held, env, leaving));
+        self.buffers.iter().zip(&mut state.0).for_each(|(it, held)| it.expire(held, env, leaving));
         if self.buffers.len() > 1 {
-            state.keep_those_gone(leaving);
+            state.retain_departed(leaving);
         }
         !leaving.is_empty()
     }
 
-    /// Ends a batch whose time is up, and says whether there is something to deliver.
+    /// Ends a batch whose time is up. Returns true if there is something to release.
     pub(super) fn release_if_due(
         &self,
         state: &mut DataWindowState,
@@ -97,12 +92,8 @@ impl DataWindow {
 
     pub(super) fn visit_rows(&self, state: &DataWindowState, now: Timestamp, visit: RowVisitor) {
         let due = self.next_due(state, false).filter(|_| self.is_batch());
-        let mut entries = Vec::from_iter(
-            self.buffers
-                .iter()
-                .zip(&state.0)
-                .flat_map(|(buffer, held)| buffer.unexpired(held, now)),
-        );
+        let buffers = self.buffers.iter().zip(&state.0);
+        let mut entries = Vec::from_iter(buffers.flat_map(|(it, held)| it.unexpired(held, now)));
         entries.sort_by_key(|entry| entry.id);
         entries.dedup_by_key(|entry| entry.id);
         entries.into_iter().for_each(|entry| visit(entry.time, &entry.row, due));
@@ -114,11 +105,8 @@ impl DataWindow {
         if !self.timed {
             return None;
         }
-        self.buffers
-            .iter()
-            .zip(&state.0)
-            .map(|(buffer, held)| buffer.next_due(held, lazily))
-            .fold(None, earliest)
+        let buffers = self.buffers.iter().zip(&state.0);
+        buffers.map(|(buffer, held)| buffer.next_due(held, lazily)).fold(None, earliest)
     }
 }
 
@@ -136,16 +124,14 @@ impl DataWindowState {
         self.0.iter().map(BufferState::bytes).sum()
     }
 
-    /// Takes out the rows that the groups have. The state is of no use afterwards.
+    /// Moves the rows that the groups have counted to `leaving`. The state is of no use afterwards.
     pub(super) fn empty_into(&mut self, leaving: &mut Vec<WindowRow>) {
-        leaving.extend(self.0.drain(..).flat_map(BufferState::into_delivered));
-        self.keep_those_gone(leaving);
+        leaving.extend(self.0.drain(..).flat_map(BufferState::into_visible_rows));
+        self.retain_departed(leaving);
     }
 
     pub(super) fn held(&self, is_last_batch: bool) -> impl Iterator<Item = &WindowRow> {
-        self.0
-            .iter()
-            .flat_map(move |buffer| if is_last_batch { buffer.delivered() } else { &buffer.held })
+        self.0.iter().flat_map(move |it| if is_last_batch { it.visible_rows() } else { &it.held })
     }
 
     /// The rows as `prev` sees them from the row of this age.
@@ -160,8 +146,8 @@ impl DataWindowState {
         self.0.iter_mut().for_each(|buffer| buffer.mark(id, marks));
     }
 
-    /// Gives a released batch new ids. Accumulators need rising ones, and other windows' batches may have
-    /// overtaken this one.
+    /// Gives a released batch new row ids. Accumulators need increasing ids, and other windows'
+    /// batches may have overtaken this one.
     pub(super) fn renumber_batch(&mut self, last_id: &mut u64) {
         for entry in self.0[0].released() {
             *last_id += 1;
@@ -177,8 +163,9 @@ impl DataWindowState {
         self.0[0].released().zip(marks).for_each(|(entry, marks)| entry.marks = *marks);
     }
 
-    /// Reduces rows that some buffer has let go to those that no buffer holds, once each.
-    fn keep_those_gone(&self, leaving: &mut Vec<WindowRow>) {
+    /// Deduplicates `leaving`, and drops from it the rows that another buffer of the union still
+    /// holds.
+    fn retain_departed(&self, leaving: &mut Vec<WindowRow>) {
         leaving.retain(|entry| !self.0.iter().any(|buffer| buffer.holds(entry.id)));
         leaving.sort_by_key(|entry| entry.id);
         leaving.dedup_by_key(|entry| entry.id);

@@ -1,4 +1,4 @@
-//! The general stage, for rows that come from stores or results that are held back.
+//! The general window, extended for rows that come from joins and for output clauses.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,25 +20,25 @@ use crate::operator::output::emitter::Emitter;
 use crate::operator::output::projection::Projection;
 
 /// About what a row takes in the tree of those that are counted.
-const BYTES_A_ROW: usize = 96;
+const BYTES_PER_ROW: usize = 96;
 
-type Step = fn(&OutputClause, &mut OutputState, &CurrentRows, &Env, &mut Emitter);
+type ClauseStep = fn(&OutputClause, &mut OutputState, &CurrentRows, &Env, &mut Emitter);
 
 pub(super) struct ExtendedWindow {
     general: GeneralWindow,
     join: Option<Arc<Join>>,
-    /// Whether the groups have the join's rows, and whether they know each by its id.
+    /// Whether the groups aggregate the join's rows, and whether they track each row by its id.
     has_rows: bool,
     counts_rows: bool,
-    delivery: Option<OutputClause>,
+    clause: Option<OutputClause>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ExtendedState {
     general: GeneralState,
-    /// The id and the marks of each row of the join that the groups have.
+    /// The id and the marks of each joined row that the groups have counted.
     counted: BTreeMap<Ids, (u64, u64)>,
-    delivery: Option<OutputState>,
+    clause: Option<OutputState>,
 }
 
 impl ExtendedState {
@@ -48,8 +48,8 @@ impl ExtendedState {
 
     pub(super) fn bytes(&self) -> usize {
         self.general.bytes()
-            + self.counted.len() * BYTES_A_ROW
-            + self.delivery.as_ref().map_or(0, OutputState::bytes)
+            + self.counted.len() * BYTES_PER_ROW
+            + self.clause.as_ref().map_or(0, OutputState::bytes)
     }
 
     pub(super) fn accumulators(&self, group: &[Value]) -> Option<&[AccumulatorState]> {
@@ -66,32 +66,32 @@ impl ExtendedWindow {
             has_rows,
             counts_rows: has_rows && rule.windowing.removal_order == RemovalOrder::AnyOrder,
             join,
-            delivery: rule.output.clause.as_ref().map(|plan| OutputClause::new(rule, plan)),
+            clause: rule.output.clause.as_ref().map(|plan| OutputClause::new(rule, plan)),
         }
     }
 
     pub(super) fn fresh(&self, now: Timestamp) -> ExtendedState {
-        let delivery = self.delivery.as_ref().map(|delivery| delivery.fresh(now));
-        ExtendedState { general: self.general.fresh(now), counted: BTreeMap::new(), delivery }
+        let clause = self.clause.as_ref().map(|clause| clause.fresh(now));
+        ExtendedState { general: self.general.fresh(now), counted: BTreeMap::new(), clause }
     }
 
     pub(super) fn is_idle(&self, state: &ExtendedState) -> bool {
-        let delivery = self.delivery.as_ref().zip(state.delivery.as_ref());
+        let clause = self.clause.as_ref().zip(state.clause.as_ref());
         self.general.is_idle(&state.general)
             && state.counted.is_empty()
-            && delivery.is_none_or(|(it, state)| it.is_idle(state))
+            && clause.is_none_or(|(it, state)| it.is_idle(state))
     }
 
     pub(super) fn next_due(&self, state: &ExtendedState) -> Option<Timestamp> {
         earliest(
             self.general.next_due(&state.general),
-            state.delivery.as_ref().and_then(OutputState::next_due),
+            state.clause.as_ref().and_then(OutputState::next_due),
         )
     }
 
     pub(super) fn arrive(&mut self, state: &mut ExtendedState, env: &Env, emitter: &mut Emitter) {
         self.general.arrive(&mut state.general, env, emitter);
-        self.deliver(state, OutputClause::take, env, emitter);
+        self.run_clause_step(state, OutputClause::process_changes, env, emitter);
     }
 
     pub(super) fn fire_timers(
@@ -101,12 +101,17 @@ impl ExtendedWindow {
         emitter: &mut Emitter,
     ) {
         self.general.fire_timers(&mut state.general, env, emitter);
-        self.deliver(state, OutputClause::take, env, emitter);
-        self.deliver(state, OutputClause::fire_timers, env, emitter);
+        self.run_clause_step(state, OutputClause::process_changes, env, emitter);
+        self.run_clause_step(state, OutputClause::fire_timers, env, emitter);
     }
 
-    pub(super) fn conclude(&mut self, state: &mut ExtendedState, env: &Env, emitter: &mut Emitter) {
-        self.deliver(state, OutputClause::conclude, env, emitter);
+    pub(super) fn end_partition(
+        &mut self,
+        state: &mut ExtendedState,
+        env: &Env,
+        emitter: &mut Emitter,
+    ) {
+        self.run_clause_step(state, OutputClause::end_partition, env, emitter);
     }
 
     pub(super) fn forget_group(&self, state: &mut ExtendedState, key: &[Value]) {
@@ -115,20 +120,22 @@ impl ExtendedWindow {
         }
     }
 
-    fn deliver(&self, state: &mut ExtendedState, step: Step, env: &Env, emitter: &mut Emitter) {
-        if let Some((delivery, held)) = self.delivery.as_ref().zip(state.delivery.as_mut()) {
+    fn run_clause_step(
+        &self,
+        state: &mut ExtendedState,
+        step: ClauseStep,
+        env: &Env,
+        emitter: &mut Emitter,
+    ) {
+        if let Some((clause, held)) = self.clause.as_ref().zip(state.clause.as_mut()) {
             let (join, is_changing) = (self.join.as_deref(), !emitter.buffer().is_empty());
-            step(
-                delivery,
-                held,
-                &CurrentRows { stage: &self.general, state: &state.general, join, is_changing },
-                env,
-                emitter,
-            );
+            let current =
+                CurrentRows { window: &self.general, state: &state.general, join, is_changing };
+            step(clause, held, &current, env, emitter);
         }
     }
 
-    /// Takes rows that come and go together.
+    /// Applies rows that enter and leave as one change.
     pub(super) fn apply(
         &mut self,
         state: &mut ExtendedState,
@@ -142,7 +149,7 @@ impl ExtendedWindow {
             return;
         }
         self.change(state, delta, env, emitter);
-        self.deliver(state, OutputClause::take, env, emitter);
+        self.run_clause_step(state, OutputClause::process_changes, env, emitter);
     }
 
     /// Gives a new state the rows that its stores hold already, as after an edit.
@@ -150,23 +157,19 @@ impl ExtendedWindow {
         let Some(join) = self.join.as_ref().filter(|_| self.has_rows) else {
             return;
         };
-        let delta = Delta { entered: join.whole(env, StoreVersion::Before), left: Vec::new() };
+        let delta = Delta { entered: join.all_rows(env, StoreVersion::Before), left: Vec::new() };
         if delta.entered.is_empty() {
             return;
-        } else if self.delivery.is_none() {
-            let out = &mut Projection::default();
-            return self.change(
-                state,
-                delta,
-                env,
-                &mut Emitter { projection: out, budget: emitter.budget, cx: emitter.cx },
-            );
+        } else if self.clause.is_none() {
+            let projection = &mut Projection::default();
+            let silent = &mut Emitter { projection, budget: emitter.budget, cx: emitter.cx };
+            return self.change(state, delta, env, silent);
         }
         self.change(state, delta, env, emitter);
-        self.delivery
+        self.clause
             .iter()
-            .zip(&mut state.delivery)
-            .for_each(|(it, held)| it.take_quietly(held, emitter));
+            .zip(&mut state.clause)
+            .for_each(|(it, held)| it.discard_changes(held, emitter));
     }
 
     fn change(
@@ -177,8 +180,8 @@ impl ExtendedWindow {
         emitter: &mut Emitter,
     ) {
         let Delta { entered, left } = delta;
-        emitter.budget.spend(entered.len() + left.len());
-        // A row may come and go in one change, as when a sort window refuses it.
+        emitter.budget.charge(entered.len() + left.len());
+        // A row may enter and leave in one change, as when a sort window refuses it.
         let gone =
             HashSet::<&Ids>::from_iter(left.iter().filter(|_| self.counts_rows).map(|it| &it.ids));
         let entry =
@@ -196,7 +199,7 @@ impl ExtendedWindow {
                 .map(|(it, id)| entry((if gone.contains(&it.ids) { 0 } else { id }, 0), &it.row)),
         );
         *arrivals += entering.len() as u64;
-        grouping.deliver(groups, env, Incoming::Rows(&mut entering), &mut leaving, emitter);
+        grouping.apply_change(groups, env, Incoming::Rows(&mut entering), &mut leaving, emitter);
         if self.counts_rows {
             let counted = entered.into_iter().zip(entering).filter(|(_, entry)| entry.id != 0);
             state.counted.extend(counted.map(|(it, entry)| (it.ids, (entry.id, entry.marks))));

@@ -1,4 +1,4 @@
-//! The stage that can do everything: any windows, any groups, any aggregates.
+//! The general window operator: any windows, any groups, any aggregates.
 
 use std::collections::VecDeque;
 
@@ -21,12 +21,12 @@ pub(super) struct GeneralWindow {
     /// The keys of `groupwin`.
     window_keys: Vec<CompiledExpr>,
     kept: Vec<usize>,
-    /// Whether no one sees a row expire. It is then left until the next arrival, and the timer
-    /// only frees a window that has gone quiet.
+    /// Whether an expiry gives no result. Expired rows are then left until the next arrival, and
+    /// the timer only frees a window that has gone quiet.
     expires_lazily: bool,
     pub(super) grouping: Grouping,
-    /// How many windows there may be, or without windows, how many groups.
-    most_keys: usize,
+    /// The cap on `groupwin` windows, or without a window, on groups.
+    max_keys: usize,
     rows: RowPool,
     /// The arriving row with its `prior` values.
     extended: Vec<Value>,
@@ -35,7 +35,7 @@ pub(super) struct GeneralWindow {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct GeneralState {
-    /// Numbers the rows.
+    /// The id of the latest row.
     pub(super) arrivals: u64,
     /// For each `prior`, its latest values, newest first.
     priors: Box<[VecDeque<Value>]>,
@@ -80,7 +80,7 @@ impl GeneralWindow {
                 && !rule.uses_remove_stream()
                 && rule.output.clause.is_none(),
             grouping: Grouping::new(rule),
-            most_keys: rule.budget.keys,
+            max_keys: rule.budget.keys,
             rows: RowPool::new(if kept.is_empty() { 0 } else { *width }),
             extended: Vec::new(),
             leaving: Vec::new(),
@@ -97,11 +97,11 @@ impl GeneralWindow {
         }
     }
 
-    /// Whether the state is as good as fresh.
+    /// Whether the state equals a fresh one.
     #[inline(never)]
     pub(super) fn is_idle(&self, state: &GeneralState) -> bool {
-        state.windows.all(|window| window.is_idle())
-            && state.groups.all(|group| self.grouping.is_idle(group))
+        state.windows.is_idle(|window| window.is_idle())
+            && state.groups.is_idle(|group| self.grouping.is_idle(group))
             && state.priors.iter().all(VecDeque::is_empty)
     }
 
@@ -131,18 +131,15 @@ impl GeneralWindow {
                 latest.push_front(value.get(env));
             }
         }
-        if emitter.projection.is_judging(emitter.cx) {
-            emitter.projection.criterion(
-                EvaluatedOn::Row,
-                &Env { row: &extended, ..*env },
-                emitter.cx,
-            );
+        if emitter.projection.gives_verdicts(emitter.cx) {
+            let env = &Env { row: &extended, ..*env };
+            emitter.projection.give_verdict(EvaluatedOn::Row, env, emitter.cx);
         }
         extended.clear();
         self.extended = extended;
     }
 
-    /// False if the window refuses the row.
+    /// Passes a row through the window to its groups. Returns false if the window refuses the row.
     #[inline]
     fn admit(&mut self, state: &mut GeneralState, env: &Env, emitter: &mut Emitter) -> bool {
         state.arrivals += 1;
@@ -161,15 +158,15 @@ impl GeneralWindow {
             }
         };
         if self.expires_lazily && window.expire(held, env, leaving) {
-            grouping.forget(&mut state.groups, env, leaving);
+            grouping.remove_silently(&mut state.groups, env, leaving);
             recycle(leaving, rows);
         }
         let stored = rows
             .make(|stored| self.kept.iter().for_each(|&slot| stored[slot] = env.row[slot].clone()));
         let entry = WindowRow { id, time: env.now, marks: 0, row: stored };
-        let verdict = window.admit(held, entry, env, leaving, rows, emitter.budget);
+        let admission = window.admit(held, entry, env, leaving, rows, emitter.budget);
         emitter.report_lost_part(env.key);
-        match verdict {
+        match admission {
             Admission::Refused | Admission::Deferred => {}
             Admission::Entered => {
                 let history = held.history(0);
@@ -179,26 +176,32 @@ impl GeneralWindow {
             }
             Admission::Released => {
                 held.renumber_batch(&mut state.arrivals);
-                grouping.deliver(&mut state.groups, env, Incoming::Batch(held), leaving, emitter)
+                grouping.apply_change(
+                    &mut state.groups,
+                    env,
+                    Incoming::Batch(held),
+                    leaving,
+                    emitter,
+                )
             }
         }
         recycle(leaving, rows);
         if let (MaybeKeyed::ByKey(windows), Some(slot)) = (&mut state.windows, slot) {
-            windows.wake_by(slot, window.next_due(&windows[slot], false));
-            if windows.len() > self.most_keys {
+            windows.set_timer_if_earlier(slot, window.next_due(&windows[slot], false));
+            if windows.len() > self.max_keys {
                 self.evict_windows(state, env, emitter);
             }
         }
-        verdict != Admission::Refused
+        admission != Admission::Refused
     }
 
-    /// For groups that no row ever leaves.
+    /// Evicts the groups beyond the cap, in a rule whose rows never leave their groups.
     #[inline]
     pub(super) fn limit_groups(&self, state: &mut GeneralState, env: &Env, emitter: &mut Emitter) {
         if let MaybeKeyed::ByKey(groups) = &mut state.groups
-            && groups.len() > self.most_keys
+            && groups.len() > self.max_keys
         {
-            for slot in groups.beyond(self.most_keys) {
+            for slot in groups.eviction_candidates(self.max_keys) {
                 emitter.note_eviction(env.key, LossScope::Group(groups.key(slot)));
                 groups.evict(slot);
             }
@@ -216,7 +219,8 @@ impl GeneralWindow {
         }
     }
 
-    /// The rows in its windows, oldest first. For a batch, the last one or the next.
+    /// The rows in a key's windows, oldest first. For a batch, `is_last` chooses the released batch
+    /// over the one that is filling.
     pub(super) fn held(&self, state: &GeneralState, is_last: bool) -> Vec<WindowRow> {
         let mut entries = match &state.windows {
             MaybeKeyed::Single(held) => Vec::from_iter(held.held(is_last).cloned()),
@@ -229,13 +233,14 @@ impl GeneralWindow {
         entries
     }
 
-    /// Their rows leave their groups and give no results, as nothing has happened to them.
+    /// Evicts the windows beyond the cap. Their rows leave their groups without results, as they
+    /// have not expired.
     #[cold]
     fn evict_windows(&mut self, state: &mut GeneralState, env: &Env, emitter: &mut Emitter) {
         let MaybeKeyed::ByKey(windows) = &mut state.windows else { return };
-        for slot in windows.beyond(self.most_keys) {
+        for slot in windows.eviction_candidates(self.max_keys) {
             windows[slot].empty_into(&mut self.leaving);
-            self.grouping.forget(&mut state.groups, env, &self.leaving);
+            self.grouping.remove_silently(&mut state.groups, env, &self.leaving);
             recycle(&mut self.leaving, &mut self.rows);
             emitter.note_eviction(env.key, LossScope::Window(windows.key(slot)));
             windows.evict(slot);
@@ -270,16 +275,16 @@ impl GeneralWindow {
         let (now, groups, arrivals) = (env.now, &mut state.groups, &mut state.arrivals);
         let mut fire = |held: &mut DataWindowState| {
             if window.expire(held, env, leaving) && !window.is_batch() {
-                grouping.deliver(groups, env, Incoming::Expiry(held), leaving, emitter);
+                grouping.apply_change(groups, env, Incoming::Expiry(held), leaving, emitter);
             }
             recycle(leaving, rows);
             if window.release_if_due(held, now, leaving) {
                 held.renumber_batch(arrivals);
-                let Emitter { projection: out, budget, cx } = emitter;
+                let Emitter { projection, budget, cx } = emitter;
                 let proves_nothing = cx.in_outage && held.is_batch_empty();
                 cx.suppress_output_if(proves_nothing, |cx| {
-                    let emitter = &mut Emitter { projection: out, budget, cx };
-                    grouping.deliver(groups, env, Incoming::Batch(held), leaving, emitter);
+                    let emitter = &mut Emitter { projection, budget, cx };
+                    grouping.apply_change(groups, env, Incoming::Batch(held), leaving, emitter);
                 });
             }
             recycle(leaving, rows);
@@ -302,6 +307,6 @@ impl GeneralWindow {
 #[inline]
 fn recycle(entries: &mut Vec<WindowRow>, rows: &mut RowPool) {
     while let Some(entry) = entries.pop() {
-        rows.give_back(entry.row);
+        rows.recycle(entry.row);
     }
 }

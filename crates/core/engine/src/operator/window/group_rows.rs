@@ -30,7 +30,7 @@ impl HeldRows for GroupRows<'_> {
             if let Accumulators::General(states) = env.accumulators { states } else { &[] };
         let arguments = |id| {
             let numbered = states.iter().enumerate();
-            numbered.filter_map(|(number, state)| Some((number, state.taken_from(id)?))).collect()
+            numbered.filter_map(|(number, state)| Some((number, state.value_of_row(id)?))).collect()
         };
         // A row gets its marks only after its results are out, so an arriving one has none yet.
         let rows = (self.rows.iter().rev().take(MAX_ROWS_SEARCHED))

@@ -18,30 +18,31 @@ use crate::operator::output::emitter::Emitter;
 use crate::operator::output::scan_cost::ScanCost;
 use crate::operator::report::lineage::{Cause, Lineage};
 
+/// Runs `where`, `group by` and the aggregates, for all of a rule's keys.
 pub(super) struct Grouping {
     filter: Option<Predicate>,
-    /// Whether `where` uses `prev`, and so may judge a row otherwise when it leaves.
+    /// Whether `where` uses `prev`, and so may give another answer when a row leaves.
     filter_looks_back: bool,
     keys: Vec<CompiledExpr>,
     levels: Vec<u32>,
     grouped: bool,
     accumulators: Vec<Accumulator>,
-    goes_by_value: bool,
+    removes_by_value: bool,
     per_group: bool,
     retracts: bool,
-    /// Whether only the arriving row can give a result, and that goes out at once.
+    /// Whether only the arriving row can give a result, which is then sent at once.
     shows_arrival_alone: bool,
     scans: Option<ScanCost>,
     /// The marks of the entering rows.
     marks: Vec<u64>,
-    touches: Vec<Touch>,
+    changes: Vec<GroupChange>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Group {
     pub(super) rows: u64,
     pub(super) accumulators: Box<[AccumulatorState]>,
-    /// Whether the change at hand has already given this group's result.
+    /// Whether the current change has already given this group's result.
     #[serde(skip)]
     reported: bool,
 }
@@ -50,24 +51,25 @@ pub(super) struct Group {
 pub(super) enum Incoming<'a> {
     /// The row in the environment, with this id.
     Arrival(u64),
-    /// The batch that the window has just released.
+    /// The batch that this window has just released.
     Batch(&'a mut DataWindowState),
-    /// Nothing. This is what remains.
+    /// Nothing enters, as rows only expire from this window.
     Expiry(&'a DataWindowState),
-    /// Rows that are held elsewhere. They get their marks. One with no id is shown, but not counted.
+    /// Rows that are held elsewhere, whose marks are filled in. A row with id 0 gives results, but
+    /// is not aggregated.
     Rows(&'a mut [WindowRow]),
 }
 
-/// A row's effect on one group. A rollup gives a row one for each level.
+/// A row's effect on one group. Under a rollup, a row has one for each level.
 #[derive(Clone, Copy)]
-struct Touch {
-    row: Moving,
+struct GroupChange {
+    row: RowRef,
     group: usize,
 }
 
 /// A position among the rows that enter, or among those that leave.
 #[derive(Clone, Copy)]
-enum Moving {
+enum RowRef {
     In(usize),
     Out(usize),
 }
@@ -98,58 +100,56 @@ impl Incoming<'_> {
         }
     }
 
-    /// Runs `work` on one of the rows that move, with its id.
+    /// Calls `work` with the id and the environment of a row that enters or leaves.
     fn with<T>(
         &self,
-        row: Moving,
+        row: RowRef,
         leaving: &[WindowRow],
         env: &Env,
         work: impl FnOnce(u64, &Env) -> T,
     ) -> T {
         match (row, self) {
-            (Moving::Out(index), _) => {
+            (RowRef::Out(index), _) => {
                 work(leaving[index].id, &Env { row: &leaving[index].row, history: None, ..*env })
             }
-            (Moving::In(_), Self::Arrival(id)) => work(*id, env),
-            (Moving::In(index), Self::Batch(window)) => {
+            (RowRef::In(_), Self::Arrival(id)) => work(*id, env),
+            (RowRef::In(index), Self::Batch(window)) => {
                 let history = window.history(self.len() - 1 - index);
                 let entry = history.get(history.age).expect("the index is within the batch");
                 work(entry.id, &Env { row: &entry.row, history: Some(&history), ..*env })
             }
-            (Moving::In(index), Self::Rows(rows)) => {
+            (RowRef::In(index), Self::Rows(rows)) => {
                 work(rows[index].id, &Env { row: &rows[index].row, ..*env })
             }
-            (Moving::In(_), Self::Expiry(_)) => unreachable!("nothing enters on expiry"),
+            (RowRef::In(_), Self::Expiry(_)) => unreachable!("nothing enters on expiry"),
         }
     }
 }
 
 impl Grouping {
     pub(super) fn new(rule: &plan::Rule) -> Self {
-        let (stage, delivery) = (&rule.windowing, rule.output.clause.as_ref());
-        let shows_departures = delivery
-            .is_some_and(|it| it.has_mode(OutputMode::All) || it.has_mode(OutputMode::First));
+        let windowing = &rule.windowing;
+        let clause = rule.output.clause.as_ref();
+        let compile = |spec| Accumulator::new(spec, windowing.removal_order);
+        let shows_departures =
+            clause.is_some_and(|it| it.has_mode(OutputMode::All) || it.has_mode(OutputMode::First));
         Self {
-            filter: Predicate::of_all(&stage.filter),
-            filter_looks_back: stage.filter.as_ref().is_some_and(plan::Expr::looks_back),
-            keys: CompiledExpr::all(&stage.group_by),
-            levels: stage.rollup_levels.clone(),
-            grouped: stage.grouped,
-            accumulators: stage
-                .accumulators
-                .iter()
-                .map(|accumulator| Accumulator::new(accumulator, stage.removal_order))
-                .collect(),
-            goes_by_value: stage.removal_order == RemovalOrder::ByValue,
+            filter: Predicate::of_all(&windowing.filter),
+            filter_looks_back: windowing.filter.as_ref().is_some_and(plan::Expr::looks_back),
+            keys: CompiledExpr::all(&windowing.group_by),
+            levels: windowing.rollup_levels.clone(),
+            grouped: windowing.grouped,
+            accumulators: windowing.accumulators.iter().map(compile).collect(),
+            removes_by_value: windowing.removal_order == RemovalOrder::ByValue,
             per_group: rule.output.per_group,
             retracts: rule.uses_remove_stream()
-                || (stage.grouped && !rule.output.per_group && shows_departures),
+                || (windowing.grouped && !rule.output.per_group && shows_departures),
             shows_arrival_alone: !(rule.output.per_group
                 || rule.uses_remove_stream()
                 || rule.output.clause.is_some()),
             scans: ScanCost::of(rule),
             marks: Vec::new(),
-            touches: Vec::new(),
+            changes: Vec::new(),
         }
     }
 
@@ -184,7 +184,7 @@ impl Grouping {
     ) -> u64 {
         // Most rules have one group for each key, and show only the arriving row.
         let (MaybeKeyed::Single(group), true) = (&mut *groups, self.shows_arrival_alone) else {
-            self.deliver(groups, env, Incoming::Arrival(id), leaving, emitter);
+            self.apply_change(groups, env, Incoming::Arrival(id), leaving, emitter);
             return self.marks[0];
         };
         let marks = if passes(&self.filter, env) { self.enter(group, id, env) } else { 0 };
@@ -202,9 +202,9 @@ impl Grouping {
         marks
     }
 
-    /// Applies rows that leave unseen.
+    /// Removes rows from their groups, and gives no results.
     #[inline]
-    pub(super) fn forget(
+    pub(super) fn remove_silently(
         &mut self,
         groups: &mut MaybeKeyed<Group>,
         env: &Env,
@@ -219,8 +219,8 @@ impl Grouping {
         }
     }
 
-    /// Applies any change, and sends its results.
-    pub(super) fn deliver(
+    /// Applies rows that enter and leave, and sends the results.
+    pub(super) fn apply_change(
         &mut self,
         groups: &mut MaybeKeyed<Group>,
         env: &Env,
@@ -228,8 +228,8 @@ impl Grouping {
         leaving: &mut [WindowRow],
         emitter: &mut Emitter,
     ) {
-        let mut touches = std::mem::take(&mut self.touches);
-        self.touch(groups, env, &change, leaving, &mut touches);
+        let mut changes = std::mem::take(&mut self.changes);
+        self.find_groups(groups, env, &change, leaving, &mut changes);
         // A forced update of an empty batch still reports the aggregates, unless there is a `where`.
         let forced = change.len() + leaving.len() == 0
             && self.per_group
@@ -243,35 +243,34 @@ impl Grouping {
                 let cause = if before { Cause::Departure } else { Cause::Batch };
                 this.report(groups, 0, env, (cause, None), emitter);
             }
-            this.report_touched(groups, env, &change, leaving, &touches, before, emitter);
+            this.report_touched(groups, env, &change, leaving, &changes, before, emitter);
         };
         if self.per_group && self.retracts {
             report(self, groups, leaving, true);
         }
-        // A batch is folded from nothing, so that it rounds alike whatever has come before it.
-        let is_put_off =
-            |it: &Touch| matches!((&change, it.row), (Incoming::Batch(_), Moving::In(_)));
-        let (last, first) = touches.split_at(touches.partition_point(is_put_off));
-        for &Touch { row, group } in first.iter().chain(last) {
+        // The previous batch is removed first, so that a batch rounds alike whatever came before
+        // it.
+        let is_deferred =
+            |it: &GroupChange| matches!((&change, it.row), (Incoming::Batch(_), RowRef::In(_)));
+        let (last, first) = changes.split_at(changes.partition_point(is_deferred));
+        for &GroupChange { row, group } in first.iter().chain(last) {
             let group = groups.entry(group).1;
             match (row, &change) {
-                (Moving::In(index), Incoming::Rows(rows)) if rows[index].id == 0 => {}
-                (Moving::In(index), _) => {
+                (RowRef::In(index), Incoming::Rows(rows)) if rows[index].id == 0 => {}
+                (RowRef::In(index), _) => {
                     self.marks[index] =
                         change.with(row, leaving, env, |id, env| self.enter(group, id, env))
                 }
-                (Moving::Out(index), Incoming::Arrival(id)) if leaving[index].id == *id => {
+                (RowRef::Out(index), Incoming::Arrival(id)) if leaving[index].id == *id => {
                     leave(group, *id, self.marks[0])
                 }
-                (Moving::Out(index), _) if self.goes_by_value => {
+                (RowRef::Out(index), _) if self.removes_by_value => {
                     let env = &Env { row: &leaving[index].row, ..*env };
-                    self.accumulators
-                        .iter()
-                        .zip(&mut group.accumulators)
-                        .for_each(|(accumulator, state)| accumulator.withdraw(state, env));
+                    let pairs = self.accumulators.iter().zip(&mut group.accumulators);
+                    pairs.for_each(|(accumulator, state)| accumulator.subtract(state, env));
                     group.rows = group.rows.saturating_sub(1);
                 }
-                (Moving::Out(index), _) => leave(group, leaving[index].id, leaving[index].marks),
+                (RowRef::Out(index), _) => leave(group, leaving[index].id, leaving[index].marks),
             }
         }
         report(self, groups, leaving, false);
@@ -282,13 +281,13 @@ impl Grouping {
                 self.marks.iter().map(passed).sum(),
                 leaving.iter().map(|it| passed(&it.marks)).sum(),
             ];
-            let group_of = |touch: &Touch| {
-                (groups.entry(touch.group).0.into(), matches!(touch.row, Moving::Out(_)))
+            let group_of = |it: &GroupChange| {
+                (groups.entry(it.group).0.into(), matches!(it.row, RowRef::Out(_)))
             };
-            buffer.close(moved, touches.iter().map(group_of).collect());
+            buffer.close(moved, changes.iter().map(group_of).collect());
         }
-        touches.drain(..).for_each(|touch| self.drop_if_empty(groups, touch.group));
-        self.touches = touches;
+        changes.drain(..).for_each(|it| self.drop_if_empty(groups, it.group));
+        self.changes = changes;
         match change {
             Incoming::Batch(window) => window.mark_batch(&self.marks),
             Incoming::Rows(rows) => {
@@ -303,13 +302,13 @@ impl Grouping {
         if passes(&self.filter, env) { PASSED_WHERE } else { 0 }
     }
 
-    /// The group that a row belongs to, without a rollup.
+    /// The key of a row's group, ignoring any rollup.
     pub(super) fn key_for(&self, env: &Env) -> Key {
         key_of(&self.keys, env)
     }
 
-    /// Offers a result for a group as it stands, even if it has emptied.
-    pub(super) fn recall(
+    /// Evaluates the result of the group in `env` as it now stands, even if it has emptied.
+    pub(super) fn report_group(
         &self,
         groups: &MaybeKeyed<Group>,
         env: &Env,
@@ -328,48 +327,45 @@ impl Grouping {
         emitter.report(env, Lineage { cause, window: None }, self.scans, group.rows);
     }
 
-    /// Runs `where`, and finds the groups of the rows that pass it.
-    fn touch(
+    /// Evaluates `where`, and lists the groups of the rows that pass it.
+    fn find_groups(
         &mut self,
         groups: &mut MaybeKeyed<Group>,
         env: &Env,
         change: &Incoming,
         leaving: &mut [WindowRow],
-        touches: &mut Vec<Touch>,
+        changes: &mut Vec<GroupChange>,
     ) {
         self.marks.clear();
         for index in 0..change.len() {
             let passed =
-                change.with(Moving::In(index), leaving, env, |_, env| passes(&self.filter, env));
+                change.with(RowRef::In(index), leaving, env, |_, env| passes(&self.filter, env));
             self.marks.push(if passed { PASSED_WHERE } else { 0 });
         }
         if let Incoming::Arrival(id) = change {
             // A sort window may push out the very row that arrives.
-            leaving
-                .iter_mut()
-                .filter(|entry| entry.id == *id)
-                .for_each(|entry| entry.marks = self.marks[0]);
+            leaving.iter_mut().filter(|it| it.id == *id).for_each(|it| it.marks = self.marks[0]);
         }
-        let entering = (0..change.len()).filter(|index| self.marks[*index] != 0).map(Moving::In);
+        let entering = (0..change.len()).filter(|index| self.marks[*index] != 0).map(RowRef::In);
         for row in entering
-            .chain((0..leaving.len()).filter(|index| leaving[*index].marks != 0).map(Moving::Out))
+            .chain((0..leaving.len()).filter(|index| leaving[*index].marks != 0).map(RowRef::Out))
         {
             for level in self.levels() {
-                touches.push(Touch {
-                    row,
-                    group: change.with(row, leaving, env, |_, env| self.locate(groups, env, level)),
-                });
+                let group =
+                    change.with(row, leaving, env, |_, env| self.locate(groups, env, level));
+                changes.push(GroupChange { row, group });
             }
         }
     }
 
-    /// Each level of a rollup, or else just none.
+    /// Each level of a rollup, or a single `None` if there is no rollup.
     #[inline]
     fn levels(&self) -> impl Iterator<Item = Option<u32>> {
         self.levels.iter().copied().map(Some).chain(self.levels.is_empty().then_some(None))
     }
 
-    /// At a level of a rollup, the keys that it leaves out are null, and the level is one more key.
+    /// The slot of a row's group, which is added if it is new. At a level of a rollup, the keys
+    /// that the level leaves out are null, and the level is one more key.
     #[inline]
     fn locate(&self, groups: &mut MaybeKeyed<Group>, env: &Env, level: Option<u32>) -> usize {
         let MaybeKeyed::ByKey(groups) = groups else { return 0 };
@@ -383,14 +379,14 @@ impl Grouping {
         groups.find_or_add(&key, || self.fresh_group())
     }
 
-    #[expect(clippy::too_many_arguments, reason = "they are the parts of one delivery")]
+    #[expect(clippy::too_many_arguments, reason = "they are the parts of one change")]
     fn report_touched(
         &mut self,
         groups: &mut MaybeKeyed<Group>,
         env: &Env,
         change: &Incoming,
         leaving: &[WindowRow],
-        touches: &[Touch],
+        changes: &[GroupChange],
         before: bool,
         emitter: &mut Emitter,
     ) {
@@ -400,25 +396,20 @@ impl Grouping {
             Incoming::Expiry(window) => (Cause::Expiry, Some(window.history(0).rows)),
             Incoming::Rows(_) => (Cause::Arrival, None),
         };
-        for &Touch { row, group } in touches {
+        for &GroupChange { row, group } in changes {
             change.with(row, leaving, env, |_, row_env| {
                 if self.per_group {
                     if !std::mem::replace(&mut groups.entry(group).1.reported, true) {
                         let history = if before { None } else { row_env.history.or(env.history) };
                         let cause = match row {
                             _ if before => Cause::Departure,
-                            Moving::In(_) => entering,
-                            Moving::Out(_) => Cause::Expiry,
+                            RowRef::In(_) => entering,
+                            RowRef::Out(_) => Cause::Expiry,
                         };
-                        self.report(
-                            groups,
-                            group,
-                            &Env { history, ..*row_env },
-                            (cause, buffer),
-                            emitter,
-                        );
+                        let env = &Env { history, ..*row_env };
+                        self.report(groups, group, env, (cause, buffer), emitter);
                     }
-                } else if let Moving::In(_) = row {
+                } else if let RowRef::In(_) = row {
                     self.report(groups, group, row_env, (entering, buffer), emitter);
                 } else if self.retracts
                     && (!self.filter_looks_back || passes(&self.filter, row_env))
@@ -427,7 +418,7 @@ impl Grouping {
                 }
             });
         }
-        touches.iter().for_each(|touch| groups.entry(touch.group).1.reported = false);
+        changes.iter().for_each(|it| groups.entry(it.group).1.reported = false);
     }
 
     fn report(
@@ -455,16 +446,13 @@ impl Grouping {
         })
     }
 
-    /// A group that has emptied forgets even its `ever` aggregates.
+    /// Resets even the `ever` aggregates of a group that has emptied. Returns true if it has.
     #[inline]
     fn clear_if_empty(&self, group: &mut Group) -> bool {
         let emptied = group.rows == 0 && self.grouped;
         if emptied {
-            let remembering = self
-                .accumulators
-                .iter()
-                .zip(&mut group.accumulators)
-                .filter(|(accumulator, _)| accumulator.remembers() || self.goes_by_value);
+            let pairs = self.accumulators.iter().zip(&mut group.accumulators);
+            let remembering = pairs.filter(|(it, _)| it.remembers() || self.removes_by_value);
             remembering.for_each(|(accumulator, state)| *state = accumulator.fresh());
         }
         emptied
@@ -482,7 +470,7 @@ impl Grouping {
 
 #[inline]
 fn leave(group: &mut Group, id: u64, marks: u64) {
-    // A row with no id was never counted.
+    // A row with id 0 was never counted.
     group.rows -= u64::from(marks != 0 && id != 0);
     each_bit(marks & !PASSED_WHERE)
         .for_each(|accumulator| group.accumulators[accumulator].remove(id));

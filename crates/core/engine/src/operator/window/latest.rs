@@ -1,4 +1,4 @@
-//! As many of a batch's rows as evidence shows.
+//! The latest rows of a tumbling aggregate's batch, as many as evidence shows.
 
 use portent_event::{Timestamp, Value};
 use serde::{Deserialize, Serialize};
@@ -10,15 +10,15 @@ use crate::operator::report::lineage::{Cause, HeldRow, HeldRows};
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct LatestRows {
-    /// A ring, whose rows are written over.
+    /// A ring buffer.
     rows: Vec<(Timestamp, Vec<Value>)>,
     added: usize,
-    /// How many came before those and were not kept.
+    /// How many earlier rows were not kept.
     skipped: usize,
 }
 
 impl LatestRows {
-    /// Only the `kept` slots have their values.
+    /// Adds a row, of which only the `kept` slots are copied.
     pub(super) fn add(&mut self, time: Timestamp, row: &[Value], kept: &[usize]) {
         let position = self.added % MAX_READINGS;
         if position == self.rows.len() {

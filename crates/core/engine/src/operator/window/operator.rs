@@ -192,26 +192,18 @@ impl WindowOperator {
         cx: &mut RuleContext,
     ) {
         let env = &cx.env(key, &[]);
-        let projection = &mut self.projection;
+        let out = &mut Emitter { projection: &mut self.projection, budget, cx };
         match state {
             WindowState::Filter => {}
-            WindowState::Sliding(state) => {
-                built(self.sliding.as_ref()).fire_timers(state, key, projection, cx)
+            WindowState::Sliding(it) => {
+                built(self.sliding.as_ref()).fire_timers(it, key, out.projection, out.cx)
             }
-            WindowState::Tumbling(state) => {
-                built(self.tumbling.as_ref()).fire_timers(state, env, projection, cx)
+            WindowState::Tumbling(it) => {
+                built(self.tumbling.as_ref()).fire_timers(it, env, out.projection, out.cx)
             }
-            WindowState::General(state) => built(self.general.as_mut()).fire_timers(
-                state,
-                env,
-                &mut Emitter { projection, budget, cx },
-            ),
-            WindowState::Extended(state) => built(self.extended.as_mut()).fire_timers(
-                state,
-                env,
-                &mut Emitter { projection, budget, cx },
-            ),
-            WindowState::Table(state) => built(self.table.as_ref()).fire_timers(state, env, budget),
+            WindowState::General(it) => built(self.general.as_mut()).fire_timers(it, env, out),
+            WindowState::Extended(it) => built(self.extended.as_mut()).fire_timers(it, env, out),
+            WindowState::Table(it) => built(self.table.as_ref()).fire_timers(it, env, out.budget),
         }
     }
 
@@ -241,7 +233,7 @@ impl WindowOperator {
         match input {
             WindowInput::Start => window.prime(state, env, emitter),
             WindowInput::Change(delta) => window.apply(state, delta, env, emitter),
-            WindowInput::End => window.conclude(state, env, emitter),
+            WindowInput::End => window.end_partition(state, env, emitter),
         }
     }
 

@@ -1,4 +1,4 @@
-//! The stage of a store: it holds whole rows in a window, and indexes them.
+//! The window operator of a store: it holds whole rows, and indexes them.
 
 use portent_event::{Timestamp, Value};
 use portent_plan::{self as plan, ExpiryPolicy, Expr, StoreKind, WindowBuffer};
@@ -13,7 +13,7 @@ use crate::expr::{CompiledExpr, Env, key_of};
 pub(crate) struct IndexedTable {
     indexes: Vec<Vec<CompiledExpr>>,
     policy: Retention,
-    most_keys: usize,
+    max_keys: usize,
 }
 
 /// One key's rows of a store.
@@ -28,15 +28,15 @@ pub(crate) struct TableState {
 
 /// Which rows stay.
 enum Retention {
-    /// None, once they have been followed.
+    /// No row stays once the join has read it.
     Nothing,
     Everything,
-    /// One for each key of this index. A window would have to shift its rows to replace one.
+    /// One row for each key of this index. A window would have to shift its rows to replace one.
     Unique {
         index: usize,
         first_stays: bool,
     },
-    /// With the keys of `groupwin`.
+    /// The rows in a window, with the keys of `groupwin`.
     Window(DataWindow, Vec<CompiledExpr>),
 }
 
@@ -49,14 +49,14 @@ impl IndexedTable {
                 indexes.len() - 1
             })
         };
-        let limits = match &windows.buffers[..] {
+        let policies = match &windows.buffers[..] {
             [] => Some(&[][..]),
-            [WindowBuffer { policies: limits, batch: None }] if windows.group_by.is_empty() => {
-                Some(&limits[..])
+            [WindowBuffer { policies, batch: None }] if windows.group_by.is_empty() => {
+                Some(&policies[..])
             }
             _ => None,
         };
-        let policy = match limits {
+        let policy = match policies {
             _ if store.kind == StoreKind::Unidirectional => Retention::Nothing,
             Some([]) => Retention::Everything,
             Some([ExpiryPolicy::Unique(keys)]) => {
@@ -73,7 +73,7 @@ impl IndexedTable {
         Self {
             indexes: indexes.iter().map(CompiledExpr::all).collect(),
             policy,
-            most_keys: rule.budget.keys,
+            max_keys: rule.budget.keys,
         }
     }
 
@@ -93,15 +93,15 @@ impl IndexedTable {
         state.rows.reindex(&self.indexes);
     }
 
-    /// The row whose key this one has, in a store with one row for each key.
+    /// In a store with one row for each key, the id of the row that has the same key as `row`.
     pub(crate) fn row_with_key_of(&self, state: &TableState, row: &[Value]) -> Option<u64> {
         let Retention::Unique { index, .. } = self.policy else { return None };
         state.rows.newest_with(index, &key_of(&self.indexes[index], &Env { row, ..Env::default() }))
     }
 
-    /// `env` holds the row.
+    /// Adds the row in `env`.
     pub(crate) fn add(&self, state: &mut TableState, env: &Env, budget: &mut BudgetTracker) {
-        // Steps go on rising when a state is dropped, so no follower can mistake one row for another.
+        // The step count keeps rising when a state is dropped, so no join sees a row id twice.
         let (id, row) = (budget.step(), SharedRow::from(env.row));
         let (window, keys) = match &self.policy {
             Retention::Window(window, keys) => (window, keys),
@@ -112,7 +112,7 @@ impl IndexedTable {
                 match self.row_with_key_of(state, env.row) {
                     Some(_) if *first_stays => return,
                     Some(rival) => state.rows.leave(rival),
-                    None if state.rows.len() < self.most_keys => {}
+                    None if state.rows.len() < self.max_keys => {}
                     None => {
                         state.rows.oldest().into_iter().for_each(|oldest| state.rows.leave(oldest));
                         budget.count_evicted_parts(1);
@@ -124,20 +124,14 @@ impl IndexedTable {
         let slot = state.windows.find_or_add(&key_of(keys, env), || window.fresh(env.now));
         let (entry, mut leaving) =
             (WindowRow { id, time: env.now, marks: 0, row: row.clone() }, Vec::new());
-        match window.admit(
-            &mut state.windows[slot],
-            entry,
-            env,
-            &mut leaving,
-            &mut RowPool::new(0),
-            budget,
-        ) {
+        let held = &mut state.windows[slot];
+        match window.admit(held, entry, env, &mut leaving, &mut RowPool::new(0), budget) {
             Admission::Entered => self.insert(state, id, row),
             Admission::Released => self.enter_batch(state, slot, budget),
             Admission::Refused | Admission::Deferred => {}
         }
         self.reschedule(state, slot);
-        for slot in state.windows.beyond(self.most_keys) {
+        for slot in state.windows.eviction_candidates(self.max_keys) {
             let mut gone = Vec::new();
             state.windows[slot].empty_into(&mut gone);
             leaving.append(&mut gone);
@@ -156,7 +150,7 @@ impl IndexedTable {
         let mut last_id = budget.step();
         state.windows[slot].renumber_batch(&mut last_id);
         let batch = Vec::from_iter(state.windows[slot].history(0).rows.iter().cloned());
-        budget.spend(batch.len());
+        budget.charge(batch.len());
         batch.into_iter().for_each(|entry| self.insert(state, entry.id, entry.row));
     }
 
@@ -196,7 +190,7 @@ impl IndexedTable {
         }
     }
 
-    /// Ends a change, once its followers have had it.
+    /// Commits the current change, once all joins have read it.
     pub(crate) fn commit(&self, state: &mut TableState) {
         state.rows.commit(&self.indexes, matches!(self.policy, Retention::Nothing));
     }

@@ -1,5 +1,5 @@
-//! The stage for batches of which only the aggregates are seen. It folds each row in as it comes,
-//! and keeps only those that an alarm's evidence shows.
+//! The window operator for batches of which only the aggregates are shown. It aggregates each row
+//! on arrival, and keeps only the rows that an alarm's evidence shows.
 
 use portent_event::Timestamp;
 use portent_plan::{self as plan, AccumulatorKind, AggregateFunction, Expr, Op, WindowBuffer};
@@ -29,16 +29,16 @@ pub(crate) struct TumblingState {
     batch: BatchState,
     accumulators: Box<[AccumulatorState]>,
     held: BatchCount,
-    /// Those of the batch before, which count as leaving when this one ends.
+    /// The previous batch's rows, which count as leaving when the current batch ends.
     released: BatchCount,
-    /// Of those that have passed `where`.
+    /// The latest rows that have passed `where`.
     latest: LatestRows,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct BatchCount {
     count: usize,
-    /// Whether any has passed `where`.
+    /// Whether any row has passed `where`.
     has_passed: bool,
 }
 
@@ -60,11 +60,8 @@ impl TumblingAggregate {
             it.distinct || it.ever || it.kind == AccumulatorKind::Sorted
         };
         // The general operator evaluates these when the batch ends, and this one on arrival.
-        let mut per_row = windowing
-            .accumulators
-            .iter()
-            .flat_map(plan::AccumulatorSpec::exprs)
-            .chain(&windowing.filter);
+        let arguments = windowing.accumulators.iter().flat_map(plan::AccumulatorSpec::exprs);
+        let mut per_row = arguments.chain(&windowing.filter);
         let varies = |op: &Op| !op.is_pure() && !matches!(op, Op::Field(_) | Op::Key(_));
         if batch.clock.is_some() {
             Err("the batch takes its time from the rows")
@@ -92,10 +89,9 @@ impl TumblingAggregate {
     }
 
     pub(super) fn fresh(&self, now: Timestamp) -> TumblingState {
-        let (accumulators, none) =
-            (self.accumulators.iter().map(Accumulator::fresh).collect(), BatchCount::default());
-        let (batch, latest) = (self.batch.fresh(now), LatestRows::default());
-        TumblingState { batch, accumulators, held: none, released: none, latest }
+        let accumulators = self.accumulators.iter().map(Accumulator::fresh).collect();
+        let (held, released, latest) = Default::default();
+        TumblingState { batch: self.batch.fresh(now), accumulators, held, released, latest }
     }
 
     pub(super) fn next_due(&self, state: &TumblingState) -> Option<Timestamp> {
@@ -156,10 +152,8 @@ impl TumblingAggregate {
             let env = &Env { accumulators: Accumulators::General(&state.accumulators), ..*env };
             out.inserted(env, Lineage { cause: Cause::Batch, window: Some(&state.latest) }, cx);
         }
-        self.accumulators
-            .iter()
-            .zip(&mut state.accumulators)
-            .for_each(|(accumulator, own)| *own = accumulator.fresh());
+        let pairs = self.accumulators.iter().zip(&mut state.accumulators);
+        pairs.for_each(|(accumulator, own)| *own = accumulator.fresh());
         state.latest.clear();
     }
 }

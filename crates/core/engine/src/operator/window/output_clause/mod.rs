@@ -22,21 +22,21 @@ pub(super) struct OutputClause {
     grouped: bool,
     per_group: bool,
     aggregates: bool,
-    /// Whether a snapshot goes by the rows, and not by the groups.
+    /// Whether a snapshot has a result for each row, rather than for each group.
     shows_rows: bool,
-    /// Whether anything takes the insert stream, and the remove stream.
+    /// Whether the insert stream is used, and whether the remove stream is.
     shows: [bool; 2],
-    most_keys: usize,
-    /// Whether a interval without a change gives what the one before did, if that had none either.
+    max_keys: usize,
+    /// Whether consecutive intervals without a change give the same results.
     is_steady: bool,
 }
 
-/// Results of the insert stream, and of the remove stream.
+/// Results of the insert stream at index 0, and of the remove stream at index 1.
 type Results = [Vec<PendingResult>; 2];
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct OutputState {
-    /// Absent once `output after` is over.
+    /// What remains of `output after`. `None` once it is over.
     initial_delay: Option<InitialDelay>,
     interval: IntervalState,
     held: Results,
@@ -49,19 +49,19 @@ enum InitialDelay {
     Rows(usize),
 }
 
-/// How far the interval at hand has come.
+/// The progress of the current output interval.
 #[derive(Default, Serialize, Deserialize)]
 struct IntervalState {
     moved: [usize; 2],
     end: Option<Timestamp>,
-    /// Whether it has had a change, or for `output first`, its result.
+    /// Whether the interval has had a change, or for `output first`, its result.
     is_used: bool,
 }
 
-/// What is remembered of a group.
+/// The output clause's state for one group.
 #[derive(Default, Serialize, Deserialize)]
 struct GroupOutput {
-    /// Its latest row.
+    /// The group's latest row.
     row: SharedRow,
     /// For `output first`, each group has intervals of its own.
     interval: IntervalState,
@@ -69,21 +69,21 @@ struct GroupOutput {
 }
 
 impl IntervalState {
-    /// Says whether that fills the interval.
+    /// Counts rows that have entered and left. Returns true if they fill the interval.
     fn count(&mut self, [entered, left]: [usize; 2], length: usize) -> bool {
         self.moved = [self.moved[0] + entered, self.moved[1] + left];
         self.moved.iter().any(|moved| *moved >= length)
     }
 }
 
-/// The first end of a interval that is not before `from`, given the end of any one.
+/// The first end of an interval at or after `from`, given the `end` of any interval.
 fn end_from(from: Timestamp, end: Timestamp, period: Period) -> Timestamp {
     from + Period::from_millis((end - from).millis().rem_euclid(period.millis().max(1)))
 }
 
-fn results(judged: impl IntoIterator<Item = Candidate>) -> Results {
+fn results(candidates: impl IntoIterator<Item = Candidate>) -> Results {
     let mut results = Results::default();
-    judged.into_iter().for_each(|it| results[usize::from(it.is_removed)].extend(it.result));
+    candidates.into_iter().for_each(|it| results[usize::from(it.is_removed)].extend(it.result));
     results
 }
 
@@ -93,15 +93,15 @@ impl OutputState {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        let of_memo = |memo: &GroupOutput| {
-            row_bytes(&memo.row)
-                + memo.held.iter().flatten().map(PendingResult::bytes).sum::<usize>()
+        let of_group = |group_output: &GroupOutput| {
+            row_bytes(&group_output.row)
+                + group_output.held.iter().flatten().map(PendingResult::bytes).sum::<usize>()
         };
         let of_stream =
             |held: &Vec<PendingResult>| held.last().map_or(0, |newest| held.len() * newest.bytes());
         size_of::<Self>()
             + self.held.iter().map(of_stream).sum::<usize>()
-            + self.groups.bytes(of_memo)
+            + self.groups.bytes(of_group)
     }
 }
 
@@ -118,7 +118,7 @@ impl OutputClause {
                     && rule.windowing.rollup_levels.is_empty()
                     && rule.windowing.windows.batch().is_some()),
             shows: [rule.output.streams != StreamSelector::Remove, rule.uses_remove_stream()],
-            most_keys: rule.budget.keys,
+            max_keys: rule.budget.keys,
             is_steady: rule.matching.as_join().is_none()
                 && rule.forecast().is_none()
                 && !(rule.output.results().chain(&rule.windowing.filter))
@@ -139,7 +139,7 @@ impl OutputClause {
         }
     }
 
-    /// Whether the state is as good as fresh.
+    /// Whether the state equals a fresh one.
     pub(super) fn is_idle(&self, state: &OutputState) -> bool {
         let IntervalState { moved, end, is_used } = state.interval;
         self.plan.after.is_none()
@@ -149,8 +149,8 @@ impl OutputClause {
             && state.groups.is_empty()
     }
 
-    /// Takes the changes that are in the buffer.
-    pub(super) fn take(
+    /// Processes the changes in the output buffer.
+    pub(super) fn process_changes(
         &self,
         state: &mut OutputState,
         current: &CurrentRows,
@@ -160,7 +160,8 @@ impl OutputClause {
         while let Some(slot) = state.groups.timers().first_due(env.now) {
             state.groups.evict(slot);
         }
-        // Intervals may have been skipped, and a derived event or a pattern's timer come in one.
+        // Idle intervals may have been skipped, and a derived event or a pattern's timer may fall
+        // in one.
         if let Some((period, end)) = self.period().zip(state.interval.end)
             && end - env.now > period
         {
@@ -178,7 +179,7 @@ impl OutputClause {
                     if state.initial_delay.is_some() => {}
                 Some(OutputRate { mode: OutputMode::Each, .. })
                     if state.initial_delay.is_some() && !self.aggregates => {}
-                None => self.send(results(change.judged), env, emitter),
+                None => self.send(results(change.candidates), env, emitter),
                 Some(OutputRate { mode: OutputMode::First, every, .. }) if self.grouped => {
                     let first = self.first_of_groups(state, change, every, env.now);
                     self.send(first, env, emitter);
@@ -186,27 +187,24 @@ impl OutputClause {
                 Some(rate) => self.take_change(state, rate, change, current, env, emitter),
             }
         }
-        if state.groups.len() > self.most_keys {
-            emitter.budget.count_evicted_parts(state.groups.shrink_to(self.most_keys));
+        if state.groups.len() > self.max_keys {
+            emitter.budget.count_evicted_parts(state.groups.shrink_to(self.max_keys));
         }
     }
 
-    /// Drops the changes that are in the buffer, as they are no news.
-    pub(super) fn take_quietly(&self, state: &mut OutputState, emitter: &mut Emitter) {
-        emitter
-            .buffer()
-            .changes
-            .drain(..)
-            .for_each(|change| self.note_groups(state, &change.judged));
+    /// Drops the changes in the output buffer, which only prime a new state, but notes their
+    /// groups.
+    pub(super) fn discard_changes(&self, state: &mut OutputState, emitter: &mut Emitter) {
+        emitter.buffer().changes.drain(..).for_each(|it| self.note_groups(state, &it.candidates));
     }
 
-    /// For the rates that show groups which have not changed.
-    fn note_groups(&self, state: &mut OutputState, judged: &[Candidate]) {
+    /// Remembers each group's latest row, for the output modes that also show unchanged groups.
+    fn note_groups(&self, state: &mut OutputState, candidates: &[Candidate]) {
         let shows_all = self.plan.has_mode(OutputMode::All)
             || (self.plan.has_mode(OutputMode::Snapshot) && !self.shows_rows);
         let is_noted =
             |it: &&Candidate| shows_all && (self.per_group || (self.grouped && !it.is_removed));
-        for Candidate { group, row, .. } in judged.iter().filter(is_noted) {
+        for Candidate { group, row, .. } in candidates.iter().filter(is_noted) {
             let slot = state.groups.find_or_add(group, GroupOutput::default);
             state.groups[slot].row = row.clone();
         }
@@ -221,24 +219,23 @@ impl OutputClause {
         env: &Env,
         emitter: &mut Emitter,
     ) {
-        self.note_groups(state, &change.judged);
+        self.note_groups(state, &change.candidates);
         match rate.mode {
             OutputMode::First if !state.interval.is_used => {
-                let first = results(change.judged);
-                if first
-                    .iter()
-                    .zip(self.shows)
-                    .all(|(results, is_shown)| results.is_empty() || !is_shown)
-                {
+                let first = results(change.candidates);
+                if first.iter().zip(self.shows).all(|(it, is_shown)| it.is_empty() || !is_shown) {
                     return;
                 }
                 self.send(first, env, emitter);
             }
             OutputMode::All if self.grouped && !self.per_group => {
-                self.hold_rows_of_groups(state, change.judged, current, env, emitter)
+                self.hold_rows_of_groups(state, change.candidates, current, env, emitter)
             }
             OutputMode::First | OutputMode::Snapshot => {}
-            _ => change.judged.into_iter().for_each(|judged| self.hold(state, rate.mode, judged)),
+            _ => change
+                .candidates
+                .into_iter()
+                .for_each(|candidates| self.hold(state, rate.mode, candidates)),
         }
         state.interval.is_used = true;
         match rate.every.filter(|_| state.initial_delay.is_none()) {
@@ -255,56 +252,66 @@ impl OutputClause {
     fn hold(
         &self,
         state: &mut OutputState,
-        pick: OutputMode,
+        mode: OutputMode,
         Candidate { is_removed, group, row, result }: Candidate,
     ) {
         let stream = usize::from(is_removed);
-        if pick == OutputMode::Each || (pick == OutputMode::All && !self.grouped) {
+        if mode == OutputMode::Each || (mode == OutputMode::All && !self.grouped) {
             return state.held[stream].extend(result);
         }
         let slot = state.groups.find_or_add(&group, GroupOutput::default);
-        let memo = &mut state.groups[slot];
-        match (self.per_group, pick) {
+        let group_output = &mut state.groups[slot];
+        match (self.per_group, mode) {
             // A group's retraction is what it was before the interval.
             (true, _)
                 if is_removed
-                    && !(self.grouped && memo.interval.is_used && pick == OutputMode::Last) =>
+                    && !(self.grouped
+                        && group_output.interval.is_used
+                        && mode == OutputMode::Last) =>
             {
-                memo.held[stream] = memo.held[stream].take().or(result)
+                group_output.held[stream] = group_output.held[stream].take().or(result)
             }
             (true, _) => {}
-            (false, _) => memo.held[stream] = result.or(memo.held[stream].take()),
+            (false, _) => group_output.held[stream] = result.or(group_output.held[stream].take()),
         }
-        memo.interval.is_used = true;
-        memo.row = row;
+        group_output.interval.is_used = true;
+        group_output.row = row;
     }
 
-    /// Without `order by`, Esper also reports a group's latest row again whenever rows leave it.
+    /// Holds the results of `output all` by row. Without `order by`, Esper also reports a group's
+    /// latest row again whenever rows leave the group.
     fn hold_rows_of_groups(
         &self,
         state: &mut OutputState,
-        judged: Vec<Candidate>,
+        candidates: Vec<Candidate>,
         current: &CurrentRows,
         env: &Env,
         emitter: &mut Emitter,
     ) {
         let mut repeated = HashSet::new();
-        for Candidate { is_removed, group, result, .. } in judged {
+        for Candidate { is_removed, group, result, .. } in candidates {
             state.held[usize::from(is_removed)].extend(result);
             let Some(slot) =
                 state.groups.find(&group).filter(|_| !is_removed || self.plan.order.is_empty())
             else {
                 continue;
             };
-            let memo = &mut state.groups[slot];
-            memo.interval.is_used = true;
+            let group_output = &mut state.groups[slot];
+            group_output.interval.is_used = true;
             if is_removed && repeated.insert(slot) {
-                state.held[0].extend(current.result(&group, &memo.row, false, env, emitter));
+                state.held[0].extend(current.result(
+                    &group,
+                    &group_output.row,
+                    false,
+                    env,
+                    emitter,
+                ));
             }
         }
     }
 
-    /// A group's interval begins with its result. In Esper, a row that leaves may be that result.
+    /// The results of `output first` by group. A group's interval begins with its result. In Esper,
+    /// a row that leaves may be that result.
     fn first_of_groups(
         &self,
         state: &mut OutputState,
@@ -326,7 +333,7 @@ impl OutputClause {
             }
             true
         };
-        let passed = change.judged.into_iter().filter(|it| it.result.is_some());
+        let passed = change.candidates.into_iter().filter(|it| it.result.is_some());
         if !self.per_group {
             return results(
                 passed
@@ -359,31 +366,31 @@ impl OutputClause {
         let has_results = self.release(state, current, env, emitter);
         let mut from = env.now + period;
         if self.is_steady && !was_used && !has_results {
-            // Nor will any interval give results before a row comes or goes, so a long gap is cheap.
-            let next_expiry = current.stage.next_due(current.state).unwrap_or(NEVER);
+            // No interval will give results until a row enters or leaves, so skip ahead.
+            let next_expiry = current.window.next_due(current.state).unwrap_or(NEVER);
             from = from.max(next_expiry.min(emitter.cx.until + MILLISECOND));
         }
         state.interval.end = Some(end_from(from, env.now, period));
     }
 
-    /// The length of a interval, if that is a time.
+    /// The length of an interval, if it is a time and not a number of rows.
     fn period(&self) -> Option<Period> {
         if let OutputInterval::Time(period) = self.plan.rate?.every? { Some(period) } else { None }
     }
 
-    /// As its context ends.
-    pub(super) fn conclude(
+    /// Gives the results of `output when terminated`, as the context partition ends.
+    pub(super) fn end_partition(
         &self,
         state: &mut OutputState,
         current: &CurrentRows,
         env: &Env,
         emitter: &mut Emitter,
     ) {
-        let is_warm = state
+        let is_delay_over = state
             .initial_delay
             .as_ref()
             .is_none_or(|it| matches!(it, InitialDelay::Until(time) if *time <= env.now));
-        if self.plan.rate.is_some_and(|rate| rate.at_end) && is_warm {
+        if self.plan.rate.is_some_and(|rate| rate.at_end) && is_delay_over {
             self.release(state, current, env, emitter);
         }
     }
@@ -392,20 +399,15 @@ impl OutputClause {
         for (mut results, stream) in
             results.into_iter().zip([StreamSelector::Insert, StreamSelector::Remove])
         {
-            emitter.budget.spend(results.len());
+            emitter.budget.charge(results.len());
             results.sort_by(|a, b| compare(&a.order, &b.order, &self.descending));
             let mut seen = HashSet::new();
             for result in
                 results.iter().skip(self.plan.offset).take(self.plan.limit.unwrap_or(usize::MAX))
             {
                 if !self.plan.distinct || seen.insert(&result.values) {
-                    emitter.projection.send(
-                        env.key,
-                        &result.values,
-                        result.evidence.as_deref(),
-                        stream,
-                        emitter.cx,
-                    );
+                    let evidence = result.evidence.as_deref();
+                    emitter.projection.send(env.key, &result.values, evidence, stream, emitter.cx);
                 }
             }
         }

@@ -1,4 +1,4 @@
-//! What goes out at the end of a interval.
+//! The results that are sent at the end of an output interval.
 
 use hashbrown::HashSet;
 use portent_event::Value;
@@ -14,11 +14,11 @@ use crate::operator::window::general::{GeneralState, GeneralWindow};
 
 /// The rows and the groups as they stand.
 pub(crate) struct CurrentRows<'a> {
-    pub(crate) stage: &'a GeneralWindow,
+    pub(crate) window: &'a GeneralWindow,
     pub(crate) state: &'a GeneralState,
-    /// Where the rows are, if the stage has no window for them.
+    /// The join that has the rows, if the rule has no window for them.
     pub(crate) join: Option<&'a Join>,
-    /// Whether a change is under way, so that a batch is the one just delivered and not the next.
+    /// Whether a change is under way, so that a batch means the one just released and not the next.
     pub(crate) is_changing: bool,
 }
 
@@ -34,13 +34,9 @@ impl CurrentRows<'_> {
     ) -> Option<PendingResult> {
         let cause = if is_removed { Cause::Departure } else { Cause::Expiry };
         emitter.budget.step();
-        self.stage.grouping.recall(
-            &self.state.groups,
-            &Env { group_key, row, ..*env },
-            cause,
-            emitter,
-        );
-        emitter.buffer().judged.pop()?.result
+        let env = &Env { group_key, row, ..*env };
+        self.window.grouping.report_group(&self.state.groups, env, cause, emitter);
+        emitter.buffer().candidates.pop()?.result
     }
 
     fn results_of_rows(
@@ -49,14 +45,11 @@ impl CurrentRows<'_> {
         env: &Env,
         emitter: &mut Emitter,
     ) -> Vec<PendingResult> {
-        let grouping = &self.stage.grouping;
-        let joined = self.join.filter(|join| !join.is_unidirectional).map(|join| {
-            join.whole(
-                env,
-                if self.is_changing { StoreVersion::Published } else { StoreVersion::Before },
-            )
-        });
-        let held = self.stage.held(self.state, self.is_changing);
+        let grouping = &self.window.grouping;
+        let version = if self.is_changing { StoreVersion::Published } else { StoreVersion::Before };
+        let joined =
+            self.join.filter(|it| !it.is_unidirectional).map(|it| it.all_rows(env, version));
+        let held = self.window.held(self.state, self.is_changing);
         let rows =
             held.iter().map(|entry| &*entry.row).chain(joined.iter().flatten().map(|it| &*it.row));
         let rows = rows.filter(|row| grouping.marks_for(&Env { row, ..*env }) != 0);
@@ -68,7 +61,7 @@ impl CurrentRows<'_> {
 }
 
 impl OutputClause {
-    /// Returns whether there were any results.
+    /// Ends an interval and sends its results. Returns true if there were any.
     pub(super) fn release(
         &self,
         state: &mut OutputState,
@@ -76,14 +69,14 @@ impl OutputClause {
         env: &Env,
         emitter: &mut Emitter,
     ) -> bool {
-        let Some(pick) = self.plan.rate.map(|rate| rate.mode) else { return false };
+        let Some(mode) = self.plan.rate.map(|rate| rate.mode) else { return false };
         let IntervalState { is_used, end, .. } = std::mem::take(&mut state.interval);
         state.interval.end = end;
         let mut results = std::mem::take(&mut state.held);
-        match pick {
+        match mode {
             OutputMode::First => {}
             _ if self.per_group && !self.grouped => {
-                if !is_used || matches!(pick, OutputMode::Last | OutputMode::Snapshot) {
+                if !is_used || matches!(mode, OutputMode::Last | OutputMode::Snapshot) {
                     self.add_total(&mut results, state, current, env, emitter);
                 }
             }
@@ -98,7 +91,8 @@ impl OutputClause {
         has_results
     }
 
-    /// The one result of aggregates over all rows. It may read a context's key from any row.
+    /// Adds the single result of aggregates over all rows. Any row will do for reading a context's
+    /// key.
     fn add_total(
         &self,
         results: &mut Results,
@@ -108,16 +102,18 @@ impl OutputClause {
         emitter: &mut Emitter,
     ) {
         let slot = state.groups.find_or_add([], Default::default);
-        let memo = &mut state.groups[slot];
-        let blank = vec![Value::Null; current.stage.width()];
-        let row = if memo.row.is_empty() { &blank } else { &*memo.row };
+        let group_output = &mut state.groups[slot];
+        let blank = vec![Value::Null; current.window.width()];
+        let row = if group_output.row.is_empty() { &blank } else { &*group_output.row };
         results[0].extend(current.result(&[], row, false, env, emitter));
         if self.shows[1] && !self.plan.has_mode(OutputMode::Snapshot) {
             results[1].extend(
-                memo.held[1].take().or_else(|| current.result(&[], row, true, env, emitter)),
+                group_output.held[1]
+                    .take()
+                    .or_else(|| current.result(&[], row, true, env, emitter)),
             );
         }
-        memo.interval.is_used = false;
+        group_output.interval.is_used = false;
     }
 
     fn add_groups(
@@ -129,24 +125,24 @@ impl OutputClause {
         emitter: &mut Emitter,
     ) {
         for slot in state.groups.oldest_first() {
-            let (key, memo) = state.groups.entry(slot);
-            let has_changed = std::mem::take(&mut memo.interval.is_used);
+            let (key, group_output) = state.groups.entry(slot);
+            let has_changed = std::mem::take(&mut group_output.interval.is_used);
             let is_empty = current.state.groups.find(key).is_none_or(|group| group.rows == 0);
             let is_gone = self.plan.has_mode(OutputMode::Snapshot) && is_empty;
             if (self.per_group || !has_changed) && !is_gone {
-                results[0].extend(current.result(key, &memo.row, false, env, emitter));
+                results[0].extend(current.result(key, &group_output.row, false, env, emitter));
             }
             if self.per_group
                 && self.shows[1]
                 && !has_changed
                 && self.plan.has_mode(OutputMode::All)
             {
-                results[1].extend(current.result(key, &memo.row, true, env, emitter));
+                results[1].extend(current.result(key, &group_output.row, true, env, emitter));
             }
             results
                 .iter_mut()
-                .zip(&mut memo.held)
-                .for_each(|(results, held)| results.extend(held.take()));
+                .zip(&mut group_output.held)
+                .for_each(|(it, held)| it.extend(held.take()));
             if is_gone || self.plan.has_mode(OutputMode::Last) {
                 state.groups.remove(slot);
             }

@@ -1,10 +1,11 @@
-//! The stage for the commonest kind of rule: counts, sums, deviations, extremes and medians of
-//! numbers over one length or time window, with no row read again once it has arrived.
+//! The window operator for the commonest kind of rule: counts, sums, deviations, extremes and
+//! medians of numbers over one length or time window, with no row read again once it has arrived.
 //!
-//! It gives the general stage's results from a fraction of the memory: a few words for each row in
-//! one ring, and a running total for each accumulator. With many keys, memory is what takes the time.
+//! It gives the general window's results from a fraction of the memory: a few words for each row in
+//! one ring, and a running total for each accumulator. With many keys, cache misses dominate the
+//! time.
 
-mod fit;
+mod layout;
 mod ring;
 
 use portent_event::{Period, Timestamp, Value};
@@ -20,63 +21,65 @@ use crate::expr::{CompiledExpr, Env, HavingPrecheck, NumberExpr, Predicate, Text
 use crate::operator::output::projection::Projection;
 use crate::operator::report::lineage::{Cause, HeldRow, HeldRows, Lineage, MAX_ROWS_SEARCHED};
 
-/// A row's first word. Its time, if that is kept, comes next.
+/// The index of the word with a row's marks. The row's time, if it is stored, comes next.
 const MARKS: usize = 0;
 const TIME: usize = 1;
 
 pub(crate) struct SlidingAggregate {
     length: usize,
     period: Option<Period>,
-    /// Whether rows have their times: for the period, or for evidence that compares rows.
+    /// Whether rows store their times: for the period, or for evidence that compares rows.
     is_timed: bool,
     priors: Vec<Prior>,
-    /// How many slots a row has with those of the priors.
+    /// How many slots a row has, including those for `prior` values.
     width: usize,
     filter: Option<Predicate>,
     arguments: SmallVec<[Argument; 1]>,
     sole_field: Option<SoleField>,
-    /// Each accumulator that has a filter, as its bit.
-    lane_filters: Vec<(u64, Predicate)>,
-    /// Instead, for filters that pick by one field's string, that slot, those accumulators and their strings.
-    lanes_by_text: Option<(usize, u64, Box<TextSet>)>,
-    /// What must hold for `having` to, and is quicker to ask.
-    screen: Option<HavingPrecheck>,
+    /// The bit and the filter of each accumulator that has a filter.
+    accumulator_filters: Vec<(u64, Predicate)>,
+    /// For the filters that compare one field with a string, and are not in the list above: the
+    /// field's slot, those accumulators' bits, and the bits for each string.
+    text_filters: Option<(usize, u64, Box<TextSet>)>,
+    /// A cheap necessary condition for `having`.
+    precheck: Option<HavingPrecheck>,
     accumulators: SmallVec<[AccumulatorLayout; 2]>,
     /// The bits of the accumulators that keep extremes, and of those that count every row.
-    ranges: u64,
+    min_max_bits: u64,
     counts_all: u64,
     per_group: bool,
     /// How many words a row has.
     stride: usize,
 }
 
-/// An expression that some accumulators take, and so skip where it is null.
+/// An expression that some accumulators aggregate. They skip rows in which it is null.
 struct Argument {
     accumulators: u64,
     value: ArgumentValue,
 }
 
-/// The only argument, where that is a field and no condition needs evaluating.
+/// The rule's only argument, where that is a field and no condition needs evaluating.
 #[derive(Clone, Copy)]
 struct SoleField {
     slot: usize,
     word: usize,
-    /// Those of a row in which it is not null.
+    /// The marks of a row in which the field is not null.
     marks: u64,
 }
 
 enum ArgumentValue {
-    /// With the word that stores it.
+    /// A number, with the index of the word that stores it.
     Number(NumberExpr, usize),
     Counted(CompiledExpr),
 }
 
 struct AccumulatorLayout {
-    fold: AccumulatorKind,
-    /// The word with its argument.
+    kind: AccumulatorKind,
+    /// The index of the word that stores the accumulator's argument.
     word: usize,
-    /// The first of a range accumulator's own two words. See [`SlidingAggregate::fold_ranges`].
-    own: usize,
+    /// For a minimum and maximum, the first of its two words. See
+    /// [`SlidingAggregate::store_suffix_extremes`].
+    extremes_word: usize,
 }
 
 /// A `prior` whose value is what this accumulator took from an earlier row.
@@ -94,11 +97,7 @@ pub(crate) struct SlidingState {
 
 impl SlidingAggregate {
     pub(super) fn fresh(&self) -> SlidingState {
-        let accumulators = self
-            .accumulators
-            .iter()
-            .map(|accumulator| RunningTotal::new(accumulator.fold))
-            .collect();
+        let accumulators = self.accumulators.iter().map(|it| RunningTotal::new(it.kind)).collect();
         SlidingState { ring: Ring::new(self.stride), accumulators }
     }
 
@@ -117,7 +116,7 @@ impl SlidingAggregate {
             self.priors.iter().for_each(|it| extended[it.slot] = self.earlier(state, it).into());
         }
         let row = if extended.is_empty() { event } else { &extended };
-        self.slide(state, (key, row), out, cx);
+        self.update(state, (key, row), out, cx);
     }
 
     fn earlier(&self, state: &SlidingState, prior: &Prior) -> Option<f64> {
@@ -127,12 +126,13 @@ impl SlidingAggregate {
     }
 
     pub(super) fn sorts(&self) -> bool {
-        self.accumulators.iter().any(|accumulator| accumulator.fold == AccumulatorKind::Sorted)
+        self.accumulators.iter().any(|accumulator| accumulator.kind == AccumulatorKind::Sorted)
     }
 
-    /// Takes in a row. Says whether `having` was asked, which may have given a result.
+    /// Adds a row and expires old ones. Returns true if `having` was evaluated, which may have
+    /// given a result.
     #[inline(always)]
-    pub(crate) fn slide(
+    pub(crate) fn update(
         &self,
         state: &mut SlidingState,
         (key, event): (&[Value], &[Value]),
@@ -144,19 +144,19 @@ impl SlidingAggregate {
             left |= self.pop(state);
         }
         let (row, plans) = (state.ring.push(self.length), &*self.accumulators);
-        let (marks, mut spoilt) = (self.read_row((key, event), cx, row), 0);
+        let (marks, mut inexact) = (self.read_row((key, event), cx, row), 0);
         for accumulator in each_bit(marks & !PASSED_WHERE) {
-            let sound =
+            let is_exact =
                 state.accumulators[accumulator].add(f64::from_bits(row[plans[accumulator].word]));
-            spoilt |= u64::from(!sound) << accumulator;
+            inexact |= u64::from(!is_exact) << accumulator;
         }
-        if spoilt != 0 {
-            self.recompute(state, spoilt);
+        if inexact != 0 {
+            self.recompute(state, inexact);
         }
-        if let Some(screen) = &self.screen
+        if let Some(precheck) = &self.precheck
             && !out.is_observed
-            && !screen.may_hold(&state.accumulators)
-            && !out.is_judging(cx)
+            && !precheck.may_hold(&state.accumulators)
+            && !out.gives_verdicts(cx)
         {
             return false;
         }
@@ -198,7 +198,7 @@ impl SlidingAggregate {
             }
             _ => self.evaluate(&cx.env(key, event), row),
         };
-        if let Some((slot, accumulators, texts)) = &self.lanes_by_text {
+        if let Some((slot, accumulators, texts)) = &self.text_filters {
             marks &= !accumulators | texts.bits_of(&event[*slot]);
         }
         row[MARKS] = marks;
@@ -223,7 +223,7 @@ impl SlidingAggregate {
             };
             marks |= if present { *accumulators } else { 0 };
         }
-        for (accumulator, filter) in &self.lane_filters {
+        for (accumulator, filter) in &self.accumulator_filters {
             marks &= !(accumulator * u64::from(!filter.holds(env)));
         }
         marks
@@ -245,14 +245,11 @@ impl SlidingAggregate {
         let row = state.ring.row(position);
         let taken = each_bit(row[MARKS] & !PASSED_WHERE)
             .filter(|accumulator| self.accumulators[*accumulator].word != MARKS);
+        let argument = |at: usize| (at, f64::from_bits(row[self.accumulators[at].word]).into());
         HeldRow {
             time: self.is_timed.then(|| Timestamp::from_millis(row[TIME] as i64)),
             row: &[],
-            arguments: taken
-                .map(|accumulator| {
-                    (accumulator, f64::from_bits(row[self.accumulators[accumulator].word]).into())
-                })
-                .collect(),
+            arguments: taken.map(argument).collect(),
         }
     }
 
@@ -270,7 +267,7 @@ impl SlidingAggregate {
             .map(|period| Timestamp::from_millis(state.ring.row(position)[TIME] as i64) + period)
     }
 
-    /// Returns the marks of the rows that left, all in one.
+    /// Removes the rows whose time is up, and returns the union of their marks.
     #[inline(always)]
     fn expire(&self, state: &mut SlidingState, now: Timestamp) -> u64 {
         let Some(last_ms) = self.period.and_then(|it| now.millis().checked_sub(it.millis())) else {
@@ -286,48 +283,49 @@ impl SlidingAggregate {
     /// Drops the oldest row, and returns its marks.
     #[inline(always)]
     fn pop(&self, state: &mut SlidingState) -> u64 {
-        if self.ranges != 0 {
-            if state.ring.folded == 0 {
-                self.fold_ranges(state);
+        if self.min_max_bits != 0 {
+            if state.ring.older_rows == 0 {
+                self.store_suffix_extremes(state);
             }
-            state.ring.folded -= 1;
+            state.ring.older_rows -= 1;
         }
         let (row, plans) = (state.ring.pop(), &*self.accumulators);
-        let (marks, mut spoilt) = (row[MARKS], 0);
+        let (marks, mut inexact) = (row[MARKS], 0);
         for accumulator in each_bit(marks & !PASSED_WHERE) {
-            let AccumulatorLayout { word, own, .. } = plans[accumulator];
-            let sound =
-                state.accumulators[accumulator].remove(f64::from_bits(row[word]), &row[own..]);
-            spoilt |= u64::from(!sound) << accumulator;
+            let AccumulatorLayout { word, extremes_word, .. } = plans[accumulator];
+            let is_exact = state.accumulators[accumulator]
+                .remove(f64::from_bits(row[word]), &row[extremes_word..]);
+            inexact |= u64::from(!is_exact) << accumulator;
         }
-        if spoilt != 0 {
-            self.recompute(state, spoilt);
+        if inexact != 0 {
+            self.recompute(state, inexact);
         }
         marks
     }
 
-    /// Writes into each row the extremes of the rows after it, which are what remains when it
-    /// leaves. Each row is folded once, so this takes amortised constant time.
+    /// The flip of two-stack aggregation: writes into each row the extremes of the rows after it,
+    /// which are what remains when it leaves. Each row is written once, so this takes amortised
+    /// constant time.
     #[inline(never)]
-    fn fold_ranges(&self, state: &mut SlidingState) {
-        state.ring.folded = state.ring.len() as u32;
-        for accumulator in each_bit(self.ranges) {
-            let AccumulatorLayout { word, own, .. } = self.accumulators[accumulator];
+    fn store_suffix_extremes(&self, state: &mut SlidingState) {
+        state.ring.older_rows = state.ring.len() as u32;
+        for accumulator in each_bit(self.min_max_bits) {
+            let AccumulatorLayout { word, extremes_word, .. } = self.accumulators[accumulator];
             let mut later = MinMax::default();
             state.ring.newest_first().for_each(|row| {
-                row[own..own + 2].copy_from_slice(&later.to_words());
+                row[extremes_word..extremes_word + 2].copy_from_slice(&later.to_words());
                 if row[MARKS] & 1 << accumulator != 0 {
-                    later = later.join(&f64::from_bits(row[word]).into());
+                    later = later.merge(&f64::from_bits(row[word]).into());
                 }
             });
             state.accumulators[accumulator] =
-                RunningTotal::Range { folded: later, newer: MinMax::default() };
+                RunningTotal::MinMax { older: later, newer: MinMax::default() };
         }
     }
 
     #[cold]
-    fn recompute(&self, SlidingState { ring, accumulators }: &mut SlidingState, spoilt: u64) {
-        for accumulator in each_bit(spoilt) {
+    fn recompute(&self, SlidingState { ring, accumulators }: &mut SlidingState, inexact: u64) {
+        for accumulator in each_bit(inexact) {
             let rows = (0..ring.len()).map(|position| ring.row(position));
             let rows = rows.filter(|row| row[MARKS] & 1 << accumulator != 0);
             accumulators[accumulator].recompute(

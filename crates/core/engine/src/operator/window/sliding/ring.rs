@@ -1,3 +1,5 @@
+//! A ring buffer of fixed-width rows of 64-bit words.
+
 use serde::{Deserialize, Serialize};
 
 use crate::collections::prefetch_line;
@@ -7,25 +9,25 @@ use crate::collections::prefetch_line;
 pub(super) struct Ring {
     #[serde(with = "as_bytes")]
     words: Box<[u64]>,
-    /// Where the oldest row starts.
+    /// The index of the oldest row's first word.
     head: u32,
     len: u32,
-    /// How many of the oldest rows have had their ranges folded.
-    pub(super) folded: u32,
+    /// How many of the oldest rows store their suffix extremes.
+    pub(super) older_rows: u32,
     stride: u16,
-    /// Its spare values hold the tag of a stage's state, which saves each key a word.
+    /// A niche for the tag of `WindowState`, which saves each key a word.
     #[serde(skip)]
     _niche: bool,
 }
 
 impl Ring {
-    /// That is 32 GiB for one key.
-    pub(super) const MOST_WORDS: usize = u32::MAX as usize;
+    /// Offsets are 32 bits, which allows 32 GiB for one key.
+    pub(super) const MAX_WORDS: usize = u32::MAX as usize;
 
     pub(super) fn new(stride: usize) -> Self {
         let stride =
             stride.try_into().expect("a row has a few words for each of a few accumulators");
-        Self { words: Box::default(), head: 0, len: 0, stride, folded: 0, _niche: false }
+        Self { words: Box::default(), head: 0, len: 0, stride, older_rows: 0, _niche: false }
     }
 
     #[inline]
@@ -73,12 +75,12 @@ impl Ring {
         newer.rchunks_mut(stride).chain(older.rchunks_mut(stride))
     }
 
-    /// Adds a row with stale words. The ring never grows to hold more than `most` rows.
+    /// Adds a row, whose words are stale. The ring never grows to hold more than `max_rows`.
     #[inline(always)]
-    pub(super) fn push(&mut self, most: usize) -> &mut [u64] {
+    pub(super) fn push(&mut self, max_rows: usize) -> &mut [u64] {
         let len = self.len();
         if len * self.stride() == self.words.len() {
-            self.grow((len + len / 2).max(4).min(most));
+            self.grow((len + len / 2).max(4).min(max_rows));
         }
         self.len += 1;
         self.row_mut(len)
@@ -102,7 +104,8 @@ impl Ring {
         &self.words[oldest..][..stride]
     }
 
-    /// Starts to load the oldest row, the time of the one after it, the end of the newest and that of the next.
+    /// Prefetches the oldest row, the time of the second oldest, and the ends of the newest row and
+    /// the next to be added.
     #[inline]
     pub(super) fn prefetch_ends(&self) {
         // Reaching past the end of the ring wastes a load, and does no harm.
@@ -116,7 +119,7 @@ impl Ring {
     }
 }
 
-/// Most words are doubles, which as numbers of variable length would be slower and no shorter.
+/// Serialises words as fixed-width bytes. Most are doubles, which varints would not shorten.
 mod as_bytes {
     use serde::{Deserialize, Deserializer, Serializer};
 

@@ -1,7 +1,7 @@
-//! The accumulators of an outer join.
+//! The accumulators of an outer join, which remove by value and not by row id.
 //!
-//! A row without a partner is never retracted when one comes, and may leave without having entered.
-//! Esper takes away whatever leaves, so these go by value and not by row.
+//! A row without a partner is never retracted when a partner arrives, and may leave without having
+//! entered. Esper subtracts whatever leaves, and so do these accumulators.
 
 use std::collections::BTreeMap;
 
@@ -10,29 +10,30 @@ use portent_plan::{AccumulatorKind, AggregateFunction, wrap};
 use serde::{Deserialize, Serialize};
 
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Ledger {
+pub(crate) struct ByValue {
     count: i64,
     sum: f64,
-    whole_sum: i64,
-    /// For the least and the greatest, how often it has each value.
+    integer_sum: i64,
+    /// For `min` and `max`, how many times each value is present.
     values: Option<BTreeMap<Value, u64>>,
 }
 
-impl Ledger {
-    pub(crate) fn new(fold: AccumulatorKind) -> Self {
+impl ByValue {
+    pub(crate) fn new(kind: AccumulatorKind) -> Self {
         let is_ordered =
-            matches!(fold, AccumulatorKind::MinMax | AccumulatorKind::Min | AccumulatorKind::Max);
+            matches!(kind, AccumulatorKind::MinMax | AccumulatorKind::Min | AccumulatorKind::Max);
         Self { values: is_ordered.then(BTreeMap::new), ..Self::default() }
     }
 
-    pub(crate) fn book(&mut self, value: Value, has_entered: bool) {
+    /// Adds a value if `has_entered`, and otherwise subtracts it.
+    pub(crate) fn apply(&mut self, value: Value, has_entered: bool) {
         let sign = if has_entered { 1 } else { -1 };
         self.count += sign;
         self.sum += sign as f64 * value.as_double().unwrap_or(0.0);
-        self.whole_sum =
-            self.whole_sum.wrapping_add(value.as_int().unwrap_or(0).wrapping_mul(sign));
+        self.integer_sum =
+            self.integer_sum.wrapping_add(value.as_int().unwrap_or(0).wrapping_mul(sign));
         if self.count <= 0 {
-            (self.count, self.sum, self.whole_sum) = (0, 0.0, 0);
+            (self.count, self.sum, self.integer_sum) = (0, 0.0, 0);
         }
         let Some(values) = &mut self.values else { return };
         match values.remove(&value).unwrap_or(0).saturating_add_signed(sign) {
@@ -50,7 +51,7 @@ impl Ledger {
             _ if self.count == 0 => Value::Null,
             AggregateFunction::Mean => (self.sum / self.count as f64).into(),
             _ if *ty == Type::Double => self.sum.into(),
-            _ => wrap(self.whole_sum, ty).into(),
+            _ => wrap(self.integer_sum, ty).into(),
         }
     }
 

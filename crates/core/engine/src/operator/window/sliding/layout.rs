@@ -1,4 +1,4 @@
-//! Tells whether a rule fits the numeric windowing, and lays out its rows.
+//! Decides whether a rule fits the sliding aggregate, and lays out its rows.
 
 use portent_event::{Period, Type};
 use portent_plan::{self as plan, AccumulatorKind, ExpiryPolicy, Expr, WindowBuffer};
@@ -29,7 +29,7 @@ impl SlidingAggregate {
             return Err("the remove stream is used");
         }
 
-        let (mut length, mut period) = (Ring::MOST_WORDS, None::<Period>);
+        let (mut length, mut period) = (Ring::MAX_WORDS, None::<Period>);
         for limit in limits {
             match *limit {
                 ExpiryPolicy::Length(most) => length = length.min(most),
@@ -42,7 +42,7 @@ impl SlidingAggregate {
         if !windowing.stored_slots.is_empty() || windowing.uses_prev {
             return Err("fields of earlier rows are read");
         }
-        // The general stage counts that against the rule's budget.
+        // Only the general window charges that sorting to the rule's budget.
         if ScanCost::of(rule).is_some_and(|scans| scans.steps_to_sort(length) > 0) {
             return Err("the window is too long to keep sorted for a median");
         }
@@ -51,7 +51,7 @@ impl SlidingAggregate {
         let is_timed = period.is_some()
             || !windowing.priors.is_empty()
             || windowing.accumulators.iter().any(is_sorted);
-        let mut numeric = Self {
+        let mut sliding = Self {
             length,
             period,
             is_timed,
@@ -59,12 +59,12 @@ impl SlidingAggregate {
             width: windowing.width,
             filter: Predicate::of_all(&windowing.filter),
             arguments: SmallVec::new(),
-            lane_filters: Vec::new(),
+            accumulator_filters: Vec::new(),
             sole_field: None,
-            lanes_by_text: None,
-            screen: rule.output.having.as_ref().and_then(HavingPrecheck::of),
+            text_filters: None,
+            precheck: rule.output.having.as_ref().and_then(HavingPrecheck::of),
             accumulators: SmallVec::new(),
-            ranges: 0,
+            min_max_bits: 0,
             counts_all: 0,
             per_group: rule.output.per_group,
             stride: 1 + usize::from(is_timed),
@@ -73,17 +73,17 @@ impl SlidingAggregate {
         windowing
             .accumulators
             .iter()
-            .try_for_each(|accumulator| numeric.add_lane(accumulator, &mut known))
+            .try_for_each(|accumulator| sliding.add_accumulator(accumulator, &mut known))
             .ok_or("an aggregate needs more than a running total of doubles")?;
-        numeric.length = length.min(Ring::MOST_WORDS / numeric.stride);
-        numeric.add_filters(&windowing.accumulators);
+        sliding.length = length.min(Ring::MAX_WORDS / sliding.stride);
+        sliding.add_filters(&windowing.accumulators);
         windowing
             .priors
             .iter()
-            .try_for_each(|prior| numeric.add_prior(prior, windowing))
+            .try_for_each(|prior| sliding.add_prior(prior, windowing))
             .ok_or("`prior` reads a value that no aggregate keeps")?;
-        numeric.sole_field = match *numeric.arguments {
-            _ if numeric.filter.is_some() || !numeric.lane_filters.is_empty() => None,
+        sliding.sole_field = match *sliding.arguments {
+            _ if sliding.filter.is_some() || !sliding.accumulator_filters.is_empty() => None,
             [
                 Argument {
                     accumulators,
@@ -92,15 +92,16 @@ impl SlidingAggregate {
             ] => Some(SoleField {
                 slot,
                 word,
-                marks: PASSED_WHERE | numeric.counts_all | accumulators,
+                marks: PASSED_WHERE | sliding.counts_all | accumulators,
             }),
             _ => None,
         };
-        Ok(numeric)
+        Ok(sliding)
     }
 
-    /// `known` has the expression of each argument so far.
-    fn add_lane<'p>(
+    /// Lays out an accumulator, or returns `None` if it does not fit. `known` has the expression of
+    /// each argument so far.
+    fn add_accumulator<'p>(
         &mut self,
         accumulator: &'p plan::AccumulatorSpec,
         known: &mut Vec<&'p Expr>,
@@ -147,21 +148,22 @@ impl SlidingAggregate {
             }
         }
         self.accumulators.push(AccumulatorLayout {
-            fold: accumulator.kind,
+            kind: accumulator.kind,
             word,
-            own: self.stride,
+            extremes_word: self.stride,
         });
         if accumulator.kind == AccumulatorKind::MinMax {
-            self.ranges |= bit;
+            self.min_max_bits |= bit;
             self.stride += 2;
         }
         Some(())
     }
 
-    /// None unless the window is sure to have the value still, as some accumulator has stored it.
+    /// Lays out a `prior`. `None` unless an accumulator stores its value, and the row is sure to be
+    /// held.
     fn add_prior(&mut self, prior: &plan::Prior, windowing: &plan::WindowSpec) -> Option<()> {
-        let stores_it = |(own, plan): (&AccumulatorLayout, &plan::AccumulatorSpec)| {
-            own.word != MARKS && plan.value == prior.value && plan.filter.is_none()
+        let stores_it = |(layout, plan): (&AccumulatorLayout, &plan::AccumulatorSpec)| {
+            layout.word != MARKS && plan.value == prior.value && plan.filter.is_none()
         };
         let accumulator =
             self.accumulators.iter().zip(&windowing.accumulators).position(stores_it)?;
@@ -181,10 +183,10 @@ impl SlidingAggregate {
                 {
                     texts.push((text, 1 << number))
                 }
-                filter => self.lane_filters.extend(filter.map(|test| (1 << number, test))),
+                filter => self.accumulator_filters.extend(filter.map(|test| (1 << number, test))),
             }
         }
         let picked = texts.iter().map(|(_, accumulator)| accumulator).sum();
-        self.lanes_by_text = by.map(|slot| (slot, picked, Box::new(TextSet::new(texts))));
+        self.text_filters = by.map(|slot| (slot, picked, Box::new(TextSet::new(texts))));
     }
 }

@@ -7,7 +7,7 @@ use crate::collections::{prefetch, rows_bytes};
 
 /// Each row is an event, and then the values of `prev`. Rows are numbered as they come.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Arrivals {
+pub(super) struct RowBuffer {
     values: Vec<Value>,
     width: usize,
     /// The numbers of the buffer's first row, of the oldest that is needed, and of the next.
@@ -16,7 +16,7 @@ pub(super) struct Arrivals {
     next: u64,
 }
 
-impl Arrivals {
+impl RowBuffer {
     pub(super) fn is_empty(&self) -> bool {
         self.oldest == self.next
     }
@@ -35,14 +35,14 @@ impl Arrivals {
         &self.values[(number - self.stored) as usize * self.width..][..self.width]
     }
 
-    /// The row that this many have come after.
+    /// The row that has `age` newer rows after it, if it is still kept.
     #[inline]
     pub(super) fn latest(&self, age: usize) -> Option<&[Value]> {
         let age = age as u64;
         (age < self.next - self.oldest).then(|| self.row(self.next - 1 - age))
     }
 
-    /// Returns the row's number.
+    /// Appends a row, and returns its number.
     pub(super) fn push(&mut self, event: &[Value], previous: &[Value]) -> u64 {
         self.width = event.len() + previous.len();
         self.values.extend_from_slice(event);
@@ -51,11 +51,12 @@ impl Arrivals {
         self.next - 1
     }
 
-    /// Keeps the rows from `needed` on, and no fewer than `remembered`.
+    /// Drops old rows, but keeps those from number `needed` on, and at least the last `remembered`.
     pub(super) fn keep(&mut self, needed: Option<u64>, remembered: usize) {
         let recent = self.next.saturating_sub(remembered as u64);
         self.oldest = self.oldest.max(needed.map_or(recent, |needed| needed.min(recent)));
-        // Rows move only when as many go, which makes it amortised constant time.
+        // Rows are shifted only when at least as many are dropped, which takes amortised constant
+        // time.
         let spent = self.oldest - self.stored;
         if spent >= self.next - self.oldest {
             self.values.drain(..spent as usize * self.width);

@@ -1,4 +1,4 @@
-//! Turns a chain that has grown long into the tree that its events would have built.
+//! Converts an attempt list that has grown long into the tree that its events would have built.
 
 use super::CompiledNode;
 use super::linear::LinearPattern;
@@ -9,10 +9,11 @@ use crate::collections::SharedRow;
 use crate::expr::Env;
 
 impl TreeUpdate<'_, '_> {
+    /// Builds the nodes of one attempt from a list.
     pub(super) fn adopt(&mut self, linear: &LinearPattern, attempt: &LinearAttempt) {
         let opener = &self.pattern.atoms[attempt.taken.trailing_zeros() as usize];
         let branch = opener.opens.expect("an attempt's first step opens its branch");
-        let row = linear.row(attempt, linear.behind(attempt), self.cx.key, self.cx.rows);
+        let row = linear.row(attempt, linear.completed_legs(attempt), self.cx.key, self.cx.rows);
         self.cx.budget.attempts -= 1;
         self.resume((linear, attempt, &row), branch, None, 0);
     }
@@ -22,10 +23,10 @@ impl TreeUpdate<'_, '_> {
         whole @ (linear, attempt, row): (&LinearPattern, &LinearAttempt, &SharedRow),
         operator: usize,
         parent: Option<usize>,
-        place: usize,
+        position: usize,
     ) {
-        let node = self.add(operator, parent, place, row).node;
-        // The attempt keeps its age, while its steps wait in the order of the chain.
+        let node = self.add(operator, parent, position, row).node;
+        // The attempt keeps its age, while its steps wait in the order of the list.
         if self.pattern.counted[operator] {
             self.tree[node].serial = attempt.serial;
         }
@@ -37,12 +38,12 @@ impl TreeUpdate<'_, '_> {
             CompiledNode::FollowedBy(operands) => operands,
             CompiledNode::And(operands) => {
                 self.tree[node].count = attempt.awaited.count_ones() as usize;
-                for (place, step) in operands.iter().map(|it| linear.under[*it]).enumerate() {
+                for (position, step) in operands.iter().map(|it| linear.under[*it]).enumerate() {
                     if attempt.taken & step != 0 {
-                        let steps = linear.behind(attempt) | step;
+                        let steps = linear.completed_legs(attempt) | step;
                         let row = linear.row(attempt, steps, self.cx.key, self.cx.rows);
-                        self.tree[node].matches.completes(place, operands.len());
-                        self.tree[node].matches.push(place, &row);
+                        self.tree[node].matches.completes(position, operands.len());
+                        self.tree[node].matches.push(position, &row);
                     }
                 }
                 operands
@@ -58,11 +59,11 @@ impl TreeUpdate<'_, '_> {
                 }
                 std::slice::from_ref(child)
             }
-            _ => unreachable!("a linear has no other operators"),
+            _ => unreachable!("a linear pattern has no other operators"),
         };
-        for (place, &operand) in operands.iter().enumerate() {
+        for (position, &operand) in operands.iter().enumerate() {
             if linear.under[operand] & attempt.awaited != 0 {
-                self.resume(whole, operand, Some(node), place);
+                self.resume(whole, operand, Some(node), position);
             }
         }
     }

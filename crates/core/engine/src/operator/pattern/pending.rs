@@ -1,4 +1,4 @@
-//! What a pattern is waiting for.
+//! Lists the steps and timers that a pattern tree is waiting for, for why queries.
 
 use super::tree::Tree;
 use super::{CompiledNode, Pattern};
