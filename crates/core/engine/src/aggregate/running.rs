@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::summary::{MinMax, Sum, Summary};
 use super::values::SortedNumbers;
 
-/// How far noise may exceed a total. An update's rounding error is at most 2⁻⁵³ of the noise it adds,
-/// and a sum's is far less again.
+/// How far noise may exceed a total. An update's rounding error is at most 2⁻⁵³ of the noise it
+/// adds, and a sum's is far less again.
 const SUM_HEADROOM: f64 = (1 << 24) as f64;
 const SQUARES_HEADROOM: f64 = (1 << 19) as f64;
 

@@ -19,7 +19,7 @@ pub struct AlarmRules {
     /// alarms.
     rules: Vec<Option<(String, plan::Alarm)>>,
     numbers: HashMap<String, usize>,
-    /// By rule number, [the rules whose alarms depend on its state](Program::alarms_resting_on).
+    /// By rule number, the rules whose alarms depend on its state.
     dependents: Vec<Vec<usize>>,
 }
 
@@ -173,7 +173,7 @@ impl AlarmRules {
         Some((name, alarm.scope(row.values, |column| known[column])))
     }
 
-    /// The alarms that an output puts in doubt. Those in a loss's [scope](Self::scope) are closed instead.
+    /// The alarms that an output puts in doubt. Alarms that a loss closes are not among them.
     #[inline]
     pub fn doubt<'a>(&'a self, output: Output<'a>) -> Option<Doubt<'a>> {
         let (source, key, opener, spared) = match output {

@@ -70,16 +70,13 @@ impl<T: Clone + Default> AlarmRun<T> {
                 entity_sources[number] = part.or(column.map(EntitySource::Column)).unwrap_or(other);
             }
         }
+        let board = Board::with_capacity(MAX_ALARMS);
         Self {
             rules: AlarmRules::new(program),
             slots: program.schemas().iter().map(|(_, schema)| schema.slot(key_field?)).collect(),
             entity_sources,
             fleet: Fleet::default(),
-            alarms: NumberingBoard {
-                board: Board::with_capacity(MAX_ALARMS),
-                raised: 0,
-                doubted: BTreeSet::new(),
-            },
+            alarms: NumberingBoard { board, raised: 0, doubted: BTreeSet::new() },
             now: Timestamp::default(),
             entity: Value::Null,
         }
@@ -138,23 +135,14 @@ impl<T: Clone + Default> NumberingBoard<T> {
         }
     }
 
-    fn handle_transition(
-        &mut self,
-        entity: &str,
-        transition: Transition<T>,
-        listener: Listener<T>,
-    ) {
-        if transition.kind == Kind::Raised {
+    fn handle_transition(&mut self, entity: &str, change: Transition<T>, listener: Listener<T>) {
+        if change.kind == Kind::Raised {
             self.raised += 1;
-            self.doubted.remove(&transition.subject.rule);
+            self.doubted.remove(&change.subject.rule);
         }
         let (id, entity) = (self.raised.to_string(), entity.to_owned());
-        self.board.advance(transition.time, listener);
-        self.board.handle_transition(
-            Origin { id, entity, ..Origin::default() },
-            transition,
-            listener,
-        );
+        self.board.advance(change.time, listener);
+        self.board.handle_transition(Origin { id, entity, ..Origin::default() }, change, listener);
     }
 }
 

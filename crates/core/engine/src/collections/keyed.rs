@@ -168,7 +168,8 @@ impl<T> Keyed<T> {
             slots[slot as usize].state = fresh();
             slot as usize
         } else {
-            let (key, state) = (SmallVec::new(), fresh());
+            let key = SmallVec::new();
+            let state = fresh();
             // Slots are most of a small state's memory, so they grow by less than the usual
             // doubling.
             if slots.len() == slots.capacity() {
@@ -378,7 +379,8 @@ impl<T> Keyed<T> {
     /// Takes the earliest timer out of the heap. It still counts as set, but cannot fire until it
     /// is [unparked](Self::unpark).
     pub(crate) fn park_next(&mut self) -> Option<ParkedTimer> {
-        let (due, slot) = (self.timers().next_due()?, self.stored.timers.pop()?);
+        let due = self.timers().next_due()?;
+        let slot = self.stored.timers.pop()?;
         Some(ParkedTimer { due, created: self.creation_order(slot), slot: slot as u32 })
     }
 
@@ -404,7 +406,8 @@ impl<T> Keyed<T> {
         let Stored { slots, timers, .. } = self.stored;
         let mut slots = Vec::from_iter((0..).zip(slots).filter(|(_, slot)| slot.created > 0));
         slots.sort_by_key(|(_, slot)| slot.created);
-        let (mut parked, mut uses) = (BTreeMap::new(), Vec::new());
+        let mut parked = BTreeMap::new();
+        let mut uses = Vec::new();
         for (old, Slot { key, created, last_use, due, state }) in slots {
             let target = target_of(&key);
             let table = &mut *targets[target];

@@ -80,14 +80,10 @@ impl RowPool {
     }
 
     /// A copy of `original`, modified by `change`.
-    pub(crate) fn derive(
-        &mut self,
-        original: &[Value],
-        change: impl FnOnce(&mut [Value]),
-    ) -> SharedRow {
+    pub(crate) fn derive(&mut self, base: &[Value], edit: impl FnOnce(&mut [Value])) -> SharedRow {
         self.make(|row| {
-            row.clone_from_slice(original);
-            change(row);
+            row.clone_from_slice(base);
+            edit(row);
         })
     }
 

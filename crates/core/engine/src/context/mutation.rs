@@ -28,12 +28,8 @@ pub(crate) struct StoreEdit {
 impl StoreEdit {
     /// An empty edit. `key` is the requesting rule's key, of which the store's key is a prefix.
     pub(crate) fn new(store: &StoreRef, key: &[Value]) -> Self {
-        Self {
-            store: store.id,
-            key: key[..store.scope].into(),
-            removed: Vec::new(),
-            added: Vec::new(),
-        }
+        let key = key[..store.scope].into();
+        Self { store: store.id, key, removed: Vec::new(), added: Vec::new() }
     }
 
     pub(crate) fn removing(store: &StoreRef, key: &[Value], removed: Vec<u64>) -> Self {

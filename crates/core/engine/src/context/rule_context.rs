@@ -96,10 +96,7 @@ impl<'a> RuleContext<'a> {
             Write::Insert(..) => return,
             Write::Upsert { table, columns, default } => {
                 let mut edit = StoreEdit::adding(table, key, default);
-                columns
-                    .iter()
-                    .zip(values)
-                    .for_each(|(slot, value)| edit.added[0][*slot] = value.clone());
+                columns.iter().zip(values).for_each(|(at, it)| edit.added[0][*at] = it.clone());
                 StoreMutation::Upsert(edit, columns.clone())
             }
             Write::Begin { context, sees_event } => {
@@ -107,10 +104,8 @@ impl<'a> RuleContext<'a> {
             }
             Write::End(context) => {
                 let id = key[context.scope].as_int().map(|id| id as u64);
-                StoreMutation::End(
-                    StoreEdit::removing(context, key, Vec::from_iter(id)),
-                    values.to_vec(),
-                )
+                let edit = StoreEdit::removing(context, key, Vec::from_iter(id));
+                StoreMutation::End(edit, values.to_vec())
             }
         };
         self.mutations.push(mutation);

@@ -90,8 +90,8 @@ impl Engine {
         clocks.for_each(EntityClock::prefetch_timers);
     }
 
-    /// As [`Engine::handle`], for the event at `position` in the prepared batch. Its time may differ
-    /// from that in the batch. Positions must increase, and may skip events.
+    /// As [`Engine::handle`], for the event at `position` in the prepared batch. Its time may
+    /// differ from that in the batch. Positions must increase, and may skip events.
     #[inline]
     pub fn handle_prepared(
         &mut self,

@@ -99,8 +99,8 @@ impl Engine {
         self.scheduler.rules[rule].keys.state.budget.usage()
     }
 
-    /// The algorithms that a rule's present keys run on. They are those of its
-    /// [physical plan](crate::PhysicalPlan), except for keys that were restored or have outgrown it.
+    /// The algorithms that a rule's present keys run on. They are those of its [physical
+    /// plan](crate::PhysicalPlan), except for keys that were restored or have outgrown it.
     pub fn algorithms_in_use(&self, rule: usize) -> BTreeSet<(MatchAlgorithm, WindowAlgorithm)> {
         let Keys { state, pipeline, .. } = &self.scheduler.rules[rule].keys;
         let states = state.keys.slots().map(|slot| &state.keys[slot]);
@@ -117,16 +117,17 @@ impl Engine {
         self.start_rules();
     }
 
-    /// Has just these rules give [verdicts](Output::Verdict), and each other rule from its next match
-    /// on. It needs [`Options::verdicts`]. What is watched is not saved in a checkpoint.
+    /// Has just these rules give [verdicts](Output::Verdict), and each other rule from its next
+    /// match on. It needs [`Options::verdicts`]. What is watched is not saved in a checkpoint.
     #[inline]
     pub fn watch(&mut self, rules: impl IntoIterator<Item = usize>) {
         self.scheduler.shared.watched.0.clear();
         rules.into_iter().for_each(|rule| self.scheduler.shared.watched.add(rule));
     }
 
-    /// Moves the clock to `to` through an outage, when events could not arrive. Patterns that wait for
-    /// an absence do not count its length, and windows and batches that it empties give no match.
+    /// Moves the clock to `to` through an outage, when events could not arrive. Patterns that wait
+    /// for an absence do not count its length, and windows and batches that it empties give no
+    /// match.
     pub fn cross_outage(&mut self, length: Period, to: Timestamp, sink: &mut dyn FnMut(Output)) {
         for number in 0..self.scheduler.rules.len() {
             let rule = &mut self.scheduler.rules[number];
@@ -152,7 +153,8 @@ impl Engine {
         }
     }
 
-    /// Moves the clock to a record's time, and fires the timers on the way. Returns the clock's time.
+    /// Moves the clock to a record's time, and fires the timers on the way. Returns the clock's
+    /// time.
     #[inline(always)]
     pub(super) fn advance(&mut self, record: Record<'_>, sink: Sink) -> Timestamp {
         self.scheduler.shared.records += 1;
@@ -172,11 +174,8 @@ impl Engine {
     /// Fires the timers that are due at `now`, while the clock is on its way to `until`.
     #[inline(never)]
     pub(super) fn fire_timers(&mut self, now: Timestamp, until: Timestamp, sink: Sink) {
-        self.scheduler.fire_timers(&mut Trigger {
-            until,
-            in_outage: self.in_outage,
-            ..Trigger::at(now, sink)
-        });
+        let trigger = &mut Trigger { until, in_outage: self.in_outage, ..Trigger::at(now, sink) };
+        self.scheduler.fire_timers(trigger);
         self.dispatch_derived(now, sink);
     }
 
@@ -193,10 +192,8 @@ impl Engine {
     #[inline(always)]
     pub(super) fn deliver(&mut self, event: Event<'_>, hits: &[Hit], now: Timestamp, sink: Sink) {
         if !hits.is_empty() {
-            self.scheduler.deliver(
-                event,
-                &mut Trigger { hits, ordinal: self.ordinal, ..Trigger::at(now, sink) },
-            );
+            let trigger = &mut Trigger { hits, ordinal: self.ordinal, ..Trigger::at(now, sink) };
+            self.scheduler.deliver(event, trigger);
         }
         if !self.scheduler.shared.watched.0.is_empty() {
             self.evaluate_criteria(event, now, sink);

@@ -1,7 +1,8 @@
 //! A clock for each entity.
 //!
-//! An entity clock is one entity's time, with the timers of its keys. The timers are parked here, and
-//! put back among the rules' own only while that entity runs, so no other entity's time fires them.
+//! An entity clock is one entity's time, with the timers of its keys. The timers are parked here,
+//! and put back among the rules' own only while that entity runs, so no other entity's time fires
+//! them.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -34,7 +35,8 @@ impl EntityClock {
         self.timers = self.timers.drain().filter_map(renumber).collect();
     }
 
-    /// Continues another engine's clock. `moved` gives a timer's new form, if its key has come here.
+    /// Continues another engine's clock. `moved` gives a timer's new form, if its key has come
+    /// here.
     pub(crate) fn merge(
         &mut self,
         old: &Self,
@@ -52,8 +54,8 @@ impl EntityClock {
 
 /// # Entity clocks
 ///
-/// The caller numbers the entities densely from 0, and passes that number as `clock`. Every rule must
-/// be local to an entity, and all of an entity's events must run on its clock.
+/// The caller numbers the entities densely from 0, and passes that number as `clock`. Every rule
+/// must be local to an entity, and all of an entity's events must run on its clock.
 impl Engine {
     /// Runs `work` on one entity's clock. It must not move the time past `until`.
     #[inline]
@@ -96,16 +98,16 @@ impl Engine {
         }
     }
 
-    /// Within [`Self::with_entity_clock`], says that the next event is the entity's `ordinal`th at its
-    /// time, counting from 1. The ids of attempts are made from it.
+    /// Within [`Self::with_entity_clock`], says that the next event is the entity's `ordinal`th at
+    /// its time, counting from 1. The ids of attempts are made from it.
     #[inline]
     pub fn set_event_ordinal(&mut self, ordinal: u32) {
         self.ordinal = ordinal;
     }
 
-    /// Within [`Self::with_entity_clock`], moves the time on. Each instant counts as a record, so one
-    /// entity's long gap suspends no rule. Returns false if timers kept firing and it gave up; the
-    /// caller must then [drop the entity](Self::drop_entity).
+    /// Within [`Self::with_entity_clock`], moves the time on. Each instant counts as a record, so
+    /// one entity's long gap suspends no rule. Returns false if timers kept firing and it gave up;
+    /// the caller must then [drop the entity](Self::drop_entity).
     pub fn advance_entity_clock(&mut self, until: Timestamp, sink: &mut dyn FnMut(Output)) -> bool {
         if self.clock.now >= Some(until) {
             return true;

@@ -1,7 +1,7 @@
 //! Prefetches the state of coming events while earlier ones are processed.
 //!
-//! A key's state is a few pointers deep, and with thousands of keys each pointer is a cache miss. So
-//! a chunk's keys are looked up first, and each hit's pointers are followed a few hits before it
+//! A key's state is a few pointers deep, and with thousands of keys each pointer is a cache miss.
+//! So a chunk's keys are looked up first, and each hit's pointers are followed a few hits before it
 //! runs. A slot that is found ahead is only a hint, which the rule checks.
 
 use crate::collections::{CHUNK_LEN, Chunk, SelectionsByType};

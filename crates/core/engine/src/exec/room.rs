@@ -46,7 +46,8 @@ impl Engine {
         (0..rules.len()).filter(|rule| matches!(rules[*rule].keys.owners, Owners::Unknown))
     }
 
-    /// How many keys, rows, groups and attempts a rule holds. Unlike its size, this is quick to tell.
+    /// How many keys, rows, groups and attempts a rule holds. Unlike its size, this is quick to
+    /// tell.
     pub fn items(&self, rule: usize) -> usize {
         let keys = &self.scheduler.rules[rule].keys;
         capped_items(keys) + keys.state.budget.attempts

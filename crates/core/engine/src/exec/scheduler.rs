@@ -31,7 +31,8 @@ pub(super) struct Shared {
     pub(super) records: u64,
 }
 
-/// What makes rules run: one event, or the timers of one instant. See [`RuleContext`] for the fields.
+/// What makes rules run: one event, or the timers of one instant. See [`RuleContext`] for the
+/// fields.
 pub(super) struct Trigger<'a> {
     pub(super) now: Timestamp,
     pub(super) until: Timestamp,

@@ -67,10 +67,8 @@ impl Accumulator {
         }
         // A distinct value leaves with the last row that has it, which may be in any order.
         let inner = if self.remembers() { RemovalOrder::Never } else { RemovalOrder::AnyOrder };
-        AccumulatorState::Distinct(Box::new(Distinct::new(
-            AccumulatorState::new(self.plan.kind, inner),
-            self.remembers(),
-        )))
+        let inner = AccumulatorState::new(self.plan.kind, inner);
+        AccumulatorState::Distinct(Box::new(Distinct::new(inner, self.remembers())))
     }
 
     /// A new state that has aggregated just these rows.

@@ -88,11 +88,8 @@ fn text(expr: &Expr) -> Option<Text> {
 }
 
 /// The doubles that satisfy a comparison with `limit`. `None` unless they form one range.
-pub(super) fn doubles_satisfying(
-    comparison: Comparison,
-    limit: f64,
-) -> Option<RangeInclusive<f64>> {
-    Some(match comparison {
+pub(super) fn doubles_satisfying(op: Comparison, limit: f64) -> Option<RangeInclusive<f64>> {
+    Some(match op {
         _ if !limit.is_finite() => return None,
         Comparison::Greater => limit.next_up()..=f64::INFINITY,
         Comparison::GreaterOrEqual => limit..=f64::INFINITY,

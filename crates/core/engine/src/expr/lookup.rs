@@ -39,9 +39,10 @@ impl CompiledLookup {
 }
 
 pub(super) fn compile_lookup(plan: &Lookup, Expr { args, ty, .. }: &Expr) -> Closure<Value> {
-    let (key, condition) =
-        (CompiledExpr::all(&args[..plan.keys]), Predicate::new(&args[plan.keys]));
-    let (lookup, ty) = (CompiledLookup { plan: plan.clone(), key, condition }, ty.clone());
+    let key = CompiledExpr::all(&args[..plan.keys]);
+    let condition = Predicate::new(&args[plan.keys]);
+    let lookup = CompiledLookup { plan: plan.clone(), key, condition };
+    let ty = ty.clone();
     let rest = CompiledExpr::all(&args[plan.keys + 1..]);
     let index =
         |rest: &[CompiledExpr], env: &Env| rest.first().map_or(Some(0), |it| position(it, env));

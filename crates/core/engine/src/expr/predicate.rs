@@ -82,7 +82,8 @@ pub(super) fn compile_condition(expr: &Expr) -> Option<Closure<Option<bool>>> {
     let tests = || expr.args.iter().map(Predicate::new).collect::<Vec<_>>();
     Some(match (&expr.op, expr.args.as_slice()) {
         (Op::And | Op::Or, _) => {
-            let (decisive, tests) = (expr.op == Op::Or, tests());
+            let decisive = expr.op == Op::Or;
+            let tests = tests();
             Box::new(move |env| decide(decisive, tests.iter().map(|test| test.get(env))))
         }
         (Op::Not, [operand]) => {
@@ -90,7 +91,8 @@ pub(super) fn compile_condition(expr: &Expr) -> Option<Closure<Option<bool>>> {
             Box::new(move |env| operand.get(env).map(|value| !value))
         }
         (&Op::Bitwise(op), _) if expr.ty == Type::Bool => {
-            let (identity, tests) = (op == Bitwise::And, tests());
+            let identity = op == Bitwise::And;
+            let tests = tests();
             Box::new(move |env| tests.iter().try_fold(identity, |a, b| Some(op.of(a, b.get(env)?))))
         }
         (Op::Compare(op), [a, b]) => comparison(*op, a, b),
@@ -98,8 +100,8 @@ pub(super) fn compile_condition(expr: &Expr) -> Option<Closure<Option<bool>>> {
             let mut list: Vec<Value> =
                 list.iter().map(|item| item.as_const().cloned()).collect::<Option<_>>()?;
             list.sort();
-            let (subject, otherwise) =
-                (CompiledExpr::new(subject), (!list[0].is_null()).then_some(false));
+            let subject = CompiledExpr::new(subject);
+            let otherwise = (!list[0].is_null()).then_some(false);
             Box::new(move |env| {
                 let subject = subject.peek(env);
                 let found = list.binary_search(&subject).is_ok();

@@ -27,7 +27,8 @@ impl TextSet {
             }
         }
         // With this many buckets, about every other multiplier gives no collision.
-        let (count, none) = (short.len().pow(2).next_power_of_two(), short.len() as u8);
+        let count = short.len().pow(2).next_power_of_two();
+        let none = short.len() as u8;
         let mut multiplier: u64 = 0x9e37_79b9_7f4a_7c15;
         loop {
             let mut buckets = vec![none; count];

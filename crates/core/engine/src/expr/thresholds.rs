@@ -50,7 +50,8 @@ impl HavingPrecheck {
         if condition.op == Op::And {
             return condition.args.iter().find_map(Self::of);
         }
-        let (mut others, mut variances) = (Thresholds::new(condition)?, Vec::new());
+        let mut others = Thresholds::new(condition)?;
+        let mut variances = Vec::new();
         others.0.retain(|own| own.on_variance().map(|limit| variances.push(limit)).is_none());
         Some(Self { variances: variances.into(), others })
     }

@@ -70,7 +70,8 @@ fn compute(expr: &Expr) -> Closure<Value> {
     if let Op::Lookup(plan) = &expr.op {
         return compile_lookup(plan, expr);
     }
-    let (args, ty) = (CompiledExpr::all(&expr.args), expr.ty.clone());
+    let args = CompiledExpr::all(&expr.args);
+    let ty = expr.ty.clone();
     match expr.op.clone() {
         Op::Key(part) => Box::new(move |env| env.key[part].clone()),
         Op::GroupKey(part) => Box::new(move |env| env.group_key[part].clone()),

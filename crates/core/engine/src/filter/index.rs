@@ -41,7 +41,8 @@ impl FilterIndex {
     /// Appends an event's hits, sorted.
     #[inline(always)]
     pub(crate) fn find(&self, event: Event<'_>, now: Timestamp, hits: &mut Vec<Hit>) {
-        let (index, first) = (&self.by_type[event.ty.index()], hits.len());
+        let index = &self.by_type[event.ty.index()];
+        let first = hits.len();
         index.unhashed.offer(event.values, now, 0, hits);
         for table in &index.tables {
             if let Some(bucket) = table.find(event.values) {
@@ -101,7 +102,9 @@ impl EqualityIndex {
             prefetch(&*self.buckets[bucket].plain);
         }
         for at in likely.positions() {
-            let (row, hint, first) = (chunk.rows[at], hints[at] as usize, hits.len());
+            let row = chunk.rows[at];
+            let hint = hints[at] as usize;
+            let first = hits.len();
             let is_right = self.buckets.has_key_at(hint, self.key(row));
             if let Some(bucket) = if is_right { Some(hint) } else { self.find(row) } {
                 self.buckets[bucket].offer(row, chunk.clocks[at], at as ChunkIndex, hits);

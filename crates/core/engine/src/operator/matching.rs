@@ -59,16 +59,12 @@ pub(crate) enum MatchState {
 }
 
 impl MatchOperator {
-    pub(crate) fn new(
-        rule: &plan::Rule,
-        algorithm: MatchAlgorithm,
-        follows_attempts: bool,
-    ) -> Self {
+    pub(crate) fn new(rule: &plan::Rule, algorithm: MatchAlgorithm, progress: bool) -> Self {
         match &rule.matching {
             plan::MatchSpec::Stream => Self::Stream,
             plan::MatchSpec::Pattern(pattern) => {
                 let is_linear = algorithm == MatchAlgorithm::LinearPattern;
-                Self::Pattern(Box::new(Pattern::new(pattern, rule, is_linear, follows_attempts)))
+                Self::Pattern(Box::new(Pattern::new(pattern, rule, is_linear, progress)))
             }
             plan::MatchSpec::Steps(steps) => Self::Steps(ConditionOperator::new(steps)),
             plan::MatchSpec::Join(join) => Self::Join(Arc::new(Join::new(join))),

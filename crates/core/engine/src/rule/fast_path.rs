@@ -1,7 +1,7 @@
 //! The fast path, for events that only update the state of a key that exists, as most do.
 //!
-//! Such an event sets no timer, and adds or removes no key. So while they come for one rule, a tight
-//! loop takes them, with no return to the scheduler in between.
+//! Such an event sets no timer, and adds or removes no key. So while they come for one rule, a
+//! tight loop takes them, with no return to the scheduler in between.
 
 use portent_event::{Timestamp, Value};
 

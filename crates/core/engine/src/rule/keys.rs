@@ -76,7 +76,8 @@ impl Keys {
         if !self.is_keyed && self.state.keys.is_empty() && !self.is_suspended() {
             self.add(&[], cx);
             self.reschedule(ONLY_SLOT);
-            // If starting used up the budget, a timer has the rule suspended before any event comes.
+            // If starting used up the budget, a timer has the rule suspended before any event
+            // comes.
             if self.state.budget.is_exhausted() {
                 self.state.keys.set_timer(ONLY_SLOT, Some(cx.now));
             }
@@ -125,7 +126,8 @@ impl Keys {
         self.reset_timer(slot);
         self.reschedule(slot);
         let keys = &self.state.keys;
-        // `@limit(idle)` says that the key's past no longer counts, so this is not reported as a loss.
+        // `@limit(idle)` says that the key's past no longer counts, so this is not reported as a
+        // loss.
         if self
             .idle
             .is_some_and(|idle| keys.is_in_use(slot) && keys[slot].last_event + idle <= cx.now)
@@ -147,8 +149,8 @@ impl Keys {
         self.state.keys.set_timer(slot, self.next_due(slot));
     }
 
-    /// Ends work on a key: drops it if it holds nothing, or else sees that its timer is early enough.
-    /// Returns true if the timer moved earlier.
+    /// Ends work on a key: drops it if it holds nothing, or else sees that its timer is early
+    /// enough. Returns true if the timer moved earlier.
     #[inline(always)]
     pub(super) fn reschedule(&mut self, slot: usize) -> bool {
         let KeyState { matching, window, .. } = &self.state.keys[slot];
@@ -216,7 +218,8 @@ impl Keys {
             self.pipeline.run_and_forward(&mut self.state, slot, cx, |matching, state, cx| {
                 matching.evict(state, attempt, cx)
             });
-        // The key may be on another entity's clock, where a timer that counts from now would be wrong.
+        // The key may be on another entity's clock, where a timer that counts from now would be
+        // wrong.
         if has_set_timer && self.is_keyed && self.context.is_none() {
             self.report_loss(slot, LossScope::Key, cx);
             self.discard(slot, cx);

@@ -1,7 +1,8 @@
-//! Holds a rule to its budget: evicts what is beyond its caps, and suspends it if that is not enough.
+//! Holds a rule to its budget: evicts what is beyond its caps, and suspends it if that is not
+//! enough.
 //!
-//! An entity that is over its share pays before all others. All of this happens between events, when
-//! no operator holds a slot or a node.
+//! An entity that is over its share pays before all others. All of this happens between events,
+//! when no operator holds a slot or a node.
 
 use portent_event::Value;
 use portent_plan::{self as plan, Budget};
@@ -120,7 +121,8 @@ impl Limits {
     }
 
     /// Answers too much work. Work grows with state, so an entity that holds more than its share is
-    /// evicted. Where keys name no entity, any sender may have filled them, so the rule is suspended.
+    /// evicted. Where keys name no entity, any sender may have filled them, so the rule is
+    /// suspended.
     fn shed_work(&mut self, keys: &mut Keys, limit: ExceededLimit, cx: &mut RuleContext) {
         let may_go_on = keys.owners.key_part().is_some()
             && !keys.state.budget.is_exhausted()

@@ -93,8 +93,8 @@ impl Rule {
         StoreWriter { keys: &mut self.keys, limits: &mut self.limits }
     }
 
-    /// Processes an event that has passed these filters. Returns true if [`Self::next_due`] may have
-    /// moved earlier.
+    /// Processes an event that has passed these filters. Returns true if [`Self::next_due`] may
+    /// have moved earlier.
     #[inline(always)]
     pub(crate) fn handle(&mut self, event: &[Value], hits: &[Hit], cx: &mut RuleContext) -> bool {
         if self.keys.is_suspended() {

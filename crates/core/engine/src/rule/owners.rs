@@ -1,4 +1,5 @@
-//! Which entity each of a rule's keys counts against, so that one that is over its share pays alone.
+//! Which entity each of a rule's keys counts against, so that one that is over its share pays
+//! alone.
 
 use std::slice::from_ref;
 

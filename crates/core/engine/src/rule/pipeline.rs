@@ -1,4 +1,5 @@
-//! Runs one key's state through a rule's two operators, and passes rows from the first to the second.
+//! Runs one key's state through a rule's two operators, and passes rows from the first to the
+//! second.
 
 use portent_event::{Schemas, Timestamp, Value};
 use portent_plan::{self as plan, StepSet};
@@ -58,11 +59,8 @@ impl Pipeline {
     }
 
     pub(super) fn fresh(&self, now: Timestamp) -> KeyState {
-        KeyState {
-            matching: self.matching.fresh(),
-            window: self.window.fresh(now),
-            last_event: now,
-        }
+        let matching = self.matching.fresh();
+        KeyState { matching, window: self.window.fresh(now), last_event: now }
     }
 
     /// Whether both operators can continue from a restored state.
@@ -70,7 +68,8 @@ impl Pipeline {
         self.matching.can_run(&state.matching) && self.window.can_run(&state.window)
     }
 
-    /// Rebuilds the indexes in a restored state. A pattern's need it only if its thresholds changed.
+    /// Rebuilds the indexes in a restored state. A pattern's need it only if its thresholds
+    /// changed.
     pub(crate) fn reindex(&self, key: &[Value], state: &mut KeyState, has_new_thresholds: bool) {
         if let (true, MatchOperator::Pattern(pattern), MatchState::Pattern(state)) =
             (has_new_thresholds, &self.matching, &mut state.matching)

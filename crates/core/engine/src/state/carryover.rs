@@ -20,7 +20,8 @@ pub struct Carryover {
 #[derive(Clone, Copy)]
 pub(super) struct Successor {
     pub(super) rule: usize,
-    /// Whether a pattern's thresholds have changed, so that its waiting steps must be indexed again.
+    /// Whether a pattern's thresholds have changed, so that its waiting steps must be indexed
+    /// again.
     pub(super) has_new_thresholds: bool,
 }
 
@@ -49,8 +50,8 @@ impl Carryover {
     }
 }
 
-/// The part of a rule that an edit has changed so that it cannot keep its state, in words for users,
-/// such as "its window". `None` if it keeps its state.
+/// The part of a rule that an edit has changed so that it cannot keep its state, in words for
+/// users, such as "its window". `None` if it keeps its state.
 pub fn reset_reason(old: (&Program, &Rule), new: (&Program, &Rule)) -> Option<&'static str> {
     let difference =
         StateFingerprint::new(old.0, old.1).difference(&StateFingerprint::new(new.0, new.1));

@@ -108,8 +108,8 @@ impl Engine {
     }
 
     /// An engine for edited rules, from a checkpoint of their previous version. The rules that
-    /// `carryover` keeps have their state, and the others start afresh. [`Self::resume`] then puts the
-    /// new budgets in force.
+    /// `carryover` keeps have their state, and the others start afresh. [`Self::resume`] then puts
+    /// the new budgets in force.
     pub fn restore_edited(
         program: &Program,
         options: &Options,
@@ -123,8 +123,8 @@ impl Engine {
         Ok(engine)
     }
 
-    /// The rules that should have had their state back from the checkpoint, but have started afresh,
-    /// because this release compiles them to something that the state does not fit.
+    /// The rules that should have had their state back from the checkpoint, but have started
+    /// afresh, because this release compiles them to something that the state does not fit.
     pub fn lost_rules(&self) -> &[usize] {
         &self.lost_rules
     }
@@ -139,7 +139,8 @@ impl Engine {
         engine
     }
 
-    /// Gives each saved state to its successor. Also returns, by rule, whether it has been given one.
+    /// Gives each saved state to its successor. Also returns, by rule, whether it has been given
+    /// one.
     fn load(
         program: &Program,
         options: &Options,

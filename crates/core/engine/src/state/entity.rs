@@ -19,7 +19,8 @@ use crate::rule::state::{KeyState, RuleState};
 /// One entity's keys of one rule. It is saved from references, and loaded as values.
 #[derive(Serialize, Deserialize)]
 struct SavedKeys<K = Key, S = KeyState> {
-    /// The rule's count of work steps, from which the nodes and rows in these states have their ids.
+    /// The rule's count of work steps, from which the nodes and rows in these states have their
+    /// ids.
     steps: u64,
     /// Oldest first.
     keys: Vec<(K, S)>,
@@ -117,8 +118,8 @@ impl Engine {
         snapshot
     }
 
-    /// Removes an entity's state, and frees its clock. Its attempts get no outcome, as its events may
-    /// be about to run again.
+    /// Removes an entity's state, and frees its clock. Its attempts get no outcome, as its events
+    /// may be about to run again.
     pub fn drop_entity(&mut self, clock: usize, entity: &[Value]) {
         self.free_entity_clock(clock);
         for Rule { keys, .. } in &mut self.scheduler.rules {
@@ -131,8 +132,8 @@ impl Engine {
         }
     }
 
-    /// Replaces an entity's state with a snapshot, and sets its clock, even to an earlier time. With a
-    /// `carryover`, the snapshot is of the program's previous version.
+    /// Replaces an entity's state with a snapshot, and sets its clock, even to an earlier time.
+    /// With a `carryover`, the snapshot is of the program's previous version.
     pub fn load_entity(
         &mut self,
         (clock, entity): (usize, &[Value]),

@@ -1,8 +1,8 @@
 //! A rule's state fingerprint: all that decides what its state holds and means.
 //!
 //! Two rules with equal fingerprints can continue from each other's state. `having` and the select
-//! list count only through the aggregates and fields that they read. Thresholds are left out, unless
-//! the rows that they have let in would count for ever.
+//! list count only through the aggregates and fields that they read. Thresholds are left out,
+//! unless the rows that they have let in would count for ever.
 
 use portent_event::{Type, Value};
 use portent_plan::{
@@ -75,8 +75,8 @@ impl StateFingerprint {
     }
 }
 
-/// What only some rules have. It is empty for the others, so a new feature that is added here changes
-/// no fingerprint that is stored already.
+/// What only some rules have. It is empty for the others, so a new feature that is added here
+/// changes no fingerprint that is stored already.
 fn optional_parts(program: &Program, rule: &Rule, inputs: &[Input]) -> Vec<u8> {
     let StoreDeps { own, context, aggregates_into, .. } = &rule.stores;
     let mut bytes = Vec::new();
@@ -143,7 +143,8 @@ fn is_number(expr: &Expr) -> bool {
     matches!(expr.ty, Type::Int | Type::Long | Type::Double)
 }
 
-/// Erases the constants from each numeric `<`, `>` and `between`, and whether its bounds are inclusive.
+/// Erases the constants from each numeric `<`, `>` and `between`, and whether its bounds are
+/// inclusive.
 fn blank_thresholds(expr: &mut Expr) {
     let closed = Bounds { includes_low: true, includes_high: true };
     expr.op = match expr.op {

@@ -10,10 +10,11 @@ use crate::rule::keys::Keys;
 use crate::rule::state::RuleState;
 
 impl Engine {
-    /// Shares out every key among `targets`, which have had no record. A suspended rule starts afresh.
+    /// Shares out every key among `targets`, which have had no record. A suspended rule starts
+    /// afresh.
     ///
-    /// `target_of` is given a rule's number and a key. `clocks` has, for each entity clock here, the
-    /// targets that continue it, each with the clock's number there.
+    /// `target_of` is given a rule's number and a key. `clocks` has, for each entity clock here,
+    /// the targets that continue it, each with the clock's number there.
     pub fn redistribute(
         mut self,
         targets: &mut [Self],
@@ -41,8 +42,8 @@ impl Engine {
     }
 }
 
-/// Returns, for each parked timer, its target and its form there. A rule without a key has nothing to
-/// move: if it has state, it runs in one partition whatever their number.
+/// Returns, for each parked timer, its target and its form there. A rule without a key has nothing
+/// to move: if it has state, it runs in one partition whatever their number.
 fn move_keys(
     from: &mut Keys,
     mut targets: Vec<&mut RuleState>,

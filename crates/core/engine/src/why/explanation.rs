@@ -81,13 +81,8 @@ pub enum FindingKind {
 }
 
 impl Finding {
-    pub(super) fn new(
-        kind: FindingKind,
-        subject: &str,
-        time: Timestamp,
-        evidence: Evidence,
-    ) -> Self {
-        Self { kind, subject: subject.to_owned(), time, count: 1, due: None, evidence }
+    pub(super) fn new(kind: FindingKind, subject: &str, at: Timestamp, evidence: Evidence) -> Self {
+        Self { kind, subject: subject.to_owned(), time: at, count: 1, due: None, evidence }
     }
 }
 

@@ -109,7 +109,8 @@ impl Offer<'_> {
 
     /// What is awaited in the keys that the event goes to as this step, oldest first.
     fn pending_steps(self, step: usize) -> Vec<(Vec<Value>, PendingStep)> {
-        let (own, goes_to_all) = (self.key(step), self.plan.inputs[step].key.is_none());
+        let own = self.key(step);
+        let goes_to_all = self.plan.inputs[step].key.is_none();
         let waits = self.rule.pending_steps(|key| goes_to_all || key == own);
         waits.into_iter().map(|(key, wait)| (key.to_vec(), wait)).collect()
     }
@@ -129,9 +130,10 @@ impl Offer<'_> {
         };
         let (_, PendingStep { step, row, .. }) =
             self.pending_steps(findings.iter().find(opens)?.0).pop()?;
-        let (step, readings) = (step?, self.recorder.readings(&row, None));
-        let (subject, evidence) =
-            (&self.plan.text.steps[step].text, Evidence::new(Vec::new(), readings, 0));
+        let step = step?;
+        let readings = self.recorder.readings(&row, None);
+        let subject = &self.plan.text.steps[step].text;
+        let evidence = Evidence::new(Vec::new(), readings, 0);
         findings
             .insert(0, (step, Finding::new(FindingKind::Superseded, subject, self.now, evidence)));
         Some(findings)
@@ -162,7 +164,8 @@ impl Offer<'_> {
         let mut bind = |wait: &PendingStep| rows.bind(&wait.row, &step.bindings, event.values);
         let fits = before(&unbound, &|env| passes(&step.filter, env));
         let taker = waits.iter().rfind(|found @ (key, wait)| {
-            let (row, mut links) = (bind(wait), steps.links.iter());
+            let row = bind(wait);
+            let mut links = steps.links.iter();
             let after = &Env { now, key, bound: &row, ..Env::default() };
             fits && before(found, &|env| passes(&step.conditions, env))
                 && links
@@ -170,8 +173,8 @@ impl Offer<'_> {
         });
 
         let (key, wait) = taker.or(waits.last()).unwrap_or(&unbound);
-        let (env, row) =
-            (&Env { now, key, row: event.values, bound: &wait.row, ..Env::default() }, bind(wait));
+        let env = &Env { now, key, row: event.values, bound: &wait.row, ..Env::default() };
+        let row = bind(wait);
         let own = recorder
             .conditions_of(number)
             .iter()

@@ -143,8 +143,8 @@ impl TracedRule {
                 }
                 if self.program.rules()[number].output.having.is_some() {
                     let kind = if holds { FindingKind::Held } else { FindingKind::Failed };
-                    let (clause, evidence) =
-                        (["having", "where"][number], Evidence::new(conditions, readings, 0));
+                    let clause = ["having", "where"][number];
+                    let evidence = Evidence::new(conditions, readings, 0);
                     log.findings.note(series, Finding::new(kind, clause, time, evidence));
                 }
             }
@@ -162,7 +162,8 @@ impl TracedRule {
         }
     }
 
-    /// What the entity's attempts are waiting for. A timer's own end counts unless `deadlines_only`.
+    /// What the entity's attempts are waiting for. A timer's own end counts unless
+    /// `deadlines_only`.
     fn pending_steps(&self, time: Timestamp, deadlines_only: bool) -> Vec<(Vec<Value>, Finding)> {
         let mut findings = Vec::new();
         for (key, wait) in self.inspector().pending_steps(|_| true) {
@@ -184,7 +185,8 @@ impl TracedRule {
 
     /// Adds the findings on the rule's present state.
     pub(super) fn conclude(&self, explanation: &mut Explanation) {
-        let (now, mut standing) = (explanation.time, FindingSet::default());
+        let now = explanation.time;
+        let mut standing = FindingSet::default();
         let plain =
             |kind, subject: &str, time| Finding::new(kind, subject, time, Evidence::default());
         if let Some(suspension) = self.engine.usage(0).suspension {
@@ -197,10 +199,8 @@ impl TracedRule {
             } else {
                 format!(", from {}", feeders.join(" or "))
             };
-            explanation.findings.push(Finding {
-                count: 0,
-                ..plain(FindingKind::Missing, &format!("{ty}{from}"), now)
-            });
+            let missing = plain(FindingKind::Missing, &format!("{ty}{from}"), now);
+            explanation.findings.push(Finding { count: 0, ..missing });
         }
         let (window, full_since) = self.window(now);
         explanation.findings.extend(window);
@@ -220,7 +220,9 @@ impl TracedRule {
     /// is all that the rule remembers.
     fn window(&self, now: Timestamp) -> (Option<Finding>, Option<Timestamp>) {
         let plan::Rule { windowing, text, matching, .. } = self.rule();
-        let (mut rows, mut due, mut keys) = (Vec::new(), None, BTreeSet::new());
+        let mut rows = Vec::new();
+        let mut due = None;
+        let mut keys = BTreeSet::new();
         self.inspector().visit_rows(now, |key, time, row, batch_end| {
             let readings = self.recorder.readings(row, Some(time));
             if self.entity.owns(key, &readings) {

@@ -71,7 +71,8 @@ impl Window {
         }
     }
 
-    /// Whether the row at `index` is in the window when the rule gives its result for that at `last`.
+    /// Whether the row at `index` is in the window when the rule gives its result for that at
+    /// `last`.
     fn holds(self, all: &[Row], index: usize, last: usize) -> bool {
         let (row, has_come) = (all[index], index <= last);
         let is_recent = |span| row.time + span > all[last].time;

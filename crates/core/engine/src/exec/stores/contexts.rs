@@ -58,7 +58,8 @@ impl Scheduler {
         }
     }
 
-    /// Begins the partitions that wait for no event: `start @now`, `initiated @now`, and categories.
+    /// Begins the partitions that wait for no event: `start @now`, `initiated @now`, and
+    /// categories.
     fn begin_immediate(&mut self, id: usize, outer: Key, trigger: &mut Trigger) {
         if let StoreKind::Context(context) = &self.stores.nodes[id].kind
             && !context.at_once.is_empty()
@@ -88,7 +89,8 @@ impl Scheduler {
             let &StoreKind::Context(ContextSpec { restarts, is_keyed, times, .. }) = kind else {
                 continue;
             };
-            // As in Esper, the event begins the next partition only if a rule inside has use for it.
+            // As in Esper, the event begins the next partition only if a rule inside has use for
+            // it.
             let is_read = |hit: &Hit| members.contains(&hit.rule) && Some(hit.rule) != *terminator;
             if !trigger.hits.is_empty()
                 && (restarts || times > 0)

@@ -36,7 +36,8 @@ pub(crate) struct StoreGraph {
     pub(crate) evicting: BTreeSet<usize>,
 }
 
-/// A context's store id, the key of the context around it, and the values that identify a partition.
+/// A context's store id, the key of the context around it, and the values that identify a
+/// partition.
 pub(super) type PartitionId = (usize, Key, Key);
 
 /// One store, with the numbers of the rules that use it.

@@ -18,8 +18,9 @@ use crate::operator::join::Join;
 const MAX_WAITING_ROWS: usize = 250_000;
 
 impl Scheduler {
-    /// The hits that pass their guards. Like filters, the guards of a rule without a key see the stores
-    /// as they are before any rule has had the event. A keyed rule tests its own, for each key.
+    /// The hits that pass their guards. Like filters, the guards of a rule without a key see the
+    /// stores as they are before any rule has had the event. A keyed rule tests its own, for each
+    /// key.
     #[inline(never)]
     pub(in crate::exec) fn test_guards(&mut self, event: Event, trigger: &mut Trigger) -> Vec<Hit> {
         let contents = self.stores.contents(&self.rules);
@@ -51,7 +52,8 @@ impl Scheduler {
         stores.flat_map(|store| self.rules[self.stores.nodes[store.id].rule].keys.all()).collect()
     }
 
-    /// Runs the waiting join if it comes before rule `next`, by when all its inputs have had the event.
+    /// Runs the waiting join if it comes before rule `next`, by when all its inputs have had the
+    /// event.
     #[inline(never)]
     pub(in crate::exec) fn run_waiting_join(&mut self, next: usize, trigger: &mut Trigger) {
         let Some(number) = self.stores.waiting_join.take_if(|waiting| *waiting < next) else {
@@ -134,7 +136,8 @@ impl Scheduler {
         changed.into_iter().for_each(|id| self.commit(id, trigger));
     }
 
-    /// A join would go wrong if it dropped an entity's rows and its stores kept them, or the reverse.
+    /// A join would go wrong if it dropped an entity's rows and its stores kept them, or the
+    /// reverse.
     #[cold]
     fn evict_entity_everywhere(&mut self, asked_by: usize, trigger: &mut Trigger) {
         let Some(entity) = self.rules[asked_by].limits.pending_eviction.take() else { return };

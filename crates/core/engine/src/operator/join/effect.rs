@@ -112,7 +112,8 @@ impl Join {
     /// Runs an `on` statement for the trigger's row at `position`, and returns the statement's
     /// results.
     pub(crate) fn trigger(&self, position: usize, key: &[Value], cx: &mut RuleContext) -> Delta {
-        let (env, mut entered) = (&cx.env(key, &[]), Vec::new());
+        let env = &cx.env(key, &[]);
+        let mut entered = Vec::new();
         let search = self.search(env, StoreVersion::After);
         let trigger = search.stores.changes(&self.sides[0].store, key);
         if let Some(row) = trigger.and_then(|table| table.moved(true).nth(position)) {
@@ -150,7 +151,8 @@ impl Join {
         cx: &mut RuleContext,
     ) -> Delta {
         let store = &self.sides[1].store;
-        let (mut edit, mut left) = (StoreEdit::new(store, key), Vec::new());
+        let mut edit = StoreEdit::new(store, key);
+        let mut left = Vec::new();
         for Joined { ids, mut row } in found {
             let original = cx.stores.and_then(|stores| stores.rows(store, key)?.row(ids[1]));
             let fits = |it: &&Branch| {

@@ -66,7 +66,8 @@ struct Search<'a> {
 
 impl Probe {
     fn new(plan: &plan::Probe) -> Self {
-        let (key, condition) = (CompiledExpr::all(&plan.key), Predicate::of_all(&plan.conditions));
+        let key = CompiledExpr::all(&plan.key);
+        let condition = Predicate::of_all(&plan.conditions);
         let plan::Probe { side, index, ref finds_null, .. } = *plan;
         Self { side, index, key, finds_null: finds_null.clone(), condition }
     }
@@ -125,7 +126,8 @@ impl Join {
 
     /// Every row of the join, in one version of the stores.
     pub(crate) fn all_rows(&self, env: &Env, version: StoreVersion) -> Vec<Joined> {
-        let (search, mut rows) = (self.search(env, version), Vec::new());
+        let search = self.search(env, version);
+        let mut rows = Vec::new();
         for (number, side) in self.sides.iter().enumerate().take(self.links.len().max(1)) {
             for row in search.stores.find(&side.store, env.key, 0, &[], version) {
                 search.containing(number, row, &mut |joined| {
@@ -141,9 +143,8 @@ impl Join {
 
 impl Search<'_> {
     fn copy(&self, joined: &Joined) -> Joined {
-        self.stores.allowance.charge_bytes(
-            size_of::<Joined>() + size_of_val(&joined.ids[..]) + size_of_val(&joined.row[..]),
-        );
+        let contents = size_of_val(&joined.ids[..]) + size_of_val(&joined.row[..]);
+        self.stores.allowance.charge_bytes(size_of::<Joined>() + contents);
         joined.clone()
     }
 
@@ -174,7 +175,7 @@ impl Search<'_> {
         rows
     }
 
-    /// Calls `then` with each joined row that contains this row of a side.
+    /// Calls `on_row` with each joined row that contains this row of a side.
     fn containing(&self, side: usize, row: (u64, &[Value]), on_row: OnRow) {
         let mut joined = self.join.fresh();
         if !self.bind(side, row, &mut joined) {

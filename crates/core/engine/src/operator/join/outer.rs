@@ -29,7 +29,8 @@ impl Search<'_> {
         let Some((OuterLink { probe, is_optional }, rest)) = links.split_first() else {
             return on_row(joined);
         };
-        let (is_back, mut is_found) = (from == Some(probe.side), false);
+        let is_back = from == Some(probe.side);
+        let mut is_found = false;
         if !is_back {
             self.probe(probe, joined, &mut |joined| {
                 let onward = &self.join.links[probe.side];

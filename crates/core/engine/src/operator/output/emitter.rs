@@ -55,7 +55,8 @@ impl Emitter<'_, '_> {
         if self.budget.is_exhausted() {
             return;
         }
-        let (results, removed) = (self.projection.results, lineage.cause == Cause::Departure);
+        let results = self.projection.results;
+        let removed = lineage.cause == Cause::Departure;
         if removed {
             self.projection.removed(env, lineage)
         } else {

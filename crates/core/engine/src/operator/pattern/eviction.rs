@@ -49,7 +49,8 @@ impl Pattern {
         let is_root = |handle: &NodeHandle| tree[handle.node].parent.get().is_none();
         let mut roots: Vec<NodeHandle> = tree.alive().filter(is_root).collect();
         roots.sort_unstable();
-        let (open, mut update) = (cx.budget.attempts, TreeUpdate::new(self, tree, cx));
+        let open = cx.budget.attempts;
+        let mut update = TreeUpdate::new(self, tree, cx);
         roots.into_iter().for_each(|root| update.stop(root.node));
         open - cx.budget.attempts
     }

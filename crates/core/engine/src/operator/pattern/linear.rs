@@ -88,8 +88,8 @@ impl LinearPattern {
                 children.iter().try_for_each(|child| self.add_legs(plan, *child, legs))?
             }
             Node::Within { child, period, max: None } => {
-                let (first, period_ms) =
-                    (legs.len(), period.as_const()?.as_double()?.round() as i64);
+                let first = legs.len();
+                let period_ms = period.as_const()?.as_double()?.round() as i64;
                 self.add_legs(plan, *child, legs)?;
                 if period_ms <= 0
                     || legs[first..].iter().any(|(_, limit)| *limit != TimeLimit::None)

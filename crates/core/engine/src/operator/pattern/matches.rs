@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::collections::{RowPool, SharedRow, rows_bytes};
 
-/// The value of [`Matches::places`] once they are sorted.
+/// The value of [`Matches::matched_operands`] once the matches are sorted by operand.
 const SORTED: usize = usize::MAX;
 
 /// Adding a match takes no longer as their number grows, apart from the combinations that it gives.

@@ -46,7 +46,8 @@ impl Spans {
         if self.0.len() <= node {
             self.0.resize_with(node + 1, || None);
         }
-        let (highest, children) = (high.clone(), Default::default());
+        let highest = high.clone();
+        let children = Default::default();
         self.0[node] = Some(Entry { low, high, highest, serial, children });
         NodeLink::to(self.insert(root, node))
     }
@@ -58,18 +59,18 @@ impl Spans {
         root
     }
 
-    /// Calls `found` with each node that the query finds. Returns how many entries were visited.
+    /// Calls `visit` with each node that the query finds. Returns how many entries were visited.
     pub(super) fn search(
         &self,
         root: NodeLink,
         query: &SpanQuery,
-        found: &mut impl FnMut(usize),
+        visit: &mut impl FnMut(usize),
     ) -> usize {
         match query {
-            SpanQuery::Inside(point) => self.search_containing(root, point, found),
+            SpanQuery::Inside(point) => self.search_containing(root, point, visit),
             SpanQuery::Outside(point) => {
-                self.search_end(root, 0, &|entry| entry.low < *point, found)
-                    + self.search_end(root, 1, &|entry| entry.low > *point, found)
+                self.search_end(root, 0, &|entry| entry.low < *point, visit)
+                    + self.search_end(root, 1, &|entry| entry.low > *point, visit)
             }
         }
     }
@@ -78,21 +79,21 @@ impl Spans {
         &self,
         root: NodeLink,
         point: &Edge,
-        found: &mut impl FnMut(usize),
+        visit: &mut impl FnMut(usize),
     ) -> usize {
         let Some(top) = root.get() else { return 0 };
         let Entry { low, high, highest, children: [left, right], .. } = self.entry(top);
         if highest < point {
             return 1;
         }
-        let earlier = self.search_containing(*left, point, found);
+        let earlier = self.search_containing(*left, point, visit);
         if point < low {
             return 1 + earlier;
         }
         if point <= high {
-            found(top);
+            visit(top);
         }
-        1 + earlier + self.search_containing(*right, point, found)
+        1 + earlier + self.search_containing(*right, point, visit)
     }
 
     /// Finds the wanted entries, which must all be at one end of the order: 0 for low, 1 for high.
@@ -102,19 +103,19 @@ impl Spans {
         root: NodeLink,
         end: usize,
         is_wanted: &impl Fn(&Entry) -> bool,
-        found: &mut impl FnMut(usize),
+        visit: &mut impl FnMut(usize),
     ) -> usize {
         let Some(top) = root.get() else { return 0 };
         let entry = self.entry(top);
         if entry.highest == Edge::Bottom {
             return 1;
         }
-        let outer = self.search_end(entry.children[end], end, is_wanted, found);
+        let outer = self.search_end(entry.children[end], end, is_wanted, visit);
         if !is_wanted(entry) {
             return 1 + outer;
         }
-        found(top);
-        1 + outer + self.search_end(entry.children[1 - end], end, is_wanted, found)
+        visit(top);
+        1 + outer + self.search_end(entry.children[1 - end], end, is_wanted, visit)
     }
 
     pub(super) fn bytes(&self) -> usize {

@@ -335,7 +335,8 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         expiry: Option<Period>,
         row: &[Value],
     ) -> bool {
-        let (key, now) = (key_of(keys, &self.env(row)), self.cx.now);
+        let key = key_of(keys, &self.env(row));
+        let now = self.cx.now;
         let seen = self.tree[every].seen.get_or_insert_default();
         while let Some(expired) = seen.timers().first_due(now) {
             seen.remove(expired);
@@ -387,7 +388,8 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
                 self.cx.rows.recycle(partial);
             }
         }
-        let (handle, count) = (self.tree.handle(node), combined.len());
+        let handle = self.tree.handle(node);
+        let count = combined.len();
         for (index, row) in combined.into_iter().enumerate() {
             if self.tree.is_alive(handle) {
                 self.succeed(node, &row, ended && index + 1 == count);

@@ -109,7 +109,8 @@ impl Recognize {
         let automaton = &self.plan.automaton;
         let next =
             path.thread.position.map_or(&automaton.starts, |at| &automaton.positions[at].next);
-        let (row, mut open) = (path.rows.latest(0).unwrap_or_default(), SmallVec::new());
+        let row = path.rows.latest(0).unwrap_or_default();
+        let mut open = SmallVec::new();
         for &position in next {
             let Definition { condition, captures } =
                 &self.definitions[automaton.positions[position].variable];
@@ -124,7 +125,8 @@ impl Recognize {
     }
 
     pub(super) fn measure(&self, path: ThreadRows, cx: &mut KeyContext) -> SharedRow {
-        let (bound, env) = (path.bound(&self.measured, self.plan.width, cx), cx.env());
+        let bound = path.bound(&self.measured, self.plan.width, cx);
+        let env = cx.env();
         let accumulators = Vec::from_iter(
             self.accumulators.iter().map(|(of, it)| it.aggregate_rows(path.rows_of(*of), &env)),
         );

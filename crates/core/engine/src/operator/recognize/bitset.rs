@@ -150,7 +150,8 @@ impl BitsetNfa {
         for value in &mut *remembered {
             if packed.is_empty() { *value = Value::Null } else { unpack(&mut packed, value) }
         }
-        let (env, open) = (&Env { bound: remembered, ..env }, union_of(&self.next, last));
+        let env = &Env { bound: remembered, ..env };
+        let open = union_of(&self.next, last);
         let taken = self.satisfied(open | self.starts, env);
         if taken & self.finals != 0 {
             return Some(taken);
@@ -218,7 +219,8 @@ impl BitsetNfa {
     #[inline(always)]
     fn satisfied(&self, wanted: Positions, env: &Env) -> Positions {
         // Branches on `wanted` are unpredictable, so with few variables it is quicker to test all.
-        let (asks_all, mut satisfied) = (self.variables.len() <= FEW_VARIABLES, 0);
+        let asks_all = self.variables.len() <= FEW_VARIABLES;
+        let mut satisfied = 0;
         for (test, own) in &self.variables {
             if asks_all || own & wanted != 0 {
                 satisfied |= own * u32::from(passes(test, env));
@@ -238,7 +240,8 @@ impl BitsetNfa {
     /// Appends the second and third parts of a log, after its rows.
     #[inline(always)]
     fn append_rest(&self, env: &Env, last: Positions, log: &mut Vec<u8>) {
-        let (rows_end, mut older) = (log.len(), env.bound);
+        let rows_end = log.len();
+        let mut older = env.bound;
         for (value, count) in &self.previous {
             for value in &older[1..*count] {
                 pack(value, log);
@@ -339,7 +342,8 @@ impl Recognize {
             *positions &= ends;
             ends = union_of(&nfa.before, *positions);
         }
-        let (automaton, mut thread) = (&self.plan.automaton, Thread::default());
+        let automaton = &self.plan.automaton;
+        let mut thread = Thread::default();
         for positions in viable {
             let next =
                 thread.position.map_or(&automaton.starts, |at| &automaton.positions[at].next);

@@ -80,7 +80,8 @@ impl Recognize {
             Some(value.get(&Env { row, ..cx.env() }))
         });
         let previous = SmallVec::<[Value; 4]>::from_iter(previous.map(Value::from));
-        let (threads, complete) = (SmallVec::from_buf([Thread::default()]), Vec::new());
+        let threads = SmallVec::from_buf([Thread::default()]);
+        let complete = Vec::new();
         attempts.push(Attempt {
             first: rows.push(event, &previous),
             start_row: number,
@@ -180,7 +181,8 @@ impl Recognize {
         cx: &mut KeyContext,
     ) {
         // Attempts that begin before this row are skipped.
-        let (now, mut resumption) = (cx.now, 0);
+        let now = cx.now;
+        let mut resumption = 0;
         for attempt in attempts.iter_mut().filter(|attempt| !attempt.complete.is_empty()) {
             let has_failed = attempt.threads.is_empty()
                 && arrival.is_some_and(|it| {
@@ -189,7 +191,8 @@ impl Recognize {
             let is_whole =
                 attempt.complete.iter().any(|thread| self.position(thread).next.is_empty());
             let is_terminated = self.plan.or_terminated && (has_failed || is_whole);
-            // Esper waits only for a match that is first complete in the first half of its interval.
+            // Esper waits only for a match that is first complete in the first half of its
+            // interval.
             let waits = |interval: Period| {
                 let elapsed = (now - attempt.start_time).millis();
                 elapsed < interval.millis()

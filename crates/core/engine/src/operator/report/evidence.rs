@@ -200,7 +200,8 @@ impl EvidenceRecorder {
             };
             return self.steps[0].conditions.iter().map(describe).collect();
         }
-        let (mut conditions, mut taken) = (Vec::new(), 0);
+        let mut conditions = Vec::new();
+        let mut taken = 0;
         for (number, step) in self.steps.iter().enumerate().filter(|(_, step)| step.is_certain) {
             let field = |field| step.slots.get(&field).map(|slot| env.row[*slot].clone()).into();
             let event = Vec::from_iter((0..step.fields.len()).map(field));

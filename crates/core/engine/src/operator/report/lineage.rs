@@ -47,7 +47,8 @@ impl<'a> Lineage<'a> {
     /// For a result that rests on the arriving row alone.
     pub(crate) const ALONE: Self = Self { cause: Cause::Arrival, window: None };
 
-    /// The group's latest rows, oldest first and without an arriving row, and how many precede them.
+    /// The group's latest rows, oldest first and without an arriving row, and how many precede
+    /// them.
     pub(crate) fn earlier_rows(self, env: &Env) -> (Vec<HeldRow<'a>>, usize) {
         let (mut rows, count) =
             self.window.map(|it| it.latest(self.cause, env)).unwrap_or_default();

@@ -267,15 +267,8 @@ impl WindowBuffer {
     }
 
     #[inline]
-    fn evict(
-        &self,
-        state: &mut BufferState,
-        position: usize,
-        env: &Env,
-        leaving: &mut Vec<WindowRow>,
-    ) {
-        let removed =
-            if position == 0 { state.held.pop_front() } else { state.held.remove(position) };
+    fn evict(&self, state: &mut BufferState, at: usize, env: &Env, leaving: &mut Vec<WindowRow>) {
+        let removed = if at == 0 { state.held.pop_front() } else { state.held.remove(at) };
         let Some(entry) = removed else { return };
         for pair in self
             .other_policies

@@ -83,35 +83,28 @@ impl ExtendedWindow {
     }
 
     pub(super) fn next_due(&self, state: &ExtendedState) -> Option<Timestamp> {
-        earliest(
-            self.general.next_due(&state.general),
-            state.clause.as_ref().and_then(OutputState::next_due),
-        )
+        let of_clause = state.clause.as_ref().and_then(OutputState::next_due);
+        earliest(self.general.next_due(&state.general), of_clause)
     }
 
-    pub(super) fn arrive(&mut self, state: &mut ExtendedState, env: &Env, emitter: &mut Emitter) {
-        self.general.arrive(&mut state.general, env, emitter);
-        self.run_clause_step(state, OutputClause::process_changes, env, emitter);
+    pub(super) fn arrive(&mut self, state: &mut ExtendedState, env: &Env, out: &mut Emitter) {
+        self.general.arrive(&mut state.general, env, out);
+        self.run_clause_step(state, OutputClause::process_changes, env, out);
     }
 
-    pub(super) fn fire_timers(
-        &mut self,
-        state: &mut ExtendedState,
-        env: &Env,
-        emitter: &mut Emitter,
-    ) {
-        self.general.fire_timers(&mut state.general, env, emitter);
-        self.run_clause_step(state, OutputClause::process_changes, env, emitter);
-        self.run_clause_step(state, OutputClause::fire_timers, env, emitter);
+    pub(super) fn fire_timers(&mut self, state: &mut ExtendedState, env: &Env, out: &mut Emitter) {
+        self.general.fire_timers(&mut state.general, env, out);
+        self.run_clause_step(state, OutputClause::process_changes, env, out);
+        self.run_clause_step(state, OutputClause::fire_timers, env, out);
     }
 
     pub(super) fn end_partition(
         &mut self,
         state: &mut ExtendedState,
         env: &Env,
-        emitter: &mut Emitter,
+        out: &mut Emitter,
     ) {
-        self.run_clause_step(state, OutputClause::end_partition, env, emitter);
+        self.run_clause_step(state, OutputClause::end_partition, env, out);
     }
 
     pub(super) fn forget_group(&self, state: &mut ExtendedState, key: &[Value]) {
@@ -125,13 +118,14 @@ impl ExtendedWindow {
         state: &mut ExtendedState,
         step: ClauseStep,
         env: &Env,
-        emitter: &mut Emitter,
+        out: &mut Emitter,
     ) {
         if let Some((clause, held)) = self.clause.as_ref().zip(state.clause.as_mut()) {
-            let (join, is_changing) = (self.join.as_deref(), !emitter.buffer().is_empty());
+            let join = self.join.as_deref();
+            let is_changing = !out.buffer().is_empty();
             let current =
                 CurrentRows { window: &self.general, state: &state.general, join, is_changing };
-            step(clause, held, &current, env, emitter);
+            step(clause, held, &current, env, out);
         }
     }
 
@@ -141,19 +135,19 @@ impl ExtendedWindow {
         state: &mut ExtendedState,
         delta: Delta,
         env: &Env,
-        emitter: &mut Emitter,
+        out: &mut Emitter,
     ) {
         if self.join.as_ref().is_some_and(|join| join.is_unidirectional) {
             state.general.groups = self.general.grouping.fresh();
         } else if delta.entered.is_empty() && delta.left.is_empty() {
             return;
         }
-        self.change(state, delta, env, emitter);
-        self.run_clause_step(state, OutputClause::process_changes, env, emitter);
+        self.change(state, delta, env, out);
+        self.run_clause_step(state, OutputClause::process_changes, env, out);
     }
 
     /// Gives a new state the rows that its stores hold already, as after an edit.
-    pub(super) fn prime(&mut self, state: &mut ExtendedState, env: &Env, emitter: &mut Emitter) {
+    pub(super) fn prime(&mut self, state: &mut ExtendedState, env: &Env, out: &mut Emitter) {
         let Some(join) = self.join.as_ref().filter(|_| self.has_rows) else {
             return;
         };
@@ -162,25 +156,19 @@ impl ExtendedWindow {
             return;
         } else if self.clause.is_none() {
             let projection = &mut Projection::default();
-            let silent = &mut Emitter { projection, budget: emitter.budget, cx: emitter.cx };
+            let silent = &mut Emitter { projection, budget: out.budget, cx: out.cx };
             return self.change(state, delta, env, silent);
         }
-        self.change(state, delta, env, emitter);
+        self.change(state, delta, env, out);
         self.clause
             .iter()
             .zip(&mut state.clause)
-            .for_each(|(it, held)| it.discard_changes(held, emitter));
+            .for_each(|(it, held)| it.discard_changes(held, out));
     }
 
-    fn change(
-        &mut self,
-        state: &mut ExtendedState,
-        delta: Delta,
-        env: &Env,
-        emitter: &mut Emitter,
-    ) {
+    fn change(&mut self, state: &mut ExtendedState, delta: Delta, env: &Env, out: &mut Emitter) {
         let Delta { entered, left } = delta;
-        emitter.budget.charge(entered.len() + left.len());
+        out.budget.charge(entered.len() + left.len());
         // A row may enter and leave in one change, as when a sort window refuses it.
         let gone =
             HashSet::<&Ids>::from_iter(left.iter().filter(|_| self.counts_rows).map(|it| &it.ids));
@@ -199,12 +187,12 @@ impl ExtendedWindow {
                 .map(|(it, id)| entry((if gone.contains(&it.ids) { 0 } else { id }, 0), &it.row)),
         );
         *arrivals += entering.len() as u64;
-        grouping.apply_change(groups, env, Incoming::Rows(&mut entering), &mut leaving, emitter);
+        grouping.apply_change(groups, env, Incoming::Rows(&mut entering), &mut leaving, out);
         if self.counts_rows {
             let counted = entered.into_iter().zip(entering).filter(|(_, entry)| entry.id != 0);
             state.counted.extend(counted.map(|(it, entry)| (it.ids, (entry.id, entry.marks))));
         } else {
-            self.general.limit_groups(&mut state.general, env, emitter);
+            self.general.limit_groups(&mut state.general, env, out);
         }
     }
 }

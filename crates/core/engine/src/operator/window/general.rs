@@ -114,9 +114,9 @@ impl GeneralWindow {
     }
 
     #[inline(never)]
-    pub(super) fn arrive(&mut self, state: &mut GeneralState, env: &Env, emitter: &mut Emitter) {
+    pub(super) fn arrive(&mut self, state: &mut GeneralState, env: &Env, out: &mut Emitter) {
         if self.priors.is_empty() {
-            self.admit(state, env, emitter);
+            self.admit(state, env, out);
             return;
         }
         let mut extended = std::mem::take(&mut self.extended);
@@ -125,15 +125,15 @@ impl GeneralWindow {
         for ((back, slot, _), latest) in self.priors.iter().zip(&state.priors) {
             extended[*slot] = latest.get(back - 1).cloned().into();
         }
-        if self.admit(state, &Env { row: &extended, ..*env }, emitter) {
+        if self.admit(state, &Env { row: &extended, ..*env }, out) {
             for ((back, _, value), latest) in self.priors.iter().zip(&mut state.priors) {
                 latest.truncate(back - 1);
                 latest.push_front(value.get(env));
             }
         }
-        if emitter.projection.gives_verdicts(emitter.cx) {
+        if out.projection.gives_verdicts(out.cx) {
             let env = &Env { row: &extended, ..*env };
-            emitter.projection.give_verdict(EvaluatedOn::Row, env, emitter.cx);
+            out.projection.give_verdict(EvaluatedOn::Row, env, out.cx);
         }
         extended.clear();
         self.extended = extended;
@@ -141,12 +141,12 @@ impl GeneralWindow {
 
     /// Passes a row through the window to its groups. Returns false if the window refuses the row.
     #[inline]
-    fn admit(&mut self, state: &mut GeneralState, env: &Env, emitter: &mut Emitter) -> bool {
+    fn admit(&mut self, state: &mut GeneralState, env: &Env, out: &mut Emitter) -> bool {
         state.arrivals += 1;
         let id = state.arrivals;
         let Self { window: Some(window), grouping, rows, leaving, .. } = self else {
-            self.grouping.arrive(&mut state.groups, id, env, &mut [], emitter);
-            self.limit_groups(state, env, emitter);
+            self.grouping.arrive(&mut state.groups, id, env, &mut [], out);
+            self.limit_groups(state, env, out);
             return true;
         };
         let (held, slot) = match &mut state.windows {
@@ -164,32 +164,26 @@ impl GeneralWindow {
         let stored = rows
             .make(|stored| self.kept.iter().for_each(|&slot| stored[slot] = env.row[slot].clone()));
         let entry = WindowRow { id, time: env.now, marks: 0, row: stored };
-        let admission = window.admit(held, entry, env, leaving, rows, emitter.budget);
-        emitter.report_lost_part(env.key);
+        let admission = window.admit(held, entry, env, leaving, rows, out.budget);
+        out.report_lost_part(env.key);
         match admission {
             Admission::Refused | Admission::Deferred => {}
             Admission::Entered => {
                 let history = held.history(0);
                 let env = &Env { history: Some(&history), ..*env };
-                let marks = grouping.arrive(&mut state.groups, id, env, leaving, emitter);
+                let marks = grouping.arrive(&mut state.groups, id, env, leaving, out);
                 held.mark(id, marks);
             }
             Admission::Released => {
                 held.renumber_batch(&mut state.arrivals);
-                grouping.apply_change(
-                    &mut state.groups,
-                    env,
-                    Incoming::Batch(held),
-                    leaving,
-                    emitter,
-                )
+                grouping.apply_change(&mut state.groups, env, Incoming::Batch(held), leaving, out)
             }
         }
         recycle(leaving, rows);
         if let (MaybeKeyed::ByKey(windows), Some(slot)) = (&mut state.windows, slot) {
             windows.set_timer_if_earlier(slot, window.next_due(&windows[slot], false));
             if windows.len() > self.max_keys {
-                self.evict_windows(state, env, emitter);
+                self.evict_windows(state, env, out);
             }
         }
         admission != Admission::Refused
@@ -197,12 +191,12 @@ impl GeneralWindow {
 
     /// Evicts the groups beyond the cap, in a rule whose rows never leave their groups.
     #[inline]
-    pub(super) fn limit_groups(&self, state: &mut GeneralState, env: &Env, emitter: &mut Emitter) {
+    pub(super) fn limit_groups(&self, state: &mut GeneralState, env: &Env, out: &mut Emitter) {
         if let MaybeKeyed::ByKey(groups) = &mut state.groups
             && groups.len() > self.max_keys
         {
             for slot in groups.eviction_candidates(self.max_keys) {
-                emitter.note_eviction(env.key, LossScope::Group(groups.key(slot)));
+                out.note_eviction(env.key, LossScope::Group(groups.key(slot)));
                 groups.evict(slot);
             }
         }
@@ -236,13 +230,13 @@ impl GeneralWindow {
     /// Evicts the windows beyond the cap. Their rows leave their groups without results, as they
     /// have not expired.
     #[cold]
-    fn evict_windows(&mut self, state: &mut GeneralState, env: &Env, emitter: &mut Emitter) {
+    fn evict_windows(&mut self, state: &mut GeneralState, env: &Env, out: &mut Emitter) {
         let MaybeKeyed::ByKey(windows) = &mut state.windows else { return };
         for slot in windows.eviction_candidates(self.max_keys) {
             windows[slot].empty_into(&mut self.leaving);
             self.grouping.remove_silently(&mut state.groups, env, &self.leaving);
             recycle(&mut self.leaving, &mut self.rows);
-            emitter.note_eviction(env.key, LossScope::Window(windows.key(slot)));
+            out.note_eviction(env.key, LossScope::Window(windows.key(slot)));
             windows.evict(slot);
         }
     }
@@ -265,26 +259,23 @@ impl GeneralWindow {
         (self.rows, self.leaving) = (RowPool::new(self.rows.width()), Vec::new());
     }
 
-    pub(super) fn fire_timers(
-        &mut self,
-        state: &mut GeneralState,
-        env: &Env,
-        emitter: &mut Emitter,
-    ) {
+    pub(super) fn fire_timers(&mut self, state: &mut GeneralState, env: &Env, out: &mut Emitter) {
         let Self { window: Some(window), grouping, rows, leaving, .. } = self else { return };
-        let (now, groups, arrivals) = (env.now, &mut state.groups, &mut state.arrivals);
+        let now = env.now;
+        let groups = &mut state.groups;
+        let arrivals = &mut state.arrivals;
         let mut fire = |held: &mut DataWindowState| {
             if window.expire(held, env, leaving) && !window.is_batch() {
-                grouping.apply_change(groups, env, Incoming::Expiry(held), leaving, emitter);
+                grouping.apply_change(groups, env, Incoming::Expiry(held), leaving, out);
             }
             recycle(leaving, rows);
             if window.release_if_due(held, now, leaving) {
                 held.renumber_batch(arrivals);
-                let Emitter { projection, budget, cx } = emitter;
+                let Emitter { projection, budget, cx } = out;
                 let proves_nothing = cx.in_outage && held.is_batch_empty();
                 cx.suppress_output_if(proves_nothing, |cx| {
-                    let emitter = &mut Emitter { projection, budget, cx };
-                    grouping.apply_change(groups, env, Incoming::Batch(held), leaving, emitter);
+                    let out = &mut Emitter { projection, budget, cx };
+                    grouping.apply_change(groups, env, Incoming::Batch(held), leaving, out);
                 });
             }
             recycle(leaving, rows);

@@ -1,4 +1,5 @@
-//! Applies the rows that enter and leave a window to their groups, and decides which results follow.
+//! Applies the rows that enter and leave a window to their groups, and decides which results
+//! follow.
 //!
 //! A rule gives a result either for each row or for each group that changed. Results for rows see
 //! the aggregates after the whole change. A group's retraction sees them before it.
@@ -158,11 +159,8 @@ impl Grouping {
     }
 
     fn fresh_group(&self) -> Group {
-        Group {
-            rows: 0,
-            accumulators: self.accumulators.iter().map(Accumulator::fresh).collect(),
-            reported: false,
-        }
+        let accumulators = self.accumulators.iter().map(Accumulator::fresh).collect();
+        Group { rows: 0, accumulators, reported: false }
     }
 
     #[inline]
@@ -180,11 +178,11 @@ impl Grouping {
         id: u64,
         env: &Env,
         leaving: &mut [WindowRow],
-        emitter: &mut Emitter,
+        out: &mut Emitter,
     ) -> u64 {
         // Most rules have one group for each key, and show only the arriving row.
         let (MaybeKeyed::Single(group), true) = (&mut *groups, self.shows_arrival_alone) else {
-            self.apply_change(groups, env, Incoming::Arrival(id), leaving, emitter);
+            self.apply_change(groups, env, Incoming::Arrival(id), leaving, out);
             return self.marks[0];
         };
         let marks = if passes(&self.filter, env) { self.enter(group, id, env) } else { 0 };
@@ -196,7 +194,7 @@ impl Grouping {
             let rows =
                 env.history.map(|all| GroupRows { rows: all.rows, keys: &[], count: group.rows });
             let window = rows.as_ref().map(|rows| rows as _);
-            emitter.report(env, Lineage { cause: Cause::Arrival, window }, self.scans, group.rows);
+            out.report(env, Lineage { cause: Cause::Arrival, window }, self.scans, group.rows);
         }
         self.clear_if_empty(group);
         marks
@@ -226,11 +224,12 @@ impl Grouping {
         env: &Env,
         change: Incoming,
         leaving: &mut [WindowRow],
-        emitter: &mut Emitter,
+        out: &mut Emitter,
     ) {
         let mut changes = std::mem::take(&mut self.changes);
         self.find_groups(groups, env, &change, leaving, &mut changes);
-        // A forced update of an empty batch still reports the aggregates, unless there is a `where`.
+        // A forced update of an empty batch still reports the aggregates, unless there is a
+        // `where`.
         let forced = change.len() + leaving.len() == 0
             && self.per_group
             && !self.grouped
@@ -241,9 +240,9 @@ impl Grouping {
                           before: bool| {
             if forced {
                 let cause = if before { Cause::Departure } else { Cause::Batch };
-                this.report(groups, 0, env, (cause, None), emitter);
+                this.report(groups, 0, env, (cause, None), out);
             }
-            this.report_touched(groups, env, &change, leaving, &changes, before, emitter);
+            this.report_touched(groups, env, &change, leaving, &changes, before, out);
         };
         if self.per_group && self.retracts {
             report(self, groups, leaving, true);
@@ -274,8 +273,8 @@ impl Grouping {
             }
         }
         report(self, groups, leaving, false);
-        emitter.projection.flush(env.key, emitter.cx);
-        if let Some(buffer) = &mut emitter.projection.buffer {
+        out.projection.flush(env.key, out.cx);
+        if let Some(buffer) = &mut out.projection.buffer {
             let passed = |marks: &u64| usize::from(*marks != 0);
             let moved = [
                 self.marks.iter().map(passed).sum(),
@@ -313,7 +312,7 @@ impl Grouping {
         groups: &MaybeKeyed<Group>,
         env: &Env,
         cause: Cause,
-        emitter: &mut Emitter,
+        out: &mut Emitter,
     ) {
         let fresh;
         let group = match groups.find(env.group_key) {
@@ -324,7 +323,7 @@ impl Grouping {
             }
         };
         let env = &Env { accumulators: Accumulators::General(&group.accumulators), ..*env };
-        emitter.report(env, Lineage { cause, window: None }, self.scans, group.rows);
+        out.report(env, Lineage { cause, window: None }, self.scans, group.rows);
     }
 
     /// Evaluates `where`, and lists the groups of the rows that pass it.
@@ -388,7 +387,7 @@ impl Grouping {
         leaving: &[WindowRow],
         changes: &[GroupChange],
         before: bool,
-        emitter: &mut Emitter,
+        out: &mut Emitter,
     ) {
         let (entering, buffer) = match change {
             Incoming::Arrival(_) => (Cause::Arrival, env.history.map(|history| history.rows)),
@@ -407,14 +406,14 @@ impl Grouping {
                             RowRef::Out(_) => Cause::Expiry,
                         };
                         let env = &Env { history, ..*row_env };
-                        self.report(groups, group, env, (cause, buffer), emitter);
+                        self.report(groups, group, env, (cause, buffer), out);
                     }
                 } else if let RowRef::In(_) = row {
-                    self.report(groups, group, row_env, (entering, buffer), emitter);
+                    self.report(groups, group, row_env, (entering, buffer), out);
                 } else if self.retracts
                     && (!self.filter_looks_back || passes(&self.filter, row_env))
                 {
-                    self.report(groups, group, row_env, (Cause::Departure, buffer), emitter);
+                    self.report(groups, group, row_env, (Cause::Departure, buffer), out);
                 }
             });
         }
@@ -427,14 +426,14 @@ impl Grouping {
         slot: usize,
         env: &Env,
         (cause, buffer): (Cause, Option<&VecDeque<WindowRow>>),
-        emitter: &mut Emitter,
+        out: &mut Emitter,
     ) {
         let (group_key, group) = groups.entry(slot);
         let env =
             &Env { group_key, accumulators: Accumulators::General(&group.accumulators), ..*env };
         let rows = buffer.map(|rows| GroupRows { rows, keys: &self.keys, count: group.rows });
         let window = rows.as_ref().map(|rows| rows as _);
-        emitter.report(env, Lineage { cause, window }, self.scans, group.rows);
+        out.report(env, Lineage { cause, window }, self.scans, group.rows);
     }
 
     #[inline]

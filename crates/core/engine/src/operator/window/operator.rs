@@ -1,4 +1,5 @@
-//! A rule's window operator, which sends each key's rows to the algorithm that owns the key's state.
+//! A rule's window operator, which sends each key's rows to the algorithm that owns the key's
+//! state.
 
 use std::sync::Arc;
 

@@ -42,7 +42,8 @@ enum Retention {
 
 impl IndexedTable {
     pub(super) fn new(rule: &plan::Rule, store: &plan::Store) -> Self {
-        let (windows, mut indexes) = (&rule.windowing.windows, store.indexes.clone());
+        let windows = &rule.windowing.windows;
+        let mut indexes = store.indexes.clone();
         let mut index_on = |keys: &Vec<Expr>| {
             indexes.iter().position(|known| known == keys).unwrap_or_else(|| {
                 indexes.push(keys.clone());
@@ -102,7 +103,8 @@ impl IndexedTable {
     /// Adds the row in `env`.
     pub(crate) fn add(&self, state: &mut TableState, env: &Env, budget: &mut BudgetTracker) {
         // The step count keeps rising when a state is dropped, so no join sees a row id twice.
-        let (id, row) = (budget.step(), SharedRow::from(env.row));
+        let id = budget.step();
+        let row = SharedRow::from(env.row);
         let (window, keys) = match &self.policy {
             Retention::Window(window, keys) => (window, keys),
             Retention::Nothing | Retention::Everything => {
@@ -122,8 +124,8 @@ impl IndexedTable {
             }
         };
         let slot = state.windows.find_or_add(&key_of(keys, env), || window.fresh(env.now));
-        let (entry, mut leaving) =
-            (WindowRow { id, time: env.now, marks: 0, row: row.clone() }, Vec::new());
+        let entry = WindowRow { id, time: env.now, marks: 0, row: row.clone() };
+        let mut leaving = Vec::new();
         let held = &mut state.windows[slot];
         match window.admit(held, entry, env, &mut leaving, &mut RowPool::new(0), budget) {
             Admission::Entered => self.insert(state, id, row),

@@ -1,4 +1,5 @@
-//! `output`, `order by`, `limit` and `distinct`: holds results back, and arranges them as they go out.
+//! `output`, `order by`, `limit` and `distinct`: holds results back, and arranges them as they go
+//! out.
 
 pub(super) mod release;
 
@@ -155,7 +156,7 @@ impl OutputClause {
         state: &mut OutputState,
         current: &CurrentRows,
         env: &Env,
-        emitter: &mut Emitter,
+        out: &mut Emitter,
     ) {
         while let Some(slot) = state.groups.timers().first_due(env.now) {
             state.groups.evict(slot);
@@ -167,7 +168,7 @@ impl OutputClause {
         {
             state.interval.end = Some(end_from(env.now + MILLISECOND, end, period));
         }
-        for change in std::mem::take(&mut emitter.buffer().changes) {
+        for change in std::mem::take(&mut out.buffer().changes) {
             state.initial_delay.take_if(|initial_delay| match initial_delay {
                 InitialDelay::Until(time) => *time <= env.now,
                 InitialDelay::Rows(rest) => {
@@ -179,23 +180,23 @@ impl OutputClause {
                     if state.initial_delay.is_some() => {}
                 Some(OutputRate { mode: OutputMode::Each, .. })
                     if state.initial_delay.is_some() && !self.aggregates => {}
-                None => self.send(results(change.candidates), env, emitter),
+                None => self.send(results(change.candidates), env, out),
                 Some(OutputRate { mode: OutputMode::First, every, .. }) if self.grouped => {
                     let first = self.first_of_groups(state, change, every, env.now);
-                    self.send(first, env, emitter);
+                    self.send(first, env, out);
                 }
-                Some(rate) => self.take_change(state, rate, change, current, env, emitter),
+                Some(rate) => self.take_change(state, rate, change, current, env, out),
             }
         }
         if state.groups.len() > self.max_keys {
-            emitter.budget.count_evicted_parts(state.groups.shrink_to(self.max_keys));
+            out.budget.count_evicted_parts(state.groups.shrink_to(self.max_keys));
         }
     }
 
     /// Drops the changes in the output buffer, which only prime a new state, but notes their
     /// groups.
-    pub(super) fn discard_changes(&self, state: &mut OutputState, emitter: &mut Emitter) {
-        emitter.buffer().changes.drain(..).for_each(|it| self.note_groups(state, &it.candidates));
+    pub(super) fn discard_changes(&self, state: &mut OutputState, out: &mut Emitter) {
+        out.buffer().changes.drain(..).for_each(|it| self.note_groups(state, &it.candidates));
     }
 
     /// Remembers each group's latest row, for the output modes that also show unchanged groups.
@@ -217,7 +218,7 @@ impl OutputClause {
         change: BufferedChange,
         current: &CurrentRows,
         env: &Env,
-        emitter: &mut Emitter,
+        out: &mut Emitter,
     ) {
         self.note_groups(state, &change.candidates);
         match rate.mode {
@@ -226,10 +227,10 @@ impl OutputClause {
                 if first.iter().zip(self.shows).all(|(it, is_shown)| it.is_empty() || !is_shown) {
                     return;
                 }
-                self.send(first, env, emitter);
+                self.send(first, env, out);
             }
             OutputMode::All if self.grouped && !self.per_group => {
-                self.hold_rows_of_groups(state, change.candidates, current, env, emitter)
+                self.hold_rows_of_groups(state, change.candidates, current, env, out)
             }
             OutputMode::First | OutputMode::Snapshot => {}
             _ => change
@@ -243,7 +244,7 @@ impl OutputClause {
                 _ = state.interval.end.get_or_insert(env.now + period)
             }
             Some(OutputInterval::Rows(length)) if state.interval.count(change.moved, length) => {
-                self.release(state, current, env, emitter);
+                self.release(state, current, env, out);
             }
             _ => {}
         }
@@ -286,7 +287,7 @@ impl OutputClause {
         candidates: Vec<Candidate>,
         current: &CurrentRows,
         env: &Env,
-        emitter: &mut Emitter,
+        out: &mut Emitter,
     ) {
         let mut repeated = HashSet::new();
         for Candidate { is_removed, group, result, .. } in candidates {
@@ -299,13 +300,7 @@ impl OutputClause {
             let group_output = &mut state.groups[slot];
             group_output.interval.is_used = true;
             if is_removed && repeated.insert(slot) {
-                state.held[0].extend(current.result(
-                    &group,
-                    &group_output.row,
-                    false,
-                    env,
-                    emitter,
-                ));
+                state.held[0].extend(current.result(&group, &group_output.row, false, env, out));
             }
         }
     }
@@ -321,8 +316,8 @@ impl OutputClause {
     ) -> Results {
         let mut is_first = |group: &Key, is_removed: bool| {
             let slot = state.groups.find_or_add(group, GroupOutput::default);
-            let (interval, moved) =
-                (&mut state.groups[slot].interval, [!is_removed, is_removed].map(usize::from));
+            let interval = &mut state.groups[slot].interval;
+            let moved = [!is_removed, is_removed].map(usize::from);
             let is_over = matches!(every, Some(OutputInterval::Rows(length)) if interval.count(moved, length));
             if std::mem::replace(&mut interval.is_used, true) && !is_over {
                 return false;
@@ -335,11 +330,8 @@ impl OutputClause {
         };
         let passed = change.candidates.into_iter().filter(|it| it.result.is_some());
         if !self.per_group {
-            return results(
-                passed
-                    .filter(|it| is_first(&it.group, it.is_removed))
-                    .map(|it| Candidate { is_removed: false, ..it }),
-            );
+            let first = passed.filter(|it| is_first(&it.group, it.is_removed));
+            return results(first.map(|it| Candidate { is_removed: false, ..it }));
         }
         let passed = Vec::from_iter(passed);
         let holding = HashSet::<Key>::from_iter(
@@ -358,17 +350,17 @@ impl OutputClause {
         state: &mut OutputState,
         current: &CurrentRows,
         env: &Env,
-        emitter: &mut Emitter,
+        out: &mut Emitter,
     ) {
         let is_due = state.interval.end.is_some_and(|end| end <= env.now);
         let Some(period) = self.period().filter(|_| is_due) else { return };
         let was_used = state.interval.is_used;
-        let has_results = self.release(state, current, env, emitter);
+        let has_results = self.release(state, current, env, out);
         let mut from = env.now + period;
         if self.is_steady && !was_used && !has_results {
             // No interval will give results until a row enters or leaves, so skip ahead.
             let next_expiry = current.window.next_due(current.state).unwrap_or(NEVER);
-            from = from.max(next_expiry.min(emitter.cx.until + MILLISECOND));
+            from = from.max(next_expiry.min(out.cx.until + MILLISECOND));
         }
         state.interval.end = Some(end_from(from, env.now, period));
     }
@@ -384,22 +376,22 @@ impl OutputClause {
         state: &mut OutputState,
         current: &CurrentRows,
         env: &Env,
-        emitter: &mut Emitter,
+        out: &mut Emitter,
     ) {
         let is_delay_over = state
             .initial_delay
             .as_ref()
             .is_none_or(|it| matches!(it, InitialDelay::Until(time) if *time <= env.now));
         if self.plan.rate.is_some_and(|rate| rate.at_end) && is_delay_over {
-            self.release(state, current, env, emitter);
+            self.release(state, current, env, out);
         }
     }
 
-    fn send(&self, results: Results, env: &Env, emitter: &mut Emitter) {
+    fn send(&self, results: Results, env: &Env, out: &mut Emitter) {
         for (mut results, stream) in
             results.into_iter().zip([StreamSelector::Insert, StreamSelector::Remove])
         {
-            emitter.budget.charge(results.len());
+            out.budget.charge(results.len());
             results.sort_by(|a, b| compare(&a.order, &b.order, &self.descending));
             let mut seen = HashSet::new();
             for result in
@@ -407,7 +399,7 @@ impl OutputClause {
             {
                 if !self.plan.distinct || seen.insert(&result.values) {
                     let evidence = result.evidence.as_deref();
-                    emitter.projection.send(env.key, &result.values, evidence, stream, emitter.cx);
+                    out.projection.send(env.key, &result.values, evidence, stream, out.cx);
                 }
             }
         }

@@ -30,21 +30,16 @@ impl CurrentRows<'_> {
         row: &[Value],
         is_removed: bool,
         env: &Env,
-        emitter: &mut Emitter,
+        out: &mut Emitter,
     ) -> Option<PendingResult> {
         let cause = if is_removed { Cause::Departure } else { Cause::Expiry };
-        emitter.budget.step();
+        out.budget.step();
         let env = &Env { group_key, row, ..*env };
-        self.window.grouping.report_group(&self.state.groups, env, cause, emitter);
-        emitter.buffer().candidates.pop()?.result
+        self.window.grouping.report_group(&self.state.groups, env, cause, out);
+        out.buffer().candidates.pop()?.result
     }
 
-    fn results_of_rows(
-        &self,
-        per_group: bool,
-        env: &Env,
-        emitter: &mut Emitter,
-    ) -> Vec<PendingResult> {
+    fn results_of_rows(&self, per_group: bool, env: &Env, out: &mut Emitter) -> Vec<PendingResult> {
         let grouping = &self.window.grouping;
         let version = if self.is_changing { StoreVersion::Published } else { StoreVersion::Before };
         let joined =
@@ -53,10 +48,10 @@ impl CurrentRows<'_> {
         let rows =
             held.iter().map(|entry| &*entry.row).chain(joined.iter().flatten().map(|it| &*it.row));
         let rows = rows.filter(|row| grouping.marks_for(&Env { row, ..*env }) != 0);
-        let (keyed, mut seen) =
-            (rows.map(|row| (grouping.key_for(&Env { row, ..*env }), row)), HashSet::new());
+        let keyed = rows.map(|row| (grouping.key_for(&Env { row, ..*env }), row));
+        let mut seen = HashSet::new();
         let shown = keyed.filter(|(key, _)| !per_group || seen.insert(key.clone()));
-        shown.filter_map(|(key, row)| self.result(&key, row, false, env, emitter)).collect()
+        shown.filter_map(|(key, row)| self.result(&key, row, false, env, out)).collect()
     }
 }
 
@@ -67,7 +62,7 @@ impl OutputClause {
         state: &mut OutputState,
         current: &CurrentRows,
         env: &Env,
-        emitter: &mut Emitter,
+        out: &mut Emitter,
     ) -> bool {
         let Some(mode) = self.plan.rate.map(|rate| rate.mode) else { return false };
         let IntervalState { is_used, end, .. } = std::mem::take(&mut state.interval);
@@ -77,17 +72,17 @@ impl OutputClause {
             OutputMode::First => {}
             _ if self.per_group && !self.grouped => {
                 if !is_used || matches!(mode, OutputMode::Last | OutputMode::Snapshot) {
-                    self.add_total(&mut results, state, current, env, emitter);
+                    self.add_total(&mut results, state, current, env, out);
                 }
             }
             OutputMode::Each => {}
             OutputMode::Snapshot if self.shows_rows => {
-                results[0] = current.results_of_rows(self.per_group, env, emitter)
+                results[0] = current.results_of_rows(self.per_group, env, out)
             }
-            _ => self.add_groups(&mut results, state, current, env, emitter),
+            _ => self.add_groups(&mut results, state, current, env, out),
         }
         let has_results = results.iter().any(|stream| !stream.is_empty());
-        self.send(results, env, emitter);
+        self.send(results, env, out);
         has_results
     }
 
@@ -99,18 +94,16 @@ impl OutputClause {
         state: &mut OutputState,
         current: &CurrentRows,
         env: &Env,
-        emitter: &mut Emitter,
+        out: &mut Emitter,
     ) {
         let slot = state.groups.find_or_add([], Default::default);
         let group_output = &mut state.groups[slot];
         let blank = vec![Value::Null; current.window.width()];
         let row = if group_output.row.is_empty() { &blank } else { &*group_output.row };
-        results[0].extend(current.result(&[], row, false, env, emitter));
+        results[0].extend(current.result(&[], row, false, env, out));
         if self.shows[1] && !self.plan.has_mode(OutputMode::Snapshot) {
             results[1].extend(
-                group_output.held[1]
-                    .take()
-                    .or_else(|| current.result(&[], row, true, env, emitter)),
+                group_output.held[1].take().or_else(|| current.result(&[], row, true, env, out)),
             );
         }
         group_output.interval.is_used = false;
@@ -122,7 +115,7 @@ impl OutputClause {
         state: &mut OutputState,
         current: &CurrentRows,
         env: &Env,
-        emitter: &mut Emitter,
+        out: &mut Emitter,
     ) {
         for slot in state.groups.oldest_first() {
             let (key, group_output) = state.groups.entry(slot);
@@ -130,14 +123,14 @@ impl OutputClause {
             let is_empty = current.state.groups.find(key).is_none_or(|group| group.rows == 0);
             let is_gone = self.plan.has_mode(OutputMode::Snapshot) && is_empty;
             if (self.per_group || !has_changed) && !is_gone {
-                results[0].extend(current.result(key, &group_output.row, false, env, emitter));
+                results[0].extend(current.result(key, &group_output.row, false, env, out));
             }
             if self.per_group
                 && self.shows[1]
                 && !has_changed
                 && self.plan.has_mode(OutputMode::All)
             {
-                results[1].extend(current.result(key, &group_output.row, true, env, emitter));
+                results[1].extend(current.result(key, &group_output.row, true, env, out));
             }
             results
                 .iter_mut()

@@ -70,17 +70,11 @@ impl SlidingAggregate {
             stride: 1 + usize::from(is_timed),
         };
         let mut known = Vec::new();
-        windowing
-            .accumulators
-            .iter()
-            .try_for_each(|accumulator| sliding.add_accumulator(accumulator, &mut known))
+        (windowing.accumulators.iter().try_for_each(|it| sliding.add_accumulator(it, &mut known)))
             .ok_or("an aggregate needs more than a running total of doubles")?;
         sliding.length = length.min(Ring::MAX_WORDS / sliding.stride);
         sliding.add_filters(&windowing.accumulators);
-        windowing
-            .priors
-            .iter()
-            .try_for_each(|prior| sliding.add_prior(prior, windowing))
+        (windowing.priors.iter().try_for_each(|prior| sliding.add_prior(prior, windowing)))
             .ok_or("`prior` reads a value that no aggregate keeps")?;
         sliding.sole_field = match *sliding.arguments {
             _ if sliding.filter.is_some() || !sliding.accumulator_filters.is_empty() => None,
@@ -147,11 +141,8 @@ impl SlidingAggregate {
                 word = stored;
             }
         }
-        self.accumulators.push(AccumulatorLayout {
-            kind: accumulator.kind,
-            word,
-            extremes_word: self.stride,
-        });
+        let extremes_word = self.stride;
+        self.accumulators.push(AccumulatorLayout { kind: accumulator.kind, word, extremes_word });
         if accumulator.kind == AccumulatorKind::MinMax {
             self.min_max_bits |= bit;
             self.stride += 2;
@@ -175,7 +166,8 @@ impl SlidingAggregate {
     }
 
     fn add_filters(&mut self, accumulators: &[plan::AccumulatorSpec]) {
-        let (mut by, mut texts) = (None, Vec::new());
+        let mut by = None;
+        let mut texts = Vec::new();
         for (number, accumulator) in accumulators.iter().enumerate() {
             match Predicate::of_all(&accumulator.filter) {
                 Some(Predicate::Field(FieldPredicate { slot, wanted: Accepted::Text(text) }))

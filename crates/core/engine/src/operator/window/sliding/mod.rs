@@ -144,7 +144,8 @@ impl SlidingAggregate {
             left |= self.pop(state);
         }
         let (row, plans) = (state.ring.push(self.length), &*self.accumulators);
-        let (marks, mut inexact) = (self.read_row((key, event), cx, row), 0);
+        let marks = self.read_row((key, event), cx, row);
+        let mut inexact = 0;
         for accumulator in each_bit(marks & !PASSED_WHERE) {
             let is_exact =
                 state.accumulators[accumulator].add(f64::from_bits(row[plans[accumulator].word]));
@@ -290,7 +291,8 @@ impl SlidingAggregate {
             state.ring.older_rows -= 1;
         }
         let (row, plans) = (state.ring.pop(), &*self.accumulators);
-        let (marks, mut inexact) = (row[MARKS], 0);
+        let marks = row[MARKS];
+        let mut inexact = 0;
         for accumulator in each_bit(marks & !PASSED_WHERE) {
             let AccumulatorLayout { word, extremes_word, .. } = plans[accumulator];
             let is_exact = state.accumulators[accumulator]
