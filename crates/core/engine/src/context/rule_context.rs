@@ -80,7 +80,7 @@ impl<'a> RuleContext<'a> {
         }
     }
 
-    /// Asks for what a result of this stream does to a store.
+    /// Requests the change to a store that a result on `stream` calls for.
     #[inline(never)]
     pub(crate) fn write(
         &mut self,
@@ -89,17 +89,14 @@ impl<'a> RuleContext<'a> {
         key: &[Value],
         values: &[Value],
     ) {
-        let order = match write {
+        let mutation = match write {
             Write::Insert(target, streams) if [stream, StreamSelector::Both].contains(streams) => {
                 return self.insert(target, key, values);
             }
             Write::Insert(..) => return,
             Write::Upsert { table, columns, default } => {
                 let mut edit = StoreEdit::adding(table, key, default);
-                columns
-                    .iter()
-                    .zip(values)
-                    .for_each(|(slot, value)| edit.added[0][*slot] = value.clone());
+                columns.iter().zip(values).for_each(|(at, it)| edit.added[0][*at] = it.clone());
                 StoreMutation::Upsert(edit, columns.clone())
             }
             Write::Begin { context, sees_event } => {
@@ -107,13 +104,11 @@ impl<'a> RuleContext<'a> {
             }
             Write::End(context) => {
                 let id = key[context.scope].as_int().map(|id| id as u64);
-                StoreMutation::End(
-                    StoreEdit::removing(context, key, Vec::from_iter(id)),
-                    values.to_vec(),
-                )
+                let edit = StoreEdit::removing(context, key, Vec::from_iter(id));
+                StoreMutation::End(edit, values.to_vec())
             }
         };
-        self.mutations.push(order);
+        self.mutations.push(mutation);
     }
 }
 

@@ -10,6 +10,7 @@ use super::entity_clock::EntityClock;
 use super::feedback::FeedbackLimit;
 use super::look_ahead::LookAhead;
 use super::scheduler::{Scheduler, Trigger};
+use crate::context::output::Sink;
 use crate::context::{Fault, Options, Output, Usage};
 use crate::expr::{StoreAllowance, StoreView};
 use crate::filter::{FilterIndex, Hit};
@@ -98,8 +99,8 @@ impl Engine {
         self.scheduler.rules[rule].keys.state.budget.usage()
     }
 
-    /// The algorithms that a rule's present keys run on. They are those of its
-    /// [physical plan](crate::PhysicalPlan), except for keys that were restored or have outgrown it.
+    /// The algorithms that a rule's present keys run on. They are those of its [physical
+    /// plan](crate::PhysicalPlan), except for keys that were restored or have outgrown it.
     pub fn algorithms_in_use(&self, rule: usize) -> BTreeSet<(MatchAlgorithm, WindowAlgorithm)> {
         let Keys { state, pipeline, .. } = &self.scheduler.rules[rule].keys;
         let states = state.keys.slots().map(|slot| &state.keys[slot]);
@@ -111,21 +112,22 @@ impl Engine {
     /// Starts the suspended rules afresh, and holds all rules to their present budgets.
     pub fn resume(&mut self) {
         for rule in &mut self.scheduler.rules {
-            rule.keys.state.budget.reopen(&rule.limits.budget);
+            rule.keys.state.budget.reset(&rule.limits.budget);
         }
         self.start_rules();
     }
 
-    /// Has just these rules give [verdicts](Output::Verdict), and each other rule from its next match
-    /// on. It needs [`Options::verdicts`]. What is watched is not saved in a checkpoint.
+    /// Has just these rules give [verdicts](Output::Verdict), and each other rule from its next
+    /// match on. It needs [`Options::verdicts`]. What is watched is not saved in a checkpoint.
     #[inline]
     pub fn watch(&mut self, rules: impl IntoIterator<Item = usize>) {
         self.scheduler.shared.watched.0.clear();
         rules.into_iter().for_each(|rule| self.scheduler.shared.watched.add(rule));
     }
 
-    /// Moves the clock to `to` through an outage, when events could not arrive. Patterns that wait for
-    /// an absence do not count its length, and windows and batches that it empties give no match.
+    /// Moves the clock to `to` through an outage, when events could not arrive. Patterns that wait
+    /// for an absence do not count its length, and windows and batches that it empties give no
+    /// match.
     pub fn cross_outage(&mut self, length: Period, to: Timestamp, sink: &mut dyn FnMut(Output)) {
         for number in 0..self.scheduler.rules.len() {
             let rule = &mut self.scheduler.rules[number];
@@ -151,13 +153,10 @@ impl Engine {
         }
     }
 
-    /// Moves the clock to a record's time, and fires the timers on the way. Returns the clock's time.
+    /// Moves the clock to a record's time, and fires the timers on the way. Returns the clock's
+    /// time.
     #[inline(always)]
-    pub(super) fn advance(
-        &mut self,
-        record: Record<'_>,
-        sink: &mut dyn FnMut(Output<'_>),
-    ) -> Timestamp {
+    pub(super) fn advance(&mut self, record: Record<'_>, sink: Sink) -> Timestamp {
         self.scheduler.shared.records += 1;
         if let Some(now) = self.clock.now.filter(|now| record.time <= *now) {
             self.clock.late_events += u64::from(record.time < now && record.event.is_some());
@@ -174,27 +173,14 @@ impl Engine {
 
     /// Fires the timers that are due at `now`, while the clock is on its way to `until`.
     #[inline(never)]
-    pub(super) fn fire_timers(
-        &mut self,
-        now: Timestamp,
-        until: Timestamp,
-        sink: &mut dyn FnMut(Output<'_>),
-    ) {
-        self.scheduler.fire_timers(&mut Trigger {
-            until,
-            in_outage: self.in_outage,
-            ..Trigger::at(now, sink)
-        });
+    pub(super) fn fire_timers(&mut self, now: Timestamp, until: Timestamp, sink: Sink) {
+        let trigger = &mut Trigger { until, in_outage: self.in_outage, ..Trigger::at(now, sink) };
+        self.scheduler.fire_timers(trigger);
         self.dispatch_derived(now, sink);
     }
 
     #[inline]
-    fn filter_and_deliver(
-        &mut self,
-        event: Event<'_>,
-        now: Timestamp,
-        sink: &mut dyn FnMut(Output<'_>),
-    ) {
+    fn filter_and_deliver(&mut self, event: Event<'_>, now: Timestamp, sink: Sink) {
         let mut hits = std::mem::take(&mut self.hits);
         self.filters.find(event, now, &mut hits);
         self.deliver(event, &hits, now, sink);
@@ -204,18 +190,10 @@ impl Engine {
 
     /// Gives an event to the rules whose filters it has passed, and then to the watched criteria.
     #[inline(always)]
-    pub(super) fn deliver(
-        &mut self,
-        event: Event<'_>,
-        hits: &[Hit],
-        now: Timestamp,
-        sink: &mut dyn FnMut(Output<'_>),
-    ) {
+    pub(super) fn deliver(&mut self, event: Event<'_>, hits: &[Hit], now: Timestamp, sink: Sink) {
         if !hits.is_empty() {
-            self.scheduler.deliver(
-                event,
-                &mut Trigger { hits, ordinal: self.ordinal, ..Trigger::at(now, sink) },
-            );
+            let trigger = &mut Trigger { hits, ordinal: self.ordinal, ..Trigger::at(now, sink) };
+            self.scheduler.deliver(event, trigger);
         }
         if !self.scheduler.shared.watched.0.is_empty() {
             self.evaluate_criteria(event, now, sink);
@@ -223,12 +201,7 @@ impl Engine {
     }
 
     #[inline(never)]
-    fn evaluate_criteria(
-        &mut self,
-        event: Event,
-        now: Timestamp,
-        sink: &mut dyn FnMut(Output<'_>),
-    ) {
+    fn evaluate_criteria(&mut self, event: Event, now: Timestamp, sink: Sink) {
         let contents = self.scheduler.stores.contents(&self.scheduler.rules);
         let allowance = StoreAllowance::new(usize::MAX, 0);
         for rule in &self.scheduler.shared.watched.0 {
@@ -240,14 +213,14 @@ impl Engine {
 
     /// Processes the events that rules have derived, and those that they derive in turn.
     #[inline(always)]
-    pub(super) fn dispatch_derived(&mut self, now: Timestamp, sink: &mut dyn FnMut(Output<'_>)) {
+    pub(super) fn dispatch_derived(&mut self, now: Timestamp, sink: Sink) {
         if !self.scheduler.shared.derived.is_empty() {
             self.drain_derived(now, sink);
         }
     }
 
     #[inline(never)]
-    fn drain_derived(&mut self, now: Timestamp, sink: &mut dyn FnMut(Output<'_>)) {
+    fn drain_derived(&mut self, now: Timestamp, sink: Sink) {
         let mut feedback = FeedbackLimit::new(MAX_GENERATION_EVENTS);
         while !self.scheduler.shared.derived.is_empty() {
             let spare = std::mem::take(&mut self.spare_batch);

@@ -1,4 +1,5 @@
-//! Runs one key's state through a rule's two operators, and passes rows from the first to the second.
+//! Runs one key's state through a rule's two operators, and passes rows from the first to the
+//! second.
 
 use portent_event::{Schemas, Timestamp, Value};
 use portent_plan::{self as plan, StepSet};
@@ -41,14 +42,10 @@ impl Pipeline {
         let follows_attempts = options.progress && plan.forecast().is_some();
         let matching = MatchOperator::new(plan, physical.matching.chosen, follows_attempts);
         let projection = Projection::new(rule, plan, schemas, options);
+        let join = matching.join().cloned();
         Self {
             rule,
-            window: WindowOperator::new(
-                plan,
-                physical.window.chosen,
-                matching.join().cloned(),
-                projection,
-            ),
+            window: WindowOperator::new(plan, physical.window.chosen, join, projection),
             matching,
             arrivals: CriterionEvaluator::of_arrivals(rule, plan)
                 .filter(|_| options.verdicts)
@@ -62,11 +59,8 @@ impl Pipeline {
     }
 
     pub(super) fn fresh(&self, now: Timestamp) -> KeyState {
-        KeyState {
-            matching: self.matching.blank(),
-            window: self.window.fresh(now),
-            last_event: now,
-        }
+        let matching = self.matching.fresh();
+        KeyState { matching, window: self.window.fresh(now), last_event: now }
     }
 
     /// Whether both operators can continue from a restored state.
@@ -74,7 +68,8 @@ impl Pipeline {
         self.matching.can_run(&state.matching) && self.window.can_run(&state.window)
     }
 
-    /// Rebuilds the indexes in a restored state. A pattern's need it only if its thresholds changed.
+    /// Rebuilds the indexes in a restored state. A pattern's need it only if its thresholds
+    /// changed.
     pub(crate) fn reindex(&self, key: &[Value], state: &mut KeyState, has_new_thresholds: bool) {
         if let (true, MatchOperator::Pattern(pattern), MatchState::Pattern(state)) =
             (has_new_thresholds, &self.matching, &mut state.matching)
@@ -199,7 +194,7 @@ impl Pipeline {
         };
         let result = work(&self.matching, &mut own.matching, cx);
         if budget.attempts > self.max_attempts {
-            budget.review_soon();
+            budget.check_soon();
         }
         result
     }
@@ -234,28 +229,20 @@ impl Pipeline {
                     let fired =
                         self.window.arrive(&mut own.window, key, &row, &mut state.budget, cx);
                     if let Some(progress) = progress.filter(|_| self.follows_attempts) {
-                        report_outcome(
-                            progress,
-                            fired.then(|| &*self.window.projection.values),
-                            cx,
-                        );
+                        let values = fired.then(|| &*self.window.projection.values);
+                        report_outcome(progress, values, cx);
                     }
-                    self.rows.give_back(row);
+                    self.rows.recycle(row);
                 }
                 _ if !self.follows_attempts => {}
                 MatchSignal::Advanced(row, AttemptProgress { id, taken, deadline }) => {
                     let (values, pending) =
                         self.window.projection.preview(&cx.env(key, &row), taken);
                     let preview = Row::new(rule, time, key, values);
-                    (cx.sink)(Output::Advance(Advance {
-                        row: preview,
-                        pending,
-                        event,
-                        attempt: id,
-                        taken,
-                        deadline,
-                    }));
-                    self.rows.give_back(row);
+                    let advance =
+                        Advance { row: preview, pending, event, attempt: id, taken, deadline };
+                    (cx.sink)(Output::Advance(advance));
+                    self.rows.recycle(row);
                 }
                 MatchSignal::Expired(progress) => report_outcome(progress, None, cx),
             }
