@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::bail;
 use portent_convert::explanation_message;
-use portent_engine::{WhyQuery, Question};
+use portent_engine::{Question, WhyQuery};
 use portent_event::{Period, Timestamp};
 use portent_proto::console::v1::{AskWhyRequest, AskWhyResponse, ListedMatch};
 use portent_proto::evidence::v1::{Account, Finding, FindingKind};

@@ -23,9 +23,9 @@ pub(crate) struct ExplainArgs {
     #[arg(long, env = "PORTENT_KEY_FIELD", value_name = "NAME")]
     key_field: Option<String>,
 
-/// Also print each rule's logical plan, and the physical plan that the services run it by
-#[arg(long)]
-plan: bool,
+    /// Also print each rule's logical plan, and the physical plan that the services run it by
+    #[arg(long)]
+    plan: bool,
 }
 
 pub(crate) fn explain(args: &ExplainArgs) -> anyhow::Result<()> {
@@ -71,10 +71,10 @@ pub(crate) fn explain(args: &ExplainArgs) -> anyhow::Result<()> {
             ("gives", gives(&program, rule)),
         ] {
             writeln!(out, "  {label:<10} {}", printable(&text))?;
-}
-if args.plan {
-plans::write(&program, number, &mut out)?;
-}
+        }
+        if args.plan {
+            plans::write(&program, number, &mut out)?;
+        }
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use portent_engine::{Options, PhysicalPlan};
 use portent_plan::{Program, Role};
 
-use crate::report::text::printable;
+use crate::report::printable;
 
 pub(super) fn write(program: &Program, rule: usize, out: &mut impl Write) -> io::Result<()> {
     // The matcher follows attempts for the forecaster. A rule that reads predictions runs elsewhere.

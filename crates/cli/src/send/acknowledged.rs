@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
 use super::requests::RequestPacker;
-use super::retry::Backoff;
+use super::retry::RetryTimer;
 use crate::report::counted;
 
 /// After this long without an answer, the connection counts as dead.
@@ -52,7 +52,7 @@ pub(super) async fn send<L: Transport>(
     let mut requests = RequestPacker::new(batches);
     let mut has_more = true;
     let (mut unanswered, mut counts) = (VecDeque::new(), Counts::default());
-    let (mut backoff, mut deadline) = (Backoff::new(retry_for), Instant::now());
+    let (mut backoff, mut deadline) = (RetryTimer::new(retry_for), Instant::now());
     while has_more || !unanswered.is_empty() {
         let is_idle = unanswered.is_empty();
         let answer = tokio::select! {
@@ -60,7 +60,7 @@ pub(super) async fn send<L: Transport>(
                 has_more = request.is_some();
                 unanswered.extend(request.inspect(|request| transport.send(request)));
                 if is_idle {
-                    (backoff, deadline) = (Backoff::new(retry_for), Instant::now() + ANSWER_TIMEOUT);
+                    (backoff, deadline) = (RetryTimer::new(retry_for), Instant::now() + ANSWER_TIMEOUT);
                 }
                 continue;
             }
@@ -71,7 +71,7 @@ pub(super) async fn send<L: Transport>(
             Ok(response) => {
                 counts.add(&response.into());
                 unanswered.pop_front();
-                backoff = Backoff::new(retry_for);
+                backoff = RetryTimer::new(retry_for);
                 Ok(())
             }
             Err(Failure::Transient(cause, pause)) => {

@@ -12,7 +12,7 @@ use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
 use reqwest::{Client, RequestBuilder, StatusCode, Url};
 
 use super::acknowledged::{ANSWER_TIMEOUT, Failure, Transport};
-use super::retry::{Backoff, RetryArgs};
+use super::retry::{RetryArgs, RetryTimer};
 use crate::credentials::Credentials;
 use crate::report::printable;
 
@@ -41,7 +41,7 @@ pub(crate) async fn post_with_retries(
     post: impl Fn() -> RequestBuilder,
     retry: RetryArgs,
 ) -> anyhow::Result<Counts> {
-    let mut backoff = Backoff::new(retry.retry_for);
+    let mut backoff = RetryTimer::new(retry.retry_for);
     loop {
         match exchange(post().timeout(ANSWER_TIMEOUT)).await {
             Ok(response) => return Ok(response.into()),

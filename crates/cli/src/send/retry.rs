@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::bail;
+use portent_bus::Backoff;
 use tokio::time::{Instant, sleep};
 
 use crate::flags::parse_duration;
@@ -17,13 +18,13 @@ pub(crate) struct RetryArgs {
 }
 
 /// Exponential backoff with a time limit, counted from the last success.
-pub(super) struct Backoff {
+pub(super) struct RetryTimer {
     limit: Duration,
     since: Instant,
     failures: u32,
 }
 
-impl Backoff {
+impl RetryTimer {
     pub(super) fn new(limit: Duration) -> Self {
         Self { limit, since: Instant::now(), failures: 0 }
     }

@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 
-use super::retry::Backoff;
+use super::retry::RetryTimer;
 use crate::credentials::Credentials;
 use crate::report::{counted, printable};
 
@@ -31,7 +31,7 @@ pub(super) async fn send(
     batches: mpsc::Receiver<Readings>,
     retry_for: Duration,
 ) -> anyhow::Result<Counts> {
-    let mut backoff = Backoff::new(retry_for);
+    let mut backoff = RetryTimer::new(retry_for);
     let stream = loop {
         match TcpStream::connect(address).await.context(format!("cannot connect to {address}")) {
             Ok(stream) => break stream,

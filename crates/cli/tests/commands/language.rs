@@ -35,11 +35,7 @@ fn each_example_runs_as_its_trace_says() {
         let (expected, events): (Vec<_>, Vec<_>) = trace.partition(|line| line.contains('→'));
         let done = run(rules, String::from_iter(events.into_iter().map(event)), "").exits(0);
         assert!(!done.stderr.contains("warning"), "{}", done.stderr);
-        assert_eq!(
-            Vec::from_iter(done.lines("match").iter().map(trace_line)),
-            expected,
-            "{rules}"
-        );
+        assert_eq!(Vec::from_iter(done.lines("match").iter().map(trace_line)), expected, "{rules}");
     }
 }
 
@@ -158,7 +154,13 @@ fn the_plans_show_what_a_limit_costs() {
         dir.portent("explain r.epl --key-field truck --plan").exits(0).stdout
     };
     let plain = plans(rule);
-    for line in ["  logical plan\n    Rule drop: per key (truck)", "Window: #time(5 min)", "  physical plan\n    match: Passthrough", "window: SlidingAggregate", "fast path: yes"] {
+    for line in [
+        "  logical plan\n    Rule drop: per key (truck)",
+        "Window: #time(5 min)",
+        "  physical plan\n    match: Passthrough",
+        "window: SlidingAggregate",
+        "fast path: yes",
+    ] {
         assert!(plain.contains(line), "{plain}");
     }
     let limited = plans(&format!("{rule} limit 100"));

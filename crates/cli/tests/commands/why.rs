@@ -13,9 +13,11 @@ fn why(rules: &str, events: &str, flags: &str) -> CommandOutput {
 
 #[test]
 fn the_manual_shows_what_is_printed() {
-    let manual =
-        std::fs::read_to_string(format!("{}/../../docs/guides/rules.md", env!("CARGO_MANIFEST_DIR")))
-            .unwrap();
+    let manual = std::fs::read_to_string(format!(
+        "{}/../../docs/guides/rules.md",
+        env!("CARGO_MANIFEST_DIR")
+    ))
+    .unwrap();
     let events = "type,time,vehicle,mac,sensorValue\nSensor,1000,T1,AAA8,300\nSensor,2000,T1,AAA8,300\n\
         Sensor,3000,T1,AAA8,0\nSensor,4000,T1,AAA8,270\nSensor,4500,T2,AAA8,9\n";
     let done =

@@ -1,6 +1,5 @@
 //! A rule's conditions as they were written, which evidence and explanations quote.
 
-
 use crate::expr::Expr;
 use crate::pattern::StepSet;
 

@@ -61,7 +61,8 @@ pub(crate) fn effects(old: &RuleSet, new: &RuleSet) -> Vec<RuleEffect> {
     let mut old_rules = BTreeMap::from_iter(old_rules.map(|it| (it.rule.name.clone(), it)));
     let mut effects = Vec::new();
     for after in rules_of(new, new_program.as_ref()) {
-        let compared = old_rules.remove(&after.rule.name).map(|before| effect_of_edit(&before, &after));
+        let compared =
+            old_rules.remove(&after.rule.name).map(|before| effect_of_edit(&before, &after));
         let (effect, reason) = compared.unwrap_or((Effect::Added, String::new()));
         effects.push(RuleEffect { rule: after.rule.name.clone(), effect: effect.into(), reason });
     }

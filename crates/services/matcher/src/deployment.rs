@@ -91,15 +91,24 @@ impl DeployedSet {
         let CompiledSet { source, program: whole, .. } = &*compiled;
         let (mut groups, mut generations) = (Vec::new(), BTreeMap::new());
         for (plan, program) in &compiled.groups {
-            let before = previous.iter().flat_map(|set| &set.groups).find(|it| it.name == plan.name);
-let carryover = before.map(|group| Carryover::between(&group.program, program));
-for rule in program.rules() {
-    let is_kept = previous.is_none() || carryover.as_ref().is_some_and(|it| it.keeps(&rule.name));
-    let generation = saved.generations.get(&rule.name).filter(|_| is_kept);
-    generations.insert(rule.name.clone(), *generation.unwrap_or(&source.version));
-}
-let saved = (saved, carryover.as_ref());
-groups.push(Group::new(program.clone(), plan, source, &generations, partition_id, saved)?);
+            let before =
+                previous.iter().flat_map(|set| &set.groups).find(|it| it.name == plan.name);
+            let carryover = before.map(|group| Carryover::between(&group.program, program));
+            for rule in program.rules() {
+                let is_kept =
+                    previous.is_none() || carryover.as_ref().is_some_and(|it| it.keeps(&rule.name));
+                let generation = saved.generations.get(&rule.name).filter(|_| is_kept);
+                generations.insert(rule.name.clone(), *generation.unwrap_or(&source.version));
+            }
+            let saved = (saved, carryover.as_ref());
+            groups.push(Group::new(
+                program.clone(),
+                plan,
+                source,
+                &generations,
+                partition_id,
+                saved,
+            )?);
         }
         let binder = Binder::new(whole.schemas());
         let (chunk, bad_values) = Default::default();
@@ -161,7 +170,7 @@ groups.push(Group::new(program.clone(), plan, source, &generations, partition_id
     }
 
     /// Builds the version that follows `old`. A rule keeps its state and its generation if it
-/// stays in its group and the [`Carryover`] keeps it.
+    /// stays in its group and the [`Carryover`] keeps it.
     fn next_version(
         old: Option<&Self>,
         source: RuleSet,
@@ -204,20 +213,20 @@ impl Deployment {
     }
 
     /// Whether the checkpoint held state that this release could not give back to a rule.
-pub(crate) fn has_lost_rules(&self) -> bool {
-    self.groups().filter_map(Group::runner).any(|runner| !runner.engine.lost_rules().is_empty())
-}
-
-/// Starts the results of a message, which begin with any loss of state at the restore.
-pub(crate) fn begin_message(&mut self, input: &Input) -> Results {
-    let mut results = Results::new(self.partition_id, input);
-    for runner in self.runners_mut().filter(|it| !it.engine.lost_rules().is_empty()) {
-        runner.between_messages(&mut results, |engine, _, sink| engine.report_lost_rules(sink));
+    pub(crate) fn has_lost_rules(&self) -> bool {
+        self.groups().filter_map(Group::runner).any(|runner| !runner.engine.lost_rules().is_empty())
     }
-    results
-}
 
-pub(crate) fn attributes(&self) -> &Arc<Attributes> {
+    /// Starts the results of a message, which begin with any loss of state at the restore.
+    pub(crate) fn begin_message(&mut self, input: &Input) -> Results {
+        let mut results = Results::new(self.partition_id, input);
+        for runner in self.runners_mut().filter(|it| !it.engine.lost_rules().is_empty()) {
+            runner.between_messages(&mut results, |engine, _, sink| engine.report_lost_rules(sink));
+        }
+        results
+    }
+
+    pub(crate) fn attributes(&self) -> &Arc<Attributes> {
         &self.attributes
     }
 

@@ -1,7 +1,7 @@
 //! Runs the local rules for one entity on its entity clock, and saves and restores its state.
 
 use portent_alarm::{Conditions, Transition};
-use portent_engine::{RestoreError, Carryover, without_rules};
+use portent_engine::{Carryover, RestoreError, without_rules};
 use portent_event::{Event, Period, Reading, Record, Text, Timestamp, Value};
 use portent_proto::AlarmDetail;
 use portent_proto::event::v1::Stamp;
@@ -223,11 +223,10 @@ impl Deployment {
                 before.position_of(name).map(|index| (&before.sets[name], &saved.keys[index]));
             let keys = old.map_or(&[][..], |(_, keys)| keys);
             // `None` for a set that the edit has not touched, whose keys load as they are.
-            let carryover =
-                old.filter(|(old, _)| old.version() != version).and_then(|(old, _)| {
-                    let old = old.groups.iter().find_map(|group| group.runner())?;
-                    Some(Carryover::between(&old.program, &runner.program))
-                });
+            let carryover = old.filter(|(old, _)| old.version() != version).and_then(|(old, _)| {
+                let old = old.groups.iter().find_map(|group| group.runner())?;
+                Some(Carryover::between(&old.program, &runner.program))
+            });
             let values = key_values(entity);
             runner.engine.load_entity((clock_id, &values), now, keys, carryover.as_ref())
         })

@@ -48,7 +48,7 @@ impl Group {
         set: &RuleSet,
         generations: &BTreeMap<String, u64>,
         partition_id: PartitionId,
-saved: (&RuleSetState, Option<&Carryover>),
+        saved: (&RuleSetState, Option<&Carryover>),
     ) -> anyhow::Result<Self> {
         let PartitionId { stage, partition, partitions } = partition_id;
         let single_home = partition_of(&set.name, partitions);
@@ -61,7 +61,13 @@ saved: (&RuleSetState, Option<&Carryover>),
                 });
                 let home = if plan.site == Site::Single { single_home } else { partition };
                 let (prefilter, site) = (Prefilter::new(&program), plan.site.clone());
-                Role::Forwards(Router { prefilter, site, shapes: shapes.collect(), home, partitions })
+                Role::Forwards(Router {
+                    prefilter,
+                    site,
+                    shapes: shapes.collect(),
+                    home,
+                    partitions,
+                })
             }
             _ => {
                 let reporter = Reporter::new(&program, plan, set, generations, partitions);

@@ -211,12 +211,12 @@ impl Reporter {
                 let name = program.rule_name(rule);
                 return count_evictions(&self.set, name, evicted.keys, evicted.attempts);
             }
-            Output::Shortage { rule, entity, excess } => {
+            Output::Shortage { rule, entity, exceeded } => {
                 return results.add_shortage(Shortage {
                     rule_set: self.set.clone(),
                     rule: program.rules()[rule].statement().to_owned(),
                     entity: entity.map(|entity| truncate_name(&text_of(entity)).to_owned()),
-                    reason: excess.to_string(),
+                    reason: exceeded.to_string(),
                     ..Shortage::default()
                 });
             }
@@ -227,13 +227,18 @@ impl Reporter {
                     .add_fault(format!("`{name}` of `{set}` was suspended: {suspension}"));
             }
             Output::Fault(Fault::StateLost { rule }) => {
-    let (rule_set, name) = (self.set.clone(), program.rules()[rule].statement());
-    let reason = Fault::STATE_LOST_CAUSE.to_owned();
-results.add_fault(format!("`{name}` of `{rule_set}` has lost its state: {reason}"));
-    let rule = name.to_owned();
-    return results.add_shortage(Shortage { rule_set, rule, reason, ..Shortage::default() });
-}
-other => return results.add_fault(format!("{other:?}")),
+                let (rule_set, name) = (self.set.clone(), program.rules()[rule].statement());
+                let reason = Fault::STATE_LOST_CAUSE.to_owned();
+                results.add_fault(format!("`{name}` of `{rule_set}` has lost its state: {reason}"));
+                let rule = name.to_owned();
+                return results.add_shortage(Shortage {
+                    rule_set,
+                    rule,
+                    reason,
+                    ..Shortage::default()
+                });
+            }
+            other => return results.add_fault(format!("{other:?}")),
         };
         if let Some(rule) = &self.rules[rule].forecast {
             results.add(RuleResult::Step(rule.clone(), step));

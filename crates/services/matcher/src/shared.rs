@@ -20,7 +20,6 @@ use crate::partition_id::PartitionId;
 use crate::results::Results;
 
 pub(crate) struct SharedStage {
-    partition_id: PartitionId,
     deployment: Deployment,
     early_removals: EarlyRemovals,
     clock: Clock,
@@ -50,7 +49,6 @@ impl SharedStage {
     pub(crate) fn open(partition_id: PartitionId, saved: Bytes) -> anyhow::Result<Self> {
         let saved = SharedState::decode(saved)?;
         let mut shared = Self {
-            partition_id,
             outages: Outages::restore(&saved),
             early_removals: EarlyRemovals::default(),
             clock: saved.clock(),

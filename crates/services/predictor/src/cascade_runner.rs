@@ -156,7 +156,11 @@ impl CascadeRunner {
     }
 
     /// Restores state that was saved under this version of the set, or else by an `earlier` one.
-pub(crate) fn restore(&mut self, saved: CascadeState, earlier: Option<&Self>) -> anyhow::Result<()> {
+    pub(crate) fn restore(
+        &mut self,
+        saved: CascadeState,
+        earlier: Option<&Self>,
+    ) -> anyhow::Result<()> {
         self.cascade.restore(&saved.state, earlier.map(|it| &it.cascade))?;
         saved.feeds.into_iter().for_each(|feeds| self.enqueue(feeds));
         self.encoder.published.entities = saved.entities;
@@ -178,7 +182,8 @@ impl ResultEncoder {
             column.map(|column| text_of(&values[column])).unwrap_or_default()
         };
         if let Derived::Result(
-            Output::Eviction { rule, .. } | Output::Fault(Fault::Suspended { rule, .. } | Fault::StateLost { rule }),
+            Output::Eviction { rule, .. }
+            | Output::Fault(Fault::Suspended { rule, .. } | Fault::StateLost { rule }),
         ) = derived
         {
             for affected in program.alarms_resting_on(rule) {
@@ -209,10 +214,10 @@ impl ResultEncoder {
             Derived::Result(Output::Eviction { rule, evicted }) => {
                 count_evictions(&set.name, program.rule_name(rule), evicted.keys, evicted.attempts);
             }
-            Derived::Result(Output::Shortage { rule, excess, .. }) => {
+            Derived::Result(Output::Shortage { rule, exceeded, .. }) => {
                 let set = &set.name;
                 let name = program.rule_name(rule);
-                publisher.reject(format!("`{name}` of `{set}` has dropped keys: {excess}"));
+                publisher.reject(format!("`{name}` of `{set}` has dropped keys: {exceeded}"));
             }
             Derived::Result(Output::Fault(Fault::Suspended { rule, suspension })) => {
                 let set = &set.name;
@@ -220,10 +225,13 @@ impl ResultEncoder {
                 publisher.reject(format!("`{name}` of `{set}` was suspended: {suspension}"));
             }
             Derived::Result(Output::Fault(Fault::StateLost { rule })) => {
-let (name, set) = (program.rule_name(rule), &set.name);
-publisher.reject(format!("`{name}` of `{set}` has lost its state: {}", Fault::STATE_LOST_CAUSE));
-}
-Derived::Result(fault) => publisher
+                let (name, set) = (program.rule_name(rule), &set.name);
+                publisher.reject(format!(
+                    "`{name}` of `{set}` has lost its state: {}",
+                    Fault::STATE_LOST_CAUSE
+                ));
+            }
+            Derived::Result(fault) => publisher
                 .reject(format!("in the rules of `{}` that read predictions: {fault:?}", set.name)),
             Derived::Notice(rule, notice) => {
                 let description = AnticipatedRule {

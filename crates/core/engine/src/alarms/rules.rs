@@ -180,7 +180,9 @@ impl AlarmRules {
             Output::Loss(Loss { row, opener, closes_alarms, .. }) => {
                 (row.rule, row.key, opener, closes_alarms.then_some(row.rule))
             }
-            Output::Fault(Fault::Suspended { rule, .. }) => (rule, &[][..], None, None),
+            Output::Fault(Fault::Suspended { rule, .. } | Fault::StateLost { rule }) => {
+                (rule, &[][..], None, None)
+            }
             _ => return None,
         };
         let doubted = self.dependents.get(source)?.iter().filter(|rule| spared != Some(**rule));

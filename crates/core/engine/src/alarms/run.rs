@@ -18,8 +18,8 @@ type Listener<'a, T> = &'a mut dyn FnMut(Update<T>);
 /// Gives the alarm updates that the services would, for an engine with
 /// [`Options::verdicts`](crate::Options::verdicts). Each alarm keeps a `T` from its match.
 ///
-/// For each record, call [`begin`](Self::begin), then [`take`](Self::take) with each output of the
-/// engine, and then [`end`](Self::end).
+/// For each record, call [`Self::begin_record`], then [`Self::handle_output`] with each output of the
+/// engine, and then [`Self::end_record`].
 pub struct AlarmRun<T> {
     rules: AlarmRules,
     /// By event type, the slot of the key field.

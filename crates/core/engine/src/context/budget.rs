@@ -185,7 +185,7 @@ impl BudgetTracker {
         self.debt = (self.debt + taken).saturating_sub(events.saturating_mul(budget.steps));
         let burst = BURST_EVENTS * budget.steps;
         if self.debt > burst || self.is_exhausted() {
-            return Err(ExceededLimit::Work { steps_an_event: budget.steps });
+            return Err(ExceededLimit::Work { steps_per_event: budget.steps });
         }
         if self.steps >= self.estimate.next_step() {
             self.estimate =

@@ -36,6 +36,7 @@ pub struct Evidence {
 #[non_exhaustive]
 pub struct EvidenceCondition {
     /// The clause that has the condition.
+    #[serde(with = "StoredClause")]
     pub clause: Clause,
     /// The condition as it was written.
     pub text: String,
@@ -55,6 +56,16 @@ pub struct EvidenceReading {
     pub time: Option<Timestamp>,
     /// The event's non-null fields, or the values that aggregates took from it.
     pub values: Vec<(String, Value)>,
+}
+
+/// The order of [`Clause`]'s variants in stored evidence, whatever their order in the plan.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Clause")]
+enum StoredClause {
+    Filter,
+    Pattern,
+    Where,
+    Having,
 }
 
 impl Evidence {

@@ -50,7 +50,7 @@ pub enum Output<'a> {
         /// The entity that was over its share, if only that entity's state was dropped.
         entity: Option<&'a Value>,
         /// The limit that was exceeded.
-        excess: ExceededLimit,
+        exceeded: ExceededLimit,
     },
     /// A limit was reached, and work was dropped.
     Fault(Fault),
@@ -196,4 +196,14 @@ pub enum Fault {
         /// When and why.
         suspension: Suspension,
     },
+    /// A rule is one of the [lost rules](crate::Engine::lost_rules), and has started afresh.
+    StateLost {
+        /// The rule's number in its program.
+        rule: usize,
+    },
+}
+
+impl Fault {
+    /// Explains [`Self::StateLost`] to users.
+    pub const STATE_LOST_CAUSE: &str = "this release compiles it differently, so its saved state did not fit, and it has started afresh";
 }

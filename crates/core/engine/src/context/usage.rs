@@ -41,7 +41,7 @@ pub struct Suspension {
     /// The engine's time.
     pub time: Timestamp,
     /// The limit that the rule exceeded.
-    pub excess: ExceededLimit,
+    pub exceeded: ExceededLimit,
 }
 
 /// A limit that was exceeded, with its size. It displays as what a rule did, with the remedy.
@@ -50,7 +50,7 @@ pub struct Suspension {
 #[expect(missing_docs, reason = "the names say it")]
 pub enum ExceededLimit {
     State { mebibytes: usize },
-    Work { steps_an_event: u64 },
+    Work { steps_per_event: u64 },
     Depth,
     Output { mebibytes: usize },
     Room { kibibytes: usize },
@@ -60,7 +60,7 @@ pub enum ExceededLimit {
 
 impl fmt::Display for Suspension {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.excess.fmt(f)
+        self.exceeded.fmt(f)
     }
 }
 
@@ -72,9 +72,9 @@ impl fmt::Display for ExceededLimit {
                 "it held more than {mebibytes} MiB; give it a shorter window or time limit, or \
                  raise `@limit(state_mib)`"
             ),
-            ExceededLimit::Work { steps_an_event } => write!(
+            ExceededLimit::Work { steps_per_event } => write!(
                 f,
-                "it took more than {steps_an_event} steps an event; have it look through less, or \
+                "it took more than {steps_per_event} steps an event; have it look through less, or \
                  raise `@limit(steps)`"
             ),
             ExceededLimit::Depth => f.write_str(

@@ -152,10 +152,10 @@ impl OutputBudget {
     #[cold]
     fn stop_overruns(&mut self, engine: &mut Engine, sink: Sink) {
         for (rule, entity) in std::mem::take(&mut self.overruns) {
-            let excess = self.rules[rule].exceeded_limit();
+            let exceeded = self.rules[rule].exceeded_limit();
             engine.between_records(rule, sink, |rule, cx| match entity {
-                Some(entity) => rule.limits.evict_offender(&mut rule.keys, entity, excess, cx),
-                None => rule.limits.suspend(&mut rule.keys, excess, cx),
+                Some(entity) => rule.limits.evict_offender(&mut rule.keys, entity, exceeded, cx),
+                None => rule.limits.suspend(&mut rule.keys, exceeded, cx),
             });
         }
     }

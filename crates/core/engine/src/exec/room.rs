@@ -79,7 +79,7 @@ impl Engine {
     /// Keeps a rule of a new engine from ever running. Nothing is reported.
     pub fn halt(&mut self, rule: usize) {
         let suspension =
-            Suspension { time: Default::default(), excess: ExceededLimit::Room { kibibytes: 0 } };
+            Suspension { time: Default::default(), exceeded: ExceededLimit::Room { kibibytes: 0 } };
         self.scheduler.rules[rule].keys.state.budget.suspension = Some(suspension);
     }
 

@@ -243,7 +243,7 @@ impl Scheduler {
         let new_suspension = rule.keys.state.budget.suspension.filter(|_| !was_suspended);
         self.reschedule(number);
         if let Some((suspension, id)) = new_suspension.zip(self.stores.held_by(number)) {
-            self.suspend_readers(id, suspension.excess, trigger);
+            self.suspend_readers(id, suspension.exceeded, trigger);
         }
         mutations.into_iter().for_each(|mutation| self.apply(mutation, trigger));
     }

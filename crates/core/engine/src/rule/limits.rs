@@ -250,7 +250,7 @@ impl Limits {
         keys.state.keys.discard();
         keys.reindex(false);
         keys.pipeline.release_memory();
-        let suspension = Suspension { time: cx.now, excess: limit };
+        let suspension = Suspension { time: cx.now, exceeded: limit };
         keys.state.budget.suspension = Some(suspension);
         (cx.sink)(Output::Fault(Fault::Suspended { rule: self.rule, suspension }));
     }
@@ -278,6 +278,6 @@ impl Limits {
     }
 
     fn report_shortage(&self, entity: Option<&Value>, limit: ExceededLimit, cx: &mut RuleContext) {
-        (cx.sink)(Output::Shortage { rule: self.rule, entity, excess: limit });
+        (cx.sink)(Output::Shortage { rule: self.rule, entity, exceeded: limit });
     }
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::carryover::{Carryover, Successor};
 use super::encoding::encoded;
 use super::fingerprint::StateFingerprint;
-use crate::context::Options;
+use crate::context::{Fault, Options, Output};
 use crate::exec::engine::{Clock, Engine};
 use crate::exec::entity_clock::EntityClock;
 use crate::rule::state::RuleState;
@@ -79,7 +79,7 @@ impl Engine {
     }
 
     /// An engine that carries on from a checkpoint of the same rules, which any release may have
-    /// written, with any options. The caller must report the [lost rules](Self::lost_rules).
+    /// written, with any options. The caller must [report the lost rules](Self::report_lost_rules).
     pub fn restore(
         program: &Program,
         options: &Options,
@@ -127,6 +127,11 @@ impl Engine {
     /// afresh, because this release compiles them to something that the state does not fit.
     pub fn lost_rules(&self) -> &[usize] {
         &self.lost_rules
+    }
+
+    /// Reports each lost rule as a [`Fault::StateLost`], and empties the list.
+    pub fn report_lost_rules(&mut self, sink: &mut dyn FnMut(Output)) {
+        self.lost_rules.drain(..).for_each(|rule| sink(Output::Fault(Fault::StateLost { rule })));
     }
 
     /// This engine after an edit from `old` to `new`, with default options.

@@ -56,23 +56,7 @@ macro_rules! enums {
     )*};
 }
 
-leaves!(
-    bool,
-    char,
-    u8,
-    u32,
-    u64,
-    usize,
-    i64,
-    str,
-    String,
-    Field,
-    Period,
-    Timestamp,
-    Type,
-    Value,
-    TextPattern
-);
+leaves!(bool, char, u8, u32, u64, usize, i64, str, String, Field, Period, Timestamp, Type, Value);
 
 structs! {
     AccumulatorSpec { kind, value, payload, filter, distinct, ever };
@@ -159,6 +143,12 @@ enums! {
     Skip { 0 PastLastRow, 1 ToNextRow, 2 ToCurrentRow }
     StoreKind {
         0 JoinInput, 1 Unidirectional, 2 NamedWindow, 3 Table, 4 AggregateTable, 5 Context(spec)
+    }
+}
+
+impl Encode for TextPattern {
+    fn encode(&self, out: &mut Vec<u8>) {
+        self.as_str().encode(out);
     }
 }
 

@@ -28,7 +28,7 @@ pub struct Question {
     pub at: Option<Timestamp>,
 }
 
-/// Why a [`Question`] has no answer.
+/// Why a [`WhyRequest`] has no answer.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum WhyError {

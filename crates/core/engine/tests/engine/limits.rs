@@ -133,7 +133,7 @@ const GREEDY: [(&str, ExceededLimit); 6] = [
     ("@limit(steps=20) select 1 as x from pattern [(every (every (every A))) and C]", WORK),
 ];
 const STATE: ExceededLimit = ExceededLimit::State { mebibytes: 1 };
-const WORK: ExceededLimit = ExceededLimit::Work { steps_an_event: 20 };
+const WORK: ExceededLimit = ExceededLimit::Work { steps_per_event: 20 };
 
 fn stream_of_a(program: &Program, numbers: std::ops::Range<i64>) -> Batch {
     let mut batch = Batch::default();
@@ -147,12 +147,12 @@ fn suspensions(seen: &[Seen]) -> Vec<Seen> {
 
 #[test]
 fn a_rule_over_its_budget_is_suspended_and_the_others_go_on() {
-    for (rule, excess) in GREEDY {
+    for (rule, exceeded) in GREEDY {
         let program = traffic::program(&format!("{rule}; select count(*) as c from A"));
         let mut engine = Engine::new(&program, &options(false));
         let seen = feed(&mut engine, &stream_of_a(&program, 0..20_000));
         let [suspension] = &suspensions(&seen)[..] else { panic!("{rule} was not suspended once") };
-        assert_eq!((suspension.rule, &suspension.kind), (0, &Kind::Suspension(excess)), "{rule}");
+        assert_eq!((suspension.rule, &suspension.kind), (0, &Kind::Suspension(exceeded)), "{rule}");
         assert_eq!(seen.iter().rfind(|seen| seen.rule == 0), Some(suspension), "{rule}");
         assert_eq!(seen.last().unwrap().values, [Value::Int(20_000)], "{rule}");
         assert!(engine.checkpoint(&program).len() < 2_000, "{rule} has kept its state");
@@ -298,7 +298,7 @@ fn steps_that_take_no_time_cannot_overflow_the_stack() {
         let mut engine = Engine::new(&program, &options(false));
         feed(&mut engine, &stream_of_a(&program, 0..1));
         assert_eq!(
-            engine.usage(0).suspension.map(|since| since.excess),
+            engine.usage(0).suspension.map(|since| since.exceeded),
             Some(ExceededLimit::Depth)
         );
     }

@@ -42,7 +42,7 @@ fn run(program: &Program, room: Option<usize>, messages: &[Batch], restores: boo
             }
             Output::Shortage { entity, .. } => _ = summary.evicted_entities.insert(entity.cloned()),
             Output::Fault(Fault::Suspended { suspension, .. }) => {
-                summary.suspensions.push(suspension.excess)
+                summary.suspensions.push(suspension.exceeded)
             }
             _ => {}
         };

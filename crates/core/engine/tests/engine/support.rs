@@ -52,7 +52,8 @@ impl From<Output<'_>> for Seen {
                 Self { kind: Kind::Eviction(evicted), rule, time: 0, values: Vec::new() }
             }
             Output::Fault(Fault::Suspended { rule, suspension }) => {
-                let (kind, time) = (Kind::Suspension(suspension.excess), suspension.time.millis());
+                let (kind, time) =
+                    (Kind::Suspension(suspension.exceeded), suspension.time.millis());
                 Self { kind, rule, time, values: Vec::new() }
             }
             other => panic!("unexpected {other:?}"),

@@ -76,8 +76,8 @@ impl RuleEngine {
 
     fn handle(&mut self, record: Record, sink: &mut dyn FnMut(Output)) {
         self.engine.report_lost_rules(sink);
-match &mut self.limits {
-Some((_, budget)) => {
+        match &mut self.limits {
+            Some((_, budget)) => {
                 budget.run(&mut self.engine, sink, |it, sink| it.handle(record, sink))
             }
             None => self.engine.handle(record, sink),
@@ -125,7 +125,9 @@ impl Cascade {
     /// else.
     pub fn end_message(&mut self) {
         for RuleEngine { engine, limits, .. } in [&mut self.readers, &mut self.shadows] {
-            limits.iter_mut().for_each(|(_, budget)| budget.end_message(usize::MAX, engine, &mut |_| {}));
+            limits
+                .iter_mut()
+                .for_each(|(_, budget)| budget.end_message(usize::MAX, engine, &mut |_| {}));
         }
     }
 
@@ -206,17 +208,24 @@ impl Cascade {
     }
 
     /// Restores a saved state. If the rules have been edited since, `previous` is the cascade
-/// that saved it.
-pub fn restore(&mut self, saved: &[u8], previous: Option<&Self>) -> Result<(), UnreadableModel> {
+    /// that saved it.
+    pub fn restore(
+        &mut self,
+        saved: &[u8],
+        previous: Option<&Self>,
+    ) -> Result<(), UnreadableModel> {
         let Saved { engines, forecasts } = unseal(saved)?;
         let previous = [previous.map(|it| &it.readers), previous.map(|it| &it.shadows)];
-let parts = [&mut self.readers, &mut self.shadows].into_iter().zip(previous);
-for ((part, previous), saved) in parts.zip(engines) {
-let restored = match previous.map(|old| Carryover::between(&old.program, &part.program)) {
-    Some(edit) => Engine::restore_edited(&part.program, &engine_options(), &saved, &edit),
-    None => Engine::restore(&part.program, &engine_options(), &saved),
-};
-part.engine = restored.map_err(|_| UnreadableModel::Damaged)?;
+        let parts = [&mut self.readers, &mut self.shadows].into_iter().zip(previous);
+        for ((part, previous), saved) in parts.zip(engines) {
+            let restored = match previous.map(|old| Carryover::between(&old.program, &part.program))
+            {
+                Some(edit) => {
+                    Engine::restore_edited(&part.program, &engine_options(), &saved, &edit)
+                }
+                None => Engine::restore(&part.program, &engine_options(), &saved),
+            };
+            part.engine = restored.map_err(|_| UnreadableModel::Damaged)?;
             part.engine.set_room(part.limits.as_ref().and_then(|(room_bytes, _)| *room_bytes));
         }
         self.forecasts = forecasts;

@@ -13,11 +13,11 @@ use crate::graph::Graph;
 fn signature(outline: &Outline) -> u64 {
     let horizon = outline.horizon.as_ref().map(|horizon| (horizon.within, &horizon.ways));
     // Exports hold this digest, so its input is spelt out here rather than taken from the plan's types.
-let steps = Vec::from_iter(outline.steps.iter().map(|step| {
-    let attributes = step.attributes.iter().map(|it| (&it.name, it.slot, it.is_number));
-    (&step.name, Vec::from_iter(attributes))
-}));
-xxh3_64(&encode(&(steps, &outline.branches, horizon)))
+    let steps = Vec::from_iter(outline.steps.iter().map(|step| {
+        let attributes = step.attributes.iter().map(|it| (&it.name, it.slot, it.is_number));
+        (&step.name, Vec::from_iter(attributes))
+    }));
+    xxh3_64(&encode(&(steps, &outline.branches, horizon)))
 }
 
 impl Model {

@@ -1,6 +1,5 @@
 //! Aggregate functions, and the accumulators that hold their state.
 
-
 use crate::expr::Expr;
 
 /// The most accumulators that a rule may have. A row in a window carries a 64-bit mask, with a bit

@@ -233,7 +233,6 @@ impl fmt::Debug for Function {
     }
 }
 
-
 fn count(args: &[Value]) -> Option<Value> {
     Some((args[0].as_list()?.len() as i64).into())
 }

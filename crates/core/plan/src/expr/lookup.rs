@@ -1,6 +1,5 @@
 //! Expressions that read the rows of a store.
 
-
 use crate::expr::aggregate::{AccumulatorSpec, AggregateFunction};
 
 /// A reference to a store, from a rule that uses it.

@@ -206,7 +206,7 @@ impl TextPattern {
 
     /// The compiled expression, with the anchors that make it match the whole value.
     /// The pattern as it was written.
-pub fn as_str(&self) -> &str {
+    pub fn as_str(&self) -> &str {
         self.0.as_str()
     }
 }
@@ -216,7 +216,6 @@ impl PartialEq for TextPattern {
         self.0.as_str() == other.0.as_str()
     }
 }
-
 
 impl Op {
     /// Evaluates a [pure](Self::is_pure) operator, whose result has type `ty`. Panics for any

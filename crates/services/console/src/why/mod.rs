@@ -9,7 +9,7 @@ mod tests;
 use std::sync::Arc;
 
 use portent_convert::{compile_options, explanation_message};
-use portent_engine::{WhyQuery, Question, WhyError};
+use portent_engine::{Question, WhyError, WhyQuery};
 use portent_event::{Event, Record, Timestamp};
 use portent_formats::{Attributes, Binder};
 use portent_plan::Program;

@@ -47,11 +47,11 @@ impl LiveMatcher {
             }
         }
         if rules.has_lost_rules() {
-// The snapshots in the journals would not fit those rules either.
-live.drop_through_change(u64::MAX);
-}
-live.recount();
-Ok(live)
+            // The snapshots in the journals would not fit those rules either.
+            live.drop_through_change(u64::MAX);
+        }
+        live.recount();
+        Ok(live)
     }
 
     /// Reads a checkpoint of format 1. That counted in uptime and had no journals, so its backlogs

@@ -93,8 +93,11 @@ pub(super) fn deployments(
                 sets.iter().map(|_| engine(program, None, None)).collect::<Result<Vec<_>, _>>()?;
             for (saved, moves) in saved {
                 let old = engine(program, Some(saved), None)?;
-ensure!(old.lost_rules().is_empty(), "some rules' state is from a release that compiled them differently; start the services, and try again");
-old.redistribute(&mut engines, &target_of, moves);
+                ensure!(
+                    old.lost_rules().is_empty(),
+                    "some rules' state is from a release that compiled them differently; start the services, and try again"
+                );
+                old.redistribute(&mut engines, &target_of, moves);
             }
             for (set, engine) in sets.iter_mut().zip(engines) {
                 set.engines.insert(group.name.clone(), engine.checkpoint(program).into());

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use portent_alarm::{Conditions, Fleet, Reason, Transition};
-use portent_engine::{Carryover, AlarmRules, Engine, Loss, Options, Output, OutputBudget, Row};
+use portent_engine::{AlarmRules, Carryover, Engine, Loss, Options, Output, OutputBudget, Row};
 use portent_event::{Period, Record, Timestamp};
 use portent_plan::{self as plan, Placement, Program, Site};
 use portent_proto::control::v1::RuleSet;
@@ -63,13 +63,19 @@ fn report_doubt(
 
 /// An engine with the matcher's options, restored from a checkpoint if one is given. With a
 /// `carryover`, the checkpoint is of the previous version of the rules.
-pub(crate) fn engine(program: &Program, saved: Option<&[u8]>, carryover: Option<&Carryover>) -> anyhow::Result<Engine> {
+pub(crate) fn engine(
+    program: &Program,
+    saved: Option<&[u8]>,
+    carryover: Option<&Carryover>,
+) -> anyhow::Result<Engine> {
     let mut options = Options::default();
     (options.progress, options.evidence, options.verdicts) = (true, true, true);
     Ok(match (saved, carryover) {
-(Some(saved), Some(carryover)) => Engine::restore_edited(program, &options, saved, carryover)?,
-(Some(saved), None) => Engine::restore(program, &options, saved)?,
-(None, _) => Engine::new(program, &options),
+        (Some(saved), Some(carryover)) => {
+            Engine::restore_edited(program, &options, saved, carryover)?
+        }
+        (Some(saved), None) => Engine::restore(program, &options, saved)?,
+        (None, _) => Engine::new(program, &options),
     })
 }
 
@@ -91,10 +97,11 @@ impl Runner {
         program: Arc<Program>,
         group: &plan::RuleGroup,
         (saved, carryover): (&RuleSetState, Option<&Carryover>),
-reporter: Reporter,
+        reporter: Reporter,
         (set, generations): (&RuleSet, &BTreeMap<String, u64>),
     ) -> anyhow::Result<Self> {
-        let mut engine = engine(&program, saved.engines.get(&group.name).map(|it| &**it), carryover)?;
+        let mut engine =
+            engine(&program, saved.engines.get(&group.name).map(|it| &**it), carryover)?;
         let entity_parts = entity_parts(&program, group, &set.key_field);
         engine.index_entities(&program, |rule| entity_parts[rule]);
         let mut shared_rules = Vec::new();

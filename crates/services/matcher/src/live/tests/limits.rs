@@ -136,7 +136,8 @@ fn state_that_a_restore_cannot_give_back_is_reported_and_spares_other_rules() {
     let mut stage = LocalStage::open(PARTITION, saved.encode_to_vec().into()).unwrap();
 
     let (clock, arrival_ms) = (Clock::Live.into(), START_MS + 4_000);
-    let kind = Some(event_entry::Kind::Batch(EventBatch { clock, arrival_ms, ..batch([("T", 4, 10.0)]) }));
+    let kind =
+        Some(event_entry::Kind::Batch(EventBatch { clock, arrival_ms, ..batch([("T", 4, 10.0)]) }));
     let log = EventLog { entries: vec![EventEntry { kind, ..EventEntry::default() }] };
     let input = Input { sequence: 1_000, payload: log.encode_to_vec().into(), ..Input::default() };
     let mut outbox = Outbox::default();
