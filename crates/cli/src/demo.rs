@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::bail;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use portent_access::Gate;
+use portent_access::AccessGate;
 use portent_bus::Memory;
 use portent_event::Batch;
 use portent_ingest::Ingest;
@@ -79,7 +79,7 @@ impl portent_console::Incidents for DemoFleet {
     fn start(&self, name: &str, vehicle: Option<&str>) -> Result<String, String> {
         let incident = Incident::ALL.iter().find(|incident| incident.name() == name);
         let incident = incident.ok_or_else(|| format!("there is no incident {name:?}"))?;
-        let truck = self.fleet().provoke(*incident, vehicle);
+        let truck = self.fleet().inject_incident(*incident, vehicle);
         let unfit = || "no such truck is free for that just now; try again, or another".to_owned();
         truck.map(|truck| truck.as_str().to_owned()).ok_or_else(unfit)
     }
@@ -94,11 +94,11 @@ pub(crate) async fn demo(args: &DemoArgs) -> anyhow::Result<()> {
     (options.partitions, options.stream_bytes) = (Some(PARTITIONS), STREAM_BYTES);
     let platform =
         Platform::open(Arc::new(Memory::default()), &options, Default::default()).await?;
-    platform.settle(CLOCK, None, "replay").await?;
-    platform.settle(KEY_FIELD, None, "vehicle").await?;
+    platform.init_setting(CLOCK, None, "replay").await?;
+    platform.init_setting(KEY_FIELD, None, "vehicle").await?;
 
     let access = portent_access::Args::unauthenticated(args.allow_unauthenticated);
-    let gate = Gate::open(&access, platform.health())?;
+    let gate = AccessGate::open(&access, platform.health())?;
     let on_loopback = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
     let listener = match gate.listen("", args.listen.unwrap_or(on_loopback(DEFAULT_PORT))).await {
         Err(_) if args.listen.is_none() => gate.listen("", on_loopback(0)).await?,

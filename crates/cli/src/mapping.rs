@@ -73,7 +73,7 @@ pub(crate) fn mapping(MappingCommand::Test(args): &MappingCommand) -> anyhow::Re
         let place = piece.line.map(|line| format!(" line {line}")).unwrap_or_default();
         eprintln!("rejected{place}: {}", printable(&piece.reason()));
     }
-    for absence in options.mapping.absences(1) {
+    for absence in options.mapping.unmatched_selectors(1) {
         eprintln!("warning: {}", absence.text);
     }
     let mut ids = HashSet::new();

@@ -110,16 +110,16 @@ impl<'p> Pipeline<'p> {
                 Some(event) => single.push_event(record.time, event.ty, event.values.to_vec()),
                 None => single.push_tick(record.time),
             }
-            alarms.begin(record, &mut self.engine);
+            alarms.begin_record(record, &mut self.engine);
             self.run(&single, print, |input, print| match input {
                 AlarmInput::AdvanceTo(time) => {
                     alarms.advance(time, &mut |it| print_alarm(it, print))
                 }
                 AlarmInput::Output(output) => {
-                    alarms.take(output, detail, &mut |it| print_alarm(it, print))
+                    alarms.handle_output(output, detail, &mut |it| print_alarm(it, print))
                 }
             });
-            alarms.end(&mut |update| print_alarm(update, print));
+            alarms.end_record(&mut |update| print_alarm(update, print));
         }
     }
 

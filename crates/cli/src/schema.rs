@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{bail, ensure};
-use portent_formats::{Survey, Surveyed};
+use portent_formats::{InferredField, SchemaInferrer};
 
 use crate::exit::Exit;
 use crate::input::InputArgs;
@@ -28,7 +28,7 @@ pub(crate) fn schema(SchemaArgs { input }: &SchemaArgs) -> anyhow::Result<()> {
         eprintln!("error: these are the file's own fields, so a catalog has no say in them");
         bail!(Exit::Usage);
     }
-    let mut survey = Survey::default();
+    let mut survey = SchemaInferrer::default();
     let mut input = input.clone();
     input.ignore_order();
     let summary = input.stream_readings(2, |readings| {
@@ -61,9 +61,9 @@ struct SchemaWriter {
 
 impl SchemaWriter {
     /// Appends a type's statement, after the statements of the objects nested in it.
-    fn declare(&mut self, name: &str, fields: &[Surveyed]) {
+    fn declare(&mut self, name: &str, fields: &[InferredField]) {
         let mut declared = Vec::new();
-        for Surveyed { name: field, ty, lists, members, .. } in fields {
+        for InferredField { name: field, ty, lists, members, .. } in fields {
             if field.contains(|c: char| c == '`' || c.is_control()) {
                 eprintln!("warning: no rule can name the field {field:?}; rename it in a mapping");
                 continue;

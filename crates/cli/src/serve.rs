@@ -6,8 +6,8 @@ use std::sync::Arc;
 use anyhow::bail;
 use clap::ValueEnum;
 use futures_util::FutureExt;
-use portent_access::{Gate, Role};
-use portent_bus::{Grant, JetStream, persist};
+use portent_access::{AccessGate, Role};
+use portent_bus::{Grant, JetStream, retry_while_unavailable};
 use portent_runtime::health::Health;
 use portent_runtime::telemetry::{self, Telemetry};
 use portent_runtime::{CLOCK, KEY_FIELD, Platform, components};
@@ -122,7 +122,7 @@ impl Component {
         let mut grant = Grant::default();
         let names = Vec::from_iter(Self::expand(asked).map(Self::name));
         let own = components::ALL.iter().filter(|it| names.iter().any(|name| name == it.name));
-        own.for_each(|component| component.add_needs(&mut grant));
+        own.for_each(|component| component.add_to_grant(&mut grant));
         grant
     }
 }
@@ -151,8 +151,8 @@ pub(crate) fn serve(args: ServeArgs) -> anyhow::Result<()> {
 async fn run(args: &ServeArgs, telemetry: &Telemetry) -> anyhow::Result<()> {
     let health = Health::default();
     health.export();
-    health.fail("start", "waiting for NATS");
-    let gate = Gate::open(&args.access, &health)?;
+    health.mark_unready("start", "waiting for NATS");
+    let gate = AccessGate::open(&args.access, &health)?;
     let listener = gate.listen("ops", args.telemetry.ops_listen).await?;
     // Only the metrics need a token, since the kubelet has none for the probes.
     let routes = health.routes().merge(gate.guard(telemetry.routes(), |_| Role::Metrics));
@@ -190,14 +190,14 @@ async fn run(args: &ServeArgs, telemetry: &Telemetry) -> anyhow::Result<()> {
     tracing::info!(replica = platform.replica(), partitions = platform.partitions(), "started");
 
     // Stay unready a little longer, so that each service has time to report its own readiness.
-    health.fail_for("start", "starting", std::time::Duration::from_millis(200));
+    health.mark_unready_for("start", "starting", std::time::Duration::from_millis(200));
     let options = args.streams.options();
     let first_ending = tokio::select! {
         ending = services.join_next() => ending,
-        ending = platform.keep_founded(&options) => Some(Ok(ending)),
+        ending = platform.keep_repaired(&options) => Some(Ok(ending)),
         () = &mut shutdown_signal => None,
     };
-    health.fail("stop", "handing over");
+    health.mark_unready("stop", "handing over");
     platform.shutdown().cancel();
     let later_endings = services.join_all().await;
     first_ending.transpose()?.into_iter().chain(later_endings).collect()
@@ -208,9 +208,9 @@ async fn open_platform(args: &ServeArgs, health: &Health) -> anyhow::Result<(Jet
     let name = Component::process_name(&args.components);
     let connect = || async {
         let bus = args.nats.connect(&name, Some(&args.streams)).await;
-        bus.inspect_err(|error| health.fail("start", &format!("waiting for NATS: {error}")))
+        bus.inspect_err(|error| health.mark_unready("start", &format!("waiting for NATS: {error}")))
     };
-    let bus = persist(connect).await?;
+    let bus = retry_while_unavailable(connect).await?;
     tokio::spawn(report_outages(bus.clone(), health.clone()));
     let mut options = args.streams.options();
     options.partitions = *partitions;
@@ -218,7 +218,7 @@ async fn open_platform(args: &ServeArgs, health: &Health) -> anyhow::Result<(Jet
     let platform = Platform::open(Arc::new(bus.clone()), &options, health.clone()).await?;
     for (name, given) in [(KEY_FIELD, key_field), (CLOCK, clock)] {
         if let Some(given) = given {
-            platform.settle(name, Some(given), given).await?;
+            platform.init_setting(name, Some(given), given).await?;
         }
     }
     Ok((bus, platform))

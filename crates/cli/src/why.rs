@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::bail;
 use portent_convert::explanation_message;
-use portent_engine::{Question, WhyQuery};
+use portent_engine::{WhyQuery, WhyRequest};
 use portent_event::{Period, Timestamp};
 use portent_proto::console::v1::{AskWhyRequest, AskWhyResponse, ListedMatch};
 use portent_proto::evidence::v1::{Account, Finding, FindingKind};
@@ -68,7 +68,7 @@ pub(crate) fn why(args: &WhyArgs) -> anyhow::Result<()> {
     let mut options = portent_epl::Options::default();
     (options.variables, options.key_field) = (args.settings.clone(), input.key_field.clone());
     let program = rules::load(path, &options)?;
-    let mut question = Question::default();
+    let mut question = WhyRequest::default();
     (question.rule, question.entity) = (args.rule.clone(), args.entity.clone());
     (question.key_field, question.at) = (options.key_field, args.at.map(Timestamp::from_millis));
     let mut query = WhyQuery::new(&program, question)?;
@@ -95,7 +95,7 @@ pub(crate) fn why(args: &WhyArgs) -> anyhow::Result<()> {
         }
         _ => {}
     }
-    let account = Some(explanation_message(&query.conclude()));
+    let account = Some(explanation_message(&query.finish()));
     print(args, &AskWhyResponse { account, ..AskWhyResponse::default() })?;
     if read.faults() > 0 {
         bail!(Exit::Fault);

@@ -99,7 +99,7 @@ fn update_cells(alarm: &Alarm) -> [String; 9] {
     let Update { operator, note, reason, .. } = alarm.update.clone().unwrap_or_default();
     [
         timestamp_ms(alarm.updated_ms()),
-        alarm.thread().to_owned(),
+        alarm.thread_id().to_owned(),
         alarm.change_name(),
         state(alarm),
         alarm.level.to_string(),
@@ -122,7 +122,7 @@ fn json(alarm: &Alarm) -> JsonAlarm<'_> {
         version: alarm.rule_set_version,
         rule: &alarm.rule,
         fields: Fields::Named(&alarm.fields),
-        life_cycle: alarm.life_json(),
+        life_cycle: alarm.life_cycle_json(),
         evidence: alarm.evidence.as_ref().map(evidence_json),
     }
 }

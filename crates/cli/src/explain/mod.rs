@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use portent_epl::Options;
-use portent_plan::{Placement, Program, Role, Rule, Site};
+use portent_plan::{Placement, PredictionRole, Program, Rule, Site};
 
 use self::state::state;
 use crate::report::printable;
@@ -55,8 +55,8 @@ pub(crate) fn explain(args: &ExplainArgs) -> anyhow::Result<()> {
     for (number, [mut site, mut why]) in placements {
         let mut rule = &program.rules()[number];
         match (rule.role, program.cascade()) {
-            (Role::Tap, _) => continue,
-            (Role::Reader, Some(cascade)) => {
+            (PredictionRole::Forwarder, _) => continue,
+            (PredictionRole::Reader, Some(cascade)) => {
                 rule = &cascade.readers[number];
                 (site, why) = ("in the predictor".to_owned(), "it reads predictions".to_owned());
             }
@@ -96,7 +96,7 @@ fn gives(program: &Program, rule: &Rule) -> String {
     let kinds = [
         (rule.reports, "matches"),
         (rule.raises_alarms(), "alarms"),
-        (rule.forecast().is_some() && rule.role != Role::Reader, "forecasts"),
+        (rule.forecast().is_some() && rule.role != PredictionRole::Reader, "forecasts"),
         (is_store, "what it holds, to other rules"),
     ];
     let kinds = kinds.into_iter().filter(|(is_given, _)| *is_given).map(|(_, it)| it.to_owned());

@@ -4,14 +4,14 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 
 use portent_engine::{Options, PhysicalPlan};
-use portent_plan::{Program, Role};
+use portent_plan::{PredictionRole, Program};
 
 use crate::report::printable;
 
 pub(super) fn write(program: &Program, rule: usize, out: &mut impl Write) -> io::Result<()> {
     // The matcher follows attempts for the forecaster. A rule that reads predictions runs elsewhere.
     let mut options = Options::default();
-    options.progress = program.rules()[rule].role != Role::Reader;
+    options.progress = program.rules()[rule].role != PredictionRole::Reader;
     let program = match program.cascade().filter(|_| !options.progress) {
         Some(cascade) => Cow::Owned(program.with_rules(cascade.readers.clone())),
         None => Cow::Borrowed(program),

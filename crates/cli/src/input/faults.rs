@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::fmt;
 
 use portent_catalog::UnknownSensor;
-use portent_formats::{Census, Hint, Problem, Setting};
+use portent_formats::{Hint, InputStats, Problem, Setting};
 
 use crate::report::{counted, printable};
 
@@ -17,7 +17,7 @@ const MAX_NAMES_SHOWN: usize = 10;
 #[derive(Debug, Default)]
 pub(crate) struct InputSummary {
     pub(super) skipped_lines: u64,
-    pub(super) census: Census,
+    pub(super) census: InputStats,
     pub(super) unknown_sensors: Vec<UnknownSensor>,
     /// Warnings of types and fields that the rules or the mapping read, and that the input never
     /// had.
@@ -33,7 +33,7 @@ pub(super) struct FaultReporter {
 
 /// Words a problem, with the flag that would solve it.
 pub(crate) fn with_flags(problem: &Problem) -> String {
-    problem.worded(|Hint { setting, choices }| {
+    problem.to_message(|Hint { setting, choices }| {
         let (flag, advice) = match setting {
             Setting::TimeField => ("--time-field", "name the time with"),
             Setting::TimeUnit => ("--time-unit", "check"),

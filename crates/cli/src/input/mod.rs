@@ -12,8 +12,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, ensure};
 use portent_event::{Batch, Readings, Timestamp};
 use portent_formats::{
-    Awaited, DateOrder, DecimalMark, EventReader, Input, ReadOptions, ReadingReader, RepeatedHour,
-    TimeUnit, TimeZone,
+    DateOrder, DecimalMark, EventReader, Input, ReadOptions, ReadingReader, RepeatedHour,
+    RequiredInputs, TimeUnit, TimeZone,
 };
 use portent_plan::Program;
 
@@ -95,9 +95,11 @@ impl InputArgs {
         mut on_batch: impl FnMut(&Batch) -> anyhow::Result<()>,
     ) -> anyhow::Result<InputSummary> {
         let schemas = rules.schemas();
-        let mut awaited = Awaited::new(schemas, rules.reads(), |it| rules.rules()[it].statement());
+        let mut awaited = RequiredInputs::new(schemas, rules.fields_read(), |it| {
+            rules.rules()[it].statement_name()
+        });
         let mut on_batch = |batch: &Batch| {
-            awaited.see(batch);
+            awaited.observe(batch);
             on_batch(batch)
         };
         let mut summary = if self.is_mapped() || self.catalog.is_some() {
@@ -113,9 +115,9 @@ impl InputArgs {
         } else {
             let read = |input| EventReader::new(input, schemas, &self.options_for(threads));
             let (reader, summary) = self.read_all(read, threads, on_batch)?;
-            InputSummary { census: reader.census().clone(), ..summary }
+            InputSummary { census: reader.stats().clone(), ..summary }
         };
-        summary.absences.extend(awaited.absences(&summary.census));
+        summary.absences.extend(awaited.describe_missing(&summary.census));
         Ok(summary)
     }
 
@@ -132,7 +134,7 @@ impl InputArgs {
             None => ReadingReader::new(input, options),
         };
         let (_, summary) = self.read_all(read, threads, on_readings)?;
-        let absences = mapping.iter().flat_map(|mapping| mapping.absences(1));
+        let absences = mapping.iter().flat_map(|mapping| mapping.unmatched_selectors(1));
         Ok(InputSummary { absences: absences.map(|absence| absence.text).collect(), ..summary })
     }
 

@@ -41,7 +41,7 @@ macro_rules! impl_reader {
             }
 
             fn open_question(&self) -> Option<&ReadError> {
-                self.open_question()
+                self.pending_ambiguity()
             }
 
             fn is_empty(batch: &$batch) -> bool {

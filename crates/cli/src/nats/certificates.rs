@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::join_all;
-use portent_access::{Identity, Lifetime, client_config};
+use portent_access::{TlsIdentity, Validity, client_config};
 use portent_bus::ServerAddr;
-use portent_runtime::health::{Condition, Health, Indicator};
+use portent_runtime::health::{Health, HealthCondition, Indicator};
 use rustls::CertificateError;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -24,7 +24,7 @@ const MAX_GREETING_BYTES: u64 = 64 << 10;
 pub(crate) struct Certificates {
     servers: Vec<(ServerAddr, Indicator)>,
     ca: Option<PathBuf>,
-    identity: Option<Identity>,
+    identity: Option<TlsIdentity>,
 }
 
 fn name_of(server: &ServerAddr) -> String {
@@ -40,10 +40,10 @@ impl Certificates {
     ) -> anyhow::Result<Self> {
         // Skip an invalid address: connecting reports it.
         let servers = urls.split(',').filter_map(|url| url.trim().parse().ok()).map(|server| {
-            let expiring = health.indicator(Condition::CertificateExpiring, name_of(&server));
+            let expiring = health.indicator(HealthCondition::CertificateExpiring, name_of(&server));
             (server, expiring)
         });
-        let identity = identity.map(|(chain, key)| Identity::follow(chain, key, health));
+        let identity = identity.map(|(chain, key)| TlsIdentity::watch(chain, key, health));
         Ok(Self { servers: servers.collect(), ca, identity: identity.transpose()? })
     }
 
@@ -83,7 +83,7 @@ impl Certificates {
         let name = ServerName::try_from(server.host().to_owned())?;
         match TlsConnector::from(Arc::new(config)).connect(name, stream).await {
             Ok(mut stream) => {
-                let lifetime = stream.get_ref().1.peer_certificates().and_then(Lifetime::of);
+                let lifetime = stream.get_ref().1.peer_certificates().and_then(Validity::of);
                 _ = stream.shutdown().await;
                 Ok(lifetime.and_then(|lifetime| lifetime.warning(SystemTime::now())))
             }

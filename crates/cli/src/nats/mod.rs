@@ -98,8 +98,8 @@ pub(crate) async fn report_outages(bus: JetStream, health: Health) {
     let mut outage = bus.outage();
     while outage.changed().await.is_ok() {
         match &*outage.borrow_and_update() {
-            Some(reason) => health.fail("NATS", reason),
-            None => health.pass("NATS"),
+            Some(reason) => health.mark_unready("NATS", reason),
+            None => health.mark_ready("NATS"),
         }
     }
 }

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{bail, ensure};
 use bytesize::ByteSize;
-use portent_access::Gate;
+use portent_access::AccessGate;
 use portent_bus::{Bus, JetStream, Permissions, Quota, now_ms};
 use portent_proto::status::v1::{Finding, Replica};
-use portent_runtime::health::{Condition, Health};
+use portent_runtime::health::{Health, HealthCondition};
 use portent_runtime::{STATUS_INTERVAL, streams};
 use prost::Message;
 
@@ -100,7 +100,7 @@ pub(crate) async fn doctor(DoctorArgs { no_notify, serve }: &DoctorArgs) -> anyh
 }
 
 async fn permissions(bus: &JetStream, wanted: &Permissions) -> anyhow::Result<String> {
-    let Permissions { publish, subscribe, .. } = bus.lacking(wanted).await?;
+    let Permissions { publish, subscribe, .. } = bus.missing_permissions(wanted).await?;
     let lacks = [("publish to", publish), ("subscribe to", subscribe)].into_iter();
     let lacks = lacks.filter(|(_, subjects)| !subjects.is_empty());
     let lacks =
@@ -201,7 +201,7 @@ async fn health(bus: &JetStream, serve: &ServeArgs) -> anyhow::Result<String> {
     let findings = replicas.values().flat_map(|replica| {
         let is_starting = replica.started_ms > since_ms;
         let counts =
-            move |it: &&Finding| !is_starting || it.condition != Condition::NotReady.name();
+            move |it: &&Finding| !is_starting || it.condition != HealthCondition::NotReady.name();
         replica
             .findings
             .iter()
@@ -218,7 +218,7 @@ async fn health(bus: &JetStream, serve: &ServeArgs) -> anyhow::Result<String> {
 
 async fn listeners(access: &portent_access::Args) -> anyhow::Result<String> {
     let health = Health::default();
-    let gate = Gate::open(access, &health)?;
+    let gate = AccessGate::open(access, &health)?;
     health.check()?;
     let provider = gate.check_provider().await.transpose();
     let provider =

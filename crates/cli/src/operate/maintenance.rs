@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use bytesize::ByteSize;
 use portent_runtime::StageSpec;
-use portent_runtime::maintenance::{self, Contents};
+use portent_runtime::maintenance::{self, BackupContents};
 use portent_runtime::telemetry::log_as_json;
 
 use crate::nats::{NatsArgs, StreamArgs};
@@ -71,7 +71,7 @@ async fn connect(
     Ok(Arc::new(nats.connect(NAME, streams).await?))
 }
 
-fn describe(contents: Contents) -> String {
+fn describe(contents: BackupContents) -> String {
     format!(
         "{}, {}, {}, and the state of {}",
         counted(contents.versions, "version"),

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use portent_bus::{Domain, Permissions, Prefix};
-use portent_runtime::components::maintenance_needs;
+use portent_runtime::components::maintenance_grant;
 use serde_json::json;
 
 use super::maintenance;
@@ -30,7 +30,7 @@ pub(crate) struct PermissionsArgs {
 
 pub(crate) fn permissions(args: &PermissionsArgs) -> anyhow::Result<()> {
     let (needs, name) = match args.maintenance {
-        true => (maintenance_needs(), maintenance::NAME.to_owned()),
+        true => (maintenance_grant(), maintenance::NAME.to_owned()),
         false => {
             (Component::nats_grant(&args.components), Component::process_name(&args.components))
         }

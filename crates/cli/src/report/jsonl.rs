@@ -54,7 +54,7 @@ impl Serialize for Line<'_> {
                 object.serialize_entry("level", &alarm.level)?;
                 object.serialize_entry("fields", &Fields::Named(&alarm.fields))?;
                 alarm
-                    .life_json()
+                    .life_cycle_json()
                     .iter()
                     .try_for_each(|(key, it)| object.serialize_entry(key, it))?;
             }

@@ -2,7 +2,7 @@
 
 use portent_engine::Row;
 use portent_event::{Field, Timestamp, Value};
-use portent_forecast::{Estimate, News};
+use portent_forecast::{AttemptUpdate, Estimate};
 use portent_plan::Program;
 use portent_proto::alarm::v1::Alarm;
 use portent_proto::event::v1 as wire;
@@ -141,11 +141,11 @@ impl<'a> Line<'a> {
         rule: usize,
         time: Timestamp,
         attempt: u64,
-        news: News<'a>,
+        news: AttemptUpdate<'a>,
     ) -> Self {
         let columns = program.columns(rule);
         let body = match news {
-            News::Forecast(estimate) => Body::Forecast(Forecast {
+            AttemptUpdate::Forecast(estimate) => Body::Forecast(Forecast {
                 attempt,
                 probability: estimate.probability,
                 earliest: estimate.earliest,
@@ -155,8 +155,8 @@ impl<'a> Line<'a> {
                 missing: &estimate.missing,
                 source: Source::Model(estimate, columns),
             }),
-            News::Outcome { fired } => Body::Outcome { attempt, fired },
-            News::Withdrawal(reason) => Body::Withdrawal { attempt, reason },
+            AttemptUpdate::Outcome { fired } => Body::Outcome { attempt, fired },
+            AttemptUpdate::Withdrawal(reason) => Body::Withdrawal { attempt, reason },
         };
         Self::new(program.rule_name(rule), time, body)
     }

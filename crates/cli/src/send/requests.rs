@@ -42,7 +42,7 @@ impl RequestPacker {
                 } else if reading.shape.is_some() {
                     table.push(reading, values);
                     rows += 1;
-                    bytes += portent_ingest::size_of_row(reading, values);
+                    bytes += portent_ingest::max_encoded_size(reading, values);
                 } else {
                     ticks.push(Tick { after_readings: rows, time_ms: reading.time.millis() });
                     bytes += TICK_BYTES;

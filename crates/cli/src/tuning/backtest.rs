@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::bail;
-use portent_tune::{Backtest, Delivered, Episode};
+use portent_tune::{Backtest, DeliveredBacktest, Episode};
 
 use super::print::{write_delivered, write_episodes, write_scores};
 use super::{HistoryArgs, report_warnings, write_json};
@@ -31,7 +31,7 @@ struct Scores {
     #[serde(flatten)]
     backtest: Backtest,
     #[serde(skip_serializing_if = "Option::is_none")]
-    delivered: Option<Delivered>,
+    delivered: Option<DeliveredBacktest>,
 }
 
 #[derive(serde::Serialize)]

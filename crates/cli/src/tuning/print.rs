@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use portent_event::Period;
-use portent_tune::{Backtest, Delivered, Episode, Parameters, Tuning};
+use portent_tune::{Backtest, DeliveredBacktest, Episode, Parameters, Tuning};
 
 use crate::report::{Columns, counted, period, timestamp};
 
@@ -79,10 +79,10 @@ pub(super) fn write_scores(out: &mut impl Write, named: &[(String, &Backtest)]) 
 /// Writes the scores of alarms as delivered, or nothing if there are none.
 pub(super) fn write_delivered<'a>(
     out: &mut impl Write,
-    named: impl Iterator<Item = (&'a String, &'a Delivered)>,
+    named: impl Iterator<Item = (&'a String, &'a DeliveredBacktest)>,
 ) -> io::Result<()> {
     let mut rows = named
-        .map(|(name, Delivered { alarms, repeats, score, delay, .. })| {
+        .map(|(name, DeliveredBacktest { alarms, repeats, score, delay, .. })| {
             let [alarms, repeats, hits, misses, wrong] =
                 [*alarms, *repeats, score.hits, score.misses, score.false_alarms]
                     .map(|n| n.to_string());

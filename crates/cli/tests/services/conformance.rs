@@ -79,8 +79,8 @@ async fn by_the_services(source: String, key_field: String, events: File) -> Row
     options.partitions = Some(PARTITIONS);
     let platform =
         Platform::open(Arc::new(Memory::default()), &options, Default::default()).await.unwrap();
-    platform.settle(CLOCK, None, "replay").await.unwrap();
-    platform.settle(KEY_FIELD, None, &key_field).await.unwrap();
+    platform.init_setting(CLOCK, None, "replay").await.unwrap();
+    platform.init_setting(KEY_FIELD, None, &key_field).await.unwrap();
     tokio::spawn(portent_semantic::serve(platform.for_component("semantic")));
     tokio::spawn(portent_matcher::serve(platform.for_component("matcher")));
     let ingest =

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use portent_testing::{Nats, PATIENCE, Process, Signal, free_address};
+use portent_testing::{Nats, Process, Signal, WAIT_TIMEOUT, free_address};
 use serde_json::Value;
 
 use crate::harness::{Installation, Service, command, json_lines, portent, wait_until};
@@ -124,7 +124,7 @@ impl Deployment {
     /// Asserts that `tail` gives the expected lines, and that a second `tail` finds no more.
     pub(crate) fn assert_results(&self, expected: &Results, tail: &Process) {
         let (mut count, mut last_growth) = (0, std::time::Instant::now());
-        while count < expected.0.len() && last_growth.elapsed() < PATIENCE / 2 {
+        while count < expected.0.len() && last_growth.elapsed() < WAIT_TIMEOUT / 2 {
             std::thread::sleep(std::time::Duration::from_millis(200));
             let now = tail.output().matches('\n').count();
             if std::mem::replace(&mut count, now) < now {

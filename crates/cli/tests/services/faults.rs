@@ -77,7 +77,7 @@ impl Fault {
             Self::RestartNats => {
                 let nats = &mut deployment.installation.nats;
                 (0..nodes).for_each(|node| nats.kill(node));
-                nats.revive_all();
+                nats.start_all();
             }
             Self::KillLeader(stream) => {
                 let nats = &mut deployment.installation.nats;
@@ -85,7 +85,7 @@ impl Fault {
                 let leader = nats.leader(&stream);
                 nats.kill(leader);
                 wait_until("a new leader", || nats.leader(&stream) != leader);
-                nats.revive(leader);
+                nats.restart(leader);
             }
         }
     }

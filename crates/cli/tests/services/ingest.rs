@@ -155,7 +155,7 @@ fn what_cannot_be_stored_is_not_acknowledged() {
 
     installation.nats.kill(0);
     assert_eq!(post(&url, &[], r#"{"x":1}"#).0, 503);
-    installation.nats.revive(0);
+    installation.nats.restart(0);
     ingest.wait_until_ready();
 
     let reading = json!({ "note": "x".repeat(20_000) }).to_string();

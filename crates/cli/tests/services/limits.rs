@@ -10,7 +10,7 @@ use portent_proto::console::v1::console_service_client::ConsoleServiceClient;
 use portent_proto::console::v1::{Draft, ValidateRuleSetRequest};
 use portent_proto::ingest::v1::SendRequest;
 use portent_proto::ingest::v1::ingest_service_client::IngestServiceClient;
-use portent_runtime::health::Condition;
+use portent_runtime::health::HealthCondition;
 use portent_testing::{Signal, wait_for};
 use prost::Message;
 use serde_json::{Value, json};
@@ -61,7 +61,7 @@ fn limits_are_shown_and_a_suspended_rule_can_be_resumed() {
     assert_eq!(status[1]["evicted_attempts"], 290);
     assert_eq!(all.metric("portent_rule_evictions_total", r#"rule="capped""#), 290.0);
     assert!(all.log().contains("`greedy` of `tanks` was suspended"));
-    all.assert_raises(Condition::RuleSuspended, "has suspended `greedy`");
+    all.assert_raises(HealthCondition::RuleSuspended, "has suspended `greedy`");
     wait_for_match(&all, "plain", 299);
 
     all.signal(Signal::TERM);
@@ -167,7 +167,7 @@ fn ever_new_sensor_names_cost_only_their_device_although_the_key_does_not_name_i
 
     let all = installation.serve(&["all"]);
     send(&all, &mut flood(100).chain(flood(200)));
-    all.assert_raises(Condition::EntityOverShare, "BAD");
+    all.assert_raises(HealthCondition::EntityOverShare, "BAD");
     send(&all, &mut fleet());
     wait_for_match(&all, "hot", 2);
     let alarms = all.manage(&["alarms", "--format", "jsonl"]);
@@ -231,6 +231,6 @@ fn a_device_that_fills_state_which_all_share_is_not_heard_and_the_others_are() {
     }
     send(json!({ "type": "Start", "truck": "T0", "n": 7 }));
     ["join", "window", "room"].iter().for_each(|rule| wait_for_match(&all, rule, 7));
-    all.assert_raises(Condition::EntityOverShare, "`BAD`, which is over its share of `room`");
+    all.assert_raises(HealthCondition::EntityOverShare, "`BAD`, which is over its share of `room`");
     assert_eq!(rules(&all, &["status", "--format", "jsonl"]), "");
 }

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use portent_bus::{Bus, JetStream, Record};
+use portent_bus::{Bus, JetStream, KvEntry};
 use portent_proto::event::v1::EventLog;
 use portent_proto::event::v1::event_entry::Kind;
 use portent_proto::state::v1::Checkpoint;
-use portent_runtime::health::Condition;
+use portent_runtime::health::HealthCondition;
 use portent_runtime::streams;
 use portent_testing::{Nats, Process, Signal, wait_for};
 use prost::Message;
@@ -68,18 +68,18 @@ fn cut_power(
     let folders = || streams.iter().map(|name| (folder.join(format!("portent_{name}")), name));
     nats.kill(0);
     folders().for_each(|(own, name)| copy(&own, &synced.path().join(name)));
-    nats.revive(0);
+    nats.restart(0);
     meanwhile(deployment);
     deployment.installation.nats.kill(0);
     for (own, name) in folders() {
         std::fs::remove_dir_all(&own).unwrap();
         copy(&synced.path().join(name), &own);
     }
-    deployment.installation.nats.revive(0);
+    deployment.installation.nats.restart(0);
 }
 
 fn wait_for_loss(deployment: &Deployment, words: &str) {
-    deployment.first("console").assert_raises(Condition::MessagesLost, words);
+    deployment.first("console").assert_raises(HealthCondition::MessagesLost, words);
 }
 
 #[test]
@@ -177,7 +177,7 @@ fn the_rules_run_on_when_nats_comes_back_empty() {
     let nats = &mut deployment.installation.nats;
     nats.kill(0);
     std::fs::remove_dir_all(nats.store(0)).unwrap();
-    nats.revive(0);
+    nats.restart(0);
     raise_alarms(&deployment, &webhook, "after", 1);
     wait_for_loss(&deployment, "lost messages of `state`");
     let letters = json_lines(&deployment.manage("dead-letters list --format jsonl"));
@@ -241,7 +241,7 @@ fn an_installation_keeps_its_name_if_a_newcomer_finds_nats_empty() {
     survivor.signal(Signal::STOP);
     installation.nats.kill(0);
     std::fs::remove_dir_all(installation.nats.store(0)).unwrap();
-    installation.nats.revive(0);
+    installation.nats.restart(0);
     let mut newcomer = installation.serve(&["optimizer"]);
     assert_ne!(name(&installation), before);
     survivor.signal(Signal::CONT);
@@ -268,7 +268,7 @@ fn a_strangers_message_on_a_setting_changes_nothing_and_is_mended() {
     with_bus(&deployment.installation, async |bus| {
         let bus = Arc::new(bus);
         for subject in subjects.iter().cloned().chain(["state.setting.maintenance".to_owned()]) {
-            let mut record = Record::new(bus.clone(), subject);
+            let mut record = KvEntry::new(bus.clone(), subject);
             record.read().await.unwrap();
             record.write(b"7\xff".as_slice().into()).await.unwrap();
         }
@@ -325,7 +325,7 @@ fn a_removal_overtakes_the_input_that_a_partition_keeps_dying_on() {
                     .count();
             }
             let mut record =
-                Record::new(bus.clone(), format!("state.checkpoint.matcher.{partition}"));
+                KvEntry::new(bus.clone(), format!("state.checkpoint.matcher.{partition}"));
             let checkpoint = Checkpoint::decode(record.read().await.unwrap().unwrap()).unwrap();
             record
                 .write(Checkpoint { starts: 3, ..checkpoint }.encode_to_vec().into())

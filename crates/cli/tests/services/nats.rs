@@ -89,12 +89,12 @@ fn a_process_says_why_it_cannot_connect_again() {
 
     authority.issue("nats", Duration::ZERO);
     std::thread::sleep(Duration::from_secs(1));
-    installation.nats.revive(0);
+    installation.nats.restart(0);
     expect(&ingest, "certificate expired");
 
     installation.nats.kill(0);
     authority.issue("nats", Duration::from_secs(3_600));
-    installation.nats.revive(0);
+    installation.nats.restart(0);
     ingest.wait_until_ready();
     assert_stores(&ingest);
 }

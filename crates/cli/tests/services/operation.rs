@@ -171,7 +171,7 @@ fn a_service_is_alive_but_not_ready_while_nats_is_away() {
     let ops = service.address("ops");
     assert_eq!(http_get(ops, "/healthz").unwrap().0, 200);
     assert_eq!(http_get(ops, "/readyz").unwrap(), (503, "start: waiting for NATS\n".to_owned()));
-    installation.nats.revive(0);
+    installation.nats.restart(0);
     service.wait_until_ready();
 
     installation.nats.kill(0);

@@ -192,7 +192,7 @@ fn an_outage_is_not_silence(begin: fn(&mut Deployment), end: fn(&mut Deployment)
 fn an_outage_of_nats_is_not_the_devices_silence() {
     an_outage_is_not_silence(
         |deployment| deployment.installation.nats.kill(0),
-        |deployment| deployment.installation.nats.revive(0),
+        |deployment| deployment.installation.nats.restart(0),
     );
 }
 

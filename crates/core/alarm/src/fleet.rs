@@ -22,7 +22,7 @@ type Emit<'a, T> = &'a mut dyn FnMut(&str, Transition<T>);
 /// The [`Conditions`] of many entities on one clock. Conditions with no entity are under the empty
 /// name.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Fleet<T> {
+pub struct FleetConditions<T> {
     #[serde(serialize_with = "in_order", bound(serialize = "T: Serialize"))]
     entities: HashMap<String, Conditions<T>>,
     timers: BTreeSet<(Timestamp, String)>,
@@ -39,13 +39,13 @@ fn in_order<S: Serializer>(
     BTreeMap::from_iter(map).serialize(to)
 }
 
-impl<T> Default for Fleet<T> {
+impl<T> Default for FleetConditions<T> {
     fn default() -> Self {
         Self { entities: HashMap::new(), timers: BTreeSet::new(), start: None, calls_until_scan: 0 }
     }
 }
 
-impl<T> Fleet<T> {
+impl<T> FleetConditions<T> {
     /// Notes an event. Call this for every event, before the rules process it.
     #[inline]
     pub fn note_event(&mut self, entity: &str, time: Timestamp) {
@@ -80,20 +80,20 @@ impl<T> Fleet<T> {
     }
 
     /// Whether an entity has no condition that is pending, raised or recently ended.
-    pub fn is_at_rest(&self, entity: &str) -> bool {
+    pub fn is_idle(&self, entity: &str) -> bool {
         self.entities.get(entity).is_none_or(Conditions::is_empty)
     }
 
     /// The rules that must be [observed](Conditions::observed_rules) for at least one entity. The
     /// scan is slow, so it is amortised: the first call does it, and most later calls return
     /// `None`.
-    pub fn survey(&mut self) -> Option<BTreeSet<&str>> {
+    pub fn scan_observed_rules(&mut self) -> Option<BTreeSet<&str>> {
         if let Some(fewer) = self.calls_until_scan.checked_sub(1) {
             self.calls_until_scan = fewer;
             return None;
         }
         let mut cost = self.entities.len();
-        let watched = self.entities.values().flat_map(Conditions::watched);
+        let watched = self.entities.values().flat_map(Conditions::observed_rules);
         let watched = watched.inspect(|_| cost += 1).collect();
         self.calls_until_scan = cost.max(MIN_CALLS_PER_SCAN);
         Some(watched)
@@ -117,7 +117,7 @@ impl<T> Fleet<T> {
 
     /// Redistributes the conditions of `fleets` among `targets` new fleets. `target_of` picks a new
     /// fleet from an entity and, if there is one, the condition's detail.
-    pub fn regroup(
+    pub fn repartition(
         fleets: Vec<Self>,
         targets: usize,
         target_of: impl Fn(&str, Option<&T>) -> usize,
@@ -163,7 +163,7 @@ impl<T> Fleet<T> {
     }
 }
 
-impl<T: Clone> Fleet<T> {
+impl<T: Clone> FleetConditions<T> {
     /// Fires the timers that are due by `until`, in order.
     #[inline]
     pub fn advance(&mut self, until: Timestamp, emit: Emit<T>) {
@@ -177,7 +177,7 @@ impl<T: Clone> Fleet<T> {
 
     /// As [`Conditions::handle_match`]. A match of any entity also clears conditions that have no
     /// entity.
-    pub fn take_match(
+    pub fn handle_match(
         &mut self,
         (entity, rule): (&str, &str),
         signal: Signal,
@@ -186,12 +186,12 @@ impl<T: Clone> Fleet<T> {
         emit: Emit<T>,
     ) {
         self.advance(time, emit);
-        if !signal.clears.is_empty() && !self.is_at_rest("") {
+        if !signal.clears.is_empty() && !self.is_idle("") {
             self.edit("", emit, |conditions, emit| conditions.clear(&signal.clears, time, emit));
         }
         self.edit(entity, emit, |conditions, emit| {
             conditions.start_by(time);
-            conditions.take_match(rule, signal, time, detail, emit)
+            conditions.handle_match(rule, signal, time, detail, emit)
         });
     }
 

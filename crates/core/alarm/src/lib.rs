@@ -28,9 +28,11 @@ mod signal;
 mod tests;
 mod transition;
 
-pub use board::{Action, Alarm, Board, Change, Format1, Identity, Match, Origin, State, Update};
+pub use board::{
+    Action, Alarm, Board, BoardFormat1, Change, Identity, Match, Origin, State, Update,
+};
 pub use conditions::Conditions;
-pub use fleet::Fleet;
+pub use fleet::FleetConditions;
 pub use share::over_share;
 pub use signal::{Basis, Clearance, KeyPattern, Observation, Policy, Signal, Verdict};
 pub use transition::{Episode, Kind, Reason, Subject, Transition};

@@ -102,7 +102,7 @@ pub struct Observation {
     /// condition of any of its series does.
     pub series: u64,
     /// How long the rule's window retains the readings that made the condition true.
-    pub lingers: Period,
+    pub retention: Period,
 }
 
 /// The keys that a reading is about.

@@ -21,5 +21,5 @@ pub use catalog::Catalog;
 pub use enrich::observation::UnknownSensor;
 pub use enrich::{Arrival, Enricher};
 pub use error::CatalogError;
-pub use liveness::RollCall;
+pub use liveness::LivenessTracker;
 pub use saved::RestoreError;

@@ -25,7 +25,7 @@ const GONE_AFTER_MS: i64 = 7 * 24 * 3_600_000;
 
 /// Emits one `Silence` event when an entity or sensor has sent nothing for too long, and another
 /// when the silence ends.
-pub struct RollCall {
+pub struct LivenessTracker {
     catalog: Arc<Catalog>,
     state: LivenessState,
     overflows: u64,
@@ -130,7 +130,7 @@ impl Watch {
     }
 }
 
-impl RollCall {
+impl LivenessTracker {
     /// Restores the state that was [saved](Self::save) under this catalog. Empty bytes give a new
     /// tracker.
     pub fn restore(catalog: Arc<Catalog>, saved: &[u8]) -> Result<Self, RestoreError> {
@@ -144,7 +144,7 @@ impl RollCall {
 
     /// Redistributes saved states by entity among `targets` new partitions. Each saved state comes
     /// with how far the new partitions' uptime is ahead of its own.
-    pub fn regroup<'a>(
+    pub fn repartition<'a>(
         saved: impl Iterator<Item = (&'a [u8], i64)>,
         targets: usize,
         target_of: impl Fn(&str) -> usize,
@@ -192,12 +192,12 @@ impl RollCall {
 
     /// Adds time during which only the broker was down. It counts as silence for devices that do
     /// not use the broker.
-    pub fn pass_without_broker(&mut self, length_ms: i64) {
+    pub fn add_broker_downtime(&mut self, length_ms: i64) {
         self.state.broker_only_ms += length_ms;
     }
 
     /// Marks the entities and sensors of these enriched readings as seen.
-    pub fn hear(&mut self, events: &Readings, now_ms: i64, is_from_broker: bool) {
+    pub fn record_activity(&mut self, events: &Readings, now_ms: i64, is_from_broker: bool) {
         if self.is_idle() {
             return;
         }
@@ -233,7 +233,13 @@ impl RollCall {
 
     /// Appends an event, dated `time`, for each silence that has begun or ended. Checks at most
     /// once a second.
-    pub fn call(&mut self, now_ms: i64, time: Timestamp, key_field: &str, output: &mut Readings) {
+    pub fn emit_silence_events(
+        &mut self,
+        now_ms: i64,
+        time: Timestamp,
+        key_field: &str,
+        output: &mut Readings,
+    ) {
         let Self { catalog, state: tracker, .. } = self;
         let broker_only_ms = tracker.broker_only_ms;
         if now_ms + broker_only_ms - tracker.checked_ms < CHECK_INTERVAL_MS
@@ -303,11 +309,11 @@ mod tests {
     /// The catalog is replaced at 20 seconds.
     fn reports(edit_at_20: &str, is_sending: impl Fn(&str, &str, i64) -> bool) -> Vec<String> {
         let parse = |text: &str| Arc::new(Catalog::parse(text).unwrap());
-        let mut tracker = RollCall::restore(Arc::default(), &[]).unwrap();
+        let mut tracker = LivenessTracker::restore(Arc::default(), &[]).unwrap();
         let mut reports = Vec::new();
         tracker.set_catalog(parse(CATALOG), 0, |_| true);
         for second in 1..=30 {
-            tracker = RollCall::restore(tracker.catalog.clone(), &tracker.save()).unwrap();
+            tracker = LivenessTracker::restore(tracker.catalog.clone(), &tracker.save()).unwrap();
             if second == 20 {
                 tracker.set_catalog(parse(edit_at_20), 20_000, |_| true);
             }
@@ -321,9 +327,9 @@ mod tests {
                     events.push(event, [sensor.into()]);
                 }
             }
-            tracker.hear(&events, 1_000 * second, false);
+            tracker.record_activity(&events, 1_000 * second, false);
             events.clear();
-            tracker.call(1_000 * second, now, "truck", &mut events);
+            tracker.emit_silence_events(1_000 * second, now, "truck", &mut events);
             for (event, values) in events.iter() {
                 let what = if values[1].is_null() { "" } else { "'s sensor" };
                 let change = if values[3] == Value::Bool(true) { "silent" } else { "not silent" };
@@ -353,7 +359,7 @@ mod tests {
     fn an_entity_that_is_not_listed_is_forgotten_after_a_week() {
         let catalog = "version = 1\ndefault_model = 'm'\nmodels.m.silent_after = '1 min'";
         let mut tracker =
-            RollCall::restore(Arc::new(Catalog::parse(catalog).unwrap()), &[]).unwrap();
+            LivenessTracker::restore(Arc::new(Catalog::parse(catalog).unwrap()), &[]).unwrap();
         let mut events = Readings::default();
         let time = Timestamp::default();
         for entity in ["", "guest"] {
@@ -361,10 +367,10 @@ mod tests {
             event.entity = entity.into();
             events.push(event, []);
         }
-        tracker.hear(&events, 0, false);
+        tracker.record_activity(&events, 0, false);
         let watched = [60_000, GONE_AFTER_MS - 1_000, GONE_AFTER_MS].map(|now_ms| {
             events.clear();
-            tracker.call(now_ms, time, "truck", &mut events);
+            tracker.emit_silence_events(now_ms, time, "truck", &mut events);
             (events.len(), tracker.state.entities.len())
         });
         assert_eq!(watched, [(1, 1), (0, 1), (1, 0)]);
@@ -374,19 +380,19 @@ mod tests {
     fn while_the_broker_is_down_only_other_devices_fall_silent() {
         let catalog = "version = 1\ndefault_model = 'm'\nmodels.m.silent_after = '1 min'";
         let mut tracker =
-            RollCall::restore(Arc::new(Catalog::parse(catalog).unwrap()), &[]).unwrap();
+            LivenessTracker::restore(Arc::new(Catalog::parse(catalog).unwrap()), &[]).unwrap();
         let time = Timestamp::default();
         for entity in ["direct", "brokered"] {
             let mut events = Readings::default();
             let mut event = Reading::new(time, Shape::new("Ping", [""; 0]));
             event.entity = entity.into();
             events.push(event, []);
-            tracker.hear(&events, 0, entity == "brokered");
+            tracker.record_activity(&events, 0, entity == "brokered");
         }
-        tracker.pass_without_broker(90_000);
+        tracker.add_broker_downtime(90_000);
         let silent = [0, 59_000, 60_000].map(|now_ms| {
             let mut events = Readings::default();
-            tracker.call(now_ms, time, "truck", &mut events);
+            tracker.emit_silence_events(now_ms, time, "truck", &mut events);
             String::from_iter(events.iter().map(|(event, _)| event.entity.as_str()))
         });
         assert_eq!(silent, ["direct", "", "brokered"]);

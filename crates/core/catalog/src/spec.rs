@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use portent_event::{Period, Shape, Text, Value};
-use portent_formats::number_in;
+use portent_formats::to_double;
 
 use crate::units::Conversion;
 
@@ -122,7 +122,7 @@ pub(crate) fn number(value: &Value, shape: &Shape) -> Result<f64, BadQuality> {
         Value::Null => Err(BadQuality::Missing),
         Value::Bool(is_on) => Ok(f64::from(*is_on)),
         Value::Text(text) => {
-            number_in(value, shape).map_or_else(|| state_in(text.as_str().trim()), Ok)
+            to_double(value, shape).map_or_else(|| state_in(text.as_str().trim()), Ok)
         }
         other => other.as_double().filter(|number| !number.is_nan()).ok_or(BadQuality::Invalid),
     }

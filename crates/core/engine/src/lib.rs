@@ -61,7 +61,7 @@ mod rule;
 mod state;
 mod why;
 
-pub use alarms::rules::{AlarmRules, Doubt};
+pub use alarms::rules::{AlarmRules, AlarmsInDoubt};
 pub use alarms::run::AlarmRun;
 pub use collections::prefetch;
 pub use context::attempt_id::AttemptId;
@@ -77,6 +77,6 @@ pub use operator::window::operator::WindowAlgorithm;
 pub use physical::{Choice, PhysicalPlan};
 pub use state::carryover::{Carryover, reset_reason};
 pub use state::checkpoint::RestoreError;
-pub use state::entity::without_rules;
+pub use state::entity::snapshot_without_rules;
 pub use why::explanation::{Explanation, Finding, FindingKind};
-pub use why::query::{Question, WhyError, WhyQuery};
+pub use why::query::{WhyError, WhyQuery, WhyRequest};

@@ -59,7 +59,7 @@ impl Batch {
     /// Appends an event of `width` null values, and lets `fill` set them in place. If `fill` fails,
     /// the record is appended as a tick and the error is returned.
     #[inline]
-    pub fn push_filled<E>(
+    pub fn push_event_with<E>(
         &mut self,
         (time, ty, width): (Timestamp, EventType, usize),
         fill: impl FnOnce(&mut [Value]) -> Result<(), E>,

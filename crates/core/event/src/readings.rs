@@ -27,11 +27,11 @@ impl Shape {
         ty: impl Into<String>,
         fields: impl IntoIterator<Item = impl Into<String>>,
     ) -> Arc<Self> {
-        Self::marked(ty, fields, None)
+        Self::with_decimal_mark(ty, fields, None)
     }
 
     /// Creates a shape with the given [`Self::has_decimal_comma`].
-    pub fn marked(
+    pub fn with_decimal_mark(
         ty: impl Into<String>,
         fields: impl IntoIterator<Item = impl Into<String>>,
         has_decimal_comma: Option<bool>,

@@ -46,7 +46,7 @@ impl Text {
     /// An integer that uniquely identifies an inline string, for use as a cheap lookup key. `None`
     /// if the string is too long to be inline.
     #[inline]
-    pub fn as_number(&self) -> Option<u128> {
+    pub fn inline_key(&self) -> Option<u128> {
         if let Repr::Inline(bytes) = &self.0 { Some(words(bytes)) } else { None }
     }
 

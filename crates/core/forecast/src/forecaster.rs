@@ -2,13 +2,13 @@
 
 use portent_engine::{AttemptId, Engine, Output};
 use portent_event::{Batch, Record, Timestamp};
-use portent_plan::{Program, Role};
+use portent_plan::{PredictionRole, Program};
 
-use crate::cascade::input::{Feed, Kind};
-use crate::cascade::{Cascade, Derived};
+use crate::cascade::input::{CascadeInput, InputKind};
+use crate::cascade::{Cascade, CascadeOutput};
 use crate::encoding::UnreadableModel;
 use crate::graph::Edge;
-use crate::model::notice::{News, Notice};
+use crate::model::notice::{AttemptUpdate, Notice};
 use crate::model::observation::Observation;
 use crate::model::{Method, Model};
 use crate::scorecard::Scorecard;
@@ -42,7 +42,7 @@ pub enum Report<'a> {
         /// The engine's time.
         time: Timestamp,
         /// What has happened to the attempt.
-        update: News<'a>,
+        update: AttemptUpdate<'a>,
     },
 }
 
@@ -58,7 +58,7 @@ pub struct Forecaster {
     report_all: bool,
 }
 
-fn report(rule: usize, Notice { attempt, time, news: update, .. }: Notice) -> Report {
+fn report(rule: usize, Notice { attempt, time, update, .. }: Notice) -> Report {
     Report::Attempt { rule, attempt, time, update }
 }
 
@@ -70,7 +70,9 @@ fn emit_notice(
     sink: &mut dyn FnMut(Report<'_>),
 ) {
     if let Some(cascade) = cascade {
-        Feed::of_notice(rule, notice, is_late).into_iter().for_each(|feed| cascade.add(feed));
+        CascadeInput::of_notice(rule, notice, is_late)
+            .into_iter()
+            .for_each(|feed| cascade.add(feed));
     }
     sink(report(rule, notice));
 }
@@ -90,7 +92,11 @@ impl Forecaster {
         Self {
             models: models.collect(),
             next_due: None,
-            feeds: program.rules().iter().map(|rule| rule.role == Role::Feeder).collect(),
+            feeds: program
+                .rules()
+                .iter()
+                .map(|rule| rule.role == PredictionRole::Producer)
+                .collect(),
             cascade: Cascade::new(program, options.min_probability.or(options.precision)),
             report_all: options.report_all,
         }
@@ -119,12 +125,12 @@ impl Forecaster {
         let Some(now) = engine.now() else { return };
         self.tick(now, sink);
         let Some(cascade) = &mut self.cascade else { return };
-        let take = &mut |derived: Derived| match derived {
-            Derived::Result(output) => sink(Report::Result(output)),
-            Derived::Notice(rule, notice) if notice.predicted || self.report_all => {
+        let take = &mut |derived: CascadeOutput| match derived {
+            CascadeOutput::Result(output) => sink(Report::Result(output)),
+            CascadeOutput::Notice(rule, notice) if notice.predicted || self.report_all => {
                 sink(report(rule, notice))
             }
-            Derived::Notice(..) => {}
+            CascadeOutput::Notice(..) => {}
         };
         cascade.flush(take);
         cascade.advance(now, take);
@@ -132,7 +138,13 @@ impl Forecaster {
 
     fn handle(&mut self, output: Output, sink: &mut dyn FnMut(Report<'_>)) {
         if let (Output::Tap(row), Some(cascade)) = (output, &mut self.cascade) {
-            return cascade.add(Feed::new(row.rule, row.time, Kind::Event, 0, row.values.to_vec()));
+            return cascade.add(CascadeInput::new(
+                row.rule,
+                row.time,
+                InputKind::Event,
+                0,
+                row.values.to_vec(),
+            ));
         }
         let Some((rule, observed)) = Observation::of(output) else {
             if let Output::Match(row) | Output::Retraction(row) = output {
@@ -147,7 +159,7 @@ impl Forecaster {
                 emit_notice(rule, notice, false, &mut cascade, sink)
             });
             if let Some(cascade) = cascade {
-                Feed::of_observation(rule, &observed)
+                CascadeInput::of_observation(rule, &observed)
                     .into_iter()
                     .for_each(|feed| cascade.add(feed));
             }

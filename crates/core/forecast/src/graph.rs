@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use portent_plan::{Outline, StepSet};
+use portent_plan::{RuleOutline, StepSet};
 use serde::{Deserialize, Serialize};
 
 /// The probability of a state before any attempt that reached it has ended.
@@ -161,7 +161,7 @@ impl Graph {
     }
 
     /// All edges, those with fewer steps first.
-    pub(crate) fn edges(&self, outline: &Outline, threshold: f64) -> Vec<Edge> {
+    pub(crate) fn edges(&self, outline: &RuleOutline, threshold: f64) -> Vec<Edge> {
         let reaches = |(state, counts): &(&StepSet, &Counts)| {
             !outline.branches.contains(state) && counts.share() >= Some(threshold)
         };

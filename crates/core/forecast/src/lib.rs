@@ -25,5 +25,5 @@ mod waits;
 pub use encoding::UnreadableModel;
 pub use forecaster::{Forecaster, Options, Report};
 pub use graph::Edge;
-pub use model::{Estimate, Method, News, Reason};
+pub use model::{AttemptUpdate, Estimate, Method, Reason};
 pub use scorecard::{CalibrationBin, Scorecard};

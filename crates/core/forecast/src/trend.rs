@@ -1,7 +1,7 @@
 //! Fits linear trends to the margins of a window or threshold rule's comparisons.
 
 use portent_event::Timestamp;
-use portent_plan::Horizon;
+use portent_plan::ForecastHorizon;
 use serde::{Deserialize, Serialize};
 
 use crate::learn::Input;
@@ -141,11 +141,11 @@ impl Trends {
     /// How many inputs each comparison gives.
     pub(crate) const INPUTS: usize = 3;
 
-    pub(crate) fn new(time: Timestamp, horizon: &Horizon) -> Self {
+    pub(crate) fn new(time: Timestamp, horizon: &ForecastHorizon) -> Self {
         Self { margins: vec![Margin::default(); horizon.comparisons.len()], time, gap: 0.0 }
     }
 
-    pub(crate) fn add(&mut self, time: Timestamp, values: &[f64], horizon: &Horizon) {
+    pub(crate) fn add(&mut self, time: Timestamp, values: &[f64], horizon: &ForecastHorizon) {
         let elapsed = (time - self.time).millis().max(0) as f64 / horizon.within.millis() as f64;
         (self.time, self.gap) = (self.time.max(time), elapsed);
         self.margins.iter_mut().zip(values).for_each(|(margin, value)| margin.add(elapsed, *value));
@@ -156,7 +156,7 @@ impl Trends {
     }
 
     /// The z-score of the likeliest way to fire, which is that of its least likely comparison.
-    pub(crate) fn firing_score(&self, horizon: &Horizon, line: usize) -> f64 {
+    pub(crate) fn firing_score(&self, horizon: &ForecastHorizon, line: usize) -> f64 {
         let weakest =
             |way: &u32| self.of_way(*way).map(|m| m.firing_score(line)).fold(MAX_SCORE, f64::min);
         horizon.ways.iter().map(weakest).fold(-MAX_SCORE, f64::max)
@@ -173,7 +173,7 @@ impl Trends {
 
     /// The 10%, 50% and 90% quantiles of the wait, in horizons. `None` unless the lines clearly
     /// lead to a firing.
-    pub(crate) fn wait(&self, horizon: &Horizon) -> Option<[f64; 3]> {
+    pub(crate) fn wait(&self, horizon: &ForecastHorizon) -> Option<[f64; 3]> {
         let slowest = |way: &u32| {
             self.of_way(*way).try_fold((0.0, 0.0), |slowest: (f64, f64), margin| {
                 margin.crossing().map(|own| if own.0 > slowest.0 { own } else { slowest })

@@ -88,7 +88,7 @@ impl Problem {
     }
 
     /// The message for the user: the cause, followed by the hint as `describe_hint` words it.
-    pub fn worded(&self, describe_hint: impl FnOnce(Hint) -> String) -> String {
+    pub fn to_message(&self, describe_hint: impl FnOnce(Hint) -> String) -> String {
         match self.hint {
             Some(hint) => format!("{}; {}", self.cause, describe_hint(hint)),
             None => self.cause.clone(),

@@ -14,7 +14,7 @@ use crate::message::mapped_file::MappedFile;
 use crate::message::payload::PayloadOptions;
 use crate::options::ReadOptions;
 use crate::schema::resolver::ColumnResolver;
-use crate::schema::stats::Census;
+use crate::schema::stats::InputStats;
 
 /// Reads a file of events into batches. See the [crate's example](crate).
 ///
@@ -47,13 +47,13 @@ impl EventReader {
     }
 
     /// Statistics of what has not fitted the schemas so far.
-    pub fn census(&self) -> &Census {
+    pub fn stats(&self) -> &InputStats {
         &self.0.decoder.builder.resolver.stats
     }
 
     /// The ambiguity that is holding records back while later lines are searched to resolve it. On
     /// a live input that may take long, so the user should be told.
-    pub fn open_question(&self) -> Option<&ReadError> {
+    pub fn pending_ambiguity(&self) -> Option<&ReadError> {
         self.0.pending_ambiguity()
     }
 }
@@ -113,7 +113,7 @@ impl ReadingReader {
     }
 
     /// The ambiguity that is holding readings back while later lines are searched to resolve it.
-    pub fn open_question(&self) -> Option<&ReadError> {
+    pub fn pending_ambiguity(&self) -> Option<&ReadError> {
         let Kind::Flat(reader) = &self.0 else { return None };
         reader.pending_ambiguity()
     }

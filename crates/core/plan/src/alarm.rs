@@ -6,7 +6,7 @@ use portent_alarm::{Clearance, KeyPattern, Observation, Policy, Signal, Verdict}
 use portent_event::{Period, Value};
 
 use crate::expr::Expr;
-use crate::expr::operator::text_of;
+use crate::expr::operator::java_text;
 use crate::program::Program;
 use crate::rule::{Placement, Rule};
 
@@ -47,9 +47,9 @@ pub struct Criterion {
     /// The threshold of `@alarm`, with the expression of the column that it limits.
     pub threshold: Option<(Expr, Threshold)>,
     /// If `false`, the test can only end the condition, and never begin it.
-    pub affirms: bool,
+    pub can_raise: bool,
     /// How long the rule's window goes on holding the events that made the condition true.
-    pub lingers: Period,
+    pub retention: Period,
     /// For each output column, its expression if the column identifies the alarm and is known at
     /// this point.
     pub columns: Vec<Option<Expr>>,
@@ -110,7 +110,7 @@ pub struct Clearing {
 }
 
 fn text(value: &Value) -> String {
-    value.as_str().map(str::to_owned).or_else(|| text_of(value)).unwrap_or_default()
+    value.as_str().map(str::to_owned).or_else(|| java_text(value)).unwrap_or_default()
 }
 
 impl Alarm {
@@ -123,7 +123,7 @@ impl Alarm {
     }
 
     fn verdict(&self, row: &[Value]) -> Verdict {
-        self.threshold.map_or(Verdict::Abnormal, |limit| limit.judge(&row[limit.column]))
+        self.threshold.map_or(Verdict::Abnormal, |limit| limit.verdict(&row[limit.column]))
     }
 
     /// Builds the observation for a criterion's verdict. `row` has the values of
@@ -135,13 +135,17 @@ impl Alarm {
         verdict: Verdict,
         series: u64,
     ) -> Observation {
-        let scope = self.scope(row, |column| criterion.columns[column].is_some());
-        Observation { verdict, series, lingers: criterion.lingers, ..scope }
+        let scope = self.observation_scope(row, |column| criterion.columns[column].is_some());
+        Observation { verdict, series, retention: criterion.retention, ..scope }
     }
 
     /// An observation with no verdict, which covers the alarms that agree with the row's known
     /// columns.
-    pub fn scope(&self, row: &[Value], is_known: impl Fn(usize) -> bool) -> Observation {
+    pub fn observation_scope(
+        &self,
+        row: &[Value],
+        is_known: impl Fn(usize) -> bool,
+    ) -> Observation {
         let part = |part: &AlarmPart| match part {
             AlarmPart::Column(column) if !is_known(*column) => None,
             _ => Some(text(part.of(row))),
@@ -153,11 +157,11 @@ impl Alarm {
         };
         let (sensor, quantity) = (part(&self.sensor), part(&self.quantity));
         let verdict = Verdict::Unknown;
-        Observation { verdict, key, sensor, quantity, series: 0, lingers: Period::default() }
+        Observation { verdict, key, sensor, quantity, series: 0, retention: Period::default() }
     }
 
     /// Whether rows that differ in this column belong to different alarms.
-    pub fn is_told_apart_by(&self, column: usize) -> bool {
+    pub fn is_identified_by(&self, column: usize) -> bool {
         let is_column = |part: &AlarmPart| matches!(part, AlarmPart::Column(own) if *own == column);
         is_column(&self.sensor)
             || is_column(&self.quantity)
@@ -212,7 +216,7 @@ impl AlarmKey {
 
 impl Threshold {
     /// Compares a value with the limit. A missing value neither begins a condition nor ends one.
-    pub fn judge(self, value: &Value) -> Verdict {
+    pub fn verdict(self, value: &Value) -> Verdict {
         let value = value.as_double().unwrap_or(f64::NAN);
         match if self.is_upper { value - self.limit } else { self.limit - value } {
             excess if excess > 0.0 => Verdict::Abnormal,
@@ -226,7 +230,7 @@ impl Threshold {
 impl Program {
     /// The rules whose alarms could end wrongly if `rule` loses state: `rule` itself, the rules
     /// downstream of its events or stored rows, and the rules that any of those clears.
-    pub fn alarms_resting_on(&self, rule: usize) -> Vec<usize> {
+    pub fn alarms_depending_on(&self, rule: usize) -> Vec<usize> {
         let rules = self.rules();
         let mut reached = BTreeSet::from([rule]);
         let mut pending = vec![rule];
@@ -237,7 +241,7 @@ impl Program {
         }
         let mut dependent = Vec::new();
         for (number, rule) in reached.into_iter().map(|number| (number, &rules[number])) {
-            dependent.extend(rule.ends_its_alarms().then_some(number));
+            dependent.extend(rule.ends_own_alarms().then_some(number));
             let others = 0..if rule.clears_alarms() { rules.len() } else { 0 };
             dependent.extend(others.filter(|other| rules[*other].is_cleared_by(rule)));
         }
@@ -252,7 +256,7 @@ impl Rule {
     }
 
     /// Whether the rule's own results can end its alarms, rather than only another rule's match.
-    pub fn ends_its_alarms(&self) -> bool {
+    pub fn ends_own_alarms(&self) -> bool {
         let waits = |alarm: &Alarm| alarm.cleared_by.is_some() && alarm.threshold.is_none();
         self.raises_alarms() && !self.alarm.as_ref().is_some_and(waits)
     }
@@ -278,13 +282,13 @@ impl Rule {
     }
 
     /// A column's name without its tag: `vehicle` for `a.vehicle`.
-    pub fn plain_name(&self, column: usize) -> &str {
+    pub fn untagged_name(&self, column: usize) -> &str {
         self.output.columns[column].name.rsplit('.').next().unwrap_or_default()
     }
 
     /// The first column with this name, ignoring tags.
-    pub fn column_called(&self, name: &str) -> Option<usize> {
-        (0..self.output.columns.len()).find(|column| self.plain_name(*column) == name)
+    pub fn find_column(&self, name: &str) -> Option<usize> {
+        (0..self.output.columns.len()).find(|column| self.untagged_name(*column) == name)
     }
 
     /// The fields by which the rule's state is divided.
@@ -301,6 +305,6 @@ impl Rule {
 
     /// The output column that holds the key field, if there is one.
     pub fn entity_column(&self, key_field: &str) -> Option<usize> {
-        self.column_called(key_field).filter(|_| self.names_entity(key_field))
+        self.find_column(key_field).filter(|_| self.names_entity(key_field))
     }
 }

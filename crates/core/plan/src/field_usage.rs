@@ -14,7 +14,7 @@ use crate::window::ExpiryPolicy;
 impl Program {
     /// For each type that the rules read: the number of the first rule that reads it, and for each
     /// slot that is read, the number of the first rule that reads that slot.
-    pub fn reads(&self) -> BTreeMap<EventType, (usize, BTreeMap<usize, usize>)> {
+    pub fn fields_read(&self) -> BTreeMap<EventType, (usize, BTreeMap<usize, usize>)> {
         let mut reads = BTreeMap::new();
         for (number, rule) in self.rules.iter().enumerate() {
             for (input_number, input) in rule.inputs.iter().enumerate() {
@@ -50,7 +50,7 @@ fn bound_fields(bindings: &[Binding]) -> impl Iterator<Item = usize> {
 impl Rule {
     /// The name of the statement that the rule was planned for. A helper rule is named
     /// `statement#n`.
-    pub fn statement(&self) -> &str {
+    pub fn statement_name(&self) -> &str {
         let owner = self.name.rsplit_once('#').filter(|_| !self.reports);
         owner.map_or(&self.name, |(owner, _)| owner)
     }
@@ -62,7 +62,7 @@ impl Rule {
         let mut slots = BTreeSet::from_iter(input.key.iter().flatten().copied());
         let mut exprs = Vec::from_iter(input.filter.iter().chain(&input.guard));
         match &self.matching {
-            _ if input_number >= self.matching.steps() => {}
+            _ if input_number >= self.matching.step_count() => {}
             MatchSpec::Stream => {
                 exprs.extend(self.measured_filter().into_iter().flat_map(|it| &it.conditions));
                 exprs.extend(windowing.filter.iter().chain(&windowing.group_by));

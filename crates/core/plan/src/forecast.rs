@@ -13,27 +13,27 @@ use crate::rule::Rule;
 #[derive(Clone, Debug, Default)]
 pub struct ForecastSpec {
     /// The rule's structure, as its model sees it.
-    pub outline: Outline,
+    pub outline: RuleOutline,
     /// For each output column, when its value is known: once one step from each of these sets has
     /// been taken. An empty set means not before the match.
-    pub needs: Vec<Vec<StepSet>>,
+    pub column_dependencies: Vec<Vec<StepSet>>,
     /// Set for a window or threshold rule, which has no steps.
     pub threshold: Option<ThresholdForecast>,
     /// Whether the rule has an `@anticipate`.
-    pub is_asked: bool,
+    pub is_requested: bool,
     /// Whether predictions may stand in for the rule's steps, to give a forecast.
     pub takes_predictions: bool,
 }
 
 /// A rule's part in the flow of predictions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum PredictionRole {
     /// The rule neither reads predictions nor gives any that are read.
     Plain,
     /// Other rules read this rule's predictions, or it takes their predictions as steps.
-    Feeder,
+    Producer,
     /// The compiler added the rule, to forward real events to the [`Cascade`].
-    Tap,
+    Forwarder,
     /// The rule reads predictions. It runs in the [`Cascade`], and has a placeholder in the
     /// program.
     Reader,
@@ -56,13 +56,13 @@ pub struct Cascade {
 
 /// All that a forecasting model needs to know about its rule.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Outline {
+pub struct RuleOutline {
     /// The rule's steps. Empty for a window or threshold rule.
     pub steps: Vec<OutlineStep>,
     /// The sets of steps that complete the rule. There are several if a pattern has an `or`.
     pub branches: Vec<StepSet>,
     /// Set for a window or threshold rule.
-    pub horizon: Option<Horizon>,
+    pub horizon: Option<ForecastHorizon>,
     /// The fixed threshold for predictions, from `@anticipate`.
     pub min_probability: Option<f64>,
     /// The precision that an adaptive threshold aims at, from `@anticipate`.
@@ -91,7 +91,7 @@ pub struct Attribute {
 
 /// How far ahead a window or threshold rule is forecast, and the shape of its condition.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Horizon {
+pub struct ForecastHorizon {
     /// How far ahead the forecast looks.
     pub within: Period,
     /// A name for each comparison that the rule's condition is made of.

@@ -61,17 +61,17 @@ pub use budget::Budget;
 pub use expr::aggregate::{
     AccumulatorKind, AccumulatorSpec, AggregateFunction, MAX_ACCUMULATORS, RemovalOrder,
 };
-pub use expr::function::{Form, Function, Signature};
+pub use expr::function::{CallForm, Function, Signature};
 
 pub use expr::lookup::{Lookup, LookupForm, StoreRef};
 pub use expr::operator::{
-    Arithmetic, Bitwise, Bounds, Comparison, TextPattern, decide, text_of, wrap,
+    Arithmetic, Bitwise, Bounds, Comparison, TextPattern, java_text, three_valued, wrap_to_type,
 };
 pub use expr::pattern_distance::{PATTERN_DISTANCE, normalised};
 pub use expr::{Expr, Op, Previous};
 pub use forecast::{
-    Attribute, Cascade, ForecastSpec, Horizon, MeasuredFilter, Outline, OutlineStep, Role,
-    ThresholdForecast,
+    Attribute, Cascade, ForecastHorizon, ForecastSpec, MeasuredFilter, OutlineStep, PredictionRole,
+    RuleOutline, ThresholdForecast,
 };
 pub use group::{RuleGroup, Site};
 pub use join::{Action, Effect, Join, MergeBranch, OuterLink, Probe, Side};
@@ -80,7 +80,7 @@ pub use pattern::{
     Atom, Binding, Distinct, ListBinding, MAX_STEPS, Node, Pattern, Step, StepSet, Steps,
 };
 pub use program::Program;
-pub use recognize::{Automaton, Capture, Position, Recognize, Skip};
+pub use recognize::{AfterMatchSkip, Automaton, Capture, Position, Recognize};
 pub use rule::{Input, Insert, MatchSpec, OutputSpec, Placement, Rule, WindowSpec};
 pub use source_text::{Clause, ConditionText, SourceText, StepText};
 pub use store::{ContextSpec, InsertTarget, Store, StoreDeps, StoreKind, Write};

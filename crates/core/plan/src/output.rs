@@ -29,7 +29,7 @@ pub struct OutputRate {
     /// The interval between outputs. `None` for `when terminated` alone.
     pub every: Option<OutputInterval>,
     /// Whether results also go out when the context partition ends.
-    pub at_end: bool,
+    pub when_terminated: bool,
 }
 
 /// Which of an interval's results go out.
@@ -68,7 +68,7 @@ impl OutputClause {
     }
 
     /// Whether the results of one change are sorted, limited or deduplicated as a batch.
-    pub fn arranges(&self) -> bool {
+    pub fn sorts_or_trims(&self) -> bool {
         self.distinct || !self.order.is_empty() || self.offset > 0 || self.limit.is_some()
     }
 }

@@ -28,7 +28,7 @@ pub struct Recognize {
     /// Whether every match is reported, rather than the preferred one.
     pub all_matches: bool,
     /// Where matching resumes after a match.
-    pub skip: Skip,
+    pub skip: AfterMatchSkip,
     /// `interval`: how long after its first row a match is reported.
     pub interval: Option<Period>,
     /// Whether a match that cannot grow is reported before the interval ends.
@@ -74,7 +74,7 @@ pub struct Capture {
 
 /// `after match skip …`: where matching resumes after a match.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Skip {
+pub enum AfterMatchSkip {
     /// After the match's last row, so that matches never overlap.
     PastLastRow,
     /// After the match's first row.

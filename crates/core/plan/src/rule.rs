@@ -8,7 +8,7 @@ use crate::alarm::Alarm;
 use crate::budget::Budget;
 use crate::expr::aggregate::{AccumulatorSpec, RemovalOrder};
 use crate::expr::{Expr, Op};
-use crate::forecast::{ForecastSpec, Role};
+use crate::forecast::{ForecastSpec, PredictionRole};
 use crate::join::Join;
 use crate::output::{OutputClause, StreamSelector};
 use crate::pattern::{Pattern, Steps};
@@ -26,7 +26,7 @@ pub struct Rule {
     /// Whether the rule's rows are reported as results. If not, they only feed other rules.
     pub reports: bool,
     /// The rule's part in the flow of predictions.
-    pub role: Role,
+    pub role: PredictionRole,
     /// How the rule's state is divided.
     pub placement: Placement,
     /// The events that the rule takes. Input `i` feeds step `i`; any further inputs only create a
@@ -74,7 +74,7 @@ pub struct Input {
     /// The event's slots that hold the key. With `None`, the event goes to every key.
     pub key: Option<Vec<usize>>,
     /// Whether the event creates the state of a key that has none yet.
-    pub opens: bool,
+    pub creates_state: bool,
 }
 
 /// How a rule turns events into rows.
@@ -187,7 +187,7 @@ impl OutputSpec {
 
 impl MatchSpec {
     /// How many of the rule's inputs feed steps.
-    pub fn steps(&self) -> usize {
+    pub fn step_count(&self) -> usize {
         match self {
             Self::Stream | Self::Recognize(_) => 1,
             Self::Join(_) => 0,
@@ -205,7 +205,7 @@ impl MatchSpec {
 impl Input {
     /// An input with no guard, whose events create state.
     pub fn new(ty: EventType, filter: Vec<Expr>, key: Option<Vec<usize>>) -> Self {
-        Self { ty, filter, guard: Vec::new(), key, opens: true }
+        Self { ty, filter, guard: Vec::new(), key, creates_state: true }
     }
 }
 
@@ -222,7 +222,7 @@ impl Rule {
         Self {
             name: name.to_owned(),
             reports: false,
-            role: Role::Plain,
+            role: PredictionRole::Plain,
             placement: Placement::Stateless,
             inputs,
             matching: MatchSpec::Stream,
@@ -237,7 +237,7 @@ impl Rule {
     }
 
     /// A rule whose rows are the events that pass a filter, unchanged.
-    pub fn relay(name: &str, ty: EventType, fields: &[Field], filter: Vec<Expr>) -> Self {
+    pub fn pass_through(name: &str, ty: EventType, fields: &[Field], filter: Vec<Expr>) -> Self {
         let output = OutputSpec::of_fields(fields);
         Self::stateless(name, vec![Input::new(ty, filter, Some(Vec::new()))], output)
     }

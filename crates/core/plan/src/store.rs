@@ -45,9 +45,9 @@ pub enum StoreKind {
 #[derive(Clone, Debug, PartialEq)]
 pub struct ContextSpec {
     /// The rows of the partitions that begin with the store, and again as soon as they end.
-    pub at_once: Vec<Vec<Value>>,
+    pub initial: Vec<Vec<Value>>,
     /// The slot of a partition's start time. The next slot has its end time, if `length_ms` is set.
-    pub times: usize,
+    pub start_slot: usize,
     /// How long each partition lasts, if that is fixed.
     pub length_ms: Option<i64>,
     /// Whether the rules that begin partitions start over when a partition ends.

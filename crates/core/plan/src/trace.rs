@@ -18,7 +18,7 @@ pub struct TracePlan {
     /// gets them.
     pub upstream: Program,
     /// The number of the first pass-through rule in `upstream`.
-    pub first_tap: usize,
+    pub first_pass_through: usize,
     /// The traced rule, which keeps every field. If it has a `where`, a second rule has that as its
     /// `having`. Each step binds one extra field, for the event's time.
     pub traced: Program,
@@ -33,7 +33,10 @@ impl Program {
         let first_tap = upstream.len();
         upstream.extend(types.into_iter().map(|ty| {
             let name = format!("tap:{}", self.schemas[ty].name);
-            Rule { reports: true, ..Rule::relay(&name, ty, &self.schemas[ty].fields, Vec::new()) }
+            Rule {
+                reports: true,
+                ..Rule::pass_through(&name, ty, &self.schemas[ty].fields, Vec::new())
+            }
         }));
 
         let mut copy = Rule { reports: false, ..rule.clone() };
@@ -41,7 +44,7 @@ impl Program {
         copy.keep_all_fields(self);
         let filter = copy.windowing.filter.is_some().then(|| copy.where_as_having());
         let traced = self.with_rules([copy].into_iter().chain(filter).collect());
-        TracePlan { upstream: self.with_rules(upstream), first_tap, traced }
+        TracePlan { upstream: self.with_rules(upstream), first_pass_through: first_tap, traced }
     }
 
     /// The rules whose events or stored rows `reader` reads.
@@ -103,7 +106,7 @@ impl Rule {
     }
 
     /// How long an event can affect the rule's results, if time alone bounds that.
-    pub fn memory(&self) -> Option<Period> {
+    pub fn max_lookback(&self) -> Option<Period> {
         let matching_ms = match &self.matching {
             MatchSpec::Stream => 0,
             MatchSpec::Pattern(pattern) if pattern.restarts => {

@@ -47,7 +47,7 @@ impl Fleet {
     ///
     /// Returns the truck. `None` if it is unknown, is in another incident, or has a tank that is
     /// too empty or too full.
-    pub fn provoke(&mut self, incident: Incident, vehicle: Option<&str>) -> Option<Text> {
+    pub fn inject_incident(&mut self, incident: Incident, vehicle: Option<&str>) -> Option<Text> {
         let is_named = |truck: &&mut Truck| vehicle.is_none_or(|it| it == truck.vehicle().as_str());
         let mut trucks = Vec::from_iter(self.trucks.iter_mut().filter(is_named));
         trucks.sort_by_key(|truck| truck.unsuitability(incident));

@@ -352,10 +352,10 @@ fn a_provoked_incident_befalls_the_truck_that_was_named_for_it() {
     for incident in [Incident::FuelTheft, Incident::RoughRoad, Incident::Overheating] {
         let (mut fleet, mut batch) = (Fleet::new(&FleetOptions::default()), Batch::default());
         (0..100).for_each(|_| _ = fleet.step(&mut batch));
-        assert_eq!(fleet.provoke(incident, Some("nobody")), None);
-        let truck = fleet.provoke(incident, None).unwrap();
+        assert_eq!(fleet.inject_incident(incident, Some("nobody")), None);
+        let truck = fleet.inject_incident(incident, None).unwrap();
         let mut labels = (0..60).flat_map(|_| fleet.step(&mut batch).to_vec());
         assert_eq!(labels.find(|label| label.vehicle == truck).unwrap().kind, incident);
-        assert_eq!(fleet.provoke(incident, Some(truck.as_str())), None, "it is busy");
+        assert_eq!(fleet.inject_incident(incident, Some(truck.as_str())), None, "it is busy");
     }
 }

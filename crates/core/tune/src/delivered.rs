@@ -17,7 +17,7 @@ use crate::timeline::{LabelledSpans, Sample, TimeIndex, Timeline};
 /// The score of the alarms that an operator would have been sent.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
-pub struct Delivered {
+pub struct DeliveredBacktest {
     /// How many alarms would have been raised.
     pub alarms: usize,
     /// How many of them were raised within a label that already had an alarm.
@@ -46,7 +46,7 @@ pub fn backtest_delivered(
     rules: &RuleSet,
     history: History<'_>,
     scoring: &Scoring,
-) -> Result<Delivered, Error> {
+) -> Result<DeliveredBacktest, Error> {
     let target = Target::choose(rules, history.labels, scoring)?;
     let timeline = Timeline::whole(rules, &target, history, scoring)?;
     let notifications = notifications(&timeline, &target, &with_clearers(rules, &target)?);
@@ -67,7 +67,7 @@ pub fn backtest_delivered(
     let times = TimeIndex::new(notifications.iter().map(|it| it.moment));
     let (found, missed): (Vec<_>, Vec<_>) =
         labels(&timeline, times).partition(|label| label.first_alarm.is_some());
-    Ok(Delivered {
+    Ok(DeliveredBacktest {
         alarms: raisings().count(),
         repeats: labelled.len() - HashSet::<_>::from_iter(&labelled).len(),
         score: Score::new(found.len(), false_raises.len(), timeline.labels.len()),
@@ -111,9 +111,9 @@ fn notifications(timeline: &Timeline<'_>, target: &Target, program: &Program) ->
             let owner = timeline.entities.source_in(&program.rules()[row.rule]);
             timeline.entities.of_row(&row, owner, timeline.samples[near as usize].entity)
         };
-        alarms.begin(record, &mut engine);
-        engine.handle(record, &mut |output| alarms.take(output, entity, listener));
-        alarms.end(listener);
+        alarms.begin_record(record, &mut engine);
+        engine.handle(record, &mut |output| alarms.handle_output(output, entity, listener));
+        alarms.end_record(listener);
         latest = sample.unwrap_or(latest);
     }
     notifications

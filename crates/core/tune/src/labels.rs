@@ -67,7 +67,7 @@ impl FromIterator<Label> for Labels {
 impl Labels {
     /// Cuts the interval of `denial`, in which the rule should not fire, out of the labels of its
     /// entity and kind.
-    pub fn deny(&mut self, denial: &Label) {
+    pub fn subtract(&mut self, denial: &Label) {
         let is_contradicted = |label: &mut Label| {
             let kinds = label.kind.as_deref().zip(denial.kind.as_deref());
             label.start <= denial.end

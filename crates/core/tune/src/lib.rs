@@ -60,7 +60,7 @@ mod tuning;
 mod verdict;
 
 pub use backtest::{Backtest, Delay, Episode, Score, backtest, backtest_while};
-pub use delivered::{Delivered, backtest_delivered};
+pub use delivered::{DeliveredBacktest, backtest_delivered};
 pub use error::Error;
 pub use labels::{History, Label, Labels};
 pub use objective::{Objective, Unit};

@@ -8,7 +8,7 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use tonic::Status;
 
 use crate::caller::{Caller, Denial};
-use crate::gate::Gate;
+use crate::gate::AccessGate;
 
 /// How often the token of a long-running call or connection is checked again.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(2);
@@ -16,13 +16,13 @@ const RECHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// Proof that a caller was admitted. [`AccessGate::guard`] adds one to the extensions of each
 /// request that it admits.
 #[derive(Clone)]
-pub struct Pass {
-    pub(crate) gate: Gate,
+pub struct Admission {
+    pub(crate) gate: AccessGate,
     pub(crate) token: Arc<str>,
     pub(crate) caller: Caller,
 }
 
-impl Pass {
+impl Admission {
     /// The admission of a gRPC call. Fails if the route was left unguarded.
     pub fn of<T>(request: &tonic::Request<T>) -> Result<Self, Status> {
         let unguarded = || Status::internal("the call has not been admitted");
@@ -30,7 +30,7 @@ impl Pass {
     }
 
     /// Returns once the token has expired, been removed or been given other rights.
-    pub async fn lapse(&self) -> Denial {
+    pub async fn revoked(&self) -> Denial {
         if !self.gate.authenticates() {
             return std::future::pending().await;
         }
@@ -39,18 +39,18 @@ impl Pass {
             match self.gate.identify(&self.token).await {
                 Ok(caller) if caller == self.caller => {}
                 // A retryable denial, so that the client reconnects with its new rights.
-                Ok(_) => return Denial::Undecided("the token's rights have changed"),
+                Ok(_) => return Denial::Unavailable("the token's rights have changed"),
                 Err(denial) => return denial,
             }
         }
     }
 
     /// Ends a stream of responses with the denial once the admission is [revoked](Self::revoked).
-    pub fn limit<T: Send + 'static>(
+    pub fn until_revoked<T: Send + 'static>(
         self,
         responses: BoxStream<'static, Result<T, Status>>,
     ) -> BoxStream<'static, Result<T, Status>> {
-        let responses = responses.take_until(Box::pin(async move { self.lapse().await }));
+        let responses = responses.take_until(Box::pin(async move { self.revoked().await }));
         let next = |mut responses: stream::TakeUntil<_, _>| async move {
             let response = responses.next().await;
             let denial = || responses.take_result().map(|denial: Denial| Err(denial.into()));
@@ -60,7 +60,7 @@ impl Pass {
     }
 }
 
-impl Deref for Pass {
+impl Deref for Admission {
     type Target = Caller;
 
     fn deref(&self) -> &Caller {

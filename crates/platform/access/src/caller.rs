@@ -94,7 +94,10 @@ impl Caller {
     }
 
     /// Fails unless the caller may send the readings of every one of these entities.
-    pub fn speak_for<'a>(&self, mut entities: impl Iterator<Item = &'a str>) -> Result<(), Denial> {
+    pub fn authorize_entities<'a>(
+        &self,
+        mut entities: impl Iterator<Item = &'a str>,
+    ) -> Result<(), Denial> {
         let Some(Entities { names, prefixes }) = self.entities.as_deref() else { return Ok(()) };
         let is_foreign = |entity: &&str| {
             names.binary_search_by_key(entity, String::as_str).is_err()
@@ -119,18 +122,18 @@ impl Caller {
 pub enum Denial {
     /// The token is missing, unknown or invalid.
     #[error("{0}")]
-    Unknown(&'static str),
+    Unauthenticated(&'static str),
     /// The caller is authenticated, but lacks the right.
     #[error("{0}")]
     Forbidden(String),
     /// Access cannot be decided at present. A retry may succeed.
     #[error("{0}")]
-    Undecided(&'static str),
+    Unavailable(&'static str),
 }
 
 impl Denial {
     /// The error response in the request's protocol, which is gRPC or plain HTTP.
-    pub async fn answering(self, request: Request) -> Response {
+    pub async fn respond_to(self, request: Request) -> Response {
         let content_type = request.headers().get(header::CONTENT_TYPE).map(|it| it.as_bytes());
         let is_grpc = content_type.is_some_and(|it| it.starts_with(b"application/grpc"));
         // An HTTP/1 client that is still sending would miss the answer, and try again.
@@ -145,9 +148,9 @@ impl Denial {
 impl From<Denial> for tonic::Status {
     fn from(denial: Denial) -> Self {
         match denial {
-            Denial::Unknown(reason) => Self::unauthenticated(reason),
+            Denial::Unauthenticated(reason) => Self::unauthenticated(reason),
             Denial::Forbidden(reason) => Self::permission_denied(reason),
-            Denial::Undecided(reason) => Self::unavailable(reason),
+            Denial::Unavailable(reason) => Self::unavailable(reason),
         }
     }
 }
@@ -155,11 +158,11 @@ impl From<Denial> for tonic::Status {
 impl IntoResponse for Denial {
     fn into_response(self) -> Response {
         let (status, challenge) = match self {
-            Self::Unknown(_) => {
+            Self::Unauthenticated(_) => {
                 (StatusCode::UNAUTHORIZED, Some([(header::WWW_AUTHENTICATE, "Bearer")]))
             }
             Self::Forbidden(_) => (StatusCode::FORBIDDEN, None),
-            Self::Undecided(_) => (StatusCode::SERVICE_UNAVAILABLE, None),
+            Self::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, None),
         };
         (status, challenge, Json(json!({ "error": self.to_string() }))).into_response()
     }
@@ -191,7 +194,7 @@ mod tests {
     fn an_entity_is_named_whole_or_by_its_start() {
         let entities = Entities::from_iter(["T2", "north-*", "T1"].map(String::from));
         let caller = Caller { entities: Some(Arc::new(entities)), ..Caller::ANYONE };
-        let may = |entity| caller.speak_for(["T1", entity].into_iter()).is_ok();
+        let may = |entity| caller.authorize_entities(["T1", entity].into_iter()).is_ok();
         assert_eq!(["T2", "north-", "north-7"].map(may), [true; 3]);
         assert_eq!(["T10", "t2", "north", "", "*"].map(may), [false; 5]);
     }

@@ -4,7 +4,7 @@
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use portent_runtime::health::{Condition, Health, Indicator};
+use portent_runtime::health::{Health, HealthCondition, Indicator};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -52,7 +52,7 @@ impl ConnectionLimit {
             name: name.to_owned(),
             connections: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
             own_files: Arc::new(Semaphore::new((*OPEN_FILE_LIMIT / PARTS).max(1))),
-            exhausted: health.indicator(Condition::ConnectionsExhausted, name),
+            exhausted: health.indicator(HealthCondition::ConnectionsExhausted, name),
         }
     }
 

@@ -13,14 +13,14 @@ use opentelemetry::metrics::Counter;
 use portent_runtime::health::Health;
 use tokio_rustls::TlsAcceptor;
 
-use crate::admission::Pass;
+use crate::admission::Admission;
 use crate::caller::{Caller, Denial, Role};
 use crate::connection_limit::ConnectionLimit;
 use crate::listener::Listener;
 use crate::oidc::SignIn;
 use crate::policy::Policy;
 use crate::reload::{Reloaded, watch_files};
-use crate::tls::Identity;
+use crate::tls::TlsIdentity;
 
 static DENIALS: LazyLock<Counter<u64>> = LazyLock::new(|| {
     portent_runtime::telemetry::counter("portent.denials", "Callers that were turned away")
@@ -69,14 +69,14 @@ pub fn bearer_token(credentials: &str) -> Option<&str> {
 
 /// Opens listeners, and admits callers. The default has neither TLS nor authentication.
 #[derive(Clone, Default)]
-pub struct Gate {
+pub struct AccessGate {
     tls: Option<TlsAcceptor>,
     policy: Option<Reloaded<Policy>>,
     allows_unauthenticated: bool,
     health: Health,
 }
 
-impl Gate {
+impl AccessGate {
     /// Reads the certificate and the access file, and reloads them when they change. Later faults
     /// are reported to `health`.
     pub fn open(args: &Args, health: &Health) -> anyhow::Result<Self> {
@@ -85,7 +85,7 @@ impl Gate {
         Ok(Self {
             tls: tls_cert
                 .zip(tls_key)
-                .map(|(chain, key)| Identity::follow(&chain, &key, health)?.acceptor())
+                .map(|(chain, key)| TlsIdentity::watch(&chain, &key, health)?.acceptor())
                 .transpose()?,
             policy: access
                 .map(|file| watch_files([file], Policy::parse, health, |_| ()))
@@ -135,7 +135,7 @@ impl Gate {
             async move {
                 match gate.admit(&token, needed).await {
                     Ok(admission) => _ = request.extensions_mut().insert(admission),
-                    Err(denial) => return denial.answering(request).await,
+                    Err(denial) => return denial.respond_to(request).await,
                 }
                 next.run(request).await
             }
@@ -143,19 +143,19 @@ impl Gate {
     }
 
     /// Admits the holder of a token, if their role includes `needed`.
-    pub async fn admit(&self, token: &str, needed: Role) -> Result<Pass, Denial> {
+    pub async fn admit(&self, token: &str, needed: Role) -> Result<Admission, Denial> {
         let admitted = self.identify(token).await.and_then(|caller| caller.require_role(needed));
         let caller = admitted.inspect_err(|denial| {
             DENIALS.add(1, &[]);
             tracing::debug!("turned a caller away: {denial}");
         })?;
-        Ok(Pass { gate: self.clone(), token: token.into(), caller })
+        Ok(Admission { gate: self.clone(), token: token.into(), caller })
     }
 
     pub(crate) async fn identify(&self, token: &str) -> Result<Caller, Denial> {
         match self.policy() {
             None => Ok(Caller::ANYONE),
-            Some(_) if token.is_empty() => Err(Denial::Unknown("a bearer token is needed")),
+            Some(_) if token.is_empty() => Err(Denial::Unauthenticated("a bearer token is needed")),
             Some(policy) => policy.identify(token).await,
         }
     }

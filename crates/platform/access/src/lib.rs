@@ -13,10 +13,10 @@ mod policy;
 mod reload;
 mod tls;
 
-pub use admission::Pass;
+pub use admission::Admission;
 pub use caller::{Caller, Denial, Role};
-pub use gate::{Args, Gate, bearer_token};
+pub use gate::{AccessGate, Args, bearer_token};
 pub use listener::{Connection, Listener};
 pub use oidc::SignIn;
 pub use policy::add_token;
-pub use tls::{Identity, Lifetime, client_config};
+pub use tls::{TlsIdentity, Validity, client_config};

@@ -29,7 +29,7 @@ const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_DOCUMENT_BYTES: usize = 1 << 20;
 const MAX_NAME_BYTES: usize = 256;
 
-const NOT_VALID: Denial = Denial::Unknown("the token is not valid");
+const NOT_VALID: Denial = Denial::Unauthenticated("the token is not valid");
 
 #[derive(Deserialize, PartialEq)]
 #[serde(deny_unknown_fields)]
@@ -195,10 +195,12 @@ impl Provider {
                     return self.caller(&token.claims);
                 }
                 Err(ErrorKind::ExpiredSignature) => {
-                    return Err(Denial::Unknown("the token has expired"));
+                    return Err(Denial::Unauthenticated("the token has expired"));
                 }
                 Ok(_) | Err(ErrorKind::InvalidIssuer) => {
-                    return Err(Denial::Unknown("the token has another issuer or audience"));
+                    return Err(Denial::Unauthenticated(
+                        "the token has another issuer or audience",
+                    ));
                 }
                 Err(_) => {}
             }
@@ -250,7 +252,7 @@ impl Provider {
             }
             *last_fetch = Some(Instant::now());
         }
-        cached().ok_or(Denial::Undecided("the OIDC provider's keys cannot be fetched"))
+        cached().ok_or(Denial::Unavailable("the OIDC provider's keys cannot be fetched"))
     }
 
     async fn fetch(&self) -> anyhow::Result<ProviderMetadata> {

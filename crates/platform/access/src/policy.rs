@@ -67,7 +67,7 @@ impl Policy {
         match (self.tokens.get(&sha256(token)), &self.provider) {
             (Some(caller), _) => Ok(caller.clone()),
             (None, Some(provider)) if token.contains('.') => provider.identify(token).await,
-            (None, _) => Err(Denial::Unknown("the token is not known")),
+            (None, _) => Err(Denial::Unauthenticated("the token is not known")),
         }
     }
 }

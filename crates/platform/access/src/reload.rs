@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use portent_runtime::health::{Condition, Health};
+use portent_runtime::health::{Health, HealthCondition};
 use tokio::sync::watch;
 
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -23,7 +23,8 @@ pub(crate) fn watch_files<T: Send + Sync + 'static, const N: usize>(
     health: &Health,
     inspect: impl Fn(&T) + Send + 'static,
 ) -> anyhow::Result<Reloaded<T>> {
-    let unusable = health.indicator(Condition::AccessFileUnusable, paths[0].display().to_string());
+    let unusable =
+        health.indicator(HealthCondition::AccessFileUnusable, paths[0].display().to_string());
     let files = paths.each_ref().map(|path| path.display().to_string()).join(" and ");
     let read = move || {
         let texts = paths.iter().map(|path| {

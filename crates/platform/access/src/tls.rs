@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, ensure};
-use portent_runtime::health::{Condition, Health};
+use portent_runtime::health::{Health, HealthCondition};
 use portent_runtime::prepare_tls;
 use rustls::client::ResolvesClientCert;
 use rustls::pki_types::pem::PemObject;
@@ -26,12 +26,12 @@ const NOTICE_DIVISOR: u32 = 5;
 
 /// The period in which a certificate is valid.
 #[derive(Clone, Copy, Debug)]
-pub struct Lifetime {
+pub struct Validity {
     start: SystemTime,
     end: SystemTime,
 }
 
-impl Lifetime {
+impl Validity {
     /// The validity of the certificate in the chain that expires first.
     pub fn of(chain: &[CertificateDer<'_>]) -> Option<Self> {
         let lifetimes = chain.iter().filter_map(|der| {
@@ -55,15 +55,15 @@ impl Lifetime {
 
 /// A certificate chain and its private key, reloaded when their files change.
 #[derive(Clone)]
-pub struct Identity(Reloaded<Arc<CertifiedKey>>);
+pub struct TlsIdentity(Reloaded<Arc<CertifiedKey>>);
 
-impl Identity {
+impl TlsIdentity {
     /// Reads and watches the files, and reports a fault or a near expiry to `health`.
-    pub fn follow(chain: &Path, key: &Path, health: &Health) -> anyhow::Result<Self> {
+    pub fn watch(chain: &Path, key: &Path, health: &Health) -> anyhow::Result<Self> {
         let file = chain.display().to_string();
-        let expiring = health.indicator(Condition::CertificateExpiring, &file);
+        let expiring = health.indicator(HealthCondition::CertificateExpiring, &file);
         let inspect = move |key: &Arc<CertifiedKey>| {
-            let warning = Lifetime::of(&key.cert).and_then(|it| it.warning(SystemTime::now()));
+            let warning = Validity::of(&key.cert).and_then(|it| it.warning(SystemTime::now()));
             expiring.set(warning.map(|it| format!("has a certificate that {it}; renew {file}")));
         };
         watch_files([chain.into(), key.into()], certified_key, health, inspect).map(Self)
@@ -94,13 +94,13 @@ fn certified_key([chain, key]: [&str; 2]) -> anyhow::Result<Arc<CertifiedKey>> {
     key.map(Arc::new).context("the key does not fit the certificate")
 }
 
-impl ResolvesServerCert for Identity {
+impl ResolvesServerCert for TlsIdentity {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         Some(self.latest())
     }
 }
 
-impl ResolvesClientCert for Identity {
+impl ResolvesClientCert for TlsIdentity {
     fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
         Some(self.latest())
     }
@@ -110,7 +110,7 @@ impl ResolvesClientCert for Identity {
     }
 }
 
-impl fmt::Debug for Identity {
+impl fmt::Debug for TlsIdentity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Identity").finish_non_exhaustive()
     }
@@ -119,7 +119,7 @@ impl fmt::Debug for Identity {
 /// The TLS settings of a client that trusts the authorities in the file `ca`, or else the system's.
 pub fn client_config(
     ca: Option<&Path>,
-    identity: Option<Identity>,
+    identity: Option<TlsIdentity>,
 ) -> anyhow::Result<ClientConfig> {
     let mut roots = RootCertStore::empty();
     if let Some(file) = ca {
@@ -147,7 +147,7 @@ mod tests {
     #[test]
     fn the_notice_is_two_weeks_or_a_fifth_of_a_short_life() {
         let day = |number: u64| SystemTime::UNIX_EPOCH + Duration::from_secs(number * 24 * 3_600);
-        let warning = |end, now| Lifetime { start: day(0), end: day(end) }.warning(day(now));
+        let warning = |end, now| Validity { start: day(0), end: day(end) }.warning(day(now));
         assert_eq!([warning(365, 350), warning(10, 7)], [None, None]);
         assert_eq!(warning(365, 352).unwrap(), "expires at 1971-01-01T00:00:00Z");
         assert_eq!(warning(10, 9).unwrap(), "expires at 1970-01-11T00:00:00Z");

@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use crate::bus::{Bus, remove_all};
 use crate::error::BusError;
 use crate::message::{Headers, MAX_PAYLOAD_BYTES};
-use crate::retry::persist;
+use crate::retry::retry_while_unavailable;
 
 /// The name of the stream that holds blobs. The caller creates the stream.
 pub const STREAM: &str = "blobs";
@@ -17,7 +17,7 @@ pub const STREAM: &str = "blobs";
 const LABEL: &str = "label";
 
 /// A blob that has been stored.
-pub struct Stored {
+pub struct StoredBlob {
     /// The name to pass to [`get`].
     pub name: String,
     group: String,
@@ -29,13 +29,13 @@ fn name_of(group: &str, content: &[u8]) -> String {
 }
 
 /// Stores content under a group, which is one subject token. The same content is stored once.
-pub async fn put(bus: &dyn Bus, group: &str, content: &Bytes) -> Result<Stored, BusError> {
+pub async fn put(bus: &dyn Bus, group: &str, content: &Bytes) -> Result<StoredBlob, BusError> {
     let name = name_of(group, content);
     let headers = Headers::new();
     let mut first_sequence = u64::MAX;
     for (index, chunk) in content.chunks(MAX_PAYLOAD_BYTES).enumerate() {
         let subject = format!("{STREAM}.{name}.{index}");
-        let sequence = persist(|| async {
+        let sequence = retry_while_unavailable(|| async {
             match bus.append(&subject, 0, &headers, content.slice_ref(chunk)).await {
                 Err(BusError::Conflict) => bus.last(&subject).await?.map_or_else(
                     || Err(BusError::Unavailable(format!("{subject} is being written"))),
@@ -46,7 +46,7 @@ pub async fn put(bus: &dyn Bus, group: &str, content: &Bytes) -> Result<Stored, 
         });
         first_sequence = first_sequence.min(sequence.await?);
     }
-    Ok(Stored { name, group: group.to_owned(), first_sequence })
+    Ok(StoredBlob { name, group: group.to_owned(), first_sequence })
 }
 
 /// The content of a blob, checked against its digest.
@@ -67,7 +67,9 @@ pub async fn find(bus: &dyn Bus, name: &str) -> Result<Option<Bytes>, BusError> 
     let mut content = Vec::new();
     for index in 0..count.parse().unwrap_or(0_u32) {
         let subject = format!("{STREAM}.{name}.{index}");
-        let Some(chunk) = persist(|| bus.last(&subject)).await? else { return Ok(None) };
+        let Some(chunk) = retry_while_unavailable(|| bus.last(&subject)).await? else {
+            return Ok(None);
+        };
         content.extend(chunk.payload);
     }
     Ok((name_of(group, &content) == name).then(|| content.into()))
@@ -77,12 +79,12 @@ pub async fn find(bus: &dyn Bus, name: &str) -> Result<Option<Bytes>, BusError> 
 /// all.
 pub async fn remove_newer(bus: &dyn Bus, group: &str, kept: Option<&str>) -> Result<(), BusError> {
     let filter = format!("{STREAM}.{group}.*.*.*");
-    while let Some(last) = persist(|| bus.last(&filter)).await?
+    while let Some(last) = retry_while_unavailable(|| bus.last(&filter)).await?
         && let Some((blob, _)) = last.subject.rsplit_once('.')
         && kept.is_none_or(|kept| blob != format!("{STREAM}.{kept}"))
     {
         let chunks = format!("{blob}.*");
-        persist(|| bus.trim(&chunks, last.sequence + 1)).await?;
+        retry_while_unavailable(|| bus.trim(&chunks, last.sequence + 1)).await?;
     }
     Ok(())
 }
@@ -90,7 +92,7 @@ pub async fn remove_newer(bus: &dyn Bus, group: &str, kept: Option<&str>) -> Res
 /// The most recent [label](StoredBlob::label) in a group.
 pub async fn last_label(bus: &dyn Bus, group: &str) -> Result<Option<Bytes>, BusError> {
     let filter = format!("{STREAM}.{group}.*.*.{LABEL}");
-    Ok(persist(|| bus.last(&filter)).await?.map(|label| label.payload))
+    Ok(retry_while_unavailable(|| bus.last(&filter)).await?.map(|label| label.payload))
 }
 
 /// The group that a blob was stored under.
@@ -100,10 +102,10 @@ pub fn group_of(name: &str) -> &str {
 
 /// Whether a blob's last chunk exists. A power loss cuts off the end of a stream, so that chunk is
 /// the first to go.
-pub async fn has_end(bus: &dyn Bus, name: &str) -> Result<bool, BusError> {
+pub async fn has_last_chunk(bus: &dyn Bus, name: &str) -> Result<bool, BusError> {
     let count = name.rsplit('.').next().and_then(|count| count.parse::<u32>().ok());
     let subject = format!("{STREAM}.{name}.{}", count.unwrap_or(0).saturating_sub(1));
-    Ok(persist(|| bus.last(&subject)).await?.is_some())
+    Ok(retry_while_unavailable(|| bus.last(&subject)).await?.is_some())
 }
 
 /// Removes one blob. The name must be one that [`find`] has accepted, as it goes into a filter.
@@ -116,7 +118,7 @@ pub async fn remove_group(bus: &dyn Bus, name: &str) -> Result<(), BusError> {
     remove_all(bus, &format!("{STREAM}.{}.>", group_of(name))).await
 }
 
-impl Stored {
+impl StoredBlob {
     /// Attaches metadata to the blob. The label follows the content in the same stream, so a power
     /// loss never leaves a label without its content.
     pub async fn label(&self, bus: &dyn Bus, label: Bytes) -> Result<(), BusError> {
@@ -129,15 +131,15 @@ impl Stored {
                 stored => Ok((after, stored?)),
             }
         };
-        match persist(append).await? {
+        match retry_while_unavailable(append).await? {
             (0, _) => Ok(()),
-            (_, sequence) => persist(|| bus.trim(&subject, sequence)).await,
+            (_, sequence) => retry_while_unavailable(|| bus.trim(&subject, sequence)).await,
         }
     }
 
     /// Removes the blobs of the same group that were stored before this one.
     pub async fn remove_older(&self, bus: &dyn Bus) -> Result<(), BusError> {
         let filter = format!("{STREAM}.{}.>", self.group);
-        persist(|| bus.trim(&filter, self.first_sequence)).await
+        retry_while_unavailable(|| bus.trim(&filter, self.first_sequence)).await
     }
 }

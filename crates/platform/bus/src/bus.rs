@@ -6,7 +6,7 @@ use futures_util::stream::BoxStream;
 
 use crate::error::BusError;
 use crate::message::{Bookmark, Headers, Message, StreamSpec, Usage};
-use crate::retry::persist;
+use crate::retry::retry_while_unavailable;
 
 /// Durable, ordered logs. In a filter, `*` stands for one token and a final `>` for the rest.
 #[async_trait]
@@ -46,7 +46,7 @@ pub trait Bus: Send + Sync {
 
     /// Whether a stream still has the very message of a bookmark. For a bookmark without a time,
     /// whether the stream has reached its sequence.
-    async fn holds(&self, stream: &str, bookmark: Bookmark) -> Result<bool, BusError> {
+    async fn has_bookmark(&self, stream: &str, bookmark: Bookmark) -> Result<bool, BusError> {
         Ok(match bookmark {
             Bookmark { sequence: 0, .. } => true,
             Bookmark { sequence, stored_ms: None } => {
@@ -81,6 +81,6 @@ pub struct Stall {
 /// Removes every stored message that matches a filter. Retries while the bus is unavailable.
 pub async fn remove_all(bus: &dyn Bus, filter: &str) -> Result<(), BusError> {
     // A server that restarts may carry out a trim again, so it must not cover later messages.
-    let Some(last) = persist(|| bus.last(filter)).await? else { return Ok(()) };
-    persist(|| bus.trim(filter, last.sequence + 1)).await
+    let Some(last) = retry_while_unavailable(|| bus.last(filter)).await? else { return Ok(()) };
+    retry_while_unavailable(|| bus.trim(filter, last.sequence + 1)).await
 }

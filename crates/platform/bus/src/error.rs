@@ -15,7 +15,7 @@ pub enum BusError {
     Unavailable(String),
     /// A bookmark's message has been removed from the named stream, or the stream has lost its end.
     #[error("the stream `{0}` no longer has the place that it was being read from")]
-    PlaceLost(String),
+    BookmarkLost(String),
     /// A permanent error: trying again will not help.
     #[error("{0}")]
     Refused(String),

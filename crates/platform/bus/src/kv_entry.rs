@@ -7,17 +7,17 @@ use bytes::Bytes;
 use crate::bus::Bus;
 use crate::error::BusError;
 use crate::message::Headers;
-use crate::retry::{Backoff, persist};
+use crate::retry::{Backoff, retry_while_unavailable};
 
 /// A value stored as the last message on one subject. The methods retry while the bus is
 /// unavailable.
-pub struct Record {
+pub struct KvEntry {
     bus: Arc<dyn Bus>,
     subject: String,
     revision: u64,
 }
 
-impl Record {
+impl KvEntry {
     /// A handle for the value on `subject`. A write before any read expects the subject to be
     /// empty.
     pub fn new(bus: Arc<dyn Bus>, subject: String) -> Self {
@@ -26,7 +26,7 @@ impl Record {
 
     /// The present value, which the next write expects to replace.
     pub async fn read(&mut self) -> Result<Option<Bytes>, BusError> {
-        let message = persist(|| self.bus.last(&self.subject)).await?;
+        let message = retry_while_unavailable(|| self.bus.last(&self.subject)).await?;
         self.revision = message.as_ref().map_or(0, |message| message.sequence);
         Ok(message.map(|message| message.payload))
     }
@@ -44,7 +44,7 @@ impl Record {
                 // An earlier try may have been stored without an answer, so read the value back to
                 // find out.
                 Err(error @ (BusError::Conflict | BusError::Unavailable(_))) => {
-                    match persist(|| self.bus.last(&self.subject)).await? {
+                    match retry_while_unavailable(|| self.bus.last(&self.subject)).await? {
                         last if last.as_ref().map_or(0, |last| last.sequence) == self.revision => {
                             backoff.pause(&error).await
                         }

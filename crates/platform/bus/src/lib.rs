@@ -16,9 +16,9 @@ pub use async_nats::ServerAddr;
 pub use bus::{Bus, Stall, remove_all};
 pub use error::BusError;
 pub use jetstream::{Domain, Grant, JetStream, Login, Permissions, Prefix, Quota};
-pub use kv_entry::Record;
+pub use kv_entry::KvEntry;
 pub use memory::{Memory, Snapshot};
 pub use message::{
     Bookmark, Headers, MAX_PAYLOAD_BYTES, Message, Retention, StreamSpec, Usage, now_ms, stream_of,
 };
-pub use retry::{Backoff, persist};
+pub use retry::{Backoff, retry_while_unavailable};

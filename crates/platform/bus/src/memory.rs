@@ -199,7 +199,7 @@ impl Bus for Memory {
                     Some(found).filter(|_| !is_opening || log.holds(after))
                 };
                 let Some(found) = found else {
-                    yield Err(BusError::PlaceLost(stream_of(&filter).to_owned()));
+                    yield Err(BusError::BookmarkLost(stream_of(&filter).to_owned()));
                     return;
                 };
                 after = found.last().map_or(after, Message::bookmark);

@@ -42,7 +42,7 @@ impl Backoff {
 }
 
 /// Repeats an operation for as long as the bus is unavailable.
-pub async fn persist<T, F: Future<Output = Result<T, BusError>>>(
+pub async fn retry_while_unavailable<T, F: Future<Output = Result<T, BusError>>>(
     mut operation: impl FnMut() -> F,
 ) -> Result<T, BusError> {
     let mut backoff = Backoff::default();

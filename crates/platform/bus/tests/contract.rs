@@ -11,10 +11,10 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 use futures_util::{StreamExt, TryStreamExt};
 use portent_bus::{
-    Bookmark, Bus, BusError, Headers, JetStream, MAX_PAYLOAD_BYTES, Memory, Record, Retention,
-    StreamSpec, blob, persist,
+    Bookmark, Bus, BusError, Headers, JetStream, KvEntry, MAX_PAYLOAD_BYTES, Memory, Retention,
+    StreamSpec, blob, retry_while_unavailable,
 };
-use portent_testing::{Nats, PATIENCE};
+use portent_testing::{Nats, WAIT_TIMEOUT};
 use tokio::time::timeout;
 
 async fn connect(nats: &Nats, prefix: &str) -> Arc<dyn Bus> {
@@ -22,7 +22,9 @@ async fn connect(nats: &Nats, prefix: &str) -> Arc<dyn Bus> {
 }
 
 async fn create(bus: &dyn Bus, name: &'static str, max_bytes: u64, retention: Retention) {
-    persist(|| bus.create(StreamSpec { name, max_bytes, retention })).await.unwrap();
+    retry_while_unavailable(|| bus.create(StreamSpec { name, max_bytes, retention }))
+        .await
+        .unwrap();
 }
 
 async fn append(bus: &dyn Bus, subject: &str, after: u64, text: &str) -> Result<u64, BusError> {
@@ -134,7 +136,7 @@ async fn a_bookmark_holds_only_for_its_very_message(bus: Arc<dyn Bus>) {
     append(&*bus, "log.a", 1, "2").await.unwrap();
     let first = bus.get("log", 1).await.unwrap().unwrap().bookmark();
     let next = async |after| Ok(bus.read("log.>", after).next().await.unwrap()?.payload);
-    let lost = Err(BusError::PlaceLost("log".to_owned()));
+    let lost = Err(BusError::BookmarkLost("log".to_owned()));
     assert_eq!(next(first).await, Ok("2".into()));
     assert_eq!(next(Bookmark { stored_ms: Some(1), ..first }).await, lost);
     assert_eq!(next(at(10)).await, lost);
@@ -144,7 +146,7 @@ async fn a_bookmark_holds_only_for_its_very_message(bus: Arc<dyn Bus>) {
 
 async fn a_kv_entry_has_one_winner(bus: Arc<dyn Bus>) {
     create(&*bus, "state", 1 << 20, Retention::Latest).await;
-    let [mut first, mut second] = [(); 2].map(|()| Record::new(bus.clone(), "state.a".to_owned()));
+    let [mut first, mut second] = [(); 2].map(|()| KvEntry::new(bus.clone(), "state.a".to_owned()));
     assert_eq!(first.read().await, Ok(None));
     first.write("1".into()).await.unwrap();
     assert_eq!(second.write("2".into()).await, Err(BusError::Conflict));
@@ -190,8 +192,8 @@ async fn a_reader_keeps_its_position_through_a_restart() {
     assert!(timeout(Duration::from_millis(200), reader.next()).await.is_err());
 
     nats.kill(0);
-    nats.revive(0);
-    let mut entry = Record::new(bus.clone(), "log.b".to_owned());
+    nats.restart(0);
+    let mut entry = KvEntry::new(bus.clone(), "log.b".to_owned());
     entry.write("after".into()).await.unwrap();
     assert_eq!(reader.next().await.unwrap().unwrap().payload, "after");
 }
@@ -233,7 +235,7 @@ async fn a_message_that_is_lost_on_its_way_comes_again_without_another() {
     assert!(timeout(Duration::from_millis(200), reader.next()).await.is_err());
     append(&*bus, "log.a", 0, "the last").await.unwrap();
     assert_eq!(
-        timeout(PATIENCE, reader.next()).await.unwrap().unwrap().unwrap().payload,
+        timeout(WAIT_TIMEOUT, reader.next()).await.unwrap().unwrap().unwrap().payload,
         "the last"
     );
 }
@@ -253,7 +255,7 @@ async fn readers_with_backlogs_stay_within_what_a_connection_may_have_pending() 
     });
     let slow = &connect_by(&slow).await;
     let readers = (0..32).map(async |it| read(slow, &format!("log.{it}.*"), 0, 3).await);
-    timeout(PATIENCE, join_all(readers)).await.unwrap();
+    timeout(WAIT_TIMEOUT, join_all(readers)).await.unwrap();
     assert!(passed.load(Ordering::Relaxed) < 97 * text.len());
     assert_eq!(slow.client().statistics().connects.load(Ordering::Relaxed), 1);
 }
@@ -265,5 +267,5 @@ async fn a_foreign_message_that_is_larger_than_a_pull_is_read() {
     create(&bus, "log", 1 << 30, Retention::UntilTrimmed).await;
     bus.client().request("test.log.a", vec![0; 3 << 19].into()).await.unwrap();
     append(&bus, "log.b", 0, "next").await.unwrap();
-    assert_eq!(timeout(PATIENCE, read(&bus, "log.>", 0, 2)).await.unwrap()[1], "next");
+    assert_eq!(timeout(WAIT_TIMEOUT, read(&bus, "log.>", 0, 2)).await.unwrap()[1], "next");
 }

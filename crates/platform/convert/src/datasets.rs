@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use portent_event::{Batch, Readings, Timestamp};
-use portent_formats::{Awaited, Binder};
+use portent_formats::{Binder, RequiredInputs};
 use portent_plan::Program;
 use portent_proto::tuning::v1::{Dataset, Label};
 use portent_proto::{DatasetEvents, MalformedTable};
@@ -26,12 +26,13 @@ pub fn bind_dataset(
             Ok(None) | Err(_) => batch.push_tick(reading.time),
         }
     }
-    let mut awaited =
-        Awaited::new(rules.schemas(), rules.reads(), |rule| rules.rules()[rule].statement());
-    awaited.see(&batch);
+    let mut awaited = RequiredInputs::new(rules.schemas(), rules.fields_read(), |rule| {
+        rules.rules()[rule].statement_name()
+    });
+    awaited.observe(&batch);
     let mut warnings = Vec::from_iter(binder.take_warnings().into_iter().map(|it| it.cause));
-    warnings.extend(awaited.absences(binder.census()));
-    warnings.extend(binder.census().describe_bad_values());
+    warnings.extend(awaited.describe_missing(binder.stats()));
+    warnings.extend(binder.stats().describe_bad_values());
     Ok((batch, warnings))
 }
 
@@ -45,7 +46,7 @@ pub fn ground_truth(dataset: &Dataset, scoring: &Scoring) -> Labels {
         applicable.filter(move |label| label.is_false == is_false).map(tuner_label)
     };
     let mut truth = Labels::from_iter(labels(false));
-    labels(true).for_each(|denial| truth.deny(&denial));
+    labels(true).for_each(|denial| truth.subtract(&denial));
     truth
 }
 

@@ -7,7 +7,7 @@ use crate::alarm::v1::{Alarm, AlarmState, Change, Warning, WarningState};
 impl Alarm {
     /// The id that all updates of this alarm share. The updates of an early warning each have their
     /// own `id`, and share the warning's.
-    pub fn thread(&self) -> &str {
+    pub fn thread_id(&self) -> &str {
         self.warning.as_ref().map_or(&self.id, |warning| &warning.id)
     }
 
@@ -61,7 +61,7 @@ impl Alarm {
     }
 
     /// The JSON keys that describe the alarm's life cycle, for webhooks and `portent alarms`.
-    pub fn life_json(&self) -> Map<String, Json> {
+    pub fn life_cycle_json(&self) -> Map<String, Json> {
         let text = |text: &str| json!(Some(text).filter(|text| !text.is_empty()));
         let mut keys = vec![
             ("key", text(&self.key)),

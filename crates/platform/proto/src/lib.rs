@@ -20,7 +20,7 @@ pub use codec::{Undecodable, decode_untrusted};
 pub use datasets::DatasetEvents;
 pub use shadow::{SHADOW_SUFFIX, is_shadow};
 pub use table::{MalformedTable, Table, TableWriter};
-pub use transitions::{AlarmDetail, shard_of};
+pub use transitions::{AlarmDetail, shard_of_detail};
 pub use value::{fields, from_wire, text_of, to_wire};
 
 /// Every file of `proto/`, as an encoded `FileDescriptorSet`.
@@ -31,7 +31,7 @@ pub const DEFAULT_GRACE_MS: i64 = 5_000;
 
 /// A `Census` message counts a type's readings up to this number, which is enough to conclude that
 /// a field never arrives.
-pub const ENOUGH_READINGS: u32 = 1_000;
+pub const CENSUS_MAX_READINGS: u32 = 1_000;
 
 /// The upper bounds of the histogram buckets of `Timeliness.events_by_delay`. A last bucket counts
 /// all longer delays.

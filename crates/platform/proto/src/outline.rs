@@ -1,13 +1,13 @@
 //! Converts between the outline of a forecast rule and the message that describes it.
 
 use portent_event::Period;
-use portent_plan::{self as plan, Outline, OutlineStep};
+use portent_plan::{self as plan, OutlineStep, RuleOutline};
 
 use crate::progress::v1::{AnticipatedRule, Attribute, Horizon};
 
 impl AnticipatedRule {
     /// A description with only the fields that an outline determines.
-    pub fn of(outline: &Outline) -> Self {
+    pub fn of(outline: &RuleOutline) -> Self {
         let attributes = outline.steps.iter().zip(0..).flat_map(|(fields, step)| {
             fields.attributes.iter().map(move |field| Attribute {
                 step,
@@ -20,9 +20,13 @@ impl AnticipatedRule {
             step_names: outline.steps.iter().map(|step| step.name.clone()).collect(),
             attributes: attributes.collect(),
             branches: outline.branches.clone(),
-            horizon: outline.horizon.clone().map(|plan::Horizon { within, comparisons, ways }| {
-                Horizon { within_ms: within.millis(), comparisons, ways }
-            }),
+            horizon: outline.horizon.clone().map(
+                |plan::ForecastHorizon { within, comparisons, ways }| Horizon {
+                    within_ms: within.millis(),
+                    comparisons,
+                    ways,
+                },
+            ),
             min_probability: outline.min_probability,
             precision: outline.precision,
             ..Self::default()
@@ -30,7 +34,7 @@ impl AnticipatedRule {
     }
 
     /// The outline from which the rule's model is built.
-    pub fn outline(&self) -> Outline {
+    pub fn outline(&self) -> RuleOutline {
         let step = |(name, step): (&String, u32)| {
             let own = self.attributes.iter().filter(|field| field.step == step);
             let attributes = own.map(|field| plan::Attribute {
@@ -40,11 +44,15 @@ impl AnticipatedRule {
             });
             OutlineStep { name: name.clone(), attributes: attributes.collect() }
         };
-        Outline {
+        RuleOutline {
             steps: self.step_names.iter().zip(0..).map(step).collect(),
             branches: self.branches.clone(),
             horizon: self.horizon.clone().map(|Horizon { within_ms, comparisons, ways }| {
-                plan::Horizon { within: Period::from_millis(within_ms.max(1)), comparisons, ways }
+                plan::ForecastHorizon {
+                    within: Period::from_millis(within_ms.max(1)),
+                    comparisons,
+                    ways,
+                }
             }),
             min_probability: self.min_probability,
             precision: self.precision,

@@ -25,7 +25,7 @@ const REASONS: [(Reason, EndReason); 6] = [
 ];
 
 /// The `shard` in an [`AlarmDetail`]: the text whose hash chooses the partition of its match.
-pub fn shard_of(detail: &[u8]) -> String {
+pub fn shard_of_detail(detail: &[u8]) -> String {
     Alarm::decode(detail).unwrap_or_default().shard
 }
 
@@ -84,7 +84,7 @@ impl Transition {
 
     /// Converts back to the life cycle's types. Returns `None` for a kind of transition that this
     /// release does not know.
-    pub fn read(self) -> Option<(alarms::Origin, alarms::Transition<AlarmDetail>)> {
+    pub fn into_life_cycle(self) -> Option<(alarms::Origin, alarms::Transition<AlarmDetail>)> {
         let at = Timestamp::from_millis;
         let kind = match self.kind() {
             TransitionKind::Unspecified => return None,

@@ -105,13 +105,14 @@ pub fn partitions_of(stage: &str, partitions: u32) -> u32 {
 impl Component {
     /// Whether the component's work stops while `stream` is full.
     pub fn waits_for(&self, stream: Stream) -> bool {
-        stream.pushes_back() && self.writes.iter().any(|filter| stream_of(filter) == stream.name)
+        stream.has_backpressure()
+            && self.writes.iter().any(|filter| stream_of(filter) == stream.name)
     }
 
     /// Adds what the component needs to `grant`. Any process may be the first to start, so each may
     /// create the streams and the settings.
-    pub fn add_needs(&self, grant: &mut Grant) {
-        let Grant { writes, reads, trims, creates, hears: subscribes, .. } = grant;
+    pub fn add_to_grant(&self, grant: &mut Grant) {
+        let Grant { writes, reads, trims, creates, subscribes, .. } = grant;
         creates.extend(crate::streams::ALL.map(|stream| stream.name));
         writes.extend(["state.setting.*".to_owned(), format!("status.{}.*", self.name)]);
         writes.extend(self.writes.iter().map(|filter| (*filter).to_owned()));
@@ -122,7 +123,7 @@ impl Component {
             writes.extend(["dead.*", "blobs.>"].map(String::from));
             reads.push(input.name);
             trims.extend(
-                input.pushes_back().then_some(input.name).into_iter().chain([blob::STREAM]),
+                input.has_backpressure().then_some(input.name).into_iter().chain([blob::STREAM]),
             );
         }
         subscribes.extend((self.name == "ingest").then(|| "ingest.>".to_owned()));
@@ -131,7 +132,7 @@ impl Component {
 
 /// The grant for backup, restore, repartition and raising a limit, which covers the whole
 /// installation.
-pub fn maintenance_needs() -> Grant {
+pub fn maintenance_grant() -> Grant {
     let all = Vec::from(crate::streams::ALL.map(|stream| stream.name));
     let writes = all.iter().map(|name| format!("{name}.>")).collect();
     Grant {
@@ -140,6 +141,6 @@ pub fn maintenance_needs() -> Grant {
         trims: all.clone(),
         creates: all.clone(),
         edits: all,
-        hears: Vec::new(),
+        subscribes: Vec::new(),
     }
 }

@@ -5,7 +5,7 @@ use std::cmp::max_by_key;
 use std::time::Duration;
 
 use anyhow::ensure;
-use portent_bus::{Bus, BusError, persist};
+use portent_bus::{Bus, BusError, retry_while_unavailable};
 
 use crate::platform::{Platform, PlatformOptions};
 use crate::settings::{CREATION, ID_BASE, INSTALLATION, key_of};
@@ -47,7 +47,7 @@ pub(crate) async fn create_streams(
 
 async fn create_each(bus: &dyn Bus, options: &PlatformOptions) -> Result<(), BusError> {
     for stream in streams::ALL {
-        persist(|| bus.create(stream.spec(options.stream_bytes))).await?;
+        retry_while_unavailable(|| bus.create(stream.spec(options.stream_bytes))).await?;
     }
     Ok(())
 }
@@ -65,7 +65,7 @@ impl Platform {
     /// overwritten.
     ///
     /// Returns an error if this process's settings disagree with the recreated installation's.
-    pub async fn keep_founded(&self, options: &PlatformOptions) -> anyhow::Result<()> {
+    pub async fn keep_repaired(&self, options: &PlatformOptions) -> anyhow::Result<()> {
         let subject = format!("{}.{}", STATE.name, key_of(CREATION));
         let creation = self.known_settings().get(CREATION).cloned().unwrap_or_default();
         for round in 0_u64.. {
@@ -77,7 +77,7 @@ impl Platform {
                 continue;
             }
             if let Err(error) = create_each(&**self.bus(), options).await {
-                self.health().fail_for("streams", &error.to_string(), 2 * CHECK_INTERVAL);
+                self.health().mark_unready_for("streams", &error.to_string(), 2 * CHECK_INTERVAL);
                 continue;
             }
             let is_lost = self.setting(CREATION).await?.is_none_or(|stored| stored > creation);

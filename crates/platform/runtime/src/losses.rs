@@ -13,7 +13,7 @@ use crate::platform::{Platform, random_name};
 use crate::streams::LOSSES;
 
 /// The period of a loss, in words that follow "input that was acknowledged".
-pub fn period_of(loss: &Loss) -> String {
+pub fn describe_loss_period(loss: &Loss) -> String {
     let time = |ms: i64| {
         let since_epoch = Duration::from_millis(ms.clamp(0, 1 << 46) as u64);
         humantime::format_rfc3339_millis(SystemTime::UNIX_EPOCH + since_epoch)
@@ -38,7 +38,7 @@ impl Platform {
         loss: Loss,
     ) -> Result<(), BusError> {
         let verb = if loss.is_certain { "is" } else { "may be" };
-        let period = period_of(&loss);
+        let period = describe_loss_period(&loss);
         let reason =
             format!("{evidence}, so what came of input that was acknowledged {period} {verb} lost");
         tracing::error!(source, "{reason}");

@@ -17,7 +17,7 @@ pub struct Merge<T> {
 impl<T> Merge<T> {
     /// With more items than this buffered for a slow source, the oldest are released early. The
     /// merge cannot block instead, since the slow source's messages are further on in the same log.
-    pub const MAX_HELD: usize = 2_000_000;
+    pub const MAX_BUFFERED: usize = 2_000_000;
 
     /// A merge of this many sources, with the watermarks that they have sent so far.
     pub fn new(sources: u32, watermarks: BTreeMap<u32, Stamp>) -> Self {
@@ -28,7 +28,9 @@ impl<T> Merge<T> {
             buffered: BTreeMap::new(),
             added: 0,
         };
-        watermarks.into_iter().for_each(|(source, watermark)| merge.promise(source, watermark));
+        watermarks
+            .into_iter()
+            .for_each(|(source, watermark)| merge.advance_watermark(source, watermark));
         merge
     }
 
@@ -45,7 +47,7 @@ impl<T> Merge<T> {
     }
 
     /// Notes that whatever a source sends from now on has a greater stamp.
-    pub fn promise(&mut self, source: u32, watermark: Stamp) {
+    pub fn advance_watermark(&mut self, source: u32, watermark: Stamp) {
         let known = self.watermarks.entry(source).or_insert(watermark);
         *known = watermark.max(*known);
         let least =
@@ -60,7 +62,7 @@ impl<T> Merge<T> {
 
     /// Removes the first item, if the watermark has reached it or the buffer is over its limit.
     pub fn release(&mut self) -> Option<(Stamp, T)> {
-        let overflows = self.buffered.len() > Self::MAX_HELD;
+        let overflows = self.buffered.len() > Self::MAX_BUFFERED;
         let first = self.buffered.first_entry()?;
         let (stamp, _) = *first.key();
         if stamp > self.watermark {
@@ -75,7 +77,7 @@ impl<T> Merge<T> {
     }
 
     /// The buffered items, in order.
-    pub fn held(&self) -> impl Iterator<Item = (Stamp, &T)> {
+    pub fn buffered(&self) -> impl Iterator<Item = (Stamp, &T)> {
         self.buffered.iter().map(|((stamp, _), item)| (*stamp, item))
     }
 }
@@ -94,13 +96,13 @@ mod tests {
         merge.add(at(5, 2), 'b');
         merge.add(at(5, 2), 'c');
         merge.add(at(7, 4), 'e');
-        merge.promise(0, at(7, 4));
+        merge.advance_watermark(0, at(7, 4));
         assert_eq!(released(&mut merge), "");
         merge.add(at(5, 1), 'a');
-        merge.promise(1, at(5, 2));
+        merge.advance_watermark(1, at(5, 2));
         assert_eq!(released(&mut merge), "abc");
         merge.add(at(7, 3), 'd');
-        merge.promise(1, at(7, 4));
+        merge.advance_watermark(1, at(7, 4));
         assert_eq!(released(&mut merge), "de");
     }
 }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use portent_bus::{BusError, persist};
+use portent_bus::{BusError, retry_while_unavailable};
 use portent_proto::alarm::v1::{Alarm, AlarmLog};
 use portent_proto::state::v1::{Amendment, Cursor, RegisterState};
 use prost::Message;
@@ -36,12 +36,12 @@ impl OpenAlarms {
     }
 
     /// Applies the next update.
-    pub fn note(&mut self, alarm: Alarm) {
+    pub fn apply(&mut self, alarm: Alarm) {
         if !alarm.is_final() {
-            self.open.insert(alarm.thread().to_owned(), alarm);
+            self.open.insert(alarm.thread_id().to_owned(), alarm);
             return;
         }
-        self.open.remove(alarm.thread());
+        self.open.remove(alarm.thread_id());
         if alarm.amended {
             let amendment = Amendment { revision: alarm.end_revision, serial: alarm.serial };
             self.amended.insert(alarm.id, amendment);
@@ -55,7 +55,7 @@ impl OpenAlarms {
 
     /// The revision that represents an update's alarm in a listing: the latest one until the alarm
     /// ends, and then the latest that says how it ended.
-    pub fn standing_revision(&self, update: &Alarm) -> u32 {
+    pub fn listed_revision(&self, update: &Alarm) -> u32 {
         match (self.get(&update.id), self.amended.get(&update.id)) {
             (Some(latest), _) if latest.end_revision == 0 => latest.revision,
             (Some(latest), _) => latest.end_revision,
@@ -78,7 +78,7 @@ impl OpenAlarms {
 impl FromIterator<Alarm> for OpenAlarms {
     fn from_iter<I: IntoIterator<Item = Alarm>>(updates: I) -> Self {
         let mut open = Self::default();
-        updates.into_iter().for_each(|alarm| open.note(alarm));
+        updates.into_iter().for_each(|alarm| open.apply(alarm));
         open
     }
 }
@@ -90,7 +90,9 @@ impl Platform {
             .map_err(|error| BusError::Refused(format!("a checkpoint is damaged: {error}")))?;
         let mut open = OpenAlarms::restore(&mut saved);
         let filter = ALARMS.all();
-        let Some(last) = persist(|| self.bus().last(&filter)).await? else { return Ok((open, 0)) };
+        let Some(last) = retry_while_unavailable(|| self.bus().last(&filter)).await? else {
+            return Ok((open, 0));
+        };
         let after = |sequence| self.read(&filter, Cursor { sequence, ..Cursor::default() });
         // A malformed message is skipped here. Listing and delivery report it.
         let updates = |payload| AlarmLog::decode(payload).unwrap_or_default().alarms;
@@ -102,7 +104,7 @@ impl Platform {
         let mut reader = after(last.sequence.saturating_sub(unsaved));
         while reader.cursor().sequence < last.sequence {
             let later = updates(reader.next().await?.payload).into_iter();
-            later.filter(|alarm| alarm.serial > saved.serial).for_each(|alarm| open.note(alarm));
+            later.filter(|alarm| alarm.serial > saved.serial).for_each(|alarm| open.apply(alarm));
         }
         Ok((open, reader.cursor().sequence))
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
-use portent_bus::{Bus, BusError, Record, now_ms, persist};
+use portent_bus::{Bus, BusError, KvEntry, now_ms, retry_while_unavailable};
 use portent_proto::state::v1::Cursor;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -16,7 +16,7 @@ use crate::creation::create_streams;
 use crate::health::Health;
 use crate::log::Reader;
 use crate::settings::{CREATION, ID_BASE, INSTALLATION, PARTITIONS};
-use crate::status::Vitals;
+use crate::status::WorkStats;
 use crate::streams::{STATE, Stream};
 use crate::telemetry;
 
@@ -61,7 +61,7 @@ pub struct Platform {
     pub(crate) id_base: u64,
     /// Whether stages checkpoint as soon as they can.
     pub(crate) is_draining: bool,
-    pub(crate) stats: Vitals,
+    pub(crate) stats: WorkStats,
 }
 
 pub(crate) fn random_name() -> String {
@@ -98,33 +98,35 @@ impl Platform {
             accept_gaps: false,
             id_base: 0,
             is_draining: false,
-            stats: Vitals::default(),
+            stats: WorkStats::default(),
         }
     }
 
     pub(crate) async fn load_settings(mut self, partitions: Option<u32>) -> anyhow::Result<Self> {
-        let format = self.settle("format", None, FORMAT).await?;
+        let format = self.init_setting("format", None, FORMAT).await?;
         ensure!(
             format == FORMAT,
             "the streams have format {format}, and this release reads {FORMAT}"
         );
         let given = partitions.map(|partitions| partitions.to_string());
-        let partitions = self.settle(PARTITIONS, given.as_deref(), DEFAULT_PARTITIONS).await?;
+        let partitions =
+            self.init_setting(PARTITIONS, given.as_deref(), DEFAULT_PARTITIONS).await?;
         self.partitions = partitions.parse().context(
             "`state.setting.partitions` has been written over; publish the number of partitions to it",
         )?;
-        let name = self.settle(INSTALLATION, None, &random_name()).await?;
-        let creation = self.settle(CREATION, None, &format!("{:015} {name}", now_ms())).await?;
+        let name = self.init_setting(INSTALLATION, None, &random_name()).await?;
+        let creation =
+            self.init_setting(CREATION, None, &format!("{:015} {name}", now_ms())).await?;
         self.installation = creation.split_once(' ').map_or(&*name, |(_, name)| name).into();
-        let id_base = self.settle(ID_BASE, None, "0").await?.parse();
+        let id_base = self.init_setting(ID_BASE, None, "0").await?.parse();
         self.id_base = id_base.context("the stored base of ids")?;
         Ok(self)
     }
 
     /// A small value in the stream `state`, which outlives the process. `key` is one or more
     /// subject tokens.
-    pub fn record(&self, key: &str) -> Record {
-        Record::new(self.bus.clone(), format!("{}.{key}", STATE.name))
+    pub fn kv_entry(&self, key: &str) -> KvEntry {
+        KvEntry::new(self.bus.clone(), format!("{}.{key}", STATE.name))
     }
 
     /// Replaces a key's value, whatever the current value is.
@@ -133,14 +135,14 @@ impl Platform {
         key: &str,
         value: impl Into<Bytes>,
     ) -> Result<(), BusError> {
-        let mut entry = self.record(key);
+        let mut entry = self.kv_entry(key);
         entry.read().await?;
         entry.write(value.into()).await
     }
 
     /// The sequence of the last message that matches a filter, or 0 if none does.
     pub async fn end_of(&self, filter: &str) -> Result<u64, BusError> {
-        Ok(persist(|| self.bus.last(filter)).await?.map_or(0, |last| last.sequence))
+        Ok(retry_while_unavailable(|| self.bus.last(filter)).await?.map_or(0, |last| last.sequence))
     }
 
     /// Reads the messages that match a filter, from a cursor. The default cursor is the beginning.
@@ -202,7 +204,7 @@ impl Platform {
     }
 
     /// The throughput and lag that the component [reports](Self::report_while).
-    pub fn vitals(&self) -> &Vitals {
+    pub fn stats(&self) -> &WorkStats {
         &self.stats
     }
 

@@ -7,7 +7,7 @@
 
 use std::time::Duration;
 
-use portent_bus::{BusError, persist};
+use portent_bus::{BusError, retry_while_unavailable};
 use portent_proto::state::v1::Witnesses;
 use prost::Message;
 use tokio::time::{Instant, sleep, timeout};
@@ -27,7 +27,7 @@ const COMPONENT: &str = "ingest";
 
 impl Platform {
     /// Runs the detection beside ingest, until shutdown. Does nothing on a NATS cluster.
-    pub async fn bear_witness(&self) -> Result<(), BusError> {
+    pub async fn detect_power_loss(&self) -> Result<(), BusError> {
         if self.bus().incarnation().is_none() {
             return Ok(());
         }
@@ -51,10 +51,10 @@ impl Platform {
     }
 
     async fn check_others(&self, present: Option<&str>) -> Result<(), BusError> {
-        let table = self.record("witnesses").read().await?.unwrap_or_default();
+        let table = self.kv_entry("witnesses").read().await?.unwrap_or_default();
         let others = Witnesses::decode(table).unwrap_or_default().incarnations.into_iter();
         let last_ms = async |filter: String| {
-            let last = persist(|| self.bus().last(&filter)).await?;
+            let last = retry_while_unavailable(|| self.bus().last(&filter)).await?;
             Ok::<_, BusError>(last.map_or(0, |last| last.stored_ms))
         };
         for (replica, incarnation) in others.filter(|(replica, _)| replica != self.replica()) {
@@ -78,7 +78,7 @@ impl Platform {
 
     /// Registers a replica with the server's incarnation, or with `None` deregisters it.
     async fn register(&self, replica: &str, incarnation: Option<&str>) -> Result<(), BusError> {
-        let mut entry = self.record("witnesses");
+        let mut entry = self.kv_entry("witnesses");
         loop {
             let stored = entry.read().await?.unwrap_or_default();
             let mut table = Witnesses::decode(stored).unwrap_or_default();

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::{MutexGuard, PoisonError};
 
 use anyhow::bail;
-use portent_bus::{BusError, Record};
+use portent_bus::{BusError, KvEntry};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::platform::Platform;
@@ -38,8 +38,8 @@ fn with_checksum(value: &str) -> String {
 
 /// A setting's two entries, each with the text that was read from it.
 struct StoredSetting {
-    plain: (Record, Option<String>),
-    copy: (Record, Option<String>),
+    plain: (KvEntry, Option<String>),
+    copy: (KvEntry, Option<String>),
 }
 
 impl StoredSetting {
@@ -70,7 +70,7 @@ impl Platform {
     /// Reads a setting, first storing `given` or else `default` if it has no value yet. It is an
     /// error if `given` differs from the stored value. `name` is also the name of the setting's
     /// flag.
-    pub async fn settle(
+    pub async fn init_setting(
         &self,
         name: &str,
         given: Option<&str>,
@@ -141,7 +141,7 @@ impl Platform {
 
     async fn read_setting(&self, name: &str) -> Result<StoredSetting, BusError> {
         let read = async |key: String| {
-            let mut entry = self.record(&key);
+            let mut entry = self.kv_entry(&key);
             let text = entry.read().await?.map(|it| String::from_utf8_lossy(&it).into_owned());
             Ok::<_, BusError>((entry, text))
         };

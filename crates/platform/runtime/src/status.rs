@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use portent_bus::{BusError, Record, Stall, now_ms};
+use portent_bus::{BusError, KvEntry, Stall, now_ms};
 use portent_proto::status::v1::{Replica, Stage};
 use prost::Message;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::health::Condition;
+use crate::health::HealthCondition;
 use crate::log::Entry;
 use crate::platform::Platform;
 use crate::streams::STATUS;
@@ -29,7 +29,7 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// The throughput and lag of one component of one process, by stage.
 #[derive(Clone, Default)]
-pub struct Vitals(Arc<Mutex<BTreeMap<&'static str, StageStats>>>);
+pub struct WorkStats(Arc<Mutex<BTreeMap<&'static str, StageStats>>>);
 
 #[derive(Default)]
 struct StageStats {
@@ -42,12 +42,12 @@ struct StageStats {
 
 /// Keeps one partition in its replica's reports, until dropped.
 pub(crate) struct PartitionStats {
-    stats: Vitals,
+    stats: WorkStats,
     stage: &'static str,
     number: u32,
 }
 
-impl Vitals {
+impl WorkStats {
     /// Counts items that a stage without partitions has handled.
     pub fn count(&self, stage: &'static str, items: u64) {
         self.stages().entry(stage).or_default().items += items;
@@ -109,7 +109,7 @@ impl Platform {
     /// A handle whose work and health are kept apart from those of the process's other components.
     pub fn for_component(&self, name: &str) -> Self {
         let mut own = self.clone();
-        (own.stats, own.health) = (Vitals::default(), self.health.of_component(name));
+        (own.stats, own.health) = (WorkStats::default(), self.health.of_component(name));
         own
     }
 
@@ -124,15 +124,16 @@ impl Platform {
             ..Replica::default()
         };
         let process = self.health.of_process();
-        let clock = process.indicator(Condition::ClockWrong, &replica.host);
+        let clock = process.indicator(HealthCondition::ClockWrong, &replica.host);
         let replica_with = |stages| {
             for Stall { stream, cause } in self.bus().stalls() {
                 let text = format!("cannot read the stream `{stream}`: {cause}");
-                process.raise_for(Condition::Lagging, stream, text, 2 * STATUS_INTERVAL);
+                process.raise_for(HealthCondition::Lagging, stream, text, 2 * STATUS_INTERVAL);
             }
             clock.set(self.clock().describe_skew(&replica.host));
             let (findings, failures) = (self.health.findings(), self.health.failures());
-            let troubles = findings.iter().filter(|it| it.condition != Condition::NotReady.name());
+            let troubles =
+                findings.iter().filter(|it| it.condition != HealthCondition::NotReady.name());
             let troubles = troubles.map(|finding| finding.text.clone()).collect();
             Replica { stages, failures, troubles, findings, ..replica.clone() }
         };
@@ -158,7 +159,7 @@ impl Platform {
 
     async fn report(&self, replica: Replica) {
         let subject = format!("{}.{}.{}", STATUS.name, replica.component, replica.name);
-        let mut entry = Record::new(self.bus().clone(), subject.clone());
+        let mut entry = KvEntry::new(self.bus().clone(), subject.clone());
         // Read before writing, as the previous report may have expired.
         let stored = async {
             entry.read().await?;

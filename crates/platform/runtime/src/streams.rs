@@ -136,7 +136,7 @@ pub fn resend_key(destination: &str) -> String {
 
 /// Whether a character is allowed in a destination's name, which is used as a subject token and a
 /// metric label.
-pub fn fits_destination(c: char) -> bool {
+pub fn is_destination_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || matches!(c, '-' | '_')
 }
 
@@ -172,7 +172,7 @@ impl Stream {
     }
 
     /// Whether the stream holds a stage's input, and makes its writers wait while it is full.
-    pub fn pushes_back(&self) -> bool {
+    pub fn has_backpressure(&self) -> bool {
         matches!(self.retention, RetentionPolicy::UntilProcessed(_))
     }
 
@@ -185,7 +185,7 @@ impl Stream {
     /// What an operator should do when the stream [is full](Self::is_full_at).
     pub fn remedy(&self) -> &'static str {
         match self.name {
-            _ if self.pushes_back() => "mend its reader, or raise its limit",
+            _ if self.has_backpressure() => "mend its reader, or raise its limit",
             name if name == BLOBS.name || name == TUNING.name => {
                 "remove data sets and jobs, or raise its limit"
             }
@@ -234,7 +234,7 @@ pub fn partition_of(key: &str, partitions: u32) -> u32 {
 
 /// The predictor's partition for a rule. An empty `rule` stands for the set's rules that read
 /// predictions.
-pub fn predictor_of(rule_set: &str, rule: &str, partitions: u32) -> u32 {
+pub fn predictor_partition_of(rule_set: &str, rule: &str, partitions: u32) -> u32 {
     partition_of(&predictor_shard(rule_set, rule), partitions)
 }
 

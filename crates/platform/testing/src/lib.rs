@@ -8,4 +8,4 @@ mod wait;
 pub use nats::Nats;
 pub use net::{free_address, http_get};
 pub use process::{Process, Signal};
-pub use wait::{PATIENCE, wait_for};
+pub use wait::{WAIT_TIMEOUT, wait_for};

@@ -46,7 +46,7 @@ impl Nats {
             store: TempDir::new().unwrap(),
             config: config.to_owned(),
         };
-        nats.revive_all();
+        nats.start_all();
         nats
     }
 
@@ -71,13 +71,13 @@ impl Nats {
     }
 
     /// Starts a killed server again with its files, and waits until it has caught up.
-    pub fn revive(&mut self, node: usize) {
+    pub fn restart(&mut self, node: usize) {
         self.spawn(node);
         self.wait_until_healthy(node);
     }
 
     /// Starts every server, when none is running.
-    pub fn revive_all(&mut self) {
+    pub fn start_all(&mut self) {
         (0..self.nodes.len()).for_each(|node| self.spawn(node));
         (0..self.nodes.len()).for_each(|node| self.wait_until_healthy(node));
     }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 /// How long tests wait for anything. It allows for a loaded machine, and only a failing test waits
 /// this long.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Polls until there is a value, and panics with `what` after [`WAIT_TIMEOUT`].
 #[track_caller]
@@ -14,7 +14,7 @@ pub fn wait_for<T>(what: &str, mut poll: impl FnMut() -> Option<T>) -> T {
         if let Some(value) = poll() {
             return value;
         }
-        assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(started.elapsed() < WAIT_TIMEOUT, "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
 }

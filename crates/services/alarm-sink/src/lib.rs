@@ -39,14 +39,14 @@ pub async fn send_tests(args: &Args) -> anyhow::Result<Vec<(String, anyhow::Resu
 
 /// Runs the service until shutdown.
 pub async fn serve(platform: Platform, args: Args) -> anyhow::Result<()> {
-    platform.health().fail(SINK, "its destinations are not registered yet");
+    platform.health().mark_unready(SINK, "its destinations are not registered yet");
     let mut jobs = JoinSet::new();
     for destination in args.destinations()? {
         // Register before this process stores any alarm, so that a new destination misses none.
         delivery::register(&platform, &destination).await?;
         jobs.spawn(delivery::serve(platform.clone(), destination));
     }
-    platform.health().pass(SINK);
+    platform.health().mark_ready(SINK);
     for stage in STAGES {
         let platform = platform.clone();
         jobs.spawn(async move { platform.run_stage(stage).await });

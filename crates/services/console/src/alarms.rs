@@ -29,7 +29,7 @@ pub(crate) async fn list(
     let is_wanted = |alarm: &Alarm, time_ms| {
         is_between(time_ms, request.since_ms, request.until_ms)
             && alarm.level >= request.min_level
-            && (matches_filter(&alarm.id, &request.id) || alarm.thread() == request.id)
+            && (matches_filter(&alarm.id, &request.id) || alarm.thread_id() == request.id)
             && matches_filter(&alarm.entity, &request.entity)
             && matches_filter(&alarm.rule_set, &request.rule_set)
             && matches_filter(&alarm.rule, &request.rule)
@@ -89,7 +89,7 @@ fn listed_at<'a>(update: &'a Alarm, open: &'a OpenAlarms) -> Option<&'a Alarm> {
     if update.warning.is_some() {
         return Some(update);
     }
-    let is_listed_here = update.revision == open.standing_revision(update);
+    let is_listed_here = update.revision == open.listed_revision(update);
     is_listed_here.then(|| open.get(&update.id).unwrap_or(update))
 }
 

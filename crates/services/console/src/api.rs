@@ -1,7 +1,7 @@
 //! `ConsoleService`: hands each call to the module that answers it.
 
 use futures_util::stream::BoxStream;
-use portent_access::Pass;
+use portent_access::Admission;
 use portent_proto::console::v1::console_service_server::ConsoleService;
 use portent_proto::console::v1::*;
 use tonic::{Request, Result, Status};
@@ -62,7 +62,7 @@ impl_service!(ConsoleService, |console, request, by| {
         self.answer("Watch", async {
 let slot = self.watches.try_acquire()?;
 let shutdown = self.platform.shutdown().clone();
-            let pass = Pass::of(&request)?;
+            let pass = Admission::of(&request)?;
             let mut watch = Watch::open(&self.platform, request.into_inner()).await?;
             let responses = async_stream::try_stream! {
                 let _slot = slot;
@@ -72,7 +72,7 @@ let shutdown = self.platform.shutdown().clone();
                 }
                 Err(Status::unavailable("the console is stopping"))?;
             };
-            Ok(pass.limit(Box::pin(responses)))
+            Ok(pass.until_revoked(Box::pin(responses)))
         })
         .await
     }

@@ -53,7 +53,7 @@ impl PartitionLog {
             None if entry.kind.is_none() => next,
             present => present
                 .unwrap_or_default()
-                .succeed(next, self.latest_times.iter().map(|(it, time)| (it, *time))),
+                .replaced_by(next, self.latest_times.iter().map(|(it, time)| (it, *time))),
         });
     }
 }

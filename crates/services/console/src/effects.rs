@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use portent_convert::compile_options;
 use portent_engine::reset_reason;
 use portent_forecast::model::Model;
-use portent_plan::{Program, Role, Rule};
+use portent_plan::{PredictionRole, Program, Rule};
 use portent_proto::console::v1::{Effect, RuleEffect};
 use portent_proto::control::v1::RuleSet;
 
@@ -29,8 +29,10 @@ fn rules_of<'p>(set: &RuleSet, program: Option<&'p Program>) -> Vec<PlacedRule<'
     for group in program.groups(compile_options(set).key_field.as_deref()) {
         for (number, _) in group.rules {
             let rule = match (&program.rules()[number], program.cascade()) {
-                (rule, _) if rule.role == Role::Tap => continue,
-                (rule, Some(cascade)) if rule.role == Role::Reader => &cascade.readers[number],
+                (rule, _) if rule.role == PredictionRole::Forwarder => continue,
+                (rule, Some(cascade)) if rule.role == PredictionRole::Reader => {
+                    &cascade.readers[number]
+                }
                 (rule, _) => rule,
             };
             by_number.insert(number, PlacedRule { program, rule, group: group.name.clone() });
@@ -47,7 +49,7 @@ fn effect_of_edit(old: &PlacedRule, new: &PlacedRule) -> (Effect, String) {
         return (Effect::Reset, "it moves to other partitions".to_owned());
     }
     match old.rule.forecast().zip(new.rule.forecast()) {
-        Some((old, new)) if !Model::carries_over(&old.outline, &new.outline) => {
+        Some((old, new)) if !Model::is_valid_after_edit(&old.outline, &new.outline) => {
             (Effect::ModelReset, "of a change to what is forecast".to_owned())
         }
         _ => (Effect::Kept, String::new()),

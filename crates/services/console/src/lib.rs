@@ -40,7 +40,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::middleware;
-use portent_access::{Gate, Listener};
+use portent_access::{AccessGate, Listener};
 use portent_proto::console::v1::console_service_server::{self, ConsoleServiceServer};
 use portent_proto::console::v1::demo_service_server::DemoServiceServer;
 use portent_proto::console::v1::monitor_service_server::{self, MonitorServiceServer};
@@ -103,8 +103,8 @@ pub struct Args {
 }
 
 /// Runs the service until shutdown.
-pub async fn serve(platform: Platform, args: Args, gate: Gate) -> anyhow::Result<()> {
-    platform.health().fail(READINESS_NAME, "not listening yet");
+pub async fn serve(platform: Platform, args: Args, gate: AccessGate) -> anyhow::Result<()> {
+    platform.health().mark_unready(READINESS_NAME, "not listening yet");
     let listener = gate.listen("api", args.api_listen).await?;
     serve_on(platform, listener, gate, Options { files: args.files, ..args.options }).await
 }
@@ -113,13 +113,13 @@ pub async fn serve(platform: Platform, args: Args, gate: Gate) -> anyhow::Result
 pub async fn serve_on(
     platform: Platform,
     listener: Listener,
-    gate: Gate,
+    gate: AccessGate,
     options: Options,
 ) -> anyhow::Result<()> {
     if let Some(advice) = NO_PAGE {
         tracing::warn!("{advice}");
     }
-    platform.health().fail(READINESS_NAME, "reading the log of changes");
+    platform.health().mark_unready(READINESS_NAME, "reading the log of changes");
     let (changes, follower) = Changes::open(platform.clone());
     let (reporter, health) = tonic_health::server::health_reporter();
     set_serving_status(&reporter, ServingStatus::NotServing).await;
@@ -158,7 +158,7 @@ pub async fn serve_on(
         if let Some(read) = platform.shutdown().run_until_cancelled(changes.catch_up()).await {
             read?;
             set_serving_status(&reporter, ServingStatus::Serving).await;
-            platform.health().pass(READINESS_NAME);
+            platform.health().mark_ready(READINESS_NAME);
         }
         platform.shutdown().cancelled().await;
         set_serving_status(&reporter, ServingStatus::NotServing).await;

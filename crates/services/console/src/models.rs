@@ -8,7 +8,7 @@ use portent_proto::console::v1::*;
 use portent_proto::progress::v1::{ProgressLog, WarmUp};
 use portent_proto::state::v1::{PredictorState, RuleModel};
 use portent_runtime::Platform;
-use portent_runtime::streams::{PREDICTOR, PROGRESS, predictor_of};
+use portent_runtime::streams::{PREDICTOR, PROGRESS, predictor_partition_of};
 use prost::Message;
 use tonic::{Result, Status};
 
@@ -54,7 +54,7 @@ pub(crate) async fn export(
     if rule_set.is_empty() || rule.is_empty() {
         return Err(Status::invalid_argument("name both the set and the rule"));
     }
-    let partition = predictor_of(&rule_set, &rule, platform.partitions());
+    let partition = predictor_partition_of(&rule_set, &rule, platform.partitions());
     let saved = stored(platform, partition, &rule_set, &rule).await?.pop();
     let saved =
         saved.ok_or_else(|| Status::not_found(format!("there is no model of `{rule}` yet")))?;
@@ -89,7 +89,7 @@ pub(crate) async fn import(
     .await??;
 
     let platform = &rules.platform;
-    let partition = predictor_of(&warm_up.rule_set, &warm_up.rule, platform.partitions());
+    let partition = predictor_partition_of(&warm_up.rule_set, &warm_up.rule, platform.partitions());
     let subject = PROGRESS.subject(partition, "console");
     let log = ProgressLog { warm_ups: vec![warm_up], ..ProgressLog::default() };
     if log.encoded_len() > MAX_PAYLOAD_BYTES {

@@ -65,7 +65,7 @@ pub(crate) async fn check(
         })
     };
     match denial {
-        Some(denial) => denial.answering(request).await,
+        Some(denial) => denial.respond_to(request).await,
         None => next.run(request).await,
     }
 }

@@ -11,9 +11,9 @@ use portent_bus::BusError;
 use portent_proto::console::v1::ChangeOptions;
 use portent_proto::reading::v1::{DeadLetterLog, Loss};
 use portent_proto::state::v1::Cursor;
-use portent_runtime::health::{Condition, INCIDENT_PERIOD};
+use portent_runtime::health::{HealthCondition, INCIDENT_PERIOD};
 use portent_runtime::streams::{CONTROL, LOSSES, PROGRESS};
-use portent_runtime::{Platform, period_of};
+use portent_runtime::{Platform, describe_loss_period};
 use prost::Message;
 use tonic::{Code, Result};
 
@@ -75,10 +75,10 @@ fn raise_condition(platform: &Platform, recent: &mut BTreeMap<String, Loss>, los
          `portent dead-letters list` has the details",
         if all.is_certain { "has" } else { "may have" },
         all.stream,
-        period_of(all),
+        describe_loss_period(all),
     );
     let left = Duration::from_millis(left_ms.clamp(0, period_ms) as u64);
-    platform.health().raise_for(Condition::MessagesLost, &all.stream, text, left);
+    platform.health().raise_for(HealthCondition::MessagesLost, &all.stream, text, left);
 }
 
 /// Reports a loss if the log of changes lacks what is running. That may have happened while no

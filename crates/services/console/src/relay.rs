@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use portent_bus::{BusError, persist};
+use portent_bus::{BusError, retry_while_unavailable};
 use portent_proto::alarm::v1::TransitionLog;
 use portent_proto::control::v1::{Change, change};
 use portent_proto::reading::v1::{ReadingEntry, ReadingLog, reading_entry};
@@ -18,7 +18,7 @@ pub const STAGE: StageSpec = StageSpec {
     name: RELAY,
     input: |_| CHANGES.to_owned(),
     open: |place, _| Ok(Box::new(Relay { partitions: place.partitions })),
-    regroup: |_, _| Ok(vec![Vec::new()]),
+    repartition: |_, _| Ok(vec![Vec::new()]),
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -33,7 +33,7 @@ pub(crate) async fn wait_for_register(platform: &Platform, version: u64) -> Resu
     let subject = TRANSITIONS.subject(0, CHANGE_WRITER);
     // The last message is read as a log, since a large catalog is in fragments.
     let mut reader = loop {
-        if let Some(last) = persist(|| platform.bus().last(&subject)).await? {
+        if let Some(last) = retry_while_unavailable(|| platform.bus().last(&subject)).await? {
             let cursor = Cursor { sequence: last.sequence - 1, ..Cursor::default() };
             break platform.read(&subject, cursor);
         }

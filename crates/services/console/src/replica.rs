@@ -83,7 +83,7 @@ impl Console {
         };
         let code = result.as_ref().map_or_else(Status::code, |_| Code::Ok);
         let labels = [KeyValue::new("method", method), KeyValue::new("code", format!("{code:?}"))];
-        self.platform.vitals().count("console", 1);
+        self.platform.stats().count("console", 1);
         self.durations.record(started.elapsed().as_secs_f64(), &labels);
         result.map(Response::new).map_err(status::truncated)
     }

@@ -3,7 +3,7 @@
 use portent_bus::BusError;
 use portent_proto::console::v1::{ResendAlarmsRequest, ResendAlarmsResponse};
 use portent_proto::state::v1::{Delivery, Resend};
-use portent_runtime::streams::{delivery_key, fits_destination, resend_key};
+use portent_runtime::streams::{delivery_key, is_destination_char, resend_key};
 use portent_runtime::{Platform, now_ms};
 use prost::Message;
 use tonic::{Result, Status};
@@ -19,11 +19,11 @@ pub(crate) async fn request_resend(
 ) -> Result<ResendAlarmsResponse> {
     let unknown = || Status::not_found(format!("no destination is called {destination:?}"));
     if !(1..=MAX_NAME_BYTES).contains(&destination.len())
-        || !destination.chars().all(fits_destination)
+        || !destination.chars().all(is_destination_char)
     {
         return Err(unknown());
     }
-    let stored = with_timeout(platform.record(&delivery_key(&destination)).read()).await?;
+    let stored = with_timeout(platform.kv_entry(&delivery_key(&destination)).read()).await?;
     let delivery = Delivery::decode(stored.ok_or_else(unknown)?)
         .map_err(|error| Status::data_loss(format!("its state is damaged: {error}")))?;
     let updates = delivery.abandoned.unwrap_or_default().iter().count() as u64;
@@ -34,7 +34,7 @@ pub(crate) async fn request_resend(
 }
 
 async fn store_request(platform: &Platform, destination: &str) -> Result<(), BusError> {
-    let mut record = platform.record(&resend_key(destination));
+    let mut record = platform.kv_entry(&resend_key(destination));
     record.read().await?;
     match record.write(Resend { asked_ms: now_ms() }.encode_to_vec().into()).await {
         // Another caller has just made the same request.

@@ -3,7 +3,7 @@
 use axum::extract::Request;
 use axum::middleware::Next;
 use axum::response::Response;
-use portent_access::{Pass, Role};
+use portent_access::{Admission, Role};
 use tonic::{Code, Status};
 
 const FOR_VIEWERS: [&str; 2] = ["Get", "List"];
@@ -42,7 +42,7 @@ pub(crate) fn role_for(path: &str) -> Role {
 /// Middleware that logs each call that requires more than a viewer, with its caller and its
 /// outcome.
 pub(crate) async fn audit(request: Request, next: Next) -> Response {
-    let (path, pass) = (request.uri().path(), request.extensions().get::<Pass>());
+    let (path, pass) = (request.uri().path(), request.extensions().get::<Admission>());
     let caller = pass.and_then(|pass| pass.name()).filter(|_| role_for(path) > Role::Viewer);
     let Some(caller) = caller else { return next.run(request).await };
     let mut call = AuditEntry {
@@ -79,7 +79,7 @@ pub(crate) struct Authorship {
 
 impl Authorship {
     pub(crate) fn of<T>(request: &tonic::Request<T>) -> Self {
-        let name = request.extensions().get::<Pass>().and_then(|pass| pass.name());
+        let name = request.extensions().get::<Admission>().and_then(|pass| pass.name());
         Self { author: name.unwrap_or_default().to_owned(), from_file: false }
     }
 }

@@ -76,7 +76,8 @@ impl Rules {
         // Fix the key field, as empty if none is set: rules are compiled for it, so it must not
         // change later.
         let settled =
-            with_timeout(async { Ok(self.platform.settle(KEY_FIELD, None, "").await) }).await?;
+            with_timeout(async { Ok(self.platform.init_setting(KEY_FIELD, None, "").await) })
+                .await?;
         settled.map_err(|error| Status::internal(error.to_string()))?;
         let (set, validation, _) = self.compile(draft).await?;
         if let Some(first) = validation.diagnostics.iter().find(|d| d.severity() == Severity::Error)

@@ -6,7 +6,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use include_dir::{Dir, include_dir};
-use portent_access::Gate;
+use portent_access::AccessGate;
 
 static FILES: Dir<'_> = include_dir!("$OUT_DIR/web");
 
@@ -53,7 +53,7 @@ impl std::str::FromStr for Tiles {
 
 /// The routes of the page, its assets and its sign-in settings. They serve none of the
 /// installation's data, so they need no token.
-pub(crate) fn routes(map: &MapArgs, gate: &Gate) -> Router {
+pub(crate) fn routes(map: &MapArgs, gate: &AccessGate) -> Router {
     let tiles = map.tiles.as_ref().map(|tiles| tiles.origin.clone()).unwrap_or_default();
     let page_gate = gate.clone();
     let sign_in_gate = gate.clone();

@@ -78,7 +78,7 @@ impl IngestBatch {
                 ));
             }
             let events = self.readings.iter().filter(|(reading, _)| reading.shape.is_some());
-            caller.speak_for(events.map(|(reading, _)| reading.entity.as_str()))?;
+            caller.authorize_entities(events.map(|(reading, _)| reading.entity.as_str()))?;
             // Scope the sender's name to the caller. Otherwise the caller could use up another
             // sender's numbers, and that sender's readings would be dropped as retries.
             if !self.sender.is_empty() {

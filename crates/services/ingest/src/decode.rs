@@ -47,7 +47,7 @@ impl<'a> Decoder<'a> {
         batch.undated.extend(self.decoder.decode(&payload, &mut batch.readings, &mut rejected));
         batch.bytes += message.payload.len();
         for piece in rejected {
-            if piece.is_untimely {
+            if piece.is_time_out_of_range {
                 metrics::count_quarantined();
             }
             let letter = batch.reject(piece.reason(), &piece.bytes);

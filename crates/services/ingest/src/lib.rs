@@ -28,7 +28,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use portent_access::Gate;
+use portent_access::AccessGate;
 use portent_bus::Prefix;
 use portent_event::Readings;
 use portent_runtime::Platform;
@@ -39,7 +39,7 @@ use self::batch::IngestBatch;
 use self::context::Context;
 pub use self::mapping::load_mapping;
 use self::queue::IngestQueue;
-pub use self::queue::size_of_row;
+pub use self::queue::max_encoded_size;
 use self::settings::Settings;
 use self::validator::Validator;
 
@@ -52,16 +52,16 @@ const HEALTH_PART: &str = "ingest";
 pub async fn serve(
     platform: Platform,
     args: Args,
-    gate: Gate,
+    gate: AccessGate,
     nats: Option<(async_nats::Client, Prefix)>,
 ) -> anyhow::Result<()> {
-    platform.health().fail(HEALTH_PART, "it is not listening yet");
+    platform.health().mark_unready(HEALTH_PART, "it is not listening yet");
     let Some(ingest) =
         platform.shutdown().run_until_cancelled(Ingest::start(&platform, args)).await
     else {
         return Ok(());
     };
-    let power_loss = async { Ok(platform.bear_witness().await?) };
+    let power_loss = async { Ok(platform.detect_power_loss().await?) };
     tokio::try_join!(ingest?.serve(&gate, nats), power_loss).map(drop)
 }
 
@@ -100,20 +100,21 @@ impl Ingest {
         for (reading, values) in readings.iter() {
             validator.admit(reading.clone(), values).map_err(anyhow::Error::msg)?;
         }
-        batch.bytes = readings.iter().map(|(reading, values)| size_of_row(reading, values)).sum();
+        batch.bytes =
+            readings.iter().map(|(reading, values)| max_encoded_size(reading, values)).sum();
         Ok(self.context.queue.submit(batch).await.stored().await?)
     }
 
     /// Serves every protocol until shutdown, and then stores what is queued.
     pub async fn serve(
         self,
-        gate: &Gate,
+        gate: &AccessGate,
         nats: Option<(async_nats::Client, Prefix)>,
     ) -> anyhow::Result<()> {
         let Context { platform, queue, .. } = &*self.context;
-        platform.health().fail(HEALTH_PART, "it is not listening yet");
+        platform.health().mark_unready(HEALTH_PART, "it is not listening yet");
         let mut protocols = protocols::start_all(&self.context, &self.args, gate, nats).await?;
-        platform.health().pass(HEALTH_PART);
+        platform.health().mark_ready(HEALTH_PART);
 
         let finished = async {
             while let Some(ending) = protocols.join_next().await {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Context as _;
 use portent_formats::Mapping;
 use portent_runtime::Platform;
-use portent_runtime::health::Condition;
+use portent_runtime::health::HealthCondition;
 
 /// Reads a mapping file.
 pub fn load_mapping(path: &Path) -> anyhow::Result<Mapping> {
@@ -22,14 +22,15 @@ pub(crate) async fn watch_mapping(platform: Platform, mapping: Mapping) {
     /// How many readings must lack a field before that is logged, as a field may just be rare. One
     /// that looks misspelt is logged at once.
     const ENOUGH_READINGS: u64 = 100;
-    let indicator = platform.health().indicator(Condition::FieldNeverArrives, "mapping");
+    let indicator = platform.health().indicator(HealthCondition::FieldNeverArrives, "mapping");
     let mut logged = HashSet::new();
     while platform.shutdown().run_until_cancelled(tokio::time::sleep(INTERVAL)).await.is_some() {
-        let misspelt =
-            Vec::from_iter(mapping.absences(1).into_iter().filter(|it| it.looks_misspelt));
+        let misspelt = Vec::from_iter(
+            mapping.unmatched_selectors(1).into_iter().filter(|it| it.looks_misspelt),
+        );
         indicator
             .set(misspelt.first().map(|it| format!("has a fault in its mapping: {}", it.text)));
-        for absence in misspelt.into_iter().chain(mapping.absences(ENOUGH_READINGS)) {
+        for absence in misspelt.into_iter().chain(mapping.unmatched_selectors(ENOUGH_READINGS)) {
             if logged.insert(absence.text.clone()) {
                 tracing::warn!("{}", absence.text);
             }

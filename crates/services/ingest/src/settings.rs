@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use portent_bus::persist;
+use portent_bus::retry_while_unavailable;
 use portent_event::{Period, Timestamp};
 use portent_proto::DEFAULT_GRACE_MS;
 use portent_proto::event::v1::Clock;
@@ -32,11 +32,12 @@ pub(crate) struct Settings {
 
 impl Settings {
     pub(crate) async fn load(platform: &Platform, args: &Args) -> anyhow::Result<Self> {
-        let is_replay = platform.settle(CLOCK, None, "live").await? == "replay";
-        let key_field = platform.settle(KEY_FIELD, None, "").await?;
+        let is_replay = platform.init_setting(CLOCK, None, "live").await? == "replay";
+        let key_field = platform.init_setting(KEY_FIELD, None, "").await?;
         let millis = |length: Duration| length.as_millis().try_into().unwrap_or(i64::MAX);
         let max_journal_bytes =
-            persist(|| platform.bus().usage(BLOBS.name)).await?.max_bytes / JOURNAL_DIVISOR;
+            retry_while_unavailable(|| platform.bus().usage(BLOBS.name)).await?.max_bytes
+                / JOURNAL_DIVISOR;
         if args.journal_size.is_some_and(|size| size.as_u64() > max_journal_bytes) {
             tracing::warn!(
                 "--journal-size is cut to {}; for more, raise the limit of the stream `blobs`",

@@ -142,7 +142,7 @@ impl KeyedShape {
         if let Some(key_field) = key_field {
             let key = portent_formats::find_name(fields, key_field);
             if key.is_none() {
-                keyed.with_key = Shape::marked(
+                keyed.with_key = Shape::with_decimal_mark(
                     ty,
                     fields.iter().map(String::as_str).chain([key_field]),
                     original.has_decimal_comma,

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use hashbrown::HashSet;
 use portent_event::{Event, Shape, Value};
-use portent_formats::{BadValue, find_name, is_misspelling, nearest_name, paths_in};
+use portent_formats::{BadValue, field_paths, find_name, is_misspelling, nearest_name};
 use portent_plan::Program;
-use portent_proto::ENOUGH_READINGS;
+use portent_proto::CENSUS_MAX_READINGS;
 use portent_proto::control::v1::{self as control, BadField, MissingField, ReadType, UnreadType};
 use prost::Message;
 
@@ -62,8 +62,8 @@ fn should_keep(name: &str, kept: usize, mut wanted: impl Iterator<Item: AsRef<st
 }
 
 fn type_stats(set: &str, program: &Program, saved: &[ReadType]) -> Vec<Option<TypeStats>> {
-    let mut reads = program.reads();
-    let statement = |rule: usize| program.rules()[rule].statement();
+    let mut reads = program.fields_read();
+    let statement = |rule: usize| program.rules()[rule].statement_name();
     let type_stats = program.schemas().iter().map(|(ty, schema)| {
         let (rule, mut readers) = reads.remove(&ty)?;
         let declared = Vec::from_iter(schema.fields.iter().map(|field| field.name.clone()));
@@ -99,19 +99,19 @@ impl TypeStats {
         let readings = self.report.readings;
         let missing = self.slots.len();
         let report = &mut self.report;
-        report.readings = ENOUGH_READINGS.min(readings + 1);
+        report.readings = CENSUS_MAX_READINGS.min(readings + 1);
         while let Some(index) = self.slots.iter().position(|slot| !values[*slot].is_null()) {
             self.slots.remove(index);
             report.missing.remove(index);
         }
-        [0, ENOUGH_READINGS - 1].contains(&readings) || self.slots.len() < missing
+        [0, CENSUS_MAX_READINGS - 1].contains(&readings) || self.slots.len() < missing
     }
 
     /// Records the fields that the schema does not declare. Returns whether any was new.
     fn note_undeclared(&mut self, shape: &Shape, values: &[Value]) -> bool {
         let ReadType { missing, undeclared, .. } = &mut self.report;
         let before = undeclared.len();
-        for name in paths_in(shape, values).iter().map(|name| truncate_name(name)) {
+        for name in field_paths(shape, values).iter().map(|name| truncate_name(name)) {
             if !ENVELOPE.iter().any(|it| it.eq_ignore_ascii_case(name))
                 && find_name(&self.declared, name).or(find_name(undeclared, name)).is_none()
                 && should_keep(name, undeclared.len(), missing.iter().map(|it| &it.name))

@@ -29,7 +29,7 @@ impl CompiledSet {
         let program = compile(&source)?;
         let key_field = Some(&*source.key_field).filter(|field| !field.is_empty());
         let groups = Vec::from_iter(program.groups(key_field).into_iter().map(|group| {
-            let own = Arc::new(program.only(&group));
+            let own = Arc::new(program.for_group(&group));
             (group, own)
         }));
         let compiled = Arc::new(Self { source, program, groups });

@@ -15,7 +15,7 @@ use portent_proto::control::v1::{
 use portent_proto::event::v1::Stamp;
 use portent_proto::progress::v1::ProgressLog;
 use portent_proto::state::v1::{self as state, RuleSetState};
-use portent_runtime::streams::{APPLIED, LOCAL_MATCHER, PROGRESS, predictor_of};
+use portent_runtime::streams::{APPLIED, LOCAL_MATCHER, PROGRESS, predictor_partition_of};
 use portent_runtime::{Input, Outbox};
 
 use crate::compiled::CompiledSet;
@@ -396,8 +396,10 @@ impl Deployment {
             if (self.partition_id.stage, self.partition_id.partition) == (LOCAL_MATCHER, 0)
                 && old.iter().chain(&new).any(|set| set.compiled.program.cascade().is_some())
             {
-                let subject = PROGRESS
-                    .subject(predictor_of(&name, "", self.partition_id.partitions), "rules");
+                let subject = PROGRESS.subject(
+                    predictor_partition_of(&name, "", self.partition_id.partitions),
+                    "rules",
+                );
                 let (rule_sets, blobs_bytes) = (vec![announced], self.blobs_bytes);
                 outbox.send(subject, &ProgressLog { rule_sets, blobs_bytes, ..Default::default() });
             }

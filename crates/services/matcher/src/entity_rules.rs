@@ -1,7 +1,7 @@
 //! Runs the local rules for one entity on its entity clock, and saves and restores its state.
 
 use portent_alarm::{Conditions, Transition};
-use portent_engine::{Carryover, RestoreError, without_rules};
+use portent_engine::{Carryover, RestoreError, snapshot_without_rules};
 use portent_event::{Event, Period, Reading, Record, Text, Timestamp, Value};
 use portent_proto::AlarmDetail;
 use portent_proto::event::v1::Stamp;
@@ -46,7 +46,7 @@ impl EntitySnapshot {
             let is_gone =
                 |rule: usize| rules.get(rule).is_some_and(|it| removed.has(set, &it.name));
             if let Some(keys) = self.keys.get_mut(index) {
-                *keys = without_rules(keys, is_gone)?.into();
+                *keys = snapshot_without_rules(keys, is_gone)?.into();
             }
             if let Some(alarms) = self.alarms.get_mut(index) {
                 alarms.forget_rules(|rule| removed.has(set, rule));
@@ -177,7 +177,7 @@ impl Deployment {
 
     /// Exempts the entity's output in this message from its rules' budgets.
     pub(crate) fn exempt_output(&mut self, entity: &Text) {
-        self.runners().for_each(|(_, runner)| runner.output.excuse(&key_values(entity)));
+        self.runners().for_each(|(_, runner)| runner.output.refund_entity(&key_values(entity)));
     }
 
     /// Sets an entity clock back, and leaves its timers where they are.

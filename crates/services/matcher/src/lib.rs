@@ -47,7 +47,7 @@ pub const STAGES: [StageSpec; 2] = [
         open: |place, saved| {
             Ok(Box::new(LocalStage::open(PartitionId::of(LOCAL_MATCHER, place), saved)?))
         },
-        regroup: repartition::local::repartition,
+        repartition: repartition::local::repartition,
     },
     StageSpec {
         name: SHARED_MATCHER,
@@ -55,7 +55,7 @@ pub const STAGES: [StageSpec; 2] = [
         open: |place, saved| {
             Ok(Box::new(SharedStage::open(PartitionId::of(SHARED_MATCHER, place), saved)?))
         },
-        regroup: repartition::shared::repartition,
+        repartition: repartition::shared::repartition,
     },
 ];
 

@@ -2,7 +2,7 @@
 
 use portent_engine::{Evicted, Usage};
 use portent_proto::control::v1::{LimitReport, LimitedRule, Shortage, Suspension};
-use portent_runtime::telemetry::Suspended;
+use portent_runtime::telemetry::SuspendedRuleGauge;
 
 /// Keeps a report well within a message.
 const MAX_RULES: usize = 1_000;
@@ -35,7 +35,7 @@ pub(crate) fn note_shortage(latest: &mut Vec<Shortage>, new: Shortage) -> bool {
 #[derive(Default)]
 pub(crate) struct LimitStatus {
     pub(crate) report: LimitReport,
-    _shown: Vec<Suspended>,
+    _shown: Vec<SuspendedRuleGauge>,
 }
 
 impl LimitStatus {
@@ -61,7 +61,8 @@ impl LimitStatus {
         rules.sort_by_key(|rule| rule.suspensions.is_empty());
         rules.truncate(MAX_RULES);
         let suspended = rules.iter().take_while(|rule| !rule.suspensions.is_empty());
-        let _shown = suspended.map(|rule| Suspended::show(&rule.rule_set, &rule.rule)).collect();
+        let _shown =
+            suspended.map(|rule| SuspendedRuleGauge::new(&rule.rule_set, &rule.rule)).collect();
         Self { report: LimitReport { rules, shortages: Vec::new() }, _shown }
     }
 }

@@ -231,7 +231,10 @@ impl LocalStage {
                 BAD_VALUES.add(1, &[]);
                 self.census.count_bad(set_index, &bad);
                 if !bad.is_marker {
-                    let why = format!("a field is null: {}", bad.problem.worded(Mapping::advice));
+                    let why = format!(
+                        "a field is null: {}",
+                        bad.problem.to_message(Mapping::describe_hint)
+                    );
                     results.reject(name, why, reading, values);
                 }
             }
@@ -354,7 +357,7 @@ impl LocalStage {
         let next = portent_formats::Attributes::try_from(next)?;
         let present = self.deployment.attributes();
         if (&next.listed, &next.unlisted) != (&present.listed, &present.unlisted) {
-            let next = present.succeed(next, self.live.latest_times());
+            let next = present.replaced_by(next, self.live.latest_times());
             self.deployment.set_attributes(Arc::new(next));
         }
         Ok(())
@@ -420,7 +423,7 @@ impl Stage for LocalStage {
         state.encode_to_vec()
     }
 
-    fn look_ahead(&mut self, payload: Bytes) -> Option<bool> {
+    fn scan_for_remedy(&mut self, payload: Bytes) -> Option<bool> {
         let entries = EventLog::decode(payload).unwrap_or_default().entries;
         let changes = entries.into_iter().filter_map(|entry| match entry.kind? {
             event_entry::Kind::Change(change) => Some(change),

@@ -9,7 +9,7 @@ pub(crate) struct PartitionId {
 }
 
 impl PartitionId {
-    pub(crate) fn of(stage: &'static str, place: portent_runtime::Place) -> Self {
+    pub(crate) fn of(stage: &'static str, place: portent_runtime::PartitionInfo) -> Self {
         Self { stage, partition: place.partition, partitions: place.partitions }
     }
 }

@@ -125,7 +125,7 @@ impl PastRules {
             let Some(runner) = set.runner() else { continue };
             let rules = runner.program.rules().iter().enumerate();
             let removed = rules.filter(|(_, rule)| saved.removed_rules.contains(&rule.name));
-            removed.for_each(|(number, _)| runner.engine.halt(number));
+            removed.for_each(|(number, _)| runner.engine.disable_rule(number));
         }
         Ok(deployment)
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use portent_engine::{Advance, Fault, Margins, Outcome, Output, Row};
 use portent_event::{Event, Reading, Timestamp, Value};
-use portent_plan::{self as plan, Placement, Program, Role, Site};
+use portent_plan::{self as plan, Placement, PredictionRole, Program, Site};
 use portent_proto::control::v1::{RuleSet, Shortage};
 use portent_proto::event::v1::Stamp;
 use portent_proto::r#match::v1::{Match, Signal};
@@ -68,7 +68,7 @@ impl Cause<'_> {
 impl Reporter {
     pub(crate) fn new(
         program: &Program,
-        plan::RuleGroup { site, rules, choices, .. }: &plan::RuleGroup,
+        plan::RuleGroup { site, rules, key_choices: choices, .. }: &plan::RuleGroup,
         set: &RuleSet,
         generations: &BTreeMap<String, u64>,
         partitions: u32,
@@ -76,11 +76,11 @@ impl Reporter {
         let find_entity = |names: &[String]| names.iter().position(|name| *name == set.key_field);
         let rule = |(rule, (number, _)): (&plan::Rule, &(usize, String))| {
             let columns: Vec<_> = rule.output.columns.iter().map(|c| c.name.clone()).collect();
-            let is_tap = rule.role == Role::Tap;
+            let is_tap = rule.role == PredictionRole::Forwarder;
             let outline = rule.forecast().map(|anticipation| anticipation.outline.clone());
             let anticipated =
                 outline.or(is_tap.then(Default::default)).map(|outline| AnticipatedRule {
-                    feeds: is_tap || rule.role == Role::Feeder,
+                    feeds: is_tap || rule.role == PredictionRole::Producer,
                     is_tap,
                     rule_set: set.name.clone(),
                     rule_set_version: set.version,
@@ -93,7 +93,7 @@ impl Reporter {
             let keys = if let Placement::PerKey(keys) = &rule.placement { &**keys } else { &[] };
             let choice = choices.get(number).copied();
             let holds_choice =
-                |column: &usize| choice.is_some() && rule.choice_behind(*column) == choice;
+                |column: &usize| choice.is_some() && rule.key_choice_of(*column) == choice;
             RuleInfo {
                 shard_part: choice.filter(|_| !keys.is_empty()),
                 shard_column: (0..columns.len()).find(holds_choice),
@@ -155,7 +155,7 @@ impl Reporter {
         let wire = |values: &[Value]| values.iter().map(portent_proto::to_wire).collect();
         let preview = |row: Row, pending, subject, step: Step| {
             let rule = &program.rules()[row.rule];
-            let warns = rule.forecast().is_some_and(|anticipation| anticipation.is_asked);
+            let warns = rule.forecast().is_some_and(|anticipation| anticipation.is_requested);
             let alarm =
                 rule.alarm.as_ref().filter(|_| warns).map(|alarm| Signal::of(alarm, row.values));
             let (entity, values) = (self.entity(row, cause), wire(row.values));
@@ -179,12 +179,19 @@ impl Reporter {
                 preview(
                     row,
                     pending,
-                    row.subject(),
+                    row.key_digest(),
                     Step { deadline_ms, event: wire(event), ..open },
                 )
             }
             Output::Outcome(Outcome {
-                rule, time, attempt, taken, fired, values, subject, ..
+                rule,
+                time,
+                attempt,
+                taken,
+                fired,
+                values,
+                key_digest: subject,
+                ..
             }) => {
                 let state = if fired { AttemptState::Fired } else { AttemptState::Failed };
                 let step = step(time, attempt.into(), taken, state);
@@ -214,7 +221,7 @@ impl Reporter {
             Output::Shortage { rule, entity, exceeded } => {
                 return results.add_shortage(Shortage {
                     rule_set: self.set.clone(),
-                    rule: program.rules()[rule].statement().to_owned(),
+                    rule: program.rules()[rule].statement_name().to_owned(),
                     entity: entity.map(|entity| truncate_name(&text_of(entity)).to_owned()),
                     reason: exceeded.to_string(),
                     ..Shortage::default()
@@ -227,7 +234,7 @@ impl Reporter {
                     .add_fault(format!("`{name}` of `{set}` was suspended: {suspension}"));
             }
             Output::Fault(Fault::StateLost { rule }) => {
-                let (rule_set, name) = (self.set.clone(), program.rules()[rule].statement());
+                let (rule_set, name) = (self.set.clone(), program.rules()[rule].statement_name());
                 let reason = Fault::STATE_LOST_CAUSE.to_owned();
                 results.add_fault(format!("`{name}` of `{rule_set}` has lost its state: {reason}"));
                 let rule = name.to_owned();

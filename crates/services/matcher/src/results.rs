@@ -14,7 +14,7 @@ use portent_proto::r#match::v1::match_entry::Kind;
 use portent_proto::r#match::v1::{self as wire, Doubt, Match, MatchLog, Roster, Tick};
 use portent_proto::progress::v1::{Progress, ProgressLog};
 use portent_proto::reading::v1::DeadLetter;
-use portent_runtime::streams::{LOCAL_MATCHER, MATCHES, PROGRESS, predictor_of};
+use portent_runtime::streams::{LOCAL_MATCHER, MATCHES, PROGRESS, predictor_partition_of};
 use portent_runtime::{Input, Outbox};
 
 use crate::partition_id::PartitionId;
@@ -204,7 +204,7 @@ impl Results {
     ) {
         let mut lasting = Vec::new();
         for (rule_set, entity, conditions) in all {
-            for transition in conditions.lasting() {
+            for transition in conditions.open_episodes() {
                 let sent = wire::Transition::of(rule_set, entity, &transition);
                 lasting.push(wire::Transition { id: self.next_id(), late: true, ..sent });
             }
@@ -304,7 +304,7 @@ impl Results {
         let mut entries = self.progress.into_iter().peekable();
         while let Some(((name, _), mut progress)) = entries.next() {
             let Some(rule) = &progress.rule else { continue };
-            let predictor = predictor_of(&rule.rule_set, &rule.name, partitions);
+            let predictor = predictor_partition_of(&rule.rule_set, &rule.name, partitions);
             let subject = PROGRESS.subject(predictor, format_args!("{stage}-{partition}"));
             // Only a rule's last piece may advance the watermark. Earlier pieces carry the lowest
             // stamp.

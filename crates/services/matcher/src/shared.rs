@@ -99,7 +99,7 @@ impl SharedStage {
         }
         let count = self.add_to_merge(entry)?;
         if let Some(watermark) = watermark {
-            self.merge.promise(source, watermark);
+            self.merge.advance_watermark(source, watermark);
         }
         self.apply_due_changes(results, outbox)?;
         while !self.awaits_change()
@@ -190,7 +190,7 @@ impl SharedStage {
     /// The merge's contents for a checkpoint, with consecutive events for one group in one table.
     fn held(&self) -> Vec<ForwardEntry> {
         let (mut entries, mut table) = (Vec::new(), TableWriter::default());
-        let mut items = self.merge.held().peekable();
+        let mut items = self.merge.buffered().peekable();
         while let Some((stamp, item)) = items.next() {
             let mut entry = ForwardEntry::default();
             match item {
@@ -250,7 +250,7 @@ impl Stage for SharedStage {
         state.encode_to_vec()
     }
 
-    fn look_ahead(&mut self, payload: Bytes) -> Option<bool> {
+    fn scan_for_remedy(&mut self, payload: Bytes) -> Option<bool> {
         let entries = ForwardLog::decode(payload).unwrap_or_default().entries;
         Some(self.early_removals.scan(entries.into_iter().filter_map(|entry| entry.change)))
     }

@@ -40,7 +40,7 @@ pub async fn serve(platform: Platform) -> anyhow::Result<()> {
         busy.record(0, &[]);
         let Some(claim) = shutdown.run_until_cancelled(queue.claim()).await else { return Ok(()) };
         let mut claim = claim?;
-        let _span = Span::entering(None, "optimizer");
+        let _span = Span::child_or_root(None, "optimizer");
         busy.record(1, &[]);
         tracing::info!(job = claim.job.number, "took a job");
         let outcome =
@@ -69,7 +69,7 @@ async fn run_with_heartbeat(platform: &Platform, claim: &mut Claim) -> Result<()
         job.improvements = improvements;
         if let Some(Progress { done, total, best_score, .. }) = progress {
             let new_evaluations = done.saturating_sub(job.evaluations_done as usize);
-            platform.vitals().count("optimizer", new_evaluations as u64);
+            platform.stats().count("optimizer", new_evaluations as u64);
             (job.evaluations_done, job.evaluations_total) = (done as u32, total as u32);
             job.best_score = best_score;
         }

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use portent_bus::{BusError, Record};
+use portent_bus::{BusError, KvEntry};
 use portent_proto::tuning::v1::{Job, JobState};
 use portent_runtime::streams::{JOBS, job_subject};
 use portent_runtime::{Platform, Reader};
@@ -30,7 +30,7 @@ pub(crate) struct Queue {
 
 pub(crate) struct Claim {
     pub(crate) job: Job,
-    record: Record,
+    record: KvEntry,
 }
 
 impl Queue {
@@ -72,7 +72,7 @@ impl Queue {
     }
 
     async fn try_claim(&mut self, seen: Job) -> Result<Option<Claim>, BusError> {
-        let mut record = Record::new(self.platform.bus().clone(), job_subject(seen.number));
+        let mut record = KvEntry::new(self.platform.bus().clone(), job_subject(seen.number));
         if record.read().await?.and_then(|stored| Job::decode(stored).ok()).as_ref() != Some(&seen)
         {
             return Ok(None);

@@ -7,9 +7,9 @@ use anyhow::Context;
 use portent_convert::{compile_options, evidence_message};
 use portent_engine::{Fault, Output};
 use portent_event::Timestamp;
-use portent_forecast::News;
-use portent_forecast::cascade::{self, Cascade, Derived, Kind};
-use portent_plan::{Program, Role};
+use portent_forecast::AttemptUpdate;
+use portent_forecast::cascade::{self, Cascade, CascadeOutput, InputKind};
+use portent_plan::{PredictionRole, Program};
 use portent_proto::control::v1::RuleSet;
 use portent_proto::event::v1::Stamp;
 use portent_proto::r#match::v1::{Doubt, Match, Signal, match_entry};
@@ -25,22 +25,22 @@ use crate::publisher::{Published, Publisher};
 /// A cascade's rule may hold state up to the size of the stream `blobs` divided by this.
 const ROOM_DIVISOR: u64 = 128;
 
-const KINDS: [(Kind, FeedKind); 6] = [
-    (Kind::Event, FeedKind::Event),
-    (Kind::Prediction, FeedKind::Prediction),
-    (Kind::Withdrawn, FeedKind::Withdrawn),
-    (Kind::Confirmed, FeedKind::Confirmed),
-    (Kind::Failed, FeedKind::Failed),
-    (Kind::Match, FeedKind::Match),
+const KINDS: [(InputKind, FeedKind); 6] = [
+    (InputKind::Event, FeedKind::Event),
+    (InputKind::Prediction, FeedKind::Prediction),
+    (InputKind::Withdrawn, FeedKind::Withdrawn),
+    (InputKind::Confirmed, FeedKind::Confirmed),
+    (InputKind::Failed, FeedKind::Failed),
+    (InputKind::Match, FeedKind::Match),
 ];
 
 /// Converts a feed to a message. `number` is the number of the event that caused it.
-pub(crate) fn to_message(feed: cascade::Feed, number: u64) -> Feed {
+pub(crate) fn to_message(feed: cascade::CascadeInput, number: u64) -> Feed {
     let kind = KINDS.iter().find(|(own, _)| *own == feed.kind).map(|(_, kind)| *kind);
     Feed {
         stamp: Some(Stamp {
             time_ms: feed.time.millis(),
-            number: if feed.is_late { u64::MAX } else { number },
+            number: if feed.is_from_timer { u64::MAX } else { number },
         }),
         kind: kind.unwrap_or_default().into(),
         id: feed.id,
@@ -48,10 +48,10 @@ pub(crate) fn to_message(feed: cascade::Feed, number: u64) -> Feed {
     }
 }
 
-fn from_message(feed: &Feed, rule: usize) -> Option<cascade::Feed> {
+fn from_message(feed: &Feed, rule: usize) -> Option<cascade::CascadeInput> {
     let (kind, _) = KINDS.iter().find(|(_, kind)| *kind == feed.kind())?;
     let values = feed.values.iter().map(from_wire).collect();
-    Some(cascade::Feed::new(rule, feed.stamp?.time(), *kind, feed.id, values))
+    Some(cascade::CascadeInput::new(rule, feed.stamp?.time(), *kind, feed.id, values))
 }
 
 pub(crate) struct CascadeRunner {
@@ -78,9 +78,11 @@ impl CascadeRunner {
         let program = portent_epl::compile(&set.source, &compile_options(&set)).program;
         let program = program.with_context(|| format!("this release cannot run `{}`", set.name))?;
         let Some(mut cascade) = Cascade::new(&program, None) else { return Ok(None) };
-        cascade.limit((blobs_bytes > 0).then_some((blobs_bytes / ROOM_DIVISOR) as usize));
+        cascade.set_limits((blobs_bytes > 0).then_some((blobs_bytes / ROOM_DIVISOR) as usize));
         let rules = program.rules().iter().zip(0..);
-        let feeders = rules.filter(|(rule, _)| matches!(rule.role, Role::Feeder | Role::Tap));
+        let feeders = rules.filter(|(rule, _)| {
+            matches!(rule.role, PredictionRole::Producer | PredictionRole::Forwarder)
+        });
         let feeders: BTreeMap<_, _> =
             feeders.map(|(rule, number)| (rule.name.clone(), number)).collect();
         let merge = Merge::new(feeders.len() as u32, BTreeMap::new());
@@ -103,14 +105,17 @@ impl CascadeRunner {
                 }
             }
         }
-        feeds.watermark.into_iter().for_each(|watermark| self.merge.promise(rule, watermark));
+        feeds
+            .watermark
+            .into_iter()
+            .for_each(|watermark| self.merge.advance_watermark(rule, watermark));
         self.clocks.extend(feeds.clock_ms.map(|time_ms| (rule, time_ms)));
     }
 
     pub(crate) fn handle(&mut self, feeds: Feeds, publisher: &mut Publisher) {
         self.enqueue(feeds);
         let (mut cause, sink) =
-            (None, &mut |derived: Derived| self.encoder.publish(derived, publisher));
+            (None, &mut |derived: CascadeOutput| self.encoder.publish(derived, publisher));
         while let Some((stamp, (rule, feed))) = self.merge.release() {
             if cause.replace(stamp) != Some(stamp) {
                 self.cascade.flush(sink);
@@ -137,7 +142,7 @@ impl CascadeRunner {
 
     pub(crate) fn save(&self) -> CascadeState {
         let feeds = self.feeders.iter().map(|(name, rule)| {
-            let held = self.merge.held().filter(|(_, (own, _))| own == rule);
+            let held = self.merge.buffered().filter(|(_, (own, _))| own == rule);
             Feeds {
                 rule: name.clone(),
                 items: held.map(|(_, (_, feed))| feed.clone()).collect(),
@@ -174,19 +179,19 @@ impl CascadeRunner {
 }
 
 impl ResultEncoder {
-    fn publish(&mut self, derived: Derived, publisher: &mut Publisher) {
+    fn publish(&mut self, derived: CascadeOutput, publisher: &mut Publisher) {
         let Self { set, program, published } = self;
         let columns = |rule| Vec::from_iter(program.columns(rule).iter().map(|c| c.name.clone()));
         let entity = |rule, values: &[_]| {
             let column = program.columns(rule).iter().position(|c| c.name == set.key_field);
             column.map(|column| text_of(&values[column])).unwrap_or_default()
         };
-        if let Derived::Result(
+        if let CascadeOutput::Result(
             Output::Eviction { rule, .. }
             | Output::Fault(Fault::Suspended { rule, .. } | Fault::StateLost { rule }),
         ) = derived
         {
-            for affected in program.alarms_resting_on(rule) {
+            for affected in program.alarms_depending_on(rule) {
                 let rule_set = set.name.clone();
                 let rule = program.rule_name(affected).to_owned();
                 let doubt = Doubt { rule_set, rule, entity: None };
@@ -194,7 +199,7 @@ impl ResultEncoder {
             }
         }
         match derived {
-            Derived::Result(output @ (Output::Match(row) | Output::Retraction(row))) => {
+            CascadeOutput::Result(output @ (Output::Match(row) | Output::Retraction(row))) => {
                 let retraction = matches!(output, Output::Retraction(_));
                 let alarm = program.rules()[row.rule].alarm.as_ref().filter(|_| !retraction);
                 publisher.send_match(Match {
@@ -211,29 +216,29 @@ impl ResultEncoder {
                     ..Match::default()
                 });
             }
-            Derived::Result(Output::Eviction { rule, evicted }) => {
+            CascadeOutput::Result(Output::Eviction { rule, evicted }) => {
                 count_evictions(&set.name, program.rule_name(rule), evicted.keys, evicted.attempts);
             }
-            Derived::Result(Output::Shortage { rule, exceeded, .. }) => {
+            CascadeOutput::Result(Output::Shortage { rule, exceeded, .. }) => {
                 let set = &set.name;
                 let name = program.rule_name(rule);
                 publisher.reject(format!("`{name}` of `{set}` has dropped keys: {exceeded}"));
             }
-            Derived::Result(Output::Fault(Fault::Suspended { rule, suspension })) => {
+            CascadeOutput::Result(Output::Fault(Fault::Suspended { rule, suspension })) => {
                 let set = &set.name;
                 let name = program.rule_name(rule);
                 publisher.reject(format!("`{name}` of `{set}` was suspended: {suspension}"));
             }
-            Derived::Result(Output::Fault(Fault::StateLost { rule })) => {
+            CascadeOutput::Result(Output::Fault(Fault::StateLost { rule })) => {
                 let (name, set) = (program.rule_name(rule), &set.name);
                 publisher.reject(format!(
                     "`{name}` of `{set}` has lost its state: {}",
                     Fault::STATE_LOST_CAUSE
                 ));
             }
-            Derived::Result(fault) => publisher
+            CascadeOutput::Result(fault) => publisher
                 .reject(format!("in the rules of `{}` that read predictions: {fault:?}", set.name)),
-            Derived::Notice(rule, notice) => {
+            CascadeOutput::Notice(rule, notice) => {
                 let description = AnticipatedRule {
                     rule_set: set.name.clone(),
                     rule_set_version: set.version,
@@ -242,7 +247,7 @@ impl ResultEncoder {
                     ..AnticipatedRule::default()
                 };
                 let mut step = Step::default();
-                if let News::Forecast(estimate) = notice.news {
+                if let AttemptUpdate::Forecast(estimate) = notice.update {
                     step.entity = entity(rule, &estimate.values);
                 }
                 publisher.publish_notice(notice, &description, Some(&step), published);

@@ -19,7 +19,7 @@ use portent_proto::control::v1::RuleSet;
 use portent_proto::progress::v1::{AnticipatedRule, Feeds, ProgressLog, WarmUp};
 use portent_proto::state::v1::PredictorState;
 use portent_runtime::streams::{PREDICTOR, PROGRESS};
-use portent_runtime::{Input, Outbox, Place, Platform, Stage, StageError, StageSpec};
+use portent_runtime::{Input, Outbox, PartitionInfo, Platform, Stage, StageError, StageSpec};
 use prost::Message;
 
 use crate::cascade_runner::CascadeRunner;
@@ -41,7 +41,7 @@ pub const STAGE: StageSpec = StageSpec {
     name: PREDICTOR,
     input: |partition| PROGRESS.partition(partition),
     open: |place, saved| Ok(Box::new(Predictor::open(place, saved)?)),
-    regroup: repartition::redistribute,
+    repartition: repartition::redistribute,
 };
 
 /// Runs the service until shutdown.
@@ -57,7 +57,7 @@ fn key_of(rule: &AnticipatedRule) -> ModelKey {
 }
 
 struct Predictor {
-    place: Place,
+    place: PartitionInfo,
     rules: BTreeMap<ModelKey, ForecastRule>,
     /// Imported models that wait for their rules.
     warm_ups: Vec<WarmUp>,
@@ -116,7 +116,7 @@ impl Cascades {
 }
 
 impl Predictor {
-    fn open(place: Place, saved: Bytes) -> anyhow::Result<Self> {
+    fn open(place: PartitionInfo, saved: Bytes) -> anyhow::Result<Self> {
         let PredictorState { rules, warm_ups, cascades: saved_cascades, early_feeds, removals } =
             PredictorState::decode(saved)?;
         let mut cascades = Cascades { early_feeds, removals, ..Cascades::default() };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use portent_forecast::News;
+use portent_forecast::AttemptUpdate;
 use portent_forecast::model::Notice;
 use portent_proto::alarm::v1::{Alarm, TransitionLog, Warning, WarningState};
 use portent_proto::forecast::v1::report::Kind;
@@ -11,15 +11,15 @@ use portent_proto::r#match::v1::{Match, MatchLog, Verdict, match_entry};
 use portent_proto::progress::v1::{AnticipatedRule, Feeds, ProgressLog, Step};
 use portent_proto::reading::v1::DeadLetter;
 use portent_runtime::streams::{
-    FORECASTS, MATCHES, PREDICTOR, PROGRESS, TRANSITIONS, predictor_of,
+    FORECASTS, MATCHES, PREDICTOR, PROGRESS, TRANSITIONS, predictor_partition_of,
 };
-use portent_runtime::{Outbox, Place};
+use portent_runtime::{Outbox, PartitionInfo};
 
 use crate::messages::forecast_message;
 
 /// Publishes all output that one input message causes.
 pub(crate) struct Publisher<'a> {
-    place: &'a Place,
+    place: &'a PartitionInfo,
     input_id: String,
     next_number: usize,
     outbox: &'a mut Outbox,
@@ -34,7 +34,7 @@ pub(crate) struct Published {
 }
 
 impl<'a> Publisher<'a> {
-    pub(crate) fn new(place: &'a Place, input_id: String, outbox: &'a mut Outbox) -> Self {
+    pub(crate) fn new(place: &'a PartitionInfo, input_id: String, outbox: &'a mut Outbox) -> Self {
         Self { place, input_id, next_number: 0, outbox }
     }
 
@@ -64,7 +64,7 @@ impl<'a> Publisher<'a> {
 
     /// Sends feeds to the partition that runs the set's rules that read predictions.
     pub(crate) fn send_feeds(&mut self, feeds: Feeds) {
-        let target = predictor_of(&feeds.rule_set, "", self.place.partitions);
+        let target = predictor_partition_of(&feeds.rule_set, "", self.place.partitions);
         let subject =
             PROGRESS.subject(target, format_args!("{PREDICTOR}-{}", self.place.partition));
         self.outbox.send(subject, &ProgressLog { feeds: vec![feeds], ..ProgressLog::default() });
@@ -82,16 +82,16 @@ impl<'a> Publisher<'a> {
         let attempt = u64::from(notice.attempt);
         let time_ms = notice.time.millis();
         let id = self.next_id('f');
-        let (kind, entity) = match notice.news {
-            News::Forecast(estimate) => {
+        let (kind, entity) = match notice.update {
+            AttemptUpdate::Forecast(estimate) => {
                 let entity = step.map(|step| step.entity.clone()).unwrap_or_default();
                 sent.entities.insert(attempt, entity.clone());
                 (Kind::Forecast(forecast_message(estimate, &rule.columns)), Some(entity))
             }
-            News::Outcome { fired } => {
+            AttemptUpdate::Outcome { fired } => {
                 (Kind::Outcome(Outcome { fired }), sent.entities.remove(&attempt))
             }
-            News::Withdrawal(reason) => {
+            AttemptUpdate::Withdrawal(reason) => {
                 let withdrawal = Withdrawal { reason: reason.to_owned() };
                 (Kind::Withdrawal(withdrawal), sent.entities.get(&attempt).cloned())
             }

@@ -2,12 +2,12 @@
 
 use bytes::Bytes;
 use portent_proto::state::v1::PredictorState;
-use portent_runtime::streams::predictor_of;
+use portent_runtime::streams::predictor_partition_of;
 use prost::Message;
 
 pub(crate) fn redistribute(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<Vec<u8>>> {
     let mut targets = vec![PredictorState::default(); partitions as usize];
-    let target_of = |set: &str, rule: &str| predictor_of(set, rule, partitions) as usize;
+    let target_of = |set: &str, rule: &str| predictor_partition_of(set, rule, partitions) as usize;
     for saved in saved {
         let PredictorState { rules, warm_ups, cascades, early_feeds, removals } =
             PredictorState::decode(saved)?;

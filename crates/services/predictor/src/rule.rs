@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use portent_event::{Timestamp, Value};
-use portent_forecast::cascade::{self, Kind};
-use portent_forecast::model::{Model, Observation, Observed};
-use portent_forecast::{Method, News};
+use portent_forecast::cascade::{self, InputKind};
+use portent_forecast::model::{Model, Observation, ObservationKind};
+use portent_forecast::{AttemptUpdate, Method};
 use portent_proto::event::v1::Stamp;
 use portent_proto::forecast::v1::Scorecard;
 use portent_proto::from_wire;
@@ -78,7 +78,7 @@ impl ForecastRule {
             Arc::make_mut(&mut self.description).sources = description.sources;
             self.merge.restart(description.sources);
         }
-        if self.merge.held().next().is_none() {
+        if self.merge.buffered().next().is_none() {
             self.revise(&description, publisher);
         }
         self.warm_up(warm_ups);
@@ -101,7 +101,7 @@ impl ForecastRule {
             self.retired.insert(source);
         }
         if let Some(watermark) = if retired { Some(Stamp::END) } else { watermark } {
-            self.merge.promise(source, watermark);
+            self.merge.advance_watermark(source, watermark);
         }
         while let Some((_, (description, step))) = self.merge.release() {
             self.tick(step.time_ms, publisher);
@@ -143,14 +143,16 @@ impl ForecastRule {
     fn tick(&mut self, time_ms: i64, publisher: &mut Publisher) {
         let Self { model, description, published, feeds, .. } = self;
         model.tick(Timestamp::from_millis(time_ms), &mut |notice| {
-            feeds.extend(cascade::Feed::of_notice(0, notice, true).map(|feed| to_message(feed, 0)));
+            feeds.extend(
+                cascade::CascadeInput::of_notice(0, notice, true).map(|feed| to_message(feed, 0)),
+            );
             publisher.publish_notice(notice, description, None, published);
         });
     }
 
     fn revise(&mut self, rule: &Arc<AnticipatedRule>, publisher: &mut Publisher) {
         if rule.rule_set_version > self.description.rule_set_version {
-            if !self.model.revise(&rule.outline()) {
+            if !self.model.update_outline(&rule.outline()) {
                 self.withdraw_all(CHANGED_REASON, publisher);
                 self.model = model_of(rule);
             }
@@ -160,7 +162,7 @@ impl ForecastRule {
 
     fn live_step(&mut self, rule: &Arc<AnticipatedRule>, step: &Step, publisher: &mut Publisher) {
         self.revise(rule, publisher);
-        self.model.keep_journal();
+        self.model.enable_journal();
         self.step(rule, step, publisher);
         // Send now: the cascade sorts a message's feeds by time, and the feeds that replace the
         // cancelled ones may be earlier.
@@ -182,19 +184,25 @@ impl ForecastRule {
             |feed: Option<_>| self.feeds.extend(feed.map(|feed| to_message(feed, number)));
         let kind = match step.state() {
             AttemptState::Tapped => {
-                return feed(Some(cascade::Feed::new(0, time, Kind::Event, 0, values)));
+                return feed(Some(cascade::CascadeInput::new(
+                    0,
+                    time,
+                    InputKind::Event,
+                    0,
+                    values,
+                )));
             }
             AttemptState::Open => {
                 let deadline = step.deadline_ms.map(Timestamp::from_millis);
-                Observed::Advance { attempt, taken, deadline, event: &event }
+                ObservationKind::Advance { attempt, taken, deadline, event: &event }
             }
-            AttemptState::Fired => Observed::End { attempt, taken, fired: true },
-            AttemptState::Failed => Observed::End { attempt, taken, fired: false },
-            AttemptState::Quiet => Observed::Gauge { margins, holds: false },
-            AttemptState::Holding => Observed::Gauge { margins, holds: true },
-            AttemptState::Firing => Observed::Firing,
-            AttemptState::Cancelled => Observed::Cancellation { attempt },
-            AttemptState::FiringCancelled => Observed::FiringCancellation,
+            AttemptState::Fired => ObservationKind::End { attempt, taken, fired: true },
+            AttemptState::Failed => ObservationKind::End { attempt, taken, fired: false },
+            AttemptState::Quiet => ObservationKind::Gauge { margins, holds: false },
+            AttemptState::Holding => ObservationKind::Gauge { margins, holds: true },
+            AttemptState::Firing => ObservationKind::Firing,
+            AttemptState::Cancelled => ObservationKind::Cancellation { attempt },
+            AttemptState::FiringCancelled => ObservationKind::FiringCancellation,
             AttemptState::Unspecified => return,
         };
         let observation = Observation {
@@ -206,8 +214,9 @@ impl ForecastRule {
         };
         let mut withdrawn = Vec::new();
         self.model.handle(&observation, &mut |notice| {
-            let mut news = cascade::Feed::of_notice(0, notice, false).filter(|_| rule.feeds);
-            if let News::Withdrawal(_) = notice.news {
+            let mut news =
+                cascade::CascadeInput::of_notice(0, notice, false).filter(|_| rule.feeds);
+            if let AttemptUpdate::Withdrawal(_) = notice.update {
                 withdrawn.push(notice.attempt);
                 // The entity of an attempt that had already ended has been forgotten, so put it
                 // back.
@@ -215,7 +224,7 @@ impl ForecastRule {
                 entity.or_insert_with(|| step.entity.clone());
             }
             if step.state() == AttemptState::Cancelled {
-                news = news.map(|news| cascade::Feed { kind: Kind::Failed, ..news });
+                news = news.map(|news| cascade::CascadeInput { kind: InputKind::Failed, ..news });
             }
             feed(news);
             publisher.publish_notice(notice, rule, Some(step), &mut self.published);
@@ -223,7 +232,7 @@ impl ForecastRule {
         for gone in withdrawn.into_iter().filter(|attempt| !self.model.is_open(*attempt)) {
             self.published.entities.remove(&gone.into());
         }
-        feed(cascade::Feed::of_observation(0, &observation));
+        feed(cascade::CascadeInput::of_observation(0, &observation));
     }
 
     /// Imports, and removes from `waiting`, the models that are for this rule at this version or an
@@ -249,10 +258,10 @@ impl ForecastRule {
     pub(crate) fn withdraw_all(&mut self, reason: &str, publisher: &mut Publisher) {
         let Self { model, description, published, feeds, .. } = self;
         model.withdraw_all(reason, &mut |notice| {
-            let feed = cascade::Feed::of_notice(0, notice, true);
-            feeds.extend(
-                feed.map(|feed| to_message(cascade::Feed { kind: Kind::Failed, ..feed }, 0)),
-            );
+            let feed = cascade::CascadeInput::of_notice(0, notice, true);
+            feeds.extend(feed.map(|feed| {
+                to_message(cascade::CascadeInput { kind: InputKind::Failed, ..feed }, 0)
+            }));
             publisher.publish_notice(notice, description, None, published);
         });
         *published = Published::default();
@@ -263,7 +272,7 @@ impl ForecastRule {
     }
 
     pub(crate) fn save(&self) -> RuleModel {
-        let held: Vec<_> = self.merge.held().map(|(_, item)| item).collect();
+        let held: Vec<_> = self.merge.buffered().map(|(_, item)| item).collect();
         let run = |run: &[&(Arc<AnticipatedRule>, Step)]| Progress {
             rule: Some((*run[0].0).clone()),
             steps: run.iter().map(|(_, step)| step.clone()).collect(),

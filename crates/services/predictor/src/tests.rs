@@ -16,7 +16,7 @@ fn handle_progress(saved: &mut Bytes, progress: Progress, follows_gap: bool) -> 
     let rule = Some(AnticipatedRule { sources: 2, ..AnticipatedRule::default() });
     let entries = vec![Progress { rule, ..progress }];
     let payload = ProgressLog { entries, ..ProgressLog::default() }.encode_to_vec().into();
-    let place = Place { installation: String::new(), partition: 0, partitions: 1 };
+    let place = PartitionInfo { installation: String::new(), partition: 0, partitions: 1 };
     let mut predictor = Predictor::open(place, saved.clone()).unwrap();
     let mut outbox = Outbox::default();
     predictor.handle(&Input { payload, follows_gap, ..Input::default() }, &mut outbox).unwrap();
@@ -113,7 +113,7 @@ fn feeds_that_follow_the_removal_of_their_set_are_not_kept() {
     };
     let rule_sets = vec![RuleSet { name: rule_set.clone(), version: 2, ..RuleSet::default() }];
     let log = ProgressLog { rule_sets, feeds: vec![feeds(1), feeds(3)], ..ProgressLog::default() };
-    let mut predictor = Predictor::open(Place::default(), Bytes::new()).unwrap();
+    let mut predictor = Predictor::open(PartitionInfo::default(), Bytes::new()).unwrap();
     let input = Input { payload: log.encode_to_vec().into(), ..Input::default() };
     predictor.handle(&input, &mut Outbox::default()).unwrap();
     assert_eq!(predictor.cascades.early_feeds, [feeds(3)]);

@@ -20,7 +20,7 @@ pub const STAGE: StageSpec = StageSpec {
     name: SEMANTIC,
     input: |partition| READINGS.partition(partition),
     open: |place, saved| Ok(Box::new(SemanticStage::open(place, saved)?)),
-    regroup: repartition::repartition,
+    repartition: repartition::repartition,
 };
 
 /// Runs the service until shutdown.

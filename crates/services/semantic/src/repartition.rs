@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
-use portent_catalog::{Enricher, RollCall};
+use portent_catalog::{Enricher, LivenessTracker};
 use portent_proto::state::v1::{FormerNumbers, SemanticState, Sender};
 use portent_runtime::streams::partition_of;
 use prost::Message;
@@ -23,9 +23,9 @@ pub(crate) fn repartition(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<
     let target_of = |name: &str| partition_of(name, partitions) as usize;
     let ahead_ms = |state: &SemanticState| furthest.uptime_ms - state.uptime_ms;
     let sensors = old.iter().map(|state| (&*state.sensors, ahead_ms(state)));
-    let sensors = Enricher::regroup(sensors, targets, target_of)?;
+    let sensors = Enricher::repartition(sensors, targets, target_of)?;
     let rolls = old.iter().map(|state| (&*state.roll, ahead_ms(state)));
-    let rolls = RollCall::regroup(rolls, targets, target_of)?;
+    let rolls = LivenessTracker::repartition(rolls, targets, target_of)?;
 
     ensure!(
         old.iter().all(|state| state.watermark == furthest.watermark),

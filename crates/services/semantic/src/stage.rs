@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use anyhow::Context;
 use bytes::Bytes;
 use opentelemetry::metrics::Counter;
-use portent_catalog::{Arrival, Catalog, Enricher, RollCall};
+use portent_catalog::{Arrival, Catalog, Enricher, LivenessTracker};
 use portent_event::{Readings, Timestamp};
 use portent_proto::control::v1::{self as control, Change, change};
 use portent_proto::event::v1::{
@@ -17,7 +17,7 @@ use portent_proto::reading::v1::{
 use portent_proto::state::v1::SemanticState;
 use portent_proto::{Table, TableWriter};
 use portent_runtime::streams::{DEVICES, EVENTS, partition_of};
-use portent_runtime::{Input, Outbox, Place, Stage, StageError, telemetry};
+use portent_runtime::{Input, Outbox, PartitionInfo, Stage, StageError, telemetry};
 use prost::Message;
 
 use crate::retries::RetryFilter;
@@ -66,7 +66,7 @@ pub(crate) struct SemanticStage {
     attributes: Attributes,
     attributes_due_ms: i64,
     enricher: Enricher,
-    liveness: RollCall,
+    liveness: LivenessTracker,
     /// The outage to report with the next batch.
     outage: Outage,
     /// The accepted readings that have not been sent yet, their clock, and whether they came by the
@@ -95,8 +95,8 @@ fn attributes_in(catalog: &Catalog, partition: u32, partitions: u32) -> Attribut
 }
 
 impl SemanticStage {
-    pub(crate) fn open(place: Place, saved: Bytes) -> anyhow::Result<Self> {
-        let Place { partition, partitions, .. } = place;
+    pub(crate) fn open(place: PartitionInfo, saved: Bytes) -> anyhow::Result<Self> {
+        let PartitionInfo { partition, partitions, .. } = place;
         let saved = SemanticState::decode(saved)?;
         let retries = RetryFilter::restore(&saved);
         let SemanticState { arrival_ms, linked_ms, uptime_ms, watermark, senders, .. } = saved;
@@ -114,7 +114,7 @@ impl SemanticStage {
             attributes: attributes_in(&parsed, partition, partitions),
             attributes_due_ms: saved.attributes_due_ms,
             enricher: Enricher::restore(parsed.clone(), &saved.sensors)?,
-            liveness: RollCall::restore(parsed, &saved.roll)?,
+            liveness: LivenessTracker::restore(parsed, &saved.roll)?,
             catalog,
             outage: Outage::default(),
             accepted: Readings::default(),
@@ -139,7 +139,7 @@ impl SemanticStage {
             // Readings from before the outage must be sent in a batch before it.
             self.flush(outbox);
             self.outage = outage;
-            self.liveness.pass_without_broker(outage.broker_only_ms);
+            self.liveness.add_broker_downtime(outage.broker_only_ms);
         } else if batch.is_from_broker != self.is_from_broker && !self.accepted.is_empty() {
             self.flush(outbox);
         }
@@ -154,8 +154,7 @@ impl SemanticStage {
             IDS_FORGOTTEN.add(forgotten as u64, &[]);
         }
         let table = batch.readings.take().unwrap_or_default();
-        if let Some(rows) =
-            self.can_pass_through(&batch).then(|| table.rows_without_ids()).flatten()
+        if let Some(rows) = self.can_pass_through(&batch).then(|| table.count_if_no_ids()).flatten()
         {
             self.send_table(table, self.sequencer.watermark, false, outbox);
             self.clock = None;
@@ -187,7 +186,7 @@ impl SemanticStage {
     /// Whether a batch without ids would come out unchanged, and so need not be decoded.
     fn can_pass_through(&self, batch: &ReadingBatch) -> bool {
         let is_unnumbered = batch.clock() == Clock::Live && batch.sender.is_empty();
-        let is_idle = self.enricher.is_idle() && self.liveness.is_idle();
+        let is_idle = self.enricher.is_passthrough() && self.liveness.is_idle();
         is_unnumbered && self.accepted.is_empty() && is_idle
     }
 
@@ -201,7 +200,7 @@ impl SemanticStage {
             self.enricher.apply(&self.accepted, &mut events, &mut unknown);
         } else {
             let room_bytes = self.own_journal_bytes().map_or(DEFAULT_ROOM_BYTES, |it| it as usize);
-            let arrival = Arrival { uptime_ms: self.time.uptime_ms, room_bytes };
+            let arrival = Arrival { uptime_ms: self.time.uptime_ms, max_history_bytes: room_bytes };
             let Self { enricher, accepted, voided, .. } = self;
             self.late_derived =
                 enricher.apply_by_time(accepted, arrival, &mut events, voided, &mut unknown);
@@ -209,10 +208,15 @@ impl SemanticStage {
         self.accepted.clear();
         self.send_events(&events, self.sequencer.watermark, false, outbox);
         if clock != Clock::Replay {
-            self.liveness.hear(&events, self.time.uptime_ms, self.is_from_broker);
+            self.liveness.record_activity(&events, self.time.uptime_ms, self.is_from_broker);
             events.clear();
             let now = Timestamp::from_millis(self.time.arrival_ms);
-            self.liveness.call(self.time.uptime_ms, now, &self.key_field, &mut events);
+            self.liveness.emit_silence_events(
+                self.time.uptime_ms,
+                now,
+                &self.key_field,
+                &mut events,
+            );
             if !events.is_empty() {
                 self.send_events(&events, None, true, outbox);
             }

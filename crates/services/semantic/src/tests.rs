@@ -7,7 +7,7 @@ use portent_proto::event::v1::{Clock, EventBatch, EventEntry, EventLog, event_en
 use portent_proto::reading::v1::reading_entry::Kind;
 use portent_proto::reading::v1::{ReadingBatch, ReadingEntry, ReadingLog};
 use portent_proto::{Table, TableWriter};
-use portent_runtime::{Input, Outbox, Place};
+use portent_runtime::{Input, Outbox, PartitionInfo};
 use prost::Message;
 
 use crate::STAGE;
@@ -29,7 +29,7 @@ impl Partition {
     }
 
     fn entries(&mut self, second: i64, kind: Kind) -> Vec<EventEntry> {
-        let place = Place { partitions: 4, ..Place::default() };
+        let place = PartitionInfo { partitions: 4, ..PartitionInfo::default() };
         let mut stage = (STAGE.open)(place, self.0.clone()).unwrap();
         let mut outbox = Outbox::default();
         let payload =

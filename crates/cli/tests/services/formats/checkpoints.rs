@@ -20,7 +20,7 @@ use portent_proto::control::v1::{Change, RuleSet, change};
 use portent_proto::event::v1::{Clock, EventBatch, EventEntry, EventLog, Stamp, event_entry};
 use portent_proto::r#match::v1::{MatchLog, match_entry};
 use portent_runtime::streams::{FORWARDED, MATCHES};
-use portent_runtime::{Input, Outbox, Place, Stage};
+use portent_runtime::{Input, Outbox, PartitionInfo, Stage};
 use prost::Message;
 
 use super::versions;
@@ -258,7 +258,7 @@ struct Matcher {
 impl Matcher {
     fn open(stages: usize, saved: &[Bytes]) -> Self {
         let open = |at: usize| {
-            let place = Place { partitions: 1, ..Place::default() };
+            let place = PartitionInfo { partitions: 1, ..PartitionInfo::default() };
             (STAGES[at].open)(place, saved.get(at).cloned().unwrap_or_default()).unwrap()
         };
         // Ids are made from sequences, so start above those used before the checkpoint.

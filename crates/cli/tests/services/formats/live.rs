@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use portent_testing::PATIENCE;
+use portent_testing::WAIT_TIMEOUT;
 use serde_json::{Value, json};
 
 use super::{assert_has_alarms_and_models, from_backup, from_streams, project, versions};
@@ -53,7 +53,7 @@ fn assert_resumes(installation: Installation, folder: &Path) {
     let (expected, began) = (comparable(json_lines(&text("matches.jsonl"))), Instant::now());
     let end_ms = json_lines(&text("after.jsonl")).iter().filter_map(|it| it["time"].as_i64()).max();
     let found = || uncancelled(&(text("before-matches.jsonl") + &tail.output()), end_ms);
-    while found().0 != expected.0 && began.elapsed() < PATIENCE {
+    while found().0 != expected.0 && began.elapsed() < WAIT_TIMEOUT {
         std::thread::sleep(Duration::from_millis(200));
     }
     found().assert_equals(&expected);

@@ -78,7 +78,7 @@ fn from_streams(folder: &Path) -> Installation {
     let mut tar = Command::new("tar");
     tar.arg("-xzf").arg(folder.join("jetstream.tar.gz")).arg("-C").arg(installation.nats.store(0));
     assert!(tar.status().unwrap().success());
-    installation.nats.revive(0);
+    installation.nats.restart(0);
     installation
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use portent_bus::Bus;
-use portent_runtime::health::Condition;
+use portent_runtime::health::HealthCondition;
 use portent_testing::{Signal, wait_for};
 use serde_json::json;
 
@@ -45,9 +45,9 @@ fn destinations_that_reject_all_are_slow_or_are_given_up_on() {
         ("slow", format!("url = 'http://{slow}'\nconcurrency = 1\ntimeout = '1s'")),
     ];
     let (all, _installation) = start(&webhooks, 100);
-    all.assert_raises(Condition::DestinationLagging, "`slow`");
-    all.assert_raises(Condition::DestinationDown, "`broken`: it answered 500");
-    all.assert_raises(Condition::AlarmsAbandoned, "100 of the updates for `fussy`");
+    all.assert_raises(HealthCondition::DestinationLagging, "`slow`");
+    all.assert_raises(HealthCondition::DestinationDown, "`broken`: it answered 500");
+    all.assert_raises(HealthCondition::AlarmsAbandoned, "100 of the updates for `fussy`");
 
     [&broken, &fussy].into_iter().for_each(|webhook| webhook.answer(204));
     all.manage(&["alarms", "resend", "fussy"]);
@@ -66,5 +66,5 @@ fn updates_that_expire_before_a_destination_has_them() {
     assert!(all.wait().success());
     with_bus(&installation, async |bus| bus.trim("alarms.>", u64::MAX >> 1).await.unwrap());
     let all = installation.serve(&["all"]);
-    all.assert_raises(Condition::MessagesLost, "has lost updates for `away`");
+    all.assert_raises(HealthCondition::MessagesLost, "has lost updates for `away`");
 }

@@ -3,7 +3,7 @@
 use std::net::TcpStream;
 use std::process::Command;
 
-use portent_runtime::health::Condition;
+use portent_runtime::health::HealthCondition;
 use portent_testing::{Nats, Process, free_address, http_get, wait_for};
 
 use super::problems;
@@ -12,7 +12,7 @@ use crate::doctor::failures;
 use crate::harness::{Installation, Service, portent, post, wait_until};
 use crate::mqtt::{HEARD_AND_SILENT, start_broker_with};
 
-fn wait_until_cleared(console: &Service, condition: Condition) {
+fn wait_until_cleared(console: &Service, condition: HealthCondition) {
     wait_until(&format!("{condition:?} to clear"), || {
         problems(console).iter().all(|it| it["condition"] != condition.name())
     });
@@ -31,7 +31,7 @@ fn a_broker_that_refuses_us_is_named_and_stops_no_other_devices_timers() {
             [every s=Sensor -> (timer:interval(4 sec) and not Sensor)];"
     );
     portent(&["rules", "apply", &installation.file("a.epl", rules), "--server", &api]);
-    all.assert_raises(Condition::BrokerUnavailable, "NotAuthorized");
+    all.assert_raises(HealthCondition::BrokerUnavailable, "NotAuthorized");
     let failed = failures(&installation, &flags);
     assert!(failed.len() == 2 && failed[1].starts_with("MQTT: cannot read"), "{failed:?}");
     assert!(failed[0].starts_with("health: ingest cannot read the MQTT broker"), "{failed:?}");
@@ -44,11 +44,11 @@ fn a_broker_that_refuses_us_is_named_and_stops_no_other_devices_timers() {
 
     drop(refusing);
     let forgetful = start_broker_with(broker, &installation, "allow_anonymous true");
-    wait_until_cleared(&all, Condition::BrokerUnavailable);
+    wait_until_cleared(&all, HealthCondition::BrokerUnavailable);
     assert_eq!(failures(&installation, &flags), [""; 0]);
     drop(forgetful);
     let _broker = start_broker_with(broker, &installation, "allow_anonymous true");
-    all.assert_raises(Condition::MessagesLost, "has forgotten its session");
+    all.assert_raises(HealthCondition::MessagesLost, "has forgotten its session");
 }
 
 #[test]
@@ -61,13 +61,13 @@ fn certificates_are_named_before_they_expire() {
     let flags = ["--nats-ca", &ca, "--nats-cert", &chain, "--nats-key", &key];
     let installation = Installation::on(Nats::with_config(1, &tls), &flags);
     let console = installation.serve(&["console"]);
-    console.assert_raises(Condition::CertificateExpiring, "client.crt");
-    console.assert_raises(Condition::CertificateExpiring, "whose certificate expires at");
+    console.assert_raises(HealthCondition::CertificateExpiring, "client.crt");
+    console.assert_raises(HealthCondition::CertificateExpiring, "whose certificate expires at");
 
     let [own, own_key] = authority.issue("listener", DAY);
     let listening = ["semantic", "--tls-cert", &own, "--tls-key", &own_key];
     let _semantic = installation.spawn(&listening);
-    console.assert_raises(Condition::CertificateExpiring, "listener.crt");
+    console.assert_raises(HealthCondition::CertificateExpiring, "listener.crt");
     let failed = failures(&installation, &[&listening[..], &flags].concat()).join("\n");
     for words in ["client.crt", "uses the NATS server", "listener.crt"] {
         assert!(failed.contains(words), "{failed}");
@@ -106,10 +106,10 @@ fn an_access_file_is_unusable_until_it_is_mended() {
     let metrics = tokio::runtime::Runtime::new().unwrap().block_on(scrape).unwrap();
     let mut raised = metrics.lines().filter_map(|line| line.strip_suffix(" 1"));
     let series = raised.find(|it| it.contains("access_file_unusable")).unwrap();
-    super::assert_fires(series, Condition::AccessFileUnusable);
+    super::assert_fires(series, HealthCondition::AccessFileUnusable);
 
     installation.file("access.toml", sound);
-    wait_until_cleared(&console, Condition::AccessFileUnusable);
+    wait_until_cleared(&console, HealthCondition::AccessFileUnusable);
 }
 
 #[test]
@@ -131,7 +131,7 @@ fn a_crowd_at_one_listener_leaves_the_others_their_files() {
 
     let tcp = ingest.address("tcp");
     let crowd = Vec::from_iter((0..300).map(|_| TcpStream::connect(tcp).unwrap()));
-    console.assert_shows(&ingest, Condition::ConnectionsExhausted, "may open only 256 files");
+    console.assert_shows(&ingest, HealthCondition::ConnectionsExhausted, "may open only 256 files");
     assert_eq!(http_get(ingest.address("ops"), "/readyz").unwrap().0, 200);
     ingest.send(r#"{"type":"E"}"#);
 
@@ -143,5 +143,5 @@ fn a_crowd_at_one_listener_leaves_the_others_their_files() {
     assert!(kept_alive.count() > 128);
 
     drop(crowd);
-    wait_until_cleared(&console, Condition::ConnectionsExhausted);
+    wait_until_cleared(&console, HealthCondition::ConnectionsExhausted);
 }

@@ -9,7 +9,7 @@ mod timeliness;
 
 use std::process::Command;
 
-use portent_runtime::health::Condition;
+use portent_runtime::health::HealthCondition;
 use portent_testing::{Process, http_get, wait_for};
 use serde_json::{Value, json};
 
@@ -30,13 +30,13 @@ pub(crate) fn problems(console: &Service) -> Vec<Value> {
 
 impl Service {
     /// As [`Self::assert_shows`], where this process runs the console and exports the metric.
-    pub(crate) fn assert_raises(&self, condition: Condition, words: &str) {
+    pub(crate) fn assert_raises(&self, condition: HealthCondition, words: &str) {
         self.assert_shows(self, condition, words);
     }
 
     /// Waits until `portent status` shows the condition with `words` in its text, and the metrics of
     /// `exporter` have it too. Then asserts that the metric fires the chart's alert of the same name.
-    pub(crate) fn assert_shows(&self, exporter: &Service, condition: Condition, words: &str) {
+    pub(crate) fn assert_shows(&self, exporter: &Service, condition: HealthCondition, words: &str) {
         wait_for(&format!("`status` to show {condition:?} with {words:?}"), || {
             let is_wanted = |it: &Value| {
                 it["condition"] == condition.name() && it["text"].as_str().unwrap().contains(words)
@@ -57,7 +57,7 @@ impl Service {
 
 /// Asserts with `promtool` that ten minutes of this series fire the chart's alert for the
 /// condition.
-fn assert_fires(series: &str, condition: Condition) {
+fn assert_fires(series: &str, condition: HealthCondition) {
     let series = series.replacen('{', r#"{installation="test",component="any","#, 1);
     let firing = format!(
         r#"ALERTS{{alertname="Portent{condition:?}",alertstate="firing",component=~"any|"}}"#
@@ -91,7 +91,7 @@ fn every_condition_has_an_alert_a_remedy_and_a_test_that_brings_it_about() {
         include_str!("rules.rs"),
         include_str!("timeliness.rs"),
     ];
-    for condition in Condition::all() {
+    for condition in HealthCondition::all() {
         let (name, variant) = (condition.name(), format!("Condition::{condition:?}"));
         assert_fires(
             &format!(r#"portent_condition{{condition="{name}",subject="any"}}"#),

@@ -5,7 +5,7 @@ use std::process::Command;
 use portent_bus::{Bus, StreamSpec, blob};
 use portent_proto::state::v1::Checkpoint;
 use portent_proto::state::v1::checkpoint::State;
-use portent_runtime::health::Condition;
+use portent_runtime::health::HealthCondition;
 use portent_runtime::streams::BLOBS;
 use portent_testing::{Nats, Process};
 use prost::Message;
@@ -18,7 +18,7 @@ use crate::operation::with_bus;
 fn a_component_is_missing_until_it_runs() {
     let installation = Installation::new(&["--partitions", "1"]);
     let rest = installation.serve(&["console", "ingest", "semantic", "predictor", "alarm-sink"]);
-    rest.assert_raises(Condition::ComponentMissing, "is not running");
+    rest.assert_raises(HealthCondition::ComponentMissing, "is not running");
     let _matcher = installation.serve(&["matcher"]);
     portent_testing::wait_for("all to be well", || problems(&rest).is_empty().then_some(()));
     assert_eq!(rest.metric("portent_condition", ""), 0.0);
@@ -31,7 +31,7 @@ fn a_reader_that_gets_no_consumer_is_lagging() {
         no_auth_user: u";
     let installation = Installation::on(Nats::with_config(1, account), &["--partitions", "4"]);
     let all = installation.serve(&["console", "semantic"]);
-    all.assert_raises(Condition::Lagging, "cannot read the stream `readings`");
+    all.assert_raises(HealthCondition::Lagging, "cannot read the stream `readings`");
 }
 
 #[test]
@@ -42,12 +42,12 @@ fn full_blobs_are_named_and_so_is_a_checkpoint_that_finds_no_room() {
         blob::put(&bus, "data", &vec![0; 90_000].into()).await.unwrap();
     });
     let all = installation.serve(&["all"]);
-    all.assert_raises(Condition::StreamFull, "`blobs` 90% full: remove data sets");
+    all.assert_raises(HealthCondition::StreamFull, "`blobs` 90% full: remove data sets");
 
     let notes = String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(50_000));
     let rules = format!("create schema E(truck string); select * from E; /* {notes} */");
     all.manage(&["rules", "apply", &installation.file("long.epl", rules)]);
-    all.assert_raises(Condition::CheckpointFailing, "as the stream `blobs` is full");
+    all.assert_raises(HealthCondition::CheckpointFailing, "as the stream `blobs` is full");
     let mut doctor = Process::start(&mut command(&["doctor", "--nats", &installation.nats.url()]));
     assert!(!doctor.wait().success());
     assert!(
@@ -68,10 +68,10 @@ fn a_checkpoint_that_cannot_be_restored_fails_its_partition_until_that_is_accept
         bus.append("state.checkpoint.semantic.0", 0, &Default::default(), payload).await.unwrap();
     });
     let semantic = installation.spawn(&["semantic"]);
-    console.assert_shows(&semantic, Condition::NotReady, "which --accept-gaps would discard");
+    console.assert_shows(&semantic, HealthCondition::NotReady, "which --accept-gaps would discard");
     drop(semantic);
     let _semantic = installation.serve(&["semantic", "--accept-gaps"]);
-    console.assert_raises(Condition::MessagesLost, "lost messages of `state`");
+    console.assert_raises(HealthCondition::MessagesLost, "lost messages of `state`");
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn a_clock_that_differs_from_that_of_nats_is_wrong() {
     let mut serve = command(&["serve", "optimizer", "--nats", &installation.nats.url()]);
     serve.env("LD_PRELOAD", preload.trim()).env("FAKETIME", "+1h");
     let ahead = Service::start(serve.env("FAKETIME_DONT_FAKE_MONOTONIC", "1"));
-    console.assert_shows(&ahead, Condition::ClockWrong, "1h ahead of NATS's");
+    console.assert_shows(&ahead, HealthCondition::ClockWrong, "1h ahead of NATS's");
 }
 
 #[test]
@@ -92,5 +92,5 @@ fn a_faulty_file_is_not_deployed() {
     let file = installation.file("faulty.epl", "select from");
     let console =
         installation.serve(&["console", "--rules-dir", file.trim_end_matches("faulty.epl")]);
-    console.assert_raises(Condition::FileNotDeployed, "faulty.epl: the rules have an error");
+    console.assert_raises(HealthCondition::FileNotDeployed, "faulty.epl: the rules have an error");
 }

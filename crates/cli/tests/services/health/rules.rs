@@ -1,6 +1,6 @@
 //! The health conditions of rules: their limits, and the names that they read.
 
-use portent_runtime::health::Condition;
+use portent_runtime::health::HealthCondition;
 use portent_testing::wait_for;
 use serde_json::{Value, json};
 
@@ -44,10 +44,10 @@ fn a_misspelt_type_or_field_is_a_problem_until_the_right_one_comes() {
     let others = ["Dorr", "Position"].map(|ty| json!({ "type": ty, "truck": "T1" }));
     send(&all, others.into_iter().chain([json!({ "type": "Tank", "truck": "T1", "liters": 1 })]));
     let words = "`Dorr` readings, which no rule reads, while `low` of `yard` has had no `Door`";
-    all.assert_raises(Condition::ReadingsUnread, words);
+    all.assert_raises(HealthCondition::ReadingsUnread, words);
     let words =
         "`Tank` readings with `liters` and never with `litres`, which `low` of `yard` reads";
-    all.assert_raises(Condition::FieldNeverArrives, words);
+    all.assert_raises(HealthCondition::FieldNeverArrives, words);
 
     send(&all, [tank("T1", "A"), json!({ "type": "Door", "truck": "T1", "open": true })]);
     wait_until_healthy(&all);
@@ -61,7 +61,7 @@ fn a_rule_that_multiplies_events_is_suspended_and_can_be_removed() {
         from Tank#time(10 min) as a, Tank#time(10 min) as b where a.mac = b.mac;";
     apply(&installation, &all, rule);
     send(&all, (0..2_000).map(|truck| tank(&format!("T{truck}"), "A")));
-    all.assert_raises(Condition::RuleSuspended, "`pairs` of `yard`: it gave more results");
+    all.assert_raises(HealthCondition::RuleSuspended, "`pairs` of `yard`: it gave more results");
     all.manage(&["rules", "remove", "yard"]);
     wait_until_healthy(&all);
 }
@@ -75,12 +75,15 @@ fn an_entity_that_is_over_its_share_is_named_and_so_is_a_rule_that_lacks_room() 
             having max(fault) = '';";
     apply(&installation, &all, rules);
     send(&all, (0..100).map(|mac| tank("BAD", mac)));
-    all.assert_raises(Condition::EntityOverShare, "`BAD`, which is over its share of `sensors`");
+    all.assert_raises(
+        HealthCondition::EntityOverShare,
+        "`BAD`, which is over its share of `sensors`",
+    );
 
     let fault = "x".repeat(20_000);
     let faulty = |mac: i32| json!({ "type": "Tank", "truck": format!("T{mac}"), "mac": mac, "fault": fault });
     (0..4).for_each(|batch| send(&all, (0..100).map(|mac| faulty(100 * batch + mac))));
-    all.assert_raises(Condition::OutOfRoom, "`faults` of `yard`");
+    all.assert_raises(HealthCondition::OutOfRoom, "`faults` of `yard`");
 }
 
 #[test]
@@ -120,5 +123,5 @@ fn a_misspelt_selector_is_a_problem() {
     let installation = Installation::new(&["--key-field", "truck", "--partitions", "1"]);
     let all = installation.serve(&["all", "--mapping", mapping.path().to_str().unwrap()]);
     post(&(all.url("http") + "/v1/events?source=s"), &[], r#"{"id":"T1","tank":{"liters":5}}"#);
-    all.assert_raises(Condition::FieldNeverArrives, "did you mean `$.tank.liters`?");
+    all.assert_raises(HealthCondition::FieldNeverArrives, "did you mean `$.tank.liters`?");
 }

@@ -1,7 +1,7 @@
 //! The health conditions of late events.
 
 use portent_bus::now_ms;
-use portent_runtime::health::Condition;
+use portent_runtime::health::HealthCondition;
 
 use crate::harness::{Installation, wait_until};
 
@@ -22,7 +22,7 @@ fn late_events_miss_the_watermark_and_later_ones_the_horizon() {
     let processed = || all.metric("portent_processed_total", r#"stage="matcher""#);
     wait_until("the matcher", || processed() == 600.0);
     send(&[0, 10]);
-    all.assert_raises(Condition::WatermarkMissed, "after the watermark");
+    all.assert_raises(HealthCondition::WatermarkMissed, "after the watermark");
     send(&[30 * 24 * 60]);
-    all.assert_raises(Condition::EventsTooLate, "`T1` too late to count");
+    all.assert_raises(HealthCondition::EventsTooLate, "`T1` too late to count");
 }

@@ -91,7 +91,7 @@ impl World {
                         world
                             .ingest
                             .send_replace(Some(Ingest::start(&own, Default::default()).await?));
-                        Ok(own.bear_witness().await?)
+                        Ok(own.detect_power_loss().await?)
                     }
                 }
             };
@@ -138,7 +138,7 @@ async fn run_simulation(mut rng: Rng) -> ExternalLog {
     let world =
         Arc::new(World { bus, started, log: Mutex::default(), ingest: watch::Sender::new(None) });
     let platform = join(FaultyBus::new(world.bus.clone(), None)).await;
-    platform.settle(KEY_FIELD, None, "truck").await.unwrap();
+    platform.init_setting(KEY_FIELD, None, "truck").await.unwrap();
     let kind = Some(rule_set(1, RULES.to_owned(), "truck"));
     let change = Change { number: 1, kind, ..Change::default() };
     platform.append_once(CHANGES, change.encode_to_vec().into()).await.unwrap();

@@ -59,16 +59,16 @@ impl FinalResults {
             let ty = binder.bind(reading, values, &mut bound).unwrap();
             let record =
                 Record { time: reading.time, event: ty.map(|ty| Event { ty, values: &bound }) };
-            alarm_run.begin(record, &mut engine);
+            alarm_run.begin_record(record, &mut engine);
             engine.handle(record, &mut |output| {
                 if let Output::Match(row) | Output::Retraction(row) = output {
                     let rule = program.rule_name(row.rule).to_owned();
                     let is_retraction = matches!(output, Output::Retraction(_));
                     matches.push((rule, row.time.millis(), is_retraction, row.values.to_vec()));
                 }
-                alarm_run.take(output, |_| (), listener);
+                alarm_run.handle_output(output, |_| (), listener);
             });
-            alarm_run.end(listener);
+            alarm_run.end_record(listener);
         }
         Self { matches, alarms: alarms.into_values().collect() }
     }

@@ -9,7 +9,7 @@ use crate::transition::Subject;
 impl<T> Board<T> {
     /// Marks a rule's open alarms as in doubt. They stay open, but end as closed and not as
     /// cleared. Given an entity, marks only that entity's alarms and those that have no entity.
-    pub fn doubt(&mut self, rule_set: &str, rule: &str, entity: Option<&str>) {
+    pub fn mark_in_doubt(&mut self, rule_set: &str, rule: &str, entity: Option<&str>) {
         for entity in entity.map_or(vec![None], |entity| vec![Some(entity), Some("")]) {
             let origin = Origin {
                 rule_set: rule_set.to_owned(),

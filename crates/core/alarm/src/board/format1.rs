@@ -18,7 +18,7 @@ use crate::transition::{Episode, Reason, Subject};
 
 /// A [`Board`] as format 1 saved it.
 #[derive(Deserialize)]
-pub struct Format1<T> {
+pub struct BoardFormat1<T> {
     clock: Clock,
     capacity: usize,
     entries: Vec<(OldIdentity, OldEntry<T>)>,
@@ -67,8 +67,8 @@ struct OldAlarm<T> {
     detail: T,
 }
 
-impl<T: Clone> From<Format1<T>> for Board<T> {
-    fn from(Format1 { clock, capacity, entries }: Format1<T>) -> Self {
+impl<T: Clone> From<BoardFormat1<T>> for Board<T> {
+    fn from(BoardFormat1 { clock, capacity, entries }: BoardFormat1<T>) -> Self {
         let mut board = Self { clock, ..Self::with_capacity(capacity) };
         for (OldIdentity { rule_set, rule, late, entity, key, sensor, quantity }, old) in entries {
             let subject = Subject { rule, key, sensor, quantity };

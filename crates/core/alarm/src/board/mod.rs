@@ -22,7 +22,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 pub use self::alarm::{Action, Alarm, Change, Identity, State, Update};
 use self::entry::{ACKNOWLEDGE_TIMEOUT, CORRECTION_HORIZON, Entry, Notifier};
-pub use self::format1::Format1;
+pub use self::format1::BoardFormat1;
 pub use self::input::{Match, Origin};
 use self::untracked::{Transitions, Untracked};
 use crate::share::over_share;
@@ -122,7 +122,7 @@ impl<T> Board<T> {
     }
 
     /// Declares this much of the next [`Self::advance`] an outage, during which no delay runs.
-    pub fn pause(&mut self, outage: Period) {
+    pub fn note_outage(&mut self, outage: Period) {
         self.clock.pause = outage;
     }
 

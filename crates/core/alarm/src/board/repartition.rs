@@ -12,7 +12,7 @@ impl<T: Clone + Default> Board<T> {
     /// Redistributes the alarms of `boards` among `targets` new boards, which all get the latest of
     /// the old clocks. `target_of` picks a new board from an entity and, if there is one, the
     /// detail of the alarm's episode. The listener gets the updates of alarms that are merged.
-    pub fn regroup(
+    pub fn repartition(
         boards: Vec<Self>,
         targets: usize,
         target_of: impl Fn(&str, Option<&T>) -> usize,

@@ -125,7 +125,7 @@ impl<T: Clone> Untracked<T> {
                 conditions.end_all(Reason::Lapsed, *latest + gap, emit);
             }
             let time = if conditions.is_empty() { time } else { time.max(*latest) };
-            conditions.take_match(&rule, signal, time, || (origin.id, detail), emit);
+            conditions.handle_match(&rule, signal, time, || (origin.id, detail), emit);
             (tracker.last_match, tracker.must_unlatch) = ((time, running), is_too_late);
         }));
         found

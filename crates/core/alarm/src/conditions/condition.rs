@@ -307,7 +307,7 @@ impl<T> Condition<T> {
                 self.note_report(time);
                 self.series.retain(|own| *own != observed.series);
                 if self.series.is_empty() {
-                    self.set_false(time.max(self.last_true + observed.lingers), Reason::Normal);
+                    self.set_false(time.max(self.last_true + observed.retention), Reason::Normal);
                 }
             }
             _ => {}

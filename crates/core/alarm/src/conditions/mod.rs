@@ -106,7 +106,7 @@ impl<T> Conditions<T> {
 
     /// The rules whose readings must be passed to [`Self::observe`]. The list may have extra rules
     /// and duplicates.
-    pub fn watched(&self) -> impl Iterator<Item = &str> {
+    pub fn observed_rules(&self) -> impl Iterator<Item = &str> {
         let first = self.iter().take(MAX_SCANNED).filter(|(_, it)| it.needs_readings());
         let further = self.iter().nth(MAX_SCANNED).map(|(subject, _)| &*subject.rule);
         let further = std::iter::successors(further, |rule| self.rule_after(rule));
@@ -210,7 +210,7 @@ impl<T> Conditions<T> {
 
     /// After a repartition, forgets which series hold up the conditions of the selected rules, as
     /// those series may now be in different partitions.
-    pub fn forget_scattered_series(&mut self, is_split: impl Fn(&str) -> bool) {
+    pub fn forget_split_series(&mut self, is_split: impl Fn(&str) -> bool) {
         let all = self.active.iter_mut().flat_map(|active| &mut active.conditions);
         let split = all.filter(|(subject, _)| is_split(&subject.rule));
         split.for_each(|(_, condition)| condition.forget_scattered_series());
@@ -249,7 +249,7 @@ impl<T> Conditions<T> {
 
 impl<T: Clone> Conditions<T> {
     /// A `Raised` transition for each episode that is still open.
-    pub fn lasting(&self) -> impl Iterator<Item = Transition<T>> {
+    pub fn open_episodes(&self) -> impl Iterator<Item = Transition<T>> {
         self.iter().filter_map(|(subject, condition)| {
             let (subject, episode) = (subject.clone(), condition.episode()?.clone());
             Some(Transition { subject, kind: crate::Kind::Raised, time: episode.raised, episode })
@@ -268,7 +268,7 @@ impl<T: Clone> Conditions<T> {
     }
 
     /// Applies a match of a rule that raises or clears alarms.
-    pub fn take_match(
+    pub fn handle_match(
         &mut self,
         rule: &str,
         signal: Signal,

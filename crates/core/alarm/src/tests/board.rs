@@ -68,7 +68,7 @@ fn apply(board: &mut Board<()>, op: Op, listener: &mut dyn FnMut(Update<()>)) {
         Op::Tick(second) => board.advance(at(second), listener),
         Op::Outage(from, to) => {
             board.advance(at(from), listener);
-            board.pause(seconds(to - from));
+            board.note_outage(seconds(to - from));
             board.advance(at(to), listener);
         }
         Op::Match(it) => {
@@ -401,7 +401,8 @@ fn a_repartition_moves_an_alarm_with_its_condition_whichever_match_raised_it() {
                 board.handle_transition(origin("b"), transition, &mut |_| {});
             }
         }
-        for target in Board::regroup(vec![board], 2, |_, detail| *detail.unwrap(), &mut |_| {}) {
+        for target in Board::repartition(vec![board], 2, |_, detail| *detail.unwrap(), &mut |_| {})
+        {
             open.push(target.open_ids().count());
         }
         assert_eq!(open, [0, 1], "{action:?}");
@@ -414,8 +415,8 @@ fn doubt_of_one_entity_spares_the_others() {
     for entity in ["", "T1", "T2"] {
         apply(&mut board, match_at(0, |it| it.origin.entity = entity.to_owned()), &mut |_| {});
     }
-    board.doubt("", "rule", Some("T1"));
-    board.doubt("", "other", None);
+    board.mark_in_doubt("", "rule", Some("T1"));
+    board.mark_in_doubt("", "other", None);
     board.advance(at(60), &mut |update| ends.push(update.change));
     let doubted = Change::Closed(Reason::InDoubt);
     assert_eq!(ends, [doubted, doubted, Change::Cleared(Reason::Lapsed)]);

@@ -49,14 +49,14 @@ impl Simulation {
         for (number, &(second, level)) in self.readings.iter().enumerate() {
             let emit = &mut |transition| all.push(transition);
             conditions.note_event(at(second));
-            conditions.take_match("hot", self.signal(level), at(second), || second, emit);
+            conditions.handle_match("hot", self.signal(level), at(second), || second, emit);
             let observation = Observation {
                 verdict: level.map_or(Verdict::Normal, |_| Verdict::Abnormal),
                 key: KeyPattern::Parts(Vec::new()),
                 sensor: None,
                 quantity: None,
                 series: 0,
-                lingers: Period::default(),
+                retention: Period::default(),
             };
             conditions.observe("hot", &observation, at(second), emit);
             if number + 1 == skipped {

@@ -55,14 +55,14 @@ impl RawLayout {
             kept.push(index);
         }
         fields.extend(OBSERVATION_FIELDS.map(str::to_owned));
-        let observation = Shape::marked(ty, fields, shape.has_decimal_comma);
+        let observation = Shape::with_decimal_mark(ty, fields, shape.has_decimal_comma);
         let changes = HashMap::default();
         Some(Self { mac, value, battery, thermistor, kept, observation, changes })
     }
 
     pub(super) fn change_shape(&mut self, ty: &Text) -> Arc<Shape> {
         let Shape { fields, has_decimal_comma, .. } = &*self.observation;
-        let shape = || Shape::marked(ty.as_str(), fields, *has_decimal_comma);
+        let shape = || Shape::with_decimal_mark(ty.as_str(), fields, *has_decimal_comma);
         self.changes.entry(ty.clone()).or_insert_with(shape).clone()
     }
 }

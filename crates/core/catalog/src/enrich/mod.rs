@@ -37,7 +37,7 @@ pub struct Arrival {
     pub uptime_ms: i64,
     /// The most memory for the history of switches, which lets late readings be inserted in time
     /// order.
-    pub room_bytes: usize,
+    pub max_history_bytes: usize,
 }
 
 impl Enricher {
@@ -64,7 +64,7 @@ impl Enricher {
 
     /// Redistributes saved states by entity among `targets` new partitions. Each saved state comes
     /// with how far the new partitions' uptime is ahead of its own.
-    pub fn regroup<'a>(
+    pub fn repartition<'a>(
         saved: impl Iterator<Item = (&'a [u8], i64)>,
         targets: usize,
         target_of: impl Fn(&str) -> usize,
@@ -83,7 +83,7 @@ impl Enricher {
     }
 
     /// Whether there is no catalog, so that every reading passes through unchanged.
-    pub fn is_idle(&self) -> bool {
+    pub fn is_passthrough(&self) -> bool {
         self.catalog.raw.is_none()
     }
 
@@ -124,7 +124,7 @@ impl Enricher {
         let output_count = output.len() as u64;
         let late_events = self.correct(output, cancelled);
         self.output_count += output_count;
-        self.state.switches.prune(arrival.uptime_ms, arrival.room_bytes);
+        self.state.switches.prune(arrival.uptime_ms, arrival.max_history_bytes);
         late_events
     }
 
@@ -229,7 +229,8 @@ fn decode(entity: &Text, kept: &SwitchReading) -> Option<(Reading, Vec<Value>)> 
     let (shape, values): (Option<(&str, Vec<&str>, _)>, _) =
         postcard::from_bytes(&kept.encoded).ok()?;
     let (ty, fields, has_decimal_comma) = shape?;
-    let mut reading = Reading::new(kept.time, Shape::marked(ty, fields, has_decimal_comma));
+    let mut reading =
+        Reading::new(kept.time, Shape::with_decimal_mark(ty, fields, has_decimal_comma));
     reading.entity = entity.clone();
     Some((reading, values))
 }

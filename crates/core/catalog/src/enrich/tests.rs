@@ -68,7 +68,7 @@ impl Live {
     }
 
     fn send(&mut self, uptime_ms: i64, sent: &[Sent]) {
-        let arrival = Arrival { uptime_ms, room_bytes: self.room_bytes };
+        let arrival = Arrival { uptime_ms, max_history_bytes: self.room_bytes };
         let input = readings(sent);
         let (mut output, mut cancelled) = Default::default();
         self.enricher.apply_by_time(&input, arrival, &mut output, &mut cancelled, &mut Vec::new());
@@ -174,7 +174,7 @@ fn a_late_reading_finds_its_place_after_a_change_of_the_partitions() {
     let mut live = Live::new(1 << 20);
     live.send(0, &[(1_000, "D", 0.0), (2_000, "D", 1.0), (3_000, "D", 1.0)]);
     let saved = live.enricher.save();
-    let targets = Enricher::regroup([(&*saved, 9 * HOUR)].into_iter(), 2, |_| 1).unwrap();
+    let targets = Enricher::repartition([(&*saved, 9 * HOUR)].into_iter(), 2, |_| 1).unwrap();
     live.enricher = Enricher::restore(catalog(), &targets[1]).unwrap();
     live.send(9 * HOUR + MINUTE, &[]);
     live.send(9 * HOUR + MINUTE, &[(1_500, "D", 1.0)]);

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use portent_event::{Type, Value};
-use portent_plan::{AccumulatorKind, AggregateFunction, wrap};
+use portent_plan::{AccumulatorKind, AggregateFunction, wrap_to_type};
 use serde::{Deserialize, Serialize};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -51,7 +51,7 @@ impl ByValue {
             _ if self.count == 0 => Value::Null,
             AggregateFunction::Mean => (self.sum / self.count as f64).into(),
             _ if *ty == Type::Double => self.sum.into(),
-            _ => wrap(self.integer_sum, ty).into(),
+            _ => wrap_to_type(self.integer_sum, ty).into(),
         }
     }
 

@@ -5,7 +5,7 @@
 //! a value that dwarfed the rest has left, and otherwise once in hundreds of thousands of updates.
 
 use portent_event::{Type, Value};
-use portent_plan::{AccumulatorKind, AggregateFunction, wrap};
+use portent_plan::{AccumulatorKind, AggregateFunction, wrap_to_type};
 use serde::{Deserialize, Serialize};
 
 use super::summary::{MinMax, Sum, Summary};
@@ -179,7 +179,7 @@ impl RunningTotal {
         match (self, ty) {
             (Self::Count(count), _) => (*count).into(),
             (_, Type::Double) => self.number(function).into(),
-            _ => self.number(function).map(|whole| wrap(whole as i64, ty)).into(),
+            _ => self.number(function).map(|whole| wrap_to_type(whole as i64, ty)).into(),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! One group's accumulators: adding and removing values, and reading aggregates.
 
 use portent_event::{Type, Value};
-use portent_plan::{self as plan, AccumulatorKind, AggregateFunction, RemovalOrder, wrap};
+use portent_plan::{self as plan, AccumulatorKind, AggregateFunction, RemovalOrder, wrap_to_type};
 use serde::{Deserialize, Serialize};
 
 use super::by_value::ByValue;
@@ -190,7 +190,7 @@ impl AccumulatorState {
         };
         match self {
             Self::Count(count) => (*count).into(),
-            Self::IntegerSum(sum) => sum.total().0.map(|sum| wrap(sum, ty)).into(),
+            Self::IntegerSum(sum) => sum.total().0.map(|sum| wrap_to_type(sum, ty)).into(),
             Self::MinMax(_) if *ty == Type::Int => {
                 self.number(function).map(|number| number as i64).into()
             }

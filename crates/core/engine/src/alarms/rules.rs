@@ -2,7 +2,7 @@
 //! run` and backtests all use this code, and so agree.
 
 use hashbrown::HashMap;
-use portent_alarm::{Basis, Conditions, Fleet, Observation, Signal, Transition};
+use portent_alarm::{Basis, Conditions, FleetConditions, Observation, Signal, Transition};
 use portent_event::{Timestamp, Value};
 use portent_plan::{self as plan, EvaluatedOn, Program};
 
@@ -24,9 +24,9 @@ pub struct AlarmRules {
 }
 
 /// Alarms that might end only because a rule has lost state, and so must not count as cleared.
-pub struct Doubt<'a> {
+pub struct AlarmsInDoubt<'a> {
     /// The number of the rule that has lost state.
-    pub source: usize,
+    pub source_rule: usize,
     /// The key whose state was lost. Empty if it may be any key.
     pub key: &'a [Value],
     /// The entity whose event created the key, if the key names no entity and its opener is known.
@@ -45,7 +45,7 @@ impl AlarmRules {
         let numbers = named.filter_map(|(rule, number)| Some((rule.as_ref()?.0.clone(), number)));
         let numbers = HashMap::from_iter(numbers);
         let sources = 0..if numbers.is_empty() { 0 } else { rules.len() };
-        let dependents = sources.map(|rule| program.alarms_resting_on(rule)).collect();
+        let dependents = sources.map(|rule| program.alarms_depending_on(rule)).collect();
         Self { numbers, rules, dependents }
     }
 
@@ -60,19 +60,19 @@ impl AlarmRules {
     pub fn watch<T>(&self, conditions: &Conditions<T>, engine: &mut Engine) {
         match conditions.is_empty() {
             true => engine.watch([]),
-            false => self.watch_named(conditions.watched(), engine),
+            false => self.watch_named(conditions.observed_rules(), engine),
         }
     }
 
     /// Makes the engine give at least the verdicts that any entity in the fleet needs.
     #[inline]
-    pub fn watch_fleet<T>(&self, fleet: &mut Fleet<T>, engine: &mut Engine) {
-        fleet.survey().into_iter().for_each(|names| self.watch_named(names, engine));
+    pub fn watch_fleet<T>(&self, fleet: &mut FleetConditions<T>, engine: &mut Engine) {
+        fleet.scan_observed_rules().into_iter().for_each(|names| self.watch_named(names, engine));
     }
 
     /// Applies one output of the engine to the conditions of the entity that is being processed.
     #[inline]
-    pub fn take<T: Clone>(
+    pub fn handle_output<T: Clone>(
         &self,
         conditions: &mut Conditions<T>,
         output: Output,
@@ -81,7 +81,7 @@ impl AlarmRules {
     ) {
         match output {
             Output::Match(row) if let Some((rule, signal)) = self.signal(row) => {
-                conditions.take_match(rule, signal, row.time, || detail(row), emit)
+                conditions.handle_match(rule, signal, row.time, || detail(row), emit)
             }
             Output::Verdict(verdict) if self.is_arrival(verdict) => {
                 if let Some((rule, observation)) = self.new_group(Some(conditions), verdict) {
@@ -93,7 +93,7 @@ impl AlarmRules {
             {
                 conditions.observe(rule, &observation, verdict.row.time, emit)
             }
-            Output::Loss(loss) if let Some((rule, scope)) = self.scope(loss) => {
+            Output::Loss(loss) if let Some((rule, scope)) = self.alarms_to_close(loss) => {
                 conditions.evict(rule, &scope, loss.row.time, emit)
             }
             _ => {}
@@ -102,9 +102,9 @@ impl AlarmRules {
 
     /// Applies one output to a fleet, for an engine that has one clock for all entities.
     #[inline]
-    pub fn take_in<T: Clone>(
+    pub fn handle_fleet_output<T: Clone>(
         &self,
-        fleet: &mut Fleet<T>,
+        fleet: &mut FleetConditions<T>,
         output: Output,
         entity: impl FnOnce(Row) -> String,
         detail: impl FnOnce(Row) -> T,
@@ -112,7 +112,7 @@ impl AlarmRules {
     ) {
         match output {
             Output::Match(row) if let Some((rule, signal)) = self.signal(row) => {
-                fleet.take_match((&entity(row), rule), signal, row.time, || detail(row), emit)
+                fleet.handle_match((&entity(row), rule), signal, row.time, || detail(row), emit)
             }
             Output::Verdict(verdict) => {
                 let entity = entity(verdict.row);
@@ -120,13 +120,13 @@ impl AlarmRules {
                     if let Some((rule, observation)) = self.new_group(fleet.get(&entity), verdict) {
                         fleet.note_group((&entity, rule), &observation, verdict.row.time);
                     }
-                } else if !fleet.is_at_rest(&entity)
+                } else if !fleet.is_idle(&entity)
                     && let Some((rule, observation)) = self.observation(verdict)
                 {
                     fleet.observe((&entity, rule), &observation, verdict.row.time, emit);
                 }
             }
-            Output::Loss(loss) if let Some((rule, scope)) = self.scope(loss) => {
+            Output::Loss(loss) if let Some((rule, scope)) = self.alarms_to_close(loss) => {
                 fleet.evict((&entity(loss.row), rule), &scope, loss.row.time, emit)
             }
             _ => {}
@@ -135,7 +135,7 @@ impl AlarmRules {
 
     /// Adapts an entity's conditions to this version of the program, after an edit. `has_restarted`
     /// says, by rule number, whether a rule is new or has lost its state.
-    pub fn succeed<T: Clone>(
+    pub fn apply_edit<T: Clone>(
         &self,
         conditions: &mut Conditions<T>,
         time: Timestamp,
@@ -154,28 +154,28 @@ impl AlarmRules {
     }
 
     /// Adapts the conditions of every entity in a fleet to this version of the program.
-    pub fn succeed_fleet<T: Clone>(
+    pub fn apply_edit_to_fleet<T: Clone>(
         &self,
-        fleet: &mut Fleet<T>,
+        fleet: &mut FleetConditions<T>,
         time: Timestamp,
         has_restarted: impl Fn(usize) -> bool,
         emit: &mut dyn FnMut(&str, Transition<T>),
     ) {
         fleet.advance(time, emit);
-        fleet.edit_all(emit, |it, emit| self.succeed(it, time, &has_restarted, emit));
+        fleet.edit_all(emit, |it, emit| self.apply_edit(it, time, &has_restarted, emit));
     }
 
     /// The name of the rule that has lost state, and which of an entity's alarms under it must be
     /// closed. `None` if the loss closes no alarm.
-    pub fn scope(&self, loss: Loss) -> Option<(&str, Observation)> {
+    pub fn alarms_to_close(&self, loss: Loss) -> Option<(&str, Observation)> {
         let Loss { row, known, closes_alarms, .. } = loss;
         let (name, alarm) = self.rules.get(row.rule)?.as_ref().filter(|_| closes_alarms)?;
-        Some((name, alarm.scope(row.values, |column| known[column])))
+        Some((name, alarm.observation_scope(row.values, |column| known[column])))
     }
 
     /// The alarms that an output puts in doubt. Alarms that a loss closes are not among them.
     #[inline]
-    pub fn doubt<'a>(&'a self, output: Output<'a>) -> Option<Doubt<'a>> {
+    pub fn alarms_in_doubt<'a>(&'a self, output: Output<'a>) -> Option<AlarmsInDoubt<'a>> {
         let (source, key, opener, spared) = match output {
             Output::Loss(Loss { row, opener, closes_alarms, .. }) => {
                 (row.rule, row.key, opener, closes_alarms.then_some(row.rule))
@@ -187,7 +187,7 @@ impl AlarmRules {
         };
         let doubted = self.dependents.get(source)?.iter().filter(|rule| spared != Some(**rule));
         let rules = doubted.filter_map(|rule| Some(self.rules[*rule].as_ref()?.0.as_str()));
-        Some(Doubt { source, key, opener, rules: rules.collect() })
+        Some(AlarmsInDoubt { source_rule: source, key, opener, rules: rules.collect() })
     }
 
     /// Watches the rules of these names.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use portent_alarm::{Board, Fleet, Kind, Origin, Transition, Update};
+use portent_alarm::{Board, FleetConditions, Kind, Origin, Transition, Update};
 use portent_event::{Record, Timestamp, Value};
 use portent_plan::{Placement, Program, Site};
 
@@ -26,7 +26,7 @@ pub struct AlarmRun<T> {
     slots: Vec<Option<usize>>,
     /// By rule number.
     entity_sources: Vec<EntitySource>,
-    fleet: Fleet<T>,
+    fleet: FleetConditions<T>,
     alarms: NumberingBoard<T>,
     /// The time and the entity of the current record.
     now: Timestamp,
@@ -75,7 +75,7 @@ impl<T: Clone + Default> AlarmRun<T> {
             rules: AlarmRules::new(program),
             slots: program.schemas().iter().map(|(_, schema)| schema.slot(key_field?)).collect(),
             entity_sources,
-            fleet: Fleet::default(),
+            fleet: FleetConditions::default(),
             alarms: NumberingBoard { board, raised: 0, doubted: BTreeSet::new() },
             now: Timestamp::default(),
             entity: Value::Null,
@@ -83,7 +83,7 @@ impl<T: Clone + Default> AlarmRun<T> {
     }
 
     /// Call this before the engine handles a record.
-    pub fn begin(&mut self, record: Record, engine: &mut Engine) {
+    pub fn begin_record(&mut self, record: Record, engine: &mut Engine) {
         self.rules.watch_fleet(&mut self.fleet, engine);
         self.now = engine.now().map_or(record.time, |now| now.max(record.time));
         let entity = record.event.and_then(|event| event.values.get(self.slots[event.ty.index()]?));
@@ -92,9 +92,14 @@ impl<T: Clone + Default> AlarmRun<T> {
     }
 
     /// Applies one output of the engine.
-    pub fn take(&mut self, output: Output, detail: impl FnOnce(Row) -> T, listener: Listener<T>) {
-        if let Some(doubt) = self.rules.doubt(output) {
-            let part = if let EntitySource::Key(part) = self.entity_sources[doubt.source] {
+    pub fn handle_output(
+        &mut self,
+        output: Output,
+        detail: impl FnOnce(Row) -> T,
+        listener: Listener<T>,
+    ) {
+        if let Some(doubt) = self.rules.alarms_in_doubt(output) {
+            let part = if let EntitySource::Key(part) = self.entity_sources[doubt.source_rule] {
                 Some(part)
             } else {
                 None
@@ -111,7 +116,7 @@ impl<T: Clone + Default> AlarmRun<T> {
         let emit = &mut |entity: &str, transition| {
             self.alarms.handle_transition(entity, transition, listener)
         };
-        self.rules.take_in(&mut self.fleet, output, entity, detail, emit);
+        self.rules.handle_fleet_output(&mut self.fleet, output, entity, detail, emit);
     }
 
     /// Ends the on-delays and off-delays that are due by `until`, which the engine must have
@@ -123,7 +128,7 @@ impl<T: Clone + Default> AlarmRun<T> {
     }
 
     /// Call this after the engine has handled the record.
-    pub fn end(&mut self, listener: Listener<T>) {
+    pub fn end_record(&mut self, listener: Listener<T>) {
         self.advance(self.now, listener);
     }
 }
@@ -131,7 +136,7 @@ impl<T: Clone + Default> AlarmRun<T> {
 impl<T: Clone + Default> NumberingBoard<T> {
     fn doubt(&mut self, rule: &str, entity: Option<&str>) {
         if entity.is_some() || self.doubted.insert(rule.to_owned()) {
-            self.board.doubt("", rule, entity);
+            self.board.mark_in_doubt("", rule, entity);
         }
     }
 

@@ -28,7 +28,7 @@ pub(crate) struct StoreEdit {
 impl StoreEdit {
     /// An empty edit. `key` is the requesting rule's key, of which the store's key is a prefix.
     pub(crate) fn new(store: &StoreRef, key: &[Value]) -> Self {
-        let key = key[..store.scope].into();
+        let key = key[..store.key_prefix_len].into();
         Self { store: store.id, key, removed: Vec::new(), added: Vec::new() }
     }
 

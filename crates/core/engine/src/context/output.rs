@@ -110,7 +110,7 @@ pub struct Outcome<'a> {
     /// The match's values. Empty if there was no match.
     pub values: &'a [Value],
     /// The digest of the match's key, or 0 if there was no match.
-    pub subject: u64,
+    pub key_digest: u64,
 }
 
 /// How near a window or threshold rule is to firing.
@@ -166,7 +166,7 @@ impl<'a> Row<'a> {
     }
 
     /// A digest of the key.
-    pub fn subject(&self) -> u64 {
+    pub fn key_digest(&self) -> u64 {
         digest_of(self.key)
     }
 }

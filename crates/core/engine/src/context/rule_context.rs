@@ -103,7 +103,7 @@ impl<'a> RuleContext<'a> {
                 StoreMutation::Begin(StoreEdit::adding(context, key, values), *sees_event)
             }
             Write::End(context) => {
-                let id = key[context.scope].as_int().map(|id| id as u64);
+                let id = key[context.key_prefix_len].as_int().map(|id| id as u64);
                 let edit = StoreEdit::removing(context, key, Vec::from_iter(id));
                 StoreMutation::End(edit, values.to_vec())
             }

@@ -162,7 +162,7 @@ impl OutputBudget {
 
     /// Refunds all that an entity has given in this message. `entity` has each value that may stand
     /// for it in a key.
-    pub fn excuse(&mut self, entity: &[Value]) {
+    pub fn refund_entity(&mut self, entity: &[Value]) {
         for output in self.rules.iter_mut().filter(|output| output.bytes > 0) {
             let own: usize = entity.iter().filter_map(|it| output.by_entity.remove(it)).sum();
             let own = own.min(output.bytes);

@@ -41,14 +41,14 @@ impl Engine {
     }
 
     /// The rules whose keys belong to no entity, so that a limit would cost all entities alike.
-    pub fn common_rules(&self) -> impl Iterator<Item = usize> {
+    pub fn rules_without_owners(&self) -> impl Iterator<Item = usize> {
         let rules = &self.scheduler.rules;
         (0..rules.len()).filter(|rule| matches!(rules[*rule].keys.owners, Owners::Unknown))
     }
 
     /// How many keys, rows, groups and attempts a rule holds. Unlike its size, this is quick to
     /// tell.
-    pub fn items(&self, rule: usize) -> usize {
+    pub fn item_count(&self, rule: usize) -> usize {
         let keys = &self.scheduler.rules[rule].keys;
         capped_items(keys) + keys.state.budget.attempts
     }
@@ -77,7 +77,7 @@ impl Engine {
     }
 
     /// Keeps a rule of a new engine from ever running. Nothing is reported.
-    pub fn halt(&mut self, rule: usize) {
+    pub fn disable_rule(&mut self, rule: usize) {
         let suspension =
             Suspension { time: Default::default(), exceeded: ExceededLimit::Room { kibibytes: 0 } };
         self.scheduler.rules[rule].keys.state.budget.suspension = Some(suspension);

@@ -48,7 +48,7 @@ pub(super) fn compile_lookup(plan: &Lookup, Expr { args, ty, .. }: &Expr) -> Clo
         |rest: &[CompiledExpr], env: &Env| rest.first().map_or(Some(0), |it| position(it, env));
     match plan.form.clone() {
         LookupForm::Exists => Box::new(move |env| lookup.rows(env).next().is_some().into()),
-        LookupForm::Only => Box::new(move |env| {
+        LookupForm::Scalar => Box::new(move |env| {
             let mut rows = lookup.rows(env);
             match (rows.next(), rows.next()) {
                 (Some(row), None) => with_found_row(row, env, |env| rest[0].get(env)),

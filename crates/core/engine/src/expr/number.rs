@@ -60,7 +60,7 @@ pub(super) fn compile_double(expr: &Expr) -> Option<NumberExpr> {
             let (a, b) = (NumberExpr::new(a), NumberExpr::new(b));
             NumberExpr::Computed(
                 specialised!(op: Arithmetic::{Add, Subtract, Multiply, Divide, Remainder} =>
-                move |env: &Env| Some(OP.of_doubles(a.get(env)?, b.get(env)?))),
+                move |env: &Env| Some(OP.apply_to_doubles(a.get(env)?, b.get(env)?))),
             )
         }
         _ => return None,

@@ -1,7 +1,7 @@
 //! Boolean expressions.
 
 use portent_event::{Type, Value};
-use portent_plan::{Bitwise, Comparison, Expr, Op, decide};
+use portent_plan::{Bitwise, Comparison, Expr, Op, three_valued};
 
 use super::env::{Closure, Env};
 use super::field::FieldPredicate;
@@ -84,7 +84,7 @@ pub(super) fn compile_condition(expr: &Expr) -> Option<Closure<Option<bool>>> {
         (Op::And | Op::Or, _) => {
             let decisive = expr.op == Op::Or;
             let tests = tests();
-            Box::new(move |env| decide(decisive, tests.iter().map(|test| test.get(env))))
+            Box::new(move |env| three_valued(decisive, tests.iter().map(|test| test.get(env))))
         }
         (Op::Not, [operand]) => {
             let operand = Predicate::new(operand);
@@ -93,7 +93,9 @@ pub(super) fn compile_condition(expr: &Expr) -> Option<Closure<Option<bool>>> {
         (&Op::Bitwise(op), _) if expr.ty == Type::Bool => {
             let identity = op == Bitwise::And;
             let tests = tests();
-            Box::new(move |env| tests.iter().try_fold(identity, |a, b| Some(op.of(a, b.get(env)?))))
+            Box::new(move |env| {
+                tests.iter().try_fold(identity, |a, b| Some(op.apply(a, b.get(env)?)))
+            })
         }
         (Op::Compare(op), [a, b]) => comparison(*op, a, b),
         (Op::In, [subject, list @ ..]) if subject.ty != Type::Double => {
@@ -115,7 +117,7 @@ pub(super) fn compile_condition(expr: &Expr) -> Option<Closure<Option<bool>>> {
 fn comparison(op: Comparison, a: &Expr, b: &Expr) -> Closure<Option<bool>> {
     if a.ty != Type::Double {
         let (a, b) = (CompiledExpr::new(a), CompiledExpr::new(b));
-        return Box::new(move |env| op.of_values(&a.peek(env), &b.peek(env)));
+        return Box::new(move |env| op.apply(&a.peek(env), &b.peek(env)));
     }
     macro_rules! comparing {
         ($env:ident => $a:expr, $b:expr) => {

@@ -82,7 +82,7 @@ impl<'a> StoreView<'a> {
     }
 
     pub(crate) fn rows(&self, store: &StoreRef, key: &[Value]) -> Option<&'a IndexedRows> {
-        self.source.rows(store, &key[..store.scope])
+        self.source.rows(store, &key[..store.key_prefix_len])
     }
 
     /// The store's rows, if they have a published change for a join to take.
@@ -112,6 +112,6 @@ impl<'a> StoreView<'a> {
         key: &[Value],
         group: &[Value],
     ) -> Option<&'a [AccumulatorState]> {
-        self.source.accumulators(store, &key[..store.scope], group)
+        self.source.accumulators(store, &key[..store.key_prefix_len], group)
     }
 }

@@ -18,7 +18,7 @@ impl TextSet {
     pub(crate) fn new(texts: impl IntoIterator<Item = (Text, u64)>) -> Self {
         let (mut short, mut long) = (Vec::<(u128, u64)>::new(), Vec::new());
         for (text, bits) in texts {
-            match text.as_number() {
+            match text.inline_key() {
                 None => long.push((text, bits)),
                 Some(number) if let Some(same) = short.iter_mut().find(|it| it.0 == number) => {
                     same.1 |= bits
@@ -48,7 +48,7 @@ impl TextSet {
     #[inline(always)]
     pub(crate) fn bits_of(&self, value: &Value) -> u64 {
         let Value::Text(text) = value else { return 0 };
-        let Some(number) = text.as_number() else { return self.bits_of_long(text) };
+        let Some(number) = text.inline_key() else { return self.bits_of_long(text) };
         let position = self.buckets[bucket_of(number, self.multiplier, self.buckets.len())];
         let (candidate, bits) = self.short[usize::from(position)];
         std::hint::select_unpredictable(candidate == number, bits, 0)

@@ -35,7 +35,7 @@ pub(crate) fn sort_hits(hits: &mut [Hit]) {
 /// A hit for each of a rule's inputs. A pattern's steps with the same filter and key share one.
 pub(super) fn hits_of(rule: usize, plan: &plan::Rule) -> Vec<Hit> {
     let mut hits: Vec<Hit> = Vec::new();
-    let steps = plan.matching.steps();
+    let steps = plan.matching.step_count();
     for (number, input) in plan.inputs.iter().enumerate() {
         let own = if number < steps { 1 << number } else { 0 };
         let is_alike = |hit: &&mut Hit| {
@@ -46,7 +46,7 @@ pub(super) fn hits_of(rule: usize, plan: &plan::Rule) -> Vec<Hit> {
             && plan.stores.is_empty()
             && matches!(plan.matching, MatchSpec::Pattern(_));
         match hits.iter_mut().find(is_alike).filter(|_| may_share) {
-            Some(hit) if input.opens => (hit.input, hit.steps) = (number, hit.steps | own),
+            Some(hit) if input.creates_state => (hit.input, hit.steps) = (number, hit.steps | own),
             Some(hit) => hit.steps |= own,
             None => {
                 hits.push(Hit { rule, input: number, steps: own, index: 0, slot_hint: NO_HINT })

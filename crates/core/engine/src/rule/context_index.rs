@@ -25,7 +25,7 @@ impl InputIndex {
                 && other.reads_only(|op| matches!(op, Op::Key(_)))
         };
         let (own, other): (Vec<_>, Vec<_>) =
-            input.guard.iter().filter_map(|it| it.as_keys().find(correlates)).unzip();
+            input.guard.iter().filter_map(|it| it.equality_keys().find(correlates)).unzip();
         (!own.is_empty()).then(|| Self {
             of_event: CompiledExpr::all(&own),
             of_partition: CompiledExpr::all(&other),

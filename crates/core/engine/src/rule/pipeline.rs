@@ -213,7 +213,8 @@ impl Pipeline {
             |AttemptProgress { id, taken, .. }, values: Option<&[Value]>, cx: &mut RuleContext| {
                 let (fired, values) = (values.is_some(), values.unwrap_or_default());
                 let subject = if fired { digest_of(key) } else { 0 };
-                let outcome = Outcome { rule, time, attempt: id, taken, fired, values, subject };
+                let outcome =
+                    Outcome { rule, time, attempt: id, taken, fired, values, key_digest: subject };
                 (cx.sink)(Output::Outcome(outcome))
             };
         // The matches that one event completes in a `match_recognize` are one change.

@@ -132,7 +132,7 @@ impl Router {
         let hint = hit.slot_hint as usize;
         let is_hint_right = table.get(hint).is_some() && table.has_key_at(hint, key.clone());
         match if is_hint_right { Some(hint) } else { table.find(key) } {
-            None if input.opens => Some(add_key(keys, event, fields, cx)),
+            None if input.creates_state => Some(add_key(keys, event, fields, cx)),
             found => found.inspect(|slot| keys.touch(*slot, cx.now)),
         }
     }

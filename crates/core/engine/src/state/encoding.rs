@@ -66,7 +66,7 @@ structs! {
     Binding { field, slot };
     Bounds { includes_low, includes_high };
     Capture { variable, field, is_list, slot };
-    ContextSpec { at_once, times, length_ms, restarts, is_keyed };
+    ContextSpec { initial, start_slot, length_ms, restarts, is_keyed };
     DataWindows { group_by, buffers };
     Distinct { keys, expiry };
     Expr { op, args, ty };
@@ -76,7 +76,7 @@ structs! {
     Lookup { store, keys, finds_null, form } ignoring index;
     MergeBranch { is_matched, condition, actions };
     OuterLink { probe, is_optional };
-    OutputRate { mode, every, at_end };
+    OutputRate { mode, every, when_terminated };
     Pattern { nodes, root, atoms, width, restarts };
     Position { variable, next, is_final };
     Prior { back, value, slot };
@@ -89,7 +89,7 @@ structs! {
     SortKey { value, descending };
     Step { after, bindings };
     Steps { steps, links, within, width };
-    StoreRef { label, scope } ignoring id;
+    StoreRef { label, key_prefix_len } ignoring id;
     WindowBuffer { policies, batch };
     WindowSpec {
         width, priors, windows, stored_slots, is_traced, uses_prev, filter, grouped, group_by,
@@ -117,7 +117,7 @@ enums! {
         8 Sort(rows, keys)
     }
     LookupForm {
-        0 Exists, 1 Only, 2 List, 3 Aggregate(accumulator, function),
+        0 Exists, 1 Scalar, 2 List, 3 Aggregate(accumulator, function),
         4 AggregateTable(number, accumulator, function)
     }
     MatchSpec { 0 Stream, 1 Pattern(spec), 2 Steps(spec), 3 Join(spec), 4 Recognize(spec) }
@@ -140,7 +140,7 @@ enums! {
     OutputMode { 0 Each, 1 All, 2 First, 3 Last, 4 Snapshot }
     Previous { 0 FromNewest, 1 FromOldest, 2 Count, 3 All }
     RemovalOrder { 0 Never, 1 OldestFirst, 2 AnyOrder, 3 ByValue }
-    Skip { 0 PastLastRow, 1 ToNextRow, 2 ToCurrentRow }
+    AfterMatchSkip { 0 PastLastRow, 1 ToNextRow, 2 ToCurrentRow }
     StoreKind {
         0 JoinInput, 1 Unidirectional, 2 NamedWindow, 3 Table, 4 AggregateTable, 5 Context(spec)
     }

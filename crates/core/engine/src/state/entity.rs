@@ -34,7 +34,7 @@ fn take_rule(snapshot: &mut &[u8]) -> Result<(usize, SavedKeys), RestoreError> {
 }
 
 /// A [snapshot of an entity](Engine::save_entity) without the keys of some rules.
-pub fn without_rules(
+pub fn snapshot_without_rules(
     mut snapshot: &[u8],
     is_gone: impl Fn(usize) -> bool,
 ) -> Result<Vec<u8>, RestoreError> {

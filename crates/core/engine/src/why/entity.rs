@@ -3,7 +3,7 @@
 use portent_event::{Event, Value};
 use portent_plan::{Expr, MatchSpec, Placement, Program, Rule};
 
-use super::query::Question;
+use super::query::WhyRequest;
 use crate::context::EvidenceReading;
 
 pub(super) struct Entity {
@@ -20,7 +20,7 @@ pub(super) struct Entity {
 impl Entity {
     /// `None` if an entity is asked about, but no field can name it.
     pub(super) fn new(
-        question: &Question,
+        question: &WhyRequest,
         program: &Program,
         rule: &Rule,
         is_local: bool,

@@ -22,7 +22,7 @@ pub struct Explanation {
     /// When the rule last matched for the entity.
     pub last_match: Option<Timestamp>,
     /// No event before this time affects the rule's state at the moment. `None` if any event may.
-    pub rests_on: Option<Timestamp>,
+    pub earliest_relevant: Option<Timestamp>,
     /// The latest finding of each kind, oldest first, and then the rule's state at the moment.
     pub findings: Vec<Finding>,
 }

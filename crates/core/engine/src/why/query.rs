@@ -1,7 +1,7 @@
 //! The query: feeds past events to a traced rule, and gathers the findings.
 
 use portent_event::{Batch, Event, Period, Record, Timestamp};
-use portent_plan::{Program, Role, Site, TracePlan};
+use portent_plan::{PredictionRole, Program, Site, TracePlan};
 
 use super::entity::Entity;
 use super::explanation::{Explanation, Finding, FindingKind, Log};
@@ -17,7 +17,7 @@ const MAX_INSTANTS_IN_SILENCE: usize = 200_000;
 /// What a [`WhyQuery`] is to find out.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
-pub struct Question {
+pub struct WhyRequest {
     /// The rule's name.
     pub rule: String,
     /// The value of the key field, or of the rule's own key. With `None`, all events count.
@@ -42,7 +42,7 @@ pub enum WhyError {
     #[error(
         "`{0}` joins, looks up, recognizes or holds back rows, which only the evidence of its alarms accounts for"
     )]
-    TooInvolved(String),
+    NotTraceable(String),
     /// An entity was asked about, but no field tells one entity's events from another's.
     #[error("`{0}` has no key and there is no key field, so no event belongs to an entity")]
     NoEntities(String),
@@ -50,7 +50,7 @@ pub enum WhyError {
 
 /// A question, and what has been found so far.
 pub struct WhyQuery {
-    question: Question,
+    question: WhyRequest,
     upstream: Upstream,
     traced: TracedRule,
     /// The name and the rules of the rule's group, which decide whether an edit keeps its state.
@@ -71,27 +71,33 @@ struct Upstream {
 
 impl WhyQuery {
     /// A query that has seen no event.
-    pub fn new(program: &Program, question: Question) -> Result<Self, WhyError> {
+    pub fn new(program: &Program, question: WhyRequest) -> Result<Self, WhyError> {
         let name = || question.rule.clone();
-        let rules =
-            || program.rules().iter().enumerate().filter(|(_, rule)| rule.role != Role::Tap);
+        let rules = || {
+            program
+                .rules()
+                .iter()
+                .enumerate()
+                .filter(|(_, rule)| rule.role != PredictionRole::Forwarder)
+        };
         let Some((number, rule)) = rules().find(|(_, rule)| rule.name == question.rule) else {
             let names = Vec::from_iter(rules().map(|(_, rule)| format!("`{}`", rule.name)));
             let names = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
             return Err(WhyError::UnknownRule(name(), names));
         };
-        if rule.role == Role::Reader {
+        if rule.role == PredictionRole::Reader {
             return Err(WhyError::ReadsPredictions(name()));
         } else if !rule.is_traceable() {
-            return Err(WhyError::TooInvolved(name()));
+            return Err(WhyError::NotTraceable(name()));
         }
         let mut groups = program.groups(question.key_field.as_deref()).into_iter();
         let group = groups.find(|group| group.rules.iter().any(|(own, _)| *own == number));
         let group = group.expect("every rule is in a group");
         let entity = Entity::new(&question, program, rule, group.site == Site::Entity);
         let entity = entity.ok_or_else(|| WhyError::NoEntities(name()))?;
-        let rules_of_group = program.only(&group);
-        let TracePlan { upstream, first_tap, traced } = rules_of_group.trace_plan(rule);
+        let rules_of_group = program.for_group(&group);
+        let TracePlan { upstream, first_pass_through: first_tap, traced } =
+            rules_of_group.trace_plan(rule);
         let engine = Engine::new(&upstream, &Default::default());
         Ok(Self {
             upstream: Upstream { program: upstream, engine, first_tap, events: Batch::default() },
@@ -182,7 +188,7 @@ impl WhyQuery {
     }
 
     /// Lets time run on to the moment, and gives the answer.
-    pub fn conclude(mut self) -> Explanation {
+    pub fn finish(mut self) -> Explanation {
         let time = self.question.at.or(self.upstream.engine.now()).unwrap_or_default();
         self.is_over = false;
         self.handle(Record { time, event: None });

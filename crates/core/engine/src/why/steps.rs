@@ -43,7 +43,7 @@ impl StepTracer {
                 filter: Predicate::of_all(input.filter.iter().chain(measured)),
                 conditions: Predicate::of_all(conditions),
                 bindings: bindings.to_vec(),
-                opens: input.opens,
+                opens: input.creates_state,
             }
         };
         let links = if let MatchSpec::Steps(steps) = &rule.matching { &*steps.links } else { &[] };

@@ -211,9 +211,9 @@ impl TracedRule {
 
         let latest = explanation.last_event.unwrap_or(now);
         let forgotten =
-            self.rule().memory().map(|memory| latest + Period::from_millis(-memory.millis()));
+            self.rule().max_lookback().map(|memory| latest + Period::from_millis(-memory.millis()));
         let is_fed = self.feeders.iter().any(|(_, feeders)| !feeders.is_empty());
-        explanation.rests_on = forgotten.or(full_since).filter(|_| !is_fed);
+        explanation.earliest_relevant = forgotten.or(full_since).filter(|_| !is_fed);
     }
 
     /// The finding on the window's rows. Also the time of its oldest row, if a full length window

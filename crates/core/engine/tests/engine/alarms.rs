@@ -59,9 +59,9 @@ fn updates_of(rules: &str, readings: &[Reading], end: i64) -> Vec<String> {
         let values = reading.map(values);
         let event = values.as_ref().map(|values| Event { ty, values });
         let record = Record { time: at(reading.map_or(end, |it| it.0)), event };
-        alarms.begin(record, &mut engine);
-        engine.handle(record, &mut |output| alarms.take(output, |_| (), listener));
-        alarms.end(listener);
+        alarms.begin_record(record, &mut engine);
+        engine.handle(record, &mut |output| alarms.handle_output(output, |_| (), listener));
+        alarms.end_record(listener);
     }
     updates_of
 }
@@ -251,7 +251,9 @@ fn a_window_fills_again_after_an_outage_or_an_edit() {
                 let (time, values) = (at(reading.0), &values(reading));
                 rules.watch(&conditions, &mut engine);
                 conditions.note_event(time);
-                let sink = &mut |output: Output| rules.take(&mut conditions, output, |_| (), emit);
+                let sink = &mut |output: Output| {
+                    rules.handle_output(&mut conditions, output, |_| (), emit)
+                };
                 engine.handle(Record { time, event: Some(Event { ty, values }) }, sink);
             }
             interrupt(&mut conditions);
@@ -260,7 +262,7 @@ fn a_window_fills_again_after_an_outage_or_an_edit() {
     };
     assert_eq!(raisings(&|it| it.cross_outage(Period::default())), 1);
     assert_eq!(raisings(&|it| it.note_outage(at(100))), 0);
-    assert_eq!(raisings(&|it| rules.succeed(it, at(100), |_| true, &mut |_| {})), 0);
+    assert_eq!(raisings(&|it| rules.apply_edit(it, at(100), |_| true, &mut |_| {})), 0);
 }
 
 #[test]
@@ -278,12 +280,12 @@ fn an_entity_with_many_alarms_has_each_followed_without_a_look_at_all() {
     for (sensor, c) in (0..2_000).map(|sensor| (sensor, 50.0)).chain([(777, 0.0)]) {
         let values = &["d".into(), sensor.to_string().as_str().into(), c.into()];
         rules.watch(&conditions, &mut engine);
-        let sink = &mut |output: Output| rules.take(&mut conditions, output, |_| (), emit);
+        let sink = &mut |output: Output| rules.handle_output(&mut conditions, output, |_| (), emit);
         engine.handle(Record { time: at(0), event: Some(Event { ty, values }) }, sink);
     }
     conditions.advance(at(2), emit);
     assert_eq!(ended, ["777"; 2]);
-    assert!(conditions.watched().count() < 40);
+    assert!(conditions.observed_rules().count() < 40);
 }
 
 #[test]
@@ -305,15 +307,15 @@ fn following_the_conditions_of_the_conformance_cases_changes_no_result() {
         let (mut engine, mut alarms) = (engine(&program), AlarmRun::new(&program, None));
         let mut seen = Vec::new();
         for record in case.events.iter() {
-            alarms.begin(record, &mut engine);
+            alarms.begin_record(record, &mut engine);
             engine.handle(record, &mut |output| {
                 match output {
                     Output::Verdict(_) => verdicts += 1,
                     _ => seen.push(Seen::from(output)),
                 }
-                alarms.take(output, |_| (), &mut |_| {});
+                alarms.handle_output(output, |_| (), &mut |_| {});
             });
-            alarms.end(&mut |_| {});
+            alarms.end_record(&mut |_| {});
         }
         assert_same(&rows(seen), &rows(run(&case.program, &case.events)), &case.name);
     }

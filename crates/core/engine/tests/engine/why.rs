@@ -1,6 +1,6 @@
 //! What a why query says about a rule, against what the rule does.
 
-use portent_engine::{Explanation, FindingKind, Question, WhyError, WhyQuery};
+use portent_engine::{Explanation, FindingKind, WhyError, WhyQuery, WhyRequest};
 use portent_event::{Batch, Timestamp};
 use portent_plan::Program;
 
@@ -13,18 +13,18 @@ const SCHEMAS: &str = "create schema S(k string, mac string, v double);
     create schema T(k string);
     create context ByK partition by k from S, k from T;";
 
-fn question(rule: &str, entity: Option<&str>, at_ms: Option<i64>) -> Question {
-    let mut question = Question::default();
+fn question(rule: &str, entity: Option<&str>, at_ms: Option<i64>) -> WhyRequest {
+    let mut question = WhyRequest::default();
     (question.rule, question.at) = (rule.to_owned(), at_ms.map(Timestamp::from_millis));
     (question.entity, question.key_field) =
         (entity.map(str::to_owned), entity.map(|_| "k".to_owned()));
     question
 }
 
-fn ask(program: &Program, question: Question, events: &Batch) -> Explanation {
+fn ask(program: &Program, question: WhyRequest, events: &Batch) -> Explanation {
     let mut query = WhyQuery::new(program, question).unwrap();
     events.iter().for_each(|record| query.handle(record));
-    query.conclude()
+    query.finish()
 }
 
 fn program(rule: &str) -> Program {
@@ -152,7 +152,7 @@ fn an_edit_keeps_or_resets_the_rule_as_it_does_live() {
         events(&before, "S,1,a,F,1").iter().for_each(|record| query.handle(record));
         query.edit(&after).unwrap();
         events(&after, "S,2,a,F,2").iter().for_each(|record| query.handle(record));
-        let explanation = query.conclude();
+        let explanation = query.finish();
         assert_eq!(explanation.matches, expected);
         assert_eq!(described(&explanation).contains(&"1 Reset x1 r".to_owned()), expected == 0);
     }
@@ -184,7 +184,7 @@ fn an_explanation_says_how_far_back_its_state_reaches() {
             question("r", Some("a"), None),
             &events(&program, "S,0,a,F,1 S,2500,a,F,1 S,3000,a,F,1"),
         );
-        assert_eq!(explanation.rests_on.map(Timestamp::millis), expected, "{rule}");
+        assert_eq!(explanation.earliest_relevant.map(Timestamp::millis), expected, "{rule}");
     }
 }
 
@@ -196,7 +196,7 @@ fn every_rule_matches_in_a_why_query_as_it_does_otherwise() {
             if !case.program.rules()[rule].is_traceable() {
                 let question = question(case.program.rule_name(rule), None, None);
                 let refusal = WhyQuery::new(&case.program, question).err();
-                assert!(matches!(refusal, Some(WhyError::TooInvolved(_))), "{}", case.name);
+                assert!(matches!(refusal, Some(WhyError::NotTraceable(_))), "{}", case.name);
                 continue;
             }
             let explanation = ask(

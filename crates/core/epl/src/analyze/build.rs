@@ -52,7 +52,8 @@ pub(crate) fn row_value(
     slot: usize,
     default: Expr,
 ) -> Expr {
-    let lookup = Lookup { store, index, keys: key.len(), finds_null: true, form: LookupForm::Only };
+    let lookup =
+        Lookup { store, index, keys: key.len(), finds_null: true, form: LookupForm::Scalar };
     let ty = default.ty.clone();
     let rest = [truth(true), Expr::leaf(Op::LookupField(slot), ty.clone()), default];
     Expr::new(Op::Lookup(Box::new(lookup)), key.into_iter().chain(rest).collect(), ty)

@@ -155,7 +155,7 @@ pub(crate) fn warn_of_mixed_entities(cx: StatementContext, select: &Select, draf
     let fields = cx.fields(inputs[0].ty);
     let name = |keys: &[Expr]| Some(&fields.get(keys.first()?.as_field()?)?.name);
     let compares_rows = !windowing.accumulators.is_empty()
-        || output.results().chain(&windowing.filter).any(Expr::looks_back);
+        || output.results().chain(&windowing.filter).any(Expr::uses_prev);
     let counted =
         windowing.windows.policies().any(|policy| matches!(policy, ExpiryPolicy::Length(_)));
     let (message, help) = match (name(&windowing.windows.group_by), name(&windowing.group_by)) {

@@ -113,7 +113,7 @@ impl Placer<'_, '_> {
         let mut separators: Vec<&[Expr]> = Vec::new();
         let is_by_group = |it: &OutputClause| {
             let is_first_alone = it.has_mode(OutputMode::First) && it.after.is_none();
-            windowing.grouped && is_first_alone && !it.arranges()
+            windowing.grouped && is_first_alone && !it.sorts_or_trims()
         };
         if !output.clause.as_ref().is_none_or(is_by_group) {
             return Err("it delivers every entity's results together");
@@ -127,7 +127,7 @@ impl Placer<'_, '_> {
         }
         if windowing.windows.group_by.is_empty() {
             let accumulators = windowing.accumulators.iter().flat_map(AccumulatorSpec::exprs);
-            if output.results().chain(&windowing.filter).chain(accumulators).any(Expr::looks_back) {
+            if output.results().chain(&windowing.filter).chain(accumulators).any(Expr::uses_prev) {
                 return Err("`prev` looks at every entity's events");
             }
             if windowing.windows.batch().is_some() {
@@ -276,7 +276,7 @@ fn needs_every_key(draft: &Rule) -> bool {
     let after = draft.output.clause.as_ref().and_then(|output_clause| output_clause.after);
     starts_timer(&draft.windowing.windows)
         || matches!(after, Some(OutputInterval::Time(_)))
-        || draft.inputs.iter().any(|input| input.key.is_none() && input.opens)
+        || draft.inputs.iter().any(|input| input.key.is_none() && input.creates_state)
         || matches!(&draft.matching, MatchSpec::Pattern(p) if !p.restarts && p.nodes.iter().any(timed))
 }
 

@@ -42,7 +42,7 @@ pub(crate) fn plan_storage(rule: &mut Rule) {
     if windowing.windows.batch().is_some() || is_shown {
         read.extend(everything);
     } else if shows_leaving_rows {
-        read.extend(results().chain(windowing.filter.iter().filter(|filter| filter.looks_back())));
+        read.extend(results().chain(windowing.filter.iter().filter(|filter| filter.uses_prev())));
     }
     windowing.stored_slots = read.into_iter().flat_map(Expr::fields).collect();
     windowing.stored_slots.sort_unstable();

@@ -1,6 +1,6 @@
 //! The words of the language, taken from the tables that analysis uses.
 
-use portent_plan::{Form, Function};
+use portent_plan::{CallForm, Function};
 
 use crate::analyze::expr::{aggregate, call};
 use crate::analyze::source::window;
@@ -49,9 +49,9 @@ pub fn vocabulary() -> Vec<Word> {
         arguments: format!("({example})"),
     }));
     let forms = [
-        (Form::Plain, WordKind::Function),
-        (Form::Math, WordKind::Math),
-        (Form::Method, WordKind::Method),
+        (CallForm::Plain, WordKind::Function),
+        (CallForm::Math, WordKind::Math),
+        (CallForm::Method, WordKind::Method),
     ];
     for (form, kind) in forms {
         words.extend(Function::all(form).map(|function| {

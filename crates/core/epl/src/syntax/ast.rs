@@ -1,7 +1,9 @@
 //! The syntax tree: what was written, and where.
 
 use portent_event::{Type, Value};
-use portent_plan::{Arithmetic, Bitwise, Bounds, Comparison, OutputMode, Skip, StreamSelector};
+use portent_plan::{
+    AfterMatchSkip, Arithmetic, Bitwise, Bounds, Comparison, OutputMode, StreamSelector,
+};
 
 use crate::diagnostic::Span;
 
@@ -210,7 +212,7 @@ pub(crate) struct Recognize {
     pub(crate) partition: Vec<Expr>,
     pub(crate) measures: Vec<Column>,
     pub(crate) all_matches: bool,
-    pub(crate) skip: Skip,
+    pub(crate) skip: AfterMatchSkip,
     pub(crate) pattern: RowPattern,
     pub(crate) pattern_span: Span,
     pub(crate) interval: Option<Expr>,

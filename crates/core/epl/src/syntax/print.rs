@@ -4,7 +4,7 @@
 use std::fmt::{Display, Formatter, Result};
 
 use portent_event::Value;
-use portent_plan::{Arithmetic, text_of};
+use portent_plan::{Arithmetic, java_text};
 
 use super::ast::{Call, Column, Expr, ExprKind, Operator, Test};
 
@@ -83,7 +83,9 @@ impl Display for Expr {
         let level = self.precedence();
         match &self.kind {
             ExprKind::Literal(Value::Text(text), _) => write!(f, "\"{text}\""),
-            ExprKind::Literal(value, _) => f.write_str(text_of(value).as_deref().unwrap_or("null")),
+            ExprKind::Literal(value, _) => {
+                f.write_str(java_text(value).as_deref().unwrap_or("null"))
+            }
             ExprKind::Name(name) if name.eq_ignore_ascii_case("current_timestamp") => {
                 f.write_str("current_timestamp()")
             }

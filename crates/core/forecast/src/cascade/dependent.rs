@@ -6,9 +6,9 @@ use portent_engine::Row;
 use portent_event::{Period, Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
-use super::input::Kind;
+use super::input::InputKind;
 use crate::hash::mix;
-use crate::model::notice::{Estimate, News, Notice, Reason};
+use crate::model::notice::{AttemptUpdate, Estimate, Notice, Reason};
 
 /// How many of the latest predictions are remembered. An older one is treated as failed.
 const MAX_PREDICTIONS: usize = 1_000_000;
@@ -49,8 +49,13 @@ struct DependentForecast {
     is_withdrawn: bool,
 }
 
-fn notice((_, _, id): ForecastId, time: Timestamp, predicted: bool, update: News) -> Notice {
-    Notice { attempt: id.into(), time, predicted, news: update }
+fn notice(
+    (_, _, id): ForecastId,
+    time: Timestamp,
+    predicted: bool,
+    update: AttemptUpdate,
+) -> Notice {
+    Notice { attempt: id.into(), time, predicted, update }
 }
 
 impl DependentForecasts {
@@ -115,9 +120,13 @@ impl DependentForecasts {
             values: values.to_vec(),
             ..Estimate::default()
         };
-        let id = (rule, row.subject(), numbers.iter().fold(row.subject(), |id, own| mix(id, *own)));
+        let id = (
+            rule,
+            row.key_digest(),
+            numbers.iter().fold(row.key_digest(), |id, own| mix(id, *own)),
+        );
         let predicted = probability >= threshold;
-        sink(rule, notice(id, row.time, predicted, News::Forecast(&estimate)));
+        sink(rule, notice(id, row.time, predicted, AttemptUpdate::Forecast(&estimate)));
         let waiting = numbers.len();
         self.open.insert(id, DependentForecast { waiting, predicted, is_withdrawn: false });
         for number in numbers {
@@ -129,28 +138,28 @@ impl DependentForecasts {
     pub(super) fn update_prediction(
         &mut self,
         number: u64,
-        kind: Kind,
+        kind: InputKind,
         time: Timestamp,
         sink: Sink,
     ) {
         let Some(prediction) = self.predictions.get_mut(&number) else { return };
-        prediction.is_withdrawn |= kind == Kind::Withdrawn;
-        prediction.is_confirmed |= kind == Kind::Confirmed;
+        prediction.is_withdrawn |= kind == InputKind::Withdrawn;
+        prediction.is_confirmed |= kind == InputKind::Confirmed;
         for id in &prediction.forecasts {
             let Some(forecast) = self.open.get_mut(id) else { continue };
             forecast.waiting =
-                forecast.waiting.saturating_sub(usize::from(kind == Kind::Confirmed));
-            if kind == Kind::Failed || forecast.waiting == 0 {
+                forecast.waiting.saturating_sub(usize::from(kind == InputKind::Confirmed));
+            if kind == InputKind::Failed || forecast.waiting == 0 {
                 self.failing.insert(*id);
-            } else if kind == Kind::Withdrawn
+            } else if kind == InputKind::Withdrawn
                 && forecast.predicted
                 && !std::mem::replace(&mut forecast.is_withdrawn, true)
             {
-                let update = News::Withdrawal("a predicted step was withdrawn");
+                let update = AttemptUpdate::Withdrawal("a predicted step was withdrawn");
                 sink(id.0, notice(*id, time, true, update));
             }
         }
-        if kind == Kind::Failed {
+        if kind == InputKind::Failed {
             self.predictions.remove(&number);
         }
     }
@@ -160,7 +169,10 @@ impl DependentForecasts {
         for (id, forecast) in
             self.open.extract_if((rule, subject, 0)..=(rule, subject, u64::MAX), |_, _| true)
         {
-            sink(rule, notice(id, time, forecast.predicted, News::Outcome { fired: true }));
+            sink(
+                rule,
+                notice(id, time, forecast.predicted, AttemptUpdate::Outcome { fired: true }),
+            );
         }
     }
 
@@ -168,14 +180,17 @@ impl DependentForecasts {
     pub(super) fn close_failing(&mut self, time: Timestamp, sink: Sink) {
         for id in std::mem::take(&mut self.failing) {
             if let Some(forecast) = self.open.remove(&id) {
-                sink(id.0, notice(id, time, forecast.predicted, News::Outcome { fired: false }));
+                sink(
+                    id.0,
+                    notice(id, time, forecast.predicted, AttemptUpdate::Outcome { fired: false }),
+                );
             }
         }
     }
 
     pub(super) fn withdraw_all(&mut self, reason: &str, time: Timestamp, sink: Sink) {
         for (id, forecast) in std::mem::take(self).open {
-            sink(id.0, notice(id, time, forecast.predicted, News::Withdrawal(reason)));
+            sink(id.0, notice(id, time, forecast.predicted, AttemptUpdate::Withdrawal(reason)));
         }
     }
 }

@@ -2,30 +2,30 @@
 
 use portent_event::{Timestamp, Value};
 
-use crate::model::notice::{News, Notice};
-use crate::model::observation::{Observation, Observed};
+use crate::model::notice::{AttemptUpdate, Notice};
+use crate::model::observation::{Observation, ObservationKind};
 
 /// An input to the cascade, from a feeder or a tap. Inputs with one cause are handled in this
 /// type's sort order, since partitions deliver them in no fixed order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Feed {
+pub struct CascadeInput {
     /// The engine's time.
     pub time: Timestamp,
     /// Whether a model's timer gave this input, which puts it after everything else at its time.
-    pub is_late: bool,
+    pub is_from_timer: bool,
     /// The rule's number in the whole program.
     pub rule: usize,
-    /// The attempt's id, or for [`Kind::Match`] a digest of the key.
+    /// The attempt's id, or for [`InputKind::Match`] a digest of the key.
     pub id: u64,
     /// What has happened.
-    pub kind: Kind,
+    pub kind: InputKind,
     /// The fields of the real or predicted event. Empty for other kinds.
     pub values: Vec<Value>,
 }
 
 /// What a [`CascadeInput`] reports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
+pub enum InputKind {
     /// A real event.
     Event,
     /// A prediction, with the values of its predicted event.
@@ -40,31 +40,34 @@ pub enum Kind {
     Match,
 }
 
-impl Feed {
+impl CascadeInput {
     /// An input that does not come from a model's timer.
-    pub fn new(rule: usize, time: Timestamp, kind: Kind, id: u64, values: Vec<Value>) -> Self {
-        Self { time, is_late: false, rule, id, kind, values }
+    pub fn new(rule: usize, time: Timestamp, kind: InputKind, id: u64, values: Vec<Value>) -> Self {
+        Self { time, is_from_timer: false, rule, id, kind, values }
     }
 
     /// The input for a model's notice. `None` unless the notice is about a prediction.
     pub fn of_notice(rule: usize, notice: Notice, is_late: bool) -> Option<Self> {
-        let (kind, values) = match notice.news {
+        let (kind, values) = match notice.update {
             _ if !notice.predicted => return None,
-            News::Forecast(estimate) => {
+            AttemptUpdate::Forecast(estimate) => {
                 let times = [estimate.earliest, estimate.latest].map(|time| time.millis().into());
                 let values = [&estimate.values[..], &[estimate.probability.into()], &times];
-                (Kind::Prediction, values.concat())
+                (InputKind::Prediction, values.concat())
             }
-            News::Withdrawal(_) => (Kind::Withdrawn, Vec::new()),
-            News::Outcome { fired: true } => (Kind::Confirmed, Vec::new()),
-            News::Outcome { fired: false } => (Kind::Failed, Vec::new()),
+            AttemptUpdate::Withdrawal(_) => (InputKind::Withdrawn, Vec::new()),
+            AttemptUpdate::Outcome { fired: true } => (InputKind::Confirmed, Vec::new()),
+            AttemptUpdate::Outcome { fired: false } => (InputKind::Failed, Vec::new()),
         };
-        Some(Self { is_late, ..Self::new(rule, notice.time, kind, notice.attempt.into(), values) })
+        Some(Self {
+            is_from_timer: is_late,
+            ..Self::new(rule, notice.time, kind, notice.attempt.into(), values)
+        })
     }
 
     /// The input for an observation. `None` unless an attempt has fired.
     pub fn of_observation(rule: usize, observed: &Observation) -> Option<Self> {
-        matches!(observed.kind, Observed::End { fired: true, .. })
-            .then(|| Self::new(rule, observed.time, Kind::Match, observed.subject, Vec::new()))
+        matches!(observed.kind, ObservationKind::End { fired: true, .. })
+            .then(|| Self::new(rule, observed.time, InputKind::Match, observed.subject, Vec::new()))
     }
 }

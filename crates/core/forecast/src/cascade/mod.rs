@@ -10,7 +10,7 @@ pub(crate) mod input;
 
 use portent_engine::{Carryover, Engine, Output, OutputBudget};
 use portent_event::{Event, EventType, Record, Timestamp, Value};
-use portent_plan::{Program, Role, Rule};
+use portent_plan::{PredictionRole, Program, Rule};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -20,17 +20,17 @@ use crate::hash::mix;
 use crate::model::DEFAULT_THRESHOLD;
 use crate::model::notice::Notice;
 
-pub use self::input::{Feed, Kind};
+pub use self::input::{CascadeInput, InputKind};
 
 /// An output of the cascade.
-pub enum Derived<'a> {
+pub enum CascadeOutput<'a> {
     /// The output of a rule that reads predictions.
     Result(Output<'a>),
     /// A notice about a forecast that rests on predicted steps, with its rule's number.
     Notice(usize, Notice<'a>),
 }
 
-type Sink<'s> = &'s mut dyn FnMut(Derived<'_>);
+type Sink<'s> = &'s mut dyn FnMut(CascadeOutput<'_>);
 
 /// An engine with its program.
 struct RuleEngine {
@@ -52,7 +52,7 @@ pub struct Cascade {
     thresholds: Vec<f64>,
     /// By rule: the number of its columns.
     widths: Vec<usize>,
-    pending: Vec<Feed>,
+    pending: Vec<CascadeInput>,
     forecasts: DependentForecasts,
 }
 
@@ -91,7 +91,7 @@ impl Cascade {
         let plan = program.cascade()?;
         let rules = program.rules().iter();
         let types = rules.clone().map(|rule| match (rule.role, rule.output.insert) {
-            (Role::Tap, _) => (Some(rule.inputs[0].ty), None),
+            (PredictionRole::Forwarder, _) => (Some(rule.inputs[0].ty), None),
             (_, Some(insert)) => (Some(insert.ty), plan.predicted_types.get(&insert.ty).copied()),
             _ => (None, None),
         });
@@ -114,7 +114,7 @@ impl Cascade {
     }
 
     /// Sets each rule's room, and limits its output between calls of [`Self::end_message`].
-    pub fn limit(&mut self, room_bytes: Option<usize>) {
+    pub fn set_limits(&mut self, room_bytes: Option<usize>) {
         for RuleEngine { program, engine, limits } in [&mut self.readers, &mut self.shadows] {
             engine.set_room(room_bytes);
             *limits = Some((room_bytes, OutputBudget::new(program, engine, |_| 0)));
@@ -132,7 +132,7 @@ impl Cascade {
     }
 
     /// Queues an input for [`Self::flush`].
-    pub fn add(&mut self, feed: Feed) {
+    pub fn add(&mut self, feed: CascadeInput) {
         self.pending.push(feed);
     }
 
@@ -141,7 +141,9 @@ impl Cascade {
     pub fn flush(&mut self, sink: Sink) {
         let mut pending = std::mem::take(&mut self.pending);
         pending.sort_unstable();
-        for instant in pending.chunk_by(|a, b| (a.time, a.is_late) == (b.time, b.is_late)) {
+        for instant in
+            pending.chunk_by(|a, b| (a.time, a.is_from_timer) == (b.time, b.is_from_timer))
+        {
             self.advance(instant[0].time, sink);
             instant.iter().for_each(|feed| self.take(feed, sink));
             self.forecasts.close_failing(instant[0].time, &mut notify(&self.names, sink));
@@ -151,21 +153,21 @@ impl Cascade {
     /// Advances the engines' clocks, and fires their timers.
     pub fn advance(&mut self, time: Timestamp, sink: Sink) {
         let tick = Record { time, event: None };
-        self.readers.handle(tick, &mut |output| sink(Derived::Result(output)));
+        self.readers.handle(tick, &mut |output| sink(CascadeOutput::Result(output)));
         self.shadows.handle(tick, &mut |_| {});
     }
 
-    fn take(&mut self, feed: &Feed, sink: Sink) {
-        let &Feed { time, rule, id, kind, ref values, .. } = feed;
+    fn take(&mut self, feed: &CascadeInput, sink: Sink) {
+        let &CascadeInput { time, rule, id, kind, ref values, .. } = feed;
         let (real, predicted) = self.types[rule];
         let prediction = mix(self.names[rule], id);
         let (ty, mark) = match kind {
-            Kind::Event => (real, Value::Null),
-            Kind::Prediction => (predicted, Value::Int(prediction as i64)),
+            InputKind::Event => (real, Value::Null),
+            InputKind::Prediction => (predicted, Value::Int(prediction as i64)),
             _ => {
                 let sink = &mut notify(&self.names, sink);
                 return match kind {
-                    Kind::Match => self.forecasts.confirm(self.names[rule], id, time, sink),
+                    InputKind::Match => self.forecasts.confirm(self.names[rule], id, time, sink),
                     _ => self.forecasts.update_prediction(prediction, kind, time, sink),
                 };
             }
@@ -175,7 +177,7 @@ impl Cascade {
             |ty: &EventType| self.readers.program.schemas()[*ty].fields.len() == values.len();
         let (Some(ty), Some(real)) = (ty.filter(fits), real) else { return };
         let record = |ty, values| Record { time, event: Some(Event { ty, values }) };
-        self.readers.handle(record(ty, values), &mut |output| sink(Derived::Result(output)));
+        self.readers.handle(record(ty, values), &mut |output| sink(CascadeOutput::Result(output)));
 
         let (fields, extras) = values.split_at(self.widths[rule]);
         self.forecasts.add_prediction(prediction, extras);
@@ -237,7 +239,7 @@ impl Cascade {
 fn notify<'a>(names: &'a [u64], sink: Sink<'a>) -> impl FnMut(u64, Notice) + 'a {
     move |name, notice| {
         if let Some(rule) = names.iter().position(|own| *own == name) {
-            sink(Derived::Notice(rule, notice));
+            sink(CascadeOutput::Notice(rule, notice));
         }
     }
 }

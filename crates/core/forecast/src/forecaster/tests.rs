@@ -49,10 +49,10 @@ impl Harness {
                 Report::Result(Output::Match(row)) => {
                     (row.time, Logged::Match(row.values.to_vec()))
                 }
-                Report::Attempt { time, update: News::Forecast(estimate), .. } => {
+                Report::Attempt { time, update: AttemptUpdate::Forecast(estimate), .. } => {
                     (time, Logged::Forecast(last.insert(estimate.clone()).clone()))
                 }
-                Report::Attempt { time, update: News::Outcome { fired }, .. } => {
+                Report::Attempt { time, update: AttemptUpdate::Outcome { fired }, .. } => {
                     (time, Logged::Outcome(fired))
                 }
                 Report::Attempt { time, .. } => (time, Logged::Withdrawal),

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use portent_engine::AttemptId;
 use portent_event::{Timestamp, Value};
-use portent_plan::{Outline, StepSet};
+use portent_plan::{RuleOutline, StepSet};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
@@ -97,7 +97,7 @@ pub(super) enum Timer {
 }
 
 impl InputLayout {
-    pub(super) fn new(outline: &Outline) -> Self {
+    pub(super) fn new(outline: &RuleOutline) -> Self {
         let names = CONTEXT.map(str::to_owned).into();
         let mut layout = Self { blank: Vec::new(), steps: Vec::new(), names };
         for step in &outline.steps {
@@ -165,7 +165,7 @@ impl Attempt {
     /// Sets the inputs of `steps` from the fields of the event that took them.
     pub(super) fn read(
         &mut self,
-        outline: &Outline,
+        outline: &RuleOutline,
         layout: &InputLayout,
         steps: StepSet,
         event: &[Value],

@@ -6,7 +6,7 @@ use portent_plan::StepSet;
 
 use super::attempt::{Attempt, NO_BOUND, Point};
 use super::learned::StateStats;
-use super::notice::{News, Notice, Reason, Sink};
+use super::notice::{AttemptUpdate, Notice, Reason, Sink};
 use super::observation::Observation;
 use super::{Method, Model};
 use crate::learn::logistic::{logit, sigmoid};
@@ -104,8 +104,8 @@ impl Model {
             (estimate.probability, estimate.earliest) = (probability, earliest);
             (estimate.expected, estimate.latest) = (expected, latest);
             self.describe(&attempt, observed);
-            let update = News::Forecast(&self.estimate);
-            sink(Notice { attempt: id, time: observed.time, predicted, news: update });
+            let update = AttemptUpdate::Forecast(&self.estimate);
+            sink(Notice { attempt: id, time: observed.time, predicted, update });
         }
         self.state.timers.extend(attempt.timers(id));
         self.state.open.insert(id, attempt);

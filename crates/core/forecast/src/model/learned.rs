@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use portent_event::{Period, Timestamp};
-use portent_plan::{Outline, StepSet};
+use portent_plan::{RuleOutline, StepSet};
 use serde::{Deserialize, Serialize};
 
 use super::attempt::{Attempt, InputLayout, NO_BOUND, Point};
@@ -129,7 +129,7 @@ impl LearnedState {
     pub(super) fn learn(
         &mut self,
         attempt: &Attempt,
-        outline: &Outline,
+        outline: &RuleOutline,
         layout: &InputLayout,
         scratch: &mut Scratch,
     ) {

@@ -22,7 +22,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use hashbrown::HashMap;
 use portent_engine::AttemptId;
 use portent_event::{Timestamp, Value};
-use portent_plan::{Outline, StepSet};
+use portent_plan::{RuleOutline, StepSet};
 use serde::{Deserialize, Serialize};
 
 use self::attempt::{Attempt, InputLayout, Timer};
@@ -33,8 +33,8 @@ use crate::graph::{Edge, Graph};
 use crate::scorecard::{Change, Scorecard};
 
 pub use self::attempt::NO_BOUND;
-pub use self::notice::{Estimate, News, Notice, Reason, Sink};
-pub use self::observation::{Observation, Observed};
+pub use self::notice::{AttemptUpdate, Estimate, Notice, Reason, Sink};
+pub use self::observation::{Observation, ObservationKind};
 
 pub(crate) const DEFAULT_THRESHOLD: f64 = 0.5;
 
@@ -54,7 +54,7 @@ pub enum Method {
 
 /// Forecasts one rule's attempts, and learns from their outcomes.
 pub struct Model {
-    outline: Outline,
+    outline: RuleOutline,
     layout: InputLayout,
     method: Method,
     /// Whether to give notices for all attempts, or only for predicted ones.
@@ -94,7 +94,7 @@ impl State {
 
 impl Model {
     /// An untrained model. With `reports_all` it gives notices for all attempts, predicted or not.
-    pub fn new(outline: Outline, method: Method, reports_all: bool) -> Self {
+    pub fn new(outline: RuleOutline, method: Method, reports_all: bool) -> Self {
         let mut model = Self {
             layout: InputLayout::new(&outline),
             outline,
@@ -111,8 +111,8 @@ impl Model {
 
     /// Switches to an edited rule's outline. Returns false, and does nothing, if the model is not
     /// valid for it.
-    pub fn revise(&mut self, outline: &Outline) -> bool {
-        let fits = Self::carries_over(&self.outline, outline);
+    pub fn update_outline(&mut self, outline: &RuleOutline) -> bool {
+        let fits = Self::is_valid_after_edit(&self.outline, outline);
         if fits {
             (self.outline, self.layout) = (outline.clone(), InputLayout::new(outline));
             self.update_threshold();
@@ -135,18 +135,18 @@ impl Model {
             self.learn_due(observed.time);
         }
         match observed.kind {
-            Observed::Advance { attempt, taken, deadline, event } => {
+            ObservationKind::Advance { attempt, taken, deadline, event } => {
                 self.advance(observed, attempt, taken, deadline, event, sink)
             }
-            Observed::End { attempt, taken, fired } => {
+            ObservationKind::End { attempt, taken, fired } => {
                 self.state.scorecard.onsets += u64::from(fired);
                 let row = fired.then_some(observed.values);
                 self.resolve(attempt, observed.time, taken, row, sink)
             }
-            Observed::Gauge { margins, holds } => self.gauge(observed, margins, holds, sink),
-            Observed::Firing => self.fire(observed, sink),
-            Observed::Cancellation { attempt } => self.cancel(attempt, observed.time, sink),
-            Observed::FiringCancellation => self.cancel_firing(observed, sink),
+            ObservationKind::Gauge { margins, holds } => self.gauge(observed, margins, holds, sink),
+            ObservationKind::Firing => self.fire(observed, sink),
+            ObservationKind::Cancellation { attempt } => self.cancel(attempt, observed.time, sink),
+            ObservationKind::FiringCancellation => self.cancel_firing(observed, sink),
         }
     }
 
@@ -199,7 +199,12 @@ impl Model {
         if let Some(attempt) = self.state.open.get_mut(&id) {
             (attempt.is_withdrawn, attempt.stale_at) = (true, None);
             self.state.scorecard.withdrawn += 1;
-            sink(Notice { attempt: id, time, predicted: true, news: News::Withdrawal(reason) });
+            sink(Notice {
+                attempt: id,
+                time,
+                predicted: true,
+                update: AttemptUpdate::Withdrawal(reason),
+            });
         }
     }
 
@@ -225,7 +230,7 @@ impl Model {
         Attempt::score(found.as_deref(), time, fired, Change::Add, scorecard);
         let predicted = found.as_ref().is_some_and(|attempt| attempt.predicted_at.is_some());
         if predicted || self.reports_all {
-            sink(Notice { attempt: id, time, predicted, news: News::Outcome { fired } });
+            sink(Notice { attempt: id, time, predicted, update: AttemptUpdate::Outcome { fired } });
         }
         // Firings end sooner than failures. To avoid that bias, both are learned from at the
         // deadline.
@@ -291,19 +296,14 @@ impl Model {
         series.clear();
         for (id, attempt) in open.drain().collect::<BTreeMap<_, _>>() {
             graph.withdraw(attempt.path());
-            let (time, update) = (now.unwrap_or_default(), News::Withdrawal(reason));
+            let (time, update) = (now.unwrap_or_default(), AttemptUpdate::Withdrawal(reason));
             scorecard.withdrawn += u64::from(attempt.is_active_prediction());
-            sink(Notice {
-                attempt: id,
-                time,
-                predicted: attempt.predicted_at.is_some(),
-                news: update,
-            });
+            sink(Notice { attempt: id, time, predicted: attempt.predicted_at.is_some(), update });
         }
     }
 
     /// The description of the rule that the model forecasts.
-    pub fn outline(&self) -> &Outline {
+    pub fn outline(&self) -> &RuleOutline {
         &self.outline
     }
 

@@ -14,12 +14,12 @@ pub struct Notice<'a> {
     /// For an outcome or a withdrawal, whether it concerns a prediction.
     pub predicted: bool,
     /// The forecast, outcome or withdrawal.
-    pub news: News<'a>,
+    pub update: AttemptUpdate<'a>,
 }
 
 /// What has happened to an attempt.
 #[derive(Clone, Copy, Debug)]
-pub enum News<'a> {
+pub enum AttemptUpdate<'a> {
     /// The attempt has a new forecast.
     Forecast(&'a Estimate),
     /// The attempt has ended.

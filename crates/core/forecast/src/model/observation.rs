@@ -16,13 +16,13 @@ pub struct Observation<'a> {
     /// The digest of the attempt's key, or of the series.
     pub subject: u64,
     /// What has happened.
-    pub kind: Observed<'a>,
+    pub kind: ObservationKind<'a>,
 }
 
 /// What an [`Observation`] reports.
 #[derive(Clone, Copy)]
 #[expect(missing_docs, reason = "the fields are those of the engine's outputs")]
-pub enum Observed<'a> {
+pub enum ObservationKind<'a> {
     /// An attempt has taken a step with `event`, and now has the steps `taken`.
     Advance { attempt: AttemptId, taken: StepSet, deadline: Option<Timestamp>, event: &'a [Value] },
     /// An attempt has fired or failed.
@@ -44,20 +44,20 @@ impl<'a> Observation<'a> {
         let (row, pending, subject, kind) = match output {
             Output::Advance(step) => {
                 let portent_engine::Advance { row, attempt, taken, deadline, event, .. } = step;
-                let kind = Observed::Advance { attempt, taken, deadline, event };
-                (row, step.pending, row.subject(), kind)
+                let kind = ObservationKind::Advance { attempt, taken, deadline, event };
+                (row, step.pending, row.key_digest(), kind)
             }
             Output::Outcome(end) => {
                 let portent_engine::Outcome { time, attempt, taken, fired, values, .. } = end;
-                let kind = Observed::End { attempt, taken, fired };
-                let subject = end.subject;
+                let kind = ObservationKind::End { attempt, taken, fired };
+                let subject = end.key_digest;
                 return Some((end.rule, Self { time, values, pending: 0, subject, kind }));
             }
             Output::Margins(gauge) => {
-                let kind = Observed::Gauge { margins: gauge.margins, holds: gauge.holds };
+                let kind = ObservationKind::Gauge { margins: gauge.margins, holds: gauge.holds };
                 (gauge.row, gauge.pending, gauge.series, kind)
             }
-            Output::Firing { row, series } => (row, 0, series, Observed::Firing),
+            Output::Firing { row, series } => (row, 0, series, ObservationKind::Firing),
             _ => return None,
         };
         Some((row.rule, Self { time: row.time, values: row.values, pending, subject, kind }))

@@ -1,6 +1,6 @@
 //! Saves a model, either whole or just what it has learned.
 
-use portent_plan::Outline;
+use portent_plan::RuleOutline;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::learned::LearnedState;
@@ -10,7 +10,7 @@ use crate::graph::Graph;
 
 /// A digest of the parts of an outline that give a model's numbers their meaning. The limits in
 /// comparisons are not among them.
-fn signature(outline: &Outline) -> u64 {
+fn signature(outline: &RuleOutline) -> u64 {
     let horizon = outline.horizon.as_ref().map(|horizon| (horizon.within, &horizon.ways));
     // Exports hold this digest, so its input is spelt out here rather than taken from the plan's types.
     let steps = Vec::from_iter(outline.steps.iter().map(|step| {
@@ -22,7 +22,7 @@ fn signature(outline: &Outline) -> u64 {
 
 impl Model {
     /// Whether a model that was trained for the `old` outline is valid for the `new`.
-    pub fn carries_over(old: &Outline, new: &Outline) -> bool {
+    pub fn is_valid_after_edit(old: &RuleOutline, new: &RuleOutline) -> bool {
         signature(old) == signature(new)
     }
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::attempt::{Attempt, NO_BOUND, WindowSample};
 use super::cancellation::CANCELLED;
-use super::notice::{News, Notice, Sink};
+use super::notice::{AttemptUpdate, Notice, Sink};
 use super::observation::Observation;
 use super::{MAX_ATTEMPTS, Model, State};
 use crate::hash::mix;
@@ -242,7 +242,12 @@ impl Model {
                 attempts.sort_by_key(|id| open[id].last().time);
             }
             let predicted = open[&id].predicted_at.is_some();
-            sink(Notice { attempt: id, time, predicted, news: News::Withdrawal(CANCELLED) });
+            sink(Notice {
+                attempt: id,
+                time,
+                predicted,
+                update: AttemptUpdate::Withdrawal(CANCELLED),
+            });
         }
     }
 

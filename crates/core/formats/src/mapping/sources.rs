@@ -108,7 +108,7 @@ impl Mapping {
     }
 
     /// Words a hint in terms of a mapping's keys.
-    pub fn advice(Hint { setting, choices }: Hint) -> String {
+    pub fn describe_hint(Hint { setting, choices }: Hint) -> String {
         let key = match setting {
             Setting::TimeField => return "call one member `time`, or name it in a mapping".into(),
             Setting::TypeField => return "call one member `type`, or name it in a mapping".into(),

@@ -29,7 +29,7 @@ struct SelectorStat {
 /// A field's selector that has matched nothing in any message.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Absence {
+pub struct UnmatchedSelector {
     /// A message that names the selector, and suggests the most similar path in the input.
     pub text: String,
     /// Whether the input has a path that differs only by a typo. Otherwise the field may just be
@@ -72,7 +72,7 @@ impl Source {
 impl Mapping {
     /// The unmatched selectors of each source in which at least `min_readings` readings have missed
     /// one. Clones of a mapping share their counts.
-    pub fn absences(&self, min_readings: u64) -> Vec<Absence> {
+    pub fn unmatched_selectors(&self, min_readings: u64) -> Vec<UnmatchedSelector> {
         let mut unmatched = Vec::new();
         for source in
             self.sources.iter().filter(|it| it.stats.readings.load(Relaxed) >= min_readings)
@@ -91,7 +91,7 @@ impl Mapping {
                     let text = format!(
                         "no message of {name} has {selector}, so {field} is null{suggestion}"
                     );
-                    unmatched.push(Absence { text, looks_misspelt: *looks_misspelt });
+                    unmatched.push(UnmatchedSelector { text, looks_misspelt: *looks_misspelt });
                 }
             }
         }

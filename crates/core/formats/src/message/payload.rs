@@ -59,7 +59,7 @@ pub struct Rejected {
     /// What is wrong with the piece.
     pub problem: Problem,
     /// Whether its time is outside [`Payload::valid_times`].
-    pub is_untimely: bool,
+    pub is_time_out_of_range: bool,
     /// The piece as a message of its own, such as a line, or a CSV row below its header.
     pub bytes: Vec<u8>,
     /// The format of `bytes`.
@@ -91,11 +91,11 @@ impl Rejected {
         let is_untimely = fault.recovery() == Recovery::TimeOutOfRange;
         let problem = fault.into_problem();
         let id = String::new();
-        Self { problem, is_untimely, bytes, format: None, id, line: None }
+        Self { problem, is_time_out_of_range: is_untimely, bytes, format: None, id, line: None }
     }
 
     /// The message for the user, with any hint worded in terms of a mapping's keys.
     pub fn reason(&self) -> String {
-        self.problem.worded(Mapping::advice)
+        self.problem.to_message(Mapping::describe_hint)
     }
 }

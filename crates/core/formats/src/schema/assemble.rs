@@ -251,8 +251,11 @@ impl Assembler {
         let added_key = self.key_field.as_ref().filter(|_| self.values.len() > roles.fields.len());
         let by_type = self.shapes.entry((roles.serial, added_key.is_some(), mark)).or_default();
         let shape = by_type.get(ty).cloned().unwrap_or_else(|| {
-            let shape =
-                Shape::marked(ty, roles.fields.iter().map(|(_, name)| name).chain(added_key), mark);
+            let shape = Shape::with_decimal_mark(
+                ty,
+                roles.fields.iter().map(|(_, name)| name).chain(added_key),
+                mark,
+            );
             self.shape_bytes += estimate_size(&shape);
             by_type.insert(ty.to_owned(), shape.clone());
             shape

@@ -33,7 +33,7 @@ pub struct Attributes {
 impl Attributes {
     /// Returns `next` with these attributes added to its history. `reached` gives the time of each
     /// entity's latest event; up to that time the entity keeps its old attributes.
-    pub fn succeed<'e>(
+    pub fn replaced_by<'e>(
         &self,
         mut next: Self,
         reached: impl Iterator<Item = (&'e Text, Timestamp)>,

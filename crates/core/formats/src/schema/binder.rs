@@ -11,7 +11,7 @@ use super::field_faults::{BadValue, FieldFaults};
 use super::layout::FieldColumns;
 use super::nested::{self, NestedFields, NestedReader};
 use super::resolver::{ColumnResolver, is_column_of};
-use super::stats::Census;
+use super::stats::InputStats;
 use crate::cell::Cell;
 use crate::error::Problem;
 use crate::names;
@@ -48,7 +48,7 @@ pub struct Binder {
 /// Why a reading cannot be bound to its schema.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct Mismatch(Box<str>);
+pub struct BindError(Box<str>);
 
 /// How the readings of one shape are bound.
 enum ShapePlan {
@@ -126,7 +126,7 @@ impl Binder {
         reading: &Reading,
         values: &[Value],
         out: &mut Vec<Value>,
-    ) -> Result<Option<EventType>, Mismatch> {
+    ) -> Result<Option<EventType>, BindError> {
         out.clear();
         let Some((plan, ty, width)) = self.plan_for(reading, values)? else { return Ok(None) };
         out.resize_with(width, Value::default);
@@ -141,11 +141,12 @@ impl Binder {
         reading: &Reading,
         values: &[Value],
         batch: &mut Batch,
-    ) -> Result<(), Mismatch> {
+    ) -> Result<(), BindError> {
         match self.plan_for(reading, values) {
-            Ok(Some((plan, ty, width))) => batch.push_filled((reading.time, ty, width), |out| {
-                self.fill(plan, (reading, values), AttributeVersion::Current, out)
-            }),
+            Ok(Some((plan, ty, width))) => batch
+                .push_event_with((reading.time, ty, width), |out| {
+                    self.fill(plan, (reading, values), AttributeVersion::Current, out)
+                }),
             no_event => {
                 batch.push_tick(reading.time);
                 no_event.map(drop)
@@ -160,7 +161,7 @@ impl Binder {
     }
 
     /// Statistics of what has not fitted the schemas so far.
-    pub fn census(&self) -> &Census {
+    pub fn stats(&self) -> &InputStats {
         &self.resolver.stats
     }
 
@@ -176,7 +177,7 @@ impl Binder {
         &mut self,
         reading: &Reading,
         values: &[Value],
-    ) -> Result<Option<(usize, EventType, usize)>, Mismatch> {
+    ) -> Result<Option<(usize, EventType, usize)>, BindError> {
         self.bad_values.clear();
         let Some(shape) = &reading.shape else { return Ok(None) };
         let plan = self.find_plan(shape, values);
@@ -189,7 +190,7 @@ impl Binder {
                 Ok(None)
             }
             ShapePlan::NeedsType => {
-                Err(Mismatch("there is no `type` to tell the event types apart".into()))
+                Err(BindError("there is no `type` to tell the event types apart".into()))
             }
         }
     }
@@ -201,7 +202,7 @@ impl Binder {
         (reading, values): (&Reading, &[Value]),
         version: AttributeVersion,
         out: &mut [Value],
-    ) -> Result<(), Mismatch> {
+    ) -> Result<(), BindError> {
         let ShapePlan::Event(binding) = &self.plans[plan] else { return Ok(()) };
         let fields = &self.resolver.schemas[binding.ty].fields;
         binding.fill(fields, (reading, values), out, &mut self.faults);
@@ -221,7 +222,7 @@ impl Binder {
             !reading.entity.is_empty() && infer::entity_text(value) == reading.entity
         };
         if let Some(key) = self.bad_values.iter().find(is_key) {
-            let mismatch = Mismatch(key.problem.cause.as_str().into());
+            let mismatch = BindError(key.problem.cause.as_str().into());
             self.bad_values.clear();
             return Err(mismatch);
         }

@@ -19,7 +19,7 @@ const MAX_DEPTH: usize = 8;
 
 /// Infers a schema for each type from the readings that it is given.
 #[derive(Default)]
-pub struct Survey {
+pub struct SchemaInferrer {
     types: Vec<(String, Members)>,
     inference: TypeInference,
     /// The shape of the last reading, and its time columns.
@@ -29,7 +29,7 @@ pub struct Survey {
 /// A field that the readings have had.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
-pub struct Surveyed {
+pub struct InferredField {
     /// The name, without any unit.
     pub name: String,
     /// The type of the values or, for lists, of their items. For objects, see `members`.
@@ -60,7 +60,7 @@ struct TypeCounts {
     members: Members,
 }
 
-impl Survey {
+impl SchemaInferrer {
     /// Adds these readings to the sample. With `skips_time`, each reading's first field is its
     /// time, and is left out.
     pub fn add(&mut self, readings: &Readings, skips_time: bool) {
@@ -93,7 +93,7 @@ impl Survey {
     }
 
     /// Each type's name, which may be empty, and its fields.
-    pub fn types(&self) -> impl Iterator<Item = (&str, Vec<Surveyed>)> {
+    pub fn types(&self) -> impl Iterator<Item = (&str, Vec<InferredField>)> {
         // In a table of several types, each type leaves the others' columns empty, so empty fields
         // are dropped.
         let keeps_empty = self.types.len() == 1;
@@ -125,7 +125,7 @@ impl Members {
         Some(&mut self.fields[index].1)
     }
 
-    fn to_fields(&self, keeps_empty: bool) -> Vec<Surveyed> {
+    fn to_fields(&self, keeps_empty: bool) -> Vec<InferredField> {
         let bare = |name: &str| bare_name(name).unwrap_or(name).trim().to_owned();
         let names = Vec::from_iter(self.fields.iter().map(|(name, _)| bare(name)));
         let fields = self.fields.iter().zip(&names).filter_map(|((whole, counts), name)| {
@@ -133,7 +133,7 @@ impl Members {
             let members = counts.members.to_fields(true);
             let ty = counts.ty().or((keeps_empty || !members.is_empty()).then_some(Type::Text))?;
             let name = if is_shared { whole.trim().to_owned() } else { name.clone() };
-            Some(Surveyed { name, ty, lists: counts.lists, members })
+            Some(InferredField { name, ty, lists: counts.lists, members })
         });
         fields.collect()
     }

@@ -54,7 +54,7 @@ pub(crate) fn add_paths(name: &str, cell: &Cell<'_>, paths: &mut Vec<String>) {
 
 /// The field names of a reading. A value that is a JSON object gives the dotted path of each member
 /// instead.
-pub fn paths_in(shape: &Shape, values: &[Value]) -> Vec<String> {
+pub fn field_paths(shape: &Shape, values: &[Value]) -> Vec<String> {
     let mut paths = Vec::new();
     for (name, value) in shape.fields.iter().zip(values) {
         add_paths(name, &Cell::of(first_item(value)), &mut paths);

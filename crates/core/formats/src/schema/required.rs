@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use portent_event::{Batch, EventType, Schemas};
 
-use super::stats::Census;
+use super::stats::InputStats;
 use crate::error::Quoted;
 use crate::names;
 
 /// Tracks which of the event types and fields that rules read have not yet appeared in the input.
 #[derive(Debug)]
-pub struct Awaited {
+pub struct RequiredInputs {
     schemas: Schemas,
     /// Indexed by event type. `None` if no rule reads the type, or once all its required fields
     /// have had a value.
@@ -27,7 +27,7 @@ struct RequiredType {
     fields: Vec<(usize, String)>,
 }
 
-impl Awaited {
+impl RequiredInputs {
     /// `reads` maps each type to the index of a rule that reads it, and to the slots that are read,
     /// each again with a rule's index.
     pub fn new<'r>(
@@ -45,7 +45,7 @@ impl Awaited {
     }
 
     /// Marks the types and the non-null fields of these events as seen.
-    pub fn see(&mut self, batch: &Batch) {
+    pub fn observe(&mut self, batch: &Batch) {
         self.has_events |= !batch.is_empty();
         if self.types.iter().all(Option::is_none) {
             return;
@@ -62,7 +62,7 @@ impl Awaited {
 
     /// A message for each required type or field that has not been seen, which suggests the most
     /// similar name in the input.
-    pub fn absences(&self, stats: &Census) -> Vec<String> {
+    pub fn describe_missing(&self, stats: &InputStats) -> Vec<String> {
         let mut messages = Vec::new();
         let unknown = Vec::from_iter(stats.unknown_types.keys().cloned());
         for ((ty, schema), required) in self.schemas.iter().zip(&self.types) {

@@ -5,7 +5,7 @@ use portent_event::{EventType, Field, Schema, Schemas, Type};
 
 use super::layout::{FieldColumns, Layout};
 use super::nested;
-use super::stats::Census;
+use super::stats::InputStats;
 use crate::cell::Cell;
 use crate::error::{ErrorKind, Fault, Problem, Quoted, Recovery, Setting, quoted_list};
 use crate::names;
@@ -35,7 +35,7 @@ pub(crate) struct ColumnResolver {
     pub(crate) purpose: Purpose,
     /// The type of an event that names none. Set only if there is exactly one input schema.
     pub(crate) sole_type: Option<EventType>,
-    pub(crate) stats: Census,
+    pub(crate) stats: InputStats,
     time_field: Option<String>,
     /// The name of the time member in a file's first JSON object. Later objects must use the same.
     first_time_name: Option<String>,
@@ -56,7 +56,7 @@ impl ColumnResolver {
             schemas: schemas.clone(),
             purpose: Purpose::Events,
             sole_type: inputs.next().filter(|_| inputs.next().is_none()).map(|(ty, _)| ty),
-            stats: Census::default(),
+            stats: InputStats::default(),
             time_field: options.time_field.clone(),
             first_time_name: None,
             type_field: options.type_field.clone(),

@@ -12,11 +12,11 @@ const MAX_NAME_BYTES: usize = 200;
 
 /// Counts, for a whole input, the events and values that did not fit the schemas.
 #[derive(Clone, Debug, Default)]
-pub struct Census {
+pub struct InputStats {
     empty_rows: u64,
     unknown_events: u64,
     pub(super) unknown_types: BTreeMap<String, u64>,
-    pub(super) bad_values: BTreeMap<(EventType, usize), BadValues>,
+    pub(super) bad_values: BTreeMap<(EventType, usize), BadValueStats>,
     /// For each type, field names that its events have had and its schema lacks.
     pub(super) undeclared: BTreeMap<EventType, Vec<String>>,
     /// The fields that have already been reported as missing, by type and slot.
@@ -26,7 +26,7 @@ pub struct Census {
 /// Statistics of the values of one field that were replaced by null.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct BadValues {
+pub struct BadValueStats {
     /// How many values were replaced.
     pub count: u64,
     /// How many of them were errors, as opposed to [markers](BadValue::is_marker) of a missing
@@ -38,7 +38,7 @@ pub struct BadValues {
     pub first_line: Option<u64>,
 }
 
-impl Census {
+impl InputStats {
     /// How many rows had only a time, in a table without a type column. Such rows only advance
     /// time.
     pub fn empty_rows(&self) -> u64 {
@@ -60,13 +60,13 @@ impl Census {
     }
 
     /// The statistics of each field that has had bad values.
-    pub fn bad_values(&self) -> impl Iterator<Item = &BadValues> {
+    pub fn bad_values(&self) -> impl Iterator<Item = &BadValueStats> {
         self.bad_values.values()
     }
 
     /// A message for each field that has had bad values.
     pub fn describe_bad_values(&self) -> impl Iterator<Item = String> {
-        self.bad_values().map(|BadValues { count, first, first_line, .. }| {
+        self.bad_values().map(|BadValueStats { count, first, first_line, .. }| {
             let location = first_line.map(|line| format!(" on line {line}")).unwrap_or_default();
             match count {
                 1 => format!("read 1 bad value as null{location}: {}", first.cause),
@@ -91,8 +91,12 @@ impl Census {
     }
 
     pub(crate) fn count_bad(&mut self, bad: &BadValue, line: Option<u64>) {
-        let first =
-            || BadValues { count: 0, mistakes: 0, first: bad.problem.clone(), first_line: line };
+        let first = || BadValueStats {
+            count: 0,
+            mistakes: 0,
+            first: bad.problem.clone(),
+            first_line: line,
+        };
         let values = self.bad_values.entry((bad.ty, bad.slot)).or_insert_with(first);
         values.count += 1;
         values.mistakes += u64::from(!bad.is_marker);
@@ -114,7 +118,7 @@ impl Census {
 }
 
 /// The error message for an input in which no event has a declared type.
-pub(crate) fn no_known_type(stats: &Census, schemas: &Schemas) -> String {
+pub(crate) fn no_known_type(stats: &InputStats, schemas: &Schemas) -> String {
     format!(
         "no event has a type that the rules declare: they are {}, but the schemas are {}",
         quoted_list(stats.unknown_types.keys()),

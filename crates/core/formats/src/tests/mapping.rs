@@ -148,8 +148,9 @@ fn a_selector_that_finds_nothing_is_named_with_the_nearest_path() {
         let payload = Payload { source: Some("s"), ..message(text, None) };
         decoder.decode(&payload, &mut Readings::default(), &mut Vec::new());
     }
-    let absences =
-        Vec::from_iter(mapping.absences(2).into_iter().map(|it| (it.text, it.looks_misspelt)));
+    let absences = Vec::from_iter(
+        mapping.unmatched_selectors(2).into_iter().map(|it| (it.text, it.looks_misspelt)),
+    );
     let expected = [
         (
             "no message of `s` has `$.Power`, so `power` is null; did you mean `$.ENERGY.Power`?",
@@ -161,5 +162,5 @@ fn a_selector_that_finds_nothing_is_named_with_the_nearest_path() {
         ),
     ];
     assert_eq!(absences, expected.map(|(text, looks_misspelt)| (text.to_owned(), looks_misspelt)));
-    assert_eq!(mapping.absences(3), []);
+    assert_eq!(mapping.unmatched_selectors(3), []);
 }

@@ -102,15 +102,16 @@ fn read_from(schemas: &str, flags: &str, source: impl Into<Input>) -> Outcome {
         outcome.warnings.extend(reader.take_warnings().iter().map(worded));
     }
     outcome.bad_lines.sort_by_key(|bad| bad.split(':').next().unwrap().parse::<u64>().unwrap());
-    outcome.bad_values = reader.census().bad_values().map(|values| values.count).sum();
+    outcome.bad_values = reader.stats().bad_values().map(|values| values.count).sum();
     outcome.unknown_types =
-        reader.census().unknown_types().map(|(name, count)| (name.to_owned(), count)).collect();
+        reader.stats().unknown_types().map(|(name, count)| (name.to_owned(), count)).collect();
     outcome
 }
 
 /// Formats a problem like `cause; TimeUnit s ms`.
 fn worded(problem: &Problem) -> String {
-    problem.worded(|hint| format!("{:?} {}", hint.setting, hint.choices.join(" ")).trim().into())
+    problem
+        .to_message(|hint| format!("{:?} {}", hint.setting, hint.choices.join(" ")).trim().into())
 }
 
 /// Reads the input directly as events, and as readings that are then bound, and checks that both
@@ -137,7 +138,7 @@ fn read_both_ways(schemas: &str, input: impl AsRef<[u8]>) -> Vec<String> {
     }
     assert_eq!(format!("{events:?}"), format!("{:?}", direct.values));
     assert_eq!((&times, &mistakes, binder.take_warnings()), (&direct.times, &faults, Vec::new()));
-    assert_eq!(binder.census().bad_values().map(|it| it.count).sum::<u64>(), direct.bad_values);
+    assert_eq!(binder.stats().bad_values().map(|it| it.count).sum::<u64>(), direct.bad_values);
     let shown = events.iter().map(|event| event.iter().map(show).collect::<Vec<_>>().join(" "));
     shown.chain(faults).collect()
 }

@@ -201,7 +201,7 @@ pub(crate) fn disambiguated_number(value: &Value, shape: &Shape) -> Option<Value
 }
 
 /// Converts one of a reading's values as a `double` field would. `None` if it is not a number.
-pub fn number_in(value: &Value, shape: &Shape) -> Option<f64> {
+pub fn to_double(value: &Value, shape: &Shape) -> Option<f64> {
     let (marked, mut number) = (disambiguated_number(value, shape), Value::Null);
     to_type(marked.as_ref().unwrap_or(value), &Type::Double, &mut number).ok()?;
     number.as_double()

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use portent_event::{EventType, Field, Type, Value};
 
 use crate::expr::aggregate::{AccumulatorKind, AccumulatorSpec, AggregateFunction};
-use crate::expr::function::{Form, Function};
+use crate::expr::function::{CallForm, Function};
 use crate::expr::lookup::{Lookup, LookupForm, StoreRef};
-use crate::expr::operator::{Arithmetic, text_of};
+use crate::expr::operator::{Arithmetic, java_text};
 use crate::expr::{Expr, Op, Previous};
 use crate::join::{Effect, Join};
 use crate::pattern::{Binding, Node};
@@ -260,8 +260,8 @@ impl<'p> ExprPrinter<'p> {
             Op::Call(function) => {
                 let is = |form| Function::all(form).any(|known| known == *function);
                 match function.name() {
-                    name if is(Form::Method) => format!("{}.{name}({})", arg(0), rest()),
-                    name if is(Form::Math) => format!("Math.{name}({})", self.list(args)),
+                    name if is(CallForm::Method) => format!("{}.{name}({})", arg(0), rest()),
+                    name if is(CallForm::Math) => format!("Math.{name}({})", self.list(args)),
                     name => format!("{name}({})", self.list(args)),
                 }
             }
@@ -311,7 +311,7 @@ impl<'p> ExprPrinter<'p> {
         match form {
             LookupForm::Exists => format!("exists (select * {from})"),
             LookupForm::List => format!("(select window({}) {from})", inside.list(rest)),
-            LookupForm::Only => {
+            LookupForm::Scalar => {
                 let default = rest.get(1).filter(|it| it.as_const() != Some(&Value::Null));
                 let default = default.map(|it| format!(" else {}", self.expr(it)));
                 format!(
@@ -362,6 +362,6 @@ fn literal(value: &Value) -> String {
     match (value.as_str(), value.as_list()) {
         (Some(text), _) => format!("'{}'", text.escape_debug()),
         (_, Some(items)) => format!("{{{}}}", Vec::from_iter(items.iter().map(literal)).join(", ")),
-        _ => text_of(value).unwrap_or_else(|| "null".to_owned()),
+        _ => java_text(value).unwrap_or_else(|| "null".to_owned()),
     }
 }

@@ -72,7 +72,7 @@ impl<'p> TreePrinter<'p> {
             MatchSpec::Join(join) => self.join(depth, join),
             MatchSpec::Recognize(recognize) => self.recognize(depth, recognize),
         }
-        for input in rule.matching.steps()..rule.inputs.len() {
+        for input in rule.matching.step_count()..rule.inputs.len() {
             self.input(1, input, &["only creates the key's state".to_owned()]);
         }
         let stores = [("reads", &rule.stores.reads), ("writes", &rule.stores.writes)];
@@ -323,7 +323,7 @@ fn output_clause(exprs: &ExprPrinter, clause: &OutputClause) -> [String; 7] {
     [
         optional("after", clause.after.map(interval)),
         rate.unwrap_or_default(),
-        flag("when terminated", clause.rate.is_some_and(|rate| rate.at_end)),
+        flag("when terminated", clause.rate.is_some_and(|rate| rate.when_terminated)),
         flag("distinct", clause.distinct),
         labelled("order by", sort_keys(exprs, &clause.order)),
         optional("limit", clause.limit),

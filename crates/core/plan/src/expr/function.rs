@@ -6,15 +6,15 @@ use std::fmt;
 use portent_event::Type::{self, Bool, Double, Int, Long, Text};
 use portent_event::Value;
 
-use self::Form::{Math, Method, Plain};
-use self::Signature::{Alike, Fence, Fixed, List, Numbers, Series};
+use self::CallForm::{Math, Method, Plain};
+use self::Signature::{Fixed, Geofence, List, Numbers, SameType, Series};
 use crate::expr::geo::{coordinates, great_circle_km, polygon, position};
-use crate::expr::operator::{MAX_TEXT_BYTES, concat, wrap};
+use crate::expr::operator::{MAX_TEXT_BYTES, concat, wrap_to_type};
 use crate::expr::pattern_distance::{PATTERN_DISTANCE, pattern_distance};
 
 /// How a function is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Form {
+pub enum CallForm {
     /// `name(a, b)`, in any letter case.
     Plain,
     /// `Math.name(a, b)`
@@ -28,7 +28,7 @@ pub enum Form {
 pub struct Function(&'static Definition);
 
 struct Definition {
-    form: Form,
+    form: CallForm,
     name: &'static str,
     signature: Signature,
     /// Computes the result from arguments of the signature's types. `None` is null.
@@ -42,14 +42,14 @@ pub enum Signature {
     /// This many numbers of one common type, which is also the result's.
     Numbers(usize),
     /// Two or more values of one common type, which is also the result's.
-    Alike,
+    SameType,
     /// One list. The result has the given type, or with `None` the type of the items.
     List(Option<Type>),
     /// Two lists of numbers and a double. The result is a double.
     Series,
     /// A position given as arguments of these types, then a polygon as a list of numbers; and the
     /// result's type.
-    Fence(&'static [Type], Type),
+    Geofence(&'static [Type], Type),
 }
 
 impl Signature {
@@ -58,16 +58,16 @@ impl Signature {
         match self {
             Fixed(types, _) => count == types.len(),
             Numbers(wanted) => count == *wanted,
-            Alike => count >= 2,
+            SameType => count >= 2,
             List(_) => count == 1,
             Series => count == 3,
-            Fence(place, _) => count == place.len() + 1,
+            Geofence(place, _) => count == place.len() + 1,
         }
     }
 }
 
 const fn define(
-    form: Form,
+    form: CallForm,
     name: &'static str,
     signature: Signature,
     body: fn(&[Value]) -> Option<Value>,
@@ -98,22 +98,22 @@ macro_rules! text_method {
 }
 
 static FUNCTIONS: &[Definition] = &[
-    define(Plain, "coalesce", Alike, |a| a.iter().find(|value| !value.is_null()).cloned()),
-    define(Plain, "min", Alike, least),
-    define(Plain, "max", Alike, greatest),
+    define(Plain, "coalesce", SameType, |a| a.iter().find(|value| !value.is_null()).cloned()),
+    define(Plain, "min", SameType, least),
+    define(Plain, "max", SameType, greatest),
     define(Plain, "dist", Fixed(&[Text, Text], Double), |a| {
         Some(great_circle_km(position(&a[0])?, position(&a[1])?).into())
     }),
     define(Plain, "dist", Fixed(&[Double, Double, Double, Double], Double), |a| {
         Some(great_circle_km(coordinates(&a[0], &a[1])?, coordinates(&a[2], &a[3])?).into())
     }),
-    define(Plain, "in_polygon", Fence(&[Double, Double], Bool), |a| {
+    define(Plain, "in_polygon", Geofence(&[Double, Double], Bool), |a| {
         Some(polygon(&a[2])?.contains(coordinates(&a[0], &a[1])?).into())
     }),
-    define(Plain, "in_polygon", Fence(&[Text], Bool), |a| {
+    define(Plain, "in_polygon", Geofence(&[Text], Bool), |a| {
         Some(polygon(&a[1])?.contains(position(&a[0])?).into())
     }),
-    define(Plain, "dist_to_polygon", Fence(&[Double, Double], Double), |a| {
+    define(Plain, "dist_to_polygon", Geofence(&[Double, Double], Double), |a| {
         Some(polygon(&a[2])?.km_from(coordinates(&a[0], &a[1])?).into())
     }),
     define(Plain, PATTERN_DISTANCE, Series, pattern_distance),
@@ -178,12 +178,12 @@ static FUNCTIONS: &[Definition] = &[
 
 impl Function {
     /// Every function that is written in this form. Overloads have an entry each.
-    pub fn all(form: Form) -> impl Iterator<Item = Self> {
+    pub fn all(form: CallForm) -> impl Iterator<Item = Self> {
         FUNCTIONS.iter().filter(move |definition| definition.form == form).map(Self)
     }
 
     /// Finds a function that the compiler itself calls. Panics if there is none.
-    pub fn named(form: Form, name: &str) -> Self {
+    pub fn named(form: CallForm, name: &str) -> Self {
         Self::all(form).find(|function| function.name() == name).expect("it is in the table")
     }
 
@@ -202,10 +202,10 @@ impl Function {
         let parameters = match self.signature() {
             Fixed(types, _) => types.iter().map(Type::to_string).collect(),
             Numbers(count) => vec!["number".to_owned(); *count],
-            Alike => vec!["a, b, …".to_owned()],
+            SameType => vec!["a, b, …".to_owned()],
             List(_) => vec!["list".to_owned()],
             Series => vec!["window(value), shape, least_range".to_owned()],
-            Fence(place, _) => {
+            Geofence(place, _) => {
                 place.iter().map(Type::to_string).chain(["double[]".to_owned()]).collect()
             }
         };
@@ -215,7 +215,7 @@ impl Function {
 
     pub(crate) fn call(self, ty: &Type, args: &[Value]) -> Option<Value> {
         Some(match (self.0.body)(args)? {
-            Value::Int(number) => wrap(number, ty).into(),
+            Value::Int(number) => wrap_to_type(number, ty).into(),
             other => other,
         })
     }

@@ -10,7 +10,7 @@ pub struct StoreRef {
     /// A name that survives edits: the declared name, or a number within the statement.
     pub label: String,
     /// How many leading parts of the using rule's key select the store's state.
-    pub scope: usize,
+    pub key_prefix_len: usize,
 }
 
 /// Finds a store's rows by an index. The expression's arguments are the parts of the key, a
@@ -35,7 +35,7 @@ pub enum LookupForm {
     /// Whether there is any row.
     Exists,
     /// A value of the only row, or else a default. Takes both as arguments.
-    Only,
+    Scalar,
     /// A list with a value from each row. Takes the value as argument.
     List,
     /// An aggregate of the rows. `first` and `last` take their index.

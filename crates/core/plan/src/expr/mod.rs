@@ -209,7 +209,7 @@ impl Expr {
 
     /// For an equality, its two sides [as hash keys](Self::into_key), in both orders. Otherwise
     /// empty.
-    pub fn as_keys(&self) -> impl Iterator<Item = (Self, Self)> {
+    pub fn equality_keys(&self) -> impl Iterator<Item = (Self, Self)> {
         let is_equality = matches!(self.op, Op::Compare(Comparison::Equal) | Op::Is | Op::In)
             && self.args.len() == 2;
         let sides = is_equality.then(|| [0, 1].map(|side| self.args[side].clone().into_key()));
@@ -232,7 +232,7 @@ impl Expr {
     }
 
     /// Whether the expression calls a function of the `prev` family.
-    pub fn looks_back(&self) -> bool {
+    pub fn uses_prev(&self) -> bool {
         self.contains(|op| matches!(op, Op::Previous(_)))
     }
 

@@ -26,7 +26,7 @@ pub enum Arithmetic {
 impl Arithmetic {
     /// Applies the operator in IEEE 754 arithmetic.
     #[inline]
-    pub fn of_doubles(self, a: f64, b: f64) -> f64 {
+    pub fn apply_to_doubles(self, a: f64, b: f64) -> f64 {
         match self {
             Self::Add => a + b,
             Self::Subtract => a - b,
@@ -56,7 +56,7 @@ impl Arithmetic {
 
 /// Truncates a result to 32 bits if its type is `int`.
 #[inline]
-pub fn wrap(number: i64, ty: &Type) -> i64 {
+pub fn wrap_to_type(number: i64, ty: &Type) -> i64 {
     if matches!(ty, Type::Int) { i64::from(number as i32) } else { number }
 }
 
@@ -74,7 +74,7 @@ pub enum Bitwise {
 impl Bitwise {
     /// Applies the operator.
     #[inline]
-    pub fn of<T>(self, a: T, b: T) -> T
+    pub fn apply<T>(self, a: T, b: T) -> T
     where
         T: BitAnd<Output = T> + BitOr<Output = T> + BitXor<Output = T>,
     {
@@ -124,7 +124,7 @@ impl Comparison {
 
     /// Compares two values of one type. `None` if either is null.
     #[inline]
-    pub fn of_values(self, a: &Value, b: &Value) -> Option<bool> {
+    pub fn apply(self, a: &Value, b: &Value) -> Option<bool> {
         match (a, b) {
             (Value::Null, _) | (_, Value::Null) => None,
             (Value::Double(a), Value::Double(b)) => Some(self.holds(a, b)),
@@ -167,7 +167,7 @@ impl Bounds {
     /// Whether `subject` lies between `a` and `b`, which may come in either order. False if either
     /// is null.
     fn contains(self, subject: &Value, a: &Value, b: &Value) -> bool {
-        let holds = |comparison: Comparison, a, b| comparison.of_values(a, b) == Some(true);
+        let holds = |comparison: Comparison, a, b| comparison.apply(a, b) == Some(true);
         let (low, high) = if holds(Comparison::Greater, a, b) { (b, a) } else { (a, b) };
         if holds(Comparison::Greater, subject, low) {
             let below = if self.includes_high { Comparison::LessOrEqual } else { Comparison::Less };
@@ -227,23 +227,25 @@ impl Op {
     fn try_apply(&self, ty: &Type, args: &[Value]) -> Option<Value> {
         Some(match (self, args) {
             (Self::Const(value) | Self::Variable(_, value), _) => value.clone(),
-            (Self::And, _) => decide(false, args.iter().map(Value::as_bool))?.into(),
-            (Self::Or, _) => decide(true, args.iter().map(Value::as_bool))?.into(),
+            (Self::And, _) => three_valued(false, args.iter().map(Value::as_bool))?.into(),
+            (Self::Or, _) => three_valued(true, args.iter().map(Value::as_bool))?.into(),
             (Self::Not, [value]) => (!value.as_bool()?).into(),
             (Self::Arithmetic(op), [Value::Int(a), Value::Int(b)]) => {
-                wrap(op.apply_to_longs(*a, *b)?, ty).into()
+                wrap_to_type(op.apply_to_longs(*a, *b)?, ty).into()
             }
-            (Self::Arithmetic(op), [a, b]) => op.of_doubles(a.as_double()?, b.as_double()?).into(),
+            (Self::Arithmetic(op), [a, b]) => {
+                op.apply_to_doubles(a.as_double()?, b.as_double()?).into()
+            }
             (Self::Bitwise(op), [first, rest @ ..]) => {
                 rest.iter().try_fold(first.clone(), |a, b| match (a, b) {
-                    (Value::Bool(a), Value::Bool(b)) => Some(op.of(a, *b).into()),
-                    (a, b) => Some(op.of(a.as_int()?, b.as_int()?).into()),
+                    (Value::Bool(a), Value::Bool(b)) => Some(op.apply(a, *b).into()),
+                    (a, b) => Some(op.apply(a.as_int()?, b.as_int()?).into()),
                 })?
             }
-            (Self::Compare(op), [a, b]) => op.of_values(a, b)?.into(),
+            (Self::Compare(op), [a, b]) => op.apply(a, b)?.into(),
             (Self::Is, [a, b]) => same(a, b).into(),
             (Self::In, [subject, list @ ..]) => {
-                decide(true, list.iter().map(|item| Comparison::Equal.of_values(subject, item)))?
+                three_valued(true, list.iter().map(|item| Comparison::Equal.apply(subject, item)))?
                     .into()
             }
             (Self::Between { bounds, negated }, [subject, a, b]) => {
@@ -266,14 +268,14 @@ impl Op {
             (&Self::Quantified { comparison, is_any, if_empty }, [subject, lists @ ..]) => {
                 let items = lists.iter().flat_map(|it| it.as_list().unwrap_or(slice::from_ref(it)));
                 let results = items.map(|item| match subject {
-                    Value::Double(_) => comparison.of_values(subject, &item.as_double().into()),
-                    _ => comparison.of_values(subject, item),
+                    Value::Double(_) => comparison.apply(subject, &item.as_double().into()),
+                    _ => comparison.apply(subject, item),
                 });
                 match results.clone().next() {
                     None => if_empty,
                     // Unlike `= any`, `< any` ignores nulls.
                     _ if is_any && !comparison.is_equality() => results.flatten().max(),
-                    _ => decide(is_any, results),
+                    _ => three_valued(is_any, results),
                 }?
                 .into()
             }
@@ -286,7 +288,7 @@ impl Op {
 /// Three-valued `or` if `decisive` is true, and `and` if it is false. Stops at the first operand
 /// that equals `decisive`.
 #[inline]
-pub fn decide(decisive: bool, operands: impl Iterator<Item = Option<bool>>) -> Option<bool> {
+pub fn three_valued(decisive: bool, operands: impl Iterator<Item = Option<bool>>) -> Option<bool> {
     let mut result = Some(!decisive);
     for operand in operands {
         match operand {
@@ -310,14 +312,14 @@ pub(super) fn concat(parts: &[Value]) -> Option<Value> {
 
 /// Equality in which null equals null.
 fn same(a: &Value, b: &Value) -> bool {
-    Comparison::Equal.of_values(a, b).unwrap_or(a.is_null() && b.is_null())
+    Comparison::Equal.apply(a, b).unwrap_or(a.is_null() && b.is_null())
 }
 
 /// Converts a value. `None` if it is text that does not spell a value of the type.
 fn cast(value: &Value, ty: &Type) -> Option<Value> {
     Some(match (value, ty) {
-        (_, Type::Text) => text_of(value)?.as_str().into(),
-        (Value::Int(number), Type::Int | Type::Long) => wrap(*number, ty).into(),
+        (_, Type::Text) => java_text(value)?.as_str().into(),
+        (Value::Int(number), Type::Int | Type::Long) => wrap_to_type(*number, ty).into(),
         (Value::Int(number), Type::Double) => (*number as f64).into(),
         (Value::Double(number), Type::Int) => i64::from(*number as i32).into(),
         (Value::Double(number), Type::Long) => (*number as i64).into(),
@@ -332,7 +334,7 @@ fn cast(value: &Value, ty: &Type) -> Option<Value> {
 }
 
 /// A scalar as Java prints it, which is what `cast(…, string)` gives in Esper.
-pub fn text_of(value: &Value) -> Option<String> {
+pub fn java_text(value: &Value) -> Option<String> {
     Some(match *value {
         Value::Bool(value) => value.to_string(),
         Value::Int(number) => number.to_string(),

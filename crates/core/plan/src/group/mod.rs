@@ -25,7 +25,7 @@ pub struct RuleGroup {
     pub rules: Vec<(usize, String)>,
     /// By rule number, the rule's key choice: which part of its key selects the partition, or for a
     /// stateless rule, which slot of its event. Absent if no key ties the rule to a partition.
-    pub choices: BTreeMap<usize, usize>,
+    pub key_choices: BTreeMap<usize, usize>,
 }
 
 /// The partitions in which a group of rules runs.
@@ -65,7 +65,7 @@ impl Program {
             if let Some(same) = groups.iter_mut().find(|known| known.name == group.name) {
                 if same.site.merge(&group.site) {
                     same.rules.append(&mut group.rules);
-                    same.choices.append(&mut group.choices);
+                    same.key_choices.append(&mut group.key_choices);
                     continue;
                 }
                 group.name += &format!(" for {}", self.rule_name(component[0]));
@@ -77,7 +77,7 @@ impl Program {
     }
 
     /// A program with just the rules of one group.
-    pub fn only(&self, group: &RuleGroup) -> Self {
+    pub fn for_group(&self, group: &RuleGroup) -> Self {
         let rules = group.rules.iter().map(|(rule, _)| self.rules[*rule].clone());
         self.with_rules(rules.collect())
     }
@@ -110,7 +110,7 @@ impl Program {
         let shared_rule = component.iter().find(is_shared).map(|rule| self.rule_name(*rule));
         let rules =
             component.iter().map(|&rule| (rule, self.reason(rule, &site, shared_rule, key_field)));
-        RuleGroup { name, rules: rules.collect(), site, choices: choices.unwrap_or_default() }
+        RuleGroup { name, rules: rules.collect(), site, key_choices: choices.unwrap_or_default() }
     }
 
     /// Explains to the user why a rule runs at `site`. `shared_rule` names a rule of the same

@@ -133,7 +133,7 @@ impl Route {
     pub(super) fn infer_stateless_choices(&mut self, component: &[usize], flow: &Flow) {
         let key_column = |choices: &BTreeMap<usize, usize>, writer: usize| {
             let (rule, choice) = (&flow.rules[writer], *choices.get(&writer)?);
-            (0..rule.output.columns.len()).find(|it| rule.choice_behind(*it) == Some(choice))
+            (0..rule.output.columns.len()).find(|it| rule.key_choice_of(*it) == Some(choice))
         };
         let slot_of = |choices: &_, reader: usize| {
             let ty = flow.rules[reader].inputs.first()?.ty;
@@ -191,7 +191,7 @@ impl Route {
                 for &writer in rules_of(&flow.writers, input.ty) {
                     let rule = &flow.rules[writer];
                     rule.output.insert.filter(|insert| insert.ty == input.ty)?;
-                    forced.push((writer, rule.choice_behind(slot)?));
+                    forced.push((writer, rule.key_choice_of(slot)?));
                 }
             }
         }
@@ -203,16 +203,16 @@ impl Rule {
     /// This rule's key choice that has the same field name as `choice` has in `other`.
     fn same_named_choice(&self, other: &Self, choice: usize) -> Option<usize> {
         let mut columns = 0..other.output.columns.len();
-        let column = columns.find(|column| other.choice_behind(*column) == Some(choice));
-        let selected = column.map(|column| other.plain_name(column));
+        let column = columns.find(|column| other.key_choice_of(*column) == Some(choice));
+        let selected = column.map(|column| other.untagged_name(column));
         let name = selected.or(other.key_fields().get(choice).map(String::as_str))?;
-        let by_column = self.column_called(name).and_then(|column| self.choice_behind(column));
+        let by_column = self.find_column(name).and_then(|column| self.key_choice_of(column));
         by_column.or_else(|| self.key_fields().iter().position(|field| field == name))
     }
 
     /// The [key choice](crate::RuleGroup::key_choices) whose value this output column always
     /// holds.
-    pub fn choice_behind(&self, column: usize) -> Option<usize> {
+    pub fn key_choice_of(&self, column: usize) -> Option<usize> {
         let part = |input: usize, field: usize| {
             self.inputs.get(input)?.key.as_ref()?.iter().position(|slot| *slot == field)
         };

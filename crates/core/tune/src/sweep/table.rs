@@ -223,7 +223,7 @@ impl Table {
                     Arithmetic::Add => pairs.for_each(|(a, b)| *a += b),
                     Arithmetic::Subtract => pairs.for_each(|(a, b)| *a -= b),
                     Arithmetic::Multiply => pairs.for_each(|(a, b)| *a *= b),
-                    other => pairs.for_each(|(a, b)| *a = other.of_doubles(*a, *b)),
+                    other => pairs.for_each(|(a, b)| *a = other.apply_to_doubles(*a, *b)),
                 }
             }
         }

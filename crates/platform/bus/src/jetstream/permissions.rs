@@ -30,7 +30,7 @@ pub struct Grant {
     /// The streams whose limits the process may change.
     pub edits: Vec<&'static str>,
     /// Filters for the plain NATS subjects that the process subscribes to and replies on.
-    pub hears: Vec<String>,
+    pub subscribes: Vec<String>,
 }
 
 /// A user's permissions, as nats-server's configuration lists them.
@@ -51,7 +51,7 @@ impl Grant {
     /// A server checks a call to its own domain as a call without a domain, so both forms are
     /// listed.
     pub fn permissions(&self, prefix: &Prefix, domain: Option<&Domain>, name: &str) -> Permissions {
-        let Self { writes, reads, trims, creates, edits, hears: subscribes } = self;
+        let Self { writes, reads, trims, creates, edits, subscribes } = self;
         let written = Vec::from_iter(writes.iter().map(|filter| stream_of(filter)));
         let calls = [
             ("STREAM.INFO", &creates[..], ""),
@@ -82,7 +82,7 @@ impl Grant {
 
 impl JetStream {
     /// Probes each permission in a way that changes nothing, and returns the ones that are missing.
-    pub async fn lacking(&self, wanted: &Permissions) -> Result<Permissions, BusError> {
+    pub async fn missing_permissions(&self, wanted: &Permissions) -> Result<Permissions, BusError> {
         let client = self.client();
         let mut refusals = self.refusals.subscribe();
         let example = |filter: &str| filter.replace(['*', '>'], "probe");

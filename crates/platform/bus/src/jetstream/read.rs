@@ -130,8 +130,8 @@ impl Puller {
         let consumer = consumer.map_err(unavailable)?;
         // A consumer does not outlive its server, so this check holds for everything that it
         // delivers.
-        if !self.bus.holds(stream_of(&self.filter), self.after).await? {
-            return Err(BusError::PlaceLost(stream_of(&self.filter).to_owned()));
+        if !self.bus.has_bookmark(stream_of(&self.filter), self.after).await? {
+            return Err(BusError::BookmarkLost(stream_of(&self.filter).to_owned()));
         }
         let inbox = context.client().new_inbox();
         let replies = context.client().subscribe(format!("{inbox}.*")).await;

@@ -16,7 +16,7 @@ impl Table {
     fn try_read(self, readings: &mut Readings) -> Option<()> {
         let shapes = self.shapes.into_iter();
         let shapes = Vec::from_iter(
-            shapes.map(|it| Shape::marked(it.r#type, it.fields, it.has_decimal_comma)),
+            shapes.map(|it| Shape::with_decimal_mark(it.r#type, it.fields, it.has_decimal_comma)),
         );
         let Values { kinds, integers, numbers, text } = &self.values;
         let mut rest = ValueReader { kinds, integers, numbers, text: str::from_utf8(text).ok()? };
@@ -49,7 +49,7 @@ impl Table {
 
     /// Counts the rows without decoding them, provided that none has an id. Returns `None` if one
     /// has, or if the table has lists or is malformed.
-    pub fn rows_without_ids(&self) -> Option<usize> {
+    pub fn count_if_no_ids(&self) -> Option<usize> {
         let (mut indexes, mut kinds, mut rows) = (&*self.shape_indexes, &*self.values.kinds, 0);
         if kinds.contains(&(ValueKind::List as u8)) {
             return None;

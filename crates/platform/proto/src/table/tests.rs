@@ -147,6 +147,6 @@ fn rows_are_counted_unread_only_if_none_has_an_id() {
         }
         writer.take()
     };
-    let counts = [["", ""], ["7", ""], ["", "7"]].map(|ids| table(ids).rows_without_ids());
+    let counts = [["", ""], ["7", ""], ["", "7"]].map(|ids| table(ids).count_if_no_ids());
     assert_eq!(counts, [Some(2), None, None]);
 }

@@ -5,7 +5,7 @@ use strum::{EnumIter, IntoStaticStr};
 /// A kind of fault that may delay or lose an alarm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumIter, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
-pub enum Condition {
+pub enum HealthCondition {
     /// No replica of a component runs.
     ComponentMissing,
     /// Part of a process does not work. Only this condition fails the readiness probe.
@@ -52,7 +52,7 @@ pub enum Condition {
     FieldNeverArrives,
 }
 
-impl Condition {
+impl HealthCondition {
     /// The name used in status reports and in the metric's label.
     pub fn name(self) -> &'static str {
         self.into()

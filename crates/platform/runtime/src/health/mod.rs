@@ -17,7 +17,7 @@ use opentelemetry::KeyValue;
 use portent_proto::status::v1::Finding;
 use tokio::time::Instant;
 
-pub use self::condition::Condition;
+pub use self::condition::HealthCondition;
 use crate::telemetry::meter;
 
 /// How long a one-off incident stays raised, so that somebody gets to see it.
@@ -33,7 +33,7 @@ pub struct Health {
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Key {
-    condition: Condition,
+    condition: HealthCondition,
     subject: String,
     component: Option<Arc<str>>,
 }
@@ -66,14 +66,14 @@ impl Health {
 
     /// An indicator for a condition. `subject` is what the condition is about, such as a
     /// destination or a stream. Subjects become metric labels, so there must be few.
-    pub fn indicator(&self, condition: Condition, subject: impl Into<String>) -> Indicator {
+    pub fn indicator(&self, condition: HealthCondition, subject: impl Into<String>) -> Indicator {
         Indicator { health: self.clone(), key: self.key(condition, subject) }
     }
 
     /// Raises a condition for `period`. `text` is as for [`Indicator::set`].
     pub fn raise_for(
         &self,
-        condition: Condition,
+        condition: HealthCondition,
         subject: impl Into<String>,
         text: String,
         period: Duration,
@@ -83,25 +83,25 @@ impl Health {
     }
 
     /// Makes the process unready until [`Self::mark_ready`] is called for the same part.
-    pub fn fail(&self, part: &str, reason: &str) {
+    pub fn mark_unready(&self, part: &str, reason: &str) {
         let cause = Cause { text: reason.to_owned(), until: None };
-        self.raised().insert(self.key(Condition::NotReady, part), cause);
+        self.raised().insert(self.key(HealthCondition::NotReady, part), cause);
     }
 
     /// Makes the process unready for `period`.
-    pub fn fail_for(&self, part: &str, reason: &str, period: Duration) {
-        self.raise_for(Condition::NotReady, part, reason.to_owned(), period);
+    pub fn mark_unready_for(&self, part: &str, reason: &str, period: Duration) {
+        self.raise_for(HealthCondition::NotReady, part, reason.to_owned(), period);
     }
 
     /// Marks a part as working.
-    pub fn pass(&self, part: &str) {
-        self.raised().remove(&self.key(Condition::NotReady, part));
+    pub fn mark_ready(&self, part: &str) {
+        self.raised().remove(&self.key(HealthCondition::NotReady, part));
     }
 
     /// A line for each part of the process that is not working.
     pub fn failures(&self) -> Vec<String> {
         let raised = self.current();
-        let failures = raised.iter().filter(|(key, _)| key.condition == Condition::NotReady);
+        let failures = raised.iter().filter(|(key, _)| key.condition == HealthCondition::NotReady);
         failures.map(|(key, cause)| format!("{}: {}", key.subject, cause.text)).collect()
     }
 
@@ -112,7 +112,7 @@ impl Health {
             condition: key.condition.name().to_owned(),
             subject: key.subject.clone(),
             text: match key.condition {
-                Condition::NotReady => format!("is not ready: {}: {text}", key.subject),
+                HealthCondition::NotReady => format!("is not ready: {}: {text}", key.subject),
                 _ => text.clone(),
             },
             is_of_process: key.component.is_none(),
@@ -152,7 +152,8 @@ impl Health {
             .with_callback(move |gauge| {
                 let raised = health.current();
                 let raised = raised.keys().map(|key| ((key.condition, key.subject.as_str()), 1));
-                let all = Condition::all().map(|condition| ((condition, ""), 0)).chain(raised);
+                let all =
+                    HealthCondition::all().map(|condition| ((condition, ""), 0)).chain(raised);
                 for ((condition, subject), value) in BTreeMap::from_iter(all) {
                     let condition = KeyValue::new("condition", condition.name());
                     gauge
@@ -162,7 +163,7 @@ impl Health {
             .build();
     }
 
-    fn key(&self, condition: Condition, subject: impl Into<String>) -> Key {
+    fn key(&self, condition: HealthCondition, subject: impl Into<String>) -> Key {
         Key { condition, subject: subject.into(), component: self.component.clone() }
     }
 

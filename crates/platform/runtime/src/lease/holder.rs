@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, FutureExt};
-use portent_bus::{BusError, Record};
+use portent_bus::{BusError, KvEntry};
 use portent_proto::state::v1::Leases;
 use prost::Message;
 use tokio::sync::{Notify, watch};
@@ -43,7 +43,7 @@ struct LeaseHolder {
     job: Job,
     health: Health,
     member: Member,
-    entry: Record,
+    entry: KvEntry,
     expiry: watch::Sender<Instant>,
     running: BTreeMap<u32, RunningJob>,
     job_ended: Arc<Notify>,
@@ -53,7 +53,7 @@ impl Platform {
     /// Shares the partitions of a named job among the replicas that call this, until shutdown.
     ///
     /// A job that fails is started again. One whose lease has gone to another replica is dropped.
-    pub async fn lead<F>(
+    pub async fn run_leased<F>(
         &self,
         name: &str,
         partitions: u32,
@@ -67,26 +67,26 @@ impl Platform {
             job: Arc::new(move |partition, lease| job(partition, lease).boxed()),
             health: self.health().clone(),
             member: Member::new(self.replica(), partitions),
-            entry: self.record(&format!("leases.{name}")),
+            entry: self.kv_entry(&format!("leases.{name}")),
             expiry: watch::Sender::new(Instant::now()),
             running: BTreeMap::new(),
             job_ended: Arc::default(),
         };
-        self.health().fail(name, "it has not joined the other replicas yet");
+        self.health().mark_unready(name, "it has not joined the other replicas yet");
         loop {
             let leaving = self.shutdown().is_cancelled();
             if leaving {
                 holder.running.values().for_each(|running| running.stop.cancel());
             }
             match timeout(RENEW_TIMEOUT, holder.renew(leaving)).await {
-                Ok(Ok(())) => self.health().pass(name),
+                Ok(Ok(())) => self.health().mark_ready(name),
                 Ok(Err(error)) if error.downcast_ref() == Some(&BusError::Conflict) => {
                     sleep(Duration::from_millis(fastrand::u64(1..20))).await;
                     continue;
                 }
                 Ok(Err(error)) => return Err(error.context(format!("the leases of {name}"))),
                 Err(_) => {
-                    self.health().fail(name, "NATS does not answer");
+                    self.health().mark_unready(name, "NATS does not answer");
                     holder.member.reset_heartbeat_timers();
                 }
             }
@@ -140,7 +140,7 @@ impl LeaseHolder {
         let job_ended = self.job_ended.clone();
         let task = tokio::spawn(async move {
             tracing::info!(job = &*name, partition, "took a partition");
-            let too_slow = lease.handing_over().then(|()| sleep(STOP_TIMEOUT));
+            let too_slow = lease.stop_requested().then(|()| sleep(STOP_TIMEOUT));
             tokio::select! {
                 () = supervise(&name, &job, partition, &lease, &health) => {}
                 () = too_slow => tracing::warn!(job = &*name, partition, "gave up on saving"),
@@ -161,8 +161,8 @@ async fn supervise(name: &str, job: &Job, partition: u32, lease: &Lease, health:
         if let Err(error) = run.await.map_err(anyhow::Error::from).flatten() {
             tracing::error!(job = name, partition, "{error:#}");
             let reason = format!("{error:#}");
-            health.fail_for(&format!("{name} {partition}"), &reason, 3 * RESTART_PAUSE);
+            health.mark_unready_for(&format!("{name} {partition}"), &reason, 3 * RESTART_PAUSE);
         }
-        _ = timeout(RESTART_PAUSE, lease.handing_over()).await;
+        _ = timeout(RESTART_PAUSE, lease.stop_requested()).await;
     }
 }

@@ -25,7 +25,7 @@ impl Lease {
     }
 
     /// Returns at once while the lease is valid, and otherwise when it has been renewed.
-    pub async fn held(&mut self) {
+    pub async fn wait_until_valid(&mut self) {
         if let Some(expiry) = &mut self.expiry
             && expiry.wait_for(|expiry| Instant::now() < *expiry).await.is_err()
         {
@@ -34,7 +34,7 @@ impl Lease {
     }
 
     /// Returns when the job is to save its work and end.
-    pub async fn handing_over(&self) {
+    pub async fn stop_requested(&self) {
         self.stop.cancelled().await;
     }
 }

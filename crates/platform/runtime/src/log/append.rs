@@ -1,7 +1,7 @@
 //! Appends to a subject that several processes write, by compare-and-set.
 
 use bytes::Bytes;
-use portent_bus::{Backoff, BusError, MAX_PAYLOAD_BYTES, blob, persist};
+use portent_bus::{Backoff, BusError, MAX_PAYLOAD_BYTES, blob, retry_while_unavailable};
 use portent_proto::state::v1::Cursor;
 
 use super::envelope::{Body, Envelope};
@@ -44,11 +44,11 @@ impl Platform {
     /// Whether a message's payload was in a blob that is gone.
     pub async fn lacks_blob_of(&self, stream: Stream, sequence: u64) -> Result<bool, BusError> {
         let Some(name) = self.blob_of(stream, sequence).await? else { return Ok(false) };
-        Ok(!blob::has_end(&**self.bus(), &name).await?)
+        Ok(!blob::has_last_chunk(&**self.bus(), &name).await?)
     }
 
     async fn blob_of(&self, stream: Stream, sequence: u64) -> Result<Option<String>, BusError> {
-        let message = persist(|| self.bus().get(stream.name, sequence)).await?;
+        let message = retry_while_unavailable(|| self.bus().get(stream.name, sequence)).await?;
         Ok(message.and_then(|message| match Envelope::of(&message).body {
             Body::Blob(name) => Some(name),
             _ => None,
@@ -87,7 +87,11 @@ impl Platform {
         let envelope = Envelope { previous: after, ..Envelope::default() };
         let mut backoff = Backoff::default();
         loop {
-            match persist(|| self.append_in(envelope.clone(), subject, payload.clone())).await {
+            match retry_while_unavailable(|| {
+                self.append_in(envelope.clone(), subject, payload.clone())
+            })
+            .await
+            {
                 // With no other writer, a conflict means that an earlier try was stored or is under
                 // way.
                 Err(error @ BusError::Conflict) => match self.end_of(subject).await? {

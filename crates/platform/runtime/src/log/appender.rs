@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use portent_bus::{Backoff, Bus, BusError, MAX_PAYLOAD_BYTES, persist};
+use portent_bus::{Backoff, Bus, BusError, MAX_PAYLOAD_BYTES, retry_while_unavailable};
 use tokio::sync::{Mutex, OwnedSemaphorePermit, mpsc, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -108,7 +108,7 @@ impl Appender {
             if queue.is_empty() && !self.has_lost_end {
                 continue;
             }
-            self.lease.held().await;
+            self.lease.wait_until_valid().await;
             next_write = Instant::now() + linger;
             match self.append(&queue).await {
                 Ok(()) => backoff = Backoff::default(),
@@ -139,7 +139,9 @@ impl Appender {
     /// Reads the subject's last position. A write whose acknowledgement was lost, or another owner
     /// of the partition, may have advanced it. Either would have written the same output.
     async fn read_back(&mut self) {
-        let Ok(last) = persist(|| self.bus.last(&self.subject)).await else { return };
+        let Ok(last) = retry_while_unavailable(|| self.bus.last(&self.subject)).await else {
+            return;
+        };
         let position = last.as_ref().and_then(|last| Envelope::of(last).position);
         match last {
             Some(last) => self.advance(last.sequence, position.unwrap_or_default()),

@@ -17,5 +17,5 @@ mod writer;
 pub(crate) use position::serial_after;
 pub use position::{Position, Provenance};
 pub(crate) use reader::bookmark_of;
-pub use reader::{Entry, Reader, Step};
-pub use writer::{Stored, Writer, Writers};
+pub use reader::{Entry, ReadOutcome, Reader};
+pub use writer::{WriteBarrier, Writer, Writers};

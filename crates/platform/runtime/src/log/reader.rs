@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
-use portent_bus::{Bookmark, Bus, BusError, Message, blob, persist, stream_of};
+use portent_bus::{Bookmark, Bus, BusError, Message, blob, retry_while_unavailable, stream_of};
 use portent_proto::state::v1::{Cursor, SubjectCursor};
 
 use super::envelope::{Body, Envelope};
@@ -41,12 +41,12 @@ pub struct Entry {
 }
 
 /// The result of [`Reader::read`].
-pub enum Step {
+pub enum ReadOutcome {
     /// The next message.
     Entry(Entry),
     /// The last message read has gone from the stream, and later messages may have too. The reader
     /// continues with the messages that have been stored since.
-    PlaceLost {
+    BookmarkLost {
         /// When the content of the last message read arrived at ingest, in epoch milliseconds.
         since_ms: i64,
     },
@@ -101,24 +101,24 @@ impl Reader {
     /// Waits for the next message. This is cancel safe.
     pub async fn next(&mut self) -> Result<Entry, BusError> {
         loop {
-            if let Step::Entry(entry) = self.step().await? {
+            if let ReadOutcome::Entry(entry) = self.read().await? {
                 return Ok(entry);
             }
         }
     }
 
     /// As [`Self::next`], but also reports when the stream has lost the reader's position.
-    pub async fn step(&mut self) -> Result<Step, BusError> {
+    pub async fn read(&mut self) -> Result<ReadOutcome, BusError> {
         loop {
             let ended = || Err(BusError::Refused("the log has ended".to_owned()));
             let fetched = self.messages.next().await.unwrap_or_else(ended);
             let is_next =
                 fetched.as_ref().is_ok_and(|it| it.message.sequence > self.cursor.sequence);
             match (fetched, if is_next { None } else { last_read(&self.cursor) }) {
-                (Err(BusError::PlaceLost(_)), Some(last)) => {
+                (Err(BusError::BookmarkLost(_)), Some(last)) => {
                     self.messages = fetch(&self.bus, &self.filter, Bookmark::default());
                     self.surviving_sequences = Some(HashMap::new());
-                    return Ok(Step::PlaceLost { since_ms: arrival_ms(last) });
+                    return Ok(ReadOutcome::BookmarkLost { since_ms: arrival_ms(last) });
                 }
                 (Ok(Fetched { message, .. }), Some(last))
                     if message.stored_ms <= last.stored_ms =>
@@ -127,7 +127,7 @@ impl Reader {
                         .get_or_insert_default()
                         .insert(message.subject, message.sequence);
                 }
-                (fetched, _) => return Ok(Step::Entry(self.take(fetched?))),
+                (fetched, _) => return Ok(ReadOutcome::Entry(self.take(fetched?))),
             }
         }
     }
@@ -243,7 +243,8 @@ async fn reassemble(
 ) -> Result<Option<Bytes>, BusError> {
     let mut fragments = Vec::new();
     for index in (0..count).rev() {
-        let found = persist(|| bus.get(stream_of(&message.subject), sequence)).await?;
+        let found =
+            retry_while_unavailable(|| bus.get(stream_of(&message.subject), sequence)).await?;
         let Some(found) = found.filter(|it| it.subject == message.subject) else { return Ok(None) };
         let envelope = Envelope::of(&found);
         if !matches!(envelope.body, Body::Fragment(found_index) if found_index == index) {

@@ -27,22 +27,22 @@ fn writers(bus: &Arc<Memory>) -> Writers {
 
 /// Stores these pieces, each with its position, as one message.
 async fn write(writers: &mut Writers, pieces: &[(&str, &str)]) {
-    let writer = writers.to(SUBJECT);
+    let writer = writers.writer(SUBJECT);
     for (position, text) in pieces {
         let payload = Bytes::copy_from_slice(text.as_bytes());
         writer.write(position.parse().unwrap(), payload, Provenance::default()).await;
     }
-    writer.stored().wait().await.unwrap();
+    writer.barrier().wait().await.unwrap();
     sleep(SECOND).await;
 }
 
 /// The payloads that arrive within a minute, with `|` for a gap and `<` for a lost bookmark.
 async fn read_all(reader: &mut Reader) -> String {
     let mut read_all = String::new();
-    while let Ok(step) = timeout(60 * SECOND, reader.step()).await {
+    while let Ok(step) = timeout(60 * SECOND, reader.read()).await {
         match step.unwrap() {
-            Step::PlaceLost { .. } => read_all.push('<'),
-            Step::Entry(entry) => {
+            ReadOutcome::BookmarkLost { .. } => read_all.push('<'),
+            ReadOutcome::Entry(entry) => {
                 read_all.extend(entry.follows_gap.then_some('|'));
                 read_all += str::from_utf8(&entry.payload).unwrap();
             }

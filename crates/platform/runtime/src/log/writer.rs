@@ -49,7 +49,7 @@ pub struct Writer {
 }
 
 /// Completes when everything that a writer had queued at some moment has been stored.
-pub struct Stored {
+pub struct WriteBarrier {
     state: watch::Receiver<WriterState>,
     position: Position,
 }
@@ -69,7 +69,7 @@ impl Writers {
     }
 
     /// The writer of a subject, which is created on first use.
-    pub fn to(&mut self, subject: &str) -> &mut Writer {
+    pub fn writer(&mut self, subject: &str) -> &mut Writer {
         self.resume(subject, Position::default())
     }
 
@@ -88,8 +88,8 @@ impl Writers {
     }
 
     /// A barrier for each writer, covering all that has been queued so far.
-    pub fn stored(&self) -> Vec<Stored> {
-        self.by_subject.values().map(Writer::stored).collect()
+    pub fn barriers(&self) -> Vec<WriteBarrier> {
+        self.by_subject.values().map(Writer::barrier).collect()
     }
 
     /// The last position queued on each subject.
@@ -98,7 +98,7 @@ impl Writers {
     }
 
     /// The error of any writer whose last write failed.
-    pub fn obstacle(&self) -> Option<BusError> {
+    pub fn last_error(&self) -> Option<BusError> {
         self.by_subject.values().find_map(|writer| writer.state.borrow().last_error.clone())
     }
 
@@ -121,12 +121,12 @@ impl Writer {
     }
 
     /// A barrier that covers all that has been queued so far.
-    pub fn stored(&self) -> Stored {
-        Stored { state: self.state.clone(), position: self.queued }
+    pub fn barrier(&self) -> WriteBarrier {
+        WriteBarrier { state: self.state.clone(), position: self.queued }
     }
 }
 
-impl Stored {
+impl WriteBarrier {
     /// Waits until the output is stored, through outages and full streams. Fails if the writer is
     /// dropped first.
     pub async fn wait(mut self) -> Result<(), BusError> {

@@ -22,7 +22,7 @@ const DAMAGED: &str = "the backup is damaged, or cut short";
 /// What a backup holds.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
-pub struct Contents {
+pub struct BackupContents {
     /// When the backup was made, in epoch milliseconds.
     pub time_ms: i64,
     /// The size limit of the stream `readings` in the original installation.
@@ -37,7 +37,7 @@ pub struct Contents {
     pub states: u64,
 }
 
-impl Contents {
+impl BackupContents {
     pub(super) fn count(&mut self, entry: &Kind) {
         match entry {
             Kind::Message(KeptMessage { subject, payload, .. }) if subject == "alarms.all" => {
@@ -57,14 +57,14 @@ impl Contents {
 
 pub(super) struct ArchiveWriter {
     frame: FrameEncoder<Vec<u8>>,
-    contents: Contents,
+    contents: BackupContents,
 }
 
 impl ArchiveWriter {
     pub(super) fn new() -> Self {
         let info = FrameInfo::new().block_checksums(true).content_checksum(true);
         let frame = FrameEncoder::with_frame_info(info, [MAGIC, &[FORMAT]].concat());
-        Self { frame, contents: Contents::default() }
+        Self { frame, contents: BackupContents::default() }
     }
 
     pub(super) fn add(&mut self, entry: Kind) -> anyhow::Result<()> {
@@ -83,7 +83,7 @@ impl ArchiveWriter {
         self.add(Kind::Message(KeptMessage { subject, sequence, payload }))
     }
 
-    pub(super) fn finish(self) -> anyhow::Result<(Vec<u8>, Contents)> {
+    pub(super) fn finish(self) -> anyhow::Result<(Vec<u8>, BackupContents)> {
         Ok((self.frame.finish()?, self.contents))
     }
 }

@@ -10,14 +10,14 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
-use portent_bus::{Bus, blob, now_ms, persist, stream_of};
+use portent_bus::{Bus, blob, now_ms, retry_while_unavailable, stream_of};
 use portent_proto::state::v1::backup_entry::Kind;
 use portent_proto::state::v1::{BackupEnd, Cursor, KeptBlob, PartitionState};
 use portent_proto::tuning::v1::{Dataset, Job};
 use prost::Message;
 use tokio::time::timeout;
 
-use super::archive::{ArchiveWriter, Contents};
+use super::archive::{ArchiveWriter, BackupContents};
 use super::offline_run::{OfflineRun, Partition};
 use super::{MAINTENANCE, every_partition};
 use crate::log::{Entry, Reader};
@@ -35,7 +35,7 @@ const STATE_FILTERS: [&str; 3] = ["state.setting.*", "state.delivery.*", "state.
 pub async fn back_up(
     bus: Arc<dyn Bus>,
     stages: &[StageSpec],
-) -> anyhow::Result<(Vec<u8>, Contents)> {
+) -> anyhow::Result<(Vec<u8>, BackupContents)> {
     let platform = Platform::existing(bus).await?;
     if let Some(command) = platform.maintenance().await? {
         bail!("`portent {command}` has not finished; run it again first");
@@ -49,7 +49,10 @@ pub async fn back_up(
     copy(&platform, stages).await
 }
 
-async fn copy(platform: &Platform, stages: &[StageSpec]) -> anyhow::Result<(Vec<u8>, Contents)> {
+async fn copy(
+    platform: &Platform,
+    stages: &[StageSpec],
+) -> anyhow::Result<(Vec<u8>, BackupContents)> {
     let mut values = BTreeMap::new();
     for filter in STATE_FILTERS {
         values.extend(latest(platform, filter).await?);
@@ -63,7 +66,10 @@ async fn copy(platform: &Platform, stages: &[StageSpec]) -> anyhow::Result<(Vec<
     let mut ends = BTreeMap::new();
     let logs = [ALARMS.name, DEAD.name, DEVICES.name];
     for stream in logs.into_iter().chain(inputs.iter().map(|input| stream_of(input))) {
-        ends.insert(stream, persist(|| platform.bus().usage(stream)).await?.last_sequence);
+        ends.insert(
+            stream,
+            retry_while_unavailable(|| platform.bus().usage(stream)).await?.last_sequence,
+        );
     }
 
     let mut offline = OfflineRun::new(platform, ends.values().copied().max().unwrap_or_default());
@@ -72,7 +78,7 @@ async fn copy(platform: &Platform, stages: &[StageSpec]) -> anyhow::Result<(Vec<
     {
         let filter = (spec.input)(number);
         let mut input = Vec::new();
-        let may_skip = !Stream::of_subject(&filter).is_some_and(|it| it.pushes_back());
+        let may_skip = !Stream::of_subject(&filter).is_some_and(|it| it.has_backpressure());
         let cursor = read(platform, &filter, cursor, ends[stream_of(&filter)], |entry| {
             ensure!(may_skip || !entry.follows_gap, "messages on {filter} were removed unread");
             input.push(entry);
@@ -115,7 +121,8 @@ async fn copy(platform: &Platform, stages: &[StageSpec]) -> anyhow::Result<(Vec<
     for (subject, payload) in tuning.into_iter().chain(values) {
         file.add_message(subject, 0, payload)?;
     }
-    let stream_bytes = persist(|| platform.bus().usage(READINGS.name)).await?.max_bytes;
+    let stream_bytes =
+        retry_while_unavailable(|| platform.bus().usage(READINGS.name)).await?.max_bytes;
     file.add(Kind::End(BackupEnd { time_ms: now_ms(), last_id, stream_bytes }))?;
     file.finish()
 }

@@ -12,13 +12,13 @@ mod restore;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
-use portent_bus::{Bus, persist};
+use portent_bus::{Bus, retry_while_unavailable};
 use portent_proto::state::v1::{Cursor, PartitionState};
 use portent_proto::status::v1::Replica;
 use prost::Message;
 use tokio::time::timeout;
 
-pub use self::archive::Contents;
+pub use self::archive::BackupContents;
 pub use self::backup::back_up;
 pub use self::repartition::repartition;
 pub use self::restore::restore;
@@ -54,7 +54,7 @@ impl Platform {
     /// The maintenance command that has begun and not finished, if any. Any other text in the lock
     /// is ignored.
     pub(crate) async fn maintenance(&self) -> anyhow::Result<Option<&'static str>> {
-        let stored = self.record(MAINTENANCE).read().await?.unwrap_or_default();
+        let stored = self.kv_entry(MAINTENANCE).read().await?.unwrap_or_default();
         Ok([restore::COMMAND, repartition::COMMAND].into_iter().find(|command| stored == *command))
     }
 
@@ -67,7 +67,7 @@ impl Platform {
     /// Sets the maintenance lock. Fails if any replica is still sending status reports.
     async fn begin_maintenance(&self, command: &'static str) -> anyhow::Result<()> {
         let filter = STATUS.all();
-        let usage = persist(|| self.bus().usage(STATUS.name)).await?;
+        let usage = retry_while_unavailable(|| self.bus().usage(STATUS.name)).await?;
         let mut reports =
             self.read(&filter, Cursor { sequence: usage.last_sequence, ..Cursor::default() });
         let running = async {

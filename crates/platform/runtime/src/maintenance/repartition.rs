@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
-use portent_bus::{Bus, blob, persist, remove_all};
+use portent_bus::{Bus, blob, remove_all, retry_while_unavailable};
 use portent_proto::state::v1::{PartitionState, Repartition};
 use prost::Message;
 
@@ -41,7 +41,7 @@ pub async fn repartition(
     }
     platform.begin_maintenance(COMMAND).await?;
     loop {
-        if let Some(name) = platform.record(COMMAND).read().await?.filter(|it| !it.is_empty()) {
+        if let Some(name) = platform.kv_entry(COMMAND).read().await?.filter(|it| !it.is_empty()) {
             let name = str::from_utf8(&name)?;
             let plan = Repartition::decode(decompress(&blob::get(&*bus, name).await?)?)?;
             platform = carry_out(platform, stages, plan).await?;
@@ -72,7 +72,7 @@ async fn prepare(
     let bus = &**platform.bus();
     let plan = compress(&plan(platform, stages, partitions).await?.encode_to_vec())?;
     blob::remove_group(bus, COMMAND).await?;
-    let usage = persist(|| bus.usage(BLOBS.name)).await?;
+    let usage = retry_while_unavailable(|| bus.usage(BLOBS.name)).await?;
     // The checkpoints compress less well separately than they do together in the plan.
     let (needed, free) = (3 * plan.len() as u64, usage.max_bytes.saturating_sub(usage.bytes));
     ensure!(
@@ -96,7 +96,7 @@ async fn plan(
         for partition in 0..partitions_of(spec.name, platform.partitions()) {
             saved.push(platform.saved_state(spec.name, partition).await?);
         }
-        let repartitioned = (spec.regroup)(saved, partitions).context(spec.name)?;
+        let repartitioned = (spec.repartition)(saved, partitions).context(spec.name)?;
         states.extend((0..).zip(repartitioned).map(|(partition, state)| PartitionState {
             stage: spec.name.to_owned(),
             partition,

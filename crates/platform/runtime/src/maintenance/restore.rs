@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use anyhow::ensure;
 use bytes::Bytes;
-use portent_bus::{Bus, blob, now_ms, persist, remove_all, stream_of};
+use portent_bus::{Bus, blob, now_ms, remove_all, retry_while_unavailable, stream_of};
 use portent_proto::state::v1::backup_entry::Kind;
 use portent_proto::state::v1::{AlarmPlace, Delivery, KeptMessage, PartitionState};
 use prost::Message;
 
 use super::MAINTENANCE;
-use super::archive::{self, Contents};
+use super::archive::{self, BackupContents};
 use crate::creation::create_streams;
 use crate::log::serial_after;
 use crate::platform::{Platform, PlatformOptions};
@@ -29,9 +29,9 @@ pub async fn restore(
     stages: &[StageSpec],
     file: &[u8],
     replace: bool,
-) -> anyhow::Result<Contents> {
+) -> anyhow::Result<BackupContents> {
     // Verify the whole file before changing anything.
-    let mut contents = Contents::default();
+    let mut contents = BackupContents::default();
     archive::entries(file)?.try_for_each(|entry| entry.map(|entry| contents.count(&entry)))?;
 
     let stream_bytes = stream_bytes.unwrap_or(contents.stream_bytes);
@@ -49,7 +49,7 @@ pub async fn restore(
     platform.begin_maintenance(COMMAND).await?;
     let state = STATE.all();
     let lock = platform.end_of(&format!("{}.{MAINTENANCE}", STATE.name)).await?;
-    persist(|| platform.bus().trim(&state, lock)).await?;
+    retry_while_unavailable(|| platform.bus().trim(&state, lock)).await?;
     for stream in streams::ALL.iter().filter(|stream| stream.name != STATE.name) {
         remove_all(&**platform.bus(), &stream.all()).await?;
     }
@@ -69,7 +69,7 @@ async fn write_all(platform: &Platform, file: &[u8]) -> anyhow::Result<Vec<Parti
     let (mut states, mut last_sequences) = (Vec::new(), HashMap::new());
     let mut alarms = AlarmSequenceMap {
         moved: BTreeMap::new(),
-        end: persist(|| platform.bus().usage(ALARMS.name)).await?.last_sequence,
+        end: retry_while_unavailable(|| platform.bus().usage(ALARMS.name)).await?.last_sequence,
     };
     for entry in archive::entries(file)? {
         match entry? {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use lz4_flex::frame::{FrameDecoder, FrameEncoder};
-use portent_bus::{Bus, BusError, Record, blob, persist};
+use portent_bus::{Bus, BusError, KvEntry, blob, retry_while_unavailable};
 use portent_proto::state::v1::checkpoint::State;
 use portent_proto::state::v1::{Checkpoint, Cursor};
 use prost::Message;
@@ -26,7 +26,7 @@ pub(crate) struct CheckpointSlot {
     bus: Arc<dyn Bus>,
     /// The stage and the partition, as one subject token.
     name: String,
-    entry: Record,
+    entry: KvEntry,
     /// The checkpoint, without its state once that has been [taken](Self::take_state).
     pub(crate) stored: Checkpoint,
     may_have_blobs: bool,
@@ -58,7 +58,7 @@ impl CheckpointSlot {
         Self {
             bus: platform.bus().clone(),
             name: format!("{stage}-{partition}"),
-            entry: platform.record(&key_of(stage, partition)),
+            entry: platform.kv_entry(&key_of(stage, partition)),
             stored: Checkpoint::default(),
             may_have_blobs: true,
             blob: None,
@@ -140,7 +140,7 @@ impl CheckpointSlot {
         let compressed = tokio::task::spawn_blocking(move || compress(&state)).await??;
         // Check for space first: a partial blob would keep other partitions from storing their
         // checkpoints.
-        let usage = persist(|| self.bus.usage(blob::STREAM)).await?;
+        let usage = retry_while_unavailable(|| self.bus.usage(blob::STREAM)).await?;
         if usage.bytes + compressed.len() as u64 > usage.max_bytes {
             return Err(BusError::Full(blob::STREAM.to_owned()).into());
         }
@@ -157,12 +157,12 @@ impl CheckpointSlot {
     async fn store_inline(&mut self, checkpoint: Checkpoint) -> Result<(), BusError> {
         let blobs = format!("{}.{}.>", blob::STREAM, self.name);
         let stale = match self.may_have_blobs {
-            true => persist(|| self.bus.last(&blobs)).await?,
+            true => retry_while_unavailable(|| self.bus.last(&blobs)).await?,
             false => None,
         };
         self.entry.write(checkpoint.encode_to_vec().into()).await?;
         if let Some(last) = stale {
-            persist(|| self.bus.trim(&blobs, last.sequence + 1)).await?;
+            retry_while_unavailable(|| self.bus.trim(&blobs, last.sequence + 1)).await?;
         }
         (self.may_have_blobs, self.blob) = (false, None);
         Ok(())
@@ -178,7 +178,7 @@ impl CheckpointSlot {
     /// Whether NATS has lost the checkpoint's blob.
     pub(super) async fn lacks_blob(&self) -> Result<bool, BusError> {
         let Some(name) = &self.blob else { return Ok(false) };
-        Ok(!blob::has_end(&*self.bus, name).await?)
+        Ok(!blob::has_last_chunk(&*self.bus, name).await?)
     }
 
     /// Removes the blobs that an unfinished checkpoint has left.

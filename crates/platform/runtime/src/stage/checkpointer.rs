@@ -7,16 +7,16 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use bytes::Bytes;
-use portent_bus::{BusError, now_ms, persist};
+use portent_bus::{BusError, now_ms, retry_while_unavailable};
 use portent_proto::state::v1::{Checkpoint, Cursor, Position, SubjectCursor};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
 
 use super::checkpoint_slot::CheckpointSlot;
 use super::partition::StageContext;
-use crate::health::{Condition, Indicator};
+use crate::health::{HealthCondition, Indicator};
 use crate::lease::Lease;
-use crate::log::{Stored, bookmark_of};
+use crate::log::{WriteBarrier, bookmark_of};
 use crate::streams::RetentionPolicy;
 
 /// How soon to retry a snapshot that did not fit in its stream, if no newer snapshot comes.
@@ -38,7 +38,7 @@ pub(super) struct Snapshot {
     pub(super) state: Bytes,
     /// The output up to this state. Until it is stored, a successor must start from the previous
     /// checkpoint.
-    pub(super) outputs: Vec<Stored>,
+    pub(super) outputs: Vec<WriteBarrier>,
     /// The last position of that output on each subject.
     pub(super) positions: BTreeMap<String, Position>,
     /// Idle subjects that were removed from the cursor, and can be trimmed entirely.
@@ -65,7 +65,8 @@ impl Checkpointer {
         lease: Lease,
     ) -> Self {
         let subject = format!("{} {partition}", context.spec.name);
-        let failing = context.platform.health().indicator(Condition::CheckpointFailing, subject);
+        let failing =
+            context.platform.health().indicator(HealthCondition::CheckpointFailing, subject);
         Self {
             context,
             slot,
@@ -113,7 +114,7 @@ impl Checkpointer {
         let stored_cursor = self.slot.stored.cursor.replace(snapshot.cursor.clone());
         self.slot.stored.outputs = snapshot.positions.clone();
         while let Err(error) = self.slot.store(snapshot.state.clone()).await {
-            self.lease.held().await;
+            self.lease.wait_until_valid().await;
             match error.downcast_ref() {
                 Some(BusError::Conflict) if self.slot.entry_is_outdated().await? => {}
                 Some(BusError::Full(stream)) if !self.context.platform.is_draining => {
@@ -134,7 +135,7 @@ impl Checkpointer {
         let bus = self.context.platform.bus();
         for (subject, last) in snapshot.forgotten.drain(..) {
             self.trimmed.remove(&subject);
-            persist(|| bus.trim(&subject, last.sequence + 1)).await?;
+            retry_while_unavailable(|| bus.trim(&subject, last.sequence + 1)).await?;
         }
         Ok(true)
     }
@@ -171,11 +172,13 @@ impl Checkpointer {
         let trims = Vec::from_iter(trims);
         // If the stream has lost its end, the cursor's sequences now belong to unprocessed
         // messages.
-        if trims.is_empty() || !persist(|| bus.holds(stream, bookmark_of(&cursor))).await? {
+        if trims.is_empty()
+            || !retry_while_unavailable(|| bus.has_bookmark(stream, bookmark_of(&cursor))).await?
+        {
             return Ok(());
         }
         for (subject, until) in trims {
-            persist(|| bus.trim(subject, until)).await?;
+            retry_while_unavailable(|| bus.trim(subject, until)).await?;
             self.trimmed.insert(subject.clone(), until);
         }
         Ok(())

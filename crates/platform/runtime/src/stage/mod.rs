@@ -12,7 +12,7 @@ use portent_proto::MalformedTable;
 use portent_proto::reading::v1::{DeadLetter, DeadLetterLog};
 use prost::Message;
 
-use crate::health::Condition;
+use crate::health::HealthCondition;
 use crate::log::Entry;
 use crate::streams::DEAD;
 
@@ -35,14 +35,14 @@ pub trait Stage: Send + 'static {
     /// Called with each waiting message when the partition keeps crashing, so that the stage can
     /// apply a remedy early, such as a rule's removal. Returns whether this message is a remedy, or
     /// `None` if the stage has no remedies.
-    fn look_ahead(&mut self, _payload: Bytes) -> Option<bool> {
+    fn scan_for_remedy(&mut self, _payload: Bytes) -> Option<bool> {
         None
     }
 }
 
 /// Identifies one partition of one installation.
 #[derive(Clone, Debug, Default)]
-pub struct Place {
+pub struct PartitionInfo {
     /// See [`Platform::installation`](crate::Platform::installation).
     pub installation: String,
     /// The partition's number, from 0.
@@ -60,13 +60,13 @@ pub struct StageSpec {
     pub input: fn(u32) -> String,
     /// Opens a partition's stage from its [saved](Stage::save) state, which is empty at the first
     /// start.
-    pub open: fn(Place, Bytes) -> anyhow::Result<Box<dyn Stage>>,
+    pub open: fn(PartitionInfo, Bytes) -> anyhow::Result<Box<dyn Stage>>,
     /// Given the saved state of every drained partition and a new number of partitions, returns the
     /// state of each new partition.
-    pub regroup: Regroup,
+    pub repartition: RepartitionFn,
 }
 
-type Regroup = fn(Vec<Bytes>, u32) -> anyhow::Result<Vec<Vec<u8>>>;
+type RepartitionFn = fn(Vec<Bytes>, u32) -> anyhow::Result<Vec<Vec<u8>>>;
 
 /// One message of a partition's log.
 #[derive(Clone, Debug, Default)]
@@ -129,7 +129,7 @@ pub struct Outbox {
     input_id: String,
     stored_ms: i64,
     pieces: Vec<(String, Bytes)>,
-    incidents: Vec<(Condition, String, String)>,
+    incidents: Vec<(HealthCondition, String, String)>,
 }
 
 impl Outbox {
@@ -188,12 +188,12 @@ impl Outbox {
     }
 
     /// Has the process [raise a health condition](crate::health::Health::raise_for) for a while.
-    pub fn raise(&mut self, condition: Condition, subject: String, text: String) {
+    pub fn raise(&mut self, condition: HealthCondition, subject: String, text: String) {
         self.incidents.push((condition, subject, text));
     }
 
     /// Removes the incidents, as a health condition, its subject and its text.
-    pub fn drain_incidents(&mut self) -> impl Iterator<Item = (Condition, String, String)> {
+    pub fn drain_incidents(&mut self) -> impl Iterator<Item = (HealthCondition, String, String)> {
         self.incidents.drain(..)
     }
 

@@ -15,11 +15,11 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::checkpoint_slot::CheckpointSlot;
 use super::checkpointer::{Checkpointer, Snapshot};
-use super::{Outbox, Place, Stage, StageSpec};
+use super::{Outbox, PartitionInfo, Stage, StageSpec};
 use crate::components::partitions_of;
-use crate::health::{Condition, INCIDENT_PERIOD, Indicator};
+use crate::health::{HealthCondition, INCIDENT_PERIOD, Indicator};
 use crate::lease::Lease;
-use crate::log::{Entry, Position, Provenance, Reader, Step, Writers};
+use crate::log::{Entry, Position, Provenance, ReadOutcome, Reader, Writers};
 use crate::platform::Platform;
 use crate::status::PartitionStats;
 use crate::streams::{
@@ -67,7 +67,7 @@ impl StageContext {
     /// Whether the input stream is over half full, so that checkpointed input should be trimmed
     /// early.
     pub(super) fn is_over_half_full(&self) -> bool {
-        self.stream.pushes_back() && *self.fill.borrow() > 0.5
+        self.stream.has_backpressure() && *self.fill.borrow() > 0.5
     }
 
     pub(super) fn is_nearly_full(&self) -> bool {
@@ -116,9 +116,9 @@ impl StageContext {
         let mut first_ms = None;
         let mut has_remedy = false;
         while reader.cursor().sequence < end {
-            let Step::Entry(entry) = reader.step().await? else { break };
+            let ReadOutcome::Entry(entry) = reader.read().await? else { break };
             first_ms.get_or_insert(entry.provenance.arrival_ms.unwrap_or(entry.stored_ms));
-            let Some(is_remedy) = stage.look_ahead(entry.payload) else { break };
+            let Some(is_remedy) = stage.scan_for_remedy(entry.payload) else { break };
             has_remedy |= is_remedy;
         }
         let Some(first_ms) = first_ms.filter(|_| has_remedy) else { return Ok(()) };
@@ -174,7 +174,9 @@ async fn run(context: Arc<StageContext>, number: u32, lease: Lease) -> anyhow::R
         outbox: Outbox::of(spec.name, number),
         metrics,
         stats: platform.stats.partition(spec.name, number),
-        blocked: platform.health().indicator(Condition::Lagging, format!("{} {number}", spec.name)),
+        blocked: platform
+            .health()
+            .indicator(HealthCondition::Lagging, format!("{} {number}", spec.name)),
         unblocked: Instant::now(),
         // Jitter, so that partitions that start together do not all checkpoint together.
         next_checkpoint: Instant::now() + CHECKPOINT_INTERVALS.0.mul_f64(fastrand::f64()),
@@ -191,7 +193,7 @@ async fn run(context: Arc<StageContext>, number: u32, lease: Lease) -> anyhow::R
     loop {
         tokio::select! {
             biased;
-            () = lease.handing_over() => break,
+            () = lease.stop_requested() => break,
             result = &mut checkpointer => return result?,
             _ = housekeeping.tick() => {
                 partition.check_writers();
@@ -203,9 +205,9 @@ async fn run(context: Arc<StageContext>, number: u32, lease: Lease) -> anyhow::R
                     permit.send(snapshot);
                 }
             }
-            step = partition.reader.step() => match step? {
-                Step::Entry(entry) => partition.process(context, entry).await?,
-                Step::PlaceLost { since_ms } => partition.handle_lost_bookmark(context, since_ms).await?,
+            step = partition.reader.read() => match step? {
+                ReadOutcome::Entry(entry) => partition.process(context, entry).await?,
+                ReadOutcome::BookmarkLost { since_ms } => partition.handle_lost_bookmark(context, since_ms).await?,
             },
         }
     }
@@ -230,7 +232,7 @@ impl Partition {
             context.platform.report_loss(context.spec.name, &evidence, loss).await?;
         }
 
-        let mut span = Span::within(entry.provenance.trace.as_ref(), context.spec.name);
+        let mut span = Span::child_of(entry.provenance.trace.as_ref(), context.spec.name);
         span.set("messaging.destination.name", subject.clone());
         let stage = (context.spec.name, &mut *self.stage);
         let items = self.outbox.run_handler(stage, &entry, context.platform.id_base)?;
@@ -243,7 +245,7 @@ impl Partition {
 
         for (part, (subject, payload)) in (0..).zip(self.outbox.drain()) {
             let position = Position { input: serial, part };
-            self.writers.to(&subject).write(position, payload, provenance.clone()).await;
+            self.writers.writer(&subject).write(position, payload, provenance.clone()).await;
         }
         self.stats.end_message(&entry, items);
         // A partition that is catching up must yield to lease heartbeats and to other partitions.
@@ -254,7 +256,7 @@ impl Partition {
     }
 
     fn checkpoint_due(&self, context: &StageContext) -> Instant {
-        let is_urgent = context.stream.pushes_back() && context.is_nearly_full();
+        let is_urgent = context.stream.has_backpressure() && context.is_nearly_full();
         if is_urgent { self.next_urgent_checkpoint } else { self.next_checkpoint }
     }
 
@@ -278,7 +280,7 @@ impl Partition {
     }
 
     fn check_writers(&mut self) {
-        let error = self.writers.obstacle();
+        let error = self.writers.last_error();
         if error.is_none() {
             self.unblocked = Instant::now();
         }
@@ -318,7 +320,7 @@ impl Partition {
         let forgotten = self.reader.forget(is_over);
         let positions = self.writers.positions().map(|(subject, at)| (subject.clone(), at.into()));
         let (cursor, positions) = (self.reader.cursor().clone(), positions.collect());
-        Snapshot { cursor, state, outputs: self.writers.stored(), positions, forgotten }
+        Snapshot { cursor, state, outputs: self.writers.barriers(), positions, forgotten }
     }
 }
 
@@ -328,11 +330,11 @@ impl Platform {
         let context = Arc::new(StageContext::new(self.clone(), spec)?);
         let partitions = partitions_of(spec.name, self.partitions());
         let job = move |partition, lease| run(context.clone(), partition, lease);
-        self.lead(spec.name, partitions, job).await
+        self.run_leased(spec.name, partitions, job).await
     }
 
-    pub(crate) fn partition_info(&self, partition: u32) -> Place {
+    pub(crate) fn partition_info(&self, partition: u32) -> PartitionInfo {
         let installation = self.installation().to_owned();
-        Place { installation, partition, partitions: self.partitions() }
+        PartitionInfo { installation, partition, partitions: self.partitions() }
     }
 }

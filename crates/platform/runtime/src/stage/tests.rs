@@ -44,7 +44,7 @@ async fn fill_after(share: f64) -> f64 {
         name: "idle",
         input: |partition| EVENTS.partition(partition),
         open: |_, _| Ok(Box::new(Idle)),
-        regroup: |_, _| Ok(Vec::new()),
+        repartition: |_, _| Ok(Vec::new()),
     });
     tokio::time::timeout(Duration::from_secs(20), running).await.unwrap_err();
     fill().await
@@ -77,7 +77,7 @@ const ECHO: StageSpec = StageSpec {
     name: "echo",
     input: |partition| EVENTS.partition(partition),
     open: |_, state| Ok(Box::new(Echo(state))),
-    regroup: |_, _| Ok(Vec::new()),
+    repartition: |_, _| Ok(Vec::new()),
 };
 
 struct Fixture {

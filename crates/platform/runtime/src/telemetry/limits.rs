@@ -29,18 +29,18 @@ pub fn count_evictions(rule_set: &str, rule: &str, keys: u64, attempts: u64) {
 }
 
 /// Counts a rule as suspended in one partition, until this guard is dropped.
-pub struct Suspended([KeyValue; 2]);
+pub struct SuspendedRuleGauge([KeyValue; 2]);
 
-impl Suspended {
+impl SuspendedRuleGauge {
     /// Adds the rule to the gauge of suspended rules.
-    pub fn show(rule_set: &str, rule: &str) -> Self {
+    pub fn new(rule_set: &str, rule: &str) -> Self {
         let labels = labels(rule_set, rule);
         SUSPENDED.add(1, &labels);
         Self(labels)
     }
 }
 
-impl Drop for Suspended {
+impl Drop for SuspendedRuleGauge {
     fn drop(&mut self) {
         SUSPENDED.add(-1, &self.0);
     }

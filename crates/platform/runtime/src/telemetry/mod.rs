@@ -8,7 +8,7 @@ mod trace;
 use axum::Router;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
-pub use limits::{Suspended, count_evictions};
+pub use limits::{SuspendedRuleGauge, count_evictions};
 pub use metrics::{LATENCY_BOUNDS, count_dead_letter, counter, meter, start_at_zero};
 pub(crate) use metrics::{PartitionMetrics, count_merge_overflow, record_fill, record_partitions};
 use opentelemetry::global;

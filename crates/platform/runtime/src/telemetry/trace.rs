@@ -52,17 +52,17 @@ pub struct Span(Option<BoxedSpan>);
 
 impl Span {
     /// Starts a span in `trace`. Without a trace, the span does nothing.
-    pub fn within(trace: Option<&Trace>, name: &'static str) -> Self {
+    pub fn child_of(trace: Option<&Trace>, name: &'static str) -> Self {
         Self(
             trace.map(|trace| global::tracer("portent").start_with_context(name, &trace.context())),
         )
     }
 
     /// Starts a span in the sender's trace. Without one, starts a new trace, at a limited rate.
-    pub fn entering(trace: Option<&Trace>, name: &'static str) -> Self {
+    pub fn child_or_root(trace: Option<&Trace>, name: &'static str) -> Self {
         static NEXT_MS: AtomicI64 = AtomicI64::new(0);
         if trace.is_some() {
-            return Self::within(trace, name);
+            return Self::child_of(trace, name);
         }
         let now_ms = now_ms();
         let claim = |next_ms| (next_ms <= now_ms).then_some(now_ms + OWN_TRACE_INTERVAL_MS);

@@ -55,9 +55,9 @@ impl AlertExtensions {
     pub(super) fn until_ms(&mut self, alarm: &Alarm) -> Option<i64> {
         let is_action = alarm.update.as_ref().is_some_and(|it| !it.action_id.is_empty());
         if is_action || alarm.is_cancelled() {
-            self.until_ms.remove(alarm.thread());
+            self.until_ms.remove(alarm.thread_id());
         }
-        self.until_ms.get(alarm.thread()).copied()
+        self.until_ms.get(alarm.thread_id()).copied()
     }
 
     pub(super) fn forget_past(&mut self, now_ms: i64) {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use portent_runtime::health::{Condition, Health, INCIDENT_PERIOD, Indicator};
+use portent_runtime::health::{Health, HealthCondition, INCIDENT_PERIOD, Indicator};
 
 use crate::destination::Destination;
 use crate::destination::http::{Failure, FailureKind};
@@ -31,9 +31,9 @@ impl DestinationHealth {
             lagging_after: limits.timeout + limits.group_floods.unwrap_or_default(),
             failing: None,
             health: health.clone(),
-            down: health.indicator(Condition::DestinationDown, name),
-            lagging: health.indicator(Condition::DestinationLagging, name),
-            abandoned: health.indicator(Condition::AlarmsAbandoned, name),
+            down: health.indicator(HealthCondition::DestinationDown, name),
+            lagging: health.indicator(HealthCondition::DestinationLagging, name),
+            abandoned: health.indicator(HealthCondition::AlarmsAbandoned, name),
         }
     }
 
@@ -52,7 +52,7 @@ impl DestinationHealth {
              --open` for what it may have missed",
             self.name
         );
-        self.health.raise_for(Condition::MessagesLost, &self.name, text, INCIDENT_PERIOD);
+        self.health.raise_for(HealthCondition::MessagesLost, &self.name, text, INCIDENT_PERIOD);
     }
 
     /// Raises and clears the health conditions, and returns whether the destination is down.

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
-use portent_bus::{BusError, Record, persist};
+use portent_bus::{BusError, KvEntry, retry_while_unavailable};
 use portent_proto::reading::v1::{DeadLetter, DeadLetterLog};
 use portent_proto::state::v1::{Delivery, LastRead};
 use portent_runtime::streams::{ALARMS, DEAD, SINK, delivery_key};
@@ -62,13 +62,13 @@ const FAILURE_LOG_INTERVAL_MS: i64 = 30_000;
 const LETTERS_PER_MESSAGE: usize = 10;
 const MAX_LETTER_BYTES: usize = 64 << 10;
 
-fn state_entry(platform: &Platform, destination: &Destination) -> Record {
-    platform.record(&delivery_key(&destination.name))
+fn state_entry(platform: &Platform, destination: &Destination) -> KvEntry {
+    platform.kv_entry(&delivery_key(&destination.name))
 }
 
 /// Starts a destination at the end of the stream, unless it has been registered before.
 pub(crate) async fn register(platform: &Platform, destination: &Destination) -> anyhow::Result<()> {
-    let last = persist(|| platform.bus().usage(ALARMS.name)).await?.last_sequence;
+    let last = retry_while_unavailable(|| platform.bus().usage(ALARMS.name)).await?.last_sequence;
     let mut entry = state_entry(platform, destination);
     if entry.read().await?.is_some() {
         return Ok(());
@@ -90,7 +90,7 @@ pub(crate) async fn serve(platform: Platform, destination: Destination) -> anyho
         let (platform, destination) = (shared.clone(), destination.clone());
         async move { DeliveryJob::load(platform, destination).await?.run(lease).await }
     };
-    platform.lead(&name, 1, job).await
+    platform.run_leased(&name, 1, job).await
 }
 
 /// Reads updates, sends them to one destination, retries failures and saves its progress.
@@ -98,7 +98,7 @@ struct DeliveryJob {
     platform: Platform,
     destination: Arc<Destination>,
     filter: UpdateFilter,
-    entry: Record,
+    entry: KvEntry,
     saved: Delivery,
     reader: AlarmReader,
     queue: RetryQueue,
@@ -173,7 +173,7 @@ impl DeliveryJob {
         let (mut next_save, mut next_reminder) = (Instant::now(), Instant::now());
         let reminder_interval = self.destination.resolve_after().map(|period| period / 4);
         loop {
-            lease.held().await;
+            lease.wait_until_valid().await;
             let now_ms = now_ms();
             self.admit(now_ms);
             while let Some(updates) = self.next_to_send(now_ms) {
@@ -184,7 +184,7 @@ impl DeliveryJob {
             let pause = deadline_ms.map(|at_ms| Duration::from_millis(at_ms.abs_diff(now_ms)));
             tokio::select! {
                 biased;
-                () = lease.handing_over() => break,
+                () = lease.stop_requested() => break,
                 _ = housekeeping.tick() => {
                     self.extensions.forget_past(now_ms);
                     self.save().await?;
@@ -247,7 +247,7 @@ impl DeliveryJob {
         let firing = Vec::from_iter(open.iter().filter(|alarm| self.filter.needs_reminder(alarm)));
         let installation = self.platform.installation();
         for alarms in firing.chunks(ALARMS_PER_REMINDER) {
-            lease.held().await;
+            lease.wait_until_valid().await;
             let notification = Notification { installation, alarms, min_end_ms: None };
             let failure = self.destination.send(notification, None).await.err();
             self.health.note_outcome(failure.as_ref(), now_ms());
@@ -287,13 +287,13 @@ impl DeliveryJob {
         let alarms = Vec::from_iter(updates.iter().map(|update| update.alarm()));
         let min_end_ms = self.extensions.until_ms(&alarms[0]);
         self.requests.spawn(async move {
-            let mut span = Span::within(updates[0].provenance.trace.as_ref(), "deliver");
+            let mut span = Span::child_of(updates[0].provenance.trace.as_ref(), "deliver");
             span.set("portent.destination", destination.name.clone());
             span.set("portent.alarm.id", alarms[0].id.clone());
             let (installation, alarms) = (platform.installation(), &Vec::from_iter(&alarms));
             // A process that was suspended may have lost its lease, and must not send what its
             // successor has passed.
-            lease.held().await;
+            lease.wait_until_valid().await;
             let notification = Notification { installation, alarms, min_end_ms };
             let sending = destination.send(notification, span.trace());
             let failure = sending.await.err().inspect(|failure| span.fail(&failure.reason));
@@ -401,7 +401,7 @@ impl DeliveryJob {
         let Some(DeadLetter { reason, .. }) = letters.first() else { return Ok(()) };
         tracing::error!(destination, count = letters.len(), "gave up on alarms: {reason}");
         let subject = format!("{}.deliver-{destination}", DEAD.name);
-        let mut log = Record::new(self.platform.bus().clone(), subject);
+        let mut log = KvEntry::new(self.platform.bus().clone(), subject);
         log.read().await?;
         for letters in letters.chunks(LETTERS_PER_MESSAGE) {
             log.write(DeadLetterLog { letters: letters.to_vec() }.encode_to_vec().into()).await?;

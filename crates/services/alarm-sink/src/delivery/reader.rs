@@ -3,12 +3,12 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use portent_bus::{BusError, persist};
+use portent_bus::{BusError, retry_while_unavailable};
 use portent_proto::alarm::v1::AlarmLog;
 use portent_proto::reading::v1::Loss;
 use portent_proto::state::v1::{Cursor, LastRead};
 use portent_runtime::streams::ALARMS;
-use portent_runtime::{Platform, Reader, Step};
+use portent_runtime::{Platform, ReadOutcome, Reader};
 use prost::Message;
 
 use super::update::{QueuedUpdate, UpdatePosition};
@@ -62,7 +62,8 @@ impl AlarmReader {
         platform: &Platform,
     ) -> Result<Option<ReadResult>, BusError> {
         let read = self.sequence();
-        let last = persist(|| platform.bus().usage(ALARMS.name)).await?.last_sequence;
+        let last =
+            retry_while_unavailable(|| platform.bus().usage(ALARMS.name)).await?.last_sequence;
         if last <= read || platform.end_of(&ALARMS.all()).await? > 0 {
             return Ok(None);
         }
@@ -74,7 +75,7 @@ impl AlarmReader {
     /// opened again. This is cancel safe.
     pub(super) async fn read(&mut self) -> Result<Option<ReadResult>, BusError> {
         let expected = self.sequence() + 1;
-        let Step::Entry(entry) = self.reader.step().await? else { return Ok(None) };
+        let ReadOutcome::Entry(entry) = self.reader.read().await? else { return Ok(None) };
         let (sequence, stored_ms) = (entry.sequence, entry.stored_ms);
         let is_first = self.last_read.replace(LastRead { sequence, stored_ms }).is_none();
         self.waiting_messages = entry.pending;

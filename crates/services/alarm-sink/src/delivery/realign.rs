@@ -1,7 +1,7 @@
 //! Recovers a destination's position after NATS has lost its delivery state, or the end of the
 //! stream `alarms`.
 
-use portent_bus::{Bookmark, BusError, persist};
+use portent_bus::{Bookmark, BusError, retry_while_unavailable};
 use portent_proto::state::v1::Delivery;
 use portent_runtime::Platform;
 use portent_runtime::streams::{ALARMS, SINK, STATE};
@@ -16,11 +16,12 @@ const LOOK_BACK_MS: i64 = 5 * 60_000;
 /// returns the next sequence.
 async fn first_after(platform: &Platform, time_ms: i64) -> Result<u64, BusError> {
     let bus = platform.bus();
-    let (mut first, mut end) = (1, persist(|| bus.usage(ALARMS.name)).await?.last_sequence + 1);
+    let (mut first, mut end) =
+        (1, retry_while_unavailable(|| bus.usage(ALARMS.name)).await?.last_sequence + 1);
     while first < end {
         let middle = first.midpoint(end);
         // Messages are only ever missing from the start of the stream.
-        match persist(|| bus.get(ALARMS.name, middle)).await? {
+        match retry_while_unavailable(|| bus.get(ALARMS.name, middle)).await? {
             Some(message) if message.stored_ms > time_ms => end = middle,
             _ => first = middle + 1,
         }
@@ -47,7 +48,11 @@ pub(super) async fn realign(
         Some(last) => (last.sequence, Some(last.stored_ms)),
         None => (next.0.saturating_sub(1), None),
     };
-    if persist(|| platform.bus().holds(ALARMS.name, Bookmark { sequence, stored_ms })).await? {
+    if retry_while_unavailable(|| {
+        platform.bus().has_bookmark(ALARMS.name, Bookmark { sequence, stored_ms })
+    })
+    .await?
+    {
         return Ok(());
     }
     state.last_read = None;
@@ -57,7 +62,7 @@ pub(super) async fn realign(
     if reused.0 > sequence {
         return Ok(());
     }
-    let before = persist(|| platform.bus().get(ALARMS.name, reused.0 - 1)).await?;
+    let before = retry_while_unavailable(|| platform.bus().get(ALARMS.name, reused.0 - 1)).await?;
     let loss = platform.possible_loss(ALARMS.name, before.map_or(0, |it| it.stored_ms));
     let evidence = format!("the stream `alarms` has lost its end, which `{name}` may not have had");
     platform.report_loss(SINK, &evidence, loss).await?;

@@ -18,7 +18,7 @@ pub(super) async fn requested(
     destination: &str,
     saved: &Delivery,
 ) -> anyhow::Result<Option<i64>> {
-    let stored = platform.record(&resend_key(destination)).read().await?;
+    let stored = platform.kv_entry(&resend_key(destination)).read().await?;
     let asked_ms = stored.and_then(|it| Resend::decode(it).ok()).map(|it| it.asked_ms);
     Ok(asked_ms.filter(|asked_ms| *asked_ms != saved.resend_asked_ms))
 }

@@ -48,7 +48,7 @@ impl QueuedUpdate {
             position,
             stored_ms,
             provenance,
-            alarm_id: alarm.thread().into(),
+            alarm_id: alarm.thread_id().into(),
             flood: alarm.flood.as_str().into(),
             level: alarm.level,
             is_firing: alarm.is_firing(),

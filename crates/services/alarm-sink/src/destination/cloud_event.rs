@@ -41,7 +41,7 @@ fn data(alarm: &Alarm) -> Json {
         "rule": alarm.rule,
         "fields": fields.collect::<Map<_, _>>(),
     });
-    alarm.life_json().into_iter().for_each(|(key, value)| data[key] = value);
+    alarm.life_cycle_json().into_iter().for_each(|(key, value)| data[key] = value);
     data
 }
 

@@ -9,14 +9,14 @@ use std::sync::LazyLock;
 
 use bytes::Bytes;
 use opentelemetry::metrics::Counter;
-use portent_alarm::{Board, Change, Format1, Identity, Reason, Update, over_share};
+use portent_alarm::{Board, BoardFormat1, Change, Identity, Reason, Update, over_share};
 use portent_event::{Period, Timestamp};
 use portent_proto::alarm::v1::{Action, Alarm, TransitionLog};
 use portent_proto::r#match::v1::match_entry::Kind;
 use portent_proto::r#match::v1::{EndReason, MatchEntry, MatchLog, Restatement};
 use portent_proto::state::v1::StoreState;
-use portent_proto::{AlarmDetail, shard_of};
-use portent_runtime::health::Condition;
+use portent_proto::{AlarmDetail, shard_of_detail};
+use portent_runtime::health::HealthCondition;
 use portent_runtime::streams::{
     LOCAL_MATCHER, MATCHES, PREDICTOR, SHARED_MATCHER, SINK, TRANSITIONS, partition_of,
 };
@@ -50,7 +50,7 @@ pub(crate) const STAGE: StageSpec = StageSpec {
     open: |place, saved| {
         Ok(Box::new(LifecycleStage::open(&place.installation, place.partition, saved)?))
     },
-    regroup: repartition,
+    repartition,
 };
 
 /// Moves each alarm to the partition that will get its next match.
@@ -64,16 +64,16 @@ fn repartition(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<Vec<u8>
         }
     }
     let target_of = |entity: &str, detail: Option<&AlarmDetail>| {
-        let shard = detail.map_or_else(|| entity.to_owned(), |it| shard_of(it));
+        let shard = detail.map_or_else(|| entity.to_owned(), |it| shard_of_detail(it));
         partition_of(&shard, partitions) as usize
     };
     let mut targets = Vec::from_iter((0..partitions).map(|_| LifecycleStage::default()));
     for (source, mut boards) in by_source {
         let listener = &mut |update: Update<_>| unsent.push(Alarm::of(&update));
         for board in boards.iter_mut().filter(|_| source == SHARED_MATCHER) {
-            board.close_untraced(|detail| shard_of(detail).is_empty(), listener);
+            board.close_untraced(|detail| shard_of_detail(detail).is_empty(), listener);
         }
-        let boards = Board::regroup(boards, targets.len(), target_of, listener);
+        let boards = Board::repartition(boards, targets.len(), target_of, listener);
         for (target, board) in targets.iter_mut().zip(boards) {
             target.boards.insert(source.clone(), board);
         }
@@ -86,17 +86,17 @@ fn repartition(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<Vec<u8>
 
 /// The health condition and its text, given how many open alarms of each entity have just been
 /// evicted.
-fn describe_evictions(evicted: BTreeMap<String, usize>) -> (Condition, String) {
+fn describe_evictions(evicted: BTreeMap<String, usize>) -> (HealthCondition, String) {
     match over_share(evicted).filter(|(entity, _)| !entity.is_empty()) {
         Some((entity, _)) => (
-            Condition::EntityOverShare,
+            HealthCondition::EntityOverShare,
             format!(
                 "has closed open alarms of `{entity:.200}`, which is over its share of the {CAPACITY} \
                  that a partition holds: see whether it sends ever-new sensor names"
             ),
         ),
         None => (
-            Condition::OutOfRoom,
+            HealthCondition::OutOfRoom,
             format!(
                 "has closed the open alarms that were longest unheard of, as a partition holds at \
                  most {CAPACITY}: have the rules raise fewer, or repartition"
@@ -111,7 +111,7 @@ impl LifecycleStage {
         let saved = StoreState::decode(saved)?;
         let mut boards = BTreeMap::new();
         for (source, board) in saved.boards {
-            boards.insert(source, postcard::from_bytes::<Format1<_>>(&board)?.into());
+            boards.insert(source, postcard::from_bytes::<BoardFormat1<_>>(&board)?.into());
         }
         for (source, board) in saved.boards_by_source {
             boards.insert(source, postcard::from_bytes(&board)?);
@@ -129,7 +129,7 @@ impl LifecycleStage {
         }
         let board = self.boards.entry(source).or_insert_with(|| Board::with_capacity(CAPACITY));
         if let Some(Kind::Tick(tick)) = &kind {
-            board.pause(Period::from_millis(tick.paused_ms));
+            board.note_outage(Period::from_millis(tick.paused_ms));
         }
         if let Some(clock_ms) = clock_ms {
             board.advance(Timestamp::from_millis(clock_ms), listener);
@@ -153,7 +153,7 @@ impl LifecycleStage {
                 board.restate(lasting, Timestamp::from_millis(since_ms), listener);
             }
             Some(Kind::Doubt(doubt)) => {
-                board.doubt(&doubt.rule_set, &doubt.rule, doubt.entity.as_deref())
+                board.mark_in_doubt(&doubt.rule_set, &doubt.rule, doubt.entity.as_deref())
             }
             Some(Kind::Roster(roster)) => {
                 board.keep_rules(&roster.rule_set, &roster.rules, listener)
@@ -230,7 +230,11 @@ impl Stage for LifecycleStage {
                  state that they rested on: see `portent rules status`, and raise the rule's `@limit` \
                  or the limit of `blobs`"
             );
-            outbox.raise(Condition::OutOfRoom, format!("the alarms of {rule_set}/{rule}"), text);
+            outbox.raise(
+                HealthCondition::OutOfRoom,
+                format!("the alarms of {rule_set}/{rule}"),
+                text,
+            );
         }
         Ok(matches)
     }

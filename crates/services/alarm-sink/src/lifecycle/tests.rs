@@ -103,10 +103,10 @@ fn an_eviction_closes_the_alarm_and_names_the_entity_that_is_over_its_share() {
     let last = TransitionLog::decode(outbox.drain().last().unwrap().1).unwrap().alarms.remove(0);
     assert_eq!((&*last.entity, &*last.change_name(), last.is_quiet()), ("BAD", "closed", false));
     let (condition, _, text) = outbox.drain_incidents().next().unwrap();
-    assert!(condition == Condition::EntityOverShare && text.contains("`BAD`"), "{text}");
+    assert!(condition == HealthCondition::EntityOverShare && text.contains("`BAD`"), "{text}");
 
     let (_, mut outbox) = run_small_stage(fleet(25));
-    assert_eq!(outbox.drain_incidents().next().unwrap().0, Condition::OutOfRoom);
+    assert_eq!(outbox.drain_incidents().next().unwrap().0, HealthCondition::OutOfRoom);
 }
 
 #[test]
@@ -116,7 +116,7 @@ fn an_alarm_that_the_matcher_evicts_is_a_condition_that_names_its_rule() {
     let ended = Kind::Transition(Transition { kind, end_reason, end_ms: Some(0), ..begun });
     let (_, mut outbox) = run_small_stage([raised("T1", 0), ended]);
     let (condition, _, text) = outbox.drain_incidents().next().unwrap();
-    assert!(condition == Condition::OutOfRoom && text.contains("`overheated`"), "{text}");
+    assert!(condition == HealthCondition::OutOfRoom && text.contains("`overheated`"), "{text}");
 }
 
 #[test]

@@ -32,7 +32,7 @@ pub(super) fn read_transition(
     transition: Transition,
     installation: &str,
 ) -> Option<(Origin, portent_alarm::Transition<AlarmDetail>)> {
-    Transition { id: format!("{installation}-{}", transition.id), ..transition }.read()
+    Transition { id: format!("{installation}-{}", transition.id), ..transition }.into_life_cycle()
 }
 
 /// The alarm's identity and id, and the action on it. `None` if the message is incomplete.

@@ -25,7 +25,7 @@ pub(crate) const STAGE: StageSpec = StageSpec {
     name: REGISTER,
     input: |partition| TRANSITIONS.partition(partition),
     open: |_, saved| Ok(Box::new(Register::open(saved)?)),
-    regroup: repartition,
+    repartition,
 };
 
 static OPEN: LazyLock<Gauge<u64>> = LazyLock::new(|| {
@@ -82,7 +82,7 @@ impl Register {
     fn complete(&mut self, alarm: &mut Alarm, stored_ms: i64) {
         self.serial += 1;
         alarm.serial = self.serial;
-        let before = self.open.get(alarm.thread());
+        let before = self.open.get(alarm.thread_id());
         if alarm.warning.is_some() {
             let shelved = before.map_or_else(|| self.shelved_alarms.covers(alarm), Alarm::is_quiet);
             alarm.warning.iter_mut().for_each(|warning| warning.shelved = shelved);
@@ -128,7 +128,7 @@ impl Stage for Register {
             self.complete(&mut alarm, input.stored_ms);
             outbox.send(format!("{}.all", ALARMS.name), &AlarmLog { alarms: vec![alarm.clone()] });
             self.shelved_alarms.note(&alarm);
-            self.open.note(alarm);
+            self.open.apply(alarm);
         }
         OPEN.record(self.open.iter().len() as u64, &[]);
         Ok(count)
@@ -239,7 +239,7 @@ mod tests {
             let alarm = Alarm { amended: revision > 3, ..update(revision, change, state) };
             trail.push(complete(saved, alarm));
             let open = &Register::open(saved.clone()).unwrap().open;
-            let stands = |it: &&Alarm| open.standing_revision(it) == it.revision;
+            let stands = |it: &&Alarm| open.listed_revision(it) == it.revision;
             assert_eq!(
                 Vec::from_iter(trail.iter().filter(stands).map(|it| it.revision)),
                 [standing]

@@ -13,14 +13,14 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use bytes::Bytes;
-use portent_bus::{Backoff, BusError, persist};
+use portent_bus::{Backoff, BusError, retry_while_unavailable};
 use portent_proto::console::v1::{ChangeOptions, Receipt};
 use portent_proto::control::v1::Change;
 use portent_proto::control::v1::change::Kind;
 use portent_proto::state::v1::Cursor;
 use portent_runtime::streams::{BLOBS, CHANGES, CONTROL};
 use portent_runtime::telemetry::{Span, meter};
-use portent_runtime::{Entry, Platform, Provenance, Reader, Step, now_ms};
+use portent_runtime::{Entry, Platform, Provenance, ReadOutcome, Reader, now_ms};
 use prost::Message;
 use tokio::sync::watch;
 use tonic::{Result, Status};
@@ -94,8 +94,8 @@ impl IndexFollower {
     /// that the index must be rebuilt.
     async fn next_entry(&self, reader: &mut Reader) -> Result<Option<Entry>, BusError> {
         loop {
-            if let Ok(step) = tokio::time::timeout(BLOB_CHECK_INTERVAL, reader.step()).await {
-                return Ok(if let Step::Entry(entry) = step? { Some(entry) } else { None });
+            if let Ok(step) = tokio::time::timeout(BLOB_CHECK_INTERVAL, reader.read()).await {
+                return Ok(if let ReadOutcome::Entry(entry) = step? { Some(entry) } else { None });
             }
             let is_large = |revision: &&Revision| revision.may_be_in_blob();
             let large =
@@ -121,7 +121,7 @@ impl Changes {
 
     /// Waits until the index has every change that any replica had stored by now.
     pub(crate) async fn catch_up(&self) -> Result<(), BusError> {
-        let last = persist(|| self.platform.bus().last(CHANGES)).await?;
+        let last = retry_while_unavailable(|| self.platform.bus().last(CHANGES)).await?;
         self.wait_for_sequence(last.map_or(0, |last| last.sequence)).await
     }
 
@@ -260,7 +260,7 @@ impl Changes {
         // be reused.
         let applied = last_applied(&self.platform).await.map_err(from_bus)?;
         self.catch_up().await.map_err(from_bus)?;
-        let blobs = persist(|| self.platform.bus().usage(BLOBS.name)).await;
+        let blobs = retry_while_unavailable(|| self.platform.bus().usage(BLOBS.name)).await;
         let blobs_bytes = blobs.map_err(from_bus)?.max_bytes;
         loop {
             let proposal = {
@@ -317,7 +317,7 @@ impl Changes {
     /// taken the position. From then on no earlier try can be stored, however late it reaches NATS.
     async fn append_until_decided(&self, proposal: &Proposal) -> Result<(), BusError> {
         let Proposal { after, ref payload, .. } = *proposal;
-        let span = Span::entering(None, "console");
+        let span = Span::child_or_root(None, "console");
         let provenance = Provenance { trace: span.trace(), ..Provenance::default() };
         let mut backoff = Backoff::default();
         loop {

@@ -3,7 +3,7 @@
 
 use std::cmp::Reverse;
 
-use portent_bus::{BusError, persist};
+use portent_bus::{BusError, retry_while_unavailable};
 use portent_runtime::streams::{BLOBS, CONTROL};
 
 use super::{Changes, Revision, last_applied};
@@ -21,7 +21,7 @@ impl Changes {
             return Ok(());
         }
         large.sort_by_key(|revision| Reverse(revision.sequence));
-        let blobs = persist(|| self.platform.bus().usage(BLOBS.name)).await?;
+        let blobs = retry_while_unavailable(|| self.platform.bus().usage(BLOBS.name)).await?;
         // A change that no partition runs with yet may not have been relayed, so it must stay.
         let applied = last_applied(&self.platform).await?;
         let mut bytes = 0;

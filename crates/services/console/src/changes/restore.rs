@@ -1,7 +1,7 @@
 //! Restores versions that the log of changes has lost, from the checkpoints of the stages that run
 //! them.
 
-use portent_bus::{BusError, persist};
+use portent_bus::{BusError, retry_while_unavailable};
 use portent_proto::console::v1::ChangeOptions;
 use portent_proto::control::v1::change::Kind;
 use portent_proto::state::v1::{LocalState, SemanticState};
@@ -33,7 +33,8 @@ impl RunningVersion {
 impl Changes {
     /// Whether the checkpoints that [`Self::restore`] reads have reached `time_ms`.
     pub(crate) async fn are_checkpoints_past(&self, time_ms: i64) -> Result<bool, BusError> {
-        let partition = persist(|| rollout::most_advanced_partition(&self.platform)).await?;
+        let partition =
+            retry_while_unavailable(|| rollout::most_advanced_partition(&self.platform)).await?;
         for stage in [SEMANTIC, LOCAL_MATCHER] {
             if self.platform.saved_until_ms(stage, partition).await? < time_ms {
                 return Ok(false);
@@ -79,7 +80,8 @@ impl Changes {
     /// The catalog and the rule sets in the checkpoints of the partition that runs the latest
     /// change.
     async fn running(&self) -> Result<Vec<RunningVersion>, BusError> {
-        let partition = persist(|| rollout::most_advanced_partition(&self.platform)).await?;
+        let partition =
+            retry_while_unavailable(|| rollout::most_advanced_partition(&self.platform)).await?;
         // Treat a damaged checkpoint as empty. Its own stage reports the damage.
         let saved =
             async |stage| self.platform.saved_state(stage, partition).await.unwrap_or_default();

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures_util::stream::{self, StreamExt, TryStreamExt};
-use portent_bus::{BusError, persist};
+use portent_bus::{BusError, retry_while_unavailable};
 use portent_proto::console::v1::Laggard;
 use portent_proto::control::v1::{Applied, LimitedRule};
 use portent_runtime::Platform;
@@ -61,7 +61,7 @@ pub(crate) async fn reports(platform: &Platform) -> Result<Vec<Applied>, BusErro
 
 /// The number of the latest change that any partition runs with. Retries during an outage of NATS.
 pub(crate) async fn last_applied(platform: &Platform) -> Result<u64, BusError> {
-    let reports = persist(|| reports(platform)).await?;
+    let reports = retry_while_unavailable(|| reports(platform)).await?;
     Ok(reports.iter().map(|applied| applied.change).max().unwrap_or_default())
 }
 

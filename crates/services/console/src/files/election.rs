@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use portent_bus::{BusError, Record};
+use portent_bus::{BusError, KvEntry};
 use portent_proto::state::v1::FileEditions;
 use portent_runtime::{Platform, now_ms};
 use prost::Message;
@@ -35,7 +35,7 @@ pub(super) enum EditionStatus {
 }
 
 pub(super) struct Election {
-    record: Record,
+    record: KvEntry,
     /// The digest of this replica's edition, if it was the chosen one in the last round.
     last_chosen: Option<u64>,
     /// The chosen edition's digest and heartbeat as last read, and how long they have been
@@ -46,7 +46,7 @@ pub(super) struct Election {
 
 impl Election {
     pub(super) fn new(platform: &Platform, name: &str) -> Self {
-        let record = platform.record(&format!("files.{name}"));
+        let record = platform.kv_entry(&format!("files.{name}"));
         Self { record, last_chosen: None, last_heartbeat: None }
     }
 

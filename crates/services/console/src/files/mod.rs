@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use opentelemetry::KeyValue;
 use portent_proto::console::v1::*;
-use portent_runtime::health::{Condition, Indicator};
+use portent_runtime::health::{HealthCondition, Indicator};
 use portent_runtime::telemetry::meter;
 use tokio::time::sleep;
 use tonic::{Code, Result};
@@ -192,7 +192,7 @@ impl FileFollower {
         let indicator = self.faults.entry(path.to_owned()).or_insert_with(|| {
             tracing::error!("{text}");
             let health = self.console.platform.health();
-            health.indicator(Condition::FileNotDeployed, path.display().to_string())
+            health.indicator(HealthCondition::FileNotDeployed, path.display().to_string())
         });
         indicator.set(Some(text));
     }

@@ -58,7 +58,7 @@ impl Alarms {
     }
 
     fn apply(&mut self, updates: impl IntoIterator<Item = Alarm>, sequence: u64) {
-        updates.into_iter().for_each(|alarm| self.open.note(Alarm { evidence: None, ..alarm }));
+        updates.into_iter().for_each(|alarm| self.open.apply(Alarm { evidence: None, ..alarm }));
         self.sequence = sequence;
     }
 }

@@ -6,9 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use portent_formats::{is_misspelling, nearest_name};
-use portent_proto::ENOUGH_READINGS;
+use portent_proto::CENSUS_MAX_READINGS;
 use portent_proto::control::v1::{Applied, BadField, MissingField, ReadType};
-use portent_runtime::health::Condition;
+use portent_runtime::health::HealthCondition;
 
 use super::problem::Problem;
 
@@ -93,7 +93,7 @@ impl Census {
                 "gets `{sent}` readings, which no rule reads, while `{rule}` of `{rule_set}` has had \
                  no `{name}`: correct the name, or if both are meant, declare a schema for `{sent}`"
             );
-            Some(Problem::new(Condition::ReadingsUnread, &format!("{rule_set}/{rule}"), text))
+            Some(Problem::new(HealthCondition::ReadingsUnread, &format!("{rule_set}/{rule}"), text))
         });
         let fields = self.missing_fields().filter_map(|(ty, MissingField { name, rule }, sent)| {
             let (sent, ReadType { rule_set, name: ty, .. }) = (sent?, ty);
@@ -101,7 +101,11 @@ impl Census {
                 "gets `{ty}` readings with `{sent}` and never with `{name}`, which `{rule}` of \
                  `{rule_set}` reads: correct the name, or if both are meant, declare `{sent}` too"
             );
-            Some(Problem::new(Condition::FieldNeverArrives, &format!("{rule_set}/{rule}"), text))
+            Some(Problem::new(
+                HealthCondition::FieldNeverArrives,
+                &format!("{rule_set}/{rule}"),
+                text,
+            ))
         });
         types.chain(fields).collect()
     }
@@ -123,7 +127,8 @@ impl Census {
         }
         let unexplained = self.missing_fields().filter(|(ty, field, sent)| {
             let is_nested = nearest(ty, field).is_some_and(|path| path.contains('.'));
-            let has_enough_readings = ty.readings >= ENOUGH_READINGS && !ty.undeclared.is_empty();
+            let has_enough_readings =
+                ty.readings >= CENSUS_MAX_READINGS && !ty.undeclared.is_empty();
             sent.is_none() && (has_enough_readings || is_nested)
         });
         notes.extend(unexplained.take(MAX_LISTED).map(|(ty, field @ MissingField { name, rule }, _)| {

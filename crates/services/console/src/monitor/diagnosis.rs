@@ -4,12 +4,12 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use portent_bus::persist;
+use portent_bus::retry_while_unavailable;
 use portent_proto::console::v1::{Diagnosis, ListReplicasResponse};
 use portent_proto::control::v1::{Applied, LimitedRule, Timeliness};
 use portent_proto::status::v1::{Finding, Replica, Stage};
 use portent_runtime::components::{self, Component, partitions_of};
-use portent_runtime::health::Condition;
+use portent_runtime::health::HealthCondition;
 use portent_runtime::now_ms;
 use portent_runtime::streams::{self, Stream};
 use tonic::Result;
@@ -55,7 +55,7 @@ pub(super) async fn diagnose(console: &Console) -> Result<ListReplicasResponse> 
     let Console { platform, open_jobs, views, .. } = console;
     let replicas = with_timeout(async { Ok(views.replicas.loaded().await) }).await??.view().alive();
     let fills = streams::ALL.into_iter().map(async |stream| {
-        let share = persist(|| platform.fill_of(stream)).await?;
+        let share = retry_while_unavailable(|| platform.fill_of(stream)).await?;
         Ok(stream.is_full_at(share).then_some((stream, share)))
     });
     let reports = with_timeout(reports(platform)).await?;
@@ -120,7 +120,10 @@ impl Inputs<'_> {
             let name = stream.name;
             let percent = 100.0 * share;
             let text = format!("has the stream `{name}` {percent:.0}% full: {}", stream.remedy());
-            (reader_of(*stream).unwrap_or(CONSOLE), Problem::new(Condition::StreamFull, name, text))
+            (
+                reader_of(*stream).unwrap_or(CONSOLE),
+                Problem::new(HealthCondition::StreamFull, name, text),
+            )
         });
         of_components.chain(of_streams).collect()
     }
@@ -133,7 +136,11 @@ impl Inputs<'_> {
                 ("optimizer", _) => "is not running, and a job waits for it",
                 _ => "is not running",
             };
-            return vec![Problem::new(Condition::ComponentMissing, component.name, text.into())];
+            return vec![Problem::new(
+                HealthCondition::ComponentMissing,
+                component.name,
+                text.into(),
+            )];
         }
         let mut problems = Vec::new();
         // The console is never reported as held up: it writes only when a change is made.
@@ -146,17 +153,21 @@ impl Inputs<'_> {
             let stream = full.name;
             let reader = reader_of(full).unwrap_or_default();
             let text = format!("is held up by {reader}, whose stream `{stream}` is full");
-            problems.push(Problem::new(Condition::Lagging, component.name, text));
+            problems.push(Problem::new(HealthCondition::Lagging, component.name, text));
         } else {
             problems.extend(component.stages.iter().filter_map(|(stage, _)| {
-                Some(Problem::new(Condition::Lagging, stage, self.describe_lag(stage, &own)?))
+                Some(Problem::new(HealthCondition::Lagging, stage, self.describe_lag(stage, &own)?))
             }));
         }
         if component.name == MATCHER {
             let suspension = |LimitedRule { rule_set, rule, suspensions, .. }: &LimitedRule| {
                 let reason = &suspensions.first()?.reason;
                 let text = format!("has suspended `{rule}` of `{rule_set}`: {reason}");
-                Some(Problem::new(Condition::RuleSuspended, &format!("{rule_set}/{rule}"), text))
+                Some(Problem::new(
+                    HealthCondition::RuleSuspended,
+                    &format!("{rule_set}/{rule}"),
+                    text,
+                ))
             };
             problems.extend(self.limited_rules.iter().filter_map(suspension));
             problems.extend(self.timeliness.iter().flat_map(timeliness::problems));

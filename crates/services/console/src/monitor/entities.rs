@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use portent_catalog::Catalog;
 use portent_event::{Readings, Shape, Text, Value};
-use portent_formats::number_in;
+use portent_formats::to_double;
 use portent_proto::console::v1::{Entity, Position};
 use portent_proto::event::v1::{EventBatch, EventLog, event_entry};
 use portent_proto::state::v1::Cursor;
@@ -63,7 +63,7 @@ fn position(shape: &Shape, values: &[Value]) -> Option<Position> {
     let degrees = |names: &[&str], limit: f64| {
         let is_named = |field: &String| names.iter().any(|name| field.eq_ignore_ascii_case(name));
         let value = &values[shape.fields.iter().position(is_named)?];
-        number_in(value, shape).filter(|degrees| degrees.abs() <= limit)
+        to_double(value, shape).filter(|degrees| degrees.abs() <= limit)
     };
     Some(Position {
         latitude: degrees(&["latitude", "lat"], 90.0)?,

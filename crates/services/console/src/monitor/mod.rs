@@ -20,7 +20,7 @@ pub(crate) mod views;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use portent_access::Pass;
+use portent_access::Admission;
 use portent_proto::console::v1::monitor_service_server::MonitorService;
 use portent_proto::console::v1::*;
 use portent_proto::event::v1::Clock;
@@ -47,7 +47,8 @@ impl MonitorService for Console {
         &self,
         request: Request<GetOverviewRequest>,
     ) -> Answer<GetOverviewResponse> {
-        let overview = tokio::time::timeout(OVERVIEW_TIMEOUT, overview(self, Pass::of(&request)?));
+        let overview =
+            tokio::time::timeout(OVERVIEW_TIMEOUT, overview(self, Admission::of(&request)?));
         self.answer("GetOverview", async { overview.await.map_err(timed_out)? }).await
     }
 
@@ -99,9 +100,9 @@ impl MonitorService for Console {
     async fn read_series(&self, request: Request<ReadSeriesRequest>) -> Answer<series::Responses> {
         self.answer("ReadSeries", async {
             let slot = self.watches.try_acquire()?;
-            let pass = Pass::of(&request)?;
+            let pass = Admission::of(&request)?;
             let responses = series::read(self, request.into_inner()).await?;
-            Ok(pass.limit(responses.inspect(move |_| _ = &slot).boxed()))
+            Ok(pass.until_revoked(responses.inspect(move |_| _ = &slot).boxed()))
         })
         .await
     }
@@ -125,7 +126,7 @@ impl MonitorService for Console {
     }
 }
 
-async fn overview(console: &Console, pass: Pass) -> Result<GetOverviewResponse> {
+async fn overview(console: &Console, pass: Admission) -> Result<GetOverviewResponse> {
     let Console { platform, options, .. } = console;
     let clock = platform.setting(CLOCK).await.map_err(crate::status::from_bus)?;
     let (clock, time_ms) = match clock.as_deref() {

@@ -5,7 +5,7 @@ use std::mem::take;
 use std::sync::Arc;
 
 use portent_event::{Reading, Shape, Value};
-use portent_formats::number_in;
+use portent_formats::to_double;
 use portent_proto::console::v1::{Latest, ReadSeriesResponse, Series, VoidedEvent};
 use portent_proto::event::v1::Field;
 use portent_proto::{text_of, to_wire};
@@ -60,7 +60,7 @@ impl Plotter {
 
         let is_measured =
             |name| !SENSOR_FIELDS.contains(&name) && !is_constant(&self.constants, name);
-        let number = |value: &Value| value.as_bool().map(f64::from).or(number_in(value, shape));
+        let number = |value: &Value| value.as_bool().map(f64::from).or(to_double(value, shape));
         let mut numbers = fields()
             .filter(|(name, value)| is_measured(name) && !is_time(name, value, time_ms))
             .filter_map(|(name, value)| Some((name, number(value).filter(|it| it.is_finite())?)))

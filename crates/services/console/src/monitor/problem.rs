@@ -4,26 +4,26 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 
 use portent_runtime::Platform;
-use portent_runtime::health::{Condition, Indicator};
+use portent_runtime::health::{HealthCondition, Indicator};
 
 /// A health condition that the console has derived.
 #[derive(Debug)]
 pub(super) struct Problem {
-    pub(super) condition: Condition,
+    pub(super) condition: HealthCondition,
     pub(super) subject: String,
     /// The rest of a sentence that begins with the component's name.
     pub(super) text: String,
 }
 
 impl Problem {
-    pub(super) fn new(condition: Condition, subject: &str, text: String) -> Self {
+    pub(super) fn new(condition: HealthCondition, subject: &str, text: String) -> Self {
         Self { condition, subject: subject.to_owned(), text }
     }
 }
 
 /// Exports the derived conditions in the console's metrics.
 #[derive(Default)]
-pub(super) struct ProblemMetrics(Mutex<BTreeMap<(Condition, String), Indicator>>);
+pub(super) struct ProblemMetrics(Mutex<BTreeMap<(HealthCondition, String), Indicator>>);
 
 impl ProblemMetrics {
     pub(super) fn export(&self, platform: &Platform, problems: &[(&str, Problem)]) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use portent_proto::control::v1::{Applied, Shortage};
-use portent_runtime::health::Condition;
+use portent_runtime::health::HealthCondition;
 
 use super::problem::Problem;
 
@@ -21,11 +21,11 @@ fn problem(Shortage { rule_set, rule, entity, reason, .. }: &Shortage) -> Proble
     let subject = format!("{rule_set}/{rule}");
     let Some(entity) = entity else {
         let text = format!("has dropped keys of `{rule}` of `{rule_set}`: {reason}");
-        return Problem::new(Condition::OutOfRoom, &subject, text);
+        return Problem::new(HealthCondition::OutOfRoom, &subject, text);
     };
     let text = format!(
         "has dropped state or events of `{entity}`, which is over its share of `{rule}` of `{rule_set}`. See \
          what it sends. If that is as it should be, look to the rule: {reason}"
     );
-    Problem::new(Condition::EntityOverShare, &subject, text)
+    Problem::new(HealthCondition::EntityOverShare, &subject, text)
 }

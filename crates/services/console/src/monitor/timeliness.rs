@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use portent_proto::control::v1::{Applied, MissedWatermark, Timeliness, UntimelyCause};
-use portent_runtime::health::Condition;
+use portent_runtime::health::HealthCondition;
 
 use super::problem::Problem;
 
@@ -63,7 +63,7 @@ pub(super) fn problems(all: &Timeliness) -> impl Iterator<Item = Problem> {
             "got events of {entities} too late to count, beyond its horizon, so an \
              alarm may be missed: {remedy}"
         );
-        Problem::new(Condition::EventsTooLate, "", text)
+        Problem::new(HealthCondition::EventsTooLate, "", text)
     });
     let missed = all.missed.iter().map(|missed| {
         let text = format!(
@@ -77,7 +77,7 @@ pub(super) fn problems(all: &Timeliness) -> impl Iterator<Item = Problem> {
             missed.rule_set,
             format_duration(all.watermark_cap_ms),
         );
-        Problem::new(Condition::WatermarkMissed, &missed.rule_set, text)
+        Problem::new(HealthCondition::WatermarkMissed, &missed.rule_set, text)
     });
     too_late.into_iter().chain(missed)
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use futures_util::TryStreamExt;
-use portent_bus::{BusError, Record, blob, persist};
+use portent_bus::{BusError, KvEntry, blob, retry_while_unavailable};
 use portent_runtime::Platform;
 use prost::Message;
 use tonic::{Result, Status};
@@ -18,7 +18,9 @@ fn decode<T: Message + Default>(stored: Bytes) -> Result<T> {
 /// The latest record on each subject that matches `filter`.
 pub(super) async fn all<T: Message + Default>(platform: &Platform, filter: &str) -> Result<Vec<T>> {
     let read = async {
-        let end = persist(|| platform.bus().last(filter)).await?.map_or(0, |last| last.sequence);
+        let end = retry_while_unavailable(|| platform.bus().last(filter))
+            .await?
+            .map_or(0, |last| last.sequence);
         let mut messages = platform.bus().read(filter, Default::default());
         let mut latest = BTreeMap::new();
         let mut reached = 0;
@@ -37,7 +39,7 @@ pub(super) async fn find<T: Message + Default>(
     platform: &Platform,
     subject: &str,
 ) -> Result<Option<T>> {
-    let last = with_timeout(persist(|| platform.bus().last(subject))).await?;
+    let last = with_timeout(retry_while_unavailable(|| platform.bus().last(subject))).await?;
     last.map(|last| decode(last.payload)).transpose()
 }
 
@@ -47,7 +49,7 @@ pub(super) async fn update<T: Message + Default>(
     subject: String,
     change: impl Fn(Option<T>) -> Result<T>,
 ) -> Result<T> {
-    let mut record = Record::new(platform.bus().clone(), subject);
+    let mut record = KvEntry::new(platform.bus().clone(), subject);
     loop {
         let changed = change(with_timeout(record.read()).await?.map(decode).transpose()?)?;
         let write = async {
@@ -65,7 +67,8 @@ pub(super) async fn update<T: Message + Default>(
 /// Stores a blob in a new group, and returns its name. Half of the stream `blobs` is reserved for
 /// checkpoints, without which no alarm would get through.
 pub(super) async fn put_blob(platform: &Platform, content: &Bytes) -> Result<String> {
-    let usage = with_timeout(persist(|| platform.bus().usage(blob::STREAM))).await?;
+    let usage =
+        with_timeout(retry_while_unavailable(|| platform.bus().usage(blob::STREAM))).await?;
     if usage.bytes + content.len() as u64 > usage.max_bytes / 2 {
         return Err(Status::resource_exhausted("there is no room for that; remove a data set"));
     }

@@ -64,9 +64,10 @@ pub(super) fn events(
     if events.iter().all(|(event, _)| event.shape.is_none()) {
         return Err(Status::invalid_argument("the file has no events"));
     }
-    let mut warnings = Vec::from_iter(reader.take_warnings().iter().map(|it| it.worded(hint_text)));
+    let mut warnings =
+        Vec::from_iter(reader.take_warnings().iter().map(|it| it.to_message(hint_text)));
     warnings.extend(skipped.first().map(|BadLine { line, problem, .. }| {
-        let reason = problem.worded(hint_text);
+        let reason = problem.to_message(hint_text);
         format!("bad lines were skipped: {}, starting with line {line}: {reason}", skipped.len())
     }));
     if !key_field.is_empty() && events.iter().all(|(event, _)| event.entity.is_empty()) {
@@ -96,7 +97,7 @@ fn unreadable(error: ReadError) -> Status {
 
 fn refusal(line: Option<u64>, problem: &Problem) -> Status {
     let place = line.map(|line| format!("line {line}: ")).unwrap_or_default();
-    let mut status = Status::invalid_argument(place + &problem.worded(hint_text));
+    let mut status = Status::invalid_argument(place + &problem.to_message(hint_text));
     if let Some((field, _)) = problem.hint.and_then(|hint| field_of(hint.setting)) {
         status.metadata_mut().insert(FILE_FIELD_KEY, MetadataValue::from_static(field));
     }

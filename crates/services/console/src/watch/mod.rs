@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::select_all;
-use portent_bus::persist;
+use portent_bus::retry_while_unavailable;
 use portent_proto::alarm::v1::AlarmLog;
 use portent_proto::console::v1::{ForecastSelection, Gap, GapCause, WatchRequest, WatchResponse};
 use portent_proto::forecast::v1::ForecastLog;
@@ -72,8 +72,10 @@ impl Watch {
                     ))
                 })?,
                 None => {
-                    with_timeout(persist(|| Bookmark::new(platform, stream, request.from_start)))
-                        .await?
+                    with_timeout(retry_while_unavailable(|| {
+                        Bookmark::new(platform, stream, request.from_start)
+                    }))
+                    .await?
                 }
             };
             readers.push(StreamReader::new(platform, stream, bookmark));

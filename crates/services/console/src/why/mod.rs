@@ -9,7 +9,7 @@ mod tests;
 use std::sync::Arc;
 
 use portent_convert::{compile_options, explanation_message};
-use portent_engine::{Question, WhyError, WhyQuery};
+use portent_engine::{WhyError, WhyQuery, WhyRequest};
 use portent_event::{Event, Record, Timestamp};
 use portent_formats::{Attributes, Binder};
 use portent_plan::Program;
@@ -29,7 +29,7 @@ const MAX_VERSIONS_SEARCHED: usize = 32;
 
 pub(crate) async fn explain(rules: &Rules, request: AskWhyRequest) -> Result<AskWhyResponse> {
     let platform = &rules.platform;
-    let mut question = Question::default();
+    let mut question = WhyRequest::default();
     question.rule = request.rule.clone();
     question.entity = Some(request.entity.clone()).filter(|entity| !entity.is_empty());
     question.key_field = Some(key_field(platform).await?).filter(|field| !field.is_empty());
@@ -75,8 +75,8 @@ pub(crate) async fn explain(rules: &Rules, request: AskWhyRequest) -> Result<Ask
             rerun.question.rule
         )));
     };
-    let explanation = limits::run_check(move || query.conclude()).await?;
-    response.incomplete = explanation.rests_on.map(Timestamp::millis) < stored.from_ms;
+    let explanation = limits::run_check(move || query.finish()).await?;
+    response.incomplete = explanation.earliest_relevant.map(Timestamp::millis) < stored.from_ms;
     let account = Some(explanation_message(&explanation));
     Ok(AskWhyResponse { rule_set_version: version, account, ..response })
 }
@@ -111,7 +111,7 @@ fn by_version<'r>(
 }
 
 struct Rerun {
-    question: Question,
+    question: WhyRequest,
     attributes: Arc<Attributes>,
     /// The set's version number and the query in progress. `None` while the version lacks the rule.
     running: Option<(u64, WhyQuery)>,
@@ -159,7 +159,7 @@ struct SetWithRule {
     is_local: bool,
 }
 
-async fn find(rules: &Rules, name: &str, question: &Question) -> Result<SetWithRule> {
+async fn find(rules: &Rules, name: &str, question: &WhyRequest) -> Result<SetWithRule> {
     let candidates = rules.changes.query(|index| {
         if name.is_empty() {
             let sets = index.rule_sets().filter(|(name, _)| !is_shadow(name));

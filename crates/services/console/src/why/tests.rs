@@ -39,7 +39,7 @@ fn table(rows: &[(&str, i64, &str)]) -> Option<Table> {
 impl Fixture {
     async fn open() -> Self {
         let (platform, _) = installation().await;
-        platform.settle(KEY_FIELD, Some("truck"), "").await.unwrap();
+        platform.init_setting(KEY_FIELD, Some("truck"), "").await.unwrap();
         let changes = followed_changes(&platform);
         let fixture = Self(Rules { platform, changes, follows_files: false });
         fixture.apply(RULES, 1).await;

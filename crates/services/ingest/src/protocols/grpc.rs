@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::Router;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
-use portent_access::Pass;
+use portent_access::Admission;
 use portent_proto::ingest::v1::ingest_service_server::{IngestService, IngestServiceServer};
 use portent_proto::ingest::v1::{SendRequest, SendResponse};
 use portent_runtime::telemetry::Trace;
@@ -48,7 +48,7 @@ impl IngestService for Api {
         &self,
         request: Request<Streaming<SendRequest>>,
     ) -> Result<Response<Self::SendStream>, Status> {
-        let admission = Pass::of(&request)?;
+        let admission = Admission::of(&request)?;
         let traceparent = request.metadata().get("traceparent");
         let trace = traceparent.and_then(|value| Trace::from_header(value.to_str().ok()?));
         let context = self.0.clone();
@@ -57,7 +57,7 @@ impl IngestService for Api {
             let _connected = OpenConnection::new(PROTOCOL);
             let ending = tokio::select! {
                 ending = read(&context, &admission, request.into_inner(), trace, &receipts) => ending,
-                denial = admission.lapse() => Err(denial.into()),
+                denial = admission.revoked() => Err(denial.into()),
                 () = context.platform.shutdown().cancelled() => Err(Refusal::stopping().into()),
                 () = receipts.closed() => Ok(()),
             };
@@ -78,7 +78,7 @@ impl IngestService for Api {
 /// in the sender's numbers.
 async fn read(
     context: &Context,
-    admission: &Pass,
+    admission: &Admission,
     mut requests: Streaming<SendRequest>,
     trace: Option<Trace>,
     receipts: &mpsc::Sender<Result<Receipt, Status>>,

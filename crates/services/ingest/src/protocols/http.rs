@@ -13,7 +13,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Extension, Json, Router};
 use futures_util::TryStreamExt;
-use portent_access::{Denial, Listener, Pass};
+use portent_access::{Admission, Denial, Listener};
 use portent_event::Timestamp;
 use portent_formats::{Format, TimeUnit, Topic};
 use portent_proto::decode_untrusted;
@@ -85,14 +85,14 @@ pub(crate) async fn not_found() -> impl IntoResponse {
 pub(crate) async fn refuse_browsers(request: Request, next: Next) -> Response {
     if request.headers().contains_key(ORIGIN) {
         let reason = "without --access, ingest takes nothing from a web page".to_owned();
-        return Denial::Forbidden(reason).answering(request).await;
+        return Denial::Forbidden(reason).respond_to(request).await;
     }
     next.run(request).await
 }
 
 async fn post_events(
     State(context): State<Arc<Context>>,
-    Extension(admission): Extension<Pass>,
+    Extension(admission): Extension<Admission>,
     Query(parameters): Query<Parameters>,
     headers: HeaderMap,
     body: Body,
@@ -111,7 +111,7 @@ async fn post_events(
 /// Answers as InfluxDB 2 does, so that its clients retry or give up as they should.
 async fn write_points(
     State(context): State<Arc<Context>>,
-    Extension(admission): Extension<Pass>,
+    Extension(admission): Extension<Admission>,
     Query(WriteParameters { precision, source }): Query<WriteParameters>,
     mut headers: HeaderMap,
     body: Body,
@@ -161,7 +161,7 @@ async fn stored(receipt: Receipt) -> Result<Counts, Failure> {
 
 async fn submit(
     context: &Context,
-    admission: &Pass,
+    admission: &Admission,
     Parameters { source, topic, subject, received }: &Parameters,
     headers: &HeaderMap,
     body: Body,

@@ -9,7 +9,7 @@ mod tcp;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use portent_access::{Gate, Role};
+use portent_access::{AccessGate, Role};
 use portent_bus::Prefix;
 use tokio::task::JoinSet;
 
@@ -27,7 +27,7 @@ pub(crate) const NAMES: [&str; 5] =
 pub(crate) async fn start_all(
     context: &Arc<Context>,
     args: &Args,
-    gate: &Gate,
+    gate: &AccessGate,
     nats: Option<(async_nats::Client, Prefix)>,
 ) -> anyhow::Result<JoinSet<anyhow::Result<()>>> {
     let mut protocols = JoinSet::new();

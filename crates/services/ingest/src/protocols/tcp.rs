@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use portent_access::{Connection, Denial, Gate, Listener, Pass, Role, bearer_token};
+use portent_access::{AccessGate, Admission, Connection, Denial, Listener, Role, bearer_token};
 use serde::Serialize;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::sync::mpsc;
@@ -49,7 +49,7 @@ enum ConnectionError {
 }
 
 /// Serves until shutdown, and then until every connection has had its answer.
-pub(crate) async fn serve(context: Arc<Context>, gate: Gate, mut listener: Listener) {
+pub(crate) async fn serve(context: Arc<Context>, gate: AccessGate, mut listener: Listener) {
     let connections = TaskTracker::new();
     let accept = async {
         loop {
@@ -71,7 +71,7 @@ pub(crate) async fn serve(context: Arc<Context>, gate: Gate, mut listener: Liste
 
 async fn handle_connection(
     context: &Context,
-    gate: &Gate,
+    gate: &AccessGate,
     mut stream: Connection,
 ) -> io::Result<()> {
     let (receipts, mut queued) = mpsc::channel::<Receipt>(MAX_BATCHES_IN_FLIGHT);
@@ -107,7 +107,7 @@ async fn handle_connection(
 /// even if none is needed, so that it does not become a dead letter.
 async fn admit(
     context: &Context,
-    gate: &Gate,
+    gate: &AccessGate,
     stream: &mut Connection,
     receipts: mpsc::Sender<Receipt>,
 ) -> Result<(), ConnectionError> {
@@ -125,7 +125,7 @@ async fn admit(
     let unread = if token.is_some() { &[][..] } else { &first };
     tokio::select! {
         ending = read(context, &admission, unread.chain(stream), receipts) => ending,
-        denial = admission.lapse() => Err(denial.into()),
+        denial = admission.revoked() => Err(denial.into()),
     }
 }
 
@@ -138,7 +138,7 @@ fn is_http(line: &[u8]) -> bool {
 
 async fn read(
     context: &Context,
-    admission: &Pass,
+    admission: &Admission,
     stream: impl AsyncRead + Unpin,
     receipts: mpsc::Sender<Receipt>,
 ) -> Result<(), ConnectionError> {

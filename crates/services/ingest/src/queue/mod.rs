@@ -14,11 +14,11 @@ use std::time::Duration;
 
 use portent_proto::event::v1::Clock;
 use portent_proto::reading::v1::ReadingBatch;
-use portent_runtime::{Platform, Vitals};
+use portent_runtime::{Platform, WorkStats};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-pub use self::partitioner::size_of_row;
+pub use self::partitioner::max_encoded_size;
 use self::writer::QueueWriter;
 use crate::batch::{Counts, IngestBatch};
 use crate::metrics;
@@ -54,7 +54,7 @@ pub(crate) struct IngestQueue {
     /// The broker subscriptions required, less those active. Above zero, the broker's devices are
     /// cut off.
     missing_subscriptions: Arc<AtomicI32>,
-    stats: Vitals,
+    stats: WorkStats,
     _tasks: Arc<[AbortOnDropHandle<()>]>,
 }
 
@@ -116,7 +116,7 @@ impl IngestQueue {
             queue_space,
             refusal,
             missing_subscriptions,
-            stats: platform.vitals().clone(),
+            stats: platform.stats().clone(),
             _tasks: tasks.into_iter().map(AbortOnDropHandle::new).collect(),
         }
     }

@@ -118,7 +118,7 @@ impl Partitioner {
 
 /// An upper bound on a reading's encoded size in a table, not counting its shape. Senders use it to
 /// keep requests within the size limit.
-pub fn size_of_row(reading: &Reading, values: &[Value]) -> usize {
+pub fn max_encoded_size(reading: &Reading, values: &[Value]) -> usize {
     let names = reading.entity.as_bytes().len() + reading.id.as_bytes().len();
     ROW_BYTES + names + size_of_values(values)
 }

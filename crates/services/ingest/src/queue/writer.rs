@@ -11,7 +11,7 @@ use portent_proto::reading::v1::reading_entry::Kind;
 use portent_proto::reading::v1::{DeadLetterLog, ReadingBatch, ReadingEntry, ReadingLog};
 use portent_runtime::streams::{DEAD, READINGS};
 use portent_runtime::telemetry::{Span, count_dead_letter};
-use portent_runtime::{Lease, Platform, Position, Provenance, Stored, Writers};
+use portent_runtime::{Lease, Platform, Position, Provenance, WriteBarrier, Writers};
 use prost::Message;
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::time::{Instant, MissedTickBehavior};
@@ -142,7 +142,7 @@ impl QueueWriter {
                     tokio::spawn(notify_when_stored(self.take_touched(), vec![done]));
                 }
                 Job::Flush(done) => {
-                    _ = tokio::spawn(notify_when_stored(self.writers.stored(), vec![done]))
+                    _ = tokio::spawn(notify_when_stored(self.writers.barriers(), vec![done]))
                 }
             }
         }
@@ -155,7 +155,7 @@ impl QueueWriter {
         later: &[IngestBatch],
         waiting: Vec<oneshot::Sender<()>>,
     ) {
-        let mut span = Span::entering(input.trace.as_ref(), "ingest");
+        let mut span = Span::child_or_root(input.trace.as_ref(), "ingest");
         span.set("protocol", input.protocol);
         let count =
             input.readings.len() + later.iter().map(|input| input.readings.len()).sum::<usize>();
@@ -224,13 +224,13 @@ impl QueueWriter {
         }
         self.position.input += 1;
         let payload = log.encode_to_vec().into();
-        self.writers.to(&subject).write(self.position, payload, provenance.clone()).await;
+        self.writers.writer(&subject).write(self.position, payload, provenance.clone()).await;
         self.touched.insert(subject);
     }
 
-    fn take_touched(&mut self) -> Vec<Stored> {
+    fn take_touched(&mut self) -> Vec<WriteBarrier> {
         let subjects = std::mem::take(&mut self.touched);
-        subjects.iter().map(|subject| self.writers.to(subject).stored()).collect()
+        subjects.iter().map(|subject| self.writers.writer(subject).barrier()).collect()
     }
 
     fn report(&self) {
@@ -238,7 +238,7 @@ impl QueueWriter {
             1.0 - self.queue_space.available_permits() as f64 / QUEUE_BYTES as f64,
         );
         let nearly_full = || BusError::Full(READINGS.name.to_owned());
-        let error = self.writers.obstacle();
+        let error = self.writers.last_error();
         let error =
             error.or_else(|| (*self.stream_fill.borrow() > MAX_STREAM_FILL).then(nearly_full));
         let refusal = error.map(|error| match error {
@@ -254,8 +254,10 @@ impl QueueWriter {
         }
         // A full replica stays ready: the others are just as full, and senders should be told why.
         match &refusal {
-            Some(Refusal::Unavailable(reason)) => self.platform.health().fail(HEALTH_PART, reason),
-            _ => self.platform.health().pass(HEALTH_PART),
+            Some(Refusal::Unavailable(reason)) => {
+                self.platform.health().mark_unready(HEALTH_PART, reason)
+            }
+            _ => self.platform.health().mark_ready(HEALTH_PART),
         }
         self.refusal.send_replace(refusal);
     }
@@ -276,8 +278,8 @@ fn can_join(input: &IngestBatch, next: &IngestBatch) -> bool {
     is_plain(input) && is_plain(next) && input.protocol == next.protocol && is_close
 }
 
-async fn notify_when_stored(stored: Vec<Stored>, waiting: Vec<oneshot::Sender<()>>) {
-    if try_join_all(stored.into_iter().map(Stored::wait)).await.is_ok() {
+async fn notify_when_stored(stored: Vec<WriteBarrier>, waiting: Vec<oneshot::Sender<()>>) {
+    if try_join_all(stored.into_iter().map(WriteBarrier::wait)).await.is_ok() {
         waiting.into_iter().for_each(|done| _ = done.send(()));
     }
 }

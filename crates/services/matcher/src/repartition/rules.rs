@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, ensure};
-use portent_alarm::Fleet;
+use portent_alarm::FleetConditions;
 use portent_event::Value;
 use portent_plan::{Program, Rule, RuleGroup, Site};
 use portent_proto::state::v1::{Deployment, RuleSetState};
-use portent_proto::{AlarmDetail, shard_of, text_of};
+use portent_proto::{AlarmDetail, shard_of_detail, text_of};
 use portent_runtime::streams::partition_of;
 
 use crate::compiled::CompiledSet;
@@ -19,10 +19,10 @@ use crate::runner::engine;
 /// partitions.
 fn scattered_rules<'p>(group: &RuleGroup, program: &'p Program) -> BTreeSet<&'p str> {
     let is_scattered = |(rule, (number, _)): &(&Rule, &(usize, String))| {
-        let choice = group.choices.get(number).copied();
-        let tells_apart = |column: &usize| rule.alarm.iter().any(|it| it.is_told_apart_by(*column));
+        let choice = group.key_choices.get(number).copied();
+        let tells_apart = |column: &usize| rule.alarm.iter().any(|it| it.is_identified_by(*column));
         let mut named = (0..rule.output.columns.len()).filter(tells_apart);
-        matches!(group.site, Site::Keyed(_)) && named.all(|it| rule.choice_behind(it) != choice)
+        matches!(group.site, Site::Keyed(_)) && named.all(|it| rule.key_choice_of(it) != choice)
     };
     program.rules().iter().zip(&group.rules).filter(is_scattered).map(|(it, _)| &*it.name).collect()
 }
@@ -54,30 +54,30 @@ pub(super) fn deployments(
             let Some((only, _)) = saved.peek() else { continue };
             let home = partition_of(&compiled.source.name, partitions) as usize;
             let fleets = old.iter().filter_map(|(own, _)| own.sets[index].alarms.get(&group.name));
-            let mut fleets: Vec<Fleet<AlarmDetail>> =
+            let mut fleets: Vec<FleetConditions<AlarmDetail>> =
                 fleets.map(|saved| postcard::from_bytes(saved)).collect::<Result<_, _>>()?;
             // Keys of one partition stay together if the new number of partitions divides the old.
             let mut scattered = scattered_rules(group, program);
             scattered.retain(|_| !old.len().is_multiple_of(targets.len()));
             for fleet in &mut fleets {
                 fleet.edit_all(&mut |_, _| {}, |conditions, _| {
-                    conditions.forget_scattered_series(|rule| scattered.contains(rule));
+                    conditions.forget_split_series(|rule| scattered.contains(rule));
                     // Conditions that cannot be routed are dropped. The alarm sink closes their
                     // alarms.
                     conditions.split_off(|_, detail| {
                         group.site != Site::Entity
-                            && detail.is_some_and(|it| shard_of(it).is_empty())
+                            && detail.is_some_and(|it| shard_of_detail(it).is_empty())
                     });
                 });
             }
             let target_of = |entity: &str, detail: Option<&AlarmDetail>| match (&group.site, detail)
             {
                 (Site::Single, _) => home,
-                (_, Some(detail)) => partition_of(&shard_of(detail), partitions) as usize,
+                (_, Some(detail)) => partition_of(&shard_of_detail(detail), partitions) as usize,
                 (_, None) => partition_of(entity, partitions) as usize,
             };
             for (set, fleet) in
-                sets.iter_mut().zip(Fleet::regroup(fleets, targets.len(), target_of))
+                sets.iter_mut().zip(FleetConditions::repartition(fleets, targets.len(), target_of))
             {
                 set.alarms.insert(group.name.clone(), encode(&fleet).into());
             }
@@ -86,7 +86,7 @@ pub(super) fn deployments(
                 continue;
             }
             let target_of = |rule: usize, key: &[Value]| {
-                let part = group.choices[&group.rules[rule].0];
+                let part = group.key_choices[&group.rules[rule].0];
                 partition_of(&text_of(&key[part]), partitions) as usize
             };
             let mut engines =

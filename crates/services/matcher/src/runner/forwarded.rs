@@ -49,7 +49,7 @@ impl Runner {
     }
 
     fn shared_items(&self) -> usize {
-        self.shared_rules.iter().map(|rule| self.engine.items(*rule)).sum()
+        self.shared_rules.iter().map(|rule| self.engine.item_count(*rule)).sum()
     }
 
     /// Measures the rules more often the less room is left, so that a flood cannot fill it
@@ -75,7 +75,7 @@ impl Runner {
         let rule_set = self.reporter.rule_set();
         results.add_shortage(Shortage {
             rule_set: rule_set.to_owned(),
-            rule: self.program.rules()[rule].statement().to_owned(),
+            rule: self.program.rules()[rule].statement_name().to_owned(),
             entity: Some(truncate_name(entity).to_owned()),
             reason: format!("it has used five sixths of {limit}, so that entity is paused"),
             ..Shortage::default()

@@ -5,7 +5,7 @@ mod forwarded;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use portent_alarm::{Conditions, Fleet, Reason, Transition};
+use portent_alarm::{Conditions, FleetConditions, Reason, Transition};
 use portent_engine::{AlarmRules, Carryover, Engine, Loss, Options, Output, OutputBudget, Row};
 use portent_event::{Period, Record, Timestamp};
 use portent_plan::{self as plan, Placement, Program, Site};
@@ -34,14 +34,14 @@ pub(crate) struct Runner {
     pub(crate) reporter: Reporter,
     alarm_rules: AlarmRules,
     /// The alarm conditions on the partition's clock. On the live clock each entity holds its own.
-    pub(crate) alarms: Fleet<AlarmDetail>,
+    pub(crate) alarms: FleetConditions<AlarmDetail>,
     /// By rule, whether its state began with this version, or again after a suspension.
     is_fresh: Vec<bool>,
 }
 
 impl EvictedKey {
     fn of(loss: Loss, entity: &str, rules: &AlarmRules, reporter: &Reporter) -> Option<Self> {
-        let (rule, scope) = rules.scope(loss)?;
+        let (rule, scope) = rules.alarms_to_close(loss)?;
         let (rule_set, rule) = (reporter.rule_set().to_owned(), rule.to_owned());
         Some(Self { rule_set, rule, entity: entity.into(), scope })
     }
@@ -55,8 +55,8 @@ fn report_doubt(
     rule_set: &str,
     results: &mut Results,
 ) {
-    let Some(doubt) = rules.doubt(output) else { return };
-    let in_key = entity_parts[doubt.source].and_then(|part| doubt.key.get(part));
+    let Some(doubt) = rules.alarms_in_doubt(output) else { return };
+    let in_key = entity_parts[doubt.source_rule].and_then(|part| doubt.key.get(part));
     let entity = in_key.or(doubt.opener).map(text_of);
     results.add_doubts(rule_set, doubt.rules, entity.as_deref());
 }
@@ -83,7 +83,7 @@ pub(crate) fn engine(
 /// evicted alone.
 fn entity_parts(program: &Program, group: &plan::RuleGroup, key_field: &str) -> Vec<Option<usize>> {
     let part = |(rule, (number, _)): (&plan::Rule, &(usize, String))| match &rule.placement {
-        _ if group.site == Site::Entity => group.choices.get(number).copied(),
+        _ if group.site == Site::Entity => group.key_choices.get(number).copied(),
         Placement::PerKey(key) if rule.stores.is_empty() => {
             key.iter().position(|it| it == key_field)
         }
@@ -108,7 +108,7 @@ impl Runner {
         if group.site != Site::Entity {
             engine.track_openers(&program, |rule| saved.openers.get(rule).map(|it| &**it));
             let has_state = |rule: &usize| program.rules()[*rule].placement != Placement::Stateless;
-            shared_rules.extend(engine.common_rules().filter(has_state));
+            shared_rules.extend(engine.rules_without_owners().filter(has_state));
         }
         let throttle = saved.throttles.get(&group.name).map(|saved| postcard::from_bytes(saved));
         let debt_of = |rule: &str| saved.output_debts.get(rule).map_or(0, |debt| *debt as usize);
@@ -221,7 +221,7 @@ impl Runner {
             let entity = |row: Row| reporter.entity(row, cause);
             let detail = |row: Row| reporter.to_match(row, program, cause).alarm_detail();
             let emit = &mut |entity: &str, it| results.add_transition(rule_set, entity, it);
-            alarm_rules.take_in(alarms, output, entity, detail, emit);
+            alarm_rules.handle_fleet_output(alarms, output, entity, detail, emit);
             // The alarm sink expects a match after the transitions that it has caused.
             reporter.report(output, program, cause, true, results);
         };
@@ -261,7 +261,7 @@ impl Runner {
                 let detail = |row: Row| reporter.to_match(row, program, cause).alarm_detail();
                 let emit =
                     &mut |it| results.add_transition(reporter.rule_set(), entity.as_str(), it);
-                alarm_rules.take(alarms, output, detail, emit);
+                alarm_rules.handle_output(alarms, output, detail, emit);
             }
             reporter.report(output, program, cause, is_tracked, results);
         };
@@ -289,7 +289,7 @@ impl Runner {
         time: Timestamp,
         emit: &mut dyn FnMut(Transition<AlarmDetail>),
     ) {
-        self.alarm_rules.succeed(conditions, time, |rule| self.is_fresh[rule], emit);
+        self.alarm_rules.apply_edit(conditions, time, |rule| self.is_fresh[rule], emit);
     }
 
     /// Takes over from the previous version of the rules. Suspended rules start afresh. `now` is
@@ -303,7 +303,12 @@ impl Runner {
         let Some(time) = now else { return };
         let rule_set = self.reporter.rule_set();
         let emit = &mut |entity: &str, it| results.add_transition(rule_set, entity, it);
-        self.alarm_rules.succeed_fleet(&mut self.alarms, time, |rule| self.is_fresh[rule], emit);
+        self.alarm_rules.apply_edit_to_fleet(
+            &mut self.alarms,
+            time,
+            |rule| self.is_fresh[rule],
+            emit,
+        );
         // A new engine's clock starts at its first record, so give it one.
         self.run(Record { time, event: None }, None, Cause::Timers { since: now }, results);
     }

@@ -62,9 +62,9 @@ impl Scheduler {
     /// categories.
     fn begin_immediate(&mut self, id: usize, outer: Key, trigger: &mut Trigger) {
         if let StoreKind::Context(context) = &self.stores.nodes[id].kind
-            && !context.at_once.is_empty()
+            && !context.initial.is_empty()
         {
-            let added = context.at_once.clone();
+            let added = context.initial.clone();
             self.edit(StoreEdit { store: id, key: outer, removed: Vec::new(), added }, trigger);
         }
     }
@@ -86,7 +86,9 @@ impl Scheduler {
         for (outer, key) in ended {
             self.end_partition(id, &key, trigger);
             let StoreNode { kind, members, terminator, .. } = &self.stores.nodes[id];
-            let &StoreKind::Context(ContextSpec { restarts, is_keyed, times, .. }) = kind else {
+            let &StoreKind::Context(ContextSpec { restarts, is_keyed, start_slot: times, .. }) =
+                kind
+            else {
                 continue;
             };
             // As in Esper, the event begins the next partition only if a rule inside has use for

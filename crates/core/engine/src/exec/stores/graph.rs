@@ -133,7 +133,7 @@ impl StoreGraph {
     /// `row` is the partition's row in the context's store.
     pub(super) fn partition_id(&self, context: usize, outer: &Key, row: &[Value]) -> PartitionId {
         let length =
-            if let StoreKind::Context(it) = &self.nodes[context].kind { it.times } else { 0 };
+            if let StoreKind::Context(it) = &self.nodes[context].kind { it.start_slot } else { 0 };
         (context, outer.clone(), row[..length].into())
     }
 }

@@ -47,8 +47,8 @@ impl Scheduler {
         if let StoreKind::Context(context) = &node.kind {
             let start = trigger.now.millis();
             for row in &mut edit.added {
-                row[context.times] = start.into();
-                row[context.times + 1] =
+                row[context.start_slot] = start.into();
+                row[context.start_slot + 1] =
                     context.length_ms.map(|it| start.saturating_add(it)).into();
             }
         }

@@ -56,10 +56,10 @@ impl Projection {
     ) -> Self {
         let Options { progress, evidence, verdicts, .. } = *options;
         let margins = MarginReporter::new(rule, plan).filter(|_| progress).map(Box::new);
-        let needs = plan.forecast().into_iter().flat_map(|forecast| &forecast.needs);
+        let needs = plan.forecast().into_iter().flat_map(|forecast| &forecast.column_dependencies);
         let is_keyed = matches!(plan.placement, plan::Placement::PerKey(_));
         let preview = |(column, needs): (usize, &Vec<StepSet>)| {
-            (needs.clone(), plan.choice_behind(column).filter(|_| is_keyed))
+            (needs.clone(), plan.key_choice_of(column).filter(|_| is_keyed))
         };
         let measures_having = margins.is_some() && plan.measured_filter().is_none();
         Self {
@@ -81,7 +81,7 @@ impl Projection {
                 .filter(|_| verdicts)
                 .map(Box::new),
             losses: LossReporter::new(rule, plan).filter(|_| verdicts).map(Box::new),
-            is_tap: progress && plan.role == plan::Role::Tap,
+            is_tap: progress && plan.role == plan::PredictionRole::Forwarder,
             margins,
             values: Vec::new(),
             removed: Vec::new(),

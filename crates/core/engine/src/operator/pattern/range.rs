@@ -154,11 +154,11 @@ impl Range {
             Limits::Ordered { low, high } => edge(low, Edge::Bottom).zip(edge(high, Edge::Top)),
             Limits::Between(limits, bounds) => {
                 let [mut low, mut high] = limits.each_ref().map(|limit| limit.get(env));
-                if Comparison::Greater.of_values(&low, &high) == Some(true) {
+                if Comparison::Greater.apply(&low, &high) == Some(true) {
                     std::mem::swap(&mut low, &mut high);
                 }
                 // The low limit can be met even if the high one is equal to it, or NaN.
-                let is_point = Comparison::Less.of_values(&low, &high) != Some(true);
+                let is_point = Comparison::Less.apply(&low, &high) != Some(true);
                 let high = if is_point { low.clone() } else { high };
                 let above = if bounds.includes_low { Side::At } else { Side::Above };
                 let below = if bounds.includes_high || is_point { Side::At } else { Side::Below };

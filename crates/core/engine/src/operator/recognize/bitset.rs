@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 
 use portent_event::Value;
-use portent_plan::{self as plan, Expr, Op, Skip};
+use portent_plan::{self as plan, AfterMatchSkip, Expr, Op};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -86,7 +86,7 @@ impl BitsetNfa {
         let is_timeless =
             |expr: &Expr| !expr.contains(|op| !op.is_pure() && !matches!(op, Op::Field(_)));
         let mut bound_slots = plan.conditions.iter().flatten().flat_map(Expr::bound_slots);
-        if plan.all_matches || plan.skip != Skip::PastLastRow {
+        if plan.all_matches || plan.skip != AfterMatchSkip::PastLastRow {
             return Err("matches may overlap");
         } else if plan.interval.is_some() || plan.within.is_some() || plan.length.is_some() {
             return Err("there is a window or an interval");

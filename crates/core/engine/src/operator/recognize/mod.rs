@@ -10,7 +10,7 @@ mod partition;
 mod row_buffer;
 
 use portent_event::{Timestamp, Value};
-use portent_plan::{self as plan, Budget, RemovalOrder, Skip};
+use portent_plan::{self as plan, AfterMatchSkip, Budget, RemovalOrder};
 use serde::{Deserialize, Serialize};
 
 use self::bitset::{BitsetNfa, RowLog};
@@ -74,7 +74,8 @@ impl Recognize {
             !plan.all_matches && definitions.iter().all(|it| it.captures.is_empty());
         let is_unlimited =
             plan.interval.is_none() && plan.within.is_none() && plan.length.is_none();
-        let earliest_wins = is_memoryless && is_unlimited && plan.skip == Skip::PastLastRow;
+        let earliest_wins =
+            is_memoryless && is_unlimited && plan.skip == AfterMatchSkip::PastLastRow;
         let measured = captures(plan.measures.iter().flat_map(plan::Expr::fields).collect());
         Self {
             bitset: BitsetNfa::new(plan).ok(),

@@ -1,7 +1,7 @@
 //! One partition's rows and attempts, and which of its matches are reported when.
 
 use portent_event::{Period, Timestamp, Value};
-use portent_plan::{Position, Skip};
+use portent_plan::{AfterMatchSkip, Position};
 use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 
@@ -101,8 +101,9 @@ impl Recognize {
                 occupied.0.fill(0);
             }
             self.advance(attempt, rows, &mut occupied, cx);
-            let is_overlapped =
-                has_match && self.plan.skip == Skip::PastLastRow && !self.plan.all_matches;
+            let is_overlapped = has_match
+                && self.plan.skip == AfterMatchSkip::PastLastRow
+                && !self.plan.all_matches;
             has_match |= !is_overlapped && self.note_matches(attempt);
             self.note_progress(attempt, rows, cx);
             attempt.threads.retain(|thread| !self.position(thread).next.is_empty());
@@ -209,9 +210,9 @@ impl Recognize {
                 let row = self.measure(thread.over(rows, attempt.first), cx);
                 cx.signals.push(MatchSignal::Complete(row, attempt.progress.take()));
                 resumption = resumption.max(match self.plan.skip {
-                    Skip::PastLastRow => attempt.first + thread.len() as u64,
-                    Skip::ToNextRow => attempt.first + 1,
-                    Skip::ToCurrentRow => 0,
+                    AfterMatchSkip::PastLastRow => attempt.first + thread.len() as u64,
+                    AfterMatchSkip::ToNextRow => attempt.first + 1,
+                    AfterMatchSkip::ToCurrentRow => 0,
                 });
             }
         }

@@ -2,7 +2,7 @@
 
 use portent_alarm::Verdict;
 use portent_event::{Event, EventType, Timestamp, Value};
-use portent_plan::{self as plan, EvaluatedOn, Expr, Threshold, decide};
+use portent_plan::{self as plan, EvaluatedOn, Expr, Threshold, three_valued};
 
 use crate::collections::Key;
 use crate::context::output::Sink;
@@ -58,7 +58,7 @@ impl CriterionEvaluator {
             selectors: Predicate::of_all(&own.selectors),
             limits: own.limits.iter().map(Predicate::new).collect(),
             threshold: own.threshold.as_ref().map(|(it, limit)| (CompiledExpr::new(it), *limit)),
-            affirms: own.affirms,
+            affirms: own.can_raise,
             columns: own.columns.iter().map(|it| it.as_ref().map(CompiledExpr::new)).collect(),
             series: CompiledExpr::all(&own.series),
             values: Vec::new(),
@@ -70,10 +70,10 @@ impl CriterionEvaluator {
         if !passes(&self.selectors, env) {
             return;
         }
-        let holds = decide(false, self.limits.iter().map(|limit| limit.get(env)));
+        let holds = three_valued(false, self.limits.iter().map(|limit| limit.get(env)));
         let verdict = match (holds, &self.threshold) {
             (Some(false), _) => Verdict::Normal,
-            (Some(true), Some((value, limit))) => limit.judge(&value.peek(env)),
+            (Some(true), Some((value, limit))) => limit.verdict(&value.peek(env)),
             (Some(true), None) if self.affirms => Verdict::Abnormal,
             _ => return,
         };

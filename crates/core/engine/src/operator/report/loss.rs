@@ -38,7 +38,7 @@ struct KeyParts {
 impl LossReporter {
     /// `None` unless a loss of state could clear the rule's alarms, or another's.
     pub(crate) fn new(rule: usize, plan: &plan::Rule) -> Option<Self> {
-        if !plan.ends_its_alarms() && !plan.clears_alarms() && !plan.may_feed() {
+        if !plan.ends_own_alarms() && !plan.clears_alarms() && !plan.may_feed() {
             return None;
         }
         let plan::WindowSpec { group_by, windows, .. } = &plan.windowing;
@@ -49,7 +49,7 @@ impl LossReporter {
                 _ => value,
             };
             KeyParts {
-                key: plan.choice_behind(column).filter(|_| is_keyed),
+                key: plan.key_choice_of(column).filter(|_| is_keyed),
                 group: group_by.iter().position(|part| part == value),
                 window: windows.group_by.iter().position(|part| part == value),
             }
@@ -57,7 +57,7 @@ impl LossReporter {
         Some(Self {
             rule,
             columns: plan.output.values.iter().enumerate().map(parts).collect(),
-            ends_its_alarms: plan.ends_its_alarms(),
+            ends_its_alarms: plan.ends_own_alarms(),
             has_groups_in_windows: windows.group_by.iter().all(|it| group_by.contains(it)),
         })
     }

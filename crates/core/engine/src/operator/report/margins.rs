@@ -21,14 +21,14 @@ pub(crate) struct MarginReporter {
 impl MarginReporter {
     pub(crate) fn new(rule: usize, plan: &plan::Rule) -> Option<Self> {
         let forecast = plan.forecast()?;
-        let columns = plan.output.values.iter().zip(&forecast.needs);
+        let columns = plan.output.values.iter().zip(&forecast.column_dependencies);
         Some(Self {
             rule,
             margins: CompiledExpr::all(&forecast.threshold.as_ref()?.margins),
             columns: columns
                 .map(|(value, needs)| needs.is_empty().then(|| CompiledExpr::new(value)))
                 .collect(),
-            pending: pending_columns(forecast.needs.iter().map(Vec::is_empty)),
+            pending: pending_columns(forecast.column_dependencies.iter().map(Vec::is_empty)),
             series: plan.measured_filter().map_or(Vec::new(), |measured| measured.series.clone()),
             measured: Vec::new(),
             values: Vec::new(),

@@ -136,7 +136,7 @@ impl Grouping {
             clause.is_some_and(|it| it.has_mode(OutputMode::All) || it.has_mode(OutputMode::First));
         Self {
             filter: Predicate::of_all(&windowing.filter),
-            filter_looks_back: windowing.filter.as_ref().is_some_and(plan::Expr::looks_back),
+            filter_looks_back: windowing.filter.as_ref().is_some_and(plan::Expr::uses_prev),
             keys: CompiledExpr::all(&windowing.group_by),
             levels: windowing.rollup_levels.clone(),
             grouped: windowing.grouped,

@@ -104,7 +104,7 @@ impl CriteriaFinder<'_> {
             if windowing.accumulators.is_empty() { Some(Period::default()) } else { self.window() };
         let (after_filter, lingers) = if !having.limits.is_empty() || threshold.is_some() {
             (self.criterion(EvaluatedOn::Result, having, threshold), lingers)
-        } else if !having.selectors.is_empty() || of_row.iter().any(Expr::looks_back) {
+        } else if !having.selectors.is_empty() || of_row.iter().any(Expr::uses_prev) {
             return None;
         } else if !of_row.is_empty() {
             (Some(self.criterion(EvaluatedOn::Row, Conditions::from_iter(of_row), None)?), lingers)
@@ -117,7 +117,11 @@ impl CriteriaFinder<'_> {
         };
         let on_event = self.criterion(EvaluatedOn::Event, of_event, None).zip(lingers);
         let affirms = after_filter.is_none();
-        let on_event = on_event.map(|(it, lingers)| Criterion { affirms, lingers, ..it });
+        let on_event = on_event.map(|(it, lingers)| Criterion {
+            can_raise: affirms,
+            retention: lingers,
+            ..it
+        });
         Some((self.readings(), after_filter.into_iter().chain(on_event).collect()))
     }
 
@@ -146,8 +150,8 @@ impl CriteriaFinder<'_> {
             selectors: filter.filter(|it| self.reads_event_alone(it)).collect(),
             limits: Vec::new(),
             threshold: None,
-            affirms: true,
-            lingers: Period::default(),
+            can_raise: true,
+            retention: Period::default(),
             columns: output.values.iter().enumerate().map(column).collect(),
             series,
         }
@@ -196,7 +200,7 @@ impl CriteriaFinder<'_> {
                     && (evaluated_on == EvaluatedOn::Result || self.reads_event_alone(value)));
             // A backtest may learn the key field only from its labels.
             let may_be_entity = is_entity || (value.args.is_empty() && value.ty != Type::Double);
-            (is_known && (may_be_entity || self.alarm.is_told_apart_by(column)))
+            (is_known && (may_be_entity || self.alarm.is_identified_by(column)))
                 .then(|| value.clone())
         };
         let is_steady = |part: &&Expr| self.is_plain_field(part) || self.is_unmeasured(part);
@@ -214,8 +218,8 @@ impl CriteriaFinder<'_> {
             selectors,
             limits,
             threshold,
-            affirms: true,
-            lingers: Period::default(),
+            can_raise: true,
+            retention: Period::default(),
             columns,
             series,
         })

@@ -3,7 +3,7 @@
 
 mod criteria;
 
-use portent_plan::{Alarm, AlarmKey, AlarmPart, Clearing, Placement, Role, Rule};
+use portent_plan::{Alarm, AlarmKey, AlarmPart, Clearing, Placement, PredictionRole, Rule};
 
 use crate::analyze::analyzer::Analyzer;
 use crate::analyze::annotation::alarm::selected;
@@ -49,7 +49,7 @@ impl Analyzer<'_> {
             return Err(lacks(field));
         }
         let part = |(field, _): &(String, usize)| {
-            Ok((field.clone(), clearer.column_called(field).ok_or_else(|| lacks(field))?))
+            Ok((field.clone(), clearer.find_column(field).ok_or_else(|| lacks(field))?))
         };
         let key = AlarmKey(key.0.iter().map(part).collect::<Check<_>>()?);
         let varies = |alarm: &&Alarm| matches!(alarm.sensor, AlarmPart::Column(_));
@@ -61,7 +61,7 @@ impl Analyzer<'_> {
     /// Refuses `cleared_by` between a rule that reads predictions and one that does not. The two
     /// run apart, so their matches could reach the alarm out of order.
     pub(crate) fn refuse_clearing_across_predictions(&self) {
-        let reads_predictions = |rule: &Rule| rule.role == Role::Reader;
+        let reads_predictions = |rule: &Rule| rule.role == PredictionRole::Reader;
         for (rule, span) in self.rules.iter().zip(&self.rule_spans) {
             let mut partners = self.rules.iter().filter(|other| rule.is_cleared_by(other));
             if partners.any(|other| reads_predictions(other) != reads_predictions(rule)) {
@@ -87,10 +87,10 @@ fn key_of(rule: &Rule, alarm: &Alarm, key_field: Option<&str>) -> AlarmKey {
         let is_part =
             parts.iter().any(|it| matches!(it, Some(AlarmPart::Column(c)) if *c == column));
         let is_entity = key_field.is_some_and(|field| rule.entity_column(field) == Some(column));
-        let divides = is_divided && rule.choice_behind(column).is_some();
+        let divides = is_divided && rule.key_choice_of(column).is_some();
         let groups = rule.windowing.group_by.contains(&rule.output.values[column]);
         (divides || groups) && !is_part && !is_entity
     };
     let columns = (0..rule.output.columns.len()).filter(is_key);
-    AlarmKey(columns.map(|column| (rule.plain_name(column).to_owned(), column)).collect())
+    AlarmKey(columns.map(|column| (rule.untagged_name(column).to_owned(), column)).collect())
 }

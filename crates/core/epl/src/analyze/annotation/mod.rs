@@ -210,7 +210,7 @@ impl Analyzer<'_> {
             self.env.report(Diagnostic::warning("not-anticipated", span, message).help(help));
         }
         if let Some(forecast_spec) = &mut draft.forecast_spec {
-            forecast_spec.is_asked = true;
+            forecast_spec.is_requested = true;
             forecast_spec.takes_predictions = annotations.takes_predictions;
             forecast_spec.outline.min_probability = annotations.min_probability;
             forecast_spec.outline.precision = annotations.precision;

@@ -28,7 +28,7 @@ impl RulePlanner<'_, '_> {
         let limit = limit.and_then(|limit| usize::try_from(limit.as_int()?).ok());
         let (after, rate, order, offset) = (after?, rate?, order?, offset?);
         let clause = OutputClause { after, rate, order, offset, limit, distinct: select.distinct };
-        Ok((clause.arranges() || clause.has_state()).then_some(clause))
+        Ok((clause.sorts_or_trims() || clause.has_state()).then_some(clause))
     }
 
     /// In `order by`, a column's name stands for its value, even inside an expression.
@@ -60,7 +60,7 @@ impl RulePlanner<'_, '_> {
             return self.cx.fail("unknown-context", span, message, help);
         }
         let every = every.as_ref().map(|every| self.output_interval(every, 1)).transpose()?;
-        Ok(OutputRate { mode: *mode, every, at_end: at_end.is_some() })
+        Ok(OutputRate { mode: *mode, every, when_terminated: at_end.is_some() })
     }
 
     fn output_interval(

@@ -1,7 +1,7 @@
 //! Calls of functions, methods and declared expressions.
 
 use portent_event::Type;
-use portent_plan::{Arithmetic, Expr, Form, Function, Op, Previous, Signature};
+use portent_plan::{Arithmetic, CallForm, Expr, Function, Op, Previous, Signature};
 
 use crate::analyze::build::arithmetic;
 use crate::analyze::check::{Check, Reported, try_all};
@@ -60,7 +60,7 @@ impl<'a> ExprChecker<'_, 'a> {
         match (call.receiver.as_deref(), name.as_str(), call.args.as_slice()) {
             (Some(ast::Expr { kind: ExprKind::Name(class), .. }), ..) if class == "Math" => {
                 let args = self.operands(&call.args)?;
-                self.function(Form::Math, &call.name, args, span)
+                self.function(CallForm::Math, &call.name, args, span)
             }
             (Some(receiver), ..) => {
                 let value = match self.event_ref(receiver)? {
@@ -71,7 +71,7 @@ impl<'a> ExprChecker<'_, 'a> {
                 };
                 let mut args = self.operands(&call.args)?;
                 args.insert(0, (value, receiver));
-                self.function(Form::Method, &call.name, args, span)
+                self.function(CallForm::Method, &call.name, args, span)
             }
             (None, "current_timestamp", []) => Ok(Expr::leaf(Op::Now, Type::Long)),
             (None, "prior", [back, value]) => self.prior(back, value, span),
@@ -92,15 +92,21 @@ impl<'a> ExprChecker<'_, 'a> {
             }
             (None, ..) => {
                 let args = self.operands(&call.args)?;
-                self.function(Form::Plain, &call.name, args, span)
+                self.function(CallForm::Plain, &call.name, args, span)
             }
         }
     }
 
     /// Checks a call of a scalar function against its signature.
-    fn function(&mut self, form: Form, name: &Name, args: Vec<Operand>, span: Span) -> Check<Expr> {
+    fn function(
+        &mut self,
+        form: CallForm,
+        name: &Name,
+        args: Vec<Operand>,
+        span: Span,
+    ) -> Check<Expr> {
         let named = Function::all(form).filter(|function| match form {
-            Form::Plain => function.name().eq_ignore_ascii_case(&name.text),
+            CallForm::Plain => function.name().eq_ignore_ascii_case(&name.text),
             _ => function.name() == name.text,
         });
         let named: Vec<Function> = named.collect();
@@ -116,7 +122,7 @@ impl<'a> ExprChecker<'_, 'a> {
                 try_all(args.into_iter().zip(*types).map(|(arg, ty)| self.widened(arg, ty)))?,
                 result.clone(),
             ),
-            Signature::Alike => self.unified(args)?,
+            Signature::SameType => self.unified(args)?,
             Signature::Numbers(_) => match args.iter().find(|(value, _)| !is_number(&value.ty)) {
                 Some((value, source)) => return Err(self.mismatch(source, &value.ty, "a number")),
                 None => self.unified(args)?,
@@ -129,7 +135,7 @@ impl<'a> ExprChecker<'_, 'a> {
                 });
                 (try_all(checked)?, Type::Double)
             }
-            Signature::Fence(place, result) => {
+            Signature::Geofence(place, result) => {
                 let checked = args.into_iter().enumerate().map(|(at, arg)| match &arg.0.ty {
                     _ if at < place.len() => self.widened(arg, &place[at]),
                     Type::List(item) if is_number(item) => Ok(arg.0),
@@ -147,22 +153,22 @@ impl<'a> ExprChecker<'_, 'a> {
         Ok(Expr::new(Op::Call(*function), args, ty))
     }
 
-    fn unknown_function(&self, form: Form, name: &Name, args: &[Operand]) -> Reported {
+    fn unknown_function(&self, form: CallForm, name: &Name, args: &[Operand]) -> Reported {
         let Name { text, span } = name;
-        let kind = if form == Form::Method { "method" } else { "function" };
+        let kind = if form == CallForm::Method { "method" } else { "function" };
         let error =
             Diagnostic::error("unknown-function", *span, format!("there is no {kind} `{text}`"));
         let mut known: Vec<&str> = Function::all(form).map(Function::name).collect();
         let lower = text.to_lowercase();
-        let error = if form == Form::Method && nearest(text, &known).is_none() {
+        let error = if form == CallForm::Method && nearest(text, &known).is_none() {
             foreign::method(text, &args[0].0.ty, *span)
-        } else if form == Form::Math && nearest(text, &known).is_none() {
+        } else if form == CallForm::Math && nearest(text, &known).is_none() {
             Diagnostic::unsupported(*span, &format!("`Math.{text}`"))
-        } else if form != Form::Plain {
+        } else if form != CallForm::Plain {
             error.suggest(text, known)
         } else if let Some(ours) = foreign::function_advice(text) {
             error.help(format!("did you mean `{ours}`?"))
-        } else if Function::all(Form::Math).any(|function| function.name() == lower) {
+        } else if Function::all(CallForm::Math).any(|function| function.name() == lower) {
             error.help(format!("did you mean `Math.{lower}`?"))
         } else {
             known.extend(aggregate::names().chain(PREVIOUS.map(|(name, _)| name)).chain(["prior"]));

@@ -3,7 +3,7 @@
 use std::f64::consts::{E, PI};
 
 use portent_event::Type;
-use portent_plan::{Expr, Form, Function, Op};
+use portent_plan::{CallForm, Expr, Function, Op};
 
 use crate::analyze::check::Check;
 use crate::analyze::expr::ExprChecker;
@@ -25,7 +25,7 @@ impl ExprChecker<'_, '_> {
             ExprKind::Call(Call { receiver: Some(list), name, args, .. })
                 if args.is_empty() && ["firstOf", "lastOf"].contains(&name.text.as_str()) =>
             {
-                (list, Op::Call(Function::named(Form::Method, &name.text)), None)
+                (list, Op::Call(Function::named(CallForm::Method, &name.text)), None)
             }
             _ => return Ok(None),
         };

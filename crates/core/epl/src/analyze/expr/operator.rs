@@ -1,7 +1,7 @@
 //! Operators, predicates and `case`.
 
 use portent_event::{Type, Value};
-use portent_plan::{Arithmetic, Bounds, Comparison, Expr, Form, Function, Op, TextPattern};
+use portent_plan::{Arithmetic, Bounds, CallForm, Comparison, Expr, Function, Op, TextPattern};
 
 use crate::analyze::build::{null, truth};
 use crate::analyze::check::{Check, try_all};
@@ -136,7 +136,11 @@ impl ExprChecker<'_, '_> {
             count..,
             lists.into_iter().map(|(list, _)| {
                 let (none, ty) = (Expr::constant(Vec::new(), list.ty.clone()), list.ty.clone());
-                Expr::new(Op::Call(Function::named(Form::Plain, "coalesce")), vec![list, none], ty)
+                Expr::new(
+                    Op::Call(Function::named(CallForm::Plain, "coalesce")),
+                    vec![list, none],
+                    ty,
+                )
             }),
         );
         let op = if is_in { Op::In } else { Op::Quantified { comparison, is_any, if_empty } };

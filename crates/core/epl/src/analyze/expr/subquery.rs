@@ -50,7 +50,7 @@ fn on_stored_row(mut expr: Expr) -> Expr {
 fn take_keys(conditions: &mut Vec<Expr>) -> Vec<(Expr, Expr)> {
     let mut keys = Vec::new();
     conditions.retain(|condition| {
-        let mut sides = condition.as_keys().filter(|_| condition.op != Op::Is);
+        let mut sides = condition.equality_keys().filter(|_| condition.op != Op::Is);
         let key =
             sides.find(|(own, other)| own.reads_only(is_lookup_field) && !reads_found_row(other));
         key.map(|(own, other)| keys.push((on_stored_row(own), other))).is_none()
@@ -100,7 +100,7 @@ impl ExprChecker<'_, '_> {
             Subquery::Rows(rows, value) => {
                 let value = self.selected(value, span)?;
                 let ty = value.ty.clone();
-                self.look_up(rows, LookupForm::Only, vec![value, null(&ty)], ty)
+                self.look_up(rows, LookupForm::Scalar, vec![value, null(&ty)], ty)
             }
             Subquery::Aggregate { value, having } => {
                 let absent = null(&value.ty);

@@ -6,7 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use portent_event::{EventType, Field, Schema, Type};
-use portent_plan::{Binding, Cascade, Expr, Input, MatchSpec, Op, OutputSpec, Role, Rule};
+use portent_plan::{
+    Binding, Cascade, Expr, Input, MatchSpec, Op, OutputSpec, PredictionRole, Rule,
+};
 
 use crate::analyze::analyzer::Analyzer;
 use crate::diagnostic::Diagnostic;
@@ -54,8 +56,10 @@ impl Analyzer<'_> {
         self.mark_readers(predicted.clone());
         self.refuse_stores_beside_predictions();
         let shadows: Vec<_> = (0..self.rules.len()).map(|number| self.shadow(number)).collect();
-        let readers =
-            self.rules.iter().map(|rule| (rule.role == Role::Reader).then(|| rule.clone()));
+        let readers = self
+            .rules
+            .iter()
+            .map(|rule| (rule.role == PredictionRole::Reader).then(|| rule.clone()));
         let readers: Vec<_> = readers.collect();
         let mut inputs: BTreeMap<EventType, Vec<&Input>> = BTreeMap::new();
         for input in readers.iter().chain(&shadows).flatten().flat_map(|rule| &rule.inputs) {
@@ -76,9 +80,9 @@ impl Analyzer<'_> {
             let is_wanted =
                 shadow.is_some() || rule.forecast().and(derived_type(rule)).is_some_and(is_read);
             match (is_wanted, rule.role) {
-                (true, Role::Reader) => self.refuse_cycle(number),
-                (true, _) => self.rules[number].role = Role::Feeder,
-                (false, Role::Reader) => self.rules[number] = placeholder(rule),
+                (true, PredictionRole::Reader) => self.refuse_cycle(number),
+                (true, _) => self.rules[number].role = PredictionRole::Producer,
+                (false, PredictionRole::Reader) => self.rules[number] = placeholder(rule),
                 (false, _) => {}
             }
         }
@@ -98,9 +102,9 @@ impl Analyzer<'_> {
     fn mark_readers(&mut self, mut types: BTreeSet<EventType>) {
         let mut has_grown = true;
         while std::mem::take(&mut has_grown) {
-            for rule in self.rules.iter_mut().filter(|rule| rule.role == Role::Plain) {
+            for rule in self.rules.iter_mut().filter(|rule| rule.role == PredictionRole::Plain) {
                 if rule.inputs.iter().any(|input| types.contains(&input.ty)) {
-                    rule.role = Role::Reader;
+                    rule.role = PredictionRole::Reader;
                     has_grown |= derived_type(rule).is_some_and(|ty| types.insert(ty));
                 }
             }
@@ -112,7 +116,7 @@ impl Analyzer<'_> {
     fn refuse_stores_beside_predictions(&self) {
         for (rule, span) in self.rules.iter().zip(&self.rule_spans) {
             let takes_steps = rule.forecast_spec.as_ref().is_some_and(|it| it.takes_predictions);
-            if (rule.role == Role::Reader || takes_steps) && !rule.stores.is_empty() {
+            if (rule.role == PredictionRole::Reader || takes_steps) && !rule.stores.is_empty() {
                 let feature = "predictions in a statement that joins, stores or looks up rows";
                 self.env.report(Diagnostic::unsupported(*span, feature));
             }
@@ -167,6 +171,6 @@ impl Analyzer<'_> {
         while self.rule_names.contains(&name) {
             name.push('_');
         }
-        Rule { role: Role::Tap, ..Rule::relay(&name, ty, fields, filter) }
+        Rule { role: PredictionRole::Forwarder, ..Rule::pass_through(&name, ty, fields, filter) }
     }
 }

@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 
 use portent_event::Type;
 use portent_plan::{
-    Attribute, Automaton, Expr, ForecastSpec, Input, MAX_STEPS, MatchSpec, Node, Op, Outline,
-    OutlineStep, OutputSpec, Pattern, Recognize, Rule, StepSet,
+    Attribute, Automaton, Expr, ForecastSpec, Input, MAX_STEPS, MatchSpec, Node, Op, OutlineStep,
+    OutputSpec, Pattern, Recognize, Rule, RuleOutline, StepSet,
 };
 
 use crate::analyze::forecast::fixed_slots;
@@ -65,12 +65,12 @@ impl RulePlanner<'_, '_> {
             });
             needed.collect()
         });
-        let outline = Outline {
+        let outline = RuleOutline {
             steps: steps.iter().enumerate().map(outline).collect(),
             branches: vec![(0..steps.len()).fold(0, |set, step| set | 1 << step)],
-            ..Outline::default()
+            ..RuleOutline::default()
         };
-        ForecastSpec { outline, needs: needs.collect(), ..ForecastSpec::default() }
+        ForecastSpec { outline, column_dependencies: needs.collect(), ..ForecastSpec::default() }
     }
 
     /// The forecast spec of a `match_recognize`, with a step for each position of its automaton.
@@ -112,7 +112,7 @@ impl RulePlanner<'_, '_> {
             let reads_clock = value.contains(|op| *op == Op::Now);
             measures.filter_map(need).chain(reads_clock.then_some(0)).collect()
         });
-        Some(ForecastSpec { needs: needs.collect(), ..forecast_spec })
+        Some(ForecastSpec { column_dependencies: needs.collect(), ..forecast_spec })
     }
 }
 

@@ -2,8 +2,8 @@
 
 use portent_event::{Field, Period, Type};
 use portent_plan::{
-    Arithmetic, Comparison, Expr, ForecastSpec, Horizon, MatchSpec, MeasuredFilter, Op, Outline,
-    Placement, Rule, StreamSelector, ThresholdForecast,
+    Arithmetic, Comparison, Expr, ForecastHorizon, ForecastSpec, MatchSpec, MeasuredFilter, Op,
+    Placement, Rule, RuleOutline, StreamSelector, ThresholdForecast,
 };
 
 use crate::analyze::analyzer::Analyzer;
@@ -57,10 +57,10 @@ impl Analyzer<'_> {
             measured = Some(MeasuredFilter { conditions, series });
         }
         let NormalForm { margins, names: comparisons, .. } = form;
-        let horizon = Some(Horizon { within, comparisons, ways: alternatives });
+        let horizon = Some(ForecastHorizon { within, comparisons, ways: alternatives });
         draft.forecast_spec = Some(ForecastSpec {
-            outline: Outline { horizon, ..Outline::default() },
-            needs: column_dependencies(draft, measured.as_ref()),
+            outline: RuleOutline { horizon, ..RuleOutline::default() },
+            column_dependencies: column_dependencies(draft, measured.as_ref()),
             threshold: Some(ThresholdForecast { margins, measured_filter: measured }),
             ..ForecastSpec::default()
         });

@@ -196,7 +196,7 @@ impl<'a> Builder<'_, '_, 'a> {
         let equalities = conditions.iter().filter_map(Expr::as_key_equality);
         let indexable = equalities.filter(|(_, value)| !value.contains(varies));
         let correlation = indexable.map(|(slot, value)| (slot, value.clone())).collect();
-        self.inputs.push(Input { opens, ..input });
+        self.inputs.push(Input { creates_state: opens, ..input });
         self.pattern.atoms.push(Atom { conditions, correlation, bindings: Vec::new(), rank: 0 });
         Ok(step)
     }

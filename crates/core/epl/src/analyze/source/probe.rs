@@ -35,7 +35,7 @@ impl ProbePlanner<'_, '_> {
             Some(Expr::leaf(op, expr.ty.clone()))
         };
         let key = |condition: &Expr| {
-            let (mut own, other) = condition.as_keys().find(|(own, other)| {
+            let (mut own, other) = condition.equality_keys().find(|(own, other)| {
                 own.reads_only(|op| matches!(op, Op::Field(_)))
                     && self.sides_read(own) == 1 << side
                     && self.sides_read(other) & !bound == 0

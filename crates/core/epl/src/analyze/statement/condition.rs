@@ -44,7 +44,7 @@ impl<'a> RulePlanner<'_, 'a> {
         let inputs = types.into_iter().zip(filters).zip(keys).zip(&steps);
         let inputs = inputs.map(|(((ty, mut filter), key), step)| Input {
             guard: filter.extract_if(.., |condition| condition.reads_stores()).collect(),
-            opens: step.after == 0,
+            creates_state: step.after == 0,
             ..Input::new(ty, filter, Some(key))
         });
         let inputs: Vec<Input> = inputs.collect();

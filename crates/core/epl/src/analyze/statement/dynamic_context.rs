@@ -5,7 +5,7 @@
 
 use portent_event::{EventType, Field, Type, Value};
 use portent_plan::{
-    Arithmetic, ContextSpec, DataWindows, ExpiryPolicy, Expr, Form, Function, Input, Op,
+    Arithmetic, CallForm, ContextSpec, DataWindows, ExpiryPolicy, Expr, Function, Input, Op,
     OutputSpec, Pattern, Rule, StoreKind, WindowSpec, Write,
 };
 
@@ -107,7 +107,7 @@ impl<'a> Analyzer<'a> {
         let restarts = matches!(level.partitioning, Partitioning::OneAtATime);
         let is_keyed = matches!(level.partitioning, Partitioning::Keys(_));
         let length_ms = planner.length_ms(level);
-        let spec = ContextSpec { at_once: initial, times: start, length_ms, restarts, is_keyed };
+        let spec = ContextSpec { initial, start_slot: start, length_ms, restarts, is_keyed };
         let windows = identity.map_or_else(DataWindows::default, |it| {
             single_window(ExpiryPolicy::FirstUnique(OutputSpec::of_fields(&it).values))
         });
@@ -271,7 +271,7 @@ impl<'a> RulePlanner<'_, 'a> {
             let bucket = |planner: &mut Self| {
                 let hash = planner.exprs.typed(hash, &Type::Long)?;
                 let rest = arithmetic(Arithmetic::Remainder, hash, count.clone());
-                let abs = Op::Call(Function::named(Form::Math, "abs"));
+                let abs = Op::Call(Function::named(CallForm::Math, "abs"));
                 Ok(vec![Expr::new(abs, vec![rest], Type::Long)])
             };
             let draft = self.sibling().stream_boundary_rule(filter, bucket)?;

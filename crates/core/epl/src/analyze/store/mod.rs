@@ -74,7 +74,7 @@ impl StatementContext<'_, '_> {
         let indexes = &mut self.env.stores.borrow_mut().indexes;
         indexes.push(Vec::new());
         let scope = self.context.map_or(0, |context| context.keys.len());
-        StoreRef { id: indexes.len() - 1, label, scope }
+        StoreRef { id: indexes.len() - 1, label, key_prefix_len: scope }
     }
 
     /// Records that the statement reads a store, if it is in the store's context, `home`.

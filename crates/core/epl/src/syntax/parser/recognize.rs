@@ -1,7 +1,7 @@
 //! `match_recognize`
 
 use portent_event::Type;
-use portent_plan::Skip;
+use portent_plan::AfterMatchSkip;
 
 use super::{Parse, Parser};
 use crate::syntax::ast::{Column, Count, Expr, ExprKind, Recognize, RowPattern};
@@ -47,13 +47,13 @@ impl Parser<'_> {
         })
     }
 
-    fn skip(&mut self) -> Parse<Skip> {
+    fn skip(&mut self) -> Parse<AfterMatchSkip> {
         if !self.eat_all(&["after", "match", "skip"]) || self.eat_all(&["past", "last", "row"]) {
-            Ok(Skip::PastLastRow)
+            Ok(AfterMatchSkip::PastLastRow)
         } else if self.eat_all(&["to", "next", "row"]) {
-            Ok(Skip::ToNextRow)
+            Ok(AfterMatchSkip::ToNextRow)
         } else if self.eat_all(&["to", "current", "row"]) {
-            Ok(Skip::ToCurrentRow)
+            Ok(AfterMatchSkip::ToCurrentRow)
         } else {
             Err(self.expected("`past last row`, `to next row` or `to current row`"))
         }

@@ -5,7 +5,7 @@ use portent_event::Timestamp;
 
 use super::attempt::Attempt;
 use super::journal::Ending;
-use super::notice::{News, Notice, Sink};
+use super::notice::{AttemptUpdate, Notice, Sink};
 use super::{Model, State};
 use crate::scorecard::Change;
 
@@ -14,7 +14,7 @@ pub(super) const CANCELLED: &str = "late events have changed its steps";
 impl Model {
     /// Starts the journal of ended attempts that
     /// [`ObservationKind::Cancellation`](super::ObservationKind) needs.
-    pub fn keep_journal(&mut self) {
+    pub fn enable_journal(&mut self) {
         self.journal.get_or_insert_default();
     }
 
@@ -51,7 +51,12 @@ impl Model {
         } else if !had_ended {
             return scorecard.unfollowed += u64::from(ending.is_none());
         }
-        sink(Notice { attempt: id, time: from, predicted, news: News::Withdrawal(CANCELLED) });
+        sink(Notice {
+            attempt: id,
+            time: from,
+            predicted,
+            update: AttemptUpdate::Withdrawal(CANCELLED),
+        });
     }
 
     /// Undoes [`Model::resolve`]. Returns false if the journal no longer has the attempt's end.

@@ -1,11 +1,11 @@
 //! Tests that cancellations undo what was counted and learned.
 
 use portent_event::Period;
-use portent_plan::{Horizon, Outline, OutlineStep, StepSet};
+use portent_plan::{ForecastHorizon, OutlineStep, RuleOutline, StepSet};
 
 use super::*;
 use crate::model::journal::CAPACITY;
-use crate::model::{Method, Observation, Observed};
+use crate::model::{Method, Observation, ObservationKind};
 
 const LIMIT_MS: i64 = 100;
 
@@ -17,38 +17,38 @@ struct Harness {
 }
 
 impl Harness {
-    fn of(outline: Outline) -> Self {
+    fn of(outline: RuleOutline) -> Self {
         let mut model = Model::new(outline, Method::Learned, true);
-        model.keep_journal();
+        model.enable_journal();
         Self { model, log: Vec::new(), probability: f64::NAN }
     }
 
     fn of_three_steps() -> Self {
         let step = |name: &str| OutlineStep { name: name.to_owned(), attributes: Vec::new() };
         let steps = ["a", "b", "c"].map(step).into();
-        Self::of(Outline { steps, branches: vec![0b111], ..Outline::default() })
+        Self::of(RuleOutline { steps, branches: vec![0b111], ..RuleOutline::default() })
     }
 
     /// A window rule's model with threshold 0: each forecast is a prediction, unless an earlier one
     /// stands.
     fn of_a_window() -> Self {
         let (within, comparisons) = (Period::from_millis(LIMIT_MS), vec!["x < 10".to_owned()]);
-        let horizon = Some(Horizon { within, comparisons, ways: vec![1] });
-        Self::of(Outline { horizon, min_probability: Some(0.0), ..Outline::default() })
+        let horizon = Some(ForecastHorizon { within, comparisons, ways: vec![1] });
+        Self::of(RuleOutline { horizon, min_probability: Some(0.0), ..RuleOutline::default() })
     }
 
-    fn observe(&mut self, time_ms: i64, kind: Observed) {
+    fn observe(&mut self, time_ms: i64, kind: ObservationKind) {
         let time = Timestamp::from_millis(time_ms);
         let observed = Observation { time, values: &[], pending: 0, subject: 7, kind };
         self.model.handle(&observed, &mut |notice| {
-            let word = match notice.news {
-                News::Forecast(estimate) => {
+            let word = match notice.update {
+                AttemptUpdate::Forecast(estimate) => {
                     self.probability = estimate.probability;
                     "forecast"
                 }
-                News::Outcome { fired: true } => "fired",
-                News::Outcome { fired: false } => "failed",
-                News::Withdrawal(_) => "withdrawn",
+                AttemptUpdate::Outcome { fired: true } => "fired",
+                AttemptUpdate::Outcome { fired: false } => "failed",
+                AttemptUpdate::Withdrawal(_) => "withdrawn",
             };
             self.log.push((word, notice.predicted));
         });
@@ -57,16 +57,16 @@ impl Harness {
     fn advance(&mut self, attempt: u64, time_ms: i64, taken: StepSet) {
         let deadline = Some(Timestamp::from_millis(time_ms + LIMIT_MS));
         let attempt = attempt.into();
-        self.observe(time_ms, Observed::Advance { attempt, taken, deadline, event: &[] });
+        self.observe(time_ms, ObservationKind::Advance { attempt, taken, deadline, event: &[] });
     }
 
     fn end(&mut self, attempt: u64, time_ms: i64, taken: StepSet) {
         let fired = taken == 0b111;
-        self.observe(time_ms, Observed::End { attempt: attempt.into(), taken, fired });
+        self.observe(time_ms, ObservationKind::End { attempt: attempt.into(), taken, fired });
     }
 
     fn cancel(&mut self, attempt: u64, time_ms: i64) {
-        self.observe(time_ms, Observed::Cancellation { attempt: attempt.into() });
+        self.observe(time_ms, ObservationKind::Cancellation { attempt: attempt.into() });
     }
 
     /// Runs a whole attempt, which opens at the second given by its number.
@@ -77,12 +77,12 @@ impl Harness {
     }
 
     fn quiet(&mut self, time_ms: i64) {
-        self.observe(time_ms, Observed::Gauge { margins: &[-1.0], holds: false });
+        self.observe(time_ms, ObservationKind::Gauge { margins: &[-1.0], holds: false });
     }
 
     fn fire(&mut self, time_ms: i64) {
-        self.observe(time_ms, Observed::Gauge { margins: &[1.0], holds: true });
-        self.observe(time_ms, Observed::Firing);
+        self.observe(time_ms, ObservationKind::Gauge { margins: &[1.0], holds: true });
+        self.observe(time_ms, ObservationKind::Firing);
     }
 
     fn tick(&mut self, time_ms: i64) {
@@ -235,11 +235,11 @@ fn a_cancelled_firing_passes_its_forecasts_to_the_next_or_lets_them_fail() {
     let lead_ms = |test: &Harness| test.model.scorecard().anticipation().map(Period::millis);
     assert_eq!((test.counts(), lead_ms(&test)), ([2, 2, 0, 1, 2], Some(90)));
     test.restart();
-    test.observe(90, Observed::FiringCancellation);
+    test.observe(90, ObservationKind::FiringCancellation);
     assert_eq!((test.counts(), lead_ms(&test)), ([2, 2, 0, 1, 2], Some(95)));
-    test.observe(95, Observed::FiringCancellation);
+    test.observe(95, ObservationKind::FiringCancellation);
     assert_eq!((test.counts(), lead_ms(&test)), ([2, 1, 1, 1, 2], None));
-    test.observe(120, Observed::FiringCancellation);
+    test.observe(120, ObservationKind::FiringCancellation);
     test.tick(1_000);
     assert_eq!(test.counts(), [2, 0, 2, 0, 2]);
     assert_eq!(test.model.scorecard().unfollowed, 0);
@@ -270,7 +270,7 @@ fn a_late_firing_that_starts_a_run_sooner_is_the_same_onset() {
     let mut test = Harness::of_a_window();
     [0, 50].into_iter().for_each(|time_ms| test.quiet(time_ms));
     test.fire(60);
-    test.observe(50, Observed::Firing);
+    test.observe(50, ObservationKind::Firing);
     assert_eq!(test.counts(), [1, 1, 0, 1, 1]);
     assert_eq!(test.model.scorecard().anticipation(), Some(Period::from_millis(50)));
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use portent_proto::alarm::v1::Alarm;
 use portent_runtime::now_ms;
-use portent_runtime::streams::fits_destination;
+use portent_runtime::streams::is_destination_char;
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{RequestBuilder, Url};
 use serde_json::{Value as Json, json};
@@ -38,7 +38,7 @@ pub(crate) fn configure(
     let replica = |mut url: Url| {
         let base = url.path().trim_end_matches('/').trim_end_matches(ALERTS).to_owned();
         url.set_path(&(base + ALERTS));
-        let host = url.host_str().unwrap_or_default().replace(|c| !fits_destination(c), "-");
+        let host = url.host_str().unwrap_or_default().replace(|c| !is_destination_char(c), "-");
         let name = format!("{name}-{host}-{}", url.port_or_known_default().unwrap_or_default());
         settings.destination(name, url, Alertmanager { resolve_after }, folder)
     };
@@ -101,7 +101,7 @@ fn labels(installation: &str, alarm: &Alarm, level: u32) -> TextMap {
     let flag = |is_set| if is_set { "true" } else { "" };
     let own = [
         ("alertname", alarm.rule.as_str()),
-        ("alarm_id", alarm.thread()),
+        ("alarm_id", alarm.thread_id()),
         ("installation", installation),
         ("rule_set", &alarm.rule_set),
         ("entity", &alarm.entity),

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use portent_runtime::streams::fits_destination;
+use portent_runtime::streams::is_destination_char;
 use serde::Deserialize;
 
 use super::Destination;
@@ -40,7 +40,7 @@ pub(crate) fn parse(text: &str, folder: &Path) -> anyhow::Result<Vec<Destination
     ];
     for name in kinds.iter().flat_map(|(_, entries, _)| entries.keys()) {
         ensure!(
-            (1..=MAX_NAME_BYTES).contains(&name.len()) && name.chars().all(fits_destination),
+            (1..=MAX_NAME_BYTES).contains(&name.len()) && name.chars().all(is_destination_char),
             "the name {name:?} must be 1 to {MAX_NAME_BYTES} letters, digits, `-` and `_`"
         );
     }

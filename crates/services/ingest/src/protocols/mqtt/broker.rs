@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use portent_access::{Identity, client_config};
+use portent_access::{TlsIdentity, client_config};
 use portent_runtime::health::Health;
 use rumqttc::v5::mqttbytes::v5::ConnectReturnCode;
 use rumqttc::v5::{self, ConnectionError};
@@ -155,7 +155,7 @@ fn network() -> NetworkOptions {
 
 fn tls(args: &MqttArgs, health: &Health) -> anyhow::Result<Transport> {
     let files = args.mqtt_cert.as_ref().zip(args.mqtt_key.as_ref());
-    let identity = files.map(|(chain, key)| Identity::follow(chain, key, health)).transpose()?;
+    let identity = files.map(|(chain, key)| TlsIdentity::watch(chain, key, health)).transpose()?;
     let mut config = client_config(args.mqtt_ca.as_deref(), identity)?;
     let is_sound = |name: &String| (1..=255).contains(&name.len());
     ensure!(args.mqtt_alpn.iter().all(is_sound), "a name in --mqtt-alpn has 1 to 255 bytes");

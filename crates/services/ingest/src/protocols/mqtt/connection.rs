@@ -96,7 +96,7 @@ impl Subscriber<'_> {
         while !is_leaving {
             session.report(None);
             is_leaving = tokio::select! {
-                () = session.lease.handing_over() => true,
+                () = session.lease.stop_requested() => true,
                 _ = held.changed() => false,
             };
             let should = session.should_subscribe(is_leaving);

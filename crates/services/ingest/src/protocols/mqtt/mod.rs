@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
 use portent_formats::Mapping;
-use portent_runtime::health::{Condition, Health, Indicator};
+use portent_runtime::health::{Health, HealthCondition, Indicator};
 use tokio::sync::watch;
 
 use self::args::MqttArgs;
@@ -124,10 +124,10 @@ impl Mqtt {
         let Some((broker, filters)) = args.resolve(&context.mapping, health)? else {
             return Ok(None);
         };
-        health.fail_for(HEALTH_PART, "connecting", FIRST_SUBSCRIPTION_WAIT);
+        health.mark_unready_for(HEALTH_PART, "connecting", FIRST_SUBSCRIPTION_WAIT);
         Ok(Some(Self {
             context: context.clone(),
-            unavailable: health.indicator(Condition::BrokerUnavailable, broker.to_string()),
+            unavailable: health.indicator(HealthCondition::BrokerUnavailable, broker.to_string()),
             broker,
             filters,
             is_shared: args.mqtt_shared,
@@ -142,6 +142,6 @@ impl Mqtt {
         let platform = self.context.platform.clone();
         let mqtt = Arc::new(self);
         let job = move |number, lease| Session::new(mqtt.clone(), number, lease).run();
-        platform.lead("mqtt", SESSIONS, job).await
+        platform.run_leased("mqtt", SESSIONS, job).await
     }
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
-use portent_bus::Record;
+use portent_bus::KvEntry;
 use portent_runtime::Lease;
-use portent_runtime::health::{Condition, INCIDENT_PERIOD};
+use portent_runtime::health::{HealthCondition, INCIDENT_PERIOD};
 
 use super::broker::Connection;
 use super::{HEALTH_PART, Mqtt, connection};
@@ -31,7 +31,7 @@ impl Session {
         let wanted = BTreeSet::from_iter(self.subscriptions());
         if known.is_empty() && wanted.is_empty() {
             self.report(None);
-            self.lease.handing_over().await;
+            self.lease.stop_requested().await;
             return Ok(());
         }
         let id = format!("{}-{}", self.group(), self.number);
@@ -42,8 +42,8 @@ impl Session {
             // valid.
             tokio::select! {
                 biased;
-                () = self.lease.handing_over() => return Ok(()),
-                () = lease.held() => {}
+                () = self.lease.stop_requested() => return Ok(()),
+                () = lease.wait_until_valid() => {}
             }
             let ending = match self.mqtt.broker.connect(&id, true).await {
                 Err(error) => Err(error),
@@ -66,10 +66,10 @@ impl Session {
 
     /// Every filter that the session has ever subscribed to. These are stored because a session
     /// outlives a configuration, and a broker cannot list them.
-    async fn known_subscriptions(&self) -> anyhow::Result<(Record, BTreeSet<String>)> {
+    async fn known_subscriptions(&self) -> anyhow::Result<(KvEntry, BTreeSet<String>)> {
         let read = async |version: u8| {
             let key = format!("mqtt-filters.v{version}.{}", self.number);
-            let mut entry = self.mqtt.context.platform.record(&key);
+            let mut entry = self.mqtt.context.platform.kv_entry(&key);
             let stored = entry.read().await?.map(|stored| serde_json::from_slice(&stored));
             let filters: BTreeSet<String> = stored.transpose()?.unwrap_or_default();
             anyhow::Ok((entry, filters))
@@ -100,7 +100,7 @@ impl Session {
             return;
         }
         let Mqtt { context, broker, unavailable, last_error, .. } = &*self.mqtt;
-        context.platform.health().pass(HEALTH_PART);
+        context.platform.health().mark_ready(HEALTH_PART);
         unavailable.set(error.as_ref().map(|error| {
             format!("cannot read the MQTT broker {broker}, so its devices are not heard: {error}")
         }));
@@ -119,7 +119,7 @@ impl Session {
         );
         tracing::error!("ingest {text}");
         let health = context.platform.health();
-        health.raise_for(Condition::MessagesLost, broker.to_string(), text, INCIDENT_PERIOD);
+        health.raise_for(HealthCondition::MessagesLost, broker.to_string(), text, INCIDENT_PERIOD);
     }
 
     fn is_lowest(&self) -> bool {

@@ -147,7 +147,7 @@ impl Harness {
             self.watermark_second =
                 watermark.map_or(self.watermark_second, |it| second_of(it.time_ms));
             let groups = entries.into_iter().flat_map(|it| it.groups);
-            self.forwarded += groups.filter_map(|it| it.events?.rows_without_ids()).sum::<usize>();
+            self.forwarded += groups.filter_map(|it| it.events?.count_if_no_ids()).sum::<usize>();
         } else if subject.starts_with(APPLIED.name) {
             let mut report = Applied::decode(payload).unwrap();
             self.timeliness = report.timeliness.pop().unwrap_or_default();

@@ -382,7 +382,7 @@ impl OutputClause {
             .initial_delay
             .as_ref()
             .is_none_or(|it| matches!(it, InitialDelay::Until(time) if *time <= env.now));
-        if self.plan.rate.is_some_and(|rate| rate.at_end) && is_delay_over {
+        if self.plan.rate.is_some_and(|rate| rate.when_terminated) && is_delay_over {
             self.release(state, current, env, out);
         }
     }
