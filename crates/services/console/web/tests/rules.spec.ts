@@ -6,6 +6,12 @@ import { button, expect, minutesWithPeaks, rows, RULES, test } from "./fixtures"
 
 const editor = (page: Page) => page.getByRole("textbox", { name: "Rules" });
 
+/** `fill` would select in the DOM, and the editor may reset that selection while it loads. */
+async function replaceRules(page: Page, text: string) {
+  await editor(page).press("ControlOrMeta+a");
+  await page.keyboard.insertText(text);
+}
+
 test("a faulty rule is shown in place, and can be deployed only once it is mended", async ({
   page,
   portent,
@@ -16,7 +22,7 @@ test("a faulty rule is shown in place, and can be deployed only once it is mende
   await page.keyboard.type("plant\n");
   // The non-ASCII comment makes the error's byte offset differ from its offset in the editor.
   const valid = `// Växjö 🚚\n${RULES}`;
-  await editor(page).fill(valid.replace("Sensor(sensorValue", "Sensor(sensorValu"));
+  await replaceRules(page, valid.replace("Sensor(sensorValue", "Sensor(sensorValu"));
 
   await expect(page.locator(".cm-lintRange-error")).toHaveText("sensorValu");
   await expect(page.locator(".token-keyword").first()).toHaveText("create");
@@ -72,7 +78,7 @@ test("an edit is backtested, deployed, compared and rolled back", async ({ page,
   const dialog = page.getByRole("dialog");
 
   await page.goto(`${portent.url}/#/rules`);
-  await editor(page).fill(RULES.replace("= 50", "= 75"));
+  await replaceRules(page, RULES.replace("= 50", "= 75"));
   await button(page, "Backtest…").click();
   await button(dialog, "Run").click();
   await expect(rows(dialog, "Matches").getByRole("cell")).toHaveText(["hot", "40", "20"]);
@@ -105,7 +111,7 @@ test("a draft never replaces a version that its author has not seen", async ({ p
   await portent.start();
   await portent.apply(RULES);
   await page.goto(`${portent.url}/#/rules`);
-  await editor(page).fill(RULES.replace("= 50", "= 75"));
+  await replaceRules(page, RULES.replace("= 50", "= 75"));
   await button(page, "Deploy…").click();
   await portent.apply(RULES.replace("= 50", "= 60"));
   await button(page, "Deploy").click();
@@ -123,7 +129,7 @@ test("a removed set can be deployed again", async ({ page, portent }) => {
   await button(page, "Remove").click();
   await expect(page.getByText("not deployed")).toBeVisible();
   await expect(editor(page)).toHaveText("");
-  await editor(page).fill(RULES);
+  await replaceRules(page, RULES);
   await button(page, "Deploy…").click();
   await button(page, "Deploy").click();
   await expect(page.getByText("Version 3 is in effect.")).toBeVisible();
