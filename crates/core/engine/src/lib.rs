@@ -64,11 +64,10 @@ mod why;
 pub use alarms::rules::{AlarmRules, AlarmsInDoubt};
 pub use alarms::run::AlarmRun;
 pub use collections::prefetch;
-pub use context::attempt_id::AttemptId;
-pub use context::evidence::{Evidence, EvidenceCondition, EvidenceReading};
-pub use context::options::Options;
-pub use context::output::{Advance, ConditionVerdict, Fault, Loss, Margins, Outcome, Output, Row};
-pub use context::usage::{Evicted, ExceededLimit, Suspension, Usage};
+pub use context::{
+    Advance, AttemptId, ConditionVerdict, Evicted, Evidence, EvidenceCondition, EvidenceReading,
+    ExceededLimit, Fault, Loss, Margins, Options, Outcome, Output, Row, Suspension, Usage,
+};
 pub use exec::engine::Engine;
 pub use exec::output_budget::OutputBudget;
 pub use exec::prefilter::Prefilter;

@@ -35,19 +35,23 @@ pub struct PhysicalPlan {
 pub struct Choice<T> {
     /// What was chosen.
     pub chosen: T,
-    /// What it is about the rule that decided so.
+    /// The property of the rule that decided the choice.
     pub because: &'static str,
 }
 
 impl PhysicalPlan {
     /// The plan that an engine with these options uses for a rule's new keys.
     pub fn choose(rule: &Rule, options: &Options) -> Self {
-        let (matching, because) = choose_matching(rule, options);
-        let matching = Choice { chosen: matching, because };
-        let (window, because) = choose_window(rule, options);
-        let window = Choice { chosen: window, because };
-        let (fast_path, because) = choose_fast_path(rule, matching.chosen, window.chosen);
-        Self { matching, window, fast_path: Choice { chosen: fast_path, because } }
+        let matching = Choice::new(choose_matching(rule, options));
+        let window = Choice::new(choose_window(rule, options));
+        let fast_path = Choice::new(choose_fast_path(rule, matching.chosen, window.chosen));
+        Self { matching, window, fast_path }
+    }
+}
+
+impl<T> Choice<T> {
+    fn new((chosen, because): (T, &'static str)) -> Self {
+        Self { chosen, because }
     }
 }
 
@@ -96,15 +100,11 @@ fn choose_window(rule: &Rule, options: &Options) -> (WindowAlgorithm, &'static s
         }
         _ if !has_state => (A::Filter, "there is no window or aggregate"),
         _ => {
+            const SLIDES: &str = "the aggregates are of numbers in one length or time window";
             let specialised = match rule.windowing.windows.batch() {
                 Some(_) => TumblingAggregate::new(rule)
                     .map(|_| (A::TumblingAggregate, "only the aggregates of a batch are shown")),
-                None => SlidingAggregate::new(rule).map(|_| {
-                    (
-                        A::SlidingAggregate,
-                        "the aggregates are of numbers in one length or time window",
-                    )
-                }),
+                None => SlidingAggregate::new(rule).map(|_| (A::SlidingAggregate, SLIDES)),
             };
             match specialised {
                 Err(reason) => (A::GeneralWindow, reason),
@@ -150,11 +150,7 @@ impl fmt::Display for PhysicalPlan {
         let Self { matching, window, fast_path } = self;
         writeln!(f, "match: {:?}, as {}", matching.chosen, matching.because)?;
         writeln!(f, "window: {:?}, as {}", window.chosen, window.because)?;
-        write!(
-            f,
-            "fast path: {}, as {}",
-            if fast_path.chosen { "yes" } else { "no" },
-            fast_path.because
-        )
+        let answer = if fast_path.chosen { "yes" } else { "no" };
+        write!(f, "fast path: {answer}, as {}", fast_path.because)
     }
 }

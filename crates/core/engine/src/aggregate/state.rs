@@ -68,21 +68,17 @@ pub(crate) enum AccumulatorState {
 }
 
 impl AccumulatorState {
-    pub(crate) fn new(kind: AccumulatorKind, removal_order: RemovalOrder) -> Self {
+    pub(crate) fn new(kind: AccumulatorKind, order: RemovalOrder) -> Self {
         match kind {
-            _ if removal_order == RemovalOrder::ByValue => {
-                Self::ByValue(Box::new(ByValue::new(kind)))
-            }
+            _ if order == RemovalOrder::ByValue => Self::ByValue(Box::new(ByValue::new(kind))),
             AccumulatorKind::Count => Self::Count(0),
-            AccumulatorKind::IntegerSum => Self::IntegerSum(Incremental::new(removal_order)),
-            AccumulatorKind::Sum => Self::Sum(Incremental::new(removal_order)),
-            AccumulatorKind::Moments => Self::Moments(Incremental::new(removal_order)),
-            AccumulatorKind::MinMax => Self::MinMax(Incremental::new(removal_order)),
-            AccumulatorKind::Min => Self::Min(Box::new(Incremental::new(removal_order))),
-            AccumulatorKind::Max => Self::Max(Box::new(Incremental::new(removal_order))),
-            AccumulatorKind::FirstLast => {
-                Self::FirstLast(Box::new(Incremental::new(removal_order)))
-            }
+            AccumulatorKind::IntegerSum => Self::IntegerSum(Incremental::new(order)),
+            AccumulatorKind::Sum => Self::Sum(Incremental::new(order)),
+            AccumulatorKind::Moments => Self::Moments(Incremental::new(order)),
+            AccumulatorKind::MinMax => Self::MinMax(Incremental::new(order)),
+            AccumulatorKind::Min => Self::Min(Box::new(Incremental::new(order))),
+            AccumulatorKind::Max => Self::Max(Box::new(Incremental::new(order))),
+            AccumulatorKind::FirstLast => Self::FirstLast(Box::new(Incremental::new(order))),
             AccumulatorKind::Values => Self::Values(Values::default()),
             AccumulatorKind::Sorted => Self::Sorted(Sorted::default()),
         }
@@ -185,22 +181,17 @@ impl AccumulatorState {
     /// Reads an aggregate function of type `ty`. `index` counts from the end that `first` or `last`
     /// names.
     pub(crate) fn value(&self, function: AggregateFunction, index: usize, ty: &Type) -> Value {
+        let is_payload = function == AggregateFunction::Payload;
         let pick = |pair: &Option<(Value, Value)>, second: bool| {
             pair.as_ref().map(|(a, b)| if second { b } else { a }).cloned().into()
         };
         match self {
             Self::Count(count) => (*count).into(),
             Self::IntegerSum(sum) => sum.total().0.map(|sum| wrap_to_type(sum, ty)).into(),
-            Self::MinMax(_) if *ty == Type::Int => {
-                self.number(function).map(|number| number as i64).into()
-            }
+            Self::MinMax(_) if *ty == Type::Int => self.number(function).map(|it| it as i64).into(),
             Self::Sum(_) | Self::Moments(_) | Self::MinMax(_) => self.number(function).into(),
-            Self::Min(extremum) => {
-                pick(&extremum.total().0, function == AggregateFunction::Payload)
-            }
-            Self::Max(extremum) => {
-                pick(&extremum.total().0, function == AggregateFunction::Payload)
-            }
+            Self::Min(extremum) => pick(&extremum.total().0, is_payload),
+            Self::Max(extremum) => pick(&extremum.total().0, is_payload),
             Self::FirstLast(ends) => pick(&ends.total().0, function == AggregateFunction::Last),
             Self::Values(values) => match function {
                 AggregateFunction::First => values.get(index).cloned().into(),

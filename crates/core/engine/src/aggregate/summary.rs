@@ -185,13 +185,8 @@ pub(crate) struct Extremum<const GREATEST: bool>(pub(super) Option<(Value, Value
 impl<const GREATEST: bool> Summary for Extremum<GREATEST> {
     fn merge(&self, later: &Self) -> Self {
         let beaten = match (&self.0, &later.0) {
-            (Some((held, _)), Some((new, _))) => {
-                if GREATEST {
-                    new > held
-                } else {
-                    new < held
-                }
-            }
+            (Some((held, _)), Some((new, _))) if GREATEST => new > held,
+            (Some((held, _)), Some((new, _))) => new < held,
             (held, _) => held.is_none(),
         };
         if beaten { later.clone() } else { self.clone() }
@@ -214,8 +209,8 @@ pub(crate) struct FirstLast(pub(super) Option<(Value, Value)>);
 
 impl Summary for FirstLast {
     fn merge(&self, later: &Self) -> Self {
-        let (first, last) =
-            (self.0.as_ref().or(later.0.as_ref()), later.0.as_ref().or(self.0.as_ref()));
+        let first = self.0.as_ref().or(later.0.as_ref());
+        let last = later.0.as_ref().or(self.0.as_ref());
         Self(first.zip(last).map(|(first, last)| (first.0.clone(), last.1.clone())))
     }
 

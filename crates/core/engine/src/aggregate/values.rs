@@ -24,9 +24,8 @@ impl Values {
     }
 
     pub(super) fn remove(&mut self, id: u64) -> Option<Value> {
-        let oldest = self.0.front()?.0 == id;
-        let position =
-            if oldest { 0 } else { self.0.partition_point(|(earlier, _)| *earlier < id) };
+        let is_oldest = self.0.front()?.0 == id;
+        let position = if is_oldest { 0 } else { self.0.partition_point(|(held, _)| *held < id) };
         self.0.remove(position).map(|(_, value)| value)
     }
 

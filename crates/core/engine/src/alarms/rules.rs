@@ -145,8 +145,8 @@ impl AlarmRules {
         let raising = |number: usize| self.rules[number].as_ref().filter(|it| it.1.level.is_some());
         let policy_of = |name: &str| Some(raising(*self.numbers.get(name)?)?.1.policy);
         conditions.keep_rules(policy_of, time, emit);
-        for (name, alarm) in (0..self.rules.len()).filter(|it| has_restarted(*it)).flat_map(raising)
-        {
+        let restarted = (0..self.rules.len()).filter(|number| has_restarted(*number));
+        for (name, alarm) in restarted.flat_map(raising) {
             if let Basis::Lack { .. } = alarm.policy.basis {
                 conditions.restart_rule(name, time);
             }
@@ -190,7 +190,6 @@ impl AlarmRules {
         Some(AlarmsInDoubt { source_rule: source, key, opener, rules: rules.collect() })
     }
 
-    /// Watches the rules of these names.
     fn watch_named<'a>(&self, names: impl IntoIterator<Item = &'a str>, engine: &mut Engine) {
         engine.watch(names.into_iter().filter_map(|name| self.numbers.get(name).copied()));
     }
@@ -201,10 +200,8 @@ impl AlarmRules {
     }
 
     fn is_arrival(&self, ConditionVerdict { row, criterion, .. }: ConditionVerdict) -> bool {
-        let rule = self.rules.get(row.rule).and_then(Option::as_ref);
-        rule.is_some_and(|(_, alarm)| {
-            alarm.criteria[criterion].evaluated_on == EvaluatedOn::Arrival
-        })
+        let Some(Some((_, alarm))) = self.rules.get(row.rule) else { return false };
+        alarm.criteria[criterion].evaluated_on == EvaluatedOn::Arrival
     }
 
     /// The observation for an arriving event's group. `None` if the group is already known.

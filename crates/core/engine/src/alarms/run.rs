@@ -27,7 +27,7 @@ pub struct AlarmRun<T> {
     /// By rule number.
     entity_sources: Vec<EntitySource>,
     fleet: FleetConditions<T>,
-    alarms: NumberingBoard<T>,
+    alarms: NumberedBoard<T>,
     /// The time and the entity of the current record.
     now: Timestamp,
     entity: Value,
@@ -44,7 +44,7 @@ enum EntitySource {
 }
 
 /// An alarm board that numbers new alarms from 1.
-struct NumberingBoard<T> {
+struct NumberedBoard<T> {
     board: Board<T>,
     raised: u64,
     /// The rules whose alarms have all been put in doubt since the rule last raised one.
@@ -57,16 +57,15 @@ impl<T: Clone + Default> AlarmRun<T> {
         let is_key = |name: &str| name.rsplit('.').next() == key_field;
         let mut entity_sources = vec![EntitySource::Unknown; program.rules().len()];
         for group in program.groups(key_field) {
+            let other = match group.site {
+                Site::Entity => EntitySource::Event,
+                _ => EntitySource::Unknown,
+            };
             for (number, _) in group.rules {
                 let rule = &program.rules()[number];
                 let key = if let Placement::PerKey(key) = &rule.placement { &**key } else { &[] };
                 let part = key.iter().position(|name| is_key(name)).map(EntitySource::Key);
                 let column = rule.output.columns.iter().position(|it| is_key(&it.name));
-                let other = if group.site == Site::Entity {
-                    EntitySource::Event
-                } else {
-                    EntitySource::Unknown
-                };
                 entity_sources[number] = part.or(column.map(EntitySource::Column)).unwrap_or(other);
             }
         }
@@ -76,7 +75,7 @@ impl<T: Clone + Default> AlarmRun<T> {
             slots: program.schemas().iter().map(|(_, schema)| schema.slot(key_field?)).collect(),
             entity_sources,
             fleet: FleetConditions::default(),
-            alarms: NumberingBoard { board, raised: 0, doubted: BTreeSet::new() },
+            alarms: NumberedBoard { board, raised: 0, doubted: BTreeSet::new() },
             now: Timestamp::default(),
             entity: Value::Null,
         }
@@ -99,12 +98,10 @@ impl<T: Clone + Default> AlarmRun<T> {
         listener: Listener<T>,
     ) {
         if let Some(doubt) = self.rules.alarms_in_doubt(output) {
-            let part = if let EntitySource::Key(part) = self.entity_sources[doubt.source_rule] {
-                Some(part)
-            } else {
-                None
+            let entity = match self.entity_sources[doubt.source_rule] {
+                EntitySource::Key(part) => doubt.key.get(part).map(entity_name),
+                _ => None,
             };
-            let entity = part.and_then(|part| doubt.key.get(part)).map(entity_name);
             doubt.rules.iter().for_each(|rule| self.alarms.doubt(rule, entity.as_deref()));
         }
         let entity = |row: Row| match self.entity_sources[row.rule] {
@@ -113,18 +110,15 @@ impl<T: Clone + Default> AlarmRun<T> {
             EntitySource::Event if row.time == self.now => entity_name(&self.entity),
             EntitySource::Event | EntitySource::Unknown => String::new(),
         };
-        let emit = &mut |entity: &str, transition| {
-            self.alarms.handle_transition(entity, transition, listener)
-        };
+        let emit = &mut |entity: &str, change| self.alarms.apply(entity, change, listener);
         self.rules.handle_fleet_output(&mut self.fleet, output, entity, detail, emit);
     }
 
     /// Ends the on-delays and off-delays that are due by `until`, which the engine must have
     /// reached.
     pub fn advance(&mut self, until: Timestamp, listener: Listener<T>) {
-        self.fleet.advance(until, &mut |entity, transition| {
-            self.alarms.handle_transition(entity, transition, listener)
-        });
+        self.fleet
+            .advance(until, &mut |entity, change| self.alarms.apply(entity, change, listener));
     }
 
     /// Call this after the engine has handled the record.
@@ -133,14 +127,14 @@ impl<T: Clone + Default> AlarmRun<T> {
     }
 }
 
-impl<T: Clone + Default> NumberingBoard<T> {
+impl<T: Clone + Default> NumberedBoard<T> {
     fn doubt(&mut self, rule: &str, entity: Option<&str>) {
         if entity.is_some() || self.doubted.insert(rule.to_owned()) {
             self.board.mark_in_doubt("", rule, entity);
         }
     }
 
-    fn handle_transition(&mut self, entity: &str, change: Transition<T>, listener: Listener<T>) {
+    fn apply(&mut self, entity: &str, change: Transition<T>, listener: Listener<T>) {
         if change.kind == Kind::Raised {
             self.raised += 1;
             self.doubted.remove(&change.subject.rule);

@@ -1,7 +1,7 @@
 //! Choosing what to evict at a cap.
 
-/// How much of an amount a cap pushes out. That is a sixteenth more than it must, so that looking
-/// through all of it takes constant time for each item that is added.
+/// How much of `amount` to evict at a cap. It goes a sixteenth below the cap, so that the search
+/// for what to evict takes amortised constant time.
 pub(crate) fn amount_to_evict(amount: usize, cap: usize) -> usize {
     amount.saturating_sub(cap - cap / 16)
 }

@@ -14,14 +14,17 @@ use super::rows::{SharedRow, rows_bytes};
 /// About what a row takes in the tree, and in each index.
 const BYTES_PER_ENTRY: usize = 96;
 
+/// The row ids of each key, ascending.
+type HashIndex = HashMap<Key, VecDeque<u64>>;
+
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct IndexedRows {
     /// By row id, which follows arrival order.
     rows: BTreeMap<u64, StoredRow>,
 
-    /// For each index, the row ids of each key, ascending. An index without columns stays empty.
+    /// An index without columns stays empty.
     #[serde(skip)]
-    indexes: Vec<HashMap<Key, VecDeque<u64>>>,
+    indexes: Vec<HashIndex>,
     /// The ids of the rows that the uncommitted change adds and removes. Empty between records.
     #[serde(skip)]
     entered: Vec<u64>,
@@ -53,12 +56,7 @@ impl IndexedRows {
         }
     }
 
-    fn index(
-        tables: &mut [HashMap<Key, VecDeque<u64>>],
-        indexes: &[impl IndexKey],
-        id: u64,
-        row: &[Value],
-    ) {
+    fn index(tables: &mut [HashIndex], indexes: &[impl IndexKey], id: u64, row: &[Value]) {
         for (table, keys) in tables.iter_mut().zip(indexes) {
             keys.key_of(row).into_iter().for_each(|it| table.entry(it).or_default().push_back(id));
         }
@@ -84,14 +82,12 @@ impl IndexedRows {
         for id in self.left.drain(..).chain(self.entered.drain(..).filter(|_| keeps_nothing)) {
             let Some(StoredRow { row, .. }) = self.rows.remove(&id) else { continue };
             for (table, keys) in self.indexes.iter_mut().zip(indexes) {
-                if let Some(Entry::Occupied(mut ids)) =
-                    keys.key_of(&row).map(|key| table.entry(key))
-                {
-                    let position = ids.get().partition_point(|other| *other < id);
-                    ids.get_mut().remove(position);
-                    if ids.get().is_empty() {
-                        ids.remove();
-                    }
+                let Some(key) = keys.key_of(&row) else { continue };
+                let Entry::Occupied(mut ids) = table.entry(key) else { continue };
+                let position = ids.get().partition_point(|other| *other < id);
+                ids.get_mut().remove(position);
+                if ids.get().is_empty() {
+                    ids.remove();
                 }
             }
         }
@@ -106,18 +102,15 @@ impl IndexedRows {
         !(self.entered.is_empty() && self.left.is_empty())
     }
 
-    /// The rows that the uncommitted change adds if `has_entered`, and otherwise those that it
+    /// The rows that the uncommitted change adds if `entering`, and otherwise those that it
     /// removes.
-    pub(crate) fn moved(
-        &self,
-        has_entered: bool,
-    ) -> impl ExactSizeIterator<Item = (u64, &[Value])> {
-        let ids = if has_entered { &self.entered } else { &self.left };
+    pub(crate) fn moved(&self, entering: bool) -> impl ExactSizeIterator<Item = (u64, &[Value])> {
+        let ids = if entering { &self.entered } else { &self.left };
         ids.iter().map(|id| (*id, &*self.rows[id].row))
     }
 
-    pub(crate) fn has_moved(&self, id: u64, has_entered: bool) -> bool {
-        if has_entered {
+    pub(crate) fn has_moved(&self, id: u64, entering: bool) -> bool {
+        if entering {
             self.entered.first().is_some_and(|first| id >= *first)
         } else {
             self.rows.get(&id).is_some_and(|held| held.has_left)
@@ -164,7 +157,6 @@ impl IndexedRows {
     /// The approximate size, extrapolated from the newest row.
     pub(crate) fn bytes(&self) -> usize {
         let entries = self.rows.len() * BYTES_PER_ENTRY * (1 + self.indexes.len());
-        let rows = rows_bytes(self.rows.values().map(|held| &*held.row));
-        entries + rows
+        entries + rows_bytes(self.rows.values().map(|held| &*held.row))
     }
 }

@@ -17,6 +17,11 @@ use super::timers::{NEVER, Timers};
 /// An owned key. Short ones need no allocation.
 pub(crate) type Key = SmallVec<[Value; 4]>;
 
+/// A borrowed key, whose parts need not be contiguous.
+pub(crate) trait KeyRef<'v>: IntoIterator<Item = &'v Value> + Clone {}
+
+impl<'v, K: IntoIterator<Item = &'v Value> + Clone> KeyRef<'v> for K {}
+
 /// A state and a timer for each key. States are addressed by slot.
 ///
 /// Nothing observable depends on the hash or on slot numbers: ties go by order of creation.
@@ -70,7 +75,7 @@ pub(crate) struct ParkedTimer {
 }
 
 #[inline(always)]
-fn hash<'v>(hasher: &DefaultHashBuilder, key: impl IntoIterator<Item = &'v Value>) -> u64 {
+fn hash<'v>(hasher: &DefaultHashBuilder, key: impl KeyRef<'v>) -> u64 {
     let mut state = hasher.build_hasher();
     for part in key {
         part.hash(&mut state);
@@ -80,16 +85,13 @@ fn hash<'v>(hasher: &DefaultHashBuilder, key: impl IntoIterator<Item = &'v Value
 
 impl<T> Keyed<T> {
     #[inline(always)]
-    pub(crate) fn find<'v>(
-        &self,
-        key: impl IntoIterator<Item = &'v Value> + Clone,
-    ) -> Option<usize> {
+    pub(crate) fn find<'v>(&self, key: impl KeyRef<'v>) -> Option<usize> {
         let same = |slot: &u32| self.has_key_at(*slot as usize, key.clone());
         self.index.find(hash(&self.hasher, key.clone()), same).map(|slot| *slot as usize)
     }
 
     #[inline(always)]
-    pub(crate) fn hash_of<'v>(&self, key: impl IntoIterator<Item = &'v Value>) -> u64 {
+    pub(crate) fn hash_of<'v>(&self, key: impl KeyRef<'v>) -> u64 {
         hash(&self.hasher, key)
     }
 
@@ -112,11 +114,7 @@ impl<T> Keyed<T> {
     /// Whether a slot's key equals `key` or starts with it. No key in a table is a prefix of
     /// another.
     #[inline(always)]
-    pub(crate) fn has_key_at<'v>(
-        &self,
-        slot: usize,
-        key: impl IntoIterator<Item = &'v Value>,
-    ) -> bool {
+    pub(crate) fn has_key_at<'v>(&self, slot: usize, key: impl KeyRef<'v>) -> bool {
         let mut held = self.key(slot).iter();
         for value in key {
             if held.next() != Some(value) {
@@ -149,18 +147,14 @@ impl<T> Keyed<T> {
     #[inline]
     pub(crate) fn find_or_add<'v>(
         &mut self,
-        key: impl IntoIterator<Item = &'v Value> + Clone,
+        key: impl KeyRef<'v>,
         fresh: impl FnOnce() -> T,
     ) -> usize {
         let found = self.find(key.clone()).inspect(|slot| self.touch(*slot));
         found.unwrap_or_else(|| self.add(key, fresh))
     }
 
-    pub(crate) fn add<'v>(
-        &mut self,
-        key: impl IntoIterator<Item = &'v Value>,
-        fresh: impl FnOnce() -> T,
-    ) -> usize {
+    pub(crate) fn add<'v>(&mut self, key: impl KeyRef<'v>, fresh: impl FnOnce() -> T) -> usize {
         let Stored { slots, free, evicted, uses, .. } = &mut self.stored;
         let slot = if let Some(slot) = free.pop() {
             slot as usize
@@ -168,14 +162,13 @@ impl<T> Keyed<T> {
             slots[slot as usize].state = fresh();
             slot as usize
         } else {
-            let key = SmallVec::new();
-            let state = fresh();
             // Slots are most of a small state's memory, so they grow by less than the usual
             // doubling.
             if slots.len() == slots.capacity() {
                 slots.reserve_exact(1 + slots.len() / 8);
             }
-            slots.push(Slot { key, created: 0, last_use: 0, due: NEVER, state });
+            let key = SmallVec::new();
+            slots.push(Slot { key, created: 0, last_use: 0, due: NEVER, state: fresh() });
             slots.len() - 1
         };
         *uses += 1;
@@ -248,16 +241,13 @@ impl<T> Keyed<T> {
 
     /// If there are more than `cap` keys, the slots to [evict](Self::evict), least recently used
     /// first.
-    pub(crate) fn eviction_candidates(
-        &self,
-        cap: usize,
-    ) -> impl ExactSizeIterator<Item = usize> + use<T> {
-        let mut oldest = Vec::new();
-        if self.len() > cap {
-            oldest.extend(self.in_use().map(|(position, slot)| (slot.last_use, position)));
-            keep_smallest(&mut oldest, amount_to_evict(self.len(), cap));
+    pub(crate) fn eviction_candidates(&self, cap: usize) -> Vec<usize> {
+        if self.len() <= cap {
+            return Vec::new();
         }
-        oldest.into_iter().map(|(_, slot)| slot)
+        let mut oldest = Vec::from_iter(self.in_use().map(|(at, slot)| (slot.last_use, at)));
+        keep_smallest(&mut oldest, amount_to_evict(self.len(), cap));
+        oldest.into_iter().map(|(_, slot)| slot).collect()
     }
 
     /// Removes a key whatever its state. The state is not reused.
@@ -269,9 +259,8 @@ impl<T> Keyed<T> {
     /// Evicts the [candidates](Self::eviction_candidates) for a cap, and returns their number.
     pub(crate) fn shrink_to(&mut self, cap: usize) -> usize {
         let slots = self.eviction_candidates(cap);
-        let count = slots.len();
-        slots.for_each(|slot| self.evict(slot));
-        count
+        slots.iter().for_each(|slot| self.evict(*slot));
+        slots.len()
     }
 
     /// The approximate size of all keys. `of_state` gives what a state takes outside its slot.
@@ -413,14 +402,14 @@ impl<T> Keyed<T> {
             let table = &mut *targets[target];
             let slot = table.add(&key, || state);
             uses.push((last_use, target, slot));
-            match timers.due(old as usize) {
-                set if set.is_some() || due == NEVER => table.set_timer(slot, set),
-                _ => {
-                    table.stored.slots[slot].due = due;
-                    let new =
-                        ParkedTimer { due, created: table.creation_order(slot), slot: slot as u32 };
-                    parked.insert(ParkedTimer { due, created, slot: old }, (target, new));
-                }
+            let running = timers.due(old as usize);
+            if running.is_some() || due == NEVER {
+                table.set_timer(slot, running);
+            } else {
+                table.stored.slots[slot].due = due;
+                let new =
+                    ParkedTimer { due, created: table.creation_order(slot), slot: slot as u32 };
+                parked.insert(ParkedTimer { due, created, slot: old }, (target, new));
             }
         }
         uses.sort_unstable();
@@ -429,8 +418,8 @@ impl<T> Keyed<T> {
     }
 
     fn from_stored(stored: Stored<T>) -> Self {
-        let (index, hasher, by_part) = Default::default();
-        let mut keyed = Self { stored, index, hasher, by_part };
+        let hasher = DefaultHashBuilder::default();
+        let mut keyed = Self { stored, index: HashTable::new(), hasher, by_part: None };
         for slot in 0..keyed.stored.slots.len() {
             if keyed.is_in_use(slot) {
                 keyed.index_slot(slot);

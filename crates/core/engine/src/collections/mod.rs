@@ -10,7 +10,6 @@ mod packed;
 mod prefetch;
 mod rows;
 mod timers;
-mod window_row;
 
 pub(crate) use self::bits::each_bit;
 pub(crate) use self::chunk::{CHUNK_LEN, Chunk, ChunkIndex, Selection, SelectionsByType};
@@ -20,8 +19,9 @@ pub(crate) use self::keyed::{Key, Keyed, ParkedTimer};
 pub(crate) use self::maybe_keyed::MaybeKeyed;
 pub(crate) use self::packed::{pack, take, unpack};
 pub(crate) use self::prefetch::prefetch_line;
-pub(crate) use self::rows::{RowPool, SharedRow, row_bytes, rows_bytes};
+pub(crate) use self::rows::{
+    RowPool, SharedRow, WindowRow, position_of_row, row_bytes, rows_bytes,
+};
 pub(crate) use self::timers::{NEVER, Timers, earliest};
-pub(crate) use self::window_row::{WindowRow, position_of_row};
 
 pub use self::prefetch::prefetch;

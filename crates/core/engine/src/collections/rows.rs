@@ -1,9 +1,10 @@
 //! Reference-counted rows, a pool that reuses them, and estimates of their size.
 
+use std::collections::VecDeque;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use portent_event::Value;
+use portent_event::{Timestamp, Value};
 use portent_plan::Binding;
 use serde::{Deserialize, Serialize};
 
@@ -79,7 +80,7 @@ impl RowPool {
         self.make(|row| row.fill(Value::Null))
     }
 
-    /// A copy of `original`, modified by `change`.
+    /// A copy of `base`, modified by `edit`.
     pub(crate) fn derive(&mut self, base: &[Value], edit: impl FnOnce(&mut [Value])) -> SharedRow {
         self.make(|row| {
             row.clone_from_slice(base);
@@ -111,5 +112,25 @@ impl RowPool {
         if let Some(row) = row.0.filter(|row| Arc::strong_count(row) == 1) {
             self.spare.push(row);
         }
+    }
+}
+
+/// A row as a window holds it.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct WindowRow {
+    pub(crate) id: u64,
+    pub(crate) time: Timestamp,
+    /// A bit for each accumulator that took the row, and one for passing `where`.
+    pub(crate) marks: u64,
+    /// Only the slots that are read again have their values.
+    pub(crate) row: SharedRow,
+}
+
+/// The position of the row with this id, in a queue that is sorted by id.
+#[inline]
+pub(crate) fn position_of_row(entries: &VecDeque<WindowRow>, id: u64) -> Option<usize> {
+    match entries.back() {
+        Some(newest) if newest.id == id => Some(entries.len() - 1),
+        _ => entries.binary_search_by_key(&id, |entry| entry.id).ok(),
     }
 }

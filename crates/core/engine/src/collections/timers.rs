@@ -90,10 +90,7 @@ impl Timers {
     }
 
     pub(crate) fn cancel(&mut self, id: usize) {
-        let Some(position) = self.positions.get_mut(id).filter(|position| **position != UNSET)
-        else {
-            return;
-        };
+        let Some(position) = self.positions.get_mut(id).filter(|at| **at != UNSET) else { return };
         let hole = std::mem::replace(position, UNSET) as usize;
         if let Some(last) = self.heap.pop().filter(|_| hole < self.heap.len()) {
             self.sift(hole, last);

@@ -75,12 +75,12 @@ impl Evidence {
         mut readings: Vec<EvidenceReading>,
         more_readings: usize,
     ) -> Self {
-        let kept =
-            fitting(conditions.iter_mut().map(|one| one.text.len() + shorten_all(&mut one.values)));
+        let sizes = conditions.iter_mut().map(|it| it.text.len() + shorten_all(&mut it.values));
+        let kept = fitting(sizes);
         let omitted_conditions = conditions.drain(kept..).len();
-        let kept = fitting(
-            readings.iter_mut().rev().map(|one| one.source.len() + shorten_all(&mut one.values)),
-        );
+        let sizes =
+            readings.iter_mut().rev().map(|it| it.source.len() + shorten_all(&mut it.values));
+        let kept = fitting(sizes);
         let omitted = readings.drain(..readings.len() - kept.min(MAX_READINGS)).len();
         Self { conditions, readings, omitted_conditions, omitted_readings: omitted + more_readings }
     }
@@ -88,11 +88,12 @@ impl Evidence {
 
 /// How many of the leading items fit in [`MAX_BYTES`], given their sizes.
 fn fitting(sizes: impl Iterator<Item = usize>) -> usize {
-    let totals = sizes.scan(0, |total, bytes| {
-        *total += bytes;
-        Some(*total)
-    });
-    totals.take_while(|total| *total <= MAX_BYTES).count()
+    let mut total = 0;
+    let fits = |bytes: &usize| {
+        total += bytes;
+        total <= MAX_BYTES
+    };
+    sizes.take_while(fits).count()
 }
 
 /// Cuts one item's values down to half of [`MAX_BYTES`], and returns their size.

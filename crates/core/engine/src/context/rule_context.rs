@@ -4,7 +4,7 @@ use portent_event::{Batch, Timestamp, Value};
 use portent_plan::{InsertTarget, StreamSelector, Write};
 
 use super::mutation::{StoreEdit, StoreMutation};
-use super::output::Output;
+use super::output::{Output, Sink};
 use crate::expr::{Env, StoreView};
 
 /// Passed to every operator, as `cx`, while one rule handles an event or its timers.
@@ -15,7 +15,7 @@ pub(crate) struct RuleContext<'a> {
     /// On an entity clock, the event's position, from 1, among the entity's events at this time.
     /// It keeps the ids of the attempts that they open distinct. Otherwise 0.
     pub(crate) ordinal: u32,
-    pub(crate) sink: &'a mut dyn FnMut(Output<'_>),
+    pub(crate) sink: Sink<'a>,
     /// Events from `insert into`. They are dispatched once every rule has had the current event.
     pub(crate) derived: &'a mut Batch,
     /// The sequence number of the record that is being processed.
@@ -66,16 +66,10 @@ impl<'a> RuleContext<'a> {
     }
 
     /// Sends a row of `insert into` to a store, or to other rules as an event.
-    pub(crate) fn insert(
-        &mut self,
-        InsertTarget { ty, store }: &InsertTarget,
-        key: &[Value],
-        row: &[Value],
-    ) {
-        match store {
-            Some(store) => {
-                self.mutations.push(StoreMutation::Insert(StoreEdit::adding(store, key, row), *ty))
-            }
+    pub(crate) fn insert(&mut self, target: &InsertTarget, key: &[Value], row: &[Value]) {
+        let InsertTarget { ty, store } = target;
+        match store.as_ref().map(|store| StoreEdit::adding(store, key, row)) {
+            Some(edit) => self.mutations.push(StoreMutation::Insert(edit, *ty)),
             None => self.derived.push_event(self.now, *ty, row.iter().cloned()),
         }
     }

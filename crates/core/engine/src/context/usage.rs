@@ -6,7 +6,7 @@ use std::ops::AddAssign;
 use portent_event::Timestamp;
 use serde::{Deserialize, Serialize};
 
-/// What a rule has taken since it was added.
+/// What a rule has used of its budget since it was added.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Usage {
@@ -67,36 +67,36 @@ impl fmt::Display for Suspension {
 impl fmt::Display for ExceededLimit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            ExceededLimit::State { mebibytes } => write!(
+            Self::State { mebibytes } => write!(
                 f,
                 "it held more than {mebibytes} MiB; give it a shorter window or time limit, or \
                  raise `@limit(state_mib)`"
             ),
-            ExceededLimit::Work { steps_per_event } => write!(
+            Self::Work { steps_per_event } => write!(
                 f,
                 "it took more than {steps_per_event} steps an event; have it look through less, or \
                  raise `@limit(steps)`"
             ),
-            ExceededLimit::Depth => f.write_str(
+            Self::Depth => f.write_str(
                 "too many parts of its pattern started one another in one instant; give its \
                  timers a length",
             ),
-            ExceededLimit::Output { mebibytes } => write!(
+            Self::Output { mebibytes } => write!(
                 f,
                 "it gave more results than {mebibytes} MiB allow; narrow its join or pattern, or \
                  raise `@limit(output_mib)`"
             ),
-            ExceededLimit::Room { kibibytes } => write!(
+            Self::Room { kibibytes } => write!(
                 f,
                 "it held most when its partition's rules outgrew their room of {:.1} MiB; give it a \
                  shorter window or `@limit(idle)`, or raise the limit of the stream `blobs` and \
                  resume the set",
                 kibibytes as f64 / 1_024.0
             ),
-            ExceededLimit::Keys { count } => {
+            Self::Keys { count } => {
                 write!(f, "it had more than {count} keys; raise `@limit(keys)` if it needs them")
             }
-            ExceededLimit::Attempts { count } => write!(
+            Self::Attempts { count } => write!(
                 f,
                 "it had more than {count} attempts open; give them a time limit, or raise \
                  `@limit(attempts)`"

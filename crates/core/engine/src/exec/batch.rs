@@ -7,8 +7,7 @@ use super::engine::Engine;
 use super::entity_clock::EntityClock;
 use super::look_ahead::LookAhead;
 use crate::collections::{CHUNK_LEN, Chunk, prefetch};
-use crate::context::Output;
-use crate::context::output::Sink;
+use crate::context::{Output, Sink};
 use crate::filter::Hit;
 
 impl Engine {
@@ -93,12 +92,7 @@ impl Engine {
     /// As [`Engine::handle`], for the event at `position` in the prepared batch. Its time may
     /// differ from that in the batch. Positions must increase, and may skip events.
     #[inline]
-    pub fn handle_prepared(
-        &mut self,
-        position: usize,
-        record: Record,
-        sink: &mut dyn FnMut(Output),
-    ) {
+    pub fn handle_prepared(&mut self, position: usize, record: Record, sink: Sink) {
         let Some(event) = record.event.filter(|_| !self.filters.reads_clock) else {
             return self.handle(record, sink);
         };

@@ -1,4 +1,4 @@
-//! The engine: its clock, and the way of one record through it.
+//! The engine: its clock, and the path that one record takes.
 
 use std::collections::BTreeSet;
 
@@ -10,14 +10,13 @@ use super::entity_clock::EntityClock;
 use super::feedback::FeedbackLimit;
 use super::look_ahead::LookAhead;
 use super::scheduler::{Scheduler, Trigger};
-use crate::context::output::Sink;
-use crate::context::{Fault, Options, Output, Usage};
+use crate::context::{Fault, Options, Output, Sink, Usage};
 use crate::expr::{StoreAllowance, StoreView};
 use crate::filter::{FilterIndex, Hit};
 use crate::operator::matching::MatchAlgorithm;
 use crate::operator::report::criterion::EventCriterion;
 use crate::operator::window::operator::WindowAlgorithm;
-use crate::rule::keys::Keys;
+use crate::rule::{KeyState, Keys};
 
 /// The most derived events in one generation.
 const MAX_GENERATION_EVENTS: usize = 2_000_000;
@@ -55,7 +54,7 @@ pub(crate) struct Clock {
 impl Engine {
     /// An engine with no state.
     pub fn new(program: &Program, options: &Options) -> Self {
-        let with_verdicts = program.rules().iter().enumerate().filter(|_| options.verdicts);
+        let rules = program.rules().iter().enumerate().filter(|_| options.verdicts);
         Self {
             scheduler: Scheduler::new(program, options),
             clock: Clock::default(),
@@ -64,9 +63,7 @@ impl Engine {
             filters: FilterIndex::new(program),
             ahead: LookAhead::default(),
             ordinal: 0,
-            event_criteria: with_verdicts
-                .map(|(number, plan)| EventCriterion::new(number, plan))
-                .collect(),
+            event_criteria: rules.map(|(number, plan)| EventCriterion::new(number, plan)).collect(),
             in_outage: false,
             hits: Vec::new(),
             spare_batch: Batch::default(),
@@ -103,10 +100,9 @@ impl Engine {
     /// plan](crate::PhysicalPlan), except for keys that were restored or have outgrown it.
     pub fn algorithms_in_use(&self, rule: usize) -> BTreeSet<(MatchAlgorithm, WindowAlgorithm)> {
         let Keys { state, pipeline, .. } = &self.scheduler.rules[rule].keys;
-        let states = state.keys.slots().map(|slot| &state.keys[slot]);
-        states
-            .map(|it| (pipeline.matching.algorithm_of(&it.matching), it.window.algorithm()))
-            .collect()
+        let algorithms =
+            |it: &KeyState| (pipeline.matching.algorithm_of(&it.matching), it.window.algorithm());
+        state.keys.slots().map(|slot| algorithms(&state.keys[slot])).collect()
     }
 
     /// Starts the suspended rules afresh, and holds all rules to their present budgets.

@@ -6,9 +6,7 @@
 
 use crate::collections::{CHUNK_LEN, Chunk, SelectionsByType};
 use crate::filter::{FilterIndex, Hit, NO_HINT, sort_hits};
-use crate::rule::Rule;
-use crate::rule::fast_path::PREFETCH_DISTANCE;
-use crate::rule::keys::{Keys, ONLY_SLOT};
+use crate::rule::{Keys, ONLY_SLOT, PREFETCH_DISTANCE, Rule};
 
 #[derive(Default)]
 pub(super) struct LookAhead {

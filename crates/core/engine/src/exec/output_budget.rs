@@ -8,12 +8,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use portent_event::Value;
-use portent_plan::{Budget, Program};
+use portent_plan::{self as plan, Budget, Program};
 
 use super::engine::Engine;
 use crate::collections::row_bytes;
-use crate::context::output::Sink;
-use crate::context::{Advance, ExceededLimit, Margins, Output, Row};
+use crate::context::{Advance, ExceededLimit, Margins, Output, Row, Sink};
+use crate::rule::Rule;
 
 /// About what a result takes in a service besides its values, and what evidence adds for each item.
 const RESULT_BYTES: usize = 512;
@@ -52,12 +52,6 @@ struct RuleOutput {
     debt: usize,
 }
 
-impl RuleOutput {
-    fn exceeded_limit(&self) -> ExceededLimit {
-        ExceededLimit::Output { mebibytes: self.budget_bytes >> 20 }
-    }
-}
-
 fn size_of_result(Row { values, evidence, .. }: Row) -> usize {
     let items = evidence.map_or(0, |it| it.conditions.len() + it.readings.len());
     RESULT_BYTES + row_bytes(values) + items * EVIDENCE_ITEM_BYTES
@@ -67,17 +61,16 @@ impl OutputBudget {
     /// A budget for an engine of this program, whose [entities are
     /// indexed](Engine::index_entities). `debt_of` gives a rule's saved debt, by its name.
     pub fn new(program: &Program, engine: &Engine, debt_of: impl Fn(&str) -> usize) -> Self {
-        let rules = Vec::from_iter(program.rules().iter().zip(&engine.scheduler.rules).map(
-            |(plan, rule)| RuleOutput {
-                budget_bytes: plan.budget.output_bytes,
-                entity_part: rule.keys.owners.key_part(),
-                debt: debt_of(&plan.name),
-                ..RuleOutput::default()
-            },
-        ));
+        let output = |(plan, rule): (&plan::Rule, &Rule)| RuleOutput {
+            budget_bytes: plan.budget.output_bytes,
+            entity_part: rule.keys.owners.key_part(),
+            debt: debt_of(&plan.name),
+            ..RuleOutput::default()
+        };
+        let rules = Vec::from_iter(program.rules().iter().zip(&engine.scheduler.rules).map(output));
         let has_debts = rules.iter().any(|output| output.debt > 0);
-        let (records, records_before_message, bytes, overruns) = Default::default();
-        Self { rules, records, records_before_message, bytes, has_debts, overruns }
+        let overruns = BTreeSet::new();
+        Self { rules, records: 0, records_before_message: 0, bytes: 0, has_debts, overruns }
     }
 
     /// The number and the debt of each rule in debt. Only the debts last from one message to the
@@ -89,12 +82,7 @@ impl OutputBudget {
     /// Calls `work`, which must give the engine one record. Results beyond a budget are dropped.
     /// Their entity is then evicted, or if they are not one entity's, their rule is suspended.
     #[inline(always)]
-    pub fn run(
-        &mut self,
-        engine: &mut Engine,
-        sink: &mut dyn FnMut(Output),
-        work: impl FnOnce(&mut Engine, &mut dyn FnMut(Output)),
-    ) {
+    pub fn run(&mut self, engine: &mut Engine, sink: Sink, work: impl FnOnce(&mut Engine, Sink)) {
         self.records += 1;
         work(engine, &mut |output| {
             if self.admits(output) {
@@ -118,10 +106,10 @@ impl OutputBudget {
             // An outcome ends an attempt whose advance has been counted.
             _ => return true,
         };
-        let (bytes, (record, given)) =
-            (bytes + size_of_result(row), &mut self.rules[row.rule].latest);
-        *given = bytes
-            + if std::mem::replace(record, self.records) == self.records { *given } else { 0 };
+        let bytes = bytes + size_of_result(row);
+        let (record, given) = &mut self.rules[row.rule].latest;
+        let is_same_record = std::mem::replace(record, self.records) == self.records;
+        *given = bytes + if is_same_record { *given } else { 0 };
         *given <= FREE_BYTES || self.count(row, bytes)
     }
 
@@ -152,7 +140,7 @@ impl OutputBudget {
     #[cold]
     fn stop_overruns(&mut self, engine: &mut Engine, sink: Sink) {
         for (rule, entity) in std::mem::take(&mut self.overruns) {
-            let exceeded = self.rules[rule].exceeded_limit();
+            let exceeded = ExceededLimit::Output { mebibytes: self.rules[rule].budget_bytes >> 20 };
             engine.between_records(rule, sink, |rule, cx| match entity {
                 Some(entity) => rule.limits.evict_offender(&mut rule.keys, entity, exceeded, cx),
                 None => rule.limits.suspend(&mut rule.keys, exceeded, cx),
@@ -172,12 +160,7 @@ impl OutputBudget {
 
     /// Ends a message. Each rule's debt falls by `earned_bytes`, besides what the records have paid
     /// off.
-    pub fn end_message(
-        &mut self,
-        earned_bytes: usize,
-        engine: &mut Engine,
-        sink: &mut dyn FnMut(Output),
-    ) {
+    pub fn end_message(&mut self, earned_bytes: usize, engine: &mut Engine, sink: Sink) {
         let records =
             self.records - std::mem::replace(&mut self.records_before_message, self.records);
         if std::mem::take(&mut self.bytes) == 0 && !self.has_debts {
@@ -185,8 +168,8 @@ impl OutputBudget {
         }
         let earned_bytes = earned_bytes.saturating_add(records * EARNED_BYTES);
         for (rule, output) in self.rules.iter_mut().enumerate() {
-            let (bytes, by_entity) =
-                (std::mem::take(&mut output.bytes), std::mem::take(&mut output.by_entity));
+            let bytes = std::mem::take(&mut output.bytes);
+            let by_entity = std::mem::take(&mut output.by_entity);
             output.debt = (output.debt + bytes).saturating_sub(earned_bytes);
             if output.debt > output.budget_bytes {
                 let culprit = by_entity.into_iter().find(|(_, own)| *own > bytes / 2);

@@ -2,14 +2,9 @@
 
 use super::engine::Engine;
 use super::scheduler::Trigger;
-use crate::context::output::Sink;
-use crate::context::{ExceededLimit, Output, RuleContext, Suspension};
+use crate::context::{ExceededLimit, Output, RuleContext, Sink, Suspension};
 use crate::operator::matching::MatchState;
-use crate::rule::Rule;
-use crate::rule::keys::{Keys, ONLY_SLOT};
-use crate::rule::limits::{bytes_of_key, estimate_size};
-use crate::rule::owners::Owners;
-use crate::rule::state::KeyState;
+use crate::rule::{KeyState, Keys, ONLY_SLOT, Owners, Rule};
 
 /// Five sixths is just short of the seven eighths at which the matcher has rules give room back.
 fn is_near(used: usize, limit: usize) -> bool {
@@ -30,14 +25,12 @@ impl Engine {
 
     /// Estimates the size of a rule's state anew, by visiting every key.
     pub fn estimate_size(&mut self, rule: usize) -> usize {
-        estimate_size(&mut self.scheduler.rules[rule].keys)
+        self.scheduler.rules[rule].keys.estimate_size()
     }
 
     /// The bytes that a rule holds for an entity that is over its share, or 0 if none is.
     pub fn bytes_over_share(&self, rule: usize) -> usize {
-        let keys = &self.scheduler.rules[rule].keys;
-        let over_share = keys.owners.over_share(&keys.state.keys, |slot| bytes_of_key(keys, slot));
-        over_share.map_or(0, |(_, bytes)| bytes)
+        self.scheduler.rules[rule].keys.over_share(Keys::bytes_at).map_or(0, |(_, bytes)| bytes)
     }
 
     /// The rules whose keys belong to no entity, so that a limit would cost all entities alike.
@@ -71,9 +64,7 @@ impl Engine {
 
     /// Has a rule evict keys until it holds at most `bytes`. A rule that cannot is suspended.
     pub fn shrink(&mut self, rule: usize, bytes: usize, sink: &mut dyn FnMut(Output)) {
-        self.between_records(rule, sink, |rule, cx| {
-            rule.limits.fit_room(&mut rule.keys, bytes, cx)
-        });
+        self.between_records(rule, sink, |it, cx| it.limits.fit_room(&mut it.keys, bytes, cx));
     }
 
     /// Keeps a rule of a new engine from ever running. Nothing is reported.

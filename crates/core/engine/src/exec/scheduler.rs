@@ -8,8 +8,7 @@ use portent_plan::Program;
 
 use super::stores::graph::StoreGraph;
 use crate::collections::{Chunk, NEVER, Timers};
-use crate::context::output::Sink;
-use crate::context::{Options, Output, RuleContext, StoreMutation, WatchedRules};
+use crate::context::{Options, RuleContext, Sink, StoreMutation, WatchedRules};
 use crate::expr::{StoreAllowance, StoreView};
 use crate::filter::Hit;
 use crate::rule::Rule;
@@ -40,12 +39,12 @@ pub(super) struct Trigger<'a> {
     pub(super) in_outage: bool,
     /// The filters that the event has passed. Empty for timers.
     pub(super) hits: &'a [Hit],
-    pub(super) sink: &'a mut dyn FnMut(Output<'_>),
+    pub(super) sink: Sink<'a>,
 }
 
 impl<'a> Trigger<'a> {
     #[inline(always)]
-    pub(super) fn at(now: Timestamp, sink: &'a mut dyn FnMut(Output<'_>)) -> Self {
+    pub(super) fn at(now: Timestamp, sink: Sink<'a>) -> Self {
         Self { now, until: now, ordinal: 0, in_outage: false, hits: &[], sink }
     }
 }
@@ -77,11 +76,9 @@ impl Shared {
 
 impl Scheduler {
     pub(super) fn new(program: &Program, options: &Options) -> Self {
-        let plans = program.rules().iter().enumerate();
+        let rules = (0..program.rules().len()).map(|number| Rule::new(number, program, options));
         Self {
-            rules: plans
-                .map(|(number, plan)| Rule::new(number, plan, program.schemas(), options))
-                .collect(),
+            rules: rules.collect(),
             timers: Timers::default(),
             shared: Shared::default(),
             stores: StoreGraph::new(program),

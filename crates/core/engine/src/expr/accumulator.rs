@@ -25,23 +25,19 @@ enum AccumulatorInput {
 
 impl Accumulator {
     pub(crate) fn new(plan: &plan::AccumulatorSpec, removal_order: RemovalOrder) -> Self {
-        let numeric = matches!(
-            plan.kind,
-            AccumulatorKind::Sum | AccumulatorKind::Moments | AccumulatorKind::MinMax
-        ) && !plan.distinct
+        use AccumulatorKind::{MinMax, Moments, Sum};
+        let takes_bare_numbers = matches!(plan.kind, Sum | Moments | MinMax)
+            && !plan.distinct
             && removal_order != RemovalOrder::ByValue;
+        let payload = plan.payload.as_ref().map(CompiledExpr::new);
         Self {
             plan: plan.clone(),
             removal_order: if plan.ever { RemovalOrder::Never } else { removal_order },
             filter: Predicate::of_all(&plan.filter),
             takes_null: plan.payload.is_some() || plan.kind == AccumulatorKind::Values,
-            input: if numeric {
-                AccumulatorInput::Number(NumberExpr::new(&plan.value))
-            } else {
-                AccumulatorInput::Value(
-                    CompiledExpr::new(&plan.value),
-                    plan.payload.as_ref().map(CompiledExpr::new),
-                )
+            input: match takes_bare_numbers {
+                true => AccumulatorInput::Number(NumberExpr::new(&plan.value)),
+                false => AccumulatorInput::Value(CompiledExpr::new(&plan.value), payload),
             },
         }
     }
@@ -84,11 +80,10 @@ impl Accumulator {
 
     /// Subtracts a leaving row's value, if the accumulator removes by value.
     pub(crate) fn subtract(&self, state: &mut AccumulatorState, env: &Env) {
-        if let (AccumulatorState::ByValue(totals), AccumulatorInput::Value(value, _)) =
-            (state, &self.input)
-            && let Some(value) =
-                Some(value.get(env)).filter(|it| !it.is_null() && passes(&self.filter, env))
-        {
+        let AccumulatorState::ByValue(totals) = state else { return };
+        let AccumulatorInput::Value(value, _) = &self.input else { return };
+        let value = value.get(env);
+        if !value.is_null() && passes(&self.filter, env) {
             totals.apply(value, false);
         }
     }

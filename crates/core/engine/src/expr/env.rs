@@ -1,10 +1,12 @@
 //! The inputs of an expression.
 
+use std::collections::VecDeque;
+
 use portent_event::{Timestamp, Value};
 
-use super::history::WindowHistory;
 use super::stores::StoreView;
 use crate::aggregate::Accumulators;
+use crate::collections::{Key, WindowRow, position_of_row};
 
 /// Everything that an expression can read.
 #[derive(Clone, Copy, Default)]
@@ -23,3 +25,26 @@ pub(crate) struct Env<'a> {
 
 /// A compiled expression with a result of type `T`.
 pub(super) type Closure<T> = Box<dyn Fn(&Env) -> T + Send + Sync>;
+
+/// The rows of a window by age: newest first, or in a sort window, best first.
+pub(crate) struct WindowHistory<'a> {
+    /// The rows in arrival order.
+    pub(crate) rows: &'a VecDeque<WindowRow>,
+    /// In a sort window, each row's sort key and id, best first.
+    pub(crate) ranking: Option<&'a [(Key, u64)]>,
+    /// How many rows of the same batch arrived after the row that is being evaluated.
+    pub(crate) age: usize,
+}
+
+impl<'a> WindowHistory<'a> {
+    pub(crate) fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub(crate) fn get(&self, age: usize) -> Option<&'a WindowRow> {
+        self.rows.get(match self.ranking {
+            Some(ranking) => position_of_row(self.rows, ranking.get(age)?.1)?,
+            None => self.rows.len().checked_sub(age)?.checked_sub(1)?,
+        })
+    }
+}

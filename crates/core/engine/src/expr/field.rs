@@ -31,10 +31,8 @@ impl FieldPredicate {
             let texts: Box<[Text]> = list.iter().map(text).collect::<Option<_>>()?;
             let wanted = match &*texts {
                 [only] => Accepted::Text(only.clone()),
-                _ if texts.len() <= SHORT_LIST => Accepted::AnyText(Box::new(TextSet::new(
-                    texts.into_iter().map(|text| (text, 1)),
-                ))),
-                _ => return None,
+                _ if texts.len() > SHORT_LIST => return None,
+                _ => Accepted::AnyText(TextSet::new(texts.into_iter().map(|it| (it, 1))).into()),
             };
             return Some(Self { slot, wanted });
         }

@@ -16,7 +16,6 @@ macro_rules! specialised {
 mod accumulator;
 mod env;
 mod field;
-mod history;
 mod lookup;
 mod number;
 mod predicate;
@@ -26,9 +25,8 @@ mod thresholds;
 mod value;
 
 pub(crate) use self::accumulator::Accumulator;
-pub(crate) use self::env::Env;
+pub(crate) use self::env::{Env, WindowHistory};
 pub(crate) use self::field::{Accepted, FieldPredicate};
-pub(crate) use self::history::WindowHistory;
 pub(crate) use self::number::NumberExpr;
 pub(crate) use self::predicate::{Predicate, passes};
 pub(crate) use self::stores::{StoreAllowance, StoreSource, StoreVersion, StoreView};

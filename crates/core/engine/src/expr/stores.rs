@@ -14,12 +14,7 @@ pub(crate) trait StoreSource {
     fn rows(&self, store: &StoreRef, key: &[Value]) -> Option<&IndexedRows>;
 
     /// The accumulators of one group of an aggregate table.
-    fn accumulators(
-        &self,
-        store: &StoreRef,
-        key: &[Value],
-        group: &[Value],
-    ) -> Option<&[AccumulatorState]>;
+    fn group(&self, store: usize, key: &[Value], group: &[Value]) -> Option<&[AccumulatorState]>;
 
     /// Whether readers may see the store's uncommitted change. A named window hides it until every
     /// rule has had the event.
@@ -104,14 +99,5 @@ impl<'a> StoreView<'a> {
         let rows = self.rows(store, key).map(|rows| rows.find(index, wanted, is_after));
         let allowance = self.allowance;
         rows.into_iter().flatten().take_while(|_| allowance.charge_row())
-    }
-
-    pub(crate) fn accumulators(
-        &self,
-        store: &StoreRef,
-        key: &[Value],
-        group: &[Value],
-    ) -> Option<&'a [AccumulatorState]> {
-        self.source.accumulators(store, &key[..store.key_prefix_len], group)
     }
 }

@@ -84,14 +84,10 @@ impl Threshold {
     /// bound.
     fn on_variance(&self) -> Option<(usize, f64)> {
         const ROUNDING: f64 = 1.0 - 1e-9;
-        let (Aggregate(accumulator, AggregateFunction::StdDev), None) =
-            (self.aggregate, self.subtracted)
-        else {
-            return None;
-        };
-        (1e-100..1e100)
-            .contains(&self.least)
-            .then_some((accumulator, self.least * self.least * ROUNDING))
+        let Aggregate(accumulator, function) = self.aggregate;
+        let is_deviation = function == AggregateFunction::StdDev && self.subtracted.is_none();
+        let variance = self.least * self.least * ROUNDING;
+        (is_deviation && (1e-100..1e100).contains(&self.least)).then_some((accumulator, variance))
     }
 
     #[inline(always)]
@@ -106,11 +102,8 @@ impl Threshold {
 impl Aggregate {
     /// Accepts doubles and counts, as no other integer aggregate is sure to be exact as a double.
     fn new(expr: &Expr) -> Option<Self> {
-        match (&expr.op, &*expr.args) {
-            (&Op::Aggregate { accumulator, function }, []) => (expr.ty == Type::Double
-                || function == AggregateFunction::Count)
-                .then_some(Self(accumulator, function)),
-            _ => None,
-        }
+        let Op::Aggregate { accumulator, function } = expr.op else { return None };
+        let is_exact = expr.ty == Type::Double || function == AggregateFunction::Count;
+        (is_exact && expr.args.is_empty()).then_some(Self(accumulator, function))
     }
 }

@@ -78,13 +78,9 @@ fn compute(expr: &Expr) -> Closure<Value> {
         Op::Now => Box::new(|env| env.now.millis().into()),
         Op::Aggregate { accumulator, function } => Box::new(move |env| {
             let index = args.first().map_or(Some(0), |index| position(index, env));
-            index.map_or(Value::Null, |index| {
-                env.accumulators.value(accumulator, function, index, &ty)
-            })
+            index.map(|index| env.accumulators.value(accumulator, function, index, &ty)).into()
         }),
-        Op::Previous(kind) => {
-            Box::new(move |env| previous(kind, &args[0], &args[1], env).unwrap_or_default())
-        }
+        Op::Previous(kind) => Box::new(move |env| previous(kind, &args, env).into()),
         Op::TerminatingField(slot) => {
             Box::new(move |env| env.stores.and_then(|it| it.ending.get(slot).cloned()).into())
         }
@@ -102,12 +98,9 @@ pub(super) fn position(index: &CompiledExpr, env: &Env) -> Option<usize> {
     usize::try_from(index.peek(env).as_int()?).ok()
 }
 
-fn previous(
-    kind: Previous,
-    value: &CompiledExpr,
-    index: &CompiledExpr,
-    env: &Env,
-) -> Option<Value> {
+/// Evaluates `prev` or one of its relatives, whose arguments are a value and an index.
+fn previous(kind: Previous, args: &[CompiledExpr], env: &Env) -> Option<Value> {
+    let (value, index) = (&args[0], &args[1]);
     let history = env.history?;
     let at = |age| Some(value.get(&Env { row: &history.get(age)?.row, ..*env }));
     match kind {

@@ -12,7 +12,7 @@ use crate::expr::{Env, FieldPredicate, Predicate, passes};
 pub(super) const MAX_UNINDEXED: usize = 3;
 
 /// A rule input, with the conditions that the index has not yet accounted for.
-pub(super) type Pending<'p> = (Hit, Vec<&'p Expr>);
+pub(super) type PendingFilter<'p> = (Hit, Vec<&'p Expr>);
 
 #[derive(Default)]
 pub(super) struct Bucket {
@@ -76,7 +76,7 @@ impl Filter {
 }
 
 impl Bucket {
-    pub(super) fn new(filters: Vec<Pending>) -> Self {
+    pub(super) fn new(filters: Vec<PendingFilter>) -> Self {
         let mut bucket = Self::default();
         let many = filters.len() > MAX_UNINDEXED;
         for (hit, conditions) in filters {
@@ -115,10 +115,8 @@ impl Bucket {
     ) {
         for BoundIndex { slot, sign, filters } in &self.bounded {
             if let Some(value) = row[*slot].as_double() {
-                filters
-                    .iter()
-                    .take_while(|(bound, _)| *bound <= sign * value)
-                    .for_each(|(_, filter)| filter.offer(row, now, at, hits));
+                let passed = filters.iter().take_while(|(bound, _)| *bound <= sign * value);
+                passed.for_each(|(_, filter)| filter.offer(row, now, at, hits));
             }
         }
     }

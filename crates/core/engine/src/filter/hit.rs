@@ -36,16 +36,14 @@ pub(crate) fn sort_hits(hits: &mut [Hit]) {
 pub(super) fn hits_of(rule: usize, plan: &plan::Rule) -> Vec<Hit> {
     let mut hits: Vec<Hit> = Vec::new();
     let steps = plan.matching.step_count();
+    let may_share = plan.stores.is_empty() && matches!(plan.matching, MatchSpec::Pattern(_));
     for (number, input) in plan.inputs.iter().enumerate() {
         let own = if number < steps { 1 << number } else { 0 };
         let is_alike = |hit: &&mut Hit| {
             let other = &plan.inputs[hit.input];
             (other.ty, &other.filter, &other.key) == (input.ty, &input.filter, &input.key)
         };
-        let may_share = number < steps
-            && plan.stores.is_empty()
-            && matches!(plan.matching, MatchSpec::Pattern(_));
-        match hits.iter_mut().find(is_alike).filter(|_| may_share) {
+        match hits.iter_mut().find(is_alike).filter(|_| may_share && number < steps) {
             Some(hit) if input.creates_state => (hit.input, hit.steps) = (number, hit.steps | own),
             Some(hit) => hit.steps |= own,
             None => {

@@ -3,7 +3,7 @@
 use portent_event::{Event, Timestamp, Type, Value};
 use portent_plan::{Expr, Op, Program};
 
-use super::bucket::{Bucket, MAX_UNINDEXED, Pending};
+use super::bucket::{Bucket, MAX_UNINDEXED, PendingFilter};
 use super::hit::{Hit, NO_HINT, hits_of, sort_hits};
 use crate::collections::{CHUNK_LEN, Chunk, ChunkIndex, Keyed, Selection, prefetch, prefetch_line};
 
@@ -33,7 +33,7 @@ impl FilterIndex {
                 by_type[input.ty.index()].push((hit, input.filter.iter().collect()));
             }
         }
-        let mut conditions = by_type.iter().flatten().flat_map(|(_, own): &Pending| own);
+        let mut conditions = by_type.iter().flatten().flat_map(|(_, own): &PendingFilter| own);
         let reads_clock = conditions.any(|it| it.contains(|op| *op == Op::Now));
         Self { by_type: by_type.into_iter().map(TypeIndex::new).collect(), reads_clock }
     }
@@ -115,12 +115,12 @@ impl EqualityIndex {
 }
 
 impl TypeIndex {
-    fn new(filters: Vec<Pending>) -> Self {
+    fn new(filters: Vec<PendingFilter>) -> Self {
         if filters.len() <= MAX_UNINDEXED {
             return Self { unhashed: Bucket::new(filters), tables: Vec::new() };
         }
         let mut unhashed = Vec::new();
-        let mut tables: Vec<(Vec<usize>, Keyed<Vec<Pending>>)> = Vec::new();
+        let mut tables: Vec<(Vec<usize>, Keyed<Vec<PendingFilter>>)> = Vec::new();
         for (hit, mut conditions) in filters {
             let Some((slots, keys)) = take_keys(&mut conditions) else {
                 unhashed.push((hit, conditions));
@@ -166,14 +166,12 @@ fn take_keys<'p>(conditions: &mut Vec<&'p Expr>) -> Option<(Vec<usize>, Vec<Vec<
         let (slots, key) = equalities.into_iter().unzip();
         return Some((slots, vec![key]));
     }
-    let (position, slot, mut keys) =
-        conditions.iter().enumerate().find_map(|(position, condition)| {
-            let (subject, list) =
-                condition.args.split_first().filter(|_| condition.op == Op::In)?;
-            let keys: Option<Vec<_>> =
-                list.iter().map(|item| Some(vec![constant(item)?])).collect();
-            Some((position, subject.as_field()?, keys?))
-        })?;
+    let in_list = |(position, condition): (usize, &&'p Expr)| {
+        let (subject, list) = condition.args.split_first().filter(|_| condition.op == Op::In)?;
+        let keys: Option<Vec<_>> = list.iter().map(|item| Some(vec![constant(item)?])).collect();
+        Some((position, subject.as_field()?, keys?))
+    };
+    let (position, slot, mut keys) = conditions.iter().enumerate().find_map(in_list)?;
     conditions.remove(position);
     keys.sort();
     keys.dedup();

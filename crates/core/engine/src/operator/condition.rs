@@ -41,9 +41,8 @@ impl ConditionOperator {
         cx: &mut KeyContext,
     ) {
         if let Some(attempt) = open {
-            if let Some((step, row)) =
-                self.take_step(attempt.progress.taken, &attempt.row, event, offered, cx)
-            {
+            let taken = attempt.progress.taken;
+            if let Some((step, row)) = self.take_step(taken, &attempt.row, event, offered, cx) {
                 attempt.progress.taken |= 1 << step;
                 cx.rows.recycle(std::mem::replace(&mut attempt.row, row));
                 return self.report(open, cx);
@@ -88,20 +87,18 @@ impl ConditionOperator {
 
     /// The steps that could be taken next.
     pub(crate) fn pending_steps(&self, open: &Option<OpenAttempt>) -> Vec<PendingStep> {
-        let Some(OpenAttempt { progress: AttemptProgress { taken, deadline, .. }, row, .. }) = open
-        else {
-            return Vec::new();
-        };
+        let Some(OpenAttempt { progress, row, .. }) = open else { return Vec::new() };
+        let AttemptProgress { taken, deadline, .. } = progress;
         let is_ready =
             |step: &usize| taken & 1 << step == 0 && self.steps[*step].after & !taken == 0;
         let ready = (0..self.steps.len()).filter(is_ready);
-        ready.map(|step| PendingStep::for_step(step, row.clone(), *taken, *deadline)).collect()
+        let pending = ready.map(|step| PendingStep::new(step, row.clone(), *deadline));
+        pending.map(|pending| PendingStep { taken: *taken, ..pending }).collect()
     }
 
     fn report(&self, open: &mut Option<OpenAttempt>, cx: &mut KeyContext) {
-        if let Some(done) =
-            open.take_if(|attempt| attempt.progress.taken.count_ones() as usize == self.steps.len())
-        {
+        let is_complete = |taken: StepSet| taken.count_ones() as usize == self.steps.len();
+        if let Some(done) = open.take_if(|attempt| is_complete(attempt.progress.taken)) {
             cx.signals.push(MatchSignal::Complete(done.row, Some(done.progress)));
         } else if let Some(attempt) = open {
             cx.signals.push(MatchSignal::Advanced(attempt.row.clone(), attempt.progress));

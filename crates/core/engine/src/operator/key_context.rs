@@ -37,13 +37,8 @@ pub(crate) struct PendingStep {
 }
 
 impl PendingStep {
-    pub(crate) fn for_step(
-        step: usize,
-        row: SharedRow,
-        taken: StepSet,
-        deadline: Option<Timestamp>,
-    ) -> Self {
-        Self { step: Some(step), row, taken, is_forbidden: false, due: None, deadline }
+    pub(crate) fn new(step: usize, row: SharedRow, deadline: Option<Timestamp>) -> Self {
+        Self { step: Some(step), row, taken: 0, is_forbidden: false, due: None, deadline }
     }
 }
 

@@ -13,6 +13,9 @@ use crate::operator::matching::{MatchOperator, MatchState};
 use crate::operator::pattern::tree::NodeHandle;
 use crate::operator::report::loss::LossScope;
 
+/// Measures the key in a slot: in bytes, in attempts, or as one key.
+pub(super) type Measure = fn(&Keys, usize) -> usize;
+
 /// The slot of the single state of a rule that has no key.
 pub(crate) const ONLY_SLOT: usize = 0;
 
@@ -71,6 +74,23 @@ impl Keys {
         keys.oldest_first().into_iter().map(|slot| keys.key(slot).into()).collect()
     }
 
+    /// The approximate size of the key in a slot.
+    pub(crate) fn bytes_at(&self, slot: usize) -> usize {
+        self.state.keys.bytes_at(slot, KeyState::bytes)
+    }
+
+    /// Estimates the size of the whole state, by visiting every key.
+    pub(crate) fn estimate_size(&mut self) -> usize {
+        let bytes = self.state.keys.bytes(KeyState::bytes);
+        self.state.budget.record_size(bytes);
+        bytes
+    }
+
+    /// The entity that is over its share, if any, with the total measure of its keys.
+    pub(crate) fn over_share(&self, measure: Measure) -> Option<(Value, usize)> {
+        self.owners.over_share(&self.state.keys, |slot| measure(self, slot))
+    }
+
     /// Gives a rule that has no key its single state, unless it has it already.
     pub(crate) fn start(&mut self, cx: &RuleContext) {
         if !self.is_keyed && self.state.keys.is_empty() && !self.is_suspended() {
@@ -126,12 +146,9 @@ impl Keys {
         self.reset_timer(slot);
         self.reschedule(slot);
         let keys = &self.state.keys;
-        // `@limit(idle)` says that the key's past no longer counts, so this is not reported as a
-        // loss.
-        if self
-            .idle
-            .is_some_and(|idle| keys.is_in_use(slot) && keys[slot].last_event + idle <= cx.now)
-        {
+        let has_timed_out = |idle| keys.is_in_use(slot) && keys[slot].last_event + idle <= cx.now;
+        // `@limit(idle)` says that the key's past no longer counts, so no loss is reported.
+        if self.idle.is_some_and(has_timed_out) {
             let attempts = self.discard(slot, cx);
             self.state.budget.count_evicted_attempts(attempts);
         }

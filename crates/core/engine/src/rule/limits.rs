@@ -7,16 +7,13 @@
 use portent_event::Value;
 use portent_plan::{self as plan, Budget};
 
-use super::keys::Keys;
+use super::keys::{Keys, Measure};
 use super::state::KeyState;
 use crate::collections::{amount_to_evict, keep_smallest};
 use crate::context::{ExceededLimit, Fault, Output, RuleContext, Suspension};
 
 /// Looking at this many keys and attempts, to choose what to evict, costs one work step.
 const ITEMS_SWEPT_PER_STEP: usize = 16;
-
-/// Measures one key: in bytes, or as one key.
-type Measure = fn(&Keys, usize) -> usize;
 
 pub(crate) struct Limits {
     rule: usize,
@@ -27,17 +24,6 @@ pub(crate) struct Limits {
     pub(crate) uses_stores: bool,
     /// An entity that the scheduler must evict from all such rules, after the current event.
     pub(crate) pending_eviction: Option<Value>,
-}
-
-pub(crate) fn bytes_of_key(keys: &Keys, slot: usize) -> usize {
-    keys.state.keys.bytes_at(slot, KeyState::bytes)
-}
-
-/// Estimates the size of a rule's state, by visiting every key.
-pub(crate) fn estimate_size(keys: &mut Keys) -> usize {
-    let bytes = keys.state.keys.bytes(KeyState::bytes);
-    keys.state.budget.record_size(bytes);
-    bytes
 }
 
 impl Limits {
@@ -84,7 +70,7 @@ impl Limits {
         let wanted = amount_to_evict(keys.state.keys.len(), count);
         if self.evict_over_share(keys, |_, _| 1, wanted, ExceededLimit::Keys { count }, cx) == 0 {
             self.report_cap(keys, ExceededLimit::Keys { count }, cx);
-            keys.state.keys.eviction_candidates(count).for_each(|slot| keys.evict(slot, cx));
+            keys.state.keys.eviction_candidates(count).iter().for_each(|it| keys.evict(*it, cx));
         }
     }
 
@@ -96,7 +82,7 @@ impl Limits {
             return;
         }
         let table = &keys.state.keys;
-        let over_share = keys.owners.over_share(table, |slot| keys.attempts(slot).count());
+        let over_share = keys.over_share(|keys, slot| keys.attempts(slot).count());
         let slots = match &over_share {
             Some((entity, _)) => keys.owners.slots_of(table, entity),
             None => table.slots().collect(),
@@ -105,11 +91,10 @@ impl Limits {
         let mut oldest = Vec::from_iter(slots.into_iter().flat_map(of_key));
         keys.state.budget.charge((table.len() + open) / ITEMS_SWEPT_PER_STEP);
         keep_smallest(&mut oldest, amount_to_evict(open, count));
+        let limit = ExceededLimit::Attempts { count };
         match &over_share {
-            Some((entity, _)) => {
-                self.report_shortage(Some(entity), ExceededLimit::Attempts { count }, cx)
-            }
-            None => self.report_cap(keys, ExceededLimit::Attempts { count }, cx),
+            Some((entity, _)) => self.report_shortage(Some(entity), limit, cx),
+            None => self.report_cap(keys, limit, cx),
         }
         for (attempt, slot) in oldest {
             if keys.state.keys.is_in_use(slot) {
@@ -120,16 +105,14 @@ impl Limits {
         budget.count_evicted_attempts(open.saturating_sub(budget.attempts));
     }
 
-    /// Answers too much work. Work grows with state, so an entity that holds more than its share is
+    /// Handles a rule that has worked too much. Work grows with state, so an entity that holds more than its share is
     /// evicted. Where keys name no entity, any sender may have filled them, so the rule is
     /// suspended.
     fn shed_work(&mut self, keys: &mut Keys, limit: ExceededLimit, cx: &mut RuleContext) {
         let may_go_on = keys.owners.key_part().is_some()
             && !keys.state.budget.is_exhausted()
             && self.pending_eviction.is_none();
-        let over_share =
-            || keys.owners.over_share(&keys.state.keys, |slot| bytes_of_key(keys, slot));
-        match may_go_on.then(over_share).flatten() {
+        match may_go_on.then(|| keys.over_share(Keys::bytes_at)).flatten() {
             Some((entity, _)) => {
                 self.evict_offender(keys, entity, limit, cx);
                 keys.state.budget.reduce_debt(&self.budget);
@@ -155,17 +138,17 @@ impl Limits {
         // Entities that come and go fill any room in the end, which must not stop the rule.
         let may_evict_any =
             matches!(limit, ExceededLimit::Room { .. }) && keys.is_keyed && !self.uses_stores;
-        let mut bytes = estimate_size(keys);
+        let mut bytes = keys.estimate_size();
         while bytes > max_bytes {
             let wanted = amount_to_evict(bytes, max_bytes);
             let mut freed = 0;
             if self.pending_eviction.is_none() {
-                freed = self.evict_over_share(keys, bytes_of_key, wanted, limit, cx);
+                freed = self.evict_over_share(keys, Keys::bytes_at, wanted, limit, cx);
             }
             if freed == 0 && may_evict_any {
                 self.report_shortage(None, limit, cx);
                 let slots = keys.state.keys.slots().collect();
-                freed = self.evict_least_used(keys, slots, bytes_of_key, wanted, cx);
+                freed = self.evict_least_used(keys, slots, Keys::bytes_at, wanted, cx);
             }
             if freed == 0 {
                 return self.suspend(keys, limit, cx);
@@ -185,11 +168,7 @@ impl Limits {
         limit: ExceededLimit,
         cx: &mut RuleContext,
     ) -> usize {
-        let Some((entity, total)) =
-            keys.owners.over_share(&keys.state.keys, |slot| measure(keys, slot))
-        else {
-            return 0;
-        };
+        let Some((entity, total)) = keys.over_share(measure) else { return 0 };
         if self.uses_stores {
             self.evict_offender(keys, entity, limit, cx);
             return total;
@@ -209,11 +188,11 @@ impl Limits {
         cx: &mut RuleContext,
     ) -> usize {
         slots.sort_unstable_by_key(|slot| keys.state.keys.last_use(*slot));
-        let mut slots = slots.into_iter();
         let mut freed = 0;
-        while freed < wanted
-            && let Some(slot) = slots.next()
-        {
+        for slot in slots {
+            if freed >= wanted {
+                break;
+            }
             freed += measure(keys, slot);
             keys.evict(slot, cx);
         }

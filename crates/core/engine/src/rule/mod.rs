@@ -11,19 +11,18 @@
 
 mod context_index;
 pub(crate) mod fast_path;
-pub(crate) mod keys;
-pub(crate) mod limits;
-pub(crate) mod owners;
+mod keys;
+mod limits;
+mod owners;
 mod pipeline;
 mod router;
-pub(crate) mod state;
-pub(crate) mod store;
+mod state;
+mod store;
 
-use portent_event::{Schemas, Timestamp, Value};
-use portent_plan::{self as plan, AbsenceKind};
+use portent_event::{Timestamp, Value};
+use portent_plan::{AbsenceKind, Program};
 
 use self::fast_path::{FastPath, FastResult, KeyField};
-use self::keys::Keys;
 use self::limits::Limits;
 use self::pipeline::Pipeline;
 use self::router::Router;
@@ -34,6 +33,11 @@ use crate::filter::Hit;
 use crate::operator::join::Join;
 use crate::operator::matching::MatchAlgorithm;
 use crate::physical::PhysicalPlan;
+
+pub(crate) use self::fast_path::PREFETCH_DISTANCE;
+pub(crate) use self::keys::{Keys, ONLY_SLOT};
+pub(crate) use self::owners::{Owners, slots_naming};
+pub(crate) use self::state::{KeyState, RuleState};
 
 pub(crate) struct Rule {
     pub(crate) keys: Keys,
@@ -48,22 +52,17 @@ pub(crate) struct Rule {
 }
 
 impl Rule {
-    pub(crate) fn new(
-        number: usize,
-        plan: &plan::Rule,
-        schemas: &Schemas,
-        options: &Options,
-    ) -> Self {
+    pub(crate) fn new(number: usize, program: &Program, options: &Options) -> Self {
+        let plan = &program.rules()[number];
         let physical = PhysicalPlan::choose(plan, options);
-        let keys = Keys::new(plan, Pipeline::new(number, plan, &physical, schemas, options));
+        let keys = Keys::new(plan, Pipeline::new(number, program, physical, options));
         let fast_path = physical.fast_path.chosen.then(|| match plan.inputs[0].key.as_deref() {
             Some(&[field]) if keys.is_keyed => KeyField::At(field as u32),
             _ => KeyField::None,
         });
         let has_deep_states = match physical.matching.chosen {
-            MatchAlgorithm::LinearPattern | MatchAlgorithm::PatternTree | MatchAlgorithm::Nfa => {
-                true
-            }
+            MatchAlgorithm::LinearPattern | MatchAlgorithm::PatternTree => true,
+            MatchAlgorithm::Nfa => true,
             MatchAlgorithm::BitsetNfa => false,
             _ => keys.pipeline.window.has_deep_states(),
         };
@@ -132,7 +131,7 @@ impl Rule {
         FastPath::new(&mut self.keys, key_field)
     }
 
-    /// Returns true if it was due, since an eviction may move a timer earlier.
+    /// Returns true if a check was due, in which case an eviction may have moved a timer earlier.
     #[inline(always)]
     pub(crate) fn enforce_limits_if_due(&mut self, cx: &mut RuleContext) -> bool {
         let is_due = self.keys.state.budget.is_check_due();

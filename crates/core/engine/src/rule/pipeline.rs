@@ -1,8 +1,8 @@
 //! Runs one key's state through a rule's two operators, and passes rows from the first to the
 //! second.
 
-use portent_event::{Schemas, Timestamp, Value};
-use portent_plan::{self as plan, StepSet};
+use portent_event::{Timestamp, Value};
+use portent_plan::{EvaluatedOn, Program, StepSet};
 
 use super::state::{KeyState, RuleState};
 use crate::collections::RowPool;
@@ -34,22 +34,21 @@ pub(crate) struct Pipeline {
 impl Pipeline {
     pub(super) fn new(
         rule: usize,
-        plan: &plan::Rule,
-        physical: &PhysicalPlan,
-        schemas: &Schemas,
+        program: &Program,
+        physical: PhysicalPlan,
         options: &Options,
     ) -> Self {
+        let plan = &program.rules()[rule];
         let follows_attempts = options.progress && plan.forecast().is_some();
         let matching = MatchOperator::new(plan, physical.matching.chosen, follows_attempts);
-        let projection = Projection::new(rule, plan, schemas, options);
+        let projection = Projection::new(rule, program, options);
         let join = matching.join().cloned();
+        let arrivals = CriterionEvaluator::new(rule, plan, &[EvaluatedOn::Arrival]);
         Self {
             rule,
             window: WindowOperator::new(plan, physical.window.chosen, join, projection),
             matching,
-            arrivals: CriterionEvaluator::of_arrivals(rule, plan)
-                .filter(|_| options.verdicts)
-                .map(Box::new),
+            arrivals: arrivals.filter(|_| options.verdicts).map(Box::new),
             follows_attempts,
             max_attempts: plan.budget.attempts,
             rows: RowPool::new(plan.windowing.width),
@@ -68,8 +67,7 @@ impl Pipeline {
         self.matching.can_run(&state.matching) && self.window.can_run(&state.window)
     }
 
-    /// Rebuilds the indexes in a restored state. A pattern's need it only if its thresholds
-    /// changed.
+    /// Rebuilds the indexes in a restored state, but a pattern's only if its thresholds changed.
     pub(crate) fn reindex(&self, key: &[Value], state: &mut KeyState, has_new_thresholds: bool) {
         if let (true, MatchOperator::Pattern(pattern), MatchState::Pattern(state)) =
             (has_new_thresholds, &self.matching, &mut state.matching)
@@ -209,14 +207,13 @@ impl Pipeline {
     ) {
         let (key, own) = state.keys.entry(slot);
         let (rule, time) = (self.rule, cx.now);
-        let report_outcome =
-            |AttemptProgress { id, taken, .. }, values: Option<&[Value]>, cx: &mut RuleContext| {
-                let (fired, values) = (values.is_some(), values.unwrap_or_default());
-                let subject = if fired { digest_of(key) } else { 0 };
-                let outcome =
-                    Outcome { rule, time, attempt: id, taken, fired, values, key_digest: subject };
-                (cx.sink)(Output::Outcome(outcome))
-            };
+        let report_outcome = |progress, values: Option<&[Value]>, cx: &mut RuleContext| {
+            let AttemptProgress { id: attempt, taken, .. } = progress;
+            let (fired, values) = (values.is_some(), values.unwrap_or_default());
+            let key_digest = if fired { digest_of(key) } else { 0 };
+            let outcome = Outcome { rule, time, attempt, taken, fired, values, key_digest };
+            (cx.sink)(Output::Outcome(outcome))
+        };
         // The matches that one event completes in a `match_recognize` are one change.
         let is_one_change =
             matches!(self.matching, MatchOperator::Recognize(_)) && self.window.takes_changes();
@@ -236,14 +233,13 @@ impl Pipeline {
                     self.rows.recycle(row);
                 }
                 _ if !self.follows_attempts => {}
-                MatchSignal::Advanced(row, AttemptProgress { id, taken, deadline }) => {
-                    let (values, pending) =
-                        self.window.projection.preview(&cx.env(key, &row), taken);
-                    let preview = Row::new(rule, time, key, values);
-                    let advance =
-                        Advance { row: preview, pending, event, attempt: id, taken, deadline };
+                MatchSignal::Advanced(bound, AttemptProgress { id: attempt, taken, deadline }) => {
+                    let env = &cx.env(key, &bound);
+                    let (values, pending) = self.window.projection.preview(env, taken);
+                    let row = Row::new(rule, time, key, values);
+                    let advance = Advance { row, pending, event, attempt, taken, deadline };
                     (cx.sink)(Output::Advance(advance));
-                    self.rows.recycle(row);
+                    self.rows.recycle(bound);
                 }
                 MatchSignal::Expired(progress) => report_outcome(progress, None, cx),
             }

@@ -145,10 +145,9 @@ impl Router {
         steps: StepSet,
         cx: &mut RuleContext,
     ) -> bool {
-        let steps = if cx.stores.is_some() {
-            self.apply_guards(keys, slot, event, steps, cx)
-        } else {
-            steps
+        let steps = match cx.stores {
+            Some(_) => self.apply_guards(keys, slot, event, steps, cx),
+            None => steps,
         };
         keys.push(slot, event, steps, cx)
     }

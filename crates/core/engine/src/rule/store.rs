@@ -5,7 +5,6 @@ use portent_event::Value;
 use super::keys::Keys;
 use super::limits::Limits;
 use super::state::RuleState;
-use crate::aggregate::AccumulatorState;
 use crate::collections::{IndexedRows, Key};
 use crate::context::{RuleContext, StoreEdit};
 use crate::operator::window::operator::{WindowInput, WindowState};
@@ -16,7 +15,7 @@ use crate::operator::window::table::TableState;
 pub(crate) struct StoreReader<'a>(pub(crate) &'a Keys);
 
 impl<'a> StoreReader<'a> {
-    fn window(self, key: &[Value]) -> Option<&'a WindowState> {
+    pub(crate) fn window(self, key: &[Value]) -> Option<&'a WindowState> {
         let keys = &self.0.state.keys;
         Some(&keys[keys.find(key)?].window)
     }
@@ -27,14 +26,6 @@ impl<'a> StoreReader<'a> {
 
     pub(crate) fn rows(self, key: &[Value]) -> Option<&'a IndexedRows> {
         Some(&self.table(key)?.rows)
-    }
-
-    pub(crate) fn accumulators(
-        self,
-        key: &[Value],
-        group: &[Value],
-    ) -> Option<&'a [AccumulatorState]> {
-        self.window(key)?.accumulators(group)
     }
 
     /// In a table, the id of the row that has the same primary key as `row`.
@@ -57,16 +48,12 @@ pub(crate) struct StoreWriter<'a> {
 
 impl StoreWriter<'_> {
     /// Removes and adds rows of the rule's own store.
-    pub(crate) fn edit(
-        &mut self,
-        StoreEdit { key, removed, added, .. }: &StoreEdit,
-        cx: &mut RuleContext,
-    ) {
+    pub(crate) fn edit(&mut self, edit: &StoreEdit, cx: &mut RuleContext) {
+        let StoreEdit { key, removed, added, .. } = edit;
         let Some(slot) = self.find_or_add(key, cx) else { return };
         let Keys { state: RuleState { keys, budget, .. }, pipeline, .. } = self.keys;
-        if let Some((table, state)) =
-            pipeline.window.table.as_ref().zip(keys[slot].window.table_mut())
-        {
+        let table = pipeline.window.table.as_ref();
+        if let Some((table, state)) = table.zip(keys[slot].window.table_mut()) {
             removed.iter().for_each(|id| table.remove(state, *id, budget));
             added.iter().for_each(|row| table.add(state, &cx.env(key, row), budget));
         }
@@ -79,28 +66,20 @@ impl StoreWriter<'_> {
         while let Some(key) = self.keys.changed.pop() {
             let Keys { state: RuleState { keys, .. }, pipeline, .. } = self.keys;
             let Some(slot) = keys.find(&key) else { continue };
-            if let Some((table, state)) =
-                pipeline.window.table.as_ref().zip(keys[slot].window.table_mut())
-            {
+            let table = pipeline.window.table.as_ref();
+            if let Some((table, state)) = table.zip(keys[slot].window.table_mut()) {
                 table.commit(state);
             }
             self.keys.reschedule(slot);
         }
     }
 
-    /// Has a join take the changes in its stores. An `on` statement takes one row of its trigger.
-    pub(crate) fn run_join(
-        &mut self,
-        key: &[Value],
-        trigger_row: Option<usize>,
-        cx: &mut RuleContext,
-    ) {
-        let (Some(slot), Some(join)) =
-            (self.find_or_add(key, cx), self.keys.pipeline.matching.join())
-        else {
-            return;
-        };
-        let delta = match trigger_row {
+    /// Has a join take the changes in its stores. An `on` statement takes only the
+    /// triggering row at the position `trigger`.
+    pub(crate) fn run_join(&mut self, key: &[Value], trigger: Option<usize>, cx: &mut RuleContext) {
+        let Some(slot) = self.find_or_add(key, cx) else { return };
+        let Some(join) = self.keys.pipeline.matching.join() else { return };
+        let delta = match trigger {
             Some(position) => join.trigger(position, key, cx),
             None => join.delta(&cx.env(key, &[])),
         };

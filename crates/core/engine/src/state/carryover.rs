@@ -34,9 +34,8 @@ impl Carryover {
             let rule = *numbers.get(&*before.name)?;
             let after = &new.rules()[rule];
             let has_new_thresholds = encoded(&before.matching) != encoded(&after.matching);
-            reset_reason((old, before), (new, after))
-                .is_none()
-                .then_some(Successor { rule, has_new_thresholds })
+            let keeps_state = reset_reason((old, before), (new, after)).is_none();
+            keeps_state.then_some(Successor { rule, has_new_thresholds })
         }));
         let mut kept =
             Vec::from_iter(successors.iter().flatten().map(|it| new.rule_name(it.rule).to_owned()));
@@ -55,7 +54,7 @@ impl Carryover {
 pub fn reset_reason(old: (&Program, &Rule), new: (&Program, &Rule)) -> Option<&'static str> {
     let difference =
         StateFingerprint::new(old.0, old.1).difference(&StateFingerprint::new(new.0, new.1));
-    // Say, the new select list needs the rows of a batch, of which only the aggregates were kept.
+    // For example, the new select list needs a batch's rows, and only its aggregates were kept.
     let algorithm = |rule| PhysicalPlan::choose(rule, &Options::default()).window.chosen;
     difference.or_else(|| (algorithm(old.1) != algorithm(new.1)).then_some(REST_OF_STATE))
 }

@@ -15,7 +15,7 @@ use super::fingerprint::StateFingerprint;
 use crate::context::{Fault, Options, Output};
 use crate::exec::engine::{Clock, Engine};
 use crate::exec::entity_clock::EntityClock;
-use crate::rule::state::RuleState;
+use crate::rule::RuleState;
 
 const MAGIC: &[u8] = b"portent-engine";
 
@@ -94,16 +94,13 @@ impl Engine {
             let is_same = saved.fingerprint == StateFingerprint::new(program, plan)
                 || (version == 1
                     && saved.fingerprint == StateFingerprint::with_v1_flag(program, plan, true));
-            is_same.then(|| Successor {
-                rule,
-                has_new_thresholds: saved.matching != encoded(&plan.matching),
-            })
+            let has_new_thresholds = saved.matching != encoded(&plan.matching);
+            is_same.then_some(Successor { rule, has_new_thresholds })
         }));
         let (mut engine, is_restored) = Self::load(program, options, saved, &successors)?;
         let has_state = |rule: &usize| program.rules()[*rule].placement != Placement::Stateless;
-        engine
-            .lost_rules
-            .extend((0..is_restored.len()).filter(|rule| !is_restored[*rule]).filter(has_state));
+        let fresh = (0..is_restored.len()).filter(|rule| !is_restored[*rule]);
+        engine.lost_rules.extend(fresh.filter(has_state));
         Ok(engine)
     }
 

@@ -1,4 +1,4 @@
-//! Ties keys to entities, and saves and restores the keys of one entity.
+//! Assigns keys to entities, and saves and restores the keys of one entity.
 //!
 //! A snapshot of an entity is, for each rule that has keys of it, the rule's number and its
 //! [`SavedKeys`], in postcard.
@@ -11,10 +11,7 @@ use super::carryover::{Carryover, Successor};
 use super::checkpoint::{ENCODABLE, RestoreError};
 use crate::collections::Key;
 use crate::exec::engine::Engine;
-use crate::rule::Rule;
-use crate::rule::keys::Keys;
-use crate::rule::owners::{Owners, slots_naming};
-use crate::rule::state::{KeyState, RuleState};
+use crate::rule::{KeyState, Keys, Owners, Rule, RuleState, slots_naming};
 
 /// One entity's keys of one rule. It is saved from references, and loaded as values.
 #[derive(Serialize, Deserialize)]
@@ -55,10 +52,9 @@ impl Engine {
     /// Says which part of each rule's key is the entity. Snapshots need this, and with it an entity
     /// that is over its share of a limit pays alone.
     pub fn index_entities(&mut self, program: &Program, part_of: impl Fn(usize) -> Option<usize>) {
-        for (number, (rule, plan)) in
-            self.scheduler.rules.iter_mut().zip(program.rules()).enumerate()
-        {
-            if let (Placement::PerKey(fields), Some(part)) = (&plan.placement, part_of(number)) {
+        for (number, rule) in self.scheduler.rules.iter_mut().enumerate() {
+            let placement = &program.rules()[number].placement;
+            if let (Placement::PerKey(fields), Some(part)) = (placement, part_of(number)) {
                 rule.keys.owners = Owners::KeyPart(part);
                 if fields.len() > 1 {
                     rule.keys.state.keys.index_by_part(part);
@@ -104,9 +100,8 @@ impl Engine {
     /// A snapshot of one entity's state. Every rule must be local to an entity.
     pub fn save_entity(&self, entity: &[Value]) -> Vec<u8> {
         let mut snapshot = Vec::new();
-        for (number, rule) in
-            self.scheduler.rules.iter().enumerate().filter(|(_, it)| it.keys.is_keyed)
-        {
+        let rules = self.scheduler.rules.iter().enumerate();
+        for (number, rule) in rules.filter(|(_, rule)| rule.keys.is_keyed) {
             let RuleState { keys, budget, .. } = &rule.keys.state;
             let slots = slots_naming(keys, entity).into_iter();
             let keys = Vec::from_iter(slots.map(|slot| (keys.key(slot), &keys[slot])));
@@ -124,9 +119,8 @@ impl Engine {
         self.free_entity_clock(clock);
         for Rule { keys, .. } in &mut self.scheduler.rules {
             if keys.is_keyed {
-                slots_naming(&keys.state.keys, entity)
-                    .into_iter()
-                    .for_each(|slot| remove_key(keys, slot));
+                let slots = slots_naming(&keys.state.keys, entity);
+                slots.into_iter().for_each(|slot| remove_key(keys, slot));
             }
             keys.state.attempt_ids.forget_instant();
         }

@@ -96,12 +96,8 @@ fn optional_parts(program: &Program, rule: &Rule, inputs: &[Input]) -> Vec<u8> {
     for store in joined.map(|side| &side.store).chain(context) {
         let holds_it = |it: &&Rule| it.stores.own.as_ref().is_some_and(|it| it.id == store.id);
         bytes.extend(program.rules().iter().find(holds_it).map_or([0; 8], |holder| {
-            let mut identity = encoded(&holder.name);
-            StateFingerprint::new(program, holder)
-                .0
-                .iter()
-                .for_each(|part| identity.extend(encoded(part)));
-            xxh3_64(&identity).to_le_bytes()
+            let parts = StateFingerprint::new(program, holder).0.map(|part| encoded(&part));
+            xxh3_64(&[encoded(&holder.name), parts.concat()].concat()).to_le_bytes()
         }));
     }
     bytes
@@ -109,15 +105,8 @@ fn optional_parts(program: &Program, rule: &Rule, inputs: &[Input]) -> Vec<u8> {
 
 /// Whether every row that has been let in leaves again in time.
 fn forgets_all_rows(WindowSpec { windows, accumulators, .. }: &WindowSpec) -> bool {
-    let slides = |policy: &ExpiryPolicy| {
-        matches!(
-            policy,
-            ExpiryPolicy::Length(_)
-                | ExpiryPolicy::Time(_)
-                | ExpiryPolicy::ExternalTime(..)
-                | ExpiryPolicy::Inactivity(_)
-        )
-    };
+    use ExpiryPolicy::{ExternalTime, Inactivity, Length, Time};
+    let slides = |it: &_| matches!(it, Length(_) | Time(_) | ExternalTime(..) | Inactivity(_));
     let empties =
         |buffer: &WindowBuffer| buffer.batch.is_some() || buffer.policies.iter().any(slides);
     windows.buffers.iter().all(empties)

@@ -6,8 +6,7 @@ use portent_event::Value;
 
 use crate::collections::ParkedTimer;
 use crate::exec::engine::Engine;
-use crate::rule::keys::Keys;
-use crate::rule::state::RuleState;
+use crate::rule::{Keys, RuleState};
 
 impl Engine {
     /// Shares out every key among `targets`, which have had no record. A suspended rule starts

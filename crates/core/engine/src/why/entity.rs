@@ -1,6 +1,6 @@
 //! Which events, keys and rows belong to the entity that is asked about.
 
-use portent_event::{Event, Value};
+use portent_event::{Event, Schema, Value};
 use portent_plan::{Expr, MatchSpec, Placement, Program, Rule};
 
 use super::query::WhyRequest;
@@ -20,21 +20,19 @@ pub(super) struct Entity {
 impl Entity {
     /// `None` if an entity is asked about, but no field can name it.
     pub(super) fn new(
-        question: &WhyRequest,
+        request: &WhyRequest,
         program: &Program,
         rule: &Rule,
         is_local: bool,
     ) -> Option<Self> {
-        let mut fields = Vec::from_iter(question.key_field.clone());
-        let is_local = is_local && !fields.is_empty() && question.entity.is_some();
+        let mut fields = Vec::from_iter(request.key_field.clone());
+        let is_local = is_local && !fields.is_empty() && request.entity.is_some();
         if !is_local {
+            let is_stream = matches!(rule.matching, MatchSpec::Stream);
+            let grouped = rule.windowing.group_by.iter().chain(&rule.windowing.windows.group_by);
+            let grouped = grouped.filter_map(Expr::as_field).filter(|_| is_stream);
             for input in &rule.inputs {
-                let grouped =
-                    rule.windowing.group_by.iter().chain(&rule.windowing.windows.group_by);
-                let grouped = grouped
-                    .filter_map(Expr::as_field)
-                    .filter(|_| matches!(rule.matching, MatchSpec::Stream));
-                let slots = input.key.iter().flatten().copied().chain(grouped);
+                let slots = input.key.iter().flatten().copied().chain(grouped.clone());
                 let own = &program.schemas()[input.ty].fields;
                 fields.extend(slots.filter_map(|slot| Some(own.get(slot)?.name.clone())));
             }
@@ -50,19 +48,11 @@ impl Entity {
             ];
             others.into_iter().flatten().chain([Value::from(name.as_str())])
         };
-        let spellings = Vec::from_iter(question.entity.iter().flat_map(spell));
-        let slots = program
-            .schemas()
-            .iter()
-            .map(|(_, schema)| fields.iter().filter_map(|name| schema.slot(name)).collect());
-        let slots = slots.collect();
+        let spellings = Vec::from_iter(request.entity.iter().flat_map(spell));
+        let slots_in = |schema: &Schema| fields.iter().filter_map(|it| schema.slot(it)).collect();
+        let slots = program.schemas().iter().map(|(_, schema)| slots_in(schema)).collect();
         let is_findable = spellings.is_empty() || !fields.is_empty();
         is_findable.then_some(Self { spellings, is_local, fields, slots })
-    }
-
-    /// Whether all that the rule sees belongs to the entity.
-    fn owns_all(&self) -> bool {
-        self.is_local || self.spellings.is_empty()
     }
 
     fn is_among<'v>(&self, mut values: impl Iterator<Item = &'v Value>) -> bool {
@@ -78,17 +68,15 @@ impl Entity {
     }
 
     pub(super) fn owns_key(&self, key: &[Value]) -> bool {
-        self.owns_all() || self.is_among(key.iter())
+        self.is_local || self.spellings.is_empty() || self.is_among(key.iter())
     }
 
     /// Whether state with this key and these readings is the entity's, or is shared by all
     /// entities.
     pub(super) fn owns(&self, key: &[Value], readings: &[EvidenceReading]) -> bool {
         let values = readings.iter().flat_map(|reading| &reading.values);
-        let mut names = values
-            .filter(|(field, _)| self.fields.contains(field))
-            .map(|(_, value)| value)
-            .peekable();
+        let names = values.filter(|(field, _)| self.fields.contains(field));
+        let mut names = names.map(|(_, value)| value).peekable();
         self.owns_key(key) || (key.is_empty() && names.peek().is_none()) || self.is_among(names)
     }
 }

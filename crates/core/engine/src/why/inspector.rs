@@ -4,8 +4,7 @@ use portent_event::{Timestamp, Value};
 
 use crate::operator::key_context::PendingStep;
 use crate::operator::matching::{MatchOperator, MatchState};
-use crate::rule::keys::Keys;
-use crate::rule::state::KeyState;
+use crate::rule::{KeyState, Keys};
 
 #[derive(Clone, Copy)]
 pub(super) struct Inspector<'a>(pub(super) &'a Keys);

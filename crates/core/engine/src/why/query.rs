@@ -1,6 +1,6 @@
 //! The query: feeds past events to a traced rule, and gathers the findings.
 
-use portent_event::{Batch, Event, Period, Record, Timestamp};
+use portent_event::{Batch, Period, Record, Timestamp};
 use portent_plan::{PredictionRole, Program, Site, TracePlan};
 
 use super::entity::Entity;
@@ -12,7 +12,7 @@ use crate::exec::engine::Engine;
 use crate::state::carryover::Carryover;
 
 /// A periodic timer would otherwise run for hours, given a moment years after the last event.
-const MAX_INSTANTS_IN_SILENCE: usize = 200_000;
+const MAX_INSTANTS_BETWEEN_EVENTS: usize = 200_000;
 
 /// What a [`WhyQuery`] is to find out.
 #[derive(Clone, Debug, Default)]
@@ -48,9 +48,9 @@ pub enum WhyError {
     NoEntities(String),
 }
 
-/// A question, and what has been found so far.
+/// Answers a [`WhyRequest`], from the past records that it is given one by one.
 pub struct WhyQuery {
-    question: WhyRequest,
+    request: WhyRequest,
     upstream: Upstream,
     traced: TracedRule,
     /// The name and the rules of the rule's group, which decide whether an edit keeps its state.
@@ -71,17 +71,12 @@ struct Upstream {
 
 impl WhyQuery {
     /// A query that has seen no event.
-    pub fn new(program: &Program, question: WhyRequest) -> Result<Self, WhyError> {
-        let name = || question.rule.clone();
-        let rules = || {
-            program
-                .rules()
-                .iter()
-                .enumerate()
-                .filter(|(_, rule)| rule.role != PredictionRole::Forwarder)
-        };
-        let Some((number, rule)) = rules().find(|(_, rule)| rule.name == question.rule) else {
-            let names = Vec::from_iter(rules().map(|(_, rule)| format!("`{}`", rule.name)));
+    pub fn new(program: &Program, request: WhyRequest) -> Result<Self, WhyError> {
+        let name = || request.rule.clone();
+        let rules = program.rules().iter().enumerate();
+        let rules = rules.filter(|(_, rule)| rule.role != PredictionRole::Forwarder);
+        let Some((number, rule)) = rules.clone().find(|(_, it)| it.name == request.rule) else {
+            let names = Vec::from_iter(rules.map(|(_, rule)| format!("`{}`", rule.name)));
             let names = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
             return Err(WhyError::UnknownRule(name(), names));
         };
@@ -90,10 +85,10 @@ impl WhyQuery {
         } else if !rule.is_traceable() {
             return Err(WhyError::NotTraceable(name()));
         }
-        let mut groups = program.groups(question.key_field.as_deref()).into_iter();
+        let mut groups = program.groups(request.key_field.as_deref()).into_iter();
         let group = groups.find(|group| group.rules.iter().any(|(own, _)| *own == number));
         let group = group.expect("every rule is in a group");
-        let entity = Entity::new(&question, program, rule, group.site == Site::Entity);
+        let entity = Entity::new(&request, program, rule, group.site == Site::Entity);
         let entity = entity.ok_or_else(|| WhyError::NoEntities(name()))?;
         let rules_of_group = program.for_group(&group);
         let TracePlan { upstream, first_pass_through: first_tap, traced } =
@@ -105,7 +100,7 @@ impl WhyQuery {
             group: (group.name, rules_of_group),
             log: Log::default(),
             is_over: false,
-            question,
+            request,
         })
     }
 
@@ -116,12 +111,12 @@ impl WhyQuery {
 
     /// Continues under edited rules, which keep or lose their state as they do in the services.
     pub fn edit(&mut self, program: &Program) -> Result<(), WhyError> {
-        let mut next = Self::new(program, self.question.clone())?;
+        let mut next = Self::new(program, self.request.clone())?;
         let Upstream { program: old, engine, .. } = &self.upstream;
         next.upstream.engine = engine.edited(old, &next.upstream.program);
         let ((old_name, old_rules), (new_name, new_rules)) = (&self.group, &next.group);
         if old_name == new_name
-            && Carryover::between(old_rules, new_rules).keeps(&self.question.rule)
+            && Carryover::between(old_rules, new_rules).keeps(&self.request.rule)
         {
             next.traced.take_over(&self.traced);
         } else if let Some(now) = engine.now() {
@@ -135,7 +130,7 @@ impl WhyQuery {
 
     /// Takes the next record, as [`Engine::handle`] does.
     pub fn handle(&mut self, record: Record<'_>) {
-        self.is_over |= self.question.at.is_some_and(|at| record.time > at);
+        self.is_over |= self.request.at.is_some_and(|at| record.time > at);
         if !self.is_over && self.run_timers(record.time) {
             self.step(record);
         }
@@ -144,7 +139,7 @@ impl WhyQuery {
     /// Fires the timers before `until` one instant at a time, so that their results never pile up.
     /// Returns false if it gave up.
     fn run_timers(&mut self, until: Timestamp) -> bool {
-        for _ in 0..MAX_INSTANTS_IN_SILENCE {
+        for _ in 0..MAX_INSTANTS_BETWEEN_EVENTS {
             let due =
                 earliest(self.upstream.engine.scheduler.timers.next_due(), self.traced.next_due());
             let soonest = self.upstream.engine.now().map(|now| now + Period::from_millis(1));
@@ -153,16 +148,15 @@ impl WhyQuery {
             };
             self.step(Record { time, event: None });
         }
-        (self.question.at, self.is_over) = (self.upstream.engine.now(), true);
+        (self.request.at, self.is_over) = (self.upstream.engine.now(), true);
         self.note(FindingKind::Abandoned);
         false
     }
 
     fn note(&mut self, kind: FindingKind) {
         let now = self.upstream.engine.now().unwrap_or_default();
-        self.log
-            .findings
-            .note(Vec::new(), Finding::new(kind, &self.question.rule, now, Evidence::default()));
+        let finding = Finding::new(kind, &self.request.rule, now, Evidence::default());
+        self.log.findings.note(Vec::new(), finding);
     }
 
     fn step(&mut self, record: Record<'_>) {
@@ -180,19 +174,17 @@ impl WhyQuery {
         });
         for Record { time, event } in events.iter() {
             self.traced.advance(time, &mut self.log);
-            event
-                .into_iter()
-                .for_each(|event: Event| self.traced.handle(event, time, &mut self.log));
+            event.into_iter().for_each(|event| self.traced.handle(event, time, &mut self.log));
         }
         self.traced.advance(record.time, &mut self.log);
     }
 
     /// Lets time run on to the moment, and gives the answer.
     pub fn finish(mut self) -> Explanation {
-        let time = self.question.at.or(self.upstream.engine.now()).unwrap_or_default();
+        let time = self.request.at.or(self.upstream.engine.now()).unwrap_or_default();
         self.is_over = false;
         self.handle(Record { time, event: None });
-        let time = self.question.at.unwrap_or(time);
+        let time = self.request.at.unwrap_or(time);
         let Log { mut explanation, findings } = self.log;
         (explanation.time, explanation.findings) = (time, findings.into_findings().collect());
         self.traced.conclude(&mut explanation);

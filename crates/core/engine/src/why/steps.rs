@@ -12,11 +12,11 @@ use crate::operator::key_context::PendingStep;
 use crate::operator::report::evidence::EvidenceRecorder;
 
 pub(super) struct StepTracer {
-    steps: Vec<Step>,
+    steps: Vec<TracedStep>,
     links: Vec<(StepSet, Predicate)>,
 }
 
-struct Step {
+struct TracedStep {
     filter: Option<Predicate>,
     /// The conditions that read earlier steps.
     conditions: Option<Predicate>,
@@ -29,17 +29,15 @@ impl StepTracer {
     pub(super) fn new(rule: &plan::Rule) -> Self {
         let step = |(number, input): (usize, &plan::Input)| {
             let (conditions, bindings) = match &rule.matching {
-                MatchSpec::Stream | MatchSpec::Join(_) | MatchSpec::Recognize(_) => {
-                    (&[][..], &[][..])
-                }
                 MatchSpec::Pattern(pattern) => {
                     (&*pattern.atoms[number].conditions, &*pattern.atoms[number].bindings)
                 }
                 MatchSpec::Steps(steps) => (&[][..], &*steps.steps[number].bindings),
+                _ => (&[][..], &[][..]),
             };
             let measured =
                 rule.measured_filter().into_iter().flat_map(|measured| &measured.conditions);
-            Step {
+            TracedStep {
                 filter: Predicate::of_all(input.filter.iter().chain(measured)),
                 conditions: Predicate::of_all(conditions),
                 bindings: bindings.to_vec(),
@@ -115,11 +113,11 @@ impl Offer<'_> {
         waits.into_iter().map(|(key, wait)| (key.to_vec(), wait)).collect()
     }
 
-    /// A finding for each step of the event's type. With `is_afresh`, as if no attempt were open.
-    fn trace_steps(self, is_afresh: bool) -> Vec<(usize, Finding)> {
+    /// A finding for each step of the event's type. With `is_reopening`, as if no attempt were open.
+    fn trace_steps(self, is_reopening: bool) -> Vec<(usize, Finding)> {
         let steps =
             (0..self.steps.steps.len()).filter(|step| self.plan.inputs[*step].ty == self.event.ty);
-        steps.map(|step| (step, self.trace_step(step, is_afresh))).collect()
+        steps.map(|step| (step, self.trace_step(step, is_reopening))).collect()
     }
 
     /// The findings, if the event ends an attempt at a `CONDITION` by opening the next.
@@ -134,19 +132,17 @@ impl Offer<'_> {
         let readings = self.recorder.readings(&row, None);
         let subject = &self.plan.text.steps[step].text;
         let evidence = Evidence::new(Vec::new(), readings, 0);
-        findings
-            .insert(0, (step, Finding::new(FindingKind::Superseded, subject, self.now, evidence)));
+        let superseded = Finding::new(FindingKind::Superseded, subject, self.now, evidence);
+        findings.insert(0, (step, superseded));
         Some(findings)
     }
 
-    fn trace_step(self, number: usize, is_afresh: bool) -> Finding {
+    fn trace_step(self, number: usize, is_reopening: bool) -> Finding {
         let Self { steps, plan, recorder, event, now, .. } = self;
         let step = &steps.steps[number];
-        let mut waits = if is_afresh || matches!(plan.matching, MatchSpec::Stream) {
-            Vec::new()
-        } else {
-            self.pending_steps(number)
-        };
+        let is_stream = matches!(plan.matching, MatchSpec::Stream);
+        let mut waits =
+            if is_reopening || is_stream { Vec::new() } else { self.pending_steps(number) };
         let is_fresh = match &plan.matching {
             MatchSpec::Pattern(pattern) => {
                 pattern.restarts || !self.rule.has_key(&self.key(number))
@@ -155,7 +151,7 @@ impl Offer<'_> {
         };
         waits.retain(|(_, wait)| wait.step == Some(number));
         let mut rows = RowPool::new(plan.windowing.width);
-        let unbound = (self.key(number), PendingStep::for_step(number, rows.nulls(), 0, None));
+        let unbound = (self.key(number), PendingStep::new(number, rows.nulls(), None));
         waits.extend((step.opens && is_fresh).then(|| unbound.clone()));
 
         let before = |(key, wait): &'_ (Vec<Value>, PendingStep), test: &dyn Fn(&Env) -> bool| {
@@ -175,15 +171,11 @@ impl Offer<'_> {
         let (key, wait) = taker.or(waits.last()).unwrap_or(&unbound);
         let env = &Env { now, key, row: event.values, bound: &wait.row, ..Env::default() };
         let row = bind(wait);
-        let own = recorder
-            .conditions_of(number)
-            .iter()
-            .filter(|condition| !waits.is_empty() || !condition.needs_attempt());
+        let own = recorder.conditions_of(number).iter();
+        let own = own.filter(|condition| !waits.is_empty() || !condition.needs_attempt());
         let links = recorder.links_completed(number, wait.taken).filter(|_| !waits.is_empty());
-        let conditions = own
-            .map(|condition| condition.evaluate(env))
-            .chain(links.map(|condition| condition.evaluate(&Env { bound: &row, ..*env })));
-        let conditions = Vec::from_iter(conditions);
+        let mut conditions = Vec::from_iter(own.map(|condition| condition.evaluate(env)));
+        conditions.extend(links.map(|link| link.evaluate(&Env { bound: &row, ..*env })));
         let kind = match taker {
             // A `while` on the step is among the conditions, but not among the tests above.
             Some(_) if !conditions.iter().all(|condition| condition.holds) => FindingKind::Refused,
@@ -192,11 +184,7 @@ impl Offer<'_> {
             None if fits && waits.is_empty() => FindingKind::Unawaited,
             None => FindingKind::Refused,
         };
-        let mut readings = if matches!(plan.matching, MatchSpec::Stream) {
-            Vec::new()
-        } else {
-            recorder.readings(&wait.row, None)
-        };
+        let mut readings = if is_stream { Vec::new() } else { recorder.readings(&wait.row, None) };
         readings.push(recorder.event(number, event.values, Some(now)));
         let evidence = Evidence::new(conditions, readings, 0);
         Finding::new(kind, &plan.text.steps[number].text, now, evidence)

@@ -33,14 +33,12 @@ impl TracedRule {
     pub(super) fn new(program: Program, group: &Program, entity: Entity) -> Self {
         let rule = &program.rules()[0];
         let feeders = |ty| {
-            let feeders = group
-                .feeders(rule)
-                .filter(|own| own.output.insert.is_some_and(|insert| insert.ty == ty));
-            (program.schemas()[ty].name.clone(), feeders.map(|own| own.name.clone()).collect())
+            let derives = |it: &&plan::Rule| it.output.insert.is_some_and(|insert| insert.ty == ty);
+            let names = group.feeders(rule).filter(derives).map(|feeder| feeder.name.clone());
+            (program.schemas()[ty].name.clone(), names.collect())
         };
-        let types = BTreeSet::from_iter(
-            rule.inputs.iter().take(rule.text.steps.len()).map(|input| input.ty),
-        );
+        let inputs = rule.inputs.iter().take(rule.text.steps.len());
+        let types = BTreeSet::from_iter(inputs.map(|input| input.ty));
         let mut traced = Self {
             entity,
             seen: BTreeSet::new(),
@@ -65,8 +63,8 @@ impl TracedRule {
 
     /// Takes over the state of the rule's previous version.
     pub(super) fn take_over(&mut self, old: &Self) {
-        (self.engine, self.deadline) =
-            (old.engine.edited(&old.program, &self.program), old.deadline);
+        self.engine = old.engine.edited(&old.program, &self.program);
+        self.deadline = old.deadline;
         self.attach_recorders();
     }
 
@@ -103,8 +101,8 @@ impl TracedRule {
     pub(super) fn handle(&mut self, event: Event, time: Timestamp, log: &mut Log) {
         let is_own = self.entity.may_own(event);
         if is_own {
-            (log.explanation.events, log.explanation.last_event) =
-                (log.explanation.events + 1, Some(time));
+            log.explanation.events += 1;
+            log.explanation.last_event = Some(time);
             self.seen.insert(self.program.schemas()[event.ty].name.clone());
         }
         let mut values = event.values.to_vec();
@@ -113,9 +111,9 @@ impl TracedRule {
         }
         let event = Event { values: &values, ..event };
         if is_own {
-            for (step, finding) in
-                self.steps.offer(self.rule(), self.inspector(), &self.recorder, event, time)
-            {
+            let findings =
+                self.steps.offer(self.rule(), self.inspector(), &self.recorder, event, time);
+            for (step, finding) in findings {
                 log.findings.note(vec![Value::Int(step as i64)], finding);
             }
         }
@@ -131,15 +129,14 @@ impl TracedRule {
         for (number, rule) in self.engine.scheduler.rules.iter_mut().enumerate().rev() {
             let recorder = rule.keys.pipeline.window.projection.recorder.as_mut();
             let traces = recorder.and_then(|recorder| recorder.traces.as_mut());
-            for HavingTrace { time, holds, series, conditions, readings } in
-                traces.into_iter().flat_map(|all| all.drain(..))
-            {
+            let traces = traces.into_iter().flat_map(|all| all.drain(..));
+            for HavingTrace { time, holds, series, conditions, readings } in traces {
                 if !self.entity.owns(&series, &readings) {
                     continue;
                 }
                 if holds && number == 0 {
-                    (log.explanation.matches, log.explanation.last_match) =
-                        (log.explanation.matches + 1, Some(time));
+                    log.explanation.matches += 1;
+                    log.explanation.last_match = Some(time);
                 }
                 if self.program.rules()[number].output.having.is_some() {
                     let kind = if holds { FindingKind::Held } else { FindingKind::Failed };
@@ -186,7 +183,7 @@ impl TracedRule {
     /// Adds the findings on the rule's present state.
     pub(super) fn conclude(&self, explanation: &mut Explanation) {
         let now = explanation.time;
-        let mut standing = FindingSet::default();
+        let mut pending = FindingSet::default();
         let plain =
             |kind, subject: &str, time| Finding::new(kind, subject, time, Evidence::default());
         if let Some(suspension) = self.engine.usage(0).suspension {
@@ -194,20 +191,16 @@ impl TracedRule {
             explanation.findings.push(plain(FindingKind::Suspended, &reason, suspension.time));
         }
         for (ty, feeders) in self.feeders.iter().filter(|(ty, _)| !self.seen.contains(ty)) {
-            let from = if feeders.is_empty() {
-                String::new()
-            } else {
-                format!(", from {}", feeders.join(" or "))
-            };
-            let missing = plain(FindingKind::Missing, &format!("{ty}{from}"), now);
+            let from = if feeders.is_empty() { "" } else { ", from " };
+            let subject = format!("{ty}{from}{}", feeders.join(" or "));
+            let missing = plain(FindingKind::Missing, &subject, now);
             explanation.findings.push(Finding { count: 0, ..missing });
         }
         let (window, full_since) = self.window(now);
         explanation.findings.extend(window);
-        self.pending_steps(now, false)
-            .into_iter()
-            .for_each(|(topic, wait)| standing.note(topic, wait));
-        explanation.findings.extend(standing.into_findings());
+        let waits = self.pending_steps(now, false);
+        waits.into_iter().for_each(|(topic, wait)| pending.note(topic, wait));
+        explanation.findings.extend(pending.into_findings());
 
         let latest = explanation.last_event.unwrap_or(now);
         let forgotten =
@@ -232,23 +225,21 @@ impl TracedRule {
             }
         });
         rows.sort_by_key(|(time, _)| *time);
-        let length = match &*windowing.windows.buffers {
+        let policies = match &*windowing.windows.buffers {
             [] => return (None, None),
-            [WindowBuffer { policies, batch: None }]
-                if let [ExpiryPolicy::Length(length)] = **policies =>
-            {
-                Some(length)
-            }
-            _ => None,
+            [WindowBuffer { policies, batch: None }] => &policies[..],
+            _ => &[],
         };
-        let is_all = |length: &usize| {
+        let length =
+            if let [ExpiryPolicy::Length(length)] = policies { Some(*length) } else { None };
+        let is_all_state = |length: &usize| {
             matches!(matching, MatchSpec::Stream)
                 && windowing.windows.group_by.is_empty()
                 && windowing.accumulators.iter().all(|accumulator| !accumulator.ever)
                 && windowing.priors.iter().all(|prior| prior.back < *length)
                 && rows.len() == length * keys.len()
         };
-        let full_since = length.filter(is_all).and(rows.first()).map(|(time, _)| *time);
+        let full_since = length.filter(is_all_state).and(rows.first()).map(|(time, _)| *time);
         let count = rows.len() as u64;
         let readings = rows.into_iter().flat_map(|(_, readings)| readings).collect();
         let evidence = Evidence::new(Vec::new(), readings, 0);

@@ -166,9 +166,8 @@ fn a_flat_signal_has_exactly_its_value_for_mean_and_no_deviation() {
         let (level, length) = (f64::from(rng.u32(..100_000)) / 100.0, rng.usize(2..14));
         let before: Vec<f64> = (0..rng.usize(..20)).map(|_| rng.f64() * 1e4).collect();
         let values = before.iter().copied().chain([level; 50]).map(Some);
-        for (algorithm, rows) in
-            run_all_algorithms(Window::Length(length), &once_a_second(values)).iter().enumerate()
-        {
+        let results = run_all_algorithms(Window::Length(length), &once_a_second(values));
+        for (algorithm, rows) in results.iter().enumerate() {
             for [_, _, mean, stddev, ..] in &rows[before.len() + length - 1..] {
                 assert_eq!((*mean, *stddev), (Some(level), Some(0.0)), "algorithm {algorithm}");
             }

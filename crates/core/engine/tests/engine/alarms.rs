@@ -48,11 +48,11 @@ fn check(rules: &str, readings: &[Reading], end: i64, expected: &[&str]) {
 }
 
 fn updates_of(rules: &str, readings: &[Reading], end: i64) -> Vec<String> {
-    let (program, mut updates_of) = (compile(rules), Vec::new());
+    let (program, mut updates) = (compile(rules), Vec::new());
     let (mut engine, mut alarms) = (engine(&program), AlarmRun::new(&program, Some("dev")));
     let listener = &mut |update: Update<()>| {
         let line = format!("{} {:?}", update.time.millis() / 1_000, update.change);
-        updates_of.extend((!update.is_quiet).then_some(line));
+        updates.extend((!update.is_quiet).then_some(line));
     };
     let ty = program.schemas().find("T").unwrap();
     for reading in readings.iter().copied().map(Some).chain([None]) {
@@ -63,7 +63,7 @@ fn updates_of(rules: &str, readings: &[Reading], end: i64) -> Vec<String> {
         engine.handle(record, &mut |output| alarms.handle_output(output, |_| (), listener));
         alarms.end_record(listener);
     }
-    updates_of
+    updates
 }
 
 /// Ways to say that a reading is above 30.
@@ -108,18 +108,10 @@ fn without_readings_an_alarm_goes_stale_notifies_again_and_closes_after_a_day() 
     let rule = "@alarm(level=4, off_delay='8 sec') select dev from T(c > 30)";
     let slow = [0, 20, 40].map(|second| (second, "A", 40.0));
     check(rule, &slow, 100_000, &["0 Raised", "120 Stale", "86520 Closed(Stale)"]);
-    check(
-        rule,
-        &[(0, "A", 40.0), (900, "A", 40.0)],
-        901,
-        &["0 Raised", "300 Stale", "900 Repeated"],
-    );
-    check(
-        rule,
-        &[run_of(0, 9, 20.0), run_of(10, 10, 40.0)].concat(),
-        99,
-        &["10 Raised", "40 Stale"],
-    );
+    let gap = [(0, "A", 40.0), (900, "A", 40.0)];
+    check(rule, &gap, 901, &["0 Raised", "300 Stale", "900 Repeated"]);
+    let regular = [run_of(0, 9, 20.0), run_of(10, 10, 40.0)].concat();
+    check(rule, &regular, 99, &["10 Raised", "40 Stale"]);
 }
 
 #[test]
@@ -251,9 +243,7 @@ fn a_window_fills_again_after_an_outage_or_an_edit() {
                 let (time, values) = (at(reading.0), &values(reading));
                 rules.watch(&conditions, &mut engine);
                 conditions.note_event(time);
-                let sink = &mut |output: Output| {
-                    rules.handle_output(&mut conditions, output, |_| (), emit)
-                };
+                let sink = &mut |it: Output| rules.handle_output(&mut conditions, it, |_| (), emit);
                 engine.handle(Record { time, event: Some(Event { ty, values }) }, sink);
             }
             interrupt(&mut conditions);
@@ -373,11 +363,9 @@ fn an_alarm_whose_rule_has_lost_a_part_of_its_state_is_never_cleared() {
     for rule in rules {
         let (whole, capped) = (rule.replace("LIMIT", ""), rule.replace("LIMIT", "@limit(keys=2)"));
         check(&whole, &readings, 3, &["0 Raised"]);
-        let updates_of = updates_of(&capped, &readings, 4);
-        assert!(
-            updates_of.len() == 2 && updates_of[1].ends_with("Closed(InDoubt)"),
-            "{capped}: {updates_of:?}"
-        );
+        let updates = updates_of(&capped, &readings, 4);
+        let is_in_doubt = updates.len() == 2 && updates[1].ends_with("Closed(InDoubt)");
+        assert!(is_in_doubt, "{capped}: {updates:?}");
     }
 }
 
@@ -408,10 +396,6 @@ fn a_clearing_rule_that_has_lost_state_clears_nothing() {
         @name('cool') LIMIT context D select dev from T#unique(mac) having max(c) < 50";
     let readings = [(0, "A", 90.0), (1, "B", 20.0), (2, "C", 20.0)];
     check(&rules.replace("LIMIT", ""), &readings, 4, &["0 Raised"]);
-    check(
-        &rules.replace("LIMIT", "@limit(keys=2)"),
-        &readings,
-        4,
-        &["0 Raised", "2 Closed(InDoubt)"],
-    );
+    let capped = rules.replace("LIMIT", "@limit(keys=2)");
+    check(&capped, &readings, 4, &["0 Raised", "2 Closed(InDoubt)"]);
 }

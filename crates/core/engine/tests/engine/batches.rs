@@ -1,9 +1,11 @@
 //! Batching records, and running rules together, must change no output.
 
-use portent_engine::{Engine, Fault, Output};
+use portent_engine::Engine;
 use portent_event::{Period, Record};
 
-use crate::support::{Kind, assert_same, compile, feed, options, read, run};
+use crate::support::{
+    Kind, assert_same, compile, feed, feedback_faults, options, read, run, start,
+};
 use crate::traffic::{self, RULES, all_rules};
 
 const MANY_KEYS: usize = 200;
@@ -57,8 +59,8 @@ fn prepared_records_give_the_same_at_other_times_and_with_some_left_out() {
 fn a_late_event_is_counted_and_processed_at_the_clocks_time() {
     let program = compile("create schema S(v int); select v from S;");
     let events = read(&program, "time,v\n1000,1\n400,2\n1000,3\n");
-    let mut engine = Engine::new(&program, &options(false));
-    let times: Vec<i64> = feed(&mut engine, &events).iter().map(|seen| seen.time).collect();
+    let (engine, seen) = start(&program, &events);
+    let times = Vec::from_iter(seen.iter().map(|seen| seen.time));
     assert_eq!((times, engine.late_events()), (vec![1000; 3], 1));
 }
 
@@ -81,11 +83,5 @@ fn rules_give_the_same_together_as_alone() {
 fn endless_feedback_is_cut_off_and_reported() {
     let program = compile("create schema S(v int); insert into S select v from S(v > 0);");
     let events = read(&program, "type,time,v\nS,1,1\nS,2,0\nS,3,1\n");
-    let mut faults = Vec::new();
-    Engine::new(&program, &options(false)).handle_batch(&events, &mut |output| {
-        if let Output::Fault(Fault::EndlessFeedback { time, .. }) = output {
-            faults.push(time.millis());
-        }
-    });
-    assert_eq!(faults, [1, 3]);
+    assert_eq!(feedback_faults(&mut Engine::new(&program, &options(false)), &events), [1, 3]);
 }

@@ -4,7 +4,8 @@ use portent_engine::{Engine, RestoreError};
 use portent_event::Value;
 
 use crate::support::{
-    Seen, assert_same, compile, edited, feed, options, read, rows, run, run_restoring,
+    Seen, assert_same, compile, edited, feed, first_column, options, read, rows, run,
+    run_restoring, start,
 };
 use crate::traffic::{self, all_rules};
 
@@ -15,11 +16,16 @@ const TOTAL: &str = "@name('r') select sum(v) as total from S#length(5) having s
 /// first column of each result of `after`.
 fn after_edit(before: &str, after: &str) -> Vec<i64> {
     let [before, after] = [before, after].map(|rules| compile(&format!("{SCHEMA}\n{rules}")));
-    let mut engine = Engine::new(&before, &options(false));
-    feed(&mut engine, &read(&before, "type,time,k,v\nS,1,a,1\nS,2,a,2\nS,3,a,4\n"));
+    let (engine, _) = start(&before, &read(&before, "type,time,k,v\nS,1,a,1\nS,2,a,2\nS,3,a,4\n"));
     let mut engine = edited(&engine, &before, &after, false);
-    let seen = feed(&mut engine, &read(&after, "type,time,k,v\nS,4,a,8\n"));
-    seen.iter().map(|seen| seen.values[0].as_int().unwrap()).collect()
+    first_column(feed(&mut engine, &read(&after, "type,time,k,v\nS,4,a,8\n")))
+}
+
+/// Edits `LIMIT` in a rule both ways. The rule must keep its state, and match only when lax.
+fn assert_keeps_state(rule: &str, strict_and_lax: [&str; 2], expected: i64) {
+    let [strict, lax] = strict_and_lax.map(|limit| format!("{};", rule.replace("LIMIT", limit)));
+    assert_eq!(after_edit(&strict, &lax), [expected], "{rule}");
+    assert_eq!(after_edit(&lax, &strict), [0; 0], "{rule}");
 }
 
 #[test]
@@ -45,9 +51,7 @@ fn a_changed_having_constant_keeps_state() {
         "create context ByK partition by k from S;
          context ByK select sum(v) as total from S#length(5) having sum(v) > LIMIT",
     ] {
-        let [strict, lax] = ["100", "5"].map(|limit| format!("{};", rule.replace("LIMIT", limit)));
-        assert_eq!(after_edit(&strict, &lax), [15], "{rule}");
-        assert_eq!(after_edit(&lax, &strict), [0; 0], "{rule}");
+        assert_keeps_state(rule, ["100", "5"], 15);
     }
 }
 
@@ -62,9 +66,7 @@ fn a_changed_threshold_keeps_a_windows_rows_and_applies_to_new_events() {
         "@anticipate(within='1 min') select sum(v) as total from S(v < LIMIT)#length(5)",
         "create constant variable double most = LIMIT; select sum(v) as total from S(v < most)#length(5)",
     ] {
-        let [strict, lax] = ["5", "9.5"].map(|limit| format!("{};", rule.replace("LIMIT", limit)));
-        assert_eq!(after_edit(&strict, &lax), [15], "{rule}");
-        assert_eq!(after_edit(&lax, &strict), [0; 0], "{rule}");
+        assert_keeps_state(rule, ["5", "9.5"], 15);
     }
 }
 
@@ -77,9 +79,7 @@ fn a_threshold_in_a_step_applies_to_the_attempts_that_are_open() {
         "select a.v as v from pattern [every a=S(v = 1) -> b=S(v = 8) while (b.v > LIMIT)]",
         "CONDITION S(v = 1) AS a -> S(v > a.v + LIMIT) WITHIN 1 min ACTION new T(a.v)",
     ] {
-        let [strict, lax] = ["50", "5.5"].map(|limit| format!("{};", rule.replace("LIMIT", limit)));
-        assert_eq!(after_edit(&strict, &lax), [1], "{rule}");
-        assert_eq!(after_edit(&lax, &strict), [0; 0], "{rule}");
+        assert_keeps_state(rule, ["50", "5.5"], 1);
     }
 }
 
@@ -115,11 +115,8 @@ fn reading_an_aggregate_in_another_way_keeps_state() {
         let rule =
             |reading| format!("select sum(v) as total from S#length({length}) having {reading};");
         for (before, after) in readings.iter().flat_map(|it| readings.map(|other| (*it, other))) {
-            assert_eq!(
-                after_edit(&rule(before), &rule(after)),
-                [15],
-                "{length}: {before}, {after}"
-            );
+            let totals = after_edit(&rule(before), &rule(after));
+            assert_eq!(totals, [15], "{length}: {before}, {after}");
         }
     }
 }
@@ -162,8 +159,7 @@ fn other_edits_start_the_rule_afresh() {
 fn a_changed_schema_starts_its_rules_afresh() {
     let before = compile("create schema S(v int); select count(*) as c from S;");
     let after = compile("create schema S(k string, v int); select count(*) as c from S;");
-    let mut engine = Engine::new(&before, &options(false));
-    feed(&mut engine, &read(&before, "time,v\n1,1\n"));
+    let (engine, _) = start(&before, &read(&before, "time,v\n1,1\n"));
     let mut engine = edited(&engine, &before, &after, false);
     assert_eq!(feed(&mut engine, &read(&after, "time,k,v\n2,a,1\n"))[0].values, [Value::Int(1)]);
 }
@@ -187,8 +183,7 @@ fn any_rule_may_replace_any_other_of_its_name() {
 fn a_rule_that_is_added_starts_at_the_checkpoints_time() {
     let before = compile(SCHEMA);
     let after = compile(&format!("{SCHEMA} select 1 as one from pattern [timer:interval(5 sec)];"));
-    let mut engine = Engine::new(&before, &options(false));
-    feed(&mut engine, &read(&before, "time,k,v\n1000,a,1\n2000,a,1\n1500,a,1\n"));
+    let (engine, _) = start(&before, &read(&before, "time,k,v\n1000,a,1\n2000,a,1\n1500,a,1\n"));
     let mut engine = edited(&engine, &before, &after, false);
     let seen = feed(&mut engine, &read(&after, "time,k,v\n9000,a,1\n"));
     assert!(matches!(seen[..], [Seen { time: 7000, .. }]), "{seen:?}");
@@ -202,8 +197,7 @@ fn a_state_that_does_not_fit_its_rule_is_reported_as_lost() {
         compile(&format!("{SCHEMA} @name('same') select sum(v) from S; @name('other') {second};"))
     };
     let before = rules("select last(v) from S#length_batch(3)");
-    let mut engine = Engine::new(&before, &options(false));
-    feed(&mut engine, &read(&before, "time,k,v\n1,a,1\n2,a,2\n"));
+    let (engine, _) = start(&before, &read(&before, "time,k,v\n1,a,1\n2,a,2\n"));
     // The first has another fingerprint. The second needs rows, which the state does not have.
     for after in ["select last(v) from S#length(3)", "select last(v, 1) from S#length_batch(3)"] {
         let after = rules(after);
@@ -215,8 +209,7 @@ fn a_state_that_does_not_fit_its_rule_is_reported_as_lost() {
 #[test]
 fn a_damaged_checkpoint_is_refused() {
     let program = compile(&format!("{SCHEMA} {TOTAL}"));
-    let mut engine = Engine::new(&program, &options(false));
-    feed(&mut engine, &read(&program, "time,k,v\n1,a,1\n2,b,2\n"));
+    let (engine, _) = start(&program, &read(&program, "time,k,v\n1,a,1\n2,b,2\n"));
     let whole = engine.checkpoint(&program);
     let error = |bytes: &[u8]| Engine::restore(&program, &options(false), bytes).err();
     let version = b"portent-engine".len();
@@ -228,10 +221,9 @@ fn a_damaged_checkpoint_is_refused() {
         for bit in 0..8 {
             let mut altered = whole.clone();
             altered[position] ^= 1 << bit;
-            let expected = if position == version {
-                RestoreError::UnknownFormat(altered[version])
-            } else {
-                RestoreError::Damaged
+            let expected = match position == version {
+                true => RestoreError::UnknownFormat(altered[version]),
+                false => RestoreError::Damaged,
             };
             assert_eq!(error(&altered), Some(expected), "bit {bit} of byte {position}");
         }

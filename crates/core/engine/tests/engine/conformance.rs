@@ -40,9 +40,8 @@ fn folders(path: &Path) -> Vec<PathBuf> {
 
 pub(crate) fn cases() -> impl Iterator<Item = Case> {
     let paths = folders(Path::new(ROOT)).into_iter().flat_map(|group| folders(&group));
-    let names: BTreeSet<String> = paths
-        .map(|path| path.strip_prefix(ROOT).unwrap().to_string_lossy().replace('\\', "/"))
-        .collect();
+    let name = |path: PathBuf| path.strip_prefix(ROOT).unwrap().to_string_lossy().into_owned();
+    let names = BTreeSet::from_iter(paths.map(|path| name(path).replace('\\', "/")));
     assert!(names.len() >= FEWEST_CASES, "only {} cases", names.len());
     names.into_iter().map(|name| {
         // Names the case if it panics.
@@ -168,12 +167,8 @@ fn the_planned_and_the_general_operators_both_give_espers_answers() {
 #[test]
 fn restoring_under_other_operators_changes_no_answer() {
     for phase in [0, 1] {
-        assert_answers_as_esper(|case| {
-            run_restoring(&case.program, &case.events, |position| match position / 3 % 2 == phase {
-                true => general(false),
-                false => options(false),
-            })
-        });
+        let options_at = |at| if at / 3 % 2 == phase { general(false) } else { options(false) };
+        assert_answers_as_esper(|case| run_restoring(&case.program, &case.events, options_at));
     }
 }
 
@@ -185,11 +180,8 @@ fn reporting_progress_changes_no_answer() {
 #[test]
 fn restoring_after_every_event_changes_no_output() {
     for Case { name, program, events, .. } in cases() {
-        assert_same(
-            &run_restoring(&program, &events, |_| options(true)),
-            &run(&program, &events),
-            &name,
-        );
+        let restored = run_restoring(&program, &events, |_| options(true));
+        assert_same(&restored, &run(&program, &events), &name);
     }
 }
 

@@ -5,10 +5,8 @@ use std::collections::HashMap;
 use portent_engine::{Engine, Output};
 use portent_event::{Period, Record, Timestamp};
 
-use crate::support::{Seen, assert_same, compile, feed, options, read};
+use crate::support::{DAY, Seen, assert_same, compile, feed, options, read, restored, start};
 use crate::traffic::{self, all_rules, is_local};
-
-const DAY: i64 = 86_400_000;
 
 #[test]
 fn each_entity_clock_gives_what_an_engine_of_its_own_would() {
@@ -29,8 +27,7 @@ fn each_entity_clock_gives_what_an_engine_of_its_own_would() {
             let sink = &mut |output: Output| got.push(Seen::from(output));
             shared.with_entity_clock(*clock, time, |engine| engine.handle(record, sink));
             if position % 50 == 0 {
-                let checkpoint = shared.checkpoint(&program);
-                shared = Engine::restore(&program, &options(false), &checkpoint).unwrap();
+                shared = restored(&shared, &program);
             }
         }
         assert!(!expected.is_empty(), "{rule} never matched");
@@ -49,12 +46,10 @@ fn an_entity_that_goes_back_gives_the_same_again_and_disturbs_no_other() {
         let run = |engine: &mut Engine, position: usize| {
             let (record, mut seen) = (records[position], Vec::new());
             engine.with_entity_clock(clock_of(&record).unwrap(), record.time, |engine| {
-                assert!(
-                    engine
-                        .advance_entity_clock(record.time, &mut |output| seen.push(output.into()))
-                );
+                let sink = &mut |output: Output| seen.push(Seen::from(output));
+                assert!(engine.advance_entity_clock(record.time, sink));
                 engine.set_event_ordinal(position as u32 + 1);
-                engine.handle(record, &mut |output| seen.push(output.into()));
+                engine.handle(record, sink);
             });
             seen
         };
@@ -65,11 +60,8 @@ fn an_entity_that_goes_back_gives_the_same_again_and_disturbs_no_other() {
             assert_same(&run(&mut rewound, position), &expected[position], rule);
             let (clock, key) = (clock_of(record).unwrap(), key_of(record));
             let saved = rewound.save_entity(&key);
-            for next in
-                (position + 1..records.len()).filter(|it| key_of(&records[*it]) == key).take(3)
-            {
-                run(&mut rewound, next);
-            }
+            let later = (position + 1..records.len()).filter(|it| key_of(&records[*it]) == key);
+            later.take(3).for_each(|next| _ = run(&mut rewound, next));
             rewound.load_entity((clock, &key), record.time, &saved, None).unwrap();
         }
     }
@@ -81,12 +73,10 @@ fn a_long_gap_costs_an_output_rate_no_work_for_each_period() {
         "create schema T(c double);
          select avg(c) as c from T#time(5 min) having avg(c) > 30 output last every 10 sec;",
     );
-    let mut engine = Engine::new(&program, &options(false));
     let later = 9_000 * DAY + 4_000;
     let events = format!("time,c\n3000,20\n{later},45\n{},45\n", later + 9_000);
-    let times =
-        Vec::from_iter(feed(&mut engine, &read(&program, &events)).iter().map(|it| it.time));
-    assert_eq!(times, [later + 9_000]);
+    let (engine, seen) = start(&program, &read(&program, &events));
+    assert_eq!(Vec::from_iter(seen.iter().map(|it| it.time)), [later + 9_000]);
     assert!(engine.usage(0).steps < 1_000, "{:?}", engine.usage(0));
 }
 
@@ -109,8 +99,7 @@ const SILENCES: [&str; 8] = [
 /// The times of a rule's matches, after a door has opened at 1 s and `then` has happened.
 fn matches(rule: &str, then: impl FnOnce(&mut Engine, &mut dyn FnMut(Output))) -> Vec<i64> {
     let (program, mut seen) = (compile(&format!("{DOORS}{rule};")), Vec::new());
-    let mut engine = Engine::new(&program, &options(false));
-    feed(&mut engine, &read(&program, "type,time,k\nOpened,1000,a\n"));
+    let (mut engine, _) = start(&program, &read(&program, "type,time,k\nOpened,1000,a\n"));
     then(&mut engine, &mut |output| seen.push(Seen::from(output)));
     seen.extend(feed(&mut engine, &read(&program, "{\"time\":100000}")));
     let last_rule = program.rules().len() - 1;

@@ -5,7 +5,7 @@ use portent_event::{Batch, Value};
 use portent_plan::Program;
 
 use crate::conformance::cases;
-use crate::support::{Seen, assert_same, compile, feed, read};
+use crate::support::{Seen, assert_same, compile, read, start};
 use crate::traffic;
 
 const SCHEMAS: &str = "create schema S(k string, mac string, v double);
@@ -63,11 +63,9 @@ fn last_evidence(rule: &str, rows: &str) -> Evidence {
 fn a_window_gives_its_readings_and_each_condition_its_values() {
     let rule = "context ByK select k, v from S(mac = 'F' /* fuel */, v > 0)#time(1 sec)
         where v != 7 having max(v) - v > drop and (count(*) > 2 or v < 1)";
+    let rows = "S,0,a,F,99 S,1000,a,F,90 S,1001,b,F,5 S,1002,a,F,7 S,1003,a,F,80 S,1004,a,F,60";
     assert_eq!(
-        lines(&last_evidence(
-            rule,
-            "S,0,a,F,99 S,1000,a,F,90 S,1001,b,F,5 S,1002,a,F,7 S,1003,a,F,80 S,1004,a,F,60"
-        )),
+        lines(&last_evidence(rule, rows)),
         [
             "yes mac = 'F': mac=F",
             "yes v > 0: v=60",
@@ -103,15 +101,12 @@ fn a_long_batch_gives_its_latest_readings_and_counts_the_rest() {
 fn a_batch_an_expiry_and_a_departure_give_what_the_window_holds() {
     let rows = "S,1,a,F,1 S,500,a,F,5 T,1100,a,,";
     for (rule, expected) in [
-        (
-            "context ByK select sum(v) from S#time_batch(1 sec)",
-            &["S at 1: v=1", "S at 500: v=5"][..],
-        ),
+        ("context ByK select sum(v) from S#time_batch(1 sec)", ["S at 1: v=1", "S at 500: v=5"]),
         (
             "context ByK select k from S#time(1 sec) having min(v) > 2",
-            &["yes min(v) > 2: min(v)=5", "S at 500: v=5"],
+            ["yes min(v) > 2: min(v)=5", "S at 500: v=5"],
         ),
-        ("select rstream v from S#time(1 sec)", &["S: v=1", "S at 500: v=5"]),
+        ("select rstream v from S#time(1 sec)", ["S: v=1", "S at 500: v=5"]),
     ] {
         let mut found = lines(&last_evidence(rule, rows));
         found.sort_by_key(|line| expected.iter().position(|wanted| wanted == line));
@@ -179,18 +174,12 @@ fn evidence_is_bounded_and_counts_what_it_leaves_out() {
 
 #[test]
 fn evidence_changes_no_result_and_its_conditions_hold() {
-    let alarm = compile(&format!("{SCHEMAS} @name('r') @alarm(level=4) select * from T;")).rules()
-        [0]
-    .alarm
-    .clone();
+    let program = compile(&format!("{SCHEMAS} @name('r') @alarm(level=4) select * from T;"));
+    let alarm = &program.rules()[0].alarm;
     for mut case in cases() {
-        case.program.rules_mut().iter_mut().for_each(|rule| rule.alarm.clone_from(&alarm));
+        case.program.rules_mut().iter_mut().for_each(|rule| rule.alarm.clone_from(alarm));
         let (seen, evidence) = run(&case.program, &case.events);
-        assert_same(
-            &seen,
-            &feed(&mut Engine::new(&case.program, &Options::default()), &case.events),
-            &case.name,
-        );
+        assert_same(&seen, &start(&case.program, &case.events).1, &case.name);
         let failed = evidence.iter().flat_map(|one| &one.conditions).find(|one| !one.holds);
         assert_eq!(failed, None, "{}", case.name);
     }

@@ -2,33 +2,25 @@
 
 use std::collections::HashSet;
 
-use portent_engine::{Engine, ExceededLimit, Fault, Output};
+use portent_engine::{Engine, ExceededLimit, Output};
 use portent_event::{Batch, Period, Record, Timestamp, Value};
 use portent_plan::{Placement, Program};
 
-use crate::support::{Kind, Seen, assert_same, compile, feed, options, rows, run, run_restoring};
-use crate::traffic::{self, RULES, all_rules, push};
-
-const DAY: i64 = 86_400_000;
-
-fn steps_for(engine: &mut Engine, batch: &Batch) -> u64 {
-    let before = engine.usage(0).steps;
-    engine.handle_batch(batch, &mut |_| {});
-    engine.usage(0).steps - before
-}
+use crate::support::{
+    DAY, Kind, Seen, assert_same, compile, feed, feedback_faults, first_column, options, restored,
+    rows, run, run_restoring, start, steps_for,
+};
+use crate::traffic::{self, RULES, all_rules, batch};
 
 /// The work steps that an event takes, after ten seconds of attempts that nothing ends.
 fn cost(rule: &str, attempts_a_second: usize) -> f64 {
     let program = traffic::program(rule);
-    let traffic = |numbers: std::ops::Range<usize>| {
-        let mut batch = Batch::default();
-        for number in numbers {
-            let time = (number * 1_000 / attempts_a_second) as i64;
-            push(&mut batch, &program, "A", time, (number, number as i64, (number % 97) as f64));
-            push(&mut batch, &program, "B", time, (usize::MAX, -1, -1.0));
-        }
-        batch
+    let pair = |number: usize| {
+        let time = (number * 1_000 / attempts_a_second) as i64;
+        let opening = ("A", time, number, number as i64, (number % 97) as f64);
+        [opening, ("B", time, usize::MAX, -1, -1.0)]
     };
+    let traffic = |numbers: std::ops::Range<usize>| batch(&program, numbers.flat_map(pair));
     let (mut engine, open) = (Engine::new(&program, &options(true)), 10 * attempts_a_second);
     steps_for(&mut engine, &traffic(0..open));
     steps_for(&mut engine, &traffic(open..open + 100)) as f64 / 200.0
@@ -59,11 +51,8 @@ fn attempts_that_wait_for_a_range_cost_their_logarithm() {
 
 /// An A for each of 100 keys, and then a B for each.
 fn openings_and_answers(program: &Program) -> Batch {
-    let mut batch = Batch::default();
-    for (time, ty) in [(0, "A"), (1, "B")] {
-        (0..100).for_each(|key| push(&mut batch, program, ty, time, (key, key as i64, 0.0)));
-    }
-    batch
+    let all_keys = |(ty, time)| (0..100).map(move |key| (ty, time, key, key as i64, 0.0));
+    batch(program, [("A", 0), ("B", 1)].into_iter().flat_map(all_keys))
 }
 
 #[test]
@@ -76,8 +65,7 @@ fn at_the_cap_the_oldest_attempts_fail_and_are_counted() {
         let program = traffic::program(&format!("@limit(attempts=10) {rule}"));
         let mut engine = Engine::new(&program, &options(true));
         let seen = feed(&mut engine, &openings_and_answers(&program));
-        let matched = rows(seen.clone()).into_iter().map(|row| row.values[0].as_int().unwrap());
-        assert_eq!(Vec::from_iter(matched), Vec::from_iter(90..100), "{rule}");
+        assert_eq!(first_column(seen.clone()), Vec::from_iter(90..100), "{rule}");
 
         let failed = seen.iter().filter(|s| matches!(s.kind, Kind::Outcome { fired: false, .. }));
         let reported = seen.iter().map(|seen| match seen.kind {
@@ -97,15 +85,11 @@ fn at_the_cap_the_least_recently_used_keys_go() {
         "select count(*) as c, n + 0 as m from A group by n + 0",
         "select count(*) as c, k from A#groupwin(k, n)#length(500) group by k",
     ] {
-        let (program, mut batch) =
-            (traffic::program(&format!("@limit(keys=10) {rule}")), Batch::default());
-        for key in (1..=100).flat_map(|key| [key, 0]).chain([1]) {
-            push(&mut batch, &program, "A", 0, (key, key as i64, 0.0));
-        }
-        let mut engine = Engine::new(&program, &options(false));
-        let seen = rows(feed(&mut engine, &batch));
-        let counts = Vec::from_iter(seen[199..].iter().map(|row| &row.values[0]));
-        assert_eq!(counts, [&Value::Int(100), &Value::Int(1)], "{rule}");
+        let program = traffic::program(&format!("@limit(keys=10) {rule}"));
+        let keys = (1..=100).flat_map(|key| [key, 0]).chain([1]);
+        let events = batch(&program, keys.map(|key| ("A", 0, key, key as i64, 0.0)));
+        let (engine, seen) = start(&program, &events);
+        assert_eq!(first_column(seen)[199..], [100, 1], "{rule}");
         assert_eq!(engine.usage(0).evicted.keys, 92, "{rule}");
     }
 }
@@ -113,14 +97,11 @@ fn at_the_cap_the_least_recently_used_keys_go() {
 #[test]
 fn a_key_is_evicted_once_it_has_been_idle_for_its_time() {
     let rule = "@limit(idle='10 sec') context PerKey select count(*) as c from A#length(5)";
-    let (program, mut batch) = (traffic::program(rule), Batch::default());
-    for (time, key) in [(0, 0), (1, 1), (9_999, 0), (10_001, 1), (19_998, 0), (29_998, 0)] {
-        push(&mut batch, &program, "A", time, (key, 0, 0.0));
-    }
-    let mut engine = Engine::new(&program, &options(false));
-    let counts =
-        rows(feed(&mut engine, &batch)).into_iter().map(|row| row.values[0].as_int().unwrap());
-    assert_eq!((Vec::from_iter(counts), engine.usage(0).evicted.keys), (vec![1, 1, 2, 1, 3, 1], 3));
+    let program = traffic::program(rule);
+    let events = [(0, 0), (1, 1), (9_999, 0), (10_001, 1), (19_998, 0), (29_998, 0)];
+    let events = batch(&program, events.map(|(time, key)| ("A", time, key, 0, 0.0)));
+    let (engine, seen) = start(&program, &events);
+    assert_eq!((first_column(seen), engine.usage(0).evicted.keys), (vec![1, 1, 2, 1, 3, 1], 3));
 }
 
 /// Rules whose state or work grows with every A, each with the limit that it exceeds.
@@ -136,9 +117,7 @@ const STATE: ExceededLimit = ExceededLimit::State { mebibytes: 1 };
 const WORK: ExceededLimit = ExceededLimit::Work { steps_per_event: 20 };
 
 fn stream_of_a(program: &Program, numbers: std::ops::Range<i64>) -> Batch {
-    let mut batch = Batch::default();
-    numbers.for_each(|n| push(&mut batch, program, "A", n, (n as usize % 3, n, n as f64)));
-    batch
+    batch(program, numbers.map(|n| ("A", n, n as usize % 3, n, n as f64)))
 }
 
 fn suspensions(seen: &[Seen]) -> Vec<Seen> {
@@ -149,8 +128,7 @@ fn suspensions(seen: &[Seen]) -> Vec<Seen> {
 fn a_rule_over_its_budget_is_suspended_and_the_others_go_on() {
     for (rule, exceeded) in GREEDY {
         let program = traffic::program(&format!("{rule}; select count(*) as c from A"));
-        let mut engine = Engine::new(&program, &options(false));
-        let seen = feed(&mut engine, &stream_of_a(&program, 0..20_000));
+        let (engine, seen) = start(&program, &stream_of_a(&program, 0..20_000));
         let [suspension] = &suspensions(&seen)[..] else { panic!("{rule} was not suspended once") };
         assert_eq!((suspension.rule, &suspension.kind), (0, &Kind::Suspension(exceeded)), "{rule}");
         assert_eq!(seen.iter().rfind(|seen| seen.rule == 0), Some(suspension), "{rule}");
@@ -165,10 +143,9 @@ fn a_replay_suspends_a_rule_at_the_same_event() {
         let program = traffic::program(rule);
         let expected = suspensions(&run(&program, &stream_of_a(&program, 0..20_000)));
         let (mut engine, mut got) = (Engine::new(&program, &options(false)), Vec::new());
-        for start in (0..20_000).step_by(2_500) {
-            got.extend(feed(&mut engine, &stream_of_a(&program, start..start + 2_500)));
-            engine =
-                Engine::restore(&program, &options(false), &engine.checkpoint(&program)).unwrap();
+        for first in (0..20_000).step_by(2_500) {
+            got.extend(feed(&mut engine, &stream_of_a(&program, first..first + 2_500)));
+            engine = restored(&engine, &program);
         }
         assert_eq!((suspensions(&got), expected.len()), (expected, 1), "{rule}");
     }
@@ -178,8 +155,7 @@ fn a_replay_suspends_a_rule_at_the_same_event() {
 fn a_resumed_rule_starts_afresh() {
     let program =
         traffic::program("@limit(steps=20) select count(*) as c, avedev(v) as d from A#keepall");
-    let mut engine = Engine::new(&program, &options(false));
-    feed(&mut engine, &stream_of_a(&program, 0..2_000));
+    let (mut engine, _) = start(&program, &stream_of_a(&program, 0..2_000));
     assert!(engine.usage(0).suspension.is_some());
     engine.resume();
     let seen = feed(&mut engine, &stream_of_a(&program, 2_000..2_002));
@@ -264,11 +240,9 @@ fn evictions_do_not_depend_on_how_far_apart_the_entity_clocks_are() {
 #[test]
 fn events_that_multiply_are_cut_off() {
     let program = traffic::program(&["insert into A select * from A"; 128].join(";"));
-    let (mut engine, mut faults) = (Engine::new(&program, &options(false)), 0);
-    engine.handle_batch(&stream_of_a(&program, 0..1), &mut |output| {
-        faults += usize::from(matches!(output, Output::Fault(Fault::EndlessFeedback { .. })));
-    });
-    assert!(faults == 1 && engine.usage(0).steps < 20_000, "{:?}", engine.usage(0));
+    let mut engine = Engine::new(&program, &options(false));
+    let faults = feedback_faults(&mut engine, &stream_of_a(&program, 0..1));
+    assert!(faults.len() == 1 && engine.usage(0).steps < 20_000, "{:?}", engine.usage(0));
 }
 
 #[test]
@@ -295,12 +269,8 @@ fn steps_that_take_no_time_cannot_overflow_the_stack() {
         format!("A -> ({}) until C", both(50)),
     ] {
         let program = traffic::program(&format!("select 1 as x from pattern [{pattern}]"));
-        let mut engine = Engine::new(&program, &options(false));
-        feed(&mut engine, &stream_of_a(&program, 0..1));
-        assert_eq!(
-            engine.usage(0).suspension.map(|since| since.exceeded),
-            Some(ExceededLimit::Depth)
-        );
+        let (engine, _) = start(&program, &stream_of_a(&program, 0..1));
+        assert_eq!(engine.usage(0).suspension.unwrap().exceeded, ExceededLimit::Depth);
     }
 }
 

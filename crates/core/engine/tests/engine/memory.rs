@@ -1,10 +1,9 @@
 //! Memory stays flat while entities come and go, and while rules are deployed again and again.
 
 use portent_engine::Engine;
-use portent_event::Batch;
 
 use crate::support::options;
-use crate::traffic::{self, all_rules, push};
+use crate::traffic::{self, all_rules, batch};
 
 /// State that never goes idle by itself.
 const NEVER_IDLE: [&str; 8] = [
@@ -29,16 +28,12 @@ fn held_after_each_half(mut round: impl FnMut(usize)) -> [i64; 2] {
 
 /// Checks that memory stays flat when each entity sends an A and a B, and then nothing more.
 fn assert_flat(rule: &str, entities: usize) {
-    let (program, a_round) = (traffic::program(rule), entities / 10);
+    let (program, per_round) = (traffic::program(rule), entities / 10);
     let mut engine = Engine::new(&program, &options(true));
     let [half, whole] = held_after_each_half(|round| {
-        let mut batch = Batch::default();
-        for entity in round * a_round..(round + 1) * a_round {
-            for ty in ["A", "B"] {
-                push(&mut batch, &program, ty, entity as i64 * 20, (entity, 1, 95.0));
-            }
-        }
-        engine.handle_batch(&batch, &mut |_| {});
+        let pair = |entity| ["A", "B"].map(|ty| (ty, entity as i64 * 20, entity, 1, 95.0));
+        let events = batch(&program, (round * per_round..(round + 1) * per_round).flat_map(pair));
+        engine.handle_batch(&events, &mut |_| {});
     });
     println!("{half} and then {whole} bytes: {rule}");
     assert!(half > 0 && whole <= half + half / 20, "{rule} went from {half} bytes to {whole}");
@@ -86,14 +81,10 @@ fn a_thousand_redeploys_leave_memory_flat() {
             let checkpoint = engine.checkpoint(&program);
             program = version(2 + number);
             engine = Engine::restore(&program, &options(true), &checkpoint).unwrap();
-            let mut batch = Batch::default();
-            (0..20).for_each(|key| {
-                push(&mut batch, &program, "A", number as i64 * 400, (key, 1, 1.0))
-            });
-            for (clock, record) in batch.iter().enumerate() {
-                engine.with_entity_clock(clock, record.time, |engine| {
-                    engine.handle(record, &mut |_| {})
-                });
+            let events =
+                batch(&program, (0..20).map(|key| ("A", number as i64 * 400, key, 1, 1.0)));
+            for (clock, record) in events.iter().enumerate() {
+                engine.with_entity_clock(clock, record.time, |it| it.handle(record, &mut |_| {}));
             }
         }
     });

@@ -1,13 +1,14 @@
 //! Each specialised operator gives what the general one does, and the planner says why it chose.
 
 use portent_engine::{Engine, PhysicalPlan};
-use portent_event::{Batch, Value};
+use portent_event::Batch;
 use portent_plan::Program;
 
 use crate::support::{
-    Kind, Seen, assert_same, feed, general, options, rows, run, run_observing, run_restoring,
+    Kind, Seen, assert_same, feed, first_column, general, options, rows, run, run_observing,
+    run_restoring, start,
 };
-use crate::traffic::{events, program, push};
+use crate::traffic::{batch, events, program};
 
 /// Runs the rules as planned and on the general operators, and returns their common output.
 #[track_caller]
@@ -53,17 +54,16 @@ fn a_linear_pattern_gives_the_matches_and_the_progress_of_a_tree() {
 }
 
 /// The values of `a.n` in the matches, for events that all have one key and one time.
-fn matched(rule: &str, events: &[(&str, i64)]) -> Vec<Value> {
-    let (program, mut batch) = (program(rule), Batch::default());
-    events.iter().for_each(|(ty, n)| push(&mut batch, &program, ty, 0, (0, *n, 0.0)));
-    rows(run(&program, &batch)).into_iter().map(|seen| seen.values[0].clone()).collect()
+fn matched(rule: &str, events: &[(&str, i64)]) -> Vec<i64> {
+    let program = program(rule);
+    first_column(run(&program, &batch(&program, events.iter().map(|&(ty, n)| (ty, 0, 0, n, 0.0)))))
 }
 
 #[test]
 fn a_key_equals_no_step_that_has_not_been_taken() {
     let events = [("A", 1), ("C", 0), ("B", 0), ("C", 0), ("A", 2)];
     for (rest, expected) in [
-        ("(b=B(k = a.k) and C(k = a.k))", &[Value::Int(1)][..]),
+        ("(b=B(k = a.k) and C(k = a.k))", &[1][..]),
         ("(b=B(k = a.k) and C(k = b.k))", &[]),
         ("(b=B(k = a.k) or C(k = a.k)) -> A(k = b.k)", &[]),
         ("(C(k = a.k) and not b=B(k = a.k)) -> A(k = b.k)", &[]),
@@ -78,7 +78,7 @@ fn an_attempt_that_is_not_forecast_waits_from_its_latest_step() {
     let rule = "@limit(attempts=2) select a.n, count(*) as c
         from pattern [every a=A -> B(n = a.n) -> C(n = a.n)]";
     let events = [("A", 1), ("A", 2), ("B", 1), ("A", 3), ("B", 2), ("C", 1), ("C", 2)];
-    assert_eq!(matched(rule, &events), [Value::Int(1)]);
+    assert_eq!(matched(rule, &events), [1]);
 }
 
 const RECOGNIZED: &[&str] = &[
@@ -114,8 +114,7 @@ fn a_bitset_nfa_whose_attempts_always_overlap_keeps_only_their_rows() {
         let program = program(&format!(
             "select * from A match_recognize (measures S.v as v pattern (S D D U) define U as {condition})"
         ));
-        let mut engine = Engine::new(&program, &options(false));
-        feed(&mut engine, &events(&program, 4, 100, 0));
+        let (mut engine, _) = start(&program, &events(&program, 4, 100, 0));
         let early = engine.checkpoint(&program).len();
         feed(&mut engine, &events(&program, 4, 9_000, 0));
         assert!(engine.checkpoint(&program).len() < early + 200, "{condition}");
@@ -194,8 +193,7 @@ fn the_physical_plan_says_what_rules_out_a_specialised_operator() {
 #[test]
 fn a_batch_that_shows_only_aggregates_keeps_no_rows() {
     let program = program("select avg(v), last(k) from A#time_batch(1 hour)");
-    let mut engine = Engine::new(&program, &options(false));
-    feed(&mut engine, &events(&program, 4, 100, 0));
+    let (mut engine, _) = start(&program, &events(&program, 4, 100, 0));
     let early = engine.checkpoint(&program).len();
     feed(&mut engine, &events(&program, 4, 3_000, 0));
     assert!(engine.checkpoint(&program).len() < early + 50);

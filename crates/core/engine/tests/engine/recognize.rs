@@ -1,10 +1,10 @@
 //! The attempts of `match_recognize`.
 
 use portent_engine::Engine;
-use portent_event::{Batch, Value};
+use portent_event::Value;
 
-use crate::support::{Kind, options, run};
-use crate::traffic::{program, push};
+use crate::support::{Kind, options, run, steps_for};
+use crate::traffic::{batch, program};
 
 const DIP: &str = "select * from A#time(10 sec) match_recognize (partition by k
     measures H.v as high, min(L.v) as low pattern (H L+ R)
@@ -12,13 +12,10 @@ const DIP: &str = "select * from A#time(10 sec) match_recognize (partition by k
 
 /// The output in words, for events with these values, one a second.
 fn progress(values: &[f64]) -> Vec<String> {
-    let (program, mut batch) = (program(DIP), Batch::default());
-    values
-        .iter()
-        .zip(0..)
-        .for_each(|(v, n)| push(&mut batch, &program, "A", n * 1_000, (0, 0, *v)));
-    push(&mut batch, &program, "B", 60_000, (0, 0, 0.0));
-    let words = run(&program, &batch).into_iter().map(|seen| match seen.kind {
+    let program = program(DIP);
+    let events = values.iter().zip(0..).map(|(v, second)| ("A", second * 1_000, 0, 0, *v));
+    let events = batch(&program, events.chain([("B", 60_000, 0, 0, 0.0)]));
+    let words = run(&program, &events).into_iter().map(|seen| match seen.kind {
         Kind::Advance { taken, deadline, .. } => {
             format!("{} took {taken:03b} by {deadline:?} {:?}", seen.time, seen.values)
         }
@@ -41,10 +38,8 @@ fn an_attempt_advances_once_for_each_place_in_the_pattern_and_has_one_outcome() 
         (&[90.0, 10.0], &["10000 fired: false"]),
     ] {
         let found = progress(values);
-        assert_eq!(
-            (&found[..2], Vec::from_iter(found[2..].iter().map(String::as_str))),
-            (&steps[..], ending.to_vec())
-        );
+        assert_eq!(found[..2], steps);
+        assert_eq!(found[2..], *ending);
     }
 }
 
@@ -54,12 +49,8 @@ fn a_long_run_costs_the_same_for_each_row() {
         "select * from A match_recognize (measures count(M.v) as moving pattern (M+ S)
          define M as M.v > 0, S as S.v = 0)",
     );
-    let (mut engine, mut batch) = (Engine::new(&program, &options(true)), Batch::default());
-    (0..500).for_each(|_| push(&mut batch, &program, "A", 0, (0, 0, 1.0)));
-    let [_, second, third] = [(); 3].map(|()| {
-        let before = engine.usage(0).steps;
-        engine.handle_batch(&batch, &mut |_| {});
-        engine.usage(0).steps - before
-    });
+    let mut engine = Engine::new(&program, &options(true));
+    let events = batch(&program, [("A", 0, 0, 0, 1.0); 500]);
+    let [_, second, third] = [(); 3].map(|()| steps_for(&mut engine, &events));
     assert_eq!(second, third);
 }

@@ -6,8 +6,8 @@ use portent_engine::{Engine, ExceededLimit, Fault, Output, OutputBudget};
 use portent_event::{Batch, Value};
 use portent_plan::Program;
 
-use crate::support::options;
-use crate::traffic::{self, push};
+use crate::support::{options, restored, start};
+use crate::traffic::{self, batch};
 
 const GOOD: std::ops::Range<usize> = 1..21;
 
@@ -27,8 +27,7 @@ fn run(program: &Program, room: Option<usize>, messages: &[Batch], restores: boo
     let mut debts = Vec::new();
     for message in messages {
         if restores {
-            engine =
-                Engine::restore(program, &options(false), &engine.checkpoint(program)).unwrap();
+            engine = restored(&engine, program);
         }
         engine.index_entities(program, |_| Some(0));
         engine.set_room(room);
@@ -62,11 +61,8 @@ fn culprit() -> Value {
 /// Messages of `size` events from these entities, each with an `n` of its own.
 fn messages(program: &Program, ty: &str, size: usize, keys: &[usize]) -> Vec<Batch> {
     let message = |(first, keys): (usize, &[usize])| {
-        let mut batch = Batch::default();
-        for (n, key) in (first as i64 * size as i64..).zip(keys) {
-            push(&mut batch, program, ty, 0, (*key, if *key == 0 { n } else { 0 }, 1.0));
-        }
-        batch
+        let numbered = (first as i64 * size as i64..).zip(keys);
+        batch(program, numbered.map(|(n, &key)| (ty, 0, key, if key == 0 { n } else { 0 }, 1.0)))
     };
     keys.chunks(size).enumerate().map(message).collect()
 }
@@ -95,10 +91,8 @@ fn other_entities_get_the_same_results_as_without_the_flood() {
             Vec::from_iter(parts.iter().flat_map(|(ty, keys)| messages(&program, ty, size, keys)))
         };
         let [calm, flooded] = [0, floods].map(|count| run(&program, room, &script(count), false));
-        assert!(
-            calm.others.len() >= 2 * GOOD.len() && calm.evicted_entities.is_empty(),
-            "{limit}: {rule}"
-        );
+        assert!(calm.others.len() >= 2 * GOOD.len(), "{limit}: {rule}");
+        assert!(calm.evicted_entities.is_empty(), "{limit}: {rule}");
         assert_eq!(flooded.suspensions, [], "{limit}: {rule}");
         assert_eq!(flooded.others, calm.others, "{limit}: {rule}");
         assert_eq!(flooded.evicted_entities, [Some(culprit())].into(), "{limit}: {rule}");
@@ -155,8 +149,7 @@ fn one_large_event_is_not_taken_for_a_sample_of_a_window() {
         let (ty, mut values) = (last.ty, last.values.to_vec());
         values[0] = "k".repeat(100_000).as_str().into();
         batch.push_event(Default::default(), ty, values);
-        let mut engine = Engine::new(&program, &options(false));
-        batch.iter().for_each(|record| engine.handle(record, &mut |_| {}));
+        let (mut engine, _) = start(&program, &batch);
         let bytes: usize = (0..program.rules().len()).map(|rule| engine.estimate_size(rule)).sum();
         assert!((100_000..1_000_000).contains(&bytes), "{rule}: {bytes}");
     }

@@ -1,26 +1,23 @@
 //! Joins, subqueries, named windows, tables and contexts: their cost, their limits and their edits.
 
-use portent_engine::{Engine, Fault, Output};
+use portent_engine::Engine;
 use portent_event::{Batch, Value};
 use portent_plan::Program;
 
-use crate::support::{Kind, Seen, edited, feed, options, rows};
-use crate::traffic::{is_local, program, push};
+use crate::support::{Kind, Seen, edited, feed, feedback_faults, options, rows, start};
+use crate::traffic::{batch, is_local, program};
 
 /// An event of type `ty` for each of these keys, whose `n` is the key's number.
 fn events(program: &Program, ty: &str, keys: std::ops::Range<usize>) -> Batch {
-    let mut batch = Batch::default();
-    keys.for_each(|key| push(&mut batch, program, ty, 0, (key, key as i64, 1.0)));
-    batch
+    batch(program, keys.map(|key| (ty, 0, key, key as i64, 1.0)))
 }
 
 /// The work steps that all rules take for ten B, once `held` A are stored.
 fn steps(rule: &str, held: usize) -> u64 {
     let program = program(rule);
-    let mut engine = Engine::new(&program, &options(false));
+    let (mut engine, _) = start(&program, &events(&program, "A", 0..held));
     let total =
         |engine: &Engine| (0..program.rules().len()).map(|it| engine.usage(it).steps).sum::<u64>();
-    feed(&mut engine, &events(&program, "A", 0..held));
     let before = total(&engine);
     assert!(!feed(&mut engine, &events(&program, "B", 0..10)).is_empty(), "{rule}");
     total(&engine) - before
@@ -60,7 +57,7 @@ fn an_equality_key_makes_the_cost_of_an_event_independent_of_what_is_held() {
 }
 
 fn suspensions(program: &Program, batch: &Batch) -> Vec<String> {
-    let seen = feed(&mut Engine::new(program, &options(false)), batch);
+    let (_, seen) = start(program, batch);
     let suspended = seen.iter().filter(|seen| matches!(seen.kind, Kind::Suspension(_)));
     suspended.map(|seen| program.rule_name(seen.rule).to_owned()).collect()
 }
@@ -78,8 +75,7 @@ fn a_change_that_joins_more_rows_than_the_budget_holds_gives_no_result() {
     let program = program(
         "@name('r') @limit(state_mib=1) select count(*) as c from B#lastevent, A#keepall as a, A#keepall as c",
     );
-    let mut engine = Engine::new(&program, &options(false));
-    feed(&mut engine, &events(&program, "A", 0..500));
+    let (mut engine, _) = start(&program, &events(&program, "A", 0..500));
     let seen = feed(&mut engine, &events(&program, "B", 0..1));
     assert!(matches!(&seen[..], [Seen { kind: Kind::Suspension(_), .. }]), "{seen:?}");
 }
@@ -90,8 +86,7 @@ fn a_partition_that_is_evicted_as_it_begins_takes_no_event() {
         "@limit(keys=1) create context P group n < 4 as low, group n >= 4 as high from A;
          context P select context.label as label from A",
     );
-    let seen =
-        rows(feed(&mut Engine::new(&program, &options(false)), &events(&program, "A", 3..5)));
+    let seen = rows(start(&program, &events(&program, "A", 3..5)).1);
     assert_eq!(Vec::from_iter(seen.into_iter().map(|it| it.values)), [[Value::from("high")]]);
 }
 
@@ -113,19 +108,15 @@ fn a_window_that_feeds_itself_is_cut_off() {
         let program = program(&format!(
             "create window W#lastevent as A; insert into W select * from A; {feedback}"
         ));
-        let (mut engine, mut faults) = (Engine::new(&program, &options(false)), 0);
-        engine.handle_batch(&events(&program, "A", 0..1), &mut |output| {
-            faults += usize::from(matches!(output, Output::Fault(Fault::EndlessFeedback { .. })));
-        });
-        assert_eq!(faults, 1);
+        let mut engine = Engine::new(&program, &options(false));
+        assert_eq!(feedback_faults(&mut engine, &events(&program, "A", 0..1)).len(), 1);
     }
 }
 
 /// What the edited rules give for a B and an A of key 0, after three A under the first ones.
 fn after_edit(before: &str, after: &str) -> Vec<Vec<Value>> {
     let (before, after) = (program(before), program(after));
-    let mut engine = Engine::new(&before, &options(false));
-    feed(&mut engine, &events(&before, "A", 0..3));
+    let (engine, _) = start(&before, &events(&before, "A", 0..3));
     let mut engine = edited(&engine, &before, &after, false);
     let seen = ["B", "A"].into_iter().flat_map(|ty| feed(&mut engine, &events(&after, ty, 0..1)));
     rows(seen.collect()).into_iter().map(|Seen { values, .. }| values).collect()
@@ -158,10 +149,8 @@ fn a_new_rule_joins_the_open_partitions_and_a_new_context_has_none() {
     let rule = "@name('r') context Open select context.a.n as n from B(n < context.a.n)";
     let (before, found) = (context("C"), [[Value::Int(1)], [Value::Int(2)]]);
     assert_eq!(after_edit(&before, &format!("{before}{rule}")), found);
-    assert_eq!(
-        after_edit(&format!("{before}{rule}"), &format!("{}{rule}", context("after 1 sec"))).len(),
-        0
-    );
+    let after = context("after 1 sec");
+    assert_eq!(after_edit(&format!("{before}{rule}"), &format!("{after}{rule}")).len(), 0);
 }
 
 #[test]

@@ -8,6 +8,8 @@ use portent_event::{Batch, Value};
 use portent_formats::EventReader;
 use portent_plan::Program;
 
+pub(crate) const DAY: i64 = 86_400_000;
+
 /// An [`Output`] that owns its values.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Seen {
@@ -35,6 +37,7 @@ impl From<Output<'_>> for Seen {
             time: row.time.millis(),
             values: row.values.to_vec(),
         };
+        let bare = |kind, rule, time| Self { kind, rule, time, values: Vec::new() };
         match output {
             Output::Match(row) => of_row(Kind::Match, row),
             Output::Retraction(row) => of_row(Kind::Retraction, row),
@@ -46,15 +49,11 @@ impl From<Output<'_>> for Seen {
             Output::Outcome(end) => {
                 let attempt = end.attempt.to_string();
                 let kind = Kind::Outcome { attempt, taken: end.taken, fired: end.fired };
-                Self { kind, rule: end.rule, time: end.time.millis(), values: Vec::new() }
+                bare(kind, end.rule, end.time.millis())
             }
-            Output::Eviction { rule, evicted } => {
-                Self { kind: Kind::Eviction(evicted), rule, time: 0, values: Vec::new() }
-            }
+            Output::Eviction { rule, evicted } => bare(Kind::Eviction(evicted), rule, 0),
             Output::Fault(Fault::Suspended { rule, suspension }) => {
-                let (kind, time) =
-                    (Kind::Suspension(suspension.exceeded), suspension.time.millis());
-                Self { kind, rule, time, values: Vec::new() }
+                bare(Kind::Suspension(suspension.exceeded), rule, suspension.time.millis())
             }
             other => panic!("unexpected {other:?}"),
         }
@@ -102,10 +101,38 @@ pub(crate) fn general(progress: bool) -> Options {
 /// Gives an engine the records one at a time.
 pub(crate) fn feed(engine: &mut Engine, batch: &Batch) -> Vec<Seen> {
     let mut seen = Vec::new();
-    for record in batch.iter() {
-        engine.handle(record, &mut |output| seen.push(output.into()));
-    }
+    batch.iter().for_each(|record| engine.handle(record, &mut |output| seen.push(output.into())));
     seen
+}
+
+/// A new engine that reports no progress, once it has had the records, and what it gave.
+pub(crate) fn start(program: &Program, batch: &Batch) -> (Engine, Vec<Seen>) {
+    let mut engine = Engine::new(program, &options(false));
+    let seen = feed(&mut engine, batch);
+    (engine, seen)
+}
+
+/// The work steps that the first rule takes for a batch.
+pub(crate) fn steps_for(engine: &mut Engine, batch: &Batch) -> u64 {
+    let before = engine.usage(0).steps;
+    engine.handle_batch(batch, &mut |_| {});
+    engine.usage(0).steps - before
+}
+
+/// The times at which the engine cuts off endless feedback.
+pub(crate) fn feedback_faults(engine: &mut Engine, batch: &Batch) -> Vec<i64> {
+    let mut times = Vec::new();
+    engine.handle_batch(batch, &mut |output| {
+        if let Output::Fault(Fault::EndlessFeedback { time, .. }) = output {
+            times.push(time.millis());
+        }
+    });
+    times
+}
+
+/// An engine that reports no progress, restored from this one's checkpoint.
+pub(crate) fn restored(engine: &Engine, program: &Program) -> Engine {
+    Engine::restore(program, &options(false), &engine.checkpoint(program)).unwrap()
 }
 
 /// Everything that a new engine gives, progress included.
@@ -162,6 +189,11 @@ pub(crate) fn edited(engine: &Engine, before: &Program, after: &Program, progres
 pub(crate) fn rows(mut seen: Vec<Seen>) -> Vec<Seen> {
     seen.retain(|seen| matches!(seen.kind, Kind::Match | Kind::Retraction));
     seen
+}
+
+/// The first column of each match and retraction, which must be an integer.
+pub(crate) fn first_column(seen: Vec<Seen>) -> Vec<i64> {
+    rows(seen).iter().map(|row| row.values[0].as_int().unwrap()).collect()
 }
 
 /// Shows only the first difference, since runs are long.

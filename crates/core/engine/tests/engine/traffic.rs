@@ -98,11 +98,8 @@ pub(crate) fn events(program: &Program, keys: usize, count: usize, start_ms: i64
     let (mut batch, mut time) = (Batch::default(), start_ms);
     for _ in 0..count {
         time += rng.i64(0..=600 / keys as i64);
-        let values = [
-            key(rng.usize(..keys)),
-            Value::from(rng.i64(0..3)),
-            Value::from(f64::from(rng.u8(..100))),
-        ];
+        let values =
+            [key(rng.usize(..keys)), rng.i64(0..3).into(), f64::from(rng.u8(..100)).into()];
         let values = values.map(|value| if rng.u8(..50) == 0 { Value::Null } else { value });
         match rng.u8(..50) {
             0 => batch.push_tick(Timestamp::from_millis(time)),
@@ -115,14 +112,15 @@ pub(crate) fn events(program: &Program, keys: usize, count: usize, start_ms: i64
     batch
 }
 
-/// One event of a type in the declarations.
-pub(crate) fn push(
-    batch: &mut Batch,
-    program: &Program,
-    ty: &str,
-    time_ms: i64,
-    (k, n, v): (usize, i64, f64),
-) {
-    let ty = program.schemas().find(ty).unwrap();
-    batch.push_event(Timestamp::from_millis(time_ms), ty, [key(k), n.into(), v.into()]);
+/// An event's type, its time in milliseconds, its key's number, `n` and `v`.
+pub(crate) type Fields<'a> = (&'a str, i64, usize, i64, f64);
+
+/// A batch of just these events.
+pub(crate) fn batch<'a>(program: &Program, events: impl IntoIterator<Item = Fields<'a>>) -> Batch {
+    let mut batch = Batch::default();
+    for (ty, time_ms, k, n, v) in events {
+        let ty = program.schemas().find(ty).unwrap();
+        batch.push_event(Timestamp::from_millis(time_ms), ty, [key(k), n.into(), v.into()]);
+    }
+    batch
 }

@@ -13,16 +13,17 @@ const SCHEMAS: &str = "create schema S(k string, mac string, v double);
     create schema T(k string);
     create context ByK partition by k from S, k from T;";
 
-fn question(rule: &str, entity: Option<&str>, at_ms: Option<i64>) -> WhyRequest {
-    let mut question = WhyRequest::default();
-    (question.rule, question.at) = (rule.to_owned(), at_ms.map(Timestamp::from_millis));
-    (question.entity, question.key_field) =
-        (entity.map(str::to_owned), entity.map(|_| "k".to_owned()));
-    question
+fn request(rule: &str, entity: Option<&str>, at_ms: Option<i64>) -> WhyRequest {
+    let mut request = WhyRequest::default();
+    request.rule = rule.to_owned();
+    request.at = at_ms.map(Timestamp::from_millis);
+    request.entity = entity.map(str::to_owned);
+    request.key_field = entity.map(|_| "k".to_owned());
+    request
 }
 
-fn ask(program: &Program, question: WhyRequest, events: &Batch) -> Explanation {
-    let mut query = WhyQuery::new(program, question).unwrap();
+fn ask(program: &Program, request: WhyRequest, events: &Batch) -> Explanation {
+    let mut query = WhyQuery::new(program, request).unwrap();
     events.iter().for_each(|record| query.handle(record));
     query.finish()
 }
@@ -45,10 +46,14 @@ fn described(explanation: &Explanation) -> Vec<String> {
     described.collect()
 }
 
-/// The findings on the entity `a`.
-fn why(rule: &str, rows: &str, at_ms: i64) -> Vec<String> {
+/// Explains the rule `r` for the entity `a`.
+fn explain(rule: &str, rows: &str, at_ms: Option<i64>) -> Explanation {
     let program = program(rule);
-    described(&ask(&program, question("r", Some("a"), Some(at_ms)), &events(&program, rows)))
+    ask(&program, request("r", Some("a"), at_ms), &events(&program, rows))
+}
+
+fn why(rule: &str, rows: &str, at_ms: i64) -> Vec<String> {
+    described(&explain(rule, rows, Some(at_ms)))
 }
 
 #[test]
@@ -72,11 +77,8 @@ fn a_filter_a_window_where_and_having_each_give_findings() {
 
 #[test]
 fn a_batch_that_everyone_shares_shows_the_entitys_rows_and_its_end() {
-    let found = why(
-        "select k from S#time_batch(1 sec) group by k having sum(v) > 5",
-        "S,0,a,F,1 S,1,b,F,9 S,1200,a,F,2 S,1201,b,F,3",
-        1500,
-    );
+    let rule = "select k from S#time_batch(1 sec) group by k having sum(v) > 5";
+    let found = why(rule, "S,0,a,F,1 S,1,b,F,9 S,1200,a,F,2 S,1201,b,F,3", 1500);
     assert_eq!(found[0], "1000 Failed x1 having | no sum(v) > 5: sum(v)=1");
     assert_eq!(found[2], "1500 Window x1 #time_batch(1 sec) until 2000 | S at 1200: k=a mac=F v=2");
 }
@@ -85,11 +87,8 @@ fn a_batch_that_everyone_shares_shows_the_entitys_rows_and_its_end() {
 fn a_pattern_says_what_it_refused_what_ran_out_and_what_it_waits_for() {
     let rule = "select o.k from pattern [every o=S(mac = 'F') ->
         (S(k = o.k, mac = 'G', v > o.v) and not T(k = o.k)) where timer:within(1 sec)]";
-    let found = why(
-        rule,
-        "T,0,a,, S,1,a,F,5 S,2,a,G,4 S,3,b,F,1 S,2000,a,F,6 T,2001,a,, S,3000,a,F,7",
-        3500,
-    );
+    let rows = "T,0,a,, S,1,a,F,5 S,2,a,G,4 S,3,b,F,1 S,2000,a,F,6 T,2001,a,, S,3000,a,F,7";
+    let found = why(rule, rows, 3500);
     let step = "S(k = o.k, mac = 'G', v > o.v)";
     for expected in [
         "0 Unawaited x1 T(k = o.k) | T at 0: k=a".to_owned(),
@@ -108,21 +107,12 @@ fn a_pattern_says_what_it_refused_what_ran_out_and_what_it_waits_for() {
 
 #[test]
 fn an_absence_waits_for_its_timer_and_then_matches_with_no_event() {
-    let program = program(
-        "select o.k from pattern [every o=S -> (timer:interval(1 sec) and not T(k = o.k))]",
-    );
-    let at = |at_ms| {
-        ask(&program, question("r", Some("a"), Some(at_ms)), &events(&program, "S,5,a,F,1"))
-    };
-    let waiting = "1004 Waiting x1 timer:interval until 1005 | o=S at 5: k=a mac=F v=1".to_owned();
-    assert!(
-        described(&at(1004)).contains(&waiting)
-            && described(&at(1004)).contains(&"1004 Missing x0 T".to_owned())
-    );
-    assert_eq!(
-        (at(1004).last_match, at(1005).last_match),
-        (None, Some(Timestamp::from_millis(1005)))
-    );
+    let rule = "select o.k from pattern [every o=S -> (timer:interval(1 sec) and not T(k = o.k))]";
+    let [before, after] = [1004, 1005].map(|at_ms| explain(rule, "S,5,a,F,1", Some(at_ms)));
+    let waiting = "1004 Waiting x1 timer:interval until 1005 | o=S at 5: k=a mac=F v=1";
+    assert!(described(&before).contains(&waiting.to_owned()));
+    assert!(described(&before).contains(&"1004 Missing x0 T".to_owned()));
+    assert_eq!((before.last_match, after.last_match), (None, Some(Timestamp::from_millis(1005))));
 }
 
 #[test]
@@ -130,13 +120,8 @@ fn a_rule_without_derived_events_names_the_rule_that_derives_them() {
     let program = compile(&format!(
         "{SCHEMAS} insert into High select k from S(v > 5); @name('r') select k from High;"
     ));
-    let ask = |rule| {
-        described(&ask(
-            &program,
-            question(rule, Some("a"), None),
-            &events(&program, "S,1,a,F,5 S,2,b,F,6"),
-        ))
-    };
+    let events = events(&program, "S,1,a,F,5 S,2,b,F,6");
+    let ask = |rule| described(&ask(&program, request(rule, Some("a"), None), &events));
     assert_eq!(ask("r"), ["2 Missing x0 High, from into:High"]);
     assert_eq!(ask("into:High"), ["1 Refused x1 S(v > 5) | no v > 5: v=5 | S at 1: k=a mac=F v=5"]);
 }
@@ -144,11 +129,10 @@ fn a_rule_without_derived_events_names_the_rule_that_derives_them() {
 #[test]
 fn an_edit_keeps_or_resets_the_rule_as_it_does_live() {
     let rule = "context ByK select v from S#length(5) having sum(v) > 99";
-    for (from, to, expected) in
-        [("99", "2", 1), ("(5) having sum(v) > 99", "(6) having sum(v) > 2", 0)]
-    {
+    let edits = [("99", "2", 1), ("(5) having sum(v) > 99", "(6) having sum(v) > 2", 0)];
+    for (from, to, expected) in edits {
         let (before, after) = (program(rule), program(&rule.replace(from, to)));
-        let mut query = WhyQuery::new(&before, question("r", Some("a"), None)).unwrap();
+        let mut query = WhyQuery::new(&before, request("r", Some("a"), None)).unwrap();
         events(&before, "S,1,a,F,1").iter().for_each(|record| query.handle(record));
         query.edit(&after).unwrap();
         events(&after, "S,2,a,F,2").iter().for_each(|record| query.handle(record));
@@ -162,7 +146,7 @@ fn an_edit_keeps_or_resets_the_rule_as_it_does_live() {
 fn a_periodic_timer_is_not_followed_for_ever() {
     let program = program("select 1 from pattern [every timer:interval(1 sec)]");
     let explanation =
-        ask(&program, question("r", None, Some(i64::MAX)), &events(&program, "T,0,a,,"));
+        ask(&program, request("r", None, Some(i64::MAX)), &events(&program, "T,0,a,,"));
     assert_eq!(explanation.time.millis() as u64, explanation.matches * 1000);
     assert_eq!(explanation.findings[0].kind, FindingKind::Abandoned);
 }
@@ -178,12 +162,7 @@ fn an_explanation_says_how_far_back_its_state_reaches() {
         ("select o.k from pattern [every o=S -> T(k = o.k) where timer:within(2 sec)]", Some(1000)),
         ("select o.k from pattern [every o=S -> T(k = o.k)]", None),
     ] {
-        let program = program(rule);
-        let explanation = ask(
-            &program,
-            question("r", Some("a"), None),
-            &events(&program, "S,0,a,F,1 S,2500,a,F,1 S,3000,a,F,1"),
-        );
+        let explanation = explain(rule, "S,0,a,F,1 S,2500,a,F,1 S,3000,a,F,1", None);
         assert_eq!(explanation.earliest_relevant.map(Timestamp::millis), expected, "{rule}");
     }
 }
@@ -193,22 +172,15 @@ fn every_rule_matches_in_a_why_query_as_it_does_otherwise() {
     for case in cases() {
         let seen = run(&case.program, &case.events);
         for rule in case.program.reporting_rules() {
+            let request = request(case.program.rule_name(rule), None, None);
             if !case.program.rules()[rule].is_traceable() {
-                let question = question(case.program.rule_name(rule), None, None);
-                let refusal = WhyQuery::new(&case.program, question).err();
+                let refusal = WhyQuery::new(&case.program, request).err();
                 assert!(matches!(refusal, Some(WhyError::NotTraceable(_))), "{}", case.name);
                 continue;
             }
-            let explanation = ask(
-                &case.program,
-                question(case.program.rule_name(rule), None, None),
-                &case.events,
-            );
-            let times = Vec::from_iter(
-                seen.iter()
-                    .filter(|one| one.rule == rule && one.kind == Kind::Match)
-                    .map(|one| one.time),
-            );
+            let explanation = ask(&case.program, request, &case.events);
+            let matches = seen.iter().filter(|one| one.rule == rule && one.kind == Kind::Match);
+            let times = Vec::from_iter(matches.map(|one| one.time));
             let found = (explanation.matches, explanation.last_match.map(Timestamp::millis));
             assert_eq!(found, (times.len() as u64, times.last().copied()), "{}", case.name);
         }
@@ -226,11 +198,10 @@ fn an_entity_gets_its_own_matches_whether_or_not_the_rule_is_local() {
     for rule in RULES.iter().filter(is_apt) {
         let program = traffic::program(rule);
         let (events, last) = (traffic::events(&program, 4, 400, 0), program.rules().len() - 1);
-        let own = run(&program, &events)
-            .into_iter()
-            .filter(|one| one.kind == Kind::Match && one.values[0] == entity);
+        let seen = run(&program, &events);
+        let own = seen.iter().filter(|one| one.kind == Kind::Match && one.values[0] == entity);
         let explanation =
-            ask(&program, question(program.rule_name(last), entity.as_str(), None), &events);
+            ask(&program, request(program.rule_name(last), entity.as_str(), None), &events);
         assert!(explanation.matches > 0 && explanation.matches == own.count() as u64, "{rule}");
     }
 }
@@ -241,24 +212,17 @@ fn the_steps_of_a_condition_are_those_that_its_attempts_report() {
         let program = traffic::program(rule);
         let events = traffic::events(&program, 4, 600, 0);
         let (seen, explanation) =
-            (run(&program, &events), ask(&program, question("rule_1", None, None), &events));
+            (run(&program, &events), ask(&program, request("rule_1", None, None), &events));
         let found = |kinds: &[FindingKind]| {
-            explanation
-                .findings
-                .iter()
-                .filter(|one| kinds.contains(&one.kind))
-                .map(|one| one.count as usize)
-                .sum()
+            let findings = explanation.findings.iter().filter(|one| kinds.contains(&one.kind));
+            findings.map(|one| one.count as usize).sum::<usize>()
         };
         let steps =
             seen.iter().filter(|one| matches!(one.kind, Kind::Advance { .. } | Kind::Match));
         let failures =
             seen.iter().filter(|one| matches!(one.kind, Kind::Outcome { fired: false, .. }));
         let ends = [FindingKind::TimedOut, FindingKind::Superseded];
-        assert_eq!(
-            (steps.count(), failures.count()),
-            (found(&[FindingKind::Taken]), found(&ends)),
-            "{rule}"
-        );
+        assert_eq!(steps.count(), found(&[FindingKind::Taken]), "{rule}");
+        assert_eq!(failures.count(), found(&ends), "{rule}");
     }
 }

@@ -114,11 +114,8 @@ fn figures(id: i64, values: &[i64]) -> Vec<Value> {
     let median = (sorted[(count - 1) / 2] + sorted[count / 2]) as f64 / 2.0;
     let whole = [id, count as i64, sum, sorted[0], sorted[count - 1], values[0], values[count - 1]];
     sorted.dedup();
-    whole
-        .map(Value::Int)
-        .into_iter()
-        .chain([median.into(), Value::Int(sorted.len() as i64)])
-        .collect()
+    let rest = [median.into(), Value::Int(sorted.len() as i64)];
+    whole.map(Value::Int).into_iter().chain(rest).collect()
 }
 
 /// None if the window never shows the row.
@@ -144,16 +141,13 @@ fn every_window_holds_what_plain_recomputation_says() {
              create context PerKey partition by k from S; {rule};"
         ));
 
+        let ty = program.schemas().find("S").unwrap();
         let (mut time, mut batch, mut all) = (0, Batch::default(), Vec::new());
         for id in 0..60 {
             time += if rng.u8(..20) == 0 { 100 } else { rng.i64(0..12) };
             let row = Row { id, time, k: rng.i64(0..3), u: rng.i64(0..6), v: rng.i64(-9..9) };
             let values = [id, time, row.k, row.u, row.v].map(Value::Int);
-            batch.push_event(
-                Timestamp::from_millis(time),
-                program.schemas().find("S").unwrap(),
-                values,
-            );
+            batch.push_event(Timestamp::from_millis(time), ty, values);
             all.push(row);
         }
         batch.push_tick(Timestamp::from_millis(time + 1_000));

@@ -22,15 +22,14 @@ impl Scheduler {
     /// newer or older than its context.
     pub(in crate::exec) fn start_contexts(&mut self, trigger: &mut Trigger) {
         for id in 0..self.stores.nodes.len() {
-            let node = self.stores.nodes[id].clone();
-            let (StoreKind::Context(_), Some(context)) = (node.kind, self.rules.get(node.rule))
-            else {
+            let StoreNode { rule, kind, members, .. } = self.stores.nodes[id].clone();
+            let (StoreKind::Context(_), Some(context)) = (kind, self.rules.get(rule)) else {
                 continue;
             };
             let outer = context.keys.all();
             let live = Vec::from_iter(outer.iter().flat_map(|key| self.partitions_in(id, key)));
             let is_live = HashSet::<&Key>::from_iter(&live);
-            for member in node.members {
+            for member in members {
                 self.run(member, trigger, |rule, cx| {
                     for key in rule.keys.all().iter().filter(|key| !is_live.contains(key)) {
                         rule.writer().end_partition(key, cx);
@@ -44,10 +43,8 @@ impl Scheduler {
 
     fn partitions_in(&self, id: usize, outer: &[Value]) -> Vec<Key> {
         let rows = self.rules[self.stores.nodes[id].rule].store().rows(outer);
-        rows.iter()
-            .flat_map(|rows| rows.find(0, &[], true))
-            .map(|row| partition_key(outer, row))
-            .collect()
+        let rows = rows.iter().flat_map(|rows| rows.find(0, &[], true));
+        rows.map(|row| partition_key(outer, row)).collect()
     }
 
     /// Begins the immediate partitions of a context that has never had any.
@@ -86,16 +83,12 @@ impl Scheduler {
         for (outer, key) in ended {
             self.end_partition(id, &key, trigger);
             let StoreNode { kind, members, terminator, .. } = &self.stores.nodes[id];
-            let &StoreKind::Context(ContextSpec { restarts, is_keyed, start_slot: times, .. }) =
-                kind
-            else {
-                continue;
-            };
-            // As in Esper, the event begins the next partition only if a rule inside has use for
-            // it.
+            let StoreKind::Context(context) = kind else { continue };
+            let ContextSpec { restarts, is_keyed, start_slot, .. } = *context;
+            // As in Esper, the event begins the next partition only if a rule inside reads the event.
             let is_read = |hit: &Hit| members.contains(&hit.rule) && Some(hit.rule) != *terminator;
             if !trigger.hits.is_empty()
-                && (restarts || times > 0)
+                && (restarts || start_slot > 0)
                 && (is_keyed || !trigger.hits.iter().any(is_read))
             {
                 let partition = self.stores.partition_id(id, &outer, &key[outer.len() + 1..]);
@@ -143,9 +136,7 @@ impl Scheduler {
                         self.end_partition(nested, &key, trigger);
                     }
                 }
-                None => {
-                    self.run(member, trigger, |rule, cx| rule.writer().flush_partition(key, cx))
-                }
+                None => self.run(member, trigger, |it, cx| it.writer().flush_partition(key, cx)),
             }
         }
         for member in members {

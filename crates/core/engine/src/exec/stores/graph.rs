@@ -73,18 +73,16 @@ impl StoreGraph {
         let Some(last) = plans.iter().flat_map(|plan| plan.stores.all()).max() else {
             return Self::default();
         };
-        let (event_type, readers, joins, members, terminator, feeders, key) = Default::default();
-        let kind = StoreKind::Table;
         let absent = StoreNode {
             rule: usize::MAX,
-            kind,
-            event_type,
-            readers,
-            joins,
-            members,
-            terminator,
-            feeders,
-            key,
+            kind: StoreKind::Table,
+            event_type: None,
+            readers: Vec::new(),
+            joins: Vec::new(),
+            members: Vec::new(),
+            terminator: None,
+            feeders: Vec::new(),
+            key: Vec::new(),
         };
         let mut nodes = vec![absent; last + 1];
         for (number, plan) in plans.iter().enumerate() {
@@ -97,9 +95,7 @@ impl StoreGraph {
             plan.stores.reads.iter().for_each(|id| nodes[*id].readers.push(number));
             plan.stores.context.iter().for_each(|context| nodes[context.id].members.push(number));
             let sides = plan.matching.as_join().into_iter().flat_map(|join| &join.sides);
-            sides
-                .filter(|side| side.drives)
-                .for_each(|side| nodes[side.store.id].joins.push(number));
+            sides.filter(|it| it.drives).for_each(|it| nodes[it.store.id].joins.push(number));
             match &plan.output.write {
                 Some(Write::Begin { context, .. }) => nodes[context.id].feeders.push(number),
                 Some(Write::End(context)) => nodes[context.id].terminator = Some(number),
@@ -143,13 +139,8 @@ impl StoreSource for StoreContents<'_> {
         self.rules.get(self.graph.nodes[store.id].rule)?.store().rows(key)
     }
 
-    fn accumulators(
-        &self,
-        store: &StoreRef,
-        key: &[Value],
-        group: &[Value],
-    ) -> Option<&[AccumulatorState]> {
-        self.rules.get(self.graph.nodes[store.id].rule)?.store().accumulators(key, group)
+    fn group(&self, store: usize, key: &[Value], group: &[Value]) -> Option<&[AccumulatorState]> {
+        self.rules.get(self.graph.nodes[store].rule)?.store().window(key)?.accumulators(group)
     }
 
     fn is_published(&self, store: &StoreRef) -> bool {

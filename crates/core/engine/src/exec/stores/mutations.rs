@@ -10,12 +10,9 @@ use crate::exec::scheduler::{Scheduler, Trigger};
 impl Scheduler {
     pub(in crate::exec) fn apply(&mut self, mutation: StoreMutation, trigger: &mut Trigger) {
         let stores = &mut self.stores;
+        let is_window = |edit: &StoreEdit| stores.nodes[edit.store].kind == StoreKind::NamedWindow;
         match mutation {
-            StoreMutation::Insert(edit, ty)
-                if stores.nodes[edit.store].kind == StoreKind::NamedWindow =>
-            {
-                stores.inserts.push((edit, ty))
-            }
+            StoreMutation::Insert(edit, ty) if is_window(&edit) => stores.inserts.push((edit, ty)),
             StoreMutation::Begin(StoreEdit { store, key, added, .. }, _)
                 if stores.ended.contains(&stores.partition_id(store, &key, &added[0])) => {}
             StoreMutation::Begin(edit, false) => stores.deferred.push(edit),
@@ -31,9 +28,8 @@ impl Scheduler {
                 let table = self.rules[stores.nodes[edit.store].rule].store();
                 let new = &mut edit.added[0];
                 edit.removed.extend(table.row_with_key_of(&edit.key, new));
-                if let Some(old) =
-                    edit.removed.first().and_then(|id| table.rows(&edit.key)?.row(*id))
-                {
+                let replaced = edit.removed.first().and_then(|id| table.rows(&edit.key)?.row(*id));
+                if let Some(old) = replaced {
                     let kept = old.iter().enumerate().filter(|(slot, _)| !columns.contains(slot));
                     kept.for_each(|(slot, value)| new[slot] = value.clone());
                 }
@@ -84,16 +80,15 @@ impl Scheduler {
         let table = self.rules[node.rule].store();
         let mut deleted = Vec::new();
         for (key, rows) in table.changed().filter(|_| !node.feeders.is_empty()) {
-            let gone =
-                rows.moved(false).filter(|(_, row)| table.row_with_key_of(key, row).is_none());
-            deleted.extend(gone.map(|(_, row)| {
-                (key.clone(), Key::from_iter(node.key.iter().map(|slot| row[*slot].clone())))
-            }));
+            for (_, row) in
+                rows.moved(false).filter(|(_, row)| table.row_with_key_of(key, row).is_none())
+            {
+                let group = Key::from_iter(node.key.iter().map(|slot| row[*slot].clone()));
+                deleted.push((key.clone(), group));
+            }
         }
         for (key, group) in deleted {
-            node.feeders
-                .iter()
-                .for_each(|feeder| self.rules[*feeder].writer().reset_group(&key, &group));
+            node.feeders.iter().for_each(|it| self.rules[*it].writer().reset_group(&key, &group));
         }
     }
 
@@ -101,9 +96,9 @@ impl Scheduler {
         let StoreNode { rule, event_type, .. } = self.stores.nodes[id];
         if let Some(ty) = event_type {
             let rows = self.rules[rule].store().changed().flat_map(|(_, rows)| rows.moved(true));
-            rows.for_each(|(_, row)| {
-                self.shared.derived.push_event(trigger.now, ty, row.iter().cloned())
-            });
+            for (_, row) in rows {
+                self.shared.derived.push_event(trigger.now, ty, row.iter().cloned());
+            }
         }
         self.rules[rule].writer().commit();
         self.reschedule(rule);

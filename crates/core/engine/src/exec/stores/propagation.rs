@@ -79,10 +79,9 @@ impl Scheduler {
             for (key, rows) in self.rules[self.stores.nodes[store.id].rule].store().changed() {
                 let keys = if key.is_empty() { rule.keys.all() } else { vec![key.clone()] };
                 for key in keys.into_iter().filter(|key| seen.insert(key.clone())) {
+                    let entered = 0..rows.moved(true).len();
                     match join.is_triggered() {
-                        true => runs.extend(
-                            (0..rows.moved(true).len()).map(|row| (key.clone(), Some(row))),
-                        ),
+                        true => runs.extend(entered.map(|row| (key.clone(), Some(row)))),
                         false => runs.push((key, None)),
                     }
                 }
@@ -127,17 +126,16 @@ impl Scheduler {
 
     fn publish_named_windows(&mut self, trigger: &mut Trigger) {
         let changed = std::mem::take(&mut self.stores.unpublished);
-        let joins = BTreeSet::from_iter(
-            changed.iter().flat_map(|id| &self.stores.nodes[*id].joins).copied(),
-        );
+        let joins = changed.iter().flat_map(|id| &self.stores.nodes[*id].joins);
+        let joins = BTreeSet::from_iter(joins.copied());
         self.stores.is_publishing = true;
         joins.into_iter().for_each(|number| self.run_join(number, trigger));
         self.stores.is_publishing = false;
         changed.into_iter().for_each(|id| self.commit(id, trigger));
     }
 
-    /// A join would go wrong if it dropped an entity's rows and its stores kept them, or the
-    /// reverse.
+    /// Evicts a rule's pending entity from every rule that uses stores. A join would go wrong if it
+    /// dropped an entity's rows and its stores kept them, or the reverse.
     #[cold]
     fn evict_entity_everywhere(&mut self, asked_by: usize, trigger: &mut Trigger) {
         let Some(entity) = self.rules[asked_by].limits.pending_eviction.take() else { return };
@@ -151,7 +149,7 @@ impl Scheduler {
         }
     }
 
-    /// A suspended store has lost its rows, so its readers would go on with wrong results.
+    /// Suspends a suspended store's readers, which would give wrong results without its rows.
     pub(in crate::exec) fn suspend_readers(
         &mut self,
         id: usize,
@@ -160,9 +158,7 @@ impl Scheduler {
     ) {
         for reader in self.stores.nodes[id].readers.clone() {
             if !self.rules[reader].keys.is_suspended() {
-                self.run(reader, trigger, |rule, cx| {
-                    rule.limits.suspend(&mut rule.keys, limit, cx)
-                });
+                self.run(reader, trigger, |it, cx| it.limits.suspend(&mut it.keys, limit, cx));
             }
         }
     }

@@ -1,7 +1,7 @@
 //! What `on` statements do with the rows that they find.
 
 use portent_event::Value;
-use portent_plan::{self as plan, InsertTarget, StoreRef};
+use portent_plan::{self as plan, Expr, InsertTarget, StoreRef};
 
 use super::{Delta, Ids, Join, Joined};
 use crate::context::{RuleContext, StoreEdit, StoreMutation};
@@ -27,19 +27,18 @@ enum Action {
     Insert(Option<InsertTarget>, Vec<CompiledExpr>),
 }
 
+/// Compiles each assignment's value. The two parts that say where it goes stay as they are.
+fn compile_assignments<A: Clone, B: Copy>(all: &[(A, B, Expr)]) -> Vec<(A, B, CompiledExpr)> {
+    all.iter().map(|(to, slot, value)| (to.clone(), *slot, CompiledExpr::new(value))).collect()
+}
+
 impl Effect {
     pub(super) fn new(plan: &plan::Effect) -> Self {
         match plan {
             plan::Effect::Select => Self::Select,
             plan::Effect::SelectAndDelete => Self::SelectAndDelete,
-            plan::Effect::Set(all) => Self::Set(
-                all.iter()
-                    .map(|(store, slot, value)| (store.clone(), *slot, CompiledExpr::new(value)))
-                    .collect(),
-            ),
-            plan::Effect::Modify(branches) => {
-                Self::Modify(branches.iter().map(Branch::new).collect())
-            }
+            plan::Effect::Set(all) => Self::Set(compile_assignments(all)),
+            plan::Effect::Modify(all) => Self::Modify(all.iter().map(Branch::new).collect()),
         }
     }
 }
@@ -48,22 +47,13 @@ impl Branch {
     fn new(plan: &plan::MergeBranch) -> Self {
         let action = |action: &plan::Action| match action {
             plan::Action::Delete => Action::Delete,
-            plan::Action::Update(all) => Action::Update(
-                all.iter()
-                    .map(|(field, slot, value)| (*field, *slot, CompiledExpr::new(value)))
-                    .collect(),
-            ),
-            plan::Action::Insert(target, values) => {
-                Action::Insert(target.clone(), CompiledExpr::all(values))
-            }
+            plan::Action::Update(all) => Action::Update(compile_assignments(all)),
+            plan::Action::Insert(into, row) => Action::Insert(into.clone(), CompiledExpr::all(row)),
         };
         let actions =
             plan.actions.iter().map(|(it, condition)| (action(it), Predicate::of_all(condition)));
-        Self {
-            is_matched: plan.is_matched,
-            condition: Predicate::of_all(&plan.condition),
-            actions: actions.collect(),
-        }
+        let condition = Predicate::of_all(&plan.condition);
+        Self { is_matched: plan.is_matched, condition, actions: actions.collect() }
     }
 
     /// Runs the branch's actions. `stored` is the row that was found, and is changed into its

@@ -1,14 +1,12 @@
 //! Hash joins over the stores that hold each side's rows.
 
 mod effect;
-mod outer;
 
 use portent_event::Value;
 use portent_plan::{self as plan, Binding, StoreRef};
 use smallvec::SmallVec;
 
 use self::effect::Effect;
-use self::outer::OuterLink;
 use crate::expr::{CompiledExpr, Env, Predicate, StoreVersion, StoreView, key_of, passes};
 
 /// The id of each side's row, or 0 where an outer join has none.
@@ -82,16 +80,16 @@ impl Side {
 
 impl Join {
     pub(crate) fn new(plan: &plan::Join) -> Self {
+        let link = |it: &plan::OuterLink| OuterLink {
+            probe: Probe::new(&it.probe),
+            is_optional: it.is_optional,
+        };
         let probes = |order: &Vec<plan::Probe>| order.iter().map(Probe::new).collect();
         Self {
             sides: plan.sides.iter().map(Side::new).collect(),
             width: plan.width,
             probe_orders: plan.probe_orders.iter().map(probes).collect(),
-            links: plan
-                .links
-                .iter()
-                .map(|links| links.iter().map(OuterLink::new).collect())
-                .collect(),
+            links: plan.links.iter().map(|links| links.iter().map(link).collect()).collect(),
             is_unidirectional: plan.is_unidirectional,
             effect: plan.effect.as_ref().map(Effect::new),
         }
@@ -154,19 +152,17 @@ impl Search<'_> {
         if self.stores.allowance.is_exhausted() { T::default() } else { found }
     }
 
-    /// The joined rows that the stores' changes add if `has_entered`, or else remove, each once.
-    fn moved(&self, has_entered: bool) -> Vec<Joined> {
+    /// The joined rows that the stores' changes add if `entering`, or else remove, each once.
+    fn moved(&self, entering: bool) -> Vec<Joined> {
         let Self { join, env, stores, .. } = self;
         let changes = |side: &Side| stores.changes(&side.store, env.key).filter(|_| side.drives);
-        let (changes, mut rows) =
-            (SmallVec::<[_; 3]>::from_iter(join.sides.iter().map(changes)), Vec::new());
+        let changes = SmallVec::<[_; 3]>::from_iter(join.sides.iter().map(changes));
+        let mut rows = Vec::new();
         for (number, table) in changes.iter().enumerate() {
-            for row in table.iter().flat_map(|table| table.moved(has_entered)) {
+            for row in table.iter().flat_map(|table| table.moved(entering)) {
                 self.containing(number, row, &mut |joined| {
                     let mut earlier = changes[..number].iter().zip(&joined.ids);
-                    if !earlier
-                        .any(|(table, id)| table.is_some_and(|it| it.has_moved(*id, has_entered)))
-                    {
+                    if !earlier.any(|(it, id)| it.is_some_and(|it| it.has_moved(*id, entering))) {
                         rows.push(self.copy(joined));
                     }
                 });
@@ -181,26 +177,20 @@ impl Search<'_> {
         if !self.bind(side, row, &mut joined) {
             return;
         }
-        match self.join.probe_orders.get(side) {
-            Some(probes) => self.probe_all(probes, &mut joined, on_row),
-            None => {
-                self.extend_along(side, &self.join.links[side], None, &mut joined, &mut |joined| {
-                    let mut sides = self.join.sides.iter().zip(&joined.ids);
-                    if sides.all(|(side, id)| *id != 0 || !side.is_required) {
-                        on_row(joined);
-                    }
-                })
-            }
+        if let Some(probes) = self.join.probe_orders.get(side) {
+            return self.probe_all(probes, &mut joined, on_row);
         }
+        self.extend_along(side, &self.join.links[side], None, &mut joined, &mut |joined| {
+            let mut sides = self.join.sides.iter().zip(&joined.ids);
+            if sides.all(|(side, id)| *id != 0 || !side.is_required) {
+                on_row(joined);
+            }
+        })
     }
 
     fn probe_all(&self, probes: &[Probe], joined: &mut Joined, on_row: OnRow) {
-        match probes.split_first() {
-            Some((probe, rest)) => {
-                self.probe(probe, joined, &mut |joined| self.probe_all(rest, joined, on_row))
-            }
-            None => on_row(joined),
-        }
+        let Some((probe, rest)) = probes.split_first() else { return on_row(joined) };
+        self.probe(probe, joined, &mut |joined| self.probe_all(rest, joined, on_row))
     }
 
     fn probe(&self, probe: &Probe, joined: &mut Joined, on_row: OnRow) {
@@ -231,5 +221,41 @@ impl Search<'_> {
             joined.row[*slot] = field.map_or(Value::Bool(true), |field| row[field].clone());
         }
         true
+    }
+}
+
+/// An `on` clause of an outer join. These link the sides into a tree, which is walked from the
+/// changed row.
+struct OuterLink {
+    probe: Probe,
+    is_optional: bool,
+}
+impl Search<'_> {
+    /// Extends `joined` along these links of `side`, except the link back to the side `from`.
+    fn extend_along(
+        &self,
+        side: usize,
+        links: &[OuterLink],
+        from: Option<usize>,
+        joined: &mut Joined,
+        on_row: OnRow,
+    ) {
+        let Some((OuterLink { probe, is_optional }, rest)) = links.split_first() else {
+            return on_row(joined);
+        };
+        let is_back = from == Some(probe.side);
+        let mut is_found = false;
+        if !is_back {
+            self.probe(probe, joined, &mut |joined| {
+                let onward = &self.join.links[probe.side];
+                self.extend_along(probe.side, onward, Some(side), joined, &mut |joined| {
+                    is_found = true;
+                    self.extend_along(side, rest, from, joined, on_row);
+                });
+            });
+        }
+        if is_back || (!is_found && *is_optional) {
+            self.extend_along(side, rest, from, joined, on_row);
+        }
     }
 }

@@ -22,6 +22,12 @@ impl Emitter<'_, '_> {
         self.projection.buffer.as_mut().expect("a rule with an output clause has a buffer")
     }
 
+    /// Runs `work`. If `is_suppressed`, the matches and derived events that it gives are dropped.
+    pub(crate) fn suppress_if(&mut self, is_suppressed: bool, work: impl FnOnce(&mut Emitter)) {
+        let Self { projection, budget, cx } = self;
+        cx.suppress_output_if(is_suppressed, |cx| work(&mut Emitter { projection, budget, cx }));
+    }
+
     /// Counts and reports the eviction of a group or a `groupwin` within the rule's `key`.
     pub(crate) fn note_eviction(&mut self, key: &[Value], lost: LossScope) {
         self.budget.count_evicted_keys(1);

@@ -1,7 +1,7 @@
 //! `having` and the select list, and where the resulting rows go.
 
-use portent_event::{Schemas, Value};
-use portent_plan::{self as plan, EvaluatedOn, Insert, StepSet, StreamSelector, Write};
+use portent_event::Value;
+use portent_plan::{self as plan, EvaluatedOn, Insert, Program, StepSet, StreamSelector, Write};
 
 use super::buffer::OutputBuffer;
 use crate::context::{Evidence, Options, Output, Row, RuleContext, pending_columns};
@@ -48,12 +48,10 @@ pub(crate) struct Projection {
 }
 
 impl Projection {
-    pub(crate) fn new(
-        rule: usize,
-        plan: &plan::Rule,
-        schemas: &Schemas,
-        options: &Options,
-    ) -> Self {
+    pub(crate) fn new(rule: usize, program: &Program, options: &Options) -> Self {
+        let plan = &program.rules()[rule];
+        let criterion =
+            CriterionEvaluator::new(rule, plan, &[EvaluatedOn::Row, EvaluatedOn::Result]);
         let Options { progress, evidence, verdicts, .. } = *options;
         let margins = MarginReporter::new(rule, plan).filter(|_| progress).map(Box::new);
         let needs = plan.forecast().into_iter().flat_map(|forecast| &forecast.column_dependencies);
@@ -74,19 +72,14 @@ impl Projection {
             previews: needs.enumerate().map(preview).collect(),
             measures_having,
             recorder: (evidence && plan.raises_alarms())
-                .then(|| Box::new(EvidenceRecorder::new(plan, schemas))),
+                .then(|| Box::new(EvidenceRecorder::new(plan, program.schemas()))),
             is_observed: measures_having || plan.output.clause.is_some(),
             has_condition: verdicts && !plan.criteria().is_empty(),
-            criterion: CriterionEvaluator::of_results(rule, plan)
-                .filter(|_| verdicts)
-                .map(Box::new),
+            criterion: criterion.filter(|_| verdicts).map(Box::new),
             losses: LossReporter::new(rule, plan).filter(|_| verdicts).map(Box::new),
             is_tap: progress && plan.role == plan::PredictionRole::Forwarder,
             margins,
-            values: Vec::new(),
-            removed: Vec::new(),
-            removed_evidence: Vec::new(),
-            results: 0,
+            ..Self::default()
         }
     }
 
@@ -114,10 +107,8 @@ impl Projection {
     }
 
     #[cold]
-    pub(crate) fn give_verdict(&mut self, what: EvaluatedOn, env: &Env, cx: &mut RuleContext) {
-        if let Some(criterion) =
-            self.criterion.as_mut().filter(|criterion| criterion.evaluated_on == what)
-        {
+    pub(crate) fn give_verdict(&mut self, on: EvaluatedOn, env: &Env, cx: &mut RuleContext) {
+        if let Some(criterion) = self.criterion.as_mut().filter(|it| it.evaluated_on == on) {
             criterion.evaluate(env, cx.sink);
         }
     }

@@ -15,6 +15,7 @@ pub(crate) struct ScanCost {
     for_columns: usize,
 }
 
+/// How many parts of the expressions read the whole window.
 fn count<'p>(exprs: impl IntoIterator<Item = &'p Expr>) -> usize {
     use AggregateFunction::{MeanDeviation, Window};
     let reads_all = |expr: &&Expr| match expr.op {
@@ -31,11 +32,8 @@ impl ScanCost {
         let shifts = kinds.filter(|kind| *kind == AccumulatorKind::Sorted).count();
         let for_conditions = count(windowing.filter.iter().chain(&output.having));
         let for_columns = count(&output.values);
-        (shifts + for_conditions + for_columns > 0).then_some(Self {
-            shifts,
-            for_conditions,
-            for_columns,
-        })
+        let cost = Self { shifts, for_conditions, for_columns };
+        (shifts + for_conditions + for_columns > 0).then_some(cost)
     }
 
     pub(crate) fn steps(self, rows: usize, is_selected: bool) -> usize {

@@ -4,7 +4,7 @@ use portent_event::{Timestamp, Value};
 use portent_plan::StepSet;
 
 use super::CompiledNode;
-use super::tree::Attempt;
+use super::tree::TrackedAttempt;
 use super::update::TreeUpdate;
 use crate::context::AttemptId;
 use crate::operator::key_context::{AttemptProgress, MatchSignal};
@@ -15,7 +15,7 @@ impl TreeUpdate<'_, '_> {
             return;
         }
         let progress = AttemptProgress { id: AttemptId::default(), taken: 0, deadline: None };
-        self.tree.follow(node, Attempt { progress, row: self.tree[node].row.clone() });
+        self.tree.track(node, TrackedAttempt { progress, row: self.tree[node].row.clone() });
         if taken != 0 {
             self.advance(node, taken);
         }
@@ -32,7 +32,7 @@ impl TreeUpdate<'_, '_> {
 
     fn advance(&mut self, node: usize, steps: StepSet) {
         let handle = self.tree.handle(node);
-        let Some(Attempt { progress, .. }) = &mut self.tree.attempts[node] else { return };
+        let Some(TrackedAttempt { progress, .. }) = &mut self.tree.attempts[node] else { return };
         if progress.taken == 0 {
             progress.id = self.cx.open_attempt();
         }
@@ -53,7 +53,7 @@ impl TreeUpdate<'_, '_> {
         if let Some(node) = self.attempt_above(guard)
             && let CompiledNode::Attempt { deadlines, .. } = self.operator(node)
             && deadlines.contains(&self.tree[guard].operator())
-            && let Some(Attempt { progress, .. }) = &mut self.tree.attempts[node]
+            && let Some(TrackedAttempt { progress, .. }) = &mut self.tree.attempts[node]
         {
             progress.deadline = Some(progress.deadline.map_or(due, |set| set.min(due)));
         }
@@ -62,7 +62,7 @@ impl TreeUpdate<'_, '_> {
     /// Stops tracking an attempt, and returns its progress. `None` unless the node is an opened
     /// attempt.
     pub(super) fn end_attempt(&mut self, node: usize) -> Option<AttemptProgress> {
-        let Attempt { progress, row } = self.tree.attempts.get_mut(node)?.take()?;
+        let TrackedAttempt { progress, row } = self.tree.attempts.get_mut(node)?.take()?;
         self.cx.rows.recycle(row);
         (progress.taken != 0).then_some(progress)
     }
@@ -71,10 +71,8 @@ impl TreeUpdate<'_, '_> {
     pub(super) fn report_progress(&mut self) {
         self.cx.scratch.advanced.sort_unstable();
         self.cx.scratch.advanced.dedup();
-        for handle in
-            self.cx.scratch.advanced.drain(..).filter(|handle| self.tree.is_alive(*handle))
-        {
-            if let Some(Attempt { progress, row }) = &self.tree.attempts[handle.node] {
+        for handle in self.cx.scratch.advanced.drain(..).filter(|it| self.tree.is_alive(*it)) {
+            if let Some(TrackedAttempt { progress, row }) = &self.tree.attempts[handle.node] {
                 self.cx.signals.push(MatchSignal::Advanced(row.clone(), *progress));
             }
         }

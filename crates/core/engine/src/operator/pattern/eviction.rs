@@ -7,8 +7,8 @@ use super::tree::{NodeHandle, Tree};
 use super::update::TreeUpdate;
 use crate::operator::key_context::KeyContext;
 
-/// By operator, whether its nodes count as attempts. Those after a `->` do, but one inside another
-/// only if there can be many of it there.
+/// By operator, whether its nodes count as attempts. An operator after a `->` does, but inside
+/// another such operator only if it can have many nodes there.
 pub(super) fn counted_operators(plan: &plan::Pattern) -> Vec<bool> {
     let mut counted = vec![false; plan.nodes.len()];
     mark(plan, plan.root, false, &mut counted);
@@ -29,19 +29,6 @@ fn mark(plan: &plan::Pattern, node: usize, is_inside: bool, counted: &mut [bool]
 impl Pattern {
     pub(super) fn counted_nodes(&self, tree: &Tree) -> impl Iterator<Item = NodeHandle> {
         tree.alive().filter(|handle| self.counted[tree[handle.node].operator()])
-    }
-
-    pub(super) fn evict_node(
-        &self,
-        tree: &mut Tree,
-        attempt: NodeHandle,
-        cx: &mut KeyContext,
-    ) -> bool {
-        let mut update = TreeUpdate::new(self, tree, cx);
-        if update.tree.is_alive(attempt) {
-            update.fail(attempt.node);
-        }
-        update.has_set_timer
     }
 
     /// Stops the whole tree, and returns the number of attempts that this ended.

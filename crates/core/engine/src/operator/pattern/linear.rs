@@ -10,14 +10,14 @@ use crate::expr::Predicate;
 /// Each branch is `every atom`, and then legs one after another. A leg is an atom, or an `and` of
 /// atoms. A time limit is constant, covers whole legs, and is inside no other.
 pub(crate) struct LinearPattern {
-    pub(super) steps: Vec<Step>,
+    pub(super) steps: Vec<LinearStep>,
     pub(super) openers: StepSet,
     /// By operator, the steps at or under it.
     pub(super) under: Vec<StepSet>,
 }
 
 #[derive(Default)]
-pub(super) struct Step {
+pub(super) struct LinearStep {
     /// The steps of all legs before this step's, and the steps of the next leg.
     pub(super) after: StepSet,
     pub(super) next: StepSet,
@@ -25,7 +25,7 @@ pub(super) struct Step {
     /// Whether this step's leg is under a time limit that lasts until the attempt is complete.
     pub(super) has_final_limit: bool,
     /// The slots of the row that this step fills.
-    pub(super) bindings: Vec<(usize, Origin)>,
+    pub(super) bindings: Vec<(usize, BoundFrom)>,
     /// The step's conditions, without equalities on the key, which hold unless the key is null.
     pub(super) conditions: Option<Predicate>,
 }
@@ -41,7 +41,7 @@ pub(super) enum TimeLimit {
 
 /// Where a bound value is read from. An attempt stores only the values that its key does not give.
 #[derive(Clone, Copy)]
-pub(super) enum Origin {
+pub(super) enum BoundFrom {
     Key(usize),
     Presence,
     Kept { field: usize, index: usize },
@@ -55,7 +55,7 @@ impl LinearPattern {
         const NOT_A_SEQUENCE: &str = "the pattern is not of the form `every a -> b -> ...`";
         let steps_under = |node| plan.atoms_under(node).iter().fold(0, |set, atom| set | 1 << atom);
         let mut linear = Self {
-            steps: plan.atoms.iter().map(|_| Step::default()).collect(),
+            steps: plan.atoms.iter().map(|_| LinearStep::default()).collect(),
             openers: 0,
             under: (0..plan.nodes.len()).map(steps_under).collect(),
         };
@@ -91,9 +91,8 @@ impl LinearPattern {
                 let first = legs.len();
                 let period_ms = period.as_const()?.as_double()?.round() as i64;
                 self.add_legs(plan, *child, legs)?;
-                if period_ms <= 0
-                    || legs[first..].iter().any(|(_, limit)| *limit != TimeLimit::None)
-                {
+                let is_nested = legs[first..].iter().any(|(_, limit)| *limit != TimeLimit::None);
+                if period_ms <= 0 || is_nested {
                     return None;
                 }
                 legs[first..].iter_mut().for_each(|(_, limit)| *limit = TimeLimit::Continues);
@@ -112,8 +111,13 @@ impl LinearPattern {
             let has_final_limit = limit != TimeLimit::None
                 && later.iter().all(|(_, limit)| *limit == TimeLimit::Continues);
             for step in each_bit(steps) {
-                self.steps[step] =
-                    Step { after, next, next_limit, has_final_limit, ..Step::default() };
+                self.steps[step] = LinearStep {
+                    after,
+                    next,
+                    next_limit,
+                    has_final_limit,
+                    ..LinearStep::default()
+                };
             }
             after |= steps;
         }
@@ -128,18 +132,16 @@ impl LinearPattern {
                     return None;
                 }
                 let part = inputs[step].key.iter().flatten().position(|key| field == Some(*key));
-                let origin = match (field, part) {
-                    (None, _) => Origin::Presence,
-                    (_, Some(part)) => Origin::Key(part),
-                    (Some(field), None) => Origin::Kept { field, index: indexes.next()? },
+                let from = match (field, part) {
+                    (None, _) => BoundFrom::Presence,
+                    (_, Some(part)) => BoundFrom::Key(part),
+                    (Some(field), None) => BoundFrom::Kept { field, index: indexes.next()? },
                 };
-                self.steps[step].bindings.push((slot, origin));
+                self.steps[step].bindings.push((slot, from));
             }
-            let open = plan.atoms[step]
-                .conditions
-                .iter()
-                .filter(|it| !self.is_of_key(it, step, &inputs[step]));
-            self.steps[step].conditions = Predicate::of_all(open);
+            let conditions = plan.atoms[step].conditions.iter();
+            let needed = conditions.filter(|it| !self.is_of_key(it, step, &inputs[step]));
+            self.steps[step].conditions = Predicate::of_all(needed);
         }
         Some(())
     }
@@ -150,11 +152,10 @@ impl LinearPattern {
         let Some((field, value)) = condition.as_key_equality() else { return false };
         let mut earlier =
             each_bit(self.steps[step].after).flat_map(|step| &self.steps[step].bindings);
-        earlier.any(|(slot, origin)| match (origin, &input.key) {
-            (Origin::Key(part), Some(key)) => {
-                value.op == Op::Bound(*slot) && key.get(*part) == Some(&field)
-            }
-            _ => false,
+        let key = input.key.as_deref().unwrap_or_default();
+        earlier.any(|&(slot, from)| {
+            value.op == Op::Bound(slot)
+                && matches!(from, BoundFrom::Key(part) if key.get(part) == Some(&field))
         })
     }
 }

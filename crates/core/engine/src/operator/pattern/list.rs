@@ -9,7 +9,7 @@ use portent_plan::StepSet;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::linear::{LinearPattern, Origin, TimeLimit};
+use super::linear::{BoundFrom, LinearPattern, TimeLimit};
 use super::tree::NodeHandle;
 use super::{Pattern, Satisfied};
 use crate::collections::{NEVER, RowPool, SharedRow, each_bit, prefetch, row_bytes};
@@ -144,11 +144,11 @@ impl LinearPattern {
     ) -> SharedRow {
         rows.make(|row| {
             row.fill(Value::Null);
-            for (slot, origin) in each_bit(steps).flat_map(|step| &self.steps[step].bindings) {
-                row[*slot] = match *origin {
-                    Origin::Key(part) => key[part].clone(),
-                    Origin::Presence => Value::Bool(true),
-                    Origin::Kept { index, .. } => attempt.values[index].clone(),
+            for (slot, from) in each_bit(steps).flat_map(|step| &self.steps[step].bindings) {
+                row[*slot] = match *from {
+                    BoundFrom::Key(part) => key[part].clone(),
+                    BoundFrom::Presence => Value::Bool(true),
+                    BoundFrom::Kept { index, .. } => attempt.values[index].clone(),
                 };
             }
         })
@@ -174,8 +174,7 @@ impl LinearPattern {
             let row =
                 self.row(attempt, self.completed_legs(attempt), key, &mut RowPool::new(width));
             let deadline = attempt.deadline();
-            each_bit(attempt.awaited)
-                .map(move |step| PendingStep::for_step(step, row.clone(), 0, deadline))
+            each_bit(attempt.awaited).map(move |step| PendingStep::new(step, row.clone(), deadline))
         };
         list.iter().flat_map(of_attempt).collect()
     }
@@ -190,8 +189,8 @@ impl LinearPattern {
         now: Timestamp,
     ) -> bool {
         let plan = &self.steps[step];
-        for (_, origin) in &plan.bindings {
-            if let Origin::Kept { field, index } = *origin {
+        for (_, from) in &plan.bindings {
+            if let BoundFrom::Kept { field, index } = *from {
                 if attempt.values.len() <= index {
                     attempt.values.resize(index + 1, Value::Null);
                 }
@@ -246,10 +245,9 @@ impl Pattern {
             } else if cx.attempt_ids.is_some() {
                 cx.scratch.advanced.push(attempt.handle());
             }
-            if is_leg_complete {
-                attempts.push(Some(attempt))
-            } else {
-                attempts[position] = Some(attempt)
+            match is_leg_complete {
+                true => attempts.push(Some(attempt)),
+                false => attempts[position] = Some(attempt),
             }
         }
 

@@ -3,7 +3,7 @@
 use super::CompiledNode;
 use super::linear::LinearPattern;
 use super::list::LinearAttempt;
-use super::tree::Attempt;
+use super::tree::{Place, TrackedAttempt};
 use super::update::TreeUpdate;
 use crate::collections::SharedRow;
 use crate::expr::Env;
@@ -15,17 +15,16 @@ impl TreeUpdate<'_, '_> {
         let branch = opener.opens.expect("an attempt's first step opens its branch");
         let row = linear.row(attempt, linear.completed_legs(attempt), self.cx.key, self.cx.rows);
         self.cx.budget.attempts -= 1;
-        self.resume((linear, attempt, &row), branch, None, 0);
+        self.resume((linear, attempt, &row), branch, (None, 0));
     }
 
     fn resume(
         &mut self,
         whole @ (linear, attempt, row): (&LinearPattern, &LinearAttempt, &SharedRow),
         operator: usize,
-        parent: Option<usize>,
-        position: usize,
+        place: Place,
     ) {
-        let node = self.add(operator, parent, position, row).node;
+        let node = self.add(operator, place, row).node;
         // The attempt keeps its age, while its steps wait in the order of the list.
         if self.pattern.counted[operator] {
             self.tree[node].serial = attempt.serial;
@@ -55,7 +54,7 @@ impl TreeUpdate<'_, '_> {
             CompiledNode::Attempt { child, .. } => {
                 if let Some(progress) = linear.progress(attempt) {
                     let row = linear.row(attempt, attempt.taken, self.cx.key, self.cx.rows);
-                    self.tree.follow(node, Attempt { progress, row });
+                    self.tree.track(node, TrackedAttempt { progress, row });
                 }
                 std::slice::from_ref(child)
             }
@@ -63,7 +62,7 @@ impl TreeUpdate<'_, '_> {
         };
         for (position, &operand) in operands.iter().enumerate() {
             if linear.under[operand] & attempt.awaited != 0 {
-                self.resume(whole, operand, Some(node), position);
+                self.resume(whole, operand, (Some(node), position));
             }
         }
     }

@@ -10,7 +10,6 @@ pub(crate) mod linear;
 pub(crate) mod list;
 mod list_to_tree;
 mod matches;
-mod pending;
 mod range;
 mod spans;
 pub(crate) mod state;
@@ -55,35 +54,27 @@ pub(crate) struct Pattern {
 enum CompiledNode {
     Atom(usize),
     Interval(NumberExpr),
-    Every {
-        child: usize,
-        distinct: Option<(Vec<CompiledExpr>, Option<Period>)>,
-    },
+    Every { child: usize, distinct: Option<Distinct> },
     Not(usize),
     FollowedBy(Vec<usize>),
     And(Vec<usize>),
     Or(Vec<usize>),
-    Within {
-        child: usize,
-        period: NumberExpr,
-        max: Option<usize>,
-    },
-    While {
-        child: usize,
-        condition: Predicate,
-    },
-    Repeat {
-        child: usize,
-        until: Option<usize>,
-        min: usize,
-        max: Option<usize>,
-        lists: Vec<ListBinding>,
-    },
-    Attempt {
-        child: usize,
-        taken: StepSet,
-        deadlines: Vec<usize>,
-    },
+    Within { child: usize, period: NumberExpr, max: Option<usize> },
+    While { child: usize, condition: Predicate },
+    Repeat(Repeat),
+    Attempt { child: usize, taken: StepSet, deadlines: Vec<usize> },
+}
+
+/// The keys of `every-distinct`, and for how long each is remembered.
+type Distinct = (Vec<CompiledExpr>, Option<Period>);
+
+/// `[min:max] child until …`
+struct Repeat {
+    child: usize,
+    until: Option<usize>,
+    min: usize,
+    max: Option<usize>,
+    lists: Vec<ListBinding>,
 }
 
 /// One step of a pattern, compiled.
@@ -115,11 +106,10 @@ impl CompiledNode {
         match node.clone() {
             Node::Atom(atom) => Self::Atom(atom),
             Node::Interval(period) => Self::Interval(NumberExpr::new(&period)),
-            Node::Every { child, distinct } => Self::Every {
-                child,
-                distinct: distinct
-                    .map(|distinct| (CompiledExpr::all(&distinct.keys), distinct.expiry)),
-            },
+            Node::Every { child, distinct } => {
+                let distinct = distinct.map(|it| (CompiledExpr::all(&it.keys), it.expiry));
+                Self::Every { child, distinct }
+            }
             Node::Not(child) => Self::Not(child),
             Node::FollowedBy(children) => Self::FollowedBy(children),
             Node::And(children) => Self::And(children),
@@ -131,7 +121,7 @@ impl CompiledNode {
                 Self::While { child, condition: Predicate::new(&condition) }
             }
             Node::Repeat { child, until, min, max, lists } => {
-                Self::Repeat { child, until, min, max, lists }
+                Self::Repeat(Repeat { child, until, min, max, lists })
             }
             Node::Attempt { child, taken, deadlines } => Self::Attempt { child, taken, deadlines },
         }

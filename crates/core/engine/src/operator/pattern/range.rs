@@ -11,21 +11,21 @@ use crate::expr::{CompiledExpr, Env};
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum Edge {
     Bottom,
-    Near(Value, Side),
+    Near(Value, Offset),
     Top,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) enum Side {
+pub(super) enum Offset {
     Below,
     At,
     Above,
 }
 
 /// The two ends of a range, both included.
-pub(super) type Span = [Edge; 2];
+pub(super) type Ends = [Edge; 2];
 
-const NOTHING: Span = [Edge::Top, Edge::Bottom];
+const NOTHING: Ends = [Edge::Top, Edge::Bottom];
 
 /// Which attempts an event may satisfy.
 pub(super) enum SpanQuery {
@@ -41,13 +41,13 @@ pub(super) struct Range {
     /// The value that must be in the range. It reads only the event, and the limits only the
     /// attempt.
     subject: CompiledExpr,
-    limits: Limits,
+    limits: Shape,
 }
 
-enum Limits {
+enum Shape {
     Ordered {
-        low: Option<(CompiledExpr, Side)>,
-        high: Option<(CompiledExpr, Side)>,
+        low: Option<(CompiledExpr, Offset)>,
+        high: Option<(CompiledExpr, Offset)>,
     },
     /// The limits of `between`, which may come in either order.
     Between([CompiledExpr; 2], Bounds),
@@ -71,9 +71,8 @@ fn is_of_attempt(expr: &Expr) -> bool {
 
 impl<'p> Correlation<'p> {
     fn new(condition: &'p Expr) -> Option<Self> {
-        let (&Op::Compare(comparison), [a, b]) = (&condition.op, &*condition.args) else {
-            return None;
-        };
+        let Op::Compare(comparison) = condition.op else { return None };
+        let [a, b] = &*condition.args else { return None };
         let either_way = [(a, comparison, b), (b, comparison.mirrored(), a)];
         let (subject, comparison, limit) =
             either_way.into_iter().find(|(a, _, b)| is_of_event(a) && is_of_attempt(b))?;
@@ -81,40 +80,29 @@ impl<'p> Correlation<'p> {
         condition.as_key_equality().is_none().then_some(Self { subject, comparison, limit })
     }
 
-    fn low(&self) -> Option<(CompiledExpr, Side)> {
-        match self.comparison {
-            Comparison::Greater => Some((CompiledExpr::new(self.limit), Side::Above)),
-            Comparison::GreaterOrEqual | Comparison::Equal => {
-                Some((CompiledExpr::new(self.limit), Side::At))
-            }
-            _ => None,
-        }
-    }
-
-    fn high(&self) -> Option<(CompiledExpr, Side)> {
-        match self.comparison {
-            Comparison::Less => Some((CompiledExpr::new(self.limit), Side::Below)),
-            Comparison::LessOrEqual | Comparison::Equal => {
-                Some((CompiledExpr::new(self.limit), Side::At))
-            }
-            _ => None,
-        }
+    /// The subject's lower limit if `strict` is `Above`, or its upper limit if it is `Below`.
+    fn limit(&self, strict: Offset) -> Option<(CompiledExpr, Offset)> {
+        let offset = match (self.comparison, strict) {
+            (Comparison::Greater, Offset::Above) | (Comparison::Less, Offset::Below) => strict,
+            (Comparison::GreaterOrEqual, Offset::Above)
+            | (Comparison::LessOrEqual, Offset::Below)
+            | (Comparison::Equal, _) => Offset::At,
+            _ => return None,
+        };
+        Some((CompiledExpr::new(self.limit), offset))
     }
 }
 
 impl Range {
     /// The range that is likely to be the most selective. `None` if the conditions give none.
     pub(super) fn of(conditions: &[Expr]) -> Option<Self> {
-        let correlations: Vec<Correlation> =
-            conditions.iter().filter_map(Correlation::new).collect();
-        let ranges =
-            correlations.iter().map(|correlation| Self::around(correlation, &correlations));
-        ranges.chain(conditions.iter().filter_map(Self::between)).min_by_key(|range| {
-            match &range.limits {
-                Limits::Ordered { low: Some(_), high: Some(_) } | Limits::Between(..) => 0,
-                Limits::Ordered { .. } => 1,
-                Limits::Except(_) => 2,
-            }
+        let correlations = Vec::from_iter(conditions.iter().filter_map(Correlation::new));
+        let ranges = correlations.iter().map(|it| Self::around(it, &correlations));
+        let ranges = ranges.chain(conditions.iter().filter_map(Self::between));
+        ranges.min_by_key(|range| match &range.limits {
+            Shape::Ordered { low: Some(_), high: Some(_) } | Shape::Between(..) => 0,
+            Shape::Ordered { .. } => 1,
+            Shape::Except(_) => 2,
         })
     }
 
@@ -123,36 +111,33 @@ impl Range {
         let others = all.iter().filter(|other| other.subject == correlation.subject);
         let correlations = || std::iter::once(correlation).chain(others.clone());
         let limits = match correlation.comparison {
-            Comparison::NotEqual => Limits::Except(CompiledExpr::new(correlation.limit)),
-            _ => Limits::Ordered {
-                low: correlations().find_map(Correlation::low),
-                high: correlations().find_map(Correlation::high),
+            Comparison::NotEqual => Shape::Except(CompiledExpr::new(correlation.limit)),
+            _ => Shape::Ordered {
+                low: correlations().find_map(|it| it.limit(Offset::Above)),
+                high: correlations().find_map(|it| it.limit(Offset::Below)),
             },
         };
         Self { subject: CompiledExpr::new(correlation.subject), limits }
     }
 
     fn between(condition: &Expr) -> Option<Self> {
-        let (&Op::Between { bounds, negated: false }, [subject, a, b]) =
-            (&condition.op, &*condition.args)
-        else {
-            return None;
-        };
+        let Op::Between { bounds, negated: false } = condition.op else { return None };
+        let [subject, a, b] = &*condition.args else { return None };
         (is_of_event(subject) && is_of_attempt(a) && is_of_attempt(b)).then(|| Self {
             subject: CompiledExpr::new(subject),
-            limits: Limits::Between([a, b].map(CompiledExpr::new), bounds),
+            limits: Shape::Between([a, b].map(CompiledExpr::new), bounds),
         })
     }
 
     /// The span of the attempt in `env`.
-    pub(super) fn span(&self, env: &Env) -> Span {
-        let edge = |limit: &Option<(CompiledExpr, Side)>, open: Edge| match limit {
-            Some((limit, side)) => point(limit.get(env), *side),
+    pub(super) fn span(&self, env: &Env) -> Ends {
+        let edge = |limit: &Option<(CompiledExpr, Offset)>, open: Edge| match limit {
+            Some((limit, offset)) => point(limit.get(env), *offset),
             None => Some(open),
         };
         let span = match &self.limits {
-            Limits::Ordered { low, high } => edge(low, Edge::Bottom).zip(edge(high, Edge::Top)),
-            Limits::Between(limits, bounds) => {
+            Shape::Ordered { low, high } => edge(low, Edge::Bottom).zip(edge(high, Edge::Top)),
+            Shape::Between(limits, bounds) => {
                 let [mut low, mut high] = limits.each_ref().map(|limit| limit.get(env));
                 if Comparison::Greater.apply(&low, &high) == Some(true) {
                     std::mem::swap(&mut low, &mut high);
@@ -160,41 +145,41 @@ impl Range {
                 // The low limit can be met even if the high one is equal to it, or NaN.
                 let is_point = Comparison::Less.apply(&low, &high) != Some(true);
                 let high = if is_point { low.clone() } else { high };
-                let above = if bounds.includes_low { Side::At } else { Side::Above };
-                let below = if bounds.includes_high || is_point { Side::At } else { Side::Below };
+                let above = if bounds.includes_low { Offset::At } else { Offset::Above };
+                let below =
+                    if bounds.includes_high || is_point { Offset::At } else { Offset::Below };
                 point(low, above).zip(point(high, below))
             }
-            Limits::Except(limit) => point_or_top(limit.get(env)).map(|edge| (edge.clone(), edge)),
+            Shape::Except(limit) => point_or_top(limit.get(env)).map(|edge| (edge.clone(), edge)),
         };
-        span.map_or(NOTHING, Span::from)
+        span.map_or(NOTHING, Ends::from)
     }
 
     /// The search for the event in `env`. `None` if the event can satisfy no attempt.
     pub(super) fn probe(&self, env: &Env) -> Option<SpanQuery> {
         let value = self.subject.get(env);
         match self.limits {
-            Limits::Except(_) if value.is_null() => None,
+            Shape::Except(_) if value.is_null() => None,
             // NaN differs from everything, itself included, and no attempt waits at `Edge::Bottom`.
-            Limits::Except(_) => {
-                Some(SpanQuery::Outside(point(value, Side::At).unwrap_or(Edge::Bottom)))
+            Shape::Except(_) => {
+                Some(SpanQuery::Outside(point(value, Offset::At).unwrap_or(Edge::Bottom)))
             }
-            _ => point(value, Side::At).map(SpanQuery::Inside),
+            _ => point(value, Offset::At).map(SpanQuery::Inside),
         }
     }
 }
 
 /// A point at or beside a value. `None` for null and NaN, which are unordered.
-fn point(value: Value, side: Side) -> Option<Edge> {
+fn point(value: Value, offset: Offset) -> Option<Edge> {
     match value {
         Value::Null => None,
+        Value::Double(number) if number.is_nan() => None,
         // Adding zero turns −0 into 0.
-        Value::Double(number) => {
-            (!number.is_nan()).then(|| Edge::Near((number + 0.0).into(), side))
-        }
-        value => Some(Edge::Near(value, side)),
+        Value::Double(number) => Some(Edge::Near((number + 0.0).into(), offset)),
+        value => Some(Edge::Near(value, offset)),
     }
 }
 
 fn point_or_top(value: Value) -> Option<Edge> {
-    (!value.is_null()).then(|| point(value, Side::At).unwrap_or(Edge::Top))
+    (!value.is_null()).then(|| point(value, Offset::At).unwrap_or(Edge::Top))
 }

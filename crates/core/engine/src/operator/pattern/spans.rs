@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::range::{Edge, Span, SpanQuery};
+use super::range::{Edge, Ends, SpanQuery};
 use super::tree::NodeLink;
 
 /// The entries of all the trees, by node. The caller keeps the roots.
@@ -36,13 +36,8 @@ impl Spans {
     }
 
     /// Adds a node's span to a tree, and returns the tree's new root.
-    pub(super) fn add(
-        &mut self,
-        root: NodeLink,
-        node: usize,
-        serial: u64,
-        [low, high]: Span,
-    ) -> NodeLink {
+    pub(super) fn add(&mut self, root: NodeLink, node: usize, serial: u64, span: Ends) -> NodeLink {
+        let [low, high] = span;
         if self.0.len() <= node {
             self.0.resize_with(node + 1, || None);
         }
@@ -67,7 +62,7 @@ impl Spans {
         visit: &mut impl FnMut(usize),
     ) -> usize {
         match query {
-            SpanQuery::Inside(point) => self.search_containing(root, point, visit),
+            SpanQuery::Inside(point) => self.stab(root, point, visit),
             SpanQuery::Outside(point) => {
                 self.search_end(root, 0, &|entry| entry.low < *point, visit)
                     + self.search_end(root, 1, &|entry| entry.low > *point, visit)
@@ -75,25 +70,21 @@ impl Spans {
         }
     }
 
-    fn search_containing(
-        &self,
-        root: NodeLink,
-        point: &Edge,
-        visit: &mut impl FnMut(usize),
-    ) -> usize {
+    /// A stabbing query: finds the spans that contain `point`.
+    fn stab(&self, root: NodeLink, point: &Edge, visit: &mut impl FnMut(usize)) -> usize {
         let Some(top) = root.get() else { return 0 };
         let Entry { low, high, highest, children: [left, right], .. } = self.entry(top);
         if highest < point {
             return 1;
         }
-        let earlier = self.search_containing(*left, point, visit);
+        let earlier = self.stab(*left, point, visit);
         if point < low {
             return 1 + earlier;
         }
         if point <= high {
             visit(top);
         }
-        1 + earlier + self.search_containing(*right, point, visit)
+        1 + earlier + self.stab(*right, point, visit)
     }
 
     /// Finds the wanted entries, which must all be at one end of the order: 0 for low, 1 for high.

@@ -4,11 +4,11 @@ use portent_event::{Period, Timestamp, Value};
 use portent_plan::StepSet;
 use serde::{Deserialize, Serialize};
 
-use super::Pattern;
 use super::linear::LinearPattern;
 use super::list::{AttemptList, LinearAttempt};
 use super::tree::{NodeHandle, Tree};
 use super::update::TreeUpdate;
+use super::{CompiledNode, Pattern};
 use crate::collections::prefetch;
 use crate::operator::key_context::{KeyContext, PendingStep};
 
@@ -121,7 +121,13 @@ impl Pattern {
                 list.end(|it| it.handle() == attempt, cx);
                 false
             }
-            PatternState::Tree(tree) => self.evict_node(tree, attempt, cx),
+            PatternState::Tree(tree) => {
+                let mut update = TreeUpdate::new(self, tree, cx);
+                if update.tree.is_alive(attempt) {
+                    update.fail(attempt.node);
+                }
+                update.has_set_timer
+            }
         }
     }
 
@@ -180,5 +186,31 @@ impl PatternState {
             Self::List(list) => list.prefetch(1),
             Self::Tree(tree) => tree.prefetch(),
         }
+    }
+}
+
+impl Pattern {
+    fn waiting_nodes(&self, tree: &Tree) -> Vec<PendingStep> {
+        let operator = |node: usize| &self.operators[tree[node].operator()];
+        let wait = |node: usize| {
+            let step = match operator(node) {
+                CompiledNode::Atom(step) => Some(*step),
+                CompiledNode::Interval(_) => None,
+                _ => return None,
+            };
+            let above =
+                || std::iter::successors(tree[node].parent.get(), |node| tree[*node].parent.get());
+            Some(PendingStep {
+                step,
+                row: tree[node].row.clone(),
+                taken: 0,
+                is_forbidden: above().any(|node| matches!(operator(node), CompiledNode::Not(_))),
+                due: tree.timers.due(node),
+                deadline: above().filter_map(|node| tree.timers.due(node)).min(),
+            })
+        };
+        let mut alive = Vec::from_iter(tree.alive());
+        alive.sort_unstable();
+        alive.into_iter().filter_map(|handle| wait(handle.node)).collect()
     }
 }

@@ -4,11 +4,10 @@ use std::ops::{Index, IndexMut};
 
 use portent_event::Value;
 use serde::{Deserialize, Serialize};
-
 use smallvec::{SmallVec, smallvec};
 
 use super::matches::Matches;
-use super::range::Span;
+use super::range::Ends;
 use super::spans::Spans;
 use crate::collections::{Keyed, RowPool, SharedRow, Timers, prefetch, row_bytes};
 use crate::operator::key_context::AttemptProgress;
@@ -25,8 +24,11 @@ pub(crate) struct Tree {
     /// The interval trees. For a step with a range, the first waiting node is the root of one.
     pub(super) spans: Spans,
     /// By node, the attempt's progress, if that is reported.
-    pub(super) attempts: Vec<Option<Attempt>>,
+    pub(super) attempts: Vec<Option<TrackedAttempt>>,
 }
+
+/// A node's parent, if it has one, and which of the parent's operands the node is.
+pub(super) type Place = (Option<usize>, usize);
 
 /// A node's index, or none, in 4 bytes.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,7 +36,7 @@ pub(super) struct NodeLink(u32);
 
 /// An attempt whose progress is reported. It opens, and gets its id, with its first step.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Attempt {
+pub(super) struct TrackedAttempt {
     pub(super) progress: AttemptProgress,
     /// What all of the attempt's steps have bound, whichever operand they are in.
     pub(super) row: SharedRow,
@@ -144,7 +146,7 @@ impl Tree {
         size_of::<Self>() + size_of_val(&*self.nodes) + nodes + by_key + self.spans.bytes()
     }
 
-    pub(super) fn follow(&mut self, node: usize, attempt: Attempt) {
+    pub(super) fn track(&mut self, node: usize, attempt: TrackedAttempt) {
         self.attempts.resize_with(self.attempts.len().max(node + 1), || None);
         self.attempts[node] = Some(attempt);
     }
@@ -156,8 +158,7 @@ impl Tree {
     pub(super) fn add(
         &mut self,
         operator: usize,
-        parent: Option<usize>,
-        position: usize,
+        (parent, position): Place,
         row: &SharedRow,
         serial: u64,
     ) -> NodeHandle {
@@ -193,7 +194,7 @@ impl Tree {
     }
 
     /// Queues a node for events of this step that have this correlation key, and are in the span.
-    pub(super) fn wait(&mut self, node: usize, step: usize, key: &[Value], span: Option<Span>) {
+    pub(super) fn wait(&mut self, node: usize, step: usize, key: &[Value], span: Option<Ends>) {
         let (queue, first) = if key.is_empty() {
             (Queue::Step(step as u32), &mut self.waiting[step])
         } else {

@@ -8,10 +8,10 @@ use portent_event::{Period, Timestamp, Value};
 use portent_plan::ListBinding;
 use smallvec::{SmallVec, smallvec};
 
-use super::tree::{NodeHandle, Tree};
-use super::{Atom, CompiledNode, Pattern};
+use super::tree::{NodeHandle, Place, Tree};
+use super::{Atom, CompiledNode, Distinct, Pattern, Repeat};
 use crate::collections::SharedRow;
-use crate::expr::{CompiledExpr, Env, NumberExpr, key_of};
+use crate::expr::{Env, NumberExpr, key_of};
 use crate::operator::key_context::{AttemptProgress, KeyContext, MatchSignal};
 
 /// How often a repeat may start over with no event or time in between, before it fails.
@@ -59,17 +59,11 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
 
     pub(super) fn start_root(&mut self) {
         let row = self.cx.rows.nulls();
-        self.start(self.pattern.root, None, 0, &row);
+        self.start(self.pattern.root, (None, 0), &row);
     }
 
-    fn start(
-        &mut self,
-        operator: usize,
-        parent: Option<usize>,
-        position: usize,
-        row: &SharedRow,
-    ) -> NodeHandle {
-        let handle = self.add(operator, parent, position, row);
+    fn start(&mut self, operator: usize, place: Place, row: &SharedRow) -> NodeHandle {
+        let handle = self.add(operator, place, row);
         let node = handle.node;
         self.depth += 1;
         match self.operator(node) {
@@ -86,7 +80,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
             },
             CompiledNode::Every { child, .. } => self.start_again(node, *child),
             CompiledNode::Not(child) => {
-                self.start(*child, Some(node), 0, row);
+                self.start(*child, (Some(node), 0), row);
                 if self.tree.is_alive(handle) {
                     self.succeed(node, row, false);
                 }
@@ -113,10 +107,10 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
             },
             CompiledNode::While { child, .. } => self.start_operands(handle, &[*child], row),
             // `until` starts first, so it wins an event that satisfies both.
-            CompiledNode::Repeat { child, until: Some(until), .. } => {
+            CompiledNode::Repeat(Repeat { child, until: Some(until), .. }) => {
                 self.start_operands(handle, &[*until, *child], row)
             }
-            CompiledNode::Repeat { child, .. } => self.start_operands(handle, &[*child], row),
+            CompiledNode::Repeat(repeat) => self.start_operands(handle, &[repeat.child], row),
             CompiledNode::Attempt { child, taken, .. } => {
                 self.begin_attempt(node, *taken);
                 self.start_operands(handle, &[*child], row);
@@ -126,21 +120,15 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         handle
     }
 
-    pub(super) fn add(
-        &mut self,
-        operator: usize,
-        parent: Option<usize>,
-        position: usize,
-        row: &SharedRow,
-    ) -> NodeHandle {
+    pub(super) fn add(&mut self, operator: usize, place: Place, row: &SharedRow) -> NodeHandle {
         self.cx.budget.attempts += usize::from(self.pattern.counted[operator]);
-        self.tree.add(operator, parent, position, row, self.cx.budget.step())
+        self.tree.add(operator, place, row, self.cx.budget.step())
     }
 
     fn start_operands(&mut self, parent: NodeHandle, operands: &[usize], row: &SharedRow) {
         for (position, operand) in operands.iter().enumerate() {
             if self.tree.is_alive(parent) {
-                self.start(*operand, Some(parent.node), position, row);
+                self.start(*operand, (Some(parent.node), position), row);
             }
         }
     }
@@ -149,10 +137,9 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
     /// stopped.
     fn start_again(&mut self, every: usize, operand: usize) {
         self.tree[every].count = STARTING;
-        let child = self.start(operand, Some(every), 0, &self.tree[every].row.clone());
-        if std::mem::take(&mut self.tree[every].count) == MATCHED_AT_ONCE
-            && self.tree.is_alive(child)
-        {
+        let child = self.start(operand, (Some(every), 0), &self.tree[every].row.clone());
+        let has_matched = std::mem::take(&mut self.tree[every].count) == MATCHED_AT_ONCE;
+        if has_matched && self.tree.is_alive(child) {
             self.stop(child.node);
         }
     }
@@ -179,8 +166,9 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         self.cx.rows.recycle(nothing);
         match &self.pattern.operators[*branch] {
             CompiledNode::FollowedBy(children) => {
-                let sequence = (children.len() > 2).then(|| self.add(*branch, None, 0, &row).node);
-                self.start(children[1], sequence, 1, &row);
+                let sequence =
+                    (children.len() > 2).then(|| self.add(*branch, (None, 0), &row).node);
+                self.start(children[1], (sequence, 1), &row);
             }
             _ => self.cx.signals.push(MatchSignal::Complete(row.clone(), None)),
         }
@@ -265,9 +253,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
                 self.tree[node].count = MATCHED_AT_ONCE
             }
             CompiledNode::Every { child, distinct } => {
-                let is_new = distinct
-                    .as_ref()
-                    .is_none_or(|(keys, expiry)| self.is_new(node, keys, *expiry, row));
+                let is_new = distinct.as_ref().is_none_or(|it| self.is_new(node, it, row));
                 if !matches!(self.pattern.operators[*child], CompiledNode::Atom(_)) {
                     self.start_again(node, *child);
                 }
@@ -278,7 +264,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
             CompiledNode::Not(_) if last => self.fail(node),
             CompiledNode::Not(_) => {}
             CompiledNode::FollowedBy(children) => match children.get(position + 1) {
-                Some(next) => _ = self.start(*next, Some(node), position + 1, row),
+                Some(next) => _ = self.start(*next, (Some(node), position + 1), row),
                 None => self.succeed(node, row, self.tree[node].first_child.get().is_none()),
             },
             CompiledNode::And(children) => {
@@ -299,14 +285,14 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
                 Some(false) => self.fail(node),
                 None => {}
             },
-            CompiledNode::Repeat { child, min, lists, .. } if operand != *child => {
+            CompiledNode::Repeat(Repeat { child, min, lists, .. }) if operand != *child => {
                 if self.tree[node].count < *min {
                     self.fail(node)
                 } else {
                     self.complete_repeat(node, lists, row)
                 }
             }
-            CompiledNode::Repeat { child, min, max, lists, .. } => {
+            CompiledNode::Repeat(Repeat { child, min, max, lists, .. }) => {
                 // `count` is the matches so far.
                 self.tree[node].count += 1;
                 if max.is_none_or(|max| self.tree[node].count <= max) && !lists.is_empty() {
@@ -323,18 +309,13 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
                 self.succeed(node, row, last);
             }
             CompiledNode::Atom(_) | CompiledNode::Interval(_) => {
-                unreachable!("these have no operands")
+                unreachable!("no operands")
             }
         }
     }
 
-    fn is_new(
-        &mut self,
-        every: usize,
-        keys: &[CompiledExpr],
-        expiry: Option<Period>,
-        row: &[Value],
-    ) -> bool {
+    /// Whether an `every-distinct` node sees the key of this row for the first time.
+    fn is_new(&mut self, every: usize, (keys, expiry): &Distinct, row: &[Value]) -> bool {
         let key = key_of(keys, &self.env(row));
         let now = self.cx.now;
         let seen = self.tree[every].seen.get_or_insert_default();
@@ -403,7 +384,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
             return self.fail(node);
         }
         self.instant_repeats += 1;
-        self.start(operand, Some(node), 0, &self.tree[node].row.clone());
+        self.start(operand, (Some(node), 0), &self.tree[node].row.clone());
         self.instant_repeats -= 1;
     }
 

@@ -24,7 +24,7 @@ pub(super) struct Attempt {
     pub(super) start_row: u64,
     pub(super) start_time: Timestamp,
     /// The live threads, in order of preference.
-    pub(super) threads: Threads,
+    pub(super) threads: SmallVec<[Thread; 1]>,
     /// The matches that are not reported yet.
     pub(super) complete: Vec<Thread>,
     /// Whether those matches are waiting for the `interval` to end.
@@ -32,8 +32,6 @@ pub(super) struct Attempt {
     /// `None` if progress is not reported, or the outcome has been.
     pub(super) progress: Option<AttemptProgress>,
 }
-
-pub(super) type Threads = SmallVec<[Thread; 1]>;
 
 /// One way in which an attempt's rows fit the pattern so far.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -127,9 +125,9 @@ impl Recognize {
     pub(super) fn measure(&self, path: ThreadRows, cx: &mut KeyContext) -> SharedRow {
         let bound = path.bound(&self.measured, self.plan.width, cx);
         let env = cx.env();
-        let accumulators = Vec::from_iter(
-            self.accumulators.iter().map(|(of, it)| it.aggregate_rows(path.rows_of(*of), &env)),
-        );
+        let states =
+            self.accumulators.iter().map(|(of, it)| it.aggregate_rows(path.rows_of(*of), &env));
+        let accumulators = Vec::from_iter(states);
         cx.budget.charge(accumulators.len() * path.thread.len() / ROWS_READ_PER_STEP);
         let env = &Env { row: &bound, accumulators: Accumulators::General(&accumulators), ..env };
         cx.rows.make(|row| {

@@ -31,8 +31,10 @@ const SLACK_BYTES: usize = 24;
 /// An empty log with more spare capacity than this is shrunk.
 const MAX_SPARE_BYTES: usize = 128;
 
+/// With up to this many variables, every definition is tested for every row.
 const FEW_VARIABLES: usize = 4;
 
+/// The size of a [`RowLog`]'s third part.
 const END_BYTES: usize = 8;
 
 pub(crate) struct BitsetNfa {
@@ -106,12 +108,10 @@ impl BitsetNfa {
         let positions_where = |wanted: &dyn Fn(&plan::Position) -> bool| {
             set_of(&Vec::from_iter((0..positions.len()).filter(|at| wanted(&positions[*at]))))
         };
+        let predecessors = |at| positions_where(&|it| it.next.contains(&at));
         let variable = |(number, condition): (usize, &Option<Expr>)| {
             let condition = condition.clone().map(|it| rewrite_prev(it, &plan.previous, &previous));
-            (
-                Predicate::of_all(&condition),
-                positions_where(&|position| position.variable == number),
-            )
+            (Predicate::of_all(&condition), positions_where(&|it| it.variable == number))
         };
         let aggregated =
             plan.accumulators.iter().flat_map(|(_, it)| it.exprs()).flat_map(Expr::fields);
@@ -121,9 +121,7 @@ impl BitsetNfa {
         Ok(Self {
             variables: plan.conditions.iter().enumerate().map(variable).collect(),
             next: positions.iter().map(|position| set_of(&position.next)).collect(),
-            before: (0..positions.len())
-                .map(|at| positions_where(&|it| it.next.contains(&at)))
-                .collect(),
+            before: (0..positions.len()).map(predecessors).collect(),
             starts: set_of(&plan.automaton.starts),
             finals: positions_where(&|position| position.is_final),
             previous: previous.iter().map(|it| (CompiledExpr::new(&it.value), it.back)).collect(),
@@ -219,10 +217,10 @@ impl BitsetNfa {
     #[inline(always)]
     fn satisfied(&self, wanted: Positions, env: &Env) -> Positions {
         // Branches on `wanted` are unpredictable, so with few variables it is quicker to test all.
-        let asks_all = self.variables.len() <= FEW_VARIABLES;
+        let tests_all = self.variables.len() <= FEW_VARIABLES;
         let mut satisfied = 0;
         for (test, own) in &self.variables {
-            if asks_all || own & wanted != 0 {
+            if tests_all || own & wanted != 0 {
                 satisfied |= own * u32::from(passes(test, env));
             }
         }

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use self::bitset::{BitsetNfa, RowLog};
 use self::partition::Partition;
 use super::key_context::KeyContext;
-use crate::collections::{MaybeKeyed, prefetch};
+use crate::collections::{Keyed, MaybeKeyed, prefetch};
 use crate::context::BudgetTracker;
 use crate::expr::{Accumulator, CompiledExpr, Env, Predicate, key_of};
 
@@ -77,6 +77,10 @@ impl Recognize {
         let earliest_wins =
             is_memoryless && is_unlimited && plan.skip == AfterMatchSkip::PastLastRow;
         let measured = captures(plan.measures.iter().flat_map(plan::Expr::fields).collect());
+        let accumulators = plan
+            .accumulators
+            .iter()
+            .map(|(of, it)| (*of, Accumulator::new(it, RemovalOrder::Never)));
         Self {
             bitset: BitsetNfa::new(plan).ok(),
             starts_as_bitset,
@@ -84,11 +88,7 @@ impl Recognize {
             definitions,
             previous: CompiledExpr::all(plan.previous.iter().map(|previous| &previous.value)),
             remembered: plan.previous.iter().map(|previous| previous.back).max().unwrap_or(0),
-            accumulators: plan
-                .accumulators
-                .iter()
-                .map(|(of, accumulator)| (*of, Accumulator::new(accumulator, RemovalOrder::Never)))
-                .collect(),
+            accumulators: accumulators.collect(),
             measures: CompiledExpr::all(&plan.measures),
             measured,
             is_memoryless,
@@ -124,12 +124,10 @@ impl Recognize {
                 *state = self.fresh();
                 self.offer(state, event, cx)
             }
-            RecognizeState::Bitset(log) => self.offer_bitset(
-                self.bitset().expect("only a bit-set NFA has a row log"),
-                log,
-                event,
-                cx,
-            ),
+            RecognizeState::Bitset(log) => {
+                let nfa = self.bitset().expect("only a bit-set NFA has a row log");
+                self.offer_bitset(nfa, log, event, cx)
+            }
             RecognizeState::Attempts(state) => self.offer_attempts(state, event, cx),
         }
     }
@@ -146,10 +144,7 @@ impl Recognize {
         let key = key_of(&self.partition, &Env { row: event, ..cx.env() });
         let slot = all.find_or_add(&key, Partition::default);
         self.take(&mut all[slot], event, state.arrivals, cx);
-        all.set_timer(slot, all[slot].due);
-        if all[slot].is_idle() {
-            all.remove(slot);
-        }
+        reschedule(all, slot);
         for slot in all.eviction_candidates(self.max_keys) {
             let attempts = all[slot].abandon(cx);
             all.evict(slot);
@@ -160,36 +155,39 @@ impl Recognize {
 
     /// Ends every attempt, and returns their number.
     pub(crate) fn abandon(&self, state: &mut RecognizeState, cx: &mut KeyContext) -> usize {
-        let state = match state {
+        match state {
             RecognizeState::Bitset(log) => {
-                return self.bitset().map_or(0, |nfa| nfa.attempts(&std::mem::take(log)));
+                self.bitset().map_or(0, |nfa| nfa.attempts(&std::mem::take(log)))
             }
-            RecognizeState::Attempts(state) => state,
-        };
-        match &mut state.partitions {
-            MaybeKeyed::Single(partition) => partition.abandon(cx),
-            MaybeKeyed::ByKey(all) => {
-                all.oldest_first().into_iter().map(|slot| all[slot].abandon(cx)).sum()
-            }
+            RecognizeState::Attempts(state) => match &mut state.partitions {
+                MaybeKeyed::Single(partition) => partition.abandon(cx),
+                MaybeKeyed::ByKey(all) => {
+                    all.oldest_first().into_iter().map(|slot| all[slot].abandon(cx)).sum()
+                }
+            },
         }
     }
 
     pub(crate) fn fire_timers(&self, state: &mut RecognizeState, cx: &mut KeyContext) {
         let RecognizeState::Attempts(state) = state else { return };
         match &mut state.partitions {
-            MaybeKeyed::Single(partition) => {
-                self.fire_partition_timers(partition, state.arrivals, cx)
-            }
+            MaybeKeyed::Single(partition) => self.time_out(partition, state.arrivals, cx),
             MaybeKeyed::ByKey(all) => {
                 while let Some(slot) = all.timers().first_due(cx.now) {
-                    self.fire_partition_timers(&mut all[slot], state.arrivals, cx);
-                    all.set_timer(slot, all[slot].due);
-                    if all[slot].is_idle() {
-                        all.remove(slot);
-                    }
+                    self.time_out(&mut all[slot], state.arrivals, cx);
+                    reschedule(all, slot);
                 }
             }
         }
+    }
+}
+
+/// Sets a partition's timer, or drops the partition if it holds nothing.
+#[inline]
+fn reschedule(all: &mut Keyed<Partition>, slot: usize) {
+    all.set_timer(slot, all[slot].due);
+    if all[slot].is_idle() {
+        all.remove(slot);
     }
 }
 

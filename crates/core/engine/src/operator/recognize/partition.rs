@@ -61,10 +61,10 @@ impl Recognize {
         &self.plan.automaton.positions[thread.position.expect("it has taken a row")]
     }
 
-    /// Whether the row with this number and time has expired from the rule's window.
-    fn has_left(&self, number: u64, time: Timestamp, arrivals: u64, now: Timestamp) -> bool {
-        self.plan.length.is_some_and(|length| arrivals - number >= length as u64)
-            || self.plan.within.is_some_and(|period| time + period <= now)
+    /// Whether an attempt's first row has expired from the rule's window.
+    fn has_expired(&self, attempt: &Attempt, arrivals: u64, now: Timestamp) -> bool {
+        self.plan.length.is_some_and(|length| arrivals - attempt.start_row >= length as u64)
+            || self.plan.within.is_some_and(|period| attempt.start_time + period <= now)
     }
 
     pub(super) fn take(
@@ -74,36 +74,34 @@ impl Recognize {
         number: u64,
         cx: &mut KeyContext,
     ) {
-        let (Partition { rows, attempts, .. }, now) = (&mut *partition, cx.now);
+        let Partition { rows, attempts, .. } = &mut *partition;
         let previous = self.plan.previous.iter().zip(&self.previous).map(|(plan, value)| {
             let row = rows.latest(plan.back.checked_sub(1)?)?;
             Some(value.get(&Env { row, ..cx.env() }))
         });
         let previous = SmallVec::<[Value; 4]>::from_iter(previous.map(Value::from));
-        let threads = SmallVec::from_buf([Thread::default()]);
-        let complete = Vec::new();
         attempts.push(Attempt {
             first: rows.push(event, &previous),
             start_row: number,
-            start_time: now,
-            threads,
-            complete,
+            start_time: cx.now,
+            threads: SmallVec::from_buf([Thread::default()]),
+            complete: Vec::new(),
             is_waiting: false,
             progress: None,
         });
 
         let mut occupied = Occupied(smallvec![0; self.plan.automaton.positions.len().div_ceil(64)]);
+        let skips_overlaps =
+            self.plan.skip == AfterMatchSkip::PastLastRow && !self.plan.all_matches;
         let mut has_match = false;
         for attempt in attempts.iter_mut() {
-            if self.has_left(attempt.start_row, attempt.start_time, number, now) {
+            if self.has_expired(attempt, number, cx.now) {
                 attempt.threads.clear();
             } else if !self.earliest_wins {
                 occupied.0.fill(0);
             }
             self.advance(attempt, rows, &mut occupied, cx);
-            let is_overlapped = has_match
-                && self.plan.skip == AfterMatchSkip::PastLastRow
-                && !self.plan.all_matches;
+            let is_overlapped = has_match && skips_overlaps;
             has_match |= !is_overlapped && self.note_matches(attempt);
             self.note_progress(attempt, rows, cx);
             attempt.threads.retain(|thread| !self.position(thread).next.is_empty());
@@ -112,12 +110,7 @@ impl Recognize {
         self.prune(partition, number, cx);
     }
 
-    pub(super) fn fire_partition_timers(
-        &self,
-        partition: &mut Partition,
-        arrivals: u64,
-        cx: &mut KeyContext,
-    ) {
+    pub(super) fn time_out(&self, partition: &mut Partition, arrivals: u64, cx: &mut KeyContext) {
         cx.budget.charge(partition.attempts.len());
         self.report(partition, None, cx);
         self.prune(partition, arrivals, cx);
@@ -175,20 +168,14 @@ impl Recognize {
     }
 
     /// Reports the matches that are due. `arrival` is the number of a row that has just come.
-    fn report(
-        &self,
-        Partition { rows, attempts, .. }: &mut Partition,
-        arrival: Option<u64>,
-        cx: &mut KeyContext,
-    ) {
-        // Attempts that begin before this row are skipped.
+    fn report(&self, partition: &mut Partition, arrival: Option<u64>, cx: &mut KeyContext) {
+        let Partition { rows, attempts, .. } = partition;
         let now = cx.now;
+        // Attempts that begin before this row are skipped.
         let mut resumption = 0;
         for attempt in attempts.iter_mut().filter(|attempt| !attempt.complete.is_empty()) {
             let has_failed = attempt.threads.is_empty()
-                && arrival.is_some_and(|it| {
-                    !self.has_left(attempt.start_row, attempt.start_time, it, now)
-                });
+                && arrival.is_some_and(|it| !self.has_expired(attempt, it, now));
             let is_whole =
                 attempt.complete.iter().any(|thread| self.position(thread).next.is_empty());
             let is_terminated = self.plan.or_terminated && (has_failed || is_whole);
@@ -223,26 +210,19 @@ impl Recognize {
     }
 
     /// Drops finished attempts and unneeded rows, and sets the partition's timer.
-    fn prune(
-        &self,
-        Partition { rows, attempts, due }: &mut Partition,
-        arrivals: u64,
-        cx: &mut KeyContext,
-    ) {
-        let now = cx.now;
+    fn prune(&self, partition: &mut Partition, arrivals: u64, cx: &mut KeyContext) {
+        let Partition { rows, attempts, due } = partition;
         *due = None;
         attempts.retain_mut(|attempt| {
-            if self.has_left(attempt.start_row, attempt.start_time, arrivals, now) {
+            if self.has_expired(attempt, arrivals, cx.now) {
                 attempt.threads.clear();
             }
             let limits = [
                 self.plan.within.filter(|_| !attempt.threads.is_empty()),
                 self.plan.interval.filter(|_| !attempt.complete.is_empty()),
             ];
-            *due = earliest(
-                *due,
-                limits.into_iter().flatten().min().map(|limit| attempt.start_time + limit),
-            );
+            let limit = limits.into_iter().flatten().min();
+            *due = earliest(*due, limit.map(|limit| attempt.start_time + limit));
             let is_over = attempt.threads.is_empty() && attempt.complete.is_empty();
             cx.signals.extend(attempt.progress.filter(|_| is_over).map(MatchSignal::Expired));
             !is_over

@@ -5,8 +5,7 @@ use portent_event::{Event, EventType, Timestamp, Value};
 use portent_plan::{self as plan, EvaluatedOn, Expr, Threshold, three_valued};
 
 use crate::collections::Key;
-use crate::context::output::Sink;
-use crate::context::{ConditionVerdict, Output, Row, digest_of};
+use crate::context::{ConditionVerdict, Output, Row, Sink, digest_of};
 use crate::expr::{CompiledExpr, Env, Predicate, StoreView, key_of, passes};
 
 /// Evaluates one [criterion](plan::Criterion).
@@ -17,7 +16,7 @@ pub(crate) struct CriterionEvaluator {
     selectors: Option<Predicate>,
     limits: Vec<Predicate>,
     threshold: Option<(CompiledExpr, Threshold)>,
-    affirms: bool,
+    can_raise: bool,
     columns: Vec<Option<CompiledExpr>>,
     series: Vec<CompiledExpr>,
     values: Vec<Value>,
@@ -33,36 +32,22 @@ pub(crate) struct EventCriterion {
 }
 
 impl CriterionEvaluator {
-    /// The criterion that is evaluated on the window operator's rows or results, if the rule has
-    /// one.
-    pub(crate) fn of_results(rule: usize, plan: &plan::Rule) -> Option<Self> {
-        let is_its = |it: &plan::Criterion| {
-            matches!(it.evaluated_on, EvaluatedOn::Row | EvaluatedOn::Result)
-        };
-        Some(Self::new(rule, plan, plan.criteria().iter().position(is_its)?))
-    }
-
-    /// The criterion that is evaluated on rows before they enter the window, if the rule has one.
-    pub(crate) fn of_arrivals(rule: usize, plan: &plan::Rule) -> Option<Self> {
-        let criterion =
-            plan.criteria().iter().position(|it| it.evaluated_on == EvaluatedOn::Arrival)?;
-        Some(Self::new(rule, plan, criterion))
-    }
-
-    fn new(rule: usize, plan: &plan::Rule, criterion: usize) -> Self {
+    /// The rule's first criterion that is evaluated on one of these things, if it has any.
+    pub(crate) fn new(rule: usize, plan: &plan::Rule, on: &[EvaluatedOn]) -> Option<Self> {
+        let criterion = plan.criteria().iter().position(|it| on.contains(&it.evaluated_on))?;
         let own = &plan.criteria()[criterion];
-        Self {
+        Some(Self {
             rule,
             criterion,
             evaluated_on: own.evaluated_on,
             selectors: Predicate::of_all(&own.selectors),
             limits: own.limits.iter().map(Predicate::new).collect(),
             threshold: own.threshold.as_ref().map(|(it, limit)| (CompiledExpr::new(it), *limit)),
-            affirms: own.can_raise,
+            can_raise: own.can_raise,
             columns: own.columns.iter().map(|it| it.as_ref().map(CompiledExpr::new)).collect(),
             series: CompiledExpr::all(&own.series),
             values: Vec::new(),
-        }
+        })
     }
 
     #[inline(never)]
@@ -74,7 +59,7 @@ impl CriterionEvaluator {
         let verdict = match (holds, &self.threshold) {
             (Some(false), _) => Verdict::Normal,
             (Some(true), Some((value, limit))) => limit.verdict(&value.peek(env)),
-            (Some(true), None) if self.affirms => Verdict::Abnormal,
+            (Some(true), None) if self.can_raise => Verdict::Abnormal,
             _ => return,
         };
         self.values.clear();
@@ -91,30 +76,23 @@ impl CriterionEvaluator {
 
 impl EventCriterion {
     pub(crate) fn new(rule: usize, plan: &plan::Rule) -> Option<Self> {
-        let criterion =
-            plan.criteria().iter().position(|it| it.evaluated_on == EvaluatedOn::Event)?;
+        let evaluator = CriterionEvaluator::new(rule, plan, &[EvaluatedOn::Event])?;
         let is_plain = |it: &&Expr| it.reads_only(|op| matches!(op, plan::Op::Field(_)));
-        let selectors = plan.criteria()[criterion].selectors.iter();
+        let selectors = plan.criteria()[evaluator.criterion].selectors.iter();
         Some(Self {
             ty: plan.inputs[0].ty,
             key: plan.inputs[0].key.clone().unwrap_or_default(),
             plain_selectors: Predicate::of_all(selectors.filter(is_plain)),
-            evaluator: CriterionEvaluator::new(rule, plan, criterion),
+            evaluator,
         })
     }
 
     /// Gives the event's verdict, if it has one.
-    pub(crate) fn evaluate(
-        &mut self,
-        event: Event,
-        now: Timestamp,
-        stores: &StoreView,
-        sink: Sink,
-    ) {
+    pub(crate) fn evaluate(&mut self, event: Event, now: Timestamp, view: &StoreView, sink: Sink) {
         if self.may_give_verdict(event, now) {
             let key: Key = self.key.iter().map(|slot| event.values[*slot].clone()).collect();
             let env =
-                &Env { now, key: &key, row: event.values, stores: Some(stores), ..Env::default() };
+                &Env { now, key: &key, row: event.values, stores: Some(view), ..Env::default() };
             self.evaluator.evaluate(env, sink);
         }
     }

@@ -10,7 +10,7 @@ use crate::context::{Evidence, EvidenceCondition, EvidenceReading};
 use crate::expr::{CompiledExpr, Env, Predicate};
 
 pub(crate) struct EvidenceRecorder {
-    steps: Vec<Step>,
+    steps: Vec<StepSource>,
     /// The pattern's text. `None` for a rule over a stream, whose rows are its events.
     pattern: Option<String>,
     links: Vec<(plan::StepSet, CompiledCondition)>,
@@ -37,7 +37,7 @@ pub(crate) struct HavingTrace {
     pub(crate) readings: Vec<EvidenceReading>,
 }
 
-struct Step {
+struct StepSource {
     label: String,
     ty: String,
     fields: Vec<String>,
@@ -102,10 +102,7 @@ fn slots_of(source: &MatchSpec, step: usize) -> BTreeMap<usize, usize> {
             _ => None,
         })
     };
-    bindings
-        .iter()
-        .filter_map(|own| Some((own.field?, listed(own.slot).unwrap_or(own.slot))))
-        .collect()
+    bindings.iter().filter_map(|it| Some((it.field?, listed(it.slot).unwrap_or(it.slot)))).collect()
 }
 
 impl EvidenceRecorder {
@@ -116,7 +113,7 @@ impl EvidenceRecorder {
             MatchSpec::Pattern(pattern) => pattern.always_taken(pattern.root),
             _ => (0..steps.len()).collect(),
         };
-        let step = |(number, (step, input)): (usize, (&plan::StepText, &plan::Input))| Step {
+        let step = |(number, (step, input)): (usize, (&plan::StepText, &plan::Input))| StepSource {
             label: step.label.clone(),
             ty: schemas[input.ty].name.clone(),
             fields: schemas[input.ty].fields.iter().map(|field| field.name.clone()).collect(),
@@ -127,10 +124,7 @@ impl EvidenceRecorder {
         Self {
             steps: steps.iter().zip(&rule.inputs).enumerate().map(step).collect(),
             pattern: (!matches!(rule.matching, MatchSpec::Stream)).then(|| pattern.clone()),
-            links: links
-                .iter()
-                .map(|(steps, link)| (*steps, CompiledCondition::new(link)))
-                .collect(),
+            links: links.iter().map(|(steps, it)| (*steps, CompiledCondition::new(it))).collect(),
             filter: CompiledCondition::all(filter),
             having: CompiledCondition::all(having),
             accumulators: accumulators.clone(),
@@ -142,27 +136,22 @@ impl EvidenceRecorder {
     }
 
     /// The evidence for a match with these values, if it may raise an alarm.
-    pub(crate) fn evidence(
-        &self,
-        values: &[Value],
-        env: &Env,
-        lineage: Lineage,
-    ) -> Option<Evidence> {
+    pub(crate) fn evidence(&self, values: &[Value], env: &Env, from: Lineage) -> Option<Evidence> {
         self.alarm.as_ref().filter(|alarm| alarm.may_raise(values))?;
         let mut conditions = Vec::new();
         if let Some(text) = self.pattern.clone() {
             let clause = Clause::Pattern;
             conditions.push(EvidenceCondition { clause, text, holds: true, values: Vec::new() });
         }
-        if lineage.cause == Cause::Arrival {
+        if from.cause == Cause::Arrival {
             conditions.extend(self.steps_taken(env));
             conditions.extend(self.filter.iter().map(|condition| condition.evaluate(env)));
         }
         conditions.extend(self.having.iter().map(|condition| condition.evaluate(env)));
 
-        let (earlier, omitted) = lineage.earlier_rows(env);
+        let (earlier, omitted) = from.earlier_rows(env);
         let mut readings = Vec::from_iter(earlier.iter().flat_map(|row| self.describe_row(row)));
-        readings.extend(self.current_row(env, lineage.cause));
+        readings.extend(self.current_row(env, from.cause));
         readings.extend(self.completion.clone());
         Some(Evidence::new(conditions, readings, omitted))
     }
@@ -188,8 +177,7 @@ impl EvidenceRecorder {
         }
     }
 
-    /// The conditions of the steps that every match takes, with those of their values that are
-    /// still known.
+    /// The conditions of the steps that every match takes, with the values that are still known.
     fn steps_taken(&self, env: &Env) -> Vec<EvidenceCondition> {
         // A store may have changed since a filter read it.
         let is_stored = |op: &Op| matches!(op, Op::Lookup(_));
@@ -238,7 +226,7 @@ impl EvidenceRecorder {
         event: &[Value],
         time: Option<Timestamp>,
     ) -> EvidenceReading {
-        let Step { ty, fields, .. } = &self.steps[step];
+        let StepSource { ty, fields, .. } = &self.steps[step];
         EvidenceReading { source: ty.clone(), time, values: named(fields.iter().zip(event)) }
     }
 
@@ -247,15 +235,12 @@ impl EvidenceRecorder {
         if self.pattern.is_none() {
             return vec![self.event(0, row, time)];
         }
-        let bound = |Step { label, fields, slots, .. }: &Step| {
+        let bound = |StepSource { label, fields, slots, .. }: &StepSource| {
             let values =
                 slots.iter().filter_map(|(field, slot)| fields.get(*field).zip(row.get(*slot)));
             let time = slots.get(&fields.len()).and_then(|slot| row.get(*slot)?.as_int());
-            EvidenceReading {
-                source: label.clone(),
-                time: time.map(Timestamp::from_millis),
-                values: named(values),
-            }
+            let time = time.map(Timestamp::from_millis);
+            EvidenceReading { source: label.clone(), time, values: named(values) }
         };
         let part = |(source, slots): &(String, Vec<(String, usize)>)| {
             let values =

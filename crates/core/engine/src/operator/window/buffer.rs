@@ -27,6 +27,7 @@ pub(super) enum Admission {
     Released,
 }
 
+#[derive(Default)]
 pub(super) struct WindowBuffer {
     /// The tightest of the length, time and inactivity policies.
     length: usize,
@@ -80,40 +81,27 @@ enum PolicyState {
 impl WindowBuffer {
     pub(super) fn new(plan: &plan::WindowBuffer, max_keys: usize) -> Self {
         let batch = plan.batch.as_ref().map(BatchSchedule::new);
-        let mut buffer = Self {
-            length: usize::MAX,
-            time: None,
-            inactivity: None,
-            other_policies: Vec::new(),
-            max_keys: usize::MAX,
-            batch,
-        };
-        let tightest =
-            |held: Option<Period>, new: Period| Some(held.map_or(new, |held| held.min(new)));
+        let mut buffer =
+            Self { length: usize::MAX, max_keys: usize::MAX, batch, ..Self::default() };
+        let Self { length, time, inactivity, other_policies: others, max_keys: cap, .. } =
+            &mut buffer;
+        let tightest = |held: Option<Period>, new: Period| Some(held.map_or(new, |it| it.min(new)));
         for policy in &plan.policies {
             match policy {
-                ExpiryPolicy::Length(length) => buffer.length = buffer.length.min(*length),
-                ExpiryPolicy::Time(period) => buffer.time = tightest(buffer.time, *period),
-                ExpiryPolicy::Inactivity(period) => {
-                    buffer.inactivity = tightest(buffer.inactivity, *period)
+                ExpiryPolicy::Length(rows) => *length = (*length).min(*rows),
+                ExpiryPolicy::Time(period) => *time = tightest(*time, *period),
+                ExpiryPolicy::Inactivity(period) => *inactivity = tightest(*inactivity, *period),
+                ExpiryPolicy::ExternalTime(clock, period) => {
+                    others.push(Policy::ExternalTime(CompiledExpr::new(clock), *period))
                 }
-                ExpiryPolicy::ExternalTime(clock, period) => buffer
-                    .other_policies
-                    .push(Policy::ExternalTime(CompiledExpr::new(clock), *period)),
-                ExpiryPolicy::FirstLength(length) => {
-                    buffer.other_policies.push(Policy::FirstLength(*length))
-                }
-                ExpiryPolicy::FirstTime(period) => {
-                    buffer.other_policies.push(Policy::FirstTime(*period))
-                }
+                ExpiryPolicy::FirstLength(rows) => others.push(Policy::FirstLength(*rows)),
+                ExpiryPolicy::FirstTime(period) => others.push(Policy::FirstTime(*period)),
                 ExpiryPolicy::Unique(keys) | ExpiryPolicy::FirstUnique(keys) => {
-                    buffer.max_keys = max_keys;
-                    buffer.other_policies.push(Policy::Unique {
-                        keys: CompiledExpr::all(keys),
-                        first_stays: matches!(policy, ExpiryPolicy::FirstUnique(_)),
-                    })
+                    *cap = max_keys;
+                    let first_stays = matches!(policy, ExpiryPolicy::FirstUnique(_));
+                    others.push(Policy::Unique { keys: CompiledExpr::all(keys), first_stays })
                 }
-                ExpiryPolicy::Sort(size, keys) => buffer.other_policies.push(Policy::Sort {
+                ExpiryPolicy::Sort(size, keys) => others.push(Policy::Sort {
                     size: *size,
                     keys: CompiledExpr::all(keys.iter().map(|key| &key.value)),
                     descending: keys.iter().map(|key| key.descending).collect(),
@@ -216,16 +204,14 @@ impl WindowBuffer {
         env: &Env,
         leaving: &mut Vec<WindowRow>,
     ) -> usize {
-        let (id, BufferState { held, extra }) = (entry.id, &mut *state);
+        let id = entry.id;
+        let BufferState { held, extra } = &mut *state;
         held.push_back(entry);
         let mut oldest = held.len().saturating_sub(self.length);
         let mut shifted = 0;
         let mut displaced: SmallVec<[u64; 2]> = SmallVec::new();
-        for pair in self
-            .other_policies
-            .iter()
-            .zip(extra.iter_mut().flat_map(|extra| &mut extra.policy_states))
-        {
+        let policy_states = extra.iter_mut().flat_map(|extra| &mut extra.policy_states);
+        for pair in self.other_policies.iter().zip(policy_states) {
             match pair {
                 (Policy::ExternalTime(clock, period), _) => {
                     let time =
@@ -270,11 +256,8 @@ impl WindowBuffer {
     fn evict(&self, state: &mut BufferState, at: usize, env: &Env, leaving: &mut Vec<WindowRow>) {
         let removed = if at == 0 { state.held.pop_front() } else { state.held.remove(at) };
         let Some(entry) = removed else { return };
-        for pair in self
-            .other_policies
-            .iter()
-            .zip(state.extra.iter_mut().flat_map(|extra| &mut extra.policy_states))
-        {
+        let policy_states = state.extra.iter_mut().flat_map(|extra| &mut extra.policy_states);
+        for pair in self.other_policies.iter().zip(policy_states) {
             match pair {
                 (Policy::Unique { keys, .. }, PolicyState::RowByKey(row_by_key)) => {
                     let slot = row_by_key.find(&key_of(keys, &Env { row: &entry.row, ..*env }));
@@ -307,6 +290,7 @@ impl WindowBuffer {
         }
     }
 
+    /// When the next row expires, or with `lazily`, the last.
     #[inline]
     fn expiry(&self, state: &BufferState, lazily: bool) -> Option<Timestamp> {
         let after = |entry: Option<&WindowRow>, period: Option<Period>| {
@@ -350,8 +334,8 @@ impl WindowBuffer {
         leaving: &mut Vec<WindowRow>,
         ends: impl FnOnce(&BatchSchedule, &mut Batches, usize) -> bool,
     ) -> bool {
-        let (Some(batch), Some(Extra { policy_states, batch: Some(batch_state) })) =
-            (&self.batch, state.extra.as_deref_mut())
+        let Some(batch) = &self.batch else { return false };
+        let Some(Extra { policy_states, batch: Some(batch_state) }) = state.extra.as_deref_mut()
         else {
             return false;
         };
@@ -373,9 +357,8 @@ impl WindowBuffer {
 
 pub(super) fn compare(a: &[Value], b: &[Value], descending: &[bool]) -> Ordering {
     let parts = a.iter().zip(b).zip(descending);
-    parts
-        .map(|((a, b), descending)| if *descending { b.cmp(a) } else { a.cmp(b) })
-        .fold(Ordering::Equal, Ordering::then)
+    let orders = parts.map(|((a, b), descending)| if *descending { b.cmp(a) } else { a.cmp(b) });
+    orders.fold(Ordering::Equal, Ordering::then)
 }
 
 impl BufferState {
@@ -425,12 +408,8 @@ impl BufferState {
     /// ever.
     #[inline]
     pub(super) fn is_idle(&self) -> bool {
-        self.held.is_empty()
-            && self.batch().is_none()
-            && !self
-                .policy_states()
-                .iter()
-                .any(|policy_state| matches!(policy_state, PolicyState::ClosesAt(_)))
+        let closes = |it: &PolicyState| matches!(it, PolicyState::ClosesAt(_));
+        self.held.is_empty() && self.batch().is_none() && !self.policy_states().iter().any(closes)
     }
 
     pub(super) fn holds(&self, id: u64) -> bool {

@@ -10,7 +10,7 @@ use crate::collections::{RowPool, WindowRow, earliest};
 use crate::context::BudgetTracker;
 use crate::expr::{Env, WindowHistory};
 
-/// Is called with each row of a window: its time, its values, and when its batch ends.
+/// A callback for each row of a window: its time, its values, and when its batch ends.
 pub(crate) type RowVisitor<'a> = &'a mut dyn FnMut(Timestamp, &[Value], Option<Timestamp>);
 
 pub(super) struct DataWindow {

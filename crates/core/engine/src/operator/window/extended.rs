@@ -10,8 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::general::{GeneralState, GeneralWindow};
 use super::groups::Incoming;
-use super::output_clause::release::CurrentRows;
-use super::output_clause::{OutputClause, OutputState};
+use super::output_clause::{ClauseContext, OutputClause, OutputState};
 use crate::aggregate::AccumulatorState;
 use crate::collections::{WindowRow, earliest};
 use crate::expr::{Env, StoreVersion};
@@ -22,7 +21,7 @@ use crate::operator::output::projection::Projection;
 /// About what a row takes in the tree of those that are counted.
 const BYTES_PER_ROW: usize = 96;
 
-type ClauseStep = fn(&OutputClause, &mut OutputState, &CurrentRows, &Env, &mut Emitter);
+type ClauseStep = fn(&OutputClause, &mut OutputState, &mut ClauseContext);
 
 pub(super) struct ExtendedWindow {
     general: GeneralWindow,
@@ -89,22 +88,18 @@ impl ExtendedWindow {
 
     pub(super) fn arrive(&mut self, state: &mut ExtendedState, env: &Env, out: &mut Emitter) {
         self.general.arrive(&mut state.general, env, out);
-        self.run_clause_step(state, OutputClause::process_changes, env, out);
+        self.run_clause(state, OutputClause::process_changes, env, out);
     }
 
     pub(super) fn fire_timers(&mut self, state: &mut ExtendedState, env: &Env, out: &mut Emitter) {
         self.general.fire_timers(&mut state.general, env, out);
-        self.run_clause_step(state, OutputClause::process_changes, env, out);
-        self.run_clause_step(state, OutputClause::fire_timers, env, out);
+        self.run_clause(state, OutputClause::process_changes, env, out);
+        self.run_clause(state, OutputClause::fire_timers, env, out);
     }
 
-    pub(super) fn end_partition(
-        &mut self,
-        state: &mut ExtendedState,
-        env: &Env,
-        out: &mut Emitter,
-    ) {
-        self.run_clause_step(state, OutputClause::end_partition, env, out);
+    /// Gives the results that are due when the key's context partition ends.
+    pub(super) fn end(&mut self, state: &mut ExtendedState, env: &Env, out: &mut Emitter) {
+        self.run_clause(state, OutputClause::end_partition, env, out);
     }
 
     pub(super) fn forget_group(&self, state: &mut ExtendedState, key: &[Value]) {
@@ -113,7 +108,7 @@ impl ExtendedWindow {
         }
     }
 
-    fn run_clause_step(
+    fn run_clause(
         &self,
         state: &mut ExtendedState,
         step: ClauseStep,
@@ -123,9 +118,8 @@ impl ExtendedWindow {
         if let Some((clause, held)) = self.clause.as_ref().zip(state.clause.as_mut()) {
             let join = self.join.as_deref();
             let is_changing = !out.buffer().is_empty();
-            let current =
-                CurrentRows { window: &self.general, state: &state.general, join, is_changing };
-            step(clause, held, &current, env, out);
+            let (window, general) = (&self.general, &state.general);
+            step(clause, held, &mut ClauseContext { window, general, join, is_changing, env, out });
         }
     }
 
@@ -143,14 +137,12 @@ impl ExtendedWindow {
             return;
         }
         self.change(state, delta, env, out);
-        self.run_clause_step(state, OutputClause::process_changes, env, out);
+        self.run_clause(state, OutputClause::process_changes, env, out);
     }
 
     /// Gives a new state the rows that its stores hold already, as after an edit.
     pub(super) fn prime(&mut self, state: &mut ExtendedState, env: &Env, out: &mut Emitter) {
-        let Some(join) = self.join.as_ref().filter(|_| self.has_rows) else {
-            return;
-        };
+        let Some(join) = self.join.as_ref().filter(|_| self.has_rows) else { return };
         let delta = Delta { entered: join.all_rows(env, StoreVersion::Before), left: Vec::new() };
         if delta.entered.is_empty() {
             return;
@@ -160,10 +152,8 @@ impl ExtendedWindow {
             return self.change(state, delta, env, silent);
         }
         self.change(state, delta, env, out);
-        self.clause
-            .iter()
-            .zip(&mut state.clause)
-            .for_each(|(it, held)| it.discard_changes(held, out));
+        let clause = self.clause.iter().zip(&mut state.clause);
+        clause.for_each(|(clause, held)| clause.discard_changes(held, out));
     }
 
     fn change(&mut self, state: &mut ExtendedState, delta: Delta, env: &Env, out: &mut Emitter) {
@@ -180,12 +170,10 @@ impl ExtendedWindow {
             entry(state.counted.remove(ids).unwrap_or_else(uncounted), row)
         }));
         let GeneralState { arrivals, groups, .. } = &mut state.general;
-        let mut entering = Vec::from_iter(
-            entered
-                .iter()
-                .zip(*arrivals + 1..)
-                .map(|(it, id)| entry((if gone.contains(&it.ids) { 0 } else { id }, 0), &it.row)),
-        );
+        let numbered = entered.iter().zip(*arrivals + 1..);
+        let mut entering = Vec::from_iter(numbered.map(|(Joined { ids, row }, id)| {
+            entry((if gone.contains(ids) { 0 } else { id }, 0), row)
+        }));
         *arrivals += entering.len() as u64;
         grouping.apply_change(groups, env, Incoming::Rows(&mut entering), &mut leaving, out);
         if self.counts_rows {

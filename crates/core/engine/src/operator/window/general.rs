@@ -64,12 +64,10 @@ impl GeneralWindow {
         let timed = windows.policies().any(|limit| matches!(limit, ExpiryPolicy::Time(_)));
         let plain =
             windows.batch().is_none() && windows.group_by.is_empty() && windows.buffers.len() == 1;
+        let prior = |it: &plan::Prior| (it.back, it.slot, CompiledExpr::new(&it.value));
         Self {
             width: *width,
-            priors: priors
-                .iter()
-                .map(|prior| (prior.back, prior.slot, CompiledExpr::new(&prior.value)))
-                .collect(),
+            priors: priors.iter().map(prior).collect(),
             window: (!windows.buffers.is_empty())
                 .then(|| DataWindow::new(windows, rule.budget.keys)),
             window_keys: CompiledExpr::all(&windows.group_by),
@@ -271,11 +269,8 @@ impl GeneralWindow {
             recycle(leaving, rows);
             if window.release_if_due(held, now, leaving) {
                 held.renumber_batch(arrivals);
-                let Emitter { projection, budget, cx } = out;
-                let proves_nothing = cx.in_outage && held.is_batch_empty();
-                cx.suppress_output_if(proves_nothing, |cx| {
-                    let out = &mut Emitter { projection, budget, cx };
-                    grouping.apply_change(groups, env, Incoming::Batch(held), leaving, out);
+                out.suppress_if(out.cx.in_outage && held.is_batch_empty(), |out| {
+                    grouping.apply_change(groups, env, Incoming::Batch(held), leaving, out)
                 });
             }
             recycle(leaving, rows);

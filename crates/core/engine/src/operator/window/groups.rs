@@ -234,10 +234,7 @@ impl Grouping {
             && self.per_group
             && !self.grouped
             && self.filter.is_none();
-        let mut report = |this: &mut Self,
-                          groups: &mut MaybeKeyed<Group>,
-                          leaving: &[WindowRow],
-                          before: bool| {
+        let mut report = |this: &Self, groups: &mut MaybeKeyed<Group>, leaving: &[_], before| {
             if forced {
                 let cause = if before { Cause::Departure } else { Cause::Batch };
                 this.report(groups, 0, env, (cause, None), out);
@@ -275,15 +272,12 @@ impl Grouping {
         report(self, groups, leaving, false);
         out.projection.flush(env.key, out.cx);
         if let Some(buffer) = &mut out.projection.buffer {
-            let passed = |marks: &u64| usize::from(*marks != 0);
-            let moved = [
-                self.marks.iter().map(passed).sum(),
-                leaving.iter().map(|it| passed(&it.marks)).sum(),
-            ];
+            let entered = self.marks.iter().filter(|marks| **marks != 0).count();
+            let left = leaving.iter().filter(|row| row.marks != 0).count();
             let group_of = |it: &GroupChange| {
                 (groups.entry(it.group).0.into(), matches!(it.row, RowRef::Out(_)))
             };
-            buffer.close(moved, changes.iter().map(group_of).collect());
+            buffer.close([entered, left], changes.iter().map(group_of).collect());
         }
         changes.drain(..).for_each(|it| self.drop_if_empty(groups, it.group));
         self.changes = changes;
@@ -314,14 +308,8 @@ impl Grouping {
         cause: Cause,
         out: &mut Emitter,
     ) {
-        let fresh;
-        let group = match groups.find(env.group_key) {
-            Some(group) => group,
-            None => {
-                fresh = self.fresh_group();
-                &fresh
-            }
-        };
+        let mut fresh = None;
+        let group = groups.find(env.group_key).unwrap_or_else(|| fresh.insert(self.fresh_group()));
         let env = &Env { accumulators: Accumulators::General(&group.accumulators), ..*env };
         out.report(env, Lineage { cause, window: None }, self.scans, group.rows);
     }
@@ -346,9 +334,8 @@ impl Grouping {
             leaving.iter_mut().filter(|it| it.id == *id).for_each(|it| it.marks = self.marks[0]);
         }
         let entering = (0..change.len()).filter(|index| self.marks[*index] != 0).map(RowRef::In);
-        for row in entering
-            .chain((0..leaving.len()).filter(|index| leaving[*index].marks != 0).map(RowRef::Out))
-        {
+        let left = (0..leaving.len()).filter(|index| leaving[*index].marks != 0).map(RowRef::Out);
+        for row in entering.chain(left) {
             for level in self.levels() {
                 let group =
                     change.with(row, leaving, env, |_, env| self.locate(groups, env, level));
@@ -370,9 +357,8 @@ impl Grouping {
         let MaybeKeyed::ByKey(groups) = groups else { return 0 };
         let mut key = key_of(&self.keys, env);
         if let Some(level) = level {
-            (0..key.len())
-                .filter(|part| level >> part & 1 == 1)
-                .for_each(|part| key[part] = Value::Null);
+            let left_out = (0..key.len()).filter(|part| level >> part & 1 == 1);
+            left_out.for_each(|part| key[part] = Value::Null);
             key.push(i64::from(level).into());
         }
         groups.find_or_add(&key, || self.fresh_group())
@@ -380,7 +366,7 @@ impl Grouping {
 
     #[expect(clippy::too_many_arguments, reason = "they are the parts of one change")]
     fn report_touched(
-        &mut self,
+        &self,
         groups: &mut MaybeKeyed<Group>,
         env: &Env,
         change: &Incoming,
@@ -421,7 +407,7 @@ impl Grouping {
     }
 
     fn report(
-        &mut self,
+        &self,
         groups: &mut MaybeKeyed<Group>,
         slot: usize,
         env: &Env,

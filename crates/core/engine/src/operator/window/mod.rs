@@ -10,7 +10,6 @@ mod extended;
 mod general;
 mod group_rows;
 mod groups;
-mod latest;
 pub(crate) mod operator;
 mod output_clause;
 pub(crate) mod sliding;

@@ -74,6 +74,7 @@ pub(crate) struct WindowOperator {
     pub(crate) projection: Projection,
 }
 
+/// Unwraps the algorithm that a key's state needs.
 #[inline(always)]
 fn built<T>(algorithm: Option<T>) -> T {
     algorithm.expect("a restored state was not checked with `can_run`")
@@ -92,9 +93,7 @@ impl WindowOperator {
         let store = rule.stores.own.as_ref().filter(|_| planned == A::IndexedTable);
         Self {
             planned,
-            filter: Predicate::of_all(
-                rule.windowing.filter.iter().filter(|_| planned == A::Filter),
-            ),
+            filter: Predicate::of_all(&rule.windowing.filter).filter(|_| planned == A::Filter),
             sliding: is_window.then(|| SlidingAggregate::new(rule).ok()).flatten(),
             tumbling: is_window.then(|| TumblingAggregate::new(rule).ok().map(Box::new)).flatten(),
             general: is_window.then(|| Box::new(GeneralWindow::new(rule))),
@@ -107,20 +106,14 @@ impl WindowOperator {
 
     /// The state of a new key.
     pub(crate) fn fresh(&self, now: Timestamp) -> WindowState {
-        use WindowAlgorithm as A;
+        use {WindowAlgorithm as A, WindowState as S};
         match self.planned {
-            A::Filter => WindowState::Filter,
-            A::SlidingAggregate => WindowState::Sliding(built(self.sliding.as_ref()).fresh()),
-            A::TumblingAggregate => {
-                WindowState::Tumbling(built(self.tumbling.as_ref()).fresh(now).into())
-            }
-            A::GeneralWindow => {
-                WindowState::General(built(self.general.as_ref()).fresh(now).into())
-            }
-            A::ExtendedWindow => {
-                WindowState::Extended(built(self.extended.as_ref()).fresh(now).into())
-            }
-            A::IndexedTable => WindowState::Table(built(self.table.as_ref()).fresh(now).into()),
+            A::Filter => S::Filter,
+            A::SlidingAggregate => S::Sliding(built(self.sliding.as_ref()).fresh()),
+            A::TumblingAggregate => S::Tumbling(built(self.tumbling.as_ref()).fresh(now).into()),
+            A::GeneralWindow => S::General(built(self.general.as_ref()).fresh(now).into()),
+            A::ExtendedWindow => S::Extended(built(self.extended.as_ref()).fresh(now).into()),
+            A::IndexedTable => S::Table(built(self.table.as_ref()).fresh(now).into()),
         }
     }
 
@@ -146,30 +139,20 @@ impl WindowOperator {
     ) -> bool {
         let env = &cx.env(key, row);
         let results_before = self.projection.results;
-        let projection = &mut self.projection;
+        let out = &mut Emitter { projection: &mut self.projection, budget, cx };
         match state {
             WindowState::Filter => {
                 if passes(&self.filter, env) {
-                    projection.inserted(env, Lineage::ALONE, cx);
+                    out.projection.inserted(env, Lineage::ALONE, out.cx);
                 }
             }
-            WindowState::Sliding(state) => {
-                built(self.sliding.as_ref()).arrive(state, (key, row), projection, cx)
+            WindowState::Sliding(it) => {
+                built(self.sliding.as_ref()).arrive(it, (key, row), out.projection, out.cx)
             }
-            WindowState::Tumbling(state) => {
-                built(self.tumbling.as_ref()).arrive(state, env, projection, cx)
-            }
-            WindowState::General(state) => built(self.general.as_mut()).arrive(
-                state,
-                env,
-                &mut Emitter { projection, budget, cx },
-            ),
-            WindowState::Extended(state) => built(self.extended.as_mut()).arrive(
-                state,
-                env,
-                &mut Emitter { projection, budget, cx },
-            ),
-            WindowState::Table(state) => built(self.table.as_ref()).add(state, env, budget),
+            WindowState::Tumbling(it) => built(self.tumbling.as_ref()).arrive(it, env, out),
+            WindowState::General(it) => built(self.general.as_mut()).arrive(it, env, out),
+            WindowState::Extended(it) => built(self.extended.as_mut()).arrive(it, env, out),
+            WindowState::Table(it) => built(self.table.as_ref()).add(it, env, out.budget),
         }
         self.projection.results != results_before
     }
@@ -196,19 +179,15 @@ impl WindowOperator {
         let out = &mut Emitter { projection: &mut self.projection, budget, cx };
         match state {
             WindowState::Filter => {}
-            WindowState::Sliding(it) => {
-                built(self.sliding.as_ref()).fire_timers(it, key, out.projection, out.cx)
-            }
-            WindowState::Tumbling(it) => {
-                built(self.tumbling.as_ref()).fire_timers(it, env, out.projection, out.cx)
-            }
+            WindowState::Sliding(it) => built(self.sliding.as_ref()).fire_timers(it, key, out),
+            WindowState::Tumbling(it) => built(self.tumbling.as_ref()).fire_timers(it, env, out),
             WindowState::General(it) => built(self.general.as_mut()).fire_timers(it, env, out),
             WindowState::Extended(it) => built(self.extended.as_mut()).fire_timers(it, env, out),
-            WindowState::Table(it) => built(self.table.as_ref()).fire_timers(it, env, out.budget),
+            WindowState::Table(it) => built(self.table.as_ref()).fire_timers(it, env, out),
         }
     }
 
-    /// Whether it takes [`WindowInput::Change`].
+    /// Whether this operator takes [`WindowInput::Change`].
     pub(crate) fn takes_changes(&self) -> bool {
         self.extended.is_some()
     }
@@ -222,11 +201,9 @@ impl WindowOperator {
         cx: &mut RuleContext,
     ) {
         let WindowState::Extended(state) = state else {
-            // The others hold no results back, so the end of a partition is nothing to them.
-            return assert!(
-                matches!(input, WindowInput::End),
-                "only an extended window takes changes"
-            );
+            // The other algorithms hold no results back, so they ignore the end of a partition.
+            let is_end = matches!(input, WindowInput::End);
+            return assert!(is_end, "only an extended window takes changes");
         };
         let window = built(self.extended.as_mut());
         let env = &cx.env(key, &[]);
@@ -234,7 +211,7 @@ impl WindowOperator {
         match input {
             WindowInput::Start => window.prime(state, env, emitter),
             WindowInput::Change(delta) => window.apply(state, delta, env, emitter),
-            WindowInput::End => window.end_partition(state, env, emitter),
+            WindowInput::End => window.end(state, env, emitter),
         }
     }
 
@@ -307,7 +284,7 @@ impl WindowState {
         }
     }
 
-    /// The number of its rows, windows or groups, whichever is largest, in constant time.
+    /// The number of the key's rows, windows or groups, whichever is largest, in constant time.
     pub(crate) fn items(&self) -> usize {
         match self {
             Self::Filter | Self::Sliding(_) | Self::Tumbling(_) => 0,

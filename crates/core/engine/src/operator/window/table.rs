@@ -9,6 +9,7 @@ use super::data_window::{DataWindow, DataWindowState};
 use crate::collections::{IndexedRows, Keyed, RowPool, SharedRow, WindowRow};
 use crate::context::BudgetTracker;
 use crate::expr::{CompiledExpr, Env, key_of};
+use crate::operator::output::emitter::Emitter;
 
 pub(crate) struct IndexedTable {
     indexes: Vec<Vec<CompiledExpr>>,
@@ -71,11 +72,8 @@ impl IndexedTable {
                 CompiledExpr::all(&windows.group_by),
             ),
         };
-        Self {
-            indexes: indexes.iter().map(CompiledExpr::all).collect(),
-            policy,
-            max_keys: rule.budget.keys,
-        }
+        let indexes = indexes.iter().map(CompiledExpr::all).collect();
+        Self { indexes, policy, max_keys: rule.budget.keys }
     }
 
     pub(super) fn fresh(&self, now: Timestamp) -> TableState {
@@ -107,13 +105,11 @@ impl IndexedTable {
         let row = SharedRow::from(env.row);
         let (window, keys) = match &self.policy {
             Retention::Window(window, keys) => (window, keys),
-            Retention::Nothing | Retention::Everything => {
-                return self.insert(state, id, row);
-            }
+            Retention::Nothing | Retention::Everything => return self.insert(state, id, row),
             Retention::Unique { first_stays, .. } => {
                 match self.row_with_key_of(state, env.row) {
                     Some(_) if *first_stays => return,
-                    Some(rival) => state.rows.leave(rival),
+                    Some(replaced) => state.rows.leave(replaced),
                     None if state.rows.len() < self.max_keys => {}
                     None => {
                         state.rows.oldest().into_iter().for_each(|oldest| state.rows.leave(oldest));
@@ -166,18 +162,13 @@ impl IndexedTable {
         state.rows.leave(id);
     }
 
-    pub(super) fn fire_timers(
-        &self,
-        state: &mut TableState,
-        env: &Env,
-        budget: &mut BudgetTracker,
-    ) {
+    pub(super) fn fire_timers(&self, state: &mut TableState, env: &Env, out: &mut Emitter) {
         let Retention::Window(window, _) = &self.policy else { return };
         while let Some(slot) = state.windows.timers().first_due(env.now) {
             let (mut expired, mut replaced) = (Vec::new(), Vec::new());
             window.expire(&mut state.windows[slot], env, &mut expired);
             if window.release_if_due(&mut state.windows[slot], env.now, &mut replaced) {
-                self.enter_batch(state, slot, budget);
+                self.enter_batch(state, slot, out.budget);
             }
             expired.iter().chain(&replaced).for_each(|entry| state.rows.leave(entry.id));
             self.reschedule(state, slot);

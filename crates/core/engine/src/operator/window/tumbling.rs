@@ -1,18 +1,17 @@
 //! The window operator for batches of which only the aggregates are shown. It aggregates each row
 //! on arrival, and keeps only the rows that an alarm's evidence shows.
 
-use portent_event::Timestamp;
+use portent_event::{Timestamp, Value};
 use portent_plan::{self as plan, AccumulatorKind, AggregateFunction, Expr, Op, WindowBuffer};
 use serde::{Deserialize, Serialize};
 
 use super::batch::{BatchSchedule, BatchState};
-use super::latest::LatestRows;
 use crate::aggregate::{AccumulatorState, Accumulators};
-use crate::collections::prefetch;
-use crate::context::RuleContext;
+use crate::collections::{prefetch, row_bytes};
+use crate::context::MAX_READINGS;
 use crate::expr::{Accumulator, Env, Predicate, passes};
-use crate::operator::output::projection::Projection;
-use crate::operator::report::lineage::{Cause, Lineage};
+use crate::operator::output::emitter::Emitter;
+use crate::operator::report::lineage::{Cause, HeldRow, HeldRows, Lineage};
 
 pub(crate) struct TumblingAggregate {
     batch: BatchSchedule,
@@ -21,7 +20,7 @@ pub(crate) struct TumblingAggregate {
     /// The fields that evidence shows of a row.
     kept: Vec<usize>,
     /// Whether a forced update gives a result when no row enters and none leaves.
-    reports_nothing_too: bool,
+    reports_empty_batches: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -83,7 +82,7 @@ impl TumblingAggregate {
                 filter: Predicate::of_all(&windowing.filter),
                 accumulators: windowing.accumulators.iter().map(Accumulator::of_batch).collect(),
                 kept: windowing.stored_slots.clone(),
-                reports_nothing_too: !windowing.grouped && windowing.filter.is_none(),
+                reports_empty_batches: !windowing.grouped && windowing.filter.is_none(),
             })
         }
     }
@@ -99,17 +98,11 @@ impl TumblingAggregate {
     }
 
     #[inline(never)]
-    pub(super) fn arrive(
-        &self,
-        state: &mut TumblingState,
-        env: &Env,
-        out: &mut Projection,
-        cx: &mut RuleContext,
-    ) {
+    pub(super) fn arrive(&self, state: &mut TumblingState, env: &Env, out: &mut Emitter) {
         state.held.count += 1;
         if passes(&self.filter, env) {
             state.held.has_passed = true;
-            if out.recorder.is_some() {
+            if out.projection.recorder.is_some() {
                 state.latest.add(env.now, env.row, &self.kept);
             } else {
                 state.latest.skip();
@@ -119,38 +112,26 @@ impl TumblingAggregate {
             }
         }
         if self.batch.ends_with(&mut state.batch, state.held.count, env.now) {
-            self.release(state, env, out, cx);
+            self.release(state, env, out);
         }
     }
 
-    pub(super) fn fire_timers(
-        &self,
-        state: &mut TumblingState,
-        env: &Env,
-        out: &mut Projection,
-        cx: &mut RuleContext,
-    ) {
+    pub(super) fn fire_timers(&self, state: &mut TumblingState, env: &Env, out: &mut Emitter) {
         let has_rows = state.held.count + state.released.count > 0;
-        if !self.batch.ends_at(&mut state.batch, has_rows, env.now) {
-            return;
+        if self.batch.ends_at(&mut state.batch, has_rows, env.now) {
+            let proves_nothing = out.cx.in_outage && state.held.count == 0;
+            out.suppress_if(proves_nothing, |out| self.release(state, env, out));
         }
-        let proves_nothing = cx.in_outage && state.held.count == 0;
-        cx.suppress_output_if(proves_nothing, |cx| self.release(state, env, out, cx));
     }
 
-    fn release(
-        &self,
-        state: &mut TumblingState,
-        env: &Env,
-        out: &mut Projection,
-        cx: &mut RuleContext,
-    ) {
+    fn release(&self, state: &mut TumblingState, env: &Env, out: &mut Emitter) {
         let entering = std::mem::take(&mut state.held);
         let leaving = std::mem::replace(&mut state.released, entering);
-        let is_forced = entering.count + leaving.count == 0 && self.reports_nothing_too;
+        let is_forced = entering.count + leaving.count == 0 && self.reports_empty_batches;
         if entering.has_passed || leaving.has_passed || is_forced {
             let env = &Env { accumulators: Accumulators::General(&state.accumulators), ..*env };
-            out.inserted(env, Lineage { cause: Cause::Batch, window: Some(&state.latest) }, cx);
+            let lineage = Lineage { cause: Cause::Batch, window: Some(&state.latest) };
+            out.projection.inserted(env, lineage, out.cx);
         }
         let pairs = self.accumulators.iter().zip(&mut state.accumulators);
         pairs.for_each(|(accumulator, own)| *own = accumulator.fresh());
@@ -167,5 +148,52 @@ impl TumblingState {
 
     pub(super) fn prefetch_further(&self) {
         prefetch(&*self.accumulators);
+    }
+}
+
+/// The latest rows of a batch, as many as evidence shows.
+#[derive(Default, Serialize, Deserialize)]
+struct LatestRows {
+    /// A ring buffer.
+    rows: Vec<(Timestamp, Vec<Value>)>,
+    added: usize,
+    /// How many earlier rows were not kept.
+    skipped: usize,
+}
+
+impl LatestRows {
+    /// Adds a row, of which only the `kept` slots are copied.
+    fn add(&mut self, time: Timestamp, row: &[Value], kept: &[usize]) {
+        let position = self.added % MAX_READINGS;
+        if position == self.rows.len() {
+            self.rows.push((time, vec![Value::Null; row.len()]));
+        }
+        let (own_time, values) = &mut self.rows[position];
+        *own_time = time;
+        kept.iter().for_each(|&slot| values[slot] = row[slot].clone());
+        self.added += 1;
+    }
+
+    #[inline]
+    fn skip(&mut self) {
+        self.skipped += 1 + std::mem::take(&mut self.added);
+    }
+
+    fn clear(&mut self) {
+        (self.added, self.skipped) = (0, 0);
+    }
+
+    fn bytes(&self) -> usize {
+        size_of_val(&*self.rows) + self.rows.iter().map(|(_, row)| row_bytes(row)).sum::<usize>()
+    }
+}
+
+impl HeldRows for LatestRows {
+    fn latest(&self, _: Cause, _: &Env) -> (Vec<HeldRow<'_>>, usize) {
+        let rows = (0..self.added).rev().take(MAX_READINGS).map(|number| {
+            let (time, row) = &self.rows[number % MAX_READINGS];
+            HeldRow { time: Some(*time), row, arguments: Vec::new() }
+        });
+        (rows.collect(), self.skipped + self.added)
     }
 }

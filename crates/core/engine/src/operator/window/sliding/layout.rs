@@ -2,7 +2,6 @@
 
 use portent_event::{Period, Type};
 use portent_plan::{self as plan, AccumulatorKind, ExpiryPolicy, Expr, WindowBuffer};
-use smallvec::SmallVec;
 
 use super::ring::Ring;
 use super::{
@@ -18,7 +17,7 @@ impl SlidingAggregate {
     /// The error says why the rule needs the general operator.
     pub(crate) fn new(rule: &plan::Rule) -> Result<Self, &'static str> {
         let windowing = &rule.windowing;
-        let limits = match &*windowing.windows.buffers {
+        let policies = match &*windowing.windows.buffers {
             [WindowBuffer { policies, batch: None }] => policies,
             [] => return Err("there is no window"),
             _ => return Err("the window is a batch or a union"),
@@ -30,12 +29,10 @@ impl SlidingAggregate {
         }
 
         let (mut length, mut period) = (Ring::MAX_WORDS, None::<Period>);
-        for limit in limits {
-            match *limit {
+        for policy in policies {
+            match *policy {
                 ExpiryPolicy::Length(most) => length = length.min(most),
-                ExpiryPolicy::Time(most) => {
-                    period = Some(period.map_or(most, |period| period.min(most)))
-                }
+                ExpiryPolicy::Time(most) => period = Some(period.unwrap_or(most).min(most)),
                 _ => return Err("the window is not just `#length` or `#time`"),
             }
         }
@@ -46,28 +43,18 @@ impl SlidingAggregate {
         if ScanCost::of(rule).is_some_and(|scans| scans.steps_to_sort(length) > 0) {
             return Err("the window is too long to keep sorted for a median");
         }
-        let is_sorted =
-            |accumulator: &plan::AccumulatorSpec| accumulator.kind == AccumulatorKind::Sorted;
-        let is_timed = period.is_some()
-            || !windowing.priors.is_empty()
-            || windowing.accumulators.iter().any(is_sorted);
+        let is_sorted = windowing.accumulators.iter().any(|it| it.kind == AccumulatorKind::Sorted);
+        let is_timed = period.is_some() || !windowing.priors.is_empty() || is_sorted;
         let mut sliding = Self {
             length,
             period,
             is_timed,
-            priors: Vec::new(),
             width: windowing.width,
             filter: Predicate::of_all(&windowing.filter),
-            arguments: SmallVec::new(),
-            accumulator_filters: Vec::new(),
-            sole_field: None,
-            text_filters: None,
             precheck: rule.output.having.as_ref().and_then(HavingPrecheck::of),
-            accumulators: SmallVec::new(),
-            min_max_bits: 0,
-            counts_all: 0,
             per_group: rule.output.per_group,
             stride: 1 + usize::from(is_timed),
+            ..Self::default()
         };
         let mut known = Vec::new();
         (windowing.accumulators.iter().try_for_each(|it| sliding.add_accumulator(it, &mut known)))
@@ -76,20 +63,14 @@ impl SlidingAggregate {
         sliding.add_filters(&windowing.accumulators);
         (windowing.priors.iter().try_for_each(|prior| sliding.add_prior(prior, windowing)))
             .ok_or("`prior` reads a value that no aggregate keeps")?;
-        sliding.sole_field = match *sliding.arguments {
-            _ if sliding.filter.is_some() || !sliding.accumulator_filters.is_empty() => None,
-            [
-                Argument {
-                    accumulators,
-                    value: ArgumentValue::Number(NumberExpr::Field(slot), word),
-                },
-            ] => Some(SoleField {
-                slot,
-                word,
-                marks: PASSED_WHERE | sliding.counts_all | accumulators,
-            }),
-            _ => None,
-        };
+        if let [Argument { accumulators, ref value }] = *sliding.arguments
+            && let ArgumentValue::Number(NumberExpr::Field(slot), word) = *value
+            && sliding.filter.is_none()
+            && sliding.accumulator_filters.is_empty()
+        {
+            let marks = PASSED_WHERE | sliding.counts_all | accumulators;
+            sliding.sole_field = Some(SoleField { slot, word, marks });
+        }
         Ok(sliding)
     }
 
@@ -123,10 +104,8 @@ impl SlidingAggregate {
                 known.iter().position(|expr| **expr == accumulator.value).unwrap_or(known.len());
             if position == known.len() {
                 known.push(&accumulator.value);
-                self.arguments.push(Argument {
-                    accumulators: 0,
-                    value: ArgumentValue::Counted(CompiledExpr::new(&accumulator.value)),
-                });
+                let value = ArgumentValue::Counted(CompiledExpr::new(&accumulator.value));
+                self.arguments.push(Argument { accumulators: 0, value });
             }
             let argument = &mut self.arguments[position];
             argument.accumulators |= bit;

@@ -18,6 +18,7 @@ use crate::aggregate::{Accumulators, MinMax, PASSED_WHERE, RunningTotal, Summary
 use crate::collections::{each_bit, prefetch};
 use crate::context::{MAX_READINGS, RuleContext};
 use crate::expr::{CompiledExpr, Env, HavingPrecheck, NumberExpr, Predicate, TextSet, passes};
+use crate::operator::output::emitter::Emitter;
 use crate::operator::output::projection::Projection;
 use crate::operator::report::lineage::{Cause, HeldRow, HeldRows, Lineage, MAX_ROWS_SEARCHED};
 
@@ -25,6 +26,7 @@ use crate::operator::report::lineage::{Cause, HeldRow, HeldRows, Lineage, MAX_RO
 const MARKS: usize = 0;
 const TIME: usize = 1;
 
+#[derive(Default)]
 pub(crate) struct SlidingAggregate {
     length: usize,
     period: Option<Period>,
@@ -144,7 +146,7 @@ impl SlidingAggregate {
             left |= self.pop(state);
         }
         let (row, plans) = (state.ring.push(self.length), &*self.accumulators);
-        let marks = self.read_row((key, event), cx, row);
+        let marks = self.read_row(key, event, cx, row);
         let mut inexact = 0;
         for accumulator in each_bit(marks & !PASSED_WHERE) {
             let is_exact =
@@ -186,12 +188,7 @@ impl SlidingAggregate {
 
     /// Fills the arriving row's words, and returns its marks.
     #[inline(always)]
-    fn read_row(
-        &self,
-        (key, event): (&[Value], &[Value]),
-        cx: &RuleContext,
-        row: &mut [u64],
-    ) -> u64 {
+    fn read_row(&self, key: &[Value], event: &[Value], cx: &RuleContext, row: &mut [u64]) -> u64 {
         let mut marks = match self.sole_field {
             Some(SoleField { slot, word, marks }) if let Some(number) = event[slot].as_double() => {
                 row[word] = number.to_bits();
@@ -230,15 +227,9 @@ impl SlidingAggregate {
         marks
     }
 
-    pub(super) fn fire_timers(
-        &self,
-        state: &mut SlidingState,
-        key: &[Value],
-        out: &mut Projection,
-        cx: &mut RuleContext,
-    ) {
-        if self.expire(state, cx.now) != 0 && self.per_group {
-            self.report(state, (key, &[]), Cause::Expiry, out, cx);
+    pub(super) fn fire_timers(&self, state: &mut SlidingState, key: &[Value], out: &mut Emitter) {
+        if self.expire(state, out.cx.now) != 0 && self.per_group {
+            self.report(state, (key, &[]), Cause::Expiry, out.projection, out.cx);
         }
     }
 
@@ -330,9 +321,8 @@ impl SlidingAggregate {
         for accumulator in each_bit(inexact) {
             let rows = (0..ring.len()).map(|position| ring.row(position));
             let rows = rows.filter(|row| row[MARKS] & 1 << accumulator != 0);
-            accumulators[accumulator].recompute(
-                rows.map(|row| f64::from_bits(row[self.accumulators[accumulator].word])),
-            );
+            let word = self.accumulators[accumulator].word;
+            accumulators[accumulator].recompute(rows.map(|row| f64::from_bits(row[word])));
         }
     }
 }

@@ -111,9 +111,8 @@ impl Ring {
         // Reaching past the end of the ring wastes a load, and does no harm.
         let words = self.words.as_ptr();
         let (oldest, next) = (self.head as usize, self.start(self.len()));
-        for word in
-            [oldest, oldest + self.stride() + 1, next.wrapping_sub(1), next + self.stride() - 1]
-        {
+        let stride = self.stride();
+        for word in [oldest, oldest + stride + 1, next.wrapping_sub(1), next + stride - 1] {
             prefetch_line(words.wrapping_add(word));
         }
     }

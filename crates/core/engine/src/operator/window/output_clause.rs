@@ -1,19 +1,19 @@
 //! `output`, `order by`, `limit` and `distinct`: holds results back, and arranges them as they go
 //! out.
 
-pub(super) mod release;
-
 use hashbrown::HashSet;
-use portent_event::{Period, Timestamp};
+use portent_event::{Period, Timestamp, Value};
 use portent_plan::{self as plan, Op, OutputInterval, OutputMode, OutputRate, StreamSelector};
 use serde::{Deserialize, Serialize};
 
-use self::release::CurrentRows;
 use super::buffer::compare;
+use super::general::{GeneralState, GeneralWindow};
 use crate::collections::{Key, Keyed, NEVER, SharedRow, earliest, row_bytes};
-use crate::expr::Env;
+use crate::expr::{Env, StoreVersion};
+use crate::operator::join::Join;
 use crate::operator::output::buffer::{BufferedChange, Candidate, PendingResult};
 use crate::operator::output::emitter::Emitter;
+use crate::operator::report::lineage::Cause;
 
 const MILLISECOND: Period = Period::from_millis(1);
 
@@ -35,10 +35,10 @@ pub(super) struct OutputClause {
 /// Results of the insert stream at index 0, and of the remove stream at index 1.
 type Results = [Vec<PendingResult>; 2];
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct OutputState {
     /// What remains of `output after`. `None` once it is over.
-    initial_delay: Option<InitialDelay>,
+    delay: Option<InitialDelay>,
     interval: IntervalState,
     held: Results,
     groups: Keyed<GroupOutput>,
@@ -53,6 +53,7 @@ enum InitialDelay {
 /// The progress of the current output interval.
 #[derive(Default, Serialize, Deserialize)]
 struct IntervalState {
+    /// How many rows have entered, and how many have left.
     moved: [usize; 2],
     end: Option<Timestamp>,
     /// Whether the interval has had a change, or for `output first`, its result.
@@ -94,9 +95,9 @@ impl OutputState {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        let of_group = |group_output: &GroupOutput| {
-            row_bytes(&group_output.row)
-                + group_output.held.iter().flatten().map(PendingResult::bytes).sum::<usize>()
+        let of_group = |output: &GroupOutput| {
+            row_bytes(&output.row)
+                + output.held.iter().flatten().map(PendingResult::bytes).sum::<usize>()
         };
         let of_stream =
             |held: &Vec<PendingResult>| held.last().map_or(0, |newest| held.len() * newest.bytes());
@@ -128,68 +129,54 @@ impl OutputClause {
     }
 
     pub(super) fn fresh(&self, now: Timestamp) -> OutputState {
-        let initial_delay = self.plan.after.map(|after| match after {
+        let delay = self.plan.after.map(|after| match after {
             OutputInterval::Rows(count) => InitialDelay::Rows(count),
             OutputInterval::Time(period) => InitialDelay::Until(now + period),
         });
-        OutputState {
-            initial_delay,
-            interval: IntervalState::default(),
-            held: Results::default(),
-            groups: Keyed::default(),
-        }
+        OutputState { delay, ..OutputState::default() }
     }
 
     /// Whether the state equals a fresh one.
     pub(super) fn is_idle(&self, state: &OutputState) -> bool {
         let IntervalState { moved, end, is_used } = state.interval;
-        self.plan.after.is_none()
-            && moved == [0, 0]
-            && end.is_none()
-            && !is_used
-            && state.groups.is_empty()
+        let is_fresh = moved == [0, 0] && end.is_none() && !is_used;
+        self.plan.after.is_none() && is_fresh && state.groups.is_empty()
     }
 
     /// Processes the changes in the output buffer.
-    pub(super) fn process_changes(
-        &self,
-        state: &mut OutputState,
-        current: &CurrentRows,
-        env: &Env,
-        out: &mut Emitter,
-    ) {
-        while let Some(slot) = state.groups.timers().first_due(env.now) {
+    pub(super) fn process_changes(&self, state: &mut OutputState, cx: &mut ClauseContext) {
+        while let Some(slot) = state.groups.timers().first_due(cx.env.now) {
             state.groups.evict(slot);
         }
         // Idle intervals may have been skipped, and a derived event or a pattern's timer may fall
         // in one.
         if let Some((period, end)) = self.period().zip(state.interval.end)
-            && end - env.now > period
+            && end - cx.env.now > period
         {
-            state.interval.end = Some(end_from(env.now + MILLISECOND, end, period));
+            state.interval.end = Some(end_from(cx.env.now + MILLISECOND, end, period));
         }
-        for change in std::mem::take(&mut out.buffer().changes) {
-            state.initial_delay.take_if(|initial_delay| match initial_delay {
-                InitialDelay::Until(time) => *time <= env.now,
+        for change in std::mem::take(&mut cx.out.buffer().changes) {
+            state.delay.take_if(|delay| match delay {
+                InitialDelay::Until(time) => *time <= cx.env.now,
                 InitialDelay::Rows(rest) => {
                     rest.checked_sub(change.moved[0]).map(|less| *rest = less).is_none()
                 }
             });
             match self.plan.rate {
                 None | Some(OutputRate { mode: OutputMode::First, .. })
-                    if state.initial_delay.is_some() => {}
+                    if state.delay.is_some() => {}
                 Some(OutputRate { mode: OutputMode::Each, .. })
-                    if state.initial_delay.is_some() && !self.aggregates => {}
-                None => self.send(results(change.candidates), env, out),
+                    if state.delay.is_some() && !self.aggregates => {}
+                None => self.send(results(change.candidates), cx),
                 Some(OutputRate { mode: OutputMode::First, every, .. }) if self.grouped => {
-                    let first = self.first_of_groups(state, change, every, env.now);
-                    self.send(first, env, out);
+                    let first = self.first_of_groups(state, change, every, cx.env.now);
+                    self.send(first, cx);
                 }
-                Some(rate) => self.take_change(state, rate, change, current, env, out),
+                Some(rate) => self.take_change(state, rate, change, cx),
             }
         }
         if state.groups.len() > self.max_keys {
-            out.budget.count_evicted_parts(state.groups.shrink_to(self.max_keys));
+            cx.out.budget.count_evicted_parts(state.groups.shrink_to(self.max_keys));
         }
     }
 
@@ -216,9 +203,7 @@ impl OutputClause {
         state: &mut OutputState,
         rate: OutputRate,
         change: BufferedChange,
-        current: &CurrentRows,
-        env: &Env,
-        out: &mut Emitter,
+        cx: &mut ClauseContext,
     ) {
         self.note_groups(state, &change.candidates);
         match rate.mode {
@@ -227,56 +212,44 @@ impl OutputClause {
                 if first.iter().zip(self.shows).all(|(it, is_shown)| it.is_empty() || !is_shown) {
                     return;
                 }
-                self.send(first, env, out);
+                self.send(first, cx);
             }
             OutputMode::All if self.grouped && !self.per_group => {
-                self.hold_rows_of_groups(state, change.candidates, current, env, out)
+                self.hold_rows_of_groups(state, change.candidates, cx)
             }
             OutputMode::First | OutputMode::Snapshot => {}
-            _ => change
-                .candidates
-                .into_iter()
-                .for_each(|candidates| self.hold(state, rate.mode, candidates)),
+            mode => change.candidates.into_iter().for_each(|it| self.hold(state, mode, it)),
         }
         state.interval.is_used = true;
-        match rate.every.filter(|_| state.initial_delay.is_none()) {
+        match rate.every.filter(|_| state.delay.is_none()) {
             Some(OutputInterval::Time(period)) => {
-                _ = state.interval.end.get_or_insert(env.now + period)
+                _ = state.interval.end.get_or_insert(cx.env.now + period)
             }
             Some(OutputInterval::Rows(length)) if state.interval.count(change.moved, length) => {
-                self.release(state, current, env, out);
+                self.release(state, cx);
             }
             _ => {}
         }
     }
 
-    fn hold(
-        &self,
-        state: &mut OutputState,
-        mode: OutputMode,
-        Candidate { is_removed, group, row, result }: Candidate,
-    ) {
+    fn hold(&self, state: &mut OutputState, mode: OutputMode, candidate: Candidate) {
+        let Candidate { is_removed, group, row, result } = candidate;
         let stream = usize::from(is_removed);
         if mode == OutputMode::Each || (mode == OutputMode::All && !self.grouped) {
             return state.held[stream].extend(result);
         }
         let slot = state.groups.find_or_add(&group, GroupOutput::default);
-        let group_output = &mut state.groups[slot];
-        match (self.per_group, mode) {
+        let output = &mut state.groups[slot];
+        let held = &mut output.held[stream];
+        let is_later_change = self.grouped && output.interval.is_used && mode == OutputMode::Last;
+        if !self.per_group {
+            *held = result.or(held.take());
+        } else if is_removed && !is_later_change {
             // A group's retraction is what it was before the interval.
-            (true, _)
-                if is_removed
-                    && !(self.grouped
-                        && group_output.interval.is_used
-                        && mode == OutputMode::Last) =>
-            {
-                group_output.held[stream] = group_output.held[stream].take().or(result)
-            }
-            (true, _) => {}
-            (false, _) => group_output.held[stream] = result.or(group_output.held[stream].take()),
+            *held = held.take().or(result);
         }
-        group_output.interval.is_used = true;
-        group_output.row = row;
+        output.interval.is_used = true;
+        output.row = row;
     }
 
     /// Holds the results of `output all` by row. Without `order by`, Esper also reports a group's
@@ -285,22 +258,17 @@ impl OutputClause {
         &self,
         state: &mut OutputState,
         candidates: Vec<Candidate>,
-        current: &CurrentRows,
-        env: &Env,
-        out: &mut Emitter,
+        cx: &mut ClauseContext,
     ) {
         let mut repeated = HashSet::new();
         for Candidate { is_removed, group, result, .. } in candidates {
             state.held[usize::from(is_removed)].extend(result);
-            let Some(slot) =
-                state.groups.find(&group).filter(|_| !is_removed || self.plan.order.is_empty())
-            else {
-                continue;
-            };
-            let group_output = &mut state.groups[slot];
-            group_output.interval.is_used = true;
+            let is_shown = !is_removed || self.plan.order.is_empty();
+            let Some(slot) = state.groups.find(&group).filter(|_| is_shown) else { continue };
+            let output = &mut state.groups[slot];
+            output.interval.is_used = true;
             if is_removed && repeated.insert(slot) {
-                state.held[0].extend(current.result(&group, &group_output.row, false, env, out));
+                state.held[0].extend(cx.result(&group, &output.row, false));
             }
         }
     }
@@ -334,35 +302,26 @@ impl OutputClause {
             return results(first.map(|it| Candidate { is_removed: false, ..it }));
         }
         let passed = Vec::from_iter(passed);
-        let holding = HashSet::<Key>::from_iter(
-            passed.iter().filter(|it| !it.is_removed).map(|it| it.group.clone()),
-        );
-        let touched = change
-            .touched
-            .into_iter()
-            .filter(|(group, is_removed)| holding.contains(group) && is_first(group, *is_removed));
-        let first = HashSet::<Key>::from_iter(touched.map(|(group, _)| group));
+        let inserted = passed.iter().filter(|it| !it.is_removed);
+        let holding = HashSet::<Key>::from_iter(inserted.map(|it| it.group.clone()));
+        let touched = change.touched.into_iter().filter(|(group, _)| holding.contains(group));
+        let first = touched.filter(|(group, is_removed)| is_first(group, *is_removed));
+        let first = HashSet::<Key>::from_iter(first.map(|(group, _)| group));
         results(passed.into_iter().filter(|it| first.contains(&it.group)))
     }
 
-    pub(super) fn fire_timers(
-        &self,
-        state: &mut OutputState,
-        current: &CurrentRows,
-        env: &Env,
-        out: &mut Emitter,
-    ) {
-        let is_due = state.interval.end.is_some_and(|end| end <= env.now);
+    pub(super) fn fire_timers(&self, state: &mut OutputState, cx: &mut ClauseContext) {
+        let is_due = state.interval.end.is_some_and(|end| end <= cx.env.now);
         let Some(period) = self.period().filter(|_| is_due) else { return };
         let was_used = state.interval.is_used;
-        let has_results = self.release(state, current, env, out);
-        let mut from = env.now + period;
+        let has_results = self.release(state, cx);
+        let mut from = cx.env.now + period;
         if self.is_steady && !was_used && !has_results {
             // No interval will give results until a row enters or leaves, so skip ahead.
-            let next_expiry = current.window.next_due(current.state).unwrap_or(NEVER);
-            from = from.max(next_expiry.min(out.cx.until + MILLISECOND));
+            let next_expiry = cx.window.next_due(cx.general).unwrap_or(NEVER);
+            from = from.max(next_expiry.min(cx.out.cx.until + MILLISECOND));
         }
-        state.interval.end = Some(end_from(from, env.now, period));
+        state.interval.end = Some(end_from(from, cx.env.now, period));
     }
 
     /// The length of an interval, if it is a time and not a number of rows.
@@ -371,36 +330,130 @@ impl OutputClause {
     }
 
     /// Gives the results of `output when terminated`, as the context partition ends.
-    pub(super) fn end_partition(
-        &self,
-        state: &mut OutputState,
-        current: &CurrentRows,
-        env: &Env,
-        out: &mut Emitter,
-    ) {
-        let is_delay_over = state
-            .initial_delay
-            .as_ref()
-            .is_none_or(|it| matches!(it, InitialDelay::Until(time) if *time <= env.now));
+    pub(super) fn end_partition(&self, state: &mut OutputState, cx: &mut ClauseContext) {
+        let is_over = |it: &_| matches!(it, InitialDelay::Until(time) if *time <= cx.env.now);
+        let is_delay_over = state.delay.as_ref().is_none_or(is_over);
         if self.plan.rate.is_some_and(|rate| rate.when_terminated) && is_delay_over {
-            self.release(state, current, env, out);
+            self.release(state, cx);
         }
     }
 
-    fn send(&self, results: Results, env: &Env, out: &mut Emitter) {
-        for (mut results, stream) in
-            results.into_iter().zip([StreamSelector::Insert, StreamSelector::Remove])
-        {
+    fn send(&self, results: Results, ClauseContext { env, out, .. }: &mut ClauseContext) {
+        let streams = [StreamSelector::Insert, StreamSelector::Remove];
+        let limit = self.plan.limit.unwrap_or(usize::MAX);
+        for (mut results, stream) in results.into_iter().zip(streams) {
             out.budget.charge(results.len());
             results.sort_by(|a, b| compare(&a.order, &b.order, &self.descending));
             let mut seen = HashSet::new();
-            for result in
-                results.iter().skip(self.plan.offset).take(self.plan.limit.unwrap_or(usize::MAX))
-            {
+            for result in results.iter().skip(self.plan.offset).take(limit) {
                 if !self.plan.distinct || seen.insert(&result.values) {
                     let evidence = result.evidence.as_deref();
                     out.projection.send(env.key, &result.values, evidence, stream, out.cx);
                 }
+            }
+        }
+    }
+}
+
+/// What an output clause works with: one key's present rows and groups, and where results go.
+pub(super) struct ClauseContext<'a, 'e, 't> {
+    pub(super) window: &'a GeneralWindow,
+    pub(super) general: &'a GeneralState,
+    /// The join that has the rows, if the rule has no window for them.
+    pub(super) join: Option<&'a Join>,
+    /// Whether a change is under way, so that a batch means the one just released and not the next.
+    pub(super) is_changing: bool,
+    pub(super) env: &'a Env<'a>,
+    pub(super) out: &'a mut Emitter<'e, 't>,
+}
+
+impl ClauseContext<'_, '_, '_> {
+    /// The result that a row of a group would give now.
+    fn result(
+        &mut self,
+        group: &[Value],
+        row: &[Value],
+        is_removed: bool,
+    ) -> Option<PendingResult> {
+        let cause = if is_removed { Cause::Departure } else { Cause::Expiry };
+        self.out.budget.step();
+        let env = &Env { group_key: group, row, ..*self.env };
+        self.window.grouping.report_group(&self.general.groups, env, cause, self.out);
+        self.out.buffer().candidates.pop()?.result
+    }
+
+    /// A snapshot: the result of each row that is held, or with `per_group`, of each group's first.
+    fn results_of_rows(&mut self, per_group: bool) -> Vec<PendingResult> {
+        let Self { window, general, join, is_changing, env, .. } = *self;
+        let version = if is_changing { StoreVersion::Published } else { StoreVersion::Before };
+        let joined = join.filter(|it| !it.is_unidirectional).map(|it| it.all_rows(env, version));
+        let held = window.held(general, is_changing);
+        let rows = held.iter().map(|it| &*it.row).chain(joined.iter().flatten().map(|it| &*it.row));
+        let rows = rows.filter(|row| window.grouping.marks_for(&Env { row, ..*env }) != 0);
+        let keyed = rows.map(|row| (window.grouping.key_for(&Env { row, ..*env }), row));
+        let mut seen = HashSet::new();
+        let shown = keyed.filter(|(key, _)| !per_group || seen.insert(key.clone()));
+        shown.filter_map(|(key, row)| self.result(&key, row, false)).collect()
+    }
+}
+
+// The results that are sent at the end of an interval.
+impl OutputClause {
+    /// Ends an interval and sends its results. Returns true if there were any.
+    fn release(&self, state: &mut OutputState, cx: &mut ClauseContext) -> bool {
+        let Some(mode) = self.plan.rate.map(|rate| rate.mode) else { return false };
+        let IntervalState { is_used, end, .. } = std::mem::take(&mut state.interval);
+        state.interval.end = end;
+        let mut results = std::mem::take(&mut state.held);
+        match mode {
+            OutputMode::First => {}
+            _ if self.per_group && !self.grouped => {
+                if !is_used || matches!(mode, OutputMode::Last | OutputMode::Snapshot) {
+                    self.add_total(&mut results, state, cx);
+                }
+            }
+            OutputMode::Each => {}
+            OutputMode::Snapshot if self.shows_rows => {
+                results[0] = cx.results_of_rows(self.per_group)
+            }
+            _ => self.add_groups(&mut results, state, cx),
+        }
+        let has_results = results.iter().any(|stream| !stream.is_empty());
+        self.send(results, cx);
+        has_results
+    }
+
+    /// Adds the single result of aggregates over all rows. Any row will do for reading a context's
+    /// key.
+    fn add_total(&self, results: &mut Results, state: &mut OutputState, cx: &mut ClauseContext) {
+        let slot = state.groups.find_or_add([], Default::default);
+        let output = &mut state.groups[slot];
+        let blank = vec![Value::Null; cx.window.width()];
+        let row = if output.row.is_empty() { &blank } else { &*output.row };
+        results[0].extend(cx.result(&[], row, false));
+        if self.shows[1] && !self.plan.has_mode(OutputMode::Snapshot) {
+            results[1].extend(output.held[1].take().or_else(|| cx.result(&[], row, true)));
+        }
+        output.interval.is_used = false;
+    }
+
+    fn add_groups(&self, results: &mut Results, state: &mut OutputState, cx: &mut ClauseContext) {
+        let retracts_unchanged =
+            self.per_group && self.shows[1] && self.plan.has_mode(OutputMode::All);
+        for slot in state.groups.oldest_first() {
+            let (key, output) = state.groups.entry(slot);
+            let has_changed = std::mem::take(&mut output.interval.is_used);
+            let is_empty = cx.general.groups.find(key).is_none_or(|group| group.rows == 0);
+            let is_gone = self.plan.has_mode(OutputMode::Snapshot) && is_empty;
+            if (self.per_group || !has_changed) && !is_gone {
+                results[0].extend(cx.result(key, &output.row, false));
+            }
+            if retracts_unchanged && !has_changed {
+                results[1].extend(cx.result(key, &output.row, true));
+            }
+            results.iter_mut().zip(&mut output.held).for_each(|(it, held)| it.extend(held.take()));
+            if is_gone || self.plan.has_mode(OutputMode::Last) {
+                state.groups.remove(slot);
             }
         }
     }
