@@ -18,8 +18,8 @@ type Listener<'a, T> = &'a mut dyn FnMut(Update<T>);
 /// Gives the alarm updates that the services would, for an engine with
 /// [`Options::verdicts`](crate::Options::verdicts). Each alarm keeps a `T` from its match.
 ///
-/// For each record, call [`Self::begin_record`], then [`Self::handle_output`] with each output of the
-/// engine, and then [`Self::end_record`].
+/// For each record, call [`Self::begin_record`], then [`Self::handle_output`] with each output of
+/// the engine, and then [`Self::end_record`].
 pub struct AlarmRun<T> {
     rules: AlarmRules,
     /// By event type, the slot of the key field.
@@ -117,8 +117,8 @@ impl<T: Clone + Default> AlarmRun<T> {
     /// Ends the on-delays and off-delays that are due by `until`, which the engine must have
     /// reached.
     pub fn advance(&mut self, until: Timestamp, listener: Listener<T>) {
-        self.fleet
-            .advance(until, &mut |entity, change| self.alarms.apply(entity, change, listener));
+        let emit = &mut |entity: &str, change| self.alarms.apply(entity, change, listener);
+        self.fleet.advance(until, emit);
     }
 
     /// Call this after the engine has handled the record.

@@ -105,9 +105,9 @@ impl Limits {
         budget.count_evicted_attempts(open.saturating_sub(budget.attempts));
     }
 
-    /// Handles a rule that has worked too much. Work grows with state, so an entity that holds more than its share is
-    /// evicted. Where keys name no entity, any sender may have filled them, so the rule is
-    /// suspended.
+    /// Handles a rule that has worked too much. Work grows with state, so an entity that holds more
+    /// than its share is evicted. Where keys name no entity, any sender may have filled them, so
+    /// the rule is suspended.
     fn shed_work(&mut self, keys: &mut Keys, limit: ExceededLimit, cx: &mut RuleContext) {
         let may_go_on = keys.owners.key_part().is_some()
             && !keys.state.budget.is_exhausted()

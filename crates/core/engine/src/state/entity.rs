@@ -52,9 +52,9 @@ impl Engine {
     /// Says which part of each rule's key is the entity. Snapshots need this, and with it an entity
     /// that is over its share of a limit pays alone.
     pub fn index_entities(&mut self, program: &Program, part_of: impl Fn(usize) -> Option<usize>) {
-        for (number, rule) in self.scheduler.rules.iter_mut().enumerate() {
-            let placement = &program.rules()[number].placement;
-            if let (Placement::PerKey(fields), Some(part)) = (placement, part_of(number)) {
+        let rules = self.scheduler.rules.iter_mut().zip(program.rules());
+        for (number, (rule, plan)) in rules.enumerate() {
+            if let (Placement::PerKey(fields), Some(part)) = (&plan.placement, part_of(number)) {
                 rule.keys.owners = Owners::KeyPart(part);
                 if fields.len() > 1 {
                     rule.keys.state.keys.index_by_part(part);

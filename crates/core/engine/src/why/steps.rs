@@ -113,7 +113,7 @@ impl Offer<'_> {
         waits.into_iter().map(|(key, wait)| (key.to_vec(), wait)).collect()
     }
 
-    /// A finding for each step of the event's type. With `is_reopening`, as if no attempt were open.
+    /// A finding for each step of the event's type. `is_reopening` ignores any open attempt.
     fn trace_steps(self, is_reopening: bool) -> Vec<(usize, Finding)> {
         let steps =
             (0..self.steps.steps.len()).filter(|step| self.plan.inputs[*step].ty == self.event.ty);

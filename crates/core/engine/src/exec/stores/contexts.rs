@@ -85,7 +85,7 @@ impl Scheduler {
             let StoreNode { kind, members, terminator, .. } = &self.stores.nodes[id];
             let StoreKind::Context(context) = kind else { continue };
             let ContextSpec { restarts, is_keyed, start_slot, .. } = *context;
-            // As in Esper, the event begins the next partition only if a rule inside reads the event.
+            // As in Esper, the event begins the next partition only if a rule inside reads it.
             let is_read = |hit: &Hit| members.contains(&hit.rule) && Some(hit.rule) != *terminator;
             if !trigger.hits.is_empty()
                 && (restarts || start_slot > 0)

@@ -1,5 +1,6 @@
 //! Applies the changes that rules ask of stores.
 
+use portent_event::Value;
 use portent_plan::StoreKind;
 
 use super::graph::StoreNode;
@@ -80,9 +81,8 @@ impl Scheduler {
         let table = self.rules[node.rule].store();
         let mut deleted = Vec::new();
         for (key, rows) in table.changed().filter(|_| !node.feeders.is_empty()) {
-            for (_, row) in
-                rows.moved(false).filter(|(_, row)| table.row_with_key_of(key, row).is_none())
-            {
+            let is_deleted = |(_, row): &(u64, &[Value])| table.row_with_key_of(key, row).is_none();
+            for (_, row) in rows.moved(false).filter(is_deleted) {
                 let group = Key::from_iter(node.key.iter().map(|slot| row[*slot].clone()));
                 deleted.push((key.clone(), group));
             }

@@ -51,6 +51,13 @@ struct Probe {
     condition: Option<Predicate>,
 }
 
+/// An `on` clause of an outer join. These link the sides into a tree, which is walked from the
+/// changed row.
+struct OuterLink {
+    probe: Probe,
+    is_optional: bool,
+}
+
 /// A continuation that is called with each row found. It must leave the row as it was.
 type OnRow<'a> = &'a mut dyn FnMut(&mut Joined);
 
@@ -222,15 +229,7 @@ impl Search<'_> {
         }
         true
     }
-}
 
-/// An `on` clause of an outer join. These link the sides into a tree, which is walked from the
-/// changed row.
-struct OuterLink {
-    probe: Probe,
-    is_optional: bool,
-}
-impl Search<'_> {
     /// Extends `joined` along these links of `side`, except the link back to the side `from`.
     fn extend_along(
         &self,

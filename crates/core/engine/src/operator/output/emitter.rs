@@ -7,7 +7,7 @@ use super::projection::Projection;
 use super::scan_cost::ScanCost;
 use crate::context::{BudgetTracker, RuleContext};
 use crate::expr::{Env, WindowHistory};
-use crate::operator::report::lineage::{Cause, Lineage};
+use crate::operator::report::lineage::{Lineage, RowCause};
 use crate::operator::report::loss::LossScope;
 
 /// A projection, with the budget that it charges and the context whose sink it writes to.
@@ -62,7 +62,7 @@ impl Emitter<'_, '_> {
             return;
         }
         let results = self.projection.results;
-        let removed = lineage.cause == Cause::Departure;
+        let removed = lineage.cause == RowCause::Departure;
         if removed {
             self.projection.removed(env, lineage)
         } else {

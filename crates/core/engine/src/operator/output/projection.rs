@@ -8,7 +8,7 @@ use crate::context::{Evidence, Options, Output, Row, RuleContext, pending_column
 use crate::expr::{CompiledExpr, Env, Predicate, passes};
 use crate::operator::report::criterion::CriterionEvaluator;
 use crate::operator::report::evidence::EvidenceRecorder;
-use crate::operator::report::lineage::{Cause, Lineage};
+use crate::operator::report::lineage::{Lineage, RowCause};
 use crate::operator::report::loss::LossReporter;
 use crate::operator::report::margins::MarginReporter;
 
@@ -96,7 +96,7 @@ impl Projection {
             self.select(env, lineage, cx);
         }
         // An expiry is not an event, so it gives no verdict.
-        if self.gives_verdicts(cx) && lineage.cause != Cause::Expiry {
+        if self.gives_verdicts(cx) && lineage.cause != RowCause::Expiry {
             self.give_verdict(EvaluatedOn::Result, env, cx);
         }
     }
@@ -137,7 +137,7 @@ impl Projection {
         // The output clause decides later which stream's rows are the matches.
         let recorder = self.recorder.as_ref().filter(|_| holds);
         let evidence = recorder.and_then(|it| it.evidence(&self.values, env, lineage));
-        let is_removed = lineage.cause == Cause::Departure;
+        let is_removed = lineage.cause == RowCause::Departure;
         if let Some(buffer) = &mut self.buffer {
             buffer.gather(env, is_removed, holds.then_some(&self.values), evidence);
         }
@@ -146,7 +146,7 @@ impl Projection {
     /// `None` unless the row is a match and evidence has been asked for.
     #[inline]
     fn evidence(&self, values: &[Value], env: &Env, lineage: Lineage) -> Option<Evidence> {
-        let is_match = self.shows_removed == (lineage.cause == Cause::Departure);
+        let is_match = self.shows_removed == (lineage.cause == RowCause::Departure);
         self.recorder.as_ref().filter(|_| is_match)?.evidence(values, env, lineage)
     }
 

@@ -111,13 +111,8 @@ impl LinearPattern {
             let has_final_limit = limit != TimeLimit::None
                 && later.iter().all(|(_, limit)| *limit == TimeLimit::Continues);
             for step in each_bit(steps) {
-                self.steps[step] = LinearStep {
-                    after,
-                    next,
-                    next_limit,
-                    has_final_limit,
-                    ..LinearStep::default()
-                };
+                let blank = LinearStep::default();
+                self.steps[step] = LinearStep { after, next, next_limit, has_final_limit, ..blank };
             }
             after |= steps;
         }

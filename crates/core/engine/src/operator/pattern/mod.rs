@@ -68,7 +68,7 @@ enum CompiledNode {
 /// The keys of `every-distinct`, and for how long each is remembered.
 type Distinct = (Vec<CompiledExpr>, Option<Period>);
 
-/// `[min:max] child until …`
+/// A repeat, as in `[min:max] child until …`
 struct Repeat {
     child: usize,
     until: Option<usize>,

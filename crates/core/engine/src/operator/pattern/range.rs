@@ -41,10 +41,10 @@ pub(super) struct Range {
     /// The value that must be in the range. It reads only the event, and the limits only the
     /// attempt.
     subject: CompiledExpr,
-    limits: Shape,
+    limits: RangeLimits,
 }
 
-enum Shape {
+enum RangeLimits {
     Ordered {
         low: Option<(CompiledExpr, Offset)>,
         high: Option<(CompiledExpr, Offset)>,
@@ -100,9 +100,9 @@ impl Range {
         let ranges = correlations.iter().map(|it| Self::around(it, &correlations));
         let ranges = ranges.chain(conditions.iter().filter_map(Self::between));
         ranges.min_by_key(|range| match &range.limits {
-            Shape::Ordered { low: Some(_), high: Some(_) } | Shape::Between(..) => 0,
-            Shape::Ordered { .. } => 1,
-            Shape::Except(_) => 2,
+            RangeLimits::Ordered { low: Some(_), high: Some(_) } | RangeLimits::Between(..) => 0,
+            RangeLimits::Ordered { .. } => 1,
+            RangeLimits::Except(_) => 2,
         })
     }
 
@@ -111,8 +111,8 @@ impl Range {
         let others = all.iter().filter(|other| other.subject == correlation.subject);
         let correlations = || std::iter::once(correlation).chain(others.clone());
         let limits = match correlation.comparison {
-            Comparison::NotEqual => Shape::Except(CompiledExpr::new(correlation.limit)),
-            _ => Shape::Ordered {
+            Comparison::NotEqual => RangeLimits::Except(CompiledExpr::new(correlation.limit)),
+            _ => RangeLimits::Ordered {
                 low: correlations().find_map(|it| it.limit(Offset::Above)),
                 high: correlations().find_map(|it| it.limit(Offset::Below)),
             },
@@ -125,7 +125,7 @@ impl Range {
         let [subject, a, b] = &*condition.args else { return None };
         (is_of_event(subject) && is_of_attempt(a) && is_of_attempt(b)).then(|| Self {
             subject: CompiledExpr::new(subject),
-            limits: Shape::Between([a, b].map(CompiledExpr::new), bounds),
+            limits: RangeLimits::Between([a, b].map(CompiledExpr::new), bounds),
         })
     }
 
@@ -136,8 +136,10 @@ impl Range {
             None => Some(open),
         };
         let span = match &self.limits {
-            Shape::Ordered { low, high } => edge(low, Edge::Bottom).zip(edge(high, Edge::Top)),
-            Shape::Between(limits, bounds) => {
+            RangeLimits::Ordered { low, high } => {
+                edge(low, Edge::Bottom).zip(edge(high, Edge::Top))
+            }
+            RangeLimits::Between(limits, bounds) => {
                 let [mut low, mut high] = limits.each_ref().map(|limit| limit.get(env));
                 if Comparison::Greater.apply(&low, &high) == Some(true) {
                     std::mem::swap(&mut low, &mut high);
@@ -150,7 +152,9 @@ impl Range {
                     if bounds.includes_high || is_point { Offset::At } else { Offset::Below };
                 point(low, above).zip(point(high, below))
             }
-            Shape::Except(limit) => point_or_top(limit.get(env)).map(|edge| (edge.clone(), edge)),
+            RangeLimits::Except(limit) => {
+                point_or_top(limit.get(env)).map(|edge| (edge.clone(), edge))
+            }
         };
         span.map_or(NOTHING, Ends::from)
     }
@@ -159,9 +163,9 @@ impl Range {
     pub(super) fn probe(&self, env: &Env) -> Option<SpanQuery> {
         let value = self.subject.get(env);
         match self.limits {
-            Shape::Except(_) if value.is_null() => None,
+            RangeLimits::Except(_) if value.is_null() => None,
             // NaN differs from everything, itself included, and no attempt waits at `Edge::Bottom`.
-            Shape::Except(_) => {
+            RangeLimits::Except(_) => {
                 Some(SpanQuery::Outside(point(value, Offset::At).unwrap_or(Edge::Bottom)))
             }
             _ => point(value, Offset::At).map(SpanQuery::Inside),

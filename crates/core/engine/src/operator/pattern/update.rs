@@ -309,7 +309,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
                 self.succeed(node, row, last);
             }
             CompiledNode::Atom(_) | CompiledNode::Interval(_) => {
-                unreachable!("no operands")
+                unreachable!("these have no operands")
             }
         }
     }

@@ -77,10 +77,8 @@ impl Recognize {
         let earliest_wins =
             is_memoryless && is_unlimited && plan.skip == AfterMatchSkip::PastLastRow;
         let measured = captures(plan.measures.iter().flat_map(plan::Expr::fields).collect());
-        let accumulators = plan
-            .accumulators
-            .iter()
-            .map(|(of, it)| (*of, Accumulator::new(it, RemovalOrder::Never)));
+        let accumulator =
+            |(of, spec): &(usize, _)| (*of, Accumulator::new(spec, RemovalOrder::Never));
         Self {
             bitset: BitsetNfa::new(plan).ok(),
             starts_as_bitset,
@@ -88,7 +86,7 @@ impl Recognize {
             definitions,
             previous: CompiledExpr::all(plan.previous.iter().map(|previous| &previous.value)),
             remembered: plan.previous.iter().map(|previous| previous.back).max().unwrap_or(0),
-            accumulators: accumulators.collect(),
+            accumulators: plan.accumulators.iter().map(accumulator).collect(),
             measures: CompiledExpr::all(&plan.measures),
             measured,
             is_memoryless,

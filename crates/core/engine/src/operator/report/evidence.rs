@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use portent_event::{Schemas, Timestamp, Value};
 use portent_plan::{self as plan, Binding, Clause, Expr, MatchSpec, Node, Op};
 
-use super::lineage::{Cause, HeldRow, Lineage};
+use super::lineage::{HeldRow, Lineage, RowCause};
 use crate::context::{Evidence, EvidenceCondition, EvidenceReading};
 use crate::expr::{CompiledExpr, Env, Predicate};
 
@@ -143,7 +143,7 @@ impl EvidenceRecorder {
             let clause = Clause::Pattern;
             conditions.push(EvidenceCondition { clause, text, holds: true, values: Vec::new() });
         }
-        if from.cause == Cause::Arrival {
+        if from.cause == RowCause::Arrival {
             conditions.extend(self.steps_taken(env));
             conditions.extend(self.filter.iter().map(|condition| condition.evaluate(env)));
         }
@@ -157,7 +157,7 @@ impl EvidenceRecorder {
     }
 
     /// Records an evaluation of `having`, if traces are kept.
-    pub(crate) fn record(&mut self, env: &Env, cause: Cause, holds: bool) {
+    pub(crate) fn record(&mut self, env: &Env, cause: RowCause, holds: bool) {
         let Some(mut traces) = self.traces.take() else { return };
         traces.push(HavingTrace {
             time: env.now,
@@ -169,11 +169,11 @@ impl EvidenceRecorder {
         self.traces = Some(traces);
     }
 
-    fn current_row(&self, env: &Env, cause: Cause) -> Vec<EvidenceReading> {
+    fn current_row(&self, env: &Env, cause: RowCause) -> Vec<EvidenceReading> {
         match cause {
-            Cause::Arrival => self.readings(env.row, Some(env.now)),
-            Cause::Departure => self.readings(env.row, None),
-            Cause::Batch | Cause::Expiry => Vec::new(),
+            RowCause::Arrival => self.readings(env.row, Some(env.now)),
+            RowCause::Departure => self.readings(env.row, None),
+            RowCause::Batch | RowCause::Expiry => Vec::new(),
         }
     }
 

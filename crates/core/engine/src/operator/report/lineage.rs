@@ -10,14 +10,14 @@ pub(crate) const MAX_ROWS_SEARCHED: usize = 4_096;
 /// Where a result came from. It holds only references, and so costs nothing until it is read.
 #[derive(Clone, Copy)]
 pub(crate) struct Lineage<'a> {
-    pub(crate) cause: Cause,
+    pub(crate) cause: RowCause,
     /// `None` if no earlier row bears on the result.
     pub(crate) window: Option<&'a dyn HeldRows>,
 }
 
-/// Why `having` is evaluated.
+/// What has happened to the rows, so that `having` is evaluated.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Cause {
+pub(crate) enum RowCause {
     /// The current row has just arrived, and has all of its fields.
     Arrival,
     /// A batch has been released.
@@ -40,12 +40,12 @@ pub(crate) struct HeldRow<'a> {
 pub(crate) trait HeldRows {
     /// Up to [`MAX_READINGS`](crate::context::MAX_READINGS) rows, newest first, and how many there
     /// are in all. An arriving row is left out of both.
-    fn latest(&self, cause: Cause, env: &Env) -> (Vec<HeldRow<'_>>, usize);
+    fn latest(&self, cause: RowCause, env: &Env) -> (Vec<HeldRow<'_>>, usize);
 }
 
 impl<'a> Lineage<'a> {
     /// For a result that rests on the arriving row alone.
-    pub(crate) const ALONE: Self = Self { cause: Cause::Arrival, window: None };
+    pub(crate) const ALONE: Self = Self { cause: RowCause::Arrival, window: None };
 
     /// The group's latest rows, oldest first and without an arriving row, and how many precede
     /// them.

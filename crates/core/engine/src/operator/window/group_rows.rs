@@ -8,7 +8,7 @@ use crate::aggregate::Accumulators;
 use crate::collections::WindowRow;
 use crate::context::MAX_READINGS;
 use crate::expr::{CompiledExpr, Env};
-use crate::operator::report::lineage::{Cause, HeldRow, HeldRows, MAX_ROWS_SEARCHED};
+use crate::operator::report::lineage::{HeldRow, HeldRows, MAX_ROWS_SEARCHED, RowCause};
 
 pub(super) struct GroupRows<'a> {
     /// The window's rows, of all groups.
@@ -20,7 +20,7 @@ pub(super) struct GroupRows<'a> {
 }
 
 impl HeldRows for GroupRows<'_> {
-    fn latest(&self, cause: Cause, env: &Env) -> (Vec<HeldRow<'_>>, usize) {
+    fn latest(&self, cause: RowCause, env: &Env) -> (Vec<HeldRow<'_>>, usize) {
         // A rollup's group has null for the keys that it leaves out.
         let is_in_group = |row: &[Value]| {
             let mut parts = self.keys.iter().zip(env.group_key);
@@ -34,9 +34,12 @@ impl HeldRows for GroupRows<'_> {
         };
         // A row gets its marks only after its results are out, so an arriving one has none yet.
         let rows = (self.rows.iter().rev().take(MAX_ROWS_SEARCHED))
-            .filter(|it| (it.marks != 0 || cause == Cause::Batch) && is_in_group(&it.row))
+            .filter(|it| (it.marks != 0 || cause == RowCause::Batch) && is_in_group(&it.row))
             .take(MAX_READINGS)
             .map(|it| HeldRow { time: Some(it.time), row: &it.row, arguments: arguments(it.id) });
-        (rows.collect(), (self.count as usize).saturating_sub(usize::from(cause == Cause::Arrival)))
+        (
+            rows.collect(),
+            (self.count as usize).saturating_sub(usize::from(cause == RowCause::Arrival)),
+        )
     }
 }

@@ -17,7 +17,7 @@ use crate::collections::{Key, MaybeKeyed, WindowRow, each_bit};
 use crate::expr::{Accumulator, CompiledExpr, Env, Predicate, key_of, passes};
 use crate::operator::output::emitter::Emitter;
 use crate::operator::output::scan_cost::ScanCost;
-use crate::operator::report::lineage::{Cause, Lineage};
+use crate::operator::report::lineage::{Lineage, RowCause};
 
 /// Runs `where`, `group by` and the aggregates, for all of a rule's keys.
 pub(super) struct Grouping {
@@ -194,7 +194,7 @@ impl Grouping {
             let rows =
                 env.history.map(|all| GroupRows { rows: all.rows, keys: &[], count: group.rows });
             let window = rows.as_ref().map(|rows| rows as _);
-            out.report(env, Lineage { cause: Cause::Arrival, window }, self.scans, group.rows);
+            out.report(env, Lineage { cause: RowCause::Arrival, window }, self.scans, group.rows);
         }
         self.clear_if_empty(group);
         marks
@@ -236,7 +236,7 @@ impl Grouping {
             && self.filter.is_none();
         let mut report = |this: &Self, groups: &mut MaybeKeyed<Group>, leaving: &[_], before| {
             if forced {
-                let cause = if before { Cause::Departure } else { Cause::Batch };
+                let cause = if before { RowCause::Departure } else { RowCause::Batch };
                 this.report(groups, 0, env, (cause, None), out);
             }
             this.report_touched(groups, env, &change, leaving, &changes, before, out);
@@ -305,7 +305,7 @@ impl Grouping {
         &self,
         groups: &MaybeKeyed<Group>,
         env: &Env,
-        cause: Cause,
+        cause: RowCause,
         out: &mut Emitter,
     ) {
         let mut fresh = None;
@@ -376,10 +376,10 @@ impl Grouping {
         out: &mut Emitter,
     ) {
         let (entering, buffer) = match change {
-            Incoming::Arrival(_) => (Cause::Arrival, env.history.map(|history| history.rows)),
-            Incoming::Batch(window) => (Cause::Batch, Some(window.history(0).rows)),
-            Incoming::Expiry(window) => (Cause::Expiry, Some(window.history(0).rows)),
-            Incoming::Rows(_) => (Cause::Arrival, None),
+            Incoming::Arrival(_) => (RowCause::Arrival, env.history.map(|history| history.rows)),
+            Incoming::Batch(window) => (RowCause::Batch, Some(window.history(0).rows)),
+            Incoming::Expiry(window) => (RowCause::Expiry, Some(window.history(0).rows)),
+            Incoming::Rows(_) => (RowCause::Arrival, None),
         };
         for &GroupChange { row, group } in changes {
             change.with(row, leaving, env, |_, row_env| {
@@ -387,9 +387,9 @@ impl Grouping {
                     if !std::mem::replace(&mut groups.entry(group).1.reported, true) {
                         let history = if before { None } else { row_env.history.or(env.history) };
                         let cause = match row {
-                            _ if before => Cause::Departure,
+                            _ if before => RowCause::Departure,
                             RowRef::In(_) => entering,
-                            RowRef::Out(_) => Cause::Expiry,
+                            RowRef::Out(_) => RowCause::Expiry,
                         };
                         let env = &Env { history, ..*row_env };
                         self.report(groups, group, env, (cause, buffer), out);
@@ -399,7 +399,7 @@ impl Grouping {
                 } else if self.retracts
                     && (!self.filter_looks_back || passes(&self.filter, row_env))
                 {
-                    self.report(groups, group, row_env, (Cause::Departure, buffer), out);
+                    self.report(groups, group, row_env, (RowCause::Departure, buffer), out);
                 }
             });
         }
@@ -411,7 +411,7 @@ impl Grouping {
         groups: &mut MaybeKeyed<Group>,
         slot: usize,
         env: &Env,
-        (cause, buffer): (Cause, Option<&VecDeque<WindowRow>>),
+        (cause, buffer): (RowCause, Option<&VecDeque<WindowRow>>),
         out: &mut Emitter,
     ) {
         let (group_key, group) = groups.entry(slot);

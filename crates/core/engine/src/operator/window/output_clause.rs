@@ -13,7 +13,7 @@ use crate::expr::{Env, StoreVersion};
 use crate::operator::join::Join;
 use crate::operator::output::buffer::{BufferedChange, Candidate, PendingResult};
 use crate::operator::output::emitter::Emitter;
-use crate::operator::report::lineage::Cause;
+use crate::operator::report::lineage::RowCause;
 
 const MILLISECOND: Period = Period::from_millis(1);
 
@@ -286,7 +286,8 @@ impl OutputClause {
             let slot = state.groups.find_or_add(group, GroupOutput::default);
             let interval = &mut state.groups[slot].interval;
             let moved = [!is_removed, is_removed].map(usize::from);
-            let is_over = matches!(every, Some(OutputInterval::Rows(length)) if interval.count(moved, length));
+            let is_over =
+                matches!(every, Some(OutputInterval::Rows(n)) if interval.count(moved, n));
             if std::mem::replace(&mut interval.is_used, true) && !is_over {
                 return false;
             }
@@ -375,7 +376,7 @@ impl ClauseContext<'_, '_, '_> {
         row: &[Value],
         is_removed: bool,
     ) -> Option<PendingResult> {
-        let cause = if is_removed { Cause::Departure } else { Cause::Expiry };
+        let cause = if is_removed { RowCause::Departure } else { RowCause::Expiry };
         self.out.budget.step();
         let env = &Env { group_key: group, row, ..*self.env };
         self.window.grouping.report_group(&self.general.groups, env, cause, self.out);
@@ -397,7 +398,7 @@ impl ClauseContext<'_, '_, '_> {
     }
 }
 
-// The results that are sent at the end of an interval.
+/// The results that are sent at the end of an interval.
 impl OutputClause {
     /// Ends an interval and sends its results. Returns true if there were any.
     fn release(&self, state: &mut OutputState, cx: &mut ClauseContext) -> bool {

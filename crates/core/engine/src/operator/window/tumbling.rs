@@ -11,7 +11,7 @@ use crate::collections::{prefetch, row_bytes};
 use crate::context::MAX_READINGS;
 use crate::expr::{Accumulator, Env, Predicate, passes};
 use crate::operator::output::emitter::Emitter;
-use crate::operator::report::lineage::{Cause, HeldRow, HeldRows, Lineage};
+use crate::operator::report::lineage::{HeldRow, HeldRows, Lineage, RowCause};
 
 pub(crate) struct TumblingAggregate {
     batch: BatchSchedule,
@@ -130,7 +130,7 @@ impl TumblingAggregate {
         let is_forced = entering.count + leaving.count == 0 && self.reports_empty_batches;
         if entering.has_passed || leaving.has_passed || is_forced {
             let env = &Env { accumulators: Accumulators::General(&state.accumulators), ..*env };
-            let lineage = Lineage { cause: Cause::Batch, window: Some(&state.latest) };
+            let lineage = Lineage { cause: RowCause::Batch, window: Some(&state.latest) };
             out.projection.inserted(env, lineage, out.cx);
         }
         let pairs = self.accumulators.iter().zip(&mut state.accumulators);
@@ -189,7 +189,7 @@ impl LatestRows {
 }
 
 impl HeldRows for LatestRows {
-    fn latest(&self, _: Cause, _: &Env) -> (Vec<HeldRow<'_>>, usize) {
+    fn latest(&self, _: RowCause, _: &Env) -> (Vec<HeldRow<'_>>, usize) {
         let rows = (0..self.added).rev().take(MAX_READINGS).map(|number| {
             let (time, row) = &self.rows[number % MAX_READINGS];
             HeldRow { time: Some(*time), row, arguments: Vec::new() }

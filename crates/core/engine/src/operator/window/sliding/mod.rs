@@ -20,7 +20,7 @@ use crate::context::{MAX_READINGS, RuleContext};
 use crate::expr::{CompiledExpr, Env, HavingPrecheck, NumberExpr, Predicate, TextSet, passes};
 use crate::operator::output::emitter::Emitter;
 use crate::operator::output::projection::Projection;
-use crate::operator::report::lineage::{Cause, HeldRow, HeldRows, Lineage, MAX_ROWS_SEARCHED};
+use crate::operator::report::lineage::{HeldRow, HeldRows, Lineage, MAX_ROWS_SEARCHED, RowCause};
 
 /// The index of the word with a row's marks. The row's time, if it is stored, comes next.
 const MARKS: usize = 0;
@@ -164,8 +164,8 @@ impl SlidingAggregate {
             return false;
         }
         let cause = match marks {
-            1.. => Cause::Arrival,
-            0 if self.per_group && left != 0 => Cause::Expiry,
+            1.. => RowCause::Arrival,
+            0 if self.per_group && left != 0 => RowCause::Expiry,
             0 => return false,
         };
         self.report(state, (key, event), cause, out, cx);
@@ -177,7 +177,7 @@ impl SlidingAggregate {
         &self,
         state: &SlidingState,
         (key, row): (&[Value], &[Value]),
-        cause: Cause,
+        cause: RowCause,
         out: &mut Projection,
         cx: &mut RuleContext,
     ) {
@@ -229,7 +229,7 @@ impl SlidingAggregate {
 
     pub(super) fn fire_timers(&self, state: &mut SlidingState, key: &[Value], out: &mut Emitter) {
         if self.expire(state, out.cx.now) != 0 && self.per_group {
-            self.report(state, (key, &[]), Cause::Expiry, out.projection, out.cx);
+            self.report(state, (key, &[]), RowCause::Expiry, out.projection, out.cx);
         }
     }
 
@@ -328,12 +328,12 @@ impl SlidingAggregate {
 }
 
 impl HeldRows for (&SlidingAggregate, &SlidingState) {
-    fn latest(&self, cause: Cause, _: &Env) -> (Vec<HeldRow<'_>>, usize) {
+    fn latest(&self, cause: RowCause, _: &Env) -> (Vec<HeldRow<'_>>, usize) {
         let (operator, state) = *self;
         let newest_first = (0..state.ring.len()).rev().take(MAX_ROWS_SEARCHED);
         let passed = newest_first.filter(|position| state.ring.row(*position)[MARKS] != 0);
         let positions =
-            Vec::from_iter(passed.skip(usize::from(cause == Cause::Arrival)).take(MAX_READINGS));
+            Vec::from_iter(passed.skip(usize::from(cause == RowCause::Arrival)).take(MAX_READINGS));
         // All earlier rows are counted, since testing each for `where` would scan the whole window.
         let before = positions.last().filter(|_| positions.len() == MAX_READINGS).copied();
         let count = positions.len() + before.unwrap_or(0);
