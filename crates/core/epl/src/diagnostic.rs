@@ -36,11 +36,8 @@ impl Span {
             return Origin::path(path).line(line).char_column(column).into();
         }
         let underlined = AnnotationKind::Primary.span(self.start - first..self.end - first);
-        Snippet::source(&source[first..end])
-            .path(path)
-            .line_start(line)
-            .annotation(underlined)
-            .into()
+        let snippet = Snippet::source(&source[first..end]).path(path).line_start(line);
+        snippet.annotation(underlined).into()
     }
 }
 
@@ -75,13 +72,8 @@ impl Diagnostic {
 
     /// An error that has no place in the source.
     pub(crate) fn without_span(code: &'static str, message: impl Into<String>) -> Self {
-        Self {
-            severity: Severity::Error,
-            code,
-            message: truncated(message.into()),
-            span: None,
-            help: None,
-        }
+        let message = truncated(message.into(), MAX_MESSAGE_BYTES);
+        Self { severity: Severity::Error, code, message, span: None, help: None }
     }
 
     /// Refuses valid EPL by name. `feature` is plural or a quoted keyword.
@@ -90,7 +82,7 @@ impl Diagnostic {
     }
 
     pub(crate) fn help(self, help: impl Into<String>) -> Self {
-        Self { help: Some(truncated(help.into())), ..self }
+        Self { help: Some(truncated(help.into(), MAX_MESSAGE_BYTES)), ..self }
     }
 
     /// Sets the suggested fix, unless there is one already.
@@ -155,11 +147,10 @@ impl Diagnostic {
     }
 }
 
-fn truncated(mut text: String) -> String {
-    if text.len() > MAX_MESSAGE_BYTES {
-        text = format!("{}…", &text[..text.floor_char_boundary(MAX_MESSAGE_BYTES)]);
-    }
-    text
+/// Cuts off the text after `max_bytes`, and marks the cut with an ellipsis.
+pub(crate) fn truncated(text: String, max_bytes: usize) -> String {
+    let kept = &text[..text.floor_char_boundary(max_bytes)];
+    if kept.len() == text.len() { text } else { format!("{kept}…") }
 }
 
 /// The name that `wrong` is most likely a misspelling of.

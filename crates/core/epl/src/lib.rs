@@ -17,11 +17,11 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 
+use portent_plan::Program;
+
 pub use analyze::vocabulary::{Word, WordKind, vocabulary};
 pub use diagnostic::{Diagnostic, Severity};
 pub use options::Options;
-use portent_plan::Program;
-
 pub use syntax::is_plain_name;
 
 /// The longest rule text that [`compile`] accepts.
@@ -41,10 +41,8 @@ pub struct Compilation {
 pub fn compile(source: &str, options: &Options) -> Compilation {
     if source.len() > MAX_SOURCE_BYTES {
         let message = format!("the rules are longer than {} MiB", MAX_SOURCE_BYTES >> 20);
-        return Compilation {
-            program: None,
-            diagnostics: vec![Diagnostic::without_span("limit", message)],
-        };
+        let diagnostics = vec![Diagnostic::without_span("limit", message)];
+        return Compilation { program: None, diagnostics };
     }
     let (program, mut diagnostics) = analyze::analyze(source, &syntax::parse(source), options);
     diagnostics.sort_by_key(|diagnostic| diagnostic.span);

@@ -76,9 +76,8 @@ impl Rule {
             MatchSpec::Pattern(pattern) => {
                 let atom = &pattern.atoms[input_number];
                 exprs.extend(&atom.conditions);
-                slots.extend(
-                    bound_fields(&atom.bindings).chain(atom.correlation.iter().map(|it| it.0)),
-                );
+                slots.extend(bound_fields(&atom.bindings));
+                slots.extend(atom.correlation.iter().map(|(slot, _)| slot));
             }
             MatchSpec::Steps(steps) => {
                 slots.extend(bound_fields(&steps.steps[input_number].bindings))

@@ -26,9 +26,10 @@ pub struct ForecastSpec {
 }
 
 /// A rule's part in the flow of predictions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum PredictionRole {
     /// The rule neither reads predictions nor gives any that are read.
+    #[default]
     Plain,
     /// Other rules read this rule's predictions, or it takes their predictions as steps.
     Producer,

@@ -9,7 +9,7 @@ use crate::pattern::Binding;
 use crate::store::InsertTarget;
 
 /// Combines the rows of stores. The joined row has a slot for each field that the rule reads.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Join {
     /// The joined streams, in written order.
     pub sides: Vec<Side>,

@@ -62,7 +62,6 @@ pub use expr::aggregate::{
     AccumulatorKind, AccumulatorSpec, AggregateFunction, MAX_ACCUMULATORS, RemovalOrder,
 };
 pub use expr::function::{CallForm, Function, Signature};
-
 pub use expr::lookup::{Lookup, LookupForm, StoreRef};
 pub use expr::operator::{
     Arithmetic, Bitwise, Bounds, Comparison, TextPattern, java_text, three_valued, wrap_to_type,

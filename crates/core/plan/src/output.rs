@@ -75,9 +75,10 @@ impl OutputClause {
 
 /// A choice between the insert stream (rows that enter a window) and the remove stream (rows that
 /// leave).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum StreamSelector {
     /// `istream`
+    #[default]
     Insert,
     /// `rstream`
     Remove,

@@ -12,7 +12,7 @@ pub const MAX_STEPS: usize = StepSet::BITS as usize;
 
 /// A tree of pattern operators. A match is a flat row, with a slot for each tagged field that is
 /// read.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Pattern {
     /// The tree's nodes, which refer to one another by position in this list.
     pub nodes: Vec<Node>,
@@ -177,9 +177,7 @@ impl Pattern {
     pub fn atoms_under(&self, node: usize) -> Vec<usize> {
         match &self.nodes[node] {
             Node::Atom(atom) => vec![*atom],
-            other => {
-                other.children().into_iter().flat_map(|child| self.atoms_under(child)).collect()
-            }
+            other => other.children().into_iter().flat_map(|it| self.atoms_under(it)).collect(),
         }
     }
 
@@ -204,9 +202,7 @@ impl Pattern {
         match &self.nodes[node] {
             Node::Atom(atom) => vec![*atom],
             Node::Or(_) | Node::Not(_) | Node::Repeat { .. } => Vec::new(),
-            other => {
-                other.children().into_iter().flat_map(|child| self.always_taken(child)).collect()
-            }
+            other => other.children().into_iter().flat_map(|it| self.always_taken(it)).collect(),
         }
     }
 }

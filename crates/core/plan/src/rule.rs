@@ -18,7 +18,7 @@ use crate::store::{StoreDeps, Write};
 use crate::window::{DataWindows, Prior};
 
 /// One standing query. The [crate's documentation](crate) shows how its parts fit together.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Rule {
     /// The name, which is unique in the program. See
     /// [`Program::rule_name`](crate::Program::rule_name).
@@ -51,9 +51,10 @@ pub struct Rule {
 }
 
 /// How a rule's state is divided.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Placement {
     /// The rule remembers nothing between events.
+    #[default]
     Stateless,
     /// Each value of these fields has its own state and timers.
     PerKey(Vec<String>),
@@ -78,9 +79,10 @@ pub struct Input {
 }
 
 /// How a rule turns events into rows.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub enum MatchSpec {
     /// Each event is a row.
+    #[default]
     Stream,
     /// Each match of a pattern is a row.
     Pattern(Pattern),
@@ -95,7 +97,7 @@ pub enum MatchSpec {
 /// What happens to rows between matching and output: windows, `where`, grouping and aggregation.
 #[derive(Clone, Debug, Default)]
 pub struct WindowSpec {
-    /// How many slots a row has, those of `priors` included.
+    /// How many slots a row has, including the slots of `priors`.
     pub width: usize,
     /// The values that `prior` keeps from earlier rows.
     pub priors: Vec<Prior>,
@@ -123,7 +125,7 @@ pub struct WindowSpec {
 }
 
 /// What a rule selects, and where its results go.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct OutputSpec {
     /// Whether there is one result for each group that changed, rather than one for each row.
     pub per_group: bool,
@@ -155,16 +157,7 @@ pub struct Insert {
 impl OutputSpec {
     /// An output with one result for each entering row, and no other clause.
     pub fn plain(columns: Vec<Field>, values: Vec<Expr>) -> Self {
-        Self {
-            per_group: false,
-            having: None,
-            columns,
-            values,
-            streams: StreamSelector::Insert,
-            insert: None,
-            write: None,
-            clause: None,
-        }
+        Self { columns, values, ..Self::default() }
     }
 
     /// A [plain](Self::plain) output that selects each of these fields unchanged.
@@ -219,21 +212,8 @@ impl WindowSpec {
 impl Rule {
     /// A rule that gives a row for each event of its inputs, and reports none.
     pub fn stateless(name: &str, inputs: Vec<Input>, output: OutputSpec) -> Self {
-        Self {
-            name: name.to_owned(),
-            reports: false,
-            role: PredictionRole::Plain,
-            placement: Placement::Stateless,
-            inputs,
-            matching: MatchSpec::Stream,
-            windowing: WindowSpec { width: output.columns.len(), ..WindowSpec::default() },
-            output,
-            forecast_spec: None,
-            alarm: None,
-            text: SourceText::default(),
-            budget: Budget::default(),
-            stores: StoreDeps::default(),
-        }
+        let windowing = WindowSpec { width: output.columns.len(), ..WindowSpec::default() };
+        Self { name: name.to_owned(), inputs, windowing, output, ..Self::default() }
     }
 
     /// A rule whose rows are the events that pass a filter, unchanged.

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use portent_event::Period;
+use portent_event::{Period, Schema};
 
 use crate::pattern::{Binding, Node};
 use crate::program::Program;
@@ -14,7 +14,7 @@ use crate::window::{ExpiryPolicy, WindowBuffer};
 /// The two programs that a why query runs.
 pub struct TracePlan {
     /// The rules that derive the traced rule's events, followed by one pass-through rule for each
-    /// type that it reads. The matches of those are the traced rule's events, in the order that it
+    /// type that it reads. Their matches are the traced rule's events, in the order that it
     /// gets them.
     pub upstream: Program,
     /// The number of the first pass-through rule in `upstream`.
@@ -30,21 +30,19 @@ impl Program {
         let types: BTreeSet<_> = rule.inputs.iter().map(|input| input.ty).collect();
         let mut upstream =
             if self.feeders(rule).next().is_some() { self.rules.clone() } else { Vec::new() };
-        let first_tap = upstream.len();
-        upstream.extend(types.into_iter().map(|ty| {
-            let name = format!("tap:{}", self.schemas[ty].name);
-            Rule {
-                reports: true,
-                ..Rule::pass_through(&name, ty, &self.schemas[ty].fields, Vec::new())
-            }
-        }));
+        let first_pass_through = upstream.len();
+        for ty in types {
+            let Schema { name, fields, .. } = &self.schemas[ty];
+            let rule = Rule::pass_through(&format!("tap:{name}"), ty, fields, Vec::new());
+            upstream.push(Rule { reports: true, ..rule });
+        }
 
         let mut copy = Rule { reports: false, ..rule.clone() };
         copy.output.insert = None;
         copy.keep_all_fields(self);
         let filter = copy.windowing.filter.is_some().then(|| copy.where_as_having());
         let traced = self.with_rules([copy].into_iter().chain(filter).collect());
-        TracePlan { upstream: self.with_rules(upstream), first_pass_through: first_tap, traced }
+        TracePlan { upstream: self.with_rules(upstream), first_pass_through, traced }
     }
 
     /// The rules whose events or stored rows `reader` reads.
@@ -67,9 +65,8 @@ impl Rule {
         let mut width = self.windowing.width;
         let mut bind_all = |(step, bindings): (usize, &mut Vec<Binding>)| {
             let fields = program.schemas[self.inputs[step].ty].fields.len() + 1;
-            bindings.extend(
-                (0..fields).map(|field| Binding { field: Some(field), slot: width + field }),
-            );
+            let binding = |field| Binding { field: Some(field), slot: width + field };
+            bindings.extend((0..fields).map(binding));
             width += fields;
         };
         match &mut self.matching {
@@ -99,7 +96,7 @@ impl Rule {
         Self {
             name: format!("where:{}", self.name),
             windowing,
-            output: OutputSpec { having: filter, ..OutputSpec::plain(Vec::new(), Vec::new()) },
+            output: OutputSpec { having: filter, ..OutputSpec::default() },
             text: SourceText { having: self.text.filter.clone(), ..self.text.clone() },
             ..self.clone()
         }

@@ -2,6 +2,8 @@
 
 use std::ops::RangeInclusive;
 
+use self::Activity::{Belted, Driving, PullingOver, Resting, Seated};
+use self::CabEvent::{BeltFastened, DoorOpened, EngineOff, EngineOn};
 use crate::random::Random;
 
 const REST_SECONDS: RangeInclusive<u32> = 30..=150;
@@ -49,8 +51,8 @@ impl Driver {
     /// A driver who is part of the way through a rest or a drive.
     pub(crate) fn new(motion: Motion, random: &mut Random) -> Self {
         let (activity, longest_seconds) = match motion {
-            Motion::Parked => (Activity::Resting, *REST_SECONDS.start()),
-            Motion::Moving => (Activity::Driving, *LEG_SECONDS.end()),
+            Motion::Parked => (Resting, *REST_SECONDS.start()),
+            Motion::Moving => (Driving, *LEG_SECONDS.end()),
         };
         Self { activity, seconds_left: random.integer(1..=longest_seconds) }
     }
@@ -60,7 +62,7 @@ impl Driver {
     }
 
     pub(crate) fn engine_runs(&self) -> bool {
-        matches!(self.activity, Activity::Driving | Activity::PullingOver)
+        matches!(self.activity, Driving | PullingOver)
     }
 
     /// Advances one second. Given a `wanted` motion, the driver changes to it and then keeps to it.
@@ -72,9 +74,9 @@ impl Driver {
     ) -> Option<CabEvent> {
         self.seconds_left = self.seconds_left.saturating_sub(1);
         let moves_on = match (self.activity, wanted) {
-            (Activity::Resting, Some(motion)) => motion == Motion::Moving,
-            (Activity::Driving, Some(motion)) => motion == Motion::Parked,
-            (Activity::PullingOver, _) => speed_kmh == 0.0,
+            (Resting, Some(motion)) => motion == Motion::Moving,
+            (Driving, Some(motion)) => motion == Motion::Parked,
+            (PullingOver, _) => speed_kmh == 0.0,
             _ => self.seconds_left == 0,
         };
         if !moves_on {
@@ -84,25 +86,15 @@ impl Driver {
         let mut then = |activity, seconds, chance_of_leaving| {
             let leaves = wanted != Some(Motion::Moving) && random.chance(chance_of_leaving);
             let (activity, seconds) =
-                if leaves { (Activity::Resting, AWAY_SECONDS) } else { (activity, seconds) };
+                if leaves { (Resting, AWAY_SECONDS) } else { (activity, seconds) };
             Self { activity, seconds_left: random.integer(seconds) }
         };
         let (event, next) = match self.activity {
-            Activity::Resting => (
-                Some(CabEvent::DoorOpened),
-                then(Activity::Seated, DOOR_TO_BELT_SECONDS, LEAVES_AFTER_DOOR),
-            ),
-            Activity::Seated => (
-                Some(CabEvent::BeltFastened),
-                then(Activity::Belted, BELT_TO_ENGINE_SECONDS, LEAVES_AFTER_BELT),
-            ),
-            Activity::Belted => {
-                (Some(CabEvent::EngineOn), then(Activity::Driving, LEG_SECONDS, 0.0))
-            }
-            Activity::Driving => (None, Self { activity: Activity::PullingOver, seconds_left: 0 }),
-            Activity::PullingOver => {
-                (Some(CabEvent::EngineOff), then(Activity::Resting, REST_SECONDS, 0.0))
-            }
+            Resting => (Some(DoorOpened), then(Seated, DOOR_TO_BELT_SECONDS, LEAVES_AFTER_DOOR)),
+            Seated => (Some(BeltFastened), then(Belted, BELT_TO_ENGINE_SECONDS, LEAVES_AFTER_BELT)),
+            Belted => (Some(EngineOn), then(Driving, LEG_SECONDS, 0.0)),
+            Driving => (None, Self { activity: PullingOver, seconds_left: 0 }),
+            PullingOver => (Some(EngineOff), then(Resting, REST_SECONDS, 0.0)),
         };
         *self = next;
         event

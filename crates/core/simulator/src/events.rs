@@ -31,11 +31,9 @@ impl EventTypes {
         };
         let double = |name| (name, Type::Double);
         let mac = ("mac", Type::Text);
+        let sensor_fields = [mac, double("sensorValue"), double("battery"), double("thermistor")];
         Self {
-            sensor: declare(
-                "Sensor",
-                &[mac, double("sensorValue"), double("battery"), double("thermistor")],
-            ),
+            sensor: declare("Sensor", &sensor_fields),
             position: declare("Position", &["latitude", "longitude", "speed"].map(double)),
             cab: ["DoorOpened", "BeltFastened", "EngineOn", "EngineOff"].map(|it| declare(it, &[])),
         }

@@ -1,9 +1,11 @@
 //! The kinds of incident, and the labels that record them.
 
 use portent_event::{Text, Timestamp};
+use strum::{IntoStaticStr, VariantArray};
 
 /// Something that happens to a truck and shows in its readings.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Incident {
     /// The tank of a parked truck is drained.
@@ -30,33 +32,11 @@ pub enum Incident {
 
 impl Incident {
     /// Every incident.
-    pub const ALL: &[Self] = &[
-        Self::FuelTheft,
-        Self::Siphoning,
-        Self::RoughRoad,
-        Self::Refuelling,
-        Self::Slosh,
-        Self::SensorDropout,
-        Self::WornBrake,
-        Self::WasherLeak,
-        Self::WeakBattery,
-        Self::Overheating,
-    ];
+    pub const ALL: &[Self] = Self::VARIANTS;
 
     /// The name in label files, such as `fuel-theft`.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::FuelTheft => "fuel-theft",
-            Self::Siphoning => "siphoning",
-            Self::RoughRoad => "rough-road",
-            Self::Refuelling => "refuelling",
-            Self::Slosh => "slosh",
-            Self::SensorDropout => "sensor-dropout",
-            Self::WornBrake => "worn-brake",
-            Self::WasherLeak => "washer-leak",
-            Self::WeakBattery => "weak-battery",
-            Self::Overheating => "overheating",
-        }
+    pub fn name(self) -> &'static str {
+        self.into()
     }
 }
 

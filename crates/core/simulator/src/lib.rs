@@ -4,8 +4,8 @@
 //! the arithmetic keeps to operations that IEEE 754 defines exactly, so there is no trigonometry.
 //! Each truck draws from its own generator, so its events do not depend on the size of the fleet.
 
+mod active_incident;
 mod driver;
-mod episode;
 mod events;
 mod fleet;
 mod label;

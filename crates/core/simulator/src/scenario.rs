@@ -1,7 +1,10 @@
 //! The scenarios that a fleet can follow.
 
+use strum::{IntoStaticStr, VariantArray};
+
 /// Which incidents happen to the fleet. In every scenario, a truck that runs low is also refuelled.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Scenario {
     /// Trucks drive, park and start again.
@@ -19,36 +22,18 @@ pub enum Scenario {
     /// Every truck has sensors that drop to zero for a while.
     SensorDropout,
     /// The first nine trucks of every fifty go through each [`Incident`](crate::Incident) in turn,
-    /// but for siphoning, which would take up most of their time.
+    /// except siphoning, which would take up most of their time.
     #[default]
     Mixed,
 }
 
 impl Scenario {
     /// Every scenario.
-    pub const ALL: &[Self] = &[
-        Self::Normal,
-        Self::FuelTheft,
-        Self::Siphoning,
-        Self::RoughRoad,
-        Self::Refuelling,
-        Self::Slosh,
-        Self::SensorDropout,
-        Self::Mixed,
-    ];
+    pub const ALL: &[Self] = Self::VARIANTS;
 
     /// The name on the command line, such as `fuel-theft`.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Normal => "normal",
-            Self::FuelTheft => "fuel-theft",
-            Self::Siphoning => "siphoning",
-            Self::RoughRoad => "rough-road",
-            Self::Refuelling => "refuelling",
-            Self::Slosh => "slosh",
-            Self::SensorDropout => "sensor-dropout",
-            Self::Mixed => "mixed",
-        }
+    pub fn name(self) -> &'static str {
+        self.into()
     }
 
     /// The scenario of exactly this name.

@@ -108,6 +108,14 @@ impl History {
     }
 }
 
+/// Steps a fleet, and returns it with all its events.
+fn run(options: &FleetOptions, seconds: u32) -> (Fleet, Batch) {
+    let mut fleet = Fleet::new(options);
+    let mut batch = Batch::default();
+    (0..seconds).for_each(|_| _ = fleet.step(&mut batch));
+    (fleet, batch)
+}
+
 /// Steps a fleet without keeping its events.
 fn labels_of(options: &FleetOptions, seconds: u32) -> Vec<Label> {
     let mut fleet = Fleet::new(options);
@@ -128,11 +136,7 @@ fn the_seed_decides_everything() {
 
 #[test]
 fn the_default_history_is_the_same_on_every_platform() {
-    let mut fleet = Fleet::new(&FleetOptions::default());
-    let mut batch = Batch::default();
-    for _ in 0..HALF_HOUR {
-        fleet.step(&mut batch);
-    }
+    let (_, batch) = run(&FleetOptions::default(), HALF_HOUR);
     let numbers = batch.iter().flat_map(|record| record.event.unwrap().values);
     let digest = numbers
         .filter_map(Value::as_double)
@@ -154,11 +158,7 @@ fn a_truck_does_not_notice_the_size_of_the_fleet() {
 #[test]
 fn events_come_in_time_order_from_the_given_start() {
     let start = Timestamp::from_millis(5_000);
-    let mut fleet = Fleet::new(&FleetOptions { trucks: 300, start, ..Default::default() });
-    let mut batch = Batch::default();
-    for _ in 0..20 {
-        fleet.step(&mut batch);
-    }
+    let (fleet, batch) = run(&FleetOptions { trucks: 300, start, ..Default::default() }, 20);
     assert!(batch.iter().map(|record| record.time).is_sorted());
     assert!(batch.iter().all(|record| (start..fleet.now()).contains(&record.time)));
     assert_eq!(fleet.now().millis(), 25_000);
@@ -189,11 +189,7 @@ fn trucks_drive_around_goteborg_without_jumping() {
 
 #[test]
 fn starts_are_completed_or_abandoned_at_either_step() {
-    let mut fleet = Fleet::new(&FleetOptions { trucks: 1, ..Default::default() });
-    let mut batch = Batch::default();
-    for _ in 0..12 * HALF_HOUR {
-        fleet.step(&mut batch);
-    }
+    let (fleet, batch) = run(&FleetOptions { trucks: 1, ..Default::default() }, 12 * HALF_HOUR);
     let names = batch.iter().map(|it| fleet.schemas()[it.event.unwrap().ty].name.as_str());
     let cab_events = Vec::from_iter(names.filter(|name| !["Sensor", "Position"].contains(name)));
     let successions: HashSet<_> = cab_events.windows(2).map(|pair| (pair[0], pair[1])).collect();
@@ -321,7 +317,7 @@ fn a_lone_truck_sees_every_named_scenario_in_half_an_hour() {
 }
 
 #[test]
-fn most_of_a_large_mixed_fleet_is_left_in_peace() {
+fn most_of_a_large_mixed_fleet_has_no_incident() {
     let labels = labels_of(&FleetOptions { trucks: 100, ..Default::default() }, 400);
     let troubled: HashSet<_> = labels.iter().map(|label| &label.vehicle).collect();
     assert_eq!(troubled.len(), 18);
@@ -348,10 +344,9 @@ fn the_example_rules_declare_the_same_schemas_in_the_same_order() {
 }
 
 #[test]
-fn a_provoked_incident_befalls_the_truck_that_was_named_for_it() {
+fn an_injected_incident_happens_to_the_truck_that_was_chosen() {
     for incident in [Incident::FuelTheft, Incident::RoughRoad, Incident::Overheating] {
-        let (mut fleet, mut batch) = (Fleet::new(&FleetOptions::default()), Batch::default());
-        (0..100).for_each(|_| _ = fleet.step(&mut batch));
+        let (mut fleet, mut batch) = run(&FleetOptions::default(), 100);
         assert_eq!(fleet.inject_incident(incident, Some("nobody")), None);
         let truck = fleet.inject_incident(incident, None).unwrap();
         let mut labels = (0..60).flat_map(|_| fleet.step(&mut batch).to_vec());

@@ -2,8 +2,8 @@
 
 use portent_event::{Batch, Period, Text, Timestamp};
 
+use crate::active_incident::ActiveIncident;
 use crate::driver::{Activity, Driver, Motion};
-use crate::episode::Episode;
 use crate::events::{EventTypes, EventWriter};
 use crate::label::{Incident, Label};
 use crate::options::FleetOptions;
@@ -25,7 +25,7 @@ pub(crate) struct Truck {
     uptime_seconds: u64,
     random: Random,
     schedule: IncidentSchedule,
-    episode: Option<Episode>,
+    active: Option<ActiveIncident>,
     driver: Driver,
     route: Route,
     speed_kmh: f64,
@@ -49,7 +49,7 @@ impl Truck {
             phase: Period::from_millis(random.integer(0..=999).into()),
             uptime_seconds: 0,
             schedule,
-            episode: None,
+            active: None,
             driver: Driver::new(motion, &mut random),
             speed_kmh: if motion == Motion::Moving { route.limit_kmh() } else { 0.0 },
             route,
@@ -76,7 +76,7 @@ impl Truck {
 
     /// Makes an incident the truck's next. Returns false if the truck is busy or unfit for it.
     pub(crate) fn inject(&mut self, incident: Incident) -> bool {
-        self.episode.is_none() && self.schedule.force(incident, self.levels.fuel_litres())
+        self.active.is_none() && self.schedule.force(incident, self.levels.fuel_litres())
     }
 
     /// Simulates the second that begins at `second`. Returns the label of an incident that starts
@@ -88,18 +88,18 @@ impl Truck {
         batch: &mut Batch,
     ) -> Option<Label> {
         let time = second + self.phase;
-        let due = match self.episode {
+        let due = match self.active {
             Some(_) => None,
             None => self.schedule.wait(self.levels.fuel_litres()),
         };
-        let incident = self.episode.as_ref().map(Episode::incident).or(due);
+        let incident = self.active.as_ref().map(ActiveIncident::incident).or(due);
         let wanted = incident.and_then(Incident::required_motion);
         let cab_event = self.driver.step(wanted, self.speed_kmh, &mut self.random);
         self.travel();
 
         let is_ready = wanted.is_none() || wanted == self.motion();
         let label = due.filter(|_| is_ready).map(|incident| self.begin(incident, time));
-        self.levels.add_fuel(self.episode.as_ref().map_or(0.0, Episode::inflow_litres));
+        self.levels.add_fuel(self.active.as_ref().map_or(0.0, ActiveIncident::inflow_litres));
 
         let vehicle = self.vehicle.clone();
         let mut writer = EventWriter { types, batch, vehicle: &vehicle, time };
@@ -109,7 +109,7 @@ impl Truck {
         writer.position(self.route.position(), self.speed_kmh);
         self.read_sensors(&mut writer);
 
-        self.episode = self.episode.take().and_then(Episode::next_second);
+        self.active = self.active.take().and_then(ActiveIncident::next_second);
         self.uptime_seconds += 1;
         label
     }
@@ -140,9 +140,9 @@ impl Truck {
 
     fn begin(&mut self, incident: Incident, start: Timestamp) -> Label {
         self.schedule.note_begun(&mut self.random);
-        let episode = Episode::begin(incident, self.levels.fuel_litres(), &mut self.random);
-        let end = start + Period::from_millis(i64::from(episode.seconds() - 1) * 1000);
-        self.episode = Some(episode);
+        let active = ActiveIncident::begin(incident, self.levels.fuel_litres(), &mut self.random);
+        let end = start + Period::from_millis(i64::from(active.seconds() - 1) * 1000);
+        self.active = Some(active);
         Label { start, end, vehicle: self.vehicle.clone(), kind: incident }
     }
 
@@ -154,8 +154,8 @@ impl Truck {
                 continue;
             }
             let mut reading = self.levels.read(index, self.speed_kmh > 0.0, &mut self.random);
-            if let Some(episode) = &self.episode {
-                episode.apply_to(index, &mut reading, &mut self.random);
+            if let Some(active) = &self.active {
+                active.apply_to(index, &mut reading, &mut self.random);
             }
             writer.reading(sensor.mac, reading);
         }

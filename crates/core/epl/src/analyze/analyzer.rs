@@ -6,11 +6,8 @@ use portent_event::EventType;
 use portent_plan::{Effect, Insert, InsertTarget, Rule, Variable, Write};
 
 use crate::analyze::annotation::alarm;
-use crate::analyze::check::Check;
-use crate::analyze::environment::Environment;
-use crate::analyze::planner::RulePlanner;
 use crate::analyze::statement::variable;
-use crate::analyze::{annotation, storage};
+use crate::analyze::{Check, Environment, RulePlanner, annotation, storage};
 use crate::diagnostic::Span;
 use crate::options::Options;
 use crate::syntax::Parsed;

@@ -2,7 +2,8 @@
 
 use portent_event::{Field, Type, Value};
 use portent_plan::{
-    Arithmetic, DataWindows, ExpiryPolicy, Expr, Lookup, LookupForm, Op, StoreRef, WindowBuffer,
+    Arithmetic, DataWindows, ExpiryPolicy, Expr, Lookup, LookupForm, Op, StepSet, StoreRef,
+    WindowBuffer,
 };
 
 pub(crate) fn null(ty: &Type) -> Expr {
@@ -36,6 +37,11 @@ pub(crate) fn is_true(condition: Expr) -> Expr {
 
 pub(crate) fn is_null(value: &Expr) -> Expr {
     is(value.clone(), null(&value.ty))
+}
+
+/// The set of the steps with these numbers.
+pub(crate) fn step_set(steps: impl IntoIterator<Item = usize>) -> StepSet {
+    steps.into_iter().fold(0, |set, step| set | 1 << step)
 }
 
 /// Windows that consist of one policy.

@@ -5,9 +5,9 @@ use std::collections::HashSet;
 
 use portent_event::{EventType, Schemas};
 
-use crate::analyze::check::{Check, Reported, try_all};
 use crate::analyze::store::registry::StoreRegistry;
 use crate::analyze::symbols::{Context, DeclaredVariable, NamedStore};
+use crate::analyze::{Check, Reported, try_all};
 use crate::diagnostic::{Diagnostic, MAX_ERRORS, Severity, Span, nearest};
 use crate::options::Options;
 use crate::syntax::ast::{ExprDeclaration, Filter, Name};

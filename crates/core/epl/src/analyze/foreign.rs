@@ -19,7 +19,7 @@ const FUNCTIONS: [(&[&str], &str); 11] = [
     (&["concat"], "a || b"),
 ];
 
-/// What other languages call our types, and the nearest to Java's.
+/// The names of types in SQL and Java, with what to write instead.
 const TYPES: [(&[&str], &str); 4] = [
     (&["text", "varchar", "str", "char", "character"], "write `string`"),
     (&["number", "numeric", "real", "decimal", "bigdecimal"], "write `double`"),
@@ -30,7 +30,7 @@ const TYPES: [(&[&str], &str); 4] = [
     ),
 ];
 
-/// The classes that Esper's rules commonly call, and the root of their packages.
+/// The Java classes that Esper's rules commonly call, and the root of their packages.
 const CLASSES: [&str; 10] = [
     "Boolean",
     "Character",

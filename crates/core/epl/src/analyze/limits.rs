@@ -4,8 +4,7 @@
 use portent_event::Type;
 use portent_plan::{Expr, Rule};
 
-use crate::analyze::check::{Check, Reported};
-use crate::analyze::environment::Environment;
+use crate::analyze::{Check, Environment, Reported};
 use crate::diagnostic::{Diagnostic, MAX_ERRORS, Span};
 
 /// The work that a file may take, counted in expression nodes or their equivalent.

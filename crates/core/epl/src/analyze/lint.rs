@@ -5,8 +5,7 @@ use portent_plan::{
     AggregateFunction, Bitwise, ExpiryPolicy, Expr, Input, MatchSpec, Op, Placement, Rule,
 };
 
-use crate::analyze::environment::Environment;
-use crate::analyze::statement_context::StatementContext;
+use crate::analyze::{Environment, StatementContext};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::syntax::Parsed;
 use crate::syntax::ast::{self, Condition, ExprKind, Pattern, PatternKind, Select};
@@ -27,18 +26,10 @@ fn names_a_time(field: &Field) -> bool {
     name == "ts" || name.contains("time") || name.contains("date")
 }
 
-pub(crate) fn warn_of_null_in_bitwise_or(
-    cx: StatementContext,
-    op: Bitwise,
-    operands: &[Expr],
-    span: Span,
-) {
-    let warned = |operand: &Expr| operand.op == Op::Bitwise(Bitwise::Or);
-    if op == Bitwise::Or
-        && operands[0].ty == Type::Bool
-        && operands.iter().any(may_be_null)
-        && !operands.iter().any(warned)
-    {
+pub(crate) fn warn_of_null_in_or(cx: StatementContext, op: Bitwise, args: &[Expr], span: Span) {
+    let is_logical_or = op == Bitwise::Or && args[0].ty == Type::Bool;
+    let has_own_warning = |arg: &Expr| arg.op == Op::Bitwise(Bitwise::Or);
+    if is_logical_or && args.iter().any(may_be_null) && !args.iter().any(has_own_warning) {
         let message = "`|` is null if any operand is null, even when another is true";
         cx.warn("null-silences", span, message, "write `or`, which is true if any operand is");
     }
@@ -115,18 +106,14 @@ pub(crate) fn warn_of_missing_time_limit(cx: StatementContext, pattern: &Pattern
     }
 }
 
-pub(crate) fn warn_of_loose_condition(
-    cx: StatementContext,
-    condition: &Condition,
-    steps: &[Input],
-) {
+pub(crate) fn warn_of_loose_condition(cx: StatementContext, written: &Condition, steps: &[Input]) {
     let span = cx.statement.keyword;
-    if condition.within.is_none() {
+    if written.within.is_none() {
         let message =
             "this has no time limit, so an attempt waits until its first step comes again";
         cx.warn("no-time-limit", span, message, "add `WITHIN 5 min` before `ACTION`");
     }
-    if condition.keys.is_empty()
+    if written.keys.is_empty()
         && let Some(Field { name, .. }) = common_entity_field(cx, steps)
     {
         let message = format!("every `{name}` shares this rule's one attempt");
@@ -182,26 +169,22 @@ pub(crate) fn warn_of_mixed_entities(cx: StatementContext, select: &Select, draf
 }
 
 /// A field that tells entities apart, and that the filter does not fix.
-fn unpinned_entity<'c>(
-    cx: StatementContext<'c, '_>,
-    Rule { inputs, output, .. }: &Rule,
-) -> Option<&'c Field> {
+fn unpinned_entity<'c>(cx: StatementContext<'c, '_>, rule: &Rule) -> Option<&'c Field> {
+    let Rule { inputs, output, .. } = rule;
     let pinned = |slot| {
         inputs[0].filter.iter().any(|condition| {
             condition.as_key_equality().is_some_and(|(field, _)| field == slot)
                 || (condition.op == Op::In && condition.args[0].as_field() == Some(slot))
         })
     };
-    let label = |slot, field: &Field| {
+    let is_label = |slot, field: &Field| {
         let selected = output.values.iter().any(|value| value.as_field() == Some(slot));
         let is_name = field.ty == Type::Text && !names_a_time(field);
         cx.env.options.key_field.is_none() && selected && is_name
     };
     let free = || cx.fields(inputs[0].ty).iter().enumerate().filter(|(slot, _)| !pinned(*slot));
-    let found = free()
-        .find(|(_, field)| is_entity(cx, field))
-        .or_else(|| free().find(|(slot, field)| label(*slot, field)));
-    found.map(|(_, field)| field)
+    let by_name = free().find(|(_, field)| is_entity(cx, field));
+    by_name.or_else(|| free().find(|(slot, field)| is_label(*slot, field))).map(|(_, field)| field)
 }
 
 fn may_be_null(expr: &Expr) -> bool {
@@ -225,10 +208,9 @@ fn ends(pattern: &Pattern) -> bool {
         PatternKind::FollowedBy(children) => children.iter().all(ends),
         PatternKind::Or(children) => children.iter().any(ends),
         PatternKind::And(children) => {
-            children.iter().all(|child| is_negated(child) || ends(child))
-                || children
-                    .iter()
-                    .any(|child| matches!(&child.kind, PatternKind::Not(timer) if ends(timer)))
+            let times_out =
+                |it: &Pattern| matches!(&it.kind, PatternKind::Not(timer) if ends(timer));
+            children.iter().all(|it| is_negated(it) || ends(it)) || children.iter().any(times_out)
         }
     }
 }
@@ -243,14 +225,10 @@ fn endless_wait(pattern: &Pattern) -> Option<Span> {
         _ if ends(pattern) => None,
         PatternKind::FollowedBy(children) => endless_wait(&children[0])
             .or(children[1..].iter().find(|child| !ends(child)).map(|child| child.span)),
-        PatternKind::And(children)
-            if children.iter().filter(|child| !is_negated(child)).count() > 1 =>
-        {
+        PatternKind::And(all) if all.iter().filter(|it| !is_negated(it)).count() > 1 => {
             Some(pattern.span)
         }
-        PatternKind::And(children) | PatternKind::Or(children) => {
-            children.iter().find_map(endless_wait)
-        }
+        PatternKind::And(all) | PatternKind::Or(all) => all.iter().find_map(endless_wait),
         PatternKind::Every { child, .. } | PatternKind::While { child, .. } => endless_wait(child),
         PatternKind::Repeat { .. } => Some(pattern.span),
         _ => None,
@@ -261,9 +239,7 @@ fn endless_wait(pattern: &Pattern) -> Option<Span> {
 fn ineffective_guard(pattern: &Pattern) -> Option<Span> {
     match &pattern.kind {
         PatternKind::Every { child, .. } => match &child.kind {
-            PatternKind::Within { child: inner, .. }
-                if matches!(inner.kind, PatternKind::Filter(_)) =>
-            {
+            PatternKind::Within { child, .. } if matches!(child.kind, PatternKind::Filter(_)) => {
                 Some(pattern.span)
             }
             _ => ineffective_guard(child),

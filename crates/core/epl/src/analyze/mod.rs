@@ -5,12 +5,12 @@
 //!
 //! | type | job |
 //! | --- | --- |
-//! | [`RulePlanner`](planner::RulePlanner) | builds one rule: `statement/`, `source/`, `clause/` |
-//! | [`ExprChecker`](expr::ExprChecker) | types expressions, and collects accumulators: `expr/` |
+//! | [`RulePlanner`] | builds one rule: `statement/`, `source/`, `clause/` |
+//! | [`ExprChecker`] | types expressions, and collects accumulators: `expr/` |
 //! | [`Scope`](scope::Scope) | resolves names: `scope/` |
-//! | [`RowLayout`](scope::row_layout::RowLayout) | gives slots to the fields that are read |
+//! | [`RowLayout`](scope::RowLayout) | gives slots to the fields that are read |
 //!
-//! They read declarations and report errors through the [`Environment`](environment::Environment).
+//! They read declarations and report errors through the [`Environment`].
 //! The [`Analyzer`] owns it, and collects the finished rules.
 //!
 //! | to add | change |
@@ -53,7 +53,12 @@ pub(crate) mod vocabulary;
 
 use portent_plan::Program;
 
-use crate::analyze::analyzer::Analyzer;
+pub(crate) use self::analyzer::Analyzer;
+pub(crate) use self::check::{Check, Reported, try_all};
+pub(crate) use self::environment::Environment;
+pub(crate) use self::expr::ExprChecker;
+pub(crate) use self::planner::RulePlanner;
+pub(crate) use self::statement_context::StatementContext;
 use crate::diagnostic::Diagnostic;
 use crate::options::Options;
 use crate::syntax::Parsed;

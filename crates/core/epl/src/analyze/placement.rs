@@ -6,13 +6,12 @@ use portent_plan::{
     OutputClause, OutputInterval, OutputMode, Pattern, Placement, Recognize, Rule, WindowSpec,
 };
 
-use crate::analyze::check::Check;
+use crate::analyze::build::step_set;
 use crate::analyze::expr::source_text::results_mut;
-use crate::analyze::planner::RulePlanner;
-use crate::analyze::scope::row_layout::{RowLayout, TagField};
+use crate::analyze::scope::{RowLayout, TagField};
 use crate::analyze::source::automaton::reaches;
-use crate::analyze::statement_context::StatementContext;
 use crate::analyze::symbols::{Context, KeyedType};
+use crate::analyze::{Check, RulePlanner, StatementContext};
 
 /// Decides the placement of a rule whose row layout is complete.
 pub(crate) struct Placer<'c, 'a> {
@@ -22,6 +21,9 @@ pub(crate) struct Placer<'c, 'a> {
 
 /// Why a rule's state cannot be divided.
 type Shared = &'static str;
+
+/// The names of the fields that divide a rule's state, if any do.
+type KeyNames = Result<Vec<String>, Shared>;
 
 impl RulePlanner<'_, '_> {
     pub(crate) fn placer(&self) -> Placer<'_, '_> {
@@ -66,12 +68,7 @@ impl Placer<'_, '_> {
                 self.partition_key(recognize, &mut draft.inputs[0])
             }
             (None, MatchSpec::Pattern(pattern)) => self.pattern_key(pattern, &mut draft.inputs),
-            (None, _) => self.stream_key(draft).map(|key| {
-                let fields = self.cx.fields(draft.inputs[0].ty);
-                let names = key.iter().map(|&slot| fields[slot].name.clone()).collect();
-                draft.inputs[0].key = Some(key);
-                names
-            }),
+            (None, _) => self.stream_key(draft).map(|key| self.set_key(&mut draft.inputs[0], key)),
         };
         draft.placement = found.map_or_else(Placement::Shared, Placement::PerKey);
         match (&draft.placement, &mut draft.matching) {
@@ -84,20 +81,20 @@ impl Placer<'_, '_> {
         Ok(())
     }
 
+    /// Gives an input its key, and returns the names of the key's fields.
+    fn set_key(&self, input: &mut Input, key: Vec<usize>) -> Vec<String> {
+        let fields = self.cx.fields(input.ty);
+        input.key.insert(key).iter().map(|&slot| fields[slot].name.clone()).collect()
+    }
+
     /// Makes the plain fields of a `match_recognize`'s `partition by` the rule's key.
-    fn partition_key(
-        &self,
-        recognize: &mut Recognize,
-        input: &mut Input,
-    ) -> Result<Vec<String>, Shared> {
+    fn partition_key(&self, recognize: &mut Recognize, input: &mut Input) -> KeyNames {
         if recognize.length.is_some() {
             return Err("every entity shares its window");
         }
         let key = Vec::from_iter(recognize.partition.iter().filter_map(Expr::as_field));
         recognize.partition.retain(|part| part.as_field().is_none());
-        let names =
-            Vec::from_iter(key.iter().map(|&slot| self.cx.fields(input.ty)[slot].name.clone()));
-        input.key = Some(key);
+        let names = self.set_key(input, key);
         if names.is_empty() { Err("it is not partitioned by a field") } else { Ok(names) }
     }
 
@@ -106,10 +103,8 @@ impl Placer<'_, '_> {
     }
 
     /// The fields by which every stateful part of a stream rule already separates its state.
-    fn stream_key(
-        &self,
-        Rule { windowing, output, inputs, .. }: &Rule,
-    ) -> Result<Vec<usize>, Shared> {
+    fn stream_key(&self, draft: &Rule) -> Result<Vec<usize>, Shared> {
+        let Rule { windowing, output, inputs, .. } = draft;
         let mut separators: Vec<&[Expr]> = Vec::new();
         let is_by_group = |it: &OutputClause| {
             let is_first_alone = it.has_mode(OutputMode::First) && it.after.is_none();
@@ -155,11 +150,7 @@ impl Placer<'_, '_> {
 
     /// Finds a pattern's key. Each branch must be `every a=A -> …`, with all later steps tied by
     /// equality to one field of `a`.
-    fn pattern_key(
-        &self,
-        pattern: &mut Pattern,
-        inputs: &mut [Input],
-    ) -> Result<Vec<String>, Shared> {
+    fn pattern_key(&self, pattern: &mut Pattern, inputs: &mut [Input]) -> KeyNames {
         let mut keys = Vec::new();
         for branch in pattern.branches() {
             let (first, _) = pattern
@@ -186,9 +177,9 @@ impl Placer<'_, '_> {
             let is_implied = |(slot, value): &(usize, Expr)| {
                 *slot == field && bound_slot(value).is_some_and(is_key)
             };
-            let own = pattern.atoms[atom].correlation.iter().position(is_implied);
-            if let Some(position) = own {
-                pattern.atoms[atom].correlation.remove(position);
+            let correlation = &mut pattern.atoms[atom].correlation;
+            if let Some(position) = correlation.iter().position(is_implied) {
+                correlation.remove(position);
             }
         }
         let (first, field) = keys[0];
@@ -198,7 +189,7 @@ impl Placer<'_, '_> {
     /// For each atom, the field that must equal `field` of the first atom. `None` if some atom has
     /// none.
     fn follow_key(&self, pattern: &Pattern, atoms: &[usize], field: usize) -> Option<Vec<usize>> {
-        let steps = atoms.iter().fold(0, |set: u64, atom| set | 1 << atom);
+        let steps = step_set(atoms.iter().copied());
         let mut fields = vec![field];
         for atom in &atoms[1..] {
             let is_key = |held: TagField| {
@@ -220,14 +211,15 @@ impl Placer<'_, '_> {
     }
 }
 
+/// Sets [`Pattern::restarts`], if the rule has a pattern.
 fn note_restarts(draft: &mut Rule) {
     if let MatchSpec::Pattern(pattern) = &mut draft.matching {
-        pattern.restarts = restarts(pattern);
+        pattern.restarts = pattern.branches().into_iter().all(|it| restarts_branch(pattern, it));
     }
 }
 
 /// The key of a rule in a context. Adds inputs that create a key's state, if the rule needs them.
-fn in_context(context: &Context, draft: &mut Rule) -> Result<Vec<String>, Shared> {
+fn in_context(context: &Context, draft: &mut Rule) -> KeyNames {
     if context.dynamic.is_some() {
         draft.inputs.iter_mut().for_each(|input| input.key = None);
         return Err("its context's partitions begin and end in one place");
@@ -243,9 +235,8 @@ fn measure_key(Recognize { measures, captures, automaton, .. }: &mut Recognize, 
     for measure in measures {
         let capture = captures.iter().find(|it| measure.op == Op::Field(it.slot) && !it.is_list);
         let capture = capture.filter(|it| always_takes(automaton, it.variable));
-        if let Some(part) = capture
-            .and_then(|it| input.key.iter().flatten().position(|slot| it.field == Some(*slot)))
-        {
+        let field = capture.and_then(|it| it.field);
+        if let Some(part) = input.key.iter().flatten().position(|slot| field == Some(*slot)) {
             measure.op = Op::Key(part);
         }
     }
@@ -262,10 +253,6 @@ fn restarts_branch(pattern: &Pattern, branch: usize) -> bool {
         _ => branch,
     };
     matches!(pattern.nodes[head], Node::Every { child, distinct: None } if matches!(pattern.nodes[child], Node::Atom(_)))
-}
-
-fn restarts(pattern: &Pattern) -> bool {
-    pattern.branches().into_iter().all(|branch| restarts_branch(pattern, branch))
 }
 
 /// Whether a key of the context needs state before any event with that key has passed the rule's

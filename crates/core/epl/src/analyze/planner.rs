@@ -2,12 +2,9 @@
 
 use portent_plan::{Input, MatchSpec, OutputSpec, Rule, SourceText, StoreDeps, WindowSpec};
 
-use crate::analyze::environment::Environment;
-use crate::analyze::expr::ExprChecker;
-use crate::analyze::scope::ClauseKind;
-use crate::analyze::scope::row_layout::RowLayout;
-use crate::analyze::statement_context::StatementContext;
+use crate::analyze::scope::{ClauseKind, RowLayout};
 use crate::analyze::symbols::Context;
+use crate::analyze::{Environment, ExprChecker, StatementContext};
 use crate::syntax::ast::Statement;
 
 /// Builds the plan of one rule, from its source and its clauses.

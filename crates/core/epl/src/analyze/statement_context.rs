@@ -3,9 +3,8 @@
 
 use portent_event::{EventType, Field};
 
-use crate::analyze::check::{Check, Reported};
-use crate::analyze::environment::Environment;
 use crate::analyze::symbols::Context;
+use crate::analyze::{Check, Environment, Reported};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{Grouping, Statement, StatementKind};
 use crate::syntax::quote;

@@ -2,9 +2,7 @@
 
 use portent_event::Type;
 
-use crate::analyze::check::Check;
-use crate::analyze::environment::Environment;
-use crate::analyze::foreign;
+use crate::analyze::{Check, Environment, foreign};
 use crate::diagnostic::Diagnostic;
 use crate::syntax::ast::Name;
 
@@ -66,18 +64,14 @@ pub(crate) fn described(ty: &Type) -> String {
 
 impl Environment<'_> {
     pub(crate) fn named_type(&self, Name { text, span }: &Name) -> Check<Type> {
-        let found = NAMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
-        found.map(|(_, ty)| ty.clone()).ok_or_else(|| {
-            self.report(if self.schemas.find(text).is_some() {
-                Diagnostic::unsupported(*span, "an event type here")
-            } else {
-                let error =
-                    Diagnostic::error("unknown-type", *span, format!("there is no type `{text}`"));
-                match foreign::type_advice(text) {
-                    Some(advice) => error.help(advice),
-                    None => error.suggest(text, NAMES[..5].iter().map(|(name, _)| *name)),
-                }
-            })
-        })
+        if let Some((_, ty)) = NAMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)) {
+            return Ok(ty.clone());
+        }
+        let error = Diagnostic::error("unknown-type", *span, format!("there is no type `{text}`"));
+        Err(self.report(match (self.schemas.find(text), foreign::type_advice(text)) {
+            (Some(_), _) => Diagnostic::unsupported(*span, "an event type here"),
+            (None, Some(advice)) => error.help(advice),
+            (None, None) => error.suggest(text, names().take(5)),
+        }))
     }
 }

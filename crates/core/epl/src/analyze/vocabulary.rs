@@ -43,11 +43,9 @@ pub fn vocabulary() -> Vec<Word> {
     let mut words = Vec::from_iter(keywords().chain(types::names()).map(bare(WordKind::Keyword)));
     words.extend(aggregate::names().chain(call::special_names()).map(bare(WordKind::Function)));
     words.extend(annotation::KNOWN.map(bare(WordKind::Annotation)));
-    words.extend(window::examples().map(|(text, example)| Word {
-        text,
-        kind: WordKind::Window,
-        arguments: format!("({example})"),
-    }));
+    for (text, example) in window::examples() {
+        words.push(Word { text, kind: WordKind::Window, arguments: format!("({example})") });
+    }
     let forms = [
         (CallForm::Plain, WordKind::Function),
         (CallForm::Math, WordKind::Math),

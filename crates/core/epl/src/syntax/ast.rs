@@ -370,7 +370,7 @@ pub(crate) enum ExprKind {
     /// The `*` of `count(*)`.
     Star,
     /// Amounts with their units, as in `1 min 30 sec`.
-    Period(Vec<(Expr, Unit)>),
+    Period(Vec<(Expr, TimeUnit)>),
     Member(Box<Expr>, Name),
     /// A list's item, or a table's row.
     Index(Box<Expr>, Vec<Expr>),
@@ -397,7 +397,7 @@ pub(crate) enum ExprKind {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Unit {
+pub(crate) struct TimeUnit {
     pub(crate) name: &'static str,
     pub(crate) length_ms: i64,
 }
@@ -441,7 +441,7 @@ impl Stream {
         Self { source, alias, windows, is_unidirectional, keeps_unmatched, on, span }
     }
 
-    pub(crate) fn name(&mut self, alias: Option<Name>) {
+    pub(crate) fn set_alias(&mut self, alias: Option<Name>) {
         match &mut self.source {
             Source::Stream(filter) => filter.alias = alias,
             Source::Pattern(_) => self.alias = alias,
@@ -472,10 +472,9 @@ impl Select {
             output: OutputClause::default(),
         })
     }
-}
 
-impl Expr {
-    pub(crate) fn false_literal(span: Span) -> Self {
-        Self { kind: ExprKind::Literal(false.into(), Type::Bool), span }
+    /// The selected expression, if the select list has just one column and it is not a `*`.
+    pub(crate) fn only_value(&self) -> Option<&Expr> {
+        if let [Column::Value(value, _)] = &self.columns[..] { Some(value) } else { None }
     }
 }

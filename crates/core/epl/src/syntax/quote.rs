@@ -1,6 +1,7 @@
 //! Quotes pieces of the source on one line, for evidence and explanations.
 
 use super::lexer::tokenize;
+use crate::diagnostic::truncated;
 
 const MAX_BYTES: usize = 240;
 
@@ -21,9 +22,5 @@ pub(crate) fn quote(source: &str) -> String {
 }
 
 pub(crate) fn shortened(text: String) -> String {
-    if text.len() <= MAX_BYTES {
-        text
-    } else {
-        format!("{}…", &text[..text.floor_char_boundary(MAX_BYTES)])
-    }
+    truncated(text, MAX_BYTES)
 }

@@ -96,9 +96,7 @@ fn faulty_arguments_are_named() {
         (with("cleared_by='c'") + reader, "reads predictions"),
     ] {
         let Compilation { program, diagnostics, .. } = compile(&rules);
-        assert!(
-            program.is_none() && format!("{diagnostics:?}").contains(expected),
-            "{diagnostics:?}"
-        );
+        let shown = format!("{diagnostics:?}");
+        assert!(program.is_none() && shown.contains(expected), "{shown}");
     }
 }

@@ -43,10 +43,8 @@ fn too_many_fields() {
     let wide =
         |count| format!("create schema W(v int{});", numbered(count, |n| format!(", f{n} int")));
     assert_refused(&wide(4_096), "4096 fields");
-    assert_refused(
-        &format!("{} select *{} from W", wide(4_000), ", *".repeat(10_000)),
-        "4096 fields",
-    );
+    let stars = ", *".repeat(10_000);
+    assert_refused(&format!("{} select *{stars} from W", wide(4_000)), "4096 fields");
 }
 
 #[test]

@@ -103,6 +103,7 @@ fn mutated_rules_compile_or_get_a_diagnostic() {
 #[test]
 fn deep_nesting_and_long_chains_do_not_overflow_the_stack() {
     let many = |text: &str| text.repeat(20_000);
+    let recognize = "select * from A match_recognize";
     for rule in [
         format!("select {}v{} from A", many("("), many(")")),
         format!("select {}v from A", many("- ")),
@@ -117,13 +118,9 @@ fn deep_nesting_and_long_chains_do_not_overflow_the_stack() {
         format!("select {}1{} from A", many("{"), many("}")),
         format!("select 1 from A#keepall{}", many(", A#keepall")),
         format!("create schema B(v int{})", many("[]")),
+        format!("{recognize} (measures B.v as v pattern ({}B{}))", many("("), many(")")),
         format!(
-            "select * from A match_recognize (measures B.v as v pattern ({}B{}))",
-            many("("),
-            many(")")
-        ),
-        format!(
-            "select * from A match_recognize (measures 1 as v pattern (match_recognize_permute(B{})))",
+            "{recognize} (measures 1 as v pattern (match_recognize_permute(B{})))",
             many(", B")
         ),
         format!("create context C context First start A{}", many(", context Next start A")),

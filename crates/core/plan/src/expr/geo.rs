@@ -16,31 +16,31 @@ const SEARCH_STEPS: usize = 40;
 
 /// A latitude and a longitude, in degrees.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Position {
+pub(super) struct LatLon {
     lat: f64,
     lon: f64,
 }
 
 /// Three or more corners, the last of which is joined to the first.
-pub(super) struct Polygon(Vec<Position>);
+pub(super) struct Polygon(Vec<LatLon>);
 
 /// A line that is straight in degrees. Its longitudes do not wrap, so they may be out of range.
 #[derive(Clone, Copy)]
-struct Edge(Position, Position);
+struct Edge(LatLon, LatLon);
 
 /// Parses a position from the text `'lat,lon'`.
-pub(super) fn position(value: &Value) -> Option<Position> {
+pub(super) fn position(value: &Value) -> Option<LatLon> {
     let (lat, lon) = value.as_str()?.split_once(',')?;
     in_range(lat.trim().parse().ok()?, lon.trim().parse().ok()?)
 }
 
 /// Makes a position from two numbers, if they are in range.
-pub(super) fn coordinates(lat: &Value, lon: &Value) -> Option<Position> {
+pub(super) fn coordinates(lat: &Value, lon: &Value) -> Option<LatLon> {
     in_range(lat.as_double()?, lon.as_double()?)
 }
 
-fn in_range(lat: f64, lon: f64) -> Option<Position> {
-    (lat.abs() <= 90.0 && lon.abs() <= 360.0).then_some(Position { lat, lon })
+fn in_range(lat: f64, lon: f64) -> Option<LatLon> {
+    (lat.abs() <= 90.0 && lon.abs() <= 360.0).then_some(LatLon { lat, lon })
 }
 
 /// Makes a polygon from a list of latitude, longitude, latitude and so on.
@@ -54,7 +54,7 @@ pub(super) fn polygon(value: &Value) -> Option<Polygon> {
 }
 
 /// The haversine formula, on a sphere of the Earth's mean radius.
-pub(super) fn great_circle_km(a: Position, b: Position) -> f64 {
+pub(super) fn great_circle_km(a: LatLon, b: LatLon) -> f64 {
     let [lat_a, lon_a, lat_b, lon_b] = [a.lat, a.lon, b.lat, b.lon].map(f64::to_radians);
     let haversine = |angle: f64| (angle / 2.0).sin().powi(2);
     let chord = haversine(lat_b - lat_a) + lat_a.cos() * lat_b.cos() * haversine(lon_b - lon_a);
@@ -63,10 +63,10 @@ pub(super) fn great_circle_km(a: Position, b: Position) -> f64 {
 
 impl Polygon {
     /// Ray casting: counts the edges that are crossed on the way from the point to the North Pole.
-    pub(super) fn contains(&self, point: Position) -> bool {
+    pub(super) fn contains(&self, point: LatLon) -> bool {
         let (mut is_odd, mut turn, mut northness) = (false, 0.0, 0.0);
         for edge @ Edge(from, to) in self.edges_east_of(point.lon) {
-            if edge.touches(Position { lon: 0.0, ..point }) {
+            if edge.touches(LatLon { lon: 0.0, ..point }) {
                 return true;
             }
             if (from.lon > 0.0) != (to.lon > 0.0) {
@@ -81,14 +81,14 @@ impl Polygon {
     }
 
     /// The great-circle distance to the nearest edge, or zero inside.
-    pub(super) fn km_from(&self, point: Position) -> f64 {
+    pub(super) fn km_from(&self, point: LatLon) -> f64 {
         if self.contains(point) {
             return 0.0;
         }
         let to_corners = self.0.iter().map(|&corner| great_circle_km(point, corner));
         let nearest_corner = to_corners.fold(f64::INFINITY, f64::min);
         let pieces = self.edges_east_of(point.lon).flat_map(Edge::pieces);
-        let point = Position { lon: 0.0, ..point };
+        let point = LatLon { lon: 0.0, ..point };
         pieces.fold(nearest_corner, |nearest, piece| {
             let may_be_nearer = piece.least_possible_km(point) < nearest;
             if may_be_nearer { nearest.min(piece.km_from(point)) } else { nearest }
@@ -98,14 +98,14 @@ impl Polygon {
     /// The edges, each the shorter way round, with longitudes counted from this meridian.
     fn edges_east_of(&self, meridian: f64) -> impl Iterator<Item = Edge> {
         let east =
-            move |corner: &Position| 180.0 - (180.0 - (corner.lon - meridian)).rem_euclid(360.0);
+            move |corner: &LatLon| 180.0 - (180.0 - (corner.lon - meridian)).rem_euclid(360.0);
         self.0.iter().zip(self.0.iter().cycle().skip(1)).map(move |(from, to)| {
             let written = to.lon - from.lon;
             // Half a turn is as long either way, and goes as it is written.
             let span = if written.abs() > 180.0 { written - whole_turns(written) } else { written };
             // Adding the span would round, and two edges could then disagree about their corner.
             let end = east(to) + whole_turns(east(from) + span - east(to));
-            Edge(Position { lon: east(from), ..*from }, Position { lon: end, ..*to })
+            Edge(LatLon { lon: east(from), ..*from }, LatLon { lon: end, ..*to })
         })
     }
 }
@@ -117,9 +117,9 @@ fn whole_turns(degrees: f64) -> f64 {
 
 impl Edge {
     /// The point at this fraction of the edge's length.
-    fn at(self, share: f64) -> Position {
+    fn at(self, share: f64) -> LatLon {
         let Self(from, to) = self;
-        Position {
+        LatLon {
             lat: from.lat + share * (to.lat - from.lat),
             lon: from.lon + share * (to.lon - from.lon),
         }
@@ -129,7 +129,7 @@ impl Edge {
         (self.1.lat - self.0.lat).hypot(self.1.lon - self.0.lon)
     }
 
-    fn touches(self, point: Position) -> bool {
+    fn touches(self, point: LatLon) -> bool {
         let Self(from, to) = self;
         let (north, east) = (to.lat - from.lat, to.lon - from.lon);
         let along = (point.lat - from.lat) * north + (point.lon - from.lon) * east;
@@ -145,13 +145,13 @@ impl Edge {
     }
 
     /// A cheap lower bound on the distance, which spares most edges the search.
-    fn least_possible_km(self, point: Position) -> f64 {
+    fn least_possible_km(self, point: LatLon) -> f64 {
         let longest = self.degrees().to_radians() * EARTH_RADIUS_KM;
         great_circle_km(point, self.at(0.5)) - longest / 2.0
     }
 
     /// A golden-section search: the edge is no great circle, so there is no formula.
-    fn km_from(self, point: Position) -> f64 {
+    fn km_from(self, point: LatLon) -> f64 {
         const GOLDEN: f64 = 0.618_033_988_749_895;
         let km = |share| great_circle_km(point, self.at(share));
         // `best` lies between the two ends, and nearer to `near`.
@@ -179,8 +179,8 @@ mod tests {
     /// A U-shaped polygon, open to the north between the longitudes 1 and 2.
     const U: [f64; 16] = [0., 0., 0., 3., 3., 3., 3., 2., 1., 2., 1., 1., 3., 1., 3., 0.];
 
-    fn at(lat: f64, lon: f64) -> Position {
-        Position { lat, lon }
+    fn at(lat: f64, lon: f64) -> LatLon {
+        LatLon { lat, lon }
     }
 
     fn fence(numbers: &[f64]) -> Option<Polygon> {

@@ -157,9 +157,9 @@ impl Comparison {
 /// Which ends belong to a range.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Bounds {
-    /// Whether the lower end does.
+    /// Whether the range includes its lower end.
     pub includes_low: bool,
-    /// Whether the upper end does.
+    /// Whether the range includes its upper end.
     pub includes_high: bool,
 }
 
@@ -204,8 +204,7 @@ impl TextPattern {
             .map_err(|error| error.to_string())
     }
 
-    /// The compiled expression, with the anchors that make it match the whole value.
-    /// The pattern as it was written.
+    /// The pattern, with the anchors that make it match the whole value.
     pub fn as_str(&self) -> &str {
         self.0.as_str()
     }

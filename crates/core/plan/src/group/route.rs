@@ -9,6 +9,7 @@ use crate::pattern::Binding;
 use crate::rule::{MatchSpec, Placement, Rule};
 
 /// The data flow between rules: which rules read and derive each type, and use each store.
+#[derive(Default)]
 pub(super) struct Flow<'p> {
     rules: &'p [Rule],
     readers: BTreeMap<EventType, Vec<usize>>,
@@ -23,8 +24,7 @@ fn rules_of(index: &BTreeMap<EventType, Vec<usize>>, ty: EventType) -> &[usize] 
 
 impl<'p> Flow<'p> {
     pub(super) fn of(rules: &'p [Rule]) -> Self {
-        let (readers, writers, users) = Default::default();
-        let mut flow = Self { rules, readers, writers, users };
+        let mut flow = Self { rules, ..Self::default() };
         for (number, rule) in rules.iter().enumerate() {
             for input in &rule.inputs {
                 flow.readers.entry(input.ty).or_default().push(number);
@@ -50,9 +50,8 @@ impl<'p> Flow<'p> {
         let rule = &self.rules[number];
         let has_any = rule.alarm.as_ref().is_some_and(|a| a.policy.latches || !a.clears.is_empty());
         let others = (0..if has_any { self.rules.len() } else { 0 }).zip(self.rules);
-        let tied =
-            others.filter(|(_, other)| rule.is_cleared_by(other) || other.is_cleared_by(rule));
-        tied.map(|(number, _)| number)
+        let is_peer = |other: &Rule| rule.is_cleared_by(other) || other.is_cleared_by(rule);
+        others.filter(move |(_, other)| is_peer(other)).map(|(number, _)| number)
     }
 
     /// The connected components of the rules, linked by derived events, stores and `cleared_by`.
@@ -63,17 +62,16 @@ impl<'p> Flow<'p> {
         let mut components = Vec::new();
         while let Some(first) = unplaced.pop_first() {
             let (mut component, mut next) = (vec![first], 0);
-            while let Some(rule) = component.get(next).map(|number| &self.rules[*number]) {
-                let read = rule.inputs.iter().map(|input| input.ty);
-                let types = read.chain(rule.derived_types());
+            while let Some(&number) = component.get(next) {
+                let rule = &self.rules[number];
+                let types = rule.inputs.iter().map(|input| input.ty).chain(rule.derived_types());
                 for ty in types.filter(|ty| links.remove(ty)) {
                     let linked =
                         rules_of(&self.readers, ty).iter().chain(rules_of(&self.writers, ty));
                     component.extend(linked.filter(|rule| unplaced.remove(rule)));
                 }
-                let tied =
-                    self.clearing_peers(component[next]).chain(self.store_peers(component[next]));
-                component.extend(tied.filter(|rule| unplaced.remove(rule)));
+                let peers = self.clearing_peers(number).chain(self.store_peers(number));
+                component.extend(peers.filter(|rule| unplaced.remove(rule)));
                 next += 1;
             }
             component.sort_unstable();
@@ -114,10 +112,8 @@ impl Route {
                     let input = input?;
                     let mut parts: Vec<_> = input.key.as_ref()?.iter().enumerate().collect();
                     parts.sort_by_key(|(_, slot)| !is_preferred(input.ty, **slot));
-                    let mut tries = parts.into_iter();
-                    route = tries.find_map(|(part, _)| {
-                        route.clone().choose(number, part, component, flow)
-                    })?;
+                    let choose = |(part, _)| route.clone().choose(number, part, component, flow);
+                    route = parts.into_iter().find_map(choose)?;
                 }
                 _ => {}
             }

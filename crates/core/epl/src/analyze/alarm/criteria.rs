@@ -8,7 +8,7 @@ use portent_plan::{
     Op, Rule, StreamSelector, Threshold,
 };
 
-use crate::analyze::analyzer::Analyzer;
+use crate::analyze::Analyzer;
 use crate::analyze::forecast::threshold::orders_numbers;
 use crate::analyze::types::is_number;
 
@@ -21,7 +21,6 @@ struct CriteriaFinder<'a> {
 }
 
 /// Conditions, divided into those that select events and those that compare a number with a limit.
-#[derive(Default)]
 struct Conditions {
     selectors: Vec<Expr>,
     limits: Vec<Expr>,
@@ -56,11 +55,9 @@ impl Analyzer<'_> {
     }
 }
 
-impl FromIterator<Expr> for Conditions {
-    fn from_iter<I: IntoIterator<Item = Expr>>(conditions: I) -> Self {
-        let (limits, selectors) = conditions.into_iter().partition(orders_numbers);
-        Self { selectors, limits }
-    }
+fn divided(conditions: Vec<Expr>) -> Conditions {
+    let (limits, selectors) = conditions.into_iter().partition(orders_numbers);
+    Conditions { selectors, limits }
 }
 
 impl CriteriaFinder<'_> {
@@ -80,16 +77,15 @@ impl CriteriaFinder<'_> {
         let threshold = self.alarm.threshold.map(|it| (output.values[it.column].clone(), it));
         if is_by_event {
             of_event.extend(conjuncts(&output.having));
-            let criterion =
-                self.criterion(EvaluatedOn::Event, Conditions::from_iter(of_event), threshold)?;
+            let criterion = self.criterion(EvaluatedOn::Event, divided(of_event), threshold)?;
             return Some((self.readings(), vec![criterion]));
         }
 
         let (counts, having): (Vec<_>, Vec<_>) =
             conjuncts(&output.having).partition(|it| self.count_in(it).is_some());
         let counts = |wanted| counts.iter().filter(move |it| self.count_in(it) == Some(wanted));
-        let (of_event, mut having) =
-            (Conditions::from_iter(of_event), Conditions::from_iter(having));
+        let of_event = divided(of_event);
+        let mut having = divided(having);
         let threshold = threshold.filter(|(value, it)| !(it.is_upper && self.is_count(value)));
         let is_lack = counts(CountTest::Few).next().is_some()
             || threshold.as_ref().is_some_and(|(value, _)| self.is_count(value));
@@ -100,28 +96,27 @@ impl CriteriaFinder<'_> {
             return Some((basis, vec![on_result, self.arrival()]));
         }
 
-        let lingers =
+        let retention =
             if windowing.accumulators.is_empty() { Some(Period::default()) } else { self.window() };
-        let (after_filter, lingers) = if !having.limits.is_empty() || threshold.is_some() {
-            (self.criterion(EvaluatedOn::Result, having, threshold), lingers)
+        let (after_filter, retention) = if !having.limits.is_empty() || threshold.is_some() {
+            (self.criterion(EvaluatedOn::Result, having, threshold), retention)
         } else if !having.selectors.is_empty() || of_row.iter().any(Expr::uses_prev) {
             return None;
         } else if !of_row.is_empty() {
-            (Some(self.criterion(EvaluatedOn::Row, Conditions::from_iter(of_row), None)?), lingers)
+            (Some(self.criterion(EvaluatedOn::Row, divided(of_row), None)?), retention)
         } else if of_event.limits.is_empty() {
             return None;
         } else {
             // The limit is in the filter, and `having` may ask for enough events beyond it.
             having.limits.extend(counts(CountTest::Many).cloned());
-            (self.criterion(EvaluatedOn::Result, having, None), lingers.or(Some(Period::default())))
+            (
+                self.criterion(EvaluatedOn::Result, having, None),
+                retention.or(Some(Period::default())),
+            )
         };
-        let on_event = self.criterion(EvaluatedOn::Event, of_event, None).zip(lingers);
-        let affirms = after_filter.is_none();
-        let on_event = on_event.map(|(it, lingers)| Criterion {
-            can_raise: affirms,
-            retention: lingers,
-            ..it
-        });
+        let on_event = self.criterion(EvaluatedOn::Event, of_event, None).zip(retention);
+        let can_raise = after_filter.is_none();
+        let on_event = on_event.map(|(it, retention)| Criterion { can_raise, retention, ..it });
         Some((self.readings(), after_filter.into_iter().chain(on_event).collect()))
     }
 
@@ -168,7 +163,7 @@ impl CriteriaFinder<'_> {
     /// How long the rule's window holds a row, if rows expire by time.
     fn window(&self) -> Option<Period> {
         let windows = &self.rule.windowing.windows;
-        let periods = windows.policies().filter_map(|limit| match limit {
+        let periods = windows.policies().filter_map(|policy| match policy {
             ExpiryPolicy::Time(period)
             | ExpiryPolicy::Inactivity(period)
             | ExpiryPolicy::ExternalTime(_, period) => Some(*period),

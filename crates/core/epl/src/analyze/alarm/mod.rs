@@ -5,9 +5,8 @@ mod criteria;
 
 use portent_plan::{Alarm, AlarmKey, AlarmPart, Clearing, Placement, PredictionRole, Rule};
 
-use crate::analyze::analyzer::Analyzer;
 use crate::analyze::annotation::alarm::selected;
-use crate::analyze::check::Check;
+use crate::analyze::{Analyzer, Check};
 use crate::diagnostic::Diagnostic;
 
 impl Analyzer<'_> {
@@ -19,9 +18,8 @@ impl Analyzer<'_> {
                 continue;
             };
             let key = key_of(rule, alarm, self.env.options.key_field.as_deref());
-            if let Some(Ok((clearer, clearing))) =
-                alarm.cleared_by.as_ref().map(|name| self.clearing(number, &key, name))
-            {
+            let clearing = alarm.cleared_by.as_ref().map(|name| self.clearing(number, &key, name));
+            if let Some(Ok((clearer, clearing))) = clearing {
                 self.rules[clearer].alarm.get_or_insert_default().clears.push(clearing);
             }
             self.rules[number].alarm.get_or_insert_default().key = key;
@@ -40,7 +38,7 @@ impl Analyzer<'_> {
         };
         let lacks = |field: &str| {
             let message = format!("`{name}` does not say for which `{field}` it clears this alarm");
-            self.env.refuse_annotation(span, message, &format!("let `{name}` select `{field}`"))
+            self.env.refuse_annotation(span, &message, &format!("let `{name}` select `{field}`"))
         };
         if let Some(field) = self.env.options.key_field.as_deref()
             && rule.names_entity(field)

@@ -4,10 +4,8 @@ use portent_alarm::Policy;
 use portent_event::{Type, Value};
 use portent_plan::{Alarm, AlarmPart, Op, OutputSpec, Rule, Threshold};
 
-use crate::analyze::analyzer::Analyzer;
 use crate::analyze::annotation::AnnotationReader;
-use crate::analyze::check::{Check, Reported};
-use crate::analyze::environment::Environment;
+use crate::analyze::{Analyzer, Check, Environment, Reported};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{Annotation, Expr, StatementKind};
 
@@ -66,13 +64,8 @@ pub(crate) fn implied(output: &OutputSpec) -> Option<Alarm> {
 }
 
 impl Environment<'_> {
-    pub(crate) fn refuse_annotation(
-        &self,
-        span: Span,
-        message: impl Into<String>,
-        help: &str,
-    ) -> Reported {
-        self.report(Diagnostic::error("annotation", span, message.into()).help(help))
+    pub(crate) fn refuse_annotation(&self, span: Span, message: &str, help: &str) -> Reported {
+        self.report(Diagnostic::error("annotation", span, message).help(help))
     }
 }
 
@@ -148,15 +141,16 @@ impl Analyzer<'_> {
         }
         let threshold = declared.threshold.map(|(name, threshold)| {
             let message = format!("this rule selects no number called `{name}`");
-            let missing = || self.env.refuse_annotation(span, message, "add it to the select list");
+            let help = "add it to the select list";
+            let missing = || self.env.refuse_annotation(span, &message, help);
             let column = column(output, &[&name], &NUMBERS).ok_or_else(missing)?;
             Ok(Threshold { column, ..threshold })
         });
-        let usual_quantity = AlarmPart::Constant("sensor".into());
+        let default_quantity = AlarmPart::Constant("sensor".into());
         self.rules[last].alarm = Some(Alarm {
             level: Some(level),
             sensor: part(declared.sensor, sensor).unwrap_or_default(),
-            quantity: part(declared.quantity, quantity).unwrap_or(usual_quantity),
+            quantity: part(declared.quantity, quantity).unwrap_or(default_quantity),
             threshold: threshold.transpose()?,
             policy,
             cleared_by,

@@ -3,9 +3,8 @@
 use portent_event::Type;
 use portent_plan::{Budget, Placement, Rule};
 
-use crate::analyze::analyzer::Analyzer;
 use crate::analyze::annotation::AnnotationReader;
-use crate::analyze::check::Check;
+use crate::analyze::{Analyzer, Check};
 use crate::diagnostic::Span;
 use crate::syntax::ast::{Annotation, Expr};
 

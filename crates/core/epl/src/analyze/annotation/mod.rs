@@ -9,11 +9,8 @@ use std::ops::RangeInclusive;
 use portent_event::{Period, Type, Value};
 use portent_plan::{Budget, Rule};
 
-use crate::analyze::analyzer::Analyzer;
 use crate::analyze::annotation::alarm::AlarmArgs;
-use crate::analyze::check::{Check, Reported};
-use crate::analyze::environment::Environment;
-use crate::analyze::expr::ExprChecker;
+use crate::analyze::{Analyzer, Check, Environment, ExprChecker, Reported};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{Annotation, Expr, Name, Statement, StatementKind};
 use crate::syntax::parse_period;

@@ -2,10 +2,8 @@
 
 use portent_plan::{Expr, Op, OutputSpec};
 
-use crate::analyze::check::{Check, try_all};
 use crate::analyze::expr::source_text::results_mut;
-use crate::analyze::lint;
-use crate::analyze::planner::RulePlanner;
+use crate::analyze::{Check, RulePlanner, lint, try_all};
 use crate::syntax::ast::{self, Grouping};
 
 /// How many keys a rollup or a cube may have. A cube has a level for every subset of them.

@@ -6,11 +6,9 @@ pub(crate) mod select_list;
 
 use portent_plan::{Clause, Expr, Op, OutputSpec, WindowSpec};
 
-use crate::analyze::check::Check;
-use crate::analyze::expr::ExprChecker;
 use crate::analyze::expr::source_text::results_mut;
-use crate::analyze::planner::RulePlanner;
 use crate::analyze::scope::ClauseKind;
+use crate::analyze::{Check, ExprChecker, RulePlanner};
 use crate::syntax::ast::{self, Column, Select};
 
 impl RulePlanner<'_, '_> {
@@ -24,15 +22,12 @@ impl RulePlanner<'_, '_> {
         select: &Select,
         written: &Option<ast::Expr>,
     ) -> Check<(WindowSpec, OutputSpec)> {
-        let filter =
-            self.in_clause(ClauseKind::Where, |planner| planner.exprs.optional_condition(written));
+        let filter = self.exprs.in_clause(ClauseKind::Where, |it| it.optional_condition(written));
         let levels =
             self.in_clause(ClauseKind::Row("`group by`"), |it| it.group_by(&select.group_by));
-        let columns =
-            self.in_clause(ClauseKind::Select, |planner| planner.columns(&select.columns));
-        let having = self.in_clause(ClauseKind::Select, |planner| {
-            planner.exprs.optional_condition(&select.having)
-        });
+        let columns = self.in_clause(ClauseKind::Select, |it| it.columns(&select.columns));
+        let having =
+            self.exprs.in_clause(ClauseKind::Select, |it| it.optional_condition(&select.having));
         let mut columns = columns?;
         let output_clause = self.output_clause(select, &columns);
         select.insert.iter().try_for_each(|insert| self.rename(&mut columns, insert))?;
@@ -41,9 +36,8 @@ impl RulePlanner<'_, '_> {
         output.streams = select.streams;
         self.text.filter = self.exprs.condition_texts(written, Clause::Where);
         self.text.having = self.exprs.condition_texts(&select.having, Clause::Having);
-        if let Some((first, last)) =
-            select.from.windows.parts.first().zip(select.from.windows.parts.last())
-        {
+        let written_windows = &select.from.windows.parts;
+        if let Some((first, last)) = written_windows.first().zip(written_windows.last()) {
             self.text.window = format!("#{}", self.cx.quote(first.span.to(last.span)));
         }
         let ExprChecker { windows, is_composed, group_by, accumulators, priors, .. } = &self.exprs;
@@ -74,9 +68,8 @@ impl RulePlanner<'_, '_> {
         let conditions =
             self.exprs.scope.event.map(|(ty, _)| self.partition_conditions(ty)).unwrap_or_default();
         let key = &mut |expr: &Expr| {
-            let equality = conditions
-                .iter()
-                .find(|it| it.op == Op::Is && it.args[1] == *expr && expr.as_field().is_some())?;
+            expr.as_field()?;
+            let equality = conditions.iter().find(|it| it.op == Op::Is && it.args[1] == *expr)?;
             Some(equality.args[0].clone()).filter(|key| matches!(key.op, Op::Key(_)))
         };
         results_mut(output, &mut self.text).for_each(|expr| expr.replace(key));

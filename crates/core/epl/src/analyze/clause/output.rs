@@ -3,10 +3,9 @@
 use portent_event::Type;
 use portent_plan::{OutputClause, OutputInterval, OutputRate, SortKey};
 
-use crate::analyze::check::{Check, try_all};
 use crate::analyze::clause::select_list::Column;
-use crate::analyze::planner::RulePlanner;
 use crate::analyze::scope::ClauseKind;
+use crate::analyze::{Check, RulePlanner, try_all};
 use crate::syntax::ast::{self, ExprKind, Select};
 
 impl RulePlanner<'_, '_> {
@@ -18,7 +17,7 @@ impl RulePlanner<'_, '_> {
     ) -> Check<Option<OutputClause>> {
         let ast::OutputClause { after, rate, order, offset, limit } = &select.output;
         let order = try_all(order.iter().map(|key| self.sort_key(key, columns)));
-        let after = after.as_ref().map(|after| self.output_interval(after, 0)).transpose();
+        let after = after.as_ref().map(|after| self.interval(after, 0)).transpose();
         let rate = rate.as_ref().map(|rate| self.rate(rate)).transpose();
         let offset =
             offset.as_ref().map_or(Ok(0), |offset| self.exprs.count(offset, 0, "an offset"));
@@ -33,41 +32,31 @@ impl RulePlanner<'_, '_> {
 
     /// In `order by`, a column's name stands for its value, even inside an expression.
     fn sort_key(&mut self, key: &ast::SortKey, columns: &[Column]) -> Check<SortKey> {
-        let named = columns
-            .iter()
-            .find(|it| matches!(&key.value.kind, ExprKind::Name(name) if *name == it.name.text));
-        let value = match named {
-            Some(column) => column.value.clone(),
-            None => {
-                self.exprs.scope.column_aliases =
-                    columns.iter().map(|it| (it.name.text.clone(), it.value.clone())).collect();
-                let value =
-                    self.in_clause(ClauseKind::Select, |planner| planner.exprs.expr(&key.value));
-                self.exprs.scope.column_aliases.clear();
-                value?
-            }
-        };
-        Ok(SortKey { value, descending: key.descending })
+        let ast::SortKey { value: written, descending } = key;
+        let is_named =
+            |it: &&Column| matches!(&written.kind, ExprKind::Name(name) if *name == it.name.text);
+        if let Some(column) = columns.iter().find(is_named) {
+            return Ok(SortKey { value: column.value.clone(), descending: *descending });
+        }
+        self.exprs.scope.column_aliases =
+            columns.iter().map(|it| (it.name.text.clone(), it.value.clone())).collect();
+        let value = self.exprs.in_clause(ClauseKind::Select, |it| it.expr(written));
+        self.exprs.scope.column_aliases.clear();
+        Ok(SortKey { value: value?, descending: *descending })
     }
 
-    fn rate(
-        &mut self,
-        ast::OutputRate { mode, every, at_end }: &ast::OutputRate,
-    ) -> Check<OutputRate> {
+    fn rate(&mut self, written: &ast::OutputRate) -> Check<OutputRate> {
+        let ast::OutputRate { mode, every, at_end } = written;
         if let Some(span) = at_end.filter(|_| self.cx.context.is_none()) {
             let message = "this rule has no context that could end";
             let help = "put `context Name` before `select`";
             return self.cx.fail("unknown-context", span, message, help);
         }
-        let every = every.as_ref().map(|every| self.output_interval(every, 1)).transpose()?;
+        let every = every.as_ref().map(|every| self.interval(every, 1)).transpose()?;
         Ok(OutputRate { mode: *mode, every, when_terminated: at_end.is_some() })
     }
 
-    fn output_interval(
-        &mut self,
-        written: &ast::OutputInterval,
-        least: usize,
-    ) -> Check<OutputInterval> {
+    fn interval(&mut self, written: &ast::OutputInterval, least: usize) -> Check<OutputInterval> {
         match written {
             ast::OutputInterval::Rows(count) => {
                 self.exprs.count(count, least, "a number of events").map(OutputInterval::Rows)

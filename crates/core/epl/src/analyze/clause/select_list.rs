@@ -3,11 +3,9 @@
 use portent_event::{EventType, Field, Schema, Value};
 use portent_plan::{Expr, Insert, InsertTarget, OutputSpec, StreamSelector, Write};
 
-use crate::analyze::analyzer::Analyzer;
-use crate::analyze::check::{Check, try_all};
-use crate::analyze::planner::RulePlanner;
 use crate::analyze::scope::EventRef;
 use crate::analyze::types::{described, widens};
+use crate::analyze::{Analyzer, Check, RulePlanner, try_all};
 use crate::diagnostic::Span;
 use crate::syntax::ast::{self, Name, Statement};
 
@@ -15,6 +13,13 @@ use crate::syntax::ast::{self, Name, Statement};
 pub(crate) struct Column {
     pub(crate) name: Name,
     pub(crate) value: Expr,
+}
+
+impl Column {
+    /// The field that the column declares, with the column's value.
+    pub(crate) fn into_field(self) -> (Field, Expr) {
+        (Field::new(self.name.text, self.value.ty.clone()), self.value)
+    }
 }
 
 impl RulePlanner<'_, '_> {
@@ -30,19 +35,14 @@ impl RulePlanner<'_, '_> {
     }
 
     fn column(&mut self, column: &ast::Column) -> Check<Vec<Column>> {
-        match column {
-            ast::Column::Wildcard(owner, span) => self.wildcard(owner.as_ref(), *span),
-            ast::Column::Value(expr, alias) => {
-                let name = alias
-                    .clone()
-                    .unwrap_or_else(|| Name { text: expr.to_string(), span: expr.span });
-                let nested = self.exprs.nested_columns(expr, &name)?;
-                Ok(if nested.is_empty() {
-                    vec![Column { name, value: self.exprs.expr(expr)? }]
-                } else {
-                    nested
-                })
-            }
+        let (expr, alias) = match column {
+            ast::Column::Wildcard(owner, span) => return self.wildcard(owner.as_ref(), *span),
+            ast::Column::Value(expr, alias) => (expr, alias.clone()),
+        };
+        let name = alias.unwrap_or_else(|| Name { text: expr.to_string(), span: expr.span });
+        match self.exprs.nested_columns(expr, &name)? {
+            nested if nested.is_empty() => Ok(vec![Column { name, value: self.exprs.expr(expr)? }]),
+            nested => Ok(nested),
         }
     }
 
@@ -100,10 +100,7 @@ impl RulePlanner<'_, '_> {
         self.cx.env.refuse_duplicates("a column", columns.iter().map(|column| &column.name))?;
         let (columns, values) = match target.and_then(|name| self.cx.env.schemas.find(&name.text)) {
             Some(ty) => (self.cx.fields(ty).to_vec(), self.conformed(columns, ty)?),
-            None => columns
-                .into_iter()
-                .map(|c| (Field::new(c.name.text, c.value.ty.clone()), c.value))
-                .unzip(),
+            None => columns.into_iter().map(Column::into_field).unzip(),
         };
         Ok(OutputSpec::plain(columns, values))
     }

@@ -9,9 +9,8 @@ use portent_plan::{
 };
 
 use crate::analyze::build::truth;
-use crate::analyze::check::Check;
-use crate::analyze::expr::ExprChecker;
 use crate::analyze::scope::ClauseKind;
+use crate::analyze::{Check, ExprChecker};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{self, Call, ExprKind, Name};
 
@@ -99,13 +98,11 @@ impl ExprChecker<'_, '_> {
             let help = "add one, such as `#length(10)` or `#time(1 min)`";
             return self.cx.fail("window-required", span, "`window` needs a window", help);
         }
-        let whole = matches!(value.ty, Type::Int | Type::Long);
+        let is_integer = matches!(value.ty, Type::Int | Type::Long);
         let (kind, ty) = match function {
             Count => (AccumulatorKind::Count, Type::Long),
-            Sum => (
-                if whole { AccumulatorKind::IntegerSum } else { AccumulatorKind::Sum },
-                value.ty.clone(),
-            ),
+            Sum if is_integer => (AccumulatorKind::IntegerSum, value.ty.clone()),
+            Sum => (AccumulatorKind::Sum, value.ty.clone()),
             Mean => (AccumulatorKind::Sum, Type::Double),
             StdDev => (AccumulatorKind::Moments, Type::Double),
             Median | MeanDeviation => (AccumulatorKind::Sorted, Type::Double),
@@ -123,10 +120,8 @@ impl ExprChecker<'_, '_> {
             First | Last => (AccumulatorKind::Values, value.ty.clone()),
             Window => (AccumulatorKind::Values, Type::List(Box::new(value.ty.clone()))),
         };
-        if call.distinct
-            && (payload.is_some()
-                || matches!(kind, AccumulatorKind::FirstLast | AccumulatorKind::Values))
-        {
+        let is_positional = matches!(kind, AccumulatorKind::FirstLast | AccumulatorKind::Values);
+        if call.distinct && (payload.is_some() || is_positional) {
             let message = format!("`{name}` cannot take `distinct`");
             return self.cx.fail("arguments", span, message, "remove it");
         }
@@ -149,28 +144,21 @@ impl ExprChecker<'_, '_> {
         field: Option<&Name>,
         span: Span,
     ) -> Check<(Expr, Option<Expr>)> {
-        let whole_event =
-            matches!(argument.kind, ExprKind::Star) || self.event_ref(argument)?.is_some();
-        let whole_events = |this: &Self| {
-            let example = if whole_event {
-                format!("{name}(field)")
-            } else {
-                format!("{name}({argument}).field")
-            };
-            let error = Diagnostic::unsupported(span, "whole events as values");
-            this.cx.report(error.help(format!("write `{example}`")))
-        };
+        let is_star = matches!(argument.kind, ExprKind::Star);
+        let is_event = is_star || self.event_ref(argument)?.is_some();
+        let cx = self.cx;
+        let refuse = |help: String| cx.unsupported_with(span, "whole events as values", &help);
         match (function, field) {
-            (Count, _) if matches!(argument.kind, ExprKind::Star) => Ok((truth(true), None)),
+            (Count, _) if is_star => Ok((truth(true), None)),
             (Payload, Some(field)) => {
                 Ok((self.expr(argument)?, Some(self.name(&field.text, field.span)?)))
             }
-            (_, Some(field)) if matches!(argument.kind, ExprKind::Star) => {
-                Ok((self.name(&field.text, field.span)?, None))
-            }
+            (_, Some(field)) if is_star => Ok((self.name(&field.text, field.span)?, None)),
             (_, Some(field)) => Ok((self.field_access(argument, field)?, None)),
-            (Payload, None) => Err(whole_events(self)),
-            (First | Last | Window, None) if whole_event => Err(whole_events(self)),
+            (Payload | First | Last | Window, None) if is_event => {
+                refuse(format!("write `{name}(field)`"))
+            }
+            (Payload, None) => refuse(format!("write `{name}({argument}).field`")),
             (Sum | Mean | StdDev | Median | MeanDeviation, _) => Ok((self.number(argument)?, None)),
             _ => Ok((self.expr(argument)?, None)),
         }

@@ -4,11 +4,10 @@ use portent_event::Type;
 use portent_plan::{Arithmetic, CallForm, Expr, Function, Op, Previous, Signature};
 
 use crate::analyze::build::arithmetic;
-use crate::analyze::check::{Check, Reported, try_all};
-use crate::analyze::expr::{ExprChecker, Operand, aggregate};
-use crate::analyze::foreign;
+use crate::analyze::expr::{Operand, aggregate};
 use crate::analyze::scope::{Argument, ClauseKind, EventRef};
 use crate::analyze::types::is_number;
+use crate::analyze::{Check, ExprChecker, Reported, foreign, try_all};
 use crate::diagnostic::{Diagnostic, Span, nearest};
 use crate::syntax::MAX_DEPTH;
 use crate::syntax::ast::{self, Call, ExprDeclaration, ExprKind, Name};
@@ -98,18 +97,11 @@ impl<'a> ExprChecker<'_, 'a> {
     }
 
     /// Checks a call of a scalar function against its signature.
-    fn function(
-        &mut self,
-        form: CallForm,
-        name: &Name,
-        args: Vec<Operand>,
-        span: Span,
-    ) -> Check<Expr> {
-        let named = Function::all(form).filter(|function| match form {
+    fn function(&self, form: CallForm, name: &Name, args: Vec<Operand>, span: Span) -> Check<Expr> {
+        let named = Vec::from_iter(Function::all(form).filter(|function| match form {
             CallForm::Plain => function.name().eq_ignore_ascii_case(&name.text),
             _ => function.name() == name.text,
-        });
-        let named: Vec<Function> = named.collect();
+        }));
         let Some(first) = named.first() else {
             return Err(self.unknown_function(form, name, &args));
         };
@@ -172,9 +164,7 @@ impl<'a> ExprChecker<'_, 'a> {
             error.help(format!("did you mean `Math.{lower}`?"))
         } else {
             known.extend(aggregate::names().chain(PREVIOUS.map(|(name, _)| name)).chain(["prior"]));
-            known.extend(
-                self.scope.declarations().map(|declaration| declaration.name.text.as_str()),
-            );
+            known.extend(self.scope.declarations().map(|it| it.name.text.as_str()));
             error.suggest(text, known)
         };
         self.cx.env.report_unknown(text, error)
@@ -187,8 +177,7 @@ impl<'a> ExprChecker<'_, 'a> {
         args: &[ast::Expr],
         span: Span,
     ) -> Check<Expr> {
-        let names: Vec<&str> =
-            declaration.parameters.iter().map(|name| name.text.as_str()).collect();
+        let names = Vec::from_iter(declaration.parameters.iter().map(|name| name.text.as_str()));
         if names.len() != args.len() {
             let usage = format!("{}({})", declaration.name.text, names.join(", "));
             return Err(self.cx.wrong_arguments(span, &usage));
@@ -215,9 +204,8 @@ impl<'a> ExprChecker<'_, 'a> {
     fn grouping(&mut self, key: &ast::Expr) -> Check<Expr> {
         let value = self.expr(key)?;
         let position = self.group_by.iter().position(|known| *known == value);
-        let Some(position) =
-            position.filter(|_| self.cx.has_rollup() && self.scope.clause == ClauseKind::Select)
-        else {
+        let is_allowed = self.cx.has_rollup() && self.scope.clause == ClauseKind::Select;
+        let Some(position) = position.filter(|_| is_allowed) else {
             let message = "`grouping` takes a key of `rollup`, `cube` or `grouping sets`";
             return self.cx.fail("arguments", key.span, message, "add it to `group by rollup(…)`");
         };

@@ -3,14 +3,18 @@
 use portent_event::{Type, Value};
 use portent_plan::Expr;
 
-use crate::analyze::check::{Check, Reported, try_all};
-use crate::analyze::expr::{ExprChecker, Operand};
+use crate::analyze::expr::Operand;
 use crate::analyze::types::{common, described, widens};
+use crate::analyze::{Check, ExprChecker, Reported, try_all};
 use crate::diagnostic::Diagnostic;
 use crate::syntax::ast::{self, ExprKind};
 
 /// Advice for a string literal where another type is wanted.
 const UNQUOTE: &str = "remove the quotes";
+
+/// Advice for a condition that is compared with a value, as in `1 < x < 5`.
+const USE_BETWEEN: &str =
+    "a condition is `true` or `false`; for a range, write `x between a and b`";
 
 impl ExprChecker<'_, '_> {
     /// Reports a type mismatch, with advice on converting.
@@ -61,15 +65,12 @@ impl ExprChecker<'_, '_> {
             ty = common(ty, &value.ty).ok_or_else(|| {
                 let message =
                     format!("this is {}, but is used with {}", described(&value.ty), described(ty));
+                let involves_condition =
+                    value.ty == Type::Bool || (*ty == Type::Bool && value.ty != Type::Text);
                 let help = match (ty, value.as_const()) {
                     (Type::Text, Some(_)) => format!("put it in quotes: `'{source}'`"),
                     (_, Some(Value::Text(_))) => UNQUOTE.to_owned(),
-                    _ if value.ty == Type::Bool
-                        || (*ty == Type::Bool && value.ty != Type::Text) =>
-                    {
-                        "a condition is `true` or `false`; for a range, write `x between a and b`"
-                            .to_owned()
-                    }
+                    _ if involves_condition => USE_BETWEEN.to_owned(),
                     _ => format!("convert it with `cast({source}, {ty})`"),
                 };
                 self.cx.report(Diagnostic::error("type-mismatch", source.span, message).help(help))

@@ -4,8 +4,7 @@ use portent_event::{Period, Type, Value};
 use portent_plan::{Arithmetic, Expr};
 
 use crate::analyze::build::arithmetic;
-use crate::analyze::check::{Check, try_all};
-use crate::analyze::expr::ExprChecker;
+use crate::analyze::{Check, ExprChecker, try_all};
 use crate::diagnostic::Span;
 use crate::syntax::ast::{self, Count, ExprKind};
 

@@ -15,12 +15,10 @@ use portent_event::{Type, Value};
 use portent_plan::{AccumulatorSpec, Arithmetic, DataWindows, Expr, Op, Prior};
 
 use crate::analyze::build::arithmetic;
-use crate::analyze::check::{Check, Reported, try_all};
-use crate::analyze::environment::Environment;
 use crate::analyze::limits::BYTES_PER_NODE;
 use crate::analyze::scope::{ClauseKind, Scope};
-use crate::analyze::statement_context::StatementContext;
 use crate::analyze::types::is_number;
+use crate::analyze::{Check, Environment, Reported, StatementContext, try_all};
 use crate::diagnostic::Span;
 use crate::syntax::MAX_DEPTH;
 use crate::syntax::ast::{self, ExprKind, Statement};
@@ -184,9 +182,7 @@ impl<'c, 'a> ExprChecker<'c, 'a> {
         conditions: &[ast::Expr],
         clause: ClauseKind,
     ) -> Check<Vec<Expr>> {
-        let checked = try_all(
-            conditions.iter().map(|c| self.in_clause(clause, |this| this.typed(c, &Type::Bool))),
-        )?;
+        let checked = self.in_clause(clause, |this| this.all_typed(conditions, &Type::Bool))?;
         Ok(checked.into_iter().flat_map(Expr::conjuncts).collect())
     }
 

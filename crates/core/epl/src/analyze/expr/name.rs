@@ -5,10 +5,9 @@ use std::f64::consts::{E, PI};
 use portent_event::Type;
 use portent_plan::{CallForm, Expr, Function, Op};
 
-use crate::analyze::check::Check;
-use crate::analyze::expr::ExprChecker;
 use crate::analyze::scope::{Argument, EventRef};
 use crate::analyze::types::described;
+use crate::analyze::{Check, ExprChecker};
 use crate::diagnostic::Span;
 use crate::syntax::ast::{self, Call, ExprKind, Name};
 
@@ -18,7 +17,8 @@ impl ExprChecker<'_, '_> {
         let (list, pick, index) = match &expr.kind {
             ExprKind::Name(name) => return Ok(self.scope.find_event(name)),
             ExprKind::Member(pattern, tag) => {
-                let is_pattern = matches!(&pattern.kind, ExprKind::Name(name) if self.scope.pattern_aliases.contains(&&**name));
+                let ExprKind::Name(alias) = &pattern.kind else { return Ok(None) };
+                let is_pattern = self.scope.pattern_aliases.contains(&alias.as_str());
                 return Ok(self.scope.find_tag(&tag.text).filter(|_| is_pattern));
             }
             ExprKind::Index(list, index) if index.len() == 1 => (list, Op::Item, index.first()),
@@ -45,7 +45,6 @@ impl ExprChecker<'_, '_> {
 
     /// Resolves a bare name. Its possible meanings are tried in order of precedence.
     pub(crate) fn name(&mut self, name: &str, span: Span) -> Check<Expr> {
-        let env = self.cx.env;
         if let Some((_, Argument::Value(value))) =
             self.scope.parameters.iter().find(|(known, _)| *known == name)
         {
@@ -72,7 +71,7 @@ impl ExprChecker<'_, '_> {
         if name.eq_ignore_ascii_case("current_timestamp") {
             return Ok(Expr::leaf(Op::Now, Type::Long));
         }
-        Err(env.report_unknown(name, self.scope.unknown_name(name, span)))
+        Err(self.cx.env.report_unknown(name, self.scope.unknown_name(name, span)))
     }
 
     /// `owner.field`

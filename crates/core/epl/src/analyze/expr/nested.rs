@@ -4,11 +4,10 @@ use portent_event::{Type, Value};
 use portent_plan::{Expr, Op};
 
 use crate::analyze::build::is_null;
-use crate::analyze::check::Check;
 use crate::analyze::clause::select_list::Column;
-use crate::analyze::expr::ExprChecker;
 use crate::analyze::scope::EventRef;
 use crate::analyze::types::described;
+use crate::analyze::{Check, ExprChecker};
 use crate::diagnostic::Span;
 use crate::syntax::ast::{self, ExprKind, Name};
 

@@ -4,11 +4,10 @@ use portent_event::{Type, Value};
 use portent_plan::{Arithmetic, Bounds, CallForm, Comparison, Expr, Function, Op, TextPattern};
 
 use crate::analyze::build::{null, truth};
-use crate::analyze::check::{Check, try_all};
-use crate::analyze::expr::{ExprChecker, Operand};
+use crate::analyze::expr::Operand;
 use crate::analyze::limits::BYTES_PER_NODE;
-use crate::analyze::lint;
 use crate::analyze::types::{described, is_number, widens};
+use crate::analyze::{Check, ExprChecker, lint, try_all};
 use crate::diagnostic::Span;
 use crate::syntax::ast::{self, ExprKind, Operator, Test};
 
@@ -24,9 +23,8 @@ impl ExprChecker<'_, '_> {
             Operator::Or => Expr::new(Op::Or, self.all_typed(exprs, &Type::Bool)?, Type::Bool),
             Operator::Concat => {
                 let operands = self.operands(exprs)?;
-                if let Some((value, source)) =
-                    operands.iter().find(|(value, _)| !widens(&value.ty, &Type::Text))
-                {
+                let not_text = operands.iter().find(|(value, _)| !widens(&value.ty, &Type::Text));
+                if let Some((value, source)) = not_text {
                     let message =
                         format!("`||` joins strings, but this is {}", described(&value.ty));
                     let help =
@@ -55,10 +53,9 @@ impl ExprChecker<'_, '_> {
                 let converts =
                     |(value, _): &Operand| op == Arithmetic::Divide || !is_number(&value.ty);
                 if operands.iter().any(converts) {
-                    let doubles = operands
-                        .into_iter()
-                        .map(|(v, e)| Ok((self.widened((v, e), &Type::Double)?, e)));
-                    operands = try_all(doubles)?;
+                    let as_double =
+                        |(it, source)| Ok((self.widened((it, source), &Type::Double)?, source));
+                    operands = try_all(operands.into_iter().map(as_double))?;
                 }
                 let (args, ty) = self.unified(operands)?;
                 Expr::new(Op::Arithmetic(op), args, ty)
@@ -68,7 +65,7 @@ impl ExprChecker<'_, '_> {
                 if !matches!(ty, Type::Bool | Type::Int | Type::Long) {
                     return Err(self.mismatch(&exprs[0], &ty, "a condition or a whole number"));
                 }
-                lint::warn_of_null_in_bitwise_or(self.cx, op, &args, span);
+                lint::warn_of_null_in_or(self.cx, op, &args, span);
                 Expr::new(Op::Bitwise(op), args, ty)
             }
         })
@@ -132,17 +129,12 @@ impl ExprChecker<'_, '_> {
         }));
         let is_in = (comparison, is_any) == (Comparison::Equal, true) && lists.is_empty();
         let mut args = self.unified(operands)?.0;
-        args.splice(
-            count..,
-            lists.into_iter().map(|(list, _)| {
-                let (none, ty) = (Expr::constant(Vec::new(), list.ty.clone()), list.ty.clone());
-                Expr::new(
-                    Op::Call(Function::named(CallForm::Plain, "coalesce")),
-                    vec![list, none],
-                    ty,
-                )
-            }),
-        );
+        let coalesce = Function::named(CallForm::Plain, "coalesce");
+        let or_empty = |(list, _): Operand| {
+            let ty = list.ty.clone();
+            Expr::new(Op::Call(coalesce), vec![list, Expr::constant(Vec::new(), ty.clone())], ty)
+        };
+        args.splice(count.., lists.into_iter().map(or_empty));
         let op = if is_in { Op::In } else { Op::Quantified { comparison, is_any, if_empty } };
         Ok(Expr::new(op, args, Type::Bool))
     }
@@ -150,22 +142,15 @@ impl ExprChecker<'_, '_> {
     /// The subject of `like` or `regexp`, which may be a number.
     fn text_operand(&mut self, expr: &ast::Expr) -> Check<Expr> {
         let value = self.expr(expr)?;
-        if is_number(&value.ty) {
-            Ok(value.cast(&Type::Text))
-        } else {
-            self.widened((value, expr), &Type::Text)
-        }
+        let value = if is_number(&value.ty) { value.cast(&Type::Text) } else { value };
+        self.widened((value, expr), &Type::Text)
     }
 
     fn escape(&mut self, expr: &ast::Expr) -> Check<char> {
         let text = self.constant(expr, &Type::Text, "an escape")?;
-        text.as_str().and_then(|text| text.parse().ok()).map_or_else(
-            || {
-                let message = "an escape is one character";
-                self.cx.fail("arguments", expr.span, message, "write `escape '!'`")
-            },
-            Ok,
-        )
+        let message = "an escape is one character";
+        let fail = || self.cx.fail("arguments", expr.span, message, "write `escape '!'`");
+        text.as_str().and_then(|text| text.parse().ok()).map_or_else(fail, Ok)
     }
 
     fn regexp(&mut self, expr: &ast::Expr) -> Check<TextPattern> {
@@ -209,11 +194,9 @@ impl ExprChecker<'_, '_> {
 
 /// The items of a constant array, or else the operand itself.
 fn spread((value, source): Operand) -> Vec<Operand> {
-    match (value.as_const().and_then(Value::as_list), &value.ty) {
-        (Some(items), Type::List(ty)) => items
-            .iter()
-            .map(|item| (Expr::constant(item.clone(), (**ty).clone()), source))
-            .collect(),
-        _ => vec![(value, source)],
-    }
+    let (Some(items), Type::List(ty)) = (value.as_const().and_then(Value::as_list), &value.ty)
+    else {
+        return vec![(value, source)];
+    };
+    items.iter().map(|item| (Expr::constant(item.clone(), (**ty).clone()), source)).collect()
 }

@@ -3,9 +3,8 @@
 use portent_event::Type;
 use portent_plan::{ExpiryPolicy, Expr, Op, Previous, Prior, WindowBuffer};
 
-use crate::analyze::check::Check;
-use crate::analyze::expr::ExprChecker;
 use crate::analyze::scope::ClauseKind;
+use crate::analyze::{Check, ExprChecker};
 use crate::diagnostic::Span;
 use crate::syntax::ast::{self, ExprKind};
 

@@ -2,10 +2,8 @@
 
 use portent_plan::{Clause, ConditionText, Expr, OutputSpec, SourceText, StepText};
 
-use crate::analyze::expr::ExprChecker;
-use crate::analyze::planner::RulePlanner;
-use crate::analyze::scope::ClauseKind;
-use crate::analyze::scope::row_layout::Tag;
+use crate::analyze::scope::{ClauseKind, Tag};
+use crate::analyze::{ExprChecker, RulePlanner};
 use crate::syntax::ast::{self, ExprKind, Filter, Operator};
 use crate::syntax::shortened;
 

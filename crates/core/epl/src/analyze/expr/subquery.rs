@@ -7,11 +7,10 @@ use portent_plan::{
 };
 
 use crate::analyze::build::{is_null, is_true, null, truth};
-use crate::analyze::check::{Check, try_all};
-use crate::analyze::expr::{ExprChecker, Operand};
-use crate::analyze::planner::RulePlanner;
+use crate::analyze::expr::Operand;
 use crate::analyze::scope::{ClauseKind, SubqueryRow};
 use crate::analyze::store::registry::{Incremental, SubqueryStore};
+use crate::analyze::{Check, ExprChecker, RulePlanner, try_all};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{self, Column, Filter, Grouping, Select};
 
@@ -88,7 +87,7 @@ struct SubqueryStream<'s> {
 
 impl ExprChecker<'_, '_> {
     pub(crate) fn exists(&mut self, select: &Select, span: Span) -> Check<Expr> {
-        match self.subquery(select, span)? {
+        match self.subquery(select, None, span)? {
             Subquery::Rows(rows, _) => self.any_of(rows),
             Subquery::Aggregate { having, .. } => Ok(is_true(having)),
         }
@@ -96,7 +95,7 @@ impl ExprChecker<'_, '_> {
 
     /// A scalar subquery: the value of its only row, or else null.
     pub(crate) fn scalar_subquery(&mut self, select: &Select, span: Span) -> Check<Expr> {
-        match self.subquery(select, span)? {
+        match self.subquery(select, None, span)? {
             Subquery::Rows(rows, value) => {
                 let value = self.selected(value, span)?;
                 let ty = value.ty.clone();
@@ -119,9 +118,9 @@ impl ExprChecker<'_, '_> {
     ) -> Check<Expr> {
         let (own, span) = (self.expr(subject)?, written.span);
         if !select.group_by.is_empty() && (comparison, is_any) == (Comparison::Equal, true) {
-            return self.is_among_groups((own, subject), select, written);
+            return self.is_among_groups((own, subject), select, span);
         }
-        let (rows, value) = match self.subquery(select, span)? {
+        let (rows, value) = match self.subquery(select, None, span)? {
             Subquery::Rows(rows, value) => (Ok(rows), self.selected(value, span)?),
             Subquery::Aggregate { value, having } => (Err(having), value),
         };
@@ -144,14 +143,9 @@ impl ExprChecker<'_, '_> {
     }
 
     /// `subject in (select key from … group by key having …)`
-    fn is_among_groups(
-        &mut self,
-        subject: Operand,
-        select: &Select,
-        written: &ast::Expr,
-    ) -> Check<Expr> {
+    fn is_among_groups(&mut self, subject: Operand, select: &Select, span: Span) -> Check<Expr> {
         let is_missing = is_null(&subject.0);
-        let holds = match self.subquery_of_group(select, Some(subject), written.span)? {
+        let holds = match self.subquery(select, Some(subject), span)? {
             Subquery::Rows(rows, _) => self.any_of(rows)?,
             Subquery::Aggregate { value, having } => {
                 is_true(Expr::new(Op::And, vec![value, having], Type::Bool))
@@ -175,8 +169,8 @@ impl ExprChecker<'_, '_> {
     }
 
     fn selected(&self, value: Option<Expr>, span: Span) -> Check<Expr> {
-        let error = Diagnostic::unsupported(span, "whole events as values");
-        value.ok_or_else(|| self.cx.report(error.help("have the subquery select one value")))
+        let help = "have the subquery select one value";
+        value.map_or_else(|| self.cx.unsupported_with(span, "whole events as values", help), Ok)
     }
 
     fn any_of(&self, rows: Rows) -> Check<Expr> {
@@ -193,18 +187,9 @@ impl ExprChecker<'_, '_> {
         Ok(Expr::new(Op::Lookup(Box::new(lookup)), args, ty))
     }
 
-    fn subquery(&mut self, select: &Select, span: Span) -> Check<Subquery> {
-        self.subquery_of_group(select, None, span)
-    }
-
     /// Checks a subquery. With a `group`, it covers only the rows whose `group by` key equals that
     /// value, and selects whether there are any.
-    fn subquery_of_group(
-        &mut self,
-        select: &Select,
-        group: Option<Operand>,
-        span: Span,
-    ) -> Check<Subquery> {
+    fn subquery(&mut self, select: &Select, group: Option<Operand>, span: Span) -> Check<Subquery> {
         let filter = self.simple_stream(select, group.is_some(), span)?;
         let ty = self.cx.env.event_type(&filter.ty)?;
         let is_named = self.cx.env.named_store(ty).is_some();
@@ -223,21 +208,15 @@ impl ExprChecker<'_, '_> {
         let conditions =
             try_all(written.map(|it| self.conjuncts(std::slice::from_ref(it), ClauseKind::Where)));
         let (value, having) = self.in_clause(ClauseKind::Select, |this| {
-            let value = if let [Column::Value(value, _)] = &select.columns[..] {
-                Some(value)
-            } else {
-                None
-            };
             let having = select.having.as_ref().map(|having| this.typed(having, &Type::Bool));
-            (value.map(|value| this.expr(value)).transpose(), having.transpose())
+            (select.only_value().map(|value| this.expr(value)).transpose(), having.transpose())
         });
         let mut accumulators = std::mem::take(&mut self.accumulators);
         (self.windows, self.accumulators, self.accumulator_texts) = outer;
         self.scope.subquery_row = None;
 
         let (mut conditions, mut value, having) = (conditions?.concat(), value?, having?);
-        if let (Some(group), Some(key), [Column::Value(written, _)]) =
-            (group, value.clone(), &select.columns[..])
+        if let (Some(group), Some(key), Some(written)) = (group, value.clone(), select.only_value())
         {
             let sides = self.unified(vec![(key, written), group])?.0;
             conditions.push(Expr::new(Op::Compare(Comparison::Equal), sides, Type::Bool));
@@ -249,48 +228,47 @@ impl ExprChecker<'_, '_> {
         let stream = SubqueryStream { written: &select.from, filter, ty, span };
         if accumulators.is_empty() {
             conditions.extend(having);
-            let store = self.store_for(&stream, None)?;
+            let store = self.store_for(stream, None)?;
             return Ok(Subquery::Rows(Rows { store, keys, conditions, span }, value));
         }
         let value = value.unwrap_or_else(|| null(&Type::Bool));
         let having = having.unwrap_or_else(|| truth(true));
         let [value, having] =
-            self.aggregated(&stream, keys, conditions, accumulators, [value, having])?;
+            self.aggregated(stream, keys, conditions, accumulators, [value, having])?;
         Ok(Subquery::Aggregate { value, having })
     }
 
-    /// The subquery's one stream. Refuses the clauses that a subquery cannot have.
+    /// The subquery's one stream. Refuses the clauses that a subquery cannot have. `is_in` says
+    /// whether the subquery follows `in`.
     fn simple_stream<'s>(&self, select: &'s Select, is_in: bool, span: Span) -> Check<&'s Filter> {
-        let selects_key = matches!((&select.group_by[..], &select.columns[..]), ([Grouping::Key(key)], [Column::Value(value, _)]) if key.to_string() == value.to_string());
+        let is_selected = |key: &ast::Expr| {
+            select.only_value().is_some_and(|it| it.to_string() == key.to_string())
+        };
+        let selects_key = matches!(&select.group_by[..], [Grouping::Key(key)] if is_selected(key));
         let ast::OutputClause { after, rate, order, limit, .. } = &select.output;
         let has_output_clause =
             after.is_some() || rate.is_some() || limit.is_some() || !order.is_empty();
-        let features = [
-            (self.scope.subquery_row.is_some(), "a subquery inside another"),
-            (!select.joined.is_empty(), "a join in a subquery"),
-            (select.recognize.is_some(), "`match_recognize` in a subquery"),
-            (
-                !(select.group_by.is_empty() || is_in && selects_key),
-                "`group by` in a subquery, other than `in (select key … group by key)`",
-            ),
-            (
-                has_output_clause || select.distinct,
-                "`distinct`, `output`, `order by` and `limit` in a subquery",
-            ),
-        ];
-        let lacking =
-            features.into_iter().find(|(is_used, _)| *is_used).map(|(_, feature)| feature);
-        select.from.filter().filter(|_| lacking.is_none()).ok_or_else(|| {
-            self.cx
-                .report(Diagnostic::unsupported(span, lacking.unwrap_or("a pattern in a subquery")))
-        })
+        let feature = match select.from.filter() {
+            _ if self.scope.subquery_row.is_some() => "a subquery inside another",
+            _ if !select.joined.is_empty() => "a join in a subquery",
+            _ if select.recognize.is_some() => "`match_recognize` in a subquery",
+            _ if !(select.group_by.is_empty() || is_in && selects_key) => {
+                "`group by` in a subquery, other than `in (select key … group by key)`"
+            }
+            _ if has_output_clause || select.distinct => {
+                "`distinct`, `output`, `order by` and `limit` in a subquery"
+            }
+            None => "a pattern in a subquery",
+            Some(filter) => return Ok(filter),
+        };
+        self.cx.unsupported(span, feature)
     }
 
     /// Rewrites each aggregate in `results` as a lookup. If only equalities tie the rows to the
     /// outer statement, the aggregates are kept up incrementally.
     fn aggregated(
         &self,
-        stream: &SubqueryStream,
+        stream: SubqueryStream,
         keys: Vec<(Expr, Expr)>,
         mut conditions: Vec<Expr>,
         mut accumulators: Vec<AccumulatorSpec>,
@@ -324,9 +302,7 @@ impl ExprChecker<'_, '_> {
         let rows = Rows { store, keys, conditions, span: stream.span };
         let mut outcome = Ok(());
         let mut looked_up = |expr: &Expr| {
-            let Op::Aggregate { accumulator, function } = expr.op else {
-                return None;
-            };
+            let Op::Aggregate { accumulator, function } = expr.op else { return None };
             let plan = accumulators[accumulator].clone();
             let form = if is_incremental {
                 LookupForm::AggregateTable(accumulator, plan, function)
@@ -341,29 +317,21 @@ impl ExprChecker<'_, '_> {
     }
 
     /// The store that a subquery reads, which is planned on first use.
-    fn store_for(
-        &self,
-        stream: &SubqueryStream,
-        incremental: Option<Incremental>,
-    ) -> Check<StoreRef> {
-        let purpose = (stream.span, incremental);
+    fn store_for(&self, from: SubqueryStream, incremental: Option<Incremental>) -> Check<StoreRef> {
+        let purpose = (from.span, incremental);
         let stores = self.cx.env.stores.borrow();
         if let Some(known) = stores.statement.subqueries.iter().find(|it| it.purpose == purpose) {
             return Ok(known.store.clone());
         }
         drop(stores);
-        let store = self.plan_store(stream, purpose.1.clone())?;
+        let store = self.new_store(from, purpose.1.clone())?;
         let planned = SubqueryStore { purpose, store: store.clone() };
         self.cx.env.stores.borrow_mut().statement.subqueries.push(planned);
         Ok(store)
     }
 
-    fn plan_store(
-        &self,
-        stream: &SubqueryStream,
-        incremental: Option<Incremental>,
-    ) -> Check<StoreRef> {
-        let SubqueryStream { written, filter, ty, .. } = *stream;
+    fn new_store(&self, from: SubqueryStream, incremental: Option<Incremental>) -> Check<StoreRef> {
+        let SubqueryStream { written, filter, ty, .. } = from;
         let mut own = RulePlanner::nested_in(self);
         own.exprs.scope.enter_stream(filter)?;
         let mut windowing = WindowSpec { width: self.cx.fields(ty).len(), ..WindowSpec::default() };

@@ -10,7 +10,7 @@ use portent_plan::{
     Binding, Cascade, Expr, Input, MatchSpec, Op, OutputSpec, PredictionRole, Rule,
 };
 
-use crate::analyze::analyzer::Analyzer;
+use crate::analyze::Analyzer;
 use crate::diagnostic::Diagnostic;
 
 /// What a predicted event has after the fields of the real one.
@@ -56,11 +56,8 @@ impl Analyzer<'_> {
         self.mark_readers(predicted.clone());
         self.refuse_stores_beside_predictions();
         let shadows: Vec<_> = (0..self.rules.len()).map(|number| self.shadow(number)).collect();
-        let readers = self
-            .rules
-            .iter()
-            .map(|rule| (rule.role == PredictionRole::Reader).then(|| rule.clone()));
-        let readers: Vec<_> = readers.collect();
+        let if_reader = |rule: &Rule| (rule.role == PredictionRole::Reader).then(|| rule.clone());
+        let readers = Vec::from_iter(self.rules.iter().map(if_reader));
         let mut inputs: BTreeMap<EventType, Vec<&Input>> = BTreeMap::new();
         for input in readers.iter().chain(&shadows).flatten().flat_map(|rule| &rule.inputs) {
             inputs.entry(input.ty).or_default().push(input);
@@ -152,9 +149,7 @@ impl Analyzer<'_> {
         if shadow.output.values.len() == rule.output.values.len() {
             let message = "this rule has no step that a prediction could take";
             let help = "`predicted_steps` suits a named `CONDITION` rule with a step that a forecast rule derives";
-            self.env.report(
-                Diagnostic::error("annotation", self.rule_spans[number], message).help(help),
-            );
+            self.env.refuse_annotation(self.rule_spans[number], message, help);
         }
         Some(shadow)
     }
@@ -163,9 +158,9 @@ impl Analyzer<'_> {
     fn forwarder(&self, ty: EventType, inputs: &[&Input]) -> Rule {
         let Schema { name, fields, .. } = &self.env.schemas[ty];
         let join = |op, parts| Expr::new(op, parts, Type::Bool);
-        let filters = inputs
-            .iter()
-            .map(|input| (!input.filter.is_empty()).then(|| join(Op::And, input.filter.clone())));
+        let filter_of =
+            |it: &&Input| (!it.filter.is_empty()).then(|| join(Op::And, it.filter.clone()));
+        let filters = inputs.iter().map(filter_of);
         let filter = Vec::from_iter(filters.collect::<Option<_>>().map(|any| join(Op::Or, any)));
         let mut name = format!("{name} for the predictor");
         while self.rule_names.contains(&name) {

@@ -9,8 +9,9 @@ use portent_plan::{
     OutputSpec, Pattern, Recognize, Rule, RuleOutline, StepSet,
 };
 
+use crate::analyze::RulePlanner;
+use crate::analyze::build::step_set;
 use crate::analyze::forecast::fixed_slots;
-use crate::analyze::planner::RulePlanner;
 
 /// How many fields a model reads, shared out evenly among its rule's steps.
 const MAX_ATTRIBUTES: usize = 48;
@@ -26,9 +27,7 @@ impl RulePlanner<'_, '_> {
         {
             return;
         }
-        let steps_of = |branch: &usize| {
-            pattern.atoms_under(*branch).into_iter().fold(0, |set, atom| set | 1 << atom)
-        };
+        let steps_of = |branch: &usize| step_set(pattern.atoms_under(*branch));
         let mut forecast_spec =
             self.forecast_spec(&draft.inputs[..pattern.atoms.len()], &draft.output);
         forecast_spec.outline.branches = branches.iter().map(steps_of).collect();
@@ -65,11 +64,9 @@ impl RulePlanner<'_, '_> {
             });
             needed.collect()
         });
-        let outline = RuleOutline {
-            steps: steps.iter().enumerate().map(outline).collect(),
-            branches: vec![(0..steps.len()).fold(0, |set, step| set | 1 << step)],
-            ..RuleOutline::default()
-        };
+        let branches = vec![step_set(0..steps.len())];
+        let steps = steps.iter().enumerate().map(outline).collect();
+        let outline = RuleOutline { steps, branches, ..RuleOutline::default() };
         ForecastSpec { outline, column_dependencies: needs.collect(), ..ForecastSpec::default() }
     }
 
@@ -91,18 +88,17 @@ impl RulePlanner<'_, '_> {
         let mut forecast_spec = self.forecast_spec(&steps, &OutputSpec::of_fields(&[]));
         for (number, step) in forecast_spec.outline.steps.iter_mut().enumerate() {
             let variable = positions[number].variable;
-            let copy = steps_of(variable)
-                .position(|other| other == number)
-                .filter(|_| steps_of(variable).count() > 1);
-            step.name = self.row().tags[variable].name.to_owned()
-                + &copy.map(|n| format!("#{}", n + 1)).unwrap_or_default();
+            let name = self.row().tags[variable].name;
+            let copy = steps_of(variable).filter(|other| *other <= number).count();
+            let is_alone = steps_of(variable).count() == 1;
+            step.name = if is_alone { name.to_owned() } else { format!("{name}#{copy}") };
         }
         forecast_spec.outline.branches = shortest_matches(&recognize.automaton);
         let need = |expr: &Expr| match expr.op {
             Op::Field(slot)
                 if let Some(held) = self.row().field_in(slot).filter(|held| !held.listed) =>
             {
-                Some(steps_of(held.tag).fold(0, |set, step| set | 1 << step))
+                Some(step_set(steps_of(held.tag)))
             }
             Op::Field(_) | Op::Now | Op::Aggregate { .. } => Some(0),
             _ => None,
@@ -118,15 +114,10 @@ impl RulePlanner<'_, '_> {
 
 /// Whether a node is made of events, `->`, `and` and time limits alone.
 fn is_plain(pattern: &Pattern, node: usize) -> bool {
-    match &pattern.nodes[node] {
-        node @ (Node::Atom(_)
-        | Node::FollowedBy(_)
-        | Node::And(_)
-        | Node::Within { max: None, .. }) => {
-            node.children().into_iter().all(|child| is_plain(pattern, child))
-        }
-        _ => false,
-    }
+    use Node::{And, Atom, FollowedBy, Within};
+    let node = &pattern.nodes[node];
+    matches!(node, Atom(_) | FollowedBy(_) | And(_) | Within { max: None, .. })
+        && node.children().into_iter().all(|child| is_plain(pattern, child))
 }
 
 /// Whether a branch is `every a -> plain`, `every (plain)` or `plain`, with two steps or more.
@@ -188,7 +179,7 @@ fn shortest_matches(automaton: &Automaton) -> Vec<StepSet> {
             }
             let unseen = automaton.positions[at].next.iter().filter(|next| seen & 1 << **next == 0);
             queue.extend(unseen.map(|next| (*next, taken | 1 << next)));
-            seen |= automaton.positions[at].next.iter().fold(0, |set, next| set | 1 << next);
+            seen |= step_set(automaton.positions[at].next.iter().copied());
         }
         None
     };

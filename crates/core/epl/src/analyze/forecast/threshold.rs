@@ -2,11 +2,11 @@
 
 use portent_event::{Field, Period, Type};
 use portent_plan::{
-    Arithmetic, Comparison, Expr, ForecastHorizon, ForecastSpec, MatchSpec, MeasuredFilter, Op,
-    Placement, Rule, RuleOutline, StreamSelector, ThresholdForecast,
+    Arithmetic, Bitwise, Comparison, Expr, ForecastHorizon, ForecastSpec, MatchSpec,
+    MeasuredFilter, Op, Placement, Rule, RuleOutline, StreamSelector, ThresholdForecast,
 };
 
-use crate::analyze::analyzer::Analyzer;
+use crate::analyze::Analyzer;
 use crate::analyze::forecast::fixed_slots;
 use crate::analyze::lint::names_an_entity;
 use crate::analyze::types::is_number;
@@ -105,11 +105,14 @@ pub(crate) fn orders_numbers(expr: &Expr) -> bool {
     }
 }
 
+fn within_limit(alternatives: Vec<u32>) -> Alternatives {
+    if alternatives.len() > MAX_ALTERNATIVES { Err(TOO_COMPLEX) } else { Ok(alternatives) }
+}
+
 impl NormalForm<'_> {
     /// The alternatives under which a condition holds. Anything but a comparison of numbers is
     /// assumed to hold.
     fn alternatives(&mut self, expr: &Expr, negated: bool) -> Alternatives {
-        use portent_plan::Bitwise;
         match (&expr.op, expr.args.as_slice()) {
             _ if !orders_numbers(expr) => Ok(vec![0]),
             (Op::Not, [inner]) => self.alternatives(inner, !negated),
@@ -132,11 +135,7 @@ impl NormalForm<'_> {
                 for arg in args.iter().filter(|arg| orders_numbers(arg)) {
                     alternatives.extend(self.alternatives(arg, negated)?);
                 }
-                if alternatives.len() > MAX_ALTERNATIVES {
-                    Err(TOO_COMPLEX)
-                } else {
-                    Ok(alternatives)
-                }
+                within_limit(alternatives)
             }
         }
     }
@@ -146,13 +145,9 @@ impl NormalForm<'_> {
         let mut alternatives = vec![0];
         for part in parts {
             let choices = self.alternatives(part, negated)?;
-            alternatives = alternatives
-                .iter()
-                .flat_map(|alternative| choices.iter().map(move |own| alternative | own))
-                .collect();
-            if alternatives.len() > MAX_ALTERNATIVES {
-                return Err(TOO_COMPLEX);
-            }
+            let combined =
+                alternatives.iter().flat_map(|it| choices.iter().map(move |own| it | own));
+            alternatives = within_limit(combined.collect())?;
         }
         Ok(alternatives)
     }
@@ -165,10 +160,9 @@ impl NormalForm<'_> {
         let sides = if above { [left, right] } else { [right, left] };
         let sides = sides.map(|side| side.clone().cast(&Type::Double)).into();
         self.margins.push(Expr::new(Op::Arithmetic(Arithmetic::Subtract), sides, Type::Double));
+        let symbol = if above { '>' } else { '<' };
         self.names.push(match (self.name_of(left), self.name_of(right)) {
-            (Some(left), Some(right)) => {
-                format!("{left} {} {right}", if above { '>' } else { '<' })
-            }
+            (Some(left), Some(right)) => format!("{left} {symbol} {right}"),
             _ => format!("comparison {}", self.margins.len()),
         });
         Ok(1 << (self.margins.len() - 1))

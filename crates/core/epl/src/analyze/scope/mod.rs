@@ -1,16 +1,15 @@
 //! Name resolution: what an alias, a tag, a field or a variable refers to.
 
-pub(crate) mod row_layout;
+mod row_layout;
 mod unresolved;
 
 use portent_event::{EventType, Field, Type};
 use portent_plan::{Expr, Op};
 
-use crate::analyze::build::row_value;
-use crate::analyze::check::Check;
-use crate::analyze::scope::row_layout::{RowLayout, TagField};
-use crate::analyze::statement_context::StatementContext;
+pub(crate) use self::row_layout::{RowLayout, Tag, TagField};
+use crate::analyze::build::{field_value, row_value};
 use crate::analyze::symbols::{DeclaredVariable, KeyedType};
+use crate::analyze::{Check, StatementContext};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{ExprDeclaration, Filter, Name, StatementKind};
 
@@ -115,7 +114,7 @@ impl<'c, 'a> Scope<'c, 'a> {
         Ok(ty)
     }
 
-    /// Reads a field of an event. With no field, gives a value that is null just if the event is
+    /// Reads a field of an event. With no field, gives a value that is null only if the event is
     /// absent.
     pub(crate) fn read(&mut self, owner: EventRef, field: Option<usize>) -> Expr {
         let event_type = self.type_of(&owner);
@@ -168,7 +167,7 @@ impl<'c, 'a> Scope<'c, 'a> {
     }
 
     pub(crate) fn find_tag(&self, name: &str) -> Option<EventRef> {
-        self.row.tags.iter().position(|tag| tag.name == name).map(EventRef::Tag)
+        self.row.find_tag(name).map(EventRef::Tag)
     }
 
     /// The event that a parameter, an alias, a tag or a type's name stands for.
@@ -213,10 +212,8 @@ impl<'c, 'a> Scope<'c, 'a> {
                 return self.cx.fail("ambiguous-field", span, message, &help);
             }
             _ => {
-                let measure = self.measures.iter().position(|measure| measure.name == name);
-                return Ok(
-                    measure.map(|slot| Expr::leaf(Op::Field(slot), self.measures[slot].ty.clone()))
-                );
+                let slot = self.measures.iter().position(|measure| measure.name == name);
+                return Ok(slot.map(|slot| field_value(slot, &self.measures[slot])));
             }
         };
         Ok(Some(self.read(owner, Some(slot))))

@@ -39,10 +39,15 @@ impl<'a> RowLayout<'a> {
         self.tags.push(Tag { name, ty, steps, repeated_by: None });
     }
 
+    pub(crate) fn find_tag(&self, name: &str) -> Option<usize> {
+        self.tags.iter().position(|tag| tag.name == name)
+    }
+
     /// The slot that holds a tagged field, if any expression reads that field.
     pub(crate) fn find_slot(&self, wanted: TagField) -> Option<usize> {
         self.slots.iter().find(|(held, _)| *held == wanted).map(|(_, slot)| *slot)
     }
+
     /// Adds a slot to the row.
     pub(crate) fn claim_slot(&mut self) -> usize {
         self.width += 1;

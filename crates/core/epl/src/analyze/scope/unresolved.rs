@@ -1,8 +1,7 @@
 //! The errors for names that resolve to nothing.
 
-use crate::analyze::check::Reported;
-use crate::analyze::foreign;
 use crate::analyze::scope::Scope;
+use crate::analyze::{Reported, foreign};
 use crate::diagnostic::{Diagnostic, Span, nearest};
 use crate::syntax::ast::{self, Name};
 
@@ -24,10 +23,8 @@ impl Scope<'_, '_> {
         }
         let types = self.subquery_row.iter().map(|row| row.ty).chain(self.unprefixed_types());
         let fields = Vec::from_iter(types.flat_map(|ty| self.cx.fields(ty)).chain(&self.measures));
-        if let Some(inner) = fields
-            .iter()
-            .find(|it| it.name.strip_prefix(name).is_some_and(|rest| rest.starts_with('.')))
-        {
+        let nested_prefix = format!("{name}.");
+        if let Some(inner) = fields.iter().find(|it| it.name.starts_with(&nested_prefix)) {
             return Diagnostic::unsupported(span, "whole events as values")
                 .help(format!("name one of its fields, as in `{}`", inner.name));
         }
@@ -96,9 +93,8 @@ impl Scope<'_, '_> {
             .chain(self.cx.context.iter().flat_map(|it| &it.keys));
         let written = owner.to_string();
         let last = written.split('[').next()?.rsplit('.').next()?;
-        let siblings =
-            fields.filter_map(|it| it.name.split('.').skip_while(|part| *part != last).nth(1));
-        let siblings = Vec::from_iter(siblings);
+        let paths = fields.map(|field| field.name.split('.').skip_while(|part| *part != last));
+        let siblings = Vec::from_iter(paths.filter_map(|mut parts| parts.nth(1)));
         let message = format!("`{owner}` has no field `{}`", field.text);
         let error = Diagnostic::error("unknown-field", field.span, message);
         (!siblings.is_empty()).then(|| error.suggest(&field.text, siblings))

@@ -3,8 +3,7 @@
 use portent_event::EventType;
 use portent_plan::{Automaton, Position};
 
-use crate::analyze::check::Check;
-use crate::analyze::planner::RulePlanner;
+use crate::analyze::{Check, RulePlanner};
 use crate::diagnostic::Span;
 use crate::syntax::ast::{Count, Name, RowPattern};
 
@@ -61,7 +60,7 @@ impl<'a> RulePlanner<'_, 'a> {
         let mut written = Vec::new();
         pattern.variables(false, &mut written);
         for (name, is_repeated) in written {
-            let known = self.row().tags.iter().position(|tag| tag.name == name.text);
+            let known = self.row().find_tag(&name.text);
             let variable = known.unwrap_or(self.row().tags.len());
             self.cx.refuse_extra_step(variable, name.span)?;
             if known.is_none() {
@@ -74,14 +73,12 @@ impl<'a> RulePlanner<'_, 'a> {
         let mut builder = Builder { planner: self, nodes: vec![Node::Accept], span };
         let start = builder.build(pattern, 0)?;
         let automaton = builder.without_empty_moves(start);
-        self.cx
-            .env
-            .spend(automaton.positions.iter().map(|it| 1 + it.next.len() / 8).sum(), span)?;
+        let nodes = automaton.positions.iter().map(|it| 1 + it.next.len() / 8).sum();
+        self.cx.env.spend(nodes, span)?;
         for (variable, tag) in self.row_mut().tags.iter_mut().enumerate() {
             let is_own = |position: &Position| position.variable == variable;
-            let after = Vec::from_iter(
-                automaton.positions.iter().filter(|it| is_own(it)).flat_map(|it| it.next.clone()),
-            );
+            let own = automaton.positions.iter().filter(|it| is_own(it));
+            let after = Vec::from_iter(own.flat_map(|it| it.next.clone()));
             if reaches(&automaton, &after, is_own, |_| false) {
                 tag.repeated_by = Some(0);
             }
@@ -106,8 +103,7 @@ impl Builder<'_, '_, '_> {
         self.planner.cx.env.spend(1, self.span)?;
         match pattern {
             RowPattern::Variable(name) => {
-                let variable = self.planner.row().tags.iter().position(|tag| tag.name == name.text);
-                let variable = variable.expect("each has been given a tag");
+                let variable = self.planner.row().find_tag(&name.text).expect("each has a tag");
                 self.add(Node::Take { variable, next })
             }
             RowPattern::Sequence(parts) => {

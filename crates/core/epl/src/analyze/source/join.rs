@@ -7,12 +7,10 @@ use portent_plan::{
 };
 
 use crate::analyze::build::truth;
-use crate::analyze::check::{Check, try_all};
-use crate::analyze::planner::RulePlanner;
-use crate::analyze::scope::ClauseKind;
-use crate::analyze::scope::row_layout::{Tag, TagField};
+use crate::analyze::scope::{ClauseKind, Tag, TagField};
 use crate::analyze::source::probe::ProbePlanner;
 use crate::analyze::symbols::NamedStore;
+use crate::analyze::{Check, RulePlanner, try_all};
 use crate::diagnostic::Span;
 use crate::syntax::ast::{self, Name, Stream};
 
@@ -136,14 +134,7 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
         let store = self.read_side(named, true, span)?;
         let side = Side { store, drives: true, is_required: false, filter, bindings };
 
-        Ok(Join {
-            sides: vec![side],
-            width,
-            probe_orders: vec![Vec::new()],
-            links: Vec::new(),
-            is_unidirectional: false,
-            effect: None,
-        })
+        Ok(Join { sides: vec![side], width, probe_orders: vec![Vec::new()], ..Join::default() })
     }
 
     /// Plans the rule that reports every change to a named window that has an `@name`.
@@ -159,11 +150,8 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
 
     /// The conjuncts of each side's `on`.
     pub(crate) fn join_conditions(&mut self, sides: &[PendingSide]) -> Check<Vec<Vec<Expr>>> {
-        try_all(
-            sides.iter().map(|side| {
-                self.exprs.conjuncts(side.written.on.as_slice(), ClauseKind::Row("`on`"))
-            }),
-        )
+        let written = sides.iter().map(|side| side.written.on.as_slice());
+        try_all(written.map(|on| self.exprs.conjuncts(on, ClauseKind::Row("`on`"))))
     }
 
     /// Builds the join. Call this after all expressions are checked. `filter` is the `where`, and
@@ -180,10 +168,9 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
         let sides =
             Vec::from_iter(entered.into_iter().enumerate().map(|(n, side)| self.side(n, side)));
         let is_unidirectional = written.iter().any(|stream| stream.is_unidirectional);
-        let (probe_orders, links) = Default::default();
-        let width = self.row().width;
-        let mut join = Join { sides, width, probe_orders, links, is_unidirectional, effect: None };
-        let probes = ProbePlanner { cx: self.cx, row: self.row() };
+        let mut join =
+            Join { sides, width: self.row().width, is_unidirectional, ..Join::default() };
+        let mut probes = ProbePlanner { cx: self.cx, row: self.row(), join: &mut join };
         let is_outer = written.iter().any(|stream| stream.keeps_unmatched != (false, false));
         // In Esper, null equals null in the `on` of such a join.
         if !is_triggered && (is_outer || (is_unidirectional && written.len() == 2)) {
@@ -195,17 +182,14 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
             // With no filter, aggregates report even on a change that has no rows. Only `on`
             // should.
             *filter = filter.take().or((!is_triggered).then(|| truth(true)));
-            join.links = vec![Vec::new(); written.len()];
+            probes.join.links = vec![Vec::new(); written.len()];
             let links = on.into_iter().zip(&written).enumerate().skip(1);
-            try_all(links.map(|(side, (on, written))| {
-                probes.link(&mut join, side, on, written, is_triggered)
-            }))?;
+            try_all(links.map(|(side, (on, it))| probes.link(side, on, it, is_triggered)))?;
         } else {
             let conditions =
                 [on.concat(), filter.take().map(Expr::conjuncts).unwrap_or_default()].concat();
-            let probe_orders = (0..written.len())
-                .map(|side| probes.probe_order(&join.sides, side, &conditions, written[side].span));
-            join.probe_orders = try_all(probe_orders)?;
+            let order = |side: usize| probes.order(side, &conditions, written[side].span);
+            join.probe_orders = try_all((0..written.len()).map(order))?;
             *filter = Some(Expr::new(Op::And, conditions, Type::Bool));
         }
         self.record_part_names();
@@ -228,11 +212,8 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
             SideRows::NamedStore(store, filter) => (store, filter),
             SideRows::Own(inputs, pattern, windows) => {
                 let source = planner.finish_matching(pattern);
-                let kind = if windows.buffers.is_empty() {
-                    StoreKind::Unidirectional
-                } else {
-                    StoreKind::JoinInput
-                };
+                let is_kept = !windows.buffers.is_empty();
+                let kind = if is_kept { StoreKind::JoinInput } else { StoreKind::Unidirectional };
                 let windowing =
                     WindowSpec { width: planner.row().width, windows, ..WindowSpec::default() };
                 (planner.helper_store(kind, inputs, source, windowing), Vec::new())

@@ -10,9 +10,8 @@ pub(crate) mod window;
 use portent_event::EventType;
 use portent_plan::{Expr, Input, MatchSpec, Op, Pattern};
 
-use crate::analyze::check::Check;
-use crate::analyze::planner::RulePlanner;
 use crate::analyze::scope::ClauseKind;
+use crate::analyze::{Check, RulePlanner};
 use crate::syntax::ast::{self, Filter};
 
 impl<'a> RulePlanner<'_, 'a> {

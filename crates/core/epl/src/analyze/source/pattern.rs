@@ -5,11 +5,9 @@ use portent_plan::{
     Atom, Clause, Comparison, Distinct, Expr, Input, MAX_STEPS, Node, Op, Pattern, StepSet,
 };
 
-use crate::analyze::check::{Check, try_all};
-use crate::analyze::lint;
-use crate::analyze::planner::RulePlanner;
-use crate::analyze::scope::row_layout::Tag;
-use crate::analyze::statement_context::StatementContext;
+use crate::analyze::build::step_set;
+use crate::analyze::scope::Tag;
+use crate::analyze::{Check, RulePlanner, StatementContext, lint, try_all};
 use crate::diagnostic::Span;
 use crate::syntax::ast::{self, Count, ExprKind, Filter, Name, PatternKind};
 
@@ -31,11 +29,9 @@ struct Builder<'s, 'c, 'a> {
 impl<'a> RulePlanner<'_, 'a> {
     /// Checks a pattern, and returns it with an input for each atom.
     pub(crate) fn pattern(&mut self, written: &'a ast::Pattern) -> Check<(Vec<Input>, Pattern)> {
-        let pattern =
-            Pattern { nodes: Vec::new(), root: 0, atoms: Vec::new(), width: 0, restarts: false };
         let mut builder = Builder {
             planner: self,
-            pattern,
+            pattern: Pattern::default(),
             inputs: Vec::new(),
             shapes: Vec::new(),
             paths: Vec::new(),
@@ -97,8 +93,8 @@ impl<'a> Builder<'_, '_, 'a> {
     }
 
     fn guard(&mut self, child: &'a ast::Pattern, written: &ast::Expr, opens: bool) -> Check<Node> {
-        let (child, condition) =
-            (self.node(child, opens)?, self.planner.exprs.typed(written, &Type::Bool)?);
+        let child = self.node(child, opens)?;
+        let condition = self.planner.exprs.typed(written, &Type::Bool)?;
         if let Node::Atom(step) = self.pattern.nodes[child] {
             let parts = self.planner.exprs.condition_texts([written], Clause::Pattern);
             self.planner.text.links.extend(parts.into_iter().map(|part| (1 << step, part)));
@@ -146,16 +142,10 @@ impl<'a> Builder<'_, '_, 'a> {
     ) -> Check<Node> {
         let (min, max) = self.planner.exprs.repeat_bounds(count)?;
         let children = self.parallel_operands([child].into_iter().chain(until), opens)?;
-        let steps =
-            self.pattern.atoms_under(children[0]).iter().fold(0, |set, atom| set | 1 << atom);
+        let steps = step_set(self.pattern.atoms_under(children[0]));
         let repeated = |tag: &Tag| tag.steps & steps != 0;
-        if self
-            .planner
-            .row()
-            .tags
-            .iter()
-            .any(|tag| repeated(tag) && (tag.repeated_by.is_some() || tag.steps & !steps != 0))
-        {
+        let at_other_depth = |tag: &Tag| tag.repeated_by.is_some() || tag.steps & !steps != 0;
+        if self.planner.row().tags.iter().any(|tag| repeated(tag) && at_other_depth(tag)) {
             let feature = "a tag that is used at two depths of repeat";
             let help = "give each step a tag of its own";
             return self.planner.cx.unsupported_with(child.span, feature, help);
@@ -227,13 +217,9 @@ impl<'a> Builder<'_, '_, 'a> {
     /// event. The index is a tree with a level for each condition, equalities first. Esper tries
     /// the older branches first, and a node's branches before the filters that end there.
     fn index_path(&mut self, input: &Input) -> Vec<usize> {
-        let shape = |condition: &Expr| {
-            condition.as_field_comparison().map(|(slot, comparison, _)| (slot, comparison))
-        };
+        let shape = |it: &Expr| it.as_field_comparison().map(|(slot, how, _)| (slot, how));
         let mut shapes: Vec<_> = input.filter.iter().map(shape).collect();
-        shapes.sort_by_key(|shape| {
-            shape.map_or(2, |(_, comparison)| u8::from(comparison != Comparison::Equal))
-        });
+        shapes.sort_by_key(|shape| shape.map_or(2, |(_, how)| u8::from(how != Comparison::Equal)));
         let branches = shapes.into_iter().map(|shape| {
             self.shapes.iter().position(|known| *known == (input.ty, shape)).unwrap_or_else(|| {
                 self.shapes.push((input.ty, shape));
@@ -245,12 +231,10 @@ impl<'a> Builder<'_, '_, 'a> {
 
     fn warn_of_unseen_steps(&self, conditions: &[Expr], written: &Filter) {
         let slots = conditions.iter().flat_map(Expr::bound_slots);
-        let read = slots.filter_map(|slot| self.planner.row().field_in(slot));
-        let unseen = read
-            .map(|held| &self.planner.row().tags[held.tag])
-            .find(|tag| tag.steps & self.earlier == 0);
-        if let (Some(Tag { name, .. }), [first, ..], [.., last]) =
-            (unseen, &written.conditions[..], &written.conditions[..])
+        let row = self.planner.row();
+        let mut read = slots.filter_map(|slot| row.field_in(slot)).map(|held| &row.tags[held.tag]);
+        if let Some(Tag { name, .. }) = read.find(|tag| tag.steps & self.earlier == 0)
+            && let Some((first, last)) = written.conditions.first().zip(written.conditions.last())
         {
             let message = format!(
                 "this filter can never match: it starts together with `{name}`, \

@@ -1,10 +1,9 @@
 //! Plans how each side of a join finds its partners: the order of probes, and their indexes.
 
-use portent_plan::{Expr, Join, Op, OuterLink, Probe, Side, StepSet};
+use portent_plan::{Expr, Join, Op, OuterLink, Probe, StepSet};
 
-use crate::analyze::check::Check;
-use crate::analyze::scope::row_layout::RowLayout;
-use crate::analyze::statement_context::StatementContext;
+use crate::analyze::scope::RowLayout;
+use crate::analyze::{Check, StatementContext};
 use crate::diagnostic::Span;
 use crate::syntax::ast::Stream;
 
@@ -12,6 +11,7 @@ use crate::syntax::ast::Stream;
 pub(crate) struct ProbePlanner<'c, 'a> {
     pub(crate) cx: StatementContext<'c, 'a>,
     pub(crate) row: &'c RowLayout<'a>,
+    pub(crate) join: &'c mut Join,
 }
 
 impl ProbePlanner<'_, '_> {
@@ -22,15 +22,10 @@ impl ProbePlanner<'_, '_> {
 
     /// The equalities between `side` and the `bound` sides. Each is an expression on the store's
     /// row, one on the joined row, and whether null equals null.
-    fn keys(
-        &self,
-        sides: &[Side],
-        side: usize,
-        bound: StepSet,
-        conditions: &[Expr],
-    ) -> Vec<(Expr, Expr, bool)> {
-        let binding = |expr: &Expr| {
-            let binding = sides[side].bindings.iter().find(|it| expr.op == Op::Field(it.slot))?;
+    fn keys(&self, side: usize, bound: StepSet, conditions: &[Expr]) -> Vec<(Expr, Expr, bool)> {
+        let bindings = &self.join.sides[side].bindings;
+        let on_stored_row = |expr: &Expr| {
+            let binding = bindings.iter().find(|it| expr.op == Op::Field(it.slot))?;
             let op = binding.field.map_or(Op::Const(true.into()), Op::Field);
             Some(Expr::leaf(op, expr.ty.clone()))
         };
@@ -40,23 +35,15 @@ impl ProbePlanner<'_, '_> {
                     && self.sides_read(own) == 1 << side
                     && self.sides_read(other) & !bound == 0
             })?;
-            own.replace(&mut &binding);
+            own.replace(&mut &on_stored_row);
             Some((own, other, condition.op == Op::Is))
         };
         conditions.iter().filter_map(key).collect()
     }
 
-    fn probe(
-        &self,
-        sides: &[Side],
-        side: usize,
-        bound: StepSet,
-        conditions: &[Expr],
-        span: Span,
-    ) -> Check<Probe> {
-        let (own, key, finds_null) =
-            self.keys(sides, side, bound, conditions).into_iter().collect();
-        let index = self.cx.env.index_on(&sides[side].store, own, span)?;
+    fn probe(&self, side: usize, bound: StepSet, conditions: &[Expr], span: Span) -> Check<Probe> {
+        let (own, key, finds_null) = self.keys(side, bound, conditions).into_iter().collect();
+        let index = self.cx.env.index_on(&self.join.sides[side].store, own, span)?;
         let is_ready = |condition: &&Expr| {
             let read = self.sides_read(condition);
             read & !(bound | 1 << side) == 0 && (read & 1 << side != 0 || bound.count_ones() == 1)
@@ -67,33 +54,28 @@ impl ProbePlanner<'_, '_> {
 
     /// Chooses the order of probes from side `first`, greedily: a side that an equality leads to
     /// comes before one that must be scanned.
-    pub(crate) fn probe_order(
-        &self,
-        sides: &[Side],
-        first: usize,
-        conditions: &[Expr],
-        span: Span,
-    ) -> Check<Vec<Probe>> {
-        let (mut bound, mut probe_order) = (1 << first, Vec::new());
+    pub(crate) fn order(&self, first: usize, conditions: &[Expr], span: Span) -> Check<Vec<Probe>> {
+        let sides = &self.join.sides;
+        let mut bound = 1 << first;
+        let mut order = Vec::new();
         // A passive side needs no probes, unless it is the first: a scan of the whole join starts
         // there.
         while let Some(side) =
             (0..sides.len()).rev().filter(|side| bound & 1 << side == 0).max_by_key(|side| {
-                let keys = self.keys(sides, *side, bound, conditions);
+                let keys = self.keys(*side, bound, conditions);
                 keys.iter().any(|(_, other, _)| self.sides_read(other) != 0)
             })
             && (sides[first].drives || first == 0)
         {
-            probe_order.push(self.probe(sides, side, bound, conditions, span)?);
+            order.push(self.probe(side, bound, conditions, span)?);
             bound |= 1 << side;
         }
-        Ok(probe_order)
+        Ok(order)
     }
 
     /// Adds the links between one side of an outer join and the earlier side that its `on` names.
     pub(crate) fn link(
-        &self,
-        join: &mut Join,
+        &mut self,
         side: usize,
         on: Vec<Expr>,
         written: &Stream,
@@ -108,14 +90,14 @@ impl ProbePlanner<'_, '_> {
         }
         let partner = others.checked_ilog2().unwrap_or(0) as usize;
         if written.keeps_unmatched == (false, false) {
-            [partner, side].into_iter().for_each(|side| join.sides[side].is_required = true);
+            [partner, side].into_iter().for_each(|side| self.join.sides[side].is_required = true);
         }
         let (keeps_earlier, keeps_own) = written.keeps_unmatched;
         let directions = [(partner, side, keeps_earlier), (side, partner, keeps_own)];
         for (from, to, is_optional) in directions.into_iter().take(if is_triggered { 1 } else { 2 })
         {
-            let probe = self.probe(&join.sides, to, 1 << from, &on, span)?;
-            join.links[from].push(OuterLink { probe, is_optional });
+            let probe = self.probe(to, 1 << from, &on, span)?;
+            self.join.links[from].push(OuterLink { probe, is_optional });
         }
         Ok(())
     }

@@ -6,10 +6,8 @@ use portent_plan::{
     Rule, StepSet, WindowBuffer,
 };
 
-use crate::analyze::check::{Check, try_all};
-use crate::analyze::planner::RulePlanner;
-use crate::analyze::scope::ClauseKind;
-use crate::analyze::scope::row_layout::TagField;
+use crate::analyze::scope::{ClauseKind, TagField};
+use crate::analyze::{Check, RulePlanner, try_all};
 use crate::diagnostic::Span;
 use crate::syntax::ast::{self, Filter, Select};
 
@@ -19,10 +17,9 @@ impl<'a> RulePlanner<'_, 'a> {
         select: &'a Select,
         written: &'a ast::Recognize,
     ) -> Check<Rule> {
-        let is_named = |filter: &&Filter| self.cx.env.store_read_by(filter).is_some();
-        let Some(filter) =
-            select.from.filter().filter(|it| select.joined.is_empty() && !is_named(it))
-        else {
+        let is_plain =
+            |it: &&Filter| select.joined.is_empty() && self.cx.env.store_read_by(it).is_none();
+        let Some(filter) = select.from.filter().filter(is_plain) else {
             let feature = "`match_recognize` over a pattern, a join, a named window or a table";
             let help = "`insert into` a stream, and match that";
             return self.cx.unsupported_with(select.from.span, feature, help);
@@ -60,9 +57,8 @@ impl<'a> RulePlanner<'_, 'a> {
         });
         let reads_input =
             |it: &Expr| it.reads_only(|op| matches!(op, Op::Field(_) | Op::Variable(..)));
-        conditions
-            .ok()
-            .filter(|all| select.from.windows.parts.is_empty() && all.iter().all(reads_input))
+        let has_no_window = select.from.windows.parts.is_empty();
+        conditions.ok().filter(|all| has_no_window && all.iter().all(reads_input))
     }
 
     fn recognize(
@@ -85,8 +81,7 @@ impl<'a> RulePlanner<'_, 'a> {
 
         self.exprs.scope.event = None;
         self.mark_rows_composed();
-        let columns =
-            self.in_clause(ClauseKind::Select, |planner| planner.columns(&written.measures))?;
+        let columns = self.in_clause(ClauseKind::Select, |it| it.columns(&written.measures))?;
         let OutputSpec { columns, values: measures, .. } = self.output(columns, None)?;
         let over_variable = |it| self.over_one_variable(it, written.pattern_span);
         let accumulators = try_all(self.exprs.accumulators.iter().map(over_variable))?;
@@ -122,9 +117,7 @@ impl<'a> RulePlanner<'_, 'a> {
     /// The windows that a match must fit in.
     fn match_windows(&mut self, written: &ast::Windows) -> Check<Vec<ExpiryPolicy>> {
         let windows = self.windows(written)?;
-        let slides = |policy: &ExpiryPolicy| {
-            matches!(policy, ExpiryPolicy::Time(_) | ExpiryPolicy::Length(_))
-        };
+        let slides = |it: &_| matches!(it, ExpiryPolicy::Time(_) | ExpiryPolicy::Length(_));
         match &windows.buffers[..] {
             [] => Ok(Vec::new()),
             [WindowBuffer { policies, batch: None }]
@@ -145,8 +138,7 @@ impl<'a> RulePlanner<'_, 'a> {
         self.cx.env.refuse_duplicates("a definition", written.iter().map(|(name, _)| name))?;
         let mut conditions = vec![None; self.row().tags.len()];
         try_all(written.iter().map(|(name, condition)| {
-            let Some(variable) = self.row().tags.iter().position(|tag| tag.name == name.text)
-            else {
+            let Some(variable) = self.row().find_tag(&name.text) else {
                 let message = format!("the pattern has no variable `{}`", name.text);
                 let names =
                     Vec::from_iter(self.row().tags.iter().map(|tag| format!("`{}`", tag.name)));
@@ -154,9 +146,9 @@ impl<'a> RulePlanner<'_, 'a> {
                 return self.cx.fail("unknown-tag", name.span, message, &help);
             };
             self.exprs.scope.event = Some((self.row().tags[variable].ty, Some(&name.text)));
-            conditions[variable] = Some(self.in_clause(ClauseKind::Filter, |planner| {
-                planner.exprs.typed(condition, &Type::Bool)
-            })?);
+            let checked =
+                self.exprs.in_clause(ClauseKind::Filter, |it| it.typed(condition, &Type::Bool));
+            conditions[variable] = Some(checked?);
             Ok(())
         }))?;
         Ok(conditions)

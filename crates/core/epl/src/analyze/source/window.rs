@@ -5,10 +5,8 @@ use std::ops::RangeInclusive;
 use portent_event::{Timestamp, Type};
 use portent_plan::{BatchWindow, DataWindows, ExpiryPolicy, Expr, SortKey, WindowBuffer};
 
-use crate::analyze::check::{Check, try_all};
-use crate::analyze::planner::RulePlanner;
 use crate::analyze::scope::ClauseKind;
-use crate::analyze::statement_context::StatementContext;
+use crate::analyze::{Check, RulePlanner, StatementContext, try_all};
 use crate::diagnostic::Diagnostic;
 use crate::syntax::ast::{self, Name, Stream};
 
@@ -70,9 +68,7 @@ impl RulePlanner<'_, '_> {
         let ast::Windows { parts: all_written, retain_union } = written;
         let mut windows = DataWindows::default();
         for (position, (part, written)) in parts.into_iter().zip(all_written).enumerate() {
-            let refuse = |message: &str, help| {
-                self.cx.fail("window", written.span, message.to_owned(), help)
-            };
+            let refuse = |message: &str, help| self.cx.fail("window", written.span, message, help);
             match (part, windows.buffers.last_mut()) {
                 (Part::GroupBy(keys), _) if position == 0 && all_written.len() > 1 => {
                     windows.group_by = keys
@@ -104,10 +100,8 @@ impl RulePlanner<'_, '_> {
     fn window(&mut self, window: &ast::Window) -> Check<Part> {
         let name = self.window_name(window)?;
         let arg = |position: usize| &window.args[position].value;
-        let size =
-            |planner: &mut Self, position| planner.exprs.count(arg(position), 1, "a window's size");
-        let period =
-            |planner: &mut Self, position| planner.exprs.period(arg(position), "a window's period");
+        let size = |it: &mut Self, at| it.exprs.count(arg(at), 1, "a window's size");
+        let period = |it: &mut Self, at| it.exprs.period(arg(at), "a window's period");
         let policy = |policy| WindowBuffer { policies: vec![policy], batch: None };
         let batch = |batch| WindowBuffer { policies: Vec::new(), batch: Some(batch) };
         Ok(Part::Buffer(match name {
@@ -144,8 +138,8 @@ impl RulePlanner<'_, '_> {
                 batch(BatchWindow { period, length, ..options })
             }
             "ext_timed_batch" => {
-                let (clock, period) =
-                    (Some(self.exprs.typed(arg(0), &Type::Long)?), Some(period(self, 1)?));
+                let clock = Some(self.exprs.typed(arg(0), &Type::Long)?);
+                let period = Some(period(self, 1)?);
                 let origin = self.batch_options(&window.args[2..])?.origin;
                 batch(BatchWindow { clock, period, origin, ..BatchWindow::default() })
             }

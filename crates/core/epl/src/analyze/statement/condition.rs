@@ -3,11 +3,10 @@
 use portent_event::EventType;
 use portent_plan::{Expr, Input, MatchSpec, Op, Placement, Rule, Step, StepSet, Steps, WindowSpec};
 
-use crate::analyze::check::{Check, try_all};
+use crate::analyze::build::step_set;
 use crate::analyze::clause::select_list::Column;
-use crate::analyze::lint;
-use crate::analyze::planner::RulePlanner;
 use crate::analyze::scope::{ClauseKind, EventRef};
+use crate::analyze::{Check, RulePlanner, lint, try_all};
 use crate::syntax::ast::{self, Condition, ExprKind, Filter, Name};
 
 impl<'a> RulePlanner<'_, 'a> {
@@ -37,8 +36,8 @@ impl<'a> RulePlanner<'_, 'a> {
         let mut steps = Vec::new();
         for phase in &condition.phases {
             let first = steps.len();
-            let after = (0..first).fold(0, |set, step| set | 1 << step);
-            let step = |step| Step { after, bindings: self.row().bindings(step) };
+            let step =
+                |step| Step { after: step_set(0..first), bindings: self.row().bindings(step) };
             steps.extend((first..first + phase.len()).map(step));
         }
         let inputs = types.into_iter().zip(filters).zip(keys).zip(&steps);
@@ -66,9 +65,7 @@ impl<'a> RulePlanner<'_, 'a> {
     /// that type.
     fn tag_steps(&mut self, steps: &[&'a Filter]) -> Check<Vec<EventType>> {
         (0..).zip(steps).try_for_each(|(n, step)| self.cx.refuse_extra_step(n, step.ty.span))?;
-        self.cx
-            .env
-            .refuse_duplicates("a step", steps.iter().filter_map(|step| step.alias.as_ref()))?;
+        self.cx.env.refuse_duplicates("a step", steps.iter().flat_map(|step| &step.alias))?;
         let types = try_all(steps.iter().map(|step| self.cx.env.event_type(&step.ty)))?;
         for (n, (step, ty)) in steps.iter().zip(&types).enumerate() {
             let alone = types.iter().filter(|other| *other == ty).count() == 1;
@@ -96,9 +93,8 @@ impl<'a> RulePlanner<'_, 'a> {
         self.record_step_text(written);
         let mut texts = self.text.steps.pop().expect("it has just been added");
         for mut link in texts.conditions.extract_if(.., |condition| is_link(&condition.test)) {
-            let steps = link
-                .exprs_mut()
-                .fold(0, |steps, expr| steps | self.bind_cross_condition(step, expr));
+            let needed = link.exprs_mut().map(|expr| self.bind_cross_condition(step, expr));
+            let steps = needed.fold(0, |all, steps| all | steps);
             self.text.links.push((steps, link));
         }
         self.text.steps.push(texts);

@@ -3,12 +3,9 @@
 use portent_event::{EventType, Field, Type};
 use portent_plan::{Clause, Expr};
 
-use crate::analyze::analyzer::Analyzer;
-use crate::analyze::check::{Check, try_all};
-use crate::analyze::environment::Environment;
-use crate::analyze::planner::RulePlanner;
 use crate::analyze::scope::ClauseKind;
 use crate::analyze::symbols::{Context, KeyedType};
+use crate::analyze::{Analyzer, Check, Environment, RulePlanner, try_all};
 use crate::syntax::ast::{ContextLevel, Name, Partition, Partitioning, Statement};
 
 /// Whether a level is a `partition by` and nothing more, so that it needs no store.

@@ -9,13 +9,12 @@ use portent_plan::{
     OutputSpec, Pattern, Rule, StoreKind, WindowSpec, Write,
 };
 
-use crate::analyze::analyzer::Analyzer;
 use crate::analyze::build::{arithmetic, field_value, is, null, single_window, truth};
-use crate::analyze::check::{Check, Reported, try_all};
-use crate::analyze::planner::RulePlanner;
+use crate::analyze::clause::select_list::Column;
 use crate::analyze::scope::{ClauseKind, EventRef};
 use crate::analyze::statement::context::numbered_keys;
 use crate::analyze::symbols::{Context, DynamicContext, KeyedType};
+use crate::analyze::{Analyzer, Check, Reported, RulePlanner, try_all};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{
     self, Boundary, ContextLevel, ExprKind, Filter, Name, Partitioning, PatternKind, Statement,
@@ -134,7 +133,7 @@ impl<'a> Analyzer<'a> {
         self.add_hidden(rule.clone(), store_rule, level.span)?;
         if let Some(end) = &level.end {
             let mut draft = RulePlanner::within(&self.env, statement, Some(&context))
-                .boundary_rule(&end.source, |_| Ok(Vec::new()))?;
+                .boundary_rule(&end.source, &[])?;
             draft.output.write = Some(Write::End(store.clone()));
             let ending = draft.output.columns.iter().map(prefixed);
             context.dynamic.iter_mut().for_each(|dynamic| dynamic.ending.extend(ending.clone()));
@@ -176,9 +175,7 @@ impl<'a> RulePlanner<'_, 'a> {
         };
         let keys = distinct.unwrap_or_default();
         for start in &level.starts {
-            let identity =
-                |planner: &mut Self| try_all(keys.iter().map(|key| planner.exprs.expr(key)));
-            let draft = self.sibling().boundary_rule(&start.source, identity)?;
+            let draft = self.sibling().boundary_rule(&start.source, keys)?;
             if let Some(span) = start.inclusive.filter(|_| draft.inputs.len() > 1) {
                 return self.cx.unsupported(span, "`@inclusive` on a pattern of several events");
             }
@@ -287,28 +284,21 @@ impl<'a> RulePlanner<'_, 'a> {
     /// How long each partition lasts, if a fixed period ends it.
     fn length_ms(&self, level: &ContextLevel) -> Option<i64> {
         let ast::Source::Pattern(pattern) = &level.end.as_ref()?.source else { return None };
-        let PatternKind::Interval(period @ ast::Expr { kind: ExprKind::Period(_), .. }) =
-            &pattern.kind
-        else {
-            return None;
-        };
-        let length =
-            self.sibling().exprs.without_diagnostics(|exprs| exprs.milliseconds(period)).ok()?;
+        let PatternKind::Interval(period) = &pattern.kind else { return None };
+        let ExprKind::Period(_) = period.kind else { return None };
+        let length = self.sibling().exprs.without_diagnostics(|it| it.milliseconds(period)).ok()?;
         Some(length.as_const()?.as_double()?.round() as i64)
     }
 
-    /// Plans a rule that begins or ends partitions. Its columns are the identity, then the fields
+    /// Plans a rule that begins or ends partitions. Its columns are the `keys`, then the fields
     /// of the tagged events.
-    fn boundary_rule(
-        mut self,
-        source: &'a ast::Source,
-        identity: impl FnOnce(&mut Self) -> Check<Vec<Expr>>,
-    ) -> Check<Rule> {
+    fn boundary_rule(mut self, source: &'a ast::Source, keys: &[ast::Expr]) -> Check<Rule> {
         let (inputs, pattern) = self.source(source)?;
+        let identity = |it: &mut Self| try_all(keys.iter().map(|key| it.exprs.expr(key)));
         self.finish_boundary_rule(inputs?, pattern, identity)
     }
 
-    /// Like [`Self::boundary_rule`], for a plain stream.
+    /// Like [`Self::boundary_rule`], for a plain stream whose first columns `identity` computes.
     fn stream_boundary_rule(
         mut self,
         filter: &'a Filter,
@@ -326,9 +316,9 @@ impl<'a> RulePlanner<'_, 'a> {
         identity: impl FnOnce(&mut Self) -> Check<Vec<Expr>>,
     ) -> Check<Rule> {
         self.exprs.scope.clause = ClauseKind::Row("a context");
-        let (mut values, span) = (identity(&mut self)?, self.cx.statement.keyword);
-        let mut fields =
-            Vec::from_iter(values.iter().map(|value| Field::new("", value.ty.clone())));
+        let span = self.cx.statement.keyword;
+        let unnamed = |value: Expr| (Field::new("", value.ty.clone()), value);
+        let identity = identity(&mut self)?.into_iter().map(unnamed);
         let tagged = match self.exprs.scope.event {
             Some((ty, Some(alias))) => {
                 self.fields_of(EventRef::Event(ty), &format!("{alias}."), span)
@@ -336,10 +326,7 @@ impl<'a> RulePlanner<'_, 'a> {
             Some(_) => Vec::new(),
             None => self.wildcard(None, span)?,
         };
-        for column in tagged {
-            fields.push(Field::new(column.name.text, column.value.ty.clone()));
-            values.push(column.value);
-        }
+        let (fields, values) = identity.chain(tagged.into_iter().map(Column::into_field)).unzip();
         let source = self.finish_matching(pattern);
         let windowing = WindowSpec { width: self.row().width, ..WindowSpec::default() };
         let mut draft = self.draft(inputs, source, windowing, OutputSpec::plain(fields, values));

@@ -11,9 +11,8 @@ pub(crate) mod variable;
 
 use portent_plan::StreamSelector;
 
-use crate::analyze::analyzer::Analyzer;
 use crate::analyze::annotation::{AnnotationReader, Annotations};
-use crate::analyze::check::Check;
+use crate::analyze::{Analyzer, Check};
 use crate::diagnostic::Diagnostic;
 use crate::syntax::ast::{Name, Statement, StatementKind};
 

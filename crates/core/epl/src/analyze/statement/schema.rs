@@ -2,9 +2,8 @@
 
 use portent_event::{Field, Schema, Type};
 
-use crate::analyze::analyzer::Analyzer;
-use crate::analyze::check::{Check, try_all};
 use crate::analyze::types::is_type_name;
+use crate::analyze::{Analyzer, Check, try_all};
 use crate::diagnostic::Span;
 use crate::syntax::ast::{ExprDeclaration, Name, TypeName};
 

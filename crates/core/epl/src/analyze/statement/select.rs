@@ -4,11 +4,9 @@ use portent_plan::{
     AccumulatorKind, AccumulatorSpec, Effect, Expr, MatchSpec, Op, RemovalOrder, Rule,
 };
 
-use crate::analyze::check::Check;
-use crate::analyze::lint;
-use crate::analyze::planner::RulePlanner;
 use crate::analyze::scope::ClauseKind;
 use crate::analyze::symbols::NamedStore;
+use crate::analyze::{Check, RulePlanner, lint};
 use crate::syntax::ast::Select;
 
 impl<'a> RulePlanner<'_, 'a> {
@@ -53,7 +51,7 @@ impl<'a> RulePlanner<'_, 'a> {
 
     fn select_joined(&mut self, select: &'a Select) -> Check<Rule> {
         if let Some(deletes) = select.deletes {
-            self.triggered_store(&select.joined[0], deletes)?;
+            self.target_store(&select.joined[0], deletes)?;
         }
         let streams = Vec::from_iter([&select.from].into_iter().chain(&select.joined));
         let sides = self.enter_sides(&streams)?;

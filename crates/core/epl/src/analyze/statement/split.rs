@@ -3,12 +3,10 @@
 use portent_event::Type;
 use portent_plan::{Clause, Expr, Op, Rule, WindowSpec};
 
-use crate::analyze::analyzer::Analyzer;
 use crate::analyze::annotation::Annotations;
 use crate::analyze::build::{is_true, truth};
-use crate::analyze::check::{Check, try_all};
-use crate::analyze::planner::RulePlanner;
 use crate::analyze::scope::ClauseKind;
+use crate::analyze::{Analyzer, Check, RulePlanner, try_all};
 use crate::diagnostic::Span;
 use crate::syntax::ast::{self, Branch, Column, Split, Statement};
 

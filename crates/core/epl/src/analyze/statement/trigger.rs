@@ -5,14 +5,11 @@ use portent_plan::{
     self as plan, Action, Effect, Expr, MatchSpec, Op, OutputSpec, Rule, StreamSelector, WindowSpec,
 };
 
-use crate::analyze::analyzer::Analyzer;
-use crate::analyze::check::{Check, try_all};
 use crate::analyze::clause::select_list::Column;
-use crate::analyze::planner::RulePlanner;
-use crate::analyze::scope::row_layout::TagField;
-use crate::analyze::scope::{ClauseKind, EventRef};
+use crate::analyze::scope::{ClauseKind, EventRef, TagField};
 use crate::analyze::source::join::PendingSide;
 use crate::analyze::symbols::NamedStore;
+use crate::analyze::{Analyzer, Check, RulePlanner, try_all};
 use crate::syntax::ast::{self, Assignment, MergeBranch, Modify, Name, Statement, Stream};
 
 fn inserts(modify: &Modify) -> impl Iterator<Item = (&MergeBranch, &ast::Insert, &[ast::Column])> {
@@ -50,11 +47,7 @@ impl<'a> Analyzer<'a> {
 
 impl<'c, 'a> RulePlanner<'c, 'a> {
     /// The store whose rows an `on` statement finds.
-    pub(crate) fn triggered_store(
-        &self,
-        target: &Stream,
-        changes: bool,
-    ) -> Check<&'c NamedStore<'a>> {
+    pub(crate) fn target_store(&self, target: &Stream, changes: bool) -> Check<&'c NamedStore<'a>> {
         let named = self.cx.env.find_store(&target.filter().expect("it is just a name").ty)?;
         if named.is_batch {
             let feature = "`on` statements for a named window of batches";
@@ -68,7 +61,7 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
     /// Puts the trigger and the store's row in scope. Returns the join's sides, and the tag of the
     /// store's row.
     fn enter_modify(&mut self, modify: &'a Modify) -> Check<(Vec<PendingSide<'c, 'a>>, usize)> {
-        let ty = self.triggered_store(&modify.target, true)?.ty;
+        let ty = self.target_store(&modify.target, true)?.ty;
         let sides = self.enter_sides(&[&modify.trigger, &modify.target])?;
         self.row_mut().add_tag("initial", ty, 1 << 1);
         self.exprs.scope.clause = ClauseKind::Row("an `on` statement");
@@ -84,7 +77,7 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
 
     pub(crate) fn modify(mut self, modify: &'a Modify) -> Check<Rule> {
         let (sides, tag) = self.enter_modify(modify)?;
-        let named = self.triggered_store(&modify.target, true)?;
+        let named = self.target_store(&modify.target, true)?;
         self.exprs.scope.preferred_side = Some(tag);
         let on = self.join_conditions(&sides);
         let branches =

@@ -5,12 +5,10 @@ use std::ops::RangeInclusive;
 use portent_event::{Field, Type, Value};
 use portent_plan::{ExpiryPolicy, Expr, Op, StoreKind, StoreRef, Variable};
 
-use crate::analyze::analyzer::Analyzer;
 use crate::analyze::build::single_window;
-use crate::analyze::check::{Check, try_all};
-use crate::analyze::statement_context::StatementContext;
 use crate::analyze::symbols::DeclaredVariable;
 use crate::analyze::types::described;
+use crate::analyze::{Analyzer, Check, StatementContext, try_all};
 use crate::diagnostic::Diagnostic;
 use crate::syntax::ast::{InitialValue, Name, Statement, StatementKind};
 
@@ -45,9 +43,8 @@ impl<'a> Analyzer<'a> {
                 (items.into(), Type::List(Box::new(ty)), span.start..span.end)
             }
         };
-        if let Some((_, text)) =
-            self.env.options.variables.iter().rfind(|(set, _)| *set == name.text)
-        {
+        let settings = &self.env.options.variables;
+        if let Some((_, text)) = settings.iter().rfind(|(set, _)| *set == name.text) {
             value = parse_setting(text, &ty).ok_or_else(|| {
                 let message =
                     format!("`{}` is {}, and cannot be set to `{text}`", name.text, described(&ty));

@@ -12,12 +12,8 @@ use portent_plan::{
     StoreRef, StreamSelector, WindowSpec,
 };
 
-use crate::analyze::analyzer::Analyzer;
-use crate::analyze::check::{Check, try_all};
-use crate::analyze::environment::Environment;
-use crate::analyze::planner::RulePlanner;
-use crate::analyze::statement_context::StatementContext;
 use crate::analyze::store::registry::StoreUsage;
+use crate::analyze::{Analyzer, Check, Environment, RulePlanner, StatementContext};
 use crate::diagnostic::Span;
 use crate::syntax::ast::Name;
 
@@ -63,8 +59,7 @@ impl Analyzer<'_> {
     /// anyway.
     pub(crate) fn create_index(&self, store: &Name, fields: &[Name]) -> Check<()> {
         let ty = self.env.find_store(store)?.ty;
-        try_all(fields.iter().map(|field| self.env.field_slot(ty, &field.text, field.span)))
-            .map(drop)
+        self.env.key_slots(ty, fields).map(drop)
     }
 }
 
@@ -73,8 +68,8 @@ impl StatementContext<'_, '_> {
     fn new_store(&self, label: String) -> StoreRef {
         let indexes = &mut self.env.stores.borrow_mut().indexes;
         indexes.push(Vec::new());
-        let scope = self.context.map_or(0, |context| context.keys.len());
-        StoreRef { id: indexes.len() - 1, label, key_prefix_len: scope }
+        let key_prefix_len = self.context.map_or(0, |context| context.keys.len());
+        StoreRef { id: indexes.len() - 1, label, key_prefix_len }
     }
 
     /// Records that the statement reads a store, if it is in the store's context, `home`.
@@ -136,12 +131,8 @@ impl RulePlanner<'_, '_> {
         let label = (self.cx.env.stores.borrow().statement.helper_count + 1).to_string();
         let store = self.cx.new_store(label.clone());
         let per_group = kind == StoreKind::AggregateTable;
-        let mut draft = self.draft(
-            inputs,
-            source,
-            windowing,
-            OutputSpec { per_group, ..OutputSpec::of_fields(&[]) },
-        );
+        let output = OutputSpec { per_group, ..OutputSpec::default() };
+        let mut draft = self.draft(inputs, source, windowing, output);
         draft.stores.own = Some(Store { id: store.id, kind, indexes: Vec::new() });
         self.placer().place_store(&mut draft);
         let usage = &mut self.cx.env.stores.borrow_mut().statement;

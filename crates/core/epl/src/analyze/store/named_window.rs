@@ -2,10 +2,8 @@
 
 use portent_plan::StoreKind;
 
-use crate::analyze::analyzer::Analyzer;
-use crate::analyze::check::Check;
-use crate::analyze::planner::RulePlanner;
 use crate::analyze::symbols::NamedStore;
+use crate::analyze::{Analyzer, Check, RulePlanner};
 use crate::syntax::ast::{NamedWindow, Statement, WindowFields};
 
 impl<'a> Analyzer<'a> {

@@ -5,18 +5,19 @@ use std::collections::BTreeSet;
 use portent_event::{Field, Type};
 use portent_plan::{ExpiryPolicy, Expr, Op, OutputSpec, Rule, StoreKind, Write};
 
-use crate::analyze::analyzer::Analyzer;
 use crate::analyze::build::{field_value, null, row_value, single_window};
-use crate::analyze::check::{Check, try_all};
-use crate::analyze::expr::ExprChecker;
-use crate::analyze::planner::RulePlanner;
 use crate::analyze::symbols::{NamedStore, Table};
 use crate::analyze::types::widens;
+use crate::analyze::{Analyzer, Check, ExprChecker, RulePlanner, try_all};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{self, ExprKind, Name, Select, Statement, TableColumn};
 
 fn key_of(fields: &[Field], key: &[usize]) -> Vec<Expr> {
     key.iter().map(|&slot| field_value(slot, &fields[slot]).into_key()).collect()
+}
+
+fn key_names(fields: &[Field], key: &[usize]) -> String {
+    Vec::from_iter(key.iter().map(|slot| &*fields[*slot].name)).join(", ")
 }
 
 impl<'a> Analyzer<'a> {
@@ -80,15 +81,13 @@ impl<'a> Analyzer<'a> {
         let mut draft = planner.select_unplaced(select)?;
         let (named, Table { key, aggregates, fed, default }) =
             planner.place_with_table(name, &mut draft)?;
-        let (windowing, output, fields) =
-            (&draft.windowing, &draft.output, &self.env.schemas[named.ty].fields);
+        let Rule { windowing, output, .. } = &draft;
+        let fields = &self.env.schemas[named.ty].fields;
         let wrong =
             |message: &str, help: &str| planner.cx.fail("arguments", name.span, message, help);
         let (mut columns, mut values) = (key.clone(), windowing.group_by.clone());
         let selected = output.columns.iter().zip(&output.values);
-        for (column, value) in
-            selected.filter(|(_, value)| matches!(value.op, Op::Aggregate { .. }))
-        {
+        for (column, value) in selected.filter(|(_, it)| matches!(it.op, Op::Aggregate { .. })) {
             let slot = self.env.field_slot(named.ty, &column.name, name.span)?;
             if !aggregates.contains(&slot) || !widens(&value.ty, &fields[slot].ty) {
                 let (column, table) = (&column.name, &name.text);
@@ -148,14 +147,10 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
             || !windowing.rollup_levels.is_empty()
             || !windowing.group_by.iter().zip(key).all(fits)
         {
-            let names = Vec::from_iter(key.iter().map(|slot| &*fields[*slot].name)).join(", ");
-            let help = if key.is_empty() {
-                "remove it".into()
-            } else {
-                format!("group by values for ({names})")
-            };
+            let group_by_key = format!("group by values for ({})", key_names(fields, key));
+            let help = if key.is_empty() { "remove it" } else { &group_by_key };
             let message = format!("`group by` does not give the key of `{}`", name.text);
-            return self.cx.fail("arguments", name.span, message, &help);
+            return self.cx.fail("arguments", name.span, message, help);
         }
         for (value, slot) in windowing.group_by.iter_mut().zip(key) {
             *value = value.clone().cast(&fields[*slot].ty).into_key();
@@ -176,13 +171,14 @@ impl ExprChecker<'_, '_> {
         };
         let (ExprKind::Name(name), env) = (name, self.cx.env) else { return Ok(None) };
         let named = env.named_stores.iter().find(|named| named.store.label == *name);
-        let Some((named, table)) = named.and_then(|named| Some((named, named.table.as_ref()?)))
-        else {
-            return Ok(None);
-        };
+        let Some(named @ NamedStore { table: Some(table), .. }) = named else { return Ok(None) };
         let (fields, span) = (self.cx.fields(named.ty), owner.span);
         if written.len() != table.key.len() {
-            return self.refuse_key(name, fields, &table.key, column, span);
+            let names = key_names(fields, &table.key);
+            let key = if table.key.is_empty() { String::new() } else { format!("[{names}]") };
+            let help = format!("write `{name}{key}.{}`", column.text);
+            let message = format!("this is not the key of `{name}`");
+            return self.cx.fail("arguments", span, message, &help);
         }
         let parts = written.iter().zip(&table.key);
         let key =
@@ -190,25 +186,11 @@ impl ExprChecker<'_, '_> {
         let slot = env.field_slot(named.ty, &column.text, column.span)?;
         let store = self.cx.record_read(&named.store, named.context, span)?;
         let index = env.index_on(&store, key_of(fields, &table.key), span)?;
-        let absent = null(&fields[slot].ty);
-        Ok(Some(row_value(store, index, key, slot, absent)))
-    }
-
-    fn refuse_key<T>(
-        &self,
-        table: &str,
-        fields: &[Field],
-        key: &[usize],
-        column: &Name,
-        span: Span,
-    ) -> Check<T> {
-        let names = Vec::from_iter(key.iter().map(|slot| &*fields[*slot].name)).join(", ");
-        let key = if key.is_empty() { String::new() } else { format!("[{names}]") };
-        let help = format!("write `{table}{key}.{}`", column.text);
-        self.cx.fail("arguments", span, format!("this is not the key of `{table}`"), &help)
+        Ok(Some(row_value(store, index, key, slot, null(&fields[slot].ty))))
     }
 }
 
+/// Whether a column is a `count` or a `countever`.
 fn counts(column: &TableColumn) -> bool {
     column.argument.is_some() && column.ty.name.text.to_lowercase().starts_with("count")
 }

@@ -5,7 +5,7 @@ use portent_plan::{Arithmetic, Bitwise, Bounds, Comparison};
 
 use super::{Parse, Parser};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::syntax::ast::{Call, Expr, ExprKind, Name, Operator, Select, Test, Unit};
+use crate::syntax::ast::{Call, Expr, ExprKind, Name, Operator, Select, Test, TimeUnit};
 use crate::syntax::lexer::TokenKind;
 use crate::syntax::print::{EQUALITY, NOT, RELATION};
 
@@ -185,18 +185,17 @@ impl Parser<'_> {
         Ok(self.expr_since(start, ExprKind::Period(parts)))
     }
 
-    fn unit(&mut self) -> Parse<Option<Unit>> {
+    fn unit(&mut self) -> Parse<Option<TimeUnit>> {
         if let Some((names, length_ms)) = UNITS.iter().find(|(names, _)| self.at_any(names)) {
             self.bump();
-            return Ok(Some(Unit { name: names[0], length_ms: *length_ms }));
+            return Ok(Some(TimeUnit { name: names[0], length_ms: *length_ms }));
         }
         if self.tokens[self.position - 1].is_number() {
             self.refuse(&["month", "months", "year", "years"].map(|w| (w, "months and years")))?;
             self.refuse(&["usec", "microsecond", "microseconds"].map(|w| (w, "microseconds")))?;
             if self.at_any(&["ms", "s", "secs", "m", "mins", "h", "hr", "hrs", "d"]) {
-                return Err(self
-                    .expected("a unit of time")
-                    .help("write `msec`, `sec`, `min`, `hours`, `days` or `weeks`"));
+                let help = "write `msec`, `sec`, `min`, `hours`, `days` or `weeks`";
+                return Err(self.expected("a unit of time").help(help));
             }
         }
         Ok(None)
@@ -243,8 +242,7 @@ impl Parser<'_> {
         } else if self.at("{") {
             ExprKind::Array(self.enclosed(["{", "}"], |p| p.separated(",", Self::expr))?)
         } else if self.at("(") {
-            let inner = self.enclosed(["(", ")"], Self::expr)?;
-            inner.kind
+            self.enclosed(["(", ")"], Self::expr)?.kind
         } else if self.eat("case") {
             self.case()?
         } else if self.eat_all(&["cast", "("]) {
@@ -329,11 +327,7 @@ impl Parser<'_> {
             if p.at_all(&["group_by", ":"]) {
                 return Err(Diagnostic::unsupported(start, "`group_by:` in an aggregate"));
             }
-            if p.eat("*") {
-                Ok(Some(p.expr_since(start, ExprKind::Star)))
-            } else {
-                p.expr().map(Some)
-            }
+            Ok(Some(if p.eat("*") { p.expr_since(start, ExprKind::Star) } else { p.expr()? }))
         })?;
         let args = args.into_iter().flatten().collect();
         Ok(ExprKind::Call(Call { receiver: receiver.map(Box::new), name, distinct, args, filter }))

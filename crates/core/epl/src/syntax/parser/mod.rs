@@ -223,9 +223,8 @@ impl<'s> Parser<'s> {
     fn name(&mut self, role: &str) -> Parse<Name> {
         if self.at_any(RESERVED) {
             let word = self.peek().text;
-            return Err(self.expected(role).or_help(format!(
-                "`{word}` is a keyword; to use it as a name, put it in backticks"
-            )));
+            let help = format!("`{word}` is a keyword; to use it as a name, put it in backticks");
+            return Err(self.expected(role).or_help(help));
         }
         self.any_word(role)
     }

@@ -40,7 +40,7 @@ impl Parser<'_> {
     /// `[2:] a=A until b=B`
     fn repeat(&mut self) -> Parse<Pattern> {
         let start = self.peek().span;
-        let count = self.count()?;
+        let count = self.count(["[", "]"], ":")?;
         let child = self.qualified()?;
         let until = self.after("until", Self::qualified)?;
         Ok(self.repeated(start, child, count, until))
@@ -61,14 +61,19 @@ impl Parser<'_> {
         self.pattern_since(start, PatternKind::Repeat { child, count, until })
     }
 
-    fn count(&mut self) -> Parse<Option<Count>> {
-        let bound = |p: &mut Self| (!p.at_any(&[":", "]"])).then(|| p.expr()).transpose();
-        let count = |p: &mut Self| match (bound(p)?, p.eat(":")) {
+    /// A repeat's count or range, such as `[2:5]` or `{2,5}`, if one comes next.
+    pub(super) fn count(
+        &mut self,
+        [open, close]: [&'static str; 2],
+        separator: &'static str,
+    ) -> Parse<Option<Count>> {
+        let bound = |p: &mut Self| (!p.at_any(&[separator, close])).then(|| p.expr()).transpose();
+        let count = |p: &mut Self| match (bound(p)?, p.eat(separator)) {
             (low, true) => Ok(Count::Range(low, bound(p)?)),
             (Some(count), false) => Ok(Count::Exactly(count)),
             (None, false) => Err(p.expected("a count")),
         };
-        self.at("[").then(|| self.enclosed(["[", "]"], count)).transpose()
+        self.at(open).then(|| self.enclosed([open, close], count)).transpose()
     }
 
     /// `every …`, `every-distinct(key) …`, `not …`
@@ -76,7 +81,8 @@ impl Parser<'_> {
         let start = self.peek().span;
         let operand = |p: &mut Self| -> Parse<Box<Pattern>> {
             let start = p.peek().span;
-            let (count, child) = (p.count()?, p.guarded()?);
+            let count = p.count(["[", "]"], ":")?;
+            let child = p.guarded()?;
             Ok(Box::new(p.repeated(start, child, count, None)))
         };
         let kind = if self.eat_all(&["every", "-", "distinct"]) {

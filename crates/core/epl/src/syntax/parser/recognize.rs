@@ -89,13 +89,7 @@ impl Parser<'_> {
         if let Some((_, min, max)) = counts.into_iter().find(|(symbol, ..)| self.eat(symbol)) {
             part = self.repeating(part, Count::Range(min, max));
         }
-        if self.at("{") {
-            let bound = |p: &mut Self| (!p.at_any(&[",", "}"])).then(|| p.expr()).transpose();
-            let count = self.enclosed(["{", "}"], |p| match (bound(p)?, p.eat(",")) {
-                (min, true) => Ok(Count::Range(min, bound(p)?)),
-                (Some(count), false) => Ok(Count::Exactly(count)),
-                (None, false) => Err(p.expected("a count")),
-            })?;
+        if let Some(count) = self.count(["{", "}"], ",")? {
             part = self.repeating(part, count);
         }
         Ok(part)

@@ -54,7 +54,7 @@ impl Parser<'_> {
         let start = self.peek().span;
         let (source, mut windows) = (self.source()?, self.windows()?);
         let mut stream = Stream::new(source, self.span_since(start));
-        stream.name(self.alias()?);
+        stream.set_alias(self.alias()?);
         stream.is_unidirectional = self.eat("unidirectional");
         windows.retain_union |= self.retains_union();
         Ok(Stream { windows, ..stream })

@@ -164,7 +164,7 @@ impl Parser<'_> {
         self.expect("=")?;
         let opening = self.peek().span;
         let items = self.enclosed(["{", "}"], |p| p.separated(",", Self::expr))?;
-        let value = InitialValue::Array(items, opening.to(self.tokens[self.position - 1].span));
+        let value = InitialValue::Array(items, self.span_since(opening));
         Ok(StatementKind::Variable { name, ty, value, is_constant })
     }
 

@@ -1,11 +1,12 @@
 //! The statements that begin with `on`.
 
+use portent_event::Type;
 use portent_plan::StreamSelector;
 
 use super::{Parse, Parser, hints};
 use crate::syntax::ast::{
-    Action, Assignment, Branch, Column, Expr, Filter, Insert, MergeBranch, Modify, Name, Select,
-    Source, Split, StatementKind, Stream,
+    Action, Assignment, Branch, Column, Expr, ExprKind, Filter, Insert, MergeBranch, Modify, Name,
+    Select, Source, Split, StatementKind, Stream,
 };
 
 impl Parser<'_> {
@@ -14,7 +15,7 @@ impl Parser<'_> {
         let mut trigger = Stream::new(source, self.span_since(start));
         trigger.is_unidirectional = true;
         if !self.at_any(&["set", "delete", "update", "merge"]) {
-            trigger.name(self.alias()?);
+            trigger.set_alias(self.alias()?);
         }
         if self.eat("set") {
             let assignments = self.rest_of_statement(hints::SET, Self::assignments)?;
@@ -68,7 +69,8 @@ impl Parser<'_> {
         let (target, on) = (self.target()?, self.after("where", Self::expr)?);
         let mut target = Stream { on, keeps_unmatched: (true, false), ..target };
         let branches = if self.at("insert") {
-            target.on = Some(Expr::false_literal(own.span));
+            target.on =
+                Some(Expr { kind: ExprKind::Literal(false.into(), Type::Bool), span: own.span });
             let actions = vec![self.action(&own, false)?];
             vec![MergeBranch { is_matched: false, condition: None, actions }]
         } else {
@@ -115,7 +117,7 @@ impl Parser<'_> {
         let (distinct, columns) = (self.eat("distinct"), self.columns()?);
         match insert {
             Some(insert) if !self.at("from") && !deletes && !distinct => {
-                self.split(trigger.source, insert, columns)
+                self.split(trigger.source, insert, columns).map(Box::new).map(StatementKind::Split)
             }
             insert => {
                 self.expect("from")?;
@@ -128,12 +130,7 @@ impl Parser<'_> {
     }
 
     /// The rest of a split, from the first branch's `where` on.
-    fn split(
-        &mut self,
-        source: Source,
-        insert: Insert,
-        columns: Vec<Column>,
-    ) -> Parse<StatementKind> {
+    fn split(&mut self, source: Source, insert: Insert, columns: Vec<Column>) -> Parse<Split> {
         let mut branches =
             vec![Branch { insert, columns, filter: self.after("where", Self::expr)? }];
         while let Some(insert) = self.after("insert", Self::insert)? {
@@ -143,6 +140,6 @@ impl Parser<'_> {
             branches.push(Branch { insert, columns, filter: self.after("where", Self::expr)? });
         }
         let output_all = !self.eat_all(&["output", "first"]) && self.eat_all(&["output", "all"]);
-        Ok(StatementKind::Split(Box::new(Split { source, branches, output_all })))
+        Ok(Split { source, branches, output_all })
     }
 }

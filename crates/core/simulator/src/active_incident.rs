@@ -16,7 +16,7 @@ const WEAK_BATTERY_VOLTS: f64 = 2.2;
 const OVERHEATED_CELSIUS: f64 = 110.0;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Episode {
+pub(crate) struct ActiveIncident {
     incident: Incident,
     effect: Effect,
     seconds: u32,
@@ -50,7 +50,7 @@ impl Incident {
     }
 }
 
-impl Episode {
+impl ActiveIncident {
     pub(crate) fn begin(incident: Incident, fuel_litres: f64, random: &mut Random) -> Self {
         let (effect, seconds) = match incident {
             Incident::FuelTheft => {
@@ -94,7 +94,7 @@ impl Episode {
         self.seconds
     }
 
-    /// The episode one second later. `None` if it is over by then.
+    /// The incident one second later. `None` if it is over by then.
     pub(crate) fn next_second(self) -> Option<Self> {
         let elapsed_seconds = self.elapsed_seconds + 1;
         (elapsed_seconds < self.seconds).then_some(Self { elapsed_seconds, ..self })
@@ -129,7 +129,7 @@ impl Episode {
         }
     }
 
-    /// A fault grows through the first half of its episode, then holds until it is repaired.
+    /// A fault grows through the first half of the incident, then holds until it is repaired.
     fn worsen(&self, value: &mut f64, worst: f64) {
         let severity = 2.0 * f64::from(self.elapsed_seconds + 1) / f64::from(self.seconds);
         *value += (worst - *value) * severity.min(1.0);
