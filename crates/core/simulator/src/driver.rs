@@ -35,7 +35,9 @@ pub(crate) enum CabEvent {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Activity {
     Resting,
+    /// In the cab, with the belt not yet fastened.
     Seated,
+    /// Belted in, with the engine not yet started.
     Belted,
     Driving,
     PullingOver,

@@ -31,7 +31,9 @@ const WORTH_REFUELLING_LITRES: f64 = 100.0;
 #[derive(Clone, Debug)]
 pub(crate) struct IncidentSchedule {
     cycle: &'static [Incident],
+    /// The position in `cycle` of the next incident.
     turn: usize,
+    /// How long until the next incident may become due.
     calm_seconds: u32,
     due: Option<Incident>,
 }

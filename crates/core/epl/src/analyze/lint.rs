@@ -54,6 +54,7 @@ pub(crate) fn warn_of_pointless_comparison(
     }
 }
 
+/// Warns of `group by 1`, which in SQL would mean the first column.
 pub(crate) fn warn_of_numbered_key(cx: StatementContext, key: &ast::Expr) {
     if let ExprKind::Literal(Value::Int(_), _) = key.kind {
         let message = "this is a constant, not a column's number, so there is one group";
@@ -61,6 +62,7 @@ pub(crate) fn warn_of_numbered_key(cx: StatementContext, key: &ast::Expr) {
     }
 }
 
+/// Warns of a sequence whose steps may come from different entities.
 pub(crate) fn warn_of_untied_steps(cx: StatementContext, select: &Select, draft: &Rule) {
     let (ast::Source::Pattern(written), MatchSpec::Pattern(pattern), Placement::Shared(_)) =
         (&select.from.source, &draft.matching, &draft.placement)
@@ -106,6 +108,7 @@ pub(crate) fn warn_of_missing_time_limit(cx: StatementContext, pattern: &Pattern
     }
 }
 
+/// Warns of a `CONDITION` that has no `WITHIN`, or no `PARTITION BY`.
 pub(crate) fn warn_of_loose_condition(cx: StatementContext, written: &Condition, steps: &[Input]) {
     let span = cx.statement.keyword;
     if written.within.is_none() {

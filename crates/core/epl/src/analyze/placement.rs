@@ -169,9 +169,9 @@ impl Placer<'_, '_> {
             inputs[atom].key = Some(vec![field]);
             // The equality stays among the conditions, since a null key equals nothing.
             let is_key = |slot| {
-                let held = self.row.field_in(slot);
+                let tagged = self.row.field_in(slot);
                 keys.iter().any(|&(atom, field)| {
-                    held.is_some_and(|held| self.is_field_of(held, atom, field))
+                    tagged.is_some_and(|tagged| self.is_field_of(tagged, atom, field))
                 })
             };
             let is_implied = |(slot, value): &(usize, Expr)| {
@@ -192,10 +192,10 @@ impl Placer<'_, '_> {
         let steps = step_set(atoms.iter().copied());
         let mut fields = vec![field];
         for atom in &atoms[1..] {
-            let is_key = |held: TagField| {
+            let is_key = |tagged: TagField| {
                 let mut earlier = atoms.iter().zip(&fields);
-                (self.row.tags[held.tag].steps & steps).count_ones() == 1
-                    && earlier.any(|(&atom, &field)| self.is_field_of(held, atom, field))
+                (self.row.tags[tagged.tag].steps & steps).count_ones() == 1
+                    && earlier.any(|(&atom, &field)| self.is_field_of(tagged, atom, field))
             };
             let tied = pattern.atoms[*atom].correlation.iter().find(|(_, value)| {
                 bound_slot(value).and_then(|slot| self.row.field_in(slot)).is_some_and(is_key)
@@ -206,8 +206,10 @@ impl Placer<'_, '_> {
     }
 
     /// Whether a slot's content is this field of this atom's event.
-    fn is_field_of(&self, held: TagField, atom: usize, field: usize) -> bool {
-        !held.listed && held.field == Some(field) && self.row.tags[held.tag].steps & 1 << atom != 0
+    fn is_field_of(&self, tagged: TagField, atom: usize, field: usize) -> bool {
+        !tagged.listed
+            && tagged.field == Some(field)
+            && self.row.tags[tagged.tag].steps & 1 << atom != 0
     }
 }
 

@@ -13,7 +13,7 @@ pub(crate) struct Context<'a> {
     /// For a plain `partition by`, whose partitions come with their first events: the types that it
     /// partitions.
     pub(crate) members: Vec<KeyedType>,
-    /// Set for any other context.
+    /// Set unless the context is a plain `partition by`.
     pub(crate) dynamic: Option<DynamicContext>,
     /// The names of the first member's key fields.
     pub(crate) key_names: Vec<String>,
@@ -56,13 +56,14 @@ pub(crate) struct NamedStore<'a> {
     pub(crate) store: StoreRef,
     /// The name of the context that it was declared in.
     pub(crate) context: Option<&'a str>,
+    /// Whether this is a named window of batches.
     pub(crate) is_batch: bool,
     /// `None` for a named window.
-    pub(crate) table: Option<Table>,
+    pub(crate) table: Option<DeclaredTable>,
 }
 
 /// The columns of a table, as slots of its rows.
-pub(crate) struct Table {
+pub(crate) struct DeclaredTable {
     pub(crate) key: Vec<usize>,
     pub(crate) aggregates: BTreeSet<usize>,
     /// The aggregate columns that an `into table` statement already writes.

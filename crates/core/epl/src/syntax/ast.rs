@@ -274,6 +274,7 @@ pub(crate) enum Column {
     Value(Expr, Option<Name>),
 }
 
+/// What a stream's rows come from.
 #[derive(Debug)]
 pub(crate) enum Source {
     Stream(Filter),
@@ -310,6 +311,7 @@ pub(crate) struct Split {
     pub(crate) output_all: bool,
 }
 
+/// One `insert into` of a split.
 #[derive(Debug)]
 pub(crate) struct Branch {
     pub(crate) insert: Insert,
@@ -412,6 +414,7 @@ pub(crate) struct Call {
     pub(crate) filter: Option<Box<Expr>>,
 }
 
+/// An operator that stands between its operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Operator {
     Or,

@@ -29,7 +29,9 @@ struct Conditions {
 /// What a comparison asks of a count of events.
 #[derive(Clone, Copy, PartialEq)]
 enum CountTest {
+    /// An upper bound, or `= 0`.
     Few,
+    /// A lower bound.
     Many,
     Other,
 }
@@ -282,6 +284,7 @@ fn null_if_missing(expr: &Expr) -> Option<Expr> {
     Some(Expr::new(Op::Or, vec![expr.clone(), missing], Type::Bool))
 }
 
+/// Whether a field's name says that it identifies a sensor, as `mac` or `sensor_id` does.
 fn names_a_sensor(field: &Field) -> bool {
     let name = field.name.to_lowercase();
     let name = name.strip_suffix("id").unwrap_or(&name).trim_end_matches('_');

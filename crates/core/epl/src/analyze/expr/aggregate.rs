@@ -11,7 +11,7 @@ use portent_plan::{
 use crate::analyze::build::truth;
 use crate::analyze::scope::ClauseKind;
 use crate::analyze::{Check, ExprChecker};
-use crate::diagnostic::{Diagnostic, Span};
+use crate::diagnostic::Span;
 use crate::syntax::ast::{self, Call, ExprKind, Name};
 
 /// Each aggregate's name, its function, and whether it also covers rows that have left the window.

@@ -71,9 +71,9 @@ impl RulePlanner<'_, '_> {
     /// Names the slots of a join's row.
     pub(crate) fn record_part_names(&mut self) {
         let part = |(number, tag): (usize, &Tag)| {
-            let own = self.row().slots.iter().filter(|(held, _)| held.tag == number);
-            let named = own.filter_map(|(held, slot)| {
-                Some((self.cx.fields(tag.ty)[held.field?].name.clone(), *slot))
+            let own = self.row().slots.iter().filter(|(tagged, _)| tagged.tag == number);
+            let named = own.filter_map(|(tagged, slot)| {
+                Some((self.cx.fields(tag.ty)[tagged.field?].name.clone(), *slot))
             });
             (shortened(tag.name.to_owned()), named.collect())
         };

@@ -11,8 +11,8 @@ use crate::analyze::expr::Operand;
 use crate::analyze::scope::{ClauseKind, SubqueryRow};
 use crate::analyze::store::registry::{Incremental, SubqueryStore};
 use crate::analyze::{Check, ExprChecker, RulePlanner, try_all};
-use crate::diagnostic::{Diagnostic, Span};
-use crate::syntax::ast::{self, Column, Filter, Grouping, Select};
+use crate::diagnostic::Span;
+use crate::syntax::ast::{self, Filter, Grouping, Select};
 
 /// A checked subquery.
 pub(crate) enum Subquery {
@@ -335,7 +335,7 @@ impl ExprChecker<'_, '_> {
         let mut own = RulePlanner::nested_in(self);
         own.exprs.scope.enter_stream(filter)?;
         let mut windowing = WindowSpec { width: self.cx.fields(ty).len(), ..WindowSpec::default() };
-        let (inputs, source) = if let Some(named) = self.cx.env.named_store(ty) {
+        let (inputs, matching) = if let Some(named) = self.cx.env.named_store(ty) {
             self.cx.refuse_windows(written, "it holds its own rows")?;
             if incremental.is_none() {
                 return self.cx.record_read(&named.store, named.context, filter.ty.span);
@@ -351,12 +351,12 @@ impl ExprChecker<'_, '_> {
             (vec![own.stream_input(filter)?], MatchSpec::Stream)
         };
         let Some(Incremental { filter, keys, accumulators }) = incremental else {
-            return Ok(own.helper_store(StoreKind::Table, inputs, source, windowing));
+            return Ok(own.helper_store(StoreKind::Table, inputs, matching, windowing));
         };
         windowing.filter = (!filter.is_empty()).then(|| Expr::new(Op::And, filter, Type::Bool));
         (windowing.grouped, windowing.group_by, windowing.accumulators) =
             (!keys.is_empty(), keys, accumulators);
-        Ok(own.helper_store(StoreKind::AggregateTable, inputs, source, windowing))
+        Ok(own.helper_store(StoreKind::AggregateTable, inputs, matching, windowing))
     }
 }
 

@@ -96,9 +96,9 @@ impl RulePlanner<'_, '_> {
         forecast_spec.outline.branches = shortest_matches(&recognize.automaton);
         let need = |expr: &Expr| match expr.op {
             Op::Field(slot)
-                if let Some(held) = self.row().field_in(slot).filter(|held| !held.listed) =>
+                if let Some(tagged) = self.row().field_in(slot).filter(|tagged| !tagged.listed) =>
             {
-                Some(step_set(steps_of(held.tag)))
+                Some(step_set(steps_of(tagged.tag)))
             }
             Op::Field(_) | Op::Now | Op::Aggregate { .. } => Some(0),
             _ => None,

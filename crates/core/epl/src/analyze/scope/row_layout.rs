@@ -45,7 +45,7 @@ impl<'a> RowLayout<'a> {
 
     /// The slot that holds a tagged field, if any expression reads that field.
     pub(crate) fn find_slot(&self, wanted: TagField) -> Option<usize> {
-        self.slots.iter().find(|(held, _)| *held == wanted).map(|(_, slot)| *slot)
+        self.slots.iter().find(|(tagged, _)| *tagged == wanted).map(|(_, slot)| *slot)
     }
 
     /// Adds a slot to the row.
@@ -70,19 +70,19 @@ impl<'a> RowLayout<'a> {
 
     /// The tagged field that a slot holds, if it holds one.
     pub(crate) fn field_in(&self, slot: usize) -> Option<TagField> {
-        self.slots.iter().find(|(_, held)| *held == slot).map(|(field, _)| *field)
+        self.slots.iter().find(|(_, own)| *own == slot).map(|(field, _)| *field)
     }
 
     /// The steps that can fill a slot. One of them must be taken before the slot has a value.
     pub(crate) fn steps_filling(&self, slot: usize) -> StepSet {
-        self.field_in(slot).map_or(0, |held| self.tags[held.tag].steps)
+        self.field_in(slot).map_or(0, |tagged| self.tags[tagged.tag].steps)
     }
 
     /// What a step must copy from its event, once every expression has been checked.
     pub(crate) fn bindings(&self, step: usize) -> Vec<Binding> {
         let own = self.slots.iter().filter(|(_, slot)| self.steps_filling(*slot) & 1 << step != 0);
-        let single = own.filter(|(held, _)| !held.listed);
-        single.map(|&(held, slot)| Binding { field: held.field, slot }).collect()
+        let single = own.filter(|(tagged, _)| !tagged.listed);
+        single.map(|&(tagged, slot)| Binding { field: tagged.field, slot }).collect()
     }
 
     /// Makes each atom and repeat fill the slots that the statement reads. Call this after all
@@ -91,11 +91,11 @@ impl<'a> RowLayout<'a> {
         for (step, atom) in pattern.atoms.iter_mut().enumerate() {
             atom.bindings = self.bindings(step);
         }
-        for (held, slot) in self.slots.clone() {
-            if let Some(repeat) = self.tags[held.tag].repeated_by.filter(|_| held.listed)
+        for (tagged, slot) in self.slots.clone() {
+            if let Some(repeat) = self.tags[tagged.tag].repeated_by.filter(|_| tagged.listed)
                 && let Node::Repeat { lists, .. } = &mut pattern.nodes[repeat]
             {
-                let item = TagField { listed: false, ..held };
+                let item = TagField { listed: false, ..tagged };
                 let present = self.slot(TagField { field: None, ..item });
                 lists.push(ListBinding { present, item: self.slot(item), list: slot });
             }

@@ -200,10 +200,12 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
         let PendingSide { written, mut planner, first_tag, drives, rows } = entered;
         let row = self.row();
         let own = row.slots.iter().filter(|(_, slot)| row.steps_filling(*slot) == 1 << number);
-        let bind = |&(held, slot): &(TagField, usize)| match written.source {
-            ast::Source::Stream(_) => Binding { field: held.field, slot },
+        let bind = |&(tagged, slot): &(TagField, usize)| match written.source {
+            ast::Source::Stream(_) => Binding { field: tagged.field, slot },
             _ => Binding {
-                field: Some(planner.row_mut().slot(TagField { tag: held.tag - first_tag, ..held })),
+                field: Some(
+                    planner.row_mut().slot(TagField { tag: tagged.tag - first_tag, ..tagged }),
+                ),
                 slot,
             },
         };
@@ -211,12 +213,12 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
         let (store, filter) = match rows {
             SideRows::NamedStore(store, filter) => (store, filter),
             SideRows::Own(inputs, pattern, windows) => {
-                let source = planner.finish_matching(pattern);
+                let matching = planner.finish_matching(pattern);
                 let is_kept = !windows.buffers.is_empty();
                 let kind = if is_kept { StoreKind::JoinInput } else { StoreKind::Unidirectional };
                 let windowing =
                     WindowSpec { width: planner.row().width, windows, ..WindowSpec::default() };
-                (planner.helper_store(kind, inputs, source, windowing), Vec::new())
+                (planner.helper_store(kind, inputs, matching, windowing), Vec::new())
             }
         };
         Side { store, drives, is_required: false, filter, bindings }

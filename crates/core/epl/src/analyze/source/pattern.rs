@@ -232,7 +232,8 @@ impl<'a> Builder<'_, '_, 'a> {
     fn warn_of_unseen_steps(&self, conditions: &[Expr], written: &Filter) {
         let slots = conditions.iter().flat_map(Expr::bound_slots);
         let row = self.planner.row();
-        let mut read = slots.filter_map(|slot| row.field_in(slot)).map(|held| &row.tags[held.tag]);
+        let mut read =
+            slots.filter_map(|slot| row.field_in(slot)).map(|tagged| &row.tags[tagged.tag]);
         if let Some(Tag { name, .. }) = read.find(|tag| tag.steps & self.earlier == 0)
             && let Some((first, last)) = written.conditions.first().zip(written.conditions.last())
         {

@@ -163,8 +163,8 @@ impl<'a> RulePlanner<'_, 'a> {
     ) -> Check<(usize, AccumulatorSpec)> {
         let read =
             accumulator.exprs().flat_map(Expr::fields).filter_map(|slot| self.row().field_in(slot));
-        let variables =
-            read.fold(0, |set: StepSet, held| set | if held.listed { !0 } else { 1 << held.tag });
+        let variables = read
+            .fold(0, |set: StepSet, tagged| set | if tagged.listed { !0 } else { 1 << tagged.tag });
         if variables.count_ones() != 1 {
             let message = "an aggregate of this pattern must read one of its variables";
             return self.cx.fail("misplaced", span, message, "write one such as `count(B.id)`");

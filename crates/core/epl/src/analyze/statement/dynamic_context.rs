@@ -327,9 +327,9 @@ impl<'a> RulePlanner<'_, 'a> {
             None => self.wildcard(None, span)?,
         };
         let (fields, values) = identity.chain(tagged.into_iter().map(Column::into_field)).unzip();
-        let source = self.finish_matching(pattern);
+        let matching = self.finish_matching(pattern);
         let windowing = WindowSpec { width: self.row().width, ..WindowSpec::default() };
-        let mut draft = self.draft(inputs, source, windowing, OutputSpec::plain(fields, values));
+        let mut draft = self.draft(inputs, matching, windowing, OutputSpec::plain(fields, values));
         self.placer().place_store(&mut draft);
         Ok(draft)
     }

@@ -41,8 +41,8 @@ impl<'a> RulePlanner<'_, 'a> {
         }
         let clauses = self.clauses(select);
         let (inputs, (), (windowing, output)) = (inputs?, windows?, clauses?);
-        let source = self.finish_matching(pattern);
-        let mut draft = self.draft(inputs, source, windowing, output);
+        let matching = self.finish_matching(pattern);
+        let mut draft = self.draft(inputs, matching, windowing, output);
         if select.from.windows.parts.is_empty() {
             self.move_where_to_filter(&mut draft);
         }

@@ -125,14 +125,14 @@ impl RulePlanner<'_, '_> {
         &self,
         kind: StoreKind,
         inputs: Vec<Input>,
-        source: MatchSpec,
+        matching: MatchSpec,
         windowing: WindowSpec,
     ) -> StoreRef {
         let label = (self.cx.env.stores.borrow().statement.helper_count + 1).to_string();
         let store = self.cx.new_store(label.clone());
         let per_group = kind == StoreKind::AggregateTable;
         let output = OutputSpec { per_group, ..OutputSpec::default() };
-        let mut draft = self.draft(inputs, source, windowing, output);
+        let mut draft = self.draft(inputs, matching, windowing, output);
         draft.stores.own = Some(Store { id: store.id, kind, indexes: Vec::new() });
         self.placer().place_store(&mut draft);
         let usage = &mut self.cx.env.stores.borrow_mut().statement;

@@ -22,12 +22,14 @@ pub(crate) struct StoreUsage {
     pub(crate) subqueries: Vec<SubqueryStore>,
     /// Helper rules that must come before the statement's own, each with its label.
     pub(crate) helpers: Vec<(String, Rule)>,
+    /// How many helper rules the statement has had, including those already added.
     pub(crate) helper_count: usize,
 }
 
 /// A subquery's store. Conditions are checked a second time for their source text, and must then
 /// find the same store.
 pub(crate) struct SubqueryStore {
+    /// What identifies the store: the subquery's place, and the aggregates that the store keeps.
     pub(crate) purpose: (Span, Option<Incremental>),
     pub(crate) store: StoreRef,
 }

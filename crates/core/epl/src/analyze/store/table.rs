@@ -6,10 +6,10 @@ use portent_event::{Field, Type};
 use portent_plan::{ExpiryPolicy, Expr, Op, OutputSpec, Rule, StoreKind, Write};
 
 use crate::analyze::build::{field_value, null, row_value, single_window};
-use crate::analyze::symbols::{NamedStore, Table};
+use crate::analyze::symbols::{DeclaredTable, NamedStore};
 use crate::analyze::types::widens;
 use crate::analyze::{Analyzer, Check, ExprChecker, RulePlanner, try_all};
-use crate::diagnostic::{Diagnostic, Span};
+use crate::diagnostic::Diagnostic;
 use crate::syntax::ast::{self, ExprKind, Name, Select, Statement, TableColumn};
 
 fn key_of(fields: &[Field], key: &[usize]) -> Vec<Expr> {
@@ -34,7 +34,7 @@ impl<'a> Analyzer<'a> {
         let slots = |is: fn(&TableColumn) -> bool| {
             (0..columns.len()).filter(move |&slot| is(&columns[slot]))
         };
-        let table = Table {
+        let table = DeclaredTable {
             key: slots(|column| column.is_key).collect(),
             aggregates: slots(|column| column.argument.is_some()).collect(),
             fed: BTreeSet::new(),
@@ -79,7 +79,7 @@ impl<'a> Analyzer<'a> {
     ) -> Check<()> {
         let mut planner = self.planner(statement)?;
         let mut draft = planner.select_unplaced(select)?;
-        let (named, Table { key, aggregates, fed, default }) =
+        let (named, DeclaredTable { key, aggregates, fed, default }) =
             planner.place_with_table(name, &mut draft)?;
         let Rule { windowing, output, .. } = &draft;
         let fields = &self.env.schemas[named.ty].fields;
@@ -129,9 +129,9 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
         &self,
         name: &Name,
         draft: &mut Rule,
-    ) -> Check<(&'c NamedStore<'a>, &'c Table)> {
+    ) -> Check<(&'c NamedStore<'a>, &'c DeclaredTable)> {
         let named = self.cx.env.find_store(name)?;
-        let Some(table @ Table { key, .. }) = &named.table else {
+        let Some(table @ DeclaredTable { key, .. }) = &named.table else {
             let message = format!("`{}` is not a table", name.text);
             return self.cx.fail("arguments", name.span, message, "write `insert into`");
         };
