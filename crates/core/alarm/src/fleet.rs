@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 use portent_event::{Period, Timestamp};
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::conditions::Conditions;
+use crate::conditions::{Conditions, Emit};
 use crate::signal::{Observation, Signal};
 use crate::transition::{Reason, Transition};
 
@@ -17,7 +17,8 @@ const EVICTION_BATCH: usize = CAPACITY / 8;
 /// The least number of calls between two scans for the rules that must be observed.
 const MIN_CALLS_PER_SCAN: usize = 1_024;
 
-type Emit<'a, T> = &'a mut dyn FnMut(&str, Transition<T>);
+/// Receives each transition with its entity's name.
+type EmitNamed<'a, T> = &'a mut dyn FnMut(&str, Transition<T>);
 
 /// The [`Conditions`] of many entities on one clock. Conditions with no entity are under the empty
 /// name.
@@ -93,10 +94,10 @@ impl<T> FleetConditions<T> {
             return None;
         }
         let mut cost = self.entities.len();
-        let watched = self.entities.values().flat_map(Conditions::observed_rules);
-        let watched = watched.inspect(|_| cost += 1).collect();
+        let observed = self.entities.values().flat_map(Conditions::observed_rules);
+        let observed = observed.inspect(|_| cost += 1).collect();
         self.calls_until_scan = cost.max(MIN_CALLS_PER_SCAN);
-        Some(watched)
+        Some(observed)
     }
 
     /// Merges `conditions` into an entity's own.
@@ -110,11 +111,6 @@ impl<T> FleetConditions<T> {
         BTreeMap::from_iter(&self.entities).into_iter()
     }
 
-    /// As [`Self::entities`], by value.
-    pub fn into_entities(self) -> impl Iterator<Item = (String, Conditions<T>)> {
-        BTreeMap::from_iter(self.entities).into_iter()
-    }
-
     /// Redistributes the conditions of `fleets` among `targets` new fleets. `target_of` picks a new
     /// fleet from an entity and, if there is one, the condition's detail.
     pub fn repartition(
@@ -123,7 +119,8 @@ impl<T> FleetConditions<T> {
         target_of: impl Fn(&str, Option<&T>) -> usize,
     ) -> Vec<Self> {
         let mut targets = Vec::from_iter((0..targets).map(|_| Self::default()));
-        for (entity, mut conditions) in fleets.into_iter().flat_map(Self::into_entities) {
+        let in_order = fleets.into_iter().flat_map(|fleet| BTreeMap::from_iter(fleet.entities));
+        for (entity, mut conditions) in in_order {
             for (number, target) in targets.iter_mut().enumerate() {
                 let part = conditions.split_off(|_, detail| target_of(&entity, detail) == number);
                 if !part.is_empty() || entity.is_empty() || target_of(&entity, None) == number {
@@ -135,11 +132,7 @@ impl<T> FleetConditions<T> {
     }
 
     /// Calls `work` on each entity's conditions, in name order.
-    pub fn edit_all(
-        &mut self,
-        emit: Emit<T>,
-        work: impl Fn(&mut Conditions<T>, &mut dyn FnMut(Transition<T>)),
-    ) {
+    pub fn edit_all(&mut self, emit: EmitNamed<T>, work: impl Fn(&mut Conditions<T>, Emit<T>)) {
         self.calls_until_scan = 0;
         for entity in BTreeSet::from_iter(self.entities.keys().cloned()) {
             self.edit(&entity, emit, &work);
@@ -149,8 +142,8 @@ impl<T> FleetConditions<T> {
     fn edit(
         &mut self,
         entity: &str,
-        emit: Emit<T>,
-        work: impl FnOnce(&mut Conditions<T>, &mut dyn FnMut(Transition<T>)),
+        emit: EmitNamed<T>,
+        work: impl FnOnce(&mut Conditions<T>, Emit<T>),
     ) {
         let conditions = self.entities.entry_ref(entity).or_default();
         let before = conditions.next_due();
@@ -166,7 +159,7 @@ impl<T> FleetConditions<T> {
 impl<T: Clone> FleetConditions<T> {
     /// Fires the timers that are due by `until`, in order.
     #[inline]
-    pub fn advance(&mut self, until: Timestamp, emit: Emit<T>) {
+    pub fn advance(&mut self, until: Timestamp, emit: EmitNamed<T>) {
         while let Some((due, entity)) = self.timers.first().filter(|it| it.0 <= until).cloned() {
             self.edit(&entity, emit, |conditions, emit| conditions.advance(due, emit));
         }
@@ -183,7 +176,7 @@ impl<T: Clone> FleetConditions<T> {
         signal: Signal,
         time: Timestamp,
         detail: impl FnOnce() -> T,
-        emit: Emit<T>,
+        emit: EmitNamed<T>,
     ) {
         self.advance(time, emit);
         if !signal.clears.is_empty() && !self.is_idle("") {
@@ -201,7 +194,7 @@ impl<T: Clone> FleetConditions<T> {
         (entity, rule): (&str, &str),
         observed: &Observation,
         time: Timestamp,
-        emit: Emit<T>,
+        emit: EmitNamed<T>,
     ) {
         self.advance(time, emit);
         self.edit(entity, emit, |conditions, emit| conditions.observe(rule, observed, time, emit));
@@ -214,7 +207,7 @@ impl<T: Clone> FleetConditions<T> {
         (entity, rule): (&str, &str),
         scope: &Observation,
         time: Timestamp,
-        emit: Emit<T>,
+        emit: EmitNamed<T>,
     ) {
         self.advance(time, emit);
         // A condition without a timer cannot end just because past readings are lost.
@@ -238,7 +231,7 @@ impl<T: Clone> FleetConditions<T> {
 
     /// Evicts entities, idle ones first: they lose only their estimate of the usual interval.
     #[cold]
-    fn evict_entities(&mut self, time: Timestamp, emit: Emit<T>) {
+    fn evict_entities(&mut self, time: Timestamp, emit: EmitNamed<T>) {
         let named = self.entities.iter().filter(|(entity, _)| !entity.is_empty());
         let mut victims = Vec::from_iter(named.map(|(name, it)| (!it.is_empty(), name.clone())));
         victims.sort_unstable();

@@ -9,12 +9,19 @@ use serde::{Deserialize, Serialize};
 ///
 /// The fields are ordered so that the subjects which one match or reading may end sort together.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[allow(missing_docs, reason = "they are the rule's name, and those of `Signal`")]
+#[allow(missing_docs, reason = "besides the rule's name, the fields are as in `Signal`")]
 pub struct Subject {
     pub rule: String,
     pub key: String,
     pub sensor: String,
     pub quantity: String,
+}
+
+impl Subject {
+    /// The first of a rule's subjects in sort order, with every other field empty.
+    pub(crate) fn of_rule(rule: impl Into<String>) -> Self {
+        Self { rule: rule.into(), ..Self::default() }
+    }
 }
 
 /// One occurrence of a condition, from its raising to its end.
@@ -35,6 +42,13 @@ pub struct Episode<T> {
     /// The caller's data from the last match that raised or repeated the episode, or changed its
     /// level.
     pub detail: T,
+}
+
+impl<T> Episode<T> {
+    /// An open episode that has counted one match.
+    pub(crate) fn new(raised: Timestamp, level: u32, detail: T) -> Self {
+        Self { raised, level, matches: 1, is_stale: false, is_chattering: false, end: None, detail }
+    }
 }
 
 /// A change to an episode, with the episode's whole state.

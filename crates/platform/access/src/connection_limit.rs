@@ -70,12 +70,10 @@ impl ConnectionLimit {
     }
 
     fn describe_exhaustion(&self) -> String {
+        let files = *OPEN_FILE_LIMIT;
         let cause = match self.connections.available_permits() {
             0 => format!("it has {MAX_CONNECTIONS} already; add replicas"),
-            _ => format!(
-                "the process may open only {} files; raise its hard limit",
-                *OPEN_FILE_LIMIT
-            ),
+            _ => format!("the process may open only {files} files; raise its hard limit"),
         };
         format!("keeps {} connections waiting, as {cause}", self.name)
     }

@@ -18,7 +18,7 @@ use crate::caller::{Caller, Denial, Role};
 use crate::connection_limit::ConnectionLimit;
 use crate::listener::Listener;
 use crate::oidc::SignIn;
-use crate::policy::Policy;
+use crate::policy::AccessPolicy;
 use crate::reload::{Reloaded, watch_files};
 use crate::tls::TlsIdentity;
 
@@ -71,8 +71,8 @@ pub fn bearer_token(credentials: &str) -> Option<&str> {
 #[derive(Clone, Default)]
 pub struct AccessGate {
     tls: Option<TlsAcceptor>,
-    policy: Option<Reloaded<Policy>>,
-    allows_unauthenticated: bool,
+    policy: Option<Reloaded<AccessPolicy>>,
+    allow_unauthenticated: bool,
     health: Health,
 }
 
@@ -82,17 +82,11 @@ impl AccessGate {
     pub fn open(args: &Args, health: &Health) -> anyhow::Result<Self> {
         let Args { tls_cert, tls_key, access, allow_unauthenticated } = args.clone();
         portent_runtime::telemetry::start_at_zero(&DENIALS);
-        Ok(Self {
-            tls: tls_cert
-                .zip(tls_key)
-                .map(|(chain, key)| TlsIdentity::watch(&chain, &key, health)?.acceptor())
-                .transpose()?,
-            policy: access
-                .map(|file| watch_files([file], Policy::parse, health, |_| ()))
-                .transpose()?,
-            allows_unauthenticated: allow_unauthenticated,
-            health: health.clone(),
-        })
+        let acceptor =
+            |(chain, key): (PathBuf, PathBuf)| TlsIdentity::watch(&chain, &key, health)?.acceptor();
+        let tls = tls_cert.zip(tls_key).map(acceptor).transpose()?;
+        let policy = access.map(|file| watch_files([file], AccessPolicy::parse, health, |_| ()));
+        Ok(Self { tls, policy: policy.transpose()?, allow_unauthenticated, health: health.clone() })
     }
 
     /// Opens the listener of the flag `--NAME-listen`, or `--listen` if `name` is empty. Logs the
@@ -100,7 +94,7 @@ impl AccessGate {
     pub async fn listen(&self, name: &str, address: SocketAddr) -> anyhow::Result<Listener> {
         let is_exposed = !address.ip().to_canonical().is_loopback();
         ensure!(
-            !is_exposed || self.authenticates() || self.allows_unauthenticated,
+            !is_exposed || self.authenticates() || self.allow_unauthenticated,
             "refusing to listen on {address} without authentication; give `portent serve` \
              --access, or pass --allow-unauthenticated if all who can reach it may do anything"
         );
@@ -170,7 +164,7 @@ impl AccessGate {
         Some(self.policy()?.provider.as_ref()?.check().await)
     }
 
-    fn policy(&self) -> Option<std::sync::Arc<Policy>> {
+    fn policy(&self) -> Option<std::sync::Arc<AccessPolicy>> {
         Some(self.policy.as_ref()?.borrow().clone())
     }
 }

@@ -31,6 +31,7 @@ const MAX_NAME_BYTES: usize = 256;
 
 const NOT_VALID: Denial = Denial::Unauthenticated("the token is not valid");
 
+/// The table `[oidc]` of the access file.
 #[derive(Deserialize, PartialEq)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Settings {
@@ -144,7 +145,7 @@ impl Settings {
 impl Provider {
     /// The provider for these settings. Reuses the current one if they are unchanged, so that
     /// reloading the access file keeps the cached keys.
-    pub(crate) fn with(mut settings: Settings) -> anyhow::Result<Arc<Self>> {
+    pub(crate) fn from_settings(mut settings: Settings) -> anyhow::Result<Arc<Self>> {
         static IN_USE: std::sync::Mutex<Weak<Provider>> = std::sync::Mutex::new(Weak::new());
         parse_trusted_url(&settings.issuer)?;
         ensure!(!settings.client_id.is_empty(), "`client_id` is empty");
@@ -157,12 +158,8 @@ impl Provider {
         let roles =
             settings.roles.iter().map(|(role, groups)| Ok((parse_role(role)?, groups.clone())));
         let roles = roles.collect::<anyhow::Result<_>>()?;
-        let new = Arc::new(Self {
-            settings,
-            roles,
-            cached: Default::default(),
-            last_fetch: Mutex::default(),
-        });
+        let cached = watch::Sender::default();
+        let new = Arc::new(Self { settings, roles, cached, last_fetch: Mutex::default() });
         *in_use = Arc::downgrade(&new);
         Ok(new)
     }
@@ -188,22 +185,14 @@ impl Provider {
         validation.set_issuer(&[&metadata.sign_in.issuer]);
         validation.validate_aud = false;
         for (_, key) in metadata.keys.iter().filter(fits) {
-            match jsonwebtoken::decode::<Value>(token, key, &validation)
-                .map_err(|it| it.into_kind())
-            {
-                Ok(token) if self.settings.is_audience_of(&token.claims) => {
-                    return self.caller(&token.claims);
-                }
-                Err(ErrorKind::ExpiredSignature) => {
-                    return Err(Denial::Unauthenticated("the token has expired"));
-                }
-                Ok(_) | Err(ErrorKind::InvalidIssuer) => {
-                    return Err(Denial::Unauthenticated(
-                        "the token has another issuer or audience",
-                    ));
-                }
-                Err(_) => {}
-            }
+            let decoded = jsonwebtoken::decode::<Value>(token, key, &validation);
+            let reason = match decoded.map(|token| token.claims).map_err(|it| it.into_kind()) {
+                Ok(claims) if self.settings.is_audience_of(&claims) => return self.caller(&claims),
+                Err(ErrorKind::ExpiredSignature) => "the token has expired",
+                Ok(_) | Err(ErrorKind::InvalidIssuer) => "the token has another issuer or audience",
+                Err(_) => continue,
+            };
+            return Err(Denial::Unauthenticated(reason));
         }
         Err(NOT_VALID)
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write;
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use ring::digest::{SHA256, digest};
 use serde::Deserialize;
 
@@ -33,7 +33,7 @@ struct Token {
 }
 
 /// The tokens and the OIDC provider of one version of the access file.
-pub(crate) struct Policy {
+pub(crate) struct AccessPolicy {
     /// Callers by the SHA-256 of their token, so that the timing of a look-up reveals nothing about
     /// a token.
     tokens: HashMap<[u8; 32], Caller>,
@@ -44,13 +44,13 @@ fn sha256(token: &str) -> [u8; 32] {
     digest(&SHA256, token.as_bytes()).as_ref().try_into().expect("SHA-256 gives 32 bytes")
 }
 
-pub(crate) fn parse_role(text: &str) -> anyhow::Result<Role> {
+pub(crate) fn parse_role(text: &str) -> Result<Role> {
     let role = clap::ValueEnum::from_str(text.trim(), true).ok();
     role.context("a role is viewer, operator, admin, ingest or metrics")
 }
 
-impl Policy {
-    pub(crate) fn parse([text]: [&str; 1]) -> anyhow::Result<Self> {
+impl AccessPolicy {
+    pub(crate) fn parse([text]: [&str; 1]) -> Result<Self> {
         let file: File = portent_runtime::parse_private_toml(text)?;
         ensure!(file.version == 1, "it has version {}, and this release reads 1", file.version);
         let mut tokens = HashMap::new();
@@ -60,7 +60,8 @@ impl Policy {
                 bail!("{name:?} and {:?} are the same token", other.name().unwrap_or_default());
             }
         }
-        Ok(Self { tokens, provider: file.oidc.map(Provider::with).transpose().context("[oidc]")? })
+        let provider = file.oidc.map(Provider::from_settings).transpose().context("[oidc]")?;
+        Ok(Self { tokens, provider })
     }
 
     pub(crate) async fn identify(&self, token: &str) -> Result<Caller, Denial> {
@@ -73,7 +74,7 @@ impl Policy {
 }
 
 impl Token {
-    fn check(self, name: &str) -> anyhow::Result<([u8; 32], Caller)> {
+    fn check(self, name: &str) -> Result<([u8; 32], Caller)> {
         ensure!(
             (1..=MAX_NAME_BYTES).contains(&name.len()) && !name.contains(char::is_control),
             "a name must have 1 to {MAX_NAME_BYTES} bytes, and no control characters"
@@ -95,12 +96,7 @@ impl Token {
 }
 
 /// Adds a new token to the text of an access file, which may be empty, and returns the token.
-pub fn add_token(
-    text: &mut String,
-    name: &str,
-    role: Role,
-    entities: &[String],
-) -> anyhow::Result<String> {
+pub fn add_token(text: &mut String, name: &str, role: Role, entities: &[String]) -> Result<String> {
     let random = ring::rand::generate::<[u8; 24]>(&ring::rand::SystemRandom::new());
     let random = random.map_err(|_| anyhow!("the system gives no random numbers"))?;
     let token = format!("{TOKEN_PREFIX}{}", hex::encode(random.expose()));
@@ -116,7 +112,7 @@ pub fn add_token(
     if !entities.is_empty() {
         writeln!(text, "entities = {}", serde_json::json!(entities))?;
     }
-    Policy::parse([text]).map(|_| token)
+    AccessPolicy::parse([text]).map(|_| token)
 }
 
 #[cfg(test)]
@@ -131,7 +127,7 @@ mod tests {
         assert!(!text.contains(&first) && !text.contains(&second));
         assert!(add_token(&mut text, name, Role::Admin, &[]).is_err());
 
-        let policy = Policy::parse([&text]).unwrap();
+        let policy = AccessPolicy::parse([&text]).unwrap();
         let gateway = policy.identify(&first).await.unwrap();
         assert_eq!((gateway.name(), gateway.is_limited()), (Some(name), true));
         assert_eq!(policy.identify(&second).await.unwrap().role(), Role::Operator);
@@ -140,23 +136,21 @@ mod tests {
 
     #[test]
     fn faults_are_named_and_values_are_not_repeated() {
-        let sound = format!("[tokens.a]\nsha256 = '{}'\n", "0".repeat(64));
+        let valid = format!("[tokens.a]\nsha256 = '{}'\n", "0".repeat(64));
+        let twin = valid.replace(".a", ".b");
         let oidc = "[oidc]\nclient_id = 'c'\nroles.admin = ['x']\n";
         for (body, expected) in [
             ("[tokens.a]\nrole = 'admin'\nsha256 = 'hunter2'".to_owned(), "not the token"),
             ("[tokens]\na = 'hunter2'".to_owned(), "line 3: expected"),
-            (format!("{sound}role = 'admin'\ntoken = 'hunter2'"), "unknown field `token`"),
-            (format!("{sound}role = 'hunter2'"), "a role is viewer"),
-            (format!("{sound}role = 'admin'\nentities = ['T1']"), "is for the role ingest"),
-            (format!("{sound}role = 'ingest'\nentities = []"), "`entities` is empty"),
-            (format!("{sound}role = 'ingest'\nentities = ['*1']"), "may only end"),
-            (
-                format!("{sound}role = 'admin'\n{}role = 'viewer'", sound.replace(".a", ".b")),
-                "same",
-            ),
+            (format!("{valid}role = 'admin'\ntoken = 'hunter2'"), "unknown field `token`"),
+            (format!("{valid}role = 'hunter2'"), "a role is viewer"),
+            (format!("{valid}role = 'admin'\nentities = ['T1']"), "is for the role ingest"),
+            (format!("{valid}role = 'ingest'\nentities = []"), "`entities` is empty"),
+            (format!("{valid}role = 'ingest'\nentities = ['*1']"), "may only end"),
+            (format!("{valid}role = 'admin'\n{twin}role = 'viewer'"), "same"),
             (format!("{oidc}issuer = 'http://login.example/hunter2'"), "https://"),
         ] {
-            let refusal = Policy::parse([&format!("version = 1\n{body}")]).err().unwrap();
+            let refusal = AccessPolicy::parse([&format!("version = 1\n{body}")]).err().unwrap();
             let refusal = format!("{refusal:#}");
             assert!(refusal.contains(expected) && !refusal.contains("hunter2"), "{refusal}");
         }

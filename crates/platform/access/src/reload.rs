@@ -55,9 +55,8 @@ pub(crate) fn watch_files<T: Send + Sync + 'static, const N: usize>(
                     }
                     Err(error) => {
                         tracing::error!("keeping what was read before: {error:#}");
-                        unusable.set(Some(format!(
-                            "cannot use a changed file, and would not start again: {error:#}"
-                        )));
+                        let fault = "cannot use a changed file, and would not start again";
+                        unusable.set(Some(format!("{fault}: {error:#}")));
                     }
                 }
             }

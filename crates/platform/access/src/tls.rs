@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use portent_runtime::health::{Health, HealthCondition};
 use portent_runtime::prepare_tls;
 use rustls::client::ResolvesClientCert;
@@ -59,7 +59,7 @@ pub struct TlsIdentity(Reloaded<Arc<CertifiedKey>>);
 
 impl TlsIdentity {
     /// Reads and watches the files, and reports a fault or a near expiry to `health`.
-    pub fn watch(chain: &Path, key: &Path, health: &Health) -> anyhow::Result<Self> {
+    pub fn watch(chain: &Path, key: &Path, health: &Health) -> Result<Self> {
         let file = chain.display().to_string();
         let expiring = health.indicator(HealthCondition::CertificateExpiring, &file);
         let inspect = move |key: &Arc<CertifiedKey>| {
@@ -69,7 +69,7 @@ impl TlsIdentity {
         watch_files([chain.into(), key.into()], certified_key, health, inspect).map(Self)
     }
 
-    pub(crate) fn acceptor(self) -> anyhow::Result<TlsAcceptor> {
+    pub(crate) fn acceptor(self) -> Result<TlsAcceptor> {
         let mut config = ServerConfig::builder_with_provider(prepare_tls())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
@@ -84,7 +84,7 @@ impl TlsIdentity {
 }
 
 /// Parses a chain and a key. No error quotes the text, as the two files may have been swapped.
-fn certified_key([chain, key]: [&str; 2]) -> anyhow::Result<Arc<CertifiedKey>> {
+fn certified_key([chain, key]: [&str; 2]) -> Result<Arc<CertifiedKey>> {
     let chain = CertificateDer::pem_slice_iter(chain.as_bytes()).collect::<Result<Vec<_>, _>>();
     let chain = chain.unwrap_or_default();
     ensure!(!chain.is_empty(), "the first must hold a certificate in PEM form");
@@ -117,10 +117,7 @@ impl fmt::Debug for TlsIdentity {
 }
 
 /// The TLS settings of a client that trusts the authorities in the file `ca`, or else the system's.
-pub fn client_config(
-    ca: Option<&Path>,
-    identity: Option<TlsIdentity>,
-) -> anyhow::Result<ClientConfig> {
+pub fn client_config(ca: Option<&Path>, identity: Option<TlsIdentity>) -> Result<ClientConfig> {
     let mut roots = RootCertStore::empty();
     if let Some(file) = ca {
         let certificates = CertificateDer::pem_file_iter(file)

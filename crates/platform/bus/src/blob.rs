@@ -7,7 +7,7 @@ use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::bus::{Bus, remove_all};
-use crate::error::BusError;
+use crate::error::{BusError, BusResult};
 use crate::message::{Headers, MAX_PAYLOAD_BYTES};
 use crate::retry::retry_while_unavailable;
 
@@ -29,7 +29,7 @@ fn name_of(group: &str, content: &[u8]) -> String {
 }
 
 /// Stores content under a group, which is one subject token. The same content is stored once.
-pub async fn put(bus: &dyn Bus, group: &str, content: &Bytes) -> Result<StoredBlob, BusError> {
+pub async fn put(bus: &dyn Bus, group: &str, content: &Bytes) -> BusResult<StoredBlob> {
     let name = name_of(group, content);
     let headers = Headers::new();
     let mut first_sequence = u64::MAX;
@@ -50,13 +50,13 @@ pub async fn put(bus: &dyn Bus, group: &str, content: &Bytes) -> Result<StoredBl
 }
 
 /// The content of a blob, checked against its digest.
-pub async fn get(bus: &dyn Bus, name: &str) -> Result<Bytes, BusError> {
+pub async fn get(bus: &dyn Bus, name: &str) -> BusResult<Bytes> {
     let damaged = || BusError::Refused(format!("the blob {name:?} is missing or damaged"));
     find(bus, name).await?.ok_or_else(damaged)
 }
 
 /// As [`get`], but returns `None` if the blob is missing or damaged.
-pub async fn find(bus: &dyn Bus, name: &str) -> Result<Option<Bytes>, BusError> {
+pub async fn find(bus: &dyn Bus, name: &str) -> BusResult<Option<Bytes>> {
     let is_token = |token: &str| {
         !token.is_empty() && token.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
     };
@@ -77,7 +77,7 @@ pub async fn find(bus: &dyn Bus, name: &str) -> Result<Option<Bytes>, BusError> 
 
 /// Removes a group's blobs, complete or not, that were stored after `kept`. With `None`, removes
 /// all.
-pub async fn remove_newer(bus: &dyn Bus, group: &str, kept: Option<&str>) -> Result<(), BusError> {
+pub async fn remove_newer(bus: &dyn Bus, group: &str, kept: Option<&str>) -> BusResult<()> {
     let filter = format!("{STREAM}.{group}.*.*.*");
     while let Some(last) = retry_while_unavailable(|| bus.last(&filter)).await?
         && let Some((blob, _)) = last.subject.rsplit_once('.')
@@ -90,7 +90,7 @@ pub async fn remove_newer(bus: &dyn Bus, group: &str, kept: Option<&str>) -> Res
 }
 
 /// The most recent [label](StoredBlob::label) in a group.
-pub async fn last_label(bus: &dyn Bus, group: &str) -> Result<Option<Bytes>, BusError> {
+pub async fn last_label(bus: &dyn Bus, group: &str) -> BusResult<Option<Bytes>> {
     let filter = format!("{STREAM}.{group}.*.*.{LABEL}");
     Ok(retry_while_unavailable(|| bus.last(&filter)).await?.map(|label| label.payload))
 }
@@ -102,26 +102,26 @@ pub fn group_of(name: &str) -> &str {
 
 /// Whether a blob's last chunk exists. A power loss cuts off the end of a stream, so that chunk is
 /// the first to go.
-pub async fn has_last_chunk(bus: &dyn Bus, name: &str) -> Result<bool, BusError> {
+pub async fn has_last_chunk(bus: &dyn Bus, name: &str) -> BusResult<bool> {
     let count = name.rsplit('.').next().and_then(|count| count.parse::<u32>().ok());
     let subject = format!("{STREAM}.{name}.{}", count.unwrap_or(0).saturating_sub(1));
     Ok(retry_while_unavailable(|| bus.last(&subject)).await?.is_some())
 }
 
 /// Removes one blob. The name must be one that [`find`] has accepted, as it goes into a filter.
-pub async fn remove(bus: &dyn Bus, name: &str) -> Result<(), BusError> {
+pub async fn remove(bus: &dyn Bus, name: &str) -> BusResult<()> {
     remove_all(bus, &format!("{STREAM}.{name}.*")).await
 }
 
 /// Removes every blob in the group of the blob `name`.
-pub async fn remove_group(bus: &dyn Bus, name: &str) -> Result<(), BusError> {
+pub async fn remove_group(bus: &dyn Bus, name: &str) -> BusResult<()> {
     remove_all(bus, &format!("{STREAM}.{}.>", group_of(name))).await
 }
 
 impl StoredBlob {
     /// Attaches metadata to the blob. The label follows the content in the same stream, so a power
     /// loss never leaves a label without its content.
-    pub async fn label(&self, bus: &dyn Bus, label: Bytes) -> Result<(), BusError> {
+    pub async fn label(&self, bus: &dyn Bus, label: Bytes) -> BusResult<()> {
         let subject = format!("{STREAM}.{}.{LABEL}", self.name);
         let headers = Headers::new();
         let append = || async {
@@ -138,7 +138,7 @@ impl StoredBlob {
     }
 
     /// Removes the blobs of the same group that were stored before this one.
-    pub async fn remove_older(&self, bus: &dyn Bus) -> Result<(), BusError> {
+    pub async fn remove_older(&self, bus: &dyn Bus) -> BusResult<()> {
         let filter = format!("{STREAM}.{}.>", self.group);
         retry_while_unavailable(|| bus.trim(&filter, self.first_sequence)).await
     }

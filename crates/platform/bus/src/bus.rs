@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 
-use crate::error::BusError;
+use crate::error::{BusError, BusResult};
 use crate::message::{Bookmark, Headers, Message, StreamSpec, Usage};
 use crate::retry::retry_while_unavailable;
 
@@ -12,10 +12,10 @@ use crate::retry::retry_while_unavailable;
 #[async_trait]
 pub trait Bus: Send + Sync {
     /// Creates a stream. An existing stream is left as it is.
-    async fn create(&self, spec: StreamSpec) -> Result<(), BusError>;
+    async fn create(&self, spec: StreamSpec) -> BusResult<()>;
 
     /// Deletes a stream, but only if it has never held a message.
-    async fn delete_unused(&self, stream: &str) -> Result<(), BusError>;
+    async fn delete_unused(&self, stream: &str) -> BusResult<()>;
 
     /// Compare-and-set: stores a message if the subject's last message has the sequence `after`,
     /// where 0 means that the subject is empty. Returns the new message's sequence.
@@ -25,28 +25,28 @@ pub trait Bus: Send + Sync {
         after: u64,
         headers: &Headers,
         payload: Bytes,
-    ) -> Result<u64, BusError>;
+    ) -> BusResult<u64>;
 
     /// The last message that matches a filter. This sees every acknowledged write.
-    async fn last(&self, filter: &str) -> Result<Option<Message>, BusError>;
+    async fn last(&self, filter: &str) -> BusResult<Option<Message>>;
 
     /// The message with a given sequence.
-    async fn get(&self, stream: &str, sequence: u64) -> Result<Option<Message>, BusError>;
+    async fn get(&self, stream: &str, sequence: u64) -> BusResult<Option<Message>>;
 
     /// The messages that match a filter after a bookmark, each once and in order. The stream waits
     /// for new messages, and through outages. It fails if the [bookmark is
     /// gone](Self::has_bookmark) at the start or after an outage.
-    fn read(&self, filter: &str, after: Bookmark) -> BoxStream<'static, Result<Message, BusError>>;
+    fn read(&self, filter: &str, after: Bookmark) -> BoxStream<'static, BusResult<Message>>;
 
     /// Removes the messages that match a filter and have a sequence below `before`.
-    async fn trim(&self, filter: &str, before: u64) -> Result<(), BusError>;
+    async fn trim(&self, filter: &str, before: u64) -> BusResult<()>;
 
     /// A stream's size and limit.
-    async fn usage(&self, stream: &str) -> Result<Usage, BusError>;
+    async fn usage(&self, stream: &str) -> BusResult<Usage>;
 
     /// Whether a stream still has the very message of a bookmark. For a bookmark without a time,
     /// whether the stream has reached its sequence.
-    async fn has_bookmark(&self, stream: &str, bookmark: Bookmark) -> Result<bool, BusError> {
+    async fn has_bookmark(&self, stream: &str, bookmark: Bookmark) -> BusResult<bool> {
         Ok(match bookmark {
             Bookmark { sequence: 0, .. } => true,
             Bookmark { sequence, stored_ms: None } => {
@@ -79,7 +79,7 @@ pub struct Stall {
 }
 
 /// Removes every stored message that matches a filter. Retries while the bus is unavailable.
-pub async fn remove_all(bus: &dyn Bus, filter: &str) -> Result<(), BusError> {
+pub async fn remove_all(bus: &dyn Bus, filter: &str) -> BusResult<()> {
     // A server that restarts may carry out a trim again, so it must not cover later messages.
     let Some(last) = retry_while_unavailable(|| bus.last(filter)).await? else { return Ok(()) };
     retry_while_unavailable(|| bus.trim(filter, last.sequence + 1)).await

@@ -21,6 +21,9 @@ pub enum BusError {
     Refused(String),
 }
 
+/// The result of a bus operation.
+pub type BusResult<T> = Result<T, BusError>;
+
 pub(crate) fn unavailable(error: impl ToString) -> BusError {
     BusError::Unavailable(error.to_string())
 }

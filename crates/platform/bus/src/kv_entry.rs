@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::bus::Bus;
-use crate::error::BusError;
+use crate::error::{BusError, BusResult};
 use crate::message::Headers;
 use crate::retry::{Backoff, retry_while_unavailable};
 
@@ -25,14 +25,14 @@ impl KvEntry {
     }
 
     /// The present value, which the next write expects to replace.
-    pub async fn read(&mut self) -> Result<Option<Bytes>, BusError> {
+    pub async fn read(&mut self) -> BusResult<Option<Bytes>> {
         let message = retry_while_unavailable(|| self.bus.last(&self.subject)).await?;
         self.revision = message.as_ref().map_or(0, |message| message.sequence);
         Ok(message.map(|message| message.payload))
     }
 
     /// Replaces the value last read or written, or fails with [`BusError::Conflict`].
-    pub async fn write(&mut self, value: Bytes) -> Result<(), BusError> {
+    pub async fn write(&mut self, value: Bytes) -> BusResult<()> {
         let mut backoff = Backoff::default();
         loop {
             let headers = Headers::new();

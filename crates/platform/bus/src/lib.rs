@@ -14,7 +14,7 @@ mod retry;
 
 pub use async_nats::ServerAddr;
 pub use bus::{Bus, Stall, remove_all};
-pub use error::BusError;
+pub use error::{BusError, BusResult};
 pub use jetstream::{Domain, Grant, JetStream, Login, Permissions, Prefix, Quota};
 pub use kv_entry::KvEntry;
 pub use memory::{Memory, Snapshot};

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::bus::Bus;
-use crate::error::BusError;
+use crate::error::{BusError, BusResult};
 use crate::message::{
     Bookmark, Headers, MAX_PAYLOAD_BYTES, Message, Retention, StreamSpec, Usage, now_ms, stream_of,
 };
@@ -24,7 +24,7 @@ const OVERHEAD_BYTES: u64 = 256;
 pub struct Memory {
     logs: Mutex<HashMap<&'static str, watch::Sender<Log>>>,
     /// Epoch milliseconds at a Tokio instant, for a simulated clock. `None` to use the wall clock.
-    origin: Option<(i64, Instant)>,
+    start: Option<(i64, Instant)>,
     restarts: AtomicU64,
 }
 
@@ -61,7 +61,7 @@ impl Log {
         }
     }
 
-    fn append(&mut self, mut message: Message, after: u64) -> Result<u64, BusError> {
+    fn append(&mut self, mut message: Message, after: u64) -> BusResult<u64> {
         if self.last_by_subject.get(&message.subject).copied().unwrap_or(0) != after {
             return Err(BusError::Conflict);
         }
@@ -105,7 +105,7 @@ impl Log {
 impl Memory {
     /// A bus whose clock starts at `epoch_ms` and follows Tokio's clock, which tests may pause.
     pub fn starting_at(epoch_ms: i64) -> Self {
-        Self { origin: Some((epoch_ms, Instant::now())), ..Self::default() }
+        Self { start: Some((epoch_ms, Instant::now())), ..Self::default() }
     }
 
     /// A copy of a stream. `None` if the stream does not exist.
@@ -124,10 +124,10 @@ impl Memory {
     }
 
     fn now_ms(&self) -> i64 {
-        self.origin.map_or_else(now_ms, |(epoch_ms, at)| epoch_ms + at.elapsed().as_millis() as i64)
+        self.start.map_or_else(now_ms, |(epoch_ms, at)| epoch_ms + at.elapsed().as_millis() as i64)
     }
 
-    fn log(&self, subject: &str) -> Result<watch::Sender<Log>, BusError> {
+    fn log(&self, subject: &str) -> BusResult<watch::Sender<Log>> {
         let logs = self.logs.lock().unwrap_or_else(PoisonError::into_inner);
         let missing = || BusError::Refused(format!("no stream holds {subject}"));
         logs.get(stream_of(subject)).cloned().ok_or_else(missing)
@@ -136,7 +136,7 @@ impl Memory {
 
 #[async_trait]
 impl Bus for Memory {
-    async fn create(&self, spec: StreamSpec) -> Result<(), BusError> {
+    async fn create(&self, spec: StreamSpec) -> BusResult<()> {
         let usage = Usage { max_bytes: spec.max_bytes, ..Usage::default() };
         let (messages, last_by_subject) = Default::default();
         let log = Log { reversions: 0, spec, messages, last_by_subject, usage };
@@ -145,7 +145,7 @@ impl Bus for Memory {
         Ok(())
     }
 
-    async fn delete_unused(&self, stream: &str) -> Result<(), BusError> {
+    async fn delete_unused(&self, stream: &str) -> BusResult<()> {
         let mut logs = self.logs.lock().unwrap_or_else(PoisonError::into_inner);
         logs.retain(|name, log| *name != stream || log.borrow().usage.last_sequence > 0);
         Ok(())
@@ -157,7 +157,7 @@ impl Bus for Memory {
         after: u64,
         headers: &Headers,
         payload: Bytes,
-    ) -> Result<u64, BusError> {
+    ) -> BusResult<u64> {
         if payload.len() > MAX_PAYLOAD_BYTES {
             return Err(BusError::Refused(format!("a message for {subject} is too large")));
         }
@@ -168,19 +168,15 @@ impl Bus for Memory {
         result
     }
 
-    async fn last(&self, filter: &str) -> Result<Option<Message>, BusError> {
+    async fn last(&self, filter: &str) -> BusResult<Option<Message>> {
         Ok(self.log(filter)?.borrow().matching(filter, 0).next_back().cloned())
     }
 
-    async fn get(&self, stream: &str, sequence: u64) -> Result<Option<Message>, BusError> {
+    async fn get(&self, stream: &str, sequence: u64) -> BusResult<Option<Message>> {
         Ok(self.log(stream)?.borrow().messages.get(&sequence).cloned())
     }
 
-    fn read(
-        &self,
-        filter: &str,
-        mut after: Bookmark,
-    ) -> BoxStream<'static, Result<Message, BusError>> {
+    fn read(&self, filter: &str, mut after: Bookmark) -> BoxStream<'static, BusResult<Message>> {
         let (mut changes, filter) = match self.log(filter) {
             Ok(log) => (log.subscribe(), filter.to_owned()),
             Err(error) => return stream::iter([Err(error)]).boxed(),
@@ -213,7 +209,7 @@ impl Bus for Memory {
         })
     }
 
-    async fn trim(&self, filter: &str, before: u64) -> Result<(), BusError> {
+    async fn trim(&self, filter: &str, before: u64) -> BusResult<()> {
         self.log(filter)?.send_if_modified(|log| {
             let sequences = log.matching(filter, 0).map(|message| message.sequence);
             let old: Vec<u64> = sequences.take_while(|sequence| *sequence < before).collect();
@@ -223,7 +219,7 @@ impl Bus for Memory {
         Ok(())
     }
 
-    async fn usage(&self, stream: &str) -> Result<Usage, BusError> {
+    async fn usage(&self, stream: &str) -> BusResult<Usage> {
         Ok(self.log(stream)?.borrow().usage)
     }
 

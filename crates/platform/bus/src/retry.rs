@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::error::BusError;
+use crate::error::{BusError, BusResult};
 
 /// Exponential backoff: a delay that doubles with each failure, up to a limit.
 #[derive(Clone, Copy, Debug)]
@@ -42,9 +42,9 @@ impl Backoff {
 }
 
 /// Repeats an operation for as long as the bus is unavailable.
-pub async fn retry_while_unavailable<T, F: Future<Output = Result<T, BusError>>>(
+pub async fn retry_while_unavailable<T, F: Future<Output = BusResult<T>>>(
     mut operation: impl FnMut() -> F,
-) -> Result<T, BusError> {
+) -> BusResult<T> {
     let mut backoff = Backoff::default();
     loop {
         match operation().await {

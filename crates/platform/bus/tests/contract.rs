@@ -11,8 +11,8 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 use futures_util::{StreamExt, TryStreamExt};
 use portent_bus::{
-    Bookmark, Bus, BusError, Headers, JetStream, KvEntry, MAX_PAYLOAD_BYTES, Memory, Retention,
-    StreamSpec, blob, retry_while_unavailable,
+    Bookmark, Bus, BusError, BusResult, Headers, JetStream, KvEntry, MAX_PAYLOAD_BYTES, Memory,
+    Retention, StreamSpec, blob, retry_while_unavailable,
 };
 use portent_testing::{Nats, WAIT_TIMEOUT};
 use tokio::time::timeout;
@@ -22,12 +22,11 @@ async fn connect(nats: &Nats, prefix: &str) -> Arc<dyn Bus> {
 }
 
 async fn create(bus: &dyn Bus, name: &'static str, max_bytes: u64, retention: Retention) {
-    retry_while_unavailable(|| bus.create(StreamSpec { name, max_bytes, retention }))
-        .await
-        .unwrap();
+    let spec = StreamSpec { name, max_bytes, retention };
+    retry_while_unavailable(|| bus.create(spec)).await.unwrap();
 }
 
-async fn append(bus: &dyn Bus, subject: &str, after: u64, text: &str) -> Result<u64, BusError> {
+async fn append(bus: &dyn Bus, subject: &str, after: u64, text: &str) -> BusResult<u64> {
     bus.append(subject, after, &Headers::new(), Bytes::copy_from_slice(text.as_bytes())).await
 }
 
@@ -36,12 +35,8 @@ fn at(from: u64) -> Bookmark {
 }
 
 async fn read(bus: &dyn Bus, filter: &str, from: u64, count: usize) -> Vec<Bytes> {
-    bus.read(filter, at(from))
-        .take(count)
-        .map_ok(|message| message.payload)
-        .try_collect()
-        .await
-        .unwrap()
+    let messages = bus.read(filter, at(from)).take(count);
+    messages.map_ok(|message| message.payload).try_collect().await.unwrap()
 }
 
 macro_rules! contract {
@@ -229,15 +224,13 @@ async fn a_message_that_is_lost_on_its_way_comes_again_without_another() {
     let (nats, mut is_armed) = (Nats::start(), true);
     let bus = connect(&nats, "test").await;
     create(&*bus, "log", 1 << 20, Retention::UntilTrimmed).await;
-    let has_it = |bytes: &[u8]| String::from_utf8_lossy(bytes).contains("the last");
-    let url = proxy(&nats, move |bytes| !(has_it(bytes) && std::mem::take(&mut is_armed)));
+    let has_message = |bytes: &[u8]| String::from_utf8_lossy(bytes).contains("the last");
+    let url = proxy(&nats, move |bytes| !(has_message(bytes) && std::mem::take(&mut is_armed)));
     let mut reader = connect_by(&url).await.read("log.>", at(0));
     assert!(timeout(Duration::from_millis(200), reader.next()).await.is_err());
     append(&*bus, "log.a", 0, "the last").await.unwrap();
-    assert_eq!(
-        timeout(WAIT_TIMEOUT, reader.next()).await.unwrap().unwrap().unwrap().payload,
-        "the last"
-    );
+    let message = timeout(WAIT_TIMEOUT, reader.next()).await.unwrap().unwrap().unwrap();
+    assert_eq!(message.payload, "the last");
 }
 
 #[tokio::test]

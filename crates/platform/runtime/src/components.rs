@@ -21,7 +21,7 @@ pub struct Component {
     trims: &'static [Stream],
 }
 
-const NOTHING: Component = Component { name: "", stages: &[], writes: &[], reads: &[], trims: &[] };
+const EMPTY: Component = Component { name: "", stages: &[], writes: &[], reads: &[], trims: &[] };
 
 /// Every component, in the order that a reading passes through them.
 pub static ALL: [Component; 7] = [
@@ -34,13 +34,13 @@ pub static ALL: [Component; 7] = [
             "state.leases.mqtt",
             "state.mqtt-filters.>",
         ],
-        ..NOTHING
+        ..EMPTY
     },
     Component {
         name: "semantic",
         stages: &[(SEMANTIC, READINGS)],
         writes: &["events.*.semantic", "devices.*"],
-        ..NOTHING
+        ..EMPTY
     },
     Component {
         name: "matcher",
@@ -52,22 +52,22 @@ pub static ALL: [Component; 7] = [
             "progress.*.*",
             "applied.>",
         ],
-        ..NOTHING
+        ..EMPTY
     },
     Component {
         name: "predictor",
         stages: &[(PREDICTOR, PROGRESS)],
         writes: &["forecasts.*", "progress.*.*", "matches.*.predictor", "transitions.0.*"],
-        ..NOTHING
+        ..EMPTY
     },
     Component {
         name: "alarm-sink",
         stages: &[(SINK, MATCHES), (REGISTER, TRANSITIONS)],
         writes: &["transitions.0.*", "alarms.all", "state.delivery.*", "state.leases.deliver.*"],
         reads: &[ALARMS],
-        ..NOTHING
+        ..EMPTY
     },
-    Component { name: "optimizer", writes: &[JOBS, "blobs.>"], reads: &[TUNING], ..NOTHING },
+    Component { name: "optimizer", writes: &[JOBS, "blobs.>"], reads: &[TUNING], ..EMPTY },
     Component {
         name: "console",
         stages: &[(RELAY, CONTROL)],
@@ -122,9 +122,8 @@ impl Component {
             writes.extend([format!("state.leases.{stage}"), format!("state.checkpoint.{stage}.*")]);
             writes.extend(["dead.*", "blobs.>"].map(String::from));
             reads.push(input.name);
-            trims.extend(
-                input.has_backpressure().then_some(input.name).into_iter().chain([blob::STREAM]),
-            );
+            trims.extend(input.has_backpressure().then_some(input.name));
+            trims.push(blob::STREAM);
         }
         subscribes.extend((self.name == "ingest").then(|| "ingest.>".to_owned()));
     }
@@ -135,12 +134,6 @@ impl Component {
 pub fn maintenance_grant() -> Grant {
     let all = Vec::from(crate::streams::ALL.map(|stream| stream.name));
     let writes = all.iter().map(|name| format!("{name}.>")).collect();
-    Grant {
-        writes,
-        reads: all.clone(),
-        trims: all.clone(),
-        creates: all.clone(),
-        edits: all,
-        subscribes: Vec::new(),
-    }
+    let [reads, trims, creates, edits] = [(); 4].map(|()| all.clone());
+    Grant { writes, reads, trims, creates, edits, subscribes: Vec::new() }
 }

@@ -5,7 +5,7 @@ use std::cmp::max_by_key;
 use std::time::Duration;
 
 use anyhow::ensure;
-use portent_bus::{Bus, BusError, retry_while_unavailable};
+use portent_bus::{Bus, BusError, BusResult, retry_while_unavailable};
 
 use crate::platform::{Platform, PlatformOptions};
 use crate::settings::{CREATION, ID_BASE, INSTALLATION, key_of};
@@ -19,10 +19,7 @@ const FULL_CHECK_EVERY: u64 = 15;
 
 /// Creates the streams that are missing. If they do not fit at a first start, deletes them all
 /// again.
-pub(crate) async fn create_streams(
-    bus: &dyn Bus,
-    options: &PlatformOptions,
-) -> Result<(), BusError> {
+pub(crate) async fn create_streams(bus: &dyn Bus, options: &PlatformOptions) -> BusResult<()> {
     let Err(refusal) = create_each(bus, options).await else { return Ok(()) };
     if bus.usage(STATE.name).await.is_ok_and(|usage| usage.last_sequence > 0) {
         return Err(refusal);
@@ -45,14 +42,14 @@ pub(crate) async fn create_streams(
     )))
 }
 
-async fn create_each(bus: &dyn Bus, options: &PlatformOptions) -> Result<(), BusError> {
+async fn create_each(bus: &dyn Bus, options: &PlatformOptions) -> BusResult<()> {
     for stream in streams::ALL {
         retry_while_unavailable(|| bus.create(stream.spec(options.stream_bytes))).await?;
     }
     Ok(())
 }
 
-async fn delete_each(bus: &dyn Bus) -> Result<(), BusError> {
+async fn delete_each(bus: &dyn Bus) -> BusResult<()> {
     for stream in streams::ALL {
         bus.delete_unused(stream.name).await?;
     }
@@ -109,6 +106,7 @@ impl Platform {
                  lost it; start this process again, with flags that agree"
             );
         }
+        // The greater number wins: the longer text, or else the later in order.
         self.repair_setting(ID_BASE, &id_base, |a, b| max_by_key(a, b, |it| (it.len(), *it)))
             .await?;
         ensure!(

@@ -5,7 +5,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use portent_bus::BusError;
+use portent_bus::BusResult;
 use portent_proto::reading::v1::{DeadLetter, DeadLetterLog, Loss};
 use prost::Message;
 
@@ -31,12 +31,7 @@ impl Platform {
     }
 
     /// Writes the dead letter for a loss. `source` names who noticed it, and `evidence` says how.
-    pub async fn report_loss(
-        &self,
-        source: &str,
-        evidence: &str,
-        loss: Loss,
-    ) -> Result<(), BusError> {
+    pub async fn report_loss(&self, source: &str, evidence: &str, loss: Loss) -> BusResult<()> {
         let verb = if loss.is_certain { "is" } else { "may be" };
         let period = describe_loss_period(&loss);
         let reason =

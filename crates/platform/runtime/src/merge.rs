@@ -14,6 +14,12 @@ pub struct Merge<T> {
     added: u64,
 }
 
+/// The least of the watermarks, once every source has sent one.
+fn least(watermarks: &BTreeMap<u32, Stamp>, sources: usize) -> Stamp {
+    let least = watermarks.values().min().filter(|_| watermarks.len() >= sources);
+    least.copied().unwrap_or(Stamp::START)
+}
+
 impl<T> Merge<T> {
     /// With more items than this buffered for a slow source, the oldest are released early. The
     /// merge cannot block instead, since the slow source's messages are further on in the same log.
@@ -21,17 +27,9 @@ impl<T> Merge<T> {
 
     /// A merge of this many sources, with the watermarks that they have sent so far.
     pub fn new(sources: u32, watermarks: BTreeMap<u32, Stamp>) -> Self {
-        let mut merge = Self {
-            sources: sources as usize,
-            watermarks: BTreeMap::new(),
-            watermark: Stamp::START,
-            buffered: BTreeMap::new(),
-            added: 0,
-        };
-        watermarks
-            .into_iter()
-            .for_each(|(source, watermark)| merge.advance_watermark(source, watermark));
-        merge
+        let sources = sources as usize;
+        let watermark = least(&watermarks, sources);
+        Self { sources, watermarks, watermark, buffered: BTreeMap::new(), added: 0 }
     }
 
     /// Changes the number of sources, and forgets their watermarks.
@@ -50,9 +48,7 @@ impl<T> Merge<T> {
     pub fn advance_watermark(&mut self, source: u32, watermark: Stamp) {
         let known = self.watermarks.entry(source).or_insert(watermark);
         *known = watermark.max(*known);
-        let least =
-            self.watermarks.values().min().filter(|_| self.watermarks.len() >= self.sources);
-        self.watermark = least.copied().unwrap_or(Stamp::START);
+        self.watermark = least(&self.watermarks, self.sources);
     }
 
     /// The stamp up to which every source has sent everything.

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use portent_bus::{BusError, retry_while_unavailable};
+use portent_bus::{BusError, BusResult, retry_while_unavailable};
 use portent_proto::alarm::v1::{Alarm, AlarmLog};
 use portent_proto::state::v1::{Amendment, Cursor, RegisterState};
 use prost::Message;
@@ -85,7 +85,7 @@ impl FromIterator<Alarm> for OpenAlarms {
 
 impl Platform {
     /// The open alarms as of the last message in the stream of alarms, and that message's sequence.
-    pub async fn open_alarms(&self) -> Result<(OpenAlarms, u64), BusError> {
+    pub async fn open_alarms(&self) -> BusResult<(OpenAlarms, u64)> {
         let mut saved = RegisterState::decode(self.saved_state(REGISTER, 0).await?)
             .map_err(|error| BusError::Refused(format!("a checkpoint is damaged: {error}")))?;
         let mut open = OpenAlarms::restore(&mut saved);

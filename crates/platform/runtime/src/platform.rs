@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
-use portent_bus::{Bus, BusError, KvEntry, now_ms, retry_while_unavailable};
+use portent_bus::{Bus, BusResult, KvEntry, Usage, now_ms, retry_while_unavailable};
 use portent_proto::state::v1::Cursor;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -103,10 +103,10 @@ impl Platform {
     }
 
     pub(crate) async fn load_settings(mut self, partitions: Option<u32>) -> anyhow::Result<Self> {
-        let format = self.init_setting("format", None, FORMAT).await?;
+        let found = self.init_setting("format", None, FORMAT).await?;
         ensure!(
-            format == FORMAT,
-            "the streams have format {format}, and this release reads {FORMAT}"
+            found == FORMAT,
+            "the streams have format {found}, and this release reads {FORMAT}"
         );
         let given = partitions.map(|partitions| partitions.to_string());
         let partitions =
@@ -130,19 +130,20 @@ impl Platform {
     }
 
     /// Replaces a key's value, whatever the current value is.
-    pub(crate) async fn overwrite(
-        &self,
-        key: &str,
-        value: impl Into<Bytes>,
-    ) -> Result<(), BusError> {
+    pub(crate) async fn overwrite(&self, key: &str, value: impl Into<Bytes>) -> BusResult<()> {
         let mut entry = self.kv_entry(key);
         entry.read().await?;
         entry.write(value.into()).await
     }
 
     /// The sequence of the last message that matches a filter, or 0 if none does.
-    pub async fn end_of(&self, filter: &str) -> Result<u64, BusError> {
+    pub async fn end_of(&self, filter: &str) -> BusResult<u64> {
         Ok(retry_while_unavailable(|| self.bus.last(filter)).await?.map_or(0, |last| last.sequence))
+    }
+
+    /// A stream's size and limit. Retries while the bus is unavailable.
+    pub async fn usage_of(&self, stream: Stream) -> BusResult<Usage> {
+        retry_while_unavailable(|| self.bus.usage(stream.name)).await
     }
 
     /// Reads the messages that match a filter, from a cursor. The default cursor is the beginning.
@@ -151,10 +152,10 @@ impl Platform {
     }
 
     /// The fraction of a stream's size limit that is in use.
-    pub async fn fill_of(&self, stream: Stream) -> Result<f64, BusError> {
-        let share = self.bus.usage(stream.name).await?.fill();
-        telemetry::record_fill(stream.name, share);
-        Ok(share)
+    pub async fn fill_of(&self, stream: Stream) -> BusResult<f64> {
+        let fraction = self.bus.usage(stream.name).await?.fill();
+        telemetry::record_fill(stream.name, fraction);
+        Ok(fraction)
     }
 
     /// Polls [`Self::fill_of`] for as long as the receiver lives.
@@ -163,8 +164,8 @@ impl Platform {
         let platform = self.clone();
         tokio::spawn(async move {
             while !fill.is_closed() {
-                if let Ok(share) = platform.fill_of(stream).await {
-                    fill.send_replace(share);
+                if let Ok(fraction) = platform.fill_of(stream).await {
+                    fill.send_replace(fraction);
                 }
                 tokio::time::sleep(USAGE_INTERVAL).await;
             }

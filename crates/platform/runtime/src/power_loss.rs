@@ -7,7 +7,7 @@
 
 use std::time::Duration;
 
-use portent_bus::{BusError, retry_while_unavailable};
+use portent_bus::{BusError, BusResult, retry_while_unavailable};
 use portent_proto::state::v1::Witnesses;
 use prost::Message;
 use tokio::time::{Instant, sleep, timeout};
@@ -27,7 +27,7 @@ const COMPONENT: &str = "ingest";
 
 impl Platform {
     /// Runs the detection beside ingest, until shutdown. Does nothing on a NATS cluster.
-    pub async fn detect_power_loss(&self) -> Result<(), BusError> {
+    pub async fn detect_power_loss(&self) -> BusResult<()> {
         if self.bus().incarnation().is_none() {
             return Ok(());
         }
@@ -35,7 +35,7 @@ impl Platform {
         timeout(SHUTDOWN_TIMEOUT, self.register(self.replica(), None)).await.unwrap_or(Ok(()))
     }
 
-    async fn stay_registered(&self) -> Result<(), BusError> {
+    async fn stay_registered(&self) -> BusResult<()> {
         let (mut registered, mut next_check) = (None, Instant::now());
         loop {
             let incarnation = self.bus().incarnation();
@@ -50,7 +50,7 @@ impl Platform {
         }
     }
 
-    async fn check_others(&self, present: Option<&str>) -> Result<(), BusError> {
+    async fn check_others(&self, present: Option<&str>) -> BusResult<()> {
         let table = self.kv_entry("witnesses").read().await?.unwrap_or_default();
         let others = Witnesses::decode(table).unwrap_or_default().incarnations.into_iter();
         let last_ms = async |filter: String| {
@@ -77,7 +77,7 @@ impl Platform {
     }
 
     /// Registers a replica with the server's incarnation, or with `None` deregisters it.
-    async fn register(&self, replica: &str, incarnation: Option<&str>) -> Result<(), BusError> {
+    async fn register(&self, replica: &str, incarnation: Option<&str>) -> BusResult<()> {
         let mut entry = self.kv_entry("witnesses");
         loop {
             let stored = entry.read().await?.unwrap_or_default();

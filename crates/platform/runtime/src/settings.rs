@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::{MutexGuard, PoisonError};
 
 use anyhow::bail;
-use portent_bus::{BusError, KvEntry};
+use portent_bus::{BusError, BusResult, KvEntry};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::platform::Platform;
@@ -24,7 +24,7 @@ pub(crate) const INSTALLATION: &str = "installation";
 /// lesser (older) value wins.
 pub(crate) const CREATION: &str = "founding";
 pub(crate) const PARTITIONS: &str = "partitions";
-/// The setting that is added to sequences in ids, so that those of a restored installation are new.
+/// The setting that is added to sequences in ids, so that a restored installation reuses no id.
 pub(crate) const ID_BASE: &str = "id-base";
 
 /// The key of a setting's [entry](Platform::kv_entry).
@@ -54,10 +54,9 @@ impl StoredSetting {
     }
 
     /// Writes each entry that differs from `value`. The copy goes first, as it takes precedence.
-    async fn write(self, value: &str) -> Result<(), BusError> {
-        for ((mut entry, found), wanted) in
-            [(self.copy, with_checksum(value)), (self.plain, value.to_owned())]
-        {
+    async fn write(self, value: &str) -> BusResult<()> {
+        let entries = [(self.copy, with_checksum(value)), (self.plain, value.to_owned())];
+        for ((mut entry, found), wanted) in entries {
             if found.as_ref() != Some(&wanted) {
                 entry.write(wanted.into()).await?;
             }
@@ -101,7 +100,7 @@ impl Platform {
     }
 
     /// A setting's value. `None` if no process has [initialised](Self::init_setting) it.
-    pub async fn setting(&self, name: &str) -> Result<Option<String>, BusError> {
+    pub async fn setting(&self, name: &str) -> BusResult<Option<String>> {
         let value = self.read_setting(name).await?.value().map(str::to_owned);
         if let Some(value) = &value {
             self.known_settings().entry(name.to_owned()).or_insert_with(|| value.clone());
@@ -116,7 +115,7 @@ impl Platform {
         name: &str,
         known: &str,
         choose: impl for<'a> Fn(&'a str, &'a str) -> &'a str,
-    ) -> Result<String, BusError> {
+    ) -> BusResult<String> {
         loop {
             let stored = self.read_setting(name).await?;
             let valid = if stored.copy.1.is_some() { stored.copied() } else { stored.value() };
@@ -130,7 +129,7 @@ impl Platform {
     }
 
     /// Overwrites a setting. No component may be running.
-    pub(crate) async fn store_setting(&self, name: &str, value: &str) -> Result<(), BusError> {
+    pub(crate) async fn store_setting(&self, name: &str, value: &str) -> BusResult<()> {
         self.read_setting(name).await?.write(value).await
     }
 
@@ -139,7 +138,7 @@ impl Platform {
         self.settings.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn read_setting(&self, name: &str) -> Result<StoredSetting, BusError> {
+    async fn read_setting(&self, name: &str) -> BusResult<StoredSetting> {
         let read = async |key: String| {
             let mut entry = self.kv_entry(&key);
             let text = entry.read().await?.map(|it| String::from_utf8_lossy(&it).into_owned());

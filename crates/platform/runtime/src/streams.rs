@@ -48,7 +48,7 @@ pub const EVENTS: Stream = stream("events", RetentionPolicy::UntilProcessed(HOUR
 pub const FORWARDED: Stream = stream("forwarded", RetentionPolicy::UntilProcessed(HOUR), 8);
 /// From the matcher to the alarm sink.
 pub const MATCHES: Stream = stream("matches", RetentionPolicy::UntilProcessed(DAY), 8);
-/// From the matcher to the predictor, which must never hold it up.
+/// From the matcher to the predictor, which must never hold the matcher up.
 pub const PROGRESS: Stream = stream("progress", RetentionPolicy::For(DAY), 8);
 /// The predictor's forecasts.
 pub const FORECASTS: Stream = stream("forecasts", RetentionPolicy::For(DAY), 4);
@@ -178,8 +178,8 @@ impl Stream {
 
     /// Whether the stream will soon refuse writes, with this fraction of its limit in use. Below
     /// the threshold, a stage's input may consist of processed messages that can be trimmed.
-    pub fn is_full_at(&self, share: f64) -> bool {
-        share > 0.85 && !matches!(self.retention, RetentionPolicy::For(_))
+    pub fn is_full_at(&self, fill: f64) -> bool {
+        fill > 0.85 && !matches!(self.retention, RetentionPolicy::For(_))
     }
 
     /// What an operator should do when the stream [is full](Self::is_full_at).
@@ -207,11 +207,8 @@ impl Stream {
         };
         // Minimum sizes: state does not shrink with the stream size, and any stream must hold
         // several messages.
-        let least = if matches!(self.retention, RetentionPolicy::Latest | RetentionPolicy::Always) {
-            4 << 20
-        } else {
-            1 << 16
-        };
+        let is_state = matches!(self.retention, RetentionPolicy::Latest | RetentionPolicy::Always);
+        let least = if is_state { 4 << 20 } else { 1 << 16 };
         let max_bytes = (stream_bytes / 16).max(least).saturating_mul(self.sixteenths);
         StreamSpec { name: self.name, max_bytes, retention }
     }

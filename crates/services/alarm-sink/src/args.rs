@@ -52,10 +52,8 @@ impl Args {
         if self.alertmanager.iter().any(|url| !url.is_empty()) {
             let mut settings = Settings::default();
             settings.url = Some(TextSource::List(self.alertmanager.clone()));
-            all.extend(
-                alertmanager::configure(&settings, "alertmanager", here)
-                    .context("--alertmanager")?,
-            );
+            let replicas = alertmanager::configure(&settings, "alertmanager", here);
+            all.extend(replicas.context("--alertmanager")?);
         }
         if let Some(path) = &self.destinations {
             let text = std::fs::read_to_string(path).map_err(anyhow::Error::from);
@@ -64,10 +62,8 @@ impl Args {
         }
         let mut names = BTreeSet::new();
         for Destination { name, notifies_on_replay, .. } in &mut all {
-            ensure!(
-                names.insert(&*name),
-                "two destinations are called `{name}`; rename or drop one"
-            );
+            let is_new = names.insert(&*name);
+            ensure!(is_new, "two destinations are called `{name}`; rename or drop one");
             *notifies_on_replay = self.notify_on_replay;
         }
         Ok(all)

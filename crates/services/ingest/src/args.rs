@@ -58,8 +58,8 @@ pub struct Args {
 
 fn grace(text: &str) -> Result<Duration, String> {
     let grace = humantime::parse_duration(text).map_err(|error| error.to_string())?;
-    let is_sound = (Duration::from_secs(1)..=Duration::from_secs(3_600)).contains(&grace);
-    is_sound.then_some(grace).ok_or_else(|| "it must be from 1s to 1h".to_owned())
+    let is_valid = (Duration::from_secs(1)..=Duration::from_secs(3_600)).contains(&grace);
+    is_valid.then_some(grace).ok_or_else(|| "it must be from 1s to 1h".to_owned())
 }
 
 impl Args {

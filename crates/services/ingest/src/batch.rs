@@ -14,6 +14,7 @@ const MAX_LETTER_BYTES: usize = 512 << 10;
 const MAX_REASONS: usize = 10;
 
 /// Readings and dead letters that arrived together, and are queued whole or not at all.
+#[derive(Default)]
 pub(crate) struct IngestBatch {
     pub(crate) protocol: &'static str,
     /// Whether the readings came through the MQTT broker, whose outages the live clock allows for.
@@ -41,17 +42,8 @@ pub(crate) struct BatchItem<'a> {
 impl IngestBatch {
     /// An empty batch that arrives now.
     pub(crate) fn new(protocol: &'static str, platform: &Platform) -> Self {
-        Self {
-            protocol,
-            is_from_broker: false,
-            arrival: Timestamp::from_millis(platform.clock().now_ms()),
-            readings: Readings::default(),
-            undated: Vec::new(),
-            sender: String::new(),
-            letters: Vec::new(),
-            trace: None,
-            bytes: 0,
-        }
+        let arrival = Timestamp::from_millis(platform.clock().now_ms());
+        Self { protocol, arrival, ..Self::default() }
     }
 
     /// Adds a dead letter, and returns it so that the caller can fill in more about its origin.

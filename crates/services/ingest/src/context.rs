@@ -13,7 +13,7 @@ pub(crate) const MAX_MESSAGE_BYTES: usize = 8 << 20;
 pub(crate) const MAX_BATCHES_IN_FLIGHT: usize = 64;
 
 /// What the protocols share.
-pub(crate) struct Context {
+pub(crate) struct IngestContext {
     pub(crate) platform: Platform,
     pub(crate) settings: Settings,
     pub(crate) mapping: Mapping,

@@ -4,14 +4,14 @@ use portent_event::Timestamp;
 use portent_formats::{Payload, PayloadDecoder, PayloadOptions, Topic};
 
 use crate::batch::IngestBatch;
-use crate::context::Context;
+use crate::context::IngestContext;
 use crate::metrics;
 
 pub(crate) const JSON_LINES: &str = "application/x-ndjson";
 
 /// A device's message, with the metadata that its protocol provides.
 #[derive(Default)]
-pub(crate) struct Message<'a> {
+pub(crate) struct DeviceMessage<'a> {
     pub(crate) payload: &'a [u8],
     pub(crate) content_type: &'a str,
     pub(crate) topic: Option<Topic<'a>>,
@@ -24,12 +24,12 @@ pub(crate) struct Message<'a> {
 }
 
 pub(crate) struct Decoder<'a> {
-    pub(crate) context: &'a Context,
+    pub(crate) context: &'a IngestContext,
     decoder: PayloadDecoder,
 }
 
 impl<'a> Decoder<'a> {
-    pub(crate) fn new(context: &'a Context) -> Self {
+    pub(crate) fn new(context: &'a IngestContext) -> Self {
         let mut options = PayloadOptions::default();
         options.reading.key_field = context.settings.key_field.clone();
         options.requires_time = context.settings.clock == portent_proto::event::v1::Clock::Replay;
@@ -37,7 +37,7 @@ impl<'a> Decoder<'a> {
         Self { context, decoder: PayloadDecoder::new(&options) }
     }
 
-    pub(crate) fn decode(&mut self, message: &Message<'_>, batch: &mut IngestBatch) {
+    pub(crate) fn decode(&mut self, message: &DeviceMessage<'_>, batch: &mut IngestBatch) {
         let mut payload = Payload::new(message.payload, message.received.unwrap_or(batch.arrival));
         payload.source = message.source;
         payload.valid_times = self.context.settings.valid_times(batch.arrival);

@@ -27,17 +27,18 @@ mod validator;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Result;
 use futures_util::FutureExt;
 use portent_access::AccessGate;
-use portent_bus::Prefix;
 use portent_event::Readings;
 use portent_runtime::Platform;
 
 pub use self::args::Args;
 pub use self::batch::Counts;
 use self::batch::IngestBatch;
-use self::context::Context;
+use self::context::IngestContext;
 pub use self::mapping::load_mapping;
+use self::protocols::NatsConnection;
 use self::queue::IngestQueue;
 pub use self::queue::max_encoded_size;
 use self::settings::Settings;
@@ -53,39 +54,36 @@ pub async fn serve(
     platform: Platform,
     args: Args,
     gate: AccessGate,
-    nats: Option<(async_nats::Client, Prefix)>,
-) -> anyhow::Result<()> {
+    nats: Option<NatsConnection>,
+) -> Result<()> {
     platform.health().mark_unready(HEALTH_PART, "it is not listening yet");
-    let Some(ingest) =
-        platform.shutdown().run_until_cancelled(Ingest::start(&platform, args)).await
-    else {
-        return Ok(());
-    };
+    let started = platform.shutdown().run_until_cancelled(Ingest::start(&platform, args)).await;
+    let Some(ingest) = started else { return Ok(()) };
     let power_loss = async { Ok(platform.detect_power_loss().await?) };
     tokio::try_join!(ingest?.serve(&gate, nats), power_loss).map(drop)
 }
 
 /// Tries the MQTT broker, and describes what it supports. `None` if the flags name no broker.
-pub async fn check_broker(args: &Args) -> anyhow::Result<Option<String>> {
+pub async fn check_broker(args: &Args) -> Result<Option<String>> {
     args.mqtt.check(&args.load_mapping()?).await
 }
 
 /// The service, for a program that also submits readings of its own. A process may start only one.
 #[derive(Clone)]
 pub struct Ingest {
-    context: Arc<Context>,
+    context: Arc<IngestContext>,
     args: Arc<Args>,
 }
 
 impl Ingest {
     /// Gets ready to store readings, and starts the live clock's ticks. This opens no listener.
-    pub async fn start(platform: &Platform, args: Args) -> anyhow::Result<Self> {
+    pub async fn start(platform: &Platform, args: Args) -> Result<Self> {
         metrics::start_at_zero(&protocols::NAMES);
         let mapping = args.load_mapping()?;
         let settings = Settings::load(platform, &args).await?;
         let queue = IngestQueue::start(platform, settings.batch_template(), args.mqtt.has_broker());
         let (platform, tcp_source) = (platform.clone(), args.tcp_source.clone());
-        let context = Context { platform, settings, mapping, tcp_source, queue };
+        let context = IngestContext { platform, settings, mapping, tcp_source, queue };
         if let Some(name) = &context.tcp_source {
             context.mapping.check_source(name).map_err(anyhow::Error::msg)?;
         }
@@ -94,7 +92,7 @@ impl Ingest {
 
     /// Submits readings, and waits until they are stored. A reading whose shape has the key field
     /// needs no entity.
-    pub async fn submit(&self, readings: &Readings) -> anyhow::Result<Counts> {
+    pub async fn submit(&self, readings: &Readings) -> Result<Counts> {
         let mut batch = IngestBatch::new("process", &self.context.platform);
         let mut validator = Validator::new(&self.context.settings, &mut batch);
         for (reading, values) in readings.iter() {
@@ -106,12 +104,8 @@ impl Ingest {
     }
 
     /// Serves every protocol until shutdown, and then stores what is queued.
-    pub async fn serve(
-        self,
-        gate: &AccessGate,
-        nats: Option<(async_nats::Client, Prefix)>,
-    ) -> anyhow::Result<()> {
-        let Context { platform, queue, .. } = &*self.context;
+    pub async fn serve(self, gate: &AccessGate, nats: Option<NatsConnection>) -> Result<()> {
+        let IngestContext { platform, queue, .. } = &*self.context;
         platform.health().mark_unready(HEALTH_PART, "it is not listening yet");
         let mut protocols = protocols::start_all(&self.context, &self.args, gate, nats).await?;
         platform.health().mark_ready(HEALTH_PART);

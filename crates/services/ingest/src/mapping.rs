@@ -25,14 +25,13 @@ pub(crate) async fn watch_mapping(platform: Platform, mapping: Mapping) {
     let indicator = platform.health().indicator(HealthCondition::FieldNeverArrives, "mapping");
     let mut logged = HashSet::new();
     while platform.shutdown().run_until_cancelled(tokio::time::sleep(INTERVAL)).await.is_some() {
-        let misspelt = Vec::from_iter(
-            mapping.unmatched_selectors(1).into_iter().filter(|it| it.looks_misspelt),
-        );
-        indicator
-            .set(misspelt.first().map(|it| format!("has a fault in its mapping: {}", it.text)));
-        for absence in misspelt.into_iter().chain(mapping.unmatched_selectors(ENOUGH_READINGS)) {
-            if logged.insert(absence.text.clone()) {
-                tracing::warn!("{}", absence.text);
+        let mut misspelt = mapping.unmatched_selectors(1);
+        misspelt.retain(|selector| selector.looks_misspelt);
+        let fault = misspelt.first().map(|it| format!("has a fault in its mapping: {}", it.text));
+        indicator.set(fault);
+        for selector in misspelt.into_iter().chain(mapping.unmatched_selectors(ENOUGH_READINGS)) {
+            if logged.insert(selector.text.clone()) {
+                tracing::warn!("{}", selector.text);
             }
         }
     }

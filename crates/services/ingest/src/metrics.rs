@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{Counter, Gauge, Histogram, UpDownCounter};
-use portent_runtime::telemetry::{LATENCY_BOUNDS, meter};
+use portent_runtime::telemetry::{counter, latency_histogram, meter};
 
 struct Instruments {
     readings: Counter<u64>,
@@ -18,11 +18,9 @@ struct Instruments {
 
 static INSTRUMENTS: LazyLock<Instruments> = LazyLock::new(|| {
     let meter = meter();
-    let counter = |name, about| meter.u64_counter(name).with_description::<&str>(about).build();
     let connections = meter.i64_up_down_counter("portent.ingest.connections");
     let queue_fill = meter.f64_gauge("portent.ingest.queue.fill");
-    let latency = meter.f64_histogram("portent.ingest.latency").with_unit("s");
-    let latency = latency.with_description("From a run's arrival until it is stored");
+    let latency = "From a run's arrival until it is stored";
     Instruments {
         readings: counter("portent.ingest.readings", "Readings that were accepted"),
         refusals: counter("portent.ingest.refusals", "Requests or messages that were turned away"),
@@ -30,7 +28,7 @@ static INSTRUMENTS: LazyLock<Instruments> = LazyLock::new(|| {
         quarantined: counter("portent.ingest.quarantined", "Readings with an impossible time"),
         connections: connections.with_description("Open connections and streams").build(),
         queue_fill: queue_fill.with_description("The share of the queue's limit in use").build(),
-        latency: latency.with_boundaries(LATENCY_BOUNDS.into()).build(),
+        latency: latency_histogram("portent.ingest.latency", latency),
     }
 });
 
@@ -63,8 +61,8 @@ pub(crate) fn count_quarantined() {
     INSTRUMENTS.quarantined.add(1, &[]);
 }
 
-pub(crate) fn record_queue_fill(share: f64) {
-    INSTRUMENTS.queue_fill.record(share, &[]);
+pub(crate) fn record_queue_fill(fill: f64) {
+    INSTRUMENTS.queue_fill.record(fill, &[]);
 }
 
 pub(crate) fn record_stored(latency_ms: i64) {

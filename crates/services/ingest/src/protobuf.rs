@@ -25,9 +25,7 @@ pub(crate) fn read(
     if sender.len() > MAX_SENDER_BYTES {
         return Err(format!("the sender's name is over {MAX_SENDER_BYTES} bytes, the limit"));
     } else if sender.is_empty() != (first_number == 0) || first_number > i64::MAX as u64 {
-        return Err(
-            "give both a sender and a first_number from 1 to 2^63 - 1, or neither".to_owned()
-        );
+        return Err("give both a sender and a first_number from 1 to 2^63 - 1, or neither".into());
     }
     let mut readings = Readings::default();
     let undated = Vec::from_iter(rows.iter().map(|row| row.time_ms.is_none()));

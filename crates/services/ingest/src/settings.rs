@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use portent_bus::retry_while_unavailable;
 use portent_event::{Period, Timestamp};
 use portent_proto::DEFAULT_GRACE_MS;
 use portent_proto::event::v1::Clock;
@@ -35,9 +34,8 @@ impl Settings {
         let is_replay = platform.init_setting(CLOCK, None, "live").await? == "replay";
         let key_field = platform.init_setting(KEY_FIELD, None, "").await?;
         let millis = |length: Duration| length.as_millis().try_into().unwrap_or(i64::MAX);
-        let max_journal_bytes =
-            retry_while_unavailable(|| platform.bus().usage(BLOBS.name)).await?.max_bytes
-                / JOURNAL_DIVISOR;
+        let max_journal_bytes = platform.usage_of(BLOBS).await?.max_bytes / JOURNAL_DIVISOR;
+        let journal_bytes = args.journal_size.unwrap_or(DEFAULT_JOURNAL_SIZE).as_u64();
         if args.journal_size.is_some_and(|size| size.as_u64() > max_journal_bytes) {
             tracing::warn!(
                 "--journal-size is cut to {}; for more, raise the limit of the stream `blobs`",
@@ -49,11 +47,7 @@ impl Settings {
             key_field: (!key_field.is_empty()).then_some(key_field),
             max_ahead: Period::from_millis(millis(args.max_ahead)),
             grace_ms: args.grace.map_or(DEFAULT_GRACE_MS, millis),
-            journal_bytes: args
-                .journal_size
-                .unwrap_or(DEFAULT_JOURNAL_SIZE)
-                .as_u64()
-                .min(max_journal_bytes),
+            journal_bytes: journal_bytes.min(max_journal_bytes),
         })
     }
 

@@ -33,12 +33,8 @@ impl Syntax {
     pub(crate) fn disjoint(&self, filters: Vec<String>) -> anyhow::Result<Vec<String>> {
         let mut kept: Vec<String> = Vec::new();
         for filter in filters {
-            let mut levels = filter.split(self.separator).rev().skip(1);
-            ensure!(
-                !levels.any(|level| level == self.rest),
-                "{filter:?} goes on after its {}",
-                self.rest
-            );
+            let goes_on = filter.split(self.separator).rev().skip(1).any(|it| it == self.rest);
+            ensure!(!goes_on, "{filter:?} goes on after its {}", self.rest);
             if !kept.iter().any(|wider| self.covers(wider, &filter)) {
                 kept.retain(|narrower| !self.covers(&filter, narrower));
                 kept.push(filter);

@@ -51,9 +51,8 @@ impl<'a> Validator<'a> {
         let index = self.batch.readings.len();
         let can_be_retry = !(reading.id.is_empty() && self.batch.sender.is_empty());
         self.admit(reading, values)?;
-        self.batch
-            .undated
-            .extend((can_be_retry && self.batch.readings.len() > index).then_some(index));
+        let is_admitted = self.batch.readings.len() > index;
+        self.batch.undated.extend((can_be_retry && is_admitted).then_some(index));
         Ok(())
     }
 
@@ -66,17 +65,16 @@ impl<'a> Validator<'a> {
             self.batch.readings.push(reading, []);
             return Ok(());
         };
+        let key_field = self.settings.key_field.as_deref();
         let keyed = match self.shapes.entry(Arc::as_ptr(&shape).addr()) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => {
-                match KeyedShape::new(shape.clone(), self.settings.key_field.as_deref()) {
-                    Ok(keyed) => new.insert(keyed),
-                    Err(reason) => {
-                        reading.shape = Some(shape);
-                        return self.reject(&reading, values, &reason);
-                    }
+            Entry::Vacant(new) => match KeyedShape::new(shape.clone(), key_field) {
+                Ok(keyed) => new.insert(keyed),
+                Err(reason) => {
+                    reading.shape = Some(shape);
+                    return self.reject(&reading, values, &reason);
                 }
-            }
+            },
         };
         let mut lacks_key = keyed.key.filter(|_| !reading.entity.is_empty());
         if let Some(key) = keyed.key.and_then(|key| values.get(key)).filter(|key| !key.is_null()) {
@@ -93,9 +91,8 @@ impl<'a> Validator<'a> {
                 Cow::Owned(values)
             }
         };
-        if let Err(reason) =
-            check_name(reading.entity.as_bytes()).and(check_name(reading.id.as_bytes()))
-        {
+        let checked = check_name(reading.entity.as_bytes()).and(check_name(reading.id.as_bytes()));
+        if let Err(reason) = checked {
             reading.id = Default::default();
             return self.reject(&reading, &values, &reason);
         }
@@ -142,11 +139,8 @@ impl KeyedShape {
         if let Some(key_field) = key_field {
             let key = portent_formats::find_name(fields, key_field);
             if key.is_none() {
-                keyed.with_key = Shape::with_decimal_mark(
-                    ty,
-                    fields.iter().map(String::as_str).chain([key_field]),
-                    original.has_decimal_comma,
-                );
+                let fields = fields.iter().map(String::as_str).chain([key_field]);
+                keyed.with_key = Shape::with_decimal_mark(ty, fields, original.has_decimal_comma);
             }
             keyed.key = key.or(Some(fields.len()));
         }

@@ -1,8 +1,9 @@
-//! An alarm, and the ways in which it changes.
+//! The board's interface: an alarm, the inputs that change it, and the updates that result.
 
 use portent_event::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::signal::Signal;
 use crate::transition::{Reason, Subject};
 
 /// What an alarm is about. Successive alarms for one condition share an identity.
@@ -17,7 +18,7 @@ pub struct Identity {
 }
 
 /// An [`Episode`](crate::Episode) as operators see it, with an id and a state that they can change.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Alarm<T> {
     /// The id of the transition or match that raised the alarm.
     pub id: String,
@@ -49,9 +50,10 @@ pub struct Alarm<T> {
 }
 
 /// The states of an alarm's life cycle.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum State {
     /// The condition holds, and nobody has acknowledged the alarm.
+    #[default]
     Raised,
     /// The condition holds, and an operator has acknowledged the alarm.
     Acknowledged,
@@ -125,23 +127,39 @@ pub struct Update<'a, T> {
     pub is_quiet: bool,
 }
 
-impl<T> Alarm<T> {
+impl<T: Default> Alarm<T> {
     /// An alarm at revision 0, before its first update is emitted.
     pub(super) fn new(id: String, time: Timestamp, level: u32, detail: T) -> Self {
-        Self {
-            id,
-            revision: 0,
-            time,
-            state: State::Raised,
-            level,
-            peak_level: level,
-            matches: 1,
-            is_chattering: false,
-            is_stale: false,
-            is_late: false,
-            is_amended: false,
-            ended: None,
-            detail,
-        }
+        Self { id, time, level, peak_level: level, matches: 1, detail, ..Self::default() }
     }
+}
+
+/// Where a match or a transition comes from.
+#[derive(Clone, Debug, Default)]
+pub struct Origin {
+    /// The id of the match or transition, which any alarm that it raises inherits.
+    pub id: String,
+    /// The name of the rule set that has the rule.
+    pub rule_set: String,
+    /// The entity's name. Empty if the result is not about a single entity.
+    pub entity: String,
+    /// Whether the result was found only after its entity's clock had passed the result's time.
+    pub is_late: bool,
+}
+
+/// One match of a rule that raises or clears alarms.
+#[derive(Clone, Debug, Default)]
+pub struct Match<T> {
+    /// The match's id, rule set and entity.
+    pub origin: Origin,
+    /// The match's event time.
+    pub time: Timestamp,
+    /// The name of the rule that matched.
+    pub rule: String,
+    /// Whether the matcher sends transitions for this condition. If not, the board derives them.
+    pub is_tracked: bool,
+    /// What the match means for alarms.
+    pub signal: Signal,
+    /// The caller's data, which is returned as [`Alarm::detail`].
+    pub detail: T,
 }

@@ -13,7 +13,7 @@ pub(super) const ACKNOWLEDGE_TIMEOUT: Period = Period::from_millis(24 * 3_600_00
 pub(super) const CORRECTION_HORIZON: Period = Period::from_millis(7 * 24 * 3_600_000);
 
 /// An alarm, with the board's bookkeeping about its episode.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Entry<T> {
     pub(super) alarm: Alarm<T>,
     /// The level in the alarm's last update.
@@ -24,7 +24,7 @@ pub(super) struct Entry<T> {
     pub(super) last_seen: (Timestamp, Timestamp),
     /// Whether the last transition has already counted a match that is yet to arrive.
     pub(super) awaits_match: bool,
-    /// The alarm's count of matches less the episode's. `None` if the two began together.
+    /// How many of the alarm's matches are not its episode's. `None` if the two began together.
     pub(super) other_matches: Option<i64>,
     /// Whether the matcher tracks the alarm's condition. If not, the board does.
     pub(super) is_tracked: bool,
@@ -43,25 +43,14 @@ pub(super) struct Notifier<'a, T> {
     pub(super) listener: &'a mut dyn FnMut(Update<T>),
 }
 
-impl<T> Entry<T> {
+impl<T: Default> Entry<T> {
     pub(super) fn new(alarm: Alarm<T>, running: Timestamp, is_tracked: bool) -> Self {
-        let (end, other_matches, is_acknowledged, is_dismissed) = Default::default();
-        let (last_seen, reported_level) = ((alarm.time, running), alarm.level);
-        Self {
-            alarm,
-            reported_level,
-            end,
-            last_seen,
-            awaits_match: true,
-            other_matches,
-            is_tracked,
-            is_acknowledged,
-            is_dismissed,
-            is_in_doubt: false,
-            episode_detail: None,
-        }
+        let blank = Self { is_tracked, awaits_match: true, ..Self::default() };
+        Self { last_seen: (alarm.time, running), reported_level: alarm.level, alarm, ..blank }
     }
+}
 
+impl<T> Entry<T> {
     /// Whether the alarm's condition still holds.
     pub(super) fn holds(&self) -> bool {
         self.end.is_none()
@@ -240,7 +229,7 @@ impl<T> Entry<T> {
         }
         alarm.peak_level = alarm.peak_level.max(alarm.level);
         let reported_level = std::mem::replace(&mut self.reported_level, alarm.level);
-        let previous_level = Some(reported_level).filter(|told| *told != alarm.level);
+        let previous_level = Some(reported_level).filter(|level| *level != alarm.level);
         listener(Update { identity, alarm, change, time, previous_level, is_quiet });
     }
 }

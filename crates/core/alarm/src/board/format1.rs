@@ -67,18 +67,15 @@ struct OldAlarm<T> {
     detail: T,
 }
 
-impl<T: Clone> From<BoardFormat1<T>> for Board<T> {
+impl<T: Clone + Default> From<BoardFormat1<T>> for Board<T> {
     fn from(BoardFormat1 { clock, capacity, entries }: BoardFormat1<T>) -> Self {
         let mut board = Self { clock, ..Self::with_capacity(capacity) };
         for (OldIdentity { rule_set, rule, late, entity, key, sensor, quantity }, old) in entries {
             let subject = Subject { rule, key, sensor, quantity };
             let identity = Arc::new(Identity { rule_set, entity, subject });
             if let Some(entry) = old.to_entry(late) {
-                let raised = entry.alarm.time;
-                board.insert(
-                    EpisodeKey { identity: identity.clone(), is_too_late: late, raised },
-                    entry,
-                );
+                let (identity, raised) = (identity.clone(), entry.alarm.time);
+                board.insert(EpisodeKey { identity, is_too_late: late, raised }, entry);
             }
             let last_match = old.last_match;
             board.untracked.adopt((&identity, late), old.into_condition(), last_match);
@@ -87,7 +84,7 @@ impl<T: Clone> From<BoardFormat1<T>> for Board<T> {
     }
 }
 
-impl<T: Clone> OldEntry<T> {
+impl<T: Clone + Default> OldEntry<T> {
     fn to_entry(&self, is_late: bool) -> Option<Entry<T>> {
         let old = self.alarm.as_ref()?;
         let holds = matches!(self.condition, OldCondition::Present | OldCondition::Returning);
@@ -95,12 +92,9 @@ impl<T: Clone> OldEntry<T> {
         let OldAlarm { revision, state, matches, is_chattering, .. } = *old;
         let alarm = Alarm::new(old.id.clone(), old.time, old.level, old.detail.clone());
         let alarm = Alarm { revision, state, matches, is_chattering, is_late, ended, ..alarm };
-        Some(Entry {
-            end: ended.map(|time| (time, Reason::Lapsed)),
-            last_seen: self.last_match,
-            awaits_match: false,
-            ..Entry::new(alarm, self.last_match.1, false)
-        })
+        let end = ended.map(|time| (time, Reason::Lapsed));
+        let entry = Entry::new(alarm, self.last_match.1, false);
+        Some(Entry { end, last_seen: self.last_match, awaits_match: false, ..entry })
     }
 
     fn into_condition(self) -> Condition<(String, T)> {
@@ -117,15 +111,9 @@ impl<T: Clone> OldEntry<T> {
                 Phase::Pending { since, level, detail: (id, detail) }
             }
             (OldCondition::Present | OldCondition::Returning, Some(old)) => {
-                Phase::Raised(Episode {
-                    raised: old.time,
-                    level: old.level,
-                    matches: old.matches,
-                    is_stale: false,
-                    is_chattering: old.is_chattering,
-                    end: None,
-                    detail: (old.id, old.detail),
-                })
+                let episode = Episode::new(old.time, old.level, (old.id, old.detail));
+                let OldAlarm { matches, is_chattering, .. } = old;
+                Phase::Raised(Episode { matches, is_chattering, ..episode })
             }
             _ => Phase::Over,
         };

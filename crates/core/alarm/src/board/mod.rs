@@ -5,12 +5,10 @@
 //! use *running time*, which stands still during an outage.
 
 mod alarm;
-mod doubt;
 mod entry;
 mod format1;
-mod input;
+mod losses;
 mod repartition;
-mod restate;
 mod untracked;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,10 +18,9 @@ use hashbrown::HashMap;
 use portent_event::{Period, Timestamp};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-pub use self::alarm::{Action, Alarm, Change, Identity, State, Update};
+pub use self::alarm::{Action, Alarm, Change, Identity, Match, Origin, State, Update};
 use self::entry::{ACKNOWLEDGE_TIMEOUT, CORRECTION_HORIZON, Entry, Notifier};
 pub use self::format1::BoardFormat1;
-pub use self::input::{Match, Origin};
 use self::untracked::{Transitions, Untracked};
 use crate::share::over_share;
 use crate::signal::{Signal, Verdict};
@@ -66,7 +63,7 @@ struct Clock {
     /// The running time: how far the clock has advanced since it was first set, less outages.
     running: Timestamp,
     /// How much of the next advance is an outage.
-    pause: Period,
+    outage: Period,
 }
 
 /// A timer queue. Each entry is in one of the first three, which are listed in order of eviction.
@@ -84,7 +81,7 @@ enum Queue {
 }
 
 impl EpisodeKey {
-    /// The key of an episode of live events, which are within the horizon.
+    /// The key of an episode whose events were within the horizon.
     fn of(origin: &Origin, subject: &Subject, raised: Timestamp) -> Self {
         let (rule_set, entity) = (origin.rule_set.clone(), origin.entity.clone());
         let identity = Arc::new(Identity { rule_set, entity, subject: subject.clone() });
@@ -123,7 +120,7 @@ impl<T> Board<T> {
 
     /// Declares this much of the next [`Self::advance`] an outage, during which no delay runs.
     pub fn note_outage(&mut self, outage: Period) {
-        self.clock.pause = outage;
+        self.clock.outage = outage;
     }
 
     fn insert(&mut self, key: EpisodeKey, entry: Entry<T>) {
@@ -160,15 +157,14 @@ impl<T: Clone + Default> Board<T> {
     /// Moves the clock forward to `time`, and fires the timers that are due. An earlier time is
     /// ignored.
     pub fn advance(&mut self, time: Timestamp, listener: Listener<T>) {
-        let Clock { now, running, pause } = self.clock;
+        let Clock { now, running, outage } = self.clock;
         let step = (time - now.unwrap_or(time)).millis().max(0);
-        let paused = pause.millis().clamp(0, step);
+        let paused = outage.millis().clamp(0, step);
         if paused > 0 {
             self.untracked.cross_outage(Period::from_millis(paused));
         }
-        let ran = Period::from_millis(step - paused);
-        self.clock =
-            Clock { now: now.max(Some(time)), running: running + ran, pause: Period::default() };
+        self.clock = Clock { now: now.max(Some(time)), ..Clock::default() };
+        self.clock.running = running + Period::from_millis(step - paused);
         self.fire_timers(running, listener);
     }
 
@@ -352,13 +348,9 @@ impl<T: Clone + Default> Board<T> {
         let of_episode = entry.alarm.matches as i64 - entry.other_matches.unwrap_or(0);
         let is_chattering = entry.alarm.is_chattering;
         let alarm = Alarm { is_chattering, is_late, ..Alarm::new(id, time, level, detail) };
-        let fresh = Entry::new(alarm, self.clock.running, entry.is_tracked);
-        let fresh = Entry {
-            other_matches: Some(1 - of_episode),
-            awaits_match: false,
-            episode_detail: entry.episode_detail.or(Some(entry.alarm.detail)),
-            ..fresh
-        };
+        let mut fresh = Entry::new(alarm, self.clock.running, entry.is_tracked);
+        (fresh.other_matches, fresh.awaits_match) = (Some(1 - of_episode), false);
+        fresh.episode_detail = entry.episode_detail.or(Some(entry.alarm.detail));
         self.raise(key, fresh, listener);
     }
 

@@ -7,8 +7,7 @@ use std::sync::Arc;
 use portent_event::{Period, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::alarm::Identity;
-use super::input::Match;
+use super::alarm::{Identity, Match};
 use crate::conditions::{Condition, Conditions};
 use crate::signal::{Basis, Policy, Signal};
 use crate::transition::{Reason, Subject, Transition};
@@ -49,10 +48,6 @@ struct Tracker<T> {
 }
 
 impl<T> Tracker<T> {
-    fn new(last_match: (Timestamp, Timestamp)) -> Self {
-        Self { conditions: Conditions::default(), last_match, must_unlatch: false }
-    }
-
     fn event_time(&self, running: Timestamp) -> Timestamp {
         self.last_match.0 + (running - self.last_match.1)
     }
@@ -131,8 +126,8 @@ impl<T: Clone> Untracked<T> {
         found
     }
 
-    /// With more than `max_owners` owners, forgets those with no raised condition. The board's capacity
-    /// bounds the rest.
+    /// With more than `max_owners` owners, forgets the owners that have no raised condition. The
+    /// board's capacity bounds the others.
     pub(super) fn limit_to(&mut self, max_owners: usize) {
         if self.trackers.len() > max_owners {
             self.trackers.retain(|_, tracker| tracker.conditions.has_raised());
@@ -216,7 +211,8 @@ impl<T: Clone> Untracked<T> {
         running: Timestamp,
         work: impl FnOnce(&mut Tracker<T>, &mut dyn FnMut(Transition<IdAndDetail<T>>)),
     ) -> Transitions<T> {
-        let fresh = || Tracker::new((Timestamp::from_millis(i64::MIN), running));
+        let last_match = (Timestamp::from_millis(i64::MIN), running);
+        let fresh = || Tracker { conditions: Default::default(), last_match, must_unlatch: false };
         let mut tracker = self.trackers.remove(&owner).unwrap_or_else(fresh);
         tracker.due().into_iter().for_each(|due| _ = self.timers.remove(&(due, owner.clone())));
         let mut found = Vec::new();

@@ -10,7 +10,9 @@ use crate::transition::{Episode, Kind, Reason};
 /// An alarm is stale after this many usual intervals, and no sooner than [`MIN_STALE_AFTER`].
 const STALE_INTERVALS: i64 = 4;
 const MIN_STALE_AFTER: Period = Period::from_millis(30_000);
+/// The time after which an alarm is stale while its usual interval is unknown.
 const DEFAULT_STALE_AFTER: Period = Period::from_millis(5 * 60_000);
+/// How long an alarm stays stale before it ends.
 const STALE_LIFETIME: Period = Period::from_millis(24 * 3_600_000);
 
 /// A condition chatters once it has come back [`CHATTER_RETURNS`] times in a row, each time within
@@ -384,15 +386,7 @@ impl<T> Condition<T> {
         // An episode is identified by its start, which must differ from the previous episode's.
         let raised = previous.map_or(time, |(before, _)| time.max(before + MILLISECOND));
         let is_chattering = self.quick_returns >= CHATTER_RETURNS;
-        let episode = Episode {
-            raised,
-            level,
-            matches: 1,
-            is_stale: false,
-            is_chattering,
-            end: None,
-            detail,
-        };
+        let episode = Episode { is_chattering, ..Episode::new(raised, level, detail) };
         report(Kind::Raised, now, &episode);
         self.false_since.take_if(|_| self.policy.latches);
         (self.phase, self.last_seen) = (Phase::Raised(episode), time);

@@ -21,14 +21,14 @@ use crate::transition::{Episode, Reason, Subject, Transition};
 /// Beyond this many conditions, the one whose timer is next is evicted.
 const CAPACITY: usize = 50_000;
 
-/// For each event, at most this many conditions are scanned. Beyond that, whole rules are listed
-/// unchecked.
+/// [`Conditions::observed_rules`] looks at this many conditions at most, and lists the rules of any
+/// further conditions without looking at them.
 const MAX_SCANNED: usize = 32;
 
 /// The due time in the queue of a condition that has no timer.
 const NEVER: Timestamp = Timestamp::from_millis(i64::MAX);
 
-type Emit<'a, T> = &'a mut dyn FnMut(Transition<T>);
+pub(crate) type Emit<'a, T> = &'a mut dyn FnMut(Transition<T>);
 
 /// One entity's conditions under one rule set. Each condition keeps a detail `T` from its match.
 ///
@@ -130,13 +130,9 @@ impl<T> Conditions<T> {
     fn subjects(&self, rule: &str, key: Option<&str>, sensor: Option<&str>) -> Vec<Arc<Subject>> {
         let Some(active) = &self.active else { return Vec::new() };
         let sensor = key.and(sensor);
-        let [least_key, least_sensor] = [key, sensor].map(|it| it.unwrap_or_default().to_owned());
-        let first = Subject {
-            rule: rule.to_owned(),
-            key: least_key,
-            sensor: least_sensor,
-            ..Subject::default()
-        };
+        let or_empty = |part: Option<&str>| part.unwrap_or_default().to_owned();
+        let first =
+            Subject { key: or_empty(key), sensor: or_empty(sensor), ..Subject::of_rule(rule) };
         let following = active.conditions.range::<Subject, _>(&first..).map(|(other, _)| other);
         let is_alike = |it: &&Arc<Subject>| {
             it.rule == rule
@@ -156,7 +152,7 @@ impl<T> Conditions<T> {
 
     /// The next rule in name order that has a condition.
     fn rule_after(&self, rule: &str) -> Option<&str> {
-        let first = Subject { rule: format!("{rule}\0"), ..Subject::default() };
+        let first = Subject::of_rule(format!("{rule}\0"));
         let (next, _) = self.active.as_ref()?.conditions.range::<Subject, _>(&first..).next()?;
         Some(&next.rule)
     }
@@ -320,9 +316,7 @@ impl<T: Clone> Conditions<T> {
     pub fn observe(&mut self, rule: &str, observed: &Observation, time: Timestamp, emit: Emit<T>) {
         self.advance(time, emit);
         for subject in self.subjects_of(rule, observed) {
-            self.edit(&subject, emit, |condition, report| {
-                condition.observe(observed, time, report)
-            });
+            self.edit(&subject, emit, |it, report| it.observe(observed, time, report));
         }
         self.advance(time, emit);
     }

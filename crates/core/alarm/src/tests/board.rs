@@ -35,11 +35,15 @@ fn match_at(second: i64, edit: impl FnOnce(&mut Match<()>)) -> Op {
 }
 
 fn hit(second: i64) -> Op {
-    under(LAPSES, second)
+    with_policy(LAPSES, second)
 }
 
-fn under(policy: Policy, second: i64) -> Op {
+fn with_policy(policy: Policy, second: i64) -> Op {
     match_at(second, |it| it.signal.policy = policy)
+}
+
+fn latched(second: i64) -> Op {
+    with_policy(LATCHES, second)
 }
 
 fn level(second: i64, level: u32) -> Op {
@@ -78,12 +82,8 @@ fn apply(board: &mut Board<()>, op: Op, listener: &mut dyn FnMut(Update<()>)) {
             board.handle_match(*it, listener);
         }
         Op::Act(action, second) => {
-            let (rule, entity) = ("rule".to_owned(), "T1".to_owned());
-            let identity = Identity {
-                entity,
-                subject: Subject { rule, ..Subject::default() },
-                ..Identity::default()
-            };
+            let subject = Subject::of_rule("rule");
+            let identity = Identity { entity: "T1".to_owned(), subject, ..Identity::default() };
             board.handle_action((&identity, &format!("m{second}")), action, at(-1), listener);
         }
         Op::RemoveRule => board.keep_rules("", &["other".to_owned()], listener),
@@ -169,12 +169,12 @@ fn an_action_reaches_only_the_alarm_that_it_names() {
 
 #[test]
 fn an_on_delay_lets_a_short_condition_pass() {
-    let slow = |second| under(Policy { on_delay: seconds(30), ..LAPSES }, second);
+    let slow = |second| with_policy(Policy { on_delay: seconds(30), ..LAPSES }, second);
     let ops =
         [slow(0), slow(29), slow(100), with_verdict(110, Verdict::Normal), slow(130), slow(160)];
     check(ops, &["160 m160 Raised: Raised"]);
 
-    let slow = |second| under(Policy { on_delay: seconds(30), ..LATCHES }, second);
+    let slow = |second| with_policy(Policy { on_delay: seconds(30), ..LATCHES }, second);
     let ops = [slow(0), clearing(29, "T1", None), slow(100), slow(110), Op::Tick(900)];
     check(ops, &["130 m110 Raised: Raised"]);
 }
@@ -183,29 +183,23 @@ fn an_on_delay_lets_a_short_condition_pass() {
 fn the_deadband_keeps_an_alarm_and_raises_none() {
     let near = |s| with_verdict(s, Verdict::Deadband);
     let normal = |s| with_verdict(s, Verdict::Normal);
-    check(
-        [near(0), hit(10), near(50), near(100), normal(150), near(170)],
-        &["10 m10 Raised: Raised", "160 m10 Cleared(Lapsed): Cleared"],
-    );
+    let ops = [near(0), hit(10), near(50), near(100), normal(150), near(170)];
+    check(ops, &["10 m10 Raised: Raised", "160 m10 Cleared(Lapsed): Cleared"]);
 }
 
 #[test]
-fn a_latched_alarm_stands_until_its_own_clearing_match() {
+fn a_latched_alarm_lasts_until_its_own_clearing_match() {
     let others = [clearing(5, "T2", None), clearing(6, "T1", Some("AAA1")), Op::Tick(900_000)];
-    check(
-        [under(LATCHES, 0)].into_iter().chain(others).chain([clearing(900_000, "T1", None)]),
-        &["0 m0 Raised: Raised", "900000 m0 Cleared(Matched): Cleared"],
-    );
-    let slow = |second| under(Policy { off_delay: Some(seconds(20)), ..LATCHES }, second);
+    let ops = [latched(0)].into_iter().chain(others).chain([clearing(900_000, "T1", None)]);
+    check(ops, &["0 m0 Raised: Raised", "900000 m0 Cleared(Matched): Cleared"]);
+    let slow = |second| with_policy(Policy { off_delay: Some(seconds(20)), ..LATCHES }, second);
     let clear = |second| clearing(second, "T1", None);
-    check(
-        [slow(0), clear(10), slow(29), clear(100), clear(110), Op::Tick(200)],
-        &["0 m0 Raised: Raised", "120 m0 Cleared(Matched): Cleared"],
-    );
+    let ops = [slow(0), clear(10), slow(29), clear(100), clear(110), Op::Tick(200)];
+    check(ops, &["0 m0 Raised: Raised", "120 m0 Cleared(Matched): Cleared"]);
 }
 
 #[test]
-fn a_shelf_silences_returns_and_ends_as_the_condition_stands() {
+fn shelving_silences_recurrences_and_ends_in_the_conditions_present_state() {
     let shelve = |until| Op::Act(Action::Shelve(at(until)), 0);
     check(
         [hit(0), shelve(130), level(100, 4), Op::Tick(140), shelve(500), Op::Tick(600)],
@@ -235,11 +229,9 @@ fn the_third_alarm_in_quick_succession_chatters() {
 }
 
 #[test]
-fn an_outage_stops_delays_but_not_shelves() {
-    check(
-        [hit(0), Op::Act(Action::Shelve(at(500)), 0), Op::Outage(10, 1_000), hit(1_049)],
-        &["0 m0 Raised: Raised", "-1 m0 Shelved: Shelved", "10 m0 Unshelved: Raised"],
-    );
+fn an_outage_pauses_delays_but_not_shelving() {
+    let ops = [hit(0), Op::Act(Action::Shelve(at(500)), 0), Op::Outage(10, 1_000), hit(1_049)];
+    check(ops, &["0 m0 Raised: Raised", "-1 m0 Shelved: Shelved", "10 m0 Unshelved: Raised"]);
 }
 
 #[test]
@@ -277,7 +269,7 @@ fn only_a_backlogs_own_times_run_out_its_on_delay() {
 #[test]
 fn an_operator_or_the_removal_of_its_rule_ends_an_alarm() {
     check(
-        [under(LATCHES, 0), Op::Act(Action::Clear, 0), under(LATCHES, 5), Op::RemoveRule],
+        [latched(0), Op::Act(Action::Clear, 0), latched(5), Op::RemoveRule],
         &[
             "0 m0 Raised: Raised",
             "-1 m0 Cleared(Operator): Closed",
@@ -380,11 +372,10 @@ fn restoring_and_extra_ticks_change_nothing_and_every_alarm_closes_once() {
 #[test]
 fn a_repartition_moves_an_alarm_with_its_condition_whichever_match_raised_it() {
     for action in [Action::Clear, Action::Shelve(at(1_000))] {
-        let (mut board, mut open) = (Board::<usize>::default(), Vec::new());
+        let mut board = Board::<usize>::default();
         let origin = |id: &str| Origin { id: id.to_owned(), ..Origin::default() };
         let transition = |kind, raised, end, detail| {
-            let (level, matches, is_stale, is_chattering) = (0, 1, false, false);
-            let episode = Episode { raised, level, matches, is_stale, is_chattering, end, detail };
+            let episode = Episode { end, ..Episode::new(raised, 0, detail) };
             Transition { subject: Default::default(), kind, time: raised, episode }
         };
         let is_cleared = action == Action::Clear;
@@ -401,10 +392,8 @@ fn a_repartition_moves_an_alarm_with_its_condition_whichever_match_raised_it() {
                 board.handle_transition(origin("b"), transition, &mut |_| {});
             }
         }
-        for target in Board::repartition(vec![board], 2, |_, detail| *detail.unwrap(), &mut |_| {})
-        {
-            open.push(target.open_ids().count());
-        }
+        let targets = Board::repartition(vec![board], 2, |_, detail| *detail.unwrap(), &mut |_| {});
+        let open = Vec::from_iter(targets.iter().map(|target| target.open_ids().count()));
         assert_eq!(open, [0, 1], "{action:?}");
     }
 }

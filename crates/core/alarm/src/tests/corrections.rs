@@ -102,11 +102,9 @@ impl Simulation {
     }
 
     fn act(&mut self, id: &str, action: Action) {
-        let subject = Subject { rule: "hot".to_owned(), ..Subject::default() };
-        let (identity, now) = (Identity { subject, ..Identity::default() }, self.now);
-        self.on_board(|board, listener| {
-            board.handle_action((&identity, id), action, now, listener)
-        });
+        let identity = &Identity { subject: Subject::of_rule("hot"), ..Identity::default() };
+        let now = self.now;
+        self.on_board(|board, listener| board.handle_action((identity, id), action, now, listener));
     }
 
     /// Gives the board a match, as the matcher does after its transitions.
@@ -188,7 +186,7 @@ fn the_matcher_takes_over_an_alarm_that_the_board_has_raised() {
 }
 
 #[test]
-fn in_any_order_of_arrival_the_alarms_settle_to_those_of_the_sorted_readings() {
+fn any_order_of_arrival_ends_with_the_same_alarms_as_the_sorted_readings() {
     let mut kinds = BTreeMap::<String, usize>::new();
     for seed in 0..300 {
         let mut rng = fastrand::Rng::with_seed(seed);

@@ -9,9 +9,8 @@ use async_nats::{
 use percent_encoding::percent_decode_str;
 use tokio::sync::{broadcast, watch};
 
-use super::domain::Domain;
-use super::prefix::Prefix;
-use crate::error::{BusError, unavailable};
+use super::namespace::{Domain, Prefix};
+use crate::error::{BusError, BusResult, unavailable};
 
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -46,7 +45,7 @@ impl Login {
         prefix: &Prefix,
         refusals: broadcast::Sender<String>,
         outage: watch::Sender<Option<String>>,
-    ) -> Result<Client, BusError> {
+    ) -> BusResult<Client> {
         let servers = urls.split(',').map(|url| url.trim().parse());
         let servers: Vec<ServerAddr> = servers
             .collect::<Result<_, _>>()
@@ -80,7 +79,7 @@ impl Login {
         options.connect(servers).await.map_err(explain)
     }
 
-    async fn options(&self, first: &ServerAddr) -> Result<ConnectOptions, BusError> {
+    async fn options(&self, first: &ServerAddr) -> BusResult<ConnectOptions> {
         let (certificate, key) = self.certificate.clone().unzip();
         for file in [&self.credentials, &self.ca, &certificate, &key].into_iter().flatten() {
             let unreadable = |error| format!("cannot read {}: {error}", file.display());
@@ -122,10 +121,8 @@ fn note_failures(pool: &[Server], outage: &watch::Sender<Option<String>>) {
     let reason = format!("cannot connect again: {}", failures.join("; "));
     // Compare without digits: the error for an expired certificate includes the current second.
     let without_digits = |reason: &str| reason.replace(|c: char| c.is_ascii_digit(), "");
-    if outage
-        .send_replace(Some(reason.clone()))
-        .is_none_or(|last| without_digits(&last) != without_digits(&reason))
-    {
+    let last = outage.send_replace(Some(reason.clone()));
+    if last.is_none_or(|last| without_digits(&last) != without_digits(&reason)) {
         tracing::error!("NATS is away: {reason}");
     }
 }

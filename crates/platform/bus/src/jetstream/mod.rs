@@ -1,9 +1,8 @@
 //! The bus on NATS JetStream.
 
-mod domain;
 mod login;
+mod namespace;
 mod permissions;
-mod prefix;
 mod quota;
 mod read;
 mod stalls;
@@ -22,14 +21,13 @@ use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use tokio::sync::{Semaphore, broadcast, watch};
 
-pub use self::domain::Domain;
 pub use self::login::Login;
+pub use self::namespace::{Domain, Prefix};
 pub use self::permissions::{Grant, Permissions};
-pub use self::prefix::Prefix;
 pub use self::quota::Quota;
 use self::stalls::Stalls;
 use crate::bus::{Bus, Stall};
-use crate::error::{BusError, unavailable};
+use crate::error::{BusError, BusResult, unavailable};
 use crate::message::{
     Bookmark, Headers, MAX_PAYLOAD_BYTES, Message, Retention, StreamSpec, Usage, stream_of,
 };
@@ -46,6 +44,9 @@ const WRITE_IN_PROGRESS: ErrorCode = ErrorCode(10164);
 /// A standalone server's error for a stream with several replicas.
 const NOT_A_CLUSTER: ErrorCode = ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED;
 
+/// The server's answer to a request for one message.
+type RawAnswer = Result<StreamMessage, RawMessageError>;
+
 /// A [`Bus`] on NATS JetStream.
 #[derive(Clone)]
 pub struct JetStream {
@@ -61,7 +62,7 @@ pub struct JetStream {
     stalls: Stalls,
 }
 
-fn check_server(version: &str, max_payload: usize) -> Result<(), BusError> {
+fn check_server(version: &str, max_payload: usize) -> BusResult<()> {
     let mut parts = version.split('.').map(|part| part.parse().unwrap_or(0));
     let (major, minor) = OLDEST_SERVER;
     if (parts.next().unwrap_or(0), parts.next().unwrap_or(0)) < OLDEST_SERVER {
@@ -80,11 +81,7 @@ fn check_server(version: &str, max_payload: usize) -> Result<(), BusError> {
 impl JetStream {
     /// Connects to any of a comma-separated list of servers. New streams get `replicas` copies, or
     /// by default three in a cluster.
-    pub async fn connect(
-        urls: &str,
-        prefix: Prefix,
-        replicas: Option<usize>,
-    ) -> Result<Self, BusError> {
+    pub async fn connect(urls: &str, prefix: Prefix, replicas: Option<usize>) -> BusResult<Self> {
         Self::connect_as(&Login::default(), urls, prefix, replicas).await
     }
 
@@ -94,7 +91,7 @@ impl JetStream {
         urls: &str,
         prefix: Prefix,
         replicas: Option<usize>,
-    ) -> Result<Self, BusError> {
+    ) -> BusResult<Self> {
         let refusals = broadcast::Sender::new(256);
         let (reporter, outage) = watch::channel(None);
         let client = login.connect(urls, &prefix, refusals.clone(), reporter).await?;
@@ -103,9 +100,8 @@ impl JetStream {
         // A leaf node calls itself a cluster too, and may reach another server's JetStream.
         let is_alone = server.cluster.is_none() && login.domain.is_none();
         if is_alone && !server.jetstream {
-            return Err(BusError::Refused(
-                "nats-server runs without JetStream: pass it -js".into(),
-            ));
+            let reason = "nats-server runs without JetStream: pass it -js";
+            return Err(BusError::Refused(reason.into()));
         }
         let mut context = match &login.domain {
             Some(domain) => jetstream::with_prefix(client, &domain.api()),
@@ -133,14 +129,11 @@ impl JetStream {
         self.context.client()
     }
 
-    async fn stream(&self, subject: &str) -> Result<stream::Stream<()>, BusError> {
+    async fn stream(&self, subject: &str) -> BusResult<stream::Stream<()>> {
         self.context.get_stream_no_info(self.prefix.stream(subject)).await.map_err(unavailable)
     }
 
-    fn to_message(
-        &self,
-        answer: Result<StreamMessage, RawMessageError>,
-    ) -> Result<Option<Message>, BusError> {
+    fn to_message(&self, answer: RawAnswer) -> BusResult<Option<Message>> {
         match answer {
             Ok(message) => Ok(Some(Message {
                 subject: self.prefix.strip(&message.subject).to_owned(),
@@ -199,7 +192,7 @@ fn append_error(error: PublishError, subject: &str) -> BusError {
 
 #[async_trait]
 impl Bus for JetStream {
-    async fn create(&self, spec: StreamSpec) -> Result<(), BusError> {
+    async fn create(&self, spec: StreamSpec) -> BusResult<()> {
         use async_nats::jetstream::context::CreateStreamErrorKind::JetStream;
 
         if self.info(spec.name).await?.is_some() {
@@ -215,17 +208,14 @@ impl Bus for JetStream {
                 Self { replicas: 1, can_fall_back: false, ..self.clone() }.create(spec).await
             }
             JetStream(cause) if !transient.contains(&cause.error_code()) => {
-                Err(BusError::Refused(format!(
-                    "cannot create the stream {} of {} MiB: {cause}",
-                    config.name,
-                    spec.max_bytes >> 20
-                )))
+                let stream = format!("the stream {} of {} MiB", config.name, spec.max_bytes >> 20);
+                Err(BusError::Refused(format!("cannot create {stream}: {cause}")))
             }
             _ => Err(unavailable(error)),
         }
     }
 
-    async fn delete_unused(&self, stream: &str) -> Result<(), BusError> {
+    async fn delete_unused(&self, stream: &str) -> BusResult<()> {
         if self.info(stream).await?.is_some_and(|info| info.state.last_sequence == 0) {
             self.context.delete_stream(self.prefix.stream(stream)).await.map_err(unavailable)?;
         }
@@ -238,7 +228,7 @@ impl Bus for JetStream {
         after: u64,
         headers: &Headers,
         payload: Bytes,
-    ) -> Result<u64, BusError> {
+    ) -> BusResult<u64> {
         if payload.len() > MAX_PAYLOAD_BYTES {
             return Err(BusError::Refused(format!("a message for {subject} is too large")));
         }
@@ -252,24 +242,24 @@ impl Bus for JetStream {
         stored.await.map(|ack| ack.sequence).map_err(|error| append_error(error, subject))
     }
 
-    async fn last(&self, filter: &str) -> Result<Option<Message>, BusError> {
+    async fn last(&self, filter: &str) -> BusResult<Option<Message>> {
         // This asks the stream's leader. A direct get may be answered by a replica that is behind.
         let stream = self.stream(filter).await?;
         self.to_message(stream.get_last_raw_message_by_subject(&self.prefix.subject(filter)).await)
     }
 
-    async fn get(&self, stream: &str, sequence: u64) -> Result<Option<Message>, BusError> {
+    async fn get(&self, stream: &str, sequence: u64) -> BusResult<Option<Message>> {
         if sequence == 0 {
             return Ok(None);
         }
         self.to_message(self.stream(stream).await?.get_raw_message(sequence).await)
     }
 
-    fn read(&self, filter: &str, after: Bookmark) -> BoxStream<'static, Result<Message, BusError>> {
+    fn read(&self, filter: &str, after: Bookmark) -> BoxStream<'static, BusResult<Message>> {
         Box::pin(read::read(self.clone(), filter.to_owned(), after))
     }
 
-    async fn trim(&self, filter: &str, before: u64) -> Result<(), BusError> {
+    async fn trim(&self, filter: &str, before: u64) -> BusResult<()> {
         // The server takes a sequence of 0 to mean that everything is to be purged.
         if before > 1 {
             let purge = self.stream(filter).await?.purge().filter(self.prefix.subject(filter));
@@ -278,7 +268,7 @@ impl Bus for JetStream {
         Ok(())
     }
 
-    async fn usage(&self, stream: &str) -> Result<Usage, BusError> {
+    async fn usage(&self, stream: &str) -> BusResult<Usage> {
         let info = self.stream(stream).await?.get_info().await.map_err(unavailable)?;
         Ok(Usage {
             bytes: info.state.bytes,
@@ -305,10 +295,8 @@ mod tests {
     fn old_servers_are_refused_by_name() {
         for version in ["2.9.10", "2.10.27", "1.14.0"] {
             let refusal = check_server(version, 1 << 20).unwrap_err().to_string();
-            assert_eq!(
-                refusal,
-                format!("nats-server {version} is too old: Portent needs 2.11 or later")
-            );
+            let wanted = format!("nats-server {version} is too old: Portent needs 2.11 or later");
+            assert_eq!(refusal, wanted);
         }
         for version in ["2.11.0-RC.1", "2.15.1", "3.0.0"] {
             assert_eq!(check_server(version, 1 << 20), Ok(()));

@@ -6,10 +6,9 @@ use std::time::Duration;
 use async_nats::HeaderMap;
 
 use super::JetStream;
-use super::domain::{Domain, LOCAL_API};
 use super::login::Login;
-use super::prefix::Prefix;
-use crate::error::{BusError, unavailable};
+use super::namespace::{Domain, LOCAL_API, Prefix};
+use crate::error::{BusResult, unavailable};
 use crate::message::stream_of;
 
 /// How long to wait for a permission error, which the client may deliver after a later reply.
@@ -82,7 +81,7 @@ impl Grant {
 
 impl JetStream {
     /// Probes each permission in a way that changes nothing, and returns the ones that are missing.
-    pub async fn missing_permissions(&self, wanted: &Permissions) -> Result<Permissions, BusError> {
+    pub async fn missing_permissions(&self, wanted: &Permissions) -> BusResult<Permissions> {
         let client = self.client();
         let mut refusals = self.refusals.subscribe();
         let example = |filter: &str| filter.replace(['*', '>'], "probe");
@@ -118,10 +117,8 @@ impl JetStream {
         for filters in Vec::from_iter(&wanted.publish).chunks(64) {
             for filter in filters {
                 let (subject, body) = (example(filter), body.clone().into());
-                client
-                    .publish_with_headers(subject, headers.clone(), body)
-                    .await
-                    .map_err(unavailable)?;
+                let sent = client.publish_with_headers(subject, headers.clone(), body).await;
+                sent.map_err(unavailable)?;
             }
             collect_refusals(&mut lacking).await;
         }

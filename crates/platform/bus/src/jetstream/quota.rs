@@ -5,7 +5,9 @@ use async_nats::jetstream::context::GetStreamErrorKind;
 use async_nats::jetstream::stream::Info;
 
 use super::JetStream;
-use crate::error::{BusError, unavailable};
+use crate::error::{BusError, BusResult, unavailable};
+
+const STREAM_NOT_FOUND: ErrorCode = ErrorCode::STREAM_NOT_FOUND;
 
 /// An account's limits, for streams with the replica count of new streams. `None` means no limit.
 #[derive(Clone, Copy, Debug)]
@@ -23,7 +25,7 @@ pub struct Quota {
 
 impl JetStream {
     /// Queries the account's limits.
-    pub async fn quota(&self) -> Result<Quota, BusError> {
+    pub async fn quota(&self) -> BusResult<Quota> {
         let account = self.context.query_account().await.map_err(unavailable)?;
         let (limits, reserved, streams, copies) = if account.tiers.is_empty() {
             (account.limits, account.reserved_storage, account.streams, self.replicas as u64)
@@ -33,32 +35,28 @@ impl JetStream {
             let tier = account.tiers.get(&name).ok_or_else(none)?;
             (tier.limits, tier.reserved_storage, tier.streams, 1)
         };
-        let limit_of = |limit: Option<i64>| limit.and_then(|limit| u64::try_from(limit).ok());
+        let left = |max: Option<i64>, used| Some(u64::try_from(max?).ok()?.saturating_sub(used));
         Ok(Quota {
-            free_bytes: limit_of(limits.max_storage)
-                .map(|max| max.saturating_sub(reserved) / copies),
-            stream_bytes: limit_of(limits.storage_max_stream_bytes).filter(|max| *max > 0),
-            free_streams: limit_of(limits.max_streams)
-                .map(|max| max.saturating_sub(streams as u64)),
-            consumers: limit_of(limits.max_consumers),
+            free_bytes: left(limits.max_storage, reserved).map(|bytes| bytes / copies),
+            stream_bytes: left(limits.storage_max_stream_bytes, 0).filter(|max| *max > 0),
+            free_streams: left(limits.max_streams, streams as u64),
+            consumers: left(limits.max_consumers, 0),
         })
     }
 
     /// A stream's number of replicas. `None` if the stream does not exist.
-    pub async fn copies(&self, stream: &str) -> Result<Option<usize>, BusError> {
+    pub async fn copies(&self, stream: &str) -> BusResult<Option<usize>> {
         Ok(self.info(stream).await?.map(|info| info.config.num_replicas))
     }
 
-    pub(super) async fn info(&self, stream: &str) -> Result<Option<Info>, BusError> {
-        let found = self.context.get_stream(self.prefix.stream(stream)).await;
-        match found.map_err(|error| (error.kind(), error)) {
-            Ok(stream) => Ok(Some(stream.cached_info().clone())),
-            Err((GetStreamErrorKind::JetStream(error), _))
-                if error.error_code() == ErrorCode::STREAM_NOT_FOUND =>
-            {
-                Ok(None)
-            }
-            Err((_, error)) => Err(unavailable(error)),
+    pub(super) async fn info(&self, stream: &str) -> BusResult<Option<Info>> {
+        let error = match self.context.get_stream(self.prefix.stream(stream)).await {
+            Ok(stream) => return Ok(Some(stream.cached_info().clone())),
+            Err(error) => error,
+        };
+        match error.kind() {
+            GetStreamErrorKind::JetStream(it) if it.error_code() == STREAM_NOT_FOUND => Ok(None),
+            _ => Err(unavailable(error)),
         }
     }
 }

@@ -21,7 +21,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::stalls::Progress;
 use super::{JetStream, headers_of};
 use crate::bus::Bus;
-use crate::error::{BusError, unavailable};
+use crate::error::{BusError, BusResult, unavailable};
 use crate::message::{Bookmark, Headers, Message, stream_of};
 use crate::retry::Backoff;
 
@@ -41,18 +41,19 @@ const BUFFER_BYTES: usize = 3 * PULL_BYTES;
 /// How long the server keeps the consumer of a reader that has gone.
 const ABANDONED_AFTER: Duration = Duration::from_secs(20);
 
-type Buffered = Result<(Message, OwnedSemaphorePermit), BusError>;
+type Buffered = BusResult<(Message, OwnedSemaphorePermit)>;
 
 pub(super) fn read(
     bus: JetStream,
     filter: String,
     after: Bookmark,
-) -> impl Stream<Item = Result<Message, BusError>> {
+) -> impl Stream<Item = BusResult<Message>> {
     async_stream::stream! {
             let (buffer, mut messages) = mpsc::unbounded_channel();
             let buffer_space = Arc::new(Semaphore::new(BUFFER_BYTES));
     let progress = bus.stalls.watch(&filter);
-            let puller = Puller { bus, filter, after, buffer, buffer_space, progress, mean_message_bytes: PULL_BYTES };
+            let mean_message_bytes = PULL_BYTES;
+        let puller = Puller { bus, filter, after, buffer, buffer_space, progress, mean_message_bytes };
             // Pull in a separate task, so that a caller who stops reading holds none of the window.
             let _task = AbortOnDropHandle::new(tokio::spawn(puller.run()));
             while let Some(buffered) = messages.recv().await {
@@ -99,7 +100,7 @@ impl Puller {
         }
     }
 
-    async fn follow(&mut self, backoff: &mut Backoff) -> Result<Infallible, BusError> {
+    async fn follow(&mut self, backoff: &mut Backoff) -> BusResult<Infallible> {
         let mut session = self.open().await?;
         loop {
             drop(self.buffer_space.acquire_many(PULL_BYTES as u32).await);
@@ -114,7 +115,7 @@ impl Puller {
         }
     }
 
-    async fn open(&self) -> Result<ConsumerSession, BusError> {
+    async fn open(&self) -> BusResult<ConsumerSession> {
         let JetStream { context, prefix, .. } = &self.bus;
         let start_sequence = self.after.sequence + 1;
         let config = pull::Config {
@@ -147,7 +148,7 @@ impl Puller {
     }
 
     /// Fetches the messages that are waiting, or long-polls if there are none.
-    async fn pull(&mut self, session: &mut ConsumerSession) -> Result<(), BusError> {
+    async fn pull(&mut self, session: &mut ConsumerSession) -> BusResult<()> {
         let (batch, max_bytes) = match std::mem::take(&mut session.is_oversized) {
             true => (1, 0),
             false => (PULL_MESSAGES, PULL_BYTES),
@@ -167,6 +168,7 @@ impl Puller {
             let reply = timeout(SILENCE_TIMEOUT, session.replies.next()).await.ok().flatten();
             let reply = reply.ok_or_else(|| unavailable("the consumer is silent"))?;
             let description = reply.description.as_deref().unwrap_or_default();
+            let is_over_max_bytes = description.ends_with("Exceeds MaxBytes");
             match reply.status {
                 None => {
                     (messages, bytes) = (messages + 1, bytes + reply.length);
@@ -183,16 +185,12 @@ impl Puller {
                     }
                 }
                 Some(StatusCode::NOT_FOUND | StatusCode::TIMEOUT) => break,
-                Some(StatusCode::REQUEST_TERMINATED)
-                    if description.ends_with("Exceeds MaxBytes") =>
-                {
-                    (session.is_oversized, session.pending) =
-                        (messages == 0, session.pending.max(1));
+                Some(StatusCode::REQUEST_TERMINATED) if is_over_max_bytes => {
+                    session.is_oversized = messages == 0;
+                    session.pending = session.pending.max(1);
                     break;
                 }
-                Some(status) => {
-                    return Err(unavailable(format!("a pull got {status} {description}")));
-                }
+                Some(code) => return Err(unavailable(format!("a pull got {code} {description}"))),
             }
             self.progress.note_progress();
         }
@@ -203,7 +201,7 @@ impl Puller {
         &mut self,
         session: &mut ConsumerSession,
         message: async_nats::Message,
-    ) -> Result<(), BusError> {
+    ) -> BusResult<()> {
         let delivery = jetstream::Message { message, context: self.bus.context.clone() };
         let info = delivery.info().map_err(unavailable)?;
         session.delivered += 1;

@@ -41,10 +41,8 @@ impl Stalls {
     pub(super) fn current(&self) -> Vec<Stall> {
         let slots = lock(&self.0);
         let stalls = slots.iter().filter_map(|slot| lock(&*slot.upgrade()?).clone());
-        stalls
-            .filter(|(since, _)| since.elapsed() > STALLED_AFTER)
-            .map(|(_, stall)| stall)
-            .collect()
+        let lasting = stalls.filter(|(since, _)| since.elapsed() > STALLED_AFTER);
+        lasting.map(|(_, stall)| stall).collect()
     }
 }
 

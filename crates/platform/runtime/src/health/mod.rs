@@ -27,18 +27,19 @@ pub const INCIDENT_PERIOD: Duration = Duration::from_secs(3_600);
 /// process.
 #[derive(Clone, Default)]
 pub struct Health {
-    raised: Arc<Mutex<BTreeMap<Key, Cause>>>,
+    raised: Arc<Mutex<BTreeMap<ConditionKey, Raised>>>,
     component: Option<Arc<str>>,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Key {
+struct ConditionKey {
     condition: HealthCondition,
     subject: String,
     component: Option<Arc<str>>,
 }
 
-struct Cause {
+/// A raised condition's text, and when it clears by itself, if it does.
+struct Raised {
     text: String,
     until: Option<Instant>,
 }
@@ -46,7 +47,7 @@ struct Cause {
 /// Raises and clears one health condition for one subject. Dropping it clears the condition.
 pub struct Indicator {
     health: Health,
-    key: Key,
+    key: ConditionKey,
 }
 
 impl Health {
@@ -78,14 +79,14 @@ impl Health {
         text: String,
         period: Duration,
     ) {
-        let cause = Cause { text, until: Some(Instant::now() + period) };
-        self.raised().insert(self.key(condition, subject), cause);
+        let state = Raised { text, until: Some(Instant::now() + period) };
+        self.raised().insert(self.key(condition, subject), state);
     }
 
     /// Makes the process unready until [`Self::mark_ready`] is called for the same part.
     pub fn mark_unready(&self, part: &str, reason: &str) {
-        let cause = Cause { text: reason.to_owned(), until: None };
-        self.raised().insert(self.key(HealthCondition::NotReady, part), cause);
+        let state = Raised { text: reason.to_owned(), until: None };
+        self.raised().insert(self.key(HealthCondition::NotReady, part), state);
     }
 
     /// Makes the process unready for `period`.
@@ -102,13 +103,14 @@ impl Health {
     pub fn failures(&self) -> Vec<String> {
         let raised = self.current();
         let failures = raised.iter().filter(|(key, _)| key.condition == HealthCondition::NotReady);
-        failures.map(|(key, cause)| format!("{}: {}", key.subject, cause.text)).collect()
+        failures.map(|(key, state)| format!("{}: {}", key.subject, state.text)).collect()
     }
 
     /// The conditions of this handle's component, and those of the whole process.
     pub fn findings(&self) -> Vec<Finding> {
-        let is_own = |key: &Key| key.component.is_none() || key.component == self.component;
-        let finding = |(key, Cause { text, .. }): (&Key, &Cause)| Finding {
+        let is_own =
+            |key: &ConditionKey| key.component.is_none() || key.component == self.component;
+        let finding = |(key, Raised { text, .. }): (&ConditionKey, &Raised)| Finding {
             condition: key.condition.name().to_owned(),
             subject: key.subject.clone(),
             text: match key.condition {
@@ -152,28 +154,26 @@ impl Health {
             .with_callback(move |gauge| {
                 let raised = health.current();
                 let raised = raised.keys().map(|key| ((key.condition, key.subject.as_str()), 1));
-                let all =
-                    HealthCondition::all().map(|condition| ((condition, ""), 0)).chain(raised);
-                for ((condition, subject), value) in BTreeMap::from_iter(all) {
-                    let condition = KeyValue::new("condition", condition.name());
-                    gauge
-                        .observe(value, &[condition, KeyValue::new("subject", subject.to_owned())]);
+                let cleared = HealthCondition::all().map(|condition| ((condition, ""), 0));
+                for ((condition, subject), value) in BTreeMap::from_iter(cleared.chain(raised)) {
+                    let subject = KeyValue::new("subject", subject.to_owned());
+                    gauge.observe(value, &[KeyValue::new("condition", condition.name()), subject]);
                 }
             })
             .build();
     }
 
-    fn key(&self, condition: HealthCondition, subject: impl Into<String>) -> Key {
-        Key { condition, subject: subject.into(), component: self.component.clone() }
+    fn key(&self, condition: HealthCondition, subject: impl Into<String>) -> ConditionKey {
+        ConditionKey { condition, subject: subject.into(), component: self.component.clone() }
     }
 
-    fn current(&self) -> MutexGuard<'_, BTreeMap<Key, Cause>> {
+    fn current(&self) -> MutexGuard<'_, BTreeMap<ConditionKey, Raised>> {
         let mut raised = self.raised();
-        raised.retain(|_, cause| cause.until.is_none_or(|until| Instant::now() < until));
+        raised.retain(|_, state| state.until.is_none_or(|until| Instant::now() < until));
         raised
     }
 
-    fn raised(&self) -> MutexGuard<'_, BTreeMap<Key, Cause>> {
+    fn raised(&self) -> MutexGuard<'_, BTreeMap<ConditionKey, Raised>> {
         self.raised.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -184,7 +184,7 @@ impl Indicator {
     pub fn set(&self, text: Option<String>) {
         let raised = &mut self.health.raised();
         match text {
-            Some(text) => raised.insert(self.key.clone(), Cause { text, until: None }),
+            Some(text) => raised.insert(self.key.clone(), Raised { text, until: None }),
             None => raised.remove(&self.key),
         };
     }

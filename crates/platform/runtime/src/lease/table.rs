@@ -18,12 +18,13 @@ pub(super) struct Member {
     /// Each replica's heartbeat counter, and when that value was first seen.
     last_heartbeats: BTreeMap<String, (u64, Instant)>,
     /// When this replica last found that NATS had lost the table.
-    restored: Option<Instant>,
+    table_lost: Option<Instant>,
 }
 
 impl Member {
     pub(super) fn new(name: &str, partitions: u32) -> Self {
-        Self { name: name.to_owned(), partitions, last_heartbeats: BTreeMap::new(), restored: None }
+        let last_heartbeats = BTreeMap::new();
+        Self { name: name.to_owned(), partitions, last_heartbeats, table_lost: None }
     }
 
     /// Restarts the timing of the other replicas, whose silence during an outage means nothing.
@@ -42,7 +43,7 @@ impl Member {
         table.owners.resize(self.partitions as usize, String::new());
         if table.owners[partition as usize].is_empty() {
             table.owners[partition as usize].clone_from(&self.name);
-            self.restored = Some(now);
+            self.table_lost = Some(now);
         }
     }
 
@@ -62,7 +63,7 @@ impl Member {
         let all = 0..self.partitions;
         let (own, others): (Vec<_>, Vec<_>) = all.partition(|&p| self.owns(table, p));
         // After the table was lost, give the other replicas time to reclaim their partitions.
-        let may_take = self.restored.is_none_or(|restored| now - restored > LEASE_TIME);
+        let may_take = self.table_lost.is_none_or(|lost| now - lost > LEASE_TIME);
         let is_free = |p: &u32| may_take && table.owners[*p as usize].is_empty();
         let free = others.into_iter().filter(is_free);
         let wanted: BTreeSet<u32> = own.iter().copied().chain(free).take(fair_count).collect();
@@ -130,10 +131,8 @@ mod tests {
     fn partitions_are_shared_evenly() {
         assert_eq!(Group::of(&["a"]).rounds(1), [16]);
         assert_eq!(Group::of(&["c", "a", "b"]).rounds(4), [5, 6, 5]);
-        assert_eq!(
-            Group::of(&["a", "b", "c", "d", "e", "f", "g"]).rounds(4),
-            [3, 3, 2, 2, 2, 2, 2]
-        );
+        let mut seven = Group::of(&["a", "b", "c", "d", "e", "f", "g"]);
+        assert_eq!(seven.rounds(4), [3, 3, 2, 2, 2, 2, 2]);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! Appends to a subject that several processes write, by compare-and-set.
 
 use bytes::Bytes;
-use portent_bus::{Backoff, BusError, MAX_PAYLOAD_BYTES, blob, retry_while_unavailable};
+use portent_bus::{Backoff, BusError, BusResult, MAX_PAYLOAD_BYTES, blob, retry_while_unavailable};
 use portent_proto::state::v1::Cursor;
 
 use super::envelope::{Body, Envelope};
@@ -20,7 +20,7 @@ impl Platform {
         after: u64,
         payload: Bytes,
         provenance: Provenance,
-    ) -> Result<u64, BusError> {
+    ) -> BusResult<u64> {
         let last = self.bus().last(subject).await?;
         let follows = last.and_then(|last| Envelope::of(&last).position).unwrap_or_default();
         let input = serial_after(follows.input, self.clock().now_ms());
@@ -36,18 +36,18 @@ impl Platform {
 
     /// Removes the blob that holds a message's payload, if any. Readers then treat the message as a
     /// gap.
-    pub async fn remove_blob_of(&self, stream: Stream, sequence: u64) -> Result<(), BusError> {
+    pub async fn remove_blob_of(&self, stream: Stream, sequence: u64) -> BusResult<()> {
         let Some(name) = self.blob_of(stream, sequence).await? else { return Ok(()) };
         blob::remove(&**self.bus(), &name).await
     }
 
     /// Whether a message's payload was in a blob that is gone.
-    pub async fn lacks_blob_of(&self, stream: Stream, sequence: u64) -> Result<bool, BusError> {
+    pub async fn lacks_blob_of(&self, stream: Stream, sequence: u64) -> BusResult<bool> {
         let Some(name) = self.blob_of(stream, sequence).await? else { return Ok(false) };
         Ok(!blob::has_last_chunk(&**self.bus(), &name).await?)
     }
 
-    async fn blob_of(&self, stream: Stream, sequence: u64) -> Result<Option<String>, BusError> {
+    async fn blob_of(&self, stream: Stream, sequence: u64) -> BusResult<Option<String>> {
         let message = retry_while_unavailable(|| self.bus().get(stream.name, sequence)).await?;
         Ok(message.and_then(|message| match Envelope::of(&message).body {
             Body::Blob(name) => Some(name),
@@ -56,7 +56,7 @@ impl Platform {
     }
 
     /// Stores a payload exactly once, despite competing writers and lost acknowledgements.
-    pub async fn append_once(&self, subject: &str, payload: Bytes) -> Result<(), BusError> {
+    pub async fn append_once(&self, subject: &str, payload: Bytes) -> BusResult<()> {
         let mut after = self.end_of(subject).await?;
         let mut backoff = Backoff::default();
         loop {
@@ -78,20 +78,12 @@ impl Platform {
     /// Stores a message without a position, so that no later output of a stage counts as its
     /// repeat. Retries through outages. The subject's last message must be `after`, and nobody else
     /// may be writing the subject.
-    pub(crate) async fn put(
-        &self,
-        subject: &str,
-        after: u64,
-        payload: Bytes,
-    ) -> Result<u64, BusError> {
+    pub(crate) async fn put(&self, subject: &str, after: u64, payload: Bytes) -> BusResult<u64> {
         let envelope = Envelope { previous: after, ..Envelope::default() };
         let mut backoff = Backoff::default();
         loop {
-            match retry_while_unavailable(|| {
-                self.append_in(envelope.clone(), subject, payload.clone())
-            })
-            .await
-            {
+            let append = || self.append_in(envelope.clone(), subject, payload.clone());
+            match retry_while_unavailable(append).await {
                 // With no other writer, a conflict means that an earlier try was stored or is under
                 // way.
                 Err(error @ BusError::Conflict) => match self.end_of(subject).await? {
@@ -108,7 +100,7 @@ impl Platform {
         mut envelope: Envelope,
         subject: &str,
         mut payload: Bytes,
-    ) -> Result<u64, BusError> {
+    ) -> BusResult<u64> {
         if payload.len() > MAX_PAYLOAD_BYTES {
             let group = portent_bus::stream_of(subject);
             envelope.body = Body::Blob(blob::put(&**self.bus(), group, &payload).await?.name);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use portent_bus::{Backoff, Bus, BusError, MAX_PAYLOAD_BYTES, retry_while_unavailable};
+use portent_bus::{Backoff, Bus, BusError, BusResult, MAX_PAYLOAD_BYTES, retry_while_unavailable};
 use tokio::sync::{Mutex, OwnedSemaphorePermit, mpsc, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -43,12 +43,22 @@ pub(super) struct WriterState {
     pub(super) last_error: Option<BusError>,
 }
 
+/// What the appenders of one [`Writers`](super::Writers) have in common.
+#[derive(Clone)]
+pub(super) struct Shared {
+    pub(super) bus: Arc<dyn Bus>,
+    pub(super) lease: Lease,
+    /// The least time between two small messages.
+    pub(super) linger: Duration,
+    /// Only one appender stores fragments at a time. Several could fill a stream without completing
+    /// any payload.
+    pub(super) fragmenting: Arc<Mutex<()>>,
+}
+
 /// Appends one subject's queued pieces, with one write in flight.
 pub(super) struct Appender {
-    bus: Arc<dyn Bus>,
-    lease: Lease,
+    shared: Shared,
     subject: String,
-    fragmenting: Arc<Mutex<()>>,
     reporter: watch::Sender<WriterState>,
     /// The fence: the sequence of the subject's last message, or 0 if the subject is empty.
     fence: u64,
@@ -57,35 +67,21 @@ pub(super) struct Appender {
     /// Whether the subject has lost its last messages. The reader only learns of that from a
     /// further message, so an empty one is written.
     has_lost_end: bool,
+    /// When the last message was stored.
     written: Instant,
 }
 
 impl Appender {
     pub(super) fn new(
-        bus: Arc<dyn Bus>,
-        lease: Lease,
-        subject: &str,
-        fragmenting: Arc<Mutex<()>>,
+        shared: Shared,
+        subject: String,
         reporter: watch::Sender<WriterState>,
     ) -> Self {
-        Self {
-            bus,
-            lease,
-            subject: subject.to_owned(),
-            fragmenting,
-            reporter,
-            fence: 0,
-            previous: 0,
-            has_lost_end: false,
-            written: Instant::now(),
-        }
+        let written = Instant::now();
+        Self { shared, subject, reporter, fence: 0, previous: 0, has_lost_end: false, written }
     }
 
-    pub(super) async fn run(
-        mut self,
-        mut pieces: mpsc::UnboundedReceiver<Box<Piece>>,
-        linger: Duration,
-    ) {
+    pub(super) async fn run(mut self, mut pieces: mpsc::UnboundedReceiver<Box<Piece>>) {
         let mut queue = VecDeque::new();
         let mut backoff = Backoff::default();
         let mut next_write = Instant::now();
@@ -108,8 +104,8 @@ impl Appender {
             if queue.is_empty() && !self.has_lost_end {
                 continue;
             }
-            self.lease.wait_until_valid().await;
-            next_write = Instant::now() + linger;
+            self.shared.lease.wait_until_valid().await;
+            next_write = Instant::now() + self.shared.linger;
             match self.append(&queue).await {
                 Ok(()) => backoff = Backoff::default(),
                 Err(error) => {
@@ -139,9 +135,8 @@ impl Appender {
     /// Reads the subject's last position. A write whose acknowledgement was lost, or another owner
     /// of the partition, may have advanced it. Either would have written the same output.
     async fn read_back(&mut self) {
-        let Ok(last) = retry_while_unavailable(|| self.bus.last(&self.subject)).await else {
-            return;
-        };
+        let last = retry_while_unavailable(|| self.shared.bus.last(&self.subject)).await;
+        let Ok(last) = last else { return };
         let position = last.as_ref().and_then(|last| Envelope::of(last).position);
         match last {
             Some(last) => self.advance(last.sequence, position.unwrap_or_default()),
@@ -162,7 +157,7 @@ impl Appender {
 
     /// Stores one message, with as many pieces from the front of the queue as fit. With no pieces,
     /// the message is empty.
-    async fn append(&mut self, queue: &VecDeque<Box<Piece>>) -> Result<(), BusError> {
+    async fn append(&mut self, queue: &VecDeque<Box<Piece>>) -> BusResult<()> {
         let mut joined = BytesMut::new();
         let mut envelope = Envelope::default();
         let mut last: Option<&Piece> = None;
@@ -170,11 +165,8 @@ impl Appender {
             let (own, all) = (&piece.provenance, &mut envelope.provenance);
             if let Some(last) = last {
                 // A message carries only one trace.
-                let same_trace = own
-                    .trace
-                    .as_ref()
-                    .zip(all.trace.as_ref())
-                    .is_none_or(|(a, b)| a.is_same_trace(b));
+                let traces = own.trace.as_ref().zip(all.trace.as_ref());
+                let same_trace = traces.is_none_or(|(a, b)| a.is_same_trace(b));
                 if !same_trace || joined.len() + piece.payload.len() > FULL_MESSAGE_BYTES {
                     break;
                 }
@@ -194,27 +186,23 @@ impl Appender {
 
     /// Stores a large payload as fragments on its own subject. Unlike a blob, fragments are trimmed
     /// and expire with the other messages.
-    async fn fragment(&mut self, envelope: Envelope, payload: Bytes) -> Result<(), BusError> {
-        let _guard = self.fragmenting.clone().lock_owned().await;
+    async fn fragment(&mut self, envelope: Envelope, payload: Bytes) -> BusResult<()> {
+        let _guard = self.shared.fragmenting.clone().lock_owned().await;
         let fragments = payload.chunks(MAX_PAYLOAD_BYTES).map(|part| payload.slice_ref(part));
         let count = fragments.len();
         for (index, fragment) in fragments.enumerate() {
             let own = Envelope { body: Body::Fragment(index), ..Envelope::default() };
-            self.store_retrying_while_full(own, fragment).await?;
+            self.store_fragment(own, fragment).await?;
         }
         let Envelope { position, provenance, .. } = envelope;
         let own =
             Envelope { position, body: Body::Fragments(count), provenance, ..Envelope::default() };
-        self.store_retrying_while_full(own, Bytes::new()).await
+        self.store_fragment(own, Bytes::new()).await
     }
 
-    /// Retries one fragment while the stream is full. Restarting from the first fragment would fill
-    /// the stream with parts of one payload.
-    async fn store_retrying_while_full(
-        &mut self,
-        envelope: Envelope,
-        payload: Bytes,
-    ) -> Result<(), BusError> {
+    /// Stores one fragment, and retries while the stream is full. Restarting from the first
+    /// fragment would fill the stream with parts of one payload.
+    async fn store_fragment(&mut self, envelope: Envelope, payload: Bytes) -> BusResult<()> {
         let mut backoff = Backoff::default();
         loop {
             match self.store(envelope.clone(), payload.clone()).await {
@@ -228,14 +216,14 @@ impl Appender {
     }
 
     /// Appends one message. A message without a position of its own repeats the previous position.
-    async fn store(&mut self, mut envelope: Envelope, payload: Bytes) -> Result<(), BusError> {
+    async fn store(&mut self, mut envelope: Envelope, payload: Bytes) -> BusResult<()> {
         let stored = self.stored();
         let position = *envelope.position.get_or_insert(stored);
         let may_be_forgotten = self.fence == 0 && self.written.elapsed() > IDLE_WRITER_TIMEOUT / 2;
         envelope.follows = Some(if may_be_forgotten { Position::default() } else { stored });
         envelope.previous = self.previous;
         let headers = envelope.into_headers();
-        let sequence = self.bus.append(&self.subject, self.fence, &headers, payload).await?;
+        let sequence = self.shared.bus.append(&self.subject, self.fence, &headers, payload).await?;
         self.advance(sequence, position);
         self.written = Instant::now();
         Ok(())

@@ -10,8 +10,8 @@ use crate::telemetry::Trace;
 /// Orders one writer's output, however that output is cut into messages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
-    /// The [serial number](Entry::serial) of the input message that caused the output, or any count
-    /// from 1.
+    /// The [serial number](crate::Entry::serial) of the input message that caused the output, or
+    /// any count from 1.
     pub input: u64,
     /// The index among that input's outputs.
     pub part: u64,

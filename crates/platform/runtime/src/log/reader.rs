@@ -6,18 +6,20 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
-use portent_bus::{Bookmark, Bus, BusError, Message, blob, retry_while_unavailable, stream_of};
+use portent_bus::{
+    Bookmark, Bus, BusError, BusResult, Message, blob, retry_while_unavailable, stream_of,
+};
 use portent_proto::state::v1::{Cursor, SubjectCursor};
 
 use super::envelope::{Body, Envelope};
 use super::position::{Position, Provenance, serial_after};
 
 /// One message of a log.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Entry {
     /// The message's number in the stream. After a power loss, an earlier message may have had the
-    /// same.
+    /// same number.
     pub sequence: u64,
     /// A number that rises with every message that a reader and its successors read, even after a
     /// power loss.
@@ -56,7 +58,7 @@ pub enum ReadOutcome {
 pub struct Reader {
     bus: Arc<dyn Bus>,
     filter: String,
-    messages: BoxStream<'static, Result<Fetched, BusError>>,
+    messages: FetchStream,
     cursor: Cursor,
     /// Whether the cursor has seen every message since the log began.
     is_complete: bool,
@@ -65,6 +67,9 @@ pub struct Reader {
     surviving_sequences: Option<HashMap<String, u64>>,
 }
 
+type FetchStream = BoxStream<'static, BusResult<Fetched>>;
+
+/// A message with its headers decoded and its payload reassembled.
 struct Fetched {
     message: Message,
     envelope: Envelope,
@@ -99,7 +104,7 @@ impl Reader {
     }
 
     /// Waits for the next message. This is cancel safe.
-    pub async fn next(&mut self) -> Result<Entry, BusError> {
+    pub async fn next(&mut self) -> BusResult<Entry> {
         loop {
             if let ReadOutcome::Entry(entry) = self.read().await? {
                 return Ok(entry);
@@ -108,7 +113,7 @@ impl Reader {
     }
 
     /// As [`Self::next`], but also reports when the stream has lost the reader's position.
-    pub async fn read(&mut self) -> Result<ReadOutcome, BusError> {
+    pub async fn read(&mut self) -> BusResult<ReadOutcome> {
         loop {
             let ended = || Err(BusError::Refused("the log has ended".to_owned()));
             let fetched = self.messages.next().await.unwrap_or_else(ended);
@@ -120,12 +125,9 @@ impl Reader {
                     self.surviving_sequences = Some(HashMap::new());
                     return Ok(ReadOutcome::BookmarkLost { since_ms: arrival_ms(last) });
                 }
-                (Ok(Fetched { message, .. }), Some(last))
-                    if message.stored_ms <= last.stored_ms =>
-                {
-                    self.surviving_sequences
-                        .get_or_insert_default()
-                        .insert(message.subject, message.sequence);
+                (Ok(seen), Some(last)) if seen.message.stored_ms <= last.stored_ms => {
+                    let surviving = self.surviving_sequences.get_or_insert_default();
+                    surviving.insert(seen.message.subject, seen.message.sequence);
                 }
                 (fetched, _) => return Ok(ReadOutcome::Entry(self.take(fetched?))),
             }
@@ -202,17 +204,14 @@ impl Reader {
         is_over: impl Fn(&str, &SubjectCursor) -> bool,
     ) -> Vec<(String, SubjectCursor)> {
         let Cursor { sequence, subjects, .. } = &mut self.cursor;
-        subjects
-            .extract_if(.., |name, last| is_over(name, last) && last.sequence < *sequence)
-            .collect()
+        let is_forgotten = |name: &String, last: &mut SubjectCursor| {
+            is_over(name, last) && last.sequence < *sequence
+        };
+        subjects.extract_if(.., is_forgotten).collect()
     }
 }
 
-fn fetch(
-    bus: &Arc<dyn Bus>,
-    filter: &str,
-    after: Bookmark,
-) -> BoxStream<'static, Result<Fetched, BusError>> {
+fn fetch(bus: &Arc<dyn Bus>, filter: &str, after: Bookmark) -> FetchStream {
     let messages = bus.read(filter, after);
     let bus = bus.clone();
     let complete = move |message: Message| {
@@ -240,7 +239,7 @@ async fn reassemble(
     message: &Message,
     mut sequence: u64,
     count: usize,
-) -> Result<Option<Bytes>, BusError> {
+) -> BusResult<Option<Bytes>> {
     let mut fragments = Vec::new();
     for index in (0..count).rev() {
         let found =

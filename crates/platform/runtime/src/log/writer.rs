@@ -9,11 +9,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use portent_bus::{Bus, BusError};
-use tokio::sync::{Mutex, Semaphore, mpsc, watch};
+use portent_bus::{Bus, BusError, BusResult};
+use tokio::sync::{Semaphore, mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::appender::{Appender, Piece, WriterState};
+use super::appender::{Appender, Piece, Shared, WriterState};
 use super::position::{Position, Provenance};
 use crate::lease::Lease;
 
@@ -27,13 +27,8 @@ const PIECE_OVERHEAD_BYTES: usize = 128;
 
 /// The writers of one partition or process, with a common limit on what they queue.
 pub struct Writers {
-    bus: Arc<dyn Bus>,
-    lease: Lease,
-    linger: Duration,
+    shared: Shared,
     queue_space: Arc<Semaphore>,
-    /// Only one writer stores fragments at a time. Several could fill a stream without completing
-    /// any payload.
-    fragmenting: Arc<Mutex<()>>,
     by_subject: HashMap<String, Writer>,
 }
 
@@ -58,14 +53,14 @@ impl Writers {
     /// Writers that write only while `lease` is valid.
     pub fn new(bus: Arc<dyn Bus>, lease: Lease) -> Self {
         let queue_space = Arc::new(Semaphore::new(QUEUE_BYTES));
-        let (fragmenting, by_subject) = Default::default();
-        Self { bus, lease, linger: LINGER, queue_space, fragmenting, by_subject }
+        let shared = Shared { bus, lease, linger: LINGER, fragmenting: Arc::default() };
+        Self { shared, queue_space, by_subject: HashMap::new() }
     }
 
     /// Turns off the wait for more pieces to join, for a caller that does its own batching.
     #[must_use]
     pub fn without_linger(self) -> Self {
-        Self { linger: Duration::ZERO, ..self }
+        Self { shared: Shared { linger: Duration::ZERO, ..self.shared }, ..self }
     }
 
     /// The writer of a subject, which is created on first use.
@@ -78,11 +73,8 @@ impl Writers {
         self.by_subject.entry(subject.to_owned()).or_insert_with(|| {
             let (queue, pieces) = mpsc::unbounded_channel();
             let (reporter, state) = watch::channel(WriterState { stored, last_error: None });
-            let bus = self.bus.clone();
-            let lease = self.lease.clone();
-            let fragmenting = self.fragmenting.clone();
-            let appender = Appender::new(bus, lease, subject, fragmenting, reporter);
-            let _task = AbortOnDropHandle::new(tokio::spawn(appender.run(pieces, self.linger)));
+            let appender = Appender::new(self.shared.clone(), subject.to_owned(), reporter);
+            let _task = AbortOnDropHandle::new(tokio::spawn(appender.run(pieces)));
             Writer { queue, queue_space: self.queue_space.clone(), state, queued: stored, _task }
         })
     }
@@ -129,7 +121,7 @@ impl Writer {
 impl WriteBarrier {
     /// Waits until the output is stored, through outages and full streams. Fails if the writer is
     /// dropped first.
-    pub async fn wait(mut self) -> Result<(), BusError> {
+    pub async fn wait(mut self) -> BusResult<()> {
         let stored = self.state.wait_for(|state| state.stored >= self.position).await;
         stored.map(drop).map_err(|_| BusError::Unavailable("the writer has stopped".to_owned()))
     }

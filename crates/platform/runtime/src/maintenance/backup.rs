@@ -8,17 +8,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use portent_bus::{Bus, blob, now_ms, retry_while_unavailable, stream_of};
 use portent_proto::state::v1::backup_entry::Kind;
-use portent_proto::state::v1::{BackupEnd, Cursor, KeptBlob, PartitionState};
+use portent_proto::state::v1::{BackupEnd, Cursor, KeptBlob};
 use portent_proto::tuning::v1::{Dataset, Job};
 use prost::Message;
 use tokio::time::timeout;
 
 use super::archive::{ArchiveWriter, BackupContents};
-use super::offline_run::{OfflineRun, Partition};
+use super::offline_run::OfflineRun;
 use super::{MAINTENANCE, every_partition};
 use crate::log::{Entry, Reader};
 use crate::platform::Platform;
@@ -32,10 +32,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(30);
 const STATE_FILTERS: [&str; 3] = ["state.setting.*", "state.delivery.*", "state.mqtt-filters.>"];
 
 /// Copies an installation. Returns the backup file's bytes, and a summary of them.
-pub async fn back_up(
-    bus: Arc<dyn Bus>,
-    stages: &[StageSpec],
-) -> anyhow::Result<(Vec<u8>, BackupContents)> {
+pub async fn back_up(bus: Arc<dyn Bus>, stages: &[StageSpec]) -> Result<(Vec<u8>, BackupContents)> {
     let platform = Platform::existing(bus).await?;
     if let Some(command) = platform.maintenance().await? {
         bail!("`portent {command}` has not finished; run it again first");
@@ -49,33 +46,26 @@ pub async fn back_up(
     copy(&platform, stages).await
 }
 
-async fn copy(
-    platform: &Platform,
-    stages: &[StageSpec],
-) -> anyhow::Result<(Vec<u8>, BackupContents)> {
+async fn copy(platform: &Platform, stages: &[StageSpec]) -> Result<(Vec<u8>, BackupContents)> {
     let mut values = BTreeMap::new();
     for filter in STATE_FILTERS {
         values.extend(latest(platform, filter).await?);
     }
     values.remove(&format!("{}.{MAINTENANCE}", STATE.name));
     let mut checkpoints = Vec::new();
-    for (spec, partition) in every_partition(stages, platform.partitions()) {
-        checkpoints.push(platform.checkpoint(spec.name, partition).await?);
+    for (spec, number) in every_partition(stages, platform.partitions()) {
+        checkpoints.push((spec, number, platform.checkpoint(spec.name, number).await?));
     }
     let inputs = Vec::from_iter(stages.iter().rev().map(|spec| (spec.input)(0)));
     let mut ends = BTreeMap::new();
     let logs = [ALARMS.name, DEAD.name, DEVICES.name];
     for stream in logs.into_iter().chain(inputs.iter().map(|input| stream_of(input))) {
-        ends.insert(
-            stream,
-            retry_while_unavailable(|| platform.bus().usage(stream)).await?.last_sequence,
-        );
+        let usage = retry_while_unavailable(|| platform.bus().usage(stream)).await?;
+        ends.insert(stream, usage.last_sequence);
     }
 
     let mut offline = OfflineRun::new(platform, ends.values().copied().max().unwrap_or_default());
-    for ((spec, number), (cursor, state)) in
-        every_partition(stages, platform.partitions()).zip(checkpoints)
-    {
+    for (spec, number, (cursor, state)) in checkpoints {
         let filter = (spec.input)(number);
         let mut input = Vec::new();
         let may_skip = !Stream::of_subject(&filter).is_some_and(|it| it.has_backpressure());
@@ -86,7 +76,7 @@ async fn copy(
         });
         offline.cover(cursor.await?);
         let stage = (spec.open)(platform.partition_info(number), state)?;
-        offline.add(Partition::new(spec, number, stage, input));
+        offline.add(spec, number, stage, input);
     }
 
     let mut file = ArchiveWriter::new();
@@ -95,24 +85,14 @@ async fn copy(
             true => Ok(()),
             false => file.add_message(subject, sequence, payload),
         };
-        offline.cover(
-            read(platform, &stream.all(), Cursor::default(), ends[stream.name], keep).await?,
-        );
+        let end = read(platform, &stream.all(), Cursor::default(), ends[stream.name], keep).await?;
+        offline.cover(end);
     }
     let last_id = offline.run_to_end(|subject, sequence, payload| {
-        if logs.contains(&stream_of(&subject)) {
-            file.add_message(subject, sequence, payload)
-        } else {
-            Ok(())
-        }
+        let is_kept = logs.contains(&stream_of(&subject));
+        if is_kept { file.add_message(subject, sequence, payload) } else { Ok(()) }
     })?;
-    for (stage, partition, state) in offline.states() {
-        file.add(Kind::State(PartitionState {
-            stage: stage.to_owned(),
-            partition,
-            state: state.into(),
-        }))?;
-    }
+    offline.states().try_for_each(|state| file.add(Kind::State(state)))?;
     let tuning = latest(platform, &TUNING.all()).await?;
     for name in blobs_of(&tuning) {
         let content = blob::get(&**platform.bus(), &name).await?;
@@ -121,8 +101,7 @@ async fn copy(
     for (subject, payload) in tuning.into_iter().chain(values) {
         file.add_message(subject, 0, payload)?;
     }
-    let stream_bytes =
-        retry_while_unavailable(|| platform.bus().usage(READINGS.name)).await?.max_bytes;
+    let stream_bytes = platform.usage_of(READINGS).await?.max_bytes;
     file.add(Kind::End(BackupEnd { time_ms: now_ms(), last_id, stream_bytes }))?;
     file.finish()
 }
@@ -134,8 +113,8 @@ async fn read(
     filter: &str,
     mut cursor: Cursor,
     end: u64,
-    mut take: impl FnMut(Entry) -> anyhow::Result<()>,
-) -> anyhow::Result<Cursor> {
+    mut take: impl FnMut(Entry) -> Result<()>,
+) -> Result<Cursor> {
     let mut reader = platform.read(filter, cursor.clone());
     // Two passes: if a subject is trimmed meanwhile, only a later message on it shows the gap.
     for _ in 0..2 {
@@ -154,14 +133,14 @@ async fn read(
     Ok(cursor)
 }
 
-async fn next(reader: &mut Reader, filter: &str) -> anyhow::Result<Entry> {
+async fn next(reader: &mut Reader, filter: &str) -> Result<Entry> {
     let entry = timeout(READ_TIMEOUT, reader.next()).await;
     Ok(entry.with_context(|| format!("cannot read {filter}"))??)
 }
 
 /// The latest value on each subject that matches. A value that is replaced meanwhile is read again
 /// at its new sequence.
-async fn latest(platform: &Platform, filter: &str) -> anyhow::Result<BTreeMap<String, Bytes>> {
+async fn latest(platform: &Platform, filter: &str) -> Result<BTreeMap<String, Bytes>> {
     let mut values = BTreeMap::new();
     let mut reader = platform.read(filter, Cursor::default());
     let mut has_more = platform.end_of(filter).await? > 0;
@@ -179,9 +158,8 @@ fn blobs_of(tuning: &BTreeMap<String, Bytes>) -> BTreeSet<String> {
         if subject.starts_with("tuning.dataset.") {
             names.insert(Dataset::decode(value.clone()).unwrap_or_default().blob);
         } else if subject.starts_with("tuning.job.") {
-            let Job { input_blob, result_blob, .. } =
-                Job::decode(value.clone()).unwrap_or_default();
-            names.extend([input_blob, result_blob]);
+            let job = Job::decode(value.clone()).unwrap_or_default();
+            names.extend([job.input_blob, job.result_blob]);
         }
     }
     names.remove("");

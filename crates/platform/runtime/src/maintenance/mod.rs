@@ -12,7 +12,7 @@ mod restore;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
-use portent_bus::{Bus, retry_while_unavailable};
+use portent_bus::Bus;
 use portent_proto::state::v1::{Cursor, PartitionState};
 use portent_proto::status::v1::Replica;
 use prost::Message;
@@ -38,9 +38,8 @@ fn every_partition(
     stages: &[StageSpec],
     partitions: u32,
 ) -> impl Iterator<Item = (&StageSpec, u32)> {
-    stages
-        .iter()
-        .flat_map(move |spec| (0..partitions_of(spec.name, partitions)).map(move |p| (spec, p)))
+    let numbers = move |spec: &StageSpec| 0..partitions_of(spec.name, partitions);
+    stages.iter().flat_map(move |spec| numbers(spec).map(move |number| (spec, number)))
 }
 
 impl Platform {
@@ -66,10 +65,9 @@ impl Platform {
 
     /// Sets the maintenance lock. Fails if any replica is still sending status reports.
     async fn begin_maintenance(&self, command: &'static str) -> anyhow::Result<()> {
-        let filter = STATUS.all();
-        let usage = retry_while_unavailable(|| self.bus().usage(STATUS.name)).await?;
-        let mut reports =
-            self.read(&filter, Cursor { sequence: usage.last_sequence, ..Cursor::default() });
+        let usage = self.usage_of(STATUS).await?;
+        let end = Cursor { sequence: usage.last_sequence, ..Cursor::default() };
+        let mut reports = self.read(&STATUS.all(), end);
         let running = async {
             loop {
                 let replica = Replica::decode(reports.next().await?.payload)?;

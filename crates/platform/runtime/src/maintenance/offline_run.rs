@@ -5,31 +5,20 @@ use std::collections::{HashMap, VecDeque};
 
 use bytes::Bytes;
 use portent_bus::now_ms;
-use portent_proto::state::v1::Cursor;
+use portent_proto::state::v1::{Cursor, PartitionState, SubjectCursor};
 
-use crate::log::{Entry, Position, Provenance, serial_after};
+use crate::log::{Entry, Position, serial_after};
 use crate::platform::Platform;
 use crate::stage::{Outbox, Stage, StageSpec};
 
-pub(super) struct Partition {
+/// A copy of one partition's stage, with its unprocessed input.
+struct Partition {
     name: &'static str,
     number: u32,
     /// The prefix of the subjects that the partition reads.
     input: String,
     stage: Box<dyn Stage>,
     waiting: VecDeque<Entry>,
-}
-
-impl Partition {
-    pub(super) fn new(
-        spec: &StageSpec,
-        number: u32,
-        stage: Box<dyn Stage>,
-        waiting: Vec<Entry>,
-    ) -> Self {
-        let input = (spec.input)(number).trim_end_matches('*').to_owned();
-        Self { name: spec.name, number, input, stage, waiting: waiting.into() }
-    }
 }
 
 /// Every stage's partitions in memory, each with its unprocessed input.
@@ -52,16 +41,23 @@ impl OfflineRun {
         Self { partitions: Vec::new(), covered: HashMap::new(), id_base, sequence }
     }
 
-    pub(super) fn add(&mut self, partition: Partition) {
-        self.partitions.push(partition);
+    pub(super) fn add(
+        &mut self,
+        spec: &StageSpec,
+        number: u32,
+        stage: Box<dyn Stage>,
+        waiting: Vec<Entry>,
+    ) {
+        let input = (spec.input)(number).trim_end_matches('*').to_owned();
+        let waiting = waiting.into();
+        self.partitions.push(Partition { name: spec.name, number, input, stage, waiting });
     }
 
     /// Notes that the backup has every message up to a reader's cursor.
     pub(super) fn cover(&mut self, cursor: Cursor) {
-        let positions = cursor.subjects.into_iter();
-        self.covered.extend(
-            positions.map(|(subject, at)| (subject, Position { input: at.input, part: at.part })),
-        );
+        for (subject, SubjectCursor { input, part, .. }) in cursor.subjects {
+            self.covered.insert(subject, Position { input, part });
+        }
     }
 
     /// Runs the stages until no input is left, and passes `keep` the new messages that no stage
@@ -88,10 +84,7 @@ impl OfflineRun {
                             subject,
                             payload,
                             stored_ms: entry.stored_ms,
-                            pending: 0,
-                            follows_gap: false,
-                            previous_ms: 0,
-                            provenance: Provenance::default(),
+                            ..Entry::default()
                         }),
                     }
                 }
@@ -100,8 +93,11 @@ impl OfflineRun {
         Ok(self.id_base + self.sequence)
     }
 
-    /// Each stage's name, partition and state.
-    pub(super) fn states(&self) -> impl Iterator<Item = (&'static str, u32, Vec<u8>)> {
-        self.partitions.iter().map(|it| (it.name, it.number, it.stage.save()))
+    /// Each partition's saved state.
+    pub(super) fn states(&self) -> impl Iterator<Item = PartitionState> {
+        self.partitions.iter().map(|it| {
+            let state = it.stage.save().into();
+            PartitionState { stage: it.name.to_owned(), partition: it.number, state }
+        })
     }
 }

@@ -6,10 +6,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
-use portent_bus::{Bus, blob, remove_all, retry_while_unavailable};
+use portent_bus::{Bus, blob, remove_all};
 use portent_proto::state::v1::{PartitionState, Repartition};
 use prost::Message;
 
@@ -25,11 +25,7 @@ pub(super) const COMMAND: &str = "repartition";
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Changes the number of partitions, and returns the previous number.
-pub async fn repartition(
-    bus: Arc<dyn Bus>,
-    stages: &[StageSpec],
-    partitions: u32,
-) -> anyhow::Result<u32> {
+pub async fn repartition(bus: Arc<dyn Bus>, stages: &[StageSpec], partitions: u32) -> Result<u32> {
     let mut platform = Platform::existing(bus.clone()).await?;
     let before = platform.partitions();
     let unfinished = platform.maintenance().await?;
@@ -64,15 +60,11 @@ pub async fn repartition(
 
 /// Computes and stores the plan, and returns the name of its blob. Fails if there is no space to
 /// carry the plan out.
-async fn prepare(
-    platform: &Platform,
-    stages: &[StageSpec],
-    partitions: u32,
-) -> anyhow::Result<String> {
+async fn prepare(platform: &Platform, stages: &[StageSpec], partitions: u32) -> Result<String> {
     let bus = &**platform.bus();
     let plan = compress(&plan(platform, stages, partitions).await?.encode_to_vec())?;
     blob::remove_group(bus, COMMAND).await?;
-    let usage = retry_while_unavailable(|| bus.usage(BLOBS.name)).await?;
+    let usage = platform.usage_of(BLOBS).await?;
     // The checkpoints compress less well separately than they do together in the plan.
     let (needed, free) = (3 * plan.len() as u64, usage.max_bytes.saturating_sub(usage.bytes));
     ensure!(
@@ -84,11 +76,7 @@ async fn prepare(
     Ok(blob::put(bus, COMMAND, &plan).await?.name)
 }
 
-async fn plan(
-    platform: &Platform,
-    stages: &[StageSpec],
-    partitions: u32,
-) -> anyhow::Result<Repartition> {
+async fn plan(platform: &Platform, stages: &[StageSpec], partitions: u32) -> Result<Repartition> {
     drain(platform, stages).await?;
     let mut states = Vec::new();
     for spec in stages {
@@ -107,7 +95,7 @@ async fn plan(
 }
 
 /// Runs every stage until each has checkpointed all of its input.
-async fn drain(platform: &Platform, stages: &[StageSpec]) -> anyhow::Result<()> {
+async fn drain(platform: &Platform, stages: &[StageSpec]) -> Result<()> {
     let mut draining = Platform::existing(platform.bus().clone()).await?;
     draining.is_draining = true;
     let watch = async {
@@ -134,10 +122,7 @@ async fn drain(platform: &Platform, stages: &[StageSpec]) -> anyhow::Result<()> 
         .map(drop)
 }
 
-async fn ends_if_drained(
-    platform: &Platform,
-    stages: &[StageSpec],
-) -> anyhow::Result<Option<Vec<u64>>> {
+async fn ends_if_drained(platform: &Platform, stages: &[StageSpec]) -> Result<Option<Vec<u64>>> {
     let mut ends = Vec::new();
     for (spec, partition) in every_partition(stages, platform.partitions()) {
         let end = platform.end_of(&(spec.input)(partition)).await?;
@@ -155,12 +140,10 @@ async fn carry_out(
     platform: Platform,
     stages: &[StageSpec],
     plan: Repartition,
-) -> anyhow::Result<Platform> {
+) -> Result<Platform> {
     let Repartition { partitions, states } = plan;
     let all = every_partition(stages, platform.partitions());
-    for (StageSpec { name, input, .. }, gone) in
-        all.filter(|(_, partition)| *partition >= partitions)
-    {
+    for (StageSpec { name, input, .. }, gone) in all.filter(|(_, number)| *number >= partitions) {
         for filter in [
             input(gone),
             format!("{}.{}", STATE.name, key_of(name, gone)),

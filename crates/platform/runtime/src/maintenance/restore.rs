@@ -67,10 +67,8 @@ pub async fn restore(
 /// once the settings are loaded.
 async fn write_all(platform: &Platform, file: &[u8]) -> anyhow::Result<Vec<PartitionState>> {
     let (mut states, mut last_sequences) = (Vec::new(), HashMap::new());
-    let mut alarms = AlarmSequenceMap {
-        moved: BTreeMap::new(),
-        end: retry_while_unavailable(|| platform.bus().usage(ALARMS.name)).await?.last_sequence,
-    };
+    let end = platform.usage_of(ALARMS).await?.last_sequence;
+    let mut alarms = AlarmSequenceMap { moved: BTreeMap::new(), end };
     for entry in archive::entries(file)? {
         match entry? {
             Kind::Message(KeptMessage { subject, sequence, mut payload }) => {
@@ -102,6 +100,7 @@ async fn write_all(platform: &Platform, file: &[u8]) -> anyhow::Result<Vec<Parti
 struct AlarmSequenceMap {
     /// The new sequence of each old sequence.
     moved: BTreeMap<u64, u64>,
+    /// The stream's last sequence.
     end: u64,
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use lz4_flex::frame::{FrameDecoder, FrameEncoder};
-use portent_bus::{Bus, BusError, KvEntry, blob, retry_while_unavailable};
+use portent_bus::{Bus, BusError, BusResult, KvEntry, blob, retry_while_unavailable};
 use portent_proto::state::v1::checkpoint::State;
 use portent_proto::state::v1::{Checkpoint, Cursor};
 use prost::Message;
@@ -44,7 +44,7 @@ fn progress(checkpoint: &Checkpoint) -> (u64, u64) {
 }
 
 /// Returns `None` if the bytes are no checkpoint, and an error if their format is too new.
-fn decode(stored: Bytes) -> Result<Option<Checkpoint>, BusError> {
+fn decode(stored: Bytes) -> BusResult<Option<Checkpoint>> {
     match Checkpoint::decode(stored).ok() {
         Some(Checkpoint { format, .. }) if format > FORMAT => Err(BusError::Refused(format!(
             "the checkpoint has format {format}, and this release reads up to {FORMAT}"
@@ -65,17 +65,13 @@ impl CheckpointSlot {
         }
     }
 
-    pub(crate) async fn open(
-        platform: &Platform,
-        stage: &str,
-        partition: u32,
-    ) -> Result<Self, BusError> {
+    pub(crate) async fn open(platform: &Platform, stage: &str, partition: u32) -> BusResult<Self> {
         let mut slot = Self::new(platform, stage, partition);
         slot.stored = slot.read().await?.ok_or_else(|| damaged("it cannot be decoded"))?;
         Ok(slot)
     }
 
-    async fn read(&mut self) -> Result<Option<Checkpoint>, BusError> {
+    async fn read(&mut self) -> BusResult<Option<Checkpoint>> {
         decode(self.entry.read().await?.unwrap_or_default())
     }
 
@@ -84,7 +80,7 @@ impl CheckpointSlot {
     }
 
     /// Takes the stage's saved state out of the checkpoint. Empty if there is none.
-    pub(crate) async fn take_state(&mut self) -> Result<Bytes, BusError> {
+    pub(crate) async fn take_state(&mut self) -> BusResult<Bytes> {
         match self.stored.state.take() {
             None => Ok(Bytes::new()),
             Some(State::Inline(state)) => Ok(state),
@@ -99,7 +95,7 @@ impl CheckpointSlot {
     /// Claims the partition for a new owner. Returns the state of the latest complete checkpoint,
     /// or `None` if all are lost. A power loss may have reverted the entry and the blobs to
     /// different moments, so both are candidates.
-    pub(super) async fn recover(&mut self) -> Result<Option<Bytes>, BusError> {
+    pub(super) async fn recover(&mut self) -> BusResult<Option<Bytes>> {
         'reading: loop {
             let in_entry = self.read().await?;
             let label = blob::last_label(&*self.bus, &self.name).await?;
@@ -154,7 +150,7 @@ impl CheckpointSlot {
         Ok(blob.remove_older(&*self.bus).await?)
     }
 
-    async fn store_inline(&mut self, checkpoint: Checkpoint) -> Result<(), BusError> {
+    async fn store_inline(&mut self, checkpoint: Checkpoint) -> BusResult<()> {
         let blobs = format!("{}.{}.>", blob::STREAM, self.name);
         let stale = match self.may_have_blobs {
             true => retry_while_unavailable(|| self.bus.last(&blobs)).await?,
@@ -171,18 +167,18 @@ impl CheckpointSlot {
     /// Reads the entry again. Returns `true` if it is older than `self.stored` or damaged, in which
     /// case the caller may overwrite it: NATS has lost the latest checkpoint, or a foreign client
     /// has written there.
-    pub(super) async fn entry_is_outdated(&mut self) -> Result<bool, BusError> {
+    pub(super) async fn entry_is_outdated(&mut self) -> BusResult<bool> {
         Ok(self.read().await?.is_none_or(|other| progress(&other) < progress(&self.stored)))
     }
 
     /// Whether NATS has lost the checkpoint's blob.
-    pub(super) async fn lacks_blob(&self) -> Result<bool, BusError> {
+    pub(super) async fn lacks_blob(&self) -> BusResult<bool> {
         let Some(name) = &self.blob else { return Ok(false) };
         Ok(!blob::has_last_chunk(&*self.bus, name).await?)
     }
 
     /// Removes the blobs that an unfinished checkpoint has left.
-    pub(super) async fn remove_unfinished_blobs(&mut self) -> Result<(), BusError> {
+    pub(super) async fn remove_unfinished_blobs(&mut self) -> BusResult<()> {
         let in_entry = self.read().await?.and_then(|checkpoint| checkpoint.state);
         let kept = match &in_entry {
             Some(State::Blob(name)) => Some(name.as_str()),
@@ -200,7 +196,7 @@ pub(crate) fn compress(state: &[u8]) -> anyhow::Result<Bytes> {
     Ok(encoder.finish()?.into())
 }
 
-pub(crate) fn decompress(compressed: &[u8]) -> Result<Bytes, BusError> {
+pub(crate) fn decompress(compressed: &[u8]) -> BusResult<Bytes> {
     let mut state = Vec::new();
     FrameDecoder::new(compressed).read_to_end(&mut state).map_err(damaged)?;
     Ok(state.into())
@@ -208,4 +204,36 @@ pub(crate) fn decompress(compressed: &[u8]) -> Result<Bytes, BusError> {
 
 fn damaged(cause: impl std::fmt::Display) -> BusError {
     BusError::Refused(format!("a checkpoint is damaged: {cause}"))
+}
+
+// These methods read checkpoints without owning their partitions.
+impl Platform {
+    /// The state that a partition of a stage last [saved](crate::Stage::save). Empty if there is no
+    /// checkpoint.
+    pub async fn saved_state(&self, stage: &str, partition: u32) -> BusResult<Bytes> {
+        Ok(self.checkpoint(stage, partition).await?.1)
+    }
+
+    /// When the last message covered by a partition's checkpoint was stored, or 0 if there is none.
+    pub async fn saved_until_ms(&self, stage: &str, partition: u32) -> BusResult<i64> {
+        let cursor = CheckpointSlot::open(self, stage, partition).await?.cursor();
+        Ok(cursor.subjects.values().map(|last| last.stored_ms).max().unwrap_or_default())
+    }
+
+    pub(crate) async fn checkpoint(
+        &self,
+        stage: &str,
+        partition: u32,
+    ) -> BusResult<(Cursor, Bytes)> {
+        let mut tried = None;
+        loop {
+            let mut slot = CheckpointSlot::open(self, stage, partition).await?;
+            let state = slot.stored.state.clone();
+            match slot.take_state().await {
+                // A newer checkpoint may have removed the blob meanwhile, so read again.
+                Err(_) if tried != state => tried = state,
+                found => return Ok((slot.cursor(), found?)),
+            }
+        }
+    }
 }

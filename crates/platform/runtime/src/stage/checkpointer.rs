@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::Context as _;
+use anyhow::{Context as _, Result};
 use bytes::Bytes;
 use portent_bus::{BusError, now_ms, retry_while_unavailable};
 use portent_proto::state::v1::{Checkpoint, Cursor, Position, SubjectCursor};
@@ -33,7 +33,7 @@ const BLOB_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 const TRIM_DIVISOR: u64 = 32;
 
 /// A stage's state after one message.
-pub(super) struct Snapshot {
+pub(super) struct StageSnapshot {
     pub(super) cursor: Cursor,
     pub(super) state: Bytes,
     /// The output up to this state. Until it is stored, a successor must start from the previous
@@ -66,21 +66,15 @@ impl Checkpointer {
     ) -> Self {
         let subject = format!("{} {partition}", context.spec.name);
         let failing =
-            context.platform.health().indicator(HealthCondition::CheckpointFailing, subject);
-        Self {
-            context,
-            slot,
-            lease,
-            trimmed: HashMap::new(),
-            failing,
-            wants_snapshot: Arc::default(),
-        }
+            context.platform.health.indicator(HealthCondition::CheckpointFailing, subject);
+        let wants_snapshot = Arc::default();
+        Self { context, slot, lease, trimmed: HashMap::new(), failing, wants_snapshot }
     }
 
     /// Stores snapshots until the queue closes. A snapshot that does not fit is retried, and the
     /// stage goes on.
-    pub(super) async fn run(mut self, mut queue: mpsc::Receiver<Snapshot>) -> anyhow::Result<()> {
-        let mut unstored: Option<(Snapshot, Instant)> = None;
+    pub(super) async fn run(mut self, mut queue: mpsc::Receiver<StageSnapshot>) -> Result<()> {
+        let mut unstored: Option<(StageSnapshot, Instant)> = None;
         let mut blob_checked = Instant::now();
         loop {
             let snapshot = match timeout(TRIM_INTERVAL, queue.recv()).await {
@@ -107,7 +101,7 @@ impl Checkpointer {
     }
 
     /// Stores a snapshot. Returns `false` if the stream is full, and the caller should retry later.
-    async fn store(&mut self, snapshot: &mut Snapshot) -> anyhow::Result<bool> {
+    async fn store(&mut self, snapshot: &mut StageSnapshot) -> Result<bool> {
         for output in snapshot.outputs.drain(..) {
             output.wait().await?;
         }
@@ -143,7 +137,7 @@ impl Checkpointer {
     /// Trims checkpointed input. Normally it trims up to the checkpoint's `mark`, which advances
     /// every half retention period, so between half and a whole period is kept. A stream that is
     /// over half full is trimmed towards the cursor.
-    async fn trim(&mut self) -> anyhow::Result<()> {
+    async fn trim(&mut self) -> Result<()> {
         let RetentionPolicy::UntilProcessed(age) = self.context.stream.retention else {
             return Ok(());
         };
@@ -172,9 +166,8 @@ impl Checkpointer {
         let trims = Vec::from_iter(trims);
         // If the stream has lost its end, the cursor's sequences now belong to unprocessed
         // messages.
-        if trims.is_empty()
-            || !retry_while_unavailable(|| bus.has_bookmark(stream, bookmark_of(&cursor))).await?
-        {
+        let has_bookmark = || bus.has_bookmark(stream, bookmark_of(&cursor));
+        if trims.is_empty() || !retry_while_unavailable(has_bookmark).await? {
             return Ok(());
         }
         for (subject, until) in trims {

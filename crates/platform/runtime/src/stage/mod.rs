@@ -3,7 +3,6 @@
 pub(crate) mod checkpoint_slot;
 mod checkpointer;
 mod partition;
-mod peek;
 #[cfg(test)]
 mod tests;
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use anyhow::Context as _;
+use anyhow::{Context as _, Result};
 use bytes::Bytes;
 use portent_bus::now_ms;
 use portent_proto::reading::v1::Loss;
@@ -14,7 +14,7 @@ use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::checkpoint_slot::CheckpointSlot;
-use super::checkpointer::{Checkpointer, Snapshot};
+use super::checkpointer::{Checkpointer, StageSnapshot};
 use super::{Outbox, PartitionInfo, Stage, StageSpec};
 use crate::components::partitions_of;
 use crate::health::{HealthCondition, INCIDENT_PERIOD, Indicator};
@@ -58,7 +58,7 @@ pub(super) struct StageContext {
 }
 
 impl StageContext {
-    pub(super) fn new(platform: Platform, spec: StageSpec) -> anyhow::Result<Self> {
+    pub(super) fn new(platform: Platform, spec: StageSpec) -> Result<Self> {
         let stream =
             Stream::of_subject(&(spec.input)(0)).context("a stage reads no known stream")?;
         Ok(Self { fill: platform.watch_fill(stream), platform, spec, stream })
@@ -80,17 +80,15 @@ impl StageContext {
         &self,
         number: u32,
         slot: &mut CheckpointSlot,
-    ) -> anyhow::Result<(Box<dyn Stage>, usize)> {
+    ) -> Result<(Box<dyn Stage>, usize)> {
         let open = |state| (self.spec.open)(self.platform.partition_info(number), state);
         let problem = match slot.recover().await?.map(|state| (state.len(), open(state))) {
             Some((bytes, Ok(stage))) => return Ok((stage, bytes)),
-            Some((_, Err(error))) if self.platform.accept_gaps => {
-                format!("is unusable ({error:#})")
+            Some((_, Err(error))) if !self.platform.accept_gaps => {
+                let hint = "cannot restore the checkpoint, which --accept-gaps would discard";
+                return Err(error.context(hint));
             }
-            Some((_, Err(error))) => {
-                return Err(error
-                    .context("cannot restore the checkpoint, which --accept-gaps would discard"));
-            }
+            Some((_, Err(error))) => format!("is unusable ({error:#})"),
             None => "is missing or damaged".to_owned(),
         };
         let evidence =
@@ -109,7 +107,7 @@ impl StageContext {
         number: u32,
         stage: &mut dyn Stage,
         cursor: Cursor,
-    ) -> anyhow::Result<()> {
+    ) -> Result<()> {
         let filter = (self.spec.input)(number);
         let end = self.platform.end_of(&filter).await?;
         let mut reader = self.platform.read(&filter, cursor);
@@ -149,7 +147,7 @@ struct Partition {
     next_urgent_checkpoint: Instant,
 }
 
-async fn run(context: Arc<StageContext>, number: u32, lease: Lease) -> anyhow::Result<()> {
+async fn run(context: Arc<StageContext>, number: u32, lease: Lease) -> Result<()> {
     let context = &context;
     let StageContext { platform, spec, .. } = &**context;
     let mut slot = CheckpointSlot::new(platform, spec.name, number);
@@ -163,6 +161,7 @@ async fn run(context: Arc<StageContext>, number: u32, lease: Lease) -> anyhow::R
     for (subject, stored) in &slot.stored.outputs {
         writers.resume(subject, (*stored).into());
     }
+    let subject = format!("{} {number}", spec.name);
     let mut partition = Partition {
         number,
         is_large: state_bytes > LARGE_STATE_BYTES,
@@ -174,9 +173,7 @@ async fn run(context: Arc<StageContext>, number: u32, lease: Lease) -> anyhow::R
         outbox: Outbox::of(spec.name, number),
         metrics,
         stats: platform.stats.partition(spec.name, number),
-        blocked: platform
-            .health()
-            .indicator(HealthCondition::Lagging, format!("{} {number}", spec.name)),
+        blocked: platform.health.indicator(HealthCondition::Lagging, subject),
         unblocked: Instant::now(),
         // Jitter, so that partitions that start together do not all checkpoint together.
         next_checkpoint: Instant::now() + CHECKPOINT_INTERVALS.0.mul_f64(fastrand::f64()),
@@ -220,7 +217,7 @@ async fn run(context: Arc<StageContext>, number: u32, lease: Lease) -> anyhow::R
 }
 
 impl Partition {
-    async fn process(&mut self, context: &StageContext, entry: Entry) -> anyhow::Result<()> {
+    async fn process(&mut self, context: &StageContext, entry: Entry) -> Result<()> {
         let Entry { serial, follows_gap, ref subject, .. } = entry;
         self.is_dirty = true;
         self.stats.begin_message(&entry);
@@ -260,11 +257,7 @@ impl Partition {
         if is_urgent { self.next_urgent_checkpoint } else { self.next_checkpoint }
     }
 
-    async fn handle_lost_bookmark(
-        &mut self,
-        context: &StageContext,
-        since_ms: i64,
-    ) -> anyhow::Result<()> {
+    async fn handle_lost_bookmark(&mut self, context: &StageContext, since_ms: i64) -> Result<()> {
         // Checkpoint at once: a successor could not rebuild the present state from the input.
         (self.is_dirty, self.next_checkpoint) = (true, Instant::now());
         let Stream { name, retention, .. } = context.stream;
@@ -290,7 +283,7 @@ impl Partition {
 
     /// Saves the stage's state. A large state is saved on a blocking thread, so as not to hold up
     /// other partitions.
-    async fn take_snapshot(mut self, context: &StageContext) -> anyhow::Result<(Self, Snapshot)> {
+    async fn take_snapshot(mut self, context: &StageContext) -> Result<(Self, StageSnapshot)> {
         let stage = self.stage;
         let save = move || (stage.save(), stage);
         let state;
@@ -300,7 +293,7 @@ impl Partition {
         Ok((self, snapshot))
     }
 
-    fn snapshot_of(&mut self, state: Bytes, context: &StageContext) -> Snapshot {
+    fn snapshot_of(&mut self, state: Bytes, context: &StageContext) -> StageSnapshot {
         self.metrics.record_state(state.len());
         self.is_large = state.len() > LARGE_STATE_BYTES;
         self.is_dirty = false;
@@ -311,22 +304,20 @@ impl Partition {
         self.next_checkpoint = now + at_rate(CHECKPOINT_BYTES_PER_SECOND).clamp(shortest, longest);
         self.next_urgent_checkpoint = now + at_rate(URGENT_BYTES_PER_SECOND).min(shortest);
         let is_of_ingest = context.stream.name == READINGS.name;
-        let idle_ms = IDLE_WRITER_TIMEOUT.as_millis();
+        let idle_since_ms = now_ms() - IDLE_WRITER_TIMEOUT.as_millis() as i64;
         let is_over = |subject: &str, last: &SubjectCursor| {
-            is_of_ingest
-                && !subject.ends_with(CHANGE_WRITER)
-                && last.stored_ms < now_ms() - idle_ms as i64
+            is_of_ingest && !subject.ends_with(CHANGE_WRITER) && last.stored_ms < idle_since_ms
         };
         let forgotten = self.reader.forget(is_over);
         let positions = self.writers.positions().map(|(subject, at)| (subject.clone(), at.into()));
         let (cursor, positions) = (self.reader.cursor().clone(), positions.collect());
-        Snapshot { cursor, state, outputs: self.writers.barriers(), positions, forgotten }
+        StageSnapshot { cursor, state, outputs: self.writers.barriers(), positions, forgotten }
     }
 }
 
 impl Platform {
     /// Runs the partitions of a stage that this replica leases, until shutdown.
-    pub async fn run_stage(&self, spec: StageSpec) -> anyhow::Result<()> {
+    pub async fn run_stage(&self, spec: StageSpec) -> Result<()> {
         let context = Arc::new(StageContext::new(self.clone(), spec)?);
         let partitions = partitions_of(spec.name, self.partitions());
         let job = move |partition, lease| run(context.clone(), partition, lease);

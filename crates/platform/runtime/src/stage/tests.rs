@@ -24,28 +24,21 @@ impl Stage for Idle {
     }
 }
 
-/// Fills a stream to the fraction `share`, runs a stage over it, and returns the fraction left.
-async fn fill_after(share: f64) -> f64 {
+/// Fills a stream to this fraction, runs a stage over it, and returns the fraction left.
+async fn fill_after(fraction: f64) -> f64 {
     let options =
         PlatformOptions { stream_bytes: 1 << 20, partitions: Some(1), ..Default::default() };
     let bus = Arc::new(Memory::default());
     let platform = Platform::open(bus, &options, Default::default()).await.unwrap();
-    let fill = async || {
-        let usage = platform.bus().usage(EVENTS.name).await.unwrap();
-        usage.fill()
-    };
+    let fill = async || platform.usage_of(EVENTS).await.unwrap().fill();
     let (subject, mut last) = (EVENTS.subject(0, "semantic"), 0);
-    while fill().await < share {
+    while fill().await < fraction {
         let payload = Bytes::from_static(&[0; 1_000]);
         let stored = platform.append(&subject, last, payload, Provenance::default());
         last = stored.await.unwrap();
     }
-    let running = platform.run_stage(StageSpec {
-        name: "idle",
-        input: |partition| EVENTS.partition(partition),
-        open: |_, _| Ok(Box::new(Idle)),
-        repartition: |_, _| Ok(Vec::new()),
-    });
+    let idle = StageSpec { name: "idle", open: |_, _| Ok(Box::new(Idle)), ..ECHO };
+    let running = platform.run_stage(idle);
     tokio::time::timeout(Duration::from_secs(20), running).await.unwrap_err();
     fill().await
 }
@@ -91,10 +84,8 @@ impl Fixture {
         let spec = StreamSpec { max_bytes: 250_000, ..BLOBS.spec(0) };
         bus.create(spec).await.unwrap();
         let options = PlatformOptions { partitions: Some(1), ..Default::default() };
-        Self {
-            platform: Platform::open(bus.clone(), &options, Default::default()).await.unwrap(),
-            bus,
-        }
+        let platform = Platform::open(bus.clone(), &options, Default::default()).await.unwrap();
+        Self { bus, platform }
     }
 
     fn start(&self) -> AbortOnDropHandle<()> {
@@ -149,12 +140,8 @@ async fn a_checkpoint_survives_when_its_entry_or_its_blob_is_reverted() {
         drop(running);
         fixture.bus.revert(synced);
         let _running = fixture.start();
-        assert_eq!(
-            (fixture.send(1).await, fixture.has_losses().await),
-            (60_000, false),
-            "{}",
-            stream.name
-        );
+        let outcome = (fixture.send(1).await, fixture.has_losses().await);
+        assert_eq!(outcome, (60_000, false), "{}", stream.name);
     }
 }
 

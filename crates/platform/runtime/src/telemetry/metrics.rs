@@ -1,8 +1,9 @@
-//! The metrics that every stage has. `docs/reference/telemetry.md` lists them.
+//! The metrics of stages and of rules' limits, and helpers with which services make their own.
+//! `docs/reference/telemetry.md` lists them all.
 
 use std::sync::LazyLock;
 
-use opentelemetry::metrics::{Counter, Gauge, Histogram, Meter};
+use opentelemetry::metrics::{Counter, Gauge, Histogram, Meter, UpDownCounter};
 use opentelemetry::{KeyValue, global};
 use portent_bus::now_ms;
 
@@ -20,6 +21,18 @@ pub fn meter() -> Meter {
 /// Makes a counter.
 pub fn counter(name: &'static str, description: &'static str) -> Counter<u64> {
     meter().u64_counter(name).with_description(description).build()
+}
+
+/// Makes a histogram of latencies, in seconds.
+pub fn latency_histogram(name: &'static str, description: &'static str) -> Histogram<f64> {
+    let meter = meter();
+    let histogram = meter.f64_histogram(name).with_unit("s").with_description(description);
+    histogram.with_boundaries(LATENCY_BOUNDS.into()).build()
+}
+
+/// The seconds from a time in epoch milliseconds until now, or 0 if that time is yet to come.
+pub fn seconds_since(time_ms: i64) -> f64 {
+    now_ms().saturating_sub(time_ms).max(0) as f64 / 1e3
 }
 
 /// Exports a counter as 0. Prometheus sees no increase in a series that begins at its first count.
@@ -44,21 +57,18 @@ static INSTRUMENTS: LazyLock<Instruments> = LazyLock::new(|| {
     let meter = meter();
     let gauge = |name, about| meter.u64_gauge(name).with_description::<&str>(about);
     let real_gauge = |name, about| meter.f64_gauge(name).with_description::<&str>(about);
-    let latency = meter.f64_histogram("portent.latency").with_unit("s");
-    let latency = latency.with_description("From ingest until a stage has processed a message");
+    let lag = real_gauge("portent.lag", "How old a partition's next message is");
+    let state = gauge("portent.state", "The size of a partition's checkpoint");
+    let latency = "From ingest until a stage has processed a message";
     Instruments {
         items: counter("portent.processed", "Events or other items that a stage has processed"),
         gaps: counter("portent.gaps", "Times that a stage found messages missing"),
         dead_letters: counter("portent.dead_letters", "Pieces of input that were rejected"),
         merge_overflows: counter("portent.merge_overflows", "Items let out of a full merge early"),
-        latency: latency.with_boundaries(LATENCY_BOUNDS.into()).build(),
+        latency: latency_histogram("portent.latency", latency),
         lag_messages: gauge("portent.lag.messages", "Messages that wait for a partition").build(),
-        lag: real_gauge("portent.lag", "How old a partition's next message is")
-            .with_unit("s")
-            .build(),
-        state: gauge("portent.state", "The size of a partition's checkpoint")
-            .with_unit("By")
-            .build(),
+        lag: lag.with_unit("s").build(),
+        state: state.with_unit("By").build(),
         partitions: gauge("portent.partitions", "Partitions that this replica runs").build(),
         fill: real_gauge("portent.stream.fill", "The share of a stream's limit in use").build(),
     }
@@ -77,8 +87,8 @@ pub(crate) fn record_partitions(stage: &str, count: usize) {
     INSTRUMENTS.partitions.record(count as u64, &[KeyValue::new("stage", stage.to_owned())]);
 }
 
-pub(crate) fn record_fill(stream: &'static str, share: f64) {
-    INSTRUMENTS.fill.record(share, &[KeyValue::new("stream", stream)]);
+pub(crate) fn record_fill(stream: &'static str, fill: f64) {
+    INSTRUMENTS.fill.record(fill, &[KeyValue::new("stream", stream)]);
 }
 
 /// One partition's metrics. Dropping this zeroes its gauges, as another replica then reports the
@@ -105,8 +115,6 @@ impl PartitionMetrics {
     }
 
     pub(crate) fn record_message(&self, entry: &Entry, items: usize) {
-        let now_ms = now_ms();
-        let seconds_since = |time_ms: i64| now_ms.saturating_sub(time_ms).max(0) as f64 / 1e3;
         let lag = if entry.pending > 0 { seconds_since(entry.stored_ms) } else { 0.0 };
         self.record_lag(entry.pending, lag);
         INSTRUMENTS.items.add(items as u64, self.stage());
@@ -133,5 +141,44 @@ impl Drop for PartitionMetrics {
     fn drop(&mut self) {
         self.record_lag(0, 0.0);
         self.record_state(0);
+    }
+}
+
+static EVICTIONS: LazyLock<Counter<u64>> =
+    LazyLock::new(|| counter("portent.rule.evictions", "Keys and attempts that a cap pushed out"));
+
+static SUSPENDED: LazyLock<UpDownCounter<i64>> = LazyLock::new(|| {
+    let meter = meter();
+    let gauge = meter.i64_up_down_counter("portent.rule.suspended");
+    gauge.with_description("This replica's partitions in which a rule is suspended").build()
+});
+
+fn labels(rule_set: &str, rule: &str) -> [KeyValue; 2] {
+    [KeyValue::new("rule_set", rule_set.to_owned()), KeyValue::new("rule", rule.to_owned())]
+}
+
+/// Counts the keys and attempts that a rule has just evicted.
+pub fn count_evictions(rule_set: &str, rule: &str, keys: u64, attempts: u64) {
+    for (kind, count) in [("key", keys), ("attempt", attempts)] {
+        let [rule_set, rule] = labels(rule_set, rule);
+        EVICTIONS.add(count, &[rule_set, rule, KeyValue::new("kind", kind)]);
+    }
+}
+
+/// Counts a rule as suspended in one partition, until this guard is dropped.
+pub struct SuspendedRuleGauge([KeyValue; 2]);
+
+impl SuspendedRuleGauge {
+    /// Adds the rule to the gauge of suspended rules.
+    pub fn new(rule_set: &str, rule: &str) -> Self {
+        let labels = labels(rule_set, rule);
+        SUSPENDED.add(1, &labels);
+        Self(labels)
+    }
+}
+
+impl Drop for SuspendedRuleGauge {
+    fn drop(&mut self) {
+        SUSPENDED.add(-1, &self.0);
     }
 }

@@ -1,6 +1,5 @@
 //! Logs, metrics and traces.
 
-mod limits;
 mod metrics;
 mod otlp;
 mod trace;
@@ -8,8 +7,10 @@ mod trace;
 use axum::Router;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
-pub use limits::{SuspendedRuleGauge, count_evictions};
-pub use metrics::{LATENCY_BOUNDS, count_dead_letter, counter, meter, start_at_zero};
+pub use metrics::{
+    LATENCY_BOUNDS, SuspendedRuleGauge, count_dead_letter, count_evictions, counter,
+    latency_histogram, meter, seconds_since, start_at_zero,
+};
 pub(crate) use metrics::{PartitionMetrics, count_merge_overflow, record_fill, record_partitions};
 use opentelemetry::global;
 use opentelemetry_sdk::metrics::SdkMeterProvider;
@@ -48,12 +49,8 @@ impl Telemetry {
         if let Some(exporter) = otlp::metrics(endpoint)? {
             meters = meters.with_periodic_exporter(exporter);
         }
-        let tracers = otlp::traces(endpoint)?.map(|exporter| {
-            SdkTracerProvider::builder()
-                .with_resource(resource)
-                .with_batch_exporter(exporter)
-                .build()
-        });
+        let tracers = SdkTracerProvider::builder().with_resource(resource);
+        let tracers = otlp::traces(endpoint)?.map(|it| tracers.with_batch_exporter(it).build());
         tracers.iter().cloned().for_each(global::set_tracer_provider);
         let meters = meters.build();
         global::set_meter_provider(meters.clone());

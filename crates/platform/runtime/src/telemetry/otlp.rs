@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, Result, anyhow};
 use opentelemetry::KeyValue;
 use opentelemetry_otlp::{Protocol, WithExportConfig, WithHttpConfig, WithTonicConfig};
 use opentelemetry_sdk::Resource;
@@ -43,10 +43,8 @@ pub(super) fn resource(service: &str) -> Resource {
 }
 
 /// The exporter for metrics. `None` unless `flag` or the environment names a receiver.
-pub(super) fn metrics(
-    flag: Option<&str>,
-) -> anyhow::Result<Option<impl PushMetricExporter + use<>>> {
-    let Some(to) = Receiver::of("metrics", flag)? else { return Ok(None) };
+pub(super) fn metrics(flag: Option<&str>) -> Result<Option<impl PushMetricExporter + use<>>> {
+    let Some(to) = Endpoint::of("metrics", flag)? else { return Ok(None) };
     let builder = opentelemetry_otlp::MetricExporter::builder();
     let exporter = match to.is_http {
         true => to.over_http(builder.with_http())?.build(),
@@ -56,8 +54,8 @@ pub(super) fn metrics(
 }
 
 /// As [`metrics`], for spans.
-pub(super) fn traces(flag: Option<&str>) -> anyhow::Result<Option<impl SpanExporter + use<>>> {
-    let Some(to) = Receiver::of("traces", flag)? else { return Ok(None) };
+pub(super) fn traces(flag: Option<&str>) -> Result<Option<impl SpanExporter + use<>>> {
+    let Some(to) = Endpoint::of("traces", flag)? else { return Ok(None) };
     let builder = opentelemetry_otlp::SpanExporter::builder();
     let exporter = match to.is_http {
         true => to.over_http(builder.with_http())?.build(),
@@ -67,7 +65,7 @@ pub(super) fn traces(flag: Option<&str>) -> anyhow::Result<Option<impl SpanExpor
 }
 
 /// The endpoint of one OpenTelemetry signal: metrics or traces.
-struct Receiver {
+struct Endpoint {
     signal: &'static str,
     url: Url,
     is_http: bool,
@@ -79,8 +77,8 @@ fn setting(signal: &str, name: &str) -> Option<String> {
     own.or_else(|| variable(&format!("EXPORTER_OTLP_{name}")))
 }
 
-impl Receiver {
-    fn of(signal: &'static str, flag: Option<&str>) -> anyhow::Result<Option<Self>> {
+impl Endpoint {
+    fn of(signal: &'static str, flag: Option<&str>) -> Result<Option<Self>> {
         let upper = signal.to_uppercase();
         let is_off = equals_word(variable("SDK_DISABLED"), "true")
             || equals_word(variable(&format!("{upper}_EXPORTER")), "none");
@@ -107,17 +105,17 @@ impl Receiver {
         Ok(Some(Self { signal, url: endpoint.parse().context(HINT)?, is_http }))
     }
 
-    fn file(&self, name: &str) -> anyhow::Result<Option<Vec<u8>>> {
+    fn file(&self, name: &str) -> Result<Option<Vec<u8>>> {
         let read = |path| std::fs::read(&path).with_context(|| format!("cannot read {path}"));
         setting(self.signal, name).map(read).transpose()
     }
 
     /// A client certificate, and its key.
-    fn identity(&self) -> anyhow::Result<Option<(Vec<u8>, Vec<u8>)>> {
+    fn identity(&self) -> Result<Option<(Vec<u8>, Vec<u8>)>> {
         Ok(self.file("CLIENT_CERTIFICATE")?.zip(self.file("CLIENT_KEY")?))
     }
 
-    fn over_grpc<B: WithExportConfig + WithTonicConfig>(&self, builder: B) -> anyhow::Result<B> {
+    fn over_grpc<B: WithExportConfig + WithTonicConfig>(&self, builder: B) -> Result<B> {
         let builder = builder.with_endpoint(self.url.as_str());
         if self.url.scheme() != "https" {
             return Ok(builder);
@@ -133,7 +131,7 @@ impl Receiver {
         Ok(builder.with_tls_config(tls))
     }
 
-    fn over_http<B: WithExportConfig + WithHttpConfig>(&self, builder: B) -> anyhow::Result<B> {
+    fn over_http<B: WithExportConfig + WithHttpConfig>(&self, builder: B) -> Result<B> {
         let timeout_ms = setting(self.signal, "TIMEOUT").and_then(|millis| millis.parse().ok());
         let timeout = Duration::from_millis(timeout_ms.unwrap_or(DEFAULT_TIMEOUT_MS));
         let mut client = crate::http_client(&self.url);
@@ -152,7 +150,7 @@ impl Receiver {
         Ok(builder.with_http_client(client))
     }
 
-    fn log<E>(self, exporter: Result<E, impl ToString>) -> anyhow::Result<Logged<E>> {
+    fn log<E>(self, exporter: Result<E, impl ToString>) -> Result<Logged<E>> {
         match exporter {
             Ok(exporter) => Ok(Logged { exporter, to: self, is_failing: AtomicBool::new(false) }),
             Err(error) => Err(anyhow!("cannot export {}: {}", self.signal, self.redact(error))),
@@ -168,7 +166,7 @@ impl Receiver {
 /// Wraps an exporter, and logs when exports begin to fail and when they work again.
 struct Logged<E> {
     exporter: E,
-    to: Receiver,
+    to: Endpoint,
     is_failing: AtomicBool,
 }
 

@@ -50,12 +50,14 @@ impl Trace {
 /// A span, which ends when dropped. It costs nothing if the work is not traced.
 pub struct Span(Option<BoxedSpan>);
 
+fn start_span(name: &'static str, parent: &Context) -> BoxedSpan {
+    global::tracer("portent").start_with_context(name, parent)
+}
+
 impl Span {
     /// Starts a span in `trace`. Without a trace, the span does nothing.
     pub fn child_of(trace: Option<&Trace>, name: &'static str) -> Self {
-        Self(
-            trace.map(|trace| global::tracer("portent").start_with_context(name, &trace.context())),
-        )
+        Self(trace.map(|trace| start_span(name, &trace.context())))
     }
 
     /// Starts a span in the sender's trace. Without one, starts a new trace, at a limited rate.
@@ -67,11 +69,7 @@ impl Span {
         let now_ms = now_ms();
         let claim = |next_ms| (next_ms <= now_ms).then_some(now_ms + OWN_TRACE_INTERVAL_MS);
         let claimed = NEXT_MS.fetch_update(Ordering::Relaxed, Ordering::Relaxed, claim);
-        Self(
-            claimed
-                .ok()
-                .map(|_| global::tracer("portent").start_with_context(name, &Context::new())),
-        )
+        Self(claimed.ok().map(|_| start_span(name, &Context::new())))
     }
 
     /// Sets an attribute.

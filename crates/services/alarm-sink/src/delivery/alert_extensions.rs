@@ -76,7 +76,7 @@ mod tests {
         let until_ms = |accepted_ms, has_ended, end: Update| {
             let mut extensions = AlertExtensions::new(Some(Duration::from_secs(300)));
             let raised = Alarm { state: AlarmState::Raised.into(), ..Alarm::default() };
-            let update = QueuedUpdate::new(Default::default(), raised, 0, Default::default());
+            let update = QueuedUpdate::new(Default::default(), raised, &Default::default());
             extensions.note_accepted(&update, has_ended, accepted_ms);
             extensions.until_ms(&Alarm { update: Some(end), ..Alarm::default() })
         };

@@ -20,7 +20,9 @@ const REJECTIONS_PER_PAUSE: u32 = 32;
 pub(super) struct CircuitBreaker {
     outages_in_a_row: u32,
     rejections_in_a_row: u32,
-    resume_ms: i64,
+    /// No request starts before this time.
+    pub(super) resume_ms: i64,
+    /// Whether the destination has answered 410 Gone.
     is_gone: bool,
 }
 
@@ -29,16 +31,12 @@ impl CircuitBreaker {
         Self { resume_ms, ..Self::default() }
     }
 
-    pub(super) fn resume_ms(&self) -> i64 {
-        self.resume_ms
-    }
-
     pub(super) fn is_up(&self) -> bool {
         self.outages_in_a_row == 0 && !self.is_gone
     }
 
     /// How to pick the next update. Bad updates can look like an outage, so a failing destination
-    /// is probed with those that have failed least.
+    /// is probed with the updates that have failed least.
     pub(super) fn order(&self) -> Order {
         let accepts = self.is_up() && self.rejections_in_a_row < REJECTIONS_PER_PAUSE;
         if accepts { Order::HighestLevel } else { Order::FewestFailures }

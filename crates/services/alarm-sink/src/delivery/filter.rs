@@ -25,11 +25,8 @@ impl UpdateFilter {
         if self.is_replay.is_none() {
             self.is_replay = platform.setting(CLOCK).await?.map(|clock| clock == "replay");
             if self.skips_replay() {
-                let destination = &self.destination.name;
-                tracing::warn!(
-                    destination,
-                    "replayed alarms are sent only with --notify-on-replay"
-                );
+                let hint = "replayed alarms are sent only with --notify-on-replay";
+                tracing::warn!(destination = self.destination.name, "{hint}");
             }
         }
         Ok(())

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use portent_runtime::health::{Health, HealthCondition, INCIDENT_PERIOD, Indicator};
 
+use super::retry_queue::RetryQueue;
 use crate::destination::Destination;
 use crate::destination::http::{Failure, FailureKind};
 
@@ -56,14 +57,8 @@ impl DestinationHealth {
     }
 
     /// Raises and clears the health conditions, and returns whether the destination is down.
-    /// `oldest_ms` is when the oldest waiting update was stored. `abandoned` is how many updates
-    /// were given up, and when the last was.
-    pub(super) fn report(
-        &self,
-        oldest_ms: Option<i64>,
-        abandoned: (usize, i64),
-        now_ms: i64,
-    ) -> bool {
+    /// `oldest_ms` is when the oldest waiting update was stored.
+    pub(super) fn report(&self, oldest_ms: Option<i64>, queue: &RetryQueue, now_ms: i64) -> bool {
         let name = &self.name;
         let since = |ms: i64| Duration::from_millis((now_ms - ms).max(0) as u64);
         let down = self.failing.as_ref().filter(|(down_ms, _)| *down_ms <= now_ms);
@@ -78,7 +73,7 @@ impl DestinationHealth {
                 humantime::format_duration(Duration::from_secs(lag.as_secs()))
             )
         }));
-        let (count, last_ms) = abandoned;
+        let (count, last_ms) = queue.abandoned();
         self.abandoned.set((count > 0 && since(last_ms) < INCIDENT_PERIOD).then(|| {
             format!(
                 "has given up {count} of the updates for `{name}`; the dead letters say why, and \

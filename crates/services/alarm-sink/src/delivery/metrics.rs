@@ -2,8 +2,7 @@
 
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{Counter, Gauge, Histogram};
-use portent_runtime::now_ms;
-use portent_runtime::telemetry::{LATENCY_BOUNDS, meter};
+use portent_runtime::telemetry::{latency_histogram, meter, seconds_since};
 
 use super::update::QueuedUpdate;
 
@@ -43,15 +42,13 @@ impl Metrics {
         let gauge = |suffix, about: &'static str| {
             meter.u64_gauge(name(suffix)).with_description(about).build()
         };
+        let latency = "From ingest until a destination has accepted an alarm";
         Self {
             delivered: counter("delivered", "Alarms that a destination has accepted"),
             failed: counter("failed", "Tries that failed"),
             abandoned: counter("abandoned", "Alarms that were given up as dead letters"),
             gaps: counter("gaps", "Times that alarms were gone before their delivery"),
-            latency: (meter.f64_histogram(name("latency")).with_unit("s"))
-                .with_description("From ingest until a destination has accepted an alarm")
-                .with_boundaries(LATENCY_BOUNDS.into())
-                .build(),
+            latency: latency_histogram("portent.delivery.latency", latency),
             down: gauge("down", "1 while a destination is unavailable or gone, or accepts nothing"),
             unfinished: gauge("unfinished", "Updates that are under way or wait for a try"),
             lag_messages: gauge("lag.messages", "Messages of alarms that wait in the stream"),
@@ -92,8 +89,4 @@ impl Drop for Metrics {
     fn drop(&mut self) {
         self.record(&GaugeValues::default());
     }
-}
-
-fn seconds_since(time_ms: i64) -> f64 {
-    now_ms().saturating_sub(time_ms).max(0) as f64 / 1e3
 }

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
-use portent_bus::{BusError, KvEntry, retry_while_unavailable};
+use portent_bus::{BusError, BusResult, KvEntry};
 use portent_proto::reading::v1::{DeadLetter, DeadLetterLog};
 use portent_proto::state::v1::{Delivery, LastRead};
 use portent_runtime::streams::{ALARMS, DEAD, SINK, delivery_key};
@@ -40,6 +40,7 @@ use crate::destination::cloud_event::{CLOUD_EVENT, cloud_event};
 use crate::destination::http::{Failure, FailureKind};
 use crate::destination::{Destination, Notification};
 
+/// The format version of the saved delivery state.
 const FORMAT: u32 = 2;
 
 /// How often the delivery state is saved. After a crash, updates accepted since the last save are
@@ -68,7 +69,7 @@ fn state_entry(platform: &Platform, destination: &Destination) -> KvEntry {
 
 /// Starts a destination at the end of the stream, unless it has been registered before.
 pub(crate) async fn register(platform: &Platform, destination: &Destination) -> anyhow::Result<()> {
-    let last = retry_while_unavailable(|| platform.bus().usage(ALARMS.name)).await?.last_sequence;
+    let last = platform.usage_of(ALARMS).await?.last_sequence;
     let mut entry = state_entry(platform, destination);
     if entry.read().await?.is_some() {
         return Ok(());
@@ -179,7 +180,7 @@ impl DeliveryJob {
             while let Some(updates) = self.next_to_send(now_ms) {
                 self.send(updates, now_ms, lease.clone());
             }
-            let deadlines = [Some(self.breaker.resume_ms()), self.queue.next_due_ms()];
+            let deadlines = [Some(self.breaker.resume_ms), self.queue.next_due_ms()];
             let deadline_ms = deadlines.into_iter().flatten().filter(|&at_ms| at_ms > now_ms).min();
             let pause = deadline_ms.map(|at_ms| Duration::from_millis(at_ms.abs_diff(now_ms)));
             tokio::select! {
@@ -360,19 +361,19 @@ impl DeliveryJob {
     async fn save(&mut self) -> anyhow::Result<()> {
         let oldest_ms = self.queue.oldest().or(self.reader.peek()).map(|update| update.stored_ms);
         self.metrics.record(&GaugeValues {
-            is_down: self.health.report(oldest_ms, self.queue.abandoned(), now_ms()),
+            is_down: self.health.report(oldest_ms, &self.queue, now_ms()),
             unfinished: self.queue.len(),
-            waiting_messages: self.reader.waiting_messages(),
+            waiting_messages: self.reader.waiting_messages,
             oldest_ms,
         });
         self.post_dead_letters().await?;
-        let reads = self.last_read.into_iter().chain(self.reader.last_read());
+        let reads = self.last_read.into_iter().chain(self.reader.last_read);
         self.last_read = reads.max_by_key(|read| read.sequence);
         let state = Delivery {
             format: FORMAT,
             last_read: self.last_read,
             next: Some(self.reader.next_position().into()),
-            resume_ms: self.breaker.resume_ms(),
+            resume_ms: self.breaker.resume_ms,
             resend_asked_ms: self.resend_asked_ms,
             ..self.queue.save()
         };
@@ -395,7 +396,7 @@ impl DeliveryJob {
 
     /// Stores the dead letters. Which updates are given up depends on the clock, so this output
     /// cannot be replayed and uses no fenced writer.
-    async fn post_dead_letters(&mut self) -> Result<(), BusError> {
+    async fn post_dead_letters(&mut self) -> BusResult<()> {
         let destination = &self.destination.name;
         let letters = std::mem::take(&mut self.dead_letters);
         let Some(DeadLetter { reason, .. }) = letters.first() else { return Ok(()) };

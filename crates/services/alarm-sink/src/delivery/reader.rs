@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use portent_bus::{BusError, retry_while_unavailable};
+use portent_bus::BusResult;
 use portent_proto::alarm::v1::AlarmLog;
 use portent_proto::reading::v1::Loss;
 use portent_proto::state::v1::{Cursor, LastRead};
@@ -31,10 +31,11 @@ pub(super) struct AlarmReader {
     fresh: VecDeque<Arc<QueuedUpdate>>,
     /// The first position after everything that has been read or taken.
     end: UpdatePosition,
-    waiting_messages: u64,
+    /// How many messages were waiting when the last was read.
+    pub(super) waiting_messages: u64,
     /// The sequence just before the message at which reading starts.
     start: u64,
-    last_read: Option<LastRead>,
+    pub(super) last_read: Option<LastRead>,
 }
 
 fn gap(first: u64, last: u64) -> String {
@@ -60,10 +61,9 @@ impl AlarmReader {
     pub(super) async fn skip_if_emptied(
         &mut self,
         platform: &Platform,
-    ) -> Result<Option<ReadResult>, BusError> {
+    ) -> BusResult<Option<ReadResult>> {
         let read = self.sequence();
-        let last =
-            retry_while_unavailable(|| platform.bus().usage(ALARMS.name)).await?.last_sequence;
+        let last = platform.usage_of(ALARMS).await?.last_sequence;
         if last <= read || platform.end_of(&ALARMS.all()).await? > 0 {
             return Ok(None);
         }
@@ -73,7 +73,7 @@ impl AlarmReader {
 
     /// Waits for the next message. Returns `None` if the reader has lost its bookmark and must be
     /// opened again. This is cancel safe.
-    pub(super) async fn read(&mut self) -> Result<Option<ReadResult>, BusError> {
+    pub(super) async fn read(&mut self) -> BusResult<Option<ReadResult>> {
         let expected = self.sequence() + 1;
         let ReadOutcome::Entry(entry) = self.reader.read().await? else { return Ok(None) };
         let (sequence, stored_ms) = (entry.sequence, entry.stored_ms);
@@ -86,14 +86,12 @@ impl AlarmReader {
         let (stream, from_ms) = (ALARMS.name.to_owned(), entry.previous_ms);
         let lost_end =
             has_lost_end.then_some(Loss { stream, from_ms, to_ms: stored_ms, is_certain: true });
-        let log = AlarmLog::decode(entry.payload).unwrap_or_else(|error| {
+        let log = AlarmLog::decode(entry.payload.clone()).unwrap_or_else(|error| {
             tracing::error!("message {sequence} of the stream `alarms` is a stranger's: {error}");
             AlarmLog::default()
         });
         let updates = (0..).zip(log.alarms).map(|(index, alarm)| {
-            let position = UpdatePosition(sequence, index);
-            let provenance = entry.provenance.clone();
-            Arc::new(QueuedUpdate::new(position, alarm, entry.stored_ms, provenance))
+            Arc::new(QueuedUpdate::new(UpdatePosition(sequence, index), alarm, &entry))
         });
         let (taken, fresh): (_, Vec<_>) = updates.partition(|update| update.position < self.end);
         self.fresh.extend(fresh);
@@ -104,10 +102,6 @@ impl AlarmReader {
     /// The sequence of the last message read.
     pub(super) fn sequence(&self) -> u64 {
         self.reader.cursor().sequence.max(self.start)
-    }
-
-    pub(super) fn last_read(&self) -> Option<LastRead> {
-        self.last_read
     }
 
     pub(super) fn peek(&self) -> Option<&QueuedUpdate> {
@@ -121,10 +115,5 @@ impl AlarmReader {
     /// The position of the first update that has not been taken.
     pub(super) fn next_position(&self) -> UpdatePosition {
         self.peek().map_or(self.end, |update| update.position)
-    }
-
-    /// How many messages were waiting when the last was read.
-    pub(super) fn waiting_messages(&self) -> u64 {
-        self.waiting_messages
     }
 }

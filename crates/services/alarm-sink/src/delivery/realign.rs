@@ -1,7 +1,7 @@
 //! Recovers a destination's position after NATS has lost its delivery state, or the end of the
 //! stream `alarms`.
 
-use portent_bus::{Bookmark, BusError, retry_while_unavailable};
+use portent_bus::{Bookmark, BusResult, retry_while_unavailable};
 use portent_proto::state::v1::Delivery;
 use portent_runtime::Platform;
 use portent_runtime::streams::{ALARMS, SINK, STATE};
@@ -9,15 +9,14 @@ use portent_runtime::streams::{ALARMS, SINK, STATE};
 use super::retry_queue::positions_in;
 use super::update::UpdatePosition;
 
-/// When the delivery state is lost, the updates of this last period are sent again.
+/// When the delivery state is lost, updates up to this old are sent again.
 const LOOK_BACK_MS: i64 = 5 * 60_000;
 
 /// Binary search for the sequence of the first message stored after a time. If there is none,
 /// returns the next sequence.
-async fn first_after(platform: &Platform, time_ms: i64) -> Result<u64, BusError> {
+async fn first_after(platform: &Platform, time_ms: i64) -> BusResult<u64> {
     let bus = platform.bus();
-    let (mut first, mut end) =
-        (1, retry_while_unavailable(|| bus.usage(ALARMS.name)).await?.last_sequence + 1);
+    let (mut first, mut end) = (1, platform.usage_of(ALARMS).await?.last_sequence + 1);
     while first < end {
         let middle = first.midpoint(end);
         // Messages are only ever missing from the start of the stream.
@@ -30,7 +29,7 @@ async fn first_after(platform: &Platform, time_ms: i64) -> Result<u64, BusError>
 }
 
 /// Reports that a destination's delivery state is lost, and returns a new one.
-pub(super) async fn start_afresh(platform: &Platform, name: &str) -> Result<Delivery, BusError> {
+pub(super) async fn start_afresh(platform: &Platform, name: &str) -> BusResult<Delivery> {
     let evidence = format!("it is no longer known what `{name}` has yet to be sent");
     platform.report_loss(SINK, &evidence, platform.possible_loss(STATE.name, 0)).await?;
     let next = first_after(platform, platform.clock().now_ms() - LOOK_BACK_MS).await?;
@@ -42,17 +41,14 @@ pub(super) async fn realign(
     platform: &Platform,
     name: &str,
     state: &mut Delivery,
-) -> Result<(), BusError> {
+) -> BusResult<()> {
     let next = UpdatePosition::from(state.next.unwrap_or_default());
     let (sequence, stored_ms) = match state.last_read {
         Some(last) => (last.sequence, Some(last.stored_ms)),
         None => (next.0.saturating_sub(1), None),
     };
-    if retry_while_unavailable(|| {
-        platform.bus().has_bookmark(ALARMS.name, Bookmark { sequence, stored_ms })
-    })
-    .await?
-    {
+    let bookmark = Bookmark { sequence, stored_ms };
+    if retry_while_unavailable(|| platform.bus().has_bookmark(ALARMS.name, bookmark)).await? {
         return Ok(());
     }
     state.last_read = None;

@@ -95,12 +95,8 @@ impl RetryQueue {
     pub(super) fn save(&self) -> Delivery {
         let retry = |(&position, entry): (&UpdatePosition, &RetryEntry)| {
             let RetryEntry { failures, first_try_ms, due_ms, .. } = *entry;
-            (failures > 0).then(|| Retry {
-                place: Some(position.into()),
-                failures,
-                first_try_ms,
-                due_ms,
-            })
+            let place = Some(position.into());
+            (failures > 0).then_some(Retry { place, failures, first_try_ms, due_ms })
         };
         Delivery {
             unfinished: Some(self.entries.keys().copied().collect()),
@@ -143,8 +139,7 @@ impl RetryQueue {
         } else if queued.len() == 1 {
             self.schedule_first_of(&update.alarm_id);
         } else {
-            let raise = |it: ScheduledTry| ScheduledTry { level: it.level.max(update.level), ..it };
-            self.schedule.amend(queued[0].position, raise);
+            self.schedule.amend(queued[0].position, |it| it.level = it.level.max(update.level));
         }
         true
     }
@@ -202,7 +197,7 @@ impl RetryQueue {
         self.accepted += 1;
         self.close(update);
         for position in std::mem::take(&mut self.failed_in_outage) {
-            self.schedule.amend(position, |it| ScheduledTry { due_ms: i64::MIN, ..it });
+            self.schedule.amend(position, |it| it.due_ms = i64::MIN);
         }
     }
 
@@ -284,9 +279,7 @@ impl RetryQueue {
 
     /// Whether any queued update of an alarm says that it no longer fires.
     pub(super) fn has_end_of(&self, alarm_id: &str) -> bool {
-        self.by_alarm
-            .get(alarm_id)
-            .is_some_and(|queued| queued.iter().any(|update| !update.is_firing))
+        self.by_alarm.get(alarm_id).into_iter().flatten().any(|update| !update.is_firing)
     }
 }
 

@@ -9,7 +9,7 @@ use super::update::UpdatePosition;
 #[derive(Clone, Copy)]
 pub(super) enum Order {
     HighestLevel,
-    /// Then by highest level. This finds an update that the destination is likely to accept.
+    /// Fewest failures, then highest level. This finds an update that is likely to be accepted.
     FewestFailures,
 }
 
@@ -38,13 +38,10 @@ impl Schedule {
     }
 
     /// Changes an update's entry, if it is scheduled.
-    pub(super) fn amend(
-        &mut self,
-        position: UpdatePosition,
-        change: impl FnOnce(ScheduledTry) -> ScheduledTry,
-    ) {
-        if let Some(&scheduled) = self.tries.get(&position) {
-            self.insert(position, change(scheduled));
+    pub(super) fn amend(&mut self, position: UpdatePosition, change: impl Fn(&mut ScheduledTry)) {
+        if let Some(mut scheduled) = self.tries.get(&position).copied() {
+            change(&mut scheduled);
+            self.insert(position, scheduled);
         }
     }
 
@@ -58,9 +55,7 @@ impl Schedule {
 
     /// Marks as due every update whose time has come.
     pub(super) fn advance(&mut self, now_ms: i64) {
-        while let Some(&(_, position)) =
-            self.by_time.first().filter(|(due_ms, _)| *due_ms <= now_ms)
-        {
+        while let Some(&(_, position)) = self.by_time.first().filter(|first| first.0 <= now_ms) {
             let ScheduledTry { level, failures, .. } = self.tries[&position];
             self.by_time.pop_first();
             self.by_level.insert((Reverse(level), position));

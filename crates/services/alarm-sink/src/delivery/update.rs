@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use portent_proto::alarm::v1::Alarm;
 use portent_proto::state::v1::AlarmPlace;
-use portent_runtime::Provenance;
+use portent_runtime::{Entry, Provenance};
 use prost::Message;
 
 /// A message's sequence, and an update's index in it.
@@ -38,16 +38,11 @@ pub(super) struct QueuedUpdate {
 }
 
 impl QueuedUpdate {
-    pub(super) fn new(
-        position: UpdatePosition,
-        alarm: Alarm,
-        stored_ms: i64,
-        provenance: Provenance,
-    ) -> Self {
+    pub(super) fn new(position: UpdatePosition, alarm: Alarm, entry: &Entry) -> Self {
         Self {
             position,
-            stored_ms,
-            provenance,
+            stored_ms: entry.stored_ms,
+            provenance: entry.provenance.clone(),
             alarm_id: alarm.thread_id().into(),
             flood: alarm.flood.as_str().into(),
             level: alarm.level,

@@ -50,7 +50,7 @@ trait Protocol: Send + Sync {
     }
 }
 
-/// How hard, and for how long, delivery to a destination is tried.
+/// The limits on requests to a destination, and on retrying them.
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
     pub(crate) concurrency: usize,
@@ -63,12 +63,8 @@ pub(crate) struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         let give_up_after = Duration::from_secs(3 * 24 * 3_600);
-        Self {
-            concurrency: 32,
-            timeout: Duration::from_secs(15),
-            give_up_after,
-            group_floods: None,
-        }
+        let timeout = Duration::from_secs(15);
+        Self { concurrency: 32, timeout, give_up_after, group_floods: None }
     }
 }
 

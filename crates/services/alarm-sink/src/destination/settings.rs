@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use reqwest::Url;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use serde::Deserialize;
@@ -59,7 +59,7 @@ pub(crate) enum TextSource {
 }
 
 impl Settings {
-    pub(super) fn urls(&self, folder: &Path) -> anyhow::Result<Vec<Url>> {
+    pub(super) fn urls(&self, folder: &Path) -> Result<Vec<Url>> {
         let text =
             self.url.as_ref().context("`url` is missing")?.read(folder).context("the URL")?;
         ensure!(!text.is_empty(), "the URL is empty");
@@ -76,7 +76,7 @@ impl Settings {
         url: Url,
         protocol: impl Protocol + 'static,
         folder: &Path,
-    ) -> anyhow::Result<Destination> {
+    ) -> Result<Destination> {
         let defaults = Limits::default();
         let grouping = period("group_floods", &self.group_floods, Duration::ZERO)?;
         let limits = Limits {
@@ -105,7 +105,7 @@ impl Settings {
         Ok(Destination { name, limits, route, notifies_on_replay: false, url, protocol, client })
     }
 
-    fn route(&self) -> anyhow::Result<Route> {
+    fn route(&self) -> Result<Route> {
         let min_level = self.min_level.unwrap_or(0);
         ensure!(min_level <= 6, "`min_level` must be from 0 to 6");
         let listed = |key: &str, choice: &Alternatives| {
@@ -118,7 +118,7 @@ impl Settings {
             rule_sets: self.rule_sets.as_ref().map(|sets| listed("rule_sets", sets)).transpose()?,
             rules: self.rules.as_ref().map(|rules| listed("rules", rules)).transpose()?,
             min_level,
-            attributes: attributes.collect::<anyhow::Result<_>>()?,
+            attributes: attributes.collect::<Result<_>>()?,
         })
     }
 }
@@ -136,11 +136,7 @@ impl Alternatives {
     }
 }
 
-pub(super) fn period(
-    key: &str,
-    given: &Option<String>,
-    default: Duration,
-) -> anyhow::Result<Duration> {
+pub(super) fn period(key: &str, given: &Option<String>, default: Duration) -> Result<Duration> {
     let Some(text) = given else { return Ok(default) };
     let period = humantime::parse_duration(text).ok();
     period.filter(|period| !period.is_zero() && *period <= LONGEST_PERIOD).with_context(|| {
@@ -149,7 +145,7 @@ pub(super) fn period(
 }
 
 impl TextSource {
-    fn read(&self, folder: &Path) -> anyhow::Result<String> {
+    fn read(&self, folder: &Path) -> Result<String> {
         let text = match self {
             Self::Text(text) => text.clone(),
             Self::List(items) => items.join(" "),
@@ -162,7 +158,7 @@ impl TextSource {
         Ok(text.trim_start_matches('\u{feff}').trim().to_owned())
     }
 
-    pub(super) fn secret(&self, folder: &Path) -> anyhow::Result<String> {
+    pub(super) fn secret(&self, folder: &Path) -> Result<String> {
         ensure!(
             matches!(self, Self::File { .. } | Self::Variable { .. }),
             "keep it out of this file: write {{ file = \"PATH\" }} or {{ env = \"NAME\" }}"

@@ -41,15 +41,14 @@ struct LifecycleStage {
     boards: BTreeMap<String, Board<AlarmDetail>>,
     /// The updates that a repartition has caused, which are sent with the next message.
     unsent: Vec<Alarm>,
+    /// When the last inventory of open alarms was sent.
     inventory_ms: i64,
 }
 
 pub(crate) const STAGE: StageSpec = StageSpec {
     name: SINK,
     input: |partition| MATCHES.partition(partition),
-    open: |place, saved| {
-        Ok(Box::new(LifecycleStage::open(&place.installation, place.partition, saved)?))
-    },
+    open: |at, saved| Ok(Box::new(LifecycleStage::open(&at.installation, at.partition, saved)?)),
     repartition,
 };
 
@@ -87,22 +86,18 @@ fn repartition(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<Vec<u8>
 /// The health condition and its text, given how many open alarms of each entity have just been
 /// evicted.
 fn describe_evictions(evicted: BTreeMap<String, usize>) -> (HealthCondition, String) {
-    match over_share(evicted).filter(|(entity, _)| !entity.is_empty()) {
-        Some((entity, _)) => (
-            HealthCondition::EntityOverShare,
-            format!(
-                "has closed open alarms of `{entity:.200}`, which is over its share of the {CAPACITY} \
-                 that a partition holds: see whether it sends ever-new sensor names"
-            ),
-        ),
-        None => (
-            HealthCondition::OutOfRoom,
-            format!(
-                "has closed the open alarms that were longest unheard of, as a partition holds at \
-                 most {CAPACITY}: have the rules raise fewer, or repartition"
-            ),
-        ),
+    if let Some((entity, _)) = over_share(evicted).filter(|(entity, _)| !entity.is_empty()) {
+        let text = format!(
+            "has closed open alarms of `{entity:.200}`, which is over its share of the {CAPACITY} \
+             that a partition holds: see whether it sends ever-new sensor names"
+        );
+        return (HealthCondition::EntityOverShare, text);
     }
+    let text = format!(
+        "has closed the open alarms that were longest unheard of, as a partition holds at \
+         most {CAPACITY}: have the rules raise fewer, or repartition"
+    );
+    (HealthCondition::OutOfRoom, text)
 }
 
 impl LifecycleStage {
@@ -134,6 +129,7 @@ impl LifecycleStage {
         if let Some(clock_ms) = clock_ms {
             board.advance(Timestamp::from_millis(clock_ms), listener);
         }
+        let read_transition = |it| wire::read_transition(it, &self.installation);
         match kind {
             Some(Kind::Match(matched)) => {
                 if let Some(matched) = wire::read_match(matched, &self.installation) {
@@ -141,23 +137,18 @@ impl LifecycleStage {
                 }
             }
             Some(Kind::Transition(transition)) => {
-                if let Some((origin, transition)) =
-                    wire::read_transition(transition, &self.installation)
-                {
+                if let Some((origin, transition)) = read_transition(transition) {
                     board.handle_transition(origin, transition, listener);
                 }
             }
             Some(Kind::Restatement(Restatement { lasting, since_ms })) => {
-                let read = |it| wire::read_transition(it, &self.installation);
-                let lasting = lasting.into_iter().filter_map(read).collect();
-                board.restate(lasting, Timestamp::from_millis(since_ms), listener);
+                let open_episodes = lasting.into_iter().filter_map(read_transition).collect();
+                board.restate(open_episodes, Timestamp::from_millis(since_ms), listener);
             }
             Some(Kind::Doubt(doubt)) => {
                 board.mark_in_doubt(&doubt.rule_set, &doubt.rule, doubt.entity.as_deref())
             }
-            Some(Kind::Roster(roster)) => {
-                board.keep_rules(&roster.rule_set, &roster.rules, listener)
-            }
+            Some(Kind::Roster(list)) => board.keep_rules(&list.rule_set, &list.rules, listener),
             _ => {}
         }
     }
@@ -200,12 +191,15 @@ impl Stage for LifecycleStage {
                 self.act(action)?.into_iter().for_each(&mut send);
                 continue;
             }
-            let is_from_matcher = matches!(&entry.kind, Some(Kind::Transition(it)) if it.end_reason() == EndReason::Evicted);
+            let is_matchers_eviction = match &entry.kind {
+                Some(Kind::Transition(transition)) => transition.end_reason() == EndReason::Evicted,
+                _ => false,
+            };
             self.apply(entry, &mut |update| {
                 if update.change == Change::Closed(Reason::Evicted) {
                     EVICTIONS.add(1, &[]);
                     let Identity { rule_set, entity, subject } = update.identity;
-                    if !update.is_quiet && is_from_matcher {
+                    if !update.is_quiet && is_matchers_eviction {
                         capped_rules.insert((rule_set.clone(), subject.rule.clone()));
                     } else if !update.is_quiet {
                         *evicted.entry(entity.clone()).or_default() += 1;
@@ -230,11 +224,8 @@ impl Stage for LifecycleStage {
                  state that they rested on: see `portent rules status`, and raise the rule's `@limit` \
                  or the limit of `blobs`"
             );
-            outbox.raise(
-                HealthCondition::OutOfRoom,
-                format!("the alarms of {rule_set}/{rule}"),
-                text,
-            );
+            let subject = format!("the alarms of {rule_set}/{rule}");
+            outbox.raise(HealthCondition::OutOfRoom, subject, text);
         }
         Ok(matches)
     }
@@ -243,13 +234,8 @@ impl Stage for LifecycleStage {
         let save = |(source, board): (&String, _)| {
             (source.clone(), postcard::to_stdvec(board).expect("a board is plain data").into())
         };
-        let boards = self.boards.iter().map(save).collect();
-        StoreState {
-            boards_by_source: boards,
-            unsent: self.unsent.clone(),
-            inventory_ms: self.inventory_ms,
-            ..StoreState::default()
-        }
-        .encode_to_vec()
+        let boards_by_source = self.boards.iter().map(save).collect();
+        let (unsent, inventory_ms) = (self.unsent.clone(), self.inventory_ms);
+        StoreState { boards_by_source, unsent, inventory_ms, ..Default::default() }.encode_to_vec()
     }
 }

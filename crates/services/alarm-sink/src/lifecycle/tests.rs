@@ -86,6 +86,12 @@ fn raised(entity: &str, sensor: usize) -> Kind {
     Kind::Transition(Transition { entity, sensor, rule, kind, ..Transition::default() })
 }
 
+fn ended(entity: &str, reason: EndReason) -> Kind {
+    let Kind::Transition(raised) = raised(entity, 0) else { unreachable!() };
+    let (kind, end_reason) = (TransitionKind::Ended.into(), reason.into());
+    Kind::Transition(Transition { kind, end_reason, end_ms: Some(0), ..raised })
+}
+
 /// Gives entries, in one message, to a stage whose board holds 20 alarms.
 fn run_small_stage(kinds: impl IntoIterator<Item = Kind>) -> (LifecycleStage, Outbox) {
     let (mut stage, mut outbox) = (LifecycleStage::default(), Outbox::default());
@@ -111,10 +117,7 @@ fn an_eviction_closes_the_alarm_and_names_the_entity_that_is_over_its_share() {
 
 #[test]
 fn an_alarm_that_the_matcher_evicts_is_a_condition_that_names_its_rule() {
-    let Kind::Transition(begun) = raised("T1", 0) else { unreachable!() };
-    let (kind, end_reason) = (TransitionKind::Ended.into(), EndReason::Evicted.into());
-    let ended = Kind::Transition(Transition { kind, end_reason, end_ms: Some(0), ..begun });
-    let (_, mut outbox) = run_small_stage([raised("T1", 0), ended]);
+    let (_, mut outbox) = run_small_stage([raised("T1", 0), ended("T1", EndReason::Evicted)]);
     let (condition, _, text) = outbox.drain_incidents().next().unwrap();
     assert!(condition == HealthCondition::OutOfRoom && text.contains("`overheated`"), "{text}");
 }
@@ -123,11 +126,6 @@ fn an_alarm_that_the_matcher_evicts_is_a_condition_that_names_its_rule() {
 fn a_removed_rule_leaves_nothing_in_the_checkpoint() {
     let has_rule = |stage: LifecycleStage| stage.save().windows(10).any(|it| it == b"overheated");
     assert!(has_rule(run_small_stage([raised("T1", 0)]).0));
-    let ended = |entity: &str, reason: EndReason| {
-        let Kind::Transition(raised) = raised(entity, 0) else { unreachable!() };
-        let (kind, end_reason) = (TransitionKind::Ended.into(), reason.into());
-        Kind::Transition(Transition { kind, end_reason, end_ms: Some(0), ..raised })
-    };
     let before = [raised("T1", 0), raised("T2", 0), ended("T2", EndReason::Normal)];
     let removal = [Kind::Roster(Roster::default()), ended("T1", EndReason::RuleRemoved)];
     assert!(!has_rule(run_small_stage(before.into_iter().chain(removal)).0));

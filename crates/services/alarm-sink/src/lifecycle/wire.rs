@@ -12,20 +12,12 @@ pub(super) fn read_match(
     installation: &str,
 ) -> Option<portent_alarm::Match<AlarmDetail>> {
     let signal = matched.alarm.take().filter(|_| !matched.retraction)?;
-    let (id, detail) = (format!("{installation}-{}", matched.id), matched.alarm_detail());
-    Some(portent_alarm::Match {
-        origin: Origin {
-            id,
-            rule_set: matched.rule_set,
-            entity: matched.entity,
-            is_late: matched.late,
-        },
-        time: Timestamp::from_millis(matched.time_ms),
-        rule: matched.rule,
-        is_tracked: signal.tracked,
-        signal: signal.into(),
-        detail,
-    })
+    let detail = matched.alarm_detail();
+    let Match { id, rule_set, entity, late, time_ms, rule, .. } = matched;
+    let origin = Origin { id: format!("{installation}-{id}"), rule_set, entity, is_late: late };
+    let time = Timestamp::from_millis(time_ms);
+    let is_tracked = signal.tracked;
+    Some(portent_alarm::Match { origin, time, rule, is_tracked, signal: signal.into(), detail })
 }
 
 pub(super) fn read_transition(
@@ -37,12 +29,11 @@ pub(super) fn read_transition(
 
 /// The alarm's identity and id, and the action on it. `None` if the message is incomplete.
 pub(super) fn read_action(action: &Action) -> Option<(Identity, &str, portent_alarm::Action)> {
+    let until = Timestamp::from_millis(action.until_ms);
     let operation = match action.kind() {
         ActionKind::Unspecified => return None,
         ActionKind::Acknowledge => portent_alarm::Action::Acknowledge,
-        ActionKind::Shelve => {
-            portent_alarm::Action::Shelve(Timestamp::from_millis(action.until_ms))
-        }
+        ActionKind::Shelve => portent_alarm::Action::Shelve(until),
         ActionKind::Unshelve => portent_alarm::Action::Unshelve,
         ActionKind::Clear => portent_alarm::Action::Clear,
     };

@@ -16,12 +16,8 @@ pub(super) struct FloodDetector(BTreeMap<(String, String), RuleRate>);
 
 impl FloodDetector {
     pub(super) fn restore(rates: Vec<RuleRate>) -> Self {
-        Self(
-            rates
-                .into_iter()
-                .map(|rate| ((rate.rule_set.clone(), rate.rule.clone()), rate))
-                .collect(),
-        )
+        let keyed = |rate: RuleRate| ((rate.rule_set.clone(), rate.rule.clone()), rate);
+        Self(rates.into_iter().map(keyed).collect())
     }
 
     pub(super) fn save(&self) -> Vec<RuleRate> {
@@ -39,16 +35,10 @@ impl FloodDetector {
     }
 
     /// Counts a new alarm, and returns the id of its flood. Empty if there is no flood.
-    pub(super) fn count(
-        &mut self,
-        Alarm { id, rule_set, rule, .. }: &Alarm,
-        now_ms: i64,
-    ) -> String {
-        let rate = self.0.entry((rule_set.clone(), rule.clone())).or_insert_with(|| RuleRate {
-            rule_set: rule_set.clone(),
-            rule: rule.clone(),
-            ..RuleRate::default()
-        });
+    pub(super) fn count(&mut self, alarm: &Alarm, now_ms: i64) -> String {
+        let Alarm { id, rule_set, rule, .. } = alarm;
+        let rate = self.0.entry((rule_set.clone(), rule.clone())).or_default();
+        (rate.rule_set, rate.rule) = (rule_set.clone(), rule.clone());
         rate.raised_ms.push(now_ms);
         if rate.raised_ms.len() > BEGINS_ABOVE {
             rate.raised_ms.remove(0);

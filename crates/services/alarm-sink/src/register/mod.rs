@@ -52,7 +52,7 @@ fn repartition(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<Vec<u8>
     Ok(vec![state.encode_to_vec()])
 }
 
-fn parse(source: &str) -> anyhow::Result<Catalog> {
+fn parse_catalog(source: &str) -> anyhow::Result<Catalog> {
     let parsed = (!source.is_empty()).then(|| Catalog::parse(source)).transpose();
     Ok(parsed.context("this release cannot read the catalog")?.unwrap_or_default())
 }
@@ -64,16 +64,10 @@ impl Register {
         let mut shelved_alarms = ShelvedAlarms::default();
         OPEN.record(open.iter().len() as u64, &[]);
         open.iter().for_each(|alarm| shelved_alarms.note(alarm));
-        let RegisterState { serial, rates, catalog, .. } = saved;
+        let RegisterState { serial, rates, catalog: catalog_source, .. } = saved;
         let floods = FloodDetector::restore(rates);
-        Ok(Self {
-            serial,
-            open,
-            floods,
-            shelved_alarms,
-            catalog: parse(&catalog)?,
-            catalog_source: catalog,
-        })
+        let catalog = parse_catalog(&catalog_source)?;
+        Ok(Self { serial, open, floods, shelved_alarms, catalog, catalog_source })
     }
 
     /// Fills in the fields that only the register knows. An alarm's first update fixes its
@@ -117,7 +111,8 @@ impl Stage for Register {
         let TransitionLog { mut alarms, mut catalogs, mut inventories } =
             TransitionLog::decode(input.payload.clone())?;
         if let Some(latest) = catalogs.pop() {
-            (self.catalog, self.catalog_source) = (parse(&latest.source)?, latest.source);
+            self.catalog = parse_catalog(&latest.source)?;
+            self.catalog_source = latest.source;
         }
         self.floods.advance(input.stored_ms);
         if let Some(latest) = inventories.pop() {
@@ -158,16 +153,18 @@ mod tests {
 
     use super::*;
 
-    /// Gives an update to a register that is restored each time, and returns it as completed.
-    fn complete(saved: &mut Bytes, alarm: Alarm) -> Alarm {
+    /// Gives a message to a register that is restored each time, and returns the completed updates.
+    fn handle(saved: &mut Bytes, log: TransitionLog) -> Vec<Alarm> {
         let mut register = Register::open(saved.clone()).unwrap();
         let mut outbox = Outbox::default();
-        let log = TransitionLog { alarms: vec![alarm], ..TransitionLog::default() };
         let input = Input { payload: log.encode_to_vec().into(), ..Input::default() };
         register.handle(&input, &mut outbox).unwrap();
         *saved = register.save().into();
-        let (_, log) = outbox.drain().next().unwrap();
-        AlarmLog::decode(log).unwrap().alarms.remove(0)
+        outbox.drain().flat_map(|(_, log)| AlarmLog::decode(log).unwrap().alarms).collect()
+    }
+
+    fn complete(saved: &mut Bytes, alarm: Alarm) -> Alarm {
+        handle(saved, TransitionLog { alarms: vec![alarm], ..TransitionLog::default() }).remove(0)
     }
 
     fn update(revision: u32, change: Change, state: AlarmState) -> Alarm {
@@ -178,33 +175,20 @@ mod tests {
 
     #[test]
     fn an_alarm_that_its_partition_no_longer_has_is_closed() {
-        let mut register = Register::open(Bytes::new()).unwrap();
-        let raised = |id: &str, partition| Alarm {
-            id: id.to_owned(),
-            partition,
-            ..update(1, Change::Raised, AlarmState::Raised)
-        };
-        let mut give = |log: TransitionLog| {
-            let (payload, mut outbox) = (log.encode_to_vec().into(), Outbox::default());
-            register.handle(&Input { payload, ..Input::default() }, &mut outbox).unwrap();
-            let alarms = outbox.drain().flat_map(|(_, log)| AlarmLog::decode(log).unwrap().alarms);
-            Vec::from_iter(
-                alarms.map(|it| format!("{} {} {}", it.id, it.revision, it.change_name())),
-            )
-        };
+        let saved = &mut Bytes::new();
+        let first = update(1, Change::Raised, AlarmState::Raised);
+        let raised = |id: &str, partition| Alarm { id: id.to_owned(), partition, ..first.clone() };
         let alarms = vec![raised("kept", 0), raised("lost", 0), raised("elsewhere", 1)];
-        give(TransitionLog { alarms, ..TransitionLog::default() });
+        handle(saved, TransitionLog { alarms, ..TransitionLog::default() });
+        let alarms = vec![raised("new", 0)];
         let inventories = vec![inventory::of(0, ["kept"].into_iter())];
-        let log = TransitionLog {
-            alarms: vec![raised("new", 0)],
-            inventories,
-            ..TransitionLog::default()
-        };
-        assert_eq!(give(log), ["new 1 raised", "lost 2 closed"]);
+        let sent = handle(saved, TransitionLog { alarms, inventories, ..TransitionLog::default() });
+        let lines = sent.iter().map(|it| format!("{} {} {}", it.id, it.revision, it.change_name()));
+        assert_eq!(Vec::from_iter(lines), ["new 1 raised", "lost 2 closed"]);
     }
 
     #[test]
-    fn a_shelf_silences_the_early_warnings_that_begin_under_it_to_their_end() {
+    fn an_early_warning_that_begins_while_its_alarm_is_shelved_stays_silent_to_its_end() {
         let saved = &mut Bytes::new();
         let is_delivered = |saved: &mut Bytes, entity: &str, sensor: &str, state: WarningState| {
             let (id, state) = (format!("{entity}{sensor}"), state.into());
@@ -216,18 +200,18 @@ mod tests {
         complete(saved, update(1, Change::Shelved, AlarmState::Shelved));
         assert!(is_delivered(saved, "T1", "AAA8", WarningState::Withdrawn));
         let all = [("T1", "AAA8"), ("T1", ""), ("T1", "AAA1"), ("T2", "AAA8")];
-        let told =
+        let delivered =
             all.map(|(entity, sensor)| is_delivered(saved, entity, sensor, WarningState::Raised));
-        assert_eq!(told, [false, false, true, true]);
+        assert_eq!(delivered, [false, false, true, true]);
         complete(saved, update(2, Change::Unshelved, AlarmState::Raised));
         assert!(!is_delivered(saved, "T1", "AAA8", WarningState::Confirmed));
         assert!(is_delivered(saved, "T1", "AAA8", WarningState::Raised));
     }
 
     #[test]
-    fn just_one_update_stands_for_an_alarm_however_often_it_ends() {
+    fn just_one_update_of_an_alarm_is_listed_however_often_it_ends() {
         let (saved, mut trail) = (&mut Bytes::new(), Vec::new());
-        for (change, state, standing) in [
+        for (change, state, expected) in [
             (Change::Raised, AlarmState::Raised, 1),
             (Change::Cleared, AlarmState::Cleared, 2),
             (Change::Acknowledged, AlarmState::Closed, 2),
@@ -239,11 +223,8 @@ mod tests {
             let alarm = Alarm { amended: revision > 3, ..update(revision, change, state) };
             trail.push(complete(saved, alarm));
             let open = &Register::open(saved.clone()).unwrap().open;
-            let stands = |it: &&Alarm| open.listed_revision(it) == it.revision;
-            assert_eq!(
-                Vec::from_iter(trail.iter().filter(stands).map(|it| it.revision)),
-                [standing]
-            );
+            let listed = trail.iter().filter(|it| open.listed_revision(it) == it.revision);
+            assert_eq!(Vec::from_iter(listed.map(|it| it.revision)), [expected]);
         }
     }
 }

@@ -16,16 +16,16 @@ use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::batch::IngestBatch;
-use crate::context::{Context, MAX_BATCHES_IN_FLIGHT, MAX_MESSAGE_BYTES};
+use crate::context::{IngestContext, MAX_BATCHES_IN_FLIGHT, MAX_MESSAGE_BYTES};
 use crate::metrics::OpenConnection;
 use crate::protobuf;
 use crate::queue::{Receipt, Refusal};
 
 pub(super) const PROTOCOL: &str = "grpc";
 
-struct Api(Arc<Context>);
+struct Api(Arc<IngestContext>);
 
-pub(crate) async fn routes(context: Arc<Context>) -> anyhow::Result<Router> {
+pub(crate) async fn routes(context: Arc<IngestContext>) -> anyhow::Result<Router> {
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_serving::<IngestServiceServer<Api>>().await;
     let reflection = tonic_reflection::server::Builder::configure()
@@ -77,7 +77,7 @@ impl IngestService for Api {
 /// Queues a call's requests. Stops at the first bad one: storing later requests would leave a gap
 /// in the sender's numbers.
 async fn read(
-    context: &Context,
+    context: &IngestContext,
     admission: &Admission,
     mut requests: Streaming<SendRequest>,
     trace: Option<Trace>,
@@ -86,17 +86,13 @@ async fn read(
     while let Ok(permit) = receipts.reserve().await
         && let Some(request) = requests.message().await?
     {
-        let mut batch = IngestBatch {
-            trace: trace.clone(),
-            bytes: request.encoded_len(),
-            ..IngestBatch::new(PROTOCOL, &context.platform)
-        };
+        let mut batch = IngestBatch::new(PROTOCOL, &context.platform);
+        batch.trace = trace.clone();
+        batch.bytes = request.encoded_len();
         protobuf::read(request, "", &context.settings, &mut batch)
             .map_err(Status::invalid_argument)?;
-        permit.send(Ok(context
-            .queue
-            .submit(batch.authorize(admission, context.settings.clock)?)
-            .await));
+        let batch = batch.authorize(admission, context.settings.clock)?;
+        permit.send(Ok(context.queue.submit(batch).await));
     }
     Ok(())
 }

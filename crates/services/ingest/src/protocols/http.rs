@@ -26,8 +26,8 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
 use crate::batch::{Counts, IngestBatch};
-use crate::context::{Context, MAX_MESSAGE_BYTES};
-use crate::decode::{Decoder, Message};
+use crate::context::{IngestContext, MAX_MESSAGE_BYTES};
+use crate::decode::{Decoder, DeviceMessage};
 use crate::queue::{Receipt, Refusal};
 use crate::{metrics, protobuf};
 
@@ -58,15 +58,16 @@ struct WriteParameters {
     source: Option<String>,
 }
 
-struct Failure(StatusCode, String);
+/// An HTTP error response: its status and its message.
+struct HttpError(StatusCode, String);
 
-pub(crate) fn routes(context: Arc<Context>) -> Router {
+pub(crate) fn routes(context: Arc<IngestContext>) -> Router {
     let routes = Router::new().route("/v1/events", post(post_events));
     routes.route("/api/v2/write", post(write_points)).with_state(context)
 }
 
 /// Serves HTTP/1.1 and HTTP/2 until shutdown, and then until every request has had its answer.
-pub(crate) async fn serve(context: Arc<Context>, listener: Listener, routes: Router) {
+pub(crate) async fn serve(context: Arc<IngestContext>, listener: Listener, routes: Router) {
     let shutdown = context.platform.shutdown().clone().cancelled_owned();
     // Axum retries after errors, so this never fails.
     _ = axum::serve(listener, routes).with_graceful_shutdown(shutdown).await;
@@ -74,10 +75,8 @@ pub(crate) async fn serve(context: Arc<Context>, listener: Listener, routes: Rou
 
 /// Answers 404, which a gRPC client takes for an unknown service.
 pub(crate) async fn not_found() -> impl IntoResponse {
-    Failure(
-        StatusCode::NOT_FOUND,
-        "ingest takes readings at POST /v1/events and /api/v2/write".to_owned(),
-    )
+    let hint = "ingest takes readings at POST /v1/events and /api/v2/write";
+    HttpError(StatusCode::NOT_FOUND, hint.to_owned())
 }
 
 /// Refuses requests from web pages. Without authentication, any site could have a visitor's browser
@@ -91,12 +90,12 @@ pub(crate) async fn refuse_browsers(request: Request, next: Next) -> Response {
 }
 
 async fn post_events(
-    State(context): State<Arc<Context>>,
+    State(context): State<Arc<IngestContext>>,
     Extension(admission): Extension<Admission>,
     Query(parameters): Query<Parameters>,
     headers: HeaderMap,
     body: Body,
-) -> Result<Response, Failure> {
+) -> Result<Response, HttpError> {
     let counts = stored(submit(&context, &admission, &parameters, &headers, body).await?).await?;
     let all_rejected = counts.accepted == 0 && counts.rejected > 0;
     let status = if all_rejected { StatusCode::UNPROCESSABLE_ENTITY } else { StatusCode::OK };
@@ -110,7 +109,7 @@ async fn post_events(
 
 /// Answers as InfluxDB 2 does, so that its clients retry or give up as they should.
 async fn write_points(
-    State(context): State<Arc<Context>>,
+    State(context): State<Arc<IngestContext>>,
     Extension(admission): Extension<Admission>,
     Query(WriteParameters { precision, source }): Query<WriteParameters>,
     mut headers: HeaderMap,
@@ -122,10 +121,8 @@ async fn write_points(
             Some(unit @ ("s" | "ms" | "us" | "ns")) => unit.parse().ok(),
             Some(_) => return Err(bad_request("the precision must be s, ms, us or ns")),
         };
-        headers.insert(
-            CONTENT_TYPE,
-            HeaderValue::from_static(Format::LineProtocol(unit).content_type()),
-        );
+        let content_type = Format::LineProtocol(unit).content_type();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
         let parameters = Parameters { source, ..Parameters::default() };
         stored(submit(&context, &admission, &parameters, &headers, body).await?).await
     };
@@ -153,21 +150,21 @@ async fn write_points(
     }
 }
 
-async fn stored(receipt: Receipt) -> Result<Counts, Failure> {
+async fn stored(receipt: Receipt) -> Result<Counts, HttpError> {
     let in_doubt = "NATS has not answered in time, so the readings may yet be stored";
     let stored = timeout(STORE_TIMEOUT, receipt.stored()).await;
     Ok(stored.map_err(|_| Refusal::Unavailable(in_doubt.to_owned()))??)
 }
 
 async fn submit(
-    context: &Context,
+    context: &IngestContext,
     admission: &Admission,
     Parameters { source, topic, subject, received }: &Parameters,
     headers: &HeaderMap,
     body: Body,
-) -> Result<Receipt, Failure> {
+) -> Result<Receipt, HttpError> {
     // Read the body before any refusal, as a client that is still sending may miss the response.
-    let too_slow = |_| Failure(StatusCode::REQUEST_TIMEOUT, "the body took over a minute".into());
+    let too_slow = |_| HttpError(StatusCode::REQUEST_TIMEOUT, "the body took over a minute".into());
     let (body, _permit) = timeout(BODY_TIMEOUT, receive(body)).await.map_err(too_slow)??;
     context.queue.refusal().map_or(Ok(()), Err)?;
     let body = decompress(header(headers, CONTENT_ENCODING.as_str()), body)?;
@@ -192,16 +189,15 @@ async fn submit(
         let topic = topic.as_deref().map(Topic::Mqtt).or(subject.as_deref().map(Topic::Nats));
         let received = received.map(Timestamp::from_millis);
         let message =
-            Message { payload: &body, content_type, source, id, headers, topic, received };
+            DeviceMessage { payload: &body, content_type, source, id, headers, topic, received };
         Decoder::new(context).decode(&message, &mut batch);
     }
-    let forbidden = |denial: Denial| Failure(StatusCode::FORBIDDEN, denial.to_string());
-    Ok(context
-        .queue
-        .try_submit(batch.authorize(admission, context.settings.clock).map_err(forbidden)?)?)
+    let forbidden = |denial: Denial| HttpError(StatusCode::FORBIDDEN, denial.to_string());
+    let batch = batch.authorize(admission, context.settings.clock).map_err(forbidden)?;
+    Ok(context.queue.try_submit(batch)?)
 }
 
-async fn receive(body: Body) -> Result<(Vec<u8>, SemaphorePermit<'static>), Failure> {
+async fn receive(body: Body) -> Result<(Vec<u8>, SemaphorePermit<'static>), HttpError> {
     let reserve = |bytes: usize| {
         let permit = BODY_BUDGET.try_acquire_many(bytes as u32);
         permit.map_err(|_| Refusal::Full("too many requests are being read".to_owned()))
@@ -217,7 +213,7 @@ async fn receive(body: Body) -> Result<(Vec<u8>, SemaphorePermit<'static>), Fail
     Ok((bytes, permit))
 }
 
-fn decompress(encoding: &str, body: Vec<u8>) -> Result<Vec<u8>, Failure> {
+fn decompress(encoding: &str, body: Vec<u8>) -> Result<Vec<u8>, HttpError> {
     match encoding.trim().to_ascii_lowercase().as_str() {
         "" | "identity" if !body.starts_with(&[0x1f, 0x8b]) => Ok(body),
         "" | "identity" | "gzip" | "x-gzip" => {
@@ -227,19 +223,19 @@ fn decompress(encoding: &str, body: Vec<u8>) -> Result<Vec<u8>, Failure> {
             check_size(read.map_err(|error| bad_request(format!("the gzip is broken: {error}")))?)?;
             Ok(plain)
         }
-        other => Err(Failure(
+        other => Err(HttpError(
             StatusCode::UNSUPPORTED_MEDIA_TYPE,
             format!("the Content-Encoding is {other:?}, and only gzip is read"),
         )),
     }
 }
 
-fn check_size(bytes: usize) -> Result<(), Failure> {
+fn check_size(bytes: usize) -> Result<(), HttpError> {
     if bytes <= MAX_MESSAGE_BYTES {
         return Ok(());
     }
     let reason = "the body is over 8 MiB; split it, or use `portent send`";
-    Err(Failure(StatusCode::PAYLOAD_TOO_LARGE, reason.to_owned()))
+    Err(HttpError(StatusCode::PAYLOAD_TOO_LARGE, reason.to_owned()))
 }
 
 fn header<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
@@ -251,11 +247,11 @@ fn is_protobuf(headers: &HeaderMap) -> bool {
     media_type.trim().eq_ignore_ascii_case(PROTOBUF)
 }
 
-fn bad_request(reason: impl ToString) -> Failure {
-    Failure(StatusCode::BAD_REQUEST, reason.to_string())
+fn bad_request(reason: impl ToString) -> HttpError {
+    HttpError(StatusCode::BAD_REQUEST, reason.to_string())
 }
 
-impl From<Refusal> for Failure {
+impl From<Refusal> for HttpError {
     fn from(refusal: Refusal) -> Self {
         match refusal {
             Refusal::Full(reason) => Self(StatusCode::TOO_MANY_REQUESTS, reason),
@@ -264,7 +260,7 @@ impl From<Refusal> for Failure {
     }
 }
 
-impl Failure {
+impl HttpError {
     fn answer(self, body: impl FnOnce(StatusCode, String) -> Json<serde_json::Value>) -> Response {
         metrics::count_refusal(PROTOCOL);
         let Self(status, error) = self;
@@ -275,7 +271,7 @@ impl Failure {
     }
 }
 
-impl IntoResponse for Failure {
+impl IntoResponse for HttpError {
     fn into_response(self) -> Response {
         self.answer(|_, error| Json(json!({ "error": error })))
     }

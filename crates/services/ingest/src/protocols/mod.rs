@@ -15,8 +15,11 @@ use tokio::task::JoinSet;
 
 use self::mqtt::Mqtt;
 use crate::args::Args;
-use crate::context::Context;
+use crate::context::IngestContext;
 use crate::mapping::watch_mapping;
+
+/// A NATS client, and the installation's subject prefix.
+pub(crate) type NatsConnection = (async_nats::Client, Prefix);
 
 /// Each protocol's name, as in the label `protocol` of the metrics.
 pub(crate) const NAMES: [&str; 5] =
@@ -25,10 +28,10 @@ pub(crate) const NAMES: [&str; 5] =
 /// Starts every protocol that the flags ask for. Each task ends after shutdown, once it has
 /// answered its senders.
 pub(crate) async fn start_all(
-    context: &Arc<Context>,
+    context: &Arc<IngestContext>,
     args: &Args,
     gate: &AccessGate,
-    nats: Option<(async_nats::Client, Prefix)>,
+    nats: Option<NatsConnection>,
 ) -> anyhow::Result<JoinSet<anyhow::Result<()>>> {
     let mut protocols = JoinSet::new();
     let mqtt = Mqtt::configure(context, &args.mqtt)?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::ensure;
+use anyhow::{Result, ensure};
 use async_nats::{Client, Subject, Subscriber};
 use futures_util::StreamExt;
 use futures_util::stream::{SelectAll, select_all};
@@ -14,8 +14,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::task::TaskTracker;
 
 use crate::batch::{Counts, IngestBatch};
-use crate::context::Context;
-use crate::decode::{Decoder, Message};
+use crate::context::IngestContext;
+use crate::decode::{Decoder, DeviceMessage};
 use crate::metrics;
 use crate::queue::Refusal;
 use crate::topic_filters::NATS;
@@ -36,7 +36,7 @@ pub(crate) struct Subscriptions {
 
 /// The subjects to subscribe to: `PREFIX.ingest.>` and `others`. Fails if any overlaps the
 /// installation's own traffic.
-fn subjects(prefix: &Prefix, mut others: Vec<String>) -> anyhow::Result<Vec<String>> {
+fn subjects(prefix: &Prefix, mut others: Vec<String>) -> Result<Vec<String>> {
     let default = format!("{prefix}.ingest.>");
     for subject in &others {
         let own = [&format!("{prefix}.>"), "_INBOX.>", "$JS.>", "$SYS.>"];
@@ -53,11 +53,7 @@ fn subjects(prefix: &Prefix, mut others: Vec<String>) -> anyhow::Result<Vec<Stri
 }
 
 impl Subscriptions {
-    pub(crate) async fn open(
-        client: Client,
-        prefix: &Prefix,
-        others: Vec<String>,
-    ) -> anyhow::Result<Self> {
+    pub(crate) async fn open(client: Client, prefix: &Prefix, others: Vec<String>) -> Result<Self> {
         let mut subscribers = Vec::new();
         for subject in subjects(prefix, others)? {
             tracing::info!(subject, "subscribing on NATS");
@@ -68,14 +64,14 @@ impl Subscriptions {
     }
 
     /// Serves until shutdown, and then until all that the server had sent is stored and answered.
-    pub(crate) async fn serve(self, context: Arc<Context>) {
+    pub(crate) async fn serve(self, context: Arc<IngestContext>) {
         let client = self.client.clone();
         let (backlog, waiting) = mpsc::unbounded_channel();
         tokio::join!(self.receive(&context, backlog), store(&context, &client, waiting));
         _ = client.flush().await;
     }
 
-    async fn receive(mut self, context: &Context, backlog: mpsc::UnboundedSender<Waiting>) {
+    async fn receive(mut self, context: &IngestContext, backlog: mpsc::UnboundedSender<Waiting>) {
         let backlog_space = Arc::new(Semaphore::new(BACKLOG_BYTES));
         let mut lost = 0_u64;
         let mut is_draining = false;
@@ -91,11 +87,9 @@ impl Subscriptions {
                 }
             };
             let Some(message) = message else { return };
-            let permit = backlog_space
-                .clone()
-                .try_acquire_many_owned((message.length + MESSAGE_OVERHEAD_BYTES) as u32);
-            let permit =
-                permit.map_err(|_| Refusal::Full("the backlog of ingest is full".to_owned()));
+            let cost = (message.length + MESSAGE_OVERHEAD_BYTES) as u32;
+            let permit = backlog_space.clone().try_acquire_many_owned(cost);
+            let permit = permit.map_err(|_| Refusal::Full("the backlog of ingest is full".into()));
             // Refuse a request at once: its sender can retry, and would time out in the backlog.
             let refusal = context.queue.refusal().filter(|_| message.reply.is_some());
             match refusal.map_or(permit, Err) {
@@ -116,7 +110,11 @@ impl Subscriptions {
     }
 }
 
-async fn store(context: &Context, client: &Client, mut waiting: mpsc::UnboundedReceiver<Waiting>) {
+async fn store(
+    context: &IngestContext,
+    client: &Client,
+    mut waiting: mpsc::UnboundedReceiver<Waiting>,
+) {
     let mut decoder = Decoder::new(context);
     let replies = TaskTracker::new();
     while let Some((message, _permit)) = waiting.recv().await {
@@ -140,14 +138,13 @@ fn read(decoder: &mut Decoder, message: &async_nats::Message) -> IngestBatch {
     };
     let mut batch = IngestBatch::new(PROTOCOL, &decoder.context.platform);
     batch.trace = header("traceparent").and_then(Trace::from_header);
-    let message = Message {
+    let message = DeviceMessage {
         payload: &message.payload,
         content_type: header("Content-Type").unwrap_or_default(),
         topic: Some(Topic::Nats(&message.subject)),
-        source: None,
         id: header("Nats-Msg-Id").unwrap_or_default(),
         headers,
-        received: None,
+        ..DeviceMessage::default()
     };
     decoder.decode(&message, &mut batch);
     batch

@@ -11,8 +11,8 @@ use tokio::sync::mpsc;
 use tokio_util::task::TaskTracker;
 
 use crate::batch::{Counts, IngestBatch};
-use crate::context::{Context, MAX_BATCHES_IN_FLIGHT};
-use crate::decode::{Decoder, JSON_LINES, Message};
+use crate::context::{IngestContext, MAX_BATCHES_IN_FLIGHT};
+use crate::decode::{Decoder, DeviceMessage, JSON_LINES};
 use crate::metrics::OpenConnection;
 use crate::queue::{Receipt, Refusal};
 
@@ -49,7 +49,7 @@ enum ConnectionError {
 }
 
 /// Serves until shutdown, and then until every connection has had its answer.
-pub(crate) async fn serve(context: Arc<Context>, gate: AccessGate, mut listener: Listener) {
+pub(crate) async fn serve(context: Arc<IngestContext>, gate: AccessGate, mut listener: Listener) {
     let connections = TaskTracker::new();
     let accept = async {
         loop {
@@ -70,17 +70,13 @@ pub(crate) async fn serve(context: Arc<Context>, gate: AccessGate, mut listener:
 }
 
 async fn handle_connection(
-    context: &Context,
+    context: &IngestContext,
     gate: &AccessGate,
     mut stream: Connection,
 ) -> io::Result<()> {
     let (receipts, mut queued) = mpsc::channel::<Receipt>(MAX_BATCHES_IN_FLIGHT);
-    let reading = context.platform.shutdown().run_until_cancelled(admit(
-        context,
-        gate,
-        &mut stream,
-        receipts,
-    ));
+    let reading = admit(context, gate, &mut stream, receipts);
+    let reading = context.platform.shutdown().run_until_cancelled(reading);
     let counting = async {
         let mut counts = Counts::default();
         while let Some(receipt) = queued.recv().await {
@@ -106,7 +102,7 @@ async fn handle_connection(
 /// Authenticates the client by its first line, and then reads the rest. A token line is removed
 /// even if none is needed, so that it does not become a dead letter.
 async fn admit(
-    context: &Context,
+    context: &IngestContext,
     gate: &AccessGate,
     stream: &mut Connection,
     receipts: mpsc::Sender<Receipt>,
@@ -137,7 +133,7 @@ fn is_http(line: &[u8]) -> bool {
 }
 
 async fn read(
-    context: &Context,
+    context: &IngestContext,
     admission: &Admission,
     stream: impl AsyncRead + Unpin,
     receipts: mpsc::Sender<Receipt>,
@@ -151,8 +147,12 @@ async fn read(
         match block {
             LineBlock::Whole(payload) => {
                 let source = context.tcp_source.as_deref();
-                let message =
-                    Message { payload, content_type: JSON_LINES, source, ..Message::default() };
+                let message = DeviceMessage {
+                    payload,
+                    content_type: JSON_LINES,
+                    source,
+                    ..DeviceMessage::default()
+                };
                 decoder.decode(&message, &mut batch);
             }
             LineBlock::TooLong(start) => {
@@ -160,8 +160,8 @@ async fn read(
                 batch.reject("the line is longer than 1 MiB".to_owned(), start).truncated = true;
             }
         }
-        permit
-            .send(context.queue.submit(batch.authorize(admission, context.settings.clock)?).await);
+        let batch = batch.authorize(admission, context.settings.clock)?;
+        permit.send(context.queue.submit(batch).await);
     }
     Ok(())
 }
@@ -184,13 +184,8 @@ enum LineBlock<'a> {
 
 impl<R: AsyncRead + Unpin> Lines<R> {
     fn new(source: R) -> Self {
-        Self {
-            source,
-            buffer: Vec::new(),
-            consumed: 0,
-            read_size: SMALLEST_READ,
-            in_long_line: false,
-        }
+        let buffer = Vec::new();
+        Self { source, buffer, consumed: 0, read_size: SMALLEST_READ, in_long_line: false }
     }
 
     async fn next(&mut self) -> io::Result<Option<LineBlock<'_>>> {

@@ -94,31 +94,20 @@ impl IngestQueue {
     /// [`SubscriptionGuard`] is held.
     pub(crate) fn start(platform: &Platform, template: ReadingBatch, needs_broker: bool) -> Self {
         let clock = template.clock();
-        let missing_subscriptions = Arc::new(AtomicI32::new(needs_broker.into()));
         let (jobs, queue) = mpsc::unbounded_channel();
-        let queue_space = Arc::new(Semaphore::new(QUEUE_BYTES));
-        let (reporter, refusal) = watch::channel(None);
-        let writer = QueueWriter::new(
-            platform.clone(),
-            template,
-            missing_subscriptions.clone(),
-            queue_space.clone(),
-            reporter,
-        );
+        let writer = QueueWriter::new(platform.clone(), template, needs_broker);
+        let missing_subscriptions = writer.missing_subscriptions.clone();
+        let queue_space = writer.queue_space.clone();
+        let refusal = writer.refusal.subscribe();
         let mut tasks = vec![tokio::spawn(writer.run(queue))];
         if clock == Clock::Live {
             let refusal = refusal.clone();
             let is_up = move || refusal.borrow().is_none();
             tasks.push(tokio::spawn(tick(platform.clone(), jobs.clone(), is_up)));
         }
-        Self {
-            jobs,
-            queue_space,
-            refusal,
-            missing_subscriptions,
-            stats: platform.stats().clone(),
-            _tasks: tasks.into_iter().map(AbortOnDropHandle::new).collect(),
-        }
+        let _tasks = tasks.into_iter().map(AbortOnDropHandle::new).collect();
+        let stats = platform.stats().clone();
+        Self { jobs, queue_space, refusal, missing_subscriptions, stats, _tasks }
     }
 
     pub(crate) fn subscription_guard(&self) -> SubscriptionGuard<'_> {

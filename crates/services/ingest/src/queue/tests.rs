@@ -82,12 +82,8 @@ async fn the_replay_clock_reaches_every_partition_and_never_goes_back() {
 #[tokio::test]
 async fn the_live_clock_keeps_times_and_ticks_by_itself() {
     let (platform, queue) = start(Clock::Live).await;
-    queue
-        .submit(input_of(&platform, [(50, Some("a")), (60, None), (30, Some("late"))]))
-        .await
-        .stored()
-        .await
-        .unwrap();
+    let input = input_of(&platform, [(50, Some("a")), (60, None), (30, Some("late"))]);
+    queue.submit(input).await.stored().await.unwrap();
     let own = partition_of("T1", PARTITIONS);
     let rows = batches(&platform, own, |batch| batch.readings.is_some()).await;
     assert_eq!(stamps(&rows), [(50, 0), (30, 0)]);
@@ -103,10 +99,8 @@ async fn the_live_clock_keeps_times_and_ticks_by_itself() {
 async fn a_large_batch_is_split_and_stored_whole_though_nobody_waits_for_it() {
     let (platform, queue) = start(Clock::Replay).await;
     let text = "x".repeat(1_000);
-    drop(queue.try_submit(input_of(
-        &platform,
-        (1..=12_000).map(|time_ms| (time_ms, Some(text.as_str()))),
-    )));
+    let readings = (1..=12_000).map(|time_ms| (time_ms, Some(text.as_str())));
+    drop(queue.try_submit(input_of(&platform, readings)));
     let is_last = |batch: &ReadingBatch| batch.last.unwrap().number == 12_000;
     let batches = batches(&platform, partition_of("T1", PARTITIONS), is_last).await;
     assert!(batches.iter().all(|batch| batch.encoded_len() < 200 << 10));

@@ -18,7 +18,7 @@ use tokio::time::{Instant, MissedTickBehavior};
 
 use super::partitioner::Partitioner;
 use super::{Job, QUEUE_BYTES, Refusal};
-use crate::batch::{BatchItem, IngestBatch};
+use crate::batch::IngestBatch;
 use crate::metrics;
 
 /// Input is refused above this fill of the stream. The rest is for what replicas have queued, and
@@ -44,33 +44,29 @@ const HEALTH_PART: &str = "ingest's writers";
 pub(super) struct QueueWriter {
     platform: Platform,
     partitioner: Partitioner,
-    missing_subscriptions: Arc<AtomicI32>,
+    pub(super) missing_subscriptions: Arc<AtomicI32>,
     writers: Writers,
     position: Position,
     /// The subjects that the current job has written to.
     touched: BTreeSet<String>,
     /// For each partition, the arrival time of its last batch.
     written_ms: Vec<i64>,
-    /// How many batches, and below how many readings, have been written since the last linger.
+    /// How many batches have been written since the last linger.
     batches: u32,
+    /// How many readings have been written since the last linger.
     readings: usize,
+    /// How many dead letters have been written, which numbers the letters that have no id.
     letters: u64,
     stream_fill: watch::Receiver<f64>,
-    queue_space: Arc<Semaphore>,
-    refusal: watch::Sender<Option<Refusal>>,
+    pub(super) queue_space: Arc<Semaphore>,
+    pub(super) refusal: watch::Sender<Option<Refusal>>,
 }
 
 impl QueueWriter {
-    pub(super) fn new(
-        platform: Platform,
-        template: ReadingBatch,
-        missing_subscriptions: Arc<AtomicI32>,
-        queue_space: Arc<Semaphore>,
-        refusal: watch::Sender<Option<Refusal>>,
-    ) -> Self {
+    pub(super) fn new(platform: Platform, template: ReadingBatch, needs_broker: bool) -> Self {
         Self {
             partitioner: Partitioner::new(template, platform.replica(), platform.partitions()),
-            missing_subscriptions,
+            missing_subscriptions: Arc::new(AtomicI32::new(needs_broker.into())),
             writers: Writers::new(platform.bus().clone(), Lease::permanent()).without_linger(),
             position: Position::default(),
             touched: BTreeSet::new(),
@@ -79,8 +75,8 @@ impl QueueWriter {
             readings: 0,
             letters: 0,
             stream_fill: platform.watch_fill(READINGS),
-            queue_space,
-            refusal,
+            queue_space: Arc::new(Semaphore::new(QUEUE_BYTES)),
+            refusal: watch::Sender::new(None),
             platform,
         }
     }
@@ -173,12 +169,12 @@ impl QueueWriter {
             let subject = format!("{}.{}", DEAD.name, self.platform.replica());
             self.write(subject, DeadLetterLog { letters: vec![letter] }, &provenance).await;
         }
-        let mut readings = joined(&input, later);
+        let mut readings = [&input].into_iter().chain(later).flat_map(IngestBatch::items);
         while let batches = self.partitioner.cut(&input, &mut readings)
             && !batches.is_empty()
         {
             for (partition, batch) in batches {
-                self.write_batch(partition, batch, &provenance).await;
+                self.write_to(partition, batch, &provenance).await;
             }
         }
 
@@ -198,17 +194,12 @@ impl QueueWriter {
             if (now_ms - self.written_ms[partition as usize]).abs() >= TICK_MS {
                 let tick = ReadingBatch { arrival_ms: now_ms, ..self.partitioner.template.clone() };
                 let provenance = Provenance { arrival_ms: Some(now_ms), trace: None };
-                self.write_batch(partition, tick, &provenance).await;
+                self.write_to(partition, tick, &provenance).await;
             }
         }
     }
 
-    async fn write_batch(
-        &mut self,
-        partition: u32,
-        mut batch: ReadingBatch,
-        provenance: &Provenance,
-    ) {
+    async fn write_to(&mut self, partition: u32, mut batch: ReadingBatch, provenance: &Provenance) {
         batch.is_cut_off = self.missing_subscriptions.load(Ordering::Relaxed) > 0;
         self.written_ms[partition as usize] = batch.arrival_ms;
         self.batches += 1;
@@ -234,9 +225,8 @@ impl QueueWriter {
     }
 
     fn report(&self) {
-        metrics::record_queue_fill(
-            1.0 - self.queue_space.available_permits() as f64 / QUEUE_BYTES as f64,
-        );
+        let free = self.queue_space.available_permits() as f64 / QUEUE_BYTES as f64;
+        metrics::record_queue_fill(1.0 - free);
         let nearly_full = || BusError::Full(READINGS.name.to_owned());
         let error = self.writers.last_error();
         let error =
@@ -253,21 +243,13 @@ impl QueueWriter {
             None => tracing::info!("taking input again"),
         }
         // A full replica stays ready: the others are just as full, and senders should be told why.
+        let health = self.platform.health();
         match &refusal {
-            Some(Refusal::Unavailable(reason)) => {
-                self.platform.health().mark_unready(HEALTH_PART, reason)
-            }
-            _ => self.platform.health().mark_ready(HEALTH_PART),
+            Some(Refusal::Unavailable(reason)) => health.mark_unready(HEALTH_PART, reason),
+            _ => health.mark_ready(HEALTH_PART),
         }
         self.refusal.send_replace(refusal);
     }
-}
-
-fn joined<'a>(
-    first: &'a IngestBatch,
-    later: &'a [IngestBatch],
-) -> impl Iterator<Item = BatchItem<'a>> + Send {
-    [first].into_iter().chain(later).flat_map(IngestBatch::items)
 }
 
 fn can_join(input: &IngestBatch, next: &IngestBatch) -> bool {

@@ -21,7 +21,7 @@ fn plain_update(sequence: u64) -> Arc<QueuedUpdate> {
 
 fn update_of(sequence: u64, id: &str, level: u32, flood: &str) -> Arc<QueuedUpdate> {
     let alarm = Alarm { id: id.to_owned(), level, flood: flood.to_owned(), ..Alarm::default() };
-    Arc::new(QueuedUpdate::new(UpdatePosition(sequence, 0), alarm, 0, Default::default()))
+    Arc::new(QueuedUpdate::new(UpdatePosition(sequence, 0), alarm, &Default::default()))
 }
 
 fn due(queue: &mut RetryQueue, now_ms: i64) -> Vec<u64> {
@@ -50,9 +50,8 @@ fn deliver(
     for now_ms in during_ms {
         queue.note_saved();
         let may_send = breaker.max_in_flight(1, now_ms) > 0;
-        for update in
-            may_send.then(|| queue.take_due(breaker.order(), now_ms)).flatten().iter().flatten()
-        {
+        let taken = may_send.then(|| queue.take_due(breaker.order(), now_ms)).flatten();
+        for update in taken.iter().flatten() {
             requests += 1;
             let failure = (!accepts(update, now_ms)).then(|| failure(FailureKind::Rejected));
             breaker.note_outcome(failure.as_ref(), now_ms, now_ms);
@@ -147,10 +146,8 @@ fn a_flood_falls_due_together() {
     let updates = [(1, "f"), (2, "g"), (3, ""), (4, "f")];
     let mut queue =
         queue_with(limits, updates.map(|(at, it)| update_of(at, &at.to_string(), 0, it)));
-    assert_eq!(
-        [100, 999, 1_000, 1_000].map(|now_ms| due(&mut queue, now_ms)),
-        [vec![3], vec![], vec![1, 4], vec![2]]
-    );
+    let taken = [100, 999, 1_000, 1_000].map(|now_ms| due(&mut queue, now_ms));
+    assert_eq!(taken, [vec![3], vec![], vec![1, 4], vec![2]]);
 }
 
 #[test]
@@ -184,13 +181,8 @@ fn the_largest_state_fits_one_message() {
     // update.
     let positions =
         |count: usize| (0..count as u64).map(|at| UpdatePosition(1 << 40 | at << 10, 16_000));
-    let time_ms = 1 << 42;
-    let entry = || RetryEntry {
-        failures: 9_999,
-        first_try_ms: time_ms,
-        due_ms: time_ms,
-        ..RetryEntry::default()
-    };
+    let (first_try_ms, due_ms) = (1 << 42, 1 << 42);
+    let entry = || RetryEntry { failures: 9_999, first_try_ms, due_ms, ..RetryEntry::default() };
     let queue = RetryQueue {
         entries: positions(MAX_UPDATES).map(|position| (position, entry())).collect(),
         abandoned: positions(MAX_ABANDONED).collect(),

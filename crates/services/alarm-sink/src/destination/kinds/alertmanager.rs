@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{Result, ensure};
 use portent_proto::alarm::v1::Alarm;
 use portent_runtime::now_ms;
 use portent_runtime::streams::is_destination_char;
@@ -26,23 +26,19 @@ struct Alertmanager {
 }
 
 /// A destination for each replica. Each is named after its address, so the URLs may be reordered.
-pub(crate) fn configure(
-    settings: &Settings,
-    name: &str,
-    folder: &Path,
-) -> anyhow::Result<Vec<Destination>> {
+pub(crate) fn configure(settings: &Settings, name: &str, base: &Path) -> Result<Vec<Destination>> {
     const ALERTS: &str = "/api/v2/alerts";
     ensure!(settings.secret.is_none(), "`secret` is for webhooks; use `authorization`");
     ensure!(settings.group_floods.is_none(), "`group_floods` is for webhooks; remove it");
     let resolve_after = period("resolve_after", &settings.resolve_after, RESOLVE_AFTER)?;
     let replica = |mut url: Url| {
-        let base = url.path().trim_end_matches('/').trim_end_matches(ALERTS).to_owned();
-        url.set_path(&(base + ALERTS));
+        let prefix = url.path().trim_end_matches('/').trim_end_matches(ALERTS).to_owned();
+        url.set_path(&(prefix + ALERTS));
         let host = url.host_str().unwrap_or_default().replace(|c| !is_destination_char(c), "-");
         let name = format!("{name}-{host}-{}", url.port_or_known_default().unwrap_or_default());
-        settings.destination(name, url, Alertmanager { resolve_after }, folder)
+        settings.destination(name, url, Alertmanager { resolve_after }, base)
     };
-    settings.urls(folder)?.into_iter().map(replica).collect()
+    settings.urls(base)?.into_iter().map(replica).collect()
 }
 
 impl Protocol for Alertmanager {
@@ -82,9 +78,8 @@ pub(crate) fn alerts(notification: Notification, now_ms: i64, resolve_after: Dur
         };
         // The level is a label, so a change of it ends one alert and begins another.
         let previous = alarm.update.as_ref().and_then(|update| update.previous_level);
-        for (level, ends_ms) in
-            previous.zip(Some(now_ms)).into_iter().chain([(alarm.level, ends_ms)])
-        {
+        let ended = previous.map(|level| (level, now_ms));
+        for (level, ends_ms) in ended.into_iter().chain([(alarm.level, ends_ms)]) {
             alerts.push(json!({
                 "labels": labels(installation, alarm, level),
                 "annotations": annotations(alarm),

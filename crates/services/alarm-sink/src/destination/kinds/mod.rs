@@ -16,7 +16,8 @@ use super::settings::Settings;
 
 const MAX_NAME_BYTES: usize = 64;
 
-/// Makes the destinations of one named entry. Paths in the settings are relative to the folder.
+/// Makes the destinations of one named entry. Paths in the settings are relative to the given
+/// base folder.
 type Configure = fn(&Settings, &str, &Path) -> anyhow::Result<Vec<Destination>>;
 
 /// The destinations file, which has a table for each kind.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use portent_access::{TlsIdentity, client_config};
 use portent_runtime::health::Health;
 use rumqttc::v5::mqttbytes::v5::ConnectReturnCode;
@@ -43,7 +43,7 @@ pub(super) struct Connection {
 
 impl Broker {
     /// Parses the broker's URL and flags. No error includes the URL, which may hold a password.
-    pub(super) fn new(url: &str, args: &MqttArgs, health: &Health) -> anyhow::Result<Self> {
+    pub(super) fn new(url: &str, args: &MqttArgs, health: &Health) -> Result<Self> {
         const HINT: &str = "--mqtt looks like mqtt://HOST:1883 or mqtts://HOST:8883";
         let scheme = if url.contains("://") { "" } else { "mqtt://" };
         let url = Url::parse(&format!("{scheme}{url}")).context(HINT)?;
@@ -74,11 +74,7 @@ impl Broker {
 
     /// Connects with MQTT 5, or with 3.1.1 if the broker refuses that. A persistent session
     /// outlives the connection.
-    pub(super) async fn connect(
-        &self,
-        id: &str,
-        is_persistent: bool,
-    ) -> anyhow::Result<Connection> {
+    pub(super) async fn connect(&self, id: &str, is_persistent: bool) -> Result<Connection> {
         let error = match self.connect_v5(id, is_persistent).await {
             Ok(connection) => {
                 self.needs_v5.store(true, Ordering::Relaxed);
@@ -126,7 +122,7 @@ impl Broker {
         Ok(Connection { client: Client::V5(client), events: Events::V5(events.into()), is_resumed })
     }
 
-    async fn connect_v3(&self, id: &str, is_persistent: bool) -> anyhow::Result<Connection> {
+    async fn connect_v3(&self, id: &str, is_persistent: bool) -> Result<Connection> {
         let mut options = rumqttc::MqttOptions::new(id, &self.host, self.port);
         options
             .set_transport(self.transport.clone())
@@ -153,12 +149,12 @@ fn network() -> NetworkOptions {
     network
 }
 
-fn tls(args: &MqttArgs, health: &Health) -> anyhow::Result<Transport> {
+fn tls(args: &MqttArgs, health: &Health) -> Result<Transport> {
     let files = args.mqtt_cert.as_ref().zip(args.mqtt_key.as_ref());
     let identity = files.map(|(chain, key)| TlsIdentity::watch(chain, key, health)).transpose()?;
     let mut config = client_config(args.mqtt_ca.as_deref(), identity)?;
-    let is_sound = |name: &String| (1..=255).contains(&name.len());
-    ensure!(args.mqtt_alpn.iter().all(is_sound), "a name in --mqtt-alpn has 1 to 255 bytes");
+    let is_valid = |name: &String| (1..=255).contains(&name.len());
+    ensure!(args.mqtt_alpn.iter().all(is_valid), "a name in --mqtt-alpn has 1 to 255 bytes");
     config.alpn_protocols = args.mqtt_alpn.iter().map(|name| name.as_bytes().into()).collect();
     Ok(Transport::Tls(TlsConfiguration::Rustls(Arc::new(config))))
 }

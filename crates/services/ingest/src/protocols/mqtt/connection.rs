@@ -3,18 +3,19 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, Result, anyhow};
 use portent_formats::Topic;
 use rumqttc::v5::mqttbytes::v5::Publish;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::PROTOCOL;
+use super::broker::Connection;
 use super::client::{Client, Event, Events, QUEUE_LENGTH};
 use super::session::Session;
 use crate::batch::IngestBatch;
 use crate::context::MAX_MESSAGE_BYTES;
-use crate::decode::{Decoder, Message};
+use crate::decode::{Decoder, DeviceMessage};
 use crate::metrics::{self, OpenConnection};
 use crate::queue::{Receipt, SubscriptionGuard};
 
@@ -23,14 +24,13 @@ const MESSAGES_PER_BATCH: usize = 512;
 /// How long the broker has to read the last acknowledgements and hang up.
 const DISCONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// A queued batch's receipt, and the messages to acknowledge once the batch is stored.
+type Queued = (Receipt, Vec<Publish>);
+
 /// Runs a connection until the session is handed over or the connection fails. `stale` lists
 /// subscriptions to remove.
-pub(super) async fn run_connection(
-    session: &Session,
-    client: Client,
-    events: Events,
-    stale: &[String],
-) -> anyhow::Result<()> {
+pub(super) async fn run(session: &Session, connection: Connection, stale: &[String]) -> Result<()> {
+    let Connection { client, events, .. } = connection;
     let _connected = OpenConnection::new(PROTOCOL);
     let (messages, inbox) = mpsc::channel(QUEUE_LENGTH);
     let (answer_sender, answers) = mpsc::channel(1);
@@ -59,7 +59,7 @@ pub(super) async fn run_connection(
 async fn poll_events(
     mut events: Events,
     messages: mpsc::Sender<Publish>,
-    answer_sender: mpsc::Sender<anyhow::Result<()>>,
+    answer_sender: mpsc::Sender<Result<()>>,
 ) -> anyhow::Error {
     loop {
         match events.next().await {
@@ -73,7 +73,7 @@ async fn poll_events(
 struct Subscriber<'a> {
     session: &'a Session,
     client: &'a Client,
-    answers: mpsc::Receiver<anyhow::Result<()>>,
+    answers: mpsc::Receiver<Result<()>>,
     /// `Some` while the session is subscribed.
     subscription: Option<SubscriptionGuard<'a>>,
 }
@@ -81,11 +81,7 @@ struct Subscriber<'a> {
 impl Subscriber<'_> {
     /// Subscribes and unsubscribes as this replica's leases change, until the session is handed
     /// over.
-    async fn follow_lease(
-        mut self,
-        stale: &[String],
-        leaving: &CancellationToken,
-    ) -> anyhow::Result<()> {
+    async fn follow_lease(mut self, stale: &[String], leaving: &CancellationToken) -> Result<()> {
         let session = self.session;
         let mut is_leaving = false;
         let mut held = session.mqtt.held.subscribe();
@@ -99,19 +95,19 @@ impl Subscriber<'_> {
                 () = session.lease.stop_requested() => true,
                 _ = held.changed() => false,
             };
-            let should = session.should_subscribe(is_leaving);
-            if should != self.subscription.is_some() {
-                self.set_subscribed(should).await?;
+            let is_wanted = session.should_subscribe(is_leaving);
+            if is_wanted != self.subscription.is_some() {
+                self.set_subscribed(is_wanted).await?;
             }
         }
         leaving.cancel();
         Ok(())
     }
 
-    async fn set_subscribed(&mut self, should: bool) -> anyhow::Result<()> {
+    async fn set_subscribed(&mut self, is_wanted: bool) -> Result<()> {
         let session = self.session;
         let filters = self.session.subscriptions();
-        if !should {
+        if !is_wanted {
             self.subscription = None;
             return self.unsubscribe(&filters).await;
         }
@@ -125,7 +121,7 @@ impl Subscriber<'_> {
         Ok(())
     }
 
-    async fn unsubscribe(&mut self, filters: &[String]) -> anyhow::Result<()> {
+    async fn unsubscribe(&mut self, filters: &[String]) -> Result<()> {
         for filter in filters {
             self.client.unsubscribe(filter).await?;
             self.answer().await?;
@@ -133,7 +129,7 @@ impl Subscriber<'_> {
         Ok(())
     }
 
-    async fn answer(&mut self) -> anyhow::Result<()> {
+    async fn answer(&mut self) -> Result<()> {
         self.answers.recv().await.context("the connection has ended")?
     }
 }
@@ -141,9 +137,9 @@ impl Subscriber<'_> {
 async fn queue_messages(
     session: &Session,
     mut inbox: mpsc::Receiver<Publish>,
-    receipts: mpsc::Sender<(Receipt, Vec<Publish>)>,
+    receipts: mpsc::Sender<Queued>,
     leaving: &CancellationToken,
-) -> anyhow::Result<()> {
+) -> Result<()> {
     let context = &session.mqtt.context;
     let mut decoder = Decoder::new(context);
     loop {
@@ -178,21 +174,18 @@ fn read(decoder: &mut Decoder, message: &mut Publish, batch: &mut IngestBatch) {
         batch.reject("the message is larger than 8 MiB".to_owned(), &payload).topic = topic.into();
     } else if !payload.is_empty() {
         // An empty message only clears a retained one.
-        let message = Message {
+        let message = DeviceMessage {
             payload: &payload,
             content_type: properties.content_type.as_deref().unwrap_or_default(),
             topic: Some(Topic::Mqtt(&topic)),
-            ..Message::default()
+            ..DeviceMessage::default()
         };
         decoder.decode(&message, batch);
     }
 }
 
 /// Acknowledges messages once they are stored, in the order that they came, as MQTT requires.
-async fn acknowledge(
-    client: &Client,
-    mut queued: mpsc::Receiver<(Receipt, Vec<Publish>)>,
-) -> anyhow::Result<()> {
+async fn acknowledge(client: &Client, mut queued: mpsc::Receiver<Queued>) -> Result<()> {
     while let Some((receipt, messages)) = queued.recv().await {
         receipt.stored().await?;
         for message in &messages {

@@ -19,7 +19,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use portent_formats::Mapping;
 use portent_runtime::health::{Health, HealthCondition, Indicator};
 use tokio::sync::watch;
@@ -28,7 +28,7 @@ use self::args::MqttArgs;
 use self::broker::{Broker, Connection};
 use self::client::Event;
 use self::session::Session;
-use crate::context::Context;
+use crate::context::IngestContext;
 use crate::topic_filters::MQTT;
 
 pub(super) const PROTOCOL: &str = "mqtt";
@@ -49,33 +49,25 @@ impl MqttArgs {
     }
 
     /// The broker and the topic filters. `None` if the flags name no broker.
-    fn resolve(
-        &self,
-        mapping: &Mapping,
-        health: &Health,
-    ) -> anyhow::Result<Option<(Broker, Vec<String>)>> {
+    fn resolve(&self, mapping: &Mapping, health: &Health) -> Result<Option<(Broker, Vec<String>)>> {
         let Some(url) = &self.mqtt else {
             ensure!(self.mqtt_topic.is_empty(), "--mqtt-topic needs a broker; give --mqtt");
             return Ok(None);
         };
         let filters = [self.mqtt_topic.clone(), mapping.mqtt_topics()].concat();
-        ensure!(
-            !filters.is_empty(),
-            "--mqtt needs topics; give --mqtt-topic, or a --mapping with some"
-        );
+        let has_topics = !filters.is_empty();
+        ensure!(has_topics, "--mqtt needs topics; give --mqtt-topic, or a --mapping with some");
         for filter in &filters {
             ensure!(rumqttc::valid_filter(filter), "{filter:?} is not an MQTT topic filter");
-            ensure!(
-                !filter.starts_with("$share/"),
-                "leave the group out of {filter:?}, and give --mqtt-shared"
-            );
+            let has_group = filter.starts_with("$share/");
+            ensure!(!has_group, "leave the group out of {filter:?}, and give --mqtt-shared");
         }
         Ok(Some((Broker::new(url, self, health)?, MQTT.disjoint(filters)?)))
     }
 
     /// Connects and subscribes in a temporary session that takes nobody's messages, and describes
     /// the result.
-    pub(crate) async fn check(&self, mapping: &Mapping) -> anyhow::Result<Option<String>> {
+    pub(crate) async fn check(&self, mapping: &Mapping) -> Result<Option<String>> {
         let health = Health::default();
         let Some((broker, filters)) = self.resolve(mapping, &health)? else { return Ok(None) };
         health.check()?;
@@ -102,7 +94,7 @@ impl MqttArgs {
 
 /// What this replica's MQTT sessions share.
 pub(crate) struct Mqtt {
-    context: Arc<Context>,
+    context: Arc<IngestContext>,
     broker: Broker,
     filters: Vec<String>,
     is_shared: bool,
@@ -116,10 +108,7 @@ pub(crate) struct Mqtt {
 
 impl Mqtt {
     /// `None` if the flags name no broker.
-    pub(crate) fn configure(
-        context: &Arc<Context>,
-        args: &MqttArgs,
-    ) -> anyhow::Result<Option<Self>> {
+    pub(crate) fn configure(context: &Arc<IngestContext>, args: &MqttArgs) -> Result<Option<Self>> {
         let health = context.platform.health();
         let Some((broker, filters)) = args.resolve(&context.mapping, health)? else {
             return Ok(None);
@@ -138,7 +127,7 @@ impl Mqtt {
     }
 
     /// Runs the sessions that this replica leases, until shutdown.
-    pub(crate) async fn serve(self) -> anyhow::Result<()> {
+    pub(crate) async fn serve(self) -> Result<()> {
         let platform = self.context.platform.clone();
         let mqtt = Arc::new(self);
         let job = move |number, lease| Session::new(mqtt.clone(), number, lease).run();

@@ -8,7 +8,6 @@ use portent_bus::KvEntry;
 use portent_runtime::Lease;
 use portent_runtime::health::{HealthCondition, INCIDENT_PERIOD};
 
-use super::broker::Connection;
 use super::{HEALTH_PART, Mqtt, connection};
 
 const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
@@ -47,15 +46,15 @@ impl Session {
             }
             let ending = match self.mqtt.broker.connect(&id, true).await {
                 Err(error) => Err(error),
-                Ok(Connection { client, events, is_resumed }) => {
-                    if !is_resumed && !known.is_empty() && self.number == 0 {
+                Ok(connected) => {
+                    if !connected.is_resumed && !known.is_empty() && self.number == 0 {
                         self.report_loss();
                     }
                     if !known.is_superset(&wanted) {
                         known.extend(wanted.iter().cloned());
                         entry.write(serde_json::to_vec(&known)?.into()).await?;
                     }
-                    connection::run_connection(&self, client, events, &stale).await
+                    connection::run(&self, connected, &stale).await
                 }
             };
             let Err(error) = ending else { return Ok(()) };

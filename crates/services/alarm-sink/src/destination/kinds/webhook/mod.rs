@@ -4,7 +4,7 @@ mod signature;
 
 use std::path::Path;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use portent_runtime::now_ms;
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{RequestBuilder, Url};
@@ -20,19 +20,15 @@ struct Webhook {
 }
 
 /// The one destination of a webhook's settings.
-pub(crate) fn configure(
-    settings: &Settings,
-    name: &str,
-    folder: &Path,
-) -> anyhow::Result<Vec<Destination>> {
+pub(crate) fn configure(settings: &Settings, name: &str, base: &Path) -> Result<Vec<Destination>> {
     ensure!(settings.resolve_after.is_none(), "`resolve_after` is for Alertmanager; remove it");
-    let Ok([url]) = <[Url; 1]>::try_from(settings.urls(folder)?) else {
+    let Ok([url]) = <[Url; 1]>::try_from(settings.urls(base)?) else {
         bail!("a webhook has one `url`; give each its own name");
     };
-    let secret = settings.secret.as_ref().context("`secret` is missing")?.secret(folder);
+    let secret = settings.secret.as_ref().context("`secret` is missing")?.secret(base);
     let signer = secret.and_then(|secret| Signer::new(&secret)).context("the secret")?;
     let webhook = Webhook { signer, groups_floods: settings.group_floods.is_some() };
-    Ok(vec![settings.destination(name.to_owned(), url, webhook, folder)?])
+    Ok(vec![settings.destination(name.to_owned(), url, webhook, base)?])
 }
 
 impl Protocol for Webhook {

@@ -1,4 +1,5 @@
-//! The subject prefix that keeps installations on one NATS apart.
+//! Where an installation's streams are: its subject prefix, which keeps installations on one NATS
+//! apart, and its JetStream domain, which picks one of several JetStreams joined by leaf nodes.
 
 use std::fmt;
 use std::str::FromStr;
@@ -39,5 +40,30 @@ impl FromStr for Prefix {
 impl fmt::Display for Prefix {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
+    }
+}
+
+/// A domain's name, as in `jetstream { domain: … }` in nats-server's configuration.
+#[derive(Clone, Debug)]
+pub struct Domain(String);
+
+/// The API's subject prefix for the JetStream of the server that a client is connected to.
+pub(super) const LOCAL_API: &str = "$JS.API";
+
+impl Domain {
+    /// The API's subject prefix for this domain.
+    pub(super) fn api(&self) -> String {
+        format!("$JS.{}.API", self.0)
+    }
+}
+
+impl FromStr for Domain {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text.is_empty() || text.contains(|c: char| c.is_whitespace() || ".*>".contains(c)) {
+            return Err("expected a name without spaces, `.`, `*` or `>`");
+        }
+        Ok(Self(text.to_owned()))
     }
 }

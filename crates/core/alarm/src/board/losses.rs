@@ -1,11 +1,11 @@
-//! Resynchronises a board with the matcher's conditions, after transitions may have been lost.
+//! How a board deals with lost transitions, and with rules that have lost state.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use portent_event::Timestamp;
 
-use super::alarm::{Change, State};
-use super::input::Origin;
+use super::alarm::{Change, Identity, Origin, State};
 use super::{Board, EpisodeKey, Listener};
 use crate::transition::{Reason, Transition};
 
@@ -42,6 +42,23 @@ impl<T: Clone + Default> Board<T> {
         for episode in open_episodes {
             if self.entries.get(&key_of(&episode)).is_none_or(|entry| !entry.holds()) {
                 self.handle_transition(episode.0, episode.1, listener);
+            }
+        }
+    }
+
+    /// Marks a rule's open alarms as in doubt. They stay open, but end as closed and not as
+    /// cleared. Given an entity, marks only that entity's alarms and those that have no entity.
+    pub fn mark_in_doubt(&mut self, rule_set: &str, rule: &str, entity: Option<&str>) {
+        for entity in entity.map_or(vec![None], |entity| vec![Some(entity), Some("")]) {
+            let mut least = Identity { rule_set: rule_set.to_owned(), ..Identity::default() };
+            least.entity = entity.unwrap_or_default().to_owned();
+            let (first, _) = EpisodeKey::range(&Arc::new(least)).into_inner();
+            let is_in_scope = |EpisodeKey { identity, .. }: &&EpisodeKey| {
+                identity.rule_set == rule_set && entity.is_none_or(|it| it == identity.entity)
+            };
+            let in_scope = self.open.range(first..).take_while(is_in_scope);
+            for key in in_scope.filter(|key| key.identity.subject.rule == rule) {
+                self.entries.get_mut(key).into_iter().for_each(|it| it.is_in_doubt = true);
             }
         }
     }
