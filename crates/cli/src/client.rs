@@ -63,9 +63,13 @@ fn parse_url(text: &str) -> Result<String, &'static str> {
     if is_plain { Ok(format!("{scheme}://{host}:{port}")) } else { Err(EXPECTED) }
 }
 
+/// An error, and then its chain of sources.
+fn causes<'e>(error: &'e (dyn Error + 'static)) -> impl Iterator<Item = &'e (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
+
 fn is_refused(error: &(dyn Error + 'static)) -> bool {
-    let causes = std::iter::successors(Some(error), |&error| error.source());
-    let mut failures = causes.filter_map(|cause| cause.downcast_ref::<io::Error>());
+    let mut failures = causes(error).filter_map(|cause| cause.downcast_ref::<io::Error>());
     failures.any(|failure| failure.kind() == io::ErrorKind::ConnectionRefused)
 }
 
@@ -126,27 +130,19 @@ impl Server {
             None if status.code() == Code::Unauthenticated => {
                 anyhow!("{}; give one in PORTENT_TOKEN", printable(status.message()))
             }
-            None => anyhow!(
-                "{}",
-                status.message().lines().map(printable).collect::<Vec<_>>().join("\n")
-            ),
+            None => anyhow!(Vec::from_iter(status.message().lines().map(printable)).join("\n")),
         }
     }
 
     fn connection_error(&self, error: &(dyn Error + 'static)) -> anyhow::Error {
-        let cause = std::iter::successors(Some(error), |error| Error::source(*error))
-            .last()
-            .unwrap_or(error);
+        let cause = causes(error).last().unwrap_or(error);
+        let url = &self.url;
         if cause.to_string().contains("certificate") {
-            return anyhow!(
-                "cannot trust {}: {cause}; give its CA's certificate as --ca",
-                self.url
-            );
+            return anyhow!("cannot trust {url}: {cause}; give its CA's certificate as --ca");
         }
         anyhow!(
-            "no console answers at {}: {cause}; start `portent serve console`, or give --server \
-             its --api-listen address, with https:// if it has TLS",
-            self.url
+            "no console answers at {url}: {cause}; start `portent serve console`, or give --server \
+             its --api-listen address, with https:// if it has TLS"
         )
     }
 }

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::collections::HashSet;
-use std::io::{self, Write};
 
 use anyhow::{Context, bail};
 use portent_ingest::Counts;
@@ -13,7 +12,7 @@ use reqwest::{RequestBuilder, Url};
 
 use crate::client::{Client, Server};
 use crate::listing::{Paging, TimeRange};
-use crate::report::{Columns, Format, counted, timestamp_ms, write_json};
+use crate::report::{Columns, Format, counted, timestamp_ms};
 use crate::send::{self, IngestAddress, RetryArgs};
 
 const MAX_PAYLOAD_CHARS_SHOWN: usize = 120;
@@ -96,14 +95,7 @@ pub(crate) async fn dead_letters(args: DeadLettersArgs) -> anyhow::Result<()> {
             let mut table = Columns::new(["time", "id", "source", "topic", "reason", "payload"]);
             let listed = paging.for_each_page(async |page| {
                 let (letters, next) = filters.fetch(&args.server, &mut client, page).await?;
-                let mut out = io::stdout().lock();
-                match format {
-                    Format::Table => table.write(&mut out, letters.iter().map(cells))?,
-                    Format::Jsonl => {
-                        letters.iter().try_for_each(|l| write_json(&mut out, &json(l)))?
-                    }
-                }
-                out.flush()?;
+                table.print(format, letters.iter(), cells, json)?;
                 Ok((letters.len(), next))
             });
             if listed.await? == 0 {
@@ -180,8 +172,9 @@ async fn resend(
 
 fn address(url: &Url, letter: &DeadLetter, through: Option<&str>) -> Url {
     let mut url = url.clone();
-    let was_asked_for = letter.topic.is_empty() && letter.source != letter.protocol;
-    let source = through.or(was_asked_for.then_some(&letter.source));
+    // With no topic, a source that differs from the protocol is one that the sender named.
+    let was_named = letter.topic.is_empty() && letter.source != letter.protocol;
+    let source = through.or(was_named.then_some(&letter.source));
     let place = if letter.protocol == "mqtt" { "topic" } else { "subject" };
     url.query_pairs_mut()
         .append_pair("received", &letter.time_ms.to_string())

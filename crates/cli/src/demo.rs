@@ -23,7 +23,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::client::{DEFAULT_PORT, Server};
 use crate::flags::parse_duration;
-use crate::report::{Columns, Line, Table, counted};
+use crate::report::{Columns, Line, ResultTable, counted};
 use crate::runtime::shutdown_signal;
 use crate::simulate::{MAX_TRUCKS, readings_of};
 use crate::tail::{WatchClient, lines};
@@ -173,7 +173,7 @@ async fn show(
     let mut watch = WatchClient::start(&server, request).await?;
 
     let driver = tokio::spawn(driver);
-    let mut table = Table::with_rule_width("low_washer_fluid".len());
+    let mut table = ResultTable::with_rule_width("low_washer_fluid".len());
     let mut last_match = HashMap::new();
     while !driver.is_finished() || watch.idle().is_zero() {
         let mut response = watch.next().await?;

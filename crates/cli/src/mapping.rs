@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use portent_event::{Readings, Timestamp};
 use portent_formats::{
     MAX_PAYLOAD_BYTES, Payload, PayloadDecoder, PayloadOptions, Topic, write_json_line,
@@ -55,7 +55,7 @@ pub(crate) fn mapping(MappingCommand::Test(args): &MappingCommand) -> anyhow::Re
             payload.topic = Some(topic);
             decoder.source_of(&payload).is_some()
         });
-        anyhow::ensure!(is_taken, "no source of the mapping has the topic {name:?}");
+        ensure!(is_taken, "no source of the mapping has the topic {name:?}");
     }
     let sources: Vec<_> = options.mapping.sources().collect();
     payload.source = match (&args.source, &sources[..]) {
@@ -86,9 +86,7 @@ pub(crate) fn mapping(MappingCommand::Test(args): &MappingCommand) -> anyhow::Re
         );
     }
     eprintln!("{}, {} rejected", counted(readings.len() as u64, "reading"), rejected.len());
-    if !rejected.is_empty() {
-        bail!(Exit::Fault);
-    }
+    ensure!(rejected.is_empty(), Exit::Fault);
     Ok(())
 }
 

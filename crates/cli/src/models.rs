@@ -18,6 +18,7 @@ use crate::report::{Format, counted, printable, scorecard_json, write_json, writ
 /// format version.
 const MAGIC: &[u8] = b"portent-models 1\n";
 
+/// Exported models, by the rule's name.
 type Models = BTreeMap<String, bytes::Bytes>;
 
 #[derive(clap::Args)]

@@ -145,11 +145,11 @@ impl<'p> Pipeline<'p> {
                     notify(AlarmInput::Output(Output::Fault(fault)), print);
                     return eprintln!("error: {}", describe(fault, self.program));
                 }
-                Report::Attempt { rule, attempt, time, update: news } => {
-                    Line::of_attempt(self.program, rule, time, attempt.into(), news)
+                Report::Attempt { rule, attempt, time, update } => {
+                    Line::of_attempt(self.program, rule, time, attempt.into(), update)
                 }
-                Report::Result(news @ (Output::Verdict(_) | Output::Loss(_))) => {
-                    return notify(AlarmInput::Output(news), print);
+                Report::Result(output @ (Output::Verdict(_) | Output::Loss(_))) => {
+                    return notify(AlarmInput::Output(output), print);
                 }
                 _ => return,
             };

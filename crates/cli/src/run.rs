@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::thread;
 use std::time::Instant;
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use clap::ValueEnum;
 use portent_engine::AlarmRun;
 
@@ -14,7 +14,7 @@ use crate::exit::Exit;
 use crate::flags::{Forecasts, parse_setting};
 use crate::input::InputArgs;
 use crate::pipeline::Pipeline;
-use crate::report::{Format, Summary, Table, write_json, write_scorecard};
+use crate::report::{Format, ResultTable, Summary, write_json, write_scorecard};
 use crate::{models, rules};
 
 #[derive(clap::Args)]
@@ -100,9 +100,7 @@ impl RunArgs {
 
 pub(crate) fn run(args: &RunArgs) -> anyhow::Result<()> {
     let started = Instant::now();
-    let mut options = portent_epl::Options::default();
-    options.variables.clone_from(&args.settings);
-    options.key_field.clone_from(&args.input.key_field);
+    let options = args.input.compile_options(&args.settings);
     let program = rules::load(&args.rules, &options)?;
 
     let key_field = options.key_field.as_deref();
@@ -113,14 +111,13 @@ pub(crate) fn run(args: &RunArgs) -> anyhow::Result<()> {
     }
     let alarms = args.alarms.then(|| AlarmRun::new(&program, key_field));
     let mut pipeline = Pipeline::new(&program, args.forecast_options().as_ref(), alarms);
-    if args.forecasts == Forecasts::Off
-        && args.load_models.iter().chain(&args.save_models).count() > 0
-    {
+    let has_model_file = args.load_models.is_some() || args.save_models.is_some();
+    if args.forecasts == Forecasts::Off && has_model_file {
         eprintln!("error: there are no models with --forecasts off");
         bail!(Exit::Usage);
     }
     args.load_models.iter().try_for_each(|path| models::load(path, &mut pipeline))?;
-    let mut table = Table::new(&program);
+    let mut table = ResultTable::new(&program);
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
     let threads =
         args.threads.or(thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
@@ -137,8 +134,6 @@ pub(crate) fn run(args: &RunArgs) -> anyhow::Result<()> {
         pipeline.scorecards().try_for_each(|card| write_scorecard(&mut io::stderr(), &card))?;
     }
     args.save_models.iter().try_for_each(|path| models::save(path, &pipeline))?;
-    if input.faults() + pipeline.faults > 0 {
-        bail!(Exit::Fault);
-    }
+    ensure!(input.faults() + pipeline.faults == 0, Exit::Fault);
     Ok(())
 }

@@ -28,19 +28,19 @@ pub(crate) fn schema(SchemaArgs { input }: &SchemaArgs) -> anyhow::Result<()> {
         eprintln!("error: these are the file's own fields, so a catalog has no say in them");
         bail!(Exit::Usage);
     }
-    let mut survey = SchemaInferrer::default();
+    let mut inferrer = SchemaInferrer::default();
     let mut input = input.clone();
     input.ignore_order();
     let summary = input.stream_readings(2, |readings| {
-        survey.add(readings, !input.is_mapped());
+        inferrer.add(readings, !input.is_mapped());
         Ok(())
     })?;
     eprint!("{summary}");
-    ensure!(survey.types().next().is_some(), "there are no events");
+    ensure!(inferrer.types().next().is_some(), "there are no events");
 
-    let taken = survey.types().map(|(name, _)| name.to_lowercase()).collect();
+    let taken = inferrer.types().map(|(name, _)| name.to_lowercase()).collect();
     let mut schemas = SchemaWriter { text: String::new(), taken };
-    for (name, fields) in survey.types() {
+    for (name, fields) in inferrer.types() {
         let own = if name.is_empty() {
             schemas.reserve_name(&type_of_file(&input.events))
         } else {

@@ -14,7 +14,7 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use crate::credentials::Credentials;
 use crate::flags::parse_duration;
-use crate::report::counted;
+use crate::report::{counted, write_json};
 use crate::send::{self, IngestAddress, ReadingQueue, RetryArgs};
 
 pub(crate) const MAX_TRUCKS: i64 = 100_000;
@@ -160,8 +160,7 @@ fn write_events(out: &mut impl Write, fleet: &Fleet, batch: &Batch) -> io::Resul
         let Some(event) = record.event else { continue };
         let schema = &fleet.schemas()[event.ty];
         let line = FlatEvent { schema, time: record.time, values: event.values };
-        serde_json::to_writer(&mut *out, &line)?;
-        out.write_all(b"\n")?;
+        write_json(out, &line)?;
     }
     Ok(())
 }

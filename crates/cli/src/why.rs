@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use portent_convert::explanation_message;
 use portent_engine::{WhyQuery, WhyRequest};
 use portent_event::{Period, Timestamp};
@@ -65,13 +65,12 @@ pub(crate) fn why(args: &WhyArgs) -> anyhow::Result<()> {
     let Some((path, input)) = args.rules.as_ref().zip(args.input.as_ref()) else {
         return print(args, &block_on(ask_services(args))?);
     };
-    let mut options = portent_epl::Options::default();
-    (options.variables, options.key_field) = (args.settings.clone(), input.key_field.clone());
+    let options = input.compile_options(&args.settings);
     let program = rules::load(path, &options)?;
-    let mut question = WhyRequest::default();
-    (question.rule, question.entity) = (args.rule.clone(), args.entity.clone());
-    (question.key_field, question.at) = (options.key_field, args.at.map(Timestamp::from_millis));
-    let mut query = WhyQuery::new(&program, question)?;
+    let mut request = WhyRequest::default();
+    (request.rule, request.entity) = (args.rule.clone(), args.entity.clone());
+    (request.key_field, request.at) = (options.key_field, args.at.map(Timestamp::from_millis));
+    let mut query = WhyQuery::new(&program, request)?;
     let mut span_ms = None;
     let read = input.stream(&program, 2, |batch| {
         for record in batch.iter() {
@@ -97,9 +96,7 @@ pub(crate) fn why(args: &WhyArgs) -> anyhow::Result<()> {
     }
     let account = Some(explanation_message(&query.finish()));
     print(args, &AskWhyResponse { account, ..AskWhyResponse::default() })?;
-    if read.faults() > 0 {
-        bail!(Exit::Fault);
-    }
+    ensure!(read.faults() == 0, Exit::Fault);
     Ok(())
 }
 
@@ -173,7 +170,7 @@ fn write_explanation(
             false => "came late, after its entity's clock had passed that time",
         };
         let time = timestamp_ms(row.time_ms);
-        let fields = Fields::Named(&row.fields).to_pairs(|_| true);
+        let fields = Fields::Named(&row.fields).to_pairs();
         writeln!(out, "{}", printable(&format!("The match at {time} {correction}: {fields}")))?;
     }
     account.findings.iter().try_for_each(|finding| {

@@ -41,7 +41,7 @@ fn main() {
             );
             deployment.apply(&rules);
             deployment.send(&events);
-            deployment.assert_gives(&expected, &deployment.tail(&[]));
+            deployment.assert_results(&expected, &deployment.tail(&[]));
             println!("ok     {log} in {partitions} partitions: {} equal results", expected.0.len());
         }
     }

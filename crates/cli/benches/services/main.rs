@@ -27,7 +27,7 @@ use crate::deployment::Deployment;
 use crate::harness::{Installation, example};
 use crate::load::Load;
 use crate::uploads::Uploads;
-use crate::usage::Usage;
+use crate::usage::ProcessUsage;
 use crate::webhook::{SECRET, Webhook};
 
 const PARTITIONS: u32 = 16;
@@ -75,7 +75,7 @@ fn main() {
 }
 
 fn measure_idle(deployment: &Deployment) {
-    let usage = Usage::from_now(deployment);
+    let usage = ProcessUsage::from_now(deployment);
     thread::sleep(IDLE);
     println!("idle for {IDLE:?}:");
     let private = usage.until_now("RssAnon:").into_iter().map(|(.., megabytes)| megabytes);
@@ -96,7 +96,7 @@ fn measure_load(
     seconds: usize,
     send: impl FnOnce(SocketAddr) -> usize + Send,
 ) {
-    let (usage, started) = (Usage::from_now(deployment), Instant::now());
+    let (usage, started) = (ProcessUsage::from_now(deployment), Instant::now());
     let (to, rate) = (deployment.first("ingest").address("tcp"), rate as f64);
     let ((sent, took), lags) = thread::scope(|scope| {
         let sending = scope.spawn(|| (send(to), started.elapsed()));

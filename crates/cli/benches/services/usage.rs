@@ -3,9 +3,9 @@
 use crate::deployment::Deployment;
 
 /// Each process's name and id, and the processor time that it had used when measuring began.
-pub(crate) struct Usage(Vec<(&'static str, u32, f64)>);
+pub(crate) struct ProcessUsage(Vec<(&'static str, u32, f64)>);
 
-impl Usage {
+impl ProcessUsage {
     pub(crate) fn from_now(deployment: &Deployment) -> Self {
         let services = deployment.replicas.iter().map(|(name, replicas)| (*name, replicas[0].id()));
         let nats = ("nats-server", deployment.installation.nats.id(0).unwrap());

@@ -91,7 +91,7 @@ fn alarm_cells(alarm: &Alarm) -> [String; 9] {
         alarm.sensor.clone(),
         alarm.quantity.clone(),
         alarm.rule.clone(),
-        Fields::Named(&alarm.fields).to_pairs(|_| true),
+        Fields::Named(&alarm.fields).to_pairs(),
     ]
 }
 

@@ -25,14 +25,8 @@ pub(super) fn state(program: &Program, rule: &Rule) -> String {
     }
     parts.extend(windowing.windows.batch().map(batch));
     parts.extend(rule.stores.own.iter().flat_map(|store| indexes(program, rule, store)));
-    parts.extend(
-        windowing
-            .priors
-            .iter()
-            .map(|prior| prior.back)
-            .max()
-            .map(|back| window(&ExpiryPolicy::Length(back))),
-    );
+    let farthest_back = windowing.priors.iter().map(|prior| prior.back).max();
+    parts.extend(farthest_back.map(|back| window(&ExpiryPolicy::Length(back))));
     if !windowing.accumulators.is_empty() {
         let each = if windowing.group_by.is_empty() { "" } else { " for each group" };
         parts.push(counted(windowing.accumulators.len() as u64, "running aggregate") + each);

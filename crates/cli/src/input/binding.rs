@@ -64,7 +64,7 @@ impl Binding {
     pub(super) fn add_to(self, read: InputSummary) -> InputSummary {
         InputSummary {
             skipped_lines: read.skipped_lines + self.report.skipped_lines,
-            census: self.binder.stats().clone(),
+            stats: self.binder.stats().clone(),
             unknown_sensors: self.unknown_sensors,
             absences: read.absences,
         }

@@ -17,7 +17,7 @@ const MAX_NAMES_SHOWN: usize = 10;
 #[derive(Debug, Default)]
 pub(crate) struct InputSummary {
     pub(super) skipped_lines: u64,
-    pub(super) census: InputStats,
+    pub(super) stats: InputStats,
     pub(super) unknown_sensors: Vec<UnknownSensor>,
     /// Warnings of types and fields that the rules or the mapping read, and that the input never
     /// had.
@@ -57,7 +57,7 @@ pub(crate) fn with_flags(problem: &Problem) -> String {
 impl InputSummary {
     /// How many lines and values could not be read. Any at all should make the exit status 1.
     pub(crate) fn faults(&self) -> u64 {
-        self.skipped_lines + self.census.bad_values().map(|values| values.mistakes).sum::<u64>()
+        self.skipped_lines + self.stats.bad_values().map(|values| values.mistakes).sum::<u64>()
     }
 }
 
@@ -66,8 +66,8 @@ impl fmt::Display for InputSummary {
         if self.skipped_lines > 0 {
             writeln!(f, "skipped {}", counted(self.skipped_lines, "bad line"))?;
         }
-        self.census.describe_bad_values().try_for_each(|line| writeln!(f, "{line}"))?;
-        if let rows @ 1.. = self.census.empty_rows() {
+        self.stats.describe_bad_values().try_for_each(|line| writeln!(f, "{line}"))?;
+        if let rows @ 1.. = self.stats.empty_rows() {
             writeln!(f, "{} had only a time, and moved the clock", counted(rows, "row"))?;
         }
         if !self.unknown_sensors.is_empty() {
@@ -77,19 +77,17 @@ impl fmt::Display for InputSummary {
             let sensors = counted(self.unknown_sensors.len() as u64, "sensor");
             writeln!(f, "the catalog lacks {sensors}, such as: {}", printable(&list.join(", ")))?;
         }
-        let total = self.census.unknown_events();
+        let total = self.stats.unknown_events();
         if total > 0 {
-            let mut counts: Vec<_> = self.census.unknown_types().collect();
+            let mut counts: Vec<_> = self.stats.unknown_types().collect();
             counts.sort_by_key(|&(_, count)| Reverse(count));
             counts.truncate(MAX_NAMES_SHOWN);
             let others = total - counts.iter().map(|(_, count)| count).sum::<u64>();
             counts.extend((others > 0).then_some(("others", others)));
-            let list: Vec<_> = counts
-                .iter()
-                .map(|(name, count)| format!("{} {count}", name.escape_debug()))
-                .collect();
+            let counts =
+                counts.iter().map(|(name, count)| format!("{} {count}", name.escape_debug()));
+            let list = Vec::from_iter(counts).join(", ");
             let events = counted(total, "event");
-            let list = list.join(", ");
             writeln!(f, "skipped {events} whose type no schema declares: {list}")?;
         }
         self.absences.iter().try_for_each(|absence| writeln!(f, "warning: {absence}"))

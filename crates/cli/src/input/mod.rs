@@ -21,8 +21,8 @@ use self::binding::Binding;
 pub(crate) use self::binding::load_catalog;
 use self::faults::FaultReporter;
 pub(crate) use self::faults::{InputSummary, with_flags};
-use self::progress::Progress;
-use self::read_loop::{ReadLoop, ReadOutput, Reader};
+use self::progress::InputProgress;
+use self::read_loop::{BatchReader, ReadLoop, ReadOutput};
 
 // Where the events are, and how to read them. (Not a doc comment, which would replace the command's
 // own help.)
@@ -95,11 +95,11 @@ impl InputArgs {
         mut on_batch: impl FnMut(&Batch) -> anyhow::Result<()>,
     ) -> anyhow::Result<InputSummary> {
         let schemas = rules.schemas();
-        let mut awaited = RequiredInputs::new(schemas, rules.fields_read(), |it| {
+        let mut required = RequiredInputs::new(schemas, rules.fields_read(), |it| {
             rules.rules()[it].statement_name()
         });
         let mut on_batch = |batch: &Batch| {
-            awaited.observe(batch);
+            required.observe(batch);
             on_batch(batch)
         };
         let mut summary = if self.is_mapped() || self.catalog.is_some() {
@@ -115,9 +115,9 @@ impl InputArgs {
         } else {
             let read = |input| EventReader::new(input, schemas, &self.options_for(threads));
             let (reader, summary) = self.read_all(read, threads, on_batch)?;
-            InputSummary { census: reader.stats().clone(), ..summary }
+            InputSummary { stats: reader.stats().clone(), ..summary }
         };
-        summary.absences.extend(awaited.describe_missing(&summary.census));
+        summary.absences.extend(required.describe_missing(&summary.stats));
         Ok(summary)
     }
 
@@ -143,21 +143,29 @@ impl InputArgs {
         (self.sort, self.ignores_order) = (false, true);
     }
 
+    /// The options with which to compile rules for this input, given the values of `--set`.
+    pub(crate) fn compile_options(&self, variables: &[(String, String)]) -> portent_epl::Options {
+        let mut options = portent_epl::Options::default();
+        options.variables = variables.to_vec();
+        options.key_field = self.key_field.clone();
+        options
+    }
+
     pub(crate) fn is_mapped(&self) -> bool {
         self.mapping.is_some()
     }
 
     /// Opens the input with `read`, and passes its batches to `on_batch`. Returns the exhausted
     /// reader too.
-    fn read_all<R: Reader>(
+    fn read_all<R: BatchReader>(
         &self,
         read: impl FnOnce(Input) -> R,
         threads: usize,
         mut on_batch: impl FnMut(&R::Batch) -> anyhow::Result<()>,
     ) -> anyhow::Result<(R, InputSummary)> {
         let (input, size) = self.open().with_context(|| format!("cannot open {}", self.name()))?;
-        let progress = Progress::new(size, input.progress());
-        let reading =
+        let progress = InputProgress::new(size, input.progress());
+        let read_loop =
             ReadLoop { reader: read(input), announces_waiting: size.is_none() && !self.sort };
         let mut report = FaultReporter::new(self.name());
         let mut consume = |output: &ReadOutput<R::Batch>| {
@@ -172,16 +180,14 @@ impl InputArgs {
         };
 
         let outcome = if threads > 1 {
-            reading.run_threaded(&mut consume)
+            read_loop.run_threaded(&mut consume)
         } else {
-            reading.run(&mut consume)
+            read_loop.run(&mut consume)
         }?;
         let reader = outcome
             .map_err(|it| anyhow!("{}: {}", report.place(it.line()), with_flags(it.problem())))?;
-        Ok((
-            reader,
-            InputSummary { skipped_lines: report.skipped_lines, ..InputSummary::default() },
-        ))
+        let skipped_lines = report.skipped_lines;
+        Ok((reader, InputSummary { skipped_lines, ..InputSummary::default() }))
     }
 
     /// Opens the input. Also returns its size, if it is a plain file.

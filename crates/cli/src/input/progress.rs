@@ -13,14 +13,15 @@ const DELAY: Duration = Duration::from_secs(1);
 
 /// A progress bar. It counts the bytes read from the source, so it is also right for a compressed
 /// file.
-pub(super) struct Progress {
+pub(super) struct InputProgress {
     bar: ProgressBar,
     bytes_read: Arc<AtomicU64>,
-    is_due: Cell<bool>,
+    /// Whether the bar is still to be revealed.
+    is_pending: Cell<bool>,
     output_is_terminal: bool,
 }
 
-impl Progress {
+impl InputProgress {
     pub(super) fn new(size: Option<u64>, bytes_read: Arc<AtomicU64>) -> Self {
         let template = match size {
             Some(_) => "{wide_bar} {percent:>3}%  {bytes_per_sec}  {eta} left",
@@ -31,7 +32,7 @@ impl Progress {
             bar: ProgressBar::with_draw_target(size, ProgressDrawTarget::hidden())
                 .with_style(style),
             bytes_read,
-            is_due: Cell::new(io::stderr().is_terminal()),
+            is_pending: Cell::new(io::stderr().is_terminal()),
             output_is_terminal: io::stdout().is_terminal(),
         }
     }
@@ -39,8 +40,8 @@ impl Progress {
     /// Reveals the bar once the run has lasted long enough.
     pub(super) fn refresh(&self) {
         self.bar.set_position(self.bytes_read.load(Ordering::Relaxed));
-        if self.is_due.get() && self.bar.elapsed() >= DELAY {
-            self.is_due.set(false);
+        if self.is_pending.get() && self.bar.elapsed() >= DELAY {
+            self.is_pending.set(false);
             self.bar.set_draw_target(ProgressDrawTarget::stderr());
             self.bar.tick();
         }
@@ -57,7 +58,7 @@ impl Progress {
     }
 }
 
-impl Drop for Progress {
+impl Drop for InputProgress {
     fn drop(&mut self) {
         self.bar.finish_and_clear();
     }

@@ -14,18 +14,18 @@ use super::faults::{FaultReporter, with_flags};
 const BATCHES_IN_FLIGHT: usize = 4;
 
 /// A reader of events or of readings.
-pub(super) trait Reader: Send + 'static {
+pub(super) trait BatchReader: Send + 'static {
     type Batch: Default + Send;
 
     fn read(&mut self, batch: &mut Self::Batch, bad: &mut Vec<BadLine>) -> Result<bool, ReadError>;
     fn take_warnings(&mut self) -> Vec<Problem>;
-    fn open_question(&self) -> Option<&ReadError>;
+    fn pending_ambiguity(&self) -> Option<&ReadError>;
     fn is_empty(batch: &Self::Batch) -> bool;
 }
 
 macro_rules! impl_reader {
     ($reader:ty, $batch:ty) => {
-        impl Reader for $reader {
+        impl BatchReader for $reader {
             type Batch = $batch;
 
             fn read(
@@ -40,7 +40,7 @@ macro_rules! impl_reader {
                 self.take_warnings()
             }
 
-            fn open_question(&self) -> Option<&ReadError> {
+            fn pending_ambiguity(&self) -> Option<&ReadError> {
                 self.pending_ambiguity()
             }
 
@@ -70,7 +70,7 @@ pub(super) struct ReadLoop<R> {
     pub(super) announces_waiting: bool,
 }
 
-impl<R: Reader> ReadLoop<R> {
+impl<R: BatchReader> ReadLoop<R> {
     /// Reads on this thread. Returns the reader at the end of the input, or its error.
     pub(super) fn run(
         mut self,
@@ -103,15 +103,15 @@ impl<R: Reader> ReadLoop<R> {
             }
             None
         };
-        let reading = thread::Builder::new().name("input".to_owned()).spawn(read);
-        let reading = reading.context("cannot start a thread to read the input")?;
+        let spawned = thread::Builder::new().name("input".to_owned()).spawn(read);
+        let reader_thread = spawned.context("cannot start a thread to read the input")?;
 
         for output in full {
             consume(&output)?;
             // Recycle the buffers. This fails only once the reader has finished and needs no more.
             let _ = send_used.send(output);
         }
-        let outcome = reading.join().unwrap_or_else(|payload| panic::resume_unwind(payload));
+        let outcome = reader_thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload));
         Ok(outcome.expect("both channels were open until the input ended"))
     }
 
@@ -126,10 +126,11 @@ impl<R: Reader> ReadLoop<R> {
         let warnings = self.reader.take_warnings().into_iter();
         output.remarks =
             warnings.map(|warning| (None, format!("warning: {}", with_flags(&warning)))).collect();
-        if let Some(question) = self.reader.open_question().filter(|_| self.announces_waiting) {
-            let ambiguity = with_flags(question.problem());
-            let note = format!("note: waiting for later lines to settle this: {ambiguity}");
-            output.remarks.push((question.line(), note));
+        if let Some(ambiguity) = self.reader.pending_ambiguity().filter(|_| self.announces_waiting)
+        {
+            let problem = with_flags(ambiguity.problem());
+            let note = format!("note: waiting for later lines to settle this: {problem}");
+            output.remarks.push((ambiguity.line(), note));
             self.announces_waiting = false;
         }
         None
@@ -143,11 +144,8 @@ impl<B> ReadOutput<B> {
             eprintln!("{}: {remark}", reporter.place(*line));
         }
         for bad in &self.bad_lines {
-            reporter.fault(
-                &reporter.place(Some(bad.line)),
-                &with_flags(&bad.problem),
-                bad.is_skipped,
-            );
+            let place = reporter.place(Some(bad.line));
+            reporter.fault(&place, &with_flags(&bad.problem), bad.is_skipped);
         }
     }
 }

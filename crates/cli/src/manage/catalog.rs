@@ -1,7 +1,6 @@
 //! `portent catalog`: apply, check, import and roll back the catalog.
 
 use std::collections::HashSet;
-use std::io;
 use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 
@@ -15,7 +14,7 @@ use super::{ChangeArgs, HistoryArgs, print_source};
 use crate::client::{Client, Server};
 use crate::input::load_catalog;
 use crate::listing::Paging;
-use crate::report::{Columns, Format, timestamp_ms, write_json};
+use crate::report::{Columns, Format, timestamp_ms};
 
 const NAME: &str = "catalog";
 
@@ -158,21 +157,13 @@ async fn unknown(
     paging: &Paging,
     format: Format,
 ) -> anyhow::Result<()> {
-    let (mut table, mut out) = (Columns::new(["entity", "mac", "seen"]), io::stdout());
+    let mut table = Columns::new(["entity", "mac", "seen"]);
     let mut shown = HashSet::new();
     let listed = paging.for_each_page(async |page| {
         let request = ListUnknownDevicesRequest { page: Some(page) };
         let mut found = server.answer(client.list_unknown_devices(request).await)?;
         found.devices.retain(|device| shown.insert((device.entity.clone(), device.mac.clone())));
-        let mut devices = found.devices.iter();
-        match format {
-            Format::Table => table.write(&mut out, devices.map(cells))?,
-            Format::Jsonl => {
-                devices.try_for_each(|UnknownDevice { entity, mac, time_ms, .. }| {
-                    write_json(&mut out, &JsonDevice { entity, mac, time: *time_ms })
-                })?
-            }
-        }
+        table.print(format, found.devices.iter(), cells, json)?;
         Ok((found.devices.len(), found.next_page_token))
     });
     if listed.await? == 0 {
@@ -183,4 +174,8 @@ async fn unknown(
 
 fn cells(device: &UnknownDevice) -> [String; 3] {
     [device.entity.clone(), device.mac.clone(), timestamp_ms(device.time_ms)]
+}
+
+fn json(device: &UnknownDevice) -> JsonDevice<'_> {
+    JsonDevice { entity: &device.entity, mac: &device.mac, time: device.time_ms }
 }

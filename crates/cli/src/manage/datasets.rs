@@ -134,12 +134,8 @@ pub(crate) async fn datasets(DatasetsArgs { action, server }: DatasetsArgs) -> a
             Vec::from_iter(stored.dataset)
         }
         Action::Label { name, file, replace } => {
-            let request = LabelDatasetRequest {
-                name,
-                file: Some(file.read()?),
-                replace,
-                ..Default::default()
-            };
+            let labels = Some(file.read()?);
+            let request = LabelDatasetRequest { name, file: labels, replace, ..Default::default() };
             let stored = server.answer(client.label_dataset(request).await.map_err(with_flag));
             let stored = stored.with_context(|| file.file.display().to_string())?;
             report_warnings(&stored.warnings, 0)?;
@@ -157,9 +153,8 @@ pub(crate) async fn datasets(DatasetsArgs { action, server }: DatasetsArgs) -> a
         }
         Action::List => server.answer(client.list_datasets(ListDatasetsRequest {}).await)?.datasets,
         Action::Remove { name } => {
-            return server
-                .answer(client.remove_dataset(RemoveDatasetRequest { name }).await)
-                .map(drop);
+            let request = RemoveDatasetRequest { name };
+            return server.answer(client.remove_dataset(request).await).map(drop);
         }
     };
     if shown.is_empty() {

@@ -18,6 +18,8 @@ use crate::tuning::print::write_tuning;
 use crate::tuning::tune::{SearchArgs, progress_bar};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const QUEUE_NOTE: &str =
+    "note: every optimizer is busy, or none runs; `portent serve optimizer` starts one";
 const QUEUE_NOTE_DELAY: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
@@ -153,17 +155,14 @@ impl StartArgs {
     fn spec(&self) -> anyhow::Result<JobSpec> {
         let (options, scoring) = (self.search.options(), self.scoring.scoring());
         let keyword = |value: serde_json::Value| value.as_str().unwrap_or_default().to_owned();
+        let tolerance_ms = scoring.tolerance.millis().try_into();
         Ok(JobSpec {
             rule_set: self.rule_set.clone(),
             dataset: self.dataset.clone(),
             test_dataset: self.test_dataset.clone().unwrap_or_default(),
             rule: scoring.rule.unwrap_or_default(),
             kind: scoring.kind.unwrap_or_default(),
-            tolerance_ms: scoring
-                .tolerance
-                .millis()
-                .try_into()
-                .context("the tolerance is over 49 days")?,
+            tolerance_ms: tolerance_ms.context("the tolerance is over 49 days")?,
             objective: options.objective.to_string(),
             unit: keyword(json!(options.unit)),
             method: keyword(json!(options.method)),
@@ -183,16 +182,12 @@ async fn wait(
         let found = server.answer(client.get_job(GetJobRequest { number }).await)?;
         let job = found.job.clone().unwrap_or_default();
         match job.state() {
-            JobState::Queued
-                if note_pending_since
-                    .take_if(|since| since.elapsed() > QUEUE_NOTE_DELAY)
-                    .is_some() =>
-            {
-                eprintln!(
-                    "note: every optimizer is busy, or none runs; `portent serve optimizer` starts one"
-                );
+            JobState::Queued => {
+                if note_pending_since.take_if(|since| since.elapsed() > QUEUE_NOTE_DELAY).is_some()
+                {
+                    eprintln!("{QUEUE_NOTE}");
+                }
             }
-            JobState::Queued => {}
             JobState::Running => {
                 bar.set_length(job.evaluations_total.into());
                 bar.set_position(job.evaluations_done.into());
@@ -263,17 +258,11 @@ fn list(jobs: &[Job], format: Format) -> io::Result<()> {
         });
     }
     let rows = jobs.map(|(job, spec, state)| {
-        let (time, outcome) = (timestamp_ms(job.time_ms), verdict(job));
+        let outcome = verdict(job).unwrap_or(job.error.clone());
         let progress = format!("{}/{}", job.evaluations_done, job.evaluations_total);
-        [
-            job.number.to_string(),
-            time,
-            spec.rule_set,
-            spec.dataset,
-            state,
-            progress,
-            outcome.unwrap_or(job.error.clone()),
-        ]
+        let JobSpec { rule_set, dataset, .. } = spec;
+        let time = timestamp_ms(job.time_ms);
+        [job.number.to_string(), time, rule_set, dataset, state, progress, outcome]
     });
     Columns::new(["job", "time", "set", "data set", "state", "progress", "outcome"])
         .write(&mut out, rows)

@@ -14,7 +14,7 @@ use portent_proto::console::v1::{ChangeOptions, Laggard, Page, Receipt, Version}
 
 use crate::flags::parse_duration;
 use crate::listing::Paging;
-use crate::report::{Columns, Format, printable, timestamp_ms, write_json};
+use crate::report::{Columns, Format, printable, timestamp_ms};
 
 #[derive(clap::Args)]
 struct ChangeArgs {
@@ -102,15 +102,9 @@ impl HistoryArgs {
         mut fetch: impl AsyncFnMut(Page) -> anyhow::Result<(Vec<Version>, String)>,
     ) -> anyhow::Result<()> {
         let mut table = Columns::new(["version", "time", "size", "by", "note"]);
-        let mut out = io::stdout();
         let listed = self.paging.for_each_page(async |page| {
             let (versions, next) = fetch(page).await?;
-            match self.format {
-                Format::Table => table.write(&mut out, versions.iter().map(cells))?,
-                Format::Jsonl => versions
-                    .iter()
-                    .try_for_each(|version| write_json(&mut out, &json(None, version)))?,
-            }
+            table.print(self.format, versions.iter(), cells, |version| json(None, version))?;
             Ok((versions.len(), next))
         });
         listed.await.map(drop)

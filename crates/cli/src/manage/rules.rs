@@ -14,7 +14,7 @@ use super::{ChangeArgs, HistoryArgs, cells, json, print_source};
 use crate::client::{Client, Server};
 use crate::exit::Exit;
 use crate::flags::parse_setting;
-use crate::report::{Columns, Format, counted, printable, write_json};
+use crate::report::{Columns, Format, counted, printable};
 
 #[derive(clap::Args)]
 pub(crate) struct RulesArgs {
@@ -142,10 +142,9 @@ pub(crate) async fn rules(RulesArgs { action, server }: RulesArgs) -> anyhow::Re
             printed.await
         }
         Action::Rollback { set, version, change } => {
-            let name = set.clone();
             let version = or_default(version);
-            let options = change.options();
-            let request = RollBackRuleSetRequest { name, version, options };
+            let request =
+                RollBackRuleSetRequest { name: set.clone(), version, options: change.options() };
             change.report(&set, server.answer(client.roll_back_rule_set(request).await)?.receipt)
         }
         Action::Remove { set, change } => {
@@ -169,7 +168,7 @@ async fn apply(server: &Server, client: &mut Client, args: &ApplyArgs) -> anyhow
     if args.dry_run {
         let request = ValidateRuleSetRequest { draft, name, ..Default::default() };
         let checked = server.answer(client.validate_rule_set(request).await)?;
-        show(&path, &checked.validation.unwrap_or_default())?;
+        print_diagnostics(&path, &checked.validation.unwrap_or_default())?;
         let rows = checked.effects.into_iter().map(|found| {
             let effect = found.effect().as_str_name().trim_start_matches("EFFECT_").to_lowercase();
             [found.rule, effect.replace('_', " "), found.reason]
@@ -183,10 +182,10 @@ async fn apply(server: &Server, client: &mut Client, args: &ApplyArgs) -> anyhow
         // A gRPC status carries only one error's message, so validate the draft to get them all.
         let check = ValidateRuleSetRequest { draft: request.draft, ..Default::default() };
         let checked = client.validate_rule_set(check).await;
-        show(&path, &server.answer(checked)?.validation.unwrap_or_default())?;
+        print_diagnostics(&path, &server.answer(checked)?.validation.unwrap_or_default())?;
     }
     let applied = server.answer(result)?;
-    show(&path, &applied.validation.unwrap_or_default())?;
+    print_diagnostics(&path, &applied.validation.unwrap_or_default())?;
     args.change.report(&request.name, applied.receipt)
 }
 
@@ -195,13 +194,13 @@ fn stem(path: &Path) -> String {
 }
 
 /// Prints diagnostics as `portent check` does. Fails if any is an error.
-fn show(path: &str, validation: &Validation) -> anyhow::Result<()> {
+fn print_diagnostics(path: &str, validation: &Validation) -> anyhow::Result<()> {
     let Validation { diagnostics, errors, warnings, .. } = validation;
     for diagnostic in diagnostics {
         anstream::eprintln!("{}\n", diagnostic.rendered);
     }
-    if let hidden @ 1.. = (*errors as usize + *warnings as usize).saturating_sub(diagnostics.len())
-    {
+    let total = *errors as usize + *warnings as usize;
+    if let hidden @ 1.. = total.saturating_sub(diagnostics.len()) {
         eprintln!("{path}: {hidden} more not shown");
     }
     let settings = diagnostics.iter().filter(|diagnostic| diagnostic.code == "setting").count();
@@ -219,17 +218,11 @@ fn list(sets: &[RuleSetSummary], format: Format) -> io::Result<()> {
     if sets.is_empty() {
         eprintln!("no rule sets");
     }
-    let mut versions = sets.iter().filter_map(|set| Some((&*set.name, set.version.as_ref()?)));
-    let mut out = io::stdout();
-    match format {
-        Format::Table => Columns::new(["set", "version", "time", "size", "by", "note"]).write(
-            &mut out,
-            versions.map(|(name, version)| {
-                let [number, time, size, author, note] = cells(version);
-                [name.to_owned(), number, time, size, author, note]
-            }),
-        ),
-        Format::Jsonl => versions
-            .try_for_each(|(name, version)| write_json(&mut out, &json(Some(name), version))),
-    }
+    let versions = sets.iter().filter_map(|set| Some((&*set.name, set.version.as_ref()?)));
+    let row = |(name, version): (&str, &Version)| {
+        let [number, time, size, author, note] = cells(version);
+        [name.to_owned(), number, time, size, author, note]
+    };
+    let mut table = Columns::new(["set", "version", "time", "size", "by", "note"]);
+    table.print(format, versions, row, |(name, version)| json(Some(name), version))
 }

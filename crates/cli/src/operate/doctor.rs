@@ -35,6 +35,10 @@ struct Checklist {
     failures: u64,
 }
 
+fn print_line(verdict: &str, check: &str, text: &str) {
+    anstream::println!("{verdict:<8}{check}: {}", printable(text));
+}
+
 impl Checklist {
     /// Prints a check's outcome. Returns whether the check passed.
     fn record(&mut self, check: &str, outcome: anyhow::Result<String>) -> bool {
@@ -42,7 +46,7 @@ impl Checklist {
             Ok(text) => ("ok", text.clone()),
             Err(error) => ("FAILED", format!("{error:#}")),
         };
-        anstream::println!("{verdict:<8}{check}: {}", printable(&text));
+        print_line(verdict, check, &text);
         self.failures += u64::from(outcome.is_err());
         outcome.is_ok()
     }
@@ -54,10 +58,8 @@ pub(crate) async fn doctor(DoctorArgs { no_notify, serve }: &DoctorArgs) -> anyh
     match serve.nats.connect(&name, Some(&serve.streams)).await {
         Err(error) => _ = checks.record("NATS", Err(error.into())),
         Ok(bus) => {
-            checks.record(
-                "NATS",
-                Ok(format!("version {}, with JetStream", bus.client().server_info().version)),
-            );
+            let version = bus.client().server_info().version;
+            checks.record("NATS", Ok(format!("version {version}, with JetStream")));
             checks.record("NATS's certificates", nats_certificates(serve).await);
             let prefix = &serve.nats.prefix;
             let domain = serve.nats.nats_domain.as_ref();
@@ -81,10 +83,7 @@ pub(crate) async fn doctor(DoctorArgs { no_notify, serve }: &DoctorArgs) -> anyh
         match portent_alarm_sink::send_tests(&serve.alarm_sink).await {
             Err(error) => _ = checks.record("destinations", Err(error)),
             Ok(tests) if tests.is_empty() => {
-                anstream::println!(
-                    "{:<8}destinations: there are none, so nobody is told of alarms",
-                    "note"
-                );
+                print_line("note", "destinations", "there are none, so nobody is told of alarms");
             }
             Ok(tests) => tests.into_iter().for_each(|(name, outcome)| {
                 let accepted = |()| "it took a test notification".to_owned();
@@ -202,18 +201,13 @@ async fn health(bus: &JetStream, serve: &ServeArgs) -> anyhow::Result<String> {
         let is_starting = replica.started_ms > since_ms;
         let counts =
             move |it: &&Finding| !is_starting || it.condition != HealthCondition::NotReady.name();
-        replica
-            .findings
-            .iter()
-            .filter(counts)
-            .map(|finding| format!("{} {}", replica.component, finding.text))
+        let findings = replica.findings.iter().filter(counts);
+        findings.map(|finding| format!("{} {}", replica.component, finding.text))
     });
     let findings = Vec::from_iter(BTreeSet::from_iter(findings));
     ensure!(findings.is_empty(), "{}", findings.join("; "));
-    Ok(format!(
-        "{} running, and none reports a condition",
-        counted(replicas.len() as u64, "replica")
-    ))
+    let running = counted(replicas.len() as u64, "replica");
+    Ok(format!("{running} running, and none reports a condition"))
 }
 
 async fn listeners(access: &portent_access::Args) -> anyhow::Result<String> {

@@ -24,7 +24,7 @@ pub(crate) struct StatusArgs {
 }
 
 #[derive(serde::Serialize)]
-struct Load {
+struct ComponentLoad {
     name: &'static str,
     replicas: usize,
     /// The rate of the component's first stage, which sees all of its input.
@@ -33,11 +33,11 @@ struct Load {
     lag_ms: u64,
 }
 
-fn load(component: &components::Component, all: &[Replica]) -> Load {
+fn load(component: &components::Component, all: &[Replica]) -> ComponentLoad {
     let own = all.iter().filter(|replica| replica.component == component.name);
     let stages = own.clone().flat_map(|replica| &replica.stages);
     let first = stages.clone().filter(|stage| stage.name == component.name);
-    Load {
+    ComponentLoad {
         name: component.name,
         replicas: own.count(),
         rate: first.fold(0.0, |sum, stage| sum + stage.rate),
@@ -65,16 +65,12 @@ pub(crate) async fn status(StatusArgs { format, server }: &StatusArgs) -> anyhow
         });
         writeln!(out, "{status}")?;
     } else {
-        let rows = loads.iter().map(|Load { name, replicas, rate, lag_messages, lag_ms }| {
-            let lag = format!("{:.1} s", *lag_ms as f64 / 1e3);
-            [
-                name.to_string(),
-                replicas.to_string(),
-                format!("{rate:.0}"),
-                lag_messages.to_string(),
-                lag,
-            ]
-        });
+        let rows =
+            loads.iter().map(|ComponentLoad { name, replicas, rate, lag_messages, lag_ms }| {
+                let lag = format!("{:.1} s", *lag_ms as f64 / 1e3);
+                let rate = format!("{rate:.0}");
+                [name.to_string(), replicas.to_string(), rate, lag_messages.to_string(), lag]
+            });
         Columns::new(["component", "replicas", "per second", "waiting", "lag"])
             .write(&mut out, rows)?;
         timeliness.iter().try_for_each(|timeliness| timeliness::write(&mut out, timeliness))?;

@@ -21,22 +21,14 @@ pub(super) fn write(out: &mut impl Write, all: &Timeliness) -> io::Result<()> {
     writeln!(out, "\nEvents of the last 10 to 20 minutes, by their delay:")?;
     let counts = std::array::from_fn(|at| all.events_by_delay.get(at).unwrap_or(&0).to_string());
     Columns::new(DELAY_HEADINGS).write(out, [counts].into_iter())?;
-    writeln!(
-        out,
-        "Corrected for {}, with {}.",
-        counted(all.corrected_events, "late event"),
-        counted(all.cancellations, "cancellation"),
-    )?;
+    let events = counted(all.corrected_events, "late event");
+    writeln!(out, "Corrected for {events}, with {}.", counted(all.cancellations, "cancellation"))?;
     let whose = match all.slowest_entity.as_str() {
         "" => String::new(),
         entity => format!(" ({})", printable(entity)),
     };
-    writeln!(
-        out,
-        "Timers wait up to {}{whose}, and rules across entities {}.",
-        length(all.longest_wait_ms),
-        length(all.watermark_delay_ms),
-    )?;
+    let [wait, delay] = [all.longest_wait_ms, all.watermark_delay_ms].map(length);
+    writeln!(out, "Timers wait up to {wait}{whose}, and rules across entities {delay}.")?;
     if !all.untimely.is_empty() {
         writeln!(out)?;
     }

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use super::text::printable;
+use super::{Format, write_json};
 
 /// The widest that a column gets, so that one long cell does not push every row's later cells off
 /// the screen.
@@ -41,17 +42,28 @@ impl<const N: usize> Columns<N> {
             writeln!(out, "{}", cells.collect::<String>().trim_end())
         })
     }
+
+    /// Prints items to standard output, as rows of this table or as JSON lines.
+    pub(crate) fn print<T, J: serde::Serialize>(
+        &mut self,
+        format: Format,
+        mut items: impl Iterator<Item = T>,
+        cells: impl Fn(T) -> [String; N],
+        json: impl Fn(T) -> J,
+    ) -> io::Result<()> {
+        let out = &mut io::stdout().lock();
+        match format {
+            Format::Table => self.write(out, items.map(cells)),
+            Format::Jsonl => items.try_for_each(|item| write_json(out, &json(item))),
+        }
+    }
 }
 
 /// Lays out rows with the first column aligned left and the others right. No row may have more
 /// cells than the first.
 pub(super) fn aligned(rows: &[Vec<String>]) -> String {
-    let width = |column| {
-        rows.iter()
-            .filter_map(|row| row.get(column))
-            .map(|cell: &String| cell.chars().count())
-            .max()
-    };
+    let width =
+        |column: usize| rows.iter().filter_map(|row| Some(row.get(column)?.chars().count())).max();
     let widths: Vec<usize> = (0..rows[0].len()).filter_map(width).collect();
     let line = |row: &Vec<String>| {
         let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, &width))| {

@@ -16,14 +16,14 @@ pub(crate) fn write_evidence(out: &mut impl Write, evidence: &Evidence) -> io::R
     let mut write = |line: String| writeln!(out, "    {}", printable(line.trim_end()));
     for Condition { text, holds, values, .. } in &evidence.conditions {
         let condition = format!("{:<5}{text}", if *holds { "yes" } else { "NO" });
-        let together = format!("{condition}   [{}]", Fields::Named(values).to_pairs(|_| true));
+        let together = format!("{condition}   [{}]", Fields::Named(values).to_pairs());
         if !values.is_empty() && together.chars().count() <= MAX_WIDTH {
             write(together)?;
             continue;
         }
         write(condition)?;
         for value in values.chunks(1) {
-            write(format!("       [{}]", Fields::Named(value).to_pairs(|_| true)))?;
+            write(format!("       [{}]", Fields::Named(value).to_pairs()))?;
         }
     }
     for (count, noun) in [
@@ -36,7 +36,7 @@ pub(crate) fn write_evidence(out: &mut impl Write, evidence: &Evidence) -> io::R
     }
     evidence.readings.iter().try_for_each(|Reading { source, time_ms, values }| {
         let time = time_ms.map_or(String::new(), |time_ms| timestamp_ms(time_ms) + " ");
-        write(format!("     {time}{source}  {}", Fields::Named(values).to_pairs(|_| true)))
+        write(format!("     {time}{source}  {}", Fields::Named(values).to_pairs()))
     })
 }
 

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use portent_formats::Json;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use super::line::{Body, Fields, Line, Origin};
+use super::line::{Body, Fields, Line, ResultOrigin};
 
 /// Writes an item as one line of JSON.
 pub(crate) fn write_json(out: &mut impl Write, item: &impl Serialize) -> io::Result<()> {
@@ -53,10 +53,8 @@ impl Serialize for Line<'_> {
                 object.serialize_entry("quantity", &alarm.quantity)?;
                 object.serialize_entry("level", &alarm.level)?;
                 object.serialize_entry("fields", &Fields::Named(&alarm.fields))?;
-                alarm
-                    .life_cycle_json()
-                    .iter()
-                    .try_for_each(|(key, it)| object.serialize_entry(key, it))?;
+                let life_cycle = alarm.life_cycle_json();
+                life_cycle.iter().try_for_each(|(key, it)| object.serialize_entry(key, it))?;
             }
         }
         if self.is_shadow {
@@ -65,7 +63,7 @@ impl Serialize for Line<'_> {
         if self.is_late {
             object.serialize_entry("late", &true)?;
         }
-        if let Some(Origin { id, set, version, entity }) = &self.origin {
+        if let Some(ResultOrigin { id, set, version, entity }) = &self.origin {
             object.serialize_entry("id", id)?;
             object.serialize_entry("set", set)?;
             object.serialize_entry("version", version)?;

@@ -21,7 +21,7 @@ pub(crate) struct Line<'a> {
     /// Whether the result was found only after its entity's clock had passed its time.
     pub(crate) is_late: bool,
     /// Printed with the result, unless it is `None`.
-    pub(crate) origin: Option<Origin<'a>>,
+    pub(crate) origin: Option<ResultOrigin<'a>>,
 }
 
 #[derive(Clone, Copy)]
@@ -45,11 +45,11 @@ pub(crate) struct Forecast<'a> {
     pub(super) latest: Timestamp,
     pub(super) fields: Fields<'a>,
     pub(super) missing: &'a [String],
-    source: Source<'a>,
+    source: ForecastSource<'a>,
 }
 
 #[derive(Clone, Copy)]
-enum Source<'a> {
+enum ForecastSource<'a> {
     Model(&'a Estimate, &'a [Field]),
     Console(&'a forecasts::Forecast),
 }
@@ -58,25 +58,23 @@ impl<'a> Forecast<'a> {
     /// The names of the fields that are estimates.
     pub(super) fn estimated(&self) -> Vec<&'a str> {
         match self.source {
-            Source::Model(estimate, columns) => {
+            ForecastSource::Model(estimate, columns) => {
                 estimate.estimated_among(columns).map(|column| &*column.name).collect()
             }
-            Source::Console(forecast) => forecast.estimated.iter().map(|name| &**name).collect(),
+            ForecastSource::Console(forecast) => {
+                forecast.estimated.iter().map(|name| &**name).collect()
+            }
         }
     }
 
     pub(super) fn reasons(&self) -> Vec<Reason<'a>> {
         match self.source {
-            Source::Model(estimate, _) => estimate
-                .reasons
-                .iter()
-                .map(|r| Reason { name: &r.name, effect: r.effect })
-                .collect(),
-            Source::Console(forecast) => forecast
-                .reasons
-                .iter()
-                .map(|r| Reason { name: &r.name, effect: r.effect })
-                .collect(),
+            ForecastSource::Model(Estimate { reasons, .. }, _) => {
+                reasons.iter().map(|it| Reason { name: &it.name, effect: it.effect }).collect()
+            }
+            ForecastSource::Console(forecasts::Forecast { reasons, .. }) => {
+                reasons.iter().map(|it| Reason { name: &it.name, effect: it.effect }).collect()
+            }
         }
     }
 }
@@ -89,7 +87,7 @@ pub(super) struct Reason<'a> {
 
 /// What the services know of a result, and a run over a file does not.
 #[derive(Clone, Copy)]
-pub(crate) struct Origin<'a> {
+pub(crate) struct ResultOrigin<'a> {
     pub(crate) id: &'a str,
     pub(crate) set: &'a str,
     pub(crate) version: u64,
@@ -110,10 +108,9 @@ impl<'a> Fields<'a> {
         mut visit: impl FnMut(&'a str, &Value) -> Result<(), E>,
     ) -> Result<(), E> {
         match self {
-            Self::Row(columns, values) => columns
-                .iter()
-                .zip(values)
-                .try_for_each(|(column, value)| visit(&column.name, value)),
+            Self::Row(columns, values) => {
+                columns.iter().zip(values).try_for_each(|(it, value)| visit(&it.name, value))
+            }
             Self::Named(fields) => {
                 fields.iter().try_for_each(|field| visit(&field.name, &field.get()))
             }
@@ -141,10 +138,10 @@ impl<'a> Line<'a> {
         rule: usize,
         time: Timestamp,
         attempt: u64,
-        news: AttemptUpdate<'a>,
+        update: AttemptUpdate<'a>,
     ) -> Self {
         let columns = program.columns(rule);
-        let body = match news {
+        let body = match update {
             AttemptUpdate::Forecast(estimate) => Body::Forecast(Forecast {
                 attempt,
                 probability: estimate.probability,
@@ -153,7 +150,7 @@ impl<'a> Line<'a> {
                 latest: estimate.latest,
                 fields: Fields::Row(columns, &estimate.values),
                 missing: &estimate.missing,
-                source: Source::Model(estimate, columns),
+                source: ForecastSource::Model(estimate, columns),
             }),
             AttemptUpdate::Outcome { fired } => Body::Outcome { attempt, fired },
             AttemptUpdate::Withdrawal(reason) => Body::Withdrawal { attempt, reason },
@@ -170,7 +167,7 @@ impl<'a> Line<'a> {
             body: kind(Fields::Named(&found.fields)),
             is_shadow: is_shadow(set),
             is_late: found.late,
-            origin: Some(Origin { id, set, version: *version, entity }),
+            origin: Some(ResultOrigin { id, set, version: *version, entity }),
         }
     }
 
@@ -198,14 +195,14 @@ impl<'a> Line<'a> {
                 expected: Timestamp::from_millis(forecast.expected_ms),
                 fields: Fields::Named(&forecast.fields),
                 missing: &forecast.missing,
-                source: Source::Console(forecast),
+                source: ForecastSource::Console(forecast),
             }),
             report::Kind::Outcome(outcome) => Body::Outcome { attempt, fired: outcome.fired },
             report::Kind::Withdrawal(withdrawal) => {
                 Body::Withdrawal { attempt, reason: &withdrawal.reason }
             }
         };
-        let origin = Some(Origin { id, set, version: *version, entity });
+        let origin = Some(ResultOrigin { id, set, version: *version, entity });
         let time = Timestamp::from_millis(report.time_ms);
         Some(Self { rule, time, body, is_shadow: is_shadow(set), is_late: false, origin })
     }

@@ -15,7 +15,7 @@ pub(crate) use self::jsonl::write_json;
 pub(crate) use self::line::{Body, Fields, Line};
 pub(crate) use self::scorecard::{scorecard_json, write_scorecard};
 pub(crate) use self::summary::Summary;
-pub(crate) use self::table::Table;
+pub(crate) use self::table::ResultTable;
 pub(crate) use self::text::{counted, period, printable, timestamp, timestamp_ms, variant_name};
 
 /// The values of `--format` for commands that print many results.

@@ -47,11 +47,9 @@ pub(crate) fn write_scorecard(out: &mut impl Write, card: &Scorecard) -> io::Res
         let (frequency, fires) = (edge.frequency.to_string(), edge.fires.to_string());
         [printable(&edge.steps.join(", ")), frequency, fires, share(edge.probability), mark]
     });
-    write_table(
-        out,
-        ["steps", "frequency", "fires", "probability", "smallest to reach the threshold"],
-        edges,
-    )
+    let headings =
+        ["steps", "frequency", "fires", "probability", "smallest to reach the threshold"];
+    write_table(out, headings, edges)
 }
 
 /// Writes an aligned table, or nothing if there are no rows.

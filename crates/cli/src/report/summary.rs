@@ -39,42 +39,29 @@ impl fmt::Display for Summary<'_> {
         }
         for &rule in &rules {
             let counts = [printable(program.rule_name(rule)), matches[rule].to_string()];
-            rows.push(
-                counts
-                    .into_iter()
-                    .chain(scorecard(rule).into_iter().flat_map(score_cells))
-                    .collect(),
-            );
+            let scores = scorecard(rule).into_iter().flat_map(score_cells);
+            rows.push(counts.into_iter().chain(scores).collect());
         }
         write!(f, "\n{}", aligned(&rows))?;
         if rules.len() < total {
             writeln!(f, "and {} with no match", counted((total - rules.len()) as u64, "rule"))?;
         }
-        for (rule, score) in
-            program.reporting_rules().filter_map(|rule| Some((rule, scorecard(rule)?)))
-        {
-            if score.unfollowed > 0 {
+        for rule in program.reporting_rules() {
+            if let Some(unfollowed @ 1..) = scorecard(rule).map(|score| score.unfollowed) {
                 let name = printable(program.rule_name(rule));
-                let missed = score.unfollowed;
-                writeln!(
-                    f,
-                    "{name} had too much to follow, and {} got no forecast",
-                    counted(missed, "event")
-                )?;
+                let events = counted(unfollowed, "event");
+                writeln!(f, "{name} had too much to follow, and {events} got no forecast")?;
             }
         }
         for (&rule, &usage) in &self.pipeline.limited {
             write_limits(f, &printable(program.rule_name(rule)), usage)?;
         }
         writeln!(f, "\n{} in {:.2} s", counted(*events, "event"), self.elapsed.as_secs_f64())?;
-        match engine.late_events() {
-            0 => Ok(()),
-            late => writeln!(
-                f,
-                "{} processed at the clock's time; --sort puts a file in order first",
-                counted(late, "late event")
-            ),
+        if let late @ 1.. = engine.late_events() {
+            let late = counted(late, "late event");
+            writeln!(f, "{late} processed at the clock's time; --sort puts a file in order first")?;
         }
+        Ok(())
     }
 }
 

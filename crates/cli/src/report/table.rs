@@ -7,7 +7,7 @@ use portent_event::Value;
 use portent_plan::Program;
 use portent_proto::alarm::v1::Alarm;
 
-use super::line::{Body, Fields, Forecast, Line, Origin};
+use super::line::{Body, Fields, Forecast, Line, ResultOrigin};
 use super::text::{period, printable, timestamp};
 
 const MAX_RULE_WIDTH: usize = 40;
@@ -17,17 +17,17 @@ const MIN_KIND_WIDTH: usize = 10;
 
 /// Prints results as they come. The columns of kinds and rules widen when a longer name appears.
 #[derive(Default)]
-pub(crate) struct Table {
+pub(crate) struct ResultTable {
     kind_width: usize,
     rule_width: usize,
     has_header: bool,
 }
 
-impl Table {
+impl ResultTable {
     /// A table whose rule column fits each of a program's rules from the start.
     pub(crate) fn new(program: &Program) -> Self {
         let mut table = Self::default();
-        program.reporting_rules().for_each(|rule| table.make_room(program.rule_name(rule)));
+        program.reporting_rules().for_each(|rule| table.fit_rule(program.rule_name(rule)));
         table
     }
 
@@ -35,14 +35,14 @@ impl Table {
         Self { rule_width, ..Self::default() }
     }
 
-    fn make_room(&mut self, rule: &str) {
+    fn fit_rule(&mut self, rule: &str) {
         self.rule_width =
             self.rule_width.max(rule.chars().count()).clamp("rule".len(), MAX_RULE_WIDTH);
     }
 
     pub(crate) fn write(&mut self, out: &mut impl Write, line: Line) -> io::Result<()> {
         let rule = [line.rule, if line.is_shadow { " (shadow)" } else { "" }].concat();
-        self.make_room(&rule);
+        self.fit_rule(&rule);
         self.kind_width = self.kind_width.max(line.kind().len()).max(MIN_KIND_WIDTH);
         if !std::mem::replace(&mut self.has_header, true) {
             self.write_cells(out, ["time", "kind", "rule", "details"])?;
@@ -51,7 +51,7 @@ impl Table {
             Body::Match(fields)
             | Body::Retraction(fields)
             | Body::Cancellation(fields)
-            | Body::CancelledRetraction(fields) => fields.to_pairs(|_| true),
+            | Body::CancelledRetraction(fields) => fields.to_pairs(),
             Body::Forecast(forecast) => format!(
                 "{} {:.0}% likely{}  {}",
                 attempt_tag(forecast.attempt),
@@ -68,7 +68,7 @@ impl Table {
         if line.is_late {
             details += "  (late)";
         }
-        if let Some(Origin { id, set, version, entity }) = line.origin {
+        if let Some(ResultOrigin { id, set, version, entity }) = line.origin {
             let [id, set, entity] = [id, set, entity].map(|text| format_value(&text.into()));
             details += &format!("  (id={id} set={set} version={version} entity={entity})");
         }
@@ -87,11 +87,11 @@ impl Table {
 }
 
 impl Fields<'_> {
-    /// `name=value` for each value that is wanted.
-    pub(crate) fn to_pairs(self, wanted: impl Fn(&Value) -> bool) -> String {
+    /// The fields as `name=value`, separated by spaces.
+    pub(crate) fn to_pairs(self) -> String {
         let mut pairs = Vec::new();
         let Ok(()) = self.visit(|name, value| {
-            pairs.extend(wanted(value).then(|| format!("{name}={}", format_value(value))));
+            pairs.push(format!("{name}={}", format_value(value)));
             Ok::<_, Infallible>(())
         });
         pairs.join(" ")
@@ -104,7 +104,7 @@ fn describe_alarm(alarm: &Alarm) -> String {
     let about = [&alarm.entity, &alarm.key, &alarm.sensor].into_iter().filter(|it| !it.is_empty());
     let about = String::from_iter(about.map(|part| format!(" {part}")));
     let reason = alarm.update.as_ref().map(|it| it.reason.clone()).filter(|it| !it.is_empty());
-    let rest = reason.unwrap_or_else(|| Fields::Named(&alarm.fields).to_pairs(|_| true));
+    let rest = reason.unwrap_or_else(|| Fields::Named(&alarm.fields).to_pairs());
     format!("#{} {}{about}, level {}: {rest}", alarm.id, alarm.change_name(), alarm.level)
 }
 

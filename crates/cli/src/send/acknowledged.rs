@@ -44,8 +44,8 @@ impl Failure {
     }
 }
 
-pub(super) async fn send<L: Transport>(
-    mut transport: L,
+pub(super) async fn send<T: Transport>(
+    mut transport: T,
     batches: mpsc::Receiver<Readings>,
     retry_for: Duration,
 ) -> anyhow::Result<Counts> {
@@ -56,7 +56,7 @@ pub(super) async fn send<L: Transport>(
     while has_more || !unanswered.is_empty() {
         let is_idle = unanswered.is_empty();
         let answer = tokio::select! {
-            request = requests.next(), if has_more && unanswered.len() < L::WINDOW => {
+            request = requests.next(), if has_more && unanswered.len() < T::WINDOW => {
                 has_more = request.is_some();
                 unanswered.extend(request.inspect(|request| transport.send(request)));
                 if is_idle {

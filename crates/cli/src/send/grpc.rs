@@ -31,10 +31,8 @@ impl Grpc {
 
     fn call(&mut self) -> &mut Call {
         self.call.get_or_insert_with(|| {
-            let mut client = IngestServiceClient::with_interceptor(
-                self.endpoint.connect_lazy(),
-                self.bearer.clone(),
-            );
+            let channel = self.endpoint.connect_lazy();
+            let mut client = IngestServiceClient::with_interceptor(channel, self.bearer.clone());
             let (requests, mut queued) = mpsc::unbounded_channel();
             let queued = stream::poll_fn(move |context| queued.poll_recv(context));
             let responses = async move { client.send(queued).await.map(Response::into_inner) };

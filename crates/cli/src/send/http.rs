@@ -27,11 +27,8 @@ pub(super) struct Http {
 
 impl Http {
     pub(super) fn new(url: &Url, credentials: &Credentials) -> anyhow::Result<Self> {
-        Ok(Self {
-            client: credentials.http_client(url)?,
-            url: url.clone(),
-            exchange: pending().boxed(),
-        })
+        let client = credentials.http_client(url)?;
+        Ok(Self { client, url: url.clone(), exchange: pending().boxed() })
     }
 }
 

@@ -9,7 +9,7 @@ mod tcp;
 
 use std::str::FromStr;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use portent_event::Readings;
 use portent_ingest::Counts;
 use reqwest::Url;
@@ -67,9 +67,7 @@ pub(crate) fn send(args: SendArgs) -> anyhow::Result<()> {
     })?;
     eprint!("{summary}");
     report_counts(&counts)?;
-    if summary.faults() > 0 {
-        bail!(Exit::Fault);
-    }
+    ensure!(summary.faults() == 0, Exit::Fault);
     Ok(())
 }
 

@@ -14,7 +14,9 @@ pub(super) struct RequestPacker {
     /// The batch that is being packed. `packed` of its readings are done.
     batch: Readings,
     packed: usize,
+    /// The id under which ingest recognises a request that is sent again.
     sender: String,
+    /// The number of the last reading packed.
     numbered: u64,
 }
 
@@ -57,13 +59,8 @@ impl RequestPacker {
             } else {
                 let table = Some(table.take());
                 let sender = self.sender.clone();
-                return Some(SendRequest {
-                    table,
-                    ticks,
-                    sender,
-                    first_number,
-                    readings: Vec::new(),
-                });
+                let readings = Vec::new();
+                return Some(SendRequest { table, ticks, sender, first_number, readings });
             }
         }
     }

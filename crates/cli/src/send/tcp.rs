@@ -18,7 +18,7 @@ use crate::report::{counted, printable};
 const MAX_ANSWER_BYTES: u64 = 1 << 20;
 
 #[derive(Deserialize)]
-struct Answer {
+struct TcpAnswer {
     #[serde(flatten)]
     counts: Counts,
     error: Option<String>,
@@ -79,13 +79,10 @@ async fn send_lines(
         () = async { _ = write.await; std::future::pending().await } => {}
     }
     match serde_json::from_slice(&answer) {
-        Ok(Answer { counts, error: None }) => Ok(counts),
-        Ok(Answer { counts, error: Some(error) }) => {
-            bail!(
-                "stopped with {} stored: {}",
-                counted(counts.accepted, "reading"),
-                printable(&error)
-            )
+        Ok(TcpAnswer { counts, error: None }) => Ok(counts),
+        Ok(TcpAnswer { counts, error: Some(error) }) => {
+            let stored = counted(counts.accepted, "reading");
+            bail!("stopped with {stored} stored: {}", printable(&error))
         }
         Err(_) => bail!(
             "{address} ended the connection without saying what it stored; \

@@ -12,7 +12,7 @@ use portent_proto::console::v1::{ForecastSelection, Gap, GapCause, WatchRequest,
 pub(crate) use self::watch_client::WatchClient;
 use crate::client::Server;
 use crate::flags::{Forecasts, parse_duration};
-use crate::report::{Format, Line, Table, counted, printable, write_json};
+use crate::report::{Format, Line, ResultTable, counted, printable, write_json};
 
 #[derive(clap::Args)]
 pub(crate) struct TailArgs {
@@ -62,7 +62,7 @@ pub(crate) async fn tail(args: &TailArgs) -> anyhow::Result<()> {
     let mut watch = WatchClient::start(&args.server, request).await?;
     eprintln!("following from {}", if args.from_start { "the start" } else { "now" });
 
-    let (mut table, mut gaps) = (Table::default(), Gaps::default());
+    let (mut table, mut gaps) = (ResultTable::default(), Gaps::default());
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
     while args.idle_exit.is_none_or(|limit| watch.idle() < limit) {
         let response = watch.next().await?;

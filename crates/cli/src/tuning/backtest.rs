@@ -8,14 +8,14 @@ use anyhow::bail;
 use portent_tune::{Backtest, DeliveredBacktest, Episode};
 
 use super::print::{write_delivered, write_episodes, write_scores};
-use super::{HistoryArgs, report_warnings, write_json};
+use super::{RecordingArgs, report_warnings, write_json};
 use crate::exit::Exit;
 use crate::report::ObjectFormat;
 
 #[derive(clap::Args)]
 pub(crate) struct BacktestArgs {
     #[command(flatten)]
-    history: HistoryArgs,
+    history: RecordingArgs,
 
     /// Compare with another version of the rules, which --set does not touch
     #[arg(long, value_name = "FILE")]
@@ -87,10 +87,9 @@ pub(crate) fn backtest(
         versions.extend(against.iter().map(|path| path.display().to_string()).zip(&other));
         let matched = versions.iter().map(|(name, scores)| (name.clone(), &scores.backtest));
         write_scores(out, &Vec::from_iter(matched))?;
-        write_delivered(
-            out,
-            versions.iter().filter_map(|(name, it)| Some((name, it.delivered.as_ref()?))),
-        )?;
+        let delivered =
+            versions.iter().filter_map(|(name, it)| Some((name, it.delivered.as_ref()?)));
+        write_delivered(out, delivered)?;
         if let Some(Comparison { gained, lost, .. }) = comparison {
             write_episodes(out, "Found, and missed by the other version", gained)?;
             write_episodes(out, "Missed, and found by the other version", lost)?;

@@ -23,7 +23,7 @@ use crate::rules;
 const MAX_EVENTS: usize = 50_000_000;
 
 #[derive(clap::Args)]
-struct HistoryArgs {
+struct RecordingArgs {
     /// The rule file
     #[arg(long, value_name = "FILE")]
     rules: PathBuf,
@@ -88,11 +88,9 @@ impl ScoringArgs {
     }
 }
 
-impl HistoryArgs {
+impl RecordingArgs {
     fn load_rules(&self, path: &Path, settings: &[(String, String)]) -> anyhow::Result<RuleSet> {
-        let mut options = portent_epl::Options::default();
-        options.variables = settings.to_vec();
-        options.key_field.clone_from(&self.input.key_field);
+        let options = self.input.compile_options(settings);
         let text = rules::read(path).with_context(|| format!("cannot read {}", path.display()))?;
         rules::compile(&path.display().to_string(), &text, &options)?;
         Ok(RuleSet::new(text, &options)?)

@@ -81,38 +81,20 @@ pub(super) fn write_delivered<'a>(
     out: &mut impl Write,
     named: impl Iterator<Item = (&'a String, &'a DeliveredBacktest)>,
 ) -> io::Result<()> {
-    let mut rows = named
-        .map(|(name, DeliveredBacktest { alarms, repeats, score, delay, .. })| {
-            let [alarms, repeats, hits, misses, wrong] =
-                [*alarms, *repeats, score.hits, score.misses, score.false_alarms]
-                    .map(|n| n.to_string());
-            let delay = delay.map_or(String::new(), |it| period(Period::from_millis(it.median_ms)));
-            [
-                format!("{name} "),
-                alarms,
-                format!("{:.3}", score.f1),
-                hits,
-                misses,
-                wrong,
-                repeats,
-                delay,
-            ]
-        })
-        .peekable();
+    let rows = named.map(|(name, DeliveredBacktest { alarms, repeats, score, delay, .. })| {
+        let counts = [*alarms, *repeats, score.hits, score.misses, score.false_alarms];
+        let [alarms, repeats, hits, misses, false_alarms] = counts.map(|n| n.to_string());
+        let f1 = format!("{:.3}", score.f1);
+        let delay = delay.map_or(String::new(), |it| period(Period::from_millis(it.median_ms)));
+        [format!("{name} "), alarms, f1, hits, misses, false_alarms, repeats, delay]
+    });
+    let mut rows = rows.peekable();
     if rows.peek().is_some() {
         writeln!(out)?;
     }
-    Columns::new([
-        "as delivered",
-        "alarms",
-        "F1",
-        "hits",
-        "misses",
-        "false",
-        "repeats",
-        "median delay",
-    ])
-    .write(out, rows)
+    let headings =
+        ["as delivered", "alarms", "F1", "hits", "misses", "false", "repeats", "median delay"];
+    Columns::new(headings).write(out, rows)
 }
 
 pub(super) fn write_episodes(
@@ -124,20 +106,13 @@ pub(super) fn write_episodes(
         return Ok(());
     }
     writeln!(out, "\n{title}: {}", episodes.len())?;
-    let rows = episodes.iter().take(MAX_EPISODES_SHOWN).map(|episode| {
-        [
-            timestamp(episode.start),
-            timestamp(episode.end),
-            episode.entity.clone().unwrap_or_default(),
-        ]
-    });
+    let rows =
+        episodes.iter().take(MAX_EPISODES_SHOWN).map(|Episode { start, end, entity, .. }| {
+            [timestamp(*start), timestamp(*end), entity.clone().unwrap_or_default()]
+        });
     Columns::new(["start", "end", "entity"]).write(out, rows)?;
-    if episodes.len() > MAX_EPISODES_SHOWN {
-        writeln!(
-            out,
-            "and {} more, which --format json lists",
-            episodes.len() - MAX_EPISODES_SHOWN
-        )?;
+    if let hidden @ 1.. = episodes.len().saturating_sub(MAX_EPISODES_SHOWN) {
+        writeln!(out, "and {hidden} more, which --format json lists")?;
     }
     Ok(())
 }

@@ -13,13 +13,13 @@ use indicatif::{ProgressBar, ProgressStyle};
 use portent_tune::{MAX_EVALUATIONS, Objective, Progress, TuneOptions, Unit};
 
 use super::print::write_tuning;
-use super::{HistoryArgs, Recording, report_warnings, write_json};
+use super::{Recording, RecordingArgs, report_warnings, write_json};
 use crate::report::ObjectFormat;
 
 #[derive(clap::Args)]
 pub(crate) struct TuneArgs {
     #[command(flatten)]
-    history: HistoryArgs,
+    history: RecordingArgs,
 
     /// Events to test on [default: the latest part of --events is held out]
     #[arg(long, value_name = "FILE", requires = "test_labels")]

@@ -2,12 +2,12 @@
 
 use serde_json::json;
 
-use crate::support::{TestDir, example};
+use crate::support::TestDir;
 
 fn folder() -> TestDir {
     let names =
         ["gateway.toml", "gateway.json", "fleet.epl", "fleet-catalog.toml", "fleet-catalog.epl"];
-    names.into_iter().fold(TestDir::new(), |folder, name| folder.with(name, example(name)))
+    TestDir::new().with_examples(&names)
 }
 
 #[test]
@@ -17,20 +17,16 @@ fn a_mapping_is_previewed() {
     let first = r#"{"time":1740985200250,"type":"Sensor","message_id":"1041","mac":"AAA8","sensorValue":412.5,"battery":2.96,"thermistor":14.1,"vehicle":"T1"}"#;
     assert_eq!(done.says("2 readings, 0 rejected").stdout.lines().next(), Some(first));
     folder().portent(test).exits(1).says("`{truck}` needs one of the source's topics");
-    folder()
-        .portent(&format!("{test} --topic fleet/up"))
-        .exits(1)
-        .says("no source of the mapping has");
+    let unknown_topic = folder().portent(&format!("{test} --topic fleet/up"));
+    unknown_topic.exits(1).says("no source of the mapping has");
 }
 
 #[test]
 fn a_recording_goes_through_the_mapping_and_the_catalog() {
     let message = |truck, address, value| {
         let sensors = json!([{ "address": address, "values": [value] }]);
-        format!(
-            "fleet/{truck}/up {}\n",
-            json!({ "meta": { "ts": 5, "seq": 1 }, "sensors": sensors })
-        )
+        let message = json!({ "meta": { "ts": 5, "seq": 1 }, "sensors": sensors });
+        format!("fleet/{truck}/up {message}\n")
     };
     let recording =
         [message("TRK-00001", "aa:a8", 59), message("T2", "AAA8", 61), message("T2", "B", 1)];

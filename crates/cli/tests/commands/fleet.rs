@@ -5,20 +5,20 @@ use crate::support::{CommandOutput, TestDir, example, run};
 /// A window rule goes on matching for up to its window's length after an incident.
 const MAX_MATCH_DELAY_MS: i64 = 15_000;
 
-pub(crate) struct Label {
+pub(crate) struct LabelRow {
     pub(crate) start: i64,
     pub(crate) end: i64,
     pub(crate) vehicle: String,
     pub(crate) kind: String,
 }
 
-pub(crate) fn simulate(flags: &str) -> (String, Vec<Label>) {
+pub(crate) fn simulate(flags: &str) -> (String, Vec<LabelRow>) {
     let folder = TestDir::new();
     let events = folder.portent(&format!("simulate --labels labels.csv {flags}")).exits(0).stdout;
     let label = |row: &str| {
         let [start, end, vehicle, kind] = row.split(',').collect::<Vec<_>>().try_into().unwrap();
         let [start, end] = [start, end].map(|time| time.parse().unwrap());
-        Label { start, end, vehicle: vehicle.to_owned(), kind: kind.to_owned() }
+        LabelRow { start, end, vehicle: vehicle.to_owned(), kind: kind.to_owned() }
     };
     (events, folder.read("labels.csv").lines().skip(1).map(label).collect())
 }
@@ -46,7 +46,7 @@ fn the_fleets_rules_find_every_labelled_incident_and_no_other() {
     ] {
         let alarms = alarms(&done, rule);
         let incidents = || labels.iter().filter(|label| label.kind == kind);
-        let explains = |label: &Label, (vehicle, time): &(String, i64)| {
+        let explains = |label: &LabelRow, (vehicle, time): &(String, i64)| {
             label.vehicle == *vehicle
                 && (label.start..=label.end + MAX_MATCH_DELAY_MS).contains(time)
         };

@@ -3,7 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use crate::fleet::simulate;
-use crate::support::{TestDir, example};
+use crate::support::TestDir;
 
 const FUEL_RULES: [&str; 2] = ["fuel_theft", "fuel_siphoning"];
 
@@ -14,8 +14,7 @@ fn matches(events: &str) -> [Vec<Json>; 2] {
 /// The output lines of one kind from `fleet.epl`, and those from `fleet-catalog.epl`.
 fn lines(kind: &str, events: &str) -> [Vec<Json>; 2] {
     let files = ["fleet.epl", "fleet-catalog.epl", "fleet-catalog.toml"];
-    let folder = files.iter().fold(TestDir::new(), |folder, name| folder.with(name, example(name)));
-    let folder = folder.with("events", events);
+    let folder = TestDir::new().with_examples(&files).with("events", events);
     let run =
         "run --events events --format jsonl --forecasts off --alarms --key-field vehicle --rules";
     ["fleet.epl", "fleet-catalog.epl --catalog fleet-catalog.toml"]
@@ -67,10 +66,8 @@ fn a_theft_is_reported_by_one_rule_with_the_litres_lost() {
 #[test]
 fn slosh_refuelling_idling_and_stray_readings_are_no_loss() {
     let wave = |seconds: f64| {
-        between_steady_levels(
-            (0..=120)
-                .map(|n| 300.0 + 20.0 * (f64::from(n) / seconds * std::f64::consts::TAU).sin()),
-        )
+        let angles = (0..=120).map(|n| f64::from(n) / seconds * std::f64::consts::TAU);
+        between_steady_levels(angles.map(|angle| 300.0 + 20.0 * angle.sin()))
     };
     let splashing = (0..40).map(|n| if n % 2 == 0 { 430.0 } else { 410.0 }).chain([420.0]);
     for (case, levels, step_seconds) in [

@@ -34,12 +34,8 @@ fn a_bad_line_is_reported_by_number_and_the_rest_is_processed() {
 "#;
     let csv = "time,truck,litres\nsoon,T1,2\n0,T1,low\n1,T1,1\n4,T1,4\n";
     for events in [json, csv] {
-        let done = run(LOW_TANK, events, "").exits(1);
-        let done = done
-            .says("events:2: ")
-            .says("events:3: ")
-            .says("skipped 1 bad line")
-            .says("read 1 bad value");
+        let done = run(LOW_TANK, events, "").exits(1).says("events:2: ").says("events:3: ");
+        let done = done.says("skipped 1 bad line").says("read 1 bad value");
         assert_eq!(done.match_times(), [1, 4]);
     }
 }
@@ -89,7 +85,7 @@ fn a_few_late_events_are_processed_and_counted() {
 }
 
 #[test]
-fn an_ambiguity_names_the_flag_that_settles_it() {
+fn an_ambiguity_names_the_flag_that_resolves_it() {
     let events = "time,truck,litres\n09/03/2024 14:00,T1,1\n";
     assert_eq!(run(LOW_TANK, events, "").exits(1).says("--date-order").stdout, "");
     assert_eq!(run(LOW_TANK, events, "--date-order dmy").exits(0).match_times(), [START_MS]);
@@ -224,10 +220,8 @@ create schema `door-state`(open boolean);\n";
         let folder = TestDir::new().with("site-log-2024.txt", content);
         let schemas = folder.portent("schema site-log-2024.txt").exits(0).stdout;
         assert_eq!(schemas, expected);
-        let done = folder
-            .with("r.epl", schemas)
-            .portent("run --rules r.epl --events site-log-2024.txt")
-            .exits(0);
+        let folder = folder.with("r.epl", schemas);
+        let done = folder.portent("run --rules r.epl --events site-log-2024.txt").exits(0);
         assert!(!done.stderr.contains("the field"), "{}", done.stderr);
     }
 }
@@ -243,14 +237,11 @@ fn parquet_is_read_from_a_file_or_a_pipe_and_as_labels() {
     let expected = [START_MS + 300_000, START_MS + 480_000];
     let run = "run --rules r.epl --format jsonl --events";
     assert_eq!(folder.portent(&format!("{run} e")).exits(0).match_times(), expected);
-    assert_eq!(
-        folder.portent_with_stdin("e", &format!("{run} -")).exits(0).match_times(),
-        expected
-    );
+    let piped = folder.portent_with_stdin("e", &format!("{run} -")).exits(0);
+    assert_eq!(piped.match_times(), expected);
     let mapped = folder.portent(&format!("{run} e --mapping m.toml")).exits(0);
     assert_eq!(mapped.match_times(), expected[..1]);
     let scores =
-        folder.portent("backtest --rules r.epl --events e --labels l --format json").exits(0);
-    let scores: serde_json::Value = serde_json::from_str(&scores.stdout).unwrap();
+        folder.portent("backtest --rules r.epl --events e --labels l --format json").json();
     assert_eq!(["found", "misses"].map(|it| scores[it].as_array().unwrap().len()), [1, 1]);
 }

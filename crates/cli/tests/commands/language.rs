@@ -70,10 +70,8 @@ fn fleet(rule: &str) -> TestDir {
     let mut labels = "start,end,truck\n".to_owned();
     for second in 1..200 {
         let (time, litres) = (second * 1_000, 900 - second / 20 * 40 + second % 2 * 10);
-        events += &format!(
-            "{}\n",
-            json!({ "type": "Fuel", "time": time, "truck": "T1", "litres": litres })
-        );
+        let event = json!({ "type": "Fuel", "time": time, "truck": "T1", "litres": litres });
+        events += &format!("{event}\n");
         if second % 20 == 0 {
             labels += &format!("{time},{time},T1\n");
         }
@@ -90,12 +88,7 @@ fn every_kind_of_rule_is_backtested_and_tuned() {
     for rule in THEFTS {
         let folder = fleet(rule);
         let flags = "--rules rules.epl --events events --labels labels.csv --format json";
-        let result = |command: &str| {
-            serde_json::from_str::<Json>(
-                &folder.portent(&format!("{command} {flags}")).exits(0).stdout,
-            )
-            .unwrap()
-        };
+        let result = |command: &str| folder.portent(&format!("{command} {flags}")).json();
         assert_eq!(result("backtest")["episode"]["recall"], 0.0, "{rule}");
         let tuned = result("tune --evaluations 30");
         assert_eq!(tuned["train"]["episode"]["f1"], 1.0, "{rule}");
@@ -114,10 +107,8 @@ fn a_recognized_pattern_is_forecast() {
     assert_eq!(done.summary("rise")[..2], ["100", "200"]);
     let forecasts = done.lines("forecast");
     let [.., unlikely, _, likely] = &forecasts[..] else { panic!("{forecasts:?}") };
-    assert!(
-        unlikely["probability"].as_f64() < Some(0.2) && likely["probability"].as_f64() > Some(0.8),
-        "{unlikely} {likely}"
-    );
+    assert!(unlikely["probability"].as_f64() < Some(0.2), "{unlikely}");
+    assert!(likely["probability"].as_f64() > Some(0.8), "{likely}");
     assert_eq!((&likely["missing"], &likely["fields"]), (&json!(["C"]), &json!({ "first": 1 })));
 }
 

@@ -1,7 +1,7 @@
 //! Runs the binary in a folder of its own.
 
 use std::fs::{self, File};
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 
 use serde_json::Value as Json;
 use tempfile::TempDir;
@@ -39,6 +39,11 @@ impl TestDir {
         self
     }
 
+    /// Adds copies of these files of `examples/`.
+    pub(crate) fn with_examples(self, names: &[&str]) -> Self {
+        names.iter().fold(self, |folder, name| folder.with(name, example(name)))
+    }
+
     pub(crate) fn read(&self, name: &str) -> String {
         fs::read_to_string(self.0.path().join(name)).unwrap()
     }
@@ -70,13 +75,9 @@ impl TestDir {
 }
 
 fn finish(command: &mut Command) -> CommandOutput {
-    let output = command.output().unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    CommandOutput {
-        status: output.status.code(),
-        stdout: text(output.stdout),
-        stderr: text(output.stderr),
-    }
+    let Output { status, stdout, stderr } = command.output().unwrap();
+    let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    CommandOutput { status: status.code(), stdout, stderr }
 }
 
 impl CommandOutput {
@@ -91,6 +92,12 @@ impl CommandOutput {
     pub(crate) fn says(self, text: &str) -> Self {
         assert!(self.stderr.contains(text), "no `{text}` in:\n{}", self.stderr);
         self
+    }
+
+    /// Standard output as one JSON value, of a command that must have succeeded.
+    #[track_caller]
+    pub(crate) fn json(self) -> Json {
+        serde_json::from_str(&self.exits(0).stdout).unwrap()
     }
 
     /// The lines of standard output that are of one kind.

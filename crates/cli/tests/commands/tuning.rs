@@ -1,8 +1,8 @@
 //! `portent backtest` and `portent tune`.
 
-use serde_json::{Value as Json, json};
+use serde_json::json;
 
-use crate::support::{CommandOutput, LOW_TANK, TestDir, example};
+use crate::support::{LOW_TANK, TestDir, example};
 
 const PAPER: &str = "--rules rules.epl --events train.csv --labels train_labels.csv";
 
@@ -12,24 +12,16 @@ fn paper() -> TestDir {
     names.into_iter().fold(TestDir::new(), add)
 }
 
-fn parsed(done: CommandOutput) -> Json {
-    serde_json::from_str(&done.exits(0).stdout).unwrap()
-}
-
 #[test]
 fn a_backtest_compares_two_versions() {
     let flags = format!("backtest {PAPER} --set mu=21 --against rules.epl");
-    let result = parsed(paper().portent(&format!("{flags} --format json")));
+    let result = paper().portent(&format!("{flags} --format json")).json();
     // The smallest theft is 21, so `mu=21` misses it.
-    assert_eq!(
-        (&result["sample"]["precision"], &result["episode"]["recall"]),
-        (&json!(1.0), &json!(0.75))
-    );
+    assert_eq!(result["sample"]["precision"], json!(1.0));
+    assert_eq!(result["episode"]["recall"], json!(0.75));
     assert_eq!(result["against"]["sample"]["f1"], 1.0);
-    assert_eq!(
-        (&result["lost"][0]["start"], &result["gained"]),
-        (&json!(1_480_000_950_000_i64), &json!([]))
-    );
+    assert_eq!(result["lost"][0]["start"], 1_480_000_950_000_i64);
+    assert_eq!(result["gained"], json!([]));
     let table = paper().portent(&flags).exits(0).stdout;
     assert!(table.contains("Missed, and found by the other version: 1"), "{table}");
 }
@@ -38,21 +30,19 @@ fn a_backtest_compares_two_versions() {
 fn the_tuned_file_scores_what_tune_reported() {
     let rules = example("paper-fuel/rules.epl").replace("mu = 10", "mu = 90");
     let folder = paper().with("rules.epl", rules);
-    let result = parsed(folder.portent(&format!(
+    let tune = format!(
         "tune {PAPER} --test-events test.csv --test-labels test_labels.csv --evaluations 20 \
          --format json --out tuned.epl --report report.html"
-    )));
-    assert_eq!(
-        (&result["evaluations"], &result["test"]["sample"]["f1"]),
-        (&json!(20), &json!(1.0))
     );
-    assert!(
-        result["best_parameters"]["mu"].is_number() && result["parameters"]["beta"].is_number()
-    );
+    let result = folder.portent(&tune).json();
+    assert_eq!(result["evaluations"], 20);
+    assert_eq!(result["test"]["sample"]["f1"], json!(1.0));
+    assert!(result["best_parameters"]["mu"].is_number());
+    assert!(result["parameters"]["beta"].is_number());
     assert!(folder.read("tuned.epl").starts_with("// Equation 2"));
     assert!(folder.read("report.html").contains("Convergence"));
     let again = format!("backtest {} --format json", PAPER.replace("rules.epl", "tuned.epl"));
-    assert_eq!(parsed(folder.portent(&again)), result["train"]);
+    assert_eq!(folder.portent(&again).json(), result["train"]);
 }
 
 #[test]
@@ -60,9 +50,9 @@ fn the_fleets_theft_rule_is_tuned_on_the_simulators_labels() {
     let folder = TestDir::new().with("fleet.epl", example("fleet.epl"));
     let simulate = "simulate --scenario fuel-theft --trucks 2 --duration 10min --labels labels.csv";
     let events = folder.portent(simulate).exits(0).stdout;
-    let result = parsed(folder.with("events", events).portent(
-        "tune --rules fleet.epl --events events --labels labels.csv --evaluations 10 --format json",
-    ));
+    let tune =
+        "tune --rules fleet.epl --events events --labels labels.csv --evaluations 10 --format json";
+    let result = folder.with("events", events).portent(tune).json();
     let tuned: Vec<_> = result["parameters"].as_object().unwrap().keys().collect();
     assert_eq!(tuned, ["theft_litres", "theft_readings"]);
     assert!(result["score"].as_f64() > result["present_score"].as_f64());
@@ -76,11 +66,9 @@ fn labels_are_read_with_the_events_time_flags() {
         .with("labels", "time\n04/03/2024 10:00\n");
     let backtest = "backtest --rules rules.epl --events events --labels labels --format json";
     folder.portent(backtest).exits(1).says("labels:2: `04/03/2024 10:00` may have the day");
-    folder
-        .portent(&format!("{backtest} --date-order dmy"))
-        .exits(1)
-        .says("no label matches an event");
-    let result = parsed(folder.portent(&format!("{backtest} --date-order dmy --time-zone +01:00")));
+    let in_utc = folder.portent(&format!("{backtest} --date-order dmy"));
+    in_utc.exits(1).says("no label matches an event");
+    let result = folder.portent(&format!("{backtest} --date-order dmy --time-zone +01:00")).json();
     assert_eq!(result["sample"]["f1"], 1.0);
 }
 
@@ -126,7 +114,7 @@ fn a_backtest_scores_alarms_as_they_would_be_delivered() {
         ("cleared_by='full'", [2, 0, 1, 1]),
         ("cleared_by='full', deadband=10", [1, 0, 1, 0]),
     ] {
-        let score = &parsed(delivered(&format!("@alarm({limit}, {more})")))["delivered"];
+        let score = &delivered(&format!("@alarm({limit}, {more})")).json()["delivered"];
         let found = ["alarms", "repeats", "false_alarms", "hits"].map(|key| &score[key]);
         assert_eq!(found, [alarms, repeats, false_alarms, hits], "{more}");
     }

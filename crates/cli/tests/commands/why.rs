@@ -13,11 +13,7 @@ fn why(rules: &str, events: &str, flags: &str) -> CommandOutput {
 
 #[test]
 fn the_manual_shows_what_is_printed() {
-    let manual = std::fs::read_to_string(format!(
-        "{}/../../docs/guides/rules.md",
-        env!("CARGO_MANIFEST_DIR")
-    ))
-    .unwrap();
+    let manual = include_str!("../../../../docs/guides/rules.md");
     let events = "type,time,vehicle,mac,sensorValue\nSensor,1000,T1,AAA8,300\nSensor,2000,T1,AAA8,300\n\
         Sensor,3000,T1,AAA8,0\nSensor,4000,T1,AAA8,270\nSensor,4500,T2,AAA8,9\n";
     let done =
@@ -31,13 +27,11 @@ fn the_manual_shows_what_is_printed() {
 fn another_value_for_a_variable_gives_another_answer() {
     let ask = |flags: &str| {
         let flags = format!("--rule low --entity T1 --key-field truck --format jsonl {flags}");
-        serde_json::from_str::<Json>(&why(LOW_TANK, TANKS, &flags).exits(0).stdout).unwrap()
+        why(LOW_TANK, TANKS, &flags).json()
     };
     let answer = ask("");
-    assert_eq!(
-        json!([answer["time"], answer["events"], answer["last_match"]]),
-        json!([3000, 2, null])
-    );
+    let counts = json!([answer["time"], answer["events"], answer["last_match"]]);
+    assert_eq!(counts, json!([3000, 2, null]));
     assert_eq!(
         answer["findings"][0]["evidence"]["conditions"],
         json!([{

@@ -66,9 +66,8 @@ fn by_the_engine(program: &Program, events: File) -> Rows {
             let (Output::Match(row) | Output::Retraction(row)) = output else { return };
             let rule = program.rule_name(row.rule);
             let is_retraction = matches!(output, Output::Retraction(_));
-            rows.entry((row.time.millis(), rule.to_owned(), is_retraction))
-                .or_default()
-                .push(row.values.to_vec());
+            let key = (row.time.millis(), rule.to_owned(), is_retraction);
+            rows.entry(key).or_default().push(row.values.to_vec());
         });
     }
     rows
@@ -135,15 +134,10 @@ fn the_services_give_the_rows_of_the_engine_alone() {
             .filter(|((_, rule, _), _)| !is_ordered(rule))
             .for_each(|(_, rows)| rows.sort());
         let [expected, got] = &both;
-        if let Some(instant) =
-            expected.keys().chain(got.keys()).find(|it| expected.get(*it) != got.get(*it))
-        {
-            failures.push(format!(
-                "{} {instant:?}: {:?}, not {:?}",
-                case.display(),
-                got.get(instant),
-                expected.get(instant)
-            ));
+        let mut instants = expected.keys().chain(got.keys());
+        if let Some(instant) = instants.find(|it| expected.get(*it) != got.get(*it)) {
+            let (got, expected) = (got.get(instant), expected.get(instant));
+            failures.push(format!("{} {instant:?}: {got:?}, not {expected:?}", case.display()));
         }
     }
     assert!(failures.is_empty(), "{} cases differ:\n{}", failures.len(), failures.join("\n"));

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use portent_testing::{Nats, Process, Signal, WAIT_TIMEOUT, free_address};
+use portent_testing::{Nats, Process, WAIT_TIMEOUT, free_address};
 use serde_json::Value;
 
-use crate::harness::{Installation, Service, command, json_lines, portent, wait_until};
+use crate::harness::{
+    Installation, Service, command, error_of, json_lines, portent, terminate, wait_until,
+};
 
 pub(crate) const COMPONENTS: [&str; 6] =
     ["ingest", "semantic", "matcher", "predictor", "alarm-sink", "console"];
@@ -48,9 +50,7 @@ impl Deployment {
 
     /// Stops the oldest replica cleanly, so that it hands over its partitions.
     pub(crate) fn stop(&mut self, component: &'static str) {
-        let mut replica = self.remove(component);
-        replica.signal(Signal::TERM);
-        assert!(replica.wait().success());
+        terminate(&mut self.remove(component));
     }
 
     /// Stops every replica, ingest's first.
@@ -65,6 +65,10 @@ impl Deployment {
     /// Starts one replica of each component, and waits until they are ready.
     pub(crate) fn start_all(&mut self) {
         COMPONENTS.into_iter().for_each(|component| self.add(component));
+        self.wait_until_ready();
+    }
+
+    pub(crate) fn wait_until_ready(&mut self) {
         self.replicas.values_mut().flatten().for_each(Service::wait_until_ready);
     }
 
@@ -72,6 +76,23 @@ impl Deployment {
     #[track_caller]
     pub(crate) fn manage(&self, line: &str) -> String {
         portent(&Vec::from_iter(line.split(' ').chain(["--server", &self.server()])))
+    }
+
+    /// As [`Self::manage`], for a command that must fail. Returns its errors.
+    #[track_caller]
+    pub(crate) fn refusal(&self, line: &str) -> String {
+        error_of(&Vec::from_iter(line.split(' ').chain(["--server", &self.server()])))
+    }
+
+    /// As [`Self::manage`], with the output as JSON lines.
+    #[track_caller]
+    pub(crate) fn list(&self, line: &str) -> Vec<Value> {
+        json_lines(&self.manage(&format!("{line} --format jsonl")))
+    }
+
+    /// Writes a file, and returns its path.
+    pub(crate) fn file(&self, name: &str, content: impl AsRef<[u8]>) -> String {
+        self.installation.file(name, content)
     }
 
     pub(crate) fn first(&self, component: &str) -> &Service {
@@ -109,6 +130,12 @@ impl Deployment {
 
     pub(crate) fn apply(&self, rules: &str) {
         portent(&["rules", "apply", rules, "--server", &self.server()]);
+    }
+
+    /// Applies a catalog, which `text` gives without its line `version = 1`.
+    pub(crate) fn apply_catalog(&self, text: &str) {
+        let file = self.file("catalog.toml", format!("version = 1\n{text}"));
+        portent(&["catalog", "apply", &file, "--server", &self.server()]);
     }
 
     pub(crate) fn send(&self, events: &str) {

@@ -45,10 +45,8 @@ fn account() -> (KeyPair, Nats) {
 fn credentials(account: &KeyPair, component: &str, withheld: &[&str]) -> String {
     let mut wanted: Value = serde_json::from_str(&portent(&["permissions", component])).unwrap();
     for list in ["publish", "subscribe"] {
-        wanted[list]["allow"]
-            .as_array_mut()
-            .unwrap()
-            .retain(|it| !withheld.contains(&it.as_str().unwrap()));
+        let allowed = wanted[list]["allow"].as_array_mut().unwrap();
+        allowed.retain(|it| !withheld.contains(&it.as_str().unwrap()));
     }
     let claims = json!({
         "type": "user", "subs": -1, "payload": -1, "data": -1,
@@ -76,10 +74,8 @@ pub(crate) fn failures(installation: &Installation, args: &[&str]) -> Vec<String
 fn it_names_each_permission_and_quota_that_is_lacking() {
     let (account, nats) = account();
     let installation = Installation::on(nats, &[]);
-    assert_eq!(
-        failures(&installation, &[]),
-        ["NATS: NATS does not accept the user, password or credentials"]
-    );
+    let expected = "NATS: NATS does not accept the user, password or credentials";
+    assert_eq!(failures(&installation, &[]), [expected]);
 
     let withheld =
         ["portent.ingest.>", "portent.readings.*.*", "$JS.API.STREAM.MSG.GET.portent_state"];
@@ -108,33 +104,22 @@ fn it_names_each_permission_and_quota_that_is_lacking() {
 fn it_tests_each_destination_and_status_names_one_that_is_down() {
     let webhook = Webhook::answering(204);
     let mut installation = Installation::new(&["--partitions", "1"]);
-    let flags = [
-        "--webhook",
-        &webhook.url(),
-        "--webhook-secret-file",
-        &installation.file("secret", SECRET),
-    ];
+    let secret = installation.file("secret", SECRET);
+    let flags = ["--webhook", &webhook.url(), "--webhook-secret-file", &secret];
     assert_eq!(failures(&installation, &flags), [""; 0]);
     let [delivery] = &webhook.deliveries()[..] else { panic!("it was not sent one notification") };
     assert_eq!(delivery.event()["type"], "portent.test.v1");
     assert!(delivery.header("webhook-signature").starts_with("v1,"));
 
     webhook.answer(503);
-    assert_eq!(
-        failures(&installation, &flags),
-        ["destination webhook: it answered 503 Service Unavailable"]
-    );
+    let expected = "destination webhook: it answered 503 Service Unavailable";
+    assert_eq!(failures(&installation, &flags), [expected]);
     installation.flags.extend(flags.map(String::from));
     let deployment = Deployment::start(installation, 1);
-    let file = |name, text: &str| deployment.installation.file(name, text);
-    deployment.apply(&file(
-        "a.epl",
-        "create schema E(x int); @name('any') @alarm(level=1) select x from E;",
-    ));
-    deployment.send(&file(
-        "e.jsonl",
-        &json!({ "type": "E", "time": portent_bus::now_ms(), "x": 1 }).to_string(),
-    ));
+    let rules = "create schema E(x int); @name('any') @alarm(level=1) select x from E;";
+    deployment.apply(&deployment.file("a.epl", rules));
+    let event = json!({ "type": "E", "time": portent_bus::now_ms(), "x": 1 });
+    deployment.send(&deployment.installation.events_file([event]));
     wait_for_status(&deployment, "alarm-sink cannot deliver to `webhook`: it answered 503");
     webhook.answer(204);
     wait_for_status(&deployment, "Nothing is behind.");

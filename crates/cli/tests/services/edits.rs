@@ -1,70 +1,20 @@
 //! Rules that are changed while they run.
 
-use portent_testing::{Process, wait_for};
+use portent_testing::wait_for;
 use serde_json::{Value, json};
 
-use crate::harness::{Installation, Service, command, json_lines, portent, wait_until};
+use crate::all_in_one::{AllInOne, wait_for_lines};
+use crate::harness::{Installation, json_lines, wait_for_items, wait_until};
 use crate::webhook::{SECRET, Webhook};
-
-/// Every service in one process, with trucks as entities.
-pub(crate) struct AllInOne {
-    service: Service,
-    pub(crate) installation: Installation,
-}
-
-impl AllInOne {
-    pub(crate) fn start(flags: &[&str]) -> Self {
-        Self::on(Installation::new(&["--key-field", "truck", "--partitions", "2"]), flags)
-    }
-
-    fn on(installation: Installation, flags: &[&str]) -> Self {
-        Self { service: installation.serve(&[&["all"], flags].concat()), installation }
-    }
-
-    pub(crate) fn server(&self) -> String {
-        self.service.url("api")
-    }
-
-    pub(crate) fn manage(&self, args: &[&str]) -> String {
-        self.service.manage(args)
-    }
-
-    pub(crate) fn list(&self, args: &[&str]) -> Vec<Value> {
-        json_lines(&self.manage(&[args, &["--format", "jsonl"]].concat()))
-    }
-
-    /// Applies rules as the set `yard`.
-    pub(crate) fn apply(&self, rules: &str, flags: &[&str]) -> String {
-        self.manage(
-            &[&["rules", "apply", &self.installation.file("yard.epl", rules)], flags].concat(),
-        )
-    }
-
-    pub(crate) fn send(&self, events: impl IntoIterator<Item = Value>) {
-        let file = self.installation.events_file(events);
-        portent(&["send", "--events", &file, "--to", &self.service.url("http")]);
-    }
-
-    pub(crate) fn tail(&self, flags: &[&str]) -> Process {
-        let mut tail = command(&["tail", "--from-start", "--format", "jsonl"]);
-        Process::start(tail.args(["--server", &self.server()]).args(flags))
-    }
-
-    /// The rows of `rules apply --dry-run`, with single spaces between the cells.
-    fn effects(&self, rules: &str, flags: &[&str]) -> Vec<String> {
-        let table = self.apply(rules, &[flags, &["--dry-run"]].concat());
-        table.lines().skip(1).map(|row| Vec::from_iter(row.split_whitespace()).join(" ")).collect()
-    }
-}
-
-pub(crate) fn wait_for_lines(count: usize, tail: &Process) -> Vec<Value> {
-    wait_for(&format!("{count} results"), || {
-        Some(json_lines(&tail.output())).filter(|lines| lines.len() >= count)
-    })
-}
 
 fn tank(time: i64, litres: i64) -> Value {
     json!({ "type": "Tank", "time": time, "truck": "T1", "litres": litres })
+}
+
+/// The rows of `rules apply --dry-run`, with single spaces between the cells.
+fn effects(system: &AllInOne, rules: &str, flags: &[&str]) -> Vec<String> {
+    let table = system.apply(rules, &[flags, &["--dry-run"]].concat());
+    table.lines().skip(1).map(|row| Vec::from_iter(row.split_whitespace()).join(" ")).collect()
 }
 
 #[test]
@@ -82,15 +32,13 @@ fn a_threshold_that_changes_mid_window_keeps_the_window_and_applies_at_once() {
         @name('untouched') select sum from Total(sum > 7);
         @name('longer') context Each select sum(litres) as sum from Tank#length(6) having last(litres) = 8;
         @name('gone') select litres as sum from Tank(litres = 8);";
+    let added = "@name('new') context Each select sum(litres) as sum from Tank; @name('having')";
     let edited = rules
         .replace("900", "5")
         .replace("< 5", "< 9")
         .replace("length(6)", "length(7)")
         .replace("@name('gone') select litres as sum from Tank(litres = 8);", "")
-        .replace(
-            "@name('having')",
-            "@name('new') context Each select sum(litres) as sum from Tank; @name('having')",
-        );
+        .replace("@name('having')", added);
     let setting = ["--set", "total=5"];
 
     for clock in ["replay", "live"] {
@@ -98,7 +46,7 @@ fn a_threshold_that_changes_mid_window_keeps_the_window_and_applies_at_once() {
         system.apply(rules, &[]);
         system.send([tank(start, 1), tank(start + 1, 2), tank(start + 2, 4)]);
         assert_eq!(
-            system.effects(&edited, &setting),
+            effects(&system, &edited, &setting),
             [
                 "new added -",
                 "having kept -",
@@ -160,14 +108,10 @@ fn a_dry_run_knows_of_models_and_of_rules_that_read_predictions() {
         @name('reader') select count(*) from PredictedLow#length(5);";
     let system = AllInOne::start(&[]);
     system.apply(rules, &[]);
-    assert_eq!(system.effects(&rules.replace("10", "20"), &[]), ["low kept -", "reader kept -"]);
-    assert_eq!(
-        system.effects(&rules.replace("1 min", "2 min").replace("(5)", "(6)"), &[]),
-        [
-            "low model reset of a change to what is forecast",
-            "reader reset of a change to its window"
-        ]
-    );
+    assert_eq!(effects(&system, &rules.replace("10", "20"), &[]), ["low kept -", "reader kept -"]);
+    let reset = effects(&system, &rules.replace("1 min", "2 min").replace("(5)", "(6)"), &[]);
+    let model = "low model reset of a change to what is forecast";
+    assert_eq!(reset, [model, "reader reset of a change to its window"]);
 }
 
 #[test]
@@ -197,14 +141,9 @@ fn a_draft_in_shadow_gives_marked_results_and_notifies_nobody() {
     assert_eq!(of_kind("forecast")[0][1], true);
     assert!(system.manage(&["tail", "--from-start", "--idle-exit", "1s"]).contains("low (shadow)"));
 
-    let delivered =
-        wait_for("the real alarm", || Some(webhook.deliveries()).filter(|all| !all.is_empty()));
-    assert_eq!(
-        Vec::from_iter(delivered.iter().map(|one| one.event()["data"]["rule_set"].clone())),
-        ["yard"]
-    );
-    assert_eq!(
-        Vec::from_iter(system.list(&["alarms"]).iter().map(|alarm| alarm["set"].clone())),
-        ["yard"]
-    );
+    let delivered = wait_for_items("the real alarm", 1, || webhook.deliveries());
+    let sets = delivered.iter().map(|it| it.event()["data"]["rule_set"].clone());
+    assert_eq!(Vec::from_iter(sets), ["yard"]);
+    let alarms = system.list(&["alarms"]);
+    assert_eq!(Vec::from_iter(alarms.iter().map(|alarm| &alarm["set"])), ["yard"]);
 }

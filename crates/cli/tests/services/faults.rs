@@ -8,10 +8,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use portent_testing::{Nats, Process, Signal, wait_for};
+use portent_testing::{Nats, Process, Signal};
 
 use crate::deployment::{COMPONENTS, Deployment};
-use crate::harness::{command, json_lines, portent, wait_until};
+use crate::harness::{command, wait_for_items, wait_until};
 use crate::replay::Fleet;
 
 const PARTITIONED: [&str; 4] = ["semantic", "matcher", "predictor", "alarm-sink"];
@@ -131,12 +131,8 @@ fn assert_survives(nodes: usize, round: impl Fn(&mut Rng) -> Vec<Fault>) {
     deployment.assert_results(&fleet.expected, &tail);
 
     let raised: usize = ALARM_RULES.iter().map(|rule| fleet.expected.alarms(rule)).sum();
-    let alarms = wait_for("every alarm to be stored", || {
-        let limit = (raised + 1).to_string();
-        let query =
-            ["alarms", "--server", &deployment.server(), "--format", "jsonl", "--limit", &limit];
-        Some(json_lines(&portent(&query))).filter(|alarms| alarms.len() >= raised)
-    });
+    let query = format!("alarms --limit {}", raised + 1);
+    let alarms = wait_for_items("every alarm to be stored", raised, || deployment.list(&query));
     let ids: BTreeSet<_> = alarms.iter().map(|alarm| alarm["id"].to_string()).collect();
     assert_eq!((alarms.len(), ids.len()), (raised, raised));
     let (faults, events, results) = (faults.len(), lines.len(), fleet.expected.0.len());

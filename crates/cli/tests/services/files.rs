@@ -6,7 +6,7 @@ use std::path::Path;
 use tempfile::TempDir;
 
 use crate::deployment::Deployment;
-use crate::harness::{Installation, error_of, json_lines, wait_until};
+use crate::harness::{Installation, assert_contains, wait_until};
 use crate::operation::wait_for_status;
 
 fn rules(limit: u32) -> String {
@@ -20,16 +20,16 @@ fn mount(folder: &Path, files: &[(&str, &str)]) {
     files.iter().for_each(|(name, text)| std::fs::write(data.join(name), text).unwrap());
     symlink(&data, folder.join("..new")).unwrap();
     std::fs::rename(folder.join("..new"), folder.join("..data")).unwrap();
-    files
-        .iter()
-        .for_each(|(name, _)| _ = symlink(Path::new("..data").join(name), folder.join(name)));
+    for (name, _) in files {
+        _ = symlink(Path::new("..data").join(name), folder.join(name));
+    }
     let entries = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     entries.filter(|path| !path.exists()).for_each(|path| std::fs::remove_file(path).unwrap());
 }
 
 fn wait_for_versions(deployment: &Deployment, expected: &str) {
     wait_until(expected, || {
-        let sets = json_lines(&deployment.manage("rules list --format jsonl"));
+        let sets = deployment.list("rules list");
         let sets =
             sets.iter().map(|it| format!("{}{}", it["set"].as_str().unwrap(), it["version"]));
         Vec::from_iter(sets).join(" ") == expected
@@ -48,16 +48,14 @@ fn sets_follow_their_files_and_a_faulty_file_changes_nothing() {
     wait_for_versions(&deployment, "a1 b1");
     assert_eq!(deployment.manage("catalog show"), catalog.1);
 
-    let other = deployment.installation.file("a.epl", rules(2));
-    let other_catalog = deployment.installation.file("catalog.toml", "version = 1");
+    let other = deployment.file("a.epl", rules(2));
+    let other_catalog = deployment.file("catalog.toml", "version = 1");
     for line in [
         &format!("rules apply {other}"),
         "rules remove a",
         &format!("catalog apply {other_catalog}"),
     ] {
-        let refusal =
-            error_of(&Vec::from_iter(line.split(' ').chain(["--server", &deployment.server()])));
-        assert!(refusal.contains("is read-only, as it follows a file"), "{refusal}");
+        assert_contains(&deployment.refusal(line), "is read-only, as it follows a file");
     }
     deployment.manage(&format!("rules apply {other} --name own"));
 
@@ -73,7 +71,7 @@ fn sets_follow_their_files_and_a_faulty_file_changes_nothing() {
     deployment.stop("console");
     deployment.installation.flags.truncate(2);
     deployment.add("console");
-    deployment.replicas.get_mut("console").unwrap()[0].wait_until_ready();
+    deployment.wait_until_ready();
     deployment.manage(&format!("rules apply {other}"));
 }
 
@@ -95,7 +93,7 @@ fn a_replica_with_older_files_changes_nothing_until_they_are_written_again() {
     deployment.stop("console");
     deployment.installation.flags.push(old_flag);
     deployment.add("console");
-    deployment.replicas.get_mut("console").unwrap()[0].wait_until_ready();
+    deployment.wait_until_ready();
     wait_for_status(&deployment, "it is older than what runs");
     wait_for_versions(&deployment, "a2 b1");
 

@@ -4,7 +4,7 @@ use portent_testing::{Nats, wait_for};
 use serde_json::json;
 
 use crate::deployment::{Deployment, Results};
-use crate::harness::{Installation, command, json_lines, portent};
+use crate::harness::{Installation, command, json_lines, portent, wait_for_items};
 
 const RULES: &str = "create schema Tank(vehicle string, litres double);
     @name('empty') @anticipate(within='1 hour') @alarm(level=3)
@@ -14,29 +14,20 @@ const RULES: &str = "create schema Tank(vehicle string, litres double);
 fn tanks() -> String {
     let minute = |minute: i64| {
         let litres = 60.0 - 0.2 * minute as f64;
-        [("T1", litres), ("T2", if minute < 220 { litres } else { 90.0 })].map(
-            |(vehicle, litres)| {
-                format!(
-                    "{}\n",
-                    json!({"time": minute * 60_000, "vehicle": vehicle, "litres": litres})
-                )
-            },
-        )
+        [("T1", litres), ("T2", if minute < 220 { litres } else { 90.0 })]
+            .map(|(id, litres)| json!({"time": minute * 60_000, "vehicle": id, "litres": litres}))
     };
-    (0..300).flat_map(minute).collect()
+    (0..300).flat_map(minute).map(|event| format!("{event}\n")).collect()
 }
 
 #[test]
 fn early_warnings_are_confirmed_or_withdrawn_and_scored() {
     let deployment = Deployment::replay(Nats::start(), "vehicle", 2);
-    let server = deployment.server();
-    let ask = |args: &[&str]| {
-        json_lines(&portent(&[args, &["--server", &server, "--format", "jsonl"]].concat()))
-    };
-    deployment.apply(&deployment.installation.file("tanks.epl", RULES));
-    deployment.send(&deployment.installation.file("tanks.jsonl", tanks()));
 
-    let mut alarms = wait_for("the alarms", || Some(ask(&["alarms"])).filter(|all| all.len() >= 5));
+    deployment.apply(&deployment.file("tanks.epl", RULES));
+    deployment.send(&deployment.file("tanks.jsonl", tanks()));
+
+    let mut alarms = wait_for_items("the alarms", 5, || deployment.list("alarms"));
     alarms.reverse();
     let [real, warnings] = [true, false]
         .map(|is_real| Vec::from_iter(alarms.iter().filter(|a| a["warning"].is_null() == is_real)));
@@ -48,22 +39,21 @@ fn early_warnings_are_confirmed_or_withdrawn_and_scored() {
     }
 
     let card = wait_for("a checkpoint", || {
-        ask(&["models", "scorecards"]).pop().filter(|card| card["precision"] == 0.5)
+        deployment.list("models scorecards").pop().filter(|card| card["precision"] == 0.5)
     });
     assert_eq!((&card["rule"], &card["recall"]), (&json!("empty"), &json!(1.0)));
     let precision =
         deployment.first("predictor").metric("portent_forecast_precision", "rule=\"empty\"");
     assert_eq!(precision, 0.5);
-    let file = deployment.installation.file("models", "");
-    portent(&["models", "export", "tanks", &file, "--server", &server]);
+    let file = deployment.file("models", "");
+    portent(&["models", "export", "tanks", &file, "--server", &deployment.server()]);
     assert!(std::fs::metadata(file).unwrap().len() > 1_000);
 }
 
 #[test]
 fn a_model_from_a_recording_gives_the_forecasts_of_a_run_that_loads_it() {
     let deployment = Deployment::replay(Nats::start(), "vehicle", 2);
-    let (file, server) =
-        (|name, text: &str| deployment.installation.file(name, text), deployment.server());
+    let file = |name, text: &str| deployment.file(name, text);
     let (rules, events, models) =
         (file("tanks.epl", RULES), file("tanks.jsonl", &tanks()), file("models", ""));
     let run =
@@ -72,7 +62,7 @@ fn a_model_from_a_recording_gives_the_forecasts_of_a_run_that_loads_it() {
         .map(|flag| portent(&[&run[..], &[flag, &models]].concat()));
     assert_ne!(cold, warm);
 
-    let import = ["models", "import", "tanks", &models, "--server", &server];
+    let import = ["models", "import", "tanks", &models, "--server", &deployment.server()];
     deployment.apply(&file("tanks.epl", &RULES.replace("1 hour", "2 hours")));
     let refused = command(&import).output().unwrap();
     assert!(String::from_utf8_lossy(&refused.stderr).contains("other steps, fields"));
@@ -90,9 +80,9 @@ fn on_the_live_clock_predictions_feed_rules_and_horizons_pass_in_silence() {
         @name('low') @anticipate(within='1 sec', min_probability=0)
         insert into Low select vehicle from Tank(litres < 10);
         @name('reader') select vehicle from PredictedLow;";
-    deployment.apply(&deployment.installation.file("tanks.epl", rules));
+    deployment.apply(&deployment.file("tanks.epl", rules));
     let event = json!({"time": portent_runtime::now_ms(), "vehicle": "T1", "litres": 50});
-    deployment.send(&deployment.installation.file("tanks.jsonl", format!("{event}\n")));
+    deployment.send(&deployment.file("tanks.jsonl", format!("{event}\n")));
 
     let tail = deployment.tail(&[]);
     let lines =

@@ -1,11 +1,11 @@
 //! Starts installations, and talks to them as a user would.
 
-use std::net::SocketAddr;
+use std::io::{self, Write};
+use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::ops::{Deref, DerefMut};
-use std::path::PathBuf;
 use std::process::Command;
 
-use portent_testing::{Nats, Process, http_get, wait_for};
+use portent_testing::{Nats, Process, Signal, http_get, wait_for};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -15,10 +15,15 @@ pub(crate) fn command(args: &[&str]) -> Command {
     command
 }
 
+/// Starts `portent`, without waiting for it to end.
+pub(crate) fn spawn(args: &[&str]) -> Process {
+    Process::start(&mut command(args))
+}
+
 /// The standard output of a command that must succeed.
 #[track_caller]
 pub(crate) fn portent(args: &[&str]) -> String {
-    let mut process = Process::start(&mut command(args));
+    let mut process = spawn(args);
     assert!(process.wait().success(), "portent {args:?} failed");
     process.output()
 }
@@ -26,14 +31,40 @@ pub(crate) fn portent(args: &[&str]) -> String {
 /// The standard error of a command that must fail with status 1.
 #[track_caller]
 pub(crate) fn error_of(args: &[&str]) -> String {
-    let mut process = Process::start(&mut command(args));
+    let mut process = spawn(args);
     assert_eq!(process.wait().code(), Some(1), "portent {args:?}");
     process.log()
+}
+
+/// Sends SIGTERM, and asserts that the process ends cleanly.
+#[track_caller]
+pub(crate) fn terminate(process: &mut Process) {
+    process.signal(Signal::TERM);
+    assert!(process.wait().success());
+}
+
+/// Splits a command line at its spaces.
+pub(crate) fn split_args(line: &str) -> Vec<&str> {
+    line.split(' ').collect()
+}
+
+#[track_caller]
+pub(crate) fn assert_contains(text: &str, wanted: &str) {
+    assert!(text.contains(wanted), "no `{wanted}` in:\n{text}");
+}
+
+pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> T {
+    tokio::runtime::Runtime::new().unwrap().block_on(work)
 }
 
 pub(crate) fn json_lines(text: &str) -> Vec<Value> {
     let whole_lines = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
     whole_lines.map(|line| serde_json::from_str(line).expect(line)).collect()
+}
+
+/// An object's values for these keys, as an array.
+pub(crate) fn pick(object: &Value, keys: &[&str]) -> Value {
+    keys.iter().map(|key| object[key].clone()).collect()
 }
 
 /// The status and the JSON of the answer to a POST.
@@ -46,15 +77,11 @@ pub(crate) fn post(
     let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
     let request =
         headers.iter().fold(client.post(url), |post, (name, value)| post.header(*name, *value));
-    tokio::runtime::Runtime::new().unwrap().block_on(async {
+    block_on(async {
         let response = request.body(body).send().await.unwrap();
-        (
-            response.status().as_u16(),
-            match &*response.bytes().await.unwrap() {
-                b"" => Value::Null,
-                body => serde_json::from_slice(body).unwrap(),
-            },
-        )
+        let status = response.status().as_u16();
+        let body = response.bytes().await.unwrap();
+        (status, if body.is_empty() { Value::Null } else { serde_json::from_slice(&body).unwrap() })
     })
 }
 
@@ -64,6 +91,13 @@ pub(crate) fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     wait_for(what, || condition().then_some(()));
 }
 
+/// Waits until `list` gives at least `count` items, and returns them.
+#[track_caller]
+pub(crate) fn wait_for_items<T>(what: &str, count: usize, list: impl Fn() -> Vec<T>) -> Vec<T> {
+    wait_for(what, || Some(list()).filter(|items| items.len() >= count))
+}
+
+/// The path of a file in `examples/`.
 pub(crate) fn example(name: &str) -> String {
     format!("{}/../../examples/{name}", env!("CARGO_MANIFEST_DIR"))
 }
@@ -114,9 +148,17 @@ impl Installation {
         self.flags.extend(["--webhook".into(), url, "--webhook-secret-file".into(), secret]);
     }
 
+    /// Gives every service that starts from now on a file of destinations with these TOML tables,
+    /// and `secret` in a file of that name beside it.
+    pub(crate) fn add_destinations(&mut self, tables: &str, secret: &str) {
+        self.file("secret", secret);
+        let file = self.file("destinations.toml", format!("version = 1\n{tables}"));
+        self.flags.extend(["--destinations".to_owned(), file]);
+    }
+
     /// Writes a file, and returns its path.
     pub(crate) fn file(&self, name: &str, content: impl AsRef<[u8]>) -> String {
-        let path: PathBuf = self.files.path().join(name);
+        let path = self.files.path().join(name);
         std::fs::write(&path, content).unwrap();
         path.display().to_string()
     }
@@ -168,6 +210,14 @@ impl Service {
         assert_eq!(post(&self.events_url(), &[], readings.to_string()).0, 200);
     }
 
+    /// Sends text to this service's TCP listener, and returns the answer.
+    pub(crate) fn send_over_tcp(&self, text: &str) -> String {
+        let mut connection = TcpStream::connect(self.address("tcp")).unwrap();
+        connection.write_all(text.as_bytes()).unwrap();
+        connection.shutdown(Shutdown::Write).unwrap();
+        io::read_to_string(connection).unwrap()
+    }
+
     /// Runs a command against this service's console, and returns its output.
     #[track_caller]
     pub(crate) fn manage(&self, args: &[&str]) -> String {
@@ -176,14 +226,7 @@ impl Service {
 
     /// The results that this service's console has so far.
     pub(crate) fn results(&self) -> Vec<Value> {
-        json_lines(&self.manage(&[
-            "tail",
-            "--from-start",
-            "--format",
-            "jsonl",
-            "--idle-exit",
-            "1s",
-        ]))
+        json_lines(&self.manage(&split_args("tail --from-start --format jsonl --idle-exit 1s")))
     }
 
     /// The sum of a Prometheus metric's series that have `label`, such as `stage="matcher"`.

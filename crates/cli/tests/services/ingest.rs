@@ -1,59 +1,39 @@
 //! Every input protocol but MQTT, and resending dead letters.
 
-use std::io::{Read, Write};
-use std::net::{Shutdown, TcpStream};
-
 use portent_proto::ingest::v1::SendRequest;
 use portent_proto::ingest::v1::ingest_service_client::IngestServiceClient;
 use portent_testing::{Signal, wait_for};
 use serde_json::{Value, json};
 use tonic::codec::CompressionEncoding;
 
-use crate::harness::{Installation, Service, error_of, json_lines, portent, post, wait_until};
+use crate::all_in_one::AllInOne;
+use crate::harness::{
+    Installation, assert_contains, block_on, error_of, portent, post, wait_for_items, wait_until,
+};
 
 const RULES: &str = "create schema Sensor(truck string, mac string, sensorValue double);
     @name('all') select truck, sensorValue from Sensor;";
 
-struct System {
-    all: Service,
-    installation: Installation,
+fn start(flags: &[&str]) -> AllInOne {
+    let system = AllInOne::start(flags);
+    system.manage(&["rules", "apply", &system.installation.file("all.epl", RULES)]);
+    system
 }
 
-impl System {
-    fn start(flags: &[&str]) -> Self {
-        let installation = Installation::new(&["--key-field", "truck", "--partitions", "2"]);
-        let all = installation.serve(&[&["all"], flags].concat());
-        let rules = installation.file("all.epl", RULES);
-        all.manage(&["rules", "apply", &rules]);
-        Self { all, installation }
-    }
-
-    /// `truck=value` for each event so far, sorted.
-    fn events(&self) -> Vec<String> {
-        let lines = self.all.results();
-        let show =
-            |line: &Value| format!("{}={}", line["fields"]["truck"], line["fields"]["sensorValue"]);
-        let mut events: Vec<_> = lines.iter().map(|line| show(line).replace('"', "")).collect();
-        events.sort();
-        events
-    }
-
-    #[track_caller]
-    fn assert_has(&self, expected: &[&str]) {
-        let events = wait_for("the events", || {
-            Some(self.events()).filter(|all| all.len() >= expected.len())
-        });
-        assert_eq!(events, expected);
-    }
-
-    fn dead_letters(&self) -> Vec<Value> {
-        json_lines(&self.all.manage(&["dead-letters", "list", "--format", "jsonl"]))
-    }
+/// Asserts that the events come to be `expected`, each written as `truck=value`, and sorted.
+#[track_caller]
+fn assert_events(system: &AllInOne, expected: &[&str]) {
+    let lines = wait_for_items("the events", expected.len(), || system.service.results());
+    let show =
+        |line: &Value| format!("{}={}", line["fields"]["truck"], line["fields"]["sensorValue"]);
+    let mut events = Vec::from_iter(lines.iter().map(|line| show(line).replace('"', "")));
+    events.sort();
+    assert_eq!(events, expected);
 }
 
 #[test]
 fn every_protocol_and_format_counts_a_retry_once() {
-    let system = System::start(&[]);
+    let system = start(&[]);
     let cloud_event = r#"{"specversion":"1.0","id":"1","source":"gw","type":"a.Sensor","subject":"event","data":{"sensorValue":5}}"#;
     let binary =
         [("ce-specversion", "1.0"), ("ce-id", "2"), ("ce-source", "binary"), ("ce-type", "Sensor")];
@@ -72,19 +52,15 @@ fn every_protocol_and_format_counts_a_retry_once() {
             (&mirrored, cloud_event),
             (&binary, r#"{"sensorValue":6}"#),
         ] {
-            let (status, answer) = post(&system.all.events_url(), headers, body);
+            let (status, answer) = post(&system.service.events_url(), headers, body);
             assert_eq!((status, &answer["rejected"]), (200, &json!(0)), "{body}: {answer}");
         }
 
-        let mut tcp = TcpStream::connect(system.all.address("tcp")).unwrap();
-        tcp.write_all(b"{\"truck\":\"tcp\",\"sensorValue\":7,\"message_id\":7}\nnonsense\n")
-            .unwrap();
-        tcp.shutdown(Shutdown::Write).unwrap();
-        let mut answer = String::new();
-        tcp.read_to_string(&mut answer).unwrap();
+        let lines = "{\"truck\":\"tcp\",\"sensorValue\":7,\"message_id\":7}\nnonsense\n";
+        let answer = system.service.send_over_tcp(lines);
         assert!(answer.starts_with(r#"{"accepted":1,"rejected":1,"#), "{answer}");
 
-        let answer = tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let answer = block_on(async {
             let client = async_nats::connect(system.installation.nats.url()).await.unwrap();
             let mut headers = async_nats::HeaderMap::new();
             headers.insert("Nats-Msg-Id", "7");
@@ -96,21 +72,11 @@ fn every_protocol_and_format_counts_a_retry_once() {
     for listener in ["grpc", "tcp"] {
         let file = format!("time,truck,sensorValue\n{},sent-{listener},9", portent_bus::now_ms());
         let file = system.installation.file("events.csv", file);
-        portent(&["send", "--events", &file, "--to", &system.all.url(listener)]);
+        portent(&["send", "--events", &file, "--to", &system.service.url(listener)]);
     }
-    system.assert_has(&[
-        "binary=6.0",
-        "csv=3.5",
-        "event=5.0",
-        "json=1.0",
-        "lines=1.0",
-        "lines=2.0",
-        "nats=8.0",
-        "senml=4.0",
-        "sent-grpc=9.0",
-        "sent-tcp=9.0",
-        "tcp=7.0",
-    ]);
+    let expected = "binary=6.0 csv=3.5 event=5.0 json=1.0 lines=1.0 lines=2.0 nats=8.0 senml=4.0 \
+        sent-grpc=9.0 sent-tcp=9.0 tcp=7.0";
+    assert_events(&system, &Vec::from_iter(expected.split(' ')));
 }
 
 #[test]
@@ -122,26 +88,24 @@ fn a_dead_letter_is_resent_through_a_corrected_mapping() {
         );
         files.file("mapping.toml", format!("version = 1\n[sources.gateway]\n{source}"))
     };
-    let system = System::start(&["--mapping", &mapping("@.v")]);
-    let url = system.all.events_url() + "?topic=up/T1";
+    let system = start(&["--mapping", &mapping("@.v")]);
+    let url = system.service.events_url() + "?topic=up/T1";
     let (status, answer) = post(&url, &[], r#"{"all":[{"v":1},{"value":2}]}"#);
     assert_eq!((status, &answer["accepted"], &answer["rejected"]), (200, &json!(1), &json!(1)));
-    let letter = system.dead_letters().remove(0);
+    let letter = system.list(&["dead-letters", "list"]).remove(0);
     assert_eq!([&letter["source"], &letter["topic"]], ["gateway", "up/T1"]);
-    assert_eq!(
-        letter["reason"],
-        "no field of the mapping is there, such as `@.v`; did you mean `@.value`?"
-    );
+    let reason = "no field of the mapping is there, such as `@.v`; did you mean `@.value`?";
+    assert_eq!(letter["reason"], reason);
 
-    let api = system.all.url("api");
-    let rejected_again =
-        error_of(&["dead-letters", "resend", "--server", &api, "--to", &system.all.url("http")]);
-    assert!(rejected_again.contains("Ingest rejected 1 more"), "{rejected_again}");
+    let api = system.service.url("api");
+    let to = system.service.url("http");
+    let rejected_again = error_of(&["dead-letters", "resend", "--server", &api, "--to", &to]);
+    assert_contains(&rejected_again, "Ingest rejected 1 more");
     let corrected = system.installation.serve(&["ingest", "--mapping", &mapping("@.value")]);
     for _ in 0..2 {
         portent(&["dead-letters", "resend", "--server", &api, "--to", &corrected.url("http")]);
     }
-    system.assert_has(&["T1=1.0", "T1=2.0"]);
+    assert_events(&system, &["T1=1.0", "T1=2.0"]);
 }
 
 #[test]
@@ -168,14 +132,16 @@ fn what_cannot_be_stored_is_not_acknowledged() {
 
 #[test]
 fn the_catalog_is_reloaded_live_and_lists_what_it_lacks() {
-    let system = System::start(&[]);
-    let (api, file) = (system.all.url("api"), |name, text| system.installation.file(name, text));
-    let manage = |args: &[&str]| system.all.manage(args);
+    let system = start(&[]);
+    let api = system.service.url("api");
+    let file = |name, text| system.installation.file(name, text);
+    let manage = |args: &[&str]| system.manage(args);
     let rules = "create schema Sensor(truck string, value double);
         @name('all') select truck, value as sensorValue from Sensor;";
     manage(&["rules", "apply", &file("all.epl", rules)]);
-    let report =
-        || post(&system.all.events_url(), &[], r#"{"truck":"T1","mac":"aa:a8","sensorValue":10}"#);
+    let report = || {
+        post(&system.service.events_url(), &[], r#"{"truck":"T1","mac":"aa:a8","sensorValue":10}"#)
+    };
 
     manage(&["catalog", "apply", &file("catalog.toml", "version = 1")]);
     report();
@@ -186,12 +152,12 @@ fn the_catalog_is_reloaded_live_and_lists_what_it_lacks() {
     report();
     assert_eq!(manage(&["catalog", "rollback"]), "catalog: version 4 is in effect\n");
     report();
-    system.assert_has(&["T1=20.0", "T1=20.0", "T1=30.0", "T1=null"]);
+    assert_events(&system, &["T1=20.0", "T1=20.0", "T1=30.0", "T1=null"]);
     assert_eq!(manage(&["catalog", "unknown"]), "");
 
     let faulty =
         error_of(&["rules", "apply", &file("all.epl", "select x from Nowhere"), "--server", &api]);
-    assert!(faulty.contains("all.epl:1:15"), "{faulty}");
+    assert_contains(&faulty, "all.epl:1:15");
     assert_eq!(manage(&["rules", "rollback", "all"]), "all: version 3 is in effect\n");
     assert_eq!(manage(&["rules", "show", "all"]), RULES);
 }
@@ -201,7 +167,7 @@ fn grpc_takes_gzip() {
     let installation = Installation::new(&["--partitions", "1"]);
     let ingest = installation.serve(&["ingest"]);
     let url = format!("http://{}", ingest.address("grpc"));
-    let answer = tokio::runtime::Runtime::new().unwrap().block_on(async {
+    let answer = block_on(async {
         let client = IngestServiceClient::connect(url).await.unwrap();
         let requests = futures_util::stream::iter([SendRequest::default()]);
         let mut client = client.send_compressed(CompressionEncoding::Gzip);
@@ -212,8 +178,8 @@ fn grpc_takes_gzip() {
 
 #[test]
 fn telegraf_may_write_and_retry_and_what_is_not_understood_is_refused() {
-    let system = System::start(&[]);
-    let url = system.all.url("http") + "/api/v2/write?org=o&bucket=b&precision=";
+    let system = start(&[]);
+    let url = system.service.url("http") + "/api/v2/write?org=o&bucket=b&precision=";
     let headers = [("content-type", "text/plain; charset=utf-8"), ("authorization", "Token none")];
     let now_s = portent_bus::now_ms() / 1_000;
     let points =
@@ -227,10 +193,8 @@ fn telegraf_may_write_and_retry_and_what_is_not_understood_is_refused() {
     assert!(answer["message"].as_str().unwrap().contains("1 stored, 1 rejected"), "{answer}");
     assert_eq!(post(&format!("{url}h"), &headers, points).0, 400);
 
-    system.all.send("Sensor,truck=E sensorValue=4\nSensor,truck=E sensorValue=5");
-    assert_eq!(
-        post(&system.all.events_url(), &[], &b"\x08\x01\x12\n\x04fuel\x10\n\x03a,b"[..]).0,
-        422
-    );
-    system.assert_has(&["A=1.0", "B=2.0", "C=3.0", "E=4.0", "E=5.0"]);
+    system.service.send("Sensor,truck=E sensorValue=4\nSensor,truck=E sensorValue=5");
+    let binary = &b"\x08\x01\x12\n\x04fuel\x10\n\x03a,b"[..];
+    assert_eq!(post(&system.service.events_url(), &[], binary).0, 422);
+    assert_events(&system, &["A=1.0", "B=2.0", "C=3.0", "E=4.0", "E=5.0"]);
 }

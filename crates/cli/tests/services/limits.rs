@@ -1,7 +1,6 @@
 //! Rules and requests that reach their limits in the live services.
 
-use std::io::{Read, Write};
-use std::net::{Shutdown, TcpStream};
+use std::io::Write;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -15,7 +14,9 @@ use portent_testing::{Signal, wait_for};
 use prost::Message;
 use serde_json::{Value, json};
 
-use crate::harness::{Installation, Service, json_lines, post, wait_until};
+use crate::harness::{
+    Installation, Service, assert_contains, block_on, json_lines, post, wait_until,
+};
 
 const RULES: &str = "create schema Tank(truck string, n int);
     @name('greedy') @limit(steps=5) select a.truck, b.n as n
@@ -25,9 +26,10 @@ const RULES: &str = "create schema Tank(truck string, n int);
     @name('shared') @limit(keys=10) select n, count(*) as c from Tank group by n having count(*) > 9;
     @name('plain') select truck, n from Tank(n >= 299);";
 
+const FLAGS: [&str; 6] = ["--key-field", "truck", "--partitions", "1", "--grace", "1s"];
+
 fn send(all: &Service, numbers: impl IntoIterator<Item = i64>) {
-    let readings = Value::from_iter(numbers.into_iter().map(|n| json!({ "truck": "T1", "n": n })));
-    all.send(readings);
+    all.send(Value::from_iter(numbers.into_iter().map(|n| json!({ "truck": "T1", "n": n }))));
 }
 
 fn rules(all: &Service, args: &[&str]) -> String {
@@ -45,8 +47,7 @@ fn wait_for_match(all: &Service, rule: &str, n: i64) {
 
 #[test]
 fn limits_are_shown_and_a_suspended_rule_can_be_resumed() {
-    let installation =
-        Installation::new(&["--key-field", "truck", "--partitions", "1", "--grace", "1s"]);
+    let installation = Installation::new(&FLAGS);
     let mut all = installation.serve(&["all"]);
     rules(&all, &["apply", &installation.file("tanks.epl", RULES)]);
     assert_eq!(rules(&all, &["status", "--format", "jsonl"]), "");
@@ -113,18 +114,11 @@ fn oversized_requests_are_refused_in_little_memory() {
         assert!(got == status && answer.to_string().contains(why), "{got} {answer} for `{why}`");
     }
 
-    let mut tcp = TcpStream::connect(service.address("tcp")).unwrap();
-    let mut answer = String::new();
-    (0..256).for_each(|_| tcp.write_all(&[b'x'; 1 << 20]).unwrap());
-    tcp.write_all(b"\n{\"a\":1}\n").unwrap();
-    tcp.shutdown(Shutdown::Write).unwrap();
-    tcp.read_to_string(&mut answer).unwrap();
-    assert!(
-        answer.starts_with(r#"{"accepted":1,"rejected":1,"#) && answer.contains("1 MiB"),
-        "{answer}"
-    );
+    let answer = service.send_over_tcp(&("x".repeat(256 << 20) + "\n{\"a\":1}\n"));
+    assert!(answer.starts_with(r#"{"accepted":1,"rejected":1,"#), "{answer}");
+    assert_contains(&answer, "1 MiB");
 
-    tokio::runtime::Runtime::new().unwrap().block_on(async {
+    block_on(async {
         let address = format!("http://{}", service.address("grpc"));
         let mut ingest = IngestServiceClient::connect(address).await.unwrap();
         let many =
@@ -148,15 +142,13 @@ fn ever_new_sensor_names_cost_only_their_device_although_the_key_does_not_name_i
     const RULES: &str = "create schema Heat(truck string, mac string, c double);
         @name('hot') @limit(keys=100) @alarm(level=3)
         select mac, count(*) as n from Heat#time(1 hour) group by mac having max(c) > 80;";
-    let installation =
-        Installation::new(&["--key-field", "truck", "--partitions", "1", "--grace", "1s"]);
+    let installation = Installation::new(&FLAGS);
     let mut all = installation.serve(&["all"]);
     rules(&all, &["apply", &installation.file("heat.epl", RULES)]);
     let send = |all: &Service, readings: &mut dyn Iterator<Item = (String, String, u32)>| {
         let readings =
             readings.map(|(truck, mac, c)| json!({ "truck": truck, "mac": mac, "c": c }));
-        let readings = Value::from_iter(readings).to_string();
-        all.send(readings);
+        all.send(Value::from_iter(readings));
     };
     let fleet = || (0..10).map(|it| (format!("T{it}"), format!("M{it}"), 90));
     let flood = |first: u32| (first..first + 90).map(|it| ("BAD".into(), it.to_string(), 0));
@@ -179,8 +171,7 @@ fn ever_new_sensor_names_cost_only_their_device_although_the_key_does_not_name_i
 fn the_alarm_of_a_suspended_rule_is_closed_and_never_cleared() {
     let alarming =
         RULES.replace("@limit(steps=5)", "@limit(steps=5) @alarm(level=3, off_delay='3 sec')");
-    let installation =
-        Installation::new(&["--key-field", "truck", "--partitions", "1", "--grace", "1s"]);
+    let installation = Installation::new(&FLAGS);
     let all = installation.serve(&["all"]);
     rules(&all, &["apply", &installation.file("tanks.epl", alarming)]);
     send(&all, [6_000, 11_000].into_iter().chain(0..300));
@@ -212,18 +203,14 @@ fn a_device_that_fills_state_which_all_share_is_not_heard_and_the_others_are() {
              Heat#unique(truck, mac) h where h.truck = s.truck and h.c > 50;"
         ),
     ];
-    let flags = ["--key-field", "truck", "--partitions", "1", "--grace", "1s"];
-    let installation = Installation::new(&[&flags[..], &["--stream-size", "64MiB"]].concat());
+
+    let installation = Installation::new(&[&FLAGS[..], &["--stream-size", "64MiB"]].concat());
     let all = installation.serve(&["all"]);
     for (set, number) in sets.iter().zip(0..) {
-        rules(
-            &all,
-            &["apply", &installation.file(&format!("{number}.epl"), SCHEMAS.to_owned() + set)],
-        );
+        let file = installation.file(&format!("{number}.epl"), SCHEMAS.to_owned() + set);
+        rules(&all, &["apply", &file]);
     }
-    let send = |readings: Value| {
-        all.send(readings);
-    };
+    let send = |readings: Value| all.send(readings);
     let heat = |truck: String, mac: u32, c| json!({ "type": "Heat", "truck": truck, "mac": mac.to_string(), "c": c });
     send((0..9).map(|truck| heat(format!("T{truck}"), truck, 90)).collect());
     for first in (0..40_000).step_by(1_000) {

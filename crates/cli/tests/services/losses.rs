@@ -12,26 +12,24 @@ use portent_proto::event::v1::event_entry::Kind;
 use portent_proto::state::v1::Checkpoint;
 use portent_runtime::health::HealthCondition;
 use portent_runtime::streams;
-use portent_testing::{Nats, Process, Signal, wait_for};
+use portent_testing::{Nats, Signal, wait_for};
 use prost::Message;
 
 use crate::deployment::Deployment;
-use crate::harness::{Installation, command, json_lines, post, wait_until};
+use crate::harness::{Installation, assert_contains, post, spawn, wait_until};
 use crate::operation::with_bus;
 use crate::webhook::{SECRET, Webhook};
 
 const LOW: &str = "create schema Tank(truck string, litres double);
     @name('low') @alarm(level=3) select truck from Tank(litres < 10);";
 
-fn deploy(webhook: &Webhook) -> Deployment {
+fn deploy() -> (Webhook, Deployment) {
+    let webhook = Webhook::answering(204);
     let mut installation = Installation::new(&["--key-field", "truck", "--partitions", "2"]);
-    let url = webhook.url();
-    let to = format!("version = 1\n[webhooks.plant]\nurl = '{url}'\nsecret.file = 'key'");
-    installation.file("key", SECRET);
-    installation.flags.extend(["--destinations".into(), installation.file("to.toml", to)]);
+    installation.add_destinations(&webhook.table("plant"), SECRET);
     let deployment = Deployment::start(installation, 2);
-    deployment.apply(&deployment.installation.file("low.epl", LOW));
-    deployment
+    deployment.apply(&deployment.file("low.epl", LOW));
+    (webhook, deployment)
 }
 
 fn send(deployment: &Deployment, truck: &str, litres: u32) {
@@ -78,14 +76,19 @@ fn cut_power(
     deployment.installation.nats.restart(0);
 }
 
+fn restart_empty(nats: &mut Nats) {
+    nats.kill(0);
+    std::fs::remove_dir_all(nats.store(0)).unwrap();
+    nats.restart(0);
+}
+
 fn wait_for_loss(deployment: &Deployment, words: &str) {
     deployment.first("console").assert_raises(HealthCondition::MessagesLost, words);
 }
 
 #[test]
 fn what_is_acknowledged_after_a_power_loss_raises_its_alarms() {
-    let webhook = Webhook::answering(204);
-    let mut deployment = deploy(&webhook);
+    let (webhook, mut deployment) = deploy();
     cut_power(&mut deployment, &["readings", "matches", "alarms"], |deployment| {
         (0..100).for_each(|_| send(deployment, "full", 50));
         raise_alarms(deployment, &webhook, "before", 1);
@@ -109,10 +112,9 @@ fn what_is_acknowledged_after_a_power_loss_raises_its_alarms() {
 #[test]
 fn alarms_whose_updates_were_lost_come_into_line_with_their_conditions() {
     for stream in ["matches", "transitions", "alarms"] {
-        let webhook = Webhook::answering(204);
-        let mut deployment = deploy(&webhook);
+        let (webhook, mut deployment) = deploy();
         let rules = LOW.replace("level=3", "level=3, off_delay='100 msec'");
-        deployment.apply(&deployment.installation.file("low.epl", rules));
+        deployment.apply(&deployment.file("low.epl", rules));
         raise_alarms(&deployment, &webhook, "refilled", 1);
         webhook.answer(503);
         if stream == "matches" {
@@ -133,25 +135,23 @@ fn alarms_whose_updates_were_lost_come_into_line_with_their_conditions() {
         webhook.answer(204);
         deployment.start_all();
         let last_delivered = |truck: &str| {
-            let accepted = webhook.deliveries().into_iter().filter(|it| it.answer == 204);
-            let mut updates = accepted.map(|it| it.event()["data"].clone());
+            let mut updates = webhook.accepted().into_iter().map(|it| it["data"].clone());
             updates.rfind(|it| it["entity"] == truck).map(|it| it["firing"] == true)
         };
         wait_until(&format!("the alarms after a loss of `{stream}`"), || {
-            let heard = ["drained", "refilled0", "refilled1"].map(last_delivered);
-            heard == [Some(true), Some(false), Some(true)]
+            let firing = ["drained", "refilled0", "refilled1"].map(last_delivered);
+            firing == [Some(true), Some(false), Some(true)]
         });
     }
 }
 
 #[test]
 fn rules_that_were_lost_on_their_way_are_sent_again() {
-    let webhook = Webhook::answering(204);
-    let mut deployment = deploy(&webhook);
+    let (webhook, mut deployment) = deploy();
     deployment.stop("semantic");
     cut_power(&mut deployment, &["readings"], |deployment| {
         let high = LOW.replace("low", "high").replace("< 10", "> 900");
-        let high = deployment.installation.file("high.epl", high);
+        let high = deployment.file("high.epl", high);
         deployment.manage(&format!("rules apply {high} --no-wait"));
         with_bus(&deployment.installation, async |bus| {
             let has_it = |it: &[u8]| String::from_utf8_lossy(it).contains("> 900");
@@ -171,29 +171,24 @@ fn rules_that_were_lost_on_their_way_are_sent_again() {
 
 #[test]
 fn the_rules_run_on_when_nats_comes_back_empty() {
-    let webhook = Webhook::answering(204);
-    let mut deployment = deploy(&webhook);
+    let (webhook, mut deployment) = deploy();
     raise_alarms(&deployment, &webhook, "before", 1);
-    let nats = &mut deployment.installation.nats;
-    nats.kill(0);
-    std::fs::remove_dir_all(nats.store(0)).unwrap();
-    nats.restart(0);
+    restart_empty(&mut deployment.installation.nats);
     raise_alarms(&deployment, &webhook, "after", 1);
     wait_for_loss(&deployment, "lost messages of `state`");
-    let letters = json_lines(&deployment.manage("dead-letters list --format jsonl"));
+    let letters = deployment.list("dead-letters list");
     assert!(letters.iter().any(|it| it["reason"].as_str().unwrap().contains("come back empty")));
 
     wait_until("the set to be listed", || deployment.manage("rules list").contains("low"));
-    deployment.apply(&deployment.installation.file("low.epl", LOW.replace("< 10", "< 30")));
+    deployment.apply(&deployment.file("low.epl", LOW.replace("< 10", "< 30")));
     raise_alarms(&deployment, &webhook, "edited", 20);
 }
 
 #[test]
 fn versions_that_the_log_of_changes_has_lost_are_restored_from_what_runs() {
-    let webhook = Webhook::answering(204);
-    let mut deployment = deploy(&webhook);
+    let (webhook, mut deployment) = deploy();
     cut_power(&mut deployment, &["control"], |deployment| {
-        let file = |name, text: String| deployment.installation.file(name, text);
+        let file = |name, text: String| deployment.file(name, text);
         deployment.apply(&file("low.epl", LOW.replace("< 10", "< 30")));
         deployment.apply(&file("high.epl", LOW.replace("low", "high").replace("< 10", "> 900")));
         deployment
@@ -211,20 +206,19 @@ fn versions_that_the_log_of_changes_has_lost_are_restored_from_what_runs() {
 
 #[test]
 fn a_large_catalog_whose_blob_is_missing_is_restored_and_so_are_checkpoints() {
-    let mut deployment = deploy(&Webhook::answering(204));
+    let (_, mut deployment) = deploy();
     cut_power(&mut deployment, &["blobs"], |deployment| {
         let text = format!("version = 1\n{}# ours", "# a comment\n".repeat(90_000));
-        deployment
-            .manage(&format!("catalog apply {}", deployment.installation.file("c.toml", text)));
+        deployment.manage(&format!("catalog apply {}", deployment.file("c.toml", text)));
         let has_blob = async |bus: JetStream| bus.last("blobs.alarm-register-0.>").await.unwrap();
         wait_for("a large checkpoint", || with_bus(&deployment.installation, has_blob));
     });
     wait_for_loss(&deployment, "lost messages of `control`");
-    let succeeds = |args: &[&str]| Process::start(&mut command(args)).wait().success();
+    let succeeds = |args: &[&str]| spawn(args).wait().success();
     let (server, nats) = (deployment.server(), deployment.installation.nats.url());
     wait_until("the catalog", || succeeds(&["catalog", "show", "--server", &server]));
     assert!(deployment.manage("catalog show").trim_end().ends_with("# ours"));
-    let file = deployment.installation.file("unused", "") + ".backup";
+    let file = deployment.file("unused", "") + ".backup";
     wait_until("a backup", || succeeds(&["backup", &file, "--nats", &nats]));
 }
 
@@ -239,22 +233,19 @@ fn an_installation_keeps_its_name_if_a_newcomer_finds_nats_empty() {
     let mut survivor = installation.serve(&["semantic", "--partitions", "1"]);
     let before = name(&installation);
     survivor.signal(Signal::STOP);
-    installation.nats.kill(0);
-    std::fs::remove_dir_all(installation.nats.store(0)).unwrap();
-    installation.nats.restart(0);
+    restart_empty(&mut installation.nats);
     let mut newcomer = installation.serve(&["optimizer"]);
     assert_ne!(name(&installation), before);
     survivor.signal(Signal::CONT);
     assert_eq!(newcomer.wait().code(), Some(1));
-    assert!(newcomer.log().contains(" again"), "{}", newcomer.log());
+    assert_contains(&newcomer.log(), " again");
     wait_until("the old name", || name(&installation) == before);
     installation.serve(&["optimizer", "--partitions", "1"]);
 }
 
 #[test]
 fn a_strangers_message_on_a_setting_changes_nothing_and_is_mended() {
-    let webhook = Webhook::answering(204);
-    let mut deployment = deploy(&webhook);
+    let (webhook, mut deployment) = deploy();
     deployment.stop_all();
     let names = ["format", "partitions", "installation", "id-base", "clock", "key-field"];
     let subjects = names.map(|name| format!("state.setting.{name}"));
@@ -283,7 +274,7 @@ fn a_first_start_that_does_not_fit_leaves_nothing_in_the_way_of_the_next() {
     let installation = Installation::on(Nats::with_config(1, "jetstream { max_file: 3GB }"), &[]);
     let mut too_large = installation.spawn(&["semantic"]);
     assert_eq!(too_large.wait().code(), Some(1));
-    assert!(too_large.log().contains("all streams need 7488 MiB"), "{}", too_large.log());
+    assert_contains(&too_large.log(), "all streams need 7488 MiB");
     with_bus(&installation, async |bus: JetStream| {
         for stream in streams::ALL {
             assert_eq!(bus.copies(stream.name).await, Ok(None));
@@ -296,12 +287,11 @@ fn a_first_start_that_does_not_fit_leaves_nothing_in_the_way_of_the_next() {
 
 #[test]
 fn a_removal_overtakes_the_input_that_a_partition_keeps_dying_on() {
-    let webhook = Webhook::answering(204);
-    let mut deployment = deploy(&webhook);
+    let (webhook, mut deployment) = deploy();
     let apply = |deployment: &Deployment, name: &str, flag: &str| {
         let rules = "create schema Tank(truck string);
             @name('local') select truck from Tank; @name('shared') select count(*) from Tank;";
-        let file = deployment.installation.file(&format!("{name}.epl"), rules);
+        let file = deployment.file(&format!("{name}.epl"), rules);
         deployment.manage(&format!("rules apply {file} {flag}"));
     };
     apply(&deployment, "running", "--timeout=2m");
@@ -318,25 +308,20 @@ fn a_removal_overtakes_the_input_that_a_partition_keeps_dying_on() {
             let mut changes = 0;
             while changes < 5 {
                 let log = EventLog::decode(events.next().await.unwrap().unwrap().payload).unwrap();
-                changes += log
-                    .entries
-                    .iter()
-                    .filter(|it| matches!(it.kind, Some(Kind::Change(_))))
-                    .count();
+                let kinds = log.entries.into_iter().filter_map(|entry| entry.kind);
+                changes += kinds.filter(|kind| matches!(kind, Kind::Change(_))).count();
             }
             let mut record =
                 KvEntry::new(bus.clone(), format!("state.checkpoint.matcher.{partition}"));
             let checkpoint = Checkpoint::decode(record.read().await.unwrap().unwrap()).unwrap();
-            record
-                .write(Checkpoint { starts: 3, ..checkpoint }.encode_to_vec().into())
-                .await
-                .unwrap();
+            let restarted = Checkpoint { starts: 3, ..checkpoint };
+            record.write(restarted.encode_to_vec().into()).await.unwrap();
         }
     });
     deployment.add("matcher");
     raise_alarms(&deployment, &webhook, "later", 1);
     wait_for_loss(&deployment, "may have lost messages of `matches`");
-    let matches = json_lines(&deployment.manage("tail --from-start --idle-exit 2s --format jsonl"));
+    let matches = deployment.list("tail --from-start --idle-exit 2s");
     assert!(matches.iter().all(|it| it["rule"] == "low"), "{matches:?}");
     assert!(matches.iter().any(|it| it["fields"]["truck"] == "T1"), "{matches:?}");
 }

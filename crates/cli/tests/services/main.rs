@@ -1,6 +1,7 @@
 //! The services as processes, on real servers.
 
 mod access;
+mod all_in_one;
 mod certificates;
 mod chart;
 mod conformance;

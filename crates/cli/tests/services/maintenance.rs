@@ -7,7 +7,10 @@ use serde_json::{Value, json};
 
 use crate::deployment::{Deployment, Results};
 use crate::faults::ALARM_RULES;
-use crate::harness::{Installation, error_of, example, json_lines, portent, wait_until};
+use crate::harness::{
+    Installation, assert_contains, error_of, example, json_lines, portent, wait_for_items,
+    wait_until,
+};
 use crate::replay::Fleet;
 use crate::webhook::{SECRET, Webhook};
 
@@ -30,10 +33,9 @@ fn parts(installation: &Installation, fleet: &Fleet, count: usize) -> Vec<(Strin
 /// Early warnings are left out.
 fn alarms(deployment: &Deployment, expected: &Results) -> Vec<Value> {
     let raised: usize = ALARM_RULES.iter().map(|rule| expected.alarms(rule)).sum();
-    let alarms = wait_for("every alarm", || {
-        let mut alarms = json_lines(&deployment.manage("alarms --all --format jsonl"));
-        alarms.retain(|alarm| alarm["warning"].is_null());
-        Some(alarms).filter(|alarms| alarms.len() >= raised)
+    let alarms = wait_for_items("every alarm", raised, || {
+        let alarms = deployment.list("alarms --all").into_iter();
+        alarms.filter(|alarm| alarm["warning"].is_null()).collect()
     });
     let ids = BTreeSet::from_iter(alarms.iter().map(|alarm| alarm["id"].to_string()));
     assert_eq!((alarms.len(), ids.len()), (raised, raised));
@@ -41,11 +43,17 @@ fn alarms(deployment: &Deployment, expected: &Results) -> Vec<Value> {
 }
 
 fn acknowledge_all_that_are_raised(deployment: &Deployment) {
-    let open = json_lines(&deployment.manage("alarms --open --all --format jsonl"));
+    let open = deployment.list("alarms --open --all");
     let raised = open.iter().filter(|alarm| alarm["state"] == "raised");
     let ids = Vec::from_iter(raised.map(|alarm| alarm["id"].as_str().unwrap()));
     assert!(ids.len() > 3);
     deployment.manage(&format!("alarms ack {}", ids.join(" ")));
+}
+
+fn stop_and_repartition(deployment: &mut Deployment, partitions: u32) {
+    deployment.stop_all();
+    let url = deployment.installation.nats.url();
+    portent(&["repartition", "--partitions", &partitions.to_string(), "--nats", &url]);
 }
 
 #[test]
@@ -60,10 +68,7 @@ fn a_backup_taken_amid_a_backlog_goes_on_in_an_empty_nats() {
     let mut old = Deployment::start(install(), 4);
     let fleet = Fleet::simulate(&old.installation, "4min");
     let parts = parts(&old.installation, &fleet, 4);
-    old.manage(&format!(
-        "catalog apply {}",
-        old.installation.file("c.toml", "version = 1\nentities.T = {}")
-    ));
+    old.apply_catalog("entities.T = {}");
     old.apply(&example("road.epl"));
     old.manage("rules remove road");
     old.apply(&fleet.rules);
@@ -72,8 +77,7 @@ fn a_backup_taken_amid_a_backlog_goes_on_in_an_empty_nats() {
         alarms(&old, &parts[0].1).into_iter().find(|it| it["rule"] == "fuel_theft").unwrap();
     old.manage(&format!("alarms ack {} --note seen", theft["id"].as_str().unwrap()));
     old.manage("datasets capture morning");
-    let labels =
-        old.installation.file("labels.csv", format!("start,end\n{0},{0}\n", theft["time"]));
+    let labels = old.file("labels.csv", format!("start,end\n{0},{0}\n", theft["time"]));
     old.manage(&format!("datasets label morning {labels}"));
     let stored =
         ["rules history road", "rules show fleet", "catalog show", "datasets labels morning"];
@@ -86,7 +90,7 @@ fn a_backup_taken_amid_a_backlog_goes_on_in_an_empty_nats() {
     old.stop("predictor");
     drop(old.remove("matcher"));
     old.send(&parts[2].0);
-    let (file, url) = (old.installation.file("portent.backup", ""), old.installation.nats.url());
+    let (file, url) = (old.file("portent.backup", ""), old.installation.nats.url());
     portent(&["backup", &file, "--nats", &url]);
     assert!(error_of(&["restore", &file, "--nats", &url]).contains("--replace"));
     assert!(error_of(&["restore", &file, "--nats", &url, "--replace"]).contains("is running"));
@@ -96,10 +100,8 @@ fn a_backup_taken_amid_a_backlog_goes_on_in_an_empty_nats() {
     let mut flipped = whole.clone();
     flipped[whole.len() / 2] ^= 1;
     for damaged in [&whole[..whole.len() - 3], &whole[..20], &flipped] {
-        assert!(
-            error_of(&["restore", &new.file("damaged", damaged), "--nats", &url])
-                .contains("damaged")
-        );
+        let refusal = error_of(&["restore", &new.file("damaged", damaged), "--nats", &url]);
+        assert_contains(&refusal, "damaged");
     }
     portent(&["restore", &file, "--nats", &url]);
     let mut new = Deployment::start(new, 4);
@@ -114,19 +116,15 @@ fn a_backup_taken_amid_a_backlog_goes_on_in_an_empty_nats() {
     parts[2].1.0.iter().for_each(|line| drop(rest.0.remove(rest.0.binary_search(line).unwrap())));
     new.assert_results(&rest, &new.tail(&[]));
     let alarms = alarms(&new, &fleet.expected);
-    assert!(
-        new.manage(&format!("alarms trail {}", theft["id"].as_str().unwrap())).contains("seen")
-    );
+    let trail = new.manage(&format!("alarms trail {}", theft["id"].as_str().unwrap()));
+    assert_contains(&trail, "seen");
     acknowledge_all_that_are_raised(&new);
 
     let delivered = wait_for("every alarm to be delivered", || {
-        let events = Vec::from_iter(webhook.deliveries().iter().map(|it| it.event()));
-        let is_raised = |alarm: &Value| {
-            events
-                .iter()
-                .any(|it| it["data"]["id"] == alarm["id"] && it["data"]["change"] == "raised")
-        };
-        alarms.iter().all(is_raised).then_some(events)
+        let events = webhook.accepted();
+        let raisings = events.iter().map(|it| &it["data"]).filter(|it| it["change"] == "raised");
+        let is_raised = |alarm: &Value| raisings.clone().any(|it| it["id"] == alarm["id"]);
+        alarms.iter().all(is_raised).then(|| events.clone())
     });
     let ids = BTreeSet::from_iter(delivered.iter().map(|event| event["id"].to_string()));
     assert_eq!(ids.len(), delivered.len(), "an update was delivered twice");
@@ -152,17 +150,13 @@ fn on_the_replay_clock_repartitioning_changes_no_result() {
         deployment.send(part);
         let tail = deployment.tail(&[]);
         wait_until("the part's results", || {
-            lines.extend(
-                tail.output()
-                    .split_inclusive('\n')
-                    .filter(|it| it.ends_with('\n'))
-                    .map(str::to_owned),
-            );
+            let output = tail.output();
+            let whole_lines = output.split_inclusive('\n').filter(|it| it.ends_with('\n'));
+            lines.extend(whole_lines.map(str::to_owned));
             is_left_behind || lines.len() >= expected.0.len()
         });
         if partitions > 0 {
-            deployment.stop_all();
-            portent(&["repartition", "--partitions", &partitions.to_string(), "--nats", &url]);
+            stop_and_repartition(&mut deployment, partitions);
             deployment.partitions = partitions;
             deployment.start_all();
             deployment.wait_until_balanced("matcher");
@@ -171,9 +165,8 @@ fn on_the_replay_clock_repartitioning_changes_no_result() {
     Results::of_tail(&String::from_iter(lines)).assert_equals(&fleet.expected);
     alarms(&deployment, &fleet.expected);
     acknowledge_all_that_are_raised(&deployment);
-    assert!(
-        deployment.manage(&format!("rules apply {}", fleet.rules)).contains("already in effect")
-    );
+    let applied = deployment.manage(&format!("rules apply {}", fleet.rules));
+    assert_contains(&applied, "already in effect");
 }
 
 #[test]
@@ -187,7 +180,7 @@ fn on_the_live_clock_timers_windows_and_alarms_move_with_their_keys() {
         select yard, count(*) as doors from Open#time(1 hour) group by yard;";
     let flags = ["--key-field", "truck", "--grace", "1s", "--partitions", "2"];
     let mut deployment = Deployment::start(Installation::new(&flags), 2);
-    deployment.apply(&deployment.installation.file("yard.epl", RULES));
+    deployment.apply(&deployment.file("yard.epl", RULES));
     let send = |deployment: &Deployment, kind: &str, trucks: std::ops::Range<u32>| {
         let event = |truck| {
             let (time, yard) = (portent_bus::now_ms(), format!("Y{}", truck % 4));
@@ -195,13 +188,12 @@ fn on_the_live_clock_timers_windows_and_alarms_move_with_their_keys() {
         };
         deployment.send(&deployment.installation.events_file(trucks.map(event)));
     };
-    let alarms = |deployment: &Deployment| json_lines(&deployment.manage("alarms --format jsonl"));
+    let alarms = |deployment: &Deployment| deployment.list("alarms");
     send(&deployment, "Open", 0..8);
     wait_until("an alarm for each yard", || alarms(&deployment).len() == 4);
     // These events are still waiting for the watermark at the repartition.
     send(&deployment, "Open", 8..12);
-    deployment.stop_all();
-    portent(&["repartition", "--partitions", "5", "--nats", &deployment.installation.nats.url()]);
+    stop_and_repartition(&mut deployment, 5);
     let mut stale = deployment.installation.spawn(&["matcher"]);
     assert_eq!((stale.wait().code(), stale.log().contains("portent repartition")), (Some(1), true));
 
@@ -211,20 +203,14 @@ fn on_the_live_clock_timers_windows_and_alarms_move_with_their_keys() {
     send(&deployment, "Open", 12..16);
     let tail = deployment.tail(&[]);
     let of_rule = |rule: &str| {
-        Vec::from_iter(
-            json_lines(&tail.output())
-                .into_iter()
-                .filter(|it| it["kind"] == "match" && it["rule"] == rule),
-        )
+        let lines = json_lines(&tail.output()).into_iter();
+        Vec::from_iter(lines.filter(|it| it["kind"] == "match" && it["rule"] == rule))
     };
-    let left_open =
-        wait_for("the timers", || Some(of_rule("left_open")).filter(|it| it.len() >= 13));
+    let left_open = wait_for_items("the timers", 13, || of_rule("left_open"));
     let trucks =
         BTreeSet::from_iter(left_open.iter().map(|it| it["entity"].as_str().unwrap().to_owned()));
-    assert_eq!(
-        (left_open.len(), trucks),
-        (13, BTreeSet::from_iter((3..16).map(|it| format!("T{it}"))))
-    );
+    assert_eq!(left_open.len(), 13);
+    assert_eq!(trucks, BTreeSet::from_iter((3..16).map(|it| format!("T{it}"))));
     assert_eq!(of_rule("busy").iter().filter(|it| it["fields"]["doors"] == 4).count(), 4);
     acknowledge_all_that_are_raised(&deployment);
     assert_eq!(Vec::from_iter(alarms(&deployment).iter().map(|it| it["matches"].clone())), [4; 4]);
@@ -237,7 +223,7 @@ fn alarms_that_meet_in_one_partition_become_one_and_all_end() {
         @name('heavy') @alarm(level=2, off_delay='1 sec')
         select avg(tons) as tons from Load#time(1 sec) group by yard having avg(tons) > 30;";
     let mut deployment = Deployment::start(Installation::new(&REPLAY[..2]), 16);
-    deployment.apply(&deployment.installation.file("yard.epl", RULES));
+    deployment.apply(&deployment.file("yard.epl", RULES));
     // Some alarms begin in the same instant, and some do not.
     let send = |deployment: &Deployment, second: i64, yards: std::ops::Range<i64>, tons: u32| {
         let event = |yard: i64| {
@@ -248,14 +234,13 @@ fn alarms_that_meet_in_one_partition_become_one_and_all_end() {
     };
     let wait_for_firing = |deployment: &Deployment, is_wanted: fn(usize) -> bool| {
         wait_until("the alarms that should fire", || {
-            let open = json_lines(&deployment.manage("alarms --open --format jsonl"));
+            let open = deployment.list("alarms --open");
             is_wanted(open.iter().filter(|alarm| alarm["firing"] == true).count())
         })
     };
     send(&deployment, 0, 0..12, 40);
     wait_for_firing(&deployment, |count| count > 4);
-    deployment.stop_all();
-    portent(&["repartition", "--partitions", "1", "--nats", &deployment.installation.nats.url()]);
+    stop_and_repartition(&mut deployment, 1);
     deployment.start_all();
 
     // The merged alarm holds while the condition of any of its yards does.
@@ -265,7 +250,7 @@ fn alarms_that_meet_in_one_partition_become_one_and_all_end() {
     send(&deployment, 15, 11..12, 10);
     send(&deployment, 20, 11..12, 10);
     wait_for_firing(&deployment, |count| count == 0);
-    let trail = json_lines(&deployment.manage("alarms trail --format jsonl"));
+    let trail = deployment.list("alarms trail");
     let cleared = trail.iter().filter(|update| update["change"] == "cleared");
     assert_eq!(Vec::from_iter(cleared.map(|update| &update["changed"])), [16_003]);
 }
@@ -283,19 +268,17 @@ fn alarms_still_clear_when_their_groups_are_parted_or_their_events_are_derived()
         insert into Batch select first(truck) as truck, avg(tons) as tons from Load#groupwin(yard)#time_batch(1 sec) group by yard;
         @name('timed') @alarm(level=2) select truck from Batch(tons > 30);";
     let mut deployment = Deployment::replay(Nats::start(), "truck", 1);
-    deployment.apply(&deployment.installation.file("yard.epl", RULES));
+    deployment.apply(&deployment.file("yard.epl", RULES));
     let send = |deployment: &Deployment, second: i64, tons: u32| {
         let event = |it| json!({ "time": 1_000 * second, "truck": format!("T{it}"), "yard": format!("Y{it}"), "tons": tons });
         deployment.send(&deployment.installation.events_file((0..12).map(event)));
     };
     let wait_for_state = |deployment: &Deployment, state: &str, timed: &str| {
         wait_until(state, || {
-            let alarms = json_lines(&deployment.manage("alarms --format jsonl"));
+            let alarms = deployment.list("alarms");
             let count = |is_timed: bool, state: &str| {
-                alarms
-                    .iter()
-                    .filter(|it| (it["rule"] == "timed") == is_timed && it["state"] == state)
-                    .count()
+                let of_kind = alarms.iter().filter(|it| (it["rule"] == "timed") == is_timed);
+                of_kind.filter(|it| it["state"] == state).count()
             };
             [count(false, state), count(true, timed)] == [26, 12]
         })
@@ -303,8 +286,7 @@ fn alarms_still_clear_when_their_groups_are_parted_or_their_events_are_derived()
     send(&deployment, 0, 40);
     send(&deployment, 2, 40);
     wait_for_state(&deployment, "raised", "raised");
-    deployment.stop_all();
-    portent(&["repartition", "--partitions", "3", "--nats", &deployment.installation.nats.url()]);
+    stop_and_repartition(&mut deployment, 3);
     deployment.installation.flags[5] = "3".to_owned();
     deployment.start_all();
     send(&deployment, 5, 10);

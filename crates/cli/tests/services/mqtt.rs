@@ -12,7 +12,9 @@ use serde_json::json;
 
 use crate::certificates::{Authority, YEAR};
 use crate::doctor::failures;
-use crate::harness::{Installation, Service, command, example, json_lines, portent, wait_until};
+use crate::harness::{
+    Installation, Service, example, json_lines, portent, spawn, terminate, wait_until,
+};
 
 const DEVICES: usize = 5_000;
 
@@ -81,7 +83,7 @@ fn five_thousand_devices_count_once_while_ingest_scales() {
     let rest = installation.serve(&["semantic", "matcher", "console"]);
     rest.manage(&["rules", "apply", &installation.file("all.epl", RULES)]);
     let tail = ["tail", "--from-start", "--format", "jsonl", "--server", &rest.url("api")];
-    let watcher = Process::start(&mut command(&tail));
+    let watcher = spawn(&tail);
     let (address, mapping) = (broker.to_string(), example("gateway.toml"));
     let flags = ["ingest", "--mqtt", &address, "--mqtt-shared", "--mapping", &mapping];
     let taken = |replica: &Service| replica.metric("portent_ingest_readings_total", "mqtt");
@@ -100,8 +102,7 @@ fn five_thousand_devices_count_once_while_ingest_scales() {
     wait_until("each replica to have had a share", || replicas.iter().all(|r| taken(r) > 0.0));
     during_a_round(&mut || {
         replicas[0].signal(Signal::KILL);
-        replicas[1].signal(Signal::TERM);
-        assert!(replicas[1].wait().success());
+        terminate(&mut replicas[1]);
     });
     during_a_round(&mut || ());
 
@@ -124,7 +125,7 @@ fn an_outage_of_the_broker_is_not_the_devices_silence() {
     let all = installation.serve(&flags);
     let rules = installation.file("silent.epl", HEARD_AND_SILENT);
     all.manage(&["rules", "apply", &rules]);
-    let tail = Process::start(&mut command(&["tail", "--from-start", "--server", &all.url("api")]));
+    let tail = spawn(&["tail", "--from-start", "--server", &all.url("api")]);
     publish(broker, 1, 1, false);
     wait_until("the reading", || tail.output().contains("T0"));
 
@@ -144,18 +145,15 @@ fn a_restart_of_mosquitto_loses_nothing_and_shared_subscriptions_are_given_up() 
     let settings = format!("allow_anonymous true\npersistence true\npersistence_file {store}");
     let mut mosquitto = start_broker_with(broker, &installation, &settings);
     let flags = ["ingest", "--mqtt", &broker.to_string(), "--mapping", &example("gateway.toml")];
-    let stop = |process: &mut Process| {
-        process.signal(Signal::TERM);
-        assert!(process.wait().success());
-    };
-    stop(&mut installation.serve(&[&flags[..], &["--mqtt-shared"]].concat()));
+
+    terminate(&mut installation.serve(&[&flags[..], &["--mqtt-shared"]].concat()));
     let mut ingest = installation.serve(&flags);
     publish(broker, 9, 1, false);
     wait_for_readings(&ingest, 10);
-    stop(&mut ingest);
+    terminate(&mut ingest);
 
     publish(broker, 9, 2, false);
-    stop(&mut mosquitto);
+    terminate(&mut mosquitto);
     let _mosquitto = start_broker_with(broker, &installation, &settings);
     publish(broker, 9, 3, false);
     let ingest = installation.serve(&flags);

@@ -2,18 +2,14 @@
 
 use std::time::Duration;
 
-use portent_testing::{Nats, Process, free_address, http_get, wait_for};
+use portent_testing::{Nats, free_address, http_get, wait_for};
 
 use crate::certificates::Authority;
 use crate::doctor::failures;
-use crate::harness::{Installation, Service, command, portent, wait_until};
+use crate::harness::{Installation, Service, portent, spawn, split_args, wait_until};
 
+const READING: &str = r#"{"type":"E"}"#;
 const SMALL: [&str; 4] = ["--partitions", "1", "--stream-size", "16MiB"];
-
-#[track_caller]
-fn assert_stores(ingest: &Service) {
-    ingest.send(r#"{"type":"E"}"#);
-}
 
 #[test]
 fn a_leaf_node_serves_its_own_domain_or_the_hubs() {
@@ -38,19 +34,11 @@ fn a_leaf_node_serves_its_own_domain_or_the_hubs() {
         ("edge", &["--nats-domain", "edge"]),
         ("hub", &["--nats-domain", "hub"]),
     ] {
-        let login = [
-            "ingest",
-            "semantic",
-            "--prefix",
-            user,
-            "--nats-user",
-            user,
-            "--nats-password",
-            "secret",
-        ];
-        let flags = [&login[..], more].concat();
+        let login =
+            format!("ingest semantic --prefix {user} --nats-user {user} --nats-password secret");
+        let flags = [&split_args(&login), more].concat();
         let service = installation.serve(&flags);
-        assert_stores(&service);
+        service.send(READING);
         wait_until("a stage to read it", || {
             service.metric("portent_processed_total", "semantic") > 0.0
         });
@@ -66,7 +54,7 @@ fn a_password_in_the_url_is_unescaped() {
     let nats = Nats::with_config(1, r#"authorization { user: "a@b", password: "p@ss/,%" }"#);
     let url = nats.url().replace("//", "//a%40b:p%40ss%2F%2C%25@");
     assert!(portent(&["doctor", "semantic", "--nats", &url]).contains("with JetStream"));
-    let mut wrong = Process::start(&mut command(&["doctor", "--nats", &url.replace("%25", "")]));
+    let mut wrong = spawn(&["doctor", "--nats", &url.replace("%25", "")]);
     assert!(!wrong.wait().success() && wrong.output().contains("does not accept"));
 }
 
@@ -96,5 +84,5 @@ fn a_process_says_why_it_cannot_connect_again() {
     authority.issue("nats", Duration::from_secs(3_600));
     installation.nats.restart(0);
     ingest.wait_until_ready();
-    assert_stores(&ingest);
+    ingest.send(READING);
 }

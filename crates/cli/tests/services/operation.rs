@@ -1,10 +1,13 @@
 //! Outages, limits and lost data, as an operator meets them.
 
 use portent_bus::{Bus, JetStream, now_ms};
-use portent_testing::{Nats, Process, Signal, http_get, wait_for};
+use portent_testing::{Nats, http_get, wait_for};
 
 use crate::deployment::{Deployment, Results};
-use crate::harness::{Installation, command, example, json_lines, portent, wait_until};
+use crate::harness::{
+    Installation, assert_contains, block_on, example, json_lines, portent, spawn, split_args,
+    terminate, wait_until,
+};
 use crate::replay::Fleet;
 
 const COUNT: &str = "create schema E(truck string, x int);
@@ -14,7 +17,7 @@ pub(crate) fn with_bus<T>(
     installation: &Installation,
     work: impl AsyncFnOnce(JetStream) -> T,
 ) -> T {
-    tokio::runtime::Runtime::new().unwrap().block_on(async {
+    block_on(async {
         let (url, prefix) = (installation.nats.url(), "portent".parse().unwrap());
         work(JetStream::connect(&url, prefix, None).await.unwrap()).await
     })
@@ -24,8 +27,7 @@ pub(crate) fn with_bus<T>(
 /// succeeds only when nothing is wrong.
 pub(crate) fn wait_for_status(deployment: &Deployment, words: &str) -> String {
     wait_for(words, || {
-        let mut status =
-            Process::start(&mut command(&["status", "--server", &deployment.server()]));
+        let mut status = spawn(&["status", "--server", &deployment.server()]);
         let (succeeded, printed) = (status.wait().success(), status.output());
         assert_eq!(succeeded, printed.contains("Nothing is behind."), "{printed}");
         printed.contains(words).then_some(printed)
@@ -37,9 +39,9 @@ fn a_partition_reports_a_gap_and_goes_on() {
     let mut deployment = Deployment::replay(Nats::start(), "truck", 1);
     let send = |deployment: &Deployment, x: u32| {
         let event = format!(r#"{{"time":{x},"truck":"T1","x":{x}}}"#);
-        deployment.send(&deployment.installation.file("event.jsonl", event));
+        deployment.send(&deployment.file("event.jsonl", event));
     };
-    deployment.apply(&deployment.installation.file("count.epl", COUNT));
+    deployment.apply(&deployment.file("count.epl", COUNT));
     let tail = deployment.tail(&[]);
     let sums = || {
         Vec::from_iter(json_lines(&tail.output()).iter().map(|line| line["fields"]["x"].clone()))
@@ -61,38 +63,27 @@ fn a_partition_reports_a_gap_and_goes_on() {
 
 #[test]
 fn streams_far_smaller_than_the_input_push_back_and_lose_nothing() {
-    let flags = [
-        "--clock",
-        "replay",
-        "--key-field",
-        "vehicle",
-        "--partitions",
-        "2",
-        "--stream-size",
-        // In a smaller stream, a full message may be refused before the stream counts as full.
-        "2MiB",
-    ];
+    // In a smaller stream, a full message may be refused before the stream counts as full.
+    let flags = split_args("--clock replay --key-field vehicle --partitions 2 --stream-size 2MiB");
     let mut deployment = Deployment::start(Installation::new(&flags), 2);
     let events = portent(&["simulate", "--trucks", "80", "--duration", "8min"]);
-    let events = deployment.installation.file("events.jsonl", events);
+    let events = deployment.file("events.jsonl", events);
     // Raise the limit for rough roads, or their many matches would be trimmed before `tail` reads.
     let rules = std::fs::read_to_string(example("fleet.epl")).unwrap();
-    let rules = deployment.installation.file("fleet.epl", rules.replace("mm = 10", "mm = 50"));
+    let rules = deployment.file("fleet.epl", rules.replace("mm = 10", "mm = 50"));
     let expected = Results::of_run(&rules, &events, "vehicle");
     deployment.apply(&rules);
 
     deployment.stop("matcher");
     let send = ["send", "--events", &events, "--to", &deployment.ingest()];
-    let mut sender = Process::start(&mut command(&send));
+    let mut sender = spawn(&send);
     wait_until("the stream of readings to fill", || {
         deployment.first("semantic").metric("portent_stream_fill", "readings") > 0.8
     });
     assert_eq!(sender.status(), None);
-    let printed = wait_for_status(
-        &deployment,
-        "semantic is held up by matcher, whose stream `events` is full.",
-    );
-    assert!(printed.contains("\nmatcher is not running.\n"), "{printed}");
+    let held_up = "semantic is held up by matcher, whose stream `events` is full.";
+    let printed = wait_for_status(&deployment, held_up);
+    assert_contains(&printed, "\nmatcher is not running.\n");
     deployment.add("matcher");
     assert!(sender.wait().success());
     deployment.assert_results(&expected, &deployment.tail(&[]));
@@ -106,11 +97,10 @@ fn alarms_go_on_without_the_predictor_and_it_catches_up() {
     drop(deployment.remove("predictor"));
     deployment.apply(&rules);
     deployment.send(&events);
-    let thefts =
-        ["alarms", "--server", &deployment.server(), "--rule", "fuel_theft", "--format", "jsonl"];
+
     let raised = expected.alarms("fuel_theft");
     assert!(raised > 0);
-    wait_until("every alarm", || portent(&thefts).lines().count() == raised);
+    wait_until("every alarm", || deployment.list("alarms --rule fuel_theft").len() == raised);
 
     deployment.add("predictor");
     deployment.assert_results(&expected, &deployment.tail(&[]));
@@ -125,7 +115,7 @@ fn on_the_live_clock_time_goes_on_in_silence() {
             [every o=Open -> (timer:interval(1 sec) and not Shut(truck = o.truck))];
         @name('order') select road, window(truck) as trucks from Open#time(1 hour) group by road
             having count(*) = 3;";
-    deployment.apply(&deployment.installation.file("doors.epl", rules));
+    deployment.apply(&deployment.file("doors.epl", rules));
     let (tail, now) = (deployment.tail(&[]), now_ms());
     // Each truck's events are in order, but the trucks' are not.
     for (kind, truck, age) in
@@ -133,7 +123,7 @@ fn on_the_live_clock_time_goes_on_in_silence() {
     {
         let event =
             format!(r#"{{"type":"{kind}","time":{},"truck":"{truck}","road":"E6"}}"#, now - age);
-        deployment.send(&deployment.installation.file("event.jsonl", event));
+        deployment.send(&deployment.file("event.jsonl", event));
     }
     let lines = wait_for("three matches", || {
         Some(json_lines(&tail.output())).filter(|lines| lines.len() == 3)
@@ -153,11 +143,7 @@ fn an_installation_keeps_its_first_settings_and_shares_nats_by_prefix() {
     let _first = installation.serve(&["predictor", "--partitions", "2"]);
     let mut second = installation.spawn(&["predictor", "--partitions", "3"]);
     assert_eq!(second.wait().code(), Some(1));
-    assert!(
-        second.log().contains("this installation was started with \\\"2\\\""),
-        "{}",
-        second.log()
-    );
+    assert_contains(&second.log(), "this installation was started with \\\"2\\\"");
 
     let other = installation.serve(&["predictor", "--partitions", "3", "--prefix", "other"]);
     assert_eq!(other.metric("portent_partitions", "predictor"), 3.0);
@@ -178,26 +164,25 @@ fn a_service_is_alive_but_not_ready_while_nats_is_away() {
     wait_for("the outage to show", || {
         http_get(ops, "/readyz").filter(|(status, _)| *status == 503)
     });
-    service.signal(Signal::TERM);
-    assert!(service.wait().success());
+    terminate(&mut service);
 }
 
 #[test]
 fn a_malformed_message_is_set_aside() {
     let deployment = Deployment::replay(Nats::start(), "truck", 1);
-    let rules = deployment.installation.file("count.epl", COUNT);
+    let rules = deployment.file("count.epl", COUNT);
     deployment.apply(&rules);
     with_bus(&deployment.installation, async |bus| {
         bus.append("events.0.stranger", 0, &Default::default(), "no protobuf".into()).await.unwrap()
     });
-    let file = |content| deployment.installation.file("event.jsonl", content);
+    let file = |content| deployment.file("event.jsonl", content);
     deployment.send(&file("time,truck,x\n1,T1,many\n2,T1,2"));
     let as_read = file("time,truck,x\n1,T1,\n2,T1,2");
     deployment.assert_results(&Results::of_run(&rules, &as_read, "truck"), &deployment.tail(&[]));
 
     let letters = portent(&["dead-letters", "list", "--server", &deployment.server()]);
-    assert!(letters.contains("a message is malformed"), "{letters}");
-    assert!(letters.contains("for the rule set `count`"), "{letters}");
+    assert_contains(&letters, "a message is malformed");
+    assert_contains(&letters, "for the rule set `count`");
 }
 
 #[test]
@@ -208,5 +193,5 @@ fn a_key_field_cannot_come_after_rules_that_were_compiled_without_it() {
     console.manage(&["rules", "apply", &rules, "--no-wait"]);
     let mut ingest = installation.spawn(&["ingest", "--key-field", "truck"]);
     assert_eq!(ingest.wait().code(), Some(1));
-    assert!(ingest.log().contains("this installation was started with"), "{}", ingest.log());
+    assert_contains(&ingest.log(), "this installation was started with");
 }

@@ -67,7 +67,7 @@ fn the_fleet_in_sixteen_partitions() {
 #[test]
 fn late_events_ticks_and_an_edit_between_two_sends() {
     let deployment = Deployment::replay(Nats::start(), "truck", 4);
-    let file = |name, content: &str| deployment.installation.file(name, content);
+    let file = |name, content: &str| deployment.file(name, content);
     let rules = |limit: u32| {
         let text = format!(
             "create schema E(truck long, road string, x int);
@@ -104,10 +104,8 @@ fn late_events_ticks_and_an_edit_between_two_sends() {
     };
     let edited = std::fs::read_to_string(rules(6)).unwrap();
     let edited = edited.replacen("1 min", "2 min", 1).replace("'pair'", "'two'");
-    assert_eq!(
-        preview(&file("edited.epl", &edited)),
-        "truck reset of a change to its window road kept - two added - pair removed -"
-    );
+    let effects = "truck reset of a change to its window road kept - two added - pair removed -";
+    assert_eq!(preview(&file("edited.epl", &edited)), effects);
     assert_eq!(preview(&rules(6)), "truck kept - road kept - pair kept -");
     deployment.apply(&rules(6));
     deployment.send(&file("second.jsonl", second));
@@ -117,7 +115,7 @@ fn late_events_ticks_and_an_edit_between_two_sends() {
 #[test]
 fn a_cell_is_text_or_a_number_as_the_schema_says_and_a_line_past_a_limit_costs_only_itself() {
     let deployment = Deployment::replay(Nats::start(), "v", 4);
-    let file = |name, content: &str| deployment.installation.file(name, content);
+    let file = |name, content: &str| deployment.file(name, content);
     let rules = "create schema A(v string, s string, x double);
         @name('r') select v, s, x, count(*) as c from A#time(1 min) group by v;";
     let rows =

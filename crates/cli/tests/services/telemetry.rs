@@ -3,10 +3,10 @@
 use std::io::Read;
 
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
-use portent_testing::{Nats, Process, Signal};
+use portent_testing::Nats;
 use prost::Message;
 
-use crate::harness::{Service, command, post, wait_until};
+use crate::harness::{Service, command, post, terminate, wait_until};
 use crate::webhook::Webhook;
 
 #[test]
@@ -24,14 +24,13 @@ fn the_standard_variables_steer_exports_and_a_failure_is_logged() {
         ("OTEL_SERVICE_NAME", "north"),
         ("OTEL_RESOURCE_ATTRIBUTES", "service.name=overruled,site=7"),
     ]);
-    let mut ingest = Service(Process::start(&mut ingest));
+    let mut ingest = Service::start(&mut ingest);
     ingest.wait_until_ready();
     post(&ingest.events_url(), &[], r#"{"type":"E"}"#);
     wait_until("several tries", || metrics.deliveries().len() > 2);
     metrics.answer(200);
     wait_until("the recovery", || ingest.log().contains("exporting metrics again"));
-    ingest.signal(Signal::TERM);
-    assert!(ingest.wait().success());
+    terminate(&mut ingest);
     assert_eq!(ingest.log().matches("cannot export metrics").count(), 1);
     assert!(traces.deliveries().is_empty());
 

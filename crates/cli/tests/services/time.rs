@@ -8,7 +8,7 @@ use portent_testing::{Process, wait_for};
 use serde_json::{Value, json};
 
 use crate::deployment::Deployment;
-use crate::harness::{Installation, json_lines, portent, post};
+use crate::harness::{Installation, json_lines, pick, post, wait_for_items};
 
 const MINUTE: i64 = 60_000;
 
@@ -36,14 +36,8 @@ impl System {
         let flags = ["--key-field", "truck", "--partitions", "1", "--grace", "2s"];
         let deployment = Deployment::start(Installation::new(&flags), 1);
         let rules = format!("{SCHEMAS}{}", rules.concat());
-        deployment.apply(&deployment.installation.file("yard.epl", rules));
+        deployment.apply(&deployment.file("yard.epl", rules));
         Self { tail: deployment.tail(&[]), deployment }
-    }
-
-    fn apply_catalog(&self, text: &str) {
-        let file =
-            self.deployment.installation.file("catalog.toml", format!("version = 1\n{text}"));
-        portent(&["catalog", "apply", &file, "--server", &self.deployment.server()]);
     }
 
     /// Sends events, and returns how many were accepted.
@@ -63,7 +57,7 @@ impl System {
     }
 
     fn wait_for(&self, count: usize, rule: &str) -> Vec<Value> {
-        wait_for(rule, || Some(self.matches(rule)).filter(|found| found.len() >= count))
+        wait_for_items(rule, count, || self.matches(rule))
     }
 }
 
@@ -79,7 +73,7 @@ fn fuel(truck: &str, time_ms: i64, litres: f64) -> Value {
 
 /// Reduces each line to its values for these keys.
 fn project<const N: usize>(lines: &[Value], keys: [&str; N]) -> Value {
-    lines.iter().map(|line| Value::from_iter(keys.map(|key| line[key].clone()))).collect()
+    lines.iter().map(|line| pick(line, &keys)).collect()
 }
 
 #[test]
@@ -103,7 +97,7 @@ fn each_silent_device_is_reported_once_and_a_retired_one_never() {
     let silent = "@name('silent') select truck, silent, fleet from Silence;";
     let system = System::start(&[silent, UNHEARD]);
     system.send(["stopped", "retired"].map(|truck| fuel(truck, now_ms(), 1.0)));
-    system.apply_catalog(
+    system.deployment.apply_catalog(
         r#"default_model = "truck"
         models.truck = { silent_after = "4 s", attributes.fleet = "north" }
         entities = { stopped = {}, never = {}, retired = { retired = true } }"#,
@@ -132,7 +126,7 @@ fn a_wrong_clock_is_quarantined_or_moves_only_its_own_truck() {
     assert_eq!(project(&system.matches("left_open"), ["entity"]), json!([["fast"]]));
     let ingest = system.deployment.first("ingest");
     assert_eq!(ingest.metric("portent_ingest_quarantined_total", ""), 2.0);
-    let letters = portent(&["dead-letters", "list", "--server", &system.deployment.server()]);
+    let letters = system.deployment.manage("dead-letters list");
     assert_eq!(letters.matches("check the device's clock").count(), 2, "{letters}");
 }
 
@@ -155,9 +149,9 @@ fn stored_readings_cancel_an_absence_and_raise_a_late_alarm() {
     let keys = ["id", "rule", "time", "fields"];
     assert_eq!(project(&cancellations, keys), project(&[absence], keys));
 
-    let list = ["alarms", "--server", &system.deployment.server(), "--format", "jsonl"];
     let alarms = wait_for("the theft's alarm", || {
-        Some(json_lines(&portent(&list))).filter(|all| all.iter().any(|it| it["rule"] == "theft"))
+        Some(system.deployment.list("alarms"))
+            .filter(|all| all.iter().any(|it| it["rule"] == "theft"))
     });
     let at = |time| Vec::from_iter(alarms.iter().filter(|it| it["time"] == time).cloned());
     assert_eq!(project(&at(start + 8_000), ["change", "firing"]), json!([["cancelled", false]]));
@@ -173,7 +167,7 @@ fn an_outage_is_not_silence(begin: fn(&mut Deployment), end: fn(&mut Deployment)
             [every f=Fuel -> (timer:interval(8 sec) and not Fuel(yard = f.yard))];
         @name('none') select truck from Fuel#time(8 sec) group by truck having count(*) = 0;";
     let mut system = System::start(&[UNHEARD, others]);
-    system.apply_catalog(r#"entities.T1.silent_after = "8 s""#);
+    system.deployment.apply_catalog(r#"entities.T1.silent_after = "8 s""#);
     system.send([fuel("T1", now_ms(), 1.0)]);
     system.wait_for(1, "seen");
     begin(&mut system.deployment);
@@ -202,11 +196,7 @@ fn an_outage_of_ingest_is_not_the_devices_silence() {
         |deployment| drop(deployment.remove("ingest")),
         |deployment| {
             deployment.add("ingest");
-            deployment
-                .replicas
-                .values_mut()
-                .flatten()
-                .for_each(|service| service.wait_until_ready());
+            deployment.wait_until_ready();
         },
     );
 }

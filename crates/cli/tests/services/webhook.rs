@@ -63,6 +63,16 @@ impl Webhook {
     pub(crate) fn deliveries(&self) -> Vec<Delivery> {
         self.deliveries.lock().unwrap().clone()
     }
+
+    /// The events of the deliveries that were answered with 204, in order.
+    pub(crate) fn accepted(&self) -> Vec<Value> {
+        self.deliveries().iter().filter(|it| it.answer == 204).map(Delivery::event).collect()
+    }
+
+    /// The webhook as a table in a file of destinations, to which more keys may be appended.
+    pub(crate) fn table(&self, name: &str) -> String {
+        format!("[webhooks.{name}]\nurl = '{}'\nsecret.file = 'secret'\n", self.url())
+    }
 }
 
 impl Delivery {

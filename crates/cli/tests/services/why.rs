@@ -6,8 +6,8 @@ use portent_proto::console::v1::{BacktestRequest, Draft};
 use portent_testing::wait_for;
 use serde_json::{Value, json};
 
-use crate::edits::{AllInOne, wait_for_lines};
-use crate::harness::{command, error_of, wait_until};
+use crate::all_in_one::{AllInOne, wait_for_lines};
+use crate::harness::{assert_contains, block_on, command, error_of, pick, wait_until};
 use crate::operation::with_bus;
 
 const RULES: &str = "create schema Tank(truck string, litres double);
@@ -88,23 +88,16 @@ fn why_answers_under_the_version_of_the_moment() {
         wait_for("the theft", || system.list(&["alarms"]).pop());
 
         let before = why(&system, "theft", &["--at", &(start + 1).to_string()]);
-        assert_eq!(
-            json!([before["set"], before["version"], before["matches"]]),
-            json!(["yard", 1, 0])
-        );
+        assert_eq!(pick(&before, &["set", "version", "matches"]), json!(["yard", 1, 0]));
         let values = &finding(&before, "failed")["evidence"]["conditions"][0]["values"];
         assert_eq!(json!([values["max(litres) - litres"], values["most"]]), json!([40.0, 50.0]));
 
         let after = why(&system, "theft", &[]);
-        assert_eq!(
-            json!([after["version"], after["last_match"], after["incomplete"]]),
-            json!([2, later, false])
-        );
+        let keys = ["version", "last_match", "incomplete"];
+        assert_eq!(pick(&after, &keys), json!([2, later, false]));
         assert_eq!(finding(&after, "window")["count"], 3);
-        assert_eq!(
-            finding(&why(&system, "theft", &["--rule-set", "yard:shadow"]), "window")["count"],
-            1
-        );
+        let shadow = why(&system, "theft", &["--rule-set", "yard:shadow"]);
+        assert_eq!(finding(&shadow, "window")["count"], 1);
 
         let fleet = wait_for("every partition's events", || {
             Some(why(&system, "fleet", &[])).filter(|all| all["matches"] == 1)
@@ -128,18 +121,12 @@ fn why_says_when_the_history_is_too_short_or_the_rule_unknown() {
     wait_for_lines(3, &tail);
 
     let output = refused(&["--rule", "theft", "--at", "2000"]);
-    assert!(
-        output.contains(
-            "does not reach back to 1970-01-01T00:00:02.000Z: it begins at 1970-01-01T00:00:30.000Z"
-        ),
-        "{output}"
-    );
+    let expected =
+        "does not reach back to 1970-01-01T00:00:02.000Z: it begins at 1970-01-01T00:00:30.000Z";
+    assert_contains(&output, expected);
     for (at, is_incomplete) in [("30000", true), ("100000", false)] {
         let answer = why(&system, "theft", &["--at", at]);
-        assert_eq!(
-            json!([answer["history_from"], answer["incomplete"]]),
-            json!([30_000, is_incomplete])
-        );
+        assert_eq!(pick(&answer, &["history_from", "incomplete"]), json!([30_000, is_incomplete]));
     }
 
     assert!(refused(&["--rule", "thief"]).contains("there is no rule `thief`; there are `theft`"));
@@ -212,7 +199,7 @@ fn attributes_reach_any_type_live_in_an_answer_and_in_a_data_set() {
     assert!(answer.contains("\"reserve\":50.0"), "{answer}");
 
     system.manage(&["datasets", "capture", "tanks"]);
-    let matches = tokio::runtime::Runtime::new().unwrap().block_on(async {
+    let matches = block_on(async {
         let draft = Some(Draft { source: rules.to_owned(), ..Draft::default() });
         let request = BacktestRequest { draft, dataset: "tanks".into(), ..Default::default() };
         let mut client = TuningServiceClient::connect(system.server()).await.unwrap();

@@ -26,12 +26,12 @@ pub fn bind_dataset(
             Ok(None) | Err(_) => batch.push_tick(reading.time),
         }
     }
-    let mut awaited = RequiredInputs::new(rules.schemas(), rules.fields_read(), |rule| {
+    let mut required = RequiredInputs::new(rules.schemas(), rules.fields_read(), |rule| {
         rules.rules()[rule].statement_name()
     });
-    awaited.observe(&batch);
+    required.observe(&batch);
     let mut warnings = Vec::from_iter(binder.take_warnings().into_iter().map(|it| it.cause));
-    warnings.extend(awaited.describe_missing(binder.stats()));
+    warnings.extend(required.describe_missing(binder.stats()));
     warnings.extend(binder.stats().describe_bad_values());
     Ok((batch, warnings))
 }
@@ -92,10 +92,8 @@ mod tests {
             label(0, 100, "T1", "slosh", false),
             label(40, 60, "T1", "fuel_theft", true),
         ];
-        let truth = ground_truth(
-            &Dataset { labels: labels.clone(), ..Dataset::default() },
-            &Scoring::default(),
-        );
+        let dataset = Dataset { labels: labels.clone(), ..Dataset::default() };
+        let truth = ground_truth(&dataset, &Scoring::default());
         let parts = [(0, 39), (61, 100)].map(|(a, b)| label(a, b, "T1", "fuel-theft", false));
         let left = Vec::from_iter(truth.items.into_iter().map(label_message));
         assert_eq!(left, [&labels[2..4], &parts].concat());

@@ -8,7 +8,7 @@ use portent_formats::{AttributeSet, Attributes};
 use crate::event::v1 as wire;
 use crate::{MalformedTable, Table, TableWriter};
 
-type Row<'a> = (&'a Text, Timestamp, &'a AttributeSet);
+type AttributeRow<'a> = (&'a Text, Timestamp, &'a AttributeSet);
 
 impl From<&Attributes> for wire::Attributes {
     fn from(attributes: &Attributes) -> Self {
@@ -44,7 +44,7 @@ impl TryFrom<wire::Attributes> for Attributes {
     }
 }
 
-fn to_table<'a>(rows: impl Iterator<Item = Row<'a>>) -> Option<Table> {
+fn to_table<'a>(rows: impl Iterator<Item = AttributeRow<'a>>) -> Option<Table> {
     let (mut table, mut shapes) = (None::<TableWriter>, BTreeMap::new());
     for (entity, time, set) in rows {
         let (names, values): (Vec<_>, Vec<_>) = set.iter().cloned().unzip();

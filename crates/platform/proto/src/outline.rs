@@ -16,17 +16,16 @@ impl AnticipatedRule {
                 is_number: field.is_number,
             })
         });
+        let horizon = |plan::ForecastHorizon { within, comparisons, ways }| Horizon {
+            within_ms: within.millis(),
+            comparisons,
+            ways,
+        };
         Self {
             step_names: outline.steps.iter().map(|step| step.name.clone()).collect(),
             attributes: attributes.collect(),
             branches: outline.branches.clone(),
-            horizon: outline.horizon.clone().map(
-                |plan::ForecastHorizon { within, comparisons, ways }| Horizon {
-                    within_ms: within.millis(),
-                    comparisons,
-                    ways,
-                },
-            ),
+            horizon: outline.horizon.clone().map(horizon),
             min_probability: outline.min_probability,
             precision: outline.precision,
             ..Self::default()
@@ -48,11 +47,8 @@ impl AnticipatedRule {
             steps: self.step_names.iter().zip(0..).map(step).collect(),
             branches: self.branches.clone(),
             horizon: self.horizon.clone().map(|Horizon { within_ms, comparisons, ways }| {
-                plan::ForecastHorizon {
-                    within: Period::from_millis(within_ms.max(1)),
-                    comparisons,
-                    ways,
-                }
+                let within = Period::from_millis(within_ms.max(1));
+                plan::ForecastHorizon { within, comparisons, ways }
             }),
             min_probability: self.min_probability,
             precision: self.precision,

@@ -62,7 +62,7 @@ impl_service!(ConsoleService, |console, request, by| {
         self.answer("Watch", async {
 let slot = self.watches.try_acquire()?;
 let shutdown = self.platform.shutdown().clone();
-            let pass = Admission::of(&request)?;
+            let admission = Admission::of(&request)?;
             let mut watch = Watch::open(&self.platform, request.into_inner()).await?;
             let responses = async_stream::try_stream! {
                 let _slot = slot;
@@ -72,7 +72,7 @@ let shutdown = self.platform.shutdown().clone();
                 }
                 Err(Status::unavailable("the console is stopping"))?;
             };
-            Ok(pass.until_revoked(Box::pin(responses)))
+            Ok(admission.until_revoked(Box::pin(responses)))
         })
         .await
     }

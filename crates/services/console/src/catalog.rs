@@ -55,8 +55,7 @@ impl Catalogs {
         let ApplyCatalogRequest { source, base_version, options } = request;
         parse(source.clone()).await?;
         let is_on_base = |index: &Index| {
-            let present =
-                index.latest(&Document::Catalog).map_or(0, |latest| latest.version.number);
+            let present = index.latest_number(&Document::Catalog);
             match base_version {
                 Some(base) if base != present => Err(Status::aborted(format!(
                     "the catalog was edited from version {base}, but is now at version {present}"
@@ -68,11 +67,8 @@ impl Catalogs {
         let options = options.unwrap_or_default();
         let waits = options.wait_ms != Some(0);
         let receipt = self.changes.commit(content, options, by, is_on_base).await?;
-        if let Some(version) = receipt
-            .version
-            .as_ref()
-            .filter(|_| waits && !receipt.unchanged && receipt.behind.is_empty())
-        {
+        let is_newly_in_effect = waits && !receipt.unchanged && receipt.behind.is_empty();
+        if let Some(version) = receipt.version.as_ref().filter(|_| is_newly_in_effect) {
             with_timeout(relay::wait_for_register(&self.platform, version.number)).await?;
         }
         Ok(ApplyCatalogResponse { receipt: Some(receipt) })
@@ -83,10 +79,8 @@ impl Catalogs {
         request: RollBackCatalogRequest,
         by: Authorship,
     ) -> Result<RollBackCatalogResponse> {
-        let old = self
-            .changes
-            .query(|index| index.find_earlier(&Document::Catalog, request.version))
-            .await?;
+        let earlier = |index: &Index| index.find_earlier(&Document::Catalog, request.version);
+        let old = self.changes.query(earlier).await?;
         let source = self.source(&old).await?;
         let options = Some(old.rollback_options(request.options));
         let applied =
@@ -118,15 +112,9 @@ impl Catalogs {
         let page = PageRequest::of(request.page.as_ref())?;
         let catalog = self.current().await?;
         let is_unknown = |device: &UnknownDevice| !catalog.has_sensor(&device.entity, &device.mac);
-        let ResultPage { items, next_page_token } = history::search(
-            &self.platform,
-            DEVICES,
-            page,
-            |log: DeviceLog| log.devices,
-            is_unknown,
-            |_| false,
-        )
-        .await?;
+        let devices = |log: DeviceLog| log.devices;
+        let ResultPage { items, next_page_token } =
+            history::search(&self.platform, DEVICES, page, devices, is_unknown, |_| false).await?;
         Ok(ListUnknownDevicesResponse { devices: items, next_page_token })
     }
 

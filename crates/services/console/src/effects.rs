@@ -10,10 +10,7 @@ use portent_plan::{PredictionRole, Program, Rule};
 use portent_proto::console::v1::{Effect, RuleEffect};
 use portent_proto::control::v1::RuleSet;
 
-/// `None` if the set does not compile.
-fn compile(set: &RuleSet) -> Option<Program> {
-    portent_epl::compile(&set.source, &compile_options(set)).program
-}
+use crate::rules::program_of;
 
 /// A rule, with what else decides whether it keeps its state.
 struct PlacedRule<'p> {
@@ -58,7 +55,7 @@ fn effect_of_edit(old: &PlacedRule, new: &PlacedRule) -> (Effect, String) {
 
 /// One effect for each rule of the new version, and then one for each rule that is removed.
 pub(crate) fn effects(old: &RuleSet, new: &RuleSet) -> Vec<RuleEffect> {
-    let (old_program, new_program) = (compile(old), compile(new));
+    let (old_program, new_program) = (program_of(old), program_of(new));
     let old_rules = rules_of(old, old_program.as_ref()).into_iter();
     let mut old_rules = BTreeMap::from_iter(old_rules.map(|it| (it.rule.name.clone(), it)));
     let mut effects = Vec::new();

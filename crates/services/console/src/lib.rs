@@ -25,7 +25,6 @@ mod resend;
 mod roles;
 mod rules;
 mod status;
-mod streams;
 #[cfg(test)]
 mod testing;
 mod tuning;

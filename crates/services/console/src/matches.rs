@@ -11,8 +11,7 @@ use tonic::Result;
 
 use crate::history::search;
 use crate::pagination::PageRequest;
-use crate::status::with_timeout;
-use crate::streams::last_sequence;
+use crate::status::{last_sequence, with_timeout};
 
 pub(crate) async fn list(
     platform: &Platform,

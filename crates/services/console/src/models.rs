@@ -1,7 +1,6 @@
 //! The API's calls on forecast models. They read the predictor's checkpoints, and write to its log.
 
 use portent_bus::MAX_PAYLOAD_BYTES;
-use portent_convert::compile_options;
 use portent_forecast::Method;
 use portent_forecast::model::Model;
 use portent_proto::console::v1::*;
@@ -12,8 +11,9 @@ use portent_runtime::streams::{PREDICTOR, PROGRESS, predictor_partition_of};
 use prost::Message;
 use tonic::{Result, Status};
 
+use crate::history::matches_filter;
 use crate::limits;
-use crate::rules::Rules;
+use crate::rules::{Rules, program_of};
 use crate::status::with_timeout;
 
 /// The models of this set and rule in a partition's checkpoint. An empty name matches any.
@@ -26,9 +26,10 @@ async fn stored(
     let saved = with_timeout(platform.saved_state(PREDICTOR, partition)).await?;
     let mut models =
         PredictorState::decode(saved).map_err(|e| Status::data_loss(e.to_string()))?.rules;
-    let fits = |wanted: &str, name: &str| wanted.is_empty() || wanted == name;
+
     models.retain(|model| {
-        model.rule.as_ref().is_some_and(|own| fits(set, &own.rule_set) && fits(rule, &own.name))
+        let own = model.rule.as_ref();
+        own.is_some_and(|own| matches_filter(&own.rule_set, set) && matches_filter(&own.name, rule))
     });
     Ok(models)
 }
@@ -75,7 +76,7 @@ pub(crate) async fn import(
     let warm_up = WarmUp { rule_set, rule, knowledge, rule_set_version };
     let warm_up = limits::run_check(move || {
         let set = present.rule_set.unwrap_or_default();
-        let program = portent_epl::compile(&set.source, &compile_options(&set)).program;
+        let program = program_of(&set);
         let name = &warm_up.rule;
         let mut plans = program.iter().flat_map(|program| program.rules());
         let forecast = plans.find(|plan| plan.name == *name).and_then(|plan| plan.forecast());

@@ -47,20 +47,14 @@ impl Console {
         let meter = meter();
         let durations = meter.f64_histogram("portent.console.call").with_unit("s");
         let durations = durations.with_description("How long the API took to answer a call");
+        let follows_files = options.files.rules_dir.is_some();
+        let has_catalog_file = options.files.catalog_file.is_some();
         Self {
-            rules: Rules {
-                platform: platform.clone(),
-                changes: changes.clone(),
-                follows_files: options.files.rules_dir.is_some(),
-            },
-            catalogs: Catalogs::new(
-                platform.clone(),
-                changes,
-                options.files.catalog_file.is_some(),
-            ),
+            rules: Rules { platform: platform.clone(), changes: changes.clone(), follows_files },
+            catalogs: Catalogs::new(platform.clone(), changes, has_catalog_file),
             open_jobs: OpenJobs::default(),
             options,
-            views: Views::new(&platform),
+            views: Views::default(),
             platform,
             calls: ConcurrencyLimit::new("calls", MAX_CALLS),
             watches: ConcurrencyLimit::new("watches", MAX_WATCHES),
@@ -93,7 +87,8 @@ impl Console {
 ///
 /// The header names three variables for each `work`: the console, the request's message, and the
 /// caller's `Authorship`. Each call goes through [`Console::answer`], under the name of its
-/// request without `Request`. Streaming calls are written out in the `with` block.
+/// request without `Request`. Calls that stream, or need more than those three, are written out
+/// in the `with` block.
 macro_rules! impl_service {
     (
         $service:ident, |$console:ident, $request:ident, $by:ident| {

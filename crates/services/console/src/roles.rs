@@ -42,8 +42,9 @@ pub(crate) fn role_for(path: &str) -> Role {
 /// Middleware that logs each call that requires more than a viewer, with its caller and its
 /// outcome.
 pub(crate) async fn audit(request: Request, next: Next) -> Response {
-    let (path, pass) = (request.uri().path(), request.extensions().get::<Admission>());
-    let caller = pass.and_then(|pass| pass.name()).filter(|_| role_for(path) > Role::Viewer);
+    let (path, admission) = (request.uri().path(), request.extensions().get::<Admission>());
+    let caller =
+        admission.and_then(|admission| admission.name()).filter(|_| role_for(path) > Role::Viewer);
     let Some(caller) = caller else { return next.run(request).await };
     let mut call = AuditEntry {
         method: method_of(path).to_owned(),
@@ -79,7 +80,7 @@ pub(crate) struct Authorship {
 
 impl Authorship {
     pub(crate) fn of<T>(request: &tonic::Request<T>) -> Self {
-        let name = request.extensions().get::<Admission>().and_then(|pass| pass.name());
+        let name = request.extensions().get::<Admission>().and_then(|admission| admission.name());
         Self { author: name.unwrap_or_default().to_owned(), from_file: false }
     }
 }

@@ -11,7 +11,9 @@ use portent_proto::control::v1::{RuleSet, Variable};
 use portent_runtime::{KEY_FIELD, Platform};
 use tonic::{Result, Status};
 
-use crate::changes::{Changes, Document, Index, Revision, limited_rules, reports};
+use crate::changes::{
+    Changes, Document, Index, Revision, limited_rules, reports, with_default_note,
+};
 use crate::limits;
 use crate::pagination::{PageRequest, ResultPage};
 use crate::roles::Authorship;
@@ -75,10 +77,8 @@ impl Rules {
         })?;
         // Fix the key field, as empty if none is set: rules are compiled for it, so it must not
         // change later.
-        let settled =
-            with_timeout(async { Ok(self.platform.init_setting(KEY_FIELD, None, "").await) })
-                .await?;
-        settled.map_err(|error| Status::internal(error.to_string()))?;
+        let fixing = async { Ok(self.platform.init_setting(KEY_FIELD, None, "").await) };
+        with_timeout(fixing).await?.map_err(|error| Status::internal(error.to_string()))?;
         let (set, validation, _) = self.compile(draft).await?;
         if let Some(first) = validation.diagnostics.iter().find(|d| d.severity() == Severity::Error)
         {
@@ -94,8 +94,7 @@ impl Rules {
         let from_file = by.from_file;
         let is_allowed = |index: &Index| {
             self.check_writable(index, &name, from_file)?;
-            let present =
-                index.latest(&Document::RuleSet(name.clone())).map_or(0, |set| set.version.number);
+            let present = index.latest_number(&Document::RuleSet(name.clone()));
             if let Some(base) = base_version.filter(|base| *base != present) {
                 return Err(Status::aborted(format!(
                     "the rule set has changed since version {base}, and is now at {present}"
@@ -126,10 +125,8 @@ impl Rules {
         // Compile it again, since the release or the key field may have changed.
         let draft = Some(Draft { source, variables, ..Draft::default() });
         let options = Some(old.rollback_options(options));
-        let applied = self
-            .apply(ApplyRuleSetRequest { name, draft, options, base_version: None }, by)
-            .await?;
-        Ok(RollBackRuleSetResponse { receipt: applied.receipt })
+        let request = ApplyRuleSetRequest { name, draft, options, base_version: None };
+        Ok(RollBackRuleSetResponse { receipt: self.apply(request, by).await?.receipt })
     }
 
     pub(crate) async fn resume(
@@ -139,13 +136,9 @@ impl Rules {
     ) -> Result<ResumeRuleSetResponse> {
         let document = Document::RuleSet(request.name);
         let present = self.changes.query(|index| index.find(&document, 0)).await?;
-        let mut options = request.options.unwrap_or_default();
-        if options.note.is_empty() {
-            options.note = "resumed".to_owned();
-        }
-        Ok(ResumeRuleSetResponse {
-            receipt: Some(self.changes.renew(&present, options, by.author).await?),
-        })
+        let options = with_default_note(request.options, "resumed".to_owned());
+        let receipt = self.changes.renew(&present, options, by.author).await?;
+        Ok(ResumeRuleSetResponse { receipt: Some(receipt) })
     }
 
     pub(crate) async fn limited(
@@ -168,10 +161,8 @@ impl Rules {
             index.versions_of(&document)?;
             self.check_writable(index, &request.name, from_file)
         };
-        let receipt = self
-            .changes
-            .commit(content, request.options.clone().unwrap_or_default(), by, is_allowed)
-            .await?;
+        let options = request.options.unwrap_or_default();
+        let receipt = self.changes.commit(content, options, by, is_allowed).await?;
         Ok(RemoveRuleSetResponse { receipt: Some(receipt) })
     }
 
@@ -231,6 +222,11 @@ impl Rules {
         })
         .await
     }
+}
+
+/// Compiles a stored rule set. `None` if it has an error.
+pub(crate) fn program_of(set: &RuleSet) -> Option<Program> {
+    portent_epl::compile(&set.source, &compile_options(set)).program
 }
 
 /// The installation's key field, or the empty string if it has none.

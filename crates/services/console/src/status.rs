@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use portent_bus::BusError;
+use portent_bus::{BusError, retry_while_unavailable};
+use portent_runtime::Platform;
 use tokio::time::error::Elapsed;
 use tonic::{Result, Status};
 
@@ -25,6 +26,12 @@ pub(crate) fn from_bus(error: BusError) -> Status {
 /// Runs a bus operation that retries for ever, and gives up after [`BUS_TIMEOUT`].
 pub(crate) async fn with_timeout<T>(work: impl Future<Output = Result<T, BusError>>) -> Result<T> {
     tokio::time::timeout(BUS_TIMEOUT, work).await.map_err(timed_out)?.map_err(from_bus)
+}
+
+/// The sequence of the last message on the subjects of `filter`, or 0 if there is none.
+pub(crate) async fn last_sequence(platform: &Platform, filter: &str) -> Result<u64> {
+    let last = with_timeout(retry_while_unavailable(|| platform.bus().last(filter))).await?;
+    Ok(last.map_or(0, |last| last.sequence))
 }
 
 pub(crate) fn timed_out(_: Elapsed) -> Status {

@@ -47,6 +47,12 @@ pub(crate) async fn publish(
     platform.append(subject, after, payload, Provenance::default()).await.unwrap()
 }
 
+/// Adds a message that is not valid protobuf, after the message at sequence `after`.
+pub(crate) async fn publish_malformed(platform: &Platform, subject: &str, after: u64) {
+    let payload = Bytes::from_static(b"\xff");
+    platform.bus().append(subject, after, &Default::default(), payload).await.unwrap();
+}
+
 #[tonic::async_trait]
 impl Bus for TestBus {
     async fn append(
@@ -67,10 +73,8 @@ impl Bus for TestBus {
 
     fn read(&self, filter: &str, after: Bookmark) -> BoxStream<'static, Result<Message, BusError>> {
         let count = self.messages_read.clone();
-        self.memory
-            .read(filter, after)
-            .inspect(move |_| _ = count.fetch_add(1, Ordering::Relaxed))
-            .boxed()
+        let messages = self.memory.read(filter, after);
+        messages.inspect(move |_| _ = count.fetch_add(1, Ordering::Relaxed)).boxed()
     }
 
     async fn create(&self, spec: StreamSpec) -> Result<(), BusError> {

@@ -8,9 +8,9 @@ use portent_proto::Table;
 
 /// The rows of `EventBatch.voided` read so far, by entity and time.
 #[derive(Default)]
-pub(crate) struct Voided(HashMap<(Text, Timestamp), Vec<Row>>);
+pub(crate) struct Voided(HashMap<(Text, Timestamp), Vec<VoidedRow>>);
 
-struct Row {
+struct VoidedRow {
     /// How many events came before this row. An equal event that comes later has been derived
     /// again, and is valid.
     index: usize,
@@ -26,14 +26,14 @@ impl Voided {
         // Skip a malformed table: the matcher has already stored it as a dead letter.
         _ = rows.read_into(&mut readings);
         for (reading, values) in readings.iter().filter(|(reading, _)| is_wanted(reading)) {
-            let row = Row { index, reading: reading.clone(), values: values.into() };
+            let row = VoidedRow { index, reading: reading.clone(), values: values.into() };
             self.0.entry((reading.entity.clone(), reading.time)).or_default().push(row);
         }
     }
 
     /// Whether an event is voided. `index` is the number of events before it.
     pub(crate) fn contains(&self, index: usize, event: &Reading, values: &[Value]) -> bool {
-        let voids = |row: &Row| {
+        let voids = |row: &VoidedRow| {
             let Some((own, other)) = row.reading.shape.as_ref().zip(event.shape.as_ref()) else {
                 return false;
             };

@@ -4,14 +4,15 @@ mod oidc;
 mod refusals;
 
 use std::collections::BTreeMap;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::net::TcpStream;
 
 use portent_testing::{Process, wait_for};
 use serde_json::json;
 
 use crate::harness::{
-    Installation, Service, command, error_of, json_lines, portent, post, wait_until,
+    Installation, Service, assert_contains, command, error_of, json_lines, portent, post,
+    split_args, wait_for_items, wait_until,
 };
 use crate::webhook::SECRET;
 
@@ -33,10 +34,8 @@ impl SecuredSystem {
         let installation = Installation::new(&["--key-field", "truck", "--partitions", "1"]);
         let file = installation.file("access.toml", format!("version = 1\n{more_access}"));
         let token = |name, flags: &[&str]| {
-            (
-                name,
-                portent(&[&["token", name, "--access", &file], flags].concat()).trim().to_owned(),
-            )
+            let printed = portent(&[&["token", name, "--access", &file], flags].concat());
+            (name, printed.trim().to_owned())
         };
         let mut tokens = BTreeMap::from(ROLES.map(|role| token(role, &["--role", role])));
         tokens.extend([token("north", &["--role", "ingest", "--entity", "N*"])]);
@@ -46,10 +45,9 @@ impl SecuredSystem {
     }
 
     fn start_as(&self, token: &str, line: &str) -> Process {
-        let mut command = command(&Vec::from_iter(line.split(' ')));
-        Process::start(
-            command.env("PORTENT_TOKEN", token).env("PORTENT_SERVER", self.service.url("api")),
-        )
+        let mut command = command(&split_args(line));
+        command.env("PORTENT_TOKEN", token).env("PORTENT_SERVER", self.service.url("api"));
+        Process::start(&mut command)
     }
 
     /// Runs a command with the token called `name`, or with `name` itself if there is none. Returns
@@ -82,10 +80,9 @@ fn a_limited_token_sends_for_its_own_entities_over_every_protocol() {
         system.send_as("north", listener, &[&format!("N-{listener}")]).unwrap();
     }
     system.send_as("ingest", "tcp", &["S2"]).unwrap();
-    let mut trucks = wait_for("four alarms", || {
+    let mut trucks = wait_for_items("four alarms", 4, || {
         let alarms = json_lines(&system.run_as("viewer", "alarms --format jsonl").unwrap());
-        Some(Vec::from_iter(alarms.iter().map(|it| it["entity"].to_string())))
-            .filter(|it| it.len() >= 4)
+        alarms.iter().map(|it| it["entity"].to_string()).collect()
     });
     trucks.sort();
     assert_eq!(trucks.join(" ").replace('"', ""), "N-grpc N-http N-tcp S2");
@@ -96,7 +93,7 @@ fn a_limited_token_cannot_move_the_replay_clock() {
     let system = SecuredSystem::start("", &["--clock", "replay"]);
     for listener in ["http", "grpc", "tcp"] {
         let refusal = system.send_as("north", listener, &["N0"]).unwrap_err();
-        assert!(refusal.contains("moves every entity's time"), "{refusal}");
+        assert_contains(&refusal, "moves every entity's time");
     }
     system.send_as("ingest", "http", &["N0"]).unwrap();
 }
@@ -108,25 +105,14 @@ fn changes_name_their_authors_and_no_secret_reaches_the_log() {
     // Nothing listens on this address, so the failures to connect are logged.
     let unused_address = portent_testing::free_address();
     let webhook = format!("http://user:hunter2@{unused_address}/hunter2");
-    let broker = format!("mqtt://{unused_address}");
-    let system = SecuredSystem::start(
-        "",
-        &[
-            &["--webhook", &webhook, "--webhook-secret-file", secrets.path().to_str().unwrap()][..],
-            &[
-                "--mqtt",
-                &broker,
-                "--mqtt-topic",
-                "a",
-                "--mqtt-username",
-                "u",
-                "--mqtt-password",
-                "hunter2",
-            ],
-            &["--nats-user", "u", "--nats-password", "hunter2"],
-        ]
-        .concat(),
+    let secret_file = secrets.path().to_str().unwrap();
+    let logins = format!(
+        "--mqtt mqtt://{unused_address} --mqtt-topic a --mqtt-username u --mqtt-password hunter2 \
+         --nats-user u --nats-password hunter2"
     );
+    let flags =
+        [vec!["--webhook", &webhook, "--webhook-secret-file", secret_file], split_args(&logins)];
+    let system = SecuredSystem::start("", &flags.concat());
     system.apply_rules();
     system.send_as("ingest", "tcp", &["T1"]).unwrap();
     system.send_as("hunter2", "tcp", &["T1"]).unwrap_err();
@@ -167,24 +153,16 @@ fn removing_a_token_ends_what_it_has_open() {
     system.apply_rules();
     let mut tail = system.start_as(&system.tokens["viewer"], "tail --from-start");
     let mut sender = TcpStream::connect(system.service.address("tcp")).unwrap();
-    writeln!(
-        sender,
-        "Bearer {}\n{}",
-        system.tokens["ingest"],
-        json!({ "type": "E", "truck": "T1" })
-    )
-    .unwrap();
+    let reading = json!({ "type": "E", "truck": "T1" });
+    writeln!(sender, "Bearer {}\n{reading}", system.tokens["ingest"]).unwrap();
     wait_until("the match", || tail.output().contains("T1"));
 
     std::fs::write(&system.file, "version = 1").unwrap();
     assert_eq!(tail.wait().code(), Some(1));
-    assert!(tail.log().contains("the token is not known"), "{}", tail.log());
-    let mut answer = String::new();
-    sender.read_to_string(&mut answer).unwrap();
-    assert_eq!(
-        json_lines(&answer),
-        [json!({ "accepted": 1, "rejected": 0, "reasons": [], "error": "the token is not known" })]
-    );
+    assert_contains(&tail.log(), "the token is not known");
+    let answer = json_lines(&std::io::read_to_string(sender).unwrap());
+    let error = "the token is not known";
+    assert_eq!(answer, [json!({ "accepted": 1, "rejected": 0, "reasons": [], "error": error })]);
 }
 
 #[test]
@@ -193,7 +171,7 @@ fn without_authentication_a_listener_stays_on_loopback_and_takes_nothing_from_ot
     for listener in ["api", "http", "tcp", "grpc", "ops"] {
         let mut exposed = installation.spawn(&["all", &format!("--{listener}-listen=0.0.0.0:0")]);
         assert_eq!(exposed.wait().code(), Some(1));
-        assert!(exposed.log().contains("refusing to listen on 0.0.0.0:0"), "{}", exposed.log());
+        assert_contains(&exposed.log(), "refusing to listen on 0.0.0.0:0");
     }
     let demo = ["demo", "--listen", "0.0.0.0:0", "--duration", "1s"];
     assert!(error_of(&demo).contains("--allow-unauthenticated"));
@@ -209,12 +187,7 @@ fn without_authentication_a_listener_stays_on_loopback_and_takes_nothing_from_ot
         assert_eq!(refusals::call(service.address("api"), call, headers), expected);
     }
     let answer_to = |text: String| {
-        let mut connection = TcpStream::connect(service.address("tcp")).unwrap();
-        let mut answer = String::new();
-        connection.write_all(text.as_bytes()).unwrap();
-        connection.shutdown(std::net::Shutdown::Write).unwrap();
-        connection.read_to_string(&mut answer).unwrap();
-        let answer = json_lines(&answer).remove(0);
+        let answer = json_lines(&service.send_over_tcp(&text)).remove(0);
         (answer["accepted"].clone(), answer["rejected"].clone())
     };
     for start in

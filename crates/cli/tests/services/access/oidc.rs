@@ -9,7 +9,7 @@ use ring::signature::{Ed25519KeyPair, KeyPair};
 use serde_json::{Value, json};
 
 use super::SecuredSystem;
-use crate::harness::{portent, wait_until};
+use crate::harness::{assert_contains, portent, wait_until};
 use crate::webhook::serve;
 
 fn token(algorithm: &str, claims: &Value, sign: impl Fn(&[u8]) -> Vec<u8>) -> String {
@@ -49,12 +49,8 @@ fn only_a_token_that_is_signed_current_and_meant_for_us_is_taken() {
         by(&key, &claims)
     };
     system.run_as(&by(&key, &valid), "rules list").unwrap();
-    assert!(
-        system
-            .run_as(&by(&key, &valid), "rules remove a")
-            .unwrap_err()
-            .contains("takes the role admin")
-    );
+    let refusal = system.run_as(&by(&key, &valid), "rules remove a").unwrap_err();
+    assert_contains(&refusal, "takes the role admin");
     // Keycloak's access tokens name the client in `azp`, not in `aud`.
     let issued_to = |client: &str| {
         let mut claims = valid.clone();
@@ -65,13 +61,11 @@ fn only_a_token_that_is_signed_current_and_meant_for_us_is_taken() {
     };
     system.run_as(&issued_to("portent"), "rules list").unwrap();
     let shared = hmac::Key::new(hmac::HMAC_SHA256, &public);
+    let symmetric = token("HS256", &valid, |text| hmac::sign(&shared, text).as_ref().to_vec());
     for (token, expected) in [
         (by(&other, &valid), "is not valid"),
         (token("none", &valid, |_| Vec::new()), "is not valid"),
-        (
-            token("HS256", &valid, |text| hmac::sign(&shared, text).as_ref().to_vec()),
-            "is not valid",
-        ),
+        (symmetric, "is not valid"),
         (with("exp", json!(now - 600)), "has expired"),
         (with("exp", Value::Null), "is not valid"),
         (with("nbf", json!(now + 300)), "is not valid"),
@@ -82,7 +76,7 @@ fn only_a_token_that_is_signed_current_and_meant_for_us_is_taken() {
         (with("groups", json!(["guests"])), "no role goes with"),
     ] {
         let refusal = system.run_as(&token, "rules list").unwrap_err();
-        assert!(refusal.contains(expected), "{refusal}");
+        assert_contains(&refusal, expected);
     }
 
     drop(provider);

@@ -8,6 +8,7 @@ use tonic::codegen::{Service, http};
 use tonic::transport::Endpoint;
 
 use super::{ROLES, SecuredSystem};
+use crate::harness::{assert_contains, block_on};
 
 pub(super) const FORBIDDEN: i32 = tonic::Code::PermissionDenied as i32;
 const UNAUTHORIZED: i32 = tonic::Code::Unauthenticated as i32;
@@ -49,11 +50,10 @@ const NOT_IN_OUR_PROTOS: [&str; 4] = [
 fn paths_in(package: &str) -> Vec<String> {
     let mut paths = Vec::from(NOT_IN_OUR_PROTOS.map(String::from));
     let files = FileDescriptorSet::decode(portent_proto::DESCRIPTORS).unwrap().file;
-    for service in files.iter().filter(|file| file.package() == package).flat_map(|it| &it.service)
-    {
-        paths.extend(
-            service.method.iter().map(|it| format!("/{package}.{}/{}", service.name(), it.name())),
-        );
+    let files = files.iter().filter(|file| file.package() == package);
+    for service in files.flat_map(|file| &file.service) {
+        let methods = service.method.iter();
+        paths.extend(methods.map(|it| format!("/{package}.{}/{}", service.name(), it.name())));
     }
     assert!(paths.len() > NOT_IN_OUR_PROTOS.len());
     paths
@@ -61,10 +61,6 @@ fn paths_in(package: &str) -> Vec<String> {
 
 fn code_in(headers: &http::HeaderMap) -> i32 {
     headers.get("grpc-status").map_or(0, |code| code.to_str().unwrap().parse().unwrap())
-}
-
-fn block_on<T>(work: impl Future<Output = T>) -> T {
-    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work)
 }
 
 /// Makes a gRPC call with an empty message, and returns the status code in the response's headers.
@@ -158,21 +154,13 @@ fn each_is_refused_to_all_but_its_roles() {
     system.assert_roles(SENDERS, "TCP", |headers| {
         let token =
             headers.first().map_or("", |(_, it)| it.strip_prefix("Bearer ").unwrap_or("none"));
-        match system.send_as(token, "tcp", &["T1"]) {
-            Ok(_) => 0,
-            Err(output)
-                if output.contains("stopped with 0 readings stored: that takes the role") =>
-            {
-                FORBIDDEN
-            }
-            Err(output)
-                if output.contains("stopped with 0 readings stored: ")
-                    && output.contains("token") =>
-            {
-                UNAUTHORIZED
-            }
-            Err(output) => panic!("{output}"),
+        let Err(output) = system.send_as(token, "tcp", &["T1"]) else { return 0 };
+        if output.contains("stopped with 0 readings stored: that takes the role") {
+            return FORBIDDEN;
         }
+        assert_contains(&output, "stopped with 0 readings stored: ");
+        assert_contains(&output, "token");
+        UNAUTHORIZED
     });
 
     // These need no token, since the kubelet has none, nor has a browser before it signs in.

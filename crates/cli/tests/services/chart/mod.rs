@@ -16,7 +16,9 @@ use serde_json::{Value, json};
 
 use self::pods::{CHART, Cluster, items, output_of, render, text};
 use crate::certificates::{Authority, YEAR};
-use crate::harness::{command, example, json_lines, portent, wait_until};
+use crate::harness::{
+    assert_contains, block_on, command, example, json_lines, portent, split_args, wait_until,
+};
 use crate::webhook::{SECRET, Webhook};
 
 const COMPONENTS: [&str; 7] =
@@ -27,8 +29,8 @@ const GREEDY: &str = "create schema Position(vehicle string, speed double);
     @name('greedy') @limit(steps=1) select a.speed as speed from pattern
         [every a=Position -> Position(speed + a.speed < 0)];";
 
-fn production() -> Vec<Value> {
-    render(&["-f", &format!("{CHART}/values-production.yaml")])
+fn production(flags: &[&str]) -> Vec<Value> {
+    render(&[&["-f", &format!("{CHART}/values-production.yaml")], flags].concat())
 }
 
 fn of_kind<'a>(objects: &'a [Value], kind: &'a str) -> impl Iterator<Item = &'a Value> {
@@ -55,7 +57,7 @@ fn queries(objects: &[Value]) -> Vec<String> {
 
 #[test]
 fn each_component_has_its_own_objects_and_scales_up_to_the_partitions() {
-    let objects = production();
+    let objects = production(&[]);
     let names = |kinds: &[&str]| {
         let own = objects.iter().filter(|it| kinds.contains(&text(&it["kind"])));
         BTreeSet::from_iter(own.map(|it| text(&it["metadata"]["name"]).replace("portent-", "")))
@@ -112,7 +114,7 @@ fn its_services_state_their_protocols_and_ingest_may_reach_a_provider() {
         ports.into_iter().any(|port| port["port"] == 443)
     };
     let plain = render(&[]);
-    assert!(!may_use_https(&plain) && may_use_https(&production()));
+    assert!(!may_use_https(&plain) && may_use_https(&production(&[])));
     assert!(may_use_https(&render(&["--set-literal", "access.extra=[oidc]"])));
     for port in of_kind(&plain, "Service").flat_map(|it| items(&it["spec"]["ports"])) {
         assert!(["https", "tls", "tcp"].contains(&text(&port["appProtocol"])), "{port}");
@@ -146,18 +148,13 @@ fn its_nats_takes_a_renewed_certificate_from_the_files_that_the_reloader_watches
 
 #[test]
 fn promtool_accepts_the_alerts_and_every_other_query() {
-    let (objects, folder) = (production(), tempfile::TempDir::new().unwrap());
-    let rules = Vec::from_iter(
-        queries(&objects).into_iter().map(|expr| json!({ "record": "r", "expr": expr })),
-    );
+    let (objects, folder) = (production(&[]), tempfile::TempDir::new().unwrap());
+    let rules = queries(&objects).into_iter().map(|expr| json!({ "record": "r", "expr": expr }));
+    let all = json!({ "groups": [{ "name": "all", "rules": Vec::from_iter(rules) }] });
     let rendered = &of_kind(&objects, "PrometheusRule").next().unwrap()["spec"];
     assert!(rendered.to_string().contains("plant/portent") && !rendered.to_string().contains(".+"));
     std::fs::write(folder.path().join("alerts"), rendered.to_string()).unwrap();
-    std::fs::write(
-        folder.path().join("all"),
-        json!({ "groups": [{ "name": "all", "rules": rules }] }).to_string(),
-    )
-    .unwrap();
+    std::fs::write(folder.path().join("all"), all.to_string()).unwrap();
     let check =
         ["check", "rules", "--lint=none", "alerts", "all", &format!("{CHART}/files/alerts.yaml")];
     let output = output_of(Command::new("promtool").args(check).current_dir(&folder));
@@ -168,7 +165,7 @@ fn promtool_accepts_the_alerts_and_every_other_query() {
 fn get(url: &str, ca: &str, token: &str) -> Option<(u16, String)> {
     let ca = reqwest::Certificate::from_pem(ca.as_bytes()).unwrap();
     let client = portent_runtime::http_client(&url.parse().unwrap()).tls_certs_only([ca]).build();
-    tokio::runtime::Runtime::new().unwrap().block_on(async {
+    block_on(async {
         let response = client.unwrap().get(url).bearer_auth(token).send().await.ok()?;
         Some((response.status().as_u16(), response.text().await.ok()?))
     })
@@ -217,15 +214,10 @@ fn its_pods_get_an_alarm_through_with_tls_and_authentication() {
     };
     file("ca.crt", &ca);
     let as_role = |role: &str, line: &str| {
-        let mut command = command(&Vec::from_iter(line.split(' ')));
-        command.env(
-            "PORTENT_SERVER",
-            format!("https://{}", cluster.address("portent-console", "api")),
-        );
-        command
-            .env("PORTENT_TOKEN", &tokens[role])
-            .env("PORTENT_CA", "ca.crt")
-            .current_dir(&cluster.folder);
+        let mut command = command(&split_args(line));
+        let server = format!("https://{}", cluster.address("portent-console", "api"));
+        command.env("PORTENT_SERVER", server).env("PORTENT_TOKEN", &tokens[role]);
+        command.env("PORTENT_CA", "ca.crt").current_dir(&cluster.folder);
         command
     };
     let manage = |line: &str| output_of(&mut as_role("admin", line));
@@ -238,19 +230,13 @@ fn its_pods_get_an_alarm_through_with_tls_and_authentication() {
         ingest("https", "http")
     );
     output_of(&mut as_role("ingest", &simulate));
-    file(
-        "one.jsonl",
-        &json!({ "type": "EngineOn", "time": portent_bus::now_ms(), "vehicle": "T" }).to_string(),
-    );
+    let event = json!({ "type": "EngineOn", "time": portent_bus::now_ms(), "vehicle": "T" });
+    file("one.jsonl", &event.to_string());
     for to in [ingest("grpcs", "grpc"), ingest("tls", "tcp")] {
         output_of(&mut as_role("ingest", &format!("send --events one.jsonl --to {to}")));
     }
     let theft = wait_for("a theft", || {
-        webhook
-            .deliveries()
-            .iter()
-            .map(|it| it.event())
-            .find(|it| it["data"]["rule"] == "fuel_theft")
+        webhook.accepted().into_iter().find(|it| it["data"]["rule"] == "fuel_theft")
     });
 
     // Each of these commands needs another NATS permission of the console or the optimizer.
@@ -282,40 +268,24 @@ fn its_pods_get_an_alarm_through_with_tls_and_authentication() {
         output_of(cluster.command(&format!("portent-{component}")).args(["doctor", component]));
     }
     let mut backup = cluster.command("portent-console");
-    backup
-        .env("PORTENT_NATS_USER", "plant-maintenance")
-        .args(["backup", "copy"])
-        .current_dir(&cluster.folder);
-    output_of(backup.env(
-        "PORTENT_NATS_PASSWORD",
-        &cluster.data("Secret", "portent-nats-passwords")["maintenance"],
-    ));
+    let password = &cluster.data("Secret", "portent-nats-passwords")["maintenance"];
+    backup.env("PORTENT_NATS_USER", "plant-maintenance").env("PORTENT_NATS_PASSWORD", password);
+    output_of(backup.args(["backup", "copy"]).current_dir(&cluster.folder));
     for (process, pod) in &pods {
         assert!(!process.log().to_lowercase().contains("violation"), "{pod}: {}", process.log());
     }
     // One component's user cannot do another's work.
     let mut impostor =
         Process::start(cluster.command("portent-ingest").args(["doctor", "console"]));
-    assert!(
-        !impostor.wait().success() && impostor.output().contains("plant.control.changes"),
-        "{}",
-        impostor.output()
-    );
+    assert!(!impostor.wait().success());
+    assert_contains(&impostor.output(), "plant.control.changes");
 
     let scrape = |it| {
-        get(
-            &format!("https://{}/metrics", cluster.address(&format!("portent-{it}"), "ops")),
-            &ca,
-            &tokens["metrics"],
-        )
+        let address = cluster.address(&format!("portent-{it}"), "ops");
+        get(&format!("https://{address}/metrics"), &ca, &tokens["metrics"])
     };
     let exported = String::from_iter(COMPONENTS.map(|component| scrape(component).unwrap().1));
-    let by_keda = render(&[
-        "-f",
-        &format!("{CHART}/values-production.yaml"),
-        "--set",
-        "components.ingest.autoscaling.by=keda",
-    ]);
+    let by_keda = production(&["--set", "components.ingest.autoscaling.by=keda"]);
     for query in queries(&by_keda) {
         assert_is_exported(&query, &exported);
     }
@@ -329,18 +299,14 @@ fn assert_is_exported(query: &str, exported: &str) {
     };
     let mut series = String::from("installation= component=");
     for metric in words(query).filter(|word| word.starts_with("portent_")) {
-        let own = String::from_iter(
-            exported.lines().filter(|line| line.split(['{', ' ']).next() == Some(metric)),
-        );
+        let is_own = |line: &&str| line.split(['{', ' ']).next() == Some(metric);
+        let own = String::from_iter(exported.lines().filter(is_own));
         assert!(!own.is_empty(), "{metric} is not exported");
         series += &own;
     }
-    for label in
-        query.split(" by (").skip(1).flat_map(|rest| words(rest.split(')').next().unwrap()))
-    {
-        assert!(
-            series.contains(&format!("{label}=")),
-            "no metric of {query} has the label {label}"
-        );
+    let groupings = query.split(" by (").skip(1);
+    for label in groupings.flat_map(|rest| words(rest.split(')').next().unwrap())) {
+        let is_there = series.contains(&format!("{label}="));
+        assert!(is_there, "no metric of {query} has the label {label}");
     }
 }

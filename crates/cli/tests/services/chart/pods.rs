@@ -69,10 +69,8 @@ impl Cluster {
     /// `localhost:PORT`, for a port of a pod by its name.
     pub(super) fn address(&self, pod: &str, name: &str) -> String {
         let port = items(&self.container(pod)["ports"]).find(|port| port["name"] == name).unwrap();
-        format!(
-            "localhost:{}",
-            self.ports[&(pod.to_owned(), port["containerPort"].as_u64().unwrap())]
-        )
+        let declared = port["containerPort"].as_u64().unwrap();
+        format!("localhost:{}", self.ports[&(pod.to_owned(), declared)])
     }
 
     /// The keys and decoded values of a Secret or a ConfigMap.
@@ -139,10 +137,8 @@ impl Cluster {
     pub(super) fn localize(&self, pod: &str, text: &str) -> String {
         let mut text = text.to_owned();
         for ((owner, port), local) in &self.ports {
-            text = text.replace(
-                &format!("{owner}.portent-nats.plant.svc:{port}"),
-                &format!("localhost:{local}"),
-            );
+            let host = format!("{owner}.portent-nats.plant.svc:{port}");
+            text = text.replace(&host, &format!("localhost:{local}"));
             if owner == pod {
                 for any in ["0.0.0.0", "[::]"] {
                     text = text.replace(&format!("{any}:{port}"), &format!("127.0.0.1:{local}"));

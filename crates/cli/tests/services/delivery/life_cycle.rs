@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 
 use super::{alertmanager, alertmanager_with, alerts};
 use crate::deployment::Deployment;
-use crate::harness::{Installation, error_of, example, json_lines, portent, post, wait_until};
+use crate::harness::{
+    Installation, assert_contains, example, json_lines, pick, portent, post, wait_until,
+};
 use crate::webhook::{SECRET, Webhook};
 
 const REPLAY: [&str; 3] = ["--clock", "replay", "--notify-on-replay"];
@@ -33,25 +35,14 @@ impl System {
     fn start(flags: &[&str], rules: &str, more: &str) -> Self {
         let flags = [&["--key-field", "truck", "--partitions", "2"], flags].concat();
         let (mut installation, webhook) = (Installation::new(&flags), Webhook::answering(204));
-        installation.file("secret", SECRET);
-        let url = webhook.url();
-        let file =
-            format!("version = 1\n[webhooks.a]\nurl = '{url}'\nsecret.file = 'secret'\n{more}");
-        let file = installation.file("destinations.toml", file);
-        installation.flags.extend(["--destinations".to_owned(), file]);
+        installation.add_destinations(&(webhook.table("a") + more), SECRET);
         let system = Self { deployment: Deployment::start(installation, 2), webhook };
         system.apply(rules);
         system
     }
 
     fn apply(&self, rules: &str) {
-        self.deployment.apply(&self.deployment.installation.file("rules.epl", rules));
-    }
-
-    fn apply_catalog(&self, catalog: &str) {
-        let file =
-            self.deployment.installation.file("catalog.toml", format!("version = 1\n{catalog}"));
-        portent(&["catalog", "apply", &file, "--server", &self.deployment.server()]);
+        self.deployment.apply(&self.deployment.file("rules.epl", rules));
     }
 
     fn send(&self, events: impl IntoIterator<Item = Value>) {
@@ -70,17 +61,12 @@ impl System {
         })
     }
 
-    /// The events that the webhook has accepted, in order.
-    fn accepted(&self) -> Vec<Value> {
-        let accepted = self.webhook.deliveries().into_iter().filter(|it| it.answer == 204);
-        accepted.map(|delivery| delivery.event()).collect()
-    }
-
     /// Waits until the webhook has received the change `last` for an entity, and returns all of
     /// that entity's changes.
     fn wait_for_change(&self, entity: &str, last: &str) -> Vec<String> {
         wait_for(&format!("the webhook to hear that {entity} is {last}"), || {
-            let own = self.accepted().into_iter().filter(|event| event["subject"] == entity);
+            let own =
+                self.webhook.accepted().into_iter().filter(|event| event["subject"] == entity);
             let changes = Vec::from_iter(own.map(|event| text(&event["data"]["change"])));
             changes.iter().any(|change| change == last).then_some(changes)
         })
@@ -120,23 +106,19 @@ fn the_papers_nine_matches_are_one_alarm_and_a_replay_notifies_nobody_unless_ask
     system.send(theft(0).chain(theft(3_600).take(1)));
     system.wait_for_alarm("", "cleared");
     let [alarm] = &system.alarms(&[])[..] else { panic!("there is not one alarm") };
-    assert_eq!(
-        json!([alarm["matches"], alarm["time"], alarm["changed"]]),
-        json!([9, at(10), at(319)])
-    );
+    assert_eq!(pick(alarm, &["matches", "time", "changed"]), json!([9, at(10), at(319)]));
 
     // A clean stop saves the destination's position, which is past all the updates that the replay
     // did not send.
     let sink = system.deployment.first("alarm-sink");
     wait_until("the sink to spare it", || sink.log().contains("--notify-on-replay"));
-    let mut sink = system.deployment.remove("alarm-sink");
-    sink.signal(portent_testing::Signal::TERM);
-    assert!(sink.wait().success() && system.webhook.deliveries().is_empty());
+    system.deployment.stop("alarm-sink");
+    assert!(system.webhook.deliveries().is_empty());
     system.deployment.installation.flags.push(REPLAY[2].to_owned());
     system.deployment.add("alarm-sink");
     system.send(theft(3_601));
     wait_for("the second theft", || {
-        system.accepted().into_iter().find(|it| it["data"]["time"] == at(3_611))
+        system.webhook.accepted().into_iter().find(|it| it["data"]["time"] == at(3_611))
     });
 }
 
@@ -179,16 +161,14 @@ fn webhook_alertmanager_and_trail_follow_each_state() {
     ];
     assert_eq!(changes.join(" "), [before, shelved, after].join(" "));
     assert_eq!([&trail[1]["operator"], &trail[1]["note"]], ["Åsa", "on my way"]);
-    wait_until("the last update", || system.accepted().len() >= 7);
+    wait_until("the last update", || system.webhook.accepted().len() >= 7);
     assert_eq!(system.wait_for_change("T1", "cleared").join(" "), [before, after].join(" "));
 
     let listed = system.alarms(&[]);
     assert_eq!((listed.len(), &listed[0]["state"]), (1, &json!("closed")));
-    let refused = error_of(&["alarms", "ack", id, "--server", &system.deployment.server()]);
-    assert!(
-        refused.contains("no open alarm") && system.alarms(&["--open"]).is_empty(),
-        "{refused}"
-    );
+    let refused = system.deployment.refusal(&format!("alarms ack {id}"));
+    assert_contains(&refused, "no open alarm");
+    assert!(system.alarms(&["--open"]).is_empty());
 }
 
 #[test]
@@ -240,9 +220,9 @@ fn after_an_outage_the_highest_level_goes_first() {
     system.kill("alarm-sink");
     system.webhook.answer(204);
     system.deployment.add("alarm-sink");
-    wait_until("every update", || system.accepted().len() == 201);
+    wait_until("every update", || system.webhook.accepted().len() == 201);
     assert_eq!(system.wait_for_change("T199", "escalated"), ["raised", "escalated"]);
-    let first = system.accepted().iter().position(|event| event["subject"] == "T199");
+    let first = system.webhook.accepted().iter().position(|event| event["subject"] == "T199");
     assert!(first < Some(50), "{first:?}");
 }
 
@@ -251,18 +231,15 @@ fn what_was_given_up_is_resent_once_unless_it_would_undo_a_later_update() {
     let mut system = System::start(&REPLAY, TANKS, "give_up_after = '1ms'");
     system.webhook.answer(400);
     system.send([tank(0, "T1", 40), tank(0, "T2", 40), tank(1, "T2", 5)]);
-    wait_until("three dead letters", || {
-        let letters = system.deployment.manage("dead-letters list --format jsonl");
-        json_lines(&letters).len() == 3
-    });
+    wait_until("three dead letters", || system.deployment.list("dead-letters list").len() == 3);
     system.webhook.answer(204);
     system.send([tank(2, "T1", 5)]);
     system.wait_for_change("T1", "escalated");
     system.deployment.stop("alarm-sink");
     system.deployment.add("alarm-sink");
 
-    let refused = error_of(&["alarms", "resend", "b", "--server", &system.deployment.server()]);
-    assert!(refused.contains("no destination is called"), "{refused}");
+    let refused = system.deployment.refusal("alarms resend b");
+    assert_contains(&refused, "no destination is called");
     assert_eq!(system.alarms(&["resend", "a"]), [json!({ "updates": 3 })]);
     assert_eq!(system.wait_for_change("T2", "escalated"), ["raised", "escalated"]);
     assert_eq!(system.wait_for_change("T1", "escalated"), ["escalated"]);
@@ -284,7 +261,7 @@ fn failover_during_a_clear_delivers_no_stale_firing() {
     system.webhook.answer(204);
     system.deployment.add("alarm-sink");
     wait_for("a clearing", || {
-        system.accepted().into_iter().find(|it| it["data"]["firing"] == false)
+        system.webhook.accepted().into_iter().find(|it| it["data"]["firing"] == false)
     });
     system.kill("alarm-sink");
     system.deployment.add("alarm-sink");
@@ -293,9 +270,9 @@ fn failover_during_a_clear_delivers_no_stale_firing() {
     system.wait_for_change("last", "raised");
     trucks.iter().for_each(|truck| _ = system.wait_for_change(truck, "cleared"));
     for truck in &trucks {
-        let mut heard = system.wait_for_change(truck, "cleared");
-        heard.dedup();
-        assert_eq!(heard, ["raised", "cleared"], "{truck}");
+        let mut changes = system.wait_for_change(truck, "cleared");
+        changes.dedup();
+        assert_eq!(changes, ["raised", "cleared"], "{truck}");
     }
 }
 
@@ -325,29 +302,24 @@ fn a_crash_before_delivery_and_then_an_edit_keep_the_alarm_and_its_id() {
 
     for (truck, id) in [("T1", tried), ("T2", system.wait_for_alarm("T2", "closed"))] {
         assert_eq!(system.wait_for_change(truck, "cleared"), ["raised", "cleared"]);
-        let raised = system.accepted().into_iter().find(|event| event["subject"] == truck).unwrap();
-        let data = &raised["data"];
-        assert_eq!(
-            json!([raised["id"], data["rule"], data["rule_set_version"]]),
-            json!([id, "low", 1])
-        );
+        let raised =
+            system.webhook.accepted().into_iter().find(|event| event["subject"] == truck).unwrap();
+        assert_eq!(raised["id"], id);
+        assert_eq!(pick(&raised["data"], &["rule", "rule_set_version"]), json!(["low", 1]));
     }
 }
 
 #[test]
-fn on_the_live_clock_an_alarm_clears_and_its_shelf_ends_without_a_further_reading() {
+fn on_the_live_clock_an_alarm_clears_and_is_unshelved_without_a_further_reading() {
     let system = System::start(&[], &TANKS.replace("1 min", "1 sec"), "");
     let now_ms = portent_runtime::now_ms();
     system.send([live_tank(now_ms, 40), live_tank(now_ms + 1, 90)]);
     let id = &system.wait_for_alarm("T1", "cleared");
-    let server = system.deployment.server();
-    let refused = error_of(&["alarms", "shelve", id, "--until", "2020-01-01", "--server", &server]);
-    assert!(refused.contains("in the future"), "{refused}");
+    let refused = system.deployment.refusal(&format!("alarms shelve {id} --until 2020-01-01"));
+    assert_contains(&refused, "in the future");
     system.alarms(&["shelve", id, "--for", "5s"]);
-    assert_eq!(
-        system.wait_for_change("T1", "unshelved"),
-        ["raised", "cleared", "shelved", "unshelved"]
-    );
+    let changes = system.wait_for_change("T1", "unshelved");
+    assert_eq!(changes, ["raised", "cleared", "shelved", "unshelved"]);
 }
 
 #[test]
@@ -359,14 +331,11 @@ fn a_late_reading_that_breaks_an_on_delay_cancels_the_alarm_after_a_crash() {
     system.kill("alarm-sink");
     system.send([live_tank(now_ms + 500, 90), live_tank(now_ms + 1_500, 90)]);
     system.deployment.add("alarm-sink");
-    let mut heard = system.wait_for_change("T1", "cancelled");
-    heard.dedup();
-    assert_eq!(heard, ["raised", "cancelled"]);
+    let mut changes = system.wait_for_change("T1", "cancelled");
+    changes.dedup();
+    assert_eq!(changes, ["raised", "cancelled"]);
     let [alarm] = &system.alarms(&[])[..] else { panic!("there is not one alarm") };
-    assert_eq!(
-        json!([alarm["id"], alarm["change"], alarm["firing"]]),
-        json!([id, "cancelled", false])
-    );
+    assert_eq!(pick(alarm, &["id", "change", "firing"]), json!([id, "cancelled", false]));
 }
 
 #[test]
@@ -387,8 +356,9 @@ fn a_flood_across_partitions_is_grouped_and_loses_no_alarm() {
     let system = System::start(&REPLAY, TANKS, "group_floods = '2s'");
     system.send((0..200).map(|number| tank(0, &format!("T{number}"), 40)));
     let (alone, groups) = wait_for("every alarm", || {
+        let accepted = system.webhook.accepted().into_iter();
         let (alone, groups): (Vec<_>, Vec<_>) =
-            system.accepted().into_iter().partition(|event| event["type"] == "portent.alarm.v1");
+            accepted.partition(|event| event["type"] == "portent.alarm.v1");
         let members = groups.iter().flat_map(|event| event["data"]["alarms"].as_array().unwrap());
         let all = alone.iter().map(|event| &event["data"]).chain(members);
         (BTreeSet::from_iter(all.map(|alarm| text(&alarm["entity"]))).len() == 200)
@@ -407,16 +377,15 @@ fn a_route_takes_rules_levels_and_attributes_that_no_rule_selects() {
     let catalog = "default_model = 'm'\nmodels.m.attributes = { fleet = 'east', axles = 3 }\n\
                    [entities]\nT1.attributes.fleet = 'north'\nT2.attributes.fleet = 'south'\n\
                    T3.attributes.axles = 2";
-    system.apply_catalog(catalog);
+    system.deployment.apply_catalog(catalog);
     system.send([tank(0, "T1", 40), tank(1, "T1", 5), tank(2, "T2", 5), tank(3, "T3", 5)]);
     system.wait_for_change("T1", "escalated");
     wait_until("every alarm", || system.alarms(&[]).len() == 6);
 
     // Swap the attributes of T1 and T2 while their alarms are open.
-    let mut sink = system.deployment.remove("alarm-sink");
-    sink.signal(portent_testing::Signal::TERM);
-    assert!(sink.wait().success());
-    system.apply_catalog(&catalog.replace("T1", "T0").replace("T2", "T1").replace("T0", "T2"));
+    system.deployment.stop("alarm-sink");
+    let swapped = catalog.replace("T1", "T0").replace("T2", "T1").replace("T0", "T2");
+    system.deployment.apply_catalog(&swapped);
     system.deployment.add("alarm-sink");
     system.send([tank(9, "T1", 90), tank(9, "T2", 90), tank(9, "T3", 90), tank(100, "T1", 90)]);
     ["T1", "T2", "T3"].iter().for_each(|truck| _ = system.wait_for_alarm(truck, "cleared"));
@@ -429,7 +398,7 @@ fn a_route_takes_rules_levels_and_attributes_that_no_rule_selects() {
         [&data["entity"], &data["change"], &data["attributes"]["fleet"]].map(text).join(" ")
     };
     assert_eq!(
-        Vec::from_iter(BTreeSet::from_iter(system.accepted().into_iter().map(brief))),
+        Vec::from_iter(BTreeSet::from_iter(system.webhook.accepted().into_iter().map(brief))),
         ["T1 cleared north", "T1 escalated north", "T2 raised north", "unlisted raised east"]
     );
 }
@@ -441,12 +410,13 @@ fn a_silent_device_stays_raised_until_it_is_heard() {
         @name('silent') @alarm(level=2, cleared_by='heard') select truck, mac from Silence(silent);
         @name('heard') select truck, mac from Silence(not silent);";
     let system = System::start(&[], rules, "");
-    system.apply_catalog("entities.T1.silent_after = '1 sec'");
+    system.deployment.apply_catalog("entities.T1.silent_after = '1 sec'");
     system.wait_for_change("T1", "raised");
     system.send([
         json!({ "type": "Tank", "time": portent_runtime::now_ms(), "truck": "T1", "litres": 1 }),
     ]);
     system.wait_for_change("T1", "cleared");
-    let cleared = system.accepted().into_iter().find(|event| event["data"]["change"] == "cleared");
+    let cleared =
+        system.webhook.accepted().into_iter().find(|event| event["data"]["change"] == "cleared");
     assert_eq!(cleared.unwrap()["data"]["reason"], "a match ended its condition");
 }

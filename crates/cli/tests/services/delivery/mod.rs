@@ -20,19 +20,18 @@ use ring::hmac;
 use serde_json::{Value, json};
 
 use crate::deployment::Deployment;
-use crate::harness::{Installation, post, wait_until};
+use crate::harness::{Installation, pick, post, wait_until};
 use crate::webhook::{SECRET, Webhook, serve};
 
 const RULES: &str = "create schema Tank(truck string, mac string, litres double);
     @name('low') select mac, 'sensor', 4 from Tank(litres < 50);
     @name('empty') @alarm(sensor='B') select truck, litres * 2, litres + 7.5 as level from Tank(litres = 0);";
 
-fn start(flags: impl FnOnce(&Installation) -> Vec<String>) -> Deployment {
+fn start(configure: impl FnOnce(&mut Installation)) -> Deployment {
     let mut installation = Installation::new(&["--key-field", "truck", "--partitions", "2"]);
-    let flags = flags(&installation);
-    installation.flags.extend(flags);
+    configure(&mut installation);
     let deployment = Deployment::start(installation, 2);
-    deployment.apply(&deployment.installation.file("tanks.epl", RULES));
+    deployment.apply(&deployment.file("tanks.epl", RULES));
     deployment
 }
 
@@ -62,13 +61,8 @@ fn alerts(address: SocketAddr) -> Option<Vec<Value>> {
 #[test]
 fn retries_outlive_the_sink_and_a_dead_destination_holds_up_no_other() {
     let (steady, flaky) = (Webhook::answering(204), Webhook::answering(503));
-    let mut deployment = start(|installation| {
-        installation.file("secret", SECRET);
-        let hook =
-            |name, url| format!("[webhooks.{name}]\nurl = '{url}'\nsecret.file = 'secret'\n");
-        let file = ["version = 1\n", &hook("steady", steady.url()), &hook("flaky", flaky.url())];
-        vec!["--destinations".into(), installation.file("destinations.toml", file.concat())]
-    });
+    let tables = steady.table("steady") + &flaky.table("flaky");
+    let mut deployment = start(|installation| installation.add_destinations(&tables, SECRET));
     ["T1", "T2", "T3"].iter().for_each(|truck| report(&deployment, truck, 40, &[]));
     let ids = |hook: &Webhook| {
         let accepted = hook.deliveries().into_iter().filter(|delivery| delivery.answer == 204);
@@ -90,16 +84,13 @@ fn retries_outlive_the_sink_and_a_dead_destination_holds_up_no_other() {
     let event = delivery.event();
     assert_eq!([&event["id"], &event["specversion"]], [id, "1.0"]);
     let printed = ["entity", "sensor", "quantity", "level", "rule", "rule_set_version"];
-    assert_eq!(
-        json!(printed.map(|key| &event["data"][key])),
-        json!(["T2", "AAA8", "sensor", 4, "low", 1])
-    );
+    assert_eq!(pick(&event["data"], &printed), json!(["T2", "AAA8", "sensor", 4, "low", 1]));
 }
 
 #[test]
 fn alertmanager_shows_the_alarm_whatever_its_names() {
     let address = free_address();
-    let deployment = start(|_| vec!["--alertmanager".into(), format!("http://{address}")]);
+    let deployment = start(|it| it.flags.push(format!("--alertmanager=http://{address}")));
     let truck = "T\"1 {{ é }}";
     report(&deployment, truck, 0, &[]);
 
@@ -107,10 +98,8 @@ fn alertmanager_shows_the_alarm_whatever_its_names() {
     let alerts = wait_for("two alerts", || alerts(address).filter(|alerts| alerts.len() == 2));
     let alert = alerts.iter().find(|alert| alert["labels"]["alertname"] == "empty").unwrap();
     assert_eq!([&alert["labels"]["entity"], &alert["labels"]["level"]], [truck, "6"]);
-    assert_eq!(
-        [&alert["annotations"]["field_litres_2"], &alert["status"]["state"]],
-        ["0.0", "active"]
-    );
+    assert_eq!(alert["annotations"]["field_litres_2"], "0.0");
+    assert_eq!(alert["status"]["state"], "active");
 }
 
 /// An OTLP receiver that keeps each span with its service's name.
@@ -140,19 +129,15 @@ fn one_trace_follows_a_reading_from_ingest_to_its_webhook() {
     let routes = tonic::service::Routes::new(TraceServiceServer::new(collector.clone()));
     let (otlp, _runtime) = serve(routes.into_axum_router());
     let mut deployment = start(|installation| {
-        let (url, secret) = (webhook.url(), installation.file("secret", SECRET));
-        let flags = ["--webhook", &url, "--webhook-secret-file", &secret, "--otlp-endpoint"];
-        flags.into_iter().map(String::from).chain([format!("http://{otlp}")]).collect()
+        installation.add_webhook(webhook.url(), SECRET);
+        installation.flags.push(format!("--otlp-endpoint=http://{otlp}"));
     });
     let trace = "11".repeat(16);
     report(&deployment, "T1", 40, &[("traceparent", &format!("00-{trace}-{}-01", "22".repeat(8)))]);
     let delivery = wait_for("the alarm", || webhook.deliveries().pop());
-    deployment.replicas.values_mut().flatten().for_each(|replica| replica.signal(Signal::TERM));
-    deployment
-        .replicas
-        .values_mut()
-        .flatten()
-        .for_each(|replica| assert!(replica.wait().success()));
+    let mut replicas = Vec::from_iter(deployment.replicas.values_mut().flatten());
+    replicas.iter_mut().for_each(|replica| replica.signal(Signal::TERM));
+    replicas.iter_mut().for_each(|replica| assert!(replica.wait().success()));
 
     let (spans, mut parent) = (collector.0.lock().unwrap(), vec![0x22; 8]);
     for (service, name) in [

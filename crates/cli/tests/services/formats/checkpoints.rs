@@ -50,17 +50,17 @@ struct Snapshot {
     #[prost(string, repeated, tag = 3)]
     busy_rules: Vec<String>,
     #[prost(message, required, tag = 4)]
-    engine: Saved,
+    engine: SavedState,
     #[prost(message, required, tag = 5)]
-    replay: Saved,
+    replay: SavedState,
     /// Recorded only if the case has local rules, and they give the same rows on the live clock as
     /// from a file.
     #[prost(message, optional, tag = 6)]
-    live: Option<Saved>,
+    live: Option<SavedState>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-struct Saved {
+struct SavedState {
     /// The engine's checkpoint, or the state of each matcher stage.
     #[prost(bytes = "bytes", repeated, tag = 1)]
     states: Vec<Bytes>,
@@ -81,8 +81,8 @@ struct Case {
 }
 
 /// A range of times, which excludes the first and includes the second.
-type Span = (i64, i64);
-const ALWAYS: Span = (i64::MIN, i64::MAX);
+type RangeMs = (i64, i64);
+const ALWAYS: RangeMs = (i64::MIN, i64::MAX);
 
 fn sorted(rows: impl IntoIterator<Item = Row>) -> Vec<Row> {
     let mut rows = Vec::from_iter(rows);
@@ -126,10 +126,10 @@ impl Case {
         Engine::new(&self.program, &Default::default())
     }
 
-    fn run_engine(&self, engine: &mut Engine, (after_ms, until_ms): Span) -> Vec<Row> {
+    fn run_engine(&self, engine: &mut Engine, (after_ms, until_ms): RangeMs) -> Vec<Row> {
         let (mut rows, records) = (Vec::new(), self.events.iter().flat_map(Batch::iter));
-        for snapshot in records.filter(|it| (after_ms + 1..=until_ms).contains(&it.time.millis())) {
-            engine.handle(snapshot, &mut |output| {
+        for record in records.filter(|it| (after_ms + 1..=until_ms).contains(&it.time.millis())) {
+            engine.handle(record, &mut |output| {
                 let (Output::Match(row) | Output::Retraction(row)) = output else { return };
                 let rule = self.program.rule_name(row.rule).to_owned();
                 let is_retraction = matches!(output, Output::Retraction(_));
@@ -139,9 +139,9 @@ impl Case {
         sorted(rows)
     }
 
-    /// Runs the matcher over a span. Returns the rows, and the stages' states afterwards. The live
-    /// clock runs only the first stage.
-    fn run_matcher(&self, clock: Clock, saved: &[Bytes], span: Span) -> (Vec<Row>, Vec<Bytes>) {
+    /// Runs the matcher over a range of times. Returns the rows, and the stages' states afterwards.
+    /// The live clock runs only the first stage.
+    fn run_matcher(&self, clock: Clock, saved: &[Bytes], range: RangeMs) -> (Vec<Row>, Vec<Bytes>) {
         let mut matcher = Matcher::open(if clock == Clock::Live { 1 } else { 2 }, saved);
         let batch = |events: &Readings, time_ms: i64, number| {
             let mut table = TableWriter::default();
@@ -158,17 +158,14 @@ impl Case {
         let (first_ms, last_ms) = (times.clone().next().unwrap(), times.next_back().unwrap());
         if saved.is_empty() {
             let kind = Some(change::Kind::RuleSet(self.set.clone()));
-            matcher.handle_event_entry(event_entry::Kind::Change(Change {
-                number: 1,
-                kind,
-                ..Change::default()
-            }));
+            let change = Change { number: 1, kind, ..Change::default() };
+            matcher.handle_event_entry(event_entry::Kind::Change(change));
             matcher.handle_event_entry(batch(&Readings::default(), first_ms, 0));
         }
-        for (time_ms, (events, number)) in self.instants.range(span.0 + 1..=span.1) {
+        for (time_ms, (events, number)) in self.instants.range(range.0 + 1..=range.1) {
             matcher.handle_event_entry(batch(events, *time_ms, *number));
         }
-        if clock == Clock::Live && span.1 == ALWAYS.1 {
+        if clock == Clock::Live && range.1 == ALWAYS.1 {
             matcher.handle_event_entry(batch(&Readings::default(), last_ms + LAST_WAIT_MS, 0));
         }
         let states = matcher.stages.iter().map(|stage| stage.save().into()).collect();
@@ -201,7 +198,8 @@ impl Case {
         let time_ms = times.iter().find(|it| needs_state(it.1)).unwrap_or(&times[0]).1;
 
         let (mut engine, before) = (self.new_engine(), (ALWAYS.0, time_ms));
-        let saved = |(rows, states): (Vec<Row>, _)| Saved { states, rows_given: rows.len() as u64 };
+        let saved =
+            |(rows, states): (Vec<Row>, _)| SavedState { states, rows_given: rows.len() as u64 };
         let rows = self.run_engine(&mut engine, before);
         let local = self.only_local(&all);
         let is_live = !local.is_empty() && self.run_matcher(Clock::Live, &[], ALWAYS).0 == local;
@@ -226,7 +224,7 @@ impl Case {
         let reset = snapshot.busy_rules.iter().filter(|rule| !busy.contains(rule));
         faults.extend(reset.map(|rule| format!("`{rule}` was reset")));
 
-        let mut check = |way: &str, saved: &Saved, got: Vec<Row>, all: &[Row]| {
+        let mut check = |way: &str, saved: &SavedState, got: Vec<Row>, all: &[Row]| {
             // On the live clock, timers from just before the checkpoint may not have fired yet.
             let (earlier, later) =
                 got.split_at(got.partition_point(|row| row.0 <= snapshot.time_ms));
@@ -238,7 +236,7 @@ impl Case {
             }
         };
         check("the engine", &snapshot.engine, self.run_engine(&mut engine, after), &all);
-        let resume = |clock, saved: &Saved| self.run_matcher(clock, &saved.states, after).0;
+        let resume = |clock, saved: &SavedState| self.run_matcher(clock, &saved.states, after).0;
         check("the replay clock", &snapshot.replay, resume(Clock::Replay, &snapshot.replay), &all);
         if let Some(live) = &snapshot.live {
             check("the live clock", live, resume(Clock::Live, live), &self.only_local(&all));
@@ -311,9 +309,8 @@ fn assert_all_resume(version: &Path) {
     for (name, snapshot) in &archive.cases {
         let case =
             Case::read(&version.join("../../conformance").join(name), Some(&snapshot.key_field));
-        faults.extend(
-            case.differences_after(snapshot).into_iter().map(|fault| format!("{name}: {fault}")),
-        );
+        let differences = case.differences_after(snapshot);
+        faults.extend(differences.iter().map(|fault| format!("{name}: {fault}")));
     }
     assert!(faults.is_empty(), "{} faults in {version:?}:\n{}", faults.len(), faults.join("\n"));
     let snapshots = || archive.cases.values();

@@ -10,7 +10,7 @@ use std::process::Command;
 use portent_testing::wait_for;
 
 use crate::deployment::{Deployment, Results};
-use crate::harness::{Installation, json_lines, portent};
+use crate::harness::{Installation, json_lines, pick, portent};
 
 fn versions() -> Vec<PathBuf> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/formats");
@@ -27,7 +27,7 @@ fn path(version: &Path, name: &str) -> String {
 /// Reduces each JSON line to its values for these keys.
 fn project(text: &str, keys: &[&str]) -> Results {
     let lines = json_lines(text).into_iter();
-    Results::sorted(lines.map(|line| keys.iter().map(|key| line[key].clone()).collect()).collect())
+    Results::sorted(lines.map(|line| pick(&line, keys)).collect())
 }
 
 fn assert_has_alarms_and_models(deployment: &Deployment, folder: &Path) {

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use portent_bus::Bus;
 use portent_runtime::health::HealthCondition;
-use portent_testing::{Signal, wait_for};
-use serde_json::json;
+use portent_testing::wait_for;
+use serde_json::{Value, json};
 
 use super::problems;
-use crate::harness::{Installation, Service, wait_until};
+use crate::harness::{Installation, Service, terminate, wait_until};
 use crate::operation::with_bus;
 use crate::webhook::{SECRET, Webhook, serve};
 
@@ -19,18 +19,13 @@ const RULES: &str =
 /// webhook's name and TOML keys.
 fn start(webhooks: &[(&str, String)], alarms: usize) -> (Service, Installation) {
     let mut installation = Installation::new(&["--key-field", "truck", "--partitions", "1"]);
-    installation.file("secret", SECRET);
-    let tables = webhooks
-        .iter()
-        .map(|(name, keys)| format!("[webhooks.{name}]\nsecret.file = 'secret'\n{keys}\n"));
-    let file = installation
-        .file("destinations.toml", format!("version = 1\n{}", String::from_iter(tables)));
-    installation.flags.push(format!("--destinations={file}"));
+    let table = |(name, keys): &(&str, String)| {
+        format!("[webhooks.{name}]\nsecret.file = 'secret'\n{keys}\n")
+    };
+    installation.add_destinations(&String::from_iter(webhooks.iter().map(table)), SECRET);
     let all = installation.serve(&["all"]);
     all.manage(&["rules", "apply", &installation.file("a.epl", RULES)]);
-    let readings =
-        json!(Vec::from_iter((0..alarms).map(|it| json!({ "truck": format!("T{it}") }))));
-    all.send(readings);
+    all.send(Value::from_iter((0..alarms).map(|it| json!({ "truck": format!("T{it}") }))));
     (all, installation)
 }
 
@@ -62,8 +57,7 @@ fn updates_that_expire_before_a_destination_has_them() {
     let webhook = Webhook::answering(503);
     let (mut all, installation) = start(&[("away", format!("url = '{}'", webhook.url()))], 1);
     wait_for("a first try", || webhook.deliveries().pop());
-    all.signal(Signal::TERM);
-    assert!(all.wait().success());
+    terminate(&mut all);
     with_bus(&installation, async |bus| bus.trim("alarms.>", u64::MAX >> 1).await.unwrap());
     let all = installation.serve(&["all"]);
     all.assert_raises(HealthCondition::MessagesLost, "has lost updates for `away`");

@@ -4,12 +4,12 @@ use std::net::TcpStream;
 use std::process::Command;
 
 use portent_runtime::health::HealthCondition;
-use portent_testing::{Nats, Process, free_address, http_get, wait_for};
+use portent_testing::{Nats, Process, free_address, http_get};
 
 use super::problems;
 use crate::certificates::{Authority, DAY, YEAR};
 use crate::doctor::failures;
-use crate::harness::{Installation, Service, portent, post, wait_until};
+use crate::harness::{Installation, Service, assert_contains, block_on, portent, post, wait_until};
 use crate::mqtt::{HEARD_AND_SILENT, start_broker_with};
 
 fn wait_until_cleared(console: &Service, condition: HealthCondition) {
@@ -70,7 +70,7 @@ fn certificates_are_named_before_they_expire() {
     console.assert_raises(HealthCondition::CertificateExpiring, "listener.crt");
     let failed = failures(&installation, &[&listening[..], &flags].concat()).join("\n");
     for words in ["client.crt", "uses the NATS server", "listener.crt"] {
-        assert!(failed.contains(words), "{failed}");
+        assert_contains(&failed, words);
     }
 
     for name in ["client", "listener"] {
@@ -92,18 +92,12 @@ fn an_access_file_is_unusable_until_it_is_mended() {
     let guarded = installation.serve(&["semantic", "--access", &file]);
     installation.file("access.toml", "version = ");
 
-    wait_for("`status` to name the file", || {
-        let is_wanted = |it: &serde_json::Value| {
-            it["condition"] == "access_file_unusable"
-                && it["text"].as_str().unwrap().contains(&file)
-        };
-        problems(&console).into_iter().find(is_wanted)
-    });
+    console.wait_for_problem(HealthCondition::AccessFileUnusable, &file);
     // The last good file still admits its token.
     let url = guarded.url("ops") + "/metrics";
     let client = portent_runtime::http_client(&url.parse().unwrap()).build().unwrap();
     let scrape = async { client.get(url).bearer_auth(token.trim()).send().await?.text().await };
-    let metrics = tokio::runtime::Runtime::new().unwrap().block_on(scrape).unwrap();
+    let metrics = block_on(scrape).unwrap();
     let mut raised = metrics.lines().filter_map(|line| line.strip_suffix(" 1"));
     let series = raised.find(|it| it.contains("access_file_unusable")).unwrap();
     super::assert_fires(series, HealthCondition::AccessFileUnusable);
@@ -118,13 +112,8 @@ fn a_crowd_at_one_listener_leaves_the_others_their_files() {
     let console = installation.serve(&["console"]);
     let mut ingest = Command::new("sh");
     ingest.args(["-c", r#"ulimit -Sn 64 && ulimit -Hn 256 && exec "$@""#, "sh"]);
-    ingest.args([
-        env!("CARGO_BIN_EXE_portent"),
-        "serve",
-        "ingest",
-        "--nats",
-        &installation.nats.url(),
-    ]);
+    ingest.arg(env!("CARGO_BIN_EXE_portent"));
+    ingest.args(["serve", "ingest", "--nats", &installation.nats.url()]);
     ingest.args(["--http-listen", "127.0.0.1:0", "--tcp-listen", "127.0.0.1:0"]);
     let mut ingest = Service(Process::start(&mut ingest));
     ingest.wait_until_ready();

@@ -13,7 +13,7 @@ use portent_runtime::health::HealthCondition;
 use portent_testing::{Process, http_get, wait_for};
 use serde_json::{Value, json};
 
-use crate::harness::{Service, command};
+use crate::harness::{Service, command, wait_until};
 
 const ALERTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/chart/files/alerts.yaml");
 
@@ -29,6 +29,15 @@ pub(crate) fn problems(console: &Service) -> Vec<Value> {
 }
 
 impl Service {
+    /// Waits until `portent status` shows the condition with `words` in its text.
+    fn wait_for_problem(&self, condition: HealthCondition, words: &str) {
+        let is_wanted = |it: &Value| {
+            it["condition"] == condition.name() && it["text"].as_str().unwrap().contains(words)
+        };
+        let what = format!("`status` to show {condition:?} with {words:?}");
+        wait_until(&what, || problems(self).iter().any(is_wanted));
+    }
+
     /// As [`Self::assert_shows`], where this process runs the console and exports the metric.
     pub(crate) fn assert_raises(&self, condition: HealthCondition, words: &str) {
         self.assert_shows(self, condition, words);
@@ -37,12 +46,7 @@ impl Service {
     /// Waits until `portent status` shows the condition with `words` in its text, and the metrics of
     /// `exporter` have it too. Then asserts that the metric fires the chart's alert of the same name.
     pub(crate) fn assert_shows(&self, exporter: &Service, condition: HealthCondition, words: &str) {
-        wait_for(&format!("`status` to show {condition:?} with {words:?}"), || {
-            let is_wanted = |it: &Value| {
-                it["condition"] == condition.name() && it["text"].as_str().unwrap().contains(words)
-            };
-            problems(self).into_iter().find(is_wanted)
-        });
+        self.wait_for_problem(condition, words);
         let series = wait_for(&format!("a metric of {condition:?}"), || {
             let (_, metrics) = http_get(exporter.address("ops"), "/metrics")?;
             let label = format!("condition={:?}", condition.name());
@@ -93,10 +97,8 @@ fn every_condition_has_an_alert_a_remedy_and_a_test_that_brings_it_about() {
     ];
     for condition in HealthCondition::all() {
         let (name, variant) = (condition.name(), format!("Condition::{condition:?}"));
-        assert_fires(
-            &format!(r#"portent_condition{{condition="{name}",subject="any"}}"#),
-            condition,
-        );
+        let series = format!(r#"portent_condition{{condition="{name}",subject="any"}}"#);
+        assert_fires(&series, condition);
         assert!(manual.contains(&format!("\n| `{name}` |")), "the manual lacks {name}");
         assert!(tests.iter().any(|it| it.contains(&variant)), "no test brings {name} about");
     }

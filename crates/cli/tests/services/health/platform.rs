@@ -7,11 +7,11 @@ use portent_proto::state::v1::Checkpoint;
 use portent_proto::state::v1::checkpoint::State;
 use portent_runtime::health::HealthCondition;
 use portent_runtime::streams::BLOBS;
-use portent_testing::{Nats, Process};
+use portent_testing::Nats;
 use prost::Message;
 
 use super::problems;
-use crate::harness::{Installation, Service, command};
+use crate::harness::{Installation, Service, assert_contains, command, spawn};
 use crate::operation::with_bus;
 
 #[test]
@@ -48,13 +48,9 @@ fn full_blobs_are_named_and_so_is_a_checkpoint_that_finds_no_room() {
     let rules = format!("create schema E(truck string); select * from E; /* {notes} */");
     all.manage(&["rules", "apply", &installation.file("long.epl", rules)]);
     all.assert_raises(HealthCondition::CheckpointFailing, "as the stream `blobs` is full");
-    let mut doctor = Process::start(&mut command(&["doctor", "--nats", &installation.nats.url()]));
+    let mut doctor = spawn(&["doctor", "--nats", &installation.nats.url()]);
     assert!(!doctor.wait().success());
-    assert!(
-        doctor.output().contains("FAILED  health: matcher cannot store"),
-        "{}",
-        doctor.output()
-    );
+    assert_contains(&doctor.output(), "FAILED  health: matcher cannot store");
 }
 
 #[test]

@@ -5,21 +5,18 @@ use portent_testing::wait_for;
 use serde_json::{Value, json};
 
 use super::problems;
-use crate::harness::{Installation, Service, command, post, wait_until};
+use crate::harness::{Installation, Service, assert_contains, command, post, wait_until};
 
 const SCHEMAS: &str = "create schema Tank(truck string, mac string, litres double, fault string);
     create schema Door(truck string, open boolean);";
 
-fn start(flags: &[&str]) -> (Installation, Service) {
+/// Starts every component, and applies `rules` as the set `yard`.
+fn start(flags: &[&str], rules: &str) -> (Installation, Service) {
     let usual = ["--key-field", "truck", "--partitions", "1", "--grace", "1s"];
     let installation = Installation::new(&[&usual, flags].concat());
     let all = installation.serve(&["all"]);
+    all.manage(&["rules", "apply", &installation.file("yard.epl", format!("{SCHEMAS}{rules}"))]);
     (installation, all)
-}
-
-fn apply(installation: &Installation, all: &Service, rules: &str) {
-    let file = installation.file("yard.epl", format!("{SCHEMAS}{rules}"));
-    all.manage(&["rules", "apply", &file]);
 }
 
 fn send(all: &Service, readings: impl IntoIterator<Item = Value>) {
@@ -36,11 +33,10 @@ fn wait_until_healthy(all: &Service) {
 
 #[test]
 fn a_misspelt_type_or_field_is_a_problem_until_the_right_one_comes() {
-    let (installation, all) = start(&[]);
     let rules = "@name('faulty') select truck from Tank(fault = 'leak');
         @name('low') select a.truck from Tank#lastevent as a, Door#lastevent as b where a.litres < 5;
         @name('opened') select d.truck from pattern [every d=Door(open)];";
-    apply(&installation, &all, rules);
+    let (_installation, all) = start(&[], rules);
     let others = ["Dorr", "Position"].map(|ty| json!({ "type": ty, "truck": "T1" }));
     send(&all, others.into_iter().chain([json!({ "type": "Tank", "truck": "T1", "liters": 1 })]));
     let words = "`Dorr` readings, which no rule reads, while `low` of `yard` has had no `Door`";
@@ -56,10 +52,9 @@ fn a_misspelt_type_or_field_is_a_problem_until_the_right_one_comes() {
 
 #[test]
 fn a_rule_that_multiplies_events_is_suspended_and_can_be_removed() {
-    let (installation, all) = start(&[]);
     let rule = "@name('pairs') @limit(output_mib=1) select a.truck as a, b.truck as b
         from Tank#time(10 min) as a, Tank#time(10 min) as b where a.mac = b.mac;";
-    apply(&installation, &all, rule);
+    let (_installation, all) = start(&[], rule);
     send(&all, (0..2_000).map(|truck| tank(&format!("T{truck}"), "A")));
     all.assert_raises(HealthCondition::RuleSuspended, "`pairs` of `yard`: it gave more results");
     all.manage(&["rules", "remove", "yard"]);
@@ -68,17 +63,14 @@ fn a_rule_that_multiplies_events_is_suspended_and_can_be_removed() {
 
 #[test]
 fn an_entity_that_is_over_its_share_is_named_and_so_is_a_rule_that_lacks_room() {
-    let (installation, all) = start(&["--stream-size", "16MiB"]);
     let rules = "@name('sensors') @limit(keys=50)
             select truck from Tank(truck = 'BAD') group by truck, mac having count(*) > 9;
         @name('faults') select mac from Tank(fault is not null) group by mac
             having max(fault) = '';";
-    apply(&installation, &all, rules);
+    let (_installation, all) = start(&["--stream-size", "16MiB"], rules);
     send(&all, (0..100).map(|mac| tank("BAD", mac)));
-    all.assert_raises(
-        HealthCondition::EntityOverShare,
-        "`BAD`, which is over its share of `sensors`",
-    );
+    let words = "`BAD`, which is over its share of `sensors`";
+    all.assert_raises(HealthCondition::EntityOverShare, words);
 
     let fault = "x".repeat(20_000);
     let faulty = |mac: i32| json!({ "type": "Tank", "truck": format!("T{mac}"), "mac": mac, "fault": fault });
@@ -88,12 +80,8 @@ fn an_entity_that_is_over_its_share_is_named_and_so_is_a_rule_that_lacks_room() 
 
 #[test]
 fn a_bad_value_costs_its_field_and_is_a_note_as_is_a_field_inside_an_object() {
-    let (installation, all) = start(&[]);
-    apply(
-        &installation,
-        &all,
-        "@name('leak') select truck, litres, mac from Tank(fault = 'leak');",
-    );
+    let rule = "@name('leak') select truck, litres, mac from Tank(fault = 'leak');";
+    let (_installation, all) = start(&[], rule);
     let leak = |litres| json!({ "type": "Tank", "truck": "T1", "litres": litres, "fault": "leak", "radio": { "mac": "A" } });
     send(&all, [leak("unavailable"), leak("full")]);
 
@@ -102,17 +90,13 @@ fn a_bad_value_costs_its_field_and_is_a_note_as_is_a_field_inside_an_object() {
         let text = String::from_utf8(status.stdout).unwrap();
         (status.status.success() && text.contains("2 or more bad values")).then_some(text)
     });
-    assert!(
-        status.contains("`unavailable`") && status.contains("did you mean `radio.mac`?"),
-        "{status}"
-    );
+    assert_contains(&status, "`unavailable`");
+    assert_contains(&status, "did you mean `radio.mac`?");
     assert_eq!(all.metric("portent_bad_values_total", ""), 2.0);
     assert_eq!(all.results().len(), 2);
     let letters = all.manage(&["dead-letters", "list", "--format", "jsonl"]);
-    assert!(
-        letters.lines().count() == 1 && letters.contains("`full` is not a number"),
-        "{letters}"
-    );
+    assert_eq!(letters.lines().count(), 1, "{letters}");
+    assert_contains(&letters, "`full` is not a number");
 }
 
 #[test]

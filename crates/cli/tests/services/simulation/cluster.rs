@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use portent_bus::{Bus, Memory};
 use portent_proto::alarm::v1::{Alarm, AlarmLog};
-use portent_proto::r#match::v1::match_entry;
-use portent_proto::r#match::v1::{Match, MatchLog};
+use portent_proto::r#match::v1::{Match, MatchLog, match_entry};
 use portent_proto::reading::v1::reading_entry::Kind;
 use portent_proto::reading::v1::{ReadingEntry, ReadingLog};
 use portent_runtime::streams::{ALARMS, MATCHES, READINGS};
@@ -16,7 +15,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::faulty_bus::FaultyBus;
-use super::script::{PARTITIONS, START_MS, Script};
+use super::script::{PARTITIONS, START_MS, ScriptStep};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -79,7 +78,7 @@ impl Replica {
 
 /// What the services have sent.
 #[derive(Default)]
-pub(super) struct Outcome {
+pub(super) struct SentResults {
     pub(super) matches: Vec<Match>,
     pub(super) cancellations: Vec<Match>,
     /// Every update of every alarm.
@@ -87,7 +86,7 @@ pub(super) struct Outcome {
 }
 
 /// Runs a script. With faults, some batches are also logged twice.
-pub(super) fn run(script: &Script, seed: u64, has_faults: bool) -> Outcome {
+pub(super) fn run(script: &[ScriptStep], seed: u64, has_faults: bool) -> SentResults {
     simulate(seed, run_simulation(script, has_faults.then(|| fastrand::Rng::with_seed(!seed))))
 }
 
@@ -97,7 +96,7 @@ pub(super) fn simulate<T>(seed: u64, world: impl Future<Output = T>) -> T {
     runtime.enable_time().start_paused(true).build().unwrap().block_on(world)
 }
 
-async fn run_simulation(script: &Script, mut rng: Option<fastrand::Rng>) -> Outcome {
+async fn run_simulation(script: &[ScriptStep], mut rng: Option<fastrand::Rng>) -> SentResults {
     let (bus, started) = (Arc::new(Memory::starting_at(START_MS)), Instant::now());
     let platform = join(FaultyBus::new(bus.clone(), None)).await;
     let start = |component, rng: &mut Option<fastrand::Rng>| {
@@ -106,7 +105,7 @@ async fn run_simulation(script: &Script, mut rng: Option<fastrand::Rng>) -> Outc
     };
     let mut replicas = Vec::from(COMPONENTS.map(|component| start(component, &mut rng)));
     let mut last = [0; PARTITIONS as usize];
-    for step in &script.steps {
+    for step in script {
         sleep_until(started + Duration::from_millis(step.after_ms as u64)).await;
         for (partition, kind) in &step.entries {
             let is_repeated =
@@ -125,35 +124,35 @@ async fn run_simulation(script: &Script, mut rng: Option<fastrand::Rng>) -> Outc
         {
             let victim = faults.usize(..replicas.len());
             let (component, replica) = &replicas[victim];
-            let (component, lives) = (*component, replica.inject_fault(faults));
-            if !lives {
+            let (component, is_alive) = (*component, replica.inject_fault(faults));
+            if !is_alive {
                 replicas.remove(victim);
             }
-            if !lives || replicas.len() < 6 {
+            if !is_alive || replicas.len() < 6 {
                 replicas.push(start(component, &mut rng));
             }
         }
     }
-    let outcome = collect(&platform).await;
+    let results = collect(&platform).await;
     assert!(replicas.iter().all(|(_, replica)| !replica.task.is_finished()), "a service ended");
-    outcome
+    results
 }
 
-async fn collect(platform: &Platform) -> Outcome {
-    let mut outcome = Outcome::default();
+async fn collect(platform: &Platform) -> SentResults {
+    let mut results = SentResults::default();
     let mut alarms = platform.read(&ALARMS.all(), Default::default());
     while let Ok(entry) = timeout(25 * SECOND, alarms.next()).await {
-        outcome.alarms.extend(AlarmLog::decode(entry.unwrap().payload).unwrap().alarms);
+        results.alarms.extend(AlarmLog::decode(entry.unwrap().payload).unwrap().alarms);
     }
     let mut matches = platform.read(&MATCHES.all(), Default::default());
     while let Ok(entry) = timeout(SECOND, matches.next()).await {
         for entry in MatchLog::decode(entry.unwrap().payload).unwrap().entries {
             match entry.kind {
-                Some(match_entry::Kind::Match(row)) => outcome.matches.push(row),
-                Some(match_entry::Kind::Cancellation(row)) => outcome.cancellations.push(row),
+                Some(match_entry::Kind::Match(row)) => results.matches.push(row),
+                Some(match_entry::Kind::Cancellation(row)) => results.cancellations.push(row),
                 _ => {}
             }
         }
     }
-    outcome
+    results
 }

@@ -23,7 +23,7 @@ use portent_proto::alarm::v1::Alarm;
 use portent_proto::r#match::v1::Match;
 use prost::Message as _;
 
-use self::cluster::Outcome;
+use self::cluster::SentResults;
 use self::network::Message;
 use self::script::Scenario;
 use self::sorted::{FinalResults, first_difference, local_rules};
@@ -39,7 +39,7 @@ fn seeds(default_count: u64) -> Range<u64> {
 }
 
 #[test]
-fn local_rules_settle_to_the_results_of_the_sorted_file() {
+fn local_rules_converge_to_the_results_of_the_sorted_file() {
     let program = compile(&fleet::rules(), Some("truck"));
     let rules = local_rules(&program, "truck");
     let (mut matches, mut cancelled, mut alarms) = (0, 0, Vec::new());
@@ -61,7 +61,7 @@ fn local_rules_settle_to_the_results_of_the_sorted_file() {
 
 /// The updates grouped by alarm, without the ids and numbers that depend on how the logs were split
 /// into messages.
-fn histories(outcome: &Outcome) -> Vec<Alarm> {
+fn histories(outcome: &SentResults) -> Vec<Alarm> {
     let mut by_id: BTreeMap<&str, Vec<Alarm>> = BTreeMap::new();
     for update in &outcome.alarms {
         let history = by_id.entry(&update.id).or_default();
@@ -96,7 +96,7 @@ fn crashes_redeliveries_and_edits_give_the_results_of_a_run_without_faults() {
         let [expected, found] = [false, true].map(|faults| cluster::run(&script, seed, faults));
         FinalResults::of_services(&found);
         let rows =
-            |it: &Outcome| [without_ids(&it.matches), without_ids(&it.cancellations)].concat();
+            |it: &SentResults| [without_ids(&it.matches), without_ids(&it.cancellations)].concat();
         let difference = first_difference(&rows(&expected), &rows(&found))
             .or_else(|| first_difference(&histories(&expected), &histories(&found)));
         assert_eq!(difference, None, "seed {seed}");
@@ -132,7 +132,7 @@ fn messages_of(case: &Path, key_field: &str) -> (Vec<Message>, Timestamp) {
 }
 
 #[test]
-fn local_conformance_cases_settle_to_the_results_of_the_sorted_file() {
+fn local_conformance_cases_converge_to_the_results_of_the_sorted_file() {
     let (mut tried, mut failures) = (0, Vec::new());
     for case in cases() {
         let source = fs::read_to_string(case.join("rules.epl")).unwrap();

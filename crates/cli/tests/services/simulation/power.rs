@@ -88,9 +88,8 @@ impl World {
                     "alarm-sink" => portent_alarm_sink::serve(own, Default::default()).await,
                     "console" => own.run_stage(portent_console::STAGE).await,
                     _ => {
-                        world
-                            .ingest
-                            .send_replace(Some(Ingest::start(&own, Default::default()).await?));
+                        let ingest = Ingest::start(&own, Default::default()).await?;
+                        world.ingest.send_replace(Some(ingest));
                         Ok(own.detect_power_loss().await?)
                     }
                 }

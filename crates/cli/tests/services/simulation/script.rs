@@ -28,12 +28,8 @@ const TICK_MS: i64 = 3_000;
 /// Time for the last corrections, in addition to the time for which events may be held back.
 const DRAIN_MS: i64 = 20_000;
 
-pub(super) struct Script {
-    pub(super) steps: Vec<Step>,
-}
-
 #[derive(Default)]
-pub(super) struct Step {
+pub(super) struct ScriptStep {
     pub(super) after_ms: i64,
     /// The log entries, each with its partition.
     pub(super) entries: Vec<(u32, Kind)>,
@@ -69,7 +65,7 @@ impl Scenario {
         }
     }
 
-    pub(super) fn script(&self) -> Script {
+    pub(super) fn script(&self) -> Vec<ScriptStep> {
         let last_ms = self.arrivals.last().map_or(0, |last| last.after_ms);
         let end_ms = last_ms + self.longest_delay_ms * 3 / 2 + DRAIN_MS;
         let ticks = (0..=end_ms / TICK_MS).map(|tick| (tick * TICK_MS, Vec::new()));
@@ -88,9 +84,9 @@ impl Scenario {
                 let change = Change { number, kind: Some(kind.clone()), ..Change::default() };
                 entries.extend((0..PARTITIONS).map(|to| (to, Kind::Change(change.clone()))));
             }
-            Step { after_ms, entries, is_busy: !messages.is_empty() }
+            ScriptStep { after_ms, entries, is_busy: !messages.is_empty() }
         };
-        Script { steps: batches.into_iter().map(step).collect() }
+        batches.into_iter().map(step).collect()
     }
 
     fn batch(&self, messages: &[&Message], partition: u32, after_ms: i64) -> ReadingBatch {

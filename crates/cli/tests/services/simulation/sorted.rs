@@ -9,7 +9,7 @@ use portent_event::{Event, Record, Timestamp, Value};
 use portent_formats::Binder;
 use portent_plan::{Program, Site};
 
-use super::cluster::Outcome;
+use super::cluster::SentResults;
 use super::script::Scenario;
 
 /// The results of local rules, up to some time.
@@ -17,11 +17,11 @@ use super::script::Scenario;
 pub(super) struct FinalResults {
     /// Rule, time, whether it is a retraction, and fields.
     pub(super) matches: Vec<(String, i64, bool, Vec<Value>)>,
-    pub(super) alarms: Vec<Episode>,
+    pub(super) alarms: Vec<AlarmPeriod>,
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Episode {
+pub(super) struct AlarmPeriod {
     pub(super) rule: String,
     entity: String,
     raised_ms: i64,
@@ -50,10 +50,8 @@ impl FinalResults {
         let listener = &mut |Update { identity, alarm, .. }: Update<()>| {
             let (rule, entity) = (identity.subject.rule.clone(), identity.entity.clone());
             let end = alarm.ended.map(|time| (time.millis(), alarm.level));
-            alarms.insert(
-                alarm.id.clone(),
-                Episode { rule, entity, raised_ms: alarm.time.millis(), end },
-            );
+            let period = AlarmPeriod { rule, entity, raised_ms: alarm.time.millis(), end };
+            alarms.insert(alarm.id.clone(), period);
         };
         for (reading, values) in readings {
             let ty = binder.bind(reading, values, &mut bound).unwrap();
@@ -75,7 +73,7 @@ impl FinalResults {
 
     /// The services' results after all cancellations. Also checks that each id is given once, and
     /// cancelled at most once.
-    pub(super) fn of_services(outcome: &Outcome) -> Self {
+    pub(super) fn of_services(outcome: &SentResults) -> Self {
         let mut uncancelled = BTreeMap::from_iter(outcome.matches.iter().map(|row| (&row.id, row)));
         assert_eq!(uncancelled.len(), outcome.matches.len(), "a match has been repeated");
         for cancelled in &outcome.cancellations {
@@ -92,7 +90,7 @@ impl FinalResults {
         });
         let latest = BTreeMap::from_iter(outcome.alarms.iter().map(|update| (&update.id, update)));
         let alarms = latest.into_values().filter(|alarm| !alarm.is_cancelled());
-        let alarms = alarms.map(|alarm| Episode {
+        let alarms = alarms.map(|alarm| AlarmPeriod {
             rule: alarm.rule.clone(),
             entity: alarm.entity.clone(),
             raised_ms: alarm.time_ms,

@@ -71,7 +71,7 @@ fn encoded_len(columns: &[(u32, &Vec<u8>)]) -> usize {
 
 /// Appends to a repeated field, whose items may arrive packed or one by one.
 fn extend(
-    (column, of_item): (&mut Vec<u8>, WireType),
+    (column, item_type): (&mut Vec<u8>, WireType),
     wire_type: WireType,
     buffer: &mut impl Buf,
     context: DecodeContext,
@@ -83,7 +83,7 @@ fn extend(
         }
         WireType::LengthDelimited => codec::bytes::merge(wire_type, &mut packed, buffer, context)
             .map(|()| column.append(&mut packed)),
-        _ if of_item == WireType::Varint => {
+        _ if item_type == WireType::Varint => {
             codec::uint64::merge(wire_type, &mut item, buffer, context)
                 .map(|()| codec::encode_varint(item, column))
         }
@@ -110,12 +110,8 @@ impl Message for Table {
     ) -> Result<(), DecodeError> {
         let column = match tag {
             SHAPES => {
-                return codec::message::merge_repeated(
-                    wire_type,
-                    &mut self.shapes,
-                    buffer,
-                    context,
-                );
+                let shapes = &mut self.shapes;
+                return codec::message::merge_repeated(wire_type, shapes, buffer, context);
             }
             2 => &mut self.shape_indexes,
             3 => &mut self.time_steps_ms,

@@ -84,9 +84,9 @@ impl ValueReader<'_> {
 
     #[inline(always)]
     fn text(&mut self) -> Option<Text> {
-        let (text, length);
-        length = self.length()?;
-        (text, self.text) = self.text.split_at_checked(length)?;
+        let length = self.length()?;
+        let (text, rest) = self.text.split_at_checked(length)?;
+        self.text = rest;
         Some(text.into())
     }
 

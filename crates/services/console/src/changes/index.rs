@@ -75,6 +75,12 @@ pub(super) fn digest(content: &mut Kind) -> u128 {
     })
 }
 
+/// A change's options, with `note` unless the caller has given a note.
+pub(crate) fn with_default_note(options: Option<ChangeOptions>, note: String) -> ChangeOptions {
+    let options = options.unwrap_or_default();
+    if options.note.is_empty() { ChangeOptions { note, ..options } } else { options }
+}
+
 impl Revision {
     pub(crate) fn has_text(&self) -> bool {
         self.version.source_bytes > 0
@@ -88,11 +94,7 @@ impl Revision {
 
     /// The options for a rollback to this version: `options`, with a default note if it has none.
     pub(crate) fn rollback_options(&self, options: Option<ChangeOptions>) -> ChangeOptions {
-        let mut options = options.unwrap_or_default();
-        if options.note.is_empty() {
-            options.note = format!("back to version {}", self.version.number);
-        }
-        options
+        with_default_note(options, format!("back to version {}", self.version.number))
     }
 }
 
@@ -129,6 +131,11 @@ impl Index {
 
     pub(crate) fn latest(&self, document: &Document) -> Option<&Revision> {
         self.revisions(document).last()
+    }
+
+    /// The number of a document's latest version, or 0 if it has none.
+    pub(crate) fn latest_number(&self, document: &Document) -> u64 {
+        self.latest(document).map_or(0, |latest| latest.version.number)
     }
 
     /// The latest version of each document, including one that removes it.

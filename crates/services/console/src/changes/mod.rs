@@ -25,7 +25,7 @@ use prost::Message;
 use tokio::sync::watch;
 use tonic::{Result, Status};
 
-pub(crate) use self::index::{Document, Index, Revision};
+pub(crate) use self::index::{Document, Index, Revision, with_default_note};
 pub(crate) use self::rollout::{last_applied, limited_rules, reports};
 use crate::roles::Authorship;
 use crate::status::{from_bus, with_timeout};
@@ -227,11 +227,9 @@ impl Changes {
                 "the console gets no answer from NATS, so the change may or may not be stored",
             )
         };
-        let stored = tokio::time::timeout(
-            STORE_TIMEOUT,
-            self.store(floor, content, options.note, by, allow),
-        );
-        let mut receipt = stored.await.map_err(unconfirmed)??;
+        let stored = self.store(floor, content, options.note, by, allow);
+        let mut receipt =
+            tokio::time::timeout(STORE_TIMEOUT, stored).await.map_err(unconfirmed)??;
         if let Err(status) = with_timeout(self.prune()).await {
             tracing::warn!("cannot remove old versions: {}", status.message());
         }
@@ -302,12 +300,8 @@ impl Changes {
                 (revision.version.change, revision.digest) == (proposal.number, digest)
             };
             if let Some(ours) = self.index.borrow().revisions(&document).iter().rfind(is_ours) {
-                tracing::info!(
-                    change = proposal.number,
-                    version = ours.version.number,
-                    author,
-                    "stored the {document}"
-                );
+                let version = ours.version.number;
+                tracing::info!(change = proposal.number, version, author, "stored the {document}");
                 return Ok(receipt(ours, false));
             }
         }

@@ -61,15 +61,11 @@ impl Changes {
             let options = ChangeOptions { note: NOTE.to_owned(), wait_ms: Some(0) };
             let by = Authorship { author: author.to_owned(), from_file: running.from_file };
             let allow = |index: &Index| {
-                running
-                    .is_lost(index, loss_ms)
-                    .then_some(())
-                    .ok_or(Status::aborted("changed meanwhile"))
+                let is_lost = running.is_lost(index, loss_ms);
+                is_lost.then_some(()).ok_or(Status::aborted("changed meanwhile"))
             };
-            match self
-                .commit_above(running.version, running.content.clone(), options, by, allow)
-                .await
-            {
+            let content = running.content.clone();
+            match self.commit_above(running.version, content, options, by, allow).await {
                 Err(status) if status.code() != Code::Aborted => return Err(status),
                 _ => {}
             }

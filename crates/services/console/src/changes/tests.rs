@@ -11,7 +11,7 @@ use tonic::Code;
 use super::*;
 use crate::catalog::Catalogs;
 use crate::rules::Rules;
-use crate::testing::{LostAnswer, followed_changes, installation, publish};
+use crate::testing::{LostAnswer, followed_changes, installation, publish, publish_malformed};
 
 fn waiting(wait_ms: u32) -> ChangeOptions {
     ChangeOptions { wait_ms: Some(wait_ms), ..ChangeOptions::default() }
@@ -49,11 +49,7 @@ async fn a_malformed_message_blocks_no_later_change() {
     let (platform, _) = installation().await;
     let changes = followed_changes(&platform);
     commit(&changes, "first", 0).await;
-    platform
-        .bus()
-        .append(CHANGES, 1, &Default::default(), Bytes::from_static(b"\xff"))
-        .await
-        .unwrap();
+    publish_malformed(&platform, CHANGES, 1).await;
     let version = commit(&changes, "second", 0).await.version.unwrap();
     assert_eq!((version.number, version.change), (2, 2));
 }
@@ -67,12 +63,8 @@ async fn a_change_waits_for_every_partition_of_both_stages() {
     for stage in ["matcher", "matcher-shared"] {
         for partition in 0..platform.partitions() {
             let change = if (stage, partition) == ("matcher-shared", 5) { 1 } else { 2 };
-            publish(
-                &platform,
-                &format!("applied.{stage}.{partition}"),
-                Applied { change, ..Applied::default() },
-            )
-            .await;
+            let applied = Applied { change, ..Applied::default() };
+            publish(&platform, &format!("applied.{stage}.{partition}"), applied).await;
         }
     }
     let laggard = Laggard { stage: "matcher-shared".to_owned(), partitions: vec![5] };
@@ -89,29 +81,20 @@ async fn a_removed_set_makes_room_for_another() {
     let (platform, _) = installation().await;
     let rules = Rules { changes: followed_changes(&platform), platform, follows_files: false };
     let apply = |name: usize, ty: &str| {
-        let draft = Draft { source: format!("create schema {ty}(x int);"), ..Draft::default() };
-        rules.apply(
-            ApplyRuleSetRequest {
-                base_version: None,
-                name: name.to_string(),
-                draft: Some(draft),
-                options: Some(waiting(0)),
-            },
-            Default::default(),
-        )
+        let draft =
+            Some(Draft { source: format!("create schema {ty}(x int);"), ..Draft::default() });
+        let name = name.to_string();
+        let request =
+            ApplyRuleSetRequest { name, draft, options: Some(waiting(0)), base_version: None };
+        rules.apply(request, Default::default())
     };
     for name in 0..256 {
         apply(name, "A").await.unwrap();
     }
     assert_eq!(apply(256, "A").await.unwrap_err().code(), Code::ResourceExhausted);
     apply(7, "B").await.unwrap();
-    rules
-        .remove(
-            RemoveRuleSetRequest { name: "7".to_owned(), options: Some(waiting(0)) },
-            Default::default(),
-        )
-        .await
-        .unwrap();
+    let removal = RemoveRuleSetRequest { name: "7".to_owned(), options: Some(waiting(0)) };
+    rules.remove(removal, Default::default()).await.unwrap();
     apply(256, "A").await.unwrap();
 }
 
@@ -121,10 +104,9 @@ async fn an_edit_of_an_outdated_catalog_is_refused() {
     let catalogs = Catalogs::new(platform.clone(), followed_changes(&platform), false);
     let apply = |edit: &str, base| {
         let source = format!("version = 1 # {edit}");
-        catalogs.apply(
-            ApplyCatalogRequest { source, base_version: Some(base), options: Some(waiting(0)) },
-            Default::default(),
-        )
+        let request =
+            ApplyCatalogRequest { source, base_version: Some(base), options: Some(waiting(0)) };
+        catalogs.apply(request, Default::default())
     };
     apply("one", 0).await.unwrap();
     assert_eq!(apply("another", 0).await.unwrap_err().code(), Code::Aborted);

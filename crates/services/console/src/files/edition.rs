@@ -11,7 +11,7 @@ use crate::changes::Document;
 
 /// A folder of rule sets, or the catalog's file. Each may come from a ConfigMap of its own.
 #[derive(Clone)]
-pub(super) enum Source {
+pub(super) enum FileSource {
     Rules(PathBuf),
     Catalog(PathBuf),
 }
@@ -31,7 +31,7 @@ pub(super) struct File {
     pub(super) text: Result<String, String>,
 }
 
-impl Source {
+impl FileSource {
     pub(super) fn path(&self) -> &Path {
         let (Self::Rules(path) | Self::Catalog(path)) = self;
         path

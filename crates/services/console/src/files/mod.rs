@@ -16,7 +16,7 @@ use portent_runtime::telemetry::meter;
 use tokio::time::sleep;
 use tonic::{Code, Result};
 
-use self::edition::{Edition, File, Source};
+use self::edition::{Edition, File, FileSource};
 use self::election::{EditionStatus, Election, OLD_EDITION_TIMEOUT, POLL_INTERVAL};
 use crate::changes::{Document, Index};
 use crate::options::WatchedFiles;
@@ -30,7 +30,7 @@ const DEBOUNCE: Duration = Duration::from_millis(200);
 /// Follows the files until shutdown. Every replica runs this.
 pub(crate) async fn follow(console: Arc<Console>) -> anyhow::Result<()> {
     let WatchedFiles { rules_dir, catalog_file } = console.options.files.clone();
-    let sources = [catalog_file.map(Source::Catalog), rules_dir.map(Source::Rules)];
+    let sources = [catalog_file.map(FileSource::Catalog), rules_dir.map(FileSource::Rules)];
     let followers =
         sources.into_iter().flatten().map(|it| FileFollower::new(console.clone(), it).run());
     console.platform.shutdown().run_until_cancelled(join_all(followers)).await;
@@ -39,7 +39,7 @@ pub(crate) async fn follow(console: Arc<Console>) -> anyhow::Result<()> {
 
 struct FileFollower {
     console: Arc<Console>,
-    source: Source,
+    source: FileSource,
     election: Election,
     /// Each file as it was last applied, with its document's version number just before that.
     applied: BTreeMap<Document, (File, u64)>,
@@ -54,7 +54,7 @@ fn file_change_options() -> (Option<ChangeOptions>, Authorship) {
 }
 
 impl FileFollower {
-    fn new(console: Arc<Console>, source: Source) -> Self {
+    fn new(console: Arc<Console>, source: FileSource) -> Self {
         let election = Election::new(&console.platform, source.name());
         Self { console, source, election, applied: BTreeMap::new(), faults: BTreeMap::new() }
     }
@@ -139,7 +139,7 @@ impl FileFollower {
         let is_applied = |document: &Document, file: &File| {
             let applied = self.applied.get(document);
             applied.is_some_and(|(then, version)| {
-                then == file && *version == version_of(document, index)
+                then == file && *version == index.latest_number(document)
             })
         };
         edition.files.iter().filter(|(document, file)| !is_applied(document, file)).collect()
@@ -148,7 +148,7 @@ impl FileFollower {
     /// The sets whose files are gone.
     fn orphans(&self, edition: &Edition, index: &Index) -> Vec<String> {
         let is_orphan = |name: &String| {
-            matches!(self.source, Source::Rules(_))
+            matches!(self.source, FileSource::Rules(_))
                 && self.console.rules.is_read_only(index, name)
                 && !edition.files.contains_key(&Document::RuleSet(name.clone()))
         };
@@ -160,7 +160,7 @@ impl FileFollower {
         // Read the version first, so that one that another replica stores meanwhile is not mistaken
         // for this file's.
         let changes = &self.console.rules.changes;
-        let version = changes.query(|index| Ok(version_of(document, index))).await?;
+        let version = changes.query(|index| Ok(index.latest_number(document))).await?;
         let fault = match file.text.clone() {
             Err(unreadable) => Some(unreadable),
             Ok(source) => match self.apply(document.clone(), source).await {
@@ -203,8 +203,4 @@ impl FileFollower {
             meter().u64_gauge("portent.console.faulty_files").with_description(about).build();
         gauge.record(self.faults.len() as u64, &[KeyValue::new("source", self.source.name())]);
     }
-}
-
-fn version_of(document: &Document, index: &Index) -> u64 {
-    index.latest(document).map_or(0, |latest| latest.version.number)
 }

@@ -17,8 +17,7 @@ use prost::Message;
 use tonic::Result;
 
 use crate::pagination::{ItemPosition, PageRequest, ResultPage};
-use crate::status::with_timeout;
-use crate::streams::last_sequence;
+use crate::status::{last_sequence, with_timeout};
 
 const FIRST_RANGE_LENGTH: u64 = 2;
 const MAX_RANGE_LENGTH: u64 = 16_384;

@@ -79,11 +79,8 @@ async fn the_search_for_an_alarms_trail_ends_where_it_was_raised() {
 async fn large_letters_come_in_pages_that_any_client_takes() {
     let (platform, _) = installation().await;
     for id in 0..20 {
-        let letter = DeadLetter {
-            id: id.to_string(),
-            payload: vec![0; 500 << 10].into(),
-            ..Default::default()
-        };
+        let payload = vec![0; 500 << 10].into();
+        let letter = DeadLetter { id: id.to_string(), payload, ..Default::default() };
         publish(&platform, "dead.a", DeadLetterLog { letters: vec![letter] }).await;
     }
     let (mut ids, mut page) = (Vec::new(), Page::default());

@@ -25,6 +25,8 @@ pub(super) struct Census {
     unread: BTreeMap<String, bool>,
 }
 
+/// Adds one partition's census of a type. A field counts as missing only if it is missing in every
+/// partition that has had readings.
 fn add(total: &mut ReadType, part: &ReadType) {
     match (total.readings, part.readings) {
         (_, 0) => {}
@@ -93,7 +95,7 @@ impl Census {
                 "gets `{sent}` readings, which no rule reads, while `{rule}` of `{rule_set}` has had \
                  no `{name}`: correct the name, or if both are meant, declare a schema for `{sent}`"
             );
-            Some(Problem::new(HealthCondition::ReadingsUnread, &format!("{rule_set}/{rule}"), text))
+            Some(Problem::of_rule(HealthCondition::ReadingsUnread, rule_set, rule, text))
         });
         let fields = self.missing_fields().filter_map(|(ty, MissingField { name, rule }, sent)| {
             let (sent, ReadType { rule_set, name: ty, .. }) = (sent?, ty);
@@ -101,11 +103,7 @@ impl Census {
                 "gets `{ty}` readings with `{sent}` and never with `{name}`, which `{rule}` of \
                  `{rule_set}` reads: correct the name, or if both are meant, declare `{sent}` too"
             );
-            Some(Problem::new(
-                HealthCondition::FieldNeverArrives,
-                &format!("{rule_set}/{rule}"),
-                text,
-            ))
+            Some(Problem::of_rule(HealthCondition::FieldNeverArrives, rule_set, rule, text))
         });
         types.chain(fields).collect()
     }
@@ -161,13 +159,12 @@ mod tests {
     /// A partition in which the rule `hot` reads the field `celsius` of `Temperature`.
     fn partition(readings: u32, has_field: bool, undeclared: &[&str], unread: &[&str]) -> Applied {
         let (name, rule) = ("celsius".to_owned(), "hot".to_owned());
+        let is_missing = readings > 0 && !has_field;
         let read = vec![ReadType {
             name: "Temperature".to_owned(),
             rule: rule.clone(),
             readings,
-            missing: Vec::from_iter(
-                (readings > 0 && !has_field).then_some(MissingField { name, rule }),
-            ),
+            missing: Vec::from_iter(is_missing.then_some(MissingField { name, rule })),
             undeclared: undeclared.iter().map(|it| (*it).to_owned()).collect(),
             ..ReadType::default()
         }];

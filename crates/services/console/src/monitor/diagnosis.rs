@@ -53,7 +53,8 @@ pub(crate) async fn diagnose_periodically<T>(console: &Console) -> T {
 
 pub(super) async fn diagnose(console: &Console) -> Result<ListReplicasResponse> {
     let Console { platform, open_jobs, views, .. } = console;
-    let replicas = with_timeout(async { Ok(views.replicas.loaded().await) }).await??.view().alive();
+    let loading = async { Ok(views.replicas.loaded(platform).await) };
+    let replicas = with_timeout(loading).await??.view().alive();
     let fills = streams::ALL.into_iter().map(async |stream| {
         let share = retry_while_unavailable(|| platform.fill_of(stream)).await?;
         Ok(stream.is_full_at(share).then_some((stream, share)))
@@ -120,10 +121,8 @@ impl Inputs<'_> {
             let name = stream.name;
             let percent = 100.0 * share;
             let text = format!("has the stream `{name}` {percent:.0}% full: {}", stream.remedy());
-            (
-                reader_of(*stream).unwrap_or(CONSOLE),
-                Problem::new(HealthCondition::StreamFull, name, text),
-            )
+            let reader = reader_of(*stream).unwrap_or(CONSOLE);
+            (reader, Problem::new(HealthCondition::StreamFull, name, text))
         });
         of_components.chain(of_streams).collect()
     }
@@ -136,11 +135,9 @@ impl Inputs<'_> {
                 ("optimizer", _) => "is not running, and a job waits for it",
                 _ => "is not running",
             };
-            return vec![Problem::new(
-                HealthCondition::ComponentMissing,
-                component.name,
-                text.into(),
-            )];
+            let missing =
+                Problem::new(HealthCondition::ComponentMissing, component.name, text.into());
+            return vec![missing];
         }
         let mut problems = Vec::new();
         // The console is never reported as held up: it writes only when a change is made.
@@ -163,11 +160,7 @@ impl Inputs<'_> {
             let suspension = |LimitedRule { rule_set, rule, suspensions, .. }: &LimitedRule| {
                 let reason = &suspensions.first()?.reason;
                 let text = format!("has suspended `{rule}` of `{rule_set}`: {reason}");
-                Some(Problem::new(
-                    HealthCondition::RuleSuspended,
-                    &format!("{rule_set}/{rule}"),
-                    text,
-                ))
+                Some(Problem::of_rule(HealthCondition::RuleSuspended, rule_set, rule, text))
             };
             problems.extend(self.limited_rules.iter().filter_map(suspension));
             problems.extend(self.timeliness.iter().flat_map(timeliness::problems));

@@ -15,8 +15,7 @@ use prost::Message;
 use tonic::Result;
 
 use super::view::{SharedView, View};
-use crate::status::from_bus;
-use crate::streams::last_sequence;
+use crate::status::{from_bus, last_sequence};
 
 const MAX_ENTITIES: usize = 100_000;
 
@@ -141,6 +140,7 @@ async fn read_history(platform: &Platform, shared: &SharedView<Entities>, end: u
     let mut events = Readings::default();
     while reader.cursor().sequence < end {
         events_in(reader.next().await.map_err(from_bus)?, &mut events);
+        // Mark these changes as newer than any client's cursor.
         let unseen = shared.view().sequence + 1;
         shared.view().apply(&events, unseen);
         tokio::task::yield_now().await;

@@ -11,8 +11,7 @@ use prost::Message;
 use tonic::Result;
 
 use super::view::{MAX_LISTED, SharedView, View};
-use crate::status::from_bus;
-use crate::streams::last_sequence;
+use crate::status::{from_bus, last_sequence};
 
 const MAX_OPEN: usize = 100_000;
 const MAX_PREDICTIONS: usize = 20_000;

@@ -29,7 +29,8 @@ use portent_runtime::{CLOCK, now_ms};
 use tonic::{Request, Result};
 
 use self::view::MAX_LISTED;
-use crate::replica::{Answer, Console};
+use crate::replica::{Answer, Console, impl_service};
+use crate::roles::Authorship;
 use crate::rules::key_field;
 use crate::status::timed_out;
 
@@ -39,94 +40,77 @@ const LATEST_PREDICTIONS: usize = 20;
 /// out.
 const OVERVIEW_TIMEOUT: Duration = Duration::from_secs(3);
 
-#[tonic::async_trait]
-impl MonitorService for Console {
+impl_service!(MonitorService, |console, request, by| {
+    list_entities(ListEntitiesRequest) -> ListEntitiesResponse:
+        list_entities(console, request.cursor);
+    get_entity(GetEntityRequest) -> GetEntityResponse: get_entity(console, &request.name);
+    list_forecasts(ListForecastsRequest) -> ListForecastsResponse: list_forecasts(console);
+    list_replicas(ListReplicasRequest) -> ListReplicasResponse: diagnosis::diagnose(console);
+} with {
     type ReadSeriesStream = series::Responses;
 
-    async fn get_overview(
-        &self,
-        request: Request<GetOverviewRequest>,
-    ) -> Answer<GetOverviewResponse> {
+    async fn get_overview(&self, call: Request<GetOverviewRequest>) -> Answer<GetOverviewResponse> {
         let overview =
-            tokio::time::timeout(OVERVIEW_TIMEOUT, overview(self, Admission::of(&request)?));
+            tokio::time::timeout(OVERVIEW_TIMEOUT, overview(self, Admission::of(&call)?));
         self.answer("GetOverview", async { overview.await.map_err(timed_out)? }).await
-    }
-
-    async fn list_entities(
-        &self,
-        request: Request<ListEntitiesRequest>,
-    ) -> Answer<ListEntitiesResponse> {
-        self.answer("ListEntities", async {
-            let cursor = request.get_ref().cursor;
-            let catalog = self.catalogs.current().await?;
-            let (alarms, entities) =
-                tokio::try_join!(self.views.alarms.loaded(), self.views.entities.maybe_loaded())?;
-            let troubles = alarms.view().firing_by_entity();
-            let (loading, view) = (entities.is_loading(), entities.view());
-            Ok(ListEntitiesResponse {
-                entities: view.since(cursor, &catalog),
-                troubles,
-                cursor: view.sequence,
-                loading,
-                truncated: view.is_truncated(&catalog),
-            })
-        })
-        .await
-    }
-
-    async fn get_entity(&self, request: Request<GetEntityRequest>) -> Answer<GetEntityResponse> {
-        self.answer("GetEntity", async {
-            let name = &request.get_ref().name;
-            let catalog = self.catalogs.current().await?;
-            let (alarms, forecasts) =
-                tokio::try_join!(self.views.alarms.loaded(), self.views.forecasts.maybe_loaded())?;
-            let mut response = GetEntityResponse {
-                attributes: entities::attributes(&catalog, name),
-                alarms: alarms.view().of_entity(name),
-                loading: forecasts.is_loading(),
-                ..Default::default()
-            };
-            if !response.loading {
-                let (view, is_own) = (forecasts.view(), |report: &Report| report.entity == *name);
-                let predictions = view.predictions().filter(|report| is_own(report));
-                response.predictions = predictions.take(MAX_LISTED).cloned().collect();
-                response.forecasts = view.open(is_own).0;
-            }
-            Ok(response)
-        })
-        .await
     }
 
     async fn read_series(&self, request: Request<ReadSeriesRequest>) -> Answer<series::Responses> {
         self.answer("ReadSeries", async {
             let slot = self.watches.try_acquire()?;
-            let pass = Admission::of(&request)?;
+            let admission = Admission::of(&request)?;
             let responses = series::read(self, request.into_inner()).await?;
-            Ok(pass.until_revoked(responses.inspect(move |_| _ = &slot).boxed()))
+            Ok(admission.until_revoked(responses.inspect(move |_| _ = &slot).boxed()))
         })
         .await
     }
+});
 
-    async fn list_forecasts(
-        &self,
-        _: Request<ListForecastsRequest>,
-    ) -> Answer<ListForecastsResponse> {
-        self.answer("ListForecasts", async {
-            let shared = self.views.forecasts.maybe_loaded().await?;
-            let (loading, view) = (shared.is_loading(), shared.view());
-            let (forecasts, total) = view.open(|_| true);
-            let predictions = view.predictions().take(LATEST_PREDICTIONS).cloned().collect();
-            Ok(ListForecastsResponse { forecasts, total: total as u64, loading, predictions })
-        })
-        .await
-    }
-
-    async fn list_replicas(&self, _: Request<ListReplicasRequest>) -> Answer<ListReplicasResponse> {
-        self.answer("ListReplicas", diagnosis::diagnose(self)).await
-    }
+async fn list_entities(console: &Console, cursor: u64) -> Result<ListEntitiesResponse> {
+    let Console { platform, views, .. } = console;
+    let catalog = console.catalogs.current().await?;
+    let (alarms, entities) =
+        tokio::try_join!(views.alarms.loaded(platform), views.entities.maybe_loaded(platform))?;
+    let troubles = alarms.view().firing_by_entity();
+    let (loading, view) = (entities.is_loading(), entities.view());
+    Ok(ListEntitiesResponse {
+        entities: view.since(cursor, &catalog),
+        troubles,
+        cursor: view.sequence,
+        loading,
+        truncated: view.is_truncated(&catalog),
+    })
 }
 
-async fn overview(console: &Console, pass: Admission) -> Result<GetOverviewResponse> {
+async fn get_entity(console: &Console, name: &str) -> Result<GetEntityResponse> {
+    let Console { platform, views, .. } = console;
+    let catalog = console.catalogs.current().await?;
+    let (alarms, forecasts) =
+        tokio::try_join!(views.alarms.loaded(platform), views.forecasts.maybe_loaded(platform))?;
+    let mut response = GetEntityResponse {
+        attributes: entities::attributes(&catalog, name),
+        alarms: alarms.view().of_entity(name),
+        loading: forecasts.is_loading(),
+        ..Default::default()
+    };
+    if !response.loading {
+        let (view, is_own) = (forecasts.view(), |report: &Report| report.entity == name);
+        let predictions = view.predictions().filter(|report| is_own(report));
+        response.predictions = predictions.take(MAX_LISTED).cloned().collect();
+        response.forecasts = view.open(is_own).0;
+    }
+    Ok(response)
+}
+
+async fn list_forecasts(console: &Console) -> Result<ListForecastsResponse> {
+    let shared = console.views.forecasts.maybe_loaded(&console.platform).await?;
+    let (loading, view) = (shared.is_loading(), shared.view());
+    let (forecasts, total) = view.open(|_| true);
+    let predictions = view.predictions().take(LATEST_PREDICTIONS).cloned().collect();
+    Ok(ListForecastsResponse { forecasts, total: total as u64, loading, predictions })
+}
+
+async fn overview(console: &Console, admission: Admission) -> Result<GetOverviewResponse> {
     let Console { platform, options, .. } = console;
     let clock = platform.setting(CLOCK).await.map_err(crate::status::from_bus)?;
     let (clock, time_ms) = match clock.as_deref() {
@@ -135,7 +119,7 @@ async fn overview(console: &Console, pass: Admission) -> Result<GetOverviewRespo
         None => (Clock::Unspecified, None),
     };
     let key_field = key_field(platform).await?;
-    let shared = console.views.alarms.loaded().await?;
+    let shared = console.views.alarms.loaded(platform).await?;
     let alarms = shared.view();
     let (raised_alarms, worst_level) = alarms.raised();
     Ok(GetOverviewResponse {
@@ -148,8 +132,8 @@ async fn overview(console: &Console, pass: Admission) -> Result<GetOverviewRespo
         map_tiles: options.map.tiles.as_ref().map(|tiles| tiles.url.clone()).unwrap_or_default(),
         map_attribution: options.map.attribution.clone(),
         is_demo: options.incidents.is_some(),
-        caller: pass.name().unwrap_or_default().to_owned(),
-        role: pass.role().to_string(),
+        caller: admission.name().unwrap_or_default().to_owned(),
+        role: admission.role().to_string(),
         catalog_read_only: options.files.catalog_file.is_some(),
     })
 }

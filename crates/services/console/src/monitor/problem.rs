@@ -19,6 +19,10 @@ impl Problem {
     pub(super) fn new(condition: HealthCondition, subject: &str, text: String) -> Self {
         Self { condition, subject: subject.to_owned(), text }
     }
+
+    pub(super) fn of_rule(condition: HealthCondition, set: &str, rule: &str, text: String) -> Self {
+        Self { condition, subject: format!("{set}/{rule}"), text }
+    }
 }
 
 /// Exports the derived conditions in the console's metrics.

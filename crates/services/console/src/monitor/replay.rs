@@ -9,8 +9,7 @@ use prost::Message;
 use tokio::sync::Mutex;
 use tonic::Result;
 
-use crate::status::from_bus;
-use crate::streams::last_sequence;
+use crate::status::{from_bus, last_sequence};
 
 /// How many messages to search back for a watermark: enough for a few changes in every partition.
 const MAX_MESSAGES_SEARCHED: u64 = 1_024;

@@ -10,8 +10,7 @@ use prost::Message;
 use tonic::Result;
 
 use super::view::{SharedView, View};
-use crate::status::from_bus;
-use crate::streams::last_sequence;
+use crate::status::{from_bus, last_sequence};
 
 /// A replica that has missed this many reports is taken for dead.
 const MISSED_REPORTS: i64 = 4;

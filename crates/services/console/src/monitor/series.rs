@@ -20,8 +20,7 @@ use super::plotter::Plotter;
 use crate::limits::WorkPermit;
 use crate::replica::Console;
 use crate::rules::key_field;
-use crate::status::from_bus;
-use crate::streams::last_sequence;
+use crate::status::{from_bus, last_sequence};
 use crate::tuning::datasets;
 
 const HEARTBEAT: Duration = Duration::from_secs(2);

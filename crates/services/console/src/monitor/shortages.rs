@@ -18,14 +18,13 @@ pub(super) fn problems(reports: &[Applied], now_ms: i64) -> Vec<Problem> {
 }
 
 fn problem(Shortage { rule_set, rule, entity, reason, .. }: &Shortage) -> Problem {
-    let subject = format!("{rule_set}/{rule}");
     let Some(entity) = entity else {
         let text = format!("has dropped keys of `{rule}` of `{rule_set}`: {reason}");
-        return Problem::new(HealthCondition::OutOfRoom, &subject, text);
+        return Problem::of_rule(HealthCondition::OutOfRoom, rule_set, rule, text);
     };
     let text = format!(
         "has dropped state or events of `{entity}`, which is over its share of `{rule}` of `{rule_set}`. See \
          what it sends. If that is as it should be, look to the rule: {reason}"
     );
-    Problem::new(HealthCondition::EntityOverShare, &subject, text)
+    Problem::of_rule(HealthCondition::EntityOverShare, rule_set, rule, text)
 }

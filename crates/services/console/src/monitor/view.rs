@@ -37,8 +37,8 @@ pub(super) struct SharedView<T> {
 }
 
 /// Starts a view's task on first use, and again after that task has ended.
+#[derive(Default)]
 pub(super) struct OnDemand<T> {
-    platform: Platform,
     running: Mutex<Option<ViewTask<T>>>,
 }
 
@@ -73,29 +73,27 @@ impl<T> SharedView<T> {
 }
 
 impl<T: View> OnDemand<T> {
-    pub(super) fn new(platform: &Platform) -> Self {
-        Self { platform: platform.clone(), running: Mutex::new(None) }
-    }
-
     /// The view, once it has loaded or [`LOAD_TIMEOUT`] has passed.
-    pub(super) async fn maybe_loaded(&self) -> Result<Arc<SharedView<T>>> {
-        timeout(LOAD_TIMEOUT, self.loaded()).await.unwrap_or_else(|_| Ok(self.start()))
+    pub(super) async fn maybe_loaded(&self, platform: &Platform) -> Result<Arc<SharedView<T>>> {
+        timeout(LOAD_TIMEOUT, self.loaded(platform))
+            .await
+            .unwrap_or_else(|_| Ok(self.start(platform)))
     }
 
-    pub(super) async fn loaded(&self) -> Result<Arc<SharedView<T>>> {
-        let shared = self.start();
+    pub(super) async fn loaded(&self, platform: &Platform) -> Result<Arc<SharedView<T>>> {
+        let shared = self.start(platform);
         _ = shared.outcome.subscribe().wait_for(Option::is_some).await;
         shared.outcome.borrow().clone().transpose()?;
         Ok(shared)
     }
 
-    fn start(&self) -> Arc<SharedView<T>> {
+    fn start(&self, platform: &Platform) -> Arc<SharedView<T>> {
         let mut running = lock(&self.running);
         running.take_if(|running| running.task.is_finished());
         let shared = running.as_ref().map_or_else(Arc::default, |running| running.shared.clone());
         *lock(&shared.last_used) = Some(Instant::now());
         running.get_or_insert_with(|| {
-            let task = tokio::spawn(run_view(self.platform.clone(), shared.clone()));
+            let task = tokio::spawn(run_view(platform.clone(), shared.clone()));
             ViewTask { shared: shared.clone(), task: AbortOnDropHandle::new(task) }
         });
         shared

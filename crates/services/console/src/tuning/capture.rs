@@ -17,8 +17,7 @@ use tonic::{Result, Status};
 
 use crate::attributes::AttributeLog;
 use crate::limits::WorkPermit;
-use crate::status::with_timeout;
-use crate::streams::last_sequence;
+use crate::status::{last_sequence, with_timeout};
 use crate::voided::Voided;
 
 pub(super) const MAX_EVENTS: usize = 2_000_000;
@@ -80,14 +79,15 @@ pub(super) async fn capture(
     }
     let complete_from_ms = complete_from_ms.filter(|from_ms| *from_ms > range.start);
     permit
-        .run(move || encode_in_order((&kept, &attributes.finish()), &voided, complete_from_ms))
+        .run(move || encode_in_order(&kept, &attributes.finish(), &voided, complete_from_ms))
         .await?
 }
 
 /// Sorts and encodes events as a data set, leaving out those that are voided or earlier than
 /// `complete_from_ms`.
 pub(super) fn encode_in_order(
-    (events, attributes): (&Readings, &Attributes),
+    events: &Readings,
+    attributes: &Attributes,
     voided: &Voided,
     complete_from_ms: Option<i64>,
 ) -> Result<(Dataset, Bytes)> {

@@ -67,10 +67,8 @@ pub(super) async fn upload(
         let entities =
             HashSet::<_>::from_iter(events.iter().map(|(event, _)| event.entity.as_str()));
         let attributes = catalog.attributes(|entity| entities.contains(entity));
-        Ok::<_, Status>((
-            capture::encode_in_order((&events, &attributes), &Default::default(), None)?,
-            warnings,
-        ))
+        let encoded = capture::encode_in_order(&events, &attributes, &Default::default(), None)?;
+        Ok::<_, Status>((encoded, warnings))
     });
     let ((counted, table), warnings) = reading.await??;
     let dataset =

@@ -8,6 +8,7 @@ use prost::Message;
 use tonic::{Code, Result, Status};
 
 use super::{datasets, storage};
+use crate::changes::with_default_note;
 use crate::replica::Console;
 use crate::roles::Authorship;
 
@@ -36,12 +37,8 @@ pub(super) async fn start(
     if !spec.test_dataset.is_empty() {
         input.test = Some(datasets::find(platform, &spec.test_dataset).await?);
     }
-    if let Some(unlabelled) = input
-        .train
-        .iter()
-        .chain(&input.test)
-        .find(|set| set.labels.iter().all(|label| label.is_false))
-    {
+    let mut sets = input.train.iter().chain(&input.test);
+    if let Some(unlabelled) = sets.find(|set| set.labels.iter().all(|label| label.is_false)) {
         return Err(Status::failed_precondition(format!(
             "the data set {:?} has no labels of when the rule should fire",
             unlabelled.name
@@ -51,10 +48,8 @@ pub(super) async fn start(
     let jobs = list(platform).await?.jobs;
     for old in jobs.iter().skip(JOBS_KEPT - 1) {
         if old.is_open() {
-            return Err(Status::resource_exhausted(format!(
-                "job {} has not ended; cancel it",
-                old.number
-            )));
+            let refusal = format!("job {} has not ended; cancel it", old.number);
+            return Err(Status::resource_exhausted(refusal));
         }
         storage::remove(platform, &job_subject(old.number), &old.input_blob).await?;
     }
@@ -144,14 +139,10 @@ pub(super) async fn promote(
         let file_name = format!("{name}.epl");
         return Ok(PromoteJobResponse { receipt: None, file_name, file_text: tuned_rules });
     }
-    let mut options = options.unwrap_or_default();
-    if options.note.is_empty() {
-        options.note = format!("tuned by job {number}");
-    }
     let request = ApplyRuleSetRequest {
         name,
         draft: Some(Draft { source: tuned_rules, ..Draft::default() }),
-        options: Some(options),
+        options: Some(with_default_note(options, format!("tuned by job {number}"))),
         base_version: (!force).then_some(job.rule_set_version),
     };
     let receipt = console.rules.apply(request, by).await?.receipt;

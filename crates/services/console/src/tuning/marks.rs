@@ -79,7 +79,7 @@ pub(super) async fn mark(
 /// The alarm itself lasts longer, by its off delay. If the matches are no longer stored, this falls
 /// back to the alarm's end.
 async fn last_match_ms(platform: &Platform, alarm: &Alarm) -> Result<i64> {
-    let (until_ms, most) = match alarm.end_revision {
+    let (until_ms, max_matches) = match alarm.end_revision {
         0 => (i64::MAX, usize::MAX),
         _ => (alarm.end_ms.unwrap_or(alarm.updated_ms()), alarm.matches as usize),
     };
@@ -98,6 +98,6 @@ async fn last_match_ms(platform: &Platform, alarm: &Alarm) -> Result<i64> {
         }
     })
     .await?;
-    let last_ms = uncancelled.into_iter().take(most).map(|(time_ms, _)| time_ms).next_back();
+    let last_ms = uncancelled.into_iter().take(max_matches).map(|(time_ms, _)| time_ms).next_back();
     Ok(last_ms.or(alarm.end_ms).map_or(alarm.time_ms, |last_ms| last_ms.max(alarm.time_ms)))
 }

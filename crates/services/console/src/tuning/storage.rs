@@ -18,9 +18,8 @@ fn decode<T: Message + Default>(stored: Bytes) -> Result<T> {
 /// The latest record on each subject that matches `filter`.
 pub(super) async fn all<T: Message + Default>(platform: &Platform, filter: &str) -> Result<Vec<T>> {
     let read = async {
-        let end = retry_while_unavailable(|| platform.bus().last(filter))
-            .await?
-            .map_or(0, |last| last.sequence);
+        let last = retry_while_unavailable(|| platform.bus().last(filter)).await?;
+        let end = last.map_or(0, |last| last.sequence);
         let mut messages = platform.bus().read(filter, Default::default());
         let mut latest = BTreeMap::new();
         let mut reached = 0;

@@ -21,7 +21,7 @@ use prost::{DecodeError, Message};
 use tokio::time::{Instant, timeout_at};
 use tonic::{Result, Status};
 
-use self::stream_reader::{Bookmark, StreamReader};
+use self::stream_reader::{StreamReader, WatchPosition};
 use crate::matches::rows_of;
 use crate::status::{from_bus, with_timeout};
 
@@ -35,13 +35,13 @@ const CURSOR_FORMAT: u32 = 1;
 
 /// What a response's cursor holds.
 #[derive(Clone, PartialEq, prost::Message)]
-struct Bookmarks {
+struct WatchCursor {
     #[prost(uint32, tag = 1)]
     format: u32,
     #[prost(string, tag = 2)]
     installation: String,
     #[prost(btree_map = "string, message", tag = 3)]
-    by_stream: BTreeMap<String, Bookmark>,
+    by_stream: BTreeMap<String, WatchPosition>,
 }
 
 pub(crate) struct Watch {
@@ -59,26 +59,21 @@ impl Watch {
             (forecasts != ForecastSelection::Unspecified).then_some(FORECASTS),
             request.alarms.then_some(ALARMS),
         ];
-        let mut resumed = (!request.cursor.is_empty())
-            .then(|| bookmarks(platform, request.cursor))
-            .transpose()?;
+        let cursor = Some(request.cursor).filter(|cursor| !cursor.is_empty());
+        let mut resumed = cursor.map(|cursor| positions(platform, cursor)).transpose()?;
         let mut readers = Vec::new();
         for stream in streams.into_iter().flatten() {
-            let bookmark = match &mut resumed {
-                Some(bookmarks) => bookmarks.remove(stream.name).ok_or_else(|| {
-                    Status::invalid_argument(format!(
-                        "the cursor is of a watch without {}",
-                        stream.name
-                    ))
+            let position = match &mut resumed {
+                Some(positions) => positions.remove(stream.name).ok_or_else(|| {
+                    let refusal = format!("the cursor is of a watch without {}", stream.name);
+                    Status::invalid_argument(refusal)
                 })?,
                 None => {
-                    with_timeout(retry_while_unavailable(|| {
-                        Bookmark::new(platform, stream, request.from_start)
-                    }))
-                    .await?
+                    let position = || WatchPosition::new(platform, stream, request.from_start);
+                    with_timeout(retry_while_unavailable(position)).await?
                 }
             };
-            readers.push(StreamReader::new(platform, stream, bookmark));
+            readers.push(StreamReader::new(platform, stream, position));
         }
         if readers.is_empty() {
             return Err(Status::invalid_argument("ask for matches, forecasts or alarms"));
@@ -89,13 +84,13 @@ impl Watch {
     /// Sets a response's cursor to the position after all that has been read.
     pub(crate) fn with_cursor(&self, response: WatchResponse) -> WatchResponse {
         let by_stream =
-            self.readers.iter().map(|reader| (reader.stream.name.to_owned(), reader.bookmark()));
-        let bookmarks = Bookmarks {
+            self.readers.iter().map(|reader| (reader.stream.name.to_owned(), reader.position()));
+        let positions = WatchCursor {
             format: CURSOR_FORMAT,
             installation: self.installation.clone(),
             by_stream: by_stream.collect(),
         };
-        WatchResponse { cursor: bookmarks.encode_to_vec().into(), ..response }
+        WatchResponse { cursor: positions.encode_to_vec().into(), ..response }
     }
 
     /// Waits for results, or until a heartbeat is due.
@@ -173,10 +168,11 @@ impl Watch {
     }
 }
 
-fn bookmarks(platform: &Platform, cursor: Bytes) -> Result<BTreeMap<String, Bookmark>> {
-    match Bookmarks::decode(cursor).ok().filter(|bookmarks| bookmarks.format == CURSOR_FORMAT) {
-        Some(bookmarks) if bookmarks.installation == platform.installation() => {
-            Ok(bookmarks.by_stream)
+/// Decodes a cursor into the position in each stream, by the stream's name.
+fn positions(platform: &Platform, cursor: Bytes) -> Result<BTreeMap<String, WatchPosition>> {
+    match WatchCursor::decode(cursor).ok().filter(|positions| positions.format == CURSOR_FORMAT) {
+        Some(positions) if positions.installation == platform.installation() => {
+            Ok(positions.by_stream)
         }
         Some(_) => Err(Status::failed_precondition("the cursor is of another installation")),
         None => Err(Status::invalid_argument("the cursor is not one of this API's")),

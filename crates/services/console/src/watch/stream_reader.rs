@@ -8,7 +8,7 @@ use portent_runtime::{Entry, Platform, Reader};
 
 /// How far a watch has come in one stream.
 #[derive(Clone, PartialEq, prost::Message)]
-pub(super) struct Bookmark {
+pub(super) struct WatchPosition {
     #[prost(message, required, tag = 1)]
     cursor: Cursor,
     /// The stream's last sequence when the watch began.
@@ -25,7 +25,7 @@ pub(super) struct StreamReader {
     seen: (u64, usize),
 }
 
-impl Bookmark {
+impl WatchPosition {
     pub(super) async fn new(
         platform: &Platform,
         stream: Stream,
@@ -38,15 +38,15 @@ impl Bookmark {
 }
 
 impl StreamReader {
-    pub(super) fn new(platform: &Platform, stream: Stream, bookmark: Bookmark) -> Self {
-        let Bookmark { cursor, history_end } = bookmark;
+    pub(super) fn new(platform: &Platform, stream: Stream, position: WatchPosition) -> Self {
+        let WatchPosition { cursor, history_end } = position;
         let seen = (cursor.sequence, cursor.subjects.len());
         let reader = platform.read(&stream.all(), cursor);
         Self { stream, platform: platform.clone(), reader, history_end, seen }
     }
 
-    pub(super) fn bookmark(&self) -> Bookmark {
-        Bookmark { cursor: self.reader.cursor().clone(), history_end: self.history_end }
+    pub(super) fn position(&self) -> WatchPosition {
+        WatchPosition { cursor: self.reader.cursor().clone(), history_end: self.history_end }
     }
 
     /// The next message, and the gap before it if there is one. Cancel-safe.
@@ -79,9 +79,9 @@ impl StreamReader {
             return Ok(false);
         }
         gaps.push(self.trimmed_gap(end));
-        let mut bookmark = self.bookmark();
-        bookmark.cursor.sequence = end;
-        *self = Self::new(&self.platform, self.stream, bookmark);
+        let mut position = self.position();
+        position.cursor.sequence = end;
+        *self = Self::new(&self.platform, self.stream, position);
         Ok(true)
     }
 

@@ -6,7 +6,7 @@ use portent_proto::r#match::v1::match_entry::Kind;
 use tonic::Code;
 
 use super::*;
-use crate::testing::{installation, publish};
+use crate::testing::{installation, publish, publish_malformed};
 
 /// Adds a match to each of these partitions in turn. A match's time is its sequence in the stream.
 async fn add(platform: &Platform, partitions: &[u32]) {
@@ -89,15 +89,18 @@ async fn a_loss_is_reported_though_no_message_follows_it() {
 async fn cancellations_are_listed_apart() {
     let (platform, _) = installation().await;
     let mut watch = Watch::open(&platform, request(true, Bytes::new())).await.unwrap();
-    let [void, late] = ["a", "b"].map(|id| Match { id: id.to_owned(), ..Match::default() });
-    let kinds =
-        [Kind::Match(void.clone()), Kind::Cancellation(void.clone()), Kind::Match(late.clone())];
+    let [cancelled, late] = ["a", "b"].map(|id| Match { id: id.to_owned(), ..Match::default() });
+    let kinds = [
+        Kind::Match(cancelled.clone()),
+        Kind::Cancellation(cancelled.clone()),
+        Kind::Match(late.clone()),
+    ];
     let entries = kinds.into_iter().flat_map(|kind| MatchLog::of("matcher", None, kind).entries);
     let log = MatchLog { entries: entries.collect() };
     publish(&platform, &MATCHES.subject(0, "matcher"), log).await;
     let response = watch.next().await.unwrap();
-    assert_eq!(response.matches, [void.clone(), late]);
-    assert_eq!(response.cancellations, [void]);
+    assert_eq!(response.matches, [cancelled.clone(), late]);
+    assert_eq!(response.cancellations, [cancelled]);
 }
 
 #[tokio::test]
@@ -105,11 +108,7 @@ async fn alarms_go_on_after_a_malformed_message() {
     let (platform, _) = installation().await;
     let request = WatchRequest { alarms: true, ..WatchRequest::default() };
     let mut watch = Watch::open(&platform, request).await.unwrap();
-    platform
-        .bus()
-        .append("alarms.0", 0, &Default::default(), Bytes::from_static(b"\xff"))
-        .await
-        .unwrap();
+    publish_malformed(&platform, "alarms.0", 0).await;
     let alarms = vec![Alarm { level: 4, ..Alarm::default() }];
     publish(&platform, "alarms.0", AlarmLog { alarms: alarms.clone() }).await;
     let response = watch.next().await.unwrap();
@@ -123,9 +122,7 @@ async fn a_cursor_from_elsewhere_is_refused() {
     let foreign = watch.with_cursor(WatchResponse::default()).cursor;
     for (cursor, code) in [(foreign, Code::FailedPrecondition), ("x".into(), Code::InvalidArgument)]
     {
-        assert_eq!(
-            Watch::open(&platform, request(false, cursor)).await.err().unwrap().code(),
-            code
-        );
+        let refusal = Watch::open(&platform, request(false, cursor)).await.err().unwrap();
+        assert_eq!(refusal.code(), code);
     }
 }

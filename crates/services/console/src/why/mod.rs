@@ -8,11 +8,11 @@ mod tests;
 
 use std::sync::Arc;
 
-use portent_convert::{compile_options, explanation_message};
+use portent_convert::explanation_message;
 use portent_engine::{WhyError, WhyQuery, WhyRequest};
 use portent_event::{Event, Record, Timestamp};
 use portent_formats::{Attributes, Binder};
-use portent_plan::Program;
+
 use portent_proto::console::v1::{AskWhyRequest, AskWhyResponse, GetRuleSetRequest};
 use portent_proto::control::v1::RuleSet;
 use portent_proto::is_shadow;
@@ -22,19 +22,19 @@ use tonic::{Result, Status};
 use self::stored_events::{EventFilter, StoredEvent, StoredEvents};
 use crate::changes::{Document, Revision};
 use crate::limits;
-use crate::rules::{Rules, key_field};
+use crate::rules::{Rules, key_field, program_of};
 
 /// How many of a set's latest versions are searched for a rule that has since been removed.
 const MAX_VERSIONS_SEARCHED: usize = 32;
 
 pub(crate) async fn explain(rules: &Rules, request: AskWhyRequest) -> Result<AskWhyResponse> {
     let platform = &rules.platform;
-    let mut question = WhyRequest::default();
-    question.rule = request.rule.clone();
-    question.entity = Some(request.entity.clone()).filter(|entity| !entity.is_empty());
-    question.key_field = Some(key_field(platform).await?).filter(|field| !field.is_empty());
-    question.at = request.at_ms.map(Timestamp::from_millis);
-    let SetWithRule { set, is_local } = find(rules, &request.rule_set, &question).await?;
+    let mut why_request = WhyRequest::default();
+    why_request.rule = request.rule.clone();
+    why_request.entity = Some(request.entity.clone()).filter(|entity| !entity.is_empty());
+    why_request.key_field = Some(key_field(platform).await?).filter(|field| !field.is_empty());
+    why_request.at = request.at_ms.map(Timestamp::from_millis);
+    let SetWithRule { set, is_local } = find(rules, &request.rule_set, &why_request).await?;
 
     let request = AskWhyRequest { rule_set: set.name.clone(), ..request };
     let partition = partition_of(&request.entity, platform.partitions());
@@ -59,9 +59,9 @@ pub(crate) async fn explain(rules: &Rules, request: AskWhyRequest) -> Result<Ask
     let revisions = rules.changes.query(|index| Ok(index.versions_of(&document)?.to_vec())).await?;
     let is_silent = stored.events.is_empty();
     if is_silent {
-        question.at.get_or_insert(Timestamp::from_millis(portent_runtime::now_ms()));
+        why_request.at.get_or_insert(Timestamp::from_millis(portent_runtime::now_ms()));
     }
-    let mut rerun = Rerun { question, attributes: stored.attributes.clone(), running: None };
+    let mut rerun = Rerun { why_request, attributes: stored.attributes.clone(), running: None };
     for (revision, events) in by_version(&mut stored, &revisions, request.at_ms) {
         let set = content(rules, &set.name, revision).await?;
         rerun = limits::run_check(move || rerun.run_version(&set, &events)).await?;
@@ -70,10 +70,8 @@ pub(crate) async fn explain(rules: &Rules, request: AskWhyRequest) -> Result<Ask
         rerun = limits::run_check(move || rerun.run_version(&set, &[])).await?;
     }
     let Some((version, query)) = rerun.running else {
-        return Err(Status::failed_precondition(format!(
-            "`{}` was not in effect at that time",
-            rerun.question.rule
-        )));
+        let refusal = format!("`{}` was not in effect at that time", rerun.why_request.rule);
+        return Err(Status::failed_precondition(refusal));
     };
     let explanation = limits::run_check(move || query.finish()).await?;
     response.incomplete = explanation.earliest_relevant.map(Timestamp::millis) < stored.from_ms;
@@ -81,8 +79,8 @@ pub(crate) async fn explain(rules: &Rules, request: AskWhyRequest) -> Result<Ask
     Ok(AskWhyResponse { rule_set_version: version, account, ..response })
 }
 
-/// Takes the events out of `past` in time order, grouped by the version of the rule set that was in
-/// effect. Every version up to `at_ms` gets a group, even if it had no events.
+/// Takes the events out of `stored` in time order, grouped by the version of the rule set that was
+/// in effect. Every version up to `at_ms` gets a group, even if it had no events.
 fn by_version<'r>(
     stored: &mut StoredEvents,
     revisions: &'r [Revision],
@@ -110,8 +108,9 @@ fn by_version<'r>(
     by_version
 }
 
+/// A why query that is carried from one version of the rule set to the next.
 struct Rerun {
-    question: WhyRequest,
+    why_request: WhyRequest,
     attributes: Arc<Attributes>,
     /// The set's version number and the query in progress. `None` while the version lacks the rule.
     running: Option<(u64, WhyQuery)>,
@@ -121,20 +120,18 @@ impl Rerun {
     /// Switches to a version of the rule set, and runs the events that came under it.
     fn run_version(mut self, set: &RuleSet, events: &[StoredEvent]) -> Self {
         let before = self.running.take();
-        let Some(program) = compile(set) else { return self };
+        let Some(program) = program_of(set) else { return self };
         let query = match before {
             Some((_, mut query)) => query.edit(&program).map(|()| query),
-            None => WhyQuery::new(&program, self.question.clone()),
+            None => WhyQuery::new(&program, self.why_request.clone()),
         };
         let Ok(mut query) = query else { return self };
         let (mut binder, mut bound) = (Binder::new(program.schemas()), Vec::new());
         binder.set_attributes(self.attributes.clone());
         for StoredEvent { reading, values, .. } in events {
             let ty = binder.bind(reading, values, &mut bound).ok().flatten();
-            query.handle(Record {
-                time: reading.time,
-                event: ty.map(|ty| Event { ty, values: &bound }),
-            });
+            let event = ty.map(|ty| Event { ty, values: &bound });
+            query.handle(Record { time: reading.time, event });
         }
         Self { running: Some((set.version, query)), ..self }
     }
@@ -149,23 +146,18 @@ async fn content(rules: &Rules, name: &str, revision: &Revision) -> Result<RuleS
     Ok(rules.get(request).await?.rule_set.unwrap_or_default())
 }
 
-fn compile(set: &RuleSet) -> Option<Program> {
-    portent_epl::compile(&set.source, &compile_options(set)).program
-}
-
 /// The latest version of a set that has the requested rule.
 struct SetWithRule {
     set: RuleSet,
     is_local: bool,
 }
 
-async fn find(rules: &Rules, name: &str, question: &WhyRequest) -> Result<SetWithRule> {
+async fn find(rules: &Rules, name: &str, why_request: &WhyRequest) -> Result<SetWithRule> {
     let candidates = rules.changes.query(|index| {
         if name.is_empty() {
             let sets = index.rule_sets().filter(|(name, _)| !is_shadow(name));
-            return Ok(Vec::from_iter(
-                sets.map(|(name, latest)| (name.to_owned(), latest.clone())),
-            ));
+            let latest = sets.map(|(name, latest)| (name.to_owned(), latest.clone()));
+            return Ok(Vec::from_iter(latest));
         }
         let versions = index.versions_of(&Document::RuleSet(name.to_owned()))?.iter().rev();
         let versions = versions.filter(|version| version.has_text()).take(MAX_VERSIONS_SEARCHED);
@@ -174,9 +166,9 @@ async fn find(rules: &Rules, name: &str, question: &WhyRequest) -> Result<SetWit
     let (mut sets, mut refusals) = (Vec::new(), Vec::new());
     for (set, revision) in candidates.await? {
         let set = content(rules, &set, &revision).await?;
-        let question = question.clone();
+        let why_request = why_request.clone();
         let tried = limits::run_check(move || {
-            let query = WhyQuery::new(&compile(&set)?, question);
+            let query = WhyQuery::new(&program_of(&set)?, why_request);
             Some(query.map(|query| SetWithRule { is_local: query.is_local(), set }))
         });
         match tried.await? {
@@ -187,7 +179,7 @@ async fn find(rules: &Rules, name: &str, question: &WhyRequest) -> Result<SetWit
             None => {}
         }
     }
-    let rule = &question.rule;
+    let rule = &why_request.rule;
     match (sets.len(), refusals.first().filter(|_| refusals.len() == 1 || !name.is_empty())) {
         (1, _) => Ok(sets.remove(0)),
         (0, Some(unknown)) => Err(Status::not_found(unknown.to_string())),

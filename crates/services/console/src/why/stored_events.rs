@@ -13,8 +13,7 @@ use tonic::Result;
 
 use super::heartbeats::{Arrival, Heartbeats};
 use crate::attributes::{AttributeLog, PartitionLog};
-use crate::status::with_timeout;
-use crate::streams::last_sequence;
+use crate::status::{last_sequence, with_timeout};
 use crate::voided::Voided;
 
 /// Beyond this many events the oldest are dropped, as if they had been trimmed from the stream.
@@ -91,8 +90,8 @@ impl EventFilter<'_> {
         self.needs_others || event.entity.as_str() == self.entity
     }
 
-    fn has_time(&self, event: &Reading) -> bool {
-        self.until_ms.is_none_or(|until_ms| event.time.millis() <= until_ms)
+    fn has_time(&self, time_ms: i64) -> bool {
+        self.until_ms.is_none_or(|until_ms| time_ms <= until_ms)
     }
 }
 
@@ -156,16 +155,10 @@ impl StoredEvents {
         _ = batch.events.take().unwrap_or_default().read_into(&mut events);
         let is_replay = batch.clock() == Clock::Replay;
         if let Some(end_ms) = &mut partition.gap_end_ms {
-            *end_ms = end_ms.or(if is_replay {
-                batch.watermark.map(|stamp| stamp.time_ms)
-            } else {
-                Some(batch.arrival_ms)
-            });
+            let watermark_ms = batch.watermark.map(|stamp| stamp.time_ms);
+            *end_ms = end_ms.or(if is_replay { watermark_ms } else { Some(batch.arrival_ms) });
         }
-        if partition
-            .latest_ms
-            .is_some_and(|latest_ms| wanted.until_ms.is_none_or(|until_ms| latest_ms <= until_ms))
-        {
+        if partition.latest_ms.is_some_and(|latest_ms| wanted.has_time(latest_ms)) {
             partition.outage_ms += batch.paused_ms;
         }
         partition.downtime_ms += batch.paused_ms;
@@ -174,7 +167,8 @@ impl StoredEvents {
             grace_ms: batch.grace_ms.unwrap_or_default(),
             downtime_ms: partition.downtime_ms,
         };
-        let is_wanted = |row: &Reading| wanted.has_entity(row) && wanted.has_time(row);
+        let is_wanted =
+            |row: &Reading| wanted.has_entity(row) && wanted.has_time(row.time.millis());
         let position = self.dropped + self.events.len();
         self.voided.add(batch.voided.unwrap_or_default(), position, is_wanted);
         // Each entity's only time in this batch, or `None` if it has several.
@@ -207,17 +201,12 @@ impl StoredEvents {
             if is_own {
                 partition.latest_ms = partition.latest_ms.max(Some(time_ms));
             }
-            if wanted.has_time(&reading) {
+            if wanted.has_time(time_ms) {
                 let is_year_old = !is_replay && !is_recent(time_ms, arrival.time_ms);
                 let change = if is_late { partition.change_at(time_ms) } else { partition.change };
                 let values = values.into();
-                self.events.push_back(StoredEvent {
-                    reading,
-                    values,
-                    is_late,
-                    is_year_old,
-                    change,
-                });
+                let event = StoredEvent { reading, values, is_late, is_year_old, change };
+                self.events.push_back(event);
             }
         }
         for dropped in self.events.drain(..self.events.len().saturating_sub(MAX_EVENTS)) {
@@ -229,9 +218,7 @@ impl StoredEvents {
     fn drop_voided(&mut self) {
         let mut positions = self.dropped..;
         self.events.retain(|StoredEvent { reading, values, .. }| {
-            !positions
-                .next()
-                .is_some_and(|position| self.voided.contains(position, reading, values))
+            !positions.next().is_some_and(|at| self.voided.contains(at, reading, values))
         });
     }
 

@@ -1,0 +1,54 @@
+//! Runs every component in one process.
+
+use portent_testing::Process;
+use serde_json::Value;
+
+use crate::harness::{Installation, Service, command, json_lines, portent, wait_for_items};
+
+/// Every service in one process, with trucks as entities.
+pub(crate) struct AllInOne {
+    pub(crate) service: Service,
+    pub(crate) installation: Installation,
+}
+
+impl AllInOne {
+    pub(crate) fn start(flags: &[&str]) -> Self {
+        Self::on(Installation::new(&["--key-field", "truck", "--partitions", "2"]), flags)
+    }
+
+    pub(crate) fn on(installation: Installation, flags: &[&str]) -> Self {
+        Self { service: installation.serve(&[&["all"], flags].concat()), installation }
+    }
+
+    pub(crate) fn server(&self) -> String {
+        self.service.url("api")
+    }
+
+    pub(crate) fn manage(&self, args: &[&str]) -> String {
+        self.service.manage(args)
+    }
+
+    pub(crate) fn list(&self, args: &[&str]) -> Vec<Value> {
+        json_lines(&self.manage(&[args, &["--format", "jsonl"]].concat()))
+    }
+
+    /// Applies rules as the set `yard`.
+    pub(crate) fn apply(&self, rules: &str, flags: &[&str]) -> String {
+        let file = self.installation.file("yard.epl", rules);
+        self.manage(&[&["rules", "apply", &file], flags].concat())
+    }
+
+    pub(crate) fn send(&self, events: impl IntoIterator<Item = Value>) {
+        let file = self.installation.events_file(events);
+        portent(&["send", "--events", &file, "--to", &self.service.url("http")]);
+    }
+
+    pub(crate) fn tail(&self, flags: &[&str]) -> Process {
+        let mut tail = command(&["tail", "--from-start", "--format", "jsonl"]);
+        Process::start(tail.args(["--server", &self.server()]).args(flags))
+    }
+}
+
+pub(crate) fn wait_for_lines(count: usize, tail: &Process) -> Vec<Value> {
+    wait_for_items(&format!("{count} results"), count, || json_lines(&tail.output()))
+}
