@@ -28,13 +28,9 @@ impl Catalog {
         let known = [&[entity_column][..], &TEXT_KEYS, &NUMBER_KEYS, &OTHER_COLUMNS].concat();
         let table =
             TextTable::parse(csv, &known).map_err(|bad| error_at(bad.line, bad.problem.cause))?;
-        let entity_at = find_name(&table.header, entity_column).ok_or_else(|| {
-            let name = quoted(entity_column);
-            error_at(
-                1,
-                format!("there is no column {name}; name the entity's with --entity-column"),
-            )
-        })?;
+        let name = quoted(entity_column);
+        let missing = format!("there is no column {name}; name the entity's with --entity-column");
+        let entity_at = find_name(&table.header, entity_column).ok_or(error_at(1, missing))?;
         let catalog = if catalog.is_empty() { "version = 1\n" } else { catalog };
         let mut document: DocumentMut =
             catalog.parse().map_err(|_| error_at(1, "the catalog is not TOML".to_owned()))?;
@@ -46,9 +42,9 @@ impl Catalog {
         let mut faults = Vec::new();
         for (line, cells) in &table.rows {
             let filled = (0..cells.len()).filter(|&at| at != entity_at && !cells[at].is_empty());
-            let cells_by_key = filled.map(|at| (names[at].as_str(), cells[at].as_str())).collect();
-            let row =
-                Row { table: &table, line: *line, entity: &cells[entity_at], cells: cells_by_key };
+            let entity = &cells[entity_at];
+            let cells = filled.map(|at| (names[at].as_str(), cells[at].as_str())).collect();
+            let row = Row { table: &table, line: *line, entity, cells };
             for owner in [row.owner(false), row.owner(true)] {
                 lines.entry(owner).or_insert(*line);
             }
@@ -67,13 +63,11 @@ impl Catalog {
 
 /// The catalog key for a column: a known key, an existing attribute, or else a new attribute.
 fn key_of(column: &str, known: &[&str], document: &DocumentMut) -> String {
-    let members = |item: &'_ Item| -> Vec<String> {
-        item.as_table_like().iter().flat_map(|all| all.iter()).map(|(key, _)| key.into()).collect()
-    };
     let groups = ["models", "entities"].map(|key| document.get(key).and_then(Item::as_table_like));
     let owners = groups.into_iter().flatten().flat_map(|group| group.iter());
-    let attributes = owners.filter_map(|(_, owner)| owner.get("attributes")).flat_map(members);
-    let mut keys = known.iter().map(|key| key.to_string()).chain(attributes);
+    let tables = owners.filter_map(|(_, owner)| owner.get("attributes")?.as_table_like());
+    let attributes = tables.flat_map(|table| table.iter()).map(|(key, _)| key);
+    let mut keys = known.iter().copied().chain(attributes).map(str::to_owned);
     keys.find(|key| are_alike(key, column))
         .unwrap_or_else(|| column.to_lowercase().split_whitespace().collect::<Vec<_>>().join("_"))
 }
@@ -109,7 +103,7 @@ impl Row<'_> {
                 _ if TEXT_KEYS.contains(&key) => (Some(key), text.into()),
                 _ if NUMBER_KEYS.contains(&key) => (Some(key), self.number(key, text)?.into()),
                 "silent_after" => (self.get("sensor").and(Some(key)), text.into()),
-                "retired" => (None, truth(text)?.into()),
+                "retired" => (None, parse_retired(text)?.into()),
                 "model" => (None, text.into()),
                 _ => (None, self.attribute(text)?),
             };
@@ -139,7 +133,7 @@ impl Row<'_> {
         let is_code = text.chars().all(char::is_alphanumeric);
         Ok(match (text.parse::<i64>(), text.to_ascii_lowercase().parse::<bool>()) {
             (Ok(whole), _) if whole.to_string() == text => whole.into(),
-            (_, Ok(truth)) => truth.into(),
+            (_, Ok(boolean)) => boolean.into(),
             _ if is_code => text.into(),
             _ => self.table.number(text)?.map_or_else(|| text.into(), Value::from),
         })
@@ -151,7 +145,7 @@ impl Row<'_> {
     }
 }
 
-fn truth(text: &str) -> Result<bool, String> {
+fn parse_retired(text: &str) -> Result<bool, String> {
     match text.to_lowercase().as_str() {
         "true" | "yes" | "y" | "x" | "1" => Ok(true),
         "false" | "no" | "n" | "0" => Ok(false),

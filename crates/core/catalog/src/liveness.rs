@@ -41,7 +41,7 @@ struct LivenessState {
 }
 
 /// The silence timer of one entity or sensor.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Watch {
     /// The sensor's name and MAC, or `None` if the whole entity is watched.
     sensor: Option<(Text, Text)>,
@@ -61,16 +61,15 @@ impl LivenessState {
         }
         // Format 1 lacks `broker_only_ms` and `is_direct`.
         let (checked_ms, entities): (_, BTreeMap<Text, Vec<_>>) = restore(saved)?;
-        let watch = |(sensor, limit_ms, last_seen_ms, silent_since_ms)| Watch {
-            sensor,
-            limit_ms,
-            last_seen_ms,
-            silent_since_ms,
-            is_direct: false,
-        };
-        let migrate = |(name, old): (_, Vec<_>)| (name, old.into_iter().map(watch).collect());
-        let entities = entities.into_iter().map(migrate).collect();
-        Ok(Self { checked_ms, broker_only_ms: 0, entities })
+        let mut state = Self { checked_ms, ..Self::default() };
+        for (name, old) in entities {
+            let watches = state.entities.entry(name).or_default();
+            for (sensor, limit_ms, last_seen_ms, silent_since_ms) in old {
+                let is_direct = false;
+                watches.push(Watch { sensor, limit_ms, last_seen_ms, silent_since_ms, is_direct });
+            }
+        }
+        Ok(state)
     }
 }
 
@@ -83,13 +82,7 @@ fn watches_for(entity: Option<&Entity>, now_ms: i64) -> Vec<Watch> {
     let all = [(None, entity.silent_after)].into_iter().chain(sensors);
     all.filter_map(|(sensor, limit)| {
         let limit_ms = Some(limit?.millis());
-        Some(Watch {
-            sensor,
-            limit_ms,
-            last_seen_ms: now_ms,
-            silent_since_ms: None,
-            is_direct: false,
-        })
+        Some(Watch { sensor, limit_ms, last_seen_ms: now_ms, ..Watch::default() })
     })
     .collect()
 }
@@ -240,22 +233,19 @@ impl LivenessTracker {
         key_field: &str,
         output: &mut Readings,
     ) {
-        let Self { catalog, state: tracker, .. } = self;
-        let broker_only_ms = tracker.broker_only_ms;
-        if now_ms + broker_only_ms - tracker.checked_ms < CHECK_INTERVAL_MS
-            || tracker.entities.is_empty()
-        {
+        let Self { catalog, state, .. } = self;
+        let broker_only_ms = state.broker_only_ms;
+        let direct_now_ms = now_ms + broker_only_ms;
+        if direct_now_ms - state.checked_ms < CHECK_INTERVAL_MS || state.entities.is_empty() {
             return;
         }
-        tracker.checked_ms = now_ms + broker_only_ms;
+        state.checked_ms = direct_now_ms;
         let now_of = |watch: &Watch| now_ms + watch.clock_offset_ms(broker_only_ms);
         let shape = Shape::new(TYPE, [key_field].into_iter().chain(FIELDS));
-        tracker.entities.retain(|name, watches| {
-            let is_long_silent = |watch: &Watch| {
-                watch
-                    .silent_since_ms
-                    .is_some_and(|since_ms| now_of(watch) - since_ms >= GONE_AFTER_MS)
-            };
+        let is_long_silent = |watch: &Watch| {
+            watch.silent_since_ms.is_some_and(|since_ms| now_of(watch) - since_ms >= GONE_AFTER_MS)
+        };
+        state.entities.retain(|name, watches| {
             let is_gone = match &watches[..] {
                 [whole @ Watch { sensor: None, .. }, ..] => is_long_silent(whole),
                 sensors => sensors.iter().all(is_long_silent),
@@ -304,6 +294,20 @@ mod tests {
         half = {}
         gone = { retired = true }
         "#;
+
+    /// A tracker that allows every entity a minute of silence.
+    fn minute_tracker() -> LivenessTracker {
+        let catalog = "version = 1\ndefault_model = 'm'\nmodels.m.silent_after = '1 min'";
+        LivenessTracker::restore(Arc::new(Catalog::parse(catalog).unwrap()), &[]).unwrap()
+    }
+
+    fn ping(entity: &str) -> Readings {
+        let mut event = Reading::new(Timestamp::default(), Shape::new("Ping", [""; 0]));
+        event.entity = entity.into();
+        let mut events = Readings::default();
+        events.push(event, []);
+        events
+    }
 
     /// Runs for 30 seconds, saving and restoring the tracker each second, and returns its reports.
     /// The catalog is replaced at 20 seconds.
@@ -357,20 +361,12 @@ mod tests {
 
     #[test]
     fn an_entity_that_is_not_listed_is_forgotten_after_a_week() {
-        let catalog = "version = 1\ndefault_model = 'm'\nmodels.m.silent_after = '1 min'";
-        let mut tracker =
-            LivenessTracker::restore(Arc::new(Catalog::parse(catalog).unwrap()), &[]).unwrap();
-        let mut events = Readings::default();
-        let time = Timestamp::default();
-        for entity in ["", "guest"] {
-            let mut event = Reading::new(time, Shape::new("Ping", [""; 0]));
-            event.entity = entity.into();
-            events.push(event, []);
-        }
-        tracker.record_activity(&events, 0, false);
+        let mut tracker = minute_tracker();
+        tracker.record_activity(&ping(""), 0, false);
+        tracker.record_activity(&ping("guest"), 0, false);
         let watched = [60_000, GONE_AFTER_MS - 1_000, GONE_AFTER_MS].map(|now_ms| {
-            events.clear();
-            tracker.emit_silence_events(now_ms, time, "truck", &mut events);
+            let mut events = Readings::default();
+            tracker.emit_silence_events(now_ms, Timestamp::default(), "truck", &mut events);
             (events.len(), tracker.state.entities.len())
         });
         assert_eq!(watched, [(1, 1), (0, 1), (1, 0)]);
@@ -378,21 +374,13 @@ mod tests {
 
     #[test]
     fn while_the_broker_is_down_only_other_devices_fall_silent() {
-        let catalog = "version = 1\ndefault_model = 'm'\nmodels.m.silent_after = '1 min'";
-        let mut tracker =
-            LivenessTracker::restore(Arc::new(Catalog::parse(catalog).unwrap()), &[]).unwrap();
-        let time = Timestamp::default();
-        for entity in ["direct", "brokered"] {
-            let mut events = Readings::default();
-            let mut event = Reading::new(time, Shape::new("Ping", [""; 0]));
-            event.entity = entity.into();
-            events.push(event, []);
-            tracker.record_activity(&events, 0, entity == "brokered");
-        }
+        let mut tracker = minute_tracker();
+        tracker.record_activity(&ping("direct"), 0, false);
+        tracker.record_activity(&ping("brokered"), 0, true);
         tracker.add_broker_downtime(90_000);
         let silent = [0, 59_000, 60_000].map(|now_ms| {
             let mut events = Readings::default();
-            tracker.emit_silence_events(now_ms, time, "truck", &mut events);
+            tracker.emit_silence_events(now_ms, Timestamp::default(), "truck", &mut events);
             String::from_iter(events.iter().map(|(event, _)| event.entity.as_str()))
         });
         assert_eq!(silent, ["direct", "", "brokered"]);

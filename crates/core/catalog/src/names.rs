@@ -51,9 +51,7 @@ pub(crate) fn suggestion<'a>(name: &str, known: impl IntoIterator<Item = &'a str
     let name = name[..name.floor_char_boundary(80)].to_lowercase();
     let similarity = |known: &str| strsim::jaro_winkler(&known.to_lowercase(), &name);
     match known.iter().max_by(|a, b| similarity(a).total_cmp(&similarity(b))) {
-        Some(closest) if similarity(closest) >= 0.85 => {
-            format!("did you mean {}?", quoted(closest))
-        }
+        Some(best) if similarity(best) >= 0.85 => format!("did you mean {}?", quoted(best)),
         Some(_) => {
             let listed: Vec<_> = known.iter().take(MAX_LISTED).map(|name| quoted(name)).collect();
             let more = if known.len() > MAX_LISTED { " and more" } else { "" };

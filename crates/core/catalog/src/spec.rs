@@ -121,14 +121,13 @@ pub(crate) fn number(value: &Value, shape: &Shape) -> Result<f64, BadQuality> {
     match value {
         Value::Null => Err(BadQuality::Missing),
         Value::Bool(is_on) => Ok(f64::from(*is_on)),
-        Value::Text(text) => {
-            to_double(value, shape).map_or_else(|| state_in(text.as_str().trim()), Ok)
-        }
+        Value::Text(_) if let Some(number) = to_double(value, shape) => Ok(number),
+        Value::Text(text) => parse_state(text.as_str().trim()),
         other => other.as_double().filter(|number| !number.is_nan()).ok_or(BadQuality::Invalid),
     }
 }
 
-fn state_in(text: &str) -> Result<f64, BadQuality> {
+fn parse_state(text: &str) -> Result<f64, BadQuality> {
     let is_one_of = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
     match text {
         _ if is_one_of(&["true", "on", "yes", "open"]) => Ok(1.0),

@@ -25,10 +25,9 @@ fn observe(catalog: &str, readings: &[(&str, &str, Value)], fields: &[&str]) -> 
     let mut saved = Vec::new();
     let mut lines = String::new();
     for (entity, mac, value) in readings {
-        let (mut input, mut output, mut unknown) =
-            (Readings::default(), Readings::default(), vec![]);
-        let mut reading =
-            Reading::new(Timestamp::default(), Shape::new("Sensor", ["mac", "sensorValue"]));
+        let (mut input, mut output, mut unknown): (Readings, _, _) = Default::default();
+        let shape = Shape::new("Sensor", ["mac", "sensorValue"]);
+        let mut reading = Reading::new(Timestamp::default(), shape);
         reading.entity = (*entity).into();
         input.push(reading, [(*mac).into(), value.clone()]);
         let mut enricher = Enricher::restore(catalog.clone(), &saved).unwrap();
@@ -39,17 +38,14 @@ fn observe(catalog: &str, readings: &[(&str, &str, Value)], fields: &[&str]) -> 
             write_json_line(&mut line, event, values);
             let mut event: serde_json::Value = serde_json::from_slice(&line).unwrap();
             let attributes = catalog.attributes(|_| true);
-            for (name, value) in
-                &**attributes.listed.get(&(*entity).into()).unwrap_or(&attributes.unlisted)
-            {
+            let own = attributes.listed.get(&(*entity).into()).unwrap_or(&attributes.unlisted);
+            for (name, value) in own.iter() {
                 event[name.as_str()] = serde_json::json!(portent_formats::Json(value));
             }
             lines.extend(fields.iter().map(|field| format!("{} ", event[field])));
             lines += &format!("{entity}\n");
         }
-        lines.extend(
-            unknown.iter().map(|sensor| format!("unknown {} {}\n", sensor.entity, sensor.mac)),
-        );
+        lines.extend(unknown.iter().map(|it| format!("unknown {} {}\n", it.entity, it.mac)));
     }
     lines
 }
@@ -84,12 +80,8 @@ fn a_raw_reading_is_calibrated_converted_and_judged() {
 fn a_door_opens_once_however_it_rattles() {
     let readings = [0.9, 0.5, 0.8, 0.1, 0.5, 1.0].map(|value| ("T1", "D1", value.into()));
     let types = observe(CATALOG, &readings, &["type"]);
-    let opened: Vec<_> = types
-        .lines()
-        .enumerate()
-        .filter(|(_, line)| line.contains("DoorOpened"))
-        .map(|(at, _)| at)
-        .collect();
+    let opened = types.lines().enumerate().filter(|(_, line)| line.contains("DoorOpened"));
+    let opened = Vec::from_iter(opened.map(|(at, _)| at));
     assert_eq!((opened, types.lines().count()), (vec![1, 7], 8));
 }
 

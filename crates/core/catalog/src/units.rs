@@ -78,11 +78,9 @@ impl Conversion {
         let cannot = || format!("cannot convert {} to {}", quoted(from), quoted(to));
         match (find(from), find(to)) {
             (Some(from), Some(to)) if from.measures == to.measures => Ok(Some(Self { from, to })),
-            (Some(from), Some(to)) => Err(format!(
-                "{}: one is a {} and the other a {}; use a `calibration` table",
-                cannot(),
-                from.measures,
-                to.measures
+            (Some(Unit { measures: from, .. }), Some(Unit { measures: to, .. })) => Err(format!(
+                "{}: one is a {from} and the other a {to}; use a `calibration` table",
+                cannot()
             )),
             (Some(known), None) | (None, Some(known)) => {
                 let unknown = if known.names.contains(&from) { to } else { from };

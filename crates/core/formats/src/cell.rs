@@ -38,6 +38,11 @@ impl<'a> Cell<'a> {
         Self { text: text.into(), syntax }
     }
 
+    /// A cell that borrows this cell's text.
+    pub(crate) fn borrowed(&self) -> Cell<'_> {
+        Cell::new(&*self.text, self.syntax)
+    }
+
     /// The cell that a value would have in JSON.
     pub(crate) fn of(value: &'a Value) -> Self {
         match value {

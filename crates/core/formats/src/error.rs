@@ -79,12 +79,9 @@ pub enum ErrorKind {
 }
 
 impl Problem {
-    pub(crate) fn with_hint(
-        cause: impl Into<String>,
-        setting: Setting,
-        choices: &'static [&'static str],
-    ) -> Self {
-        Self { cause: cause.into(), hint: Some(Hint { setting, choices }) }
+    /// A problem whose hint names a setting, and lists no choices.
+    pub(crate) fn with_hint(cause: impl Into<String>, setting: Setting) -> Self {
+        Self { cause: cause.into(), hint: Some(Hint { setting, choices: &[] }) }
     }
 
     /// The message for the user: the cause, followed by the hint as `describe_hint` words it.
@@ -195,6 +192,18 @@ impl Fault {
     #[cold]
     pub(crate) fn about(recovery: Recovery, text: &str, predicate: impl fmt::Display) -> Self {
         Self::new(recovery, format!("{} {predicate}", Quoted(text)))
+    }
+
+    /// A fault that stops reading, because no later row could show what `text` means.
+    #[cold]
+    pub(crate) fn ambiguous(text: &str, predicate: impl fmt::Display) -> Self {
+        Self::about(Recovery::Stop(ErrorKind::Ambiguous), text, predicate)
+    }
+
+    /// A fault that starts a lookahead, because later rows may show what `text` means.
+    #[cold]
+    pub(crate) fn look_ahead(ambiguity: Ambiguity, text: &str, predicate: &str) -> Self {
+        Self::about(Recovery::LookAhead(ambiguity), text, predicate)
     }
 
     pub(crate) fn hint(mut self, setting: Setting, choices: &'static [&'static str]) -> Self {

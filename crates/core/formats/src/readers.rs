@@ -6,7 +6,7 @@ use crate::error::{BadLine, Problem, ReadError};
 use crate::file::decoder::Decoder;
 use crate::file::event_builder::EventBuilder;
 use crate::file::input::Input;
-use crate::file::pipeline::Reader;
+use crate::file::pipeline::Pipeline;
 use crate::file::reading_builder::ReadingBuilder;
 use crate::mapping::sources::Mapping;
 use crate::message::decoder::PayloadDecoder;
@@ -19,13 +19,13 @@ use crate::schema::stats::InputStats;
 /// Reads a file of events into batches. See the [crate's example](crate).
 ///
 /// The records do not depend on how the input's bytes are divided among reads.
-pub struct EventReader(Reader<Decoder<EventBuilder>>);
+pub struct EventReader(Pipeline<Decoder<EventBuilder>>);
 
 impl EventReader {
     /// Prepares to read events of these types.
     pub fn new(input: impl Into<Input>, schemas: &Schemas, options: &ReadOptions) -> Self {
         let builder = EventBuilder::new(ColumnResolver::new(schemas, options), options);
-        Self(Reader::new(input.into(), Decoder::new(builder), options))
+        Self(Pipeline::new(input.into(), Decoder::new(builder), options))
     }
 
     /// Replaces the contents of `batch` and `bad_lines` with the next part of the input.
@@ -61,18 +61,19 @@ impl EventReader {
 /// Reads the same files as an [`EventReader`], but into readings.
 ///
 /// Every column except `type` becomes a field, with the time first. Only mapped readings have ids.
-pub struct ReadingReader(Kind);
+pub struct ReadingReader(ReadingPipeline);
 
-enum Kind {
-    Flat(Box<Reader<Decoder<ReadingBuilder>>>),
-    Mapped(Box<Reader<MappedFile>>),
+enum ReadingPipeline {
+    Flat(Box<Pipeline<Decoder<ReadingBuilder>>>),
+    Mapped(Box<Pipeline<MappedFile>>),
 }
 
 impl ReadingReader {
     /// Prepares to read a file without a mapping.
     pub fn new(input: impl Into<Input>, options: &ReadOptions) -> Self {
         let builder = ReadingBuilder::new(options);
-        Self(Kind::Flat(Reader::new(input.into(), Decoder::new(builder), options).into()))
+        let pipeline = Pipeline::new(input.into(), Decoder::new(builder), options);
+        Self(ReadingPipeline::Flat(pipeline.into()))
     }
 
     /// Prepares to read a file of devices' messages through the mapping's source called `name`, or
@@ -88,9 +89,8 @@ impl ReadingReader {
             mapping: mapping.clone(),
             reading: options.clone(),
         });
-        Self(Kind::Mapped(
-            Reader::new(input.into(), MappedFile::new(decoder, name), options).into(),
-        ))
+        let pipeline = Pipeline::new(input.into(), MappedFile::new(decoder, name), options);
+        Self(ReadingPipeline::Mapped(pipeline.into()))
     }
 
     /// Replaces the contents of `readings` and `bad_lines` with what comes next, as
@@ -101,20 +101,20 @@ impl ReadingReader {
         bad_lines: &mut Vec<BadLine>,
     ) -> Result<bool, ReadError> {
         match &mut self.0 {
-            Kind::Flat(reader) => reader.read(readings, bad_lines),
-            Kind::Mapped(reader) => reader.read(readings, bad_lines),
+            ReadingPipeline::Flat(reader) => reader.read(readings, bad_lines),
+            ReadingPipeline::Mapped(reader) => reader.read(readings, bad_lines),
         }
     }
 
     /// The warnings since the last call, such as a column that appears twice.
     pub fn take_warnings(&mut self) -> Vec<Problem> {
-        let Kind::Flat(reader) = &mut self.0 else { return Vec::new() };
+        let ReadingPipeline::Flat(reader) = &mut self.0 else { return Vec::new() };
         reader.decoder.builder.resolver.take_warnings()
     }
 
     /// The ambiguity that is holding readings back while later lines are searched to resolve it.
     pub fn pending_ambiguity(&self) -> Option<&ReadError> {
-        let Kind::Flat(reader) = &self.0 else { return None };
+        let ReadingPipeline::Flat(reader) = &self.0 else { return None };
         reader.pending_ambiguity()
     }
 }

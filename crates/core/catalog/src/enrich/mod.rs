@@ -13,15 +13,16 @@ use std::sync::Arc;
 use portent_event::{Reading, Readings, Shape, Text, Value};
 
 use self::layout::LayoutCache;
-use self::state::EnricherState;
 
 use self::observation::{Observation, UnknownSensor};
+use self::state::EnricherState;
 use self::switches::SwitchReading;
 use crate::catalog::Catalog;
 use crate::saved::{RestoreError, save};
 
 /// Applies a catalog to readings. Its output for one entity does not depend on other entities'
 /// readings.
+#[derive(Default)]
 pub struct Enricher {
     catalog: Arc<Catalog>,
     layouts: LayoutCache,
@@ -43,12 +44,7 @@ pub struct Arrival {
 impl Enricher {
     /// An enricher with empty state.
     pub fn new(catalog: Arc<Catalog>) -> Self {
-        Self {
-            catalog,
-            layouts: LayoutCache::default(),
-            state: EnricherState::default(),
-            output_count: 0,
-        }
+        Self { catalog, ..Self::default() }
     }
 
     /// Restores the state that was [saved](Self::save) under this catalog. Empty bytes give a new
@@ -140,8 +136,7 @@ impl Enricher {
     ) {
         let Self { catalog, layouts, state, output_count } = self;
         for (reading, values) in input.iter() {
-            let Some(mut observation) = Observation::new((reading, values), catalog, layouts)
-            else {
+            let Some(mut observation) = Observation::new(reading, values, catalog, layouts) else {
                 output.push(reading.clone(), values.iter().cloned());
                 continue;
             };
@@ -157,9 +152,8 @@ impl Enricher {
                 None => state.switches.set_state(key, (reading.time, is_on), switch.initial),
                 Some(now_ms) => {
                     let encoded = encode(reading, values);
-                    let output_index = *output_count + output.len() as u64;
-                    let new =
-                        SwitchReading::new(reading.time, is_on, encoded, output_index, now_ms);
+                    let index = *output_count + output.len() as u64;
+                    let new = SwitchReading::new(reading.time, is_on, encoded, index, now_ms);
                     state.switches.insert_by_time(key, new, switch.initial)
                 }
             };
@@ -178,17 +172,13 @@ impl Enricher {
         let (mut added, mut removed) = (BTreeMap::<usize, Readings>::new(), BTreeSet::new());
         let mut for_earlier = Readings::default();
         state.switches.take_corrections(|(mac, entity), kept| {
-            let sensor = catalog.sensor(entity, *mac);
-            let Some((sensor, ty)) =
-                sensor.and_then(|it| Some((it, it.spec.switch.event(kept.is_on)?)))
-            else {
-                return;
-            };
+            let Some(sensor) = catalog.sensor(entity, *mac) else { return };
+            let Some(ty) = sensor.spec.switch.event(kept.is_on) else { return };
             let index = kept.output_index.checked_sub(*output_count + 1).map(|at| at as usize + 1);
             if kept.is_change() {
                 let events = index.map_or(&mut for_earlier, |at| added.entry(at).or_default());
                 if let Some((reading, values)) = decode(entity, kept)
-                    && let Some(mut it) = Observation::new((&reading, &values), catalog, layouts)
+                    && let Some(mut it) = Observation::new(&reading, &values, catalog, layouts)
                 {
                     it.push_change(kept.is_on, events);
                 }
@@ -222,15 +212,15 @@ impl Enricher {
 fn encode(reading: &Reading, values: &[Value]) -> Box<[u8]> {
     let shape = reading.shape.as_ref().map(|it| (&it.ty, &it.fields, it.has_decimal_comma));
     let encoded = postcard::to_extend(&(shape, values), Vec::with_capacity(256));
-    encoded.expect("they know their lengths").into()
+    encoded.expect("every sequence has a known length").into()
 }
 
 fn decode(entity: &Text, kept: &SwitchReading) -> Option<(Reading, Vec<Value>)> {
-    let (shape, values): (Option<(&str, Vec<&str>, _)>, _) =
-        postcard::from_bytes(&kept.encoded).ok()?;
+    type EncodedShape<'a> = Option<(&'a str, Vec<&'a str>, Option<bool>)>;
+    let (shape, values): (EncodedShape, _) = postcard::from_bytes(&kept.encoded).ok()?;
     let (ty, fields, has_decimal_comma) = shape?;
-    let mut reading =
-        Reading::new(kept.time, Shape::with_decimal_mark(ty, fields, has_decimal_comma));
+    let shape = Shape::with_decimal_mark(ty, fields, has_decimal_comma);
+    let mut reading = Reading::new(kept.time, shape);
     reading.entity = entity.clone();
     Some((reading, values))
 }

@@ -38,7 +38,8 @@ impl<'a> Observation<'a> {
     /// `None` unless the reading is raw.
     #[inline(always)]
     pub(super) fn new(
-        (reading, values): (&'a Reading, &'a [Value]),
+        reading: &'a Reading,
+        values: &'a [Value],
         catalog: &'a Catalog,
         layouts: &'a mut LayoutCache,
     ) -> Option<Self> {
@@ -55,11 +56,8 @@ impl<'a> Observation<'a> {
 
     pub(super) fn as_unknown(&self) -> UnknownSensor {
         let mac = shortened(mac_bytes(&self.values[self.layout.mac], &mut [0; 24]));
-        UnknownSensor {
-            entity: shortened(self.reading.entity.as_bytes()),
-            mac,
-            time: self.reading.time,
-        }
+        let entity = shortened(self.reading.entity.as_bytes());
+        UnknownSensor { entity, mac, time: self.reading.time }
     }
 
     /// The sensor and whether it is on. `None` if the sensor emits no change events, or the value
@@ -134,7 +132,6 @@ fn shortened(text: &[u8]) -> String {
 /// Converts a value's unit. A value that is not a number is left unchanged, for the schema to
 /// check.
 fn converted(value: &Value, shape: &Shape, conversion: Option<Conversion>) -> Value {
-    let converted =
-        conversion.and_then(|conversion| Some(conversion.apply(number(value, shape).ok()?)));
-    converted.map_or_else(|| value.clone(), Value::Double)
+    let convert = |conversion: Conversion| Some(conversion.apply(number(value, shape).ok()?));
+    conversion.and_then(convert).map_or_else(|| value.clone(), Value::Double)
 }

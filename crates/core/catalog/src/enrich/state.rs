@@ -62,9 +62,9 @@ impl EnricherState {
             self.reported.iter().for_each(|(_, entity)| *counts.entry(*entity).or_default() += 1);
             counts
         });
-        let has_had_share =
+        let is_over_share =
             !entity.is_empty() && counts.get(&sensor.1) >= Some(&MAX_REPORTED_OF_ENTITY);
-        if has_had_share || self.reported.len() >= MAX_REPORTED {
+        if is_over_share || self.reported.len() >= MAX_REPORTED {
             self.overflows += 1;
             return false;
         }
@@ -87,9 +87,8 @@ impl EnricherState {
         // A hash does not reveal its entity, so every target gets a copy.
         for target in targets {
             target.counts = None;
-            target
-                .reported
-                .extend(self.reported.iter().take(MAX_REPORTED / 2 - target.reported.len()));
+            let spare = MAX_REPORTED / 2 - target.reported.len();
+            target.reported.extend(self.reported.iter().take(spare));
         }
     }
 

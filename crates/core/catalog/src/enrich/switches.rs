@@ -61,7 +61,7 @@ struct History {
 
 /// A reading of a switch, with the time and state of the previous reading, which may itself have
 /// been dropped.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct SwitchReading {
     pub(super) time: Timestamp,
     pub(super) is_on: bool,
@@ -84,22 +84,12 @@ impl SwitchReading {
     pub(super) fn new(
         time: Timestamp,
         is_on: bool,
-        reading: Box<[u8]>,
+        encoded: Box<[u8]>,
         output_index: u64,
         arrived_ms: i64,
     ) -> Self {
-        let (previous_time, was_on) = (Timestamp::from_millis(i64::MIN), None);
-        Self {
-            time,
-            is_on,
-            encoded: reading,
-            output_index,
-            arrived_ms,
-            previous_time,
-            was_on,
-            is_reported: false,
-            ends_gap: false,
-        }
+        let first = Self { previous_time: Timestamp::from_millis(i64::MIN), ..Self::default() };
+        Self { time, is_on, encoded, output_index, arrived_ms, ..first }
     }
 
     pub(super) fn is_change(&self) -> bool {
@@ -132,10 +122,8 @@ impl History {
             return Ok(Inserted::Last { is_change: self.readings.push_back_mut(new).is_reported });
         }
         let at = self.readings.partition_point(|known| known.time <= new.time);
-        let Some(next) = self.readings.get_mut(at).filter(|next| next.previous_time <= new.time)
-        else {
-            return Err(new);
-        };
+        let next = self.readings.get_mut(at).filter(|next| next.previous_time <= new.time);
+        let Some(next) = next else { return Err(new) };
         (new.previous_time, new.was_on) = (next.previous_time, next.was_on);
         (next.previous_time, next.was_on, next.ends_gap) = (new.time, Some(new.is_on), false);
         self.readings.insert(at, new);
@@ -176,11 +164,11 @@ impl Switches {
     pub(super) fn from_latest(
         latest: impl Iterator<Item = (SensorKey, (Timestamp, bool))>,
     ) -> Self {
-        let histories = |latest| SwitchHistories {
-            main: History { latest: Some(latest), ..History::default() },
-            orphans: None,
-        };
-        Self { all: latest.map(|(key, it)| (key, histories(it))).collect(), ..Self::default() }
+        let mut switches = Self::default();
+        for (sensor, latest) in latest {
+            switches.all.entry(sensor).or_default().main.latest = Some(latest);
+        }
+        switches
     }
 
     fn has_capacity_for(&mut self, sensor: &SensorKey) -> bool {
@@ -251,8 +239,8 @@ impl Switches {
         let target_bytes = if self.bytes > max_bytes { max_bytes / 4 * 3 } else { max_bytes };
         let mut horizon_ms = GAP_HORIZON_MS;
         loop {
-            let (until_ms, gaps_until_ms) =
-                (now_ms - horizon_ms.min(HORIZON_MS), now_ms - horizon_ms);
+            let until_ms = now_ms - horizon_ms.min(HORIZON_MS);
+            let gaps_until_ms = now_ms - horizon_ms;
             let histories = self.all.values_mut().flat_map(SwitchHistories::both);
             self.bytes = histories.map(|history| history.prune(until_ms, gaps_until_ms)).sum();
             if self.bytes <= target_bytes || horizon_ms == 0 {

@@ -50,25 +50,25 @@ fn of_sorted_file(sent: &[Sent]) -> Vec<Event> {
 }
 
 /// An enricher, and the events that it has output and not cancelled.
+#[derive(Default)]
 struct Live {
     enricher: Enricher,
-    room_bytes: usize,
+    max_history_bytes: usize,
     events: Vec<Event>,
     cancelled: usize,
 }
 
 impl Live {
-    fn new(room_bytes: usize) -> Self {
-        Self { enricher: Enricher::new(catalog()), room_bytes, events: Vec::new(), cancelled: 0 }
+    fn new(max_history_bytes: usize) -> Self {
+        Self { enricher: Enricher::new(catalog()), max_history_bytes, ..Self::default() }
     }
 
     fn restore(&mut self) {
-        self.enricher =
-            Enricher::restore(self.enricher.catalog.clone(), &self.enricher.save()).unwrap();
+        self.enricher = Enricher::restore(catalog(), &self.enricher.save()).unwrap();
     }
 
     fn send(&mut self, uptime_ms: i64, sent: &[Sent]) {
-        let arrival = Arrival { uptime_ms, max_history_bytes: self.room_bytes };
+        let arrival = Arrival { uptime_ms, max_history_bytes: self.max_history_bytes };
         let input = readings(sent);
         let (mut output, mut cancelled) = Default::default();
         self.enricher.apply_by_time(&input, arrival, &mut output, &mut cancelled, &mut Vec::new());
@@ -106,10 +106,8 @@ fn readings_that_are_up_to_an_hour_late_converge_to_the_events_of_the_sorted_fil
         let (mut batches, period) = (BTreeMap::<i64, Vec<Sent>>::new(), MINUTE * random.i64(1..20));
         for reading in random_readings(random) {
             let delay_ms = if random.bool() { 0 } else { random.i64(0..HOUR - period) };
-            batches
-                .entry(((reading.0 + delay_ms) / period + 1) * period)
-                .or_default()
-                .push(reading);
+            let arrival_ms = ((reading.0 + delay_ms) / period + 1) * period;
+            batches.entry(arrival_ms).or_default().push(reading);
         }
         for (uptime_ms, batch) in &batches {
             live.send(*uptime_ms, batch);
@@ -118,11 +116,10 @@ fn readings_that_are_up_to_an_hour_late_converge_to_the_events_of_the_sorted_fil
             }
         }
         let mut expected = of_sorted_file(&Vec::from_iter(batches.into_values().flatten()));
-        for events in [&mut expected, &mut live.events] {
-            events.sort_by_cached_key(|(it, values)| {
-                (it.time, type_of(it).to_owned(), values.clone())
-            });
-        }
+        let order =
+            |(event, values): &Event| (event.time, type_of(event).to_owned(), values.clone());
+        expected.sort_by_cached_key(order);
+        live.events.sort_by_cached_key(order);
         assert_eq!(live.events, expected, "seed {seed}");
         cancelled += live.cancelled;
     }
@@ -162,7 +159,7 @@ fn the_horizon_shrinks_to_fit_the_size_limit() {
     let mut live = Live::new(20_000);
     for second in 0..2_000 {
         live.send(1_000 * second, &[(1_000 * second, "D", 0.0)]);
-        assert!(live.enricher.save().len() < live.room_bytes);
+        assert!(live.enricher.save().len() < live.max_history_bytes);
     }
     live.send(2_000_000, &[(1_000_500, "D", 1.0), (1_990_500, "D", 1.0)]);
     assert_eq!(live.changes(), [(1_990_500, "Opened"), (1_991_000, "Shut")]);
@@ -170,7 +167,7 @@ fn the_horizon_shrinks_to_fit_the_size_limit() {
 }
 
 #[test]
-fn a_late_reading_finds_its_place_after_a_change_of_the_partitions() {
+fn a_late_reading_finds_its_place_after_a_repartition() {
     let mut live = Live::new(1 << 20);
     live.send(0, &[(1_000, "D", 0.0), (2_000, "D", 1.0), (3_000, "D", 1.0)]);
     let saved = live.enricher.save();
@@ -187,8 +184,6 @@ fn an_entity_with_ever_new_addresses_leaves_room_for_the_unknown_sensors_of_othe
     let mac = |n: u32| Mac::new(n.to_string().as_bytes());
     assert_eq!((0..11_000).filter(|n| state.mark_reported(&"BAD".into(), mac(*n))).count(), 10_000);
     let mut state = EnricherState::restore(&save(&state)).unwrap();
-    assert!(
-        !state.mark_reported(&"BAD".into(), mac(11_000))
-            && state.mark_reported(&"T1".into(), mac(0))
-    );
+    assert!(!state.mark_reported(&"BAD".into(), mac(11_000)));
+    assert!(state.mark_reported(&"T1".into(), mac(0)));
 }

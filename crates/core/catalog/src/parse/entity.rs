@@ -25,7 +25,7 @@ const MAX_SENSORS: usize = 2_000_000;
 #[derive(Default)]
 pub(super) struct Model<'a> {
     name: &'a str,
-    sensors: BTreeMap<&'a str, SensorDraft>,
+    sensors: SensorDrafts<'a>,
     /// An entity of this model with no overrides.
     pub(super) entity: Entity,
 }
@@ -37,6 +37,9 @@ struct SensorDraft {
     mac: Option<(Mac, Text)>,
     spec: Arc<SensorSpec>,
 }
+
+/// The sensors of a model or an entity, by name.
+type SensorDrafts<'a> = BTreeMap<&'a str, SensorDraft>;
 
 /// The key for sharing a [`SensorSpec`]: the model's name, the sensor's name, and the source text
 /// of the sensor's keys.
@@ -59,21 +62,20 @@ impl<'a> Builder<'a> {
     }
 
     pub(super) fn add_model(&mut self, model: Entry<'a>) {
-        let mut built = Model { name: model.key, ..Model::default() };
+        let mut built = Entity::default();
+        let mut sensors = BTreeMap::new();
         for entry in self.checker.table(model) {
             match entry.key {
-                "attributes" => built.entity.attributes = self.attributes(entry, &[]),
+                "attributes" => built.attributes = self.attributes(entry, &[]),
                 "sensors" => {
-                    built.sensors = self.sensor_drafts(entry, &Model::default());
-                    built.entity.sensors = self.sensors(&built.sensors);
+                    sensors = self.sensor_drafts(entry, &Model::default());
+                    built.sensors = self.sensors(&sensors);
                 }
-                "silent_after" => {
-                    built.entity.silent_after = self.checker.silent_after(entry).flatten()
-                }
+                "silent_after" => built.silent_after = self.checker.silent_after(entry).flatten(),
                 _ => self.checker.unknown_key(entry, &["attributes", "sensors", "silent_after"]),
             }
         }
-        self.models.insert(model.key, Arc::new(built));
+        self.models.insert(model.key, Arc::new(Model { name: model.key, sensors, entity: built }));
     }
 
     /// The model that `entry` names.
@@ -115,7 +117,7 @@ impl<'a> Builder<'a> {
                     let is_retired = entry.value().as_bool();
                     built.is_retired = self.checker.require(entry, is_retired, "true or false")?;
                 }
-                key if ENTITY_KEYS.iter().all(|known| is_far(key, known)) => {
+                key if ENTITY_KEYS.iter().all(|known| is_unlike(key, known)) => {
                     let key = quoted(key);
                     let message =
                         format!("the key {key} is unknown; put it in `attributes = {{ }}`");
@@ -135,8 +137,8 @@ impl<'a> Builder<'a> {
                 DeValue::Boolean(value) => Some(Value::Bool(*value)),
                 other => integer(other).map(Value::Int).or(number(other).map(Value::Double)),
             };
-            let value =
-                self.checker.require(entry, value, "text in quotes, a number, true or false");
+            let must_be = "text in quotes, a number, true or false";
+            let value = self.checker.require(entry, value, must_be);
             match self.attribute_index(entry.key) {
                 Ok(index) => {
                     values.resize(values.len().max(index + 1), Value::Null);
@@ -171,11 +173,7 @@ impl<'a> Builder<'a> {
         Ok(self.attributes.len() - 1)
     }
 
-    fn sensor_drafts(
-        &mut self,
-        table: Entry<'a>,
-        model: &Model<'a>,
-    ) -> BTreeMap<&'a str, SensorDraft> {
+    fn sensor_drafts(&mut self, table: Entry<'a>, model: &Model<'a>) -> SensorDrafts<'a> {
         let mut drafts = model.sensors.clone();
         for sensor in self.checker.table(table) {
             self.checker.sensor = Some(sensor.key);
@@ -245,13 +243,11 @@ impl<'a> Builder<'a> {
         spec
     }
 
-    fn sensors(&mut self, drafts: &BTreeMap<&'a str, SensorDraft>) -> Arc<[Sensor]> {
-        let mut placed: Vec<_> = drafts
-            .iter()
-            .filter_map(|(&name, draft)| Some((draft.mac.as_ref()?, name, draft)))
-            .collect();
-        placed.sort_by_key(|((key, _), _, draft)| (*key, draft.at));
-        for [((a, _), first, _), ((b, mac), second, draft)] in placed.array_windows() {
+    fn sensors(&mut self, drafts: &SensorDrafts<'a>) -> Arc<[Sensor]> {
+        let with_macs = drafts.iter().filter_map(|(&name, it)| Some((it.mac.as_ref()?, name, it)));
+        let mut by_mac = Vec::from_iter(with_macs);
+        by_mac.sort_by_key(|((key, _), _, draft)| (*key, draft.at));
+        for [((a, _), first, _), ((b, mac), second, draft)] in by_mac.array_windows() {
             if a == b {
                 self.checker.sensor = Some(second);
                 let [first, second, mac] = [first, second, mac.as_str()].map(quoted);
@@ -260,16 +256,16 @@ impl<'a> Builder<'a> {
             }
         }
         self.checker.sensor = None;
-        let sensor = |((key, mac), _, draft): (&(Mac, Text), _, &SensorDraft)| Sensor {
+        let sensors = by_mac.into_iter().map(|((key, mac), _, draft)| Sensor {
             key: *key,
             mac: mac.clone(),
             spec: draft.spec.clone(),
-        };
-        placed.into_iter().map(sensor).collect()
+        });
+        sensors.collect()
     }
 }
 
 /// Whether a key differs from a known one by more than a typo.
-fn is_far(key: &str, known: &str) -> bool {
+fn is_unlike(key: &str, known: &str) -> bool {
     key.len() > 2 * known.len() || strsim::damerau_levenshtein(key, known) > 2
 }

@@ -47,17 +47,16 @@ impl Catalog {
             builder.checker.unknown_key(entry, &KEYS);
         }
 
-        let mut catalog =
-            Catalog { raw: Some(raw(&mut builder.checker, find("raw"))), ..Catalog::default() };
+        let raw = Some(raw_format(&mut builder.checker, find("raw")));
+        let mut catalog = Catalog { raw, ..Catalog::default() };
         if let Some(models) = find("models") {
             builder.checker.table(models).for_each(|model| builder.add_model(model));
         }
         builder.default_model = find("default_model").and_then(|entry| builder.model(entry));
         if let Some(entities) = find("entities") {
             for entity in builder.checker.table(entities) {
-                catalog
-                    .entities
-                    .extend(builder.entity(entity).map(|built| (entity.key.into(), built)));
+                let built = builder.entity(entity);
+                catalog.entities.extend(built.map(|built| (entity.key.into(), built)));
             }
         }
         catalog.unlisted = builder.default_model.map(|model| model.entity.clone());
@@ -66,7 +65,7 @@ impl Catalog {
     }
 }
 
-fn raw<'a>(checker: &mut Checker<'a>, table: Option<Entry<'a>>) -> RawFormat {
+fn raw_format<'a>(checker: &mut Checker<'a>, table: Option<Entry<'a>>) -> RawFormat {
     let mut raw = RawFormat {
         ty: "Sensor".to_owned(),
         mac: "mac".to_owned(),

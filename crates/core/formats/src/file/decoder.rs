@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use super::records::{Decoded, Records};
 use crate::cell::Cell;
-use crate::error::{Ambiguity, BadLine, ErrorKind, Fault, Problem, ReadError, Recovery};
-use crate::options::ReadOptions;
+use crate::error::{Ambiguity, BadLine, ErrorKind, Fault, ReadError, Recovery};
+
 use crate::schema::layout::Layout;
 use crate::schema::resolver::ColumnResolver;
 use crate::syntax::csv::table::CsvParser;
@@ -17,6 +17,7 @@ use crate::syntax::parquet::rows::ParquetRows;
 use crate::syntax::parser::RowParser;
 use crate::syntax::row::Row;
 use crate::text::lines::Lines;
+use crate::time::parser::TimeParser;
 
 pub(crate) const BATCH_ROWS: usize = 4096;
 
@@ -38,11 +39,7 @@ pub(crate) trait Decode {
         out: &mut Decoded<Self::Output>,
     ) -> Result<StopReason, ReadError>;
 
-    fn open_parquet(
-        &mut self,
-        file: ParquetFile,
-        options: &ReadOptions,
-    ) -> Result<ParquetRows, ReadError>;
+    fn open_parquet(&mut self, file: ParquetFile) -> Result<ParquetRows, ReadError>;
 
     /// Appends the records of the current frame of `rows`.
     fn decode_frame(
@@ -98,6 +95,13 @@ pub(crate) trait Build {
         records: &mut Self::Output,
     ) -> Option<()>;
 
+    fn times(&mut self) -> &mut TimeParser;
+
+    /// Learns the decimal mark from a later row during a lookahead, without building the row.
+    fn learn_decimal_mark(&mut self, cells: &[Cell<'_>], layout: &mut Layout);
+
+    fn knows_decimal_mark(&self) -> bool;
+
     /// Learns from a later row during a lookahead, without building it. Returns true if the
     /// lookahead can stop.
     fn observe(
@@ -106,13 +110,26 @@ pub(crate) trait Build {
         cells: &[Cell<'_>],
         layout: &mut Layout,
         line: u64,
-    ) -> bool;
+    ) -> bool {
+        if ambiguity != Ambiguity::DecimalMark {
+            return self.times().observe(ambiguity, (&layout.time, cells), line);
+        }
+        self.learn_decimal_mark(cells, layout);
+        self.knows_decimal_mark()
+    }
 
     /// Ends the lookahead. Returns true if `ambiguity` is resolved.
-    fn end_lookahead(&mut self, ambiguity: Ambiguity) -> bool;
+    fn end_lookahead(&mut self, ambiguity: Ambiguity) -> bool {
+        match ambiguity {
+            Ambiguity::DecimalMark => self.knows_decimal_mark(),
+            _ => self.times().end_lookahead(ambiguity),
+        }
+    }
 
     /// Runs the checks that need the whole input.
-    fn finish(&self) -> Result<(), ReadError>;
+    fn finish(&self) -> Result<(), ReadError> {
+        Ok(())
+    }
 }
 
 /// Decodes an input that has one record in each row, without a mapping.
@@ -143,31 +160,26 @@ impl<R> Decoded<R> {
     /// Records the result of building a row. Returns the ambiguity if the row needs a lookahead,
     /// and fails if reading must stop.
     #[inline]
-    fn record_result(
-        &mut self,
-        built: Result<(), Fault>,
-        line: u64,
-    ) -> Result<Option<Unresolved>, ReadError> {
+    fn record_result(&mut self, built: Result<(), Fault>, line: u64) -> RowOutcome {
         let Err(fault) = built else {
             self.lines.push(line);
             return Ok(None);
         };
-        let error = |kind, problem: Problem| ReadError::new(kind, Some(line), problem);
-        match (fault.recovery(), fault.into_problem()) {
-            (Recovery::Stop(kind), problem) => Err(error(kind, problem)),
-            (Recovery::LookAhead(ambiguity), problem) => {
-                Ok(Some((ambiguity, error(ErrorKind::Ambiguous, problem))))
+
+        let error = |kind, fault: Fault| ReadError::new(kind, Some(line), fault.into_problem());
+        Ok(match fault.recovery() {
+            Recovery::Stop(kind) => return Err(error(kind, fault)),
+            Recovery::LookAhead(ambiguity) => Some((ambiguity, error(ErrorKind::Ambiguous, fault))),
+            _ => {
+                self.bad_lines.push(BadLine::skipped(line, fault.into_problem()));
+                None
             }
-            (_, problem) => {
-                self.bad_lines.push(BadLine::skipped(line, problem));
-                Ok(None)
-            }
-        }
+        })
     }
 }
 
-/// An ambiguity, and the error to fail with if later rows do not resolve it.
-type Unresolved = (Ambiguity, ReadError);
+/// `Some` holds an ambiguity, and the error to fail with if later rows do not resolve it.
+type RowOutcome = Result<Option<(Ambiguity, ReadError)>, ReadError>;
 
 impl<B: Build> Decode for Decoder<B> {
     type Output = B::Output;
@@ -231,12 +243,8 @@ impl<B: Build> Decode for Decoder<B> {
         Ok(StopReason::BatchIsFull)
     }
 
-    fn open_parquet(
-        &mut self,
-        file: ParquetFile,
-        options: &ReadOptions,
-    ) -> Result<ParquetRows, ReadError> {
-        ParquetRows::new(file, self.builder.resolver(), options)
+    fn open_parquet(&mut self, file: ParquetFile) -> Result<ParquetRows, ReadError> {
+        ParquetRows::new(file, self.builder.resolver())
     }
 
     fn decode_frame(

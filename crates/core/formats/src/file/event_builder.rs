@@ -13,7 +13,7 @@ use super::decoder::Build;
 use super::event_plan::EventPlan;
 use super::records::Decoded;
 use crate::cell::{Cell, Syntax};
-use crate::error::{Ambiguity, BadLine, ErrorKind, Fault, Problem, Quoted, ReadError, Setting};
+use crate::error::{BadLine, ErrorKind, Fault, Hint, Problem, Quoted, ReadError, Setting};
 use crate::options::ReadOptions;
 use crate::schema::field_faults::{BadValue, FieldFaults};
 use crate::schema::layout::{FieldColumns, Layout};
@@ -28,9 +28,10 @@ use crate::value::convert;
 use crate::value::number::NumberParser;
 
 /// Whether a row is an event of a declared type, an event of an undeclared type, or a tick.
-enum RowMeaning<'a> {
+enum RowMeaning {
     Event(EventType),
-    Unknown(&'a str),
+    /// The type is not declared. Holds the column with its name.
+    Unknown(usize),
     Tick,
 }
 
@@ -58,18 +59,14 @@ pub(crate) struct EventBuilder {
 }
 
 impl EventBuilder {
-    pub(crate) fn new(columns: ColumnResolver, options: &ReadOptions) -> Self {
-        let widest = columns.schemas.iter().map(|(_, schema)| schema.fields.len()).max();
-        let type_count = columns.schemas.iter().len();
+    pub(crate) fn new(resolver: ColumnResolver, options: &ReadOptions) -> Self {
+        let schemas = &resolver.schemas;
+        let widest = schemas.iter().map(|(_, schema)| schema.fields.len()).max();
         Self {
-            types: columns.schemas.iter().map(|(ty, schema)| (schema.name.clone(), ty)).collect(),
-            types_by_text: columns
-                .schemas
-                .iter()
-                .map(|(ty, it)| (it.name.as_str().into(), ty))
-                .collect(),
-            frame_fits: vec![(0, false); type_count],
-            resolver: columns,
+            types: schemas.iter().map(|(ty, schema)| (schema.name.clone(), ty)).collect(),
+            types_by_text: schemas.iter().map(|(ty, it)| (it.name.as_str().into(), ty)).collect(),
+            frame_fits: vec![(0, false); schemas.iter().len()],
+            resolver,
             key_field: options.key_field.clone(),
             numbers: NumberParser::new(options.decimal_mark),
             times: TimeParser::new(options),
@@ -106,15 +103,13 @@ impl Build for EventBuilder {
             self.times.read(&cell, &layout.time.notation, line, &mut self.numbers)
         });
         let time = time.map_err(|fault| fault.in_column(&layout.names[time_column]))?;
-        let ty = match self.kind(cells, layout)? {
+        let ty = match self.meaning(cells, layout)? {
             RowMeaning::Event(ty) => ty,
             other => {
-                match other {
-                    RowMeaning::Unknown(name) => self.resolver.stats.count_unknown(name),
-                    _ if layout.is_header && layout.ty.is_none() => {
-                        self.resolver.stats.count_empty_row()
-                    }
-                    _ => {}
+                if let RowMeaning::Unknown(column) = other {
+                    self.resolver.stats.count_unknown(cells[column].text.trim());
+                } else if layout.is_header && layout.ty.is_none() {
+                    self.resolver.stats.count_empty_row();
                 }
                 out.records.push_tick(time.instant);
                 return Ok(());
@@ -122,34 +117,27 @@ impl Build for EventBuilder {
         };
 
         let instant_column = layout.time.instant_column().filter(|_| !time.has_own_number);
-        let FieldColumns { columns, nested: parents, units } =
+        let FieldColumns { columns, nested, units } =
             layout.field_columns(ty, cells, &mut self.resolver);
         let fields = &self.resolver.schemas[ty].fields;
         let values = &mut self.values[..columns.len()];
-        for (slot, ((field, &column), value)) in
-            fields.iter().zip(columns).zip(&mut *values).enumerate()
-        {
+        let instant_ms = time.instant.millis();
+        let sources = fields.iter().zip(columns);
+        for (slot, ((field, &column), value)) in sources.zip(&mut *values).enumerate() {
             let takes_instant = instant_column.is_some() && column == instant_column;
             match (column, &field.ty) {
                 (None, _) => *value = Value::Null,
-                (_, Type::Long) if takes_instant => *value = time.instant.millis().into(),
-                (_, Type::Double) if takes_instant => {
-                    *value = (time.instant.millis() as f64).into()
-                }
+                (_, Type::Long) if takes_instant => *value = instant_ms.into(),
+                (_, Type::Double) if takes_instant => *value = (instant_ms as f64).into(),
                 (Some(column), ty) => {
-                    self.faults
-                        .record(slot, convert::read(&cells[column], ty, &mut self.numbers, value));
+                    let converted = convert::read(&cells[column], ty, &mut self.numbers, value);
+                    self.faults.record(slot, converted);
                 }
             }
         }
-        for (column, parent) in parents {
-            read_nested(
-                parent,
-                &cells[*column],
-                (fields, values),
-                &mut self.numbers,
-                &mut self.faults,
-            );
+        for (column, parent) in nested {
+            let event = (&fields[..], &mut *values);
+            read_nested(parent, &cells[*column], event, &mut self.numbers, &mut self.faults);
         }
         self.faults.record_units(ty, units, values);
         let width = columns.len();
@@ -198,7 +186,7 @@ impl Build for EventBuilder {
             None if !frame.has_only(row, layout.time.main) => self.resolver.sole_type?,
             _ => return None,
         };
-        let FieldColumns { columns, nested: parents, .. } = layout.cached_field_columns(ty)?;
+        let FieldColumns { columns, nested, .. } = layout.cached_field_columns(ty)?;
         let fields = columns.iter().zip(&self.resolver.schemas[ty].fields);
         let (first_line, all_fit) = &mut self.frame_fits[ty.index()];
         if mem::replace(first_line, frame.line_of(0)) != frame.line_of(0) {
@@ -208,50 +196,39 @@ impl Build for EventBuilder {
         let values = fields
             .map(|(column, it)| (column.map_or(&Value::Null, |at| frame.value(at, row)), &it.ty));
         let fits = *all_fit || values.clone().all(|(value, ty)| convert::fits_or_widens(value, ty));
-        if !fits || !parents.is_empty() {
+        if !fits || !nested.is_empty() {
             return None;
         }
         batch.push_event(time, ty, values.map(|(value, ty)| convert::widened(value, ty)));
         Some(())
     }
 
-    fn observe(
-        &mut self,
-        ambiguity: Ambiguity,
-        cells: &[Cell<'_>],
-        layout: &mut Layout,
-        line: u64,
-    ) -> bool {
-        if ambiguity != Ambiguity::DecimalMark {
-            return self.times.observe(ambiguity, (&layout.time, cells), line);
-        }
+    fn times(&mut self) -> &mut TimeParser {
+        &mut self.times
+    }
+
+    fn learn_decimal_mark(&mut self, cells: &[Cell<'_>], layout: &mut Layout) {
         // Only numeric fields count as evidence, since `1.2` may be a version and `3,4` a list.
         // Faults are ignored here, and reported when the decoder reaches the row.
         let _ = self.numbers.standardize(&cells[layout.time.main]);
-        if let Ok(RowMeaning::Event(ty)) = self.kind(cells, layout) {
-            let FieldColumns { columns, nested: parents, .. } =
-                layout.field_columns(ty, cells, &mut self.resolver);
-            let fields = &self.resolver.schemas[ty].fields;
-            for (column, parent) in parents {
-                let (event, faults) =
-                    ((&fields[..], &mut self.values[..]), &mut FieldFaults::default());
-                read_nested(parent, &cells[*column], event, &mut self.numbers, faults);
-            }
-            for (field, column) in fields.iter().zip(columns) {
-                if let (Type::Int | Type::Long | Type::Double, Some(column)) = (&field.ty, *column)
-                {
-                    let _ = self.numbers.standardize(&cells[column]);
-                }
+        let Ok(RowMeaning::Event(ty)) = self.meaning(cells, layout) else { return };
+        let FieldColumns { columns, nested, .. } =
+            layout.field_columns(ty, cells, &mut self.resolver);
+        let fields = &self.resolver.schemas[ty].fields;
+        let ignored = &mut FieldFaults::default();
+        for (column, parent) in nested {
+            let event = (&fields[..], &mut self.values[..]);
+            read_nested(parent, &cells[*column], event, &mut self.numbers, ignored);
+        }
+        for (field, column) in fields.iter().zip(columns) {
+            if let (Type::Int | Type::Long | Type::Double, Some(column)) = (&field.ty, *column) {
+                let _ = self.numbers.standardize(&cells[column]);
             }
         }
-        self.numbers.knows_mark()
     }
 
-    fn end_lookahead(&mut self, ambiguity: Ambiguity) -> bool {
-        match ambiguity {
-            Ambiguity::DecimalMark => self.numbers.knows_mark(),
-            _ => self.times.end_lookahead(ambiguity),
-        }
+    fn knows_decimal_mark(&self) -> bool {
+        self.numbers.knows_mark()
     }
 
     /// Fails if the input had events, but none that the schemas know.
@@ -264,11 +241,7 @@ impl Build for EventBuilder {
         if sole_type.is_some() && !self.resolver.is_type_field_given() {
             cause += ", or add `type` to the schema if such a column is data";
         }
-        Err(ReadError::new(
-            ErrorKind::Columns,
-            None,
-            Problem::with_hint(cause, Setting::TypeField, &[]),
-        ))
+        Err(ReadError::new(ErrorKind::Columns, None, Problem::with_hint(cause, Setting::TypeField)))
     }
 }
 
@@ -308,17 +281,13 @@ impl EventBuilder {
         if layout.ty.is_some_and(|column| self.type_is_data || cells[column].is_blank()) {
             return None;
         }
-        let Ok(RowMeaning::Event(ty)) = self.kind(cells, layout) else { return None };
+        let Ok(RowMeaning::Event(ty)) = self.meaning(cells, layout) else { return None };
         let resolved = layout.field_columns(ty, cells, &mut self.resolver).clone();
         EventPlan::new(ty, &self.resolver.schemas[ty].fields, &resolved, layout)
     }
 
     #[inline(always)]
-    fn kind<'a>(
-        &mut self,
-        cells: &'a [Cell<'_>],
-        layout: &mut Layout,
-    ) -> Result<RowMeaning<'a>, Fault> {
+    fn meaning(&mut self, cells: &[Cell<'_>], layout: &mut Layout) -> Result<RowMeaning, Fault> {
         if let Some(column) = layout.ty.filter(|_| !self.type_is_data) {
             let name = &*cells[column].text;
             // Rows of one layout mostly share a type, and comparing is cheaper than hashing.
@@ -328,46 +297,38 @@ impl EventBuilder {
         }
         match layout.latest_type {
             Some(ty) => Ok(RowMeaning::Event(ty)),
-            None => self.kind_without_exact_name(cells, layout),
+            None => self.meaning_without_exact_name(cells, layout),
         }
     }
 
     #[inline(never)]
-    fn kind_without_exact_name<'a>(
+    fn meaning_without_exact_name(
         &mut self,
-        cells: &'a [Cell<'_>],
+        cells: &[Cell<'_>],
         layout: &mut Layout,
-    ) -> Result<RowMeaning<'a>, Fault> {
-        let Some(column) = layout.ty else {
-            return self.implied_kind(cells, layout);
-        };
+    ) -> Result<RowMeaning, Fault> {
+        let Some(column) = layout.ty else { return self.implied_meaning(cells, layout) };
         let name = cells[column].text.trim();
         if !self.has_events && !cells[column].is_blank() {
             self.type_is_data = self.resolver.is_field_of_sole_type(column, layout);
         }
-        if self.type_is_data {
-            if self.types.contains_key(name) {
-                let name = Quoted(name);
-                let cause = format!("`type` is read as data, but it also holds the type {name}");
-                self.resolver.warn(Problem::with_hint(cause, Setting::TypeField, &["type"]));
-            }
-            return self.implied_kind(cells, layout);
+        if self.type_is_data && self.types.contains_key(name) {
+            let name = Quoted(name);
+            let cause = format!("`type` is read as data, but it also holds the type {name}");
+            let hint = Some(Hint { setting: Setting::TypeField, choices: &["type"] });
+            self.resolver.warn(Problem { cause, hint });
         }
-        if cells[column].is_blank() {
-            return self.implied_kind(cells, layout);
+        if self.type_is_data || cells[column].is_blank() {
+            return self.implied_meaning(cells, layout);
         }
         if self.resolver.stats.has_unknown_type(name) {
-            return Ok(RowMeaning::Unknown(name));
+            return Ok(RowMeaning::Unknown(column));
         }
-        Ok(self.resolver.find_type(name).map_or(RowMeaning::Unknown(name), RowMeaning::Event))
+        Ok(self.resolver.find_type(name).map_or(RowMeaning::Unknown(column), RowMeaning::Event))
     }
 
     /// The meaning of a row that names no type.
-    fn implied_kind<'a>(
-        &self,
-        cells: &[Cell<'_>],
-        layout: &Layout,
-    ) -> Result<RowMeaning<'a>, Fault> {
+    fn implied_meaning(&self, cells: &[Cell<'_>], layout: &Layout) -> Result<RowMeaning, Fault> {
         if layout.is_tick(cells) {
             return Ok(RowMeaning::Tick);
         }
@@ -389,5 +350,5 @@ fn read_nested(
 ) {
     let read =
         |cell: &Cell<'_>, ty: &Type, value: &mut Value| convert::read(cell, ty, numbers, value);
-    NestedReader { fields, values, faults, read }.fill_from_cell(parent, cell);
+    NestedReader { fields, values, faults, read }.read_text(parent, &cell.text, 0);
 }

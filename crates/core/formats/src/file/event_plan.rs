@@ -19,21 +19,20 @@ impl EventPlan {
     pub(crate) fn new(
         ty: EventType,
         fields: &[Field],
-        FieldColumns { columns, nested: parents, .. }: &FieldColumns,
+        FieldColumns { columns, nested, .. }: &FieldColumns,
         layout: &Layout,
     ) -> Option<Self> {
         let fields: Box<_> =
             columns.iter().zip(fields).map(|(&column, field)| (column, field.ty.clone())).collect();
+        let time_column = layout.time.main;
         let is_copy = |(column, ty): &(Option<usize>, Type)| match *column {
-            Some(column) if column == layout.time.main => matches!(ty, Type::Long | Type::Double),
+            Some(column) if column == time_column => matches!(ty, Type::Long | Type::Double),
             Some(column) => Some(column) != layout.ty,
             None => true,
         };
-        (layout.time.is_simple()
-            && parents.is_empty()
-            && layout.ty != Some(layout.time.main)
-            && fields.iter().all(is_copy))
-        .then_some(Self { ty, time_column: layout.time.main, fields })
+        let needs_more =
+            !layout.time.is_simple() || !nested.is_empty() || layout.ty == Some(time_column);
+        (!needs_more && fields.iter().all(is_copy)).then_some(Self { ty, time_column, fields })
     }
 
     /// Appends the line's event. Returns `None`, and appends nothing, if a value would need

@@ -34,7 +34,7 @@ pub struct Input {
 }
 
 /// What an input holds after decompression.
-pub(crate) enum Content {
+pub(crate) enum InputContent {
     Text(ByteStream),
     Parquet(ParquetFile),
 }
@@ -64,7 +64,7 @@ impl Input {
         self.bytes_read.clone()
     }
 
-    pub(crate) fn open(self) -> Result<Content, ReadError> {
+    pub(crate) fn open(self) -> Result<InputContent, ReadError> {
         let Self { stream, file, bytes_read, .. } = self;
         let counted = Box::new(Counted { stream, count: bytes_read.clone() });
         let (plain, was_packed) = gunzip(counted).map_err(unreadable)?;
@@ -73,7 +73,7 @@ impl Input {
             return Err(ReadError::new(ErrorKind::Format, None, format!("this is {what}")));
         }
         if !is_parquet(&start) {
-            return Ok(Content::Text(whole));
+            return Ok(InputContent::Text(whole));
         }
         let storage = match file.filter(|_| !was_packed) {
             Some(file) => Storage::File(file),
@@ -89,7 +89,7 @@ impl Input {
                 Storage::Memory(bytes.into())
             }
         };
-        ParquetFile::open(storage, bytes_read).map(Content::Parquet)
+        ParquetFile::open(storage, bytes_read).map(InputContent::Parquet)
     }
 }
 

@@ -4,7 +4,7 @@ use std::mem;
 use std::time::{Duration, Instant};
 
 use super::decoder::{BATCH_ROWS, Decode, StopReason};
-use super::input::{Content, Input};
+use super::input::{Input, InputContent};
 use super::order::sorter::Sorter;
 use super::order::validator::OrderValidator;
 use super::order::wrong_dates::Upcoming;
@@ -22,7 +22,7 @@ const MAX_HOLD: Duration = Duration::from_millis(250);
 
 /// The pipeline behind both [`EventReader`](crate::EventReader) and
 /// [`ReadingReader`](crate::ReadingReader).
-pub(crate) struct Reader<D: Decode> {
+pub(crate) struct Pipeline<D: Decode> {
     input: InputState,
     options: ReadOptions,
     pub(crate) decoder: D,
@@ -92,7 +92,7 @@ impl ChunkProducer {
     }
 }
 
-impl<D: Decode> Reader<D> {
+impl<D: Decode> Pipeline<D> {
     pub(crate) fn new(input: Input, decoder: D, options: &ReadOptions) -> Self {
         Self {
             input: InputState::Unopened(Some(input)),
@@ -155,7 +155,7 @@ impl<D: Decode> Reader<D> {
     /// the outcome if the input has ended.
     fn read_once(&mut self, batch: &mut D::Output) -> Option<Result<(), ReadError>> {
         let has_paused = match (&mut self.input, self.deadline) {
-            (InputState::Text(text_input), Some(deadline)) => text_input.is_silent_until(deadline),
+            (InputState::Text(text), Some(deadline)) => text.is_silent_until(deadline),
             _ => false,
         };
         let ending = if has_paused { None } else { self.decode_more().transpose() };
@@ -166,12 +166,11 @@ impl<D: Decode> Reader<D> {
         };
         let ordered = match &mut self.order {
             OrderPolicy::Validated(validator) => {
-                let admitted = validator.validate(&mut self.decoded, upcoming, batch);
-                let is_live =
-                    matches!(&self.input, InputState::Text(text_input) if text_input.is_live);
+                let validated = validator.validate(&mut self.decoded, upcoming, batch);
+                let is_live = matches!(&self.input, InputState::Text(text) if text.is_live);
                 self.deadline = (is_live && validator.is_waiting())
                     .then(|| self.deadline.unwrap_or_else(|| Instant::now() + MAX_HOLD));
-                admitted
+                validated
             }
             OrderPolicy::Ignored => {
                 mem::swap(batch, &mut self.decoded.records);
@@ -179,9 +178,8 @@ impl<D: Decode> Reader<D> {
                 Ok(())
             }
             OrderPolicy::Sorted(sorter) => sorter.hold(&mut self.decoded).inspect(|()| {
-                if let Some(Ok(()) | Err(ErrorKind::Io)) =
-                    ending.as_ref().map(|it| it.as_ref().map_err(ReadError::kind))
-                {
+                let kind = ending.as_ref().map(|it| it.as_ref().map_err(ReadError::kind));
+                if let Some(Ok(()) | Err(ErrorKind::Io)) = kind {
                     sorter.sort(&mut self.decoded.bad_lines);
                 }
             }),
@@ -197,11 +195,9 @@ impl<D: Decode> Reader<D> {
                 self.input = self.open(input)?;
                 true
             }
-            InputState::Text(text_input) => {
-                text_input.decode(&mut self.decoder, &mut self.decoded)?
-            }
+            InputState::Text(text) => text.decode(&mut self.decoder, &mut self.decoded)?,
             InputState::Parquet(rows) => {
-                let has_frame = rows.advance()?;
+                let has_frame = rows.advance(self.options.reads_ahead)?;
                 self.decoder.decode_frame(rows, &mut self.decoded).map(|()| has_frame)?
             }
         };
@@ -211,32 +207,26 @@ impl<D: Decode> Reader<D> {
     fn open(&mut self, input: Input) -> Result<InputState, ReadError> {
         let is_live = input.is_live;
         let text = match input.open()? {
-            Content::Text(bytes) => TextDecoder::new(bytes, self.decoder.splits_arrays()),
-            Content::Parquet(file) => {
-                return Ok(InputState::Parquet(
-                    self.decoder.open_parquet(file, &self.options)?.into(),
-                ));
+            InputContent::Text(bytes) => TextDecoder::new(bytes, self.decoder.splits_arrays()),
+            InputContent::Parquet(file) => {
+                let rows = self.decoder.open_parquet(file)?;
+                return Ok(InputState::Parquet(rows.into()));
             }
         };
-        let source = match is_live || self.options.reads_ahead {
+        let chunks = match is_live || self.options.reads_ahead {
             true => ChunkProducer::threaded(text)?,
             false => ChunkProducer::Inline(text),
         };
-        let text = String::new();
-        let text_input = TextInput {
-            chunks: source,
-            is_live,
-            text,
-            bytes_used: 0,
-            next_line: 1,
-            needs_text: true,
-            end: None,
-        };
-        Ok(InputState::Text(text_input.into()))
+        Ok(InputState::Text(TextInput::new(chunks, is_live).into()))
     }
 }
 
 impl TextInput {
+    fn new(chunks: ChunkProducer, is_live: bool) -> Self {
+        let text = String::new();
+        Self { chunks, is_live, text, bytes_used: 0, next_line: 1, needs_text: true, end: None }
+    }
+
     /// Returns true if the decoder needs more text and none arrives by `deadline`.
     fn is_silent_until(&mut self, deadline: Instant) -> bool {
         let ChunkProducer::Threaded(source) = &mut self.chunks else { return false };

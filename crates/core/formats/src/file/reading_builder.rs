@@ -5,7 +5,7 @@ use portent_event::{Reading, Readings, Text, Value};
 use super::decoder::Build;
 use super::records::Decoded;
 use crate::cell::{Cell, Syntax};
-use crate::error::{Ambiguity, Fault, ReadError};
+use crate::error::Fault;
 use crate::options::ReadOptions;
 use crate::schema::assemble::{Assembler, EntityOrigin, ReadingHeader};
 use crate::schema::layout::Layout;
@@ -25,7 +25,7 @@ impl ReadingBuilder {
         Self {
             resolver: ColumnResolver::without_schemas(Purpose::Readings, options),
             times: TimeParser::new(options),
-            assembler: Assembler::new(options.key_field.as_deref(), options.decimal_mark),
+            assembler: Assembler::new(options),
         }
     }
 }
@@ -54,12 +54,8 @@ impl Build for ReadingBuilder {
             marks.learn(cells);
         }
         let time = layout.time.cell(cells, self.times.has_unit()).and_then(|cell| {
-            self.times.read(
-                &cell,
-                &layout.time.notation,
-                line,
-                &mut marks.parser_for(column, &cell),
-            )
+            let mut numbers = marks.parser_for(column, &cell);
+            self.times.read(&cell, &layout.time.notation, line, &mut numbers)
         });
         let time = time.map_err(|fault| fault.in_column(&layout.names[column]))?.instant;
 
@@ -68,12 +64,8 @@ impl Build for ReadingBuilder {
             return Ok(());
         }
         let roles = self.assembler.roles(layout, &self.resolver);
-        let head = ReadingHeader {
-            time,
-            ty: roles.type_name(cells),
-            id: Text::default(),
-            entity: EntityOrigin::Key,
-        };
+        let ty = roles.type_name(cells);
+        let head = ReadingHeader { time, ty, id: Text::default(), entity: EntityOrigin::Key };
         let reading = self.assembler.assemble(cells, roles, head)?;
         self.assembler.push(reading, &mut out.records);
         Ok(())
@@ -102,28 +94,15 @@ impl Build for ReadingBuilder {
         Some(())
     }
 
-    fn observe(
-        &mut self,
-        ambiguity: Ambiguity,
-        cells: &[Cell<'_>],
-        layout: &mut Layout,
-        line: u64,
-    ) -> bool {
-        if ambiguity != Ambiguity::DecimalMark {
-            return self.times.observe(ambiguity, (&layout.time, cells), line);
-        }
+    fn times(&mut self) -> &mut TimeParser {
+        &mut self.times
+    }
+
+    fn learn_decimal_mark(&mut self, cells: &[Cell<'_>], _: &mut Layout) {
         self.assembler.marks.learn(cells);
+    }
+
+    fn knows_decimal_mark(&self) -> bool {
         self.assembler.marks.is_resolved()
-    }
-
-    fn end_lookahead(&mut self, ambiguity: Ambiguity) -> bool {
-        match ambiguity {
-            Ambiguity::DecimalMark => self.assembler.marks.is_resolved(),
-            _ => self.times.end_lookahead(ambiguity),
-        }
-    }
-
-    fn finish(&self) -> Result<(), ReadError> {
-        Ok(())
     }
 }

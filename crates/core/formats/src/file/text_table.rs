@@ -33,27 +33,25 @@ impl TextTable {
     pub fn parse(text: &str, known: &[&str]) -> Result<Self, BadLine> {
         let text = text.replace("\r\n", "\n").replace('\r', "\n") + "\n";
         let lines = Lines { rest: &text, number: 1, is_final: true };
-        let mut columns = ColumnResolver::for_messages(known, &ReadOptions::default());
+        let mut resolver = ColumnResolver::for_messages(known, &ReadOptions::default());
         let no_header = || BadLine::skipped(1, "this is not CSV with a header");
-        let Ok(Some(Detected::Csv(header))) = detect_format(lines, &columns) else {
+        let Ok(Some(Detected::Csv(header))) = detect_format(lines, &resolver) else {
             return Err(no_header());
         };
         // Without a time column, no row is skipped as a total.
         let layout =
-            columns.table_layout(header.names.clone(), Err("".into())).map_err(|_| no_header())?;
+            resolver.table_layout(header.names.clone(), Err("".into())).map_err(|_| no_header())?;
         let mut table = CsvParser::new(header.delimiter, layout);
         let mut lines = header.body;
         let (mut rows, mut cells, mut decimal_mark) = (Vec::new(), Vec::new(), None);
         while !lines.rest.is_empty() {
             let line = lines.number;
-            let row = table.next_row(&mut lines, &mut cells, &mut columns);
+            let row = table.next_row(&mut lines, &mut cells, &mut resolver);
             if let Ok(Row::Header) = row
                 && !other_rows::is_header_again(&cells, &header.names)
             {
-                return Err(BadLine::skipped(
-                    line,
-                    "this is another header; import each table alone",
-                ));
+                let cause = "this is another header; import each table alone";
+                return Err(BadLine::skipped(line, cause));
             }
             if let Row::Cells(_) = row.map_err(|f| BadLine::skipped(line, f.into_problem()))? {
                 decimal_mark =
@@ -61,12 +59,8 @@ impl TextTable {
                 rows.push((line, cells.iter().map(|cell| cell.text.trim().to_owned()).collect()));
             }
         }
-        Ok(Self {
-            header: header.names,
-            rows,
-            decimal_mark,
-            has_semicolons: header.delimiter == b';',
-        })
+        let has_semicolons = header.delimiter == b';';
+        Ok(Self { header: header.names, rows, decimal_mark, has_semicolons })
     }
 
     /// Parses a cell as a number, or returns `None` if it is not one. Fails on `1,234` if the table
@@ -74,12 +68,8 @@ impl TextTable {
     pub fn number(&self, text: &str) -> Result<Option<f64>, String> {
         let (mut numbers, mut number) = (NumberParser::new(self.decimal_mark), Value::Null);
         numbers.point_is_ambiguous = self.has_semicolons;
-        let read = convert::read(
-            &Cell::new(text, Syntax::Untyped),
-            &Type::Double,
-            &mut numbers,
-            &mut number,
-        );
+        let cell = Cell::new(text, Syntax::Untyped);
+        let read = convert::read(&cell, &Type::Double, &mut numbers, &mut number);
         match read.map_err(|fault| fault.recovery()) {
             // In a table of names, `12 A` is as likely a room as a current.
             Ok(Some(_unit)) => Ok(None),

@@ -26,13 +26,12 @@ pub(crate) fn check(text: &str) -> Result<&str, Fault> {
 
 /// The elements of a value, if it is a valid array.
 pub(crate) fn elements(json: &str) -> Option<Vec<&str>> {
-    let elements = json.trim_start().starts_with('[').then(|| {
-        lenient::slices(json, |json| {
-            serde_json::from_str(json)
-                .map(|all: Vec<&RawValue>| all.iter().map(|it| it.get()).collect())
-        })
-    });
-    elements?.ok()
+    let is_array = json.trim_start().starts_with('[');
+    is_array.then(|| lenient::slices(json, raw_elements))?.ok()
+}
+
+fn raw_elements(json: &str) -> serde_json::Result<Vec<&str>> {
+    serde_json::from_str(json).map(|all: Vec<&RawValue>| all.iter().map(|it| it.get()).collect())
 }
 
 /// The names and values of a value, if it is a valid object.

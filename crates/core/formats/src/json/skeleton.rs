@@ -150,11 +150,8 @@ impl<T> SkeletonTrie<T> {
     }
 
     pub(crate) fn find(&self, separators: &Separators) -> Option<SkeletonId> {
-        separators
-            .0
-            .iter()
-            .try_fold(0, |first, segment| self.follow(first, segment))
-            .map(SkeletonId)
+        let mut segments = separators.0.iter();
+        segments.try_fold(0, |first, segment| self.follow(first, segment)).map(SkeletonId)
     }
 
     /// Adds a skeleton that [`Self::find`] does not know. If a limit has been reached, all others

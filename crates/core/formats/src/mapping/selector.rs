@@ -11,11 +11,11 @@ use crate::names;
 #[derive(Debug)]
 pub(crate) struct Selector {
     written: String,
-    kind: Kind,
+    expr: Expr,
 }
 
 #[derive(Debug)]
-enum Kind {
+enum Expr {
     /// A path from `$`, the whole message.
     InMessage(Vec<PathPart>),
     /// A path from `@`, an element of `each`.
@@ -51,6 +51,9 @@ pub(crate) struct SelectorInput<'a> {
     pub(crate) element: Option<&'a str>,
 }
 
+/// A message's topic, with the filter that matched it.
+type MatchedTopic<'a> = (&'a TopicFilter, Topic<'a>);
+
 /// One element of `each`.
 #[derive(Clone, Copy)]
 pub(crate) struct Element<'a> {
@@ -78,7 +81,7 @@ impl Selector {
                  topic, or {{ value = \"{text}\" }} for that text itself"
             ));
         }
-        Ok(Self { written: text.to_owned(), kind: Kind::Template(parts) })
+        Ok(Self { written: text.to_owned(), expr: Expr::Template(parts) })
     }
 
     fn constant(value: &toml::Value) -> Result<Self, String> {
@@ -90,28 +93,28 @@ impl Selector {
             toml::Value::Boolean(truth) => (truth.to_string(), Syntax::Boolean),
             _ => return Err("expected a path such as \"$.fuel\", or { value = \"text\" }".into()),
         };
-        Ok(Self { written: text.clone(), kind: Kind::Constant(Cell::new(text, syntax)) })
+        Ok(Self { written: text.clone(), expr: Expr::Constant(Cell::new(text, syntax)) })
     }
 
     pub(super) fn path(text: &str) -> Result<Self, String> {
-        let kind = match text.split_at_checked(1) {
-            Some(("@", "key")) => Some(Kind::Key),
-            Some(("@", rest)) => parse_path(rest).map(Kind::InElement),
-            Some(("$", rest)) => parse_path(rest).map(Kind::InMessage),
+        let expr = match text.split_at_checked(1) {
+            Some(("@", "key")) => Some(Expr::Key),
+            Some(("@", rest)) => parse_path(rest).map(Expr::InElement),
+            Some(("$", rest)) => parse_path(rest).map(Expr::InMessage),
             _ => None,
         };
-        let kind = kind.ok_or_else(|| {
+        let expr = expr.ok_or_else(|| {
             format!("{} is not a path such as $.tank.levels[0] or $['a.b']", Quoted(text))
         })?;
-        Ok(Self { written: text.to_owned(), kind })
+        Ok(Self { written: text.to_owned(), expr })
     }
 
     pub(crate) fn is_per_element(&self) -> bool {
-        matches!(self.kind, Kind::InElement(_) | Kind::Key)
+        matches!(self.expr, Expr::InElement(_) | Expr::Key)
     }
 
     pub(crate) fn is_path(&self) -> bool {
-        matches!(self.kind, Kind::InMessage(_) | Kind::InElement(_))
+        matches!(self.expr, Expr::InMessage(_) | Expr::InElement(_))
     }
 
     pub(super) fn is_constant(&self) -> bool {
@@ -120,20 +123,20 @@ impl Selector {
 
     /// The names of the topic segments that the selector uses.
     pub(super) fn segments(&self) -> impl Iterator<Item = &str> {
-        let parts = if let Kind::Template(parts) = &self.kind { &parts[..] } else { &[] };
+        let parts = if let Expr::Template(parts) = &self.expr { &parts[..] } else { &[] };
         parts.iter().skip(1).step_by(2).map(String::as_str)
     }
 
     /// The table column that the selector names, if it is a path of one name.
     pub(crate) fn column(&self) -> Option<&str> {
-        let Kind::InMessage(steps) = &self.kind else { return None };
-        if let [PathPart::Name(name)] = &steps[..] { Some(name) } else { None }
+        let Expr::InMessage(parts) = &self.expr else { return None };
+        if let [PathPart::Name(name)] = &parts[..] { Some(name) } else { None }
     }
 
     /// The name at the end of the selector's path.
     pub(super) fn last_name(&self) -> Option<&str> {
-        let (Kind::InMessage(steps) | Kind::InElement(steps)) = &self.kind else { return None };
-        if let Some(PathPart::Name(name)) = steps.last() { Some(name) } else { None }
+        let (Expr::InMessage(parts) | Expr::InElement(parts)) = &self.expr else { return None };
+        if let Some(PathPart::Name(name)) = parts.last() { Some(name) } else { None }
     }
 
     /// The end of a message about the selector matching nothing, which suggests the most similar
@@ -145,12 +148,12 @@ impl Selector {
 
     /// Whether `input` has a path that differs from the selector only by a typo.
     pub(super) fn looks_misspelt(&self, input: SelectorInput<'_>) -> bool {
-        let leads_to_it = |path: &str| {
-            let steps = path.split('.').zip(self.written.split('.'));
-            path.split('.').count() == self.written.split('.').count() && { steps }
-                .all(|(a, b)| names::are_alike(a, b) || names::is_misspelling(a, b))
+        let is_near = |path: &str| {
+            let mut pairs = path.split('.').zip(self.written.split('.'));
+            path.split('.').count() == self.written.split('.').count()
+                && pairs.all(|(a, b)| names::are_alike(a, b) || names::is_misspelling(a, b))
         };
-        self.alternatives(input).iter().any(|path| leads_to_it(path))
+        self.alternatives(input).iter().any(|path| is_near(path))
     }
 
     fn alternatives(&self, SelectorInput { message, element }: SelectorInput<'_>) -> Vec<String> {
@@ -158,9 +161,7 @@ impl Selector {
         element.into_iter().for_each(|json| add_paths("@".to_owned(), json, &mut paths));
         match message {
             MessageRoot::Json(json) => add_paths("$".to_owned(), json, &mut paths),
-            MessageRoot::Row(header, _) => {
-                paths.extend(header.iter().map(|name| child_path("$", name)))
-            }
+            MessageRoot::Row(names, _) => paths.extend(names.iter().map(|it| child_path("$", it))),
             MessageRoot::Text(_) => paths.push("$".to_owned()),
         }
         // Paths into arrays from `$` would only repeat the elements of `each`.
@@ -174,12 +175,12 @@ impl Selector {
     /// Whether the path starts with an index, so that a top-level array is one message rather than
     /// several.
     pub(crate) fn indexes_message(&self) -> bool {
-        matches!(&self.kind, Kind::InMessage(steps) if matches!(steps[..], [PathPart::Index(_), ..]))
+        matches!(&self.expr, Expr::InMessage(parts) if matches!(parts[..], [PathPart::Index(_), ..]))
     }
 
     /// The part of a document that a `$` path leads to.
     pub(crate) fn locate<'a>(&self, json: &'a str) -> Option<&'a str> {
-        if let Kind::InMessage(steps) = &self.kind { follow(steps, json) } else { None }
+        if let Expr::InMessage(parts) = &self.expr { follow(parts, json) } else { None }
     }
 
     /// Evaluates the selector on a message. `None` if nothing matches, or if the selector refers to
@@ -187,48 +188,42 @@ impl Selector {
     pub(crate) fn in_message<'a>(
         &'a self,
         message: MessageRoot<'a>,
-        topic: Option<(&TopicFilter, Topic<'_>)>,
+        topic: Option<MatchedTopic<'_>>,
     ) -> Result<Option<Cell<'a>>, Fault> {
-        Ok(match (&self.kind, message) {
-            (Kind::InMessage(steps), MessageRoot::Json(json)) => {
-                follow(steps, json).map(valid_cell).transpose()?
+        Ok(match (&self.expr, message) {
+            (Expr::InMessage(parts), MessageRoot::Json(json)) => {
+                follow(parts, json).map(valid_cell).transpose()?
             }
-            (Kind::InMessage(steps), MessageRoot::Row(header, cells)) => match &steps[..] {
-                [PathPart::Name(name)] => {
-                    names::find_name(header, name).map(|at| cells[at].clone())
-                }
-                [PathPart::Index(index)] => cells.get(*index).cloned(),
-                // Parquet flattens a struct's members into columns with dotted names.
-                _ => self
-                    .written
-                    .strip_prefix("$.")
-                    .and_then(|path| names::find_name(header, path))
-                    .map(|at| cells[at].clone()),
-            },
-            (Kind::InMessage(steps), MessageRoot::Text(text)) => {
-                steps.is_empty().then(|| Cell::new(text, Syntax::Untyped))
+            (Expr::InMessage(parts), MessageRoot::Row(header, cells)) => {
+                let find = |name| names::find_name(header, name);
+                let column = match &parts[..] {
+                    [PathPart::Name(name)] => find(name.as_str()),
+                    [PathPart::Index(index)] => Some(*index),
+                    // Parquet flattens a struct's members into columns with dotted names.
+                    _ => self.written.strip_prefix("$.").and_then(find),
+                };
+                column.and_then(|at| cells.get(at)).cloned()
             }
-            (Kind::Template(parts), _) => {
+            (Expr::InMessage(parts), MessageRoot::Text(text)) => {
+                parts.is_empty().then(|| Cell::new(text, Syntax::Untyped))
+            }
+            (Expr::Template(parts), _) => {
                 Some(Cell::new(self.fill(parts, topic)?, Syntax::Untyped))
             }
-            (Kind::Constant(cell), _) => Some(Cell::new(&*cell.text, cell.syntax)),
-            (Kind::InElement(_) | Kind::Key, _) => None,
+            (Expr::Constant(cell), _) => Some(cell.borrowed()),
+            (Expr::InElement(_) | Expr::Key, _) => None,
         })
     }
 
     /// Evaluates a selector that refers to an element of `each`.
     pub(crate) fn in_element<'a>(&self, element: Element<'a>) -> Result<Option<Cell<'a>>, Fault> {
-        match &self.kind {
-            Kind::InElement(steps) => follow(steps, element.json).map(valid_cell).transpose(),
-            _ => Ok(Some(Cell::new(&*element.key.text, element.key.syntax))),
+        match &self.expr {
+            Expr::InElement(parts) => follow(parts, element.json).map(valid_cell).transpose(),
+            _ => Ok(Some(element.key.borrowed())),
         }
     }
 
-    fn fill(
-        &self,
-        parts: &[String],
-        topic: Option<(&TopicFilter, Topic<'_>)>,
-    ) -> Result<String, Fault> {
+    fn fill(&self, parts: &[String], topic: Option<MatchedTopic<'_>>) -> Result<String, Fault> {
         let mut text = parts[0].clone();
         for [name, after] in parts[1..].as_chunks().0 {
             let segment = topic.and_then(|(filter, topic)| filter.segment(name, topic));
@@ -246,23 +241,22 @@ impl fmt::Display for Selector {
 }
 
 fn parse_path(mut rest: &str) -> Option<Vec<PathPart>> {
-    let mut steps = Vec::new();
+    let mut parts = Vec::new();
     while !rest.is_empty() {
-        let step;
+        let part;
         if let Some(after) = rest.strip_prefix('.') {
-            (step, rest) = after.split_at(after.find(['.', '[']).unwrap_or(after.len()));
-            steps.push(PathPart::Name(
-                Some(step).filter(|name| !["", "*"].contains(name))?.to_owned(),
-            ));
+            (part, rest) = after.split_at(after.find(['.', '[']).unwrap_or(after.len()));
+            let name = Some(part).filter(|name| !["", "*"].contains(name))?;
+            parts.push(PathPart::Name(name.to_owned()));
         } else if let Some(quote) = ["'", "\""].into_iter().find(|q| rest.get(1..2) == Some(q)) {
-            (step, rest) = rest.strip_prefix('[')?[1..].split_once(&format!("{quote}]"))?;
-            steps.push(PathPart::Name(step.to_owned()));
+            (part, rest) = rest.strip_prefix('[')?[1..].split_once(&format!("{quote}]"))?;
+            parts.push(PathPart::Name(part.to_owned()));
         } else {
-            (step, rest) = rest.strip_prefix('[')?.split_once(']')?;
-            steps.push(PathPart::Index(step.parse().ok()?));
+            (part, rest) = rest.strip_prefix('[')?.split_once(']')?;
+            parts.push(PathPart::Index(part.parse().ok()?));
         }
     }
-    Some(steps)
+    Some(parts)
 }
 
 fn child_path(path: &str, name: &str) -> String {
@@ -286,8 +280,8 @@ fn add_paths(path: String, json: &str, paths: &mut Vec<String>) {
     }
 }
 
-fn follow<'a>(steps: &[PathPart], json: &'a str) -> Option<&'a str> {
-    steps.iter().try_fold(json, |json, step| match step {
+fn follow<'a>(parts: &[PathPart], json: &'a str) -> Option<&'a str> {
+    parts.iter().try_fold(json, |json, part| match part {
         PathPart::Index(index) => document::elements(json)?.get(*index).copied(),
         PathPart::Name(wanted) => {
             let members = document::members(json)?;

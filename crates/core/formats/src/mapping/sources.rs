@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::str::FromStr;
 use std::sync::Arc;
 
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::selector::Selector;
-use super::topic::{Topic, TopicFilter};
+use super::topic::{MQTT, NATS, Topic, TopicFilter, TopicSyntax};
 use super::unmatched::SelectorStats;
 use crate::cell::MAX_FIELDS;
 use crate::error::{Hint, Quoted, Setting, quoted_list};
@@ -147,13 +148,12 @@ impl Mapping {
     }
 
     pub(crate) fn position(&self, name: &str) -> Result<usize, String> {
+        let quoted = Quoted(name);
         self.sources().position(|known| known == name).ok_or_else(|| match self.sources.len() {
-            0 => format!("there is no source {}, as there is no mapping", Quoted(name)),
-            _ => format!(
-                "the mapping has no source {}, only {}",
-                Quoted(name),
-                quoted_list(self.sources())
-            ),
+            0 => format!("there is no source {quoted}, as there is no mapping"),
+            _ => {
+                format!("the mapping has no source {quoted}, only {}", quoted_list(self.sources()))
+            }
         })
     }
 
@@ -188,9 +188,7 @@ fn in_written_order<T>(
     entries.into_iter()
 }
 
-fn keyword<T: std::str::FromStr<Err: ToString>>(
-    given: OptionalText,
-) -> Result<Option<T>, ParseFault> {
+fn keyword<T: FromStr<Err: ToString>>(given: OptionalText) -> Result<Option<T>, ParseFault> {
     let parse = |text: Spanned<String>| {
         text.get_ref().parse().map_err(|error: T::Err| (text.span().start, error.to_string()))
     };
@@ -219,8 +217,8 @@ impl Source {
             },
             ..Self::default()
         };
-        source.add_filters(written.mqtt, TopicFilter::mqtt)?;
-        source.add_filters(written.nats, TopicFilter::nats)?;
+        source.add_filters(written.mqtt, &MQTT)?;
+        source.add_filters(written.nats, &NATS)?;
         if !source.columns.is_empty() && *source.format.get_or_insert(Format::Csv) != Format::Csv {
             return Err((at, "`columns` is for `format = \"csv\"`".to_owned()));
         }
@@ -256,12 +254,13 @@ impl Source {
     fn add_filters(
         &mut self,
         given: OptionalValue,
-        parse: fn(&str) -> Result<TopicFilter, String>,
+        syntax: &'static TopicSyntax,
     ) -> Result<(), ParseFault> {
         let Some(given) = given else { return Ok(()) };
         for item in items(given.get_ref()) {
             let text = item.as_str().ok_or_else(|| "a topic is text in quotes".to_owned());
-            self.filters.push(text.and_then(parse).map_err(|why| (given.span().start, why))?);
+            let filter = text.and_then(|text| TopicFilter::parse(text, syntax));
+            self.filters.push(filter.map_err(|why| (given.span().start, why))?);
         }
         Ok(())
     }
@@ -276,10 +275,7 @@ impl Source {
         let start = self.selectors.len();
         let Some(given) = given else { return Ok(start..start) };
         for item in items(given.get_ref()) {
-            let selector = Selector::parse(item, role == "type").and_then(|selector| {
-                self.check(&selector)?;
-                Ok(selector)
-            });
+            let selector = Selector::parse(item, role == "type").and_then(|it| self.check(it));
             self.selectors.push(selector.map_err(|why| (given.span().start, why))?);
         }
         let range = start..self.selectors.len();
@@ -290,19 +286,18 @@ impl Source {
         Ok(range)
     }
 
-    fn check(&self, selector: &Selector) -> Result<(), String> {
+    /// Returns the selector, unless it needs an `each` or a topic segment that the source lacks.
+    fn check(&self, selector: Selector) -> Result<Selector, String> {
         if selector.is_per_element() && self.each.is_none() {
             return Err("`@` is an element of `each`; add `each`, or start with `$`".to_owned());
         }
         let is_captured = |name: &&str| {
             !self.filters.is_empty() && self.filters.iter().all(|filter| filter.captures(name))
         };
-        match selector.segments().find(|name| !is_captured(name)) {
-            Some(name) => {
-                Err(format!("{{{name}}} must be a segment of each of the source's topics"))
-            }
-            None => Ok(()),
+        if let Some(name) = selector.segments().find(|name| !is_captured(name)) {
+            return Err(format!("{{{name}}} must be a segment of each of the source's topics"));
         }
+        Ok(selector)
     }
 
     /// Whether the source reads a top-level array as one message, rather than as a batch of

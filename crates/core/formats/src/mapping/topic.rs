@@ -9,14 +9,14 @@ pub(crate) struct TopicFilter {
 }
 
 #[derive(Debug, PartialEq)]
-struct TopicSyntax {
+pub(super) struct TopicSyntax {
     separator: &'static str,
     one_level: &'static str,
     rest: &'static str,
 }
 
-const MQTT: TopicSyntax = TopicSyntax { separator: "/", one_level: "+", rest: "#" };
-const NATS: TopicSyntax = TopicSyntax { separator: ".", one_level: "*", rest: ">" };
+pub(super) const MQTT: TopicSyntax = TopicSyntax { separator: "/", one_level: "+", rest: "#" };
+pub(super) const NATS: TopicSyntax = TopicSyntax { separator: ".", one_level: "*", rest: ">" };
 
 #[derive(Debug, PartialEq)]
 enum Level {
@@ -37,16 +37,9 @@ impl<'a> Topic<'a> {
 }
 
 impl TopicFilter {
-    pub(super) fn mqtt(text: &str) -> Result<Self, String> {
-        Self::parse(text, &MQTT)
-    }
-
-    pub(super) fn nats(text: &str) -> Result<Self, String> {
-        Self::parse(text, &NATS)
-    }
-
-    fn parse(text: &str, syntax: &'static TopicSyntax) -> Result<Self, String> {
+    pub(super) fn parse(text: &str, syntax: &'static TopicSyntax) -> Result<Self, String> {
         let TopicSyntax { separator, one_level, rest } = *syntax;
+        let quoted = Quoted(text);
         let level = |word: &str| match word.strip_prefix('{').and_then(|w| w.strip_suffix('}')) {
             Some(name) if !name.contains(['{', '}']) => Ok(Level::Any(name.to_owned())),
             None if word == one_level => Ok(Level::Any(String::new())),
@@ -54,14 +47,11 @@ impl TopicFilter {
             None if !["{", "}", one_level, rest].iter().any(|mark| word.contains(mark)) => {
                 Ok(Level::Exactly(word.to_owned()))
             }
-            _ => Err(format!(
-                "in {}, a wildcard or a {{name}} must be a whole segment",
-                Quoted(text)
-            )),
+            _ => Err(format!("in {quoted}, a wildcard or a {{name}} must be a whole segment")),
         };
         let levels: Vec<_> = text.split(separator).map(level).collect::<Result<_, _>>()?;
         if levels.iter().rev().skip(1).any(|level| *level == Level::Rest) {
-            return Err(format!("{} goes on after its {rest}", Quoted(text)));
+            return Err(format!("{quoted} goes on after its {rest}"));
         }
         Ok(Self { syntax, levels })
     }

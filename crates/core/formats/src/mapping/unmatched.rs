@@ -39,10 +39,8 @@ pub struct UnmatchedSelector {
 
 impl SelectorStats {
     pub(super) fn new(selectors: usize) -> Self {
-        Self {
-            readings: 0.into(),
-            selectors: (0..selectors).map(|_| SelectorStat::default()).collect(),
-        }
+        let selectors = (0..selectors).map(|_| SelectorStat::default()).collect();
+        Self { readings: 0.into(), selectors }
     }
 }
 
@@ -74,24 +72,19 @@ impl Mapping {
     /// one. Clones of a mapping share their counts.
     pub fn unmatched_selectors(&self, min_readings: u64) -> Vec<UnmatchedSelector> {
         let mut unmatched = Vec::new();
-        for source in
-            self.sources.iter().filter(|it| it.stats.readings.load(Relaxed) >= min_readings)
-        {
-            let slots = source
-                .fields
-                .iter()
-                .flat_map(|(name, slot)| slot.clone().map(move |at| (name, at)));
-            for (field, at) in slots {
-                let stat = &source.stats.selectors[at];
-                if let Some((suggestion, looks_misspelt)) =
-                    stat.first_miss.get().filter(|_| !stat.has_matched.load(Relaxed))
-                {
-                    let (name, selector, field) =
-                        (Quoted(&source.name), &source.selectors[at], Quoted(field));
-                    let text = format!(
-                        "no message of {name} has {selector}, so {field} is null{suggestion}"
-                    );
-                    unmatched.push(UnmatchedSelector { text, looks_misspelt: *looks_misspelt });
+        let has_enough = |source: &Source| source.stats.readings.load(Relaxed) >= min_readings;
+        for source in self.sources.iter().filter(|source| has_enough(source)) {
+            let name = Quoted(&source.name);
+            for (field, range) in &source.fields {
+                let field = Quoted(field);
+                for at in range.clone() {
+                    let SelectorStat { has_matched, first_miss } = &source.stats.selectors[at];
+                    let miss = first_miss.get().filter(|_| !has_matched.load(Relaxed));
+                    let Some(&(ref advice, looks_misspelt)) = miss else { continue };
+                    let selector = &source.selectors[at];
+                    let text =
+                        format!("no message of {name} has {selector}, so {field} is null{advice}");
+                    unmatched.push(UnmatchedSelector { text, looks_misspelt });
                 }
             }
         }

@@ -76,9 +76,8 @@ impl MessageParser {
             return Err(Fault::bad_value(&event.specversion, "is not the specversion 1.0"));
         }
         let time = event.time.as_deref().map(|time| Cell::new(time, Syntax::String));
-        let time = time
-            .map(|cell| read_standalone(&cell, &Default::default(), &Default::default()))
-            .transpose()?;
+        let read = |cell| read_standalone(&cell, &Default::default(), &Default::default());
+        let time = time.map(read).transpose()?;
         let entity = Value::from(&**event.subject.as_ref().unwrap_or(&event.source));
         let envelope = Envelope {
             time: time.or(outer.time),

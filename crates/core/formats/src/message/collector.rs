@@ -14,12 +14,13 @@ use crate::schema::layout::Layout;
 use crate::schema::resolver::ColumnResolver;
 use crate::syntax::format::Format;
 use crate::text::lines::MAX_LINE_BYTES;
-use crate::time::arrival::{RepeatedTime, resolve_by_order};
+use crate::time::arrival::resolve_by_order;
 use crate::time::columns::{TimeColumns, several_times};
 use crate::time::date::looks_like_time;
 use crate::time::epoch::is_plausible_date;
 use crate::time::notation::Notation;
 use crate::time::parser::{as_repeated, read_standalone, read_unrepeated};
+use crate::time::repeated_hour::RepeatedTime;
 
 /// The longest entity name, type name or id.
 pub(super) const MAX_NAME_BYTES: usize = 512;
@@ -29,6 +30,7 @@ pub(super) const MAX_NAME_BYTES: usize = 512;
 const MAX_OUTPUT_BYTES: usize = 256 << 20;
 
 /// Collects the readings and the rejected pieces of one message.
+#[derive(Default)]
 pub(crate) struct Collector {
     pub(crate) readings: Readings,
     /// The indexes of the readings that took the arrival time. Readings without an id may be left
@@ -46,16 +48,9 @@ pub(crate) struct Collector {
 impl Collector {
     /// `columns` are known names, which tell a table's header from its title rows.
     pub(super) fn new(options: ReadOptions, columns: &[&str]) -> Self {
-        Self {
-            readings: Readings::default(),
-            timed_by_arrival: Vec::new(),
-            repeated: BTreeMap::new(),
-            rejected: Vec::new(),
-            output_bytes: 0,
-            resolver: ColumnResolver::for_messages(columns, &options),
-            assembler: Assembler::new(options.key_field.as_deref(), options.decimal_mark),
-            options,
-        }
+        let resolver = ColumnResolver::for_messages(columns, &options);
+        let assembler = Assembler::new(&options);
+        Self { options, resolver, assembler, ..Self::default() }
     }
 
     #[inline]
@@ -65,11 +60,7 @@ impl Collector {
 
     #[cold]
     pub(crate) fn reject(&mut self, fault: Fault, bytes: Vec<u8>, format: Format, id: &str) {
-        self.push_rejected(Rejected {
-            format: Some(format),
-            id: id.to_owned(),
-            ..Rejected::new(fault, bytes)
-        });
+        self.push_rejected(Rejected::new(fault, bytes, Some(format), id));
     }
 
     pub(crate) fn push_rejected(&mut self, piece: Rejected) {
@@ -266,8 +257,6 @@ fn within_limit<'a>(what: &str, name: &'a str) -> Result<&'a str, Fault> {
 }
 
 fn too_long(what: &str, name: &str) -> Fault {
-    Fault::bad_value(
-        name,
-        format_args!("is too long for the {what}; the limit is {MAX_NAME_BYTES} bytes"),
-    )
+    let predicate = format!("is too long for the {what}; the limit is {MAX_NAME_BYTES} bytes");
+    Fault::bad_value(name, predicate)
 }

@@ -53,12 +53,10 @@ impl PayloadDecoder {
             let parser = self.parser(source);
             parser.collector.options.now = Some(payload.arrival);
             let format = match (declared, parser.format()) {
-                // These declared formats are wrappers around the source's format, so they take
-                // precedence.
-                (Some(Format::CloudEvents), _) | (Some(Format::JsonLines), Some(Format::Json)) => {
-                    declared
-                }
-                (Some(Format::LineProtocol(Some(_))), Some(Format::LineProtocol(_))) => declared,
+                // These declared formats wrap or refine the source's format, so they take precedence.
+                (Some(Format::CloudEvents), _)
+                | (Some(Format::JsonLines), Some(Format::Json))
+                | (Some(Format::LineProtocol(Some(_))), Some(Format::LineProtocol(_))) => declared,
                 (_, stated) => stated.or(declared),
             };
             parser.add_payload(bytes, format, &envelope)?;
@@ -66,8 +64,7 @@ impl PayloadDecoder {
             parser.drain_into(readings, rejected)
         });
         decoded.unwrap_or_else(|fault| {
-            let whole = Rejected::new(fault, bytes.to_vec());
-            rejected.push(Rejected { format: declared, id: payload.id.to_owned(), ..whole });
+            rejected.push(Rejected::new(fault, bytes.to_vec(), declared, payload.id));
             Vec::new()
         })
     }

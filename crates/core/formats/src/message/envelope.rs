@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use portent_event::{Timestamp, Value};
 
 use crate::mapping::topic::Topic;
-use crate::time::arrival::RepeatedTime;
+use crate::time::repeated_hour::RepeatedTime;
 
 /// The id of a message's line. The first line keeps the message's id unchanged, so a line that is
 /// resent alone keeps its id.

@@ -71,10 +71,8 @@ impl FlatJsonParser {
         envelope: &Envelope<'_>,
     ) -> Result<(), Fault> {
         if !json.starts_with('{') {
-            return Err(Fault::bad_value(
-                json,
-                "is not a JSON object; other shapes need a mapping",
-            ));
+            let predicate = "is not a JSON object; other shapes need a mapping";
+            return Err(Fault::bad_value(json, predicate));
         }
         let mut line = std::mem::take(&mut self.line);
         line.clear();

@@ -13,7 +13,7 @@ use crate::file::decoder::{BATCH_ROWS, Decode, StopReason};
 use crate::file::records::Decoded;
 use crate::json::document;
 use crate::mapping::topic::Topic;
-use crate::options::ReadOptions;
+
 use crate::syntax::format::Format;
 use crate::syntax::parquet::file::ParquetFile;
 use crate::syntax::parquet::rows::ParquetRows;
@@ -48,7 +48,7 @@ impl MappedFile {
             (Some(name), _) => mapping.position(name).map_err(Problem::from),
             (None, 1) => Ok(0),
             (None, _) => {
-                Err(Problem::with_hint("the mapping has several sources", Setting::Source, &[]))
+                Err(Problem::with_hint("the mapping has several sources", Setting::Source))
             }
         };
         Self { decoder, source, form: None }
@@ -84,11 +84,9 @@ impl MappedFile {
     /// known topic.
     fn split_topic<'a>(&self, line: &'a str) -> Option<(Topic<'a>, &'a str)> {
         let mapping = &self.decoder.options.mapping;
-        let spaces = line
-            .match_indices(' ')
-            .take(MAX_SPACES_IN_TOPIC)
-            .filter(|_| !line.starts_with(['{', '[']));
-        let cuts = Vec::from_iter(spaces.filter_map(|(at, _)| {
+        let opens_json = line.starts_with(['{', '[']);
+        let spaces = line.match_indices(' ').take(MAX_SPACES_IN_TOPIC).filter(|_| !opens_json);
+        let splits = Vec::from_iter(spaces.filter_map(|(at, _)| {
             let topics = [Topic::Mqtt(&line[..at]), Topic::Nats(&line[..at])];
             let (topic, source) =
                 topics.into_iter().find_map(|it| Some((it, mapping.position_for(it)?)))?;
@@ -98,7 +96,7 @@ impl MappedFile {
             Some(Format::Text) => !message.trim().contains(' ') && number::is_bare_number(message),
             _ => message.starts_with(['{', '[']),
         };
-        let (topic, message, _) = cuts.iter().find(is_whole).or(cuts.first())?;
+        let (topic, message, _) = splits.iter().find(is_whole).or(splits.first())?;
         Some((*topic, message))
     }
 
@@ -116,12 +114,9 @@ impl MappedFile {
                 let line = lines.next().unwrap_or_default();
                 if let Some((topic, message)) = self.split_topic(line) {
                     let now = self.decoder.options.reading.now.unwrap_or_default();
-                    let payload = Payload::new(message.as_bytes(), now);
-                    self.decoder.decode(
-                        &Payload { topic: Some(topic), ..payload },
-                        readings,
-                        rejected,
-                    );
+                    let mut payload = Payload::new(message.as_bytes(), now);
+                    payload.topic = Some(topic);
+                    self.decoder.decode(&payload, readings, rejected);
                 } else if !line.trim().is_empty() {
                     return Err(Fault::bad_line("the line starts with no topic of the mapping"));
                 }
@@ -180,7 +175,7 @@ impl Decode for MappedFile {
             match self.read_next(&mut form, lines, &mut readings, &mut rejected) {
                 Ok(true) => {}
                 Ok(false) => break,
-                Err(fault) => rejected.push(Rejected::new(fault, Vec::new())),
+                Err(fault) => rejected.push(Rejected::new(fault, Vec::new(), None, "")),
             }
             out.bad_lines.extend(rejected.drain(..).map(|it| BadLine::skipped(line, it.problem)));
             out.append(&mut readings, line);
@@ -192,13 +187,9 @@ impl Decode for MappedFile {
         Ok(stop_reason)
     }
 
-    fn open_parquet(
-        &mut self,
-        file: ParquetFile,
-        options: &ReadOptions,
-    ) -> Result<ParquetRows, ReadError> {
+    fn open_parquet(&mut self, file: ParquetFile) -> Result<ParquetRows, ReadError> {
         let parser = self.decoder.parser(Some(self.source.clone().map_err(stop)?));
-        let mut rows = ParquetRows::new(file, &mut parser.collector.resolver, options)?;
+        let mut rows = ParquetRows::new(file, &mut parser.collector.resolver)?;
         rows.read_instants_as_text();
         Ok(rows)
     }

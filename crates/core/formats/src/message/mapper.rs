@@ -22,8 +22,15 @@ pub(super) struct Mapper {
     flat_json: FlatJsonParser,
 }
 
-/// The value of each of the source's selectors.
-type Selected<'a> = [Option<Cell<'a>>];
+/// The values of a source's selectors for one reading.
+struct Selection<'a> {
+    source: &'a Source,
+    /// In the order of [`Source::selectors`].
+    values: Vec<Option<Cell<'a>>>,
+    input: SelectorInput<'a>,
+    /// The element's position in `each`, or zero for a whole message.
+    index: usize,
+}
 
 impl Mapper {
     pub(super) fn new(source: Arc<Source>, collector: &mut Collector) -> Self {
@@ -39,10 +46,8 @@ impl Mapper {
         envelope: &Envelope<'_>,
     ) -> Result<(), Fault> {
         let source = self.source.clone();
-        let selected = select_in_message(&source, MessageRoot::Text(text), envelope)?;
-        let input = SelectorInput { message: MessageRoot::Text(text), element: None };
-        let head = mapped_header(&source, (&selected, input), 0, collector, envelope)?;
-        self.add_fields((&selected, input), &head, collector, envelope)
+        let selection = Selection::new(&source, MessageRoot::Text(text), envelope)?;
+        self.add_fields(&selection, &selection.header(collector, envelope)?, collector, envelope)
     }
 
     pub(super) fn add_row(
@@ -53,18 +58,16 @@ impl Mapper {
         envelope: &Envelope<'_>,
     ) -> Result<(), Fault> {
         let source = self.source.clone();
-        let input =
-            SelectorInput { message: MessageRoot::Row(&layout.names, cells), element: None };
-        let selected = select_in_message(&source, input.message, envelope)?;
+        let selection = Selection::new(&source, MessageRoot::Row(&layout.names, cells), envelope)?;
         let filled = cells.iter().filter(|cell| !cell.is_blank()).count();
         if layout.is_header
             && cells.len() > filled
             && filled == source.time.len()
-            && let Ok(Some((time, None))) = time(&source, (&selected, input), collector, envelope)
+            && let Ok(Some((time, None))) = selection.time(collector, envelope)
         {
             return collector.add_tick(time, envelope);
         }
-        let mut head = mapped_header(&source, (&selected, input), 0, collector, envelope)?;
+        let mut head = selection.header(collector, envelope)?;
         if source.fields.is_empty() {
             return collector.add_flat(cells, layout, &head, envelope);
         }
@@ -73,7 +76,7 @@ impl Mapper {
         if head.time.is_none() && layout.has_time && !layout.is_header {
             head.time = collector.time_in(cells, &layout.time, envelope)?;
         }
-        self.add_fields((&selected, input), &head, collector, envelope)
+        self.add_fields(&selection, &head, collector, envelope)
     }
 
     /// Adds the readings of a JSON message. The elements of `each` that fail are rejected together,
@@ -86,17 +89,16 @@ impl Mapper {
         envelope: &Envelope<'_>,
     ) -> Result<(), Fault> {
         let source = self.source.clone();
-        let common = select_in_message(&source, MessageRoot::Json(json), envelope)?;
-        let input = SelectorInput { message: MessageRoot::Json(json), element: None };
+        let common = Selection::new(&source, MessageRoot::Json(json), envelope)?;
         let Some(each) = &source.each else {
-            return self.add_value(json, (&common, input), 0, collector, envelope);
+            return self.add_value(json, &common, collector, envelope);
         };
-        let elements = each.locate(json).and_then(keyed_elements).ok_or_else(|| {
-            Fault::bad_line(format!(
-                "there is no array or object at {each}, the mapping's `each`{}",
-                each.suggestion(input)
-            ))
-        })?;
+        let Some(elements) = each.locate(json).and_then(keyed_elements) else {
+            let advice = each.suggestion(common.input);
+            let cause =
+                format!("there is no array or object at {each}, the mapping's `each`{advice}");
+            return Err(Fault::bad_line(cause));
+        };
         let mut first_fault = None;
         let mut rest = String::new();
         let mut copied = 0;
@@ -106,12 +108,8 @@ impl Mapper {
             }
             let id = element_id(envelope.id, index);
             let envelope = Envelope { id: &id, ..*envelope };
-            let input = SelectorInput { element: Some(element), ..input };
-            let added = select_in_element(&source, &common, Element { key, json: element })
-                .and_then(|selected| {
-                    self.add_value(element, (&selected, input), index, collector, &envelope)
-                });
-            match added {
+            let selection = common.in_element(index, Element { key, json: element });
+            match selection.and_then(|it| self.add_value(element, &it, collector, &envelope)) {
                 Err(fault) => _ = first_fault.get_or_insert(fault),
                 Ok(()) => {
                     let start = element.as_ptr().addr() - json.as_ptr().addr();
@@ -120,53 +118,49 @@ impl Mapper {
                 }
             }
         }
-        match first_fault {
-            Some(fault) if copied == 0 => return Err(fault),
-            Some(fault) => {
-                collector.reject(fault, (rest + &json[copied..]).into(), Format::Json, envelope.id);
-            }
-            None => {}
+        let Some(fault) = first_fault else { return Ok(()) };
+        if copied == 0 {
+            return Err(fault);
         }
+        collector.reject(fault, (rest + &json[copied..]).into(), Format::Json, envelope.id);
         Ok(())
     }
 
     fn add_value(
         &mut self,
         json: &str,
-        selected: (&Selected<'_>, SelectorInput<'_>),
-        index: usize,
+        selection: &Selection<'_>,
         collector: &mut Collector,
         envelope: &Envelope<'_>,
     ) -> Result<(), Fault> {
-        let head = mapped_header(&self.source, selected, index, collector, envelope)?;
+        let head = selection.header(collector, envelope)?;
         if self.source.fields.is_empty() {
             return self.flat_json.add(json, collector, &head, envelope);
         }
-        self.add_fields(selected, &head, collector, envelope)
+        self.add_fields(selection, &head, collector, envelope)
     }
 
     fn add_fields(
         &mut self,
-        (selected, input): (&Selected<'_>, SelectorInput<'_>),
+        Selection { values, input, .. }: &Selection<'_>,
         head: &MappedHeader<'_>,
         collector: &mut Collector,
         envelope: &Envelope<'_>,
     ) -> Result<(), Fault> {
         let Source { fields, selectors, .. } = &*self.source;
-        let indexes = fields.iter().flat_map(|(_, slot)| slot.clone());
+        let indexes = fields.iter().flat_map(|(_, range)| range.clone());
         let mut paths = indexes.filter(|&at| selectors[at].is_path());
         if let Some(first) = paths.clone().next()
-            && paths.all(|at| selected[at].is_none())
+            && paths.all(|at| values[at].is_none())
         {
             let first = &selectors[first];
-            let suggestion = first.suggestion(input);
-            return Err(Fault::bad_line(format!(
-                "no field of the mapping is there, such as {first}{suggestion}"
-            )));
+            let advice = first.suggestion(*input);
+            let cause = format!("no field of the mapping is there, such as {first}{advice}");
+            return Err(Fault::bad_line(cause));
         }
-        self.source.record_matches(selected, input);
-        let cell = |(_, slot): &(_, SelectorRange)| {
-            joined(&selected[slot.clone()]).unwrap_or(Cell::new("null", Syntax::Null))
+        self.source.record_matches(values, *input);
+        let cell = |(_, range): &(_, SelectorRange)| {
+            joined(&values[range.clone()]).unwrap_or(Cell::new("null", Syntax::Null))
         };
         let cells: Vec<_> = fields.iter().map(cell).collect();
         collector.output_bytes += cells.iter().map(|cell| cell.text.len()).sum::<usize>();
@@ -174,27 +168,67 @@ impl Mapper {
     }
 }
 
-fn select_in_message<'a>(
-    source: &'a Source,
-    message: MessageRoot<'a>,
-    envelope: &Envelope<'_>,
-) -> Result<Vec<Option<Cell<'a>>>, Fault> {
-    let topic = envelope.topic.and_then(|topic| Some((source.filter_for(topic)?, topic)));
-    source.selectors.iter().map(|selector| selector.in_message(message, topic)).collect()
-}
+impl<'a> Selection<'a> {
+    /// Evaluates the selectors that do not refer to an element of `each`.
+    fn new(
+        source: &'a Source,
+        message: MessageRoot<'a>,
+        envelope: &Envelope<'_>,
+    ) -> Result<Self, Fault> {
+        let topic = envelope.topic.and_then(|topic| Some((source.filter_for(topic)?, topic)));
+        let values = source.selectors.iter().map(|selector| selector.in_message(message, topic));
+        let input = SelectorInput { message, element: None };
+        Ok(Self { source, values: values.collect::<Result<_, _>>()?, input, index: 0 })
+    }
 
-fn select_in_element<'a>(
-    source: &Source,
-    common: &'a Selected<'a>,
-    element: Element<'a>,
-) -> Result<Vec<Option<Cell<'a>>>, Fault> {
-    let value = |(selector, known): (&Selector, &'a Option<Cell<'a>>)| {
-        if selector.is_per_element() {
-            return selector.in_element(element);
-        }
-        Ok(known.as_ref().map(|cell| Cell::new(&*cell.text, cell.syntax)))
-    };
-    source.selectors.iter().zip(common).map(value).collect()
+    /// Completes a message's selection with the values of one element of `each`.
+    fn in_element(&'a self, index: usize, element: Element<'a>) -> Result<Self, Fault> {
+        let values = self.source.selectors.iter().zip(&self.values).map(|(selector, common)| {
+            if selector.is_per_element() {
+                return selector.in_element(element);
+            }
+            Ok(common.as_ref().map(Cell::borrowed))
+        });
+        let input = SelectorInput { element: Some(element.json), ..self.input };
+        Ok(Self { source: self.source, values: values.collect::<Result<_, _>>()?, input, index })
+    }
+
+    /// The value of the time, type, entity or id. `None` if it is not mapped, and an error if it is
+    /// mapped but missing.
+    fn required(&self, role: &str, range: &SelectorRange) -> Result<Option<Cell<'_>>, Fault> {
+        let is_missing = |&at: &usize| self.values[at].as_ref().is_none_or(Cell::is_blank);
+        let Some(at) = range.clone().find(is_missing) else {
+            return Ok(joined(&self.values[range.clone()]).filter(|_| !range.is_empty()));
+        };
+        let selector = &self.source.selectors[at];
+        let advice = self.values[at].is_none().then(|| selector.suggestion(self.input));
+        let advice = advice.unwrap_or_default();
+        Err(Fault::bad_line(format!("there is no {role} at {selector}{advice}")))
+    }
+
+    fn time(&self, collector: &Collector, envelope: &Envelope) -> Result<Option<RowTime>, Fault> {
+        let cell = self.required("time", &self.source.time)?;
+        cell.map(|cell| collector.read_time(&cell, &self.source.notation, envelope)).transpose()
+    }
+
+    /// The mapped time, type, entity and id.
+    fn header(
+        &self,
+        collector: &mut Collector,
+        envelope: &Envelope<'_>,
+    ) -> Result<MappedHeader<'static>, Fault> {
+        let Source { selectors, ty, entity, id, .. } = self.source;
+        let is_own_id = selectors[id.clone()].iter().any(Selector::is_per_element);
+        let index = if is_own_id { 0 } else { self.index };
+        let time = self.time(collector, envelope)?;
+        let inference = &mut collector.assembler.inference;
+        Ok(MappedHeader {
+            time,
+            ty: self.required("type", ty)?.map(|cell| cell.text.trim().to_owned().into()),
+            entity: self.required("entity", entity)?.map(|cell| inference.value(&cell)),
+            id: self.required("id", id)?.map(|cell| element_id(&cell.text, index).into_owned()),
+        })
+    }
 }
 
 fn keyed_elements(json: &str) -> Option<Vec<(Cell<'_>, &str)>> {
@@ -207,60 +241,11 @@ fn keyed_elements(json: &str) -> Option<Vec<(Cell<'_>, &str)>> {
 }
 
 /// A single value unchanged, or several joined by spaces. `None` if any is missing.
-fn joined<'a>(parts: &'a Selected<'_>) -> Option<Cell<'a>> {
+fn joined<'a>(parts: &'a [Option<Cell<'_>>]) -> Option<Cell<'a>> {
     if let [only] = parts {
-        return only.as_ref().map(|cell| Cell::new(&*cell.text, cell.syntax));
+        return only.as_ref().map(Cell::borrowed);
     }
     let text = |part: &'a Option<Cell<'_>>| Some(&*part.as_ref().filter(|c| !c.is_blank())?.text);
     let texts: Vec<_> = parts.iter().map(text).collect::<Option<_>>()?;
     Some(Cell::new(texts.join(" "), Syntax::String))
-}
-
-/// The value of the time, type, entity or id. `None` if it is not mapped, and an error if it is
-/// mapped but missing.
-fn required<'f>(
-    source: &Source,
-    (role, slot): (&str, &SelectorRange),
-    (selected, input): (&'f Selected<'_>, SelectorInput<'_>),
-) -> Result<Option<Cell<'f>>, Fault> {
-    let is_missing = |&at: &usize| selected[at].as_ref().is_none_or(Cell::is_blank);
-    let Some(at) = slot.clone().find(is_missing) else {
-        return Ok(joined(&selected[slot.clone()]).filter(|_| !slot.is_empty()));
-    };
-    let selector = &source.selectors[at];
-    let suggestion =
-        if selected[at].is_none() { selector.suggestion(input) } else { String::new() };
-    Err(Fault::bad_line(format!("there is no {role} at {selector}{suggestion}")))
-}
-
-fn time(
-    source: &Source,
-    selected: (&Selected<'_>, SelectorInput<'_>),
-    collector: &Collector,
-    envelope: &Envelope<'_>,
-) -> Result<Option<RowTime>, Fault> {
-    let cell = required(source, ("time", &source.time), selected)?;
-    cell.map(|cell| collector.read_time(&cell, &source.notation, envelope)).transpose()
-}
-
-/// The mapped time, type, entity and id of one reading. `index` is the element's position in
-/// `each`.
-fn mapped_header(
-    source: &Source,
-    selected: (&Selected<'_>, SelectorInput<'_>),
-    index: usize,
-    collector: &mut Collector,
-    envelope: &Envelope<'_>,
-) -> Result<MappedHeader<'static>, Fault> {
-    let required = |role, slot| required(source, (role, slot), selected);
-    let is_own_id = source.selectors[source.id.clone()].iter().any(Selector::is_per_element);
-    let id =
-        |cell: Cell<'_>| element_id(&cell.text, if is_own_id { 0 } else { index }).into_owned();
-    Ok(MappedHeader {
-        time: time(source, selected, collector, envelope)?,
-        ty: required("type", &source.ty)?.map(|cell| cell.text.trim().to_owned().into()),
-        entity: required("entity", &source.entity)?
-            .map(|cell| collector.assembler.inference.value(&cell)),
-        id: required("id", &source.id)?.map(id),
-    })
 }

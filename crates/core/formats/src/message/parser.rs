@@ -45,7 +45,7 @@ impl MessageParser {
             columns.extend(source.selectors.iter().filter_map(Selector::column));
         }
         let mut collector = Collector::new(options, &columns);
-        let mapper = source.clone().map(|source| Mapper::new(source, &mut collector));
+        let mapper = source.map(|source| Mapper::new(source, &mut collector));
         Self { collector, mapper, flat_json: FlatJsonParser::default() }
     }
 
@@ -93,7 +93,8 @@ impl MessageParser {
         if declared != Some(Format::JsonLines) {
             body.refuse_binary(envelope.topic)?;
         }
-        let format = declared.or_else(|| self.guess(&body.text)).ok_or_else(not_understood)?;
+        let format = declared.or_else(|| self.guess(&body.text));
+        let format = format.ok_or_else(|| Fault::bad_line(NOT_UNDERSTOOD))?;
         self.collector.assembler.marks.expects_commas = false;
         if matches!(format, Format::Csv | Format::LineProtocol(_)) {
             return self.add_tabular(&body, format, envelope);
@@ -117,12 +118,8 @@ impl MessageParser {
             if let Err(fault) = self.add_line(&mut lines, &mut cells, format, &envelope) {
                 let line = &start.rest[..start.rest.len() - lines.rest.len()];
                 let fault = body.check(line).err().unwrap_or(fault);
-                self.collector.reject(
-                    fault,
-                    body.original(line).trim_ascii_end().into(),
-                    format,
-                    &id,
-                );
+                let bytes = body.original(line).trim_ascii_end().into();
+                self.collector.reject(fault, bytes, format, &id);
             }
             for piece in &mut self.collector.rejected[rejected_before..] {
                 piece.line = Some(start.number);
@@ -141,13 +138,8 @@ impl MessageParser {
     ) -> Result<(), Fault> {
         let is_flat = self.mapper.is_none() && matches!(format, Format::Json | Format::JsonLines);
         if is_flat && lines.rest.starts_with('{') {
-            return self.flat_json.add_line(
-                lines,
-                cells,
-                &mut self.collector,
-                &MappedHeader::default(),
-                envelope,
-            );
+            let unmapped = MappedHeader::default();
+            return self.flat_json.add_line(lines, cells, &mut self.collector, &unmapped, envelope);
         }
         let line = lines.next().unwrap_or_default().trim_start_matches('\u{feff}');
         if format == Format::JsonLines {
@@ -191,20 +183,16 @@ impl MessageParser {
 
     /// Adds one valid JSON value.
     pub(super) fn add_message(&mut self, json: &str, envelope: &Envelope<'_>) -> Result<(), Fault> {
+        let collector = &mut self.collector;
         match &mut self.mapper {
-            Some(mapper) => mapper.add_json(json, &mut self.collector, envelope),
-            None => {
-                self.flat_json.add(json, &mut self.collector, &MappedHeader::default(), envelope)
-            }
+            Some(mapper) => mapper.add_json(json, collector, envelope),
+            None => self.flat_json.add(json, collector, &MappedHeader::default(), envelope),
         }
     }
 }
 
-fn not_understood() -> Fault {
-    Fault::bad_line(
-        "this is neither JSON, CSV with a header nor line protocol; other text needs a mapping",
-    )
-}
+const NOT_UNDERSTOOD: &str =
+    "this is neither JSON, CSV with a header nor line protocol; other text needs a mapping";
 
 type AddElement = fn(&mut MessageParser, &str, &Envelope<'_>) -> Result<(), Fault>;
 

@@ -25,7 +25,7 @@ pub struct PayloadOptions {
 }
 
 /// One message, or a batch of whole lines, with its transport metadata.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Payload<'a> {
     /// The content, gzipped or not.
@@ -73,25 +73,15 @@ pub struct Rejected {
 impl<'a> Payload<'a> {
     /// A message with no metadata other than its arrival time.
     pub fn new(bytes: &'a [u8], arrival: Timestamp) -> Self {
-        Self {
-            bytes,
-            arrival,
-            valid_times: None,
-            format: None,
-            topic: None,
-            source: None,
-            id: "",
-            headers: &[],
-        }
+        Self { bytes, arrival, ..Self::default() }
     }
 }
 
 impl Rejected {
-    pub(super) fn new(fault: Fault, bytes: Vec<u8>) -> Self {
-        let is_untimely = fault.recovery() == Recovery::TimeOutOfRange;
+    pub(super) fn new(fault: Fault, bytes: Vec<u8>, format: Option<Format>, id: &str) -> Self {
+        let is_time_out_of_range = fault.recovery() == Recovery::TimeOutOfRange;
         let problem = fault.into_problem();
-        let id = String::new();
-        Self { problem, is_time_out_of_range: is_untimely, bytes, format: None, id, line: None }
+        Self { problem, is_time_out_of_range, bytes, format, id: id.to_owned(), line: None }
     }
 
     /// The message for the user, with any hint worded in terms of a mapping's keys.

@@ -96,13 +96,13 @@ impl MessageParser {
         let texts = [vs, vd].map(|text| text.as_deref().map(Json::from));
         let mut values = values.into_iter().chain(texts).flatten();
         let sum = add(*s, base.bs);
-        let value = match (values.next(), values.next()) {
-            (Some(_), Some(_)) => {
-                return Err(Fault::bad_line("the record has more than one value"));
-            }
-            (None, _) if sum.is_none() => return Err(Fault::bad_line("the record has no value")),
-            (value, _) => value,
-        };
+        let value = values.next();
+        if values.next().is_some() {
+            return Err(Fault::bad_line("the record has more than one value"));
+        }
+        if value.is_none() && sum.is_none() {
+            return Err(Fault::bad_line("the record has no value"));
+        }
         let (base_name, own_name) = (base.bn.as_deref().unwrap_or(""), n.as_deref().unwrap_or(""));
         let name = [base_name, own_name].concat();
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-:./_".contains(c);
@@ -138,10 +138,12 @@ impl MessageParser {
         let device = Value::from(device);
         let entity = Some(&device).filter(|device| device.as_str() != Some(""));
         let index = self.collector.readings.len();
-        let noted = self.collector.timed_by_arrival.len();
+        let timed_before = self.collector.timed_by_arrival.len();
         self.add_message(&row.to_string(), &Envelope { ty: "Sensor", entity, ..*envelope })?;
         if time_s < FIRST_ABSOLUTE_TIME && envelope.time.is_none() {
-            self.collector.timed_by_arrival.splice(noted.., index..self.collector.readings.len());
+            self.collector
+                .timed_by_arrival
+                .splice(timed_before.., index..self.collector.readings.len());
         }
         Ok(())
     }
@@ -180,12 +182,9 @@ impl Record {
         if let Some(version) = self.base.bver.filter(|version| *version > VERSION) {
             return Err(Fault::bad_line(format!("the pack has version {version}, not {VERSION}")));
         }
-        match self.others.keys().find(|label| label.ends_with('_')) {
-            Some(label) => Err(Fault::bad_line(format!(
-                "the pack has {}, a label that must be understood and is not",
-                Quoted(label)
-            ))),
-            None => Ok(()),
-        }
+        let Some(label) = self.others.keys().find(|it| it.ends_with('_')) else { return Ok(()) };
+        let label = Quoted(label);
+        let cause = format!("the pack has {label}, a label that must be understood and is not");
+        Err(Fault::bad_line(cause))
     }
 }

@@ -3,6 +3,7 @@
 use super::body::Body;
 use super::envelope::{Envelope, MappedHeader, line_id};
 use super::parser::MessageParser;
+use super::payload::Rejected;
 use crate::cell::Cell;
 use crate::error::Fault;
 use crate::schema::layout::Layout;
@@ -73,9 +74,8 @@ impl MessageParser {
             let layout = resolver.header_layout(names.to_vec()).map_err(Fault::bad_line)?;
             return Ok(Some(CsvParser::new(delimiter_of(row, names.len()), layout)));
         }
-        match detect_format(*lines, resolver)
-            .map_err(|why| Fault::bad_line(why.problem().clone()))?
-        {
+        let detected = detect_format(*lines, resolver);
+        match detected.map_err(|why| Fault::bad_line(why.problem().clone()))? {
             None => Ok(None),
             Some(Detected::JsonLines) => Err(Fault::bad_line("this is JSON, not CSV")),
             Some(Detected::LineProtocol) => Err(Fault::bad_line("this is line protocol, not CSV")),
@@ -130,14 +130,9 @@ impl MessageParser {
         };
         if let Err(fault) = added {
             let original = body.map_or(text.as_bytes(), |body| body.original(text));
-            self.collector.reject(
-                fault,
-                [tabular.heading.as_bytes(), original].concat(),
-                tabular.format,
-                &id,
-            );
-            self.collector.rejected.last_mut().expect("it was just added").line =
-                Some(start.number);
+            let bytes = [tabular.heading.as_bytes(), original].concat();
+            let piece = Rejected::new(fault, bytes, Some(tabular.format), &id);
+            self.collector.push_rejected(Rejected { line: Some(start.number), ..piece });
         }
         true
     }

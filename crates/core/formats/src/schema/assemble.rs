@@ -10,7 +10,7 @@ use super::resolver::ColumnResolver;
 use crate::cell::{Cell, Syntax};
 use crate::error::Fault;
 use crate::names;
-use crate::options::DecimalMark;
+use crate::options::ReadOptions;
 use crate::time::columns::{TimeColumns, is_plain_time_name};
 use crate::value::decimal_marks::DecimalMarks;
 use crate::value::infer::{TypeInference, entity_text};
@@ -23,7 +23,7 @@ pub(crate) const ID_FIELD: &str = "message_id";
 pub(super) const MAX_SHAPE_BYTES: usize = 4 << 20;
 
 /// The role of each column in a reading: time, type, id, key or ordinary field.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct ColumnRoles {
     pub(crate) time: Option<TimeColumns>,
     /// The names of the columns that could be the time, if there are several and none was chosen.
@@ -34,6 +34,7 @@ pub(crate) struct ColumnRoles {
     fields: Vec<(usize, String)>,
     /// The index of the key field in `fields`.
     pub(crate) key: Option<usize>,
+    /// Identifies these roles in the assembler's cache of shapes.
     serial: u64,
     pub(crate) latest_shape: Option<Arc<Shape>>,
 }
@@ -62,6 +63,7 @@ pub(crate) enum EntityOrigin<'a> {
 type ShapeKey = (u64, bool, Option<bool>);
 
 /// Builds readings, and interns their shapes.
+#[derive(Default)]
 pub(crate) struct Assembler {
     pub(crate) marks: DecimalMarks,
     pub(crate) inference: TypeInference,
@@ -93,16 +95,9 @@ impl ColumnRoles {
 }
 
 impl Assembler {
-    pub(crate) fn new(key_field: Option<&str>, decimal_mark: Option<DecimalMark>) -> Self {
-        Self {
-            marks: DecimalMarks::new(decimal_mark),
-            inference: TypeInference::default(),
-            key_field: key_field.map(str::to_owned),
-            shapes: HashMap::default(),
-            shape_bytes: 0,
-            last_serial: 0,
-            values: Vec::new(),
-        }
+    pub(crate) fn new(options: &ReadOptions) -> Self {
+        let marks = DecimalMarks::new(options.decimal_mark);
+        Self { marks, key_field: options.key_field.clone(), ..Self::default() }
     }
 
     /// The roles of a layout's columns, derived from their names on first use.
@@ -119,18 +114,9 @@ impl Assembler {
     /// Roles in which every given column is an ordinary field.
     pub(crate) fn plain_roles(&mut self, fields: Vec<(usize, String)>) -> ColumnRoles {
         let field_names: Vec<_> = fields.iter().map(|(_, name)| name.clone()).collect();
-        let find = |key: &String| names::find_name(&field_names, key);
+        let key = self.key_field.as_ref().and_then(|key| names::find_name(&field_names, key));
         self.last_serial += 1;
-        ColumnRoles {
-            time: None,
-            ambiguous_times: Vec::new(),
-            ty: None,
-            id: None,
-            key: self.key_field.as_ref().and_then(find),
-            fields,
-            serial: self.last_serial,
-            latest_shape: None,
-        }
+        ColumnRoles { key, fields, serial: self.last_serial, ..ColumnRoles::default() }
     }
 
     #[cold]
@@ -221,14 +207,11 @@ impl Assembler {
         };
 
         let width = self.values.len();
+        let is_same = |shape: &Shape| {
+            shape.ty == head.ty && shape.fields.len() == width && shape.has_decimal_comma == mark
+        };
         let shape = match &roles.latest_shape {
-            Some(shape)
-                if shape.ty == head.ty
-                    && shape.fields.len() == width
-                    && shape.has_decimal_comma == mark =>
-            {
-                shape.clone()
-            }
+            Some(shape) if is_same(shape) => shape.clone(),
             _ => self.find_shape(roles, head.ty, mark),
         };
         let mut reading = Reading::new(head.time, shape);
@@ -251,11 +234,8 @@ impl Assembler {
         let added_key = self.key_field.as_ref().filter(|_| self.values.len() > roles.fields.len());
         let by_type = self.shapes.entry((roles.serial, added_key.is_some(), mark)).or_default();
         let shape = by_type.get(ty).cloned().unwrap_or_else(|| {
-            let shape = Shape::with_decimal_mark(
-                ty,
-                roles.fields.iter().map(|(_, name)| name).chain(added_key),
-                mark,
-            );
+            let fields = roles.fields.iter().map(|(_, name)| name).chain(added_key);
+            let shape = Shape::with_decimal_mark(ty, fields, mark);
             self.shape_bytes += estimate_size(&shape);
             by_type.insert(ty.to_owned(), shape.clone());
             shape

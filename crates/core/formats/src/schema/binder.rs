@@ -22,7 +22,7 @@ use crate::value::convert::{self, Converted, convert_standalone, to_type, with_k
 use crate::value::infer;
 use crate::value::units::Unit;
 
-/// The cache that finds a shape's plan by the shape's address has 2 to this power entries.
+/// The cache that finds a shape's plan by the shape's address has `1 << ADDRESS_BITS` entries.
 const ADDRESS_BITS: u32 = 8;
 
 /// Turns readings into events of the schemas that rules declare, with the same results as
@@ -62,9 +62,9 @@ enum ShapePlan {
 /// Where each field of an event comes from in a reading of one shape.
 struct Binding {
     ty: EventType,
-    origins: Box<[Origin]>,
+    origins: Box<[FieldOrigin]>,
     /// The values that hold nested fields.
-    parents: Box<[(Origin, NestedFields)]>,
+    parents: Box<[(FieldOrigin, NestedFields)]>,
     /// The units that field names such as `Temp (°C)` give, by slot.
     units: Vec<(usize, Unit)>,
     /// The slots that an attribute fills, each with the attribute's name.
@@ -72,7 +72,7 @@ struct Binding {
 }
 
 /// Where one field's value comes from.
-enum Origin {
+enum FieldOrigin {
     Column(usize),
     /// A column that the reading's time may have been parsed from.
     TimeColumn(usize),
@@ -287,11 +287,8 @@ impl Binder {
         let named = self.resolver.find_type(name);
         let Some(ty) = named.or(self.resolver.sole_type) else {
             let has_inputs = schemas.iter().any(|(_, schema)| !schema.derived);
-            return if name.is_empty() && has_inputs {
-                ShapePlan::NeedsType
-            } else {
-                ShapePlan::Undeclared
-            };
+            let needs_type = name.is_empty() && has_inputs;
+            return if needs_type { ShapePlan::NeedsType } else { ShapePlan::Undeclared };
         };
         let takes_type_as_data = type_column.is_some()
             && schemas[ty].fields.iter().any(|field| nested::could_supply("type", &field.name));
@@ -301,49 +298,37 @@ impl Binder {
 
         let resolved = self.resolver.find_field_columns(ty, &columns);
         let fields = self.resolver.schemas[ty].fields.iter().enumerate();
-        let attributes = Box::from_iter(
-            fields.filter(|(slot, _)| !resolved.supplies(*slot)).filter_map(|(slot, field)| {
-                Some((slot, attributes::attribute_for_field(&field.name, self.attributes.names())?))
-            }),
-        );
+        let unsupplied = fields.filter(|(slot, _)| !resolved.supplies(*slot));
+        let attributes = Box::from_iter(unsupplied.filter_map(|(slot, field)| {
+            Some((slot, attributes::attribute_for_field(&field.name, self.attributes.names())?))
+        }));
         if self.collects_stats {
             let cells = Vec::from_iter(values.iter().map(nested::first_item).map(Cell::of));
             let named = shape.fields.iter().zip(&cells).filter(|(name, _)| !is_time(name));
             let is_supplied =
                 |slot| resolved.supplies(slot) || attributes.iter().any(|(at, _)| *at == slot);
-            self.resolver.check_fields(
-                ty,
-                named.map(|(name, cell)| (&**name, cell)),
-                is_supplied,
-                false,
-            );
+            let row = named.map(|(name, cell)| (&**name, cell));
+            self.resolver.check_fields(ty, row, is_supplied, false);
             let fields = self.resolver.schemas[ty].fields.iter().enumerate();
-            let like_attributes =
-                fields.filter(|(slot, _)| !is_supplied(*slot)).filter_map(|(_, field)| {
-                    names::nearest_name(
-                        self.attributes.names().iter().map(|it| it.as_str()),
-                        &field.name,
-                    )
-                });
-            self.resolver.stats.note_undeclared(ty, like_attributes.map(str::to_owned).collect());
+            let missing = fields.filter(|(slot, _)| !is_supplied(*slot));
+            let known = || self.attributes.names().iter().map(Text::as_str);
+            let similar = missing.filter_map(|(_, it)| names::nearest_name(known(), &it.name));
+            self.resolver.stats.note_undeclared(ty, similar.map(str::to_owned).collect());
         }
         let origin = |column: Option<usize>| match column {
-            None => Origin::Constant(Value::Null),
-            Some(_) if column == type_column => Origin::Constant(name.into()),
-            Some(_) if column == time_column => Origin::Time,
+            None => FieldOrigin::Constant(Value::Null),
+            Some(_) if column == type_column => FieldOrigin::Constant(name.into()),
+            Some(_) if column == time_column => FieldOrigin::Time,
             // Readers put the time column first, whatever its name.
-            Some(at) if at == 0 || names::are_alike(&columns[at], "time") => Origin::TimeColumn(at),
-            Some(at) => Origin::Column(at),
+            Some(at) if at == 0 || names::are_alike(&columns[at], "time") => {
+                FieldOrigin::TimeColumn(at)
+            }
+            Some(at) => FieldOrigin::Column(at),
         };
         let FieldColumns { columns: own, nested: parents, units } = resolved;
         let parents = parents.into_iter().map(|(at, parent)| (origin(Some(at)), parent)).collect();
-        ShapePlan::Event(Binding {
-            ty,
-            origins: own.into_iter().map(origin).collect(),
-            parents,
-            units,
-            attributes,
-        })
+        let origins = own.into_iter().map(origin).collect();
+        ShapePlan::Event(Binding { ty, origins, parents, units, attributes })
     }
 }
 
@@ -358,21 +343,20 @@ impl Binding {
         out: &mut [Value],
         faults: &mut FieldFaults,
     ) {
-        for (slot, ((field, origin), out)) in
-            fields.iter().zip(&self.origins).zip(&mut *out).enumerate()
-        {
+        let sources = fields.iter().zip(&self.origins);
+        for (slot, ((field, origin), out)) in sources.zip(&mut *out).enumerate() {
             match (origin.value(values), &field.ty) {
                 (&Value::Int(number), Type::Long) => *out = number.into(),
                 (&Value::Double(number), Type::Double) if !number.is_nan() => *out = number.into(),
                 (Value::Text(text), Type::Text) => *out = Value::Text(text.clone()),
-                (Value::Null, _) if !matches!(origin, Origin::Time) => {}
+                (Value::Null, _) if !matches!(origin, FieldOrigin::Time) => {}
                 (_, ty) => faults.record(slot, origin.convert(reading, values, ty, out)),
             }
         }
         faults.record_units(self.ty, &self.units, out);
         for (origin, parent) in &self.parents {
             let mut event = NestedReader { fields, values: out, faults, read: convert_standalone };
-            event.fill_from_value(parent, origin.value(values));
+            event.read_value(parent, origin.value(values), 0);
         }
     }
 
@@ -392,8 +376,8 @@ impl Binding {
     }
 }
 
-impl Origin {
-    /// The value before conversion. Null for [`Origin::Time`], which is not among `values`.
+impl FieldOrigin {
+    /// The value before conversion. Null for [`FieldOrigin::Time`], which is not among `values`.
     #[inline]
     fn value<'a>(&'a self, values: &'a [Value]) -> &'a Value {
         match self {
@@ -412,16 +396,13 @@ impl Origin {
         out: &mut Value,
     ) -> Converted {
         let time = Value::Int(reading.time.millis());
-        let is_own_date = |text| could_denote(text, reading.time);
+        let own = self.value(values);
+        let is_number = matches!(ty, Type::Long | Type::Double);
+        let is_own_date = || own.as_str().is_some_and(|text| could_denote(text, reading.time));
         let value = match self {
-            Self::TimeColumn(_)
-                if matches!(ty, Type::Long | Type::Double)
-                    && self.value(values).as_str().is_some_and(is_own_date) =>
-            {
-                &time
-            }
+            Self::TimeColumn(_) if is_number && is_own_date() => &time,
             Self::Time => &time,
-            _ => self.value(values),
+            _ => own,
         };
         match reading.shape.as_deref().and_then(|shape| with_known_mark(value, shape)) {
             Some((cell, mut numbers)) => convert::read(&cell, ty, &mut numbers, out),

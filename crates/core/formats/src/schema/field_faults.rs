@@ -89,9 +89,9 @@ impl FieldFaults {
     /// Fails if a value has an ambiguous decimal mark. The event is then discarded, to be read
     /// again after a lookahead.
     pub(crate) fn fail_if_ambiguous(&mut self, fields: &[Field]) -> Result<(), Fault> {
-        let is_open =
+        let is_ambiguous =
             |(_, it): &(_, Fault)| it.recovery() == Recovery::LookAhead(Ambiguity::DecimalMark);
-        let Some(at) = self.faults.iter().position(is_open) else { return Ok(()) };
+        let Some(at) = self.faults.iter().position(is_ambiguous) else { return Ok(()) };
         let (slot, fault) = self.faults.swap_remove(at);
         self.clear();
         Err(fault.in_column(&fields[slot].name))

@@ -66,10 +66,8 @@ impl SchemaInferrer {
     pub fn add(&mut self, readings: &Readings, skips_time: bool) {
         for (reading, values) in readings.iter() {
             let Some(shape) = reading.shape.as_ref() else { continue };
-            let known = self
-                .types
-                .iter()
-                .position(|(ty, _)| *ty == shape.ty || names::are_alike(ty, &shape.ty));
+            let is_same = |ty: &str| ty == shape.ty || names::are_alike(ty, &shape.ty);
+            let known = self.types.iter().position(|(ty, _)| is_same(ty));
             if known.is_none() && self.types.len() == MAX_TYPES {
                 continue;
             }
@@ -81,9 +79,8 @@ impl SchemaInferrer {
             let (_, time) =
                 known_time.unwrap_or_else(|| (shape.clone(), time_columns(shape, skips_time)));
             let fields = shape.fields.iter().zip(values).enumerate();
-            for (_, (name, value)) in
-                fields.filter(|(at, _)| !time.as_ref().is_some_and(|it| it.contains(*at)))
-            {
+            let is_time = |at| time.as_ref().is_some_and(|it| it.contains(at));
+            for (_, (name, value)) in fields.filter(|(at, _)| !is_time(*at)) {
                 if let Some(counts) = self.types[index].1.counts_for(name, &shape.fields) {
                     counts.add(value, shape, (0, 0), &mut self.inference);
                 }
@@ -173,10 +170,8 @@ impl TypeCounts {
                     let items = Vec::from_iter(cells.map(|cell: Cell<'_>| inference.value(&cell)));
                     self.add(&items.into(), shape, (lists, depth), inference);
                 } else if !convert::spells_null(text) {
-                    self.add_text(
-                        text,
-                        disambiguated_number(value, shape).as_ref().unwrap_or(value),
-                    );
+                    let number = disambiguated_number(value, shape);
+                    self.add_text(text, number.as_ref().unwrap_or(value));
                 }
             }
             _ => {}
@@ -192,11 +187,8 @@ impl TypeCounts {
         // Programs write a power of ten with a sign or a point, unlike the hexadecimal `12E4`.
         let is_hexadecimal =
             text.contains('E') && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-        if is_hexadecimal
-            || is_digits
-                && (text.len() > 1 && text.starts_with('0')
-                    || number::plain_integer(text).is_none())
-        {
+        let is_padded = text.len() > 1 && text.starts_with('0');
+        if is_hexadecimal || is_digits && (is_padded || number::plain_integer(text).is_none()) {
             self.has_codes = true;
         } else if fits(Type::Double) && !is_like_seat {
             let is_whole = is_digits || matches!(value, Value::Int(_));

@@ -10,7 +10,7 @@ use crate::time::columns::TimeColumns;
 use crate::value::units::Unit;
 
 /// The role of each column under one table header, or in JSON objects with one sequence of keys.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Layout {
     pub(crate) names: Vec<String>,
     pub(crate) time: TimeColumns,
@@ -104,12 +104,9 @@ impl Layout {
         // A table's blank cells do not count, but a JSON object with a null member is still a
         // reading.
         let has_spare_cells = self.is_header || self.ty.is_some();
-        let is_time = |at| self.time.contains(at);
-        self.has_time
-            && if has_spare_cells {
-                self.time.is_only_content_of(cells)
-            } else {
-                (0..cells.len()).all(is_time)
-            }
+        if has_spare_cells {
+            return self.has_time && self.time.is_only_content_of(cells);
+        }
+        self.has_time && (0..cells.len()).all(|at| self.time.contains(at))
     }
 }

@@ -115,36 +115,28 @@ impl NestedFields {
 // `depth` counts the arrays around the current object. Each array uses up one list level of the
 // fields' types.
 impl<R: FnMut(&Cell<'_>, &Type, &mut Value) -> convert::Converted> NestedReader<'_, R> {
-    /// Reads the nested fields from a row's cell.
-    #[inline(never)]
-    pub(crate) fn fill_from_cell(&mut self, parent: &NestedFields, cell: &Cell<'_>) {
-        self.text(parent, &cell.text, 0);
-    }
-
     /// Reads the nested fields from a reading's value, in which objects are JSON text and arrays
     /// may be lists.
     #[inline(never)]
-    pub(crate) fn fill_from_value(&mut self, parent: &NestedFields, value: &Value) {
-        self.value(parent, value, 0);
-    }
-
-    fn value(&mut self, parent: &NestedFields, value: &Value, depth: usize) {
+    pub(crate) fn read_value(&mut self, parent: &NestedFields, value: &Value, depth: usize) {
         match value {
             Value::List(items) => {
-                self.array(parent, items, depth, |this, item| this.value(parent, item, depth + 1));
+                let read = |this: &mut Self, item: &Value| this.read_value(parent, item, depth + 1);
+                self.array(parent, items, depth, read);
             }
-            _ => self.text(parent, &Cell::of(value).text, depth),
+            _ => self.read_text(parent, &Cell::of(value).text, depth),
         }
     }
 
-    fn text(&mut self, parent: &NestedFields, text: &str, depth: usize) {
+    /// Reads the nested fields from the text of a cell.
+    #[inline(never)]
+    pub(crate) fn read_text(&mut self, parent: &NestedFields, text: &str, depth: usize) {
         let text = text.trim();
         if let Some(members) = document::members(text) {
             self.object(parent, &members, depth);
         } else if let Some(items) = array_items(text) {
-            self.array(parent, &items, depth, |this, item| {
-                this.text(parent, &item.text, depth + 1)
-            });
+            let read = |this: &mut Self, item: &Cell| this.read_text(parent, &item.text, depth + 1);
+            self.array(parent, &items, depth, read);
         } else if !convert::spells_null(text) {
             let wanted = match self.first_without_list(parent, depth) {
                 Some(_) => "is not a JSON object",
@@ -161,10 +153,10 @@ impl<R: FnMut(&Cell<'_>, &Type, &mut Value) -> convert::Converted> NestedReader<
                 (&Member::Field(slot), cell) => {
                     let ty = item_type(&self.fields[slot].ty, depth);
                     let read = cell.and_then(|cell| (self.read)(&cell, ty, &mut self.values[slot]));
-                    self.faults
-                        .record(slot, if depth > 0 { convert::marker_as_null(read) } else { read });
+                    let read = if depth > 0 { convert::marker_as_null(read) } else { read };
+                    self.faults.record(slot, read);
                 }
-                (Member::Object(inner), Ok(cell)) => self.text(inner, &cell.text, depth),
+                (Member::Object(inner), Ok(cell)) => self.read_text(inner, &cell.text, depth),
                 (Member::Object(inner), Err(fault)) => {
                     self.faults.record(inner.slots[0], Err(fault))
                 }

@@ -51,11 +51,11 @@ impl RequiredInputs {
             return;
         }
         for event in batch.iter().filter_map(|record| record.event) {
-            let index = &mut self.types[event.ty.index()];
-            if let Some(required) = index {
+            let entry = &mut self.types[event.ty.index()];
+            if let Some(required) = entry {
                 required.was_seen = true;
                 required.fields.retain(|(slot, _)| event.values[*slot].is_null());
-                index.take_if(|required| required.fields.is_empty());
+                entry.take_if(|required| required.fields.is_empty());
             }
         }
     }
@@ -75,10 +75,8 @@ impl RequiredInputs {
                 continue;
             }
             let others = stats.undeclared.get(&ty).map_or(&[][..], Vec::as_slice);
-            let unreported = required
-                .fields
-                .iter()
-                .filter(|(slot, _)| !stats.reported_fields.contains(&(ty, *slot)));
+            let is_reported = |slot| stats.reported_fields.contains(&(ty, slot));
+            let unreported = required.fields.iter().filter(|(slot, _)| !is_reported(*slot));
             messages.extend(unreported.map(|(slot, rule)| {
                 let field = &schema.fields[*slot].name;
                 let suggestion = match stats.bad_values.contains_key(&(ty, *slot)) {

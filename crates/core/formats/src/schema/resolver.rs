@@ -11,16 +11,17 @@ use crate::error::{ErrorKind, Fault, Problem, Quoted, Recovery, Setting, quoted_
 use crate::names;
 use crate::options::ReadOptions;
 use crate::time::columns::{TimeColumns, could_be_time, several_times};
-use crate::time::notation::{CountUnit, Notation, TimeName};
+use crate::time::notation::{CountUnit, TimeName};
 use crate::time::unused_column::UnusedColumn;
 use crate::value::units;
 
 const MAX_WARNINGS: usize = 50;
 
 /// What an input's rows are turned into.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Purpose {
     /// Events of known schemas.
+    #[default]
     Events,
     /// Readings from a file. There are no schemas, so every column is a field.
     Readings,
@@ -30,6 +31,7 @@ pub(crate) enum Purpose {
 
 /// Matches the names in the input with those in the schemas and options, and collects the warnings
 /// about them.
+#[derive(Default)]
 pub(crate) struct ColumnResolver {
     pub(crate) schemas: Schemas,
     pub(crate) purpose: Purpose,
@@ -41,7 +43,7 @@ pub(crate) struct ColumnResolver {
     first_time_name: Option<String>,
     type_field: Option<String>,
     has_time_unit: bool,
-    has_time_zone: bool,
+    pub(crate) has_time_zone: bool,
     warnings: Vec<Problem>,
     warnings_taken: usize,
 }
@@ -54,16 +56,14 @@ impl ColumnResolver {
         let mut inputs = schemas.iter().filter(|(_, schema)| is_alone || is_input(schema));
         Self {
             schemas: schemas.clone(),
-            purpose: Purpose::Events,
             sole_type: inputs.next().filter(|_| inputs.next().is_none()).map(|(ty, _)| ty),
-            stats: InputStats::default(),
+
             time_field: options.time_field.clone(),
-            first_time_name: None,
+
             type_field: options.type_field.clone(),
             has_time_unit: options.time_unit.is_some(),
             has_time_zone: options.time_zone.is_some(),
-            warnings: Vec::new(),
-            warnings_taken: 0,
+            ..Self::default()
         }
     }
 
@@ -113,18 +113,14 @@ impl ColumnResolver {
     pub(crate) fn is_type_or_field(&self, name: &str) -> bool {
         let mut fields = self.schemas.iter().flat_map(|(_, schema)| &schema.fields);
         let bare = bare_name(name).unwrap_or(name);
-        names::are_alike(self.type_field(), name)
-            || fields
-                .any(|it| nested::could_supply(name, &it.name) || names::are_alike(bare, &it.name))
+        let supplies = |field| nested::could_supply(name, field) || names::are_alike(bare, field);
+        names::are_alike(self.type_field(), name) || fields.any(|it| supplies(it.name.as_str()))
     }
 
     /// The layout of a JSON object with these keys. Fails if a file's object has no time.
     pub(crate) fn object_layout(&mut self, names: Vec<String>) -> Result<Layout, Problem> {
-        let time = match &self.first_time_name {
-            Some(name) => {
-                let is_users_choice = self.time_field.is_some();
-                self.named_time(&name.clone(), &names, is_users_choice)
-            }
+        let time = match self.first_time_name.clone() {
+            Some(name) => self.named_time(&name, &names, self.is_time_field_given()),
             None => self.find_time(&names),
         };
         if let (Ok(time), Purpose::Events | Purpose::Readings) = (&time, self.purpose) {
@@ -149,25 +145,19 @@ impl ColumnResolver {
         let layout = Layout { is_header: true, ..self.layout(names, time)? };
         let needs_type = self.purpose == Purpose::Events && self.sole_type.is_none();
         if layout.ty.is_none() && (needs_type || self.is_type_field_given()) {
-            let cause = format!(
-                "none of {} is the {} that tells the event types apart",
-                quoted_list(&layout.names),
-                Quoted(self.type_field()),
-            );
-            return Err(Problem::with_hint(cause, Setting::TypeField, &[]));
+            let (names, field) = (quoted_list(&layout.names), Quoted(self.type_field()));
+            let cause = format!("none of {names} is the {field} that tells the event types apart");
+            return Err(Problem::with_hint(cause, Setting::TypeField));
         }
         Ok(layout)
     }
 
     /// The layout of a point of line protocol, whose time and measurement come first.
     pub(crate) fn point_layout(&mut self, names: Vec<String>) -> Result<Layout, Problem> {
-        let time =
-            match self.time_field.as_deref().is_some_and(|it| !names::are_alike(it, &names[0])) {
-                true => self.find_time(&names),
-                false => {
-                    Ok(TimeColumns::single(0, Notation::with_count(CountUnit::UsuallyNanoseconds)))
-                }
-            };
+        let time = match &self.time_field {
+            Some(field) if !names::are_alike(field, &names[0]) => self.find_time(&names),
+            _ => Ok(TimeColumns::single(0, CountUnit::UsuallyNanoseconds)),
+        };
         let layout = self.layout(names, time)?;
         Ok(if self.is_type_field_given() { layout } else { Layout { ty: Some(1), ..layout } })
     }
@@ -188,21 +178,12 @@ impl ColumnResolver {
                 |at: &usize| time.contains(*at) && TimeName::parse(&names[*at]).notation.has_zone();
             let name = Quoted(&names[(0..names.len()).find(has_zone).unwrap_or(time.main)]);
             let cause = format!("{name} names a zone, but the one that is given is used");
-            self.warn(Problem::with_hint(cause, Setting::TimeZone, &[]));
+            self.warn(Problem::with_hint(cause, Setting::TimeZone));
         }
         let ty = names::find(&names, self.type_field());
-        Ok(Layout {
-            ty: self.first_of_duplicates(&ty, &names),
-            names,
-            time,
-            has_time,
-            latest_type: None,
-            is_header: false,
-            is_new: true,
-            row_units: Vec::new(),
-            fields: vec![None; self.schemas.iter().len()],
-            roles: None,
-        })
+        let ty = self.first_of_duplicates(&ty, &names);
+        let fields = vec![None; self.schemas.iter().len()];
+        Ok(Layout { names, time, has_time, ty, is_new: true, fields, ..Layout::default() })
     }
 
     /// Checks the choice of time column against a layout's first row. Fails if another column is as
@@ -221,33 +202,28 @@ impl ColumnResolver {
         let is_companion = |other: &usize| *other != at && layout.time.contains(*other);
         let used = (0..cells.len()).filter(|_| at == layout.time.main).find(is_companion);
         let [time, other] = [used.unwrap_or(layout.time.main), at].map(|at| &layout.names[at]);
-        let unused = |part| {
-            format!(
-                "{} is taken for the time, though {} may be {part}",
-                Quoted(time),
-                Quoted(other)
-            )
-        };
+        let [chosen, unused] = [time, other].map(|name| Quoted(name));
+        let doubt = |part| format!("{chosen} is taken for the time, though {unused} may be {part}");
         match candidate {
             UnusedColumn::Time | UnusedColumn::TimeBesideCount | UnusedColumn::TimeOfDay
                 if self.time_field.is_some() => {}
             UnusedColumn::TimeBesideCount if self.has_time_unit => {}
             // The rules declare that column, so they read it as data.
             UnusedColumn::TimeBesideCount if self.is_type_or_field(&layout.names[at]) => {
-                self.warn(Problem::with_hint(unused("the time"), Setting::TimeField, &[]))
+                self.warn(Problem::with_hint(doubt("the time"), Setting::TimeField))
             }
             UnusedColumn::Time | UnusedColumn::TimeBesideCount => {
                 let problem = several_times([time, other]);
                 return Err(Fault::new(Recovery::Stop(ErrorKind::Columns), problem));
             }
             UnusedColumn::TimeOfDay => {
-                self.warn(Problem::with_hint(unused("the time of day"), Setting::TimeField, &[]))
+                self.warn(Problem::with_hint(doubt("the time of day"), Setting::TimeField))
             }
             UnusedColumn::Zone if self.has_time_zone => {}
             UnusedColumn::Zone => {
-                self.warn(Problem::with_hint(unused("its zone"), Setting::TimeZone, &[]))
+                self.warn(Problem::with_hint(doubt("its zone"), Setting::TimeZone))
             }
-            UnusedColumn::Fraction => self.warn(unused("its milliseconds")),
+            UnusedColumn::Fraction => self.warn(doubt("its milliseconds")),
         }
         Ok(())
     }
@@ -282,7 +258,7 @@ impl ColumnResolver {
             None => {
                 let (field, names) = (Quoted(field), quoted_list(names));
                 let cause = format!("the time field {field} is not among {names}");
-                Err(Problem::with_hint(cause, Setting::TimeField, &[]))
+                Err(Problem::with_hint(cause, Setting::TimeField))
             }
         }
     }
@@ -290,11 +266,8 @@ impl ColumnResolver {
     #[cold]
     pub(crate) fn find_field_columns(&mut self, ty: EventType, names: &[String]) -> FieldColumns {
         let schema = self.schemas[ty].clone();
-        let columns: Box<_> = schema
-            .fields
-            .iter()
-            .map(|field| self.find_field(&schema, &field.name, names))
-            .collect();
+        let find = |field: &Field| self.find_field(&schema, &field.name, names);
+        let columns: Box<_> = schema.fields.iter().map(find).collect();
         let unit_of = |(slot, column): (usize, &Option<usize>)| {
             Some((slot, units::split_name(&names[(*column)?])?.1))
         };
@@ -332,12 +305,10 @@ impl ColumnResolver {
         for (slot, name) in declared.iter().enumerate().filter(|(slot, _)| !is_supplied(*slot)) {
             let is_near = || others.iter().any(|other| names::is_misspelling(other, name));
             if (is_header || is_near()) && self.stats.mark_reported(ty, slot) {
-                let ty = &schema.name;
+                let field = format!("the field `{name}` of `{}`", schema.name);
                 let suggestion = names::suggestion(&others, name);
                 let lack = if is_header { "has no column" } else { "is not in the input" };
-                self.warn(format!(
-                    "the field `{name}` of `{ty}` {lack}, so it is null{suggestion}"
-                ));
+                self.warn(format!("{field} {lack}, so it is null{suggestion}"));
             }
         }
         self.stats.note_undeclared(ty, others);

@@ -68,11 +68,10 @@ impl InputStats {
     pub fn describe_bad_values(&self) -> impl Iterator<Item = String> {
         self.bad_values().map(|BadValueStats { count, first, first_line, .. }| {
             let location = first_line.map(|line| format!(" on line {line}")).unwrap_or_default();
+            let cause = &first.cause;
             match count {
-                1 => format!("read 1 bad value as null{location}: {}", first.cause),
-                _ => {
-                    format!("read {count} bad values as null, the first{location}: {}", first.cause)
-                }
+                1 => format!("read 1 bad value as null{location}: {cause}"),
+                _ => format!("read {count} bad values as null, the first{location}: {cause}"),
             }
         })
     }
@@ -90,13 +89,9 @@ impl InputStats {
         }
     }
 
-    pub(crate) fn count_bad(&mut self, bad: &BadValue, line: Option<u64>) {
-        let first = || BadValueStats {
-            count: 0,
-            mistakes: 0,
-            first: bad.problem.clone(),
-            first_line: line,
-        };
+    pub(crate) fn count_bad(&mut self, bad: &BadValue, first_line: Option<u64>) {
+        let first =
+            || BadValueStats { count: 0, mistakes: 0, first: bad.problem.clone(), first_line };
         let values = self.bad_values.entry((bad.ty, bad.slot)).or_insert_with(first);
         values.count += 1;
         values.mistakes += u64::from(!bad.is_marker);

@@ -29,10 +29,8 @@ impl Serialize for Flat<'_> {
         for (name, value) in shape.fields.iter().zip(values) {
             if name != "time" && name != "type" {
                 // JSON cannot record a decimal mark, so ambiguous text is written as its number.
-                object.serialize_entry(
-                    name,
-                    &Json(disambiguated_number(value, shape).as_ref().unwrap_or(value)),
-                )?;
+                let number = disambiguated_number(value, shape);
+                object.serialize_entry(name, &Json(number.as_ref().unwrap_or(value)))?;
             }
         }
         object.end()

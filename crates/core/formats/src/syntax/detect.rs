@@ -1,6 +1,6 @@
 //! Detects the format of a text input, and finds a CSV header below any title rows.
 
-use super::csv::header::{Header, declared_delimiter};
+use super::csv::header::{CsvHeader, declared_delimiter};
 use super::csv::split::DELIMITERS;
 use super::line_protocol;
 use crate::error::{ErrorKind, ReadError, quoted_list};
@@ -14,7 +14,7 @@ const MAX_TITLE_BYTES: usize = 4 << 20;
 pub(crate) enum Detected<'a> {
     JsonLines,
     LineProtocol,
-    Csv(Header<'a>),
+    Csv(CsvHeader<'a>),
 }
 
 /// Detects the format from the start of the text. Returns `None` if more text is needed, or if the
@@ -26,7 +26,7 @@ pub(crate) fn detect_format<'a>(
     let is_enough = lines.is_final || lines.rest.len() > MAX_TITLE_BYTES;
     let whole = lines.rest;
     let mut delimiters = &DELIMITERS[..];
-    let mut best: Option<Header<'a>> = None;
+    let mut best: Option<CsvHeader<'a>> = None;
     let mut rows_seen = 0;
 
     while rows_seen < MAX_TITLE_ROWS {
@@ -53,14 +53,9 @@ pub(crate) fn detect_format<'a>(
                 return Ok(Some(Detected::LineProtocol));
             }
         }
-        let Some(header) = delimiters
-            .iter()
-            .filter_map(|&delimiter| Header::read(start, delimiter, resolver))
-            .rev()
-            .max_by_key(|header| (header.known_names, header.names.len()))
-        else {
-            continue;
-        };
+        let headers = delimiters.iter().filter_map(|&it| CsvHeader::read(start, it, resolver));
+        let header = headers.rev().max_by_key(|header| (header.known_names, header.names.len()));
+        let Some(header) = header else { continue };
         if best.as_ref().is_none_or(|best| header.known_names > best.known_names) {
             best = Some(header);
         } else if let Some(best) = best.take_if(|best| best.is_certain) {
@@ -86,13 +81,10 @@ fn opens_json_document(line: &str) -> bool {
     line == "{" || line.strip_prefix('[').is_some_and(|items| opens_object(items.trim_start()))
 }
 
-fn no_header(first_row: Option<Header<'_>>) -> ReadError {
-    let mut message =
-        "found no JSON, no line protocol, and no CSV header that names the time or a \
-                       field of the schemas"
-            .to_owned();
-    if let Some(row) = &first_row {
-        message += &format!("; the input starts with {}", quoted_list(&row.names));
-    }
-    ReadError::new(ErrorKind::Format, first_row.map(|row| row.line), message)
+fn no_header(first_row: Option<CsvHeader<'_>>) -> ReadError {
+    let cause = "found no JSON, no line protocol, and no CSV header that names the time or a \
+                 field of the schemas";
+    let start = first_row.as_ref().map(|row| quoted_list(&row.names));
+    let start = start.map(|names| format!("; the input starts with {names}")).unwrap_or_default();
+    ReadError::new(ErrorKind::Format, first_row.map(|row| row.line), [cause, &start].concat())
 }

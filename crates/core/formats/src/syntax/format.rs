@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use super::csv::split::DELIMITERS;
+use super::csv::split::is_delimiter;
 use super::line_protocol;
 use crate::error::InvalidOption;
 use crate::options::TimeUnit;
@@ -69,11 +69,8 @@ impl Format {
             Self::CloudEvents => "application/cloudevents+json",
             Self::Text => "text/plain",
             Self::LineProtocol(unit) => {
-                LINE_PROTOCOL
-                    .iter()
-                    .find(|(known, _)| *known == unit)
-                    .unwrap_or(&LINE_PROTOCOL[0])
-                    .1
+                let found = LINE_PROTOCOL.iter().find(|(known, _)| *known == unit);
+                found.unwrap_or(&LINE_PROTOCOL[0]).1
             }
         }
     }
@@ -93,17 +90,13 @@ impl Format {
         }
         // Text without numbers may be prose. It counts as CSV only if it has delimiters that no
         // space follows.
-        let is_delimiter = |c: char| u8::try_from(c).is_ok_and(|byte| DELIMITERS.contains(&byte));
+
         let has_columns = text.contains(is_delimiter) && start.clone().any(|it| !it.contains(", "));
         let is_value = |line: &str| {
             number::is_bare_number(line) || looks_like_time(line) || line.parse::<bool>().is_ok()
         };
-        (has_columns
-            || lines
-                .take(8)
-                .flat_map(|line| line.split(is_delimiter))
-                .any(|it| is_value(it.trim())))
-        .then_some(Self::Csv)
+        let mut cells = lines.take(8).flat_map(|line| line.split(is_delimiter));
+        (has_columns || cells.any(|cell| is_value(cell.trim()))).then_some(Self::Csv)
     }
 }
 
@@ -111,6 +104,7 @@ impl FromStr for Format {
     type Err = InvalidOption;
 
     fn from_str(text: &str) -> Result<Self, InvalidOption> {
+        let expected = "json, jsonl, csv, senml, cloudevents, influx or text";
         Ok(match text {
             "json" => Self::Json,
             "jsonl" => Self::JsonLines,
@@ -119,11 +113,7 @@ impl FromStr for Format {
             "cloudevents" => Self::CloudEvents,
             "text" => Self::Text,
             "influx" => Self::LineProtocol(None),
-            _ => {
-                return Err(InvalidOption {
-                    expected: "json, jsonl, csv, senml, cloudevents, influx or text",
-                });
-            }
+            _ => return Err(InvalidOption { expected }),
         })
     }
 }

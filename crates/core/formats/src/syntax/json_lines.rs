@@ -74,23 +74,18 @@ impl JsonLinesParser {
         Ok(Row::Cells(self.skeletons.data(skeleton)))
     }
 
-    fn missing_time_fault(&mut self, reason: Problem, members: &[[&str; 2]]) -> Fault {
-        let reason = match members.iter().find(|[_, value]| opens_array_of_objects(value)) {
-            Some([key, _]) => format!(
-                "{}; if the events are inside {}, pick them out with a mapping's `each`",
-                reason.cause,
-                Quoted(key.trim_matches('"'))
-            )
-            .into(),
-            None => reason,
-        };
-        self.objects_without_time += 1;
-        if self.skeletons.is_empty()
-            && self.objects_without_time >= MAX_OPENING_OBJECTS_WITHOUT_TIME
-        {
-            return Fault::new(Recovery::Stop(ErrorKind::Columns), reason);
+    fn missing_time_fault(&mut self, mut reason: Problem, members: &[[&str; 2]]) -> Fault {
+        if let Some([key, _]) = members.iter().find(|[_, value]| opens_array_of_objects(value)) {
+            let key = Quoted(key.trim_matches('"'));
+            let advice =
+                format!("if the events are inside {key}, pick them out with a mapping's `each`");
+            reason = format!("{}; {advice}", reason.cause).into();
         }
-        Fault::bad_line(reason)
+        self.objects_without_time += 1;
+        let gives_up = self.skeletons.is_empty()
+            && self.objects_without_time >= MAX_OPENING_OBJECTS_WITHOUT_TIME;
+        let recovery = if gives_up { Recovery::Stop(ErrorKind::Columns) } else { Recovery::Skip };
+        Fault::new(recovery, reason)
     }
 }
 

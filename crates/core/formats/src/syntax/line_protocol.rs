@@ -2,8 +2,6 @@
 //!
 //! A point becomes a row of its time, its measurement, its tags and its fields, in that order.
 
-use std::borrow::Cow;
-
 use foldhash::HashMap;
 use influxdb_line_protocol::{Error, EscapedStr, FieldValue, ParsedLine, parse_lines, split_lines};
 
@@ -82,10 +80,8 @@ impl PointParser {
             Err(_) if let Some(Ok(point)) = with_quoted_nans(line).as_deref().map(parse) => {
                 let mut borrowed = Vec::new();
                 self.fill_cells(point, &mut borrowed);
-                *cells = borrowed
-                    .into_iter()
-                    .map(|it| Cell::new(it.text.into_owned(), it.syntax))
-                    .collect();
+                let owned = |cell: Cell<'_>| Cell::new(cell.text.into_owned(), cell.syntax);
+                *cells = borrowed.into_iter().map(owned).collect();
             }
             Err(error) => match parse_multiline(start) {
                 Continuation::Point(point, after) => {
@@ -111,9 +107,8 @@ impl PointParser {
     fn fill_cells<'a>(&mut self, point: ParsedLine<'a>, cells: &mut Vec<Cell<'a>>) {
         let number = |text: String| Cell::new(text, Syntax::Number);
         cells.clear();
-        cells.push(
-            point.timestamp.map_or(Cell::new("null", Syntax::Null), |it| number(it.to_string())),
-        );
+        let time = point.timestamp.map(|time| number(time.to_string()));
+        cells.push(time.unwrap_or(Cell::new("null", Syntax::Null)));
         cells.push(string(point.series.measurement));
         self.keys.clear();
         for (key, value) in point.series.tag_set.into_iter().flatten() {
@@ -147,11 +142,10 @@ impl PointParser {
 }
 
 fn string(text: EscapedStr<'_>) -> Cell<'_> {
-    let text = match text {
-        EscapedStr::SingleSlice(text) => Cow::Borrowed(text),
-        EscapedStr::CopiedValue(text) => Cow::Owned(text),
-    };
-    Cell::new(text, Syntax::String)
+    match text {
+        EscapedStr::SingleSlice(text) => Cell::new(text, Syntax::String),
+        EscapedStr::CopiedValue(text) => Cell::new(text, Syntax::String),
+    }
 }
 
 /// Rewrites fields such as `temp=nan` as `temp="nan"`. `None` if there are none. The protocol has

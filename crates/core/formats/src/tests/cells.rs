@@ -68,10 +68,8 @@ fn spellings_of_each_type() {
 fn json_values_convert_to_their_fields() {
     let line = r#"{"time":1,"a":1.50,"b":"null","c":"","d":"12","e":1,"f":null}"#;
     let schema = "A(a string, b string, c string, d int, e boolean, f string, g long)";
-    assert_eq!(
-        read(schema, "", line).clean().records,
-        [r#"1 A "1.50" "null" "" 12 true null null"#]
-    );
+    let expected = r#"1 A "1.50" "null" "" 12 true null null"#;
+    assert_eq!(read(schema, "", line).clean().records, [expected]);
 }
 
 #[test]
@@ -116,10 +114,8 @@ fn another_unit_of_the_same_quantity_is_a_bad_value() {
     let faults = faults.map(|units| format!("in `x`, a value is in {units}"));
     let values = ["900.0", "null", "950.0", "21.5", "22.0", "null"].map(String::from);
     assert_eq!(read_both_ways("A(x double)", text), [&values[..], &faults].concat());
-    assert_eq!(
-        read_both_ways("A(x double)", "time;x\n1;1.234 kWh\n2;0,5 kWh\n"),
-        ["1234.0", "0.5"]
-    );
+    let with_semicolons = "time;x\n1;1.234 kWh\n2;0,5 kWh\n";
+    assert_eq!(read_both_ways("A(x double)", with_semicolons), ["1234.0", "0.5"]);
 }
 
 #[test]

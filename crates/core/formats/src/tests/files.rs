@@ -64,21 +64,17 @@ fn an_empty_input_has_no_records() {
 fn bad_rows_are_reported_and_the_rest_is_read() {
     let rows = b"time,vehicle,fuel\n1,T1,93,5\n2,\"T1,5\n3,\"T\n1\",1\n4,T1\n5,\xc51,1\n6,T1,full\n7,T1,2\n8,\"T1\n";
     let outcome = read(TANK, "", rows);
-    assert_eq!(
-        outcome.records,
-        [r#"3 Tank "T\n1" 1.0"#, r#"6 Tank "T1" null"#, r#"7 Tank "T1" 2.0"#]
-    );
-    assert_eq!(
-        outcome.bad_lines,
-        [
-            "2: expected 3 values as in the header, but found 4",
-            "3: a quote is not closed at the end of its value",
-            "6: expected 3 values as in the header, but found 2",
-            "7: the line is not UTF-8 text; save the file as UTF-8",
-            "8: in `fuel`, `full` is not a number",
-            "10: a quote is not closed",
-        ]
-    );
+    let records = [r#"3 Tank "T\n1" 1.0"#, r#"6 Tank "T1" null"#, r#"7 Tank "T1" 2.0"#];
+    assert_eq!(outcome.records, records);
+    let bad_lines = [
+        "2: expected 3 values as in the header, but found 4",
+        "3: a quote is not closed at the end of its value",
+        "6: expected 3 values as in the header, but found 2",
+        "7: the line is not UTF-8 text; save the file as UTF-8",
+        "8: in `fuel`, `full` is not a number",
+        "10: a quote is not closed",
+    ];
+    assert_eq!(outcome.bad_lines, bad_lines);
 }
 
 #[test]
@@ -87,10 +83,9 @@ fn long_and_deep_lines_are_refused() {
     let text = format!("{{\"time\":1}}\n{long}\n{{\"time\":2,\"x\":{deep}}}\n{{\"time\":3}}\n");
     let outcome = read(TANK, "", text);
     assert_eq!(outcome.times, [1, 3]);
-    assert_eq!(
-        outcome.bad_lines,
-        ["2: the line is longer than the limit of 1 MiB", "3: a value is nested 128 or more deep"]
-    );
+    let expected =
+        ["2: the line is longer than the limit of 1 MiB", "3: a value is nested 128 or more deep"];
+    assert_eq!(outcome.bad_lines, expected);
 }
 
 #[test]
@@ -159,11 +154,8 @@ fn types_are_named_implied_or_unknown() {
 fn a_sole_schema_may_have_its_own_type_field() {
     let text = "time,type\n1,diesel\n";
     assert_eq!(read("A(type string)", "", text).clean().records, [r#"1 A "diesel""#]);
-    read("A(x int)", "", text).assert_stops(
-        ErrorKind::Columns,
-        None,
-        &["`diesel`", "`A`", "is data"],
-    );
+    let mentions = ["`diesel`", "`A`", "is data"];
+    read("A(x int)", "", text).assert_stops(ErrorKind::Columns, None, &mentions);
 }
 
 #[test]

@@ -8,11 +8,8 @@ use super::*;
 const SCHEMA: &str = "A(text string, number double)";
 
 fn random_line(random: &mut Rng) -> String {
-    let text: String = (0..random.usize(..20))
-        .map(|_| {
-            random.choice(["a", "b", "7", " ", "!", "#", "]", "å", "€", "\\n", "\\u00e5"]).unwrap()
-        })
-        .collect();
+    let pieces = ["a", "b", "7", " ", "!", "#", "]", "å", "€", "\\n", "\\u00e5"];
+    let text: String = (0..random.usize(..20)).map(|_| random.choice(pieces).unwrap()).collect();
     let number = match random.u8(..3) {
         0 => (random.i64(..) >> random.u8(..64)).to_string(),
         1 => format!("{:e}", f64::from_bits(random.u64(..0x7000 << 48))),
@@ -82,15 +79,13 @@ fn keys_that_never_repeat_do_no_harm() {
 fn faults_name_their_cause() {
     let outcome =
         read(SCHEMA, "", "{\"time\":1}\n{\"time\":2,}\n[3]\n{\"number\":4}\n{\"time\":null}");
-    assert_eq!(
-        outcome.bad_lines,
-        [
-            "2: invalid JSON at column 11: trailing comma",
-            "3: the line is not a JSON object",
-            "4: the time field `time` is not among `number`; TimeField",
-            "5: in `time`, the time is missing",
-        ]
-    );
+    let expected = [
+        "2: invalid JSON at column 11: trailing comma",
+        "3: the line is not a JSON object",
+        "4: the time field `time` is not among `number`; TimeField",
+        "5: in `time`, the time is missing",
+    ];
+    assert_eq!(outcome.bad_lines, expected);
 }
 
 #[test]
@@ -110,8 +105,8 @@ fn a_bare_nan_nulls_only_its_field() {
 
 #[test]
 fn an_array_is_read_as_its_elements_are() {
-    let (one, two) =
-        (r#"{"time":1,"text":"a, ]} \"b","number":1}"#, r#"{"time":2,"more":[{"x":[]}]}"#);
+    let one = r#"{"time":1,"text":"a, ]} \"b","number":1}"#;
+    let two = r#"{"time":2,"more":[{"x":[]}]}"#;
     let expected = read(SCHEMA, "", format!("{one}\n{two}")).clean().records;
     let pretty = serde_json::from_str::<Json>(&format!("[{one},{two}]")).unwrap();
     for text in [
@@ -213,15 +208,10 @@ fn a_csv_cell_may_hold_json() {
 2,"{""lat"":3}",,[7],
 3,,4,NA,
 "#;
-    assert_eq!(
-        read_both_ways("A(pos.lat double, pos.lon int, wheels.bar int[], axles double[])", table),
-        [
-            "1.0 2 [8 null] [1.0 2.5]",
-            "3.0 null null null",
-            "null 4 null null",
-            "in `wheels.bar`, `7` is not a JSON object"
-        ]
-    );
+    let schema = "A(pos.lat double, pos.lon int, wheels.bar int[], axles double[])";
+    let fault = "in `wheels.bar`, `7` is not a JSON object";
+    let expected = ["1.0 2 [8 null] [1.0 2.5]", "3.0 null null null", "null 4 null null", fault];
+    assert_eq!(read_both_ways(schema, table), expected);
 }
 
 #[test]

@@ -27,23 +27,16 @@ fn a_bad_point_does_not_affect_others() {
     let text =
         "tank fuel= 1\ntank note=\"open 2\ntank fuel=3 3000000\ntank fuel=4\ntank fuel=5 5000000\n";
     let outcome = read(POINT, "", text);
-    assert_eq!(
-        (outcome.times, outcome.bad_lines.len()),
-        (vec![3, 5], 3),
-        "{:?}",
-        outcome.bad_lines
-    );
+    assert_eq!(outcome.times, [3, 5]);
+    assert_eq!(outcome.bad_lines.len(), 3, "{outcome:?}");
 }
 
 #[test]
 fn another_precision_needs_the_flag() {
     for (time, unit) in [("1700000000", "s"), ("1700000000000", "ms"), ("1700000000000000", "us")] {
         let text = format!("tank fuel=1 {time}");
-        read(POINT, "", &text).assert_stops(
-            ErrorKind::Ambiguous,
-            Some(1),
-            &[&format!("TimeUnit {unit}")],
-        );
+        let advice = format!("TimeUnit {unit}");
+        read(POINT, "", &text).assert_stops(ErrorKind::Ambiguous, Some(1), &[&advice]);
         assert_eq!(read(POINT, &format!("--time-unit={unit}"), text).times, [1_700_000_000_000]);
     }
 }
@@ -74,8 +67,6 @@ fn a_rejected_point_keeps_its_precision() {
 #[test]
 fn a_nan_nulls_only_its_field() {
     let outcome = read(POINT, "", "tank,truck=nan fuel=nan,count=1i 1000000\n").clean();
-    assert_eq!(
-        (&*outcome.records[0], outcome.bad_values),
-        (r#"1 Tank "nan" null null 1 null null"#, 1)
-    );
+    assert_eq!(outcome.records[0], r#"1 Tank "nan" null null 1 null null"#);
+    assert_eq!(outcome.bad_values, 1);
 }

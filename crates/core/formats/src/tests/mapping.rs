@@ -37,16 +37,13 @@ fn values_come_from_topics_nested_members_and_arrays() {
         ];
         assert_eq!(readings, expected);
         let again = resent(GATEWAY, &rejected[0], &first, ["later", "1700000002"]);
-        assert_eq!(
-            again,
-            [r#"2000 Sensor TRK-7 #3 9[1] mac="B" value=2 volts=2.9 site="a" truck="TRK-7""#]
-        );
+        let mended =
+            r#"2000 Sensor TRK-7 #3 9[1] mac="B" value=2 volts=2.9 site="a" truck="TRK-7""#;
+        assert_eq!(again, [mended]);
     }
     let mapping = Mapping::parse(&format!("version = 1\n{GATEWAY}")).unwrap();
-    assert_eq!(
-        (mapping.mqtt_topics(), mapping.nats_subjects()),
-        (vec!["fleet/+/up/#".into()], vec!["fleet.*.*".into()])
-    );
+    assert_eq!(mapping.mqtt_topics(), ["fleet/+/up/#"]);
+    assert_eq!(mapping.nats_subjects(), ["fleet.*.*"]);
 }
 
 #[test]
@@ -148,19 +145,11 @@ fn a_selector_that_finds_nothing_is_named_with_the_nearest_path() {
         let payload = Payload { source: Some("s"), ..message(text, None) };
         decoder.decode(&payload, &mut Readings::default(), &mut Vec::new());
     }
-    let absences = Vec::from_iter(
-        mapping.unmatched_selectors(2).into_iter().map(|it| (it.text, it.looks_misspelt)),
-    );
-    let expected = [
-        (
-            "no message of `s` has `$.Power`, so `power` is null; did you mean `$.ENERGY.Power`?",
-            false,
-        ),
-        (
-            "no message of `s` has `$.energy.voltge`, so `volts` is null; did you mean `$.ENERGY.Voltage`?",
-            true,
-        ),
-    ];
-    assert_eq!(absences, expected.map(|(text, looks_misspelt)| (text.to_owned(), looks_misspelt)));
+    let [power, volts] = &mapping.unmatched_selectors(2)[..] else { panic!("{mapping:?}") };
+    let expected =
+        "no message of `s` has `$.Power`, so `power` is null; did you mean `$.ENERGY.Power`?";
+    assert_eq!((&*power.text, power.looks_misspelt), (expected, false));
+    let expected = "no message of `s` has `$.energy.voltge`, so `volts` is null; did you mean `$.ENERGY.Voltage`?";
+    assert_eq!((&*volts.text, volts.looks_misspelt), (expected, true));
     assert_eq!(mapping.unmatched_selectors(3), []);
 }

@@ -18,7 +18,7 @@ use std::io::{self, Cursor, Read};
 use portent_event::{Batch, Field, Readings, Schema, Schemas, Timestamp, Type, Value};
 
 use crate::{
-    Binder, ErrorKind, EventReader, Input, Problem, ReadError, ReadOptions, ReadingReader,
+    BadLine, Binder, ErrorKind, EventReader, Input, Problem, ReadError, ReadOptions, ReadingReader,
 };
 
 const TANK: &str = "Tank(vehicle string, fuel double)";
@@ -42,10 +42,8 @@ struct Outcome {
 impl Outcome {
     #[track_caller]
     fn clean(self) -> Self {
-        assert!(
-            self.bad_lines.is_empty() && self.warnings.is_empty() && self.error.is_none(),
-            "{self:?}"
-        );
+        let has_no_messages = self.bad_lines.is_empty() && self.warnings.is_empty();
+        assert!(has_no_messages && self.error.is_none(), "{self:?}");
         self
     }
 
@@ -96,9 +94,8 @@ fn read_from(schemas: &str, flags: &str, source: impl Into<Input>) -> Outcome {
             outcome.records.push(words.join(" "));
             outcome.times.push(record.time.millis());
         }
-        outcome
-            .bad_lines
-            .extend(bad_lines.iter().map(|bad| format!("{}: {}", bad.line, worded(&bad.problem))));
+        let describe = |bad: &BadLine| format!("{}: {}", bad.line, worded(&bad.problem));
+        outcome.bad_lines.extend(bad_lines.iter().map(describe));
         outcome.warnings.extend(reader.take_warnings().iter().map(worded));
     }
     outcome.bad_lines.sort_by_key(|bad| bad.split(':').next().unwrap().parse::<u64>().unwrap());

@@ -41,10 +41,8 @@ fn only_a_timestamp_without_a_zone_uses_the_time_options() {
 #[test]
 fn text_is_read_as_in_any_table() {
     let outcome = read("A(x double)", "", TEXT_DATES);
-    assert_eq!(
-        outcome.times,
-        ["2024-04-03T14:05", "2024-04-04T00:00", "2024-04-13T09:30"].map(utc)
-    );
+    let times = ["2024-04-03T14:05", "2024-04-04T00:00", "2024-04-13T09:30"];
+    assert_eq!(outcome.times, times.map(utc));
     assert_eq!(outcome.values, [[Value::Double(1.5)], [Value::Null], [Value::Double(3.0)]]);
     assert_eq!(outcome.bad_lines, ["2: in `x`, `full` is not a number"]);
 }

@@ -13,13 +13,10 @@ pub(super) const ARRIVAL: Timestamp = Timestamp::from_millis(1_700_000_000_000);
 pub(super) fn described(readings: &Readings) -> Vec<String> {
     let describe = |(reading, values): (&portent_event::Reading, &[portent_event::Value])| {
         let shape = reading.shape.clone().unwrap_or_default();
-        let fields = shape
-            .fields
-            .iter()
-            .zip(values)
-            .filter(|(name, value)| *name != "time" && !value.is_null());
+        let fields = shape.fields.iter().zip(values);
+        let shown = fields.filter(|(name, value)| *name != "time" && !value.is_null());
         let fields: String =
-            fields.map(|(name, value)| format!(" {name}={}", show(value))).collect();
+            shown.map(|(name, value)| format!(" {name}={}", show(value))).collect();
         let time = (reading.time - ARRIVAL).millis();
         format!("{time} {} {} #{}{fields}", shape.ty, reading.entity, reading.id)
     };
@@ -50,13 +47,8 @@ pub(super) fn resent(
     fix: [&str; 2],
 ) -> Vec<String> {
     let text = str::from_utf8(&piece.bytes).unwrap().replace(fix[0], fix[1]);
-    let again = Payload {
-        bytes: text.as_bytes(),
-        format: piece.format,
-        id: &piece.id,
-        headers: &[],
-        ..*first
-    };
+    let Rejected { format, id, .. } = piece;
+    let again = Payload { bytes: text.as_bytes(), format: *format, id, headers: &[], ..*first };
     let (readings, rejected) = decode(mapping, &again);
     assert_eq!(rejected, []);
     readings
@@ -213,16 +205,14 @@ fn readings_with_ids_that_are_dated_by_their_arrival_are_listed() {
         (Format::SenMl, r#"[{"n":"a","v":1,"t":1.7e9},{"n":"a","v":1,"t":-5}]"#, vec![1]),
         (Format::CloudEvents, &format!(r#"[{event}}},{event},"time":"2023-11-14"}}]"#), vec![0]),
     ] {
-        let (mut decoder, mut readings) =
-            (PayloadDecoder::new(&Default::default()), Readings::default());
+        let mut decoder = PayloadDecoder::new(&Default::default());
+        let mut readings = Readings::default();
         let payload = Payload { id: "m", ..message(text, Some(format)) };
         let mut rejected = vec![];
         assert_eq!(decoder.decode(&payload, &mut readings, &mut rejected), expected, "{text}");
-        let later = Vec::from_iter(expected.iter().map(|place| place + readings.len()));
-        assert_eq!(
-            (decoder.decode(&payload, &mut readings, &mut rejected), rejected),
-            (later, vec![])
-        );
+        let later = Vec::from_iter(expected.iter().map(|index| index + readings.len()));
+        assert_eq!(decoder.decode(&payload, &mut readings, &mut rejected), later);
+        assert_eq!(rejected, []);
     }
 }
 
@@ -242,10 +232,8 @@ fn placed_in_autumn(setting: &str, taken: &[i64], arrival: i64) -> Vec<i64> {
     assert_eq!(rejected, []);
     let since_arrival_ms =
         |reading: &String| reading.split(' ').next().unwrap().parse::<i64>().unwrap();
-    readings
-        .iter()
-        .map(|it| (ARRIVAL.millis() + since_arrival_ms(it) - CHANGE_MS) / 60_000)
-        .collect()
+    let times_ms = readings.iter().map(|reading| ARRIVAL.millis() + since_arrival_ms(reading));
+    times_ms.map(|time_ms| (time_ms - CHANGE_MS) / 60_000).collect()
 }
 
 #[test]
@@ -335,10 +323,8 @@ fn what_is_not_understood_is_rejected_whole() {
         let topic = Some(Topic::Mqtt("spBv1.0/plant/DDATA/edge/tank"));
         let (readings, rejected) =
             decode("", &Payload { format, topic, ..Payload::new(bytes, ARRIVAL) });
-        assert!(
-            readings.is_empty() && rejected[0].reason().contains(reason),
-            "{readings:?} {rejected:?}"
-        );
+        assert!(readings.is_empty(), "{readings:?}");
+        assert!(rejected[0].reason().contains(reason), "{rejected:?}");
         assert_eq!(rejected[0].bytes, bytes);
     }
 }

@@ -40,10 +40,8 @@ fn random_value(random: &mut Rng, key: &str) -> String {
         _ => {
             let length = if random.u8(..100) == 0 { 600 } else { random.usize(..30) };
             let letters = ['a', 'Z', '7', ' ', '!', '#', '[', ']', '\u{7f}', 'å', '€'];
-            format!(
-                "\"{}\"",
-                (0..length).map(|_| random.choice(letters).unwrap()).collect::<String>()
-            )
+            let text: String = (0..length).map(|_| random.choice(letters).unwrap()).collect();
+            format!("\"{text}\"")
         }
     }
 }
@@ -62,15 +60,12 @@ fn random_lines(random: &mut Rng, first_key: &str) -> Vec<String> {
         "a_key_that_needs_three_pieces_of_a_joint",
         "Type",
     ];
-    let shapes: Vec<Vec<_>> = (0..3)
-        .map(|_| {
-            random.shuffle(&mut keys);
-            keys.into_iter()
-                .filter(|&key| key != first_key)
-                .take(random.usize(..keys.len()))
-                .collect()
-        })
-        .collect();
+    let shape = |_| {
+        random.shuffle(&mut keys);
+        let others = keys.into_iter().filter(|&key| key != first_key);
+        Vec::from_iter(others.take(random.usize(..keys.len())))
+    };
+    let shapes = Vec::from_iter((0..3).map(shape));
     let colon = random.choice([":", ": "]).unwrap();
     let line = |_| {
         let mut line = format!(r#"{{"{first_key}": {}"#, random_value(random, first_key));

@@ -83,10 +83,8 @@ fn impossible_times_are_bad_lines() {
 
 #[test]
 fn numbers_are_milliseconds_unless_they_look_like_something_else() {
-    assert_eq!(
-        read_times("", &["0", "1500", "1700000000"]).clean().times,
-        [0, 1500, 1_700_000_000]
-    );
+    let outcome = read_times("", &["0", "1500", "1700000000"]).clean();
+    assert_eq!(outcome.times, [0, 1500, 1_700_000_000]);
     assert_eq!(read_times("--time-unit=ms", &["1700000000"]).clean().times, [1_700_000_000]);
     for (cell, advice) in [
         ("1700000000.5", "TimeUnit s"),
@@ -109,8 +107,8 @@ fn later_dates_resolve_day_and_month() {
     let first = |cells: &[&str]| read_times("", cells).clean().times[0];
     assert_eq!(first(&["03/04/2024", "04/04/2024", "13/04/2024"]), utc("2024-04-03T00:00"));
     assert_eq!(first(&["03/04/2024", "03/13/2024"]), utc("2024-03-04T00:00"));
-    let unsettled = read_times("", &["03/03/2024", "03/04/2024"]);
-    unsettled.assert_stops(ErrorKind::Ambiguous, Some(3), &["`03/04/2024`", "DateOrder"]);
+    let ambiguous = read_times("", &["03/03/2024", "03/04/2024"]);
+    ambiguous.assert_stops(ErrorKind::Ambiguous, Some(3), &["`03/04/2024`", "DateOrder"]);
     assert!(read_times("", &["13/04/2024", "04/14/2024"]).bad_lines[0].contains("day first"));
 }
 
@@ -121,11 +119,8 @@ fn the_time_column_is_found_or_asked_for() {
     assert_eq!(times("", "id,Time Stamp").clean().times, [2]);
     assert_eq!(times("--time-field=seen", "time,Seen").clean().times, [2]);
     for (flags, header) in [("", "ts,date"), ("", "ts2,date2"), ("--time-field=seen", "ts,date")] {
-        times(flags, header).assert_stops(
-            ErrorKind::Columns,
-            Some(1),
-            &["`ts", "`date", "TimeField"],
-        );
+        let mentions = ["`ts", "`date", "TimeField"];
+        times(flags, header).assert_stops(ErrorKind::Columns, Some(1), &mentions);
     }
     let json = "{\"seen\":1,\"x\":1}\n".repeat(9);
     read("A(x int)", "", json).assert_stops(ErrorKind::Columns, Some(5), &["`seen`", "TimeField"]);
@@ -287,11 +282,8 @@ fn ambiguous_time_columns_need_a_flag() {
         "date,time,x\n2024-03-08T23:00:00Z,14:05,1",
     ] {
         let mentions = ["could be the time", "TimeField"];
-        read("A(x int)", "", text).assert_stops(
-            ErrorKind::Columns,
-            Some(text.lines().count() as u64),
-            &mentions,
-        );
+        let last_line = Some(text.lines().count() as u64);
+        read("A(x int)", "", text).assert_stops(ErrorKind::Columns, last_line, &mentions);
     }
     for (text, warning) in [
         ("Date,Start,x\n2024-03-09,14:05,1", "`Start` may be the time of day"),
@@ -311,7 +303,7 @@ fn the_part_that_changes_tells_where_a_short_year_is() {
     let first = |cells: &[&str]| read_times("", cells).clean().times[0];
     for separator in ["/", "-", "."] {
         let first = |cells: [&str; 3]| {
-            first(&cells.map(|it| it.replace('/', separator)).each_ref().map(|it| &**it))
+            read_times("", &cells.map(|it| it.replace('/', separator))).clean().times[0]
         };
         assert_eq!(first(["24/06/14", "24/06/14", "24/06/15"]), utc("2024-06-14T00:00"));
         assert_eq!(first(["24/06/23", "24/06/23", "25/06/23"]), utc("2023-06-24T00:00"));
@@ -327,10 +319,8 @@ fn the_part_that_changes_tells_where_a_short_year_is() {
 #[test]
 fn a_two_digit_year_is_resolved_by_the_callers_now() {
     let cell = ["24/06/28"];
-    assert_eq!(
-        read_times("--now=2031-01-02T00:00", &cell).clean().times,
-        [utc("2028-06-24T00:00")]
-    );
+    let resolved = read_times("--now=2031-01-02T00:00", &cell).clean();
+    assert_eq!(resolved.times, [utc("2028-06-24T00:00")]);
     let open = read_times("--now=2029-01-02T00:00", &cell);
     open.assert_stops(ErrorKind::Ambiguous, Some(2), &["DateOrder dmy ymd"]);
 }

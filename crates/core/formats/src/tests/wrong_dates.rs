@@ -19,18 +19,14 @@ fn table(times: &[i64]) -> String {
 fn a_wrong_date_is_named_wherever_it_is_and_the_rest_is_unchanged() {
     let right = minutes(60);
     let far = [3_000, utc("2000-01-01T00:00:07"), utc("2016-02-11T00:00"), utc("2099-11-07T10:17")];
-    for (wrong, place) in far.into_iter().flat_map(|it| [0, 1, 30, 59, 60].map(|place| (it, place)))
-    {
+    for (wrong, row) in far.into_iter().flat_map(|it| [0, 1, 30, 59, 60].map(|row| (it, row))) {
         for flags in ["", "--sort"] {
             let mut times = right.clone();
-            times.insert(place, wrong);
+            times.insert(row, wrong);
             let outcome = read("A(x int)", flags, table(&times));
-            assert_eq!(
-                (&outcome.times, outcome.bad_lines.len()),
-                (&right, 1),
-                "{wrong} {place} {flags}"
-            );
-            assert!(outcome.bad_lines[0].starts_with(&format!("{}: the time", place + 2)));
+            let actual = (&outcome.times, outcome.bad_lines.len());
+            assert_eq!(actual, (&right, 1), "{wrong} {row} {flags}");
+            assert!(outcome.bad_lines[0].starts_with(&format!("{}: the time", row + 2)));
         }
     }
 }
@@ -44,15 +40,12 @@ fn a_date_a_day_ahead_or_a_short_run_of_wrong_dates_is_reported() {
         vec![1, 2, 3, 4],
         vec![utc("2099-01-01T00:00"); 3],
     ];
-    for (run, place) in runs.iter().flat_map(|run| [0, 30, 58].map(|place| (run, place))) {
+    for (run, row) in runs.iter().flat_map(|run| [0, 30, 58].map(|row| (run, row))) {
         for flags in ["", "--sort"] {
-            let times = [&right[..place], run, &right[place..]].concat();
+            let times = [&right[..row], run, &right[row..]].concat();
             let outcome = read("A(x int)", flags, table(&times));
-            assert_eq!(
-                (&outcome.times, outcome.bad_lines.len()),
-                (&right, run.len()),
-                "{run:?} {place}"
-            );
+            let actual = (&outcome.times, outcome.bad_lines.len());
+            assert_eq!(actual, (&right, run.len()), "{run:?} {row}");
         }
     }
 }

@@ -140,11 +140,8 @@ impl TextDecoder {
         }
         for line in lines.split_inclusive(|&byte| byte == b'\n') {
             if !self.append_if_valid(line, text) {
-                self.reject_line(
-                    "the line is not UTF-8 text; save the file as UTF-8",
-                    text,
-                    bad_lines,
-                );
+                let reason = "the line is not UTF-8 text; save the file as UTF-8";
+                self.reject_line(reason, text, bad_lines);
             }
         }
     }

@@ -5,26 +5,16 @@ use std::collections::BTreeMap;
 
 use portent_event::{Readings, Text, Timestamp};
 
-use super::repeated_hour::{LocalInstant, RepeatedHourResolver};
+use super::repeated_hour::{LocalInstant, RepeatedHourResolver, RepeatedTime};
 use crate::options::RepeatedHour;
 
 /// How far ahead a device's clock may be.
 const MAX_CLOCK_SKEW_MS: i64 = 60_000;
 
-/// A local time that occurs twice.
-#[derive(Clone, Copy)]
-pub(crate) struct RepeatedTime {
-    /// The earlier of the two instants.
-    pub(super) first_ms: i64,
-    /// How much later the second instant is.
-    pub(super) shift_ms: i64,
-}
-
 impl RepeatedTime {
     pub(super) fn in_pass(self, pass: RepeatedHour) -> Timestamp {
-        Timestamp::from_millis(
-            self.first_ms + i64::from(pass == RepeatedHour::Second) * self.shift_ms,
-        )
+        let shift_ms = if pass == RepeatedHour::Second { self.shift_ms } else { 0 };
+        Timestamp::from_millis(self.first_ms + shift_ms)
     }
 
     /// The later instant, unless that was still in the future at `arrival`. If both were long past,
@@ -53,18 +43,16 @@ pub(crate) fn resolve_by_order(
 ) -> Readings {
     let mut times_ms = Vec::from_iter(readings.iter().map(|(reading, _)| reading.time.millis()));
     let mut by_entity: BTreeMap<&Text, Vec<usize>> = BTreeMap::new();
-    for (place, (reading, _)) in readings.iter().enumerate() {
-        by_entity.entry(&reading.entity).or_default().push(place);
+    for (index, (reading, _)) in readings.iter().enumerate() {
+        by_entity.entry(&reading.entity).or_default().push(index);
     }
     for indexes in by_entity.into_values() {
-        let local = |place: &usize| match repeated.get(place) {
-            Some(&RepeatedTime { first_ms, shift_ms }) => {
-                LocalInstant::Repeated { first_ms, shift_ms }
-            }
-            None => LocalInstant::Unique(times_ms[*place]),
+        let local = |index: &usize| match repeated.get(index) {
+            Some(&time) => LocalInstant::Repeated(time),
+            None => LocalInstant::Unique(times_ms[*index]),
         };
         let Some(ordered) = by_order(&Vec::from_iter(indexes.iter().map(local))) else { continue };
-        let by_arrival = Vec::from_iter(indexes.iter().map(|place| times_ms[*place]));
+        let by_arrival = Vec::from_iter(indexes.iter().map(|index| times_ms[*index]));
         let is_possible = |(new, old): (&i64, &i64)| {
             new <= old || *new <= arrival.millis().saturating_add(MAX_CLOCK_SKEW_MS)
         };
@@ -72,7 +60,7 @@ pub(crate) fn resolve_by_order(
         if ordered.iter().zip(&by_arrival).all(is_possible)
             && longest_gap_ms(ordered.clone()) <= longest_gap_ms(by_arrival)
         {
-            indexes.iter().zip(ordered).for_each(|(place, time_ms)| times_ms[*place] = time_ms);
+            indexes.iter().zip(ordered).for_each(|(index, time_ms)| times_ms[*index] = time_ms);
         }
     }
     let mut resolved = Readings::default();
@@ -87,13 +75,13 @@ pub(crate) fn resolve_by_order(
 /// The instants that a file with these rows would get. `None` if their order does not decide.
 fn by_order(times: &[LocalInstant]) -> Option<Vec<i64>> {
     let mut hours = RepeatedHourResolver::new(None);
-    let place = |(at, time): (usize, &LocalInstant)| {
+    let resolve = |(at, time): (usize, &LocalInstant)| {
         hours.resolve(*time, at as u64).or_else(|| {
             _ = times[at..].iter().zip(at as u64..).any(|(time, line)| hours.observe(*time, line));
             hours.resolve_run().then(|| hours.resolve(*time, at as u64))?
         })
     };
-    times.iter().enumerate().map(place).collect()
+    times.iter().enumerate().map(resolve).collect()
 }
 
 fn longest_gap_ms(mut times_ms: Vec<i64>) -> Option<u64> {

@@ -2,11 +2,11 @@
 
 use std::borrow::Cow;
 
-use super::date::{self, is_integer, looks_like_time};
+use super::date::{self, looks_like_time};
 use super::notation::{CountUnit, Notation, TimeName};
 use super::parts::{ClockParts, DateParts};
 use crate::cell::{Cell, Syntax};
-use crate::error::{ErrorKind, Fault, Problem, Quoted, Recovery, Setting, quoted_list};
+use crate::error::{Fault, Problem, Quoted, Setting, quoted_list};
 use crate::names;
 use crate::value::number;
 
@@ -84,7 +84,7 @@ pub(crate) fn could_be_time(name: &str) -> bool {
 /// The error for several columns that are equally likely to be the time.
 pub(crate) fn several_times<'n>(names: impl IntoIterator<Item = &'n String>) -> Problem {
     let cause = format!("each of {} could be the time", quoted_list(names));
-    Problem::with_hint(cause, Setting::TimeField, &[])
+    Problem::with_hint(cause, Setting::TimeField)
 }
 
 const MAX_NAME_BYTES: usize = 80;
@@ -111,8 +111,8 @@ fn rank(name: &TimeName) -> Option<u8> {
 
 impl TimeColumns {
     /// The time is in this column alone.
-    pub(crate) fn single(main: usize, notation: Notation) -> Self {
-        Self { main, notation, ..Self::default() }
+    pub(crate) fn single(main: usize, count: CountUnit) -> Self {
+        Self { main, notation: Notation { count, ..Notation::default() }, ..Self::default() }
     }
 
     /// Finds the time by the names alone.
@@ -126,9 +126,8 @@ impl TimeColumns {
         if is_guess {
             let ranks = Vec::from_iter(names.iter().map(|name| rank(&TimeName::parse(name))));
             let best = ranks.iter().flatten().min().copied();
-            if let Some(date) =
-                DateParts::find(names).filter(|_| best.is_none_or(|it| it == ELAPSED_RANK))
-            {
+            let has_no_better = best.is_none_or(|rank| rank == ELAPSED_RANK);
+            if let Some(date) = DateParts::find(names).filter(|_| has_no_better) {
                 return Ok(Self::with_main(date.year, names, false));
             }
             found.extend((0..names.len()).filter(|&at| best.is_some() && ranks[at] == best));
@@ -139,7 +138,7 @@ impl TimeColumns {
             [] => format!("cannot tell which of {} is the time", quoted_list(names)),
             _ => return Err(several_times(found.iter().map(|&at| &names[at]))),
         };
-        Err(Problem::with_hint(cause, Setting::TimeField, &[]))
+        Err(Problem::with_hint(cause, Setting::TimeField))
     }
 
     /// The time is in `main`, completed by any companion column that the names suggest.
@@ -322,7 +321,8 @@ fn time_of_day_in(text: &str) -> Option<&str> {
 /// Rewrites `240309` as `24/03/09`, which leaves the order of its parts to be resolved like any
 /// such date's.
 fn six_digit_date(text: &str) -> Option<String> {
-    (text.len() == 6 && is_integer(text)).then(|| [&text[..2], &text[2..4], &text[4..]].join("/"))
+    let is_six_digits = text.len() == 6 && number::is_digits(text);
+    is_six_digits.then(|| [&text[..2], &text[2..4], &text[4..]].join("/"))
 }
 
 /// Rewrites `1300` next to a date as `13:00`. Fails on any other number that is too small for a
@@ -343,6 +343,5 @@ fn digits_as_time_of_day(text: &str, date: &str) -> Result<Option<String>, Fault
         "beside the date {} may be a count, or a time of day that should be written as 14:05",
         Quoted(date)
     );
-    let fault = Fault::about(Recovery::Stop(ErrorKind::Ambiguous), text, predicate);
-    Err(fault.hint(Setting::TimeUnit, &["s", "ms"]))
+    Err(Fault::ambiguous(text, predicate).hint(Setting::TimeUnit, &["s", "ms"]))
 }

@@ -5,6 +5,8 @@
 
 use jiff::tz::Offset;
 
+use crate::value::number::is_digits;
+
 const MONTHS: [&str; 12] = [
     "january",
     "february",
@@ -152,12 +154,12 @@ pub(super) fn date_only(text: &str) -> Option<&str> {
 /// The time of day in text such as `1899-12-30 14:05`, whose date is a program's placeholder.
 pub(super) fn on_placeholder_day(text: &str) -> Option<&str> {
     let mut scanner = Scanner(text.as_bytes());
-    let is_made_up = match scanner.date()? {
+    let is_placeholder = match scanner.date()? {
         (1970, Day::Known { month: 1, day: 1 } | Day::Pair { first: 1, second: 1, .. }, _) => true,
         (year, ..) => year <= 1900,
     };
     scanner.skip(b"Tt ");
-    text.get(text.len() - scanner.0.len()..).filter(|clock| is_made_up && is_time_of_day(clock))
+    text.get(text.len() - scanner.0.len()..).filter(|clock| is_placeholder && is_time_of_day(clock))
 }
 
 /// Whether `clock` is a time of day that differs from that of `whole` by a minute or more.
@@ -369,7 +371,7 @@ impl<'a> Scanner<'a> {
 
 /// Whether this is a date, or an integer too long to be anything but a time.
 pub(crate) fn looks_like_time(text: &str) -> bool {
-    parse_unless_integer(text).is_some() || (text.len() >= 10 && is_integer(text))
+    parse_unless_integer(text).is_some() || (text.len() >= 10 && is_digits(text))
 }
 
 /// Whether this is a date with no offset, and with no time of day or else 00:00.
@@ -384,9 +386,5 @@ pub(crate) fn is_local(text: &str) -> bool {
 }
 
 pub(super) fn parse_unless_integer(text: &str) -> Option<ParsedDate<'_>> {
-    if is_integer(text) { None } else { parse(text) }
-}
-
-pub(super) fn is_integer(text: &str) -> bool {
-    text.bytes().all(|byte| byte.is_ascii_digit())
+    if is_digits(text) { None } else { parse(text) }
 }

@@ -5,7 +5,7 @@ use std::ops::RangeBounds;
 use jiff::civil::Date;
 
 use super::date::{Day, ParsedDate, ShortDate, Zone};
-use crate::error::{Ambiguity, Fault, Recovery, Setting};
+use crate::error::{Ambiguity, Fault, Setting};
 use crate::options::{DateOrder, ReadOptions};
 
 /// Data older than this many years are rare enough to decide an otherwise ambiguous date.
@@ -127,8 +127,8 @@ impl DateOrderDetector {
                 (DateOrder::DayFirst, date)
             }
             (None, Some(_), _) => {
-                let recovery = Recovery::LookAhead(Ambiguity::DayOrder);
-                let fault = Fault::about(recovery, text, "may have the day or the month first");
+                let predicate = "may have the day or the month first";
+                let fault = Fault::look_ahead(Ambiguity::DayOrder, text, predicate);
                 let choices = &["dmy", "mdy", "ymd"][..2 + usize::from(written.short.is_some())];
                 return Err(fault.hint(Setting::DateOrder, choices));
             }
@@ -159,22 +159,17 @@ impl DateOrderDetector {
         let previous = self.latest.replace(date).unwrap_or(date);
         let year_first = civil_date(date.first_year(), date.second, date.third);
         let year_last = civil_date(date.last_year(), date.second, date.first);
+        let is_past_as_last = self.is_aged(date.last_year(), 0..);
+        let is_future_as_first = self.is_aged(date.first_year(), ..0);
         // Days change more often than years.
         self.is_year_first = match (date.first == previous.first, date.third == previous.third) {
             (false, true) => Some(false),
             _ if date.first <= LAST_MONTH => return Ok(false),
             _ if year_first.is_some() != year_last.is_some() => Some(year_first.is_some()),
             _ if year_first == year_last => return Ok(false),
-            _ if date.is_dotted
-                && date.first < date.third
-                && self.is_aged(date.last_year(), 0..) =>
-            {
-                Some(false)
-            }
+            _ if date.is_dotted && date.first < date.third && is_past_as_last => Some(false),
             _ if self.is_aged(date.first_year(), ..-1) => Some(false),
-            _ if self.is_aged(date.first_year(), ..0) && !self.is_old(date.last_year()) => {
-                Some(false)
-            }
+            _ if is_future_as_first && !self.is_old(date.last_year()) => Some(false),
             (true, false) if self.is_old(date.first_year()) && self.is_recent(date.last_year()) => {
                 self.has_conflicting_evidence = true;
                 None
@@ -183,9 +178,8 @@ impl DateOrderDetector {
             _ => None,
         };
         self.is_year_first.ok_or_else(|| {
-            let recovery = Recovery::LookAhead(Ambiguity::YearOrder);
-            let fault = Fault::about(recovery, text, "may have the day or the year first");
-            fault.hint(Setting::DateOrder, &["dmy", "ymd"])
+            Fault::look_ahead(Ambiguity::YearOrder, text, "may have the day or the year first")
+                .hint(Setting::DateOrder, &["dmy", "ymd"])
         })
     }
 }

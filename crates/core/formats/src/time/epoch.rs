@@ -5,7 +5,7 @@ use std::ops::Range;
 use portent_event::Timestamp;
 
 use super::notation::{CountUnit, Notation};
-use crate::error::{ErrorKind, Fault, Recovery, Setting};
+use crate::error::{Fault, Setting};
 use crate::options::TimeUnit;
 use crate::value::number::{self, Floored};
 
@@ -80,8 +80,7 @@ impl EpochParser {
             (CountUnit::Unstated, None) => self.assume_milliseconds(&count()?, standard),
         };
         let unit = unit.map_err(|(predicate, setting, choices)| {
-            Fault::about(Recovery::Stop(ErrorKind::Ambiguous), written, predicate)
-                .hint(setting, choices)
+            Fault::ambiguous(written, predicate).hint(setting, choices)
         })?;
         let ms = in_milliseconds(standard, unit)
             .and_then(|ms| ms.checked_add(notation.origin_ms.unwrap_or(0)));
@@ -110,23 +109,15 @@ impl EpochParser {
         } else if is_like(&NANOSECONDS) {
             ("looks like epoch nanoseconds", Setting::TimeUnit, &["ns"])
         } else if self.counts == 0 && BARE_DATES.iter().any(is_like) {
-            (
-                "looks like a date without separators, and not milliseconds",
-                Setting::DateOrder,
-                &["ymd"],
-            )
+            let predicate = "looks like a date without separators, and not milliseconds";
+            (predicate, Setting::DateOrder, &["ymd"])
         } else if self.counts == 0 && !self.is_in_milliseconds && is_short_date_and_time(value) {
-            (
-                "may be milliseconds, or a date without separators: write that as 2024-03-09",
-                Setting::TimeUnit,
-                &["ms"],
-            )
+            let predicate =
+                "may be milliseconds, or a date without separators: write that as 2024-03-09";
+            (predicate, Setting::TimeUnit, &["ms"])
         } else if has_fraction && self.counts == 0 && SPREADSHEET_DAYS.contains(&value) {
-            (
-                "may be a count, or a spreadsheet's serial date: export that as a date",
-                Setting::TimeUnit,
-                &["s", "ms"],
-            )
+            let predicate = "may be a count, or a spreadsheet's serial date: export that as a date";
+            (predicate, Setting::TimeUnit, &["s", "ms"])
         } else if has_fraction && value < SECONDS.start && (value != 0 || !count.is_exact) {
             ("has a fraction, so it looks like elapsed seconds", Setting::TimeUnit, &["s", "ms"])
         } else {
@@ -155,19 +146,16 @@ fn is_short_date_and_time(digits: i64) -> bool {
 fn assume_nanoseconds(count: i64) -> Result<TimeUnit, UnitAmbiguity> {
     // As nanoseconds, the counts below would be in the first weeks of 1970. Only whole seconds are
     // plausible there, as hand-written test times.
-    match count {
-        _ if count % 1_000_000_000 == 0 && count < USUAL_MS.start => Ok(TimeUnit::Nanoseconds),
-        _ if SECONDS.contains(&count) => {
-            Err(("looks like epoch seconds", Setting::TimeUnit, &["s", "ns"]))
+    let (predicate, choices): (_, &[_]) = match count {
+        _ if count % 1_000_000_000 == 0 && count < USUAL_MS.start => {
+            return Ok(TimeUnit::Nanoseconds);
         }
-        _ if USUAL_MS.contains(&count) => {
-            Err(("looks like epoch milliseconds", Setting::TimeUnit, &["ms", "ns"]))
-        }
-        _ if MICROSECONDS.contains(&count) => {
-            Err(("looks like epoch microseconds", Setting::TimeUnit, &["us", "ns"]))
-        }
-        _ => Ok(TimeUnit::Nanoseconds),
-    }
+        _ if SECONDS.contains(&count) => ("looks like epoch seconds", &["s", "ns"]),
+        _ if USUAL_MS.contains(&count) => ("looks like epoch milliseconds", &["ms", "ns"]),
+        _ if MICROSECONDS.contains(&count) => ("looks like epoch microseconds", &["us", "ns"]),
+        _ => return Ok(TimeUnit::Nanoseconds),
+    };
+    Err((predicate, Setting::TimeUnit, choices))
 }
 
 pub(super) fn in_milliseconds(standard: &str, unit: TimeUnit) -> Option<i64> {

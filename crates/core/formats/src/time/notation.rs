@@ -106,10 +106,6 @@ fn words(text: &str) -> Vec<&str> {
 }
 
 impl Notation {
-    pub(crate) fn with_count(count: CountUnit) -> Self {
-        Self { count, ..Self::default() }
-    }
-
     #[inline]
     pub(super) fn has_default_unit(&self) -> bool {
         self.count == CountUnit::Unstated && !self.is_elapsed
@@ -150,10 +146,8 @@ impl Notation {
         let remarks = remarks.replace(['−', '–'], "-");
         let mut is_understood = true;
         for remark in remarks.split(['(', ')', '[', ']', ',', ';']).map(str::trim) {
-            if remark.is_empty()
-                || self.learn_word(&remark.replace(' ', ""))
-                || self.learn_origin(remark)
-            {
+            let joined = remark.replace(' ', "");
+            if remark.is_empty() || self.learn_word(&joined) || self.learn_origin(remark) {
                 continue;
             }
             for word in remark.split_whitespace() {

@@ -5,13 +5,12 @@ use jiff::civil::DateTime;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 use portent_event::{Period, Timestamp};
 
-use super::arrival::RepeatedTime;
 use super::columns::TimeColumns;
-use super::date::{self, ParsedDate, Zone, is_integer, parse_unless_integer};
+use super::date::{self, ParsedDate, Zone, parse_unless_integer};
 use super::date_order::DateOrderDetector;
 use super::epoch::{self, EpochParser};
 use super::notation::{CountUnit, NamedZone, Notation, TimeName};
-use super::repeated_hour::{LocalInstant, RepeatedHourResolver};
+use super::repeated_hour::{LocalInstant, RepeatedHourResolver, RepeatedTime};
 use super::zone;
 use crate::cell::Cell;
 use crate::error::{Ambiguity, ErrorKind, Fault, Quoted, Recovery, Setting};
@@ -129,7 +128,7 @@ pub(crate) fn as_repeated(
     let text = cell.text.trim();
     let written = parse_unless_integer(text)?;
     match with_fresh_parser(options, |times| times.localize(&written, notation, text)).ok()? {
-        LocalInstant::Repeated { first_ms, shift_ms } => Some(RepeatedTime { first_ms, shift_ms }),
+        LocalInstant::Repeated(time) => Some(time),
         LocalInstant::Unique(_) => None,
     }
 }
@@ -231,9 +230,8 @@ impl TimeParser {
     ) -> bool {
         let Ok(cell) = columns.cell(cells, self.has_unit()) else { return false };
         let text = cell.text.trim();
-        let local = self
-            .parse_date(text, &columns.notation)
-            .and_then(|written| self.localize(&written, &columns.notation, text).ok());
+        let written = self.parse_date(text, &columns.notation);
+        let local = written.and_then(|it| self.localize(&it, &columns.notation, text).ok());
         if ambiguity == Ambiguity::RepeatedHour {
             local.is_some_and(|local| self.repeated_hours.observe(local, line))
         } else {
@@ -266,7 +264,7 @@ impl TimeParser {
             return self.repeated_hours.resolve(local, line).map(from_date).ok_or_else(|| {
                 let predicate = "occurs twice in this time zone, as the clocks go back, and the \
                                  order of the rows does not tell which is meant";
-                Fault::about(Recovery::LookAhead(Ambiguity::RepeatedHour), text, predicate)
+                Fault::look_ahead(Ambiguity::RepeatedHour, text, predicate)
                     .hint(Setting::RepeatedHour, &["first", "second"])
             });
         }
@@ -277,29 +275,25 @@ impl TimeParser {
             return Ok(from_date(ms));
         }
         numbers.unit = None;
-        match numbers.standardize(cell) {
+        let predicate = match numbers.standardize(cell) {
             Ok(standard) if numbers.unit.is_none() => {
                 let instant = self.epoch.read(&standard, text, notation)?;
-                Ok(ParsedTime { instant, has_own_number: true })
+                return Ok(ParsedTime { instant, has_own_number: true });
             }
-            Err(fault) if fault.recovery() != Recovery::Skip => Err(fault),
-            _ if notation.is_elapsed && date::is_time_of_day(text) => {
-                Err(Fault::bad_value(text, "may be hours or minutes; write it as 0:01:30"))
+            Err(fault) if fault.recovery() != Recovery::Skip => return Err(fault),
+            _ if !date::is_time_of_day(text) => {
+                "is not a time such as 2024-03-09 14:05:00 or 1700000000000"
             }
-            _ if date::is_time_of_day(text) => {
-                Err(Fault::bad_value(text, "is a time of day, and there is no date beside it"))
-            }
-            _ => Err(Fault::bad_value(
-                text,
-                "is not a time such as 2024-03-09 14:05:00 or 1700000000000",
-            )),
-        }
+            _ if notation.is_elapsed => "may be hours or minutes; write it as 0:01:30",
+            _ => "is a time of day, and there is no date beside it",
+        };
+        Err(Fault::bad_value(text, predicate))
     }
 
     /// Parses the text as a date. Bare digits are a date only if the year is set to be first and no
     /// unit is given.
     fn parse_date<'t>(&self, text: &'t str, notation: &Notation) -> Option<ParsedDate<'t>> {
-        if !is_integer(text) {
+        if !number::is_digits(text) {
             return date::parse(text);
         }
         let is_date = self.orders.is_given_year_first(notation.date_order)
@@ -351,7 +345,7 @@ impl TimeParser {
                 AmbiguousOffset::Unambiguous { offset } => offset,
                 AmbiguousOffset::Fold { before, after } => {
                     let (first_ms, shift_ms) = (at(before), at(after) - at(before));
-                    return Ok(LocalInstant::Repeated { first_ms, shift_ms });
+                    return Ok(LocalInstant::Repeated(RepeatedTime { first_ms, shift_ms }));
                 }
                 AmbiguousOffset::Gap { .. } => {
                     let predicate = "does not exist in this time zone, as the clocks skip it";

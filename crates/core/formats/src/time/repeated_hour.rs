@@ -14,11 +14,20 @@ const JITTER_MS: i64 = 60_000;
 /// Rows at most this far apart are taken for one unbroken series.
 const STEADY_STEP_MS: i64 = 15 * 60_000;
 
+/// A local time that occurs twice.
+#[derive(Clone, Copy)]
+pub(crate) struct RepeatedTime {
+    /// The earlier of the two instants.
+    pub(super) first_ms: i64,
+    /// How much later the second instant is.
+    pub(super) shift_ms: i64,
+}
+
 /// The instant that a local time denotes, or the two that it may denote.
 #[derive(Clone, Copy)]
 pub(super) enum LocalInstant {
     Unique(i64),
-    Repeated { first_ms: i64, shift_ms: i64 },
+    Repeated(RepeatedTime),
 }
 
 /// Follows an input's times, and resolves the repeated ones.
@@ -51,7 +60,7 @@ impl RepeatedHourResolver {
     pub(super) fn resolve(&mut self, local: LocalInstant, line: u64) -> Option<i64> {
         let instant_ms = match local {
             LocalInstant::Unique(instant_ms) => instant_ms,
-            LocalInstant::Repeated { .. } => {
+            LocalInstant::Repeated(_) => {
                 while self.resolved.pop_front_if(|(resolved, _)| *resolved < line).is_some() {}
                 self.resolved.front().filter(|(resolved, _)| *resolved == line)?.1
             }
@@ -65,16 +74,15 @@ impl RepeatedHourResolver {
     pub(super) fn observe(&mut self, local: LocalInstant, line: u64) -> bool {
         let run = &mut self.run;
         match local {
-            LocalInstant::Repeated { first_ms, shift_ms }
+            LocalInstant::Repeated(RepeatedTime { first_ms, shift_ms })
                 if run.times_ms.first().is_none_or(|start| (first_ms - start).abs() < shift_ms) =>
             {
                 run.times_ms.push(first_ms);
                 run.shift_ms = shift_ms;
                 self.run_lines.push(line);
             }
-            LocalInstant::Unique(ms) | LocalInstant::Repeated { first_ms: ms, .. } => {
-                run.after_ms = Some(ms)
-            }
+            LocalInstant::Unique(ms)
+            | LocalInstant::Repeated(RepeatedTime { first_ms: ms, .. }) => run.after_ms = Some(ms),
         }
         run.after_ms.is_some()
     }

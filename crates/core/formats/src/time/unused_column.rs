@@ -72,31 +72,22 @@ impl TimeColumns {
             let is_milliseconds = name.base == "millitm"
                 || name.base.is_empty()
                     && name.notation.count == CountUnit::Named(TimeUnit::Milliseconds);
-            match day {
-                _ if self.is_guess && !looks_like_time(text) && is_whole => {
-                    Some(UnusedColumn::Time)
-                }
-                _ if at == self.main && !is_joined && date::contradicts(text, other) => {
-                    Some(UnusedColumn::Time)
-                }
-                _ if is_count && (is_named_time || self.typed_instant == Some(at)) => {
-                    Some(UnusedColumn::TimeBesideCount)
-                }
-                _ if cells[at].is_blank() => None,
-                Some(day) if is_whole && other.starts_with(day) => Some(UnusedColumn::Time),
-                Some(_) if is_hour || self.contains(at) => Some(UnusedColumn::TimeOfDay),
-                _ if is_local
-                    && (gives_zone(&names[at], other) || self.contains(at) && has_offset) =>
-                {
-                    Some(UnusedColumn::Zone)
-                }
-                _ if own.is_some() && is_milliseconds && other.len() <= 3 => {
-                    Some(UnusedColumn::Fraction)
-                }
-                _ => None,
-            }
+            let is_zone = || gives_zone(&names[at], other) || self.contains(at) && has_offset;
+            let is_instant = is_named_time || self.typed_instant == Some(at);
+            let is_unjoined_main = at == self.main && !is_joined;
+            Some(match day {
+                _ if self.is_guess && !looks_like_time(text) && is_whole => UnusedColumn::Time,
+                _ if is_unjoined_main && date::contradicts(text, other) => UnusedColumn::Time,
+                _ if is_count && is_instant => UnusedColumn::TimeBesideCount,
+                _ if cells[at].is_blank() => return None,
+                Some(day) if is_whole && other.starts_with(day) => UnusedColumn::Time,
+                Some(_) if is_hour || self.contains(at) => UnusedColumn::TimeOfDay,
+                _ if is_local && is_zone() => UnusedColumn::Zone,
+                _ if own.is_some() && is_milliseconds && other.len() <= 3 => UnusedColumn::Fraction,
+                _ => return None,
+            })
         };
         let others = (0..cells.len()).filter(|&at| cells[at] != *time);
-        others.filter_map(|at| Some((at, classify(at)?))).min_by_key(|(_, classify)| *classify)
+        others.filter_map(|at| Some((at, classify(at)?))).min_by_key(|(_, kind)| *kind)
     }
 }

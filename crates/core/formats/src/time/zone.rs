@@ -22,52 +22,36 @@ impl FromStr for options::TimeZone {
     }
 }
 
-/// Abbreviations that have one offset in the zone database or in nearly all use, with that offset
-/// in minutes.
-const CERTAIN: [(&str, i32); 36] = [
-    ("ACDT", 630),
-    ("ACST", 570),
-    ("ADT", -180),
-    ("AEDT", 660),
-    ("AEST", 600),
-    ("AKDT", -480),
-    ("AKST", -540),
-    ("AWST", 480),
-    ("BRT", -180),
-    ("BST", 60),
-    ("CAT", 120),
-    ("CDT", -300),
-    ("CEST", 120),
-    ("CET", 60),
-    ("EAT", 180),
-    ("EDT", -240),
-    ("EEST", 180),
-    ("EET", 120),
-    ("EST", -300),
-    ("HKT", 480),
-    ("HST", -600),
-    ("JST", 540),
-    ("KST", 540),
-    ("MDT", -360),
-    ("MESZ", 120),
-    ("MEZ", 60),
-    ("MSK", 180),
-    ("MST", -420),
-    ("NZDT", 780),
-    ("NZST", 720),
-    ("PDT", -420),
-    ("PST", -480),
-    ("SAST", 120),
-    ("SGT", 480),
-    ("WEST", 60),
-    ("WET", 0),
+/// Abbreviations that have one offset in the zone database or in nearly all use, by that offset in
+/// minutes.
+const CERTAIN: [(i32, &[&str]); 20] = [
+    (-600, &["HST"]),
+    (-540, &["AKST"]),
+    (-480, &["AKDT", "PST"]),
+    (-420, &["MST", "PDT"]),
+    (-360, &["MDT"]),
+    (-300, &["CDT", "EST"]),
+    (-240, &["EDT"]),
+    (-180, &["ADT", "BRT"]),
+    (0, &["WET"]),
+    (60, &["BST", "CET", "MEZ", "WEST"]),
+    (120, &["CAT", "CEST", "EET", "MESZ", "SAST"]),
+    (180, &["EAT", "EEST", "MSK"]),
+    (480, &["AWST", "HKT", "SGT"]),
+    (540, &["JST", "KST"]),
+    (570, &["ACST"]),
+    (600, &["AEST"]),
+    (630, &["ACDT"]),
+    (660, &["AEDT"]),
+    (720, &["NZST"]),
+    (780, &["NZDT"]),
 ];
 
 /// Abbreviations that are widely used for several zones.
 const SHARED: [&str; 3] = ["AST", "CST", "IST"];
 
 pub(super) fn is_abbreviation(word: &str) -> bool {
-    SHARED.contains(&word) || CERTAIN.iter().any(|(name, _)| *name == word)
+    SHARED.contains(&word) || CERTAIN.iter().any(|(_, names)| names.contains(&word))
 }
 
 /// The offset that an abbreviation stands for at a local time. The user's `zone` takes precedence
@@ -81,13 +65,12 @@ pub(super) fn offset_of(name: &str, local: DateTime, zone: Option<&TimeZone>) ->
             }
         };
         offsets.into_iter().find(|offset| {
-            offset
-                .to_timestamp(local)
-                .is_ok_and(|it| zone.to_offset_info(it).abbreviation() == name)
+            let instant = offset.to_timestamp(local);
+            instant.is_ok_and(|it| zone.to_offset_info(it).abbreviation() == name)
         })
     });
     let certain = || {
-        let (_, minutes) = CERTAIN.iter().find(|(known, _)| *known == name)?;
+        let (minutes, _) = CERTAIN.iter().find(|(_, names)| names.contains(&name))?;
         Offset::from_seconds(minutes * 60).ok()
     };
     in_zone.or_else(certain).or_else(|| zone?.to_fixed_offset().ok())

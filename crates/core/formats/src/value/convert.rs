@@ -15,26 +15,13 @@ const NULLS: [&str; 9] = ["", "null", "\\n", "na", "n/a", "<na>", "none", "nil",
 const TRUES: [&str; 7] = ["true", "t", "yes", "y", "on", "1", "1.0"];
 const FALSES: [&str; 7] = ["false", "f", "no", "n", "off", "0", "0.0"];
 
-/// Markers of a missing value: what devices and programs write when a measurement has failed.
-const MARKERS: [&str; 18] = [
-    "nan",
-    "-nan",
-    "-nan(ind)",
-    "nat",
-    "ovf",
-    "err",
-    "error",
-    "invalid",
-    "missing",
-    "no data",
-    "nodata",
-    "offline",
-    "unavailable",
-    "undefined",
-    "unknown",
-    "?",
-    "--",
-    "---",
+/// Markers of a missing value: what devices and programs write when a measurement has failed. They
+/// are grouped as failed arithmetic, errors, absences and dashes.
+const MARKERS: [&[&str]; 4] = [
+    &["nan", "-nan", "-nan(ind)", "nat", "ovf"],
+    &["err", "error", "invalid"],
+    &["missing", "no data", "nodata", "offline", "unavailable", "undefined", "unknown"],
+    &["?", "--", "---"],
 ];
 
 /// The result of a conversion: the unit that followed a number, if any, or the fault.
@@ -62,8 +49,8 @@ pub(crate) fn read(
         }
         Type::Long if let Some(number) = number::plain_integer(text) => *value = number.into(),
         Type::Int
-            if let Some(number) =
-                number::plain_integer(text).filter(|&number| fits_int(number)) =>
+            if let Some(number) = number::plain_integer(text)
+                && fits_int(number) =>
         {
             *value = number.into()
         }
@@ -171,7 +158,8 @@ fn is_marker(text: &str) -> bool {
     let is_spreadsheet_error = text.strip_prefix('#').is_some_and(|rest| {
         rest.ends_with(['!', '?', '#']) || is_one_of(&["n/a", "nv", "n/d", "n/b"], rest)
     });
-    is_spreadsheet_error || text.starts_with("Err:") || is_one_of(&MARKERS, text)
+    let is_listed = MARKERS.iter().any(|words| is_one_of(words, text));
+    is_spreadsheet_error || text.starts_with("Err:") || is_listed
 }
 
 fn is_one_of(words: &[&str], text: &str) -> bool {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::units::{self, Unit};
 use crate::cell::{Cell, Syntax};
-use crate::error::{Ambiguity, Fault, Recovery, Setting};
+use crate::error::{Ambiguity, Fault, Setting};
 use crate::options::DecimalMark;
 
 const MARKS: [&str; 2] = ["comma", "point"];
@@ -89,8 +89,7 @@ impl NumberParser {
             None if text.contains('.') && !self.point_is_ambiguous => Ok(DecimalMark::Point),
             None => {
                 let predicate = "may have a decimal mark or a thousands separator";
-                let fault =
-                    Fault::about(Recovery::LookAhead(Ambiguity::DecimalMark), text, predicate);
+                let fault = Fault::look_ahead(Ambiguity::DecimalMark, text, predicate);
                 Err(fault.hint(Setting::DecimalMark, &MARKS))
             }
         }
@@ -169,12 +168,10 @@ pub(crate) fn ambiguous_mark(text: &str) -> Option<DecimalMark> {
 #[inline]
 fn without_unit(text: &str) -> (&str, Option<Unit>) {
     // Only a few units end in a digit, as `m3` does.
-    let may_have_one = !text.starts_with(char::is_alphabetic)
+    let may_have_unit = !text.starts_with(char::is_alphabetic)
         && (!text.ends_with(|c: char| c.is_ascii_digit())
-            || text.ends_with("m2")
-            || text.ends_with("m3")
-            || text.ends_with("s2"));
-    let split = may_have_one.then(|| units::split_off(text)).flatten();
+            || ["m2", "m3", "s2"].iter().any(|end| text.ends_with(end)));
+    let split = may_have_unit.then(|| units::split_off(text)).flatten();
     split.map_or((text, None), |(number, unit)| (number, Some(unit)))
 }
 
@@ -204,7 +201,7 @@ fn is_grouped(whole: &str) -> bool {
         && groups.all(|group| group.len() == 3 && is_digits(group))
 }
 
-fn is_digits(text: &str) -> bool {
+pub(crate) fn is_digits(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_digit())
 }
 

@@ -80,10 +80,6 @@ impl OrderCheck {
              the first {} are late",
             self.late, self.records
         );
-        ReadError::new(
-            ErrorKind::Unordered,
-            Some(line),
-            Problem::with_hint(cause, Setting::Sort, &[]),
-        )
+        ReadError::new(ErrorKind::Unordered, Some(line), Problem::with_hint(cause, Setting::Sort))
     }
 }

@@ -21,7 +21,7 @@ pub(crate) struct Sorter<R: Records> {
 }
 
 struct Held<Head> {
-    record_time: RecordTime,
+    stamp: RecordTime,
     head: Head,
     values: Range<usize>,
 }
@@ -38,20 +38,16 @@ impl<R: Records> Sorter<R> {
     }
 
     fn find_wrong_dates(&self, records: &[Held<R::Head>]) -> BTreeMap<usize, BadLine> {
-        wrong_dates::find_wrong_dates(
-            &Vec::from_iter(records.iter().map(|record| record.record_time)),
-            self.now,
-        )
+        let times = Vec::from_iter(records.iter().map(|record| record.stamp));
+        wrong_dates::find_wrong_dates(&times, self.now)
     }
 
     /// Moves the records out of `decoded`.
     pub(crate) fn hold(&mut self, decoded: &mut Decoded<R>) -> Result<(), ReadError> {
-        for (record_time, (_, head, values)) in
-            RecordTime::all(decoded).zip(decoded.records.records())
-        {
+        for (stamp, (_, head, values)) in RecordTime::all(decoded).zip(decoded.records.records()) {
             let start = self.values.len();
             self.values.extend_from_slice(values);
-            self.unsorted.push(Held { record_time, head, values: start..self.values.len() });
+            self.unsorted.push(Held { stamp, head, values: start..self.values.len() });
         }
         decoded.records.clear();
         decoded.lines.clear();
@@ -73,10 +69,10 @@ impl<R: Records> Sorter<R> {
         // are in order.
         let mut wrong = self.find_wrong_dates(&records);
         let right = (0..records.len()).filter(|at| !wrong.contains_key(at));
-        let right = Vec::from_iter(right.map(|at| records[at].record_time.time.millis()));
-        let is_apart = |at: &usize| is_apart_from(&right, records[*at].record_time.time.millis());
+        let right = Vec::from_iter(right.map(|at| records[at].stamp.time.millis()));
+        let is_apart = |at: &usize| is_apart_from(&right, records[*at].stamp.time.millis());
         if !right.is_sorted() || !wrong.keys().all(is_apart) {
-            records.sort_by_key(|record| record.record_time.time);
+            records.sort_by_key(|record| record.stamp.time);
             wrong = self.find_wrong_dates(&records);
         }
         let mut indexes = 0..;
@@ -91,17 +87,15 @@ impl<R: Records> Sorter<R> {
 
     /// Moves up to `limit` sorted records into `batch`.
     pub(crate) fn release(&mut self, batch: &mut R, limit: usize) {
-        for Held { record_time, head, values } in self.sorted.by_ref().take(limit) {
-            batch.push(record_time.time, head, self.values[values].iter_mut().map(mem::take));
+        for Held { stamp, head, values } in self.sorted.by_ref().take(limit) {
+            batch.push(stamp.time, head, self.values[values].iter_mut().map(mem::take));
         }
     }
 }
 
 /// Whether a time lies well outside the range of the sorted times.
 fn is_apart_from(sorted_ms: &[i64], time_ms: i64) -> bool {
-    let (Some(first_ms), Some(last_ms)) = (sorted_ms.first(), sorted_ms.last()) else {
-        return true;
-    };
+    let Some((first_ms, last_ms)) = sorted_ms.first().zip(sorted_ms.last()) else { return true };
     let margin_ms = 10 * (last_ms - first_ms) / sorted_ms.len() as i64;
     !(first_ms - margin_ms..=last_ms + margin_ms).contains(&time_ms)
 }
@@ -109,8 +103,7 @@ fn is_apart_from(sorted_ms: &[i64], time_ms: i64) -> bool {
 /// Whether most steps go back in time. A shuffled file steps back as often as forward, so a simple
 /// majority is not enough.
 fn is_newest_first<Head>(records: &[Held<Head>]) -> bool {
-    let steps =
-        || records.windows(2).map(|pair| pair[1].record_time.time.cmp(&pair[0].record_time.time));
+    let steps = || records.windows(2).map(|pair| pair[1].stamp.time.cmp(&pair[0].stamp.time));
     let (back, forward) = (steps().filter(|it| it.is_lt()), steps().filter(|it| it.is_gt()));
     back.count() > 2 * forward.count()
 }

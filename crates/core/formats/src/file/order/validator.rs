@@ -80,9 +80,8 @@ impl<R: Records> OrderValidator<R> {
         let held = mem::take(&mut self.held);
         let mut times = mem::take(&mut self.held_times);
         times.extend(RecordTime::all(decoded));
-        for (at, (time, head, values)) in
-            held.records().chain(decoded.records.records()).enumerate()
-        {
+        let records = held.records().chain(decoded.records.records());
+        for (at, (time, head, values)) in records.enumerate() {
             let check = match at < passed {
                 true => None,
                 false if self.is_waiting() => Some(DateCheck::Undecided),

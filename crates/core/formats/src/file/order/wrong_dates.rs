@@ -125,11 +125,8 @@ impl WrongDateFilter {
         let own = times[0];
         let time_ms = times[0].time.millis();
         if self.is_suspicious(own.time) {
-            let wanted = if self.count == 0 && is_boot_date(time_ms) {
-                BOOT_SAMPLE_RECORDS
-            } else {
-                SAMPLE_RECORDS
-            };
+            let is_boot = self.count == 0 && is_boot_date(time_ms);
+            let wanted = if is_boot { BOOT_SAMPLE_RECORDS } else { SAMPLE_RECORDS };
             let others = times.iter().filter(|other| other.line != own.line).take(wanted);
             let times_ms = Vec::from_iter(others.map(|other| other.time.millis()));
             let is_short = times_ms.len() < wanted;
@@ -166,8 +163,8 @@ impl WrongDateFilter {
         let jump_ms = own.time.millis() - self.latest_ms;
         let slack_ms = if jump_ms > YEAR_MS { jump_ms / 2 } else { MIN_JUMP_MS / 2 };
         let old_pace = self.latest_ms - slack_ms..time_ms - slack_ms;
-        let (staying, returning) =
-            (later.count(old_pace.end..i64::MAX), later.count(old_pace.clone()));
+        let staying = later.count(old_pace.end..i64::MAX);
+        let returning = later.count(old_pace.clone());
         let is_far = jump_ms > 10 * (self.latest_ms - self.earliest_ms);
         let is_wrong = if jump_ms <= YEAR_MS {
             let enough = if is_far && self.count >= MIN_AGREEING { 1 } else { 3 };
@@ -205,9 +202,8 @@ impl LaterTimes {
             let first_set = self.times_ms.get(unset).copied().filter(is_set);
             return first_set.filter(|_| set >= 2 && (unset < SAMPLE_RECORDS || unset < set));
         }
-        let body = Vec::from_iter(
-            self.times_ms.iter().copied().filter(|ms| (ms - time_ms).abs() > MIN_JUMP_MS),
-        );
+        let is_apart = |ms: &i64| (ms - time_ms).abs() > MIN_JUMP_MS;
+        let body = Vec::from_iter(self.times_ms.iter().copied().filter(is_apart));
         let (&first_ms, &last_ms) = body.iter().min().zip(body.iter().max())?;
         let alike = self.times_ms.len() - body.len();
         let is_far = |gap_ms| gap_ms > 10 * (last_ms - first_ms);
@@ -224,15 +220,13 @@ impl LaterTimes {
 }
 
 fn describe(time_ms: i64, others_ms: i64) -> Problem {
-    let [own, others] =
-        [time_ms, others_ms].map(|ms| match jiff::Timestamp::from_millisecond(ms) {
-            Ok(time) => time.strftime("%F %T").to_string(),
-            Err(_) => ms.to_string(),
-        });
+    let show = |ms: i64| match jiff::Timestamp::from_millisecond(ms) {
+        Ok(time) => time.strftime("%F %T").to_string(),
+        Err(_) => ms.to_string(),
+    };
+    let [own, others] = [time_ms, others_ms].map(show);
     let cause =
         format!("the time {own} is taken to be wrong, as the rows around it are at {others}");
-    match (time_ms - others_ms).abs() > YEAR_MS {
-        true => cause.into(),
-        false => Problem::with_hint(cause, Setting::Sort, &[]),
-    }
+    let is_far = (time_ms - others_ms).abs() > YEAR_MS;
+    if is_far { cause.into() } else { Problem::with_hint(cause, Setting::Sort) }
 }

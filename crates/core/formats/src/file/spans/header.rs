@@ -57,8 +57,8 @@ impl SpanHeader {
             let own_day = column(wanted, &DAY_NAMES);
             Some(Bound { column: column(wanted, &NAME_ADDITIONS)?, day: own_day.or(day) })
         };
-        let as_in_events = options.time_field.as_deref().map(letters);
-        let instant = as_in_events.and_then(|name| column(&[&name], &[""]));
+        let events_time_field = options.time_field.as_deref().map(letters);
+        let instant = events_time_field.and_then(|name| column(&[&name], &[""]));
         let instant = instant.or_else(|| column(&INSTANT_NAMES, &["", "utc", "ms"])).or(day);
         let start = bound(&START_NAMES).or(instant.map(|column| Bound { column, day }))?;
         let end = bound(&END_NAMES).map(|end| Bound { day: end.day.or(start.day), ..end });
@@ -113,11 +113,8 @@ impl SpanHeader {
             ));
         }
         let is_local = options.time_zone.is_none() && is_local(&self.times(cells)[0]);
-        let (name, _) =
-            self.names.iter().zip(cells).find(|(name, cell)| is_local && gives_zone(name, cell))?;
-        Some(format!(
-            "the labels' times are taken for UTC, though {} may be their zone",
-            Quoted(name)
-        ))
+        let mut columns = self.names.iter().zip(cells);
+        let name = Quoted(columns.find(|(name, cell)| is_local && gives_zone(name, cell))?.0);
+        Some(format!("the labels' times are taken for UTC, though {name} may be their zone"))
     }
 }

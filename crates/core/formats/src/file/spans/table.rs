@@ -7,11 +7,11 @@ use portent_event::{Period, Timestamp};
 use super::header::{SpanHeader, WANTED_COLUMNS, letters};
 use crate::cell::{Cell, Syntax};
 use crate::error::{ErrorKind, Fault, Problem, Quoted, ReadError, quoted_list};
-use crate::file::input::{Content, Input};
+use crate::file::input::{Input, InputContent};
 use crate::options::ReadOptions;
 use crate::syntax::csv::header::declared_delimiter;
 use crate::syntax::csv::other_rows;
-use crate::syntax::csv::split::{DELIMITERS, take_row};
+use crate::syntax::csv::split::{DELIMITERS, is_delimiter, take_row};
 use crate::syntax::parquet::file::ParquetFile;
 use crate::text::decoder::TextDecoder;
 use crate::text::lines::Lines;
@@ -57,8 +57,8 @@ type Rows = Vec<(u64, Vec<String>)>;
 /// Such a table is short and every row counts, so a bad row is an error and is not skipped.
 pub fn read_spans(input: impl Into<Input>, options: &ReadOptions) -> Result<Spans, ReadError> {
     let (header, rows) = match input.into().open()? {
-        Content::Parquet(file) => read_parquet(file, options)?,
-        Content::Text(bytes) => {
+        InputContent::Parquet(file) => read_parquet(file, options)?,
+        InputContent::Text(bytes) => {
             let text = whole_text(bytes)?;
             let mut lines = Lines { rest: &text, number: 1, is_final: true };
             let (header, delimiter) = SpanHeader::find(&mut lines, options)?;
@@ -126,10 +126,8 @@ fn too_long() -> ReadError {
 fn read_parquet(file: ParquetFile, options: &ReadOptions) -> Result<(SpanHeader, Rows), ReadError> {
     let names = file.names();
     let found = quoted_list(&names);
-    let unusable = || {
-        format_error(None, format!("expected columns with {WANTED_COLUMNS}, but they are {found}"))
-    };
-    let header = SpanHeader::new(names, options).ok_or_else(unusable)?;
+    let unusable = format!("expected columns with {WANTED_COLUMNS}, but they are {found}");
+    let header = SpanHeader::new(names, options).ok_or_else(|| format_error(None, unusable))?;
     let mut rows = Vec::new();
     let mut bytes = 0;
     file.for_each_row(|cells, line| {
@@ -177,11 +175,12 @@ impl SpanHeader {
             let start = ahead;
             let Some(line) = ahead.next() else { break };
             delimiters = declared_delimiter(line).unwrap_or(delimiters);
-            let cuts = delimiters.iter().rev().filter_map(|&delimiter| {
+            let splits = delimiters.iter().rev().filter_map(|&delimiter| {
                 let mut body = start;
                 Some((next_row(&mut body, delimiter)?, delimiter, body))
             });
-            let Some((cells, delimiter, body)) = cuts.max_by_key(|(cells, ..)| cells.len()) else {
+            let Some((cells, delimiter, body)) = splits.max_by_key(|(cells, ..)| cells.len())
+            else {
                 continue;
             };
             if cells.iter().any(|cell| looks_like_time(cell)) {
@@ -209,18 +208,19 @@ impl SpanHeader {
             let mut cells = next_row(&mut lines, delimiter)
                 .ok_or_else(|| format_error(Some(line), "a quote is not closed"))?;
             if self.names.len() == 1 {
-                let is_padding = |c| u8::try_from(c).is_ok_and(|byte| DELIMITERS.contains(&byte));
-                cells
-                    .iter_mut()
-                    .for_each(|cell| cell.truncate(cell.trim_end_matches(is_padding).len()));
+                for cell in &mut cells {
+                    cell.truncate(cell.trim_end_matches(is_delimiter).len());
+                }
             }
             let repeats_header =
                 cells.iter().map(|c| letters(c)).eq(self.names.iter().map(|n| letters(n)));
             let has_time = cells.iter().any(|cell| looks_like_time(cell));
-            let cut = Vec::from_iter(cells.iter().map(|text| Cell::new(&**text, Syntax::Untyped)));
+            let untyped =
+                Vec::from_iter(cells.iter().map(|text| Cell::new(&**text, Syntax::Untyped)));
             if cells.iter().all(String::is_empty)
                 || repeats_header
-                || !has_time && other_rows::is_non_data(&cut, self.start.column, rows.is_empty())
+                || !has_time
+                    && other_rows::is_non_data(&untyped, self.start.column, rows.is_empty())
             {
                 continue;
             }

@@ -6,7 +6,7 @@ use crate::schema::resolver::{ColumnResolver, Purpose};
 use crate::text::lines::Lines;
 
 /// A line that may be a CSV header.
-pub(crate) struct Header<'a> {
+pub(crate) struct CsvHeader<'a> {
     pub(crate) line: u64,
     pub(crate) names: Vec<String>,
     pub(crate) delimiter: u8,
@@ -19,7 +19,7 @@ pub(crate) struct Header<'a> {
     pub(crate) is_certain: bool,
 }
 
-impl<'a> Header<'a> {
+impl<'a> CsvHeader<'a> {
     /// Parses the first row of `lines` as the header of a following table. `None` unless it names a
     /// time and holds no data.
     pub(crate) fn parse_later(
@@ -27,11 +27,8 @@ impl<'a> Header<'a> {
         delimiter: u8,
         resolver: &ColumnResolver,
     ) -> Option<Self> {
-        let cuts = [delimiter]
-            .into_iter()
-            .chain(DELIMITERS)
-            .filter_map(|it| Self::read(lines, it, resolver));
-        { cuts }.find(|header| {
+        let delimiters = [delimiter].into_iter().chain(DELIMITERS);
+        delimiters.filter_map(|it| Self::read(lines, it, resolver)).find(|header| {
             header.known_names > 1
                 && header.names.iter().any(|name| resolver.could_be_time(name))
                 && other_rows::has_only_words(header.names.iter().map(|name| name.trim()))

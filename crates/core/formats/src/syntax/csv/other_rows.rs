@@ -59,10 +59,8 @@ pub(crate) fn has_only_words<'t>(mut texts: impl Iterator<Item = &'t str>) -> bo
 pub(super) fn is_remark(cells: &[Cell<'_>]) -> bool {
     let first = &*cells[0].text;
     let is_comment = is_comment(first) && !convert::spells_null(first);
-    let counts_rows = first.starts_with('(')
-        && ["row", "rows"]
-            .iter()
-            .any(|word| first.trim_end_matches(')').split(' ').nth(1) == Some(word));
+    let second_word = first.trim_end_matches(')').split(' ').nth(1);
+    let counts_rows = first.starts_with('(') && matches!(second_word, Some("row" | "rows"));
     is_comment || counts_rows && filled(cells).count() == 1
 }
 
@@ -101,11 +99,7 @@ pub(super) fn is_units(cells: &[Cell<'_>], could_be_data: bool) -> bool {
 /// Whether a row without a time is a remark, a row of units (only if `is_first`) or a total.
 pub(crate) fn is_non_data(cells: &[Cell<'_>], time: usize, is_first: bool) -> bool {
     let has_no_number = |cell: &Cell<'_>| !number::is_bare_number(&cell.text);
+    let is_unit_row = || cells.iter().all(has_no_number) && is_units(cells, false);
     cells.get(time).is_none_or(has_no_number)
-        && (is_remark(cells)
-            || if is_first {
-                cells.iter().all(has_no_number) && is_units(cells, false)
-            } else {
-                is_total(cells, time)
-            })
+        && (is_remark(cells) || if is_first { is_unit_row() } else { is_total(cells, time) })
 }

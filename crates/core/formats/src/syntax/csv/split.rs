@@ -12,6 +12,10 @@ use crate::text::lines::{Lines, MAX_LINE_BYTES, MAX_LINES_IN_ROW};
 
 pub(crate) const DELIMITERS: [u8; 4] = *b",;\t|";
 
+pub(crate) fn is_delimiter(c: char) -> bool {
+    u8::try_from(c).is_ok_and(|byte| DELIMITERS.contains(&byte))
+}
+
 /// Why a row cannot be split into cells.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum BadQuote {
@@ -53,11 +57,8 @@ pub(crate) fn split_row<'a>(
             if !text[after..end].trim_ascii().is_empty() {
                 return Err(BadQuote::FollowedByText);
             }
-            content = if inside.contains('"') {
-                inside.replace("\"\"", "\"").into()
-            } else {
-                inside.into()
-            };
+            let has_quotes = inside.contains('"');
+            content = if has_quotes { inside.replace("\"\"", "\"").into() } else { inside.into() };
         }
         cells.push(Cell::new(content, Syntax::Untyped));
         if bytes[end] == b'\n' {

@@ -1,6 +1,6 @@
 //! Parses the rows of a CSV table, and skips or interprets those that are not data.
 
-use super::header::Header;
+use super::header::CsvHeader;
 use super::other_rows;
 use super::split::{BadQuote, split_row};
 use crate::cell::{Cell, Syntax};
@@ -13,7 +13,7 @@ use crate::text::lines::Lines;
 use crate::time::date::looks_like_time;
 
 /// Parses the rows below a header, and switches to any later header.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct CsvParser {
     pub(crate) delimiter: u8,
     layout: Layout,
@@ -28,8 +28,9 @@ pub(crate) struct CsvParser {
 }
 
 /// The kind of a row that was not skipped.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum RowKind {
+    #[default]
     Header,
     Units,
     Data,
@@ -37,20 +38,13 @@ enum RowKind {
 
 impl CsvParser {
     pub(crate) fn new(delimiter: u8, layout: Layout) -> Self {
-        Self {
-            delimiter,
-            layout,
-            has_row_names: None,
-            titles: Vec::new(),
-            previous_row: RowKind::Header,
-            has_dated_rows: false,
-        }
+        Self { delimiter, layout, ..Self::default() }
     }
 
     /// Creates the parser for `header`, and advances `lines` from the start of the text to the row
     /// below it.
     pub(crate) fn after_header<'a>(
-        header: &Header<'a>,
+        header: &CsvHeader<'a>,
         lines: &mut Lines<'a>,
         resolver: &mut ColumnResolver,
     ) -> Result<Self, Problem> {
@@ -120,9 +114,8 @@ impl CsvParser {
     /// A quick test that most data rows pass: the time starts with a digit.
     #[inline]
     fn is_clearly_data(&self, cells: &[Cell<'_>]) -> bool {
-        cells
-            .get(self.layout.time.main)
-            .is_some_and(|cell| cell.text.starts_with(|c: char| c.is_ascii_digit()))
+        let time = cells.get(self.layout.time.main);
+        time.is_some_and(|cell| cell.text.starts_with(|c: char| c.is_ascii_digit()))
             && self.previous_row == RowKind::Data
     }
 
@@ -191,7 +184,7 @@ impl CsvParser {
         lines: &mut Lines<'a>,
         resolver: &mut ColumnResolver,
     ) -> Result<bool, Fault> {
-        let Some(header) = Header::parse_later(start, self.delimiter, resolver) else {
+        let Some(header) = CsvHeader::parse_later(start, self.delimiter, resolver) else {
             return Ok(false);
         };
         let unusable = |problem| Fault::new(Recovery::Stop(ErrorKind::Columns), problem);

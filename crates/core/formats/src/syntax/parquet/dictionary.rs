@@ -52,9 +52,13 @@ impl DictionaryReader {
         value_type: ValueType,
         pages: Box<dyn PageReader>,
     ) -> Parsed<Self> {
-        let number = Type::primitive_type_builder(column.name(), Physical::INT32).build()?;
-        let numbered =
-            ColumnDescriptor::new(number.into(), column.max_def_level(), 0, column.path().clone());
+        let index_type = Type::primitive_type_builder(column.name(), Physical::INT32).build()?;
+        let index_column = ColumnDescriptor::new(
+            index_type.into(),
+            column.max_def_level(),
+            0,
+            column.path().clone(),
+        );
         let shared = SharedPages {
             pages,
             value_type,
@@ -64,8 +68,8 @@ impl DictionaryReader {
         };
         let shared = Arc::new(Mutex::new(shared));
         let view = |is_plain| Box::new(PageView { shared: shared.clone(), is_plain });
-        let numbers = ColumnReaderImpl::new(numbered.into(), view(false));
-        Ok(Self { indexes: numbers, plain: ColumnReaderImpl::new(column, view(true)), shared })
+        let indexes = ColumnReaderImpl::new(index_column.into(), view(false));
+        Ok(Self { indexes, plain: ColumnReaderImpl::new(column, view(true)), shared })
     }
 
     /// The dictionary's values. Empty until a row has been read.
@@ -78,11 +82,8 @@ impl SharedPages {
     /// The next page for the index reader. The dictionary page is replaced by one whose entries are
     /// 0, 1, 2 and so on.
     fn next_index_page(&mut self) -> Parsed<Option<Page>> {
-        let Some(page) =
-            (!self.is_past_dictionary).then(|| self.pages.get_next_page()).transpose()?.flatten()
-        else {
-            return Ok(None);
-        };
+        let page = if self.is_past_dictionary { None } else { self.pages.get_next_page()? };
+        let Some(page) = page else { return Ok(None) };
         if let Page::DictionaryPage { buf, num_values, encoding, .. } = page {
             let damaged = || ParquetError::General("a dictionary is damaged".into());
             let mut rest = &buf[..];
@@ -90,10 +91,9 @@ impl SharedPages {
             let mut entries = Vec::new();
             for _ in 0..num_values {
                 let (length, after) = rest.split_first_chunk().ok_or_else(damaged)?;
+                let length = u32::from_le_bytes(*length) as usize;
                 let entry;
-                (entry, rest) = after
-                    .split_at_checked(u32::from_le_bytes(*length) as usize)
-                    .ok_or_else(damaged)?;
+                (entry, rest) = after.split_at_checked(length).ok_or_else(damaged)?;
                 entries.push(scalar::bytes(entry, self.value_type, &mut texts));
             }
             self.entries = entries.into();

@@ -26,7 +26,7 @@ const UNITS: [TimeUnit; 4] =
 pub(super) fn unit_of(column: &str, schema: &str) -> Option<TimeUnit> {
     let bytes = BASE64_STANDARD.decode(schema).ok()?;
     // Skip the continuation marker and the length.
-    let buffer = Buffer(bytes.get(8..)?);
+    let buffer = FlatBuffer(bytes.get(8..)?);
     let schema = buffer.follow(buffer.field(buffer.follow(0)?, MESSAGE_HEADER)?)?;
     let fields = buffer.follow(buffer.field(schema, SCHEMA_FIELDS)?)?;
     let fields = (1..=buffer.length(fields)?).map_while(|at| buffer.follow(fields + 4 * at));
@@ -44,9 +44,9 @@ pub(super) fn unit_of(column: &str, schema: &str) -> Option<TimeUnit> {
 }
 
 /// A FlatBuffer. Every read is bounds-checked.
-struct Buffer<'a>(&'a [u8]);
+struct FlatBuffer<'a>(&'a [u8]);
 
-impl Buffer<'_> {
+impl FlatBuffer<'_> {
     fn bytes<const N: usize>(&self, at: usize) -> Option<[u8; N]> {
         self.0.get(at..)?.first_chunk().copied()
     }

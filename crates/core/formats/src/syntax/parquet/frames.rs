@@ -146,11 +146,11 @@ impl FrameReader {
 
     /// Skips the row groups that end before a row, counted from 1.
     fn skip_groups_before(&mut self, line: u64) {
-        while let Some(rows) =
-            self.file.row_group(self.next_group).map(|it| it.num_rows().unsigned_abs())
-            && self.rows_read.saturating_add(rows) < line
+        while let Some(group) = self.file.row_group(self.next_group)
+            && let end = self.rows_read.saturating_add(group.num_rows().unsigned_abs())
+            && end < line
         {
-            (self.next_group, self.rows_read) = (self.next_group + 1, self.rows_read + rows);
+            (self.next_group, self.rows_read) = (self.next_group + 1, end);
         }
     }
 
@@ -194,10 +194,10 @@ impl FrameReader {
             if rows > 0 && (*used != ColumnUse::Unused || may_have_ticks) {
                 for (leaf, chunk) in column.leaves().zip(chunks(column)) {
                     readers.push(self.file.open_leaf(group, leaf, &page_bytes)?);
-                    let values =
-                        chunk.num_values().unsigned_abs().saturating_mul(size_of::<Value>() as u64);
-                    bytes =
-                        bytes.saturating_add(values.max(chunk.uncompressed_size().unsigned_abs()));
+                    let values = chunk.num_values().unsigned_abs();
+                    let decoded = values.saturating_mul(size_of::<Value>() as u64);
+                    let stored = chunk.uncompressed_size().unsigned_abs();
+                    bytes = bytes.saturating_add(decoded.max(stored));
                 }
             }
             self.readers.push(readers);
@@ -223,12 +223,8 @@ impl FrameReader {
         if let Some(second) = leaves.next() {
             let mut items = ColumnValues::default();
             leaf::read(second, rows, &mut self.scratch, &mut items)?;
-            *values = values
-                .values
-                .iter()
-                .zip(&*items.values)
-                .map(|(keys, items)| object(keys, items))
-                .collect();
+            let maps = values.values.iter().zip(&*items.values);
+            *values = maps.map(|(keys, items)| object(keys, items)).collect();
         }
         if let (ColumnUse::AsText, ValueType::Instant { is_utc, .. }) =
             (self.uses[at], column.values.value_type)
@@ -247,8 +243,6 @@ impl FrameReader {
 fn object(keys: &Value, items: &Value) -> Value {
     let Some((keys, items)) = keys.as_list().zip(items.as_list()) else { return Value::Null };
     let member = |(key, item)| (entity_text(key).to_string(), serde_json::json!(Json(item)));
-    serde_json::Value::Object(keys.iter().zip(items).map(member).collect())
-        .to_string()
-        .as_str()
-        .into()
+    let object = serde_json::Value::Object(keys.iter().zip(items).map(member).collect());
+    object.to_string().as_str().into()
 }

@@ -70,11 +70,8 @@ impl ColumnValues {
 impl FromIterator<Value> for ColumnValues {
     fn from_iter<I: IntoIterator<Item = Value>>(rows: I) -> Self {
         let values = Vec::from_iter(rows);
-        Self {
-            indexes: (0..values.len() as u32).collect(),
-            values: values.into(),
-            ..Self::default()
-        }
+        let indexes = (0..values.len() as u32).collect();
+        Self { indexes, values: values.into(), ..Self::default() }
     }
 }
 
@@ -127,10 +124,10 @@ impl Levels {
         // Branch-free, because nulls are unpredictable.
         let mut next = 0;
         indexes.extend(self.definitions.iter().map(|&level| {
-            let is_there = level == leaf.present_level;
+            let is_present = level == leaf.present_level;
             let index = index_of(next);
-            next += usize::from(is_there);
-            index | u32::from(is_there).wrapping_sub(1)
+            next += usize::from(is_present);
+            index | u32::from(is_present).wrapping_sub(1)
         }));
     }
 
@@ -140,8 +137,8 @@ impl Levels {
         reader: &mut ColumnReaderImpl<T>,
         rows: usize,
     ) -> Result<Vec<T::T>, ReadError> {
-        let (Self { definitions, repetitions, .. }, mut stored) =
-            (&mut *self, Vec::with_capacity(rows));
+        let Self { definitions, repetitions, .. } = self;
+        let mut stored = Vec::with_capacity(rows);
         let read = catch_panics(|| {
             reader.read_records(rows, Some(definitions), Some(repetitions), &mut stored)
         });
@@ -178,9 +175,8 @@ impl Scratch {
                 values.extend(stored.map(|number| scalar::integer(number, 64, value_type)));
             }
             ColumnReader::Int96ColumnReader(it) => {
-                values.extend(
-                    levels.read(it, rows)?.iter().map(|time| Value::from(time.to_millis())),
-                );
+                let stored = levels.read(it, rows)?.into_iter();
+                values.extend(stored.map(|time| Value::from(time.to_millis())));
             }
             ColumnReader::FloatColumnReader(it) => {
                 values.extend(levels.read(it, rows)?.into_iter().map(scalar::float));
@@ -228,20 +224,16 @@ pub(super) fn read(
     match reader {
         LeafReader::Other(reader) => scratch.read(reader, rows, leaf.value_type)?,
         LeafReader::Texts(texts) => {
-            let numbers = levels.read(&mut texts.indexes, rows)?;
+            let indexes = levels.read(&mut texts.indexes, rows)?;
             let entries = texts.entries();
             if levels.rows == rows {
                 (out.values, out.is_dictionary) = (entries, leaf.value_type == ValueType::Plain);
-                levels.index_rows(
-                    leaf,
-                    |at| numbers.get(at).map_or(NULL_INDEX, |it| *it as u32),
-                    &mut out.indexes,
-                );
+                let index_of = |at: usize| indexes.get(at).map_or(NULL_INDEX, |it| *it as u32);
+                levels.index_rows(leaf, index_of, &mut out.indexes);
                 return out.check(rows);
             }
-            values.extend(
-                numbers.iter().map(|&it| entries.get(it as usize).cloned().unwrap_or_default()),
-            );
+            let entry = |&index: &i32| entries.get(index as usize).cloned().unwrap_or_default();
+            values.extend(indexes.iter().map(entry));
             let rest = rows.saturating_sub(levels.rows);
             scratch.read_bytes(&mut texts.plain, rest, leaf.value_type)?;
         }

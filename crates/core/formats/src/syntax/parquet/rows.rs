@@ -8,7 +8,7 @@ use super::frames::{ColumnUse, Frame, FrameReader};
 use super::schema::ValueType;
 use crate::cell::Cell;
 use crate::error::{ErrorKind, ReadError};
-use crate::options::ReadOptions;
+
 use crate::schema::layout::Layout;
 use crate::schema::resolver::{ColumnResolver, Purpose};
 use crate::text::read_ahead::ReadAhead;
@@ -22,7 +22,7 @@ const FRAMES_IN_FLIGHT: usize = 3;
 pub(crate) struct ParquetRows {
     file: Arc<ParquetFile>,
     uses: Vec<ColumnUse>,
-    reads_ahead: bool,
+
     /// `None` until the first frame is read.
     producer: Option<FrameProducer>,
     pub(crate) frame: Frame,
@@ -59,11 +59,7 @@ fn is_weak_choice(file: &ParquetFile, time: &TimeColumns) -> bool {
 }
 
 impl ParquetRows {
-    pub(crate) fn new(
-        file: ParquetFile,
-        resolver: &mut ColumnResolver,
-        options: &ReadOptions,
-    ) -> Result<Self, ReadError> {
+    pub(crate) fn new(file: ParquetFile, resolver: &mut ColumnResolver) -> Result<Self, ReadError> {
         let names = file.names();
         let instants = Vec::from_iter((0..names.len()).filter(|&at| file.columns[at].is_instant()));
         // If no name identifies the time, as with a data frame's index, the only timestamp column
@@ -87,9 +83,8 @@ impl ParquetRows {
         let mut uses = vec![ColumnUse::Values; file.columns.len()];
         if resolver.purpose == Purpose::Events {
             let types = Vec::from_iter(resolver.schemas.iter().map(|(ty, _)| ty));
-            let resolved = Vec::from_iter(
-                types.into_iter().map(|ty| resolver.find_field_columns(ty, &layout.names)),
-            );
+            let resolve = |ty| resolver.find_field_columns(ty, &layout.names);
+            let resolved = Vec::from_iter(types.into_iter().map(resolve));
             for (at, used) in uses.iter_mut().enumerate() {
                 let is_used = layout.time.contains(at)
                     || resolver.could_be_time(&layout.names[at])
@@ -98,7 +93,7 @@ impl ParquetRows {
                 *used = if is_used { ColumnUse::Values } else { ColumnUse::Unused };
             }
         }
-        let has_zone = options.time_zone.is_some() || layout.time.notation.has_zone();
+        let has_zone = resolver.has_time_zone || layout.time.notation.has_zone();
         // A timestamp is complete, so a date column, such as a table is partitioned by, adds
         // nothing to it.
         if instants.contains(&layout.time.main) {
@@ -106,24 +101,17 @@ impl ParquetRows {
         }
         let has_date_apart = layout.time.has_companion();
         for &at in instants.iter().filter(|&&at| layout.has_time && layout.time.contains(at)) {
-            let is_local = matches!(
-                file.columns[at].values.value_type,
-                ValueType::Instant { is_utc: false, .. }
-            );
-            uses[at] = if has_date_apart || is_local && has_zone {
-                ColumnUse::AsText
-            } else {
-                ColumnUse::Values
-            };
+            let value_type = file.columns[at].values.value_type;
+            let is_local = matches!(value_type, ValueType::Instant { is_utc: false, .. });
+            let needs_text = has_date_apart || is_local && has_zone;
+            uses[at] = if needs_text { ColumnUse::AsText } else { ColumnUse::Values };
         }
         if instants.contains(&layout.time.main) && uses[layout.time.main] == ColumnUse::Values {
             layout.time.notation.count = CountUnit::Typed;
         } else if let Some(unit) = file.duration_unit(layout.time.main) {
             layout.time.notation.count = CountUnit::Named(unit);
         }
-        let reads_ahead = options.reads_ahead;
-        let frame = Frame::default();
-        Ok(Self { file: file.into(), uses, reads_ahead, producer: None, frame, layout })
+        Ok(Self { file: file.into(), uses, producer: None, frame: Frame::default(), layout })
     }
 
     /// Reads all columns, with timestamps as text, because a mapping may choose any of them as the
@@ -133,19 +121,19 @@ impl ParquetRows {
         self.layout.time.notation.count = CountUnit::Unstated;
     }
 
-    /// Loads the next frame. Returns false, and leaves the frame empty, at the end.
-    pub(crate) fn advance(&mut self) -> Result<bool, ReadError> {
-        let source = match self.producer.take() {
-            Some(source) => source,
-            None if self.reads_ahead => {
+    /// Loads the next frame. Returns false, and leaves the frame empty, at the end. If the first
+    /// call has `reads_ahead`, a background thread reads the frames.
+    pub(crate) fn advance(&mut self, reads_ahead: bool) -> Result<bool, ReadError> {
+        let producer = match self.producer.take() {
+            Some(producer) => producer,
+            None if reads_ahead => {
                 let mut frames = self.frames();
-                FrameProducer::Threaded(ReadAhead::start("parquet", FRAMES_IN_FLIGHT, move |it| {
-                    frames.next(it)
-                })?)
+                let fill = move |frame: &mut Frame| frames.next(frame);
+                FrameProducer::Threaded(ReadAhead::start("parquet", FRAMES_IN_FLIGHT, fill)?)
             }
             None => FrameProducer::Inline(self.frames().into()),
         };
-        match self.producer.insert(source) {
+        match self.producer.insert(producer) {
             FrameProducer::Inline(frames) => frames.next(&mut self.frame),
             FrameProducer::Threaded(frames) => frames.take(|next| mem::swap(&mut self.frame, next)),
         }

@@ -102,11 +102,10 @@ fn binary(bytes: &[u8], value_type: ValueType) -> Value {
                 ms => format!("{months} months and {ms} ms").as_str().into(),
             }
         }
-        (ValueType::Uuid, _) if bytes.len() == 16 => [0..4, 4..6, 6..8, 8..10, 10..16]
-            .map(|part| hex(&bytes[part]))
-            .join("-")
-            .as_str()
-            .into(),
+        (ValueType::Uuid, _) if bytes.len() == 16 => {
+            let groups = [0..4, 4..6, 6..8, 8..10, 10..16].map(|group| hex(&bytes[group]));
+            groups.join("-").as_str().into()
+        }
         _ => hex(bytes).as_str().into(),
     }
 }

@@ -88,7 +88,7 @@ impl Walk<'_> {
     fn visit(
         &mut self,
         node: &Type,
-        part: NodeRole,
+        role: NodeRole,
         mut path: SchemaPath,
     ) -> Result<(), ReadError> {
         let info = node.get_basic_info();
@@ -100,18 +100,14 @@ impl Walk<'_> {
         if path.depth > MAX_DEPTH {
             return Err(too_large("columns that are nested over 32 deep"));
         }
-        if part == NodeRole::Member {
+        if role == NodeRole::Member {
             path.name.extend([if path.name.is_empty() { "" } else { "." }, node.name()]);
         }
         if node.is_primitive() {
             let value_type = value_type(&self.schema.column(self.leaves));
-            let values = Leaf {
-                index: self.leaves,
-                value_type,
-                present_level: path.level,
-                lists: path.lists,
-            };
-            self.columns.push(Column { name: path.name, values, keys: None });
+            let SchemaPath { name, level, lists, .. } = path;
+            let values = Leaf { index: self.leaves, value_type, present_level: level, lists };
+            self.columns.push(Column { name, values, keys: None });
             self.leaves += 1;
             return Ok(());
         }
@@ -121,12 +117,12 @@ impl Walk<'_> {
         let is_map = info.converted_type() == ConvertedType::MAP;
         // Early writers repeated the element itself, under one of these names, with no wrapper.
         let is_element = node.name() == "array" || node.name().ends_with("_tuple");
-        let part = match part {
+        let role = match role {
             _ if is_map || info.converted_type() == ConvertedType::LIST => NodeRole::Entries,
             NodeRole::Entries if members.len() == 1 && !is_element => NodeRole::Element,
             _ => NodeRole::Member,
         };
-        members.iter().try_for_each(|member| self.visit(member, part, path.clone()))?;
+        members.iter().try_for_each(|member| self.visit(member, role, path.clone()))?;
         let is_flat = |column: &Column| column.values.lists.len() == 1 && column.keys.is_none();
         if is_map && self.columns.len() == first + 2 && self.columns[first..].iter().all(is_flat) {
             let values = self.columns.remove(first + 1).values;
