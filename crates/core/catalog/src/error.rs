@@ -7,12 +7,12 @@ const MAX_FAULTS_SHOWN: usize = 100;
 /// Every fault of a catalog or of a file to import. It displays one on each line, with its fix.
 #[derive(Clone, Debug)]
 pub struct CatalogError {
-    pub(crate) faults: Vec<Fault>,
+    pub(crate) faults: Vec<CatalogFault>,
     file: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Fault {
+pub(crate) struct CatalogFault {
     pub(crate) line: u64,
     pub(crate) message: String,
     pub(crate) owner: FaultOwner,
@@ -26,14 +26,14 @@ pub(crate) struct FaultOwner {
     pub(crate) sensor: Option<String>,
 }
 
-impl Fault {
+impl CatalogFault {
     pub(crate) fn new(line: u64, message: impl Into<String>) -> Self {
         Self { line, message: message.into(), owner: FaultOwner::default() }
     }
 }
 
 impl CatalogError {
-    pub(crate) fn new(mut faults: Vec<Fault>) -> Self {
+    pub(crate) fn new(mut faults: Vec<CatalogFault>) -> Self {
         faults.sort();
         faults.dedup_by(|a, b| (a.line, &a.message) == (b.line, &b.message));
         Self { faults, file: None }
@@ -50,8 +50,9 @@ impl fmt::Display for CatalogError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let place = self.file.as_ref().map_or("line ".to_owned(), |file| format!("{file}:"));
         let shown = self.faults.iter().take(MAX_FAULTS_SHOWN);
-        let mut lines: Vec<_> =
-            shown.map(|Fault { line, message, .. }| format!("{place}{line}: {message}")).collect();
+        let mut lines: Vec<_> = shown
+            .map(|CatalogFault { line, message, .. }| format!("{place}{line}: {message}"))
+            .collect();
         if self.faults.len() > lines.len() {
             lines.push(format!("and {} more", self.faults.len() - lines.len()));
         }

@@ -6,7 +6,7 @@ use portent_formats::{TextTable, find_name};
 use toml_edit::{Array, DocumentMut, InlineTable, Item, TableLike, Value};
 
 use crate::catalog::Catalog;
-use crate::error::{CatalogError, Fault, FaultOwner};
+use crate::error::{CatalogError, CatalogFault, FaultOwner};
 use crate::names::{are_alike, quoted};
 
 const TEXT_KEYS: [&str; 6] = ["mac", "path", "unit", "raw_unit", "on_rise", "on_fall"];
@@ -21,7 +21,8 @@ impl Catalog {
     /// Returns the text of `catalog`, which must be valid or empty, with the rows of `csv` added.
     /// Faults have the line numbers of the CSV.
     pub fn import(catalog: &str, csv: &str, entity_column: &str) -> Result<String, CatalogError> {
-        let error_at = |line, message: String| CatalogError::new(vec![Fault::new(line, message)]);
+        let error_at =
+            |line, message: String| CatalogError::new(vec![CatalogFault::new(line, message)]);
         if csv.len() > Self::MAX_BYTES {
             return Err(error_at(1, "the file is over the limit of 16 MiB".to_owned()));
         }
@@ -49,12 +50,14 @@ impl Catalog {
                 lines.entry(owner).or_insert(*line);
             }
             let written = row.write(&mut document, &mut settings);
-            faults.extend(written.err().map(|message| Fault::new(*line, message)));
+            faults.extend(written.err().map(|message| CatalogFault::new(*line, message)));
         }
         let text = document.to_string();
         if let Err(error) = Self::parse(&text) {
-            let in_csv =
-                |fault: Fault| Fault { line: *lines.get(&fault.owner).unwrap_or(&1), ..fault };
+            let in_csv = |fault: CatalogFault| CatalogFault {
+                line: *lines.get(&fault.owner).unwrap_or(&1),
+                ..fault
+            };
             faults.extend(error.faults.into_iter().map(in_csv));
         }
         if faults.is_empty() { Ok(text) } else { Err(CatalogError::new(faults)) }

@@ -155,15 +155,15 @@ impl LivenessTracker {
         Ok(targets.iter().map(save).collect())
     }
 
-    /// Changes the catalog. The listed entities that `is_here` selects are watched, even if they
+    /// Changes the catalog. The listed entities that `is_owned` selects are watched, even if they
     /// have never sent anything.
     pub fn set_catalog(
         &mut self,
         catalog: Arc<Catalog>,
         now_ms: i64,
-        is_here: impl Fn(&str) -> bool,
+        is_owned: impl Fn(&str) -> bool,
     ) {
-        for name in catalog.entities.keys().filter(|name| is_here(name.as_str())) {
+        for name in catalog.entities.keys().filter(|name| is_owned(name.as_str())) {
             self.state.entities.entry(name.clone()).or_default();
         }
         self.state.entities.retain(|name, kept| {

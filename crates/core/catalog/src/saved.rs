@@ -20,8 +20,8 @@ pub enum RestoreError {
 }
 
 /// Serialises a state with postcard, after one byte for the format.
-pub(crate) fn save(tables: &impl Serialize) -> Vec<u8> {
-    postcard::to_extend(tables, vec![FORMAT]).expect("the tables know their lengths")
+pub(crate) fn save(state: &impl Serialize) -> Vec<u8> {
+    postcard::to_extend(state, vec![FORMAT]).expect("every sequence has a known length")
 }
 
 /// Deserialises a state, or gives the default for empty bytes. `T` must be the type of the format
@@ -29,7 +29,7 @@ pub(crate) fn save(tables: &impl Serialize) -> Vec<u8> {
 pub(crate) fn restore<T: Default + DeserializeOwned>(saved: &[u8]) -> Result<T, RestoreError> {
     match saved {
         [] => Ok(T::default()),
-        [1..=FORMAT, tables @ ..] => postcard::from_bytes(tables).or(Err(RestoreError::Damaged)),
+        [1..=FORMAT, state @ ..] => postcard::from_bytes(state).or(Err(RestoreError::Damaged)),
         [format, ..] => Err(RestoreError::Format(*format)),
     }
 }

@@ -74,7 +74,7 @@ mod value;
 
 pub use error::{BadLine, ErrorKind, Hint, InvalidOption, Problem, ReadError, Setting};
 pub use file::input::Input;
-pub use file::spans::table::{Span, Spans, read_spans};
+pub use file::spans::table::{SpanTable, TimeSpan, read_spans};
 pub use file::text_table::TextTable;
 pub use mapping::sources::{Mapping, MappingError};
 pub use mapping::topic::Topic;

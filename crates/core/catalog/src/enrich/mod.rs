@@ -13,7 +13,6 @@ use std::sync::Arc;
 use portent_event::{Reading, Readings, Shape, Text, Value};
 
 use self::layout::LayoutCache;
-
 use self::observation::{Observation, UnknownSensor};
 use self::state::EnricherState;
 use self::switches::SwitchReading;

@@ -150,6 +150,7 @@ impl History {
 }
 
 impl SwitchHistories {
+    /// The main history, and the orphans if there are any.
     fn both(&mut self) -> impl Iterator<Item = &mut History> {
         [&mut self.main].into_iter().chain(self.orphans.as_deref_mut())
     }

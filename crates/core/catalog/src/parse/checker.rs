@@ -3,7 +3,7 @@
 use toml::Spanned;
 use toml::de::{DeString, DeValue};
 
-use crate::error::{CatalogError, Fault, FaultOwner};
+use crate::error::{CatalogError, CatalogFault, FaultOwner};
 use crate::names::{quoted, suggestion};
 
 pub(super) type Node<'a> = Spanned<DeValue<'a>>;
@@ -41,7 +41,7 @@ impl<'a> Checker<'a> {
         self.faults.push((at, message.into(), FaultOwner { entity, sensor }));
     }
 
-    pub(super) fn count(&self) -> usize {
+    pub(super) fn fault_count(&self) -> usize {
         self.faults.len()
     }
 
@@ -88,7 +88,7 @@ impl<'a> Checker<'a> {
             let at = at.min(text.len());
             line += text.as_bytes()[counted..at].iter().filter(|&&byte| byte == b'\n').count();
             counted = at;
-            Fault { line: line as u64, message, owner }
+            CatalogFault { line: line as u64, message, owner }
         });
         Err(CatalogError::new(faults.collect()))
     }

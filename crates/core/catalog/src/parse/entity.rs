@@ -45,6 +45,7 @@ type SensorDrafts<'a> = BTreeMap<&'a str, SensorDraft>;
 /// of the sensor's keys.
 type SpecKey<'a> = (&'a str, &'a str, Vec<(&'a str, &'a str)>);
 
+/// Builds a catalog's models and entities, and shares what they have in common.
 #[derive(Default)]
 pub(super) struct Builder<'a> {
     pub(super) text: &'a str,
@@ -53,7 +54,8 @@ pub(super) struct Builder<'a> {
     pub(super) default_model: Option<Arc<Model<'a>>>,
     models: BTreeMap<&'a str, Arc<Model<'a>>>,
     specs: HashMap<SpecKey<'a>, Arc<SensorSpec>>,
-    sensors: usize,
+    /// How many sensors the entities have listed so far.
+    sensor_count: usize,
 }
 
 impl<'a> Builder<'a> {
@@ -102,12 +104,12 @@ impl<'a> Builder<'a> {
             match entry.key {
                 "model" => {}
                 "attributes" => built.attributes = self.attributes(entry, &built.attributes),
-                "sensors" if self.sensors > MAX_SENSORS => {}
+                "sensors" if self.sensor_count > MAX_SENSORS => {}
                 "sensors" => {
                     let drafts = self.sensor_drafts(entry, &model);
                     built.sensors = self.sensors(&drafts);
-                    self.sensors += drafts.len();
-                    if self.sensors > MAX_SENSORS {
+                    self.sensor_count += drafts.len();
+                    if self.sensor_count > MAX_SENSORS {
                         let message = format!("entities list more than {MAX_SENSORS} sensors");
                         self.checker.fault(entry.at, message);
                     }
@@ -233,11 +235,11 @@ impl<'a> Builder<'a> {
         if let Some(spec) = self.specs.get(&spec_key) {
             return spec.clone();
         }
-        let faults = self.checker.count();
+        let faults = self.checker.fault_count();
         let blank = SensorSpec::named(sensor.key);
         let spec =
             Arc::new(self.checker.sensor_spec(sensor, keys, base.map_or(&blank, |base| base)));
-        if self.checker.count() == faults {
+        if self.checker.fault_count() == faults {
             self.specs.insert(spec_key, spec.clone());
         }
         spec

@@ -9,7 +9,7 @@ use toml::de::DeTable;
 use self::checker::{Checker, Entry, integer};
 use self::entity::Builder;
 use crate::catalog::{Catalog, RawFormat};
-use crate::error::{CatalogError, Fault};
+use crate::error::{CatalogError, CatalogFault};
 use crate::units::Conversion;
 
 const KEYS: [&str; 5] = ["version", "default_model", "raw", "models", "entities"];
@@ -21,7 +21,7 @@ impl Catalog {
     pub fn parse(text: &str) -> Result<Catalog, CatalogError> {
         if text.len() > Catalog::MAX_BYTES {
             let message = "the catalog is over the limit of 16 MiB; move what repeats into models";
-            return Err(CatalogError::new(vec![Fault::new(1, message)]));
+            return Err(CatalogError::new(vec![CatalogFault::new(1, message)]));
         }
         let (root, errors) = DeTable::parse_recoverable(text);
         let mut syntax = Checker::default();

@@ -6,7 +6,6 @@ use std::ops::Range;
 use super::records::{Decoded, Records};
 use crate::cell::Cell;
 use crate::error::{Ambiguity, BadLine, ErrorKind, Fault, ReadError, Recovery};
-
 use crate::schema::layout::Layout;
 use crate::schema::resolver::ColumnResolver;
 use crate::syntax::csv::table::CsvParser;

@@ -61,12 +61,12 @@ pub(crate) struct EventBuilder {
 impl EventBuilder {
     pub(crate) fn new(resolver: ColumnResolver, options: &ReadOptions) -> Self {
         let schemas = &resolver.schemas;
+        let type_count = schemas.iter().len();
         let widest = schemas.iter().map(|(_, schema)| schema.fields.len()).max();
         Self {
             types: schemas.iter().map(|(ty, schema)| (schema.name.clone(), ty)).collect(),
             types_by_text: schemas.iter().map(|(ty, it)| (it.name.as_str().into(), ty)).collect(),
-            frame_fits: vec![(0, false); schemas.iter().len()],
-            resolver,
+            frame_fits: vec![(0, false); type_count],
             key_field: options.key_field.clone(),
             numbers: NumberParser::new(options.decimal_mark),
             times: TimeParser::new(options),
@@ -75,6 +75,7 @@ impl EventBuilder {
             values: vec![Value::Null; widest.unwrap_or(0)],
             faults: FieldFaults::comparing_units(),
             templates: Templates::default(),
+            resolver,
         }
     }
 }

@@ -41,6 +41,7 @@ enum InputState {
     Parquet(Box<ParquetRows>),
 }
 
+/// What is done about the time order of the records.
 enum OrderPolicy<R: Records> {
     Validated(OrderValidator<R>),
     Sorted(Sorter<R>),

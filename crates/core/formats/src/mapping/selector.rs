@@ -8,6 +8,7 @@ use crate::error::{Fault, Quoted};
 use crate::json::document::{self, valid_cell};
 use crate::names;
 
+/// A parsed selector, with its text as the mapping writes it.
 #[derive(Debug)]
 pub(crate) struct Selector {
     written: String,

@@ -15,6 +15,7 @@ use crate::error::Fault;
 use crate::syntax::format::Format;
 use crate::time::parser::read_standalone;
 
+/// A CloudEvent in structured mode. The field names are the specification's attributes.
 #[derive(Clone, Deserialize, Serialize)]
 struct Event<'a> {
     specversion: String,

@@ -39,6 +39,7 @@ pub(crate) struct Collector {
     /// The readings whose local time occurs twice, by index.
     pub(crate) repeated: BTreeMap<usize, RepeatedTime>,
     pub(crate) rejected: Vec<Rejected>,
+    /// The approximate size of the readings and rejected pieces, for [`MAX_OUTPUT_BYTES`].
     pub(crate) output_bytes: usize,
     pub(crate) options: ReadOptions,
     pub(crate) resolver: ColumnResolver,

@@ -53,7 +53,7 @@ impl PayloadDecoder {
             let parser = self.parser(source);
             parser.collector.options.now = Some(payload.arrival);
             let format = match (declared, parser.format()) {
-                // These declared formats wrap or refine the source's format, so they take precedence.
+                // These declared formats wrap or refine the source's, so they take precedence.
                 (Some(Format::CloudEvents), _)
                 | (Some(Format::JsonLines), Some(Format::Json))
                 | (Some(Format::LineProtocol(Some(_))), Some(Format::LineProtocol(_))) => declared,

@@ -13,7 +13,6 @@ use crate::file::decoder::{BATCH_ROWS, Decode, StopReason};
 use crate::file::records::Decoded;
 use crate::json::document;
 use crate::mapping::topic::Topic;
-
 use crate::syntax::format::Format;
 use crate::syntax::parquet::file::ParquetFile;
 use crate::syntax::parquet::rows::ParquetRows;
@@ -24,6 +23,7 @@ use crate::value::number;
 const MAX_SPACES_IN_TOPIC: usize = 16;
 const MAX_DOCUMENT_BYTES: usize = 64 << 20;
 
+/// Detects how a file holds its messages, and passes them to a [`PayloadDecoder`].
 pub(crate) struct MappedFile {
     decoder: PayloadDecoder,
     /// The index of the source to read with, or why none can be chosen. Unused if lines start with
@@ -144,7 +144,7 @@ impl MappedFile {
     }
 }
 
-fn stop(problem: impl Into<Problem>) -> ReadError {
+fn unreadable(problem: impl Into<Problem>) -> ReadError {
     ReadError::new(ErrorKind::Format, None, problem)
 }
 
@@ -162,11 +162,14 @@ impl Decode for MappedFile {
         out: &mut Decoded<Readings>,
     ) -> Result<StopReason, ReadError> {
         if self.form.is_none() {
-            self.form = self.choose_form(lines).map_err(|fault| stop(fault.into_problem()))?;
+            self.form =
+                self.choose_form(lines).map_err(|fault| unreadable(fault.into_problem()))?;
         }
         let Some(mut form) = self.form.take() else { return Ok(StopReason::OutOfText) };
         if matches!(form, FileForm::Document(..)) && lines.rest.len() > MAX_DOCUMENT_BYTES {
-            return Err(stop("the JSON document is over 64 MiB; put one message on each line"));
+            return Err(unreadable(
+                "the JSON document is over 64 MiB; put one message on each line",
+            ));
         }
         let (mut readings, mut rejected) = (Readings::default(), Vec::new());
         let mut stop_reason = StopReason::OutOfText;
@@ -188,7 +191,7 @@ impl Decode for MappedFile {
     }
 
     fn open_parquet(&mut self, file: ParquetFile) -> Result<ParquetRows, ReadError> {
-        let parser = self.decoder.parser(Some(self.source.clone().map_err(stop)?));
+        let parser = self.decoder.parser(Some(self.source.clone().map_err(unreadable)?));
         let mut rows = ParquetRows::new(file, &mut parser.collector.resolver)?;
         rows.read_instants_as_text();
         Ok(rows)
@@ -199,7 +202,7 @@ impl Decode for MappedFile {
         ParquetRows { frame, layout, .. }: &mut ParquetRows,
         out: &mut Decoded<Readings>,
     ) -> Result<(), ReadError> {
-        let parser = self.decoder.parser(Some(self.source.clone().map_err(stop)?));
+        let parser = self.decoder.parser(Some(self.source.clone().map_err(unreadable)?));
         let mut cells = Vec::new();
         let mut readings = Readings::default();
         for (row, line) in (0..frame.len).zip(frame.line_of(0)..) {

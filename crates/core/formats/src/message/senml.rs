@@ -45,6 +45,7 @@ struct Base {
 }
 
 impl Base {
+    /// These fields, with the missing ones taken from `earlier`.
     fn over(self, earlier: Self) -> Self {
         Self {
             bn: self.bn.or(earlier.bn),
@@ -141,9 +142,8 @@ impl MessageParser {
         let timed_before = self.collector.timed_by_arrival.len();
         self.add_message(&row.to_string(), &Envelope { ty: "Sensor", entity, ..*envelope })?;
         if time_s < FIRST_ABSOLUTE_TIME && envelope.time.is_none() {
-            self.collector
-                .timed_by_arrival
-                .splice(timed_before.., index..self.collector.readings.len());
+            let added = index..self.collector.readings.len();
+            self.collector.timed_by_arrival.splice(timed_before.., added);
         }
         Ok(())
     }

@@ -57,9 +57,7 @@ impl ColumnResolver {
         Self {
             schemas: schemas.clone(),
             sole_type: inputs.next().filter(|_| inputs.next().is_none()).map(|(ty, _)| ty),
-
             time_field: options.time_field.clone(),
-
             type_field: options.type_field.clone(),
             has_time_unit: options.time_unit.is_some(),
             has_time_zone: options.time_zone.is_some(),

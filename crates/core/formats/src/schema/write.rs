@@ -9,15 +9,16 @@ use crate::value::convert::disambiguated_number;
 
 /// Appends a reading to `out` as one JSON line. A tick has only its time.
 pub fn write_json_line(out: &mut Vec<u8>, reading: &Reading, values: &[Value]) {
-    serde_json::to_writer(&mut *out, &Flat(reading, values)).expect("its keys are text");
+    serde_json::to_writer(&mut *out, &FlatReading(reading, values)).expect("its keys are text");
     out.push(b'\n');
 }
 
-struct Flat<'a>(&'a Reading, &'a [Value]);
+struct FlatReading<'a>(&'a Reading, &'a [Value]);
 
-impl Serialize for Flat<'_> {
+impl Serialize for FlatReading<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (&Self(reading, values), mut object) = (self, serializer.serialize_map(None)?);
+        let Self(reading, values) = *self;
+        let mut object = serializer.serialize_map(None)?;
         object.serialize_entry("time", &reading.time.millis())?;
         let Some(shape) = &reading.shape else { return object.end() };
         if !shape.ty.is_empty() {

@@ -90,7 +90,6 @@ impl Format {
         }
         // Text without numbers may be prose. It counts as CSV only if it has delimiters that no
         // space follows.
-
         let has_columns = text.contains(is_delimiter) && start.clone().any(|it| !it.contains(", "));
         let is_value = |line: &str| {
             number::is_bare_number(line) || looks_like_time(line) || line.parse::<bool>().is_ok()

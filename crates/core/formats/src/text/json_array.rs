@@ -40,6 +40,7 @@ pub(crate) fn as_lines(mut text: ByteStream) -> io::Result<ByteStream> {
     Ok(if is_array { Box::new(Elements::new(whole)) } else { whole })
 }
 
+/// A stream of a JSON array's elements, one on each line.
 struct Elements {
     source: BufReader<ByteStream>,
     scanner: Scanner,

@@ -85,6 +85,7 @@ impl ShortDate {
     }
 }
 
+/// Expands a two-digit year as POSIX does, to one from 1969 to 2068.
 pub(super) fn with_century(year: i32) -> i32 {
     if year < 69 { 2000 + year } else { 1900 + year }
 }

@@ -8,7 +8,7 @@ use super::date::{Day, ParsedDate, ShortDate, Zone};
 use crate::error::{Ambiguity, Fault, Setting};
 use crate::options::{DateOrder, ReadOptions};
 
-/// Data older than this many years are rare enough to decide an otherwise ambiguous date.
+/// Data are seldom older than this many years, which can decide an otherwise ambiguous date.
 const RECENT_YEARS: i32 = 6;
 
 /// A first number up to this could be a month, so it is no evidence that the year is first.

@@ -43,6 +43,7 @@ pub(super) struct RepeatedHourResolver {
     resolved: VecDeque<(u64, i64)>,
 }
 
+/// The times of a run, as if in the first pass, and the times of the rows just before and after it.
 #[derive(Default)]
 struct Run {
     times_ms: Vec<i64>,

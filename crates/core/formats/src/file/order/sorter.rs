@@ -20,6 +20,7 @@ pub(crate) struct Sorter<R: Records> {
     now: Option<Timestamp>,
 }
 
+/// A buffered record. `values` is its range of [`Sorter::values`].
 struct Held<Head> {
     stamp: RecordTime,
     head: Head,

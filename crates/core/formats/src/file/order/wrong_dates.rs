@@ -162,19 +162,19 @@ impl WrongDateFilter {
         let time_ms = own.time.millis();
         let jump_ms = own.time.millis() - self.latest_ms;
         let slack_ms = if jump_ms > YEAR_MS { jump_ms / 2 } else { MIN_JUMP_MS / 2 };
-        let old_pace = self.latest_ms - slack_ms..time_ms - slack_ms;
-        let staying = later.count(old_pace.end..i64::MAX);
-        let returning = later.count(old_pace.clone());
+        let old_range = self.latest_ms - slack_ms..time_ms - slack_ms;
+        let staying = later.count(old_range.end..i64::MAX);
+        let returning = later.count(old_range.clone());
         let is_far = jump_ms > 10 * (self.latest_ms - self.earliest_ms);
         let is_wrong = if jump_ms <= YEAR_MS {
             let enough = if is_far && self.count >= MIN_AGREEING { 1 } else { 3 };
             staying == 0
-                && later.count(self.latest_ms..old_pace.end) >= enough
+                && later.count(self.latest_ms..old_range.end) >= enough
                 && 2 * returning > later.times_ms.len()
         } else if is_boot_date(self.latest_ms) && !self.is_in_future(time_ms) {
             false
         } else if returning > 0 {
-            let ends_back = later.times_ms.last().is_some_and(|ms| old_pace.contains(ms));
+            let ends_back = later.times_ms.last().is_some_and(|ms| old_range.contains(ms));
             returning >= staying || ends_back && self.count > staying
         } else {
             // Only the end of the input can show this jump to be wrong. A tick there is deliberate,
@@ -203,19 +203,19 @@ impl LaterTimes {
             return first_set.filter(|_| set >= 2 && (unset < SAMPLE_RECORDS || unset < set));
         }
         let is_apart = |ms: &i64| (ms - time_ms).abs() > MIN_JUMP_MS;
-        let body = Vec::from_iter(self.times_ms.iter().copied().filter(is_apart));
-        let (&first_ms, &last_ms) = body.iter().min().zip(body.iter().max())?;
-        let alike = self.times_ms.len() - body.len();
+        let distant = Vec::from_iter(self.times_ms.iter().copied().filter(is_apart));
+        let (&first_ms, &last_ms) = distant.iter().min().zip(distant.iter().max())?;
+        let alike = self.times_ms.len() - distant.len();
         let is_far = |gap_ms| gap_ms > 10 * (last_ms - first_ms);
         let is_wrong = if time_ms - last_ms > YEAR_MS {
-            is_far(time_ms - last_ms) && body.len() >= 2 + 2 * alike
+            is_far(time_ms - last_ms) && distant.len() >= 2 + 2 * alike
         } else if time_ms > last_ms {
-            is_far(time_ms - last_ms) && body.len() >= 3 && alike == 0 && body.is_sorted()
+            is_far(time_ms - last_ms) && distant.len() >= 3 && alike == 0 && distant.is_sorted()
         } else {
             let gap_ms = first_ms - time_ms;
-            gap_ms > YEAR_MS && is_far(gap_ms) && body.len() >= MIN_AGREEING && alike == 0
+            gap_ms > YEAR_MS && is_far(gap_ms) && distant.len() >= MIN_AGREEING && alike == 0
         };
-        is_wrong.then_some(body[0])
+        is_wrong.then_some(distant[0])
     }
 }
 

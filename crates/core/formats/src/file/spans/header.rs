@@ -21,6 +21,7 @@ const DAY_NAMES: [&str; 2] = ["date", "day"];
 const NAME_ADDITIONS: [&str; 9] =
     ["", "time", "date", "datetime", "timestamp", "ts", "at", "ms", "utc"];
 
+/// The column names of a table of spans, and the columns that hold each span's times.
 pub(super) struct SpanHeader {
     pub(super) names: Vec<String>,
     pub(super) start: Bound,
@@ -39,6 +40,7 @@ pub(super) struct Bound {
     day: Option<usize>,
 }
 
+/// A column name's letters and digits in lower case, without any unit after them.
 pub(super) fn letters(name: &str) -> String {
     let before_unit = name.split(['(', '[', ',']).next().unwrap_or(name);
     before_unit.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()

@@ -26,26 +26,26 @@ const MAX_TITLE_ROWS: usize = 100;
 /// A table that [`read_spans`] has read.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Spans {
+pub struct SpanTable {
     /// The names of the columns that hold no time.
     pub columns: Vec<String>,
     /// The rows, in the file's order.
-    pub rows: Vec<Span>,
+    pub rows: Vec<TimeSpan>,
     /// Warnings about unused columns that may affect the times.
     pub warnings: Vec<String>,
 }
 
-/// One row of [`Spans`].
+/// One row of [`SpanTable`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Span {
+pub struct TimeSpan {
     /// The first instant of the span.
     pub start: Timestamp,
     /// The last instant of the span, inclusive.
     pub end: Timestamp,
     /// Whether the span was given as dates, and so covers those days from midnight to midnight.
     pub whole_days: bool,
-    /// A text for each of [`Spans::columns`].
+    /// A text for each of [`SpanTable::columns`].
     pub cells: Vec<String>,
 }
 
@@ -55,7 +55,7 @@ type Rows = Vec<(u64, Vec<String>)>;
 /// Reads CSV or Parquet with `start` and `end` columns, or with one column of instants or of dates.
 ///
 /// Such a table is short and every row counts, so a bad row is an error and is not skipped.
-pub fn read_spans(input: impl Into<Input>, options: &ReadOptions) -> Result<Spans, ReadError> {
+pub fn read_spans(input: impl Into<Input>, options: &ReadOptions) -> Result<SpanTable, ReadError> {
     let (header, rows) = match input.into().open()? {
         InputContent::Parquet(file) => read_parquet(file, options)?,
         InputContent::Text(bytes) => {
@@ -85,17 +85,19 @@ pub fn read_spans(input: impl Into<Input>, options: &ReadOptions) -> Result<Span
             .map_err(|fault| format_error(Some(*line), fault.into_problem()))?;
         let length = header.duration(cells);
         let (end, whole_days) = length.map_or((end, whole_days), |length| (start + length, false));
-        Ok(Span { start, end, whole_days, cells: others(cells) })
+        Ok(TimeSpan { start, end, whole_days, cells: others(cells) })
     });
     let warnings =
         BTreeSet::from_iter(rows.iter().filter_map(|(_, it)| header.warning(it, &options)));
-    Ok(Spans {
+    Ok(SpanTable {
         columns: others(&header.names),
         rows: spans.collect::<Result<_, _>>()?,
         warnings: warnings.into_iter().collect(),
     })
 }
 
+/// A span's first and last instants, and whether it covers whole days. With `midnights`, times at
+/// midnight stand for their days.
 fn parse_span(
     [start, end]: &[String; 2],
     midnights: bool,
@@ -179,10 +181,8 @@ impl SpanHeader {
                 let mut body = start;
                 Some((next_row(&mut body, delimiter)?, delimiter, body))
             });
-            let Some((cells, delimiter, body)) = splits.max_by_key(|(cells, ..)| cells.len())
-            else {
-                continue;
-            };
+            let widest = splits.max_by_key(|(cells, ..)| cells.len());
+            let Some((cells, delimiter, body)) = widest else { continue };
             if cells.iter().any(|cell| looks_like_time(cell)) {
                 if best.is_some() {
                     break;
@@ -215,13 +215,9 @@ impl SpanHeader {
             let repeats_header =
                 cells.iter().map(|c| letters(c)).eq(self.names.iter().map(|n| letters(n)));
             let has_time = cells.iter().any(|cell| looks_like_time(cell));
-            let untyped =
-                Vec::from_iter(cells.iter().map(|text| Cell::new(&**text, Syntax::Untyped)));
-            if cells.iter().all(String::is_empty)
-                || repeats_header
-                || !has_time
-                    && other_rows::is_non_data(&untyped, self.start.column, rows.is_empty())
-            {
+            let row = Vec::from_iter(cells.iter().map(|text| Cell::new(&**text, Syntax::Untyped)));
+            let is_non_data = || other_rows::is_non_data(&row, self.start.column, rows.is_empty());
+            if cells.iter().all(String::is_empty) || repeats_header || !has_time && is_non_data() {
                 continue;
             }
             if cells.len() > self.names.len() {

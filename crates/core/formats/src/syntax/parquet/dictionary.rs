@@ -53,12 +53,9 @@ impl DictionaryReader {
         pages: Box<dyn PageReader>,
     ) -> Parsed<Self> {
         let index_type = Type::primitive_type_builder(column.name(), Physical::INT32).build()?;
-        let index_column = ColumnDescriptor::new(
-            index_type.into(),
-            column.max_def_level(),
-            0,
-            column.path().clone(),
-        );
+        let path = column.path().clone();
+        let index_column =
+            ColumnDescriptor::new(index_type.into(), column.max_def_level(), 0, path);
         let shared = SharedPages {
             pages,
             value_type,

@@ -134,7 +134,7 @@ impl ParquetFile {
         if start < 0 || chunk.compressed_size() < 0 {
             return Err(damaged("its footer is damaged"));
         }
-        let sizes = Arc::new(PageSizes { largest: AtomicU64::new(0), of_all: page_bytes.clone() });
+        let sizes = Arc::new(PageSizes { largest: AtomicU64::new(0), total: page_bytes.clone() });
         let bytes = Arc::new(ChunkBytes { storage: self.storage.clone(), sizes });
         catch_panics(|| {
             let pages = SerializedPageReader::new(bytes, chunk, group.num_rows() as usize, None)?;
@@ -167,9 +167,10 @@ fn schema_nodes(mut footer: &[u8]) -> Option<u64> {
     }
 }
 
+/// The size of one column's largest page so far, and the sum of those sizes over all open columns.
 struct PageSizes {
     largest: AtomicU64,
-    of_all: Arc<AtomicU64>,
+    total: Arc<AtomicU64>,
 }
 
 impl PageSizes {
@@ -182,7 +183,7 @@ impl PageSizes {
         };
         let bytes = unpacked.max(packed);
         let growth = bytes.saturating_sub(self.largest.fetch_max(bytes, Relaxed));
-        if self.of_all.fetch_add(growth, Relaxed) + growth > MAX_PAGE_BYTES {
+        if self.total.fetch_add(growth, Relaxed) + growth > MAX_PAGE_BYTES {
             return Err(io::Error::other("its pages take over 512 MiB; write smaller row groups"));
         }
         Ok(())

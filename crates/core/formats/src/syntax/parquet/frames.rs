@@ -48,7 +48,9 @@ pub(super) struct FrameReader {
     /// For each column of the current row group, a reader for each of its leaves. Empty for a
     /// column that is not read.
     readers: Vec<Vec<LeafReader>>,
+    /// The unread rows of the current row group.
     rows_left: u64,
+    /// How many rows of the current row group make one frame.
     frame_rows: u64,
     rows_read: u64,
     scratch: Scratch,
@@ -110,16 +112,15 @@ impl Frame {
 
 impl FrameReader {
     pub(super) fn new(file: Arc<ParquetFile>, uses: Vec<ColumnUse>) -> Self {
-        let (readers, scratch) = Default::default();
         Self {
             file,
             uses,
             next_group: 0,
-            readers,
+            readers: Vec::new(),
             rows_left: 0,
             frame_rows: 0,
             rows_read: 0,
-            scratch,
+            scratch: Scratch::default(),
         }
     }
 

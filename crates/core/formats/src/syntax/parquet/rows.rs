@@ -8,7 +8,6 @@ use super::frames::{ColumnUse, Frame, FrameReader};
 use super::schema::ValueType;
 use crate::cell::Cell;
 use crate::error::{ErrorKind, ReadError};
-
 use crate::schema::layout::Layout;
 use crate::schema::resolver::{ColumnResolver, Purpose};
 use crate::text::read_ahead::ReadAhead;
@@ -22,7 +21,6 @@ const FRAMES_IN_FLIGHT: usize = 3;
 pub(crate) struct ParquetRows {
     file: Arc<ParquetFile>,
     uses: Vec<ColumnUse>,
-
     /// `None` until the first frame is read.
     producer: Option<FrameProducer>,
     pub(crate) frame: Frame,

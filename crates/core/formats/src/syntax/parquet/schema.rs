@@ -61,6 +61,7 @@ enum NodeRole {
     Element,
 }
 
+/// A depth-first walk of the schema's tree, which collects its columns.
 struct Walk<'a> {
     schema: &'a SchemaDescriptor,
     columns: Vec<Column>,
