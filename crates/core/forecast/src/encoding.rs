@@ -1,4 +1,6 @@
-//! The envelope of saved state: a format version, a checksum of the rest, and then postcard.
+//! What saved state depends on: its envelope, and a stable hash.
+//!
+//! The envelope is a format version, a checksum of the rest, and then postcard.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -31,4 +33,10 @@ pub(crate) fn unseal<T: DeserializeOwned>(saved: &[u8]) -> Result<T, UnreadableM
     let parts = saved.strip_prefix(&[FORMAT]).and_then(<[u8]>::split_first_chunk);
     let intact = parts.filter(|(digest, body)| **digest == xxh3_64(body).to_le_bytes());
     intact.and_then(|(_, body)| postcard::from_bytes(body).ok()).ok_or(UnreadableModel::Damaged)
+}
+
+/// Hashes two numbers into one. Saved models depend on this exact function.
+pub(crate) fn mix(a: u64, b: u64) -> u64 {
+    let product = u128::from(a ^ 0x9e37_79b9_7f4a_7c15) * u128::from(b ^ 0xd1b5_4a32_d192_ed03);
+    (product as u64 ^ (product >> 64) as u64).wrapping_mul(0x2545_f491_4f6c_dd1d)
 }

@@ -42,11 +42,10 @@ impl Regression {
         self.count = (self.count + 1.0).min(MEMORY);
         let (rate, dx, dy) = (self.count.recip(), x - self.x, y - self.y);
         (self.x, self.y) = (self.x + rate * dx, self.y + rate * dy);
-        for (moment, product) in
-            [(&mut self.xx, dx * dx), (&mut self.xy, dx * dy), (&mut self.yy, dy * dy)]
-        {
-            *moment = (1.0 - rate) * (*moment + rate * product);
-        }
+        let update = |moment: f64, product: f64| (1.0 - rate) * (moment + rate * product);
+        self.xx = update(self.xx, dx * dx);
+        self.xy = update(self.xy, dx * dy);
+        self.yy = update(self.yy, dy * dy);
     }
 
     /// R², the share of the column's variance that the line explains. NaN if x or y never varies.
@@ -55,6 +54,7 @@ impl Regression {
     }
 }
 
+/// The numbers of the columns whose bits are set in `pending`.
 fn columns(pending: u64) -> impl Iterator<Item = u8> {
     (0..(u64::BITS - pending.leading_zeros()) as u8)
         .filter(move |column| pending >> column & 1 == 1)
@@ -71,9 +71,8 @@ impl FieldEstimators {
                 column.is_whole = value.as_int().is_some();
                 column.regressions.resize(known.len(), Regression::default());
                 let pairs = column.regressions.iter_mut().zip(known);
-                pairs
-                    .filter(|(_, x)| x.abs() + y.abs() < 1e100)
-                    .for_each(|(fit, x)| fit.add(*x, y));
+                let usable = pairs.filter(|(_, x)| x.abs() + y.abs() < 1e100);
+                usable.for_each(|(fit, x)| fit.add(*x, y));
             } else if !value.is_null() {
                 column.latest.truncate(REMEMBERED_VALUES - 1);
                 column.latest.push_front(value.clone());

@@ -2,15 +2,12 @@
 
 use portent_engine::{AttemptId, Engine, Output};
 use portent_event::{Batch, Record, Timestamp};
-use portent_plan::{PredictionRole, Program};
+use portent_plan::{PredictionRole, Program, Rule};
 
-use crate::cascade::input::{CascadeInput, InputKind};
-use crate::cascade::{Cascade, CascadeOutput};
+use crate::cascade::{Cascade, CascadeInput, CascadeOutput};
 use crate::encoding::UnreadableModel;
 use crate::graph::Edge;
-use crate::model::notice::{AttemptUpdate, Notice};
-use crate::model::observation::Observation;
-use crate::model::{Method, Model};
+use crate::model::{AttemptUpdate, Method, Model, Notice, Observation};
 use crate::scorecard::Scorecard;
 
 /// How a [`Forecaster`] works.
@@ -62,20 +59,7 @@ fn report(rule: usize, Notice { attempt, time, update, .. }: Notice) -> Report {
     Report::Attempt { rule, attempt, time, update }
 }
 
-fn emit_notice(
-    rule: usize,
-    notice: Notice,
-    is_late: bool,
-    cascade: &mut Option<&mut Cascade>,
-    sink: &mut dyn FnMut(Report<'_>),
-) {
-    if let Some(cascade) = cascade {
-        CascadeInput::of_notice(rule, notice, is_late)
-            .into_iter()
-            .for_each(|feed| cascade.add(feed));
-    }
-    sink(report(rule, notice));
-}
+type Sink<'s> = &'s mut dyn FnMut(Report<'_>);
 
 impl Forecaster {
     /// A forecaster that has learned nothing yet.
@@ -89,26 +73,18 @@ impl Forecaster {
             (outline.horizon.is_none() || options.method != Method::Paper)
                 .then(|| Model::new(outline, options.method, options.report_all))
         });
+        let is_producer = |rule: &Rule| rule.role == PredictionRole::Producer;
         Self {
             models: models.collect(),
             next_due: None,
-            feeds: program
-                .rules()
-                .iter()
-                .map(|rule| rule.role == PredictionRole::Producer)
-                .collect(),
+            feeds: program.rules().iter().map(is_producer).collect(),
             cascade: Cascade::new(program, options.min_probability.or(options.precision)),
             report_all: options.report_all,
         }
     }
 
     /// Runs a batch through an engine that has the same program and reports progress.
-    pub fn process(
-        &mut self,
-        engine: &mut Engine,
-        batch: &Batch,
-        sink: &mut dyn FnMut(Report<'_>),
-    ) {
+    pub fn process(&mut self, engine: &mut Engine, batch: &Batch, sink: Sink) {
         if self.cascade.is_none() {
             engine.handle_batch(batch, &mut |output| self.handle(output, sink));
             return self.catch_up(engine, sink);
@@ -121,30 +97,26 @@ impl Forecaster {
         }
     }
 
-    fn catch_up(&mut self, engine: &Engine, sink: &mut dyn FnMut(Report<'_>)) {
+    /// Brings the models' timers and the cascade up to the engine's time.
+    fn catch_up(&mut self, engine: &Engine, sink: Sink) {
         let Some(now) = engine.now() else { return };
         self.tick(now, sink);
         let Some(cascade) = &mut self.cascade else { return };
-        let take = &mut |derived: CascadeOutput| match derived {
+        let emit = &mut |derived: CascadeOutput| match derived {
             CascadeOutput::Result(output) => sink(Report::Result(output)),
             CascadeOutput::Notice(rule, notice) if notice.predicted || self.report_all => {
                 sink(report(rule, notice))
             }
             CascadeOutput::Notice(..) => {}
         };
-        cascade.flush(take);
-        cascade.advance(now, take);
+        cascade.flush(emit);
+        cascade.advance(now, emit);
     }
 
-    fn handle(&mut self, output: Output, sink: &mut dyn FnMut(Report<'_>)) {
+    fn handle(&mut self, output: Output, sink: Sink) {
         if let (Output::Tap(row), Some(cascade)) = (output, &mut self.cascade) {
-            return cascade.add(CascadeInput::new(
-                row.rule,
-                row.time,
-                InputKind::Event,
-                0,
-                row.values.to_vec(),
-            ));
+            let event = CascadeInput::of_event(row.rule, row.time, row.values.to_vec());
+            return cascade.extend([event]);
         }
         let Some((rule, observed)) = Observation::of(output) else {
             if let Output::Match(row) | Output::Retraction(row) = output {
@@ -153,31 +125,30 @@ impl Forecaster {
             return sink(Report::Result(output));
         };
         self.tick(observed.time, sink);
-        if let Some(model) = &mut self.models[rule] {
-            let mut cascade = self.cascade.as_mut().filter(|_| self.feeds[rule]);
-            model.handle(&observed, &mut |notice| {
-                emit_notice(rule, notice, false, &mut cascade, sink)
-            });
-            if let Some(cascade) = cascade {
-                CascadeInput::of_observation(rule, &observed)
-                    .into_iter()
-                    .for_each(|feed| cascade.add(feed));
+        let Some(model) = &mut self.models[rule] else { return };
+        let mut cascade = self.cascade.as_mut().filter(|_| self.feeds[rule]);
+        model.handle(&observed, &mut |notice| {
+            if let Some(cascade) = &mut cascade {
+                cascade.extend(CascadeInput::of_notice(rule, notice, false));
             }
-            self.next_due = self.next_due.into_iter().chain(model.next_due()).min();
-        }
+            sink(report(rule, notice));
+        });
+        cascade.iter_mut().for_each(|it| it.extend(CascadeInput::of_observation(rule, &observed)));
+        self.next_due = self.next_due.into_iter().chain(model.next_due()).min();
     }
 
     /// Fires the models' timers that were due before `now`, in time order.
-    fn tick(&mut self, now: Timestamp, sink: &mut dyn FnMut(Report<'_>)) {
+    fn tick(&mut self, now: Timestamp, sink: Sink) {
         while let Some(due) = self.next_due.filter(|due| *due < now) {
             let just_after = due + portent_event::Period::from_millis(1);
             for (rule, model) in self.models.iter_mut().enumerate() {
-                if let Some(model) = model {
-                    let cascade = &mut self.cascade.as_mut().filter(|_| self.feeds[rule]);
-                    model.tick(just_after, &mut |notice| {
-                        emit_notice(rule, notice, true, cascade, sink)
-                    });
-                }
+                let Some(model) = model else { continue };
+                model.tick(just_after, &mut |notice| {
+                    if let Some(cascade) = self.cascade.as_mut().filter(|_| self.feeds[rule]) {
+                        cascade.extend(CascadeInput::of_notice(rule, notice, true));
+                    }
+                    sink(report(rule, notice));
+                });
             }
             self.next_due = self.models.iter().flatten().filter_map(Model::next_due).min();
         }

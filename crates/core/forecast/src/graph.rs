@@ -44,6 +44,11 @@ pub struct Edge {
     pub is_smallest: bool,
 }
 
+/// The states that an attempt has been in, in order.
+pub(crate) trait Path: Iterator<Item = StepSet> {}
+
+impl<I: Iterator<Item = StepSet>> Path for I {}
+
 fn single_steps(steps: StepSet) -> impl Iterator<Item = StepSet> {
     let length = StepSet::BITS - steps.leading_zeros();
     (0..length).map(|step| 1 << step).filter(move |step| steps & step != 0)
@@ -55,11 +60,7 @@ fn seen_in_passing(from: StepSet, to: StepSet) -> impl Iterator<Item = StepSet> 
 }
 
 /// Visits each state of an attempt's path. Returns the taken steps that were never a state alone.
-fn walk(
-    path: impl Iterator<Item = StepSet>,
-    taken: StepSet,
-    visit: impl FnMut(&StepSet),
-) -> StepSet {
+fn walk(path: impl Path, taken: StepSet, visit: impl FnMut(&StepSet)) -> StepSet {
     let lone_steps = path.inspect(visit).filter(|state| state.is_power_of_two());
     lone_steps.fold(taken, |in_passing, step| in_passing & !step)
 }
@@ -89,12 +90,7 @@ impl Graph {
     }
 
     /// Credits the end of an attempt to the edges that it touched, and to no others.
-    pub(crate) fn resolve(
-        &mut self,
-        path: impl Iterator<Item = StepSet>,
-        taken: StepSet,
-        fired: bool,
-    ) {
+    pub(crate) fn resolve(&mut self, path: impl Path, taken: StepSet, fired: bool) {
         let in_passing = walk(path, taken, |&state| {
             let counts = self.counts.entry(state).or_default();
             counts.open -= 1;
@@ -106,12 +102,7 @@ impl Graph {
     }
 
     /// Undoes [`Graph::resolve`]. Counts imported since then may not include the attempt.
-    pub(crate) fn reopen(
-        &mut self,
-        path: impl Iterator<Item = StepSet>,
-        taken: StepSet,
-        fired: bool,
-    ) {
+    pub(crate) fn reopen(&mut self, path: impl Path, taken: StepSet, fired: bool) {
         let in_passing = walk(path, taken, |&state| {
             self.counts.entry(state).or_default().open += 1;
             self.uncount(state, |counts| counts.ended(fired));
@@ -141,7 +132,7 @@ impl Graph {
     }
 
     /// Removes the counts of an attempt that is still open.
-    pub(crate) fn withdraw(&mut self, path: impl Iterator<Item = StepSet>) {
+    pub(crate) fn withdraw(&mut self, path: impl Path) {
         path.for_each(|state| self.counts.entry(state).or_default().open -= 1);
     }
 
@@ -184,7 +175,7 @@ impl Graph {
 
     #[cfg(test)]
     pub(crate) fn seed(&mut self, state: StepSet, fires: u64, frequency: u64) {
-        self.counts
-            .insert(state, Counts { fired: fires, failed: frequency - fires, ..Counts::default() });
+        let counts = self.counts.entry(state).or_default();
+        (counts.fired, counts.failed) = (fires, frequency - fires);
     }
 }

@@ -2,8 +2,9 @@
 //!
 //! This is the mechanism of Terroso-Sáenz, González-Vidal and Skarmeta, *Towards anticipate
 //! detection of complex event processing rules with probabilistic modelling*, with the repairs
-//! that `docs/internals/algorithms.md` lists. The paper's syntax analyser is part of the rule compiler, its
-//! model generator is a graph of counts for each rule, and its prediction maker is [`Forecaster`].
+//! that `docs/internals/algorithms.md` lists. The paper's syntax analyser is part of the rule
+//! compiler, its model generator is a graph of counts for each rule, and its prediction maker is
+//! [`Forecaster`].
 //!
 //! The learned method adds what the paper leaves to future work: time limits, the events' fields,
 //! and window rules.
@@ -13,7 +14,6 @@ mod encoding;
 mod field_estimators;
 mod forecaster;
 mod graph;
-mod hash;
 mod learn;
 mod life_table;
 pub mod model;

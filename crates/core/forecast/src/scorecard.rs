@@ -51,12 +51,12 @@ fn share(part: f64, whole: u64) -> Option<f64> {
 
 /// Whether a result is added to a scorecard, or removed again after a cancellation.
 #[derive(Clone, Copy)]
-pub(crate) enum Change {
+pub(crate) enum Tally {
     Add,
     Remove,
 }
 
-impl Change {
+impl Tally {
     pub(crate) fn count(self, count: &mut u64, applies: bool) {
         match self {
             Self::Add => *count += u64::from(applies),
@@ -75,30 +75,24 @@ impl Change {
 
 impl Scorecard {
     /// `lead` is the time since the attempt was predicted, if it was.
-    pub(crate) fn enter_attempt(&mut self, change: Change, fired: bool, lead: Option<Period>) {
-        change.count(&mut self.fired, fired);
-        change.count(&mut self.failed, !fired);
-        change.count(&mut self.predicted, lead.is_some());
+    pub(crate) fn tally_attempt(&mut self, tally: Tally, fired: bool, lead: Option<Period>) {
+        tally.count(&mut self.fired, fired);
+        tally.count(&mut self.failed, !fired);
+        tally.count(&mut self.predicted, lead.is_some());
         if let Some(lead) = lead.filter(|_| fired) {
-            change.count(&mut self.predicted_and_fired, true);
-            change.sum(&mut self.total_lead_ms, lead.millis() as f64);
+            tally.count(&mut self.predicted_and_fired, true);
+            tally.sum(&mut self.total_lead_ms, lead.millis() as f64);
         }
     }
 
     /// `on_time` says whether the attempt ended within the forecast's interval.
-    pub(crate) fn enter_forecast(
-        &mut self,
-        change: Change,
-        probability: f64,
-        fired: bool,
-        on_time: bool,
-    ) {
-        let bin = &mut self.calibration[((probability * 10.0) as usize).min(9)];
-        change.count(&mut bin.forecasts, true);
-        change.sum(&mut bin.expected, probability);
-        change.count(&mut bin.fired, fired);
-        change.sum(&mut self.total_squared_error, (probability - f64::from(fired)).powi(2));
-        change.count(&mut self.covered, fired && on_time);
+    pub(crate) fn tally_forecast(&mut self, tally: Tally, chance: f64, fired: bool, on_time: bool) {
+        let bin = &mut self.calibration[((chance * 10.0) as usize).min(9)];
+        tally.count(&mut bin.forecasts, true);
+        tally.sum(&mut bin.expected, chance);
+        tally.count(&mut bin.fired, fired);
+        tally.sum(&mut self.total_squared_error, (chance - f64::from(fired)).powi(2));
+        tally.count(&mut self.covered, fired && on_time);
     }
 
     fn forecasts(&self) -> u64 {

@@ -32,11 +32,10 @@ impl Line {
         // Sparse readings decay by their number instead, so that a line always rests on several.
         let kept = (-elapsed / memory).exp().max(0.8);
         self.time -= elapsed;
-        for sum in
-            [&mut self.weight, &mut self.time_time, &mut self.time_value, &mut self.value_value]
-        {
-            *sum *= kept;
-        }
+        self.weight *= kept;
+        self.time_time *= kept;
+        self.time_value *= kept;
+        self.value_value *= kept;
     }
 
     fn add(&mut self, value: f64) {

@@ -83,11 +83,7 @@ pub struct Episode {
 }
 
 /// Runs the rules over the events, and scores their matches.
-pub fn backtest(
-    rules: &RuleSet,
-    history: History<'_>,
-    scoring: &Scoring,
-) -> Result<Backtest, Error> {
+pub fn backtest(rules: &RuleSet, history: History, scoring: &Scoring) -> Result<Backtest, Error> {
     backtest_while(rules, history, scoring, &|| true)
 }
 
@@ -95,15 +91,14 @@ pub fn backtest(
 /// false.
 pub fn backtest_while(
     rules: &RuleSet,
-    history: History<'_>,
+    history: History,
     scoring: &Scoring,
     should_continue: &dyn Fn() -> bool,
 ) -> Result<Backtest, Error> {
-    let target = Target::choose(rules, history.labels, scoring)?;
-    let timeline = Timeline::whole(rules, &target, history, scoring)?;
-    let isolated = target.isolate(rules.program().clone());
+    let target = Target::new(rules, history.labels, scoring)?;
+    let timeline = Timeline::whole(&target, history)?;
     let mut alarms = Vec::new();
-    timeline.run_while(should_continue, &isolated, |alarm, _| alarms.push(alarm));
+    timeline.run_while(should_continue, &target.program, |alarm, _| alarms.push(alarm));
     if !should_continue() {
         return Err(Error::Invalid("the backtest was stopped".to_owned()));
     }
@@ -134,16 +129,14 @@ impl Delay {
 }
 
 impl Backtest {
-    pub(crate) fn new(target: &Target, timeline: &Timeline<'_>, alarms: &[Alarm]) -> Self {
+    pub(crate) fn new(target: &Target, timeline: &Timeline, alarms: &[Alarm]) -> Self {
         let spans = LabelledSpans::new(&timeline.labels);
         let mut alarms = alarms.to_vec();
         alarms.sort_by_key(|alarm| (alarm.sample, alarm.time_ms));
 
         let moment =
             |&alarm: &Alarm| Sample { time_ms: alarm.time_ms, entity: timeline.entity_of(alarm) };
-        let (found, misses): (Vec<_>, Vec<_>) =
-            labels(timeline, TimeIndex::new(alarms.iter().map(moment)))
-                .partition(|label| label.first_alarm.is_some());
+        let (found, misses) = found_and_missed(timeline, TimeIndex::new(alarms.iter().map(moment)));
         let false_alarms = false_runs(timeline, &spans, &alarms);
 
         let days =
@@ -159,13 +152,11 @@ impl Backtest {
         }
         let whole = timeline.extent_ms(0..timeline.samples.len());
         let covered = timeline.covered_ms(0..timeline.samples.len());
-        for (lone_ms, _) in
-            [(whole.0, covered.0), (whole.1, covered.1)].into_iter().filter(|(a, b)| a != b)
-        {
-            let lone = date(lone_ms);
-            warnings.push(format!(
-                "the event at {lone} UTC is far from all others, so rates leave it out"
-            ));
+        let ends = [(whole.0, covered.0), (whole.1, covered.1)];
+        for lone in ends.into_iter().filter(|(a, b)| a != b).map(|(lone_ms, _)| date(lone_ms)) {
+            let warning =
+                format!("the event at {lone} UTC is far from all others, so rates leave it out");
+            warnings.push(warning);
         }
         if target.names.len() > 1 {
             let names = quote_names(&target.names);
@@ -187,7 +178,7 @@ impl Backtest {
     }
 }
 
-fn sample_score(timeline: &Timeline<'_>, spans: &LabelledSpans, alarms: &[Alarm]) -> Score {
+fn sample_score(timeline: &Timeline, spans: &LabelledSpans, alarms: &[Alarm]) -> Score {
     let is_labelled = |sample: &&Sample| spans.span_at(sample.entity, sample.time_ms).is_some();
     let by_sample = alarms.chunk_by(|a, b| a.sample == b.sample);
     let alarmed = by_sample.map(|same| &timeline.samples[same[0].sample as usize]);
@@ -195,19 +186,20 @@ fn sample_score(timeline: &Timeline<'_>, spans: &LabelledSpans, alarms: &[Alarm]
     Score::new(hits, alarmed.count() - hits, timeline.samples.iter().filter(is_labelled).count())
 }
 
-/// Each label as an episode, with the first of the alarms' times that is within it.
-pub(crate) fn labels(timeline: &Timeline<'_>, times: TimeIndex) -> impl Iterator<Item = Episode> {
-    timeline.labels.iter().map(move |resolved| Episode {
+/// The labels that contain one of the alarms' `times`, and the labels that contain none.
+pub(crate) fn found_and_missed(on: &Timeline, times: TimeIndex) -> (Vec<Episode>, Vec<Episode>) {
+    let episodes = on.labels.iter().map(|resolved| Episode {
         start: resolved.label.start,
         end: resolved.label.end,
-        entity: resolved.entity.and_then(|entity| timeline.entities.name(entity)),
+        entity: resolved.entity.and_then(|entity| on.entities.name(entity)),
         first_alarm: times.first_in(resolved).map(Timestamp::from_millis),
-    })
+    });
+    episodes.partition(|label| label.first_alarm.is_some())
 }
 
 /// The runs of alarms that touch no label. A run is the alarms on consecutive samples of one
 /// entity.
-fn false_runs(timeline: &Timeline<'_>, spans: &LabelledSpans, alarms: &[Alarm]) -> Vec<Episode> {
+fn false_runs(timeline: &Timeline, spans: &LabelledSpans, alarms: &[Alarm]) -> Vec<Episode> {
     let entity = |alarm: &Alarm| timeline.entity_of(*alarm);
     let runs = alarms.chunk_by(|a, b| b.sample - a.sample <= 1 && entity(a) == entity(b));
     let mut episodes: Vec<Episode> = runs

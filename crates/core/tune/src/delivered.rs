@@ -7,11 +7,11 @@ use portent_event::Timestamp;
 use portent_plan::Program;
 use serde::Serialize;
 
-use crate::backtest::{Delay, Episode, Score, labels};
-use crate::error::{Error, quote_names};
+use crate::backtest::{Delay, Episode, Score, found_and_missed};
+use crate::error::{Error, Result, quote_names};
 use crate::labels::History;
 use crate::rules::RuleSet;
-use crate::target::{Scoring, Target};
+use crate::target::{Scoring, Target, isolate};
 use crate::timeline::{LabelledSpans, Sample, TimeIndex, Timeline};
 
 /// The score of the alarms that an operator would have been sent.
@@ -22,8 +22,8 @@ pub struct DeliveredBacktest {
     pub alarms: usize,
     /// How many of them were raised within a label that already had an alarm.
     pub repeats: usize,
-    /// A label is found if an alarm is raised, escalated or repeated within it. An alarm is false if it
-    /// never is within one.
+    /// A label is found if an alarm is raised, escalated or repeated within it. An alarm is false
+    /// if none of that happens within a label.
     #[serde(flatten)]
     pub score: Score,
     /// The delay from a label's start until it was found. `None` if no label was.
@@ -44,11 +44,11 @@ struct Notification {
 /// Runs the rules and the alarm life cycle over the events, and scores the resulting alarms.
 pub fn backtest_delivered(
     rules: &RuleSet,
-    history: History<'_>,
+    history: History,
     scoring: &Scoring,
-) -> Result<DeliveredBacktest, Error> {
-    let target = Target::choose(rules, history.labels, scoring)?;
-    let timeline = Timeline::whole(rules, &target, history, scoring)?;
+) -> Result<DeliveredBacktest> {
+    let target = Target::new(rules, history.labels, scoring)?;
+    let timeline = Timeline::whole(&target, history)?;
     let notifications = notifications(&timeline, &target, &with_clearers(rules, &target)?);
 
     let spans = LabelledSpans::new(&timeline.labels);
@@ -65,8 +65,7 @@ pub fn backtest_delivered(
         Vec::from_iter(raisings().filter(|it| !right.contains(&it.alarm)).map(episode));
     let labelled = Vec::from_iter(raisings().filter_map(span_at));
     let times = TimeIndex::new(notifications.iter().map(|it| it.moment));
-    let (found, missed): (Vec<_>, Vec<_>) =
-        labels(&timeline, times).partition(|label| label.first_alarm.is_some());
+    let (found, missed) = found_and_missed(&timeline, times);
     Ok(DeliveredBacktest {
         alarms: raisings().count(),
         repeats: labelled.len() - HashSet::<_>::from_iter(&labelled).len(),
@@ -78,7 +77,7 @@ pub fn backtest_delivered(
 }
 
 /// A program of the target's rules, and of the rules that clear their alarms.
-fn with_clearers(rules: &RuleSet, target: &Target) -> Result<Program, Error> {
+fn with_clearers(rules: &RuleSet, target: &Target) -> Result<Program> {
     let plan = rules.program().rules();
     let raising = || plan.iter().filter(|it| it.raises_alarms() && target.names.contains(&it.name));
     if raising().next().is_none() {
@@ -86,11 +85,11 @@ fn with_clearers(rules: &RuleSet, target: &Target) -> Result<Program, Error> {
         return Err(Error::Invalid(format!("no alarm comes of {names}; add `@alarm(level=4)`")));
     }
     let clearers = raising().filter_map(|rule| rule.alarm.as_ref()?.cleared_by.clone());
-    let names = target.names.iter().cloned().chain(clearers).collect();
-    Ok(Target { names }.isolate(rules.program().clone()))
+    let names = Vec::from_iter(target.names.iter().cloned().chain(clearers));
+    Ok(isolate(&names, rules.program().clone()))
 }
 
-fn notifications(timeline: &Timeline<'_>, target: &Target, program: &Program) -> Vec<Notification> {
+fn notifications(timeline: &Timeline, target: &Target, program: &Program) -> Vec<Notification> {
     let mut options = Options::default();
     options.verdicts = true;
     let mut engine = Engine::new(program, &options);
@@ -108,8 +107,8 @@ fn notifications(timeline: &Timeline<'_>, target: &Target, program: &Program) ->
     for (record, sample) in timeline.records() {
         let entity = |row: Row| {
             let near = sample.filter(|_| row.time >= record.time).unwrap_or(latest);
-            let owner = timeline.entities.source_in(&program.rules()[row.rule]);
-            timeline.entities.of_row(&row, owner, timeline.samples[near as usize].entity)
+            let source = timeline.entities.source_in(&program.rules()[row.rule]);
+            timeline.entities.of_row(&row, source, timeline.samples[near as usize].entity)
         };
         alarms.begin_record(record, &mut engine);
         engine.handle(record, &mut |output| alarms.handle_output(output, entity, listener));

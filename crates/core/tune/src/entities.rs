@@ -2,14 +2,14 @@
 
 use hashbrown::{HashMap, HashSet};
 use portent_engine::Row;
-use portent_event::{Event, Record, Schemas, Value};
+use portent_event::{Event, Schemas, Value};
 use portent_formats::entity_text;
-use portent_plan::{Placement, Program, Rule};
+use portent_plan::{Placement, Rule};
 use unicode_normalization::UnicodeNormalization;
 
-use crate::error::{Error, quote_names};
-use crate::labels::{Label, Labels, possible_keys};
-use crate::rules::RuleSet;
+use crate::error::{Error, Result, quote_names};
+use crate::labels::{History, Label, possible_keys};
+use crate::target::Target;
 
 /// The entities of one history, numbered as they appear. Without a key there is just one.
 pub(crate) struct Entities {
@@ -40,7 +40,7 @@ impl Entities {
     }
 
     /// The number of the event's entity, which is added if it is new.
-    pub(crate) fn find_or_add(&mut self, event: Event<'_>) -> u32 {
+    pub(crate) fn find_or_add(&mut self, event: Event) -> u32 {
         let key = self.slots[event.ty.index()].map_or(Value::Null, |at| event.values[at].clone());
         *self.by_key.entry(key).or_insert_with_key(|key| {
             self.keys.push(key.clone());
@@ -74,15 +74,14 @@ impl Entities {
         };
         // A pattern's column is named like `a.vehicle`.
         let column = || columns.iter().position(|c| c.name.rsplit('.').next() == Some(field));
-        key.map(EntitySource::Key)
-            .or_else(|| column().map(EntitySource::Column))
-            .unwrap_or(EntitySource::Unnamed)
+        let in_key = key.map(EntitySource::Key);
+        in_key.or_else(|| column().map(EntitySource::Column)).unwrap_or(EntitySource::Unnamed)
     }
 
     /// The entity that a row names. `likely` is tried first, and is also the fallback.
     #[inline]
-    pub(crate) fn of_row(&self, row: &Row<'_>, owner: EntitySource, likely: u32) -> u32 {
-        let key = match owner {
+    pub(crate) fn of_row(&self, row: &Row, source: EntitySource, likely: u32) -> u32 {
+        let key = match source {
             EntitySource::Column(column) => &row.values[column],
             EntitySource::Key(part) => &row.key[part],
             EntitySource::Unnamed => return likely,
@@ -102,16 +101,15 @@ fn normalise_name(name: &str) -> String {
 }
 
 /// The field that names the entity: as configured, or else inferred from the labels or the rule.
-pub(crate) fn key_field<'e>(
-    rules: &RuleSet,
-    isolated: &Program,
-    (file, labels): (&Labels, &[&Label]),
-    records: impl Iterator<Item = Record<'e>>,
-) -> Result<Option<String>, Error> {
-    let schemas = rules.schemas();
+pub(crate) fn key_field(
+    target: &Target,
+    history: History,
+    labels: &[&Label],
+) -> Result<Option<String>> {
+    let (rules, schemas) = (target.rules, target.rules.schemas());
     let named: HashSet<String> =
         labels.iter().filter_map(|label| label.entity.as_deref().map(normalise_name)).collect();
-    if let Some(field) = rules.key_field().or(file.entity_field.as_deref()) {
+    if let Some(field) = rules.key_field().or(history.labels.entity_field.as_deref()) {
         if !named.is_empty() && schemas.iter().all(|(_, schema)| schema.slot(field).is_none()) {
             let field = quote_names([field]);
             return Err(Error::Labels(format!("no schema has the key field {field}; declare it")));
@@ -119,14 +117,14 @@ pub(crate) fn key_field<'e>(
         return Ok(Some(field.to_owned()));
     }
     if named.is_empty() {
-        return Ok(isolated.rules().iter().find_map(|rule| match &rule.placement {
+        return Ok(target.program.rules().iter().find_map(|rule| match &rule.placement {
             Placement::PerKey(fields) if rule.reports => fields.first().cloned(),
             _ => None,
         }));
     }
     // A measurement may equal an entity's number now and then, but the key does so most often.
     let mut hits: HashMap<&str, usize> = HashMap::new();
-    for event in records.filter_map(|record| record.event) {
+    for event in history.events.iter().filter_map(|record| record.event) {
         for (field, value) in schemas[event.ty].fields.iter().zip(event.values) {
             if matches!(value, Value::Text(_) | Value::Int(_))
                 && named.contains(&normalise_name(entity_text(value).as_str()))

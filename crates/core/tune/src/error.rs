@@ -27,6 +27,8 @@ pub enum Error {
     Cancelled,
 }
 
+pub(crate) type Result<T> = std::result::Result<T, Error>;
+
 fn first_error(diagnostics: &[Diagnostic]) -> &str {
     let error = diagnostics.iter().find(|diagnostic| diagnostic.severity() == Severity::Error);
     error.map_or("", Diagnostic::message)

@@ -5,7 +5,7 @@ use portent_formats::{Input, ReadOptions, find_name, read_spans};
 use portent_plan::Placement;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, quote_names};
+use crate::error::{Result, quote_names};
 use crate::rules::RuleSet;
 
 const KIND_NAMES: [&str; 2] = ["kind", "incident"];
@@ -87,11 +87,7 @@ impl Labels {
     }
 
     /// Reads a table with `start` and `end`, `time` or `date`, and perhaps an entity and a `kind`.
-    pub fn read(
-        input: impl Into<Input>,
-        rules: &RuleSet,
-        options: &ReadOptions,
-    ) -> Result<Self, Error> {
+    pub fn read(input: impl Into<Input>, rules: &RuleSet, options: &ReadOptions) -> Result<Self> {
         let spans = read_spans(input, options)?;
         let column = |name: &str| find_name(&spans.columns, name);
         let kind = KIND_NAMES.into_iter().find_map(column);
@@ -127,13 +123,13 @@ impl Labels {
 
 /// The fields that could name an entity, the likeliest first.
 pub(crate) fn possible_keys(rules: &RuleSet) -> impl Iterator<Item = &str> {
-    let resolved = rules.program().rules().iter().flat_map(|rule| match &rule.placement {
+    let rule_keys = rules.program().rules().iter().flat_map(|rule| match &rule.placement {
         Placement::PerKey(fields) => fields.as_slice(),
         _ => &[],
     });
     let fields = rules.schemas().iter().flat_map(|(_, schema)| &schema.fields);
     let named = fields.filter(|field| matches!(field.ty, Type::Text | Type::Int | Type::Long));
-    let others = resolved.chain(named.map(|field| &field.name)).map(String::as_str);
+    let others = rule_keys.chain(named.map(|field| &field.name)).map(String::as_str);
     rules.key_field().into_iter().chain(others)
 }
 

@@ -54,7 +54,7 @@ impl Default for Objective {
 impl Objective {
     pub(crate) fn check(self) -> Result<(), Error> {
         let is_weight = |number: f64| (1e-9..=1e12).contains(&number);
-        let (is_valid, rule) = match self {
+        let (is_valid, requirement) = match self {
             Self::FBeta(beta) => (is_weight(beta), "beta is a positive number"),
             Self::PrecisionAtRecall(least) => {
                 ((0.0..=1.0).contains(&least), "the least recall is from 0 to 1")
@@ -63,7 +63,7 @@ impl Objective {
                 (is_weight(false_alarm) && is_weight(miss), "costs are positive numbers")
             }
         };
-        if is_valid { Ok(()) } else { Err(Error::Invalid(rule.to_owned())) }
+        if is_valid { Ok(()) } else { Err(Error::Invalid(requirement.to_owned())) }
     }
 
     #[inline]
@@ -93,12 +93,11 @@ impl FromStr for Objective {
             Some(Self::Cost { false_alarm: number(false_alarm)?, miss: number(miss)? })
         };
         let forms = "expected f1, fBETA such as f2, precision@RECALL, or cost:FALSE_ALARM:MISS";
-        let objective = (text.strip_prefix('f').and_then(number).map(Self::FBeta))
-            .or_else(|| {
-                text.strip_prefix("precision@").and_then(number).map(Self::PrecisionAtRecall)
-            })
-            .or_else(cost)
-            .ok_or_else(|| Error::Invalid(forms.to_owned()))?;
+        let f_beta = text.strip_prefix('f').and_then(number).map(Self::FBeta);
+        let at_recall =
+            text.strip_prefix("precision@").and_then(number).map(Self::PrecisionAtRecall);
+        let objective =
+            f_beta.or(at_recall).or_else(cost).ok_or(Error::Invalid(forms.to_owned()))?;
         objective.check().map(|()| objective)
     }
 }
@@ -121,7 +120,7 @@ impl fmt::Display for Unit {
 
 impl Unit {
     /// The default unit: samples, unless the labels or the rule say nothing about single samples.
-    pub(crate) fn suited_to(timeline: &Timeline<'_>, reports_once: bool) -> Self {
+    pub(crate) fn suited_to(timeline: &Timeline, reports_once: bool) -> Self {
         let mut labels = timeline.labels.iter();
         let are_vague =
             labels.clone().all(|l| l.label.start == l.label.end && l.start_ms < l.end_ms);
@@ -153,7 +152,7 @@ pub(crate) struct BinCounts<'c> {
 }
 
 impl Bins {
-    pub(crate) fn new(timeline: &Timeline<'_>, objective: Objective, unit: Unit) -> Self {
+    pub(crate) fn new(timeline: &Timeline, objective: Objective, unit: Unit) -> Self {
         let spans = LabelledSpans::new(&timeline.labels);
         let sample_spans: Vec<_> =
             timeline.samples.iter().map(|s| spans.span_at(s.entity, s.time_ms)).collect();
@@ -195,7 +194,7 @@ impl Bins {
     }
 
     #[inline]
-    pub(crate) fn of(&self, timeline: &Timeline<'_>, alarm: Alarm) -> u32 {
+    pub(crate) fn of(&self, timeline: &Timeline, alarm: Alarm) -> u32 {
         let at = alarm.sample as usize;
         match &self.between {
             Some((spans, slots)) if alarm.time_ms != timeline.samples[at].time_ms => spans
@@ -209,7 +208,7 @@ impl Bins {
         BinCounts { bins: self, alarms: vec![0; self.count as usize], hits: 0, alarmed: 0 }
     }
 
-    pub(crate) fn score(&self, timeline: &Timeline<'_>, alarms: &[Alarm]) -> f64 {
+    pub(crate) fn score(&self, timeline: &Timeline, alarms: &[Alarm]) -> f64 {
         let mut counts = self.counts();
         alarms.iter().for_each(|&alarm| counts.add(self.of(timeline, alarm)));
         counts.score()
@@ -217,7 +216,7 @@ impl Bins {
 }
 
 /// The origin and the length of the slots that each count as one false alarm.
-fn slots(timeline: &Timeline<'_>) -> (i64, i64) {
+fn slots(timeline: &Timeline) -> (i64, i64) {
     if let Some(day) = timeline.labels.iter().find(|resolved| resolved.label.whole_days) {
         return (day.label.start.millis(), DAY_MS);
     }

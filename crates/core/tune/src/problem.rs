@@ -6,25 +6,22 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use fastrand::Rng;
 use hashbrown::HashMap;
 
-use crate::error::Error;
-use crate::objective::{Bins, Objective, Unit};
+use crate::objective::Bins;
 use crate::parameters::Parameters;
-use crate::rules::RuleSet;
 use crate::space::Space;
-use crate::sweep::probe::Probe;
-use crate::sweep::sweepable;
-use crate::sweep::table::{Segment, Table};
+use crate::sweep::{InputTable, Probe, Segment, sweepable};
 use crate::target::Target;
-use crate::timeline::{Alarm, Timeline};
+use crate::timeline::Timeline;
 
 /// The score of values that the rules do not compile with, such as a window of no length.
 pub(crate) const INVALID: f64 = f64::NEG_INFINITY;
 
 const MAX_CACHE_BYTES: usize = 256 << 20;
+const MIN_TABLES: usize = 2;
+const MAX_TABLES: usize = 64;
 
 pub(crate) struct Problem<'a> {
-    pub(crate) rules: &'a RuleSet,
-    pub(crate) target: &'a Target,
+    pub(crate) target: &'a Target<'a>,
     pub(crate) space: &'a Space,
     pub(crate) timeline: &'a Timeline<'a>,
     pub(crate) bins: Bins,
@@ -45,30 +42,25 @@ struct Cache {
 }
 
 /// Threads that want the same table wait for the one that builds it.
-type SharedTable = Arc<OnceLock<Option<Table>>>;
+type SharedTable = Arc<OnceLock<Option<InputTable>>>;
 
 impl<'a> Problem<'a> {
     pub(crate) fn new(
-        (rules, target, space): (&'a RuleSet, &'a Target, &'a Space),
-        timeline: &'a Timeline<'a>,
-        objective: Objective,
-        unit: Unit,
+        target: &'a Target,
+        space: &'a Space,
+        timeline: &'a Timeline,
+        bins: Bins,
     ) -> Self {
-        let swept_names = sweepable(rules, target, space, &timeline.entities);
+        let swept_names = sweepable(target, space, &timeline.entities);
         let variables = space.variables.iter().filter(|v| swept_names.contains(&v.name));
         let swept = variables.flat_map(|variable| variable.dimensions.clone()).collect();
-        let bins = Bins::new(timeline, objective, unit);
-        Self { rules, target, space, timeline, bins, swept_names, swept, cache: Mutex::default() }
+        Self { target, space, timeline, bins, swept_names, swept, cache: Mutex::default() }
     }
 
-    /// Runs the engine with these values, and returns its alarms. Other variables keep their
-    /// values.
-    pub(crate) fn alarms(&self, values: &Parameters) -> Result<Vec<Alarm>, Error> {
-        Ok(self.timeline.alarms(&self.target.isolate(self.rules.compile(values, &[])?)))
-    }
-
+    /// Runs the engine with these values, and scores its alarms. Other variables keep their values.
     pub(crate) fn score_by_engine(&self, values: &Parameters) -> f64 {
-        self.alarms(values).map_or(INVALID, |alarms| self.bins.score(self.timeline, &alarms))
+        let Ok(program) = self.target.compile(values, &[]) else { return INVALID };
+        self.bins.score(self.timeline, &self.timeline.alarms(&program))
     }
 
     pub(crate) fn score(&self, point: &[f64]) -> f64 {
@@ -79,18 +71,17 @@ impl<'a> Problem<'a> {
     /// The score along one of the swept dimensions. `None` if the point is invalid.
     pub(crate) fn sweep(&self, point: &[f64], dimension: usize) -> Option<Vec<Segment>> {
         let range = self.space.dimensions[dimension];
-        self.with_table(point, |table| table.sweep(point, (dimension, range), &self.bins))
+        self.with_table(point, |table| table.sweep(point, range, &self.bins))
     }
 
     /// A value for a swept dimension at which a random labelled row changes its result.
     pub(crate) fn draw_value(&self, point: &[f64], dimension: usize, rng: &mut Rng) -> Option<f64> {
         let range = self.space.dimensions[dimension];
-        let value =
-            self.with_table(point, |table| table.draw_value(point, (dimension, range), rng));
+        let value = self.with_table(point, |table| table.draw_value(point, range, rng));
         value.flatten().map(|value| range.nearest(value))
     }
 
-    fn with_table<T>(&self, point: &[f64], read: impl FnOnce(&Table) -> T) -> Option<T> {
+    fn with_table<T>(&self, point: &[f64], read: impl FnOnce(&InputTable) -> T) -> Option<T> {
         if self.swept.is_empty() {
             return None;
         }
@@ -98,11 +89,9 @@ impl<'a> Problem<'a> {
         let others = (0..point.len()).filter(|dimension| !self.swept.contains(dimension));
         let shared = lock().entry(others.map(|dimension| point[dimension].to_bits()).collect());
         let table = shared.get_or_init(|| {
-            let program =
-                self.rules.compile(&self.space.parameters(point), &self.swept_names).ok()?;
-            let probe =
-                Probe::new(self.target.isolate(program), self.space, &self.timeline.entities)?;
-            let table = Table::new(probe, self.timeline, &self.bins);
+            let program = self.target.compile(&self.space.parameters(point), &self.swept_names);
+            let probe = Probe::new(program.ok()?, self.space, &self.timeline.entities)?;
+            let table = InputTable::new(probe, self.timeline, &self.bins);
             let mut cache = lock();
             cache.largest_bytes = cache.largest_bytes.max(table.bytes());
             Some(table)
@@ -114,10 +103,8 @@ impl<'a> Problem<'a> {
 impl Cache {
     /// The cache's slot for `key`. If the cache is full, the least recently used table is dropped.
     fn entry(&mut self, key: Vec<u64>) -> SharedTable {
-        const TABLES: std::ops::RangeInclusive<usize> = 2..=64;
-        let room =
-            (MAX_CACHE_BYTES / self.largest_bytes.max(1)).clamp(*TABLES.start(), *TABLES.end());
-        if self.tables.len() >= room && !self.tables.contains_key(&key) {
+        let capacity = (MAX_CACHE_BYTES / self.largest_bytes.max(1)).clamp(MIN_TABLES, MAX_TABLES);
+        if self.tables.len() >= capacity && !self.tables.contains_key(&key) {
             let oldest = self.tables.values().map(|(_, used)| *used).min();
             self.tables.retain(|_, (_, used)| Some(*used) != oldest);
         }

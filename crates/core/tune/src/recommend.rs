@@ -9,12 +9,13 @@ use fastrand::Rng;
 use crate::problem::Problem;
 use crate::search::{Trial, sweep_to_best};
 use crate::shape::Shape;
+use crate::sweep::Segment;
 
 /// How much of the score may be given up for a simpler rule.
 const PRUNING_SLACK: f64 = 0.005;
 const BISECTIONS: usize = 6;
 
-pub(crate) fn recommend(problem: &Problem<'_>, shapes: &[Shape], best: &Trial) -> Vec<f64> {
+pub(crate) fn recommend(problem: &Problem, shapes: &[Shape], best: &Trial) -> Vec<f64> {
     let mut trial = with_mean_shapes(problem, shapes, best).unwrap_or_else(|| best.clone());
     // A perfect rule is not pruned, since that could only add mistakes.
     if trial.score < 1.0 {
@@ -35,7 +36,7 @@ pub(crate) fn recommend(problem: &Problem<'_>, shapes: &[Shape], best: &Trial) -
 
 /// The best point with the mean shapes in place of its own. `None` if that changes nothing or
 /// scores lower.
-fn with_mean_shapes(problem: &Problem<'_>, shapes: &[Shape], best: &Trial) -> Option<Trial> {
+fn with_mean_shapes(problem: &Problem, shapes: &[Shape], best: &Trial) -> Option<Trial> {
     let mut point = best.point.clone();
     shapes.iter().for_each(|shape| shape.write(&mut point));
     if point == best.point {
@@ -49,7 +50,7 @@ fn with_mean_shapes(problem: &Problem<'_>, shapes: &[Shape], best: &Trial) -> Op
 
 /// Switches conditions off by moving their thresholds to an end of the range, the least useful
 /// first.
-fn pruned(problem: &Problem<'_>, mut trial: Trial) -> Trial {
+fn pruned(problem: &Problem, mut trial: Trial) -> Trial {
     let floor = trial.score - PRUNING_SLACK * trial.score.abs();
     let mut free = problem.swept.clone();
     loop {
@@ -71,16 +72,16 @@ fn pruned(problem: &Problem<'_>, mut trial: Trial) -> Trial {
     }
 }
 
-fn centre_by_sweep(problem: &Problem<'_>, point: &mut [f64], dimension: usize, floor: f64) {
+fn centre_by_sweep(problem: &Problem, point: &mut [f64], dimension: usize, floor: f64) {
     let segments = problem.sweep(point, dimension).unwrap_or_default();
     let here = segments.partition_point(|segment| segment.high < point[dimension]);
     // A higher segment nearby is a narrow peak that pruning has given up, so only this one counts.
     if let Some(plateau) = segments.get(here).filter(|segment| segment.score >= floor) {
-        move_to_middle(problem, point, dimension, (plateau.low, plateau.high), floor);
+        move_to_middle(problem, point, dimension, Segment { score: floor, ..*plateau });
     }
 }
 
-fn centre_by_bisection(problem: &Problem<'_>, point: &mut [f64], dimension: usize, floor: f64) {
+fn centre_by_bisection(problem: &Problem, point: &mut [f64], dimension: usize, floor: f64) {
     let range = problem.space.dimensions[dimension];
     let start = point[dimension];
     let mut tried = point.to_vec();
@@ -102,18 +103,13 @@ fn centre_by_bisection(problem: &Problem<'_>, point: &mut [f64], dimension: usiz
         }
         good
     });
-    move_to_middle(problem, point, dimension, (low, high), floor);
+    move_to_middle(problem, point, dimension, Segment { low, high, score: floor });
 }
 
-/// Moves a value to the middle of a plateau, unless that scores below `floor`. It may, where
+/// Moves a value to the middle of a plateau, unless that lowers the score. It may, where
 /// bisection has stepped over a dip.
-fn move_to_middle(
-    problem: &Problem<'_>,
-    point: &mut [f64],
-    dimension: usize,
-    (low, high): (f64, f64),
-    floor: f64,
-) {
+fn move_to_middle(problem: &Problem, point: &mut [f64], dimension: usize, plateau: Segment) {
+    let Segment { low, high, score: floor } = plateau;
     let middle = problem.space.dimensions[dimension].near(low.midpoint(high), 0.1 * (high - low));
     let before = std::mem::replace(&mut point[dimension], middle);
     if middle != before && problem.score(point) < floor {

@@ -4,7 +4,7 @@ use portent_epl::Options;
 use portent_event::Schemas;
 use portent_plan::{Program, Variable};
 
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::parameters::Parameters;
 
 /// Rule text that compiles, with its settings.
@@ -17,7 +17,7 @@ pub struct RuleSet {
 
 impl RuleSet {
     /// Compiles the text. A variable that `options` sets keeps that value, and is not tuned.
-    pub fn new(text: impl Into<String>, options: &Options) -> Result<Self, Error> {
+    pub fn new(text: impl Into<String>, options: &Options) -> Result<Self> {
         let text = text.into();
         let program = compile(&text, options)?;
         Ok(Self { text, options: options.clone(), program })
@@ -43,11 +43,7 @@ impl RuleSet {
 
     /// Compiles with these values. The `unfolded` variables stay variables in the plan, not
     /// constants.
-    pub(crate) fn compile(
-        &self,
-        values: &Parameters,
-        unfolded: &[String],
-    ) -> Result<Program, Error> {
+    pub(crate) fn compile(&self, values: &Parameters, unfolded: &[String]) -> Result<Program> {
         let mut options = self.options.clone();
         options.variables.extend(values.iter().map(|(name, v)| (name.clone(), v.to_string())));
         options.unfolded = unfolded.to_vec();
@@ -70,7 +66,7 @@ impl RuleSet {
     }
 }
 
-fn compile(text: &str, options: &Options) -> Result<Program, Error> {
+fn compile(text: &str, options: &Options) -> Result<Program> {
     let compilation = portent_epl::compile(text, options);
     compilation.program.ok_or(Error::Rules(compilation.diagnostics))
 }

@@ -40,7 +40,7 @@ struct Search<'p> {
 
 /// Returns every evaluation in order. `on_progress` gets the number so far and the best score.
 pub(crate) fn search(
-    problem: &Problem<'_>,
+    problem: &Problem,
     shapes: &[Shape],
     options: &TuneOptions,
     on_progress: &mut dyn FnMut(usize, f64) -> ControlFlow<()>,
@@ -55,9 +55,9 @@ pub(crate) fn search(
     while trials.len() < options.evaluations {
         search.remaining = 1.0 - trials.len() as f64 / options.evaluations as f64;
         let seeds: Vec<u64> = (0..generation).map(|_| rng.u64(..)).collect();
-        for steps in in_parallel(&seeds, options.threads, |&seed| search.try_new_point(seed)) {
-            let room = options.evaluations - trials.len();
-            trials.extend(steps.into_iter().take(room));
+        for steps in try_in_parallel(&search, &seeds, options.threads) {
+            let left = options.evaluations - trials.len();
+            trials.extend(steps.into_iter().take(left));
             search.remember(&trials[trials.len() - 1]);
         }
         if on_progress(trials.len(), search.memory[0].score).is_break() {
@@ -73,22 +73,19 @@ pub(crate) fn best(trials: &[Trial]) -> &Trial {
     best.expect("the budget is at least one evaluation")
 }
 
-fn in_parallel<T: Sync, R: Send + Sync>(
-    jobs: &[T],
-    threads: usize,
-    work: impl Fn(&T) -> R + Sync,
-) -> Vec<R> {
-    let results: Vec<OnceLock<R>> = jobs.iter().map(|_| OnceLock::new()).collect();
+/// Tries a new point for each seed, on several threads. The results are in the seeds' order.
+fn try_in_parallel(search: &Search, seeds: &[u64], threads: usize) -> Vec<Vec<Trial>> {
+    let results: Vec<OnceLock<_>> = seeds.iter().map(|_| OnceLock::new()).collect();
     let next = AtomicUsize::new(0);
     let take_jobs = || {
         loop {
             let number = next.fetch_add(1, Ordering::Relaxed);
-            let Some(job) = jobs.get(number) else { break };
-            results[number].get_or_init(|| work(job));
+            let Some(&seed) = seeds.get(number) else { break };
+            results[number].get_or_init(|| search.try_new_point(seed));
         }
     };
     thread::scope(|scope| {
-        for _ in 1..threads.min(jobs.len()) {
+        for _ in 1..threads.min(seeds.len()) {
             // If a thread cannot be started, the others do its share.
             _ = thread::Builder::new().spawn_scoped(scope, take_jobs);
         }
@@ -126,17 +123,18 @@ impl Search<'_> {
     /// Coordinate ascent: sweeps each threshold once, and once more if that gives a new best.
     fn sweep_all(&self, mut point: Vec<f64>, rng: &mut Rng, steps: &mut Vec<Trial>) -> Option<()> {
         let mut order = self.problem.swept.clone();
-        let record = self.memory.first().map_or(f64::INFINITY, |best| best.score);
+        let best_score = self.memory.first().map_or(f64::INFINITY, |best| best.score);
         for _ in 0..order.len().min(2) {
             rng.shuffle(&mut order);
             for &dimension in &order {
                 let score = sweep_to_best(self.problem, &mut point, dimension, rng)?;
                 steps.push(Trial { point: point.clone(), score });
-                if self.is_memory_full() && steps.len() == 2 && score < record - ABANDON_MARGIN {
+                if self.is_memory_full() && steps.len() == 2 && score < best_score - ABANDON_MARGIN
+                {
                     return None;
                 }
             }
-            if steps.last()?.score <= record {
+            if steps.last()?.score <= best_score {
                 break;
             }
         }
@@ -152,16 +150,16 @@ impl Search<'_> {
         const FROM_MEMORY: f64 = 0.9;
         const ADJUSTED: f64 = 0.3;
         const BANDWIDTH: f64 = 0.05;
-        let value = |(at, range): (usize, &Dimension)| {
+        let value = |range: &Dimension| {
             if !self.is_memory_full() || rng.f64() >= FROM_MEMORY {
                 return range.at(rng.f64());
             }
-            let remembered = self.memory[rng.usize(..self.memory.len())].point[at];
+            let remembered = self.memory[rng.usize(..self.memory.len())].point[range.index];
             let reach = (BANDWIDTH * range.width()).max(range.is_whole.into());
             let step = if rng.f64() < ADJUSTED { reach * (2.0 * rng.f64() - 1.0) } else { 0.0 };
             range.nearest(remembered + step)
         };
-        self.problem.space.dimensions.iter().enumerate().map(value).collect()
+        self.problem.space.dimensions.iter().map(value).collect()
     }
 
     /// Improvises by adjusting one remembered point, so that values which work together stay
@@ -253,7 +251,7 @@ impl Search<'_> {
 
 /// Moves one threshold to a random value among those that score best, and returns that score.
 pub(crate) fn sweep_to_best(
-    problem: &Problem<'_>,
+    problem: &Problem,
     point: &mut [f64],
     dimension: usize,
     rng: &mut Rng,

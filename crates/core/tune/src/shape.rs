@@ -10,7 +10,7 @@ use portent_plan::{Comparison, Expr, Op, PATTERN_DISTANCE, normalised};
 use crate::error::Error;
 use crate::parameters::{Parameters, Setting};
 use crate::problem::Problem;
-use crate::sweep::probe::{replace_select_list, sole_rule, take_test};
+use crate::sweep::{replace_select_list, sole_rule, take_test};
 
 /// The margin added to epsilon. On clean steps the paper's epsilon is 0, which any noise would
 /// break.
@@ -30,18 +30,17 @@ pub(crate) struct Shape {
 
 impl Shape {
     /// A shape for each tuned array that `pattern_distance` uses, if some labelled window fits it.
-    pub(crate) fn learn_all(problem: &Problem<'_>) -> Vec<Self> {
+    pub(crate) fn learn_all(problem: &Problem) -> Vec<Self> {
         let arrays = problem.space.variables.iter().filter(|variable| variable.is_array);
         arrays.filter_map(|variable| Self::learn(problem, variable.number)).collect()
     }
 
-    fn learn(problem: &Problem<'_>, number: usize) -> Option<Self> {
+    fn learn(problem: &Problem, number: usize) -> Option<Self> {
         let (space, timeline) = (problem.space, problem.timeline);
         let variable = space.variable_numbered(number)?;
         let unfolded =
             [problem.swept_names.as_slice(), std::slice::from_ref(&variable.name)].concat();
-        let program = problem.rules.compile(&Parameters::new(), &unfolded).ok()?;
-        let mut program = problem.target.isolate(program);
+        let mut program = problem.target.compile(&Parameters::new(), &unfolded).ok()?;
         let rule = sole_rule(&mut program)?;
         let test = take_test(rule);
         let call = test.walk().find(|expr| is_distance_from(expr, number))?;
@@ -86,23 +85,21 @@ impl Shape {
         })
     }
 
+    /// Sets the array's dimensions of `point` to the mean.
     pub(crate) fn write(&self, point: &mut [f64]) {
         point[self.dimensions.clone()].copy_from_slice(&self.mean);
     }
 }
 
 /// The paper's answer: each mean shape, and an epsilon that lets every labelled window pass.
-pub(crate) fn fit_as_in_paper(
-    problem: &Problem<'_>,
-    shapes: &[Shape],
-) -> Result<Parameters, Error> {
+pub(crate) fn fit_as_in_paper(problem: &Problem, shapes: &[Shape]) -> Result<Parameters, Error> {
     if shapes.is_empty() {
         return Err(Error::NothingToTune(format!(
             "there is no shape to fit: the rule needs `{PATTERN_DISTANCE}` with a `@tune` array, \
              and a labelled window that is as long as the array and is not flat"
         )));
     }
-    let mut values = problem.space.present(problem.rules);
+    let mut values = problem.space.present(problem.target.rules);
     for shape in shapes {
         let mut point = vec![0.0; problem.space.dimensions.len()];
         shape.write(&mut point);
@@ -124,11 +121,10 @@ fn is_distance_from(expr: &Expr, shape: usize) -> bool {
 /// The number of the variable in `pattern_distance(…) <= variable`.
 fn epsilon_of(expr: &Expr, shape: usize) -> Option<usize> {
     use Comparison::{Greater, GreaterOrEqual, Less, LessOrEqual};
-    let ((Op::Compare(Less | LessOrEqual), [distance, limit])
-    | (Op::Compare(Greater | GreaterOrEqual), [limit, distance])) =
-        (&expr.op, expr.args.as_slice())
-    else {
-        return None;
+    let (distance, limit) = match (&expr.op, expr.args.as_slice()) {
+        (Op::Compare(Less | LessOrEqual), [distance, limit]) => (distance, limit),
+        (Op::Compare(Greater | GreaterOrEqual), [limit, distance]) => (distance, limit),
+        _ => return None,
     };
     let Op::Variable(number, _) = limit.op else { return None };
     is_distance_from(distance, shape).then_some(number)

@@ -28,8 +28,11 @@ pub(crate) struct TunedVariable {
     pub(crate) dimensions: Range<usize>,
 }
 
+/// One number to tune, and its range.
 #[derive(Clone, Copy)]
 pub(crate) struct Dimension {
+    /// The number's position in a point.
+    pub(crate) index: usize,
     pub(crate) low: f64,
     pub(crate) high: f64,
     pub(crate) is_whole: bool,
@@ -42,26 +45,26 @@ pub(crate) fn fingerprint(program: &Program) -> String {
 
 impl Space {
     /// The space of the `@tune` variables that are not set, and that affect the target.
-    pub(crate) fn new(rules: &RuleSet, target: &Target) -> Result<Self, Error> {
+    pub(crate) fn new(target: &Target) -> Result<Self, Error> {
+        let rules = target.rules;
         let variables = rules.program().variables().iter().enumerate();
         let marked: Vec<_> = variables.filter(|(_, variable)| variable.tune.is_some()).collect();
         if marked.iter().map(|(_, variable)| width(variable)).sum::<usize>() > MAX_DIMENSIONS {
             let message = format!("at most {MAX_DIMENSIONS} numbers may have `@tune`");
             return Err(Error::Invalid(message));
         }
-        let present = fingerprint(&target.isolate(rules.program().clone()));
+        let present = fingerprint(&target.program);
         let mut space = Self { variables: Vec::new(), dimensions: Vec::new() };
         for &(number, variable) in marked.iter().filter(|(_, variable)| !rules.is_set(variable)) {
-            let dimension = Dimension::new(variable)?;
+            let range = Dimension::new(variable)?;
             let first = space.dimensions.len();
-            space.dimensions.resize(first + width(variable), dimension);
+            let dimensions = first..first + width(variable);
+            space.dimensions.extend(dimensions.clone().map(|index| Dimension { index, ..range }));
             let is_array = matches!(variable.ty, Type::List(_));
-            let dimensions = first..space.dimensions.len();
             let name = variable.name.clone();
             space.variables.push(TunedVariable { name, number, is_array, dimensions });
             let changes_plan = space.probes(space.variables.len() - 1).any(|values| {
-                let program = rules.compile(&values, &[]);
-                program.is_ok_and(|program| fingerprint(&target.isolate(program)) != present)
+                target.compile(&values, &[]).is_ok_and(|program| fingerprint(&program) != present)
             });
             if !changes_plan {
                 space.variables.pop();
@@ -146,7 +149,7 @@ impl Dimension {
         if low > high {
             return refuse("there is no whole number from `min` to `max`");
         }
-        Ok(Self { low, high, is_whole })
+        Ok(Self { index: 0, low, high, is_whole })
     }
 
     /// The range as a real interval, in which each integer has an equal share.

@@ -4,8 +4,9 @@ use portent_event::{Event, Period, Type};
 use portent_plan::{AggregateFunction, Comparison, Expr, Input, MatchSpec, Op, Program};
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, quote_names};
+use crate::error::{Error, Result, quote_names};
 use crate::labels::{Label, Labels, is_same_name, name_letters};
+use crate::parameters::Parameters;
 use crate::rules::RuleSet;
 
 /// Which alarms are compared with which labels.
@@ -23,49 +24,48 @@ pub struct Scoring {
 }
 
 /// The rules whose matches are scored as alarms.
-#[derive(Clone)]
-pub(crate) struct Target {
+pub(crate) struct Target<'a> {
+    pub(crate) rules: &'a RuleSet,
+    pub(crate) scoring: &'a Scoring,
     pub(crate) names: Vec<String>,
+    /// The named rules with their present values, [isolated](isolate) from the others.
+    pub(crate) program: Program,
 }
 
 /// Decides which events are samples: those of the types that the rules read, and of the sensors
 /// that they name.
 pub(crate) struct Sampler(Vec<Input>);
 
-impl Target {
-    pub(crate) fn choose(
-        rules: &RuleSet,
-        labels: &Labels,
-        scoring: &Scoring,
-    ) -> Result<Self, Error> {
+impl<'a> Target<'a> {
+    pub(crate) fn new(rules: &'a RuleSet, labels: &Labels, scoring: &'a Scoring) -> Result<Self> {
         let program = rules.program();
         let reporting: Vec<String> =
             program.reporting_rules().map(|rule| program.rule_name(rule).to_owned()).collect();
         if reporting.is_empty() {
             return Err(Error::Invalid("the file has no rule that reports".to_owned()));
         }
-        if let Some(name) = &scoring.rule {
-            if !reporting.contains(name) {
-                let (name, known) = (quote_names([name]), quote_names(&reporting));
-                let message = format!("there is no rule {name}; choose from {known}");
-                return Err(Error::Invalid(message));
-            }
-            return Ok(Self { names: vec![name.clone()] });
+        if let Some(name) = scoring.rule.as_ref().filter(|name| !reporting.contains(name)) {
+            let (name, known) = (quote_names([name]), quote_names(&reporting));
+            return Err(Error::Invalid(format!("there is no rule {name}; choose from {known}")));
         }
         let kinds = kinds(labels);
         let kind =
             scoring.kind.as_deref().or(if let [only] = kinds[..] { Some(only) } else { None });
         let named = reporting.iter().find(|name| kind.is_some_and(|kind| is_same_name(name, kind)));
-        Ok(Self { names: named.map(|name| vec![name.clone()]).unwrap_or(reporting) })
+        let chosen = scoring.rule.as_ref().or(named);
+        let names = chosen.map(|name| vec![name.clone()]).unwrap_or(reporting);
+        Ok(Self { rules, scoring, program: isolate(&names, program.clone()), names })
     }
 
-    pub(crate) fn labels<'l>(
-        &self,
-        labels: &'l Labels,
-        scoring: &Scoring,
-        warnings: &mut Vec<String>,
-    ) -> Result<Vec<&'l Label>, Error> {
-        let kinds = kinds(labels);
+    /// Like [`RuleSet::compile`], but [isolates](isolate) the target's rules.
+    pub(crate) fn compile(&self, values: &Parameters, unfolded: &[String]) -> Result<Program> {
+        Ok(isolate(&self.names, self.rules.compile(values, unfolded)?))
+    }
+
+    /// The labels of the kind that counts, and the warnings about them.
+    pub(crate) fn labels<'l>(&self, labels: &'l Labels) -> Result<(Vec<&'l Label>, Vec<String>)> {
+        let (scoring, kinds) = (self.scoring, kinds(labels));
+        let mut warnings = labels.warnings.clone();
         let same_name = match self.names.as_slice() {
             [name] => kinds.iter().copied().find(|kind| is_same_name(name, kind)),
             _ => None,
@@ -75,7 +75,7 @@ impl Target {
                 let kinds = quote_names(kinds);
                 warnings.push(format!("labels of every kind count: {kinds}; choose with --kind"));
             }
-            return Ok(labels.items.iter().collect());
+            return Ok((labels.items.iter().collect(), warnings));
         };
         let is_wanted = |label: &&Label| {
             label.kind.as_deref().map_or(scoring.kind.is_none(), |own| is_same_name(own, kind))
@@ -83,33 +83,32 @@ impl Target {
         let chosen: Vec<&Label> = labels.items.iter().filter(is_wanted).collect();
         if chosen.is_empty() {
             let known = if kinds.is_empty() { "none".to_owned() } else { quote_names(kinds) };
-            let message =
-                format!("no label is of the kind {}; kinds: {known}", quote_names([kind]));
-            return Err(Error::Labels(message));
+            let kind = quote_names([kind]);
+            return Err(Error::Labels(format!("no label is of the kind {kind}; kinds: {known}")));
         }
-        Ok(chosen)
+        Ok((chosen, warnings))
     }
+}
 
-    /// The program with only the target's rules reporting, and only the other rules that feed them.
-    pub(crate) fn isolate(&self, mut program: Program) -> Program {
-        let rules = program.rules_mut();
-        rules.iter_mut().for_each(|rule| rule.reports &= self.names.contains(&rule.name));
-        let mut needed: Vec<bool> = rules.iter().map(|rule| rule.reports).collect();
-        let mut pending: Vec<usize> = (0..rules.len()).filter(|&rule| needed[rule]).collect();
-        while let Some(reader) = pending.pop() {
-            for (number, rule) in rules.iter().enumerate() {
-                if !needed[number] && rule.feeds(&rules[reader]) {
-                    needed[number] = true;
-                    pending.push(number);
-                }
+/// The program with only the named rules reporting, and only the other rules that feed them.
+pub(crate) fn isolate(names: &[String], mut program: Program) -> Program {
+    let rules = program.rules_mut();
+    rules.iter_mut().for_each(|rule| rule.reports &= names.contains(&rule.name));
+    let mut needed: Vec<bool> = rules.iter().map(|rule| rule.reports).collect();
+    let mut pending: Vec<usize> = (0..rules.len()).filter(|&rule| needed[rule]).collect();
+    while let Some(reader) = pending.pop() {
+        for (number, rule) in rules.iter().enumerate() {
+            if !needed[number] && rule.feeds(&rules[reader]) {
+                needed[number] = true;
+                pending.push(number);
             }
         }
-        let mut needed = needed.into_iter();
-        rules.retain(|_| needed.next() == Some(true));
-        // The source text repeats the thresholds, so plans that run alike would look different.
-        rules.iter_mut().for_each(|rule| rule.text = Default::default());
-        program
     }
+    let mut needed = needed.into_iter();
+    rules.retain(|_| needed.next() == Some(true));
+    // The source text repeats the thresholds, so plans that run alike would look different.
+    rules.iter_mut().for_each(|rule| rule.text = Default::default());
+    program
 }
 
 /// Whether some rule is a pattern, a `CONDITION` or a `match_recognize`.
@@ -161,7 +160,7 @@ impl Sampler {
         Self(inputs.collect())
     }
 
-    pub(crate) fn is_sample(&self, event: Event<'_>) -> bool {
+    pub(crate) fn is_sample(&self, event: Event) -> bool {
         let holds = |condition: &Expr| {
             let value = condition.args[0].as_field().map(|slot| &event.values[slot]);
             condition.args[1..].iter().any(|item| item.as_const() == value)
@@ -172,12 +171,9 @@ impl Sampler {
 
 /// Whether a condition is like `mac = 'AAA8'` or `mac in ('AAA4', 'AAA5')`.
 fn names_a_sensor(condition: &Expr) -> bool {
-    let (Op::Compare(Comparison::Equal) | Op::In, [subject, list @ ..]) =
-        (&condition.op, condition.args.as_slice())
-    else {
-        return false;
-    };
-    subject.ty == Type::Text
+    let [subject, list @ ..] = condition.args.as_slice() else { return false };
+    matches!(condition.op, Op::Compare(Comparison::Equal) | Op::In)
+        && subject.ty == Type::Text
         && subject.as_field().is_some()
         && list.iter().all(|item| item.as_const().is_some())
 }

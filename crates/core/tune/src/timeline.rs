@@ -1,5 +1,4 @@
-//! A history indexed for scoring, with its samples by entity and its labels. Runs the engine over
-//! it.
+//! Indexes a history's samples and labels for scoring, and runs the engine over it.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -9,10 +8,9 @@ use portent_event::{Batch, Record, Value};
 use portent_plan::Program;
 
 use crate::entities::{Entities, key_field};
-use crate::error::{Error, date, quote_names};
+use crate::error::{Error, Result, date, quote_names};
 use crate::labels::{History, Label};
-use crate::rules::RuleSet;
-use crate::target::{Sampler, Scoring, Target, has_sequence};
+use crate::target::{Sampler, Target, has_sequence};
 
 pub(crate) const DAY_MS: i64 = 86_400_000;
 
@@ -57,48 +55,39 @@ pub(crate) struct Alarm {
 }
 
 impl<'a> Timeline<'a> {
+    /// Indexes the history's events whose positions are in `records`.
     pub(crate) fn new(
-        rules: &RuleSet,
         target: &Target,
         history: History<'a>,
         records: Range<usize>,
-        scoring: &Scoring,
-    ) -> Result<Self, Error> {
+    ) -> Result<Self> {
         if history.events.len() >= NO_SAMPLE as usize {
             return Err(Error::Invalid(format!("the limit is {NO_SAMPLE} events")));
         }
-        let mut warnings = history.labels.warnings.clone();
-        let labels = target.labels(history.labels, scoring, &mut warnings)?;
-        let isolated = target.isolate(rules.program().clone());
-        let field = key_field(rules, &isolated, (history.labels, &labels), history.events.iter())?;
+        let (labels, warnings) = target.labels(history.labels)?;
+        let field = key_field(target, history, &labels)?;
         let mut timeline = Self {
             events: history.events,
             sample_of_record: vec![NO_SAMPLE; records.len()],
             records,
             samples: Vec::new(),
             starts: Vec::new(),
-            entities: Entities::new(field, rules.schemas()),
+            entities: Entities::new(field, target.rules.schemas()),
             labels: Vec::new(),
             warnings,
             was_limited: AtomicBool::default(),
         };
-        timeline.take_samples(&Sampler::new(&isolated));
+        timeline.take_samples(&Sampler::new(&target.program));
         if timeline.samples.is_empty() {
             let names = quote_names(&target.names);
             return Err(Error::Labels(format!("there is no event for {names} to read")));
         }
-        let tolerance_ms = scoring.tolerance.millis().max(0);
-        timeline.resolve_labels(&labels, tolerance_ms, has_sequence(&isolated))?;
+        timeline.resolve_labels(&labels, target)?;
         Ok(timeline)
     }
 
-    pub(crate) fn whole(
-        rules: &RuleSet,
-        target: &Target,
-        history: History<'a>,
-        scoring: &Scoring,
-    ) -> Result<Self, Error> {
-        Self::new(rules, target, history, 0..history.events.len(), scoring)
+    pub(crate) fn whole(target: &Target, history: History<'a>) -> Result<Self> {
+        Self::new(target, history, 0..history.events.len())
     }
 
     /// Each record, with its sample if it is one.
@@ -125,14 +114,11 @@ impl<'a> Timeline<'a> {
         self.starts = (0..=self.entities.len()).map(start).collect();
     }
 
-    /// Resolves the labels, and leaves out those that match no event. With `timed`, the rule may
-    /// fire on a timer, so a label need not contain a sample.
-    fn resolve_labels(
-        &mut self,
-        labels: &[&'a Label],
-        tolerance_ms: i64,
-        timed: bool,
-    ) -> Result<(), Error> {
+    /// Resolves the labels, and leaves out those that match no event.
+    fn resolve_labels(&mut self, labels: &[&'a Label], target: &Target) -> Result<()> {
+        let tolerance_ms = target.scoring.tolerance.millis().max(0);
+        // A rule that may fire on a timer does not need a sample within the label.
+        let has_timers = has_sequence(&target.program);
         let (first_ms, last_ms) = self.extent_ms(0..self.samples.len());
         let end_ms = self.records().map(|(record, _)| record.time.millis()).fold(last_ms, i64::max);
         let times = TimeIndex::new(self.samples.iter().copied());
@@ -154,7 +140,7 @@ impl<'a> Timeline<'a> {
                     date(first_ms),
                     date(end_ms)
                 ),
-                _ if timed || times.first_in(&widened).is_some() => {
+                _ if has_timers || times.first_in(&widened).is_some() => {
                     resolved.push(widened);
                     continue;
                 }
@@ -232,7 +218,7 @@ impl<'a> Timeline<'a> {
         isolated: &Program,
         mut on_match: impl FnMut(Alarm, &[Value]),
     ) {
-        let owners: Vec<_> =
+        let sources: Vec<_> =
             isolated.rules().iter().map(|rule| self.entities.source_in(rule)).collect();
         let mut engine = Engine::new(isolated, &Default::default());
         let mut latest = 0;
@@ -248,7 +234,7 @@ impl<'a> Timeline<'a> {
                 // A timer that is due before this record fires before it.
                 let current = sample.filter(|_| row.time >= record.time);
                 let near = self.samples[current.unwrap_or(latest) as usize];
-                let entity = self.entities.of_row(&row, owners[row.rule], near.entity);
+                let entity = self.entities.of_row(&row, sources[row.rule], near.entity);
                 let alarm = match current {
                     Some(sample) if entity == near.entity => {
                         Alarm { time_ms: near.time_ms, sample }
@@ -283,7 +269,7 @@ impl TimeIndex {
         Self { by_entity, by_time }
     }
 
-    pub(crate) fn first_in(&self, label: &ResolvedLabel<'_>) -> Option<i64> {
+    pub(crate) fn first_in(&self, label: &ResolvedLabel) -> Option<i64> {
         let next = match label.entity {
             Some(entity) => {
                 let at = self.by_entity.partition_point(|&found| found < (entity, label.start_ms));

@@ -6,7 +6,7 @@ use portent_event::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::backtest::Backtest;
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::labels::History;
 use crate::objective::{Bins, Objective, Unit};
 use crate::options::{Method, TuneOptions};
@@ -112,26 +112,25 @@ pub(crate) struct AlarmComparison<'a> {
 /// on the earlier part of `train`, tested on the rest.
 pub fn tune(
     rules: &RuleSet,
-    train: History<'_>,
-    test: Option<History<'_>>,
+    train: History,
+    test: Option<History>,
     options: &TuneOptions,
     on_progress: &mut dyn FnMut(Progress) -> ControlFlow<()>,
-) -> Result<Tuning, Error> {
+) -> Result<Tuning> {
     options.check()?;
-    let scoring = &options.scoring;
-    let target = Target::choose(rules, train.labels, scoring)?;
-    let space = Space::new(rules, &target)?;
-    let whole = Timeline::whole(rules, &target, train, scoring)?;
-    let given = test.map(|test| Timeline::whole(rules, &target, test, scoring)).transpose();
+    let target = Target::new(rules, train.labels, &options.scoring)?;
+    let space = Space::new(&target)?;
+    let whole = Timeline::whole(&target, train)?;
+    let given = test.map(|test| Timeline::whole(&target, test)).transpose();
     let given = given.map_err(|error| Error::Labels(format!("in the test data, {error}")))?;
-    let parts = if test.is_none() { split(rules, &target, train, &whole, options) } else { None };
+    let parts = if test.is_none() { split(&target, train, &whole) } else { None };
 
-    let is_sparse = reports_once(&target.isolate(rules.program().clone()));
-    let unit = options.unit.unwrap_or_else(|| Unit::suited_to(&whole, is_sparse));
-    let problem =
-        |timeline| Problem::new((rules, &target, &space), timeline, options.objective, unit);
+    let unit =
+        options.unit.unwrap_or_else(|| Unit::suited_to(&whole, reports_once(&target.program)));
+    let bins = |timeline: &Timeline| Bins::new(timeline, options.objective, unit);
+    let problem = |timeline| Problem::new(&target, &space, timeline, bins(timeline));
     let total = options.evaluations * (1 + usize::from(parts.is_some()));
-    let mut solve = |problem: &Problem<'_>, earlier: usize| {
+    let mut solve = |problem: &Problem, earlier: usize| {
         run_search(problem, options, &mut |done, best| {
             let best_score = Some(best).filter(|score| score.is_finite());
             on_progress(Progress { done: earlier + done, total, best_score })
@@ -149,7 +148,7 @@ pub fn tune(
         None => None,
     };
 
-    let comparison = |timeline, values| AlarmComparison::new(rules, &target, timeline, values);
+    let comparison = |timeline, values| AlarmComparison::new(&target, timeline, values);
     let trained = comparison(&whole, &found.recommended)?;
     let tested = match (&given, &parts, &hold_out) {
         (Some(timeline), ..) => Some(comparison(timeline, &found.recommended)?),
@@ -157,12 +156,12 @@ pub fn tune(
         _ => None,
     };
     let verdict = tested.as_ref().map_or(Verdict::Untested, |tested| {
-        let bins = Bins::new(tested.timeline, options.objective, unit);
+        let bins = bins(tested.timeline);
         let score = |alarms| bins.score(tested.timeline, alarms);
         Verdict::new(score(&tested.present), score(&tested.tuned))
     });
     let backtest =
-        |on: &AlarmComparison<'_>, alarms: &[Alarm]| Backtest::new(&target, on.timeline, alarms);
+        |on: &AlarmComparison, alarms: &[Alarm]| Backtest::new(&target, on.timeline, alarms);
     let mut tuning = Tuning {
         present_parameters: space.present(rules),
         swept: if options.method == Method::Sweep { main.swept_names.clone() } else { Vec::new() },
@@ -190,30 +189,22 @@ pub fn tune(
 }
 
 impl<'a> AlarmComparison<'a> {
-    fn new(
-        rules: &RuleSet,
-        target: &Target,
-        timeline: &'a Timeline<'a>,
-        values: &Parameters,
-    ) -> Result<Self, Error> {
-        let present = timeline.alarms(&target.isolate(rules.program().clone()));
-        let tuned = timeline.alarms(&target.isolate(rules.compile(values, &[])?));
+    fn new(target: &Target, timeline: &'a Timeline<'a>, values: &Parameters) -> Result<Self> {
+        let present = timeline.alarms(&target.program);
+        let tuned = timeline.alarms(&target.compile(values, &[])?);
         Ok(Self { timeline, present, tuned })
     }
 }
 
-/// The earlier and the later part of a history, if both have labels.
-fn split<'a>(
-    rules: &RuleSet,
-    target: &Target,
-    history: History<'a>,
-    whole: &Timeline<'_>,
-    options: &TuneOptions,
-) -> Option<(Timestamp, [Timeline<'a>; 2])> {
+/// The time at which a history is cut, and its earlier and later part.
+type Parts<'a> = (Timestamp, [Timeline<'a>; 2]);
+
+/// Cuts a history in two for hold-out validation. `None` unless both parts have labels.
+fn split<'a>(target: &Target, history: History<'a>, whole: &Timeline) -> Option<Parts<'a>> {
     let from = Timestamp::from_millis(hold_out_from_ms(&whole.labels)?);
     let cut = history.events.iter().position(|record| record.time >= from)?;
     let part = |records| {
-        let mut part = Timeline::new(rules, target, history, records, &options.scoring).ok()?;
+        let mut part = Timeline::new(target, history, records).ok()?;
         // The other part's labels are left out on purpose.
         part.warnings.clear();
         Some(part)
@@ -222,10 +213,10 @@ fn split<'a>(
 }
 
 fn run_search(
-    problem: &Problem<'_>,
+    problem: &Problem,
     options: &TuneOptions,
     on_progress: &mut dyn FnMut(usize, f64) -> ControlFlow<()>,
-) -> Result<SearchResult, Error> {
+) -> Result<SearchResult> {
     if !problem.bins.has_labelled() {
         let message = "no sample is inside a label; tune on episodes, with --per episode";
         return Err(Error::Labels(message.to_owned()));
@@ -240,7 +231,7 @@ fn run_search(
     let top = best(&trials);
     let best = problem.space.parameters(&top.point);
     // If no candidate compiled, this returns the compiler's error.
-    problem.rules.compile(&best, &[])?;
+    problem.target.rules.compile(&best, &[])?;
     let finished = match options.method {
         Method::Sweep => problem.space.parameters(&recommend(problem, &shapes, top)),
         _ => best.clone(),
@@ -250,11 +241,11 @@ fn run_search(
         .into_iter()
         .find(|values| problem.score_by_engine(values) >= present_score);
     let keeps_present = choice.is_none();
-    let recommended = choice.unwrap_or_else(|| problem.space.present(problem.rules));
+    let recommended = choice.unwrap_or_else(|| problem.space.present(problem.target.rules));
     Ok(SearchResult { recommended, best, trials, keeps_present })
 }
 
-fn warnings(tuning: &Tuning, problem: &Problem<'_>, keeps_present: bool) -> Vec<String> {
+fn warnings(tuning: &Tuning, problem: &Problem, keeps_present: bool) -> Vec<String> {
     let mut warnings = tuning.train.warnings.clone();
     let of_test = tuning.test.iter().flat_map(|test| &test.warnings);
     let of_test = of_test.filter(|warning| !tuning.train.warnings.contains(warning));
@@ -268,11 +259,9 @@ fn warnings(tuning: &Tuning, problem: &Problem<'_>, keeps_present: bool) -> Vec<
         ));
     }
     if keeps_present {
-        warnings.push(
-            "the search found nothing as good as the present values, so they are kept; try more \
-             evaluations or wider ranges"
-                .to_owned(),
-        );
+        let warning = "the search found nothing as good as the present values, so they are kept; \
+                       try more evaluations or wider ranges";
+        warnings.push(warning.to_owned());
     }
     if tuning.train.episode.hits == 0 {
         warnings.push("the tuned rule finds no label; check its conditions and ranges".to_owned());

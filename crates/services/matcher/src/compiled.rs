@@ -1,5 +1,6 @@
 //! A version of a rule set, compiled once for all of a process's partitions.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use anyhow::Context;
@@ -17,13 +18,23 @@ pub(crate) struct CompiledSet {
     pub(crate) groups: Vec<(plan::RuleGroup, Arc<Program>)>,
 }
 
+/// What is needed to set up one group of a set's rules in one partition.
+pub(crate) struct GroupSpec<'a> {
+    pub(crate) set: &'a RuleSet,
+    pub(crate) plan: &'a plan::RuleGroup,
+    /// A program of only the group's rules.
+    pub(crate) program: &'a Arc<Program>,
+    /// By rule name, the version of the set at which the rule's state began.
+    pub(crate) generations: &'a BTreeMap<String, u64>,
+}
+
 impl CompiledSet {
     pub(crate) fn get_or_compile(source: RuleSet) -> anyhow::Result<Arc<Self>> {
         // The lock is held while compiling, so that other partitions wait for the result and do not
         // repeat the work.
         let mut in_use = IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(known) = in_use.iter().filter_map(Weak::upgrade).find(|it| it.source == source)
-        {
+        let known = in_use.iter().filter_map(Weak::upgrade).find(|it| it.source == source);
+        if let Some(known) = known {
             return Ok(known);
         }
         let program = compile(&source)?;

@@ -3,35 +3,36 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use portent_alarm::Conditions;
 use portent_engine::Carryover;
 use portent_event::{Batch, Reading, Record, Timestamp, Value};
 use portent_formats::{Attributes, BadValue, Binder};
 use portent_plan::{Program, Site};
-use portent_proto::AlarmDetail;
 use portent_proto::control::v1::{
     Applied, Census, Change, LimitReport, RuleSet, Shortage, Timeliness, change,
 };
 use portent_proto::event::v1::Stamp;
+use portent_proto::r#match::v1::Roster;
 use portent_proto::progress::v1::ProgressLog;
 use portent_proto::state::v1::{self as state, RuleSetState};
 use portent_runtime::streams::{APPLIED, LOCAL_MATCHER, PROGRESS, predictor_partition_of};
 use portent_runtime::{Input, Outbox};
 
-use crate::compiled::CompiledSet;
+use crate::compiled::{CompiledSet, GroupSpec};
+use crate::entity_clock::AlarmConditions;
 use crate::group::Group;
 use crate::limits::{LimitStatus, note_shortage};
 use crate::partition_id::PartitionId;
-use crate::reporter::{Cause, Reporter};
+use crate::reporter::{Reporter, Trigger};
 use crate::results::Results;
 use crate::rule_result::{ForecastRule, ForecastRuleId};
 use crate::runner::Runner;
 
 /// The output that a rule earns for each millisecond that passes, and for each byte of input.
-const OUTPUT_BYTES_A_MILLISECOND: usize = 8 << 10;
-const OUTPUT_BYTES_A_BYTE: usize = 4;
+const OUTPUT_BYTES_PER_MILLISECOND: usize = 8 << 10;
+const OUTPUT_BYTES_PER_BYTE: usize = 4;
 
 /// All rule sets of one partition, with their engines and the partition's clock.
+#[derive(Default)]
 pub(crate) struct Deployment {
     pub(crate) partition_id: PartitionId,
     pub(crate) sets: BTreeMap<String, DeployedSet>,
@@ -80,7 +81,9 @@ fn limits_of(partition_id: PartitionId, sets: &BTreeMap<String, DeployedSet>) ->
 }
 
 impl DeployedSet {
-    /// `saved` is the state of the `previous` version if one is given, and otherwise of this one.
+    /// `saved` is the state of the `previous` version if one is given, and otherwise of this one. A
+    /// rule keeps its state and its generation if it stays in its group and the [`Carryover`] keeps
+    /// it.
     fn new(
         source: RuleSet,
         partition_id: PartitionId,
@@ -100,15 +103,8 @@ impl DeployedSet {
                 let generation = saved.generations.get(&rule.name).filter(|_| is_kept);
                 generations.insert(rule.name.clone(), *generation.unwrap_or(&source.version));
             }
-            let saved = (saved, carryover.as_ref());
-            groups.push(Group::new(
-                program.clone(),
-                plan,
-                source,
-                &generations,
-                partition_id,
-                saved,
-            )?);
+            let spec = GroupSpec { set: source, plan, program, generations: &generations };
+            groups.push(Group::new(&spec, partition_id, saved, carryover.as_ref())?);
         }
         let binder = Binder::new(whole.schemas());
         let (chunk, bad_values) = Default::default();
@@ -168,18 +164,6 @@ impl DeployedSet {
         self.groups.iter().for_each(|group| group.save_into(&mut saved));
         saved
     }
-
-    /// Builds the version that follows `old`. A rule keeps its state and its generation if it
-    /// stays in its group and the [`Carryover`] keeps it.
-    fn next_version(
-        old: Option<&Self>,
-        source: RuleSet,
-        partition_id: PartitionId,
-    ) -> anyhow::Result<Self> {
-        let mut saved = old.map(Self::save).unwrap_or_default();
-        saved.output_debts.clear();
-        Self::new(source, partition_id, &saved, old)
-    }
 }
 
 impl Deployment {
@@ -197,16 +181,13 @@ impl Deployment {
             partition_id,
             stored_ms: saved.stored_ms,
             blobs_bytes: saved.blobs_bytes,
-            room_bytes: None,
             shortages: saved.shortages,
-            census: None,
             limits: limits_of(partition_id, &sets),
             sets,
             change: saved.change,
             now: saved.now_ms.map(Timestamp::from_millis),
             timeliness: saved.timeliness,
-            attributes: Arc::default(),
-            bound: Vec::new(),
+            ..Self::default()
         };
         deployment.set_room();
         Ok(deployment)
@@ -245,11 +226,11 @@ impl Deployment {
     pub(crate) fn end_message(&mut self, input: &Input, results: &mut Results) {
         let passed_ms = input.stored_ms - std::mem::replace(&mut self.stored_ms, input.stored_ms);
         let earned_bytes = (passed_ms.max(0) as usize)
-            .saturating_mul(OUTPUT_BYTES_A_MILLISECOND)
-            .saturating_add(input.payload.len() * OUTPUT_BYTES_A_BYTE);
+            .saturating_mul(OUTPUT_BYTES_PER_MILLISECOND)
+            .saturating_add(input.payload.len() * OUTPUT_BYTES_PER_BYTE);
         for runner in self.runners_mut() {
-            runner.between_messages(results, |engine, meter, sink| {
-                meter.end_message(earned_bytes, engine, sink);
+            runner.between_messages(results, |engine, budget, sink| {
+                budget.end_message(earned_bytes, engine, sink);
             });
         }
         if let Some(room_bytes) = self.room_bytes {
@@ -284,9 +265,8 @@ impl Deployment {
 
     pub(crate) fn is_suspended(&self, set: &str, rule: &str) -> bool {
         let groups = self.sets.get(set).into_iter().flat_map(|set| &set.groups);
-        groups
-            .flat_map(Group::usage)
-            .any(|(name, usage)| name == rule && usage.suspension.is_some())
+        let mut rules = groups.flat_map(Group::usage);
+        rules.any(|(name, usage)| name == rule && usage.suspension.is_some())
     }
 
     pub(crate) fn forecast(&self, id: ForecastRuleId) -> Option<&Arc<ForecastRule>> {
@@ -307,9 +287,7 @@ impl Deployment {
     }
 
     /// The alarm conditions that run on the partition's clock, each with its rule set and entity.
-    pub(crate) fn conditions(
-        &self,
-    ) -> impl Iterator<Item = (&str, &str, &Conditions<AlarmDetail>)> {
+    pub(crate) fn conditions(&self) -> impl Iterator<Item = (&str, &str, &AlarmConditions)> {
         self.sets.iter().flat_map(|(name, set)| {
             let runners = set.groups.iter().filter_map(Group::runner);
             let entities = runners.flat_map(|runner| runner.alarms.entities());
@@ -322,21 +300,17 @@ impl Deployment {
     #[inline]
     pub(crate) fn advance(&mut self, time: Timestamp, results: &mut Results) -> Timestamp {
         let since = self.now;
-        let time = self.advance_clock_only(time, results);
+        let time = self.move_clock(time, results);
         if since != self.now {
-            let (tick, cause) = (Record { time, event: None }, Cause::Timers { since });
-            self.runners_mut().for_each(|runner| runner.run(tick, None, cause, results));
+            let (tick, trigger) = (Record { time, event: None }, Trigger::Timers { since });
+            self.runners_mut().for_each(|runner| runner.run(tick, None, trigger, results));
         }
         time
     }
 
     /// Like [`Self::advance`], but fires no timers. For callers that fire them in another way.
     #[inline]
-    pub(crate) fn advance_clock_only(
-        &mut self,
-        time: Timestamp,
-        results: &mut Results,
-    ) -> Timestamp {
+    pub(crate) fn move_clock(&mut self, time: Timestamp, results: &mut Results) -> Timestamp {
         if let Some(now) = self.now.filter(|now| time <= *now) {
             return now;
         }
@@ -354,20 +328,20 @@ impl Deployment {
         results: &mut Results,
     ) {
         for set in self.sets.values_mut() {
-            let (mut batch, mut causes) = (Batch::default(), Vec::new());
+            let (mut batch, mut triggers) = (Batch::default(), Vec::new());
             for (reading, values) in events {
                 if let Ok(Some(ty)) = set.binder.bind(reading, values, &mut self.bound) {
                     batch.push_event(reading.time, ty, self.bound.drain(..));
-                    causes.push(Cause::Event(reading));
+                    triggers.push(Trigger::Event(reading));
                 }
             }
             if batch.is_empty() {
                 continue;
             }
             batch.push_tick(until);
-            causes.push(Cause::Timers { since: None });
+            triggers.push(Trigger::Timers { since: None });
             if let Some(runner) = set.runner() {
-                runner.run_backlog(batch.iter().zip(causes), results);
+                runner.run_backlog(batch.iter().zip(triggers), results);
             }
         }
     }
@@ -385,48 +359,55 @@ impl Deployment {
             self.blobs_bytes = change.blobs_bytes;
         }
         if let Some(change::Kind::RuleSet(source)) = change.kind {
-            self.shortages.retain(|shortage| shortage.rule_set != source.name);
             let name = source.name.clone();
-            let old = self.sets.remove(&source.name);
-            let announced = source.clone();
-            let mut new = (!source.source.is_empty())
-                .then(|| DeployedSet::next_version(old.as_ref(), source, self.partition_id))
-                .transpose()?;
-            new.iter_mut().for_each(|set| set.binder.set_attributes(self.attributes.clone()));
-            if (self.partition_id.stage, self.partition_id.partition) == (LOCAL_MATCHER, 0)
-                && old.iter().chain(&new).any(|set| set.compiled.program.cascade().is_some())
-            {
-                let subject = PROGRESS.subject(
-                    predictor_partition_of(&name, "", self.partition_id.partitions),
-                    "rules",
-                );
-                let (rule_sets, blobs_bytes) = (vec![announced], self.blobs_bytes);
-                outbox.send(subject, &ProgressLog { rule_sets, blobs_bytes, ..Default::default() });
+            self.shortages.retain(|shortage| shortage.rule_set != name);
+            let old = self.sets.remove(&name);
+            let mut new = None;
+            if !source.source.is_empty() {
+                let mut saved = old.as_ref().map(DeployedSet::save).unwrap_or_default();
+                saved.output_debts.clear();
+                saved.from_file = change.from_file;
+                let set =
+                    DeployedSet::new(source.clone(), self.partition_id, &saved, old.as_ref())?;
+                new.insert(set).binder.set_attributes(self.attributes.clone());
             }
-            let successors = || new.iter().flat_map(|set| &set.groups).flat_map(Group::forecasts);
-            for rule in old.iter().flat_map(|set| &set.groups).flat_map(Group::forecasts) {
-                if !successors().any(|next| next.id == rule.id) {
+            if old.iter().chain(&new).any(|set| set.program().cascade().is_some()) {
+                self.send_to_predictor(source, outbox);
+            }
+            let before = old.map_or(Vec::new(), |set| set.groups);
+            let after = new.as_mut().map_or(&mut [][..], |set| &mut set.groups);
+            for rule in before.iter().flat_map(Group::forecasts) {
+                if !after.iter().flat_map(Group::forecasts).any(|next| next.id == rule.id) {
                     results.progress_of(rule).retired = true;
                 }
             }
-            let after = new.as_ref().map_or(&[][..], |set| &set.groups);
-            if old.iter().flat_map(|set| &set.groups).flat_map(Group::alarm_rules).next().is_some()
-            {
-                results.send_roster(&name, clock_ms, after.iter().flat_map(Group::alarm_rules));
+            if before.iter().flat_map(Group::alarm_rules).next().is_some() {
+                let rules = after.iter().flat_map(Group::alarm_rules).map(str::to_owned).collect();
+                results.send_roster(Roster { rule_set: name.clone(), rules }, clock_ms);
             }
-            let ends = |old: &Group| after.iter().all(|it| it.name != old.name);
-            for mut group in old.into_iter().flat_map(|set| set.groups).filter(ends) {
+            let is_removed = |old: &Group| after.iter().all(|it| it.name != old.name);
+            for mut group in before.into_iter().filter(is_removed) {
                 group.runner_mut().into_iter().for_each(|it| it.retire(self.now, results));
             }
-            let groups = new.iter_mut().flat_map(|set| &mut set.groups);
-            groups.filter_map(Group::runner_mut).for_each(|it| it.take_over(self.now, results));
-            self.sets
-                .extend(new.map(|set| (name, DeployedSet { from_file: change.from_file, ..set })));
+            let runners = after.iter_mut().filter_map(Group::runner_mut);
+            runners.for_each(|runner| runner.take_over(self.now, results));
+            self.sets.extend(new.map(|set| (name, set)));
         }
         self.change = self.change.max(change.number);
         self.set_room();
         results.needs_report = true;
         Ok(())
+    }
+
+    /// Sends a version of a set to the predictor partition that runs its cascade. Only the first
+    /// partition of the local stage does so.
+    fn send_to_predictor(&self, set: RuleSet, outbox: &mut Outbox) {
+        if let PartitionId { stage: LOCAL_MATCHER, partition: 0, partitions } = self.partition_id {
+            let subject =
+                PROGRESS.subject(predictor_partition_of(&set.name, "", partitions), "rules");
+            let (rule_sets, blobs_bytes) = (vec![set], self.blobs_bytes);
+            outbox.send(subject, &ProgressLog { rule_sets, blobs_bytes, ..Default::default() });
+        }
     }
 
     /// Sends all the results of one input message. `watermark` is `None` on the live clock.
@@ -448,8 +429,8 @@ impl Deployment {
     /// Tells the console which change is in effect, and which rules have reached a limit.
     pub(crate) fn report(&mut self, outbox: &mut Outbox) {
         self.limits = limits_of(self.partition_id, &self.sets);
-        let subject =
-            format!("{}.{}.{}", APPLIED.name, self.partition_id.stage, self.partition_id.partition);
+        let PartitionId { stage, partition, .. } = self.partition_id;
+        let subject = format!("{}.{stage}.{partition}", APPLIED.name);
         let shortages = self.shortages.clone();
         let limits = vec![LimitReport { shortages, ..self.limits.report.clone() }];
         let censuses = Vec::from_iter(self.census.clone());

@@ -5,8 +5,11 @@ use portent_event::Text;
 use portent_proto::AlarmDetail;
 use smallvec::SmallVec;
 
+/// One entity's alarm conditions in one rule set.
+pub(crate) type AlarmConditions = Conditions<AlarmDetail>;
+
 /// One entity's alarm conditions, by rule set. Trailing sets without any may be left out.
-pub(crate) type Alarms = SmallVec<[Conditions<AlarmDetail>; 1]>;
+pub(crate) type Alarms = SmallVec<[AlarmConditions; 1]>;
 
 /// An entity, with the id of its clock in the engines and its alarm conditions.
 pub(crate) struct EntityClock<'a, A = Alarms> {
@@ -15,15 +18,13 @@ pub(crate) struct EntityClock<'a, A = Alarms> {
     pub(crate) alarms: &'a mut A,
 }
 
-impl<'a> EntityClock<'a> {
-    #[inline]
-    pub(crate) fn of(id: usize, entity: &'a Text, alarms: &'a mut Alarms) -> Self {
-        Self { id, entity, alarms }
-    }
+/// An entity clock, with the alarm conditions of only one rule set.
+pub(crate) type ClockInSet<'a> = EntityClock<'a, AlarmConditions>;
 
+impl EntityClock<'_> {
     /// The same entity, with only the conditions of the rule set with this index.
     #[inline]
-    pub(crate) fn in_set(&mut self, set: usize) -> EntityClock<'_, Conditions<AlarmDetail>> {
+    pub(crate) fn in_set(&mut self, set: usize) -> ClockInSet<'_> {
         if self.alarms.len() <= set {
             self.alarms.resize_with(set + 1, Conditions::default);
         }

@@ -1,22 +1,23 @@
 //! A group of rules that run together, and what one partition does for it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use portent_engine::{Carryover, Prefilter, Usage};
-use portent_event::{Event, Shape, Timestamp};
-use portent_plan::{self as plan, Program, Site};
-use portent_proto::control::v1::RuleSet;
+use portent_event::{Event, Schema, Shape, Timestamp};
+use portent_plan::{Program, Site};
 use portent_proto::state::v1::RuleSetState;
 use portent_proto::text_of;
 use portent_runtime::streams::{LOCAL_MATCHER, partition_of};
 
+use crate::compiled::GroupSpec;
 use crate::encoding::encode;
 use crate::partition_id::PartitionId;
 use crate::reporter::Reporter;
 use crate::rule_result::ForecastRule;
 use crate::runner::Runner;
 
+/// One group of a set's rules, in one partition.
 pub(crate) struct Group {
     pub(crate) name: String,
     pub(crate) program: Arc<Program>,
@@ -43,39 +44,29 @@ pub(crate) struct Router {
 
 impl Group {
     pub(crate) fn new(
-        program: Arc<Program>,
-        plan: &plan::RuleGroup,
-        set: &RuleSet,
-        generations: &BTreeMap<String, u64>,
+        spec: &GroupSpec,
         partition_id: PartitionId,
-        saved: (&RuleSetState, Option<&Carryover>),
+        saved: &RuleSetState,
+        carryover: Option<&Carryover>,
     ) -> anyhow::Result<Self> {
+        let GroupSpec { set, plan, program, .. } = *spec;
         let PartitionId { stage, partition, partitions } = partition_id;
         let single_home = partition_of(&set.name, partitions);
         let role = match (&plan.site, stage == LOCAL_MATCHER) {
             (Site::Entity, false) => Role::Elsewhere,
             (Site::Single, false) if partition != single_home => Role::Elsewhere,
             (Site::Keyed(_) | Site::Single, true) => {
-                let shapes = program.schemas().iter().map(|(_, schema)| {
+                let shape = |(_, schema): (_, &Schema)| {
                     Shape::new(&schema.name, schema.fields.iter().map(|field| &field.name))
-                });
+                };
+                let shapes = program.schemas().iter().map(shape).collect();
                 let home = if plan.site == Site::Single { single_home } else { partition };
-                let (prefilter, site) = (Prefilter::new(&program), plan.site.clone());
-                Role::Forwards(Router {
-                    prefilter,
-                    site,
-                    shapes: shapes.collect(),
-                    home,
-                    partitions,
-                })
+                let (prefilter, site) = (Prefilter::new(program), plan.site.clone());
+                Role::Forwards(Router { prefilter, site, shapes, home, partitions })
             }
-            _ => {
-                let reporter = Reporter::new(&program, plan, set, generations, partitions);
-                let version = (set, generations);
-                Role::Runs(Box::new(Runner::new(program.clone(), plan, saved, reporter, version)?))
-            }
+            _ => Role::Runs(Box::new(Runner::new(spec, partitions, saved, carryover)?)),
         };
-        Ok(Self { name: plan.name.clone(), program, role })
+        Ok(Self { name: plan.name.clone(), program: program.clone(), role })
     }
 
     /// `None` unless the rules run here.
@@ -135,12 +126,12 @@ impl Group {
     }
 
     pub(crate) fn save_into(&self, saved: &mut RuleSetState) {
-        if let Some(Runner { engine, alarms, output, throttle, .. }) = self.runner() {
+        if let Some(Runner { engine, alarms, budget, throttle, .. }) = self.runner() {
             saved.engines.insert(self.name.clone(), engine.checkpoint(&self.program).into());
             saved.alarms.insert(self.name.clone(), encode(alarms).into());
             saved.throttles.insert(self.name.clone(), encode(throttle).into());
             let named = |(rule, debt)| (self.program.rule_name(rule).to_owned(), debt as u64);
-            saved.output_debts.extend(output.debts().map(named));
+            saved.output_debts.extend(budget.debts().map(named));
             for (rule, openers) in engine.save_openers() {
                 saved.openers.insert(self.program.rule_name(rule).to_owned(), openers.into());
             }

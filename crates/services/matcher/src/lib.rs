@@ -36,7 +36,6 @@ use portent_runtime::streams::{EVENTS, FORWARDED, LOCAL_MATCHER, SHARED_MATCHER}
 use portent_runtime::{Platform, StageSpec};
 
 use crate::local::LocalStage;
-use crate::partition_id::PartitionId;
 use crate::shared::SharedStage;
 
 /// The local stage and the shared stage.
@@ -44,17 +43,13 @@ pub const STAGES: [StageSpec; 2] = [
     StageSpec {
         name: LOCAL_MATCHER,
         input: |partition| EVENTS.partition(partition),
-        open: |place, saved| {
-            Ok(Box::new(LocalStage::open(PartitionId::of(LOCAL_MATCHER, place), saved)?))
-        },
+        open: |place, saved| Ok(Box::new(LocalStage::open(place, saved)?)),
         repartition: repartition::local::repartition,
     },
     StageSpec {
         name: SHARED_MATCHER,
         input: |partition| FORWARDED.partition(partition),
-        open: |place, saved| {
-            Ok(Box::new(SharedStage::open(PartitionId::of(SHARED_MATCHER, place), saved)?))
-        },
+        open: |place, saved| Ok(Box::new(SharedStage::open(place, saved)?)),
         repartition: repartition::shared::repartition,
     },
 ];

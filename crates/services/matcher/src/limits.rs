@@ -1,6 +1,7 @@
 //! Reports which of a partition's rules have reached a limit.
 
 use portent_engine::{Evicted, Usage};
+use portent_plan::Rule;
 use portent_proto::control::v1::{LimitReport, LimitedRule, Shortage, Suspension};
 use portent_runtime::telemetry::SuspendedRuleGauge;
 
@@ -15,6 +16,13 @@ const REFRESH_MS: i64 = 60_000;
 /// Cuts a name that came from a device to a length that is safe to report.
 pub(crate) fn truncate_name(name: &str) -> &str {
     &name[..name.floor_char_boundary(MAX_NAME_BYTES)]
+}
+
+/// A shortage of `rule`, which may be at the cost of one entity. Its arrival time is not set.
+pub(crate) fn shortage(set: &str, rule: &Rule, entity: Option<&str>, reason: String) -> Shortage {
+    let (rule_set, rule) = (set.to_owned(), rule.statement_name().to_owned());
+    let entity = entity.map(|entity| truncate_name(entity).to_owned());
+    Shortage { rule_set, rule, entity, reason, ..Shortage::default() }
 }
 
 /// Adds a shortage to the list. Returns false, and adds nothing, if it was reported recently.

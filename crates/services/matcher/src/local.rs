@@ -16,18 +16,17 @@ use portent_proto::event::v1::{
     Outage, Stamp, event_entry,
 };
 use portent_proto::state::v1::LocalState;
-use portent_runtime::streams::FORWARDED;
-use portent_runtime::{Input, Outbox, Stage, StageError, telemetry};
+use portent_runtime::streams::{FORWARDED, LOCAL_MATCHER};
+use portent_runtime::{Input, Outbox, PartitionInfo, Stage, StageError, telemetry};
 use prost::Message;
 
 use crate::census::Census;
 use crate::deployment::Deployment;
 use crate::early_removal::EarlyRemovals;
-use crate::live::driver::EventTime;
-use crate::live::{InputKind, LiveMatcher};
+use crate::live::{EventKind, EventTime, LiveMatcher};
 use crate::partition_id::PartitionId;
 use crate::past::PastRules;
-use crate::reporter::Cause;
+use crate::reporter::Trigger;
 use crate::results::Results;
 
 static UNUSED: LazyLock<Counter<u64>> = LazyLock::new(|| {
@@ -38,6 +37,7 @@ static BAD_VALUES: LazyLock<Counter<u64>> = LazyLock::new(|| {
     telemetry::counter("portent.bad_values", "Values that a rule set has read as null")
 });
 
+#[derive(Default)]
 pub(crate) struct LocalStage {
     partition_id: PartitionId,
     deployment: Deployment,
@@ -65,30 +65,24 @@ pub(crate) struct LocalStage {
 }
 
 impl LocalStage {
-    pub(crate) fn open(partition_id: PartitionId, saved: Bytes) -> anyhow::Result<Self> {
+    pub(crate) fn open(place: PartitionInfo, saved: Bytes) -> anyhow::Result<Self> {
+        let partition_id = PartitionId::of(LOCAL_MATCHER, place);
         let mut saved = LocalState::decode(saved)?;
         let mut deployment =
             Deployment::restore(partition_id, saved.deployment.take().unwrap_or_default())?;
-        deployment
-            .set_attributes(Arc::new(saved.attributes.take().unwrap_or_default().try_into()?));
+        let attributes = saved.attributes.take().unwrap_or_default();
+        deployment.set_attributes(Arc::new(attributes.try_into()?));
         let census = Census::restore(saved.census.take().unwrap_or_default(), &deployment);
         deployment.census = Some(census.report());
         Ok(Self {
             partition_id,
-            early_removals: EarlyRemovals::default(),
             clock: saved.clock(),
-            is_from_broker: false,
             broker_types: saved.broker_types.drain(..).collect(),
-            new_broker_types: Vec::new(),
             watermark: saved.watermark.unwrap_or(Stamp::START),
             live: LiveMatcher::restore(saved, &deployment)?,
             deployment,
             census,
-            stored_ms: 0,
-            forwarded: BTreeMap::new(),
-            events: Readings::default(),
-            clock_ids: Vec::new(),
-            unused: 0,
+            ..Self::default()
         })
     }
 
@@ -118,21 +112,16 @@ impl LocalStage {
     }
 
     /// Runs a batch on the replay clock. Returns the watermark.
-    fn run_replay(
-        &mut self,
-        events: &Readings,
-        end: Option<Stamp>,
-        results: &mut Results,
-    ) -> Stamp {
-        self.for_each_in_chunks(events, |this, position, (reading, values)| {
+    fn run_replay(&mut self, batch: &Readings, end: Option<Stamp>, results: &mut Results) -> Stamp {
+        self.for_each_in_chunks(batch, |this, position, (reading, values)| {
             let time = this.deployment.advance(reading.time, results);
             for set in this.deployment.sets.values_mut() {
-                let Some(event) = set.chunk.get(position).and_then(|it| it.event) else {
+                let event @ Some(_) = set.chunk.get(position).and_then(|it| it.event) else {
                     continue;
                 };
-                let (record, cause) = (Record { time, event: Some(event) }, Cause::Event(reading));
+                let (record, trigger) = (Record { time, event }, Trigger::Event(reading));
                 let runners = set.groups.iter_mut().filter_map(|group| group.runner_mut());
-                runners.for_each(|runner| runner.run(record, Some(position), cause, results));
+                runners.for_each(|runner| runner.run(record, Some(position), trigger, results));
             }
             this.route(position, (reading, values), EventTime { time, is_prompt: true }, results);
         });
@@ -163,17 +152,17 @@ impl LocalStage {
             shapes.for_each(|shape| self.census.count_unread(shape, false, self.stored_ms));
         } else {
             for event in voided.iter() {
-                self.live.handle(InputKind::Withdrawal, event, &mut self.deployment, results);
+                self.live.handle(EventKind::Withdrawal, event, &mut self.deployment, results);
             }
             let mut rest = events.len();
             self.for_each_in_chunks(events, |this, position, event| {
                 rest -= 1;
                 let kind = if batch.is_roll_call {
-                    InputKind::SilenceReport(position)
+                    EventKind::SilenceReport(position)
                 } else if rest < batch.belated_rows as usize {
-                    InputKind::LateDerived
+                    EventKind::LateDerived
                 } else {
-                    InputKind::Event(position)
+                    EventKind::Event(position)
                 };
                 let event_time = this.live.handle(kind, event, &mut this.deployment, results);
                 this.route(position, event, event_time, results);
@@ -221,7 +210,7 @@ impl LocalStage {
         for (set_index, (name, set)) in self.deployment.sets.iter_mut().enumerate() {
             let Some(event) = set.chunk.get(position).and_then(|record| record.event) else {
                 if let Err(mismatch) = set.binder.bind(reading, values, &mut Vec::new()) {
-                    results.reject(name, mismatch, reading, values);
+                    results.reject(name, mismatch, (reading, values));
                     (is_declared, is_read) = (true, true);
                 }
                 continue;
@@ -231,11 +220,8 @@ impl LocalStage {
                 BAD_VALUES.add(1, &[]);
                 self.census.count_bad(set_index, &bad);
                 if !bad.is_marker {
-                    let why = format!(
-                        "a field is null: {}",
-                        bad.problem.to_message(Mapping::describe_hint)
-                    );
-                    results.reject(name, why, reading, values);
+                    let problem = bad.problem.to_message(Mapping::describe_hint);
+                    results.reject(name, format!("a field is null: {problem}"), (reading, values));
                 }
             }
             if self.is_from_broker
@@ -283,14 +269,11 @@ impl LocalStage {
         let start_of_last = |ms: i64| step_ms.end.saturating_sub(ms.max(0)).max(step_ms.start);
         let broker_down_ms = start_of_last(batch.paused_ms);
         let all_down_ms = start_of_last(batch.paused_ms.saturating_sub(batch.broker_only_ms));
-        for (from_ms, to_ms, is_broker_only) in
-            [(broker_down_ms, all_down_ms, true), (all_down_ms, step_ms.end, false)]
-        {
-            if from_ms < to_ms {
-                let outage = Some(Outage { from_ms, to_ms, is_broker_only });
-                let entry = ForwardEntry { outage, ..Default::default() };
-                self.send(self.partition_id.partition, entry, outbox);
-            }
+        let parts = [(broker_down_ms, all_down_ms, true), (all_down_ms, step_ms.end, false)];
+        for (from_ms, to_ms, is_broker_only) in parts.into_iter().filter(|it| it.0 < it.1) {
+            let outage = Some(Outage { from_ms, to_ms, is_broker_only });
+            let entry = ForwardEntry { outage, ..Default::default() };
+            self.send(self.partition_id.partition, entry, outbox);
         }
     }
 
@@ -363,6 +346,7 @@ impl LocalStage {
         Ok(())
     }
 
+    /// An entry for the shared stage, with this partition's watermark and clock.
     fn entry(&self) -> ForwardEntry {
         let (source, watermark) = (self.partition_id.partition, Some(self.watermark));
         ForwardEntry { source, watermark, clock: self.clock.into(), ..ForwardEntry::default() }

@@ -7,10 +7,11 @@ use portent_proto::event::v1::Outage;
 use portent_proto::state::v1::SharedState;
 
 use crate::deployment::Deployment;
-use crate::reporter::Cause;
+use crate::reporter::Trigger;
 use crate::results::Results;
 use crate::runner::Runner;
 
+/// The outages that the local stage has reported to this partition of the shared stage.
 pub(crate) struct Outages {
     /// The outages that the rules' clock has not reached.
     ahead: VecDeque<Outage>,
@@ -65,30 +66,24 @@ impl Outages {
         })
     }
 
-    /// Advances the rules' clock to `time`, through any outages on the way.
-    pub(crate) fn advance(
-        &mut self,
-        time: Timestamp,
-        rules: &mut Deployment,
-        results: &mut Results,
-    ) {
+    /// Advances the rules' clock to `to`, through any outages on the way.
+    pub(crate) fn advance(&mut self, to: Timestamp, rules: &mut Deployment, results: &mut Results) {
         let at = Timestamp::from_millis;
         loop {
             if let Some(outage) = self.present {
-                self.pass_through(outage, at(outage.to_ms).min(time), rules, results);
-                self.present.take_if(|_| outage.to_ms <= time.millis());
+                self.pass_through(outage, at(outage.to_ms).min(to), rules, results);
+                self.present.take_if(|_| outage.to_ms <= to.millis());
             }
-            let Some(outage) = self.ahead.pop_front_if(|outage| outage.from_ms < time.millis())
-            else {
+            let Some(outage) = self.ahead.pop_front_if(|it| it.from_ms < to.millis()) else {
                 break;
             };
-            let (from, to) = (at(outage.from_ms), at(outage.to_ms));
-            rules.advance(from, results);
+            let (start, end) = (at(outage.from_ms), at(outage.to_ms));
+            rules.advance(start, results);
             let affected = self.runners(outage, rules).filter(|(_, is_affected)| *is_affected);
-            affected.for_each(|(runner, _)| runner.cross_outage(to - from, from, results));
+            affected.for_each(|(runner, _)| runner.cross_outage(end - start, start, results));
             self.present = Some(outage);
         }
-        rules.advance(time, results);
+        rules.advance(to, results);
     }
 
     /// Advances to a time within an outage that has begun.
@@ -109,10 +104,10 @@ impl Outages {
         for (runner, is_affected) in self.runners(outage, rules) {
             match is_affected {
                 true => runner.cross_outage(Period::default(), to, results),
-                false => runner.run(tick, None, Cause::Timers { since }, results),
+                false => runner.run(tick, None, Trigger::Timers { since }, results),
             }
         }
-        rules.advance_clock_only(to, results);
+        rules.move_clock(to, results);
     }
 }
 
@@ -123,22 +118,17 @@ mod tests {
     use portent_proto::control::v1::{Change, RuleSet, change};
     use portent_proto::event::v1::{Clock, ForwardEntry, ForwardLog, ForwardedEvents, Stamp};
     use portent_proto::r#match::v1::{MatchLog, match_entry};
-    use portent_runtime::streams::{MATCHES, SHARED_MATCHER};
-    use portent_runtime::{Input, Outbox, Stage};
+    use portent_runtime::streams::MATCHES;
+    use portent_runtime::{Input, Outbox, PartitionInfo, Stage};
     use prost::Message;
 
     use super::*;
-    use crate::partition_id::PartitionId;
     use crate::shared::SharedStage;
-
-    const PARTITION: PartitionId =
-        PartitionId { stage: SHARED_MATCHER, partition: 0, partitions: 1 };
 
     const RULES: &str = "create schema Visit(yard string);
         select * from pattern [every Visit -> (timer:interval(10 sec) and not Visit)];";
 
-    /// The seconds at which the absence after a visit at 1 s matches, with an outage from 5 s to 25
-    /// s.
+    /// When the absence after a visit at second 1 matches, with an outage from second 5 to 25.
     fn second_of_absence(is_from_broker: bool, is_broker_only: bool) -> Vec<i64> {
         let until = |second: i64| ForwardEntry {
             watermark: Some(Stamp { time_ms: 1_000 * second, number: 0 }),
@@ -163,7 +153,8 @@ mod tests {
         ];
         let (mut saved, mut outbox) = (Vec::new(), Outbox::default());
         for entry in entries {
-            let mut stage = SharedStage::open(PARTITION, saved.into()).unwrap();
+            let place = PartitionInfo { partitions: 1, ..PartitionInfo::default() };
+            let mut stage = SharedStage::open(place, saved.into()).unwrap();
             let payload = ForwardLog { entries: vec![entry] }.encode_to_vec().into();
             stage.handle(&Input { payload, ..Input::default() }, &mut outbox).unwrap();
             saved = stage.save();

@@ -1,19 +1,18 @@
 //! Converts an engine's output into matches, progress for the predictor, and reports of faults.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use portent_engine::{Advance, Fault, Margins, Outcome, Output, Row};
 use portent_event::{Event, Reading, Timestamp, Value};
 use portent_plan::{self as plan, Placement, PredictionRole, Program, Site};
-use portent_proto::control::v1::{RuleSet, Shortage};
 use portent_proto::event::v1::Stamp;
 use portent_proto::r#match::v1::{Match, Signal};
 use portent_proto::progress::v1::{AnticipatedRule, AttemptState, Step};
 use portent_proto::text_of;
 use portent_runtime::telemetry::count_evictions;
 
-use crate::limits::truncate_name;
+use crate::compiled::GroupSpec;
+use crate::limits::shortage;
 use crate::results::Results;
 use crate::rule_result::{ForecastRule, RuleResult};
 
@@ -22,7 +21,7 @@ const TICK_INTERVAL_MS: i64 = 5_000;
 
 /// What made an engine run. It decides where the output falls in the order of all events.
 #[derive(Clone, Copy)]
-pub(crate) enum Cause<'a> {
+pub(crate) enum Trigger<'a> {
     Event(&'a Reading),
     /// Time has advanced, from `since` if that is known.
     Timers {
@@ -53,7 +52,7 @@ struct RuleInfo {
     forecast: Option<Arc<ForecastRule>>,
 }
 
-impl Cause<'_> {
+impl Trigger<'_> {
     fn stamp(self, time: Timestamp) -> Stamp {
         let number = match self {
             Self::Event(reading) => reading.number,
@@ -66,13 +65,9 @@ impl Cause<'_> {
 }
 
 impl Reporter {
-    pub(crate) fn new(
-        program: &Program,
-        plan::RuleGroup { site, rules, key_choices: choices, .. }: &plan::RuleGroup,
-        set: &RuleSet,
-        generations: &BTreeMap<String, u64>,
-        partitions: u32,
-    ) -> Self {
+    pub(crate) fn new(spec: &GroupSpec, partitions: u32) -> Self {
+        let GroupSpec { set, plan, program, generations } = *spec;
+        let plan::RuleGroup { site, rules, key_choices: choices, .. } = plan;
         let find_entity = |names: &[String]| names.iter().position(|name| *name == set.key_field);
         let rule = |(rule, (number, _)): (&plan::Rule, &(usize, String))| {
             let columns: Vec<_> = rule.output.columns.iter().map(|c| c.name.clone()).collect();
@@ -140,12 +135,12 @@ impl Reporter {
         &self,
         output: Output,
         program: &Program,
-        cause: Cause,
+        trigger: Trigger,
         is_tracked: bool,
         results: &mut Results,
     ) {
         let step = |time: Timestamp, attempt: u64, taken, state: AttemptState| Step {
-            stamp: Some(cause.stamp(time)),
+            stamp: Some(trigger.stamp(time)),
             time_ms: time.millis(),
             attempt,
             taken,
@@ -158,44 +153,31 @@ impl Reporter {
             let warns = rule.forecast().is_some_and(|anticipation| anticipation.is_requested);
             let alarm =
                 rule.alarm.as_ref().filter(|_| warns).map(|alarm| Signal::of(alarm, row.values));
-            let (entity, values) = (self.entity(row, cause), wire(row.values));
+            let (entity, values) = (self.entity(row, trigger), wire(row.values));
             (row.rule, Step { entity, values, pending, subject, alarm, ..step })
         };
         let (rule, step) = match output {
             Output::Match(row) => {
-                let mut row = self.to_match(row, program, cause);
+                let mut row = self.to_match(row, program, trigger);
                 row.alarm.iter_mut().for_each(|signal| signal.tracked = is_tracked);
                 return results.add(RuleResult::Match(row));
             }
             Output::Verdict(_) | Output::Loss(_) => return,
             Output::Retraction(row) => {
-                let row = self.to_match(row, program, cause);
+                let row = self.to_match(row, program, trigger);
                 let retraction = Match { retraction: true, alarm: None, ..row };
                 return results.add(RuleResult::Match(retraction));
             }
             Output::Advance(Advance { row, attempt, taken, deadline, pending, event, .. }) => {
                 let open = step(row.time, attempt.into(), taken, AttemptState::Open);
                 let deadline_ms = deadline.map(Timestamp::millis);
-                preview(
-                    row,
-                    pending,
-                    row.key_digest(),
-                    Step { deadline_ms, event: wire(event), ..open },
-                )
+                let step = Step { deadline_ms, event: wire(event), ..open };
+                preview(row, pending, row.key_digest(), step)
             }
-            Output::Outcome(Outcome {
-                rule,
-                time,
-                attempt,
-                taken,
-                fired,
-                values,
-                key_digest: subject,
-                ..
-            }) => {
+            Output::Outcome(end @ Outcome { rule, time, attempt, taken, fired, .. }) => {
                 let state = if fired { AttemptState::Fired } else { AttemptState::Failed };
                 let step = step(time, attempt.into(), taken, state);
-                (rule, Step { values: wire(values), subject, ..step })
+                (rule, Step { values: wire(end.values), subject: end.key_digest, ..step })
             }
             Output::Margins(Margins { row, pending, series, margins, holds, .. }) => {
                 let state = if holds { AttemptState::Holding } else { AttemptState::Quiet };
@@ -219,13 +201,9 @@ impl Reporter {
                 return count_evictions(&self.set, name, evicted.keys, evicted.attempts);
             }
             Output::Shortage { rule, entity, exceeded } => {
-                return results.add_shortage(Shortage {
-                    rule_set: self.set.clone(),
-                    rule: program.rules()[rule].statement_name().to_owned(),
-                    entity: entity.map(|entity| truncate_name(&text_of(entity)).to_owned()),
-                    reason: exceeded.to_string(),
-                    ..Shortage::default()
-                });
+                let (rule, entity) = (&program.rules()[rule], entity.map(text_of));
+                let reason = exceeded.to_string();
+                return results.add_shortage(shortage(&self.set, rule, entity.as_deref(), reason));
             }
             Output::Fault(Fault::Suspended { rule, suspension }) => {
                 results.needs_report = true;
@@ -234,16 +212,10 @@ impl Reporter {
                     .add_fault(format!("`{name}` of `{set}` was suspended: {suspension}"));
             }
             Output::Fault(Fault::StateLost { rule }) => {
-                let (rule_set, name) = (self.set.clone(), program.rules()[rule].statement_name());
-                let reason = Fault::STATE_LOST_CAUSE.to_owned();
-                results.add_fault(format!("`{name}` of `{rule_set}` has lost its state: {reason}"));
-                let rule = name.to_owned();
-                return results.add_shortage(Shortage {
-                    rule_set,
-                    rule,
-                    reason,
-                    ..Shortage::default()
-                });
+                let (set, rule) = (&self.set, &program.rules()[rule]);
+                let (name, reason) = (rule.statement_name(), Fault::STATE_LOST_CAUSE);
+                results.add_fault(format!("`{name}` of `{set}` has lost its state: {reason}"));
+                return results.add_shortage(shortage(set, rule, None, reason.to_owned()));
             }
             other => return results.add_fault(format!("{other:?}")),
         };
@@ -252,17 +224,17 @@ impl Reporter {
         }
     }
 
-    pub(crate) fn to_match(&self, row: Row, program: &Program, cause: Cause) -> Match {
+    pub(crate) fn to_match(&self, row: Row, program: &Program, trigger: Trigger) -> Match {
         let alarm = program.rules()[row.rule].alarm.as_ref();
         Match {
             rule_set: self.set.clone(),
             rule_set_version: self.version,
             rule: program.rule_name(row.rule).to_owned(),
             time_ms: row.time.millis(),
-            entity: self.entity(row, cause),
+            entity: self.entity(row, trigger),
             fields: portent_proto::fields(&self.rules[row.rule].columns, row.values),
             alarm: alarm.map(|alarm| Signal::of(alarm, row.values)),
-            shard: alarm.map(|_| self.shard(row, cause)).unwrap_or_default(),
+            shard: alarm.map(|_| self.shard(row, trigger)).unwrap_or_default(),
             evidence: row.evidence.map(portent_convert::evidence_message),
             ..Match::default()
         }
@@ -270,27 +242,28 @@ impl Reporter {
 
     /// The text whose hash gives the row's partition, for any number of partitions. It is empty if
     /// the row came from an upstream rule's timer and does not carry the routing key.
-    fn shard(&self, row: Row, cause: Cause) -> String {
+    fn shard(&self, row: Row, trigger: Trigger) -> String {
         let RuleInfo { shard_part, shard_column, .. } = self.rules[row.rule];
         let in_key = shard_part.and_then(|part| row.key.get(part));
-        match (&self.site, cause, in_key.or(shard_column.map(|column| &row.values[column]))) {
+        match (&self.site, trigger, in_key.or(shard_column.map(|column| &row.values[column]))) {
             (Site::Single, ..) => self.set.clone(),
             (_, _, Some(value)) => text_of(value),
-            (Site::Entity, Cause::Event(reading), None) => reading.entity.to_string(),
-            (Site::Keyed(_), Cause::Event(_), None) if let Some(key) = &self.event_key => {
+            (Site::Entity, Trigger::Event(reading), None) => reading.entity.to_string(),
+            (Site::Keyed(_), Trigger::Event(_), None) if let Some(key) = &self.event_key => {
                 text_of(key)
             }
-            (Site::Keyed(_), Cause::Timers { .. }, None) => String::new(),
-            _ => self.entity(row, cause),
+            (Site::Keyed(_), Trigger::Timers { .. }, None) => String::new(),
+            _ => self.entity(row, trigger),
         }
     }
 
-    pub(crate) fn entity(&self, row: Row, cause: Cause) -> String {
+    /// The entity that a row names, or else, for a local rule, the entity of the event that caused it.
+    pub(crate) fn entity(&self, row: Row, trigger: Trigger) -> String {
         let RuleInfo { entity_part, entity_column, .. } = self.rules[row.rule];
         let in_key = entity_part.and_then(|part| row.key.get(part));
-        match (in_key.or(entity_column.map(|column| &row.values[column])), cause) {
+        match (in_key.or(entity_column.map(|column| &row.values[column])), trigger) {
             (Some(value), _) => text_of(value),
-            (None, Cause::Event(reading)) if self.site == Site::Entity => {
+            (None, Trigger::Event(reading)) if self.site == Site::Entity => {
                 reading.entity.to_string()
             }
             (None, _) => String::new(),

@@ -5,9 +5,7 @@ use std::fmt::Display;
 use std::ops::Range;
 use std::sync::Arc;
 
-use portent_alarm::{Conditions, Transition};
 use portent_event::{Reading, Value};
-use portent_proto::AlarmDetail;
 use portent_proto::control::v1::Shortage;
 use portent_proto::event::v1::Stamp;
 use portent_proto::r#match::v1::match_entry::Kind;
@@ -17,18 +15,20 @@ use portent_proto::reading::v1::DeadLetter;
 use portent_runtime::streams::{LOCAL_MATCHER, MATCHES, PROGRESS, predictor_partition_of};
 use portent_runtime::{Input, Outbox};
 
+use crate::entity_clock::AlarmConditions;
 use crate::partition_id::PartitionId;
-use crate::rule_result::{EvictedKey, ForecastRule, RuleResult};
+use crate::rule_result::{AlarmTransition, EvictedKey, ForecastRule, RuleResult};
 
 /// The most steps of progress in one log entry, which keeps it well within a message.
 const MAX_STEPS: usize = 1_000;
 
+/// Everything that the rules produce while one input message is handled.
 #[derive(Default)]
 pub(crate) struct Results {
     partition_id: PartitionId,
     input_id: String,
     /// Results that have not been published or dropped yet.
-    pending: Vec<RuleResult>,
+    pub(crate) pending: Vec<RuleResult>,
     /// The entries for the log of matches, in order.
     items: Vec<LogItem>,
     /// How many result ids have been assigned.
@@ -49,7 +49,7 @@ pub(crate) struct Results {
 }
 
 /// An entry for the log of matches.
-#[allow(clippy::large_enum_variant, reason = "most notes are matches")]
+#[allow(clippy::large_enum_variant, reason = "most items are matches")]
 enum LogItem {
     /// A match, a cancellation or a transition, with its time.
     Result(Kind, i64),
@@ -72,20 +72,14 @@ impl Results {
             && !self.needs_report
     }
 
-    /// The result is published before the next log item, unless it is [taken](Self::take_pending)
-    /// first.
+    /// The result is published before the next log item, unless it is taken from `pending` first.
     #[inline]
     pub(crate) fn add(&mut self, result: RuleResult) {
         self.pending.push(result);
     }
 
-    pub(crate) fn add_transition(
-        &mut self,
-        rule_set: &str,
-        entity: &str,
-        transition: Transition<AlarmDetail>,
-    ) {
-        let (rule_set, entity) = (rule_set.to_owned(), entity.to_owned());
+    pub(crate) fn add_transition(&mut self, set: &str, entity: &str, transition: AlarmTransition) {
+        let (rule_set, entity) = (set.to_owned(), entity.to_owned());
         self.add(RuleResult::Transition { rule_set, entity, transition });
         self.doubts.clear();
     }
@@ -104,20 +98,6 @@ impl Results {
                 self.add(RuleResult::Doubt(doubt));
             }
         }
-    }
-
-    #[inline]
-    pub(crate) fn has_pending(&self) -> bool {
-        !self.pending.is_empty()
-    }
-
-    pub(crate) fn take_pending(&mut self) -> Vec<RuleResult> {
-        std::mem::take(&mut self.pending)
-    }
-
-    /// Gives back the vector from [`Self::take_pending`], so that its memory is reused.
-    pub(crate) fn recycle(&mut self, emptied: Vec<RuleResult>) {
-        self.pending = emptied;
     }
 
     /// Gives the result an id, if it is a match.
@@ -156,7 +136,7 @@ impl Results {
     }
 
     fn publish_pending(&mut self, is_late: bool) {
-        for mut result in self.take_pending() {
+        for mut result in std::mem::take(&mut self.pending) {
             self.assign_id(&mut result);
             self.publish_marked(result, is_late);
         }
@@ -184,14 +164,7 @@ impl Results {
     }
 
     /// Tells the alarm sink which of a set's rules raise alarms here after a change.
-    pub(crate) fn send_roster<'a>(
-        &mut self,
-        rule_set: &str,
-        clock_ms: Option<i64>,
-        rules: impl Iterator<Item = &'a str>,
-    ) {
-        let roster =
-            Roster { rule_set: rule_set.to_owned(), rules: rules.map(str::to_owned).collect() };
+    pub(crate) fn send_roster(&mut self, roster: Roster, clock_ms: Option<i64>) {
         self.log(LogItem::Notice(Kind::Roster(roster), clock_ms));
     }
 
@@ -200,7 +173,7 @@ impl Results {
         &mut self,
         since_ms: i64,
         clock_ms: Option<i64>,
-        all: impl Iterator<Item = (&'a str, &'a str, &'a Conditions<AlarmDetail>)>,
+        all: impl Iterator<Item = (&'a str, &'a str, &'a AlarmConditions)>,
     ) {
         let mut lasting = Vec::new();
         for (rule_set, entity, conditions) in all {
@@ -268,13 +241,8 @@ impl Results {
     }
 
     /// Makes a dead letter, as a JSON line, of an event that a rule set cannot use.
-    pub(crate) fn reject(
-        &mut self,
-        set: &str,
-        why: impl Display,
-        reading: &Reading,
-        values: &[Value],
-    ) {
+    pub(crate) fn reject(&mut self, set: &str, why: impl Display, event: (&Reading, &[Value])) {
+        let (reading, values) = event;
         let mut line = Vec::new();
         portent_formats::write_json_line(&mut line, reading, values);
         self.dead_letters.push(DeadLetter {

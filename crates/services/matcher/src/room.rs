@@ -12,6 +12,7 @@ use portent_proto::is_shadow;
 use portent_runtime::streams::{LOCAL_MATCHER, partition_of};
 
 use crate::deployment::Deployment;
+use crate::partition_id::PartitionId;
 use crate::results::Results;
 use crate::runner::Runner;
 
@@ -42,17 +43,16 @@ fn rule_sizes(runners: &[&mut Runner]) -> Vec<RuleSize> {
 impl Deployment {
     /// This partition's room. `None` until a change has given the size limit of `blobs`.
     pub(crate) fn room_bytes(&self) -> Option<usize> {
-        let partition_id = self.partition_id;
+        let PartitionId { stage, partition, partitions } = self.partition_id;
         let part = Some(self.blobs_bytes).filter(|it| *it > 0)? / PARTS;
-        let bytes = if partition_id.stage == LOCAL_MATCHER {
-            LOCAL_PARTS * part / u64::from(partition_id.partitions)
+        let bytes = if stage == LOCAL_MATCHER {
+            LOCAL_PARTS * part / u64::from(partitions)
         } else {
             let undivided = self.sets.iter().filter(|(_, set)| set.has_site(&Site::Single));
-            let homes = undivided.map(|(name, _)| partition_of(name, partition_id.partitions));
+            let homes = undivided.map(|(name, _)| partition_of(name, partitions));
             let homes = BTreeSet::from_iter(homes);
-            let as_single_target =
-                homes.contains(&partition_id.partition).then(|| part / homes.len() as u64);
-            part / u64::from(partition_id.partitions) + as_single_target.unwrap_or(0)
+            let as_single_target = homes.contains(&partition).then(|| part / homes.len() as u64);
+            part / u64::from(partitions) + as_single_target.unwrap_or(0)
         };
         Some(bytes.try_into().unwrap_or(usize::MAX))
     }
@@ -66,8 +66,8 @@ impl Deployment {
     /// Measures the rules if they may have outgrown the room, and evicts until an eighth of it is
     /// free.
     pub(crate) fn make_room(&mut self, room_bytes: usize, results: &mut Results) {
-        let weights = self.runners_mut().flat_map(|runner| runner.engine.size_estimates());
-        let mut total: usize = weights.map(|(bytes, gain)| bytes + gain).sum();
+        let estimates = self.runners_mut().flat_map(|runner| runner.engine.size_estimates());
+        let mut total: usize = estimates.map(|(bytes, gain)| bytes + gain).sum();
         if total <= room_bytes {
             return;
         }

@@ -10,13 +10,19 @@ use portent_proto::progress::v1::{AnticipatedRule, Step};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
+/// A change in an alarm's condition.
+pub(crate) type AlarmTransition = Transition<AlarmDetail>;
+
+/// Receives the transitions of one entity's alarms.
+pub(crate) type Emit<'a> = &'a mut dyn FnMut(AlarmTransition);
+
 /// Anything that a rule produces for the alarm sink or the predictor.
 pub(crate) enum RuleResult {
     Match(Match),
     Transition {
         rule_set: String,
         entity: String,
-        transition: Transition<AlarmDetail>,
+        transition: AlarmTransition,
     },
     Step(Arc<ForecastRule>, Step),
     /// Some alarms' conditions can no longer be trusted, since their rule has lost state.

@@ -10,7 +10,8 @@ use portent_proto::TableWriter;
 use portent_proto::control::v1::Change;
 use portent_proto::event::v1::{Clock, ForwardEntry, ForwardLog, ForwardedEvents, Stamp};
 use portent_proto::state::v1::SharedState;
-use portent_runtime::{Input, Merge, Outbox, Stage, StageError};
+use portent_runtime::streams::SHARED_MATCHER;
+use portent_runtime::{Input, Merge, Outbox, PartitionInfo, Stage, StageError};
 use prost::Message;
 
 use crate::deployment::Deployment;
@@ -23,17 +24,16 @@ pub(crate) struct SharedStage {
     deployment: Deployment,
     early_removals: EarlyRemovals,
     clock: Clock,
-    merge: Merge<Item>,
+    merge: Merge<MergeItem>,
     /// Changes that have arrived in full. Each takes effect when the merge releases the first
     /// marker for it, from any partition, which sets `due_change`.
     changes: VecDeque<Change>,
     due_change: u64,
     outages: Outages,
-    bound: Vec<Value>,
 }
 
 /// What the merge orders: a forwarded event, or the marker of the change with this number.
-enum Item {
+enum MergeItem {
     Event { address: Arc<Address>, reading: Reading, values: Box<[Value]> },
     DueChange(u64),
 }
@@ -46,7 +46,8 @@ struct Address {
 }
 
 impl SharedStage {
-    pub(crate) fn open(partition_id: PartitionId, saved: Bytes) -> anyhow::Result<Self> {
+    pub(crate) fn open(place: PartitionInfo, saved: Bytes) -> anyhow::Result<Self> {
+        let partition_id = PartitionId::of(SHARED_MATCHER, place);
         let saved = SharedState::decode(saved)?;
         let mut shared = Self {
             outages: Outages::restore(&saved),
@@ -56,7 +57,6 @@ impl SharedStage {
             merge: Merge::new(partition_id.partitions, saved.watermarks),
             changes: saved.changes.into(),
             due_change: saved.due_change,
-            bound: Vec::new(),
         };
         for entry in saved.held {
             shared.add_to_merge(entry)?;
@@ -73,13 +73,13 @@ impl SharedStage {
             events.unwrap_or_default().read_into(&mut readings)?;
             for (reading, values) in readings.iter() {
                 let (address, values) = (address.clone(), values.into());
-                let item = Item::Event { address, reading: reading.clone(), values };
+                let item = MergeItem::Event { address, reading: reading.clone(), values };
                 self.merge.add(Stamp::of(reading), item);
             }
             count += readings.len();
         }
         if let Some(watermark) = entry.watermark.filter(|_| entry.due_change > self.due_change) {
-            self.merge.add(watermark, Item::DueChange(entry.due_change));
+            self.merge.add(watermark, MergeItem::DueChange(entry.due_change));
         }
         self.changes.extend(entry.change);
         self.outages.broker_types.extend(entry.broker_types);
@@ -107,10 +107,10 @@ impl SharedStage {
         {
             self.advance(stamp, results);
             match item {
-                Item::Event { address, reading, values } => {
+                MergeItem::Event { address, reading, values } => {
                     self.run(&address, &reading, &values, results)
                 }
-                Item::DueChange(number) => {
+                MergeItem::DueChange(number) => {
                     self.due_change = self.due_change.max(number);
                     self.apply_due_changes(results, outbox)?;
                 }
@@ -168,22 +168,15 @@ impl SharedStage {
     }
 
     /// Runs one event. It is dropped if an edit has removed its group since it was forwarded.
-    fn run(
-        &mut self,
-        address: &Address,
-        reading: &Reading,
-        values: &[Value],
-        results: &mut Results,
-    ) {
-        let Some(set) = self.deployment.sets.get_mut(&address.rule_set) else { return };
-        let group = set.groups.iter_mut().find(|group| group.name == address.group);
+    fn run(&mut self, to: &Address, reading: &Reading, values: &[Value], results: &mut Results) {
+        let Deployment { sets, bound, .. } = &mut self.deployment;
+        let Some(set) = sets.get_mut(&to.rule_set) else { return };
+        let group = set.groups.iter_mut().find(|group| group.name == to.group);
         let Some(runner) = group.and_then(|group| group.runner_mut()) else { return };
-        match set.binder.bind(reading, values, &mut self.bound) {
-            Ok(Some(ty)) => {
-                runner.run_forwarded(reading, Event { ty, values: &self.bound }, results)
-            }
+        match set.binder.bind(reading, values, bound) {
+            Ok(Some(ty)) => runner.run_forwarded(reading, Event { ty, values: bound }, results),
             Ok(None) => {}
-            Err(mismatch) => results.reject(&address.rule_set, mismatch, reading, values),
+            Err(mismatch) => results.reject(&to.rule_set, mismatch, (reading, values)),
         }
     }
 
@@ -194,12 +187,13 @@ impl SharedStage {
         while let Some((stamp, item)) = items.next() {
             let mut entry = ForwardEntry::default();
             match item {
-                Item::DueChange(number) => {
+                MergeItem::DueChange(number) => {
                     (entry.due_change, entry.watermark) = (*number, Some(stamp))
                 }
-                Item::Event { address, reading, values } => {
+                MergeItem::Event { address, reading, values } => {
                     table.push(reading, values);
-                    if matches!(items.peek(), Some((_, Item::Event { address: next, .. })) if next == address)
+                    if let Some((_, MergeItem::Event { address: next, .. })) = items.peek()
+                        && next == address
                     {
                         continue;
                     }

@@ -103,11 +103,10 @@ async fn run(
     }
     let (spec, rule_set) = (job.spec.unwrap_or_default(), input.rule_set.unwrap_or_default());
     let search = tokio::task::spawn_blocking(move || {
-        let report_progress =
-            &mut |job_progress: &JobProgress| match reporter.send(job_progress.clone()) {
-                Ok(()) => ControlFlow::Continue(()),
-                Err(_) => ControlFlow::Break(()),
-            };
+        let report_progress = &mut |progress: &JobProgress| match reporter.send(progress.clone()) {
+            Ok(()) => ControlFlow::Continue(()),
+            Err(_) => ControlFlow::Break(()),
+        };
         search::tune(&spec, rule_set, recordings, report_progress)
     });
     let (verdict, result) = search.await??;

@@ -8,7 +8,7 @@ use portent_convert::{compile_options, evidence_message};
 use portent_engine::{Fault, Output};
 use portent_event::Timestamp;
 use portent_forecast::AttemptUpdate;
-use portent_forecast::cascade::{self, Cascade, CascadeOutput, InputKind};
+use portent_forecast::cascade::{Cascade, CascadeInput, CascadeOutput, InputKind};
 use portent_plan::{PredictionRole, Program};
 use portent_proto::control::v1::RuleSet;
 use portent_proto::event::v1::Stamp;
@@ -35,23 +35,18 @@ const KINDS: [(InputKind, FeedKind); 6] = [
 ];
 
 /// Converts a feed to a message. `number` is the number of the event that caused it.
-pub(crate) fn to_message(feed: cascade::CascadeInput, number: u64) -> Feed {
+pub(crate) fn to_message(feed: CascadeInput, number: u64) -> Feed {
     let kind = KINDS.iter().find(|(own, _)| *own == feed.kind).map(|(_, kind)| *kind);
-    Feed {
-        stamp: Some(Stamp {
-            time_ms: feed.time.millis(),
-            number: if feed.is_from_timer { u64::MAX } else { number },
-        }),
-        kind: kind.unwrap_or_default().into(),
-        id: feed.id,
-        values: feed.values.iter().map(to_wire).collect(),
-    }
+    let number = if feed.is_from_timer { u64::MAX } else { number };
+    let stamp = Some(Stamp { time_ms: feed.time.millis(), number });
+    let values = feed.values.iter().map(to_wire).collect();
+    Feed { stamp, kind: kind.unwrap_or_default().into(), id: feed.id, values }
 }
 
-fn from_message(feed: &Feed, rule: usize) -> Option<cascade::CascadeInput> {
+fn from_message(feed: &Feed, rule: usize) -> Option<CascadeInput> {
     let (kind, _) = KINDS.iter().find(|(_, kind)| *kind == feed.kind())?;
     let values = feed.values.iter().map(from_wire).collect();
-    Some(cascade::CascadeInput::new(rule, feed.stamp?.time(), *kind, feed.id, values))
+    Some(CascadeInput::new(rule, feed.stamp?.time(), *kind, feed.id, values))
 }
 
 pub(crate) struct CascadeRunner {
@@ -100,33 +95,29 @@ impl CascadeRunner {
         for feed in feeds.items {
             match feeds.watermark {
                 Some(_) => self.merge.add(feed.stamp.unwrap_or_default(), (rule, feed)),
-                None => {
-                    from_message(&feed, rule as usize).into_iter().for_each(|f| self.cascade.add(f))
-                }
+                None => self.cascade.extend(from_message(&feed, rule as usize)),
             }
         }
-        feeds
-            .watermark
-            .into_iter()
-            .for_each(|watermark| self.merge.advance_watermark(rule, watermark));
+        if let Some(watermark) = feeds.watermark {
+            self.merge.advance_watermark(rule, watermark);
+        }
         self.clocks.extend(feeds.clock_ms.map(|time_ms| (rule, time_ms)));
     }
 
     pub(crate) fn handle(&mut self, feeds: Feeds, publisher: &mut Publisher) {
         self.enqueue(feeds);
-        let (mut cause, sink) =
-            (None, &mut |derived: CascadeOutput| self.encoder.publish(derived, publisher));
+        let sink = &mut |output: CascadeOutput| self.encoder.publish(output, publisher);
+        let mut cause = None;
         while let Some((stamp, (rule, feed))) = self.merge.release() {
             if cause.replace(stamp) != Some(stamp) {
                 self.cascade.flush(sink);
             }
-            from_message(&feed, rule as usize).into_iter().for_each(|feed| self.cascade.add(feed));
+            self.cascade.extend(from_message(&feed, rule as usize));
         }
         self.cascade.flush(sink);
         let merged = Some(self.merge.watermark()).filter(|stamp| *stamp != Stamp::START);
-        if let Some(time_ms) =
-            self.clocks.values().min().copied().or(merged.map(|stamp| stamp.time_ms))
-        {
+        let slowest_ms = self.clocks.values().min().copied();
+        if let Some(time_ms) = slowest_ms.or(merged.map(|stamp| stamp.time_ms)) {
             self.cascade.advance(Timestamp::from_millis(time_ms), sink);
         }
     }
@@ -136,7 +127,7 @@ impl CascadeRunner {
     }
 
     pub(crate) fn withdraw_all(&mut self, reason: &str, publisher: &mut Publisher) {
-        self.cascade.withdraw_all(reason, &mut |derived| self.encoder.publish(derived, publisher));
+        self.cascade.withdraw_all(reason, &mut |output| self.encoder.publish(output, publisher));
         self.encoder.published = Published::default();
     }
 
@@ -179,27 +170,42 @@ impl CascadeRunner {
 }
 
 impl ResultEncoder {
-    fn publish(&mut self, derived: CascadeOutput, publisher: &mut Publisher) {
+    fn publish(&mut self, output: CascadeOutput, publisher: &mut Publisher) {
         let Self { set, program, published } = self;
         let columns = |rule| Vec::from_iter(program.columns(rule).iter().map(|c| c.name.clone()));
         let entity = |rule, values: &[_]| {
             let column = program.columns(rule).iter().position(|c| c.name == set.key_field);
             column.map(|column| text_of(&values[column])).unwrap_or_default()
         };
-        if let CascadeOutput::Result(
-            Output::Eviction { rule, .. }
-            | Output::Fault(Fault::Suspended { rule, .. } | Fault::StateLost { rule }),
-        ) = derived
+        let output = match output {
+            CascadeOutput::Result(output) => output,
+            CascadeOutput::Notice(rule, notice) => {
+                let description = AnticipatedRule {
+                    rule_set: set.name.clone(),
+                    rule_set_version: set.version,
+                    name: program.rule_name(rule).to_owned(),
+                    columns: columns(rule),
+                    ..AnticipatedRule::default()
+                };
+                let mut step = Step::default();
+                if let AttemptUpdate::Forecast(estimate) = notice.update {
+                    step.entity = entity(rule, &estimate.values);
+                }
+                return publisher.publish_notice(notice, &description, Some(&step), published);
+            }
+        };
+        if let Output::Eviction { rule, .. }
+        | Output::Fault(Fault::Suspended { rule, .. } | Fault::StateLost { rule }) = output
         {
             for affected in program.alarms_depending_on(rule) {
-                let rule_set = set.name.clone();
                 let rule = program.rule_name(affected).to_owned();
-                let doubt = Doubt { rule_set, rule, entity: None };
+                let doubt = Doubt { rule_set: set.name.clone(), rule, entity: None };
                 publisher.send_to_alarm_sink(match_entry::Kind::Doubt(doubt));
             }
         }
-        match derived {
-            CascadeOutput::Result(output @ (Output::Match(row) | Output::Retraction(row))) => {
+        let name = |rule| format!("`{}` of `{}`", program.rule_name(rule), set.name);
+        match output {
+            Output::Match(row) | Output::Retraction(row) => {
                 let retraction = matches!(output, Output::Retraction(_));
                 let alarm = program.rules()[row.rule].alarm.as_ref().filter(|_| !retraction);
                 publisher.send_match(Match {
@@ -216,42 +222,21 @@ impl ResultEncoder {
                     ..Match::default()
                 });
             }
-            CascadeOutput::Result(Output::Eviction { rule, evicted }) => {
+            Output::Eviction { rule, evicted } => {
                 count_evictions(&set.name, program.rule_name(rule), evicted.keys, evicted.attempts);
             }
-            CascadeOutput::Result(Output::Shortage { rule, exceeded, .. }) => {
-                let set = &set.name;
-                let name = program.rule_name(rule);
-                publisher.reject(format!("`{name}` of `{set}` has dropped keys: {exceeded}"));
+            Output::Shortage { rule, exceeded, .. } => {
+                publisher.reject(format!("{} has dropped keys: {exceeded}", name(rule)));
             }
-            CascadeOutput::Result(Output::Fault(Fault::Suspended { rule, suspension })) => {
-                let set = &set.name;
-                let name = program.rule_name(rule);
-                publisher.reject(format!("`{name}` of `{set}` was suspended: {suspension}"));
+            Output::Fault(Fault::Suspended { rule, suspension }) => {
+                publisher.reject(format!("{} was suspended: {suspension}", name(rule)));
             }
-            CascadeOutput::Result(Output::Fault(Fault::StateLost { rule })) => {
-                let (name, set) = (program.rule_name(rule), &set.name);
-                publisher.reject(format!(
-                    "`{name}` of `{set}` has lost its state: {}",
-                    Fault::STATE_LOST_CAUSE
-                ));
+            Output::Fault(Fault::StateLost { rule }) => {
+                let cause = Fault::STATE_LOST_CAUSE;
+                publisher.reject(format!("{} has lost its state: {cause}", name(rule)));
             }
-            CascadeOutput::Result(fault) => publisher
+            fault => publisher
                 .reject(format!("in the rules of `{}` that read predictions: {fault:?}", set.name)),
-            CascadeOutput::Notice(rule, notice) => {
-                let description = AnticipatedRule {
-                    rule_set: set.name.clone(),
-                    rule_set_version: set.version,
-                    name: program.rule_name(rule).to_owned(),
-                    columns: columns(rule),
-                    ..AnticipatedRule::default()
-                };
-                let mut step = Step::default();
-                if let AttemptUpdate::Forecast(estimate) = notice.update {
-                    step.entity = entity(rule, &estimate.values);
-                }
-                publisher.publish_notice(notice, &description, Some(&step), published);
-            }
         }
     }
 }

@@ -25,7 +25,7 @@ use prost::Message;
 use crate::cascade_runner::CascadeRunner;
 pub use crate::messages::scorecard_message;
 use crate::publisher::Publisher;
-use crate::rule::ForecastRule;
+use crate::rule::RulePredictor;
 
 /// How many imported models may wait for their rules in one partition. Beyond this the oldest is
 /// dropped.
@@ -58,7 +58,7 @@ fn key_of(rule: &AnticipatedRule) -> ModelKey {
 
 struct Predictor {
     place: PartitionInfo,
-    rules: BTreeMap<ModelKey, ForecastRule>,
+    rules: BTreeMap<ModelKey, RulePredictor>,
     /// Imported models that wait for their rules.
     warm_ups: Vec<WarmUp>,
     cascades: Cascades,
@@ -76,6 +76,7 @@ struct Cascades {
 }
 
 impl Cascades {
+    /// Replaces a set's cascade with that of a new version, which may have none.
     fn install(
         &mut self,
         set: RuleSet,
@@ -128,7 +129,7 @@ impl Predictor {
             }
         }
         let rules = rules.into_iter().map(|saved| {
-            let rule = ForecastRule::restore(saved)?;
+            let rule = RulePredictor::restore(saved)?;
             Ok((key_of(&rule.description), rule))
         });
         let rules = rules.collect::<anyhow::Result<_>>()?;
@@ -154,16 +155,13 @@ impl Stage for Predictor {
         warm_ups.into_iter().for_each(|warm_up| self.warm_up(warm_up));
         let publisher = &mut Publisher::new(&self.place, input.id(), outbox);
         if input.follows_gap {
-            for rule in self.rules.values_mut() {
-                rule.withdraw_all(GAP_REASON, publisher);
-            }
-            for runner in self.cascades.runners.values_mut() {
-                runner.withdraw_all(GAP_REASON, publisher);
-            }
+            self.rules.values_mut().for_each(|rule| rule.withdraw_all(GAP_REASON, publisher));
+            let runners = self.cascades.runners.values_mut();
+            runners.for_each(|runner| runner.withdraw_all(GAP_REASON, publisher));
         }
-        rule_sets
-            .into_iter()
-            .try_for_each(|set| self.cascades.install(set, blobs_bytes, publisher))?;
+        for set in rule_sets {
+            self.cascades.install(set, blobs_bytes, publisher)?;
+        }
         feeds.into_iter().for_each(|feeds| self.cascades.feed(feeds, publisher));
         self.cascades.runners.values_mut().for_each(CascadeRunner::end_message);
         let mut steps = 0;
@@ -172,7 +170,7 @@ impl Stage for Predictor {
             steps += progress.steps.len();
             let mut rule = match self.rules.entry(key_of(description)) {
                 Entry::Occupied(rule) => rule,
-                Entry::Vacant(place) => place.insert_entry(ForecastRule::new(description.clone())),
+                Entry::Vacant(place) => place.insert_entry(RulePredictor::new(description.clone())),
             };
             rule.get_mut().handle(progress, &mut self.warm_ups, publisher);
             if rule.get().is_retired() {
@@ -183,7 +181,7 @@ impl Stage for Predictor {
     }
 
     fn save(&self) -> Vec<u8> {
-        let rules = self.rules.values().map(ForecastRule::save).collect();
+        let rules = self.rules.values().map(RulePredictor::save).collect();
         let cascades = self.cascades.runners.values().map(CascadeRunner::save).collect();
         let warm_ups = self.warm_ups.clone();
         let early_feeds = self.cascades.early_feeds.clone();

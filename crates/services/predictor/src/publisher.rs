@@ -55,18 +55,15 @@ impl<'a> Publisher<'a> {
 
     pub(crate) fn reject(&mut self, reason: String) {
         tracing::error!("{reason}");
-        self.outbox.reject(DeadLetter {
-            reason,
-            source: PREDICTOR.to_owned(),
-            ..DeadLetter::default()
-        });
+        let source = PREDICTOR.to_owned();
+        self.outbox.reject(DeadLetter { reason, source, ..DeadLetter::default() });
     }
 
     /// Sends feeds to the partition that runs the set's rules that read predictions.
     pub(crate) fn send_feeds(&mut self, feeds: Feeds) {
-        let target = predictor_partition_of(&feeds.rule_set, "", self.place.partitions);
-        let subject =
-            PROGRESS.subject(target, format_args!("{PREDICTOR}-{}", self.place.partition));
+        let PartitionInfo { partition, partitions, .. } = *self.place;
+        let target = predictor_partition_of(&feeds.rule_set, "", partitions);
+        let subject = PROGRESS.subject(target, format_args!("{PREDICTOR}-{partition}"));
         self.outbox.send(subject, &ProgressLog { feeds: vec![feeds], ..ProgressLog::default() });
     }
 
@@ -107,13 +104,12 @@ impl<'a> Publisher<'a> {
             predicted: notice.predicted,
             kind: Some(kind),
         };
+        let partition = self.place.partition;
         if let Some(alarm) = report.predicted.then(|| self.warning(&report, step, sent)).flatten() {
-            let subject =
-                TRANSITIONS.subject(0, format_args!("{PREDICTOR}-{}", self.place.partition));
-            self.outbox
-                .send(subject, &TransitionLog { alarms: vec![alarm], ..TransitionLog::default() });
+            let log = TransitionLog { alarms: vec![alarm], ..TransitionLog::default() };
+            self.outbox.send(TRANSITIONS.subject(0, format_args!("{PREDICTOR}-{partition}")), &log);
         }
-        let subject = format!("{}.{}", FORECASTS.name, self.place.partition);
+        let subject = format!("{}.{partition}", FORECASTS.name);
         self.outbox.send(subject, &ForecastLog { reports: vec![report] });
     }
 

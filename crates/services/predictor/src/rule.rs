@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use portent_event::{Timestamp, Value};
-use portent_forecast::cascade::{self, InputKind};
+use portent_forecast::cascade::{CascadeInput, InputKind};
 use portent_forecast::model::{Model, Observation, ObservationKind};
 use portent_forecast::{AttemptUpdate, Method};
 use portent_proto::event::v1::Stamp;
@@ -27,7 +27,8 @@ pub(crate) const CHANGED_REASON: &str = "the rule was changed or removed";
 /// The most feeds in one message, which keeps it well within the size limit.
 const MAX_FEEDS: usize = 1_000;
 
-pub(crate) struct ForecastRule {
+/// One rule's model, with the merge of its input and what has been published of its output.
+pub(crate) struct RulePredictor {
     /// The latest description that the model has been revised to. A queued step keeps the
     /// description that it came with.
     pub(crate) description: Arc<AnticipatedRule>,
@@ -48,7 +49,12 @@ fn model_of(rule: &AnticipatedRule) -> Model {
     Model::new(rule.outline(), Method::Learned, true)
 }
 
-impl ForecastRule {
+/// Reports a prediction as failed, so that the cascade does not wait for its outcome.
+fn as_failed(input: CascadeInput) -> CascadeInput {
+    CascadeInput { kind: InputKind::Failed, ..input }
+}
+
+impl RulePredictor {
     pub(crate) fn new(description: AnticipatedRule) -> Self {
         Self {
             merge: Merge::new(description.sources, BTreeMap::new()),
@@ -143,13 +149,12 @@ impl ForecastRule {
     fn tick(&mut self, time_ms: i64, publisher: &mut Publisher) {
         let Self { model, description, published, feeds, .. } = self;
         model.tick(Timestamp::from_millis(time_ms), &mut |notice| {
-            feeds.extend(
-                cascade::CascadeInput::of_notice(0, notice, true).map(|feed| to_message(feed, 0)),
-            );
+            feeds.extend(CascadeInput::of_notice(0, notice, true).map(|feed| to_message(feed, 0)));
             publisher.publish_notice(notice, description, None, published);
         });
     }
 
+    /// Follows a newer version of the rule. The model starts afresh if it is not valid for it.
     fn revise(&mut self, rule: &Arc<AnticipatedRule>, publisher: &mut Publisher) {
         if rule.rule_set_version > self.description.rule_set_version {
             if !self.model.update_outline(&rule.outline()) {
@@ -175,47 +180,31 @@ impl ForecastRule {
         self.revise(rule, publisher);
         let [values, event] = [&step.values, &step.event]
             .map(|row| row.iter().map(from_wire).collect::<Vec<Value>>());
+        let Step { taken, pending, subject, ref margins, .. } = *step;
         let attempt = step.attempt.into();
-        let taken = step.taken;
-        let margins = &step.margins[..];
         let time = Timestamp::from_millis(step.time_ms);
         let number = step.stamp.unwrap_or_default().number;
         let mut feed =
             |feed: Option<_>| self.feeds.extend(feed.map(|feed| to_message(feed, number)));
         let kind = match step.state() {
-            AttemptState::Tapped => {
-                return feed(Some(cascade::CascadeInput::new(
-                    0,
-                    time,
-                    InputKind::Event,
-                    0,
-                    values,
-                )));
-            }
+            AttemptState::Tapped => return feed(Some(CascadeInput::of_event(0, time, values))),
             AttemptState::Open => {
                 let deadline = step.deadline_ms.map(Timestamp::from_millis);
                 ObservationKind::Advance { attempt, taken, deadline, event: &event }
             }
             AttemptState::Fired => ObservationKind::End { attempt, taken, fired: true },
             AttemptState::Failed => ObservationKind::End { attempt, taken, fired: false },
-            AttemptState::Quiet => ObservationKind::Gauge { margins, holds: false },
-            AttemptState::Holding => ObservationKind::Gauge { margins, holds: true },
+            AttemptState::Quiet => ObservationKind::Margins { margins, holds: false },
+            AttemptState::Holding => ObservationKind::Margins { margins, holds: true },
             AttemptState::Firing => ObservationKind::Firing,
             AttemptState::Cancelled => ObservationKind::Cancellation { attempt },
             AttemptState::FiringCancelled => ObservationKind::FiringCancellation,
             AttemptState::Unspecified => return,
         };
-        let observation = Observation {
-            time,
-            values: &values,
-            pending: step.pending,
-            subject: step.subject,
-            kind,
-        };
+        let observation = Observation { time, values: &values, pending, subject, kind };
         let mut withdrawn = Vec::new();
         self.model.handle(&observation, &mut |notice| {
-            let mut news =
-                cascade::CascadeInput::of_notice(0, notice, false).filter(|_| rule.feeds);
+            let input = CascadeInput::of_notice(0, notice, false).filter(|_| rule.feeds);
             if let AttemptUpdate::Withdrawal(_) = notice.update {
                 withdrawn.push(notice.attempt);
                 // The entity of an attempt that had already ended has been forgotten, so put it
@@ -223,16 +212,17 @@ impl ForecastRule {
                 let entity = self.published.entities.entry(notice.attempt.into());
                 entity.or_insert_with(|| step.entity.clone());
             }
-            if step.state() == AttemptState::Cancelled {
-                news = news.map(|news| cascade::CascadeInput { kind: InputKind::Failed, ..news });
-            }
-            feed(news);
+            feed(if step.state() == AttemptState::Cancelled {
+                input.map(as_failed)
+            } else {
+                input
+            });
             publisher.publish_notice(notice, rule, Some(step), &mut self.published);
         });
         for gone in withdrawn.into_iter().filter(|attempt| !self.model.is_open(*attempt)) {
             self.published.entities.remove(&gone.into());
         }
-        feed(cascade::CascadeInput::of_observation(0, &observation));
+        feed(CascadeInput::of_observation(0, &observation));
     }
 
     /// Imports, and removes from `waiting`, the models that are for this rule at this version or an
@@ -258,10 +248,8 @@ impl ForecastRule {
     pub(crate) fn withdraw_all(&mut self, reason: &str, publisher: &mut Publisher) {
         let Self { model, description, published, feeds, .. } = self;
         model.withdraw_all(reason, &mut |notice| {
-            let feed = cascade::CascadeInput::of_notice(0, notice, true);
-            feeds.extend(feed.map(|feed| {
-                to_message(cascade::CascadeInput { kind: InputKind::Failed, ..feed }, 0)
-            }));
+            let feed = CascadeInput::of_notice(0, notice, true).map(as_failed);
+            feeds.extend(feed.map(|feed| to_message(feed, 0)));
             publisher.publish_notice(notice, description, None, published);
         });
         *published = Published::default();
@@ -278,56 +266,39 @@ impl ForecastRule {
             steps: run.iter().map(|(_, step)| step.clone()).collect(),
             ..Progress::default()
         };
+        let runs = held.chunk_by(|a, b| a.0.rule_set_version == b.0.rule_set_version);
+        let AnticipatedRule { rule_set, name, is_tap, .. } = &*self.description;
         RuleModel {
             rule: Some((*self.description).clone()),
             model: self.model.save().into(),
             journal: self.model.save_journal().into(),
             watermarks: self.merge.watermarks().clone(),
-            held: held
-                .chunk_by(|a, b| a.0.rule_set_version == b.0.rule_set_version)
-                .map(run)
-                .collect(),
+            held: runs.map(run).collect(),
             retired: self.retired.iter().copied().collect(),
             entities: self.published.entities.clone(),
             warnings: self.published.warnings.clone(),
             clocks: self.clocks.clone(),
-            scorecard: (!self.description.is_tap).then(|| Scorecard {
-                rule_set: self.description.rule_set.clone(),
-                ..scorecard_message(
-                    &self.description.name,
-                    self.model.scorecard(),
-                    self.model.graph(),
-                )
+            scorecard: (!is_tap).then(|| Scorecard {
+                rule_set: rule_set.clone(),
+                ..scorecard_message(name, self.model.scorecard(), self.model.graph())
             }),
         }
     }
 
     pub(crate) fn restore(saved: RuleModel) -> anyhow::Result<Self> {
-        let RuleModel {
-            rule,
-            model,
-            journal,
-            watermarks,
-            held,
-            retired,
-            entities,
-            warnings,
-            clocks,
-            ..
-        } = saved;
-        let mut restored = Self::new(rule.unwrap_or_default());
-        restored.model.restore(&model)?;
-        restored.model.restore_journal(&journal)?;
+        let mut restored = Self::new(saved.rule.unwrap_or_default());
+        restored.model.restore(&saved.model)?;
+        restored.model.restore_journal(&saved.journal)?;
         restored.metrics.iter().for_each(|metrics| metrics.record(&restored.model));
-        let mut merge = Merge::new(restored.description.sources, watermarks);
-        for Progress { rule, steps, .. } in held {
+        let mut merge = Merge::new(restored.description.sources, saved.watermarks);
+        for Progress { rule, steps, .. } in saved.held {
             let rule = Arc::new(rule.unwrap_or_default());
             for step in steps {
                 merge.add(step.stamp.unwrap_or_default(), (rule.clone(), step));
             }
         }
-        let retired = retired.into_iter().collect();
-        let published = Published { entities, warnings };
-        Ok(Self { merge, retired, published, clocks, ..restored })
+        let retired = saved.retired.into_iter().collect();
+        let published = Published { entities: saved.entities, warnings: saved.warnings };
+        Ok(Self { merge, retired, published, clocks: saved.clocks, ..restored })
     }
 }

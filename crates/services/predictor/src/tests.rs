@@ -105,13 +105,9 @@ fn a_cancelled_attempt_ends_its_early_warning_even_from_a_checkpoint_of_format_1
 
 #[test]
 fn feeds_that_follow_the_removal_of_their_set_are_not_kept() {
-    let rule_set = "gone".to_owned();
-    let feeds = |rule_set_version| Feeds {
-        rule_set: rule_set.clone(),
-        rule_set_version,
-        ..Feeds::default()
-    };
-    let rule_sets = vec![RuleSet { name: rule_set.clone(), version: 2, ..RuleSet::default() }];
+    let feeds =
+        |rule_set_version| Feeds { rule_set: "gone".into(), rule_set_version, ..Feeds::default() };
+    let rule_sets = vec![RuleSet { name: "gone".into(), version: 2, ..RuleSet::default() }];
     let log = ProgressLog { rule_sets, feeds: vec![feeds(1), feeds(3)], ..ProgressLog::default() };
     let mut predictor = Predictor::open(PartitionInfo::default(), Bytes::new()).unwrap();
     let input = Input { payload: log.encode_to_vec().into(), ..Input::default() };

@@ -10,9 +10,9 @@ use portent_proto::state::v1::SeenDigests;
 pub(crate) const WINDOW_MS: i64 = 3_600_000;
 pub(crate) const MAX_DIGESTS: usize = 1_000_000;
 
-/// Digests expire a span at a time. A span is closed at this age or this size.
-pub(crate) const SPAN_MS: i64 = 10_000;
-const SPAN_DIGESTS: usize = 10_000;
+/// Digests expire a bucket at a time. A bucket is closed at this age or this size.
+pub(crate) const BUCKET_MS: i64 = 10_000;
+const BUCKET_DIGESTS: usize = 10_000;
 
 /// A hash of an entity. It is short because one is stored with each digest.
 pub(crate) type EntityHash = u16;
@@ -21,39 +21,39 @@ pub(crate) type EntityHash = u16;
 pub(crate) struct RecentDigests {
     all: HashSet<u64>,
     /// Oldest first.
-    spans: VecDeque<Span>,
-    /// The number of digests of each owner.
+    buckets: VecDeque<Bucket>,
+    /// The number of digests of each owner, which is an [`EntityHash`].
     holdings: Vec<u32>,
 }
 
-struct Span {
+struct Bucket {
     since_ms: i64,
     digests: Vec<(EntityHash, u64)>,
 }
 
 impl RecentDigests {
-    /// Builds a set from saved spans in any order, and keeps about the newest `most` digests.
-    pub(crate) fn of(mut spans: Vec<SeenDigests>, most: usize) -> Self {
-        spans.sort_by_key(|span| span.since_ms);
+    /// Builds a set from saved buckets in any order, and keeps about the newest `most` digests.
+    pub(crate) fn of(mut buckets: Vec<SeenDigests>, most: usize) -> Self {
+        buckets.sort_by_key(|bucket| bucket.since_ms);
         let mut seen = Self::default();
-        for SeenDigests { since_ms, digests, owners } in spans {
+        for SeenDigests { since_ms, digests, owners } in buckets {
             let mut owners = owners.as_chunks().0.iter().map(|it| EntityHash::from_le_bytes(*it));
             let owned = digests.into_iter().map(|it| (owners.next().unwrap_or_default(), it));
             let digests = owned.filter(|(owner, digest)| seen.register(*owner, *digest)).collect();
-            let span = Span { since_ms, digests };
-            seen.spans.extend((!span.digests.is_empty()).then_some(span));
+            let bucket = Bucket { since_ms, digests };
+            seen.buckets.extend((!bucket.digests.is_empty()).then_some(bucket));
             seen.limit_to(most);
         }
         seen
     }
 
     pub(crate) fn save(&self) -> Vec<SeenDigests> {
-        let save = |Span { since_ms, digests }: &Span| SeenDigests {
+        let save = |Bucket { since_ms, digests }: &Bucket| SeenDigests {
             since_ms: *since_ms,
             digests: digests.iter().map(|(_, digest)| *digest).collect(),
             owners: digests.iter().flat_map(|(owner, _)| owner.to_le_bytes()).collect(),
         };
-        self.spans.iter().map(save).collect()
+        self.buckets.iter().map(save).collect()
     }
 
     #[inline]
@@ -67,19 +67,21 @@ impl RecentDigests {
         if !self.register(owner, digest) {
             return false;
         }
-        match self.spans.back_mut() {
-            Some(Span { since_ms, digests })
-                if now_ms - *since_ms < SPAN_MS && digests.len() < SPAN_DIGESTS =>
+        match self.buckets.back_mut() {
+            Some(Bucket { since_ms, digests })
+                if now_ms - *since_ms < BUCKET_MS && digests.len() < BUCKET_DIGESTS =>
             {
                 digests.push((owner, digest))
             }
-            _ => self.spans.push_back(Span { since_ms: now_ms, digests: vec![(owner, digest)] }),
+            _ => {
+                self.buckets.push_back(Bucket { since_ms: now_ms, digests: vec![(owner, digest)] })
+            }
         }
         true
     }
 
     /// Adds a digest to the set, and returns whether it is new. The caller must then put it in a
-    /// span.
+    /// bucket.
     #[inline]
     fn register(&mut self, owner: EntityHash, digest: u64) -> bool {
         let is_new = self.all.insert(digest);
@@ -90,16 +92,16 @@ impl RecentDigests {
         is_new
     }
 
-    /// The start of the oldest span.
+    /// The start of the oldest bucket.
     pub(crate) fn since_ms(&self) -> Option<i64> {
-        self.spans.front().map(|span| span.since_ms)
+        self.buckets.front().map(|bucket| bucket.since_ms)
     }
 
     /// Drops the digests that have left the window. Returns how many more were evicted for the
     /// limit.
     pub(crate) fn expire(&mut self, now_ms: i64) -> usize {
-        let is_old = |span: &&Span| span.since_ms <= now_ms - WINDOW_MS - SPAN_MS;
-        let old = self.spans.iter().take_while(is_old).map(|span| span.digests.len()).sum();
+        let is_old = |bucket: &&Bucket| bucket.since_ms <= now_ms - WINDOW_MS - BUCKET_MS;
+        let old = self.buckets.iter().take_while(is_old).map(|bucket| bucket.digests.len()).sum();
         self.remove_oldest(old, None);
         self.limit_to(MAX_DIGESTS)
     }
@@ -108,11 +110,11 @@ impl RecentDigests {
     /// share, only its digests go.
     fn limit_to(&mut self, most: usize) -> usize {
         let before = self.all.len();
-        while self.all.len() >= most.saturating_add(SPAN_DIGESTS) {
+        while self.all.len() >= most.saturating_add(BUCKET_DIGESTS) {
             let holdings =
                 (0..=EntityHash::MAX).zip(self.holdings.iter().map(|held| *held as usize));
             let offender = over_share(holdings.filter(|(_, held)| *held > 0));
-            self.remove_oldest(SPAN_DIGESTS, offender.map(|(owner, _)| owner));
+            self.remove_oldest(BUCKET_DIGESTS, offender.map(|(owner, _)| owner));
         }
         before - self.all.len()
     }
@@ -122,7 +124,7 @@ impl RecentDigests {
         let is_chosen = |owner: EntityHash| only.is_none_or(|only| only == owner);
         let mut index = 0;
         while count > 0
-            && let Some(Span { digests, .. }) = self.spans.get_mut(index)
+            && let Some(Bucket { digests, .. }) = self.buckets.get_mut(index)
         {
             let before = digests.len();
             for (owner, digest) in digests.extract_if(.., |it| is_chosen(it.0)).take(count) {
@@ -131,7 +133,7 @@ impl RecentDigests {
             }
             count -= before - digests.len();
             digests.shrink_to_fit();
-            if digests.is_empty() { _ = self.spans.remove(index) } else { index += 1 }
+            if digests.is_empty() { _ = self.buckets.remove(index) } else { index += 1 }
         }
     }
 }
@@ -140,15 +142,15 @@ impl RecentDigests {
 mod tests {
     use super::*;
 
-    const SPAN: u64 = SPAN_DIGESTS as u64;
+    const BUCKET: u64 = BUCKET_DIGESTS as u64;
 
     #[test]
     fn at_the_limit_the_oldest_go_first() {
         let mut seen = RecentDigests::default();
-        (0..4 * SPAN).for_each(|digest| _ = seen.insert(digest as EntityHash % 100, digest, 0));
-        let copy = RecentDigests::of(seen.save(), 3 * SPAN_DIGESTS);
-        assert_eq!(seen.limit_to(3 * SPAN_DIGESTS), SPAN_DIGESTS);
-        assert!(seen.contains(SPAN) && !seen.contains(SPAN - 1));
+        (0..4 * BUCKET).for_each(|digest| _ = seen.insert(digest as EntityHash % 100, digest, 0));
+        let copy = RecentDigests::of(seen.save(), 3 * BUCKET_DIGESTS);
+        assert_eq!(seen.limit_to(3 * BUCKET_DIGESTS), BUCKET_DIGESTS);
+        assert!(seen.contains(BUCKET) && !seen.contains(BUCKET - 1));
         assert_eq!(copy.save(), seen.save());
     }
 
@@ -156,9 +158,9 @@ mod tests {
     fn an_owner_that_is_over_its_share_loses_its_own_oldest() {
         let mut seen = RecentDigests::default();
         (0..1_000).for_each(|digest| _ = seen.insert(1 + digest as EntityHash % 100, digest, 0));
-        (1_000..5 * SPAN).for_each(|digest| _ = seen.insert(0, digest, 0));
-        let seen = RecentDigests::of(seen.save(), 2 * SPAN_DIGESTS);
-        assert!((0..1_000).chain(4 * SPAN..5 * SPAN).all(|digest| seen.contains(digest)));
-        assert!(!seen.contains(1_000) && seen.all.len() < 3 * SPAN_DIGESTS);
+        (1_000..5 * BUCKET).for_each(|digest| _ = seen.insert(0, digest, 0));
+        let seen = RecentDigests::of(seen.save(), 2 * BUCKET_DIGESTS);
+        assert!((0..1_000).chain(4 * BUCKET..5 * BUCKET).all(|digest| seen.contains(digest)));
+        assert!(!seen.contains(1_000) && seen.all.len() < 3 * BUCKET_DIGESTS);
     }
 }

@@ -10,7 +10,7 @@ use portent_event::{Reading, Shape, Value};
 use portent_proto::state::v1::{CounterRestarts, RetryState, SeenDigests, SemanticState};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128_with_seed};
 
-use crate::recent_digests::{EntityHash, RecentDigests, SPAN_MS, WINDOW_MS};
+use crate::recent_digests::{BUCKET_MS, EntityHash, RecentDigests, WINDOW_MS};
 
 /// How long format 1 took any reading with a known id for a retry.
 const BARE_ID_WINDOW_MS: i64 = 10 * 60_000;
@@ -51,13 +51,13 @@ fn mix_value(digest: u64, value: &Value) -> u64 {
 /// A partition's saved digests, converted to the current format.
 fn migrated(state: &SemanticState) -> RetryState {
     let mut retries = state.retries.clone().unwrap_or_default();
-    for span in &state.seen {
-        let left_ms = BARE_ID_WINDOW_MS - (state.arrival_ms - span.since_ms).max(0);
-        let digests = span.digests.as_chunks().0.iter().map(|it| u128::from_le_bytes(*it) as u64);
+    for bucket in &state.seen {
+        let left_ms = BARE_ID_WINDOW_MS - (state.arrival_ms - bucket.since_ms).max(0);
+        let digests = bucket.digests.as_chunks().0.iter().map(|it| u128::from_le_bytes(*it) as u64);
         let since_ms = state.uptime_ms + left_ms - WINDOW_MS;
         let digests = digests.collect();
         retries.seen.push(SeenDigests { since_ms, digests, ..Default::default() });
-        retries.bare_ids_until_ms = state.uptime_ms + BARE_ID_WINDOW_MS + SPAN_MS;
+        retries.bare_ids_until_ms = state.uptime_ms + BARE_ID_WINDOW_MS + BUCKET_MS;
     }
     retries
 }
@@ -70,13 +70,15 @@ impl RetryFilter {
     /// Merges the newest `most` digests of several saved partitions, for a partition with this
     /// uptime.
     pub(crate) fn merged(states: &[SemanticState], uptime_ms: i64, most: usize) -> Self {
-        let (mut all, mut spans) = (Self::default(), Vec::new());
+        let (mut all, mut buckets) = (Self::default(), Vec::new());
         for state in states {
             let own = migrated(state);
             let ahead_ms = uptime_ms - state.uptime_ms;
-            let shift =
-                |span: SeenDigests| SeenDigests { since_ms: span.since_ms + ahead_ms, ..span };
-            spans.extend(own.seen.into_iter().map(shift));
+            let shift = |bucket: SeenDigests| SeenDigests {
+                since_ms: bucket.since_ms + ahead_ms,
+                ..bucket
+            };
+            buckets.extend(own.seen.into_iter().map(shift));
             for (entity, mut restarts) in own.restarts {
                 restarts.heard_ms += ahead_ms;
                 // Partitions from an earlier repartition hold copies of one another's counts.
@@ -87,7 +89,7 @@ impl RetryFilter {
                 all.bare_ids_until_ms = all.bare_ids_until_ms.max(own.bare_ids_until_ms + ahead_ms);
             }
         }
-        Self { seen: RecentDigests::of(spans, most), ..all }
+        Self { seen: RecentDigests::of(buckets, most), ..all }
     }
 
     pub(crate) fn save(&self) -> RetryState {
@@ -214,7 +216,7 @@ mod tests {
         let (dated, without_id) = (("T1", "7", Some(0), 1), ("T1", "", None, 1));
         let batch = [dated, ("T2", "7", None, 1), ("T", "17", None, 1), without_id];
         let state = &mut SemanticState::default();
-        let new = [0, WINDOW_MS, WINDOW_MS + SPAN_MS].map(|now_ms| send(state, now_ms, &batch));
+        let new = [0, WINDOW_MS, WINDOW_MS + BUCKET_MS].map(|now_ms| send(state, now_ms, &batch));
         assert_eq!(new, [4, 1, 4]);
     }
 
@@ -242,13 +244,12 @@ mod tests {
     #[test]
     fn the_order_of_fields_does_not_count_but_their_names_do() {
         let mut retries = RetryFilter::default();
-        let new = [(["a", "b"], [1, 2]), (["b", "a"], [2, 1]), (["b", "a"], [1, 2])].map(
-            |(names, values)| {
-                let mut reading = Reading::new(Timestamp::default(), Shape::new("Up", names));
-                reading.id = "7".into();
-                retries.is_new((&reading, &values.map(Value::Int)), true, 0)
-            },
-        );
+        let readings = [(["a", "b"], [1, 2]), (["b", "a"], [2, 1]), (["b", "a"], [1, 2])];
+        let new = readings.map(|(names, values)| {
+            let mut reading = Reading::new(Timestamp::default(), Shape::new("Up", names));
+            reading.id = "7".into();
+            retries.is_new((&reading, &values.map(Value::Int)), true, 0)
+        });
         assert_eq!(new, [true, false, true]);
     }
 

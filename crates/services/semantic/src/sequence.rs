@@ -38,12 +38,12 @@ pub(crate) struct BatchNumbering {
 }
 
 impl Sequencer {
-    /// Starts the replay clock at the very first reading, and returns that stamp. `None` if it has
-    /// started.
-    pub(crate) fn start(&mut self, batch: &ReadingBatch) -> Option<Stamp> {
+    /// Starts the replay clock at the very first reading. Returns whether this batch has started it.
+    pub(crate) fn start(&mut self, batch: &ReadingBatch) -> bool {
         let first =
             batch.first.filter(|_| batch.clock() == Clock::Replay && self.watermark.is_none());
-        Some(*self.watermark.insert(Stamp { number: 0, ..first? }))
+        self.watermark = self.watermark.or(first.map(|first| Stamp { number: 0, ..first }));
+        first.is_some()
     }
 
     /// Advances past a batch. `dated` has the batch's readings whose times came from the sender.

@@ -9,7 +9,7 @@ use portent_catalog::{Arrival, Catalog, Enricher, LivenessTracker};
 use portent_event::{Readings, Timestamp};
 use portent_proto::control::v1::{self as control, Change, change};
 use portent_proto::event::v1::{
-    Attributes, Clock, EventBatch, EventEntry, EventLog, Retired, Stamp, event_entry,
+    Attributes, Clock, EventBatch, EventEntry, EventLog, Retired, event_entry,
 };
 use portent_proto::reading::v1::{
     DeviceLog, ReadingBatch, ReadingLog, UnknownDevice, reading_entry,
@@ -27,8 +27,8 @@ use crate::uptime::{Outage, Uptime};
 /// Keeps a batch well within a message, however many events the catalog makes of a reading.
 const MAX_BATCH_EVENTS: usize = 2_000;
 
-/// The room for the history of the catalog's switches, until ingest has given the journal size.
-const DEFAULT_ROOM_BYTES: usize = 16 << 20;
+/// Limits the history of the catalog's switches, until ingest has given the journal size.
+const DEFAULT_JOURNAL_BYTES: usize = 16 << 20;
 
 /// Attributes are sent again periodically, for a matcher that has missed them or is of an older
 /// release. The period is this long for each [`RESEND_BYTES`] of them, but short enough that they
@@ -82,12 +82,11 @@ pub(crate) struct SemanticStage {
 }
 
 fn parse(catalog: &control::Catalog) -> anyhow::Result<Arc<Catalog>> {
-    let parsed = if catalog.source.is_empty() {
-        Ok(Catalog::default())
-    } else {
-        Catalog::parse(&catalog.source)
-    };
-    Ok(Arc::new(parsed.with_context(|| format!("version {} of the catalog", catalog.version))?))
+    if catalog.source.is_empty() {
+        return Ok(Arc::default());
+    }
+    let parsed = Catalog::parse(&catalog.source).map(Arc::new);
+    parsed.with_context(|| format!("version {} of the catalog", catalog.version))
 }
 
 fn attributes_in(catalog: &Catalog, partition: u32, partitions: u32) -> Attributes {
@@ -156,14 +155,14 @@ impl SemanticStage {
         let table = batch.readings.take().unwrap_or_default();
         if let Some(rows) = self.can_pass_through(&batch).then(|| table.count_if_no_ids()).flatten()
         {
-            self.send_table(table, self.sequencer.watermark, false, outbox);
+            self.send_table(table, true, false, outbox);
             self.clock = None;
             return Ok(rows);
         }
         self.scratch.clear();
         table.read_into(&mut self.scratch)?;
-        if let Some(start) = self.sequencer.start(&batch) {
-            self.send_events(&Readings::default(), Some(start), false, outbox);
+        if self.sequencer.start(&batch) {
+            self.send_events(&Readings::default(), false, outbox);
         }
         let mut undated = batch.undated_rows.iter().peekable();
         let are_dated = (0..).map(move |row| undated.next_if_eq(&&row).is_none());
@@ -199,26 +198,23 @@ impl SemanticStage {
         if clock == Clock::Replay {
             self.enricher.apply(&self.accepted, &mut events, &mut unknown);
         } else {
-            let room_bytes = self.own_journal_bytes().map_or(DEFAULT_ROOM_BYTES, |it| it as usize);
-            let arrival = Arrival { uptime_ms: self.time.uptime_ms, max_history_bytes: room_bytes };
+            let max_bytes =
+                self.own_journal_bytes().map_or(DEFAULT_JOURNAL_BYTES, |it| it as usize);
+            let arrival = Arrival { uptime_ms: self.time.uptime_ms, max_history_bytes: max_bytes };
             let Self { enricher, accepted, voided, .. } = self;
             self.late_derived =
                 enricher.apply_by_time(accepted, arrival, &mut events, voided, &mut unknown);
         }
         self.accepted.clear();
-        self.send_events(&events, self.sequencer.watermark, false, outbox);
+        self.send_events(&events, false, outbox);
         if clock != Clock::Replay {
             self.liveness.record_activity(&events, self.time.uptime_ms, self.is_from_broker);
             events.clear();
-            let now = Timestamp::from_millis(self.time.arrival_ms);
-            self.liveness.emit_silence_events(
-                self.time.uptime_ms,
-                now,
-                &self.key_field,
-                &mut events,
-            );
+            let Uptime { arrival_ms, uptime_ms, .. } = self.time;
+            let now = Timestamp::from_millis(arrival_ms);
+            self.liveness.emit_silence_events(uptime_ms, now, &self.key_field, &mut events);
             if !events.is_empty() {
-                self.send_events(&events, None, true, outbox);
+                self.send_events(&events, true, outbox);
             }
         }
         if let overflows @ 1.. = self.enricher.take_overflows() + self.liveness.take_overflows() {
@@ -242,14 +238,9 @@ impl SemanticStage {
         self.journal_bytes.map(|all| all / u64::from(self.partitions))
     }
 
-    /// Sends events in one or more batches, with the watermark in the last.
-    fn send_events(
-        &mut self,
-        events: &Readings,
-        watermark: Option<Stamp>,
-        is_roll_call: bool,
-        outbox: &mut Outbox,
-    ) {
+    /// Sends events in one or more batches, with the watermark in the last. Reports of silence
+    /// (`is_roll_call`) carry no watermark.
+    fn send_events(&mut self, events: &Readings, is_roll_call: bool, outbox: &mut Outbox) {
         let mut events = events.iter();
         loop {
             let mut table = TableWriter::default();
@@ -258,7 +249,7 @@ impl SemanticStage {
             let is_last = events.len() == 0;
             let later = self.late_derived.min(events.len());
             self.late_derived -= later;
-            self.send_table(table.finish(), watermark.filter(|_| is_last), is_roll_call, outbox);
+            self.send_table(table.finish(), is_last, is_roll_call, outbox);
             self.late_derived = later;
             if is_last {
                 return;
@@ -266,13 +257,7 @@ impl SemanticStage {
         }
     }
 
-    fn send_table(
-        &mut self,
-        table: Table,
-        watermark: Option<Stamp>,
-        is_roll_call: bool,
-        outbox: &mut Outbox,
-    ) {
+    fn send_table(&mut self, table: Table, is_last: bool, is_roll_call: bool, outbox: &mut Outbox) {
         let voided = (!self.voided.is_empty()).then(|| {
             let mut table = TableWriter::default();
             std::mem::take(&mut self.voided).iter().for_each(|(it, values)| table.push(it, values));
@@ -283,7 +268,7 @@ impl SemanticStage {
             events: Some(table),
             clock: self.clock.unwrap_or_default().into(),
             arrival_ms: self.time.arrival_ms,
-            watermark,
+            watermark: self.sequencer.watermark.filter(|_| is_last && !is_roll_call),
             grace_ms: self.grace_ms,
             paused_ms: outage.millis,
             broker_only_ms: outage.broker_only_ms,

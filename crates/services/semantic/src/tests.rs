@@ -20,12 +20,11 @@ struct Partition(Bytes);
 
 impl Partition {
     fn handle(&mut self, second: i64, kind: Kind) -> Vec<EventBatch> {
-        let batches =
-            self.entries(second, kind).into_iter().filter_map(|entry| match entry.kind? {
-                event_entry::Kind::Batch(batch) => Some(batch),
-                event_entry::Kind::Change(_) => None,
-            });
-        batches.collect()
+        let batch = |entry: EventEntry| match entry.kind? {
+            event_entry::Kind::Batch(batch) => Some(batch),
+            event_entry::Kind::Change(_) => None,
+        };
+        self.entries(second, kind).into_iter().filter_map(batch).collect()
     }
 
     fn entries(&mut self, second: i64, kind: Kind) -> Vec<EventEntry> {

@@ -7,8 +7,8 @@ use portent_event::{Period, Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
 use super::input::InputKind;
-use crate::hash::mix;
-use crate::model::notice::{AttemptUpdate, Estimate, Notice, Reason};
+use crate::encoding::mix;
+use crate::model::{AttemptUpdate, Estimate, Notice, Reason};
 
 /// How many of the latest predictions are remembered. An older one is treated as failed.
 const MAX_PREDICTIONS: usize = 1_000_000;
@@ -31,7 +31,7 @@ pub(super) struct DependentForecasts {
 }
 
 /// A prediction that has not failed, and the forecasts that depend on it.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct OpenPrediction {
     probability: f64,
     earliest: i64,
@@ -49,13 +49,9 @@ struct DependentForecast {
     is_withdrawn: bool,
 }
 
-fn notice(
-    (_, _, id): ForecastId,
-    time: Timestamp,
-    predicted: bool,
-    update: AttemptUpdate,
-) -> Notice {
-    Notice { attempt: id.into(), time, predicted, update }
+fn notify(id: ForecastId, time: Timestamp, predicted: bool, update: AttemptUpdate, sink: Sink) {
+    let (rule, _, attempt) = id;
+    sink(rule, Notice { attempt: attempt.into(), time, predicted, update });
 }
 
 impl DependentForecasts {
@@ -65,9 +61,7 @@ impl DependentForecasts {
         let &[Value::Double(probability), Value::Int(earliest), Value::Int(latest)] = extras else {
             return;
         };
-        let (is_withdrawn, is_confirmed, forecasts) = Default::default();
-        let new =
-            OpenPrediction { probability, earliest, latest, is_withdrawn, is_confirmed, forecasts };
+        let new = OpenPrediction { probability, earliest, latest, ..Default::default() };
         self.predictions.insert(prediction, new);
         self.oldest_first.push_back(prediction);
         if self.oldest_first.len() > MAX_PREDICTIONS {
@@ -88,16 +82,10 @@ impl DependentForecasts {
         sink: Sink,
     ) {
         let (values, marks) = row.values.split_at(width);
-        let mut numbers =
-            Vec::from_iter(marks.iter().filter_map(|mark| Some(mark.as_int()? as u64)));
-        numbers.retain(|number| {
-            self.predictions.get(number).is_none_or(|prediction| !prediction.is_confirmed)
-        });
-        let active = |number| {
-            self.predictions
-                .get(number)
-                .filter(|prediction: &&OpenPrediction| !prediction.is_withdrawn)
-        };
+        let is_confirmed = |id: &u64| self.predictions.get(id).is_some_and(|it| it.is_confirmed);
+        let numbers = marks.iter().filter_map(|mark| Some(mark.as_int()? as u64));
+        let numbers = Vec::from_iter(numbers.filter(|number| !is_confirmed(number)));
+        let active = |number| self.predictions.get(number).filter(|it| !it.is_withdrawn);
         let predictions: Option<Vec<_>> = numbers.iter().map(active).collect();
         let Some(predictions) = predictions.filter(|predictions| !predictions.is_empty()) else {
             return;
@@ -120,13 +108,10 @@ impl DependentForecasts {
             values: values.to_vec(),
             ..Estimate::default()
         };
-        let id = (
-            rule,
-            row.key_digest(),
-            numbers.iter().fold(row.key_digest(), |id, own| mix(id, *own)),
-        );
+        let key = row.key_digest();
+        let id = (rule, key, numbers.iter().fold(key, |id, number| mix(id, *number)));
         let predicted = probability >= threshold;
-        sink(rule, notice(id, row.time, predicted, AttemptUpdate::Forecast(&estimate)));
+        notify(id, row.time, predicted, AttemptUpdate::Forecast(&estimate), sink);
         let waiting = numbers.len();
         self.open.insert(id, DependentForecast { waiting, predicted, is_withdrawn: false });
         for number in numbers {
@@ -135,13 +120,7 @@ impl DependentForecasts {
     }
 
     /// Records that a prediction was withdrawn, was confirmed or has failed.
-    pub(super) fn update_prediction(
-        &mut self,
-        number: u64,
-        kind: InputKind,
-        time: Timestamp,
-        sink: Sink,
-    ) {
+    pub(super) fn update(&mut self, number: u64, kind: InputKind, time: Timestamp, sink: Sink) {
         let Some(prediction) = self.predictions.get_mut(&number) else { return };
         prediction.is_withdrawn |= kind == InputKind::Withdrawn;
         prediction.is_confirmed |= kind == InputKind::Confirmed;
@@ -156,7 +135,7 @@ impl DependentForecasts {
                 && !std::mem::replace(&mut forecast.is_withdrawn, true)
             {
                 let update = AttemptUpdate::Withdrawal("a predicted step was withdrawn");
-                sink(id.0, notice(*id, time, true, update));
+                notify(*id, time, true, update, sink);
             }
         }
         if kind == InputKind::Failed {
@@ -166,31 +145,25 @@ impl DependentForecasts {
 
     /// Ends a key's forecasts as fired, because the rule has really fired for that key.
     pub(super) fn confirm(&mut self, rule: u64, subject: u64, time: Timestamp, sink: Sink) {
-        for (id, forecast) in
-            self.open.extract_if((rule, subject, 0)..=(rule, subject, u64::MAX), |_, _| true)
-        {
-            sink(
-                rule,
-                notice(id, time, forecast.predicted, AttemptUpdate::Outcome { fired: true }),
-            );
+        let of_key = (rule, subject, 0)..=(rule, subject, u64::MAX);
+        for (id, forecast) in self.open.extract_if(of_key, |_, _| true) {
+            notify(id, time, forecast.predicted, AttemptUpdate::Outcome { fired: true }, sink);
         }
     }
 
     /// Ends as failed the forecasts whose rule had to fire in this instant, and did not.
     pub(super) fn close_failing(&mut self, time: Timestamp, sink: Sink) {
+        let failed = AttemptUpdate::Outcome { fired: false };
         for id in std::mem::take(&mut self.failing) {
             if let Some(forecast) = self.open.remove(&id) {
-                sink(
-                    id.0,
-                    notice(id, time, forecast.predicted, AttemptUpdate::Outcome { fired: false }),
-                );
+                notify(id, time, forecast.predicted, failed, sink);
             }
         }
     }
 
     pub(super) fn withdraw_all(&mut self, reason: &str, time: Timestamp, sink: Sink) {
         for (id, forecast) in std::mem::take(self).open {
-            sink(id.0, notice(id, time, forecast.predicted, AttemptUpdate::Withdrawal(reason)));
+            notify(id, time, forecast.predicted, AttemptUpdate::Withdrawal(reason), sink);
         }
     }
 }

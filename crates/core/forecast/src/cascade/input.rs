@@ -2,8 +2,7 @@
 
 use portent_event::{Timestamp, Value};
 
-use crate::model::notice::{AttemptUpdate, Notice};
-use crate::model::observation::{Observation, ObservationKind};
+use crate::model::{AttemptUpdate, Notice, Observation, ObservationKind};
 
 /// An input to the cascade, from a feeder or a tap. Inputs with one cause are handled in this
 /// type's sort order, since partitions deliver them in no fixed order.
@@ -46,8 +45,13 @@ impl CascadeInput {
         Self { time, is_from_timer: false, rule, id, kind, values }
     }
 
+    /// The input for a real event of a tap.
+    pub fn of_event(rule: usize, time: Timestamp, values: Vec<Value>) -> Self {
+        Self::new(rule, time, InputKind::Event, 0, values)
+    }
+
     /// The input for a model's notice. `None` unless the notice is about a prediction.
-    pub fn of_notice(rule: usize, notice: Notice, is_late: bool) -> Option<Self> {
+    pub fn of_notice(rule: usize, notice: Notice, is_from_timer: bool) -> Option<Self> {
         let (kind, values) = match notice.update {
             _ if !notice.predicted => return None,
             AttemptUpdate::Forecast(estimate) => {
@@ -59,10 +63,8 @@ impl CascadeInput {
             AttemptUpdate::Outcome { fired: true } => (InputKind::Confirmed, Vec::new()),
             AttemptUpdate::Outcome { fired: false } => (InputKind::Failed, Vec::new()),
         };
-        Some(Self {
-            is_from_timer: is_late,
-            ..Self::new(rule, notice.time, kind, notice.attempt.into(), values)
-        })
+        let id = notice.attempt.into();
+        Some(Self { time: notice.time, is_from_timer, rule, id, kind, values })
     }
 
     /// The input for an observation. `None` unless an attempt has fired.

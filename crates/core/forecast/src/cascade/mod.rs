@@ -6,7 +6,7 @@
 //! directly.
 
 mod dependent;
-pub(crate) mod input;
+mod input;
 
 use portent_engine::{Carryover, Engine, Output, OutputBudget};
 use portent_event::{Event, EventType, Record, Timestamp, Value};
@@ -15,10 +15,8 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use self::dependent::DependentForecasts;
-use crate::encoding::{UnreadableModel, seal, unseal};
-use crate::hash::mix;
-use crate::model::DEFAULT_THRESHOLD;
-use crate::model::notice::Notice;
+use crate::encoding::{UnreadableModel, mix, seal, unseal};
+use crate::model::{DEFAULT_THRESHOLD, Notice};
 
 pub use self::input::{CascadeInput, InputKind};
 
@@ -49,6 +47,7 @@ pub struct Cascade {
     types: Vec<(Option<EventType>, Option<EventType>)>,
     /// By rule: the digest of its name, which unlike its number survives an edit.
     names: Vec<u64>,
+    /// By rule: the least probability that makes a dependent forecast a prediction.
     thresholds: Vec<f64>,
     /// By rule: the number of its columns.
     widths: Vec<usize>,
@@ -75,12 +74,11 @@ impl RuleEngine {
     }
 
     fn handle(&mut self, record: Record, sink: &mut dyn FnMut(Output)) {
-        self.engine.report_lost_rules(sink);
-        match &mut self.limits {
-            Some((_, budget)) => {
-                budget.run(&mut self.engine, sink, |it, sink| it.handle(record, sink))
-            }
-            None => self.engine.handle(record, sink),
+        let Self { engine, limits, .. } = self;
+        engine.report_lost_rules(sink);
+        match limits {
+            Some((_, budget)) => budget.run(engine, sink, |it, sink| it.handle(record, sink)),
+            None => engine.handle(record, sink),
         }
     }
 }
@@ -125,15 +123,14 @@ impl Cascade {
     /// else.
     pub fn end_message(&mut self) {
         for RuleEngine { engine, limits, .. } in [&mut self.readers, &mut self.shadows] {
-            limits
-                .iter_mut()
-                .for_each(|(_, budget)| budget.end_message(usize::MAX, engine, &mut |_| {}));
+            let Some((_, budget)) = limits else { continue };
+            budget.end_message(usize::MAX, engine, &mut |_| {});
         }
     }
 
-    /// Queues an input for [`Self::flush`].
-    pub fn add(&mut self, feed: CascadeInput) {
-        self.pending.push(feed);
+    /// Queues inputs for [`Self::flush`].
+    pub fn extend(&mut self, inputs: impl IntoIterator<Item = CascadeInput>) {
+        self.pending.extend(inputs);
     }
 
     /// Handles the queued inputs. They must be all the inputs that one event, or the timers,
@@ -141,11 +138,10 @@ impl Cascade {
     pub fn flush(&mut self, sink: Sink) {
         let mut pending = std::mem::take(&mut self.pending);
         pending.sort_unstable();
-        for instant in
-            pending.chunk_by(|a, b| (a.time, a.is_from_timer) == (b.time, b.is_from_timer))
-        {
+        let instant_of = |input: &CascadeInput| (input.time, input.is_from_timer);
+        for instant in pending.chunk_by(|a, b| instant_of(a) == instant_of(b)) {
             self.advance(instant[0].time, sink);
-            instant.iter().for_each(|feed| self.take(feed, sink));
+            instant.iter().for_each(|input| self.handle(input, sink));
             self.forecasts.close_failing(instant[0].time, &mut notify(&self.names, sink));
         }
     }
@@ -157,19 +153,25 @@ impl Cascade {
         self.shadows.handle(tick, &mut |_| {});
     }
 
-    fn take(&mut self, feed: &CascadeInput, sink: Sink) {
-        let &CascadeInput { time, rule, id, kind, ref values, .. } = feed;
+    /// Runs a real or predicted event through both engines, or applies an outcome to the forecasts.
+    fn handle(&mut self, input: &CascadeInput, sink: Sink) {
+        let &CascadeInput { time, rule, id, kind, ref values, .. } = input;
         let (real, predicted) = self.types[rule];
         let prediction = mix(self.names[rule], id);
         let (ty, mark) = match kind {
             InputKind::Event => (real, Value::Null),
             InputKind::Prediction => (predicted, Value::Int(prediction as i64)),
-            _ => {
+            InputKind::Match => {
                 let sink = &mut notify(&self.names, sink);
-                return match kind {
-                    InputKind::Match => self.forecasts.confirm(self.names[rule], id, time, sink),
-                    _ => self.forecasts.update_prediction(prediction, kind, time, sink),
-                };
+                return self.forecasts.confirm(self.names[rule], id, time, sink);
+            }
+            _ => {
+                return self.forecasts.update(
+                    prediction,
+                    kind,
+                    time,
+                    &mut notify(&self.names, sink),
+                );
             }
         };
         // An input that was sent under another version of the rules may no longer fit the schema.
@@ -220,12 +222,10 @@ impl Cascade {
         let previous = [previous.map(|it| &it.readers), previous.map(|it| &it.shadows)];
         let parts = [&mut self.readers, &mut self.shadows].into_iter().zip(previous);
         for ((part, previous), saved) in parts.zip(engines) {
-            let restored = match previous.map(|old| Carryover::between(&old.program, &part.program))
-            {
-                Some(edit) => {
-                    Engine::restore_edited(&part.program, &engine_options(), &saved, &edit)
-                }
-                None => Engine::restore(&part.program, &engine_options(), &saved),
+            let (program, options) = (&part.program, &engine_options());
+            let restored = match previous.map(|old| Carryover::between(&old.program, program)) {
+                Some(edit) => Engine::restore_edited(program, options, &saved, &edit),
+                None => Engine::restore(program, options, &saved),
             };
             part.engine = restored.map_err(|_| UnreadableModel::Damaged)?;
             part.engine.set_room(part.limits.as_ref().and_then(|(room_bytes, _)| *room_bytes));

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::logistic::sigmoid;
 use super::scaler::MAX_SCORE;
-use crate::hash::mix;
+use crate::encoding::mix;
 
 const TABLE_BITS: u32 = 14;
 
@@ -41,6 +41,7 @@ fn indexes(state: u64, input: u16, category: u32) -> [u16; 2] {
 }
 
 impl Additive {
+    /// Adds the features of a categorical input.
     pub(super) fn category(state: u64, input: u16, category: u32, hashed: &mut Vec<Feature>) {
         hashed.extend(indexes(state, input, category).map(|index| (index, 1.0)));
     }

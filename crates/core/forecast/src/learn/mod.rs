@@ -52,7 +52,7 @@ pub(crate) struct Example<'a> {
 
 /// Each expert's probability.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(crate) struct ExpertOutputs([f32; EXPERTS]);
+pub(crate) struct Experts([f32; EXPERTS]);
 
 /// An example, encoded for the experts. It is reused to avoid allocation.
 #[derive(Default)]
@@ -77,22 +77,23 @@ pub(crate) struct Learner {
 
 impl Learner {
     pub(crate) fn encode(&self, example: &Example, out: &mut Encoded) {
-        (out.state, out.prior, out.additive) = (example.state, example.prior, example.prior);
+        let &Example { state, prior, inputs } = example;
+        (out.state, out.prior, out.additive) = (state, prior, prior);
         out.hashed.clear();
         out.ends.clear();
         out.features.clear();
-        out.features.extend([1.0, example.prior, 0.0]);
-        for &(number, input) in example.inputs {
+        out.features.extend([1.0, prior, 0.0]);
+        for &(number, input) in inputs {
             let first = out.hashed.len();
             match input {
-                Input::Category(category) => {
-                    Additive::category(example.state, number, category, &mut out.hashed)
+                Input::Category(digest) => {
+                    Additive::category(state, number, digest, &mut out.hashed)
                 }
                 Input::Number(value) => {
-                    let scale = self.scalers.get(usize::from(number));
-                    let scores = scale.and_then(|scale| scale.scores(value));
+                    let scaler = self.scalers.get(usize::from(number));
+                    let scores = scaler.and_then(|scaler| scaler.scores(value));
                     if let Some([_, compressed]) = scores {
-                        Additive::number(example.state, number, compressed, &mut out.hashed);
+                        Additive::number(state, number, compressed, &mut out.hashed);
                     }
                     out.features.extend(scores.unwrap_or_default());
                 }
@@ -106,12 +107,11 @@ impl Learner {
     }
 
     fn filter(&self, example: &Encoded) -> Option<&Kalman> {
-        self.filters
-            .get(&example.state)
-            .filter(|filter| filter.weights().len() == example.features.len())
+        let filter = self.filters.get(&example.state)?;
+        (filter.weights().len() == example.features.len()).then_some(filter)
     }
 
-    pub(crate) fn predict(&self, example: &Encoded) -> (f32, ExpertOutputs) {
+    pub(crate) fn predict(&self, example: &Encoded) -> (f32, Experts) {
         let filtered =
             self.filter(example).map_or(example.additive, |filter| filter.sum(&example.features));
         let experts = [example.prior, example.additive, filtered].map(sigmoid);
@@ -120,14 +120,11 @@ impl Learner {
             self.losses.map(|loss| (EXPERT_LEARNING_RATE * (least - loss).max(-60.0)).exp());
         let mixed: f32 =
             experts.iter().zip(weights).map(|(prediction, weight)| prediction * weight).sum();
-        (mixed / weights.iter().sum::<f32>(), ExpertOutputs(experts))
+        (mixed / weights.iter().sum::<f32>(), Experts(experts))
     }
 
     /// The contributions to the log-odds: first the prior's, with `None`, and then each input's.
-    pub(crate) fn effects<'a>(
-        &'a self,
-        example: &'a Encoded,
-    ) -> impl Iterator<Item = (Option<u16>, f32)> {
+    pub(crate) fn effects(&self, example: &Encoded) -> impl Iterator<Item = (Option<u16>, f32)> {
         let weights = self.filter(example).map(Kalman::weights);
         let mut start = 3;
         let first =
@@ -157,13 +154,7 @@ impl Learner {
 
     /// Learns from an outcome. `earlier` is what the experts gave at the time of the forecast. A
     /// `weight` under 1 is for overlapping examples, which are not independent.
-    pub(crate) fn learn(
-        &mut self,
-        example: &Encoded,
-        earlier: ExpertOutputs,
-        fired: bool,
-        weight: f32,
-    ) {
+    pub(crate) fn learn(&mut self, example: &Encoded, earlier: Experts, fired: bool, weight: f32) {
         let label = f32::from(fired);
         for (loss, prediction) in self.losses.iter_mut().zip(earlier.0) {
             *loss += weight * ((prediction - label).powi(2) - *loss / LOSS_MEMORY);

@@ -3,15 +3,15 @@
 use std::ops::Range;
 
 use portent_engine::AttemptId;
-use portent_event::{Timestamp, Value};
+use portent_event::{Period, Timestamp, Value};
 use portent_plan::{RuleOutline, StepSet};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::observation::Observation;
-use crate::learn::{ExpertOutputs, Input};
-use crate::scorecard::{Change, Scorecard};
+use crate::learn::{Experts, Input};
+use crate::scorecard::{Scorecard, Tally};
 use crate::trend::Trends;
 
 /// The last millisecond of the year 9999. It stands for the end of an unbounded wait.
@@ -34,16 +34,20 @@ pub(super) const SERIES_INPUTS: [&str; 3] =
     ["the latest trend", "the trend", "the time since it fired"];
 
 /// Numbers the inputs of a rule: first those of [`CONTEXT`], and then the attempt's own.
+#[derive(Default)]
 pub(super) struct InputLayout {
     /// An attempt's own inputs before any step is taken.
     blank: Vec<Input>,
+    /// For each of those inputs, the slot of its field in the step's event.
+    slots: Vec<usize>,
     /// By step, the range of its inputs.
     steps: Vec<Range<usize>>,
     pub(super) names: Vec<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Attempt {
+    /// The digest of the attempt's key, or of its series.
     subject: u64,
     pub(super) points: SmallVec<[Point; 2]>,
     pub(super) inputs: SmallVec<[Input; 4]>,
@@ -81,9 +85,10 @@ pub(super) struct Point {
     pub(super) counted: bool,
     pub(super) time: Timestamp,
     pub(super) deadline: Option<Timestamp>,
+    /// A bit for each column of the rule's row that was not known yet.
     pub(super) pending: u64,
     pub(super) probability: f64,
-    pub(super) expert_outputs: ExpertOutputs,
+    pub(super) expert_outputs: Experts,
     pub(super) earliest: Timestamp,
     pub(super) latest: Timestamp,
 }
@@ -96,10 +101,12 @@ pub(super) enum Timer {
     Withdrawal,
 }
 
+/// When a timer is due, its kind, and its attempt.
+pub(super) type TimerEntry = (Timestamp, Timer, AttemptId);
+
 impl InputLayout {
     pub(super) fn new(outline: &RuleOutline) -> Self {
-        let names = CONTEXT.map(str::to_owned).into();
-        let mut layout = Self { blank: Vec::new(), steps: Vec::new(), names };
+        let mut layout = Self { names: CONTEXT.map(str::to_owned).into(), ..Self::default() };
         for step in &outline.steps {
             let start = layout.blank.len();
             for field in &step.attributes {
@@ -107,6 +114,7 @@ impl InputLayout {
                 let blank =
                     if field.is_number { Input::Number(f64::NAN) } else { Input::Category(0) };
                 layout.blank.push(blank);
+                layout.slots.push(field.slot);
             }
             layout.steps.push(start..layout.blank.len());
         }
@@ -118,25 +126,16 @@ impl InputLayout {
         layout
     }
 
-    fn of(&self, steps: StepSet) -> impl Iterator<Item = (usize, Range<usize>)> {
-        let all = self.steps.iter().cloned().enumerate().take(StepSet::BITS as usize);
-        all.filter(move |(step, _)| steps >> step & 1 == 1)
+    /// The range of inputs of each of `steps`.
+    fn of(&self, steps: StepSet) -> impl Iterator<Item = Range<usize>> {
+        let all = self.steps.iter().zip(0..StepSet::BITS);
+        all.filter(move |(_, step)| steps >> step & 1 == 1).map(|(range, _)| range.clone())
     }
 }
 
 impl Attempt {
     pub(super) fn open(subject: u64, layout: &InputLayout) -> Box<Self> {
-        Box::new(Self {
-            subject,
-            points: SmallVec::new(),
-            inputs: SmallVec::from_slice(&layout.blank),
-            predicted_at: None,
-            is_withdrawn: false,
-            stale_at: None,
-            sample: None,
-            ended_at: None,
-            row: None,
-        })
+        Box::new(Self { subject, inputs: SmallVec::from_slice(&layout.blank), ..Self::default() })
     }
 
     pub(super) fn state(&self) -> StepSet {
@@ -145,6 +144,11 @@ impl Attempt {
 
     pub(super) fn last(&self) -> &Point {
         self.points.last().expect("an attempt is stored once it has a point")
+    }
+
+    /// The time from the attempt's start to the deadline that it had at `point`.
+    pub(super) fn time_limit(&self, point: &Point) -> Option<Period> {
+        Some(point.deadline? - self.points[0].time)
     }
 
     /// The states in which the graph has counted this attempt.
@@ -162,32 +166,21 @@ impl Attempt {
         self.predicted_at.is_some() && !self.is_withdrawn
     }
 
-    /// Sets the inputs of `steps` from the fields of the event that took them.
-    pub(super) fn read(
-        &mut self,
-        outline: &RuleOutline,
-        layout: &InputLayout,
-        steps: StepSet,
-        event: &[Value],
-        time: Timestamp,
-    ) {
-        for (step, range) in layout.of(steps) {
-            for (input, field) in self.inputs[range].iter_mut().zip(&outline.steps[step].attributes)
-            {
-                *input = match (*input, event.get(field.slot)) {
-                    // A field that holds the event's own time only ever grows, so nothing can be
-                    // learned from it.
-                    (_, Some(Value::Int(number))) if *number == time.millis() => continue,
-                    (Input::Number(_), Some(value)) => {
-                        Input::Number(value.as_double().unwrap_or(f64::NAN))
-                    }
-                    (_, Some(Value::Text(text))) => {
-                        Input::Category(xxh3_64(text.as_bytes()) as u32)
-                    }
-                    (_, Some(Value::Bool(flag))) => Input::Category(1 + u32::from(*flag)),
-                    _ => continue,
-                };
-            }
+    /// Sets the inputs of `steps` from the event that took them, which made the last point.
+    pub(super) fn read(&mut self, layout: &InputLayout, steps: StepSet, event: &[Value]) {
+        let time_ms = self.last().time.millis();
+        for at in layout.of(steps).flatten() {
+            self.inputs[at] = match (self.inputs[at], event.get(layout.slots[at])) {
+                // A field that holds the event's own time only ever grows, so nothing can be learned
+                // from it.
+                (_, Some(Value::Int(number))) if *number == time_ms => continue,
+                (Input::Number(_), Some(value)) => {
+                    Input::Number(value.as_double().unwrap_or(f64::NAN))
+                }
+                (_, Some(Value::Text(text))) => Input::Category(xxh3_64(text.as_bytes()) as u32),
+                (_, Some(Value::Bool(flag))) => Input::Category(1 + u32::from(*flag)),
+                _ => continue,
+            };
         }
     }
 
@@ -206,7 +199,7 @@ impl Attempt {
     pub(super) fn pop_point(&mut self, from: Timestamp, layout: &InputLayout) -> Option<Point> {
         self.points.last().filter(|point| point.time >= from)?;
         let point = self.points.pop()?;
-        for (_, range) in layout.of(point.state & !self.state()) {
+        for range in layout.of(point.state & !self.state()) {
             self.inputs[range.clone()].copy_from_slice(&layout.blank[range]);
         }
         self.stale_at = None;
@@ -219,16 +212,16 @@ impl Attempt {
         attempt: Option<&Self>,
         time: Timestamp,
         fired: bool,
-        change: Change,
+        tally: Tally,
         scorecard: &mut Scorecard,
     ) {
-        change.count(&mut scorecard.attempts, attempt.is_none());
+        tally.count(&mut scorecard.attempts, attempt.is_none());
         for point in attempt.iter().flat_map(|attempt| &attempt.points) {
             let on_time = (point.earliest..=point.latest).contains(&time);
-            scorecard.enter_forecast(change, point.probability, fired, on_time);
+            scorecard.tally_forecast(tally, point.probability, fired, on_time);
         }
         let lead = attempt.and_then(|attempt| Some(time - attempt.predicted_at?));
-        scorecard.enter_attempt(change, fired, lead);
+        scorecard.tally_attempt(tally, fired, lead);
     }
 
     pub(super) fn end(&mut self, time: Timestamp, row: Option<&[Value]>) {
@@ -238,10 +231,7 @@ impl Attempt {
     }
 
     /// The timers that are set for this attempt.
-    pub(super) fn timers(
-        &self,
-        id: AttemptId,
-    ) -> impl Iterator<Item = (Timestamp, Timer, AttemptId)> + use<> {
+    pub(super) fn timers(&self, id: AttemptId) -> impl Iterator<Item = TimerEntry> + use<> {
         let expiry = self.sample.and(self.last().deadline).map(|due| (due, Timer::Expiry, id));
         expiry.into_iter().chain(self.stale_at.map(|due| (due, Timer::Withdrawal, id)))
     }
@@ -251,9 +241,9 @@ impl Attempt {
         let point = &self.points[at];
         let hour = point.time.millis().div_euclid(HOUR_MS);
         let [hour, weekday] = [hour.rem_euclid(24) / 2, hour.div_euclid(24).rem_euclid(7)];
-        let words = [hour as u32, weekday as u32, self.subject as u32];
+        let categories = [hour as u32, weekday as u32, self.subject as u32];
         out.clear();
-        out.extend((0..).zip(words.map(Input::Category)));
+        out.extend((0..).zip(categories.map(Input::Category)));
         if let Some(before) = at.checked_sub(1).map(|before| &self.points[before]) {
             let seconds_since = |then| Input::Number((point.time - then).millis() as f64 / 1e3);
             let order = Input::Category((point.state & !before.state).trailing_zeros());
@@ -263,7 +253,7 @@ impl Attempt {
         let own = |at: usize| ((CONTEXT.len() + at) as u16, self.inputs[at]);
         match self.sample {
             Some(_) => out.extend((0..self.inputs.len()).map(own)),
-            None => out.extend(layout.of(point.state).flat_map(|(_, range)| range).map(own)),
+            None => out.extend(layout.of(point.state).flatten().map(own)),
         }
     }
 }

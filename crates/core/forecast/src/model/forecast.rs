@@ -6,9 +6,7 @@ use portent_plan::StepSet;
 
 use super::attempt::{Attempt, NO_BOUND, Point};
 use super::learned::StateStats;
-use super::notice::{AttemptUpdate, Notice, Reason, Sink};
-use super::observation::Observation;
-use super::{Method, Model};
+use super::{AttemptUpdate, Method, Model, Notice, Observation, Reason, Sink};
 use crate::learn::logistic::{logit, sigmoid};
 
 /// A prediction is withdrawn once its probability is under this share of the threshold. The gap is

@@ -20,10 +20,10 @@ use crate::encoding::encode;
 /// At least this many training attempts are kept, and as many firings.
 pub(super) const CAPACITY: u64 = 65_536;
 
-const ATTEMPTS_A_SNAPSHOT: u64 = CAPACITY / 8;
+const ATTEMPTS_PER_SNAPSHOT: u64 = CAPACITY / 8;
 
 /// Limits the rate of retraining: this many attempts for each millisecond of the clock.
-const ATTEMPTS_A_MILLISECOND: u64 = 10;
+const ATTEMPTS_PER_MILLISECOND: u64 = 10;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Journal {
@@ -121,8 +121,7 @@ impl Journal {
 
     pub(super) fn add_firing(&mut self, series: u64, time: Timestamp, is_onset: bool) {
         if self.firings.len() >= 2 * CAPACITY as usize {
-            let mut ages =
-                Vec::from_iter(self.firings.keys().map(|&(series, time)| (time, series)));
+            let mut ages = Vec::from_iter(self.firings.keys().map(|&(series, at)| (at, series)));
             let oldest_kept = *ages.select_nth_unstable(CAPACITY as usize).1;
             self.firings.retain(|&(series, time), _| (time, series) >= oldest_kept);
         }
@@ -139,7 +138,7 @@ impl Journal {
     }
 
     pub(super) fn needs_snapshot(&self) -> bool {
-        self.next_number.is_multiple_of(ATTEMPTS_A_SNAPSHOT)
+        self.next_number.is_multiple_of(ATTEMPTS_PER_SNAPSHOT)
     }
 
     /// Takes a snapshot before the next attempt is learned, and forgets the oldest attempts.
@@ -173,10 +172,10 @@ impl Journal {
     /// work.
     pub(super) fn is_relearning_due(&mut self, now: Timestamp) -> bool {
         let Some(from) = self.stale_from else { return false };
-        let (then, training_set) = self.relearned;
-        let is_due = (now - then).millis().unsigned_abs() >= training_set / ATTEMPTS_A_MILLISECOND;
+        let (then, attempts) = self.relearned;
+        let is_due = (now - then).millis().unsigned_abs() >= attempts / ATTEMPTS_PER_MILLISECOND;
         if is_due {
-            self.relearned = (now, self.next_number - from + from % ATTEMPTS_A_SNAPSHOT);
+            self.relearned = (now, self.next_number - from + from % ATTEMPTS_PER_SNAPSHOT);
         }
         is_due
     }

@@ -35,6 +35,7 @@ pub(super) struct StateStats {
     pub(super) life: LifeTable,
     /// The life table's unit: the whole time limit of the first attempt that had one in this state.
     limit: Option<Period>,
+    /// Decayed counts of the attempts that were in this state: those that fired, and all.
     fired: f32,
     ended: f32,
     pub(super) waits: Waits,
@@ -89,11 +90,12 @@ impl StateStats {
 }
 
 impl LearnedState {
+    /// The statistics of a point's state, which are added if the state is new. `None` if the table is
+    /// full.
     fn stats(&mut self, attempt: &Attempt, point: &Point) -> Option<&mut StateStats> {
         let has_room = self.states.len() < MAX_STATES || self.states.contains_key(&point.state);
         let stats = has_room.then(|| self.states.entry(point.state).or_default())?;
-        let limit = point.deadline.map(|deadline| deadline - attempt.points[0].time);
-        stats.limit = stats.limit.or(limit.filter(|limit| limit.millis() > 0));
+        stats.limit = stats.limit.or(attempt.time_limit(point).filter(|limit| limit.millis() > 0));
         Some(stats)
     }
 
@@ -185,19 +187,16 @@ impl LearnedState {
         let mut first_seen: BTreeMap<StepSet, (Option<Period>, &Attempt, &Point)> = BTreeMap::new();
         let mut counts: BTreeMap<StepSet, WaitCounts> = BTreeMap::new();
         for attempt in unfinished {
+            let fired = attempt.row.is_some();
             for point in &attempt.points {
                 let known = self.states.get(&point.state);
                 match known.and_then(|stats| stats.exposure(attempt, point, now)) {
-                    Some(wait) => {
-                        counts.entry(point.state).or_default().add(wait, attempt.row.is_some())
-                    }
+                    Some(wait) => counts.entry(point.state).or_default().add(wait, fired),
                     None => {
-                        let limit =
-                            point.deadline.map(|deadline| deadline - attempt.points[0].time);
-                        let longest =
-                            first_seen.entry(point.state).or_insert((limit, attempt, point));
-                        if limit > longest.0 {
-                            *longest = (limit, attempt, point);
+                        let own = (attempt.time_limit(point), attempt, point);
+                        let longest = first_seen.entry(point.state).or_insert(own);
+                        if own.0 > longest.0 {
+                            *longest = own;
                         }
                     }
                 }

@@ -12,8 +12,8 @@ mod cancellation;
 mod forecast;
 mod journal;
 mod learned;
-pub(crate) mod notice;
-pub(crate) mod observation;
+mod notice;
+mod observation;
 mod saved;
 mod series;
 
@@ -25,12 +25,12 @@ use portent_event::{Timestamp, Value};
 use portent_plan::{RuleOutline, StepSet};
 use serde::{Deserialize, Serialize};
 
-use self::attempt::{Attempt, InputLayout, Timer};
+use self::attempt::{Attempt, InputLayout, Timer, TimerEntry};
 use self::journal::{Ending, Journal, Location};
 use self::learned::{LearnedState, Scratch};
 use self::series::Series;
 use crate::graph::{Edge, Graph};
-use crate::scorecard::{Change, Scorecard};
+use crate::scorecard::{Scorecard, Tally};
 
 pub use self::attempt::NO_BOUND;
 pub use self::notice::{AttemptUpdate, Estimate, Notice, Reason, Sink};
@@ -75,7 +75,7 @@ struct State {
     open: HashMap<AttemptId, Box<Attempt>>,
     /// The ended attempts that have not been learned from, by the time when they may be.
     ended: BTreeMap<(Timestamp, AttemptId), Box<Attempt>>,
-    timers: BTreeSet<(Timestamp, Timer, AttemptId)>,
+    timers: BTreeSet<TimerEntry>,
     series: HashMap<u64, Series>,
     /// The time of the latest observation.
     now: Option<Timestamp>,
@@ -136,14 +136,21 @@ impl Model {
         }
         match observed.kind {
             ObservationKind::Advance { attempt, taken, deadline, event } => {
-                self.advance(observed, attempt, taken, deadline, event, sink)
+                let Some(mut open) = self.take_or_open(attempt, observed.subject) else { return };
+                let before = open.state();
+                let is_counted = self.state.graph.enter(before, taken);
+                open.add_point(observed, taken, deadline).counted = is_counted;
+                open.read(&self.layout, taken & !before, event);
+                self.forecast(attempt, open, observed, None, sink);
             }
             ObservationKind::End { attempt, taken, fired } => {
                 self.state.scorecard.onsets += u64::from(fired);
                 let row = fired.then_some(observed.values);
                 self.resolve(attempt, observed.time, taken, row, sink)
             }
-            ObservationKind::Gauge { margins, holds } => self.gauge(observed, margins, holds, sink),
+            ObservationKind::Margins { margins, holds } => {
+                self.observe_margins(observed, margins, holds, sink)
+            }
             ObservationKind::Firing => self.fire(observed, sink),
             ObservationKind::Cancellation { attempt } => self.cancel(attempt, observed.time, sink),
             ObservationKind::FiringCancellation => self.cancel_firing(observed, sink),
@@ -171,40 +178,23 @@ impl Model {
         }
     }
 
-    fn advance(
-        &mut self,
-        observed: &Observation,
-        id: AttemptId,
-        taken: StepSet,
-        deadline: Option<Timestamp>,
-        event: &[Value],
-        sink: Sink,
-    ) {
-        let State { open, graph, scorecard, .. } = &mut self.state;
-        let mut attempt = match open.remove(&id) {
-            Some(attempt) => attempt,
-            None if open.len() >= MAX_ATTEMPTS => return scorecard.unfollowed += 1,
-            None => {
-                scorecard.attempts += 1;
-                Attempt::open(observed.subject, &self.layout)
-            }
-        };
-        let before = attempt.state();
-        attempt.read(&self.outline, &self.layout, taken & !before, event, observed.time);
-        attempt.add_point(observed, taken, deadline).counted = graph.enter(before, taken);
-        self.forecast(id, attempt, observed, None, sink);
+    /// Removes and returns an open attempt, or opens it. `None` if too many are open.
+    fn take_or_open(&mut self, id: AttemptId, subject: u64) -> Option<Box<Attempt>> {
+        let State { open, scorecard, .. } = &mut self.state;
+        open.remove(&id).or_else(|| {
+            let has_room = open.len() < MAX_ATTEMPTS;
+            scorecard.attempts += u64::from(has_room);
+            scorecard.unfollowed += u64::from(!has_room);
+            has_room.then(|| Attempt::open(subject, &self.layout))
+        })
     }
 
     fn withdraw(&mut self, id: AttemptId, time: Timestamp, reason: &str, sink: Sink) {
         if let Some(attempt) = self.state.open.get_mut(&id) {
             (attempt.is_withdrawn, attempt.stale_at) = (true, None);
             self.state.scorecard.withdrawn += 1;
-            sink(Notice {
-                attempt: id,
-                time,
-                predicted: true,
-                update: AttemptUpdate::Withdrawal(reason),
-            });
+            let update = AttemptUpdate::Withdrawal(reason);
+            sink(Notice { attempt: id, time, predicted: true, update });
         }
     }
 
@@ -227,7 +217,7 @@ impl Model {
             let path = found.iter().flat_map(|attempt| attempt.path());
             graph.resolve(path.chain(is_counted.then_some(taken)), taken, fired);
         }
-        Attempt::score(found.as_deref(), time, fired, Change::Add, scorecard);
+        Attempt::score(found.as_deref(), time, fired, Tally::Add, scorecard);
         let predicted = found.as_ref().is_some_and(|attempt| attempt.predicted_at.is_some());
         if predicted || self.reports_all {
             sink(Notice { attempt: id, time, predicted, update: AttemptUpdate::Outcome { fired } });
@@ -261,9 +251,8 @@ impl Model {
             has_learned = true;
         }
         let State { learned, open, ended, unrefreshed, .. } = &self.state;
-        if self.method == Method::Learned
-            && learned.is_stale(*unrefreshed, open.len() + ended.len())
-        {
+        let unfinished = open.len() + ended.len();
+        if self.method == Method::Learned && learned.is_stale(*unrefreshed, unfinished) {
             self.state.refresh(now);
         }
         if has_learned && self.outline.precision.is_some() {

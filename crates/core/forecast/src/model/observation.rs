@@ -28,7 +28,7 @@ pub enum ObservationKind<'a> {
     /// An attempt has fired or failed.
     End { attempt: AttemptId, taken: StepSet, fired: bool },
     /// A window rule's reading: each comparison's margin, and whether the whole condition holds.
-    Gauge { margins: &'a [f64], holds: bool },
+    Margins { margins: &'a [f64], holds: bool },
     /// A window rule has given a row.
     Firing,
     /// Late events have cancelled the attempt's steps from this time on.
@@ -53,9 +53,10 @@ impl<'a> Observation<'a> {
                 let subject = end.key_digest;
                 return Some((end.rule, Self { time, values, pending: 0, subject, kind }));
             }
-            Output::Margins(gauge) => {
-                let kind = ObservationKind::Gauge { margins: gauge.margins, holds: gauge.holds };
-                (gauge.row, gauge.pending, gauge.series, kind)
+            Output::Margins(reading) => {
+                let kind =
+                    ObservationKind::Margins { margins: reading.margins, holds: reading.holds };
+                (reading.row, reading.pending, reading.series, kind)
             }
             Output::Firing { row, series } => (row, 0, series, ObservationKind::Firing),
             _ => return None,

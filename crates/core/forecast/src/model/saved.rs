@@ -12,7 +12,7 @@ use crate::graph::Graph;
 /// comparisons are not among them.
 fn signature(outline: &RuleOutline) -> u64 {
     let horizon = outline.horizon.as_ref().map(|horizon| (horizon.within, &horizon.ways));
-    // Exports hold this digest, so its input is spelt out here rather than taken from the plan's types.
+    // Exports hold this digest, so it must not depend on the fields of the plan's types.
     let steps = Vec::from_iter(outline.steps.iter().map(|step| {
         let attributes = step.attributes.iter().map(|it| (&it.name, it.slot, it.is_number));
         (&step.name, Vec::from_iter(attributes))
@@ -59,9 +59,8 @@ impl Model {
         if saved_signature != signature(&self.outline) {
             return Err(UnreadableModel::OtherRule);
         }
-        if !learned.learner.is_valid()
-            || !learned.states.values().all(|stats| stats.waits.is_valid())
-        {
+        let has_valid_waits = learned.states.values().all(|stats| stats.waits.is_valid());
+        if !(learned.learner.is_valid() && has_valid_waits) {
             return Err(UnreadableModel::Damaged);
         }
         self.journal.iter_mut().for_each(|journal| journal.start_from(&learned));

@@ -10,18 +10,16 @@ use serde::{Deserialize, Serialize};
 
 use super::attempt::{Attempt, NO_BOUND, WindowSample};
 use super::cancellation::CANCELLED;
-use super::notice::{AttemptUpdate, Notice, Sink};
-use super::observation::Observation;
-use super::{MAX_ATTEMPTS, Model, State};
-use crate::hash::mix;
+use super::{AttemptUpdate, MAX_ATTEMPTS, Model, Notice, Observation, Sink, State};
+use crate::encoding::mix;
 use crate::learn::Input;
 use crate::trend::Trends;
 
 /// A series is forecast at most this often in a horizon.
-const FORECASTS_A_HORIZON: i64 = 20;
+const FORECASTS_PER_HORIZON: i64 = 20;
 
 /// Overlapping forecasts share their outcome, so those of one horizon weigh this much in all.
-const WEIGHT_A_HORIZON: f32 = 5.0;
+const WEIGHT_PER_HORIZON: f32 = 5.0;
 
 /// The prior log-odds: a slope for each standard deviation by which a trend clears its limit, and
 /// an intercept. The intercept is negative, since most trends flatten out.
@@ -53,7 +51,7 @@ fn sample_id(series: u64, time: Timestamp) -> AttemptId {
 impl Model {
     /// Updates a series' trends with a reading, and forecasts it if it is quiet and a forecast is
     /// due.
-    pub(super) fn gauge(
+    pub(super) fn observe_margins(
         &mut self,
         observed: &Observation,
         margins: &[f64],
@@ -85,7 +83,7 @@ impl Model {
         series.trends.add(time, margins, horizon);
         series.is_quiet |= !holds;
         let pause = series.forecast_at.map_or(within, |last| (time - last).millis());
-        if holds || pause < (within / FORECASTS_A_HORIZON).max(1) {
+        if holds || pause < (within / FORECASTS_PER_HORIZON).max(1) {
             return;
         }
         if state.open.len() >= MAX_ATTEMPTS {
@@ -103,7 +101,7 @@ impl Model {
         attempt.inputs.extend(series.trends.inputs());
         attempt.sample = Some(WindowSample {
             prior: (quick + slow) as f32 * TREND_LOG_ODDS + MARGINAL_LOG_ODDS,
-            weight: (WEIGHT_A_HORIZON * pause as f32 / within as f32).min(1.0),
+            weight: (WEIGHT_PER_HORIZON * pause as f32 / within as f32).min(1.0),
             floor: floor as f32,
             is_preceded: active.is_some(),
         });
@@ -136,7 +134,7 @@ impl Model {
         let [previous, next] = self.firings_around(subject, time);
         self.reopen_samples(subject, previous, time, sink);
         let is_onset = if is_late {
-            // A correction does not repeat gauges. But a series is only forecast while it is quiet.
+            // A correction does not repeat margins. But a series is only forecast while it is quiet.
             let was_quiet = self.has_sample(subject, previous, time);
             let is_quiet_again = self.has_sample(subject, Some(time), next.unwrap_or(NO_BOUND));
             self.set_quiet_before(subject, next, is_quiet_again);
@@ -152,8 +150,8 @@ impl Model {
     pub(super) fn cancel_firing(&mut self, observed: &Observation, sink: Sink) {
         let (subject, time) = (observed.subject, observed.time);
         let firings = self.journal.as_mut().map(|journal| &mut journal.firings);
-        let Some(Occupied(mut firing)) = firings.map(|firings| firings.entry((subject, time)))
-        else {
+        let entry = firings.map(|firings| firings.entry((subject, time)));
+        let Some(Occupied(mut firing)) = entry else {
             return self.state.scorecard.unfollowed += 1;
         };
         firing.get_mut().rows -= 1;
@@ -223,10 +221,7 @@ impl Model {
         time: Timestamp,
         sink: Sink,
     ) {
-        let Some((journal, horizon)) = self.journal.as_ref().zip(self.outline.horizon.as_ref())
-        else {
-            return;
-        };
+        let (Some(journal), Some(horizon)) = (&self.journal, &self.outline.horizon) else { return };
         let too_early_ms = time.millis().saturating_sub(horizon.within.millis());
         let too_early = previous.max(Some(Timestamp::from_millis(too_early_ms) + INSTANT_BEFORE));
         let ids = journal.samples(subject, too_early, time).map(|time| sample_id(subject, time));
@@ -242,12 +237,8 @@ impl Model {
                 attempts.sort_by_key(|id| open[id].last().time);
             }
             let predicted = open[&id].predicted_at.is_some();
-            sink(Notice {
-                attempt: id,
-                time,
-                predicted,
-                update: AttemptUpdate::Withdrawal(CANCELLED),
-            });
+            let update = AttemptUpdate::Withdrawal(CANCELLED);
+            sink(Notice { attempt: id, time, predicted, update });
         }
     }
 

@@ -21,12 +21,10 @@ const MAX_PAIRS: usize = 15;
 pub(super) const GOOD_WITHIN: f64 = 0.01;
 
 /// The field to draw: the first that the rules aggregate, or else their input's first number.
-fn signal_field(problem: &Problem<'_>) -> Option<(EventType, usize)> {
-    let (program, schemas) = (problem.rules.program().clone(), problem.rules.schemas());
-    let isolated = problem.target.isolate(program);
-    let rule = isolated.rules().first()?;
+fn signal_field(problem: &Problem) -> Option<(EventType, usize)> {
+    let rule = problem.target.program.rules().first()?;
     let input = rule.inputs.first()?;
-    let fields = &schemas[input.ty].fields;
+    let fields = &problem.target.rules.schemas()[input.ty].fields;
     let accumulators = rule.windowing.accumulators.iter().map(|accumulator| &accumulator.value);
     let is_stream = matches!(rule.matching, portent_plan::MatchSpec::Stream);
     let read = accumulators.chain(&rule.output.having).filter(|_| is_stream).chain(&input.filter);
@@ -39,7 +37,7 @@ fn signal_field(problem: &Problem<'_>) -> Option<(EventType, usize)> {
 }
 
 /// One chart for each of the entities with most labels.
-pub(super) fn signals(problem: &Problem<'_>, comparison: &AlarmComparison<'_>) -> String {
+pub(super) fn signals(problem: &Problem, comparison: &AlarmComparison) -> String {
     let timeline = comparison.timeline;
     let field = signal_field(problem);
     let mut levels = vec![f64::NAN; timeline.samples.len()];
@@ -55,7 +53,7 @@ pub(super) fn signals(problem: &Problem<'_>, comparison: &AlarmComparison<'_>) -
     let mut entities: Vec<u32> = (0..labelled.len() as u32).collect();
     entities.sort_by_key(|&entity| Reverse(labelled[entity as usize]));
 
-    let name = field.map(|(ty, slot)| problem.rules.schemas()[ty].fields[slot].name.clone());
+    let name = field.map(|(ty, slot)| problem.target.rules.schemas()[ty].fields[slot].name.clone());
     let charts = entities.into_iter().take(MAX_ENTITIES).map(|entity| {
         let own = timeline.samples_of(entity);
         let (first_ms, last_ms) = timeline.extent_ms(own.clone());
@@ -83,6 +81,7 @@ pub(super) fn signals(problem: &Problem<'_>, comparison: &AlarmComparison<'_>) -
     charts.collect()
 }
 
+/// An axis from the least of `values` to the greatest.
 fn spanning(title: String, values: impl Iterator<Item = f64> + Clone) -> Axis {
     let low = values.clone().fold(f64::INFINITY, f64::min);
     Axis::new(title, low, values.fold(f64::NEG_INFINITY, f64::max))
@@ -117,7 +116,7 @@ fn numbers(values: &Parameters, variable: &TunedVariable) -> Vec<f64> {
 
 /// Scatter plots of the trials for each pair of variables, or against the score if there is one
 /// variable.
-pub(super) fn regions(tuning: &Tuning, problem: &Problem<'_>, trials: &[Trial]) -> String {
+pub(super) fn regions(tuning: &Tuning, problem: &Problem, trials: &[Trial]) -> String {
     let space = problem.space;
     let scalars: Vec<&TunedVariable> = space.variables.iter().filter(|v| !v.is_array).collect();
     let pairs_with = |a| (a + 1..scalars.len()).map(move |b| (a, Some(b)));
@@ -147,16 +146,14 @@ pub(super) fn regions(tuning: &Tuning, problem: &Problem<'_>, trials: &[Trial]) 
 }
 
 /// A chart of each array's items, before and after tuning.
-pub(super) fn arrays(tuning: &Tuning, problem: &Problem<'_>) -> String {
+pub(super) fn arrays(tuning: &Tuning, problem: &Problem) -> String {
     let charts = problem.space.variables.iter().filter(|v| v.is_array).map(|variable| {
         let range = problem.space.dimensions[variable.dimensions.start];
         let x = Axis::new("position", 0.0, variable.dimensions.len() as f64 - 1.0);
         let mut chart = Chart::new(x, Axis::new(&variable.name, range.low, range.high), SMALL, 0);
-        for (class, values) in
-            [("before", &tuning.present_parameters), ("after", &tuning.parameters)]
-        {
-            chart.line(class, (0..).map(f64::from).zip(numbers(values, variable)));
-        }
+        let items = |values| (0..).map(f64::from).zip(numbers(values, variable));
+        chart.line("before", items(&tuning.present_parameters));
+        chart.line("after", items(&tuning.parameters));
         chart.svg()
     });
     charts.collect()

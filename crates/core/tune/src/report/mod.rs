@@ -16,10 +16,10 @@ const STYLE: &str = include_str!("style.css");
 
 pub(crate) fn html(
     tuning: &Tuning,
-    problem: &Problem<'_>,
+    problem: &Problem,
     trials: &[Trial],
-    train: &AlarmComparison<'_>,
-    test: Option<&AlarmComparison<'_>>,
+    train: &AlarmComparison,
+    test: Option<&AlarmComparison>,
 ) -> String {
     let title = escaped(&format!("Tuning {}", tuning.train.rules.join(", ")));
     let verdict = tuning.verdict.to_string();

@@ -1,33 +1,28 @@
 //! Exact sweeps: the score at every value of one threshold, from one pass and a sort.
 //!
 //! A rule's last test changes none of its state. So the engine runs the rule once without that
-//! test, and reports what the test would have read at each row: that is a [`Table`](table::Table). Thresholds can
-//! then be varied over the table alone. Only other variables, such as a window's size, need the
-//! engine again.
+//! test, and reports what the test would have read at each row: that is an [`InputTable`].
+//! Thresholds can then be varied over the table alone. Only other variables, such as a window's
+//! size, need the engine again.
 
 mod condition;
-pub(crate) mod probe;
-pub(crate) mod table;
+mod probe;
+mod table;
 
-use self::probe::Probe;
+pub(crate) use self::probe::{Probe, replace_select_list, sole_rule, take_test};
+pub(crate) use self::table::{InputTable, Segment};
 use crate::entities::Entities;
-use crate::rules::RuleSet;
 use crate::space::{Space, fingerprint};
 use crate::target::Target;
 
 /// The names of the variables that can be swept.
-pub(crate) fn sweepable(
-    rules: &RuleSet,
-    target: &Target,
-    space: &Space,
-    entities: &Entities,
-) -> Vec<String> {
+pub(crate) fn sweepable(target: &Target, space: &Space, entities: &Entities) -> Vec<String> {
     let mut names = Vec::new();
     for (position, variable) in space.variables.iter().enumerate() {
         names.push(variable.name.clone());
         // If the variable is read anywhere but in the test, the probes differ.
         let mut plans = space.probes(position).map(|values| {
-            let program = target.isolate(rules.compile(&values, &names).ok()?);
+            let program = target.compile(&values, &names).ok()?;
             Probe::new(program, space, entities).map(|probe| fingerprint(&probe.program))
         });
         let first = plans.next().flatten();

@@ -17,7 +17,7 @@ const BLOCK: usize = 256;
 /// Crossings that are closer than this, relative to their size, differ only by rounding.
 const RESOLUTION: f64 = 1e-10;
 
-pub(crate) struct Table {
+pub(crate) struct InputTable {
     condition: Condition,
     inputs: Vec<Vec<f64>>,
     /// The bin that each row's alarm would fall into.
@@ -41,8 +41,8 @@ struct Flip {
     bit: Outcomes,
 }
 
-impl Table {
-    pub(crate) fn new(probe: Probe, timeline: &Timeline<'_>, bins: &Bins) -> Self {
+impl InputTable {
+    pub(crate) fn new(probe: Probe, timeline: &Timeline, bins: &Bins) -> Self {
         let Probe { program, condition } = probe;
         let rows = timeline.samples.len();
         let inputs = (0..condition.inputs).map(|_| Vec::with_capacity(rows)).collect();
@@ -51,8 +51,8 @@ impl Table {
         timeline.run(&program, |alarm, values| {
             table.bins.push(bins.of(timeline, alarm));
             for (input, value) in table.inputs.iter_mut().zip(values) {
-                input
-                    .push(value.as_double().or(value.as_bool().map(f64::from)).unwrap_or(f64::NAN));
+                let number = value.as_double().or(value.as_bool().map(f64::from));
+                input.push(number.unwrap_or(f64::NAN));
             }
         });
         let rows = 0..table.bins.len();
@@ -62,20 +62,16 @@ impl Table {
 
     /// The value at which a threshold flips a comparison of a random labelled row, if that is in
     /// range.
-    pub(crate) fn draw_value(
-        &self,
-        point: &[f64],
-        (swept, range): (usize, Dimension),
-        rng: &mut Rng,
-    ) -> Option<f64> {
+    pub(crate) fn draw_value(&self, point: &[f64], range: Dimension, rng: &mut Rng) -> Option<f64> {
         let row = *rng.choice(&self.labelled)?;
         let comparisons = self.condition.comparisons.iter();
-        let reading: Vec<_> = comparisons.filter(|c| c.term.reads(&|at| at == swept)).collect();
-        let comparison = rng.choice(reading)?;
+        let moving: Vec<_> =
+            comparisons.filter(|c| c.term.reads(&|at| at == range.index)).collect();
+        let comparison = rng.choice(moving)?;
         let mut point = point.to_vec();
         let [low, high] = [range.low, range.high].map(|end| {
             let mut margins = [0.0; BLOCK];
-            point[swept] = end;
+            point[range.index] = end;
             self.compute(&comparison.term, &point, row..row + 1, &mut margins);
             margins[0]
         });
@@ -92,16 +88,11 @@ impl Table {
     }
 
     /// The score over the whole range of one dimension, with the others as in `point`.
-    pub(crate) fn sweep(
-        &self,
-        point: &[f64],
-        (swept, range): (usize, Dimension),
-        bins: &Bins,
-    ) -> Vec<Segment> {
+    pub(crate) fn sweep(&self, point: &[f64], range: Dimension, bins: &Bins) -> Vec<Segment> {
         let mut point = point.to_vec();
-        point[swept] = range.low;
+        point[range.index] = range.low;
         let mut outcomes = self.outcomes(&point);
-        let mut flips = self.flips(&point, (swept, range), &outcomes);
+        let mut flips = self.flips(&point, range, &outcomes);
         flips.sort_unstable_by(|a, b| a.at.total_cmp(&b.at));
 
         let mut counts = self.counts(&outcomes, bins);
@@ -177,16 +168,11 @@ impl Table {
     }
 
     /// The flips that could change a row's result. `at_low` has the swept dimension at its lowest.
-    fn flips(
-        &self,
-        at_low: &[f64],
-        (swept, range): (usize, Dimension),
-        outcomes: &[Outcomes],
-    ) -> Vec<Flip> {
+    fn flips(&self, at_low: &[f64], range: Dimension, outcomes: &[Outcomes]) -> Vec<Flip> {
         let mut at_high = at_low.to_vec();
-        at_high[swept] = range.high;
+        at_high[range.index] = range.high;
         let moving: Vec<(Outcomes, &Margin)> = (self.condition.comparisons.iter().enumerate())
-            .filter(|(_, comparison)| comparison.term.reads(&|dimension| dimension == swept))
+            .filter(|(_, comparison)| comparison.term.reads(&|dimension| dimension == range.index))
             .map(|(bit, comparison)| (1 << bit, comparison))
             .collect();
         let mask = moving.iter().fold(0, |mask, (bit, _)| mask | bit);

@@ -3,8 +3,7 @@
 use portent_event::Period;
 
 use super::{Task, assert_says, series};
-use crate::backtest::{Episode, Score, backtest};
-use crate::target::Scoring;
+use crate::{Episode, Score, Scoring, backtest};
 
 const HIGH: &str = "create schema S(truck string, x double); select * from S(x > 0);";
 

@@ -5,9 +5,7 @@ use std::io::Cursor;
 use portent_formats::ReadOptions;
 
 use super::assert_says;
-use crate::error::Error;
-use crate::labels::Labels;
-use crate::rules::RuleSet;
+use crate::{Error, Labels, RuleSet};
 
 fn read_with(file: impl Into<Vec<u8>>, options: &ReadOptions) -> Result<Labels, Error> {
     let rules = RuleSet::new("create schema S(truck string);", &Default::default())?;

@@ -12,13 +12,7 @@ use std::ops::ControlFlow;
 use portent_event::Batch;
 use portent_formats::{EventReader, ReadOptions};
 
-use crate::backtest::Backtest;
-use crate::error::Error;
-use crate::labels::{History, Labels};
-use crate::options::TuneOptions;
-use crate::rules::RuleSet;
-use crate::target::Scoring;
-use crate::tuning::Tuning;
+use crate::{Backtest, Error, History, Labels, RuleSet, Scoring, TuneOptions, Tuning};
 
 /// Rules, events and labels, from text.
 struct Task {

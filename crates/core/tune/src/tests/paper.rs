@@ -1,9 +1,7 @@
 //! The truck paper's two experiments.
 
 use super::{Task, number};
-use crate::options::Method;
-use crate::parameters::Setting;
-use crate::tuning::Tuning;
+use crate::{Method, Setting, Tuning};
 
 const EQUATION_11: [f64; 10] =
     [0.976, 0.995, 0.968, 0.963, 0.991, 0.050, 0.040, 0.041, 0.074, 0.026];

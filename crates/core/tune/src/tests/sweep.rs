@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::Task;
-use crate::objective::{Objective, Unit};
+use crate::objective::{Bins, Objective, Unit};
 use crate::problem::Problem;
 use crate::space::Space;
 use crate::target::{Scoring, Target};
@@ -56,12 +56,12 @@ fn sweeps_agree_with_the_engine() {
     for (rule, expected) in RULES {
         let task = noisy_task(rule, rng);
         let scoring = Scoring::default();
-        let target = Target::choose(&task.rules, &task.labels, &scoring).unwrap();
-        let space = Space::new(&task.rules, &target).unwrap();
-        let timeline = Timeline::whole(&task.rules, &target, task.history(), &scoring).unwrap();
+        let target = Target::new(&task.rules, &task.labels, &scoring).unwrap();
+        let space = Space::new(&target).unwrap();
+        let timeline = Timeline::whole(&target, task.history()).unwrap();
         for unit in [Unit::Sample, Unit::Episode] {
-            let parts = (&task.rules, &target, &space);
-            let problem = Problem::new(parts, &timeline, Objective::default(), unit);
+            let bins = Bins::new(&timeline, Objective::default(), unit);
+            let problem = Problem::new(&target, &space, &timeline, bins);
             assert_eq!(problem.swept_names.join(" "), expected, "{rule}");
             for &dimension in problem.swept.iter().cycle().take(6) {
                 let mut point: Vec<f64> =

@@ -3,12 +3,7 @@
 use std::ops::ControlFlow;
 
 use super::{Task, assert_says, number, series};
-use crate::error::Error;
-use crate::objective::{Objective, Unit};
-use crate::options::TuneOptions;
-use crate::rules::RuleSet;
-use crate::tuning::{Tuning, tune};
-use crate::verdict::Verdict;
+use crate::{Error, Objective, RuleSet, TuneOptions, Tuning, Unit, Verdict, tune};
 
 const ABOVE: &str = "create schema S(x double);
     @tune(min=0, max=10) create constant variable double bar = 9.5; // </pre><b>

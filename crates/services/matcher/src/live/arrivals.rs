@@ -8,7 +8,7 @@ use portent_event::Timestamp;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::timeline::Timeline;
+use super::journal::Timeline;
 use super::usual_delay::{ArrivalPoint, UsualDelay};
 use super::wall_clock::{
     Downtime, HOUR_MS, MINUTE_MS, SECOND_MS, Transport, WallClock, YEAR_MS, clamp_time,
@@ -47,8 +47,8 @@ const MAX_SENSORS: usize = 64;
 /// What the arrivals of one entity's events have shown so far.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct ArrivalStats {
-    /// When its last event arrived, by which transport, and that transport's total downtime then.
-    last_arrival_ms: i64,
+    /// When the last event arrived, by which transport, and that transport's total downtime then.
+    pub(super) last_arrival_ms: i64,
     transport: Transport,
     downtime_ms: i64,
     /// The newest event time so far, and when that time first arrived.
@@ -66,7 +66,7 @@ pub(super) struct ArrivalStats {
     has_other_times: bool,
     /// Whether the burst follows an outage, so that its delays say nothing about the device.
     follows_outage: bool,
-    offset_ms: i64,
+    pub(super) offset_ms: i64,
     offset_before_burst_ms: i64,
     /// The start of the offset's current window, and the minimum lag in it.
     window: ArrivalPoint,
@@ -177,10 +177,10 @@ impl ArrivalStats {
             return self.timing(time_ms, 0, kind);
         };
         if time_ms == newest_ms {
-            return self.observe_repeat(time_ms, sensor, wall);
+            return self.note_repeat(time_ms, sensor, wall);
         }
         self.has_other_times = true;
-        if time_ms < newest_ms && self.is_set_back(time_ms, newest_ms, timeline, wall) {
+        if time_ms < newest_ms && self.is_set_back(time_ms, timeline, wall) {
             (time_ms, kind) = (wall.now_ms - self.offset_ms, TimeKind::SetBack(own));
             (self.shift_ms, self.irregular) = (time_ms - own_ms, None);
         }
@@ -245,12 +245,7 @@ impl ArrivalStats {
 
     /// Handles an event that repeats the newest time, and so may be a heartbeat.
     #[inline]
-    fn observe_repeat(
-        &mut self,
-        time_ms: i64,
-        sensor: Option<u32>,
-        wall: &WallClock,
-    ) -> EventTiming {
+    fn note_repeat(&mut self, time_ms: i64, sensor: Option<u32>, wall: &WallClock) -> EventTiming {
         let other =
             sensor.filter(|it| self.sensors.len() < MAX_SENSORS && !self.sensors.contains(it));
         self.sensors.extend(other);
@@ -278,18 +273,12 @@ impl ArrivalStats {
     /// Whether an old event shows that the device's clock was set back. Stored readings catch up or
     /// fall further behind, while such a clock keeps a steady lag.
     #[cold]
-    fn is_set_back(
-        &mut self,
-        time_ms: i64,
-        newest_ms: i64,
-        timeline: &Timeline,
-        wall: &WallClock,
-    ) -> bool {
+    fn is_set_back(&mut self, time_ms: i64, timeline: &Timeline, wall: &WallClock) -> bool {
         let lag_ms = wall.now_ms - time_ms;
         let was_orderly = !self.is_disordered(wall);
-        let is_beyond = newest_ms - time_ms > HOUR_MS;
+        let is_far_behind = self.newest_ms > Some(time_ms + HOUR_MS);
         let lagging = &mut self.irregular().lagging;
-        if !is_beyond && timeline.journal.has_gap_at(Timestamp::from_millis(time_ms)) {
+        if !is_far_behind && timeline.journal.has_gap_at(Timestamp::from_millis(time_ms)) {
             *lagging = None;
             return false;
         }
@@ -299,7 +288,7 @@ impl ArrivalStats {
         run.events = run.events.saturating_add(1);
         run.events >= SET_BACK_AFTER_EVENTS
             && wall.now_ms - run.since_ms >= SET_BACK_AFTER_MS
-            && (run.was_orderly || is_beyond)
+            && (run.was_orderly || is_far_behind)
     }
 
     #[inline]
@@ -350,17 +339,9 @@ impl ArrivalStats {
         ArrivalPoint { time_ms: self.last_arrival_ms, ..self.burst }
     }
 
-    pub(super) fn last_arrival_ms(&self) -> i64 {
-        self.last_arrival_ms
-    }
-
     /// When the entity's first burst began. `None` once a second has begun.
     pub(super) fn first_burst_ms(&self) -> Option<i64> {
         (self.burst.burst == 1).then_some(self.burst.time_ms)
-    }
-
-    pub(super) fn offset_ms(&self) -> i64 {
-        self.offset_ms
     }
 
     /// Whether too few bursts have arrived, since the offset last jumped, to know the usual delay.
@@ -408,16 +389,11 @@ impl ArrivalStats {
         Timestamp::from_millis(uptime_ms - self.offset_ms - wait_ms)
     }
 
-    /// The wall time at which the entity will count as silent up to `time`, unless an event or an
-    /// outage comes first.
+    /// The wall time at which the entity will count as silent up to the event time `to`, unless an
+    /// event or an outage comes first.
     #[inline]
-    pub(super) fn silence_reaches_ms(
-        &self,
-        time: Timestamp,
-        wait_ms: i64,
-        wall: &WallClock,
-    ) -> i64 {
-        let waited_ms = clamp_time(time.millis()) + self.offset_ms + wait_ms;
+    pub(super) fn silence_reaches_ms(&self, to: Timestamp, wait_ms: i64, wall: &WallClock) -> i64 {
+        let waited_ms = clamp_time(to.millis()) + self.offset_ms + wait_ms;
         waited_ms.max(self.last_arrival_ms + wall.grace_ms()) + self.downtime_since_ms(wall)
     }
 

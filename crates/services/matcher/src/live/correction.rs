@@ -6,16 +6,11 @@ use portent_proto::control::v1::UntimelyCause;
 
 use super::diff::ResultDiff;
 use super::driver::EntityDriver;
-use super::entities::Entity;
 use super::journal::{Entry, Segment, StoredEvent};
-use super::partition_state::PartitionState;
 use super::reorder::LateChange;
 use super::wall_clock::{HOUR_MS, YEAR_MS};
 use crate::deployment::Deployment;
-use crate::entity_clock::EntityClock;
-use crate::entity_rules::EntitySnapshot;
 use crate::past::PastRules;
-use crate::results::Results;
 
 /// After a backlog's last event, time runs on for this long to close its windows.
 const AFTER_BACKLOG: Period = Period::from_millis(HOUR_MS);
@@ -53,12 +48,12 @@ impl EntityDriver<'_> {
         self.run_backlog(&backlog, clock, UntimelyCause::BeyondHorizon);
         if let Err(error) = self.roll_back(late, clock) {
             let name = &self.entity.name;
-            self.results
-                .add_fault(format!("`{name}` could not go back for late events: {error:#}"));
+            let fault = format!("`{name}` could not go back for late events: {error:#}");
+            self.results.add_fault(fault);
         }
         if let Some(last) = near.last() {
             // These events are only slightly late, so they belong in the entity's own windows.
-            self.note_mistimed(UntimelyCause::BeyondHorizon, near.len(), last.time);
+            self.note_mistimed(UntimelyCause::BeyondHorizon, near.len() as u64, last.time);
             near.iter().for_each(|event| self.run_stored(event, Self::run_event));
         }
     }
@@ -67,7 +62,7 @@ impl EntityDriver<'_> {
     /// alone.
     fn run_backlog(&mut self, events: &[StoredEvent], clock: Timestamp, cause: UntimelyCause) {
         let Some(last) = events.last() else { return };
-        self.note_mistimed(cause, events.len(), last.time);
+        self.note_mistimed(cause, events.len() as u64, last.time);
         let (name, shapes) = (&self.entity.name, &self.partition.shapes);
         let readings = events.iter().map(|event| (shapes.reading(name, event), &*event.values));
         let until = clock.min(last.time + AFTER_BACKLOG);
@@ -86,10 +81,10 @@ impl EntityDriver<'_> {
         let entries = self.merge(&segments, late)?;
         let first = segments.first().context("it has no saved state")?;
 
-        let Self { clock_id, entity, partition, rules, results, .. } = self;
-        let mut rerun =
-            Rerun { clock_id: *clock_id, entity, partition, rules, results, diff: &mut diff };
-        rerun.run(first, &entries, clock)?;
+        let current = &mut None;
+        let mut driver = EntityDriver { diff: Some(&mut diff), ..self.under(current) };
+        driver.rerun(first, &entries, clock)?;
+        let Self { entity, partition, rules, results, .. } = self;
         if diff.is_mostly_repeats() {
             rules.exempt_output(&entity.name);
         }
@@ -113,8 +108,8 @@ impl EntityDriver<'_> {
                 LateChange::Derived(event) => derived.push(event),
                 LateChange::Withdrawal(pattern) => {
                     let from = entries.partition_point(|entry| entry.time() < pattern.time);
-                    let fits = |entry: &mut Entry| matches!(entry, Entry::Event(event) if shapes.matches_pattern(event, &pattern));
-                    entries.extract_if(from.., fits).next();
+                    let fits = |event: &StoredEvent| shapes.matches_pattern(event, &pattern);
+                    entries.extract_if(from.., |entry| entry.event().is_some_and(fits)).next();
                 }
             }
         }
@@ -123,38 +118,25 @@ impl EntityDriver<'_> {
         for event in derived {
             let end = entries.partition_point(|entry| entry.time() <= event.time);
             let start = entries.partition_point(|entry| entry.time() < event.time);
-            let is_origin = |at: &usize| matches!(&entries[*at], Entry::Event(it) if shapes.same_time_and_sensor(it, &event));
-            entries
-                .insert((start..end).find(is_origin).map_or(end, |at| at + 1), Entry::Event(event));
+            let is_origin = |it: &StoredEvent| shapes.same_time_and_sensor(it, &event);
+            let origin = (start..end).find(|at| entries[*at].event().is_some_and(is_origin));
+            entries.insert(origin.map_or(end, |at| at + 1), Entry::Event(event));
         }
         Ok(entries)
     }
-}
 
-/// Runs an entity's journal entries again, each under the rules that were in force at its place.
-struct Rerun<'a> {
-    clock_id: usize,
-    entity: &'a mut Entity,
-    partition: &'a mut PartitionState,
-    /// The current version of the rules.
-    rules: &'a mut Deployment,
-    results: &'a mut Results,
-    diff: &'a mut ResultDiff,
-}
-
-impl Rerun<'_> {
-    fn run(&mut self, first: &Segment, entries: &[Entry], clock: Timestamp) -> anyhow::Result<()> {
-        let start = first.start.clock.or(entries.first().map(Entry::time)).unwrap_or(clock);
+    /// Restores the snapshot of `first`, and runs journal entries again up to the time `to`, each
+    /// under the rules that were in force at its place.
+    fn rerun(&mut self, first: &Segment, entries: &[Entry], to: Timestamp) -> anyhow::Result<()> {
+        let start = first.start.clock.or(entries.first().map(Entry::time)).unwrap_or(to);
         let mut earlier = self.earlier_rules(first.change)?;
-        let mut driver = self.driver(&mut earlier);
+        let mut driver = self.under(&mut earlier);
         driver.entity.timeline.position = first.start;
-        let Entity { name, timeline, .. } = &mut *driver.entity;
-        let entity_clock = EntityClock::of(driver.clock_id, name, &mut timeline.alarms);
-        driver.rules.load_entity(entity_clock, start, postcard::from_bytes(&first.state)?)?;
+        driver.entity_rules().load(start, postcard::from_bytes(&first.state)?)?;
         driver.take_snapshot();
 
         for entry in entries {
-            let mut driver = self.driver(&mut earlier);
+            let mut driver = self.under(&mut earlier);
             match *entry {
                 Entry::Event(ref event) => driver.run_stored(event, EntityDriver::run_event),
                 Entry::SilenceReport(ref report) => {
@@ -162,14 +144,16 @@ impl Rerun<'_> {
                 }
                 Entry::Edit { time, change } => {
                     driver.run_silence(time);
-                    let saved = driver.save_for_edit();
+                    let saved = driver.entity_rules().save();
                     let before = earlier.take().context("its rules are no longer known")?;
                     earlier = self.earlier_rules(change)?;
-                    self.driver(&mut earlier).load_after_edit(saved, &before, time, change)?;
+                    let mut driver = self.under(&mut earlier);
+                    driver.entity_rules().load_edited(time, &saved, &before)?;
+                    driver.apply_edit(&PastRules::of(&before).versions(), change);
                 }
             }
         }
-        self.driver(&mut earlier).run_silence(clock);
+        self.under(&mut earlier).run_silence(to);
         Ok(())
     }
 
@@ -181,33 +165,12 @@ impl Rerun<'_> {
         Ok(earlier)
     }
 
-    /// A driver for the `earlier` rules, where the entity has clock 0, or else for the current
-    /// rules.
-    fn driver<'v>(&'v mut self, earlier: &'v mut Option<Deployment>) -> EntityDriver<'v> {
-        let (clock_id, rules) =
-            earlier.as_mut().map_or((self.clock_id, &mut *self.rules), |it| (0, it));
-        let entity = &mut *self.entity;
-        let partition = &mut *self.partition;
-        let results = &mut *self.results;
-        EntityDriver { clock_id, entity, partition, rules, results, diff: Some(self.diff) }
-    }
-}
-
-impl EntityDriver<'_> {
-    fn save_for_edit(&self) -> EntitySnapshot {
-        self.rules.save_entity(&self.entity.name, &self.entity.timeline.alarms)
-    }
-
-    fn load_after_edit(
-        &mut self,
-        saved: EntitySnapshot,
-        before: &Deployment,
-        time: Timestamp,
-        change: u64,
-    ) -> anyhow::Result<()> {
-        self.rules.load_edited_keys((self.clock_id, &self.entity.name), time, &saved, before)?;
-        self.apply_edit(&PastRules::of(before).versions(), change);
-        Ok(())
+    /// This driver under the `earlier` rules, where the entity has clock 0, or else under the
+    /// current rules.
+    fn under<'v>(&'v mut self, earlier: &'v mut Option<Deployment>) -> EntityDriver<'v> {
+        let Self { clock_id, entity, partition, rules, results, diff } = self;
+        let (clock_id, rules) = earlier.as_mut().map_or((*clock_id, &mut **rules), |it| (0, it));
+        EntityDriver { clock_id, entity, partition, rules, results, diff: diff.as_deref_mut() }
     }
 
     /// Journals an edit, and carries the entity's alarms over it. Its keys have already moved to
@@ -216,8 +179,6 @@ impl EntityDriver<'_> {
         let timeline = &mut self.entity.timeline;
         let time = timeline.position.clock.unwrap_or_default();
         timeline.journal.add_entry(Entry::Edit { time, change });
-        self.on_clock(|rules, clock, results| {
-            rules.migrate_entity_alarms(clock, time, before, results)
-        });
+        self.on_clock(|rules| rules.migrate_alarms(time, before));
     }
 }

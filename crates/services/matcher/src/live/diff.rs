@@ -2,9 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use portent_alarm::Transition;
 use portent_event::Timestamp;
-use portent_proto::AlarmDetail;
 use portent_proto::r#match::v1::{Doubt, Match};
 use portent_proto::progress::v1::{AttemptState, Step};
 use prost::Message;
@@ -14,7 +12,7 @@ use super::sent::{SentMatch, SentResult, SentStep, StepKind, content_of};
 use crate::deployment::Deployment;
 use crate::entity_clock::Alarms;
 use crate::results::Results;
-use crate::rule_result::{ForecastRuleId, RuleResult};
+use crate::rule_result::{AlarmTransition, ForecastRuleId, RuleResult};
 
 /// The old and the new results of one correction.
 #[derive(Default)]
@@ -26,11 +24,11 @@ pub(super) struct ResultDiff {
     by_content: BTreeMap<Vec<u8>, VecDeque<usize>>,
     late_matches: Vec<Match>,
     /// By rule set, the old transitions and the new.
-    transitions: BTreeMap<String, [Vec<Transition<AlarmDetail>>; 2]>,
+    transitions: BTreeMap<String, [Vec<AlarmTransition>; 2]>,
     old_steps: Vec<SentStep>,
     new_steps: Vec<(ForecastRuleId, Option<SentStep>, Step)>,
     /// The time of the entity's latest event before the correction. The predictor has had its
-    /// gauges up to then.
+    /// margins up to then.
     latest_ms: Option<i64>,
 }
 

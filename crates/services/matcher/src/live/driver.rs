@@ -8,6 +8,7 @@ use super::arrivals::{EventTiming, TimeKind};
 use super::diff::ResultDiff;
 use super::entities::Entity;
 use super::journal::{Journal, StoredEvent};
+use super::lateness::MistimedEntity;
 use super::partition_state::PartitionState;
 use super::reorder::{LateChange, ReorderBuffer, SuspectTime, WaitingEvent};
 use super::wall_clock::{MINUTE_MS, SECOND_MS};
@@ -118,9 +119,8 @@ impl EntityDriver<'_> {
                 self.hold(event);
             }
         }
-        if self.buffer().len() > MAX_BUFFERED
-            || self.partition.buffered_events > MAX_BUFFERED_IN_ALL
-        {
+        let is_partition_full = self.partition.buffered_events > MAX_BUFFERED_IN_ALL;
+        if self.buffer().len() > MAX_BUFFERED || is_partition_full {
             self.buffer().flush(now_ms);
         }
     }
@@ -312,9 +312,8 @@ impl EntityDriver<'_> {
         let timeline = &mut self.entity.timeline;
         if self.entity.arrivals.has_lone_old_date() && !self.entity.name.is_empty() {
             let time = timeline.position.clock.unwrap_or_default();
-            self.on_clock(|rules, clock, results| {
-                rules
-                    .change_alarms(clock, results, |it, emit| it.end_all(Reason::Stale, time, emit))
+            self.on_clock(|rules| {
+                rules.change_alarms(|it, emit| it.end_all(Reason::Stale, time, emit))
             });
             self.rules.drop_entity(self.clock_id, &self.entity.name);
         } else if timeline.alarms.iter().any(|alarms| !alarms.is_empty())
@@ -328,8 +327,10 @@ impl EntityDriver<'_> {
         true
     }
 
-    pub(super) fn note_mistimed(&mut self, cause: UntimelyCause, events: usize, time: Timestamp) {
+    pub(super) fn note_mistimed(&mut self, cause: UntimelyCause, events: u64, time: Timestamp) {
         let PartitionState { lateness, wall, .. } = self.partition;
-        lateness.count_mistimed(&self.entity.name, cause, events as u64, time, wall.now_ms);
+        let (entity, cause) = (self.entity.name.clone(), cause.into());
+        let (time_ms, arrival_ms) = (time.millis(), wall.now_ms);
+        lateness.count_mistimed(MistimedEntity { entity, cause, events, time_ms, arrival_ms });
     }
 }

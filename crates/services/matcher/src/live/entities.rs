@@ -11,8 +11,8 @@ use portent_runtime::telemetry;
 use serde::{Deserialize, Serialize};
 
 use super::arrivals::ArrivalStats;
+use super::journal::Timeline;
 use super::reorder::ReorderBuffer;
-use super::timeline::Timeline;
 
 /// Further entities share the clock of the events that have no entity.
 const MAX_ENTITIES: usize = 1_000_000;
@@ -91,8 +91,8 @@ impl Entities {
     }
 
     pub(super) fn find(&self, name: &Text) -> Option<usize> {
-        let is_its = |id: &u32| self.is_named(*id as usize, name);
-        self.ids.find(self.hasher.hash_one(name), is_its).map(|id| *id as usize)
+        let has_name = |id: &u32| self.is_named(*id as usize, name);
+        self.ids.find(self.hasher.hash_one(name), has_name).map(|id| *id as usize)
     }
 
     #[inline]
@@ -107,9 +107,8 @@ impl Entities {
         hashes.dedup();
         ids.clear();
         // A loop this short lets the cache misses of many lookups overlap.
-        ids.extend(
-            hashes.into_iter().filter_map(|it| Some(*self.ids.find(it, |_| true)? as usize)),
-        );
+        let likely_id = |hash| Some(*self.ids.find(hash, |_| true)? as usize);
+        ids.extend(hashes.into_iter().filter_map(likely_id));
         for entity in ids.iter().filter_map(|id| self.slots[*id].as_ref()) {
             portent_engine::prefetch(&entity.name);
             portent_engine::prefetch(&entity.arrivals);

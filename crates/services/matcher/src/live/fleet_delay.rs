@@ -82,7 +82,7 @@ impl FleetDelay {
             self.latest_ms = self.latest_ms.max(Some(timing.time.millis().min(wall.now_ms)));
             self.silence_ms = 0;
         }
-        let (wait_ms, offset_ms) = (own.learned_wait_ms(), own.offset_ms());
+        let (wait_ms, offset_ms) = (own.learned_wait_ms(), own.offset_ms);
         if wait_ms > 0 {
             self.waits.note(wait_ms, entity, wall.now_ms);
         }

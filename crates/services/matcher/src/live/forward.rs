@@ -4,31 +4,30 @@ use portent_event::{Period, Timestamp, Value};
 use portent_proto::control::v1::UntimelyCause;
 
 use super::driver::EntityDriver;
-use super::journal::{Entry, Journal, StoredEvent};
-use super::position::Position;
+use super::journal::{Entry, Journal, StoredEvent, Timeline};
 use super::sent::SentResult;
-use super::timeline::Timeline;
 use super::wall_clock::{SECOND_MS, YEAR_MS};
-use crate::deployment::Deployment;
 use crate::encoding::encode;
 use crate::entity_clock::EntityClock;
-use crate::entity_rules::EventValues;
-use crate::results::Results;
+use crate::entity_rules::{EntityRules, EventValues};
 use crate::rule_result::EvictedKey;
 
 /// The shortest real outage, allowing for the rounding of ticks.
 const SHORTEST_OUTAGE_MS: i64 = 2 * SECOND_MS;
 
 impl EntityDriver<'_> {
+    /// The rules, for this entity. The caller must [record](Self::record_results) any results.
+    #[inline(always)]
+    pub(super) fn entity_rules(&mut self) -> EntityRules<'_> {
+        let (entity, alarms) = (&self.entity.name, &mut self.entity.timeline.alarms);
+        let clock = EntityClock { id: self.clock_id, entity, alarms };
+        EntityRules { rules: self.rules, clock, results: self.results }
+    }
+
     /// Does `work` on the entity's clock in the engines, and records the results.
     #[inline(always)]
-    pub(super) fn on_clock(
-        &mut self,
-        work: impl FnOnce(&mut Deployment, EntityClock, &mut Results),
-    ) {
-        let entity_clock =
-            EntityClock::of(self.clock_id, &self.entity.name, &mut self.entity.timeline.alarms);
-        work(self.rules, entity_clock, self.results);
+    pub(super) fn on_clock(&mut self, work: impl FnOnce(&mut EntityRules)) {
+        work(&mut self.entity_rules());
         self.record_results();
     }
 
@@ -54,23 +53,17 @@ impl EntityDriver<'_> {
 
     /// Journals and runs a report of the entity's silence. It must not be before the entity's
     /// clock.
-    pub(super) fn run_silence_report(
-        &mut self,
-        report: StoredEvent<&[Value]>,
-        source: EventValues,
-    ) {
-        let time = report.time;
+    pub(super) fn run_silence_report(&mut self, event: StoredEvent<&[Value]>, source: EventValues) {
+        let time = event.time;
         self.run_silence(time);
-        self.entity.timeline.journal.add_entry(Entry::SilenceReport(report));
+        self.entity.timeline.journal.add_entry(Entry::SilenceReport(event));
         self.deliver(time, false, source);
     }
 
     #[inline]
     fn deliver(&mut self, time: Timestamp, is_own: bool, source: EventValues) {
         let ordinal = self.entity.timeline.position.take_event(time, is_own);
-        let entity_clock =
-            EntityClock::of(self.clock_id, &self.entity.name, &mut self.entity.timeline.alarms);
-        self.rules.run_entity_event(entity_clock, (time, ordinal), source, is_own, self.results);
+        self.entity_rules().run_event((time, ordinal), source, is_own);
         self.record_results();
     }
 
@@ -89,14 +82,12 @@ impl EntityDriver<'_> {
 
     fn pass_time(&mut self, until: Timestamp) {
         self.entity.timeline.position.move_to(until);
-        self.on_clock(|rules, clock, results| rules.advance_entity(clock, until, results));
+        self.on_clock(|rules| rules.advance(until));
     }
 
     fn cross_outage(&mut self, length: Period, to: Timestamp) {
         self.entity.timeline.position.move_to(to);
-        self.on_clock(|rules, clock, results| {
-            rules.cross_entity_outage(clock, length, to, results)
-        });
+        self.on_clock(|rules| rules.cross_outage(length, to));
     }
 
     /// Takes a snapshot if the journal needs one. Snapshots are taken only between instants and,
@@ -117,9 +108,9 @@ impl EntityDriver<'_> {
 
     #[inline(never)]
     pub(super) fn take_snapshot(&mut self) {
-        let Timeline { position, alarms, journal } = &mut self.entity.timeline;
-        let mut state = encode(&self.rules.save_entity(&self.entity.name, alarms));
+        let mut state = encode(&self.entity_rules().save());
         state.shrink_to_fit();
+        let Timeline { position, journal, .. } = &mut self.entity.timeline;
         journal.add_snapshot(*position, self.rules.change, state, self.partition.wall.now_ms);
     }
 
@@ -128,21 +119,18 @@ impl EntityDriver<'_> {
     /// `until`.
     #[inline]
     fn cross_outages(&mut self, until: Timestamp, has_event: bool) {
-        let Position { clock: Some(clock), latest: Some(latest), .. } =
-            self.entity.timeline.position
-        else {
-            return;
-        };
+        let position = &self.entity.timeline.position;
+        let (Some(clock), Some(latest)) = (position.clock, position.latest) else { return };
         let arrivals = &self.entity.arrivals;
         let downtime = arrivals.downtime(&self.partition.wall);
-        if downtime.has_outage_after(clock.millis() + arrivals.offset_ms()) {
+        if downtime.has_outage_after(clock.millis() + arrivals.offset_ms) {
             self.cross_each_outage(latest, until, has_event);
         }
     }
 
     #[cold]
     fn cross_each_outage(&mut self, latest: Timestamp, until: Timestamp, has_event: bool) {
-        let offset_ms = self.entity.arrivals.offset_ms();
+        let offset_ms = self.entity.arrivals.offset_ms;
         let own = |wall_ms: i64| Timestamp::from_millis(wall_ms - offset_ms);
         let span = latest.millis() + offset_ms..until.millis() + offset_ms;
         for outage in self.entity.arrivals.downtime(&self.partition.wall).outages_in(span) {
@@ -182,19 +170,15 @@ impl EntityDriver<'_> {
         let timeline = &mut self.entity.timeline;
         let by = time - std::mem::take(&mut timeline.position).clock.unwrap_or(time);
         timeline.journal = Journal::default();
-        self.on_clock(|rules, clock, results| {
-            rules.change_alarms(clock, results, |conditions, emit| conditions.shift(by, emit))
-        });
+        self.on_clock(|rules| rules.change_alarms(|conditions, emit| conditions.shift(by, emit)));
     }
 
     /// Closes the alarms of an evicted key. A rerun of the entity's events would not repeat the
     /// eviction, so the journal is dropped.
     pub(super) fn evict_alarms(&mut self, evicted: &EvictedKey) {
-        let timeline = &mut self.entity.timeline;
-        let time = timeline.position.clock.unwrap_or_default();
-        let entity_clock = EntityClock::of(self.clock_id, &self.entity.name, &mut timeline.alarms);
-        if self.rules.evict_entity_alarms(entity_clock, evicted, time, self.results) {
-            timeline.journal = Journal::default();
+        let time = self.entity.timeline.position.clock.unwrap_or_default();
+        if self.entity_rules().evict_alarms(evicted, time) {
+            self.entity.timeline.journal = Journal::default();
             self.record_results();
         }
     }
@@ -210,14 +194,14 @@ impl EntityDriver<'_> {
     /// diff.
     #[inline]
     pub(super) fn record_results(&mut self) {
-        if self.results.has_pending() {
+        if !self.results.pending.is_empty() {
             self.record_each_result();
         }
     }
 
     fn record_each_result(&mut self) {
         let journal = &mut self.entity.timeline.journal;
-        let mut pending = self.results.take_pending();
+        let mut pending = std::mem::take(&mut self.results.pending);
         for mut result in pending.drain(..) {
             let is_repeat = self.diff.as_mut().is_some_and(|it| it.match_repeat(&mut result));
             if !is_repeat {
@@ -232,6 +216,7 @@ impl EntityDriver<'_> {
                 None => self.results.publish(result),
             }
         }
-        self.results.recycle(pending);
+        // Reuse the vector's memory.
+        self.results.pending = pending;
     }
 }

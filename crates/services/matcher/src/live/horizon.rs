@@ -17,13 +17,14 @@ const ORDERLY_OFF: u32 = 14;
 const LAST_LEVEL: u32 = 22;
 
 /// The journal size for a log that does not give one.
-const DEFAULT_ROOM_BYTES: usize = 16 << 20;
+const DEFAULT_SIZE_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Horizon {
     /// How far the horizon has shrunk. 0 is the full horizon.
     level: u32,
-    room_bytes: Option<u64>,
+    /// The partition's journal size, from the latest batch.
+    size_bytes: Option<u64>,
     /// When the level was last reviewed, and how many events have arrived since.
     changed_ms: i64,
     events: u64,
@@ -34,9 +35,9 @@ pub(super) struct Horizon {
 }
 
 impl Horizon {
-    pub(super) fn note_batch(&mut self, events: usize, room_bytes: Option<u64>) {
+    pub(super) fn note_batch(&mut self, events: usize, size_bytes: Option<u64>) {
         self.events += events as u64;
-        self.room_bytes = room_bytes;
+        self.size_bytes = size_bytes;
     }
 
     #[inline]
@@ -60,11 +61,11 @@ impl Horizon {
     }
 
     fn limit_at(&self, level: u32) -> usize {
-        if level < GAPS_SHRUNK { self.room_bytes() / 4 } else { self.room_bytes() }
+        if level < GAPS_SHRUNK { self.size_bytes() / 4 } else { self.size_bytes() }
     }
 
-    pub(super) fn room_bytes(&self) -> usize {
-        self.room_bytes.map_or(DEFAULT_ROOM_BYTES, |bytes| bytes as usize)
+    pub(super) fn size_bytes(&self) -> usize {
+        self.size_bytes.map_or(DEFAULT_SIZE_BYTES, |bytes| bytes as usize)
     }
 
     /// Shrinks by one level. Returns false if the horizon is already at its shortest.

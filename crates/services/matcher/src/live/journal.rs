@@ -8,10 +8,11 @@ use portent_event::{Timestamp, Value};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::position::Position;
+use super::position::EntityPosition;
 use super::sent::SentResult;
 use super::wall_clock::MINUTE_MS;
 use crate::encoding::ENCODABLE;
+use crate::entity_clock::Alarms;
 
 /// The fewest bytes of entries between snapshots: where a rollback is likely, and elsewhere.
 const SHORT_SEGMENT_BYTES: usize = 1 << 10;
@@ -51,6 +52,14 @@ pub(super) enum Entry<V = Vec<Value>> {
     },
 }
 
+/// An entity's state, besides its keys in the engines.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Timeline {
+    pub(super) position: EntityPosition,
+    pub(super) alarms: Alarms,
+    pub(super) journal: Journal,
+}
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Journal {
     /// Oldest first. Entries are added to the last.
@@ -61,9 +70,9 @@ pub(super) struct Journal {
 }
 
 /// A snapshot, with the entries and the sent results from then until the next snapshot.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Segment {
-    pub(super) start: Position,
+    pub(super) start: EntityPosition,
     /// The number of the last change to the rules before the snapshot.
     pub(super) change: u64,
     #[serde(with = "serde_bytes")]
@@ -118,10 +127,14 @@ fn decode_all<T: DeserializeOwned>(mut bytes: &[u8]) -> postcard::Result<Vec<T>>
 impl<V> Entry<V> {
     pub(super) fn time(&self) -> Timestamp {
         match self {
-            Self::Event(StoredEvent { time, .. })
-            | Self::SilenceReport(StoredEvent { time, .. })
-            | Self::Edit { time, .. } => *time,
+            Self::Event(event) | Self::SilenceReport(event) => event.time,
+            Self::Edit { time, .. } => *time,
         }
+    }
+
+    /// `None` unless the entry is one of the entity's own events.
+    pub(super) fn event(&self) -> Option<&StoredEvent<V>> {
+        if let Self::Event(event) = self { Some(event) } else { None }
     }
 
     #[inline]
@@ -136,11 +149,8 @@ impl<V> Entry<V> {
 impl Segment {
     fn bytes(&self) -> usize {
         let shape_bytes = self.shapes.len().saturating_sub(FREE_SHAPES) * SHAPE_BYTES;
-        SEGMENT_OVERHEAD_BYTES
-            + shape_bytes
-            + self.state.len()
-            + self.entries.len()
-            + self.sent.len()
+        let content_bytes = self.state.len() + self.entries.len() + self.sent.len();
+        SEGMENT_OVERHEAD_BYTES + shape_bytes + content_bytes
     }
 
     pub(super) fn entries(&self) -> postcard::Result<Vec<Entry>> {
@@ -190,7 +200,7 @@ impl Journal {
 
     pub(super) fn add_snapshot(
         &mut self,
-        start: Position,
+        start: EntityPosition,
         change: u64,
         state: Vec<u8>,
         now_ms: i64,
@@ -199,9 +209,7 @@ impl Journal {
             ended.entries.shrink_to_fit();
             ended.sent.shrink_to_fit();
         }
-        let (gap, shapes, entries, sent) = Default::default();
-        let segment =
-            Segment { start, change, state, saved_ms: now_ms, gap, shapes, entries, sent };
+        let segment = Segment { start, change, state, saved_ms: now_ms, ..Segment::default() };
         self.bytes += segment.bytes();
         self.segments.reserve_exact(1);
         self.segments.push_back(segment);
@@ -234,9 +242,8 @@ impl Journal {
     }
 
     pub(super) fn has_gap_at(&self, time: Timestamp) -> bool {
-        self.segment_of(time)
-            .and_then(|index| self.segments[index].gap.as_ref())
-            .is_some_and(|gap| gap.times.contains(&time))
+        let gap = self.segment_of(time).and_then(|index| self.segments[index].gap.as_ref());
+        gap.is_some_and(|gap| gap.times.contains(&time))
     }
 
     /// The index of the last segment that an event at `time` could belong to.
@@ -261,7 +268,7 @@ impl Journal {
     pub(super) fn trim(
         &mut self,
         retention: Retention,
-        position: Position,
+        position: EntityPosition,
         keeps_last: bool,
         now_ms: i64,
     ) {

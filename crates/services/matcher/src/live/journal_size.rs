@@ -36,10 +36,10 @@ impl LiveMatcher {
     }
 
     /// Shrinks the horizon until the journals fit. A journal far larger than the rest is cut first.
-    pub(super) fn make_room(&mut self) {
+    pub(super) fn fit_journals(&mut self) {
         while self.used_bytes() > self.partition.horizon.limit_bytes() {
             let limit_bytes = self.partition.horizon.limit_bytes();
-            let share_bytes = self.partition.horizon.room_bytes() / self.entities.len().clamp(1, 8);
+            let share_bytes = self.partition.horizon.size_bytes() / self.entities.len().clamp(1, 8);
             self.cap_journals(share_bytes / 4 * 3);
             if self.used_bytes() <= limit_bytes / 8 * 7 {
                 return;

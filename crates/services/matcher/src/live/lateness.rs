@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::LazyLock;
 
 use opentelemetry::metrics::Counter;
-use portent_event::{Text, Timestamp};
+use portent_event::Text;
 use portent_proto::DELAY_BOUNDS_MS;
 use portent_proto::control::v1::{self as wire, UntimelyCause};
 use portent_runtime::telemetry::{counter, start_at_zero};
@@ -69,12 +69,14 @@ struct Counts {
 
 /// An entity whose events had wrong dates, or were beyond the horizon.
 #[derive(Clone, Serialize, Deserialize)]
-struct MistimedEntity {
-    entity: Text,
-    cause: i32,
-    events: u64,
-    time_ms: i64,
-    arrival_ms: i64,
+pub(super) struct MistimedEntity {
+    pub(super) entity: Text,
+    /// An [`UntimelyCause`].
+    pub(super) cause: i32,
+    pub(super) events: u64,
+    /// The time of the last such event, and the wall time at which it was counted.
+    pub(super) time_ms: i64,
+    pub(super) arrival_ms: i64,
 }
 
 impl LatenessStats {
@@ -101,26 +103,16 @@ impl LatenessStats {
         METRICS.cancellations.add(cancellations, &[]);
     }
 
-    pub(super) fn count_mistimed(
-        &mut self,
-        entity: &Text,
-        cause: UntimelyCause,
-        events: u64,
-        time: Timestamp,
-        arrival_ms: i64,
-    ) {
-        match cause {
-            UntimelyCause::BeyondHorizon => METRICS.backlog.add(events, &[]),
-            _ => METRICS.wrong_dates.add(events, &[]),
-        }
-        let (cause, time_ms) = (i32::from(cause), time.millis());
-        let alike = || self.mistimed.iter().enumerate().filter(|(_, known)| known.cause == cause);
-        let own = alike().find(|(_, known)| known.entity == *entity);
+    pub(super) fn count_mistimed(&mut self, mut new: MistimedEntity) {
+        let is_backlog = new.cause == i32::from(UntimelyCause::BeyondHorizon);
+        let counter = if is_backlog { &METRICS.backlog } else { &METRICS.wrong_dates };
+        counter.add(new.events, &[]);
+        let alike = || self.mistimed.iter().enumerate().filter(|(_, it)| it.cause == new.cause);
+        let own = alike().find(|(_, known)| known.entity == new.entity);
         let replaced = own.or(alike().next().filter(|_| alike().count() >= MAX_NAMED));
-        let events = events + own.map_or(0, |(_, known)| known.events);
+        new.events += own.map_or(0, |(_, known)| known.events);
         replaced.map(|(index, _)| index).and_then(|index| self.mistimed.remove(index));
-        let entity = entity.clone();
-        self.mistimed.push_back(MistimedEntity { entity, cause, events, time_ms, arrival_ms });
+        self.mistimed.push_back(new);
     }
 
     pub(super) fn count_missed(&mut self, rule_set: &str, group: &str, lag_ms: i64) {

@@ -1,9 +1,9 @@
 //! Runs the local rules on the live clock, where each entity has a clock of its own.
 //!
 //! Devices send late, out of order, in uploads and with wrong dates. The aim is that an entity's
-//! results are nevertheless those of its events in time order (`docs/reference/time.md` has the promises). The
-//! technique is optimistic execution with rollback: run events as soon as is reasonable, journal
-//! them, and run them again if an older one turns up.
+//! results are nevertheless those of its events in time order (`docs/reference/time.md` has the
+//! promises). The technique is optimistic execution with rollback: run events as soon as is
+//! reasonable, journal them, and run them again if an older one turns up.
 //!
 //! There are two kinds of time. **Wall time** is when batches arrived ([`wall_clock`]). It is read
 //! from the log, so a replay makes the same decisions. **Event time** is what the devices say. Each
@@ -41,7 +41,7 @@
 mod arrivals;
 mod correction;
 mod diff;
-pub(crate) mod driver;
+mod driver;
 mod edits;
 mod entities;
 mod fleet_delay;
@@ -58,22 +58,21 @@ mod sent;
 mod shapes;
 #[cfg(test)]
 mod tests;
-mod timeline;
 mod usual_delay;
 mod wall_clock;
 
-use portent_alarm::Conditions;
 use portent_event::{Reading, Text, Timestamp, Value};
-use portent_proto::AlarmDetail;
 use portent_proto::control::v1 as control;
 use portent_proto::event::v1::{EventBatch, Stamp};
 
-use self::driver::{EntityDriver, EventTime};
+use self::driver::EntityDriver;
+pub(crate) use self::driver::EventTime;
 use self::entities::{Entities, Entity};
 use self::fleet_delay::{FleetDelay, WATERMARK_CAP_MS};
 use self::partition_state::PartitionState;
 use self::wall_clock::{DAY_MS, MINUTE_MS, SECOND_MS, Transport};
 use crate::deployment::Deployment;
+use crate::entity_clock::AlarmConditions;
 use crate::results::Results;
 
 /// How long a silent entity without timers or alarms is remembered.
@@ -97,9 +96,9 @@ pub(crate) struct LiveMatcher {
     unscheduled: Option<usize>,
 }
 
-/// What a row of a batch is. An index is the row's position in the current chunk.
+/// What an event of a batch is. An index is the event's position in the current chunk.
 #[derive(Clone, Copy)]
-pub(crate) enum InputKind {
+pub(crate) enum EventKind {
     /// An event from the entity itself.
     Event(usize),
     /// The catalog's report that the entity is silent.
@@ -129,12 +128,8 @@ impl LiveMatcher {
     }
 
     /// See [`Entities::prefetch`].
-    pub(crate) fn prefetch<'n>(
-        &self,
-        names: impl Iterator<Item = &'n Text>,
-        clock_ids: &mut Vec<usize>,
-    ) {
-        self.entities.prefetch(names, clock_ids);
+    pub(crate) fn prefetch<'n>(&self, names: impl Iterator<Item = &'n Text>, ids: &mut Vec<usize>) {
+        self.entities.prefetch(names, ids);
     }
 
     /// Advances the wall clock to a batch's arrival. Returns the milliseconds of outage in that
@@ -201,7 +196,7 @@ impl LiveMatcher {
     #[inline]
     pub(crate) fn handle(
         &mut self,
-        kind: InputKind,
+        kind: EventKind,
         (event, values): (&Reading, &[Value]),
         rules: &mut Deployment,
         results: &mut Results,
@@ -213,12 +208,12 @@ impl LiveMatcher {
         }
         self.with_entity(clock_id, rules, results, |driver| {
             match kind {
-                InputKind::Event(position) => return driver.handle_event(position, event, values),
-                InputKind::SilenceReport(position) => driver.handle_report(position, event, values),
-                InputKind::LateDerived => driver.handle_late_derived(event, values),
-                InputKind::Withdrawal => driver.withdraw_derived(event, values),
+                EventKind::Event(position) => return driver.handle_event(position, event, values),
+                EventKind::SilenceReport(position) => driver.handle_report(position, event, values),
+                EventKind::LateDerived => driver.handle_late_derived(event, values),
+                EventKind::Withdrawal => driver.withdraw_derived(event, values),
             }
-            EventTime { time: event.time, is_prompt: matches!(kind, InputKind::SilenceReport(_)) }
+            EventTime { time: event.time, is_prompt: matches!(kind, EventKind::SilenceReport(_)) }
         })
     }
 
@@ -255,9 +250,9 @@ impl LiveMatcher {
             self.trim_journals();
             self.partition.horizon.grow(self.used_bytes(), now_ms);
         }
-        self.make_room();
+        self.fit_journals();
         if let Some(time_ms) = self.partition.fleet.time_ms(&self.partition.wall) {
-            rules.advance_clock_only(Timestamp::from_millis(time_ms), results);
+            rules.move_clock(Timestamp::from_millis(time_ms), results);
         }
         results.needs_report |= has_passed(REPORT_INTERVAL_MS) && self.update_report(rules);
     }
@@ -270,7 +265,7 @@ impl LiveMatcher {
         let wake_ms = self.with_entity(clock_id, rules, results, |driver| {
             driver.wake();
             let now_ms = driver.partition.wall.now_ms;
-            let kept_until_ms = driver.entity.arrivals.last_arrival_ms() + keep_ms;
+            let kept_until_ms = driver.entity.arrivals.last_arrival_ms + keep_ms;
             match driver.next_wake_ms() {
                 Some(wake_ms) => Some(wake_ms.max(now_ms + 1)),
                 None if now_ms < kept_until_ms => Some(kept_until_ms),
@@ -287,7 +282,7 @@ impl LiveMatcher {
     pub(crate) fn conditions<'a>(
         &'a self,
         rules: &'a Deployment,
-    ) -> impl Iterator<Item = (&'a str, &'a str, &'a Conditions<AlarmDetail>)> {
+    ) -> impl Iterator<Item = (&'a str, &'a str, &'a AlarmConditions)> {
         self.entities.slots().iter().flatten().flat_map(|entity| {
             let by_set = rules.sets.keys().zip(&entity.timeline.alarms);
             by_set.map(|(set, conditions)| (set.as_str(), entity.name.as_str(), conditions))
@@ -298,7 +293,7 @@ impl LiveMatcher {
     /// entities reads events that come by the broker.
     pub(crate) fn watermark(&self, last: Stamp, needs_broker: impl FnOnce() -> bool) -> Stamp {
         let PartitionState { wall, fleet, .. } = &self.partition;
-        let was_down = |way| wall.downtime(way).has_outage_after(wall.now_ms - wall.grace_ms());
+        let was_down = |via| wall.downtime(via).has_outage_after(wall.now_ms - wall.grace_ms());
         if last.time_ms > wall.now_ms {
             // The wall clock was set back. The watermark cannot follow, but can creep on to let
             // events through.

@@ -9,18 +9,18 @@ use super::wall_clock::{MINUTE_MS, SECOND_MS};
 const SHORTEST_GAP_MS: i64 = 5 * SECOND_MS;
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(super) struct Position {
-    /// The time of its latest event, or a later time that silence has reached.
+pub(super) struct EntityPosition {
+    /// The time of the entity's latest event, or a later time that silence has reached.
     pub(super) clock: Option<Timestamp>,
-    /// The time of its latest event.
+    /// The time of the entity's latest event.
     pub(super) latest: Option<Timestamp>,
     /// How many events have run at `clock`.
     ordinal: u32,
-    /// The longest step that is usual between two of its events.
+    /// The longest step that is usual between two of the entity's events.
     step_ms: i64,
 }
 
-impl Position {
+impl EntityPosition {
     pub(super) fn at(clock: Option<Timestamp>, latest: Timestamp) -> Self {
         Self { clock: clock.max(Some(latest)), latest: Some(latest), ..Self::default() }
     }

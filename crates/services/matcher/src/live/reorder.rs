@@ -69,16 +69,10 @@ impl ReorderBuffer {
         self.waiting.push(waiting);
     }
 
-    /// `pause_ms` is how long to wait for the next late change, and `longest_ms` how long in all.
-    pub(super) fn add_late(
-        &mut self,
-        late: LateChange,
-        pause_ms: i64,
-        longest_ms: i64,
-        now_ms: i64,
-    ) {
+    /// `pause_ms` is how long to wait for the next late change, and `max_ms` how long in all.
+    pub(super) fn add_late(&mut self, late: LateChange, pause_ms: i64, max_ms: i64, now_ms: i64) {
         if self.late.is_empty() {
-            (self.correction_ms, self.deadline_ms) = (now_ms, now_ms + longest_ms);
+            (self.correction_ms, self.deadline_ms) = (now_ms, now_ms + max_ms);
         }
         self.correction_ms = self.correction_ms.max(now_ms + pause_ms).min(self.deadline_ms);
         self.late.push(late);

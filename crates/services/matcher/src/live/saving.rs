@@ -11,7 +11,7 @@ use super::arrivals::ArrivalStats;
 use super::entities::{Entities, Entity};
 use super::fleet_delay::FleetDelay;
 use super::partition_state::PartitionState;
-use super::position::Position;
+use super::position::EntityPosition;
 use super::reorder::LateChange;
 use super::wall_clock::WallClock;
 use crate::deployment::Deployment;
@@ -67,7 +67,7 @@ impl LiveMatcher {
             let mut entity = Entity::new(name.as_str().into());
             entity.arrivals =
                 ArrivalStats::resume(latest, clock.shift_ms, &wall_at(clock.heard_ms));
-            entity.timeline.position = Position::at(rules.entity_now(clock_id), latest);
+            entity.timeline.position = EntityPosition::at(rules.entity_now(clock_id), latest);
             slots.resize(slots.len().max(clock_id + 1), None);
             slots[clock_id] = Some(entity);
         }
@@ -102,9 +102,8 @@ impl LiveMatcher {
             ..PartitionState::default()
         };
         let mut past = BTreeMap::new();
-        for PartitionState { wall, fleet, shapes, retired, past: own, .. } in
-            old.iter().map(|it| &it.partition)
-        {
+        for live in &old {
+            let PartitionState { wall, fleet, shapes, retired, past: own, .. } = &live.partition;
             partition.wall.merge(wall);
             partition.fleet.merge(fleet);
             partition.shapes.merge(shapes);

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use portent_alarm::Transition;
-use portent_proto::AlarmDetail;
 use portent_proto::r#match::v1::Match;
 use portent_proto::progress::v1::{AttemptState, Step};
 use prost::Message;
@@ -11,13 +9,13 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::past::RemovedRules;
-use crate::rule_result::{ForecastRule, ForecastRuleId, RuleResult};
+use crate::rule_result::{AlarmTransition, ForecastRule, ForecastRuleId, RuleResult};
 
 /// A result that has been sent, as the journal keeps it.
 #[derive(Serialize, Deserialize)]
 pub(super) enum SentResult {
     Match(SentMatch),
-    Transition { rule_set: String, transition: Transition<AlarmDetail> },
+    Transition { rule_set: String, transition: AlarmTransition },
     Step(SentStep),
 }
 
@@ -49,18 +47,15 @@ pub(super) enum StepKind {
 
 /// The fields that make two matches the same, encoded as a protobuf `Match`.
 pub(super) fn content_of(row: &Match) -> Vec<u8> {
-    let Match { rule_set, rule, entity, fields, time_ms, retraction, .. } = row;
-    let rule_set = rule_set.clone();
-    let rule = rule.clone();
-    let entity = entity.clone();
-    let fields = fields.clone();
-    let (time_ms, retraction) = (*time_ms, *retraction);
-    Match { rule_set, rule, entity, fields, time_ms, retraction, ..Match::default() }
-        .encode_to_vec()
+    let Match { time_ms, retraction, .. } = *row;
+    let [rule_set, rule, entity] = [&row.rule_set, &row.rule, &row.entity].map(String::clone);
+    let fields = row.fields.clone();
+    let content = Match { rule_set, rule, entity, fields, time_ms, retraction, ..Match::default() };
+    content.encode_to_vec()
 }
 
 impl SentStep {
-    /// `None` for a gauge, which needs no correction because the next gauge replaces it.
+    /// `None` for a report of margins, which needs no correction because the next replaces it.
     pub(super) fn of(rule: &ForecastRule, step: &Step) -> Option<Self> {
         let of = match step.state() {
             AttemptState::Quiet | AttemptState::Holding => return None,

@@ -26,8 +26,8 @@ pub(crate) fn repartition(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<
     for mut state in old {
         attributes.merge(state.attributes.take().unwrap_or_default().try_into()?);
         let own = state.deployment.take().unwrap_or_default();
-        matchers
-            .push(LiveMatcher::restore(state, &Deployment::restore(partition_id, own.clone())?)?);
+        let deployment = Deployment::restore(partition_id, own.clone())?;
+        matchers.push(LiveMatcher::restore(state, &deployment)?);
         rules.push(own);
     }
     let (targets, clock_moves) = LiveMatcher::repartition(matchers, partitions);

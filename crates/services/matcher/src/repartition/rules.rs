@@ -76,9 +76,8 @@ pub(super) fn deployments(
                 (_, Some(detail)) => partition_of(&shard_of_detail(detail), partitions) as usize,
                 (_, None) => partition_of(entity, partitions) as usize,
             };
-            for (set, fleet) in
-                sets.iter_mut().zip(FleetConditions::repartition(fleets, targets.len(), target_of))
-            {
+            let fleets = FleetConditions::repartition(fleets, targets.len(), target_of);
+            for (set, fleet) in sets.iter_mut().zip(fleets) {
                 set.alarms.insert(group.name.clone(), encode(&fleet).into());
             }
             if group.site == Site::Single {

@@ -14,7 +14,6 @@ use prost::Message;
 
 use super::rules::deployments;
 use crate::deployment::Deployment;
-use crate::entity_clock::ClockMoves;
 use crate::partition_id::PartitionId;
 
 pub(crate) fn repartition(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<Vec<u8>>> {
@@ -23,9 +22,8 @@ pub(crate) fn repartition(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<
         old.iter().all(|state| state.changes.is_empty()),
         "a change has yet to take effect; start the services, and try again"
     );
-    let rules = old
-        .iter_mut()
-        .map(|state| (state.deployment.take().unwrap_or_default(), ClockMoves::new()));
+    let saved_rules = old.iter_mut().map(|state| state.deployment.take().unwrap_or_default());
+    let rules = saved_rules.map(|deployment| (deployment, Vec::new()));
     let rules = deployments(&Vec::from_iter(rules), partitions)?;
     let held = Vec::from_iter(old.iter_mut().flat_map(|state| std::mem::take(&mut state.held)));
 
@@ -65,9 +63,8 @@ fn route(
 ) -> anyhow::Result<Vec<TableWriter>> {
     let mut tables = Vec::from_iter((0..partitions).map(|_| TableWriter::default()));
     let Some(set) = router.sets.get_mut(&waiting.rule_set) else { return Ok(tables) };
-    let Some(group) = set.groups.iter_mut().find(|group| group.name == waiting.group) else {
-        return Ok(tables);
-    };
+    let group = set.groups.iter_mut().find(|group| group.name == waiting.group);
+    let Some(group) = group else { return Ok(tables) };
     let (mut readings, mut bound) = (Readings::default(), Vec::new());
     waiting.events.clone().unwrap_or_default().read_into(&mut readings)?;
     for (reading, values) in readings.iter() {

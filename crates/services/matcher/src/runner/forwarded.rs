@@ -3,11 +3,10 @@
 use std::cmp::Ordering;
 
 use portent_event::{Event, Reading, Record, Value};
-use portent_proto::control::v1::Shortage;
 
 use super::Runner;
-use crate::limits::truncate_name;
-use crate::reporter::Cause;
+use crate::limits::shortage;
+use crate::reporter::Trigger;
 use crate::results::Results;
 
 impl Runner {
@@ -26,7 +25,7 @@ impl Runner {
         self.reporter.note_event(event);
         let before = self.shared_items();
         let record = Record { time: reading.time, event: Some(event) };
-        self.run(record, None, Cause::Event(reading), results);
+        self.run(record, None, Trigger::Event(reading), results);
         let after = self.shared_items();
         match after.cmp(&before) {
             _ if entity.is_empty() => {}
@@ -73,13 +72,8 @@ impl Runner {
     #[cold]
     fn report_pause(&self, entity: &str, (rule, limit): (usize, &str), results: &mut Results) {
         let rule_set = self.reporter.rule_set();
-        results.add_shortage(Shortage {
-            rule_set: rule_set.to_owned(),
-            rule: self.program.rules()[rule].statement_name().to_owned(),
-            entity: Some(truncate_name(entity).to_owned()),
-            reason: format!("it has used five sixths of {limit}, so that entity is paused"),
-            ..Shortage::default()
-        });
+        let reason = format!("it has used five sixths of {limit}, so that entity is paused");
+        results.add_shortage(shortage(rule_set, &self.program.rules()[rule], Some(entity), reason));
         results.add_doubts(rule_set, self.reporter.alarm_rules(), Some(entity));
     }
 }

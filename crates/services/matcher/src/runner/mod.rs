@@ -2,27 +2,27 @@
 
 mod forwarded;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use portent_alarm::{Conditions, FleetConditions, Reason, Transition};
+use portent_alarm::{FleetConditions, Reason};
 use portent_engine::{AlarmRules, Carryover, Engine, Loss, Options, Output, OutputBudget, Row};
 use portent_event::{Period, Record, Timestamp};
 use portent_plan::{self as plan, Placement, Program, Site};
-use portent_proto::control::v1::RuleSet;
 use portent_proto::state::v1::RuleSetState;
 use portent_proto::{AlarmDetail, text_of};
 
-use crate::entity_clock::EntityClock;
-use crate::reporter::{Cause, Reporter};
+use crate::compiled::GroupSpec;
+use crate::entity_clock::{AlarmConditions, ClockInSet, EntityClock};
+use crate::reporter::{Reporter, Trigger};
 use crate::results::Results;
-use crate::rule_result::EvictedKey;
+use crate::rule_result::{Emit, EvictedKey};
 use crate::throttle::Throttle;
 
+/// The engine of a group that runs in this partition, with its limits and its alarms.
 pub(crate) struct Runner {
     pub(crate) program: Arc<Program>,
     pub(crate) engine: Engine,
-    pub(crate) output: OutputBudget,
+    pub(crate) budget: OutputBudget,
     /// See [`entity_parts`].
     entity_parts: Vec<Option<usize>>,
     room_bytes: Option<usize>,
@@ -81,11 +81,12 @@ pub(crate) fn engine(
 
 /// For each rule, the index of the entity in its key. `None` unless one entity's keys can be
 /// evicted alone.
-fn entity_parts(program: &Program, group: &plan::RuleGroup, key_field: &str) -> Vec<Option<usize>> {
+fn entity_parts(spec: &GroupSpec) -> Vec<Option<usize>> {
+    let GroupSpec { set, plan: group, program, .. } = *spec;
     let part = |(rule, (number, _)): (&plan::Rule, &(usize, String))| match &rule.placement {
         _ if group.site == Site::Entity => group.key_choices.get(number).copied(),
         Placement::PerKey(key) if rule.stores.is_empty() => {
-            key.iter().position(|it| it == key_field)
+            key.iter().position(|it| *it == set.key_field)
         }
         _ => None,
     };
@@ -94,19 +95,19 @@ fn entity_parts(program: &Program, group: &plan::RuleGroup, key_field: &str) -> 
 
 impl Runner {
     pub(crate) fn new(
-        program: Arc<Program>,
-        group: &plan::RuleGroup,
-        (saved, carryover): (&RuleSetState, Option<&Carryover>),
-        reporter: Reporter,
-        (set, generations): (&RuleSet, &BTreeMap<String, u64>),
+        spec: &GroupSpec,
+        partitions: u32,
+        saved: &RuleSetState,
+        carryover: Option<&Carryover>,
     ) -> anyhow::Result<Self> {
+        let GroupSpec { set, plan: group, program, generations } = *spec;
         let mut engine =
-            engine(&program, saved.engines.get(&group.name).map(|it| &**it), carryover)?;
-        let entity_parts = entity_parts(&program, group, &set.key_field);
-        engine.index_entities(&program, |rule| entity_parts[rule]);
+            engine(program, saved.engines.get(&group.name).map(|it| &**it), carryover)?;
+        let entity_parts = entity_parts(spec);
+        engine.index_entities(program, |rule| entity_parts[rule]);
         let mut shared_rules = Vec::new();
         if group.site != Site::Entity {
-            engine.track_openers(&program, |rule| saved.openers.get(rule).map(|it| &**it));
+            engine.track_openers(program, |rule| saved.openers.get(rule).map(|it| &**it));
             let has_state = |rule: &usize| program.rules()[*rule].placement != Placement::Stateless;
             shared_rules.extend(engine.rules_without_owners().filter(has_state));
         }
@@ -115,8 +116,8 @@ impl Runner {
         let alarms = saved.alarms.get(&group.name).map(|saved| postcard::from_bytes(saved));
         let is_fresh = program.rules().iter().map(|rule| generations[&rule.name] == set.version);
         Ok(Self {
-            output: OutputBudget::new(&program, &engine, debt_of),
-            alarm_rules: AlarmRules::new(&program),
+            budget: OutputBudget::new(program, &engine, debt_of),
+            alarm_rules: AlarmRules::new(program),
             alarms: alarms.transpose()?.unwrap_or_default(),
             is_fresh: is_fresh.collect(),
             room_bytes: None,
@@ -124,9 +125,9 @@ impl Runner {
             shared_rules,
             throttle: throttle.transpose()?.unwrap_or_default(),
             entity_parts,
-            program,
+            program: program.clone(),
             engine,
-            reporter,
+            reporter: Reporter::new(spec, partitions),
         })
     }
 
@@ -141,13 +142,13 @@ impl Runner {
         results: &mut Results,
         work: impl FnOnce(&mut Engine, &mut OutputBudget, &mut dyn FnMut(Output)),
     ) {
-        let Self { program, engine, output, reporter, alarm_rules, alarms, entity_parts, .. } =
+        let Self { program, engine, budget, reporter, alarm_rules, alarms, entity_parts, .. } =
             self;
-        let cause = Cause::Timers { since: engine.now() };
-        work(engine, output, &mut |output| {
+        let trigger = Trigger::Timers { since: engine.now() };
+        work(engine, budget, &mut |output| {
             report_doubt(output, (alarm_rules, entity_parts), reporter.rule_set(), results);
             if let Output::Loss(loss) = output
-                && let entity = reporter.entity(loss.row, cause)
+                && let entity = reporter.entity(loss.row, trigger)
                 && let Some(evicted) = EvictedKey::of(loss, &entity, alarm_rules, reporter)
             {
                 // Only `LiveMatcher` knows whether the entity has its own clock, so both cases are
@@ -157,7 +158,7 @@ impl Runner {
                 alarms.evict((&entity, &evicted.rule), &evicted.scope, loss.row.time, emit);
                 results.evicted_keys.push(evicted);
             }
-            reporter.report(output, program, cause, false, results);
+            reporter.report(output, program, trigger, false, results);
         });
     }
 
@@ -178,15 +179,15 @@ impl Runner {
         &mut self,
         record: Record,
         position: Option<usize>,
-        cause: Cause,
+        trigger: Trigger,
         results: &mut Results,
     ) {
-        if let (Cause::Event(reading), true) =
-            (cause, self.raises_alarms() && record.event.is_some())
+        if self.raises_alarms()
+            && let (Trigger::Event(reading), Some(_)) = (trigger, record.event)
         {
             self.alarms.note_event(reading.entity.as_str(), record.time);
         }
-        self.on_partition_clock(record.time, cause, results, |engine, sink| match position {
+        self.on_partition_clock(record.time, trigger, results, |engine, sink| match position {
             Some(position) => engine.handle_prepared(position, record, sink),
             None => engine.handle(record, sink),
         });
@@ -198,7 +199,7 @@ impl Runner {
         if length > Period::default() {
             self.alarms.cross_outage(length, to + length);
         }
-        self.on_partition_clock(to, Cause::Timers { since: None }, results, |engine, sink| {
+        self.on_partition_clock(to, Trigger::Timers { since: None }, results, |engine, sink| {
             engine.cross_outage(length, to, sink);
         });
     }
@@ -208,24 +209,24 @@ impl Runner {
     fn on_partition_clock(
         &mut self,
         until: Timestamp,
-        cause: Cause,
+        trigger: Trigger,
         results: &mut Results,
         work: impl FnOnce(&mut Engine, &mut dyn FnMut(Output)),
     ) {
-        let Self { program, engine, output, reporter, alarm_rules, alarms, entity_parts, .. } =
+        let Self { program, engine, budget, reporter, alarm_rules, alarms, entity_parts, .. } =
             self;
         let rule_set = reporter.rule_set();
         alarm_rules.watch_fleet(alarms, engine);
         let sink = &mut |output: Output| {
             report_doubt(output, (alarm_rules, entity_parts), reporter.rule_set(), results);
-            let entity = |row: Row| reporter.entity(row, cause);
-            let detail = |row: Row| reporter.to_match(row, program, cause).alarm_detail();
+            let entity = |row: Row| reporter.entity(row, trigger);
+            let detail = |row: Row| reporter.to_match(row, program, trigger).alarm_detail();
             let emit = &mut |entity: &str, it| results.add_transition(rule_set, entity, it);
             alarm_rules.handle_fleet_output(alarms, output, entity, detail, emit);
             // The alarm sink expects a match after the transitions that it has caused.
-            reporter.report(output, program, cause, true, results);
+            reporter.report(output, program, trigger, true, results);
         };
-        output.run(engine, sink, work);
+        budget.run(engine, sink, work);
         if alarms.next_due().is_some_and(|due| due <= until) {
             alarms.advance(until, &mut |entity, it| results.add_transition(rule_set, entity, it));
         }
@@ -235,18 +236,18 @@ impl Runner {
     #[inline(always)]
     pub(crate) fn on_entity_clock(
         &mut self,
-        EntityClock { id, entity, alarms }: &mut EntityClock<Conditions<AlarmDetail>>,
+        EntityClock { id, entity, alarms }: &mut ClockInSet,
         until: Timestamp,
-        cause: Cause,
+        trigger: Trigger,
         results: &mut Results,
         work: impl FnOnce(&mut Engine, &mut dyn FnMut(Output)),
     ) {
-        let Self { program, engine, output, reporter, alarm_rules, entity_parts, .. } = self;
+        let Self { program, engine, budget, reporter, alarm_rules, entity_parts, .. } = self;
         alarm_rules.watch(alarms, engine);
         let sink = &mut |output: Output| {
             report_doubt(output, (alarm_rules, entity_parts), reporter.rule_set(), results);
             if let Output::Loss(loss) = output
-                && let owner = reporter.entity(loss.row, cause)
+                && let owner = reporter.entity(loss.row, trigger)
                 && !owner.is_empty()
                 && owner != entity.as_str()
             {
@@ -256,22 +257,22 @@ impl Runner {
             // Entities that overflow onto the clock of events without an entity leave their alarms
             // to the sink.
             let is_tracked = !entity.is_empty()
-                || !matches!(output, Output::Match(row) if !reporter.entity(row, cause).is_empty());
+                || !matches!(output, Output::Match(row) if !reporter.entity(row, trigger).is_empty());
             if is_tracked {
-                let detail = |row: Row| reporter.to_match(row, program, cause).alarm_detail();
+                let detail = |row: Row| reporter.to_match(row, program, trigger).alarm_detail();
                 let emit =
                     &mut |it| results.add_transition(reporter.rule_set(), entity.as_str(), it);
                 alarm_rules.handle_output(alarms, output, detail, emit);
             }
-            reporter.report(output, program, cause, is_tracked, results);
+            reporter.report(output, program, trigger, is_tracked, results);
         };
-        engine.with_entity_clock(*id, until, |engine| output.run(engine, sink, work));
+        engine.with_entity_clock(*id, until, |engine| budget.run(engine, sink, work));
     }
 
     #[inline]
     pub(crate) fn advance_alarms(
         &self,
-        EntityClock { entity, alarms, .. }: &mut EntityClock<Conditions<AlarmDetail>>,
+        EntityClock { entity, alarms, .. }: &mut ClockInSet,
         until: Timestamp,
         results: &mut Results,
     ) {
@@ -283,13 +284,8 @@ impl Runner {
 
     /// Carries an entity's alarm conditions from the previous version of the rules over to this
     /// one.
-    pub(crate) fn migrate_alarms(
-        &self,
-        conditions: &mut Conditions<AlarmDetail>,
-        time: Timestamp,
-        emit: &mut dyn FnMut(Transition<AlarmDetail>),
-    ) {
-        self.alarm_rules.apply_edit(conditions, time, |rule| self.is_fresh[rule], emit);
+    pub(crate) fn migrate_alarms(&self, alarms: &mut AlarmConditions, time: Timestamp, emit: Emit) {
+        self.alarm_rules.apply_edit(alarms, time, |rule| self.is_fresh[rule], emit);
     }
 
     /// Takes over from the previous version of the rules. Suspended rules start afresh. `now` is
@@ -303,14 +299,10 @@ impl Runner {
         let Some(time) = now else { return };
         let rule_set = self.reporter.rule_set();
         let emit = &mut |entity: &str, it| results.add_transition(rule_set, entity, it);
-        self.alarm_rules.apply_edit_to_fleet(
-            &mut self.alarms,
-            time,
-            |rule| self.is_fresh[rule],
-            emit,
-        );
+        let is_fresh = |rule: usize| self.is_fresh[rule];
+        self.alarm_rules.apply_edit_to_fleet(&mut self.alarms, time, is_fresh, emit);
         // A new engine's clock starts at its first record, so give it one.
-        self.run(Record { time, event: None }, None, Cause::Timers { since: now }, results);
+        self.run(Record { time, event: None }, None, Trigger::Timers { since: now }, results);
     }
 
     /// Ends all alarm conditions, for a group that an edit has removed.
@@ -323,7 +315,7 @@ impl Runner {
     /// Runs a backlog through a fresh engine, which matches no absence and reports no progress.
     pub(crate) fn run_backlog<'a>(
         &mut self,
-        records: impl Iterator<Item = (Record<'a>, Cause<'a>)>,
+        records: impl Iterator<Item = (Record<'a>, Trigger<'a>)>,
         results: &mut Results,
     ) {
         let mut options = Options::default();
@@ -332,11 +324,11 @@ impl Runner {
         engine.expect_gaps();
         engine.set_room(self.room_bytes);
         engine.index_entities(&self.program, |rule| self.entity_parts[rule]);
-        for (record, cause) in records {
+        for (record, trigger) in records {
             let sink = &mut |output: Output| {
-                self.reporter.report(output, &self.program, cause, false, results);
+                self.reporter.report(output, &self.program, trigger, false, results);
             };
-            self.output.run(&mut engine, sink, |engine, sink| engine.handle(record, sink));
+            self.budget.run(&mut engine, sink, |engine, sink| engine.handle(record, sink));
         }
     }
 }

@@ -65,7 +65,7 @@ fn firings_that_end_before_any_failure_has_do_not_make_it_sure() {
 }
 
 #[test]
-fn a_prediction_is_withdrawn_when_it_has_waited_too_long_and_then_settled() {
+fn a_prediction_is_withdrawn_when_it_has_waited_too_long_and_then_fails() {
     let mut test = Harness::new(RULE, &Options::default());
     train(&mut test, 0..300, |_| 0.8);
     test.reading("A", 600_000, "T", 50.0).unwrap();

@@ -5,9 +5,8 @@ use portent_event::Timestamp;
 
 use super::attempt::Attempt;
 use super::journal::Ending;
-use super::notice::{AttemptUpdate, Notice, Sink};
-use super::{Model, State};
-use crate::scorecard::Change;
+use super::{AttemptUpdate, Model, Notice, Sink, State};
+use crate::scorecard::Tally;
 
 pub(super) const CANCELLED: &str = "late events have changed its steps";
 
@@ -51,22 +50,16 @@ impl Model {
         } else if !had_ended {
             return scorecard.unfollowed += u64::from(ending.is_none());
         }
-        sink(Notice {
-            attempt: id,
-            time: from,
-            predicted,
-            update: AttemptUpdate::Withdrawal(CANCELLED),
-        });
+        let update = AttemptUpdate::Withdrawal(CANCELLED);
+        sink(Notice { attempt: id, time: from, predicted, update });
     }
 
     /// Undoes [`Model::resolve`]. Returns false if the journal no longer has the attempt's end.
     pub(super) fn reopen(&mut self, id: AttemptId) -> bool {
         let State { open, graph, scorecard, timers, ended, .. } = &mut self.state;
         let waiting = |due| ended.remove(&(due, id));
-        let Some((ending, found)) = self.journal.as_mut().and_then(|it| it.remove(id, waiting))
-        else {
-            return false;
-        };
+        let removed = self.journal.as_mut().and_then(|journal| journal.remove(id, waiting));
+        let Some((ending, found)) = removed else { return false };
         let Ending { taken, is_counted, fired, .. } = ending;
         if self.outline.horizon.is_none() {
             let state = found.as_deref().map_or(0, Attempt::state);
@@ -75,7 +68,7 @@ impl Model {
             graph.undo_enter(state, taken, is_counted);
             scorecard.onsets -= u64::from(fired);
         }
-        Attempt::score(found.as_deref(), ending.time, fired, Change::Remove, scorecard);
+        Attempt::score(found.as_deref(), ending.time, fired, Tally::Remove, scorecard);
         if let Some(mut attempt) = found {
             (attempt.ended_at, attempt.row) = (None, None);
             timers.extend(attempt.timers(id));
@@ -87,9 +80,8 @@ impl Model {
     /// Retrains from a snapshot, without the attempts that have been reopened since they were
     /// learned.
     pub(super) fn relearn(&mut self) {
-        let Self { journal: Some(journal), state, outline, layout, scratch, .. } = self else {
-            return;
-        };
+        let Self { journal, state, outline, layout, scratch, .. } = self;
+        let Some(journal) = journal else { return };
         let (now, mut unrefreshed) = (state.now.unwrap_or_default(), 0);
         let relearned = journal.relearn(|learned, attempt| {
             learned.learn(attempt, outline, layout, scratch);

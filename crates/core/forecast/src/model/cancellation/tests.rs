@@ -77,11 +77,11 @@ impl Harness {
     }
 
     fn quiet(&mut self, time_ms: i64) {
-        self.observe(time_ms, ObservationKind::Gauge { margins: &[-1.0], holds: false });
+        self.observe(time_ms, ObservationKind::Margins { margins: &[-1.0], holds: false });
     }
 
     fn fire(&mut self, time_ms: i64) {
-        self.observe(time_ms, ObservationKind::Gauge { margins: &[1.0], holds: true });
+        self.observe(time_ms, ObservationKind::Margins { margins: &[1.0], holds: true });
         self.observe(time_ms, ObservationKind::Firing);
     }
 

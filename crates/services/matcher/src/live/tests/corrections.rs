@@ -27,7 +27,7 @@ fn a_match_that_still_holds_is_not_repeated_and_can_be_cancelled_later() {
 }
 
 #[test]
-fn the_predictor_hears_which_steps_were_void() {
+fn the_predictor_is_told_which_steps_were_cancelled() {
     use AttemptState::{Cancelled, Failed, Fired, Open};
     let mut test =
         Harness::open(&["@name('refill') CONDITION Fuel(litres < 10) -> Fuel(litres > 90)
@@ -110,7 +110,7 @@ fn under_load_a_first_upload_may_still_come_newest_first() {
 }
 
 #[test]
-fn one_flooding_device_takes_no_other_ones_horizon() {
+fn one_flooding_device_takes_no_other_devices_horizon() {
     let mut test = Harness::open(&[THEFT]);
     test.journal_bytes = Some(200_000);
     for second in (0..10 * MINUTE).step_by(4) {
@@ -123,7 +123,7 @@ fn one_flooding_device_takes_no_other_ones_horizon() {
 }
 
 #[test]
-fn a_voided_event_is_taken_out() {
+fn a_withdrawn_event_is_taken_out() {
     let mut test = Harness::open(&[THEFT]);
     test.send([(0, 100.0), (0, 50.0)]);
     test.wait_until(3).send([(3, 60.0)]);
@@ -144,7 +144,7 @@ fn an_entity_goes_back_however_its_key_is_spelt() {
 }
 
 #[test]
-fn a_belated_event_of_the_catalog_goes_right_after_its_reading() {
+fn a_late_derived_event_goes_right_after_its_reading() {
     let mut test = Harness::open(&[THEFT]);
     test.log(from_sensors([(0, "A", 50.0), (0, "B", 50.0)]));
     test.wait_until(8).log(EventBatch { belated_rows: 1, ..from_sensors([(0, "A", 90.0)]) });

@@ -133,7 +133,7 @@ fn state_that_a_restore_cannot_give_back_is_reported_and_spares_other_rules() {
     let mut saved = LocalState::decode(&*test.stages[0].save()).unwrap();
     let set = saved.deployment.as_mut().unwrap().sets[0].rule_set.as_mut().unwrap();
     set.source = set.source.replace("#time(1 hour)", "#length(9)");
-    let mut stage = LocalStage::open(PARTITION, saved.encode_to_vec().into()).unwrap();
+    let mut stage = open_stage(saved.encode_to_vec());
 
     let (clock, arrival_ms) = (Clock::Live.into(), START_MS + 4_000);
     let kind =

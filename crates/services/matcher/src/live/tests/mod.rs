@@ -16,20 +16,17 @@ use portent_proto::event::v1::{Clock, EventBatch, EventEntry, EventLog, ForwardL
 use portent_proto::r#match::v1::match_entry::Kind;
 use portent_proto::r#match::v1::{Match, MatchLog, Transition};
 use portent_proto::progress::v1::{AttemptState, ProgressLog};
-use portent_runtime::streams::{APPLIED, FORWARDED, LOCAL_MATCHER, MATCHES, PROGRESS};
-use portent_runtime::{Input, Outbox, Stage};
+use portent_runtime::streams::{APPLIED, FORWARDED, MATCHES, PROGRESS};
+use portent_runtime::{Input, Outbox, PartitionInfo, Stage};
 use prost::Message;
 
 use crate::local::LocalStage;
-use crate::partition_id::PartitionId;
 
 /// Tests count in seconds from here.
 const START_MS: i64 = 1_800_000_000_000;
 const MINUTE: i64 = 60;
 const HOUR: i64 = 60 * MINUTE;
 const DAY: i64 = 24 * HOUR;
-
-const PARTITION: PartitionId = PartitionId { stage: LOCAL_MATCHER, partition: 0, partitions: 1 };
 
 const SCHEMA: &str = "create schema Fuel(truck string, litres double, reserve double);
     create context Truck partition by truck from Fuel;";
@@ -63,13 +60,18 @@ struct Harness {
     limits: LimitReport,
 }
 
+/// Opens the only partition from a checkpoint.
+fn open_stage(saved: Vec<u8>) -> LocalStage {
+    LocalStage::open(PartitionInfo { partitions: 1, ..Default::default() }, saved.into()).unwrap()
+}
+
 fn second_of(time_ms: i64) -> i64 {
     (time_ms - START_MS).div_euclid(1_000)
 }
 
 fn reading(entity: &str, second: i64, shape: &Arc<Shape>) -> Reading {
-    let mut reading =
-        Reading::new(Timestamp::from_millis(START_MS + 1_000 * second), shape.clone());
+    let time = Timestamp::from_millis(START_MS + 1_000 * second);
+    let mut reading = Reading::new(time, shape.clone());
     reading.entity = entity.into();
     reading
 }
@@ -98,8 +100,7 @@ fn batch_of<const N: usize>(rows: impl IntoIterator<Item = (Reading, [Value; N])
 
 impl Harness {
     fn open(rules: &[&str]) -> Self {
-        let stages =
-            [(); 2].map(|()| LocalStage::open(PARTITION, Default::default()).unwrap()).into();
+        let stages = [(); 2].map(|()| open_stage(Vec::new())).into();
         let mut test = Self { stages, ..Self::default() };
         test.log(EventBatch::default());
         test.edit(rules);
@@ -115,7 +116,7 @@ impl Harness {
         let payload = EventLog { entries: vec![entry] }.encode_to_vec().into();
         let input = Input { sequence: self.messages, payload, ..Input::default() };
         if self.messages < 100 || self.messages.is_multiple_of(97) {
-            self.stages[1] = LocalStage::open(PARTITION, self.stages[1].save().into()).unwrap();
+            self.stages[1] = open_stage(self.stages[1].save());
         }
         let [sent, again] = [0, 1].map(|index| {
             let mut outbox = Outbox::default();
@@ -228,7 +229,7 @@ impl Harness {
 
     /// The times of a rule's matches that have not been cancelled.
     fn uncancelled(&self, rule: &str) -> Vec<i64> {
-        let stands = |row: &&Match| self.cancellations.iter().all(|void| void.id != row.id);
+        let stands = |row: &&Match| self.cancellations.iter().all(|it| it.id != row.id);
         let rows = self.of_rule(rule).map(|(_, row)| row).filter(stands);
         let mut times = Vec::from_iter(rows.map(|row| second_of(row.time_ms)));
         times.sort();
