@@ -20,7 +20,7 @@ pub struct Options {
     pub min_probability: Option<f64>,
     /// Unless there is a `min_probability`, the precision that every rule's threshold follows.
     pub precision: Option<f64>,
-    /// Report every forecast and outcome, not just each attempt's prediction and what becomes of it.
+    /// Report every forecast and outcome, not only predictions and what becomes of them.
     pub report_all: bool,
 }
 

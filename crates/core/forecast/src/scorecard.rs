@@ -86,12 +86,18 @@ impl Scorecard {
     }
 
     /// `on_time` says whether the attempt ended within the forecast's interval.
-    pub(crate) fn tally_forecast(&mut self, tally: Tally, chance: f64, fired: bool, on_time: bool) {
-        let bin = &mut self.calibration[((chance * 10.0) as usize).min(9)];
+    pub(crate) fn tally_forecast(
+        &mut self,
+        tally: Tally,
+        probability: f64,
+        fired: bool,
+        on_time: bool,
+    ) {
+        let bin = &mut self.calibration[((probability * 10.0) as usize).min(9)];
         tally.count(&mut bin.forecasts, true);
-        tally.sum(&mut bin.expected, chance);
+        tally.sum(&mut bin.expected, probability);
         tally.count(&mut bin.fired, fired);
-        tally.sum(&mut self.total_squared_error, (chance - f64::from(fired)).powi(2));
+        tally.sum(&mut self.total_squared_error, (probability - f64::from(fired)).powi(2));
         tally.count(&mut self.covered, fired && on_time);
     }
 

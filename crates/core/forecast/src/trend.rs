@@ -4,7 +4,7 @@ use portent_event::Timestamp;
 use portent_plan::ForecastHorizon;
 use serde::{Deserialize, Serialize};
 
-use crate::learn::Input;
+use crate::learn::ModelInput;
 
 /// The time constants of the quick line and the slow line, in horizons.
 const MEMORIES: [f64; 2] = [0.25, 2.0];
@@ -162,12 +162,12 @@ impl Trends {
     }
 
     /// For each comparison: its margin, its slope and its standard error.
-    pub(crate) fn inputs(&self) -> impl Iterator<Item = Input> {
+    pub(crate) fn inputs(&self) -> impl Iterator<Item = ModelInput> {
         let numbers =
             self.margins.iter().flat_map(|Margin { latest, lines: [quick, slow], .. }| {
                 [*latest, Some(quick.slope()), slow.std_error(0.0)]
             });
-        numbers.map(|number| Input::Number(number.unwrap_or(f64::NAN)))
+        numbers.map(|number| ModelInput::Number(number.unwrap_or(f64::NAN)))
     }
 
     /// The 10%, 50% and 90% quantiles of the wait, in horizons. `None` unless the lines clearly

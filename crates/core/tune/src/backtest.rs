@@ -187,11 +187,14 @@ fn sample_score(timeline: &Timeline, spans: &LabelledSpans, alarms: &[Alarm]) ->
 }
 
 /// The labels that contain one of the alarms' `times`, and the labels that contain none.
-pub(crate) fn found_and_missed(on: &Timeline, times: TimeIndex) -> (Vec<Episode>, Vec<Episode>) {
-    let episodes = on.labels.iter().map(|resolved| Episode {
+pub(crate) fn found_and_missed(
+    timeline: &Timeline,
+    times: TimeIndex,
+) -> (Vec<Episode>, Vec<Episode>) {
+    let episodes = timeline.labels.iter().map(|resolved| Episode {
         start: resolved.label.start,
         end: resolved.label.end,
-        entity: resolved.entity.and_then(|entity| on.entities.name(entity)),
+        entity: resolved.entity.and_then(|entity| timeline.entities.name(entity)),
         first_alarm: times.first_in(resolved).map(Timestamp::from_millis),
     });
     episodes.partition(|label| label.first_alarm.is_some())

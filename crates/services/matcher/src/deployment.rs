@@ -300,7 +300,7 @@ impl Deployment {
     #[inline]
     pub(crate) fn advance(&mut self, time: Timestamp, results: &mut Results) -> Timestamp {
         let since = self.now;
-        let time = self.move_clock(time, results);
+        let time = self.advance_clock_only(time, results);
         if since != self.now {
             let (tick, trigger) = (Record { time, event: None }, Trigger::Timers { since });
             self.runners_mut().for_each(|runner| runner.run(tick, None, trigger, results));
@@ -310,7 +310,11 @@ impl Deployment {
 
     /// Like [`Self::advance`], but fires no timers. For callers that fire them in another way.
     #[inline]
-    pub(crate) fn move_clock(&mut self, time: Timestamp, results: &mut Results) -> Timestamp {
+    pub(crate) fn advance_clock_only(
+        &mut self,
+        time: Timestamp,
+        results: &mut Results,
+    ) -> Timestamp {
         if let Some(now) = self.now.filter(|now| time <= *now) {
             return now;
         }

@@ -107,7 +107,7 @@ impl Outages {
                 false => runner.run(tick, None, Trigger::Timers { since }, results),
             }
         }
-        rules.move_clock(to, results);
+        rules.advance_clock_only(to, results);
     }
 }
 

@@ -257,7 +257,7 @@ impl Reporter {
         }
     }
 
-    /// The entity that a row names, or else, for a local rule, the entity of the event that caused it.
+    /// The entity that a row names, or else, for a local rule, the triggering event's entity.
     pub(crate) fn entity(&self, row: Row, trigger: Trigger) -> String {
         let RuleInfo { entity_part, entity_column, .. } = self.rules[row.rule];
         let in_key = entity_part.and_then(|part| row.key.get(part));

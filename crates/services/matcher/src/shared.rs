@@ -168,15 +168,21 @@ impl SharedStage {
     }
 
     /// Runs one event. It is dropped if an edit has removed its group since it was forwarded.
-    fn run(&mut self, to: &Address, reading: &Reading, values: &[Value], results: &mut Results) {
+    fn run(
+        &mut self,
+        address: &Address,
+        reading: &Reading,
+        values: &[Value],
+        results: &mut Results,
+    ) {
         let Deployment { sets, bound, .. } = &mut self.deployment;
-        let Some(set) = sets.get_mut(&to.rule_set) else { return };
-        let group = set.groups.iter_mut().find(|group| group.name == to.group);
+        let Some(set) = sets.get_mut(&address.rule_set) else { return };
+        let group = set.groups.iter_mut().find(|group| group.name == address.group);
         let Some(runner) = group.and_then(|group| group.runner_mut()) else { return };
         match set.binder.bind(reading, values, bound) {
             Ok(Some(ty)) => runner.run_forwarded(reading, Event { ty, values: bound }, results),
             Ok(None) => {}
-            Err(mismatch) => results.reject(&to.rule_set, mismatch, (reading, values)),
+            Err(mismatch) => results.reject(&address.rule_set, mismatch, (reading, values)),
         }
     }
 

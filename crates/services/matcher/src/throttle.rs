@@ -56,8 +56,14 @@ impl Throttle {
         pause.is_some_and(|(until_ms, _)| now_ms < until_ms)
     }
 
-    /// Records an event of `size` bytes that has added `added` items. The rules held `before`.
-    pub(crate) fn note_growth(&mut self, entity: &str, size: usize, before: usize, added: usize) {
+    /// Records an event that has added `added` items. The rules held `before`.
+    pub(crate) fn note_growth(
+        &mut self,
+        entity: &str,
+        event_bytes: usize,
+        before: usize,
+        added: usize,
+    ) {
         if before < self.items / 8 * 7 {
             self.holdings.values_mut().for_each(|holding| _ = holding.scale(before, self.items));
             self.items = before;
@@ -68,7 +74,7 @@ impl Throttle {
             self.forget_below(*all.select_nth_unstable(MAX_ENTITIES / 2).1 + 1);
         }
         let holding = self.holdings.entry(entity.to_owned()).or_default();
-        let bytes = size * added;
+        let bytes = event_bytes * added;
         (holding.items, holding.bytes) = (holding.items + added, holding.bytes + bytes);
         (self.items, self.bytes) = (self.items.max(before) + added, self.bytes + bytes);
         self.unmeasured_bytes += bytes;

@@ -38,7 +38,7 @@ pub(crate) struct BatchNumbering {
 }
 
 impl Sequencer {
-    /// Starts the replay clock at the very first reading. Returns whether this batch has started it.
+    /// Starts the replay clock at the very first reading. Returns whether this batch did so.
     pub(crate) fn start(&mut self, batch: &ReadingBatch) -> bool {
         let first =
             batch.first.filter(|_| batch.clock() == Clock::Replay && self.watermark.is_none());

@@ -198,9 +198,9 @@ impl SemanticStage {
         if clock == Clock::Replay {
             self.enricher.apply(&self.accepted, &mut events, &mut unknown);
         } else {
-            let max_bytes =
-                self.own_journal_bytes().map_or(DEFAULT_JOURNAL_BYTES, |it| it as usize);
-            let arrival = Arrival { uptime_ms: self.time.uptime_ms, max_history_bytes: max_bytes };
+            let journal_bytes = self.own_journal_bytes();
+            let max_history_bytes = journal_bytes.map_or(DEFAULT_JOURNAL_BYTES, |it| it as usize);
+            let arrival = Arrival { uptime_ms: self.time.uptime_ms, max_history_bytes };
             let Self { enricher, accepted, voided, .. } = self;
             self.late_derived =
                 enricher.apply_by_time(accepted, arrival, &mut events, voided, &mut unknown);

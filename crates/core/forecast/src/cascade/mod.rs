@@ -1,9 +1,9 @@
 //! Runs the rules that read predictions, on the predictions and on the real events that they need.
 //!
-//! A **feeder** is a rule whose predictions are read, and a **tap** passes on real events.
-//! **Readers** are the rules that read predicted events. A **shadow** is a copy of a rule with
-//! `predicted_steps`, whose matches become forecasts. The predictor service uses this module
-//! directly.
+//! A **feeder** (`PredictionRole::Producer`) is a rule whose predictions are read, and a **tap**
+//! (`PredictionRole::Forwarder`) passes on real events. **Readers** are the rules that read
+//! predicted events. A **shadow** is a copy of a rule with `predicted_steps`, whose matches become
+//! forecasts. The predictor service uses this module directly.
 
 mod dependent;
 mod input;

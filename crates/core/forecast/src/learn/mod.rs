@@ -35,7 +35,7 @@ const EXPERT_LEARNING_RATE: f32 = 0.3;
 
 /// One input variable of an attempt.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) enum Input {
+pub(crate) enum ModelInput {
     /// NaN if it is missing.
     Number(f64),
     /// The digest of a categorical value.
@@ -47,12 +47,12 @@ pub(crate) struct Example<'a> {
     pub(crate) state: u64,
     /// The prior probability, as log-odds.
     pub(crate) prior: f32,
-    pub(crate) inputs: &'a [(u16, Input)],
+    pub(crate) inputs: &'a [(u16, ModelInput)],
 }
 
 /// Each expert's probability.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(crate) struct Experts([f32; EXPERTS]);
+pub(crate) struct ExpertOutputs([f32; EXPERTS]);
 
 /// An example, encoded for the experts. It is reused to avoid allocation.
 #[derive(Default)]
@@ -86,10 +86,10 @@ impl Learner {
         for &(number, input) in inputs {
             let first = out.hashed.len();
             match input {
-                Input::Category(digest) => {
+                ModelInput::Category(digest) => {
                     Additive::category(state, number, digest, &mut out.hashed)
                 }
-                Input::Number(value) => {
+                ModelInput::Number(value) => {
                     let scaler = self.scalers.get(usize::from(number));
                     let scores = scaler.and_then(|scaler| scaler.scores(value));
                     if let Some([_, compressed]) = scores {
@@ -111,7 +111,7 @@ impl Learner {
         (filter.weights().len() == example.features.len()).then_some(filter)
     }
 
-    pub(crate) fn predict(&self, example: &Encoded) -> (f32, Experts) {
+    pub(crate) fn predict(&self, example: &Encoded) -> (f32, ExpertOutputs) {
         let filtered =
             self.filter(example).map_or(example.additive, |filter| filter.sum(&example.features));
         let experts = [example.prior, example.additive, filtered].map(sigmoid);
@@ -120,7 +120,7 @@ impl Learner {
             self.losses.map(|loss| (EXPERT_LEARNING_RATE * (least - loss).max(-60.0)).exp());
         let mixed: f32 =
             experts.iter().zip(weights).map(|(prediction, weight)| prediction * weight).sum();
-        (mixed / weights.iter().sum::<f32>(), Experts(experts))
+        (mixed / weights.iter().sum::<f32>(), ExpertOutputs(experts))
     }
 
     /// The contributions to the log-odds: first the prior's, with `None`, and then each input's.
@@ -140,9 +140,9 @@ impl Learner {
     }
 
     /// Updates the scalers with an example's numeric inputs.
-    pub(crate) fn observe(&mut self, inputs: &[(u16, Input)]) {
+    pub(crate) fn observe(&mut self, inputs: &[(u16, ModelInput)]) {
         for &(number, input) in inputs {
-            if let Input::Number(value) = input {
+            if let ModelInput::Number(value) = input {
                 let number = usize::from(number);
                 if self.scalers.len() <= number {
                     self.scalers.resize_with(number + 1, Scaler::default);
@@ -154,7 +154,13 @@ impl Learner {
 
     /// Learns from an outcome. `earlier` is what the experts gave at the time of the forecast. A
     /// `weight` under 1 is for overlapping examples, which are not independent.
-    pub(crate) fn learn(&mut self, example: &Encoded, earlier: Experts, fired: bool, weight: f32) {
+    pub(crate) fn learn(
+        &mut self,
+        example: &Encoded,
+        earlier: ExpertOutputs,
+        fired: bool,
+        weight: f32,
+    ) {
         let label = f32::from(fired);
         for (loss, prediction) in self.losses.iter_mut().zip(earlier.0) {
             *loss += weight * ((prediction - label).powi(2) - *loss / LOSS_MEMORY);

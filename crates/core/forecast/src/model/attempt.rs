@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::observation::Observation;
-use crate::learn::{Experts, Input};
+use crate::learn::{ExpertOutputs, ModelInput};
 use crate::scorecard::{Scorecard, Tally};
 use crate::trend::Trends;
 
@@ -37,7 +37,7 @@ pub(super) const SERIES_INPUTS: [&str; 3] =
 #[derive(Default)]
 pub(super) struct InputLayout {
     /// An attempt's own inputs before any step is taken.
-    blank: Vec<Input>,
+    blank: Vec<ModelInput>,
     /// For each of those inputs, the slot of its field in the step's event.
     slots: Vec<usize>,
     /// By step, the range of its inputs.
@@ -50,7 +50,7 @@ pub(super) struct Attempt {
     /// The digest of the attempt's key, or of its series.
     subject: u64,
     pub(super) points: SmallVec<[Point; 2]>,
-    pub(super) inputs: SmallVec<[Input; 4]>,
+    pub(super) inputs: SmallVec<[ModelInput; 4]>,
     pub(super) predicted_at: Option<Timestamp>,
     pub(super) is_withdrawn: bool,
     /// When to withdraw the attempt's prediction, unless it advances first.
@@ -88,7 +88,7 @@ pub(super) struct Point {
     /// A bit for each column of the rule's row that was not known yet.
     pub(super) pending: u64,
     pub(super) probability: f64,
-    pub(super) expert_outputs: Experts,
+    pub(super) expert_outputs: ExpertOutputs,
     pub(super) earliest: Timestamp,
     pub(super) latest: Timestamp,
 }
@@ -111,8 +111,11 @@ impl InputLayout {
             let start = layout.blank.len();
             for field in &step.attributes {
                 layout.names.push(format!("{}.{}", step.name, field.name));
-                let blank =
-                    if field.is_number { Input::Number(f64::NAN) } else { Input::Category(0) };
+                let blank = if field.is_number {
+                    ModelInput::Number(f64::NAN)
+                } else {
+                    ModelInput::Category(0)
+                };
                 layout.blank.push(blank);
                 layout.slots.push(field.slot);
             }
@@ -171,14 +174,16 @@ impl Attempt {
         let time_ms = self.last().time.millis();
         for at in layout.of(steps).flatten() {
             self.inputs[at] = match (self.inputs[at], event.get(layout.slots[at])) {
-                // A field that holds the event's own time only ever grows, so nothing can be learned
-                // from it.
+                // A field that holds the event's own time only ever grows, so nothing can be
+                // learned from it.
                 (_, Some(Value::Int(number))) if *number == time_ms => continue,
-                (Input::Number(_), Some(value)) => {
-                    Input::Number(value.as_double().unwrap_or(f64::NAN))
+                (ModelInput::Number(_), Some(value)) => {
+                    ModelInput::Number(value.as_double().unwrap_or(f64::NAN))
                 }
-                (_, Some(Value::Text(text))) => Input::Category(xxh3_64(text.as_bytes()) as u32),
-                (_, Some(Value::Bool(flag))) => Input::Category(1 + u32::from(*flag)),
+                (_, Some(Value::Text(text))) => {
+                    ModelInput::Category(xxh3_64(text.as_bytes()) as u32)
+                }
+                (_, Some(Value::Bool(flag))) => ModelInput::Category(1 + u32::from(*flag)),
                 _ => continue,
             };
         }
@@ -237,16 +242,22 @@ impl Attempt {
     }
 
     /// Writes into `out` all the inputs that were known at the point with index `at`.
-    pub(super) fn inputs_at(&self, at: usize, layout: &InputLayout, out: &mut Vec<(u16, Input)>) {
+    pub(super) fn inputs_at(
+        &self,
+        at: usize,
+        layout: &InputLayout,
+        out: &mut Vec<(u16, ModelInput)>,
+    ) {
         let point = &self.points[at];
         let hour = point.time.millis().div_euclid(HOUR_MS);
         let [hour, weekday] = [hour.rem_euclid(24) / 2, hour.div_euclid(24).rem_euclid(7)];
         let categories = [hour as u32, weekday as u32, self.subject as u32];
         out.clear();
-        out.extend((0..).zip(categories.map(Input::Category)));
+        out.extend((0..).zip(categories.map(ModelInput::Category)));
         if let Some(before) = at.checked_sub(1).map(|before| &self.points[before]) {
-            let seconds_since = |then| Input::Number((point.time - then).millis() as f64 / 1e3);
-            let order = Input::Category((point.state & !before.state).trailing_zeros());
+            let seconds_since =
+                |then| ModelInput::Number((point.time - then).millis() as f64 / 1e3);
+            let order = ModelInput::Category((point.state & !before.state).trailing_zeros());
             let inputs = [order, seconds_since(self.points[0].time), seconds_since(before.time)];
             out.extend((3..).zip(inputs));
         }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::attempt::{Attempt, InputLayout, NO_BOUND, Point};
 use crate::field_estimators::FieldEstimators;
 use crate::learn::logistic::logit;
-use crate::learn::{Encoded, Example, Input, Learner};
+use crate::learn::{Encoded, Example, Learner, ModelInput};
 use crate::life_table::{LifeTable, WaitCounts};
 use crate::threshold::ThresholdStats;
 use crate::waits::Waits;
@@ -45,7 +45,7 @@ pub(super) struct StateStats {
 /// Buffers that are reused for each forecast.
 #[derive(Default)]
 pub(super) struct Scratch {
-    pub(super) inputs: Vec<(u16, Input)>,
+    pub(super) inputs: Vec<(u16, ModelInput)>,
     pub(super) example: Encoded,
     pub(super) numbers: Vec<f64>,
     examples: Vec<Encoded>,
@@ -54,8 +54,9 @@ pub(super) struct Scratch {
 impl Scratch {
     /// Collects the regressors for estimating fields: the time, and the numeric inputs.
     pub(super) fn gather_numbers(&mut self, time: Timestamp) {
-        let number =
-            |(_, input): &(u16, Input)| if let Input::Number(n) = input { Some(*n) } else { None };
+        let number = |(_, input): &(u16, ModelInput)| {
+            if let ModelInput::Number(n) = input { Some(*n) } else { None }
+        };
         self.numbers.clear();
         self.numbers.push(time.millis() as f64);
         self.numbers.extend(self.inputs.iter().filter_map(number));
@@ -90,8 +91,7 @@ impl StateStats {
 }
 
 impl LearnedState {
-    /// The statistics of a point's state, which are added if the state is new. `None` if the table is
-    /// full.
+    /// The statistics of a point's state, added if it is new. `None` if the table is full.
     fn stats(&mut self, attempt: &Attempt, point: &Point) -> Option<&mut StateStats> {
         let has_room = self.states.len() < MAX_STATES || self.states.contains_key(&point.state);
         let stats = has_room.then(|| self.states.entry(point.state).or_default())?;
@@ -106,7 +106,7 @@ impl LearnedState {
         attempt: &Attempt,
         at: usize,
         layout: &InputLayout,
-        inputs: &mut Vec<(u16, Input)>,
+        inputs: &mut Vec<(u16, ModelInput)>,
         out: &mut Encoded,
     ) {
         let point = &attempt.points[at];

@@ -12,7 +12,7 @@ use super::attempt::{Attempt, NO_BOUND, WindowSample};
 use super::cancellation::CANCELLED;
 use super::{AttemptUpdate, MAX_ATTEMPTS, Model, Notice, Observation, Sink, State};
 use crate::encoding::mix;
-use crate::learn::Input;
+use crate::learn::ModelInput;
 use crate::trend::Trends;
 
 /// A series is forecast at most this often in a horizon.
@@ -97,7 +97,7 @@ impl Model {
         let [quick, slow] = [0, 1].map(|line| series.trends.firing_score(horizon, line));
         let since_firing = series.fired_at.map_or(f64::NAN, |last| (time - last).millis() as f64);
         let mut attempt = Attempt::open(observed.subject, &self.layout);
-        attempt.inputs.extend([quick, slow, since_firing / within as f64].map(Input::Number));
+        attempt.inputs.extend([quick, slow, since_firing / within as f64].map(ModelInput::Number));
         attempt.inputs.extend(series.trends.inputs());
         attempt.sample = Some(WindowSample {
             prior: (quick + slow) as f32 * TREND_LOG_ODDS + MARGINAL_LOG_ODDS,
@@ -134,7 +134,7 @@ impl Model {
         let [previous, next] = self.firings_around(subject, time);
         self.reopen_samples(subject, previous, time, sink);
         let is_onset = if is_late {
-            // A correction does not repeat margins. But a series is only forecast while it is quiet.
+            // A correction does not repeat margins, but a series is forecast only while quiet.
             let was_quiet = self.has_sample(subject, previous, time);
             let is_quiet_again = self.has_sample(subject, Some(time), next.unwrap_or(NO_BOUND));
             self.set_quiet_before(subject, next, is_quiet_again);

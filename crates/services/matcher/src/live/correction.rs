@@ -6,7 +6,7 @@ use portent_proto::control::v1::UntimelyCause;
 
 use super::diff::ResultDiff;
 use super::driver::EntityDriver;
-use super::journal::{Entry, Segment, StoredEvent};
+use super::journal::{JournalEntry, Segment, StoredEvent};
 use super::reorder::LateChange;
 use super::wall_clock::{HOUR_MS, YEAR_MS};
 use crate::deployment::Deployment;
@@ -95,7 +95,11 @@ impl EntityDriver<'_> {
     }
 
     /// The segments' entries in time order, with the late changes applied.
-    fn merge(&self, segments: &[Segment], late: Vec<LateChange>) -> postcard::Result<Vec<Entry>> {
+    fn merge(
+        &self,
+        segments: &[Segment],
+        late: Vec<LateChange>,
+    ) -> postcard::Result<Vec<JournalEntry>> {
         let mut entries = Vec::new();
         for segment in segments {
             entries.extend(segment.entries()?);
@@ -104,7 +108,7 @@ impl EntityDriver<'_> {
         let shapes = &self.partition.shapes;
         for late in late {
             match late {
-                LateChange::Event(event) => events.push(Entry::Event(event)),
+                LateChange::Event(event) => events.push(JournalEntry::Event(event)),
                 LateChange::Derived(event) => derived.push(event),
                 LateChange::Withdrawal(pattern) => {
                     let from = entries.partition_point(|entry| entry.time() < pattern.time);
@@ -114,21 +118,26 @@ impl EntityDriver<'_> {
             }
         }
         entries.append(&mut events);
-        entries.sort_by_key(Entry::time);
+        entries.sort_by_key(JournalEntry::time);
         for event in derived {
             let end = entries.partition_point(|entry| entry.time() <= event.time);
             let start = entries.partition_point(|entry| entry.time() < event.time);
             let is_origin = |it: &StoredEvent| shapes.same_time_and_sensor(it, &event);
             let origin = (start..end).find(|at| entries[*at].event().is_some_and(is_origin));
-            entries.insert(origin.map_or(end, |at| at + 1), Entry::Event(event));
+            entries.insert(origin.map_or(end, |at| at + 1), JournalEntry::Event(event));
         }
         Ok(entries)
     }
 
     /// Restores the snapshot of `first`, and runs journal entries again up to the time `to`, each
     /// under the rules that were in force at its place.
-    fn rerun(&mut self, first: &Segment, entries: &[Entry], to: Timestamp) -> anyhow::Result<()> {
-        let start = first.start.clock.or(entries.first().map(Entry::time)).unwrap_or(to);
+    fn rerun(
+        &mut self,
+        first: &Segment,
+        entries: &[JournalEntry],
+        to: Timestamp,
+    ) -> anyhow::Result<()> {
+        let start = first.start.clock.or(entries.first().map(JournalEntry::time)).unwrap_or(to);
         let mut earlier = self.earlier_rules(first.change)?;
         let mut driver = self.under(&mut earlier);
         driver.entity.timeline.position = first.start;
@@ -138,11 +147,11 @@ impl EntityDriver<'_> {
         for entry in entries {
             let mut driver = self.under(&mut earlier);
             match *entry {
-                Entry::Event(ref event) => driver.run_stored(event, EntityDriver::run_event),
-                Entry::SilenceReport(ref report) => {
+                JournalEntry::Event(ref event) => driver.run_stored(event, EntityDriver::run_event),
+                JournalEntry::SilenceReport(ref report) => {
                     driver.run_stored(report, EntityDriver::run_silence_report)
                 }
-                Entry::Edit { time, change } => {
+                JournalEntry::Edit { time, change } => {
                     driver.run_silence(time);
                     let saved = driver.entity_rules().save();
                     let before = earlier.take().context("its rules are no longer known")?;
@@ -178,7 +187,7 @@ impl EntityDriver<'_> {
     pub(super) fn apply_edit(&mut self, before: &[(String, u64)], change: u64) {
         let timeline = &mut self.entity.timeline;
         let time = timeline.position.clock.unwrap_or_default();
-        timeline.journal.add_entry(Entry::Edit { time, change });
+        timeline.journal.add_entry(JournalEntry::Edit { time, change });
         self.on_clock(|rules| rules.migrate_alarms(time, before));
     }
 }

@@ -4,7 +4,7 @@ use portent_event::{Period, Timestamp, Value};
 use portent_proto::control::v1::UntimelyCause;
 
 use super::driver::EntityDriver;
-use super::journal::{Entry, Journal, StoredEvent, Timeline};
+use super::journal::{Journal, JournalEntry, StoredEvent, Timeline};
 use super::sent::SentResult;
 use super::wall_clock::{SECOND_MS, YEAR_MS};
 use crate::encoding::encode;
@@ -46,7 +46,7 @@ impl EntityDriver<'_> {
         }
         self.cross_outages(time, true);
         if self.entity.timeline.journal.is_active() {
-            self.entity.timeline.journal.add_entry(Entry::Event(event));
+            self.entity.timeline.journal.add_entry(JournalEntry::Event(event));
         }
         self.deliver(time, true, source);
     }
@@ -56,7 +56,7 @@ impl EntityDriver<'_> {
     pub(super) fn run_silence_report(&mut self, event: StoredEvent<&[Value]>, source: EventValues) {
         let time = event.time;
         self.run_silence(time);
-        self.entity.timeline.journal.add_entry(Entry::SilenceReport(event));
+        self.entity.timeline.journal.add_entry(JournalEntry::SilenceReport(event));
         self.deliver(time, false, source);
     }
 

@@ -41,7 +41,7 @@ pub(super) struct StoredEvent<V = Vec<Value>> {
 
 /// An input that has changed an entity's state.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Entry<V = Vec<Value>> {
+pub(super) enum JournalEntry<V = Vec<Value>> {
     Event(StoredEvent<V>),
     /// The catalog's report that the entity is silent.
     SilenceReport(StoredEvent<V>),
@@ -124,7 +124,7 @@ fn decode_all<T: DeserializeOwned>(mut bytes: &[u8]) -> postcard::Result<Vec<T>>
     Ok(all)
 }
 
-impl<V> Entry<V> {
+impl<V> JournalEntry<V> {
     pub(super) fn time(&self) -> Timestamp {
         match self {
             Self::Event(event) | Self::SilenceReport(event) => event.time,
@@ -153,9 +153,9 @@ impl Segment {
         SEGMENT_OVERHEAD_BYTES + shape_bytes + content_bytes
     }
 
-    pub(super) fn entries(&self) -> postcard::Result<Vec<Entry>> {
-        let mut entries = decode_all::<Entry>(&self.entries)?;
-        for shape in entries.iter_mut().filter_map(Entry::shape_mut) {
+    pub(super) fn entries(&self) -> postcard::Result<Vec<JournalEntry>> {
+        let mut entries = decode_all::<JournalEntry>(&self.entries)?;
+        for shape in entries.iter_mut().filter_map(JournalEntry::shape_mut) {
             *shape =
                 *self.shapes.get(*shape as usize).ok_or(postcard::Error::DeserializeBadEnum)?;
         }
@@ -216,7 +216,7 @@ impl Journal {
     }
 
     #[inline]
-    pub(super) fn add_entry(&mut self, mut entry: Entry<&[Value]>) {
+    pub(super) fn add_entry(&mut self, mut entry: JournalEntry<&[Value]>) {
         let Some(last) = self.segments.back_mut() else { return };
         if let Some(shape) = entry.shape_mut() {
             let known = last.shapes.iter().position(|known| known == shape);

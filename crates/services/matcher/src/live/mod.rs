@@ -13,16 +13,16 @@
 //!
 //! 1. [`LiveMatcher::begin_batch`] advances the wall clock.
 //! 2. [`LiveMatcher::handle`] finds the entity in [`entities`], and makes a [`driver`] for it.
-//! 3. [`arrivals`] interprets the event's time, and learns the entity's clock error and usual delay.
-//!    [`fleet_delay`] combines those into the partition's watermark.
+//! 3. [`arrivals`] interprets the event's time, and learns the entity's clock error and usual
+//!    delay. [`fleet_delay`] combines the delays into the partition's watermark.
 //! 4. The driver chooses one of three paths:
 //!    - A **prompt** event that is in order runs at once.
 //!    - An event at or after the entity's clock that may have others before it, or whose date is
 //!      suspect, **waits** in the [`reorder`] buffer.
 //!    - An event before the entity's clock is **late**. The buffer gathers it for a correction.
-//! 5. To run an event, [`forward`] takes a snapshot if one is due, appends the event to the entity's
-//!    [`journal`], and gives it to the engines (`crate::entity_rules`). The results are journaled
-//!    too ([`sent`]), and published.
+//! 5. To run an event, [`forward`] takes a snapshot if one is due, appends the event to the
+//!    entity's [`journal`], and gives it to the engines (`crate::entity_rules`). The results are
+//!    journaled too ([`sent`]), and published.
 //! 6. [`LiveMatcher::end_batch`] wakes each entity that has work due. In this order, the driver
 //!    makes its correction, runs its waiting events, and fires the timers that its silence has
 //!    reached. The results of those timers are provisional, since events may still be in transit.
@@ -252,7 +252,7 @@ impl LiveMatcher {
         }
         self.fit_journals();
         if let Some(time_ms) = self.partition.fleet.time_ms(&self.partition.wall) {
-            rules.move_clock(Timestamp::from_millis(time_ms), results);
+            rules.advance_clock_only(Timestamp::from_millis(time_ms), results);
         }
         results.needs_report |= has_passed(REPORT_INTERVAL_MS) && self.update_report(rules);
     }
