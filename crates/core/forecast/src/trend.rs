@@ -4,7 +4,7 @@ use portent_event::Timestamp;
 use portent_plan::ForecastHorizon;
 use serde::{Deserialize, Serialize};
 
-use crate::learn::Input;
+use crate::learn::ModelInput;
 
 /// The time constants of the quick line and the slow line, in horizons.
 const MEMORIES: [f64; 2] = [0.25, 2.0];
@@ -32,11 +32,10 @@ impl Line {
         // Sparse readings decay by their number instead, so that a line always rests on several.
         let kept = (-elapsed / memory).exp().max(0.8);
         self.time -= elapsed;
-        for sum in
-            [&mut self.weight, &mut self.time_time, &mut self.time_value, &mut self.value_value]
-        {
-            *sum *= kept;
-        }
+        self.weight *= kept;
+        self.time_time *= kept;
+        self.time_value *= kept;
+        self.value_value *= kept;
     }
 
     fn add(&mut self, value: f64) {
@@ -163,12 +162,12 @@ impl Trends {
     }
 
     /// For each comparison: its margin, its slope and its standard error.
-    pub(crate) fn inputs(&self) -> impl Iterator<Item = Input> {
+    pub(crate) fn inputs(&self) -> impl Iterator<Item = ModelInput> {
         let numbers =
             self.margins.iter().flat_map(|Margin { latest, lines: [quick, slow], .. }| {
                 [*latest, Some(quick.slope()), slow.std_error(0.0)]
             });
-        numbers.map(|number| Input::Number(number.unwrap_or(f64::NAN)))
+        numbers.map(|number| ModelInput::Number(number.unwrap_or(f64::NAN)))
     }
 
     /// The 10%, 50% and 90% quantiles of the wait, in horizons. `None` unless the lines clearly

@@ -36,7 +36,7 @@ pub(crate) struct Throttle {
 struct Holding {
     items: usize,
     bytes: usize,
-    /// When its last pause ends, and the length of that pause.
+    /// When the entity's last pause ends, and the length of that pause.
     pause: Option<(i64, i64)>,
 }
 
@@ -56,7 +56,7 @@ impl Throttle {
         pause.is_some_and(|(until_ms, _)| now_ms < until_ms)
     }
 
-    /// Records an event that has added `added` items to the `before` that the rules held.
+    /// Records an event that has added `added` items. The rules held `before`.
     pub(crate) fn note_growth(
         &mut self,
         entity: &str,

@@ -35,7 +35,7 @@ const EXPERT_LEARNING_RATE: f32 = 0.3;
 
 /// One input variable of an attempt.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) enum Input {
+pub(crate) enum ModelInput {
     /// NaN if it is missing.
     Number(f64),
     /// The digest of a categorical value.
@@ -47,7 +47,7 @@ pub(crate) struct Example<'a> {
     pub(crate) state: u64,
     /// The prior probability, as log-odds.
     pub(crate) prior: f32,
-    pub(crate) inputs: &'a [(u16, Input)],
+    pub(crate) inputs: &'a [(u16, ModelInput)],
 }
 
 /// Each expert's probability.
@@ -77,22 +77,23 @@ pub(crate) struct Learner {
 
 impl Learner {
     pub(crate) fn encode(&self, example: &Example, out: &mut Encoded) {
-        (out.state, out.prior, out.additive) = (example.state, example.prior, example.prior);
+        let &Example { state, prior, inputs } = example;
+        (out.state, out.prior, out.additive) = (state, prior, prior);
         out.hashed.clear();
         out.ends.clear();
         out.features.clear();
-        out.features.extend([1.0, example.prior, 0.0]);
-        for &(number, input) in example.inputs {
+        out.features.extend([1.0, prior, 0.0]);
+        for &(number, input) in inputs {
             let first = out.hashed.len();
             match input {
-                Input::Category(category) => {
-                    Additive::category(example.state, number, category, &mut out.hashed)
+                ModelInput::Category(digest) => {
+                    Additive::category(state, number, digest, &mut out.hashed)
                 }
-                Input::Number(value) => {
-                    let scale = self.scalers.get(usize::from(number));
-                    let scores = scale.and_then(|scale| scale.scores(value));
+                ModelInput::Number(value) => {
+                    let scaler = self.scalers.get(usize::from(number));
+                    let scores = scaler.and_then(|scaler| scaler.scores(value));
                     if let Some([_, compressed]) = scores {
-                        Additive::number(example.state, number, compressed, &mut out.hashed);
+                        Additive::number(state, number, compressed, &mut out.hashed);
                     }
                     out.features.extend(scores.unwrap_or_default());
                 }
@@ -106,9 +107,8 @@ impl Learner {
     }
 
     fn filter(&self, example: &Encoded) -> Option<&Kalman> {
-        self.filters
-            .get(&example.state)
-            .filter(|filter| filter.weights().len() == example.features.len())
+        let filter = self.filters.get(&example.state)?;
+        (filter.weights().len() == example.features.len()).then_some(filter)
     }
 
     pub(crate) fn predict(&self, example: &Encoded) -> (f32, ExpertOutputs) {
@@ -124,10 +124,7 @@ impl Learner {
     }
 
     /// The contributions to the log-odds: first the prior's, with `None`, and then each input's.
-    pub(crate) fn effects<'a>(
-        &'a self,
-        example: &'a Encoded,
-    ) -> impl Iterator<Item = (Option<u16>, f32)> {
+    pub(crate) fn effects(&self, example: &Encoded) -> impl Iterator<Item = (Option<u16>, f32)> {
         let weights = self.filter(example).map(Kalman::weights);
         let mut start = 3;
         let first =
@@ -143,9 +140,9 @@ impl Learner {
     }
 
     /// Updates the scalers with an example's numeric inputs.
-    pub(crate) fn observe(&mut self, inputs: &[(u16, Input)]) {
+    pub(crate) fn observe(&mut self, inputs: &[(u16, ModelInput)]) {
         for &(number, input) in inputs {
-            if let Input::Number(value) = input {
+            if let ModelInput::Number(value) = input {
                 let number = usize::from(number);
                 if self.scalers.len() <= number {
                     self.scalers.resize_with(number + 1, Scaler::default);
