@@ -51,7 +51,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             (rule.budget.steps, rule.budget.state_bytes) = (rule.budget.steps.min(20), 1 << 20);
         }
         for group in program.groups(Some("id")) {
-            Engine::new(&program.only(&group), &Default::default());
+            Engine::new(&program.for_group(&group), &Default::default());
         }
         run(&program);
     }

@@ -26,6 +26,8 @@ pub(crate) struct Scheduler {
 pub(super) struct Shared {
     pub(super) derived: Batch,
     pub(super) watched: WatchedRules,
+    /// Empty except while a rule runs.
+    mutations: Vec<StoreMutation>,
     /// How many records there have been.
     pub(super) records: u64,
 }
@@ -55,10 +57,9 @@ impl Shared {
         &'a mut self,
         trigger: &'a mut Trigger,
         stores: Option<&'a StoreView<'a>>,
-        mutations: &'a mut Vec<StoreMutation>,
     ) -> RuleContext<'a> {
         let Trigger { now, until, ordinal, in_outage, ref mut sink, .. } = *trigger;
-        let Self { derived, watched, records } = self;
+        let Self { derived, watched, mutations, records } = self;
         RuleContext {
             now,
             until,
@@ -112,7 +113,12 @@ impl Scheduler {
             hits = &admitted;
         }
         for hits in hits.chunk_by(|a, b| a.rule == b.rule) {
-            self.activate(hits[0].rule, trigger, |rule, cx| rule.handle(event.values, hits, cx));
+            self.activate(
+                hits[0].rule,
+                trigger,
+                #[inline(always)]
+                |rule, cx| rule.handle(event.values, hits, cx),
+            );
         }
         self.finish(trigger);
     }
@@ -163,10 +169,11 @@ impl Scheduler {
         trigger: &mut Trigger,
         work: impl FnOnce(&mut Rule, &mut RuleContext) -> bool,
     ) {
-        if self.stores.waiting_join.is_some() {
-            self.run_waiting_join(number, trigger);
+        if self.stores.is_empty() {
+            return self.run_and_check(number, trigger, work);
         }
-        self.run_and_check(number, trigger, work);
+        self.run_waiting_join(number, trigger);
+        self.run_with_stores(number, trigger, work);
         if let Some(id) = self.stores.held_by(number) {
             self.announce_change(id, trigger);
         }
@@ -203,10 +210,7 @@ impl Scheduler {
     ) {
         if !self.stores.is_empty() {
             self.run_with_stores(number, trigger, work);
-        } else if work(
-            &mut self.rules[number],
-            &mut self.shared.context(trigger, None, &mut Vec::new()),
-        ) {
+        } else if work(&mut self.rules[number], &mut self.shared.context(trigger, None)) {
             self.reschedule(number);
         }
     }
@@ -227,8 +231,8 @@ impl Scheduler {
         let contents = self.stores.contents(earlier);
         let stores =
             StoreView { ending: &self.stores.ending, ..StoreView::new(&contents, &allowance) };
-        let mut mutations = Vec::new();
-        let cx = &mut self.shared.context(trigger, Some(&stores), &mut mutations);
+
+        let cx = &mut self.shared.context(trigger, Some(&stores));
         work(rule, cx);
         if allowance.bytes.get().is_none() && !rule.keys.is_suspended() {
             rule.limits.suspend(&mut rule.keys, limit, cx);
@@ -237,6 +241,7 @@ impl Scheduler {
         if rule.limits.pending_eviction.is_some() {
             self.stores.evicting.insert(number);
         }
+        let mutations = std::mem::take(&mut self.shared.mutations);
         let new_suspension = rule.keys.state.budget.suspension.filter(|_| !was_suspended);
         self.reschedule(number);
         if let Some((suspension, id)) = new_suspension.zip(self.stores.held_by(number)) {

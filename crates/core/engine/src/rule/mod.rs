@@ -99,9 +99,10 @@ impl Rule {
         if self.keys.is_suspended() {
             return false;
         }
-        let is_taken = self
-            .fast_path()
-            .is_some_and(|mut path| path.take(event, &hits[0], cx) != FastResult::Declined);
+        let is_taken = match self.fast_path() {
+            Some(mut path) => path.take(event, &hits[0], cx) != FastResult::Declined,
+            None => false,
+        };
         let is_earlier = !is_taken && self.router.route(&mut self.keys, event, hits, cx);
         self.keys.state.budget.end_event();
         self.enforce_limits_if_due(cx) || is_earlier
