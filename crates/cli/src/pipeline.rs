@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::io;
 
 use portent_alarm::Update;
-use portent_engine::{AlarmRun, Engine, Fault, Output, Row, Usage};
+use portent_engine::{AlarmRun, Engine, Fault, Output, Row, RuleUsage};
 use portent_event::{Batch, Timestamp};
 use portent_forecast::{Forecaster, Report};
 use portent_plan::Program;
@@ -26,7 +26,7 @@ pub(crate) struct Pipeline<'p> {
     /// The number of matches, by the rule's index.
     pub(crate) matches: Vec<u64>,
     /// The rules that have reached a limit, in this engine or the forecaster's.
-    pub(crate) limited: BTreeMap<usize, Usage>,
+    pub(crate) limited: BTreeMap<usize, RuleUsage>,
     pub(crate) faults: u64,
 }
 

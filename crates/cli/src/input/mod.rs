@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, ensure};
 use portent_event::{Batch, Readings, Timestamp};
 use portent_formats::{
-    DateOrder, DecimalMark, EventReader, Input, ReadOptions, ReadingReader, RepeatedHour,
+    ByteInput, DateOrder, DecimalMark, EventReader, ReadOptions, ReadingReader, RepeatedHour,
     RequiredInputs, TimeUnit, TimeZone,
 };
 use portent_plan::Program;
@@ -159,7 +159,7 @@ impl InputArgs {
     /// reader too.
     fn read_all<R: BatchReader>(
         &self,
-        read: impl FnOnce(Input) -> R,
+        read: impl FnOnce(ByteInput) -> R,
         threads: usize,
         mut on_batch: impl FnMut(&R::Batch) -> anyhow::Result<()>,
     ) -> anyhow::Result<(R, InputSummary)> {
@@ -191,13 +191,13 @@ impl InputArgs {
     }
 
     /// Opens the input. Also returns its size, if it is a plain file.
-    fn open(&self) -> io::Result<(Input, Option<u64>)> {
+    fn open(&self) -> io::Result<(ByteInput, Option<u64>)> {
         if self.is_standard_input() {
-            return Ok((Input::live(io::stdin()), None));
+            return Ok((ByteInput::live(io::stdin()), None));
         }
         let file = File::open(&self.events)?;
         let size = file.metadata().ok().filter(|data| data.is_file()).map(|data| data.len());
-        Ok((Input::file(file)?, size))
+        Ok((ByteInput::file(file)?, size))
     }
 
     fn is_standard_input(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use portent_engine::Usage;
+use portent_engine::RuleUsage;
 use portent_forecast::Scorecard;
 
 use super::columns::aligned;
@@ -65,8 +65,8 @@ impl fmt::Display for Summary<'_> {
     }
 }
 
-fn write_limits(f: &mut fmt::Formatter<'_>, name: &str, usage: Usage) -> fmt::Result {
-    let Usage { evicted, suspension, .. } = usage;
+fn write_limits(f: &mut fmt::Formatter<'_>, name: &str, usage: RuleUsage) -> fmt::Result {
+    let RuleUsage { evicted, suspension, .. } = usage;
     for (count, what) in [(evicted.keys, "key"), (evicted.attempts, "attempt")] {
         if count > 0 {
             let evicted = counted(count, what);

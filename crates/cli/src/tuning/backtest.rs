@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::bail;
-use portent_tune::{Backtest, DeliveredBacktest, Episode};
+use portent_tune::{Backtest, DeliveredBacktest, ScoredEpisode};
 
 use super::print::{write_delivered, write_episodes, write_scores};
 use super::{RecordingArgs, report_warnings, write_json};
@@ -46,9 +46,9 @@ struct JsonOutput<'a> {
 struct Comparison<'a> {
     against: &'a Scores,
     /// The labels that only these rules find.
-    gained: Vec<&'a Episode>,
+    gained: Vec<&'a ScoredEpisode>,
     /// The labels that only the other version finds.
-    lost: Vec<&'a Episode>,
+    lost: Vec<&'a ScoredEpisode>,
 }
 
 pub(crate) fn backtest(
@@ -100,8 +100,8 @@ pub(crate) fn backtest(
     report_warnings(&backtest.warnings, faults)
 }
 
-fn found_only_by<'a>(one: &'a Backtest, other: &Backtest) -> Vec<&'a Episode> {
-    let label = |episode: &Episode| (episode.start, episode.end, episode.entity.clone());
+fn found_only_by<'a>(one: &'a Backtest, other: &Backtest) -> Vec<&'a ScoredEpisode> {
+    let label = |episode: &ScoredEpisode| (episode.start, episode.end, episode.entity.clone());
     let by_other: HashSet<_> = other.found.iter().map(label).collect();
     one.found.iter().filter(|episode| !by_other.contains(&label(episode))).collect()
 }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
 use portent_event::{Batch, Period};
-use portent_formats::Input;
+use portent_formats::ByteInput;
 use portent_tune::{Error, History, Labels, RuleSet, Scoring};
 
 use crate::exit::Exit;
@@ -101,7 +101,7 @@ impl RecordingArgs {
     fn load(&self, rules: &RuleSet, events: &Path, labels: &Path) -> anyhow::Result<Recording> {
         let name = labels.display();
         let file = File::open(labels)
-            .and_then(Input::file)
+            .and_then(ByteInput::file)
             .with_context(|| format!("cannot open {name}"))?;
         let labels =
             Labels::read(file, rules, &self.input.options()).map_err(|error| match &error {

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use portent_event::Period;
-use portent_tune::{Backtest, DeliveredBacktest, Episode, Parameters, Tuning};
+use portent_tune::{Backtest, DeliveredBacktest, Parameters, ScoredEpisode, Tuning};
 
 use crate::report::{Columns, counted, period, timestamp};
 
@@ -100,16 +100,17 @@ pub(super) fn write_delivered<'a>(
 pub(super) fn write_episodes(
     out: &mut impl Write,
     title: &str,
-    episodes: Vec<&Episode>,
+    episodes: Vec<&ScoredEpisode>,
 ) -> io::Result<()> {
     if episodes.is_empty() {
         return Ok(());
     }
     writeln!(out, "\n{title}: {}", episodes.len())?;
-    let rows =
-        episodes.iter().take(MAX_EPISODES_SHOWN).map(|Episode { start, end, entity, .. }| {
+    let rows = episodes.iter().take(MAX_EPISODES_SHOWN).map(
+        |ScoredEpisode { start, end, entity, .. }| {
             [timestamp(*start), timestamp(*end), entity.clone().unwrap_or_default()]
-        });
+        },
+    );
     Columns::new(["start", "end", "entity"]).write(out, rows)?;
     if let hidden @ 1.. = episodes.len().saturating_sub(MAX_EPISODES_SHOWN) {
         writeln!(out, "and {hidden} more, which --format json lists")?;

@@ -10,7 +10,7 @@ use anyhow::Context;
 use clap::ValueEnum;
 use clap::builder::RangedU64ValueParser;
 use indicatif::{ProgressBar, ProgressStyle};
-use portent_tune::{MAX_EVALUATIONS, Objective, Progress, TuneOptions, Unit};
+use portent_tune::{MAX_EVALUATIONS, Objective, Progress, ScoringUnit, TuneOptions};
 
 use super::print::write_tuning;
 use super::{Recording, RecordingArgs, report_warnings, write_json};
@@ -94,8 +94,8 @@ impl SearchArgs {
         let mut options = TuneOptions::default();
         options.objective = self.objective;
         options.unit = self.per.map(|per| match per {
-            Per::Sample => Unit::Sample,
-            Per::Episode => Unit::Episode,
+            Per::Sample => ScoringUnit::Sample,
+            Per::Episode => ScoringUnit::Episode,
         });
         options.method = match self.method {
             Method::Sweep => portent_tune::Method::Sweep,

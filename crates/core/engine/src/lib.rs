@@ -66,7 +66,7 @@ pub use alarms::run::AlarmRun;
 pub use collections::prefetch;
 pub use context::{
     Advance, AttemptId, ConditionVerdict, Evicted, Evidence, EvidenceCondition, EvidenceReading,
-    ExceededLimit, Fault, Loss, Margins, Options, Outcome, Output, Row, Suspension, Usage,
+    ExceededLimit, Fault, Loss, Margins, Options, Outcome, Output, Row, RuleUsage, Suspension,
 };
 pub use exec::engine::Engine;
 pub use exec::output_budget::OutputBudget;

@@ -73,7 +73,7 @@ mod time;
 mod value;
 
 pub use error::{BadLine, ErrorKind, Hint, InvalidOption, Problem, ReadError, Setting};
-pub use file::input::Input;
+pub use file::input::ByteInput;
 pub use file::spans::table::{SpanTable, TimeSpan, read_spans};
 pub use file::text_table::TextTable;
 pub use mapping::sources::{Mapping, MappingError};

@@ -5,7 +5,7 @@ use portent_event::{Batch, Readings, Schemas};
 use crate::error::{BadLine, Problem, ReadError};
 use crate::file::decoder::Decoder;
 use crate::file::event_builder::EventBuilder;
-use crate::file::input::Input;
+use crate::file::input::ByteInput;
 use crate::file::pipeline::Pipeline;
 use crate::file::reading_builder::ReadingBuilder;
 use crate::mapping::sources::Mapping;
@@ -23,7 +23,7 @@ pub struct EventReader(Pipeline<Decoder<EventBuilder>>);
 
 impl EventReader {
     /// Prepares to read events of these types.
-    pub fn new(input: impl Into<Input>, schemas: &Schemas, options: &ReadOptions) -> Self {
+    pub fn new(input: impl Into<ByteInput>, schemas: &Schemas, options: &ReadOptions) -> Self {
         let builder = EventBuilder::new(ColumnResolver::new(schemas, options), options);
         Self(Pipeline::new(input.into(), Decoder::new(builder), options))
     }
@@ -70,7 +70,7 @@ enum ReadingPipeline {
 
 impl ReadingReader {
     /// Prepares to read a file without a mapping.
-    pub fn new(input: impl Into<Input>, options: &ReadOptions) -> Self {
+    pub fn new(input: impl Into<ByteInput>, options: &ReadOptions) -> Self {
         let builder = ReadingBuilder::new(options);
         let pipeline = Pipeline::new(input.into(), Decoder::new(builder), options);
         Self(ReadingPipeline::Flat(pipeline.into()))
@@ -79,7 +79,7 @@ impl ReadingReader {
     /// Prepares to read a file of devices' messages through the mapping's source called `name`, or
     /// through its only source. A line that starts with a topic uses that topic's source.
     pub fn mapped(
-        input: impl Into<Input>,
+        input: impl Into<ByteInput>,
         options: &ReadOptions,
         mapping: &Mapping,
         name: Option<&str>,

@@ -31,11 +31,11 @@ pub struct Backtest {
     /// The delay from a label's start to its first alarm. `None` if no label was found.
     pub delay: Option<Delay>,
     /// The labels with an alarm, in time order.
-    pub found: Vec<Episode>,
+    pub found: Vec<ScoredEpisode>,
     /// The labels without an alarm.
-    pub misses: Vec<Episode>,
+    pub misses: Vec<ScoredEpisode>,
     /// The runs of alarms that touch no label.
-    pub false_alarms: Vec<Episode>,
+    pub false_alarms: Vec<ScoredEpisode>,
     /// Warnings for the user.
     pub warnings: Vec<String>,
 }
@@ -71,7 +71,7 @@ pub struct Delay {
 /// A label, or a run of alarms.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct Episode {
+pub struct ScoredEpisode {
     /// Its first instant.
     pub start: Timestamp,
     /// Its last instant.
@@ -120,7 +120,7 @@ impl Score {
 }
 
 impl Delay {
-    pub(crate) fn of(found: &[Episode]) -> Option<Self> {
+    pub(crate) fn of(found: &[ScoredEpisode]) -> Option<Self> {
         let mut delays: Vec<i64> =
             found.iter().filter_map(|l| Some((l.first_alarm? - l.start).millis())).collect();
         delays.sort_unstable();
@@ -190,8 +190,8 @@ fn sample_score(timeline: &Timeline, spans: &LabelledSpans, alarms: &[Alarm]) ->
 pub(crate) fn found_and_missed(
     timeline: &Timeline,
     times: TimeIndex,
-) -> (Vec<Episode>, Vec<Episode>) {
-    let episodes = timeline.labels.iter().map(|resolved| Episode {
+) -> (Vec<ScoredEpisode>, Vec<ScoredEpisode>) {
+    let episodes = timeline.labels.iter().map(|resolved| ScoredEpisode {
         start: resolved.label.start,
         end: resolved.label.end,
         entity: resolved.entity.and_then(|entity| timeline.entities.name(entity)),
@@ -202,15 +202,15 @@ pub(crate) fn found_and_missed(
 
 /// The runs of alarms that touch no label. A run is the alarms on consecutive samples of one
 /// entity.
-fn false_runs(timeline: &Timeline, spans: &LabelledSpans, alarms: &[Alarm]) -> Vec<Episode> {
+fn false_runs(timeline: &Timeline, spans: &LabelledSpans, alarms: &[Alarm]) -> Vec<ScoredEpisode> {
     let entity = |alarm: &Alarm| timeline.entity_of(*alarm);
     let runs = alarms.chunk_by(|a, b| b.sample - a.sample <= 1 && entity(a) == entity(b));
-    let mut episodes: Vec<Episode> = runs
+    let mut episodes: Vec<ScoredEpisode> = runs
         .filter(|run| run.iter().all(|alarm| spans.span_at(entity(alarm), alarm.time_ms).is_none()))
         .map(|run| {
             let [start, end] = [0, run.len() - 1].map(|at| Timestamp::from_millis(run[at].time_ms));
             let entity = timeline.entities.name(entity(&run[0]));
-            Episode { start, end, entity, first_alarm: Some(start) }
+            ScoredEpisode { start, end, entity, first_alarm: Some(start) }
         })
         .collect();
     episodes.sort_by_key(|episode| episode.start);

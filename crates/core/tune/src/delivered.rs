@@ -7,7 +7,7 @@ use portent_event::Timestamp;
 use portent_plan::Program;
 use serde::Serialize;
 
-use crate::backtest::{Delay, Episode, Score, found_and_missed};
+use crate::backtest::{Delay, Score, ScoredEpisode, found_and_missed};
 use crate::error::{Error, Result, quote_names};
 use crate::labels::History;
 use crate::rules::RuleSet;
@@ -29,9 +29,9 @@ pub struct DeliveredBacktest {
     /// The delay from a label's start until it was found. `None` if no label was.
     pub delay: Option<Delay>,
     /// The labels that were not found.
-    pub missed: Vec<Episode>,
+    pub missed: Vec<ScoredEpisode>,
     /// The false alarms, each at the time that it was raised.
-    pub false_raises: Vec<Episode>,
+    pub false_raises: Vec<ScoredEpisode>,
 }
 
 /// A notification that an alarm was raised, escalated or repeated.
@@ -59,7 +59,7 @@ pub fn backtest_delivered(
     let episode = |Notification { moment, .. }: &Notification| {
         let start = Timestamp::from_millis(moment.time_ms);
         let entity = timeline.entities.name(moment.entity);
-        Episode { start, end: start, entity, first_alarm: Some(start) }
+        ScoredEpisode { start, end: start, entity, first_alarm: Some(start) }
     };
     let false_raises =
         Vec::from_iter(raisings().filter(|it| !right.contains(&it.alarm)).map(episode));

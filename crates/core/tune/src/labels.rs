@@ -1,7 +1,7 @@
 //! Labels, which say when a rule should fire, and the reading of label files.
 
 use portent_event::{Batch, Period, Timestamp, Type};
-use portent_formats::{Input, ReadOptions, find_name, read_spans};
+use portent_formats::{ByteInput, ReadOptions, find_name, read_spans};
 use portent_plan::Placement;
 use serde::{Deserialize, Serialize};
 
@@ -87,7 +87,11 @@ impl Labels {
     }
 
     /// Reads a table with `start` and `end`, `time` or `date`, and perhaps an entity and a `kind`.
-    pub fn read(input: impl Into<Input>, rules: &RuleSet, options: &ReadOptions) -> Result<Self> {
+    pub fn read(
+        input: impl Into<ByteInput>,
+        rules: &RuleSet,
+        options: &ReadOptions,
+    ) -> Result<Self> {
         let spans = read_spans(input, options)?;
         let column = |name: &str| find_name(&spans.columns, name);
         let kind = KIND_NAMES.into_iter().find_map(column);

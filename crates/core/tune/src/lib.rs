@@ -59,11 +59,11 @@ mod timeline;
 mod tuning;
 mod verdict;
 
-pub use backtest::{Backtest, Delay, Episode, Score, backtest, backtest_while};
+pub use backtest::{Backtest, Delay, Score, ScoredEpisode, backtest, backtest_while};
 pub use delivered::{DeliveredBacktest, backtest_delivered};
 pub use error::Error;
 pub use labels::{History, Label, Labels};
-pub use objective::{Objective, Unit};
+pub use objective::{Objective, ScoringUnit};
 pub use options::{MAX_EVALUATIONS, Method, TuneOptions};
 pub use parameters::{Parameters, Setting};
 pub use rules::RuleSet;

@@ -36,7 +36,7 @@ pub enum Objective {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
-pub enum Unit {
+pub enum ScoringUnit {
     /// Samples, inside labels and outside them.
     Sample,
     /// Labels found, against false alarms. Unlabelled time is cut into slots as long as the median
@@ -112,13 +112,13 @@ impl fmt::Display for Objective {
     }
 }
 
-impl fmt::Display for Unit {
+impl fmt::Display for ScoringUnit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(if *self == Self::Sample { "sample" } else { "episode" })
     }
 }
 
-impl Unit {
+impl ScoringUnit {
     /// The default unit: samples, unless the labels or the rule say nothing about single samples.
     pub(crate) fn suited_to(timeline: &Timeline, reports_once: bool) -> Self {
         let mut labels = timeline.labels.iter();
@@ -152,11 +152,11 @@ pub(crate) struct BinCounts<'c> {
 }
 
 impl Bins {
-    pub(crate) fn new(timeline: &Timeline, objective: Objective, unit: Unit) -> Self {
+    pub(crate) fn new(timeline: &Timeline, objective: Objective, unit: ScoringUnit) -> Self {
         let spans = LabelledSpans::new(&timeline.labels);
         let sample_spans: Vec<_> =
             timeline.samples.iter().map(|s| spans.span_at(s.entity, s.time_ms)).collect();
-        if unit == Unit::Sample {
+        if unit == ScoringUnit::Sample {
             let labelled = sample_spans.iter().flatten().count() as u32;
             let mut next = [labelled, 0];
             let of_sample = sample_spans.iter().map(|span| {

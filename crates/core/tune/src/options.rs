@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
-use crate::objective::{Objective, Unit};
+use crate::objective::{Objective, ScoringUnit};
 use crate::target::Scoring;
 
 /// The largest budget that [`tune`](crate::tune) accepts.
@@ -19,7 +19,7 @@ pub struct TuneOptions {
     /// What makes one score better than another.
     pub objective: Objective,
     /// What the objective counts. The default depends on the labels and the rule.
-    pub unit: Option<Unit>,
+    pub unit: Option<ScoringUnit>,
     /// How candidates are chosen.
     pub method: Method,
     /// How many candidates the search may score. A sweep counts as one.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::backtest::Backtest;
 use crate::error::{Error, Result};
 use crate::labels::History;
-use crate::objective::{Bins, Objective, Unit};
+use crate::objective::{Bins, Objective, ScoringUnit};
 use crate::options::{Method, TuneOptions};
 use crate::parameters::Parameters;
 use crate::problem::Problem;
@@ -39,7 +39,7 @@ pub struct Tuning {
     /// What was maximised.
     pub objective: Objective,
     /// What the objective counted.
-    pub unit: Unit,
+    pub unit: ScoringUnit,
     /// The objective for the recommended values, on the training data.
     pub score: f64,
     /// The objective for the best values, on the training data.
@@ -125,8 +125,9 @@ pub fn tune(
     let given = given.map_err(|error| Error::Labels(format!("in the test data, {error}")))?;
     let parts = if test.is_none() { split(&target, train, &whole) } else { None };
 
-    let unit =
-        options.unit.unwrap_or_else(|| Unit::suited_to(&whole, reports_once(&target.program)));
+    let unit = options
+        .unit
+        .unwrap_or_else(|| ScoringUnit::suited_to(&whole, reports_once(&target.program)));
     let bins = |timeline: &Timeline| Bins::new(timeline, options.objective, unit);
     let problem = |timeline| Problem::new(&target, &space, timeline, bins(timeline));
     let total = options.evaluations * (1 + usize::from(parts.is_some()));
@@ -269,7 +270,7 @@ fn warnings(tuning: &Tuning, problem: &Problem, keeps_present: bool) -> Vec<Stri
         warnings.push("no values were found that reach the least recall".to_owned());
     }
     let (before, after) = (tuning.present_train.episode, tuning.train.episode);
-    if tuning.unit == Unit::Sample && after.f1 < before.f1 - 0.1 {
+    if tuning.unit == ScoringUnit::Sample && after.f1 < before.f1 - 0.1 {
         warnings.push(format!(
             "episode F1 falls from {:.3} to {:.3}; if one alarm for each label is enough, tune with \
              --per episode",

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use futures_util::stream::BoxStream;
 
 use crate::error::{BusError, BusResult};
-use crate::message::{Bookmark, Headers, Message, StreamSpec, Usage};
+use crate::message::{Bookmark, Headers, Message, StreamSpec, StreamUsage};
 use crate::retry::retry_while_unavailable;
 
 /// Durable, ordered logs. In a filter, `*` stands for one token and a final `>` for the rest.
@@ -42,7 +42,7 @@ pub trait Bus: Send + Sync {
     async fn trim(&self, filter: &str, before: u64) -> BusResult<()>;
 
     /// A stream's size and limit.
-    async fn usage(&self, stream: &str) -> BusResult<Usage>;
+    async fn usage(&self, stream: &str) -> BusResult<StreamUsage>;
 
     /// Whether a stream still has the very message of a bookmark. For a bookmark without a time,
     /// whether the stream has reached its sequence.

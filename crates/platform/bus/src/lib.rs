@@ -17,8 +17,9 @@ pub use bus::{Bus, Stall, remove_all};
 pub use error::{BusError, BusResult};
 pub use jetstream::{Domain, Grant, JetStream, Login, Permissions, Prefix, Quota};
 pub use kv_entry::KvEntry;
-pub use memory::{Memory, Snapshot};
+pub use memory::{Memory, StreamSnapshot};
 pub use message::{
-    Bookmark, Headers, MAX_PAYLOAD_BYTES, Message, Retention, StreamSpec, Usage, now_ms, stream_of,
+    Bookmark, Headers, MAX_PAYLOAD_BYTES, Message, Retention, StreamSpec, StreamUsage, now_ms,
+    stream_of,
 };
 pub use retry::{Backoff, retry_while_unavailable};

@@ -13,7 +13,8 @@ use tokio::time::Instant;
 use crate::bus::Bus;
 use crate::error::{BusError, BusResult};
 use crate::message::{
-    Bookmark, Headers, MAX_PAYLOAD_BYTES, Message, Retention, StreamSpec, Usage, now_ms, stream_of,
+    Bookmark, Headers, MAX_PAYLOAD_BYTES, Message, Retention, StreamSpec, StreamUsage, now_ms,
+    stream_of,
 };
 
 /// About what a message costs besides its payload.
@@ -29,7 +30,7 @@ pub struct Memory {
 }
 
 /// One stream as it was at some moment.
-pub struct Snapshot(Log);
+pub struct StreamSnapshot(Log);
 
 #[derive(Clone)]
 struct Log {
@@ -39,7 +40,7 @@ struct Log {
     spec: StreamSpec,
     messages: BTreeMap<u64, Message>,
     last_by_subject: HashMap<String, u64>,
-    usage: Usage,
+    usage: StreamUsage,
 }
 
 fn matches(filter: &str, subject: &str) -> bool {
@@ -109,14 +110,14 @@ impl Memory {
     }
 
     /// A copy of a stream. `None` if the stream does not exist.
-    pub fn snapshot(&self, stream: &str) -> Option<Snapshot> {
-        Some(Snapshot(self.log(stream).ok()?.borrow().clone()))
+    pub fn snapshot(&self, stream: &str) -> Option<StreamSnapshot> {
+        Some(StreamSnapshot(self.log(stream).ok()?.borrow().clone()))
     }
 
     /// Reverts streams to their snapshots, to simulate a power loss.
-    pub fn revert(&self, snapshots: impl IntoIterator<Item = Snapshot>) {
+    pub fn revert(&self, snapshots: impl IntoIterator<Item = StreamSnapshot>) {
         let reversions = self.restarts.fetch_add(1, Ordering::Relaxed) + 1;
-        for Snapshot(earlier) in snapshots {
+        for StreamSnapshot(earlier) in snapshots {
             if let Ok(log) = self.log(earlier.spec.name) {
                 log.send_replace(Log { reversions, ..earlier });
             }
@@ -137,7 +138,7 @@ impl Memory {
 #[async_trait]
 impl Bus for Memory {
     async fn create(&self, spec: StreamSpec) -> BusResult<()> {
-        let usage = Usage { max_bytes: spec.max_bytes, ..Usage::default() };
+        let usage = StreamUsage { max_bytes: spec.max_bytes, ..StreamUsage::default() };
         let (messages, last_by_subject) = Default::default();
         let log = Log { reversions: 0, spec, messages, last_by_subject, usage };
         let mut logs = self.logs.lock().unwrap_or_else(PoisonError::into_inner);
@@ -219,7 +220,7 @@ impl Bus for Memory {
         Ok(())
     }
 
-    async fn usage(&self, stream: &str) -> BusResult<Usage> {
+    async fn usage(&self, stream: &str) -> BusResult<StreamUsage> {
         Ok(self.log(stream)?.borrow().usage)
     }
 

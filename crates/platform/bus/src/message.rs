@@ -69,7 +69,7 @@ pub enum Retention {
 
 /// A stream's size and limit.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Usage {
+pub struct StreamUsage {
     /// The total size of the stored messages.
     pub bytes: u64,
     /// The stream's size limit.
@@ -78,7 +78,7 @@ pub struct Usage {
     pub last_sequence: u64,
 }
 
-impl Usage {
+impl StreamUsage {
     /// The fraction of the size limit that is in use.
     pub fn fill(self) -> f64 {
         self.bytes as f64 / self.max_bytes as f64

@@ -42,7 +42,7 @@ pub use platform::{Platform, PlatformOptions};
 pub use portent_bus::now_ms;
 pub use secret_files::parse_private_toml;
 pub use settings::{CLOCK, KEY_FIELD};
-pub use stage::{Input, Outbox, PartitionInfo, Stage, StageError, StageSpec};
+pub use stage::{Outbox, PartitionInfo, Stage, StageError, StageInput, StageSpec};
 pub use status::{LAGGING_MS, STATUS_INTERVAL, WorkStats};
 pub use tls::prepare_tls;
 pub use tokio_util::sync::CancellationToken;

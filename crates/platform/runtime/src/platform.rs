@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
-use portent_bus::{Bus, BusResult, KvEntry, Usage, now_ms, retry_while_unavailable};
+use portent_bus::{Bus, BusResult, KvEntry, StreamUsage, now_ms, retry_while_unavailable};
 use portent_proto::state::v1::Cursor;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -142,7 +142,7 @@ impl Platform {
     }
 
     /// A stream's size and limit. Retries while the bus is unavailable.
-    pub async fn usage_of(&self, stream: Stream) -> BusResult<Usage> {
+    pub async fn usage_of(&self, stream: Stream) -> BusResult<StreamUsage> {
         retry_while_unavailable(|| self.bus.usage(stream.name)).await
     }
 

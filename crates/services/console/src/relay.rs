@@ -10,7 +10,7 @@ use portent_proto::control::v1::{Change, change};
 use portent_proto::reading::v1::{ReadingEntry, ReadingLog, reading_entry};
 use portent_proto::state::v1::Cursor;
 use portent_runtime::streams::{CHANGE_WRITER, CHANGES, READINGS, RELAY, TRANSITIONS};
-use portent_runtime::{Input, Outbox, Platform, Stage, StageError, StageSpec};
+use portent_runtime::{Outbox, Platform, Stage, StageError, StageInput, StageSpec};
 use prost::Message;
 
 /// The service's one stage.
@@ -50,7 +50,7 @@ pub(crate) async fn wait_for_register(platform: &Platform, version: u64) -> Resu
 }
 
 impl Stage for Relay {
-    fn handle(&mut self, input: &Input, outbox: &mut Outbox) -> Result<usize, StageError> {
+    fn handle(&mut self, input: &StageInput, outbox: &mut Outbox) -> Result<usize, StageError> {
         let change = Change::decode(input.payload.clone())?;
         if let Some(change::Kind::Catalog(catalog)) = &change.kind {
             let log = TransitionLog { catalogs: vec![catalog.clone()], ..TransitionLog::default() };

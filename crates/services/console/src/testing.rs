@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
-use portent_bus::{Bookmark, Bus, BusError, Headers, Memory, Message, StreamSpec, Usage};
+use portent_bus::{Bookmark, Bus, BusError, Headers, Memory, Message, StreamSpec, StreamUsage};
 use portent_event::Readings;
 use portent_formats::{ReadOptions, ReadingReader};
 use portent_proto::{Table, TableWriter};
@@ -97,7 +97,7 @@ impl Bus for TestBus {
         self.memory.trim(filter, before).await
     }
 
-    async fn usage(&self, stream: &str) -> Result<Usage, BusError> {
+    async fn usage(&self, stream: &str) -> Result<StreamUsage, BusError> {
         self.memory.usage(stream).await
     }
 }

@@ -15,7 +15,7 @@ use portent_proto::r#match::v1::Roster;
 use portent_proto::progress::v1::ProgressLog;
 use portent_proto::state::v1::{self as state, RuleSetState};
 use portent_runtime::streams::{APPLIED, LOCAL_MATCHER, PROGRESS, predictor_partition_of};
-use portent_runtime::{Input, Outbox};
+use portent_runtime::{Outbox, StageInput};
 
 use crate::compiled::{CompiledSet, GroupSpec};
 use crate::entity_clock::AlarmConditions;
@@ -199,7 +199,7 @@ impl Deployment {
     }
 
     /// Starts the results of a message, which begin with any loss of state at the restore.
-    pub(crate) fn begin_message(&mut self, input: &Input) -> Results {
+    pub(crate) fn begin_message(&mut self, input: &StageInput) -> Results {
         let mut results = Results::new(self.partition_id, input);
         for runner in self.runners_mut().filter(|it| !it.engine.lost_rules().is_empty()) {
             runner.between_messages(&mut results, |engine, _, sink| engine.report_lost_rules(sink));
@@ -223,7 +223,7 @@ impl Deployment {
     }
 
     /// Enforces the limits that apply between two messages: each rule's output rate, and the room.
-    pub(crate) fn end_message(&mut self, input: &Input, results: &mut Results) {
+    pub(crate) fn end_message(&mut self, input: &StageInput, results: &mut Results) {
         let passed_ms = input.stored_ms - std::mem::replace(&mut self.stored_ms, input.stored_ms);
         let earned_bytes = (passed_ms.max(0) as usize)
             .saturating_mul(OUTPUT_BYTES_PER_MILLISECOND)

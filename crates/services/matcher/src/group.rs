@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use portent_engine::{Carryover, Prefilter, Usage};
+use portent_engine::{Carryover, Prefilter, RuleUsage};
 use portent_event::{Event, Schema, Shape, Timestamp};
 use portent_plan::{Program, Site};
 use portent_proto::state::v1::RuleSetState;
@@ -81,7 +81,7 @@ impl Group {
     }
 
     /// Each rule's name and usage. Empty unless the rules run here.
-    pub(crate) fn usage(&self) -> impl Iterator<Item = (&str, Usage)> {
+    pub(crate) fn usage(&self) -> impl Iterator<Item = (&str, RuleUsage)> {
         let rules = self.program.rules().iter().enumerate();
         rules.filter_map(|(number, rule)| Some((&*rule.name, self.runner()?.engine.usage(number))))
     }

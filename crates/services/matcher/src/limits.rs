@@ -1,6 +1,6 @@
 //! Reports which of a partition's rules have reached a limit.
 
-use portent_engine::{Evicted, Usage};
+use portent_engine::{Evicted, RuleUsage};
 use portent_plan::Rule;
 use portent_proto::control::v1::{LimitReport, LimitedRule, Shortage, Suspension};
 use portent_runtime::telemetry::SuspendedRuleGauge;
@@ -50,7 +50,7 @@ impl LimitStatus {
     /// `rules` gives each rule's set, name and usage.
     pub(crate) fn of<'a>(
         partition: u32,
-        rules: impl Iterator<Item = (&'a str, &'a str, Usage)>,
+        rules: impl Iterator<Item = (&'a str, &'a str, RuleUsage)>,
     ) -> Self {
         let limited = rules.filter(|(.., usage)| {
             usage.suspension.is_some() || usage.evicted != Evicted::default()

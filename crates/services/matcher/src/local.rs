@@ -17,7 +17,7 @@ use portent_proto::event::v1::{
 };
 use portent_proto::state::v1::LocalState;
 use portent_runtime::streams::{FORWARDED, LOCAL_MATCHER};
-use portent_runtime::{Input, Outbox, PartitionInfo, Stage, StageError, telemetry};
+use portent_runtime::{Outbox, PartitionInfo, Stage, StageError, StageInput, telemetry};
 use prost::Message;
 
 use crate::census::Census;
@@ -359,7 +359,7 @@ impl LocalStage {
 }
 
 impl Stage for LocalStage {
-    fn handle(&mut self, input: &Input, outbox: &mut Outbox) -> Result<usize, StageError> {
+    fn handle(&mut self, input: &StageInput, outbox: &mut Outbox) -> Result<usize, StageError> {
         let entries = EventLog::decode(input.payload.clone())?.entries;
         let mut results = self.deployment.begin_message(input);
         self.stored_ms = input.stored_ms;

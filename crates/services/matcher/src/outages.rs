@@ -119,7 +119,7 @@ mod tests {
     use portent_proto::event::v1::{Clock, ForwardEntry, ForwardLog, ForwardedEvents, Stamp};
     use portent_proto::r#match::v1::{MatchLog, match_entry};
     use portent_runtime::streams::MATCHES;
-    use portent_runtime::{Input, Outbox, PartitionInfo, Stage};
+    use portent_runtime::{Outbox, PartitionInfo, Stage, StageInput};
     use prost::Message;
 
     use super::*;
@@ -156,7 +156,7 @@ mod tests {
             let place = PartitionInfo { partitions: 1, ..PartitionInfo::default() };
             let mut stage = SharedStage::open(place, saved.into()).unwrap();
             let payload = ForwardLog { entries: vec![entry] }.encode_to_vec().into();
-            stage.handle(&Input { payload, ..Input::default() }, &mut outbox).unwrap();
+            stage.handle(&StageInput { payload, ..StageInput::default() }, &mut outbox).unwrap();
             saved = stage.save();
         }
         let logs = outbox.drain().filter(|(subject, _)| subject.starts_with(MATCHES.name));

@@ -13,7 +13,7 @@ use portent_proto::r#match::v1::{self as wire, Doubt, Match, MatchLog, Roster, T
 use portent_proto::progress::v1::{Progress, ProgressLog};
 use portent_proto::reading::v1::DeadLetter;
 use portent_runtime::streams::{LOCAL_MATCHER, MATCHES, PROGRESS, predictor_partition_of};
-use portent_runtime::{Input, Outbox};
+use portent_runtime::{Outbox, StageInput};
 
 use crate::entity_clock::AlarmConditions;
 use crate::partition_id::PartitionId;
@@ -60,7 +60,7 @@ enum LogItem {
 }
 
 impl Results {
-    pub(crate) fn new(partition_id: PartitionId, input: &Input) -> Self {
+    pub(crate) fn new(partition_id: PartitionId, input: &StageInput) -> Self {
         Self { partition_id, input_id: input.id(), ..Self::default() }
     }
 

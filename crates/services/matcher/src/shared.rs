@@ -11,7 +11,7 @@ use portent_proto::control::v1::Change;
 use portent_proto::event::v1::{Clock, ForwardEntry, ForwardLog, ForwardedEvents, Stamp};
 use portent_proto::state::v1::SharedState;
 use portent_runtime::streams::SHARED_MATCHER;
-use portent_runtime::{Input, Merge, Outbox, PartitionInfo, Stage, StageError};
+use portent_runtime::{Merge, Outbox, PartitionInfo, Stage, StageError, StageInput};
 use prost::Message;
 
 use crate::deployment::Deployment;
@@ -215,7 +215,7 @@ impl SharedStage {
 }
 
 impl Stage for SharedStage {
-    fn handle(&mut self, input: &Input, outbox: &mut Outbox) -> Result<usize, StageError> {
+    fn handle(&mut self, input: &StageInput, outbox: &mut Outbox) -> Result<usize, StageError> {
         let entries = ForwardLog::decode(input.payload.clone())?.entries;
         let mut results = self.deployment.begin_message(input);
         let before = self.progress();

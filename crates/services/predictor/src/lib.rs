@@ -19,7 +19,7 @@ use portent_proto::control::v1::RuleSet;
 use portent_proto::progress::v1::{AnticipatedRule, Feeds, ProgressLog, WarmUp};
 use portent_proto::state::v1::PredictorState;
 use portent_runtime::streams::{PREDICTOR, PROGRESS};
-use portent_runtime::{Input, Outbox, PartitionInfo, Platform, Stage, StageError, StageSpec};
+use portent_runtime::{Outbox, PartitionInfo, Platform, Stage, StageError, StageInput, StageSpec};
 use prost::Message;
 
 use crate::cascade_runner::CascadeRunner;
@@ -149,7 +149,7 @@ impl Predictor {
 }
 
 impl Stage for Predictor {
-    fn handle(&mut self, input: &Input, outbox: &mut Outbox) -> Result<usize, StageError> {
+    fn handle(&mut self, input: &StageInput, outbox: &mut Outbox) -> Result<usize, StageError> {
         let ProgressLog { entries, warm_ups, rule_sets, feeds, blobs_bytes } =
             ProgressLog::decode(input.payload.clone())?;
         warm_ups.into_iter().for_each(|warm_up| self.warm_up(warm_up));

@@ -19,7 +19,9 @@ fn handle_progress(saved: &mut Bytes, progress: Progress, follows_gap: bool) -> 
     let place = PartitionInfo { installation: String::new(), partition: 0, partitions: 1 };
     let mut predictor = Predictor::open(place, saved.clone()).unwrap();
     let mut outbox = Outbox::default();
-    predictor.handle(&Input { payload, follows_gap, ..Input::default() }, &mut outbox).unwrap();
+    predictor
+        .handle(&StageInput { payload, follows_gap, ..StageInput::default() }, &mut outbox)
+        .unwrap();
     *saved = predictor.save().into();
     let describe = |report: Report| match report.kind.unwrap() {
         Kind::Withdrawal(withdrawal) => format!("{}: {}", report.entity, withdrawal.reason),
@@ -110,7 +112,7 @@ fn feeds_that_follow_the_removal_of_their_set_are_not_kept() {
     let rule_sets = vec![RuleSet { name: "gone".into(), version: 2, ..RuleSet::default() }];
     let log = ProgressLog { rule_sets, feeds: vec![feeds(1), feeds(3)], ..ProgressLog::default() };
     let mut predictor = Predictor::open(PartitionInfo::default(), Bytes::new()).unwrap();
-    let input = Input { payload: log.encode_to_vec().into(), ..Input::default() };
+    let input = StageInput { payload: log.encode_to_vec().into(), ..StageInput::default() };
     predictor.handle(&input, &mut Outbox::default()).unwrap();
     assert_eq!(predictor.cascades.early_feeds, [feeds(3)]);
 }

@@ -17,7 +17,7 @@ use portent_proto::reading::v1::{
 use portent_proto::state::v1::SemanticState;
 use portent_proto::{Table, TableWriter};
 use portent_runtime::streams::{DEVICES, EVENTS, partition_of};
-use portent_runtime::{Input, Outbox, PartitionInfo, Stage, StageError, telemetry};
+use portent_runtime::{Outbox, PartitionInfo, Stage, StageError, StageInput, telemetry};
 use prost::Message;
 
 use crate::retries::RetryFilter;
@@ -321,7 +321,7 @@ impl SemanticStage {
 }
 
 impl Stage for SemanticStage {
-    fn handle(&mut self, input: &Input, outbox: &mut Outbox) -> Result<usize, StageError> {
+    fn handle(&mut self, input: &StageInput, outbox: &mut Outbox) -> Result<usize, StageError> {
         let entries = ReadingLog::decode(input.payload.clone())?.entries;
         if input.stored_ms >= self.attributes_due_ms && self.attributes != Attributes::default() {
             let attributes = self.renew_attributes(input.stored_ms);

@@ -7,7 +7,7 @@ use portent_proto::event::v1::{Clock, EventBatch, EventEntry, EventLog, event_en
 use portent_proto::reading::v1::reading_entry::Kind;
 use portent_proto::reading::v1::{ReadingBatch, ReadingEntry, ReadingLog};
 use portent_proto::{Table, TableWriter};
-use portent_runtime::{Input, Outbox, PartitionInfo};
+use portent_runtime::{Outbox, PartitionInfo, StageInput};
 use prost::Message;
 
 use crate::STAGE;
@@ -34,7 +34,7 @@ impl Partition {
         let payload =
             ReadingLog { entries: vec![ReadingEntry { kind: Some(kind) }] }.encode_to_vec();
         let stored_ms = START_MS + 1_000 * second;
-        let input = Input { payload: payload.into(), stored_ms, ..Input::default() };
+        let input = StageInput { payload: payload.into(), stored_ms, ..StageInput::default() };
         stage.handle(&input, &mut outbox).unwrap();
         self.0 = stage.save().into();
         let logs = outbox.drain().filter(|(subject, _)| subject.starts_with("events"));

@@ -20,7 +20,7 @@ use portent_proto::control::v1::{Change, RuleSet, change};
 use portent_proto::event::v1::{Clock, EventBatch, EventEntry, EventLog, Stamp, event_entry};
 use portent_proto::r#match::v1::{MatchLog, match_entry};
 use portent_runtime::streams::{FORWARDED, MATCHES};
-use portent_runtime::{Input, Outbox, PartitionInfo, Stage};
+use portent_runtime::{Outbox, PartitionInfo, Stage, StageInput};
 use prost::Message;
 
 use super::versions;
@@ -274,7 +274,7 @@ impl Matcher {
             return;
         };
         self.sequence += 1;
-        let input = Input { sequence: self.sequence, payload, ..Input::default() };
+        let input = StageInput { sequence: self.sequence, payload, ..StageInput::default() };
         stage.handle(&input, &mut outbox).unwrap();
         for (subject, payload) in outbox.drain() {
             if subject.starts_with(FORWARDED.name) {

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
-use portent_bus::{Bookmark, Bus, BusError, Headers, Memory, Message, StreamSpec, Usage};
+use portent_bus::{Bookmark, Bus, BusError, Headers, Memory, Message, StreamSpec, StreamUsage};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
@@ -113,7 +113,7 @@ impl Bus for FaultyBus {
         self.bus.trim(filter, before).await
     }
 
-    async fn usage(&self, stream: &str) -> Result<Usage, BusError> {
+    async fn usage(&self, stream: &str) -> Result<StreamUsage, BusError> {
         self.bus.usage(stream).await
     }
 

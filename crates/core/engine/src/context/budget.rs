@@ -4,7 +4,7 @@
 use portent_plan::Budget;
 use serde::{Deserialize, Serialize};
 
-use super::usage::{Evicted, ExceededLimit, Suspension, Usage};
+use super::usage::{Evicted, ExceededLimit, RuleUsage, Suspension};
 
 /// A rule may burst ahead of its allowance by this many events' worth of steps, as when one event
 /// ends many attempts.
@@ -221,8 +221,8 @@ impl BudgetTracker {
         self.estimate = SizeEstimate { step: self.steps, bytes, interval };
     }
 
-    pub(crate) fn usage(&self) -> Usage {
-        Usage { steps: self.steps, evicted: self.evicted, suspension: self.suspension }
+    pub(crate) fn usage(&self) -> RuleUsage {
+        RuleUsage { steps: self.steps, evicted: self.evicted, suspension: self.suspension }
     }
 }
 

@@ -20,4 +20,4 @@ pub use self::attempt_id::AttemptId;
 pub use self::evidence::{Evidence, EvidenceCondition, EvidenceReading};
 pub use self::options::Options;
 pub use self::output::{Advance, ConditionVerdict, Fault, Loss, Margins, Outcome, Output, Row};
-pub use self::usage::{Evicted, ExceededLimit, Suspension, Usage};
+pub use self::usage::{Evicted, ExceededLimit, RuleUsage, Suspension};

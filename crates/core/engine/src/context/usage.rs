@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 /// What a rule has used of its budget since it was added.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Usage {
+pub struct RuleUsage {
     /// The work steps that the rule has taken.
     pub steps: u64,
     /// What the rule has evicted at its caps.

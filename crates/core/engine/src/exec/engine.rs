@@ -10,7 +10,7 @@ use super::entity_clock::EntityClock;
 use super::feedback::FeedbackLimit;
 use super::look_ahead::LookAhead;
 use super::scheduler::{Scheduler, Trigger};
-use crate::context::{Fault, Options, Output, Sink, Usage};
+use crate::context::{Fault, Options, Output, RuleUsage, Sink};
 use crate::expr::{StoreAllowance, StoreView};
 use crate::filter::{FilterIndex, Hit};
 use crate::operator::matching::MatchAlgorithm;
@@ -92,7 +92,7 @@ impl Engine {
     }
 
     /// What a rule has used of its budget, and whether it is suspended.
-    pub fn usage(&self, rule: usize) -> Usage {
+    pub fn usage(&self, rule: usize) -> RuleUsage {
         self.scheduler.rules[rule].keys.state.budget.usage()
     }
 

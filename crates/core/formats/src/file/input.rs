@@ -25,7 +25,7 @@ const OTHER_FORMATS: [(&[u8], &str); 8] = [
 ];
 
 /// A file or a stream to read. Any reader converts into one, and needs no buffer.
-pub struct Input {
+pub struct ByteInput {
     stream: ByteStream,
     /// The same content as `stream`, if it is a seekable file.
     file: Option<File>,
@@ -39,13 +39,13 @@ pub(crate) enum InputContent {
     Parquet(ParquetFile),
 }
 
-impl<R: Read + Send + 'static> From<R> for Input {
+impl<R: Read + Send + 'static> From<R> for ByteInput {
     fn from(stream: R) -> Self {
         Self { stream: Box::new(stream), file: None, is_live: false, bytes_read: Arc::default() }
     }
 }
 
-impl Input {
+impl ByteInput {
     /// An open file. If it is a pipe or a device, the input is [live](Self::live).
     pub fn file(file: File) -> io::Result<Self> {
         if !file.metadata()?.is_file() {

@@ -4,7 +4,7 @@ use std::mem;
 use std::time::{Duration, Instant};
 
 use super::decoder::{BATCH_ROWS, Decode, StopReason};
-use super::input::{Input, InputContent};
+use super::input::{ByteInput, InputContent};
 use super::order::sorter::Sorter;
 use super::order::validator::OrderValidator;
 use super::order::wrong_dates::Upcoming;
@@ -36,7 +36,7 @@ pub(crate) struct Pipeline<D: Decode> {
 
 enum InputState {
     /// Opening an input may block, so it is deferred to the first read.
-    Unopened(Option<Input>),
+    Unopened(Option<ByteInput>),
     Text(Box<TextInput>),
     Parquet(Box<ParquetRows>),
 }
@@ -94,7 +94,7 @@ impl ChunkProducer {
 }
 
 impl<D: Decode> Pipeline<D> {
-    pub(crate) fn new(input: Input, decoder: D, options: &ReadOptions) -> Self {
+    pub(crate) fn new(input: ByteInput, decoder: D, options: &ReadOptions) -> Self {
         Self {
             input: InputState::Unopened(Some(input)),
             options: options.clone(),
@@ -205,7 +205,7 @@ impl<D: Decode> Pipeline<D> {
         if has_more { Ok(None) } else { self.decoder.finish().map(Some) }
     }
 
-    fn open(&mut self, input: Input) -> Result<InputState, ReadError> {
+    fn open(&mut self, input: ByteInput) -> Result<InputState, ReadError> {
         let is_live = input.is_live;
         let text = match input.open()? {
             InputContent::Text(bytes) => TextDecoder::new(bytes, self.decoder.splits_arrays()),

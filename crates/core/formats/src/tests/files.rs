@@ -105,8 +105,11 @@ fn records_are_delivered_while_a_pipe_stays_open() {
     for text in ["{\"time\":1,\"fuel\":2}\n{\"ti", "time,vehicle,fuel\r\n1,T1,2.125\r"] {
         let (source, mut open_end) = io::pipe().unwrap();
         open_end.write_all(text.as_bytes()).unwrap();
-        let mut reader =
-            EventReader::new(Input::live(source), &parse_schemas(TANK), &ReadOptions::default());
+        let mut reader = EventReader::new(
+            ByteInput::live(source),
+            &parse_schemas(TANK),
+            &ReadOptions::default(),
+        );
         let mut batch = Batch::default();
         while batch.is_empty() {
             assert!(reader.read(&mut batch, &mut Vec::new()).unwrap());

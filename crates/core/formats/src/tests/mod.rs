@@ -18,7 +18,8 @@ use std::io::{self, Cursor, Read};
 use portent_event::{Batch, Field, Readings, Schema, Schemas, Timestamp, Type, Value};
 
 use crate::{
-    BadLine, Binder, ErrorKind, EventReader, Input, Problem, ReadError, ReadOptions, ReadingReader,
+    BadLine, Binder, ByteInput, ErrorKind, EventReader, Problem, ReadError, ReadOptions,
+    ReadingReader,
 };
 
 const TANK: &str = "Tank(vehicle string, fuel double)";
@@ -74,7 +75,7 @@ fn read(schemas: &str, flags: &str, input: impl AsRef<[u8]>) -> Outcome {
     whole
 }
 
-fn read_from(schemas: &str, flags: &str, source: impl Into<Input>) -> Outcome {
+fn read_from(schemas: &str, flags: &str, source: impl Into<ByteInput>) -> Outcome {
     let schemas = parse_schemas(schemas);
     let mut reader = EventReader::new(source, &schemas, &parse_flags(flags));
     let mut batch = Batch::default();

@@ -83,7 +83,7 @@ fn a_pipe_that_does_not_pause_reads_as_a_file() {
     let (source, mut end) = io::pipe().unwrap();
     end.write_all(table(&[&[3_000][..], &minutes(5)].concat()).as_bytes()).unwrap();
     drop(end);
-    assert_eq!(read_from("A(x int)", "", Input::live(source)).times, minutes(5));
+    assert_eq!(read_from("A(x int)", "", ByteInput::live(source)).times, minutes(5));
 }
 
 #[test]

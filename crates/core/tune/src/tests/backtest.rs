@@ -3,7 +3,7 @@
 use portent_event::Period;
 
 use super::{Task, assert_says, series};
-use crate::{Episode, Score, Scoring, backtest};
+use crate::{Score, ScoredEpisode, Scoring, backtest};
 
 const HIGH: &str = "create schema S(truck string, x double); select * from S(x > 0);";
 
@@ -11,7 +11,7 @@ fn counts(score: Score) -> [usize; 3] {
     [score.hits, score.false_alarms, score.misses]
 }
 
-fn times(episodes: &[Episode]) -> Vec<(i64, i64)> {
+fn times(episodes: &[ScoredEpisode]) -> Vec<(i64, i64)> {
     episodes.iter().map(|episode| (episode.start.millis(), episode.end.millis())).collect()
 }
 

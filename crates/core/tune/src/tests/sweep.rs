@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::Task;
-use crate::objective::{Bins, Objective, Unit};
+use crate::objective::{Bins, Objective, ScoringUnit};
 use crate::problem::Problem;
 use crate::space::Space;
 use crate::target::{Scoring, Target};
@@ -59,7 +59,7 @@ fn sweeps_agree_with_the_engine() {
         let target = Target::new(&task.rules, &task.labels, &scoring).unwrap();
         let space = Space::new(&target).unwrap();
         let timeline = Timeline::whole(&target, task.history()).unwrap();
-        for unit in [Unit::Sample, Unit::Episode] {
+        for unit in [ScoringUnit::Sample, ScoringUnit::Episode] {
             let bins = Bins::new(&timeline, Objective::default(), unit);
             let problem = Problem::new(&target, &space, &timeline, bins);
             assert_eq!(problem.swept_names.join(" "), expected, "{rule}");

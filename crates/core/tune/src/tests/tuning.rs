@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use super::{Task, assert_says, number, series};
-use crate::{Error, Objective, RuleSet, TuneOptions, Tuning, Unit, Verdict, tune};
+use crate::{Error, Objective, RuleSet, ScoringUnit, TuneOptions, Tuning, Verdict, tune};
 
 const ABOVE: &str = "create schema S(x double);
     @tune(min=0, max=10) create constant variable double bar = 9.5; // </pre><b>
@@ -65,7 +65,7 @@ fn a_patterns_time_limit_is_tuned_through_the_engine() {
     }
     let task = Task::new(rules, &events, &labels);
     let tuning = task.tune(|_| {}).unwrap();
-    assert_eq!((tuning.unit, tuning.score, tuning.swept.len()), (Unit::Episode, 1.0, 0));
+    assert_eq!((tuning.unit, tuning.score, tuning.swept.len()), (ScoringUnit::Episode, 1.0, 0));
     assert!((23.0..=27.0).contains(&number(&tuning, "patience")));
 }
 
@@ -74,7 +74,10 @@ fn a_rule_that_reports_once_is_tuned_on_episodes() {
     let rules = ABOVE.replace("S(x > bar)", "S(x > bar)#time(2 sec) having count(*) = 1");
     let task = Task::new(&rules, &series([2, 0, 0, 0, 8, 8, 8, 8]), "start,end\n4000,7000");
     let tuning = task.tune(|_| {}).unwrap();
-    assert_eq!((tuning.unit, tuning.score, tuning.train.sample.hits), (Unit::Episode, 1.0, 1));
+    assert_eq!(
+        (tuning.unit, tuning.score, tuning.train.sample.hits),
+        (ScoringUnit::Episode, 1.0, 1)
+    );
 }
 
 #[test]
@@ -89,7 +92,7 @@ fn days_are_tuned_on_thefts_found_and_firing_always_does_not_pay() {
     let task = Task::new(rules, &events, "date,truck\n2024-03-03,A\n2024-03-06,A");
     let tuning = task.tune(|_| {}).unwrap();
     // Two days found, against ten false ones.
-    assert_eq!((tuning.unit, tuning.present_score), (Unit::Episode, 4.0 / 14.0));
+    assert_eq!((tuning.unit, tuning.present_score), (ScoringUnit::Episode, 4.0 / 14.0));
     assert_eq!((number(&tuning, "bar"), tuning.score), (6.0, 1.0));
 }
 

@@ -29,7 +29,7 @@ use self::stalls::Stalls;
 use crate::bus::{Bus, Stall};
 use crate::error::{BusError, BusResult, unavailable};
 use crate::message::{
-    Bookmark, Headers, MAX_PAYLOAD_BYTES, Message, Retention, StreamSpec, Usage, stream_of,
+    Bookmark, Headers, MAX_PAYLOAD_BYTES, Message, Retention, StreamSpec, StreamUsage, stream_of,
 };
 
 /// Earlier servers can accept a stale writer's message when a stream changes leader.
@@ -268,9 +268,9 @@ impl Bus for JetStream {
         Ok(())
     }
 
-    async fn usage(&self, stream: &str) -> BusResult<Usage> {
+    async fn usage(&self, stream: &str) -> BusResult<StreamUsage> {
         let info = self.stream(stream).await?.get_info().await.map_err(unavailable)?;
-        Ok(Usage {
+        Ok(StreamUsage {
             bytes: info.state.bytes,
             max_bytes: u64::try_from(info.config.max_bytes).unwrap_or(u64::MAX),
             last_sequence: info.state.last_sequence,

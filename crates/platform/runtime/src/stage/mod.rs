@@ -22,7 +22,7 @@ const MAX_DEAD_PAYLOAD_BYTES: usize = 512 << 10;
 /// give the same messages in the same order.
 pub trait Stage: Send + 'static {
     /// Processes one message, and returns how many events or other items it held.
-    fn handle(&mut self, input: &Input, outbox: &mut Outbox) -> Result<usize, StageError>;
+    fn handle(&mut self, input: &StageInput, outbox: &mut Outbox) -> Result<usize, StageError>;
 
     /// Serialises the whole state, for [`StageSpec::open`].
     fn save(&self) -> Vec<u8>;
@@ -69,7 +69,7 @@ type RepartitionFn = fn(Vec<Bytes>, u32) -> anyhow::Result<Vec<Vec<u8>>>;
 
 /// One message of a partition's log.
 #[derive(Clone, Debug, Default)]
-pub struct Input {
+pub struct StageInput {
     /// The message's number in the stream.
     pub sequence: u64,
     /// A suffix that tells the message from one that had the same sequence before a power loss.
@@ -82,7 +82,7 @@ pub struct Input {
     pub follows_gap: bool,
 }
 
-impl Input {
+impl StageInput {
     /// A name that no other message of the stream has had, from which ids can be made.
     pub fn id(&self) -> String {
         format!("{}{}", self.sequence, self.salt)
@@ -149,7 +149,7 @@ impl Outbox {
             return Ok(0);
         }
         let (sequence, payload) = (id_base + entry.sequence, entry.payload.clone());
-        let input = Input { sequence, salt: salt_of(entry), payload, stored_ms, follows_gap };
+        let input = StageInput { sequence, salt: salt_of(entry), payload, stored_ms, follows_gap };
         (self.input_id, self.stored_ms) = (input.id(), stored_ms);
         match stage.handle(&input, self) {
             Ok(items) => Ok(items),

@@ -15,7 +15,7 @@ use crate::streams::{BLOBS, EVENTS, LOSSES, MATCHES, STATE};
 struct Idle;
 
 impl Stage for Idle {
-    fn handle(&mut self, _: &Input, _: &mut Outbox) -> Result<usize, StageError> {
+    fn handle(&mut self, _: &StageInput, _: &mut Outbox) -> Result<usize, StageError> {
         Ok(1)
     }
 
@@ -55,7 +55,7 @@ async fn a_stream_gives_up_only_as_much_of_its_past_as_it_must() {
 struct Echo(Bytes);
 
 impl Stage for Echo {
-    fn handle(&mut self, input: &Input, outbox: &mut Outbox) -> Result<usize, StageError> {
+    fn handle(&mut self, input: &StageInput, outbox: &mut Outbox) -> Result<usize, StageError> {
         let before = std::mem::replace(&mut self.0, input.payload.clone());
         outbox.send(MATCHES.subject(0, "echo"), &(before.len() as u64));
         Ok(1)

@@ -20,7 +20,7 @@ use portent_runtime::health::HealthCondition;
 use portent_runtime::streams::{
     LOCAL_MATCHER, MATCHES, PREDICTOR, SHARED_MATCHER, SINK, TRANSITIONS, partition_of,
 };
-use portent_runtime::{Input, Outbox, Stage, StageError, StageSpec, telemetry};
+use portent_runtime::{Outbox, Stage, StageError, StageInput, StageSpec, telemetry};
 use prost::Message;
 
 use crate::inventory;
@@ -173,7 +173,7 @@ impl LifecycleStage {
 }
 
 impl Stage for LifecycleStage {
-    fn handle(&mut self, input: &Input, outbox: &mut Outbox) -> Result<usize, StageError> {
+    fn handle(&mut self, input: &StageInput, outbox: &mut Outbox) -> Result<usize, StageError> {
         let partition = self.partition;
         let mut matches = 0;
         let mut evicted = BTreeMap::new();

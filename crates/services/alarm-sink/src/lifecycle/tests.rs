@@ -26,7 +26,7 @@ fn stage() -> impl FnMut(MatchLog) -> String {
     move |log| {
         let mut stage = LifecycleStage::open("i", 0, saved.clone()).unwrap();
         let mut outbox = Outbox::default();
-        let input = Input { payload: log.encode_to_vec().into(), ..Input::default() };
+        let input = StageInput { payload: log.encode_to_vec().into(), ..StageInput::default() };
         stage.handle(&input, &mut outbox).unwrap();
         saved = stage.save().into();
         let alarms = outbox.drain().flat_map(|(_, log)| TransitionLog::decode(log).unwrap().alarms);
@@ -98,7 +98,7 @@ fn run_small_stage(kinds: impl IntoIterator<Item = Kind>) -> (LifecycleStage, Ou
     stage.boards.insert(LOCAL_MATCHER.to_owned(), Board::with_capacity(20));
     let logs = kinds.into_iter().map(|kind| MatchLog::of(LOCAL_MATCHER, Some(0), kind));
     let payload = logs.flat_map(|log| log.encode_to_vec()).collect();
-    stage.handle(&Input { payload, ..Input::default() }, &mut outbox).unwrap();
+    stage.handle(&StageInput { payload, ..StageInput::default() }, &mut outbox).unwrap();
     (stage, outbox)
 }
 

@@ -14,7 +14,7 @@ use portent_proto::alarm::v1::{Alarm, AlarmLog, AlarmState, Change, TransitionLo
 use portent_proto::state::v1::RegisterState;
 use portent_proto::text_of;
 use portent_runtime::streams::{ALARMS, REGISTER, TRANSITIONS, partition_of};
-use portent_runtime::{Input, OpenAlarms, Outbox, Stage, StageError, StageSpec, telemetry};
+use portent_runtime::{OpenAlarms, Outbox, Stage, StageError, StageInput, StageSpec, telemetry};
 use prost::Message;
 
 use self::floods::FloodDetector;
@@ -107,7 +107,7 @@ impl Register {
 }
 
 impl Stage for Register {
-    fn handle(&mut self, input: &Input, outbox: &mut Outbox) -> Result<usize, StageError> {
+    fn handle(&mut self, input: &StageInput, outbox: &mut Outbox) -> Result<usize, StageError> {
         let TransitionLog { mut alarms, mut catalogs, mut inventories } =
             TransitionLog::decode(input.payload.clone())?;
         if let Some(latest) = catalogs.pop() {
@@ -157,7 +157,7 @@ mod tests {
     fn handle(saved: &mut Bytes, log: TransitionLog) -> Vec<Alarm> {
         let mut register = Register::open(saved.clone()).unwrap();
         let mut outbox = Outbox::default();
-        let input = Input { payload: log.encode_to_vec().into(), ..Input::default() };
+        let input = StageInput { payload: log.encode_to_vec().into(), ..StageInput::default() };
         register.handle(&input, &mut outbox).unwrap();
         *saved = register.save().into();
         outbox.drain().flat_map(|(_, log)| AlarmLog::decode(log).unwrap().alarms).collect()

@@ -7,7 +7,7 @@ use portent_event::{Period, Timestamp};
 use super::header::{SpanHeader, WANTED_COLUMNS, letters};
 use crate::cell::{Cell, Syntax};
 use crate::error::{ErrorKind, Fault, Problem, Quoted, ReadError, quoted_list};
-use crate::file::input::{Input, InputContent};
+use crate::file::input::{ByteInput, InputContent};
 use crate::options::ReadOptions;
 use crate::syntax::csv::header::declared_delimiter;
 use crate::syntax::csv::other_rows;
@@ -55,7 +55,10 @@ type Rows = Vec<(u64, Vec<String>)>;
 /// Reads CSV or Parquet with `start` and `end` columns, or with one column of instants or of dates.
 ///
 /// Such a table is short and every row counts, so a bad row is an error and is not skipped.
-pub fn read_spans(input: impl Into<Input>, options: &ReadOptions) -> Result<SpanTable, ReadError> {
+pub fn read_spans(
+    input: impl Into<ByteInput>,
+    options: &ReadOptions,
+) -> Result<SpanTable, ReadError> {
     let (header, rows) = match input.into().open()? {
         InputContent::Parquet(file) => read_parquet(file, options)?,
         InputContent::Text(bytes) => {

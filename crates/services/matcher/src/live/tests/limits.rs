@@ -139,7 +139,11 @@ fn state_that_a_restore_cannot_give_back_is_reported_and_spares_other_rules() {
     let kind =
         Some(event_entry::Kind::Batch(EventBatch { clock, arrival_ms, ..batch([("T", 4, 10.0)]) }));
     let log = EventLog { entries: vec![EventEntry { kind, ..EventEntry::default() }] };
-    let input = Input { sequence: 1_000, payload: log.encode_to_vec().into(), ..Input::default() };
+    let input = StageInput {
+        sequence: 1_000,
+        payload: log.encode_to_vec().into(),
+        ..StageInput::default()
+    };
     let mut outbox = Outbox::default();
     stage.handle(&input, &mut outbox).unwrap();
     let (dead, rest): (Vec<_>, Vec<_>) = outbox.drain().partition(|it| it.0.starts_with("dead"));

@@ -17,7 +17,7 @@ use portent_proto::r#match::v1::match_entry::Kind;
 use portent_proto::r#match::v1::{Match, MatchLog, Transition};
 use portent_proto::progress::v1::{AttemptState, ProgressLog};
 use portent_runtime::streams::{APPLIED, FORWARDED, MATCHES, PROGRESS};
-use portent_runtime::{Input, Outbox, PartitionInfo, Stage};
+use portent_runtime::{Outbox, PartitionInfo, Stage, StageInput};
 use prost::Message;
 
 use crate::local::LocalStage;
@@ -114,7 +114,7 @@ impl Harness {
     fn handle_entry(&mut self, entry: EventEntry) {
         self.messages += 1;
         let payload = EventLog { entries: vec![entry] }.encode_to_vec().into();
-        let input = Input { sequence: self.messages, payload, ..Input::default() };
+        let input = StageInput { sequence: self.messages, payload, ..StageInput::default() };
         if self.messages < 100 || self.messages.is_multiple_of(97) {
             self.stages[1] = open_stage(self.stages[1].save());
         }
