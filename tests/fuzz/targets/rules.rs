@@ -8,8 +8,10 @@ use portent_epl::Severity;
 use portent_event::{Batch, Timestamp, Type, Value};
 use portent_plan::Program;
 
+/// How many events of each type the rules are given.
 const ROUNDS: i64 = 4;
 
+/// A sample value of a type, which varies by round and is null in round 2.
 fn value(ty: &Type, round: i64) -> Value {
     match ty {
         _ if round == 2 => Value::Null,
@@ -21,6 +23,7 @@ fn value(ty: &Type, round: i64) -> Value {
     }
 }
 
+/// Runs the rules on sample events, and checks that their checkpoint can be restored.
 fn run(program: &Program) {
     let mut options = portent_engine::Options::default();
     options.progress = true;

@@ -1,6 +1,6 @@
-//! The relay stage, which copies each change into every partition's log, so that a replay applies
-//! it at the same position. A catalog also goes to the alarm sink's register, which routes alarms
-//! by entities' attributes.
+//! The relay stage, which copies each change of the rules or the catalog into every partition's
+//! log, so that a replay applies it at the same position. A catalog also goes to the register: the
+//! alarm sink's stage that keeps the alarms, and routes them by entities' attributes.
 
 use std::time::Duration;
 
@@ -31,7 +31,7 @@ struct Relay {
 /// applies to every alarm raised from now on.
 pub(crate) async fn wait_for_register(platform: &Platform, version: u64) -> Result<(), BusError> {
     let subject = TRANSITIONS.subject(0, CHANGE_WRITER);
-    // The last message is read as a log, since a large catalog is in fragments.
+    // Read the last message through a reader, which joins the fragments of a large catalog.
     let mut reader = loop {
         if let Some(last) = retry_while_unavailable(|| platform.bus().last(&subject)).await? {
             let cursor = Cursor { sequence: last.sequence - 1, ..Cursor::default() };

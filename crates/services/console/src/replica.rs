@@ -16,6 +16,7 @@ use crate::rules::Rules;
 use crate::status;
 use crate::tuning::open_jobs::OpenJobs;
 
+/// The most API calls that a replica answers at once.
 const MAX_CALLS: usize = 64;
 const MAX_WATCHES: usize = 128;
 
@@ -25,6 +26,7 @@ const MAX_WHY_QUERIES: usize = 4;
 /// Below [`MAX_CALLS`], so that backtests that wait for a worker cannot crowd out other calls.
 const MAX_BACKTESTS: usize = 16;
 
+/// What a gRPC method returns.
 pub(crate) type Answer<T> = Result<Response<T>>;
 
 /// One replica of the console. It implements each of the API's gRPC services.
@@ -39,6 +41,7 @@ pub(crate) struct Console {
     pub(crate) backtests: ConcurrencyLimit,
     calls: ConcurrencyLimit,
     pub(crate) why_queries: ConcurrencyLimit,
+    /// How long each call took, in seconds.
     durations: Histogram<f64>,
 }
 

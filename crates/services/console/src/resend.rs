@@ -33,6 +33,7 @@ pub(crate) async fn request_resend(
     Ok(ResendAlarmsResponse { updates })
 }
 
+/// Stores the request under the key that the destination's sender reads.
 async fn store_request(platform: &Platform, destination: &str) -> Result<(), BusError> {
     let mut record = platform.kv_entry(&resend_key(destination));
     record.read().await?;

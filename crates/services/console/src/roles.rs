@@ -6,10 +6,13 @@ use axum::response::Response;
 use portent_access::{Admission, Role};
 use tonic::{Code, Status};
 
+/// A viewer may call any method whose name starts with one of these.
 const FOR_VIEWERS: [&str; 2] = ["Get", "List"];
+/// The full names of the other methods that a viewer may call.
 const ALSO_FOR_VIEWERS: [&str; 6] =
     ["ValidateRuleSet", "AskWhy", "ExportModel", "Watch", "ReadSeries", "ServerReflectionInfo"];
 
+/// The methods that require the operator role.
 const FOR_OPERATORS: [&str; 11] = [
     "ActOnAlarm",
     "ResendAlarms",
@@ -70,7 +73,7 @@ impl Drop for AuditEntry {
     }
 }
 
-/// Who made a version, and whether it came from a watched file.
+/// Who made a version of a rule set or the catalog, and whether it came from a watched file.
 #[derive(Clone, Default)]
 pub(crate) struct Authorship {
     /// The caller's name. Empty without authentication.

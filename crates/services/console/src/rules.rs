@@ -23,6 +23,7 @@ const MAX_NAME_BYTES: usize = 128;
 const MAX_SETS: usize = 256;
 const MAX_DIAGNOSTICS: usize = 50;
 
+/// Answers the calls on rule sets, which it reads from and writes to the log of changes.
 pub(crate) struct Rules {
     pub(crate) platform: Platform,
     pub(crate) changes: Changes,
@@ -32,6 +33,7 @@ pub(crate) struct Rules {
 }
 
 impl Rules {
+    /// Whether the named set follows a file in `--rules-dir`, so that the API may not edit it.
     pub(crate) fn is_read_only(&self, index: &Index, name: &str) -> bool {
         let latest = index.latest(&Document::RuleSet(name.to_owned()));
         self.follows_files && latest.is_some_and(|it| it.version.from_file && it.has_text())
@@ -46,6 +48,7 @@ impl Rules {
         )))
     }
 
+    /// Compiles a draft without storing it. If a set is named, also lists the edit's effects on it.
     pub(crate) async fn validate(
         &self,
         request: ValidateRuleSetRequest,
@@ -65,6 +68,7 @@ impl Rules {
         Ok(ValidateRuleSetResponse { validation: Some(validation), effects, words })
     }
 
+    /// Compiles a draft, and stores it as the set's next version.
     pub(crate) async fn apply(
         &self,
         request: ApplyRuleSetRequest,
@@ -75,8 +79,8 @@ impl Rules {
         let draft = draft.filter(|draft| !draft.source.trim().is_empty()).ok_or_else(|| {
             Status::invalid_argument("the rules are empty; to stop a set's rules, remove the set")
         })?;
-        // Fix the key field, as empty if none is set: rules are compiled for it, so it must not
-        // change later.
+        // Settle the installation's key field, as empty if none is set: rules are compiled for it,
+        // so it must not change later.
         let fixing = async { Ok(self.platform.init_setting(KEY_FIELD, None, "").await) };
         with_timeout(fixing).await?.map_err(|error| Status::internal(error.to_string()))?;
         let (set, validation, _) = self.compile(draft).await?;
@@ -129,6 +133,7 @@ impl Rules {
         Ok(RollBackRuleSetResponse { receipt: self.apply(request, by).await?.receipt })
     }
 
+    /// Deploys a set's current version again, so that its suspended rules run again.
     pub(crate) async fn resume(
         &self,
         request: ResumeRuleSetRequest,
@@ -141,6 +146,7 @@ impl Rules {
         Ok(ResumeRuleSetResponse { receipt: Some(receipt) })
     }
 
+    /// Lists the rules that have reached a limit, as the partitions report them.
     pub(crate) async fn limited(
         &self,
         _: ListLimitedRulesRequest,
@@ -197,6 +203,7 @@ impl Rules {
         Ok(ListRuleSetVersionsResponse { versions: items, next_page_token })
     }
 
+    /// Loads the rule set that a revision stored.
     async fn content(&self, revision: &Revision) -> Result<RuleSet> {
         match self.changes.content(revision).await? {
             Kind::RuleSet(set) => Ok(set),
@@ -234,6 +241,7 @@ pub(crate) async fn key_field(platform: &Platform) -> Result<String> {
     Ok(with_timeout(platform.setting(KEY_FIELD)).await?.unwrap_or_default())
 }
 
+/// Checks a name's length and characters. `owner` says what is named, such as "a rule set".
 pub(crate) fn check_name(owner: &str, name: &str) -> Result<()> {
     if name.trim().is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
         return Err(Status::invalid_argument(format!(
@@ -243,6 +251,7 @@ pub(crate) fn check_name(owner: &str, name: &str) -> Result<()> {
     Ok(())
 }
 
+/// Converts the compiler's diagnostics to the API's form. If there are too many, errors go first.
 fn validate(
     draft: &Draft,
     mut all: Vec<portent_epl::Diagnostic>,

@@ -34,6 +34,7 @@ pub(crate) async fn last_sequence(platform: &Platform, filter: &str) -> Result<u
     Ok(last.map_or(0, |last| last.sequence))
 }
 
+/// The status for a call that has waited too long for NATS.
 pub(crate) fn timed_out(_: Elapsed) -> Status {
     Status::unavailable("the console gets no answer from NATS")
 }

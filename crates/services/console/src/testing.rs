@@ -23,6 +23,7 @@ pub(crate) struct LostAnswer {
     pub(crate) meanwhile: BoxFuture<'static, ()>,
 }
 
+/// An in-memory bus that counts the messages read, and can lose the answer to a write.
 #[derive(Default)]
 pub(crate) struct TestBus {
     memory: Memory,
@@ -30,6 +31,7 @@ pub(crate) struct TestBus {
     pub(crate) messages_read: Arc<AtomicUsize>,
 }
 
+/// Opens an empty installation on a new [`TestBus`].
 pub(crate) async fn installation() -> (Platform, Arc<TestBus>) {
     let bus = Arc::new(TestBus::default());
     let options = PlatformOptions::default();
@@ -102,7 +104,7 @@ impl Bus for TestBus {
     }
 }
 
-/// Opens the log of changes, with its follower running.
+/// Opens the log of changes, and spawns the task that keeps reading it.
 pub(crate) fn followed_changes(platform: &Platform) -> Changes {
     let (changes, follower) = Changes::open(platform.clone());
     tokio::spawn(follower.run());

@@ -7,6 +7,7 @@ use portent_proto::console::v1::{Word, WordKind};
 
 const MAX_WORDS: usize = 10_000;
 
+/// The language's own words, and then the names that `program` declares.
 pub(crate) fn words(program: Option<&Program>) -> Vec<Word> {
     let language = portent_epl::vocabulary().into_iter().map(|known| {
         let kind = match known.kind {
@@ -22,6 +23,7 @@ pub(crate) fn words(program: Option<&Program>) -> Vec<Word> {
     language.chain(program.into_iter().flat_map(declared)).take(MAX_WORDS).collect()
 }
 
+/// The names of a program's rules, variables, event types and fields.
 fn declared(program: &Program) -> impl Iterator<Item = Word> {
     let rules = program.reporting_rules().map(|rule| program.rule_name(rule));
     let rules = rules.map(|name| word(name, WordKind::Rule, String::new()));

@@ -56,6 +56,7 @@ pub struct Args {
     pub(crate) mqtt: MqttArgs,
 }
 
+/// Parses `--grace`, which must be from 1 s to 1 h.
 fn grace(text: &str) -> Result<Duration, String> {
     let grace = humantime::parse_duration(text).map_err(|error| error.to_string())?;
     let is_valid = (Duration::from_secs(1)..=Duration::from_secs(3_600)).contains(&grace);

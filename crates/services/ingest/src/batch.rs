@@ -36,6 +36,7 @@ pub(crate) struct IngestBatch {
 pub(crate) struct BatchItem<'a> {
     pub(crate) reading: &'a Reading,
     pub(crate) values: &'a [Value],
+    /// Whether the reading is listed in [`IngestBatch::undated`].
     pub(crate) is_undated: bool,
 }
 
@@ -118,6 +119,7 @@ impl Counts {
         later.reasons.iter().for_each(|reason| self.note(reason));
     }
 
+    /// Keeps a reason for rejection, unless it is known or the list is full.
     fn note(&mut self, reason: &str) {
         if self.reasons.len() < MAX_REASONS && self.reasons.iter().all(|known| known != reason) {
             self.reasons.push(reason.to_owned());

@@ -47,6 +47,7 @@ use self::validator::Validator;
 /// How long shutdown waits for queued input to be stored.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// The name under which the service reports whether it is ready.
 const HEALTH_PART: &str = "ingest";
 
 /// Runs the service until shutdown. With `nats`, it also reads plain NATS subjects.

@@ -1,4 +1,5 @@
-//! Loads the mapping file, and watches the mapping for selectors that find nothing.
+//! Loads the mapping file, and watches for its selectors (paths to fields of a message) that find
+//! nothing in any message.
 
 use std::collections::HashSet;
 use std::path::Path;

@@ -32,6 +32,7 @@ static INSTRUMENTS: LazyLock<Instruments> = LazyLock::new(|| {
     }
 });
 
+/// The metric attribute that names a protocol.
 fn label(protocol: &'static str) -> [KeyValue; 1] {
     [KeyValue::new("protocol", protocol)]
 }
@@ -53,10 +54,12 @@ pub(crate) fn count_refusal(protocol: &'static str) {
     INSTRUMENTS.refusals.add(1, &label(protocol));
 }
 
+/// Counts a retained MQTT message that was skipped.
 pub(crate) fn count_retained() {
     INSTRUMENTS.retained.add(1, &[]);
 }
 
+/// Counts a reading that was rejected for an impossible time.
 pub(crate) fn count_quarantined() {
     INSTRUMENTS.quarantined.add(1, &[]);
 }
@@ -65,6 +68,7 @@ pub(crate) fn record_queue_fill(fill: f64) {
     INSTRUMENTS.queue_fill.record(fill, &[]);
 }
 
+/// Records how long a batch took from its arrival until it was stored.
 pub(crate) fn record_stored(latency_ms: i64) {
     INSTRUMENTS.latency.record(latency_ms.max(0) as f64 / 1e3, &[]);
 }

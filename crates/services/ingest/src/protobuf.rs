@@ -70,6 +70,7 @@ pub(crate) fn read(
     ticks.try_for_each(|tick| admit(tick_of(tick), &[], false))
 }
 
+/// Converts a request's individually encoded readings. Those without a time get `default_time`.
 fn read_rows(
     rows: Vec<wire::Reading>,
     default_time: Option<Timestamp>,

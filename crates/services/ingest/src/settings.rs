@@ -24,6 +24,7 @@ const JOURNAL_DIVISOR: u64 = 8;
 pub(crate) struct Settings {
     pub(crate) clock: Clock,
     pub(crate) key_field: Option<String>,
+    /// How far after its arrival a reading may be dated.
     max_ahead: Period,
     grace_ms: i64,
     journal_bytes: u64,

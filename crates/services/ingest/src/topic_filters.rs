@@ -4,9 +4,12 @@ use anyhow::{bail, ensure};
 
 /// The wildcard syntax of a protocol's topic filters.
 pub(crate) struct Syntax {
+    /// The command-line flag that gives such filters, for error messages.
     flag: &'static str,
     separator: char,
+    /// The wildcard that matches one level of a topic.
     one_level: &'static str,
+    /// The wildcard that matches all remaining levels.
     rest: &'static str,
     /// Whether the multi-level wildcard also matches zero levels.
     rest_may_be_empty: bool,

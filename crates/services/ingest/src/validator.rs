@@ -19,6 +19,7 @@ const MAX_FIELDS: usize = 1_024;
 /// each dead letter spells out.
 const MAX_REJECTED_BYTES: usize = 64 << 20;
 
+/// Checks typed readings, and adds each to a batch as a reading or as a dead letter.
 pub(crate) struct Validator<'a> {
     settings: &'a Settings,
     batch: &'a mut IngestBatch,
@@ -33,6 +34,7 @@ struct KeyedShape {
     original: Arc<Shape>,
     /// The original shape if that has the key field, or else the shape with the key field appended.
     with_key: Arc<Shape>,
+    /// The index of the key field in `with_key`. `None` if the installation has no key field.
     key: Option<usize>,
 }
 
@@ -110,6 +112,7 @@ impl<'a> Validator<'a> {
         self.reject(&reading, &values, reason)
     }
 
+    /// Adds a reading to the batch as a dead letter. Fails if the dead letters grow too large.
     fn reject(&mut self, reading: &Reading, values: &[Value], reason: &str) -> Result<(), String> {
         let mut line = Vec::new();
         write_json_line(&mut line, reading, values);

@@ -34,6 +34,7 @@ const ENVELOPE: [&str; 4] = ["time", "timestamp", "type", "id"];
 pub(crate) struct Census {
     /// By rule set and then by event type. `None` where no rule reads the type.
     sets: Vec<Vec<Option<TypeStats>>>,
+    /// Types that have arrived, and that no rule reads.
     unread: Vec<UnreadType>,
     /// The addresses of the shapes already examined in this batch, each with its set's index, or
     /// with `None` if no set reads the shape.
@@ -47,12 +48,14 @@ struct TypeStats {
     /// The slots of the fields that rules read and no reading has had, parallel to
     /// `report.missing`.
     slots: Vec<usize>,
+    /// The names of the schema's fields, by slot.
     declared: Vec<String>,
     /// Whether rules derive events of this type, so that no reading need have it.
     is_derived: bool,
 }
 
-/// Whether to add `name` to a list of `kept` names, given the names that rules still wait for.
+/// Whether to add `name` to a list that has `kept` names. `wanted` gives the names that rules read
+/// and that have not arrived, which `name` may be a misspelling of.
 fn should_keep(name: &str, kept: usize, mut wanted: impl Iterator<Item: AsRef<str>>) -> bool {
     let is_like = |wanted: &str| {
         is_misspelling(wanted, name)
@@ -61,6 +64,8 @@ fn should_keep(name: &str, kept: usize, mut wanted: impl Iterator<Item: AsRef<st
     kept < MAX_NAMES || kept < 2 * MAX_NAMES && wanted.any(|it| is_like(it.as_ref()))
 }
 
+/// The statistics of each event type of a set, continued from `saved`. `None` where no rule reads
+/// the type.
 fn type_stats(set: &str, program: &Program, saved: &[ReadType]) -> Vec<Option<TypeStats>> {
     let mut reads = program.fields_read();
     let statement = |rule: usize| program.rules()[rule].statement_name();
@@ -89,6 +94,8 @@ fn type_stats(set: &str, program: &Program, saved: &[ReadType]) -> Vec<Option<Ty
 }
 
 impl TypeStats {
+    /// Whether nothing is left to look for: the type is derived by rules, or it has arrived with
+    /// every field that they read.
     #[inline]
     fn is_complete(&self) -> bool {
         self.is_derived || self.slots.is_empty() && self.report.readings > 0
@@ -175,6 +182,8 @@ impl Census {
         true
     }
 
+    /// Counts a value that could not be read as its field's type, for the rule set with index
+    /// `set`.
     #[cold]
     pub(crate) fn count_bad(&mut self, set: usize, value: &BadValue) {
         let Some(TypeStats { report, declared, .. }) = &mut self.sets[set][value.ty.index()] else {
@@ -191,6 +200,7 @@ impl Census {
         }
     }
 
+    /// Notes a reading whose type no rule reads, once for each shape in a batch.
     #[inline]
     pub(crate) fn count_unread(&mut self, shape: &Arc<Shape>, is_declared: bool, now_ms: i64) {
         if self.shapes.insert((None, Arc::as_ptr(shape).addr())) {

@@ -8,6 +8,7 @@ use portent_epl::Severity;
 use portent_plan::{self as plan, Program};
 use portent_proto::control::v1::RuleSet;
 
+/// The compiled sets that any partition of this process still holds.
 static IN_USE: Mutex<Vec<Weak<CompiledSet>>> = Mutex::new(Vec::new());
 
 /// A rule set's source and its plans.

@@ -27,7 +27,8 @@ use crate::results::Results;
 use crate::rule_result::{ForecastRule, ForecastRuleId};
 use crate::runner::Runner;
 
-/// The output that a rule earns for each millisecond that passes, and for each byte of input.
+/// How much a rule's allowance of output grows for each millisecond that passes, and for each byte
+/// of input.
 const OUTPUT_BYTES_PER_MILLISECOND: usize = 8 << 10;
 const OUTPUT_BYTES_PER_BYTE: usize = 4;
 
@@ -46,8 +47,9 @@ pub(crate) struct Deployment {
     pub(crate) blobs_bytes: u64,
     room_bytes: Option<usize>,
     limits: LimitStatus,
+    /// The latest cases in which a rule dropped state to stay within a limit, for the report.
     shortages: Vec<Shortage>,
-    /// The census to report. Only the local stage has one.
+    /// The counts of arriving types and fields, for the report. Only the local stage has them.
     pub(crate) census: Option<Census>,
     /// The lateness report. Only the local stage on the live clock has one.
     pub(crate) timeliness: Option<Timeliness>,
@@ -73,6 +75,7 @@ pub(crate) struct DeployedSet {
     from_file: bool,
 }
 
+/// Which of the sets' rules have been suspended, or have had state evicted.
 fn limits_of(partition_id: PartitionId, sets: &BTreeMap<String, DeployedSet>) -> LimitStatus {
     let rules = sets.iter().flat_map(|(name, set)| {
         set.groups.iter().flat_map(Group::usage).map(|(rule, usage)| (&**name, rule, usage))
@@ -81,9 +84,9 @@ fn limits_of(partition_id: PartitionId, sets: &BTreeMap<String, DeployedSet>) ->
 }
 
 impl DeployedSet {
-    /// `saved` is the state of the `previous` version if one is given, and otherwise of this one. A
-    /// rule keeps its state and its generation if it stays in its group and the [`Carryover`] keeps
-    /// it.
+    /// Sets up a version of a set. `saved` is the state of the `previous` version if one is given,
+    /// and otherwise of this one. A rule keeps its state if it stays in its group and the
+    /// [`Carryover`] keeps it.
     fn new(
         source: RuleSet,
         partition_id: PartitionId,
@@ -112,8 +115,8 @@ impl DeployedSet {
         Ok(Self { binder, groups, chunk, bad_values, compiled, generations, from_file })
     }
 
-    /// Binds the next chunk of readings. The engines then filter it, and prefetch the state of
-    /// these entity clocks.
+    /// Converts the next chunk of readings to this set's event types. The engines then filter it,
+    /// and prefetch the state of these entity clocks.
     pub(crate) fn prepare_chunk<'r>(
         &mut self,
         readings: impl Iterator<Item = (&'r Reading, &'r [Value])>,
@@ -139,6 +142,8 @@ impl DeployedSet {
         &self.compiled.program
     }
 
+    /// Whether any of the set's rules are placed at `site`: with their entity, by a key, or in one
+    /// partition.
     pub(crate) fn has_site(&self, site: &Site) -> bool {
         self.compiled.groups.iter().any(|(group, _)| group.site == *site)
     }
@@ -153,6 +158,8 @@ impl DeployedSet {
         self.groups.iter_mut().find_map(Group::runner_mut)
     }
 
+    /// The part of the set's checkpoint that describes the set itself, without its rules' running
+    /// state.
     pub(crate) fn without_state(&self) -> RuleSetState {
         let rule_set = Some(self.compiled.source.clone());
         let generations = self.generations.clone();
@@ -198,7 +205,8 @@ impl Deployment {
         self.groups().filter_map(Group::runner).any(|runner| !runner.engine.lost_rules().is_empty())
     }
 
-    /// Starts the results of a message, which begin with any loss of state at the restore.
+    /// Creates the collector for an input message's results. If the last restore lost any rule's
+    /// state, that is reported in it first.
     pub(crate) fn begin_message(&mut self, input: &StageInput) -> Results {
         let mut results = Results::new(self.partition_id, input);
         for runner in self.runners_mut().filter(|it| !it.engine.lost_rules().is_empty()) {
@@ -216,6 +224,7 @@ impl Deployment {
         self.attributes = attributes;
     }
 
+    /// Recomputes the partition's room, and tells each runner.
     fn set_room(&mut self) {
         let room_bytes = self.room_bytes();
         self.room_bytes = room_bytes;
@@ -254,10 +263,12 @@ impl Deployment {
         }
     }
 
+    /// The index of the named set, among the sets in order of name.
     pub(crate) fn position_of(&self, set: &str) -> Option<usize> {
         self.sets.keys().position(|name| name == set)
     }
 
+    /// The names of a group's rules. `None` if there is no such set or group.
     pub(crate) fn rules_of(&self, set: &str, group: &str) -> Option<Vec<String>> {
         let group = self.sets.get(set)?.groups.iter().find(|known| known.name == group)?;
         Some(group.program.rules().iter().map(|rule| rule.name.clone()).collect())
@@ -269,6 +280,7 @@ impl Deployment {
         rules.any(|(name, usage)| name == rule && usage.suspension.is_some())
     }
 
+    /// The forecast rule with this id, if it runs in this partition.
     pub(crate) fn forecast(&self, id: ForecastRuleId) -> Option<&Arc<ForecastRule>> {
         self.groups().flat_map(Group::forecasts).find(|rule| rule.id == id)
     }
@@ -403,8 +415,8 @@ impl Deployment {
         Ok(())
     }
 
-    /// Sends a version of a set to the predictor partition that runs its cascade. Only the first
-    /// partition of the local stage does so.
+    /// Sends a version of a set to the predictor partition that runs the set's rules that read
+    /// predictions. Only the first partition of the local stage does so.
     fn send_to_predictor(&self, set: RuleSet, outbox: &mut Outbox) {
         if let PartitionId { stage: LOCAL_MATCHER, partition: 0, partitions } = self.partition_id {
             let subject =

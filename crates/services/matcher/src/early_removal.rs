@@ -11,6 +11,7 @@ use portent_proto::control::v1::{Change, RuleSet, change};
 pub(crate) struct EarlyRemovals {
     /// By rule set, the number of the change that removes it.
     removals: BTreeMap<String, u64>,
+    /// The removals that have been found and not yet taken, each as a set with no source.
     unapplied: Vec<RuleSet>,
 }
 

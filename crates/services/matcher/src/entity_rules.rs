@@ -62,6 +62,7 @@ fn key_values(entity: &Text) -> SmallVec<[Value; 3]> {
     [Value::Text(entity.clone())].into_iter().chain(numbers).collect()
 }
 
+/// The trigger for results that timers cause, as opposed to an event.
 const TIMERS: Trigger = Trigger::Timers { since: None };
 
 impl Deployment {
@@ -71,11 +72,13 @@ impl Deployment {
         self.sets.values_mut().enumerate().filter_map(|(index, set)| Some((index, set.runner()?)))
     }
 
+    /// When the first timer on an entity clock is due, in any rule set. `None` if it has none.
     #[inline]
     pub(crate) fn entity_next_due(&self, clock_id: usize) -> Option<Timestamp> {
         self.groups().filter_map(|group| group.runner()?.engine.entity_next_due(clock_id)).min()
     }
 
+    /// The latest time that an entity clock has reached in any rule set.
     pub(crate) fn entity_now(&self, clock_id: usize) -> Option<Timestamp> {
         self.groups().filter_map(|group| group.runner()?.engine.entity_now(clock_id)).max()
     }
@@ -84,6 +87,7 @@ impl Deployment {
         self.runners().for_each(|(_, runner)| runner.engine.free_entity_clock(clock_id));
     }
 
+    /// Drops all the state that the local rules hold for an entity.
     pub(crate) fn drop_entity(&mut self, clock_id: usize, entity: &Text) {
         let values = key_values(entity);
         self.runners().for_each(|(_, runner)| runner.engine.drop_entity(clock_id, &values));

@@ -34,6 +34,7 @@ enum Role {
 /// Decides which events a group needs, and which partition of the shared stage gets each.
 pub(crate) struct Router {
     prefilter: Prefilter,
+    /// How the group is placed: spread over partitions by a key, or in a single one.
     site: Site,
     /// The shape in which each event type is forwarded.
     shapes: Vec<Arc<Shape>>,
@@ -86,6 +87,7 @@ impl Group {
         rules.filter_map(|(number, rule)| Some((&*rule.name, self.runner()?.engine.usage(number))))
     }
 
+    /// `None` unless this partition forwards events to the group.
     pub(crate) fn router(&self) -> Option<&Router> {
         if let Role::Forwards(router) = &self.role { Some(router) } else { None }
     }

@@ -5,7 +5,7 @@ use portent_plan::Rule;
 use portent_proto::control::v1::{LimitReport, LimitedRule, Shortage, Suspension};
 use portent_runtime::telemetry::SuspendedRuleGauge;
 
-/// Keeps a report well within a message.
+/// The most rules in a report, which keeps it well within a message.
 const MAX_RULES: usize = 1_000;
 const MAX_SHORTAGES: usize = 20;
 const MAX_NAME_BYTES: usize = 200;
@@ -18,7 +18,8 @@ pub(crate) fn truncate_name(name: &str) -> &str {
     &name[..name.floor_char_boundary(MAX_NAME_BYTES)]
 }
 
-/// A shortage of `rule`, which may be at the cost of one entity. Its arrival time is not set.
+/// A record that a rule has dropped state to stay within a limit. It names an entity if only that
+/// one was affected. Its arrival time is not set.
 pub(crate) fn shortage(set: &str, rule: &Rule, entity: Option<&str>, reason: String) -> Shortage {
     let (rule_set, rule) = (set.to_owned(), rule.statement_name().to_owned());
     let entity = entity.map(|entity| truncate_name(entity).to_owned());
@@ -43,6 +44,7 @@ pub(crate) fn note_shortage(latest: &mut Vec<Shortage>, new: Shortage) -> bool {
 #[derive(Default)]
 pub(crate) struct LimitStatus {
     pub(crate) report: LimitReport,
+    /// Keeps each suspended rule in the metrics.
     _shown: Vec<SuspendedRuleGauge>,
 }
 

@@ -57,6 +57,7 @@ pub(crate) struct LocalStage {
     watermark: Stamp,
     /// The events to forward, by target partition, index of the set and index of the group.
     forwarded: BTreeMap<(u32, usize, usize), TableWriter>,
+    /// A reusable buffer for a batch's events.
     events: Readings,
     /// The likely clock ids of the entities in the current chunk.
     clock_ids: Vec<usize>,
@@ -86,7 +87,8 @@ impl LocalStage {
         })
     }
 
-    /// Returns how many events the batch had.
+    /// Runs a batch through the local rules, and forwards what the others need. Returns how many
+    /// events it had.
     fn run_batch(
         &mut self,
         mut batch: EventBatch,
@@ -244,8 +246,8 @@ impl LocalStage {
                     copy.time = time.max(Timestamp::from_millis(self.watermark.time_ms + 1));
                     if copy.time > time {
                         self.live.count_missed(name, &group.name, time);
-                        // An event whose clock is merely behind takes the next place. A delayed one
-                        // is dropped.
+                        // If the event arrived promptly, its device's clock is merely behind, so
+                        // forward it just after the watermark. Drop a delayed one.
                         if !is_prompt {
                             continue;
                         }
@@ -301,8 +303,8 @@ impl LocalStage {
         }
     }
 
-    /// Applies a change here, and passes it on: in full to this partition of the shared stage, and
-    /// as a marker to all.
+    /// Applies a change here, and passes it on to the shared stage: the whole change to the
+    /// partition with this one's number, and to every partition a marker of where it takes effect.
     fn apply(
         &mut self,
         change: Change,

@@ -33,7 +33,7 @@ impl RemovedRules {
     }
 
     /// Marks the rules that `pasts` have and `present` lacks as removed, and returns them. A rule
-    /// is spared while a remaining rule depends on its events, rows or clearing matches.
+    /// is spared while a remaining rule reads its output, or has alarms that it clears.
     pub(crate) fn take_from(pasts: &mut VecDeque<PastRules>, present: &Deployment) -> Self {
         let mut removed = Self::default();
         for (set, rules) in pasts.iter().flat_map(PastRules::running_rules) {

@@ -36,23 +36,26 @@ pub(crate) struct Reporter {
     site: Site,
     rules: Vec<RuleInfo>,
     alarm_rules: Vec<String>,
-    /// The routing key of the current forwarded event, in a group that is divided by another key
-    /// than the entity.
+    /// The current event's routing key: the value that chose its partition. Only for a group that
+    /// is divided by another key than the entity.
     event_key: Option<Value>,
 }
 
+/// What the reporter needs to know about one rule to convert its output.
 struct RuleInfo {
     columns: Vec<String>,
     /// The index of the entity's field in the rule's key, and in its columns.
     entity_part: Option<usize>,
     entity_column: Option<usize>,
-    /// The index of the routing key in the rule's key, and in its columns.
+    /// The index of the routing key (the value that chooses the partition) in the rule's key, and
+    /// in its columns.
     shard_part: Option<usize>,
     shard_column: Option<usize>,
     forecast: Option<Arc<ForecastRule>>,
 }
 
 impl Trigger<'_> {
+    /// The place in the order of all events of an output that this trigger caused at `time`.
     fn stamp(self, time: Timestamp) -> Stamp {
         let number = match self {
             Self::Event(reading) => reading.number,

@@ -40,7 +40,7 @@ pub(crate) struct Results {
     pub(crate) shortages: Vec<Shortage>,
     /// Evicted keys whose alarms are not closed yet.
     pub(crate) evicted_keys: Vec<EvictedKey>,
-    /// The doubts added since the last transition, so that none is repeated.
+    /// The notices of lost state added since the last alarm transition, so that none is repeated.
     doubts: HashSet<Doubt>,
     /// The partition's time, if it has entered another second in this message.
     pub(crate) clock_ms: Option<i64>,
@@ -72,7 +72,8 @@ impl Results {
             && !self.needs_report
     }
 
-    /// The result is published before the next log item, unless it is taken from `pending` first.
+    /// Adds a pending result. It is published before the next log item, unless it is taken from
+    /// `pending` first.
     #[inline]
     pub(crate) fn add(&mut self, result: RuleResult) {
         self.pending.push(result);
@@ -84,7 +85,8 @@ impl Results {
         self.doubts.clear();
     }
 
-    /// Marks these rules' alarms as in doubt: those of `entity`, or all if that is `None`.
+    /// Tells the alarm sink that these rules have lost state, so that their alarms may end wrongly:
+    /// those of `entity`, or all if that is `None`.
     pub(crate) fn add_doubts<'a>(
         &mut self,
         rule_set: &str,
@@ -147,11 +149,13 @@ impl Results {
         self.publish_pending(true);
     }
 
+    /// Queues the cancellation of a match that was sent earlier.
     pub(crate) fn cancel(&mut self, row: Match) {
         let time_ms = row.time_ms;
         self.items.push(LogItem::Result(Kind::Cancellation(row), time_ms));
     }
 
+    /// Queues an entry for the log of matches, after the pending results.
     fn log(&mut self, item: LogItem) {
         self.publish_pending(false);
         self.items.push(item);
@@ -168,7 +172,8 @@ impl Results {
         self.log(LogItem::Notice(Kind::Roster(roster), clock_ms));
     }
 
-    /// Sends every ongoing alarm episode again, given the conditions of each rule set and entity.
+    /// Sends the start of every alarm that still holds again, after NATS has lost messages since
+    /// `since_ms`. `all` has the conditions of each rule set and entity.
     pub(crate) fn restate<'a>(
         &mut self,
         since_ms: i64,
@@ -220,6 +225,7 @@ impl Results {
         }
     }
 
+    /// The progress to send to the predictor for a rule, which is added if there is none yet.
     pub(crate) fn progress_of(&mut self, forecast: &ForecastRule) -> &mut Progress {
         let ForecastRule { id, rule } = forecast;
         self.progress.entry((id.name, rule.rule_set_version)).or_insert_with(|| Progress {
@@ -235,6 +241,7 @@ impl Results {
         }
     }
 
+    /// Logs a failure in running the rules, and makes a dead letter of it.
     pub(crate) fn add_fault(&mut self, reason: String) {
         tracing::error!(partition = self.partition_id.partition, "{reason}");
         self.dead_letters.push(DeadLetter { reason, ..DeadLetter::default() });
@@ -274,8 +281,8 @@ impl Results {
             let Some(rule) = &progress.rule else { continue };
             let predictor = predictor_partition_of(&rule.rule_set, &rule.name, partitions);
             let subject = PROGRESS.subject(predictor, format_args!("{stage}-{partition}"));
-            // Only a rule's last piece may advance the watermark. Earlier pieces carry the lowest
-            // stamp.
+            // A rule's progress may take several messages, and only the last may advance the
+            // watermark. The others carry the lowest stamp.
             let no_promise = watermark.map(|_| Stamp::START);
             while progress.steps.len() > MAX_STEPS {
                 let steps = progress.steps.drain(..MAX_STEPS).collect();

@@ -16,7 +16,9 @@ use crate::partition_id::PartitionId;
 use crate::results::Results;
 use crate::runner::Runner;
 
+/// The stream `blobs` is divided into this many parts, as the module's header describes.
 const PARTS: u64 = 32;
+/// How many of those parts the local rules get.
 const LOCAL_PARTS: u64 = 4;
 
 /// A rule or an entity that holds less than the room divided by this is not singled out for
@@ -85,8 +87,8 @@ impl Deployment {
     }
 }
 
-/// Evicts from one rule: a draft in shadow, or else one with an entity over its share, or else the
-/// largest. Returns false if the rules already fit.
+/// Evicts from one rule: one of a shadow set, or else one with an entity over its share, or else
+/// the largest. Returns false if the rules already fit in `most_bytes`.
 fn evict_once(runners: &mut [&mut Runner], most_bytes: usize, results: &mut Results) -> bool {
     let rule_sizes = rule_sizes(runners);
     let total: usize = rule_sizes.iter().map(|size| size.bytes).sum();

@@ -24,6 +24,7 @@ pub(crate) enum RuleResult {
         entity: String,
         transition: AlarmTransition,
     },
+    /// Progress of a forecast rule, for the predictor.
     Step(Arc<ForecastRule>, Step),
     /// Some alarms' conditions can no longer be trusted, since their rule has lost state.
     Doubt(Doubt),
@@ -40,6 +41,7 @@ pub(crate) struct ForecastRule {
 pub(crate) struct ForecastRuleId {
     /// A digest of the names of the set and of the rule.
     pub(crate) name: u64,
+    /// The version of the set at which the rule's state began.
     generation: u64,
 }
 
@@ -61,5 +63,6 @@ pub(crate) struct EvictedKey {
     pub(crate) rule_set: String,
     pub(crate) rule: String,
     pub(crate) entity: Text,
+    /// Which of the rule's alarms depended on the key.
     pub(crate) scope: Observation,
 }

@@ -25,9 +25,10 @@ pub(crate) struct SharedStage {
     early_removals: EarlyRemovals,
     clock: Clock,
     merge: Merge<MergeItem>,
-    /// Changes that have arrived in full. Each takes effect when the merge releases the first
-    /// marker for it, from any partition, which sets `due_change`.
+    /// Changes that have arrived and have not taken effect. Every partition of the local stage also
+    /// sends a marker for each, and the change takes effect when the merge releases the first.
     changes: VecDeque<Change>,
+    /// The highest change number among the markers that the merge has released.
     due_change: u64,
     outages: Outages,
 }
@@ -134,6 +135,7 @@ impl SharedStage {
         stopped.map_or(self.merge.watermark(), |now| Stamp { time_ms: now.millis(), number: 0 })
     }
 
+    /// Advances the rules' clock to a stamp's time, through any outages.
     fn advance(&mut self, stamp: Stamp, results: &mut Results) {
         if stamp != Stamp::START {
             self.outages.advance(stamp.time(), &mut self.deployment, results);

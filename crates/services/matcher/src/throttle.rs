@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use portent_alarm::over_share;
 use serde::{Deserialize, Serialize};
 
-/// Each further pause is twice as long, so that a continuing flood adds almost nothing.
+/// The length of an entity's first pause. Each further pause is twice as long, so that a continuing
+/// flood adds almost nothing.
 const FIRST_PAUSE_MS: i64 = 60_000;
 const LONGEST_PAUSE_MS: i64 = 24 * 3_600_000;
 
@@ -88,6 +89,7 @@ impl Throttle {
         self.items = self.items.saturating_sub(own);
     }
 
+    /// Stops tracking the entities that hold fewer than `least_bytes`.
     fn forget_below(&mut self, least_bytes: usize) {
         self.holdings.retain(|_, holding| holding.bytes >= least_bytes);
         self.bytes = self.holdings.values().map(|holding| holding.bytes).sum();

@@ -22,10 +22,11 @@ use tokio::sync::watch;
 use crate::queue::{Claim, Queue};
 use crate::search::JobProgress;
 
+/// How often a worker rewrites its job's record, to show that it is alive.
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
 
-/// How long shutdown waits to put a job back in the queue. If that fails, the job is taken over
-/// once its heartbeat stops.
+/// How long shutdown waits to put a job back in the queue. If that fails, another worker takes the
+/// job over once its record stops changing.
 const REQUEUE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Runs the service until shutdown.
@@ -58,7 +59,8 @@ pub async fn serve(platform: Platform) -> anyhow::Result<()> {
     }
 }
 
-/// Runs a job, and rewrites its record at every heartbeat. Dropping the future stops the search.
+/// Runs a job, and rewrites its record with its progress every [`HEARTBEAT_INTERVAL`]. Dropping the
+/// future stops the search.
 async fn run_with_heartbeat(platform: &Platform, claim: &mut Claim) -> Result<(), BusError> {
     let (reporter, job_progress) = watch::channel(JobProgress::default());
     let mut work = std::pin::pin!(run(&**platform.bus(), claim.job.clone(), reporter));

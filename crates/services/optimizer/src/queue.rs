@@ -23,11 +23,13 @@ const MAX_LOST_WORKERS: u32 = 3;
 
 pub(crate) struct Queue {
     platform: Platform,
+    /// Reads each new version of the jobs' records.
     changes: Reader,
     /// Each job that has not ended, by number, with the time when its record last changed.
     open: BTreeMap<u64, (Job, Instant)>,
 }
 
+/// A job that this worker has taken, with the handle for rewriting its record.
 pub(crate) struct Claim {
     pub(crate) job: Job,
     record: KvEntry,
@@ -71,6 +73,8 @@ impl Queue {
         }
     }
 
+    /// Claims a job whose record was last read as `seen`. `None` if it has changed since, or has
+    /// now failed for losing too many workers.
     async fn try_claim(&mut self, seen: Job) -> Result<Option<Claim>, BusError> {
         let mut record = KvEntry::new(self.platform.bus().clone(), job_subject(seen.number));
         if record.read().await?.and_then(|stored| Job::decode(stored).ok()).as_ref() != Some(&seen)

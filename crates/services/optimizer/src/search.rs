@@ -23,8 +23,8 @@ pub(crate) struct JobProgress {
 }
 
 impl JobProgress {
-    /// Records progress. Evaluations beyond `budget` belong to the hold-out search, on other data,
-    /// and so add no improvement.
+    /// Records progress. Evaluations beyond `budget` come from a second search, on only part of the
+    /// data, so their scores do not count as improvements.
     fn update(&mut self, progress: Progress, budget: usize) {
         self.progress = Some(progress);
         let best = self.improvements.last().map(|last| last.score);
@@ -37,7 +37,8 @@ impl JobProgress {
     }
 }
 
-/// `recordings` are the training data and then any test data, each with its encoded events.
+/// Tunes a rule of `set`, and returns the verdict and the result. `recordings` are the training
+/// data and then any test data, each with its encoded events.
 pub(crate) fn tune(
     spec: &JobSpec,
     set: control::RuleSet,
@@ -86,6 +87,7 @@ fn non_empty(text: &str) -> Option<String> {
     (!text.is_empty()).then(|| text.to_owned())
 }
 
+/// Converts a job's specification to the tuner's options.
 fn options(spec: &JobSpec) -> anyhow::Result<TuneOptions> {
     let mut options = TuneOptions::default();
     (options.scoring.rule, options.scoring.kind) = (non_empty(&spec.rule), non_empty(&spec.kind));
@@ -103,6 +105,7 @@ fn options(spec: &JobSpec) -> anyhow::Result<TuneOptions> {
     Ok(options)
 }
 
+/// Parses an enum from its serialized name. `None` if `text` is empty.
 fn parse_keyword<T: serde::de::DeserializeOwned>(text: &str) -> serde_json::Result<Option<T>> {
     serde_json::from_value(non_empty(text).into())
 }

@@ -1,5 +1,5 @@
-//! Runs one set's cascade: its rules that read predictions. Their input, the feeds, comes from the
-//! partitions that hold the set's models.
+//! Runs one rule set's cascade: those of its rules that read predictions. Their inputs, called
+//! feeds, are the predictions, outcomes and events of the set's other rules.
 
 use std::collections::BTreeMap;
 
@@ -25,6 +25,7 @@ use crate::publisher::{Published, Publisher};
 /// A cascade's rule may hold state up to the size of the stream `blobs` divided by this.
 const ROOM_DIVISOR: u64 = 128;
 
+/// Each kind of feed, as the cascade names it and as messages do.
 const KINDS: [(InputKind, FeedKind); 6] = [
     (InputKind::Event, FeedKind::Event),
     (InputKind::Prediction, FeedKind::Prediction),
@@ -43,6 +44,8 @@ pub(crate) fn to_message(feed: CascadeInput, number: u64) -> Feed {
     Feed { stamp, kind: kind.unwrap_or_default().into(), id: feed.id, values }
 }
 
+/// Converts a message to a feed from the rule with index `rule`. `None` if it lacks a known kind or
+/// a stamp.
 fn from_message(feed: &Feed, rule: usize) -> Option<CascadeInput> {
     let (kind, _) = KINDS.iter().find(|(_, kind)| *kind == feed.kind())?;
     let values = feed.values.iter().map(from_wire).collect();
@@ -122,6 +125,7 @@ impl CascadeRunner {
         }
     }
 
+    /// Tells the cascade that an input message has ended.
     pub(crate) fn end_message(&mut self) {
         self.cascade.end_message();
     }

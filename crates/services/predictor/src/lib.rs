@@ -31,9 +31,10 @@ use crate::rule::RulePredictor;
 /// dropped.
 const MAX_WARM_UPS: usize = 256;
 
-/// How many `Feeds` messages may wait for their version of a rule set to arrive.
+/// How many messages of input for cascades may wait for their version of a rule set to arrive.
 const MAX_EARLY_FEEDS: usize = 10_000;
 
+/// Why forecasts are withdrawn when input was trimmed before it was read.
 const GAP_REASON: &str = "the predictor fell behind, and skipped ahead";
 
 /// The service's one stage.
@@ -49,7 +50,8 @@ pub async fn serve(platform: Platform) -> anyhow::Result<()> {
     platform.run_stage(STAGE).await
 }
 
-/// Identifies a model: the rule set, the rule's name and the rule's generation.
+/// Identifies a model: the rule set, the rule's name, and the set's version at which the rule's
+/// state began.
 type ModelKey = (String, String, u64);
 
 fn key_of(rule: &AnticipatedRule) -> ModelKey {
@@ -68,7 +70,7 @@ struct Predictor {
 #[derive(Default)]
 struct Cascades {
     runners: BTreeMap<String, CascadeRunner>,
-    /// Feeds whose version of a rule set has not arrived yet.
+    /// Input for cascades whose version of a rule set has not arrived yet.
     early_feeds: Vec<Feeds>,
     /// For each set that no longer has a cascade, the version that removed it. Feeds from earlier
     /// versions may still arrive, and are dropped.
@@ -100,6 +102,7 @@ impl Cascades {
         Ok(())
     }
 
+    /// Gives input to its set's cascade, or holds it until that version of the set arrives.
     fn feed(&mut self, feeds: Feeds, publisher: &mut Publisher) {
         match self.runners.get_mut(&feeds.rule_set) {
             Some(runner) if runner.version() >= feeds.rule_set_version => {
@@ -136,6 +139,7 @@ impl Predictor {
         Ok(Self { place, rules, warm_ups, cascades })
     }
 
+    /// Gives an imported model to its rule, or keeps it until the rule appears.
     fn warm_up(&mut self, warm_up: WarmUp) {
         self.warm_ups
             .retain(|old| (&old.rule_set, &old.rule) != (&warm_up.rule_set, &warm_up.rule));

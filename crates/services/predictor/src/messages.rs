@@ -22,7 +22,8 @@ pub(crate) fn forecast_message(estimate: &Estimate, columns: &[String]) -> Forec
     }
 }
 
-/// Converts a rule's scorecard and its graph of steps. The message's `rule_set` is left empty.
+/// Converts a rule's scorecard (how accurate its forecasts have been) and what its model has
+/// learned of its steps. The message's `rule_set` is left empty.
 pub fn scorecard_message(
     rule: &str,
     score: &portent_forecast::Scorecard,

@@ -1,4 +1,4 @@
-//! Each rule's scorecard as metrics.
+//! Metrics of how accurate each rule's forecasts have been.
 
 use std::sync::LazyLock;
 
@@ -8,8 +8,10 @@ use portent_forecast::model::Model;
 use portent_proto::progress::v1::AnticipatedRule;
 use portent_runtime::telemetry::meter;
 
+/// Reads one metric from a model. `None` if it has no value yet.
 type Measure = fn(&Model) -> Option<f64>;
 
+/// Each metric's name, description and reader.
 const MEASURES: [(&str, &str, Measure); 9] = [
     ("threshold", "The least probability that makes a prediction", |m| {
         Some(m.scorecard().threshold)

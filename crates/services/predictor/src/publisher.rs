@@ -38,6 +38,7 @@ impl<'a> Publisher<'a> {
         Self { place, input_id, next_number: 0, outbox }
     }
 
+    /// A new id for an output, with the letter `stream` as its prefix.
     fn next_id(&mut self, stream: char) -> String {
         self.next_number += 1;
         format!("{stream}{}-{}", self.input_id, self.next_number - 1)
@@ -53,13 +54,14 @@ impl<'a> Publisher<'a> {
         self.outbox.send(MATCHES.subject(self.place.partition, PREDICTOR), &log);
     }
 
+    /// Logs a failure, and makes a dead letter of it.
     pub(crate) fn reject(&mut self, reason: String) {
         tracing::error!("{reason}");
         let source = PREDICTOR.to_owned();
         self.outbox.reject(DeadLetter { reason, source, ..DeadLetter::default() });
     }
 
-    /// Sends feeds to the partition that runs the set's rules that read predictions.
+    /// Sends input for a set's rules that read predictions to the partition that runs them.
     pub(crate) fn send_feeds(&mut self, feeds: Feeds) {
         let PartitionInfo { partition, partitions, .. } = *self.place;
         let target = predictor_partition_of(&feeds.rule_set, "", partitions);
@@ -67,8 +69,8 @@ impl<'a> Publisher<'a> {
         self.outbox.send(subject, &ProgressLog { feeds: vec![feeds], ..ProgressLog::default() });
     }
 
-    /// Publishes a notice as a report, with an early warning if one is due. `step` is the step that
-    /// caused the notice, or `None` if a timer or a withdrawal did.
+    /// Publishes a model's forecast, outcome or withdrawal as a report, with an early warning if
+    /// one is due. `step` is the step that caused it, or `None` if a timer or a withdrawal did.
     pub(crate) fn publish_notice(
         &mut self,
         notice: Notice,

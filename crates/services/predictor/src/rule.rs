@@ -22,9 +22,11 @@ use crate::messages::scorecard_message;
 use crate::metrics::RuleMetrics;
 use crate::publisher::{Published, Publisher};
 
+/// Why forecasts are withdrawn after an edit of their rule.
 pub(crate) const CHANGED_REASON: &str = "the rule was changed or removed";
 
-/// The most feeds in one message, which keeps it well within the size limit.
+/// The most inputs for the rules that read predictions in one message, which keeps it well within
+/// the size limit.
 const MAX_FEEDS: usize = 1_000;
 
 /// One rule's model, with the merge of its input and what has been published of its output.
@@ -39,9 +41,11 @@ pub(crate) struct RulePredictor {
     /// The sources that no longer run the rule.
     retired: BTreeSet<u32>,
     published: Published,
-    /// `None` for a tap: a rule that is not forecast, and only passes events on to the cascade.
+    /// `None` for a rule that is not forecast, and only passes events on to the rules that read
+    /// predictions.
     metrics: Option<RuleMetrics>,
-    /// Feeds that have yet to be sent to the rules that read predictions.
+    /// The predictions, outcomes and events that have yet to be sent to the rules that read
+    /// predictions.
     feeds: Vec<Feed>,
 }
 
@@ -49,7 +53,7 @@ fn model_of(rule: &AnticipatedRule) -> Model {
     Model::new(rule.outline(), Method::Learned, true)
 }
 
-/// Reports a prediction as failed, so that the cascade does not wait for its outcome.
+/// Marks a prediction as failed, so that the rules that read it do not wait for its outcome.
 fn as_failed(input: CascadeInput) -> CascadeInput {
     CascadeInput { kind: InputKind::Failed, ..input }
 }
@@ -125,10 +129,14 @@ impl RulePredictor {
         self.metrics.iter().for_each(|metrics| metrics.record(&self.model));
     }
 
+    /// The earliest time that any source has reached on the live clock. `None` until one reports
+    /// it.
     fn slowest_clock(&self) -> Option<i64> {
         self.clocks.values().min().copied()
     }
 
+    /// Sends the pending input, and this rule's progress in time, to the rules that read its
+    /// predictions, if there are any.
     fn send_feeds(&mut self, watermark: Option<Stamp>, publisher: &mut Publisher) {
         let rule = &self.description;
         let items = std::mem::take(&mut self.feeds);
@@ -146,6 +154,7 @@ impl RulePredictor {
         }
     }
 
+    /// Advances the model to `time_ms`, and publishes what its timers cause.
     fn tick(&mut self, time_ms: i64, publisher: &mut Publisher) {
         let Self { model, description, published, feeds, .. } = self;
         model.tick(Timestamp::from_millis(time_ms), &mut |notice| {
@@ -165,6 +174,7 @@ impl RulePredictor {
         }
     }
 
+    /// Applies a step on the live clock, where a correction may later cancel it.
     fn live_step(&mut self, rule: &Arc<AnticipatedRule>, step: &Step, publisher: &mut Publisher) {
         self.revise(rule, publisher);
         self.model.enable_journal();
@@ -176,6 +186,7 @@ impl RulePredictor {
         }
     }
 
+    /// Gives the model one step of the rule's progress, and publishes what it causes.
     fn step(&mut self, rule: &Arc<AnticipatedRule>, step: &Step, publisher: &mut Publisher) {
         self.revise(rule, publisher);
         let [values, event] = [&step.values, &step.event]
@@ -240,6 +251,7 @@ impl RulePredictor {
         }
     }
 
+    /// Whether every source has stopped running the rule.
     pub(crate) fn is_retired(&self) -> bool {
         self.retired.len() >= self.description.sources as usize
     }

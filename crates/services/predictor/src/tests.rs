@@ -46,6 +46,8 @@ fn step(attempt: u64, time_ms: i64, state: AttemptState) -> Step {
     Step { attempt, time_ms, entity, taken: 1, state: state.into(), ..Step::default() }
 }
 
+/// Sends a first step of each of these attempts from the matcher partition `source`, and returns
+/// the output. `gap` says that earlier input was lost.
 fn open(saved: &mut Bytes, source: u32, attempts: &[u64], retired: bool, gap: bool) -> Vec<String> {
     let steps = attempts.iter().map(|attempt| step(*attempt, 0, AttemptState::Open)).collect();
     handle_progress(saved, Progress { source, steps, retired, ..Progress::default() }, gap)
@@ -55,10 +57,12 @@ fn handle_step(saved: &mut Bytes, step: Step) -> Vec<String> {
     handle_progress(saved, Progress { steps: vec![step], ..Progress::default() }, false)
 }
 
+/// The first rule's model in a checkpoint.
 fn model_in(saved: &Bytes) -> RuleModel {
     PredictorState::decode(saved.clone()).unwrap().rules.remove(0)
 }
 
+/// The output when the forecast of attempt 1 is withdrawn by a correction.
 const CANCELLED: &str = "T1: late events have changed its steps";
 
 #[test]

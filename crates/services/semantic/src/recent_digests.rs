@@ -22,10 +22,11 @@ pub(crate) struct RecentDigests {
     all: HashSet<u64>,
     /// Oldest first.
     buckets: VecDeque<Bucket>,
-    /// The number of digests of each owner, which is an [`EntityHash`].
+    /// For each [`EntityHash`], how many digests it owns.
     holdings: Vec<u32>,
 }
 
+/// The digests added from the uptime `since_ms` on, each with its owner.
 struct Bucket {
     since_ms: i64,
     digests: Vec<(EntityHash, u64)>,
@@ -61,7 +62,7 @@ impl RecentDigests {
         self.all.contains(&digest)
     }
 
-    /// Returns whether the digest is new.
+    /// Adds a digest for the entity `owner`, and returns whether it is new.
     #[inline]
     pub(crate) fn insert(&mut self, owner: EntityHash, digest: u64, now_ms: i64) -> bool {
         if !self.register(owner, digest) {

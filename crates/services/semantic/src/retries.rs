@@ -12,7 +12,8 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128_with_seed};
 
 use crate::recent_digests::{BUCKET_MS, EntityHash, RecentDigests, WINDOW_MS};
 
-/// How long format 1 took any reading with a known id for a retry.
+/// How long the release that wrote checkpoints of format 1 treated any reading with a known id as a
+/// retry, whatever its content.
 const BARE_ID_WINDOW_MS: i64 = 10 * 60_000;
 
 /// The size of the cache of shapes. Senders choose shapes, so a batch may have any number.
@@ -21,10 +22,11 @@ const MAX_SHAPES: usize = 16;
 #[derive(Default)]
 pub(crate) struct RetryFilter {
     seen: RecentDigests,
-    /// How often each entity's counter has restarted, by the entity's digest. Only for undated
-    /// readings.
+    /// How often each entity's counter of message ids has restarted, by the entity's digest. Only
+    /// for readings that the sender did not date.
     restarts: BTreeMap<u64, CounterRestarts>,
-    /// Until this uptime, `seen` may hold format 1's digests, which cover only the id.
+    /// Until this uptime, `seen` may hold digests from an old checkpoint (format 1), which cover
+    /// only the id.
     bare_ids_until_ms: i64,
     /// The id of the batch's last undated reading.
     previous_id: Option<u64>,
@@ -32,11 +34,13 @@ pub(crate) struct RetryFilter {
     shapes: Vec<(Arc<Shape>, Vec<u64>)>,
 }
 
+/// Combines a digest with another number into a new digest.
 #[inline]
 fn mix(digest: u64, more: u64) -> u64 {
     xxh3_64_with_seed(&more.to_le_bytes(), digest)
 }
 
+/// Combines a digest with a value into a new digest.
 fn mix_value(digest: u64, value: &Value) -> u64 {
     match value {
         Value::Bool(value) => mix(!digest, u64::from(*value)),
@@ -142,9 +146,9 @@ impl RetryFilter {
         }
     }
 
-    /// Undated readings may well repeat their values. But a known id with other values shows that
-    /// the entity's counter has restarted, and then none of its earlier readings counts as an
-    /// original.
+    /// Records a reading that its sender did not date, and returns whether it is new. A known id
+    /// with the same values is a retry. A known id with other values shows that the entity's
+    /// counter of ids has restarted, and later readings are then not compared with those before.
     fn is_new_undated(&mut self, entity: u64, id: u64, content: u64, now_ms: i64) -> bool {
         let owner = entity as EntityHash;
         let shares_message = self.previous_id.replace(id) == Some(id);
@@ -163,6 +167,7 @@ impl RetryFilter {
         true
     }
 
+    /// The digests of a shape's type name, and then of its field names.
     #[inline]
     fn name_digests(&mut self, shape: &Arc<Shape>) -> &[u64] {
         let known = self.shapes.iter().rposition(|(known, _)| Arc::ptr_eq(known, shape));

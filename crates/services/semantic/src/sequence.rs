@@ -104,6 +104,8 @@ pub(crate) fn latest_ms(sender: &Sender) -> i64 {
     sender.latest_ms.unwrap_or(sender.arrival_ms.saturating_add(LEAD_MS))
 }
 
+/// Whether the sender has already used a reading's number: it is at most `last_number`, or at most
+/// the last number that its entity's partition had seen before a repartition.
 #[inline]
 fn is_used(reading: &Reading, last_number: u64, former: &[FormerNumbers]) -> bool {
     let was_used = |FormerNumbers { by_partition }: &FormerNumbers| {

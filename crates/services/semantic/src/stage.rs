@@ -27,14 +27,15 @@ use crate::uptime::{Outage, Uptime};
 /// Keeps a batch well within a message, however many events the catalog makes of a reading.
 const MAX_BATCH_EVENTS: usize = 2_000;
 
-/// Limits the history of the catalog's switches, until ingest has given the journal size.
+/// The most bytes of past on/off readings that the catalog keeps, to derive events again after a
+/// late one. Used until ingest has given the journal size.
 const DEFAULT_JOURNAL_BYTES: usize = 16 << 20;
 
-/// Attributes are sent again periodically, for a matcher that has missed them or is of an older
-/// release. The period is this long for each [`RESEND_BYTES`] of them, but short enough that they
-/// are sent twice while the stream keeps them.
+/// Entities' attributes are sent again periodically, for a matcher that has missed them or is of an
+/// older release. The period is this long for each [`RESEND_BYTES`] of them.
 const RESEND_MS: i64 = 20_000;
 const RESEND_BYTES: usize = 20_000;
+/// The longest period, short enough that they are sent twice while the stream keeps them.
 const MAX_RESEND_MS: i64 = 25 * 60_000;
 
 static RETRIES: LazyLock<Counter<u64>> = LazyLock::new(|| {
@@ -65,7 +66,9 @@ pub(crate) struct SemanticStage {
     /// The attributes of this partition's entities, and when they are next sent.
     attributes: Attributes,
     attributes_due_ms: i64,
+    /// Applies the catalog to readings.
     enricher: Enricher,
+    /// Tracks when entities were last heard, to report those that are silent.
     liveness: LivenessTracker,
     /// The outage to report with the next batch.
     outage: Outage,
@@ -78,6 +81,7 @@ pub(crate) struct SemanticStage {
     voided: Readings,
     /// How many events at the end of those being sent were derived late, from earlier batches.
     late_derived: usize,
+    /// A reusable buffer.
     scratch: Readings,
 }
 
@@ -89,6 +93,7 @@ fn parse(catalog: &control::Catalog) -> anyhow::Result<Arc<Catalog>> {
     parsed.with_context(|| format!("version {} of the catalog", catalog.version))
 }
 
+/// The catalog's attributes for the entities of one partition.
 fn attributes_in(catalog: &Catalog, partition: u32, partitions: u32) -> Attributes {
     (&catalog.attributes(|entity| partition_of(entity, partitions) == partition)).into()
 }
@@ -234,6 +239,7 @@ impl SemanticStage {
         }
     }
 
+    /// This partition's part of the journal size.
     fn own_journal_bytes(&self) -> Option<u64> {
         self.journal_bytes.map(|all| all / u64::from(self.partitions))
     }
@@ -257,6 +263,8 @@ impl SemanticStage {
         }
     }
 
+    /// Sends one batch of events, with any pending outage and withdrawn events. `is_roll_call`
+    /// marks reports of silence.
     fn send_table(&mut self, table: Table, is_last: bool, is_roll_call: bool, outbox: &mut Outbox) {
         let voided = (!self.voided.is_empty()).then(|| {
             let mut table = TableWriter::default();
@@ -293,6 +301,7 @@ impl SemanticStage {
         Some(self.attributes.clone())
     }
 
+    /// Passes a change on to the matcher. A new catalog takes effect here first.
     fn apply(
         &mut self,
         mut change: Change,

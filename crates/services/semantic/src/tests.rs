@@ -19,6 +19,7 @@ const START_MS: i64 = 1_800_000_000_000;
 struct Partition(Bytes);
 
 impl Partition {
+    /// As [`Self::entries`], but returns only the batches of events.
     fn handle(&mut self, second: i64, kind: Kind) -> Vec<EventBatch> {
         let batch = |entry: EventEntry| match entry.kind? {
             event_entry::Kind::Batch(batch) => Some(batch),
@@ -27,6 +28,8 @@ impl Partition {
         self.entries(second, kind).into_iter().filter_map(batch).collect()
     }
 
+    /// Restores the stage, gives it an input stored at `second`, and returns its entries for the
+    /// stream of events.
     fn entries(&mut self, second: i64, kind: Kind) -> Vec<EventEntry> {
         let place = PartitionInfo { partitions: 4, ..PartitionInfo::default() };
         let mut stage = (STAGE.open)(place, self.0.clone()).unwrap();
@@ -41,7 +44,8 @@ impl Partition {
         logs.flat_map(|(_, log)| EventLog::decode(log).unwrap().entries).collect()
     }
 
-    /// Sends a door's reading at `second`. It has an id, and was taken at the second `taken`.
+    /// Sends a door's reading that arrives at `second` and is dated `taken`. Returns the resulting
+    /// batch of events.
     fn send(&mut self, second: i64, (id, taken, is_open): (&str, i64, bool)) -> EventBatch {
         let time = Timestamp::from_millis(START_MS + 1_000 * taken);
         let mut reading = Reading::new(time, Shape::new("Sensor", ["mac", "sensorValue"]));
@@ -53,6 +57,7 @@ impl Partition {
     }
 }
 
+/// A batch with no readings, which arrives at `second`.
 fn tick(second: i64) -> ReadingBatch {
     let arrival_ms = START_MS + 1_000 * second;
     ReadingBatch { clock: Clock::Live.into(), arrival_ms, ..ReadingBatch::default() }

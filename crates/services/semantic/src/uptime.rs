@@ -5,7 +5,7 @@ use portent_runtime::MAX_SKEW_MS;
 /// Ingest logs something in every partition this often.
 const TICK_MS: i64 = 1_000;
 
-/// A longer step than this is an outage.
+/// A longer pause between two arrivals is an outage.
 const LONGEST_STEP_MS: i64 = 3 * TICK_MS;
 
 /// An arrival time that is further than this before its batch was stored comes from a wrong clock.
@@ -34,8 +34,8 @@ pub(crate) struct Outage {
 }
 
 impl Uptime {
-    /// Advances to a batch's arrival. `is_cut_off` says that its ingest replica had lost the
-    /// broker.
+    /// Advances to a batch's arrival, and returns the outage before it. `is_cut_off` says that its
+    /// ingest replica had lost the broker.
     ///
     /// Any replica may have a wrong clock, so an implausible `claimed_ms` gives way to `stored_ms`,
     /// the time at which NATS stored the batch.

@@ -1,4 +1,4 @@
-//! Backtests a draft on a data set.
+//! Backtests a draft rule set on a stored data set.
 
 use std::collections::BTreeMap;
 
@@ -49,6 +49,8 @@ pub(super) async fn run(
     permit.run_while_wanted(work).await?
 }
 
+/// Runs the rules over the events, and counts each rule's matches by its name. Stops early once
+/// `is_wanted` returns false.
 fn count(rules: &RuleSet, events: &Batch, is_wanted: &dyn Fn() -> bool) -> BTreeMap<String, u64> {
     let program = rules.program();
     let mut counts = BTreeMap::from_iter(program.reporting_rules().map(|rule| (rule, 0)));

@@ -20,6 +20,7 @@ use crate::limits::WorkPermit;
 use crate::status::{last_sequence, with_timeout};
 use crate::voided::Voided;
 
+/// The most events in one data set.
 pub(super) const MAX_EVENTS: usize = 2_000_000;
 
 /// Returns the data set's counts and times, and its encoded events in time order.
@@ -83,8 +84,8 @@ pub(super) async fn capture(
         .await?
 }
 
-/// Sorts and encodes events as a data set, leaving out those that are voided or earlier than
-/// `complete_from_ms`.
+/// Sorts and encodes events as a data set, leaving out those that late readings have disproved, and
+/// those before `complete_from_ms`.
 pub(super) fn encode_in_order(
     events: &Readings,
     attributes: &Attributes,

@@ -21,6 +21,7 @@ const MAX_DATASETS: usize = 100;
 /// A data set's record, with its labels, must fit in one message.
 const MAX_LABEL_BYTES: usize = 800 << 10;
 
+/// The error for a data set that does not exist.
 fn unknown(name: &str) -> Status {
     Status::not_found(format!("there is no data set {name:?}"))
 }
@@ -40,6 +41,7 @@ pub(crate) async fn events_of(platform: &Platform, name: &str) -> Result<(Datase
     Ok((dataset, table))
 }
 
+/// Creates a data set from stored events, labelled with the alarms that operators have marked.
 pub(super) async fn capture(
     platform: &Platform,
     request: CaptureDatasetRequest,
@@ -89,6 +91,7 @@ async fn check_can_create(platform: &Platform, name: &str) -> Result<()> {
     Ok(())
 }
 
+/// Stores a new data set: its encoded events as a blob, and then its record.
 async fn create(platform: &Platform, mut dataset: Dataset, table: Bytes) -> Result<Dataset> {
     normalize_labels(&mut dataset)?;
     (dataset.time_ms, dataset.key_field) = (now_ms(), key_field(platform).await?);
@@ -104,6 +107,7 @@ async fn create(platform: &Platform, mut dataset: Dataset, table: Bytes) -> Resu
     created
 }
 
+/// Every data set's record, with its labels.
 pub(super) async fn all(platform: &Platform) -> Result<Vec<Dataset>> {
     storage::all(platform, DATASETS).await
 }
@@ -122,6 +126,7 @@ pub(super) async fn get(
     Ok(GetDatasetResponse { dataset: Some(find(platform, &request.name).await?) })
 }
 
+/// Adds, removes or replaces a data set's labels, as the request says.
 pub(super) async fn label(
     platform: &Platform,
     LabelDatasetRequest { name, mut labels, replace, file, remove }: LabelDatasetRequest,
@@ -153,6 +158,7 @@ pub(super) async fn label(
     Ok(LabelDatasetResponse { dataset: Some(relabel(platform, &name, change).await?), warnings })
 }
 
+/// Applies `change` to a stored data set's labels, and returns the updated data set.
 pub(super) async fn relabel(
     platform: &Platform,
     name: &str,

@@ -15,6 +15,7 @@ use crate::roles::Authorship;
 const JOBS_KEPT: usize = 200;
 const MAX_SPEC_BYTES: usize = 4 << 10;
 
+/// The error for a job that does not exist.
 fn unknown(number: u64) -> Status {
     Status::not_found(format!("there is no job {number}"))
 }
@@ -114,6 +115,8 @@ pub(super) async fn cancel(
     Ok(CancelJobResponse { job: Some(job) })
 }
 
+/// Deploys a finished job's tuned rules. For a set that follows a file, returns the file's new text
+/// instead.
 pub(super) async fn promote(
     console: &Console,
     PromoteJobRequest { number, force, options }: PromoteJobRequest,

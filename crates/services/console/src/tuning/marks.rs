@@ -28,6 +28,7 @@ pub(super) fn covers(dataset: &Dataset, label: &Label) -> bool {
     !dataset.uploaded && has_entity && dataset.overlaps(label)
 }
 
+/// Sets or clears an alarm's mark, and updates the labels of the data sets that cover the alarm.
 pub(super) async fn mark(
     platform: &Platform,
     request: MarkAlarmRequest,
@@ -76,8 +77,8 @@ pub(super) async fn mark(
 }
 
 /// The time of an alarm's last match that has not been cancelled, which is where its label ends.
-/// The alarm itself lasts longer, by its off delay. If the matches are no longer stored, this falls
-/// back to the alarm's end.
+/// The alarm itself may last longer, as it waits before it clears. If the matches are no longer
+/// stored, this falls back to the alarm's end.
 async fn last_match_ms(platform: &Platform, alarm: &Alarm) -> Result<i64> {
     let (until_ms, max_matches) = match alarm.end_revision {
         0 => (i64::MAX, usize::MAX),

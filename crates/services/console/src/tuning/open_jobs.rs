@@ -10,6 +10,7 @@ use portent_runtime::streams::JOBS;
 use portent_runtime::telemetry::meter;
 use prost::Message;
 
+/// How many tuning jobs are queued or running.
 #[derive(Default)]
 pub(crate) struct OpenJobs(AtomicUsize);
 
@@ -18,7 +19,8 @@ impl OpenJobs {
         self.0.load(Ordering::Relaxed)
     }
 
-    /// Ends only if the jobs cannot be read.
+    /// Reads the jobs' records as they change, and keeps the count and its metric up to date.
+    /// Returns only if the jobs cannot be read.
     pub(crate) async fn follow(&self, platform: &Platform) -> anyhow::Error {
         let about = "Tuning jobs that are queued or running";
         let gauge = meter().u64_gauge("portent.console.open_jobs").with_description(about).build();

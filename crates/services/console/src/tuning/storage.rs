@@ -34,6 +34,7 @@ pub(super) async fn all<T: Message + Default>(platform: &Platform, filter: &str)
     with_timeout(read).await?.into_values().map(decode).collect()
 }
 
+/// The latest record on one subject. `None` if it has none.
 pub(super) async fn find<T: Message + Default>(
     platform: &Platform,
     subject: &str,
@@ -63,8 +64,8 @@ pub(super) async fn update<T: Message + Default>(
     }
 }
 
-/// Stores a blob in a new group, and returns its name. Half of the stream `blobs` is reserved for
-/// checkpoints, without which no alarm would get through.
+/// Stores a blob under a new random prefix, and returns its name. Fails if the stream `blobs` would
+/// be over half full: the rest is for checkpoints, without which no alarm would get through.
 pub(super) async fn put_blob(platform: &Platform, content: &Bytes) -> Result<String> {
     let usage =
         with_timeout(retry_while_unavailable(|| platform.bus().usage(blob::STREAM))).await?;
@@ -79,16 +80,18 @@ pub(super) async fn get_blob<T: Message + Default>(platform: &Platform, name: &s
     decode(with_timeout(blob::get(&**platform.bus(), name)).await?)
 }
 
+/// Removes the named blob, and the others in its group.
 pub(super) async fn remove_blobs(platform: &Platform, name: &str) -> Result<()> {
     with_timeout(blob::remove_group(&**platform.bus(), name)).await
 }
 
+/// Removes a record and its blobs.
 pub(super) async fn remove(platform: &Platform, subject: &str, blob: &str) -> Result<()> {
     remove_blobs(platform, blob).await?;
     remove_record(platform, subject).await
 }
 
-/// Removes a record that has no blobs.
+/// Removes only the record on `subject`, and no blobs.
 pub(super) async fn remove_record(platform: &Platform, subject: &str) -> Result<()> {
     with_timeout(portent_bus::remove_all(&**platform.bus(), subject)).await
 }

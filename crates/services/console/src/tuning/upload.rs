@@ -91,10 +91,12 @@ pub(super) fn labels(file: File, key_field: String) -> Result<(Vec<Label>, Vec<S
     }
 }
 
+/// The status for a file that cannot be read.
 fn unreadable(error: ReadError) -> Status {
     refusal(error.line(), error.problem())
 }
 
+/// The status for a problem in a file, which names the setting that would solve it, if any.
 fn refusal(line: Option<u64>, problem: &Problem) -> Status {
     let place = line.map(|line| format!("line {line}: ")).unwrap_or_default();
     let mut status = Status::invalid_argument(place + &problem.to_message(hint_text));
@@ -119,6 +121,7 @@ fn field_of(setting: Setting) -> Option<(&'static str, &'static str)> {
     })
 }
 
+/// Words a hint as advice to the user, such as "set the time unit to s or ms".
 fn hint_text(Hint { setting, choices }: Hint) -> String {
     match (field_of(setting), choices) {
         (None, _) => "correct the file".to_owned(),
@@ -127,6 +130,7 @@ fn hint_text(Hint { setting, choices }: Hint) -> String {
     }
 }
 
+/// Checks a file's size, and parses its settings into options for reading it.
 fn options(file: &File) -> Result<ReadOptions> {
     if file.content.len() > MAX_FILE_BYTES {
         let most = MAX_FILE_BYTES >> 20;
@@ -144,6 +148,7 @@ fn options(file: &File) -> Result<ReadOptions> {
     Ok(options)
 }
 
+/// Parses one setting of a file. `None` if it is blank. `name` is for the error message.
 fn parse_setting<T: FromStr<Err: Display>>(name: &str, text: &str) -> Result<Option<T>> {
     let parsed = Some(text.trim()).filter(|text| !text.is_empty()).map(str::parse).transpose();
     parsed.map_err(|error| Status::invalid_argument(format!("{name}: {error}")))

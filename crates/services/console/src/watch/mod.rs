@@ -31,9 +31,10 @@ const HEARTBEAT: Duration = Duration::from_millis(500);
 /// Messages that are already waiting are merged into one response, up to this size.
 const FULL_RESPONSE_BYTES: usize = 512 << 10;
 
+/// The version of [`WatchCursor`]'s encoding. A cursor of any other version is refused.
 const CURSOR_FORMAT: u32 = 1;
 
-/// What a response's cursor holds.
+/// The content of the opaque cursor in each response, with which a client can resume its watch.
 #[derive(Clone, PartialEq, prost::Message)]
 struct WatchCursor {
     #[prost(uint32, tag = 1)]
@@ -44,6 +45,7 @@ struct WatchCursor {
     by_stream: BTreeMap<String, WatchPosition>,
 }
 
+/// One client's open watch.
 pub(crate) struct Watch {
     installation: String,
     /// One reader for each requested stream. Never empty.
@@ -93,7 +95,7 @@ impl Watch {
         WatchResponse { cursor: positions.encode_to_vec().into(), ..response }
     }
 
-    /// Waits for results, or until a heartbeat is due.
+    /// The next response. It has no results if none arrive within half a second.
     pub(crate) async fn next(&mut self) -> Result<WatchResponse> {
         let mut response = WatchResponse::default();
         let heartbeat = Instant::now() + HEARTBEAT;
@@ -135,6 +137,7 @@ impl Watch {
         Ok(bytes)
     }
 
+    /// Decodes one message of `reader`'s stream, and adds its wanted items to `response`.
     fn unpack(
         &self,
         reader: &StreamReader,

@@ -89,6 +89,8 @@ impl StreamReader {
         Gap { stream: self.stream.name.to_owned(), cause: cause.into(), sequence }
     }
 
+    /// The gap of trimmed messages up to the sequence `end`. Its cause is `History` if they all
+    /// precede the watch.
     fn trimmed_gap(&self, end: u64) -> Gap {
         self.gap(if end <= self.history_end { GapCause::History } else { GapCause::Trimmed }, end)
     }

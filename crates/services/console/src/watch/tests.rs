@@ -18,6 +18,7 @@ async fn add(platform: &Platform, partitions: &[u32]) {
     }
 }
 
+/// A request to watch only matches.
 fn request(from_start: bool, cursor: Bytes) -> WatchRequest {
     WatchRequest { matches: true, from_start, cursor, ..WatchRequest::default() }
 }

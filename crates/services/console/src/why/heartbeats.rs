@@ -17,17 +17,19 @@ pub(super) struct Arrival {
     pub(super) downtime_ms: i64,
 }
 
+/// By entity, what is needed to recognise its heartbeats.
 #[derive(Default)]
 pub(super) struct Heartbeats(HashMap<Text, Device>);
 
+/// The timing of one entity's events so far.
 struct Device {
     /// The smallest difference so far between arrival and event time, which is mostly the error of
     /// the device's clock.
     offset_ms: i64,
     latest_ms: i64,
-    /// When an event dated `latest_ms` first arrived. `delay_ms` is the longest delay of an event
-    /// since.
+    /// When an event dated `latest_ms` first arrived, or the first arrival after a later outage.
     arrived: Arrival,
+    /// The longest delay, beyond `offset_ms`, of the events that have arrived since the latest did.
     delay_ms: i64,
 }
 

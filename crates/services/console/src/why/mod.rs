@@ -149,9 +149,12 @@ async fn content(rules: &Rules, name: &str, revision: &Revision) -> Result<RuleS
 /// The latest version of a set that has the requested rule.
 struct SetWithRule {
     set: RuleSet,
+    /// Whether the rule is a local rule, so that only one entity's events are needed.
     is_local: bool,
 }
 
+/// Finds the set that has the requested rule: the latest such version of the set `name` or, if
+/// `name` is empty, the only current set that has the rule.
 async fn find(rules: &Rules, name: &str, why_request: &WhyRequest) -> Result<SetWithRule> {
     let candidates = rules.changes.query(|index| {
         if name.is_empty() {

@@ -1,4 +1,5 @@
-//! Reads the stored events for a why query, and notes which change was in effect for each.
+//! Reads the stored events for a why query, and notes for each which change (a numbered edit of the
+//! rules or the catalog) was in effect.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -34,10 +35,12 @@ pub(super) struct StoredEvents {
     pub(super) events: VecDeque<StoredEvent>,
     /// The time from which the history is complete, if earlier events are gone.
     pub(super) from_ms: Option<i64>,
+    /// The total length of the outages between the entity's first event and the requested moment.
     pub(super) outage_ms: i64,
     pub(super) attributes: Arc<Attributes>,
     /// The number of the first change that is still in the stream.
     first_change: Option<u64>,
+    /// Whether any messages had been trimmed from the stream.
     is_trimmed: bool,
     /// How many events have been dropped to stay within [`MAX_EVENTS`].
     dropped: usize,
@@ -60,9 +63,12 @@ pub(super) struct StoredEvent {
 /// How far one partition has been read.
 #[derive(Default)]
 struct Partition {
+    /// The number of the last change read.
     change: Option<u64>,
-    /// Each earlier change, with the time that the entity had reached when it was replaced.
+    /// The number of each earlier change, after the event time that the requested entity had
+    /// reached when that change was replaced.
     earlier_changes: Vec<(i64, Option<u64>)>,
+    /// The latest event time of the requested entity.
     latest_ms: Option<i64>,
     /// The total length of the partition's outages. `outage_ms` counts only those between the
     /// entity's first event and the requested moment.
@@ -73,12 +79,14 @@ struct Partition {
     gap_end_ms: Option<Option<i64>>,
 }
 
+/// Whether `time_ms` is at most a year before `now_ms`.
 fn is_recent(time_ms: i64, now_ms: i64) -> bool {
     now_ms.saturating_sub(time_ms) <= YEAR_MS
 }
 
 impl Partition {
-    /// The change in effect at an event time. A late event runs under the rules of its own time.
+    /// The number of the change in effect at an event time. A late event runs under the rules of
+    /// its own time.
     fn change_at(&self, time_ms: i64) -> Option<u64> {
         let next = self.earlier_changes.partition_point(|(until_ms, _)| *until_ms <= time_ms);
         self.earlier_changes.get(next).map_or(self.change, |(_, change)| *change)
@@ -145,6 +153,7 @@ impl StoredEvents {
         Ok(stored)
     }
 
+    /// Adds the wanted events of one batch, and updates its partition's progress.
     fn add(
         &mut self,
         mut batch: EventBatch,
@@ -215,6 +224,7 @@ impl StoredEvents {
         }
     }
 
+    /// Drops the derived events that late readings have since disproved.
     fn drop_voided(&mut self) {
         let mut positions = self.dropped..;
         self.events.retain(|StoredEvent { reading, values, .. }| {

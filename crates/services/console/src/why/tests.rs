@@ -24,6 +24,7 @@ const START_MS: i64 = 1_800_000_000_000;
 /// start.
 struct Fixture(Rules);
 
+/// The time in milliseconds that is `second` seconds after the start.
 fn at(second: i64) -> i64 {
     START_MS + 1_000 * second
 }
@@ -46,6 +47,7 @@ impl Fixture {
         fixture
     }
 
+    /// Deploys `source` as the set "yard", and logs that among the events as the change `number`.
     async fn apply(&self, source: &str, number: u64) {
         let request = ApplyRuleSetRequest {
             name: "yard".to_owned(),
@@ -62,11 +64,13 @@ impl Fixture {
         stream.subject(partition_of("T1", self.0.platform.partitions()), "test")
     }
 
+    /// Appends an entry to the truck's partition of the stream of events.
     async fn log(&self, kind: event_entry::Kind) {
         let entries = vec![EventEntry { kind: Some(kind), ..Default::default() }];
         publish(&self.0.platform, &self.subject(EVENTS), EventLog { entries }).await;
     }
 
+    /// Logs a batch that arrives at the second `arrival`, with a grace of 5 s.
     async fn store(&self, arrival: i64, batch: EventBatch) {
         let clock = Clock::Live.into();
         let arrival_ms = at(arrival);
@@ -75,11 +79,13 @@ impl Fixture {
             .await;
     }
 
+    /// Logs a `Door` event that is dated `second`, and arrives at the second `arrival`.
     async fn door(&self, arrival: i64, second: i64, open: bool) {
         let events = table(&[("Door", second, &format!("\"open\":{open}"))]);
         self.store(arrival, EventBatch { events, ..EventBatch::default() }).await;
     }
 
+    /// Asks a why query about a rule, for the truck at `second`.
     async fn ask(&self, rule: &str, second: i64) -> AskWhyResponse {
         let rule = rule.to_owned();
         let entity = "T1".to_owned();
@@ -87,7 +93,7 @@ impl Fixture {
         explain(&self.0, AskWhyRequest { rule, entity, at_ms, ..Default::default() }).await.unwrap()
     }
 
-    /// How often a rule had matched, and when last.
+    /// How often a rule had matched by `second`, and the time of its last match in milliseconds.
     async fn matches(&self, rule: &str, second: i64) -> (u64, Option<i64>) {
         let account = self.ask(rule, second).await.account.unwrap();
         (account.matches, account.last_match_ms)

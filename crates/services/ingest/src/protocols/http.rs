@@ -41,6 +41,7 @@ static BODY_BUDGET: Semaphore = Semaphore::const_new(128 << 20);
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 const STORE_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// The query of `POST /v1/events`.
 #[derive(Default, Deserialize)]
 struct Parameters {
     source: Option<String>,
@@ -108,6 +109,7 @@ async fn post_events(
 }
 
 /// Answers as InfluxDB 2 does, so that its clients retry or give up as they should.
+/// Takes readings in InfluxDB's line protocol.
 async fn write_points(
     State(context): State<Arc<IngestContext>>,
     Extension(admission): Extension<Admission>,
@@ -150,12 +152,14 @@ async fn write_points(
     }
 }
 
+/// Waits until a queued batch is stored, for at most [`STORE_TIMEOUT`].
 async fn stored(receipt: Receipt) -> Result<Counts, HttpError> {
     let in_doubt = "NATS has not answered in time, so the readings may yet be stored";
     let stored = timeout(STORE_TIMEOUT, receipt.stored()).await;
     Ok(stored.map_err(|_| Refusal::Unavailable(in_doubt.to_owned()))??)
 }
 
+/// Reads, decodes and authorizes a request's body, and queues it as one batch.
 async fn submit(
     context: &IngestContext,
     admission: &Admission,
@@ -197,6 +201,7 @@ async fn submit(
     Ok(context.queue.try_submit(batch)?)
 }
 
+/// Reads a whole body. The permit holds its bytes' part of [`BODY_BUDGET`].
 async fn receive(body: Body) -> Result<(Vec<u8>, SemaphorePermit<'static>), HttpError> {
     let reserve = |bytes: usize| {
         let permit = BODY_BUDGET.try_acquire_many(bytes as u32);
@@ -238,6 +243,7 @@ fn check_size(bytes: usize) -> Result<(), HttpError> {
     Err(HttpError(StatusCode::PAYLOAD_TOO_LARGE, reason.to_owned()))
 }
 
+/// A header's value. Empty if it is missing or not UTF-8.
 fn header<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
     headers.get(name).and_then(|value| str::from_utf8(value.as_bytes()).ok()).unwrap_or_default()
 }
@@ -261,6 +267,7 @@ impl From<Refusal> for HttpError {
 }
 
 impl HttpError {
+    /// Counts the refusal, and builds its response with the JSON that `body` makes.
     fn answer(self, body: impl FnOnce(StatusCode, String) -> Json<serde_json::Value>) -> Response {
         metrics::count_refusal(PROTOCOL);
         let Self(status, error) = self;

@@ -22,11 +22,12 @@ use crate::topic_filters::NATS;
 
 pub(super) const PROTOCOL: &str = "nats";
 
-/// The size of the backlog, counting [`MESSAGE_OVERHEAD_BYTES`] extra for each message. Plain NATS
-/// has no backpressure, and its client silently drops what is not read, so messages wait here.
+/// How many bytes of received messages may wait to be queued, counting [`MESSAGE_OVERHEAD_BYTES`]
+/// extra for each. Plain NATS has no backpressure, and its client silently drops what is not read.
 const BACKLOG_BYTES: usize = 64 << 20;
 const MESSAGE_OVERHEAD_BYTES: usize = 256;
 
+/// A received message that is not yet queued, with its part of [`BACKLOG_BYTES`].
 type Waiting = (async_nats::Message, OwnedSemaphorePermit);
 
 pub(crate) struct Subscriptions {
@@ -71,6 +72,8 @@ impl Subscriptions {
         _ = client.flush().await;
     }
 
+    /// Moves arriving messages to `backlog`. When there is no space, refuses those that expect a
+    /// reply and drops the others.
     async fn receive(mut self, context: &IngestContext, backlog: mpsc::UnboundedSender<Waiting>) {
         let backlog_space = Arc::new(Semaphore::new(BACKLOG_BYTES));
         let mut lost = 0_u64;
@@ -110,6 +113,7 @@ impl Subscriptions {
     }
 }
 
+/// Queues each waiting message, and replies once it is stored if its sender expects that.
 async fn store(
     context: &IngestContext,
     client: &Client,
@@ -128,6 +132,7 @@ async fn store(
     replies.wait().await;
 }
 
+/// Decodes one message into a batch.
 fn read(decoder: &mut Decoder, message: &async_nats::Message) -> IngestBatch {
     let headers = message.headers.iter().flat_map(|headers| headers.iter());
     let headers =

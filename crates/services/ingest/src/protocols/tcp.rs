@@ -132,6 +132,7 @@ fn is_http(line: &[u8]) -> bool {
         && (line.ends_with(b" HTTP/1.1\r\n") || !line.ends_with(b"\n"))
 }
 
+/// Queues a connection's lines in batches until it ends, and sends each batch's receipt.
 async fn read(
     context: &IngestContext,
     admission: &Admission,
@@ -173,10 +174,12 @@ struct Lines<R> {
     /// How many bytes at the start of the buffer were returned by the last call.
     consumed: usize,
     read_size: usize,
+    /// Whether the rest of an overlong line is being skipped.
     in_long_line: bool,
 }
 
 enum LineBlock<'a> {
+    /// One or more complete lines.
     Whole(&'a [u8]),
     /// The start of an overlong line, whose rest is skipped.
     TooLong(&'a [u8]),
@@ -188,6 +191,7 @@ impl<R: AsyncRead + Unpin> Lines<R> {
         Self { source, buffer, consumed: 0, read_size: SMALLEST_READ, in_long_line: false }
     }
 
+    /// The next block of lines. `None` at the end of the input.
     async fn next(&mut self) -> io::Result<Option<LineBlock<'_>>> {
         self.buffer.drain(..std::mem::take(&mut self.consumed));
         loop {

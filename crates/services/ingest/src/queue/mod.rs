@@ -58,6 +58,7 @@ pub(crate) struct IngestQueue {
     _tasks: Arc<[AbortOnDropHandle<()>]>,
 }
 
+/// Work for the writer task. Each job's sender is signalled once its writes are stored.
 enum Job {
     Write(Box<IngestBatch>, OwnedSemaphorePermit, oneshot::Sender<()>),
     /// Advances the live clock to this time. A tick queues like a batch, so that it cannot overtake
@@ -90,7 +91,8 @@ impl Receipt {
 }
 
 impl IngestQueue {
-    /// Starts the writer task. With `needs_broker`, stored batches are marked as cut off while no
+    /// Starts the writer task. Every stored batch starts as a copy of `template`. With
+    /// `needs_broker`, batches are marked as cut off from the MQTT broker while no
     /// [`SubscriptionGuard`] is held.
     pub(crate) fn start(platform: &Platform, template: ReadingBatch, needs_broker: bool) -> Self {
         let clock = template.clock();
@@ -155,6 +157,7 @@ impl IngestQueue {
     }
 }
 
+/// How many bytes of [`QUEUE_BYTES`] a batch takes.
 fn cost(input: &IngestBatch) -> u32 {
     (input.bytes + BATCH_OVERHEAD_BYTES).min(QUEUE_BYTES) as u32
 }

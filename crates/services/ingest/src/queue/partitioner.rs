@@ -8,7 +8,8 @@ use portent_runtime::streams::partition_of;
 
 use crate::batch::{BatchItem, IngestBatch};
 
-/// The batches are cut once any partition's buffer reaches this size, so that each fits a message.
+/// All partitions' batches are finished once any one reaches this size, so that each fits a
+/// message.
 const BATCH_BYTES: usize = 190 << 10;
 
 /// The most bytes of a reading's shape index, time and number, and of the tags of its entity and
@@ -19,6 +20,7 @@ const ROW_BYTES: usize = 32;
 const UNDATED_BYTES: usize = 3;
 
 pub(super) struct Partitioner {
+    /// The fields that every batch repeats.
     pub(super) template: ReadingBatch,
     replica: String,
     /// How many readings this replica has numbered, for senders that give no numbers.

@@ -56,6 +56,7 @@ async fn batches(
     }
 }
 
+/// The time and number of each reading in the batches.
 fn stamps(batches: &[ReadingBatch]) -> Vec<(i64, u64)> {
     let mut readings = Readings::default();
     for batch in batches {

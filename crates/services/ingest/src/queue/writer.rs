@@ -24,6 +24,7 @@ use crate::metrics;
 /// Input is refused above this fill of the stream. The rest is for what replicas have queued, and
 /// for rule changes.
 const MAX_STREAM_FILL: f64 = 0.9;
+/// Writing pauses while the writers' buffers are fuller than this fraction.
 const MAX_WRITERS_FILL: f64 = 0.8;
 
 /// The target rate of messages over all partitions, unless they are full. Each message costs about
@@ -35,9 +36,11 @@ const MESSAGES_PER_SECOND: u32 = 2_400;
 const LINGER_PER_READING: Duration = Duration::from_micros(1);
 const LONGEST_LINGER: Duration = Duration::from_millis(25);
 
+/// A partition that has had no batch for this long gets a tick.
 const TICK_MS: i64 = 1_000;
 const REPORT_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_JOBS_PER_WRITE: usize = 1_024;
+/// The name under which the writers report whether ingest is ready.
 const HEALTH_PART: &str = "ingest's writers";
 
 /// Takes jobs from the queue, and writes their readings and dead letters.
@@ -51,9 +54,9 @@ pub(super) struct QueueWriter {
     touched: BTreeSet<String>,
     /// For each partition, the arrival time of its last batch.
     written_ms: Vec<i64>,
-    /// How many batches have been written since the last linger.
+    /// How many batches have been written since the last wait between writes.
     batches: u32,
-    /// How many readings have been written since the last linger.
+    /// How many readings have been written since the last wait between writes.
     readings: usize,
     /// How many dead letters have been written, which numbers the letters that have no id.
     letters: u64,
@@ -219,11 +222,14 @@ impl QueueWriter {
         self.touched.insert(subject);
     }
 
+    /// For each subject written since the last call, a barrier that waits until those writes are
+    /// stored.
     fn take_touched(&mut self) -> Vec<WriteBarrier> {
         let subjects = std::mem::take(&mut self.touched);
         subjects.iter().map(|subject| self.writers.writer(subject).barrier()).collect()
     }
 
+    /// Updates the queue's metric, whether input is refused, and the replica's readiness.
     fn report(&self) {
         let free = self.queue_space.available_permits() as f64 / QUEUE_BYTES as f64;
         metrics::record_queue_fill(1.0 - free);
@@ -252,6 +258,7 @@ impl QueueWriter {
     }
 }
 
+/// Whether `next` may be written as part of the same stored batches as `input`.
 fn can_join(input: &IngestBatch, next: &IngestBatch) -> bool {
     let is_plain = |input: &IngestBatch| input.sender.is_empty() && input.trace.is_none();
     // A stored batch has one arrival time, by which the live clock measures silence and lateness.

@@ -26,7 +26,7 @@ const OFFSET_WINDOW_BURSTS: u64 = 8;
 /// Shorter delays are normal on any network, and are ignored.
 const SLIGHT_DELAY_MS: i64 = SECOND_MS;
 
-/// The offset may include this much delay, if all of an entity's few events waited for uploads.
+/// How much of an offset may really be delay, if all of an entity's few events waited for uploads.
 const UNSEEN_DELAY_MS: i64 = 15 * MINUTE_MS;
 
 /// The safety margin that is added to a learned delay.
@@ -84,6 +84,7 @@ pub(super) struct ArrivalStats {
 /// The delays, disorder and wrong dates that an entity has shown.
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Irregularities {
+    /// How long the entity's events are usually delayed.
     delay: UsualDelay,
     /// How long after an event older ones keep arriving.
     disorder: UsualDelay,
@@ -144,8 +145,8 @@ impl ArrivalStats {
         (self.transport, self.downtime_ms) = (transport, wall.downtime(transport).total_ms);
     }
 
-    /// Notes a report of silence. An entity that has never sent an event is assumed to have a
-    /// correct clock, and to be silent from now.
+    /// Notes that the catalog has reported the entity as silent. If the entity has never sent an
+    /// event, it is assumed to have a correct clock, and to be silent from now.
     pub(super) fn note_report(&mut self, wall: &WallClock) {
         if self.newest_ms.is_none() {
             self.downtime_ms = self.downtime(wall).total_ms;
@@ -291,6 +292,7 @@ impl ArrivalStats {
             && (run.was_orderly || is_far_behind)
     }
 
+    /// Updates the offset with one event's lag, and starts a new window for it if one is due.
     #[inline]
     fn note_lag(&mut self, lag_ms: i64) {
         if self.burst.time_ms - self.window.time_ms >= OFFSET_WINDOW_MS
@@ -306,6 +308,7 @@ impl ArrivalStats {
         self.offset_ms = self.offset_ms.min(lag_ms);
     }
 
+    /// Learns the usual delay and disorder from a delayed or out-of-order event.
     fn note_delay(&mut self, time_ms: i64, newest_ms: i64, delay_ms: i64) {
         let Self { pause_ms, follows_outage, burst, .. } = *self;
         let now = self.now();
@@ -334,6 +337,7 @@ impl ArrivalStats {
         self.irregular.get_or_insert_default()
     }
 
+    /// The time and burst number of the last arrival.
     #[inline]
     fn now(&self) -> ArrivalPoint {
         ArrivalPoint { time_ms: self.last_arrival_ms, ..self.burst }
@@ -397,6 +401,7 @@ impl ArrivalStats {
         waited_ms.max(self.last_arrival_ms + wall.grace_ms()) + self.downtime_since_ms(wall)
     }
 
+    /// How long the entity's transport has been down since its last event arrived.
     #[inline]
     fn downtime_since_ms(&self, wall: &WallClock) -> i64 {
         self.downtime(wall).total_ms - self.downtime_ms

@@ -15,15 +15,17 @@ use crate::past::PastRules;
 /// After a backlog's last event, time runs on for this long to close its windows.
 const AFTER_BACKLOG: Period = Period::from_millis(HOUR_MS);
 
-/// The latest time whose state a change leaves intact. A late event goes after the others of its
-/// time. The other changes alter those events, and so need the state from before them.
+/// The latest time whose state a late change leaves intact. A late event goes after the others of
+/// its time, so that is its own time. Any other change alters those events, so that is 1 ms
+/// earlier.
 fn earliest_change(late: &LateChange) -> Timestamp {
     late.event().time + Period::from_millis(-i64::from(!matches!(late, LateChange::Event(_))))
 }
 
 impl EntityDriver<'_> {
-    /// Applies late changes. Those that the journal covers cause a rollback. Older events run as a
-    /// backlog, or at the clock's time if they are less than the grace behind it.
+    /// Applies late changes to the entity's events. Those that the journal covers cause a rollback.
+    /// Older events run as a backlog, or at the clock's time if they are less than the grace behind
+    /// it.
     #[inline(never)]
     pub(super) fn correct(&mut self, mut late: Vec<LateChange>) {
         late.sort_by_key(earliest_change);
@@ -166,7 +168,8 @@ impl EntityDriver<'_> {
         Ok(())
     }
 
-    /// Fresh engines for the rules that were in force after `change`. `None` if they still are.
+    /// Fresh engines for the rules that were in force after the change with this number. `None` if
+    /// those rules still are.
     fn earlier_rules(&self, change: u64) -> anyhow::Result<Option<Deployment>> {
         let past = self.partition.past.iter().find(|past| past.last_change() >= change);
         let mut earlier = past.map(|past| past.instantiate(change)).transpose()?;
@@ -182,8 +185,9 @@ impl EntityDriver<'_> {
         EntityDriver { clock_id, entity, partition, rules, results, diff: diff.as_deref_mut() }
     }
 
-    /// Journals an edit, and carries the entity's alarms over it. Its keys have already moved to
-    /// the rules of `change`. `before` has each set's former version.
+    /// Journals an edit of the rules, and carries the entity's alarms over it. The engines' state
+    /// has already moved to the new rules. `before` has each set's former version, and `change` is
+    /// the edit's number.
     pub(super) fn apply_edit(&mut self, before: &[(String, u64)], change: u64) {
         let timeline = &mut self.entity.timeline;
         let time = timeline.position.clock.unwrap_or_default();

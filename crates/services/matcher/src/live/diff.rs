@@ -17,22 +17,26 @@ use crate::rule_result::{AlarmTransition, ForecastRuleId, RuleResult};
 /// The old and the new results of one correction.
 #[derive(Default)]
 pub(super) struct ResultDiff {
+    /// The rerun's notices that a rule has lost state, which are sent without being compared.
     doubts: Vec<Doubt>,
     /// The old matches. Each becomes `None` when the rerun repeats it.
     unmatched: Vec<Option<SentMatch>>,
     /// Indexes into `unmatched`, by the match's content.
     by_content: BTreeMap<Vec<u8>, VecDeque<usize>>,
+    /// The rerun's matches that had not been sent before.
     late_matches: Vec<Match>,
-    /// By rule set, the old transitions and the new.
+    /// By rule set, the old alarm transitions and the new.
     transitions: BTreeMap<String, [Vec<AlarmTransition>; 2]>,
+    /// The progress of forecast rules that the predictor was sent, and then what the rerun gives.
     old_steps: Vec<SentStep>,
     new_steps: Vec<(ForecastRuleId, Option<SentStep>, Step)>,
-    /// The time of the entity's latest event before the correction. The predictor has had its
-    /// margins up to then.
+    /// The time of the entity's latest event before the correction. Up to then, the predictor has
+    /// already been told how near the rules' comparisons were to their thresholds.
     latest_ms: Option<i64>,
 }
 
 impl ResultDiff {
+    /// Starts from the results that the journal's `segments` record as sent.
     pub(super) fn of(segments: &[Segment], latest: Option<Timestamp>) -> postcard::Result<Self> {
         let mut diff = Self { latest_ms: latest.map(Timestamp::millis), ..Self::default() };
         for segment in segments {
@@ -69,6 +73,7 @@ impl ResultDiff {
         self.late_matches.len() <= self.unmatched.len()
     }
 
+    /// Adds a result of the rerun.
     pub(super) fn add(&mut self, result: RuleResult) {
         match result {
             RuleResult::Match(row) => self.late_matches.push(Match { late: true, ..row }),
@@ -117,6 +122,7 @@ impl ResultDiff {
         cancelled as u64
     }
 
+    /// Tells the predictor which steps of progress the rerun has cancelled, and which are new.
     fn send_steps(&mut self, entity: &str, rules: &Deployment, results: &mut Results) {
         let mut send = |rule, step| {
             let result = rules.forecast(rule).map(|rule| RuleResult::Step(rule.clone(), step));

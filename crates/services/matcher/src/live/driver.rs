@@ -16,7 +16,8 @@ use crate::deployment::Deployment;
 use crate::entity_rules::EventValues;
 use crate::results::Results;
 
-/// The longest that late events are gathered: if they fill a gap, and otherwise.
+/// The longest that late events are collected before a correction: if they fill a gap in the
+/// entity's events, and otherwise.
 const GATHER_FOR_GAP_MS: i64 = MINUTE_MS;
 const GATHER_MS: i64 = 10 * SECOND_MS;
 
@@ -27,7 +28,8 @@ const GATHER_PAUSE_MS: i64 = 200;
 /// While the horizon gives a new entity no journal, its first upload has this long to be sorted.
 const FIRST_UPLOAD_MS: i64 = SECOND_MS;
 
-/// With more buffered events than this, in one entity or in a partition, the buffer is flushed.
+/// An entity's buffer is flushed once it holds more events than the first of these limits, or all
+/// of the partition's buffers hold more than the second.
 const MAX_BUFFERED: usize = 100_000;
 const MAX_BUFFERED_IN_ALL: usize = 500_000;
 
@@ -89,6 +91,7 @@ impl EntityDriver<'_> {
         EventTime { time: timing.time, is_prompt }
     }
 
+    /// Buffers an event that cannot run at once, for as long as its timing calls for.
     #[inline(never)]
     fn buffer_arrival(&mut self, event: StoredEvent, timing: EventTiming) {
         let (now_ms, position) = (self.partition.wall.now_ms, self.entity.timeline.position);
@@ -151,8 +154,8 @@ impl EntityDriver<'_> {
         self.buffer().add_late(late, pause_ms, longest_ms, now_ms);
     }
 
-    /// The events that were ahead of the rest have proved to be misdated. They wait for their
-    /// times.
+    /// Postpones the buffered events that were dated ahead of the rest, and have proved to be
+    /// misdated, until their own times come.
     fn defer_ahead(&mut self) {
         let Entity { arrivals, buffer, .. } = &mut *self.entity;
         let PartitionState { wall, fleet, .. } = &*self.partition;
@@ -181,8 +184,8 @@ impl EntityDriver<'_> {
         }
     }
 
-    /// Runs a report of silence at the time that the silence has reached. The report does not count
-    /// as an arrival from the entity.
+    /// Runs the catalog's report that the entity is silent, at the time that the silence has
+    /// reached. The report does not count as an arrival from the entity.
     pub(super) fn handle_report(&mut self, position: usize, report: &Reading, values: &[Value]) {
         self.entity.arrivals.note_report(&self.partition.wall);
         let entity = &*self.entity;
@@ -277,11 +280,13 @@ impl EntityDriver<'_> {
         (!self.entity.buffer.as_deref().is_some_and(is_blocking)).then_some(due)
     }
 
+    /// How long the entity's timers wait for late events.
     #[inline]
     fn wait_ms(&self) -> i64 {
         self.partition.fleet.wait_ms(&self.entity.arrivals, &self.partition.wall)
     }
 
+    /// The wall time at which the entity will count as silent up to the event time `time`.
     #[inline]
     fn silence_reaches_ms(&self, time: Timestamp) -> i64 {
         self.entity.arrivals.silence_reaches_ms(time, self.wait_ms(), &self.partition.wall)
@@ -327,6 +332,7 @@ impl EntityDriver<'_> {
         true
     }
 
+    /// Counts events that could not run at their own time, for the lateness report.
     pub(super) fn note_mistimed(&mut self, cause: UntimelyCause, events: u64, time: Timestamp) {
         let PartitionState { lateness, wall, .. } = self.partition;
         let (entity, cause) = (self.entity.name.clone(), cause.into());

@@ -63,7 +63,8 @@ impl LiveMatcher {
         self.recount();
     }
 
-    /// Gives up rolling back to the rules of `change`, or to earlier ones.
+    /// Drops the journal segments that ran under the change with this number or an earlier one, so
+    /// that no correction goes back that far.
     pub(super) fn drop_through_change(&mut self, change: u64) {
         self.entities.iter_mut().for_each(|it| it.timeline.journal.drop_through_change(change));
         self.recount();

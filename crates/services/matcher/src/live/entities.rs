@@ -14,7 +14,8 @@ use super::arrivals::ArrivalStats;
 use super::journal::Timeline;
 use super::reorder::ReorderBuffer;
 
-/// Further entities share the clock of the events that have no entity.
+/// The most entities in a partition. Further ones share the clock of the events that have no
+/// entity.
 const MAX_ENTITIES: usize = 1_000_000;
 
 static OVERFLOWS: LazyLock<Counter<u64>> = LazyLock::new(|| {
@@ -134,7 +135,7 @@ impl Entities {
         self.add(Entity::new(name.clone()))
     }
 
-    /// Returns the entity's clock id.
+    /// Adds an entity under the lowest free clock id, and returns that id.
     pub(super) fn add(&mut self, entity: Entity) -> usize {
         let id = self.free.first().copied().unwrap_or(self.slots.len());
         self.insert(id, entity);

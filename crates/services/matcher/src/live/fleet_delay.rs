@@ -7,20 +7,24 @@ use serde::{Deserialize, Serialize};
 use super::arrivals::{ArrivalStats, EventTiming};
 use super::wall_clock::{MINUTE_MS, SECOND_MS, WallClock, YEAR_MS};
 
-/// The most that a new entity borrows from the others' waits, or adds to the watermark's delay.
+/// The most that a new entity's timers wait on account of other entities' delays, and about the
+/// most that it adds to the watermark's delay.
 const NEW_ENTITY_WAIT_MS: i64 = 30 * SECOND_MS;
 
-/// Rules across entities do not wait for an entity that needs longer. Uploads every 5 min fit.
+/// The watermark's longest delay: rules across entities do not wait for an entity that needs more.
+/// It allows for uploads every 5 min.
 pub(super) const WATERMARK_CAP_MS: i64 = 6 * MINUTE_MS;
 
 /// The watermark moves in steps, since each costs a message to every partition that waits for it.
 const WATERMARK_STEP_MS: i64 = 500;
 
+/// The recent delays of all of a partition's entities.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct FleetDelay {
-    /// The longest of the entities' learned waits.
+    /// The longest time that any entity's timers have learned to wait for its late events.
     waits: SlidingMax,
-    /// The longest wait plus offset. Rules across entities compare the times of different clocks.
+    /// The longest such wait plus the entity's clock error, which counts because rules across
+    /// entities compare the times of different clocks.
     lags: SlidingMax,
     /// The newest event time of any entity, and the uptime since any event arrived.
     latest_ms: Option<i64>,
@@ -40,7 +44,8 @@ struct DelaySample {
 }
 
 impl SlidingMax {
-    /// Keeps the order: the longest delay is first, and each expires later than the one before.
+    /// Adds an entity's delay, rounded up to a second. The longest delay stays first, and each
+    /// expires later than the one before.
     #[inline]
     fn note(&mut self, delay_ms: i64, entity: &Text, now_ms: i64) {
         let delay_ms = delay_ms + (-delay_ms).rem_euclid(SECOND_MS);
@@ -57,6 +62,7 @@ impl SlidingMax {
         self.0.retain(|known| known.until_ms > now_ms);
     }
 
+    /// The longest delay that has not expired, or 0.
     #[inline]
     fn millis(&self) -> i64 {
         self.0.first().map_or(0, |longest| longest.delay_ms)
@@ -64,12 +70,14 @@ impl SlidingMax {
 }
 
 impl FleetDelay {
+    /// Expires old delays, and counts `uptime_step_ms` more of silence.
     pub(super) fn tick(&mut self, uptime_step_ms: i64, wall: &WallClock) {
         self.waits.expire(wall.now_ms);
         self.lags.expire(wall.now_ms);
         self.silence_ms += uptime_step_ms;
     }
 
+    /// Takes in the timing of one event, and its entity's updated statistics.
     #[inline]
     pub(super) fn observe(
         &mut self,

@@ -60,6 +60,8 @@ impl EntityDriver<'_> {
         self.deliver(time, false, source);
     }
 
+    /// Gives an event to the rules, and records the results. `is_own` is false for a report of
+    /// silence.
     #[inline]
     fn deliver(&mut self, time: Timestamp, is_own: bool, source: EventValues) {
         let ordinal = self.entity.timeline.position.take_event(time, is_own);
@@ -67,7 +69,8 @@ impl EntityDriver<'_> {
         self.record_results();
     }
 
-    /// Advances the entity through silence. The results are provisional.
+    /// Advances the entity through silence to `until`. The results are provisional: events that are
+    /// still in transit may disprove them.
     pub(super) fn run_silence(&mut self, until: Timestamp) {
         if Some(until) > self.entity.timeline.position.clock {
             self.snapshot_before(until, true);
@@ -80,18 +83,22 @@ impl EntityDriver<'_> {
         }
     }
 
+    /// Moves the entity's clock to `until`, and fires the timers that are due.
     fn pass_time(&mut self, until: Timestamp) {
         self.entity.timeline.position.move_to(until);
         self.on_clock(|rules| rules.advance(until));
     }
 
+    /// Moves the entity's clock to `to` without counting the time as silence. Timers that detect an
+    /// absence are postponed by `length`.
     fn cross_outage(&mut self, length: Period, to: Timestamp) {
         self.entity.timeline.position.move_to(to);
         self.on_clock(|rules| rules.cross_outage(length, to));
     }
 
-    /// Takes a snapshot if the journal needs one. Snapshots are taken only between instants and,
-    /// unless the journal is empty, never once silence has moved the clock.
+    /// Takes a snapshot before the entity advances to `time`, if the journal needs one. None is
+    /// taken between events of the same time or, unless the journal is empty, once silence has
+    /// moved the clock.
     #[inline(always)]
     fn snapshot_before(&mut self, time: Timestamp, may_have_gap: bool) {
         let Timeline { position, journal, .. } = &self.entity.timeline;
@@ -128,6 +135,7 @@ impl EntityDriver<'_> {
         }
     }
 
+    /// Takes the entity through each outage between the event times `latest` and `until`.
     #[cold]
     fn cross_each_outage(&mut self, latest: Timestamp, until: Timestamp, has_event: bool) {
         let offset_ms = self.entity.arrivals.offset_ms;
@@ -144,8 +152,9 @@ impl EntityDriver<'_> {
                 self.pass_time(start);
             }
             self.entity.timeline.alarms.iter_mut().for_each(|alarms| alarms.note_outage(end));
-            // Silence already excludes outages. And a timer that is due long after an outage would
-            // not have been stopped by a reading lost in it.
+            // Postpone timers only if an event ends the wait, since silence is measured without
+            // outages. And only if one is due soon after the outage: a reading lost in it would not
+            // have stopped a later one.
             let soon = end + length.max(Period::from_millis(self.partition.wall.grace_ms()));
             if has_event && self.next_due().is_some_and(|due| due <= soon.min(until)) {
                 self.cross_outage(length, end);

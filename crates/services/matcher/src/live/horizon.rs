@@ -1,7 +1,8 @@
 //! Decides how much history the journals keep, so that they fit in a partition's journal size.
 //!
-//! The horizon shrinks by halves, one level at a time. First gaps go from a week to about an hour.
-//! Then entities that have shown no disorder lose their journals, and last the others.
+//! The horizon shrinks by halves, one level at a time. First the history kept around gaps (pauses
+//! in an entity's events, which late events may fill) goes from a week to about an hour. Then
+//! orderly entities, whose events arrive in order, lose their journals, and last the others.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,13 +11,14 @@ use super::wall_clock::{DAY_MS, HOUR_MS, MINUTE_MS};
 
 const WEEK_MS: i64 = 7 * DAY_MS;
 
-/// The levels at which gaps are kept for about an hour, at which orderly entities keep no journal,
-/// and at which the rest keep only some seconds.
+/// The level at which history around gaps is kept for only about an hour.
 const GAPS_SHRUNK: u32 = 7;
+/// The level at which entities whose events arrive in order keep no journal.
 const ORDERLY_OFF: u32 = 14;
+/// The highest level, at which the other entities keep only some seconds.
 const LAST_LEVEL: u32 = 22;
 
-/// The journal size for a log that does not give one.
+/// The journal size when the stored batches do not give one.
 const DEFAULT_SIZE_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -40,6 +42,8 @@ impl Horizon {
         self.size_bytes = size_bytes;
     }
 
+    /// How much history an entity keeps at this level. `is_disordered` says that its events have
+    /// recently arrived out of order.
     #[inline]
     pub(super) fn retention(&self, is_disordered: bool) -> Retention {
         let gap_ms = match self.level {

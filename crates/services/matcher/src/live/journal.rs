@@ -25,9 +25,10 @@ const RESTART_DELAY_MS: i64 = 10 * MINUTE_MS;
 /// The estimated memory of a segment and its entity, besides their contents.
 const SEGMENT_OVERHEAD_BYTES: usize = 400;
 
-/// Entities share a few shapes for free. A segment with more, as from ever-new field names, is
-/// charged for them.
+/// A segment's first this many shapes add nothing to its size, as entities share them. Each further
+/// one, as from ever-new field names, adds [`SHAPE_BYTES`].
 const FREE_SHAPES: usize = 16;
+/// The estimated memory of one shape.
 const SHAPE_BYTES: usize = 256;
 
 /// An event as the reorder buffer and the journal keep it.
@@ -52,7 +53,8 @@ pub(super) enum JournalEntry<V = Vec<Value>> {
     },
 }
 
-/// An entity's state, besides its keys in the engines.
+/// An entity's progress in time, its alarm conditions and its journal. The engines hold the rest of
+/// its rules' state.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Timeline {
     pub(super) position: EntityPosition,
@@ -75,6 +77,7 @@ pub(super) struct Segment {
     pub(super) start: EntityPosition,
     /// The number of the last change to the rules before the snapshot.
     pub(super) change: u64,
+    /// The snapshot: an encoded `EntitySnapshot`.
     #[serde(with = "serde_bytes")]
     pub(super) state: Vec<u8>,
     /// When the snapshot was taken, by the wall clock.
@@ -82,14 +85,16 @@ pub(super) struct Segment {
     gap: Option<Gap>,
     /// Shape digests. The entries store indexes into this list, which are shorter.
     shapes: Vec<u64>,
+    /// The encoded [`JournalEntry`] values.
     #[serde(with = "serde_bytes")]
     entries: Vec<u8>,
+    /// The encoded [`SentResult`] values.
     #[serde(with = "serde_bytes")]
     sent: Vec<u8>,
 }
 
-/// The event times from the start of a segment's first gap to the end of its last, and the wall
-/// time at which the last ended.
+/// A span in which an entity's events are probably missing: the event times from the start of a
+/// segment's first gap to the end of its last, and the wall time at which the last ended.
 #[derive(Clone, Serialize, Deserialize)]
 struct Gap {
     times: Range<Timestamp>,
@@ -168,6 +173,7 @@ impl Segment {
 }
 
 impl Journal {
+    /// Whether the journal is recording, which it does only after a snapshot.
     #[inline]
     pub(super) fn is_active(&self) -> bool {
         !self.segments.is_empty()
@@ -241,6 +247,7 @@ impl Journal {
         }
     }
 
+    /// Whether `time` lies in a recorded gap in the entity's events.
     pub(super) fn has_gap_at(&self, time: Timestamp) -> bool {
         let gap = self.segment_of(time).and_then(|index| self.segments[index].gap.as_ref());
         gap.is_some_and(|gap| gap.times.contains(&time))
@@ -325,10 +332,12 @@ impl Journal {
         }
     }
 
+    /// The digests of the shapes that the journal's events have.
     pub(super) fn shapes(&self) -> impl Iterator<Item = u64> {
         self.segments.iter().flat_map(|segment| segment.shapes.iter().copied())
     }
 
+    /// The number of the change in effect at the oldest snapshot. `None` if the journal is empty.
     pub(super) fn oldest_change(&self) -> Option<u64> {
         self.segments.front().map(|first| first.change)
     }

@@ -7,6 +7,7 @@ use super::entities::Entity;
 use super::partition_state::PartitionState;
 
 impl LiveMatcher {
+    /// The size of all journals, with the table of their shapes.
     pub(super) fn used_bytes(&self) -> usize {
         self.partition.journal_bytes + self.partition.shapes.bytes()
     }
@@ -29,6 +30,7 @@ impl LiveMatcher {
         self.recount();
     }
 
+    /// Recomputes the partition's totals of journal bytes and buffered events.
     pub(super) fn recount(&mut self) {
         let entities = || self.entities.slots().iter().flatten();
         self.partition.journal_bytes = entities().map(|it| it.timeline.journal.bytes()).sum();
@@ -51,12 +53,14 @@ impl LiveMatcher {
         }
     }
 
+    /// Cuts every journal to at most `bytes`.
     fn cap_journals(&mut self, bytes: usize) {
         let now_ms = self.now_ms();
         self.entities.iter_mut().for_each(|entity| entity.timeline.journal.trim_to(bytes, now_ms));
         self.trim_journals();
     }
 
+    /// Keeps the smallest journals that together fit in `keep_bytes`, and cuts the rest.
     fn drop_largest_journals(&mut self, keep_bytes: usize) {
         let mut journals =
             Vec::from_iter(self.entities.iter_mut().map(|it| &mut it.timeline.journal));

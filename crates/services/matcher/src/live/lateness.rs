@@ -44,22 +44,27 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
     }
 });
 
+/// Exports the counters as 0, so that their first increase shows.
 pub(crate) fn start_metrics() {
     LazyLock::force(&METRICS);
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct LatenessStats {
+    /// The number of the current period: the wall time divided by [`PERIOD_MS`].
     period: i64,
     present: Counts,
     previous: Counts,
-    /// The most recent is last.
+    /// The entities to name in the report. The most recent is last.
     mistimed: VecDeque<MistimedEntity>,
 }
 
+/// The counts of one period.
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Counts {
+    /// A histogram of events' delays, with the bounds [`DELAY_BOUNDS_MS`].
     by_delay: [u64; DELAY_BOUNDS_MS.len() + 1],
+    /// How many late events caused a correction.
     corrected: u64,
     cancellations: u64,
     /// The events that missed the watermark, by rule set and group: their count and their longest
@@ -80,6 +85,7 @@ pub(super) struct MistimedEntity {
 }
 
 impl LatenessStats {
+    /// Starts a new period, if `now_ms` is in one.
     pub(super) fn tick(&mut self, now_ms: i64) {
         let period = now_ms / PERIOD_MS;
         if period != self.period {
@@ -115,6 +121,8 @@ impl LatenessStats {
         self.mistimed.push_back(new);
     }
 
+    /// Counts an event that came after a group of rules across entities had passed its time.
+    /// `lag_ms` is its arrival time minus its own.
     pub(super) fn count_missed(&mut self, rule_set: &str, group: &str, lag_ms: i64) {
         METRICS.missed_watermark.add(1, &[]);
         let (events, longest_ms) =
@@ -122,7 +130,8 @@ impl LatenessStats {
         (*events, *longest_ms) = (*events + 1, lag_ms.max(*longest_ms));
     }
 
-    /// `rules_of` gives the names of the rules in a set's group, or `None` if the group is gone.
+    /// The report over the last two periods. `rules_of` gives the names of the rules in a set's
+    /// group, or `None` if the group is gone.
     pub(super) fn report(
         &self,
         rules_of: impl Fn(&str, &str) -> Option<Vec<String>>,

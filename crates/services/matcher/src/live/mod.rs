@@ -114,6 +114,7 @@ impl LiveMatcher {
         self.partition.wall.now_ms
     }
 
+    /// Replaces the list of entities that the catalog has retired, whose silence fires no timers.
     pub(crate) fn retire(&mut self, entities: Vec<String>) {
         self.partition.retired = entities.into_iter().collect();
     }
@@ -192,7 +193,8 @@ impl LiveMatcher {
         }
     }
 
-    /// Hands an event to its entity, which is added if it is new. Returns the time to forward.
+    /// Hands an event to its entity, which is added if it is new. Returns the time that the event
+    /// has for rules across entities.
     #[inline]
     pub(crate) fn handle(
         &mut self,
@@ -217,6 +219,7 @@ impl LiveMatcher {
         })
     }
 
+    /// Schedules the next wake-up of the entity that last got an event.
     fn schedule_wake(&mut self, rules: &mut Deployment, results: &mut Results) {
         if let Some(clock_id) = self.unscheduled.take()
             && let Some(wake_ms) =
@@ -257,6 +260,8 @@ impl LiveMatcher {
         results.needs_report |= has_passed(REPORT_INTERVAL_MS) && self.update_report(rules);
     }
 
+    /// Does an entity's due work, and then schedules its next wake-up, or forgets it if it has long
+    /// been idle.
     fn wake(&mut self, clock_id: usize, rules: &mut Deployment, results: &mut Results) {
         let keep_ms = match self.entities.len() {
             ..MANY_ENTITIES => IDLE_ENTITY_MS,
@@ -295,8 +300,8 @@ impl LiveMatcher {
         let PartitionState { wall, fleet, .. } = &self.partition;
         let was_down = |via| wall.downtime(via).has_outage_after(wall.now_ms - wall.grace_ms());
         if last.time_ms > wall.now_ms {
-            // The wall clock was set back. The watermark cannot follow, but can creep on to let
-            // events through.
+            // The wall clock was set back. The watermark must not go back, so advance it by 1 ms,
+            // which lets waiting events through.
             Stamp { time_ms: last.time_ms + 1, ..last }
         } else if was_down(Transport::Direct) {
             // After an outage, devices get the grace to send what they have stored.

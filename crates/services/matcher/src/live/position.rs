@@ -21,6 +21,7 @@ pub(super) struct EntityPosition {
 }
 
 impl EntityPosition {
+    /// The position of an entity whose latest event is at `latest`. Its clock is no earlier.
     pub(super) fn at(clock: Option<Timestamp>, latest: Timestamp) -> Self {
         Self { clock: clock.max(Some(latest)), latest: Some(latest), ..Self::default() }
     }
@@ -37,12 +38,14 @@ impl EntityPosition {
         self.latest.is_some_and(|latest| (time - latest).millis() > self.longest_step_ms())
     }
 
+    /// The longest step between two events that is not a gap.
     #[inline]
     fn longest_step_ms(&self) -> i64 {
         (2 * self.step_ms).max(SHORTEST_GAP_MS)
     }
 
-    /// How long an event that is ahead of the rest waits for the next one to refute its date.
+    /// How long an event that is dated ahead of the entity's others waits, in case the next event
+    /// shows that date to be wrong.
     pub(super) fn refutation_wait_ms(&self) -> i64 {
         self.longest_step_ms().min(MINUTE_MS)
     }

@@ -69,7 +69,8 @@ impl ReorderBuffer {
         self.waiting.push(waiting);
     }
 
-    /// `pause_ms` is how long to wait for the next late change, and `max_ms` how long in all.
+    /// Buffers a late change, and puts off the correction. `pause_ms` is how long to wait for the
+    /// next late change, and `max_ms` how long in all.
     pub(super) fn add_late(&mut self, late: LateChange, pause_ms: i64, max_ms: i64, now_ms: i64) {
         if self.late.is_empty() {
             (self.correction_ms, self.deadline_ms) = (now_ms, now_ms + max_ms);
@@ -120,8 +121,8 @@ impl ReorderBuffer {
             || self.late.extract_if(.., is_late_event).next().is_some()
     }
 
-    /// Inserts a derived event right after its origin. Returns the event if its origin is not
-    /// waiting.
+    /// Inserts a derived event right after the waiting event that it was derived from. Gives the
+    /// event back if no such event is waiting.
     pub(super) fn add_after(
         &mut self,
         event: StoredEvent,
@@ -172,10 +173,13 @@ impl ReorderBuffer {
         certain.map(|waiting| waiting.event.time).max()
     }
 
+    /// The wall time at which the first waiting event or the correction is due. `None` if there is
+    /// neither.
     pub(super) fn next_due_ms(&self) -> Option<i64> {
         self.release_ms.into_iter().chain(self.has_late().then_some(self.correction_ms)).min()
     }
 
+    /// The digests of the buffered events' shapes.
     pub(super) fn shapes(&self) -> impl Iterator<Item = u64> {
         let events = self.waiting.iter().map(|waiting| &waiting.event);
         events.chain(self.late.iter().map(LateChange::event)).map(|event| event.shape)

@@ -54,8 +54,8 @@ impl LiveMatcher {
         Ok(live)
     }
 
-    /// Reads a checkpoint of format 1. That counted in uptime and had no journals, so its backlogs
-    /// are beyond the horizon.
+    /// Reads a checkpoint of format 1, an older layout whose times left out outages. It had no
+    /// journals, so the late events that it held will run as a backlog.
     fn migrate_format_1(saved: &LocalState, rules: &Deployment) -> anyhow::Result<Self> {
         let state::LiveClock { arrival_ms, downtime_ms, grace_ms, latest_event_ms, heard_ms } =
             saved.live.unwrap_or_default();

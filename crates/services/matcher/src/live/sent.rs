@@ -22,6 +22,7 @@ pub(super) enum SentResult {
 #[derive(Serialize, Deserialize)]
 pub(super) struct SentMatch {
     pub(super) id: String,
+    /// The version of the rule set that gave the match.
     pub(super) version: u64,
     /// See [`content_of`].
     #[serde(with = "serde_bytes")]
@@ -37,11 +38,14 @@ pub(super) struct SentStep {
     digest: u32,
 }
 
+/// What a step of progress is about.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum StepKind {
+    /// The attempt with this id.
     Attempt(u64),
-    /// A firing of the series with this digest.
+    /// A firing of a rule that has no pattern. The digest says for which of its keys or groups.
     Firing(u64),
+    /// An event that is passed on to the rules that read predictions.
     Tap,
 }
 
@@ -55,7 +59,8 @@ pub(super) fn content_of(row: &Match) -> Vec<u8> {
 }
 
 impl SentStep {
-    /// `None` for a report of margins, which needs no correction because the next replaces it.
+    /// The journal's record of a step. `None` for a report of how near a rule is to firing, which
+    /// needs no correction because the next replaces it.
     pub(super) fn of(rule: &ForecastRule, step: &Step) -> Option<Self> {
         let of = match step.state() {
             AttemptState::Quiet | AttemptState::Holding => return None,
@@ -83,6 +88,7 @@ impl SentResult {
         }
     }
 
+    /// The journal's record of a result. `None` for a result that corrections do not compare.
     pub(super) fn of(result: &RuleResult) -> Option<Self> {
         Some(match result {
             RuleResult::Match(row) => Self::Match(SentMatch {

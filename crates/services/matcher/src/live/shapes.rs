@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::journal::StoredEvent;
 use crate::encoding::encode;
 
-/// A batch seldom has more shapes.
+/// The size of the cache of recent shapes. A batch seldom has more.
 const MAX_RECENT: usize = 16;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -28,7 +28,7 @@ pub(super) struct ShapeTable {
 #[derive(Clone, Copy, Default)]
 pub(super) struct ShapeInfo {
     pub(super) digest: u64,
-    /// The index of the field that names a sensor.
+    /// The index of the field `mac`, whose value identifies a sensor.
     mac: Option<usize>,
 }
 
@@ -54,6 +54,7 @@ impl ShapeTable {
         known.map(|(_, info)| *info).unwrap_or_else(|| self.intern_by_content(shape))
     }
 
+    /// Converts a reading to its stored form, and interns its shape.
     pub(super) fn store_event(&mut self, reading: &Reading, values: &[Value]) -> StoredEvent {
         let shape = self.intern(reading).digest;
         StoredEvent { time: reading.time, shape, values: values.to_vec() }

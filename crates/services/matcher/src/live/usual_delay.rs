@@ -13,9 +13,11 @@ pub(super) struct UsualDelay {
     present: Peak,
     /// The highest peak of the recent episodes before it.
     earlier: Peak,
+    /// The delay of the previous event that was recorded.
     previous_ms: i64,
 }
 
+/// The longest delay of an episode, and when it was seen.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Peak {
     delay_ms: i64,

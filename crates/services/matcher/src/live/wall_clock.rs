@@ -49,11 +49,13 @@ pub(super) struct Downtime {
     outages: VecDeque<Range<i64>>,
 }
 
+/// Clamps a time to the years 1970 to 9999.
 pub(super) fn clamp_time(time_ms: i64) -> i64 {
     time_ms.clamp(0, LAST_MS)
 }
 
 impl WallClock {
+    /// A clock that shows `now_ms`, with `downtime_ms` of past outages on both transports.
     pub(super) fn at(now_ms: i64, downtime_ms: i64, grace_ms: Option<i64>) -> Self {
         let downtime = Downtime { total_ms: downtime_ms, outages: VecDeque::new() };
         Self { now_ms, grace_ms, downtimes: [downtime.clone(), downtime], ..Self::default() }

@@ -15,8 +15,8 @@ use crate::encoding::encode;
 use crate::entity_clock::ClockMoves;
 use crate::runner::engine;
 
-/// The rules whose alarms do not include the routing key, so that one alarm may span several
-/// partitions.
+/// The names of the rules whose alarms are not identified by the key that divides the group among
+/// partitions, so that one alarm may span several partitions.
 fn scattered_rules<'p>(group: &RuleGroup, program: &'p Program) -> BTreeSet<&'p str> {
     let is_scattered = |(rule, (number, _)): &(&Rule, &(usize, String))| {
         let choice = group.key_choices.get(number).copied();

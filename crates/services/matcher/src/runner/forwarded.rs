@@ -47,6 +47,7 @@ impl Runner {
         }
     }
 
+    /// How many items the rules hold in state that all entities share.
     fn shared_items(&self) -> usize {
         self.shared_rules.iter().map(|rule| self.engine.item_count(*rule)).sum()
     }
@@ -68,7 +69,8 @@ impl Runner {
         self.shared_rules.iter().find_map(near)
     }
 
-    /// Reports a paused entity, and marks its alarms as in doubt.
+    /// Reports that an entity's events are being skipped, and tells the alarm sink that its alarms
+    /// may therefore end wrongly.
     #[cold]
     fn report_pause(&self, entity: &str, (rule, limit): (usize, &str), results: &mut Results) {
         let rule_set = self.reporter.rule_set();

@@ -23,10 +23,10 @@ pub(crate) struct Runner {
     pub(crate) program: Arc<Program>,
     pub(crate) engine: Engine,
     pub(crate) budget: OutputBudget,
-    /// See [`entity_parts`].
+    /// For each rule, the index of the entity in its key. See [`entity_parts`].
     entity_parts: Vec<Option<usize>>,
     room_bytes: Option<usize>,
-    /// The state that the partition's other runners held when the current message began.
+    /// The bytes of state that the partition's other runners held when the current message began.
     pub(crate) others_bytes: usize,
     /// In the shared stage, the rules that hold state which all entities share.
     shared_rules: Vec<usize>,
@@ -40,6 +40,7 @@ pub(crate) struct Runner {
 }
 
 impl EvictedKey {
+    /// The key that `loss` says was evicted. `None` if that closes no alarms.
     fn of(loss: Loss, entity: &str, rules: &AlarmRules, reporter: &Reporter) -> Option<Self> {
         let (rule, scope) = rules.alarms_to_close(loss)?;
         let (rule_set, rule) = (reporter.rule_set().to_owned(), rule.to_owned());
@@ -47,7 +48,8 @@ impl EvictedKey {
     }
 }
 
-/// Tells the alarm sink of any alarms that an output puts in doubt.
+/// If an output shows that a rule has lost state, tells the alarm sink which alarms may therefore
+/// end wrongly.
 #[inline(always)]
 fn report_doubt(
     output: Output,
@@ -193,8 +195,8 @@ impl Runner {
         });
     }
 
-    /// Advances to `to` in an outage. A `length` begins one, and postpones absences by that much. A
-    /// length of zero continues one.
+    /// Advances to `to` within an outage. At the outage's start, `length` is its length, and timers
+    /// that detect an absence are postponed by that much. In later calls it is zero.
     pub(crate) fn cross_outage(&mut self, length: Period, to: Timestamp, results: &mut Results) {
         if length > Period::default() {
             self.alarms.cross_outage(length, to + length);
@@ -254,8 +256,8 @@ impl Runner {
                 let evicted = EvictedKey::of(loss, &owner, alarm_rules, reporter);
                 return results.evicted_keys.extend(evicted);
             }
-            // Entities that overflow onto the clock of events without an entity leave their alarms
-            // to the sink.
+            // Entities beyond the table's limit share the clock of the events without an entity.
+            // The alarm sink follows their alarms' conditions instead.
             let is_tracked = !entity.is_empty()
                 || !matches!(output, Output::Match(row) if !reporter.entity(row, trigger).is_empty());
             if is_tracked {
@@ -269,6 +271,7 @@ impl Runner {
         engine.with_entity_clock(*id, until, |engine| budget.run(engine, sink, work));
     }
 
+    /// Fires an entity's alarm delays that are due by `until`.
     #[inline]
     pub(crate) fn advance_alarms(
         &self,

@@ -27,6 +27,7 @@ pub(super) struct Broker {
     host: String,
     port: u16,
     transport: Transport,
+    /// The user name and the password.
     login: Option<(String, String)>,
     /// Whether falling back to MQTT 3.1.1 is ruled out: the flags need MQTT 5, or the broker has
     /// spoken it before.
@@ -143,12 +144,14 @@ impl Broker {
     }
 }
 
+/// Socket options that send small packets without delay.
 fn network() -> NetworkOptions {
     let mut network = NetworkOptions::new();
     network.set_tcp_nodelay(true);
     network
 }
 
+/// The TLS transport that the flags describe.
 fn tls(args: &MqttArgs, health: &Health) -> Result<Transport> {
     let files = args.mqtt_cert.as_ref().zip(args.mqtt_key.as_ref());
     let identity = files.map(|(chain, key)| TlsIdentity::watch(chain, key, health)).transpose()?;

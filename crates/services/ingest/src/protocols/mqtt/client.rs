@@ -9,7 +9,8 @@ use rumqttc::v5::mqttbytes::v5::{Filter, Publish, RetainForwardRule, SubscribeRe
 /// How many messages an MQTT 5 broker may have sent to a session that are not yet acknowledged.
 pub(super) const MESSAGES_IN_FLIGHT: u16 = 4_096;
 
-/// Long enough never to fill with QoS 1 messages, so keep-alive pings continue while messages wait.
+/// The capacity of a connection's channels. QoS 1 messages never fill it, so keep-alive pings
+/// continue while messages wait.
 pub(super) const QUEUE_LENGTH: usize = 2 * MESSAGES_IN_FLIGHT as usize;
 
 /// Queues packets for the broker.
@@ -25,6 +26,7 @@ pub(super) enum Events {
     V3(Box<v3::EventLoop>),
 }
 
+/// The packets from the broker that ingest acts on.
 pub(super) enum Event {
     Message(Box<Publish>),
     /// The broker's answer to a subscribe or an unsubscribe.
@@ -95,6 +97,7 @@ impl Events {
     }
 }
 
+/// Converts an MQTT 5 event. `None` for one that ingest ignores.
 fn from_v5(event: v5::Event) -> Option<Event> {
     let v5::Event::Incoming(packet) = event else { return None };
     match packet {
@@ -108,6 +111,7 @@ fn from_v5(event: v5::Event) -> Option<Event> {
     }
 }
 
+/// Converts an MQTT 3.1.1 event. `None` for one that ingest ignores.
 fn from_v3(event: v3::Event) -> Option<Event> {
     let v3::Event::Incoming(packet) = event else { return None };
     match packet {
@@ -125,6 +129,7 @@ fn from_v3(event: v3::Event) -> Option<Event> {
     }
 }
 
+/// Fails unless the broker's answer to a subscription is just the code `granted`.
 fn check<T: PartialEq + std::fmt::Debug>(codes: &[T], granted: T) -> anyhow::Result<()> {
     ensure!(codes == [granted], "it answers {codes:?} to a subscription with QoS 1");
     Ok(())

@@ -54,8 +54,8 @@ pub(super) async fn run(session: &Session, connection: Connection, stale: &[Stri
     Ok(())
 }
 
-/// Polls the event loop until it fails. A message that is no longer taken goes unacknowledged, and
-/// so stays in the session.
+/// Polls the event loop until it fails, and passes on its messages and answers. Once `messages` is
+/// closed, further messages go unacknowledged, and so the broker keeps them.
 async fn poll_events(
     mut events: Events,
     messages: mpsc::Sender<Publish>,
@@ -70,6 +70,7 @@ async fn poll_events(
     }
 }
 
+/// Manages the subscriptions of one connection.
 struct Subscriber<'a> {
     session: &'a Session,
     client: &'a Client,
@@ -129,11 +130,14 @@ impl Subscriber<'_> {
         Ok(())
     }
 
+    /// Waits for the broker's answer to the last subscribe or unsubscribe.
     async fn answer(&mut self) -> Result<()> {
         self.answers.recv().await.context("the connection has ended")?
     }
 }
 
+/// Decodes arriving messages in batches, and queues them. After `leaving`, it finishes with those
+/// already received.
 async fn queue_messages(
     session: &Session,
     mut inbox: mpsc::Receiver<Publish>,

@@ -33,14 +33,17 @@ use crate::topic_filters::MQTT;
 
 pub(super) const PROTOCOL: &str = "mqtt";
 
-/// The most replicas that can split the load.
+/// How many persistent sessions an installation has, and so the most replicas that can split the
+/// load.
 const SESSIONS: u32 = 8;
 
+/// The name under which the subscription reports whether it is ready.
 const HEALTH_PART: &str = "ingest's MQTT subscription";
 
 /// How long the service stays unready for a broker that does not answer.
 const FIRST_SUBSCRIPTION_WAIT: Duration = Duration::from_secs(10);
 
+/// How long a trial connection to the broker may take.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(15);
 
 impl MqttArgs {
@@ -98,9 +101,11 @@ pub(crate) struct Mqtt {
     broker: Broker,
     filters: Vec<String>,
     is_shared: bool,
+    /// Whether even new messages are skipped if they are published as retained.
     skips_retained: bool,
     /// The sessions that this replica holds.
     held: watch::Sender<BTreeSet<u32>>,
+    /// Raises the health condition that says that the broker cannot be read.
     unavailable: Indicator,
     /// The last error that was logged for the broker. `None` while the broker is available.
     last_error: Mutex<Option<String>>,

@@ -25,6 +25,7 @@ impl Session {
         Self { mqtt, number, lease }
     }
 
+    /// Keeps the session connected, reconnecting after failures, until its lease is given up.
     pub(super) async fn run(self) -> anyhow::Result<()> {
         let (mut entry, mut known) = self.known_subscriptions().await?;
         let wanted = BTreeSet::from_iter(self.subscriptions());
@@ -88,6 +89,8 @@ impl Session {
         }
     }
 
+    /// Whether the session should be subscribed now. `is_leaving` says that this replica is handing
+    /// it over.
     pub(super) fn should_subscribe(&self, is_leaving: bool) -> bool {
         self.number == 0 || self.mqtt.is_shared && self.is_lowest() && !is_leaving
     }
@@ -110,6 +113,7 @@ impl Session {
         *last_error = error;
     }
 
+    /// Reports that the broker has forgotten the session, and so may have dropped messages.
     fn report_loss(&self) {
         let Mqtt { context, broker, .. } = &*self.mqtt;
         let text = format!(
@@ -121,14 +125,17 @@ impl Session {
         health.raise_for(HealthCondition::MessagesLost, broker.to_string(), text, INCIDENT_PERIOD);
     }
 
+    /// Whether this is the lowest-numbered session that this replica holds.
     fn is_lowest(&self) -> bool {
         self.mqtt.held.borrow().first() == Some(&self.number)
     }
 
+    /// The name of the installation's shared subscription group, which also starts each client id.
     fn group(&self) -> String {
         format!("portent-{}", self.mqtt.context.platform.installation())
     }
 
+    /// A topic filter as a shared subscription of the installation's group.
     fn shared(&self, filter: &str) -> String {
         format!("$share/{}/{filter}", self.group())
     }

@@ -2,6 +2,7 @@
 
 use super::*;
 
+/// A time in seconds, 26 years ago, as a device reports when it boots without a clock.
 const BOOT: i64 = -26 * 365 * DAY;
 
 #[test]

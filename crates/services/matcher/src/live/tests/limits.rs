@@ -16,6 +16,7 @@ fn large_state_rule(name: &str) -> String {
     )
 }
 
+/// A harness whose rules have only [`ROOM_BYTES`] for their state, and next to no journal.
 fn with_little_room(rules: &[&str]) -> Harness {
     let mut test = Harness::open(&[]);
     (test.blobs_bytes, test.journal_bytes) = (8 * ROOM_BYTES as u64, Some(1));
@@ -24,6 +25,7 @@ fn with_little_room(rules: &[&str]) -> Harness {
 }
 
 impl Harness {
+    /// The rule set and the entity of each reported case in which a rule dropped state.
     fn shortages(&self) -> Vec<(&str, Option<&str>)> {
         self.limits.shortages.iter().map(|it| (&*it.rule_set, it.entity.as_deref())).collect()
     }

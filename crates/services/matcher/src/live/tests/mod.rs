@@ -31,26 +31,34 @@ const DAY: i64 = 24 * HOUR;
 const SCHEMA: &str = "create schema Fuel(truck string, litres double, reserve double);
     create context Truck partition by truck from Fuel;";
 
+/// The rule `unheard`, which matches when a truck sends nothing for 10 s.
 const ABSENCE: &str = "@name('unheard') select f.truck as truck from pattern
     [every f=Fuel -> (timer:interval(10 sec) and not Fuel(truck = f.truck))];";
 
+/// The rule `theft`, which matches when a truck's fuel drops by over 20 litres.
 const THEFT: &str = "@name('theft') context Truck
     select truck from Fuel where prior(1, litres) - litres > 20;";
 
+/// The rule `low`, which matches when the fuel is below the truck's attribute `reserve`.
 const LOW: &str = "@name('low') select truck from Fuel(litres < reserve);";
+/// The rule `seen`, which matches every reading.
 const SEEN: &str = "@name('seen') select truck from Fuel;";
 
+/// Feeds a local stage, and collects its output. Its methods count time in seconds.
 #[derive(Default)]
 struct Harness {
     /// The stage, and a twin that gets the same input but is often restored from its checkpoint.
     stages: Vec<LocalStage>,
+    /// How many input messages have been sent.
     messages: u64,
+    /// The current second.
     now: i64,
     journal_bytes: Option<u64>,
     /// Each match, with the second in which it was sent.
     matches: Vec<(i64, Match)>,
     cancellations: Vec<Match>,
     transitions: Vec<Transition>,
+    /// The second and the state of each step that the predictor was sent.
     steps: Vec<(i64, AttemptState)>,
     /// How many events have gone to the rules across entities.
     forwarded: usize,
@@ -111,6 +119,7 @@ impl Harness {
         self.handle_entry(EventEntry { kind: Some(kind), ..EventEntry::default() });
     }
 
+    /// Gives an entry to both stages, checks that their output is the same, and collects it.
     fn handle_entry(&mut self, entry: EventEntry) {
         self.messages += 1;
         let payload = EventLog { entries: vec![entry] }.encode_to_vec().into();
@@ -127,6 +136,7 @@ impl Harness {
         sent.into_iter().for_each(|(subject, payload)| self.receive(&subject, &payload));
     }
 
+    /// Collects one message of the stage's output.
     fn receive(&mut self, subject: &str, payload: &[u8]) {
         assert!(!subject.starts_with("dead"), "{}", String::from_utf8_lossy(payload));
         if subject.starts_with(MATCHES.name) {
@@ -156,6 +166,7 @@ impl Harness {
         }
     }
 
+    /// Sends a batch that arrives now.
     fn log(&mut self, batch: EventBatch) {
         let (clock, arrival_ms) = (Clock::Live.into(), START_MS + 1_000 * self.now);
         let journal_bytes = self.journal_bytes;
@@ -163,7 +174,7 @@ impl Harness {
         self.handle(event_entry::Kind::Batch(batch));
     }
 
-    /// Gives the truck `T` this attribute, as a change of the catalog does.
+    /// Sets the attribute `reserve` of the truck `T`, as a change of the catalog does.
     fn set_reserve(&mut self, litres: f64) {
         let mut attributes = portent_formats::Attributes::default();
         attributes.listed.insert("T".into(), [("reserve".into(), litres.into())].into());
@@ -171,6 +182,7 @@ impl Harness {
         self.handle_entry(EventEntry { attributes, ..Default::default() });
     }
 
+    /// Deploys `rules` as the next version of the set "yard".
     fn edit(&mut self, rules: &[&str]) {
         self.edit_set("yard", rules);
     }
@@ -196,11 +208,13 @@ impl Harness {
         self
     }
 
+    /// Skips to `second`, as an outage of all input.
     fn lose_input_until(&mut self, second: i64) {
         let paused_ms = 1_000 * (second - std::mem::replace(&mut self.now, second));
         self.log(EventBatch { paused_ms, ..EventBatch::default() });
     }
 
+    /// Sends ticks until `second`, during which only the MQTT broker is down.
     fn lose_broker_until(&mut self, second: i64) -> &mut Self {
         while self.now < second {
             self.now += 1;
@@ -214,6 +228,7 @@ impl Harness {
         self.send_all(readings.into_iter().map(|(second, litres)| ("T", second, litres)));
     }
 
+    /// Sends one batch of readings, each given as its truck, its second and its litres.
     fn send_all<'a>(&mut self, readings: impl IntoIterator<Item = (&'a str, i64, f64)>) {
         self.log(batch(readings));
     }
@@ -223,6 +238,7 @@ impl Harness {
         seconds.into_iter().for_each(|second| self.wait_until(second).send(full_tank([second])));
     }
 
+    /// A rule's matches, each with the second in which it was sent.
     fn of_rule<'a>(&'a self, rule: &'a str) -> impl Iterator<Item = &'a (i64, Match)> {
         self.matches.iter().filter(move |(_, row)| row.rule == rule)
     }
@@ -241,20 +257,25 @@ impl Harness {
         self.of_rule(rule).map(|(sent, row)| (second_of(row.time_ms), *sent)).collect()
     }
 
+    /// The rule and the second of each match that is marked as late.
     fn late(&self) -> Vec<(&str, i64)> {
         let late = self.matches.iter().filter(|(_, row)| row.late);
         late.map(|(_, row)| (&*row.rule, second_of(row.time_ms))).collect()
     }
 
+    /// The second of each cancelled match.
     fn cancelled(&self) -> Vec<i64> {
         self.cancellations.iter().map(|row| second_of(row.time_ms)).collect()
     }
 
+    /// Each entity that was reported for wrong or too old dates, with the cause and its count of
+    /// events.
     fn mistimed(&self) -> Vec<(&str, UntimelyCause, u64)> {
         self.timeliness.untimely.iter().map(|it| (&*it.entity, it.cause(), it.events)).collect()
     }
 }
 
+/// A reading of 100 litres for each of these seconds.
 fn full_tank(seconds: impl IntoIterator<Item = i64>) -> impl Iterator<Item = (i64, f64)> {
     seconds.into_iter().map(|second| (second, 100.0))
 }
