@@ -9,9 +9,12 @@ use portent_plan::{Expr, Input, Op};
 use crate::collections::Key;
 use crate::expr::{CompiledExpr, Env, key_of};
 
-/// For each input, an index on the equalities between the event and the partition in its guard.
+/// For each input, an index of the context partitions by the values that its events must equal,
+/// such as `context.a.k` in `B(k = context.a.k)`. `None` for an input with no such equality.
 pub(crate) struct ContextIndex(Vec<Option<InputIndex>>);
 
+/// One input's index: the two sides of its equalities, and the partitions' slots by their side's
+/// values.
 struct InputIndex {
     of_event: Vec<CompiledExpr>,
     of_partition: Vec<CompiledExpr>,
@@ -50,6 +53,7 @@ impl ContextIndex {
         self.0.iter_mut().flatten().for_each(|index| index.slots = HashMap::new());
     }
 
+    /// Adds a context partition to the indexes if `is_live`, or else removes it.
     pub(crate) fn set(&mut self, slot: usize, key: &[Value], is_live: bool) {
         for InputIndex { of_partition, slots, .. } in self.0.iter_mut().flatten() {
             let key = key_of(of_partition, &Env { key, ..Env::default() });

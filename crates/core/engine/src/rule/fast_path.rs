@@ -17,7 +17,8 @@ use crate::operator::recognize::bitset::BitsetNfa;
 use crate::operator::window::operator::WindowState;
 use crate::operator::window::sliding::SlidingAggregate;
 
-/// How many hits are processed while one prefetch is under way.
+/// How many filter hits (events that passed a rule's filter) are processed while one prefetch is
+/// under way.
 pub(crate) const PREFETCH_DISTANCE: usize = 3;
 
 /// Where the fast path finds an event's key.
@@ -48,7 +49,7 @@ pub(super) struct FastPath<'r> {
 
 enum FastOperator<'r> {
     Sliding(&'r SlidingAggregate, &'r mut Projection),
-    /// With a buffer for the values that `prev` reads.
+    /// A `match_recognize` on bit sets, with a buffer for the values that `prev` reads.
     Bitset(&'r BitsetNfa, &'r mut Vec<Value>),
 }
 
@@ -70,7 +71,7 @@ impl<'r> FastPath<'r> {
         Some(Self { state, key_field, operator })
     }
 
-    /// The caller counts the event against the budget.
+    /// Offers one event to the fast path. The caller counts the event against the budget.
     #[inline(always)]
     pub(super) fn take(&mut self, event: &[Value], hit: &Hit, cx: &mut RuleContext) -> FastResult {
         let RuleState { keys, budget, .. } = &mut *self.state;
@@ -99,8 +100,9 @@ impl<'r> FastPath<'r> {
         }
     }
 
-    /// Takes hits from the front for as long as they are this rule's, come before `until`, and give
-    /// no result. Returns how many it took. It leaves `cx.now` at the last hit that it looked at.
+    /// Processes the leading `hits` (events that passed a filter) while they are this rule's and
+    /// come before `until`, stopping after one that may have given a result. Returns how many it
+    /// took. It leaves `cx.now` at the last hit that it looked at.
     #[inline(always)]
     pub(super) fn take_run(
         mut self,

@@ -41,7 +41,7 @@ impl Keys {
     pub(super) fn new(plan: &plan::Rule, pipeline: Pipeline) -> Self {
         let is_per_key = matches!(plan.placement, Placement::PerKey(_));
         let in_context = plan.stores.context.is_some();
-        // A store may have to give events that name no key to every key that there has been.
+        // In a store, an event that names no key goes to every key, so empty keys must be kept.
         let takes_broadcasts =
             plan.stores.own.is_some() && plan.inputs.iter().any(|it| it.key.is_none());
         Self {
@@ -51,7 +51,7 @@ impl Keys {
             is_keyed: is_per_key || in_context,
             context: in_context.then(|| Box::new(ContextIndex::new(&plan.inputs))),
             max_keys: match plan.matching {
-                // The context's own store has the cap.
+                // Keys are context partitions here, and the context's own store caps their number.
                 _ if in_context => usize::MAX,
                 // Each key of a `CONDITION` is one attempt, so both caps apply.
                 MatchSpec::Steps(_) => plan.budget.keys.min(plan.budget.attempts),
@@ -123,7 +123,8 @@ impl Keys {
         self.state.keys[slot].last_event = now;
     }
 
-    /// Gives a key an event for these steps. Returns true if the key's timer moved earlier.
+    /// Gives a key an event that has passed the filters of `steps`. Returns true if the key's timer
+    /// moved earlier.
     #[inline(always)]
     pub(super) fn push(
         &mut self,
@@ -217,26 +218,26 @@ impl Keys {
         self.pipeline.matching.attempts(&self.state.keys[slot].matching)
     }
 
-    /// Ends a key's attempts, each with an outcome, and returns their number.
+    /// Ends a key's attempts, reporting each as failed, and returns their number.
     pub(super) fn abandon_attempts(&mut self, slot: usize, cx: &mut RuleContext) -> usize {
         self.pipeline.run_and_forward(&mut self.state, slot, cx, MatchOperator::abandon)
     }
 
-    /// Evicts a key for a limit, which closes its alarms.
+    /// Evicts a key because of a limit, and reports the loss so that its alarms close.
     pub(super) fn evict(&mut self, slot: usize, cx: &mut RuleContext) {
         self.report_loss(slot, LossScope::Key, cx);
         let attempts = self.discard(slot, cx);
         self.state.budget.count_evicted_attempts(attempts);
     }
 
-    /// Ends one attempt of a pattern for a limit, as its time limit would.
+    /// Ends one attempt of a pattern because of a limit, as if it had run out of time.
     pub(super) fn evict_attempt(&mut self, slot: usize, attempt: NodeHandle, cx: &mut RuleContext) {
         let has_set_timer =
             self.pipeline.run_and_forward(&mut self.state, slot, cx, |matching, state, cx| {
                 matching.evict(state, attempt, cx)
             });
-        // The key may be on another entity's clock, where a timer that counts from now would be
-        // wrong.
+        // Ending the attempt may have set a timer that counts from now. The key may be on another
+        // entity's clock, where that would be wrong, so the whole key is dropped.
         if has_set_timer && self.is_keyed && self.context.is_none() {
             self.report_loss(slot, LossScope::Key, cx);
             self.discard(slot, cx);
@@ -249,7 +250,7 @@ impl Keys {
     /// Removes a key that may still hold state. Returns how many attempts that ended.
     fn discard(&mut self, slot: usize, cx: &mut RuleContext) -> usize {
         let attempts = self.abandon_attempts(slot, cx);
-        // Free slots are in checkpoints too, so this one is emptied.
+        // Checkpoints include freed slots too, so the old state is cleared out first.
         self.state.keys[slot] = self.pipeline.fresh(cx.now);
         self.state.keys.evict(slot);
         self.state.budget.count_evicted_keys(1);
@@ -264,6 +265,7 @@ impl Keys {
         }
     }
 
+    /// Tells the alarms, if any depend on this rule, that the key has lost state.
     fn report_loss(&self, slot: usize, scope: LossScope, cx: &mut RuleContext) {
         if let Some(reporter) = &self.pipeline.window.projection.losses {
             reporter.report((self.state.keys.key(slot), self.owners.opener(slot)), scope, cx);

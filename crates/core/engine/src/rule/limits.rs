@@ -1,8 +1,8 @@
 //! Holds a rule to its budget: evicts what is beyond its caps, and suspends it if that is not
 //! enough.
 //!
-//! An entity that is over its share pays before all others. All of this happens between events,
-//! when no operator holds a slot or a node.
+//! An entity that is over its share loses state before any other. All of this happens between
+//! events, when no operator holds a key's slot or a pattern's node.
 
 use portent_event::Value;
 use portent_plan::{self as plan, Budget};
@@ -20,9 +20,11 @@ pub(crate) struct Limits {
     pub(crate) budget: Budget,
     /// The most that the rule may hold whatever its budget says, so that it fits in a checkpoint.
     pub(crate) room_bytes: Option<usize>,
-    /// A rule that uses stores cannot evict an entity alone, or a join would outlive its inputs.
+    /// Whether the rule uses stores. If so, an entity must be evicted from all such rules together,
+    /// or a join would outlive its inputs.
     pub(crate) uses_stores: bool,
-    /// An entity that the scheduler must evict from all such rules, after the current event.
+    /// An entity that the scheduler must evict from all rules that use stores, after the current
+    /// event.
     pub(crate) pending_eviction: Option<Value>,
 }
 
@@ -37,6 +39,8 @@ impl Limits {
         }
     }
 
+    /// Applies every limit: evicts keys and attempts beyond the caps, then checks state size and
+    /// work.
     #[cold]
     #[inline(never)]
     pub(super) fn enforce(&mut self, keys: &mut Keys, cx: &mut RuleContext) {
@@ -62,6 +66,8 @@ impl Limits {
         }
     }
 
+    /// If there are too many keys, evicts those of an entity that is over its share, or else the
+    /// least recently used.
     fn cap_keys(&mut self, keys: &mut Keys, cx: &mut RuleContext) {
         let count = keys.max_keys;
         if keys.state.keys.len() <= count {
@@ -74,7 +80,7 @@ impl Limits {
         }
     }
 
-    /// Evicts the attempts that have waited longest.
+    /// If there are too many attempts, evicts those that have waited longest.
     fn cap_attempts(&mut self, keys: &mut Keys, cx: &mut RuleContext) {
         let count = self.budget.attempts;
         let open = keys.state.budget.attempts;
@@ -159,7 +165,8 @@ impl Limits {
         keys.state.budget.check_soon();
     }
 
-    /// Tries to free `wanted` from the entity that is over its share. Returns the amount freed.
+    /// Tries to free `wanted`, in the units of `measure`, from the entity that is over its share.
+    /// Returns the amount freed, or 0 if there is no such entity.
     fn evict_over_share(
         &mut self,
         keys: &mut Keys,
@@ -249,13 +256,16 @@ impl Limits {
         }
     }
 
-    /// Evicting at a cap is ordinary work, and a shortage only if an alarm may be missed for it.
+    /// Reports that a cap on keys or attempts was reached, but only if an alarm may be missed as a
+    /// result.
     fn report_cap(&self, keys: &Keys, limit: ExceededLimit, cx: &mut RuleContext) {
         if keys.pipeline.window.projection.losses.is_some() {
             self.report_shortage(None, limit, cx);
         }
     }
 
+    /// Reports that state is being evicted because of `limit`: that of `entity`, or with `None`,
+    /// anyone's.
     fn report_shortage(&self, entity: Option<&Value>, limit: ExceededLimit, cx: &mut RuleContext) {
         (cx.sink)(Output::Shortage { rule: self.rule, entity, exceeded: limit });
     }

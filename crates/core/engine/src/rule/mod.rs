@@ -43,9 +43,9 @@ pub(crate) struct Rule {
     pub(crate) keys: Keys,
     pub(crate) router: Router,
     pub(crate) limits: Limits,
-    /// Present if the rule can match because no event has come.
+    /// How the rule can match because no event has come. `None` if it cannot.
     pub(crate) absence: Option<AbsenceKind>,
-    /// Present if the physical plan has the fast path.
+    /// Where the fast path finds an event's key. `None` if the rule has no fast path.
     fast_path: Option<KeyField>,
     /// Whether a key's state is more than one pointer deep, and so worth a second prefetch.
     has_deep_states: bool,
@@ -92,8 +92,8 @@ impl Rule {
         StoreWriter { keys: &mut self.keys, limits: &mut self.limits }
     }
 
-    /// Processes an event that has passed these filters. Returns true if [`Self::next_due`] may
-    /// have moved earlier.
+    /// Processes an event. `hits` are the rule's filters that it has passed. Returns true if
+    /// [`Self::next_due`] may have moved earlier.
     #[inline(always)]
     pub(crate) fn handle(&mut self, event: &[Value], hits: &[Hit], cx: &mut RuleContext) -> bool {
         if self.keys.is_suspended() {
@@ -108,13 +108,15 @@ impl Rule {
         self.enforce_limits_if_due(cx) || is_earlier
     }
 
-    /// Whether `hits` begins with several for this rule, which [`Self::take_run`] may take.
+    /// Whether the rule has a fast path, and the first two `hits` are for one rule, so that
+    /// [`Self::take_run`] is worth calling.
     #[inline(always)]
     pub(crate) fn may_take_run(&self, hits: &[Hit]) -> bool {
         self.fast_path.is_some() && matches!(hits, [first, next, ..] if first.rule == next.rule)
     }
 
-    /// See [`FastPath::take_run`]. The caller must then call [`Self::enforce_limits_if_due`].
+    /// Processes leading hits on the [fast path](FastPath::take_run), and returns how many. The
+    /// caller must then call [`Self::enforce_limits_if_due`].
     #[inline(never)]
     pub(crate) fn take_run(
         &mut self,
@@ -149,7 +151,7 @@ impl Rule {
             self.keys.state.budget.end_event();
             self.enforce_limits_if_due(cx);
         }
-        // The next timers are far enough off for their keys to load meanwhile.
+        // Prefetch the keys of the next few timers, so that they are in the cache when those fire.
         let keys = &self.keys.state.keys;
         let mut next = keys.timers().ids();
         next.next().into_iter().for_each(|slot| self.prefetch(slot as u32));

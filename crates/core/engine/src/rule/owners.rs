@@ -1,5 +1,5 @@
-//! Which entity each of a rule's keys counts against, so that one that is over its share pays
-//! alone.
+//! Which entity each of a rule's keys counts against, so that only an entity that is over its share
+//! loses state.
 
 use std::slice::from_ref;
 
@@ -16,19 +16,21 @@ pub(crate) enum Owners {
     /// Keys belong to no entity, so a limit costs all entities alike.
     #[default]
     Unknown,
-    /// The entity is this part of the key.
+    /// The entity is the value at this position in the key.
     KeyPart(usize),
-    /// A key belongs to its opener: the entity whose event created it. So a device that sends
-    /// ever-new sensor names is over its share under `group by mac` too.
+    /// A key belongs to its opener: the entity whose event created it. So a device that keeps
+    /// sending new sensor names exceeds its share even if the key, as in `group by mac`, omits the
+    /// device.
     Openers {
         /// The entity of the event that is being processed.
         sender: Value,
-        /// Null where the opener is not known.
+        /// Each key's opener, by slot. Null where it is not known.
         by_slot: Vec<Value>,
     },
 }
 
 impl Owners {
+    /// The entity's position in the key. `None` if keys do not contain it.
     pub(crate) fn key_part(&self) -> Option<usize> {
         if let Self::KeyPart(part) = self { Some(*part) } else { None }
     }
@@ -40,6 +42,7 @@ impl Owners {
         }
     }
 
+    /// The entity whose event created the key in `slot`, if that is known.
     pub(super) fn opener(&self, slot: usize) -> Option<&Value> {
         let Self::Openers { by_slot, .. } = self else { return None };
         by_slot.get(slot).filter(|entity| !entity.is_null())

@@ -1,5 +1,5 @@
-//! Runs one key's state through a rule's two operators, and passes rows from the first to the
-//! second.
+//! Runs one key's state through a rule's match operator and window operator, and passes rows from
+//! the first to the second.
 
 use portent_event::{Timestamp, Value};
 use portent_plan::{EvaluatedOn, Program, StepSet};
@@ -20,8 +20,8 @@ pub(crate) struct Pipeline {
     rule: usize,
     pub(crate) matching: MatchOperator,
     pub(crate) window: WindowOperator,
-    /// Reports each group's events to the alarms, whether or not the rule is watched. The fast path
-    /// skips it, but never takes a key's first event.
+    /// Tells the alarms which group each event is for, so they know when its window began to fill.
+    /// The fast path skips this, but never takes a key's first event.
     arrivals: Option<Box<CriterionEvaluator>>,
     /// Whether attempts report their progress, for the forecaster.
     follows_attempts: bool,
@@ -105,6 +105,7 @@ impl Pipeline {
         self.window.arrive(&mut own.window, key, event, &mut state.budget, cx);
     }
 
+    /// Gives an event to the match operator, and forwards the matches and progress that result.
     #[inline(never)]
     fn offer(
         &mut self,
@@ -157,7 +158,8 @@ impl Pipeline {
         (self.signals, self.scratch) = Default::default();
     }
 
-    /// Calls the match operator on a key's state, and then forwards its signals.
+    /// Runs `work` on the match operator and a key's state, and then forwards the matches and
+    /// progress that result.
     pub(super) fn run_and_forward<T>(
         &mut self,
         state: &mut RuleState,
@@ -214,7 +216,7 @@ impl Pipeline {
             let outcome = Outcome { rule, time, attempt, taken, fired, values, key_digest };
             (cx.sink)(Output::Outcome(outcome))
         };
-        // The matches that one event completes in a `match_recognize` are one change.
+        // The matches that one event completes in a `match_recognize` enter the window together.
         let is_one_change =
             matches!(self.matching, MatchOperator::Recognize(_)) && self.window.takes_changes();
         let mut entered = Vec::new();

@@ -41,7 +41,8 @@ impl Router {
         passes(&self.guards[input], env)
     }
 
-    /// Delivers an event that has passed these filters. Returns true if a timer moved earlier.
+    /// Delivers an event to its keys. `hits` are the rule's filters that it has passed. Returns
+    /// true if a timer moved earlier.
     #[inline(never)]
     pub(super) fn route(
         &mut self,
@@ -65,7 +66,8 @@ impl Router {
         slot.is_some_and(|slot| self.deliver(keys, slot, event, steps, cx))
     }
 
-    /// Tests the part of the first input's filter that is forecast, and then routes as usual.
+    /// Routes an event for a rule that forecasts its filter. The filter index leaves out the
+    /// forecast conditions, so they are tested here first.
     #[inline(never)]
     fn route_measured(
         &mut self,
@@ -84,7 +86,8 @@ impl Router {
         is_earlier
     }
 
-    /// For hits that may name different keys, or all keys. The oldest key goes first.
+    /// Routes an event that may go to several keys, or to all, oldest key first. Returns true if a
+    /// timer moved earlier.
     #[inline(never)]
     fn route_to_many(
         &mut self,
@@ -116,7 +119,8 @@ impl Router {
         is_earlier
     }
 
-    /// The slot of the event's key, which is added if the input can open one.
+    /// The slot of the event's key, which is added if the input may create keys. `None` if the key
+    /// is absent and may not be added, or the input has no key.
     #[inline(always)]
     fn find_slot(
         &self,
@@ -137,6 +141,7 @@ impl Router {
         }
     }
 
+    /// Gives an event to the key in `slot`. Returns true if the key's timer moved earlier.
     fn deliver(
         &self,
         keys: &mut Keys,
@@ -152,8 +157,8 @@ impl Router {
         keys.push(slot, event, steps, cx)
     }
 
-    /// The steps whose guards the event passes for one key. For a rule without a key, the scheduler
-    /// has tested them already.
+    /// Those of `steps` whose guards (conditions on a store or the context partition) the event
+    /// passes for one key. For a rule without a key, the scheduler has tested them already.
     #[inline(never)]
     fn apply_guards(
         &self,

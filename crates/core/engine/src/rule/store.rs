@@ -15,6 +15,7 @@ use crate::operator::window::table::TableState;
 pub(crate) struct StoreReader<'a>(pub(crate) &'a Keys);
 
 impl<'a> StoreReader<'a> {
+    /// The state of a key's window operator. `None` if the store does not have the key.
     pub(crate) fn window(self, key: &[Value]) -> Option<&'a WindowState> {
         let keys = &self.0.state.keys;
         Some(&keys[keys.find(key)?].window)
@@ -74,8 +75,8 @@ impl StoreWriter<'_> {
         }
     }
 
-    /// Has a join take the changes in its stores. An `on` statement takes only the
-    /// triggering row at the position `trigger`.
+    /// Runs a key's join on the rows that have entered and left its stores. An `on` statement joins
+    /// only one triggering row, whose position is `trigger`.
     pub(crate) fn run_join(&mut self, key: &[Value], trigger: Option<usize>, cx: &mut RuleContext) {
         let Some(slot) = self.find_or_add(key, cx) else { return };
         let Some(join) = self.keys.pipeline.matching.join() else { return };
@@ -87,7 +88,7 @@ impl StoreWriter<'_> {
         self.finish(slot, cx);
     }
 
-    /// Has a new key of a join take the rows that its stores hold already.
+    /// Fills a new key of a join from the rows that its stores already hold.
     pub(crate) fn prime_join(&mut self, key: &[Value], cx: &mut RuleContext) {
         if self.keys.pipeline.matching.join().is_some()
             && let Some(slot) = self.find_or_add(key, cx)
@@ -138,7 +139,8 @@ impl StoreWriter<'_> {
         }
     }
 
-    /// `None` if the rule is suspended, or the key is a context partition that has not begun.
+    /// The slot of a key, which is added if it is new. `None` if it cannot be: the rule is
+    /// suspended, or the key is a context partition that has not begun.
     fn find_or_add(&mut self, key: &[Value], cx: &RuleContext) -> Option<usize> {
         let found = self.keys.state.keys.find(key).inspect(|slot| self.keys.touch(*slot, cx.now));
         let may_add = self.keys.context.is_none() && !self.keys.is_suspended();
@@ -149,6 +151,8 @@ impl StoreWriter<'_> {
         self.keys.pipeline.apply(&mut self.keys.state, slot, input, cx);
     }
 
+    /// Ends work on a key: reports any evictions, sets its timer, and enforces the limits if a
+    /// check is due.
     fn finish(&mut self, slot: usize, cx: &mut RuleContext) {
         self.keys.report_partial_loss(slot, cx);
         self.keys.reschedule(slot);

@@ -11,7 +11,8 @@ use crate::physical::PhysicalPlan;
 
 /// Which rules of one version of a program keep their state in the next.
 pub struct Carryover {
-    /// By the rule's number in the old version.
+    /// The rule that takes over each old rule's state, by the old rule's number. `None` if none
+    /// does.
     pub(super) successors: Vec<Option<Successor>>,
     kept: Vec<String>,
 }

@@ -19,9 +19,11 @@ use crate::rule::RuleState;
 
 const MAGIC: &[u8] = b"portent-engine";
 
-/// Version 1 differs only in [one flag](StateFingerprint::with_v1_flag).
+/// The checkpoint format that is written. Version 1 differs only in [one
+/// flag](StateFingerprint::with_v1_flag), and is still read.
 const VERSION: u8 = 2;
 
+/// The panic message for a failure to serialise state.
 pub(super) const ENCODABLE: &str = "a state holds nothing that postcard refuses";
 
 /// Why a checkpoint cannot be restored.
@@ -36,6 +38,7 @@ pub enum RestoreError {
     UnknownFormat(u8),
 }
 
+/// The body of a checkpoint.
 #[derive(Serialize, Deserialize)]
 struct Saved<'a> {
     clock: Clock,
@@ -48,7 +51,8 @@ struct Saved<'a> {
 struct SavedRule<'a> {
     name: String,
     fingerprint: StateFingerprint,
-    /// The rule's pattern with its thresholds, by which the waiting steps in the state are indexed.
+    /// The encoded pattern, thresholds included. If it differs on restore, waiting steps are
+    /// indexed again.
     matching: Vec<u8>,
     #[serde(borrow, with = "serde_bytes")]
     state: Cow<'a, [u8]>,
@@ -141,8 +145,8 @@ impl Engine {
         engine
     }
 
-    /// Gives each saved state to its successor. Also returns, by rule, whether it has been given
-    /// one.
+    /// Builds an engine in which each saved state goes to the rule that `successors` names for it.
+    /// Also returns, for each rule, whether it got a state.
     fn load(
         program: &Program,
         options: &Options,
@@ -172,7 +176,7 @@ impl Engine {
     }
 }
 
-/// Returns the format version too.
+/// Verifies a checkpoint, and returns its format version and body.
 fn decode(checkpoint: &[u8]) -> Result<(u8, Saved<'_>), RestoreError> {
     match checkpoint.strip_prefix(MAGIC) {
         Some(&[version, ..]) if !(1..=VERSION).contains(&version) => {

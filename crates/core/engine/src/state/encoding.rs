@@ -18,7 +18,7 @@ pub(super) fn encoded(value: &impl Encode) -> Vec<u8> {
     out
 }
 
-/// Types that are no part of the plan have their postcard encoding, as they do in a state.
+/// Implements [`Encode`] with postcard, for basic types that are not defined by the plan.
 macro_rules! leaves {
     ($($ty:ty),*) => {$(
         impl Encode for $ty {
@@ -29,6 +29,7 @@ macro_rules! leaves {
     )*};
 }
 
+/// Implements [`Encode`] for structs: the listed fields in order, without those after `ignoring`.
 macro_rules! structs {
     ($($ty:ident { $($field:ident),* } $(ignoring $($ignored:ident),*)?;)*) => {$(
         impl Encode for $ty {
@@ -40,6 +41,7 @@ macro_rules! structs {
     )*};
 }
 
+/// Implements [`Encode`] for enums: the variant's listed tag, and then its fields.
 macro_rules! enums {
     ($($ty:ident { $($tag:literal $variant:ident $(($($item:ident),*))? $({$($field:ident),*})?),* })*) => {$(
         impl Encode for $ty {

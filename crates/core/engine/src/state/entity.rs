@@ -16,8 +16,8 @@ use crate::rule::{KeyState, Keys, Owners, Rule, RuleState, slots_naming};
 /// One entity's keys of one rule. It is saved from references, and loaded as values.
 #[derive(Serialize, Deserialize)]
 struct SavedKeys<K = Key, S = KeyState> {
-    /// The rule's count of work steps, from which the nodes and rows in these states have their
-    /// ids.
+    /// The rule's count of work steps. Ids of pattern nodes and rows are drawn from it, so after
+    /// loading it must be at least this.
     steps: u64,
     /// Oldest first.
     keys: Vec<(K, S)>,
@@ -49,8 +49,8 @@ pub fn snapshot_without_rules(
 ///
 /// An `entity` is given as each value that may stand for it in a key, such as `"7"` and `7`.
 impl Engine {
-    /// Says which part of each rule's key is the entity. Snapshots need this, and with it an entity
-    /// that is over its share of a limit pays alone.
+    /// Says which part of each rule's key is the entity. Snapshots need this, and so does evicting
+    /// only from an entity that is over its share.
     pub fn index_entities(&mut self, program: &Program, part_of: impl Fn(usize) -> Option<usize>) {
         let rules = self.scheduler.rules.iter_mut().zip(program.rules());
         for (number, (rule, plan)) in rules.enumerate() {
@@ -63,8 +63,9 @@ impl Engine {
         }
     }
 
-    /// Has the other keyed rules charge each key to its opener: the entity whose event created it.
-    /// `saved` gives, by rule name, what [`Self::save_openers`] gave along with the checkpoint.
+    /// Makes keyed rules whose key omits the entity count each key against its opener: the entity
+    /// whose event created it. `saved` gives, by rule name, what [`Self::save_openers`] gave along
+    /// with the checkpoint.
     pub fn track_openers<'a>(
         &mut self,
         program: &Program,
@@ -80,7 +81,8 @@ impl Engine {
         }
     }
 
-    /// Says which entity has sent the next event, for the openers. Null stands for none.
+    /// Says which entity sent the next event, so that keys it creates count against it. Null stands
+    /// for none.
     pub fn set_sender(&mut self, entity: &Value) {
         for rule in &mut self.scheduler.rules {
             if let Owners::Openers { sender, .. } = &mut rule.keys.owners {
@@ -89,7 +91,8 @@ impl Engine {
         }
     }
 
-    /// The number of each rule that tracks openers, with its openers as bytes.
+    /// For each rule that [tracks which entity created each key](Self::track_openers), its number
+    /// and those entities as bytes.
     pub fn save_openers(&self) -> impl Iterator<Item = (usize, Vec<u8>)> {
         self.scheduler.rules.iter().enumerate().filter_map(|(number, rule)| {
             let Owners::Openers { by_slot, .. } = &rule.keys.owners else { return None };

@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::encoding::encoded;
 
-/// The last part of a fingerprint, which has whatever the others do not.
+/// The name, for users, of a fingerprint's last part, which has whatever the others do not.
 pub(super) const REST_OF_STATE: &str = "what it remembers of each event";
 
 /// The parts of a fingerprint, in words for users.
@@ -29,7 +29,7 @@ const PARTS: [&str; 8] = [
     REST_OF_STATE,
 ];
 
-/// Each part in the [stored encoding](super::encoding).
+/// One byte string for each of [`PARTS`], in the [stored encoding](super::encoding).
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct StateFingerprint([Vec<u8>; PARTS.len()]);
 
@@ -38,7 +38,8 @@ impl StateFingerprint {
         Self::with_v1_flag(program, rule, false)
     }
 
-    /// Version 1 of the checkpoint set one flag for rules that it ran as tumbling aggregates.
+    /// The fingerprint with an extra `flag`, which is now always false. Version 1 of the checkpoint
+    /// set it for rules that it ran as tumbling aggregates.
     pub(super) fn with_v1_flag(program: &Program, rule: &Rule, flag: bool) -> Self {
         let mut inputs = rule.inputs.clone();
         let mut matching = rule.matching.clone();
@@ -69,14 +70,15 @@ impl StateFingerprint {
         ])
     }
 
-    /// The first part in which two fingerprints differ.
+    /// The name of the first part in which two fingerprints differ. `None` if they are equal.
     pub(super) fn difference(&self, other: &Self) -> Option<&'static str> {
         (0..PARTS.len()).find(|part| self.0[*part] != other.0[*part]).map(|part| PARTS[part])
     }
 }
 
-/// What only some rules have. It is empty for the others, so a new feature that is added here
-/// changes no fingerprint that is stored already.
+/// Encodes the features that only some rules have, such as stores or an `output` clause. It is
+/// empty for other rules, so a new feature that is added here changes no fingerprint that is stored
+/// already.
 fn optional_parts(program: &Program, rule: &Rule, inputs: &[Input]) -> Vec<u8> {
     let StoreDeps { own, context, aggregates_into, .. } = &rule.stores;
     let mut bytes = Vec::new();
@@ -150,7 +152,8 @@ fn blank_thresholds(expr: &mut Expr) {
     expr.args.iter_mut().for_each(blank_numbers);
 }
 
-/// Types and casts are erased too, as they change when a threshold goes from 5 to 5.5.
+/// Erases the numeric constants in one side of a comparison. Types and casts are erased too, as
+/// they change when a threshold goes from 5 to 5.5.
 fn blank_numbers(expr: &mut Expr) {
     match expr.op {
         Op::Const(_) if is_number(expr) => expr.op = Op::Const(Value::Null),

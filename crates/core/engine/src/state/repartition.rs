@@ -41,8 +41,11 @@ impl Engine {
     }
 }
 
-/// Returns, for each parked timer, its target and its form there. A rule without a key has nothing
-/// to move: if it has state, it runs in one partition whatever their number.
+/// Moves one rule's keys to their targets. Returns, for each timer that is parked in an entity
+/// clock, its target's index and the timer that replaces it there.
+///
+/// A rule without a key has nothing to move: if it has state, it runs in one partition whatever
+/// their number.
 fn move_keys(
     from: &mut Keys,
     mut targets: Vec<&mut RuleState>,

@@ -6,8 +6,10 @@ use portent_plan::{Expr, MatchSpec, Placement, Program, Rule};
 use super::query::WhyRequest;
 use crate::context::EvidenceReading;
 
+/// The entity that a why query is about.
 pub(super) struct Entity {
-    /// The entity's name as each type of value. Empty if the query is about all events.
+    /// The entity's name as text, and as each number or boolean that it parses as. Empty if the
+    /// query is about all events.
     spellings: Vec<Value>,
     /// Whether the rule gets no other entity's events.
     pub(super) is_local: bool,

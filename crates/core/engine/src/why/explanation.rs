@@ -4,7 +4,7 @@ use portent_event::Timestamp;
 
 use crate::context::Evidence;
 
-/// How many different findings are kept. The oldest makes room.
+/// How many different findings are kept. Beyond that, the oldest is dropped.
 const MAX_FINDINGS: usize = 48;
 
 /// What a rule had made of an entity's events by some moment.

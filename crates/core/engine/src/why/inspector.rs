@@ -14,7 +14,7 @@ impl<'a> Inspector<'a> {
         self.0.state.keys.find(key).is_some()
     }
 
-    /// The step that opened a key's attempt at a `CONDITION`.
+    /// The step that opened a key's attempt at a `CONDITION`. `None` if no attempt is open.
     pub(super) fn opening_step(self, key: &[Value]) -> Option<usize> {
         let keys = &self.0.state.keys;
         let MatchState::Steps(open) = &keys[keys.find(key)?].matching else { return None };

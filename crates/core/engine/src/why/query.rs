@@ -11,7 +11,8 @@ use crate::context::{Evidence, Output};
 use crate::exec::engine::Engine;
 use crate::state::carryover::Carryover;
 
-/// A periodic timer would otherwise run for hours, given a moment years after the last event.
+/// At how many distinct times timers may fire between two events before the query gives up. A
+/// periodic timer would otherwise run for hours, given a moment years after the last event.
 const MAX_INSTANTS_BETWEEN_EVENTS: usize = 200_000;
 
 /// What a [`WhyQuery`] is to find out.
@@ -53,7 +54,8 @@ pub struct WhyQuery {
     request: WhyRequest,
     upstream: Upstream,
     traced: TracedRule,
-    /// The name and the rules of the rule's group, which decide whether an edit keeps its state.
+    /// The name and the rules of the group of rules that this one runs in. They decide whether an
+    /// edit keeps its state.
     group: (String, Program),
     log: Log,
     /// Whether a record after the moment has come. Every later record is then ignored too.
@@ -153,12 +155,14 @@ impl WhyQuery {
         false
     }
 
+    /// Records a finding about the whole rule, at the current time.
     fn note(&mut self, kind: FindingKind) {
         let now = self.upstream.engine.now().unwrap_or_default();
         let finding = Finding::new(kind, &self.request.rule, now, Evidence::default());
         self.log.findings.note(Vec::new(), finding);
     }
 
+    /// Runs a record through the upstream rules, and gives the resulting events to the traced rule.
     fn step(&mut self, record: Record<'_>) {
         let entity = &self.traced.entity;
         let event = record.event.filter(|event| !entity.is_local || entity.may_own(*event));
@@ -179,7 +183,7 @@ impl WhyQuery {
         self.traced.advance(record.time, &mut self.log);
     }
 
-    /// Lets time run on to the moment, and gives the answer.
+    /// Lets time run on to the moment that was asked about, and gives the answer.
     pub fn finish(mut self) -> Explanation {
         let time = self.request.at.or(self.upstream.engine.now()).unwrap_or_default();
         self.is_over = false;

@@ -11,8 +11,10 @@ use crate::expr::{Env, Predicate, passes};
 use crate::operator::key_context::PendingStep;
 use crate::operator::report::evidence::EvidenceRecorder;
 
+/// Tests an event against each of a rule's steps, without changing the rule's state.
 pub(super) struct StepTracer {
     steps: Vec<TracedStep>,
+    /// The conditions of a `CONDITION` that relate several steps, each with those steps.
     links: Vec<(StepSet, Predicate)>,
 }
 
@@ -51,7 +53,7 @@ impl StepTracer {
         }
     }
 
-    /// The findings on the steps of the event's type.
+    /// What the event would do at each step of its type, as the step's number and a finding.
     pub(super) fn offer(
         &self,
         plan: &plan::Rule,
@@ -96,7 +98,7 @@ struct Offer<'a> {
 }
 
 impl Offer<'_> {
-    /// The event's key as this step. All null if the event goes to every key.
+    /// The event's key if it is taken as `step`. All null if the event goes to every key.
     fn key(self, step: usize) -> Vec<Value> {
         match (&self.plan.inputs[step].key, &self.plan.placement) {
             (Some(slots), _) => slots.iter().map(|slot| self.event.values[*slot].clone()).collect(),
@@ -105,7 +107,8 @@ impl Offer<'_> {
         }
     }
 
-    /// What is awaited in the keys that the event goes to as this step, oldest first.
+    /// What attempts are waiting for in the keys that the event would reach as `step`, oldest key
+    /// first.
     fn pending_steps(self, step: usize) -> Vec<(Vec<Value>, PendingStep)> {
         let own = self.key(step);
         let goes_to_all = self.plan.inputs[step].key.is_none();
@@ -120,7 +123,8 @@ impl Offer<'_> {
         steps.map(|step| (step, self.trace_step(step, is_reopening))).collect()
     }
 
-    /// The findings, if the event ends an attempt at a `CONDITION` by opening the next.
+    /// The findings if the event ends the open attempt at a `CONDITION` by starting a new one.
+    /// `None` if it does not.
     fn reopen(self) -> Option<Vec<(usize, Finding)>> {
         let mut findings = self.trace_steps(true);
         let opens = |found: &&(usize, Finding)| {
@@ -137,6 +141,8 @@ impl Offer<'_> {
         Some(findings)
     }
 
+    /// Whether step `number` would take the event, and why. `is_reopening` ignores any open
+    /// attempt.
     fn trace_step(self, number: usize, is_reopening: bool) -> Finding {
         let Self { steps, plan, recorder, event, now, .. } = self;
         let step = &steps.steps[number];
@@ -177,7 +183,8 @@ impl Offer<'_> {
         let mut conditions = Vec::from_iter(own.map(|condition| condition.evaluate(env)));
         conditions.extend(links.map(|link| link.evaluate(&Env { bound: &row, ..*env })));
         let kind = match taker {
-            // A `while` on the step is among the conditions, but not among the tests above.
+            // A `while` guard on the step has failed. It is in `conditions`, but the search for
+            // `taker` does not test it.
             Some(_) if !conditions.iter().all(|condition| condition.holds) => FindingKind::Refused,
             Some((_, wait)) if wait.is_forbidden => FindingKind::Forbidden,
             Some(_) => FindingKind::Taken,

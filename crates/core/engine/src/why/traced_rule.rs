@@ -53,6 +53,7 @@ impl TracedRule {
         traced
     }
 
+    /// Makes each rule record every evaluation of its `having`.
     fn attach_recorders(&mut self) {
         for (rule, plan) in self.engine.scheduler.rules.iter_mut().zip(self.program.rules()) {
             let mut recorder = EvidenceRecorder::new(plan, self.program.schemas());
@@ -123,9 +124,11 @@ impl TracedRule {
         }
     }
 
+    /// Gives the engine a record, and logs the entity's matches and its `where` and `having`
+    /// outcomes.
     fn run(&mut self, time: Timestamp, event: Option<Event>, log: &mut Log) {
         self.engine.handle(Record { time, event }, &mut |_| {});
-        // The second rule, if there is one, is the first's `where`.
+        // A traced rule's `where` runs as the `having` of a second rule, if there is one.
         for (number, rule) in self.engine.scheduler.rules.iter_mut().enumerate().rev() {
             let recorder = rule.keys.pipeline.window.projection.recorder.as_mut();
             let traces = recorder.and_then(|recorder| recorder.traces.as_mut());
@@ -159,8 +162,8 @@ impl TracedRule {
         }
     }
 
-    /// What the entity's attempts are waiting for. A timer's own end counts unless
-    /// `deadlines_only`.
+    /// A finding for each step or timer that the entity's attempts are waiting for. With
+    /// `deadlines_only`, its `due` is only a time limit, never the end of a `timer:interval`.
     fn pending_steps(&self, time: Timestamp, deadlines_only: bool) -> Vec<(Vec<Value>, Finding)> {
         let mut findings = Vec::new();
         for (key, wait) in self.inspector().pending_steps(|_| true) {
@@ -209,8 +212,8 @@ impl TracedRule {
         explanation.earliest_relevant = forgotten.or(full_since).filter(|_| !is_fed);
     }
 
-    /// The finding on the window's rows. Also the time of its oldest row, if a full length window
-    /// is all that the rule remembers.
+    /// The finding on the window's rows, if the rule has a window. Also the time of its oldest row,
+    /// if a full length window is all that the rule remembers.
     fn window(&self, now: Timestamp) -> (Option<Finding>, Option<Timestamp>) {
         let plan::Rule { windowing, text, matching, .. } = self.rule();
         let mut rows = Vec::new();

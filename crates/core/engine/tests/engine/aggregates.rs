@@ -18,7 +18,9 @@ enum Window {
     Time(i64),
 }
 
+/// A time in milliseconds, and a value that may be null.
 type Reading = (i64, Option<f64>);
+/// The values of [`COLUMNS`] in one result.
 type Figures = [Option<f64>; 6];
 
 /// The figures that each algorithm gives at each reading.
@@ -43,6 +45,7 @@ fn run_all_algorithms(window: Window, readings: &[Reading]) -> [Vec<Figures>; 3]
     })
 }
 
+/// The non-null values that the window holds after the last of these readings.
 fn held(window: Window, so_far: &[Reading]) -> Vec<f64> {
     let first = match window {
         Window::Length(rows) => so_far.len().saturating_sub(rows),
@@ -53,6 +56,7 @@ fn held(window: Window, so_far: &[Reading]) -> Vec<f64> {
     so_far[first..].iter().filter_map(|(_, value)| *value).collect()
 }
 
+/// The expected values of [`COLUMNS`], computed directly from a window's values.
 fn recompute(values: &[f64]) -> Figures {
     let (count, sum) = (values.len() as f64, values.iter().sum::<f64>());
     // Distances from one of the values are exact when the values are close.
@@ -69,7 +73,8 @@ fn recompute(values: &[f64]) -> Figures {
     ]
 }
 
-/// The error allowed depends only on what is in the window now.
+/// Whether `got` is within rounding error of `expected`. The error allowed depends only on
+/// `values`, which are in the window now.
 fn is_close(got: Option<f64>, expected: Option<f64>, values: &[f64]) -> bool {
     let (Some(got), Some(expected)) = (got, expected) else { return got == expected };
     if !expected.is_finite() {
@@ -79,6 +84,7 @@ fn is_close(got: Option<f64>, expected: Option<f64>, values: &[f64]) -> bool {
     (got - expected).abs() <= 1e-9 * expected.abs() + 1e-15 * size
 }
 
+/// Checks every algorithm against direct computation, on random windows of values from `draw`.
 fn assert_tracks(mut draw: impl FnMut(&mut Rng) -> f64) {
     for seed in 0..24 {
         let mut rng = Rng::with_seed(seed);

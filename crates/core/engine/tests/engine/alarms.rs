@@ -8,7 +8,7 @@ use portent_plan::Program;
 use crate::conformance::cases;
 use crate::support::{Seen, assert_same, rows, run};
 
-/// A second, a sensor and its value, which is missing if it is no number.
+/// A time in seconds, a sensor and its value. NaN stands for a missing value.
 type Reading = (i64, &'static str, f64);
 
 fn compile(rules: &str) -> Program {
@@ -22,6 +22,7 @@ fn compile(rules: &str) -> Program {
     compilation.program.unwrap_or_else(|| panic!("{:?}", compilation.diagnostics))
 }
 
+/// An engine that reports verdicts on alarm conditions.
 fn engine(program: &Program) -> Engine {
     let mut options = Options::default();
     options.verdicts = true;
@@ -32,6 +33,7 @@ fn at(second: i64) -> Timestamp {
     Timestamp::from_millis(second * 1_000)
 }
 
+/// A reading as the fields of a `T` event, from the device `d`.
 fn values((_, mac, c): Reading) -> [Value; 3] {
     ["d".into(), mac.into(), Some(c).filter(|c| !c.is_nan()).into()]
 }
@@ -47,6 +49,7 @@ fn check(rules: &str, readings: &[Reading], end: i64, expected: &[&str]) {
     assert_eq!(updates_of(rules, readings, end), expected, "{rules}");
 }
 
+/// The alarm updates that are delivered up to the second `end`, each as its second and its change.
 fn updates_of(rules: &str, readings: &[Reading], end: i64) -> Vec<String> {
     let (program, mut updates) = (compile(rules), Vec::new());
     let (mut engine, mut alarms) = (engine(&program), AlarmRun::new(&program, Some("dev")));
@@ -66,7 +69,7 @@ fn updates_of(rules: &str, readings: &[Reading], end: i64) -> Vec<String> {
     updates
 }
 
-/// Ways to say that a reading is above 30.
+/// Rules that test for a reading above 30. Each continues an unclosed `@alarm(`.
 const HOT: [&str; 9] = [
     ") select dev from T(c > 30)",
     ") select dev from T where c between 30 and 99",
@@ -183,6 +186,7 @@ fn a_latched_alarm_is_never_stale_and_waits_for_its_clearing_rule() {
     check(rules, &readings, 1_000, &["7 Raised", "999 Cleared(Matched)"]);
 }
 
+/// A rule that raises an alarm when ten seconds have fewer than five events.
 const FEW: &str = "@alarm(level=2, off_delay='1 sec')
     select dev from T#time(10 sec) group by dev having count(*) < 5";
 
@@ -194,7 +198,7 @@ fn a_window_that_is_still_filling_raises_no_alarm_for_lack_of_events() {
     check(FEW, &gap, 70, &["36 Raised", "65 Cleared(Normal)"]);
 }
 
-/// The sensor A each second up to 60, and B each second of a span.
+/// Readings from sensor A each second up to 60, and from B each second from `first` to `last`.
 fn joined_by_b(first: i64, last: i64) -> Vec<Reading> {
     let mut all = run_of(0, 60, 1.0);
     all.extend((first..=last).map(|second| (second, "B", 2.0)));

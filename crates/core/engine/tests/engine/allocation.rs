@@ -11,8 +11,9 @@ const KEYS: usize = 70;
 const ROUND_MS: i64 = 60_000;
 const MAX_ROUNDS: i64 = 40;
 
-/// Every key gets the same events. A new key takes over the buffers of any old one, so under uneven
-/// traffic they go on growing, ever more rarely, until each has served the busiest key.
+/// One round of traffic in which every key gets the same events. A new key reuses the buffers of
+/// any old one, so under uneven traffic they would go on growing until each had served the busiest
+/// key.
 fn even_traffic(program: &Program, round: i64) -> Batch {
     let mut batch = Batch::default();
     for record in traffic::events(program, 1, 120, round * ROUND_MS).iter() {

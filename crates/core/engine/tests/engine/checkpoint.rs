@@ -10,6 +10,7 @@ use crate::support::{
 use crate::traffic::{self, all_rules};
 
 const SCHEMA: &str = "create schema S(k string, v int);";
+/// A rule that matches when the last five values sum to more than 100.
 const TOTAL: &str = "@name('r') select sum(v) as total from S#length(5) having sum(v) > 100;";
 
 /// Runs `before` on the values 1, 2 and 4, and then `after` on 8, from a checkpoint. Returns the
@@ -21,7 +22,8 @@ fn after_edit(before: &str, after: &str) -> Vec<i64> {
     first_column(feed(&mut engine, &read(&after, "type,time,k,v\nS,4,a,8\n")))
 }
 
-/// Edits `LIMIT` in a rule both ways. The rule must keep its state, and match only when lax.
+/// Edits `LIMIT` in a rule from strict to lax, and back. The rule must keep its state, and match
+/// only when lax, giving `expected`.
 fn assert_keeps_state(rule: &str, strict_and_lax: [&str; 2], expected: i64) {
     let [strict, lax] = strict_and_lax.map(|limit| format!("{};", rule.replace("LIMIT", limit)));
     assert_eq!(after_edit(&strict, &lax), [expected], "{rule}");
@@ -190,7 +192,7 @@ fn a_rule_that_is_added_starts_at_the_checkpoints_time() {
     assert_eq!(engine.late_events(), 1);
 }
 
-/// A release that compiled the same text differently would meet this.
+/// This would happen if a later release compiled the same rule text differently.
 #[test]
 fn a_state_that_does_not_fit_its_rule_is_reported_as_lost() {
     let rules = |second: &str| {

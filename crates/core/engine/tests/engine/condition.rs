@@ -181,6 +181,7 @@ fn attempts_end_as_a_plain_model_says() {
     }
 }
 
+/// What EPL's `dist` gives for two places, in kilometres. `None` for null.
 fn dist(from: &str, to: &str) -> Option<f64> {
     let program = compile("create schema P(a string, b string); select dist(a, b) as km from P;");
     let events = read(&program, &format!(r#"{{"time":1,"a":"{from}","b":"{to}"}}"#));

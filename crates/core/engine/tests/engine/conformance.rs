@@ -16,7 +16,7 @@ use crate::support::{
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../tests/conformance");
 
-/// Guards against a folder that has gone missing.
+/// The fewest cases that must be found, so that a missing folder fails the tests.
 const FEWEST_CASES: usize = 528;
 
 /// Rows by time, rule and kind.
@@ -65,6 +65,7 @@ fn to_json(value: &Value) -> Json {
     }
 }
 
+/// The engine's results, in the form in which they are compared.
 fn given(program: &Program, seen: Vec<Seen>) -> Instants {
     let mut instants = Instants::new();
     for Seen { kind, rule, time, values } in rows(seen) {
@@ -76,6 +77,7 @@ fn given(program: &Program, seen: Vec<Seen>) -> Instants {
     instants
 }
 
+/// Esper's recorded results for a case.
 fn recorded(case: &str) -> Instants {
     let mut instants = Instants::new();
     for line in file(case, "expected.jsonl").lines() {
@@ -87,6 +89,7 @@ fn recorded(case: &str) -> Instants {
     instants
 }
 
+/// Whether two values are equal, allowing for rounding where a double is expected.
 fn agrees(expected: &Json, got: &Json) -> bool {
     match (expected, got) {
         (Json::Object(expected), Json::Object(got)) => {
@@ -104,7 +107,8 @@ fn agrees(expected: &Json, got: &Json) -> bool {
     }
 }
 
-/// Esper's order within an instant is not fixed, unless the rule has an `order by`.
+/// Whether the rows of one instant agree. Esper's order is not fixed, so it counts only if
+/// `is_ordered`: the rule has an `order by`.
 fn same_rows(expected: &[Json], got: &[Json], is_ordered: bool) -> bool {
     if is_ordered {
         return agrees(&expected.into(), &got.into());
@@ -163,7 +167,7 @@ fn the_planned_and_the_general_operators_both_give_espers_answers() {
     }
 }
 
-/// As when each release plans differently from the one before.
+/// Imitates upgrades in which each release chooses other operators than the one before.
 #[test]
 fn restoring_under_other_operators_changes_no_answer() {
     for phase in [0, 1] {

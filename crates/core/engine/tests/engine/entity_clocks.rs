@@ -106,6 +106,7 @@ fn matches(rule: &str, then: impl FnOnce(&mut Engine, &mut dyn FnMut(Output))) -
     seen.iter().filter(|seen| seen.rule == last_rule).map(|seen| seen.time).collect()
 }
 
+/// Takes the engine through an outage of 30 s that ends at 32 s.
 fn cross_30_seconds(engine: &mut Engine, sink: &mut dyn FnMut(Output)) {
     engine.cross_outage(Period::from_millis(30_000), Timestamp::from_millis(32_000), sink);
 }

@@ -31,6 +31,7 @@ fn run(program: &Program, events: &Batch) -> (Vec<Seen>, Vec<Evidence>) {
     (seen, all)
 }
 
+/// Named values as `name=value`, with spaces between them.
 fn shown(values: &[(String, Value)]) -> String {
     let text = |value: &Value| match value {
         Value::Text(text) => text.to_string(),
@@ -42,6 +43,7 @@ fn shown(values: &[(String, Value)]) -> String {
     Vec::from_iter(values.iter().map(|(name, value)| format!("{name}={}", text(value)))).join(" ")
 }
 
+/// Evidence as text: a line for each condition, and then one for each reading.
 pub(crate) fn lines(evidence: &Evidence) -> Vec<String> {
     let conditions = evidence.conditions.iter().map(|one| {
         format!("{} {}: {}", if one.holds { "yes" } else { "no" }, one.text, shown(&one.values))
@@ -53,6 +55,7 @@ pub(crate) fn lines(evidence: &Evidence) -> Vec<String> {
     conditions.chain(readings).map(|line| line.trim_end_matches([':', ' ']).to_owned()).collect()
 }
 
+/// The evidence of a rule's last match. `rows` are `type,time,k,mac,v`, with spaces between them.
 fn last_evidence(rule: &str, rows: &str) -> Evidence {
     let program = compile(&format!("{SCHEMAS} @name('r') @alarm(level=4) {rule};"));
     let events = read(&program, &format!("type,time,k,mac,v\n{}", rows.replace(' ', "\n")));

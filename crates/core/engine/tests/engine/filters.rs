@@ -4,6 +4,8 @@ use portent_event::{Batch, Timestamp, Value};
 
 use crate::support::{compile, run};
 
+/// Checks that each comparison with each constant, given as its text and its value, agrees with
+/// comparing two fields of type `ty`. The values tried are the constants and `others`.
 fn check(ty: &str, constants: &[(&str, Value)], others: &[Value]) {
     let values = Vec::from_iter(constants.iter().map(|(_, value)| value).chain(others));
     for (written, constant) in constants {

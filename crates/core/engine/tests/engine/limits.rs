@@ -113,7 +113,9 @@ const GREEDY: [(&str, ExceededLimit); 6] = [
     ("@limit(steps=20) select avedev(v) as d from A#keepall", WORK),
     ("@limit(steps=20) select 1 as x from pattern [(every (every (every A))) and C]", WORK),
 ];
+/// The limit that `@limit(state_mib=1)` sets.
 const STATE: ExceededLimit = ExceededLimit::State { mebibytes: 1 };
+/// The limit that `@limit(steps=20)` sets.
 const WORK: ExceededLimit = ExceededLimit::Work { steps_per_event: 20 };
 
 fn stream_of_a(program: &Program, numbers: std::ops::Range<i64>) -> Batch {
@@ -172,6 +174,7 @@ fn timers_cannot_keep_one_record_going_for_ever() {
     assert_eq!(run(&program, &batch).last().unwrap().kind, Kind::Suspension(WORK));
 }
 
+/// Compiles a rule with limits so low that ordinary traffic causes evictions.
 fn tightly_capped(rule: &str) -> Program {
     let has_keys = matches!(traffic::program(rule).rules()[0].placement, Placement::PerKey(_));
     let idle = if has_keys { ", idle='1500 msec'" } else { "" };

@@ -5,7 +5,7 @@ use portent_engine::Engine;
 use crate::support::options;
 use crate::traffic::{self, all_rules, batch};
 
-/// State that never goes idle by itself.
+/// Rules whose state for a key is never dropped unless a limit evicts it.
 const NEVER_IDLE: [&str; 8] = [
     "context PerKey select max(v) - min(v) as span from A#length(5)",
     "select k, count(*) as c from A group by k",

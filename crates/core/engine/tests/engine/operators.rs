@@ -10,7 +10,8 @@ use crate::support::{
 };
 use crate::traffic::{batch, events, program};
 
-/// Runs the rules as planned and on the general operators, and returns their common output.
+/// Checks that the `specialised` algorithm runs, and gives the same output as the general
+/// operators. Returns that output.
 #[track_caller]
 fn compare(
     program: &Program,
@@ -27,6 +28,7 @@ fn compare(
     expected
 }
 
+/// Patterns that the linear pattern algorithm can run.
 const BRANCHES: &[&str] = &[
     "every a=A -> b=B(k = a.k, v > 97) -> c=C(k = a.k, v > b.v - 50)",
     "every a=A -> (b=B(k = a.k, v > 90) -> c=C(k = b.k, v > 80)) where timer:within(70 sec)",
@@ -40,7 +42,8 @@ const BRANCHES: &[&str] = &[
      or (every b=B(v > 50) -> (a=A(k = b.k, v > 96) and c=C(k = b.k)) where timer:within(80 sec))",
 ];
 
-/// The rare steps let a key's attempts pile up, so that lists also grow into trees.
+/// Some steps are rarely taken, so a key's attempts pile up and large collections of them are
+/// tested too.
 #[test]
 fn a_linear_pattern_gives_the_matches_and_the_progress_of_a_tree() {
     for pattern in BRANCHES {
@@ -81,6 +84,7 @@ fn an_attempt_that_is_not_forecast_waits_from_its_latest_step() {
     assert_eq!(matched(rule, &events), [1]);
 }
 
+/// `match_recognize` patterns, with their definitions, that the bit-set NFA can run.
 const RECOGNIZED: &[&str] = &[
     "(S D{2,} U{2}) define D as D.v < prev(D.v), U as U.v > prev(U.v)",
     "(S D* U) define S as S.n = 1, D as D.v < 70, U as U.v > prev(U.v, 3) and U.n > prev(U.n)",
@@ -136,6 +140,7 @@ fn a_bitset_nfa_counts_the_attempts_that_go_with_an_evicted_key() {
     assert_eq!(on_bitset, followed);
 }
 
+/// Rules that run as sliding aggregates.
 const SLIDING: &[&str] = &[
     "context PerKey select k, median(v), max(v), prior(1, v), prior(4, v) from A#length(4)",
     "context PerKey select v, median(v, n = 1), avedev(v) from A#length(5) where n > 0",
@@ -143,6 +148,7 @@ const SLIDING: &[&str] = &[
     "context PerKey select v, avg(v), prior(2, v) from A#length(2)",
 ];
 
+/// Rules that run as tumbling aggregates.
 const TUMBLING: &[&str] = &[
     "context PerKey select k, first(n), last(v), avg(v), min(k) from A#time_batch(1 sec)",
     "context PerKey select sum(n), fmax(v, n = 1), count(v) from A#time_batch(700 msec) where v > 40",

@@ -24,6 +24,7 @@ const CONDITIONS: [&str; 15] = [
     "v in [a.n:a.v)",
 ];
 
+/// Random values of `k`, `n` and `v`, including nulls, NaN and infinities.
 fn draw(rng: &mut Rng) -> [Value; 3] {
     let odd = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -0.0, 0.5];
     let v = odd.get(rng.usize(..20)).copied().unwrap_or_else(|| f64::from(rng.i8(-4..5)));

@@ -6,6 +6,7 @@ use portent_event::Value;
 use crate::support::{Kind, options, run, steps_for};
 use crate::traffic::{batch, program};
 
+/// A rule that matches a high value, then low ones, and then a recovery.
 const DIP: &str = "select * from A#time(10 sec) match_recognize (partition by k
     measures H.v as high, min(L.v) as low pattern (H L+ R)
     define H as H.v > 80, L as L.v < 20, R as R.v between 40 and 60)";

@@ -1,4 +1,4 @@
-//! An entity that is over its share of a limit pays alone.
+//! Only the entity that is over its share of a limit loses state.
 
 use std::collections::BTreeSet;
 
@@ -9,12 +9,13 @@ use portent_plan::Program;
 use crate::support::{options, restored, start};
 use crate::traffic::{self, batch};
 
+/// The key numbers of the entities that send little.
 const GOOD: std::ops::Range<usize> = 1..21;
 
 /// A summary of the output for some messages.
 #[derive(Debug, Default, PartialEq)]
 struct Summary {
-    /// The matches of the entities other than the culprit.
+    /// The matches of all entities but the one that floods the rule.
     others: Vec<Vec<Value>>,
     matches: usize,
     evicted_entities: BTreeSet<Option<Value>>,
@@ -54,11 +55,13 @@ fn run(program: &Program, room: Option<usize>, messages: &[Batch], restores: boo
     summary
 }
 
+/// The entity that floods the rule: key number 0.
 fn culprit() -> Value {
     "k0".into()
 }
 
-/// Messages of `size` events from these entities, each with an `n` of its own.
+/// An event for each of `keys`, in messages of `size` events. Those of key 0 each have a different
+/// `n`.
 fn messages(program: &Program, ty: &str, size: usize, keys: &[usize]) -> Vec<Batch> {
     let message = |(first, keys): (usize, &[usize])| {
         let numbered = (first as i64 * size as i64..).zip(keys);

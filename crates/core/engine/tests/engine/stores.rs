@@ -23,6 +23,7 @@ fn steps(rule: &str, held: usize) -> u64 {
     total(&engine) - before
 }
 
+/// Declares the named window `W`, which keeps every A.
 const WINDOW: &str = "create window W#keepall as A; insert into W select * from A;";
 
 #[test]
@@ -56,6 +57,7 @@ fn an_equality_key_makes_the_cost_of_an_event_independent_of_what_is_held() {
     assert!(steps(scan, 2_000) > 10 * steps(scan, 20));
 }
 
+/// The names of the rules that a batch gets suspended.
 fn suspensions(program: &Program, batch: &Batch) -> Vec<String> {
     let (_, seen) = start(program, batch);
     let suspended = seen.iter().filter(|seen| matches!(seen.kind, Kind::Suspension(_)));

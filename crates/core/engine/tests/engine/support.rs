@@ -8,6 +8,7 @@ use portent_event::{Batch, Value};
 use portent_formats::EventReader;
 use portent_plan::Program;
 
+/// A day in milliseconds.
 pub(crate) const DAY: i64 = 86_400_000;
 
 /// An [`Output`] that owns its values.
@@ -19,6 +20,7 @@ pub(crate) struct Seen {
     pub(crate) values: Vec<Value>,
 }
 
+/// Which kind of [`Output`] was seen.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Kind {
     Match,
@@ -85,6 +87,7 @@ pub(crate) fn read(program: &Program, text: &str) -> Batch {
     all
 }
 
+/// Default options, but attempts report their advances and outcomes if `progress`.
 pub(crate) fn options(progress: bool) -> Options {
     let mut options = Options::default();
     options.progress = progress;
@@ -105,7 +108,8 @@ pub(crate) fn feed(engine: &mut Engine, batch: &Batch) -> Vec<Seen> {
     seen
 }
 
-/// A new engine that reports no progress, once it has had the records, and what it gave.
+/// Runs the records through a new engine that reports no progress of attempts. Returns the engine
+/// and its output.
 pub(crate) fn start(program: &Program, batch: &Batch) -> (Engine, Vec<Seen>) {
     let mut engine = Engine::new(program, &options(false));
     let seen = feed(&mut engine, batch);
@@ -196,7 +200,8 @@ pub(crate) fn first_column(seen: Vec<Seen>) -> Vec<i64> {
     rows(seen).iter().map(|row| row.values[0].as_int().unwrap()).collect()
 }
 
-/// Shows only the first difference, since runs are long.
+/// Asserts that two runs gave the same output. Shows only the first difference, since runs are
+/// long.
 #[track_caller]
 pub(crate) fn assert_same(got: &[Seen], expected: &[Seen], what: &str) {
     for position in 0..got.len().max(expected.len()) {

@@ -12,6 +12,8 @@ const DECLARATIONS: &str = "
     create variable double bar = 50;
     create context PerKey partition by k from A, k from B, k from C;";
 
+/// Rules with windows, aggregates and patterns, which stop allocating once their buffers have
+/// grown.
 pub(crate) const RULES: &[&str] = &[
     "select k, v * 2 as twice from A(n = 1, v > 50)",
     "context PerKey select k, v, max(v) - min(v) as span, avg(v) as mean from A#length(5)",
@@ -76,6 +78,7 @@ pub(crate) fn all_rules() -> impl Iterator<Item = &'static &'static str> + Clone
     RULES.iter().chain(COMPOSITE_RULES)
 }
 
+/// Compiles a rule after the shared [`DECLARATIONS`].
 pub(crate) fn program(rule: &str) -> Program {
     compile(&format!("{DECLARATIONS}\n{rule};"))
 }
@@ -91,7 +94,8 @@ pub(crate) fn key(number: usize) -> Value {
     format!("{prefix}{number}").as_str().into()
 }
 
-/// Each key has about three events a second. A few are late, and a few values are null.
+/// `count` seeded random records for `keys` keys. Each key has about three events a second. A few
+/// are late, and a few values are null.
 pub(crate) fn events(program: &Program, keys: usize, count: usize, start_ms: i64) -> Batch {
     let mut rng = fastrand::Rng::with_seed(7);
     let types = ["A", "B", "C"].map(|name| program.schemas().find(name).unwrap());

@@ -32,10 +32,12 @@ fn program(rule: &str) -> Program {
     compile(&format!("{SCHEMAS} @name('r') {rule};"))
 }
 
+/// Reads events that are written `type,time,k,mac,v`, with spaces between them.
 fn events(program: &Program, rows: &str) -> Batch {
     read(program, &format!("type,time,k,mac,v\n{}", rows.replace(' ', "\n")))
 }
 
+/// Each finding as one line of text, with its evidence.
 fn described(explanation: &Explanation) -> Vec<String> {
     let described = explanation.findings.iter().map(|one| {
         let due = one.due.map_or(String::new(), |due| format!(" until {}", due.millis()));
@@ -52,6 +54,7 @@ fn explain(rule: &str, rows: &str, at_ms: Option<i64>) -> Explanation {
     ask(&program, request("r", Some("a"), at_ms), &events(&program, rows))
 }
 
+/// The findings, as text, on the rule `r` for the entity `a` at `at_ms`.
 fn why(rule: &str, rows: &str, at_ms: i64) -> Vec<String> {
     described(&explain(rule, rows, Some(at_ms)))
 }

@@ -34,6 +34,7 @@ enum Window {
 }
 
 impl Window {
+    /// A window of the given kind, with a random length and period.
     fn draw(kind: u64, rng: &mut Rng) -> Self {
         let (rows, span) = (rng.usize(1..9), rng.i64(1..80));
         match kind % 12 {
@@ -71,7 +72,7 @@ impl Window {
         }
     }
 
-    /// Whether the row at `index` is in the window when the rule gives its result for that at
+    /// Whether the row at `index` is in the window when the rule gives its result for the row at
     /// `last`.
     fn holds(self, all: &[Row], index: usize, last: usize) -> bool {
         let (row, has_come) = (all[index], index <= last);
@@ -107,6 +108,7 @@ const SCOPES: [(&str, &str); 3] = [("", ""), ("context PerKey", ""), ("", "group
 const COLUMNS: &str = "id, count(*) as c, sum(v) as s, min(v) as l, max(v) as g, first(v) as f, \
                        last(v) as z, median(v) as m, count(distinct v) as d";
 
+/// The expected values of [`COLUMNS`] for a window that holds `values`.
 fn figures(id: i64, values: &[i64]) -> Vec<Value> {
     let mut sorted = values.to_vec();
     sorted.sort_unstable();
@@ -118,7 +120,8 @@ fn figures(id: i64, values: &[i64]) -> Vec<Value> {
     whole.map(Value::Int).into_iter().chain(rest).collect()
 }
 
-/// None if the window never shows the row.
+/// The expected result for `row`, where `scope` is an index into [`SCOPES`]. `None` if the row
+/// never enters the window.
 fn recompute(window: Window, scope: usize, all: &[Row], row: Row) -> Option<Vec<Value>> {
     let seen = Vec::from_iter(all.iter().filter(|other| scope != 1 || other.k == row.k).copied());
     let last = seen.iter().position(|other| other.id == row.id)?;

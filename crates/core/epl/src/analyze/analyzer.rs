@@ -25,7 +25,8 @@ pub(crate) struct Analyzer<'a> {
     hidden_rules: usize,
     /// For each type or store, how many unnamed rules feed it.
     feeders: BTreeMap<String, usize>,
-    /// Whether any rule has an `@name`. If none has, every `select` reports.
+    /// Whether any rule has an `@name`. If none has, every `select` that inserts nowhere reports
+    /// its results.
     pub(crate) any_named: bool,
     pub(crate) variables: Vec<Variable>,
     /// The variables that some statement of the file sets.
@@ -51,8 +52,8 @@ impl<'a> Analyzer<'a> {
         Ok(RulePlanner::within(&self.env, statement, context.transpose()?))
     }
 
-    /// Adds a rule of the file's, after its helper rules. `is_result` says whether the rule reports
-    /// if no rule in the file has a name.
+    /// Adds a rule that is written in the file, after its helper rules. `is_result` says whether it
+    /// reports its results when no rule in the file has a name.
     pub(crate) fn add_rule(
         &mut self,
         statement: &Statement,
@@ -105,6 +106,7 @@ impl<'a> Analyzer<'a> {
         if *count == 1 { format!("into:{fed}") } else { format!("into:{fed}:{count}") }
     }
 
+    /// Adds the rules that hold the current statement's own stores, and names them after `owner`.
     fn add_helpers(&mut self, owner: &str, span: Span) -> Check<()> {
         for (label, draft) in std::mem::take(&mut self.env.stores.get_mut().statement.helpers) {
             self.push_hidden(format!("{owner}#{label}"), draft, span)?;
@@ -118,6 +120,7 @@ impl<'a> Analyzer<'a> {
         self.push_hidden(name, draft, span)
     }
 
+    /// Adds one compiler-made rule, extending its name until it is unique.
     fn push_hidden(&mut self, mut name: String, draft: Rule, span: Span) -> Check<()> {
         while !self.rule_names.insert(name.clone()) {
             name.push('_');

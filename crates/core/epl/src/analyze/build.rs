@@ -44,7 +44,7 @@ pub(crate) fn step_set(steps: impl IntoIterator<Item = usize>) -> StepSet {
     steps.into_iter().fold(0, |set, step| set | 1 << step)
 }
 
-/// Windows that consist of one policy.
+/// A stream's windows, where there is just one and it has this expiry policy.
 pub(crate) fn single_window(policy: ExpiryPolicy) -> DataWindows {
     let buffers = vec![WindowBuffer { policies: vec![policy], batch: None }];
     DataWindows { group_by: Vec::new(), buffers }

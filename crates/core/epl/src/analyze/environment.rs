@@ -33,7 +33,7 @@ pub(crate) struct Environment<'a> {
     pub(crate) errors: Cell<usize>,
     /// The work done so far, in expression nodes.
     pub(crate) nodes: Cell<usize>,
-    /// The place in the source that `nodes` last grew for.
+    /// The place in the source that last added to `nodes`, where exceeding the limit is reported.
     pub(crate) last_spent_on: Cell<Span>,
 }
 

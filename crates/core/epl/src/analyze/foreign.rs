@@ -57,7 +57,7 @@ pub(crate) fn type_advice(name: &str) -> Option<&'static str> {
     look_up(&TYPES, name)
 }
 
-/// Refuses a name that no field has, if it is a Java class.
+/// The error for an unknown name, if it is that of a Java class.
 pub(crate) fn class(name: &str, span: Span) -> Option<Diagnostic> {
     CLASSES.contains(&name).then(|| {
         Diagnostic::unsupported(span, "Java classes other than `Math`")

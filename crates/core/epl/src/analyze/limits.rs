@@ -13,8 +13,10 @@ const MAX_NODES: usize = 2_000_000;
 /// Searching this many declarations for a name counts as one node.
 const NAMES_SEARCHED_PER_NODE: usize = 512;
 
+/// The most fields in an event type or a select list.
 const MAX_FIELDS: usize = 4_096;
 
+/// How deeply events and arrays may be nested in a schema.
 const MAX_NESTING: usize = 16;
 
 /// Text and compiled regular expressions count as the nodes that would take as much memory.
@@ -51,7 +53,8 @@ impl Environment<'_> {
         }
     }
 
-    /// Counts what a rule copies from elsewhere: a context's filter, or a type's fields.
+    /// Counts, against the file's limit, what a rule copies from elsewhere: a context's filter, or
+    /// a type's fields.
     pub(crate) fn spend_on_copies(&self, rule: &Rule, span: Span) -> Check<()> {
         let filters = rule.inputs.iter().flat_map(|input| input.filter.iter().chain(&input.guard));
         let filters = filters.chain(&rule.windowing.filter);

@@ -125,6 +125,8 @@ pub(crate) fn warn_of_loose_condition(cx: StatementContext, written: &Condition,
     }
 }
 
+/// Whether a field identifies the entity: it is the key field or, if there is none, is named like
+/// one.
 fn is_entity(cx: StatementContext, field: &Field) -> bool {
     match &cx.env.options.key_field {
         Some(key) => field.name == *key,
@@ -171,7 +173,7 @@ pub(crate) fn warn_of_mixed_entities(cx: StatementContext, select: &Select, draf
     cx.warn("mixed-entities", window.span, &message, &help);
 }
 
-/// A field that tells entities apart, and that the filter does not fix.
+/// A field that tells entities apart, and that the filter does not restrict to given values.
 fn unpinned_entity<'c>(cx: StatementContext<'c, '_>, rule: &Rule) -> Option<&'c Field> {
     let Rule { inputs, output, .. } = rule;
     let pinned = |slot| {
@@ -222,7 +224,7 @@ fn is_negated(pattern: &Pattern) -> bool {
     matches!(pattern.kind, PatternKind::Not(_))
 }
 
-/// The first part that may be waited for without end once an attempt is under way.
+/// The first part of a pattern on which an attempt may wait without end, if there is one.
 fn endless_wait(pattern: &Pattern) -> Option<Span> {
     match &pattern.kind {
         _ if ends(pattern) => None,

@@ -1,4 +1,4 @@
-//! Finds the key, if there is one, for whose values a rule's state is independent.
+//! Decides a rule's placement: whether its state can be divided by a key, and by which.
 
 use portent_event::EventType;
 use portent_plan::{
@@ -22,7 +22,7 @@ pub(crate) struct Placer<'c, 'a> {
 /// Why a rule's state cannot be divided.
 type Shared = &'static str;
 
-/// The names of the fields that divide a rule's state, if any do.
+/// The names of the fields that divide a rule's state, or why none do.
 type KeyNames = Result<Vec<String>, Shared>;
 
 impl RulePlanner<'_, '_> {
@@ -32,8 +32,8 @@ impl RulePlanner<'_, '_> {
 }
 
 impl Placer<'_, '_> {
-    /// Places a store, or a rule that maintains one. Such a rule has the key of its context, and no
-    /// other.
+    /// Decides the placement of a store's rule, or of a rule that maintains a store. It has the key
+    /// of its context, and no other.
     pub(crate) fn place_store(&self, draft: &mut Rule) {
         note_restarts(draft);
         let found = self.cx.context.map(|context| in_context(context, draft));
@@ -98,6 +98,7 @@ impl Placer<'_, '_> {
         if names.is_empty() { Err("it is not partitioned by a field") } else { Ok(names) }
     }
 
+    /// The slot of the key field in a type. `None` if there is no key field, or the type lacks it.
     fn entity_slot(&self, ty: EventType) -> Option<usize> {
         self.cx.env.schemas[ty].slot(self.cx.env.options.key_field.as_ref()?)
     }
@@ -186,8 +187,8 @@ impl Placer<'_, '_> {
         Ok(vec![self.cx.fields(inputs[first].ty)[field].name.clone()])
     }
 
-    /// For each atom, the field that must equal `field` of the first atom. `None` if some atom has
-    /// none.
+    /// For each atom (a pattern's step), the field that its filter equates with `field` of the
+    /// first, directly or through other steps. `None` if some atom has none.
     fn follow_key(&self, pattern: &Pattern, atoms: &[usize], field: usize) -> Option<Vec<usize>> {
         let steps = step_set(atoms.iter().copied());
         let mut fields = vec![field];
@@ -232,7 +233,8 @@ fn in_context(context: &Context, draft: &mut Rule) -> KeyNames {
     Ok(context.key_names.clone())
 }
 
-/// Rewrites each measure that always equals a part of the key to read the key.
+/// Rewrites each item of a `match_recognize`'s `measures` that always equals a part of the key to
+/// read the key.
 fn measure_key(Recognize { measures, captures, automaton, .. }: &mut Recognize, input: &Input) {
     for measure in measures {
         let capture = captures.iter().find(|it| measure.op == Op::Field(it.slot) && !it.is_list);
@@ -244,6 +246,7 @@ fn measure_key(Recognize { measures, captures, automaton, .. }: &mut Recognize, 
     }
 }
 
+/// The slot that an expression reads, if it is just a field of an earlier step.
 fn bound_slot(value: &Expr) -> Option<usize> {
     if let Op::Bound(slot) = value.op { Some(slot) } else { None }
 }
@@ -269,8 +272,8 @@ fn needs_every_key(draft: &Rule) -> bool {
         || matches!(&draft.matching, MatchSpec::Pattern(p) if !p.restarts && p.nodes.iter().any(timed))
 }
 
-/// Within one key's state the key is a constant, so this removes it from the groups and windows,
-/// and has results read it from the key.
+/// Removes the key's fields from the groups and windows, since they are constant within one key's
+/// state. Results then read them from the key.
 fn factor_out_key(Rule { inputs, windowing, output, text, .. }: &mut Rule) {
     let key = inputs[0].key.as_deref().unwrap_or_default();
     let part = |expr: &Expr| key.iter().position(|slot| expr.op == Op::Field(*slot));
@@ -295,7 +298,7 @@ fn starts_timer(windows: &DataWindows) -> bool {
         || windows.policies().any(|policy| matches!(policy, ExpiryPolicy::FirstTime(_)))
 }
 
-/// Whether every match has a row for the variable.
+/// Whether every match of a `match_recognize` has a row for this pattern variable.
 fn always_takes(automaton: &Automaton, variable: usize) -> bool {
     !reaches(automaton, &automaton.starts, |it| it.is_final, |it| it.variable == variable)
 }

@@ -33,7 +33,8 @@ impl<'c> StatementContext<'c, '_> {
         self.env.fail(code, span, message, help)
     }
 
-    /// Refuses valid EPL by name. `feature` completes "Portent does not support".
+    /// Refuses a feature of EPL that is not implemented. `feature` completes "Portent does not
+    /// support".
     pub(crate) fn unsupported<T>(&self, span: Span, feature: &str) -> Check<T> {
         Err(self.report(Diagnostic::unsupported(span, feature)))
     }

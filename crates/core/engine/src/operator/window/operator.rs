@@ -51,7 +51,7 @@ pub(crate) enum WindowState {
     Table(Box<TableState>),
 }
 
-/// What a rule that has an [`ExtendedWindow`] is told, besides rows and timers.
+/// What an [`ExtendedWindow`] is told, besides single rows and timers.
 pub(crate) enum WindowInput {
     /// The key is new, and must take the rows that its stores hold already.
     Start,
@@ -192,6 +192,7 @@ impl WindowOperator {
         self.extended.is_some()
     }
 
+    /// Passes `input` to an extended window. Other algorithms accept only `End`, and ignore it.
     pub(crate) fn apply(
         &mut self,
         state: &mut WindowState,
@@ -215,7 +216,7 @@ impl WindowOperator {
         }
     }
 
-    /// Starts one group of an `into table` rule afresh.
+    /// Empties the aggregates of one group of an `into table` rule.
     pub(crate) fn reset_group(&self, state: &mut WindowState, group: &[Value]) {
         if let WindowState::Extended(state) = state {
             built(self.extended.as_ref()).forget_group(state, group);
@@ -253,7 +254,7 @@ impl WindowOperator {
         self.general.iter_mut().for_each(|general| general.release_memory());
     }
 
-    /// Shows `visit` each row of a general window, which is what a traced rule has.
+    /// Calls `visit` with each row of a general window, the only kind that a why query runs.
     pub(crate) fn visit_rows(&self, state: &WindowState, now: Timestamp, visit: RowVisitor) {
         if let WindowState::General(state) = state {
             built(self.general.as_ref()).visit_rows(state, now, visit);
@@ -285,6 +286,7 @@ impl WindowState {
     }
 
     /// The number of the key's rows, windows or groups, whichever is largest, in constant time.
+    /// Zero for a filter and for sliding and tumbling aggregates.
     pub(crate) fn items(&self) -> usize {
         match self {
             Self::Filter | Self::Sliding(_) | Self::Tumbling(_) => 0,
@@ -294,6 +296,7 @@ impl WindowState {
         }
     }
 
+    /// The rows of a store. `None` if another algorithm owns the state.
     pub(crate) fn table(&self) -> Option<&TableState> {
         if let Self::Table(table) = self { Some(table) } else { None }
     }

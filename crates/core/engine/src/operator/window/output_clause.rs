@@ -23,12 +23,12 @@ pub(super) struct OutputClause {
     grouped: bool,
     per_group: bool,
     aggregates: bool,
-    /// Whether a snapshot has a result for each row, rather than for each group.
+    /// Whether `output snapshot` takes its results from the rows held, rather than from the groups.
     shows_rows: bool,
     /// Whether the insert stream is used, and whether the remove stream is.
     shows: [bool; 2],
     max_keys: usize,
-    /// Whether consecutive intervals without a change give the same results.
+    /// Whether consecutive intervals give the same results if no row enters or leaves in them.
     is_steady: bool,
 }
 
@@ -44,6 +44,7 @@ pub(super) struct OutputState {
     groups: Keyed<GroupOutput>,
 }
 
+/// What `output after` still waits for: a time, or a number of entering rows.
 #[derive(Serialize, Deserialize)]
 enum InitialDelay {
     Until(Timestamp),
@@ -56,7 +57,8 @@ struct IntervalState {
     /// How many rows have entered, and how many have left.
     moved: [usize; 2],
     end: Option<Timestamp>,
-    /// Whether the interval has had a change, or for `output first`, its result.
+    /// Whether rows have entered or left in the interval. For `output first`, whether it has had
+    /// its result.
     is_used: bool,
 }
 
@@ -83,6 +85,7 @@ fn end_from(from: Timestamp, end: Timestamp, period: Period) -> Timestamp {
     from + Period::from_millis((end - from).millis().rem_euclid(period.millis().max(1)))
 }
 
+/// Divides the candidates' results into those of the insert stream and of the remove stream.
 fn results(candidates: impl IntoIterator<Item = Candidate>) -> Results {
     let mut results = Results::default();
     candidates.into_iter().for_each(|it| results[usize::from(it.is_removed)].extend(it.result));
@@ -143,7 +146,8 @@ impl OutputClause {
         self.plan.after.is_none() && is_fresh && state.groups.is_empty()
     }
 
-    /// Processes the changes in the output buffer.
+    /// Takes each change (rows that entered and left together) from the output buffer, and sends,
+    /// holds or drops its results.
     pub(super) fn process_changes(&self, state: &mut OutputState, cx: &mut ClauseContext) {
         while let Some(slot) = state.groups.timers().first_due(cx.env.now) {
             state.groups.evict(slot);
@@ -180,8 +184,8 @@ impl OutputClause {
         }
     }
 
-    /// Drops the changes in the output buffer, which only prime a new state, but notes their
-    /// groups.
+    /// Drops the changes in the output buffer, but remembers their groups. They come from filling a
+    /// new state with rows that its stores already held, so they give no results.
     pub(super) fn discard_changes(&self, state: &mut OutputState, out: &mut Emitter) {
         out.buffer().changes.drain(..).for_each(|it| self.note_groups(state, &it.candidates));
     }
@@ -198,6 +202,8 @@ impl OutputClause {
         }
     }
 
+    /// Holds or sends a change's results as the output mode says, and counts it towards the
+    /// interval.
     fn take_change(
         &self,
         state: &mut OutputState,
@@ -232,6 +238,8 @@ impl OutputClause {
         }
     }
 
+    /// Keeps what the end of the interval needs of a candidate: its result, or its group's latest
+    /// row.
     fn hold(&self, state: &mut OutputState, mode: OutputMode, candidate: Candidate) {
         let Candidate { is_removed, group, row, result } = candidate;
         let stream = usize::from(is_removed);
@@ -252,8 +260,8 @@ impl OutputClause {
         output.row = row;
     }
 
-    /// Holds the results of `output all` by row. Without `order by`, Esper also reports a group's
-    /// latest row again whenever rows leave the group.
+    /// Holds the results of a grouped `output all` that has a result for each row. Without `order
+    /// by`, Esper also reports a group's latest row again whenever rows leave the group.
     fn hold_rows_of_groups(
         &self,
         state: &mut OutputState,
@@ -339,6 +347,7 @@ impl OutputClause {
         }
     }
 
+    /// Applies `order by`, `limit` and `distinct` to each stream's results, and sends them.
     fn send(&self, results: Results, ClauseContext { env, out, .. }: &mut ClauseContext) {
         let streams = [StreamSelector::Insert, StreamSelector::Remove];
         let limit = self.plan.limit.unwrap_or(usize::MAX);
@@ -362,14 +371,16 @@ pub(super) struct ClauseContext<'a, 'e, 't> {
     pub(super) general: &'a GeneralState,
     /// The join that has the rows, if the rule has no window for them.
     pub(super) join: Option<&'a Join>,
-    /// Whether a change is under way, so that a batch means the one just released and not the next.
+    /// Whether rows are entering or leaving now. If so, a snapshot of a batch window shows the
+    /// batch that has just ended, and not the next.
     pub(super) is_changing: bool,
     pub(super) env: &'a Env<'a>,
     pub(super) out: &'a mut Emitter<'e, 't>,
 }
 
 impl ClauseContext<'_, '_, '_> {
-    /// The result that a row of a group would give now.
+    /// The result that a row of a group would give now. `None` if it gives none, as when `having`
+    /// fails.
     fn result(
         &mut self,
         group: &[Value],
@@ -424,8 +435,8 @@ impl OutputClause {
         has_results
     }
 
-    /// Adds the single result of aggregates over all rows. Any row will do for reading a context's
-    /// key.
+    /// Adds the single result of a rule that aggregates without `group by`. It is evaluated on the
+    /// latest row, or on nulls, since only a context's key can be read from the row.
     fn add_total(&self, results: &mut Results, state: &mut OutputState, cx: &mut ClauseContext) {
         let slot = state.groups.find_or_add([], Default::default);
         let output = &mut state.groups[slot];
@@ -438,6 +449,8 @@ impl OutputClause {
         output.interval.is_used = false;
     }
 
+    /// Adds the results that each remembered group gives at the end of an interval, oldest group
+    /// first.
     fn add_groups(&self, results: &mut Results, state: &mut OutputState, cx: &mut ClauseContext) {
         let retracts_unchanged =
             self.per_group && self.shows[1] && self.plan.has_mode(OutputMode::All);

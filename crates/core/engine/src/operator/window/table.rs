@@ -21,18 +21,19 @@ pub(crate) struct IndexedTable {
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct TableState {
     pub(crate) rows: IndexedRows,
-    /// One for each `groupwin` key. They decide when rows expire.
+    /// A window for each `groupwin` key, which decides when that key's rows expire.
     windows: Keyed<DataWindowState>,
     /// Whether the store has ever had a row for this key.
     pub(crate) has_been_used: bool,
 }
 
-/// Which rows stay.
+/// Which rows a store keeps.
 enum Retention {
     /// No row stays once the join has read it.
     Nothing,
     Everything,
-    /// One row for each key of this index. A window would have to shift its rows to replace one.
+    /// One row for each key of this index: the first if `first_stays`, or else the latest. It needs
+    /// no window, which would have to shift its rows to replace one.
     Unique {
         index: usize,
         first_stays: bool,
@@ -100,7 +101,8 @@ impl IndexedTable {
 
     /// Adds the row in `env`.
     pub(crate) fn add(&self, state: &mut TableState, env: &Env, budget: &mut BudgetTracker) {
-        // The step count keeps rising when a state is dropped, so no join sees a row id twice.
+        // Row ids are the count of work steps, which keeps rising even when a state is dropped, so
+        // no join sees an id twice.
         let id = budget.step();
         let row = SharedRow::from(env.row);
         let (window, keys) = match &self.policy {
@@ -144,6 +146,7 @@ impl IndexedTable {
         state.has_been_used = true;
     }
 
+    /// Adds the rows of the batch that the window in `slot` has just released, under new ids.
     fn enter_batch(&self, state: &mut TableState, slot: usize, budget: &mut BudgetTracker) {
         let mut last_id = budget.step();
         state.windows[slot].renumber_batch(&mut last_id);
@@ -175,6 +178,7 @@ impl IndexedTable {
         }
     }
 
+    /// Sets the timer of the window in `slot`, and drops the window if it is idle.
     fn reschedule(&self, state: &mut TableState, slot: usize) {
         let Retention::Window(window, _) = &self.policy else { return };
         state.windows.set_timer(slot, window.next_due(&state.windows[slot], false));
@@ -183,7 +187,7 @@ impl IndexedTable {
         }
     }
 
-    /// Commits the current change, once all joins have read it.
+    /// Makes the pending additions and removals final, once all joins have read them.
     pub(crate) fn commit(&self, state: &mut TableState) {
         state.rows.commit(&self.indexes, matches!(self.policy, Retention::Nothing));
     }

@@ -19,7 +19,8 @@ pub(crate) struct TumblingAggregate {
     accumulators: Vec<Accumulator>,
     /// The fields that evidence shows of a row.
     kept: Vec<usize>,
-    /// Whether a forced update gives a result when no row enters and none leaves.
+    /// Whether a batch that ends under `FORCE_UPDATE` gives a result when no row enters and none
+    /// leaves.
     reports_empty_batches: bool,
 }
 
@@ -34,6 +35,7 @@ pub(crate) struct TumblingState {
     latest: LatestRows,
 }
 
+/// How many rows a batch has had.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct BatchCount {
     count: usize,
@@ -42,7 +44,7 @@ struct BatchCount {
 }
 
 impl TumblingAggregate {
-    /// The error says why the rule needs the batch's rows, or more than one set of aggregates.
+    /// The tumbling aggregate for a rule. The error says why the rule needs the general operator.
     pub(crate) fn new(rule: &plan::Rule) -> Result<Self, &'static str> {
         let plan::Rule { windowing, output, .. } = rule;
         let batch = match &*windowing.windows.buffers {
@@ -58,7 +60,8 @@ impl TumblingAggregate {
         let keeps_values = |it: &plan::AccumulatorSpec| {
             it.distinct || it.ever || it.kind == AccumulatorKind::Sorted
         };
-        // The general operator evaluates these when the batch ends, and this one on arrival.
+        // The general operator evaluates the aggregates' arguments and `where` when the batch ends,
+        // but this one on arrival, so they must not vary with time.
         let arguments = windowing.accumulators.iter().flat_map(plan::AccumulatorSpec::exprs);
         let mut per_row = arguments.chain(&windowing.filter);
         let varies = |op: &Op| !op.is_pure() && !matches!(op, Op::Field(_) | Op::Key(_));
@@ -124,6 +127,7 @@ impl TumblingAggregate {
         }
     }
 
+    /// Ends the batch: gives its result, if any, and empties the aggregates.
     fn release(&self, state: &mut TumblingState, env: &Env, out: &mut Emitter) {
         let entering = std::mem::take(&mut state.held);
         let leaving = std::mem::replace(&mut state.released, entering);
@@ -154,7 +158,7 @@ impl TumblingState {
 /// The latest rows of a batch, as many as evidence shows.
 #[derive(Default, Serialize, Deserialize)]
 struct LatestRows {
-    /// A ring buffer.
+    /// Each row with its time, in a ring: row number `n` is at `n % MAX_READINGS`.
     rows: Vec<(Timestamp, Vec<Value>)>,
     added: usize,
     /// How many earlier rows were not kept.
@@ -174,6 +178,8 @@ impl LatestRows {
         self.added += 1;
     }
 
+    /// Counts a row without keeping it. The rows kept so far are no longer the latest, so they are
+    /// dropped.
     #[inline]
     fn skip(&mut self) {
         self.skipped += 1 + std::mem::take(&mut self.added);

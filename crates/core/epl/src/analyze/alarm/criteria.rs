@@ -1,5 +1,5 @@
-//! Finds the condition that a rule's alarm follows: which of its comparisons are with a limit, and
-//! which only select the events.
+//! Finds the condition that a rule's alarm follows, as criteria that the engine evaluates. Each
+//! criterion separates limits (`c > 30`) from selectors, which only pick the events (`mac = 'A'`).
 
 use portent_alarm::Basis;
 use portent_event::{Field, Period, Type};
@@ -63,7 +63,8 @@ fn divided(conditions: Vec<Expr>) -> Conditions {
 }
 
 impl CriteriaFinder<'_> {
-    /// The basis and criteria of the rule's condition. `None` if its matches only mark instants.
+    /// The basis and criteria of the rule's condition. `None` if it compares nothing with a limit,
+    /// so that a match is only a momentary occurrence.
     fn condition(&self) -> Option<(Basis, Vec<Criterion>)> {
         let Rule { windowing, output, inputs, .. } = self.rule;
         let conjuncts =
@@ -109,7 +110,8 @@ impl CriteriaFinder<'_> {
         } else if of_event.limits.is_empty() {
             return None;
         } else {
-            // The limit is in the filter, and `having` may ask for enough events beyond it.
+            // The limit is in the filter, and `having` may ask for a minimum number of events
+            // beyond that limit.
             having.limits.extend(counts(CountTest::Many).cloned());
             (
                 self.criterion(EvaluatedOn::Result, having, None),
@@ -154,7 +156,7 @@ impl CriteriaFinder<'_> {
         }
     }
 
-    /// The basis of a condition that each event, or each batch of events, confirms or ends.
+    /// The basis for a condition that each new event, or each batch of events, confirms or ends.
     fn readings(&self) -> Basis {
         let batch = self.rule.windowing.windows.batch();
         let length = batch.and_then(|batch| batch.length).unwrap_or(1);
@@ -230,6 +232,7 @@ impl CriteriaFinder<'_> {
         })
     }
 
+    /// Whether an expression is just a field of the event, and not a `prior` value.
     fn is_plain_field(&self, expr: &Expr) -> bool {
         expr.as_field().is_some_and(|slot| slot < self.fields.len())
     }

@@ -69,6 +69,7 @@ impl Analyzer<'_> {
         }
     }
 
+    /// Removes every rule's alarm, if the options turn alarms off.
     pub(crate) fn drop_disabled_alarms(&mut self) {
         if self.env.options.raises_no_alarms {
             self.rules.iter_mut().for_each(|rule| rule.alarm = None);

@@ -47,7 +47,8 @@ pub(crate) fn column(output: &OutputSpec, names: &[&str], types: &[Type]) -> Opt
 /// The columns of the sensor, the quantity and the level, as far as the select list has them.
 pub(crate) fn selected(output: &OutputSpec) -> [Option<usize>; 3] {
     let sensor = column(output, &["mac", "sensor"], &[Type::Text]);
-    // `select mac, 'sensor', 4` is a published idiom that names only its first column.
+    // The idiom `select mac, 'sensor', 4` gives the quantity and the level by position, with no
+    // column names.
     if let (Some(0), [_, quantity, level]) = (sensor, &*output.values)
         && let (Op::Const(Value::Text(_)), Op::Const(Value::Int(0..=Alarm::MAX_LEVEL))) =
             (&quantity.op, &level.op)

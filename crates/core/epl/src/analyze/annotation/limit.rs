@@ -8,10 +8,11 @@ use crate::analyze::{Analyzer, Check};
 use crate::diagnostic::Span;
 use crate::syntax::ast::{Annotation, Expr};
 
-/// The highest limit. The engine numbers keys and attempts in 32 bits.
+/// The highest value that `@limit` accepts. The engine numbers keys and attempts in 32 bits.
 const MAX_VALUE: i64 = 100_000_000;
 
 impl<'a> AnnotationReader<'_, 'a> {
+    /// The budget that a `@limit` gives, with defaults for the arguments that it omits.
     pub(crate) fn budget(&self, annotation: &'a Annotation) -> Check<Budget> {
         let amount = |expr: &Expr| {
             let value = self.constant(expr, &Type::Long, "a limit")?.as_int();

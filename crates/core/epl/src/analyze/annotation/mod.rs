@@ -1,5 +1,5 @@
-//! `@name`, `@anticipate`, `@tune`, the choice among annotations, and those that change nothing in
-//! a plan.
+//! Reads a statement's annotations. `@name`, `@anticipate` and `@tune` are handled here, and
+//! `@alarm` and `@limit` in submodules.
 
 pub(crate) mod alarm;
 mod limit;
@@ -80,6 +80,7 @@ impl<'c, 'a> AnnotationReader<'c, 'a> {
         found
     }
 
+    /// Checks one annotation, and records what it says in `found`.
     fn annotation(&self, annotation: &'a Annotation, found: &mut Annotations) -> Check<()> {
         let statement = self.statement;
         let Name { text, span } = &annotation.name;
@@ -138,7 +139,8 @@ impl<'c, 'a> AnnotationReader<'c, 'a> {
             "limit" => {
                 return Err(wrong("`@limit` belongs on a rule", "@limit(keys=1000) select …"));
             }
-            // Some hints do change results.
+            // Unlike the inert annotations, some of Esper's hints change results, so `@hint` is
+            // refused.
             "hint" => {
                 let error = Diagnostic::unsupported(*span, "`@hint`").help("remove it");
                 return Err(self.env.report(error));
@@ -163,7 +165,7 @@ impl<'c, 'a> AnnotationReader<'c, 'a> {
         ExprChecker::without_context(self.env, self.statement).constant(expr, ty, role)
     }
 
-    /// The period that a text such as `'30 min'` spells.
+    /// The period that a text such as `'30 min'` spells. `None` if it spells none.
     pub(crate) fn period_in(&self, text: &Value) -> Option<Period> {
         // A scratch environment discards errors, whose spans would point into the text, not the
         // file.

@@ -10,7 +10,8 @@ use crate::syntax::ast::{self, Grouping};
 const MAX_ROLLUP_KEYS: usize = 10;
 
 impl RulePlanner<'_, '_> {
-    /// Records the keys of `group by`, and returns the levels of any rollup.
+    /// Records the keys of `group by`. For a rollup, returns its levels, each a bit set of the keys
+    /// that it leaves out.
     pub(crate) fn group_by(&mut self, groupings: &[Grouping]) -> Check<Vec<u32>> {
         let mut levels = vec![0];
         for grouping in groupings {
@@ -40,7 +41,8 @@ impl RulePlanner<'_, '_> {
         try_all(sets.iter().map(|set| self.key_set(set)))
     }
 
-    /// Records keys. If the rule has a rollup, returns them as a bit set.
+    /// Adds keys to the rule's `group by`. Returns their positions as a bit set if the rule has a
+    /// rollup, or else 0.
     fn key_set(&mut self, keys: &[ast::Expr]) -> Check<u32> {
         let mut set = 0;
         for (key, source) in self.exprs.operands(keys)? {

@@ -12,6 +12,7 @@ use crate::analyze::{Check, ExprChecker, RulePlanner};
 use crate::syntax::ast::{self, Column, Select};
 
 impl RulePlanner<'_, '_> {
+    /// Plans every clause of a `select` but `from`.
     pub(crate) fn clauses(&mut self, select: &Select) -> Check<(WindowSpec, OutputSpec)> {
         self.clauses_with(select, &select.filter)
     }
@@ -62,8 +63,9 @@ impl RulePlanner<'_, '_> {
         Ok((windowing, output))
     }
 
-    /// Makes results read a dynamic context's key fields from the key. Such a field is the same for
-    /// all of a partition's events, so it must not make the output one row for each event.
+    /// In a context whose partitions begin and end, makes results read key fields from the
+    /// partition's key. Such a field is the same for all of a partition's events, so selecting it
+    /// must not force one result for each event.
     fn read_keys_from_partition(&mut self, output: &mut OutputSpec) {
         let conditions =
             self.exprs.scope.event.map(|(ty, _)| self.partition_conditions(ty)).unwrap_or_default();

@@ -56,6 +56,7 @@ impl RulePlanner<'_, '_> {
         Ok(OutputRate { mode: *mode, every, when_terminated: at_end.is_some() })
     }
 
+    /// Checks an interval of `output`: a period, or a number of rows that is at least `least`.
     fn interval(&mut self, written: &ast::OutputInterval, least: usize) -> Check<OutputInterval> {
         match written {
             ast::OutputInterval::Rows(count) => {

@@ -23,6 +23,7 @@ impl Column {
 }
 
 impl RulePlanner<'_, '_> {
+    /// Checks a select list, expanding wildcards and nested events.
     pub(crate) fn columns(&mut self, columns: &[ast::Column]) -> Check<Vec<Column>> {
         let mut count = 0;
         let checked = try_all(columns.iter().map(|column| {
@@ -34,6 +35,7 @@ impl RulePlanner<'_, '_> {
         Ok(checked.into_iter().flatten().collect())
     }
 
+    /// Checks one item of a select list. A wildcard or a nested event gives several columns.
     fn column(&mut self, column: &ast::Column) -> Check<Vec<Column>> {
         let (expr, alias) = match column {
             ast::Column::Wildcard(owner, span) => return self.wildcard(owner.as_ref(), *span),

@@ -51,7 +51,8 @@ pub(crate) fn exists(name: &str) -> bool {
 }
 
 impl ExprChecker<'_, '_> {
-    /// `maxby(x).field` or `last(*).field`. `None` if the call is of another kind.
+    /// Checks a field of the event that an aggregate picks, as in `maxby(x).field` or
+    /// `last(*).field`. `None` if the call is of another kind.
     pub(crate) fn picked_event_field(
         &mut self,
         call: &Call,
@@ -135,7 +136,8 @@ impl ExprChecker<'_, '_> {
         Ok(Expr::new(Op::Aggregate { accumulator, function }, index.into_iter().collect(), ty))
     }
 
-    /// Checks an aggregate's argument. Returns the accumulator's value and its payload.
+    /// Checks an aggregate's argument. Returns the value to accumulate and, for `minby` and
+    /// `maxby`, the payload: the field to give from the winning row.
     fn accumulator_values(
         &mut self,
         name: &str,

@@ -12,6 +12,7 @@ use crate::diagnostic::{Diagnostic, Span, nearest};
 use crate::syntax::MAX_DEPTH;
 use crate::syntax::ast::{self, Call, ExprDeclaration, ExprKind, Name};
 
+/// The functions that read earlier rows of the window, by name.
 const PREVIOUS: [(&str, Previous); 4] = [
     ("prev", Previous::FromNewest),
     ("prevtail", Previous::FromOldest),
@@ -193,7 +194,8 @@ impl<'a> ExprChecker<'_, 'a> {
             std::mem::replace(&mut self.scope.parameters, names.into_iter().zip(args).collect());
         let body = self.expr(&declaration.body);
         self.scope.parameters = outer;
-        // The arguments were checked at their own depth, but now hang below the body.
+        // The arguments were within the depth limit on their own, but may exceed it inside the
+        // body. An impossibly large count then reports the error.
         if body.as_ref().is_ok_and(|body| depth(body) > 2 * MAX_DEPTH) {
             self.count_nodes(usize::MAX / 2, span)?;
         }

@@ -15,6 +15,7 @@ impl ExprChecker<'_, '_> {
         self.folded(&value, expr.span, role)
     }
 
+    /// The value of a checked expression, or an error if it is not constant.
     fn folded(&self, value: &Expr, span: Span, role: &str) -> Check<Value> {
         let help = "use a literal, or a variable that no statement sets";
         let message = format!("{role} must be a constant");
@@ -63,6 +64,7 @@ impl ExprChecker<'_, '_> {
         }
     }
 
+    /// The least and the most repetitions. `None` if there is no upper bound.
     pub(crate) fn repeat_bounds(&mut self, count: &Count) -> Check<(usize, Option<usize>)> {
         let mut bound = |expr, least| self.count(expr, least, "a repeat's count");
         match count {

@@ -30,8 +30,8 @@ pub(crate) struct ExprChecker<'c, 'a> {
     pub(crate) scope: Scope<'c, 'a>,
     /// The windows that aggregates and `prev` read.
     pub(crate) windows: DataWindows,
-    /// Whether rows are assembled from stores or matches, so that `prev` and `prior` have no
-    /// meaning.
+    /// Whether rows come from a join, a store or a `match_recognize`, so that `prev` and `prior`
+    /// have no meaning.
     pub(crate) is_composed: bool,
     pub(crate) group_by: Vec<Expr>,
     pub(crate) accumulators: Vec<AccumulatorSpec>,
@@ -186,6 +186,7 @@ impl<'c, 'a> ExprChecker<'c, 'a> {
         Ok(checked.into_iter().flat_map(Expr::conjuncts).collect())
     }
 
+    /// Checks expressions, and pairs each with its syntax.
     pub(crate) fn operands<'e>(
         &mut self,
         exprs: impl IntoIterator<Item = &'e ast::Expr>,

@@ -30,7 +30,8 @@ impl ExprChecker<'_, '_> {
             _ => return Ok(None),
         };
         let owner = match &list.kind {
-            // In its own `define`, a variable alone is the current row, so look for the tag.
+            // In its own `define`, a variable's name normally means the current row. Indexed, it
+            // means the list of its rows, which is the tag.
             ExprKind::Name(name) if self.scope.in_recognize => self.scope.find_tag(name),
             _ => self.event_ref(list)?,
         };
@@ -74,7 +75,8 @@ impl ExprChecker<'_, '_> {
         Err(self.cx.env.report_unknown(name, self.scope.unknown_name(name, span)))
     }
 
-    /// `owner.field`
+    /// Checks `owner.field`, where the owner is an event, a table, `Math`, `context` or an
+    /// aggregate.
     pub(crate) fn field_access(&mut self, owner: &ast::Expr, field: &Name) -> Check<Expr> {
         if let Some(event) = self.event_ref(owner)? {
             if matches!(event, EventRef::Tag(tag) if self.scope.is_listed(tag)) {

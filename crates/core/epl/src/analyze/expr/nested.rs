@@ -20,6 +20,7 @@ struct Path<'e> {
 }
 
 impl ExprChecker<'_, '_> {
+    /// Takes a dotted name apart. `None` if the expression is not one.
     fn path<'e>(&mut self, expr: &'e ast::Expr) -> Check<Option<Path<'e>>> {
         if let Some(owner) = self.event_ref(expr)? {
             let is_one = !matches!(owner, EventRef::Tag(tag) if self.scope.is_listed(tag));
@@ -50,6 +51,8 @@ impl ExprChecker<'_, '_> {
         self.value_at(&path, &path.name, expr.span)
     }
 
+    /// Reads the field `name` of the path's owner, and applies the path's indexes. `None` if there
+    /// is no such field.
     fn value_at(&mut self, path: &Path, name: &str, span: Span) -> Check<Option<Expr>> {
         let value = match &path.owner {
             Some(owner) => {
@@ -62,7 +65,7 @@ impl ExprChecker<'_, '_> {
         path.indexes.iter().try_fold(value, |list, index| self.item(list, index, span)).map(Some)
     }
 
-    /// `list[index]`
+    /// Checks `list[index]`.
     pub(crate) fn item(&mut self, list: Expr, index: &ast::Expr, span: Span) -> Check<Expr> {
         let Type::List(item) = list.ty.clone() else {
             let message = format!("expected a list, but this is {}", described(&list.ty));
@@ -72,6 +75,7 @@ impl ExprChecker<'_, '_> {
     }
 
     /// For `nested is null`, where `nested` is a nested event: a null test for each of its fields.
+    /// `None` for any other `is`.
     pub(crate) fn nested_is_null(
         &mut self,
         nested: &ast::Expr,

@@ -71,6 +71,7 @@ impl ExprChecker<'_, '_> {
         })
     }
 
+    /// Checks `is`, `in`, `any`, `all`, `between`, `like` or `regexp`.
     pub(crate) fn test(&mut self, test: Test, negated: bool, exprs: &[ast::Expr]) -> Check<Expr> {
         let closed = Bounds { includes_low: true, includes_high: true };
         let (op, args) = match test {
@@ -146,6 +147,7 @@ impl ExprChecker<'_, '_> {
         self.widened((value, expr), &Type::Text)
     }
 
+    /// Checks the escape character of a `like`.
     fn escape(&mut self, expr: &ast::Expr) -> Check<char> {
         let text = self.constant(expr, &Type::Text, "an escape")?;
         let message = "an escape is one character";

@@ -92,7 +92,8 @@ impl ExprChecker<'_, '_> {
         Ok(Expr::leaf(Op::Field(slot), ty))
     }
 
-    /// `prev` in a definition, which reads the rows of the partition whether they matched or not.
+    /// Checks `prev` in a `define` of `match_recognize`, where it reads the earlier rows of the
+    /// `partition by` group whether they matched or not.
     pub(crate) fn prev_in_definition(&mut self, args: &[ast::Expr], span: Span) -> Check<Expr> {
         let (value, back) = match args {
             [value] => (value, 1),

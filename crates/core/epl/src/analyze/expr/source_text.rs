@@ -1,4 +1,4 @@
-//! Keeps the text of a rule's conditions, with the means to evaluate their parts.
+//! Keeps the text of a rule's conditions for evidence, with expressions that evaluate their parts.
 
 use portent_plan::{Clause, ConditionText, Expr, OutputSpec, SourceText, StepText};
 
@@ -7,11 +7,14 @@ use crate::analyze::{ExprChecker, RulePlanner};
 use crate::syntax::ast::{self, ExprKind, Filter, Operator};
 use crate::syntax::shortened;
 
+/// The most conditions of one clause whose text is kept.
 const MAX_CONDITIONS: usize = 32;
 
+/// The most operands of one condition whose values evidence shows.
 const MAX_TERMS: usize = 8;
 
-/// Each term is checked a second time, so a statement with more nodes than this gets no texts.
+/// A statement with more nodes than this keeps no condition texts, since keeping them means
+/// checking each operand again.
 const MAX_QUOTED_SIZE: usize = 10_000;
 
 impl ExprChecker<'_, '_> {
@@ -68,7 +71,7 @@ impl RulePlanner<'_, '_> {
         self.text.steps.push(StepText { label: shortened(label), text, conditions });
     }
 
-    /// Names the slots of a join's row.
+    /// Records, for evidence, which slots of a join's row hold which fields of each stream.
     pub(crate) fn record_part_names(&mut self) {
         let part = |(number, tag): (usize, &Tag)| {
             let own = self.row().slots.iter().filter(|(tagged, _)| tagged.tag == number);

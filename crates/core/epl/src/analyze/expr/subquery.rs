@@ -36,7 +36,8 @@ fn is_lookup_field(op: &Op) -> bool {
     matches!(op, Op::LookupField(_))
 }
 
-/// Rewrites an expression on a lookup's row as one on the store's own row.
+/// Rewrites an expression that reads the row a lookup has found, so that the store can evaluate it
+/// on its own rows.
 fn on_stored_row(mut expr: Expr) -> Expr {
     expr.replace(&mut |part| match part.op {
         Op::LookupField(slot) => Some(Expr::leaf(Op::Field(slot), part.ty.clone())),
@@ -108,7 +109,8 @@ impl ExprChecker<'_, '_> {
         }
     }
 
-    /// `subject > all (select …)`, or with `=` and `any`, `subject in (select …)`.
+    /// Checks a comparison with a subquery's rows, such as `subject > all (select …)`. `subject in
+    /// (select …)` is `= any`.
     pub(crate) fn compare_with_rows(
         &mut self,
         subject: &ast::Expr,
@@ -142,7 +144,7 @@ impl ExprChecker<'_, '_> {
         }
     }
 
-    /// `subject in (select key from … group by key having …)`
+    /// Checks `subject in (select key from … group by key having …)`.
     fn is_among_groups(&mut self, subject: Operand, select: &Select, span: Span) -> Check<Expr> {
         let is_missing = is_null(&subject.0);
         let holds = match self.subquery(select, Some(subject), span)? {
@@ -154,7 +156,8 @@ impl ExprChecker<'_, '_> {
         Ok(choice([(is_missing, null(&Type::Bool))], holds))
     }
 
-    /// `subject in (select value …)` in three-valued logic, by index lookups alone.
+    /// Plans `subject in (select value …)` with index lookups alone. As in SQL, a null subject or
+    /// value can make the result null.
     fn is_among(&self, subject: Expr, value: Expr, rows: Rows) -> Check<Expr> {
         let any_with = |key| {
             self.any_of(Rows { keys: [rows.keys.clone(), vec![key]].concat(), ..rows.clone() })
@@ -168,15 +171,19 @@ impl ExprChecker<'_, '_> {
         Ok(choice(arms, truth(false)))
     }
 
+    /// The value that a subquery selects, or an error if it does not select exactly one.
     fn selected(&self, value: Option<Expr>, span: Span) -> Check<Expr> {
         let help = "have the subquery select one value";
         value.map_or_else(|| self.cx.unsupported_with(span, "whole events as values", help), Ok)
     }
 
+    /// An expression that is true if there is any such row.
     fn any_of(&self, rows: Rows) -> Check<Expr> {
         self.look_up(rows, LookupForm::Exists, Vec::new(), Type::Bool)
     }
 
+    /// An expression that looks up `rows` by index. `rest` are the further arguments that `form`
+    /// takes.
     fn look_up(&self, rows: Rows, form: LookupForm, rest: Vec<Expr>, ty: Type) -> Check<Expr> {
         let Rows { store, keys, conditions, span } = rows;
         let (own, mut args): (Vec<_>, Vec<_>) = keys.into_iter().unzip();
@@ -316,7 +323,8 @@ impl ExprChecker<'_, '_> {
         outcome.map(|()| results)
     }
 
-    /// The store that a subquery reads, which is planned on first use.
+    /// The store that a subquery reads, which is planned on first use. With `incremental`, it holds
+    /// running aggregates instead of rows.
     fn store_for(&self, from: SubqueryStream, incremental: Option<Incremental>) -> Check<StoreRef> {
         let purpose = (from.span, incremental);
         let stores = self.cx.env.stores.borrow();

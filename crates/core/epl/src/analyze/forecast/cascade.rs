@@ -1,4 +1,5 @@
-//! Predicted events: declares their types, and moves the rules that read them to the cascade.
+//! Predicted events: declares their types, and moves the rules that read them to a separate
+//! program, the [`Cascade`].
 //!
 //! Those rules run after the forecaster, so that data flows one way. The program keeps a
 //! placeholder for each, and gains a rule that forwards each type of real event that they read.
@@ -13,7 +14,7 @@ use portent_plan::{
 use crate::analyze::Analyzer;
 use crate::diagnostic::Diagnostic;
 
-/// What a predicted event has after the fields of the real one.
+/// The fields that a predicted event has after those of the real one.
 const EXTRA_FIELDS: [(&str, Type); 3] =
     [("probability", Type::Double), ("earliest", Type::Long), ("latest", Type::Long)];
 
@@ -108,8 +109,8 @@ impl Analyzer<'_> {
         }
     }
 
-    /// Refuses stores in the rules of the cascade, which runs apart from the rules that hold
-    /// stores.
+    /// Refuses stores in rules that read predictions, since those run apart from the rules that
+    /// hold stores.
     fn refuse_stores_beside_predictions(&self) {
         for (rule, span) in self.rules.iter().zip(&self.rule_spans) {
             let takes_steps = rule.forecast_spec.as_ref().is_some_and(|it| it.takes_predictions);
@@ -127,9 +128,11 @@ impl Analyzer<'_> {
         self.env.report(error.help(help));
     }
 
-    /// The [shadow](Cascade::shadows) of a rule that takes predicted steps. For each such step it
-    /// selects the slot after the type's last field, where a predicted event carries its
-    /// prediction's id.
+    /// The [copy of a rule](Cascade::shadows) in which predictions may take steps. `None` unless
+    /// the rule has `predicted_steps`.
+    ///
+    /// For each such step the copy selects the slot after the type's last field, where a predicted
+    /// event carries its prediction's id.
     fn shadow(&self, number: usize) -> Option<Rule> {
         let rule = &self.rules[number];
         rule.forecast_spec.as_ref().filter(|forecast_spec| forecast_spec.takes_predictions)?;
@@ -154,7 +157,8 @@ impl Analyzer<'_> {
         Some(shadow)
     }
 
-    /// A rule that forwards to the cascade the events that any of these inputs takes.
+    /// A rule that passes real events on to the rules that read predictions, if any of these inputs
+    /// takes them.
     fn forwarder(&self, ty: EventType, inputs: &[&Input]) -> Rule {
         let Schema { name, fields, .. } = &self.env.schemas[ty];
         let join = |op, parts| Expr::new(op, parts, Type::Bool);

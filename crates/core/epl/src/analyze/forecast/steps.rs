@@ -13,7 +13,7 @@ use crate::analyze::RulePlanner;
 use crate::analyze::build::step_set;
 use crate::analyze::forecast::fixed_slots;
 
-/// How many fields a model reads, shared out evenly among its rule's steps.
+/// The most fields that a forecast model reads, shared out evenly among its rule's steps.
 const MAX_ATTRIBUTES: usize = 48;
 
 impl RulePlanner<'_, '_> {
@@ -71,6 +71,7 @@ impl RulePlanner<'_, '_> {
     }
 
     /// The forecast spec of a `match_recognize`, with a step for each position of its automaton.
+    /// `None` if it has only one position, or more than `MAX_STEPS`.
     pub(crate) fn forecast_recognize(
         &self,
         input: &Input,
@@ -120,7 +121,8 @@ fn is_plain(pattern: &Pattern, node: usize) -> bool {
         && node.children().into_iter().all(|child| is_plain(pattern, child))
 }
 
-/// Whether a branch is `every a -> plain`, `every (plain)` or `plain`, with two steps or more.
+/// Whether a branch's attempts can be forecast: it is `every a -> P`, `every (P)` or `P`, where `P`
+/// [is plain](is_plain), and has two steps or more.
 fn has_attempts(pattern: &Pattern, branch: usize) -> bool {
     let plain = match (pattern.opened_by_every(branch), &pattern.nodes[branch]) {
         (Some((_, rest)), _) => rest.iter().all(|&node| is_plain(pattern, node)),
@@ -168,8 +170,8 @@ fn deadlines(pattern: &Pattern, node: usize) -> Vec<usize> {
     }
 }
 
-/// For each start, the positions of a shortest match. The automaton must have 64 positions at
-/// most.
+/// For each start position, the set of positions that a shortest match from it passes. The
+/// automaton must have 64 positions at most.
 fn shortest_matches(automaton: &Automaton) -> Vec<StepSet> {
     let from = |start: &usize| {
         let (mut queue, mut seen) = (VecDeque::from([(*start, 1 << start)]), 1_u64 << start);

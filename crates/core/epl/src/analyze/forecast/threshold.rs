@@ -11,13 +11,16 @@ use crate::analyze::forecast::fixed_slots;
 use crate::analyze::lint::names_an_entity;
 use crate::analyze::types::is_number;
 
+/// The most numeric comparisons that a forecast condition may have.
 const MAX_COMPARISONS: usize = 16;
 
+/// The most `or` alternatives that a forecast condition may expand to.
 const MAX_ALTERNATIVES: usize = 64;
 
-/// Converts a condition to disjunctive normal form over its numeric comparisons.
+/// Rewrites a condition as an `or` of alternatives, each an `and` of numeric comparisons.
 struct NormalForm<'a> {
     fields: &'a [Field],
+    /// For each comparison, the difference of its sides, which is positive when it holds.
     margins: Vec<Expr>,
     names: Vec<String>,
 }
@@ -25,6 +28,7 @@ struct NormalForm<'a> {
 /// Alternatives, each a bit set of comparisons that must all hold; or why the condition is refused.
 type Alternatives = Result<Vec<u32>, &'static str>;
 
+/// Why a condition beyond those limits is refused.
 const TOO_COMPLEX: &str = "its condition has more than 16 comparisons or 64 alternatives";
 
 impl Analyzer<'_> {
@@ -78,7 +82,7 @@ impl Analyzer<'_> {
 }
 
 /// Computes [`ForecastSpec::column_dependencies`]. A column is known before the match only if it is
-/// the same throughout a series.
+/// the same for all of one entity's or sensor's events.
 fn column_dependencies(draft: &Rule, measured: Option<&MeasuredFilter>) -> Vec<Vec<u64>> {
     let input = &draft.inputs[0];
     let mut constant_slots: Vec<usize> = fixed_slots(input).collect();
@@ -105,6 +109,7 @@ pub(crate) fn orders_numbers(expr: &Expr) -> bool {
     }
 }
 
+/// Passes the alternatives on, unless there are too many.
 fn within_limit(alternatives: Vec<u32>) -> Alternatives {
     if alternatives.len() > MAX_ALTERNATIVES { Err(TOO_COMPLEX) } else { Ok(alternatives) }
 }
@@ -168,6 +173,7 @@ impl NormalForm<'_> {
         Ok(1 << (self.margins.len() - 1))
     }
 
+    /// A field's name or a number's text. `None` for any other expression.
     fn name_of(&self, expr: &Expr) -> Option<String> {
         match &expr.op {
             Op::Cast => self.name_of(&expr.args[0]),

@@ -22,7 +22,8 @@ pub(crate) struct Scope<'c, 'a> {
     pub(crate) event: Option<(EventType, Option<&'a str>)>,
     /// The `PARTITION BY` fields of a `CONDITION`, which need no prefix in its action.
     pub(crate) keys: Vec<Field>,
-    /// The measures of a `match_recognize`, which are the row of the statement around it.
+    /// The `measures` of a `match_recognize`, which are the fields that the enclosing `select`
+    /// reads.
     pub(crate) measures: Vec<Field>,
     /// In a subquery, its own row, whose fields take precedence over any others.
     pub(crate) subquery_row: Option<SubqueryRow>,
@@ -147,7 +148,8 @@ impl<'c, 'a> Scope<'c, 'a> {
             && !(self.in_recognize && self.clause == ClauseKind::AggregateArgument)
     }
 
-    /// How a plain `partition by` context keys the event that is in scope, if it does.
+    /// The key and filter that a plain `partition by` context gives the event in scope. `None` if
+    /// the context does not list its type, or there is none.
     pub(crate) fn context_member(&self) -> Option<&'c KeyedType> {
         self.cx.context?.member(self.event?.0)
     }
@@ -219,7 +221,7 @@ impl<'c, 'a> Scope<'c, 'a> {
         Ok(Some(self.read(owner, Some(slot))))
     }
 
-    /// `context.name`, or the error for a property that the context does not have.
+    /// Resolves `context.name`, or reports that the context has no such property.
     pub(crate) fn context_property(&self, Name { text, span }: &Name) -> Check<Expr> {
         let Some(context) = self.cx.context else {
             let help = "put `context Name` before `select`";
@@ -269,6 +271,7 @@ impl<'c, 'a> Scope<'c, 'a> {
         Some(store.map(|store| row_value(store, 0, Vec::new(), 0, initial.clone())))
     }
 
+    /// The declared expressions in scope: the statement's own, and then the file's.
     pub(crate) fn declarations(&self) -> impl Iterator<Item = &'a ExprDeclaration> {
         self.cx.statement.declarations.iter().chain(self.cx.env.declarations.iter().copied())
     }

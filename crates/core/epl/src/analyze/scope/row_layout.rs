@@ -1,4 +1,4 @@
-//! The tags of a rule, and the slots of its row.
+//! A rule's tags (names for events, like `a` in `a=A`), and the slots of its row.
 
 use portent_event::EventType;
 use portent_plan::{Binding, ListBinding, Node, Pattern, StepSet};
@@ -85,8 +85,8 @@ impl<'a> RowLayout<'a> {
         single.map(|&(tagged, slot)| Binding { field: tagged.field, slot }).collect()
     }
 
-    /// Makes each atom and repeat fill the slots that the statement reads. Call this after all
-    /// expressions are checked.
+    /// Makes each step and repeat of a pattern fill the slots that the statement reads. Call this
+    /// after all expressions are checked.
     pub(crate) fn bind_pattern(&mut self, mut pattern: Pattern) -> Pattern {
         for (step, atom) in pattern.atoms.iter_mut().enumerate() {
             atom.bindings = self.bindings(step);

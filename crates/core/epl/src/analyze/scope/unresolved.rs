@@ -76,6 +76,7 @@ impl Scope<'_, '_> {
         matches!(select.from.source, ast::Source::Pattern(_))
     }
 
+    /// The expression that the select list gives the alias `name`, if any.
     fn column_named(&self, name: &str) -> Option<&ast::Expr> {
         let ast::StatementKind::Select(select) = &self.cx.statement.kind else { return None };
         select.columns.iter().find_map(|column| match column {
@@ -84,7 +85,8 @@ impl Scope<'_, '_> {
         })
     }
 
-    /// The error for a field that a nested event, or an event of the context, does not have.
+    /// The error for a field that a nested event, or an event of the context, does not have. `None`
+    /// if `owner` is no such event.
     pub(crate) fn unknown_nested(&self, owner: &ast::Expr, field: &Name) -> Option<Diagnostic> {
         let types =
             self.event.iter().map(|(ty, _)| *ty).chain(self.row.tags.iter().map(|tag| tag.ty));

@@ -1,4 +1,5 @@
-//! Compiles the pattern of a `match_recognize` to an automaton with no empty moves.
+//! Compiles the pattern of a `match_recognize` to an automaton in which every transition takes a
+//! row.
 
 use portent_event::EventType;
 use portent_plan::{Automaton, Position};
@@ -10,9 +11,10 @@ use crate::syntax::ast::{Count, Name, RowPattern};
 /// The most nodes that a pattern may have, with repeats and permutations written out.
 const MAX_PATTERN_NODES: usize = 2_000;
 
+/// The most parts of a permutation that are expanded. This many already exceed `MAX_PATTERN_NODES`.
 const MAX_PERMUTED: usize = 8;
 
-/// A node of a Thompson automaton, whose choices take no row.
+/// A node of the intermediate automaton. It accepts, takes a row, or branches without taking one.
 enum Node {
     Accept,
     Take {
@@ -23,8 +25,8 @@ enum Node {
     Choose(Vec<usize>),
 }
 
-/// Builds a Thompson automaton from the end of the pattern, so that each node knows what follows
-/// it.
+/// Builds the intermediate automaton by Thompson's construction. It works from the end of the
+/// pattern, so that each node knows what follows it.
 struct Builder<'s, 'c, 'a> {
     planner: &'s mut RulePlanner<'c, 'a>,
     nodes: Vec<Node>,
@@ -99,6 +101,7 @@ impl Builder<'_, '_, '_> {
         Ok(self.nodes.len() - 1)
     }
 
+    /// Adds the nodes for `pattern`, to be followed by the node `next`. Returns the first of them.
     fn build(&mut self, pattern: &RowPattern, next: usize) -> Check<usize> {
         self.planner.cx.env.spend(1, self.span)?;
         match pattern {
@@ -122,6 +125,7 @@ impl Builder<'_, '_, '_> {
         }
     }
 
+    /// Adds a choice among all orders of `parts`, to be followed by `next`. Returns its first node.
     fn permutations(&mut self, parts: &[&RowPattern], next: usize) -> Check<usize> {
         if parts.is_empty() {
             return Ok(next);
@@ -138,6 +142,7 @@ impl Builder<'_, '_, '_> {
         Ok(choice)
     }
 
+    /// Adds `count` repetitions of `child`, to be followed by `next`. Returns their first node.
     fn repeat(
         &mut self,
         child: &RowPattern,
@@ -163,8 +168,8 @@ impl Builder<'_, '_, '_> {
         (0..copies).try_fold(start, |next, _| self.build(child, next))
     }
 
-    /// Eliminates the choices, by following them from each node that takes a row. Positions are
-    /// numbered in written order.
+    /// The final automaton, with a position for each `Take` node, in written order. `Choose` nodes
+    /// are replaced by the positions that they lead to.
     fn without_empty_moves(&self, start: usize) -> Automaton {
         let takes_row = |node: &usize| matches!(self.nodes[*node], Node::Take { .. });
         let takers = Vec::from_iter((0..self.nodes.len()).rev().filter(takes_row));

@@ -14,7 +14,7 @@ use crate::analyze::{Check, RulePlanner, try_all};
 use crate::diagnostic::Span;
 use crate::syntax::ast::{self, Name, Stream};
 
-/// The most streams in a join. Each stream needs a probe of every other.
+/// The most streams in a join. Each stream needs a way to look up rows in every other.
 const MAX_SIDES: usize = 16;
 
 /// A stream of a join that is in scope. It becomes a [`Side`] once it is known which of its fields
@@ -24,6 +24,7 @@ pub(crate) struct PendingSide<'c, 'a> {
     planner: RulePlanner<'c, 'a>,
     /// The number of the stream's first tag in the join's row.
     first_tag: usize,
+    /// Whether a change to this stream's rows gives results.
     drives: bool,
     rows: SideRows,
 }
@@ -76,6 +77,8 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
         self.exprs.windows.buffers = vec![Default::default()];
     }
 
+    /// Checks one stream of a join, and puts its events in scope. `drives` says whether changes to
+    /// it give results.
     fn enter_side(
         &mut self,
         side: usize,
@@ -172,15 +175,16 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
             Join { sides, width: self.row().width, is_unidirectional, ..Join::default() };
         let mut probes = ProbePlanner { cx: self.cx, row: self.row(), join: &mut join };
         let is_outer = written.iter().any(|stream| stream.keeps_unmatched != (false, false));
-        // In Esper, null equals null in the `on` of such a join.
+        // In Esper, null equals null in the `on` of an outer join, or of a unidirectional join of
+        // two streams.
         if !is_triggered && (is_outer || (is_unidirectional && written.len() == 2)) {
             let equalities =
                 on.iter_mut().flatten().filter(|it| it.op == Op::Compare(Comparison::Equal));
             equalities.for_each(|it| it.op = Op::Is);
         }
         if is_triggered || is_outer {
-            // With no filter, aggregates report even on a change that has no rows. Only `on`
-            // should.
+            // Without a filter, aggregates report even on a change that joins no rows. Only an `on`
+            // statement should do that, so other joins get the filter `true`.
             *filter = filter.take().or((!is_triggered).then(|| truth(true)));
             probes.join.links = vec![Vec::new(); written.len()];
             let links = on.into_iter().zip(&written).enumerate().skip(1);
@@ -196,6 +200,8 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
         Ok(join)
     }
 
+    /// Completes one side of a join: binds the fields that are read, and creates its store if it
+    /// needs one.
     fn side(&self, number: usize, entered: PendingSide) -> Side {
         let PendingSide { written, mut planner, first_tag, drives, rows } = entered;
         let row = self.row();

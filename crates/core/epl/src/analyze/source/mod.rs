@@ -34,8 +34,8 @@ impl<'a> RulePlanner<'_, 'a> {
         }
     }
 
-    /// The rule's matching. Call this after all expressions are checked, when it is known which
-    /// fields they read.
+    /// The rule's `MatchSpec`: its pattern, or else a plain stream. Call this after all expressions
+    /// are checked, when it is known which fields they read.
     pub(crate) fn finish_matching(&mut self, pattern: Option<Pattern>) -> MatchSpec {
         pattern.map_or(MatchSpec::Stream, |pattern| {
             MatchSpec::Pattern(self.row_mut().bind_pattern(pattern))
@@ -80,7 +80,8 @@ impl<'a> RulePlanner<'_, 'a> {
         Ok(Input { guard, ..Input::new(ty, filter, key) })
     }
 
-    /// The conditions under which an event belongs to a partition of a dynamic context.
+    /// The conditions under which an event belongs to a partition, in a context whose partitions
+    /// begin and end.
     pub(crate) fn partition_conditions(&self, ty: EventType) -> Vec<Expr> {
         let dynamic = self.cx.context.iter().flat_map(|context| &context.dynamic);
         let all = dynamic.flat_map(|dynamic| &dynamic.conditions);

@@ -11,14 +11,16 @@ use crate::analyze::{Check, RulePlanner, StatementContext, lint, try_all};
 use crate::diagnostic::Span;
 use crate::syntax::ast::{self, Count, ExprKind, Filter, Name, PatternKind};
 
-/// Builds a pattern's tree of nodes, with an input for each atom.
+/// Builds a pattern's tree of nodes, with an input for each atom (a step's filter).
 struct Builder<'s, 'c, 'a> {
     planner: &'s mut RulePlanner<'c, 'a>,
     pattern: Pattern,
     inputs: Vec<Input>,
-    /// The kinds of index that Esper would keep the filters in, in order of first use.
+    /// The kinds of index that Esper would keep the filters in, in order of first use: each an
+    /// event type, with any field and comparison.
     shapes: Vec<(EventType, Option<(usize, Comparison)>)>,
-    /// Each atom's path through those indexes, which decides its rank.
+    /// Each step's path through Esper's filter indexes, which decides the order in which steps get
+    /// one event.
     paths: Vec<Vec<usize>>,
     /// The steps that can have been taken by the time the current node starts.
     earlier: StepSet,
@@ -92,6 +94,7 @@ impl<'a> Builder<'_, '_, 'a> {
         Ok(self.pattern.nodes.len() - 1)
     }
 
+    /// Builds `child while (condition)`.
     fn guard(&mut self, child: &'a ast::Pattern, written: &ast::Expr, opens: bool) -> Check<Node> {
         let child = self.node(child, opens)?;
         let condition = self.planner.exprs.typed(written, &Type::Bool)?;
@@ -161,6 +164,7 @@ impl<'a> Builder<'_, '_, 'a> {
         Ok(Node::Repeat { child: children[0], until, min, max, lists: Vec::new() })
     }
 
+    /// Checks a step's filter, and adds it to the pattern. Returns the step's number.
     fn atom(&mut self, written: &'a Filter, opens: bool) -> Check<usize> {
         let step = self.pattern.atoms.len();
         let check = |()| self.planner.cx.refuse_extra_step(step, written.ty.span);
@@ -191,6 +195,7 @@ impl<'a> Builder<'_, '_, 'a> {
         Ok(step)
     }
 
+    /// Declares `name` as the tag of a step, or adds the step to an earlier tag of that name.
     fn tag(&mut self, name: &'a Name, ty: Check<EventType>, step: usize) -> Check<()> {
         let planner = &mut *self.planner;
         let env = planner.cx.env;
@@ -213,9 +218,9 @@ impl<'a> Builder<'_, '_, 'a> {
         Ok(())
     }
 
-    /// An atom's path in Esper's filter index, which decides the order in which atoms get one
-    /// event. The index is a tree with a level for each condition, equalities first. Esper tries
-    /// the older branches first, and a node's branches before the filters that end there.
+    /// A step's path in Esper's filter index, which decides the order in which steps get one event.
+    /// The index is a tree with a level for each condition, equalities first. Esper tries the older
+    /// branches first, and a node's branches before the filters that end there.
     fn index_path(&mut self, input: &Input) -> Vec<usize> {
         let shape = |it: &Expr| it.as_field_comparison().map(|(slot, how, _)| (slot, how));
         let mut shapes: Vec<_> = input.filter.iter().map(shape).collect();
@@ -229,6 +234,7 @@ impl<'a> Builder<'_, '_, 'a> {
         branches.chain([usize::MAX]).collect()
     }
 
+    /// Warns of a filter that reads a tag whose step cannot have been taken yet.
     fn warn_of_unseen_steps(&self, conditions: &[Expr], written: &Filter) {
         let slots = conditions.iter().flat_map(Expr::bound_slots);
         let row = self.planner.row();

@@ -1,4 +1,5 @@
-//! Plans how each side of a join finds its partners: the order of probes, and their indexes.
+//! Plans how each side of a join finds matching rows in the others: the order of the lookups,
+//! called probes, and their indexes.
 
 use portent_plan::{Expr, Join, Op, OuterLink, Probe, StepSet};
 
@@ -20,8 +21,8 @@ impl ProbePlanner<'_, '_> {
         expr.fields().fold(0, |sides, slot| sides | self.row.steps_filling(slot))
     }
 
-    /// The equalities between `side` and the `bound` sides. Each is an expression on the store's
-    /// row, one on the joined row, and whether null equals null.
+    /// The equalities between `side` and the sides in `bound`, which are already joined. Each is an
+    /// expression on the store's row, one on the joined row, and whether null equals null.
     fn keys(&self, side: usize, bound: StepSet, conditions: &[Expr]) -> Vec<(Expr, Expr, bool)> {
         let bindings = &self.join.sides[side].bindings;
         let on_stored_row = |expr: &Expr| {
@@ -41,6 +42,7 @@ impl ProbePlanner<'_, '_> {
         conditions.iter().filter_map(key).collect()
     }
 
+    /// Plans the lookup of `side`'s rows, given rows of the `bound` sides.
     fn probe(&self, side: usize, bound: StepSet, conditions: &[Expr], span: Span) -> Check<Probe> {
         let (own, key, finds_null) = self.keys(side, bound, conditions).into_iter().collect();
         let index = self.cx.env.index_on(&self.join.sides[side].store, own, span)?;
@@ -58,8 +60,8 @@ impl ProbePlanner<'_, '_> {
         let sides = &self.join.sides;
         let mut bound = 1 << first;
         let mut order = Vec::new();
-        // A passive side needs no probes, unless it is the first: a scan of the whole join starts
-        // there.
+        // A side whose changes give no results needs no probes, unless it is side 0: a scan of the
+        // whole join starts there.
         while let Some(side) =
             (0..sides.len()).rev().filter(|side| bound & 1 << side == 0).max_by_key(|side| {
                 let keys = self.keys(*side, bound, conditions);

@@ -61,6 +61,7 @@ impl<'a> RulePlanner<'_, 'a> {
         conditions.ok().filter(|all| has_no_window && all.iter().all(reads_input))
     }
 
+    /// Checks a `match_recognize`. Returns its input, its plan, and the fields of its `measures`.
     fn recognize(
         &mut self,
         filter: &'a Filter,

@@ -61,8 +61,8 @@ impl<'a> RulePlanner<'_, 'a> {
         Ok(Rule { placement, forecast_spec, ..self.draft(inputs, matching, windowing, output) })
     }
 
-    /// Gives step `n` tag `n`. A step with no alias goes by its type's name, if no other step has
-    /// that type.
+    /// Gives each step a tag with the step's number, and returns the steps' types. A step with no
+    /// alias goes by its type's name, if no other step has that type.
     fn tag_steps(&mut self, steps: &[&'a Filter]) -> Check<Vec<EventType>> {
         (0..).zip(steps).try_for_each(|(n, step)| self.cx.refuse_extra_step(n, step.ty.span))?;
         self.cx.env.refuse_duplicates("a step", steps.iter().flat_map(|step| &step.alias))?;

@@ -8,7 +8,7 @@ use crate::analyze::symbols::{Context, KeyedType};
 use crate::analyze::{Analyzer, Check, Environment, RulePlanner, try_all};
 use crate::syntax::ast::{ContextLevel, Name, Partition, Partitioning, Statement};
 
-/// Whether a level is a `partition by` and nothing more, so that it needs no store.
+/// Whether a level of a context is a `partition by` and nothing more, so that it needs no store.
 fn is_plain(level: &ContextLevel, partitions: &[Partition]) -> bool {
     let has_boundary = !level.starts.is_empty() || level.end.is_some();
     level.name.is_none() && !has_boundary && partitions.iter().all(|it| it.filter.alias.is_none())

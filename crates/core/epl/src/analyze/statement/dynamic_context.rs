@@ -1,7 +1,7 @@
 //! Dynamic contexts: those whose partitions begin and end.
 //!
-//! Each level of one is planned as a store of its partitions, a rule inside the level that ends
-//! them, and rules outside it that begin them.
+//! Contexts may be nested. Each level of nesting is planned as a store of its partitions, a rule
+//! inside the level that ends them, and rules outside it that begin them.
 
 use portent_event::{EventType, Field, Type, Value};
 use portent_plan::{
@@ -29,10 +29,11 @@ struct LevelPlan {
     /// The fields whose values no two open partitions share. With `None`, partitions may overlap
     /// freely.
     identity: Option<Vec<Field>>,
-    /// The identities of the partitions that begin with the context.
+    /// For each partition that is open from the start, its values of the `identity` fields.
     initial: Vec<Vec<Value>>,
-    /// The rules that begin partitions. Their first columns are the identity.
+    /// The rules that begin partitions. Their first columns are the `identity` fields.
     starters: Vec<Rule>,
+    /// The conditions under which an event of each type belongs to a partition.
     conditions: Vec<(EventType, Expr)>,
 }
 
@@ -93,7 +94,8 @@ impl<'a> Analyzer<'a> {
             planner.partitioning(level, keys.len())?;
 
         let mut fields = identity.clone().unwrap_or_default();
-        // A partition's row is its identity, its two times from slot `start` on, and tagged fields.
+        // A partition's row is the fields that identify it, its start and end times from slot
+        // `start` on, and the fields of tagged events.
         let start = fields.len();
         fields.extend(["startTime", "endTime"].map(|name| Field::new(name, Type::Long)));
         for field in starters.iter().flat_map(|draft| &draft.output.columns[start..]) {
@@ -157,8 +159,8 @@ impl<'a> Analyzer<'a> {
 }
 
 impl<'a> RulePlanner<'_, 'a> {
-    /// Plans how a level begins its partitions. `first` is where the level's identity begins in the
-    /// key.
+    /// Plans how a level begins its partitions. `first` is the position in the key of the first
+    /// field that identifies them.
     fn partitioning(&self, level: &'a ContextLevel, first: usize) -> Check<LevelPlan> {
         let initial = Vec::from_iter(level.starts_now.then(Vec::new));
         let mut plan = LevelPlan { initial, ..LevelPlan::default() };
@@ -186,6 +188,7 @@ impl<'a> RulePlanner<'_, 'a> {
         Ok(plan)
     }
 
+    /// Plans a level that has a partition for each `partition by` key.
     fn by_keys(
         &self,
         level: &'a ContextLevel,
@@ -220,11 +223,13 @@ impl<'a> RulePlanner<'_, 'a> {
         Ok(plan)
     }
 
+    /// Reports that what begins a partition is not a type that `partition by` lists.
     fn not_partitioned(&self, span: Span) -> Reported {
         let error = Diagnostic::error("unknown-context", span, "this has no key");
         self.cx.report(error.help("initiate by a type that `partition by` lists"))
     }
 
+    /// Plans a level that has a fixed partition for each `group … as label`.
     fn by_categories(
         &self,
         filter: &'a Filter,
@@ -250,6 +255,8 @@ impl<'a> RulePlanner<'_, 'a> {
         })
     }
 
+    /// Plans a level that spreads events over `count` partitions by a hash. With `initial`, they
+    /// are all open from the start.
     fn by_hashes(
         &self,
         members: &'a [(ast::Expr, Filter)],

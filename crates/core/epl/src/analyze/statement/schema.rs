@@ -60,6 +60,7 @@ impl<'a> Analyzer<'a> {
         self.env.schemas[nested].fields.iter().map(flat).collect()
     }
 
+    /// The type that is written, in a list for each `[]` after it, if any.
     pub(crate) fn array_type(&self, ty: &TypeName) -> Check<Type> {
         Ok(in_lists(self.env.named_type(&ty.name)?, ty.dimensions))
     }
@@ -75,6 +76,7 @@ impl<'a> Analyzer<'a> {
     }
 }
 
+/// Wraps a type in `dimensions` levels of list.
 fn in_lists(item: Type, dimensions: usize) -> Type {
     (0..dimensions).fold(item, |item, _| Type::List(Box::new(item)))
 }

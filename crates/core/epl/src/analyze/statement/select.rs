@@ -10,7 +10,7 @@ use crate::analyze::{Check, RulePlanner, lint};
 use crate::syntax::ast::Select;
 
 impl<'a> RulePlanner<'_, 'a> {
-    /// Plans a `select` statement as one rule, and places it.
+    /// Plans a `select` statement as one rule, and decides which key, if any, divides its state.
     pub(crate) fn select(mut self, select: &'a Select) -> Check<Rule> {
         let mut draft = self.select_unplaced(select)?;
         if let Some(table) = &select.into_table {
@@ -23,7 +23,8 @@ impl<'a> RulePlanner<'_, 'a> {
         Ok(draft)
     }
 
-    /// Plans a `select` statement, whatever its source, but leaves its placement open.
+    /// Plans a `select` statement, whatever its source, without yet deciding which key divides its
+    /// state.
     pub(crate) fn select_unplaced(&mut self, select: &'a Select) -> Check<Rule> {
         let named = select.from.filter().and_then(|filter| self.cx.env.store_read_by(filter));
         if let Some(recognize) = &select.recognize {
@@ -95,7 +96,7 @@ impl<'a> RulePlanner<'_, 'a> {
             return self.cx.unsupported_with(filter.ty.span, "`output` from a table alone", help);
         }
         let mut join = self.single_store_join(named, conditions, filter.ty.span)?;
-        // A table gives no events.
+        // A change to a table triggers no results.
         join.sides[0].drives = named.table.is_none();
         self.text.pattern = self.cx.quote(select.from.span);
         let fields = self.cx.fields(named.ty).iter().map(|field| field.name.clone());

@@ -1,4 +1,4 @@
-//! `on … insert into … insert into …`
+//! Splits: `on … insert into … insert into …`, which sends each event to one or more streams.
 
 use portent_event::Type;
 use portent_plan::{Clause, Expr, Op, Rule, WindowSpec};
@@ -63,6 +63,7 @@ impl<'a> RulePlanner<'_, 'a> {
         self.placer().place_state(&mut draft).map(|()| draft)
     }
 
+    /// The condition under which a branch takes a row: its `where`, or else `true`.
     fn taken_by(&mut self, branch: Option<&Branch>) -> Check<Expr> {
         let written = branch.and_then(|branch| branch.filter.as_ref());
         written.map_or(Ok(truth(true)), |it| self.exprs.typed(it, &Type::Bool))

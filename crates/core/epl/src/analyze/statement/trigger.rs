@@ -12,6 +12,7 @@ use crate::analyze::symbols::NamedStore;
 use crate::analyze::{Analyzer, Check, RulePlanner, try_all};
 use crate::syntax::ast::{self, Assignment, MergeBranch, Modify, Name, Statement, Stream};
 
+/// Each `insert` action of a merge, with its branch and its select list.
 fn inserts(modify: &Modify) -> impl Iterator<Item = (&MergeBranch, &ast::Insert, &[ast::Column])> {
     modify.branches.iter().flat_map(|branch| {
         branch.actions.iter().filter_map(move |(action, _)| match action {
@@ -46,7 +47,8 @@ impl<'a> Analyzer<'a> {
 }
 
 impl<'c, 'a> RulePlanner<'c, 'a> {
-    /// The store whose rows an `on` statement finds.
+    /// The store whose rows an `on` statement finds. If `changes`, records that the statement
+    /// writes to it.
     pub(crate) fn target_store(&self, target: &Stream, changes: bool) -> Check<&'c NamedStore<'a>> {
         let named = self.cx.env.find_store(&target.filter().expect("it is just a name").ty)?;
         if named.is_batch {
@@ -145,6 +147,8 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
         self.output(columns, Some(&insert.ty))
     }
 
+    /// Checks one `field = value` of an update. Returns the field's slot in the store, `None` for
+    /// its slot in the joined row, which is not known yet, and the value.
     fn assignment(
         &mut self,
         Assignment { name, value }: &Assignment,

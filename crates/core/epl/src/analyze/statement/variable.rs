@@ -67,6 +67,8 @@ impl<'a> Analyzer<'a> {
         Ok(())
     }
 
+    /// Creates the one-row store of a variable that a statement sets. Also returns the name of its
+    /// context, if any.
     fn variable_store(
         &mut self,
         statement: &'a Statement,

@@ -72,7 +72,8 @@ impl StatementContext<'_, '_> {
         StoreRef { id: indexes.len() - 1, label, key_prefix_len }
     }
 
-    /// Records that the statement reads a store, if it is in the store's context, `home`.
+    /// Records that the statement reads a store. Fails if the store belongs to a context, `home`,
+    /// that the statement is not in.
     pub(crate) fn record_read(
         &self,
         store: &StoreRef,

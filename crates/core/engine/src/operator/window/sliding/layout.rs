@@ -14,7 +14,7 @@ use crate::expr::{
 use crate::operator::output::scan_cost::ScanCost;
 
 impl SlidingAggregate {
-    /// The error says why the rule needs the general operator.
+    /// The sliding aggregate for a rule. The error says why the rule needs the general operator.
     pub(crate) fn new(rule: &plan::Rule) -> Result<Self, &'static str> {
         let windowing = &rule.windowing;
         let policies = match &*windowing.windows.buffers {
@@ -39,7 +39,7 @@ impl SlidingAggregate {
         if !windowing.stored_slots.is_empty() || windowing.uses_prev {
             return Err("fields of earlier rows are read");
         }
-        // Only the general window charges that sorting to the rule's budget.
+        // Keeping a long window sorted costs work steps, which only the general window charges.
         if ScanCost::of(rule).is_some_and(|scans| scans.steps_to_sort(length) > 0) {
             return Err("the window is too long to keep sorted for a median");
         }
@@ -129,8 +129,8 @@ impl SlidingAggregate {
         Some(())
     }
 
-    /// Lays out a `prior`. `None` unless an accumulator stores its value, and the row is sure to be
-    /// held.
+    /// Lays out a `prior`. `None` unless an accumulator stores its value, and the earlier row is
+    /// sure to be still in the window.
     fn add_prior(&mut self, prior: &plan::Prior, windowing: &plan::WindowSpec) -> Option<()> {
         let stores_it = |(layout, plan): (&AccumulatorLayout, &plan::AccumulatorSpec)| {
             layout.word != MARKS && plan.value == prior.value && plan.filter.is_none()
@@ -144,6 +144,8 @@ impl SlidingAggregate {
             .then(|| self.priors.push(Prior { back: prior.back, slot: prior.slot, accumulator }))
     }
 
+    /// Compiles the accumulators' filters. Those that compare the same field with a string share
+    /// one lookup.
     fn add_filters(&mut self, accumulators: &[plan::AccumulatorSpec]) {
         let mut by = None;
         let mut texts = Vec::new();

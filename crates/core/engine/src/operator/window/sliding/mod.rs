@@ -22,8 +22,10 @@ use crate::operator::output::emitter::Emitter;
 use crate::operator::output::projection::Projection;
 use crate::operator::report::lineage::{HeldRow, HeldRows, Lineage, MAX_ROWS_SEARCHED, RowCause};
 
-/// The index of the word with a row's marks. The row's time, if it is stored, comes next.
+/// The index of the word with a row's marks: a bit for passing `where`, and a bit for each
+/// accumulator that took the row.
 const MARKS: usize = 0;
+/// The index of the word with a row's time, if times are stored.
 const TIME: usize = 1;
 
 #[derive(Default)]
@@ -40,14 +42,16 @@ pub(crate) struct SlidingAggregate {
     sole_field: Option<SoleField>,
     /// The bit and the filter of each accumulator that has a filter.
     accumulator_filters: Vec<(u64, Predicate)>,
-    /// For the filters that compare one field with a string, and are not in the list above: the
-    /// field's slot, those accumulators' bits, and the bits for each string.
+    /// The filters that compare one field with a string, which `accumulator_filters` leaves out:
+    /// the field's slot, the bits of all their accumulators, and the bits of those that accept each
+    /// string.
     text_filters: Option<(usize, u64, Box<TextSet>)>,
-    /// A cheap necessary condition for `having`.
+    /// A cheap test that fails only if `having` would, and so saves evaluating it.
     precheck: Option<HavingPrecheck>,
     accumulators: SmallVec<[AccumulatorLayout; 2]>,
-    /// The bits of the accumulators that keep extremes, and of those that count every row.
+    /// A bit for each accumulator that keeps a minimum and maximum.
     min_max_bits: u64,
+    /// A bit for each accumulator that counts every row, as `count(*)` does.
     counts_all: u64,
     per_group: bool,
     /// How many words a row has.
@@ -60,21 +64,26 @@ struct Argument {
     value: ArgumentValue,
 }
 
-/// The rule's only argument, where that is a field and no condition needs evaluating.
+/// A shortcut for a rule whose only aggregated value is a field, and that has no condition to
+/// evaluate.
 #[derive(Clone, Copy)]
 struct SoleField {
     slot: usize,
     word: usize,
-    /// The marks of a row in which the field is not null.
+    /// The bits to set for a row whose field is not null: `PASSED_WHERE`, and one for each
+    /// accumulator.
     marks: u64,
 }
 
+/// How an aggregated expression is evaluated and stored.
 enum ArgumentValue {
     /// A number, with the index of the word that stores it.
     Number(NumberExpr, usize),
+    /// A value that is only counted, so it is tested for null and not stored.
     Counted(CompiledExpr),
 }
 
+/// Where an accumulator's data is among the words of a row.
 struct AccumulatorLayout {
     kind: AccumulatorKind,
     /// The index of the word that stores the accumulator's argument.
@@ -84,7 +93,7 @@ struct AccumulatorLayout {
     extremes_word: usize,
 }
 
-/// A `prior` whose value is what this accumulator took from an earlier row.
+/// A `prior` whose value is the number that `accumulator` took from the row `back` rows earlier.
 struct Prior {
     back: usize,
     slot: usize,
@@ -121,12 +130,15 @@ impl SlidingAggregate {
         self.update(state, (key, row), out, cx);
     }
 
+    /// The value of a `prior` for the arriving row. `None` if the earlier row is missing, or had
+    /// null.
     fn earlier(&self, state: &SlidingState, prior: &Prior) -> Option<f64> {
         let row = state.ring.row(state.ring.len().checked_sub(prior.back)?);
         (row[MARKS] & 1 << prior.accumulator != 0)
             .then(|| f64::from_bits(row[self.accumulators[prior.accumulator].word]))
     }
 
+    /// Whether any accumulator keeps its numbers sorted, as a median does.
     pub(super) fn sorts(&self) -> bool {
         self.accumulators.iter().any(|accumulator| accumulator.kind == AccumulatorKind::Sorted)
     }
@@ -172,6 +184,7 @@ impl SlidingAggregate {
         true
     }
 
+    /// Evaluates `having` and the select list on the current totals, and sends any result.
     #[inline(never)]
     fn report(
         &self,
@@ -186,7 +199,8 @@ impl SlidingAggregate {
         out.inserted(env, Lineage { cause, window: Some(&(self, state)) }, cx);
     }
 
-    /// Fills the arriving row's words, and returns its marks.
+    /// Fills the arriving row's words. Returns the bits that say whether it passed `where`, and
+    /// which accumulators take it.
     #[inline(always)]
     fn read_row(&self, key: &[Value], event: &[Value], cx: &RuleContext, row: &mut [u64]) -> u64 {
         let mut marks = match self.sole_field {
@@ -206,6 +220,8 @@ impl SlidingAggregate {
         marks
     }
 
+    /// Stores the row's aggregated numbers in `row`. Returns `PASSED_WHERE` and a bit for each
+    /// accumulator that takes the row, or 0 if it fails `where`.
     #[inline(never)]
     fn evaluate(&self, env: &Env, row: &mut [u64]) -> u64 {
         if !passes(&self.filter, env) {
@@ -233,6 +249,7 @@ impl SlidingAggregate {
         }
     }
 
+    /// The row at a position in the ring, in the form that evidence reads.
     fn held(&self, state: &SlidingState, position: usize) -> HeldRow<'static> {
         let row = state.ring.row(position);
         let taken = each_bit(row[MARKS] & !PASSED_WHERE)
@@ -245,21 +262,24 @@ impl SlidingAggregate {
         }
     }
 
-    /// Where an expiry gives no result, rows are left until the next arrival, and the timer only
-    /// frees a window that has gone quiet.
+    /// When the timer must next fire. If an expiry gives no result, expired rows can wait for the
+    /// next arrival, so the timer is set only for the newest row, to free a window that has gone
+    /// quiet.
     #[inline(always)]
     pub(super) fn next_due(&self, state: &SlidingState) -> Option<Timestamp> {
         let newest = state.ring.len().checked_sub(1)?;
         self.expiry(state, if self.per_group { 0 } else { newest })
     }
 
+    /// When the row at `position` expires. `None` without a time window.
     #[inline(always)]
     fn expiry(&self, state: &SlidingState, position: usize) -> Option<Timestamp> {
         self.period
             .map(|period| Timestamp::from_millis(state.ring.row(position)[TIME] as i64) + period)
     }
 
-    /// Removes the rows whose time is up, and returns the union of their marks.
+    /// Removes the rows whose time is up. Returns the union of their [`MARKS`] words, which is 0
+    /// unless one of them had passed `where`.
     #[inline(always)]
     fn expire(&self, state: &mut SlidingState, now: Timestamp) -> u64 {
         let Some(last_ms) = self.period.and_then(|it| now.millis().checked_sub(it.millis())) else {
@@ -272,7 +292,7 @@ impl SlidingAggregate {
         left
     }
 
-    /// Drops the oldest row, and returns its marks.
+    /// Drops the oldest row from the ring and the totals, and returns its [`MARKS`] word.
     #[inline(always)]
     fn pop(&self, state: &mut SlidingState) -> u64 {
         if self.min_max_bits != 0 {
@@ -296,9 +316,9 @@ impl SlidingAggregate {
         marks
     }
 
-    /// The flip of two-stack aggregation: writes into each row the extremes of the rows after it,
-    /// which are what remains when it leaves. Each row is written once, so this takes amortised
-    /// constant time.
+    /// Writes into each row the minimum and maximum of the rows after it, which are what remains
+    /// when it leaves. Each row is written once, so this takes amortised constant time. The
+    /// technique is known as two-stack aggregation.
     #[inline(never)]
     fn store_suffix_extremes(&self, state: &mut SlidingState) {
         state.ring.older_rows = state.ring.len() as u32;
@@ -316,6 +336,8 @@ impl SlidingAggregate {
         }
     }
 
+    /// Sums the window's rows afresh for each accumulator whose bit is in `inexact`, as its running
+    /// total has lost precision.
     #[cold]
     fn recompute(&self, SlidingState { ring, accumulators }: &mut SlidingState, inexact: u64) {
         for accumulator in each_bit(inexact) {
@@ -334,7 +356,8 @@ impl HeldRows for (&SlidingAggregate, &SlidingState) {
         let passed = newest_first.filter(|position| state.ring.row(*position)[MARKS] != 0);
         let positions =
             Vec::from_iter(passed.skip(usize::from(cause == RowCause::Arrival)).take(MAX_READINGS));
-        // All earlier rows are counted, since testing each for `where` would scan the whole window.
+        // Rows older than those shown are all counted, since testing each for `where` would scan
+        // the whole window.
         let before = positions.last().filter(|_| positions.len() == MAX_READINGS).copied();
         let count = positions.len() + before.unwrap_or(0);
         (positions.into_iter().map(|position| operator.held(state, position)).collect(), count)

@@ -12,10 +12,11 @@ pub(super) struct Ring {
     /// The index of the oldest row's first word.
     head: u32,
     len: u32,
-    /// How many of the oldest rows store their suffix extremes.
+    /// How many of the oldest rows store the minimum and maximum of the rows that follow them.
     pub(super) older_rows: u32,
     stride: u16,
-    /// A niche for the tag of `WindowState`, which saves each key a word.
+    /// Never read. The compiler keeps the tag of `WindowState` in this `bool`'s spare values, which
+    /// saves each key a word.
     #[serde(skip)]
     _niche: bool,
 }
@@ -35,6 +36,7 @@ impl Ring {
         self.len as usize
     }
 
+    /// How many words a row has.
     #[inline]
     fn stride(&self) -> usize {
         self.stride.into()
@@ -44,6 +46,7 @@ impl Ring {
         self.len() * self.stride() * size_of::<u64>()
     }
 
+    /// The index of the first word of the row at `position`.
     #[inline]
     fn start(&self, position: usize) -> usize {
         let start = self.head as usize + position * self.stride();
@@ -55,6 +58,7 @@ impl Ring {
         &self.words[self.start(position)..][..self.stride()]
     }
 
+    /// One word of the oldest row.
     #[inline]
     pub(super) fn oldest(&self, word: usize) -> u64 {
         self.words[self.head as usize + word]
@@ -75,7 +79,8 @@ impl Ring {
         newer.rchunks_mut(stride).chain(older.rchunks_mut(stride))
     }
 
-    /// Adds a row, whose words are stale. The ring never grows to hold more than `max_rows`.
+    /// Adds a row and returns its words, which hold old data for the caller to overwrite. The ring
+    /// never grows to hold more than `max_rows`.
     #[inline(always)]
     pub(super) fn push(&mut self, max_rows: usize) -> &mut [u64] {
         let len = self.len();
