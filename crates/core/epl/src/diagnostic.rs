@@ -76,11 +76,13 @@ impl Diagnostic {
         Self { severity: Severity::Error, code, message, span: None, help: None }
     }
 
-    /// Refuses valid EPL by name. `feature` is plural or a quoted keyword.
+    /// The error for valid EPL that Portent does not support. `feature` completes the message
+    /// "Portent does not support …".
     pub(crate) fn unsupported(span: Span, feature: &str) -> Self {
         Self::error("unsupported", span, format!("Portent does not support {feature}"))
     }
 
+    /// Sets the suggested fix.
     pub(crate) fn help(self, help: impl Into<String>) -> Self {
         Self { help: Some(truncated(help.into(), MAX_MESSAGE_BYTES)), ..self }
     }
@@ -136,6 +138,7 @@ impl Diagnostic {
         Renderer::plain().render(&[self.group(path, source)])
     }
 
+    /// The title, source snippet and fix, in the form that `annotate_snippets` renders.
     fn group<'a>(&'a self, path: &'a str, source: &'a str) -> Group<'a> {
         let level = match self.severity {
             Severity::Error => Level::ERROR,

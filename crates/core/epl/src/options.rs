@@ -4,7 +4,7 @@
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
-    /// Variables by name, with the text of the value that replaces their own.
+    /// Overrides of variables' declared values, as pairs of name and value text.
     pub variables: Vec<(String, String)>,
     /// The field that names an event's entity, where that is known.
     pub key_field: Option<String>,

@@ -20,6 +20,7 @@ fn check(code: &str, cases: &[(&str, &str)]) {
     }
 }
 
+/// Asserts that each statement compiles with no diagnostic.
 #[track_caller]
 fn check_clean(statements: &[&str]) {
     for statement in statements {

@@ -76,6 +76,7 @@ impl Batch {
         self.close(time, TICK);
     }
 
+    /// Finishes a record whose values have been appended, by adding its header.
     #[inline(always)]
     fn close(&mut self, time: Timestamp, ty: EventType) {
         let end = self.values.len().try_into().expect("a batch takes under 64 GiB");

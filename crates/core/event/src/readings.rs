@@ -78,6 +78,7 @@ pub struct Readings {
     values: Vec<Value>,
 }
 
+/// How many values the reading has.
 fn width(reading: &Reading) -> usize {
     reading.shape.as_ref().map_or(0, |shape| shape.fields.len())
 }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// The most bytes that fit beside the length and the tag in a 16-byte [`Value`](crate::Value).
+/// The most bytes that fit beside the length and the enum discriminant in a 16-byte
+/// [`Value`](crate::Value).
 const INLINE_BYTES: usize = 14;
 
 /// An immutable string with small-string optimisation. Cloning never allocates, and strings of up
@@ -21,7 +22,8 @@ enum Repr {
     Shared(Arc<Box<str>>),
 }
 
-/// Two overlapping words that cover an inline string, to compare and hash it without a loop.
+/// An inline string's 15 bytes as two overlapping 64-bit words, to compare and hash it without a
+/// loop.
 #[inline]
 fn words(bytes: &[u8; INLINE_BYTES + 1]) -> u128 {
     let word = |chunk: Option<&[u8; 8]>| u128::from(chunk.map_or(0, |c| u64::from_le_bytes(*c)));
@@ -59,7 +61,8 @@ impl Text {
         }
     }
 
-    /// The inline string whose bytes and length [`pack`] to `packed`.
+    /// Builds an inline string from an integer that holds its bytes and length, as [`pack`] gives
+    /// it.
     #[inline(always)]
     fn unpack(packed: u128) -> Self {
         let [bytes @ .., _] = packed.to_le_bytes();
@@ -71,8 +74,8 @@ impl Clone for Text {
     #[inline(always)]
     fn clone(&self) -> Self {
         match &self.0 {
-            // An integer stays in registers. An array would be copied in pieces through the stack,
-            // which causes a store-forwarding stall.
+            // Copy through an integer, which stays in registers. Copying the array would go through
+            // the stack in several writes, which stalls the processor's next read.
             Repr::Inline(bytes) => Self::unpack(pack(bytes)),
             Repr::Shared(text) => Self(Repr::Shared(text.clone())),
         }
@@ -96,6 +99,7 @@ impl From<&str> for Text {
     }
 }
 
+/// Copies the text to the heap, where clones share it.
 #[inline(never)]
 fn share(text: &str) -> Arc<Box<str>> {
     Arc::new(text.into())

@@ -71,6 +71,7 @@ impl Value {
         if let Self::List(items) = self { Some(items) } else { None }
     }
 
+    /// The sort order among values of different variants.
     fn rank(&self) -> u8 {
         match self {
             Self::Null => 0,

@@ -1,6 +1,7 @@
-//! What saved state depends on: its envelope, and a stable hash.
+//! How models are saved, and a hash function that must stay the same between releases.
 //!
-//! The envelope is a format version, a checksum of the rest, and then postcard.
+//! Saved bytes are a format version, a checksum of the rest, and then the value in the `postcard`
+//! format.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -24,11 +25,13 @@ pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
     postcard::to_stdvec(value).expect("a model holds nothing that postcard refuses")
 }
 
+/// Serializes a value, with the format version and a checksum before it.
 pub(crate) fn seal(value: &impl Serialize) -> Vec<u8> {
     let body = encode(value);
     [&[FORMAT][..], &xxh3_64(&body).to_le_bytes(), &body].concat()
 }
 
+/// Reverses [`seal`]. Fails if the version or the checksum is wrong.
 pub(crate) fn unseal<T: DeserializeOwned>(saved: &[u8]) -> Result<T, UnreadableModel> {
     let parts = saved.strip_prefix(&[FORMAT]).and_then(<[u8]>::split_first_chunk);
     let intact = parts.filter(|(digest, body)| **digest == xxh3_64(body).to_le_bytes());

@@ -9,18 +9,21 @@ use serde::{Deserialize, Serialize};
 const MEMORY: f64 = 200.0;
 const REMEMBERED_VALUES: usize = 15;
 
-/// With fewer firings, or a lower R², a regression is likely to be chance.
+/// With fewer firings, or a lower R² (share of variance explained), a regression's fit is likely to
+/// be chance.
 const MIN_FIRINGS: f64 = 8.0;
 const MIN_R_SQUARED: f64 = 0.3;
 
-/// The estimators of one state, by column.
+/// Estimates the output columns for attempts that have taken one set of steps. Keyed by column
+/// index.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct FieldEstimators(BTreeMap<u8, Column>);
 
+/// What has been learned about one output column.
 #[derive(Default, Serialize, Deserialize)]
 struct Column {
     is_whole: bool,
-    /// A regression of the column on each number that was known beforehand.
+    /// One regression for each numeric input that is known when the forecast is made.
     regressions: Vec<Regression>,
     /// The latest values of a column that is not a number.
     latest: VecDeque<Value>,
@@ -62,7 +65,8 @@ fn columns(pending: u64) -> impl Iterator<Item = u8> {
 
 impl FieldEstimators {
     /// Learns from a firing's `row`. `pending` has a bit for each column to learn, and `known` has
-    /// the regressors, as for [`FieldEstimators::fill`]. The first regressor is never NaN.
+    /// the numbers that were known at the forecast, to estimate from. The first of those is never
+    /// NaN.
     pub(crate) fn add(&mut self, pending: u64, known: &[f64], row: &[Value]) {
         for number in columns(pending) {
             let Some(value) = row.get(usize::from(number)) else { return };

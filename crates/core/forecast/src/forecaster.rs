@@ -18,7 +18,8 @@ pub struct Options {
     pub method: Method,
     /// The threshold for every rule. Otherwise each has that of its `@anticipate`, or 0.5.
     pub min_probability: Option<f64>,
-    /// Unless there is a `min_probability`, the precision that every rule's threshold follows.
+    /// Unless there is a `min_probability`, each rule's threshold is adjusted so that this share of
+    /// its predictions come true.
     pub precision: Option<f64>,
     /// Report every forecast and outcome, not only predictions and what becomes of them.
     pub report_all: bool,
@@ -49,7 +50,7 @@ pub struct Forecaster {
     models: Vec<Option<Model>>,
     /// No model has a timer before this.
     next_due: Option<Timestamp>,
-    /// By rule, whether it feeds the cascade.
+    /// By rule, whether other rules read its predictions.
     feeds: Vec<bool>,
     cascade: Option<Cascade>,
     report_all: bool,
@@ -89,15 +90,15 @@ impl Forecaster {
             engine.handle_batch(batch, &mut |output| self.handle(output, sink));
             return self.catch_up(engine, sink);
         }
-        // The cascade must handle the timers' output before the event's, so each record runs in two
-        // parts.
+        // Rules that read predictions must see the timers' output before the event's, so each
+        // record is run first as a tick, and then with its event.
         for record in batch.iter().flat_map(|record| [Record { event: None, ..record }, record]) {
             engine.handle(record, &mut |output| self.handle(output, sink));
             self.catch_up(engine, sink);
         }
     }
 
-    /// Brings the models' timers and the cascade up to the engine's time.
+    /// Brings the models' timers, and the rules that read predictions, up to the engine's time.
     fn catch_up(&mut self, engine: &Engine, sink: Sink) {
         let Some(now) = engine.now() else { return };
         self.tick(now, sink);
@@ -163,7 +164,7 @@ impl Forecaster {
         self.model(rule).map(Model::scorecard)
     }
 
-    /// A rule's graph of counts, as in the paper.
+    /// For each set of a rule's steps, how often it occurred and how often the rule then fired.
     pub fn graph(&self, rule: usize) -> Vec<Edge> {
         self.model(rule).map_or(Vec::new(), Model::graph)
     }

@@ -1,5 +1,8 @@
-//! The paper's model generator (its Algorithm 1): an edge to the derived event from each set of
-//! steps, with how often that set occurred and how often the rule then fired.
+//! Counts how often each set of a rule's steps occurred, and how often the rule then fired. This is
+//! Algorithm 1 of the paper that the crate's documentation cites.
+//!
+//! A **state** is the set of steps that an attempt has taken. The paper draws each state's counts
+//! as an **edge** from those steps to the derived event.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +12,8 @@ use serde::{Deserialize, Serialize};
 /// The probability of a state before any attempt that reached it has ended.
 const PRIOR: f64 = 0.5;
 
-/// An intersection of n steps has 2ⁿ states. States first seen after this many keep the prior.
+/// A rule of n steps in any order has 2ⁿ states. States first seen after this many always get
+/// [`PRIOR`].
 const MAX_STATES: usize = 4096;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -23,7 +27,8 @@ struct Counts {
     fired: u64,
     failed: u64,
     open: u64,
-    /// The paper also counts a step on its own edge when it comes after other steps.
+    /// For a state of one step: how often that step was taken with or after other steps, and how
+    /// often those attempts fired. The paper counts these too.
     seen_in_passing: u64,
     fired_in_passing: u64,
 }
@@ -40,7 +45,8 @@ pub struct Edge {
     pub fires: u64,
     /// Of the attempts that have been in exactly this state and have ended, the share that fired.
     pub probability: Option<f64>,
-    /// Whether `probability` reaches the threshold, and does for no proper subset of these steps.
+    /// Whether `probability` reaches the threshold, while that of every smaller subset of these
+    /// steps does not.
     pub is_smallest: bool,
 }
 
@@ -49,6 +55,7 @@ pub(crate) trait Path: Iterator<Item = StepSet> {}
 
 impl<I: Iterator<Item = StepSet>> Path for I {}
 
+/// Splits a set of steps into sets of one step each.
 fn single_steps(steps: StepSet) -> impl Iterator<Item = StepSet> {
     let length = StepSet::BITS - steps.leading_zeros();
     (0..length).map(|step| 1 << step).filter(move |step| steps & step != 0)
@@ -66,10 +73,12 @@ fn walk(path: impl Path, taken: StepSet, visit: impl FnMut(&StepSet)) -> StepSet
 }
 
 impl Counts {
+    /// The counter of the attempts that fired, or of those that failed.
     fn ended(&mut self, fired: bool) -> &mut u64 {
         if fired { &mut self.fired } else { &mut self.failed }
     }
 
+    /// The share of the ended attempts that fired. `None` if none has ended.
     fn share(&self) -> Option<f64> {
         let ended = self.fired + self.failed;
         (ended > 0).then(|| self.fired as f64 / ended as f64)
@@ -89,7 +98,7 @@ impl Graph {
         has_room
     }
 
-    /// Credits the end of an attempt to the edges that it touched, and to no others.
+    /// Counts an attempt as fired or failed in each state that it has been in.
     pub(crate) fn resolve(&mut self, path: impl Path, taken: StepSet, fired: bool) {
         let in_passing = walk(path, taken, |&state| {
             let counts = self.counts.entry(state).or_default();
@@ -122,6 +131,7 @@ impl Graph {
         }
     }
 
+    /// Decrements one of a state's counters, and forgets the state once all are zero.
     fn uncount(&mut self, state: StepSet, which: impl FnOnce(&mut Counts) -> &mut u64) {
         let Some(counts) = self.counts.get_mut(&state) else { return };
         let count = which(counts);
@@ -173,6 +183,7 @@ impl Graph {
         edges
     }
 
+    /// Sets how many ended attempts have been in a state, and how many of them fired.
     #[cfg(test)]
     pub(crate) fn seed(&mut self, state: StepSet, fires: u64, frequency: u64) {
         let counts = self.counts.entry(state).or_default();

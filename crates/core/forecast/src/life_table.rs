@@ -1,7 +1,10 @@
-//! A life table: the probability of firing in the time left, from a piecewise constant hazard.
+//! A life table: the probability that an attempt fires in the time that it has left.
 //!
-//! Attempts that are still open count as right-censored. So the table is not biased by firings
-//! ending sooner than failures, and it learns long before the first deadline.
+//! The time limit is divided into **spans**. Each has a **hazard**: the firings in that span,
+//! divided by the **time at risk**, which is the total time that attempts spent waiting in it.
+//!
+//! Open attempts count for the time that they have waited so far. So the table is not biased by
+//! firings ending sooner than failures, and it learns long before the first deadline.
 
 use serde::{Deserialize, Serialize};
 
@@ -27,7 +30,8 @@ const SMOOTHING: f32 = 2.0;
 /// How many finished attempts a table effectively remembers.
 const MEMORY: f32 = 3_000.0;
 
-/// Time at risk is counted in this many parts of a span. Integer sums do not depend on their order.
+/// Waiting time is counted in whole parts, this many to a span, so that sums do not depend on their
+/// order.
 const PARTS: u64 = 1024;
 
 /// The span that a wait ends in, and the share of that span which it covers.
@@ -36,7 +40,8 @@ fn locate(wait: f32) -> (usize, f32) {
     (span, ((wait - EDGES[span]) / (EDGES[span + 1] - EDGES[span])).clamp(0.0, 1.0))
 }
 
-/// Counts of waits, by the span in which they ended or were censored.
+/// Counts of attempts' waits, by the span that each wait reached, whether or not it ended in a
+/// firing.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct WaitCounts {
     ended: [u64; SPANS],
@@ -45,7 +50,8 @@ pub(crate) struct WaitCounts {
 }
 
 impl WaitCounts {
-    /// `wait` is a share of the time limit. Unless it `fired`, it is censored.
+    /// Counts one attempt's `wait`, given as a share of the time limit, and whether it ended in a
+    /// firing.
     pub(crate) fn add(&mut self, wait: f32, fired: bool) {
         let (span, share) = locate(wait);
         self.ended[span] += 1;
@@ -63,14 +69,15 @@ impl WaitCounts {
     }
 }
 
-/// The life table of one state.
+/// The chance of firing by time waited, for attempts that have taken one set of steps.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct LifeTable {
     /// The final waits that have been added since the last [`LifeTable::refresh`].
     pub(crate) fresh: WaitCounts,
-    /// For each span, the decayed firings and time at risk of finished attempts.
+    /// For each span, the firings and time at risk of finished attempts. Older attempts count for
+    /// less.
     finished: [(f32, f32); SPANS],
-    /// The cumulative hazard at each boundary.
+    /// At each boundary between spans, the sum of the hazards before it.
     cumulative: [f32; SPANS + 1],
 }
 
@@ -103,7 +110,8 @@ impl LifeTable {
         1.0 - (-(before + share * (after - before))).exp()
     }
 
-    /// The `share` quantile of the wait, given that the attempt fires within `left`.
+    /// The wait by which `share` of the firings within `left` have happened. Both waits are shares
+    /// of the time limit.
     pub(crate) fn quantile(&self, share: f32, left: f32) -> f32 {
         let hazard = -(1.0 - share * self.probability(left)).ln();
         let span = self.cumulative[1..SPANS].partition_point(|sum| *sum < hazard);

@@ -3,7 +3,7 @@
 use portent_event::Period;
 use serde::{Deserialize, Serialize};
 
-/// The paper's measures for one rule, and some more, over the attempts that have ended.
+/// Precision, recall and other measures of one rule's forecasts, over the attempts that have ended.
 ///
 /// An attempt counts as predicted from its first forecast at or above the threshold.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -19,10 +19,10 @@ pub struct Scorecard {
     pub failed: u64,
     /// Predictions that were withdrawn. They still count towards the precision.
     pub withdrawn: u64,
-    /// Steps and readings that got no forecast, and cancellations that were not followed, because a
-    /// table was full.
+    /// Steps and readings that got no forecast, and cancellations that could not be applied,
+    /// because the model had reached a limit on its memory.
     pub unfollowed: u64,
-    /// The forecasts, by tenths of probability.
+    /// The forecasts, grouped by probability: 0 to 0.1, 0.1 to 0.2, and so on.
     pub calibration: [CalibrationBin; 10],
     /// The firings that there were to predict. A window rule's unbroken run of matches counts once.
     pub(crate) onsets: u64,
@@ -30,6 +30,7 @@ pub struct Scorecard {
     predicted_and_fired: u64,
     total_lead_ms: f64,
     total_squared_error: f64,
+    /// Forecasts that came true within their predicted time interval.
     covered: u64,
 }
 
@@ -57,6 +58,7 @@ pub(crate) enum Tally {
 }
 
 impl Tally {
+    /// Increments or decrements `count`, if `applies`.
     pub(crate) fn count(self, count: &mut u64, applies: bool) {
         match self {
             Self::Add => *count += u64::from(applies),
@@ -64,6 +66,7 @@ impl Tally {
         }
     }
 
+    /// Adds `amount` to `sum`, or subtracts it.
     fn sum(self, sum: &mut f64, amount: f64) {
         match self {
             Self::Add => *sum += amount,
@@ -74,7 +77,8 @@ impl Tally {
 }
 
 impl Scorecard {
-    /// `lead` is the time since the attempt was predicted, if it was.
+    /// Adds or removes an ended attempt. `lead` is the time from its prediction to its end, if it
+    /// was predicted.
     pub(crate) fn tally_attempt(&mut self, tally: Tally, fired: bool, lead: Option<Period>) {
         tally.count(&mut self.fired, fired);
         tally.count(&mut self.failed, !fired);
@@ -85,7 +89,8 @@ impl Scorecard {
         }
     }
 
-    /// `on_time` says whether the attempt ended within the forecast's interval.
+    /// Adds or removes one forecast. `on_time` says whether the attempt ended within the forecast's
+    /// time interval.
     pub(crate) fn tally_forecast(
         &mut self,
         tally: Tally,

@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+/// The number of candidate thresholds: one for each hundredth.
 const STEPS: usize = 100;
 
-/// How many predictions at a threshold its precision is judged by.
+/// A threshold's precision is judged by about this many of its latest predictions.
 const MEMORY: f32 = 1_000.0;
 
 /// For each threshold in hundredths: the attempts that it would have predicted, and how many fired.
@@ -22,8 +23,8 @@ impl ThresholdStats {
         }
     }
 
-    /// The lowest threshold that has reached `precision`. If none has, it is the precision itself,
-    /// which calibrated forecasts meet, or the next threshold that the counts do not rule out.
+    /// The lowest threshold whose predictions have reached `precision`. If none has, it is the
+    /// lowest threshold from `precision` up that the counts do not rule out.
     pub(crate) fn lowest_reaching(&self, precision: f64) -> f64 {
         let share = |(predicted, hits): &(f32, f32), extra_hits: f32| {
             f64::from((hits + extra_hits) / (predicted + 2.0))

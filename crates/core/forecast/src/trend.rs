@@ -1,4 +1,8 @@
 //! Fits linear trends to the margins of a window or threshold rule's comparisons.
+//!
+//! A **margin** is how far a comparison is past its limit, and is negative while it does not hold.
+//! Each gets a quick and a slow trend line. Time is measured in **forecast horizons**: multiples of
+//! the `within` of `@anticipate`.
 
 use portent_event::Timestamp;
 use portent_plan::ForecastHorizon;
@@ -6,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::learn::ModelInput;
 
-/// The time constants of the quick line and the slow line, in horizons.
+/// How long the quick line and the slow line remember a reading (the time constant of its decay),
+/// in forecast horizons.
 const MEMORIES: [f64; 2] = [0.25, 2.0];
 
 /// The z-score of a line is clipped to this size.
@@ -15,7 +20,8 @@ const MAX_SCORE: f64 = 6.0;
 /// This many outliers in a row are a level shift, such as a refill. Fewer are ignored.
 const JUMP_READINGS: u8 = 3;
 
-/// A least-squares line with exponentially decaying weights. Time is in horizons, and now is 0.
+/// A least-squares line with exponentially decaying weights. Time is in forecast horizons, and now
+/// is 0.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Line {
     weight: f64,
@@ -28,8 +34,10 @@ struct Line {
 }
 
 impl Line {
+    /// Moves the present forward by `elapsed`, and reduces the weight of the past readings.
     fn age(&mut self, elapsed: f64, memory: f64) {
-        // Sparse readings decay by their number instead, so that a line always rests on several.
+        // At least 80% of the weight is kept, so that a line rests on several readings even if they
+        // are far apart.
         let kept = (-elapsed / memory).exp().max(0.8);
         self.time -= elapsed;
         self.weight *= kept;
@@ -99,8 +107,8 @@ impl Margin {
         }
     }
 
-    /// The z-score, by one of the two lines, that the comparison holds at some time within the
-    /// horizon.
+    /// How many standard errors the margin is above zero, now or one forecast horizon ahead,
+    /// whichever is more. `line` is 0 for the quick line and 1 for the slow.
     fn firing_score(&self, line: usize) -> f64 {
         let line = &self.lines[line];
         match line.score(0.0).zip(line.score(1.0)) {
@@ -110,7 +118,8 @@ impl Margin {
         }
     }
 
-    /// When the slow line reaches zero, and the standard deviation of that time.
+    /// When the slow line reaches zero, and the standard deviation of that time. `None` if it is
+    /// below zero and not rising, or has too few readings.
     fn crossing(&self) -> Option<(f64, f64)> {
         let line = &self.lines[1];
         if line.at(0.0) >= 0.0 {
@@ -122,12 +131,12 @@ impl Margin {
     }
 }
 
-/// The trends of one series, one for each comparison.
+/// The trends of one key and group of a rule, one for each comparison.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Trends {
     margins: Vec<Margin>,
     pub(crate) time: Timestamp,
-    /// The time between the last two readings, in horizons.
+    /// The time between the last two readings, in forecast horizons.
     gap: f64,
 }
 
@@ -137,7 +146,7 @@ fn comparisons_of(way: u32) -> impl Iterator<Item = usize> {
 }
 
 impl Trends {
-    /// How many inputs each comparison gives.
+    /// How many numbers [`Self::inputs`] gives for each comparison.
     pub(crate) const INPUTS: usize = 3;
 
     pub(crate) fn new(time: Timestamp, horizon: &ForecastHorizon) -> Self {
@@ -150,11 +159,13 @@ impl Trends {
         self.margins.iter_mut().zip(values).for_each(|(margin, value)| margin.add(elapsed, *value));
     }
 
+    /// The trends of the comparisons whose bits are set in `way`.
     fn of_way(&self, way: u32) -> impl Iterator<Item = &Margin> {
         comparisons_of(way).filter_map(|comparison| self.margins.get(comparison))
     }
 
-    /// The z-score of the likeliest way to fire, which is that of its least likely comparison.
+    /// How strongly the trends point to a firing, in standard errors. Each set of comparisons that
+    /// can fire the rule scores as its weakest comparison, and the best set counts.
     pub(crate) fn firing_score(&self, horizon: &ForecastHorizon, line: usize) -> f64 {
         let weakest =
             |way: &u32| self.of_way(*way).map(|m| m.firing_score(line)).fold(MAX_SCORE, f64::min);
@@ -170,8 +181,8 @@ impl Trends {
         numbers.map(|number| ModelInput::Number(number.unwrap_or(f64::NAN)))
     }
 
-    /// The 10%, 50% and 90% quantiles of the wait, in horizons. `None` unless the lines clearly
-    /// lead to a firing.
+    /// The 10%, 50% and 90% quantiles of the wait until the rule fires, in forecast horizons.
+    /// `None` unless the lines clearly lead to a firing.
     pub(crate) fn wait(&self, horizon: &ForecastHorizon) -> Option<[f64; 3]> {
         let slowest = |way: &u32| {
             self.of_way(*way).try_fold((0.0, 0.0), |slowest: (f64, f64), margin| {

@@ -1,4 +1,5 @@
-//! The empirical distribution of how long attempts in one state have waited before they fired.
+//! The distribution of how long recent attempts waited before they fired, after taking one set of
+//! steps.
 
 use std::collections::VecDeque;
 
@@ -31,7 +32,8 @@ impl Waits {
     /// The 10%, 50% and 90% quantiles, once there are enough waits.
     pub(crate) fn deciles(&self) -> Option<[Period; 3]> {
         let count = self.sorted.len();
-        // n waits cut the line into n + 1 gaps, and the next is as likely to fall in any of them.
+        // n sorted waits leave n + 1 intervals, and the next wait is equally likely to fall in any
+        // of them.
         let rank = (count >= MIN_WAITS).then_some((count + 1) / 10)?;
         Some([rank - 1, count / 2, count - rank].map(|at| self.sorted[at]))
     }

@@ -26,7 +26,7 @@ pub(crate) enum Syntax {
     Number,
     Boolean,
     Null,
-    /// Such as a bare `NaN` in JSON.
+    /// A bare word for a missing number, such as `NaN` in JSON.
     NotANumber,
     /// A JSON array or object, kept as JSON.
     Nested,

@@ -92,6 +92,7 @@ impl Problem {
         }
     }
 
+    /// Prefixes the cause with the name of the column.
     pub(crate) fn in_column(mut self, name: &str) -> Self {
         self.cause = format!("in {}, {}", Quoted(name), self.cause);
         self
@@ -147,8 +148,8 @@ pub(crate) struct Fault(Box<(Recovery, Problem)>);
 pub(crate) enum Recovery {
     /// Drop the value or, if the row needs it, the whole row.
     Skip,
-    /// Like `Skip`, for a marker of a missing value such as `nan`, which is not reported as an
-    /// error.
+    /// Like `Skip`, for a word such as `nan` that stands for a missing value. It is not reported as
+    /// an error.
     SkipMarker,
     /// Like `Skip`, for a message whose time is outside the accepted range.
     TimeOutOfRange,
@@ -177,18 +178,20 @@ impl Fault {
         Self(Box::new((recovery, problem.into())))
     }
 
+    /// A fault that drops the value or the row, after which reading continues.
     #[cold]
     pub(crate) fn bad_line(problem: impl Into<Problem>) -> Self {
         Self::new(Recovery::Skip, problem)
     }
 
-    /// A fault with a cause such as "`abc` is not a number", where `predicate` is all but the
-    /// value.
+    /// A fault with a cause such as "`abc` is not a number", where `text` is `abc` and `predicate`
+    /// is "is not a number".
     #[cold]
     pub(crate) fn bad_value(text: &str, predicate: impl fmt::Display) -> Self {
         Self::about(Recovery::Skip, text, predicate)
     }
 
+    /// A fault whose cause is `text` in backticks, followed by `predicate`.
     #[cold]
     pub(crate) fn about(recovery: Recovery, text: &str, predicate: impl fmt::Display) -> Self {
         Self::new(recovery, format!("{} {predicate}", Quoted(text)))
@@ -206,11 +209,13 @@ impl Fault {
         Self::about(Recovery::LookAhead(ambiguity), text, predicate)
     }
 
+    /// Adds the setting that would fix the fault, and its possible values.
     pub(crate) fn hint(mut self, setting: Setting, choices: &'static [&'static str]) -> Self {
         self.0.1.hint = Some(Hint { setting, choices });
         self
     }
 
+    /// Prefixes the cause with the name of the column.
     #[cold]
     pub(crate) fn in_column(self, name: &str) -> Self {
         let (recovery, problem) = *self.0;

@@ -73,6 +73,8 @@ pub fn is_misspelling(a: &str, b: &str) -> bool {
         && (1..=max_edits).contains(&strsim::osa_distance(&a, &b))
 }
 
+/// A name's characters in lower case, without spaces and underscores, and with accents in one
+/// encoding.
 fn normalized(name: &str) -> impl Iterator<Item = char> {
     normalized_chars(name.nfc())
 }

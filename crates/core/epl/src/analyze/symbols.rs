@@ -8,14 +8,14 @@ use portent_plan::{ConditionText, Expr, StoreRef};
 /// A declared EPL context, which divides the state of the rules in it into context partitions.
 pub(crate) struct Context<'a> {
     pub(crate) name: &'a str,
-    /// The parts of a partition's key, each named as a rule reads it after `context.`
+    /// The parts of a context partition's key. A rule reads each as `context.<name>`.
     pub(crate) keys: Vec<Field>,
-    /// For a plain `partition by`, whose partitions come with their first events: the types that it
-    /// partitions.
+    /// The event types that a plain `partition by` lists. Such a context creates a partition at the
+    /// first event with its key.
     pub(crate) members: Vec<KeyedType>,
     /// Set unless the context is a plain `partition by`.
     pub(crate) dynamic: Option<DynamicContext>,
-    /// The names of the first member's key fields.
+    /// The names of the key fields of the first type in `members`.
     pub(crate) key_names: Vec<String>,
 }
 
@@ -39,12 +39,13 @@ impl Context<'_> {
 /// What rules need to know of a dynamic context: one whose partitions begin and end.
 #[derive(Clone)]
 pub(crate) struct DynamicContext {
-    /// The store of the innermost level's partitions.
+    /// The store that holds the open context partitions. In a nested context, those of the
+    /// innermost one.
     pub(crate) store: StoreRef,
     /// What an event of a type must meet to belong to a partition.
     pub(crate) conditions: Vec<(EventType, Expr)>,
-    /// The fields of the events that began a partition, by the names that the context's own
-    /// conditions use, each with its position in the key.
+    /// The fields of the events that began a context partition: each one's name in the context's
+    /// own conditions, and its position in the partition's key.
     pub(crate) tagged: Vec<(String, usize)>,
     /// The fields of the events that end a partition.
     pub(crate) ending: Vec<Field>,
@@ -56,13 +57,13 @@ pub(crate) struct NamedStore<'a> {
     pub(crate) store: StoreRef,
     /// The name of the context that it was declared in.
     pub(crate) context: Option<&'a str>,
-    /// Whether this is a named window of batches.
+    /// Whether this is a named window that releases its rows in batches, as `#time_batch` does.
     pub(crate) is_batch: bool,
     /// `None` for a named window.
     pub(crate) table: Option<DeclaredTable>,
 }
 
-/// The columns of a table, as slots of its rows.
+/// The roles of a table's columns. Each column is given by its index in a row.
 pub(crate) struct DeclaredTable {
     pub(crate) key: Vec<usize>,
     pub(crate) aggregates: BTreeSet<usize>,

@@ -20,11 +20,12 @@ const NAMES: [(&str, Type); 10] = [
     ("float", Type::Double),
 ];
 
+/// Every spelling of a type.
 pub(crate) fn names() -> impl Iterator<Item = &'static str> {
     NAMES.into_iter().map(|(name, _)| name)
 }
 
-/// A numeric type's rank in the order of widening.
+/// A numeric type's rank in the order `int`, `long`, `double`. `None` if it is not numeric.
 fn width(ty: &Type) -> Option<u8> {
     match ty {
         Type::Int => Some(0),
@@ -43,7 +44,7 @@ pub(crate) fn widens(from: &Type, to: &Type) -> bool {
     from == to || *from == Type::Null || width(from).zip(width(to)).is_some_and(|(a, b)| a < b)
 }
 
-/// The narrowest type that both widen to.
+/// Whichever of the two types the other converts to implicitly. `None` if neither does.
 pub(crate) fn common<'t>(a: &'t Type, b: &'t Type) -> Option<&'t Type> {
     if widens(a, b) { Some(b) } else { widens(b, a).then_some(a) }
 }
@@ -63,6 +64,7 @@ pub(crate) fn described(ty: &Type) -> String {
 }
 
 impl Environment<'_> {
+    /// The built-in type with this name. Reports an error if there is none.
     pub(crate) fn named_type(&self, Name { text, span }: &Name) -> Check<Type> {
         if let Some((_, ty)) = NAMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)) {
             return Ok(ty.clone());

@@ -65,7 +65,8 @@ pub(crate) enum WindowFields {
 pub(crate) struct TableColumn {
     pub(crate) name: Name,
     pub(crate) ty: TypeName,
-    /// If the type is an aggregate's name, its first argument.
+    /// For an aggregate column, the first argument, such as `double` in `sum(double)`. `None` for a
+    /// plain column.
     pub(crate) argument: Option<Name>,
     pub(crate) is_key: bool,
 }
@@ -99,7 +100,7 @@ pub(crate) struct ContextLevel {
     pub(crate) name: Option<Name>,
     pub(crate) partitioning: Partitioning,
     pub(crate) starts: Vec<Boundary>,
-    /// Whether a partition also begins with the context.
+    /// Whether `@now` is given, so that one context partition begins at once.
     pub(crate) starts_now: bool,
     pub(crate) end: Option<Boundary>,
     pub(crate) span: Span,
@@ -144,6 +145,7 @@ pub(crate) struct Filter {
     pub(crate) alias: Option<Name>,
 }
 
+/// A `select` statement or subquery.
 #[derive(Debug)]
 pub(crate) struct Select {
     pub(crate) insert: Option<Insert>,
@@ -153,7 +155,7 @@ pub(crate) struct Select {
     pub(crate) columns: Vec<Column>,
     pub(crate) from: Stream,
     pub(crate) joined: Vec<Stream>,
-    /// Set for `on … select`: whether it is `select and delete`.
+    /// `None` unless this is `on … select`. `Some(true)` for `select and delete`.
     pub(crate) deletes: Option<bool>,
     pub(crate) recognize: Option<Box<Recognize>>,
     pub(crate) filter: Option<Expr>,
@@ -166,7 +168,7 @@ pub(crate) struct Select {
 #[derive(Debug)]
 pub(crate) struct Stream {
     pub(crate) source: Source,
-    /// A pattern's alias. A filter holds its own.
+    /// The alias, if the source is a pattern. Otherwise the alias is in [`Filter::alias`].
     pub(crate) alias: Option<Name>,
     pub(crate) windows: Windows,
     pub(crate) is_unidirectional: bool,
@@ -177,6 +179,7 @@ pub(crate) struct Stream {
     pub(crate) span: Span,
 }
 
+/// The data windows written after a stream, such as `#time(5 sec)#unique(key)`.
 #[derive(Debug, Default)]
 pub(crate) struct Windows {
     pub(crate) parts: Vec<Window>,
@@ -193,6 +196,7 @@ pub(crate) struct OutputClause {
     pub(crate) limit: Option<Expr>,
 }
 
+/// When `output` releases rows, and which: `last every 5 sec`.
 #[derive(Debug)]
 pub(crate) struct OutputRate {
     pub(crate) mode: OutputMode,
@@ -207,6 +211,7 @@ pub(crate) enum OutputInterval {
     Time(Expr),
 }
 
+/// A `match_recognize` clause.
 #[derive(Debug)]
 pub(crate) struct Recognize {
     pub(crate) partition: Vec<Expr>,
@@ -239,6 +244,7 @@ pub(crate) struct Modify {
     pub(crate) is_delete: bool,
 }
 
+/// `when [not] matched [and condition] then …`
 #[derive(Debug)]
 pub(crate) struct MergeBranch {
     pub(crate) is_matched: bool,
@@ -247,6 +253,7 @@ pub(crate) struct MergeBranch {
     pub(crate) actions: Vec<(Action, Option<Expr>)>,
 }
 
+/// What a [`MergeBranch`] does.
 #[derive(Debug)]
 pub(crate) enum Action {
     Delete,
@@ -260,6 +267,7 @@ pub(crate) struct Assignment {
     pub(crate) value: Expr,
 }
 
+/// `insert into Type(columns)`
 #[derive(Debug)]
 pub(crate) struct Insert {
     pub(crate) streams: StreamSelector,
@@ -267,6 +275,7 @@ pub(crate) struct Insert {
     pub(crate) columns: Vec<Name>,
 }
 
+/// One item of a select list.
 #[derive(Debug)]
 pub(crate) enum Column {
     /// `*` or `stream.*`
@@ -281,6 +290,7 @@ pub(crate) enum Source {
     Pattern(Pattern),
 }
 
+/// One data window, such as `#length(5)`.
 #[derive(Debug)]
 pub(crate) struct Window {
     pub(crate) name: Name,

@@ -29,7 +29,9 @@ pub(super) struct Token<'s> {
 pub(super) const MAX_TOKENS: usize = 1_000_000;
 const MAX_NAME_BYTES: usize = 512;
 
+/// The symbols of two characters.
 const PAIRS: [&str; 9] = ["->", "=>", "<=", ">=", "<>", "!=", "||", "==", "&&"];
+/// The symbols of one character.
 const SINGLES: &str = "()[]{},;.:#@*/%+-=<>&|^?!";
 
 /// The last token is always [`TokenKind::End`], placed just after the one before it. Stops after
@@ -53,6 +55,7 @@ pub(super) fn tokenize(source: &str) -> Vec<Token<'_>> {
     tokens
 }
 
+/// Returns the text after any leading whitespace and comments.
 fn skip_trivia(mut rest: &str) -> &str {
     loop {
         rest = rest.trim_start();
@@ -113,6 +116,7 @@ fn typographic_sign_error(sign: char) -> &'static str {
     }
 }
 
+/// The kind and length of the number at the start of `rest`.
 fn number(rest: &str) -> (TokenKind, usize) {
     const TOO_LARGE: TokenKind = TokenKind::Invalid("this number is too large");
     let bytes = rest.as_bytes();
@@ -145,6 +149,7 @@ fn number(rest: &str) -> (TokenKind, usize) {
     }
 }
 
+/// The kind and length of the string literal at the start of `rest`, which opens with `quote`.
 fn text(quote: char, rest: &str) -> (TokenKind, usize) {
     let mut value = String::new();
     let mut chars = rest.char_indices().skip(1);
@@ -172,6 +177,7 @@ fn text(quote: char, rest: &str) -> (TokenKind, usize) {
     (TokenKind::Invalid("this quote is never closed"), 1)
 }
 
+/// The character that the first four hexadecimal digits give, if they are valid.
 fn code_point(hex: &str) -> Option<char> {
     char::from_u32(u32::from_str_radix(hex.get(..4)?, 16).ok()?)
 }

@@ -35,10 +35,15 @@ impl Operator {
     }
 }
 
+/// The precedence of `not`.
 pub(super) const NOT: u8 = 4;
+/// The precedence of `=`, `!=` and `is`.
 pub(super) const EQUALITY: u8 = 5;
+/// The precedence of `<`, `in`, `between` and the like.
 pub(super) const RELATION: u8 = 6;
+/// The precedence of `*`, `/`, `%` and negation.
 const PRODUCT: u8 = 9;
+/// The precedence of what never needs parentheses, such as a name or a call.
 const ATOM: u8 = 10;
 
 impl Expr {
@@ -55,8 +60,8 @@ impl Expr {
     }
 }
 
-/// Operands with a separator between them, in parentheses where they bind less than the given
-/// level.
+/// Displays operands with a separator between them. An operand whose precedence is below the third
+/// field is put in parentheses.
 struct Joined<'a>(&'a [Expr], &'a str, u8);
 
 impl Display for Joined<'_> {
@@ -74,6 +79,7 @@ impl Display for Joined<'_> {
     }
 }
 
+/// Displays an expression, in parentheses if its precedence is below `level`.
 fn operand(expr: &Expr, level: u8) -> Joined<'_> {
     Joined(std::slice::from_ref(expr), "", level)
 }

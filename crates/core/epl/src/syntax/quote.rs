@@ -21,6 +21,7 @@ pub(crate) fn quote(source: &str) -> String {
     shortened(text)
 }
 
+/// Truncates text to the length allowed for a quote.
 pub(crate) fn shortened(text: String) -> String {
     truncated(text, MAX_BYTES)
 }

@@ -9,6 +9,7 @@ const SCHEMAS: &str = "
     create schema Car(vehicle string, road string, mac string, speed double);
     create schema Open(vehicle string, road string);";
 
+/// A rule that raises an alarm for each slow road, to be cleared by a rule named `free`.
 const JAM: &str = "@name('jam') @alarm(level=2, cleared_by='free')
     select road, avg(speed) from Car#time(1 min) group by road having avg(speed) < 10;";
 
@@ -23,6 +24,7 @@ fn program(rules: &str) -> Program {
     compilation.program.unwrap_or_else(|| panic!("{:?}", compilation.diagnostics))
 }
 
+/// What a row of the rule with this index means for alarms.
 fn signal(program: &Program, rule: usize, row: &[Value]) -> Signal {
     program.rules()[rule].alarm.as_ref().unwrap().signal(row)
 }

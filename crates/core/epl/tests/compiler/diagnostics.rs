@@ -91,10 +91,12 @@ fn compile(source: &str) -> Compilation {
     portent_epl::compile(source, &Default::default())
 }
 
+/// The codes of the diagnostics that the source gets.
 fn codes(source: &str) -> Vec<&'static str> {
     compile(source).diagnostics.iter().map(|diagnostic| diagnostic.code()).collect()
 }
 
+/// All of the source's diagnostics, as plain text.
 fn rendered(path: &str, source: &str) -> String {
     let diagnostics = compile(source).diagnostics;
     diagnostics.iter().map(|diagnostic| diagnostic.render(path, source) + "\n\n").collect()

@@ -5,7 +5,7 @@ use portent_epl::{Options, compile};
 const SCHEMAS: &str = "create schema A(truck string, road string, x double);
     create schema B(truck string, road string, x double);";
 
-/// `name: rule rule` for each group.
+/// Compiles the rules, and describes each group that runs together as `<group name>: <rule names>`.
 fn groups(rules: &str) -> Vec<String> {
     let mut options = Options::default();
     options.key_field = Some("truck".to_owned());

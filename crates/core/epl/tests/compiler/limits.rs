@@ -3,6 +3,7 @@
 const SCHEMA: &str = "create schema A(k string, v int);\n";
 const MAX_BYTES: u64 = 256 << 20;
 
+/// Concatenates `item(n)` for each `n` below `count`.
 fn numbered(count: usize, item: impl Fn(usize) -> String) -> String {
     (0..count).map(item).collect()
 }

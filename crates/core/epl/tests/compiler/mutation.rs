@@ -47,11 +47,13 @@ fn pieces(text: &str) -> Vec<&str> {
     parts.filter(|part| !part.is_empty()).collect()
 }
 
+/// Makes one or two random edits to `source`. Some copy text from `donor`, another rule file.
 fn mutate(source: &str, donor: &str, rng: &mut Rng) -> String {
     let (mut text, donor) = (pieces(source), pieces(donor));
     let is_number = |piece: &str| piece.starts_with(|c: char| c.is_ascii_digit());
     for _ in 0..rng.usize(1..=2) {
-        // The schemas come first, and a fault there hides all that follows.
+        // Favour later positions: the schemas come first, and an error there hides all that
+        // follows.
         let at = rng.usize(..text.len()).max(rng.usize(..text.len()));
         let from = rng.usize(..donor.len());
         match rng.u8(..7) {

@@ -1,4 +1,5 @@
-//! Dependent forecasts: that a rule will fire because predictions stand in for the steps it lacks.
+//! Dependent forecasts: the probability that a rule fires, given that other rules' predictions
+//! stand in for its missing steps.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -13,10 +14,10 @@ use crate::model::{AttemptUpdate, Estimate, Notice, Reason};
 /// How many of the latest predictions are remembered. An older one is treated as failed.
 const MAX_PREDICTIONS: usize = 1_000_000;
 
-/// Receives a notice, with the digest of its rule's name.
+/// Receives a notice, with the hash of its rule's name.
 type Sink<'s> = &'s mut dyn FnMut(u64, Notice<'_>);
 
-/// The digest of the rule's name, the digest of the key, and the forecast's id.
+/// The hash of the rule's name, the hash of the key, and the forecast's id.
 type ForecastId = (u64, u64, u64);
 
 /// The open dependent forecasts, and the predictions that they rest on.
@@ -26,7 +27,7 @@ pub(super) struct DependentForecasts {
     /// The ids of the predictions, oldest first.
     oldest_first: VecDeque<u64>,
     open: BTreeMap<ForecastId, DependentForecast>,
-    /// The forecasts that fail unless their rule fires in the current instant.
+    /// The forecasts that fail unless their rule fires at the time now being handled.
     failing: BTreeSet<ForecastId>,
 }
 
@@ -49,6 +50,7 @@ struct DependentForecast {
     is_withdrawn: bool,
 }
 
+/// Sends `sink` a notice about one dependent forecast.
 fn notify(id: ForecastId, time: Timestamp, predicted: bool, update: AttemptUpdate, sink: Sink) {
     let (rule, _, attempt) = id;
     sink(rule, Notice { attempt: attempt.into(), time, predicted, update });
@@ -71,8 +73,9 @@ impl DependentForecasts {
         }
     }
 
-    /// Opens a forecast from the match of a shadow rule. The row has `width` values, and then a
-    /// prediction's id or null for each step that a prediction may take.
+    /// Opens a forecast from a match in which predicted events took some of the steps. The row has
+    /// the rule's `width` columns, and then a prediction's id or null for each step that a
+    /// prediction may take.
     pub(super) fn open_forecast(
         &mut self,
         rule: u64,
@@ -151,7 +154,7 @@ impl DependentForecasts {
         }
     }
 
-    /// Ends as failed the forecasts whose rule had to fire in this instant, and did not.
+    /// Ends as failed the forecasts in `failing`, whose rule had to fire at `time` and did not.
     pub(super) fn close_failing(&mut self, time: Timestamp, sink: Sink) {
         let failed = AttemptUpdate::Outcome { fired: false };
         for id in std::mem::take(&mut self.failing) {

@@ -1,11 +1,12 @@
-//! The inputs of the cascade: real events, predictions and their outcomes.
+//! The inputs of the cascade, which runs the rules that read predictions: real events, predictions
+//! and their outcomes.
 
 use portent_event::{Timestamp, Value};
 
 use crate::model::{AttemptUpdate, Notice, Observation, ObservationKind};
 
-/// An input to the cascade, from a feeder or a tap. Inputs with one cause are handled in this
-/// type's sort order, since partitions deliver them in no fixed order.
+/// A real event, or news of a prediction, for the rules that read predictions. Inputs with one
+/// cause are handled in this type's sort order, since partitions deliver them in no fixed order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CascadeInput {
     /// The engine's time.
@@ -14,7 +15,7 @@ pub struct CascadeInput {
     pub is_from_timer: bool,
     /// The rule's number in the whole program.
     pub rule: usize,
-    /// The attempt's id, or for [`InputKind::Match`] a digest of the key.
+    /// The attempt's id, or for [`InputKind::Match`] a hash of the key.
     pub id: u64,
     /// What has happened.
     pub kind: InputKind,
@@ -45,7 +46,7 @@ impl CascadeInput {
         Self { time, is_from_timer: false, rule, id, kind, values }
     }
 
-    /// The input for a real event of a tap.
+    /// The input for a real event that `rule` forwards to the cascade.
     pub fn of_event(rule: usize, time: Timestamp, values: Vec<Value>) -> Self {
         Self::new(rule, time, InputKind::Event, 0, values)
     }
@@ -67,7 +68,8 @@ impl CascadeInput {
         Some(Self { time: notice.time, is_from_timer, rule, id, kind, values })
     }
 
-    /// The input for an observation. `None` unless an attempt has fired.
+    /// The [`InputKind::Match`] input for an engine's report that an attempt has fired. `None` for
+    /// any other report.
     pub fn of_observation(rule: usize, observed: &Observation) -> Option<Self> {
         matches!(observed.kind, ObservationKind::End { fired: true, .. })
             .then(|| Self::new(rule, observed.time, InputKind::Match, observed.subject, Vec::new()))

@@ -24,7 +24,7 @@ pub use self::input::{CascadeInput, InputKind};
 pub enum CascadeOutput<'a> {
     /// The output of a rule that reads predictions.
     Result(Output<'a>),
-    /// A notice about a forecast that rests on predicted steps, with its rule's number.
+    /// A notice about a forecast in which predictions stand in for steps, with its rule's number.
     Notice(usize, Notice<'a>),
 }
 
@@ -34,7 +34,8 @@ type Sink<'s> = &'s mut dyn FnMut(CascadeOutput<'_>);
 struct RuleEngine {
     program: Program,
     engine: Engine,
-    /// Set only in the services: each rule's room, and the budget that limits their output.
+    /// Set only in the services: the bytes of state that each rule may hold, and the budget that
+    /// limits the rules' output.
     limits: Option<(Option<usize>, OutputBudget)>,
 }
 
@@ -42,12 +43,13 @@ struct RuleEngine {
 pub struct Cascade {
     readers: RuleEngine,
     shadows: RuleEngine,
-    /// By rule: the type of the real events that it taps or derives, and the type of their
+    /// By rule: the type of the real events that it forwards or produces, and the type of their
     /// predictions.
     types: Vec<(Option<EventType>, Option<EventType>)>,
-    /// By rule: the digest of its name, which unlike its number survives an edit.
+    /// By rule: the hash of its name, which unlike its number survives an edit.
     names: Vec<u64>,
-    /// By rule: the least probability that makes a dependent forecast a prediction.
+    /// By rule: the least probability at which a forecast based on other predictions is itself a
+    /// prediction.
     thresholds: Vec<f64>,
     /// By rule: the number of its columns.
     widths: Vec<usize>,
@@ -111,7 +113,8 @@ impl Cascade {
         })
     }
 
-    /// Sets each rule's room, and limits its output between calls of [`Self::end_message`].
+    /// Sets the bytes of state that each rule may hold, and limits its output between calls of
+    /// [`Self::end_message`].
     pub fn set_limits(&mut self, room_bytes: Option<usize>) {
         for RuleEngine { program, engine, limits } in [&mut self.readers, &mut self.shadows] {
             engine.set_room(room_bytes);
@@ -119,8 +122,8 @@ impl Cascade {
         }
     }
 
-    /// Resets the limits on output. No debt is carried over, since a slow predictor delays nothing
-    /// else.
+    /// Resets the limits on output. Excess output is not charged to the next message, since a slow
+    /// predictor delays nothing else.
     pub fn end_message(&mut self) {
         for RuleEngine { engine, limits, .. } in [&mut self.readers, &mut self.shadows] {
             let Some((_, budget)) = limits else { continue };
@@ -133,8 +136,8 @@ impl Cascade {
         self.pending.extend(inputs);
     }
 
-    /// Handles the queued inputs. They must be all the inputs that one event, or the timers,
-    /// caused.
+    /// Handles the queued inputs. Call it only once all the inputs caused by one event, or by the
+    /// timers, have been queued.
     pub fn flush(&mut self, sink: Sink) {
         let mut pending = std::mem::take(&mut self.pending);
         pending.sort_unstable();
@@ -192,7 +195,8 @@ impl Cascade {
         });
     }
 
-    /// Withdraws all dependent forecasts, for when their predictions' outcomes may never arrive.
+    /// Withdraws all forecasts that are based on other predictions, for when those predictions'
+    /// outcomes may never arrive.
     pub fn withdraw_all(&mut self, reason: &str, sink: Sink) {
         let time = self.readers.engine.now().unwrap_or_default();
         self.forecasts.withdraw_all(reason, time, &mut notify(&self.names, sink));
@@ -235,7 +239,8 @@ impl Cascade {
     }
 }
 
-/// Adapts a sink to notices that name their rule by digest. Notices of removed rules are dropped.
+/// Wraps `sink` to take notices that identify their rule by the hash of its name. Notices of
+/// removed rules are dropped.
 fn notify<'a>(names: &'a [u64], sink: Sink<'a>) -> impl FnMut(u64, Notice) + 'a {
     move |name, notice| {
         if let Some(rule) = names.iter().position(|own| *own == name) {

@@ -1,4 +1,5 @@
-//! A harness for the forecaster, and tests of the paper's method.
+//! A harness for the forecaster, and tests of `Method::Paper`: the counting method of the paper
+//! that the crate's documentation cites.
 
 mod cascade;
 mod learned;
@@ -63,6 +64,7 @@ impl Harness {
         last
     }
 
+    /// Sends an event of type `A`, `B` or `C`, and returns the last forecast that it gives.
     fn reading(&mut self, ty: &str, time_ms: i64, truck: &str, x: f64) -> Option<Estimate> {
         self.event(ty, time_ms, vec![truck.into(), x.into(), "red".into()])
     }
@@ -77,12 +79,14 @@ impl Harness {
         self.forecaster.scorecard(0).unwrap()
     }
 
+    /// How often the first rule fired after these steps, and how often they occurred.
     fn edge(&self, steps: &[&str]) -> (u64, u64) {
         let edge = self.forecaster.graph(0).into_iter().find(|edge| edge.steps == steps).unwrap();
         (edge.fires, edge.frequency)
     }
 }
 
+/// A rule whose three steps may come in any order.
 const INTERSECTION: &str = "CONDITION E1 AND E2 AND E3 ACTION new Derived()";
 const PAPER: Options =
     Options { method: Method::Paper, min_probability: None, precision: None, report_all: false };
@@ -106,7 +110,8 @@ fn reproduces_table_1_and_the_worked_example() {
     // The paper's 24/31 counts this very attempt, which is still open, as a failure.
     assert_eq!(probability, 24.0 / 30.0);
 
-    // The table has a row for the third event and another for the firing. Here they are one step.
+    // The paper's Table 1 lists the third event and the firing separately. Here they happen
+    // together.
     test.send(3, 2);
     assert_eq!(test.edge(&["E3"]), (25, 43));
     assert_eq!(test.edge(&["E1", "E2", "E3"]), (25, 25));
@@ -118,7 +123,7 @@ fn reproduces_table_1_and_the_worked_example() {
 
 #[test]
 fn a_state_is_credited_only_with_its_own_firings() {
-    // The algorithm as printed in the paper ends this stream with p = 2.
+    // The algorithm as printed in the paper ends this stream with an impossible probability of 2.
     let mut test = Harness::new(INTERSECTION, &REPORT_ALL);
     let forecasts: Vec<_> =
         (0..).zip([1, 2, 3, 1, 2, 3, 1, 3]).map(|(time, step)| test.send(step, time)).collect();
@@ -156,7 +161,8 @@ fn scores_each_attempt_at_its_first_forecast_over_the_threshold() {
     let rule =
         "@anticipate(min_probability=0.6) CONDITION E1 -> E2 WITHIN 10 msec ACTION new Derived()";
     let mut test = Harness::new(rule, &PAPER);
-    // Forecast 1/2 and fired, 1 and fired, 1 and failed, 2/3 and fired, 3/4 and still open.
+    // The five attempts get these probabilities: 1/2 (fires), 1 (fires), 1 (fails), 2/3 (fires) and
+    // 3/4 (stays open).
     for (step, time) in [(1, 0), (2, 1), (1, 20), (2, 22), (1, 40), (1, 60), (2, 66), (1, 80)] {
         test.send(step, time);
     }

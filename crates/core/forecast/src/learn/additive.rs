@@ -18,12 +18,14 @@ const PRIOR_VARIANCE: f32 = 0.02;
 /// How far a weight's variance returns towards the prior each time it is used, to follow drift.
 const DRIFT: f32 = 0.0002;
 
-/// Knots of a piecewise linear effect per standard deviation.
+/// A numeric input's effect is a line through knots (points with a learned height). There are this
+/// many per standard deviation.
 const KNOTS: f32 = 1.5;
 
 /// A feature: the index of its weight in the table, and its value.
 pub(super) type Feature = (u16, f32);
 
+/// The current belief about one weight, as a Gaussian distribution.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Posterior {
     mean: f32,
@@ -46,8 +48,8 @@ impl Additive {
         hashed.extend(indexes(state, input, category).map(|index| (index, 1.0)));
     }
 
-    /// Adds the features of a numeric input: a linear term, and the knots on either side of its
-    /// z-score.
+    /// Adds the features of a numeric input whose z-score is `score`: a linear term, and the two
+    /// nearest points (knots) of its piecewise linear effect, each weighted by its nearness.
     pub(super) fn number(state: u64, input: u16, score: f32, hashed: &mut Vec<Feature>) {
         let position = (score + MAX_SCORE) * KNOTS;
         let (knot, share) = (position as u16, position - f32::from(position as u16));
@@ -58,6 +60,7 @@ impl Additive {
         }
     }
 
+    /// The total effect of these features on the log-odds.
     pub(super) fn sum(&self, hashed: &[Feature]) -> f32 {
         if self.0.is_empty() {
             return 0.0;
@@ -65,6 +68,8 @@ impl Additive {
         hashed.iter().map(|&(index, value)| self.0[usize::from(index)].mean * value).sum()
     }
 
+    /// Updates the features' weights from one example. `log_odds` is what was predicted, `label` is
+    /// 1 if the attempt fired and 0 if not, and `weight` is how much the example counts.
     pub(super) fn learn(&mut self, hashed: &[Feature], log_odds: f32, label: f32, weight: f32) {
         self.0.resize(1 << TABLE_BITS, Posterior { mean: 0.0, variance: PRIOR_VARIANCE });
         let variance =

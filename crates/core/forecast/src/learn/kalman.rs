@@ -12,8 +12,8 @@ const PRIOR_VARIANCE: f32 = 0.05;
 /// The process noise: how far each weight's variance returns towards the prior with each example.
 const DRIFT: f32 = 0.0001;
 
-/// A floor on an example's Fisher information, so that a confident miss cannot throw the weights
-/// far.
+/// A floor on p(1 − p), where p is the predicted probability, so that a confident wrong prediction
+/// cannot move the weights too far.
 const LEAST_INFORMATION: f32 = 0.01;
 
 #[derive(Serialize, Deserialize)]
@@ -40,10 +40,13 @@ impl Kalman {
         &self.weights
     }
 
+    /// The log-odds for these features: their weighted sum.
     pub(super) fn sum(&self, features: &[f32]) -> f32 {
         dot(&self.weights, features)
     }
 
+    /// Updates the weights from one example. `label` is 1 if the attempt fired and 0 if not, and
+    /// `weight` is how much the example counts.
     pub(super) fn learn(&mut self, features: &[f32], label: f32, weight: f32) {
         let width = features.len();
         self.gain.clear();
@@ -52,7 +55,8 @@ impl Kalman {
             add_scaled(&mut self.gain, row, *feature);
         }
         let variance = dot(&self.gain, features);
-        // Rounding errors can make the covariance indefinite. It is then reset.
+        // Rounding errors in the covariance can give a negative or non-finite variance. The
+        // covariance is then reset.
         if !(0.0..f32::INFINITY).contains(&variance) {
             return self.covariance = Self::new(width).covariance;
         }

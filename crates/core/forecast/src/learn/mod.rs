@@ -19,10 +19,11 @@ use self::kalman::Kalman;
 use self::logistic::sigmoid;
 use self::scaler::Scaler;
 
-/// The most covariance entries in one rule's filters. Further states get no filter.
+/// The most covariance entries in all of one rule's Kalman filters. Further states get no filter.
 const MAX_FILTER_NUMBERS: usize = 100_000;
 
-/// The prior, the additive model and the filter.
+/// The number of models whose probabilities are averaged: the prior, the additive model and the
+/// Kalman filter.
 const EXPERTS: usize = 3;
 
 /// Scales an input's additive effect to about the size of a z-score.
@@ -38,11 +39,12 @@ const EXPERT_LEARNING_RATE: f32 = 0.3;
 pub(crate) enum ModelInput {
     /// NaN if it is missing.
     Number(f64),
-    /// The digest of a categorical value.
+    /// The hash of a categorical value.
     Category(u32),
 }
 
-/// An attempt at one moment. A state's examples always have the same inputs, by number and by kind.
+/// An attempt at one moment. Examples with the same `state` (the steps taken) always have the same
+/// input ids, each of the same kind.
 pub(crate) struct Example<'a> {
     pub(crate) state: u64,
     /// The prior probability, as log-odds.
@@ -62,7 +64,7 @@ pub(crate) struct Encoded {
     hashed: Vec<Feature>,
     additive: f32,
     features: Vec<f32>,
-    /// Each input's number, and where its features end.
+    /// Each input's id, and the index in `features` where its features end.
     ends: Vec<(u16, usize)>,
 }
 
@@ -106,11 +108,13 @@ impl Learner {
         out.features[2] = out.additive - out.prior;
     }
 
+    /// The Kalman filter for the example's state, if there is one of the right width.
     fn filter(&self, example: &Encoded) -> Option<&Kalman> {
         let filter = self.filters.get(&example.state)?;
         (filter.weights().len() == example.features.len()).then_some(filter)
     }
 
+    /// The probability that the attempt fires, and each expert's own probability.
     pub(crate) fn predict(&self, example: &Encoded) -> (f32, ExpertOutputs) {
         let filtered =
             self.filter(example).map_or(example.additive, |filter| filter.sum(&example.features));
@@ -123,7 +127,8 @@ impl Learner {
         (mixed / weights.iter().sum::<f32>(), ExpertOutputs(experts))
     }
 
-    /// The contributions to the log-odds: first the prior's, with `None`, and then each input's.
+    /// The contributions to the log-odds: first the prior's, with `None`, and then each input's,
+    /// with its id.
     pub(crate) fn effects(&self, example: &Encoded) -> impl Iterator<Item = (Option<u16>, f32)> {
         let weights = self.filter(example).map(Kalman::weights);
         let mut start = 3;
@@ -139,7 +144,7 @@ impl Learner {
         std::iter::once((None, first)).chain(inputs)
     }
 
-    /// Updates the scalers with an example's numeric inputs.
+    /// Updates the running mean and variance of each numeric input.
     pub(crate) fn observe(&mut self, inputs: &[(u16, ModelInput)]) {
         for &(number, input) in inputs {
             if let ModelInput::Number(value) = input {

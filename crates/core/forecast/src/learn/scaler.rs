@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// The number of values that the moments effectively remember.
+/// The number of values that the mean and variance effectively remember.
 const MEMORY: f64 = 5_000.0;
 
 /// Z-scores are clipped to this size, so that an outlier has a bounded effect.
@@ -37,6 +37,7 @@ impl Moments {
         self.variance = (1.0 - rate) * (self.variance + rate * step * step);
     }
 
+    /// The value's z-score: its distance from the mean in standard deviations, clipped.
     fn score(&self, value: f64) -> f32 {
         if self.variance <= 0.0 {
             return 0.0;

@@ -19,7 +19,7 @@ pub const NO_BOUND: Timestamp = Timestamp::from_millis(253_402_300_799_999);
 
 const HOUR_MS: i64 = 3_600_000;
 
-/// The inputs that every rule has, in the order of their numbers.
+/// The names of the learner's inputs that every rule has, in the order of their ids.
 const CONTEXT: [&str; 6] = [
     "the time of day",
     "the day of the week",
@@ -29,11 +29,13 @@ const CONTEXT: [&str; 6] = [
     "the time between the last steps",
 ];
 
-/// A window rule's first inputs. The inputs of its comparisons follow.
+/// The names of a window rule's first inputs to the learner. The inputs from its comparisons
+/// follow.
 pub(super) const SERIES_INPUTS: [&str; 3] =
     ["the latest trend", "the trend", "the time since it fired"];
 
-/// Numbers the inputs of a rule: first those of [`CONTEXT`], and then the attempt's own.
+/// Assigns ids to the values that a rule's model learns from: first those named in [`CONTEXT`], and
+/// then the attempt's own.
 #[derive(Default)]
 pub(super) struct InputLayout {
     /// An attempt's own inputs before any step is taken.
@@ -47,7 +49,7 @@ pub(super) struct InputLayout {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Attempt {
-    /// The digest of the attempt's key, or of its series.
+    /// The hash of the attempt's key or, for a window rule, of its key and group.
     subject: u64,
     pub(super) points: SmallVec<[Point; 2]>,
     pub(super) inputs: SmallVec<[ModelInput; 4]>,
@@ -63,25 +65,25 @@ pub(super) struct Attempt {
 }
 
 /// The extra data of a window rule's attempt. Each forecast of such a rule is an attempt of its
-/// own, which lasts for the horizon.
+/// own, which lasts as long as the rule is forecast ahead.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct WindowSample {
     /// The log-odds that the trend alone gives.
     pub(super) prior: f32,
     /// The weight in learning, which is lower the more the attempt overlaps earlier ones.
     pub(super) weight: f32,
-    /// The highest probability of the series' earlier open attempts. Thresholds up to this would
-    /// have predicted one of those instead.
+    /// The highest probability among the earlier open attempts for the same key and group. With a
+    /// threshold up to this, one of those would have been the prediction instead.
     pub(super) floor: f32,
-    /// Whether an earlier attempt of the series is still an active prediction.
+    /// Whether an earlier attempt for the same key and group is still an active prediction.
     pub(super) is_preceded: bool,
 }
 
-/// A state that an attempt reached, and the forecast made there.
+/// A set of steps that an attempt reached, and the forecast made at that moment.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Point {
     pub(super) state: StepSet,
-    /// Whether the graph had room for the state.
+    /// Whether the attempt was counted for this state in the graph of counts, which may be full.
     pub(super) counted: bool,
     pub(super) time: Timestamp,
     pub(super) deadline: Option<Timestamp>,
@@ -95,7 +97,7 @@ pub(super) struct Point {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum Timer {
-    /// A window rule's horizon has passed.
+    /// The period that a window rule's forecast covers has passed.
     Expiry,
     /// A prediction has waited too long.
     Withdrawal,
@@ -129,7 +131,7 @@ impl InputLayout {
         layout
     }
 
-    /// The range of inputs of each of `steps`.
+    /// For each of `steps`, the range of its fields in [`Attempt::inputs`].
     fn of(&self, steps: StepSet) -> impl Iterator<Item = Range<usize>> {
         let all = self.steps.iter().zip(0..StepSet::BITS);
         all.filter(move |(_, step)| steps >> step & 1 == 1).map(|(range, _)| range.clone())
@@ -141,6 +143,7 @@ impl Attempt {
         Box::new(Self { subject, inputs: SmallVec::from_slice(&layout.blank), ..Self::default() })
     }
 
+    /// The steps taken so far.
     pub(super) fn state(&self) -> StepSet {
         self.points.last().map_or(0, |point| point.state)
     }
@@ -154,12 +157,14 @@ impl Attempt {
         Some(point.deadline? - self.points[0].time)
     }
 
-    /// The states in which the graph has counted this attempt.
+    /// The sets of steps that this attempt has passed through, except those that the graph of
+    /// counts had no room for.
     pub(super) fn path(&self) -> impl Iterator<Item = StepSet> {
         self.points.iter().filter(|point| point.counted).map(|point| point.state)
     }
 
-    /// For a window rule: the attempt's series and opening time.
+    /// For a window rule, the hash of the attempt's key and group, and its opening time. Otherwise
+    /// `None`.
     pub(super) fn sample_key(&self) -> Option<(u64, Timestamp)> {
         self.sample.map(|_| (self.subject, self.last().time))
     }
@@ -169,7 +174,8 @@ impl Attempt {
         self.predicted_at.is_some() && !self.is_withdrawn
     }
 
-    /// Sets the inputs of `steps` from the event that took them, which made the last point.
+    /// Copies the fields of `event` into the inputs of `steps`, which it has just taken. The point
+    /// for that event must have been added already.
     pub(super) fn read(&mut self, layout: &InputLayout, steps: StepSet, event: &[Value]) {
         let time_ms = self.last().time.millis();
         for at in layout.of(steps).flatten() {
@@ -229,6 +235,7 @@ impl Attempt {
         scorecard.tally_attempt(tally, fired, lead);
     }
 
+    /// Records the attempt's end. `row` is its match, or `None` if it failed.
     pub(super) fn end(&mut self, time: Timestamp, row: Option<&[Value]>) {
         let is_wanted = self.points.iter().any(|point| point.pending != 0);
         self.ended_at = Some(time);
@@ -241,7 +248,8 @@ impl Attempt {
         expiry.into_iter().chain(self.stale_at.map(|due| (due, Timer::Withdrawal, id)))
     }
 
-    /// Writes into `out` all the inputs that were known at the point with index `at`.
+    /// Writes into `out` the learner's inputs, with their ids, as they were known at
+    /// `self.points[at]`.
     pub(super) fn inputs_at(
         &self,
         at: usize,

@@ -1,4 +1,5 @@
-//! Makes the forecast for an attempt's latest point.
+//! Makes the forecast for an attempt's latest point. A point is a set of steps that the attempt has
+//! reached, with its time and deadline.
 
 use portent_engine::AttemptId;
 use portent_event::Period;
@@ -14,6 +15,7 @@ use crate::learn::logistic::{logit, sigmoid};
 const WITHDRAW_BELOW: f64 = 0.5;
 
 const MAX_REASONS: usize = 3;
+/// An input that changes the probability by less than this is not given as a reason.
 const LEAST_EFFECT: f64 = 0.01;
 
 /// Overwrites a list with `items`, and reuses the memory of its old items.
@@ -37,7 +39,8 @@ fn time_left(point: &Point) -> Period {
     point.deadline.unwrap_or(NO_BOUND).max(point.time) - point.time
 }
 
-/// The `share` quantile of the wait from a point, given that the attempt fires by its deadline.
+/// The wait from `point` by which `share` of the firings before the deadline have happened. `None`
+/// if too little has been learned.
 fn quantile(stats: Option<&StateStats>, point: &Point, share: f64) -> Option<Period> {
     let (stats, left) = (stats?, time_left(point));
     stats.waits.quantile(share, left).or_else(|| stats.quantile(share as f32, left))
@@ -91,7 +94,9 @@ impl Model {
         let least = self.least_probability();
         attempt.stale_at = None;
         if is_revocable && attempt.sample.is_none() && probability >= least && least > 0.0 {
-            // By Bayes' rule, the odds shrink with the share of the firings that are still to come.
+            // The longer the attempt waits, the fewer of the past firings took as long, and its
+            // odds shrink in proportion. `to_come` is the share of them left when the probability
+            // reaches `least`.
             let to_come = least / (1.0 - least) * (1.0 - probability) / probability;
             let stats = self.state.learned.states.get(&attempt.state());
             let wait = quantile(stats, attempt.last(), 1.0 - to_come).filter(|wait| *wait < left);

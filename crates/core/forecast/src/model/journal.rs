@@ -1,4 +1,5 @@
-//! What a model remembers of ended attempts and of firings, so that late events can undo them.
+//! What a model remembers of ended attempts and of firings, so that late events can undo them. A
+//! **series** is one key and group of a window rule.
 //!
 //! A count can be decremented, but a step of the learner cannot be undone. So the journal keeps the
 //! training attempts in the order that they were learned, with periodic snapshots of the learned
@@ -34,8 +35,7 @@ pub(super) struct Journal {
     next_number: u64,
     /// The encoded learned state just before the attempt with each number.
     snapshots: BTreeMap<u64, Vec<u8>>,
-    /// The number of the first attempt that has been removed, but is still part of the learned
-    /// state.
+    /// The lowest sequence number among the removed attempts that the learned state still includes.
     stale_from: Option<u64>,
     /// When the model was last retrained, and on how many attempts.
     relearned: (Timestamp, u64),
@@ -50,7 +50,8 @@ pub(super) struct Journal {
 pub(super) struct Ending {
     pub(super) time: Timestamp,
     pub(super) taken: StepSet,
-    /// Whether `taken` was a new state that the graph has counted.
+    /// Whether the attempt's last event gave it a new set of steps, which the graph of counts then
+    /// counted.
     pub(super) is_counted: bool,
     pub(super) fired: bool,
     pub(super) location: Location,
@@ -69,7 +70,8 @@ pub(super) enum Location {
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Firing {
     pub(super) rows: u32,
-    /// Whether the series had been quiet since its previous firing.
+    /// Whether this starts a run of matches: the rule's condition had been false at some time since
+    /// the previous firing.
     pub(super) is_onset: bool,
 }
 
@@ -154,7 +156,8 @@ impl Journal {
         }
     }
 
-    /// Starts from an imported state, which owes nothing to the attempts so far.
+    /// Makes an imported learned state the only snapshot, so that cancelling earlier attempts does
+    /// not change it.
     pub(super) fn start_from(&mut self, learned: &LearnedState) {
         self.snapshots = [(self.next_number, encode(learned))].into();
         self.stale_from = None;

@@ -1,4 +1,7 @@
 //! What a model has learned from a rule's ended attempts.
+//!
+//! A **state** is a set of steps taken, and a **point** is the moment at which an attempt reached
+//! one. Each state has a **life table**, which gives the chance of firing by time waited.
 
 use std::collections::BTreeMap;
 
@@ -14,11 +17,12 @@ use crate::life_table::{LifeTable, WaitCounts};
 use crate::threshold::ThresholdStats;
 use crate::waits::Waits;
 
-/// States first seen after this many get a prior of one half, and no interval of their own.
+/// The most states with statistics. Further states start from a probability of one half, and their
+/// waiting times are not learned.
 const MAX_STATES: usize = 4096;
 
-/// How many outcomes a state's firing rate effectively remembers. The rate is used without a
-/// deadline.
+/// How many outcomes a state's firing rate effectively remembers. The rate is used for attempts
+/// that have no deadline.
 const RATE_MEMORY: f32 = 1_000.0;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -33,9 +37,11 @@ pub(super) struct LearnedState {
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct StateStats {
     pub(super) life: LifeTable,
-    /// The life table's unit: the whole time limit of the first attempt that had one in this state.
+    /// The time limit of the first attempt that had one in this state. `life` measures waits as
+    /// shares of it.
     limit: Option<Period>,
-    /// Decayed counts of the attempts that were in this state: those that fired, and all.
+    /// Counts of the attempts that were in this state: those that fired, and all. Older attempts
+    /// count for less.
     fired: f32,
     ended: f32,
     pub(super) waits: Waits,
@@ -52,7 +58,8 @@ pub(super) struct Scratch {
 }
 
 impl Scratch {
-    /// Collects the regressors for estimating fields: the time, and the numeric inputs.
+    /// Fills `numbers` with what the unknown output fields are estimated from: the time, and the
+    /// numeric inputs.
     pub(super) fn gather_numbers(&mut self, time: Timestamp) {
         let number = |(_, input): &(u16, ModelInput)| {
             if let ModelInput::Number(n) = input { Some(*n) } else { None }
@@ -64,12 +71,13 @@ impl Scratch {
 }
 
 impl StateStats {
-    /// A wait as a share of the time limit, which is the life table's unit.
+    /// A wait as a share of the time limit. `None` if no attempt in this state has had a limit.
     pub(super) fn share(&self, wait: Period) -> Option<f32> {
         Some(wait.millis() as f32 / self.limit?.millis() as f32)
     }
 
-    /// The life table's `share` quantile of the wait, given that the attempt fires within `left`.
+    /// The wait by which `share` of the firings within `left` have happened. `None` if no attempt
+    /// in this state has had a time limit.
     pub(super) fn quantile(&self, share: f32, left: Period) -> Option<Period> {
         let wait = self.life.quantile(share, self.share(left)?) * self.limit?.millis() as f32;
         Some(Period::from_millis(wait as i64))
@@ -82,8 +90,9 @@ impl StateStats {
         }
     }
 
-    /// An attempt's time at risk since a point. A failed attempt counts as having survived to its
-    /// deadline.
+    /// How long the attempt has waited since `point` without firing, as a share of the time limit.
+    /// A failed or open attempt counts until `now` or its deadline, whichever is first. `None`
+    /// without a deadline or a known limit.
     fn exposure(&self, attempt: &Attempt, point: &Point, now: Timestamp) -> Option<f32> {
         let until = attempt.ended_at.filter(|_| attempt.row.is_some()).unwrap_or(now);
         self.share(until.min(point.deadline?) - point.time)
@@ -169,21 +178,23 @@ impl LearnedState {
         }
     }
 
-    /// Whether the life tables need a refresh. That reads every unfinished attempt, so it waits for
-    /// a number of forecasts in proportion to them. It comes sooner while they are most of the
-    /// data.
+    /// Whether [`Self::refresh`] is due. It reads every unfinished attempt, so it waits for a
+    /// number of forecasts in proportion to them. It is due sooner while few attempts have been
+    /// learned from.
     pub(super) fn is_stale(&self, forecasts_since: usize, unfinished: usize) -> bool {
         let share = if self.attempts < 4 * unfinished { unfinished / 16 } else { 2 * unfinished };
         forecasts_since > share + (self.attempts / 32).min(64) + self.states.len() / 16
     }
 
-    /// Recomputes the life tables, with the unfinished attempts censored at `now`.
+    /// Recomputes each state's chance of firing by time waited. Unfinished attempts count for their
+    /// wait up to `now`.
     pub(super) fn refresh<'a>(
         &mut self,
         unfinished: impl Iterator<Item = &'a Attempt>,
         now: Timestamp,
     ) {
-        // A state's unit must not depend on the order in which the attempts come.
+        // A state with no time limit yet takes the longest among its attempts, so that their order
+        // does not matter.
         let mut first_seen: BTreeMap<StepSet, (Option<Period>, &Attempt, &Point)> = BTreeMap::new();
         let mut counts: BTreeMap<StepSet, WaitCounts> = BTreeMap::new();
         for attempt in unfinished {

@@ -48,7 +48,8 @@ pub enum Method {
     /// From the time left, the steps' fields and the clock.
     #[default]
     Learned,
-    /// The anticipation paper's counts, repaired. It forecasts sequences and intersections only.
+    /// From counts of how often each set of steps led to a firing, as in the paper that the crate's
+    /// documentation cites. It does not forecast window rules.
     Paper,
 }
 
@@ -79,12 +80,12 @@ struct State {
     series: HashMap<u64, Series>,
     /// The time of the latest observation.
     now: Option<Timestamp>,
-    /// Forecasts since the life tables were last refreshed.
+    /// Forecasts made since the last [`State::refresh`].
     unrefreshed: usize,
 }
 
 impl State {
-    /// Brings the life tables up to `now`.
+    /// Recomputes the chances of firing by time waited, counting unfinished attempts up to `now`.
     fn refresh(&mut self, now: Timestamp) {
         let unfinished = self.open.values().chain(self.ended.values());
         self.learned.refresh(unfinished.map(|attempt| &**attempt), now);
@@ -109,8 +110,8 @@ impl Model {
         model
     }
 
-    /// Switches to an edited rule's outline. Returns false, and does nothing, if the model is not
-    /// valid for it.
+    /// Switches to the description of an edited rule. Returns false, and does nothing, if what has
+    /// been learned does not apply to it.
     pub fn update_outline(&mut self, outline: &RuleOutline) -> bool {
         let fits = Self::is_valid_after_edit(&self.outline, outline);
         if fits {
@@ -128,7 +129,7 @@ impl Model {
             self.outline.min_probability.or(followed).unwrap_or(DEFAULT_THRESHOLD);
     }
 
-    /// Takes one observation, and gives the notices that follow from it.
+    /// Takes one report from the engine, and sends the resulting notices to `sink`.
     pub fn handle(&mut self, observed: &Observation, sink: Sink) {
         if self.state.now < Some(observed.time) {
             self.state.now = Some(observed.time);
@@ -260,6 +261,8 @@ impl Model {
         }
     }
 
+    /// Trains on an ended attempt, and records that in the journal. `attempt` is `None` if one
+    /// event completed it, which leaves nothing to learn.
     fn learn(&mut self, id: AttemptId, attempt: Option<Box<Attempt>>) {
         let needs_snapshot = self.journal.as_ref().is_some_and(Journal::needs_snapshot);
         if needs_snapshot {
@@ -306,7 +309,7 @@ impl Model {
         self.state.open.len()
     }
 
-    /// The rule's graph of counts, as in the paper.
+    /// For each set of the rule's steps, how often it occurred and how often the rule then fired.
     pub fn graph(&self) -> Vec<Edge> {
         self.state.graph.edges(&self.outline, self.state.scorecard.threshold)
     }

@@ -1,4 +1,5 @@
-//! A model's input: what the engine reports of attempts and series.
+//! A model's input: what the engine reports of attempts, and of series. A series is one key and
+//! group of a window rule.
 
 use portent_engine::{AttemptId, Output};
 use portent_event::{Timestamp, Value};
@@ -13,7 +14,7 @@ pub struct Observation<'a> {
     pub values: &'a [Value],
     /// A bit for each column that is not known yet.
     pub pending: u64,
-    /// The digest of the attempt's key, or of the series.
+    /// The hash of the attempt's key, or of the series.
     pub subject: u64,
     /// What has happened.
     pub kind: ObservationKind<'a>,
@@ -27,7 +28,8 @@ pub enum ObservationKind<'a> {
     Advance { attempt: AttemptId, taken: StepSet, deadline: Option<Timestamp>, event: &'a [Value] },
     /// An attempt has fired or failed.
     End { attempt: AttemptId, taken: StepSet, fired: bool },
-    /// A window rule's reading: each comparison's margin, and whether the whole condition holds.
+    /// A window rule's reading: how far each comparison is past its limit (negative if it does not
+    /// hold), and whether the whole condition holds.
     Margins { margins: &'a [f64], holds: bool },
     /// A window rule has given a row.
     Firing,

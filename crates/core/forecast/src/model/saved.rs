@@ -8,11 +8,12 @@ use super::{Model, State};
 use crate::encoding::{UnreadableModel, encode, seal, unseal};
 use crate::graph::Graph;
 
-/// A digest of the parts of an outline that give a model's numbers their meaning. The limits in
-/// comparisons are not among them.
+/// A hash of what a trained model depends on: the rule's steps and fields, how they combine, and
+/// how far ahead it is forecast. The limits in comparisons are left out.
 fn signature(outline: &RuleOutline) -> u64 {
     let horizon = outline.horizon.as_ref().map(|horizon| (horizon.within, &horizon.ways));
-    // Exports hold this digest, so it must not depend on the fields of the plan's types.
+    // Exported models store this hash, so it is built from tuples, which stay the same when the
+    // plan's structs change.
     let steps = Vec::from_iter(outline.steps.iter().map(|step| {
         let attributes = step.attributes.iter().map(|it| (&it.name, it.slot, it.is_number));
         (&step.name, Vec::from_iter(attributes))
@@ -21,7 +22,7 @@ fn signature(outline: &RuleOutline) -> u64 {
 }
 
 impl Model {
-    /// Whether a model that was trained for the `old` outline is valid for the `new`.
+    /// Whether a model that was trained for the rule described by `old` is valid for `new`.
     pub fn is_valid_after_edit(old: &RuleOutline, new: &RuleOutline) -> bool {
         signature(old) == signature(new)
     }

@@ -1,5 +1,8 @@
 //! Forecasts a window or threshold rule. Each of its keys and groups is a **series**, which is
 //! forecast while it is **quiet**, that is, while the rule's condition does not hold for it.
+//!
+//! Each forecast is an attempt of its own, also called a **sample**. It looks ahead by the
+//! **forecast horizon**, the `within` of `@anticipate`.
 
 use std::collections::btree_map::Entry::Occupied;
 use std::mem::replace;
@@ -15,14 +18,16 @@ use crate::encoding::mix;
 use crate::learn::ModelInput;
 use crate::trend::Trends;
 
-/// A series is forecast at most this often in a horizon.
+/// A series is forecast at most this many times in one forecast horizon.
 const FORECASTS_PER_HORIZON: i64 = 20;
 
-/// Overlapping forecasts share their outcome, so those of one horizon weigh this much in all.
+/// Overlapping forecasts share their outcome, so in learning, all those made in one forecast
+/// horizon count as this many examples.
 const WEIGHT_PER_HORIZON: f32 = 5.0;
 
-/// The prior log-odds: a slope for each standard deviation by which a trend clears its limit, and
-/// an intercept. The intercept is negative, since most trends flatten out.
+/// The starting log-odds are `MARGINAL_LOG_ODDS`, plus `TREND_LOG_ODDS` for each standard error by
+/// which a trend line is expected to pass its limit. The former is negative, since most trends
+/// flatten out.
 const TREND_LOG_ODDS: f32 = 0.4;
 const MARGINAL_LOG_ODDS: f32 = -1.5;
 
@@ -30,7 +35,8 @@ const INSTANT_BEFORE: Period = Period::from_millis(-1);
 
 const MAX_SERIES: usize = 100_000;
 
-/// A full table forgets the series that have been silent for this many horizons.
+/// With `MAX_SERIES` series, those that have been silent for this many forecast horizons are
+/// forgotten.
 const SILENT_HORIZONS: i64 = 4;
 
 #[derive(Serialize, Deserialize)]
@@ -44,6 +50,7 @@ pub(super) struct Series {
     is_quiet: bool,
 }
 
+/// The id of the attempt that a series opens at `time`.
 fn sample_id(series: u64, time: Timestamp) -> AttemptId {
     AttemptId::from(mix(series, time.millis() as u64))
 }
@@ -134,7 +141,8 @@ impl Model {
         let [previous, next] = self.firings_around(subject, time);
         self.reopen_samples(subject, previous, time, sink);
         let is_onset = if is_late {
-            // A correction does not repeat margins, but a series is forecast only while quiet.
+            // A correction repeats only firings, not readings. But a series is forecast only while
+            // quiet, so a forecast shows that it was.
             let was_quiet = self.has_sample(subject, previous, time);
             let is_quiet_again = self.has_sample(subject, Some(time), next.unwrap_or(NO_BOUND));
             self.set_quiet_before(subject, next, is_quiet_again);
@@ -147,6 +155,8 @@ impl Model {
         self.resolve_up_to_firing(observed, sink);
     }
 
+    /// Undoes one of a series' matches. If no other match remains at that time, the attempts that
+    /// it ended are reopened, or credited to the next firing.
     pub(super) fn cancel_firing(&mut self, observed: &Observation, sink: Sink) {
         let (subject, time) = (observed.subject, observed.time);
         let firings = self.journal.as_mut().map(|journal| &mut journal.firings);
@@ -173,7 +183,8 @@ impl Model {
         }
     }
 
-    /// Ends the series' attempts up to a firing: as fired, if it is within their horizon.
+    /// Ends the series' attempts that opened up to a firing: as fired if it is by their deadline,
+    /// and otherwise as failed.
     fn resolve_up_to_firing(&mut self, observed: &Observation, sink: Sink) {
         self.expire(observed, sink);
         let State { series, open, .. } = &mut self.state;

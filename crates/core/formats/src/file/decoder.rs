@@ -23,7 +23,7 @@ pub(crate) const BATCH_ROWS: usize = 4096;
 /// How much text may be buffered while later rows are searched to resolve an [`Ambiguity`].
 const MAX_LOOKAHEAD_BYTES: usize = 256 << 20;
 
-/// Decodes one input incrementally, as its text or its Parquet frames arrive.
+/// Decodes one input incrementally, as its text or its Parquet frames (batches of rows) arrive.
 pub(crate) trait Decode {
     type Output: Records;
 
@@ -40,7 +40,7 @@ pub(crate) trait Decode {
 
     fn open_parquet(&mut self, file: ParquetFile) -> Result<ParquetRows, ReadError>;
 
-    /// Appends the records of the current frame of `rows`.
+    /// Appends the records of the batch of rows that `rows` currently holds.
     fn decode_frame(
         &mut self,
         rows: &mut ParquetRows,
@@ -73,18 +73,18 @@ pub(crate) trait Build {
         out: &mut Decoded<Self::Output>,
     ) -> Result<(), Fault>;
 
-    /// The fast path for JSON lines. If the next line fits a [learned
+    /// The fast path for JSON lines. If the next line has the same keys as a [learned
     /// template](Build::learn_template), appends its record and advances past it. Otherwise returns
     /// `None` and consumes nothing.
     fn build_from_template(&mut self, _: &mut Lines<'_>, _: &mut Self::Output) -> Option<()> {
         None
     }
 
-    /// Offers the row that was just built, with the text from its start, as a template for later
-    /// lines.
+    /// Offers the line that was just built as a template, so that later lines with the same keys
+    /// can take the fast path. The first argument is the text from that line on.
     fn learn_template(&mut self, _: Lines<'_>, _: &[Cell<'_>], _: &mut Layout) {}
 
-    /// The fast path for Parquet. Appends the record of a frame's row if its values need no
+    /// The fast path for Parquet. Appends the record of one row of `frame` if its values need no
     /// conversion. Otherwise returns `None`.
     fn build_typed(
         &mut self,
@@ -290,6 +290,8 @@ impl<B: Build> Decoder<B> {
         Self { builder, parser: None, lookahead: None }
     }
 
+    /// Detects the format, and consumes any CSV header. `None` if more text is needed, or the input
+    /// is empty.
     fn choose_parser(&mut self, lines: &mut Lines<'_>) -> Result<Option<RowParser>, ReadError> {
         let parser = match detect_format(*lines, self.builder.resolver())? {
             None => return Ok(None),
@@ -322,7 +324,8 @@ fn build_row<B: Build>(
     builder.build(cells, layout, line, out)
 }
 
-/// Builds up to `limit` consecutive lines on the template fast path. Returns how many were built.
+/// Builds up to `limit` consecutive JSON lines with [`Build::build_from_template`]. Returns how
+/// many were built.
 #[inline(never)]
 fn build_template_run<B: Build>(
     builder: &mut B,

@@ -1,8 +1,8 @@
 //! Builds a record, an event or a tick, from each row of a file.
 //!
-//! This skips the intermediate reading for speed. It shares column resolution, conversion and the
-//! handling of bad values with [`Binder`](crate::Binder), and tests hold the two to the same
-//! results.
+//! For speed, no reading is built in between. The code that finds columns, converts values and
+//! handles bad ones is shared with [`Binder`](crate::Binder), and tests check that both give the
+//! same results.
 
 use std::mem;
 
@@ -44,8 +44,8 @@ pub(crate) struct EventBuilder {
     types: HashMap<String, EventType>,
     /// The entries of `types` with `Text` names, to compare with Parquet values.
     types_by_text: Vec<(Text, EventType)>,
-    /// For each type, the first line of the last frame that had it, and whether all of that frame's
-    /// values fit the type's fields.
+    /// For each type: the first row number of the last batch of Parquet rows that had the type, and
+    /// whether all of that batch's values fit the type's fields.
     frame_fits: Vec<(u64, bool)>,
     has_events: bool,
     /// Whether the `type` column is data: the only schema declares a field `type`, and the first
@@ -209,8 +209,8 @@ impl Build for EventBuilder {
     }
 
     fn learn_decimal_mark(&mut self, cells: &[Cell<'_>], layout: &mut Layout) {
-        // Only numeric fields count as evidence, since `1.2` may be a version and `3,4` a list.
-        // Faults are ignored here, and reported when the decoder reaches the row.
+        // Only numeric fields can show the mark, since in a string `1.2` may be a version and `3,4`
+        // a list. Faults are ignored here, and reported when the decoder reaches the row.
         let _ = self.numbers.standardize(&cells[layout.time.main]);
         let Ok(RowMeaning::Event(ty)) = self.meaning(cells, layout) else { return };
         let FieldColumns { columns, nested, .. } =
@@ -287,6 +287,7 @@ impl EventBuilder {
         EventPlan::new(ty, &self.resolver.schemas[ty].fields, &resolved, layout)
     }
 
+    /// Finds the row's event type, or that it is a tick.
     #[inline(always)]
     fn meaning(&mut self, cells: &[Cell<'_>], layout: &mut Layout) -> Result<RowMeaning, Fault> {
         if let Some(column) = layout.ty.filter(|_| !self.type_is_data) {
@@ -302,6 +303,7 @@ impl EventBuilder {
         }
     }
 
+    /// Like [`Self::meaning`], for a row that does not spell a declared type's name exactly.
     #[inline(never)]
     fn meaning_without_exact_name(
         &mut self,
@@ -328,7 +330,8 @@ impl EventBuilder {
         Ok(self.resolver.find_type(name).map_or(RowMeaning::Unknown(column), RowMeaning::Event))
     }
 
-    /// The meaning of a row that names no type.
+    /// The meaning of a row that names no type: a tick, or an event of the only input type. Fails
+    /// if there is no single such type.
     fn implied_meaning(&self, cells: &[Cell<'_>], layout: &Layout) -> Result<RowMeaning, Fault> {
         if layout.is_tick(cells) {
             return Ok(RowMeaning::Tick);
@@ -341,6 +344,7 @@ impl EventBuilder {
     }
 }
 
+/// Fills fields such as `pos.lat` from the JSON in `cell`.
 #[inline(never)]
 fn read_nested(
     parent: &NestedFields,

@@ -6,7 +6,7 @@ use crate::json::scalar::{Content, Scalar};
 use crate::schema::layout::{FieldColumns, Layout};
 use crate::value::convert;
 
-/// How to build an event from a line of one template.
+/// How to build an event from JSON lines that have the same keys and type name.
 pub(crate) struct EventPlan {
     ty: EventType,
     pub(crate) time_column: usize,
@@ -68,6 +68,7 @@ fn fits(scalar: &Scalar, ty: &Type) -> bool {
     }
 }
 
+/// The less common cases of [`fits`].
 #[inline(never)]
 fn fits_otherwise(scalar: &Scalar, ty: &Type) -> bool {
     match (scalar.content, ty) {

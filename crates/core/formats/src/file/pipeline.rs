@@ -77,7 +77,8 @@ impl ChunkProducer {
         ReadAhead::start("text", CHUNKS_IN_FLIGHT, fill).map(Self::Threaded)
     }
 
-    /// See [`TextDecoder::fill`].
+    /// Appends the next chunk to `text`, as [`TextDecoder::fill`] does. Returns false at the end of
+    /// the input.
     fn fill(&mut self, text: &mut String, bad_lines: &mut Vec<BadLine>) -> Result<bool, ReadError> {
         match self {
             Self::Inline(source) => source.fill(text, bad_lines),
@@ -110,6 +111,7 @@ impl<D: Decode> Pipeline<D> {
         }
     }
 
+    /// See [`EventReader::read`](crate::EventReader::read).
     pub(crate) fn read(
         &mut self,
         batch: &mut D::Output,
@@ -134,8 +136,8 @@ impl<D: Decode> Pipeline<D> {
 
     fn decode_batch(&mut self, batch: &mut D::Output) {
         self.outcome = self.read_once(batch);
-        // Records that look unordered are withheld until the check decides, so that no rule matches
-        // on them.
+        // While the input looks out of order, keep reading before delivering anything, so that no
+        // rule matches on records that are then refused.
         while self.outcome.is_none()
             && matches!(&self.order, OrderPolicy::Validated(it) if it.suspects_disorder())
             && self.decoded.bad_lines.len() < BATCH_ROWS

@@ -22,7 +22,7 @@ pub struct TextTable {
     pub header: Vec<String>,
     /// Each row's line, and a cell for each column.
     pub rows: Vec<(u64, Vec<String>)>,
-    /// The mark of the first unambiguous number in any cell.
+    /// The decimal mark of the first unambiguous number in any cell.
     decimal_mark: Option<DecimalMark>,
     has_semicolons: bool,
 }
@@ -38,7 +38,8 @@ impl TextTable {
         let Ok(Some(Detected::Csv(header))) = detect_format(lines, &resolver) else {
             return Err(no_header());
         };
-        // Without a time column, no row is skipped as a total.
+        // Give the layout no time column, so that a row that starts with a word such as `Total` is
+        // kept.
         let layout =
             resolver.table_layout(header.names.clone(), Err("".into())).map_err(|_| no_header())?;
         let mut table = CsvParser::new(header.delimiter, layout);
@@ -71,7 +72,8 @@ impl TextTable {
         let cell = Cell::new(text, Syntax::Untyped);
         let read = convert::read(&cell, &Type::Double, &mut numbers, &mut number);
         match read.map_err(|fault| fault.recovery()) {
-            // In a table of names, `12 A` is as likely a room as a current.
+            // A number with a unit is left as text: `12 A` could be a room number as well as 12
+            // amperes.
             Ok(Some(_unit)) => Ok(None),
             Err(Recovery::LookAhead(_)) => Err(format!(
                 "the mark in {} may be a decimal one or not; write no thousands separators",

@@ -71,6 +71,7 @@ pub(crate) fn valid_cell(json: &str) -> Result<Cell<'_>, Fault> {
     Ok(Cell::new(json, syntax))
 }
 
+/// The content of a JSON string, without its quotes and escapes.
 fn unescape(string: &str) -> Result<Cow<'_, str>, Fault> {
     if !string.contains('\\') {
         return Ok(string[1..string.len() - 1].into());

@@ -6,9 +6,10 @@ use crate::cell::{Cell, Syntax};
 const POWERS_OF_TEN: [i32; Word::BYTES] =
     [1, 10, 100, 1000, 10_000, 100_000, 1_000_000, 10_000_000];
 
-/// The size of the window that a scan reads at once. Only long strings and numbers need more.
+/// How many bytes a scan reads at once. Only long strings and numbers need more.
 pub(super) const AHEAD_BYTES: usize = 24;
 
+/// The bytes from the start of a value on.
 type Ahead = [u8; AHEAD_BYTES];
 
 /// A valid JSON value that is not nested and has no escapes, and its position in a line.
@@ -53,7 +54,7 @@ impl Scalar {
 }
 
 /// Scans the scalar at `start`, and returns it with the offset after it. `ahead` holds the bytes
-/// from `start` on.
+/// from `start` on. `None` if the value is invalid or nested, or has escapes.
 #[inline(always)]
 pub(super) fn scan(bytes: &[u8], start: usize, ahead: &Ahead) -> Option<(Scalar, usize)> {
     if ahead[0] == b'"' {
@@ -108,6 +109,8 @@ fn short_number(ahead: &Ahead) -> Option<(Content, usize)> {
     }
 }
 
+/// The value and end offset of the unsigned number at `start`. `None` unless it is valid and short
+/// enough for [`short_number`].
 #[inline(always)]
 fn unsigned(ahead: &Ahead, start: usize) -> Option<(Content, usize)> {
     let head = Word::at(ahead, start);
@@ -127,6 +130,8 @@ fn unsigned(ahead: &Ahead, start: usize) -> Option<(Content, usize)> {
     (!has_more).then_some((content, end))
 }
 
+/// The value and end offset of the number at `start`, which has `whole_digits` before its point.
+/// `None` unless one to seven digits follow the point.
 #[inline(always)]
 fn decimal(ahead: &Ahead, start: usize, whole_digits: usize) -> Option<(Content, usize)> {
     let (whole, fraction) = (Word::at(ahead, start), Word::at(ahead, start + whole_digits + 1));

@@ -18,7 +18,7 @@ const MAX_BRANCHES: usize = 64;
 /// `memcmp`.
 const SEGMENT_BYTES: usize = size_of::<u128>();
 
-/// Enough for a segment, a space and the start of a value.
+/// How many bytes the scan reads at once: enough for a segment, a space and the start of a value.
 const WINDOW_BYTES: usize = SEGMENT_BYTES + 1 + scalar::AHEAD_BYTES;
 
 /// The index that stands for a missing node.
@@ -40,6 +40,7 @@ pub(crate) struct SkeletonTrie<T> {
     is_full: bool,
 }
 
+/// Up to [`SEGMENT_BYTES`] bytes of a separator.
 #[derive(Clone, Copy, PartialEq)]
 struct Segment {
     bytes: u128,
@@ -58,7 +59,7 @@ enum Follower {
 
 struct Node {
     segment: Segment,
-    /// The first child or, at the end of a line, the index of the skeleton.
+    /// The index of the first child node or, if this node ends a line, the index of the skeleton.
     next: usize,
     /// The node to try if this node's segment does not match.
     sibling: usize,
@@ -188,6 +189,8 @@ impl<T> SkeletonTrie<T> {
         iter::successors(existing(first), move |&at| existing(self.nodes[at].sibling))
     }
 
+    /// Finds `segment` among the node `first` and its siblings, and returns that node's
+    /// [`Node::next`].
     fn follow(&self, first: usize, segment: &Segment) -> Option<usize> {
         let mut nodes = self.branches(first).map(|at| &self.nodes[at]);
         Some(nodes.find(|node| node.segment == *segment)?.next)

@@ -70,12 +70,13 @@ impl Word {
     }
 }
 
+/// A word with `byte` in all eight positions.
 const fn splat(byte: u8) -> u64 {
     u64::from_ne_bytes([byte; Word::BYTES])
 }
 
-/// The index of the first byte whose top bit is set. A carry or borrow corrupts only later bytes,
-/// so the first is reliable.
+/// The index of the first byte whose top bit is set. In the callers' arithmetic, a carry or borrow
+/// corrupts only the bytes after that one.
 #[inline(always)]
 fn find_top_bit(flags: u64) -> Option<usize> {
     let flags = flags & splat(0x80);

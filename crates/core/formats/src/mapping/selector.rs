@@ -1,4 +1,7 @@
 //! Selectors: where in a message or its topic a value is found.
+//!
+//! A mapping's `each` names an array or object in the message, and each of its **elements** gives
+//! one reading.
 
 use std::fmt;
 
@@ -157,6 +160,7 @@ impl Selector {
         self.alternatives(input).iter().any(|path| is_near(path))
     }
 
+    /// The other paths that `input` has, as candidates for a suggestion.
     fn alternatives(&self, SelectorInput { message, element }: SelectorInput<'_>) -> Vec<String> {
         let mut paths = Vec::new();
         element.into_iter().for_each(|json| add_paths("@".to_owned(), json, &mut paths));
@@ -224,6 +228,8 @@ impl Selector {
         }
     }
 
+    /// Joins the parts of an [`Expr::Template`], with each name replaced by its segment of the
+    /// topic.
     fn fill(&self, parts: &[String], topic: Option<MatchedTopic<'_>>) -> Result<String, Fault> {
         let mut text = parts[0].clone();
         for [name, after] in parts[1..].as_chunks().0 {
@@ -281,6 +287,7 @@ fn add_paths(path: String, json: &str, paths: &mut Vec<String>) {
     }
 }
 
+/// The JSON that the path leads to, if it is there.
 fn follow<'a>(parts: &[PathPart], json: &'a str) -> Option<&'a str> {
     parts.iter().try_fold(json, |json, part| match part {
         PathPart::Index(index) => document::elements(json)?.get(*index).copied(),

@@ -46,7 +46,8 @@ pub(crate) struct Source {
     /// list.
     pub(crate) selectors: Vec<Selector>,
     pub(crate) time: SelectorRange,
-    /// The unit and zone that the names in the time's selectors give.
+    /// The time unit and zone that are implied by the names in the time's selectors, such as
+    /// `time_ms`.
     pub(crate) notation: Notation,
     pub(crate) ty: SelectorRange,
     pub(crate) entity: SelectorRange,
@@ -73,7 +74,8 @@ struct MappingToml {
 type OptionalValue = Option<Spanned<toml::Value>>;
 type OptionalText = Option<Spanned<String>>;
 
-/// One source as the file writes it. `expecting` is part of the error for a source that is no table.
+/// One source as the file writes it. Serde quotes the `expecting` text in its error if a source is
+/// not a TOML table.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "struct Written")]
 struct SourceToml {
@@ -147,6 +149,7 @@ impl Mapping {
         self.position(name).map(drop)
     }
 
+    /// The index of the source with this name, or an error that lists the sources.
     pub(crate) fn position(&self, name: &str) -> Result<usize, String> {
         let quoted = Quoted(name);
         self.sources().position(|known| known == name).ok_or_else(|| match self.sources.len() {
@@ -188,6 +191,7 @@ fn in_written_order<T>(
     entries.into_iter()
 }
 
+/// Parses an optional setting, such as `format` or `time_zone`, from its text.
 fn keyword<T: FromStr<Err: ToString>>(given: OptionalText) -> Result<Option<T>, ParseFault> {
     let parse = |text: Spanned<String>| {
         text.get_ref().parse().map_err(|error: T::Err| (text.span().start, error.to_string()))
@@ -265,8 +269,8 @@ impl Source {
         Ok(())
     }
 
-    /// Parses and appends the selectors for one part of a reading. `role` is the part's key, or
-    /// empty for a field.
+    /// Parses and appends the selectors for one part of a reading, and returns their range. `role`
+    /// is `time`, `type`, `entity` or `id`, or empty for a field.
     fn add_selectors(
         &mut self,
         role: &str,

@@ -8,6 +8,7 @@ pub(crate) struct TopicFilter {
     levels: Vec<Level>,
 }
 
+/// A protocol's separator between topic segments, and its two wildcards.
 #[derive(Debug, PartialEq)]
 pub(super) struct TopicSyntax {
     separator: &'static str,
@@ -18,6 +19,7 @@ pub(super) struct TopicSyntax {
 pub(super) const MQTT: TopicSyntax = TopicSyntax { separator: "/", one_level: "+", rest: "#" };
 pub(super) const NATS: TopicSyntax = TopicSyntax { separator: ".", one_level: "*", rest: ">" };
 
+/// One segment of a topic filter.
 #[derive(Debug, PartialEq)]
 enum Level {
     Exactly(String),
@@ -28,6 +30,7 @@ enum Level {
 }
 
 impl<'a> Topic<'a> {
+    /// The protocol's syntax, and the topic's text.
     fn parts(self) -> (&'static TopicSyntax, &'a str) {
         match self {
             Self::Mqtt(topic) => (&MQTT, topic),
@@ -82,6 +85,7 @@ impl TopicFilter {
         syntax == self.syntax && self.levels.iter().all(agrees) && words.next().is_none()
     }
 
+    /// Whether the filter has a wildcard called `name`.
     pub(super) fn captures(&self, name: &str) -> bool {
         self.position(name).is_some()
     }

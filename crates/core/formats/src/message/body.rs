@@ -104,6 +104,7 @@ impl<'a> Body<'a> {
     }
 }
 
+/// The bytes as text, with [`SUBSTITUTE`] for each byte that is not valid UTF-8.
 fn substitute(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len() + 1);
     for chunk in bytes.utf8_chunks() {

@@ -15,7 +15,8 @@ use crate::error::Fault;
 use crate::syntax::format::Format;
 use crate::time::parser::read_standalone;
 
-/// A CloudEvent in structured mode. The field names are the specification's attributes.
+/// A CloudEvent in structured mode, that is, as one JSON object. The field names are the
+/// specification's attributes.
 #[derive(Clone, Deserialize, Serialize)]
 struct Event<'a> {
     specversion: String,
@@ -34,9 +35,9 @@ struct Event<'a> {
     data_base64: Option<String>,
 }
 
-/// Converts a CloudEvent in binary mode to structured mode, which needs no headers. `None` if the
-/// message is not in binary mode. The content type decides, because a structured event may repeat
-/// its attributes in headers.
+/// Converts a CloudEvent in binary mode (attributes in headers) to structured mode (one JSON
+/// object). `None` if the message is not in binary mode. The content type decides, because a
+/// structured event may repeat its attributes in headers.
 pub(super) fn structured(
     headers: &[(&str, &str)],
     data: &[u8],
@@ -64,8 +65,8 @@ fn short_type(ty: &str) -> &str {
 }
 
 impl MessageParser {
-    /// Adds the readings of one CloudEvent. Each rejected piece of its data is wrapped in a
-    /// CloudEvent of its own.
+    /// Adds the readings of one CloudEvent. Each rejected line, row or element of its data is
+    /// wrapped in a CloudEvent of its own, so that it can be resent.
     pub(super) fn add_cloud_event(
         &mut self,
         json: &str,

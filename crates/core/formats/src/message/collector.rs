@@ -29,17 +29,17 @@ pub(super) const MAX_NAME_BYTES: usize = 512;
 /// row, so a small message can expand greatly.
 const MAX_OUTPUT_BYTES: usize = 256 << 20;
 
-/// Collects the readings and the rejected pieces of one message.
+/// Collects the readings of one message, and the lines, rows or array elements that were rejected.
 #[derive(Default)]
 pub(crate) struct Collector {
     pub(crate) readings: Readings,
     /// The indexes of the readings that took the arrival time. Readings without an id may be left
     /// out.
     pub(crate) timed_by_arrival: Vec<usize>,
-    /// The readings whose local time occurs twice, by index.
+    /// The readings whose local time occurs twice because clocks go back, by index.
     pub(crate) repeated: BTreeMap<usize, RepeatedTime>,
     pub(crate) rejected: Vec<Rejected>,
-    /// The approximate size of the readings and rejected pieces, for [`MAX_OUTPUT_BYTES`].
+    /// The approximate size of `readings` and `rejected`, for [`MAX_OUTPUT_BYTES`].
     pub(crate) output_bytes: usize,
     pub(crate) options: ReadOptions,
     pub(crate) resolver: ColumnResolver,
@@ -59,6 +59,7 @@ impl Collector {
         self.output_bytes > MAX_OUTPUT_BYTES
     }
 
+    /// Records a part of the message that gave no reading.
     #[cold]
     pub(crate) fn reject(&mut self, fault: Fault, bytes: Vec<u8>, format: Format, id: &str) {
         self.push_rejected(Rejected::new(fault, bytes, Some(format), id));
@@ -70,7 +71,7 @@ impl Collector {
         self.rejected.push(piece);
     }
 
-    /// Adds a row whose column names give the roles of its cells.
+    /// Adds a row whose column names show which cells are the time, type, key and id.
     #[inline]
     pub(crate) fn add_flat(
         &mut self,
@@ -91,6 +92,7 @@ impl Collector {
         self.add(cells, (roles, could_be_tick), mapped, envelope)
     }
 
+    /// Adds a row's reading or, if `could_be_tick` and the row has a time of its own, a tick.
     #[inline]
     pub(crate) fn add(
         &mut self,
@@ -209,6 +211,7 @@ impl Collector {
     }
 }
 
+/// Fails if the line is over the size limit.
 pub(crate) fn check_length(line: &str) -> Result<(), Fault> {
     if line.len() > MAX_LINE_BYTES + 1 {
         return Err(Fault::bad_line("the line or object is longer than the limit of 1 MiB"));
@@ -221,6 +224,8 @@ fn is_filled(cell: &Cell<'_>) -> bool {
     cell.syntax == Syntax::Number || !cell.is_blank()
 }
 
+/// The default time for a row that has none. Fails if there is no default, or if several columns
+/// could be the time.
 fn missing_time(roles: &ColumnRoles, envelope: &Envelope<'_>) -> Result<Timestamp, Fault> {
     if !roles.ambiguous_times.is_empty() {
         return Err(Fault::bad_line(several_times(&roles.ambiguous_times)));
@@ -229,6 +234,7 @@ fn missing_time(roles: &ColumnRoles, envelope: &Envelope<'_>) -> Result<Timestam
     envelope.default_time().ok_or_else(missing)
 }
 
+/// Fails if the time is outside the accepted range.
 #[inline]
 fn check_time(time: Timestamp, envelope: &Envelope<'_>) -> Result<(), Fault> {
     match envelope.valid_times {

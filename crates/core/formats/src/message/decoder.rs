@@ -18,7 +18,8 @@ pub struct PayloadDecoder {
 }
 
 impl PayloadDecoder {
-    /// Creates a decoder. It caches layouts and shapes, so reuse it for all messages of a sender.
+    /// Creates a decoder. It caches what it derives from field names, so reuse it for all messages
+    /// of a sender.
     pub fn new(options: &PayloadOptions) -> Self {
         let parsers = (0..=options.mapping.sources.len()).map(|_| None).collect();
         Self { options: options.clone(), parsers }
@@ -29,7 +30,8 @@ impl PayloadDecoder {
         Some(&self.options.mapping.sources[self.choose_source(payload).ok()??].name)
     }
 
-    /// Appends the message's readings and its rejected pieces. A line with only a time is a tick.
+    /// Appends the message's readings, and its parts that were rejected. A line with only a time is
+    /// a tick.
     ///
     /// Returns the indexes in `readings` of the readings that have an id and took the arrival time
     /// as their time. A retry of such a reading has a different time.
@@ -69,6 +71,8 @@ impl PayloadDecoder {
         })
     }
 
+    /// The index of the mapping's source that the message names, or that matches its topic. `None`
+    /// if there is none.
     fn choose_source(&self, payload: &Payload<'_>) -> Result<Option<usize>, Fault> {
         let mapping = &self.options.mapping;
         match payload.source {

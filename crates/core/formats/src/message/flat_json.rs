@@ -1,4 +1,5 @@
-//! Turns flat JSON objects into readings, on the template fast path where possible.
+//! Turns flat JSON objects into readings. A line with the same keys as an earlier one (its
+//! template) takes a fast path.
 
 use super::collector::{Collector, check_length};
 use super::envelope::{Envelope, MappedHeader};
@@ -51,6 +52,7 @@ impl FlatJsonParser {
         Ok(())
     }
 
+    /// Adds the next line on the fast path. `None` if it needs the general path.
     #[inline(never)]
     fn add_from_template(
         &mut self,

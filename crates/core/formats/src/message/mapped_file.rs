@@ -19,7 +19,7 @@ use crate::syntax::parquet::rows::ParquetRows;
 use crate::text::lines::Lines;
 use crate::value::number;
 
-/// A topic with more spaces than this is not recognised in a recording.
+/// In a file of `<topic> <message>` lines, only this many spaces are tried as the end of the topic.
 const MAX_SPACES_IN_TOPIC: usize = 16;
 const MAX_DOCUMENT_BYTES: usize = 64 << 20;
 

@@ -17,7 +17,7 @@ use crate::syntax::format::Format;
 /// Applies one source of a mapping.
 pub(super) struct Mapper {
     pub(super) source: Arc<Source>,
-    /// The roles of the source's mapped fields.
+    /// The names of the source's mapped fields, and which of them is the key.
     roles: ColumnRoles,
     flat_json: FlatJsonParser,
 }
@@ -28,7 +28,8 @@ struct Selection<'a> {
     /// In the order of [`Source::selectors`].
     values: Vec<Option<Cell<'a>>>,
     input: SelectorInput<'a>,
-    /// The element's position in `each`, or zero for a whole message.
+    /// The position of the reading's element in the array or object that the mapping's `each`
+    /// names, or zero for a whole message.
     index: usize,
 }
 
@@ -126,6 +127,8 @@ impl Mapper {
         Ok(())
     }
 
+    /// Adds the reading of one JSON value: from the mapped fields or, if there are none, from its
+    /// own members.
     fn add_value(
         &mut self,
         json: &str,
@@ -140,6 +143,8 @@ impl Mapper {
         self.add_fields(selection, &head, collector, envelope)
     }
 
+    /// Adds a reading with the mapped fields. Fails if the fields have paths and none of them
+    /// matches.
     fn add_fields(
         &mut self,
         Selection { values, input, .. }: &Selection<'_>,
@@ -231,6 +236,8 @@ impl<'a> Selection<'a> {
     }
 }
 
+/// An array's elements with their indexes, or an object's values with their names. `None` for other
+/// JSON.
 fn keyed_elements(json: &str) -> Option<Vec<(Cell<'_>, &str)>> {
     if let Some(elements) = document::elements(json) {
         let keys = (0..).map(|index: usize| Cell::new(index.to_string(), Syntax::Number));

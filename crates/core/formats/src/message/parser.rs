@@ -89,7 +89,7 @@ impl MessageParser {
     ) -> Result<(), Fault> {
         let bytes = body::unpack(bytes)?;
         let body = Body::new(&bytes);
-        // The lines of a stream are independent, so a binary first line must not reject the rest.
+        // Each JSON line is judged separately, so a binary first line must not reject the rest.
         if declared != Some(Format::JsonLines) {
             body.refuse_binary(envelope.topic)?;
         }
@@ -194,6 +194,7 @@ impl MessageParser {
 const NOT_UNDERSTOOD: &str =
     "this is neither JSON, CSV with a header nor line protocol; other text needs a mapping";
 
+/// A method that adds one JSON value, either a whole message or an element of a top-level array.
 type AddElement = fn(&mut MessageParser, &str, &Envelope<'_>) -> Result<(), Fault>;
 
 /// Whether the text is one JSON document over several lines, even an invalid one, rather than one

@@ -1,4 +1,5 @@
-//! The public types around a message: the message, the options, and its rejected pieces.
+//! The public types for decoding a message: the message, the options, and its rejected pieces. A
+//! piece is a line, a row or an array element.
 
 use portent_event::Timestamp;
 

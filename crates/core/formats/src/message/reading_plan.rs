@@ -13,8 +13,8 @@ use crate::schema::layout::Layout;
 use crate::time::parser::read_scalar_standalone;
 use crate::value::infer::entity_text;
 
-/// How to build a reading from a line of one template, when no mapping or envelope gives its type
-/// or entity.
+/// How to build a reading from JSON lines that have the same keys and type name, when the line
+/// itself gives its type and entity.
 pub(super) struct ReadingPlan {
     shape: Arc<Shape>,
     /// The column of each field.
@@ -27,7 +27,7 @@ pub(super) struct ReadingPlan {
 
 impl ReadingPlan {
     /// The plan for lines like the one just added. `None` if other values could make such a line a
-    /// tick or change its shape.
+    /// tick or change its type or fields, or if its time or numbers need the general path.
     #[cold]
     pub(super) fn new(cells: &[Cell<'_>], layout: &Layout, collector: &Collector) -> Option<Self> {
         let roles = layout.roles.as_deref()?;

@@ -1,4 +1,5 @@
-//! Turns SenML packs in JSON (RFC 8428) into readings.
+//! Turns SenML in JSON (RFC 8428) into readings. A **pack** is an array of measurement records. Its
+//! **base fields** give a prefix, an offset or a default for the records from there on.
 
 use portent_event::Value;
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,7 @@ use crate::syntax::format::Format;
 const VERSION: u64 = 10;
 const SEPARATORS: [char; 3] = [':', '/', '.'];
 
-/// A time below this many seconds is relative to now.
+/// In SenML, a time below this many seconds is relative to now.
 const FIRST_ABSOLUTE_TIME: f64 = (1 << 28) as f64;
 
 /// A SenML record. The field names are the labels of RFC 8428.
@@ -149,8 +150,8 @@ impl MessageParser {
     }
 }
 
-/// Splits a resolved name into device and sensor. The parts that a URN's syntax requires belong to
-/// the device.
+/// Splits a record's full name (base name and own name) into device and sensor. The parts that a
+/// URN's syntax requires belong to the device.
 fn split(name: &str) -> (&str, &str) {
     let is_device_urn = name.starts_with("urn:dev:");
     let own_colons = if is_device_urn { 3 } else { 2 };
@@ -178,6 +179,7 @@ impl Record {
         self.n.is_none() && !self.has_measurement() && (is_prefix || bv.or(*bs).is_none())
     }
 
+    /// Fails if the record has a newer version, or an unknown field that RFC 8428 forbids ignoring.
     fn check_understood(&self) -> Result<(), Fault> {
         if let Some(version) = self.base.bver.filter(|version| *version > VERSION) {
             return Err(Fault::bad_line(format!("the pack has version {version}, not {VERSION}")));

@@ -1,4 +1,4 @@
-//! Turns a message of CSV rows or line-protocol points into readings.
+//! Turns a message of CSV rows, or of points (lines of InfluxDB's line protocol), into readings.
 
 use super::body::Body;
 use super::envelope::{Envelope, MappedHeader, line_id};
@@ -64,6 +64,8 @@ impl MessageParser {
         Ok(parser.map(|parser| TabularParser { parser, format, heading, first_line: lines.number }))
     }
 
+    /// Creates a CSV parser from the mapping's `columns`, or else from the header. `None` if the
+    /// text is empty or more is needed.
     fn open_table(&mut self, lines: &mut Lines<'_>) -> Result<Option<CsvParser>, Fault> {
         let resolver = &mut self.collector.resolver;
         let names = self.mapper.as_ref().map_or(&[][..], |mapper| &mapper.source.columns);

@@ -15,11 +15,12 @@ use crate::time::columns::{TimeColumns, is_plain_time_name};
 use crate::value::decimal_marks::DecimalMarks;
 use crate::value::infer::{TypeInference, entity_text};
 
-/// The field that holds a reading's id. It is not `id`, which as often names the entity or a
-/// sensor.
+/// The field that holds a reading's id. It is not `id`, since devices often use that name for the
+/// entity or a sensor.
 pub(crate) const ID_FIELD: &str = "message_id";
 
-/// A cache of shapes is cleared when it exceeds this size, since senders choose the shapes.
+/// A cache of shapes (readings' type and field names) is cleared beyond this size, since senders
+/// can create any number of them.
 pub(super) const MAX_SHAPE_BYTES: usize = 4 << 20;
 
 /// The role of each column in a reading: time, type, id, key or ordinary field.
@@ -62,7 +63,7 @@ pub(crate) enum EntityOrigin<'a> {
 /// [`ColumnRoles::serial`], whether the key field was appended, and [`Shape::has_decimal_comma`].
 type ShapeKey = (u64, bool, Option<bool>);
 
-/// Builds readings, and interns their shapes.
+/// Builds readings. Those with the same type and field names share one cached [`Shape`].
 #[derive(Default)]
 pub(crate) struct Assembler {
     pub(crate) marks: DecimalMarks,
@@ -122,8 +123,8 @@ impl Assembler {
     #[cold]
     fn find_roles(&mut self, layout: &Layout, resolver: &ColumnResolver) -> Box<ColumnRoles> {
         let time = layout.has_time.then_some(layout.time.main);
-        // The binder restores a `type` field from the reading's type, so that column can be
-        // dropped. A type column of another name must stay a field.
+        // Binding to a schema restores a `type` field from the reading's type, so that column can
+        // be dropped. A type column of another name must stay a field.
         let dropped = layout.ty.filter(|_| !resolver.is_type_field_given());
         let others = (0..layout.names.len()).filter(|&at| ![time, dropped].contains(&Some(at)));
         let fields = time.into_iter().chain(others).map(|at| (at, layout.names[at].clone()));
@@ -185,6 +186,8 @@ impl Assembler {
         self.finish(roles, head, None)
     }
 
+    /// Builds the reading for `self.values`, with its entity and shape. `mark` becomes
+    /// [`Shape::has_decimal_comma`].
     #[inline]
     fn finish(
         &mut self,

@@ -25,8 +25,8 @@ pub struct Attributes {
     /// For each entity whose attributes have changed, its earlier sets, oldest first. Each has the
     /// last time at which it applies.
     pub earlier: HashMap<Text, Vec<(Timestamp, AttributeSet)>>,
-    /// All attribute names, computed once on first use, because each correction may create new
-    /// binders.
+    /// All attribute names. Cached, because each correction may create a new `Binder`, which needs
+    /// them.
     names: OnceLock<BTreeSet<Text>>,
 }
 

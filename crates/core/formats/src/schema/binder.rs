@@ -22,7 +22,7 @@ use crate::value::convert::{self, Converted, convert_standalone, to_type, with_k
 use crate::value::infer;
 use crate::value::units::Unit;
 
-/// The cache that finds a shape's plan by the shape's address has `1 << ADDRESS_BITS` entries.
+/// [`Binder::by_address`] has `1 << ADDRESS_BITS` entries.
 const ADDRESS_BITS: u32 = 8;
 
 /// Turns readings into events of the schemas that rules declare, with the same results as
@@ -35,8 +35,8 @@ pub struct Binder {
     plans: Vec<ShapePlan>,
     /// The index in `plans` for each shape.
     by_content: HashMap<Arc<Shape>, usize>,
-    /// A direct-mapped cache in front of `by_content`. Holding the `Arc` keeps its address from
-    /// being reused.
+    /// A cache in front of `by_content`, indexed by a hash of the shape's address. Holding the
+    /// `Arc` keeps that address from being reused.
     by_address: Vec<Option<(Arc<Shape>, usize)>>,
     shape_bytes: usize,
     attributes: Arc<Attributes>,
@@ -50,7 +50,7 @@ pub struct Binder {
 #[error("{0}")]
 pub struct BindError(Box<str>);
 
-/// How the readings of one shape are bound.
+/// How readings with one type name and list of field names (a [`Shape`]) become events.
 enum ShapePlan {
     Event(Binding),
     /// No schema declares their type, so they only advance time.
@@ -63,7 +63,7 @@ enum ShapePlan {
 struct Binding {
     ty: EventType,
     origins: Box<[FieldOrigin]>,
-    /// The values that hold nested fields.
+    /// The values that hold JSON objects, each with the fields such as `pos.lat` to read from it.
     parents: Box<[(FieldOrigin, NestedFields)]>,
     /// The units that field names such as `Temp (°C)` give, by slot.
     units: Vec<(usize, Unit)>,
@@ -195,6 +195,7 @@ impl Binder {
         }
     }
 
+    /// Writes the event's values into `out`, with null for bad ones. Fails if the key is bad.
     #[inline]
     fn fill(
         &mut self,
@@ -232,6 +233,7 @@ impl Binder {
         Ok(())
     }
 
+    /// The index in `plans` for this shape. The plan is made on first use.
     #[inline]
     fn find_plan(&mut self, shape: &Arc<Shape>, values: &[Value]) -> usize {
         // Fibonacci hashing: the top bits of the product depend on every bit of the address.
@@ -333,8 +335,8 @@ impl Binder {
 }
 
 impl Binding {
-    /// Sets the fields in `out`, which starts as nulls. Writing in place avoids the
-    /// store-forwarding stall of pushing a value that was just built.
+    /// Sets the fields in `out`, which starts as nulls. Writing in place is faster than building
+    /// each value and then pushing it.
     #[inline]
     fn fill(
         &self,

@@ -23,13 +23,13 @@ pub struct BadValue {
     pub is_marker: bool,
 }
 
-/// The faults and the units found while converting one event's fields, each with its slot.
+/// The faults and the units found while converting one event's fields, each with its field's index.
 #[derive(Default)]
 pub(crate) struct FieldFaults {
     faults: Vec<(usize, Fault)>,
     units: Vec<(usize, Unit)>,
-    /// For each field, the first unit seen of each quantity. `None` if units are not compared,
-    /// because one event must not affect another.
+    /// For each field, the first unit seen for each physical quantity, such as power. `None` if
+    /// units are not compared, because one event must not affect another.
     first_units: Option<BTreeMap<(EventType, usize), Vec<Unit>>>,
 }
 
@@ -39,6 +39,7 @@ impl FieldFaults {
         Self { first_units: Some(BTreeMap::new()), ..Self::default() }
     }
 
+    /// Records the fault or the unit, if any, from converting the field at `slot`.
     #[inline(always)]
     pub(crate) fn record(&mut self, slot: usize, outcome: Converted) {
         if !matches!(outcome, Ok(None)) {
@@ -87,7 +88,7 @@ impl FieldFaults {
     }
 
     /// Fails if a value has an ambiguous decimal mark. The event is then discarded, to be read
-    /// again after a lookahead.
+    /// again once later rows have shown the mark.
     pub(crate) fn fail_if_ambiguous(&mut self, fields: &[Field]) -> Result<(), Fault> {
         let is_ambiguous =
             |(_, it): &(_, Fault)| it.recovery() == Recovery::LookAhead(Ambiguity::DecimalMark);

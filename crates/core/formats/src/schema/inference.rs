@@ -98,13 +98,16 @@ impl SchemaInferrer {
     }
 }
 
+/// The columns that hold the time, if `is_first` says that the first field is the time. Otherwise
+/// `None`.
 fn time_columns(shape: &Shape, is_first: bool) -> Option<TimeColumns> {
     (is_first && !shape.fields.is_empty()).then(|| TimeColumns::with_main(0, &shape.fields, false))
 }
 
 impl Members {
-    /// The counts for a field, or `None` past the limit. Alike names are one field, unless they
-    /// occur in the same reading, as `T` and `t` may.
+    /// The counts for a field. `None` if the name is blank or there are too many fields. Names that
+    /// differ only in case, spaces or underscores are one field, unless they occur in the same
+    /// reading, as `T` and `t` may.
     fn counts_for(&mut self, name: &str, siblings: &[String]) -> Option<&mut TypeCounts> {
         let index = match self.indexes.get(name) {
             Some(&index) => index,
@@ -180,7 +183,7 @@ impl TypeCounts {
 
     fn add_text(&mut self, text: &str, value: &Value) {
         let fits = |ty| to_type(value, &ty, &mut Value::Null).is_ok();
-        // `12A` is as likely a room or a seat as a current.
+        // `12A` could be a room or seat number as well as 12 amperes.
         let is_like_seat =
             matches!(text.as_bytes(), [.., b'0'..=b'9', b'A'..=b'Z']) && !text.contains(['.', ',']);
         let is_digits = text.bytes().all(|byte| byte.is_ascii_digit());

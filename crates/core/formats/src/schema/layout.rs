@@ -26,7 +26,7 @@ pub(crate) struct Layout {
     pub(crate) is_header: bool,
     /// Whether no row has been read with this layout yet.
     pub(crate) is_new: bool,
-    /// The units from a row of units, by column.
+    /// The units from a row below the header that lists them, by column.
     pub(super) row_units: Vec<(usize, Unit)>,
     /// Indexed by event type: the columns of its fields, once a row of that type has been read.
     pub(super) fields: Vec<Option<FieldColumns>>,
@@ -46,14 +46,18 @@ pub(crate) struct FieldColumns {
 }
 
 impl FieldColumns {
+    /// Whether any field is read from this column.
     pub(crate) fn uses(&self, column: usize) -> bool {
         self.columns.contains(&Some(column)) || self.nested.iter().any(|(at, _)| *at == column)
     }
 
+    /// Whether any column supplies the field at `slot`.
     pub(crate) fn supplies(&self, slot: usize) -> bool {
         self.columns[slot].is_some() || self.nested.iter().any(|(_, parent)| parent.holds(slot))
     }
 
+    /// The fields that are read from inside this column's JSON. Adds an empty entry if there is
+    /// none.
     pub(super) fn nested_in(&mut self, column: usize) -> &mut NestedFields {
         let index = self.nested.iter().position(|(at, _)| *at == column).unwrap_or_else(|| {
             self.nested.push((column, NestedFields::default()));

@@ -62,7 +62,8 @@ pub fn field_paths(shape: &Shape, values: &[Value]) -> Vec<String> {
     paths
 }
 
-/// The first item of a list, or else the value itself. It is the sample that paths are taken from.
+/// The first item of a list, or else the value itself. A list's nested field names are taken from
+/// this item.
 pub(crate) fn first_item(value: &Value) -> &Value {
     value.as_list().and_then(<[_]>::first).unwrap_or(value)
 }
@@ -102,8 +103,8 @@ impl NestedFields {
         self.slots.contains(&slot)
     }
 
-    /// The index in `found` of the member called `wanted`: an exact match, or else an alike name
-    /// that no other field has exactly.
+    /// The index in `found` of the member called `wanted`: an exact match, or else a name that
+    /// differs only in case, spaces or underscores and is not another field's exact name.
     fn find(&self, found: &[(Cow<'_, str>, &str)], wanted: &str) -> Option<usize> {
         let is_claimed = |name: &str| self.members.iter().any(|(other, _)| other == name);
         let is_alike = |name: &str| names::are_alike(name, wanted) && !is_claimed(name);
@@ -146,6 +147,7 @@ impl<R: FnMut(&Cell<'_>, &Type, &mut Value) -> convert::Converted> NestedReader<
         }
     }
 
+    /// Reads the nested fields from an object's members, `found`.
     fn object(&mut self, parent: &NestedFields, found: &[(Cow<'_, str>, &str)], depth: usize) {
         for (name, member) in &parent.members {
             let Some(at) = parent.find(found, name) else { continue };

@@ -108,6 +108,7 @@ impl ColumnResolver {
         }
     }
 
+    /// Whether a column of this name is the type column, or could supply a field of some schema.
     pub(crate) fn is_type_or_field(&self, name: &str) -> bool {
         let mut fields = self.schemas.iter().flat_map(|(_, schema)| &schema.fields);
         let bare = bare_name(name).unwrap_or(name);
@@ -150,7 +151,8 @@ impl ColumnResolver {
         Ok(layout)
     }
 
-    /// The layout of a point of line protocol, whose time and measurement come first.
+    /// The layout of a line of InfluxDB's line protocol, whose first two cells are its time and its
+    /// measurement name.
     pub(crate) fn point_layout(&mut self, names: Vec<String>) -> Result<Layout, Problem> {
         let time = match &self.time_field {
             Some(field) if !names::are_alike(field, &names[0]) => self.find_time(&names),
@@ -196,7 +198,8 @@ impl ColumnResolver {
         let Some((at, candidate)) = layout.time.find_unused(&layout.names, cells) else {
             return Ok(());
         };
-        // The main column is itself the unused one if the time was read from its companion.
+        // If the unused column is `time.main` itself, the time was read from another of the time's
+        // columns. Name that one in the message.
         let is_companion = |other: &usize| *other != at && layout.time.contains(*other);
         let used = (0..cells.len()).filter(|_| at == layout.time.main).find(is_companion);
         let [time, other] = [used.unwrap_or(layout.time.main), at].map(|at| &layout.names[at]);
@@ -244,6 +247,7 @@ impl ColumnResolver {
         self.time_field.is_some()
     }
 
+    /// The time's columns, where `field` names the main one. Fails if it is missing.
     fn named_time(
         &mut self,
         field: &str,
@@ -284,9 +288,9 @@ impl ColumnResolver {
         resolved
     }
 
-    /// Records the names that a row has and its schema lacks. Warns about a field that nothing
-    /// supplies if the row is a table's, or has a name that looks like a misspelling of the field.
-    /// Otherwise a later row may still supply the field.
+    /// Records the names that a row has and its schema lacks. Warns about a field that has no
+    /// column, if the row is from a table or has a name that looks like a misspelling of the field.
+    /// Other rows give no warning, since a later row may still supply the field.
     #[cold]
     pub(crate) fn check_fields<'c>(
         &mut self,
@@ -335,8 +339,8 @@ impl ColumnResolver {
     }
 }
 
-/// Whether `inner` is the type of a field of another schema, which then has all its fields under
-/// one prefix.
+/// Whether another schema has a field of type `inner`. That shows as all of `inner`'s fields under
+/// one prefix, such as `pos.lat` and `pos.lon`.
 fn is_nested(inner: &Schema, schemas: &Schemas) -> bool {
     let Some(first) = inner.fields.first() else { return false };
     schemas.iter().any(|(_, outer)| {

@@ -97,6 +97,7 @@ impl InputStats {
         values.mistakes += u64::from(!bad.is_marker);
     }
 
+    /// Remembers field names that an event had and its schema lacks, for suggestions.
     pub(crate) fn note_undeclared(&mut self, ty: EventType, names: Vec<String>) {
         let known = self.undeclared.entry(ty).or_default();
         for name in names {

@@ -20,9 +20,9 @@ pub enum Format {
     JsonLines,
     /// Rows below a header. Parsed from `csv`.
     Csv,
-    /// A pack of RFC 8428 in JSON. Parsed from `senml`.
+    /// Sensor measurements in SenML (RFC 8428), as JSON. Parsed from `senml`.
     SenMl,
-    /// One structured event, or a batch. Parsed from `cloudevents`.
+    /// One CloudEvent as a JSON object, or an array of them. Parsed from `cloudevents`.
     CloudEvents,
     /// One bare value on each line, which needs a mapping. Parsed from `text`.
     Text,
@@ -31,8 +31,8 @@ pub enum Format {
     LineProtocol(Option<TimeUnit>),
 }
 
-/// Line protocol has no media type of its own. These invented ones preserve the precision in a dead
-/// letter.
+/// Line protocol has no media type of its own. These invented ones let a dead letter record the
+/// unit of its times.
 const LINE_PROTOCOL: [(Option<TimeUnit>, &str); 5] = [
     (None, "text/x-line-protocol"),
     (Some(TimeUnit::Seconds), "text/x-line-protocol; precision=s"),

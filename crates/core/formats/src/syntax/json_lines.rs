@@ -12,7 +12,7 @@ use crate::schema::layout::Layout;
 use crate::schema::resolver::ColumnResolver;
 use crate::text::lines::{Lines, is_comment};
 
-/// If the first this many objects all lack a time, reading stops.
+/// If a file starts with this many objects that all lack a time, reading stops.
 const MAX_OPENING_OBJECTS_WITHOUT_TIME: usize = 5;
 
 /// Parses lines that each hold one JSON object.

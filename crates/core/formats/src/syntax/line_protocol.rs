@@ -1,6 +1,7 @@
 //! Parses InfluxDB's line protocol into rows of cells.
 //!
-//! A point becomes a row of its time, its measurement, its tags and its fields, in that order.
+//! Each line is a **point**. It becomes a row of its time, its measurement name, its tags and its
+//! fields, in that order.
 
 use foldhash::HashMap;
 use influxdb_line_protocol::{Error, EscapedStr, FieldValue, ParsedLine, parse_lines, split_lines};

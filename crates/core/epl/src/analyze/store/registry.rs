@@ -9,7 +9,7 @@ use crate::diagnostic::Span;
 /// The stores that have been created so far.
 #[derive(Default)]
 pub(crate) struct StoreRegistry {
-    /// By store id, the keys of each index.
+    /// Indexed by store id: the store's lookup indexes, each given as its key expressions.
     pub(crate) indexes: Vec<Vec<Vec<Expr>>>,
     pub(crate) statement: StoreUsage,
 }
@@ -20,16 +20,18 @@ pub(crate) struct StoreUsage {
     pub(crate) reads: BTreeSet<usize>,
     pub(crate) writes: BTreeSet<usize>,
     pub(crate) subqueries: Vec<SubqueryStore>,
-    /// Helper rules that must come before the statement's own, each with its label.
+    /// Generated rules that must run before the statement's own rule, each with a label for its
+    /// name.
     pub(crate) helpers: Vec<(String, Rule)>,
     /// How many helper rules the statement has had, including those already added.
     pub(crate) helper_count: usize,
 }
 
-/// A subquery's store. Conditions are checked a second time for their source text, and must then
-/// find the same store.
+/// The store that was created for a subquery. A condition is analysed a second time to record its
+/// source text, and its subqueries must then reuse their stores.
 pub(crate) struct SubqueryStore {
-    /// What identifies the store: the subquery's place, and the aggregates that the store keeps.
+    /// What identifies the store: the subquery's source span, and the aggregates that the store
+    /// keeps.
     pub(crate) purpose: (Span, Option<Incremental>),
     pub(crate) store: StoreRef,
 }

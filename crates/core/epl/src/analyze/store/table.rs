@@ -12,10 +12,12 @@ use crate::analyze::{Analyzer, Check, ExprChecker, RulePlanner, try_all};
 use crate::diagnostic::Diagnostic;
 use crate::syntax::ast::{self, ExprKind, Name, Select, Statement, TableColumn};
 
+/// The expressions that read a row's primary key. `key` has the indexes of the key's columns.
 fn key_of(fields: &[Field], key: &[usize]) -> Vec<Expr> {
     key.iter().map(|&slot| field_value(slot, &fields[slot]).into_key()).collect()
 }
 
+/// The names of the key's columns, joined with commas.
 fn key_names(fields: &[Field], key: &[usize]) -> String {
     Vec::from_iter(key.iter().map(|slot| &*fields[*slot].name)).join(", ")
 }
@@ -70,7 +72,8 @@ impl<'a> Analyzer<'a> {
         }
     }
 
-    /// Plans `into table` as a rule that writes each group that changes.
+    /// Plans `into table` as a rule that writes a group's aggregates to the table whenever they
+    /// change.
     pub(crate) fn aggregate_into(
         &mut self,
         statement: &'a Statement,
@@ -123,8 +126,8 @@ impl<'a> Analyzer<'a> {
 }
 
 impl<'c, 'a> RulePlanner<'c, 'a> {
-    /// Checks that a rule's `group by` gives the key of a table, and places the rule with the
-    /// table.
+    /// Checks that a rule's `group by` gives the key of a table, and makes the rule run where the
+    /// table is kept. Returns the table's store and its columns.
     pub(crate) fn place_with_table(
         &self,
         name: &Name,

@@ -8,6 +8,7 @@ use crate::syntax::ast::{
 };
 
 impl Parser<'_> {
+    /// Parses what follows `create context`.
     pub(super) fn context(&mut self) -> Parse<StatementKind> {
         let name = self.name("the context's name")?;
         self.eat("as");
@@ -22,6 +23,7 @@ impl Parser<'_> {
         Ok(StatementKind::Context { name, levels })
     }
 
+    /// Parses the definition of a context, or of one part of a nested context.
     fn level(&mut self, name: Option<Name>) -> Parse<ContextLevel> {
         let span = self.peek().span;
         let partitioning = Partitioning::OneAtATime;
@@ -55,14 +57,14 @@ impl Parser<'_> {
         Ok(level)
     }
 
-    /// Takes a keyword, and the optional `by` after it.
+    /// Takes a keyword, and the optional `by` after it. Returns whether the keyword was there.
     fn eat_by(&mut self, keyword: &'static str) -> bool {
         let is_found = self.eat(keyword);
         _ = is_found && self.eat("by");
         is_found
     }
 
-    /// Items with commas between them, up to the comma before another nested context.
+    /// Parses comma-separated items, and stops at a comma that begins the next nested context.
     fn members<T>(&mut self, item: impl Fn(&mut Self) -> Parse<T>) -> Parse<Vec<T>> {
         let mut items = vec![item(self)?];
         while !self.ahead(1).is("context") && self.eat(",") {
@@ -71,7 +73,7 @@ impl Parser<'_> {
         Ok(items)
     }
 
-    /// `road, lane from Crash`
+    /// Parses one item of `partition by`, such as `road, lane from Crash`.
     fn partition(&mut self) -> Parse<Partition> {
         let mut keys = vec![self.field_path()?];
         while self.eat("and") || self.eat(",") {
@@ -81,6 +83,7 @@ impl Parser<'_> {
         Ok(Partition { keys, filter: self.named_filter()? })
     }
 
+    /// Parses `Type(conditions)` and its optional alias.
     fn named_filter(&mut self) -> Parse<Filter> {
         let filter = self.filter()?;
         let is_bare = self.at_name() && !self.at_any(&["end", "initiated", "terminated"]);
@@ -88,7 +91,7 @@ impl Parser<'_> {
         Ok(Filter { alias, ..filter })
     }
 
-    /// `group x < 5 as low, group x >= 5 as high from A`
+    /// Parses a category context, such as `group x < 5 as low, group x >= 5 as high from A`.
     fn categories(&mut self) -> Parse<Partitioning> {
         let categories = self.separated(",", |p| {
             if !p.eat_by("group") {
@@ -102,7 +105,7 @@ impl Parser<'_> {
         Ok(Partitioning::Categories(self.filter()?, categories))
     }
 
-    /// `hash_code(key) from A granularity 16`
+    /// Parses what follows `coalesce by`, such as `hash_code(key) from A granularity 16`.
     fn hashes(&mut self) -> Parse<Partitioning> {
         let members = self.members(|p| {
             let hash = p.expr()?;
@@ -113,6 +116,7 @@ impl Parser<'_> {
         Ok(Partitioning::Hashes(members, self.unary()?, self.eat("preallocate")))
     }
 
+    /// Parses what begins or ends a context partition: an event, a pattern, or `after` a period.
     fn boundary(&mut self) -> Parse<Boundary> {
         let span = self.peek().span;
         let source = if self.at("(") {

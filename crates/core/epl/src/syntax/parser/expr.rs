@@ -40,9 +40,10 @@ pub(super) const UNITS: [(&[&str], i64); 6] = [
     (&["weeks", "week"], 604_800_000),
 ];
 
-/// How many nesting levels a subquery counts as.
+/// A subquery counts as this many levels towards the limit on nesting depth.
 const SUBQUERY_LEVELS: usize = 20;
 
+/// The keywords of predicates that follow their subject, as in `x like 'a%'`.
 const TESTS: [&str; 4] = ["in", "between", "like", "regexp"];
 
 impl Parser<'_> {
@@ -50,6 +51,7 @@ impl Parser<'_> {
         self.expr_above(0)
     }
 
+    /// An expression node that spans from `start` to the last token taken.
     fn expr_since(&self, start: Span, kind: ExprKind) -> Expr {
         Expr { kind, span: self.span_since(start) }
     }
@@ -83,10 +85,12 @@ impl Parser<'_> {
         })
     }
 
+    /// The binary operator that comes next, if any. It is not consumed.
     fn operator(&self) -> Option<Operator> {
         OPERATORS.iter().find(|(symbol, _)| self.at(symbol)).map(|(_, operator)| *operator)
     }
 
+    /// Parses `operator` and the operands that follow `left`.
     fn operation(&mut self, left: Expr, operator: Operator) -> Parse<ExprKind> {
         let associative = !matches!(operator, Operator::Compare(_) | Operator::Arithmetic(_));
         let mut operands = vec![left];
@@ -111,6 +115,7 @@ impl Parser<'_> {
         Ok(ExprKind::Operator(operator, operands))
     }
 
+    /// Parses `[not] in`, `between`, `like` or `regexp` after `subject`.
     fn test(&mut self, subject: Expr) -> Parse<ExprKind> {
         let negated = self.eat("not");
         let mut operands = vec![subject];
@@ -133,7 +138,8 @@ impl Parser<'_> {
         Ok(ExprKind::Test { test, negated, operands })
     }
 
-    /// `(1, 2, 3)`, or `[40:80)`
+    /// Parses a list such as `(1, 2, 3)` or a range such as `[40:80)`, and appends its values to
+    /// `operands`.
     fn list_or_range(&mut self, operands: &mut Vec<Expr>) -> Parse<Test> {
         let includes_low = self.eat("[");
         if !includes_low {
@@ -150,7 +156,8 @@ impl Parser<'_> {
         Ok(Test::Range(Bounds { includes_low, includes_high }))
     }
 
-    /// A subquery, or expressions with commas between them.
+    /// Parses the values that `in`, `any` or `all` compares with: a subquery, or comma-separated
+    /// expressions.
     fn candidates(&mut self) -> Parse<Vec<Expr>> {
         if !self.at("select") {
             return self.separated(",", Self::expr);
@@ -168,6 +175,7 @@ impl Parser<'_> {
         })
     }
 
+    /// Parses an operand with its optional minus sign, or a period such as `1 min 30 sec`.
     pub(super) fn unary(&mut self) -> Parse<Expr> {
         let start = self.peek().span;
         let signed_number = self.ahead(1).is_number();
@@ -185,6 +193,7 @@ impl Parser<'_> {
         Ok(self.expr_since(start, ExprKind::Period(parts)))
     }
 
+    /// Takes a unit of time, if one comes next.
     fn unit(&mut self) -> Parse<Option<TimeUnit>> {
         if let Some((names, length_ms)) = UNITS.iter().find(|(names, _)| self.at_any(names)) {
             self.bump();
@@ -201,7 +210,7 @@ impl Parser<'_> {
         Ok(None)
     }
 
-    /// `a.b`, `a[0]`, `a.trim()`
+    /// Parses a value and the accesses after it: `a.b`, `a[0]`, `a.trim()`.
     fn postfix(&mut self) -> Parse<Expr> {
         let start = self.peek().span;
         let mut value = self.primary()?;

@@ -42,7 +42,8 @@ impl Parser<'_> {
         })
     }
 
-    /// What the author probably meant by the next token, which fits nowhere.
+    /// Advice on what the author probably meant by the unexpected next token. `None` without a good
+    /// guess.
     pub(super) fn hint(&self) -> Option<String> {
         let (found, next) = (self.peek(), self.ahead(1));
         let before = &self.tokens[self.position.saturating_sub(1)];

@@ -18,7 +18,7 @@ use crate::diagnostic::{Diagnostic, MAX_ERRORS, Span};
 /// How deep expressions and patterns may nest. Every later pass recurses on them.
 pub(crate) const MAX_DEPTH: usize = 100;
 
-/// The most statements in a file. Declarations are found by linear search.
+/// The most statements in a file. Limited because declarations are found by linear search.
 const MAX_STATEMENTS: usize = 20_000;
 
 /// Words that end an expression or a clause, and so cannot be a name without backticks.
@@ -85,6 +85,7 @@ pub(crate) fn keywords() -> impl Iterator<Item = &'static str> {
 
 type Parse<T> = Result<T, Diagnostic>;
 
+/// A file's valid statements and its syntax errors.
 #[derive(Default)]
 pub(crate) struct Parsed {
     pub(crate) statements: Vec<Statement>,
@@ -117,6 +118,7 @@ pub(crate) fn parse(source: &str) -> Parsed {
     parsed
 }
 
+/// The result for a file that exceeds a size limit: one error, and no statements.
 fn too_many(limit: usize, what: &str, span: Span) -> Parsed {
     let error = Diagnostic::error("limit", span, format!("a file may have {limit} {what} at most"));
     Parsed { errors: vec![error.help("split it into sets")], ..Parsed::default() }
@@ -146,6 +148,7 @@ impl<'s> Parser<'s> {
         self.ahead(0)
     }
 
+    /// The token `distance` places after the next one, or the end token.
     fn ahead(&self, distance: usize) -> &Token<'s> {
         &self.tokens[(self.position + distance).min(self.tokens.len() - 1)]
     }
@@ -168,6 +171,7 @@ impl<'s> Parser<'s> {
         texts.iter().enumerate().all(|(distance, text)| self.ahead(distance).is(text))
     }
 
+    /// Whether this keyword or symbol comes next.
     fn at(&self, text: &str) -> bool {
         self.peek().is(text)
     }
@@ -181,6 +185,8 @@ impl<'s> Parser<'s> {
         self.eat_all(&[text])
     }
 
+    /// Takes this sequence of keywords or symbols if all of it comes next, and returns whether it
+    /// did.
     fn eat_all(&mut self, texts: &[&'static str]) -> bool {
         let found = self.at_all(texts);
         if found {
@@ -195,6 +201,7 @@ impl<'s> Parser<'s> {
         if self.eat(text) { Ok(()) } else { Err(self.expected(&format!("`{text}`"))) }
     }
 
+    /// The syntax error "expected `wanted`, found …" at the next token.
     fn expected(&self, wanted: &str) -> Diagnostic {
         let Token { kind, text, span } = self.peek();
         let found = match kind {
@@ -237,6 +244,7 @@ impl<'s> Parser<'s> {
         Ok(Name { text: self.peek().text.trim_matches('`').to_owned(), span: self.bump() })
     }
 
+    /// Parses one or more items with `separator` between them.
     fn separated<T>(
         &mut self,
         separator: &'static str,
@@ -249,6 +257,7 @@ impl<'s> Parser<'s> {
         Ok(items)
     }
 
+    /// Parses `inside` between an opening and a closing bracket.
     fn enclosed<T>(
         &mut self,
         [open, close]: [&'static str; 2],
@@ -265,7 +274,7 @@ impl<'s> Parser<'s> {
         }
     }
 
-    /// `(item, item, …)`, which may be empty.
+    /// Parses `(item, item, …)`, which may be empty.
     fn list<T>(&mut self, item: impl FnMut(&mut Self) -> Parse<T>) -> Parse<Vec<T>> {
         let items = |p: &mut Self| if p.at(")") { Ok(Vec::new()) } else { p.separated(",", item) };
         self.enclosed(["(", ")"], items)
@@ -292,6 +301,7 @@ impl<'s> Parser<'s> {
         result
     }
 
+    /// Counts one more level of nesting, and fails beyond [`MAX_DEPTH`].
     fn deepen(&mut self) -> Parse<()> {
         self.depth += 1;
         if self.depth > MAX_DEPTH {
@@ -319,6 +329,7 @@ impl<'s> Parser<'s> {
 }
 
 impl Token<'_> {
+    /// Whether the token is this keyword or symbol, in any letter case.
     fn is(&self, text: &str) -> bool {
         matches!(self.kind, TokenKind::Word | TokenKind::Symbol)
             && self.text.eq_ignore_ascii_case(text)

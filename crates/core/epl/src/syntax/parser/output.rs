@@ -37,7 +37,8 @@ impl Parser<'_> {
         Ok(output_clause)
     }
 
-    /// `last every 5 sec and when terminated`
+    /// Parses an output rate, such as `last every 5 sec and when terminated`. `None` if there is
+    /// none and `is_optional` allows that.
     fn rate(&mut self, is_optional: bool) -> Parse<Option<OutputRate>> {
         let mode = MODES.into_iter().find(|(word, _)| self.eat(word)).map(|(_, mode)| mode);
         self.refuse(&[("at", "`output at`")])?;

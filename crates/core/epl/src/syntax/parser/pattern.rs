@@ -19,10 +19,13 @@ impl Parser<'_> {
         Ok(pattern)
     }
 
+    /// A pattern node that spans from `start` to the last token taken.
     fn pattern_since(&self, start: Span, kind: PatternKind) -> Pattern {
         Pattern { kind, span: self.span_since(start) }
     }
 
+    /// Parses operands separated by `operator`. Several are combined by `kind`; one is returned as
+    /// it is.
     fn chain(
         &mut self,
         operator: &'static str,
@@ -37,7 +40,7 @@ impl Parser<'_> {
         })
     }
 
-    /// `[2:] a=A until b=B`
+    /// Parses a pattern with an optional count and `until`, such as `[2:] a=A until b=B`.
     fn repeat(&mut self) -> Parse<Pattern> {
         let start = self.peek().span;
         let count = self.count(["[", "]"], ":")?;
@@ -46,6 +49,7 @@ impl Parser<'_> {
         Ok(self.repeated(start, child, count, until))
     }
 
+    /// Wraps `child` in a repeat, unless it has neither a count nor an `until`.
     fn repeated(
         &self,
         start: Span,
@@ -76,7 +80,7 @@ impl Parser<'_> {
         self.at(open).then(|| self.enclosed([open, close], count)).transpose()
     }
 
-    /// `every …`, `every-distinct(key) …`, `not …`
+    /// Parses a pattern with an optional `every`, `every-distinct(key)` or `not` before it.
     fn qualified(&mut self) -> Parse<Pattern> {
         let start = self.peek().span;
         let operand = |p: &mut Self| -> Parse<Box<Pattern>> {
@@ -98,7 +102,8 @@ impl Parser<'_> {
         Ok(self.pattern_since(start, kind))
     }
 
-    /// `… where timer:within(5 sec)`, `… while (condition)`
+    /// Parses a pattern with an optional guard after it: `where timer:within(5 sec)` or `while
+    /// (condition)`.
     fn guarded(&mut self) -> Parse<Pattern> {
         let start = self.peek().span;
         let inner =
@@ -125,6 +130,7 @@ impl Parser<'_> {
         Ok(self.pattern_since(start, kind))
     }
 
+    /// Parses `timer:interval(…)`, or one step such as `a=Type(conditions)`.
     fn atom(&mut self) -> Parse<Pattern> {
         let start = self.peek().span;
         let kind = if self.eat_all(&["timer", ":"]) {
@@ -140,6 +146,7 @@ impl Parser<'_> {
         Ok(self.pattern_since(start, kind))
     }
 
+    /// Parses one expression in parentheses.
     fn argument(&mut self) -> Parse<Expr> {
         self.enclosed(["(", ")"], Self::expr)
     }

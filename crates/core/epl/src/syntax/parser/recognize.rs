@@ -7,6 +7,7 @@ use super::{Parse, Parser};
 use crate::syntax::ast::{Column, Count, Expr, ExprKind, Recognize, RowPattern};
 
 impl Parser<'_> {
+    /// Parses the parenthesised clause after `match_recognize`.
     pub(super) fn recognize(&mut self) -> Parse<Box<Recognize>> {
         self.enclosed(["(", ")"], |p| {
             let partition = p.after("partition", |p| {
@@ -47,6 +48,7 @@ impl Parser<'_> {
         })
     }
 
+    /// Parses the optional `after match skip …` clause.
     fn skip(&mut self) -> Parse<AfterMatchSkip> {
         if !self.eat_all(&["after", "match", "skip"]) || self.eat_all(&["past", "last", "row"]) {
             Ok(AfterMatchSkip::PastLastRow)
@@ -59,6 +61,7 @@ impl Parser<'_> {
         }
     }
 
+    /// Parses sequences separated by `|`, such as `A B | C`.
     fn alternatives(&mut self) -> Parse<RowPattern> {
         let sequence = |p: &mut Self| {
             let mut parts = vec![p.quantified()?];
@@ -73,7 +76,7 @@ impl Parser<'_> {
         })
     }
 
-    /// `A`, `A+?`, `(A B){2,}`
+    /// Parses a variable or a group with its optional quantifier: `A`, `A+?`, `(A B){2,}`.
     fn quantified(&mut self) -> Parse<RowPattern> {
         let mut part = if self.eat("match_recognize_permute") {
             let parts = self.enclosed(["(", ")"], |p| p.separated(",", Self::alternatives))?;
@@ -95,6 +98,8 @@ impl Parser<'_> {
         Ok(part)
     }
 
+    /// Wraps `child` in a repeat, and takes the optional `?` that makes it match as few rows as it
+    /// can.
     fn repeating(&mut self, child: RowPattern, count: Count) -> RowPattern {
         let (child, count) = (Box::new(child), Box::new(count));
         RowPattern::Repeat { child, count, is_reluctant: self.eat("?") }

@@ -7,14 +7,15 @@ use crate::syntax::ast::{
     Column, Expr, Grouping, Insert, Name, Select, SortKey, Source, Stream, Window, Windows,
 };
 
-/// The words and symbols that begin a join. After `as`, the words are names.
+/// The words and symbols that begin a join. Directly after `as`, these words are read as aliases
+/// instead.
 const JOINS: [&str; 7] = [",", "join", "inner", "left", "right", "full", "unidirectional"];
 
 /// Words that are not reserved, but show that the word before them is an alias.
 const AFTER_ALIAS: [&str; 4] = ["set", "delete", "update", "merge"];
 
 impl Parser<'_> {
-    /// What follows `insert`.
+    /// Parses what follows `insert`.
     pub(super) fn insert(&mut self) -> Parse<Insert> {
         let streams = self.streams();
         self.expect("into")?;
@@ -22,7 +23,7 @@ impl Parser<'_> {
         Ok(Insert { streams, ty, columns: self.optional_list(|p| p.name("a column's name"))? })
     }
 
-    /// What follows `select`.
+    /// Parses what follows `select`.
     pub(super) fn select(&mut self, insert: Option<Insert>) -> Parse<Box<Select>> {
         let (streams, distinct) = (self.streams(), self.eat("distinct"));
         let columns = self.columns()?;
@@ -37,7 +38,7 @@ impl Parser<'_> {
         self.clauses(select)
     }
 
-    /// The clauses from `where` on.
+    /// Parses the clauses from `where` on into `select`.
     pub(super) fn clauses(&mut self, mut select: Box<Select>) -> Parse<Box<Select>> {
         select.filter = self.after("where", Self::expr)?;
         if self.eat("group") {
@@ -50,6 +51,7 @@ impl Parser<'_> {
         Ok(select)
     }
 
+    /// Parses one item of `from`, with its windows and alias.
     fn stream(&mut self) -> Parse<Stream> {
         let start = self.peek().span;
         let (source, mut windows) = (self.source()?, self.windows()?);
@@ -77,6 +79,8 @@ impl Parser<'_> {
         Ok(Some(Stream { keeps_unmatched, on: self.after("on", Self::expr)?, ..stream }))
     }
 
+    /// Parses the optional `istream`, `rstream` or `irstream`, which chooses matches, retractions
+    /// or both.
     fn streams(&mut self) -> StreamSelector {
         if self.eat("irstream") {
             StreamSelector::Both
@@ -101,7 +105,7 @@ impl Parser<'_> {
         Ok(Column::Value(self.expr()?, self.alias()?))
     }
 
-    /// `as name`, or the name alone.
+    /// Parses an optional alias: `as name`, or the name alone.
     pub(super) fn alias(&mut self) -> Parse<Option<Name>> {
         if self.at("as") && JOINS.iter().any(|word| self.ahead(1).is(word)) {
             self.bump();
@@ -115,6 +119,7 @@ impl Parser<'_> {
         (self.eat("as") || bare).then(|| self.name("a name")).transpose()
     }
 
+    /// Parses `pattern [...]` or `Type(conditions)`.
     pub(super) fn source(&mut self) -> Parse<Source> {
         if self.ahead(1).is(":") {
             self.refuse(&[("sql", "database queries"), ("method", "Java methods as streams")])?;
@@ -130,7 +135,7 @@ impl Parser<'_> {
         Ok(Source::Stream(filter))
     }
 
-    /// `#length(5)`, or the older `.win:length(5)`
+    /// Parses any data windows, written as `#length(5)` or the older `.win:length(5)`.
     pub(super) fn windows(&mut self) -> Parse<Windows> {
         let mut parts = Vec::new();
         while self.eat("#") || self.eat(".") {
@@ -149,6 +154,7 @@ impl Parser<'_> {
         Ok(Windows { parts, retain_union: self.retains_union() })
     }
 
+    /// Takes an optional `retain-union` or `retain-intersection`. Returns true for the former.
     fn retains_union(&mut self) -> bool {
         !self.eat_all(&["retain", "-", "intersection"]) && self.eat_all(&["retain", "-", "union"])
     }
@@ -169,6 +175,7 @@ impl Parser<'_> {
         })
     }
 
+    /// Parses one grouping key, or several in parentheses.
     fn key_set(&mut self) -> Parse<Vec<Expr>> {
         if self.at("(") { self.list(Self::expr) } else { Ok(vec![self.expr()?]) }
     }

@@ -72,7 +72,7 @@ impl Parser<'_> {
         }
     }
 
-    /// `@name('x')`, `@tune(min=0, max=1)`
+    /// Parses an annotation after its `@`, such as `name('x')` or `tune(min=0, max=1)`.
     fn annotation(&mut self) -> Parse<Annotation> {
         let name = self.any_word("the name of an annotation")?;
         if matches!(self.peek().kind, TokenKind::Text(_)) {
@@ -92,7 +92,7 @@ impl Parser<'_> {
         Ok(Some(name))
     }
 
-    /// `notional { t => t.price * t.qty }`
+    /// Parses a named expression, such as `notional { t => t.price * t.qty }`.
     fn declaration(&mut self) -> Parse<ExprDeclaration> {
         if self.ahead(1).is_word() && self.ahead(2).is("{") {
             let error = Diagnostic::unsupported(self.peek().span, "an expression's return type");
@@ -114,13 +114,14 @@ impl Parser<'_> {
         })
     }
 
+    /// Parses what follows `create`.
     fn create(&mut self) -> Parse<StatementKind> {
         self.refuse(&[
             ("unique", "unique indexes"),
             ("variant", "variant schemas"),
             ("dataflow", "data flows"),
         ])?;
-        // How Esper stores an event changes nothing that a rule can see.
+        // Esper's choice of event representation makes no difference to rules, so it is skipped.
         if self.at_any(&["map", "objectarray", "json"]) {
             self.bump();
         }
@@ -156,7 +157,7 @@ impl Parser<'_> {
         Ok(StatementKind::Variable { name, ty, value, is_constant })
     }
 
-    /// `double[] shape = {1, 1, 0}`
+    /// Parses an array variable, such as `double[] shape = {1, 1, 0}`.
     fn array_variable(&mut self, is_constant: bool) -> Parse<StatementKind> {
         let ty = self.any_word("a type, such as `double` or `string`")?;
         self.enclosed(["[", "]"], |p| Ok(p.eat("primitive")))?;
@@ -206,7 +207,7 @@ impl Parser<'_> {
         Ok(name)
     }
 
-    /// `position.zone`, as one name.
+    /// Parses a dotted path such as `position.zone` as one name.
     pub(super) fn field_path(&mut self) -> Parse<Name> {
         let mut path = self.name("a field")?;
         while self.eat(".") {
@@ -217,13 +218,14 @@ impl Parser<'_> {
         Ok(path)
     }
 
-    /// `Type(conditions)`
+    /// Parses `Type(conditions)`, where the conditions are optional.
     pub(super) fn filter(&mut self) -> Parse<Filter> {
         let ty = self.name("an event type")?;
         Ok(Filter { ty, conditions: self.optional_list(Self::expr)?, alias: None })
     }
 
-    /// `Door AS d -> Belt PARTITION BY vehicle WITHIN 2 min ACTION new Driver(d.vehicle)`
+    /// Parses what follows `CONDITION`, such as `Door AS d -> Belt PARTITION BY vehicle WITHIN 2
+    /// min ACTION new Driver(d.vehicle)`.
     fn condition(&mut self) -> Parse<Condition> {
         let start = self.peek().span;
         let phases = self.separated("->", |p| p.separated("and", Self::step))?;

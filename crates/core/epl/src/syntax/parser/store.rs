@@ -5,7 +5,7 @@ use crate::diagnostic::Span;
 use crate::syntax::ast::{Column, NamedWindow, StatementKind, TableColumn, WindowFields};
 
 impl Parser<'_> {
-    /// `Latest#unique(key) as A`
+    /// Parses what follows `create window`, such as `Latest#unique(key) as A`.
     pub(super) fn named_window(&mut self) -> Parse<StatementKind> {
         let (name, windows) = (self.name("the window's name")?, self.windows()?);
         self.eat("as");
@@ -22,7 +22,8 @@ impl Parser<'_> {
         Ok(StatementKind::Window(Box::new(NamedWindow { name, windows, fields })))
     }
 
-    /// `Totals(key string primary key, total sum(double))`
+    /// Parses what follows `create table`, such as `Totals(key string primary key, total
+    /// sum(double))`.
     pub(super) fn table(&mut self) -> Parse<StatementKind> {
         let name = self.name("the table's name")?;
         self.eat("as");
@@ -39,7 +40,7 @@ impl Parser<'_> {
         Ok(StatementKind::Table { name, columns })
     }
 
-    /// `ByKey on W(key, x btree)`
+    /// Parses what follows `create index`, such as `ByKey on W(key, x btree)`.
     pub(super) fn index(&mut self) -> Parse<StatementKind> {
         self.name("the index's name")?;
         self.expect("on")?;

@@ -29,7 +29,7 @@ impl Parser<'_> {
         }
     }
 
-    /// `Window as w`
+    /// Parses the named window or table that an `on` statement acts on, such as `Window as w`.
     fn target(&mut self) -> Parse<Stream> {
         let ty = self.name("a named window or a table")?;
         let span = ty.span;
@@ -37,7 +37,7 @@ impl Parser<'_> {
         Ok(Stream::new(Source::Stream(Filter { ty, conditions: Vec::new(), alias }), span))
     }
 
-    /// `a = 1, w.b = 2`
+    /// Parses the assignments after `set`, such as `a = 1, w.b = 2`.
     fn assignments(&mut self) -> Parse<Vec<Assignment>> {
         self.separated(",", |p| {
             let name = p.field_path()?;
@@ -107,6 +107,8 @@ impl Parser<'_> {
         Ok((action, self.after("where", Self::expr)?))
     }
 
+    /// Parses `on … select … from`, or a split: an `on` statement that routes each event with
+    /// `insert into` branches.
     fn select_or_split(&mut self, trigger: Stream) -> Parse<StatementKind> {
         let insert = self.after("insert", Self::insert)?;
         if !self.eat("select") {
@@ -129,7 +131,8 @@ impl Parser<'_> {
         }
     }
 
-    /// The rest of a split, from the first branch's `where` on.
+    /// Parses the rest of `on … insert into …` with its further branches, from the first branch's
+    /// `where` on.
     fn split(&mut self, source: Source, insert: Insert, columns: Vec<Column>) -> Parse<Split> {
         let mut branches =
             vec![Branch { insert, columns, filter: self.after("where", Self::expr)? }];

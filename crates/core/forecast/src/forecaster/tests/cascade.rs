@@ -2,6 +2,7 @@
 
 use super::*;
 
+/// The rule whose predictions the other rules read.
 const UPSTREAM: &str = "@name('up') CONDITION A AS a -> B PARTITION BY truck WITHIN 1 sec
     ACTION new Started(a.truck); create schema C(truck string, x double, colour string);";
 

@@ -18,6 +18,7 @@ fn train(test: &mut Harness, attempts: std::ops::Range<i64>, chance: impl Fn(f64
     }
 }
 
+/// A chance of firing that is high if `x` is over 50, and otherwise low.
 fn if_high(x: f64) -> f64 {
     if x > 50.0 { 0.95 } else { 0.05 }
 }

@@ -8,11 +8,12 @@ use super::journal::Ending;
 use super::{AttemptUpdate, Model, Notice, Sink, State};
 use crate::scorecard::Tally;
 
+/// The reason given when a cancellation withdraws a forecast or an outcome.
 pub(super) const CANCELLED: &str = "late events have changed its steps";
 
 impl Model {
-    /// Starts the journal of ended attempts that
-    /// [`ObservationKind::Cancellation`](super::ObservationKind) needs.
+    /// Starts to remember ended attempts, so that a
+    /// [cancellation](super::ObservationKind::Cancellation) can undo them.
     pub fn enable_journal(&mut self) {
         self.journal.get_or_insert_default();
     }

@@ -30,7 +30,7 @@ impl Harness {
     }
 
     /// A window rule's model with threshold 0: each forecast is a prediction, unless an earlier one
-    /// stands.
+    /// is still active.
     fn of_a_window() -> Self {
         let (within, comparisons) = (Period::from_millis(LIMIT_MS), vec!["x < 10".to_owned()]);
         let horizon = Some(ForecastHorizon { within, comparisons, ways: vec![1] });
@@ -69,17 +69,19 @@ impl Harness {
         self.observe(time_ms, ObservationKind::Cancellation { attempt: attempt.into() });
     }
 
-    /// Runs a whole attempt, which opens at the second given by its number.
+    /// Runs a whole attempt, which opens at `attempt` seconds and ends 10 ms later.
     fn attempt(&mut self, attempt: u64, fires: bool) {
         let time_ms = 1_000 * attempt as i64;
         self.advance(attempt, time_ms, 1);
         self.end(attempt, time_ms + 10, if fires { 0b111 } else { 1 });
     }
 
+    /// Sends a window rule's reading for which its condition does not hold.
     fn quiet(&mut self, time_ms: i64) {
         self.observe(time_ms, ObservationKind::Margins { margins: &[-1.0], holds: false });
     }
 
+    /// Sends a window rule's reading for which its condition holds, and then its match.
     fn fire(&mut self, time_ms: i64) {
         self.observe(time_ms, ObservationKind::Margins { margins: &[1.0], holds: true });
         self.observe(time_ms, ObservationKind::Firing);
@@ -97,6 +99,7 @@ impl Harness {
         self.probability
     }
 
+    /// Replaces the model with one restored from its saved state and journal.
     fn restart(&mut self) {
         let (state, journal) = (self.model.save(), self.model.save_journal());
         self.model = Model::new(self.model.outline.clone(), Method::Learned, true);
@@ -104,13 +107,15 @@ impl Harness {
         self.model.restore_journal(&journal).unwrap();
     }
 
-    /// The numbers of attempts, firings, failures, onsets and scored forecasts.
+    /// The numbers of attempts, fired attempts, failed attempts, firings to predict (a run of
+    /// matches counts once) and scored forecasts.
     fn counts(&self) -> [u64; 5] {
         let score = self.model.scorecard();
         let forecasts = score.calibration.iter().map(|bin| bin.forecasts).sum();
         [score.attempts, score.fired, score.failed, score.onsets, forecasts]
     }
 
+    /// Each set of steps, with how often it occurred and how often the rule then fired.
     fn edges(&self) -> Vec<(Vec<String>, u64, u64)> {
         let edges = self.model.graph().into_iter();
         edges.map(|edge| (edge.steps, edge.frequency, edge.fires)).collect()
@@ -173,7 +178,7 @@ fn cancelled_steps_leave_the_counts_of_a_run_that_never_had_them() {
 #[test]
 fn what_was_learned_of_cancelled_matches_is_unlearned() {
     let mut test = Harness::of_three_steps();
-    // The matches lie on both sides of a snapshot.
+    // Some of the matches come before one of the journal's snapshots, and some after it.
     let matches = CAPACITY / 8 - 500..CAPACITY / 8 + 1_500;
     (0..matches.end).for_each(|attempt| test.attempt(attempt, matches.contains(&attempt)));
     assert!(test.chance(20_000_000) > 0.8, "{}", test.probability);

@@ -6,15 +6,15 @@ use portent_event::Timestamp;
 
 use crate::error::{ErrorKind, Problem, ReadError, Setting};
 
-/// Fewer late records than this are always fine.
+/// An input with fewer late records than this is never refused.
 const MIN_LATE_AT_END: u64 = 3;
 
-/// Before the end of the input, this many late records are needed to rule out a merely jumbled
-/// start.
+/// To be refused before its end, an input needs this many late records, so that disorder in only
+/// its first few is tolerated.
 const MIN_LATE_MIDWAY: u64 = 100;
 
-/// This many consecutive late records after a long step back mean that the history of another
-/// entity has begun.
+/// This many consecutive late records, after a long jump back in time, suggest that the file lists
+/// one entity after another. It is then refused.
 const MIN_RESTART_RUN: u64 = 32;
 
 /// Distinguishes a few late records from a file that needs sorting.
@@ -26,8 +26,8 @@ pub(super) struct OrderCheck {
     /// The latest time so far.
     clock: Timestamp,
     clock_line: u64,
-    /// The number of consecutive late records, counted from one that went over halfway back to
-    /// `start`.
+    /// The length of the current run of late records, counted from the first whose time was nearer
+    /// to `start` than to `clock`.
     restart_run: u64,
     /// The line where the latest run of late records began, and the line that had set `clock`.
     step_back: (u64, u64),
@@ -35,6 +35,7 @@ pub(super) struct OrderCheck {
 }
 
 impl OrderCheck {
+    /// Notes the next record's time. Fails once the input is clearly out of order.
     #[inline]
     pub(super) fn record(&mut self, time: Timestamp, line: u64) -> Result<(), ReadError> {
         if self.records == 0 {

@@ -20,7 +20,7 @@ pub(crate) struct Sorter<R: Records> {
     now: Option<Timestamp>,
 }
 
-/// A buffered record. `values` is its range of [`Sorter::values`].
+/// A buffered record. `values` is the range that its values take in [`Sorter::values`].
 struct Held<Head> {
     stamp: RecordTime,
     head: Head,
@@ -43,7 +43,7 @@ impl<R: Records> Sorter<R> {
         wrong_dates::find_wrong_dates(&times, self.now)
     }
 
-    /// Moves the records out of `decoded`.
+    /// Moves the records from `decoded` into the buffer. Fails if that exceeds the size limit.
     pub(crate) fn hold(&mut self, decoded: &mut Decoded<R>) -> Result<(), ReadError> {
         for (stamp, (_, head, values)) in RecordTime::all(decoded).zip(decoded.records.records()) {
             let start = self.values.len();
@@ -101,8 +101,8 @@ fn is_apart_from(sorted_ms: &[i64], time_ms: i64) -> bool {
     !(first_ms - margin_ms..=last_ms + margin_ms).contains(&time_ms)
 }
 
-/// Whether most steps go back in time. A shuffled file steps back as often as forward, so a simple
-/// majority is not enough.
+/// Whether time goes back between neighbouring records over twice as often as forward. In a
+/// shuffled file the two are about equal, so a simple majority is not enough.
 fn is_newest_first<Head>(records: &[Held<Head>]) -> bool {
     let steps = || records.windows(2).map(|pair| pair[1].stamp.time.cmp(&pair[0].stamp.time));
     let (back, forward) = (steps().filter(|it| it.is_lt()), steps().filter(|it| it.is_gt()));

@@ -1,4 +1,4 @@
-//! Validates the times of an input that is not sorted.
+//! Checks the times of an input that is read in its own order, without sorting.
 
 use std::mem;
 
@@ -29,6 +29,7 @@ impl<R: Records> OrderValidator<R> {
         }
     }
 
+    /// Whether records are held back until later ones show if their dates are right.
     pub(crate) fn is_waiting(&self) -> bool {
         !self.held_times.is_empty()
     }

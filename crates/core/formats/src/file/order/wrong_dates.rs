@@ -19,8 +19,8 @@ const YEAR_MS: i64 = 365 * DAY_MS;
 /// A shorter jump forward is never suspicious: it may be a night, or a clock set to another zone.
 const MIN_JUMP_MS: i64 = 20 * HOUR_MS;
 
-/// How many later records are compared with a suspicious one. More are used if the first record has
-/// a boot date.
+/// How many later records are compared with a suspicious one. `BOOT_SAMPLE_RECORDS` are used if the
+/// first record's date looks like that of a clock that was never set.
 const SAMPLE_RECORDS: usize = 32;
 const BOOT_SAMPLE_RECORDS: usize = 1000;
 
@@ -94,6 +94,7 @@ pub(super) fn find_wrong_dates(
     wrong.collect()
 }
 
+/// Whether the time is one that a clock shows soon after starting, if it was never set.
 fn is_boot_date(time_ms: i64) -> bool {
     BOOT_DAYS.iter().any(|days| days.contains(&time_ms.div_euclid(DAY_MS)))
 }
@@ -108,6 +109,8 @@ impl WrongDateFilter {
         self.now.is_some_and(|now| time_ms - DAY_MS > now.millis())
     }
 
+    /// Whether the time is so far from those accepted that it must be checked against later
+    /// records.
     #[inline]
     pub(super) fn is_suspicious(&self, time: Timestamp) -> bool {
         time.millis() > self.latest_ms + MIN_JUMP_MS || time.millis() < self.earliest_ms - YEAR_MS
@@ -150,6 +153,7 @@ impl WrongDateFilter {
     // Each `refute_` method returns `Some` if the date is wrong, with a time of the surrounding
     // records for the message.
 
+    /// Judges a time long before those accepted. If it is wrong, returns the latest accepted time.
     fn refute_early(&self, time_ms: i64, later: &LaterTimes) -> Option<i64> {
         let is_far = self.earliest_ms - time_ms > self.latest_ms - self.earliest_ms;
         let comes_back = later.times_ms.last().is_some_and(|&ms| ms >= self.earliest_ms);
@@ -158,6 +162,7 @@ impl WrongDateFilter {
         (is_unset || is_far && (comes_back || is_small_end)).then_some(self.latest_ms)
     }
 
+    /// Judges a jump forward in time. If it is wrong, returns the latest accepted time.
     fn refute_jump(&self, own: RecordTime, later: &LaterTimes) -> Option<i64> {
         let time_ms = own.time.millis();
         let jump_ms = own.time.millis() - self.latest_ms;
@@ -190,10 +195,12 @@ impl WrongDateFilter {
 }
 
 impl LaterTimes {
+    /// How many of the times are in the range.
     fn count(&self, range_ms: Range<i64>) -> usize {
         self.times_ms.iter().filter(|ms| range_ms.contains(ms)).count()
     }
 
+    /// Judges the time of the input's first record. If it is wrong, returns a later record's time.
     fn refute_first(&self, time_ms: i64) -> Option<i64> {
         if is_boot_date(time_ms) {
             let is_set = |ms: &i64| *ms >= FIRST_SET_MS.max(time_ms + 3 * YEAR_MS);
@@ -219,6 +226,7 @@ impl LaterTimes {
     }
 }
 
+/// The message for a wrong date, where `others_ms` is a time of the surrounding records.
 fn describe(time_ms: i64, others_ms: i64) -> Problem {
     let show = |ms: i64| match jiff::Timestamp::from_millisecond(ms) {
         Ok(time) => time.strftime("%F %T").to_string(),

@@ -1,4 +1,5 @@
-//! Finds the columns that give each span's start and end.
+//! Finds the columns that give the start and end of each row's time interval (span), in a table of
+//! labels.
 
 use portent_event::Period;
 
@@ -10,6 +11,7 @@ use crate::time::notation::TimeName;
 use crate::time::parser::read_duration;
 use crate::time::unused_column::gives_zone;
 
+/// The columns that a table needs, as error messages list them.
 pub(super) const WANTED_COLUMNS: &str = "`start` and `end`, or `time`, or `date`";
 
 /// Column names in order of preference. They match regardless of letter case and punctuation, and
@@ -47,6 +49,7 @@ pub(super) fn letters(name: &str) -> String {
 }
 
 impl SpanHeader {
+    /// Finds the time columns among `names`. `None` if no column gives a start.
     pub(super) fn new(names: Vec<String>, options: &ReadOptions) -> Option<Self> {
         let plain: Vec<String> = names.iter().map(|name| letters(name)).collect();
         let column = |wanted: &[&str], additions: &[&str]| {

@@ -202,6 +202,8 @@ impl SpanHeader {
         })
     }
 
+    /// Reads the data rows below the header. Skips blank rows, remarks, totals and repeated
+    /// headers.
     fn rows(&self, mut lines: Lines<'_>, delimiter: u8) -> Result<Rows, ReadError> {
         // With one column the delimiter is unknown, and a date may contain a comma.
         let delimiter = if self.names.len() == 1 { b'\t' } else { delimiter };

@@ -14,14 +14,14 @@ pub(crate) struct CsvHeader<'a> {
     pub(crate) body: Lines<'a>,
     /// How many of the names are recognised as the time, the type or a field.
     pub(crate) known_names: usize,
-    /// Whether the line names the time and another known column, and holds no data as
-    /// `Date,2024-03-09` does.
+    /// Whether the line names the time and another known column, and no cell starts with a digit.
+    /// That rules out a title row such as `Date,2024-03-09`.
     pub(crate) is_certain: bool,
 }
 
 impl<'a> CsvHeader<'a> {
-    /// Parses the first row of `lines` as the header of a following table. `None` unless it names a
-    /// time and holds no data.
+    /// Parses the first row of `lines` as the header of another table in the same file. `None`
+    /// unless it names a time and another known column, and holds no data.
     pub(crate) fn parse_later(
         lines: Lines<'a>,
         delimiter: u8,
@@ -35,6 +35,7 @@ impl<'a> CsvHeader<'a> {
         })
     }
 
+    /// Splits the first row of `lines` as a possible header. `None` if its quotes are invalid.
     pub(crate) fn read(
         mut lines: Lines<'a>,
         delimiter: u8,
@@ -56,6 +57,7 @@ impl<'a> CsvHeader<'a> {
         Some(Self { line, names, delimiter, body: lines, known_names, is_certain })
     }
 
+    /// Whether there are names, and none looks like a number or markup.
     pub(crate) fn could_name_fields(&self) -> bool {
         let is_number = |name: &String| name.starts_with(|c: char| c.is_ascii_digit() || c == '-');
         let is_markup = |name: &String| name.starts_with('<') || name.contains(['=', '{']);
@@ -63,7 +65,7 @@ impl<'a> CsvHeader<'a> {
     }
 }
 
-/// Reads the `sep=;` line that tells Excel the delimiter.
+/// The delimiter that an Excel `sep=;` line declares, if `text` starts with one.
 pub(crate) fn declared_delimiter(text: &str) -> Option<&[u8]> {
     let declared = text.trim_start_matches('"').strip_prefix("sep=")?.as_bytes().get(..1)?;
     (declared[0].is_ascii() && !b"\"\n".contains(&declared[0])).then_some(declared)

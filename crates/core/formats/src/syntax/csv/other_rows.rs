@@ -11,12 +11,14 @@ use crate::value::{convert, number};
 /// The annotation rows that InfluxDB puts above each header.
 const ANNOTATIONS: [&str; 4] = ["#group", "#datatype", "#default", "#constant"];
 
+/// The first words of rows that summarise a table.
 const TOTALS: [&str; 20] = [
     "total", "totals", "grand", "subtotal", "sum", "summary", "average", "avg", "mean", "median",
     "min", "minimum", "max", "maximum", "count", "summe", "gesamt", "summa", "totalt", "totaal",
 ];
 
-/// Words other than units that appear in a row of units. `TS` and `RN` are Campbell Scientific's.
+/// Words other than units that appear in a row of units. Campbell Scientific's data loggers write
+/// `TS` (timestamp) and `RN` (record number).
 const DESCRIPTIONS: [&str; 12] = [
     "ts", "rn", "unit", "units", "string", "text", "int", "integer", "long", "float", "double",
     "boolean",
@@ -28,6 +30,7 @@ pub(super) fn first_word(row: &str) -> String {
     words.next().unwrap_or_default().to_lowercase()
 }
 
+/// The trimmed texts of the cells that are not blank.
 fn filled<'c>(cells: &'c [Cell<'_>]) -> impl Iterator<Item = &'c str> + Clone {
     cells.iter().map(|cell| cell.text.trim()).filter(|text| !text.is_empty())
 }
@@ -38,7 +41,7 @@ pub(super) fn is_decoration(cells: &[Cell<'_>]) -> bool {
     ANNOTATIONS.contains(&&*cells[0].text) || filled(cells).all(is_rule)
 }
 
-/// Whether most of a row's cells, and at least two, are among the header's names.
+/// Whether at least half of a row's cells, and at least two, are among the header's names.
 pub(super) fn shares_names(cells: &[Cell<'_>], header: &[String]) -> bool {
     let shared = filled(cells).filter(|text| names::find_name(header, text).is_some()).count();
     shared >= 2 && 2 * shared >= cells.len()
@@ -71,8 +74,8 @@ pub(super) fn is_total(cells: &[Cell<'_>], time: usize) -> bool {
     labels.take(1).any(|label| TOTALS.contains(&&*first_word(label)))
 }
 
-/// Whether the row repeats a title: it starts with one of `titles`, and does not fill a row of
-/// `width` cells.
+/// Whether the row repeats a title from above the header: its first word is in `titles`, and it
+/// does not look like a data row of `width` cells.
 pub(super) fn is_title_again(cells: &[Cell<'_>], titles: &[String], width: usize) -> bool {
     let is_row = cells.len() == width && 2 * filled(cells).count() > width;
     !is_row && filled(cells).take(1).any(|first| titles.contains(&first_word(first)))

@@ -101,8 +101,8 @@ impl CsvParser {
         Err(Fault::bad_line(reason))
     }
 
-    /// Whether the second line of a multi-line row would be a valid row by itself, as happens after
-    /// a ditto mark.
+    /// Whether the second line of a multi-line row would be a valid row by itself. That happens
+    /// when a lone `"`, meant as "same as above", opens a quote.
     #[cold]
     fn has_row_inside(&self, row: &str) -> bool {
         let second = row.lines().nth(1).unwrap_or_default();
@@ -111,7 +111,8 @@ impl CsvParser {
             && cells.get(self.layout.time.main).is_some_and(|time| looks_like_time(time.trim()))
     }
 
-    /// A quick test that most data rows pass: the time starts with a digit.
+    /// A quick test that most data rows pass: the time starts with a digit, and the previous row
+    /// was data.
     #[inline]
     fn is_clearly_data(&self, cells: &[Cell<'_>]) -> bool {
         let time = cells.get(self.layout.time.main);
