@@ -15,6 +15,7 @@ use crate::oidc::{self, Provider};
 const TOKEN_PREFIX: &str = "portent_";
 const MAX_NAME_BYTES: usize = 64;
 
+/// The contents of the access file, as written in TOML.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
@@ -24,6 +25,7 @@ struct File {
     oidc: Option<oidc::Settings>,
 }
 
+/// One `[tokens.NAME]` entry of the access file.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Token {
@@ -64,6 +66,7 @@ impl AccessPolicy {
         Ok(Self { tokens, provider })
     }
 
+    /// The caller that a bearer token belongs to, by the access file or else by the OIDC provider.
     pub(crate) async fn identify(&self, token: &str) -> Result<Caller, Denial> {
         match (self.tokens.get(&sha256(token)), &self.provider) {
             (Some(caller), _) => Ok(caller.clone()),
@@ -74,6 +77,7 @@ impl AccessPolicy {
 }
 
 impl Token {
+    /// Validates the entry, and returns the token's digest and the caller that it identifies.
     fn check(self, name: &str) -> Result<([u8; 32], Caller)> {
         ensure!(
             (1..=MAX_NAME_BYTES).contains(&name.len()) && !name.contains(char::is_control),

@@ -8,6 +8,7 @@ use anyhow::Context;
 use portent_runtime::health::{Health, HealthCondition};
 use tokio::sync::watch;
 
+/// How often the files are read again.
 const INTERVAL: Duration = Duration::from_secs(2);
 const MAX_BYTES: usize = 16 << 20;
 

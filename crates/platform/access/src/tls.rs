@@ -32,7 +32,7 @@ pub struct Validity {
 }
 
 impl Validity {
-    /// The validity of the certificate in the chain that expires first.
+    /// The validity of the chain's first certificate to expire. `None` if none can be parsed.
     pub fn of(chain: &[CertificateDer<'_>]) -> Option<Self> {
         let lifetimes = chain.iter().filter_map(|der| {
             let certificate = x509_cert::Certificate::from_der(der).ok()?;
@@ -69,6 +69,7 @@ impl TlsIdentity {
         watch_files([chain.into(), key.into()], certified_key, health, inspect).map(Self)
     }
 
+    /// An acceptor of TLS connections that presents this certificate.
     pub(crate) fn acceptor(self) -> Result<TlsAcceptor> {
         let mut config = ServerConfig::builder_with_provider(prepare_tls())
             .with_safe_default_protocol_versions()?

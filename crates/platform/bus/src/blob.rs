@@ -14,6 +14,7 @@ use crate::retry::retry_while_unavailable;
 /// The name of the stream that holds blobs. The caller creates the stream.
 pub const STREAM: &str = "blobs";
 
+/// The last token of the subject that holds a blob's [metadata](StoredBlob::label).
 const LABEL: &str = "label";
 
 /// A blob that has been stored.
@@ -24,6 +25,7 @@ pub struct StoredBlob {
     first_sequence: u64,
 }
 
+/// The name of the blob that holds `content`.
 fn name_of(group: &str, content: &[u8]) -> String {
     format!("{group}.{:032x}.{}", xxh3_128(content), content.len().div_ceil(MAX_PAYLOAD_BYTES))
 }
@@ -89,7 +91,8 @@ pub async fn remove_newer(bus: &dyn Bus, group: &str, kept: Option<&str>) -> Bus
     Ok(())
 }
 
-/// The most recent [label](StoredBlob::label) in a group.
+/// The [metadata](StoredBlob::label) most recently attached to any blob of a group, if there is
+/// any.
 pub async fn last_label(bus: &dyn Bus, group: &str) -> BusResult<Option<Bytes>> {
     let filter = format!("{STREAM}.{group}.*.*.{LABEL}");
     Ok(retry_while_unavailable(|| bus.last(&filter)).await?.map(|label| label.payload))
@@ -108,7 +111,8 @@ pub async fn has_last_chunk(bus: &dyn Bus, name: &str) -> BusResult<bool> {
     Ok(retry_while_unavailable(|| bus.last(&subject)).await?.is_some())
 }
 
-/// Removes one blob. The name must be one that [`find`] has accepted, as it goes into a filter.
+/// Removes one blob. The name goes into a subject filter, so it must be one that [`find`] has
+/// accepted, which has no wildcards.
 pub async fn remove(bus: &dyn Bus, name: &str) -> BusResult<()> {
     remove_all(bus, &format!("{STREAM}.{name}.*")).await
 }

@@ -44,8 +44,8 @@ pub trait Bus: Send + Sync {
     /// A stream's size and limit.
     async fn usage(&self, stream: &str) -> BusResult<StreamUsage>;
 
-    /// Whether a stream still has the very message of a bookmark. For a bookmark without a time,
-    /// whether the stream has reached its sequence.
+    /// Whether a stream still has the message that a bookmark points to, with the same sequence and
+    /// storage time. For a bookmark without a time, whether the stream has reached its sequence.
     async fn has_bookmark(&self, stream: &str, bookmark: Bookmark) -> BusResult<bool> {
         Ok(match bookmark {
             Bookmark { sequence: 0, .. } => true,
@@ -58,7 +58,7 @@ pub trait Bus: Send + Sync {
         })
     }
 
-    /// The readers of this bus that are stalled.
+    /// The readers of this bus that have kept failing for a while.
     fn stalls(&self) -> Vec<Stall> {
         Vec::new()
     }

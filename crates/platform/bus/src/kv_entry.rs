@@ -14,6 +14,7 @@ use crate::retry::{Backoff, retry_while_unavailable};
 pub struct KvEntry {
     bus: Arc<dyn Bus>,
     subject: String,
+    /// The sequence of the value last read or written, or 0 if there was none.
     revision: u64,
 }
 
@@ -24,7 +25,7 @@ impl KvEntry {
         Self { bus, subject, revision: 0 }
     }
 
-    /// The present value, which the next write expects to replace.
+    /// Reads the present value, which the next write expects to replace. `None` if there is none.
     pub async fn read(&mut self) -> BusResult<Option<Bytes>> {
         let message = retry_while_unavailable(|| self.bus.last(&self.subject)).await?;
         self.revision = message.as_ref().map_or(0, |message| message.sequence);

@@ -32,6 +32,7 @@ pub struct Memory {
 /// One stream as it was at some moment.
 pub struct StreamSnapshot(Log);
 
+/// One stream's settings and messages.
 #[derive(Clone)]
 struct Log {
     /// Changes each time the log is reverted to a snapshot, which makes readers check their
@@ -43,12 +44,14 @@ struct Log {
     usage: StreamUsage,
 }
 
+/// Whether a subject matches a filter, which may have the wildcards `*` and `>`.
 fn matches(filter: &str, subject: &str) -> bool {
     let mut tokens = subject.split('.');
     let agrees = |wanted| tokens.next().is_some_and(|token| [token, "*", ">"].contains(&wanted));
     filter.split('.').all(agrees) && (filter.ends_with('>') || tokens.next().is_none())
 }
 
+/// The bytes that a message counts towards its stream's size limit.
 fn cost(payload: &Bytes) -> u64 {
     payload.len() as u64 + OVERHEAD_BYTES
 }
@@ -90,6 +93,7 @@ impl Log {
         Ok(self.usage.last_sequence)
     }
 
+    /// Whether the log still has a bookmark's message, as [`Bus::has_bookmark`] defines it.
     fn holds(&self, Bookmark { sequence, stored_ms }: Bookmark) -> bool {
         match stored_ms {
             Some(_) => self.messages.get(&sequence).map(|it| it.stored_ms) == stored_ms,
@@ -128,6 +132,7 @@ impl Memory {
         self.start.map_or_else(now_ms, |(epoch_ms, at)| epoch_ms + at.elapsed().as_millis() as i64)
     }
 
+    /// The log of the stream that holds `subject`.
     fn log(&self, subject: &str) -> BusResult<watch::Sender<Log>> {
         let logs = self.logs.lock().unwrap_or_else(PoisonError::into_inner);
         let missing = || BusError::Refused(format!("no stream holds {subject}"));

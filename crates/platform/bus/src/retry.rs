@@ -20,7 +20,7 @@ impl Default for Backoff {
 }
 
 impl Backoff {
-    /// A backoff with these delays after the first failure and at most.
+    /// A backoff that waits `first_ms` after the first failure, and never more than `longest_ms`.
     pub const fn from_millis(first_ms: u64, longest_ms: u64) -> Self {
         Self { first_ms, longest_ms, failures: 0 }
     }

@@ -30,10 +30,12 @@ async fn append(bus: &dyn Bus, subject: &str, after: u64, text: &str) -> BusResu
     bus.append(subject, after, &Headers::new(), Bytes::copy_from_slice(text.as_bytes())).await
 }
 
+/// The bookmark from which a reader starts at the sequence `from`.
 fn at(from: u64) -> Bookmark {
     Bookmark { sequence: from.saturating_sub(1), stored_ms: None }
 }
 
+/// The payloads of the first `count` messages that match `filter`, from the sequence `from`.
 async fn read(bus: &dyn Bus, filter: &str, from: u64, count: usize) -> Vec<Bytes> {
     let messages = bus.read(filter, at(from)).take(count);
     messages.map_ok(|message| message.payload).try_collect().await.unwrap()

@@ -36,8 +36,9 @@ pub fn bind_dataset(
     Ok((batch, warnings))
 }
 
-/// When the scored rule should fire: a data set's true labels, minus its false ones. A label
-/// made by marking an alarm applies only to that alarm's rule, unless `scoring` names a kind.
+/// When the scored rule should fire: the periods of a data set's labels, minus those labelled as
+/// false alarms. A label made by marking an alarm applies only to that alarm's rule, unless
+/// `scoring` names a kind of label.
 pub fn ground_truth(dataset: &Dataset, scoring: &Scoring) -> Labels {
     let rule = scoring.rule.as_ref().filter(|_| scoring.kind.is_none());
     let applies = |it: &&Label| it.alarm_id.is_empty() || rule.is_none_or(|rule| *rule == it.kind);
@@ -50,6 +51,7 @@ pub fn ground_truth(dataset: &Dataset, scoring: &Scoring) -> Labels {
     truth
 }
 
+/// Converts a label's protobuf message to the tuner's type.
 fn tuner_label(message: &Label) -> portent_tune::Label {
     let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
     let [start, end] = [message.start_ms, message.end_ms].map(Timestamp::from_millis);
@@ -59,7 +61,7 @@ fn tuner_label(message: &Label) -> portent_tune::Label {
     label
 }
 
-/// Converts one of the tuner's labels.
+/// Converts one of the tuner's labels to its protobuf message.
 pub fn label_message(label: portent_tune::Label) -> Label {
     Label {
         start_ms: label.start.millis(),

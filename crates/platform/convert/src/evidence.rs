@@ -15,7 +15,7 @@ fn fields(values: &[(String, Value)]) -> Vec<Field> {
     values.iter().map(field).collect()
 }
 
-/// Converts the evidence behind a match or a finding.
+/// Converts the evidence behind a match, or behind one item of an explanation, to its message.
 pub fn evidence_message(evidence: &engine::Evidence) -> Evidence {
     let condition = |condition: &engine::EvidenceCondition| Condition {
         clause: match condition.clause {

@@ -5,8 +5,8 @@ use serde_json::{Map, Value as Json, json};
 use crate::alarm::v1::{Alarm, AlarmState, Change, Warning, WarningState};
 
 impl Alarm {
-    /// The id that all updates of this alarm share. The updates of an early warning each have their
-    /// own `id`, and share the warning's.
+    /// The id that all updates of this alarm share. For an early warning it is `warning.id`, since
+    /// each of its updates has a different `id`.
     pub fn thread_id(&self) -> &str {
         self.warning.as_ref().map_or(&self.id, |warning| &warning.id)
     }

@@ -8,6 +8,7 @@ use portent_formats::{AttributeSet, Attributes};
 use crate::event::v1 as wire;
 use crate::{MalformedTable, Table, TableWriter};
 
+/// An entity, the time until which it had the attributes (if they are past), and the attributes.
 type AttributeRow<'a> = (&'a Text, Timestamp, &'a AttributeSet);
 
 impl From<&Attributes> for wire::Attributes {
@@ -44,6 +45,7 @@ impl TryFrom<wire::Attributes> for Attributes {
     }
 }
 
+/// Encodes attributes with one row per set. `None` if there are no rows.
 fn to_table<'a>(rows: impl Iterator<Item = AttributeRow<'a>>) -> Option<Table> {
     let (mut table, mut shapes) = (None::<TableWriter>, BTreeMap::new());
     for (entity, time, set) in rows {
@@ -58,6 +60,7 @@ fn to_table<'a>(rows: impl Iterator<Item = AttributeRow<'a>>) -> Option<Table> {
     table.map(TableWriter::finish)
 }
 
+/// Decodes a table, and calls `visit` with each row and its attributes. Equal sets share memory.
 fn for_each_row(
     table: Option<Table>,
     mut visit: impl FnMut(&Reading, AttributeSet),

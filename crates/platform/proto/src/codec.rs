@@ -10,6 +10,7 @@ use tonic::Status;
 use tonic::codec::{self, DecodeBuf};
 use tonic_prost::ProstEncoder;
 
+/// The most top-level fields that a message may have, counting each item of a repeated field.
 const MAX_ITEMS: usize = 500_000;
 
 /// Why a message was not decoded.

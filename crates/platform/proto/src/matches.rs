@@ -7,6 +7,7 @@ use portent_plan as plan;
 use crate::r#match::v1::match_entry::Kind;
 use crate::r#match::v1::{Clearance, Match, MatchEntry, MatchLog, Signal, Verdict};
 
+/// Each verdict, paired with its protobuf form.
 const VERDICTS: [(alarms::Verdict, Verdict); 4] = [
     (alarms::Verdict::Abnormal, Verdict::Abnormal),
     (alarms::Verdict::Deadband, Verdict::Deadband),
@@ -30,7 +31,8 @@ impl MatchLog {
 }
 
 impl Signal {
-    /// What one of a rule's rows means for alarms.
+    /// What one result row of a rule means for that rule's alarm: its key, level, verdict and
+    /// delays.
     pub fn of(alarm: &plan::Alarm, row: &[Value]) -> Self {
         let alarms::Signal { verdict, key, sensor, quantity, level, policy, clears } =
             alarm.signal(row);

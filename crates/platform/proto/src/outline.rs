@@ -1,4 +1,5 @@
-//! Converts between the outline of a forecast rule and the message that describes it.
+//! Converts between a rule's outline (the steps and settings from which its forecasts are made) and
+//! `AnticipatedRule`, the message that describes the rule to the predictor.
 
 use portent_event::Period;
 use portent_plan::{self as plan, OutlineStep, RuleOutline};
@@ -6,7 +7,7 @@ use portent_plan::{self as plan, OutlineStep, RuleOutline};
 use crate::progress::v1::{AnticipatedRule, Attribute, Horizon};
 
 impl AnticipatedRule {
-    /// A description with only the fields that an outline determines.
+    /// The message for an outline. Fields that the outline does not determine keep their defaults.
     pub fn of(outline: &RuleOutline) -> Self {
         let attributes = outline.steps.iter().zip(0..).flat_map(|(fields, step)| {
             fields.attributes.iter().map(move |field| Attribute {

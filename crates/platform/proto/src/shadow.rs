@@ -1,7 +1,7 @@
 //! Shadow rule sets, which run without raising alarms.
 
-/// A set whose name ends in this is a shadow. The name decides, and not a flag in the version, so
-/// that no edit or rollback can silence a real set or make a shadow raise alarms.
+/// A rule set whose name ends in this is a shadow. This is part of the name rather than a stored
+/// flag, so that no edit or rollback can silence a real set or make a shadow raise alarms.
 pub const SHADOW_SUFFIX: &str = ":shadow";
 
 /// Whether the set of this name is a shadow.

@@ -1,4 +1,4 @@
-//! Stamps, which put all events in one order: by time, then by number.
+//! Stamps, which put all events in one order: by time, then by a number that breaks ties.
 
 use std::cmp::Ordering;
 

@@ -10,7 +10,7 @@ use prost::Message;
 use crate::alarm::v1::{Alarm, AlarmState, Change, Update};
 use crate::r#match::v1::{EndReason, Match, Transition, TransitionKind};
 
-/// An encoded [`Alarm`] with only the fields that are copied from a match. The life cycle carries
+/// An encoded [`Alarm`] with only the fields that are copied from a match. `portent-alarm` carries
 /// it as opaque bytes.
 pub type AlarmDetail = Arc<[u8]>;
 
@@ -82,8 +82,8 @@ impl Transition {
         }
     }
 
-    /// Converts back to the life cycle's types. Returns `None` for a kind of transition that this
-    /// release does not know.
+    /// Converts back to the types of `portent-alarm`. Returns `None` for a kind of transition that
+    /// this release does not know.
     pub fn into_life_cycle(self) -> Option<(alarms::Origin, alarms::Transition<AlarmDetail>)> {
         let at = Timestamp::from_millis;
         let kind = match self.kind() {
@@ -114,8 +114,8 @@ impl Transition {
 }
 
 impl Alarm {
-    /// The alarm as it is after an update. The partition, and the fields that the alarm sink's
-    /// register fills in, are left unset.
+    /// The alarm as it is after an update. The partition is left unset, as are the fields that the
+    /// alarm sink fills in when it stores the update.
     pub fn of(update: &alarms::Update<AlarmDetail>) -> Self {
         let alarms::Update { identity, alarm, change, time, previous_level, is_quiet } = *update;
         let Identity { rule_set, entity, subject } = identity.clone();

@@ -5,7 +5,7 @@ use portent_event::Value;
 use crate::event::v1::value::Kind;
 use crate::event::v1::{self as wire, Field, List};
 
-/// A value as a message.
+/// Converts a value to its protobuf message.
 pub fn to_wire(value: &Value) -> wire::Value {
     let kind = match value {
         Value::Bool(value) => Some(Kind::Boolean(*value)),
@@ -18,7 +18,7 @@ pub fn to_wire(value: &Value) -> wire::Value {
     wire::Value { kind }
 }
 
-/// The value of a message.
+/// Converts a protobuf message back to a value.
 pub fn from_wire(value: &wire::Value) -> Value {
     match &value.kind {
         None => Value::Null,

@@ -27,8 +27,9 @@ impl BusClock {
         self.correction().map_or_else(now_ms, |it| it.bus_ms + it.at.elapsed().as_millis() as i64)
     }
 
-    /// Compares the clocks, using a message that NATS stored at `stored_ms` while this machine's
-    /// clock was within `own_ms`.
+    /// Decides whether this machine's clock is wrong, from a message that NATS stored at
+    /// `stored_ms`. `own_ms` runs from sending that message to getting the answer, by this
+    /// machine's clock.
     pub(crate) fn compare(&self, own_ms: RangeInclusive<i64>, stored_ms: i64) {
         let (sent_ms, answered_ms) = own_ms.into_inner();
         // A slow round trip is too imprecise to judge by.
@@ -50,6 +51,7 @@ impl BusClock {
         Some(format!("has a clock{on_host} that is {skew} {side} NATS's; set the wrong one right"))
     }
 
+    /// Locks the record of NATS's time, which is `None` while the wall clock is right.
     fn correction(&self) -> MutexGuard<'_, Option<Correction>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -21,6 +21,7 @@ pub struct Component {
     trims: &'static [Stream],
 }
 
+/// A component that uses no stream, as the default for the entries of [`ALL`].
 const EMPTY: Component = Component { name: "", stages: &[], writes: &[], reads: &[], trims: &[] };
 
 /// Every component, in the order that a reading passes through them.
@@ -97,7 +98,7 @@ pub static ALL: [Component; 7] = [
     },
 ];
 
-/// How many partitions a stage has, given the installation's number.
+/// How many partitions a stage has in an installation of `partitions`. Two stages always have one.
 pub fn partitions_of(stage: &str, partitions: u32) -> u32 {
     if [REGISTER, RELAY].contains(&stage) { 1 } else { partitions }
 }

@@ -58,7 +58,7 @@ async fn delete_each(bus: &dyn Bus) -> BusResult<()> {
 
 impl Platform {
     /// Runs in the background. Recreates the streams and settings if NATS loses them, so that the
-    /// stages go on with their state in memory. Also repairs settings that a foreign client has
+    /// stages go on with their state in memory. Also repairs settings that another NATS client has
     /// overwritten.
     ///
     /// Returns an error if this process's settings disagree with the recreated installation's.
@@ -88,10 +88,10 @@ impl Platform {
         Ok(())
     }
 
-    /// Writes back the settings that this process knows. A process that started on an empty NATS
-    /// has created a second installation. The older one wins, since brokers and receivers know it
-    /// by its name. [`CREATION`] is written after the settings that it guards, so whoever finds it
-    /// finds them too.
+    /// Writes back the settings that this process knows. If another process started while NATS was
+    /// empty, it has created a second installation. The older one wins, since brokers and receivers
+    /// know it by its name. [`CREATION`] is written after the other settings (except the name,
+    /// which it includes), so whoever finds it finds them too.
     async fn repair_settings(&self, creation: &str, is_lost: bool) -> anyhow::Result<()> {
         let mut given = self.known_settings().clone();
         let id_base = given.remove(ID_BASE).unwrap_or_default();
@@ -106,7 +106,7 @@ impl Platform {
                  lost it; start this process again, with flags that agree"
             );
         }
-        // The greater number wins: the longer text, or else the later in order.
+        // Keep the greater number. They are compared as decimal text: by length, then by digits.
         self.repair_setting(ID_BASE, &id_base, |a, b| max_by_key(a, b, |it| (it.len(), *it)))
             .await?;
         ensure!(

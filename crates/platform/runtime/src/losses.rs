@@ -25,7 +25,7 @@ pub fn describe_loss_period(loss: &Loss) -> String {
 }
 
 impl Platform {
-    /// An uncertain loss that may affect any input since `from_ms`, or with 0 any input at all.
+    /// Describes a suspected loss in `stream`, of input from `from_ms` until now. 0 means any time.
     pub fn possible_loss(&self, stream: &str, from_ms: i64) -> Loss {
         Loss { stream: stream.to_owned(), from_ms, to_ms: self.clock().now_ms(), is_certain: false }
     }

@@ -1,4 +1,5 @@
-//! Merges what several partitions send into the global order of events, by watermarks.
+//! Merges what several partitions send into the global order of events, by watermarks. Here a
+//! source is one sending partition, and a stamp is an event's time with a number that breaks ties.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +15,7 @@ pub struct Merge<T> {
     added: u64,
 }
 
-/// The least of the watermarks, once every source has sent one.
+/// The least of the watermarks. [`Stamp::START`] until every source has sent one.
 fn least(watermarks: &BTreeMap<u32, Stamp>, sources: usize) -> Stamp {
     let least = watermarks.values().min().filter(|_| watermarks.len() >= sources);
     least.copied().unwrap_or(Stamp::START)

@@ -1,5 +1,6 @@
-//! Lists the alarms that are not closed, from the register's checkpoint and the updates stored
-//! after it.
+//! Lists the alarms that are not closed, from the checkpoint of the register (the stage that stores
+//! all alarm updates) and the updates stored after it. An amendment is a correction of a closed
+//! alarm.
 
 use std::collections::BTreeMap;
 
@@ -53,8 +54,8 @@ impl OpenAlarms {
         }
     }
 
-    /// The revision that represents an update's alarm in a listing: the latest one until the alarm
-    /// ends, and then the latest that says how it ended.
+    /// Which revision of `update`'s alarm a listing shows: the latest one until the alarm ends, and
+    /// then the latest that says how it ended.
     pub fn listed_revision(&self, update: &Alarm) -> u32 {
         match (self.get(&update.id), self.amended.get(&update.id)) {
             (Some(latest), _) if latest.end_revision == 0 => latest.revision,

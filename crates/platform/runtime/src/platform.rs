@@ -58,8 +58,10 @@ pub struct Platform {
     pub(crate) health: Health,
     shutdown: CancellationToken,
     pub(crate) accept_gaps: bool,
+    /// Added to sequences in ids, so that a restored installation reuses no id.
     pub(crate) id_base: u64,
-    /// Whether stages checkpoint as soon as they can.
+    /// Whether a repartition is finishing the stages' input, so they checkpoint as soon as they
+    /// can.
     pub(crate) is_draining: bool,
     pub(crate) stats: WorkStats,
 }
@@ -102,6 +104,8 @@ impl Platform {
         }
     }
 
+    /// Reads the installation's settings, and stores those that are missing. Fails if `partitions`
+    /// differs from the stored number.
     pub(crate) async fn load_settings(mut self, partitions: Option<u32>) -> anyhow::Result<Self> {
         let found = self.init_setting("format", None, FORMAT).await?;
         ensure!(

@@ -1,9 +1,7 @@
-//! Detects a power loss that has left no other trace.
-//!
 //! If ingest goes down together with its only NATS server, nobody remembers the last readings that
-//! it acknowledged. So each ingest replica registers itself with the server's incarnation, and
-//! deregisters at a clean shutdown. A silent replica that is registered with an earlier incarnation
-//! means a possible loss.
+//! it acknowledged. So each ingest replica registers itself with the server's incarnation (an id
+//! that changes at each restart), and deregisters at a clean shutdown. A silent replica that is
+//! registered with an earlier incarnation means a possible loss.
 
 use std::time::Duration;
 
@@ -35,6 +33,8 @@ impl Platform {
         timeout(SHUTDOWN_TIMEOUT, self.register(self.replica(), None)).await.unwrap_or(Ok(()))
     }
 
+    /// Registers this replica again whenever NATS restarts, and checks the other replicas in
+    /// between.
     async fn stay_registered(&self) -> BusResult<()> {
         let (mut registered, mut next_check) = (None, Instant::now());
         loop {
@@ -50,6 +50,8 @@ impl Platform {
         }
     }
 
+    /// Deregisters silent replicas, and reports a possible loss for each that was registered with
+    /// an incarnation other than `present`.
     async fn check_others(&self, present: Option<&str>) -> BusResult<()> {
         let table = self.kv_entry("witnesses").read().await?.unwrap_or_default();
         let others = Witnesses::decode(table).unwrap_or_default().incarnations.into_iter();

@@ -1,8 +1,5 @@
-//! Settings that the first process fixes for a whole installation, such as the number of
-//! partitions.
-//!
-//! Each setting is stored as plain text, and again as a copy with a checksum. If a foreign client
-//! overwrites either subject, the damage is detected and the other value still holds.
+//! Each setting is stored as plain text, and again as a copy with a checksum. If another NATS
+//! client overwrites either subject, the damage is detected and the other value still holds.
 
 use std::collections::BTreeMap;
 use std::sync::{MutexGuard, PoisonError};
@@ -19,6 +16,7 @@ pub const CLOCK: &str = "clock";
 /// no key field.
 pub const KEY_FIELD: &str = "key-field";
 
+/// The setting with the installation's random name.
 pub(crate) const INSTALLATION: &str = "installation";
 /// The setting with the installation's creation time and name. If two processes disagree, the
 /// lesser (older) value wins.
@@ -43,11 +41,13 @@ struct StoredSetting {
 }
 
 impl StoredSetting {
-    /// The copy's value if its checksum is right, or else the plain value. Format 1 has no copies.
+    /// The copy's value if its checksum is right, or else the plain value, which is all that older
+    /// releases stored. `None` if there is neither.
     fn value(&self) -> Option<&str> {
         self.copied().or(self.plain.1.as_deref())
     }
 
+    /// The copy's value. `None` if the copy is missing or its checksum is wrong.
     fn copied(&self) -> Option<&str> {
         let copy = self.copy.1.as_deref()?;
         copy.split_once(' ').map(|(_, value)| value).filter(|value| with_checksum(value) == copy)

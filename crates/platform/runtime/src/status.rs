@@ -58,6 +58,7 @@ impl WorkStats {
         PartitionStats { stats: self.clone(), stage, number }
     }
 
+    /// Each stage's rate over the past `period`, and its lag. Resets the counts of items.
     fn take(&self, period: Duration) -> Vec<Stage> {
         let now_ms = now_ms();
         let report = |(name, work): (&&str, &mut StageStats)| {
@@ -157,6 +158,7 @@ impl Platform {
         ending
     }
 
+    /// Stores one status report, and uses its storage time to check this machine's clock.
     async fn report(&self, replica: Replica) {
         let subject = format!("{}.{}.{}", STATUS.name, replica.component, replica.name);
         let mut entry = KvEntry::new(self.bus().clone(), subject.clone());

@@ -44,17 +44,20 @@ const fn stream(name: &'static str, retention: RetentionPolicy, sixteenths: u64)
 pub const READINGS: Stream = stream("readings", RetentionPolicy::UntilProcessed(HOUR), 16);
 /// From the semantic service to the matcher.
 pub const EVENTS: Stream = stream("events", RetentionPolicy::UntilProcessed(HOUR), 16);
-/// Between matcher partitions.
+/// Events that matcher partitions pass on to the partitions that run rules across entities.
 pub const FORWARDED: Stream = stream("forwarded", RetentionPolicy::UntilProcessed(HOUR), 8);
 /// From the matcher to the alarm sink.
 pub const MATCHES: Stream = stream("matches", RetentionPolicy::UntilProcessed(DAY), 8);
-/// From the matcher to the predictor, which must never hold the matcher up.
+/// How far attempts have got, from the matcher to the predictor, which must never hold the matcher
+/// up.
 pub const PROGRESS: Stream = stream("progress", RetentionPolicy::For(DAY), 8);
 /// The predictor's forecasts.
 pub const FORECASTS: Stream = stream("forecasts", RetentionPolicy::For(DAY), 4);
-/// From the alarm sink's partitions, and the predictor, to the register of alarms.
+/// Changes in alarms' conditions and early warnings, from the alarm sink's partitions and the
+/// predictor to [`REGISTER`].
 pub const TRANSITIONS: Stream = stream("transitions", RetentionPolicy::UntilProcessed(HOUR), 4);
-/// Every update of every alarm. A destination that is down must not hold up the others.
+/// Every update of every alarm. Updates expire even if undelivered, so that a destination that is
+/// down does not hold up the others.
 pub const ALARMS: Stream = stream("alarms", RetentionPolicy::For(DAY.saturating_mul(90)), 8);
 /// Input that was rejected.
 pub const DEAD: Stream = stream("dead", RetentionPolicy::For(DAY.saturating_mul(14)), 2);
@@ -106,7 +109,7 @@ pub const CHANGES: &str = "control.changes";
 pub const JOBS: &str = "tuning.job.*";
 /// The filter for all data sets.
 pub const DATASETS: &str = "tuning.dataset.*";
-/// The filter for every marked alarm's label.
+/// The filter for the labels that operators have made by marking alarms as true or false.
 pub const MARKS: &str = "tuning.mark.*";
 
 /// The subject of one tuning job.
@@ -119,7 +122,7 @@ pub fn dataset_subject(name: &str) -> String {
     format!("tuning.dataset.{:032x}", xxh3_128(name.as_bytes()))
 }
 
-/// The subject of one marked alarm's label.
+/// The subject of the label that an operator has made by marking an alarm as true or false.
 pub fn mark_subject(alarm_id: &str) -> String {
     format!("tuning.mark.{:032x}", xxh3_128(alarm_id.as_bytes()))
 }
@@ -129,7 +132,7 @@ pub fn delivery_key(destination: &str) -> String {
     format!("delivery.{destination}")
 }
 
-/// The key of the last request to resend to a destination.
+/// The key of the entry that holds the last request to resend alarm updates to a destination.
 pub fn resend_key(destination: &str) -> String {
     format!("resend.{destination}")
 }

@@ -17,6 +17,7 @@ pub struct Nats {
     config: String,
 }
 
+/// One server: its addresses for clients, for other servers and for monitoring, and its process.
 struct Node {
     clients: SocketAddr,
     routes: SocketAddr,
@@ -55,7 +56,7 @@ impl Nats {
         self.urls(|node| node.clients)
     }
 
-    /// A server's process id. `None` if the server has been killed.
+    /// The process id of the server numbered `node`. `None` if it has been killed.
     pub fn id(&self, node: usize) -> Option<u32> {
         self.nodes[node].process.as_ref().map(Process::id)
     }
@@ -82,7 +83,7 @@ impl Nats {
         (0..self.nodes.len()).for_each(|node| self.wait_until_healthy(node));
     }
 
-    /// The server that leads a stream of a cluster.
+    /// Waits until a stream has a leader in the cluster, and returns that server's number.
     pub fn leader(&self, stream: &str) -> usize {
         wait_for(&format!("a leader of {stream}"), || {
             let (_, body) =

@@ -37,6 +37,7 @@ pub struct Args {
 }
 
 impl Args {
+    /// Every destination that the flags and the destinations file configure.
     pub(crate) fn destinations(&self) -> anyhow::Result<Vec<Destination>> {
         let mut all = Vec::new();
         let here = Path::new("");

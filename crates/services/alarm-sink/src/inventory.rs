@@ -1,4 +1,5 @@
-//! Closes alarms that are open in the register but that their partition no longer has.
+//! Closes alarms that the register (the stage that stores all alarm updates) has as open, but that
+//! their partition no longer has.
 //!
 //! The two only disagree after NATS has lost messages. Nothing could end such an alarm, not even an
 //! operator, so each partition periodically sends an inventory of its open alarms.
@@ -10,8 +11,10 @@ use portent_proto::alarm::v1::{Alarm, AlarmState, Change, Inventory, Update};
 use portent_runtime::OpenAlarms;
 use xxhash_rust::xxh3::xxh3_64;
 
+/// The least time between two inventories of a partition.
 pub(crate) const INTERVAL_MS: i64 = 5 * 60_000;
 
+/// A partition's inventory: the hashes of its open alarms' ids.
 pub(crate) fn of<'a>(partition: u32, ids: impl Iterator<Item = &'a str>) -> Inventory {
     Inventory { partition, digests: ids.map(|id| xxh3_64(id.as_bytes())).collect() }
 }

@@ -83,8 +83,9 @@ pub(crate) async fn find(platform: &Platform, id: &str) -> Result<Alarm> {
     Err(unknown())
 }
 
-/// The alarm to list at this update's position. Each alarm is listed at only one of its updates, so
-/// this is `None` for the others. Every update of an early warning is listed.
+/// The alarm to show in a listing where this update is in the stream. Each alarm is listed at only
+/// one of its updates, so this is `None` for the others. Every update of an early warning is
+/// listed.
 fn listed_at<'a>(update: &'a Alarm, open: &'a OpenAlarms) -> Option<&'a Alarm> {
     if update.warning.is_some() {
         return Some(update);

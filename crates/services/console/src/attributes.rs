@@ -13,6 +13,7 @@ pub(crate) struct AttributeLog {
     partitions: HashMap<String, PartitionLog>,
 }
 
+/// One partition's attributes, as of the last entry read.
 #[derive(Default)]
 pub(crate) struct PartitionLog {
     attributes: Option<Attributes>,
@@ -48,8 +49,8 @@ impl PartitionLog {
         // Ignore malformed attributes: the matcher has already stored them as a dead letter.
         let Some(Ok(next)) = entry.attributes.take().map(Attributes::try_from) else { return };
         self.attributes = Some(match self.attributes.take() {
-            // An entry with nothing else only repeats attributes, so they also held for earlier
-            // events.
+            // An entry that has only attributes restates the current ones, so they also held for
+            // earlier events.
             None if entry.kind.is_none() => next,
             present => present
                 .unwrap_or_default()

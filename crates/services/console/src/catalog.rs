@@ -17,6 +17,7 @@ use crate::roles::Authorship;
 use crate::status::with_timeout;
 use crate::{history, limits, relay};
 
+/// Answers the API's calls on the catalog and its versions.
 pub(crate) struct Catalogs {
     platform: Platform,
     changes: Changes,
@@ -105,6 +106,7 @@ impl Catalogs {
         Ok(ListCatalogVersionsResponse { versions: items, next_page_token })
     }
 
+    /// Lists the sensors that have sent readings and that the current catalog still lacks.
     pub(crate) async fn unknown_devices(
         &self,
         request: ListUnknownDevicesRequest,
@@ -118,6 +120,7 @@ impl Catalogs {
         Ok(ListUnknownDevicesResponse { devices: items, next_page_token })
     }
 
+    /// The catalog's text in one version.
     async fn source(&self, revision: &Revision) -> Result<String> {
         match self.changes.content(revision).await? {
             Kind::Catalog(catalog) => Ok(catalog.source),

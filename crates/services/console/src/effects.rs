@@ -16,6 +16,7 @@ use crate::rules::program_of;
 struct PlacedRule<'p> {
     program: &'p Program,
     rule: &'p Rule,
+    /// The name of the group of rules that it runs in, which decides its partitions.
     group: String,
 }
 
@@ -38,6 +39,7 @@ fn rules_of<'p>(set: &RuleSet, program: Option<&'p Program>) -> Vec<PlacedRule<'
     by_number.into_values().collect()
 }
 
+/// What an edit does to one rule's state, with the reason in words that can follow "because".
 fn effect_of_edit(old: &PlacedRule, new: &PlacedRule) -> (Effect, String) {
     if let Some(part) = reset_reason((old.program, old.rule), (new.program, new.rule)) {
         return (Effect::Reset, format!("of a change to {part}"));

@@ -77,8 +77,8 @@ const MAX_REQUEST_BYTES: usize = portent_epl::MAX_SOURCE_BYTES + (1 << 20);
 /// Enough for the largest file, with its options.
 const MAX_UPLOAD_BYTES: usize = MAX_FILE_BYTES + (1 << 20);
 
-/// Pings detect clients that have vanished without closing the connection, so that their watches
-/// end.
+/// Pings detect clients that have vanished without closing the connection, so that their streaming
+/// calls end.
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 
 /// How long shutdown waits for calls to end. Without a limit, a client that does not read would
@@ -108,7 +108,7 @@ pub async fn serve(platform: Platform, args: Args, gate: AccessGate) -> anyhow::
     serve_on(platform, listener, gate, Options { files: args.files, ..args.options }).await
 }
 
-/// As [`serve`], on a listener that the gate has opened.
+/// As [`serve`], on a listener that `gate` has already opened.
 pub async fn serve_on(
     platform: Platform,
     listener: Listener,

@@ -9,13 +9,16 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio_util::sync::CancellationToken;
 use tonic::{Result, Status};
 
-/// Checking a large file takes a core, and many times the file's size in memory.
+/// Limits concurrent checks of rules, catalogs and models. Checking a large file takes a core, and
+/// many times the file's size in memory.
 static CHECKERS: Semaphore = Semaphore::const_new(2);
 
-/// Work on a data set may take minutes, which a deployment should not wait for.
+/// Limits concurrent work on data sets. It is separate from [`CHECKERS`], as such work may take
+/// minutes, which a deployment should not wait for.
 static DATASET_WORKERS: Semaphore = Semaphore::const_new(3);
 
-/// A backtest can run for very long, so backtests never get all of the data set workers.
+/// Limits concurrent backtests. They can run for very long, so they never get all of the
+/// [`DATASET_WORKERS`].
 static BACKTESTERS: Semaphore = Semaphore::const_new(2);
 
 /// A limit on concurrent requests of one kind. A request over the limit is refused, not queued.
@@ -26,7 +29,7 @@ pub(crate) struct ConcurrencyLimit {
     active: UpDownCounter<i64>,
 }
 
-/// One request's share of a [`ConcurrencyLimit`]. Dropping it frees the share.
+/// One running request's place within a [`ConcurrencyLimit`]. Dropping it frees the place.
 pub(crate) struct Slot {
     label: [KeyValue; 1],
     active: UpDownCounter<i64>,

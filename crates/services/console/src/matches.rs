@@ -26,6 +26,7 @@ pub(crate) async fn list(
     Ok(ListMatchesResponse { matches: found.items, next_page_token: found.next_page_token })
 }
 
+/// A match as the API lists it: without its evidence, and with whether it is a cancellation.
 pub(crate) fn listed(row: Match, cancelled: bool) -> ListedMatch {
     ListedMatch { r#match: Some(Match { evidence: None, ..row }), cancelled }
 }

@@ -34,6 +34,7 @@ async fn stored(
     Ok(models)
 }
 
+/// Lists how well the forecasts of each requested rule have scored.
 pub(crate) async fn scorecards(
     platform: &Platform,
     ListScorecardsRequest { rule_set, rule }: ListScorecardsRequest,

@@ -14,6 +14,7 @@ pub(crate) type ItemPosition = (u64, usize);
 #[derive(Clone, Copy)]
 pub(crate) struct PageRequest {
     pub(crate) size: usize,
+    /// The page has only items before this position.
     pub(crate) before: ItemPosition,
 }
 
@@ -44,8 +45,8 @@ impl PageRequest {
 }
 
 impl<T> ResultPage<T> {
-    /// `next` is the position before which the next page starts, or `None` if this is the last
-    /// page.
+    /// Makes a page. `next` is the position before which the next page starts, or `None` if this is
+    /// the last page.
     pub(crate) fn new(items: Vec<T>, next: Option<ItemPosition>) -> Self {
         let token = |(major, minor)| format!("{major}.{minor}");
         Self { items, next_page_token: next.map(token).unwrap_or_default() }

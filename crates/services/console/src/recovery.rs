@@ -31,8 +31,11 @@ const DEBOUNCE: Duration = Duration::from_secs(1);
 /// A running stage stores a checkpoint within this time.
 const CHECKPOINT_TIMEOUT_MS: i64 = 40_000;
 
+/// The author of the changes that recovery stores, and the source of the losses that it reports.
 const AUTHOR: &str = "portent";
 
+/// Reads the reports of lost messages for ever, raises their health conditions, and recovers from
+/// them.
 pub(crate) async fn follow(platform: &Platform, changes: &Changes) -> anyhow::Result<Infallible> {
     detect_lost_changes(platform, changes).await?;
     let mut reader = platform.read(LOSSES, Cursor::default());
@@ -139,12 +142,13 @@ async fn reconcile_log(
     Ok(())
 }
 
+/// The shortest period that covers all the losses. `None` if there are none.
 fn period_of_all(losses: &[Loss]) -> Option<RangeInclusive<i64>> {
     Some(losses.iter().map(|it| it.from_ms).min()?..=losses.iter().map(|it| it.to_ms).max()?)
 }
 
 /// Stores again each latest version that was made during a loss. The new version is dated after the
-/// loss, so no other replica stores it a third time.
+/// loss, so other replicas do not store it yet again.
 async fn send_again(platform: &Platform, changes: &Changes, losses: &[Loss]) -> Result<()> {
     let Some(first) = losses.iter().min_by_key(|loss| loss.from_ms) else { return Ok(()) };
     let note = "sent again, as NATS has lost messages";

@@ -33,6 +33,7 @@ pub struct Login {
 }
 
 impl Login {
+    /// The prefix of the subjects on which the client called `name` gets replies.
     pub(super) fn inbox(name: &str, prefix: &Prefix) -> String {
         format!("_INBOX.{prefix}.{}", if name.is_empty() { "client" } else { name })
     }
@@ -79,6 +80,8 @@ impl Login {
         options.connect(servers).await.map_err(explain)
     }
 
+    /// The options for credentials and TLS. `first` is the first server's URL, which may hold a
+    /// login.
     async fn options(&self, first: &ServerAddr) -> BusResult<ConnectOptions> {
         let (certificate, key) = self.certificate.clone().unzip();
         for file in [&self.credentials, &self.ca, &certificate, &key].into_iter().flatten() {
@@ -110,7 +113,8 @@ impl Login {
     }
 }
 
-/// Publishes and logs why reconnecting fails, once every configured server has failed.
+/// Once every configured server has failed to reconnect, puts the reasons in `outage`, and logs
+/// them if they have changed.
 fn note_failures(pool: &[Server], outage: &watch::Sender<Option<String>>) {
     let failure = |Server { addr, last_error, .. }: &Server| {
         let error = last_error.as_ref()?.replace(char::is_control, " ");
@@ -127,6 +131,7 @@ fn note_failures(pool: &[Server], outage: &watch::Sender<Option<String>>) {
     }
 }
 
+/// Converts a failure to connect: permanent if the login or settings are at fault, else transient.
 fn explain(error: ConnectError) -> BusError {
     use ConnectErrorKind::{Authentication, AuthorizationViolation, Configuration, Tls};
     match error.kind() {

@@ -32,7 +32,8 @@ use crate::message::{
     Bookmark, Headers, MAX_PAYLOAD_BYTES, Message, Retention, StreamSpec, StreamUsage, stream_of,
 };
 
-/// Earlier servers can accept a stale writer's message when a stream changes leader.
+/// The oldest supported nats-server, as major and minor version. Earlier ones can accept a stale
+/// writer's message when a stream changes leader.
 const OLDEST_SERVER: (u32, u32) = (2, 11);
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
@@ -55,13 +56,15 @@ pub struct JetStream {
     replicas: usize,
     /// Whether to fall back to one replica if the servers turn out not to be a cluster.
     can_fall_back: bool,
+    /// Broadcasts the server's error messages, such as permission violations.
     refusals: broadcast::Sender<String>,
     outage: watch::Receiver<Option<String>>,
-    /// The flow-control window of all readers together, in bytes.
+    /// Limits the bytes that all readers together have requested and not yet received.
     window: Arc<Semaphore>,
     stalls: Stalls,
 }
 
+/// Fails if nats-server is too old, or its limit on a message's size is too low.
 fn check_server(version: &str, max_payload: usize) -> BusResult<()> {
     let mut parts = version.split('.').map(|part| part.parse().unwrap_or(0));
     let (major, minor) = OLDEST_SERVER;
@@ -129,10 +132,12 @@ impl JetStream {
         self.context.client()
     }
 
+    /// A handle on the stream that holds `subject`. The stream is not checked to exist.
     async fn stream(&self, subject: &str) -> BusResult<stream::Stream<()>> {
         self.context.get_stream_no_info(self.prefix.stream(subject)).await.map_err(unavailable)
     }
 
+    /// Converts the server's answer. `None` if there is no such message.
     fn to_message(&self, answer: RawAnswer) -> BusResult<Option<Message>> {
         match answer {
             Ok(message) => Ok(Some(Message {
@@ -148,6 +153,7 @@ impl JetStream {
         }
     }
 
+    /// The JetStream configuration for a new stream.
     fn config(&self, StreamSpec { name, max_bytes, retention }: StreamSpec) -> stream::Config {
         let base = stream::Config {
             name: self.prefix.stream(name),

@@ -9,10 +9,12 @@ use std::str::FromStr;
 pub struct Prefix(String);
 
 impl Prefix {
+    /// The subject as NATS sees it, with the prefix in front.
     pub(super) fn subject(&self, subject: &str) -> String {
         format!("{}.{subject}", self.0)
     }
 
+    /// Removes the prefix from a subject that NATS has given.
     pub(super) fn strip<'a>(&self, subject: &'a str) -> &'a str {
         subject.get(self.0.len() + 1..).unwrap_or_default()
     }

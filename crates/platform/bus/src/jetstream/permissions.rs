@@ -47,8 +47,8 @@ pub struct Permissions {
 impl Grant {
     /// The permissions of a process whose [`Login::name`] is `name`.
     ///
-    /// A server checks a call to its own domain as a call without a domain, so both forms are
-    /// listed.
+    /// JetStream API subjects are listed both with and without the domain, since a server drops its
+    /// own domain from a subject before it checks the permission.
     pub fn permissions(&self, prefix: &Prefix, domain: Option<&Domain>, name: &str) -> Permissions {
         let Self { writes, reads, trims, creates, edits, subscribes } = self;
         let written = Vec::from_iter(writes.iter().map(|filter| stream_of(filter)));

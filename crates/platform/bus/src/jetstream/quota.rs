@@ -49,6 +49,7 @@ impl JetStream {
         Ok(self.info(stream).await?.map(|info| info.config.num_replicas))
     }
 
+    /// A stream's configuration and state. `None` if the stream does not exist.
     pub(super) async fn info(&self, stream: &str) -> BusResult<Option<Info>> {
         let error = match self.context.get_stream(self.prefix.stream(stream)).await {
             Ok(stream) => return Ok(Some(stream.cached_info().clone())),

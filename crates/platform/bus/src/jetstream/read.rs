@@ -25,14 +25,19 @@ use crate::error::{BusError, BusResult, unavailable};
 use crate::message::{Bookmark, Headers, Message, stream_of};
 use crate::retry::Backoff;
 
+/// The most messages that one pull request asks for.
 const PULL_MESSAGES: usize = 256;
+/// The most bytes that one pull request asks for.
 const PULL_BYTES: usize = 1 << 20;
+/// How long a pull request waits on the server for new messages.
 const PULL_EXPIRY: Duration = Duration::from_secs(10);
+/// How often the server signals that a waiting pull request is still alive.
 const HEARTBEAT: Duration = Duration::from_millis(1_500);
+/// A consumer that sends nothing for this long, not even an idle signal, is replaced.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// How many bytes of backlog all of a connection's readers may have in flight. Replies to requests
-/// queue behind these, and the server cuts off a connection that has 64 MiB pending.
+/// How many bytes of waiting messages all of a connection's readers may have in flight. Replies to
+/// requests queue behind these, and the server cuts off a connection that has 64 MiB pending.
 pub(super) const WINDOW_BYTES: usize = 2 * PULL_BYTES;
 
 /// How many bytes one reader may buffer for its caller.
@@ -41,6 +46,7 @@ const BUFFER_BYTES: usize = 3 * PULL_BYTES;
 /// How long the server keeps the consumer of a reader that has gone.
 const ABANDONED_AFTER: Duration = Duration::from_secs(20);
 
+/// A message in a reader's buffer, with the permit for the space that it takes there.
 type Buffered = BusResult<(Message, OwnedSemaphorePermit)>;
 
 pub(super) fn read(
@@ -54,7 +60,8 @@ pub(super) fn read(
     let progress = bus.stalls.watch(&filter);
             let mean_message_bytes = PULL_BYTES;
         let puller = Puller { bus, filter, after, buffer, buffer_space, progress, mean_message_bytes };
-            // Pull in a separate task, so that a caller who stops reading holds none of the window.
+            // Pull in a separate task, so that a caller who stops reading holds none of the
+            // `WINDOW_BYTES` that all readers share.
             let _task = AbortOnDropHandle::new(tokio::spawn(puller.run()));
             while let Some(buffered) = messages.recv().await {
                 yield buffered.map(|(message, _permit)| message);
@@ -79,11 +86,14 @@ struct ConsumerSession {
     consumer: PullConsumer,
     inbox: String,
     replies: Subscriber,
+    /// How many pull requests have been sent.
     pulls: u64,
+    /// How many messages have arrived from this consumer.
     delivered: u64,
     /// How many messages were waiting, as the server last reported.
     pending: u64,
-    /// Whether the next message is larger than a pull. Only a foreign publisher's message can be.
+    /// Whether the next message is over [`PULL_BYTES`]. Only a client other than Portent can have
+    /// written such a message.
     is_oversized: bool,
 }
 
@@ -100,6 +110,7 @@ impl Puller {
         }
     }
 
+    /// Creates a consumer, and pulls from it until an error occurs.
     async fn follow(&mut self, backoff: &mut Backoff) -> BusResult<Infallible> {
         let mut session = self.open().await?;
         loop {
@@ -115,6 +126,7 @@ impl Puller {
         }
     }
 
+    /// Creates a consumer that starts after the last message read. Fails if that message is gone.
     async fn open(&self) -> BusResult<ConsumerSession> {
         let JetStream { context, prefix, .. } = &self.bus;
         let start_sequence = self.after.sequence + 1;
@@ -129,8 +141,8 @@ impl Puller {
         };
         let consumer = context.create_consumer_on_stream(config, prefix.stream(&self.filter)).await;
         let consumer = consumer.map_err(unavailable)?;
-        // A consumer does not outlive its server, so this check holds for everything that it
-        // delivers.
+        // A consumer does not outlive its server, and the stream can only lose its end when the
+        // server stops. So checking the bookmark once per consumer is enough.
         if !self.bus.has_bookmark(stream_of(&self.filter), self.after).await? {
             return Err(BusError::BookmarkLost(stream_of(&self.filter).to_owned()));
         }
@@ -197,6 +209,7 @@ impl Puller {
         Ok(())
     }
 
+    /// Puts a received message in the reader's buffer. Fails if an earlier delivery was lost.
     async fn deliver(
         &mut self,
         session: &mut ConsumerSession,

@@ -13,6 +13,7 @@ use crate::message::stream_of;
 /// How long a reader must fail to count as stalled. A leader election takes less.
 const STALLED_AFTER: Duration = Duration::from_secs(10);
 
+/// Since when one reader has been failing, and why. `None` while it makes progress.
 type Slot = Mutex<Option<(Instant, Stall)>>;
 
 /// The stall state of all readers on one connection.
@@ -30,6 +31,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Stalls {
+    /// Starts tracking a reader of `filter`, until the returned handle is dropped.
     pub(super) fn watch(&self, filter: &str) -> Progress {
         let slot = Arc::default();
         let mut slots = lock(&self.0);
@@ -38,6 +40,7 @@ impl Stalls {
         Progress { stream: stream_of(filter).to_owned(), slot }
     }
 
+    /// The readers that have been failing for longer than [`STALLED_AFTER`].
     pub(super) fn current(&self) -> Vec<Stall> {
         let slots = lock(&self.0);
         let stalls = slots.iter().filter_map(|slot| lock(&*slot.upgrade()?).clone());

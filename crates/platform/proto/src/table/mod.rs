@@ -26,6 +26,8 @@ pub struct Table {
     values: Values,
 }
 
+/// The values of all rows, in order: one byte in `kinds` for each, and its data in the other
+/// columns.
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Values {
     kinds: Vec<u8>,
@@ -39,11 +41,13 @@ struct Values {
 #[error("a table's columns do not agree")]
 pub struct MalformedTable;
 
-/// An entity name longer than this is written out for every row, so that a small table cannot
-/// decode to a huge one.
+/// A row may refer to the previous row's entity name only up to this length. A longer name is
+/// written out for every row, so that a small table cannot decode to a huge one.
 const MAX_REPEATED_BYTES: usize = 64;
 
+/// The protobuf field number of a table's `shapes`.
 const SHAPES: u32 = 1;
+/// The protobuf field number of a table's `values`.
 const VALUES: u32 = 5;
 
 impl Table {
@@ -59,6 +63,7 @@ impl Values {
     }
 }
 
+/// Writes each column that is not empty as a protobuf field, under its tag.
 fn encode(columns: &[(u32, &Vec<u8>)], buffer: &mut impl BufMut) {
     let filled = columns.iter().filter(|(_, column)| !column.is_empty());
     filled.for_each(|(tag, column)| codec::bytes::encode(*tag, *column, buffer));

@@ -13,6 +13,7 @@ impl Table {
         self.try_read(readings).ok_or(MalformedTable)
     }
 
+    /// As [`Self::read_into`], with `None` for a malformed table.
     fn try_read(self, readings: &mut Readings) -> Option<()> {
         let shapes = self.shapes.into_iter();
         let shapes = Vec::from_iter(
@@ -63,7 +64,8 @@ impl Table {
     }
 }
 
-/// The part of each column of a [`Values`] that has not been read yet.
+/// The part of each column of a [`Values`] that has not been read yet. Each method reads one item,
+/// and returns `None` if the columns are malformed.
 struct ValueReader<'a> {
     kinds: &'a [u8],
     integers: &'a [u8],
@@ -77,6 +79,7 @@ impl ValueReader<'_> {
         ValueKind::try_from(i32::from(*self.kinds.split_off_first()?)).ok()
     }
 
+    /// Reads the length of a text or a list.
     #[inline(always)]
     fn length(&mut self) -> Option<usize> {
         usize::try_from(read_sint(&mut self.integers)?).ok()
@@ -90,6 +93,7 @@ impl ValueReader<'_> {
         Some(text.into())
     }
 
+    /// Reads a row's entity or id, which is text or is absent (empty).
     #[inline(always)]
     fn name(&mut self, kind: ValueKind) -> Option<Text> {
         match kind {
@@ -99,6 +103,7 @@ impl ValueReader<'_> {
         }
     }
 
+    /// Reads a field's value, which may refer to the row's time or, once per row, to its entity.
     #[inline(always)]
     fn field(&mut self, entity: &mut Option<&Text>, time_ms: i64) -> Option<Value> {
         match self.kind()? {

@@ -7,6 +7,7 @@ use portent_event::{Reading, Readings, Shape, Text, Timestamp, Value};
 use super::*;
 use crate::event::v1::ValueKind;
 
+/// Forty readings with extreme times and varied values, and their table.
 fn sample() -> (Readings, Table) {
     let mut readings = Readings::default();
     for (row, time_ms) in [i64::MAX, i64::MIN, 0].into_iter().cycle().take(40).enumerate() {
@@ -36,6 +37,7 @@ fn readings_survive_a_table() {
     assert_eq!(read, readings);
 }
 
+/// One reading for each pair of an entity and a number, and their table.
 fn table_of(rows: impl IntoIterator<Item = (Text, f64)>) -> (Readings, Table) {
     let (mut readings, shape) = (Readings::default(), Shape::new("T", ["v"]));
     for (entity, number) in rows {

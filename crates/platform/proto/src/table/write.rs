@@ -93,6 +93,7 @@ impl TableWriter {
         std::mem::replace(self, Self { table, ..Self::default() }).table
     }
 
+    /// The shape's index in the table, which gets the shape if it is new.
     #[inline]
     fn index_of(&mut self, shape: &Arc<Shape>) -> usize {
         let known = self.shapes.iter().take(FEW_SHAPES).position(|known| Arc::ptr_eq(known, shape));
@@ -126,6 +127,7 @@ impl Values {
         self.text.extend_from_slice(text.as_bytes());
     }
 
+    /// Appends a row's entity or id. An empty one is stored as absent.
     #[inline(always)]
     fn push_name(&mut self, name: &Text) {
         if name.is_empty() { self.push_kind(ValueKind::Unspecified) } else { self.push_text(name) }

@@ -12,7 +12,7 @@ pub enum HealthCondition {
     NotReady,
     /// A stage is behind its input, or cannot read it.
     Lagging,
-    /// A stream is about to refuse more.
+    /// A stream is nearly at its size limit, and will soon refuse writes.
     StreamFull,
     /// A partition goes on, but cannot store its checkpoints.
     CheckpointFailing,
@@ -24,7 +24,7 @@ pub enum HealthCondition {
     DestinationDown,
     /// A destination takes alarms more slowly than they come.
     DestinationLagging,
-    /// Updates for a destination have been given up.
+    /// The alarm sink has given up delivering some alarm updates to a destination.
     AlarmsAbandoned,
     /// An MQTT broker refuses ingest, or cannot be reached.
     BrokerUnavailable,

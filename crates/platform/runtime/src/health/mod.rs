@@ -1,8 +1,6 @@
-//! The one place where a process reports what is wrong with it.
-//!
 //! The readiness probe, the metric `portent_condition` and the replica's status reports read from
-//! here. `portent status`, `portent doctor`, the console and the chart's alerts are derived from
-//! those three.
+//! here. `portent status`, `portent doctor`, the console and the Helm chart's alerts are derived
+//! from those three.
 
 mod condition;
 
@@ -57,10 +55,12 @@ impl Health {
         Self { raised: self.raised.clone(), component: Some(name.into()) }
     }
 
+    /// A handle for conditions that concern the whole process.
     pub(crate) fn of_process(&self) -> Self {
         Self { raised: self.raised.clone(), component: None }
     }
 
+    /// The component's name. Empty for a handle of the whole process.
     pub(crate) fn component(&self) -> &str {
         self.component.as_deref().unwrap_or_default()
     }
@@ -94,7 +94,7 @@ impl Health {
         self.raise_for(HealthCondition::NotReady, part, reason.to_owned(), period);
     }
 
-    /// Marks a part as working.
+    /// Marks a part of the process as working, which undoes [`Self::mark_unready`].
     pub fn mark_ready(&self, part: &str) {
         self.raised().remove(&self.key(HealthCondition::NotReady, part));
     }
@@ -106,7 +106,7 @@ impl Health {
         failures.map(|(key, state)| format!("{}: {}", key.subject, state.text)).collect()
     }
 
-    /// The conditions of this handle's component, and those of the whole process.
+    /// The raised health conditions of this handle's component, and those of the whole process.
     pub fn findings(&self) -> Vec<Finding> {
         let is_own =
             |key: &ConditionKey| key.component.is_none() || key.component == self.component;
@@ -122,7 +122,7 @@ impl Health {
         self.current().iter().filter(|(key, _)| is_own(key)).map(finding).collect()
     }
 
-    /// Fails with the [findings](Self::findings), if there are any.
+    /// Fails with the texts of the [raised conditions](Self::findings), if there are any.
     pub fn check(&self) -> anyhow::Result<()> {
         let texts = Vec::from_iter(self.findings().into_iter().map(|finding| finding.text));
         anyhow::ensure!(texts.is_empty(), "it {}", texts.join("; it "));
@@ -167,6 +167,7 @@ impl Health {
         ConditionKey { condition, subject: subject.into(), component: self.component.clone() }
     }
 
+    /// Locks the raised conditions, after removing those whose period is over.
     fn current(&self) -> MutexGuard<'_, BTreeMap<ConditionKey, Raised>> {
         let mut raised = self.raised();
         raised.retain(|_, state| state.until.is_none_or(|until| Instant::now() < until));

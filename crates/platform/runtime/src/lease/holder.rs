@@ -29,6 +29,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
 
+/// Makes the future that does one partition's work, given the partition's number and its lease.
 type Job = Arc<dyn Fn(u32, Lease) -> BoxFuture<'static, anyhow::Result<()>> + Send + Sync>;
 
 struct RunningJob {
@@ -103,10 +104,13 @@ impl Platform {
 }
 
 impl LeaseHolder {
+    /// Updates the lease table once, then starts and stops jobs to match. With `leaving`, this
+    /// replica gives its partitions up.
     async fn renew(&mut self, leaving: bool) -> anyhow::Result<()> {
         self.running.retain(|_, running| !running.ended.is_cancelled());
         let started = Instant::now();
-        // Correctness does not rest on the table, so one that cannot be decoded starts afresh.
+        // Fences, not leases, keep the output correct, so a table that cannot be decoded can safely
+        // start afresh.
         let stored = self.entry.read().await?.unwrap_or_default();
         let mut table = Leases::decode(stored).unwrap_or_default();
         self.running.retain(|&partition, _| {

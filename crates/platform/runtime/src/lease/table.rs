@@ -47,8 +47,9 @@ impl Member {
         }
     }
 
-    /// Edits the table, and returns the partitions to run. A partition that is still `busy` stays
-    /// owned until its job has stopped.
+    /// Raises this replica's heartbeat counter, claims or frees partitions to reach its fair
+    /// number, and returns the partitions to run. One in `busy` stays owned until its job has
+    /// stopped.
     pub(super) fn renew(
         &mut self,
         table: &mut Leases,
@@ -79,6 +80,7 @@ impl Member {
         wanted
     }
 
+    /// Removes the replicas that have been silent for [`LEASE_TIME`], and frees their partitions.
     fn remove_silent(&mut self, Leases { heartbeats, owners }: &mut Leases, now: Instant) {
         self.last_heartbeats.retain(|name, (beat, _)| heartbeats.get(name) == Some(beat));
         heartbeats.retain(|name, beat| {
@@ -89,6 +91,7 @@ impl Member {
         owners.iter_mut().filter(|owner| !heartbeats.contains_key(*owner)).for_each(String::clear);
     }
 
+    /// How many partitions this replica gets when they are divided evenly among the live replicas.
     fn fair_count(&self, table: &Leases) -> usize {
         let (partitions, members) = (self.partitions as usize, table.heartbeats.len());
         let rank = table.heartbeats.keys().take_while(|name| **name != self.name).count();
@@ -100,7 +103,7 @@ impl Member {
 mod tests {
     use super::*;
 
-    /// Members whose partitions stop as soon as they are told to.
+    /// Simulated replicas that share one lease table. Their jobs stop as soon as they are told to.
     struct Group {
         table: Leases,
         members: Vec<(Member, BTreeSet<u32>)>,
@@ -113,6 +116,8 @@ mod tests {
             Self { table: Leases::default(), members: members.collect(), now: Instant::now() }
         }
 
+        /// Lets every member renew `count` times, a second apart. Returns how many partitions each
+        /// runs.
         fn rounds(&mut self, count: usize) -> Vec<usize> {
             for _ in 0..count {
                 self.now += Duration::from_secs(1);

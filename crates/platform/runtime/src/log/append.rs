@@ -47,6 +47,8 @@ impl Platform {
         Ok(!blob::has_last_chunk(&**self.bus(), &name).await?)
     }
 
+    /// The name of the blob that holds a message's payload. `None` if the message is gone or has
+    /// none.
     async fn blob_of(&self, stream: Stream, sequence: u64) -> BusResult<Option<String>> {
         let message = retry_while_unavailable(|| self.bus().get(stream.name, sequence)).await?;
         Ok(message.and_then(|message| match Envelope::of(&message).body {
@@ -75,9 +77,9 @@ impl Platform {
         }
     }
 
-    /// Stores a message without a position, so that no later output of a stage counts as its
-    /// repeat. Retries through outages. The subject's last message must be `after`, and nobody else
-    /// may be writing the subject.
+    /// Stores a message without a [`Position`], so that readers never drop a stage's later output
+    /// as a repeat of it. Retries through outages, and returns the message's sequence. The
+    /// subject's last message must be `after`, and nobody else may be writing the subject.
     pub(crate) async fn put(&self, subject: &str, after: u64, payload: Bytes) -> BusResult<u64> {
         let envelope = Envelope { previous: after, ..Envelope::default() };
         let mut backoff = Backoff::default();
@@ -95,6 +97,7 @@ impl Platform {
         }
     }
 
+    /// Tries once to store a message with these headers, moving too large a payload into a blob.
     async fn append_in(
         &self,
         mut envelope: Envelope,

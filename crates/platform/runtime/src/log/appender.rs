@@ -1,5 +1,5 @@
-//! The task behind a [`Writer`](super::Writer), which joins queued pieces into messages and appends
-//! them.
+//! The task behind a [`Writer`](super::Writer), which joins queued payloads ("pieces") into
+//! messages and appends them.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -26,6 +26,7 @@ const MAX_PIECES: usize = 1_500;
 /// For this long after its last write, an idle writer checks that the write has not been lost.
 /// nats-server syncs its files to disk every two minutes.
 const UNSYNCED_PERIOD: Duration = Duration::from_secs(300);
+/// The shortest and the longest wait between an idle writer's checks that its last write is there.
 const CHECK_INTERVALS: (Duration, Duration) = (Duration::from_secs(4), Duration::from_secs(30));
 
 /// One payload that a writer has queued.
@@ -36,8 +37,10 @@ pub(super) struct Piece {
     pub(super) _permit: OwnedSemaphorePermit,
 }
 
+/// What an appender reports to its writer.
 #[derive(Clone)]
 pub(super) struct WriterState {
+    /// The position up to which the output is stored.
     pub(super) stored: Position,
     /// Why the last write failed. `None` if it succeeded.
     pub(super) last_error: Option<BusError>,
@@ -119,15 +122,18 @@ impl Appender {
         }
     }
 
+    /// How long to wait, when idle, before checking again that the last write has not been lost.
     fn check_interval(&self) -> Duration {
         let (idle, (shortest, longest)) = (self.written.elapsed(), CHECK_INTERVALS);
         if idle < UNSYNCED_PERIOD { idle.clamp(shortest, longest) } else { Duration::MAX }
     }
 
+    /// The position up to which the output is stored.
     fn stored(&self) -> Position {
         self.reporter.borrow().stored
     }
 
+    /// Tells the writer why a write has failed.
     fn report(&self, last_error: &BusError) {
         self.reporter.send_modify(|state| state.last_error = Some(last_error.clone()));
     }
@@ -148,6 +154,8 @@ impl Appender {
         self.has_lost_end = is_log && position.unwrap_or_default() < self.stored();
     }
 
+    /// Notes that the subject's last message has this sequence, and holds the output up to
+    /// `position`.
     fn advance(&mut self, sequence: u64, position: Position) {
         (self.fence, self.previous, self.has_lost_end) = (sequence, sequence, false);
         self.reporter.send_modify(|state| {

@@ -1,4 +1,5 @@
-//! Encodes and decodes a log message's headers. `docs/reference/nats.md` describes them.
+//! Encodes and decodes a log message's headers. `docs/reference/nats.md` describes them. A message
+//! may join several of a writer's payloads, which are called its pieces.
 
 use std::fmt::Write as _;
 
@@ -17,7 +18,8 @@ const BLOB: &str = "Portent-Blob";
 const ARRIVAL: &str = "Portent-Arrival";
 const TRACE: &str = "traceparent";
 
-/// How far a position may be ahead of its message's storage time, as a cluster's clocks may differ.
+/// How far the time encoded in a position may be ahead of its message's storage time, as a
+/// cluster's clocks may differ.
 const MAX_AHEAD_MS: i64 = 3_600_000;
 
 /// The headers with which a reader orders, deduplicates and reassembles messages.
@@ -25,7 +27,8 @@ const MAX_AHEAD_MS: i64 = 3_600_000;
 pub(super) struct Envelope {
     /// The position of the last piece. `None` from a client that does not fence its writes.
     pub(super) position: Option<Position>,
-    /// The writer's position before this message. `None` in messages of format 1.
+    /// The writer's position before this message. `None` if the writer predates this header (format
+    /// 1) or gives no position.
     pub(super) follows: Option<Position>,
     /// The sequence of the subject's previous message, or 0 if the writer knew of none.
     pub(super) previous: u64,
@@ -81,6 +84,7 @@ impl Pieces {
     }
 }
 
+/// The position of the next output of the same input message.
 fn next_part(position: Position) -> Position {
     Position { part: position.part.saturating_add(1), ..position }
 }
@@ -93,8 +97,8 @@ impl Envelope {
         let body = (parsed(message, FRAGMENT).map(Body::Fragment))
             .or_else(|| parsed(message, FRAGMENTS).map(Body::Fragments))
             .or_else(|| parsed(message, BLOB).map(Body::Blob));
-        // Ignore a foreign client's position from the future, which would make all later messages
-        // look like repeats.
+        // Positions encode a time. Ignore one from the future, as another NATS client might write:
+        // it would make all later messages look like repeats.
         let latest = serial_after(0, message.stored_ms + MAX_AHEAD_MS);
         let position = parsed(message, POSITION).filter(|it: &Position| it.input <= latest);
         Self {

@@ -1,4 +1,4 @@
-//! Where a piece of output stands in its log, and where its content came from.
+//! Where one output of a writer stands in its log, and where its content came from.
 
 use std::fmt;
 use std::str::FromStr;
@@ -10,8 +10,8 @@ use crate::telemetry::Trace;
 /// Orders one writer's output, however that output is cut into messages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
-    /// The [serial number](crate::Entry::serial) of the input message that caused the output, or
-    /// any count from 1.
+    /// The [serial number](crate::Entry::serial) of the input message that caused the output. A
+    /// writer that has no input log may use any rising count from 1.
     pub input: u64,
     /// The index among that input's outputs.
     pub part: u64,

@@ -62,8 +62,8 @@ pub struct Reader {
     cursor: Cursor,
     /// Whether the cursor has seen every message since the log began.
     is_complete: bool,
-    /// While the reader searches for its position after a loss: for each subject, the last
-    /// surviving sequence among the messages already read.
+    /// `Some` while the reader rescans a stream that has lost its last message read. For each
+    /// subject, the sequence of the last message that was read before and still exists.
     surviving_sequences: Option<HashMap<String, u64>>,
 }
 
@@ -86,6 +86,7 @@ pub(crate) fn bookmark_of(cursor: &Cursor) -> Bookmark {
     Bookmark { sequence: cursor.sequence, stored_ms: last_read(cursor).map(|last| last.stored_ms) }
 }
 
+/// When a message's content arrived at ingest, or else when the message was stored.
 fn arrival_ms(last: &SubjectCursor) -> i64 {
     last.arrival_ms.unwrap_or(last.stored_ms).min(last.stored_ms)
 }
@@ -134,6 +135,8 @@ impl Reader {
         }
     }
 
+    /// Advances the cursor past a message, and returns it as an entry without the content already
+    /// read.
     fn take(&mut self, Fetched { message, envelope, payload }: Fetched) -> Entry {
         let Message { subject, sequence, stored_ms, pending, .. } = message;
         let known = self.cursor.subjects.get(&subject).copied();
@@ -148,8 +151,8 @@ impl Reader {
             _ => envelope.previous > self.cursor.sequence,
         } || (payload.is_none() && !is_repeat);
 
-        // A writer that replays its output may join the pieces differently, so cut off the part
-        // already read.
+        // One message may join several outputs, and a replaying writer may group them differently.
+        // Drop those already read.
         let mut payload = payload.filter(|_| !is_repeat).unwrap_or_default();
         if let Some(covered) = covered.filter(|_| envelope.follows < covered) {
             payload = payload.slice(envelope.pieces.bytes_until(covered).min(payload.len())..);
@@ -162,8 +165,8 @@ impl Reader {
             }
         }
         self.cursor.sequence = sequence;
-        // Output of format 1 has sequences as its positions, so serials start only with newer
-        // input.
+        // Older writers (format 1, with no `follows`) used plain sequences as positions. Keep to
+        // those until the first newer message, so that a replay gives the same positions.
         if envelope.follows.is_some() || self.cursor.serial > 0 {
             self.cursor.serial = serial_after(self.cursor.serial, stored_ms);
         }
@@ -198,7 +201,8 @@ impl Reader {
         &self.cursor
     }
 
-    /// Removes the subjects that `is_over` selects from the cursor, and returns them.
+    /// Removes the subjects that `is_over` selects from the cursor, and returns them. The subject
+    /// of the last message read always stays.
     pub(crate) fn forget(
         &mut self,
         is_over: impl Fn(&str, &SubjectCursor) -> bool,
@@ -211,6 +215,7 @@ impl Reader {
     }
 }
 
+/// Streams the messages after a bookmark, each with its payload joined from fragments or a blob.
 fn fetch(bus: &Arc<dyn Bus>, filter: &str, after: Bookmark) -> FetchStream {
     let messages = bus.read(filter, after);
     let bus = bus.clone();
@@ -233,7 +238,7 @@ fn fetch(bus: &Arc<dyn Bus>, filter: &str, after: Bookmark) -> FetchStream {
 }
 
 /// Reassembles a payload by fetching its fragments again, since a reader may have started among
-/// them.
+/// them. `sequence` is the last fragment's. `None` if any is missing.
 async fn reassemble(
     bus: &dyn Bus,
     message: &Message,

@@ -25,7 +25,7 @@ fn writers(bus: &Arc<Memory>) -> Writers {
     Writers::new(bus.clone(), Lease::permanent())
 }
 
-/// Stores these pieces, each with its position, as one message.
+/// Stores these texts, each given with its position, as one message.
 async fn write(writers: &mut Writers, pieces: &[(&str, &str)]) {
     let writer = writers.writer(SUBJECT);
     for (position, text) in pieces {
@@ -51,6 +51,7 @@ async fn read_all(reader: &mut Reader) -> String {
     read_all
 }
 
+/// A reader from `cursor` that also reports a gap if a subject's first messages are missing.
 fn read(platform: &Platform, cursor: &Cursor) -> Reader {
     platform.read(&EVENTS.partition(0), cursor.clone()).complete()
 }

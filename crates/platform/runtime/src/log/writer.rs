@@ -1,4 +1,4 @@
-//! Appends to one subject so that each piece of output is stored once.
+//! Appends to one subject so that each piece of output (one queued payload) is stored once.
 //!
 //! Every log message is a protobuf message of repeated fields, so pieces are joined by
 //! concatenating their bytes. Joining matters because JetStream's cost is per message, and a fence

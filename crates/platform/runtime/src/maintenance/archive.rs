@@ -38,6 +38,7 @@ pub struct BackupContents {
 }
 
 impl BackupContents {
+    /// Adds one entry of a backup to the summary.
     pub(super) fn count(&mut self, entry: &Kind) {
         match entry {
             Kind::Message(KeptMessage { subject, payload, .. }) if subject == "alarms.all" => {
@@ -105,6 +106,7 @@ pub(super) fn entries(file: &[u8]) -> anyhow::Result<impl Iterator<Item = anyhow
     }))
 }
 
+/// Reads one length-prefixed entry.
 fn next(frame: &mut impl Read) -> anyhow::Result<Kind> {
     let (mut length, mut entry) = ([0; 8], Vec::new());
     frame.read_exact(&mut length)?;

@@ -25,10 +25,12 @@ use crate::platform::Platform;
 use crate::stage::StageSpec;
 use crate::streams::{ALARMS, CONTROL, DEAD, DEVICES, READINGS, STATE, Stream, TUNING};
 
-/// How often to try. Data may be trimmed or replaced while it is being copied.
+/// How often to try the whole backup. A try fails if data is trimmed or replaced while it is
+/// copied.
 const TRIES: usize = 3;
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// The subjects of the stream `state` that a backup copies as they are.
 const STATE_FILTERS: [&str; 3] = ["state.setting.*", "state.delivery.*", "state.mqtt-filters.>"];
 
 /// Copies an installation. Returns the backup file's bytes, and a summary of them.
@@ -46,6 +48,7 @@ pub async fn back_up(bus: Arc<dyn Bus>, stages: &[StageSpec]) -> Result<(Vec<u8>
     copy(&platform, stages).await
 }
 
+/// Makes one try at a backup, and returns the file's bytes and their summary.
 async fn copy(platform: &Platform, stages: &[StageSpec]) -> Result<(Vec<u8>, BackupContents)> {
     let mut values = BTreeMap::new();
     for filter in STATE_FILTERS {
@@ -133,6 +136,7 @@ async fn read(
     Ok(cursor)
 }
 
+/// The reader's next message, or an error after [`READ_TIMEOUT`].
 async fn next(reader: &mut Reader, filter: &str) -> Result<Entry> {
     let entry = timeout(READ_TIMEOUT, reader.next()).await;
     Ok(entry.with_context(|| format!("cannot read {filter}"))??)
@@ -152,6 +156,7 @@ async fn latest(platform: &Platform, filter: &str) -> Result<BTreeMap<String, By
     Ok(values)
 }
 
+/// The names of the blobs that these data sets and tuning jobs refer to.
 fn blobs_of(tuning: &BTreeMap<String, Bytes>) -> BTreeSet<String> {
     let mut names = BTreeSet::new();
     for (subject, value) in tuning {

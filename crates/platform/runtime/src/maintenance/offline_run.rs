@@ -36,11 +36,13 @@ impl OfflineRun {
     /// `end` is the highest sequence of any message in the backup.
     pub(super) fn new(platform: &Platform, end: u64) -> Self {
         let id_base = platform.id_base;
-        // A serial number of the present time is beyond any id that the original has used.
+        // Ids are made from serial numbers, which follow the clock. Starting at the present time
+        // avoids every id that the running installation has used.
         let sequence = serial_after(id_base + end, now_ms()) - id_base;
         Self { partitions: Vec::new(), covered: HashMap::new(), id_base, sequence }
     }
 
+    /// Adds one partition's stage, with the input that it has yet to process.
     pub(super) fn add(
         &mut self,
         spec: &StageSpec,
@@ -61,7 +63,7 @@ impl OfflineRun {
     }
 
     /// Runs the stages until no input is left, and passes `keep` the new messages that no stage
-    /// reads. Returns the last number used for ids.
+    /// reads. Returns the highest number that an id may have been made from.
     pub(super) fn run_to_end(
         &mut self,
         mut keep: impl FnMut(String, u64, Bytes) -> anyhow::Result<()>,

@@ -76,6 +76,7 @@ async fn prepare(platform: &Platform, stages: &[StageSpec], partitions: u32) -> 
     Ok(blob::put(bus, COMMAND, &plan).await?.name)
 }
 
+/// Drains the stages, and computes every stage's states for the new number of partitions.
 async fn plan(platform: &Platform, stages: &[StageSpec], partitions: u32) -> Result<Repartition> {
     drain(platform, stages).await?;
     let mut states = Vec::new();
@@ -122,6 +123,7 @@ async fn drain(platform: &Platform, stages: &[StageSpec]) -> Result<()> {
         .map(drop)
 }
 
+/// The last sequence of each partition's input. `None` if any has input beyond its checkpoint.
 async fn ends_if_drained(platform: &Platform, stages: &[StageSpec]) -> Result<Option<Vec<u64>>> {
     let mut ends = Vec::new();
     for (spec, partition) in every_partition(stages, platform.partitions()) {

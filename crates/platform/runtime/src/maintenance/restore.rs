@@ -105,6 +105,8 @@ struct AlarmSequenceMap {
 }
 
 impl AlarmSequenceMap {
+    /// Rewrites a delivery state to the new sequences, dropping updates that were not restored, and
+    /// encodes it.
     fn redirect(&self, mut delivery: Delivery) -> Bytes {
         let exactly =
             |old: AlarmPlace| Some(AlarmPlace { sequence: *self.moved.get(&old.sequence)?, ..old });

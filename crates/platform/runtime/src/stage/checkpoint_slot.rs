@@ -14,8 +14,8 @@ use prost::Message;
 use crate::platform::Platform;
 
 /// The checkpoint's format version, which keeps an earlier release from misreading a state. Stages
-/// are not told the version: a state shows its age by the fields that it has, even after a backup
-/// and restore.
+/// are not told the version, and a backup does not keep it: a stage recognises an older state by
+/// the fields that it has.
 const FORMAT: u32 = 2;
 
 /// Larger states go into a blob, compressed.
@@ -34,6 +34,7 @@ pub(crate) struct CheckpointSlot {
     blob: Option<String>,
 }
 
+/// The key of the entry that holds a partition's checkpoint.
 pub(crate) fn key_of(stage: &str, partition: u32) -> String {
     format!("checkpoint.{stage}.{partition}")
 }
@@ -65,12 +66,15 @@ impl CheckpointSlot {
         }
     }
 
+    /// Reads a partition's checkpoint without claiming the partition. Fails if it cannot be
+    /// decoded.
     pub(crate) async fn open(platform: &Platform, stage: &str, partition: u32) -> BusResult<Self> {
         let mut slot = Self::new(platform, stage, partition);
         slot.stored = slot.read().await?.ok_or_else(|| damaged("it cannot be decoded"))?;
         Ok(slot)
     }
 
+    /// Reads the entry. A missing one gives an empty checkpoint, and an undecodable one `None`.
     async fn read(&mut self) -> BusResult<Option<Checkpoint>> {
         decode(self.entry.read().await?.unwrap_or_default())
     }
@@ -94,7 +98,8 @@ impl CheckpointSlot {
 
     /// Claims the partition for a new owner. Returns the state of the latest complete checkpoint,
     /// or `None` if all are lost. A power loss may have reverted the entry and the blobs to
-    /// different moments, so both are candidates.
+    /// different moments, so the copy of the checkpoint that is attached to the last blob is
+    /// considered too.
     pub(super) async fn recover(&mut self) -> BusResult<Option<Bytes>> {
         'reading: loop {
             let in_entry = self.read().await?;
@@ -150,6 +155,7 @@ impl CheckpointSlot {
         Ok(blob.remove_older(&*self.bus).await?)
     }
 
+    /// Stores a checkpoint that holds its state itself, and removes the blobs of earlier ones.
     async fn store_inline(&mut self, checkpoint: Checkpoint) -> BusResult<()> {
         let blobs = format!("{}.{}.>", blob::STREAM, self.name);
         let stale = match self.may_have_blobs {
@@ -165,8 +171,8 @@ impl CheckpointSlot {
     }
 
     /// Reads the entry again. Returns `true` if it is older than `self.stored` or damaged, in which
-    /// case the caller may overwrite it: NATS has lost the latest checkpoint, or a foreign client
-    /// has written there.
+    /// case the caller may overwrite it: NATS has lost the latest checkpoint, or another NATS
+    /// client has written there.
     pub(super) async fn entry_is_outdated(&mut self) -> BusResult<bool> {
         Ok(self.read().await?.is_none_or(|other| progress(&other) < progress(&self.stored)))
     }
@@ -188,8 +194,8 @@ impl CheckpointSlot {
     }
 }
 
-/// Compresses a state. At a hand-over the state goes through NATS twice, which takes longer than
-/// LZ4 does.
+/// Compresses a state. When a partition moves to another replica, its state is written to NATS and
+/// read back, so compressing saves time.
 pub(crate) fn compress(state: &[u8]) -> anyhow::Result<Bytes> {
     let mut encoder = FrameEncoder::new(Vec::new());
     encoder.write_all(state)?;
@@ -220,6 +226,7 @@ impl Platform {
         Ok(cursor.subjects.values().map(|last| last.stored_ms).max().unwrap_or_default())
     }
 
+    /// The input cursor and the saved state in a partition's checkpoint.
     pub(crate) async fn checkpoint(
         &self,
         stage: &str,

@@ -36,8 +36,8 @@ const TRIM_DIVISOR: u64 = 32;
 pub(super) struct StageSnapshot {
     pub(super) cursor: Cursor,
     pub(super) state: Bytes,
-    /// The output up to this state. Until it is stored, a successor must start from the previous
-    /// checkpoint.
+    /// Barriers for the output up to this state. Until that output is stored, the partition's next
+    /// owner must start from the previous checkpoint.
     pub(super) outputs: Vec<WriteBarrier>,
     /// The last position of that output on each subject.
     pub(super) positions: BTreeMap<String, Position>,
@@ -134,9 +134,9 @@ impl Checkpointer {
         Ok(true)
     }
 
-    /// Trims checkpointed input. Normally it trims up to the checkpoint's `mark`, which advances
+    /// Trims checkpointed input. Normally it trims up to `mark`, an earlier cursor that is renewed
     /// every half retention period, so between half and a whole period is kept. A stream that is
-    /// over half full is trimmed towards the cursor.
+    /// over half full is trimmed towards the present cursor.
     async fn trim(&mut self) -> Result<()> {
         let RetentionPolicy::UntilProcessed(age) = self.context.stream.retention else {
             return Ok(());

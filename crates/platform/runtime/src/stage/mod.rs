@@ -32,8 +32,8 @@ pub trait Stage: Send + 'static {
     fn announce(&mut self, _outbox: &mut Outbox) {}
 
     /// Called with each waiting message when the partition keeps crashing, so that the stage can
-    /// apply a remedy early, such as a rule's removal. Returns whether this message is a remedy, or
-    /// `None` if the stage has no remedies.
+    /// apply ahead of its turn a remedy: a message that may stop the crashes, such as a rule's
+    /// removal. Returns whether this message is a remedy, or `None` if the stage has no remedies.
     fn scan_for_remedy(&mut self, _payload: Bytes) -> Option<bool> {
         None
     }
@@ -65,6 +65,7 @@ pub struct StageSpec {
     pub repartition: RepartitionFn,
 }
 
+/// The type of [`StageSpec::repartition`].
 type RepartitionFn = fn(Vec<Bytes>, u32) -> anyhow::Result<Vec<Vec<u8>>>;
 
 /// One message of a partition's log.
@@ -89,8 +90,8 @@ impl StageInput {
     }
 }
 
-/// Four letters derived from the storage time. Input of format 1 has no salt, so that its ids stay
-/// the same.
+/// Four letters derived from the storage time, for [`StageInput::salt`]. Empty for input from older
+/// writers (whose serial is just the sequence), so that its ids stay the same.
 fn salt_of(entry: &Entry) -> String {
     let letter =
         |digit| char::from(b'a' + (entry.stored_ms / 26_i64.pow(digit)).rem_euclid(26) as u8);
@@ -191,7 +192,8 @@ impl Outbox {
         self.incidents.push((condition, subject, text));
     }
 
-    /// Removes the incidents, as a health condition, its subject and its text.
+    /// Takes the health conditions that the stage has [raised](Self::raise), each with its subject
+    /// and text.
     pub fn drain_incidents(&mut self) -> impl Iterator<Item = (HealthCondition, String, String)> {
         self.incidents.drain(..)
     }

@@ -29,17 +29,19 @@ use crate::telemetry::{PartitionMetrics, Span};
 
 /// Large checkpoints are taken less often, to write about this many bytes a second.
 const CHECKPOINT_BYTES_PER_SECOND: f64 = 500e3;
+/// The shortest and the longest time between checkpoints, unless the input stream is nearly full.
 const CHECKPOINT_INTERVALS: (Duration, Duration) =
     (Duration::from_secs(5), Duration::from_secs(30));
 
-/// The rate while the input stream is nearly full. Any higher, and checkpoints would keep the stage
-/// from catching up.
+/// Replaces [`CHECKPOINT_BYTES_PER_SECOND`] while the input stream is nearly full. Any higher, and
+/// checkpoints would keep the stage from catching up.
 const URGENT_BYTES_PER_SECOND: f64 = 8.0 * CHECKPOINT_BYTES_PER_SECOND;
 
 /// A larger state is saved on a blocking thread. Saving this much takes a fraction of a
 /// millisecond.
 const LARGE_STATE_BYTES: usize = 32 << 10;
 
+/// How often a partition checks its writers, and whether a checkpoint is due.
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A partition that has started this often from one checkpoint is assumed to be crashing on its
@@ -54,6 +56,7 @@ pub(super) struct StageContext {
     pub(super) platform: Platform,
     pub(super) spec: StageSpec,
     pub(super) stream: Stream,
+    /// The fraction of the input stream's size limit that is in use.
     fill: watch::Receiver<f64>,
 }
 
@@ -99,9 +102,9 @@ impl StageContext {
         Ok((open(Bytes::new())?, 0))
     }
 
-    /// Lets a stage that keeps crashing scan its waiting input for a remedy. A remedy changes the
-    /// stage's output, and the writers may drop some of the new output as repeats, so a possible
-    /// loss is reported.
+    /// Lets a stage that keeps crashing look ahead in its input for a fix, such as a rule's
+    /// removal. Applying one early changes the stage's output, and the writers may drop some of the
+    /// new output as repeats, so a possible loss is reported.
     async fn recover_from_crash_loop(
         &self,
         number: u32,
@@ -136,6 +139,7 @@ struct Partition {
     outbox: Outbox,
     metrics: PartitionMetrics,
     stats: PartitionStats,
+    /// Raised while the partition cannot store its output.
     blocked: Indicator,
     /// The last time at which no writer was failing.
     unblocked: Instant,
@@ -147,6 +151,7 @@ struct Partition {
     next_urgent_checkpoint: Instant,
 }
 
+/// Runs one partition from its checkpoint until it is asked to stop, and then checkpoints it.
 async fn run(context: Arc<StageContext>, number: u32, lease: Lease) -> Result<()> {
     let context = &context;
     let StageContext { platform, spec, .. } = &**context;
@@ -257,8 +262,10 @@ impl Partition {
         if is_urgent { self.next_urgent_checkpoint } else { self.next_checkpoint }
     }
 
+    /// Reacts to the input stream having lost the last message read: asks for a checkpoint, and
+    /// reports a possible loss unless the stream's messages simply expire.
     async fn handle_lost_bookmark(&mut self, context: &StageContext, since_ms: i64) -> Result<()> {
-        // Checkpoint at once: a successor could not rebuild the present state from the input.
+        // Checkpoint at once: the next owner could not rebuild the present state from the input.
         (self.is_dirty, self.next_checkpoint) = (true, Instant::now());
         let Stream { name, retention, .. } = context.stream;
         if matches!(retention, RetentionPolicy::For(_)) {
@@ -272,6 +279,7 @@ impl Partition {
         Ok(context.platform.report_loss(context.spec.name, &evidence, loss).await?)
     }
 
+    /// Raises a health condition while a write has been failing for [`REPORT_BLOCKED_AFTER`].
     fn check_writers(&mut self) {
         let error = self.writers.last_error();
         if error.is_none() {
@@ -293,6 +301,8 @@ impl Partition {
         Ok((self, snapshot))
     }
 
+    /// Bundles a saved state with the cursor and the pending output, and schedules the next
+    /// checkpoint.
     fn snapshot_of(&mut self, state: Bytes, context: &StageContext) -> StageSnapshot {
         self.metrics.record_state(state.len());
         self.is_large = state.len() > LARGE_STATE_BYTES;

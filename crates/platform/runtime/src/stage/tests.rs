@@ -12,6 +12,7 @@ use crate::log::Provenance;
 use crate::platform::{Platform, PlatformOptions};
 use crate::streams::{BLOBS, EVENTS, LOSSES, MATCHES, STATE};
 
+/// A stage that has no state and no output.
 struct Idle;
 
 impl Stage for Idle {
@@ -66,6 +67,7 @@ impl Stage for Echo {
     }
 }
 
+/// The spec of the stage that outputs the length of its previous input.
 const ECHO: StageSpec = StageSpec {
     name: "echo",
     input: |partition| EVENTS.partition(partition),
@@ -73,6 +75,7 @@ const ECHO: StageSpec = StageSpec {
     repartition: |_, _| Ok(Vec::new()),
 };
 
+/// An installation in memory, with one partition and little space for blobs.
 struct Fixture {
     bus: Arc<Memory>,
     platform: Platform,

@@ -128,6 +128,7 @@ impl PartitionMetrics {
         INSTRUMENTS.lag.record(seconds, &self.labels);
     }
 
+    /// Records the size of the partition's saved state.
     pub(crate) fn record_state(&self, bytes: usize) {
         INSTRUMENTS.state.record(bytes as u64, &self.labels);
     }

@@ -78,6 +78,8 @@ fn setting(signal: &str, name: &str) -> Option<String> {
 }
 
 impl Endpoint {
+    /// The endpoint that `flag`, or else the environment, names. `None` if neither does, or export
+    /// is turned off.
     fn of(signal: &'static str, flag: Option<&str>) -> Result<Option<Self>> {
         let upper = signal.to_uppercase();
         let is_off = equals_word(variable("SDK_DISABLED"), "true")
@@ -105,12 +107,13 @@ impl Endpoint {
         Ok(Some(Self { signal, url: endpoint.parse().context(HINT)?, is_http }))
     }
 
+    /// Reads the file that the exporter variable `name` points to. `None` if the variable is unset.
     fn file(&self, name: &str) -> Result<Option<Vec<u8>>> {
         let read = |path| std::fs::read(&path).with_context(|| format!("cannot read {path}"));
         setting(self.signal, name).map(read).transpose()
     }
 
-    /// A client certificate, and its key.
+    /// The client certificate and its key. `None` unless both are configured.
     fn identity(&self) -> Result<Option<(Vec<u8>, Vec<u8>)>> {
         Ok(self.file("CLIENT_CERTIFICATE")?.zip(self.file("CLIENT_KEY")?))
     }
@@ -150,6 +153,8 @@ impl Endpoint {
         Ok(builder.with_http_client(client))
     }
 
+    /// Wraps a newly built exporter so that its failures are logged, or explains why it was not
+    /// built.
     fn log<E>(self, exporter: Result<E, impl ToString>) -> Result<Logged<E>> {
         match exporter {
             Ok(exporter) => Ok(Logged { exporter, to: self, is_failing: AtomicBool::new(false) }),
@@ -157,6 +162,7 @@ impl Endpoint {
         }
     }
 
+    /// An error's text, without the endpoint's address or password.
     fn redact(&self, error: impl ToString) -> String {
         let text = error.to_string().replace(self.url.as_str(), "the endpoint");
         self.url.password().map_or_else(|| text.clone(), |password| text.replace(password, "…"))
@@ -171,6 +177,7 @@ struct Logged<E> {
 }
 
 impl<E> Logged<E> {
+    /// Logs an export's result if exports have just begun to fail or to work again, and returns it.
     fn note(&self, result: OTelSdkResult) -> OTelSdkResult {
         let signal = self.to.signal;
         match (&result, self.is_failing.swap(result.is_err(), Ordering::Relaxed)) {

@@ -12,8 +12,8 @@ use portent_bus::now_ms;
 
 const HEADER: &str = "traceparent";
 
-/// The least time between two traces that a process starts itself. Messages of different traces
-/// cannot be joined, so tracing everything would be slow.
+/// The least time between two traces that a process starts itself. Outputs of different traces
+/// cannot share one NATS message, so tracing everything would be slow.
 const OWN_TRACE_INTERVAL_MS: i64 = 100;
 
 /// The context of a span in a sampled trace, which is passed between processes.
@@ -38,6 +38,7 @@ impl Trace {
         self.0.trace_id() == other.0.trace_id()
     }
 
+    /// The trace of a span. `None` if the span is invalid or not sampled.
     fn sampled(span: &SpanContext) -> Option<Self> {
         (span.is_valid() && span.is_sampled()).then(|| Self(span.clone()))
     }

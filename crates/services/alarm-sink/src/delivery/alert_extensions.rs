@@ -1,7 +1,8 @@
-//! Keeps an alert that reached Alertmanager late firing until Alertmanager has sent a notification.
+//! Extends Alertmanager alerts that were delivered late, so that they fire long enough to notify
+//! someone.
 //!
-//! Alertmanager notifies of the alerts that fire when a group's wait or interval ends. An alarm
-//! that clears right after it is raised, as when a backlog is delivered, would page nobody.
+//! Alertmanager notifies only of the alerts that are firing when a group's wait or interval ends.
+//! An alarm whose start and end arrive together, as after an outage, would page nobody.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -27,6 +28,7 @@ impl AlertExtensions {
         Self { period, until_ms: HashMap::new() }
     }
 
+    /// Keeps the update's alert from ending for one `period` from now.
     fn begin(&mut self, update: &QueuedUpdate, now_ms: i64) {
         if let Some(period) = self.period {
             self.until_ms.insert(update.alarm_id.clone(), now_ms + period.as_millis() as i64);
@@ -42,16 +44,17 @@ impl AlertExtensions {
         }
     }
 
-    /// Extends the alert for an ending update that another process left queued. That process may
-    /// just have delivered the raising.
+    /// Extends the alert for an update that ends an alarm, if an earlier process left it queued.
+    /// That process may only just have delivered the alarm's start.
     pub(super) fn note_inherited(&mut self, update: &QueuedUpdate, now_ms: i64) {
         if !update.is_firing && update.alarm().warning.is_none() {
             self.begin(update, now_ms);
         }
     }
 
-    /// The earliest end of an alarm's alert. A cancellation or an operator's action drops the
-    /// extension, as nobody then needs to be notified.
+    /// The earliest time at which an alarm's alert may end. `None` if it is not extended. A
+    /// cancellation or an operator's action drops the extension, as nobody then needs to be
+    /// notified.
     pub(super) fn until_ms(&mut self, alarm: &Alarm) -> Option<i64> {
         let is_action = alarm.update.as_ref().is_some_and(|it| !it.action_id.is_empty());
         if is_action || alarm.is_cancelled() {
@@ -60,6 +63,7 @@ impl AlertExtensions {
         self.until_ms.get(alarm.thread_id()).copied()
     }
 
+    /// Drops the extensions that have run out.
     pub(super) fn forget_past(&mut self, now_ms: i64) {
         self.until_ms.retain(|_, until_ms| *until_ms > now_ms);
     }

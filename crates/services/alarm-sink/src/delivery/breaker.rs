@@ -7,6 +7,7 @@ use crate::destination::http::{Failure, FailureKind};
 
 const SHORTEST_PAUSE_MS: i64 = 250;
 const OUTAGE_BACKOFF: Backoff = Backoff::from_millis(SHORTEST_PAUSE_MS as u64, 30_000);
+/// The longest `Retry-After` that is obeyed.
 const LONGEST_RETRY_AFTER_MS: u128 = 3_600_000;
 
 /// After this many rejections in a row, delivery pauses for the shortest delay. The destination may
@@ -27,6 +28,7 @@ pub(super) struct CircuitBreaker {
 }
 
 impl CircuitBreaker {
+    /// A breaker that allows no request before `resume_ms`.
     pub(super) fn resuming_at(resume_ms: i64) -> Self {
         Self { resume_ms, ..Self::default() }
     }
@@ -51,7 +53,7 @@ impl CircuitBreaker {
         }
     }
 
-    /// Notes the outcome of a request that began at `sent_ms`.
+    /// Notes the outcome of a request that began at `sent_ms`. `None` is a success.
     pub(super) fn note_outcome(&mut self, failure: Option<&Failure>, sent_ms: i64, now_ms: i64) {
         // Requests that were in flight together when an outage began count as one failure.
         let is_new_failure = sent_ms >= self.resume_ms;
@@ -88,6 +90,7 @@ mod tests {
 
     use super::*;
 
+    /// A failure of an unavailable destination, with a `Retry-After` of this many seconds.
     fn outage(seconds: Option<u64>) -> Failure {
         let retry_after = seconds.map(Duration::from_secs);
         Failure { kind: FailureKind::Unavailable, reason: String::new(), retry_after }

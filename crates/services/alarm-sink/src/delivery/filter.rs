@@ -1,4 +1,5 @@
-//! Selects the updates that one destination is sent, by its route and the installation's clock.
+//! Selects the alarm updates that one destination is sent: those that pass its route (its
+//! configured filter), and none on the replay clock unless it asks for them.
 
 use std::sync::Arc;
 
@@ -32,18 +33,23 @@ impl UpdateFilter {
         Ok(())
     }
 
+    /// Whether nothing is sent, because the replay clock is on and `--notify-on-replay` is not.
     fn skips_replay(&self) -> bool {
         self.is_replay == Some(true) && !self.destination.notifies_on_replay
     }
 
+    /// Whether this alarm is for the destination at all.
     fn selects(&self, alarm: &Alarm) -> bool {
         !self.skips_replay() && self.destination.route.accepts(alarm)
     }
 
+    /// Whether this update is to be sent to the destination.
     pub(super) fn wants(&self, update: &Alarm) -> bool {
         !update.is_quiet() && self.selects(update)
     }
 
+    /// Whether the alarm is firing at this destination, so must be resent to keep it from
+    /// resolving.
     pub(super) fn needs_reminder(&self, alarm: &Alarm) -> bool {
         alarm.is_firing() && self.selects(alarm)
     }

@@ -13,8 +13,8 @@ const DOWN_AFTER_REJECTING_MS: i64 = 5_000;
 
 pub(super) struct DestinationHealth {
     name: String,
-    /// A longer wait counts as lag. This is one request's timeout, plus the interval for grouping
-    /// floods.
+    /// An update that waits longer than this counts as lag. It is one request's timeout, plus the
+    /// interval at which a flood (a burst of one rule's alarms) is sent in groups.
     lagging_after: Duration,
     /// If nothing has been accepted since a failure: from when the destination counts as down, and
     /// why.
@@ -38,7 +38,7 @@ impl DestinationHealth {
         }
     }
 
-    /// Notes the outcome of a request.
+    /// Notes the outcome of a request. `None` is a success.
     pub(super) fn note_outcome(&mut self, failure: Option<&Failure>, now_ms: i64) {
         let before_ms = self.failing.take().map_or(i64::MAX, |(down_ms, _)| down_ms);
         self.failing = failure.map(|Failure { kind, reason, .. }| {
@@ -47,6 +47,8 @@ impl DestinationHealth {
         });
     }
 
+    /// Raises the health condition for updates that were removed before delivery, as `loss`
+    /// describes.
     pub(super) fn note_loss(&self, loss: &str) {
         let text = format!(
             "has lost updates for `{}`: {loss}. Raise that stream's limit, and see `portent alarms \

@@ -52,9 +52,10 @@ const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 const MIN_SAVE_INTERVAL: Duration = Duration::from_millis(20);
 const SAVE_INTERVAL_PER_BYTE: Duration = Duration::from_micros(2);
 
+/// The most alarms in one reminder: a request that resends firing alarms, so that they stay firing.
 const ALARMS_PER_REMINDER: usize = 200;
 
-/// How long a hand-over waits for the requests that are under way.
+/// How long a job that is asked to stop waits for the requests that are under way.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(1);
 
 const FAILURE_LOG_INTERVAL_MS: i64 = 30_000;
@@ -63,11 +64,13 @@ const FAILURE_LOG_INTERVAL_MS: i64 = 30_000;
 const LETTERS_PER_MESSAGE: usize = 10;
 const MAX_LETTER_BYTES: usize = 64 << 10;
 
+/// The key-value entry that holds how far delivery to a destination has got.
 fn state_entry(platform: &Platform, destination: &Destination) -> KvEntry {
     platform.kv_entry(&delivery_key(&destination.name))
 }
 
-/// Starts a destination at the end of the stream, unless it has been registered before.
+/// Stores a new destination's first delivery state, so that it gets only alarms from now on. Does
+/// nothing if it already has one.
 pub(crate) async fn register(platform: &Platform, destination: &Destination) -> anyhow::Result<()> {
     let last = platform.usage_of(ALARMS).await?.last_sequence;
     let mut entry = state_entry(platform, destination);
@@ -163,8 +166,8 @@ impl DeliveryJob {
         })
     }
 
-    /// Delivers until a hand-over. Also returns, to be loaded again, after a resend request or a
-    /// lost bookmark.
+    /// Delivers until asked to stop. Also returns after a resend request, or if the stream has lost
+    /// the last message read, so that the job restarts from its saved state.
     async fn run(mut self, mut lease: Lease) -> anyhow::Result<()> {
         if let Some(result) = self.reader.skip_if_emptied(&self.platform).await? {
             self.handle_read(result);
@@ -203,8 +206,8 @@ impl DeliveryJob {
                     self.remind(lease.clone()).await?;
                     next_reminder = Instant::now() + reminder_interval.unwrap_or_default();
                 }
-                // Reading comes before responses, so that a high level is found however deep it is
-                // in the backlog.
+                // Reading comes before responses, so that an alarm of a high level is found however
+                // many updates wait ahead of it.
                 result = self.reader.read(), if self.reader.peek().is_none() => {
                     let Some(mut result) = result? else { break };
                     if let Some(lost_end) = result.lost_end.take() {
@@ -225,6 +228,7 @@ impl DeliveryJob {
         self.save().await
     }
 
+    /// Gives reread updates back to their restored entries in the retry queue, and reports any gap.
     fn handle_read(&mut self, ReadResult { taken, loss, .. }: ReadResult) {
         for update in taken.iter().filter(|update| self.queue.attach(update)) {
             self.extensions.note_inherited(update, now_ms());
@@ -263,6 +267,7 @@ impl DeliveryJob {
         Ok(())
     }
 
+    /// The updates for the next request. `None` if none is due, or no more requests may start now.
     fn next_to_send(&mut self, now_ms: i64) -> Option<Vec<Arc<QueuedUpdate>>> {
         let concurrency = self.destination.limits.concurrency;
         if self.requests.len() >= self.breaker.max_in_flight(concurrency, now_ms) {
@@ -271,7 +276,8 @@ impl DeliveryJob {
         self.queue.take_due(self.breaker.order(), now_ms)
     }
 
-    /// Moves the updates that have been read into the retry queue, until it is full.
+    /// Moves the updates that have been read into the retry queue, until it is full. Drops those
+    /// that the destination does not want.
     fn admit(&mut self, now_ms: i64) {
         while self.queue.has_room()
             && let Some(update) = self.reader.take()
@@ -292,8 +298,8 @@ impl DeliveryJob {
             span.set("portent.destination", destination.name.clone());
             span.set("portent.alarm.id", alarms[0].id.clone());
             let (installation, alarms) = (platform.installation(), &Vec::from_iter(&alarms));
-            // A process that was suspended may have lost its lease, and must not send what its
-            // successor has passed.
+            // A process that was suspended may have lost its lease. It must not send an update
+            // after the new owner has sent later ones.
             lease.wait_until_valid().await;
             let notification = Notification { installation, alarms, min_end_ms };
             let sending = destination.send(notification, span.trace());
@@ -339,6 +345,7 @@ impl DeliveryJob {
         }
     }
 
+    /// Queues a dead letter for an update that has been given up.
     fn abandon(&mut self, update: &QueuedUpdate, failure: &Failure, tries: u32) {
         let (name, alarm) = (&self.destination.name, &update.alarm());
         let mut payload = cloud_event(self.platform.installation(), alarm);
@@ -358,6 +365,8 @@ impl DeliveryJob {
         count_dead_letter(SINK);
     }
 
+    /// Updates health and metrics, then stores the dead letters and, if changed, the delivery
+    /// state.
     async fn save(&mut self) -> anyhow::Result<()> {
         let oldest_ms = self.queue.oldest().or(self.reader.peek()).map(|update| update.stored_ms);
         self.metrics.record(&GaugeValues {
@@ -394,8 +403,8 @@ impl DeliveryJob {
         Ok(())
     }
 
-    /// Stores the dead letters. Which updates are given up depends on the clock, so this output
-    /// cannot be replayed and uses no fenced writer.
+    /// Stores the dead letters. Which updates are given up depends on the clock, so a replay would
+    /// not give the same output, and the runtime's exactly-once `Writer` cannot be used.
     async fn post_dead_letters(&mut self) -> BusResult<()> {
         let destination = &self.destination.name;
         let letters = std::mem::take(&mut self.dead_letters);

@@ -38,6 +38,7 @@ pub(super) struct AlarmReader {
     pub(super) last_read: Option<LastRead>,
 }
 
+/// Describes the loss of the messages from the sequence `first` to `last`.
 fn gap(first: u64, last: u64) -> String {
     format!(
         "there is a gap in the stream `alarms`: messages {first} to {last} were removed before \
@@ -56,8 +57,8 @@ impl AlarmReader {
         Self { reader, fresh, end: next, waiting_messages: 0, start, last_read: None }
     }
 
-    /// If the stream is empty, skips the unread messages and returns the gap. Reading would show
-    /// that gap only with the next alarm.
+    /// If the stream is empty although messages remain unread, skips them and returns the gap, or
+    /// else `None`. Reading would show that gap only with the next alarm.
     pub(super) async fn skip_if_emptied(
         &mut self,
         platform: &Platform,

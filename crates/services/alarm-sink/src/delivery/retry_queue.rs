@@ -1,8 +1,10 @@
 //! The updates that one destination has yet to accept: when each is due, and when it is given up.
 //!
 //! One alarm's updates are sent in order. Each also waits until the acceptance of the previous one
-//! has been saved. Otherwise a successor could resend the earlier update, and a cleared alarm would
-//! fire again.
+//! has been saved. Otherwise a replica that takes over could resend the earlier update, and a
+//! cleared alarm would fire again.
+//!
+//! A flood is a burst of one rule's alarms. Its updates may be grouped into one request.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -20,19 +22,22 @@ use crate::destination::http::{Failure, FailureKind};
 const MAX_UPDATES: usize = 50_000;
 const MAX_BYTES: usize = 32 << 20;
 
-/// These two limits make the saved state fit one message. An update whose retries are not saved
-/// starts afresh.
+/// The most updates whose retry schedule is saved, so that the saved state fits one message. Any
+/// others start afresh after a restart.
 const MAX_SAVED_RETRIES: usize = 5_000;
+/// The most given-up updates that are remembered for resending, also to fit one message.
 const MAX_ABANDONED: usize = 100_000;
 
-/// The most bytes of further updates that one request for a flood takes.
+/// When a flood's updates are grouped into one request, the most bytes besides the first update.
 const FULL_GROUP_BYTES: usize = 128 << 10;
 
-/// For an update that is rejected while others are accepted.
+/// The retry delays of an update that is rejected while others are accepted.
 const REJECTED_ALONE_BACKOFF: Backoff = Backoff::from_millis(1_000, 10 * 60_000);
-/// For any other failure. The limit is low, so that delivery resumes soon after an outage.
+/// The retry delays after any failure but a lone rejection. The limit is low, so that delivery
+/// resumes soon after an outage.
 const BACKOFF: Backoff = Backoff::from_millis(1_000, 30_000);
 
+/// One queued update, with its failures so far and the time of its next try.
 #[derive(Default)]
 struct RetryEntry {
     /// `None` after a restart, until the update has been read from the stream again.
@@ -63,11 +68,14 @@ pub(super) struct RetryQueue {
     /// is.
     failed_in_outage: BTreeSet<UpdatePosition>,
     abandoned: BTreeSet<UpdatePosition>,
+    /// When an update was last given up.
     abandoned_ms: i64,
     bytes: usize,
+    /// How many updates the destination has accepted since the queue was restored.
     accepted: u64,
 }
 
+/// The positions in one of the lists of a saved delivery state.
 pub(super) fn positions_in(saved: &Option<AlarmPlaces>) -> impl Iterator<Item = UpdatePosition> {
     saved.iter().flat_map(AlarmPlaces::iter).map(UpdatePosition::from)
 }
@@ -107,6 +115,7 @@ impl RetryQueue {
         }
     }
 
+    /// Whether an update is held back until the delivery state has been saved.
     pub(super) fn awaits_save(&self) -> bool {
         self.awaits_save
     }
@@ -126,8 +135,8 @@ impl RetryQueue {
         self.attach(&update);
     }
 
-    /// Attaches an update to its entry. Returns `false` if there is no entry, because the update
-    /// was finished before a restart.
+    /// Gives an entry its update, and queues that for sending. Returns `false` if there is no
+    /// entry, because the update was finished before a restart.
     pub(super) fn attach(&mut self, update: &Arc<QueuedUpdate>) -> bool {
         let Some(entry) = self.entries.get_mut(&update.position) else { return false };
         entry.update = Some(update.clone());
@@ -159,8 +168,9 @@ impl RetryQueue {
         self.group_floods_ms.filter(|_| !update.flood.is_empty())
     }
 
-    /// Schedules an alarm's first update, with the highest level among the alarm's queued updates.
-    /// A flood's updates are aligned to fall due together, unless the queue is half full.
+    /// Schedules an alarm's first queued update, with the highest level among all its queued
+    /// updates as priority. A flood's updates are aligned to fall due together, unless the queue is
+    /// half full.
     fn schedule_first_of(&mut self, alarm_id: &str) {
         let Some(queued) = self.by_alarm.get(alarm_id) else { return };
         let first = &queued[0];
@@ -193,6 +203,8 @@ impl RetryQueue {
         self.schedule.next_due_ms()
     }
 
+    /// Removes an update that the destination has accepted. Those that failed in an outage become
+    /// due.
     pub(super) fn accept(&mut self, update: &QueuedUpdate) {
         self.accepted += 1;
         self.close(update);
@@ -239,6 +251,7 @@ impl RetryQueue {
         }
     }
 
+    /// Removes an accepted or given-up update. Its alarm's next update waits for the next save.
     fn close(&mut self, update: &QueuedUpdate) {
         self.entries.remove(&update.position);
         self.failed_in_outage.remove(&update.position);
@@ -252,6 +265,7 @@ impl RetryQueue {
         self.unsaved.insert(update.alarm_id.clone());
     }
 
+    /// The fraction of the queue that is in use, by count or by bytes, whichever is greater.
     fn fill(&self) -> f64 {
         (self.len() as f64 / MAX_UPDATES as f64).max(self.bytes as f64 / MAX_BYTES as f64)
     }
@@ -264,7 +278,7 @@ impl RetryQueue {
         self.entries.len()
     }
 
-    /// How many updates can be resent, and when the last was given up.
+    /// How many given-up updates can be resent, and when the last was given up.
     pub(super) fn abandoned(&self) -> (usize, i64) {
         (self.abandoned.len(), self.abandoned_ms)
     }

@@ -21,6 +21,7 @@ pub(super) struct ScheduledTry {
     pub(super) failures: u32,
 }
 
+/// The next try of each scheduled update, indexed by time and by both orders of priority.
 #[derive(Default)]
 pub(super) struct Schedule {
     tries: BTreeMap<UpdatePosition, ScheduledTry>,
@@ -75,7 +76,7 @@ impl Schedule {
         self.by_level.iter().map(|&(_, position)| position)
     }
 
-    /// When the next update falls due.
+    /// The earliest time among the updates not yet marked as due. `None` if there are none.
     pub(super) fn next_due_ms(&self) -> Option<i64> {
         self.by_time.first().map(|&(due_ms, _)| due_ms)
     }

@@ -31,6 +31,7 @@ pub(super) struct QueuedUpdate {
     pub(super) provenance: Provenance,
     /// The id that all updates of the alarm or early warning share.
     pub(super) alarm_id: Arc<str>,
+    /// The id of the flood (a burst of one rule's alarms) that the alarm is part of. Empty if none.
     pub(super) flood: Box<str>,
     pub(super) level: u32,
     pub(super) is_firing: bool,

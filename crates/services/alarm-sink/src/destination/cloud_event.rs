@@ -12,6 +12,7 @@ pub(crate) const CLOUD_EVENT: &str = "application/cloudevents+json";
 /// The size that CloudEvents asks every receiver to accept.
 const MAX_EVENT_BYTES: usize = 64 << 10;
 
+/// A CloudEvent of the type `ty` that wraps `data`.
 fn envelope(installation: &str, id: &str, ty: &str, time_ms: i64, data: Json) -> Json {
     let mut event = json!({
         "specversion": "1.0",
@@ -27,6 +28,7 @@ fn envelope(installation: &str, id: &str, ty: &str, time_ms: i64, data: Json) ->
     event
 }
 
+/// An update as the `data` of its CloudEvent.
 fn data(alarm: &Alarm) -> Json {
     let fields = alarm.fields.iter().map(|field| (field.name.clone(), to_json(&field.get())));
     let mut data = json!({
@@ -45,8 +47,8 @@ fn data(alarm: &Alarm) -> Json {
     data
 }
 
-/// One CloudEvent for several updates of a flood. Returns its id, which depends only on the
-/// updates' ids, and its bytes.
+/// One CloudEvent for several updates of a flood (a burst of one rule's alarms). Returns its id,
+/// which depends only on the updates' ids, and its bytes.
 pub(super) fn flood_event(installation: &str, alarms: &[&Alarm]) -> (String, Vec<u8>) {
     let ids = Vec::from_iter(alarms.iter().map(|alarm| alarm.update_id())).join(" ");
     let id = BASE64_URL_SAFE_NO_PAD.encode(&digest(&SHA256, ids.as_bytes()).as_ref()[..18]);

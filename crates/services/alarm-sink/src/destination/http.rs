@@ -41,6 +41,7 @@ pub(super) async fn exchange(request: RequestBuilder) -> Result<(), Failure> {
     }
 }
 
+/// What a status means for retrying. `None` for a success.
 fn failure_kind(status: StatusCode) -> Option<FailureKind> {
     match status.as_u16() {
         200..=299 => None,
@@ -57,6 +58,7 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     text.parse().ok().map(Duration::from_secs).or_else(until_date)
 }
 
+/// Reads and drops a response's body, so that the connection can be reused.
 async fn discard(mut response: Response) {
     let mut bytes = 0;
     while bytes < MAX_ANSWER_BYTES

@@ -30,7 +30,8 @@ pub(crate) struct Destination {
 /// The content of one request.
 pub(crate) struct Notification<'a> {
     pub(crate) installation: &'a str,
-    /// One update, or several of a flood or of a reminder.
+    /// Usually one update. Several when a burst of one rule's alarms is grouped, or when firing
+    /// alarms are resent.
     pub(crate) alarms: &'a [&'a Alarm],
     /// If the receiver can postpone the end of an alarm, the earliest time for that end.
     pub(crate) min_end_ms: Option<i64>,
@@ -44,7 +45,8 @@ trait Protocol: Send + Sync {
     /// Adds the headers and the body of a test notification.
     fn encode_test(&self, request: RequestBuilder) -> RequestBuilder;
 
-    /// How long the receiver keeps an alarm firing without a reminder. `None` if it needs none.
+    /// How long the receiver keeps an alarm firing unless it is sent again. `None` if there is no
+    /// such limit.
     fn resolve_after(&self) -> Option<Duration> {
         None
     }
@@ -56,7 +58,8 @@ pub(crate) struct Limits {
     pub(crate) concurrency: usize,
     pub(crate) timeout: Duration,
     pub(crate) give_up_after: Duration,
-    /// If set, a flood's updates are sent together, at this interval.
+    /// If set, the updates of a flood (a burst of one rule's alarms) are sent together, at this
+    /// interval.
     pub(crate) group_floods: Option<Duration>,
 }
 
@@ -69,7 +72,8 @@ impl Default for Limits {
 }
 
 impl Destination {
-    /// As [`Protocol::resolve_after`].
+    /// How long the receiver keeps an alarm firing unless it is sent again. `None` if there is no
+    /// such limit.
     pub(crate) fn resolve_after(&self) -> Option<Duration> {
         self.protocol.resolve_after()
     }
@@ -87,7 +91,8 @@ impl Destination {
         exchange(self.protocol.encode(request, notification)).await
     }
 
-    /// Sends a test notification that no receiver should take for an alarm. The route is ignored.
+    /// Sends a test notification that no receiver should take for an alarm. The destination's
+    /// filter on alarms does not apply.
     pub(crate) async fn send_test(&self) -> Result<(), Failure> {
         exchange(self.protocol.encode_test(self.client.post(self.url.clone()))).await
     }

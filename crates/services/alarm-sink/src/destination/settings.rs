@@ -36,7 +36,7 @@ pub(crate) struct Settings {
     attributes: BTreeMap<String, Alternatives>,
 }
 
-/// A route's value in the file: one value, or a list of alternatives.
+/// The value of a filter key, such as `rules`: one value, or a list of which any may match.
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "expected text, a number, true, false or a list of those")]
 enum Alternatives {
@@ -70,6 +70,7 @@ impl Settings {
         text.split_whitespace().map(parse).collect()
     }
 
+    /// Builds the destination for one URL, with these settings' limits, filter and HTTP client.
     pub(super) fn destination(
         &self,
         name: String,
@@ -136,6 +137,7 @@ impl Alternatives {
     }
 }
 
+/// Parses the duration given for the setting `key`, or returns `default` if none is given.
 pub(super) fn period(key: &str, given: &Option<String>, default: Duration) -> Result<Duration> {
     let Some(text) = given else { return Ok(default) };
     let period = humantime::parse_duration(text).ok();
@@ -158,6 +160,7 @@ impl TextSource {
         Ok(text.trim_start_matches('\u{feff}').trim().to_owned())
     }
 
+    /// Reads a secret. Fails if it is written in the destinations file itself.
     pub(super) fn secret(&self, folder: &Path) -> Result<String> {
         ensure!(
             matches!(self, Self::File { .. } | Self::Variable { .. }),

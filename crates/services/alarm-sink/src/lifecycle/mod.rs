@@ -1,4 +1,6 @@
-//! The stage that takes one partition's transitions, matches and actions through the life cycle.
+//! The stage that turns one partition's matches, transitions (changes in whether an alarm's
+//! condition holds) and operators' actions into updates of alarms. A [`Board`] holds the alarms
+//! that come from one sending stage.
 
 #[cfg(test)]
 mod tests;
@@ -83,8 +85,8 @@ fn repartition(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<Vec<u8>
     Ok(targets.iter().map(LifecycleStage::save).collect())
 }
 
-/// The health condition and its text, given how many open alarms of each entity have just been
-/// evicted.
+/// The health condition to raise and its text, given how many open alarms of each entity have just
+/// been evicted.
 fn describe_evictions(evicted: BTreeMap<String, usize>) -> (HealthCondition, String) {
     if let Some((entity, _)) = over_share(evicted).filter(|(entity, _)| !entity.is_empty()) {
         let text = format!(
@@ -115,6 +117,7 @@ impl LifecycleStage {
         Ok(Self { installation: installation.to_owned(), partition, boards, unsent, inventory_ms })
     }
 
+    /// Applies one entry to its sender's board, and passes the resulting updates to `listener`.
     fn apply(&mut self, entry: MatchEntry, listener: &mut dyn FnMut(Update<AlarmDetail>)) {
         let MatchEntry { mut source, clock_ms, kind } = entry;
         // The predictor has no clock. The matcher sends ticks and lists of rules on its behalf, so

@@ -7,6 +7,7 @@ use portent_proto::r#match::v1::{
 use super::*;
 use crate::destination::cloud_event::cloud_event;
 
+/// A log with one match of a rule named `source`, whose alarm clears 100 ms after its last match.
 fn matched(source: &str, clock_ms: Option<i64>, id: &str, late: bool) -> MatchLog {
     let verdict = Verdict::Abnormal.into();
     let alarm = Some(Signal { verdict, off_delay_ms: Some(100), ..Signal::default() });
@@ -80,19 +81,21 @@ fn transitions_and_their_corrections_are_delivered_under_one_id() {
     assert_eq!(tell("e", TransitionKind::Cancelled, earlier()), "");
 }
 
+/// A transition that raises the alarm `overheated` for an entity's sensor.
 fn raised(entity: &str, sensor: usize) -> Kind {
     let (entity, sensor, rule) = (entity.to_owned(), sensor.to_string(), "overheated".to_owned());
     let kind = TransitionKind::Raised.into();
     Kind::Transition(Transition { entity, sensor, rule, kind, ..Transition::default() })
 }
 
+/// A transition that ends the alarm `overheated` for an entity's sensor 0.
 fn ended(entity: &str, reason: EndReason) -> Kind {
     let Kind::Transition(raised) = raised(entity, 0) else { unreachable!() };
     let (kind, end_reason) = (TransitionKind::Ended.into(), reason.into());
     Kind::Transition(Transition { kind, end_reason, end_ms: Some(0), ..raised })
 }
 
-/// Gives entries, in one message, to a stage whose board holds 20 alarms.
+/// Gives entries, in one message, to a stage that can hold only 20 alarms.
 fn run_small_stage(kinds: impl IntoIterator<Item = Kind>) -> (LifecycleStage, Outbox) {
     let (mut stage, mut outbox) = (LifecycleStage::default(), Outbox::default());
     stage.boards.insert(LOCAL_MATCHER.to_owned(), Board::with_capacity(20));

@@ -6,7 +6,7 @@ use portent_proto::AlarmDetail;
 use portent_proto::alarm::v1::{Action, ActionKind, Alarm};
 use portent_proto::r#match::v1::{Match, Transition};
 
-/// `None` if the match neither raises nor clears alarms, or is a retraction.
+/// Converts a match. `None` if it neither raises nor clears alarms, or is a retraction.
 pub(super) fn read_match(
     mut matched: Match,
     installation: &str,
@@ -20,6 +20,7 @@ pub(super) fn read_match(
     Some(portent_alarm::Match { origin, time, rule, is_tracked, signal: signal.into(), detail })
 }
 
+/// Converts a transition, and prefixes its id with the installation. `None` for an unknown kind.
 pub(super) fn read_transition(
     transition: Transition,
     installation: &str,

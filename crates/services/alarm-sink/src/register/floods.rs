@@ -8,7 +8,9 @@ use portent_proto::state::v1::RuleRate;
 /// A flood begins when a rule has raised more than this many alarms within [`WINDOW_MS`], and ends
 /// below [`ENDS_BELOW`].
 const BEGINS_ABOVE: usize = 10;
+/// A flood ends when fewer than this many of its rule's alarms are within [`WINDOW_MS`].
 const ENDS_BELOW: usize = 5;
+/// The period over which a rule's new alarms are counted.
 const WINDOW_MS: i64 = 10 * 60_000;
 
 /// The rules that have raised an alarm within the window, by set and name.
@@ -24,6 +26,7 @@ impl FloodDetector {
         self.0.values().cloned().collect()
     }
 
+    /// Forgets the alarms older than [`WINDOW_MS`], and ends the floods that have died down.
     pub(super) fn advance(&mut self, now_ms: i64) {
         self.0.retain(|_, rate| {
             rate.raised_ms.retain(|raised_ms| now_ms - raised_ms < WINDOW_MS);

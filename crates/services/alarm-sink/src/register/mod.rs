@@ -1,5 +1,6 @@
-//! The register: the one stage that sees every partition's updates. It adds serial numbers,
-//! attributes and floods, and writes the audit trail.
+//! The register: the one stage that sees every partition's alarm updates. It adds serial numbers,
+//! entities' attributes and the ids of floods (bursts of one rule's alarms), and writes the audit
+//! trail.
 
 mod floods;
 mod shelved_alarms;
@@ -28,6 +29,7 @@ pub(crate) const STAGE: StageSpec = StageSpec {
     repartition,
 };
 
+/// The gauge of open alarms and early warnings.
 static OPEN: LazyLock<Gauge<u64>> = LazyLock::new(|| {
     let about = "Alarms that are not closed, and early warnings that stand";
     telemetry::meter().u64_gauge("portent.alarm.open").with_description(about).build()
@@ -43,7 +45,7 @@ struct Register {
     catalog_source: String,
 }
 
-/// Updates each open alarm's partition, to which the console sends operators' actions.
+/// Recomputes each open alarm's partition, to which the console sends operators' actions.
 fn repartition(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<Vec<u8>>> {
     let mut state = RegisterState::decode(saved.into_iter().next().unwrap_or_default())?;
     for alarm in state.open.iter_mut().filter(|alarm| alarm.warning.is_none()) {
@@ -71,8 +73,8 @@ impl Register {
     }
 
     /// Fills in the fields that only the register knows. An alarm's first update fixes its
-    /// attributes, its flood and whether a warning is shelved, so that all its updates take the
-    /// same routes.
+    /// attributes, its flood and whether a warning is shelved, so that all its updates go to the
+    /// same destinations.
     fn complete(&mut self, alarm: &mut Alarm, stored_ms: i64) {
         self.serial += 1;
         alarm.serial = self.serial;
@@ -163,6 +165,7 @@ mod tests {
         outbox.drain().flat_map(|(_, log)| AlarmLog::decode(log).unwrap().alarms).collect()
     }
 
+    /// Passes one update through the register, and returns it as it is stored.
     fn complete(saved: &mut Bytes, alarm: Alarm) -> Alarm {
         handle(saved, TransitionLog { alarms: vec![alarm], ..TransitionLog::default() }).remove(0)
     }

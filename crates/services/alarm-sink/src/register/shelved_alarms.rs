@@ -9,16 +9,18 @@ use portent_proto::alarm::v1::{Alarm, AlarmState};
 #[derive(Default)]
 pub(super) struct ShelvedAlarms(BTreeMap<[String; 3], BTreeMap<String, [String; 3]>>);
 
+/// An alarm's rule set, rule and entity.
 fn owner(alarm: &Alarm) -> [String; 3] {
     [&alarm.rule_set, &alarm.rule, &alarm.entity].map(String::clone)
 }
 
+/// An alarm's key, sensor and quantity, which tell apart one rule's alarms for one entity.
 fn parts(alarm: &Alarm) -> [String; 3] {
     [&alarm.key, &alarm.sensor, &alarm.quantity].map(String::clone)
 }
 
 impl ShelvedAlarms {
-    /// Applies the next update.
+    /// Adds an alarm to the index or removes it, by whether this update leaves it shelved.
     pub(super) fn note(&mut self, alarm: &Alarm) {
         let mut shelved = self.0.remove(&owner(alarm)).unwrap_or_default();
         shelved.remove(&alarm.id);
@@ -30,8 +32,8 @@ impl ShelvedAlarms {
         }
     }
 
-    /// Whether a warning predicts a shelved alarm. A part that the warning does not know yet
-    /// matches any value.
+    /// Whether an early warning predicts a shelved alarm. A key, sensor or quantity that the
+    /// warning does not know yet matches any value.
     pub(super) fn covers(&self, warning: &Alarm) -> bool {
         let predicted = parts(warning);
         let mut shelved = self.0.get(&owner(warning)).into_iter().flat_map(BTreeMap::values);

@@ -1,4 +1,5 @@
-//! The in-memory index of the log of changes. It has every version, but not their text.
+//! The in-memory index of the log of changes, which stores every version of the rule sets and the
+//! catalog. The index has every version, but not their text.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -24,10 +25,13 @@ pub(crate) enum Document {
 #[derive(Clone)]
 pub(crate) struct Revision {
     pub(crate) version: Version,
+    /// The sequence of the log message that holds the version.
     pub(super) sequence: u64,
+    /// A hash of the content, which is equal for versions with equal content.
     pub(super) digest: u128,
 }
 
+/// The versions of every rule set and of the catalog, as far as the log has been read.
 #[derive(Default)]
 pub(crate) struct Index {
     /// The sequence of the last message read.
@@ -82,6 +86,7 @@ pub(crate) fn with_default_note(options: Option<ChangeOptions>, note: String) ->
 }
 
 impl Revision {
+    /// Whether the version has text. One without marks the removal of its document.
     pub(crate) fn has_text(&self) -> bool {
         self.version.source_bytes > 0
     }
@@ -180,6 +185,7 @@ impl Index {
         earlier.find(|revision| revision.has_text()).cloned().ok_or_else(none)
     }
 
+    /// One page of a document's versions, newest first.
     pub(crate) fn history(
         &self,
         document: &Document,

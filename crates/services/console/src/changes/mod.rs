@@ -31,12 +31,13 @@ use crate::roles::Authorship;
 use crate::status::{from_bus, with_timeout};
 
 const MAX_NOTE_BYTES: usize = 1_024;
+/// How long a call waits for its change to take effect, unless it gives a time itself.
 const DEFAULT_WAIT_MS: u32 = 60_000;
 
 /// How long a change may take to store, including outages and conflicts with other replicas.
 const STORE_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// How often the follower checks that the blobs of large versions still exist.
+/// How often [`IndexFollower`] checks that the blobs of large versions still exist.
 const BLOB_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
 /// A handle on the log of changes, and on this replica's index of it.
@@ -61,7 +62,7 @@ struct Proposal {
 }
 
 impl IndexFollower {
-    /// Ends only if the log cannot be read.
+    /// Keeps the index up to date. Ends only if the log cannot be read.
     pub(crate) async fn run(self) -> anyhow::Error {
         let gauge = |name, about| meter().u64_gauge(name).with_description::<&str>(about).build();
         let sets = gauge("portent.console.rule_sets", "Rule sets that have not been removed");
@@ -113,7 +114,7 @@ impl IndexFollower {
 }
 
 impl Changes {
-    /// Nothing is read until the follower runs.
+    /// Makes the handle and the task that fills its index. Nothing is read until that task runs.
     pub(crate) fn open(platform: Platform) -> (Self, IndexFollower) {
         let (sender, index) = watch::channel(Index::default());
         (Self { platform: platform.clone(), index }, IndexFollower { platform, index: sender })
@@ -240,6 +241,9 @@ impl Changes {
         Ok(receipt)
     }
 
+    /// Appends `content` as a version numbered above `floor`, retrying if another change comes
+    /// first. Stores nothing if the latest version is already above `floor` and has the same
+    /// content.
     async fn store(
         &self,
         floor: u64,
@@ -264,8 +268,8 @@ impl Changes {
             let proposal = {
                 let index = self.index.borrow();
                 let latest = index.latest(&document);
-                // A version from a file replaces an equal one that is not, so that the document
-                // becomes read-only.
+                // A version from a watched file replaces an equal one that came through the API, so
+                // that the document becomes read-only.
                 let is_same = |latest: &&Revision| {
                     latest.digest == digest
                         && latest.version.number > floor

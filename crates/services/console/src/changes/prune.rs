@@ -12,8 +12,9 @@ use super::{Changes, Revision, last_applied};
 const OUTDATED_SIZE_DIVISOR: u64 = 16;
 
 impl Changes {
-    /// Removes the oldest large versions beyond that limit. Versions that fit in one message are
-    /// not in `blobs`, and always stay.
+    /// Removes the text of the oldest large versions, once outdated ones take more space than
+    /// [`OUTDATED_SIZE_DIVISOR`] allows. Versions that fit in one message are not in `blobs`, and
+    /// always stay.
     pub(super) async fn prune(&self) -> Result<(), BusError> {
         let is_large = |it: &&Revision| it.may_be_in_blob();
         let mut large = Vec::from_iter(self.index.borrow().outdated().filter(is_large).cloned());
@@ -22,7 +23,8 @@ impl Changes {
         }
         large.sort_by_key(|revision| Reverse(revision.sequence));
         let blobs = retry_while_unavailable(|| self.platform.bus().usage(BLOBS.name)).await?;
-        // A change that no partition runs with yet may not have been relayed, so it must stay.
+        // A change that no partition runs with yet may still have to be passed on to the stages, so
+        // it must stay.
         let applied = last_applied(&self.platform).await?;
         let mut bytes = 0;
         for Revision { version, sequence, .. } in large {

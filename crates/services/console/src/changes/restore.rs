@@ -13,6 +13,7 @@ use super::{Changes, Document, Index, rollout};
 use crate::roles::Authorship;
 use crate::status::with_timeout;
 
+/// The note that a restored version gets.
 const NOTE: &str = "restored from a checkpoint, as NATS has lost it";
 
 /// A version of a document, as found in a checkpoint.

@@ -51,7 +51,7 @@ pub(super) async fn wait(platform: &Platform, change: u64, limit: Duration) -> V
     laggards.filter(|laggard| !laggard.partitions.is_empty()).collect()
 }
 
-/// The last report of every partition of both stages.
+/// The last report of every partition of both matcher stages, by partition and then by stage.
 pub(crate) async fn reports(platform: &Platform) -> Result<Vec<Applied>, BusError> {
     let all = 0..STAGES.len() as u32 * platform.partitions();
     let read =

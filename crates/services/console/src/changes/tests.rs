@@ -13,6 +13,7 @@ use crate::catalog::Catalogs;
 use crate::rules::Rules;
 use crate::testing::{LostAnswer, followed_changes, installation, publish, publish_malformed};
 
+/// Options that wait this long for a change to take effect.
 fn waiting(wait_ms: u32) -> ChangeOptions {
     ChangeOptions { wait_ms: Some(wait_ms), ..ChangeOptions::default() }
 }

@@ -16,6 +16,7 @@ pub(super) enum FileSource {
     Catalog(PathBuf),
 }
 
+/// The contents of the watched files at one moment.
 pub(super) struct Edition {
     pub(super) files: BTreeMap<Document, File>,
     /// A hash of the files' texts, equal in every replica that has the same ones.

@@ -1,4 +1,5 @@
-//! Decides which edition of the files is deployed while replicas have different ones.
+//! Decides which edition (the contents of the watched files at one moment) is deployed while
+//! replicas have different ones. Replicas with the chosen edition raise a heartbeat counter.
 //!
 //! Files carry no version, so a replica that lags looks just like one that has been rolled back. An
 //! edition that has never been seen is chosen at once. One that was replaced earlier needs evidence
@@ -14,14 +15,15 @@ use prost::Message;
 /// The time between two rounds, in each of which a replica reads its files.
 pub(super) const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
+/// How many replaced editions are remembered.
 const MAX_EARLIER: usize = 256;
 
 /// After this long without a heartbeat, assume that no replica has the chosen edition.
 const HEARTBEAT_TIMEOUT: Duration = POLL_INTERVAL.saturating_mul(5);
 
-/// After this long without a heartbeat, an older edition is chosen, as is right after a rollout
-/// that was undone halfway. It is longer than a kubelet takes to update a ConfigMap, or a pod to be
-/// replaced.
+/// After this long without a heartbeat, an older edition is chosen even if its files were not
+/// rewritten, as is needed when a Kubernetes rollout was undone halfway. It is longer than a
+/// kubelet takes to update a ConfigMap, or a pod to be replaced.
 pub(super) const OLD_EDITION_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
 /// The election's result for one replica's edition.
@@ -34,6 +36,7 @@ pub(super) enum EditionStatus {
     Stale,
 }
 
+/// One replica's part in choosing the edition to deploy, through a record that all replicas share.
 pub(super) struct Election {
     record: KvEntry,
     /// The digest of this replica's edition, if it was the chosen one in the last round.
@@ -87,6 +90,8 @@ impl Election {
         }
     }
 
+    /// The status of this replica's edition, given the shared record. Call it once per round, as it
+    /// also times the heartbeat.
     fn decide(&mut self, editions: &FileEditions, digest: u64, written_ms: i64) -> EditionStatus {
         let heartbeat = (editions.present, editions.heartbeat);
         let before = self.last_heartbeat.filter(|(last_heartbeat, _)| *last_heartbeat == heartbeat);

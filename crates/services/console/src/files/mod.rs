@@ -24,7 +24,7 @@ use crate::replica::Console;
 use crate::roles::Authorship;
 use crate::status::from_bus;
 
-/// Files change one by one, so a new edition counts only if it is unchanged after this long.
+/// Files change one by one, so a new [`Edition`] is used only if it is unchanged after this long.
 const DEBOUNCE: Duration = Duration::from_millis(200);
 
 /// Follows the files until shutdown. Every replica runs this.
@@ -37,6 +37,7 @@ pub(crate) async fn follow(console: Arc<Console>) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Polls the folder of rules or the catalog's file, and deploys what changes.
 struct FileFollower {
     console: Arc<Console>,
     source: FileSource,
@@ -85,8 +86,8 @@ impl FileFollower {
         }
     }
 
-    /// Whether this edition is the chosen one. It is asked again before each change, as another
-    /// edition may have been chosen meanwhile.
+    /// Whether the replicas' election has chosen these file contents for deployment. It is asked
+    /// again before each change, as other contents may have been chosen meanwhile.
     async fn is_chosen(&mut self, edition: &Edition) -> Result<bool> {
         let outcome =
             self.election.run_round(edition.digest, edition.written_ms).await.map_err(from_bus)?;

@@ -19,6 +19,7 @@ use tonic::Result;
 use crate::pagination::{ItemPosition, PageRequest, ResultPage};
 use crate::status::{last_sequence, with_timeout};
 
+/// How many sequences a search reads in its first step back.
 const FIRST_RANGE_LENGTH: u64 = 2;
 const MAX_RANGE_LENGTH: u64 = 16_384;
 
@@ -47,10 +48,12 @@ pub(crate) async fn dead_letters(
     Ok(ListDeadLettersResponse { letters: found.items, next_page_token: found.next_page_token })
 }
 
+/// Whether a time is at or after `since_ms`, and before `until_ms`. `None` is no bound.
 pub(crate) fn is_between(time_ms: i64, since_ms: Option<i64>, until_ms: Option<i64>) -> bool {
     since_ms.is_none_or(|since| since <= time_ms) && until_ms.is_none_or(|until| time_ms < until)
 }
 
+/// Whether a value equals a filter. An empty filter matches any value.
 pub(crate) fn matches_filter(value: &str, filter: &str) -> bool {
     filter.is_empty() || value == filter
 }
@@ -140,6 +143,7 @@ struct PageBuffer<T> {
     items: VecDeque<(ItemPosition, T)>,
     size: usize,
     bytes: usize,
+    /// Whether an older item has been dropped because the page was full.
     overflowed: bool,
 }
 
@@ -157,6 +161,7 @@ impl<T: Message> PageBuffer<T> {
         }
     }
 
+    /// Appends the items of `later`, dropping the oldest that then no longer fit.
     fn followed_by(mut self, later: Self) -> Self {
         later.items.into_iter().for_each(|(position, item)| self.push(position, item));
         self

@@ -19,10 +19,12 @@ async fn fill(platform: &Platform, messages: i64) -> i64 {
     times.start
 }
 
+/// A request for the audit trail.
 fn trail() -> ListAlarmsRequest {
     ListAlarmsRequest { view: AlarmView::Trail.into(), ..Default::default() }
 }
 
+/// Lists the audit trail page by page, and returns the times of all its alarms.
 async fn every_page(platform: &Platform, size: u32, min_level: u32) -> Vec<i64> {
     let (mut times, mut token) = (Vec::new(), String::new());
     loop {

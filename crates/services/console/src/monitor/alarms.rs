@@ -1,4 +1,4 @@
-//! The view of the open alarms.
+//! The console's in-memory view of the open alarms, kept current from the stream `alarms`.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -18,6 +18,7 @@ use crate::status::{from_bus, with_timeout};
 pub(super) struct Alarms {
     /// The open alarms, without their evidence.
     open: OpenAlarms,
+    /// The sequence of the last message of the stream `alarms` that has been applied.
     pub(super) sequence: u64,
 }
 
@@ -50,6 +51,7 @@ impl Alarms {
         worst.into_values().map(summary).collect()
     }
 
+    /// An entity's newest open alarms, newest first.
     pub(super) fn of_entity(&self, entity: &str) -> Vec<Alarm> {
         let mut own =
             Vec::from_iter(self.without_warnings().filter(|alarm| alarm.entity == entity));

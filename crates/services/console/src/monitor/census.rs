@@ -1,4 +1,5 @@
-//! Compares the types and fields that devices send with those that the rules read.
+//! Compares the types and fields that devices send with those that the rules read. Each matcher
+//! partition reports its counts of these, called a census.
 //!
 //! A type may be rare and a field optional, and devices send much that has no rule yet. So a
 //! missing name is a problem only while a misspelling of it arrives. Other differences are notes.
@@ -43,6 +44,7 @@ fn add(total: &mut ReadType, part: &ReadType) {
     total.undeclared.extend(part.undeclared.iter().cloned());
 }
 
+/// Joins the first [`MAX_LISTED`] distinct items with commas, in sorted order.
 fn list(items: impl IntoIterator<Item = String>) -> String {
     let mut items = Vec::from_iter(BTreeSet::from_iter(items));
     if items.len() > MAX_LISTED {
@@ -55,6 +57,7 @@ fn quoted(name: &String) -> String {
     format!("`{name}`")
 }
 
+/// Among the fields that arrive but are not in the schema, the name most like a missing field's.
 fn nearest<'t>(ty: &'t ReadType, field: &MissingField) -> Option<&'t str> {
     nearest_name(ty.undeclared.iter().map(String::as_str), &field.name)
 }
@@ -73,6 +76,7 @@ impl Census {
         Self { read: read.into_values().collect(), unread }
     }
 
+    /// The types that a rule reads and that have had no readings.
     fn missing_types(&self) -> impl Iterator<Item = &ReadType> {
         self.read.iter().filter(|ty| ty.readings == 0)
     }
@@ -108,8 +112,8 @@ impl Census {
         types.chain(fields).collect()
     }
 
-    /// The differences that are not problems. A missing name is mentioned only if some unknown name
-    /// arrives, which may be meant for it.
+    /// Describes the differences that do not raise a health condition. A type or field that never
+    /// arrives is mentioned only if some unknown name does, which may be meant for it.
     pub(super) fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
         if !self.unread.is_empty() {
@@ -156,7 +160,8 @@ mod tests {
 
     use super::*;
 
-    /// A partition in which the rule `hot` reads the field `celsius` of `Temperature`.
+    /// The report of a partition in which the rule `hot` reads the field `celsius` of
+    /// `Temperature`.
     fn partition(readings: u32, has_field: bool, undeclared: &[&str], unread: &[&str]) -> Applied {
         let (name, rule) = ("celsius".to_owned(), "hot".to_owned());
         let is_missing = readings > 0 && !has_field;

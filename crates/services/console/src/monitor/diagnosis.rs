@@ -51,6 +51,7 @@ pub(crate) async fn diagnose_periodically<T>(console: &Console) -> T {
     }
 }
 
+/// Lists the live replicas and all that is wrong with the installation, and updates the metrics.
 pub(super) async fn diagnose(console: &Console) -> Result<ListReplicasResponse> {
     let Console { platform, open_jobs, views, .. } = console;
     let loading = async { Ok(views.replicas.loaded(platform).await) };
@@ -80,6 +81,7 @@ pub(super) async fn diagnose(console: &Console) -> Result<ListReplicasResponse> 
     Ok(ListReplicasResponse { replicas, partitions, diagnoses, timeliness, notes })
 }
 
+/// The name of the component whose stage reads a stream. `None` if no stage does.
 fn reader_of(stream: Stream) -> Option<&'static str> {
     let reads = |it: &&Component| it.stages.iter().any(|(_, input)| input.name == stream.name);
     components::ALL.iter().find(reads).map(|component| component.name)
@@ -112,7 +114,7 @@ impl Inputs<'_> {
         all
     }
 
-    /// The derived problems, each with the component that it is reported for.
+    /// The problems that no replica reports itself, each with the component that it is shown under.
     fn derive(&self) -> Vec<(&'static str, Problem)> {
         let of_components = components::ALL.iter().flat_map(|component| {
             self.problems_of(component).into_iter().map(|problem| (component.name, problem))
@@ -170,6 +172,8 @@ impl Inputs<'_> {
         problems
     }
 
+    /// Describes how the stage `name` is behind, or lacks owners for its partitions. `None` if it
+    /// is not, or has not reported yet.
     fn describe_lag(&self, name: &str, replicas: &[&Replica]) -> Option<String> {
         // A replica's first report has no stages.
         if replicas.iter().all(|replica| replica.stages.is_empty()) {

@@ -58,6 +58,7 @@ pub(super) fn attributes(catalog: &Catalog, entity: &str) -> BTreeMap<String, St
     catalog.attributes_of(entity).map(|(name, value)| (name.to_owned(), text_of(value))).collect()
 }
 
+/// An event's latitude and longitude. `None` unless it has both, in range.
 fn position(shape: &Shape, values: &[Value]) -> Option<Position> {
     let degrees = |names: &[&str], limit: f64| {
         let is_named = |field: &String| names.iter().any(|name| field.eq_ignore_ascii_case(name));
@@ -93,11 +94,13 @@ impl Entities {
         entities
     }
 
+    /// Whether there are too many entities for a listing to have them all.
     pub(super) fn is_truncated(&self, catalog: &Catalog) -> bool {
         self.has_evicted || catalog.entity_count() > MAX_ENTITIES
     }
 
-    /// Updates the entities from events, which may come in any order.
+    /// Updates the entities from events, which may come in any order, and marks them as changed at
+    /// the sequence `changed`.
     fn apply(&mut self, events: &Readings, changed: u64) {
         for (event, values) in events.iter() {
             if self.by_name.len() >= MAX_ENTITIES && !self.by_name.contains_key(&event.entity) {

@@ -32,8 +32,8 @@ fn probability(report: &Report) -> f64 {
 }
 
 impl Forecasts {
-    /// The wanted open forecasts with the highest probability, and how many wanted ones there are
-    /// in all.
+    /// The likeliest [`MAX_LISTED`] open forecasts that `is_wanted` selects, and how many it
+    /// selects in all.
     pub(super) fn open(&self, is_wanted: impl Fn(&Report) -> bool) -> (Vec<Report>, usize) {
         let mut wanted = Vec::from_iter(self.open.values().filter(|report| is_wanted(report)));
         let total = wanted.len();

@@ -34,10 +34,11 @@ use crate::roles::Authorship;
 use crate::rules::key_field;
 use crate::status::timed_out;
 
+/// How many of the latest predictions a list of forecasts includes.
 const LATEST_PREDICTIONS: usize = 20;
 
-/// Short, because the views freeze while NATS is down, and a failed overview is how the page finds
-/// out.
+/// The time limit of `GetOverview`. It is short, because the views freeze while NATS is down, and
+/// this call's failure is how the web page finds out.
 const OVERVIEW_TIMEOUT: Duration = Duration::from_secs(3);
 
 impl_service!(MonitorService, |console, request, by| {

@@ -16,8 +16,10 @@ const MAX_SERIES: usize = 256;
 /// default.
 const MAX_POINTS_PER_RESPONSE: usize = 100_000;
 
+/// The fields that may name an event's sensor, in order of preference.
 const SENSOR_FIELDS: [&str; 2] = ["mac", "sensor"];
 
+/// Collects one entity's events as series of numbers, until they are taken as a response.
 #[derive(Default)]
 pub(super) struct Plotter {
     /// The names of the key field and the attributes, which are the same in every event and are not
@@ -79,7 +81,8 @@ impl Plotter {
         }
     }
 
-    /// Removes a voided event's points, and tells the client to remove any that have been sent.
+    /// Removes the points of an event that has been withdrawn (voided), and tells the client to
+    /// remove any that have been sent.
     pub(super) fn void(&mut self, event: &Reading, values: &[Value]) {
         let Some(shape) = &event.shape else { return };
         let key = type_and_sensor(shape, values);

@@ -30,6 +30,7 @@ impl Problem {
 pub(super) struct ProblemMetrics(Mutex<BTreeMap<(HealthCondition, String), Indicator>>);
 
 impl ProblemMetrics {
+    /// Makes the metrics show exactly these problems, and clears any earlier ones.
     pub(super) fn export(&self, platform: &Platform, problems: &[(&str, Problem)]) {
         // Use a separate component name, so that the console does not report these as its own
         // conditions.

@@ -11,7 +11,8 @@ use tonic::Result;
 
 use crate::status::{from_bus, last_sequence};
 
-/// How many messages to search back for a watermark: enough for a few changes in every partition.
+/// How many messages to search back for a watermark. Changes of rules carry none, so this allows
+/// for a few of them in every partition.
 const MAX_MESSAGES_SEARCHED: u64 = 1_024;
 
 /// A cache: the stream's last sequence when it was last read, and the replay clock's time then.
@@ -19,6 +20,7 @@ const MAX_MESSAGES_SEARCHED: u64 = 1_024;
 pub(super) struct ReplayClock(Mutex<(u64, Option<i64>)>);
 
 impl ReplayClock {
+    /// The replay clock's time, in epoch milliseconds. `None` until a watermark has been found.
     pub(super) async fn time(&self, platform: &Platform) -> Result<Option<i64>> {
         let mut known = self.0.lock().await;
         let end = last_sequence(platform, &EVENTS.all()).await?;
@@ -36,6 +38,7 @@ impl ReplayClock {
     }
 }
 
+/// The highest watermark in the messages after the sequence `after`, up to `end`, if any has one.
 async fn latest_between(platform: &Platform, after: u64, end: u64) -> Result<Option<i64>> {
     let after = Bookmark { sequence: after, stored_ms: None };
     let mut messages = platform.bus().read(&EVENTS.all(), after);
@@ -49,6 +52,7 @@ async fn latest_between(platform: &Platform, after: u64, end: u64) -> Result<Opt
     Ok(time_ms)
 }
 
+/// The time of the last watermark in an encoded `EventLog`, if it has one.
 fn watermark(payload: bytes::Bytes) -> Option<i64> {
     let entries = EventLog::decode(payload).unwrap_or_default().entries;
     entries.into_iter().rev().find_map(|entry| match entry.kind? {

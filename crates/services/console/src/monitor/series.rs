@@ -1,4 +1,4 @@
-//! One entity's series, from the stream of events or from a data set.
+//! One entity's time series for plotting, from the stream of events or from a data set.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -23,11 +23,13 @@ use crate::rules::key_field;
 use crate::status::{from_bus, last_sequence};
 use crate::tuning::datasets;
 
+/// How often a response is sent even if there are no new points.
 const HEARTBEAT: Duration = Duration::from_secs(2);
 
 /// New points are batched for this long, which is too short to notice.
 const BATCHING_DELAY: Duration = Duration::from_millis(50);
 
+/// The most entity names of a data set that a response lists.
 const MAX_ENTITIES: usize = 10_000;
 
 pub(super) type Responses = BoxStream<'static, Result<ReadSeriesResponse>>;
@@ -52,6 +54,7 @@ fn plotter(catalog: &Catalog, key_field: String, entity: &str) -> Plotter {
     Plotter::new(attributes.chain([key_field]).collect())
 }
 
+/// Streams an entity's series from the stored events after `sequence`, and then from new ones.
 async fn live(
     platform: Platform,
     entity: String,

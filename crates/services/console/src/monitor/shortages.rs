@@ -10,6 +10,7 @@ use super::problem::Problem;
 const SHOWN_FOR_MS: i64 = 20 * 60_000;
 const MAX_SHOWN: usize = 20;
 
+/// A health condition for each rule, or entity of a rule, that has recently had state dropped.
 pub(super) fn problems(reports: &[Applied], now_ms: i64) -> Vec<Problem> {
     let all = reports.iter().filter_map(|it| it.limits.last()).flat_map(|it| &it.shortages);
     let recent = all.filter(|it| now_ms - it.arrival_ms < SHOWN_FOR_MS);

@@ -8,12 +8,13 @@ use portent_runtime::health::HealthCondition;
 
 use super::problem::Problem;
 
-/// How many entities are listed for each cause, and how many names a sentence has.
+/// How many entities with late or misdated events are kept for each cause.
 const MAX_LISTED: usize = 20;
+/// How many entities or rules one sentence names.
 const MAX_NAMED: usize = 3;
 
 /// Merges the partitions' reports. The result's `untimely` entities are ordered by cause, and then
-/// latest first.
+/// latest first. `None` if no partition has reported.
 pub(super) fn merge(reports: &[Applied]) -> Option<Timeliness> {
     let parts = reports.iter().filter_map(|applied| applied.timeliness.last().cloned());
     let mut all = parts.reduce(add)?;
@@ -32,6 +33,7 @@ pub(super) fn merge(reports: &[Applied]) -> Option<Timeliness> {
     Some(all)
 }
 
+/// Merges one partition's report into the total.
 fn add(mut all: Timeliness, part: Timeliness) -> Timeliness {
     all.events_by_delay.resize(all.events_by_delay.len().max(part.events_by_delay.len()), 0);
     let counts = all.events_by_delay.iter_mut().zip(part.events_by_delay).chain([
@@ -52,7 +54,7 @@ fn add(mut all: Timeliness, part: Timeliness) -> Timeliness {
     all
 }
 
-/// The findings that may have caused a missed alarm.
+/// Health conditions for late events that may have caused a missed alarm.
 pub(super) fn problems(all: &Timeliness) -> impl Iterator<Item = Problem> {
     let remedy = match all.shrunk_horizon_ms.or(all.shrunk_gap_horizon_ms) {
         Some(_) => "raise `--journal-size`, or have the devices upload sooner",
@@ -82,8 +84,8 @@ pub(super) fn problems(all: &Timeliness) -> impl Iterator<Item = Problem> {
     too_late.into_iter().chain(missed)
 }
 
-/// The findings that cannot have caused a missed alarm. Each is the rest of a sentence that begins
-/// with "matcher".
+/// Remarks on shrunk horizons and wrongly dated events, which raise no health condition. Each is
+/// the rest of a sentence that begins with "matcher".
 pub(super) fn notes(all: &Timeliness) -> impl Iterator<Item = String> {
     let horizons = [
         (all.shrunk_horizon_ms, "late events"),
@@ -106,12 +108,14 @@ pub(super) fn notes(all: &Timeliness) -> impl Iterator<Item = String> {
     }))
 }
 
+/// The names of the entities with late or misdated events of this cause. `None` if there are none.
 fn entities(all: &Timeliness, cause: UntimelyCause) -> Option<String> {
     let own = all.untimely.iter().filter(|untimely| untimely.cause() == cause);
     let own = Vec::from_iter(own.map(|untimely| &untimely.entity));
     (!own.is_empty()).then(|| names(own))
 }
 
+/// Quotes and joins the first [`MAX_NAMED`] names, adding "and others" if there are more.
 fn names(names: Vec<&String>) -> String {
     let named = Vec::from_iter(names.iter().take(MAX_NAMED).map(|name| format!("`{name}`")));
     named.join(", ") + if names.len() > MAX_NAMED { " and others" } else { "" }
@@ -136,6 +140,7 @@ mod tests {
         problems(all).map(|problem| problem.text).collect()
     }
 
+    /// Merges reports as if each came from a partition of its own.
     fn sum(parts: impl IntoIterator<Item = Timeliness>) -> Timeliness {
         // Where messages have been merged, only the last report counts.
         let outdated = Timeliness { cancellations: 1_000, ..Timeliness::default() };
@@ -144,6 +149,7 @@ mod tests {
         merge(&Vec::from_iter(parts.into_iter().map(applied).chain([Applied::default()]))).unwrap()
     }
 
+    /// A report of one entity, named after `arrival_ms`, with one late or misdated event.
     fn untimely(cause: UntimelyCause, arrival_ms: i64) -> Timeliness {
         let entity = format!("T{arrival_ms}");
         let cause = cause.into();

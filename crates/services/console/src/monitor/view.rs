@@ -19,6 +19,7 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(180);
 /// How long a call waits for a view to load, before it answers from the part that has.
 const LOAD_TIMEOUT: Duration = Duration::from_millis(500);
 
+/// In-memory state that is built from a stream and kept up to date with it.
 pub(super) trait View: Default + Send + 'static {
     /// Keeps the view up to date. It ends only if the stream cannot be read.
     fn follow(
@@ -64,6 +65,7 @@ impl<T> SharedView<T> {
         self.outcome.borrow().is_none()
     }
 
+    /// Returns once the view has not been used for [`IDLE_TIMEOUT`].
     async fn until_idle(&self) {
         let deadline = || lock(&self.last_used).map(|last_used| last_used + IDLE_TIMEOUT);
         while let Some(deadline) = deadline().filter(|deadline| Instant::now() < *deadline) {
@@ -87,6 +89,8 @@ impl<T: View> OnDemand<T> {
         Ok(shared)
     }
 
+    /// Marks the view as used, starts its task if that is not running, and returns it without
+    /// waiting.
     fn start(&self, platform: &Platform) -> Arc<SharedView<T>> {
         let mut running = lock(&self.running);
         running.take_if(|running| running.task.is_finished());

@@ -1,4 +1,4 @@
-//! All the views of one replica.
+//! All the views of one replica: the in-memory state from which the monitoring calls are answered.
 
 use super::view::OnDemand;
 use super::{alarms, entities, forecasts, problem, replay, replicas};

@@ -24,6 +24,7 @@ fn update_of(sequence: u64, id: &str, level: u32, flood: &str) -> Arc<QueuedUpda
     Arc::new(QueuedUpdate::new(UpdatePosition(sequence, 0), alarm, &Default::default()))
 }
 
+/// Takes the next request's updates from the queue, and returns their sequences.
 fn due(queue: &mut RetryQueue, now_ms: i64) -> Vec<u64> {
     let taken = queue.take_due(Order::HighestLevel, now_ms);
     taken.iter().flatten().map(|update| update.position.0).collect()

@@ -16,7 +16,9 @@ use crate::destination::cloud_event::{TEST_SUMMARY, rfc3339, to_json};
 use crate::destination::settings::{Settings, period};
 use crate::destination::{Destination, Notification, Protocol};
 
+/// The default time for which an alert keeps firing unless it is sent again.
 const RESOLVE_AFTER: Duration = Duration::from_secs(5 * 60);
+/// The longest value of a label or annotation that comes from an attribute or a field.
 const MAX_VALUE_BYTES: usize = 1024;
 
 type TextMap = BTreeMap<String, String>;
@@ -25,7 +27,8 @@ struct Alertmanager {
     resolve_after: Duration,
 }
 
-/// A destination for each replica. Each is named after its address, so the URLs may be reordered.
+/// Makes a destination for each Alertmanager URL in the settings. Each is named after its address,
+/// so the URLs may be reordered.
 pub(crate) fn configure(settings: &Settings, name: &str, base: &Path) -> Result<Vec<Destination>> {
     const ALERTS: &str = "/api/v2/alerts";
     ensure!(settings.secret.is_none(), "`secret` is for webhooks; use `authorization`");
@@ -62,7 +65,7 @@ impl Protocol for Alertmanager {
 /// The JSON body for some alarms.
 ///
 /// A firing alert ends `resolve_after` from now, however old its event is, because an alert that
-/// arrives already ended notifies nobody. Reminders renew it before then. An alert that no longer
+/// arrives already ended notifies nobody. It is sent again before then. An alert that no longer
 /// fires ends now, or at `min_end_ms` if that is later.
 pub(crate) fn alerts(notification: Notification, now_ms: i64, resolve_after: Duration) -> String {
     let Notification { installation, alarms, min_end_ms } = notification;

@@ -1,5 +1,5 @@
-//! The kinds of destination, with a file or folder for each. This file lists them, as the tables
-//! of the destinations file.
+//! The kinds of destination, with a module for each, and the parser of the destinations file, which
+//! has a TOML table for each kind.
 
 pub(crate) mod alertmanager;
 pub(crate) mod webhook;
@@ -58,6 +58,7 @@ pub(crate) fn parse(text: &str, folder: &Path) -> anyhow::Result<Vec<Destination
 mod tests {
     use super::*;
 
+    /// The error that a destinations file with this body gives.
     fn refusal(body: &str) -> String {
         format!("{:#}", parse(&format!("version = 1\n{body}"), Path::new("/absent")).err().unwrap())
     }

@@ -19,7 +19,7 @@ struct Webhook {
     groups_floods: bool,
 }
 
-/// The one destination of a webhook's settings.
+/// Makes a webhook's destination from its settings. The list always has exactly one.
 pub(crate) fn configure(settings: &Settings, name: &str, base: &Path) -> Result<Vec<Destination>> {
     ensure!(settings.resolve_after.is_none(), "`resolve_after` is for Alertmanager; remove it");
     let Ok([url]) = <[Url; 1]>::try_from(settings.urls(base)?) else {
@@ -50,6 +50,7 @@ impl Protocol for Webhook {
 }
 
 impl Webhook {
+    /// Adds the body to a request, with the headers that sign it.
     fn signed(&self, request: RequestBuilder, id: &str, body: Vec<u8>) -> RequestBuilder {
         let (id, timestamp) = (signature::message_id(id), now_ms() / 1000);
         request
