@@ -4,7 +4,7 @@
 //! best of the passes, each on a fresh engine, after one to warm up. It also has the time to compile
 //! the rules, and how much the heap grew over a pass. `tests/bench/run` drives it.
 //!
-//! | then | what changes |
+//! | last argument | what changes |
 //! | --- | --- |
 //! | `forecasts` | the forecaster runs too |
 //! | `rounds=N` | the events come N times, one after another |
@@ -27,6 +27,7 @@ use portent_plan::Program;
 #[global_allocator]
 static HEAP: Cap<MiMalloc> = Cap::new(MiMalloc, usize::MAX);
 
+/// What one run over all the events measured.
 struct Pass {
     time: Duration,
     matches: u64,
@@ -74,6 +75,7 @@ fn main() -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Reads a whole file of events into memory.
 fn read(path: &str, program: &Program) -> anyhow::Result<Vec<Batch>> {
     let mut reader = EventReader::new(File::open(path)?, program.schemas(), &Default::default());
     let (mut batches, mut batch, mut bad_lines) = (Vec::new(), Batch::default(), Vec::new());
@@ -84,6 +86,7 @@ fn read(path: &str, program: &Program) -> anyhow::Result<Vec<Batch>> {
     Ok(batches)
 }
 
+/// Repeats the events `rounds` times, each round dated after the one before.
 fn in_rounds(batches: &[Batch], rounds: i64) -> Vec<Batch> {
     let times = || batches.iter().flat_map(Batch::iter).map(|record| record.time.millis());
     let span_ms = times().max().zip(times().min()).map_or(0, |(last, first)| last - first + 1);
@@ -98,6 +101,7 @@ fn in_rounds(batches: &[Batch], rounds: i64) -> Vec<Batch> {
     (0..rounds).flat_map(|round| batches.iter().map(move |batch| later(batch, round))).collect()
 }
 
+/// Copies each event `fleets` times, with the copy's number added to its `vehicle`.
 fn in_fleets(batches: &[Batch], fleets: usize, program: &Program) -> Vec<Batch> {
     let wider = |batch: &Batch| {
         let mut copy = Batch::default();
@@ -116,6 +120,7 @@ fn in_fleets(batches: &[Batch], fleets: usize, program: &Program) -> Vec<Batch> 
     batches.iter().map(wider).collect()
 }
 
+/// Measures one run of a fresh engine over all the batches.
 fn pass(program: &Program, batches: &[Batch]) -> Pass {
     let mut engine = Engine::new(program, &Default::default());
     measure(batches, |batch, matches| {
@@ -137,6 +142,7 @@ fn pass_with_forecasts(program: &Program, batches: &[Batch]) -> Pass {
     })
 }
 
+/// Times `process` over all the batches. It adds its matches to the counter that it is given.
 fn measure(batches: &[Batch], mut process: impl FnMut(&Batch, &mut u64)) -> Pass {
     let (mut matches, heap, started) = (0, HEAP.allocated(), Instant::now());
     batches.iter().for_each(|batch| process(batch, &mut matches));

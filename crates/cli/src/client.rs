@@ -118,6 +118,7 @@ impl Server {
         result.map(Response::into_inner).map_err(|status| self.failure(&status))
     }
 
+    /// Words a failed call for the user, with advice where there is any.
     pub(crate) fn failure(&self, status: &Status) -> anyhow::Error {
         match status.source() {
             Some(cause) => self.connection_error(cause),

@@ -47,6 +47,7 @@ impl Credentials {
         Ok(token.map(|token| format!("Bearer {token}")))
     }
 
+    /// The gRPC interceptor that adds the token, if there is one.
     pub(crate) fn bearer(&self) -> anyhow::Result<Bearer> {
         Ok(Bearer(self.authorization()?.map(AsciiMetadataValue::try_from).transpose()?))
     }
@@ -74,6 +75,7 @@ impl Credentials {
         client.build().context("cannot set up an HTTP client")
     }
 
+    /// A TLS connector that trusts the certificates of `--ca`, or else the system's.
     pub(crate) fn connector(&self) -> anyhow::Result<TlsConnector> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(match self.trusted()? {
@@ -85,6 +87,7 @@ impl Credentials {
         Ok(Arc::new(config.with_no_client_auth()).into())
     }
 
+    /// The PEM text of the `--ca` file. `None` without that flag.
     fn trusted(&self) -> anyhow::Result<Option<Vec<u8>>> {
         let Some(path) = &self.ca else { return Ok(None) };
         let pem = portent_formats::read_text(path, 16 << 20);

@@ -122,6 +122,7 @@ pub(crate) async fn dead_letters(args: DeadLettersArgs) -> anyhow::Result<()> {
 }
 
 impl Filters {
+    /// Fetches one page of the letters that pass the filters, and the next page's token.
     async fn fetch(
         &self,
         server: &Server,
@@ -170,6 +171,8 @@ async fn resend(
     send::report_counts(&counts)
 }
 
+/// Ingest's URL, with the letter's arrival time, source and topic as query parameters. `through`
+/// replaces the source.
 fn address(url: &Url, letter: &DeadLetter, through: Option<&str>) -> Url {
     let mut url = url.clone();
     // With no topic, a source that differs from the protocol is one that the sender named.
@@ -183,6 +186,7 @@ fn address(url: &Url, letter: &DeadLetter, through: Option<&str>) -> Url {
     url
 }
 
+/// Adds the letter's payload and content type to `post`, and its id as the idempotency key.
 fn request(post: RequestBuilder, letter: &DeadLetter) -> RequestBuilder {
     let id = letter.id.replace(char::is_control, " ");
     post.header(CONTENT_TYPE, &letter.content_type)

@@ -66,7 +66,8 @@ pub(crate) struct DemoArgs {
     console: portent_console::Options,
 }
 
-/// The simulated fleet, in which the page's buttons may start incidents between steps.
+/// The simulated fleet. It is locked so that the console's web page can start incidents in it while
+/// it runs.
 struct DemoFleet(Mutex<Fleet>);
 
 impl DemoFleet {

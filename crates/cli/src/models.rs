@@ -92,6 +92,7 @@ pub(crate) fn load(path: &Path, pipeline: &mut Pipeline) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Writes the forecaster's models to a file.
 pub(crate) fn save(path: &Path, pipeline: &Pipeline) -> anyhow::Result<()> {
     let models = pipeline.program.reporting_rules().filter_map(|rule| {
         let model = pipeline.forecaster.as_ref()?.export(rule)?;

@@ -27,9 +27,11 @@ pub(crate) struct Pipeline<'p> {
     pub(crate) matches: Vec<u64>,
     /// The rules that have reached a limit, in this engine or the forecaster's.
     pub(crate) limited: BTreeMap<usize, RuleUsage>,
+    /// How many faults the engine has reported, such as a suspended rule.
     pub(crate) faults: u64,
 }
 
+/// The callback that prints one line of results.
 type Print<'a> = &'a mut dyn FnMut(Line);
 
 /// What the alarm life cycle is told as output is printed, so that alarm lines come in time order
@@ -123,6 +125,8 @@ impl<'p> Pipeline<'p> {
         }
     }
 
+    /// Runs a batch through the engine and any forecaster, and counts and prints the results.
+    /// `notify` gets what the alarm life cycle needs to know.
     #[inline]
     fn run(&mut self, batch: &Batch, print: Print, mut notify: impl FnMut(AlarmInput, Print)) {
         let mut handle = |report: Report| {

@@ -24,12 +24,14 @@ pub(crate) fn check(args: &CheckArgs) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Reads and compiles a rule file, and prints its diagnostics.
 pub(crate) fn load(path: &Path, options: &Options) -> anyhow::Result<Program> {
     let name = path.display().to_string();
     let source = read(path).with_context(|| format!("cannot read {name}"))?;
     compile(&name, &source, options)
 }
 
+/// Compiles rules, and prints their diagnostics under the file name `name`.
 pub(crate) fn compile(name: &str, source: &str, options: &Options) -> anyhow::Result<Program> {
     let compilation = portent_epl::compile(source, options);
     let mut diagnostics = compilation.diagnostics;
@@ -54,7 +56,7 @@ pub(crate) fn compile(name: &str, source: &str, options: &Options) -> anyhow::Re
     }
 }
 
-/// Reads a rule file. Of one that is too large, it reads just enough for the compiler to refuse it.
+/// Reads a rule file. If it is too large, reads only enough for the compiler to refuse it.
 pub(crate) fn read(path: &Path) -> std::io::Result<String> {
     portent_formats::read_text(path, MAX_SOURCE_BYTES)
 }

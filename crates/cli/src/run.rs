@@ -85,6 +85,7 @@ fn parse_probability(text: &str) -> Result<f64, &'static str> {
 }
 
 impl RunArgs {
+    /// The forecaster's options. `None` with `--forecasts off`.
     fn forecast_options(&self) -> Option<portent_forecast::Options> {
         let mut options = portent_forecast::Options::default();
         options.method = match self.model {

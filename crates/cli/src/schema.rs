@@ -105,6 +105,8 @@ fn capitalized(text: &str) -> String {
         .collect()
 }
 
+/// A type name from a file's name, up to its first dot or digit: `site-log-2024.txt` gives
+/// `SiteLog`.
 fn type_of_file(path: &Path) -> String {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let words = name.split(|c: char| c == '.' || c.is_ascii_digit()).next().unwrap_or_default();

@@ -148,13 +148,14 @@ pub(crate) fn serve(args: ServeArgs) -> anyhow::Result<()> {
     })
 }
 
+/// Runs the components until one ends or a signal arrives, and then stops them all.
 async fn run(args: &ServeArgs, telemetry: &Telemetry) -> anyhow::Result<()> {
     let health = Health::default();
     health.export();
     health.mark_unready("start", "waiting for NATS");
     let gate = AccessGate::open(&args.access, &health)?;
     let listener = gate.listen("ops", args.telemetry.ops_listen).await?;
-    // Only the metrics need a token, since the kubelet has none for the probes.
+    // Only the metrics need a token, since Kubernetes sends none with its health probes.
     let routes = health.routes().merge(gate.guard(telemetry.routes(), |_| Role::Metrics));
     tokio::spawn(axum::serve(listener, routes).into_future());
     tokio::spawn(args.nats.certificates(&health)?.watch());

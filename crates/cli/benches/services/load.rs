@@ -17,12 +17,14 @@ const MAX_TRUCKS: usize = 100_000;
 const TIME_KEY: &[u8] = b"\"time\":";
 pub(crate) const TIME_DIGITS: usize = 13;
 
+/// Simulated readings as JSON lines, and how many of them have been sent.
 pub(crate) struct Load {
     text: Vec<u8>,
     /// For each line, the offsets in `text` of its time and of its end.
     lines: Vec<(usize, usize)>,
     pub(crate) trucks: usize,
     sent: usize,
+    /// Readings a second.
     pub(crate) rate: usize,
 }
 

@@ -32,12 +32,13 @@ use crate::webhook::{SECRET, Webhook};
 
 const PARTITIONS: u32 = 16;
 
-/// The load goes on for this long around each change of matchers.
+/// How long the load runs for each handover, in which a matcher is stopped or killed.
 const CHANGE_SECONDS: usize = 14;
 
+/// How long the services are measured without load.
 const IDLE: Duration = Duration::from_secs(20);
 
-/// The streams hold about a minute and a half of readings.
+/// Stream bytes for each reading a second. This holds about a minute and a half of readings.
 const STREAM_BYTES_PER_READING_RATE: usize = 4 << 10;
 
 fn main() {
@@ -125,6 +126,7 @@ fn measure_load(
     }
 }
 
+/// Prints the matcher's counts of corrected readings, cancellations and backlog.
 fn count_corrections(deployment: &Deployment) {
     let [corrected, cancelled, apart] = ["corrected_events", "cancellations", "backlog_events"]
         .map(|name| deployment.first("matcher").metric(&format!("portent_{name}_total"), ""));
@@ -167,6 +169,7 @@ fn measure_handovers(deployment: &mut Deployment, load: &mut Load, webhook: &Web
     }
 }
 
+/// How many readings the first matcher has processed.
 fn matched(deployment: &Deployment) -> f64 {
     deployment.first("matcher").metric("portent_processed_total", "stage=\"matcher\"")
 }

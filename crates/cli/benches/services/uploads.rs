@@ -1,5 +1,5 @@
-//! A load in which each truck uploads its readings once a minute, and one in a hundred is in a
-//! tunnel.
+//! A load in which each truck uploads its readings once a minute. Each minute, one truck in a
+//! hundred misses its upload, as if in a tunnel.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -11,6 +11,7 @@ use portent_bus::now_ms;
 use crate::load::{Load, TIME_DIGITS};
 
 const PERIOD_MS: usize = 60_000;
+/// Each minute, one truck in this many misses its upload.
 const TRUCKS_PER_TUNNEL: usize = 100;
 
 const VEHICLE_KEY: &[u8] = b"\"vehicle\":\"";
@@ -18,6 +19,7 @@ const VEHICLE_KEY: &[u8] = b"\"vehicle\":\"";
 /// One minute of each truck's readings, which it uploads repeatedly with new times.
 pub(crate) struct Uploads(Vec<Upload>);
 
+/// One minute of one truck's readings, as JSON lines.
 #[derive(Default)]
 struct Upload {
     text: Vec<u8>,
@@ -26,6 +28,7 @@ struct Upload {
 }
 
 impl Upload {
+    /// Rewrites the readings' times so that the minute starts at `from_ms`, and returns the text.
     fn dated(&mut self, from_ms: i64) -> &[u8] {
         for (offset, after_ms) in &self.times {
             let mut digits = &mut self.text[*offset as usize..][..TIME_DIGITS];
@@ -38,6 +41,7 @@ impl Upload {
 impl Uploads {
     pub(crate) const SECONDS: usize = PERIOD_MS / 1_000;
 
+    /// Splits the first minute of a load by truck.
     pub(crate) fn of(load: Load) -> Self {
         let mut by_truck = BTreeMap::<&[u8], Upload>::new();
         for (number, (line, time)) in load.lines().take(load.rate * Self::SECONDS).enumerate() {

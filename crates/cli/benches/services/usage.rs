@@ -13,8 +13,8 @@ impl ProcessUsage {
         Self(all.map(|(name, id)| (name, id, processor_seconds(id))).collect())
     }
 
-    /// Each process's name, its processor seconds since measuring began, and the megabytes in the
-    /// line `memory` of its status.
+    /// For each process: its name, its processor seconds since measuring began, and its megabytes.
+    /// `memory` names the line of `/proc/ID/status` to read, such as `VmRSS:`.
     pub(crate) fn until_now(&self, memory: &str) -> Vec<(&'static str, f64, f64)> {
         let since =
             |&(name, id, before)| (name, processor_seconds(id) - before, megabytes(id, memory));
@@ -22,13 +22,14 @@ impl ProcessUsage {
     }
 }
 
-/// User and system time, which is counted in hundredths of a second.
+/// A process's user and system time so far. `/proc` gives them in hundredths of a second.
 fn processor_seconds(id: u32) -> f64 {
     let stat = std::fs::read_to_string(format!("/proc/{id}/stat")).unwrap();
     let ticks = stat.rsplit(") ").next().unwrap().split(' ').skip(11).take(2);
     ticks.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
 }
 
+/// The memory size on the named line of a process's `/proc/ID/status`.
 fn megabytes(id: u32, line: &str) -> f64 {
     let status = std::fs::read_to_string(format!("/proc/{id}/status")).unwrap();
     let kibibytes = status.split(line).nth(1).and_then(|rest| rest.split_whitespace().next());

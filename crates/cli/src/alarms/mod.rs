@@ -170,7 +170,7 @@ impl AlarmsArgs {
             let request = ListAlarmsRequest { page: Some(page), ..filters.clone() };
             let mut found = self.server.answer(client.list_alarms(request).await)?;
             printer.write(io::stdout(), &found.alarms)?;
-            // Stop paging: an alarm has no update older than its first.
+            // Stop paging once the alarm's first update is listed, since none is older.
             if !filters.id.is_empty() && found.alarms.iter().any(|alarm| alarm.revision == 1) {
                 found.next_page_token.clear();
             }
@@ -196,6 +196,7 @@ impl AlarmsArgs {
         Ok(())
     }
 
+    /// Applies an operator's action to each alarm in turn, and prints the resulting updates.
     async fn act(
         &self,
         Targets { ids, operator, note }: &Targets,

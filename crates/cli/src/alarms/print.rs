@@ -95,6 +95,7 @@ fn alarm_cells(alarm: &Alarm) -> [String; 9] {
     ]
 }
 
+/// A row of the audit trail, in the order of [`TRAIL_HEADINGS`].
 fn update_cells(alarm: &Alarm) -> [String; 9] {
     let Update { operator, note, reason, .. } = alarm.update.clone().unwrap_or_default();
     [

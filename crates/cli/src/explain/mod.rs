@@ -79,18 +79,20 @@ pub(crate) fn explain(args: &ExplainArgs) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The names of the rules that hold these stores.
+/// The names of the rules that own the stores with these ids.
 fn stores<'p>(program: &'p Program, ids: &BTreeSet<usize>) -> impl Iterator<Item = &'p str> {
     let is_wanted = |rule: &&Rule| rule.stores.own.as_ref().is_some_and(|it| ids.contains(&it.id));
     program.rules().iter().filter(is_wanted).map(|rule| &*rule.name)
 }
 
+/// Lists the event types and stores that a rule reads.
 fn reads(program: &Program, rule: &Rule) -> String {
     let types = rule.inputs.iter().map(|input| &*program.schemas()[input.ty].name);
     let stores = stores(program, &rule.stores.reads).filter(|_| rule.stores.own.is_none());
     listed(BTreeSet::from_iter(types).into_iter().chain(stores))
 }
 
+/// Lists what a rule produces: kinds of result, derived events and changes to stores.
 fn gives(program: &Program, rule: &Rule) -> String {
     let is_store = rule.stores.own.is_some();
     let kinds = [
@@ -105,6 +107,7 @@ fn gives(program: &Program, rule: &Rule) -> String {
     listed(kinds.chain(events).chain(changed.map(|name| format!("changes to {name}"))))
 }
 
+/// The field that most rules are keyed on. `None` if no rule has a key.
 fn commonest_key(program: &Program) -> Option<String> {
     let keys = program.rules().iter().flat_map(|rule| match &rule.placement {
         Placement::PerKey(keys) => keys.as_slice(),
@@ -118,6 +121,7 @@ fn commonest_key(program: &Program) -> Option<String> {
     counts.into_iter().max_by_key(|(_, rank)| *rank).map(|(key, _)| key.clone())
 }
 
+/// Joins items with commas, or gives "nothing" if there are none.
 fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
     let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
     if items.is_empty() { "nothing".to_owned() } else { items.join(", ") }

@@ -8,6 +8,7 @@ use portent_plan::{
 use super::listed;
 use crate::report::{counted, period};
 
+/// Describes all that a rule remembers, and for which key or context partition.
 pub(super) fn state(program: &Program, rule: &Rule) -> String {
     let windowing = &rule.windowing;
     let mut parts = Vec::from_iter(matching(&rule.matching));
@@ -46,6 +47,8 @@ pub(super) fn state(program: &Program, rule: &Rule) -> String {
     }
 }
 
+/// Describes what a rule's matching remembers, or warns of a join without an index. `None` if there
+/// is nothing to say.
 fn matching(matching: &MatchSpec) -> Option<String> {
     let up_to =
         |limit: Option<_>| limit.map(|it| format!(" for up to {}", period(it))).unwrap_or_default();
@@ -58,6 +61,7 @@ fn matching(matching: &MatchSpec) -> Option<String> {
     })
 }
 
+/// A warning if some lookup of the join has no key, and so scans every row.
 fn full_scan_warning(join: &Join) -> Option<String> {
     let mut probes =
         join.probe_orders.iter().flatten().chain(join.links.iter().flatten().map(|it| &it.probe));
@@ -65,6 +69,7 @@ fn full_scan_warning(join: &Join) -> Option<String> {
     probes.any(|probe| probe.key.is_empty()).then(|| advice.to_owned())
 }
 
+/// Describes each index of a store by its fields.
 fn indexes(program: &Program, rule: &Rule, store: &Store) -> Vec<String> {
     let fields = match (&rule.matching, rule.inputs.first()) {
         (MatchSpec::Stream, Some(input)) => &program.schemas()[input.ty].fields,
@@ -79,6 +84,7 @@ fn indexes(program: &Program, rule: &Rule, store: &Store) -> Vec<String> {
     store.indexes.iter().filter(is_used).map(index).collect()
 }
 
+/// Describes what an `output` clause remembers between reports. `None` if it sets no rate.
 fn held_results(clause: &OutputClause) -> Option<String> {
     let rate = clause.rate?;
     let interval = match rate.every {
@@ -95,6 +101,7 @@ fn held_results(clause: &OutputClause) -> Option<String> {
     })
 }
 
+/// Describes the events that a window with this policy holds.
 fn window(policy: &ExpiryPolicy) -> String {
     let events = |count: &usize| counted(*count as u64, "event");
     match policy {
@@ -113,6 +120,7 @@ fn window(policy: &ExpiryPolicy) -> String {
     }
 }
 
+/// Describes a batch window by its length or period.
 fn batch(batch: &BatchWindow) -> String {
     let sizes =
         [batch.length.map(|count| counted(count as u64, "event")), batch.period.map(period)];

@@ -20,6 +20,7 @@ pub(crate) fn load_catalog(path: &Path) -> anyhow::Result<(Catalog, String)> {
     Ok((catalog, text))
 }
 
+/// Converts readings to events. It keeps its buffers between batches, and counts the faults.
 pub(super) struct Binding {
     enricher: Enricher,
     binder: Binder,

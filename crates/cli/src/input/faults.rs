@@ -26,6 +26,7 @@ pub(crate) struct InputSummary {
 
 /// Prints the input's faults as they come.
 pub(super) struct FaultReporter {
+    /// The input's name, as messages give it.
     pub(super) name: String,
     faults: u64,
     pub(super) skipped_lines: u64,
@@ -99,6 +100,8 @@ impl FaultReporter {
         Self { name, faults: 0, skipped_lines: 0 }
     }
 
+    /// Counts a fault, and prints it unless too many have been. `is_skipped` says that the whole
+    /// line was dropped; otherwise one value was read as null.
     pub(super) fn fault(&mut self, place: &str, fault: &str, is_skipped: bool) {
         if self.faults < MAX_FAULTS_SHOWN {
             eprintln!("{place}: {fault}{}", if is_skipped { "" } else { " (read as null)" });
@@ -109,6 +112,7 @@ impl FaultReporter {
         self.skipped_lines += u64::from(is_skipped);
     }
 
+    /// Where a fault is, as `FILE:LINE`, or just `FILE` without a line.
     pub(super) fn place(&self, line: Option<u64>) -> String {
         line.map_or_else(|| self.name.clone(), |line| format!("{}:{line}", self.name))
     }

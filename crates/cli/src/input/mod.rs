@@ -204,6 +204,7 @@ impl InputArgs {
         self.events == Path::new("-")
     }
 
+    /// The input's name, as messages give it.
     fn name(&self) -> String {
         if self.is_standard_input() {
             "<stdin>".to_owned()
@@ -212,6 +213,7 @@ impl InputArgs {
         }
     }
 
+    /// The reader's options, with reading ahead enabled if there is more than one thread.
     fn options_for(&self, threads: usize) -> ReadOptions {
         let mut options = self.options();
         options.reads_ahead = threads > 1;

@@ -17,8 +17,10 @@ const BATCHES_IN_FLIGHT: usize = 4;
 pub(super) trait BatchReader: Send + 'static {
     type Batch: Default + Send;
 
+    /// Reads the next batch, and its bad lines. Returns `false` at the end of the input.
     fn read(&mut self, batch: &mut Self::Batch, bad: &mut Vec<BadLine>) -> Result<bool, ReadError>;
     fn take_warnings(&mut self) -> Vec<Problem>;
+    /// An ambiguity, such as the order of day and month, that later lines may still resolve.
     fn pending_ambiguity(&self) -> Option<&ReadError>;
     fn is_empty(batch: &Self::Batch) -> bool;
 }

@@ -16,6 +16,7 @@ use crate::input::load_catalog;
 use crate::listing::Paging;
 use crate::report::{Columns, Format, timestamp_ms};
 
+/// What messages call the catalog.
 const NAME: &str = "catalog";
 
 #[derive(clap::Args)]
@@ -144,6 +145,7 @@ pub(crate) async fn catalog(CatalogArgs { action, server }: CatalogArgs) -> anyh
     }
 }
 
+/// Adds a CSV file's entities and sensors to a catalog's text, and returns the new text.
 fn import(catalog: &str, file: &Path, entity_column: &str) -> anyhow::Result<String> {
     let csv = portent_formats::read_text(file, Catalog::MAX_BYTES);
     let csv = csv.with_context(|| format!("cannot read {}", file.display()))?;

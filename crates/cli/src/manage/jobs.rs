@@ -172,6 +172,7 @@ impl StartArgs {
     }
 }
 
+/// Polls a job until it has ended, and shows its progress meanwhile.
 async fn wait(
     server: &Server,
     client: &mut TuningClient,
@@ -202,6 +203,8 @@ async fn wait(
 }
 
 impl OutputArgs {
+    /// Prints a job's result, and writes the files asked for. An unfinished job gets its row of the
+    /// job list; one that failed or was cancelled is an error.
     fn show(&self, GetJobResponse { job, result }: GetJobResponse) -> anyhow::Result<()> {
         let job = job.unwrap_or_default();
         let JobResult { json, tuned_rules, report, .. } = match (result, job.state()) {

@@ -1,4 +1,4 @@
-//! The commands that manage an installation, and what they share about versions.
+//! The commands that manage an installation, and their shared code for making and listing versions.
 
 pub(crate) mod catalog;
 pub(crate) mod datasets;
@@ -46,6 +46,7 @@ struct JsonVersion<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     set: Option<&'a str>,
     version: u64,
+    /// The number of the change that made this version.
     change: u64,
     time: i64,
     bytes: u64,

@@ -21,6 +21,7 @@ const INTERVAL: Duration = Duration::from_secs(60);
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_GREETING_BYTES: u64 = 64 << 10;
 
+/// Checks the servers' certificates, and keeps a health condition for each server.
 pub(crate) struct Certificates {
     servers: Vec<(ServerAddr, Indicator)>,
     ca: Option<PathBuf>,
@@ -47,6 +48,7 @@ impl Certificates {
         Ok(Self { servers: servers.collect(), ca, identity: identity.transpose()? })
     }
 
+    /// Repeats the check for ever.
     pub(crate) async fn watch(self) {
         loop {
             self.check().await;
@@ -71,6 +73,8 @@ impl Certificates {
         join_all(self.servers.iter().map(check)).await;
     }
 
+    /// Connects to a server, and says if its certificate has expired or soon will. `None` if
+    /// neither is so, or the server has no TLS.
     async fn warning(&self, server: &ServerAddr) -> anyhow::Result<Option<String>> {
         let mut stream = TcpStream::connect((server.host(), server.port())).await?;
         let mut greeting = String::new();

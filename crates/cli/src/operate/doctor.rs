@@ -15,8 +15,8 @@ use crate::exit::Exit;
 use crate::report::{counted, printable};
 use crate::serve::{Component, ServeArgs};
 
-/// The consumers needed besides one for each partition: for consoles' views and watches, and those
-/// that a restart leaves behind.
+/// The NATS consumers needed besides one for each partition: those that consoles read with, and
+/// those that a restart leaves behind.
 const SPARE_CONSUMERS: u64 = 32;
 
 #[derive(clap::Args)]
@@ -30,6 +30,7 @@ pub(crate) struct DoctorArgs {
     serve: ServeArgs,
 }
 
+/// Prints the outcomes of checks, and counts the failures.
 #[derive(Default)]
 struct Checklist {
     failures: u64,
@@ -98,6 +99,7 @@ pub(crate) async fn doctor(DoctorArgs { no_notify, serve }: &DoctorArgs) -> anyh
     Ok(())
 }
 
+/// Checks that the NATS user has all the `wanted` permissions.
 async fn permissions(bus: &JetStream, wanted: &Permissions) -> anyhow::Result<String> {
     let Permissions { publish, subscribe, .. } = bus.missing_permissions(wanted).await?;
     let lacks = [("publish to", publish), ("subscribe to", subscribe)].into_iter();
@@ -109,6 +111,7 @@ async fn permissions(bus: &JetStream, wanted: &Permissions) -> anyhow::Result<St
     Ok(format!("the user has all {}", wanted.publish.len() + wanted.subscribe.len()))
 }
 
+/// Checks that the NATS account's limits allow the missing streams, and enough consumers.
 async fn quotas(bus: &JetStream, serve: &ServeArgs) -> anyhow::Result<String> {
     let mut missing = Vec::new();
     for stream in streams::ALL {
@@ -150,6 +153,7 @@ async fn quotas(bus: &JetStream, serve: &ServeArgs) -> anyhow::Result<String> {
     })
 }
 
+/// Checks that no stream is full, and says how many servers hold each.
 async fn stream_fill(bus: &JetStream) -> anyhow::Result<String> {
     let mut least_copies = None;
     let mut full = Vec::new();
@@ -171,6 +175,7 @@ async fn stream_fill(bus: &JetStream) -> anyhow::Result<String> {
     })
 }
 
+/// Checks that no certificate used with NATS has expired or soon will.
 async fn nats_certificates(serve: &ServeArgs) -> anyhow::Result<String> {
     let health = Health::default();
     let certificates = serve.nats.certificates(&health)?;
@@ -178,8 +183,8 @@ async fn nats_certificates(serve: &ServeArgs) -> anyhow::Result<String> {
     health.check().map(|()| "none expires soon".to_owned())
 }
 
-/// Checks the health conditions that running replicas report. It gets the messages of `status` one
-/// by one, since a component's NATS user may not follow that stream.
+/// Checks that no running replica reports a health condition. It fetches the `status` stream's
+/// messages one by one, since a component's NATS user may not consume that stream.
 async fn health(bus: &JetStream, serve: &ServeArgs) -> anyhow::Result<String> {
     let stream = streams::STATUS.name;
     let mut replicas = BTreeMap::new();
@@ -210,6 +215,7 @@ async fn health(bus: &JetStream, serve: &ServeArgs) -> anyhow::Result<String> {
     Ok(format!("{running} running, and none reports a condition"))
 }
 
+/// Checks the listeners' TLS, authentication and OIDC settings, and says which are in use.
 async fn listeners(access: &portent_access::Args) -> anyhow::Result<String> {
     let health = Health::default();
     let gate = AccessGate::open(access, &health)?;

@@ -33,6 +33,7 @@ struct ComponentLoad {
     lag_ms: u64,
 }
 
+/// Sums up one component's load over its replicas.
 fn load(component: &components::Component, all: &[Replica]) -> ComponentLoad {
     let own = all.iter().filter(|replica| replica.component == component.name);
     let stages = own.clone().flat_map(|replica| &replica.stages);

@@ -12,6 +12,7 @@ use crate::report::{Columns, counted, period, printable, timestamp_ms, variant_n
 const DELAY_HEADINGS: [&str; DELAY_BOUNDS_MS.len() + 1] =
     ["up to 1 s", "10 s", "1 min", "10 min", "1 h", "more"];
 
+/// The name, in snake case, of the reason why an entity's events were untimely.
 fn cause(untimely: &Untimely) -> String {
     variant_name(untimely.cause().as_str_name(), "UNTIMELY_CAUSE_")
 }

@@ -20,10 +20,11 @@ pub(crate) struct Line<'a> {
     pub(crate) is_shadow: bool,
     /// Whether the result was found only after its entity's clock had passed its time.
     pub(crate) is_late: bool,
-    /// Printed with the result, unless it is `None`.
+    /// The result's id, rule set and entity. `None` if they are unknown, or are not to be printed.
     pub(crate) origin: Option<ResultOrigin<'a>>,
 }
 
+/// The kind of a result, with its details.
 #[derive(Clone, Copy)]
 pub(crate) enum Body<'a> {
     Match(Fields<'a>),
@@ -44,10 +45,12 @@ pub(crate) struct Forecast<'a> {
     pub(super) expected: Timestamp,
     pub(super) latest: Timestamp,
     pub(super) fields: Fields<'a>,
+    /// The steps that the attempt still needs.
     pub(super) missing: &'a [String],
     source: ForecastSource<'a>,
 }
 
+/// Where a forecast came from: this process's model, with the rule's columns, or the console.
 #[derive(Clone, Copy)]
 enum ForecastSource<'a> {
     Model(&'a Estimate, &'a [Field]),
@@ -79,6 +82,7 @@ impl<'a> Forecast<'a> {
     }
 }
 
+/// One factor behind a forecast, and how much it moves the probability.
 #[derive(serde::Serialize)]
 pub(super) struct Reason<'a> {
     pub(super) name: &'a str,
@@ -123,7 +127,7 @@ impl<'a> Line<'a> {
         Self { rule, time, body, is_shadow: false, is_late: false, origin: None }
     }
 
-    /// `kind` is [`Body::Match`] or [`Body::Retraction`].
+    /// The line for a row from the engine. `kind` is [`Body::Match`] or [`Body::Retraction`].
     pub(crate) fn of_row(
         program: &'a Program,
         row: Row<'a>,
@@ -182,7 +186,8 @@ impl<'a> Line<'a> {
         Self::new(&alarm.rule, time, body)
     }
 
-    /// Returns `None` for a kind of report that only a later release knows.
+    /// The line for a forecast, outcome or withdrawal from the console. `None` for a kind of report
+    /// that only a later release knows.
     pub(crate) fn of_report(report: &'a Report) -> Option<Self> {
         let Report { id, rule_set: set, rule_set_version: version, rule, entity, .. } = report;
         let attempt = report.attempt;

@@ -9,6 +9,7 @@ use serde_json::{Value as Json, json};
 use super::columns::aligned;
 use super::text::{period, printable};
 
+/// Formats a ratio with three decimals, or as `-` if there is none.
 fn share(share: Option<f64>) -> String {
     share.map_or_else(|| "-".to_owned(), |share| format!("{share:.3}"))
 }

@@ -98,8 +98,8 @@ impl Fields<'_> {
     }
 }
 
-/// Describes an alarm update: the alarm's id, the change, the entity and the level, and then why it
-/// has ended or else its fields.
+/// Describes an alarm update: the alarm's id, the change, the entity and the level, and then the
+/// update's reason or, without one, the alarm's fields.
 fn describe_alarm(alarm: &Alarm) -> String {
     let about = [&alarm.entity, &alarm.key, &alarm.sensor].into_iter().filter(|it| !it.is_empty());
     let about = String::from_iter(about.map(|part| format!(" {part}")));
@@ -143,6 +143,7 @@ fn forecast_details(forecast: &Forecast) -> String {
     parts.join(" ")
 }
 
+/// When the rule is expected to fire, as " in 5.0 s to 20.0 s" from the line's time.
 fn time_range(line: &Line, forecast: &Forecast) -> String {
     // Show no range if the wait is unbounded, which puts its end beyond the calendar.
     if forecast.latest.millis() > jiff::Timestamp::MAX.as_millisecond() {

@@ -44,6 +44,8 @@ impl Failure {
     }
 }
 
+/// Sends all the batches, and returns the sum of ingest's counts. Gives up once it has failed for
+/// `retry_for`.
 pub(super) async fn send<T: Transport>(
     mut transport: T,
     batches: mpsc::Receiver<Readings>,

@@ -19,6 +19,7 @@ pub(super) struct Grpc {
     call: Option<Call>,
 }
 
+/// The two directions of an open streaming call.
 struct Call {
     requests: mpsc::UnboundedSender<SendRequest>,
     responses: BoxStream<'static, Result<SendResponse, Status>>,
@@ -29,6 +30,7 @@ impl Grpc {
         Ok(Self { endpoint: credentials.endpoint(url)?, bearer: credentials.bearer()?, call: None })
     }
 
+    /// The open call. Starts one if there is none.
     fn call(&mut self) -> &mut Call {
         self.call.get_or_insert_with(|| {
             let channel = self.endpoint.connect_lazy();
@@ -59,6 +61,7 @@ impl Transport for Grpc {
     }
 }
 
+/// Classifies a gRPC error as permanent or as worth retrying.
 fn failure(status: Status) -> Failure {
     let message = printable(status.message());
     match status.code() {

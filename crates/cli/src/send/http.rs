@@ -22,6 +22,7 @@ const PROTOBUF: &str = "application/x-protobuf";
 pub(super) struct Http {
     client: Client,
     url: Url,
+    /// The request in flight. Before the first and after a reset, a future that never ends.
     exchange: BoxFuture<'static, Result<SendResponse, Failure>>,
 }
 
@@ -49,7 +50,8 @@ pub(crate) async fn post_with_retries(
 }
 
 impl Transport for Http {
-    /// One at a time, since a request that overtook another would make that one look like a retry.
+    /// One request at a time. If a later one arrived first, ingest would take the earlier one for a
+    /// repeat and drop it.
     const WINDOW: usize = 1;
 
     fn send(&mut self, request: &SendRequest) {
@@ -66,6 +68,7 @@ impl Transport for Http {
     }
 }
 
+/// Sends one request, and decodes ingest's answer or classifies the failure.
 async fn exchange(post: RequestBuilder) -> Result<SendResponse, Failure> {
     let response = post.send().await.map_err(Failure::transient)?;
     let header = |name| response.headers().get(name)?.to_str().ok();

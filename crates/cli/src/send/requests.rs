@@ -7,6 +7,7 @@ use tokio::sync::mpsc;
 
 /// The target size of a request: large enough to hide a round trip, and well within ingest's limit.
 const REQUEST_BYTES: usize = 2 << 20;
+/// How much a tick counts towards a request's size.
 const TICK_BYTES: usize = 24;
 
 pub(super) struct RequestPacker {
@@ -14,7 +15,8 @@ pub(super) struct RequestPacker {
     /// The batch that is being packed. `packed` of its readings are done.
     batch: Readings,
     packed: usize,
-    /// The id under which ingest recognises a request that is sent again.
+    /// This sender's random id. With the readings' numbers, it lets ingest recognise a request that
+    /// is sent again.
     sender: String,
     /// The number of the last reading packed.
     numbered: u64,

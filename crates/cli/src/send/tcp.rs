@@ -17,6 +17,7 @@ use crate::report::{counted, printable};
 
 const MAX_ANSWER_BYTES: u64 = 1 << 20;
 
+/// What ingest writes back as the connection ends.
 #[derive(Deserialize)]
 struct TcpAnswer {
     #[serde(flatten)]

@@ -40,10 +40,12 @@ pub(crate) struct TailArgs {
     server: Server,
 }
 
+/// Reports the gaps in the results that the console sends.
 #[derive(Default)]
 struct Gaps {
+    /// How many gaps have lost results. Old history that is no longer stored does not count.
     losses: u64,
-    /// The streams for which the note on trimmed history has been printed.
+    /// The streams for which the note that older results are no longer stored has been printed.
     noted: BTreeSet<String>,
 }
 

@@ -1,4 +1,5 @@
-//! A client of `Watch` that reconnects, and goes on from its last cursor.
+//! A client of the console's `Watch` call, which streams results. After a failure it reconnects,
+//! and goes on from where it was.
 
 use std::error::Error;
 use std::time::{Duration, Instant};
@@ -53,8 +54,8 @@ impl WatchClient {
         }
     }
 
-    /// How long there has been no result, counting only time for which the console has confirmed
-    /// that.
+    /// How long it has been since the last result. Outages, and time in which the console was still
+    /// catching up, do not count.
     pub(crate) fn idle(&self) -> Duration {
         self.idle
     }

@@ -100,6 +100,7 @@ pub(crate) fn backtest(
     report_warnings(&backtest.warnings, faults)
 }
 
+/// The labels that backtest `one` finds, and `other` does not.
 fn found_only_by<'a>(one: &'a Backtest, other: &Backtest) -> Vec<&'a ScoredEpisode> {
     let label = |episode: &ScoredEpisode| (episode.start, episode.end, episode.entity.clone());
     let by_other: HashSet<_> = other.found.iter().map(label).collect();

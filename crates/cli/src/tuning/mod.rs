@@ -68,6 +68,7 @@ pub(crate) struct ScoringArgs {
 struct Recording {
     events: Batch,
     labels: Labels,
+    /// How many lines and values of the events could not be read.
     faults: u64,
 }
 

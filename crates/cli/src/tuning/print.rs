@@ -97,6 +97,7 @@ pub(super) fn write_delivered<'a>(
     Columns::new(headings).write(out, rows)
 }
 
+/// Writes a titled list of labels or false alarms with their periods, or nothing if it is empty.
 pub(super) fn write_episodes(
     out: &mut impl Write,
     title: &str,

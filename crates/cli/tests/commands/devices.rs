@@ -1,9 +1,10 @@
-//! Mappings, the catalog and placement, without any service.
+//! Mappings, the catalog, and where `explain` says that rules run, without any service.
 
 use serde_json::json;
 
 use crate::support::TestDir;
 
+/// A test directory with the example mapping, message, rules and catalog.
 fn folder() -> TestDir {
     let names =
         ["gateway.toml", "gateway.json", "fleet.epl", "fleet-catalog.toml", "fleet-catalog.epl"];

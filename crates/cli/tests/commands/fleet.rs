@@ -12,6 +12,7 @@ pub(crate) struct LabelRow {
     pub(crate) kind: String,
 }
 
+/// Runs `portent simulate`, and returns its events and labels.
 pub(crate) fn simulate(flags: &str) -> (String, Vec<LabelRow>) {
     let folder = TestDir::new();
     let events = folder.portent(&format!("simulate --labels labels.csv {flags}")).exits(0).stdout;
@@ -23,6 +24,7 @@ pub(crate) fn simulate(flags: &str) -> (String, Vec<LabelRow>) {
     (events, folder.read("labels.csv").lines().skip(1).map(label).collect())
 }
 
+/// The vehicle and time of each match of a rule.
 fn alarms(done: &CommandOutput, rule: &str) -> Vec<(String, i64)> {
     let matches = done.lines("match").into_iter().filter(|line| line["rule"] == rule);
     let text = |value: &serde_json::Value| value.as_str().unwrap().to_owned();

@@ -4,10 +4,12 @@ use serde_json::{Value as Json, json};
 
 use crate::support::{CommandOutput, example, run};
 
+/// Runs the example `driver.epl` on its events.
 fn run_driver(flags: &str) -> CommandOutput {
     run(&example("driver.epl"), example("driver.jsonl"), flags).exits(0)
 }
 
+/// The value of `key` in each line.
 fn column(lines: &[Json], key: &str) -> Vec<Json> {
     lines.iter().map(|line| line[key].clone()).collect()
 }

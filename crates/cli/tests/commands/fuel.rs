@@ -7,6 +7,7 @@ use crate::support::TestDir;
 
 const FUEL_RULES: [&str; 2] = ["fuel_theft", "fuel_siphoning"];
 
+/// The matches from `fleet.epl`, and those from `fleet-catalog.epl`.
 fn matches(events: &str) -> [Vec<Json>; 2] {
     lines("match", events)
 }
@@ -41,6 +42,7 @@ fn between_steady_levels(levels: impl IntoIterator<Item = f64>) -> Vec<f64> {
     all
 }
 
+/// Fuel levels that are steady, change evenly for `readings` readings, and are then steady again.
 fn ramp(litres_per_reading: f64, readings: u32) -> Vec<f64> {
     between_steady_levels((1..=readings).map(|n| 300.0 + litres_per_reading * f64::from(n)))
 }

@@ -5,7 +5,8 @@ use serde_json::{Map, Value as Json, json};
 
 use crate::support::{TestDir, run};
 
-/// Converts a line of a trace, such as `3 Sensor mac=AAA8 level=5`, to JSON.
+/// Converts an input line of a reference example, such as `3 Sensor mac=AAA8 level=5` (seconds,
+/// type, fields), to a JSON event.
 fn event(line: &str) -> String {
     let mut words = line.split(' ');
     let seconds: i64 = words.next().unwrap().parse().unwrap();
@@ -17,6 +18,7 @@ fn event(line: &str) -> String {
     format!("{}\n", Json::from(event))
 }
 
+/// Formats a match as the reference's examples show it: `SECONDS → RULE NAME=VALUE`.
 fn trace_line(row: &Json) -> String {
     let fields = row["fields"].as_object().unwrap().iter();
     let mut fields = Vec::from_iter(fields.map(|(name, value)| format!(" {name}={value}")));

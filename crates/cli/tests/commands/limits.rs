@@ -7,6 +7,7 @@ use flate2::write::GzEncoder;
 
 use crate::support::{LOW_TANK, TestDir, run};
 
+/// CSV events: one low reading for each of this many trucks.
 fn one_reading_each(trucks: usize) -> String {
     let rows = (0..trucks).map(|truck| format!("Tank,{truck},T{truck},40\n"));
     format!("type,time,truck,litres\n{}", String::from_iter(rows))

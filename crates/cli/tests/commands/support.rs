@@ -6,11 +6,13 @@ use std::process::{Command, Output, Stdio};
 use serde_json::Value as Json;
 use tempfile::TempDir;
 
+/// One rule, `low`, which matches when a tank has less than the variable `reserve`.
 pub(crate) const LOW_TANK: &str = "
     create schema Tank(truck string, litres double);
     create constant variable double reserve = 50;
     @name('low') select truck, litres from Tank(litres < reserve);";
 
+/// A temporary folder to run `portent` in.
 pub(crate) struct TestDir(TempDir);
 
 pub(crate) struct CommandOutput {
@@ -19,6 +21,7 @@ pub(crate) struct CommandOutput {
     pub(crate) stderr: String,
 }
 
+/// The text of a file in `examples/`.
 pub(crate) fn example(name: &str) -> String {
     fs::read_to_string(format!("{}/../../examples/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
 }
@@ -34,6 +37,7 @@ impl TestDir {
         Self(TempDir::new().unwrap())
     }
 
+    /// Adds a file to the folder.
     pub(crate) fn with(self, name: &str, content: impl AsRef<[u8]>) -> Self {
         fs::write(self.0.path().join(name), content).unwrap();
         self
@@ -56,6 +60,7 @@ impl TestDir {
         command
     }
 
+    /// Runs `portent` in the folder until it ends. `arguments` is split at spaces.
     pub(crate) fn portent(&self, arguments: &str) -> CommandOutput {
         finish(&mut self.command(arguments))
     }
@@ -81,6 +86,7 @@ fn finish(command: &mut Command) -> CommandOutput {
 }
 
 impl CommandOutput {
+    /// Asserts the exit status.
     #[track_caller]
     pub(crate) fn exits(self, status: i32) -> Self {
         assert_eq!(self.status, Some(status), "{}", self.stderr);
@@ -100,7 +106,7 @@ impl CommandOutput {
         serde_json::from_str(&self.exits(0).stdout).unwrap()
     }
 
-    /// The lines of standard output that are of one kind.
+    /// The JSON lines of standard output whose `kind` is this, such as `match`.
     pub(crate) fn lines(&self, kind: &str) -> Vec<Json> {
         let lines = self.stdout.lines().map(|line| serde_json::from_str::<Json>(line).unwrap());
         lines.filter(|line| line["kind"] == kind).collect()

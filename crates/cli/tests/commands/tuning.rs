@@ -4,8 +4,10 @@ use serde_json::json;
 
 use crate::support::{LOW_TANK, TestDir, example};
 
+/// The flags that name the rules and training data of `examples/paper-fuel`.
 const PAPER: &str = "--rules rules.epl --events train.csv --labels train_labels.csv";
 
+/// A test directory with the files of `examples/paper-fuel`.
 fn paper() -> TestDir {
     let names = ["rules.epl", "train.csv", "train_labels.csv", "test.csv", "test_labels.csv"];
     let add = |folder: TestDir, name| folder.with(name, example(&format!("paper-fuel/{name}")));

@@ -6,6 +6,7 @@ use crate::support::{CommandOutput, LOW_TANK, TestDir, example};
 
 const TANKS: &str = "time,truck,litres\n1000,T1,70\n2000,T2,10\n3000,T1,60\n";
 
+/// Runs `portent why` on these rules and events.
 fn why(rules: &str, events: &str, flags: &str) -> CommandOutput {
     let folder = TestDir::new().with("rules.epl", rules).with("events", events);
     folder.portent(&format!("why --rules rules.epl --events events {flags}"))

@@ -16,18 +16,22 @@ impl AllInOne {
         Self::on(Installation::new(&["--key-field", "truck", "--partitions", "2"]), flags)
     }
 
+    /// Starts every service on an existing installation.
     pub(crate) fn on(installation: Installation, flags: &[&str]) -> Self {
         Self { service: installation.serve(&[&["all"], flags].concat()), installation }
     }
 
+    /// The console's URL.
     pub(crate) fn server(&self) -> String {
         self.service.url("api")
     }
 
+    /// Runs a command against the console, and returns its output.
     pub(crate) fn manage(&self, args: &[&str]) -> String {
         self.service.manage(args)
     }
 
+    /// Runs a command against the console, and returns its output as JSON lines.
     pub(crate) fn list(&self, args: &[&str]) -> Vec<Value> {
         json_lines(&self.manage(&[args, &["--format", "jsonl"]].concat()))
     }
@@ -43,6 +47,7 @@ impl AllInOne {
         portent(&["send", "--events", &file, "--to", &self.service.url("http")]);
     }
 
+    /// Starts `portent tail` for all results from the start, as JSON lines.
     pub(crate) fn tail(&self, flags: &[&str]) -> Process {
         let mut tail = command(&["tail", "--from-start", "--format", "jsonl"]);
         Process::start(tail.args(["--server", &self.server()]).args(flags))

@@ -24,12 +24,13 @@ use tokio::time::timeout;
 
 const PARTITIONS: u32 = 3;
 
-/// Guards against a folder that has gone missing.
+/// The test fails with fewer cases than this, so that a missing folder is noticed.
 const MIN_CASES: usize = 528;
 
 /// Rows by time, rule, and whether they are retractions.
 type Rows = BTreeMap<(i64, String, bool), Vec<Vec<Value>>>;
 
+/// The folder of each conformance case.
 pub(crate) fn cases() -> Vec<PathBuf> {
     let folders = |path: PathBuf| {
         let entries = fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path());
@@ -57,6 +58,7 @@ pub(crate) fn key_field(program: &Program) -> String {
     keys.chain(texts).next().map_or("id", String::as_str).to_owned()
 }
 
+/// The rows that the engine alone gives.
 fn by_the_engine(program: &Program, events: File) -> Rows {
     let mut reader = EventReader::new(events, program.schemas(), &Default::default());
     let (mut engine, mut rows) = (Engine::new(program, &Default::default()), Rows::new());
@@ -73,6 +75,7 @@ fn by_the_engine(program: &Program, events: File) -> Rows {
     rows
 }
 
+/// The rows that ingest, semantic and matcher give together.
 async fn by_the_services(source: String, key_field: String, events: File) -> Rows {
     let mut options = PlatformOptions::default();
     options.partitions = Some(PARTITIONS);

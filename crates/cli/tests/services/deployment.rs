@@ -12,6 +12,7 @@ use crate::harness::{
 pub(crate) const COMPONENTS: [&str; 6] =
     ["ingest", "semantic", "matcher", "predictor", "alarm-sink", "console"];
 
+/// An installation with each component running as its own process.
 pub(crate) struct Deployment {
     /// The replicas by component. This field comes first, so that they are dropped before NATS is.
     pub(crate) replicas: BTreeMap<&'static str, Vec<Service>>,
@@ -23,6 +24,7 @@ pub(crate) struct Deployment {
 }
 
 impl Deployment {
+    /// Starts a deployment on the replay clock.
     pub(crate) fn replay(nats: Nats, key_field: &str, partitions: u32) -> Self {
         let count = partitions.to_string();
         let flags = ["--clock", "replay", "--key-field", key_field, "--partitions", &count];
@@ -95,6 +97,7 @@ impl Deployment {
         self.installation.file(name, content)
     }
 
+    /// The oldest replica of a component.
     pub(crate) fn first(&self, component: &str) -> &Service {
         &self.replicas[component][0]
     }
@@ -120,14 +123,17 @@ impl Deployment {
         }
     }
 
+    /// The console's URL.
     pub(crate) fn server(&self) -> String {
         format!("http://{}", self.api)
     }
 
+    /// The URL of ingest's HTTP listener.
     pub(crate) fn ingest(&self) -> String {
         format!("http://{}", self.http)
     }
 
+    /// Applies the rule file at this path.
     pub(crate) fn apply(&self, rules: &str) {
         portent(&["rules", "apply", rules, "--server", &self.server()]);
     }
@@ -138,6 +144,7 @@ impl Deployment {
         portent(&["catalog", "apply", &file, "--server", &self.server()]);
     }
 
+    /// Sends the file of events at this path to ingest.
     pub(crate) fn send(&self, events: &str) {
         portent(&["send", "--events", events, "--to", &self.ingest()]);
     }
@@ -169,6 +176,7 @@ impl Deployment {
 pub(crate) struct Results(pub(crate) Vec<String>);
 
 impl Results {
+    /// The results of `portent run` on the files at these paths.
     pub(crate) fn of_run(rules: &str, events: &str, key_field: &str) -> Self {
         let mut args = vec!["run", "--rules", rules, "--events", events, "--key-field", key_field];
         args.extend(["--format", "jsonl", "--forecasts", "all"]);
@@ -192,12 +200,14 @@ impl Results {
         Self(lines)
     }
 
+    /// How many lines are of this kind and rule.
     pub(crate) fn count(&self, kind: &str, rule: &str) -> usize {
         let wanted = [format!("\"kind\":\"{kind}\""), format!("\"rule\":\"{rule}\"")];
         self.0.iter().filter(|line| wanted.iter().all(|part| line.contains(part))).count()
     }
 
-    /// How many alarms a rule of the simulated fleet raises: one for each run of a sensor's matches.
+    /// How many alarms a rule of the simulated fleet should raise: one for each series of a
+    /// sensor's matches that are less than five minutes apart.
     pub(crate) fn alarms(&self, rule: &str) -> usize {
         const OFF_DELAY_MS: i64 = 5 * 60_000;
         let lines = self.0.iter().map(|line| serde_json::from_str::<Value>(line).unwrap());

@@ -10,6 +10,7 @@ use crate::harness::{Installation, command, portent};
 use crate::operation::wait_for_status;
 use crate::webhook::{SECRET, Webhook};
 
+/// A NATS JSON Web Token about `subject`, signed by `issuer`. `nats` holds its NATS claims.
 fn jwt(issuer: &KeyPair, subject: &KeyPair, mut nats: Value) -> String {
     nats["version"] = 2.into();
     let header = json!({ "typ": "JWT", "alg": "ed25519-nkey" });

@@ -14,7 +14,9 @@ use crate::deployment::{COMPONENTS, Deployment};
 use crate::harness::{command, wait_for_items, wait_until};
 use crate::replay::Fleet;
 
+/// The components whose replicas share out partitions.
 const PARTITIONED: [&str; 4] = ["semantic", "matcher", "predictor", "alarm-sink"];
+/// The rules of `examples/fleet.epl` that raise alarms.
 pub(crate) const ALARM_RULES: [&str; 8] = [
     "fuel_theft",
     "rough_road",
@@ -33,12 +35,16 @@ const LOAD_TIME: Duration = Duration::from_secs(8);
 enum Fault {
     Kill(&'static str),
     Restart(&'static str),
+    /// Suspends a matcher until another has taken its partitions, and then lets it go on.
     FreezeMatcher,
+    /// Adds two replicas of a component, and then stops two.
     Scale(&'static str),
     RestartNats,
+    /// Kills the NATS server that leads this stream.
     KillLeader(&'static str),
 }
 
+/// The number in an environment variable, or 1 if it is not set.
 fn setting(name: &str) -> u64 {
     std::env::var(name).map_or(1, |text| text.parse().expect(name))
 }
@@ -96,6 +102,8 @@ fn stop_and_rebalance(deployment: &mut Deployment, component: &'static str) {
     deployment.wait_until_balanced(component);
 }
 
+/// Injects faults while a fleet's events are sent, and asserts that results and alarms are
+/// unchanged. `nodes` is the number of NATS servers, and `round` gives one round's faults.
 fn assert_survives(nodes: usize, round: impl Fn(&mut Rng) -> Vec<Fault>) {
     let (seed, rounds) = (setting("PORTENT_TEST_SEED"), setting("PORTENT_TEST_ROUNDS"));
     let mut rng = Rng::with_seed(seed);

@@ -13,8 +13,8 @@ fn rules(limit: u32) -> String {
     format!("create schema E(x int); @name('high') select x from E(x > {limit});")
 }
 
-/// Updates a folder as the kubelet updates a ConfigMap: each file is a link through `..data`, which
-/// is swapped atomically.
+/// Updates a folder as Kubernetes updates a mounted ConfigMap: each file is a link through
+/// `..data`, which is swapped atomically.
 fn mount(folder: &Path, files: &[(&str, &str)]) {
     let data = TempDir::with_prefix_in("..", folder).unwrap().keep();
     files.iter().for_each(|(name, text)| std::fs::write(data.join(name), text).unwrap());
@@ -27,6 +27,7 @@ fn mount(folder: &Path, files: &[(&str, &str)]) {
     entries.filter(|path| !path.exists()).for_each(|path| std::fs::remove_file(path).unwrap());
 }
 
+/// Waits until the rule sets and their versions are `expected`, written like `a1 b2`.
 fn wait_for_versions(deployment: &Deployment, expected: &str) {
     wait_until(expected, || {
         let sets = deployment.list("rules list");

@@ -10,7 +10,7 @@ const RULES: &str = "create schema Tank(vehicle string, litres double);
     @name('empty') @anticipate(within='1 hour') @alarm(level=3)
     select vehicle, litres from Tank(litres < 10)#time(1 day) group by vehicle having count(*) = 1;";
 
-/// Two tanks drain, and the second is filled just in time.
+/// Events in which two tanks drain, and the second is filled just before it would count as empty.
 fn tanks() -> String {
     let minute = |minute: i64| {
         let litres = 60.0 - 0.2 * minute as f64;

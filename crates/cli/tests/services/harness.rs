@@ -9,6 +9,7 @@ use portent_testing::{Nats, Process, Signal, http_get, wait_for};
 use serde_json::Value;
 use tempfile::TempDir;
 
+/// A command that runs `portent` with these arguments.
 pub(crate) fn command(args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_portent"));
     command.args(args);
@@ -57,6 +58,7 @@ pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> T {
     tokio::runtime::Runtime::new().unwrap().block_on(work)
 }
 
+/// Parses lines of JSON. An unfinished last line is left out.
 pub(crate) fn json_lines(text: &str) -> Vec<Value> {
     let whole_lines = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
     whole_lines.map(|line| serde_json::from_str(line).expect(line)).collect()
@@ -180,7 +182,7 @@ impl Service {
         });
     }
 
-    /// The service's log, which must be JSON lines.
+    /// The entries of the service's log, which must be JSON lines.
     pub(crate) fn events(&self) -> Vec<Value> {
         json_lines(&self.log())
     }
@@ -195,6 +197,7 @@ impl Service {
         wait_for(&format!("the {listener} listener"), || self.logged_address(listener))
     }
 
+    /// The URL of a listener, such as `api`, `http` or `grpc`.
     pub(crate) fn url(&self, listener: &str) -> String {
         let scheme = if ["tcp", "grpc"].contains(&listener) { listener } else { "http" };
         format!("{scheme}://{}", self.address(listener))

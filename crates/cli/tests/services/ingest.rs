@@ -20,7 +20,8 @@ fn start(flags: &[&str]) -> AllInOne {
     system
 }
 
-/// Asserts that the events come to be `expected`, each written as `truck=value`, and sorted.
+/// Waits for the events that the rule `all` reports, and asserts that they are `expected`: sorted,
+/// and each written as `truck=value`.
 #[track_caller]
 fn assert_events(system: &AllInOne, expected: &[&str]) {
     let lines = wait_for_items("the events", expected.len(), || system.service.results());

@@ -28,14 +28,17 @@ const RULES: &str = "create schema Tank(truck string, n int);
 
 const FLAGS: [&str; 6] = ["--key-field", "truck", "--partitions", "1", "--grace", "1s"];
 
+/// Sends a reading of truck T1 for each number, as its field `n`.
 fn send(all: &Service, numbers: impl IntoIterator<Item = i64>) {
     all.send(Value::from_iter(numbers.into_iter().map(|n| json!({ "truck": "T1", "n": n }))));
 }
 
+/// Runs `portent rules` with these arguments.
 fn rules(all: &Service, args: &[&str]) -> String {
     all.manage(&[&["rules"], args].concat())
 }
 
+/// Waits until a rule has a match with this value in its field `n`.
 fn wait_for_match(all: &Service, rule: &str, n: i64) {
     wait_for(&format!("`{rule}` to match {n}"), || {
         let is_wanted = |line: &Value| {

@@ -23,6 +23,7 @@ use crate::webhook::{SECRET, Webhook};
 const LOW: &str = "create schema Tank(truck string, litres double);
     @name('low') @alarm(level=3) select truck from Tank(litres < 10);";
 
+/// Starts a deployment with the rule `low`, and a webhook for its alarms.
 fn deploy() -> (Webhook, Deployment) {
     let webhook = Webhook::answering(204);
     let mut installation = Installation::new(&["--key-field", "truck", "--partitions", "2"]);
@@ -54,8 +55,8 @@ fn copy(from: &Path, to: &Path) {
     assert!(Command::new("cp").arg("-r").args([from, to]).status().unwrap().success());
 }
 
-/// Simulates a power loss: runs `meanwhile`, kills NATS, and reverts these streams' files to their
-/// state before it.
+/// Simulates a power loss: copies these streams' files, runs `meanwhile`, kills NATS, and restarts
+/// it on the copies.
 fn cut_power(
     deployment: &mut Deployment,
     streams: &[&str],
@@ -76,12 +77,14 @@ fn cut_power(
     deployment.installation.nats.restart(0);
 }
 
+/// Restarts NATS with all of its data deleted.
 fn restart_empty(nats: &mut Nats) {
     nats.kill(0);
     std::fs::remove_dir_all(nats.store(0)).unwrap();
     nats.restart(0);
 }
 
+/// Waits until lost messages are reported as a health condition, with `words` in its text.
 fn wait_for_loss(deployment: &Deployment, words: &str) {
     deployment.first("console").assert_raises(HealthCondition::MessagesLost, words);
 }

@@ -141,8 +141,8 @@ fn on_the_replay_clock_repartitioning_changes_no_result() {
 
     let mut lines = BTreeSet::new();
     for ((part, expected), partitions) in parts.iter().zip([1, 5, 3, 0]) {
-        // Leave a backlog only when partitions are added. No subject is removed then, so the
-        // results of draining it can still be read.
+        // Leave events unprocessed only when partitions are added. No subject is removed then, so
+        // the results that the repartition makes of them can still be read.
         let is_left_behind = partitions > deployment.partitions;
         if is_left_behind {
             deployment.stop("semantic");

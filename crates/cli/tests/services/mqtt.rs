@@ -21,6 +21,7 @@ const DEVICES: usize = 5_000;
 const RULES: &str = "create schema Sensor(vehicle string, sensorValue int);
     @name('all') select vehicle, sensorValue from Sensor;";
 
+/// Two rules: one matches every reading, and one a vehicle that is then silent for 4 s.
 pub(crate) const HEARD_AND_SILENT: &str = "create schema Sensor(vehicle string);
     @name('all') select vehicle from Sensor;
     @name('silent') select s.vehicle from pattern

@@ -9,6 +9,7 @@ use crate::doctor::failures;
 use crate::harness::{Installation, Service, portent, spawn, split_args, wait_until};
 
 const READING: &str = r#"{"type":"E"}"#;
+/// Flags for a small installation.
 const SMALL: [&str; 4] = ["--partitions", "1", "--stream-size", "16MiB"];
 
 #[test]

@@ -10,9 +10,11 @@ use crate::harness::{
 };
 use crate::replay::Fleet;
 
+/// One rule, which keeps each truck's running sum of `x`.
 const COUNT: &str = "create schema E(truck string, x int);
     @name('sum') select truck, sum(x) as x from E group by truck;";
 
+/// Runs `work` with a direct connection to the installation's NATS.
 pub(crate) fn with_bus<T>(
     installation: &Installation,
     work: impl AsyncFnOnce(JetStream) -> T,

@@ -5,7 +5,8 @@ use portent_testing::Nats;
 use crate::deployment::{Deployment, Results};
 use crate::harness::{Installation, error_of, example, portent};
 
-/// The simulated fleet under its own rules and some that are not local.
+/// The paths of a simulated fleet's rules and events, and what `portent run` gives for them. The
+/// rules are `examples/fleet.epl` and some rules across entities.
 pub(crate) struct Fleet {
     pub(crate) rules: String,
     pub(crate) events: String,

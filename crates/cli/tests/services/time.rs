@@ -18,9 +18,11 @@ const SCHEMAS: &str = "
     create schema Fuel(truck string, yard string, litres double);
     create schema Silence(truck string, silent boolean, fleet string);";
 
+/// A rule that matches when a truck's door has been open for ten minutes.
 const LEFT_OPEN: &str = "@name('left_open') select o.truck as truck from pattern
     [every o=Open -> (timer:interval(10 min) and not Shut(truck = o.truck))];";
 
+/// A rule that matches when a truck has sent no fuel reading for 8 s.
 const UNHEARD: &str = "@name('unheard') select f.truck as truck from pattern
     [every f=Fuel -> (timer:interval(8 sec) and not Fuel(truck = f.truck))];";
 
@@ -56,6 +58,7 @@ impl System {
         lines
     }
 
+    /// Waits until a rule has at least `count` matches, and returns them.
     fn wait_for(&self, count: usize, rule: &str) -> Vec<Value> {
         wait_for_items(rule, count, || self.matches(rule))
     }

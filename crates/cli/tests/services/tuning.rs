@@ -8,7 +8,7 @@ use crate::harness::{
     assert_contains, example, json_lines, portent, spawn, split_args, wait_until,
 };
 
-/// The fleet's theft threshold, and one so low that slosh and noise count as theft.
+/// The fleet's theft threshold, and one so low that sloshing fuel and noise count as theft.
 const THRESHOLDS: [&str; 2] = ["theft_litres = 25", "theft_litres = 0.5"];
 
 /// A labelled theft: its vehicle, start and end.

@@ -13,10 +13,12 @@ use tokio::runtime::Runtime;
 /// A webhook signing secret: 32 bytes of 7.
 pub(crate) const SECRET: &str = "whsec_BwcHBwcHBwcHBwcHBwcHBwcHBwcHBwcHBwcHBwcHBwc=";
 
+/// One request that the webhook has received.
 #[derive(Clone)]
 pub(crate) struct Delivery {
     pub(crate) headers: HeaderMap,
     pub(crate) body: Bytes,
+    /// The HTTP status that it was answered with.
     pub(crate) answer: u16,
     #[allow(dead_code, reason = "only the benchmark reads it")]
     pub(crate) received_ms: i64,
@@ -40,6 +42,7 @@ pub(crate) fn serve(routes: axum::Router) -> (SocketAddr, Runtime) {
 }
 
 impl Webhook {
+    /// Starts a webhook that answers with this HTTP status.
     pub(crate) fn answering(status: u16) -> Self {
         let (answer, deliveries) = (Arc::new(AtomicU16::new(status)), Arc::new(Mutex::default()));
         let (status, kept): (_, Arc<Mutex<Vec<_>>>) = (answer.clone(), deliveries.clone());
@@ -56,6 +59,7 @@ impl Webhook {
         format!("http://{}/alarms", self.address)
     }
 
+    /// Sets the HTTP status of later answers.
     pub(crate) fn answer(&self, status: u16) {
         self.answer.store(status, Ordering::Relaxed);
     }
@@ -76,6 +80,7 @@ impl Webhook {
 }
 
 impl Delivery {
+    /// The request's body, as JSON.
     pub(crate) fn event(&self) -> Value {
         serde_json::from_slice(&self.body).unwrap()
     }

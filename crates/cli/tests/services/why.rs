@@ -22,10 +22,12 @@ fn tank(truck: &str, time: i64, litres: i64) -> Value {
     json!({ "type": "Tank", "time": time, "truck": truck, "litres": litres })
 }
 
+/// The JSON answer of `portent why` about a rule and truck T1.
 fn why(system: &AllInOne, rule: &str, flags: &[&str]) -> Value {
     system.list(&[&["why", "--rule", rule, "--entity", "T1"], flags].concat()).remove(0)
 }
 
+/// The first finding of this kind in an answer of `portent why`.
 fn finding<'a>(answer: &'a Value, kind: &str) -> &'a Value {
     let found = answer["findings"].as_array().unwrap().iter().find(|one| one["kind"] == kind);
     found.unwrap_or_else(|| panic!("nothing {kind} in {answer}"))

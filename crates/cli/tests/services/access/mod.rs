@@ -25,11 +25,13 @@ const RULES: &str = "create schema E(truck string, x int);
 struct SecuredSystem {
     service: Service,
     installation: Installation,
+    /// The path of the access file.
     file: String,
     tokens: BTreeMap<&'static str, String>,
 }
 
 impl SecuredSystem {
+    /// `more_access` is TOML to add to the access file.
     fn start(more_access: &str, flags: &[&str]) -> Self {
         let installation = Installation::new(&["--key-field", "truck", "--partitions", "1"]);
         let file = installation.file("access.toml", format!("version = 1\n{more_access}"));
@@ -44,6 +46,7 @@ impl SecuredSystem {
         Self { service, installation, file, tokens }
     }
 
+    /// Starts the command `line` against the console with this token, without waiting for it.
     fn start_as(&self, token: &str, line: &str) -> Process {
         let mut command = command(&split_args(line));
         command.env("PORTENT_TOKEN", token).env("PORTENT_SERVER", self.service.url("api"));
@@ -62,6 +65,7 @@ impl SecuredSystem {
             .unwrap();
     }
 
+    /// Sends one event for each truck to a listener, with the token called `name`.
     fn send_as(&self, name: &str, listener: &str, trucks: &[&str]) -> Result<String, String> {
         let now_ms = portent_bus::now_ms();
         let event = |truck| json!({ "type": "E", "time": now_ms, "truck": truck, "x": 1 });

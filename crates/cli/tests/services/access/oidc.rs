@@ -12,6 +12,7 @@ use super::SecuredSystem;
 use crate::harness::{assert_contains, portent, wait_until};
 use crate::webhook::serve;
 
+/// A JSON Web Token with these claims, whose signature `sign` makes.
 fn token(algorithm: &str, claims: &Value, sign: impl Fn(&[u8]) -> Vec<u8>) -> String {
     let parts = [&json!({ "alg": algorithm, "kid": "k" }), claims];
     let signed = parts.map(|part| BASE64.encode(part.to_string())).join(".");

@@ -13,8 +13,11 @@ use crate::harness::{assert_contains, block_on};
 pub(super) const FORBIDDEN: i32 = tonic::Code::PermissionDenied as i32;
 const UNAUTHORIZED: i32 = tonic::Code::Unauthenticated as i32;
 
+/// The roles that may read from the console.
 const VIEWERS: &[&str] = &["viewer", "operator", "admin"];
+/// The roles that may read metrics.
 const SCRAPERS: &[&str] = &["metrics", "viewer", "operator", "admin"];
+/// The roles that may send readings.
 const SENDERS: &[&str] = &["ingest", "admin"];
 
 /// The roles that may make each of the console's calls. A call that is not listed fails the test.
@@ -40,6 +43,8 @@ const CALLS: [(&[&str], &str); 4] = [
     ),
 ];
 
+/// Calls to try besides those in Portent's `.proto` files: standard ones, and one that does not
+/// exist.
 const NOT_IN_OUR_PROTOS: [&str; 4] = [
     "/grpc.health.v1.Health/Check",
     "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo",
@@ -47,6 +52,7 @@ const NOT_IN_OUR_PROTOS: [&str; 4] = [
     "/portent.console.v1.ConsoleService/NoSuchCall",
 ];
 
+/// The gRPC paths of a protobuf package's calls, and those of [`NOT_IN_OUR_PROTOS`].
 fn paths_in(package: &str) -> Vec<String> {
     let mut paths = Vec::from(NOT_IN_OUR_PROTOS.map(String::from));
     let files = FileDescriptorSet::decode(portent_proto::DESCRIPTORS).unwrap().file;
@@ -59,6 +65,7 @@ fn paths_in(package: &str) -> Vec<String> {
     paths
 }
 
+/// The gRPC status code in a response's headers, or 0 (OK) if there is none.
 fn code_in(headers: &http::HeaderMap) -> i32 {
     headers.get("grpc-status").map_or(0, |code| code.to_str().unwrap().parse().unwrap())
 }
@@ -163,7 +170,8 @@ fn each_is_refused_to_all_but_its_roles() {
         UNAUTHORIZED
     });
 
-    // These need no token, since the kubelet has none, nor has a browser before it signs in.
+    // These need no token, since Kubernetes's probes have none, nor has a browser before it signs
+    // in.
     for (listener, path) in
         [("ops", "/healthz"), ("ops", "/readyz"), ("api", "/"), ("api", "/sign-in")]
     {

@@ -29,6 +29,7 @@ const GREEDY: &str = "create schema Position(vehicle string, speed double);
     @name('greedy') @limit(steps=1) select a.speed as speed from pattern
         [every a=Position -> Position(speed + a.speed < 0)];";
 
+/// The Kubernetes objects that the chart renders with its production values.
 fn production(flags: &[&str]) -> Vec<Value> {
     render(&[&["-f", &format!("{CHART}/values-production.yaml")], flags].concat())
 }
@@ -125,8 +126,8 @@ fn its_services_state_their_protocols_and_ingest_may_reach_a_provider() {
     rustls::client::verify_server_name(&(&certificate).try_into().unwrap(), &name).unwrap();
 }
 
-/// The reloader's image cannot run here, so the test does its job: it changes the files, and
-/// signals NATS.
+/// In a pod, a second container (the reloader) signals NATS when its certificate files change. That
+/// image cannot run here, so the test changes the files and signals NATS itself.
 #[test]
 fn its_nats_takes_a_renewed_certificate_from_the_files_that_the_reloader_watches() {
     let (cluster, pod, authority) = (Cluster::new(render(&[])), "portent-nats-0", Authority::new());

@@ -12,6 +12,7 @@ use tempfile::TempDir;
 
 pub(super) const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/chart");
 
+/// The standard output of a command that must succeed.
 #[track_caller]
 pub(super) fn output_of(command: &mut Command) -> String {
     let mut process = Process::start(command);
@@ -19,6 +20,7 @@ pub(super) fn output_of(command: &mut Command) -> String {
     process.output()
 }
 
+/// The Kubernetes objects that `helm template` makes of the chart with these flags.
 pub(super) fn render(flags: &[&str]) -> Vec<Value> {
     let text = output_of(
         Command::new("helm").args(["template", "portent", CHART, "-n", "plant"]).args(flags),
@@ -28,6 +30,7 @@ pub(super) fn render(flags: &[&str]) -> Vec<Value> {
     documents.filter(|object| !object.is_null()).collect()
 }
 
+/// The elements of a JSON array, or none if the value is not one.
 pub(super) fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
@@ -36,6 +39,7 @@ pub(super) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_else(|| panic!("{value} is not text"))
 }
 
+/// Stands in for Kubernetes: runs the rendered objects' pods as local processes.
 pub(super) struct Cluster {
     pub(super) objects: Vec<Value>,
     /// For each pod and each port that its container declares, the local port that replaces it.
@@ -134,6 +138,7 @@ impl Cluster {
         Process::start(self.command(pod).args(args))
     }
 
+    /// Replaces the cluster's addresses and a pod's mount paths in `text` with local ones.
     pub(super) fn localize(&self, pod: &str, text: &str) -> String {
         let mut text = text.to_owned();
         for ((owner, port), local) in &self.ports {

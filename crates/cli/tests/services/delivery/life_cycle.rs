@@ -12,6 +12,7 @@ use crate::harness::{
 };
 use crate::webhook::{SECRET, Webhook};
 
+/// Flags for the replay clock, with alarms still delivered.
 const REPLAY: [&str; 3] = ["--clock", "replay", "--notify-on-replay"];
 
 const TANKS: &str = "create schema Tank(truck string, litres double);
@@ -31,7 +32,7 @@ struct System {
 }
 
 impl System {
-    /// `more` is appended to the file of destinations, right after the webhook's keys.
+    /// `more` is TOML to append to the file of destinations, right after the webhook's keys.
     fn start(flags: &[&str], rules: &str, more: &str) -> Self {
         let flags = [&["--key-field", "truck", "--partitions", "2"], flags].concat();
         let (mut installation, webhook) = (Installation::new(&flags), Webhook::answering(204));
@@ -49,11 +50,13 @@ impl System {
         self.deployment.send(&self.deployment.installation.events_file(events));
     }
 
+    /// Runs `portent alarms` with these arguments, and returns its JSON lines.
     fn alarms(&self, words: &[&str]) -> Vec<Value> {
         let flags = ["--server", &self.deployment.server(), "--format", "jsonl"];
         json_lines(&portent(&[&["alarms"], words, &flags].concat()))
     }
 
+    /// Waits until an entity has an alarm in this state, and returns its id.
     fn wait_for_alarm(&self, entity: &str, state: &str) -> String {
         wait_for(&format!("an alarm of {entity} to be {state}"), || {
             let mut alarms = self.alarms(&["--entity", entity]).into_iter();
@@ -81,14 +84,17 @@ fn text(value: &Value) -> String {
     value.as_str().unwrap_or_default().to_owned()
 }
 
+/// The epoch milliseconds of this second of a test, counted from a fixed start.
 fn at(second: i64) -> i64 {
     1_700_000_000_000 + 1_000 * second
 }
 
+/// A tank reading at this second of a test.
 fn tank(second: i64, truck: &str, litres: u32) -> Value {
     json!({ "time": at(second), "truck": truck, "litres": litres })
 }
 
+/// A reading of truck T1 at an absolute time, for the live clock.
 fn live_tank(time_ms: i64, litres: u32) -> Value {
     json!({ "time": time_ms, "truck": "T1", "litres": litres })
 }

@@ -35,11 +35,13 @@ fn start(configure: impl FnOnce(&mut Installation)) -> Deployment {
     deployment
 }
 
+/// Posts one tank reading to ingest.
 fn report(deployment: &Deployment, truck: &str, litres: u32, headers: &[(&str, &str)]) {
     let reading = json!({ "truck": truck, "mac": "AAA8", "litres": litres }).to_string();
     assert_eq!(post(&format!("{}/v1/events", deployment.ingest()), headers, reading).0, 200);
 }
 
+/// Starts an Alertmanager that notifies nobody.
 fn alertmanager(installation: &Installation, address: SocketAddr) -> Process {
     let config = "route: { receiver: none }\nreceivers: [{ name: none }]";
     alertmanager_with(installation, address, config)

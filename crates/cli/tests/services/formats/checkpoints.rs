@@ -31,6 +31,7 @@ const ARCHIVE: &str = "checkpoints.pb.gz";
 /// Long enough after the last event for the live clock to have fired all that was due by then.
 const LAST_WAIT_MS: i64 = 60_000;
 
+/// The recorded checkpoints of all the cases, for one format version.
 #[derive(Message)]
 struct Archive {
     /// Keyed by the case's group and name.
@@ -51,10 +52,11 @@ struct Snapshot {
     busy_rules: Vec<String>,
     #[prost(message, required, tag = 4)]
     engine: SavedState,
+    /// The matcher's state on the replay clock.
     #[prost(message, required, tag = 5)]
     replay: SavedState,
-    /// Recorded only if the case has local rules, and they give the same rows on the live clock as
-    /// from a file.
+    /// The matcher's state on the live clock. Recorded only if the case has local rules, and they
+    /// give the same rows on the live clock as from a file.
     #[prost(message, optional, tag = 6)]
     live: Option<SavedState>,
 }
@@ -64,6 +66,7 @@ struct SavedState {
     /// The engine's checkpoint, or the state of each matcher stage.
     #[prost(bytes = "bytes", repeated, tag = 1)]
     states: Vec<Bytes>,
+    /// How many rows had been given when the state was saved.
     #[prost(uint64, tag = 2)]
     rows_given: u64,
 }
@@ -71,6 +74,7 @@ struct SavedState {
 /// A result: its time, its rule, whether it is a retraction, and its values.
 type Row = (i64, String, bool, Vec<Value>);
 
+/// A conformance case: its rules, and its events for the engine and for the matcher.
 struct Case {
     set: RuleSet,
     program: Program,
@@ -172,6 +176,7 @@ impl Case {
         (sorted(matcher.rows.into_values().filter(|row| row.0 <= last_ms)), states)
     }
 
+    /// Keeps only the rows of local rules.
     fn only_local(&self, rows: &[Row]) -> Vec<Row> {
         let groups = self.program.groups(Some(&self.set.key_field));
         let local = groups.iter().filter(|group| group.site == Site::Entity);
@@ -179,6 +184,7 @@ impl Case {
         rows.iter().filter(|row| names.clone().any(|name| name == row.1)).cloned().collect()
     }
 
+    /// The names of the rules that have done any work steps in this engine.
     fn busy_rules(&self, engine: &Engine) -> Vec<String> {
         let rules = self.program.rules().iter().enumerate();
         let busy = rules.filter(|(number, _)| engine.usage(*number).steps > 0);
@@ -302,6 +308,7 @@ impl Matcher {
     }
 }
 
+/// Asserts that every checkpoint recorded in a format version's folder resumes correctly.
 fn assert_all_resume(version: &Path) {
     let mut bytes = Vec::new();
     GzDecoder::new(File::open(version.join(ARCHIVE)).unwrap()).read_to_end(&mut bytes).unwrap();

@@ -36,9 +36,9 @@ fn uncancelled(lines: &str, end_ms: Option<i64>) -> Results {
     )
 }
 
-/// Asserts that the matches from before and after the restore together equal those of the sorted
-/// file. Each rule has a match that needs stored state: a window, a timer, an attempt, a door's
-/// state or the backlog.
+/// Asserts that the matches from before and after the restore together equal those in
+/// `matches.jsonl`, which come from the events in time order. Each rule has a match that needs
+/// stored state: a window, a timer, an attempt, a door's state or the backlog.
 fn assert_resumes(installation: Installation, folder: &Path) {
     let text = |name| std::fs::read_to_string(folder.join(name)).unwrap();
     let deployment = Deployment::start(installation, 2);

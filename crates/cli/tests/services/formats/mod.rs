@@ -12,6 +12,7 @@ use portent_testing::wait_for;
 use crate::deployment::{Deployment, Results};
 use crate::harness::{Installation, json_lines, pick, portent};
 
+/// The folder of fixtures of each format version.
 fn versions() -> Vec<PathBuf> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/formats");
     let entries = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
@@ -66,12 +67,14 @@ fn assert_resumes(installation: Installation, version: &Path) {
     found.assert_equals(&expected);
 }
 
+/// A new installation, restored from the backup in `folder`.
 fn from_backup(folder: &Path) -> Installation {
     let installation = Installation::new(&[]);
     portent(&["restore", &path(folder, "portent.backup"), "--nats", &installation.nats.url()]);
     installation
 }
 
+/// A new installation, on the JetStream files that are archived in `folder`.
 fn from_streams(folder: &Path) -> Installation {
     let mut installation = Installation::new(&[]);
     installation.nats.kill(0);

@@ -93,7 +93,7 @@ fn an_access_file_is_unusable_until_it_is_mended() {
     installation.file("access.toml", "version = ");
 
     console.wait_for_problem(HealthCondition::AccessFileUnusable, &file);
-    // The last good file still admits its token.
+    // The last valid access file is still in force, so its token is accepted.
     let url = guarded.url("ops") + "/metrics";
     let client = portent_runtime::http_client(&url.parse().unwrap()).build().unwrap();
     let scrape = async { client.get(url).bearer_auth(token.trim()).send().await?.text().await };

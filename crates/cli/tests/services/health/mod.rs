@@ -38,7 +38,8 @@ impl Service {
         wait_until(&what, || problems(self).iter().any(is_wanted));
     }
 
-    /// As [`Self::assert_shows`], where this process runs the console and exports the metric.
+    /// Asserts that the condition shows in `portent status` with `words` in its text, is in this
+    /// process's metrics, and fires its alert. This process must run the console.
     pub(crate) fn assert_raises(&self, condition: HealthCondition, words: &str) {
         self.assert_shows(self, condition, words);
     }

@@ -23,6 +23,7 @@ fn send(all: &Service, readings: impl IntoIterator<Item = Value>) {
     all.send(Value::from_iter(readings));
 }
 
+/// A `Tank` reading from one sensor of a truck.
 fn tank(truck: &str, mac: impl ToString) -> Value {
     json!({ "type": "Tank", "truck": truck, "mac": mac.to_string(), "litres": 1 })
 }

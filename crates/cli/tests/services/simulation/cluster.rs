@@ -34,6 +34,7 @@ struct Replica {
     task: JoinHandle<()>,
 }
 
+/// Opens the platform on a bus, as a starting service does.
 pub(super) async fn join(bus: impl Bus + 'static) -> Platform {
     let mut options = PlatformOptions::default();
     options.partitions = Some(PARTITIONS);
@@ -90,6 +91,7 @@ pub(super) fn run(script: &[ScriptStep], seed: u64, has_faults: bool) -> SentRes
     simulate(seed, run_simulation(script, has_faults.then(|| fastrand::Rng::with_seed(!seed))))
 }
 
+/// Runs `world` to its end on one thread, in simulated time and with seeded randomness.
 pub(super) fn simulate<T>(seed: u64, world: impl Future<Output = T>) -> T {
     fastrand::seed(seed);
     let mut runtime = tokio::runtime::Builder::new_current_thread();
@@ -138,6 +140,7 @@ async fn run_simulation(script: &[ScriptStep], mut rng: Option<fastrand::Rng>) -
     results
 }
 
+/// Reads all the alarm updates, matches and cancellations that the services have stored.
 async fn collect(platform: &Platform) -> SentResults {
     let mut results = SentResults::default();
     let mut alarms = platform.read(&ALARMS.all(), Default::default());

@@ -32,11 +32,14 @@ impl FaultyBus {
         self.resets.send_replace(());
     }
 
-    /// A random number below `sides`. Without faults it is always the highest, which causes none.
+    /// A random number below `sides`. On a connection without faults it is always `sides - 1`,
+    /// which triggers no fault.
     fn random_below(&self, sides: u64) -> u64 {
         self.rng.as_ref().map_or(sides - 1, |rng| rng.lock().unwrap().u64(..sides))
     }
 
+    /// Simulates the network for one operation: it may be slow, waits while the connection is cut,
+    /// and fails if that is reset meanwhile.
     async fn round_trip(&self) -> Result<(), BusError> {
         let resets = self.resets.subscribe();
         if self.random_below(4) == 0 {

@@ -7,9 +7,9 @@ use portent_proto::control::v1::{Catalog, RuleSet, change};
 use super::network::{Message, deliver};
 use super::script::{START_MS, Scenario};
 
-/// The trucks send for this many seconds. Results are compared up to [`END`], which is some time
-/// later.
+/// How long the trucks send for.
 const BUSY_SECONDS: i64 = 45;
+/// Results are compared up to this time, some time after the trucks have stopped sending.
 pub(super) const END: Timestamp = Timestamp::from_millis(START_MS + 60_000);
 
 const TRUCKS: [&str; 6] = ["T1", "T2", "T3", "T4", "T5", "T6"];
@@ -49,11 +49,13 @@ const RULES: [&str; 10] = [
 
 const CATALOG: &str = "version = 1\ndefault_model = 'truck'\nmodels.truck.silent_after = '$ s'";
 
+/// The change that deploys `source` as a version of the set `fleet`.
 pub(super) fn rule_set(version: u64, source: String, key_field: &str) -> change::Kind {
     let (name, key_field) = ("fleet".to_owned(), key_field.to_owned());
     change::Kind::RuleSet(RuleSet { name, version, source, key_field, ..RuleSet::default() })
 }
 
+/// The schemas and all the rules, with 3 for each `$`.
 pub(super) fn rules() -> String {
     SCHEMAS.to_owned() + &RULES.concat().replace('$', "3")
 }
@@ -111,6 +113,7 @@ fn messages_of_truck(truck: &str, rng: &mut Rng) -> Vec<Message> {
     messages
 }
 
+/// A random edit: every fourth is a new catalog, and the others are new versions of the rules.
 fn edit(number: u64, rng: &mut Rng) -> change::Kind {
     if number % 4 == 2 {
         let source = CATALOG.replace('$', &rng.u8(3..6).to_string());

@@ -29,9 +29,11 @@ use self::script::Scenario;
 use self::sorted::{FinalResults, first_difference, local_rules};
 use crate::conformance::{cases, compile, key_field};
 
-/// Guards against cases that have stopped counting as local.
+/// The test fails if fewer conformance cases than this have local rules, as it would check too
+/// little.
 const MIN_LOCAL_CASES: usize = 149;
 
+/// The random seeds to try, as the environment variables set them.
 fn seeds(default_count: u64) -> Range<u64> {
     let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let first = setting("PORTENT_TEST_SEED", 0);

@@ -38,13 +38,17 @@ pub(super) fn deliver(sent: &[Message], longest_ms: i64, rng: &mut Rng) -> Vec<M
     arrived
 }
 
+/// How one entity's messages are delayed.
 enum Network {
+    /// No delay.
     Prompt,
+    /// The device stores its readings, and uploads them once a period.
     Uploads {
         period_ms: i64,
         phase_ms: i64,
         is_newest_first: bool,
     },
+    /// Every message takes a random time, up to `most_ms`.
     Jitter {
         most_ms: i64,
     },
@@ -67,6 +71,7 @@ enum Network {
 }
 
 impl Network {
+    /// Picks a random network, for messages sent over `span_ms` and delayed by up to `longest_ms`.
     fn draw(span_ms: i64, longest_ms: i64, rng: &mut Rng) -> Self {
         let (at_ms, length_ms) = (rng.i64(0..=span_ms), rng.i64(0..=longest_ms));
         match rng.u8(..9) {

@@ -1,4 +1,5 @@
-//! Power losses: each stream loses its own tail, and any of the processes go down with NATS.
+//! Power losses: each stream loses a different number of its latest messages, and some or all of
+//! the processes go down with NATS.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
@@ -27,13 +28,14 @@ use super::seeds;
 
 const SECOND: Duration = Duration::from_secs(1);
 
-/// Every reading is of a truck of its own, and raises an alarm by a local rule and by a shared one.
+/// Two rules that raise an alarm for every reading, since each reading has a new truck and road.
+/// `local` is a local rule, and `shared` a rule across entities.
 const RULES: &str = "create schema Fuel(truck string, road string);
     @name('local') @alarm(level=3, off_delay='1 hour') select truck from Fuel;
     @name('shared') @alarm(level=3, off_delay='1 hour') select road, count(*) as trucks
     from Fuel#length(1000) group by road;";
 
-/// The longest that the shared rule waits for the watermark here: the grace, and the rest of an
+/// The longest that the rule `shared` waits for the watermark here: the grace, and the rest of an
 /// outage.
 const WATERMARK_WAIT_MS: i64 = 25_000;
 
@@ -46,14 +48,18 @@ struct ExternalLog {
     acknowledged: BTreeMap<String, RangeInclusive<i64>>,
     /// The alarms' ids, by rule and truck.
     alarms: BTreeMap<(String, String), BTreeSet<String>>,
+    /// The losses that the services have reported.
     losses: Vec<Loss>,
+    /// When the last power loss happened.
     last_loss_ms: i64,
 }
 
+/// What the simulated processes and devices share: the bus, the clock and the log.
 struct World {
     bus: Arc<Memory>,
     started: Instant,
     log: Mutex<ExternalLog>,
+    /// The running ingest, or `None` while it is down.
     ingest: watch::Sender<Option<Ingest>>,
 }
 
@@ -110,6 +116,7 @@ impl World {
         }
     }
 
+    /// Records alarms and reported losses in the log, for ever.
     async fn observe(self: Arc<Self>, platform: Platform) {
         let [mut alarms, mut losses] =
             [&ALARMS.all(), LOSSES].map(|filter| platform.read(filter, Default::default()));

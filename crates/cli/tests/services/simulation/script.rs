@@ -15,8 +15,8 @@ use portent_runtime::streams::partition_of;
 use super::network::Message;
 
 pub(super) const PARTITIONS: u32 = 2;
-/// A time in 2096. The simulated bus must stay ahead of the wall clock, which positions and
-/// trimming use.
+/// When simulated time starts: in 2096. It must stay ahead of the wall clock, which the services
+/// use for their positions in streams and for trimming them.
 pub(super) const START_MS: i64 = 4_000_000_000_000;
 
 /// Readings that arrive within this period form one batch.
@@ -28,6 +28,7 @@ const TICK_MS: i64 = 3_000;
 /// Time for the last corrections, in addition to the time for which events may be held back.
 const DRAIN_MS: i64 = 20_000;
 
+/// What is logged at one moment, `after_ms` from the start.
 #[derive(Default)]
 pub(super) struct ScriptStep {
     pub(super) after_ms: i64,
@@ -37,6 +38,7 @@ pub(super) struct ScriptStep {
     pub(super) is_busy: bool,
 }
 
+/// What happens in one simulation: the arriving messages, the edits and any outage.
 #[derive(Default)]
 pub(super) struct Scenario {
     pub(super) key_field: String,
@@ -65,6 +67,7 @@ impl Scenario {
         }
     }
 
+    /// What is logged for this scenario, step by step in time order.
     pub(super) fn script(&self) -> Vec<ScriptStep> {
         let last_ms = self.arrivals.last().map_or(0, |last| last.after_ms);
         let end_ms = last_ms + self.longest_delay_ms * 3 / 2 + DRAIN_MS;

@@ -20,6 +20,7 @@ pub(super) struct FinalResults {
     pub(super) alarms: Vec<AlarmPeriod>,
 }
 
+/// One alarm, reduced to what is compared: its rule, entity, start and end.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct AlarmPeriod {
     pub(super) rule: String,
@@ -35,6 +36,7 @@ pub(super) fn local_rules(program: &Program, key_field: &str) -> BTreeSet<String
 }
 
 impl FinalResults {
+    /// The results of one engine on the scenario's readings, in time order and without repeats.
     pub(super) fn of_sorted(program: &Program, scenario: &Scenario) -> Self {
         let mut seen = BTreeSet::new();
         let mut readings = Vec::from_iter(scenario.arrivals.iter().flat_map(|it| &it.readings));
@@ -99,6 +101,7 @@ impl FinalResults {
         Self { matches: matches.collect(), alarms: alarms.collect() }
     }
 
+    /// Keeps only these rules' results up to `end`, and sorts them.
     pub(super) fn until(mut self, end: Timestamp, rules: &BTreeSet<String>) -> Self {
         let end_ms = end.millis();
         self.matches.retain(|(rule, time_ms, ..)| *time_ms <= end_ms && rules.contains(rule));

@@ -1,4 +1,5 @@
-//! The board's interface: an alarm, the inputs that change it, and the updates that result.
+//! The types with which callers use a [`Board`](super::Board): an alarm, the inputs that change it,
+//! and the updates that result.
 
 use portent_event::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -156,7 +157,8 @@ pub struct Match<T> {
     pub time: Timestamp,
     /// The name of the rule that matched.
     pub rule: String,
-    /// Whether the matcher sends transitions for this condition. If not, the board derives them.
+    /// Whether the matcher follows this condition, and reports its starts and ends as transitions.
+    /// If not, the board derives them from the matches.
     pub is_tracked: bool,
     /// What the match means for alarms.
     pub signal: Signal,

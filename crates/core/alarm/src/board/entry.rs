@@ -12,7 +12,8 @@ pub(super) const ACKNOWLEDGE_TIMEOUT: Period = Period::from_millis(24 * 3_600_00
 /// How long an alarm that has ended may still be corrected. This is the matcher's longest horizon.
 pub(super) const CORRECTION_HORIZON: Period = Period::from_millis(7 * 24 * 3_600_000);
 
-/// An alarm, with the board's bookkeeping about its episode.
+/// An alarm, with the board's bookkeeping about its episode (one period in which its condition
+/// holds).
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Entry<T> {
     pub(super) alarm: Alarm<T>,
@@ -20,11 +21,13 @@ pub(super) struct Entry<T> {
     pub(super) reported_level: u32,
     /// When and why the episode ended. `None` while the condition holds.
     pub(super) end: Option<(Timestamp, Reason)>,
-    /// The event time and the running time of the episode's last transition or match.
+    /// When the episode's last transition or match came: in event time, and in running time (the
+    /// board's clock, less outages).
     pub(super) last_seen: (Timestamp, Timestamp),
     /// Whether the last transition has already counted a match that is yet to arrive.
     pub(super) awaits_match: bool,
-    /// How many of the alarm's matches are not its episode's. `None` if the two began together.
+    /// How many more matches the alarm has counted than its episode has. Negative if the alarm was
+    /// raised partway through the episode, and `None` if the two began together.
     pub(super) other_matches: Option<i64>,
     /// Whether the matcher tracks the alarm's condition. If not, the board does.
     pub(super) is_tracked: bool,
@@ -56,8 +59,8 @@ impl<T> Entry<T> {
         self.end.is_none()
     }
 
-    /// The detail that the episode's condition holds. It decides which partition follows the
-    /// condition.
+    /// The caller's data that is stored with the episode's condition, which may differ from the
+    /// alarm's. In a repartition, it decides which partition follows the condition.
     pub(super) fn episode_detail(&self) -> &T {
         self.episode_detail.as_ref().unwrap_or(&self.alarm.detail)
     }
@@ -66,12 +69,13 @@ impl<T> Entry<T> {
         if let State::Shelved(until) = self.alarm.state { Some(until) } else { None }
     }
 
-    /// Converts a running time to the entity's event time.
+    /// Converts a running time (the board's clock, less outages) to the entity's event time.
     pub(super) fn event_time(&self, running: Timestamp) -> Timestamp {
         self.last_seen.0 + (running - self.last_seen.1)
     }
 
-    /// Applies a transition of the episode. A correction that changes nothing gives a quiet update.
+    /// Applies a transition: a change in the alarm's episode, such as a new level or its end. A
+    /// correction that changes nothing gives an update for the audit trail only.
     pub(super) fn apply(
         &mut self,
         (kind, time): (Kind, Timestamp),
@@ -118,7 +122,7 @@ impl<T> Entry<T> {
     }
 
     /// Continues the alarm with a new episode: either the condition has come back while the alarm
-    /// is shelved, or the matcher now tracks a condition that was untracked.
+    /// is shelved, or the matcher now follows a condition that the board had followed from matches.
     pub(super) fn take_over(&mut self, episode: Episode<T>, out: &mut Notifier<T>) {
         let time = episode.raised;
         let alarm = &mut self.alarm;
@@ -174,11 +178,13 @@ impl<T> Entry<T> {
         }
     }
 
-    /// Closes an alarm that has already cleared, with a quiet update.
+    /// Closes an alarm that has already cleared, with an update for the audit trail only.
     pub(super) fn close(&mut self, reason: Reason, time: Timestamp, out: &mut Notifier<T>) {
         self.emit(State::Closed, Change::Closed(reason), time, true, out);
     }
 
+    /// Handles the end of the condition. The alarm clears, or just closes if the end is uncertain.
+    /// A shelved alarm stays shelved.
     fn end_episode(&mut self, reason: Reason, time: Timestamp, out: &mut Notifier<T>) {
         let reason = match reason {
             Reason::Lapsed | Reason::Matched | Reason::Normal if self.is_in_doubt => {

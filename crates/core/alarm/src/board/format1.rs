@@ -1,8 +1,8 @@
 //! Reads boards from checkpoints of format 1, where the board followed every condition from matches
 //! alone.
 //!
-//! Restored alarms stay open as untracked alarms, until the matcher raises the same condition and
-//! so takes them over.
+//! Restored alarms stay open, and the board goes on following their conditions from matches, until
+//! the matcher raises the same condition and so takes them over.
 
 use std::sync::Arc;
 
@@ -40,13 +40,16 @@ struct OldEntry<T> {
     condition: OldCondition<T>,
     /// The on delay, the off delay and whether the alarm latches.
     policy: (Period, Option<Period>, bool),
-    /// When the condition's timer started, in event time and in running time.
+    /// When the condition's timer started: in event time, and on the board's clock less outages.
     last_match: (Timestamp, Timestamp),
     alarm: Option<OldAlarm<T>>,
     cleared: Option<Timestamp>,
+    /// How many times in a row the condition has come back soon after clearing.
     quick_returns: u32,
 }
 
+/// The condition's phase: it does not hold, waits out its on delay, holds, or waits out its off
+/// delay.
 #[derive(Deserialize)]
 enum OldCondition<T> {
     Absent,
@@ -85,6 +88,7 @@ impl<T: Clone + Default> From<BoardFormat1<T>> for Board<T> {
 }
 
 impl<T: Clone + Default> OldEntry<T> {
+    /// The board's entry for this one's alarm. `None` if it has no alarm.
     fn to_entry(&self, is_late: bool) -> Option<Entry<T>> {
         let old = self.alarm.as_ref()?;
         let holds = matches!(self.condition, OldCondition::Present | OldCondition::Returning);

@@ -1,4 +1,5 @@
-//! How a board deals with lost transitions, and with rules that have lost state.
+//! How a board recovers when transitions (the matcher's reports of changes in conditions) are lost,
+//! or rules have lost state.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,9 +11,10 @@ use super::{Board, EpisodeKey, Listener};
 use crate::transition::{Reason, Transition};
 
 impl<T: Clone + Default> Board<T> {
-    /// Takes the matcher's full list of open episodes. Raises those that the board lacks, and
-    /// closes tracked alarms that are not listed. The board's own updates may have been lost too,
-    /// so this also repeats every alarm that is firing or has cleared after `since`.
+    /// Brings the board into line with the matcher's full list of conditions that hold. Raises the
+    /// alarms that the board lacks, and closes those that the matcher should have listed and has
+    /// not. The board's own updates may have been lost too, so this also repeats every alarm that
+    /// is firing or has cleared after `since`.
     pub fn restate(
         &mut self,
         open_episodes: Vec<(Origin, Transition<T>)>,
@@ -46,8 +48,9 @@ impl<T: Clone + Default> Board<T> {
         }
     }
 
-    /// Marks a rule's open alarms as in doubt. They stay open, but end as closed and not as
-    /// cleared. Given an entity, marks only that entity's alarms and those that have no entity.
+    /// Marks a rule's open alarms as in doubt, because the rule has lost state. They stay open, but
+    /// end as closed and not as cleared. Given an entity, marks only that entity's alarms and those
+    /// that have no entity.
     pub fn mark_in_doubt(&mut self, rule_set: &str, rule: &str, entity: Option<&str>) {
         for entity in entity.map_or(vec![None], |entity| vec![Some(entity), Some("")]) {
             let mut least = Identity { rule_set: rule_set.to_owned(), ..Identity::default() };

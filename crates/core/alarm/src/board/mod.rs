@@ -1,8 +1,9 @@
 //! The [`Board`]: the alarms that operators see, with their ids, states and timers.
 //!
-//! A condition is *tracked* if the matcher follows it and sends transitions. For an *untracked*
-//! condition the board gets only matches, and derives the transitions itself. The board's timers
-//! use *running time*, which stands still during an outage.
+//! An *episode* is one period in which a condition holds, and a *transition* is a change in an
+//! episode, such as its start or end. A condition is *tracked* if the matcher follows it and sends
+//! transitions. For an *untracked* condition the board gets only matches, and derives the
+//! transitions itself. The board's timers use *running time*, which stands still during an outage.
 
 mod alarm;
 mod entry;
@@ -26,13 +27,15 @@ use crate::share::over_share;
 use crate::signal::{Signal, Verdict};
 use crate::transition::{Episode, Kind, Reason, Subject, Transition};
 
-/// A full board evicts `capacity / EVICTION_DIVISOR` extra alarms, to amortise the scan for
-/// victims.
+/// A full board evicts `capacity / EVICTION_DIVISOR` extra alarms, so that it need not scan all its
+/// alarms for every new one.
 const EVICTION_DIVISOR: usize = 256;
 
+/// The callback that gets each update of an alarm.
 type Listener<'a, T> = &'a mut dyn FnMut(Update<T>);
 
-/// A set of alarms on one clock, which ends shelving and decides when closed alarms are forgotten.
+/// A set of alarms with one clock. The clock ends shelving, and decides when closed alarms are
+/// forgotten.
 ///
 /// Call [`Self::advance`] before each input. Advancing in smaller increments changes no update.
 pub struct Board<T> {
@@ -88,6 +91,7 @@ impl EpisodeKey {
         Self { identity, is_too_late: false, raised }
     }
 
+    /// The same condition's key, for the episode that was raised at this time.
     fn at(&self, raised: Timestamp) -> Self {
         Self { raised, ..self.clone() }
     }
@@ -230,6 +234,7 @@ impl<T: Clone + Default> Board<T> {
         }
     }
 
+    /// Applies the transitions that the board has derived for untracked conditions.
     fn apply_untracked(&mut self, found: Transitions<T>, listener: Listener<T>) {
         for (owner, running, Transition { subject, kind, time, episode }) in found {
             let Episode { raised, level, matches, is_stale, is_chattering, end, detail } = episode;
@@ -308,6 +313,8 @@ impl<T: Clone + Default> Board<T> {
         self.put_back(key, older);
     }
 
+    /// Raises a new alarm, and closes the cleared ones of the same identity. If another alarm of
+    /// that identity is shelved, the new one starts shelved too.
     fn raise(&mut self, key: EpisodeKey, mut entry: Entry<T>, listener: Listener<T>) {
         let others = || self.open_alarms(&key.identity);
         let shelved_until = others().filter_map(|(_, other)| other.shelved_until()).max();
@@ -365,6 +372,7 @@ impl<T: Clone + Default> Board<T> {
         }
     }
 
+    /// The next alarms to evict from a full board.
     #[cold]
     fn victims(&self) -> Vec<EpisodeKey> {
         let mut counts = HashMap::<&str, usize>::new();
@@ -431,8 +439,9 @@ impl<T: Clone + Default> Board<T> {
         }
     }
 
-    /// Puts an entry back on the board. A finished entry is kept only for corrections: it loses its
-    /// detail, as a correction brings one, and is dropped if it is untracked.
+    /// Puts an entry back on the board. If its alarm is closed and its condition has ended, it is
+    /// kept only for corrections: it loses its detail, as a correction brings one, and is dropped
+    /// if it is untracked.
     fn put_back(&mut self, key: EpisodeKey, mut entry: Entry<T>) {
         if is_finished(&entry) {
             (entry.alarm.detail, entry.episode_detail) = (T::default(), None);
