@@ -7,7 +7,8 @@ use crate::window::ExpiryPolicy;
 /// How a rule notices a lack of events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AbsenceKind {
-    /// A `timer:interval` races an event in the rule's pattern, through `not`, `or` or `until`.
+    /// The rule's pattern waits for a `timer:interval` or an event, whichever comes first, through
+    /// `not`, `or` or `until`.
     Pattern,
     /// Time can empty one of the rule's sliding windows.
     Window,

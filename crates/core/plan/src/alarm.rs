@@ -21,7 +21,7 @@ pub struct Alarm {
     pub quantity: AlarmPart,
     /// What else tells the rule's alarms apart.
     pub key: AlarmKey,
-    /// The delays and latching of `@alarm`.
+    /// The delays of `@alarm`, and whether the alarm stays raised until it is cleared.
     pub policy: Policy,
     /// The `value` of `@alarm`, with its `above` or `below`.
     pub threshold: Option<Threshold>,
@@ -53,7 +53,8 @@ pub struct Criterion {
     /// For each output column, its expression if the column identifies the alarm and is known at
     /// this point.
     pub columns: Vec<Option<Expr>>,
-    /// The values, besides the rule's key, that tell one series of measurements from another.
+    /// The values, besides the rule's key, that tell whose measurement an event is, such as a
+    /// sensor's address. Events that agree on them form one series.
     pub series: Vec<Expr>,
 }
 
@@ -64,7 +65,7 @@ pub enum EvaluatedOn {
     Event,
     /// Each row that has passed the filter, with its `prior` values.
     Row,
-    /// Each result that entering rows cause, whether or not it passes `having`.
+    /// Each result that is computed as rows enter the window, whether or not it passes `having`.
     Result,
     /// Each row that is about to enter the window. Shows only that the row's group has had an
     /// event.
@@ -85,7 +86,8 @@ pub enum AlarmPart {
 #[derive(Clone, Debug, Default)]
 pub struct AlarmKey(pub Vec<(String, usize)>);
 
-/// A limit on a column, with a deadband on its normal side.
+/// A limit on an output column. Values just on its normal side (the deadband) neither raise nor
+/// clear the alarm.
 #[derive(Clone, Copy, Debug)]
 pub struct Threshold {
     /// The number of the output column.
@@ -109,6 +111,7 @@ pub struct Clearing {
     pub sensor: Option<usize>,
 }
 
+/// A value as text. Empty for null.
 fn text(value: &Value) -> String {
     value.as_str().map(str::to_owned).or_else(|| java_text(value)).unwrap_or_default()
 }
@@ -122,12 +125,13 @@ impl Alarm {
         self.level.is_some() && self.verdict(row) == Verdict::Abnormal
     }
 
+    /// What an output row says about the threshold. Without a threshold, every row is abnormal.
     fn verdict(&self, row: &[Value]) -> Verdict {
         self.threshold.map_or(Verdict::Abnormal, |limit| limit.verdict(&row[limit.column]))
     }
 
-    /// Builds the observation for a criterion's verdict. `row` has the values of
-    /// [`Criterion::columns`].
+    /// Reports a criterion's verdict, together with the alarms that it applies to. `row` has the
+    /// values of [`Criterion::columns`], and `series` identifies those of [`Criterion::series`].
     pub fn observation(
         &self,
         criterion: &Criterion,
@@ -139,8 +143,8 @@ impl Alarm {
         Observation { verdict, series, retention: criterion.retention, ..scope }
     }
 
-    /// An observation with no verdict, which covers the alarms that agree with the row's known
-    /// columns.
+    /// Selects the alarms whose key, sensor and quantity agree with the row's known columns. The
+    /// verdict is left unknown.
     pub fn observation_scope(
         &self,
         row: &[Value],
@@ -204,6 +208,7 @@ impl AlarmPart {
 }
 
 impl AlarmKey {
+    /// The key of this row's alarm, as `name=value, name=value`.
     fn of(&self, row: &[Value]) -> String {
         Vec::from_iter(self.parts(row).map(|(_, part)| part)).join(", ")
     }

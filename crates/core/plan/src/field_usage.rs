@@ -1,4 +1,5 @@
-//! Which fields of which events the rules read.
+//! Which fields of which events the rules read. A field is identified by its slot: its position in
+//! the event.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -43,13 +44,14 @@ impl Program {
     }
 }
 
+/// The event slots that these bindings copy from.
 fn bound_fields(bindings: &[Binding]) -> impl Iterator<Item = usize> {
     bindings.iter().filter_map(|binding| binding.field)
 }
 
 impl Rule {
-    /// The name of the statement that the rule was planned for. A helper rule is named
-    /// `statement#n`.
+    /// The name of the statement that the rule was planned for. For a rule that the compiler added,
+    /// named `statement#n`, that is the part before the `#`.
     pub fn statement_name(&self) -> &str {
         let owner = self.name.rsplit_once('#').filter(|_| !self.reports);
         owner.map_or(&self.name, |(owner, _)| owner)

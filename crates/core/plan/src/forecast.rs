@@ -21,7 +21,8 @@ pub struct ForecastSpec {
     pub threshold: Option<ThresholdForecast>,
     /// Whether the rule has an `@anticipate`.
     pub is_requested: bool,
-    /// Whether predictions may stand in for the rule's steps, to give a forecast.
+    /// Whether another rule's prediction of an event may count as one of this rule's steps when
+    /// this rule is forecast.
     pub takes_predictions: bool,
 }
 
@@ -31,12 +32,12 @@ pub enum PredictionRole {
     /// The rule neither reads predictions nor gives any that are read.
     #[default]
     Plain,
-    /// Other rules read this rule's predictions, or it takes their predictions as steps.
+    /// Other rules read this rule's predictions, or it uses other rules' predictions as its steps.
     Producer,
     /// The compiler added the rule, to forward real events to the [`Cascade`].
     Forwarder,
-    /// The rule reads predictions. It runs in the [`Cascade`], and has a placeholder in the
-    /// program.
+    /// The rule reads predictions. It runs in the [`Cascade`], and a rule with no inputs keeps its
+    /// number in the main program.
     Reader,
 }
 
@@ -48,8 +49,8 @@ pub enum PredictionRole {
 pub struct Cascade {
     /// The rules that read predictions.
     pub readers: Vec<Rule>,
-    /// Copies of the rules that take predicted steps. Each copy has an extra column for each such
-    /// step, which holds the id of the prediction that took it.
+    /// Copies of the rules in which a prediction may count as a step; unrelated to shadow rule
+    /// sets. Each copy has an extra column for each such step, which holds the prediction's id.
     pub shadows: Vec<Rule>,
     /// For each type that a forecast rule derives, the type of its predictions.
     pub predicted_types: BTreeMap<EventType, EventType>,
@@ -62,7 +63,7 @@ pub struct RuleOutline {
     pub steps: Vec<OutlineStep>,
     /// The sets of steps that complete the rule. There are several if a pattern has an `or`.
     pub branches: Vec<StepSet>,
-    /// Set for a window or threshold rule.
+    /// How far ahead a window or threshold rule is forecast. `None` for a rule with steps.
     pub horizon: Option<ForecastHorizon>,
     /// The fixed threshold for predictions, from `@anticipate`.
     pub min_probability: Option<f64>,
@@ -97,8 +98,8 @@ pub struct ForecastHorizon {
     pub within: Period,
     /// A name for each comparison that the rule's condition is made of.
     pub comparisons: Vec<String>,
-    /// The condition in disjunctive normal form: it holds once all comparisons of any one of these
-    /// bit sets do.
+    /// The ways in which the condition can hold, each with bit `i` for comparison `i`. It holds
+    /// once all comparisons of any one way do.
     pub ways: Vec<u32>,
 }
 
@@ -111,13 +112,14 @@ pub struct ThresholdForecast {
     pub measured_filter: Option<MeasuredFilter>,
 }
 
-/// The numeric comparisons of a forecast rule's filter. The rule tests these itself, instead of the
-/// filter index, so that events which fail them are measured too.
+/// The numeric comparisons of a forecast rule's filter. The engine does not filter events by these
+/// beforehand: the rule tests them itself, to measure how near the failing events come.
 #[derive(Clone, Debug)]
 pub struct MeasuredFilter {
     /// The comparisons, all of which must be true.
     pub conditions: Vec<Expr>,
-    /// For a rule with no state, and so no key, the slots that tell one series from another.
+    /// For a rule with no state, and so no key: the event fields that tell whose measurement it is,
+    /// such as the entity and the sensor.
     pub series: Vec<usize>,
 }
 
@@ -127,7 +129,8 @@ impl Program {
         self.cascade.as_ref()
     }
 
-    /// A program with the same types and variables, but other rules and no cascade.
+    /// A program with the same types and variables, but other rules, and none that run on
+    /// predictions.
     pub fn with_rules(&self, rules: Vec<Rule>) -> Self {
         Self::new(self.schemas.clone(), rules, None, self.variables.clone())
     }
@@ -139,7 +142,7 @@ impl Rule {
         self.forecast_spec.as_ref().filter(|_| self.reports)
     }
 
-    /// The part of the filter that is measured for a threshold forecast, if any.
+    /// The filter's comparisons whose distance from holding is measured for a forecast, if any.
     pub fn measured_filter(&self) -> Option<&MeasuredFilter> {
         self.forecast_spec.as_ref()?.threshold.as_ref()?.measured_filter.as_ref()
     }

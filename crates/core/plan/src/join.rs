@@ -15,13 +15,14 @@ pub struct Join {
     pub sides: Vec<Side>,
     /// How many slots the joined row has.
     pub width: usize,
-    /// For an inner join: for each side, the probes that extend one of its rows through all the
-    /// other sides.
+    /// For an inner join: for each side, the lookups that join one of its rows with all the other
+    /// sides, in order.
     pub probe_orders: Vec<Vec<Probe>>,
     /// For an outer join or an `on` statement: for each side, the links to the sides that an `on`
     /// condition ties it to.
     pub links: Vec<Vec<OuterLink>>,
-    /// Whether results are never retracted, so that aggregates cover one change at a time.
+    /// Whether this is a `unidirectional` join: its results are never retracted, and aggregates
+    /// cover only the rows that one event gives.
     pub is_unidirectional: bool,
     /// Set for an `on` statement, which handles the rows of its first side one by one.
     pub effect: Option<Effect>,
@@ -32,7 +33,7 @@ pub struct Join {
 pub struct Side {
     /// The store that holds the stream's rows.
     pub store: StoreRef,
-    /// Whether a change in this side's store gives results.
+    /// Whether a change in this side's store triggers the join. If not, the side is only searched.
     pub drives: bool,
     /// Whether an `inner join` names this side, in a join that is otherwise outer.
     pub is_required: bool,
@@ -51,7 +52,7 @@ pub struct Probe {
     pub index: usize,
     /// The values to look up, computed from the row so far.
     pub key: Vec<Expr>,
-    /// For each part of the key, whether null finds null.
+    /// For each part of the key, whether a null value matches a stored null.
     pub finds_null: Vec<bool>,
     /// Tested on the joined row, once this side's row is in it.
     pub conditions: Vec<Expr>,
@@ -73,8 +74,8 @@ pub enum Effect {
     Select,
     /// `on … select and delete`
     SelectAndDelete,
-    /// `on … set`: each variable's store, the slot of the row that also gets the value, and the
-    /// value.
+    /// `on … set`. For each assignment: the variable's store, the slot of the joined row that also
+    /// gets the value, and the value.
     Set(Vec<(StoreRef, usize, Expr)>),
     /// `on … delete`, `update` or `merge`. The rule's results are the rows inserted and removed.
     Modify(Vec<MergeBranch>),
@@ -83,7 +84,7 @@ pub enum Effect {
 /// One `when [not] matched` of a merge. A row takes the first branch that fits it.
 #[derive(Clone, Debug)]
 pub struct MergeBranch {
-    /// Whether the branch is for triggers that found a row.
+    /// Whether this is `when matched`: for triggering events that found a stored row.
     pub is_matched: bool,
     /// The condition after `and`.
     pub condition: Option<Expr>,

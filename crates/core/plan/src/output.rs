@@ -13,11 +13,11 @@ pub struct OutputClause {
     pub rate: Option<OutputRate>,
     /// `order by`
     pub order: Vec<SortKey>,
-    /// How many results of each batch are skipped.
+    /// `offset`: how many are skipped of the results that go out together.
     pub offset: usize,
-    /// The most results of each batch that go out.
+    /// `limit`: the most results that go out together.
     pub limit: Option<usize>,
-    /// Whether duplicates within a batch are dropped.
+    /// `distinct`: whether duplicates are dropped from the results that go out together.
     pub distinct: bool,
 }
 
@@ -62,12 +62,13 @@ impl OutputClause {
         self.rate.is_some_and(|rate| rate.mode == mode)
     }
 
-    /// Whether one change can affect the output for a later one.
+    /// Whether the clause remembers anything between events, as `output after` and `output every`
+    /// do.
     pub fn has_state(&self) -> bool {
         self.after.is_some() || self.rate.is_some()
     }
 
-    /// Whether the results of one change are sorted, limited or deduplicated as a batch.
+    /// Whether results that go out together are sorted, limited or deduplicated.
     pub fn sorts_or_trims(&self) -> bool {
         self.distinct || !self.order.is_empty() || self.offset > 0 || self.limit.is_some()
     }

@@ -1,4 +1,7 @@
 //! Event patterns: `pattern [...]`, and the simpler `CONDITION` form.
+//!
+//! An *atom* is one step of a pattern, and a *tag* is its name, as `a` in `a=Door`. A *slot* is a
+//! position in an event or a row.
 
 use portent_event::Period;
 
@@ -84,7 +87,7 @@ pub enum Node {
         child: usize,
         /// The steps that were taken before this node starts.
         taken: StepSet,
-        /// The guards whose time limit ends the whole attempt.
+        /// The positions of the `timer:within` nodes whose time limit ends the whole attempt.
         deadlines: Vec<usize>,
     },
 }
@@ -189,7 +192,7 @@ impl Pattern {
         }
     }
 
-    /// Splits `every atom -> rest…` into the atom and the rest.
+    /// If the node is `every atom -> rest…`, the atom's number and the nodes of the rest.
     pub fn opened_by_every(&self, node: usize) -> Option<(usize, &[usize])> {
         let Node::FollowedBy(children) = &self.nodes[node] else { return None };
         let Node::Every { child, .. } = &self.nodes[children[0]] else { return None };

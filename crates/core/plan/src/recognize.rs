@@ -1,4 +1,5 @@
-//! `match_recognize`: a regular expression over consecutive rows.
+//! `match_recognize`: a regular expression over consecutive rows. Its *variables* name the kinds of
+//! row, and its *measures* are the values that a match outputs.
 
 use portent_event::Period;
 
@@ -23,7 +24,7 @@ pub struct Recognize {
     pub width: usize,
     /// The accumulators of the measures, each with the variable whose rows it takes.
     pub accumulators: Vec<(usize, AccumulatorSpec)>,
-    /// The values of a match's row. They read the captures as fields.
+    /// The values of a match's row. They read the slots that `captures` fill as fields.
     pub measures: Vec<Expr>,
     /// Whether every match is reported, rather than the preferred one.
     pub all_matches: bool,
@@ -39,7 +40,8 @@ pub struct Recognize {
     pub length: Option<usize>,
 }
 
-/// A position (Glushkov) automaton: a nondeterministic automaton with no empty moves.
+/// The pattern as a nondeterministic state machine, with a state for each occurrence of a variable
+/// (a Glushkov automaton). Every move consumes a row.
 #[derive(Clone, Debug, Default)]
 pub struct Automaton {
     /// The states, in written order.

@@ -1,4 +1,5 @@
-//! One rule, as a pipeline from its inputs to its output.
+//! One rule, as a pipeline from its inputs to its output. A *slot* is a position in an event or a
+//! row.
 
 use std::collections::BTreeSet;
 
@@ -17,7 +18,7 @@ use crate::source_text::SourceText;
 use crate::store::{StoreDeps, Write};
 use crate::window::{DataWindows, Prior};
 
-/// One standing query. The [crate's documentation](crate) shows how its parts fit together.
+/// One compiled rule. The [crate's documentation](crate) shows how its parts fit together.
 #[derive(Clone, Debug, Default)]
 pub struct Rule {
     /// The name, which is unique in the program. See
@@ -69,8 +70,8 @@ pub struct Input {
     pub ty: EventType,
     /// Conditions on the event alone, all of which must be true.
     pub filter: Vec<Expr>,
-    /// Further conditions, which read stores or the context partition, and so cannot go in the
-    /// filter index.
+    /// Further conditions, which read stores or the context partition. So they are tested in the
+    /// rule, after `filter`.
     pub guard: Vec<Expr>,
     /// The event's slots that hold the key. With `None`, the event goes to every key.
     pub key: Option<Vec<usize>>,
@@ -90,7 +91,7 @@ pub enum MatchSpec {
     Steps(Steps),
     /// Rows come from stores, and the rule has no inputs.
     Join(Join),
-    /// The measures of each `match_recognize` match are a row.
+    /// Each `match_recognize` match is a row, of the values in its `measures` clause.
     Recognize(Box<Recognize>),
 }
 
@@ -116,7 +117,8 @@ pub struct WindowSpec {
     pub grouped: bool,
     /// `group by`, without the fields that have become the rule's key.
     pub group_by: Vec<Expr>,
-    /// For each level of a rollup, a bit for each key that it leaves out. Empty without one.
+    /// For each level of a `group by rollup`, a bit for each grouping key that the level leaves
+    /// out. Empty without a rollup.
     pub rollup_levels: Vec<u32>,
     /// The state that each group keeps for the aggregates.
     pub accumulators: Vec<AccumulatorSpec>,
@@ -196,7 +198,7 @@ impl MatchSpec {
 }
 
 impl Input {
-    /// An input with no guard, whose events create state.
+    /// An input with only a filter and a key, whose events create their key's state.
     pub fn new(ty: EventType, filter: Vec<Expr>, key: Option<Vec<usize>>) -> Self {
         Self { ty, filter, guard: Vec::new(), key, creates_state: true }
     }

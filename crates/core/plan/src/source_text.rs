@@ -14,9 +14,9 @@ pub struct SourceText {
     pub pattern: String,
     /// The windows, such as `#time(5 sec)`.
     pub window: String,
-    /// The conjuncts of `where`.
+    /// The conditions that `where` joins with `and`.
     pub filter: Vec<ConditionText>,
-    /// The conjuncts of `having`.
+    /// The conditions that `having` joins with `and`.
     pub having: Vec<ConditionText>,
     /// Each accumulator's argument.
     pub accumulators: Vec<String>,
@@ -32,18 +32,19 @@ pub struct StepText {
     pub label: String,
     /// The label with the filter: `a=Door(open)`.
     pub text: String,
-    /// The conjuncts of the filter.
+    /// The conditions of the filter, all of which must hold.
     pub conditions: Vec<ConditionText>,
 }
 
-/// One conjunct of a clause, with the means to evaluate it and its operands.
+/// One of the conditions that a clause joins with `and`, with the means to evaluate it and its
+/// operands.
 #[derive(Clone, Debug)]
 pub struct ConditionText {
     /// The clause that the condition is in.
     pub clause: Clause,
     /// The condition as it was written.
     pub text: String,
-    /// The planned condition.
+    /// The compiled condition.
     pub test: Expr,
     /// The condition's operands, each with its text.
     pub terms: Vec<(String, Expr)>,

@@ -1,8 +1,8 @@
-//! Rows that one rule holds for others.
+//! Stores: rows that one rule holds for others.
 //!
-//! A named window, a table, a variable that is set, the partitions of a context, and each stream of
-//! a join or a subquery is a rule of its own, which comes before those that use it. So each has the
-//! keys, timers, budget and checkpoint of any rule.
+//! Each of these is compiled to a rule of its own, placed before the rules that use it: a named
+//! window, a table, a variable that rules change, the partitions of a context, and each stream of a
+//! join or a subquery. So each has the keys, timers, budget and checkpoint of any rule.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +12,7 @@ use crate::expr::Expr;
 use crate::expr::lookup::StoreRef;
 use crate::output::StreamSelector;
 
-/// What makes a rule a store.
+/// The part of a rule that lets other rules look up its rows.
 #[derive(Clone, Debug)]
 pub struct Store {
     /// The store's number in the program.
@@ -41,10 +41,11 @@ pub enum StoreKind {
     Context(ContextSpec),
 }
 
-/// One level of a context whose partitions begin and end.
+/// A context whose partitions begin and end, or one level of such a nested context.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ContextSpec {
-    /// The rows of the partitions that begin with the store, and again as soon as they end.
+    /// The rows of the context partitions that exist from the start, and that begin again as soon
+    /// as they end.
     pub initial: Vec<Vec<Value>>,
     /// The slot of a partition's start time. The next slot has its end time, if `length_ms` is set.
     pub start_slot: usize,

@@ -19,8 +19,8 @@ pub struct TracePlan {
     pub upstream: Program,
     /// The number of the first pass-through rule in `upstream`.
     pub first_pass_through: usize,
-    /// The traced rule, which keeps every field. If it has a `where`, a second rule has that as its
-    /// `having`. Each step binds one extra field, for the event's time.
+    /// The traced rule, which keeps every field. If it has a `where`, a second rule tests that as
+    /// its `having`. Each step also copies one extra field from its event, for the event's time.
     pub traced: Program,
 }
 
@@ -60,7 +60,7 @@ impl Rule {
             && !matches!(self.matching, MatchSpec::Recognize(_))
     }
 
-    /// Makes the rule bind and store every field of its events.
+    /// Makes the rule copy every field of its events into its rows, and keep them in its windows.
     fn keep_all_fields(&mut self, program: &Program) {
         let mut width = self.windowing.width;
         let mut bind_all = |(step, bindings): (usize, &mut Vec<Binding>)| {
@@ -112,7 +112,7 @@ impl Rule {
                     Some(longest.max(duration_ms(&pattern.nodes, rest)?))
                 })?
             }
-            // An open attempt can keep the next from opening, for any length of time.
+            // Unbounded: an open attempt can keep the next from opening, for any length of time.
             _ => return None,
         };
         let WindowSpec { windows, accumulators, priors, .. } = &self.windowing;

@@ -7,7 +7,8 @@ use crate::sensor::{self, Part, Reading, SENSORS, TANK_LITRES};
 
 const PUMP_LITRES_PER_SECOND: f64 = 2.0;
 const ROUGH_ROAD_DEVIATION_MM: f64 = 25.0;
-/// A sine with a period of six seconds.
+/// The fuel gauge's swing in each second, as a share of its amplitude: a sine with a period of six
+/// seconds.
 const SLOSH_WAVE: [f64; 6] = [0.5, 1.0, 0.5, -0.5, -1.0, -0.5];
 
 const WORN_LINING_PERCENT: f64 = 8.0;
@@ -19,6 +20,7 @@ const OVERHEATED_CELSIUS: f64 = 110.0;
 pub(crate) struct ActiveIncident {
     incident: Incident,
     effect: Effect,
+    /// How long the incident lasts in all.
     seconds: u32,
     elapsed_seconds: u32,
 }
@@ -90,6 +92,7 @@ impl ActiveIncident {
         self.incident
     }
 
+    /// How long the incident lasts in all.
     pub(crate) fn seconds(&self) -> u32 {
         self.seconds
     }
@@ -129,7 +132,7 @@ impl ActiveIncident {
         }
     }
 
-    /// A fault grows through the first half of the incident, then holds until it is repaired.
+    /// Moves `value` towards `worst`, which it reaches halfway through the incident.
     fn worsen(&self, value: &mut f64, worst: f64) {
         let severity = 2.0 * f64::from(self.elapsed_seconds + 1) / f64::from(self.seconds);
         *value += (worst - *value) * severity.min(1.0);

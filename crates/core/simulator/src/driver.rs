@@ -12,10 +12,12 @@ const REST_SECONDS: RangeInclusive<u32> = 30..=150;
 const AWAY_SECONDS: RangeInclusive<u32> = 130..=200;
 const DOOR_TO_BELT_SECONDS: RangeInclusive<u32> = 4..=12;
 const BELT_TO_ENGINE_SECONDS: RangeInclusive<u32> = 2..=8;
+/// How long a drive between two rests lasts.
 const LEG_SECONDS: RangeInclusive<u32> = 180..=480;
 
-/// The probabilities that the driver abandons a start after each step.
+/// The probability that the driver abandons a start after opening the door.
 const LEAVES_AFTER_DOOR: f64 = 0.25;
+/// The probability that the driver abandons a start after fastening the belt.
 const LEAVES_AFTER_BELT: f64 = 0.1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,7 +69,8 @@ impl Driver {
         matches!(self.activity, Driving | PullingOver)
     }
 
-    /// Advances one second. Given a `wanted` motion, the driver changes to it and then keeps to it.
+    /// Advances one second, and returns what the driver did in the cab, if anything. Given a
+    /// `wanted` motion, the driver changes to it and then keeps to it.
     pub(crate) fn step(
         &mut self,
         wanted: Option<Motion>,

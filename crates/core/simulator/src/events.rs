@@ -64,7 +64,7 @@ impl EventWriter<'_> {
     }
 }
 
-/// Devices report a fixed number of decimals.
+/// Rounds a number to a fixed number of decimals, as a device would.
 fn rounded(number: f64, decimals: u32) -> Value {
     let scale = f64::from(10_u32.pow(decimals));
     Value::Double((number * scale).round() / scale)

@@ -18,6 +18,7 @@ pub struct Fleet {
     /// In the order that they report within a second, so that events need no sorting.
     trucks: Vec<Truck>,
     now: Timestamp,
+    /// The labels of the incidents that began in the latest step.
     begun: Vec<Label>,
 }
 

@@ -20,6 +20,7 @@ impl Random {
         Self(Pcg64Mcg::seed_from_u64(fleet_seed.wrapping_add(truck.into())))
     }
 
+    /// Returns true with this probability.
     pub(crate) fn chance(&mut self, probability: f64) -> bool {
         self.unit() < probability
     }
@@ -37,11 +38,13 @@ impl Random {
         (self.unit() * len as f64) as usize
     }
 
-    /// Nearly normal noise (Irwin-Hall) with mean zero, never beyond three standard deviations.
+    /// Nearly normal noise with mean zero, never beyond three standard deviations. It is the sum of
+    /// three uniform numbers.
     pub(crate) fn noise(&mut self, deviation: f64) -> f64 {
         (self.unit() + self.unit() + self.unit() - 1.5) * 2.0 * deviation
     }
 
+    /// A uniform number from 0 up to, but not including, 1.
     fn unit(&mut self) -> f64 {
         f64::from(self.0.next_u32()) / (1_u64 << 32) as f64
     }

@@ -12,6 +12,7 @@ pub(crate) struct Point {
     pub(crate) longitude: f64,
 }
 
+/// This and the following points are places around Göteborg that the roads join.
 const ANGERED: Point = point(57.795, 12.045);
 const BACKEBOL: Point = point(57.770, 11.997);
 const FROLUNDA: Point = point(57.647, 11.912);

@@ -23,13 +23,17 @@ const MIXED: &[Incident] = &[
 /// In a mixed fleet, one truck in this many starts with each incident. The others have none.
 const MIXED_GROUP: usize = 50;
 
+/// The pause between one incident's end and the next one becoming due.
 const CALM_SECONDS: RangeInclusive<u32> = 120..=240;
-/// Above the largest theft, so that a thief never finds the tank dry.
+/// A truck with less fuel than this is refuelled. It exceeds the largest theft, so that a thief
+/// never finds the tank dry.
 const REFUEL_BELOW_LITRES: f64 = 200.0;
+/// The least free space in the tank for which a truck is refuelled.
 const WORTH_REFUELLING_LITRES: f64 = 100.0;
 
 #[derive(Clone, Debug)]
 pub(crate) struct IncidentSchedule {
+    /// The incidents that the truck goes through, over and over.
     cycle: &'static [Incident],
     /// The position in `cycle` of the next incident.
     turn: usize,
@@ -91,6 +95,8 @@ impl IncidentSchedule {
         self.calm_seconds = random.integer(CALM_SECONDS);
     }
 
+    /// The incident that is due next: a refuelling if fuel is low, or else the cycle's next. `None`
+    /// if the cycle is empty, or its refuelling is not needed.
     fn choose(&mut self, fuel_litres: f64) -> Option<Incident> {
         let upcoming = self.upcoming();
         if fuel_litres < REFUEL_BELOW_LITRES && upcoming != Some(Incident::Refuelling) {

@@ -21,13 +21,14 @@ pub(crate) const SENSORS: [Sensor; 10] = [
 ];
 /// The first this many of [`SENSORS`] are brake linings.
 pub(crate) const BRAKES: usize = 4;
-/// The indexes of the fuel gauge and the washer fluid in [`SENSORS`].
+/// The index of the fuel gauge in [`SENSORS`].
 pub(crate) const FUEL: usize = 8;
+/// The index of the washer fluid's sensor in [`SENSORS`].
 pub(crate) const WASHER: usize = 9;
 
 /// Linings and washer fluid are renewed at the first stop below this.
 const SERVICE_BELOW_PERCENT: f64 = 30.0;
-/// The share of the way to working or ambient temperature that a truck covers in a second.
+/// The share of the gap to working or ambient temperature that a truck closes in a second.
 const WARMING_RATE: f64 = 0.005;
 
 #[derive(Clone, Copy, Debug)]
@@ -36,15 +37,16 @@ pub(crate) struct Sensor {
     pub(crate) part: Part,
 }
 
+/// The part of the truck that a sensor measures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Part {
-    /// In percent left.
+    /// Brake lining, in percent left.
     BrakeLining,
-    /// In millimetres.
+    /// Suspension height, in millimetres.
     Suspension,
-    /// In litres.
+    /// Fuel, in litres.
     FuelTank,
-    /// In percent left.
+    /// Washer fluid, in percent left.
     WasherFluid,
 }
 
@@ -134,6 +136,7 @@ impl Part {
         }
     }
 
+    /// The standard deviation of the noise in this part's readings.
     fn deviation(self, is_moving: bool) -> f64 {
         match self {
             Self::Suspension if is_moving => 2.0,
@@ -143,6 +146,7 @@ impl Part {
         }
     }
 
+    /// How far above ambient temperature the part is once the truck has warmed up.
     fn working_rise_celsius(self) -> f64 {
         match self {
             Self::BrakeLining => 45.0,

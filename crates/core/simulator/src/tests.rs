@@ -9,10 +9,12 @@ use crate::label::{Incident, Label};
 use crate::options::FleetOptions;
 use crate::scenario::Scenario;
 
+/// Half an hour, in seconds.
 const HALF_HOUR: u32 = 1800;
 const SUSPENSION: [&str; 4] = ["AAA4", "AAA5", "AAA6", "AAA7"];
 const FUEL: &str = "AAA8";
 
+/// One simulated event, with its fields by name.
 #[derive(Debug, PartialEq)]
 struct Row {
     time: Timestamp,
@@ -20,6 +22,7 @@ struct Row {
     fields: BTreeMap<String, Value>,
 }
 
+/// The events and labels of one simulation.
 #[derive(Debug, PartialEq)]
 struct History {
     rows: Vec<Row>,

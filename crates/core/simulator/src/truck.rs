@@ -58,6 +58,7 @@ impl Truck {
         }
     }
 
+    /// How long after each whole second the truck reports.
     pub(crate) fn phase(&self) -> Period {
         self.phase
     }
@@ -114,7 +115,7 @@ impl Truck {
         label
     }
 
-    /// `None` while the truck is starting or stopping.
+    /// Whether the truck is parked or under way. `None` while it is starting or stopping.
     fn motion(&self) -> Option<Motion> {
         match self.driver.activity() {
             Activity::Resting => Some(Motion::Parked),

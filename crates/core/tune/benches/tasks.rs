@@ -1,7 +1,7 @@
 //! How good and how fast the tuner is: `cargo bench -p portent-tune -- [TASK_FOLDER]...`
 //!
 //! A task has `rules.epl`, and `train.csv` and `test.csv` with their labels. Paths are from the
-//! repository's root, and the default is the truck paper's task.
+//! repository's root, and the default is `examples/paper-fuel`.
 
 use std::error::Error;
 use std::fs::{self, File};
@@ -15,8 +15,10 @@ use portent_tune::{History, Labels, Method, RuleSet, TuneOptions, Tuning, tune};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
+/// How many random seeds each task is tuned with.
 const SEEDS: u64 = 10;
 
+/// A task's training data, or its test data.
 struct Split {
     events: Batch,
     labels: Labels,
@@ -39,6 +41,7 @@ fn main() -> Result<()> {
     folders.iter().try_for_each(|folder| measure(folder))
 }
 
+/// Tunes the task in `folder`, and prints its row of the table.
 fn measure(folder: &Path) -> Result<()> {
     let rules = RuleSet::new(fs::read_to_string(folder.join("rules.epl"))?, &Default::default())?;
     let train = Split::read(folder, "train", &rules)?;
@@ -114,6 +117,7 @@ impl Split {
     }
 }
 
+/// Appends the events of `more`, with their times moved by `shift`.
 fn append(events: &mut Batch, more: &Batch, shift: Period) {
     for record in more.iter() {
         let time: Timestamp = record.time + shift;

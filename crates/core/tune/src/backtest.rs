@@ -1,4 +1,7 @@
 //! Backtests: scores a rule's matches against the labels.
+//!
+//! Here every match counts as an *alarm*, and a *sample* is an event that the rule reads. A *run*
+//! is the alarms on consecutive samples of one entity, and an *episode* is a label or a run.
 
 use std::sync::atomic::Ordering;
 
@@ -24,9 +27,11 @@ pub struct Backtest {
     /// The score by episodes: each label counts once, and so does each run of alarms that touches
     /// none.
     pub episode: Score,
-    /// False runs per day, from the first sample to the last. `None` if those have the same time.
+    /// Runs of alarms that touch no label, per day from the first sample to the last. `None` if
+    /// those have the same time.
     pub false_alarms_per_day: Option<f64>,
-    /// False runs per day and entity, with each entity's days counted separately.
+    /// Runs of alarms that touch no label, per day and entity, with each entity's days counted
+    /// separately.
     pub false_alarms_per_entity_day: Option<f64>,
     /// The delay from a label's start to its first alarm. `None` if no label was found.
     pub delay: Option<Delay>,
@@ -40,7 +45,7 @@ pub struct Backtest {
     pub warnings: Vec<String>,
 }
 
-/// A confusion matrix, and its ratios. A ratio with a denominator of zero is 0.
+/// Counts of right and wrong alarms, and their ratios. A ratio with a denominator of zero is 0.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Score {
@@ -58,7 +63,8 @@ pub struct Score {
     pub misses: usize,
 }
 
-/// Detection delays. With a tolerance they may be negative.
+/// Delays from a label's start to its first alarm. They may be negative if a tolerance has widened
+/// the labels.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Delay {

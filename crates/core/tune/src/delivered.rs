@@ -1,4 +1,4 @@
-//! Scores the alarms that the alarm sink would deliver, rather than the matches behind them.
+//! Scores the alarms that would be delivered to an operator, rather than the matches behind them.
 
 use hashbrown::HashSet;
 use portent_alarm::{Change, Update};
@@ -36,8 +36,10 @@ pub struct DeliveredBacktest {
 
 /// A notification that an alarm was raised, escalated or repeated.
 struct Notification {
+    /// The alarm's id.
     alarm: String,
     is_raising: bool,
+    /// When it was sent, and for which entity.
     moment: Sample,
 }
 
@@ -89,6 +91,8 @@ fn with_clearers(rules: &RuleSet, target: &Target) -> Result<Program> {
     Ok(isolate(&names, rules.program().clone()))
 }
 
+/// Runs `program` and its alarms over the events, and collects the notifications of the target's
+/// rules.
 fn notifications(timeline: &Timeline, target: &Target, program: &Program) -> Vec<Notification> {
     let mut options = Options::default();
     options.verdicts = true;

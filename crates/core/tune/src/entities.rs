@@ -11,10 +11,11 @@ use crate::error::{Error, Result, quote_names};
 use crate::labels::{History, Label, possible_keys};
 use crate::target::Target;
 
-/// The entities of one history, numbered as they appear. Without a key there is just one.
+/// The entities of one history, numbered as they appear. Without a key field there is just one.
 pub(crate) struct Entities {
+    /// The name of the key field.
     pub(crate) field: Option<String>,
-    /// The key's slot in each event type.
+    /// The key field's position in each event type.
     slots: Vec<Option<usize>>,
     keys: Vec<Value>,
     by_key: HashMap<Value, u32>,
@@ -25,7 +26,7 @@ pub(crate) struct Entities {
 pub(crate) enum EntitySource {
     Column(usize),
     Key(usize),
-    /// The rows name no entity, so they belong to that of the latest sample.
+    /// The rows name no entity, so they belong to that of the latest event that the rules read.
     Unnamed,
 }
 
@@ -65,6 +66,7 @@ impl Entities {
         move |name| exact.get(name).copied().or_else(|| *loose.get(&normalise_name(name))?)
     }
 
+    /// Where this rule's rows name their entity.
     pub(crate) fn source_in(&self, rule: &Rule) -> EntitySource {
         let Some(field) = &self.field else { return EntitySource::Unnamed };
         let columns = &rule.output.columns;
@@ -122,7 +124,8 @@ pub(crate) fn key_field(
             _ => None,
         }));
     }
-    // A measurement may equal an entity's number now and then, but the key does so most often.
+    // Choose the field that most often holds a labelled entity's name. A measurement may equal one
+    // now and then, but the key does so most often.
     let mut hits: HashMap<&str, usize> = HashMap::new();
     for event in history.events.iter().filter_map(|record| record.event) {
         for (field, value) in schemas[event.ty].fields.iter().zip(event.values) {

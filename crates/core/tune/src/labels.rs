@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Result, quote_names};
 use crate::rules::RuleSet;
 
+/// Names of the column that gives a label's kind.
 const KIND_NAMES: [&str; 2] = ["kind", "incident"];
 /// Names that mark the entity's column, if no column is named like a field.
 const ENTITY_NAMES: [&str; 9] =
@@ -34,7 +35,7 @@ pub struct Label {
     pub entity: Option<String>,
     /// What happened, such as `fuel-theft`.
     pub kind: Option<String>,
-    /// Whether only the days are known, so that most samples inside are ordinary.
+    /// Whether only the days are known, so that most events within the label are ordinary.
     pub whole_days: bool,
 }
 
@@ -44,8 +45,8 @@ pub struct Label {
 pub struct Labels {
     /// The labels, in any order.
     pub items: Vec<Label>,
-    /// The field that holds the entity. The rules' key field comes first, and without either the
-    /// field is found by its values.
+    /// The field that holds the entity. The rules' key field overrides it. Without either, the
+    /// field is the one whose values best match the labels' entities.
     pub entity_field: Option<String>,
     /// Warnings for the user about the file.
     pub warnings: Vec<String>,
@@ -142,6 +143,7 @@ pub(crate) fn is_same_name(a: &str, b: &str) -> bool {
     name_letters(a).eq(name_letters(b))
 }
 
+/// A name's letters and digits, in lower case.
 pub(crate) fn name_letters(name: &str) -> impl Iterator<Item = char> {
     name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase)
 }

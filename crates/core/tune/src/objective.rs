@@ -1,8 +1,8 @@
-//! The objective that the search maximises, which is the truck paper's fitness.
+//! The objective: the score that the search maximises.
 //!
-//! Each alarm falls into one **bin**: a sample, a label, or a slot of unlabelled time. A score
-//! depends only on how many labelled and unlabelled bins have an alarm. So a sweep can add and
-//! remove alarms one at a time.
+//! Each alarm (a match) falls into one **bin**: a sample (an event that the rule reads), a label,
+//! or a slot of unlabelled time. A score depends only on how many labelled and unlabelled bins have
+//! an alarm. So it can be updated one alarm at a time as a threshold moves.
 
 use std::fmt;
 use std::str::FromStr;
@@ -18,12 +18,14 @@ use crate::timeline::{Alarm, DAY_MS, LabelledSpans, Timeline};
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Objective {
-    /// Recall counts this many times as much as precision. Parsed from `f1`, `f2` or `f0.5`.
+    /// The F-score, in which recall counts this many times as much as precision. Parsed from `f1`,
+    /// `f2` or `f0.5`.
     FBeta(f64),
     /// Precision, where recall is at least this; below that, the shortfall as a negative number.
     /// Parsed from `precision@0.9`.
     PrecisionAtRecall(f64),
-    /// The share that is saved of what missing every label would cost. Parsed from `cost:1:20`.
+    /// One minus the cost of the rule's mistakes, relative to the cost of missing every label.
+    /// Parsed from `cost:1:20`.
     Cost {
         /// The cost of one false alarm.
         false_alarm: f64,
@@ -40,8 +42,8 @@ pub enum ScoringUnit {
     /// Samples, inside labels and outside them.
     Sample,
     /// Labels found, against false alarms. Unlabelled time is cut into slots as long as the median
-    /// label, and each entity's slot with an alarm is one false alarm. Counting runs would reward
-    /// firing without pause.
+    /// label, and each entity's slot with an alarm is one false alarm. Counting each unbroken
+    /// series of alarms once instead would reward firing without pause.
     Episode,
 }
 
@@ -52,6 +54,7 @@ impl Default for Objective {
 }
 
 impl Objective {
+    /// Fails if a parameter of the objective is out of range.
     pub(crate) fn check(self) -> Result<(), Error> {
         let is_weight = |number: f64| (1e-9..=1e12).contains(&number);
         let (is_valid, requirement) = match self {
@@ -135,11 +138,13 @@ impl ScoringUnit {
 /// The bins of one timeline. The labelled ones are numbered first.
 pub(crate) struct Bins {
     objective: Objective,
+    /// How many bins are labelled.
     labelled: u32,
     count: u32,
+    /// The bin of each sample.
     of_sample: Vec<u32>,
-    /// Only for episodes: the labelled spans and each sample's slot, to bin an alarm between
-    /// samples.
+    /// Only when scoring by episodes: the labelled spans, and the bin of each sample's time slot.
+    /// They give the bin of an alarm that a timer raises between samples.
     between: Option<(LabelledSpans, Vec<u32>)>,
 }
 
@@ -147,7 +152,9 @@ pub(crate) struct Bins {
 pub(crate) struct BinCounts<'c> {
     bins: &'c Bins,
     alarms: Vec<u32>,
+    /// How many labelled bins have an alarm.
     hits: u32,
+    /// How many bins have an alarm.
     alarmed: u32,
 }
 
@@ -193,6 +200,7 @@ impl Bins {
         bin < self.labelled
     }
 
+    /// The bin that an alarm falls into.
     #[inline]
     pub(crate) fn of(&self, timeline: &Timeline, alarm: Alarm) -> u32 {
         let at = alarm.sample as usize;
@@ -204,6 +212,7 @@ impl Bins {
         }
     }
 
+    /// New counts, with no alarm in any bin.
     pub(crate) fn counts(&self) -> BinCounts<'_> {
         BinCounts { bins: self, alarms: vec![0; self.count as usize], hits: 0, alarmed: 0 }
     }
@@ -215,7 +224,8 @@ impl Bins {
     }
 }
 
-/// The origin and the length of the slots that each count as one false alarm.
+/// The origin and the length, in milliseconds, of the slots of unlabelled time that each count as
+/// at most one false alarm.
 fn slots(timeline: &Timeline) -> (i64, i64) {
     if let Some(day) = timeline.labels.iter().find(|resolved| resolved.label.whole_days) {
         return (day.label.start.millis(), DAY_MS);

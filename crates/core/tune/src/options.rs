@@ -6,7 +6,7 @@ use crate::error::Error;
 use crate::objective::{Objective, ScoringUnit};
 use crate::target::Scoring;
 
-/// The largest budget that [`tune`](crate::tune) accepts.
+/// The most [evaluations](TuneOptions::evaluations) that [`tune`](crate::tune) accepts.
 pub const MAX_EVALUATIONS: usize = 100_000;
 
 /// How to tune.
@@ -22,7 +22,8 @@ pub struct TuneOptions {
     pub unit: Option<ScoringUnit>,
     /// How candidates are chosen.
     pub method: Method,
-    /// How many candidates the search may score. A sweep counts as one.
+    /// How many candidates the search may score. Scoring all values of one threshold at once (a
+    /// sweep) counts as one.
     pub evaluations: usize,
     /// The same seed gives the same result.
     pub seed: u64,
@@ -35,12 +36,14 @@ pub struct TuneOptions {
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Method {
-    /// Harmony Search that sets each threshold by an exact sweep, where the rule allows one.
+    /// Harmony Search, but each threshold is set by scoring all its values at once, where the rule
+    /// allows that.
     #[default]
     Sweep,
-    /// The truck paper's plain Harmony Search.
+    /// Plain Harmony Search: a random search that mixes and adjusts the best candidates so far.
     Harmony,
-    /// The truck paper's fitness for `pattern_distance`, which ignores false alarms.
+    /// No search: sets a `pattern_distance` shape to the mean of the labelled windows, with a limit
+    /// that lets them all pass. It ignores false alarms.
     PaperShape,
 }
 

@@ -1,5 +1,9 @@
-//! The optimisation problem: scores a point from a table if thresholds can be swept, or else by the
-//! engine.
+//! The optimisation problem: scores a *point*, which has a value (dimension) for each number to
+//! tune.
+//!
+//! To *sweep* a threshold is to score all its values at once, from a table of what the rule's test
+//! reads at each row. If the rule has such thresholds, points are scored from that table, and
+//! otherwise by running the engine.
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
@@ -20,6 +24,7 @@ const MAX_CACHE_BYTES: usize = 256 << 20;
 const MIN_TABLES: usize = 2;
 const MAX_TABLES: usize = 64;
 
+/// All that is needed to score points on one history.
 pub(crate) struct Problem<'a> {
     pub(crate) target: &'a Target<'a>,
     pub(crate) space: &'a Space,
@@ -36,12 +41,14 @@ pub(crate) struct Problem<'a> {
 /// result.
 #[derive(Default)]
 struct Cache {
+    /// Each table, with the value of `uses` when it was last used.
     tables: HashMap<Vec<u64>, (SharedTable, u64)>,
     uses: u64,
     largest_bytes: usize,
 }
 
-/// Threads that want the same table wait for the one that builds it.
+/// A table that is built once; threads that want it wait for the one that builds it. Holds `None`
+/// if it cannot be built.
 type SharedTable = Arc<OnceLock<Option<InputTable>>>;
 
 impl<'a> Problem<'a> {
@@ -81,6 +88,8 @@ impl<'a> Problem<'a> {
         value.flatten().map(|value| range.nearest(value))
     }
 
+    /// Calls `read` with the table for this point, which is built unless it is cached. `None` if
+    /// nothing can be swept, or the point is invalid.
     fn with_table<T>(&self, point: &[f64], read: impl FnOnce(&InputTable) -> T) -> Option<T> {
         if self.swept.is_empty() {
             return None;

@@ -1,8 +1,9 @@
-//! Turns the best point on the training data into the recommended one, to reduce overfitting.
+//! Turns the best point (set of values) on the training data into the recommended one, to reduce
+//! overfitting.
 //!
-//! The best point often owes its last fraction to a condition that fits a few samples, and it may
-//! lie at the very edge of what works. So such conditions are switched off, and each value moves to
-//! the middle of the plateau over which the score holds.
+//! The best point often owes the last bit of its score to a condition that fits a few events, and
+//! it may lie at the very edge of what works. So such conditions are switched off (*pruned*), and
+//! each value moves to the middle of its *plateau*: the interval over which the score holds.
 
 use fastrand::Rng;
 
@@ -13,6 +14,7 @@ use crate::sweep::Segment;
 
 /// How much of the score may be given up for a simpler rule.
 const PRUNING_SLACK: f64 = 0.005;
+/// How many halvings are spent on finding each end of a plateau.
 const BISECTIONS: usize = 6;
 
 pub(crate) fn recommend(problem: &Problem, shapes: &[Shape], best: &Trial) -> Vec<f64> {
@@ -34,8 +36,8 @@ pub(crate) fn recommend(problem: &Problem, shapes: &[Shape], best: &Trial) -> Ve
     point
 }
 
-/// The best point with the mean shapes in place of its own. `None` if that changes nothing or
-/// scores lower.
+/// The best point, with each `pattern_distance` array replaced by the mean of the labelled windows.
+/// `None` if that changes nothing or scores lower.
 fn with_mean_shapes(problem: &Problem, shapes: &[Shape], best: &Trial) -> Option<Trial> {
     let mut point = best.point.clone();
     shapes.iter().for_each(|shape| shape.write(&mut point));
@@ -72,15 +74,20 @@ fn pruned(problem: &Problem, mut trial: Trial) -> Trial {
     }
 }
 
+/// Moves a threshold to the middle of its plateau, found by scoring all its values. The score stays
+/// at least `floor`.
 fn centre_by_sweep(problem: &Problem, point: &mut [f64], dimension: usize, floor: f64) {
     let segments = problem.sweep(point, dimension).unwrap_or_default();
     let here = segments.partition_point(|segment| segment.high < point[dimension]);
-    // A higher segment nearby is a narrow peak that pruning has given up, so only this one counts.
+    // Use only the interval that holds the current value. A better one nearby is a narrow peak that
+    // was given up on purpose.
     if let Some(plateau) = segments.get(here).filter(|segment| segment.score >= floor) {
         move_to_middle(problem, point, dimension, Segment { score: floor, ..*plateau });
     }
 }
 
+/// Moves a value to the middle of the interval that scores at least `floor`, whose ends are found
+/// by bisection.
 fn centre_by_bisection(problem: &Problem, point: &mut [f64], dimension: usize, floor: f64) {
     let range = problem.space.dimensions[dimension];
     let start = point[dimension];

@@ -37,6 +37,7 @@ impl RuleSet {
         self.options.key_field.as_deref()
     }
 
+    /// Whether the options fix this variable's value, so that it is not tuned.
     pub(crate) fn is_set(&self, variable: &Variable) -> bool {
         self.options.variables.iter().any(|(name, _)| *name == variable.name)
     }
@@ -50,7 +51,8 @@ impl RuleSet {
         compile(&self.text, &options)
     }
 
-    /// The rule text with these values and the settings written in, and otherwise unchanged.
+    /// The rule text with these values, and those that the options fix, written in. The rest is
+    /// unchanged.
     pub(crate) fn rewritten(&self, values: &Parameters) -> String {
         let mut text = self.text.clone();
         for variable in self.program.variables().iter().rev() {

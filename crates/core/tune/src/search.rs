@@ -1,7 +1,9 @@
-//! Harmony Search: each new point (a harmony) is improvised from a memory of the best ones so far.
+//! Harmony Search: each new *point* (a value for each number to tune) is *improvised*, by randomly
+//! varying the best points so far, which are kept in a *memory*. To *sweep* a threshold is to score
+//! all its values at once.
 //!
-//! Points come in generations whose size depends only on the budget, and each has its own random
-//! numbers. So threads change the time that a search takes, and nothing else.
+//! Points come in batches whose size depends only on the number of evaluations allowed, and each
+//! has its own random numbers. So threads change the time that a search takes, and nothing else.
 
 use std::f64::consts::TAU;
 use std::ops::ControlFlow;
@@ -27,14 +29,17 @@ pub(crate) struct Trial {
     pub(crate) score: f64,
 }
 
+/// The state of a search in progress.
 struct Search<'p> {
     problem: &'p Problem<'p>,
     shapes: &'p [Shape],
+    /// Whether this is plain Harmony Search, without sweeps or other refinements.
     is_textbook: bool,
-    /// The harmony memory, best first.
+    /// The best trials so far, best first.
     memory: Vec<Trial>,
     memory_size: usize,
-    /// The share of the budget that is left. As it falls, the search narrows to the best point.
+    /// The share of the evaluations that is left. As it falls, the search narrows to the best
+    /// point.
     remaining: f64,
 }
 
@@ -95,6 +100,7 @@ fn try_in_parallel(search: &Search, seeds: &[u64], threads: usize) -> Vec<Vec<Tr
 }
 
 impl Search<'_> {
+    /// Adds a trial to the memory, if it is among the best.
     fn remember(&mut self, trial: &Trial) {
         // Equal scores nearly always mean the same alarms, and would reduce the memory's diversity.
         let is_known = self.memory.iter().any(|kept| kept.score == trial.score);
@@ -120,7 +126,8 @@ impl Search<'_> {
         steps
     }
 
-    /// Coordinate ascent: sweeps each threshold once, and once more if that gives a new best.
+    /// Moves each threshold in turn to its best value, and repeats that once if it gives a new
+    /// best. Appends each result to `steps`. `None` if the point is abandoned.
     fn sweep_all(&self, mut point: Vec<f64>, rng: &mut Rng, steps: &mut Vec<Trial>) -> Option<()> {
         let mut order = self.problem.swept.clone();
         let best_score = self.memory.first().map_or(f64::INFINITY, |best| best.score);
@@ -145,7 +152,7 @@ impl Search<'_> {
         self.memory.len() == self.memory_size
     }
 
-    /// Textbook Harmony Search. The paper gives no settings, so these are the usual ones.
+    /// A new point by plain Harmony Search, with the usual rates from the literature.
     fn improvise_textbook(&self, rng: &mut Rng) -> Vec<f64> {
         const FROM_MEMORY: f64 = 0.9;
         const ADJUSTED: f64 = 0.3;
@@ -221,6 +228,7 @@ impl Search<'_> {
         !self.problem.swept.contains(&at) && range.low > 0.0 && range.high >= 8.0 * range.low
     }
 
+    /// A random value from the whole range of the dimension `at`.
     fn draw(&self, at: usize, rng: &mut Rng) -> f64 {
         let range = self.problem.space.dimensions[at];
         if self.is_log_scale(at) {
@@ -230,6 +238,7 @@ impl Search<'_> {
         }
     }
 
+    /// A random step to add to `value` in the dimension `at`.
     fn adjustment(&self, at: usize, value: f64, rng: &mut Rng) -> f64 {
         let range = self.problem.space.dimensions[at];
         let mut deviation = normal(rng);

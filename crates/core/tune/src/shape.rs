@@ -1,6 +1,7 @@
-//! Learns the shape of a `pattern_distance` from the labelled windows.
+//! Learns the shape of a `pattern_distance`: the array that it compares each window of values with.
+//! *Epsilon* is the rule's limit on that distance.
 //!
-//! The truck paper searches for the shape nearest to them (its equation 9). That is their mean.
+//! The shape that is nearest to the labelled windows is their mean, so no search is needed.
 
 use std::ops::Range;
 
@@ -12,17 +13,18 @@ use crate::parameters::{Parameters, Setting};
 use crate::problem::Problem;
 use crate::sweep::{replace_select_list, sole_rule, take_test};
 
-/// The margin added to epsilon. On clean steps the paper's epsilon is 0, which any noise would
-/// break.
+/// Epsilon is the farthest labelled window's distance times this, plus [`EPSILON_FLOOR`].
 const EPSILON_FACTOR: f64 = 1.1;
+/// Added to epsilon. On clean data it would otherwise be 0, which any noise would exceed.
 const EPSILON_FLOOR: f64 = 0.001;
 
 /// The mean of the labelled windows, for one array that a `pattern_distance` compares with.
 pub(crate) struct Shape {
+    /// The positions of the array's items among the numbers that are tuned.
     pub(crate) dimensions: Range<usize>,
     variable: String,
     mean: Vec<f64>,
-    /// The distance of the farthest labelled window: equation 10, divided by the length.
+    /// The `pattern_distance` from the mean to the farthest labelled window.
     farthest: f64,
     /// The variable that the distance must stay under.
     epsilon: Option<String>,
@@ -63,7 +65,8 @@ impl Shape {
             });
             shaped.collect()
         };
-        // The minimum range may itself be untuned, and too high for any window. Then ignore it.
+        // The call's `least_range` argument may itself be untuned, and exclude every window. Then
+        // ignore it.
         let windows = [true, false].into_iter().map(windows).find(|found| !found.is_empty())?;
 
         let mean: Vec<f64> = (variable.dimensions.clone().enumerate())
@@ -91,7 +94,8 @@ impl Shape {
     }
 }
 
-/// The paper's answer: each mean shape, and an epsilon that lets every labelled window pass.
+/// The values for `Method::PaperShape`: each mean shape, and an epsilon that lets every labelled
+/// window pass.
 pub(crate) fn fit_as_in_paper(problem: &Problem, shapes: &[Shape]) -> Result<Parameters, Error> {
     if shapes.is_empty() {
         return Err(Error::NothingToTune(format!(

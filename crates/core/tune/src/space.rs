@@ -1,4 +1,5 @@
-//! The search space: a box with one dimension for each number to tune.
+//! The search space: a box with one dimension for each number to tune. A *point* in it has a value
+//! for each.
 
 use std::ops::Range;
 
@@ -25,6 +26,7 @@ pub(crate) struct TunedVariable {
     /// The variable's index among all the program's variables.
     pub(crate) number: usize,
     pub(crate) is_array: bool,
+    /// The variable's positions in a point: one, or one for each item of an array.
     pub(crate) dimensions: Range<usize>,
 }
 
@@ -44,7 +46,8 @@ pub(crate) fn fingerprint(program: &Program) -> String {
 }
 
 impl Space {
-    /// The space of the `@tune` variables that are not set, and that affect the target.
+    /// The space of the `@tune` variables that the options do not fix, and that affect the rules
+    /// being scored.
     pub(crate) fn new(target: &Target) -> Result<Self, Error> {
         let rules = target.rules;
         let variables = rules.program().variables().iter().enumerate();
@@ -96,6 +99,7 @@ impl Space {
         })
     }
 
+    /// The variables' values at a point, by name.
     pub(crate) fn parameters(&self, point: &[f64]) -> Parameters {
         self.variables.iter().map(|v| (v.name.clone(), self.setting(v, point))).collect()
     }
@@ -107,6 +111,7 @@ impl Space {
         self.variables.iter().filter_map(|v| Some((v.name.clone(), value(v)?))).collect()
     }
 
+    /// One variable's value at a point.
     pub(crate) fn setting(&self, variable: &TunedVariable, point: &[f64]) -> Setting {
         let number = |at: usize| match self.dimensions[at].is_whole {
             true => Setting::Whole(point[at] as i64),
@@ -124,6 +129,7 @@ impl Space {
     }
 }
 
+/// How many dimensions a variable takes: its length if it is an array, or else one.
 fn width(variable: &Variable) -> usize {
     variable.value.as_list().map_or(1, <[Value]>::len)
 }
@@ -152,7 +158,8 @@ impl Dimension {
         Ok(Self { index: 0, low, high, is_whole })
     }
 
-    /// The range as a real interval, in which each integer has an equal share.
+    /// The ends of the range. For integers they are widened by a half, so that rounding gives each
+    /// integer an equal share.
     pub(crate) fn edges(self) -> (f64, f64) {
         let margin = if self.is_whole { 0.5 } else { 0.0 };
         (self.low - margin, self.high + margin)

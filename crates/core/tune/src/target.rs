@@ -1,4 +1,5 @@
-//! Chooses the rules to score, and the labels and samples to score them on.
+//! Chooses the rules to score (the *target*), and the labels and the events (*samples*) to score
+//! them on.
 
 use portent_event::{Event, Period, Type};
 use portent_plan::{AggregateFunction, Comparison, Expr, Input, MatchSpec, Op, Program};
@@ -14,8 +15,8 @@ use crate::rules::RuleSet;
 #[serde(default)]
 #[non_exhaustive]
 pub struct Scoring {
-    /// The rule whose matches are the alarms. The default is the rule named like the labels' one
-    /// kind, or else every rule that reports.
+    /// The rule whose matches are the alarms. By default it is the rule with the same name as the
+    /// labels' kind, if they have just one, or else every rule that reports.
     pub rule: Option<String>,
     /// The kind of label that counts. The default is the kind named like the rule, or else all.
     pub kind: Option<String>,
@@ -132,6 +133,7 @@ pub(crate) fn reports_once(program: &Program) -> bool {
         })
 }
 
+/// The distinct kinds among the labels.
 fn kinds(labels: &Labels) -> Vec<&str> {
     let mut kinds: Vec<&str> = labels.items.iter().filter_map(|l| l.kind.as_deref()).collect();
     kinds.sort_by_cached_key(|kind| name_letters(kind).collect::<String>());
@@ -140,7 +142,8 @@ fn kinds(labels: &Labels) -> Vec<&str> {
 }
 
 impl Sampler {
-    /// Numeric conditions play no part, so the samples are the same for every candidate.
+    /// Takes the event types and sensor names from the rules' filters. Numeric conditions play no
+    /// part, so the samples do not depend on the tuned values.
     pub(crate) fn new(isolated: &Program) -> Self {
         let inputs = isolated.rules().iter().flat_map(|rule| {
             // In `select * from Log(level = 'error')` the filter is the rule's test, not a choice

@@ -1,4 +1,5 @@
-//! Indexes a history's samples and labels for scoring, and runs the engine over it.
+//! Indexes a history's labels and *samples* (the events that the scored rules read), and runs the
+//! engine over it.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,10 +15,13 @@ use crate::target::{Sampler, Target, has_sequence};
 
 pub(crate) const DAY_MS: i64 = 86_400_000;
 
+/// Marks a record that is not a sample.
 const NO_SAMPLE: u32 = u32::MAX;
 
+/// A stretch of recorded events, with its samples and labels indexed for scoring.
 pub(crate) struct Timeline<'a> {
     events: &'a Batch,
+    /// The positions in `events` that this timeline covers.
     records: Range<usize>,
     sample_of_record: Vec<u32>,
     /// Grouped by entity, and in order of arrival within each.
@@ -32,6 +36,7 @@ pub(crate) struct Timeline<'a> {
     pub(crate) was_limited: AtomicBool,
 }
 
+/// A time and an entity's number: of an event that the rules read, or of an alarm.
 #[derive(Clone, Copy)]
 pub(crate) struct Sample {
     pub(crate) time_ms: i64,
@@ -90,12 +95,13 @@ impl<'a> Timeline<'a> {
         Self::new(target, history, 0..history.events.len())
     }
 
-    /// Each record, with its sample if it is one.
+    /// Each record, with its index in `samples` if it is a sample.
     pub(crate) fn records(&self) -> impl Iterator<Item = (Record<'a>, Option<u32>)> {
         let samples = self.sample_of_record.iter().map(|&at| (at != NO_SAMPLE).then_some(at));
         self.events.iter().skip(self.records.start).zip(samples)
     }
 
+    /// Fills in the samples and their entities, from the events that `sampler` accepts.
     fn take_samples(&mut self, sampler: &Sampler) {
         let mut taken = Vec::new();
         let records = self.events.iter().skip(self.records.start).take(self.records.len());
@@ -114,7 +120,8 @@ impl<'a> Timeline<'a> {
         self.starts = (0..=self.entities.len()).map(start).collect();
     }
 
-    /// Resolves the labels, and leaves out those that match no event.
+    /// Widens the labels by the tolerance, finds their entities, and leaves out those that match no
+    /// event.
     fn resolve_labels(&mut self, labels: &[&'a Label], target: &Target) -> Result<()> {
         let tolerance_ms = target.scoring.tolerance.millis().max(0);
         // A rule that may fire on a timer does not need a sample within the label.
@@ -171,6 +178,7 @@ impl<'a> Timeline<'a> {
         Ok(())
     }
 
+    /// The indexes in `samples` of one entity's samples.
     pub(crate) fn samples_of(&self, entity: u32) -> Range<usize> {
         self.starts[entity as usize]..self.starts[entity as usize + 1]
     }
@@ -201,6 +209,7 @@ impl<'a> Timeline<'a> {
         self.samples[alarm.sample as usize].entity
     }
 
+    /// Runs the program over the timeline, and collects its matches.
     pub(crate) fn alarms(&self, isolated: &Program) -> Vec<Alarm> {
         let mut alarms = Vec::new();
         self.run(isolated, |alarm, _| alarms.push(alarm));
@@ -212,6 +221,7 @@ impl<'a> Timeline<'a> {
         self.run_while(|| true, isolated, on_match);
     }
 
+    /// Like [`Self::run`], but stops once `should_continue` returns false.
     pub(crate) fn run_while(
         &self,
         should_continue: impl Fn() -> bool,
@@ -247,6 +257,7 @@ impl<'a> Timeline<'a> {
         }
     }
 
+    /// An alarm at `time_ms`, assigned to the entity's latest sample by then, or else to its first.
     fn alarm_between_samples(&self, entity: u32, time_ms: i64) -> Alarm {
         let own = self.samples_of(entity);
         let earlier = self.samples[own.clone()].partition_point(|s| s.time_ms <= time_ms);
@@ -269,6 +280,7 @@ impl TimeIndex {
         Self { by_entity, by_time }
     }
 
+    /// The earliest time within the label, of its entity if it names one.
     pub(crate) fn first_in(&self, label: &ResolvedLabel) -> Option<i64> {
         let next = match label.entity {
             Some(entity) => {

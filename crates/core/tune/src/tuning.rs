@@ -32,7 +32,8 @@ pub struct Tuning {
     pub best_parameters: Parameters,
     /// The values that the rules had.
     pub present_parameters: Parameters,
-    /// The variables that were set by exact sweeps.
+    /// The thresholds that were set by scoring all their values exactly, rather than by random
+    /// search.
     pub swept: Vec<String>,
     /// How many evaluations the search made.
     pub evaluations: usize,
@@ -55,7 +56,7 @@ pub struct Tuning {
     pub present_train: Backtest,
     /// The backtest of the present values on the events of [`Tuning::test`].
     pub present_test: Option<Backtest>,
-    /// The hold-out validation, if there was no test data.
+    /// The test on the latest part of the training data, which is made if there was no test data.
     pub hold_out: Option<HoldOut>,
     /// How the tuned rule tests against the present one.
     pub verdict: Verdict,
@@ -84,7 +85,7 @@ pub struct HoldOut {
 pub struct Progress {
     /// The evaluations so far.
     pub done: usize,
-    /// The budget of evaluations, doubled if a part is held out.
+    /// How many evaluations will be made. It is doubled if a second search runs, for a [`HoldOut`].
     pub total: usize,
     /// The best score of the search under way, once it has one.
     pub best_score: Option<f64>,
@@ -200,13 +201,14 @@ impl<'a> AlarmComparison<'a> {
 /// The time at which a history is cut, and its earlier and later part.
 type Parts<'a> = (Timestamp, [Timeline<'a>; 2]);
 
-/// Cuts a history in two for hold-out validation. `None` unless both parts have labels.
+/// Cuts a history in two, so that values tuned on the earlier part can be tested on the later.
+/// `None` unless both parts have labels.
 fn split<'a>(target: &Target, history: History<'a>, whole: &Timeline) -> Option<Parts<'a>> {
     let from = Timestamp::from_millis(hold_out_from_ms(&whole.labels)?);
     let cut = history.events.iter().position(|record| record.time >= from)?;
     let part = |records| {
         let mut part = Timeline::new(target, history, records).ok()?;
-        // The other part's labels are left out on purpose.
+        // Drop the warning about labels that match no event: those belong to the other part.
         part.warnings.clear();
         Some(part)
     };

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::timeline::ResolvedLabel;
 
-/// The share of the labels that is held out.
+/// The share of the labels that is kept from the search, to test its result.
 const HELD_OUT: f64 = 0.3;
 /// Scores closer than this are taken as the same.
 const SAME_WITHIN: f64 = 0.005;
@@ -49,8 +49,9 @@ impl std::fmt::Display for Verdict {
     }
 }
 
-/// The time from which the latest labels are held out. It is halfway between two labels, so that
-/// both parts have unlabelled time too, and it cuts as few labels in two as it can.
+/// The time from which the latest labels are kept for testing. It is halfway between two labels, so
+/// that both parts have unlabelled time too, and it cuts as few labels in two as it can. `None` if
+/// all labels start together.
 pub(crate) fn hold_out_from_ms(labels: &[ResolvedLabel<'_>]) -> Option<i64> {
     let wanted = (labels.len() as f64 * (1.0 - HELD_OUT)).round() as usize;
     let mut end_ms = i64::MIN;

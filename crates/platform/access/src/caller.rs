@@ -30,6 +30,7 @@ pub enum Role {
 }
 
 impl Role {
+    /// Whether this role may do all that `other` may.
     fn includes(self, other: Self) -> bool {
         self == other || self == Self::Admin || self > other && other != Self::Ingest
     }

@@ -11,9 +11,10 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 /// The highest limit on open files that is requested. Some systems refuse an infinite one.
 const MAX_OPEN_FILES: u64 = 1 << 20;
 
-/// The limit on open files is cut into [`PARTS`]. Each of up to five listeners has one part to
-/// itself, and all share this many. The rest is for NATS, the broker, destinations and files.
+/// How many of the [`PARTS`] all listeners share. Each of up to five listeners also has one part to
+/// itself. The rest is for NATS, the broker, destinations and files.
 const SHARED_PARTS: usize = 20;
+/// How many equal parts the limit on open files is divided into.
 const PARTS: usize = 32;
 
 /// The most connections of one listener, which bounds its memory.
@@ -32,6 +33,7 @@ static OPEN_FILE_LIMIT: LazyLock<usize> = LazyLock::new(|| {
     (if soft < hard && setrlimit(Resource::Nofile, raised).is_ok() { hard } else { soft }) as usize
 });
 
+/// Permits for the file descriptors that all listeners share.
 static SHARED_FILES: LazyLock<Arc<Semaphore>> =
     LazyLock::new(|| Arc::new(Semaphore::new(*OPEN_FILE_LIMIT / PARTS * SHARED_PARTS)));
 
@@ -39,7 +41,9 @@ static SHARED_FILES: LazyLock<Arc<Semaphore>> =
 pub(crate) struct ConnectionLimit {
     name: String,
     connections: Arc<Semaphore>,
+    /// Permits for the file descriptors that only this listener may use.
     own_files: Arc<Semaphore>,
+    /// The health condition that is raised while connections wait for a permit.
     exhausted: Indicator,
 }
 

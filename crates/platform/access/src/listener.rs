@@ -16,7 +16,9 @@ use tokio_rustls::TlsAcceptor;
 use crate::connection_limit::{ConnectionLimit, Permit};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// The most TLS handshakes that one listener runs at once.
 const MAX_HANDSHAKES: usize = 1_024;
+/// How many connections the kernel queues until they are accepted.
 const BACKLOG: i32 = 1_024;
 
 /// Detects a vanished device within two minutes, which frees its connection permit.
@@ -38,6 +40,7 @@ pub struct Listener {
 
 type IoPoll<T> = Poll<io::Result<T>>;
 
+/// A byte stream to a client: plain TCP, or TLS over it.
 trait Transport: AsyncRead + AsyncWrite + Send {}
 impl<T: AsyncRead + AsyncWrite + Send> Transport for T {}
 

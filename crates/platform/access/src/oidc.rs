@@ -66,12 +66,14 @@ impl SignIn {
 /// An OIDC provider, with a cache of its keys.
 pub(crate) struct Provider {
     settings: Settings,
+    /// For each role, the groups whose members have it.
     roles: BTreeMap<Role, Vec<String>>,
     cached: watch::Sender<Option<Arc<ProviderMetadata>>>,
     /// When the last fetch ended. The lock is held during a fetch.
     last_fetch: Mutex<Option<Instant>>,
 }
 
+/// The provider's endpoints and signing keys, as last fetched.
 struct ProviderMetadata {
     fetched: Instant,
     sign_in: SignIn,
@@ -79,6 +81,7 @@ struct ProviderMetadata {
     keys: Vec<(Option<String>, DecodingKey)>,
 }
 
+/// The provider's `.well-known/openid-configuration` document.
 #[derive(Deserialize)]
 struct Discovery {
     issuer: String,
@@ -89,6 +92,7 @@ struct Discovery {
     token_endpoint: String,
 }
 
+/// The provider's published signing keys, as JSON Web Keys.
 #[derive(Deserialize)]
 struct KeySet {
     keys: Vec<Value>,
@@ -103,6 +107,7 @@ fn parse_trusted_url(url: &str) -> anyhow::Result<Url> {
     Url::parse(url).ok().filter(is_safe).context("the provider's address must start with https://")
 }
 
+/// Fetches a JSON document from the provider.
 async fn fetch<T: DeserializeOwned>(url: &str) -> anyhow::Result<T> {
     let url = parse_trusted_url(url)?;
     let client = portent_runtime::http_client(&url).timeout(FETCH_TIMEOUT).build()?;
@@ -115,7 +120,8 @@ async fn fetch<T: DeserializeOwned>(url: &str) -> anyhow::Result<T> {
     Ok(serde_json::from_slice(&body)?)
 }
 
-/// Looks up a claim by its whole name, or else as a dotted path such as `realm_access.roles`.
+/// Looks up a claim (a member of a token's JSON) by its whole name, or else as a dotted path such
+/// as `realm_access.roles`.
 fn claim<'a>(claims: &'a Value, name: &str) -> Option<&'a Value> {
     claims.get(name).or_else(|| name.split('.').try_fold(claims, |value, key| value.get(key)))
 }
@@ -129,12 +135,14 @@ fn list(claim: Option<&Value>) -> &[Value] {
 }
 
 impl Settings {
+    /// The name of the token's claim that lists the user's groups.
     fn roles_claim(&self) -> &str {
         self.roles_claim.as_deref().unwrap_or("groups")
     }
 
-    /// Whether a token was issued for this client. Keycloak puts roles only in access tokens, which
-    /// name the client in `azp` and not in `aud`.
+    /// Whether a token was issued for this client. The provider Keycloak puts roles only in access
+    /// tokens, which name the client in the claim `azp` (authorised party), not in `aud`
+    /// (audience).
     fn is_audience_of(&self, claims: &Value) -> bool {
         let is_ours = |audience: &Value| self.audiences.iter().any(|own| audience == own);
         list(claims.get("aud")).iter().any(is_ours)
@@ -164,14 +172,17 @@ impl Provider {
         Ok(new)
     }
 
+    /// Checks that the provider's keys can be fetched.
     pub(crate) async fn check(&self) -> anyhow::Result<()> {
         self.fetch().await.map(drop)
     }
 
+    /// What the web page needs to sign a user in.
     pub(crate) async fn sign_in(&self) -> Result<SignIn, Denial> {
         Ok(self.metadata(|_| true).await?.sign_in.clone())
     }
 
+    /// Verifies a token, and returns the caller that it names.
     pub(crate) async fn identify(&self, token: &str) -> Result<Caller, Denial> {
         let header = jsonwebtoken::decode_header(token).map_err(|_| NOT_VALID)?;
         let fits = |(id, key): &&(Option<String>, DecodingKey)| {
@@ -197,6 +208,8 @@ impl Provider {
         Err(NOT_VALID)
     }
 
+    /// The caller that a verified token's claims name, with the highest role that their groups
+    /// grant.
     fn caller(&self, claims: &Value) -> Result<Caller, Denial> {
         let (name_claim, roles_claim) = (&self.settings.name_claim, self.settings.roles_claim());
         // Some providers let a user enter any e-mail address, so an unverified one is ignored.

@@ -1,4 +1,5 @@
-//! The input formats. Each is parsed into rows of cells with a layout.
+//! The input formats. Each is parsed into rows of cells, with a layout that names the columns and
+//! says which hold the time and the event type.
 
 pub(crate) mod csv;
 pub(crate) mod detect;

@@ -13,6 +13,7 @@ use crate::text::lines::Lines;
 pub(crate) enum RowParser {
     Json(JsonLinesParser),
     Csv(Box<CsvParser>),
+    /// InfluxDB's line protocol, whose rows are called points.
     Points(PointParser),
 }
 

@@ -1,8 +1,9 @@
 //! A fast path from JSON lines straight to records, without cells.
 //!
-//! A template is a [skeleton](crate::json::skeleton) that also fixes the type's name, so that all
-//! lines that fit it can use one plan. A line that fits no template, or that its plan declines, is
-//! left to the general path, which alone reports faults.
+//! A template is a line's text with its values left out (a [skeleton](crate::json::skeleton)),
+//! except for the event type's name. So all lines that fit it can be converted in the same way: by
+//! the template's *plan*. A line that fits no template, or that its plan declines, is left to the
+//! general path, which alone reports faults.
 
 use portent_event::Value;
 
@@ -12,12 +13,12 @@ use crate::json::skeleton::{Separators, SkeletonTrie};
 use crate::text::lines::Lines;
 use crate::value::infer;
 
-/// After this many consecutive misses, templates are not tried until the next one is learned, so
-/// that lines are not scanned twice.
+/// After this many consecutive lines that no template could read, templates are not tried until the
+/// next attempt to learn one, so that lines are not scanned twice.
 const MAX_MISSES_IN_A_ROW: u32 = 32;
 
-/// Learning is slow and may never help, so the interval between attempts grows to this limit. It is
-/// prime, to avoid keeping step with periodic input.
+/// Learning a template is slow and may never help, so the number of lines between attempts grows to
+/// this limit. It is prime, to avoid keeping step with periodic input.
 const MAX_LEARN_INTERVAL: u32 = 1009;
 
 /// The templates of earlier lines, each with its plan.

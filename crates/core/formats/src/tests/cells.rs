@@ -2,7 +2,8 @@
 
 use super::*;
 
-/// The values of one column, followed by the messages for its bad values.
+/// Reads `cells` as a field of type `ty`. Returns the values, followed by the messages for the bad
+/// ones.
 fn column(ty: &str, flags: &str, cells: &[&str]) -> Vec<String> {
     let rows: String = cells.iter().map(|cell| format!("1;{cell};-\n")).collect();
     let outcome = read(&format!("A(x {ty})"), flags, format!("time;x;other\n{rows}"));

@@ -24,6 +24,7 @@ fn random_line(random: &mut Rng) -> String {
     }
 }
 
+/// Inserts, removes or replaces a random character after the line's time.
 fn damage(line: &str, random: &mut Rng) -> String {
     let mut chars: Vec<char> = line.chars().collect();
     let at = random.usize(r#"{"time": 1,"#.len()..chars.len());

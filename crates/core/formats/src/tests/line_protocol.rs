@@ -4,6 +4,7 @@ use super::payloads::{decode, message, resent};
 use super::*;
 use crate::{Format, Payload, TimeUnit};
 
+/// The schema that the test points are read as.
 const POINT: &str =
     "Tank(truck string, type string, fuel double, count long, open boolean, note string)";
 

@@ -8,6 +8,7 @@ use super::SmallReads;
 use super::payloads::{decode, described, message, resent};
 use crate::{Mapping, Payload, PayloadDecoder, PayloadOptions, ReadOptions, ReadingReader, Topic};
 
+/// A mapping for a gateway whose messages each hold several sensors' readings.
 const GATEWAY: &str = r#"
     [sources.gateway]
     mqtt = "fleet/{truck}/up/#"

@@ -35,12 +35,13 @@ struct Outcome {
     bad_lines: Vec<String>,
     warnings: Vec<String>,
     unknown_types: Vec<(String, u64)>,
-    /// How many values were read as null.
+    /// How many values were read as null because they were invalid or marked a failed measurement.
     bad_values: u64,
     error: Option<ReadError>,
 }
 
 impl Outcome {
+    /// Asserts that there was no error, bad line or warning.
     #[track_caller]
     fn clean(self) -> Self {
         let has_no_messages = self.bad_lines.is_empty() && self.warnings.is_empty();
@@ -48,6 +49,8 @@ impl Outcome {
         self
     }
 
+    /// Asserts that reading ended with an error of this kind at this line, whose message contains
+    /// all of `mentions`.
     #[track_caller]
     fn assert_stops(&self, kind: ErrorKind, line: Option<u64>, mentions: &[&str]) {
         let error = self.error.as_ref().unwrap_or_else(|| panic!("no error in {self:?}"));
@@ -75,6 +78,7 @@ fn read(schemas: &str, flags: &str, input: impl AsRef<[u8]>) -> Outcome {
     whole
 }
 
+/// Reads all of `source` once, as events. `flags` are written as on the command line.
 fn read_from(schemas: &str, flags: &str, source: impl Into<ByteInput>) -> Outcome {
     let schemas = parse_schemas(schemas);
     let mut reader = EventReader::new(source, &schemas, &parse_flags(flags));
@@ -112,8 +116,8 @@ fn worded(problem: &Problem) -> String {
         .to_message(|hint| format!("{:?} {}", hint.setting, hint.choices.join(" ")).trim().into())
 }
 
-/// Reads the input directly as events, and as readings that are then bound, and checks that both
-/// agree. Returns each event's values, followed by each error.
+/// Reads the input directly as events, and as readings that are then converted to the schemas'
+/// types, and checks that both agree. Returns each event's values, followed by each error.
 #[track_caller]
 fn read_both_ways(schemas: &str, input: impl AsRef<[u8]>) -> Vec<String> {
     let direct = read(schemas, "", &input);
@@ -146,6 +150,7 @@ fn utc(text: &str) -> i64 {
     format!("{text}Z").parse::<jiff::Timestamp>().unwrap().as_millisecond()
 }
 
+/// Formats a value as the tests' expected strings write it.
 fn show(value: &Value) -> String {
     match value {
         Value::Bool(value) => value.to_string(),
@@ -157,7 +162,7 @@ fn show(value: &Value) -> String {
     }
 }
 
-/// Reads `A(x int, y string); derived B()`.
+/// Parses declarations such as `A(x int, y string); derived B()`.
 fn parse_schemas(text: &str) -> Schemas {
     let mut schemas = Schemas::default();
     for declaration in text.split("; ") {

@@ -2,13 +2,14 @@
 
 use super::*;
 
-/// Each row's value is its position in the file.
+/// Reads a table whose rows have these times. Each row's `x` is its position in the file.
 fn read_rows(flags: &str, times: impl IntoIterator<Item = i64>) -> Outcome {
     let rows: String =
         times.into_iter().enumerate().map(|(at, time)| format!("{time},{at}\n")).collect();
     read("A(x int)", flags, format!("time,x\n{rows}"))
 }
 
+/// The position in the file of each row, in the order that the reader gave them.
 fn positions(outcome: Outcome) -> Vec<i64> {
     outcome.clean().values.iter().filter_map(|values| values[0].as_int()).collect()
 }

@@ -23,6 +23,8 @@ pub(super) fn described(readings: &Readings) -> Vec<String> {
     readings.iter().map(describe).collect()
 }
 
+/// Decodes a message with a mapping's TOML, which may be empty. Returns the formatted readings and
+/// the rejected parts.
 pub(super) fn decode(mapping: &str, payload: &Payload<'_>) -> (Vec<String>, Vec<Rejected>) {
     let mapping = match mapping {
         "" => Mapping::default(),
@@ -35,11 +37,13 @@ pub(super) fn decode(mapping: &str, payload: &Payload<'_>) -> (Vec<String>, Vec<
     (described(&readings), rejected)
 }
 
+/// A message with this text that arrives at [`ARRIVAL`].
 pub(super) fn message(text: &str, format: Option<Format>) -> Payload<'_> {
     Payload { format, ..Payload::new(text.as_bytes(), ARRIVAL) }
 }
 
-/// Decodes a rejected piece again, after replacing `fix[0]` by `fix[1]` in it.
+/// Decodes a rejected part of the message `first` again, after replacing `fix[0]` by `fix[1]` in
+/// it. Returns the formatted readings.
 pub(super) fn resent(
     mapping: &str,
     piece: &Rejected,

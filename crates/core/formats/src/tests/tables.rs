@@ -2,6 +2,7 @@
 
 use super::*;
 
+/// The schema of a weather station's readings.
 const MET: &str = "Met(site string, temp double)";
 
 #[test]

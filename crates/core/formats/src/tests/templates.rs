@@ -1,4 +1,5 @@
-//! The template fast path, compared with the general path on the same lines.
+//! The fast path for JSON lines that repeat an earlier line's keys (a template), compared with the
+//! general path on the same lines.
 
 use fastrand::Rng;
 use portent_event::{Readings, Timestamp};
@@ -10,16 +11,19 @@ use crate::{Format, Payload, PayloadDecoder, PayloadOptions};
 
 const NOW_MS: i64 = 1_700_000_000_000;
 
-/// The start of a line, which is never damaged.
+/// How a generated line starts. Random damage is only done after this many characters.
 const START: &str = r#"{"time": "#;
 
+/// JSON values for a line's `type`.
 const TYPES: [&str; 7] =
     [r#""A""#, r#""A""#, r#""B""#, r#"" b""#, r#""A type with a long name""#, r#""""#, "null"];
 
+/// Unusual or invalid JSON values, separated by whitespace.
 const ODD_VALUES: &str = r#"null true false "" "NA" "7" "1,5" "1.234" "a\nb" [1] {"x":1} 0 -0 -0.0
     1e3 1E-2 1.5e400 1e18 2147483647 2147483648 -2147483649 9007199254740993 9223372036854775808
     01 -01 1. .5 - 1e 1.2.3 tru "2024-03-09" "1970-01-02" "03/04/2024" "13/04/2024" 1700000000.25"#;
 
+/// From one to `most` random digits.
 fn digits(random: &mut Rng, most: usize) -> String {
     let count = if random.bool() { random.usize(1..=most) } else { random.usize(1..4) };
     (0..count).map(|_| random.digit(10)).collect()
@@ -98,7 +102,7 @@ fn events_are_those_of_the_general_path() {
         let schemas = random.choice(schemas).unwrap();
         let flags = format!("--sort {}", random.choice(flags).unwrap());
         let input = random_lines(&mut random, "time").concat();
-        // Only `serde_json` takes a tab before a value.
+        // The fast path declines a tab before a value, so these lines take the general path.
         let general = input.replace(START, &START.replace(' ', "\t"));
         let [actual, expected] =
             [input, general].map(|input| read_from(schemas, &flags, Cursor::new(input)));

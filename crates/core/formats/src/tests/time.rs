@@ -4,6 +4,7 @@ use jiff::Timestamp;
 
 use super::*;
 
+/// The flag that sets Stockholm's time zone.
 const STOCKHOLM: &str = "--time-zone=Europe/Stockholm";
 const MINUTE_MS: i64 = 60_000;
 
@@ -150,7 +151,7 @@ fn stockholm_time(instant_ms: i64) -> String {
     zoned.unwrap().datetime().to_string()
 }
 
-/// Checks that each row gets its instant back from its local time.
+/// Writes the instants as Stockholm's local times, and asserts that reading gives each one back.
 #[track_caller]
 fn assert_placed(flags: &str, instants: &[i64]) {
     let rows: String =

@@ -6,11 +6,12 @@ use super::*;
 
 const DAY_MS: i64 = 86_400_000;
 
-/// A row each minute, from the start of March 2025.
+/// `count` times a minute apart, in epoch milliseconds, from the start of March 2025.
 fn minutes(count: i64) -> Vec<i64> {
     (0..count).map(|minute| utc("2025-03-01T00:00") + minute * 60_000).collect()
 }
 
+/// CSV with a row at each of these times.
 fn table(times: &[i64]) -> String {
     String::from("time,x\n") + &String::from_iter(times.iter().map(|time| format!("{time},1\n")))
 }

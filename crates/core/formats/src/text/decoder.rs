@@ -13,7 +13,8 @@ use super::lines::MAX_LINE_BYTES;
 use super::stream::{ByteStream, gunzip};
 use crate::error::{BadLine, ErrorKind, ReadError};
 
-/// Small enough for a chunk and its records to stay in the processor's cache.
+/// How many bytes are read at a time: few enough that they and their records stay in the
+/// processor's cache.
 const CHUNK_BYTES: usize = 256 << 10;
 
 /// Converts a byte stream to UTF-8, normalises its line ends, and yields whole lines.
@@ -115,8 +116,8 @@ impl TextDecoder {
         to
     }
 
-    /// Drops the first line of `bytes` if it is over the limit. A chunk is shorter than the limit,
-    /// so no other line can be.
+    /// Returns `bytes` without its first line, if that is over [`MAX_LINE_BYTES`]. One read is
+    /// shorter than that limit, so no other line can be.
     fn skip_overlong_line<'a>(
         &mut self,
         bytes: &'a [u8],
@@ -134,6 +135,7 @@ impl TextDecoder {
         line_end.map_or(&[], |at| &bytes[at + 1..])
     }
 
+    /// Appends whole lines to `text`. A line that is not UTF-8 is reported and left blank.
     fn append(&mut self, lines: &[u8], text: &mut String, bad_lines: &mut Vec<BadLine>) {
         if self.append_if_valid(lines, text) {
             return;
@@ -167,6 +169,7 @@ pub fn read_text(path: &Path, limit: usize) -> io::Result<String> {
     io::read_to_string(decode(bytes).take(limit as u64 + 1))
 }
 
+/// Converts a stream that starts with a UTF-16 byte order mark to UTF-8, and strips any such mark.
 fn decode(bytes: ByteStream) -> ByteStream {
     // UTF-8 passes through untouched: decoding it here would hide invalid bytes.
     Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes))

@@ -11,8 +11,8 @@ use super::stream::ByteStream;
 /// How much whitespace and comment may precede the first element.
 const MAX_LEADING_BYTES: usize = 4096;
 
-/// Wraps `text` in the rewriter if it starts like an array of objects, and otherwise returns it
-/// unchanged.
+/// Converts `text` to one element on each line, if it starts like a JSON array of objects.
+/// Otherwise returns it unchanged.
 pub(crate) fn as_lines(mut text: ByteStream) -> io::Result<ByteStream> {
     let mut start = Vec::<u8>::new();
     let mut buffer = [0; 64];
@@ -47,6 +47,7 @@ struct Elements {
     output: Cursor<Vec<u8>>,
 }
 
+/// The state of the byte-by-byte rewriting of an array as lines.
 #[derive(Default)]
 struct Scanner {
     /// The nesting depth: 0 outside the array, and 1 between its elements.
@@ -88,6 +89,7 @@ impl Read for Elements {
 }
 
 impl Scanner {
+    /// Processes one byte of input, and appends what it becomes to `output`.
     #[inline]
     fn take(&mut self, byte: u8, output: &mut Vec<u8>) {
         if self.is_in_string && byte != b'\n' {
@@ -114,6 +116,7 @@ impl Scanner {
         }
     }
 
+    /// Copies a byte of an element to `output`, and tracks strings and nesting.
     #[inline]
     fn copy(&mut self, byte: u8, output: &mut Vec<u8>) {
         let follows_space = std::mem::take(&mut self.follows_space);

@@ -14,7 +14,9 @@ type FillResult = Result<bool, ReadError>;
 /// The thread is never joined, as it may be blocked on a source that never ends. Once this is
 /// dropped, it stops after its next read.
 pub(crate) struct ReadAhead<B> {
+    /// Receives the buffers that the thread has filled.
     full: Receiver<(B, FillResult)>,
+    /// Returns emptied buffers to the thread.
     used: SyncSender<B>,
     /// A buffer that [`Self::is_ready_by`] has received and [`Self::take`] has not yet used.
     next: Option<(B, FillResult)>,

@@ -12,13 +12,14 @@ use crate::options::RepeatedHour;
 const MAX_CLOCK_SKEW_MS: i64 = 60_000;
 
 impl RepeatedTime {
+    /// The instant at which this local time occurs for the first time, or for the second.
     pub(super) fn in_pass(self, pass: RepeatedHour) -> Timestamp {
         let shift_ms = if pass == RepeatedHour::Second { self.shift_ms } else { 0 };
         Timestamp::from_millis(self.first_ms + shift_ms)
     }
 
-    /// The later instant, unless that was still in the future at `arrival`. If both were long past,
-    /// `fallback` decides when it is given.
+    /// Chooses the later of the two instants, unless that was still in the future at `arrival`. If
+    /// both were long past, `fallback` decides, if there is one.
     pub(crate) fn by_arrival(
         self,
         arrival: Timestamp,
@@ -72,7 +73,8 @@ pub(crate) fn resolve_by_order(
     resolved
 }
 
-/// The instants that a file with these rows would get. `None` if their order does not decide.
+/// Resolves local times to epoch milliseconds by their order, as for the rows of a file. `None` if
+/// the order does not decide.
 fn by_order(times: &[LocalInstant]) -> Option<Vec<i64>> {
     let mut hours = RepeatedHourResolver::new(None);
     let resolve = |(at, time): (usize, &LocalInstant)| {

@@ -22,8 +22,10 @@ const PLAIN_NAMES: [&str; 9] = [
     "epoch",
     "unixtime",
 ];
+/// Names of a column that counts from the start of a recording.
 const ELAPSED_NAMES: [&str; 3] = ["elapsed", "elapsedtime", "timeelapsed"];
 const DATE_NAMES: [&str; 6] = ["date", "day", "datum", "dato", "fecha", "jour"];
+/// Names of a column that may hold the time of day.
 const CLOCK_NAMES: [&str; 11] = [
     "time",
     "timeofday",
@@ -41,6 +43,7 @@ const CLOCK_NAMES: [&str; 11] = [
 /// The columns that hold a row's time, and how they write it.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct TimeColumns {
+    /// The index of the column that holds the time, or its leading part.
     pub(crate) main: usize,
     companion: Companion,
     /// A separate column for AM or PM.
@@ -87,7 +90,9 @@ pub(crate) fn several_times<'n>(names: impl IntoIterator<Item = &'n String>) -> 
     Problem::with_hint(cause, Setting::TimeField)
 }
 
+/// A longer column name is not considered as the time's.
 const MAX_NAME_BYTES: usize = 80;
+/// The [`rank`] of a name such as `elapsed`, which is the least likely.
 const ELAPSED_RANK: u8 = 3;
 
 /// How likely a name that is not [plain](is_plain_time_name) is to be the time column's: lower is
@@ -115,7 +120,7 @@ impl TimeColumns {
         Self { main, notation: Notation { count, ..Notation::default() }, ..Self::default() }
     }
 
-    /// Finds the time by the names alone.
+    /// Finds the time's columns by the column names alone.
     pub(crate) fn find(names: &[String]) -> Result<Self, Problem> {
         let named = names::find(names, "time").into_iter().take(1);
         let mut found = Vec::from_iter(named);
@@ -141,7 +146,8 @@ impl TimeColumns {
         Err(Problem::with_hint(cause, Setting::TimeField))
     }
 
-    /// The time is in `main`, completed by any companion column that the names suggest.
+    /// The time is in the column `main`, completed by any separate date or time-of-day columns that
+    /// the names suggest.
     pub(crate) fn with_main(main: usize, names: &[String], is_users_choice: bool) -> Self {
         let TimeName { base, mut notation, .. } = TimeName::parse(&names[main]);
         let bases = Vec::from_iter(names.iter().map(|name| TimeName::parse(name).base));
@@ -169,11 +175,13 @@ impl TimeColumns {
         Self { main, companion, meridiem, notation, ..Self::default() }
     }
 
-    /// Whether the main cell alone gives the time, with no companion, notation or guess.
+    /// Whether the main cell alone gives the time: no other column completes it, its name states no
+    /// unit, zone or date order, and it was not a guess.
     pub(crate) fn is_simple(&self) -> bool {
         !self.has_companion() && self.notation.is_default() && !self.is_guess
     }
 
+    /// Whether another column may complete the main column's time.
     #[inline]
     pub(crate) fn has_companion(&self) -> bool {
         !matches!(self.companion, Companion::None) || self.meridiem.is_some()
@@ -192,13 +200,14 @@ impl TimeColumns {
         matches!(self.companion, Companion::AllParts(_, None))
     }
 
-    /// Ignores the companion if it supplies the date.
+    /// Stops taking the date from other columns.
     pub(crate) fn drop_date(&mut self) {
         if let Companion::Date(_) | Companion::DateParts(_) = self.companion {
             self.companion = Companion::None;
         }
     }
 
+    /// Whether this column is one of those that may make up the time.
     pub(crate) fn contains(&self, column: usize) -> bool {
         column == self.main
             || self.meridiem == Some(column)
@@ -217,7 +226,7 @@ impl TimeColumns {
     pub(crate) fn is_only_content_of(&self, cells: &[Cell<'_>]) -> bool {
         let mut others =
             cells.iter().enumerate().filter(|(at, cell)| *at != self.main && !cell.is_blank());
-        // A companion that the time does not use, such as a weekday in `day`, is data.
+        // A column that could complete the time but does not, such as a weekday in `day`, is data.
         others.clone().all(|(at, _)| self.contains(at))
             && (others.next().is_none() || matches!(self.cell(cells, true), Ok(Cow::Owned(_))))
     }
@@ -243,6 +252,8 @@ impl TimeColumns {
         })
     }
 
+    /// Joins the main cell with the cells that complete its date or time of day. Returns one cell
+    /// unchanged if there is nothing to join.
     #[inline(never)]
     fn join<'c, 'a>(
         &self,
@@ -318,15 +329,15 @@ fn time_of_day_in(text: &str) -> Option<&str> {
     if is_bare { Some(text) } else { date::on_placeholder_day(text) }
 }
 
-/// Rewrites `240309` as `24/03/09`, which leaves the order of its parts to be resolved like any
-/// such date's.
+/// Rewrites `240309` as `24/03/09`, without deciding which part is the year. `None` unless the text
+/// is six digits.
 fn six_digit_date(text: &str) -> Option<String> {
     let is_six_digits = text.len() == 6 && number::is_digits(text);
     is_six_digits.then(|| [&text[..2], &text[2..4], &text[4..]].join("/"))
 }
 
-/// Rewrites `1300` next to a date as `13:00`. Fails on any other number that is too small for a
-/// timestamp, as it is ambiguous.
+/// Rewrites `1300` next to a date as `13:00`. `None` if the text is a timestamp or no number. Fails
+/// on any other number, as it is ambiguous.
 fn digits_as_time_of_day(text: &str, date: &str) -> Result<Option<String>, Fault> {
     if looks_like_time(text) || text.parse::<f64>().is_err() {
         return Ok(None);

@@ -43,14 +43,16 @@ pub(super) struct ShortDate {
     pub(super) is_dotted: bool,
 }
 
+/// The time zone as it is written after a time.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Zone<'a> {
+    /// No zone is written.
     Local,
     Offset(Offset),
     /// An abbreviation such as `CEST`.
     Named(&'a str),
-    /// An offset in quarters of an hour. A modem writes `24/06/14,23:50:00+08` for two hours east,
-    /// by 3GPP TS 27.007.
+    /// An offset in quarters of an hour. A cellular modem writes `24/06/14,23:50:00+08` for two
+    /// hours ahead of UTC (3GPP TS 27.007).
     Quarters(i32),
 }
 
@@ -70,16 +72,19 @@ pub(super) enum Day {
 }
 
 impl ParsedDate<'_> {
+    /// Whether a numeric offset other than zero is written.
     pub(super) fn is_off_utc(&self) -> bool {
         matches!(self.zone, Zone::Offset(offset) if offset != Offset::UTC)
     }
 }
 
 impl ShortDate {
+    /// The year, if the first number is the year.
     pub(super) fn first_year(self) -> i32 {
         with_century(self.first)
     }
 
+    /// The year, if the last number is the year.
     pub(super) fn last_year(self) -> i32 {
         with_century(self.third)
     }
@@ -90,6 +95,7 @@ pub(super) fn with_century(year: i32) -> i32 {
     if year < 69 { 2000 + year } else { 1900 + year }
 }
 
+/// Parses a date, with an optional weekday, time of day and zone.
 pub(super) fn parse(text: &str) -> Option<ParsedDate<'_>> {
     let mut scanner = Scanner(text.as_bytes());
     scanner.skip_weekday();
@@ -97,6 +103,8 @@ pub(super) fn parse(text: &str) -> Option<ParsedDate<'_>> {
     parse_in_order(scanner, text).or_else(|| parse_with_year_last(Scanner(start)))
 }
 
+/// Parses a date that is followed by its time of day and zone, if it has them. `text` is the whole
+/// text.
 fn parse_in_order<'a>(mut scanner: Scanner<'a>, text: &str) -> Option<ParsedDate<'a>> {
     let (year, day, short) = scanner.date()?;
     let mut written = ParsedDate { year, day, short, since_midnight_ms: 0, zone: Zone::Local };
@@ -163,7 +171,8 @@ pub(super) fn on_placeholder_day(text: &str) -> Option<&str> {
     text.get(text.len() - scanner.0.len()..).filter(|clock| is_placeholder && is_time_of_day(clock))
 }
 
-/// Whether `clock` is a time of day that differs from that of `whole` by a minute or more.
+/// Whether `clock` is a time of day that differs by a minute or more from the one in the date and
+/// time `whole`.
 pub(super) fn contradicts(whole: &str, clock: &str) -> bool {
     let own_ms = Scanner(clock.as_bytes()).time_of_day().filter(|_| is_time_of_day(clock));
     let both = parse(whole).zip(own_ms);
@@ -203,7 +212,7 @@ pub(crate) fn parse_offset(text: &str) -> Option<Offset> {
     scanner.offset().filter(|_| scanner.0.is_empty())
 }
 
-/// The text that has not been scanned yet.
+/// A cursor that consumes the parts of a date. It holds the text that is left.
 struct Scanner<'a>(&'a [u8]);
 
 impl<'a> Scanner<'a> {
@@ -213,6 +222,8 @@ impl<'a> Scanner<'a> {
         }
     }
 
+    /// Consumes a date. Returns its year, its month and day, and its three numbers if the year
+    /// could also be the first.
     fn date(&mut self) -> Option<(i32, Day, Option<ShortDate>)> {
         if let Some(month) = self.month_name() {
             let day = self.number(1, 2)?;
@@ -274,6 +285,7 @@ impl<'a> Scanner<'a> {
         str::from_utf8(name).ok().filter(|name| !name.is_empty()).map_or(Zone::Local, Zone::Named)
     }
 
+    /// Consumes a month's name, and returns its number from 1.
     fn month_name(&mut self) -> Option<i32> {
         let index = self.name(&MONTHS)?;
         self.skip(b"-/., ");
@@ -306,6 +318,7 @@ impl<'a> Scanner<'a> {
         (minute < 60 && second <= 60 && total_ms <= 86_400_000).then_some(total_ms.into())
     }
 
+    /// Consumes the digits of a fraction of a second, and returns it in milliseconds.
     fn milliseconds(&mut self) -> Option<i32> {
         let count = Some(self.digits_ahead()).filter(|&count| count > 0)?;
         let kept = count.min(3);
@@ -338,6 +351,7 @@ impl<'a> Scanner<'a> {
         Some(index)
     }
 
+    /// Consumes `word`, in any letter case. Returns whether it was there.
     fn word(&mut self, word: &str) -> bool {
         let split = self.0.split_at_checked(word.len());
         let found = split.filter(|(start, _)| start.eq_ignore_ascii_case(word.as_bytes()));
@@ -353,12 +367,14 @@ impl<'a> Scanner<'a> {
         self.0.iter().take_while(|byte| byte.is_ascii_digit()).count()
     }
 
+    /// Consumes this many digits, and returns their value.
     fn take(&mut self, digit_count: usize) -> i32 {
         let (digits, rest) = self.0.split_at(digit_count);
         self.0 = rest;
         digits.iter().fold(0, |value, digit| value * 10 + i32::from(digit - b'0'))
     }
 
+    /// Consumes the next byte if it is one of `bytes`.
     fn one_of(&mut self, bytes: &[u8]) -> Option<u8> {
         let (&first, rest) = self.0.split_first().filter(|(first, _)| bytes.contains(first))?;
         self.0 = rest;
@@ -386,6 +402,7 @@ pub(crate) fn is_local(text: &str) -> bool {
     parse_unless_integer(text).is_some_and(|date| date.zone == Zone::Local)
 }
 
+/// Like [`parse`], but bare digits such as `20240309` are not a date.
 pub(super) fn parse_unless_integer(text: &str) -> Option<ParsedDate<'_>> {
     if is_digits(text) { None } else { parse(text) }
 }

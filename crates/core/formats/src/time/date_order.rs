@@ -17,15 +17,17 @@ const LAST_MONTH: i32 = 12;
 /// What one input has shown of its date order.
 #[derive(Default)]
 pub(super) struct DateOrderDetector {
+    /// The order that the user has set.
     given: Option<DateOrder>,
     this_year: Option<i32>,
     /// Whether the year is first in dates of three two-digit numbers.
     is_year_first: Option<bool>,
     /// The order of day and month in dates that end with the year.
     of_day_and_month: Option<DateOrder>,
+    /// The latest date with a two-digit year whose position was still unknown.
     latest: Option<ShortDate>,
-    /// Whether only the last number has changed between dates, and could be either days long ago or
-    /// recent years.
+    /// Whether only the last number has changed between dates. That suggests it is the day, but the
+    /// dates would then be old, and would be recent if it were the year.
     has_conflicting_evidence: bool,
 }
 
@@ -40,7 +42,8 @@ impl DateOrderDetector {
         Self { given: options.date_order, this_year, ..Self::default() }
     }
 
-    /// Whether the current year is known, and the age of `year` is within `years`.
+    /// Whether the current year is known, and the number of years since `year` is in the range
+    /// `years`.
     fn is_aged(&self, year: i32, years: impl RangeBounds<i32>) -> bool {
         self.this_year.is_some_and(|this_year| years.contains(&(this_year - year)))
     }
@@ -59,10 +62,13 @@ impl DateOrderDetector {
         year_first.or(self.of_day_and_month.filter(|_| self.is_year_first.is_some()))
     }
 
+    /// Whether no other order than year first is stated, by the user or by the column's name
+    /// (`named`).
     pub(super) fn allows_year_first(&self, named: Option<DateOrder>) -> bool {
         self.given.or(named).is_none_or(|order| order == DateOrder::YearFirst)
     }
 
+    /// Whether the user, or else the column's name (`named`), states that the year is first.
     pub(super) fn is_given_year_first(&self, named: Option<DateOrder>) -> bool {
         self.given.or(named) == Some(DateOrder::YearFirst)
     }
@@ -74,8 +80,8 @@ impl DateOrderDetector {
         }
     }
 
-    /// The fallback if no date has decided: the year is last if reading it as first would make the
-    /// data old.
+    /// The fallback if no date has shown where the year is: assumes that it is last if the data
+    /// would otherwise be old, or if the date is recent and has dots. It may stay undecided.
     pub(super) fn presume_year(&mut self) {
         let Some(date) = self.latest.filter(|_| self.is_year_first.is_none()) else { return };
         let is_last = self.is_old(date.first_year()) && date.last_year() > date.first_year()
@@ -140,6 +146,7 @@ impl DateOrderDetector {
         Ok(date)
     }
 
+    /// Whether the year is first in a date such as `24/06/14`. Fails if only later rows can tell.
     fn has_year_first(
         &mut self,
         date: ShortDate,

@@ -1,4 +1,4 @@
-//! Parses times that are numbers, and checks that their unit is plausible.
+//! Parses times that are numbers (*counts* of some unit), and checks that their unit is plausible.
 
 use std::ops::Range;
 
@@ -15,17 +15,20 @@ pub(super) const VALID_MS: Range<i64> = -62_167_219_200_000..253_402_300_800_000
 /// The years 1990 to 2099.
 pub(super) const USUAL_MS: Range<i64> = 631_152_000_000..4_102_444_800_000;
 
-/// The years of `USUAL_MS` in other units and notations.
+/// The years 1990 to 2099 in epoch seconds. The next two are the same years in finer units.
 const SECONDS: Range<i64> = USUAL_MS.start / 1_000..USUAL_MS.end / 1_000;
 const MICROSECONDS: Range<i64> = USUAL_MS.start * 1_000..USUAL_MS.end * 1_000;
 const NANOSECONDS: Range<i64> = USUAL_MS.start * 1_000_000..USUAL_MS.end * 1_000_000;
+/// The years 1990 to 2099 as digits, such as `20240309`, alone or with minutes or seconds.
 const BARE_DATES: [Range<i64>; 3] =
     [19900101..21000101, 199001010000..210001010000, 19900101000000..21000101000000];
+/// The years 1990 to 2099 as a spreadsheet's serial day numbers.
 const SPREADSHEET_DAYS: Range<i64> = 32_874..73_051;
 
-/// A device that has just booted counts from zero, in any unit. So milliseconds are confirmed only
-/// after this many small counts, or by one count this large.
+/// How many small counts confirm that the unit is milliseconds. One is not enough: a device that
+/// has just booted counts from zero, in any unit.
 const MIN_SMALL_COUNTS: u32 = 64;
+/// One count this large confirms milliseconds, unless it looks like epoch seconds.
 const MIN_DECISIVE_COUNT: i64 = 10_000_000;
 
 /// Why a count's unit is ambiguous: the message, the setting that would resolve it, and that
@@ -34,6 +37,7 @@ type UnitAmbiguity = (&'static str, Setting, &'static [&'static str]);
 
 /// Reads counts since the start of 1970, or of a recording.
 pub(super) struct EpochParser {
+    /// The unit that the user has set.
     given: Option<TimeUnit>,
     /// Whether counts of no stated unit are known to be milliseconds.
     is_in_milliseconds: bool,
@@ -46,6 +50,7 @@ impl EpochParser {
         Self { given, is_in_milliseconds: given == Some(TimeUnit::Milliseconds), counts: 0 }
     }
 
+    /// Whether the user has set the unit.
     pub(super) fn has_unit(&self) -> bool {
         self.given.is_some()
     }
@@ -58,7 +63,8 @@ impl EpochParser {
         (is_plain && VALID_MS.contains(&count)).then_some(Timestamp::from_millis(count))
     }
 
-    /// Reads a number in its standard spelling. `written` is for messages.
+    /// Reads a number as a time. `standard` is its plain spelling, such as `1234.5`, and `written`
+    /// is the original, for messages.
     pub(super) fn read(
         &mut self,
         standard: &str,
@@ -87,6 +93,7 @@ impl EpochParser {
         ms.filter(|ms| VALID_MS.contains(ms)).map(Timestamp::from_millis).ok_or_else(out_of_range)
     }
 
+    /// Takes a count of no stated unit as milliseconds. Fails if it looks like something else.
     fn assume_milliseconds(
         &mut self,
         count: &Floored,
@@ -143,6 +150,7 @@ fn is_short_date_and_time(digits: i64) -> bool {
         && second < 60
 }
 
+/// Takes a count of no stated unit as nanoseconds. Fails if it looks like a date in another unit.
 fn assume_nanoseconds(count: i64) -> Result<TimeUnit, UnitAmbiguity> {
     // As nanoseconds, the counts below would be in the first weeks of 1970. Only whole seconds are
     // plausible there, as hand-written test times.
@@ -158,6 +166,7 @@ fn assume_nanoseconds(count: i64) -> Result<TimeUnit, UnitAmbiguity> {
     Err((predicate, Setting::TimeUnit, choices))
 }
 
+/// Converts a number of `unit`s, spelt like `1234.5`, to whole milliseconds. `None` on overflow.
 pub(super) fn in_milliseconds(standard: &str, unit: TimeUnit) -> Option<i64> {
     let scaled = |shift| number::scale(standard, shift).map(|whole| whole.value);
     let times = |factor: i64| Some(scaled(9)?.checked_mul(factor)?.div_euclid(1_000_000));

@@ -1,5 +1,5 @@
-//! Reads the unit, zone and date order from a column name such as `Time (sec)` or `Date Time,
-//! GMT-07:00`.
+//! Reads a time column's *notation* (its unit, zone and date order) from a name such as `Time
+//! (sec)` or `Date Time, GMT-07:00`.
 
 use jiff::tz::TimeZone;
 use portent_event::Timestamp;
@@ -20,6 +20,7 @@ const UNITS: [(TimeUnit, &[&str]); 7] = [
     (TimeUnit::Hours, &["h", "hr", "hrs", "hours"]),
 ];
 
+/// Words that name a North American time zone, but not whether summer time applies.
 const REGIONS: [&str; 5] = ["atlantic", "eastern", "central", "mountain", "pacific"];
 
 /// Words in a column name that carry no information about the notation.
@@ -53,6 +54,7 @@ pub(crate) enum CountUnit {
     Typed,
 }
 
+/// The time zone that a column's name states.
 #[derive(Clone, Debug)]
 pub(super) enum NamedZone {
     Known(TimeZone),
@@ -106,6 +108,7 @@ fn words(text: &str) -> Vec<&str> {
 }
 
 impl Notation {
+    /// Whether the column says nothing about what its numbers count.
     #[inline]
     pub(super) fn has_default_unit(&self) -> bool {
         self.count == CountUnit::Unstated && !self.is_elapsed
@@ -159,6 +162,7 @@ impl Notation {
         is_understood
     }
 
+    /// Adds the unit or zone that `word` names. Returns false if it names neither.
     fn learn_word(&mut self, word: &str) -> bool {
         let lower = word.to_lowercase();
         if let Some((unit, _)) = UNITS.iter().find(|(_, names)| names.contains(&&*lower)) {
@@ -177,8 +181,8 @@ impl Notation {
         true
     }
 
-    /// Recognises a remark such as `hours since 2024-03-09`. The origin is in UTC unless it has an
-    /// offset, as in the CF conventions.
+    /// Adds the unit and the origin of a remark such as `hours since 2024-03-09`, and returns
+    /// whether it is one. The origin is in UTC unless it has an offset.
     fn learn_origin(&mut self, remark: &str) -> bool {
         let parts = remark.split_once(" since ").filter(|(_, it)| looks_like_time(it));
         let Some((unit, origin)) = parts else { return false };
@@ -188,7 +192,8 @@ impl Notation {
         self.has_origin()
     }
 
-    /// Recognises a pattern such as `dd/mm/yyyy` or `hh:mm:ss`.
+    /// Returns whether `word` is a pattern such as `dd/mm/yyyy` or `hh:mm:ss`, and adds its date
+    /// order.
     fn learn_pattern(&mut self, word: &str) -> bool {
         let pattern = word.to_lowercase();
         if !pattern.chars().all(|c| "ymdhsft/-.:".contains(c)) {

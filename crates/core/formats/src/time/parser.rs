@@ -24,8 +24,8 @@ const START_OF_1970: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 #[derive(Clone, Copy)]
 pub(crate) struct ParsedTime {
     pub(crate) instant: Timestamp,
-    /// Whether the cell holds a number that may differ from `instant` in milliseconds. A numeric
-    /// field then gets that number.
+    /// Whether the cell holds a number in a unit that may not be milliseconds. A numeric field for
+    /// this column then gets that number, rather than `instant`.
     pub(crate) has_own_number: bool,
 }
 
@@ -172,6 +172,7 @@ impl TimeParser {
         }
     }
 
+    /// Whether the user has set the unit of times that are numbers.
     pub(crate) fn has_unit(&self) -> bool {
         self.epoch.has_unit()
     }
@@ -199,7 +200,7 @@ impl TimeParser {
     /// Reads the time from a scalar in a JSON line. A date is replaced in `scalar` by its
     /// milliseconds, which a numeric field would get.
     ///
-    /// The call is idempotent, so the line can still fall back to the general path.
+    /// `None` if the line must take the general path instead. Reading the time again there is safe.
     #[inline(always)]
     pub(crate) fn read_scalar(
         &mut self,
@@ -239,7 +240,8 @@ impl TimeParser {
         }
     }
 
-    /// Ends the lookahead. Returns true if `ambiguity` is resolved.
+    /// Ends a scan of later rows, and decides from what they showed. Returns true if `ambiguity` is
+    /// resolved.
     pub(crate) fn end_lookahead(&mut self, ambiguity: Ambiguity) -> bool {
         if ambiguity == Ambiguity::RepeatedHour {
             return self.repeated_hours.resolve_run();
@@ -329,7 +331,8 @@ impl TimeParser {
         let offset = match (written.zone, zone, &notation.zone) {
             (Zone::Offset(offset), ..) => offset,
             (Zone::Quarters(count), ..) => {
-                // If the date order is not a modem's, the offset is in ordinary hours.
+                // If the year cannot be first, this is not a cellular modem's format, so the offset
+                // is in hours.
                 let is_modem_order = self.orders.allows_year_first(notation.date_order);
                 let step_ms = if is_modem_order { 900_000 } else { 3_600_000 };
                 return Ok(LocalInstant::Unique(civil_ms - i64::from(count) * step_ms));

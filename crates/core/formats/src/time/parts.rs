@@ -18,6 +18,7 @@ pub(super) struct DateParts {
 /// The columns of a time of day.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum ClockParts {
+    /// A column each for the hour, and perhaps the minute and the second.
     Apart {
         hour: usize,
         minute: Option<usize>,
@@ -27,6 +28,7 @@ pub(super) enum ClockParts {
     Packed(usize),
 }
 
+/// The index of the first of `spellings` that is among the column names.
 fn find_any(names: &[String], spellings: &[&str]) -> Option<usize> {
     spellings.iter().find_map(|spelling| find_name(names, spelling))
 }

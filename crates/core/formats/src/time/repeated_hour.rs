@@ -33,11 +33,13 @@ pub(super) enum LocalInstant {
 /// Follows an input's times, and resolves the repeated ones.
 #[derive(Default)]
 pub(super) struct RepeatedHourResolver {
+    /// The pass to assume if the order of the rows does not decide.
     fallback: Option<RepeatedHour>,
     previous_ms: Option<i64>,
     /// Steps forward minus steps back, which tells an oldest-first file from a newest-first one.
     trend: i64,
     run: Run,
+    /// The line number of each time in `run`.
     run_lines: Vec<u64>,
     /// The line and the instant of each row in the run that was last resolved.
     resolved: VecDeque<(u64, i64)>,
@@ -57,7 +59,8 @@ impl RepeatedHourResolver {
         Self { fallback, ..Self::default() }
     }
 
-    /// The instant of the time on this line, or `None` if a lookahead is needed.
+    /// The instant of the time on this line. `None` if it occurs twice, and later rows must first
+    /// be [observed](Self::observe).
     pub(super) fn resolve(&mut self, local: LocalInstant, line: u64) -> Option<i64> {
         let instant_ms = match local {
             LocalInstant::Unique(instant_ms) => instant_ms,
@@ -107,10 +110,12 @@ impl RepeatedHourResolver {
 }
 
 impl Run {
+    /// The instant of a time that is stored as `first_ms`, in the given pass.
     fn at(&self, first_ms: i64, in_second_pass: bool) -> i64 {
         first_ms + i64::from(in_second_pass) * self.shift_ms
     }
 
+    /// Steps forward minus steps back, through the run and the rows on either side.
     fn trend(&self) -> i64 {
         let times = || self.before_ms.iter().chain(&self.times_ms).chain(&self.after_ms);
         times().zip(times().skip(1)).map(|(from, to)| (to - from).signum()).sum()
@@ -125,7 +130,8 @@ impl Run {
         }
     }
 
-    /// For a run that is oldest first: whether each time is in the second pass.
+    /// For a run that is oldest first: whether each time is in the second pass. `None` if the order
+    /// does not decide.
     fn passes(&self) -> Option<Vec<bool>> {
         self.by_single_step_back(JITTER_MS)
             .or_else(|| self.by_hourly_rhythm())
@@ -133,8 +139,8 @@ impl Run {
             .or_else(|| self.by_single_step_back(0))
     }
 
-    /// The case `01:30, 02:00, 02:30, 02:00, 02:30, 03:00`: the clocks went back where the rows
-    /// step back.
+    /// Whether each time is in the second pass, for rows like `01:30, 02:00, 02:30, 02:00, 02:30,
+    /// 03:00`. `None` unless they step back just once, by more than `beyond_ms`.
     fn by_single_step_back(&self, beyond_ms: i64) -> Option<Vec<bool>> {
         let times = &self.times_ms;
         let mut steps_back = (1..times.len()).filter(|&at| times[at] < times[at - 1]);
@@ -146,8 +152,8 @@ impl Run {
         (is_attached && times[turn - 1] - times[turn] > beyond_ms).then(|| self.split_at(turn))
     }
 
-    /// The case `01:00, 02:00, 02:00, 03:00`: hourly rows never step back, but one time appears
-    /// twice.
+    /// Whether each time is in the second pass, for hourly rows like `01:00, 02:00, 02:00, 03:00`,
+    /// which never step back. `None` for other rows.
     fn by_hourly_rhythm(&self) -> Option<Vec<bool>> {
         let &time = self.times_ms.first()?;
         let is_hourly = self.times_ms.iter().all(|&ms| ms == time)
@@ -157,8 +163,9 @@ impl Run {
         is_hourly.then(|| self.split_at(self.times_ms.len() / 2))
     }
 
-    /// Follows rows that are close together, and starts a new series wherever they are not. This
-    /// copes with late rows, and with entities that start or stop within the hour.
+    /// Whether each time is in the second pass, choosing the pass that keeps it close to the
+    /// previous row. Where neither does, a new series starts. This copes with late rows, and with
+    /// entities that start or stop within the hour. `None` if a series cannot be placed.
     fn by_steady_series(&self) -> Option<Vec<bool>> {
         let times = &self.times_ms;
         let mut passes = Vec::with_capacity(times.len());
@@ -198,6 +205,7 @@ impl Run {
         (fits(false) != fits(true)).then(|| fits(true))
     }
 
+    /// Whether each time is in the second pass, if that begins at the index `turn`.
     fn split_at(&self, turn: usize) -> Vec<bool> {
         (0..self.times_ms.len()).map(|at| at >= turn).collect()
     }

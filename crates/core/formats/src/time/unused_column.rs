@@ -38,7 +38,7 @@ fn is_small_count(cell: &Cell<'_>, notation: &Notation) -> bool {
         _ if notation.has_origin() => return false,
         CountUnit::Typed => return false,
         CountUnit::Named(unit) => unit,
-        // In any shorter unit, a usual date is a larger number still.
+        // Assume seconds: a number that is before 1990 in seconds is so in any shorter unit too.
         CountUnit::Unstated | CountUnit::UsuallyNanoseconds => TimeUnit::Seconds,
     };
     let number = NumberParser::new(None).standardize(cell).ok();
@@ -46,7 +46,8 @@ fn is_small_count(cell: &Cell<'_>, notation: &Notation) -> bool {
 }
 
 impl TimeColumns {
-    /// The index and the kind of the most serious unused column in this row.
+    /// The index and the kind of the column that most seriously seems to hold part of this row's
+    /// time, but is not used for it.
     pub(crate) fn find_unused(
         &self,
         names: &[String],

@@ -22,8 +22,7 @@ impl FromStr for options::TimeZone {
     }
 }
 
-/// Abbreviations that have one offset in the zone database or in nearly all use, by that offset in
-/// minutes.
+/// Abbreviations that nearly always mean one UTC offset, grouped by that offset in minutes.
 const CERTAIN: [(i32, &[&str]); 20] = [
     (-600, &["HST"]),
     (-540, &["AKST"]),

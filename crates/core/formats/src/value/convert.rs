@@ -10,7 +10,7 @@ use crate::error::{Fault, Recovery};
 use crate::json::document::array_items;
 use crate::options::DecimalMark;
 
-// The spellings of null, true and false in other fields. They match in any letter case.
+// The spellings of null, true and false in fields that are not strings, in any letter case.
 const NULLS: [&str; 9] = ["", "null", "\\n", "na", "n/a", "<na>", "none", "nil", "-"];
 const TRUES: [&str; 7] = ["true", "t", "yes", "y", "on", "1", "1.0"];
 const FALSES: [&str; 7] = ["false", "f", "no", "n", "off", "0", "0.0"];
@@ -29,8 +29,7 @@ pub(crate) type Converted = Result<Option<Box<Unit>>, Fault>;
 
 /// Converts a cell to the type `ty`, and writes it to `value`.
 ///
-/// Returning the value instead would copy one that was just built in parts, which causes a
-/// store-forwarding stall.
+/// Writing in place is faster than returning the value, which the processor would stall on copying.
 #[inline(always)]
 pub(crate) fn read(
     cell: &Cell<'_>,
@@ -118,6 +117,7 @@ pub(crate) fn fits_or_widens(value: &Value, ty: &Type) -> bool {
     }
 }
 
+/// The less common cases of [`fits_or_widens`].
 #[inline(never)]
 fn fits_otherwise(value: &Value, ty: &Type) -> bool {
     match (value, ty) {
@@ -139,7 +139,8 @@ pub(crate) fn widened(value: &Value, ty: &Type) -> Value {
     }
 }
 
-/// Turns a marker of a missing value into success, so that in a list only that item is null.
+/// Turns the fault for a missing value, such as `NaN` or `error`, into success, so that in a list
+/// only that item is null.
 pub(crate) fn marker_as_null<T: Default>(item: Result<T, Fault>) -> Result<T, Fault> {
     item.or_else(|fault| match fault.recovery() {
         Recovery::SkipMarker => Ok(T::default()),
@@ -152,6 +153,7 @@ pub(crate) fn spells_null(text: &str) -> bool {
     is_one_of(&NULLS, text) || is_marker(text)
 }
 
+/// Whether the text stands for a failed measurement, as `NaN`, `error` and `#DIV/0!` do.
 fn is_marker(text: &str) -> bool {
     let text = text.trim();
     // A spreadsheet's errors, such as `#DIV/0!` and `#N/A`, have other words in each language.
@@ -171,8 +173,8 @@ pub(crate) fn fits_int(number: i64) -> bool {
     i32::try_from(number).is_ok()
 }
 
-/// For ambiguous text such as `1,234`, its cell and a parser with the shape's decimal mark. `None`
-/// for other values, or if the shape has no mark.
+/// For ambiguous text such as `1,234`, its cell and a parser with the decimal mark that the
+/// reading's `shape` records. `None` for other values, or if no mark is recorded.
 pub(crate) fn with_known_mark<'v>(
     value: &'v Value,
     shape: &Shape,
@@ -182,7 +184,8 @@ pub(crate) fn with_known_mark<'v>(
     Some((Cell::new(text, Syntax::String), NumberParser::new(Some(mark))))
 }
 
-/// The number that ambiguous text such as `1,234` means under the shape's decimal mark.
+/// The number that ambiguous text such as `1,234` means, by the decimal mark that the reading's
+/// `shape` records. `None` for other values, or if no mark is recorded.
 pub(crate) fn disambiguated_number(value: &Value, shape: &Shape) -> Option<Value> {
     let (cell, mut numbers) = with_known_mark(value, shape)?;
     infer::json_number(numbers.standardize(&cell).ok()?.trim_end_matches('.'))

@@ -1,9 +1,9 @@
 //! Resolves ambiguous numbers such as `1,234` and `1.234` where no schema says which columns are
 //! numeric.
 //!
-//! Such a number stays text in its reading, and the reading's shape records the decimal mark for
-//! the binder. Marks are learned for each column, because `1.2` in another column may be a version
-//! and `3,4` a list.
+//! Such a number stays text in its reading. The reading's `Shape` records the decimal mark (point
+//! or comma), for when the text is converted to a field's type. Marks are learned for each column,
+//! because `1.2` in another column may be a version and `3,4` a list.
 
 use portent_event::Value;
 
@@ -29,8 +29,8 @@ pub(crate) struct DecimalMarks {
 /// The meaning of an ambiguous number such as `1,234`.
 pub(crate) struct ResolvedNumber {
     pub(crate) has_decimal_comma: bool,
-    /// Whether the text is already the number's standard spelling, so that the shape need not
-    /// record a mark.
+    /// Whether the text already reads correctly with a decimal point, so that no mark need be
+    /// recorded with the reading.
     pub(crate) is_plain: bool,
     pub(crate) number: Value,
 }
@@ -54,6 +54,7 @@ impl DecimalMarks {
         self.by_column.clear();
     }
 
+    /// Notes the decimal mark that each of a row's unambiguous numbers shows.
     pub(crate) fn learn(&mut self, cells: &[Cell<'_>]) {
         self.by_column.resize(cells.len(), None);
         for (cell, mark) in cells.iter().zip(&mut self.by_column) {
@@ -101,6 +102,8 @@ impl DecimalMarks {
         }))
     }
 
+    /// The decimal mark for an ambiguous number in `column` that contains the character `written`.
+    /// `None` if it is not known yet.
     fn choose(&self, column: usize, written: DecimalMark) -> Option<DecimalMark> {
         let is_shown = |mark| self.by_column.contains(&Some(mark));
         let expected = if self.expects_commas { Comma } else { Point };

@@ -44,9 +44,10 @@ pub fn entity_text(key: &Value) -> Text {
 /// Infers the values of cells, and interns their strings.
 #[derive(Default)]
 pub(crate) struct TypeInference {
-    /// A direct-mapped cache of recent strings, so that a repeated address or name is not allocated
-    /// again.
+    /// A cache of recent strings, one in each hash slot, so that a repeated address or name is not
+    /// allocated again.
     texts: Vec<Text>,
+    /// How many strings were not found in `texts`. It decides when that grows.
     misses: usize,
     /// A reused buffer for formatting a number.
     formatted: String,
@@ -58,8 +59,8 @@ impl TypeInference {
         self.value_at(cell, 0)
     }
 
-    /// The value of a JSON scalar. It equals the value of the scalar's cell, provided that long
-    /// numbers have been parsed.
+    /// The value of a JSON scalar in `line`. A number that the scanner left unparsed becomes text,
+    /// so the caller should parse such numbers first.
     #[inline(always)]
     pub(crate) fn scalar(&mut self, scalar: &Scalar, line: &str) -> Value {
         match scalar.content {
@@ -72,6 +73,7 @@ impl TypeInference {
         }
     }
 
+    /// The value of a cell that is nested `depth` lists deep.
     #[inline(always)]
     fn value_at(&mut self, cell: &Cell<'_>, depth: usize) -> Value {
         let text = &*cell.text;
@@ -87,6 +89,7 @@ impl TypeInference {
         typed.unwrap_or_else(|| Value::Text(self.text(text)))
     }
 
+    /// Makes a `Text`, sharing the allocation of an equal recent one where that helps.
     #[inline(always)]
     pub(crate) fn text(&mut self, text: &str) -> Text {
         if INTERNED_TEXT_BYTES.contains(&text.len()) { self.intern(text) } else { text.into() }
@@ -107,6 +110,7 @@ impl TypeInference {
         recent.clone()
     }
 
+    /// Parses a JSON array into a list. `None` if it is no array, or is nested too deep.
     #[inline(never)]
     fn list(&mut self, json: &str, depth: usize) -> Option<Value> {
         if depth == MAX_LIST_DEPTH || !json.starts_with('[') {
@@ -116,6 +120,7 @@ impl TypeInference {
         Some(items.iter().map(|item| self.value_at(item, depth + 1)).collect::<Vec<_>>().into())
     }
 
+    /// The null, number or boolean that the text spells exactly. `None` if it must stay text.
     #[inline(never)]
     fn infer_untyped(&mut self, text: &str) -> Option<Value> {
         if NULL_TEXTS.contains(&text) {

@@ -1,4 +1,5 @@
-//! Parses numbers with either decimal mark, with thousands separators and with units.
+//! Parses numbers with either decimal mark (point or comma), with thousands separators and with
+//! units.
 
 use std::borrow::Cow;
 
@@ -7,6 +8,7 @@ use crate::cell::{Cell, Syntax};
 use crate::error::{Ambiguity, Fault, Setting};
 use crate::options::DecimalMark;
 
+/// The values of the decimal mark setting, for hints in messages.
 const MARKS: [&str; 2] = ["comma", "point"];
 
 /// Thousands separators other than the point and the comma.
@@ -83,6 +85,8 @@ impl NumberParser {
         Ok(standard.into())
     }
 
+    /// The decimal mark for an ambiguous number such as `1,234`. Fails if only later numbers can
+    /// tell.
     fn choose_mark(&self, text: &str) -> Result<DecimalMark, Fault> {
         match self.mark {
             Some(mark) => Ok(mark),
@@ -125,8 +129,8 @@ pub(crate) fn finite_double(text: &str) -> Option<f64> {
     text.parse().ok().filter(|number: &f64| number.is_finite())
 }
 
-/// Multiplies a number in standard spelling by ten to the power of `shift`, in exact decimal
-/// arithmetic. `None` on overflow.
+/// Multiplies a number spelt like `-1234.5e3` by ten to the power of `shift`, in exact decimal
+/// arithmetic, and rounds it down. `None` on overflow.
 pub(crate) fn scale(standard: &str, shift: i64) -> Option<Floored> {
     let (digits, exponent) = standard.split_once(['e', 'E']).unwrap_or((standard, "0"));
     let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
@@ -165,6 +169,7 @@ pub(crate) fn ambiguous_mark(text: &str) -> Option<DecimalMark> {
     if is_ambiguous_number(digits) { implied_mark(digits) } else { None }
 }
 
+/// Splits text into its number and the unit that follows it, if any.
 #[inline]
 fn without_unit(text: &str) -> (&str, Option<Unit>) {
     // Only a few units end in a digit, as `m3` does.
@@ -175,6 +180,7 @@ fn without_unit(text: &str) -> (&str, Option<Unit>) {
     split.map_or((text, None), |(number, unit)| (number, Some(unit)))
 }
 
+/// Whether the one point or comma could be a decimal mark or a thousands separator, as in `1,234`.
 fn is_ambiguous_number(digits: &str) -> bool {
     digits.split_once(['.', ',']).is_some_and(|(before, after)| {
         matches!((before.len(), after.len()), (1..=3, 3))

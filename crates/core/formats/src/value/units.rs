@@ -52,6 +52,7 @@ const SYNONYMS: [(&str, [&str; 7]); 2] = [
 /// After a number, these letters more likely mean a multiple or a hemisphere than a unit.
 const NOT_UNITS: [&str; 4] = ["k", "M", "G", "S"];
 
+/// Longer text is not a unit.
 const MAX_BYTES: usize = 24;
 
 /// A recognised unit.
@@ -62,6 +63,7 @@ pub(crate) struct Unit {
     quantity: (&'static str, &'static str),
     /// The normalised symbol, which is the same for all spellings of the unit.
     symbol: Text,
+    /// The unit as the input spells it.
     pub(crate) written: Text,
 }
 
@@ -94,6 +96,7 @@ impl Unit {
     }
 }
 
+/// What a lower-case unit measures, such as `power` for `kw`. `None` if it is not listed.
 fn quantity_of(symbol: &str) -> Option<&'static str> {
     let is_prefixed = |unit: &&str| {
         symbol.strip_suffix(unit).is_some_and(|it| it.is_empty() || PREFIXES.contains(&it))
@@ -110,7 +113,7 @@ pub(crate) fn split_off(text: &str) -> Option<(&str, Unit)> {
     let (number, written) = text.split_at(text.find(|c| !is_in_number(c)).filter(|&at| at > 0)?);
     let is_spaced = number.ends_with(char::is_whitespace);
     let (number, written) = (number.trim_end(), written.trim_end());
-    // No meter gives watts to four decimal places, but a western longitude has them.
+    // A `W` after four or more decimal places marks a western longitude, not watts.
     let is_west = written == "W" && number.rsplit_once('.').is_some_and(|(_, it)| it.len() >= 4);
     // Dashboards write thousands as `1.20 K`, and little is measured below 100 kelvin.
     let is_thousands =

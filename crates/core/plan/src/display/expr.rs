@@ -1,4 +1,5 @@
-//! Prints expressions in infix form, and recovers the names of the slots that they read.
+//! Prints expressions in infix form, and recovers the names of the slots (positions in a row) that
+//! they read.
 
 use std::collections::BTreeMap;
 
@@ -48,7 +49,7 @@ pub(super) struct ExprPrinter<'p> {
     pub(super) bound: Names,
     /// The names for [`Op::LookupField`].
     found: Names,
-    /// The printed arguments of the accumulators that [`Op::Aggregate`] refers to.
+    /// The accumulators that [`Op::Aggregate`] refers to, each with its printed arguments.
     pub(super) accumulators: Vec<(&'p AccumulatorSpec, String)>,
 }
 
@@ -63,7 +64,7 @@ impl<'p> ExprPrinter<'p> {
         printer
     }
 
-    /// The same printer, for expressions on other fields.
+    /// A copy of the printer that names [`Op::Field`] slots by `fields`.
     pub(super) fn on(&self, fields: Names) -> Self {
         Self { fields, ..self.clone() }
     }
@@ -72,18 +73,20 @@ impl<'p> ExprPrinter<'p> {
         Names::of_fields(&self.program.schemas[ty].fields)
     }
 
+    /// Names the slot of each earlier row's value as a call, such as `prior(1, x)`.
     pub(super) fn name_priors(&mut self, function: &str, priors: &[Prior]) {
         for Prior { back, value, slot } in priors {
             self.fields.0.insert(*slot, format!("{function}({back}, {})", self.expr(value)));
         }
     }
 
-    /// A step's tag, or its type if it has no tag.
+    /// The name that a pattern gives a step, as `a` in `a=Door`, or else the step's event type.
     pub(super) fn tag(&self, step: usize) -> String {
         let label = self.rule.text.steps.get(step).and_then(|it| it.label.split('=').next());
         label.map_or_else(|| format!("step{step}"), str::to_owned)
     }
 
+    /// The rule that holds the store with this id.
     pub(super) fn store_rule(&self, id: usize) -> Option<&'p Rule> {
         let holds = |rule: &&Rule| rule.stores.own.as_ref().is_some_and(|own| own.id == id);
         self.program.rules.iter().find(holds)
@@ -93,6 +96,7 @@ impl<'p> ExprPrinter<'p> {
         self.store_rule(store.id).map_or(&store.label, |rule| &rule.name)
     }
 
+    /// The names of the slots of a store's rows.
     pub(super) fn store_names(&self, store: &StoreRef) -> Names {
         let names = |rule| Self { rule, ..self.clone() }.row_names();
         self.store_rule(store.id).map(names).unwrap_or_default()
@@ -113,6 +117,7 @@ impl<'p> ExprPrinter<'p> {
         parts.zip(key).map(term).collect()
     }
 
+    /// The names of the slots of the rows that the rule's matching gives.
     fn row_names(&self) -> Names {
         let Rule { inputs, matching, output, text, .. } = self.rule;
         let mut names = Names::default();
@@ -140,6 +145,7 @@ impl<'p> ExprPrinter<'p> {
         names
     }
 
+    /// The names of the slots of a joined row.
     fn join_names(&self, join: &Join) -> Names {
         if let ([side], None) = (&join.sides[..], &join.effect) {
             return self.store_names(&side.store);
@@ -166,6 +172,7 @@ impl<'p> ExprPrinter<'p> {
         self.key_names(store).into_iter().chain(["context.id".to_owned()]).chain(row).collect()
     }
 
+    /// Prints expressions, separated by commas.
     pub(super) fn list<'e>(&self, exprs: impl IntoIterator<Item = &'e Expr>) -> String {
         Vec::from_iter(exprs.into_iter().map(|expr| self.expr(expr))).join(", ")
     }
@@ -183,7 +190,7 @@ impl<'p> ExprPrinter<'p> {
         Vec::from_iter(operands.iter().map(operand)).join(separator)
     }
 
-    /// One side of a comparison.
+    /// Prints one side of a comparison, in parentheses if it needs them.
     fn operand(&self, expr: &Expr) -> String {
         self.infix(std::slice::from_ref(expr), "", 4)
     }
@@ -269,7 +276,7 @@ impl<'p> ExprPrinter<'p> {
         }
     }
 
-    /// What an accumulator takes from each row, as the arguments of an aggregate.
+    /// Prints what an accumulator takes from each row, as the arguments of an aggregate.
     pub(super) fn accumulated(&self, spec: &AccumulatorSpec) -> String {
         let distinct = if spec.distinct { "distinct " } else { "" };
         let value = if is_true(&spec.value) { "*".to_owned() } else { self.expr(&spec.value) };
@@ -280,6 +287,8 @@ impl<'p> ExprPrinter<'p> {
         format!("{distinct}{value}{extras}")
     }
 
+    /// Prints a call such as `avg(x)`. `value` is its printed argument, and `index` that of `first`
+    /// or `last`.
     fn aggregate(
         &self,
         spec: &AccumulatorSpec,
@@ -298,6 +307,7 @@ impl<'p> ExprPrinter<'p> {
         format!("{name}{}({value}{index})", if spec.ever { "ever" } else { "" })
     }
 
+    /// Prints a lookup in a store as a subquery.
     fn lookup(&self, Lookup { store, index, keys, form, .. }: &Lookup, args: &[Expr]) -> String {
         let (key, rest) = args.split_at_checked(*keys).unwrap_or_default();
         let (condition, rest) = rest.split_at_checked(1).unwrap_or_default();

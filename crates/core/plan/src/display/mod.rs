@@ -29,6 +29,8 @@ impl Program {
     }
 }
 
+/// Collects the lines of the tree. Most methods add the lines for the part of the rule that they
+/// are named after.
 struct TreePrinter<'p> {
     exprs: ExprPrinter<'p>,
     lines: Vec<String>,
@@ -86,7 +88,8 @@ impl<'p> TreePrinter<'p> {
         }
     }
 
-    /// The operators that follow matching, the last first. Those with no details are not in use.
+    /// The title and the details of each operator that follows matching, in reverse order of
+    /// execution. An operator with no details is not in use.
     fn pipeline(
         &self,
         Rule { matching, windowing, output, .. }: &'p Rule,
@@ -149,6 +152,7 @@ impl<'p> TreePrinter<'p> {
         self.exprs.on(input.map(|it| self.exprs.event_names(it.ty)).unwrap_or_default())
     }
 
+    /// Adds the line for the rule's input with this number, with `extra` details at its end.
     fn input(&mut self, depth: usize, number: usize, extra: &[String]) {
         let exprs = self.on_input(number);
         let Some(input) = exprs.rule.inputs.get(number) else { return };
@@ -166,6 +170,7 @@ impl<'p> TreePrinter<'p> {
         self.line(depth, &format!("Input {label}"), &[&details, extra].concat());
     }
 
+    /// Adds the lines for a node of the pattern and all below it.
     fn node(&mut self, depth: usize, pattern: &Pattern, node: usize) {
         let exprs = &self.exprs;
         let duration = |ms: &Expr| match ms.as_const().and_then(|it| it.as_double()) {
@@ -270,7 +275,8 @@ impl<'p> TreePrinter<'p> {
         }
     }
 
-    /// The plan has no names for the pattern's variables, so they are printed as `v0`, `v1`, ….
+    /// Adds the lines for a `match_recognize`. The plan has no names for its variables, so they are
+    /// printed as `v0`, `v1`, ….
     fn recognize(&mut self, depth: usize, recognize: &'p Recognize) {
         let mut on_event = self.on_input(0);
         on_event.name_priors("prev", &recognize.previous);
@@ -331,6 +337,7 @@ fn output_clause(exprs: &ExprPrinter, clause: &OutputClause) -> [String; 7] {
     ]
 }
 
+/// Prints the windows of one buffer as EPL, such as `#time(5 min)#length(3)`.
 fn buffer(exprs: &ExprPrinter, WindowBuffer { policies, batch }: &WindowBuffer) -> String {
     let policies = policies.iter().map(|policy| match policy {
         ExpiryPolicy::Length(count) => format!("#length({count})"),
@@ -368,13 +375,13 @@ fn sort_keys(exprs: &ExprPrinter, keys: &[SortKey]) -> String {
     Vec::from_iter(keys.iter().map(key)).join(", ")
 }
 
-/// Empty for the default, the insert stream.
+/// Prints `rstream` or `irstream`, or nothing for the default, the insert stream.
 fn streams(streams: StreamSelector) -> String {
     flag("rstream", streams == StreamSelector::Remove)
         + &flag("irstream", streams == StreamSelector::Both)
 }
 
-/// A period in the largest unit that divides it.
+/// Prints a period in the largest unit that divides it.
 fn period(period: Period) -> String {
     let units = [("day", 86_400_000), ("hour", 3_600_000), ("min", 60_000), ("sec", 1_000)];
     let ms = period.millis();

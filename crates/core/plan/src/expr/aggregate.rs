@@ -14,7 +14,8 @@ pub struct AccumulatorSpec {
     pub kind: AccumulatorKind,
     /// The value that is taken from each row.
     pub value: Expr,
-    /// The `field` of `maxby(value).field`.
+    /// A second value that is kept from the row with the least or greatest value: the `field` of
+    /// `maxby(value).field`.
     pub payload: Option<Expr>,
     /// The condition that a row must meet to be aggregated.
     pub filter: Option<Expr>,
@@ -49,9 +50,9 @@ pub enum AccumulatorKind {
     Moments,
     /// The least and the greatest number.
     MinMax,
-    /// The least value of any ordered type, with its payload.
+    /// The least value of any ordered type, with its row's [payload](AccumulatorSpec::payload).
     Min,
-    /// The greatest value of any ordered type, with its payload.
+    /// The greatest value of any ordered type, with its row's [payload](AccumulatorSpec::payload).
     Max,
     /// The first and the last value.
     FirstLast,

@@ -27,6 +27,7 @@ pub enum CallForm {
 #[derive(Clone, Copy)]
 pub struct Function(&'static Definition);
 
+/// One entry of the table of functions.
 struct Definition {
     form: CallForm,
     name: &'static str,
@@ -213,6 +214,7 @@ impl Function {
         format!("{}({})", self.name(), written.join(", "))
     }
 
+    /// Applies the function. `ty` is the result's type, and `None` is null.
     pub(crate) fn call(self, ty: &Type, args: &[Value]) -> Option<Value> {
         Some(match (self.0.body)(args)? {
             Value::Int(number) => wrap_to_type(number, ty).into(),
@@ -233,15 +235,17 @@ impl fmt::Debug for Function {
     }
 }
 
+/// The length of the list that is the first argument.
 fn count(args: &[Value]) -> Option<Value> {
     Some((args[0].as_list()?.len() as i64).into())
 }
 
-/// Null sorts first, so any null makes the least one null.
+/// The least of the values, or null if any is null, since null sorts first.
 fn least(values: &[Value]) -> Option<Value> {
     values.iter().min().cloned()
 }
 
+/// The greatest of the values, or null if any is null.
 fn greatest(values: &[Value]) -> Option<Value> {
     values.iter().max().filter(|_| !values.contains(&Value::Null)).cloned()
 }
@@ -266,16 +270,20 @@ fn java_hash(text: &str) -> i64 {
         .into()
 }
 
+/// Converts a byte position to UTF-16 units, or to -1 if nothing was found, as Java's `indexOf`
+/// does.
 fn java_index(text: &str, found: Option<usize>) -> i64 {
     found.map_or(-1, |at| java_len(&text[..at]))
 }
 
+/// Replaces every `old` by `new`. `None` if the result would grow beyond [`MAX_TEXT_BYTES`].
 fn replace(text: &str, old: &str, new: &str) -> Option<String> {
     let growth = text.matches(old).count().checked_mul(new.len().saturating_sub(old.len()))?;
     (growth <= MAX_TEXT_BYTES.saturating_sub(text.len())).then(|| text.replace(old, new))
 }
 
-/// Null where the range is not inside the text.
+/// Java's `substring`, which counts in UTF-16 units. `None` (null) if the range is not inside the
+/// text.
 fn substring(args: &[Value]) -> Option<Value> {
     let text = args[0].as_str()?;
     let offset = |index: &Value| {

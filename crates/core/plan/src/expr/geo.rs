@@ -8,10 +8,11 @@ const EARTH_RADIUS_KM: f64 = 6371.0088;
 /// exactly on a slanted edge.
 const ON_EDGE_DEGREES: f64 = 1e-9;
 
-/// A longer edge may come near a point twice, so it is searched in pieces.
+/// The longest part of an edge that is searched at once for its nearest point. A longer one may
+/// come near a point twice, which would mislead the search.
 const MAX_PIECE_DEGREES: f64 = 5.0;
 
-/// Iterations of the golden-section search. They narrow the longest piece to a few millimetres.
+/// Iterations of the search for an edge's nearest point. They narrow it down to a few millimetres.
 const SEARCH_STEPS: usize = 40;
 
 /// A latitude and a longitude, in degrees.
@@ -39,6 +40,7 @@ pub(super) fn coordinates(lat: &Value, lon: &Value) -> Option<LatLon> {
     in_range(lat.as_double()?, lon.as_double()?)
 }
 
+/// The position, if its latitude and longitude are in range.
 fn in_range(lat: f64, lon: f64) -> Option<LatLon> {
     (lat.abs() <= 90.0 && lon.abs() <= 360.0).then_some(LatLon { lat, lon })
 }
@@ -53,7 +55,7 @@ pub(super) fn polygon(value: &Value) -> Option<Polygon> {
     (corners.len() >= 3).then_some(Polygon(corners))
 }
 
-/// The haversine formula, on a sphere of the Earth's mean radius.
+/// The distance along the Earth's surface, by the haversine formula on a sphere of its mean radius.
 pub(super) fn great_circle_km(a: LatLon, b: LatLon) -> f64 {
     let [lat_a, lon_a, lat_b, lon_b] = [a.lat, a.lon, b.lat, b.lon].map(f64::to_radians);
     let haversine = |angle: f64| (angle / 2.0).sin().powi(2);
@@ -62,7 +64,8 @@ pub(super) fn great_circle_km(a: LatLon, b: LatLon) -> f64 {
 }
 
 impl Polygon {
-    /// Ray casting: counts the edges that are crossed on the way from the point to the North Pole.
+    /// Whether the point is inside or on an edge. Counts the edges that are crossed on the way from
+    /// the point to the North Pole.
     pub(super) fn contains(&self, point: LatLon) -> bool {
         let (mut is_odd, mut turn, mut northness) = (false, 0.0, 0.0);
         for edge @ Edge(from, to) in self.edges_east_of(point.lon) {
@@ -75,7 +78,7 @@ impl Polygon {
             turn += to.lon - from.lon;
             northness += (to.lon - from.lon) * (from.lat + to.lat);
         }
-        // A ring that goes all the way round holds the nearer pole.
+        // A polygon that circles the globe contains the nearer pole.
         let holds_north_pole = turn.abs() > 180.0 && northness * turn >= 0.0;
         is_odd != holds_north_pole
     }
@@ -95,15 +98,18 @@ impl Polygon {
         })
     }
 
-    /// The edges, each the shorter way round, with longitudes counted from this meridian.
+    /// All the edges, each going the shorter way round the globe, with longitudes measured east
+    /// from `meridian`.
     fn edges_east_of(&self, meridian: f64) -> impl Iterator<Item = Edge> {
         let east =
             move |corner: &LatLon| 180.0 - (180.0 - (corner.lon - meridian)).rem_euclid(360.0);
         self.0.iter().zip(self.0.iter().cycle().skip(1)).map(move |(from, to)| {
             let written = to.lon - from.lon;
-            // Half a turn is as long either way, and goes as it is written.
+            // An edge of exactly 180 degrees is as long either way, so it keeps its written
+            // direction.
             let span = if written.abs() > 180.0 { written - whole_turns(written) } else { written };
-            // Adding the span would round, and two edges could then disagree about their corner.
+            // Compute the end from its own corner. Adding the span would round, and two edges could
+            // then disagree about the corner that they share.
             let end = east(to) + whole_turns(east(from) + span - east(to));
             Edge(LatLon { lon: east(from), ..*from }, LatLon { lon: end, ..*to })
         })
@@ -125,6 +131,7 @@ impl Edge {
         }
     }
 
+    /// The edge's length, in degrees.
     fn degrees(self) -> f64 {
         (self.1.lat - self.0.lat).hypot(self.1.lon - self.0.lon)
     }
@@ -138,19 +145,21 @@ impl Edge {
         (nearest.lat - point.lat).abs().max((nearest.lon - point.lon).abs()) <= ON_EDGE_DEGREES
     }
 
+    /// Cuts the edge into equal parts of at most [`MAX_PIECE_DEGREES`].
     fn pieces(self) -> impl Iterator<Item = Self> {
         let count = (self.degrees() / MAX_PIECE_DEGREES).ceil();
         let joint = move |index: u32| self.at(f64::from(index) / count);
         (0..count as u32).map(move |index| Self(joint(index), joint(index + 1)))
     }
 
-    /// A cheap lower bound on the distance, which spares most edges the search.
+    /// A cheap lower bound on the distance from `point`, so that most edges need no exact search.
     fn least_possible_km(self, point: LatLon) -> f64 {
         let longest = self.degrees().to_radians() * EARTH_RADIUS_KM;
         great_circle_km(point, self.at(0.5)) - longest / 2.0
     }
 
-    /// A golden-section search: the edge is no great circle, so there is no formula.
+    /// The distance from `point` to the nearest point of the edge. The edge is no great circle, so
+    /// there is no formula, and a golden-section search narrows it down.
     fn km_from(self, point: LatLon) -> f64 {
         const GOLDEN: f64 = 0.618_033_988_749_895;
         let km = |share| great_circle_km(point, self.at(share));
@@ -175,6 +184,7 @@ mod tests {
 
     const DEGREE_KM: f64 = 111.195_08;
     const SQUARE: [f64; 8] = [0.0, 0.0, 0.0, 10.0, 10.0, 10.0, 10.0, 0.0];
+    /// A polygon that crosses the 180th meridian.
     const PACIFIC: [f64; 8] = [-10.0, 170.0, -10.0, -170.0, 10.0, -170.0, 10.0, 170.0];
     /// A U-shaped polygon, open to the north between the longitudes 1 and 2.
     const U: [f64; 16] = [0., 0., 0., 3., 3., 3., 3., 2., 1., 2., 1., 1., 3., 1., 3., 0.];
@@ -183,11 +193,13 @@ mod tests {
         LatLon { lat, lon }
     }
 
+    /// The polygon of these alternating latitudes and longitudes, if they are valid.
     fn fence(numbers: &[f64]) -> Option<Polygon> {
         polygon(&numbers.iter().map(|&number| Value::from(number)).collect::<Vec<_>>().into())
     }
 
-    /// Tries both windings, with and without a closing corner.
+    /// Asserts which points the polygon contains, with its corners in either order, and with the
+    /// first repeated at the end.
     #[track_caller]
     fn assert_divides(numbers: &[f64], inside: &[(f64, f64)], outside: &[(f64, f64)]) {
         let reversed: Vec<_> = numbers.chunks(2).rev().flatten().copied().collect();
@@ -267,7 +279,7 @@ mod tests {
         assert_km(km(&U, 1.1, 1.5), 0.1 * DEGREE_KM);
         assert_km(km(&PACIFIC, 12.0, 180.0), 2.0 * DEGREE_KM);
         assert_km(km(&PACIFIC, 0.0, -160.0), 10.0 * DEGREE_KM);
-        // The way to a meridian is not along the parallel.
+        // The shortest way to a north-south edge is not due west.
         let across = (60_f64.to_radians().cos() * 30_f64.to_radians().sin()).asin();
         assert_km(km(&[0., 0., 80., 0., 40., -20.], 60.0, 30.0), across * EARTH_RADIUS_KM);
     }

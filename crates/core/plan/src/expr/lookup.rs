@@ -38,7 +38,8 @@ pub enum LookupForm {
     Scalar,
     /// A list with a value from each row. Takes the value as argument.
     List,
-    /// An aggregate of the rows. `first` and `last` take their index.
+    /// An aggregate of the rows. For `first` and `last`, takes the wanted row's position as
+    /// argument.
     Aggregate(AccumulatorSpec, AggregateFunction),
     /// An aggregate that is kept up incrementally, by the accumulator with this number in a
     /// [`StoreKind::AggregateTable`](crate::StoreKind::AggregateTable).

@@ -1,4 +1,4 @@
-//! Typed expressions over slots.
+//! Typed expressions. They read values by slot: a position in an event or a row.
 
 pub(crate) mod aggregate;
 pub(crate) mod function;
@@ -34,11 +34,12 @@ pub enum Op {
     Variable(usize, Value),
     /// A slot of the current row or event.
     Field(usize),
-    /// A slot of what an attempt has bound so far.
+    /// A slot of the values that an attempt has copied from its earlier events.
     Bound(usize),
     /// A part of the current key.
     Key(usize),
-    /// A part of a rollup group's key. After the keys comes the group's level.
+    /// A part of the group's key under `group by rollup`. The position after the last part gives
+    /// the group's level in the rollup.
     GroupKey(usize),
     /// `current_timestamp`
     Now,
@@ -105,7 +106,7 @@ pub enum Op {
         if_empty: Option<bool>,
     },
 
-    /// Reads a store, for a subquery, a table or a variable that is set.
+    /// Reads a store: for a subquery, a table, or a variable that rules change.
     Lookup(Box<Lookup>),
     /// A slot of the row that the innermost lookup has found.
     LookupField(usize),
@@ -262,7 +263,8 @@ impl Expr {
         }
     }
 
-    /// A comparison of a field with something else, turned so that the field is on the left.
+    /// For a comparison of a field with something else: the field's slot, the operator as if the
+    /// field were on the left, and the other operand.
     pub fn as_field_comparison(&self) -> Option<(usize, Comparison, &Self)> {
         let (Op::Compare(comparison), [left, right]) = (&self.op, self.args.as_slice()) else {
             return None;
@@ -274,7 +276,8 @@ impl Expr {
         }
     }
 
-    /// `field = other`, where values that are equal are also the same key. Doubles are not: 0 = -0.
+    /// For `field = other`, the field's slot and `other`, if a hash lookup can test it. It cannot
+    /// for doubles, as 0 equals -0 but is another key.
     pub fn as_key_equality(&self) -> Option<(usize, &Self)> {
         let (slot, comparison, other) = self.as_field_comparison()?;
         (comparison == Comparison::Equal && other.ty != Type::Double).then_some((slot, other))

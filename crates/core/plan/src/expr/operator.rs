@@ -186,6 +186,7 @@ impl TextPattern {
     /// The largest compiled size. Matching takes time in proportion to the size, for each
     /// character.
     const MAX_BYTES: usize = 256 << 10;
+    /// The compiled size that is tried first, and that most patterns fit in.
     const TYPICAL_BYTES: usize = 4 << 10;
 
     /// Compiles a pattern. Also returns an upper bound on its compiled size, in bytes.
@@ -223,6 +224,7 @@ impl Op {
         self.try_apply(ty, args).unwrap_or_default()
     }
 
+    /// Like [`Self::apply`], with `None` for null.
     fn try_apply(&self, ty: &Type, args: &[Value]) -> Option<Value> {
         Some(match (self, args) {
             (Self::Const(value) | Self::Variable(_, value), _) => value.clone(),
@@ -284,8 +286,8 @@ impl Op {
     }
 }
 
-/// Three-valued `or` if `decisive` is true, and `and` if it is false. Stops at the first operand
-/// that equals `decisive`.
+/// SQL's `or` if `decisive` is true, and its `and` if it is false, with `None` as null. Stops at
+/// the first operand that equals `decisive`.
 #[inline]
 pub fn three_valued(decisive: bool, operands: impl Iterator<Item = Option<bool>>) -> Option<bool> {
     let mut result = Some(!decisive);
@@ -299,10 +301,11 @@ pub fn three_valued(decisive: bool, operands: impl Iterator<Item = Option<bool>>
     result
 }
 
-/// A longer result is null. Otherwise rules that feed one another could double a string without
-/// end.
+/// The longest string that an expression may build; a longer one is null. Otherwise rules that feed
+/// one another could double a string without end.
 pub(super) const MAX_TEXT_BYTES: usize = 1 << 20;
 
+/// Joins strings. `None` if any is null, or the result would be too long.
 pub(super) fn concat(parts: &[Value]) -> Option<Value> {
     let parts = parts.iter().map(Value::as_str);
     let bytes: usize = parts.clone().map(|part| part.map(str::len)).sum::<Option<_>>()?;

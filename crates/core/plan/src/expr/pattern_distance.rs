@@ -19,8 +19,9 @@ pub fn normalised(window: &[Value], least_range: f64) -> Option<impl Iterator<It
     (high - low > least_range.max(0.0)).then(|| numbers.map(move |x| (x - low) / (high - low)))
 }
 
-/// The mean squared difference between a normalised window and a shape. The arguments are the
-/// window, the shape and the least range.
+/// The mean squared difference between a window, scaled to the range from 0 to 1, and a shape. The
+/// arguments are the window, the shape, and the `least_range` of [`normalised`]. `None` if their
+/// lengths differ, or the window cannot be scaled.
 pub(super) fn pattern_distance(args: &[Value]) -> Option<Value> {
     let (window, shape) = (args[0].as_list()?, args[1].as_list()?);
     if window.len() != shape.len() {

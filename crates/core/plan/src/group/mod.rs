@@ -1,7 +1,8 @@
 //! How a program's rules are spread over partitions.
 //!
 //! Rules that feed one another, or clear one another's alarms, stay together, since their order is
-//! part of their meaning. So no event needs more than one hop beyond its entity's partition.
+//! part of their meaning. So an event is forwarded from its entity's partition at most once, and
+//! what is derived from it never is.
 
 mod route;
 
@@ -20,8 +21,8 @@ pub struct RuleGroup {
     pub name: String,
     /// The partitions in which the group runs.
     pub site: Site,
-    /// Each rule's number in the whole program, in order, with the reason that it runs at this
-    /// site.
+    /// Each rule's number in the whole program, in order, with the reason that it runs in these
+    /// partitions.
     pub rules: Vec<(usize, String)>,
     /// By rule number, the rule's key choice: which part of its key selects the partition, or for a
     /// stateless rule, which slot of its event. Absent if no key ties the rule to a partition.
@@ -82,7 +83,7 @@ impl Program {
         self.with_rules(rules.collect())
     }
 
-    /// Chooses the site of a connected component of rules.
+    /// Makes a group of rules that must stay together (`component`), and chooses its partitions.
     fn place(&self, component: &[usize], flow: &Flow, key_field: Option<&str>) -> RuleGroup {
         let field = |ty: EventType, slot: usize| &self.schemas[ty].fields[slot];
         // Other types of key have several spellings, which would hash to different partitions.
@@ -113,8 +114,8 @@ impl Program {
         RuleGroup { name, rules: rules.collect(), site, key_choices: choices.unwrap_or_default() }
     }
 
-    /// Explains to the user why a rule runs at `site`. `shared_rule` names a rule of the same
-    /// component whose state cannot be divided.
+    /// Explains to the user why a rule runs at `site`. `shared_rule` names a rule that must run
+    /// with it, and whose state cannot be divided.
     fn reason(
         &self,
         rule: usize,

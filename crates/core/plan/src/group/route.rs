@@ -1,4 +1,8 @@
-//! Finds one key that divides the state of a whole connected component of rules.
+//! Finds one key that divides the state of a whole *component*: a set of rules linked by derived
+//! events, stores or `cleared_by`.
+//!
+//! A rule's *key choice* is the part of its key that selects the partition, or for a stateless
+//! rule, the slot (position) of that value in its event.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,6 +22,7 @@ pub(super) struct Flow<'p> {
     users: BTreeMap<usize, Vec<usize>>,
 }
 
+/// The numbers of the rules that `index` lists for this event type.
 fn rules_of(index: &BTreeMap<EventType, Vec<usize>>, ty: EventType) -> &[usize] {
     index.get(&ty).map_or(&[], Vec::as_slice)
 }
@@ -81,7 +86,7 @@ impl<'p> Flow<'p> {
     }
 }
 
-/// How events are routed to the partitions of one component.
+/// How the events of a set of linked rules are routed to partitions.
 #[derive(Clone, Default)]
 pub(super) struct Route {
     /// For each type whose events must go to the partition of their key, the slot that holds the
@@ -164,7 +169,8 @@ impl Route {
             for peer in flow.clearing_peers(number) {
                 forced.push((peer, flow.rules[peer].same_named_choice(rule, choice)?));
             }
-            // A store that is not shared has the key of its users' context.
+            // Rules that share a store have the same key, that of their context, so they make the
+            // same choice.
             forced.extend(flow.store_peers(number).map(|peer| (peer, choice)));
             for input in &rule.inputs {
                 let slot = match rule.placement {

@@ -18,6 +18,7 @@ pub(super) struct Axis {
     pub(super) title: String,
     pub(super) low: f64,
     pub(super) high: f64,
+    /// Formats a tick's value.
     pub(super) label: fn(f64) -> String,
 }
 
@@ -26,11 +27,13 @@ pub(super) struct Chart {
     y: Axis,
     width: f64,
     height: f64,
-    /// How many strips of marks lie between the plot and its x axis.
+    /// How many strips (rows of short vertical lines, such as alarm times) lie between the plot and
+    /// its x axis.
     strips: usize,
     body: String,
 }
 
+/// The height of one row of marks below the plot, in pixels.
 const STRIP: f64 = 14.0;
 
 impl Axis {
@@ -45,6 +48,7 @@ impl Axis {
         Self { title: title.into(), low, high, label }
     }
 
+    /// A value's position on the axis, from 0 to 1.
     fn share(&self, value: f64) -> f64 {
         ((value - self.low) / (self.high - self.low)).clamp(0.0, 1.0)
     }
@@ -64,10 +68,12 @@ impl Chart {
         (LEFT + self.x.share(x) * (self.width - LEFT - RIGHT)).round() as i32
     }
 
+    /// The pixel row of a value.
     pub(super) fn row(&self, y: f64) -> i32 {
         (self.floor() - self.y.share(y) * (self.floor() - TOP)).round() as i32
     }
 
+    /// The pixel row of the plot's lower edge.
     fn floor(&self) -> f64 {
         self.height - BOTTOM - STRIP * self.strips as f64
     }
@@ -76,7 +82,8 @@ impl Chart {
         _ = write!(self.body, r#"<path class="{class}" d="{}"/>"#, String::from_iter(commands));
     }
 
-    /// Keeps only the extremes in each pixel column, so that a long series stays small.
+    /// Draws a line through the points. Keeps only the first, last, lowest and highest in each
+    /// pixel column, so that a long series stays small.
     pub(super) fn line(&mut self, class: &str, points: impl Iterator<Item = (f64, f64)>) {
         let mut pixels: Vec<_> = points.map(|(x, y)| (self.column(x), self.row(y))).collect();
         pixels.sort_by_key(|&(column, _)| column);
@@ -96,7 +103,7 @@ impl Chart {
         self.path(&format!("dots {class}"), pixels.map(|(x, y)| format!("M{x} {y}h0")));
     }
 
-    /// Shades intervals of the x axis, over the plot and the strips.
+    /// Shades intervals of the x axis, over the chart's full height.
     pub(super) fn bands(&mut self, intervals: impl Iterator<Item = (f64, f64)>) {
         let columns = distinct(intervals.map(|(from, to)| (self.column(from), self.column(to))));
         let floor = self.height - BOTTOM;
@@ -104,6 +111,8 @@ impl Chart {
         self.path("band", columns.map(band));
     }
 
+    /// Draws a short vertical line at each of `xs`, in the row with this number below the plot.
+    /// `class` is also the row's caption.
     pub(super) fn strip(&mut self, number: usize, class: &str, xs: impl Iterator<Item = f64>) {
         let top = self.floor() + STRIP * number as f64 + 3.0;
         let columns = distinct(xs.map(|x| self.column(x)));

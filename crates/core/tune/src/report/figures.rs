@@ -1,4 +1,5 @@
-//! The truck paper's figures 2 to 4: the signal, convergence, the good region and the shape.
+//! The report's charts: the measured signal with its alarms, the search's progress, the values that
+//! score well, and the tuned arrays.
 
 use std::cmp::Reverse;
 
@@ -13,9 +14,12 @@ use crate::space::TunedVariable;
 use crate::timeline::Alarm;
 use crate::tuning::{AlarmComparison, Tuning};
 
+/// The width and height of a full-width chart, in pixels.
 const WIDE: (f64, f64) = (940.0, 220.0);
+/// The width and height of a small chart, in pixels.
 const SMALL: (f64, f64) = (310.0, 260.0);
 const MAX_ENTITIES: usize = 4;
+/// The most pairs of variables that get a scatter plot.
 const MAX_PAIRS: usize = 15;
 /// A trial this close to the best score is drawn as good.
 pub(super) const GOOD_WITHIN: f64 = 0.01;
@@ -36,7 +40,8 @@ fn signal_field(problem: &Problem) -> Option<(EventType, usize)> {
     Some((input.ty, slot))
 }
 
-/// One chart for each of the entities with most labels.
+/// Charts of the measured value over time, with the labels and the alarms, for the entities with
+/// most labels.
 pub(super) fn signals(problem: &Problem, comparison: &AlarmComparison) -> String {
     let timeline = comparison.timeline;
     let field = signal_field(problem);
@@ -87,6 +92,7 @@ fn spanning(title: String, values: impl Iterator<Item = f64> + Clone) -> Axis {
     Axis::new(title, low, values.fold(f64::NEG_INFINITY, f64::max))
 }
 
+/// A chart of each evaluation's score, and of the best score so far.
 pub(super) fn convergence(tuning: &Tuning, trials: &[Trial]) -> String {
     let scores = (1..).zip(trials).map(|(number, trial)| (f64::from(number), trial.score));
     let scores = scores.filter(|(_, score)| score.is_finite());
@@ -103,6 +109,7 @@ pub(super) fn convergence(tuning: &Tuning, trials: &[Trial]) -> String {
     chart.svg()
 }
 
+/// A variable's value in `values`, as a list of numbers.
 fn numbers(values: &Parameters, variable: &TunedVariable) -> Vec<f64> {
     fn flat(setting: &Setting) -> Vec<f64> {
         match setting {

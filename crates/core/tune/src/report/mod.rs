@@ -76,6 +76,7 @@ fn table(heading: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
     format!("<table><tr>{heading}</tr>\n{}</table>", String::from_iter(rows))
 }
 
+/// An HTML table of each variable's present, recommended and best value.
 fn values(tuning: &Tuning) -> String {
     let rows = tuning.best_parameters.keys().map(|name| {
         let value = |values: &Parameters| values.get(name).map_or("null".into(), |v| v.to_string());
@@ -85,6 +86,7 @@ fn values(tuning: &Tuning) -> String {
     table(&["variable", "present", "recommended", "best in training"], rows)
 }
 
+/// An HTML table of the backtests' scores, before and after tuning.
 fn scores(tuning: &Tuning) -> String {
     let row = |(name, backtest): (&str, Option<&Backtest>)| {
         let Backtest { sample, episode, .. } = backtest?;

@@ -1,4 +1,6 @@
-//! Decomposes a rule's last test into comparisons that are linear in each threshold.
+//! Decomposes a rule's last test, such as its `having`, into comparisons that are linear in each
+//! threshold (tuned variable). An *input* is a part of the test that has no threshold, which the
+//! engine computes for each row.
 
 use portent_event::{Type, Value};
 use portent_plan::{Arithmetic, Bitwise, Comparison, Expr, Op};
@@ -9,10 +11,11 @@ use crate::space::Space;
 pub(super) type Outcomes = u16;
 const MAX_COMPARISONS: usize = 12;
 
-/// A test as a monotone function of comparisons: negations are pushed into the comparisons, so one
+/// A test, as `and`s and `or`s of comparisons. Negations are pushed into the comparisons, so one
 /// more that holds never makes the test false.
 pub(super) struct Condition {
     pub(super) comparisons: Vec<Margin>,
+    /// How many inputs the comparisons read.
     pub(super) inputs: usize,
     /// The truth table, indexed by [`Outcomes`].
     pub(super) holds: Vec<bool>,
@@ -21,22 +24,27 @@ pub(super) struct Condition {
 /// A comparison, as a term that must be above zero. Null is NaN, which fails every comparison.
 pub(super) struct Margin {
     pub(super) term: Term,
+    /// Whether the comparison also holds at exactly zero.
     pub(super) or_zero: bool,
 }
 
+/// Arithmetic on a row's inputs and the thresholds.
 pub(super) enum Term {
-    /// A column of the table, which the engine computes. A Boolean is 1 or 0.
+    /// The input with this number. A Boolean is 1 or 0.
     Input(usize),
+    /// The threshold at this position among the tuned numbers.
     Dimension(usize),
     Arithmetic(Arithmetic, Box<[Term; 2]>),
 }
 
+/// A tree of `and` and `or` over comparisons, which are given by number.
 enum Logic {
     Comparison(usize),
     All(Vec<Logic>),
     Any(Vec<Logic>),
 }
 
+/// Collects the comparisons and the inputs of a test while it is decomposed.
 struct Builder<'s> {
     space: &'s Space,
     comparisons: Vec<Margin>,
@@ -44,8 +52,8 @@ struct Builder<'s> {
 }
 
 impl Condition {
-    /// The condition of a test, and the expression of each of its inputs. `None` if it cannot be
-    /// swept.
+    /// The condition of a test, and the expression of each of its inputs. `None` if the test has
+    /// too many comparisons, or a threshold that is not in a linear inequality.
     pub(super) fn new(test: &Expr, space: &Space) -> Option<(Self, Vec<Expr>)> {
         let mut builder = Builder { space, comparisons: Vec::new(), inputs: Vec::new() };
         let logic = builder.logic(test, false)?;
@@ -76,6 +84,7 @@ impl Term {
     }
 }
 
+/// A Boolean expression, built without constant folding.
 fn condition(op: Op, args: Vec<Expr>) -> Expr {
     Expr { op, args, ty: Type::Bool }
 }
@@ -136,6 +145,7 @@ impl Builder<'_> {
         }
     }
 
+    /// The logic of an `and` or an `or`. Its operands without a threshold become one input.
     fn joined(&mut self, op: &Op, operands: &[Expr], negated: bool) -> Option<Logic> {
         let (moving, fixed): (Vec<&Expr>, Vec<&Expr>) =
             operands.iter().partition(|operand| has_threshold(operand));
@@ -150,22 +160,26 @@ impl Builder<'_> {
         Some(if (*op == Op::And) != negated { Logic::All(parts) } else { Logic::Any(parts) })
     }
 
+    /// Adds a condition that has no threshold, as a comparison of one input.
     fn fixed(&mut self, expr: Expr, negated: bool) -> Option<Logic> {
         let term = self.input(if negated { condition(Op::Not, vec![expr]) } else { expr });
         self.comparison(Margin { term, or_zero: false })
     }
 
+    /// Adds the comparison `greater > less`, or `>=` with `or_zero`.
     fn above(&mut self, [greater, less]: [&Expr; 2], or_zero: bool) -> Option<Logic> {
         let operands = Box::new([self.term(greater)?, self.term(less)?]);
         self.comparison(Margin { term: Term::Arithmetic(Arithmetic::Subtract, operands), or_zero })
     }
 
+    /// Adds a comparison. `None` if there are too many.
     fn comparison(&mut self, margin: Margin) -> Option<Logic> {
         self.comparisons.push(margin);
         let count = self.comparisons.len();
         (count <= MAX_COMPARISONS).then_some(Logic::Comparison(count - 1))
     }
 
+    /// The term for an expression with no threshold, which is added to the inputs if it is new.
     fn input(&mut self, expr: Expr) -> Term {
         let known = self.inputs.iter().position(|input| *input == expr);
         Term::Input(known.unwrap_or_else(|| {
@@ -174,6 +188,7 @@ impl Builder<'_> {
         }))
     }
 
+    /// Converts a numeric expression. `None` unless it is linear in each threshold.
     fn term(&mut self, expr: &Expr) -> Option<Term> {
         if !matches!(expr.ty, Type::Int | Type::Long | Type::Double) {
             return None;

@@ -20,7 +20,8 @@ pub(crate) fn sweepable(target: &Target, space: &Space, entities: &Entities) -> 
     let mut names = Vec::new();
     for (position, variable) in space.variables.iter().enumerate() {
         names.push(variable.name.clone());
-        // If the variable is read anywhere but in the test, the probes differ.
+        // Compile with several values. If the variable is read anywhere but in the last test, the
+        // plans still differ once that test is removed.
         let mut plans = space.probes(position).map(|values| {
             let program = target.compile(&values, &names).ok()?;
             Probe::new(program, space, entities).map(|probe| fingerprint(&probe.program))

@@ -1,4 +1,5 @@
-//! Rewrites a rule to output the inputs of its last test.
+//! Rewrites a rule so that, instead of making its last test (such as `having`), it outputs the
+//! values that the test reads: its *inputs*.
 
 use portent_event::{Field, Type};
 use portent_plan::{Expr, MatchSpec, Op, Program, Rule};
@@ -14,7 +15,8 @@ pub(crate) struct Probe {
 }
 
 impl Probe {
-    /// `None` unless each unfolded variable in the rule's test enters it linearly.
+    /// Rewrites `program`. `None` unless it has one suitable rule, whose test is linear in each
+    /// tuned variable that was not compiled to a constant.
     pub(crate) fn new(mut program: Program, space: &Space, entities: &Entities) -> Option<Self> {
         let rule = sole_rule(&mut program)?;
         let (condition, inputs) = Condition::new(&take_test(rule), space)?;

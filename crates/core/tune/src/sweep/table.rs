@@ -1,4 +1,9 @@
-//! What a rule's test reads at each row, and the scores that follow from it.
+//! A table of what a rule's last test reads at each row, from which any values of its thresholds
+//! can be scored without the engine.
+//!
+//! A comparison's *margin* is the difference of its two sides. The comparison *flips* where that
+//! crosses zero. A *point* has a value for each tuned number, and a *bin* is what the score counts
+//! an alarm under, such as an event or a label.
 
 use std::ops::Range;
 
@@ -11,14 +16,16 @@ use crate::objective::{BinCounts, Bins};
 use crate::space::Dimension;
 use crate::timeline::Timeline;
 
-/// Rows are worked on in blocks that stay in the processor's cache.
+/// How many rows are worked on at a time, so that they stay in the processor's cache.
 const BLOCK: usize = 256;
 
-/// Crossings that are closer than this, relative to their size, differ only by rounding.
+/// Threshold values that are closer than this, relative to their size, differ only by rounding.
 const RESOLUTION: f64 = 1e-10;
 
+/// The values that the test reads, for each row that reaches it.
 pub(crate) struct InputTable {
     condition: Condition,
+    /// A column for each value that the test reads.
     inputs: Vec<Vec<f64>>,
     /// The bin that each row's alarm would fall into.
     bins: Vec<u32>,
@@ -38,6 +45,7 @@ pub(crate) struct Segment {
 struct Flip {
     at: f64,
     row: u32,
+    /// The comparison's bit.
     bit: Outcomes,
 }
 
@@ -133,11 +141,13 @@ impl InputTable {
         segments
     }
 
+    /// Whether the test passes, given which of its comparisons hold.
     #[inline]
     fn holds(&self, outcomes: Outcomes) -> bool {
         self.condition.holds[usize::from(outcomes)]
     }
 
+    /// Counts an alarm for each row whose test passes.
     fn counts<'c>(&self, outcomes: &[Outcomes], bins: &'c Bins) -> BinCounts<'c> {
         let mut counts = bins.counts();
         for (&outcomes, &bin) in outcomes.iter().zip(&self.bins) {
@@ -153,6 +163,7 @@ impl InputTable {
         (0..rows).step_by(BLOCK).map(move |start| start..rows.min(start + BLOCK))
     }
 
+    /// For each row, which comparisons hold at `point`.
     fn outcomes(&self, point: &[f64]) -> Vec<Outcomes> {
         let (mut all, mut margins) = (vec![0; self.bins.len()], [0.0; BLOCK]);
         for rows in self.blocks() {
@@ -167,7 +178,8 @@ impl InputTable {
         all
     }
 
-    /// The flips that could change a row's result. `at_low` has the swept dimension at its lowest.
+    /// The flips within `range` that could change a row's result. `at_low` is the point with that
+    /// threshold at its lowest, and `outcomes` are the rows' outcomes there.
     fn flips(&self, at_low: &[f64], range: Dimension, outcomes: &[Outcomes]) -> Vec<Flip> {
         let mut at_high = at_low.to_vec();
         at_high[range.index] = range.high;
@@ -195,6 +207,7 @@ impl InputTable {
         flips
     }
 
+    /// Evaluates `term` at `point` for one block of rows, into `out`.
     fn compute(&self, term: &Term, point: &[f64], rows: Range<usize>, out: &mut [f64; BLOCK]) {
         match term {
             Term::Input(input) => out[..rows.len()].copy_from_slice(&self.inputs[*input][rows]),

@@ -5,12 +5,15 @@ use portent_event::Period;
 use super::{Task, assert_says, series};
 use crate::{Score, ScoredEpisode, Scoring, backtest};
 
+/// A rule that matches every event whose `x` is positive.
 const HIGH: &str = "create schema S(truck string, x double); select * from S(x > 0);";
 
+/// A score's hits, false alarms and misses.
 fn counts(score: Score) -> [usize; 3] {
     [score.hits, score.false_alarms, score.misses]
 }
 
+/// Each episode's start and end, in milliseconds.
 fn times(episodes: &[ScoredEpisode]) -> Vec<(i64, i64)> {
     episodes.iter().map(|episode| (episode.start.millis(), episode.end.millis())).collect()
 }

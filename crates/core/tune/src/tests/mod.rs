@@ -60,10 +60,12 @@ fn series(values: impl IntoIterator<Item = i32>) -> String {
     format!("time,x\n{}", String::from_iter(rows))
 }
 
+/// The recommended value of the variable with this name.
 fn number(tuning: &Tuning, name: &str) -> f64 {
     tuning.parameters[name].to_string().parse().unwrap()
 }
 
+/// Asserts that the result is an error whose message contains `words`.
 #[track_caller]
 fn assert_says<T: std::fmt::Debug>(result: Result<T, Error>, words: &str) {
     let message = result.unwrap_err().to_string();

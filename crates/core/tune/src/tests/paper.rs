@@ -1,20 +1,25 @@
-//! The truck paper's two experiments.
+//! Reproduces the two fuel theft experiments of the research paper that `examples/paper-fuel` is
+//! based on.
 
 use super::{Task, number};
 use crate::{Method, Setting, Tuning};
 
+/// The shape of a fuel theft that the paper learned, from its equation 11.
 const EQUATION_11: [f64; 10] =
     [0.976, 0.995, 0.968, 0.963, 0.991, 0.050, 0.040, 0.041, 0.074, 0.026];
 
+/// The text of a file in `examples/paper-fuel`.
 fn file(name: &str) -> String {
     let path = format!("{}/../../../examples/paper-fuel/{name}", env!("CARGO_MANIFEST_DIR"));
     std::fs::read_to_string(path).unwrap()
 }
 
+/// A task on the example's training events, with the labels in the file named `labels`.
 fn task(rules: &str, labels: &str) -> Task {
     Task::new(rules, &file("train.csv"), &file(labels))
 }
 
+/// The recommended value of the array variable `shape`.
 fn shape(tuning: &Tuning) -> Vec<f64> {
     let Setting::List(items) = &tuning.parameters["shape"] else { panic!("it is an array") };
     items.iter().map(|item| item.to_string().parse().unwrap()).collect()
@@ -46,7 +51,8 @@ fn the_learned_shape_is_that_of_equation_11() {
 
 #[test]
 fn only_the_default_fitness_counts_false_alarms() {
-    // A refuelling is labelled by mistake, so the paper's epsilon lets nearly everything pass.
+    // A refuelling is labelled by mistake, so a distance limit that admits every labelled window
+    // lets nearly everything pass.
     let labels = file("train_pattern_labels.csv") + "1480001304000,1480001304000\n";
     let task = Task::new(&file("pattern.epl"), &file("train.csv"), &labels);
     let false_alarms = |method| {

@@ -1,4 +1,5 @@
-//! A sweep must give the engine's score at every value.
+//! Scoring all values of a threshold at once (a sweep) must agree with running the engine at each
+//! value.
 
 use fastrand::Rng;
 

@@ -5,11 +5,13 @@ use std::ops::ControlFlow;
 use super::{Task, assert_says, number, series};
 use crate::{Error, Objective, RuleSet, ScoringUnit, TuneOptions, Tuning, Verdict, tune};
 
+/// A rule that matches when `x` is above the tuned `bar`. Its HTML tests the report's escaping.
 const ABOVE: &str = "create schema S(x double);
     @tune(min=0, max=10) create constant variable double bar = 9.5; // </pre><b>
     @name('<script>') select * from S(x > bar);";
 
-/// The labelled levels are 8, 8, 5 and 2; the others are 0, 6, and 3 three times.
+/// A task that no threshold solves: `x` is 8, 8, 5 and 2 in the labelled events, and 0, 6, 3, 3 and
+/// 3 in the others.
 fn overlapping() -> Task {
     Task::new(ABOVE, &series([8, 0, 8, 6, 5, 3, 3, 3, 2]), "time\n0\n2000\n4000\n8000")
 }
@@ -91,7 +93,8 @@ fn days_are_tuned_on_thefts_found_and_firing_always_does_not_pay() {
     let events = format!("time,truck,x\n{}", String::from_iter(rows));
     let task = Task::new(rules, &events, "date,truck\n2024-03-03,A\n2024-03-06,A");
     let tuning = task.tune(|_| {}).unwrap();
-    // Two days found, against ten false ones.
+    // Before tuning, the rule finds both labelled days, and fires falsely on the ten other truck
+    // days.
     assert_eq!((tuning.unit, tuning.present_score), (ScoringUnit::Episode, 4.0 / 14.0));
     assert_eq!((number(&tuning, "bar"), tuning.score), (6.0, 1.0));
 }

@@ -27,9 +27,11 @@ pub(super) struct DictionaryReader {
     shared: Arc<Mutex<SharedPages>>,
 }
 
+/// The column's pages and its converted dictionary, which both readers use.
 struct SharedPages {
     pages: Box<dyn PageReader>,
     value_type: ValueType,
+    /// The dictionary's values.
     entries: Arc<Vec<Value>>,
     is_past_dictionary: bool,
     /// The first page that was not dictionary-encoded, until the plain reader takes it.
@@ -39,6 +41,7 @@ struct SharedPages {
 /// The pages as one of the two readers sees them.
 struct PageView {
     shared: Arc<Mutex<SharedPages>>,
+    /// Whether this is the view of the plain reader, rather than of the index reader.
     is_plain: bool,
 }
 
@@ -123,7 +126,7 @@ impl PageReader for PageView {
         self.get_next_page().map(drop)
     }
 
-    /// Outside lists, each value is a row.
+    /// Always true: outside lists, each value is a whole row, so no row spans two pages.
     fn at_record_boundary(&mut self) -> Parsed<bool> {
         Ok(true)
     }

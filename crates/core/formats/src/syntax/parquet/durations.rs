@@ -19,10 +19,12 @@ const FIELD_TYPE_TAG: usize = 2;
 const FIELD_TYPE: usize = 3;
 const DURATION_UNIT: usize = 0;
 const DURATION: u8 = 18;
+/// The units, in the order of Arrow's `TimeUnit` enum.
 const UNITS: [TimeUnit; 4] =
     [TimeUnit::Seconds, TimeUnit::Milliseconds, TimeUnit::Microseconds, TimeUnit::Nanoseconds];
 
-/// The unit of the column of this name, if it is a duration.
+/// The unit of the column of this name, if it is a duration. `schema` is the Arrow schema, in
+/// base64.
 pub(super) fn unit_of(column: &str, schema: &str) -> Option<TimeUnit> {
     let bytes = BASE64_STANDARD.decode(schema).ok()?;
     // Skip the continuation marker and the length.
@@ -43,7 +45,7 @@ pub(super) fn unit_of(column: &str, schema: &str) -> Option<TimeUnit> {
     }
 }
 
-/// A FlatBuffer. Every read is bounds-checked.
+/// Bytes in the FlatBuffers format. A read that is out of bounds gives `None`.
 struct FlatBuffer<'a>(&'a [u8]);
 
 impl FlatBuffer<'_> {
@@ -51,6 +53,7 @@ impl FlatBuffer<'_> {
         self.0.get(at..)?.first_chunk().copied()
     }
 
+    /// The `u32` stored at `at`: a length or an offset.
     fn length(&self, at: usize) -> Option<usize> {
         self.bytes(at).map(|bytes| u32::from_le_bytes(bytes) as usize)
     }

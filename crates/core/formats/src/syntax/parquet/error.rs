@@ -9,11 +9,13 @@ use parquet::errors::{ParquetError, Result as Parsed};
 
 use crate::error::{ErrorKind, ReadError};
 
+/// The error for a damaged file. `cause` is shortened, and stripped of control characters.
 pub(super) fn damaged(cause: impl Display) -> ReadError {
     let cause = String::from_iter(cause.to_string().chars().filter(|c| !c.is_control()).take(200));
     ReadError::new(ErrorKind::Io, None, format!("the Parquet file cannot be read: {cause}"))
 }
 
+/// The error for a file that exceeds a limit. `cause` completes "the Parquet file has".
 pub(super) fn too_large(cause: &str) -> ReadError {
     ReadError::new(ErrorKind::TooLarge, None, format!("the Parquet file has {cause}"))
 }

@@ -28,6 +28,7 @@ const MAX_FOOTER_BYTES: usize = 32 << 20;
 /// The `parquet` crate recurses once for each level of the schema. Limiting the nodes limits that
 /// depth.
 const MAX_SCHEMA_NODES: u64 = 10_000;
+/// The stack size of the thread that parses the schema.
 const SCHEMA_STACK_BYTES: usize = 64 << 20;
 
 /// The limit on the sum of the largest page of each column that is read.
@@ -36,10 +37,12 @@ const MAX_PAGE_BYTES: u64 = 512 << 20;
 /// The limit on the list items in one column of a row group, since a single row may hold them all.
 const MAX_ITEMS: i64 = 1 << 26;
 
-/// Field headers in Thrift's compact protocol: the next field is an `i32`, or a list. Then the
-/// header of a long list of structs.
+/// In Thrift's compact protocol, which encodes Parquet's metadata: the header of a field that is
+/// numbered next and is an `i32`.
 const NEXT_I32: u8 = 0x15;
+/// Thrift's header of a field that is numbered next and is a list.
 const NEXT_LIST: u8 = 0x19;
+/// Thrift's header of a list of 15 or more structs. The count follows it.
 const LONG_LIST: u8 = 0xfc;
 
 /// Where a Parquet file's bytes are.
@@ -53,6 +56,7 @@ pub(crate) struct ParquetFile {
     storage: Arc<Storage>,
     metadata: ParquetMetaData,
     pub(super) columns: Vec<Column>,
+    /// An estimate of how many of the file's bytes have been read.
     progress: Arc<AtomicU64>,
 }
 
@@ -117,8 +121,8 @@ impl ParquetFile {
         self.progress.fetch_max((share.min(1.0) * self.storage.len() as f64) as u64, Relaxed);
     }
 
-    /// Opens one stored column of a row group. `page_bytes` adds up the largest pages of all
-    /// columns that are open together.
+    /// Opens one stored column of a row group. `page_bytes` is the sum of the largest page sizes of
+    /// all open columns, which is kept under [`MAX_PAGE_BYTES`].
     pub(super) fn open_leaf(
         &self,
         group: &RowGroupMetaData,
@@ -144,13 +148,15 @@ impl ParquetFile {
     }
 }
 
+/// Consumes a variable-length integer of up to five bytes.
 fn varint(bytes: &mut &[u8]) -> Option<u64> {
     let length = bytes.iter().take(5).position(|byte| byte & 0x80 == 0)? + 1;
     let digits = bytes.split_off(..length)?;
     Some(digits.iter().rfold(0, |number, byte| number << 7 | u64::from(byte & 0x7f)))
 }
 
-/// The magnitude of the next field, which must be an `i32`.
+/// Consumes the next Thrift field, and returns its value without the sign bit. `None` unless it is
+/// an `i32`.
 fn next_i32(bytes: &mut &[u8]) -> Option<u64> {
     bytes.split_off_first().filter(|mark| **mark == NEXT_I32)?;
     varint(bytes).map(|zigzag| zigzag >> 1)
@@ -200,7 +206,9 @@ struct ChunkBytes {
 /// never uses, so the check waits for the first read.
 struct HeaderBytes {
     storage: Arc<Storage>,
+    /// The sizes to check the header against. `None` once it has been checked.
     unchecked: Option<Arc<PageSizes>>,
+    /// The file position of the next byte to buffer.
     next: u64,
     buffer: Cursor<Bytes>,
 }

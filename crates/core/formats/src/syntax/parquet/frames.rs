@@ -26,6 +26,7 @@ const MAX_FRAME_ROWS: u64 = 4096;
 #[derive(Default)]
 pub(crate) struct Frame {
     pub(crate) len: usize,
+    /// How many rows of the file precede this frame.
     rows_before: u64,
     columns: Vec<ColumnValues>,
 }
@@ -33,8 +34,10 @@ pub(crate) struct Frame {
 /// How a column is to be read.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum ColumnUse {
-    /// The column is read only if that is needed to tell ticks from events.
+    /// No field needs the column. It is read only if that is needed to tell rows that have only a
+    /// time (ticks) from events.
     Unused,
+    /// The values are read, with timestamps as epoch milliseconds.
     Values,
     /// Timestamps are read as ISO 8601 text, rather than as epoch milliseconds.
     AsText,
@@ -45,8 +48,8 @@ pub(super) struct FrameReader {
     file: Arc<ParquetFile>,
     uses: Vec<ColumnUse>,
     next_group: usize,
-    /// For each column of the current row group, a reader for each of its leaves. Empty for a
-    /// column that is not read.
+    /// For each column of the current row group, a reader for each stored column (leaf) that makes
+    /// it up. Empty for a column that is not read.
     readers: Vec<Vec<LeafReader>>,
     /// The unread rows of the current row group.
     rows_left: u64,
@@ -83,7 +86,7 @@ impl Frame {
         (0..self.columns.len()).all(|other| other == column || self.value(other, row).is_null())
     }
 
-    /// A row's time, or `None` if reading it needs the general path.
+    /// The fast path for a row's time. `None` if the caller must parse the row as cells instead.
     #[inline(always)]
     pub(crate) fn time(
         &self,
@@ -124,8 +127,8 @@ impl FrameReader {
         }
     }
 
-    /// Passes each row from `first_line` on to `take` with its number, until `take` returns true or
-    /// an error.
+    /// Passes each row, starting at `first_line`, to `take` with its number, until `take` returns
+    /// true or an error.
     pub(super) fn scan_from(
         mut self,
         first_line: u64,
@@ -145,7 +148,7 @@ impl FrameReader {
         Ok(())
     }
 
-    /// Skips the row groups that end before a row, counted from 1.
+    /// Skips the row groups that end before the row numbered `line`, counted from 1.
     fn skip_groups_before(&mut self, line: u64) {
         while let Some(group) = self.file.row_group(self.next_group)
             && let end = self.rows_read.saturating_add(group.num_rows().unsigned_abs())
@@ -175,6 +178,7 @@ impl FrameReader {
         Ok(true)
     }
 
+    /// Makes `group` the current row group: opens its column readers, and chooses the frame size.
     fn open(&mut self, group: &RowGroupMetaData) -> Result<(), ReadError> {
         let rows = u64::try_from(group.num_rows()).map_err(|_| damaged("its footer is damaged"))?;
         let chunks = |column: &Column| {
@@ -208,6 +212,7 @@ impl FrameReader {
         Ok(())
     }
 
+    /// Reads the next `rows` rows of the column at index `at` into `values`.
     fn read(
         &mut self,
         at: usize,

@@ -19,14 +19,17 @@ use crate::error::ReadError;
 use crate::value::convert;
 use crate::value::infer::TypeInference;
 
-/// Limits for one column of a frame. A dictionary lets a small file repeat a large value.
+/// The most list items in one column of a batch of rows. A dictionary lets a small file expand to a
+/// great many.
 const MAX_ITEMS: usize = 1 << 22;
+/// The most text in one column of a batch of rows.
 const MAX_TEXT_BYTES: usize = 256 << 20;
 
 /// The index of a null row. It is out of range for any list of values.
 const NULL_INDEX: u32 = u32::MAX;
 
-/// One column of a frame. Rows are indexes into the values, so that a dictionary is not copied.
+/// One column of a batch of rows. Rows are indexes into the values, so that a dictionary is not
+/// copied.
 #[derive(Default)]
 pub(super) struct ColumnValues {
     pub(super) values: Arc<Vec<Value>>,
@@ -34,6 +37,7 @@ pub(super) struct ColumnValues {
     indexes: Vec<u32>,
     /// Whether the values are a dictionary of texts.
     is_dictionary: bool,
+    /// Whether the column holds only the placeholder of [`Self::leave_unread`].
     is_unread: bool,
 }
 
@@ -51,8 +55,8 @@ impl ColumnValues {
         self.values.iter().all(|value| convert::fits_or_widens(value, ty))
     }
 
-    /// Fills the column with a non-null placeholder. For a column that is not read because it only
-    /// matters that its rows are not ticks.
+    /// Fills a column that no field needs with a non-null placeholder, so that its rows are not
+    /// mistaken for rows that have only a time.
     pub(super) fn leave_unread(&mut self, rows: usize) {
         if !self.is_unread {
             *self =
@@ -61,6 +65,7 @@ impl ColumnValues {
         self.indexes.resize(rows, 0);
     }
 
+    /// Fails unless the column has exactly `rows` rows.
     fn check(&self, rows: usize) -> Result<(), ReadError> {
         let is_whole = self.indexes.len() == rows;
         is_whole.then_some(()).ok_or_else(|| damaged("a column has too few or too many rows"))
@@ -256,6 +261,7 @@ pub(super) fn read(
 struct ListAssembler<'a> {
     leaf: &'a Leaf,
     levels: &'a Levels,
+    /// The position of the next entry in `levels`.
     at: usize,
     values: slice::IterMut<'a, Value>,
 }
@@ -278,6 +284,7 @@ impl ListAssembler<'_> {
         }
     }
 
+    /// The next non-empty list, whose items are at a nesting depth of `depth` lists.
     #[inline(never)]
     fn list(&mut self, depth: usize) -> Value {
         let mut items = vec![self.next(depth)];

@@ -1,7 +1,7 @@
-//! Parquet, read one frame of rows at a time.
+//! Parquet, read one batch of rows (a frame) at a time.
 //!
-//! A row whose values already fit their fields is copied. Any other row is converted to cells,
-//! and takes the same path as a row of text.
+//! A row whose values already fit their fields is copied. Any other row is converted to cells, and
+//! takes the same path as a row of text.
 
 pub(crate) mod dictionary;
 pub(crate) mod durations;

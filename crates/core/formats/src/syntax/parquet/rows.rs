@@ -1,4 +1,5 @@
-//! Chooses a Parquet file's time column and the columns to read, and steps through its frames.
+//! Chooses a Parquet file's time column and the columns to read, and steps through its frames
+//! (batches of rows).
 
 use std::mem;
 use std::sync::Arc;
@@ -14,7 +15,8 @@ use crate::text::read_ahead::ReadAhead;
 use crate::time::columns::{TimeColumns, several_times};
 use crate::time::notation::CountUnit;
 
-/// Enough to keep both threads busy, and few enough to stay in the processor's cache.
+/// How many frames the background reader and its consumer share: enough to keep both busy, and few
+/// enough to stay in the processor's cache.
 const FRAMES_IN_FLIGHT: usize = 3;
 
 /// The rows of a Parquet file, with their layout.
@@ -27,12 +29,14 @@ pub(crate) struct ParquetRows {
     pub(crate) layout: Layout,
 }
 
+/// Reads frames, either on the caller's thread or ahead on a background thread.
 enum FrameProducer {
     Inline(Box<FrameReader>),
     Threaded(ReadAhead<Frame>),
 }
 
 impl ParquetFile {
+    /// The names of the columns.
     pub(crate) fn names(&self) -> Vec<String> {
         self.columns.iter().map(|column| column.name.clone()).collect()
     }
@@ -92,8 +96,8 @@ impl ParquetRows {
             }
         }
         let has_zone = resolver.has_time_zone || layout.time.notation.has_zone();
-        // A timestamp is complete, so a date column, such as a table is partitioned by, adds
-        // nothing to it.
+        // A timestamp includes its date, so ignore any separate date column, such as one that the
+        // table is partitioned by.
         if instants.contains(&layout.time.main) {
             layout.time.drop_date();
         }
@@ -137,12 +141,13 @@ impl ParquetRows {
         }
     }
 
+    /// A new reader that starts at the file's first row.
     fn frames(&self) -> FrameReader {
         FrameReader::new(self.file.clone(), self.uses.clone())
     }
 
-    /// Passes the rows from `row` of the current frame on to `take` with their numbers, until
-    /// `take` returns true.
+    /// Passes each row, starting at `row` of the current frame, to `take` with its number, until
+    /// `take` returns true. The current frame does not change.
     #[cold]
     pub(crate) fn look_ahead(
         &self,

@@ -10,9 +10,10 @@ use crate::value::infer::TypeInference;
 
 const DAY_MS: i64 = 86_400_000;
 
-/// Below these limits an integer and a power of ten are exact as doubles, so their quotient is
+/// Below this, an integer is exact as a double. Dividing it by an exact power of ten is then
 /// correctly rounded.
 const MAX_EXACT: i128 = 1 << f64::MANTISSA_DIGITS;
+/// The highest power of ten that is exact as a double.
 const MAX_EXACT_PLACES: i32 = 22;
 
 /// Converts an integer that is stored in `bits` bits.
@@ -36,6 +37,8 @@ pub(super) fn integer(number: i64, bits: u32, value_type: ValueType) -> Value {
     }
 }
 
+/// Reinterprets a negative number as unsigned. A 64-bit one is too large for a `long`, and becomes
+/// text.
 #[cold]
 fn unsigned(number: i64, bits: u32) -> Value {
     if bits == 32 {
@@ -45,6 +48,7 @@ fn unsigned(number: i64, bits: u32) -> Value {
     }
 }
 
+/// The number `unscaled / 10^scale`. A whole number too large for a `long` becomes text.
 fn decimal(unscaled: i128, scale: i32) -> Value {
     match i64::try_from(unscaled) {
         Ok(whole) if scale == 0 => whole.into(),
@@ -66,7 +70,7 @@ fn format_instant(ms: i64, format_with: impl Fn(DateTime) -> String) -> Value {
     time.map_or(ms.into(), |time| format_with(time).as_str().into())
 }
 
-/// Widens a float by its shortest decimal spelling: to 21.1, and not to 21.100000381469727.
+/// Widens an `f32` by its shortest decimal spelling: to 21.1, and not to 21.100000381469727.
 #[inline]
 pub(super) fn float(number: f32) -> Value {
     let rounded = [1.0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6]
@@ -76,6 +80,7 @@ pub(super) fn float(number: f32) -> Value {
     rounded.or_else(|| number.to_string().parse().ok()).into()
 }
 
+/// Converts a stored byte array: to text if it is plain UTF-8, and otherwise by its type.
 #[inline(always)]
 pub(super) fn bytes(bytes: &[u8], value_type: ValueType, texts: &mut TypeInference) -> Value {
     match str::from_utf8(bytes) {
@@ -84,6 +89,8 @@ pub(super) fn bytes(bytes: &[u8], value_type: ValueType, texts: &mut TypeInferen
     }
 }
 
+/// Converts bytes that hold a decimal, a 16-bit float, an interval or a UUID. Others become
+/// hexadecimal text.
 #[inline(never)]
 fn binary(bytes: &[u8], value_type: ValueType) -> Value {
     let hex = |bytes: &[u8]| String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}")));

@@ -21,15 +21,19 @@ pub(super) struct Column {
 
 /// One column as Parquet stores it: a leaf of the schema's tree.
 pub(super) struct Leaf {
+    /// The leaf's position among the file's stored columns.
     pub(super) index: usize,
     pub(super) value_type: ValueType,
-    /// The definition level of a non-null value.
+    /// The definition level of a non-null value: how many optional or repeated nodes lie on the
+    /// path to it.
     pub(super) present_level: i16,
-    /// For each enclosing list, outermost first, the definition level of an item.
+    /// For each enclosing list, outermost first, the definition level (see `present_level`) at
+    /// which the list has an item.
     pub(super) lists: Vec<i16>,
 }
 
-/// The logical type of a leaf's values.
+/// The logical type of a leaf's values. `Plain` ones need no conversion, and `per_ms` is the number
+/// of stored units in a millisecond.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum ValueType {
     Plain,
@@ -47,7 +51,9 @@ pub(super) enum ValueType {
 #[derive(Clone, Default)]
 struct SchemaPath {
     name: String,
+    /// The definition level: how many optional or repeated nodes have been passed.
     level: i16,
+    /// The definition level of each repeated node that has been passed.
     lists: Vec<i16>,
     depth: usize,
 }
@@ -65,6 +71,7 @@ enum NodeRole {
 struct Walk<'a> {
     schema: &'a SchemaDescriptor,
     columns: Vec<Column>,
+    /// How many leaves have been visited.
     leaves: usize,
 }
 
@@ -76,6 +83,7 @@ pub(super) fn columns(schema: &SchemaDescriptor) -> Result<Vec<Column>, ReadErro
 }
 
 impl Column {
+    /// Whether the column holds one timestamp in each row.
     pub(super) fn is_instant(&self) -> bool {
         matches!(self.values.value_type, ValueType::Instant { .. }) && self.values.lists.is_empty()
     }
