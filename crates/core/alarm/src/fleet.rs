@@ -14,7 +14,7 @@ use crate::transition::{Reason, Transition};
 const CAPACITY: usize = 1_000_000;
 const EVICTION_BATCH: usize = CAPACITY / 8;
 
-/// The least number of calls between two scans for the rules that must be observed.
+/// The least number of calls to [`FleetConditions::scan_observed_rules`] between two real scans.
 const MIN_CALLS_PER_SCAN: usize = 1_024;
 
 /// Receives each transition with its entity's name.
@@ -33,6 +33,7 @@ pub struct FleetConditions<T> {
     calls_until_scan: usize,
 }
 
+/// Serialises a map sorted by key, so that equal maps give equal bytes.
 fn in_order<S: Serializer>(
     map: &HashMap<String, impl Serialize>,
     to: S,
@@ -139,6 +140,7 @@ impl<T> FleetConditions<T> {
         }
     }
 
+    /// Runs `work` on an entity's conditions, which are created if missing, and updates its timer.
     fn edit(
         &mut self,
         entity: &str,
@@ -210,7 +212,8 @@ impl<T: Clone> FleetConditions<T> {
         emit: EmitNamed<T>,
     ) {
         self.advance(time, emit);
-        // A condition without a timer cannot end just because past readings are lost.
+        // Only entities with a timer are searched: a condition without one cannot end just because
+        // past readings are lost.
         let timed = self.timers.iter().map(|(_, other)| &**other);
         let candidates = entity.is_empty().then_some(timed).into_iter().flatten();
         let has_any =

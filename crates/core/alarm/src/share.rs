@@ -3,6 +3,7 @@
 /// An entity is over its share if it holds more than `1 / PARTS` of the total, and also more than
 /// [`TIMES_THE_MEDIAN`] times the median of the other entities.
 const PARTS: usize = 64;
+/// To be over its share, an entity must hold more than this many times the others' median.
 const TIMES_THE_MEDIAN: usize = 8;
 
 /// Given the amount that each entity holds, returns the largest holder and its amount, if it is

@@ -120,12 +120,14 @@ impl Policy {
         self.basis == Basis::Matches && !self.latches
     }
 
+    /// The off delay, with the default filled in.
     pub(crate) fn off_delay(&self) -> Period {
         self.off_delay.unwrap_or(if self.latches { Period::default() } else { DEFAULT_OFF_DELAY })
     }
 }
 
 impl Observation {
+    /// Whether the reading's key, sensor and quantity select this subject.
     pub(crate) fn is_about(&self, subject: &Subject) -> bool {
         let has_part = |part| format!(", {}, ", subject.key).contains(&format!(", {part}, "));
         let has_key = match &self.key {

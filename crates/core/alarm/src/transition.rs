@@ -5,9 +5,7 @@ use std::sync::Arc;
 use portent_event::Timestamp;
 use serde::{Deserialize, Serialize};
 
-/// What one of an entity's conditions is about.
-///
-/// The fields are ordered so that the subjects which one match or reading may end sort together.
+/// Identifies one of an entity's conditions: its rule, key, sensor and quantity.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "besides the rule's name, the fields are as in `Signal`")]
 pub struct Subject {

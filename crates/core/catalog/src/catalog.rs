@@ -15,8 +15,8 @@ use crate::units::Conversion;
 pub(crate) const OBSERVATION_FIELDS: [&str; 8] =
     ["mac", "battery", "thermistor", "sensor", "path", "value", "unit", "quality"];
 
-/// Entities and their sensors. The default is an empty catalog, under which no reading is raw and
-/// no sensor is unknown.
+/// Entities and their sensors. The default is an empty catalog, which leaves every reading as it is
+/// and reports no unknown sensor.
 #[derive(Default)]
 pub struct Catalog {
     pub(crate) raw: Option<RawFormat>,
@@ -51,6 +51,7 @@ pub(crate) struct Entity {
     pub(crate) is_retired: bool,
 }
 
+/// One sensor of an entity: its address and its specification.
 #[derive(Clone)]
 pub(crate) struct Sensor {
     pub(crate) key: Mac,
@@ -113,6 +114,7 @@ impl Catalog {
         attributes
     }
 
+    /// The listed entity with this name, or else the default model, if there is one.
     pub(crate) fn entity(&self, name: &Text) -> Option<&Entity> {
         self.entities.get(name).or(self.unlisted.as_ref())
     }

@@ -11,6 +11,7 @@ pub struct CatalogError {
     file: Option<String>,
 }
 
+/// One mistake in a catalog or in a file to import, with its line.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct CatalogFault {
     pub(crate) line: u64,

@@ -9,8 +9,11 @@ use crate::catalog::Catalog;
 use crate::error::{CatalogError, CatalogFault, FaultOwner};
 use crate::names::{are_alike, quoted};
 
+/// The columns that set a sensor's text keys.
 const TEXT_KEYS: [&str; 6] = ["mac", "path", "unit", "raw_unit", "on_rise", "on_fall"];
+/// The columns that set a sensor's numeric keys.
 const NUMBER_KEYS: [&str; 3] = ["scale", "offset", "threshold"];
+/// The other known columns, each of which is handled in its own way.
 const OTHER_COLUMNS: [&str; 6] = ["model", "sensor", "min", "max", "silent_after", "retired"];
 
 /// For each key of each entity or sensor, the line that first set it and the value, to detect rows
@@ -75,6 +78,7 @@ fn key_of(column: &str, known: &[&str], document: &DocumentMut) -> String {
         .unwrap_or_else(|| column.to_lowercase().split_whitespace().collect::<Vec<_>>().join("_"))
 }
 
+/// One row of the CSV table.
 struct Row<'a> {
     table: &'a TextTable,
     line: u64,
@@ -88,11 +92,14 @@ impl Row<'_> {
         self.cells.iter().find(|(known, _)| *known == key).map(|(_, text)| *text)
     }
 
+    /// The row's entity and, if `is_sensor`, its sensor.
     fn owner(&self, is_sensor: bool) -> FaultOwner {
         let sensor = self.get("sensor").filter(|_| is_sensor).map(str::to_owned);
         FaultOwner { entity: Some(self.entity.to_owned()), sensor }
     }
 
+    /// Writes the row's cells into the catalog. Fails on a bad cell, or one that contradicts an
+    /// earlier row.
     fn write(&self, document: &mut DocumentMut, settings: &mut Settings) -> Result<(), String> {
         if self.entity.is_empty() {
             return Err("the row has no entity".to_owned());
@@ -142,6 +149,7 @@ impl Row<'_> {
         })
     }
 
+    /// The row's `min` and `max` as a TOML array. A missing end is infinite.
     fn range(&self) -> Result<Value, String> {
         let end = |key, open| self.get(key).map_or(Ok(open), |text| self.number(key, text));
         Ok(Array::from_iter([end("min", f64::NEG_INFINITY)?, end("max", f64::INFINITY)?]).into())

@@ -12,7 +12,9 @@ use serde::{Deserialize, Serialize};
 use crate::catalog::{Catalog, Entity};
 use crate::saved::{RestoreError, restore, save};
 
+/// The type of the events that report silence.
 const TYPE: &str = "Silence";
+/// The fields of a `Silence` event, after the key field.
 const FIELDS: [&str; 4] = ["sensor", "mac", "silent", "seconds"];
 
 const CHECK_INTERVAL_MS: i64 = 1_000;
@@ -28,9 +30,11 @@ const GONE_AFTER_MS: i64 = 7 * 24 * 3_600_000;
 pub struct LivenessTracker {
     catalog: Arc<Catalog>,
     state: LivenessState,
+    /// How many readings came from an entity that [`MAX_ENTITIES`] kept from being tracked.
     overflows: u64,
 }
 
+/// What the tracker saves.
 #[derive(Default, Serialize, Deserialize)]
 struct LivenessState {
     checked_ms: i64,
@@ -93,11 +97,13 @@ impl Watch {
         if self.is_direct { broker_only_ms } else { 0 }
     }
 
+    /// Moves the watch's times by `by_ms`.
     fn shift(&mut self, by_ms: i64) {
         self.last_seen_ms += by_ms;
         self.silent_since_ms = self.silent_since_ms.map(|since_ms| since_ms + by_ms);
     }
 
+    /// Restarts the silence timer, on the clock for the route by which the reading came.
     fn mark_seen(&mut self, uptime_ms: i64, broker_only_ms: i64, is_direct: bool) {
         self.shift(-self.clock_offset_ms(broker_only_ms));
         (self.last_seen_ms, self.is_direct) = (uptime_ms, is_direct);
@@ -301,6 +307,7 @@ mod tests {
         LivenessTracker::restore(Arc::new(Catalog::parse(catalog).unwrap()), &[]).unwrap()
     }
 
+    /// One event from an entity, with no fields.
     fn ping(entity: &str) -> Readings {
         let mut event = Reading::new(Timestamp::default(), Shape::new("Ping", [""; 0]));
         event.entity = entity.into();

@@ -24,8 +24,8 @@ pub(crate) fn save(state: &impl Serialize) -> Vec<u8> {
     postcard::to_extend(state, vec![FORMAT]).expect("every sequence has a known length")
 }
 
-/// Deserialises a state, or gives the default for empty bytes. `T` must be the type of the format
-/// that the bytes have.
+/// Deserialises a state, or gives the default for empty bytes. The caller must choose `T` to suit
+/// the format version in the first byte.
 pub(crate) fn restore<T: Default + DeserializeOwned>(saved: &[u8]) -> Result<T, RestoreError> {
     match saved {
         [] => Ok(T::default()),

@@ -40,6 +40,7 @@ pub(crate) struct Switch {
 /// Why an observation has no value.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum BadQuality {
+    /// The catalog does not have the sensor.
     Unknown,
     Missing,
     Invalid,
@@ -47,6 +48,7 @@ pub(crate) enum BadQuality {
 }
 
 impl SensorSpec {
+    /// A specification with this name, and defaults for everything else.
     pub(crate) fn named(name: &str) -> Self {
         Self {
             name: name.into(),
@@ -63,6 +65,7 @@ impl SensorSpec {
         }
     }
 
+    /// Scales, calibrates and converts a raw value. Fails if it is out of range.
     pub(crate) fn measure(&self, raw: f64) -> Result<f64, BadQuality> {
         let mut value = raw * self.scale + self.offset;
         if let Some(points) = &self.calibration {
@@ -127,6 +130,7 @@ pub(crate) fn number(value: &Value, shape: &Shape) -> Result<f64, BadQuality> {
     }
 }
 
+/// Reads a word such as `open` or `off` as 1 or 0.
 fn parse_state(text: &str) -> Result<f64, BadQuality> {
     let is_one_of = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
     match text {

@@ -1,14 +1,15 @@
-//! Conversions between units. A unit's first name is that of the Vehicle Signal Specification,
-//! where it has one.
+//! Conversions between units. Each unit lists first its name in the Vehicle Signal Specification
+//! (an industry standard), if it has one there.
 
 use crate::names::{quoted, suggestion};
 
 struct Unit {
     names: &'static [&'static str],
+    /// The quantity that the unit measures, such as `length`.
     measures: &'static str,
     /// The unit's size, measured in the first listed unit of the same quantity.
     size: f64,
-    /// The value in this unit at the zero of that first unit.
+    /// This unit's value where the quantity's first listed unit reads zero: 32 for Fahrenheit.
     zero: f64,
 }
 
@@ -69,7 +70,7 @@ pub(crate) struct Conversion {
 }
 
 impl Conversion {
-    /// `None` if the units are the same.
+    /// The conversion between two named units. `None` if the names are the same.
     pub(crate) fn between(from: &str, to: &str) -> Result<Option<Self>, String> {
         if from == to {
             return Ok(None);

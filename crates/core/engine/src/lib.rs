@@ -25,7 +25,7 @@
 //! # In a service
 //!
 //! The methods of [`Engine`] under "Entity clocks", "Entities", "Room" and "Checkpoints" let a
-//! service run each entity on its own time, take one entity back to correct it, bound memory, and
+//! service run each entity on its own time, rewind one entity to correct it, bound memory, and
 //! survive restarts and edits. [`OutputBudget`] bounds the results of one message, and
 //! [`Prefilter`] tells which events are worth sending to an engine in another process.
 //!

@@ -39,8 +39,8 @@ impl<T: Clone + Default> Board<T> {
         targets
     }
 
-    /// Before a repartition, closes the tracked alarms whose new partition cannot be told from
-    /// their detail.
+    /// Closes the tracked alarms that still hold and whose detail `is_untraced` selects. Call this
+    /// before a repartition, for alarms whose new partition cannot be worked out.
     pub fn close_untraced(&mut self, is_untraced: impl Fn(&T) -> bool, listener: Listener<T>) {
         let holding = self.entries.iter().filter(|(_, it)| it.holds() && it.is_tracked);
         let untraced = holding.filter(|(_, entry)| is_untraced(entry.episode_detail()));

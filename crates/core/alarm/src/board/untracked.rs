@@ -1,5 +1,7 @@
 //! Follows, from matches alone, the conditions that the matcher does not track: those of rules that
 //! read predictions, and of events beyond the horizon.
+//!
+//! Timers here are in the board's *running time*: a clock that stops during outages.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -24,7 +26,7 @@ pub(super) struct Owner {
 /// A match's id and its detail.
 pub(super) type IdAndDetail<T> = (String, T);
 
-/// Transitions, each with its owner and its running time.
+/// Transitions, each with its owner and the running time at which it happened.
 pub(super) type Transitions<T> = Vec<(Arc<Owner>, Timestamp, Transition<IdAndDetail<T>>)>;
 
 /// The untracked conditions of one board, with their timers.
@@ -43,15 +45,17 @@ struct Tracker<T> {
     /// The event time and the running time of the owner's last match.
     last_match: (Timestamp, Timestamp),
     /// Set by a match from beyond the horizon. The clearing match may never come, so the next timer
-    /// turns latched conditions into ones that lapse.
+    /// makes latched conditions end by themselves when matches stop.
     must_unlatch: bool,
 }
 
 impl<T> Tracker<T> {
+    /// The owner's event time at a given running time.
     fn event_time(&self, running: Timestamp) -> Timestamp {
         self.last_match.0 + (running - self.last_match.1)
     }
 
+    /// The running time of the next timer. `None` if no timer runs.
     fn due(&self) -> Option<Timestamp> {
         let wait = match self.must_unlatch {
             true => Period::from_millis(1),
@@ -74,6 +78,7 @@ impl Owner {
 }
 
 impl<T: Clone> Untracked<T> {
+    /// The running time of the earliest timer. `None` if no timer runs.
     pub(super) fn next_due(&self) -> Option<Timestamp> {
         self.timers.first().map(|(due, _)| *due)
     }
@@ -90,8 +95,8 @@ impl<T: Clone> Untracked<T> {
         })
     }
 
-    /// Applies a match. A tracked match creates no condition here, but affects any that already
-    /// exist.
+    /// Applies a match, and returns the transitions that it causes. A match that the matcher tracks
+    /// creates no condition here, but affects any that already exist.
     pub(super) fn add_match(&mut self, matched: Match<T>, running: Timestamp) -> Transitions<T> {
         let Match { origin, time, rule, is_tracked, mut signal, detail } = matched;
         let (rule_set, entity) = (origin.rule_set, origin.entity);
@@ -113,8 +118,8 @@ impl<T: Clone> Untracked<T> {
         let is_too_late = owner.is_too_late;
         found.extend(self.edit(Arc::new(owner), running, |tracker, emit| {
             let Tracker { conditions, last_match: (latest, _), .. } = tracker;
-            // Backlogs arrive in any order. A match from an off delay or more before the last one
-            // starts a separate run of matches.
+            // Backlogs arrive in any order. A match dated an off delay or more before the last one
+            // is a separate occurrence, so the present conditions end.
             let gap = Policy { latches: false, ..signal.policy }.off_delay();
             if time + gap <= *latest {
                 conditions.end_all(Reason::Lapsed, *latest + gap, emit);
@@ -205,6 +210,8 @@ impl<T: Clone> Untracked<T> {
         });
     }
 
+    /// Runs `work` on an owner's tracker, which is created or dropped as needed, and updates its
+    /// timer. Returns the transitions that `work` emits, dated `running`.
     fn edit(
         &mut self,
         owner: Arc<Owner>,

@@ -15,6 +15,7 @@ pub(super) struct Cadence {
 }
 
 impl Cadence {
+    /// Records an event at `time`, and the interval since the previous report.
     #[inline]
     pub(super) fn note(&mut self, time: Timestamp) {
         match (time - *self.latest.get_or_insert(time)).millis() {
@@ -35,6 +36,7 @@ impl Cadence {
         (sorted[1] > 0).then(|| Period::from_millis(sorted[1].into()))
     }
 
+    /// Moves the time of the latest report, so that `by` does not count in the next interval.
     pub(super) fn shift(&mut self, by: Period) {
         self.latest = self.latest.map(|latest| latest + by);
     }

@@ -1,4 +1,8 @@
-//! One subject's condition: a state machine with one timer.
+//! The condition of one [`Subject`](crate::Subject): a state machine with one timer.
+//!
+//! The *on delay* is how long it must hold to be raised, and the *off delay* how long it must be
+//! false to end. An *episode* lasts from raising to ending, and is *stale* if its readings stop. A
+//! *series* is one of the sensors or groups that share the alarm.
 
 use portent_event::{Period, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -7,7 +11,8 @@ use super::cadence::Cadence;
 use crate::signal::{Basis, Observation, Policy, Verdict};
 use crate::transition::{Episode, Kind, Reason};
 
-/// An alarm is stale after this many usual intervals, and no sooner than [`MIN_STALE_AFTER`].
+/// An alarm is stale after this many of its usual intervals pass without a reading, and no sooner
+/// than [`MIN_STALE_AFTER`].
 const STALE_INTERVALS: i64 = 4;
 const MIN_STALE_AFTER: Period = Period::from_millis(30_000);
 /// The time after which an alarm is stale while its usual interval is unknown.
@@ -18,6 +23,7 @@ const STALE_LIFETIME: Period = Period::from_millis(24 * 3_600_000);
 /// A condition chatters once it has come back [`CHATTER_RETURNS`] times in a row, each time within
 /// this gap of ending.
 const CHATTER_GAP: Period = Period::from_millis(10 * 60_000);
+/// How many quick returns in a row mark a condition as chattering. See [`CHATTER_GAP`].
 const CHATTER_RETURNS: u32 = 2;
 
 /// How many series (sensors or groups) behind one alarm are told apart. The oldest is forgotten
@@ -29,6 +35,7 @@ const MILLISECOND: Period = Period::from_millis(1);
 /// Receives a condition's transitions.
 pub(super) type Report<'a, T> = &'a mut dyn FnMut(Kind, Timestamp, &Episode<T>);
 
+/// How far a condition has come towards raising an alarm.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Phase<T> {
     /// The condition does not hold. It is remembered to detect chattering.
@@ -54,13 +61,15 @@ pub(crate) struct Condition<T> {
     last_true: Timestamp,
     /// When the condition turned false, or will once a window has emptied, and the reason.
     pub(crate) false_since: Option<(Timestamp, Reason)>,
+    /// The usual interval between this condition's own matches and readings.
     cadence: Cadence,
     /// The series whose last reading made the condition true.
     series: Vec<u64>,
-    /// Whether more than one series has contributed, so that the detail may be from one not in
-    /// `series`.
+    /// Whether more than one series has made the condition true. The episode's detail may then come
+    /// from a series that is no longer in `series`.
     has_had_several: bool,
-    /// For a lack of events: when the newest group behind the condition had its first event.
+    /// For a rule that alarms on too few events: when the newest `group by` group behind the
+    /// condition had its first event.
     group_since: Option<Timestamp>,
     /// When the previous episode was raised, and when it ended.
     pub(crate) previous: Option<(Timestamp, Timestamp)>,
@@ -99,6 +108,7 @@ impl<T> Condition<T> {
         }
     }
 
+    /// The open episode. `None` unless the condition is raised.
     pub(super) fn episode(&self) -> Option<&Episode<T>> {
         if let Phase::Raised(episode) = &self.phase { Some(episode) } else { None }
     }
@@ -235,6 +245,7 @@ impl<T> Condition<T> {
         }
     }
 
+    /// Applies a match that says the condition holds: starts the on delay, or updates the episode.
     pub(super) fn apply_abnormal_match(
         &mut self,
         (time, level): (Timestamp, u32),
@@ -280,6 +291,8 @@ impl<T> Condition<T> {
         }
     }
 
+    /// Applies a match of a rule that clears this alarm. A latched condition turns false, and any
+    /// other ends at once.
     pub(super) fn apply_clearing_match(&mut self, time: Timestamp, report: Report<T>) {
         if self.policy.latches {
             self.set_false(time, Reason::Matched);
@@ -288,6 +301,7 @@ impl<T> Condition<T> {
         }
     }
 
+    /// Applies a reading's verdict for one series. The condition turns false once no series holds.
     pub(super) fn observe(&mut self, observed: &Observation, time: Timestamp, report: Report<T>) {
         let known = self.series.iter().position(|own| *own == observed.series);
         let is_own_series = known.is_some() || self.series.is_empty();
@@ -348,11 +362,13 @@ impl<T> Condition<T> {
         }
     }
 
+    /// Records that a match or a reading came at `time`.
     fn note_report(&mut self, time: Timestamp) {
         self.last_seen = time;
         self.cadence.note(time);
     }
 
+    /// Records a reading that shows the condition still holds, and revives a stale episode.
     fn confirm_holding(&mut self, time: Timestamp, report: Report<T>) {
         self.note_report(time);
         if let Phase::Raised(episode) = &mut self.phase
@@ -362,6 +378,7 @@ impl<T> Condition<T> {
         }
     }
 
+    /// Marks the condition as false from `time`, unless it is false from earlier already.
     fn set_false(&mut self, time: Timestamp, reason: Reason) {
         if self.false_since.is_none_or(|(before, _)| time < before) {
             self.false_since = Some((time, reason));
@@ -375,6 +392,7 @@ impl<T> Condition<T> {
         }
     }
 
+    /// Turns a pending condition into an episode that starts at `time`, and reports it at `now`.
     fn raise(&mut self, time: Timestamp, now: Timestamp, report: Report<T>) {
         let Phase::Pending { level, detail, .. } = std::mem::replace(&mut self.phase, Phase::Over)
         else {

@@ -1,4 +1,5 @@
-//! When each group of one rule had its first event, and so began to fill its window.
+//! When each `group by` group of one rule had its first event, and so began to fill its window. A
+//! rule that alarms on too few events must wait until then. A *series* is a group's hash.
 
 use std::collections::BTreeMap;
 
@@ -13,6 +14,7 @@ use crate::transition::Subject;
 /// fill again.
 const CAPACITY: usize = 200_000;
 
+/// The time of the first event of each of one rule's groups.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Groups {
     /// The time of each group's first event, by series. The newest group behind each alarm is also
@@ -31,6 +33,7 @@ impl Groups {
         self.first_seen.contains_key(&series)
     }
 
+    /// Records that the observation's group had its first event at `time`.
     pub(super) fn add(&mut self, observed: &Observation, time: Timestamp) {
         if self.first_seen.len() >= CAPACITY {
             let mut all = Vec::from_iter(self.first_seen.iter().map(|(of, time)| (*time, *of)));
@@ -49,6 +52,7 @@ impl Groups {
         alarms.into_iter().filter_map(time).max()
     }
 
+    /// Moves every stored time by `by`.
     pub(super) fn shift(&mut self, by: Period) {
         self.first_seen.values_mut().for_each(|time| *time = *time + by);
     }

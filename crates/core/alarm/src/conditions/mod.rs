@@ -28,12 +28,14 @@ const MAX_SCANNED: usize = 32;
 /// The due time in the queue of a condition that has no timer.
 const NEVER: Timestamp = Timestamp::from_millis(i64::MAX);
 
+/// A callback that receives each transition.
 pub(crate) type Emit<'a, T> = &'a mut dyn FnMut(Transition<T>);
 
 /// One entity's conditions under one rule set. Each condition keeps a detail `T` from its match.
 ///
-/// A delay that ends at the time of a match or a reading ends first, except for an on delay that
-/// readings decide. [Advancing](Self::advance) in smaller increments changes no transition.
+/// A delay that ends at the same time as a match or a reading is handled before it. The exception
+/// is an on delay that readings decide, which waits for the reading. [Advancing](Self::advance) in
+/// smaller increments changes no transition.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Conditions<T> {
     cadence: Cadence,
@@ -52,7 +54,7 @@ struct Active<T> {
     queue: BTreeSet<(Timestamp, Arc<Subject>)>,
     /// The rules whose windows began to fill later than `filling_since`, and when.
     restarts: BTreeMap<String, Timestamp>,
-    /// The groups of each rule whose condition is a lack of events.
+    /// For each rule that alarms on too few events, when its groups had their first events.
     groups: BTreeMap<String, Groups>,
 }
 
@@ -77,7 +79,7 @@ impl<T> Conditions<T> {
         self.cadence.note(time);
     }
 
-    /// Whether a rule has had an event of the group that has this series.
+    /// Whether a rule has had an event of the `group by` group whose hash is `series`.
     pub fn knows_group(&self, rule: &str, series: u64) -> bool {
         self.groups_of(rule).is_some_and(|groups| groups.has(series))
     }
@@ -113,6 +115,7 @@ impl<T> Conditions<T> {
         first.map(|(subject, _)| &*subject.rule).chain(further)
     }
 
+    /// Whether any condition is raised.
     pub(crate) fn has_raised(&self) -> bool {
         self.iter().any(|(_, condition)| condition.episode().is_some())
     }
@@ -166,6 +169,7 @@ impl<T> Conditions<T> {
         }
     }
 
+    /// Stores a condition and queues its timer, unless it has nothing to remember.
     pub(crate) fn insert(&mut self, subject: Arc<Subject>, mut condition: Box<Condition<T>>) {
         if !condition.is_droppable() {
             condition.queued_due = condition.due(self.timer_context(&subject));
@@ -190,8 +194,8 @@ impl<T> Conditions<T> {
         self.filling_since.get_or_insert(time);
     }
 
-    /// Removes and returns the conditions that `is_selected` selects, from their subject and their
-    /// detail, if any.
+    /// Removes and returns the conditions for which `is_selected` is true. It is given each one's
+    /// subject and, if there is one, its detail.
     pub fn split_off(&mut self, mut is_selected: impl FnMut(&Subject, Option<&T>) -> bool) -> Self {
         let restarts = self.active.iter().flat_map(|active| active.restarts.clone()).collect();
         let groups = self.active.iter().flat_map(|active| active.groups.clone()).collect();
@@ -204,8 +208,8 @@ impl<T> Conditions<T> {
         other
     }
 
-    /// After a repartition, forgets which series hold up the conditions of the selected rules, as
-    /// those series may now be in different partitions.
+    /// After a repartition, forgets which sensors or groups keep the selected rules' conditions
+    /// true, as those may now be in different partitions.
     pub fn forget_split_series(&mut self, is_split: impl Fn(&str) -> bool) {
         let all = self.active.iter_mut().flat_map(|active| &mut active.conditions);
         let split = all.filter(|(subject, _)| is_split(&subject.rule));
@@ -388,8 +392,8 @@ impl<T: Clone> Conditions<T> {
         self.all_subjects().iter().for_each(|subject| self.discard(subject, reason, time, emit));
     }
 
-    /// Makes latched conditions lapse after the default off delay, as their clearing matches may
-    /// never come.
+    /// Makes latched conditions end once no match has come for the default off delay, as their
+    /// clearing matches may never come.
     pub(crate) fn unlatch(&mut self) {
         self.edit_all(&mut |_| {}, |Condition { policy, false_since, .. }, _| {
             if policy.latches && false_since.is_none() {
@@ -398,6 +402,7 @@ impl<T: Clone> Conditions<T> {
         });
     }
 
+    /// The subject whose timer is due first. Subjects without a timer come last.
     fn next_subject(&self) -> Option<Arc<Subject>> {
         self.active.as_ref()?.queue.first().map(|(_, subject)| subject.clone())
     }
@@ -406,6 +411,7 @@ impl<T: Clone> Conditions<T> {
         self.iter().map(|(subject, _)| subject.clone()).collect()
     }
 
+    /// Ends a condition, and drops it at once instead of remembering it to detect chattering.
     fn discard(&mut self, subject: &Subject, reason: Reason, time: Timestamp, emit: Emit<T>) {
         self.edit(subject, emit, |condition, report| {
             condition.end(reason, time, report);
@@ -413,10 +419,12 @@ impl<T: Clone> Conditions<T> {
         });
     }
 
+    /// Calls [`Self::edit`] on every condition.
     fn edit_all(&mut self, emit: Emit<T>, work: impl Fn(&mut Condition<T>, Report<T>)) {
         self.all_subjects().iter().for_each(|subject| self.edit(subject, emit, &work));
     }
 
+    /// Runs `work` on a subject's condition, if it has one, and updates its timer.
     fn edit(
         &mut self,
         of: &Subject,
@@ -428,6 +436,7 @@ impl<T: Clone> Conditions<T> {
         }
     }
 
+    /// Runs `work` on a condition that is out of the table, emits its transitions, and stores it.
     fn change(
         &mut self,
         subject: Arc<Subject>,

@@ -26,6 +26,7 @@ impl<'a, T> EpisodeHistory<'a, T> {
         all
     }
 
+    /// The episode as it is after its last transition.
     fn outcome(&self) -> &'a Episode<T> {
         &self.0[self.0.len() - 1].episode
     }
@@ -35,11 +36,13 @@ impl<'a, T> EpisodeHistory<'a, T> {
         self.0[0].kind != Kind::Raised
     }
 
+    /// Whether the two episodes overlap in time.
     fn overlaps(&self, other: &Self) -> bool {
         let end = |history: &Self| history.outcome().end.map_or(NEVER, |(time, _)| time);
         self.outcome().raised <= end(other) && other.outcome().raised <= end(self)
     }
 
+    /// Whether the history has a transition with the same kind, time and level as `other`.
     fn has(&self, other: &Transition<T>) -> bool {
         let key = |it: &Transition<T>| (it.kind, it.time, it.episode.level);
         let later = &self.0[self.0.partition_point(|own| own.time < other.time)..];
@@ -69,6 +72,7 @@ impl<T: Clone + PartialEq> Conditions<T> {
         new.into_values().flatten().flat_map(|history| history.0).cloned().for_each(emit);
     }
 
+    /// Does the work of [`Self::reconcile`] for the episodes of one subject.
     fn reconcile_subject(
         &self,
         subject: &Arc<Subject>,

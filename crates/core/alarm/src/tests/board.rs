@@ -1,21 +1,27 @@
-//! Scripts of untracked matches and of actions, with a line for each update that they should give.
+//! Tests of the board. Each runs a script of operator actions and of matches whose conditions the
+//! board follows itself, and expects one line of text for each update.
 
 use std::collections::BTreeMap;
 
 use super::{at, seconds};
 use crate::*;
 
+/// The policy of an alarm that clears a minute after its last match.
 const LAPSES: Policy = Policy {
     on_delay: seconds(0),
     off_delay: Some(seconds(60)),
     latches: false,
     basis: Basis::Matches,
 };
+/// The policy of an alarm that lasts until a match clears it.
 const LATCHES: Policy = Policy { off_delay: None, latches: true, ..LAPSES };
 
+/// One operation of a test script. Times are in seconds.
 #[derive(Clone, Debug)]
 enum Op {
+    /// Advances the board's clock to this second.
     Tick(i64),
+    /// An outage, with its start and its end.
     Outage(i64, i64),
     /// A match. The board's clock first advances to the match's time, unless the match is late.
     Match(Box<Match<()>>),
@@ -24,6 +30,7 @@ enum Op {
     RemoveRule,
 }
 
+/// An abnormal match for entity `T1`, with the id `m{second}`, as modified by `edit`.
 fn match_at(second: i64, edit: impl FnOnce(&mut Match<()>)) -> Op {
     let signal =
         Signal { verdict: Some(Verdict::Abnormal), level: 3, policy: LAPSES, ..Signal::default() };
@@ -34,30 +41,37 @@ fn match_at(second: i64, edit: impl FnOnce(&mut Match<()>)) -> Op {
     Op::Match(Box::new(it))
 }
 
+/// A plain abnormal match, under [`LAPSES`].
 fn hit(second: i64) -> Op {
     with_policy(LAPSES, second)
 }
 
+/// An abnormal match under this policy.
 fn with_policy(policy: Policy, second: i64) -> Op {
     match_at(second, |it| it.signal.policy = policy)
 }
 
+/// An abnormal match under [`LATCHES`].
 fn latched(second: i64) -> Op {
     with_policy(LATCHES, second)
 }
 
+/// An abnormal match with this severity level.
 fn level(second: i64, level: u32) -> Op {
     match_at(second, |it| it.signal.level = level)
 }
 
+/// A match with this verdict.
 fn with_verdict(second: i64, verdict: Verdict) -> Op {
     match_at(second, |it| it.signal.verdict = Some(verdict))
 }
 
+/// An abnormal match from beyond the horizon.
 fn late(second: i64) -> Op {
     match_at(second, |it| it.origin.is_late = true)
 }
 
+/// A match of another rule, which clears the tested rule's alarm for an entity and sensor.
 fn clearing(second: i64, entity: &str, sensor: Option<&str>) -> Op {
     let (rule, sensor) = ("rule".to_owned(), sensor.map(str::to_owned));
     match_at(second, |it| {
@@ -90,6 +104,7 @@ fn apply(board: &mut Board<()>, op: Op, listener: &mut dyn FnMut(Update<()>)) {
     }
 }
 
+/// An update as one line: its second, the alarm's id, the change, the state and any flags.
 fn describe(Update { alarm, change, time, is_quiet, .. }: &Update<()>) -> String {
     let state = format!("{:?}", alarm.state);
     let state = state.split('(').next().unwrap_or_default();
@@ -98,6 +113,7 @@ fn describe(Update { alarm, change, time, is_quiet, .. }: &Update<()>) -> String
     format!("{} {} {change:?}: {state}{flags}", time.millis() / 1_000, alarm.id)
 }
 
+/// Runs a script on `board`, and asserts that its updates are the `expected` lines.
 #[track_caller]
 fn check_on(mut board: Board<()>, ops: impl IntoIterator<Item = Op>, expected: &[&str]) {
     let mut lines = Vec::new();
@@ -107,6 +123,7 @@ fn check_on(mut board: Board<()>, ops: impl IntoIterator<Item = Op>, expected: &
     assert_eq!(lines, expected);
 }
 
+/// Runs a script on a new board, and asserts that its updates are the `expected` lines.
 #[track_caller]
 fn check(ops: impl IntoIterator<Item = Op>, expected: &[&str]) {
     check_on(Board::default(), ops, expected);
@@ -314,6 +331,7 @@ fn an_entity_that_fills_the_board_loses_only_its_own_alarms() {
     assert_eq!(evicted, vec![("BAD".to_owned(), Change::Closed(Reason::Evicted)); 420]);
 }
 
+/// A random operation at second `now`. Actions target the alarm that was raised at `raised`.
 fn random_op(rng: &mut fastrand::Rng, now: i64, raised: i64) -> Op {
     let (on_delay, off_delay) = (seconds(rng.i64(0..2) * 20), Some(seconds(rng.i64(1..90))));
     let policy = Policy { on_delay, off_delay, latches: rng.bool(), ..LAPSES };

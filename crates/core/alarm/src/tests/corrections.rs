@@ -8,6 +8,7 @@ use portent_event::{Period, Timestamp};
 use super::{at, seconds};
 use crate::*;
 
+/// The basis of a condition that each single reading decides.
 const READINGS: Basis = Basis::Readings { batch_period: seconds(0), batch_length: 1 };
 const NO_ON_DELAY: Policy =
     Policy { on_delay: seconds(0), off_delay: Some(seconds(10)), latches: false, basis: READINGS };
@@ -18,6 +19,7 @@ type Reading = (i64, Option<u32>);
 /// An alarm's start, level, staleness, end and detail.
 type FinalAlarm = (Timestamp, u32, bool, Option<Timestamp>, i64);
 
+/// One entity's readings under the rule `hot`, and the board that gets their corrections.
 #[derive(Default)]
 struct Simulation {
     policy: Policy,
@@ -25,6 +27,7 @@ struct Simulation {
     readings: Vec<Reading>,
     now: Timestamp,
     board: Board<i64>,
+    /// How many transitions the board has been sent.
     sent: usize,
     updates: Vec<String>,
     alarms: BTreeMap<String, FinalAlarm>,
@@ -35,6 +38,8 @@ impl Simulation {
         Self { policy, ..Self::default() }
     }
 
+    /// The signal of a reading: abnormal if it has a level, and otherwise clearing if the alarm
+    /// latches.
     fn signal(&self, level: Option<u32>) -> Signal {
         let clearance = Clearance { rule: "hot".to_owned(), ..Clearance::default() };
         let clears = Vec::from_iter((level.is_none() && self.policy.latches).then_some(clearance));
@@ -85,6 +90,8 @@ impl Simulation {
         }
     }
 
+    /// Saves and restores the board, advances it to `now`, runs `work` on it, and records the
+    /// updates.
     fn on_board(&mut self, work: impl FnOnce(&mut Board<i64>, &mut dyn FnMut(Update<i64>))) {
         self.board = postcard::from_bytes(&postcard::to_stdvec(&self.board).unwrap()).unwrap();
         let listener = &mut |Update { alarm, change, is_quiet, .. }: Update<i64>| {
@@ -101,6 +108,7 @@ impl Simulation {
         work(&mut self.board, listener);
     }
 
+    /// Applies an operator's action to the alarm with this id.
     fn act(&mut self, id: &str, action: Action) {
         let identity = &Identity { subject: Subject::of_rule("hot"), ..Identity::default() };
         let now = self.now;

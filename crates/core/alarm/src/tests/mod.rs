@@ -5,6 +5,7 @@ mod corrections;
 
 use portent_event::{Period, Timestamp};
 
+/// The timestamp this many seconds after the epoch.
 const fn at(second: i64) -> Timestamp {
     Timestamp::from_millis(second * 1_000)
 }

@@ -1,5 +1,5 @@
-//! Where a raw reading has its parts, and the shape of its observation. Computed once for each
-//! shape.
+//! Where a raw reading has its MAC, value and other parts, and the shape of its observation. This
+//! is computed once for each *shape*: a reading's type and field names.
 
 use std::sync::Arc;
 
@@ -11,6 +11,7 @@ use crate::names::are_alike;
 
 /// Senders choose the shapes, so the cache must be bounded. It is cleared when full.
 const MAX_LAYOUTS: usize = 1024;
+/// The most shapes in [`LayoutCache::recent`].
 const MAX_RECENT: usize = 16;
 
 /// The indexes of a raw reading's parts among its values, and the shapes of what it is turned into.
@@ -27,7 +28,7 @@ pub(super) struct RawLayout {
 }
 
 impl RawLayout {
-    /// `None` if readings of this shape are not raw.
+    /// `None` unless readings of this shape are raw sensor readings, as the catalog defines them.
     fn new(shape: &Shape, catalog: &Catalog) -> Option<Self> {
         let raw = catalog.raw.as_ref()?;
         let find = |wanted: &str| {
@@ -60,6 +61,7 @@ impl RawLayout {
         Some(Self { mac, value, battery, thermistor, kept, observation, changes })
     }
 
+    /// The shape of a change event of type `ty`, which has the observation's fields.
     pub(super) fn change_shape(&mut self, ty: &Text) -> Arc<Shape> {
         let Shape { fields, has_decimal_comma, .. } = &*self.observation;
         let shape = || Shape::with_decimal_mark(ty.as_str(), fields, *has_decimal_comma);
@@ -77,6 +79,7 @@ pub(super) struct LayoutCache {
 }
 
 impl LayoutCache {
+    /// The layout for a shape. `None` if readings of that shape are not raw sensor readings.
     #[inline]
     pub(super) fn get(&mut self, shape: &Arc<Shape>, catalog: &Catalog) -> Option<&mut RawLayout> {
         let index = match self.recent.iter().rfind(|(known, _)| Arc::ptr_eq(known, shape)) {
@@ -86,6 +89,7 @@ impl LayoutCache {
         self.all[index].as_mut()
     }
 
+    /// The index in `all` of a shape's layout, which is computed if the shape is new.
     #[cold]
     fn find_or_insert(&mut self, shape: &Arc<Shape>, catalog: &Catalog) -> usize {
         if self.all.len() == MAX_LAYOUTS {

@@ -1,4 +1,5 @@
-//! [`Enricher`]: turns raw readings into observations and change events.
+//! [`Enricher`]: turns raw readings into observations and change events. A *change event* says that
+//! a *switch*, an on/off sensor such as a door, has changed state.
 
 mod layout;
 pub(crate) mod observation;
@@ -30,7 +31,7 @@ pub struct Enricher {
     output_count: u64,
 }
 
-/// The context in which live readings arrive.
+/// When a batch of live readings arrived, and how much history may be kept for late ones.
 #[derive(Clone, Copy, Debug)]
 pub struct Arrival {
     /// The arrival time, on a clock that stops while the services cannot receive readings.
@@ -214,6 +215,7 @@ fn encode(reading: &Reading, values: &[Value]) -> Box<[u8]> {
     encoded.expect("every sequence has a known length").into()
 }
 
+/// Rebuilds a kept reading and its values from the bytes that [`encode`] made.
 fn decode(entity: &Text, kept: &SwitchReading) -> Option<(Reading, Vec<Value>)> {
     type EncodedShape<'a> = Option<(&'a str, Vec<&'a str>, Option<bool>)>;
     let (shape, values): (EncodedShape, _) = postcard::from_bytes(&kept.encoded).ok()?;

@@ -35,7 +35,7 @@ pub(super) struct Observation<'a> {
 }
 
 impl<'a> Observation<'a> {
-    /// `None` unless the reading is raw.
+    /// `None` unless the reading has the type and the fields of the catalog's raw sensor readings.
     #[inline(always)]
     pub(super) fn new(
         reading: &'a Reading,
@@ -54,6 +54,7 @@ impl<'a> Observation<'a> {
         Some(Self { reading, values, layout, raw, mac, sensor, measured })
     }
 
+    /// The report for a sensor that the catalog does not have.
     pub(super) fn as_unknown(&self) -> UnknownSensor {
         let mac = shortened(mac_bytes(&self.values[self.layout.mac], &mut [0; 24]));
         let entity = shortened(self.reading.entity.as_bytes());
@@ -68,6 +69,7 @@ impl<'a> Observation<'a> {
         Some((sensor, sensor.spec.switch.state(self.measured.ok()?)?))
     }
 
+    /// Appends the observation to `output`.
     #[inline]
     pub(super) fn push(&self, output: &mut Readings) {
         self.push_as(self.layout.observation.clone(), output);
@@ -81,6 +83,7 @@ impl<'a> Observation<'a> {
         }
     }
 
+    /// Appends the observation's values to `output`, as an event of this shape.
     #[inline]
     fn push_as(&self, shape: Arc<Shape>, output: &mut Readings) {
         let Self { reading, values, ref layout, raw, sensor, measured, .. } = *self;
@@ -105,6 +108,7 @@ impl<'a> Observation<'a> {
     }
 }
 
+/// The value at index `at`, or null if the reading has no such field.
 #[inline]
 fn field(values: &[Value], at: Option<usize>) -> &Value {
     at.map_or(&Value::Null, |at| &values[at])
@@ -124,6 +128,7 @@ fn mac_bytes<'a>(mac: &'a Value, digits: &'a mut [u8; 24]) -> &'a [u8] {
     }
 }
 
+/// The first 256 bytes of a name, as text.
 fn shortened(text: &[u8]) -> String {
     const MAX_BYTES: usize = 256;
     String::from_utf8_lossy(&text[..text.len().min(MAX_BYTES)]).into_owned()

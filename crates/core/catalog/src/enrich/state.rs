@@ -11,17 +11,19 @@ use crate::catalog::Catalog;
 use crate::names::Mac;
 use crate::saved::{RestoreError, restore};
 
+/// The most unknown sensors that are reported and remembered, over all entities.
 const MAX_REPORTED: usize = 100_000;
 
-/// A limit for each entity, so that one device with ever-new addresses cannot crowd out the others'
-/// reports.
+/// The most unknown sensors that are reported for one entity, so that a device with ever-new
+/// addresses cannot crowd out the others' reports.
 const MAX_REPORTED_OF_ENTITY: usize = 10_000;
 
 /// The unknown sensors already reported: each MAC with a hash of its entity's name, which may have
 /// any length.
 type Reported = BTreeSet<(Option<Mac>, u128)>;
 
-/// The tables are ordered, so that the same readings always serialise to the same bytes.
+/// What the enricher saves. The tables are ordered, so that the same readings always serialise to
+/// the same bytes.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct EnricherState {
     pub(super) switches: Switches,
@@ -29,6 +31,7 @@ pub(super) struct EnricherState {
     /// The number of entries in `reported` for each entity. Computed on first use.
     #[serde(skip)]
     counts: Option<BTreeMap<u128, usize>>,
+    /// How many readings of unknown sensors went unreported because of a limit.
     #[serde(skip)]
     overflows: u64,
 }
@@ -36,6 +39,7 @@ pub(super) struct EnricherState {
 /// The old format 1. For each switch it has the latest reading and two earlier ones, each as time,
 /// value and state.
 type Format1 = (BTreeMap<SensorKey, (Option<Reading1>, Option<[Reading1; 2]>)>, Reported);
+/// A switch's reading in stored format 1: its time, its value, and whether it was on.
 type Reading1 = (Timestamp, f64, bool);
 
 impl EnricherState {
@@ -72,10 +76,13 @@ impl EnricherState {
         self.reported.insert(sensor)
     }
 
+    /// How many readings a limit has kept from being reported or compared since the last call.
     pub(super) fn take_overflows(&mut self) -> u64 {
         std::mem::take(&mut self.overflows) + std::mem::take(&mut self.switches.overflows)
     }
 
+    /// Moves each switch to its entity's target, whose uptime is `ahead_ms` greater, and copies the
+    /// reported sensors to all targets.
     pub(super) fn redistribute(
         self,
         targets: &mut [Self],

@@ -16,7 +16,9 @@ const MAX_SWITCHES: usize = 1_000_000;
 /// How long a reading is kept after it arrives. One that ends a gap is kept longer, because a
 /// device may fill the gap later.
 const HORIZON_MS: i64 = 3_600_000;
+/// How long a reading that ends a gap is kept after it arrives.
 const GAP_HORIZON_MS: i64 = 7 * 24 * HORIZON_MS;
+/// The shortest interval between two readings that can count as a gap.
 const SHORTEST_GAP: Period = Period::from_millis(5_000);
 
 const PRUNE_INTERVAL_MS: i64 = 60_000;
@@ -28,6 +30,7 @@ const READING_OVERHEAD_BYTES: usize = 72;
 /// A sensor's MAC and its entity.
 pub(super) type SensorKey = (Mac, Text);
 
+/// The state and the recent readings of every switch.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Switches {
     all: BTreeMap<SensorKey, SwitchHistories>,
@@ -43,6 +46,7 @@ pub(super) struct Switches {
     pub(super) overflows: u64,
 }
 
+/// One switch's readings: those in its main sequence, and any that came too late to join it.
 #[derive(Default, Serialize, Deserialize)]
 struct SwitchHistories {
     main: History,
@@ -51,6 +55,7 @@ struct SwitchHistories {
     orphans: Option<Box<History>>,
 }
 
+/// A sequence of one switch's readings, in time order.
 #[derive(Default, Serialize, Deserialize)]
 struct History {
     /// The time and the state of the latest reading.
@@ -77,6 +82,7 @@ pub(super) struct SwitchReading {
     was_on: Option<bool>,
     /// Whether a change event has been output for this reading.
     is_reported: bool,
+    /// Whether an unusually long interval came before this reading, so that it is kept longer.
     ends_gap: bool,
 }
 
@@ -92,6 +98,7 @@ impl SwitchReading {
         Self { time, is_on, encoded, output_index, arrived_ms, ..first }
     }
 
+    /// Whether the reading's state differs from a known previous state.
     pub(super) fn is_change(&self) -> bool {
         self.was_on == Some(!self.is_on)
     }
@@ -172,6 +179,7 @@ impl Switches {
         switches
     }
 
+    /// Whether the switch is known or can be added. If not, counts an overflow.
     fn has_capacity_for(&mut self, sensor: &SensorKey) -> bool {
         let has_capacity = self.all.len() < MAX_SWITCHES || self.all.contains_key(sensor);
         self.overflows += u64::from(!has_capacity);

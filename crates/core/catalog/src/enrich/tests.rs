@@ -15,7 +15,7 @@ belt = { mac = "B", on_rise = "Fastened" }
 const MINUTE: i64 = 60_000;
 const HOUR: i64 = 60 * MINUTE;
 
-/// A time, a MAC and a value.
+/// A reading to send: its time in milliseconds, its sensor's MAC and its value.
 type Sent = (i64, &'static str, f64);
 type Event = (Reading, Vec<Value>);
 
@@ -23,6 +23,7 @@ fn catalog() -> Arc<Catalog> {
     Arc::new(Catalog::parse(CATALOG).unwrap())
 }
 
+/// Raw readings of entity `T1`.
 fn readings(sent: &[Sent]) -> Readings {
     let mut readings = Readings::default();
     let shape = Shape::new("Sensor", ["mac", "sensorValue"]);
@@ -34,6 +35,7 @@ fn readings(sent: &[Sent]) -> Readings {
     readings
 }
 
+/// Copies each event with its values.
 fn owned(events: &Readings) -> impl Iterator<Item = Event> {
     events.iter().map(|(event, values)| (event.clone(), values.to_vec()))
 }
@@ -42,6 +44,7 @@ fn type_of(event: &Reading) -> &str {
     &event.shape.as_ref().unwrap().ty
 }
 
+/// The events that the readings give when they are sorted by time and enriched as a file.
 fn of_sorted_file(sent: &[Sent]) -> Vec<Event> {
     let (mut sent, mut output) = (sent.to_vec(), Readings::default());
     sent.sort_by_key(|reading| reading.0);
@@ -63,10 +66,13 @@ impl Live {
         Self { enricher: Enricher::new(catalog()), max_history_bytes, ..Self::default() }
     }
 
+    /// Replaces the enricher with one that is restored from its saved state.
     fn restore(&mut self) {
         self.enricher = Enricher::restore(catalog(), &self.enricher.save()).unwrap();
     }
 
+    /// Enriches a batch that arrives at `uptime_ms`, and applies its output and cancellations to
+    /// `events`.
     fn send(&mut self, uptime_ms: i64, sent: &[Sent]) {
         let arrival = Arrival { uptime_ms, max_history_bytes: self.max_history_bytes };
         let input = readings(sent);
@@ -83,6 +89,7 @@ impl Live {
         self.events.extend(owned(&output));
     }
 
+    /// The time and the type of each change event that stands, sorted.
     fn changes(&self) -> Vec<(i64, &str)> {
         let events = self.events.iter().map(|(event, _)| (event.time.millis(), type_of(event)));
         let mut changes = Vec::from_iter(events.filter(|(_, ty)| *ty != "Sensor"));

@@ -6,6 +6,7 @@ use toml::de::{DeString, DeValue};
 use crate::error::{CatalogError, CatalogFault, FaultOwner};
 use crate::names::{quoted, suggestion};
 
+/// A TOML value with its position in the text.
 pub(super) type Node<'a> = Spanned<DeValue<'a>>;
 
 /// A key with its value.
@@ -27,6 +28,7 @@ impl<'a> Entry<'a> {
     }
 }
 
+/// Reads typed values from TOML entries, and records a fault for each that is wrong.
 #[derive(Default)]
 pub(super) struct Checker<'a> {
     /// The entity and the sensor that are being read, recorded with each fault.
@@ -36,6 +38,7 @@ pub(super) struct Checker<'a> {
 }
 
 impl<'a> Checker<'a> {
+    /// Records a fault at the byte offset `at`.
     pub(super) fn fault(&mut self, at: usize, message: impl Into<String>) {
         let [entity, sensor] = [self.entity, self.sensor].map(|name| name.map(str::to_owned));
         self.faults.push((at, message.into(), FaultOwner { entity, sensor }));
@@ -45,7 +48,7 @@ impl<'a> Checker<'a> {
         self.faults.len()
     }
 
-    /// Returns `found`. If that is `None`, records the fault that the entry must be `must_be`.
+    /// Returns `found`. If that is `None`, records the fault "KEY must be …", ending in `must_be`.
     pub(super) fn require<T>(
         &mut self,
         entry: Entry,
@@ -58,26 +61,31 @@ impl<'a> Checker<'a> {
         found
     }
 
+    /// Records that an entry's key is none of the `known` ones, with a suggestion.
     pub(super) fn unknown_key(&mut self, entry: Entry, known: &[&str]) {
         let advice = suggestion(entry.key, known.iter().copied());
         self.fault(entry.at, format!("the key {} is unknown here; {advice}", quoted(entry.key)));
     }
 
+    /// The entries of a table. If the value is not a table, records a fault and gives none.
     pub(super) fn table(&mut self, entry: Entry<'a>) -> impl Iterator<Item = Entry<'a>> + use<'a> {
         let must_be = "a table: `{ key = value }`, or a heading in single brackets";
         self.require(entry, entry.value().as_table(), must_be).into_iter().flatten().map(Entry::new)
     }
 
+    /// The entry's non-empty text. Records a fault and returns `None` for any other value.
     pub(super) fn text(&mut self, entry: Entry<'a>) -> Option<&'a str> {
         let text = entry.value().as_str().filter(|text| !text.trim().is_empty());
         self.require(entry, text, "text in quotes, and not empty")
     }
 
+    /// The entry's finite number. Records a fault and returns `None` for any other value.
     pub(super) fn number(&mut self, entry: Entry) -> Option<f64> {
         let number = number(entry.value()).filter(|number| number.is_finite());
         self.require(entry, number, "a number without quotes, such as 0.5")
     }
 
+    /// Fails with the recorded faults, if there are any, at their line numbers in `text`.
     pub(super) fn finish(mut self, text: &str) -> Result<(), CatalogError> {
         if self.faults.is_empty() {
             return Ok(());
@@ -94,11 +102,13 @@ impl<'a> Checker<'a> {
     }
 }
 
+/// A TOML integer. `None` for any other value, or one that does not fit.
 pub(super) fn integer(value: &DeValue) -> Option<i64> {
     let integer = value.as_integer()?;
     i64::from_str_radix(integer.as_str(), integer.radix()).ok()
 }
 
+/// A TOML integer or float as a double. `None` for NaN and for any other value.
 pub(super) fn number(value: &DeValue) -> Option<f64> {
     match value.as_float() {
         Some(float) => float.as_str().parse().ok().filter(|number: &f64| !number.is_nan()),
@@ -106,6 +116,7 @@ pub(super) fn number(value: &DeValue) -> Option<f64> {
     }
 }
 
+/// An array of exactly two numbers. `None` for any other value.
 pub(super) fn pair(value: &DeValue) -> Option<[f64; 2]> {
     let [first, second] = &value.as_array()?[..] else { return None };
     Some([number(first.get_ref())?, number(second.get_ref())?])

@@ -18,10 +18,11 @@ const ENTITY_KEYS: [&str; 5] = ["model", "attributes", "sensors", "silent_after"
 /// The most distinct attribute names in a catalog.
 const MAX_ATTRIBUTES: usize = 64;
 
-/// A limit on the total, because an entity that overrides one sensor gets its own list of all its
-/// model's sensors.
+/// The most sensors that all entities together may list. The total needs a limit, because an entity
+/// that overrides one sensor gets its own list of all its model's sensors.
 const MAX_SENSORS: usize = 2_000_000;
 
+/// A template of attributes and sensors that entities inherit.
 #[derive(Default)]
 pub(super) struct Model<'a> {
     name: &'a str,
@@ -80,7 +81,7 @@ impl<'a> Builder<'a> {
         self.models.insert(model.key, Arc::new(Model { name: model.key, sensors, entity: built }));
     }
 
-    /// The model that `entry` names.
+    /// The model that `entry` names. Records a fault and returns `None` if there is none.
     pub(super) fn model(&mut self, entry: Entry<'a>) -> Option<Arc<Model<'a>>> {
         let name = self.checker.text(entry)?;
         let model = self.models.get(name).cloned();
@@ -92,6 +93,7 @@ impl<'a> Builder<'a> {
         model
     }
 
+    /// Parses an entity on top of its model. `None` after a fault in its `model` or `retired`.
     pub(super) fn entity(&mut self, entity: Entry<'a>) -> Option<Entity> {
         self.checker.entity = Some(entity.key);
         let keys: Vec<_> = self.checker.table(entity).collect();
@@ -131,6 +133,7 @@ impl<'a> Builder<'a> {
         Some(built)
     }
 
+    /// Parses a table of attributes on top of the `inherited` values.
     fn attributes(&mut self, table: Entry<'a>, inherited: &[Value]) -> Arc<[Value]> {
         let mut values = inherited.to_vec();
         for entry in self.checker.table(table) {
@@ -155,6 +158,8 @@ impl<'a> Builder<'a> {
         values.into()
     }
 
+    /// An attribute's index among all the catalog's, adding it if it is new. The error says what is
+    /// wrong with the name.
     fn attribute_index(&mut self, name: &str) -> Result<usize, String> {
         if let Some(index) = self.attributes.iter().position(|known| known == name) {
             return Ok(index);
@@ -175,6 +180,7 @@ impl<'a> Builder<'a> {
         Ok(self.attributes.len() - 1)
     }
 
+    /// Parses a table of sensors, which add to, override or remove those of `model`.
     fn sensor_drafts(&mut self, table: Entry<'a>, model: &Model<'a>) -> SensorDrafts<'a> {
         let mut drafts = model.sensors.clone();
         for sensor in self.checker.table(table) {
@@ -245,6 +251,7 @@ impl<'a> Builder<'a> {
         spec
     }
 
+    /// Finishes the drafts that have a MAC, sorted by it. Records a fault for each repeated MAC.
     fn sensors(&mut self, drafts: &SensorDrafts<'a>) -> Arc<[Sensor]> {
         let with_macs = drafts.iter().filter_map(|(&name, it)| Some((it.mac.as_ref()?, name, it)));
         let mut by_mac = Vec::from_iter(with_macs);

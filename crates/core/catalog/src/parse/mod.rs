@@ -12,7 +12,9 @@ use crate::catalog::{Catalog, RawFormat};
 use crate::error::{CatalogError, CatalogFault};
 use crate::units::Conversion;
 
+/// The keys allowed at the top level of a catalog.
 const KEYS: [&str; 5] = ["version", "default_model", "raw", "models", "entities"];
+/// The keys allowed in the `[raw]` table.
 const RAW_KEYS: [&str; 7] =
     ["type", "mac", "value", "battery", "thermistor", "battery_unit", "thermistor_unit"];
 
@@ -65,6 +67,7 @@ impl Catalog {
     }
 }
 
+/// Parses the `[raw]` table, if there is one, on top of the defaults.
 fn raw_format<'a>(checker: &mut Checker<'a>, table: Option<Entry<'a>>) -> RawFormat {
     let mut raw = RawFormat {
         ty: "Sensor".to_owned(),

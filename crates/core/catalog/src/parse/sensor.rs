@@ -10,6 +10,7 @@ use crate::names::{Mac, is_identifier, quoted};
 use crate::spec::SensorSpec;
 use crate::units::Conversion;
 
+/// The keys allowed in a sensor's table.
 const KEYS: [&str; 13] = [
     "mac",
     "path",
@@ -27,6 +28,7 @@ const KEYS: [&str; 13] = [
 ];
 
 impl<'a> Checker<'a> {
+    /// Parses a MAC into its hash and its spelling. `None` after a fault.
     pub(super) fn mac(&mut self, entry: Entry<'a>) -> Option<(Mac, Text)> {
         let text = entry.value().as_str();
         let mac = text.and_then(|text| Some((Mac::new(text.as_bytes())?, text.trim().into())));
@@ -110,6 +112,7 @@ impl<'a> Checker<'a> {
         Some(Some(Period::from_millis(millis)))
     }
 
+    /// Parses the name of an event type. `None` after a fault.
     fn event_type(&mut self, entry: Entry<'a>) -> Option<Text> {
         let name = entry.value().as_str().filter(|name| is_identifier(name));
         self.require(entry, name, "an event type in quotes, such as \"DoorOpened\"").map(Text::from)

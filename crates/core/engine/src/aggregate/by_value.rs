@@ -1,7 +1,7 @@
 //! The accumulators of an outer join, which remove by value and not by row id.
 //!
 //! A row without a partner is never retracted when a partner arrives, and may leave without having
-//! entered. Esper subtracts whatever leaves, and so do these accumulators.
+//! entered. Esper, the engine that defines EPL, subtracts whatever leaves, and so do these.
 
 use std::collections::BTreeMap;
 
@@ -9,6 +9,7 @@ use portent_event::{Type, Value};
 use portent_plan::{AccumulatorKind, AggregateFunction, wrap_to_type};
 use serde::{Deserialize, Serialize};
 
+/// An accumulator that subtracts a leaving row's value, instead of finding the row by its id.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct ByValue {
     count: i64,

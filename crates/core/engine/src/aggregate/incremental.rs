@@ -15,6 +15,7 @@ pub(crate) struct Incremental<S> {
     storage: Storage<S>,
 }
 
+/// What is kept of the single values, so that the total can be rebuilt after a removal.
 #[derive(Serialize, Deserialize)]
 enum Storage<S> {
     /// No value is ever removed, so only the total is kept.
@@ -68,9 +69,9 @@ impl<S: Summary> Incremental<S> {
     }
 }
 
-/// Two-stack aggregation, in amortised constant time. Each of the first `older` items summarises
-/// itself and the older items after it. The other items are single values, which `newer` summarises
-/// together.
+/// A queue that gives the summary of its values in amortised constant time, when they leave oldest
+/// first. Each of the first `older` items summarises itself and the rest of those items. The later
+/// items are single values, which `newer` summarises together.
 #[derive(Default, Serialize, Deserialize)]
 struct TwoStacks<S> {
     items: VecDeque<S>,
@@ -130,6 +131,7 @@ impl<S: Summary> SegmentTree<S> {
         self.nodes[1].clone()
     }
 
+    /// Sets a leaf, and recomputes the summaries above it.
     fn set(&mut self, leaf: usize, value: S) {
         let mut node = self.nodes.len() / 2 + leaf;
         self.nodes[node] = value;
@@ -139,6 +141,7 @@ impl<S: Summary> SegmentTree<S> {
         }
     }
 
+    /// Recomputes a node's summary from its two children.
     fn update_node(&mut self, node: usize) {
         self.nodes[node] = self.nodes[2 * node].merge(&self.nodes[2 * node + 1]);
     }

@@ -11,11 +11,14 @@ use serde::{Deserialize, Serialize};
 use super::summary::{MinMax, Sum, Summary};
 use super::values::SortedNumbers;
 
-/// How far noise may exceed a total. An update's rounding error is at most 2⁻⁵³ of the noise it
-/// adds, and a sum's is far less again.
+/// A sum is recomputed once its `noise` exceeds this many times its `magnitude`. An update's
+/// rounding error is at most 2⁻⁵³ of the noise it adds, and a compensated sum's is far less.
 const SUM_HEADROOM: f64 = (1 << 24) as f64;
+/// A variance is recomputed once its `noise` exceeds this many times the sum of squared distances
+/// from the mean.
 const SQUARES_HEADROOM: f64 = (1 << 19) as f64;
 
+/// One accumulator of a sliding window, updated in place as values enter and leave.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum RunningTotal {
     Count(i64),
@@ -28,7 +31,8 @@ pub(crate) enum RunningTotal {
         /// How many values are +∞ and how many −∞. NaN counts as both.
         infinite: [i32; 2],
     },
-    /// The sums of the finite values' distances from `centre`, and of their squares.
+    /// For a standard deviation: the sums of the finite values' distances from `centre`, and of the
+    /// squares of those distances.
     Moments {
         count: f64,
         centre: f64,
@@ -37,8 +41,8 @@ pub(crate) enum RunningTotal {
         noise: f64,
         infinite: i32,
     },
-    /// Two-stack minimum and maximum: `older` covers the rows that store their suffix extremes, and
-    /// `newer` the rows added since.
+    /// The minimum and maximum, in two parts. `older` covers the older rows, each of which stores
+    /// the extremes of itself and the older rows after it. `newer` covers the rows added since.
     MinMax {
         older: MinMax,
         newer: MinMax,
@@ -72,19 +76,21 @@ impl RunningTotal {
         size_of::<Self>() + if let Self::Sorted(numbers) = self { numbers.bytes() } else { 0 }
     }
 
-    /// Returns false if the total must now be recomputed.
+    /// Adds a value. Returns false if the total must now be recomputed.
     #[inline(always)]
     pub(crate) fn add(&mut self, value: f64) -> bool {
         self.update(value, 1, &[])
     }
 
-    /// Returns false if the total must now be recomputed. For a minimum and maximum, `rest` starts
-    /// with the extremes of the older rows that remain.
+    /// Removes a value. Returns false if the total must now be recomputed. For a minimum and
+    /// maximum, `rest` starts with the extremes of the older rows that remain.
     #[inline(always)]
     pub(crate) fn remove(&mut self, value: f64, rest: &[u64]) -> bool {
         self.update(value, -1, rest)
     }
 
+    /// Adds a value if `direction` is 1, or removes it if -1. Returns false if the total must now
+    /// be recomputed.
     #[inline(always)]
     fn update(&mut self, value: f64, direction: i32, rest: &[u64]) -> bool {
         let sign = f64::from(direction);
@@ -142,6 +148,7 @@ impl RunningTotal {
         }
     }
 
+    /// An aggregate's result as a double. `None` if there are too few values.
     #[inline(always)]
     pub(crate) fn number(&self, function: AggregateFunction) -> Option<f64> {
         match *self {
@@ -175,6 +182,7 @@ impl RunningTotal {
         (squares * count - sum * sum).abs() < limit * (count * (count - 1.0))
     }
 
+    /// An aggregate's result as a value of type `ty`.
     pub(crate) fn value(&self, function: AggregateFunction, ty: &Type) -> Value {
         match (self, ty) {
             (Self::Count(count), _) => (*count).into(),

@@ -10,11 +10,12 @@ use super::running::RunningTotal;
 use super::summary::{Extremum, FirstLast, IntegerSum, MinMax, Moments, Sum};
 use super::values::{Distinct, Sorted, Values};
 
-/// A window row's marks have a bit for each accumulator that took the row, and this bit if the row
-/// passed `where`.
+/// The bit in a window row's `marks` that says it passed `where`. Each lower bit says that one
+/// accumulator took the row.
 pub(crate) const PASSED_WHERE: u64 = 1 << plan::MAX_ACCUMULATORS;
 
-/// One group's accumulators, as a general window or a sliding aggregate holds them.
+/// One group's accumulators, in the form that the general or the specialised sliding window
+/// operator holds them.
 #[derive(Clone, Copy)]
 pub(crate) enum Accumulators<'a> {
     General(&'a [AccumulatorState]),
@@ -28,6 +29,7 @@ impl Default for Accumulators<'_> {
 }
 
 impl Accumulators<'_> {
+    /// An aggregate's result from one accumulator, as a double. `None` for null.
     #[inline(always)]
     pub(crate) fn number(self, accumulator: usize, function: AggregateFunction) -> Option<f64> {
         match self {
@@ -36,6 +38,7 @@ impl Accumulators<'_> {
         }
     }
 
+    /// An aggregate's result from one accumulator. See [`AccumulatorState::value`].
     pub(crate) fn value(
         self,
         accumulator: usize,
@@ -112,6 +115,7 @@ impl AccumulatorState {
         }
     }
 
+    /// Whether this is a minimum or a maximum whose leading value is null.
     pub(crate) fn is_extremum_null(&self) -> bool {
         match self {
             Self::Min(extremum) => extremum.total().is_null(),
@@ -178,8 +182,8 @@ impl AccumulatorState {
         }
     }
 
-    /// Reads an aggregate function of type `ty`. `index` counts from the end that `first` or `last`
-    /// names.
+    /// Reads an aggregate function of type `ty`. For `first`, `index` counts from the oldest value,
+    /// and for `last` from the newest.
     pub(crate) fn value(&self, function: AggregateFunction, index: usize, ty: &Type) -> Value {
         let is_payload = function == AggregateFunction::Payload;
         let pick = |pair: &Option<(Value, Value)>, second: bool| {

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::collections::row_bytes;
 
-/// A monoid over sequences of values. The default summarises no values.
+/// A summary of a sequence of values, such as their sum. Merging must be associative, and the
+/// default summarises no values.
 pub(crate) trait Summary: Clone + Default {
     /// The summary of this sequence followed by a later one.
     fn merge(&self, later: &Self) -> Self;
@@ -17,6 +18,7 @@ pub(crate) trait Summary: Clone + Default {
     }
 }
 
+/// A sum that wraps on overflow. `None` if there are no values.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct IntegerSum(pub(super) Option<i64>);
 
@@ -26,7 +28,7 @@ impl Summary for IntegerSum {
     }
 }
 
-/// A compensated sum, with twice the precision of a double.
+/// A sum that also keeps its rounding error, and so has twice the precision of a double.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Sum {
     count: f64,
@@ -42,7 +44,7 @@ impl From<f64> for Sum {
 }
 
 impl Summary for Sum {
-    /// Knuth's two-sum.
+    /// Adds two sums, and recovers the addition's exact rounding error (Knuth's two-sum).
     #[inline]
     fn merge(&self, later: &Self) -> Self {
         let (a, b) = (self.rounded, later.rounded);
@@ -60,7 +62,8 @@ impl Sum {
         Self { count: weight, rounded: number * weight, error: 0.0 }
     }
 
-    /// Whether `error` should be added back. It is NaN if the sum is infinite.
+    /// Whether rounding has lost something that should be added back. Not for an infinite sum,
+    /// whose `error` is NaN.
     #[inline]
     fn is_rounded(&self) -> bool {
         self.error != 0.0 && self.rounded.is_finite()
@@ -72,7 +75,8 @@ impl Sum {
             .then(|| if self.is_rounded() { self.rounded + self.error } else { self.rounded })
     }
 
-    /// The mean of equal values is exactly that value, so `x < avg(x)` is false on a flat signal.
+    /// The mean, or `None` if there are no values. The mean of equal values is exactly that value,
+    /// so `x < avg(x)` is false on a flat signal.
     #[inline]
     pub(crate) fn mean(&self) -> Option<f64> {
         let mean = (self.count > 0.0).then(|| self.rounded / self.count)?;
@@ -83,6 +87,7 @@ impl Sum {
     }
 }
 
+/// The count, mean and spread of some numbers, from which their standard deviation follows.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Moments {
     count: f64,
@@ -93,14 +98,14 @@ pub(crate) struct Moments {
 
 impl From<f64> for Moments {
     fn from(number: f64) -> Self {
-        // Otherwise an infinity would give NaN or infinity, depending on its position in the
-        // window.
+        // A number that is not finite makes `squares` NaN at once. Otherwise the result would be
+        // NaN or infinity, depending on the number's position in the window.
         Self { count: 1.0, mean: number, squares: if number.is_finite() { 0.0 } else { f64::NAN } }
     }
 }
 
 impl Summary for Moments {
-    /// The pairwise update of Chan, Golub and LeVeque.
+    /// Combines two means and spreads without losing precision (Chan, Golub and LeVeque's method).
     #[inline]
     fn merge(&self, later: &Self) -> Self {
         if self.count == 0.0 || later.count == 0.0 {
@@ -159,6 +164,7 @@ impl Summary for MinMax {
 }
 
 impl MinMax {
+    /// The raw minimum and maximum, for storing with a row.
     pub(crate) fn to_words(self) -> [u64; 2] {
         [self.min as u64, self.max as u64]
     }
@@ -178,7 +184,8 @@ impl MinMax {
     }
 }
 
-/// The least or the greatest value, and its payload. The earliest wins a tie.
+/// The least or the greatest value, and its payload: what `minby` or `maxby` returns for it. The
+/// earliest wins a tie.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Extremum<const GREATEST: bool>(pub(super) Option<(Value, Value)>);
 

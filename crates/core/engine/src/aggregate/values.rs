@@ -33,6 +33,7 @@ impl Values {
         self.0.get(position).map(|(_, value)| value)
     }
 
+    /// The value that was added with this id, if it is still here.
     pub(super) fn find(&self, id: u64) -> Option<Value> {
         self.get(self.0.binary_search_by_key(&id, |(id, _)| *id).ok()?).cloned()
     }
@@ -57,6 +58,7 @@ impl Values {
 pub(crate) struct SortedNumbers(Vec<f64>);
 
 impl SortedNumbers {
+    /// The index at which a number belongs, and the number with any NaN made canonical.
     fn position_of(&self, number: f64) -> (usize, f64) {
         let number = if number.is_nan() { f64::NAN } else { number };
         (self.0.partition_point(|held| held.total_cmp(&number).is_lt()), number)

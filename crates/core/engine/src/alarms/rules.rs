@@ -12,8 +12,8 @@ use crate::exec::engine::Engine;
 /// The rules of a program that raise or clear alarms. The engine needs
 /// [`Options::verdicts`](crate::Options::verdicts).
 ///
-/// For each record: say what is watched, note the event, take the engine's output, and advance the
-/// conditions to the record's time.
+/// For each record, call [`Self::watch`], then [`Conditions::note_event`], then
+/// [`Self::handle_output`] with each output of the engine, and finally [`Conditions::advance`].
 pub struct AlarmRules {
     /// By rule number, the rule's name and alarm. `None` if the rule neither raises nor clears
     /// alarms.
@@ -29,7 +29,7 @@ pub struct AlarmsInDoubt<'a> {
     pub source_rule: usize,
     /// The key whose state was lost. Empty if it may be any key.
     pub key: &'a [Value],
-    /// The entity whose event created the key, if the key names no entity and its opener is known.
+    /// The entity whose event created the key, if the key itself names no entity and this is known.
     pub opener: Option<&'a Value>,
     /// The names of the rules whose alarms are in doubt.
     pub rules: Vec<&'a str>,
@@ -190,15 +190,20 @@ impl AlarmRules {
         Some(AlarmsInDoubt { source_rule: source, key, opener, rules: rules.collect() })
     }
 
+    /// Makes the engine give verdicts for just the rules with these names.
     fn watch_named<'a>(&self, names: impl IntoIterator<Item = &'a str>, engine: &mut Engine) {
         engine.watch(names.into_iter().filter_map(|name| self.numbers.get(name).copied()));
     }
 
+    /// The name of a match's rule, and what the match means for alarms. `None` if the rule neither
+    /// raises nor clears any.
     fn signal(&self, row: Row) -> Option<(&str, Signal)> {
         let (name, alarm) = self.rules.get(row.rule)?.as_ref()?;
         Some((name, alarm.signal(row.values)))
     }
 
+    /// Whether a verdict only announces that an event has arrived in a group, and does not judge
+    /// the condition.
     fn is_arrival(&self, ConditionVerdict { row, criterion, .. }: ConditionVerdict) -> bool {
         let Some(Some((_, alarm))) = self.rules.get(row.rule) else { return false };
         alarm.criteria[criterion].evaluated_on == EvaluatedOn::Arrival
@@ -215,6 +220,8 @@ impl AlarmRules {
         is_new.then(|| self.observation(verdict)).flatten()
     }
 
+    /// The name of a verdict's rule, and the verdict in the form that conditions take. `None` if
+    /// the rule has no alarm.
     fn observation(&self, verdict: ConditionVerdict) -> Option<(&str, Observation)> {
         let ConditionVerdict { row, verdict, criterion, series } = verdict;
         let (name, alarm) = self.rules.get(row.rule)?.as_ref()?;

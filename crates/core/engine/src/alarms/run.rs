@@ -24,7 +24,7 @@ pub struct AlarmRun<T> {
     rules: AlarmRules,
     /// By event type, the slot of the key field.
     slots: Vec<Option<usize>>,
-    /// By rule number.
+    /// By rule number, where the rule's rows name their entity.
     entity_sources: Vec<EntitySource>,
     fleet: FleetConditions<T>,
     alarms: NumberedBoard<T>,
@@ -128,12 +128,15 @@ impl<T: Clone + Default> AlarmRun<T> {
 }
 
 impl<T: Clone + Default> NumberedBoard<T> {
+    /// Marks a rule's alarms as in doubt, for one entity or all, so that their end will not count
+    /// as clearing.
     fn doubt(&mut self, rule: &str, entity: Option<&str>) {
         if entity.is_some() || self.doubted.insert(rule.to_owned()) {
             self.board.mark_in_doubt("", rule, entity);
         }
     }
 
+    /// Passes a transition to the board, with the next number as its id if it raises an alarm.
     fn apply(&mut self, entity: &str, change: Transition<T>, listener: Listener<T>) {
         if change.kind == Kind::Raised {
             self.raised += 1;
@@ -145,6 +148,7 @@ impl<T: Clone + Default> NumberedBoard<T> {
     }
 }
 
+/// A key field's value as an entity's name. Empty unless it is text or a number.
 fn entity_name(entity: &Value) -> String {
     match entity {
         Value::Text(text) => text.as_str().to_owned(),

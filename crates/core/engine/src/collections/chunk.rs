@@ -22,7 +22,7 @@ pub(crate) struct Chunk<'b> {
     pub(crate) late_events: u64,
 }
 
-/// A selection vector: some positions in a chunk, in ascending order.
+/// The positions of some of a chunk's records, in ascending order.
 #[derive(Clone)]
 pub(crate) struct Selection {
     positions: [ChunkIndex; CHUNK_LEN],
@@ -87,6 +87,7 @@ impl SelectionsByType {
         selection.len += 1;
     }
 
+    /// Notes that the chunk has events of this type, and returns the type's empty selection.
     #[cold]
     fn begin(&mut self, ty: usize) -> &mut Selection {
         self.selections.resize(self.selections.len().max(ty + 1), Selection::NONE);

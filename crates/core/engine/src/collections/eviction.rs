@@ -1,7 +1,7 @@
 //! Choosing what to evict at a cap.
 
-/// How much of `amount` to evict at a cap. It goes a sixteenth below the cap, so that the search
-/// for what to evict takes amortised constant time.
+/// How many of `amount` items to evict to end a sixteenth below `cap`. The slack makes the search
+/// for what to evict take amortised constant time.
 pub(crate) fn amount_to_evict(amount: usize, cap: usize) -> usize {
     amount.saturating_sub(cap - cap / 16)
 }

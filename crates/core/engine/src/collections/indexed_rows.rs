@@ -11,18 +11,19 @@ use serde::{Deserialize, Serialize};
 use super::keyed::Key;
 use super::rows::{SharedRow, rows_bytes};
 
-/// About what a row takes in the tree, and in each index.
+/// The approximate bytes that each row adds to the map of rows, and to each index.
 const BYTES_PER_ENTRY: usize = 96;
 
 /// The row ids of each key, ascending.
 type HashIndex = HashMap<Key, VecDeque<u64>>;
 
+/// One key's rows in a store, with their hash indexes and their uncommitted change.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct IndexedRows {
     /// By row id, which follows arrival order.
     rows: BTreeMap<u64, StoredRow>,
 
-    /// An index without columns stays empty.
+    /// One hash table for each of the store's indexes. An index without columns stays empty.
     #[serde(skip)]
     indexes: Vec<HashIndex>,
     /// The ids of the rows that the uncommitted change adds and removes. Empty between records.
@@ -49,6 +50,7 @@ pub(crate) trait IndexKey {
 }
 
 impl IndexedRows {
+    /// Rebuilds the hash indexes from the rows.
     pub(crate) fn reindex(&mut self, indexes: &[impl IndexKey]) {
         self.indexes = vec![HashMap::new(); indexes.len()];
         for (id, StoredRow { row, .. }) in &self.rows {
@@ -56,20 +58,23 @@ impl IndexedRows {
         }
     }
 
+    /// Adds one row to each of the hash tables.
     fn index(tables: &mut [HashIndex], indexes: &[impl IndexKey], id: u64, row: &[Value]) {
         for (table, keys) in tables.iter_mut().zip(indexes) {
             keys.key_of(row).into_iter().for_each(|it| table.entry(it).or_default().push_back(id));
         }
     }
 
+    /// Adds a row, as part of the uncommitted change.
     pub(crate) fn enter(&mut self, id: u64, row: SharedRow, indexes: &[impl IndexKey]) {
-        // A state that was in a free slot of a checkpoint has no indexes yet.
+        // Rows restored from a checkpoint have no indexes yet if their slot was unused at the time.
         self.indexes.resize_with(indexes.len(), HashMap::new);
         Self::index(&mut self.indexes, indexes, id, &row);
         self.rows.insert(id, StoredRow { row, has_left: false });
         self.entered.push(id);
     }
 
+    /// Marks a row as removed by the uncommitted change.
     pub(crate) fn leave(&mut self, id: u64) {
         if self.rows.get_mut(&id).is_some_and(|held| !std::mem::replace(&mut held.has_left, true)) {
             self.left.push(id);
@@ -98,6 +103,7 @@ impl IndexedRows {
         !std::mem::replace(&mut self.is_dirty, true)
     }
 
+    /// Whether the uncommitted change adds or removes any row.
     pub(crate) fn has_changed(&self) -> bool {
         !(self.entered.is_empty() && self.left.is_empty())
     }
@@ -109,6 +115,8 @@ impl IndexedRows {
         ids.iter().map(|id| (*id, &*self.rows[id].row))
     }
 
+    /// Whether the uncommitted change adds this row if `entering`, and otherwise whether it removes
+    /// it.
     pub(crate) fn has_moved(&self, id: u64, entering: bool) -> bool {
         if entering {
             self.entered.first().is_some_and(|first| id >= *first)
@@ -138,10 +146,12 @@ impl IndexedRows {
         all.into_iter().flatten().chain(some).filter(is_seen).map(|(id, held)| (*id, &*held.row))
     }
 
+    /// The id of the newest row that has `key` in an index, after the uncommitted change.
     pub(crate) fn newest_with(&self, index: usize, key: &[Value]) -> Option<u64> {
         self.find(index, key, true).next_back().map(|(id, _)| id)
     }
 
+    /// The id of the oldest row, after the uncommitted change.
     pub(crate) fn oldest(&self) -> Option<u64> {
         self.find(0, &[], true).next().map(|(id, _)| id)
     }
@@ -150,6 +160,7 @@ impl IndexedRows {
         self.rows.len() - self.left.len()
     }
 
+    /// Whether there are no rows and no commit is pending, so that the key can be dropped.
     pub(crate) fn is_idle(&self) -> bool {
         self.rows.is_empty() && !self.is_dirty
     }

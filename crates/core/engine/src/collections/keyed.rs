@@ -44,6 +44,7 @@ struct PartIndex {
     slots: BTreeSet<(u64, u32)>,
 }
 
+/// The part of a [`Keyed`] that is saved. The indexes are rebuilt from it.
 #[derive(Serialize, Deserialize)]
 struct Stored<T> {
     slots: Vec<Slot<T>>,
@@ -55,6 +56,7 @@ struct Stored<T> {
     timers: Timers,
 }
 
+/// One key with its state.
 #[derive(Serialize, Deserialize)]
 struct Slot<T> {
     key: SmallVec<[Value; 1]>,
@@ -66,7 +68,8 @@ struct Slot<T> {
     state: T,
 }
 
-/// A key's timer, while an entity clock holds it.
+/// A key's timer while it is *parked*: held by an entity clock and not in the heap, so that only
+/// that entity's time can fire it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct ParkedTimer {
     pub(crate) due: Timestamp,
@@ -84,6 +87,7 @@ fn hash<'v>(hasher: &DefaultHashBuilder, key: impl KeyRef<'v>) -> u64 {
 }
 
 impl<T> Keyed<T> {
+    /// The slot of a key. `None` if the key is absent.
     #[inline(always)]
     pub(crate) fn find<'v>(&self, key: impl KeyRef<'v>) -> Option<usize> {
         let same = |slot: &u32| self.has_key_at(*slot as usize, key.clone());
@@ -125,7 +129,7 @@ impl<T> Keyed<T> {
     }
 
     /// Checks a [slot hint](Self::slot_hint). If the slot's key starts with `part`, or no part is
-    /// given, touches the key and returns it with its state.
+    /// given, marks the key as used and returns it with its state.
     #[inline(always)]
     pub(crate) fn confirm_hint(
         &mut self,
@@ -154,6 +158,8 @@ impl<T> Keyed<T> {
         found.unwrap_or_else(|| self.add(key, fresh))
     }
 
+    /// Adds a key that is absent, and returns its slot. It reuses a removed key's state, or else
+    /// gets a `fresh` one.
     pub(crate) fn add<'v>(&mut self, key: impl KeyRef<'v>, fresh: impl FnOnce() -> T) -> usize {
         let Stored { slots, free, evicted, uses, .. } = &mut self.stored;
         let slot = if let Some(slot) = free.pop() {
@@ -178,6 +184,7 @@ impl<T> Keyed<T> {
         slot
     }
 
+    /// Adds a slot's key to the hash table, and to any secondary index.
     fn index_slot(&mut self, slot: usize) {
         let hash_of = |slot: &u32| hash(&self.hasher, &self.stored.slots[*slot as usize].key);
         self.index.insert_unique(hash_of(&(slot as u32)), slot as u32, hash_of);
@@ -187,7 +194,8 @@ impl<T> Keyed<T> {
         }
     }
 
-    /// Adds a key with this state, which replaces any that a removed key has left in the slot.
+    /// Adds a key with this state, and returns its slot. Unlike [`Self::add`], it never keeps a
+    /// removed key's state.
     pub(crate) fn insert(&mut self, key: &[Value], state: T) -> usize {
         let mut state = Some(state);
         let slot = self.add(key, || state.take().expect("it is asked for once"));
@@ -202,8 +210,8 @@ impl<T> Keyed<T> {
         self.by_part = Some(Box::new(PartIndex { part, slots }));
     }
 
-    /// The slots of the keys whose indexed part is `value`. Without an index, that must be the
-    /// whole key.
+    /// The slots of the keys whose indexed part is `value`. Without [`Self::index_by_part`], it
+    /// finds the key that is just `value`.
     pub(crate) fn find_by_part(&self, value: &Value) -> impl Iterator<Item = usize> {
         let whole = self.by_part.is_none().then(|| self.find([value])).flatten();
         let indexed = self.by_part.iter().flat_map(move |index| {
@@ -275,10 +283,12 @@ impl<T> Keyed<T> {
         size_of::<Slot<T>>() + row_bytes(key) + of_state(state)
     }
 
+    /// A number that is higher the more recently the slot's key was used.
     pub(crate) fn last_use(&self, slot: usize) -> u64 {
         self.stored.slots[slot].last_use
     }
 
+    /// The slots that hold a key, with their numbers.
     fn in_use(&self) -> impl Iterator<Item = (usize, &Slot<T>)> {
         self.stored.slots.iter().enumerate().filter(|(_, slot)| slot.created > 0)
     }
@@ -329,6 +339,7 @@ impl<T> Keyed<T> {
         slots
     }
 
+    /// A number that is higher the later the slot's key was added, or 0 for a free slot.
     pub(crate) fn creation_order(&self, slot: usize) -> u64 {
         self.stored.slots[slot].created
     }
@@ -379,6 +390,7 @@ impl<T> Keyed<T> {
         slot.is_some_and(|slot| (slot.created, slot.due) == (created, due))
     }
 
+    /// Puts a parked timer back in the heap, unless it has since been moved or cancelled.
     pub(crate) fn unpark(&mut self, timer: ParkedTimer) {
         if self.is_current(timer) {
             self.set_timer(timer.slot as usize, Some(timer.due));

@@ -17,7 +17,8 @@ impl<T> MaybeKeyed<T> {
         if keys.is_empty() { Self::Single(single()) } else { Self::ByKey(Box::default()) }
     }
 
-    /// Whether there are no keys, or the single state satisfies `holds`.
+    /// Whether there is nothing worth keeping: no keys are left, or `holds` says so of the single
+    /// state.
     #[inline]
     pub(crate) fn is_idle(&self, holds: impl FnOnce(&T) -> bool) -> bool {
         match self {

@@ -2,8 +2,11 @@
 
 use portent_event::Value;
 
+/// The tag byte before a packed integer.
 const INT: u8 = 0;
+/// The tag byte before a packed double.
 const DOUBLE: u8 = 1;
+/// The tag byte before any other value, which is encoded with postcard.
 const OTHER: u8 = 2;
 
 #[inline(always)]
@@ -24,8 +27,8 @@ fn pack_other(value: &Value, bytes: &mut Vec<u8>) {
     postcard::to_io(value, bytes).expect("a value fits in memory");
 }
 
-/// Takes a [packed](pack) value from the front of `bytes`. It writes to `into`, as copying a
-/// returned value would cause a store-forwarding stall.
+/// Takes a [packed](pack) value from the front of `bytes`. It writes to `into`, as returning the
+/// value and then copying it would stall the processor.
 #[inline(always)]
 pub(crate) fn unpack(bytes: &mut &[u8], into: &mut Value) {
     match take(bytes) {
@@ -43,6 +46,7 @@ fn unpack_other(bytes: &mut &[u8]) -> Value {
     value
 }
 
+/// Removes the first `N` bytes from `bytes`, and returns them.
 #[inline(always)]
 pub(crate) fn take<const N: usize>(bytes: &mut &[u8]) -> [u8; N] {
     let chunk;

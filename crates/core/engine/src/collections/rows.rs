@@ -27,6 +27,7 @@ impl From<&[Value]> for SharedRow {
     }
 }
 
+/// The largest row from which [`rows_bytes`] extrapolates.
 const MAX_SAMPLE_BYTES: usize = 1 << 10;
 
 /// The approximate size of a row, as if it shared no text with other rows.
@@ -76,6 +77,7 @@ impl RowPool {
         SharedRow(Some(row))
     }
 
+    /// Makes a row of nulls.
     pub(crate) fn nulls(&mut self) -> SharedRow {
         self.make(|row| row.fill(Value::Null))
     }
@@ -88,7 +90,8 @@ impl RowPool {
         })
     }
 
-    /// A copy of `row` in which a step's bindings hold the fields of `event`.
+    /// A copy of `row`, with the fields of `event` that a pattern step binds written into their
+    /// slots.
     pub(crate) fn bind(
         &mut self,
         row: &SharedRow,
@@ -122,7 +125,7 @@ pub(crate) struct WindowRow {
     pub(crate) time: Timestamp,
     /// A bit for each accumulator that took the row, and one for passing `where`.
     pub(crate) marks: u64,
-    /// Only the slots that are read again have their values.
+    /// The row's values. Only the slots that the rule will read again are filled in.
     pub(crate) row: SharedRow,
 }
 

@@ -3,12 +3,14 @@
 use portent_event::{Period, Timestamp};
 use serde::{Deserialize, Serialize};
 
-/// Time saturates here, so a timer for it counts as none.
+/// The due time that means "no timer". It is the latest timestamp, at which arithmetic saturates.
 pub(crate) const NEVER: Timestamp = Timestamp::from_millis(i64::MAX);
 
+/// The heap position of an id that has no timer.
 const UNSET: u32 = u32::MAX;
 
-/// The heap is 4-ary: each level costs a cache miss, while siblings are compared in parallel.
+/// The children of each heap node. Four beat two, as each level costs a cache miss, while siblings
+/// are compared in parallel.
 const CHILDREN: usize = 4;
 
 /// At most one timer for each of a dense range of ids, in an indexed heap. Cancelling a timer takes
@@ -85,6 +87,7 @@ impl Timers {
         self.heap.iter().map(|timer| timer.id as usize)
     }
 
+    /// Delays every timer by `length`.
     pub(crate) fn postpone(&mut self, length: Period) {
         self.heap.iter_mut().for_each(|timer| timer.due = timer.due + length);
     }
@@ -97,7 +100,8 @@ impl Timers {
         }
     }
 
-    /// Moves the hole up or down to where `timer` belongs, and fills it.
+    /// Puts `timer` in the heap, starting at the vacant position `hole` and moving up or down to
+    /// where it belongs.
     fn sift(&mut self, mut hole: usize, timer: Timer) {
         while hole > 0 && timer.precedes(&self.heap[(hole - 1) / CHILDREN]) {
             self.put(hole, self.heap[(hole - 1) / CHILDREN]);

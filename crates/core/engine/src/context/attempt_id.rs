@@ -59,6 +59,7 @@ impl AttemptIds {
         self.opened_now.clear();
     }
 
+    /// Issues the id of a new attempt of `key` at `now`.
     pub(crate) fn next(&mut self, key: &[Value], now: Timestamp, ordinal: u64) -> AttemptId {
         if (self.now, self.ordinal) != (now, ordinal) {
             (self.now, self.ordinal) = (now, ordinal);

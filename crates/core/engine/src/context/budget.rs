@@ -10,13 +10,15 @@ use super::usage::{Evicted, ExceededLimit, RuleUsage, Suspension};
 /// ends many attempts.
 const BURST_EVENTS: u64 = 1_000;
 
-/// The size is estimated again before it could outgrow the budget, assuming growth at the last
-/// observed rate or this one, whichever is higher.
+/// The least growth of the state that is assumed for each work step, when scheduling the next size
+/// estimate so that it comes before the budget could be outgrown.
 const MIN_BYTES_PER_STEP: usize = 256;
 const MIN_STEPS_BETWEEN_ESTIMATES: u64 = 64;
 
-/// Rows may suddenly get larger, so the size is also estimated as often as the cost is negligible.
+/// Estimating this many bytes of state for each work step costs next to nothing. The size is
+/// estimated at least that often, since rows may suddenly get larger.
 const BYTES_ESTIMATED_PER_STEP: usize = 16;
+/// The fixed part of the longest interval between size estimates. The rest grows with the size.
 const BASE_STEPS_BETWEEN_ESTIMATES: usize = 4_096;
 
 /// One rule's work steps, size estimate, evictions and suspension.
@@ -32,17 +34,19 @@ pub(crate) struct BudgetTracker {
     pub(crate) attempts: usize,
     /// The step beyond which even the current event is left unfinished.
     abort_at: u64,
+    /// Whether a pattern has recursed too deeply, so that the next check fails.
     is_too_deep: bool,
     /// The step count at the last check, and by how many steps the rule was then over its
     /// allowance.
     steps_at_check: u64,
     debt: u64,
-    /// The record that was current at the last check. Checkpoints come between records, and omit
-    /// it.
+    /// The number of the record that was being processed at the last check. It is not saved, as
+    /// checkpoints come between records.
     #[serde(skip)]
     record: Option<u64>,
     estimate: SizeEstimate,
     evicted: Evicted,
+    /// The value of `evicted` when evictions were last reported.
     reported: Evicted,
     /// Whether the current key has lost a part of its state, which has yet to be reported.
     #[serde(skip)]
@@ -52,6 +56,7 @@ pub(crate) struct BudgetTracker {
     pub(crate) has_reached_cap: bool,
 }
 
+/// The estimated size of a rule's state, and the step count at which it was made.
 #[derive(Default, Serialize, Deserialize)]
 struct SizeEstimate {
     step: u64,
@@ -77,8 +82,8 @@ impl BudgetTracker {
         self.check_soon();
     }
 
-    /// Continues from another tracker's step count, which has numbered the pattern nodes that move
-    /// here.
+    /// Raises the step count to another tracker's. Pattern nodes take their serial numbers from the
+    /// count, so new ones must come after those that move here.
     pub(crate) fn continue_from(&mut self, other: &Self) {
         self.steps = self.steps.max(other.steps);
     }
@@ -117,12 +122,14 @@ impl BudgetTracker {
         self.steps >= self.next_check_at
     }
 
-    /// If true, work may be left half done, as the next check will drop the rule's state.
+    /// Whether the rule is so far over budget that work may be left half done, as the next check
+    /// will drop its state.
     #[inline(always)]
     pub(crate) fn is_exhausted(&self) -> bool {
         self.steps > self.abort_at
     }
 
+    /// How many more steps the rule may take before it is [exhausted](Self::is_exhausted).
     pub(crate) fn steps_left(&self) -> usize {
         usize::try_from(self.abort_at.saturating_sub(self.steps)).unwrap_or(usize::MAX)
     }
@@ -134,6 +141,7 @@ impl BudgetTracker {
         self.check_soon();
     }
 
+    /// Makes a check against the budget due at once.
     pub(crate) fn check_soon(&mut self) {
         self.next_check_at = 0;
     }
@@ -199,8 +207,8 @@ impl BudgetTracker {
         Ok(())
     }
 
-    /// Lets the rule go on after the entity that overloaded it has been evicted. Only a sixteenth
-    /// of a burst is written off, so that repeated overloads stay cheap.
+    /// Lets the rule go on after the entity that overloaded it has been evicted. Its debt of steps
+    /// is cut to only a sixteenth below the limit, so that a repeated overload is soon stopped.
     pub(crate) fn reduce_debt(&mut self, budget: &Budget) {
         let burst = BURST_EVENTS * budget.steps;
         self.debt = self.debt.min(burst - burst / 16);
@@ -227,12 +235,13 @@ impl BudgetTracker {
 }
 
 impl SizeEstimate {
+    /// The step count at which the next estimate is due.
     fn next_step(&self) -> u64 {
         self.step + self.interval
     }
 
-    /// The next estimate. Estimating visits every key, so near the budget it lets the state
-    /// overshoot by an eighth rather than run again and again.
+    /// A new estimate of `bytes` at `step`, with the interval until the one after. Estimating
+    /// visits every key, so near the budget the state may overshoot by an eighth between estimates.
     fn followed_by(&self, step: u64, bytes: usize, max_bytes: usize) -> Self {
         let growth = bytes.saturating_sub(self.bytes) / (step - self.step).max(1) as usize;
         let room = max_bytes.saturating_sub(bytes).max(max_bytes / 8);

@@ -13,8 +13,10 @@ pub(crate) const MAX_READINGS: usize = 32;
 
 /// The size limit for the conditions, and separately for the readings.
 const MAX_BYTES: usize = 4 << 10;
+/// The most values shown for one condition or reading.
 const MAX_VALUES: usize = 24;
 const MAX_TEXT_BYTES: usize = 128;
+/// The most items shown of a list.
 const MAX_ITEMS: usize = 8;
 
 /// The conditions and events behind a result, cut down to about 8 KiB.

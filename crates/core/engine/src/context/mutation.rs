@@ -5,6 +5,7 @@ use portent_plan::StoreRef;
 
 use crate::collections::Key;
 
+/// One change that a rule asks of a store.
 pub(crate) enum StoreMutation {
     Edit(StoreEdit),
     /// A row for `insert into`, with its type.

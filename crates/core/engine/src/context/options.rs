@@ -4,7 +4,8 @@
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
-    /// Report what the forecaster needs: advances, outcomes, margins and firings.
+    /// Report what the forecaster needs: the steps and ends of attempts, how near thresholds are,
+    /// and when rules fire.
     pub progress: bool,
     /// Attach [`Evidence`](crate::Evidence) to the matches of rules that raise alarms.
     pub evidence: bool,

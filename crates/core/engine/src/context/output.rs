@@ -139,7 +139,8 @@ pub struct ConditionVerdict<'a> {
     pub row: Row<'a>,
     /// Whether the condition holds.
     pub verdict: Verdict,
-    /// The position, among the rule's criteria, of the one that gave this verdict.
+    /// The index, among the rule's [criteria](portent_plan::Criterion), of the one that gave this
+    /// verdict.
     pub(crate) criterion: usize,
     /// A digest of the key, the group and the sensor.
     pub(crate) series: u64,
@@ -153,8 +154,8 @@ pub struct Loss<'a> {
     pub row: Row<'a>,
     /// For each column, whether the key determines it.
     pub(crate) known: &'a [bool],
-    /// The entity whose event created the key, if openers are
-    /// [tracked](crate::Engine::track_openers).
+    /// The entity whose event created the key, if the engine [tracks](crate::Engine::track_openers)
+    /// that.
     pub(crate) opener: Option<&'a Value>,
     /// Whether all the state behind those alarms is gone, so that they must be closed.
     pub(crate) closes_alarms: bool,

@@ -34,6 +34,7 @@ pub(crate) struct RuleContext<'a> {
 pub(crate) struct WatchedRules(pub(crate) Vec<usize>);
 
 impl<'a> RuleContext<'a> {
+    /// The environment for evaluating expressions on a row of this key.
     #[inline(always)]
     pub(crate) fn env<'e>(&self, key: &'e [Value], row: &'e [Value]) -> Env<'e>
     where

@@ -36,6 +36,7 @@ impl Engine {
         self.ahead = ahead;
     }
 
+    /// Runs a chunk's records in order, given their `hits`: the rule filters that they have passed.
     #[inline(always)]
     fn run_chunk(&mut self, chunk: &Chunk, mut hits: &[Hit], sink: Sink) {
         let mut reached = 0;
@@ -61,7 +62,8 @@ impl Engine {
         self.advance_through(&chunk.clocks[reached..chunk.len], sink);
     }
 
-    /// Moves a clock that has started through the times of some records, which never decrease.
+    /// Advances the clock through the times of some records, firing the timers on the way. The
+    /// clock must have started, and the times must not decrease.
     #[inline(always)]
     fn advance_through(&mut self, times: &[Timestamp], sink: Sink) {
         match times.last() {

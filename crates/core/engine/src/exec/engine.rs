@@ -18,7 +18,7 @@ use crate::operator::report::criterion::EventCriterion;
 use crate::operator::window::operator::WindowAlgorithm;
 use crate::rule::{KeyState, Keys};
 
-/// The most derived events in one generation.
+/// The most events that rules may derive from one round of derived events.
 const MAX_GENERATION_EVENTS: usize = 2_000_000;
 
 /// A set of rules with their state.
@@ -39,12 +39,14 @@ pub struct Engine {
     /// By rule, the alarm criterion that is evaluated on every event, whether or not it passes the
     /// filter. Empty without [`Options::verdicts`].
     pub(super) event_criteria: Vec<Option<EventCriterion>>,
+    /// Whether events may be missing, so that no rule may match for lack of them.
     in_outage: bool,
     /// Buffers that are reused: for one event's hits, and for one generation of derived events.
     hits: Vec<Hit>,
     spare_batch: Batch,
 }
 
+/// The engine's time, and how many events have been older than it.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Clock {
     pub(crate) now: Option<Timestamp>,
@@ -113,8 +115,8 @@ impl Engine {
         self.start_rules();
     }
 
-    /// Has just these rules give [verdicts](Output::Verdict), and each other rule from its next
-    /// match on. It needs [`Options::verdicts`]. What is watched is not saved in a checkpoint.
+    /// Makes exactly these rules give [verdicts](Output::Verdict). Any other rule starts giving
+    /// them at its next match. It needs [`Options::verdicts`], and is not saved in a checkpoint.
     #[inline]
     pub fn watch(&mut self, rules: impl IntoIterator<Item = usize>) {
         self.scheduler.shared.watched.0.clear();
@@ -184,7 +186,8 @@ impl Engine {
         self.hits = hits;
     }
 
-    /// Gives an event to the rules whose filters it has passed, and then to the watched criteria.
+    /// Gives an event to the rules whose filters it has passed, and then tests it against the alarm
+    /// conditions of the watched rules.
     #[inline(always)]
     pub(super) fn deliver(&mut self, event: Event<'_>, hits: &[Hit], now: Timestamp, sink: Sink) {
         if !hits.is_empty() {
@@ -196,6 +199,7 @@ impl Engine {
         }
     }
 
+    /// Gives the event's verdict for each watched rule whose condition is tested on every event.
     #[inline(never)]
     fn evaluate_criteria(&mut self, event: Event, now: Timestamp, sink: Sink) {
         let contents = self.scheduler.stores.contents(&self.scheduler.rules);
@@ -215,6 +219,7 @@ impl Engine {
         }
     }
 
+    /// Processes derived events, round by round, until none is left or they seem to loop for ever.
     #[inline(never)]
     fn drain_derived(&mut self, now: Timestamp, sink: Sink) {
         let mut feedback = FeedbackLimit::new(MAX_GENERATION_EVENTS);

@@ -17,18 +17,20 @@ use crate::context::Output;
 /// At how many instants one entity's timers may fire between two of its events.
 const MAX_INSTANTS: usize = 100_000;
 
+/// One entity's time, and its keys' timers.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct EntityClock {
     now: Option<Timestamp>,
-    /// Each with its rule's number. A timer that has since moved or been cancelled stays until the
-    /// next compaction.
+    /// The parked timers, each with its rule's number. One that has since moved or been cancelled
+    /// stays until the next compaction.
     timers: BinaryHeap<Reverse<(ParkedTimer, u32)>>,
     /// How many timers the last compaction left.
     compacted_len: usize,
 }
 
 impl EntityClock {
-    /// After an edit. `new_number` gives `None` for a rule that has not kept its state.
+    /// Updates the timers' rule numbers after an edit. Where `new_number` gives `None`, the rule
+    /// has not kept its state, and its timers are dropped.
     pub(crate) fn renumber(&mut self, new_number: impl Fn(usize) -> Option<usize>) {
         let renumber =
             |Reverse((timer, rule))| Some(Reverse((timer, new_number(rule as usize)? as u32)));
@@ -105,9 +107,10 @@ impl Engine {
         self.ordinal = ordinal;
     }
 
-    /// Within [`Self::with_entity_clock`], moves the time on. Each instant counts as a record, so
-    /// one entity's long gap suspends no rule. Returns false if timers kept firing and it gave up;
-    /// the caller must then [drop the entity](Self::drop_entity).
+    /// Within [`Self::with_entity_clock`], moves the time on. Each instant at which timers fire
+    /// earns budget as a record does, so one entity's long gap suspends no rule. Returns false if
+    /// timers kept firing and it gave up; the caller must then [drop the
+    /// entity](Self::drop_entity).
     pub fn advance_entity_clock(&mut self, until: Timestamp, sink: &mut dyn FnMut(Output)) -> bool {
         if self.clock.now >= Some(until) {
             return true;
@@ -123,7 +126,7 @@ impl Engine {
         false
     }
 
-    /// None of the entity's timers is due before this.
+    /// A lower bound on when the entity's next timer is due. `None` if it has no timer.
     #[inline]
     pub fn entity_next_due(&self, clock: usize) -> Option<Timestamp> {
         self.entity_clocks.get(clock)?.timers.peek().map(|Reverse((timer, _))| timer.due)
@@ -146,6 +149,7 @@ impl Engine {
         }
     }
 
+    /// The clock with this number, which is created if it is new.
     #[inline]
     pub(crate) fn entity_clock(&mut self, clock: usize) -> &mut EntityClock {
         if self.entity_clocks.len() <= clock {

@@ -10,8 +10,10 @@ const MAX_FEEDBACK_ITEMS: usize = 100_000;
 /// items of one generation produce is the next generation.
 pub(super) struct FeedbackLimit {
     generations: usize,
+    /// How many items there have been in the generations after the first [`FREE_GENERATIONS`].
     late_items: usize,
-    /// A limit on one generation, for rules that multiply items too fast for the other to help.
+    /// A limit on one generation, for rules that multiply items too fast for [`MAX_FEEDBACK_ITEMS`]
+    /// to stop them.
     max_generation_items: usize,
 }
 
@@ -25,7 +27,7 @@ impl FeedbackLimit {
         self.late_items += if self.generations > FREE_GENERATIONS { items } else { 0 };
     }
 
-    /// `queued` is the size of the next generation so far.
+    /// Whether the feedback must be stopped. `queued` is the size of the next generation so far.
     pub(super) fn is_exceeded(&self, queued: usize) -> bool {
         self.late_items > MAX_FEEDBACK_ITEMS || queued > self.max_generation_items
     }

@@ -1,13 +1,15 @@
 //! Prefetches the state of coming events while earlier ones are processed.
 //!
 //! A key's state is a few pointers deep, and with thousands of keys each pointer is a cache miss.
-//! So a chunk's keys are looked up first, and each hit's pointers are followed a few hits before it
-//! runs. A slot that is found ahead is only a hint, which the rule checks.
+//! So a chunk's keys are looked up first, and the pointers of each [`Hit`] (an event that has
+//! passed a rule's filter) are followed a few hits before it runs. A slot that is found ahead is
+//! only a hint, which the rule checks.
 
 use crate::collections::{CHUNK_LEN, Chunk, SelectionsByType};
 use crate::filter::{FilterIndex, Hit, NO_HINT, sort_hits};
 use crate::rule::{Keys, ONLY_SLOT, PREFETCH_DISTANCE, Rule};
 
+/// The hits of the current chunk, and the buffers for finding them.
 #[derive(Default)]
 pub(super) struct LookAhead {
     pub(super) by_type: SelectionsByType,
@@ -45,7 +47,8 @@ impl LookAhead {
         }
     }
 
-    /// A counting sort by event, since comparing would mispredict a branch for every other hit.
+    /// Sorts the hits by event and then by rule. It uses a counting sort, since comparing would
+    /// mispredict a branch for every other hit.
     fn sort(&mut self) {
         let mut starts = [0; CHUNK_LEN];
         let mut count = 0;
@@ -62,7 +65,8 @@ impl LookAhead {
         }
     }
 
-    /// To be called as each hit runs, with the hits after it.
+    /// Prefetches the state for two upcoming hits. Call it as each hit runs, with the hits after
+    /// it.
     #[inline(always)]
     pub(super) fn prefetch(later: &[Hit], rules: &[Rule]) {
         if let Some([nearer, .., further]) = later.get(PREFETCH_DISTANCE - 1..2 * PREFETCH_DISTANCE)

@@ -15,12 +15,14 @@ use crate::collections::row_bytes;
 use crate::context::{Advance, ExceededLimit, Margins, Output, Row, Sink};
 use crate::rule::Rule;
 
-/// About what a result takes in a service besides its values, and what evidence adds for each item.
+/// The approximate bytes that a result takes in a service, besides its values.
 const RESULT_BYTES: usize = 512;
+/// The approximate bytes that each condition or reading in a result's evidence adds.
 const EVIDENCE_ITEM_BYTES: usize = 128;
 
-/// For each record: the output that is not counted, and how much of a rule's debt is paid off.
+/// How much a rule may output for each record without its counting against the budget.
 const FREE_BYTES: usize = 4 << 10;
+/// How much of a rule's debt each record pays off.
 const EARNED_BYTES: usize = 64 << 10;
 
 /// However much other rules have given, a rule keeps at least its budget divided by this.
@@ -43,6 +45,7 @@ pub struct OutputBudget {
 #[derive(Default)]
 struct RuleOutput {
     budget_bytes: usize,
+    /// Which part of the rule's key names the entity, if any does.
     entity_part: Option<usize>,
     /// The last record for which the rule gave results, and the size of those results.
     latest: (usize, usize),
@@ -94,6 +97,7 @@ impl OutputBudget {
         }
     }
 
+    /// Counts an output against its rule's budget. Returns false if it must be dropped.
     #[inline]
     fn admits(&mut self, output: Output) -> bool {
         let (row, bytes) = match output {
@@ -137,6 +141,7 @@ impl OutputBudget {
         true
     }
 
+    /// For each budget that was exceeded, evicts the entity to blame, or else suspends the rule.
     #[cold]
     fn stop_overruns(&mut self, engine: &mut Engine, sink: Sink) {
         for (rule, entity) in std::mem::take(&mut self.overruns) {

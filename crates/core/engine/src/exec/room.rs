@@ -6,7 +6,8 @@ use crate::context::{ExceededLimit, Output, RuleContext, Sink, Suspension};
 use crate::operator::matching::MatchState;
 use crate::rule::{KeyState, Keys, ONLY_SLOT, Owners, Rule};
 
-/// Five sixths is just short of the seven eighths at which the matcher has rules give room back.
+/// Whether `used` is over five sixths of `limit`. That is just short of the seven eighths at which
+/// the matcher makes rules evict state.
 fn is_near(used: usize, limit: usize) -> bool {
     used > limit / 6 * 5
 }
@@ -89,7 +90,8 @@ impl Engine {
     }
 }
 
-/// What `@limit(keys)` caps: a rule's keys, or if it has none, its rows, groups or partitions.
+/// The count that `@limit(keys)` caps: a rule's keys, or if it has none, its rows, groups or
+/// partitions.
 fn capped_items(keys: &Keys) -> usize {
     let within = |KeyState { matching, window, .. }: &KeyState| match matching {
         MatchState::Recognize(state) => state.partitions().max(window.items()),

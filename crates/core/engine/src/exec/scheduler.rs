@@ -13,6 +13,7 @@ use crate::expr::{StoreAllowance, StoreView};
 use crate::filter::Hit;
 use crate::rule::Rule;
 
+/// An engine's rules, with their timers and the links between their stores.
 pub(crate) struct Scheduler {
     pub(crate) rules: Vec<Rule>,
     /// For each rule, a time that is no later than its first timer.
@@ -104,6 +105,7 @@ impl Scheduler {
         self.start_contexts(trigger);
     }
 
+    /// Gives an event to each rule whose filter it has passed, in written order.
     #[inline(always)]
     pub(super) fn deliver(&mut self, event: Event, trigger: &mut Trigger) {
         let admitted;
@@ -136,8 +138,9 @@ impl Scheduler {
         self.finish(trigger);
     }
 
-    /// Offers a chunk's next hits to the first one's [fast path](crate::rule::fast_path), up to the
-    /// next timer. Returns how many it took. The clock must be at the first.
+    /// Lets the rule of the first hit process consecutive hits on its [fast
+    /// path](crate::rule::fast_path), up to the next timer. Returns how many it took. The clock
+    /// must be at the first hit's time.
     #[inline(always)]
     pub(super) fn take_run(&mut self, hits: &[Hit], chunk: &Chunk, sink: Sink) -> usize {
         let Hit { rule: number, index: first, .. } = hits[0];
@@ -161,7 +164,8 @@ impl Scheduler {
         taken
     }
 
-    /// Gives a rule the trigger's event or timers, in its place among the joins and the stores.
+    /// Runs `work` to give a rule the event or its timers. With stores, an earlier join that is
+    /// waiting runs first, and any change to the rule's own store is passed on afterwards.
     #[inline(always)]
     fn activate(
         &mut self,
@@ -179,7 +183,7 @@ impl Scheduler {
         }
     }
 
-    /// Ends a trigger, once every rule has had it.
+    /// Passes on the changes to stores that waited until every rule had had the event or timers.
     #[inline(always)]
     pub(super) fn finish(&mut self, trigger: &mut Trigger) {
         if !self.stores.is_empty() {
@@ -215,7 +219,8 @@ impl Scheduler {
         }
     }
 
-    /// A rule can read the stores that come before it, which are all that it uses.
+    /// Runs `work` on a rule with access to the stores before it, which are all that it uses. Then
+    /// charges for the rows that it read, and applies the changes that it asked for.
     #[inline(never)]
     fn run_with_stores(
         &mut self,

@@ -9,6 +9,7 @@ use super::predicate::{Predicate, passes};
 use super::value::CompiledExpr;
 use crate::aggregate::{AccumulatorState, Distinct};
 
+/// An aggregate's compiled filter and argument. Each group has its own [`AccumulatorState`].
 pub(crate) struct Accumulator {
     plan: plan::AccumulatorSpec,
     removal_order: RemovalOrder,
@@ -17,6 +18,7 @@ pub(crate) struct Accumulator {
     takes_null: bool,
 }
 
+/// The expression whose values an accumulator takes.
 enum AccumulatorInput {
     Number(NumberExpr),
     /// The value, and for `minby` and `maxby` the payload that goes with it.
@@ -57,6 +59,7 @@ impl Accumulator {
         self.removal_order == RemovalOrder::Never
     }
 
+    /// A new, empty state for one group.
     pub(crate) fn fresh(&self) -> AccumulatorState {
         if !self.plan.distinct {
             return AccumulatorState::new(self.plan.kind, self.removal_order);
@@ -104,7 +107,8 @@ impl Accumulator {
                 if value.is_null() && !self.takes_null {
                     return false;
                 }
-                // In Esper a null can lead `minbyever` or `maxbyever`, but only until the next row.
+                // In Esper a null can be the best value of `minbyever` or `maxbyever`, but only
+                // until the next row.
                 if self.plan.ever && state.is_extremum_null() {
                     *state = self.fresh();
                 }

@@ -13,6 +13,7 @@ use crate::collections::{Key, WindowRow, position_of_row};
 pub(crate) struct Env<'a> {
     pub(crate) now: Timestamp,
     pub(crate) row: &'a [Value],
+    /// The values that earlier steps of an attempt have bound.
     pub(crate) bound: &'a [Value],
     pub(crate) key: &'a [Value],
     pub(crate) group_key: &'a [Value],
@@ -41,6 +42,7 @@ impl<'a> WindowHistory<'a> {
         self.rows.len()
     }
 
+    /// The row that has `age` rows ahead of it: newer ones, or in a sort window, better ones.
     pub(crate) fn get(&self, age: usize) -> Option<&'a WindowRow> {
         self.rows.get(match self.ranking {
             Some(ranking) => position_of_row(self.rows, ranking.get(age)?.1)?,

@@ -8,14 +8,16 @@ use portent_plan::{Comparison, Expr, Op};
 use super::text_set::TextSet;
 use crate::collections::{Chunk, Selection};
 
-/// The table for a list grows with the square of its length.
+/// The longest `in` list that is handled here, as its table grows with the square of its length.
 const SHORT_LIST: usize = 32;
 
+/// A test of one field against constants.
 pub(crate) struct FieldPredicate {
     pub(crate) slot: usize,
     pub(crate) wanted: Accepted,
 }
 
+/// The values that a [`FieldPredicate`] accepts. Ranges include both ends.
 #[repr(u8)]
 pub(crate) enum Accepted {
     Text(Text),
@@ -25,6 +27,7 @@ pub(crate) enum Accepted {
 }
 
 impl FieldPredicate {
+    /// `None` unless the condition compares one field with constants in a supported way.
     pub(crate) fn new(expr: &Expr) -> Option<Self> {
         if let (Op::In, [subject, list @ ..]) = (&expr.op, &*expr.args) {
             let Op::Field(slot) = subject.op else { return None };
@@ -81,6 +84,7 @@ impl FieldPredicate {
     }
 }
 
+/// The text of a constant. `None` for any other expression.
 fn text(expr: &Expr) -> Option<Text> {
     if let Value::Text(text) = expr.as_const()? { Some(text.clone()) } else { None }
 }
@@ -98,6 +102,7 @@ pub(super) fn doubles_satisfying(op: Comparison, limit: f64) -> Option<RangeIncl
     })
 }
 
+/// The integers that satisfy a comparison with `limit`. `None` unless they form one range.
 fn integers_satisfying(comparison: Comparison, limit: i64) -> Option<RangeInclusive<i64>> {
     Some(match comparison {
         Comparison::Greater => limit.checked_add(1)?..=i64::MAX,

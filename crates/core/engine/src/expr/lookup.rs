@@ -23,11 +23,13 @@ fn with_found_row<T>(row: &[Value], env: &Env, work: impl FnOnce(&Env) -> T) -> 
 }
 
 impl CompiledLookup {
+    /// The key to look up. `None` if it has a null and so can find nothing.
     fn key(&self, env: &Env) -> Option<Key> {
         Some(key_of(&self.key, env))
             .filter(|key| self.plan.finds_null || !key.contains(&Value::Null))
     }
 
+    /// The store's rows that have the key and satisfy the condition.
     fn rows<'a>(&'a self, env: &'a Env) -> impl Iterator<Item = &'a [Value]> {
         let Lookup { store, index, .. } = &self.plan;
         let found = env.stores.zip(self.key(env)).map(|(stores, key)| {

@@ -1,7 +1,8 @@
 //! Compiles expressions to closures, one kind for each type of result, so that numbers and
 //! conditions are never wrapped in a [`Value`](portent_event::Value) on the way.
 
-/// Makes one closure for each of an operator's variants, so that none asks at run time which it is.
+/// Makes one closure for each of an operator's variants, with the variant as the constant `OP`, so
+/// that the closure need not branch on it.
 macro_rules! specialised {
     ($op:ident: $kind:ident::{$($variant:ident),+} => $closure:expr) => {
         match $op {

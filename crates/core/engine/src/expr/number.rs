@@ -9,6 +9,7 @@ use super::value::CompiledExpr;
 /// A numeric expression, read as a double.
 pub(crate) enum NumberExpr {
     Field(usize),
+    /// A value that an earlier step of the attempt has bound, by slot.
     Bound(usize),
     Const(f64),
     Aggregate(usize, AggregateFunction),
@@ -27,6 +28,7 @@ impl NumberExpr {
         })
     }
 
+    /// Evaluates the expression. `None` for null.
     #[inline(always)]
     pub(crate) fn get(&self, env: &Env) -> Option<f64> {
         match self {
@@ -39,14 +41,15 @@ impl NumberExpr {
     }
 }
 
-/// Not inlined, so that [`NumberExpr::get`] stays small enough to be inlined everywhere.
+/// Reads an aggregate as a double. Not inlined, so that [`NumberExpr::get`] stays small enough to
+/// be inlined everywhere.
 #[inline(never)]
 fn read_aggregate(env: &Env, accumulator: usize, function: AggregateFunction) -> Option<f64> {
     env.accumulators.number(accumulator, function)
 }
 
-/// Compiles an operator that gives a double with no `Value` in between. `None` for other
-/// expressions.
+/// Compiles a cast, an aggregate or arithmetic straight to a double, without building a `Value`.
+/// `None` if the expression has no such form.
 pub(super) fn compile_double(expr: &Expr) -> Option<NumberExpr> {
     if expr.ty != Type::Double {
         return None;

@@ -9,7 +9,7 @@ use super::number::NumberExpr;
 use super::thresholds::Thresholds;
 use super::value::CompiledExpr;
 
-/// A compiled condition, in three-valued logic.
+/// A compiled condition, which may be true, false or null.
 #[repr(u8)]
 pub(crate) enum Predicate {
     Field(FieldPredicate),
@@ -54,6 +54,7 @@ impl Predicate {
         }
     }
 
+    /// Evaluates the condition. `None` for null.
     pub(crate) fn get(&self, env: &Env) -> Option<bool> {
         match self {
             Self::Field(test) => (!env.row[test.slot].is_null()).then(|| test.holds(env.row)),
@@ -61,6 +62,7 @@ impl Predicate {
         }
     }
 
+    /// Whether the condition is true. Null counts as false.
     #[inline(always)]
     pub(crate) fn holds(&self, env: &Env) -> bool {
         match self {
@@ -76,8 +78,8 @@ pub(crate) fn passes(test: &Option<Predicate>, env: &Env) -> bool {
     if let Some(test) = test { test.holds(env) } else { true }
 }
 
-/// Compiles an operator that gives a boolean with no `Value` in between. `None` for other
-/// expressions.
+/// Compiles a boolean operator straight to `Option<bool>`, without building a `Value`. `None` if it
+/// has no such form.
 pub(super) fn compile_condition(expr: &Expr) -> Option<Closure<Option<bool>>> {
     let tests = || expr.args.iter().map(Predicate::new).collect::<Vec<_>>();
     Some(match (&expr.op, expr.args.as_slice()) {
@@ -114,6 +116,7 @@ pub(super) fn compile_condition(expr: &Expr) -> Option<Closure<Option<bool>>> {
     })
 }
 
+/// Compiles a comparison of `a` with `b`.
 fn comparison(op: Comparison, a: &Expr, b: &Expr) -> Closure<Option<bool>> {
     if a.ty != Type::Double {
         let (a, b) = (CompiledExpr::new(a), CompiledExpr::new(b));

@@ -41,7 +41,7 @@ pub(crate) struct StoreView<'a> {
     pub(crate) ending: &'a [Value],
 }
 
-/// Which side of its uncommitted change a store is read on.
+/// Whether a store is read as it is before its uncommitted change, or after it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum StoreVersion {
     Before,
@@ -64,7 +64,7 @@ impl StoreAllowance {
         self.bytes.get().is_none() || self.rows.get() == 0
     }
 
-    /// Returns false if no more rows may be scanned.
+    /// Charges for scanning one row. Returns false if the allowance has run out.
     fn charge_row(&self) -> bool {
         self.bytes.get().is_some() && self.rows.replace(self.rows.get().saturating_sub(1)) > 0
     }

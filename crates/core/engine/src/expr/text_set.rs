@@ -2,7 +2,8 @@
 
 use portent_event::{Text, Value};
 
-/// Which string a field has is unpredictable, so short strings are found without branches.
+/// Maps a few strings to bit masks. Short strings are found without branches, since which one a
+/// field has is unpredictable.
 pub(crate) struct TextSet {
     /// The short strings as integers, with their masks. The last entry is a sentinel that no text
     /// equals.

@@ -17,6 +17,7 @@ pub(crate) struct HavingPrecheck {
     others: Thresholds,
 }
 
+/// An aggregate, or the difference of two, with the inclusive range that it must be in.
 struct Threshold {
     aggregate: Aggregate,
     /// An aggregate that is subtracted from the first, as in `max(x) - min(x)`.
@@ -25,15 +26,18 @@ struct Threshold {
     most: f64,
 }
 
+/// An accumulator's index, and the function that is read from it.
 #[derive(Clone, Copy)]
 struct Aggregate(usize, AggregateFunction);
 
 impl Thresholds {
+    /// `None` unless the expression is such a comparison, or an `or` of them.
     pub(crate) fn new(expr: &Expr) -> Option<Self> {
         let parts = if expr.op == Op::Or { &expr.args } else { std::slice::from_ref(expr) };
         parts.iter().map(Threshold::new).collect::<Option<_>>().map(Self)
     }
 
+    /// Whether any of the comparisons holds.
     #[inline(always)]
     pub(crate) fn hold(&self, accumulators: Accumulators) -> bool {
         for own in &self.0 {
@@ -46,6 +50,7 @@ impl Thresholds {
 }
 
 impl HavingPrecheck {
+    /// The check for a `having` condition. `None` if no required part of it is made of thresholds.
     pub(crate) fn of(condition: &Expr) -> Option<Self> {
         if condition.op == Op::And {
             return condition.args.iter().find_map(Self::of);
@@ -56,6 +61,7 @@ impl HavingPrecheck {
         Some(Self { variances: variances.into(), others })
     }
 
+    /// False only if `having` is sure to fail.
     #[inline(always)]
     pub(crate) fn may_hold(&self, accumulators: &[RunningTotal]) -> bool {
         for &(accumulator, limit) in &self.variances {
@@ -90,6 +96,7 @@ impl Threshold {
         (is_deviation && (1e-100..1e100).contains(&self.least)).then_some((accumulator, variance))
     }
 
+    /// The value that is compared with the range. `None` for null.
     #[inline(always)]
     fn measure(&self, accumulators: Accumulators) -> Option<f64> {
         let Aggregate(accumulator, function) = self.aggregate;

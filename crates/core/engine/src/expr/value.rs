@@ -15,6 +15,7 @@ use crate::collections::{IndexKey, Key};
 /// An expression of any type.
 pub(crate) enum CompiledExpr {
     Field(usize),
+    /// A value that an earlier step of the attempt has bound, by slot.
     Bound(usize),
     Const(Value),
     Computed(Closure<Value>),
@@ -30,10 +31,12 @@ impl CompiledExpr {
         }
     }
 
+    /// Compiles each of the expressions.
     pub(crate) fn all<'e>(exprs: impl IntoIterator<Item = &'e Expr>) -> Vec<Self> {
         exprs.into_iter().map(Self::new).collect()
     }
 
+    /// Evaluates the expression, and borrows the value where that saves a copy.
     #[inline]
     pub(crate) fn peek<'a>(&'a self, env: &Env<'a>) -> Cow<'a, Value> {
         match self {
@@ -50,6 +53,7 @@ impl CompiledExpr {
     }
 }
 
+/// Evaluates each part of a key.
 pub(crate) fn key_of(parts: &[CompiledExpr], env: &Env) -> Key {
     parts.iter().map(|part| part.get(env)).collect()
 }
@@ -60,6 +64,7 @@ impl IndexKey for Vec<CompiledExpr> {
     }
 }
 
+/// Compiles an expression that is more than a slot or a constant.
 fn compute(expr: &Expr) -> Closure<Value> {
     if let Some(test) = compile_condition(expr) {
         return Box::new(move |env| test(env).into());
@@ -94,6 +99,7 @@ fn compute(expr: &Expr) -> Closure<Value> {
     }
 }
 
+/// Evaluates an index argument. `None` if it is null or negative.
 pub(super) fn position(index: &CompiledExpr, env: &Env) -> Option<usize> {
     usize::try_from(index.peek(env).as_int()?).ok()
 }

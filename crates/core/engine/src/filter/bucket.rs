@@ -14,6 +14,8 @@ pub(super) const MAX_UNINDEXED: usize = 3;
 /// A rule input, with the conditions that the index has not yet accounted for.
 pub(super) type PendingFilter<'p> = (Hit, Vec<&'p Expr>);
 
+/// A set of filters: those that are tried one by one, and those that are indexed by a numeric
+/// bound.
 #[derive(Default)]
 pub(super) struct Bucket {
     pub(super) plain: Vec<Filter>,
@@ -28,13 +30,15 @@ pub(super) struct BoundIndex {
     filters: Vec<(f64, Filter)>,
 }
 
+/// One rule input's compiled conditions, and the hit that it gives when they hold.
 pub(super) struct Filter {
     hit: Hit,
     fields: SmallVec<[FieldPredicate; 1]>,
     rest: Option<Predicate>,
 }
 
-/// A condition's slot, side and bound, as a [`BoundIndex`] holds them.
+/// For a comparison such as `x > 5`: the field's slot, the sign (1 for a lower bound, -1 for an
+/// upper) and the bound times the sign. `None` for other conditions.
 fn bound(condition: &Expr) -> Option<(usize, f64, f64)> {
     let (slot, comparison, other) = condition.as_field_comparison()?;
     let sign = match comparison {
@@ -52,6 +56,7 @@ impl Filter {
         Self { hit, fields: fields.into(), rest: Predicate::of_all(conditions) }
     }
 
+    /// Appends a hit for the event at position `at`, if its row passes.
     #[inline(always)]
     pub(super) fn offer(&self, row: &[Value], now: Timestamp, at: ChunkIndex, hits: &mut Vec<Hit>) {
         for test in &self.fields {
@@ -64,6 +69,7 @@ impl Filter {
         }
     }
 
+    /// Appends a hit for each selected event that passes.
     pub(super) fn offer_all(&self, all: &Selection, chunk: &Chunk, hits: &mut Vec<Hit>) {
         let mut passed = all.clone();
         self.fields.iter().for_each(|test| test.narrow(&mut passed, chunk));
@@ -97,6 +103,7 @@ impl Bucket {
         bucket
     }
 
+    /// Appends a hit for each filter that the event at position `at` passes.
     #[inline(always)]
     pub(super) fn offer(&self, row: &[Value], now: Timestamp, at: ChunkIndex, hits: &mut Vec<Hit>) {
         for filter in &self.plain {
@@ -105,6 +112,7 @@ impl Bucket {
         self.offer_bounded(row, now, at, hits);
     }
 
+    /// As [`Self::offer`], for only the filters that are indexed by a bound.
     #[inline(always)]
     pub(super) fn offer_bounded(
         &self,

@@ -4,13 +4,16 @@ use portent_plan::{self as plan, MatchSpec, StepSet};
 
 use crate::collections::ChunkIndex;
 
+/// The `slot_hint` of a hit whose key has not been found ahead of time.
 pub(crate) const NO_HINT: u32 = u32::MAX;
 
+/// An event that has passed the filter of one input of a rule.
 #[derive(Clone, Copy)]
 pub(crate) struct Hit {
     pub(crate) rule: usize,
     pub(crate) input: usize,
-    /// The input's step if it has one, and the steps of the equal inputs that share this hit.
+    /// The pattern steps that the event is offered to: the input's own, and those of inputs with
+    /// the same filter and key.
     pub(crate) steps: StepSet,
     /// The event's position in its chunk, and the slot that probably has its key's state.
     pub(crate) index: ChunkIndex,

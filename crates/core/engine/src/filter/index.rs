@@ -7,12 +7,14 @@ use super::bucket::{Bucket, MAX_UNINDEXED, PendingFilter};
 use super::hit::{Hit, NO_HINT, hits_of, sort_hits};
 use crate::collections::{CHUNK_LEN, Chunk, ChunkIndex, Keyed, Selection, prefetch, prefetch_line};
 
+/// Finds the rule inputs whose filters an event passes.
 pub(crate) struct FilterIndex {
     by_type: Vec<TypeIndex>,
     /// Whether any filter reads `current_timestamp`, and so cannot be evaluated ahead of time.
     pub(crate) reads_clock: bool,
 }
 
+/// The filters on one event type.
 struct TypeIndex {
     unhashed: Bucket,
     tables: Vec<EqualityIndex>,
@@ -52,8 +54,8 @@ impl FilterIndex {
         sort_hits(&mut hits[first..]);
     }
 
-    /// Appends the hits of the selected events, which are of one type, as sorted runs. Returns an
-    /// upper bound on the number of runs.
+    /// Appends the hits of the selected events, which are of one type, as several sequences that
+    /// are each sorted. Returns an upper bound on the number of sequences.
     pub(crate) fn find_all(
         &self,
         ty: usize,
@@ -80,6 +82,7 @@ impl EqualityIndex {
         self.slots.iter().map(|slot| &row[*slot])
     }
 
+    /// The slot of the bucket for a row's values. `None` if no filter asks for them.
     #[inline(always)]
     fn find(&self, row: &[Value]) -> Option<usize> {
         match *self.slots {

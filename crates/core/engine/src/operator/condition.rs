@@ -8,8 +8,10 @@ use super::key_context::{AttemptProgress, KeyContext, MatchSignal, PendingStep};
 use crate::collections::{SharedRow, each_bit, row_bytes};
 use crate::expr::{Env, Predicate};
 
+/// The match operator of a `CONDITION` rule.
 pub(crate) struct ConditionOperator {
     steps: Vec<Step>,
+    /// The conditions that relate several steps, each with the steps that it reads.
     links: Vec<(StepSet, Predicate)>,
     within: Option<Period>,
 }
@@ -17,6 +19,7 @@ pub(crate) struct ConditionOperator {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct OpenAttempt {
     pub(crate) progress: AttemptProgress,
+    /// The step that opened the attempt.
     pub(crate) opened_by: usize,
     row: SharedRow,
 }
@@ -33,6 +36,8 @@ impl ConditionOperator {
         Self { steps: plan.steps.clone(), links, within: plan.within }
     }
 
+    /// Offers an event to the steps whose filters it has passed. It may advance the open attempt,
+    /// or open a new one.
     pub(crate) fn offer(
         &self,
         open: &mut Option<OpenAttempt>,
@@ -96,6 +101,7 @@ impl ConditionOperator {
         pending.map(|pending| PendingStep { taken: *taken, ..pending }).collect()
     }
 
+    /// Signals that the attempt has advanced or, if it has taken every step, ends it with a match.
     fn report(&self, open: &mut Option<OpenAttempt>, cx: &mut KeyContext) {
         let is_complete = |taken: StepSet| taken.count_ones() as usize == self.steps.len();
         if let Some(done) = open.take_if(|attempt| is_complete(attempt.progress.taken)) {
@@ -105,12 +111,14 @@ impl ConditionOperator {
         }
     }
 
+    /// Ends the attempt without a match if its time limit has run out.
     pub(crate) fn expire(open: &mut Option<OpenAttempt>, cx: &mut KeyContext) {
         if open.as_ref().and_then(|it| it.progress.deadline).is_some_and(|due| due <= cx.now) {
             Self::abandon(open, cx);
         }
     }
 
+    /// Ends the open attempt, if there is one, without a match.
     pub(crate) fn abandon(open: &mut Option<OpenAttempt>, cx: &mut KeyContext) {
         if let Some(attempt) = open.take() {
             cx.signals.push(MatchSignal::Expired(attempt.progress));

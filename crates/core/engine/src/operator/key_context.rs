@@ -11,7 +11,7 @@ use crate::collections::{RowPool, SharedRow};
 use crate::context::{AttemptId, AttemptIds, BudgetTracker};
 use crate::expr::{Env, StoreView};
 
-/// An attempt, as far as it has come.
+/// An attempt's id, the steps that it has taken, and its deadline.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct AttemptProgress {
     pub(crate) id: AttemptId,
@@ -66,6 +66,7 @@ pub(crate) struct KeyContext<'a> {
 /// Buffers that a match operator reuses from one key to the next.
 #[derive(Default)]
 pub(crate) struct Scratch {
+    /// The steps that the current event satisfies.
     pub(crate) satisfied: Vec<Satisfied>,
     /// The attempts of a pattern that the current event has advanced.
     pub(crate) advanced: Vec<NodeHandle>,
@@ -80,6 +81,7 @@ impl<'a> KeyContext<'a> {
         Env { now: self.now, key: self.key, stores: self.stores, ..Env::default() }
     }
 
+    /// The id for a new attempt, or the default id if progress is not reported.
     pub(crate) fn open_attempt(&mut self) -> AttemptId {
         let Self { key, now, ordinal, .. } = *self;
         self.attempt_ids.as_mut().map(|ids| ids.next(key, now, ordinal.into())).unwrap_or_default()

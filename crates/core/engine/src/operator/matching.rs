@@ -40,6 +40,7 @@ pub enum MatchAlgorithm {
 /// The panic message for a state that is of another kind than its operator.
 const MISMATCH: &str = "a restored state was not checked with `can_run`";
 
+/// A rule's compiled match operator, by the kind of its source.
 #[repr(u8)]
 pub(crate) enum MatchOperator {
     Stream,
@@ -113,6 +114,7 @@ impl MatchOperator {
         }
     }
 
+    /// Starts a new key's pattern. Other operators need no start.
     pub(crate) fn start(&self, state: &mut MatchState, cx: &mut KeyContext) {
         if let (Self::Pattern(pattern), MatchState::Pattern(state)) = (self, state) {
             pattern.start(state, cx);

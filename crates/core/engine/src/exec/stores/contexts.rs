@@ -13,6 +13,7 @@ use crate::context::StoreEdit;
 use crate::exec::scheduler::{Scheduler, Trigger};
 use crate::filter::Hit;
 
+/// The key of a context partition: `outer`, then the id and the values of the partition's row.
 fn partition_key(outer: &[Value], (id, row): (u64, &[Value])) -> Key {
     outer.iter().cloned().chain([Value::Int(id as i64)]).chain(row.iter().cloned()).collect()
 }
@@ -41,13 +42,14 @@ impl Scheduler {
         }
     }
 
+    /// The keys of the partitions that context `id` has under the key `outer`.
     fn partitions_in(&self, id: usize, outer: &[Value]) -> Vec<Key> {
         let rows = self.rules[self.stores.nodes[id].rule].store().rows(outer);
         let rows = rows.iter().flat_map(|rows| rows.find(0, &[], true));
         rows.map(|row| partition_key(outer, row)).collect()
     }
 
-    /// Begins the immediate partitions of a context that has never had any.
+    /// If the context has never had a partition under `outer`, begins those that wait for no event.
     fn begin_if_unused(&mut self, id: usize, outer: Key, trigger: &mut Trigger) {
         let table = self.rules[self.stores.nodes[id].rule].store().table(&outer);
         if table.is_some_and(|table| !table.has_been_used) {
@@ -85,7 +87,8 @@ impl Scheduler {
             let StoreNode { kind, members, terminator, .. } = &self.stores.nodes[id];
             let StoreKind::Context(context) = kind else { continue };
             let ContextSpec { restarts, is_keyed, start_slot, .. } = *context;
-            // As in Esper, the event begins the next partition only if a rule inside reads it.
+            // As in Esper, the event that ends a partition may begin the next only if a rule inside
+            // the context reads it.
             let is_read = |hit: &Hit| members.contains(&hit.rule) && Some(hit.rule) != *terminator;
             if !trigger.hits.is_empty()
                 && (restarts || start_slot > 0)
@@ -112,6 +115,7 @@ impl Scheduler {
         self.begin_immediate(id, outer, trigger);
     }
 
+    /// Begins a partition in every rule inside the context, and starts any nested contexts.
     fn begin_partition(&mut self, id: usize, key: Key, trigger: &mut Trigger) {
         let members = self.stores.nodes[id].members.clone();
         for &member in &members {
@@ -124,7 +128,8 @@ impl Scheduler {
         }
     }
 
-    /// Every rule gives its final results before any store in the partition is dropped.
+    /// Ends a partition and those nested in it. Every rule gives its final results before any store
+    /// in the partition is dropped.
     fn end_partition(&mut self, id: usize, key: &[Value], trigger: &mut Trigger) {
         let members = self.stores.nodes[id].members.clone();
         for &member in &members {

@@ -12,7 +12,7 @@ use crate::context::StoreEdit;
 use crate::expr::StoreSource;
 use crate::rule::Rule;
 
-/// Empty if the program has no store.
+/// The links between a program's stores and its rules. Empty if the program has no store.
 #[derive(Default)]
 pub(crate) struct StoreGraph {
     /// By store id.
@@ -21,8 +21,9 @@ pub(crate) struct StoreGraph {
     ids: Vec<Option<usize>>,
     /// The join whose inputs have changed, and which has yet to run.
     pub(crate) waiting_join: Option<usize>,
-    /// The named windows whose changes have yet to be published.
+    /// The named windows whose changes have yet to be published, that is, shown to their readers.
     pub(super) unpublished: BTreeSet<usize>,
+    /// Whether the readers of named windows are being run on those changes right now.
     pub(super) is_publishing: bool,
     /// Rows on their way into named windows.
     pub(super) inserts: Vec<(StoreEdit, EventType)>,
@@ -57,7 +58,8 @@ pub(super) struct StoreNode {
     pub(super) terminator: Option<usize>,
     /// The rules that begin a context's partitions, or aggregate into a table.
     pub(super) feeders: Vec<usize>,
-    /// The slots of a table's primary key, in the order that its feeders group by.
+    /// The slots of a table's primary key, in the `group by` order of the rules that aggregate into
+    /// it.
     pub(super) key: Vec<usize>,
 }
 
@@ -122,11 +124,12 @@ impl StoreGraph {
         *self.ids.get(rule)?
     }
 
+    /// A view of the rows of the stores that `rules` hold.
     pub(crate) fn contents<'a>(&'a self, rules: &'a [Rule]) -> StoreContents<'a> {
         StoreContents { graph: self, rules }
     }
 
-    /// `row` is the partition's row in the context's store.
+    /// Identifies a context partition, given its `row` in the context's store.
     pub(super) fn partition_id(&self, context: usize, outer: &Key, row: &[Value]) -> PartitionId {
         let length =
             if let StoreKind::Context(it) = &self.nodes[context].kind { it.start_slot } else { 0 };

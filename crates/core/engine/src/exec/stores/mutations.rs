@@ -39,6 +39,8 @@ impl Scheduler {
         }
     }
 
+    /// Applies an edit to a store at once, and passes the change on. New rows of a context get
+    /// their start and end times.
     pub(super) fn edit(&mut self, mut edit: StoreEdit, trigger: &mut Trigger) {
         let node = &self.stores.nodes[edit.store];
         if let StoreKind::Context(context) = &node.kind {
@@ -92,6 +94,7 @@ impl Scheduler {
         }
     }
 
+    /// Makes a store's change final. A named window's new rows are also sent as derived events.
     pub(super) fn commit(&mut self, id: usize, trigger: &Trigger) {
         let StoreNode { rule, event_type, .. } = self.stores.nodes[id];
         if let Some(ty) = event_type {

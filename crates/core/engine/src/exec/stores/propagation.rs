@@ -18,9 +18,9 @@ use crate::operator::join::Join;
 const MAX_WAITING_ROWS: usize = 250_000;
 
 impl Scheduler {
-    /// The hits that pass their guards. Like filters, the guards of a rule without a key see the
-    /// stores as they are before any rule has had the event. A keyed rule tests its own, for each
-    /// key.
+    /// The hits that pass their guards: the filter conditions that read stores. The guards of a
+    /// rule without a key see the stores as they are before any rule has had the event. A keyed
+    /// rule's hits all pass here, as it tests its guards itself, for each key.
     #[inline(never)]
     pub(in crate::exec) fn test_guards(&mut self, event: Event, trigger: &mut Trigger) -> Vec<Hit> {
         let contents = self.stores.contents(&self.rules);
@@ -44,7 +44,8 @@ impl Scheduler {
         admitted
     }
 
-    /// For a join that has no state yet, the keys that its stores have.
+    /// If the rule is a join with no state yet, the keys of its stores, whose rows it must first
+    /// load.
     pub(in crate::exec) fn keys_to_prime(&self, number: usize) -> BTreeSet<Key> {
         let rule = &self.rules[number];
         let join = rule.join().filter(|_| rule.keys.state.keys.is_empty());
@@ -87,7 +88,7 @@ impl Scheduler {
                 }
             }
         }
-        // Rows that expire in an outage prove nothing.
+        // Rows expire during an outage only because no events could arrive, so they give no match.
         let is_suppressed = trigger.in_outage && !join.is_triggered() && !join.is_unidirectional;
         for (key, row) in runs {
             self.run(number, trigger, |rule, cx| {
@@ -124,6 +125,7 @@ impl Scheduler {
         }
     }
 
+    /// Runs the joins that read the changed named windows, and then commits the changes.
     fn publish_named_windows(&mut self, trigger: &mut Trigger) {
         let changed = std::mem::take(&mut self.stores.unpublished);
         let joins = changed.iter().flat_map(|id| &self.stores.nodes[*id].joins);
@@ -134,8 +136,8 @@ impl Scheduler {
         changed.into_iter().for_each(|id| self.commit(id, trigger));
     }
 
-    /// Evicts a rule's pending entity from every rule that uses stores. A join would go wrong if it
-    /// dropped an entity's rows and its stores kept them, or the reverse.
+    /// Evicts the entity that rule `asked_by` wants evicted from every rule that uses stores. A
+    /// join would go wrong if it dropped an entity's rows and its stores kept them, or the reverse.
     #[cold]
     fn evict_entity_everywhere(&mut self, asked_by: usize, trigger: &mut Trigger) {
         let Some(entity) = self.rules[asked_by].limits.pending_eviction.take() else { return };

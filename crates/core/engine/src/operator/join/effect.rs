@@ -7,6 +7,7 @@ use super::{Delta, Ids, Join, Joined};
 use crate::context::{RuleContext, StoreEdit, StoreMutation};
 use crate::expr::{CompiledExpr, Env, Predicate, StoreVersion, passes};
 
+/// What an `on` statement does with the rows that it finds.
 pub(super) enum Effect {
     Select,
     SelectAndDelete,
@@ -21,13 +22,14 @@ pub(super) struct Branch {
     actions: Vec<(Action, Option<Predicate>)>,
 }
 
+/// One action of a merge branch.
 enum Action {
     Delete,
     Update(Vec<(usize, Option<usize>, CompiledExpr)>),
     Insert(Option<InsertTarget>, Vec<CompiledExpr>),
 }
 
-/// Compiles each assignment's value. The two parts that say where it goes stay as they are.
+/// Compiles the value of each assignment, and copies the two parts that name its target.
 fn compile_assignments<A: Clone, B: Copy>(all: &[(A, B, Expr)]) -> Vec<(A, B, CompiledExpr)> {
     all.iter().map(|(to, slot, value)| (to.clone(), *slot, CompiledExpr::new(value))).collect()
 }
@@ -94,6 +96,7 @@ impl Branch {
     }
 }
 
+/// Wraps a store's row as a result that has no row ids.
 fn single_row(row: &[Value]) -> Joined {
     Joined { ids: Ids::new(), row: row.to_vec() }
 }
@@ -133,6 +136,8 @@ impl Join {
         Delta { entered, left: Vec::new() }
     }
 
+    /// Runs the first branch that fits on each found row, and asks for the edit of the store.
+    /// Returns the rows added and removed.
     fn modify(
         &self,
         branches: &[Branch],

@@ -12,6 +12,7 @@ use crate::expr::{CompiledExpr, Env, Predicate, StoreVersion, StoreView, key_of,
 /// The id of each side's row, or 0 where an outer join has none.
 pub(crate) type Ids = SmallVec<[u64; 3]>;
 
+/// One row of a join's result.
 #[derive(Clone)]
 pub(crate) struct Joined {
     pub(crate) ids: Ids,
@@ -25,6 +26,7 @@ pub(crate) struct Delta {
     pub(crate) left: Vec<Joined>,
 }
 
+/// A compiled join, or an `on` statement.
 pub(crate) struct Join {
     sides: Vec<Side>,
     width: usize,
@@ -34,8 +36,10 @@ pub(crate) struct Join {
     effect: Option<Effect>,
 }
 
+/// One of the stores that are joined.
 struct Side {
     store: StoreRef,
+    /// Whether a change in this store makes the join run.
     drives: bool,
     is_required: bool,
     filter: Option<Predicate>,
@@ -116,6 +120,7 @@ impl Join {
         Search { join: self, env, stores: env.stores.expect("a join has stores"), version }
     }
 
+    /// A joined row with no side filled in.
     fn fresh(&self) -> Joined {
         Joined { ids: SmallVec::from_elem(0, self.sides.len()), row: vec![Value::Null; self.width] }
     }
@@ -147,6 +152,7 @@ impl Join {
 }
 
 impl Search<'_> {
+    /// Clones a joined row, and charges its size to the rule's allowance.
     fn copy(&self, joined: &Joined) -> Joined {
         let contents = size_of_val(&joined.ids[..]) + size_of_val(&joined.row[..]);
         self.stores.allowance.charge_bytes(size_of::<Joined>() + contents);
@@ -195,11 +201,14 @@ impl Search<'_> {
         })
     }
 
+    /// Extends `joined` by each probe in turn, and calls `on_row` with every complete row.
     fn probe_all(&self, probes: &[Probe], joined: &mut Joined, on_row: OnRow) {
         let Some((probe, rest)) = probes.split_first() else { return on_row(joined) };
         self.probe(probe, joined, &mut |joined| self.probe_all(rest, joined, on_row))
     }
 
+    /// Calls `on_row` with `joined` extended by each row that the probe finds, and then clears that
+    /// side.
     fn probe(&self, probe: &Probe, joined: &mut Joined, on_row: OnRow) {
         let key = key_of(&probe.key, &Env { row: &joined.row, ..*self.env });
         if key.iter().zip(&probe.finds_null).any(|(part, finds)| part.is_null() && !finds) {

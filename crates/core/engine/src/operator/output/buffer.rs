@@ -8,6 +8,7 @@ use crate::collections::{Key, SharedRow, row_bytes};
 use crate::context::Evidence;
 use crate::expr::{CompiledExpr, Env};
 
+/// Holds a rule's results until its output clause decides which to send.
 pub(crate) struct OutputBuffer {
     order: Vec<CompiledExpr>,
     /// Whether a group's result may have to be recomputed from one of its rows.
@@ -51,6 +52,7 @@ impl PendingResult {
 }
 
 impl OutputBuffer {
+    /// `None` if the rule has no output clause.
     pub(crate) fn new(rule: &plan::Rule) -> Option<Self> {
         let clause = rule.output.clause.as_ref()?;
         let order = CompiledExpr::all(clause.order.iter().map(|key| &key.value));

@@ -1,4 +1,4 @@
-//! What a window operator sends its results and its losses through.
+//! The [`Emitter`], through which a window operator sends its results and reports evicted state.
 
 use portent_event::Value;
 
@@ -35,8 +35,8 @@ impl Emitter<'_, '_> {
         self.report_loss(key, lost);
     }
 
-    /// Reports any eviction within `key`. This must precede any verdict from the key's remaining
-    /// state.
+    /// Reports that part of `key`'s state has been evicted, if any has. This must precede any
+    /// verdict from the key's remaining state.
     #[inline(always)]
     pub(crate) fn report_lost_part(&mut self, key: &[Value]) {
         if self.budget.take_lost_part() {
@@ -48,8 +48,8 @@ impl Emitter<'_, '_> {
         self.projection.losses.iter().for_each(|it| it.report((key, None), lost, self.cx));
     }
 
-    /// Passes a row of either stream to the projection, and charges for scanning its group's
-    /// `rows`.
+    /// Has the projection evaluate a row that enters or leaves, and charges for any scans of its
+    /// group, which has `rows` rows.
     #[inline]
     pub(crate) fn report(
         &mut self,

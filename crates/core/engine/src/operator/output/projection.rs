@@ -18,6 +18,7 @@ pub(crate) struct Projection {
     rule: usize,
     having: Option<Predicate>,
     columns: Vec<CompiledExpr>,
+    /// Which streams the rule reports as output. `None` if it reports none.
     reported: Option<StreamSelector>,
     /// Whether the rule's matches are the rows of the remove stream, as with `select rstream`.
     shows_removed: bool,
@@ -29,14 +30,16 @@ pub(crate) struct Projection {
     /// equals.
     previews: Vec<(Vec<StepSet>, Option<usize>)>,
     margins: Option<Box<MarginReporter>>,
+    /// Whether the forecaster's margins are measured on `having`, and not on the filter.
     measures_having: bool,
     pub(crate) recorder: Option<Box<EvidenceRecorder>>,
-    /// Whether the margins, the recorder or the buffer also need the rows that fail `having`.
+    /// Whether every row must go through [`Self::observe`], even one that fails `having`.
     pub(crate) is_observed: bool,
     /// Whether a match makes the rule [watched](crate::Engine::watch).
     pub(crate) has_condition: bool,
     pub(crate) criterion: Option<Box<CriterionEvaluator>>,
     pub(crate) losses: Option<Box<LossReporter>>,
+    /// Whether the results are copies of events, for rules that run in another engine.
     is_tap: bool,
     pub(crate) values: Vec<Value>,
     /// Rows of the remove stream, which go out after those of the insert stream.
@@ -83,6 +86,7 @@ impl Projection {
         }
     }
 
+    /// Sets the recorder that builds evidence and traces `having`.
     pub(crate) fn attach(&mut self, recorder: EvidenceRecorder) {
         self.is_observed |= recorder.traces.is_some();
         self.recorder = Some(Box::new(recorder));
@@ -101,11 +105,13 @@ impl Projection {
         }
     }
 
+    /// Whether the rule has a criterion to evaluate here, and is watched at present.
     #[inline(always)]
     pub(crate) fn gives_verdicts(&self, cx: &RuleContext) -> bool {
         self.criterion.is_some() && cx.watched.has(self.rule)
     }
 
+    /// Evaluates the rule's criterion and sends its verdict, if it is evaluated at the stage `on`.
     #[cold]
     pub(crate) fn give_verdict(&mut self, on: EvaluatedOn, env: &Env, cx: &mut RuleContext) {
         if let Some(criterion) = self.criterion.as_mut().filter(|it| it.evaluated_on == on) {
@@ -113,8 +119,9 @@ impl Projection {
         }
     }
 
-    /// Shows a row to the margins, the recorder and the buffer. Returns false if the buffer took
-    /// it.
+    /// Passes a row and its `having` result to whichever the rule has of a margin reporter, an
+    /// evidence recorder and an output buffer. Returns false if the buffer took the row, so that it
+    /// must not be sent now.
     #[cold]
     fn observe(&mut self, env: &Env, lineage: Lineage, holds: bool, cx: &mut RuleContext) -> bool {
         if let Some(margins) = self.margins.as_mut().filter(|_| self.measures_having) {
@@ -131,6 +138,7 @@ impl Projection {
         false
     }
 
+    /// Adds a row to the output buffer, with its select list if `having` holds.
     fn gather(&mut self, env: &Env, lineage: Lineage, holds: bool) {
         self.values.clear();
         self.values.extend(self.columns.iter().filter(|_| holds).map(|column| column.get(env)));
@@ -150,6 +158,7 @@ impl Projection {
         self.recorder.as_ref().filter(|_| is_match)?.evidence(values, env, lineage)
     }
 
+    /// Evaluates the select list for a row that has passed `having`, and sends the result.
     fn select(&mut self, env: &Env, lineage: Lineage, cx: &mut RuleContext) {
         self.results += 1;
         self.values.clear();
@@ -176,6 +185,7 @@ impl Projection {
         }
     }
 
+    /// Sends the rows of the remove stream that have been held back.
     pub(crate) fn flush(&mut self, key: &[Value], cx: &mut RuleContext) {
         let width = self.columns.len();
         for (row, evidence) in self.removed_evidence.iter().enumerate() {
@@ -186,6 +196,7 @@ impl Projection {
         self.removed.clear();
     }
 
+    /// Sends a result to wherever its `stream` goes: the engine's output, other rules or a store.
     pub(crate) fn send(
         &self,
         key: &[Value],

@@ -2,8 +2,9 @@
 
 use portent_plan::{self as plan, AccumulatorKind, AggregateFunction, Expr, Op, Previous};
 
-/// Reading this many rows is a step. So is shifting this many numbers to keep them sorted.
+/// Reading this many rows costs one work step.
 const ROWS_READ_PER_STEP: usize = 8;
+/// Shifting this many numbers to keep them sorted costs one work step.
 const NUMBERS_SHIFTED_PER_STEP: usize = 256;
 
 /// How many times a window is scanned for one row: to keep it sorted, for conditions, and for
@@ -36,11 +37,13 @@ impl ScanCost {
         (shifts + for_conditions + for_columns > 0).then_some(cost)
     }
 
+    /// The work steps for one row in a window of `rows`. Columns count only if it `is_selected`.
     pub(crate) fn steps(self, rows: usize, is_selected: bool) -> usize {
         let reads = self.for_conditions + if is_selected { self.for_columns } else { 0 };
         rows * reads / ROWS_READ_PER_STEP + self.steps_to_sort(rows)
     }
 
+    /// The work steps for keeping a window of `rows` sorted as one row enters or leaves.
     pub(crate) fn steps_to_sort(self, rows: usize) -> usize {
         rows * self.shifts / NUMBERS_SHIFTED_PER_STEP
     }

@@ -10,6 +10,8 @@ use crate::context::AttemptId;
 use crate::operator::key_context::{AttemptProgress, MatchSignal};
 
 impl TreeUpdate<'_, '_> {
+    /// Starts tracking the attempt at `node`, which has already `taken` these steps, if progress is
+    /// reported.
     pub(super) fn begin_attempt(&mut self, node: usize, taken: StepSet) {
         if !self.pattern.progress {
             return;
@@ -21,7 +23,7 @@ impl TreeUpdate<'_, '_> {
         }
     }
 
-    /// The attempt node at or above a node.
+    /// The nearest node at or above `node` whose attempt is tracked, if there is one.
     fn attempt_above(&self, node: usize) -> Option<usize> {
         if self.tree.attempts.is_empty() {
             return None;
@@ -30,6 +32,8 @@ impl TreeUpdate<'_, '_> {
         ancestors.find(|node| self.tree.attempts.get(*node).is_some_and(Option::is_some))
     }
 
+    /// Adds steps to a tracked attempt, gives it an id if they are its first, and lists it for
+    /// reporting.
     fn advance(&mut self, node: usize, steps: StepSet) {
         let handle = self.tree.handle(node);
         let Some(TrackedAttempt { progress, .. }) = &mut self.tree.attempts[node] else { return };
@@ -40,6 +44,7 @@ impl TreeUpdate<'_, '_> {
         self.cx.scratch.advanced.push(handle);
     }
 
+    /// Records that `event` has taken a step, in the tracked attempt above the node `atom`.
     pub(super) fn note_step(&mut self, atom: usize, step: usize, event: &[Value]) {
         let Some(node) = self.attempt_above(atom) else { return };
         self.advance(node, 1 << step);
@@ -49,6 +54,8 @@ impl TreeUpdate<'_, '_> {
         }
     }
 
+    /// Records the due time of the time limit at node `guard`, if it is a deadline of the attempt
+    /// above.
     pub(super) fn note_deadline(&mut self, guard: usize, due: Timestamp) {
         if let Some(node) = self.attempt_above(guard)
             && let CompiledNode::Attempt { deadlines, .. } = self.operator(node)

@@ -7,8 +7,9 @@ use super::tree::{NodeHandle, Tree};
 use super::update::TreeUpdate;
 use crate::operator::key_context::KeyContext;
 
-/// By operator, whether its nodes count as attempts. An operator after a `->` does, but inside
-/// another such operator only if it can have many nodes there.
+/// By operator, whether each of its live nodes counts as an open attempt. An operator after a `->`
+/// does. If it is inside another such operator, it counts only when what precedes it can match
+/// repeatedly.
 pub(super) fn counted_operators(plan: &plan::Pattern) -> Vec<bool> {
     let mut counted = vec![false; plan.nodes.len()];
     mark(plan, plan.root, false, &mut counted);
@@ -27,6 +28,7 @@ fn mark(plan: &plan::Pattern, node: usize, is_inside: bool, counted: &mut [bool]
 }
 
 impl Pattern {
+    /// The live nodes that count as open attempts.
     pub(super) fn counted_nodes(&self, tree: &Tree) -> impl Iterator<Item = NodeHandle> {
         tree.alive().filter(|handle| self.counted[tree[handle.node].operator()])
     }

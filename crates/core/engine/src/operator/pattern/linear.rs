@@ -1,5 +1,8 @@
 //! Decides whether a pattern's attempts fit an [`AttemptList`](super::list::AttemptList), and
 //! compiles its steps for one.
+//!
+//! Such a pattern is a sequence of *legs*, joined by `->`. A leg is one step (an *atom*), or an
+//! `and` of steps.
 
 use portent_event::Period;
 use portent_plan::{self as plan, Binding, Expr, Input, Node, Op, StepSet};
@@ -7,15 +10,17 @@ use portent_plan::{self as plan, Binding, Expr, Input, Node, Op, StepSet};
 use crate::collections::each_bit;
 use crate::expr::Predicate;
 
-/// Each branch is `every atom`, and then legs one after another. A leg is an atom, or an `and` of
-/// atoms. A time limit is constant, covers whole legs, and is inside no other.
+/// A pattern whose every branch is `every step -> leg -> …`. Each time limit must be constant,
+/// cover whole legs, and be inside no other.
 pub(crate) struct LinearPattern {
     pub(super) steps: Vec<LinearStep>,
+    /// The steps that open an attempt.
     pub(super) openers: StepSet,
     /// By operator, the steps at or under it.
     pub(super) under: Vec<StepSet>,
 }
 
+/// One compiled step of a linear pattern.
 #[derive(Default)]
 pub(super) struct LinearStep {
     /// The steps of all legs before this step's, and the steps of the next leg.
@@ -43,10 +48,12 @@ pub(super) enum TimeLimit {
 #[derive(Clone, Copy)]
 pub(super) enum BoundFrom {
     Key(usize),
+    /// Always true: it only records that the step was taken.
     Presence,
     Kept { field: usize, index: usize },
 }
 
+/// A leg's steps and its time limit.
 type Leg = (StepSet, TimeLimit);
 
 impl LinearPattern {
@@ -76,6 +83,7 @@ impl LinearPattern {
         Ok(linear)
     }
 
+    /// Appends the legs under `node`. `None` if that part of the pattern is not linear.
     fn add_legs(&self, plan: &plan::Pattern, node: usize, legs: &mut Vec<Leg>) -> Option<()> {
         let is_atom = |node: &usize| matches!(plan.nodes[*node], Node::Atom(_));
         match &plan.nodes[node] {
@@ -103,6 +111,8 @@ impl LinearPattern {
         Some(())
     }
 
+    /// Tells each step of a branch which steps come before it, and which leg and time limit come
+    /// next.
     fn link(&mut self, legs: &[Leg]) {
         let mut after = 0;
         for (number, &(steps, limit)) in legs.iter().enumerate() {

@@ -2,7 +2,8 @@
 //!
 //! An attempt at such a pattern is only the steps that it has taken, a deadline and a few values. A
 //! key keeps a short list of attempts, and scans it for each event. A key with many attempts
-//! changes to a [`Tree`](super::Tree).
+//! changes to a [`Tree`](super::Tree). A *leg* is one operand of `->`: a step, or an `and` of
+//! steps.
 
 use portent_event::{Period, Timestamp, Value};
 use portent_plan::StepSet;
@@ -62,6 +63,7 @@ impl AttemptList {
             .filter(|due| *due < NEVER)
     }
 
+    /// Delays every attempt's deadline by `length`.
     pub(super) fn postpone(&mut self, length: Period) {
         let mut rest = self;
         while let Some(attempt) = &mut rest.0 {
@@ -112,6 +114,7 @@ impl AttemptList {
 }
 
 impl LinearAttempt {
+    /// Identifies the attempt by its serial, in the form that a tree's nodes use.
     pub(super) fn handle(&self) -> NodeHandle {
         NodeHandle { serial: self.serial, node: 0 }
     }
@@ -120,12 +123,14 @@ impl LinearAttempt {
         Some(self.due).filter(|due| *due < NEVER)
     }
 
+    /// The attempt's progress, with this deadline. `None` if its progress is not reported.
     pub(super) fn progress(&self, deadline: Option<Timestamp>) -> Option<AttemptProgress> {
         let Self { id, taken, .. } = *self;
         (id != AttemptId::default()).then_some(AttemptProgress { id, taken, deadline })
     }
 }
 
+/// Stops counting an attempt as open, and keeps its memory for reuse.
 #[inline]
 fn recycle(mut attempt: Box<LinearAttempt>, cx: &mut KeyContext) {
     cx.budget.attempts -= 1;
@@ -159,11 +164,14 @@ impl LinearPattern {
         self.steps[attempt.awaited.trailing_zeros() as usize].after
     }
 
+    /// An attempt's progress, with its deadline if that covers all remaining steps. `None` if its
+    /// progress is not reported.
     pub(super) fn progress(&self, attempt: &LinearAttempt) -> Option<AttemptProgress> {
         let is_final = self.steps[attempt.awaited.trailing_zeros() as usize].has_final_limit;
         attempt.progress(is_final.then_some(attempt.due))
     }
 
+    /// The steps that each attempt in the list is waiting for.
     pub(super) fn pending_steps(
         &self,
         list: &AttemptList,
@@ -301,6 +309,7 @@ impl Pattern {
     }
 }
 
+/// Opens a new attempt that has taken no step.
 #[inline]
 fn open(cx: &mut KeyContext) -> Box<LinearAttempt> {
     let mut attempt = cx.scratch.lists.spare.pop().unwrap_or_default();

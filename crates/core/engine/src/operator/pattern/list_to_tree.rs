@@ -18,6 +18,8 @@ impl TreeUpdate<'_, '_> {
         self.resume((linear, attempt, &row), branch, (None, 0));
     }
 
+    /// Adds the node for `operator`, and the nodes under it that lead to the steps that the attempt
+    /// awaits.
     fn resume(
         &mut self,
         whole @ (linear, attempt, row): (&LinearPattern, &LinearAttempt, &SharedRow),

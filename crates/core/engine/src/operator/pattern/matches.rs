@@ -7,7 +7,7 @@ use crate::collections::{RowPool, SharedRow, rows_bytes};
 /// The value of [`Matches::matched_operands`] once the matches are sorted by operand.
 const SORTED: usize = usize::MAX;
 
-/// Adding a match takes no longer as their number grows, apart from the combinations that it gives.
+/// The rows that a node's operands have matched. Adding one stays cheap as their number grows.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Matches {
     /// Each match with its operand's position. In arrival order, until they are sorted by operand.

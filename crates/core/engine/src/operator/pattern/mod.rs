@@ -1,8 +1,8 @@
 //! EPL patterns.
 //!
-//! The plan is a tree of operators. Each key has a [`Tree`] of live nodes: one for each time that
-//! an operator has been started and has not yet ended. For a linear pattern, a key with few
-//! attempts has a [`list`] instead.
+//! The plan is a tree of operators, whose leaves include the steps, or *atoms*. Each key has a
+//! [`Tree`] of live nodes: one for each time that an operator has been started and has not yet
+//! ended. For a linear pattern, a key with few attempts has a [`list`] instead.
 
 mod attempt;
 mod eviction;
@@ -30,6 +30,7 @@ use super::key_context::KeyContext;
 use crate::collections::each_bit;
 use crate::expr::{CompiledExpr, Env, NumberExpr, Predicate, key_of, passes};
 
+/// A compiled pattern, which all of a rule's keys share.
 pub(crate) struct Pattern {
     operators: Vec<CompiledNode>,
     root: usize,
@@ -41,6 +42,7 @@ pub(crate) struct Pattern {
     linear: Option<LinearPattern>,
     /// Whether a new key keeps its attempts in a list, rather than a tree.
     starts_as_list: bool,
+    /// A row of nulls, for an attempt that has bound nothing.
     unbound: Vec<Value>,
     /// Whether the progress of attempts is reported.
     progress: bool,
@@ -83,10 +85,12 @@ struct Atom {
     /// The event's slots that must equal `expected`, which is evaluated when the atom starts.
     correlated: Vec<usize>,
     expected: Vec<CompiledExpr>,
-    /// The slots that any of the conditions needs to equal something, which null never does.
+    /// The event's slots that a condition tests for equality. An event with null in one cannot
+    /// match.
     required: Vec<usize>,
     range: Option<Range>,
     bindings: Vec<Binding>,
+    /// The atom's turn among the steps that one event satisfies, lowest first.
     rank: usize,
     /// The branch that this atom opens, in a pattern that restarts.
     opens: Option<usize>,
@@ -167,6 +171,7 @@ impl Pattern {
         tree.wait(node, step, &key_of(expected, env), range.as_ref().map(|range| range.span(env)));
     }
 
+    /// Rebuilds a tree's indexes of the nodes that wait for steps.
     pub(crate) fn reindex(&self, state: &mut PatternState, key: &[Value]) {
         let PatternState::Tree(tree) = state else { return };
         let step_of = |NodeHandle { node, .. }| match self.operators[tree[node].operator()] {
@@ -181,11 +186,14 @@ impl Pattern {
         }
     }
 
+    /// Whether the event in `env` satisfies an opening step, with nothing bound yet.
     #[inline]
     fn opens(&self, atom: &Atom, env: &Env) -> bool {
         passes(&atom.conditions, &Env { bound: &self.unbound, ..*env })
     }
 
+    /// Offers an event to the nodes of a tree that wait for these steps, and opens any new
+    /// branches.
     fn offer_tree(&self, tree: &mut Tree, event: &[Value], steps: StepSet, cx: &mut KeyContext) {
         // Gathered first, so that the event cannot satisfy a step that it starts itself.
         let env = Env { row: event, ..cx.env() };

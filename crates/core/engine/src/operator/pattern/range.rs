@@ -1,5 +1,5 @@
-//! Derives from a step's conditions a range for each attempt, which some value of the event must be
-//! in. Waiting attempts are indexed by these ranges.
+//! Derives from a step's conditions a range for each attempt, its *span*, which some value of the
+//! event must be in. Waiting attempts are indexed by their spans.
 
 use portent_event::Value;
 use portent_plan::{Bounds, Comparison, Expr, Op};
@@ -15,6 +15,7 @@ pub(super) enum Edge {
     Top,
 }
 
+/// Whether an [`Edge`] is at its value, or just below or above it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum Offset {
     Below,
@@ -25,6 +26,7 @@ pub(super) enum Offset {
 /// The two ends of a range, both included.
 pub(super) type Ends = [Edge; 2];
 
+/// The empty range.
 const NOTHING: Ends = [Edge::Top, Edge::Bottom];
 
 /// Which attempts an event may satisfy.
@@ -35,8 +37,8 @@ pub(super) enum SpanQuery {
     Outside(Edge),
 }
 
-/// A step's range condition. It passes at least what the conditions pass, and they are still
-/// tested.
+/// The part of a step's conditions that is a range, used to index attempts. It may let extra
+/// attempts through, so the full conditions are still tested.
 pub(super) struct Range {
     /// The value that must be in the range. It reads only the event, and the limits only the
     /// attempt.
@@ -44,6 +46,7 @@ pub(super) struct Range {
     limits: RangeLimits,
 }
 
+/// The ends of a range, as expressions on the attempt.
 enum RangeLimits {
     Ordered {
         low: Option<(CompiledExpr, Offset)>,
@@ -51,6 +54,7 @@ enum RangeLimits {
     },
     /// The limits of `between`, which may come in either order.
     Between([CompiledExpr; 2], Bounds),
+    /// Any value but this one, for `!=`.
     Except(CompiledExpr),
 }
 
@@ -61,10 +65,12 @@ struct Correlation<'p> {
     limit: &'p Expr,
 }
 
+/// Whether an expression reads nothing from the attempt, its key or a store.
 fn is_of_event(expr: &Expr) -> bool {
     !expr.contains(|op| matches!(op, Op::Bound(_) | Op::Key(_) | Op::Lookup(_)))
 }
 
+/// Whether an expression reads nothing from the event, the clock or a store.
 fn is_of_attempt(expr: &Expr) -> bool {
     !expr.contains(|op| matches!(op, Op::Field(_) | Op::Now | Op::Lookup(_)))
 }
@@ -120,6 +126,7 @@ impl Range {
         Self { subject: CompiledExpr::new(correlation.subject), limits }
     }
 
+    /// The range of a `between` that tests a value of the event against two of the attempt.
     fn between(condition: &Expr) -> Option<Self> {
         let Op::Between { bounds, negated: false } = condition.op else { return None };
         let [subject, a, b] = &*condition.args else { return None };
@@ -184,6 +191,7 @@ fn point(value: Value, offset: Offset) -> Option<Edge> {
     }
 }
 
+/// The point at a value, with NaN at the top of the order. `None` for null.
 fn point_or_top(value: Value) -> Option<Edge> {
     (!value.is_null()).then(|| point(value, Offset::At).unwrap_or(Edge::Top))
 }

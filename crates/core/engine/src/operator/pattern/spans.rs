@@ -1,7 +1,8 @@
 //! The nodes that wait for a value in a range, in interval trees.
 //!
-//! Each tree is a treap in the order of the spans' low ends, in which every entry knows the highest
-//! end under it. Adding and removing take logarithmic time, and so does finding each span.
+//! A node's range is its *span*. Each tree is a treap (a search tree balanced by pseudo-random
+//! priorities) in the order of the spans' low ends, in which every entry knows the highest end
+//! under it. Adding and removing take logarithmic time, and so does finding each span.
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
@@ -13,6 +14,7 @@ use super::tree::NodeLink;
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Spans(Vec<Option<Entry>>);
 
+/// One node's span, and its place in a tree.
 #[derive(Serialize, Deserialize)]
 struct Entry {
     low: Edge,
@@ -24,6 +26,7 @@ struct Entry {
 }
 
 impl Entry {
+    /// A pseudo-random number that keeps the tree balanced: higher ones are nearer the root.
     fn priority(&self) -> u64 {
         xxh3_64(&self.serial.to_le_bytes())
     }
@@ -70,7 +73,8 @@ impl Spans {
         }
     }
 
-    /// A stabbing query: finds the spans that contain `point`.
+    /// Calls `visit` with each node whose span contains `point`. Returns how many entries were
+    /// examined.
     fn stab(&self, root: NodeLink, point: &Edge, visit: &mut impl FnMut(usize)) -> usize {
         let Some(top) = root.get() else { return 0 };
         let Entry { low, high, highest, children: [left, right], .. } = self.entry(top);
@@ -127,6 +131,7 @@ impl Spans {
         usize::from((&top.low, top.serial) < (&node.low, node.serial))
     }
 
+    /// Links a node's entry into a subtree, and returns the subtree's new root.
     fn insert(&mut self, root: NodeLink, node: usize) -> usize {
         let Some(top) = root.get() else { return node };
         let side = self.side(top, node);
@@ -143,6 +148,7 @@ impl Spans {
         top
     }
 
+    /// Unlinks a node's entry from a subtree, and returns the subtree's new root.
     fn detach(&mut self, root: NodeLink, node: usize) -> NodeLink {
         let top = root.get().expect("the node is in the tree");
         if top == node {
@@ -154,6 +160,7 @@ impl Spans {
         root
     }
 
+    /// Joins two subtrees, of which `left` sorts wholly before `right`, and returns the root.
     fn merge(&mut self, [left, right]: [NodeLink; 2]) -> NodeLink {
         let (Some(first), Some(last)) = (left.get(), right.get()) else {
             return if left.get().is_some() { left } else { right };
@@ -169,6 +176,7 @@ impl Spans {
         }
     }
 
+    /// Sets a child, and recomputes the highest end under the parent.
     fn set_child(&mut self, parent: usize, side: usize, child: NodeLink) {
         self.entry_mut(parent).children[side] = child;
         let Entry { high, children, .. } = self.entry(parent);

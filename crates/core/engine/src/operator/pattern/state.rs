@@ -19,6 +19,7 @@ pub(crate) enum PatternState {
 }
 
 impl Pattern {
+    /// The state of a key that has not been started.
     pub(crate) fn fresh(&self) -> PatternState {
         match self.starts_as_list {
             true => PatternState::List(AttemptList::default()),
@@ -101,6 +102,7 @@ impl Pattern {
         }
     }
 
+    /// A handle for each open attempt.
     pub(crate) fn attempts(&self, state: &PatternState) -> impl Iterator<Item = NodeHandle> {
         let (list, tree) = match state {
             PatternState::List(list) => (Some(list.iter().map(LinearAttempt::handle)), None),
@@ -139,8 +141,8 @@ impl Pattern {
         }
     }
 
-    /// The steps and timers that are awaited, oldest first. Steps that open the branches of a
-    /// restarting pattern are left out.
+    /// The steps and timers that are awaited, oldest first. The opening steps of `every a -> …`
+    /// branches, which always wait, are left out.
     pub(crate) fn pending_steps(&self, state: &PatternState, key: &[Value]) -> Vec<PendingStep> {
         match state {
             PatternState::List(list) => self.linear().pending_steps(list, key, self.unbound.len()),
@@ -148,6 +150,7 @@ impl Pattern {
         }
     }
 
+    /// The steps and timers that a tree's nodes wait for, oldest first.
     fn waiting_nodes(&self, tree: &Tree) -> Vec<PendingStep> {
         let operator = |node: usize| &self.operators[tree[node].operator()];
         let wait = |node: usize| {
@@ -182,6 +185,7 @@ impl PatternState {
         }
     }
 
+    /// Delays every timer by `length`.
     pub(crate) fn postpone(&mut self, length: Period) {
         match self {
             Self::List(list) => list.postpone(length),
@@ -204,6 +208,7 @@ impl PatternState {
         }
     }
 
+    /// Prefetches one pointer deeper than [`Self::prefetch`].
     #[inline]
     pub(crate) fn prefetch_further(&self) {
         match self {

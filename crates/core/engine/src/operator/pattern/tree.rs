@@ -12,14 +12,17 @@ use super::spans::Spans;
 use crate::collections::{Keyed, RowPool, SharedRow, Timers, prefetch, row_bytes};
 use crate::operator::key_context::AttemptProgress;
 
+/// One key's live pattern nodes, with their timers.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Tree {
     nodes: Vec<LiveNode>,
     free: Vec<u32>,
     pub(crate) timers: Timers,
-    /// For each step that is not correlated, the first node that waits for it.
+    /// For each step that has no equality with an earlier step's values, the first node that waits
+    /// for it.
     waiting: SmallVec<[NodeLink; 10]>,
-    /// For correlated steps, the first waiting node by step and correlation key.
+    /// For the other steps, the first waiting node, by step and by the values that the event must
+    /// equal.
     waiting_by_key: Option<Box<Keyed<NodeLink>>>,
     /// The interval trees. For a step with a range, the first waiting node is the root of one.
     pub(super) spans: Spans,
@@ -83,12 +86,14 @@ pub(crate) struct LiveNode {
     pub(super) seen: Option<Box<Keyed<()>>>,
 }
 
+/// A node's links in a doubly linked list.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Neighbours {
     previous: NodeLink,
     next: NodeLink,
 }
 
+/// Where a waiting node's queue starts: at a step in `waiting`, or a slot in `waiting_by_key`.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 enum Queue {
     Step(u32),
@@ -108,7 +113,9 @@ impl LiveNode {
 /// Picks one of a node's two lists.
 type List = fn(&mut LiveNode) -> &mut Neighbours;
 
+/// The list of the nodes that have one parent.
 const SIBLINGS: List = |node| &mut node.siblings;
+/// The list of the nodes that wait in one queue.
 const QUEUED: List = |node| &mut node.queued;
 
 impl Tree {
@@ -130,6 +137,7 @@ impl Tree {
         NodeHandle { serial: self[node].serial, node }
     }
 
+    /// A handle for each node that is in use.
     pub(super) fn alive(&self) -> impl Iterator<Item = NodeHandle> {
         (0..self.nodes.len()).map(|node| self.handle(node)).filter(|handle| handle.serial > 0)
     }
@@ -146,6 +154,7 @@ impl Tree {
         size_of::<Self>() + size_of_val(&*self.nodes) + nodes + by_key + self.spans.bytes()
     }
 
+    /// Attaches an attempt's progress to a node.
     pub(super) fn track(&mut self, node: usize, attempt: TrackedAttempt) {
         self.attempts.resize_with(self.attempts.len().max(node + 1), || None);
         self.attempts[node] = Some(attempt);
@@ -193,7 +202,8 @@ impl Tree {
         self.free.push(node as u32);
     }
 
-    /// Queues a node for events of this step that have this correlation key, and are in the span.
+    /// Queues a node for the events of a step whose equality fields have the values in `key`, and
+    /// whose range value is in `span`, if one is given.
     pub(super) fn wait(&mut self, node: usize, step: usize, key: &[Value], span: Option<Ends>) {
         let (queue, first) = if key.is_empty() {
             (Queue::Step(step as u32), &mut self.waiting[step])
@@ -239,6 +249,7 @@ impl Tree {
         }
     }
 
+    /// The first node that waits for a step with these values in its equality fields.
     pub(super) fn first_waiting(&self, step: usize, key: &[&Value]) -> NodeLink {
         match &self.waiting_by_key {
             _ if key.is_empty() => self.waiting[step],

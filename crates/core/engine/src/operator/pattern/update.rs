@@ -20,8 +20,9 @@ const MAX_INSTANT_REPEATS: usize = 100;
 /// Limits recursion, since a node that matches as it starts also starts the next from within.
 const MAX_DEPTH: usize = 500;
 
-/// The values of an `every` node's count while its operand starts.
+/// The `count` of an `every` node while it is starting its operand.
 const STARTING: usize = 1;
+/// The `count` of an `every` node whose operand has matched while it was being started.
 const MATCHED_AT_ONCE: usize = 2;
 
 /// Applies one event or one instant's timers to a key's tree.
@@ -46,6 +47,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         Self { pattern, tree, cx, firing: None, instant_repeats: 0, depth: 0, has_set_timer: false }
     }
 
+    /// The pattern operator that a live node is an instance of.
     pub(super) fn operator(&self, node: usize) -> &'r CompiledNode {
         &self.pattern.operators[self.tree[node].operator()]
     }
@@ -62,6 +64,8 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         self.start(self.pattern.root, (None, 0), &row);
     }
 
+    /// Adds a node for an operator, with `row` as what is bound so far, and starts it. It may match
+    /// or fail at once.
     fn start(&mut self, operator: usize, place: Place, row: &SharedRow) -> NodeHandle {
         let handle = self.add(operator, place, row);
         let node = handle.node;
@@ -120,6 +124,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         handle
     }
 
+    /// Adds a node without starting it, and counts it as an attempt if its operator is one.
     pub(super) fn add(&mut self, operator: usize, place: Place, row: &SharedRow) -> NodeHandle {
         self.cx.budget.attempts += usize::from(self.pattern.counted[operator]);
         self.tree.add(operator, place, row, self.cx.budget.step())
@@ -175,6 +180,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         self.cx.rows.recycle(row);
     }
 
+    /// Has a waiting node match an event, unless the node has ended in the meantime.
     pub(super) fn take_step(&mut self, atom: NodeHandle, step: usize, event: &[Value]) {
         if !self.tree.is_alive(atom) {
             return;
@@ -189,6 +195,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         self.cx.rows.recycle(row);
     }
 
+    /// Fires a node's timer: an interval matches, and a time limit fails.
     pub(super) fn time_out(&mut self, node: usize) {
         if let CompiledNode::Interval(_) = self.operator(node) {
             let row = self.tree[node].row.clone();
@@ -199,6 +206,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         }
     }
 
+    /// Removes a node and all under it, without telling its parent.
     pub(super) fn stop(&mut self, node: usize) {
         while let Some(child) = self.tree[node].first_child.get() {
             self.stop(child);
@@ -223,6 +231,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         }
     }
 
+    /// Removes a node that can never match, and tells its parent, which may restart it or fail too.
     pub(super) fn fail(&mut self, node: usize) {
         let parent = self.tree[node].parent.get();
         self.stop(node);
@@ -240,6 +249,8 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         }
     }
 
+    /// Handles a match of one of a node's operands. `last` means that the operand will not match
+    /// again.
     fn operand_matched(
         &mut self,
         node: usize,
@@ -379,6 +390,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         }
     }
 
+    /// Starts a repeat's operand again, or fails the repeat if it keeps matching at once.
     fn repeat_again(&mut self, node: usize, operand: usize) {
         if self.instant_repeats == MAX_INSTANT_REPEATS {
             return self.fail(node);

@@ -13,9 +13,10 @@ use crate::collections::SharedRow;
 use crate::expr::{Env, passes};
 use crate::operator::key_context::{AttemptProgress, KeyContext};
 
-/// Going through this many rows for a list or an aggregate is a step.
+/// Reading this many rows for a list or an aggregate costs one work step.
 const ROWS_READ_PER_STEP: usize = 8;
 
+/// The possible matches that begin at one row.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Attempt {
     /// The number of the attempt's first row in its partition.
@@ -51,14 +52,17 @@ pub(super) struct ThreadRows<'a> {
 }
 
 impl Thread {
+    /// How many rows the thread has taken.
     pub(super) fn len(&self) -> usize {
         self.path.iter().map(|(_, count)| *count as usize).sum()
     }
 
+    /// Pairs the thread with its rows, which start at number `first` in the buffer.
     pub(super) fn over<'a>(&'a self, rows: &'a RowBuffer, first: u64) -> ThreadRows<'a> {
         ThreadRows { thread: self, rows, first }
     }
 
+    /// Takes the next row, at this automaton position and for this pattern variable.
     pub(super) fn take(&mut self, position: usize, variable: usize) {
         self.position = Some(position);
         match self.path.last_mut() {
@@ -69,6 +73,7 @@ impl Thread {
 }
 
 impl<'a> ThreadRows<'a> {
+    /// The rows that a pattern variable has taken, oldest first.
     fn rows_of(self, variable: usize) -> impl DoubleEndedIterator<Item = &'a [Value]> {
         let mut start = self.first;
         let own_range = |(taker, count): &(u32, u32)| {
@@ -79,7 +84,8 @@ impl<'a> ThreadRows<'a> {
         ranges.into_iter().flatten().map(|number| self.rows.row(number))
     }
 
-    /// A row with these captures in their slots.
+    /// A row with each capture (a field of the rows that a variable took) in its slot, and nulls
+    /// elsewhere.
     fn bound(self, captures: &[Capture], width: usize, cx: &mut KeyContext) -> Vec<Value> {
         let mut bound = vec![Value::Null; width];
         for &Capture { variable, field, is_list, slot } in captures {
@@ -122,6 +128,7 @@ impl Recognize {
         open
     }
 
+    /// Evaluates the `measures` clause over a thread's rows.
     pub(super) fn measure(&self, path: ThreadRows, cx: &mut KeyContext) -> SharedRow {
         let bound = path.bound(&self.measured, self.plan.width, cx);
         let env = cx.env();

@@ -22,7 +22,8 @@ use crate::operator::key_context::{KeyContext, MatchSignal};
 /// A bit for each position of the automaton.
 type Positions = u32;
 
-/// Every event shifts all the values that `prev` remembers, so there must be few.
+/// The furthest back that `prev` may read. Every event shifts all remembered values, so there must
+/// be few.
 const MAX_REMEMBERED: usize = 8;
 
 /// A log's spare capacity: this much, or a quarter of its length if that is more.
@@ -34,9 +35,11 @@ const MAX_SPARE_BYTES: usize = 128;
 /// With up to this many variables, every definition is tested for every row.
 const FEW_VARIABLES: usize = 4;
 
-/// The size of a [`RowLog`]'s third part.
+/// The size of a [`RowLog`]'s trailer: the last row's positions, and the length of the values for
+/// `prev`.
 const END_BYTES: usize = 8;
 
+/// A compiled `match_recognize` automaton whose sets of positions fit in one word.
 pub(crate) struct BitsetNfa {
     /// Each variable's definition, and its positions in the automaton.
     variables: Vec<(Option<Predicate>, Positions)>,
@@ -72,6 +75,7 @@ fn union_of(table: &[Positions], positions: Positions) -> Positions {
     each_bit(positions.into()).fold(0, |all, position| all | table[position])
 }
 
+/// Takes a little-endian `u32` from the front of `bytes`.
 fn word(bytes: &mut &[u8]) -> u32 {
     u32::from_le_bytes(take(bytes))
 }
@@ -227,6 +231,7 @@ impl BitsetNfa {
         satisfied & wanted
     }
 
+    /// Appends a row to a log: the positions that it has taken, and its kept fields.
     #[inline(always)]
     fn append_row(&self, taken: Positions, event: &[Value], log: &mut Vec<u8>) {
         log.extend_from_slice(&taken.to_le_bytes());
@@ -235,7 +240,7 @@ impl BitsetNfa {
         }
     }
 
-    /// Appends the second and third parts of a log, after its rows.
+    /// Ends a log, after its rows: appends the values that `prev` remembers, and then the trailer.
     #[inline(always)]
     fn append_rest(&self, env: &Env, last: Positions, log: &mut Vec<u8>) {
         let rows_end = log.len();
@@ -257,6 +262,7 @@ impl BitsetNfa {
     }
 }
 
+/// Whether two uses of `prev` read the same expression the same number of rows back.
 fn are_alike(a: &plan::Prior, b: &plan::Prior) -> bool {
     (a.back, &a.value) == (b.back, &b.value)
 }
@@ -298,6 +304,7 @@ impl RowLog {
 }
 
 impl Recognize {
+    /// Offers an event to a partition's log, and reports the match if it completes one.
     #[inline]
     pub(super) fn offer_bitset(
         &self,

@@ -20,6 +20,7 @@ use crate::collections::{Keyed, MaybeKeyed, prefetch};
 use crate::context::BudgetTracker;
 use crate::expr::{Accumulator, CompiledExpr, Env, Predicate, key_of};
 
+/// A compiled `match_recognize`.
 pub(crate) struct Recognize {
     plan: plan::Recognize,
     partition: Vec<CompiledExpr>,
@@ -34,7 +35,7 @@ pub(crate) struct Recognize {
     /// Whether two threads at one position behave alike from then on, whatever rows they have
     /// taken.
     is_memoryless: bool,
-    /// Whether, of two such threads, the one that began later can never be reported.
+    /// Whether, of two threads at one position, the one that began later can never be reported.
     earliest_wins: bool,
     bitset: Option<BitsetNfa>,
     /// Whether a new key runs on the bit-set automaton.
@@ -42,18 +43,21 @@ pub(crate) struct Recognize {
     max_keys: usize,
 }
 
+/// A pattern variable's condition from the `define` clause.
 struct Definition {
     condition: Option<Predicate>,
     /// The captures that the condition reads.
     captures: Vec<plan::Capture>,
 }
 
+/// One key's state: a log for the bit-set NFA, or attempts that are tracked one by one.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum RecognizeState {
     Bitset(RowLog),
     Attempts(Box<Partitions>),
 }
 
+/// One key's attempts, divided by `partition by`.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Partitions {
     /// Numbers the rows of all partitions.
@@ -96,6 +100,7 @@ impl Recognize {
         }
     }
 
+    /// The bit-set NFA. `None` if the pattern does not fit one.
     #[inline]
     pub(crate) fn bitset(&self) -> Option<&BitsetNfa> {
         self.bitset.as_ref()
@@ -130,6 +135,7 @@ impl Recognize {
         }
     }
 
+    /// Offers an event to the attempts of its partition, and evicts the partitions beyond the cap.
     #[inline(never)]
     fn offer_attempts(&self, state: &mut Partitions, event: &[Value], cx: &mut KeyContext) {
         state.arrivals += 1;
@@ -229,6 +235,7 @@ impl RecognizeState {
         }
     }
 
+    /// Prefetches one pointer deeper than [`Self::prefetch`].
     #[inline]
     pub(crate) fn prefetch_further(&self) {
         if let Self::Attempts(state) = self
@@ -238,6 +245,7 @@ impl RecognizeState {
         }
     }
 
+    /// How many `partition by` partitions the key holds. 0 if it is not divided.
     pub(crate) fn partitions(&self) -> usize {
         if let Self::Attempts(state) = self { state.partitions.items(|_| 0) } else { 0 }
     }

@@ -12,7 +12,7 @@ use crate::collections::{earliest, prefetch};
 use crate::expr::Env;
 use crate::operator::key_context::{AttemptProgress, KeyContext, MatchSignal};
 
-/// A set of the automaton's positions.
+/// The automaton's positions that threads have already claimed for the current row.
 struct Occupied(SmallVec<[u64; 2]>);
 
 impl Occupied {
@@ -23,6 +23,7 @@ impl Occupied {
     }
 }
 
+/// The rows and the open attempts of one `partition by` value.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Partition {
     rows: RowBuffer,
@@ -48,6 +49,7 @@ impl Partition {
         prefetch(&*self.attempts);
     }
 
+    /// Ends every attempt without a match, and returns their number.
     pub(super) fn abandon(&mut self, cx: &mut KeyContext) -> usize {
         let count = self.attempts.len();
         cx.signals
@@ -67,6 +69,8 @@ impl Recognize {
             || self.plan.within.is_some_and(|period| attempt.start_time + period <= now)
     }
 
+    /// Adds an event as the partition's newest row, offers it to every attempt, and reports the
+    /// matches that are due. `number` counts the rows of all partitions.
     pub(super) fn take(
         &self,
         partition: &mut Partition,
@@ -110,6 +114,7 @@ impl Recognize {
         self.prune(partition, number, cx);
     }
 
+    /// Fires a partition's timer: reports the matches that are due, and drops expired attempts.
     pub(super) fn time_out(&self, partition: &mut Partition, arrivals: u64, cx: &mut KeyContext) {
         cx.budget.charge(partition.attempts.len());
         self.report(partition, None, cx);
@@ -157,6 +162,7 @@ impl Recognize {
         true
     }
 
+    /// Signals an advance if an attempt with no match yet has reached a new position.
     fn note_progress(&self, attempt: &mut Attempt, rows: &RowBuffer, cx: &mut KeyContext) {
         let Some(progress) = &mut attempt.progress else { return };
         let positions = attempt.threads.iter().flat_map(|thread| thread.position);

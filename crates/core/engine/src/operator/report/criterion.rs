@@ -22,17 +22,20 @@ pub(crate) struct CriterionEvaluator {
     values: Vec<Value>,
 }
 
-/// A criterion that needs none of its rule's state, and so also sees events that fail the filter.
+/// A criterion (a test of whether an alarm's condition holds) that needs none of its rule's state,
+/// and so also sees events that fail the filter.
 pub(crate) struct EventCriterion {
     ty: EventType,
     key: Vec<usize>,
-    /// The selectors that need neither a key nor a store.
+    /// The conditions that select the events to judge, leaving out those that need a key or a
+    /// store.
     plain_selectors: Option<Predicate>,
     evaluator: CriterionEvaluator,
 }
 
 impl CriterionEvaluator {
-    /// The rule's first criterion that is evaluated on one of these things, if it has any.
+    /// The rule's first criterion that is evaluated at one of the stages in `on`. `None` if it has
+    /// none.
     pub(crate) fn new(rule: usize, plan: &plan::Rule, on: &[EvaluatedOn]) -> Option<Self> {
         let criterion = plan.criteria().iter().position(|it| on.contains(&it.evaluated_on))?;
         let own = &plan.criteria()[criterion];
@@ -50,6 +53,7 @@ impl CriterionEvaluator {
         })
     }
 
+    /// Sends the verdict on the row in `env`, if the criterion gives one.
     #[inline(never)]
     pub(crate) fn evaluate(&mut self, env: &Env, sink: Sink) {
         if !passes(&self.selectors, env) {

@@ -9,6 +9,7 @@ use super::lineage::{HeldRow, Lineage, RowCause};
 use crate::context::{Evidence, EvidenceCondition, EvidenceReading};
 use crate::expr::{CompiledExpr, Env, Predicate};
 
+/// Builds the evidence for one rule's matches.
 pub(crate) struct EvidenceRecorder {
     steps: Vec<StepSource>,
     /// The pattern's text. `None` for a rule over a stream, whose rows are its events.
@@ -27,6 +28,7 @@ pub(crate) struct EvidenceRecorder {
     pub(crate) traces: Option<Vec<HavingTrace>>,
 }
 
+/// One evaluation of `having`, recorded for a why query.
 pub(crate) struct HavingTrace {
     pub(crate) time: Timestamp,
     pub(crate) holds: bool,
@@ -37,6 +39,7 @@ pub(crate) struct HavingTrace {
     pub(crate) readings: Vec<EvidenceReading>,
 }
 
+/// What is needed to describe one step's event and conditions.
 struct StepSource {
     label: String,
     ty: String,
@@ -71,8 +74,8 @@ impl CompiledCondition {
         EvidenceCondition { holds: self.test.holds(env), ..self.describe_held(env, |_| true) }
     }
 
-    /// Describes the condition as having held. It shows only the terms whose every operation `has`
-    /// accepts, as `env` may no longer have the others' inputs.
+    /// Describes a condition that is known to have held. A term's value is shown only if `has`
+    /// accepts all of its operations, as `env` may no longer have the other terms' inputs.
     fn describe_held(&self, env: &Env, has: impl Fn(&Op) -> bool) -> EvidenceCondition {
         let known = self.terms.iter().filter(|(_, value, _)| !value.contains(|op| !has(op)));
         let values = known.map(|(text, _, compiled)| (text.clone(), compiled.get(env))).collect();
@@ -84,6 +87,7 @@ impl CompiledCondition {
         self.has_op(|op| matches!(op, Op::Bound(_)))
     }
 
+    /// Whether any of the condition's terms has an operation that `is_wanted` selects.
     fn has_op(&self, is_wanted: fn(&Op) -> bool) -> bool {
         self.terms.iter().any(|(_, value, _)| value.contains(is_wanted))
     }
@@ -169,6 +173,7 @@ impl EvidenceRecorder {
         self.traces = Some(traces);
     }
 
+    /// The events in the row that is arriving or leaving. Empty if the result is for a whole group.
     fn current_row(&self, env: &Env, cause: RowCause) -> Vec<EvidenceReading> {
         match cause {
             RowCause::Arrival => self.readings(env.row, Some(env.now)),
@@ -254,6 +259,7 @@ impl EvidenceRecorder {
         readings
     }
 
+    /// Describes the events in a window's row, with the values that aggregates took from it.
     fn describe_row(&self, HeldRow { time, row, arguments }: &HeldRow) -> Vec<EvidenceReading> {
         let mut readings = self.readings(row, *time);
         if readings.is_empty() {
@@ -272,6 +278,7 @@ impl EvidenceRecorder {
     }
 }
 
+/// Copies the name and the value of each field that is not null.
 fn named<'a>(values: impl Iterator<Item = (&'a String, &'a Value)>) -> Vec<(String, Value)> {
     let present = values.filter(|(_, value)| !value.is_null());
     present.map(|(name, value)| (name.clone(), value.clone())).collect()

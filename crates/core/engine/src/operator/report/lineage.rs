@@ -15,7 +15,7 @@ pub(crate) struct Lineage<'a> {
     pub(crate) window: Option<&'a dyn HeldRows>,
 }
 
-/// What has happened to the rows, so that `having` is evaluated.
+/// The change in the window that has caused `having` to be evaluated.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum RowCause {
     /// The current row has just arrived, and has all of its fields.
@@ -28,6 +28,7 @@ pub(crate) enum RowCause {
     Departure,
 }
 
+/// One of a window's rows, as evidence shows it.
 pub(crate) struct HeldRow<'a> {
     pub(crate) time: Option<Timestamp>,
     /// The row, with null in the slots that are not stored. It may be empty.

@@ -62,6 +62,7 @@ impl LossReporter {
         })
     }
 
+    /// Sends an [`Output::Loss`] that identifies the alarms which depended on the evicted state.
     #[cold]
     pub(crate) fn report(
         &self,

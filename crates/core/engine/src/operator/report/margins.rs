@@ -7,6 +7,7 @@ use crate::collections::Key;
 use crate::context::{Margins, Output, Row, RuleContext, digest_of, pending_columns};
 use crate::expr::{CompiledExpr, Env, Predicate, key_of, passes};
 
+/// Reports a rule's *margins*: how far each comparison in its condition is from its limit.
 pub(crate) struct MarginReporter {
     rule: usize,
     margins: Vec<CompiledExpr>,
@@ -19,6 +20,7 @@ pub(crate) struct MarginReporter {
 }
 
 impl MarginReporter {
+    /// `None` unless the rule is forecast from thresholds.
     pub(crate) fn new(rule: usize, plan: &plan::Rule) -> Option<Self> {
         let forecast = plan.forecast()?;
         let columns = plan.output.values.iter().zip(&forecast.column_dependencies);
@@ -35,11 +37,13 @@ impl MarginReporter {
         })
     }
 
+    /// A hash of the key, the group and any other fields that tell the measured series apart.
     fn series(&self, env: &Env) -> u64 {
         let own = self.series.iter().map(|slot| &env.row[*slot]);
         digest_of(env.key.iter().chain(env.group_key).chain(own))
     }
 
+    /// Sends the margins of the row in `env`, and whether the whole condition `holds`.
     pub(crate) fn measure(&mut self, env: &Env, holds: bool, cx: &mut RuleContext) {
         let margin = |margin: &CompiledExpr| margin.get(env).as_double().unwrap_or(f64::NAN);
         self.measured.clear();
@@ -56,13 +60,14 @@ impl MarginReporter {
         }));
     }
 
+    /// Tells the forecaster that the rule has given a result with these values.
     pub(crate) fn fire(&self, env: &Env, values: &[Value], cx: &mut RuleContext) {
         let row = Row::new(self.rule, cx.now, env.key, values);
         (cx.sink)(Output::Firing { row, series: self.series(env) });
     }
 }
 
-/// The part of a rule's filter that is forecast.
+/// The filter conditions whose margins are reported, so that they can be forecast.
 pub(crate) struct MeasuredFilter {
     test: Option<Predicate>,
     key: Vec<usize>,
@@ -81,6 +86,7 @@ impl MeasuredFilter {
         })
     }
 
+    /// Whether an event passes the conditions. Its margins are reported either way, if progress is.
     pub(crate) fn admits(&mut self, event: &[Value], cx: &mut RuleContext) -> bool {
         let env = &cx.env(&[], event);
         let holds = passes(&self.test, env);

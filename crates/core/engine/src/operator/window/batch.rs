@@ -6,11 +6,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::expr::{CompiledExpr, Env};
 
+/// A batch window's compiled rule for when each batch ends.
 pub(super) struct BatchSchedule {
     plan: plan::BatchWindow,
     clock: Option<CompiledExpr>,
 }
 
+/// The time that batches are aligned to, and when the current one ends.
 #[derive(Serialize, Deserialize)]
 pub(super) struct BatchState {
     origin: Option<Timestamp>,
@@ -43,8 +45,8 @@ impl BatchSchedule {
         state.end.filter(|_| self.clock.is_none())
     }
 
-    /// For a batch with its own clock: whether the arriving row is past the end, and so opens the
-    /// next.
+    /// For a batch that is timed by a field of its events: whether the arriving row is past the
+    /// batch's end, and so opens the next.
     pub(super) fn ends_before(&self, state: &mut BatchState, env: &Env) -> bool {
         let Some(time) = self.clock.as_ref().and_then(|clock| clock.get(env).as_int()) else {
             return false;

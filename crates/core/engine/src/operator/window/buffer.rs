@@ -13,7 +13,7 @@ use crate::collections::{Key, Keyed, RowPool, WindowRow, earliest, position_of_r
 use crate::context::BudgetTracker;
 use crate::expr::{CompiledExpr, Env, WindowHistory, key_of};
 
-/// Moving this many rows aside is a step.
+/// Shifting this many rows within the queue costs one work step.
 const ROWS_SHIFTED_PER_STEP: usize = 64;
 
 /// What became of an arriving row.
@@ -27,6 +27,7 @@ pub(super) enum Admission {
     Released,
 }
 
+/// The compiled expiry policies of one queue of rows. Each key has its own [`BufferState`].
 #[derive(Default)]
 pub(super) struct WindowBuffer {
     /// The tightest of the length, time and inactivity policies.
@@ -39,6 +40,7 @@ pub(super) struct WindowBuffer {
     pub(super) batch: Option<BatchSchedule>,
 }
 
+/// An expiry policy other than plain length, time and inactivity.
 enum Policy {
     ExternalTime(CompiledExpr, Period),
     FirstLength(usize),
@@ -54,6 +56,7 @@ pub(super) struct BufferState {
     extra: Option<Box<Extra>>,
 }
 
+/// The state that only batches and the less common policies need.
 #[derive(Serialize, Deserialize)]
 struct Extra {
     /// One for each of the buffer's `other_policies`.
@@ -61,6 +64,7 @@ struct Extra {
     batch: Option<Batches>,
 }
 
+/// A batch window's schedule, and its previous batch.
 #[derive(Serialize, Deserialize)]
 struct Batches {
     next: BatchState,
@@ -68,6 +72,7 @@ struct Batches {
     released: VecDeque<WindowRow>,
 }
 
+/// What one [`Policy`] keeps for a key.
 #[derive(Serialize, Deserialize)]
 enum PolicyState {
     Nothing,
@@ -131,6 +136,7 @@ impl WindowBuffer {
         BufferState { held: VecDeque::new(), extra: needed.then(|| Box::new(extra)) }
     }
 
+    /// Offers the buffer a row. The rows that it pushes out are added to `leaving`.
     #[inline]
     pub(super) fn admit(
         &self,
@@ -151,6 +157,7 @@ impl WindowBuffer {
         Admission::Entered
     }
 
+    /// As [`Self::admit`], for a buffer that has batches or a [`Policy`].
     fn admit_with_extras(
         &self,
         state: &mut BufferState,
@@ -184,6 +191,7 @@ impl WindowBuffer {
         if ended { Admission::Released } else { Admission::Deferred }
     }
 
+    /// Whether a `firstlength`, `firsttime` or `firstunique` policy keeps the arriving row out.
     fn refuses(&self, state: &BufferState, env: &Env) -> bool {
         self.other_policies.iter().zip(state.policy_states()).any(|pair| match pair {
             (Policy::FirstLength(length), _) => state.held.len() >= *length,
@@ -252,6 +260,7 @@ impl WindowBuffer {
         shifted
     }
 
+    /// Moves the row at position `at` to `leaving`, and removes it from the policies' states.
     #[inline]
     fn evict(&self, state: &mut BufferState, at: usize, env: &Env, leaving: &mut Vec<WindowRow>) {
         let removed = if at == 0 { state.held.pop_front() } else { state.held.remove(at) };
@@ -283,6 +292,7 @@ impl WindowBuffer {
         }
     }
 
+    /// Moves the rows whose time is up to `leaving`.
     #[inline]
     pub(super) fn expire(&self, state: &mut BufferState, env: &Env, leaving: &mut Vec<WindowRow>) {
         while self.expiry(state, false).is_some_and(|due| due <= env.now) {
@@ -290,7 +300,7 @@ impl WindowBuffer {
         }
     }
 
-    /// When the next row expires, or with `lazily`, the last.
+    /// When the oldest row expires, or with `lazily`, when the newest does.
     #[inline]
     fn expiry(&self, state: &BufferState, lazily: bool) -> Option<Timestamp> {
         let after = |entry: Option<&WindowRow>, period: Option<Period>| {
@@ -300,13 +310,16 @@ impl WindowBuffer {
         earliest(after(deciding, self.time), after(state.held.back(), self.inactivity))
     }
 
+    /// When a row next expires or the batch ends. With `lazily`, only the newest row's expiry
+    /// counts.
     #[inline]
     pub(super) fn next_due(&self, state: &BufferState, lazily: bool) -> Option<Timestamp> {
         let batch = self.batch.as_ref().and_then(|batch| batch.next_due(&state.batch()?.next));
         earliest(self.expiry(state, lazily), batch)
     }
 
-    /// The rows whose time is not up. Under lazy expiry the buffer may still hold others.
+    /// The rows whose time is not up. The buffer may still hold expired rows, if they are removed
+    /// only when the next row arrives.
     pub(super) fn unexpired<'s>(
         &self,
         state: &'s BufferState,
@@ -315,6 +328,7 @@ impl WindowBuffer {
         state.held.iter().filter(move |it| self.time.is_none_or(|period| it.time + period > now))
     }
 
+    /// Ends a batch whose time is up. Returns true if it was released.
     pub(super) fn release_if_due(
         &self,
         state: &mut BufferState,
@@ -355,6 +369,7 @@ impl WindowBuffer {
     }
 }
 
+/// Compares two sort keys part by part, reversing the parts that are `descending`.
 pub(super) fn compare(a: &[Value], b: &[Value], descending: &[bool]) -> Ordering {
     let parts = a.iter().zip(b).zip(descending);
     let orders = parts.map(|((a, b), descending)| if *descending { b.cmp(a) } else { a.cmp(b) });
@@ -412,10 +427,12 @@ impl BufferState {
         self.held.is_empty() && self.batch().is_none() && !self.policy_states().iter().any(closes)
     }
 
+    /// Whether the row with this id is in the queue.
     pub(super) fn holds(&self, id: u64) -> bool {
         position_of_row(&self.held, id).is_some()
     }
 
+    /// Records on a row which accumulators took it, and whether it passed `where`.
     #[inline]
     pub(super) fn mark(&mut self, id: u64, marks: u64) {
         if let Some(position) = position_of_row(&self.held, id) {
@@ -423,6 +440,7 @@ impl BufferState {
         }
     }
 
+    /// The rows of the batch that was released last.
     pub(super) fn released(&mut self) -> impl Iterator<Item = &mut WindowRow> {
         let batch = self.extra.iter_mut().flat_map(|extra| &mut extra.batch);
         batch.flat_map(|batch| &mut batch.released)

@@ -13,6 +13,7 @@ use crate::expr::{Env, WindowHistory};
 /// A callback for each row of a window: its time, its values, and when its batch ends.
 pub(crate) type RowVisitor<'a> = &'a mut dyn FnMut(Timestamp, &[Value], Option<Timestamp>);
 
+/// A stream's compiled window. A row stays for as long as any of the buffers holds it.
 pub(super) struct DataWindow {
     buffers: Vec<WindowBuffer>,
     timed: bool,
@@ -90,6 +91,7 @@ impl DataWindow {
         self.buffers[0].release_if_due(&mut state.0[0], now, leaving)
     }
 
+    /// Calls `visit` once with each unexpired row, oldest first.
     pub(super) fn visit_rows(&self, state: &DataWindowState, now: Timestamp, visit: RowVisitor) {
         let due = self.next_due(state, false).filter(|_| self.is_batch());
         let buffers = self.buffers.iter().zip(&state.0);
@@ -99,7 +101,8 @@ impl DataWindow {
         entries.into_iter().for_each(|entry| visit(entry.time, &entry.row, due));
     }
 
-    /// When the next row expires, or with `lazily`, the last.
+    /// When a row next expires or the batch ends. With `lazily`, only the newest row's expiry
+    /// counts.
     #[inline]
     pub(super) fn next_due(&self, state: &DataWindowState, lazily: bool) -> Option<Timestamp> {
         if !self.timed {
@@ -116,6 +119,7 @@ impl DataWindowState {
         self.0.iter().all(BufferState::is_idle)
     }
 
+    /// The number of rows in the fullest buffer.
     pub(super) fn rows(&self) -> usize {
         self.0.iter().map(|buffer| buffer.held.len()).max().unwrap_or(0)
     }
@@ -130,11 +134,13 @@ impl DataWindowState {
         self.retain_departed(leaving);
     }
 
+    /// The rows of every buffer. For a batch, `is_last_batch` chooses the released batch over the
+    /// one that is filling.
     pub(super) fn held(&self, is_last_batch: bool) -> impl Iterator<Item = &WindowRow> {
         self.0.iter().flat_map(move |it| if is_last_batch { it.visible_rows() } else { &it.held })
     }
 
-    /// The rows as `prev` sees them from the row of this age.
+    /// The rows as `prev` sees them, from the row that has `age` later ones in its batch.
     #[inline]
     pub(super) fn history(&self, age: usize) -> WindowHistory<'_> {
         self.0[0].history(age)
@@ -155,10 +161,13 @@ impl DataWindowState {
         }
     }
 
+    /// Whether the batch that was released last has no rows.
     pub(super) fn is_batch_empty(&mut self) -> bool {
         self.0[0].released().next().is_none()
     }
 
+    /// Records on each row of the released batch which accumulators took it, and whether it passed
+    /// `where`.
     pub(super) fn mark_batch(&mut self, marks: &[u64]) {
         self.0[0].released().zip(marks).for_each(|(entry, marks)| entry.marks = *marks);
     }

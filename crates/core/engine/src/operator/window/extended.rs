@@ -18,11 +18,13 @@ use crate::operator::join::{Delta, Ids, Join, Joined};
 use crate::operator::output::emitter::Emitter;
 use crate::operator::output::projection::Projection;
 
-/// About what a row takes in the tree of those that are counted.
+/// The approximate bytes that each row adds to [`ExtendedState::counted`].
 const BYTES_PER_ROW: usize = 96;
 
+/// A method of [`OutputClause`] for [`ExtendedWindow::run_clause`] to call.
 type ClauseStep = fn(&OutputClause, &mut OutputState, &mut ClauseContext);
 
+/// The window operator of a rule that has a join or an output clause.
 pub(super) struct ExtendedWindow {
     general: GeneralWindow,
     join: Option<Arc<Join>>,
@@ -35,12 +37,14 @@ pub(super) struct ExtendedWindow {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ExtendedState {
     general: GeneralState,
-    /// The id and the marks of each joined row that the groups have counted.
+    /// For each joined row that the groups have counted, its row id and its
+    /// [marks](WindowRow::marks).
     counted: BTreeMap<Ids, (u64, u64)>,
     clause: Option<OutputState>,
 }
 
 impl ExtendedState {
+    /// The number of rows, windows or groups that counts against `@limit(keys)`.
     pub(super) fn items(&self) -> usize {
         self.general.items()
     }
@@ -108,6 +112,7 @@ impl ExtendedWindow {
         }
     }
 
+    /// Calls `step` on the output clause, if the rule has one.
     fn run_clause(
         &self,
         state: &mut ExtendedState,
@@ -156,6 +161,7 @@ impl ExtendedWindow {
         clause.for_each(|(clause, held)| clause.discard_changes(held, out));
     }
 
+    /// Applies joined rows that enter and leave to their groups, without running the output clause.
     fn change(&mut self, state: &mut ExtendedState, delta: Delta, env: &Env, out: &mut Emitter) {
         let Delta { entered, left } = delta;
         out.budget.charge(entered.len() + left.len());

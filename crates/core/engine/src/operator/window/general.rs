@@ -14,12 +14,15 @@ use crate::expr::{CompiledExpr, Env, key_of};
 use crate::operator::output::emitter::Emitter;
 use crate::operator::report::loss::LossScope;
 
+/// The window operator that can run any window, grouping and aggregate.
 pub(super) struct GeneralWindow {
     width: usize,
+    /// For each `prior`: how many rows back it reads, the slot for its value, and its expression.
     priors: Vec<(usize, usize, CompiledExpr)>,
     window: Option<DataWindow>,
     /// The keys of `groupwin`.
     window_keys: Vec<CompiledExpr>,
+    /// The slots whose values are stored with each row.
     kept: Vec<usize>,
     /// Whether an expiry gives no result. Expired rows are then left until the next arrival, and
     /// the timer only frees a window that has gone quiet.
@@ -33,6 +36,7 @@ pub(super) struct GeneralWindow {
     leaving: Vec<WindowRow>,
 }
 
+/// One key's windows and groups.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct GeneralState {
     /// The id of the latest row.
@@ -44,6 +48,7 @@ pub(crate) struct GeneralState {
 }
 
 impl GeneralState {
+    /// The number of rows, windows or groups that counts against `@limit(keys)`.
     pub(super) fn items(&self) -> usize {
         self.windows.items(DataWindowState::rows).max(self.groups.items(|_| 0))
     }
@@ -111,6 +116,7 @@ impl GeneralWindow {
         }
     }
 
+    /// Processes an arriving row: fills in its `prior` values, and passes it through the window.
     #[inline(never)]
     pub(super) fn arrive(&mut self, state: &mut GeneralState, env: &Env, out: &mut Emitter) {
         if self.priors.is_empty() {
@@ -239,6 +245,7 @@ impl GeneralWindow {
         }
     }
 
+    /// Calls `visit` with each unexpired row of a key's windows.
     pub(super) fn visit_rows(&self, state: &GeneralState, now: Timestamp, visit: RowVisitor) {
         let Some(window) = &self.window else { return };
         match &state.windows {
@@ -249,6 +256,7 @@ impl GeneralWindow {
         }
     }
 
+    /// The number of slots in a row.
     pub(super) fn width(&self) -> usize {
         self.width
     }
@@ -290,6 +298,7 @@ impl GeneralWindow {
     }
 }
 
+/// Empties `entries`, and returns their rows to the pool.
 #[inline]
 fn recycle(entries: &mut Vec<WindowRow>, rows: &mut RowPool) {
     while let Some(entry) = entries.pop() {

@@ -10,6 +10,7 @@ use crate::context::MAX_READINGS;
 use crate::expr::{CompiledExpr, Env};
 use crate::operator::report::lineage::{HeldRow, HeldRows, MAX_ROWS_SEARCHED, RowCause};
 
+/// A window's rows, with what is needed to pick out one group's.
 pub(super) struct GroupRows<'a> {
     /// The window's rows, of all groups.
     pub(super) rows: &'a VecDeque<WindowRow>,
@@ -32,7 +33,8 @@ impl HeldRows for GroupRows<'_> {
             let numbered = states.iter().enumerate();
             numbered.filter_map(|(number, state)| Some((number, state.value_of_row(id)?))).collect()
         };
-        // A row gets its marks only after its results are out, so an arriving one has none yet.
+        // A row's `marks` are set only after its results are out, so 0 also leaves out the arriving
+        // row.
         let rows = (self.rows.iter().rev().take(MAX_ROWS_SEARCHED))
             .filter(|it| (it.marks != 0 || cause == RowCause::Batch) && is_in_group(&it.row))
             .take(MAX_READINGS)

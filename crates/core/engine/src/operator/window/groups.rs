@@ -3,6 +3,8 @@
 //!
 //! A rule gives a result either for each row or for each group that changed. Results for rows see
 //! the aggregates after the whole change. A group's retraction sees them before it.
+//!
+//! A row's *marks* have a bit for each accumulator that took it, and one for passing `where`.
 
 use std::collections::VecDeque;
 
@@ -25,20 +27,23 @@ pub(super) struct Grouping {
     /// Whether `where` uses `prev`, and so may give another answer when a row leaves.
     filter_looks_back: bool,
     keys: Vec<CompiledExpr>,
+    /// For each level of a rollup, a bit for each key that it leaves out.
     levels: Vec<u32>,
     grouped: bool,
     accumulators: Vec<Accumulator>,
     removes_by_value: bool,
     per_group: bool,
+    /// Whether leaving rows or changed groups give results on the remove stream.
     retracts: bool,
     /// Whether only the arriving row can give a result, which is then sent at once.
     shows_arrival_alone: bool,
     scans: Option<ScanCost>,
-    /// The marks of the entering rows.
+    /// For each entering row, a bit for passing `where`, and one for each accumulator that took it.
     marks: Vec<u64>,
     changes: Vec<GroupChange>,
 }
 
+/// One group's row count and accumulators.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Group {
     pub(super) rows: u64,
@@ -163,6 +168,7 @@ impl Grouping {
         Group { rows: 0, accumulators, reported: false }
     }
 
+    /// Whether a group holds nothing that a fresh one would not.
     #[inline]
     pub(super) fn is_idle(&self, group: &Group) -> bool {
         self.accumulators.is_empty()
@@ -244,8 +250,8 @@ impl Grouping {
         if self.per_group && self.retracts {
             report(self, groups, leaving, true);
         }
-        // The previous batch is removed first, so that a batch rounds alike whatever came before
-        // it.
+        // The previous batch is removed before the new one is added, so that a batch's
+        // floating-point rounding does not depend on earlier batches.
         let is_deferred =
             |it: &GroupChange| matches!((&change, it.row), (Incoming::Batch(_), RowRef::In(_)));
         let (last, first) = changes.split_at(changes.partition_point(is_deferred));
@@ -290,7 +296,7 @@ impl Grouping {
         }
     }
 
-    /// The marks of a row that leaves without having been counted.
+    /// The marks for a row that was never aggregated: only the bit for passing `where`, if it does.
     pub(super) fn marks_for(&self, env: &Env) -> u64 {
         if passes(&self.filter, env) { PASSED_WHERE } else { 0 }
     }
@@ -364,6 +370,8 @@ impl Grouping {
         groups.find_or_add(&key, || self.fresh_group())
     }
 
+    /// Evaluates the results for the rows or groups in `changes`. With `before`, these are the
+    /// groups' retractions, made before the change is applied.
     #[expect(clippy::too_many_arguments, reason = "they are the parts of one change")]
     fn report_touched(
         &self,
@@ -406,6 +414,7 @@ impl Grouping {
         changes.iter().for_each(|it| groups.entry(it.group).1.reported = false);
     }
 
+    /// Evaluates one result with the aggregates of the group in `slot`.
     fn report(
         &self,
         groups: &mut MaybeKeyed<Group>,
@@ -422,6 +431,7 @@ impl Grouping {
         out.report(env, Lineage { cause, window }, self.scans, group.rows);
     }
 
+    /// Adds a row that has passed `where` to a group, and returns the row's marks.
     #[inline]
     fn enter(&self, group: &mut Group, id: u64, env: &Env) -> u64 {
         group.rows += 1;
@@ -453,6 +463,7 @@ impl Grouping {
     }
 }
 
+/// Removes a row from a group, and from each accumulator that its marks name.
 #[inline]
 fn leave(group: &mut Group, id: u64, marks: u64) {
     // A row with id 0 was never counted.
