@@ -59,7 +59,7 @@ impl Credentials {
             return Ok(endpoint);
         }
         portent_runtime::prepare_tls();
-        Ok(endpoint.tls_config(match self.trusted()? {
+        Ok(endpoint.tls_config(match self.ca_pem()? {
             Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
             None => ClientTlsConfig::new().with_native_roots(),
         })?)
@@ -69,7 +69,7 @@ impl Credentials {
         let authorization = self.authorization()?.map(HeaderValue::try_from).transpose()?;
         let headers = HeaderMap::from_iter(authorization.map(|value| (AUTHORIZATION, value)));
         let mut client = portent_runtime::http_client(url).default_headers(headers);
-        if let Some(pem) = self.trusted()? {
+        if let Some(pem) = self.ca_pem()? {
             client = client.tls_certs_only(reqwest::Certificate::from_pem_bundle(&pem)?);
         }
         client.build().context("cannot set up an HTTP client")
@@ -78,7 +78,7 @@ impl Credentials {
     /// A TLS connector that trusts the certificates of `--ca`, or else the system's.
     pub(crate) fn connector(&self) -> anyhow::Result<TlsConnector> {
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(match self.trusted()? {
+        roots.add_parsable_certificates(match self.ca_pem()? {
             Some(pem) => CertificateDer::pem_slice_iter(&pem).collect::<Result<_, _>>()?,
             None => rustls_native_certs::load_native_certs().certs,
         });
@@ -88,7 +88,7 @@ impl Credentials {
     }
 
     /// The PEM text of the `--ca` file. `None` without that flag.
-    fn trusted(&self) -> anyhow::Result<Option<Vec<u8>>> {
+    fn ca_pem(&self) -> anyhow::Result<Option<Vec<u8>>> {
         let Some(path) = &self.ca else { return Ok(None) };
         let pem = portent_formats::read_text(path, 16 << 20);
         let pem = pem.with_context(|| format!("cannot read {}", path.display()))?.into_bytes();

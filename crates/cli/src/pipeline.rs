@@ -26,7 +26,7 @@ pub(crate) struct Pipeline<'p> {
     /// The number of matches, by the rule's index.
     pub(crate) matches: Vec<u64>,
     /// The rules that have reached a limit, in this engine or the forecaster's.
-    pub(crate) limited: BTreeMap<usize, RuleUsage>,
+    pub(crate) limited_rules: BTreeMap<usize, RuleUsage>,
     /// How many faults the engine has reported, such as a suspended rule.
     pub(crate) faults: u64,
 }
@@ -58,7 +58,7 @@ impl<'p> Pipeline<'p> {
             alarms,
             events: 0,
             matches: vec![0; program.reporting_rules().last().map_or(0, |last| last + 1)],
-            limited: BTreeMap::new(),
+            limited_rules: BTreeMap::new(),
             faults: 0,
         }
     }
@@ -139,11 +139,11 @@ impl<'p> Pipeline<'p> {
                     Line::of_row(self.program, row, Body::Retraction)
                 }
                 Report::Result(Output::Eviction { rule, evicted }) => {
-                    return self.limited.entry(rule).or_default().evicted += evicted;
+                    return self.limited_rules.entry(rule).or_default().evicted += evicted;
                 }
                 Report::Result(Output::Fault(fault)) => {
                     if let Fault::Suspended { rule, suspension } = fault {
-                        self.limited.entry(rule).or_default().suspension = Some(suspension);
+                        self.limited_rules.entry(rule).or_default().suspension = Some(suspension);
                     }
                     self.faults += 1;
                     notify(AlarmInput::Output(Output::Fault(fault)), print);

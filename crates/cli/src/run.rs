@@ -135,6 +135,6 @@ pub(crate) fn run(args: &RunArgs) -> anyhow::Result<()> {
         pipeline.scorecards().try_for_each(|card| write_scorecard(&mut io::stderr(), &card))?;
     }
     args.save_models.iter().try_for_each(|path| models::save(path, &pipeline))?;
-    ensure!(input.faults() + pipeline.faults == 0, Exit::Fault);
+    ensure!(input.fault_count() + pipeline.faults == 0, Exit::Fault);
     Ok(())
 }

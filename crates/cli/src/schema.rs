@@ -49,7 +49,7 @@ pub(crate) fn schema(SchemaArgs { input }: &SchemaArgs) -> anyhow::Result<()> {
         schemas.declare(&own, &fields);
     }
     io::stdout().write_all(schemas.text.as_bytes())?;
-    if summary.faults() > 0 { bail!(Exit::Fault) } else { Ok(()) }
+    if summary.fault_count() > 0 { bail!(Exit::Fault) } else { Ok(()) }
 }
 
 /// Builds the `create schema` statements.

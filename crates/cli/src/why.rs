@@ -96,7 +96,7 @@ pub(crate) fn why(args: &WhyArgs) -> anyhow::Result<()> {
     }
     let account = Some(explanation_message(&query.finish()));
     print(args, &AskWhyResponse { account, ..AskWhyResponse::default() })?;
-    ensure!(read.faults() == 0, Exit::Fault);
+    ensure!(read.fault_count() == 0, Exit::Fault);
     Ok(())
 }
 

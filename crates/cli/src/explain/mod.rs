@@ -66,9 +66,9 @@ pub(crate) fn explain(args: &ExplainArgs) -> anyhow::Result<()> {
         for (label, text) in [
             ("placement", site),
             ("because", why),
-            ("reads", reads(&program, rule)),
+            ("reads", describe_inputs(&program, rule)),
             ("state", state(&program, rule)),
-            ("gives", gives(&program, rule)),
+            ("gives", describe_outputs(&program, rule)),
         ] {
             writeln!(out, "  {label:<10} {}", printable(&text))?;
         }
@@ -80,20 +80,20 @@ pub(crate) fn explain(args: &ExplainArgs) -> anyhow::Result<()> {
 }
 
 /// The names of the rules that own the stores with these ids.
-fn stores<'p>(program: &'p Program, ids: &BTreeSet<usize>) -> impl Iterator<Item = &'p str> {
+fn store_names<'p>(program: &'p Program, ids: &BTreeSet<usize>) -> impl Iterator<Item = &'p str> {
     let is_wanted = |rule: &&Rule| rule.stores.own.as_ref().is_some_and(|it| ids.contains(&it.id));
     program.rules().iter().filter(is_wanted).map(|rule| &*rule.name)
 }
 
 /// Lists the event types and stores that a rule reads.
-fn reads(program: &Program, rule: &Rule) -> String {
+fn describe_inputs(program: &Program, rule: &Rule) -> String {
     let types = rule.inputs.iter().map(|input| &*program.schemas()[input.ty].name);
-    let stores = stores(program, &rule.stores.reads).filter(|_| rule.stores.own.is_none());
+    let stores = store_names(program, &rule.stores.reads).filter(|_| rule.stores.own.is_none());
     listed(BTreeSet::from_iter(types).into_iter().chain(stores))
 }
 
 /// Lists what a rule produces: kinds of result, derived events and changes to stores.
-fn gives(program: &Program, rule: &Rule) -> String {
+fn describe_outputs(program: &Program, rule: &Rule) -> String {
     let is_store = rule.stores.own.is_some();
     let kinds = [
         (rule.reports, "matches"),
@@ -103,7 +103,7 @@ fn gives(program: &Program, rule: &Rule) -> String {
     ];
     let kinds = kinds.into_iter().filter(|(is_given, _)| *is_given).map(|(_, it)| it.to_owned());
     let events = rule.derived_types().map(|ty| format!("{} events", program.schemas()[ty].name));
-    let changed = stores(program, &rule.stores.writes).filter(|_| !is_store);
+    let changed = store_names(program, &rule.stores.writes).filter(|_| !is_store);
     listed(kinds.chain(events).chain(changed.map(|name| format!("changes to {name}"))))
 }
 

@@ -11,7 +11,7 @@ use crate::report::{counted, period};
 /// Describes all that a rule remembers, and for which key or context partition.
 pub(super) fn state(program: &Program, rule: &Rule) -> String {
     let windowing = &rule.windowing;
-    let mut parts = Vec::from_iter(matching(&rule.matching));
+    let mut parts = Vec::from_iter(describe_matching(&rule.matching));
     match rule.stores.own.as_ref().map(|store| &store.kind) {
         Some(StoreKind::Context(_)) => parts.push("the open partitions".to_owned()),
         Some(StoreKind::Unidirectional) => {}
@@ -22,12 +22,12 @@ pub(super) fn state(program: &Program, rule: &Rule) -> String {
         {
             parts.push("every row".to_owned());
         }
-        _ => parts.extend(windowing.windows.policies().map(window)),
+        _ => parts.extend(windowing.windows.policies().map(describe_window)),
     }
-    parts.extend(windowing.windows.batch().map(batch));
-    parts.extend(rule.stores.own.iter().flat_map(|store| indexes(program, rule, store)));
+    parts.extend(windowing.windows.batch().map(describe_batch));
+    parts.extend(rule.stores.own.iter().flat_map(|store| describe_indexes(program, rule, store)));
     let farthest_back = windowing.priors.iter().map(|prior| prior.back).max();
-    parts.extend(farthest_back.map(|back| window(&ExpiryPolicy::Length(back))));
+    parts.extend(farthest_back.map(|back| describe_window(&ExpiryPolicy::Length(back))));
     if !windowing.accumulators.is_empty() {
         let each = if windowing.group_by.is_empty() { "" } else { " for each group" };
         parts.push(counted(windowing.accumulators.len() as u64, "running aggregate") + each);
@@ -49,7 +49,7 @@ pub(super) fn state(program: &Program, rule: &Rule) -> String {
 
 /// Describes what a rule's matching remembers, or warns of a join without an index. `None` if there
 /// is nothing to say.
-fn matching(matching: &MatchSpec) -> Option<String> {
+fn describe_matching(matching: &MatchSpec) -> Option<String> {
     let up_to =
         |limit: Option<_>| limit.map(|it| format!(" for up to {}", period(it))).unwrap_or_default();
     Some(match matching {
@@ -70,7 +70,7 @@ fn full_scan_warning(join: &Join) -> Option<String> {
 }
 
 /// Describes each index of a store by its fields.
-fn indexes(program: &Program, rule: &Rule, store: &Store) -> Vec<String> {
+fn describe_indexes(program: &Program, rule: &Rule, store: &Store) -> Vec<String> {
     let fields = match (&rule.matching, rule.inputs.first()) {
         (MatchSpec::Stream, Some(input)) => &program.schemas()[input.ty].fields,
         _ => &rule.output.columns,
@@ -102,7 +102,7 @@ fn held_results(clause: &OutputClause) -> Option<String> {
 }
 
 /// Describes the events that a window with this policy holds.
-fn window(policy: &ExpiryPolicy) -> String {
+fn describe_window(policy: &ExpiryPolicy) -> String {
     let events = |count: &usize| counted(*count as u64, "event");
     match policy {
         ExpiryPolicy::Length(count) => format!("the last {}", events(count)),
@@ -121,7 +121,7 @@ fn window(policy: &ExpiryPolicy) -> String {
 }
 
 /// Describes a batch window by its length or period.
-fn batch(batch: &BatchWindow) -> String {
+fn describe_batch(batch: &BatchWindow) -> String {
     let sizes =
         [batch.length.map(|count| counted(count as u64, "event")), batch.period.map(period)];
     format!("a batch of {}", Vec::from_iter(sizes.into_iter().flatten()).join(" or "))

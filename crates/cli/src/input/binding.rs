@@ -51,10 +51,10 @@ impl Binding {
                 printable(format!("at {} {}", timestamp(reading.time), reading.entity).trim_end())
             };
             if let Err(mismatch) = binder.bind_into(reading, values, batch) {
-                report.fault(&place(), &mismatch.to_string(), true);
+                report.report_fault(&place(), &mismatch.to_string(), true);
             }
             for bad in binder.bad_values().iter().filter(|bad| !bad.is_marker) {
-                report.fault(&place(), &with_flags(&bad.problem), false);
+                report.report_fault(&place(), &with_flags(&bad.problem), false);
             }
         }
         binder.take_warnings().iter().for_each(|it| eprintln!("warning: {}", with_flags(it)));

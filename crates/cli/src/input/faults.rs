@@ -57,7 +57,7 @@ pub(crate) fn with_flags(problem: &Problem) -> String {
 
 impl InputSummary {
     /// How many lines and values could not be read. Any at all should make the exit status 1.
-    pub(crate) fn faults(&self) -> u64 {
+    pub(crate) fn fault_count(&self) -> u64 {
         self.skipped_lines + self.stats.bad_values().map(|values| values.mistakes).sum::<u64>()
     }
 }
@@ -102,7 +102,7 @@ impl FaultReporter {
 
     /// Counts a fault, and prints it unless too many have been. `is_skipped` says that the whole
     /// line was dropped; otherwise one value was read as null.
-    pub(super) fn fault(&mut self, place: &str, fault: &str, is_skipped: bool) {
+    pub(super) fn report_fault(&mut self, place: &str, fault: &str, is_skipped: bool) {
         if self.faults < MAX_FAULTS_SHOWN {
             eprintln!("{place}: {fault}{}", if is_skipped { "" } else { " (read as null)" });
         } else if self.faults == MAX_FAULTS_SHOWN {

@@ -147,7 +147,7 @@ impl<B> ReadOutput<B> {
         }
         for bad in &self.bad_lines {
             let place = reporter.place(Some(bad.line));
-            reporter.fault(&place, &with_flags(&bad.problem), bad.is_skipped);
+            reporter.report_fault(&place, &with_flags(&bad.problem), bad.is_skipped);
         }
     }
 }

@@ -141,7 +141,9 @@ pub(crate) async fn catalog(CatalogArgs { action, server }: CatalogArgs) -> anyh
                 RollBackCatalogRequest { version: or_default(version), options: change.options() };
             change.report(NAME, server.answer(client.roll_back_catalog(request).await)?.receipt)
         }
-        Action::Unknown { paging, format } => unknown(&server, &mut client, &paging, format).await,
+        Action::Unknown { paging, format } => {
+            list_unknown_sensors(&server, &mut client, &paging, format).await
+        }
     }
 }
 
@@ -153,7 +155,7 @@ fn import(catalog: &str, file: &Path, entity_column: &str) -> anyhow::Result<Str
         .map_err(|error| anyhow!(error.in_file(file.display())))
 }
 
-async fn unknown(
+async fn list_unknown_sensors(
     server: &Server,
     client: &mut Client,
     paging: &Paging,

@@ -73,7 +73,7 @@ impl ChangeArgs {
         let removal = if version.source_bytes == 0 { ", its removal," } else { "" };
         let subject = format!("{}: version {}{removal}", printable(name), version.number);
         if !behind.is_empty() {
-            let laggards: Vec<_> = behind.iter().map(describe).collect();
+            let laggards: Vec<_> = behind.iter().map(describe_laggard).collect();
             bail!(
                 "{subject} is stored, but is not yet in effect everywhere; it will be once the \
                  semantic and matcher services catch up\nbehind: {}",
@@ -87,7 +87,7 @@ impl ChangeArgs {
 }
 
 /// Describes the partitions that are behind, as in "matcher, partitions 0-3, 7".
-fn describe(Laggard { stage, partitions }: &Laggard) -> String {
+fn describe_laggard(Laggard { stage, partitions }: &Laggard) -> String {
     let runs = partitions.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(|run| match run {
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),

@@ -61,22 +61,22 @@ pub(crate) async fn doctor(DoctorArgs { no_notify, serve }: &DoctorArgs) -> anyh
         Ok(bus) => {
             let version = bus.client().server_info().version;
             checks.record("NATS", Ok(format!("version {version}, with JetStream")));
-            checks.record("NATS's certificates", nats_certificates(serve).await);
+            checks.record("NATS's certificates", check_certificates(serve).await);
             let prefix = &serve.nats.prefix;
             let domain = serve.nats.nats_domain.as_ref();
             let wanted =
                 Component::nats_grant(&serve.components).permissions(prefix, domain, &name);
             // Without the permissions, the other checks would only time out.
-            if checks.record("permissions", permissions(&bus, &wanted).await) {
-                checks.record("quotas", quotas(&bus, serve).await);
-                checks.record("streams", stream_fill(&bus).await);
-                checks.record("health", health(&bus, serve).await);
+            if checks.record("permissions", check_permissions(&bus, &wanted).await) {
+                checks.record("quotas", check_quotas(&bus, serve).await);
+                checks.record("streams", check_streams(&bus).await);
+                checks.record("health", check_health(&bus, serve).await);
             }
         }
     }
-    checks.record("listeners", listeners(&serve.access).await);
+    checks.record("listeners", check_listeners(&serve.access).await);
     if Component::expand(&serve.components).any(|it| it == Component::Ingest)
-        && let Some(outcome) = portent_ingest::check_broker(&serve.ingest).await.transpose()
+        && let Some(outcome) = portent_ingest::check_mqtt_broker(&serve.ingest).await.transpose()
     {
         checks.record("MQTT", outcome);
     }
@@ -100,7 +100,7 @@ pub(crate) async fn doctor(DoctorArgs { no_notify, serve }: &DoctorArgs) -> anyh
 }
 
 /// Checks that the NATS user has all the `wanted` permissions.
-async fn permissions(bus: &JetStream, wanted: &Permissions) -> anyhow::Result<String> {
+async fn check_permissions(bus: &JetStream, wanted: &Permissions) -> anyhow::Result<String> {
     let Permissions { publish, subscribe, .. } = bus.missing_permissions(wanted).await?;
     let lacks = [("publish to", publish), ("subscribe to", subscribe)].into_iter();
     let lacks = lacks.filter(|(_, subjects)| !subjects.is_empty());
@@ -112,17 +112,17 @@ async fn permissions(bus: &JetStream, wanted: &Permissions) -> anyhow::Result<St
 }
 
 /// Checks that the NATS account's limits allow the missing streams, and enough consumers.
-async fn quotas(bus: &JetStream, serve: &ServeArgs) -> anyhow::Result<String> {
+async fn check_quotas(bus: &JetStream, serve: &ServeArgs) -> anyhow::Result<String> {
     let mut missing = Vec::new();
     for stream in streams::ALL {
-        if bus.copies(stream.name).await?.is_none() {
+        if bus.replica_count(stream.name).await?.is_none() {
             missing.push(stream.spec(serve.streams.options().stream_bytes).max_bytes);
         }
     }
     let count = missing.len() as u64;
     let bytes = missing.iter().sum();
     let Quota { free_bytes, stream_bytes, free_streams, consumers, .. } = bus.quota().await?;
-    let stored = match bus.copies(streams::STATE.name).await? {
+    let stored = match bus.replica_count(streams::STATE.name).await? {
         Some(_) => bus.last("state.setting.partitions").await?,
         None => None,
     };
@@ -154,11 +154,11 @@ async fn quotas(bus: &JetStream, serve: &ServeArgs) -> anyhow::Result<String> {
 }
 
 /// Checks that no stream is full, and says how many servers hold each.
-async fn stream_fill(bus: &JetStream) -> anyhow::Result<String> {
+async fn check_streams(bus: &JetStream) -> anyhow::Result<String> {
     let mut least_copies = None;
     let mut full = Vec::new();
     for stream in streams::ALL {
-        let Some(copies) = bus.copies(stream.name).await? else { continue };
+        let Some(copies) = bus.replica_count(stream.name).await? else { continue };
         least_copies = Some(copies.min(least_copies.unwrap_or(copies)));
         let usage = bus.usage(stream.name).await?;
         let share = usage.fill();
@@ -176,7 +176,7 @@ async fn stream_fill(bus: &JetStream) -> anyhow::Result<String> {
 }
 
 /// Checks that no certificate used with NATS has expired or soon will.
-async fn nats_certificates(serve: &ServeArgs) -> anyhow::Result<String> {
+async fn check_certificates(serve: &ServeArgs) -> anyhow::Result<String> {
     let health = Health::default();
     let certificates = serve.nats.certificates(&health)?;
     certificates.check().await;
@@ -185,11 +185,11 @@ async fn nats_certificates(serve: &ServeArgs) -> anyhow::Result<String> {
 
 /// Checks that no running replica reports a health condition. It fetches the `status` stream's
 /// messages one by one, since a component's NATS user may not consume that stream.
-async fn health(bus: &JetStream, serve: &ServeArgs) -> anyhow::Result<String> {
+async fn check_health(bus: &JetStream, serve: &ServeArgs) -> anyhow::Result<String> {
     let stream = streams::STATUS.name;
     let mut replicas = BTreeMap::new();
     let since_ms = now_ms() - 3 * STATUS_INTERVAL.as_millis() as i64;
-    let end = match bus.copies(stream).await? {
+    let end = match bus.replica_count(stream).await? {
         Some(_) => bus.usage(stream).await?.last_sequence,
         None => 0,
     };
@@ -216,7 +216,7 @@ async fn health(bus: &JetStream, serve: &ServeArgs) -> anyhow::Result<String> {
 }
 
 /// Checks the listeners' TLS, authentication and OIDC settings, and says which are in use.
-async fn listeners(access: &portent_access::Args) -> anyhow::Result<String> {
+async fn check_listeners(access: &portent_access::Args) -> anyhow::Result<String> {
     let health = Health::default();
     let gate = AccessGate::open(access, &health)?;
     health.check()?;

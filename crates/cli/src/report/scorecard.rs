@@ -10,7 +10,7 @@ use super::columns::aligned;
 use super::text::{period, printable};
 
 /// Formats a ratio with three decimals, or as `-` if there is none.
-fn share(share: Option<f64>) -> String {
+fn format_ratio(share: Option<f64>) -> String {
     share.map_or_else(|| "-".to_owned(), |share| format!("{share:.3}"))
 }
 
@@ -25,19 +25,19 @@ pub(crate) fn write_scorecard(out: &mut impl Write, card: &Scorecard) -> io::Res
         ("withdrawn", card.withdrawn.to_string()),
         ("unfollowed", card.unfollowed.to_string()),
         ("threshold", card.threshold.to_string()),
-        ("precision", share(card.precision)),
-        ("recall", share(card.recall)),
+        ("precision", format_ratio(card.precision)),
+        ("recall", format_ratio(card.recall)),
         ("anticipation", lead.unwrap_or_else(|| "-".to_owned())),
-        ("Brier score", share(card.brier_score)),
-        ("calibration error", share(card.calibration_error)),
-        ("interval coverage", share(card.coverage)),
+        ("Brier score", format_ratio(card.brier_score)),
+        ("calibration error", format_ratio(card.calibration_error)),
+        ("interval coverage", format_ratio(card.coverage)),
     ]
     .map(|(label, figure)| vec![label.to_owned(), figure]);
     write!(out, "\n{}", aligned(&figures))?;
 
     let bins = card.calibration.iter().zip(0..).filter(|(bin, _)| bin.forecasts > 0);
     let bins = bins.map(|(bin, tenth): (&CalibrationBin, u32)| {
-        let mean = |sum: f64| share(Some(sum / bin.forecasts as f64));
+        let mean = |sum: f64| format_ratio(Some(sum / bin.forecasts as f64));
         let range = format!("{}% to {}%", 10 * tenth, 10 * tenth + 10);
         [range, bin.forecasts.to_string(), mean(bin.expected), mean(bin.fired as f64)]
     });
@@ -46,7 +46,7 @@ pub(crate) fn write_scorecard(out: &mut impl Write, card: &Scorecard) -> io::Res
     let edges = card.edges.iter().map(|edge| {
         let mark = if edge.smallest { "yes" } else { "" }.to_owned();
         let (frequency, fires) = (edge.frequency.to_string(), edge.fires.to_string());
-        [printable(&edge.steps.join(", ")), frequency, fires, share(edge.probability), mark]
+        [printable(&edge.steps.join(", ")), frequency, fires, format_ratio(edge.probability), mark]
     });
     let headings =
         ["steps", "frequency", "fires", "probability", "smallest to reach the threshold"];

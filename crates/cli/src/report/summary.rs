@@ -53,7 +53,7 @@ impl fmt::Display for Summary<'_> {
                 writeln!(f, "{name} had too much to follow, and {events} got no forecast")?;
             }
         }
-        for (&rule, &usage) in &self.pipeline.limited {
+        for (&rule, &usage) in &self.pipeline.limited_rules {
             write_limits(f, &printable(program.rule_name(rule)), usage)?;
         }
         writeln!(f, "\n{} in {:.2} s", counted(*events, "event"), self.elapsed.as_secs_f64())?;

@@ -67,7 +67,7 @@ pub(crate) fn send(args: SendArgs) -> anyhow::Result<()> {
     })?;
     eprint!("{summary}");
     report_counts(&counts)?;
-    ensure!(summary.faults() == 0, Exit::Fault);
+    ensure!(summary.fault_count() == 0, Exit::Fault);
     Ok(())
 }
 

@@ -19,13 +19,13 @@ pub(super) struct RequestPacker {
     /// is sent again.
     sender: String,
     /// The number of the last reading packed.
-    numbered: u64,
+    last_number: u64,
 }
 
 impl RequestPacker {
     pub(super) fn new(batches: mpsc::Receiver<Readings>) -> Self {
         let sender = format!("send-{:032x}", fastrand::u128(..));
-        Self { batches, batch: Readings::default(), packed: 0, sender, numbered: 0 }
+        Self { batches, batch: Readings::default(), packed: 0, sender, last_number: 0 }
     }
 
     /// Packs the readings that are ready, up to the size of a request. Returns `None` at the end of
@@ -38,7 +38,7 @@ impl RequestPacker {
         let mut ticks = Vec::new();
         let mut rows = 0;
         let mut bytes = 0;
-        let first_number = self.numbered + 1;
+        let first_number = self.last_number + 1;
         loop {
             for (reading, values) in self.batch.iter().skip(self.packed) {
                 if bytes >= REQUEST_BYTES {
@@ -52,7 +52,7 @@ impl RequestPacker {
                     bytes += TICK_BYTES;
                 }
                 self.packed += 1;
-                self.numbered += 1;
+                self.last_number += 1;
             }
             if bytes < REQUEST_BYTES
                 && let Ok(batch) = self.batches.try_recv()

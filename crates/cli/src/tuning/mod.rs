@@ -129,7 +129,7 @@ impl RecordingArgs {
             Ok(())
         })?;
         eprint!("{summary}");
-        Ok(Recording { events, labels, faults: summary.faults() })
+        Ok(Recording { events, labels, faults: summary.fault_count() })
     }
 }
 

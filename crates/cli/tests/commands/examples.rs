@@ -10,7 +10,7 @@ fn run_example(name: &str) -> CommandOutput {
 }
 
 /// The numbers of the attempts that did not fire, counted from 1, and the number of all attempts.
-fn failures(done: &CommandOutput) -> (Vec<usize>, usize) {
+fn failed_attempts(done: &CommandOutput) -> (Vec<usize>, usize) {
     let outcomes = done.lines("outcome");
     let failed = (1..).zip(&outcomes).filter(|(_, outcome)| outcome["fired"] == false);
     (failed.map(|(number, _)| number).collect(), outcomes.len())
@@ -19,7 +19,7 @@ fn failures(done: &CommandOutput) -> (Vec<usize>, usize) {
 #[test]
 fn the_driver_rule_fires_on_9_of_12_attempts() {
     let done = run_example("driver");
-    assert_eq!(failures(&done), (vec![3, 6, 8], 12));
+    assert_eq!(failed_attempts(&done), (vec![3, 6, 8], 12));
     assert_eq!(done.summary("driver_occupant")[..2], ["9", "12"]);
 }
 
@@ -27,7 +27,7 @@ fn the_driver_rule_fires_on_9_of_12_attempts() {
 fn the_road_rule_fires_on_8_of_9_attempts() {
     let done = run_example("road");
     // In the third attempt, the rain is 16 km away from the crash.
-    assert_eq!(failures(&done), (vec![3], 9));
+    assert_eq!(failed_attempts(&done), (vec![3], 9));
     assert_eq!(done.summary("dangerous_situation")[..2], ["8", "9"]);
     assert_eq!(done.lines("match")[0]["fields"], json!({"road": "57.727,11.983"}));
 }

@@ -25,7 +25,7 @@ pub(crate) fn simulate(flags: &str) -> (String, Vec<LabelRow>) {
 }
 
 /// The vehicle and time of each match of a rule.
-fn alarms(done: &CommandOutput, rule: &str) -> Vec<(String, i64)> {
+fn matches_of(done: &CommandOutput, rule: &str) -> Vec<(String, i64)> {
     let matches = done.lines("match").into_iter().filter(|line| line["rule"] == rule);
     let text = |value: &serde_json::Value| value.as_str().unwrap().to_owned();
     matches.map(|line| (text(&line["fields"]["vehicle"]), line["time"].as_i64().unwrap())).collect()
@@ -46,7 +46,7 @@ fn the_fleets_rules_find_every_labelled_incident_and_no_other() {
         ("weak_battery", "weak-battery"),
         ("overheating", "overheating"),
     ] {
-        let alarms = alarms(&done, rule);
+        let alarms = matches_of(&done, rule);
         let incidents = || labels.iter().filter(|label| label.kind == kind);
         let explains = |label: &LabelRow, (vehicle, time): &(String, i64)| {
             label.vehicle == *vehicle
@@ -105,7 +105,7 @@ fn a_sensor_that_stays_beyond_its_limit_is_one_alarm_and_changes_no_other_line()
     let others = done.stdout.lines().filter(|line| !line.starts_with(r#"{"kind":"alarm""#));
     assert!(others.eq(plain.stdout.lines()));
 
-    let (matches, mut updates) = (alarms(&done, "overheating"), done.lines("alarm"));
+    let (matches, mut updates) = (matches_of(&done, "overheating"), done.lines("alarm"));
     let (vehicle, time) = &matches[0];
     assert!(matches.iter().filter(|(own, _)| own == vehicle).count() > 10);
     updates.retain(|line| line["rule"] == "overheating" && line["entity"] == *vehicle);

@@ -23,7 +23,7 @@ fn lines(kind: &str, events: &str) -> [Vec<Json>; 2] {
 }
 
 /// One truck's fuel readings and positions, `step_seconds` apart.
-fn tank(levels: impl IntoIterator<Item = f64>, step_seconds: usize, speed: f64) -> String {
+fn tank_events(levels: impl IntoIterator<Item = f64>, step_seconds: usize, speed: f64) -> String {
     let report = |(litres, second): (f64, usize)| {
         let time = second * 1000;
         let position = json!({ "type": "Position", "time": time, "vehicle": "T", "speed": speed });
@@ -59,7 +59,7 @@ fn losses<'a>(matches: impl DoubleEndedIterator<Item = &'a Json> + Clone) -> Vec
 #[test]
 fn a_theft_is_reported_by_one_rule_with_the_litres_lost() {
     for (levels, litres) in [(between_steady_levels([220.0]), 80.0), (ramp(-5.0, 14), 70.0)] {
-        for found in matches(&tank(levels, 1, 0.0)) {
+        for found in matches(&tank_events(levels, 1, 0.0)) {
             assert_eq!(losses(found.iter()), [("fuel_theft", litres)]);
         }
     }
@@ -83,7 +83,7 @@ fn slosh_refuelling_idling_and_stray_readings_are_no_loss() {
         ("a low stray from a slow sensor", between_steady_levels([90.0, 300.0]), 60),
         ("a high stray from a slow sensor", between_steady_levels([500.0, 300.0]), 60),
     ] {
-        for found in matches(&tank(levels, step_seconds, 0.0)) {
+        for found in matches(&tank_events(levels, step_seconds, 0.0)) {
             assert_eq!(losses(found.iter()), [], "{case}");
         }
     }
@@ -94,7 +94,7 @@ fn a_zero_between_full_readings_is_a_sensor_fault_and_nothing_else() {
     let long = between_steady_levels([0.0; 40].into_iter().chain([300.0]));
     for levels in [vec![300.0, 0.0, 300.0], long] {
         let zeros = levels.iter().filter(|litres| **litres == 0.0).count();
-        let rules = matches(&tank(levels, 1, 0.0))
+        let rules = matches(&tank_events(levels, 1, 0.0))
             .map(|found| Vec::from_iter(found.iter().map(|found| found["rule"].clone())));
         assert_eq!(rules, [vec!["sensor_dropout"; zeros], vec!["faulty_sensor"; zeros]]);
     }
@@ -105,11 +105,11 @@ fn a_slow_fall_is_siphoning_when_parked_and_consumption_when_driving() {
     // Half a litre a minute for an hour, from a quick sensor and from a slow one.
     for step_seconds in [1, 60] {
         let levels = ramp(-f64::from(step_seconds) / 120.0, 3600 / step_seconds);
-        for found in matches(&tank(levels.clone(), step_seconds as usize, 0.0)) {
+        for found in matches(&tank_events(levels.clone(), step_seconds as usize, 0.0)) {
             let losses = losses(found.iter());
             assert!(matches!(losses[..], [("fuel_siphoning", 24.0..=30.0)]), "{losses:?}");
         }
-        for found in matches(&tank(levels, step_seconds as usize, 80.0)) {
+        for found in matches(&tank_events(levels, step_seconds as usize, 80.0)) {
             assert_eq!(losses(found.iter()), []);
         }
     }
@@ -152,7 +152,7 @@ fn on_the_simulator_each_loss_is_found_by_its_own_rule_and_nothing_else_is() {
 #[test]
 fn a_fault_that_lasts_is_one_alarm_until_the_readings_are_normal() {
     let levels = [40.0; 20].into_iter().chain([300.0; 8]);
-    for updates in lines("alarm", &tank(levels, 60, 0.0)) {
+    for updates in lines("alarm", &tank_events(levels, 60, 0.0)) {
         let own = updates.iter().filter(|line| line["rule"] == "low_fuel");
         let changes = Json::from_iter(own.map(|line| json!([line["change"], line["changed"]])));
         assert_eq!(changes, json!([["raised", 0], ["cleared", 25 * 60_000]]));

@@ -66,7 +66,7 @@ const THEFTS: [&str; 6] = [
 
 /// A folder with the rule, and the events and labels of a parked truck whose level wavers by 10
 /// litres and falls by 40 every 20 s.
-fn fleet(rule: &str) -> TestDir {
+fn theft_folder(rule: &str) -> TestDir {
     let mut events =
         "{\"type\":\"Stop\",\"time\":0,\"truck\":\"T1\",\"is_parked\":true}\n".to_owned();
     let mut labels = "start,end,truck\n".to_owned();
@@ -88,7 +88,7 @@ fn fleet(rule: &str) -> TestDir {
 #[test]
 fn every_kind_of_rule_is_backtested_and_tuned() {
     for rule in THEFTS {
-        let folder = fleet(rule);
+        let folder = theft_folder(rule);
         let flags = "--rules rules.epl --events events --labels labels.csv --format json";
         let result = |command: &str| folder.portent(&format!("{command} {flags}")).json();
         assert_eq!(result("backtest")["episode"]["recall"], 0.0, "{rule}");
@@ -117,7 +117,7 @@ fn a_recognized_pattern_is_forecast() {
 #[test]
 fn explain_shows_stores_with_their_indexes() {
     let explained =
-        |rule| fleet(rule).portent("explain rules.epl --key-field truck").exits(0).stdout;
+        |rule| theft_folder(rule).portent("explain rules.epl --key-field truck").exits(0).stdout;
     for (rule, lines) in THEFTS.into_iter().zip([
         ["for each truck: the rows of open attempts", "stored rows tie it to `theft#1`"],
         ["the latest event of each key, an index on truck", "reads      theft#1, theft#2"],

@@ -8,7 +8,7 @@ use crate::support::{LOW_TANK, TestDir, example};
 const PAPER: &str = "--rules rules.epl --events train.csv --labels train_labels.csv";
 
 /// A test directory with the files of `examples/paper-fuel`.
-fn paper() -> TestDir {
+fn paper_folder() -> TestDir {
     let names = ["rules.epl", "train.csv", "train_labels.csv", "test.csv", "test_labels.csv"];
     let add = |folder: TestDir, name| folder.with(name, example(&format!("paper-fuel/{name}")));
     names.into_iter().fold(TestDir::new(), add)
@@ -17,21 +17,21 @@ fn paper() -> TestDir {
 #[test]
 fn a_backtest_compares_two_versions() {
     let flags = format!("backtest {PAPER} --set mu=21 --against rules.epl");
-    let result = paper().portent(&format!("{flags} --format json")).json();
+    let result = paper_folder().portent(&format!("{flags} --format json")).json();
     // The smallest theft is 21, so `mu=21` misses it.
     assert_eq!(result["sample"]["precision"], json!(1.0));
     assert_eq!(result["episode"]["recall"], json!(0.75));
     assert_eq!(result["against"]["sample"]["f1"], 1.0);
     assert_eq!(result["lost"][0]["start"], 1_480_000_950_000_i64);
     assert_eq!(result["gained"], json!([]));
-    let table = paper().portent(&flags).exits(0).stdout;
+    let table = paper_folder().portent(&flags).exits(0).stdout;
     assert!(table.contains("Missed, and found by the other version: 1"), "{table}");
 }
 
 #[test]
 fn the_tuned_file_scores_what_tune_reported() {
     let rules = example("paper-fuel/rules.epl").replace("mu = 10", "mu = 90");
-    let folder = paper().with("rules.epl", rules);
+    let folder = paper_folder().with("rules.epl", rules);
     let tune = format!(
         "tune {PAPER} --test-events test.csv --test-labels test_labels.csv --evaluations 20 \
          --format json --out tuned.epl --report report.html"
@@ -77,7 +77,7 @@ fn labels_are_read_with_the_events_time_flags() {
 #[test]
 fn faults_exit_1_and_wrong_usage_exits_2() {
     let folder =
-        paper().with("plain.epl", example("paper-fuel/rules.epl").replace("@tune", "@tag"));
+        paper_folder().with("plain.epl", example("paper-fuel/rules.epl").replace("@tune", "@tag"));
     let tune = |flags: &str| folder.portent(&format!("tune {PAPER} --evaluations 2 {flags}"));
     let plain = format!("tune {}", PAPER.replace("rules.epl", "plain.epl"));
     folder.portent(&plain).exits(1).says("there is nothing to tune");

@@ -129,7 +129,7 @@ impl Deployment {
     }
 
     /// The URL of ingest's HTTP listener.
-    pub(crate) fn ingest(&self) -> String {
+    pub(crate) fn ingest_url(&self) -> String {
         format!("http://{}", self.http)
     }
 
@@ -146,7 +146,7 @@ impl Deployment {
 
     /// Sends the file of events at this path to ingest.
     pub(crate) fn send(&self, events: &str) {
-        portent(&["send", "--events", events, "--to", &self.ingest()]);
+        portent(&["send", "--events", events, "--to", &self.ingest_url()]);
     }
 
     /// Starts `portent tail` for all results from the start, with ids.
@@ -208,7 +208,7 @@ impl Results {
 
     /// How many alarms a rule of the simulated fleet should raise: one for each series of a
     /// sensor's matches that are less than five minutes apart.
-    pub(crate) fn alarms(&self, rule: &str) -> usize {
+    pub(crate) fn alarm_count(&self, rule: &str) -> usize {
         const OFF_DELAY_MS: i64 = 5 * 60_000;
         let lines = self.0.iter().map(|line| serde_json::from_str::<Value>(line).unwrap());
         let matches = lines.filter(|line| line["kind"] == "match" && line["rule"] == rule);

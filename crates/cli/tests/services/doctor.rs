@@ -60,7 +60,7 @@ fn credentials(account: &KeyPair, component: &str, withheld: &[&str]) -> String 
 }
 
 /// Runs `portent doctor`, and returns the checks that failed.
-pub(crate) fn failures(installation: &Installation, args: &[&str]) -> Vec<String> {
+pub(crate) fn failed_checks(installation: &Installation, args: &[&str]) -> Vec<String> {
     let mut doctor =
         Process::start(command(&["doctor", "--nats", &installation.nats.url()]).args(args));
     let succeeded = doctor.wait().success();
@@ -76,25 +76,25 @@ fn it_names_each_permission_and_quota_that_is_lacking() {
     let (account, nats) = account();
     let installation = Installation::on(nats, &[]);
     let expected = "NATS: NATS does not accept the user, password or credentials";
-    assert_eq!(failures(&installation, &[]), [expected]);
+    assert_eq!(failed_checks(&installation, &[]), [expected]);
 
     let withheld =
         ["portent.ingest.>", "portent.readings.*.*", "$JS.API.STREAM.MSG.GET.portent_state"];
     let poor = installation.file("poor.creds", credentials(&account, "ingest", &withheld));
     let expected = "permissions: the user may not publish to $JS.API.STREAM.MSG.GET.portent_state, \
         portent.readings.*.*; nor subscribe to portent.ingest.>; `portent permissions` lists all";
-    assert_eq!(failures(&installation, &["ingest", "--nats-creds", &poor]), [expected]);
+    assert_eq!(failed_checks(&installation, &["ingest", "--nats-creds", &poor]), [expected]);
 
     let whole = installation.file("all.creds", credentials(&account, "all", &[]));
     let expected = "quotas: it needs 7.3 GiB of storage for new streams, and the account allows \
         1.0 GiB; it needs 48 consumers of a stream, and the account allows 40";
-    assert_eq!(failures(&installation, &["--nats-creds", &whole]), [expected]);
+    assert_eq!(failed_checks(&installation, &["--nats-creds", &whole]), [expected]);
 
     let modest = ["all", "--nats-creds", &whole, "--stream-size", "64MiB", "--partitions", "4"];
-    assert_eq!(failures(&installation, &modest), [""; 0]);
+    assert_eq!(failed_checks(&installation, &modest), [""; 0]);
     let service = installation.serve(&modest);
     service.manage(&["rules", "apply", &crate::harness::example("road.epl")]);
-    assert_eq!(failures(&installation, &modest), [""; 0]);
+    assert_eq!(failed_checks(&installation, &modest), [""; 0]);
     // Checking the permissions has neither stored nor purged anything.
     assert!(service.manage(&["rules", "list"]).contains("road"));
     assert_eq!(service.manage(&["dead-letters", "list"]), "");
@@ -107,14 +107,14 @@ fn it_tests_each_destination_and_status_names_one_that_is_down() {
     let mut installation = Installation::new(&["--partitions", "1"]);
     let secret = installation.file("secret", SECRET);
     let flags = ["--webhook", &webhook.url(), "--webhook-secret-file", &secret];
-    assert_eq!(failures(&installation, &flags), [""; 0]);
+    assert_eq!(failed_checks(&installation, &flags), [""; 0]);
     let [delivery] = &webhook.deliveries()[..] else { panic!("it was not sent one notification") };
     assert_eq!(delivery.event()["type"], "portent.test.v1");
     assert!(delivery.header("webhook-signature").starts_with("v1,"));
 
     webhook.answer(503);
     let expected = "destination webhook: it answered 503 Service Unavailable";
-    assert_eq!(failures(&installation, &flags), [expected]);
+    assert_eq!(failed_checks(&installation, &flags), [expected]);
     installation.flags.extend(flags.map(String::from));
     let deployment = Deployment::start(installation, 1);
     let rules = "create schema E(x int); @name('any') @alarm(level=1) select x from E;";

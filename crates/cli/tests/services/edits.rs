@@ -12,7 +12,7 @@ fn tank(time: i64, litres: i64) -> Value {
 }
 
 /// The rows of `rules apply --dry-run`, with single spaces between the cells.
-fn effects(system: &AllInOne, rules: &str, flags: &[&str]) -> Vec<String> {
+fn dry_run_rows(system: &AllInOne, rules: &str, flags: &[&str]) -> Vec<String> {
     let table = system.apply(rules, &[flags, &["--dry-run"]].concat());
     table.lines().skip(1).map(|row| Vec::from_iter(row.split_whitespace()).join(" ")).collect()
 }
@@ -46,7 +46,7 @@ fn a_threshold_that_changes_mid_window_keeps_the_window_and_applies_at_once() {
         system.apply(rules, &[]);
         system.send([tank(start, 1), tank(start + 1, 2), tank(start + 2, 4)]);
         assert_eq!(
-            effects(&system, &edited, &setting),
+            dry_run_rows(&system, &edited, &setting),
             [
                 "new added -",
                 "having kept -",
@@ -108,8 +108,11 @@ fn a_dry_run_knows_of_models_and_of_rules_that_read_predictions() {
         @name('reader') select count(*) from PredictedLow#length(5);";
     let system = AllInOne::start(&[]);
     system.apply(rules, &[]);
-    assert_eq!(effects(&system, &rules.replace("10", "20"), &[]), ["low kept -", "reader kept -"]);
-    let reset = effects(&system, &rules.replace("1 min", "2 min").replace("(5)", "(6)"), &[]);
+    assert_eq!(
+        dry_run_rows(&system, &rules.replace("10", "20"), &[]),
+        ["low kept -", "reader kept -"]
+    );
+    let reset = dry_run_rows(&system, &rules.replace("1 min", "2 min").replace("(5)", "(6)"), &[]);
     let model = "low model reset of a change to what is forecast";
     assert_eq!(reset, [model, "reader reset of a change to its window"]);
 }

@@ -45,7 +45,7 @@ enum Fault {
 }
 
 /// The number in an environment variable, or 1 if it is not set.
-fn setting(name: &str) -> u64 {
+fn env_number(name: &str) -> u64 {
     std::env::var(name).map_or(1, |text| text.parse().expect(name))
 }
 
@@ -105,7 +105,7 @@ fn stop_and_rebalance(deployment: &mut Deployment, component: &'static str) {
 /// Injects faults while a fleet's events are sent, and asserts that results and alarms are
 /// unchanged. `nodes` is the number of NATS servers, and `round` gives one round's faults.
 fn assert_survives(nodes: usize, round: impl Fn(&mut Rng) -> Vec<Fault>) {
-    let (seed, rounds) = (setting("PORTENT_TEST_SEED"), setting("PORTENT_TEST_ROUNDS"));
+    let (seed, rounds) = (env_number("PORTENT_TEST_SEED"), env_number("PORTENT_TEST_ROUNDS"));
     let mut rng = Rng::with_seed(seed);
     let mut faults: Vec<Fault> = (0..rounds).flat_map(|_| round(&mut rng)).collect();
     rng.shuffle(&mut faults);
@@ -115,7 +115,7 @@ fn assert_survives(nodes: usize, round: impl Fn(&mut Rng) -> Vec<Fault>) {
     let fleet = Fleet::simulate(&deployment.installation, &format!("{}s", 40 * faults.len()));
     deployment.apply(&fleet.rules);
     let tail = deployment.tail(&[]);
-    let send = &mut command(&["send", "--events", "-", "--to", &deployment.ingest()]);
+    let send = &mut command(&["send", "--events", "-", "--to", &deployment.ingest_url()]);
     let (mut sender, mut input) = Process::start_with_input(send);
 
     let events = std::fs::read_to_string(&fleet.events).unwrap();
@@ -138,7 +138,7 @@ fn assert_survives(nodes: usize, round: impl Fn(&mut Rng) -> Vec<Fault>) {
     assert!(sender.wait().success());
     deployment.assert_results(&fleet.expected, &tail);
 
-    let raised: usize = ALARM_RULES.iter().map(|rule| fleet.expected.alarms(rule)).sum();
+    let raised: usize = ALARM_RULES.iter().map(|rule| fleet.expected.alarm_count(rule)).sum();
     let query = format!("alarms --limit {}", raised + 1);
     let alarms = wait_for_items("every alarm to be stored", raised, || deployment.list(&query));
     let ids: BTreeSet<_> = alarms.iter().map(|alarm| alarm["id"].to_string()).collect();

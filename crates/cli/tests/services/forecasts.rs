@@ -11,7 +11,7 @@ const RULES: &str = "create schema Tank(vehicle string, litres double);
     select vehicle, litres from Tank(litres < 10)#time(1 day) group by vehicle having count(*) = 1;";
 
 /// Events in which two tanks drain, and the second is filled just before it would count as empty.
-fn tanks() -> String {
+fn tank_events() -> String {
     let minute = |minute: i64| {
         let litres = 60.0 - 0.2 * minute as f64;
         [("T1", litres), ("T2", if minute < 220 { litres } else { 90.0 })]
@@ -25,7 +25,7 @@ fn early_warnings_are_confirmed_or_withdrawn_and_scored() {
     let deployment = Deployment::replay(Nats::start(), "vehicle", 2);
 
     deployment.apply(&deployment.file("tanks.epl", RULES));
-    deployment.send(&deployment.file("tanks.jsonl", tanks()));
+    deployment.send(&deployment.file("tanks.jsonl", tank_events()));
 
     let mut alarms = wait_for_items("the alarms", 5, || deployment.list("alarms"));
     alarms.reverse();
@@ -55,7 +55,7 @@ fn a_model_from_a_recording_gives_the_forecasts_of_a_run_that_loads_it() {
     let deployment = Deployment::replay(Nats::start(), "vehicle", 2);
     let file = |name, text: &str| deployment.file(name, text);
     let (rules, events, models) =
-        (file("tanks.epl", RULES), file("tanks.jsonl", &tanks()), file("models", ""));
+        (file("tanks.epl", RULES), file("tanks.jsonl", &tank_events()), file("models", ""));
     let run =
         ["run", "--rules", &rules, "--events", &events, "--format", "jsonl", "--forecasts", "all"];
     let [cold, warm] = ["--save-models", "--load-models"]

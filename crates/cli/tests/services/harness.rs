@@ -183,12 +183,12 @@ impl Service {
     }
 
     /// The entries of the service's log, which must be JSON lines.
-    pub(crate) fn events(&self) -> Vec<Value> {
+    pub(crate) fn log_entries(&self) -> Vec<Value> {
         json_lines(&self.log())
     }
 
     fn logged_address(&self, listener: &str) -> Option<SocketAddr> {
-        let event = self.events().into_iter().find(|event| event["listener"] == listener)?;
+        let event = self.log_entries().into_iter().find(|event| event["listener"] == listener)?;
         event["address"].as_str()?.parse().ok()
     }
 

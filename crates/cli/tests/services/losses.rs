@@ -34,7 +34,7 @@ fn deploy() -> (Webhook, Deployment) {
 }
 
 fn send(deployment: &Deployment, truck: &str, litres: u32) {
-    let url = format!("{}/v1/events", deployment.ingest());
+    let url = format!("{}/v1/events", deployment.ingest_url());
     let reading = format!(r#"{{"type":"Tank","truck":"{truck}","litres":{litres}}}"#);
     wait_until("ingest", || post(&url, &[], reading.clone()).0 == 200);
 }
@@ -280,7 +280,7 @@ fn a_first_start_that_does_not_fit_leaves_nothing_in_the_way_of_the_next() {
     assert_contains(&too_large.log(), "all streams need 7488 MiB");
     with_bus(&installation, async |bus: JetStream| {
         for stream in streams::ALL {
-            assert_eq!(bus.copies(stream.name).await, Ok(None));
+            assert_eq!(bus.replica_count(stream.name).await, Ok(None));
         }
         // Leave a stream behind, as a failed start of an earlier release would.
         bus.create(streams::BLOBS.spec(1 << 30)).await.unwrap();

@@ -17,7 +17,11 @@ use crate::webhook::{SECRET, Webhook};
 const REPLAY: [&str; 4] = ["--clock", "replay", "--key-field", "vehicle"];
 
 /// Splits a fleet's events into equal files, each with the results of `portent run` up to its end.
-fn parts(installation: &Installation, fleet: &Fleet, count: usize) -> Vec<(String, Results)> {
+fn split_events(
+    installation: &Installation,
+    fleet: &Fleet,
+    count: usize,
+) -> Vec<(String, Results)> {
     let events = std::fs::read_to_string(&fleet.events).unwrap();
     let (lines, mut so_far) = (Vec::from_iter(events.split_inclusive('\n')), String::new());
     let part = |(number, part): (usize, &[&str])| {
@@ -31,8 +35,8 @@ fn parts(installation: &Installation, fleet: &Fleet, count: usize) -> Vec<(Strin
 
 /// Waits until there are as many alarms as the expected matches should raise, and returns them.
 /// Early warnings are left out.
-fn alarms(deployment: &Deployment, expected: &Results) -> Vec<Value> {
-    let raised: usize = ALARM_RULES.iter().map(|rule| expected.alarms(rule)).sum();
+fn wait_for_alarms(deployment: &Deployment, expected: &Results) -> Vec<Value> {
+    let raised: usize = ALARM_RULES.iter().map(|rule| expected.alarm_count(rule)).sum();
     let alarms = wait_for_items("every alarm", raised, || {
         let alarms = deployment.list("alarms --all").into_iter();
         alarms.filter(|alarm| alarm["warning"].is_null()).collect()
@@ -67,14 +71,16 @@ fn a_backup_taken_amid_a_backlog_goes_on_in_an_empty_nats() {
     };
     let mut old = Deployment::start(install(), 4);
     let fleet = Fleet::simulate(&old.installation, "4min");
-    let parts = parts(&old.installation, &fleet, 4);
+    let parts = split_events(&old.installation, &fleet, 4);
     old.apply_catalog("entities.T = {}");
     old.apply(&example("road.epl"));
     old.manage("rules remove road");
     old.apply(&fleet.rules);
     old.send(&parts[0].0);
-    let theft =
-        alarms(&old, &parts[0].1).into_iter().find(|it| it["rule"] == "fuel_theft").unwrap();
+    let theft = wait_for_alarms(&old, &parts[0].1)
+        .into_iter()
+        .find(|it| it["rule"] == "fuel_theft")
+        .unwrap();
     old.manage(&format!("alarms ack {} --note seen", theft["id"].as_str().unwrap()));
     old.manage("datasets capture morning");
     let labels = old.file("labels.csv", format!("start,end\n{0},{0}\n", theft["time"]));
@@ -115,7 +121,7 @@ fn a_backup_taken_amid_a_backlog_goes_on_in_an_empty_nats() {
     let mut rest = Results(fleet.expected.0.clone());
     parts[2].1.0.iter().for_each(|line| drop(rest.0.remove(rest.0.binary_search(line).unwrap())));
     new.assert_results(&rest, &new.tail(&[]));
-    let alarms = alarms(&new, &fleet.expected);
+    let alarms = wait_for_alarms(&new, &fleet.expected);
     let trail = new.manage(&format!("alarms trail {}", theft["id"].as_str().unwrap()));
     assert_contains(&trail, "seen");
     acknowledge_all_that_are_raised(&new);
@@ -135,7 +141,7 @@ fn on_the_replay_clock_repartitioning_changes_no_result() {
     let mut deployment = Deployment::start(Installation::new(&REPLAY), 16);
     let url = deployment.installation.nats.url();
     let fleet = Fleet::simulate(&deployment.installation, "4min");
-    let parts = parts(&deployment.installation, &fleet, 4);
+    let parts = split_events(&deployment.installation, &fleet, 4);
     deployment.apply(&fleet.rules);
     assert!(error_of(&["repartition", "--partitions", "2", "--nats", &url]).contains("is running"));
 
@@ -163,7 +169,7 @@ fn on_the_replay_clock_repartitioning_changes_no_result() {
         }
     }
     Results::of_tail(&String::from_iter(lines)).assert_equals(&fleet.expected);
-    alarms(&deployment, &fleet.expected);
+    wait_for_alarms(&deployment, &fleet.expected);
     acknowledge_all_that_are_raised(&deployment);
     let applied = deployment.manage(&format!("rules apply {}", fleet.rules));
     assert_contains(&applied, "already in effect");

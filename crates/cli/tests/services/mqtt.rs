@@ -11,7 +11,7 @@ use rumqttc::{AsyncClient, Event, MqttOptions, Packet, QoS};
 use serde_json::json;
 
 use crate::certificates::{Authority, YEAR};
-use crate::doctor::failures;
+use crate::doctor::failed_checks;
 use crate::harness::{
     Installation, Service, example, json_lines, portent, spawn, terminate, wait_until,
 };
@@ -177,7 +177,7 @@ fn a_broker_that_speaks_only_3_1_1_keeps_messages_for_us_too() {
 
     publish(broker, 19, 2, false);
     wait_for_readings(&installation.serve(&flags), 21);
-    let failed = failures(&installation, &[&flags[..], &["--mqtt-shared"]].concat());
+    let failed = failed_checks(&installation, &[&flags[..], &["--mqtt-shared"]].concat());
     assert!(failed[0].contains("does not answer in MQTT 5"), "{failed:?}");
 }
 
@@ -194,7 +194,7 @@ require_certificate true",
     let _mosquitto = start_broker_with(broker, &installation, &settings);
     let (url, mapping) = (format!("mqtts://{secured}"), example("gateway.toml"));
     let flags = ["ingest", "--mqtt", &url, "--mqtt-ca", &ca, "--mapping", &mapping];
-    assert_eq!(failures(&installation, &flags).len(), 1);
+    assert_eq!(failed_checks(&installation, &flags).len(), 1);
 
     let [chain, key] = authority.issue("ingest", YEAR);
     let ingest =

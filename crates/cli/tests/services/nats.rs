@@ -5,7 +5,7 @@ use std::time::Duration;
 use portent_testing::{Nats, free_address, http_get, wait_for};
 
 use crate::certificates::Authority;
-use crate::doctor::failures;
+use crate::doctor::failed_checks;
 use crate::harness::{Installation, Service, portent, spawn, split_args, wait_until};
 
 const READING: &str = r#"{"type":"E"}"#;
@@ -43,7 +43,7 @@ fn a_leaf_node_serves_its_own_domain_or_the_hubs() {
         wait_until("a stage to read it", || {
             service.metric("portent_processed_total", "semantic") > 0.0
         });
-        assert_eq!(failures(&installation, &flags), [""; 0]);
+        assert_eq!(failed_checks(&installation, &flags), [""; 0]);
         assert!(!service.log().to_lowercase().contains("violation"), "{}", service.log());
         let streams = hub.store(0).join(format!("jetstream/$G/streams/{user}_readings"));
         assert_eq!(streams.exists(), user == "hub");

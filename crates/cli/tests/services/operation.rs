@@ -11,7 +11,7 @@ use crate::harness::{
 use crate::replay::Fleet;
 
 /// One rule, which keeps each truck's running sum of `x`.
-const COUNT: &str = "create schema E(truck string, x int);
+const SUM_RULE: &str = "create schema E(truck string, x int);
     @name('sum') select truck, sum(x) as x from E group by truck;";
 
 /// Runs `work` with a direct connection to the installation's NATS.
@@ -43,7 +43,7 @@ fn a_partition_reports_a_gap_and_goes_on() {
         let event = format!(r#"{{"time":{x},"truck":"T1","x":{x}}}"#);
         deployment.send(&deployment.file("event.jsonl", event));
     };
-    deployment.apply(&deployment.file("count.epl", COUNT));
+    deployment.apply(&deployment.file("count.epl", SUM_RULE));
     let tail = deployment.tail(&[]);
     let sums = || {
         Vec::from_iter(json_lines(&tail.output()).iter().map(|line| line["fields"]["x"].clone()))
@@ -77,7 +77,7 @@ fn streams_far_smaller_than_the_input_push_back_and_lose_nothing() {
     deployment.apply(&rules);
 
     deployment.stop("matcher");
-    let send = ["send", "--events", &events, "--to", &deployment.ingest()];
+    let send = ["send", "--events", &events, "--to", &deployment.ingest_url()];
     let mut sender = spawn(&send);
     wait_until("the stream of readings to fill", || {
         deployment.first("semantic").metric("portent_stream_fill", "readings") > 0.8
@@ -100,7 +100,7 @@ fn alarms_go_on_without_the_predictor_and_it_catches_up() {
     deployment.apply(&rules);
     deployment.send(&events);
 
-    let raised = expected.alarms("fuel_theft");
+    let raised = expected.alarm_count("fuel_theft");
     assert!(raised > 0);
     wait_until("every alarm", || deployment.list("alarms --rule fuel_theft").len() == raised);
 
@@ -172,7 +172,7 @@ fn a_service_is_alive_but_not_ready_while_nats_is_away() {
 #[test]
 fn a_malformed_message_is_set_aside() {
     let deployment = Deployment::replay(Nats::start(), "truck", 1);
-    let rules = deployment.file("count.epl", COUNT);
+    let rules = deployment.file("count.epl", SUM_RULE);
     deployment.apply(&rules);
     with_bus(&deployment.installation, async |bus| {
         bus.append("events.0.stranger", 0, &Default::default(), "no protobuf".into()).await.unwrap()
@@ -191,7 +191,7 @@ fn a_malformed_message_is_set_aside() {
 fn a_key_field_cannot_come_after_rules_that_were_compiled_without_it() {
     let installation = Installation::new(&[]);
     let console = installation.serve(&["console"]);
-    let rules = installation.file("count.epl", COUNT);
+    let rules = installation.file("count.epl", SUM_RULE);
     console.manage(&["rules", "apply", &rules, "--no-wait"]);
     let mut ingest = installation.spawn(&["ingest", "--key-field", "truck"]);
     assert_eq!(ingest.wait().code(), Some(1));

@@ -126,7 +126,7 @@ fn a_cell_is_text_or_a_number_as_the_schema_says_and_a_line_past_a_limit_costs_o
 
     deployment.apply(&file("rules.epl", rules));
     let all = file("all.csv", &format!("{rows}1003;{};a;1", "v".repeat(600)));
-    let output = error_of(&["send", "--events", &all, "--to", &deployment.ingest()]);
+    let output = error_of(&["send", "--events", &all, "--to", &deployment.ingest_url()]);
     assert!(output.contains("Sent 3 readings") && output.contains("over 512 bytes"), "{output}");
     deployment.assert_results(&expected, &deployment.tail(&[]));
 }

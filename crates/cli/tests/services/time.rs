@@ -45,7 +45,7 @@ impl System {
     /// Sends events, and returns how many were accepted.
     fn send(&self, events: impl IntoIterator<Item = Value>) -> Value {
         let lines: String = events.into_iter().map(|event| format!("{event}\n")).collect();
-        let url = format!("{}/v1/events", self.deployment.ingest());
+        let url = format!("{}/v1/events", self.deployment.ingest_url());
         let headers = [("content-type", "application/x-ndjson")];
         let mut answers = std::iter::repeat_with(|| post(&url, &headers, lines.clone()));
         wait_for("ingest", || answers.next().filter(|(status, _)| *status != 503)).1["accepted"]

@@ -79,7 +79,7 @@ impl Counts {
     }
 
     /// The share of the ended attempts that fired. `None` if none has ended.
-    fn share(&self) -> Option<f64> {
+    fn fired_share(&self) -> Option<f64> {
         let ended = self.fired + self.failed;
         (ended > 0).then(|| self.fired as f64 / ended as f64)
     }
@@ -149,7 +149,7 @@ impl Graph {
     /// The paper's prediction maker (its Algorithm 2): of the attempts that were in this state and
     /// have ended, the share that fired.
     pub(crate) fn probability(&self, state: StepSet) -> f64 {
-        self.counts.get(&state).and_then(Counts::share).unwrap_or(PRIOR)
+        self.counts.get(&state).and_then(Counts::fired_share).unwrap_or(PRIOR)
     }
 
     /// Replaces the counts of ended attempts with those of `other`, and keeps the open attempts.
@@ -164,7 +164,7 @@ impl Graph {
     /// All edges, those with fewer steps first.
     pub(crate) fn edges(&self, outline: &RuleOutline, threshold: f64) -> Vec<Edge> {
         let reaches = |(state, counts): &(&StepSet, &Counts)| {
-            !outline.branches.contains(state) && counts.share() >= Some(threshold)
+            !outline.branches.contains(state) && counts.fired_share() >= Some(threshold)
         };
         let enough: Vec<StepSet> =
             self.counts.iter().filter(reaches).map(|(state, _)| *state).collect();
@@ -173,7 +173,7 @@ impl Graph {
                 .filter_map(|step| outline.steps.get(step.trailing_zeros() as usize))
                 .map(|step| step.name.clone())
                 .collect(),
-            probability: counts.share(),
+            probability: counts.fired_share(),
             is_smallest: enough.iter().find(|part| *part & state == **part) == Some(state),
             frequency: counts.fired + counts.failed + counts.open + counts.seen_in_passing,
             fires: counts.fired + counts.fired_in_passing,

@@ -79,7 +79,37 @@ impl ExpiryPolicy {
             Self::ExternalTime(clock, _) => vec![clock],
             Self::Unique(keys) | Self::FirstUnique(keys) => keys.iter().collect(),
             Self::Sort(_, keys) => keys.iter().map(|key| &key.value).collect(),
-            _ => Vec::new(),
+            Self::Length(_) | Self::FirstLength(_) => Vec::new(),
+            Self::Time(_) | Self::Inactivity(_) | Self::FirstTime(_) => Vec::new(),
+        }
+    }
+
+    /// After how long the policy expires a row, if it does so by time.
+    pub fn period(&self) -> Option<Period> {
+        match self {
+            Self::Time(period) | Self::Inactivity(period) | Self::ExternalTime(_, period) => {
+                Some(*period)
+            }
+            Self::Length(_) | Self::FirstLength(_) | Self::FirstTime(_) => None,
+            Self::Unique(_) | Self::FirstUnique(_) | Self::Sort(..) => None,
+        }
+    }
+
+    /// Whether rows leave in their order of arrival, if they leave at all.
+    pub fn expires_oldest_first(&self) -> bool {
+        match self {
+            Self::Length(_) | Self::Time(_) | Self::ExternalTime(..) | Self::Inactivity(_) => true,
+            Self::FirstLength(_) | Self::FirstTime(_) | Self::FirstUnique(_) => true,
+            Self::Unique(_) | Self::Sort(..) => false,
+        }
+    }
+
+    /// Whether the rows have an order that `prev` can read.
+    pub fn supports_prev(&self) -> bool {
+        match self {
+            Self::Length(_) | Self::Time(_) | Self::ExternalTime(..) | Self::Inactivity(_) => true,
+            Self::FirstLength(_) | Self::FirstTime(_) | Self::Sort(..) => true,
+            Self::Unique(_) | Self::FirstUnique(_) => false,
         }
     }
 }

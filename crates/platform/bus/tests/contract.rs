@@ -217,7 +217,7 @@ fn proxy(nats: &Nats, filter: impl FnMut(&[u8]) -> bool + Send + 'static) -> Str
     url
 }
 
-async fn connect_by(url: &str) -> JetStream {
+async fn connect_to_url(url: &str) -> JetStream {
     JetStream::connect(url, "test".parse().unwrap(), None).await.unwrap()
 }
 
@@ -228,7 +228,7 @@ async fn a_message_that_is_lost_on_its_way_comes_again_without_another() {
     create(&*bus, "log", 1 << 20, Retention::UntilTrimmed).await;
     let has_message = |bytes: &[u8]| String::from_utf8_lossy(bytes).contains("the last");
     let url = proxy(&nats, move |bytes| !(has_message(bytes) && std::mem::take(&mut is_armed)));
-    let mut reader = connect_by(&url).await.read("log.>", at(0));
+    let mut reader = connect_to_url(&url).await.read("log.>", at(0));
     assert!(timeout(Duration::from_millis(200), reader.next()).await.is_err());
     append(&*bus, "log.a", 0, "the last").await.unwrap();
     let message = timeout(WAIT_TIMEOUT, reader.next()).await.unwrap().unwrap().unwrap();
@@ -248,7 +248,7 @@ async fn readers_with_backlogs_stay_within_what_a_connection_may_have_pending() 
         thread::sleep(Duration::from_micros(bytes.len() as u64 / 20));
         counter.fetch_add(bytes.len(), Ordering::Relaxed) < usize::MAX
     });
-    let slow = &connect_by(&slow).await;
+    let slow = &connect_to_url(&slow).await;
     let readers = (0..32).map(async |it| read(slow, &format!("log.{it}.*"), 0, 3).await);
     timeout(WAIT_TIMEOUT, join_all(readers)).await.unwrap();
     assert!(passed.load(Ordering::Relaxed) < 97 * text.len());
@@ -258,7 +258,7 @@ async fn readers_with_backlogs_stay_within_what_a_connection_may_have_pending() 
 #[tokio::test]
 async fn a_foreign_message_that_is_larger_than_a_pull_is_read() {
     let nats = Nats::with_config(1, "max_payload: 2MB");
-    let bus = connect_by(&nats.url()).await;
+    let bus = connect_to_url(&nats.url()).await;
     create(&bus, "log", 1 << 30, Retention::UntilTrimmed).await;
     bus.client().request("test.log.a", vec![0; 3 << 19].into()).await.unwrap();
     append(&bus, "log.b", 0, "next").await.unwrap();

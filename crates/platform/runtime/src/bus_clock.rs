@@ -12,11 +12,11 @@ pub const MAX_SKEW_MS: i64 = 2_000;
 
 /// This machine's wall clock, or NATS's time if the wall clock has been found wrong.
 #[derive(Clone, Default)]
-pub struct BusClock(Arc<Mutex<Option<Correction>>>);
+pub struct BusClock(Arc<Mutex<Option<BusTime>>>);
 
 /// NATS's time at a monotonic instant, which stays valid if the wall clock is reset meanwhile.
 #[derive(Clone, Copy)]
-struct Correction {
+struct BusTime {
     bus_ms: i64,
     at: Instant,
 }
@@ -24,7 +24,7 @@ struct Correction {
 impl BusClock {
     /// The current time, in epoch milliseconds.
     pub fn now_ms(&self) -> i64 {
-        self.correction().map_or_else(now_ms, |it| it.bus_ms + it.at.elapsed().as_millis() as i64)
+        self.bus_time().map_or_else(now_ms, |it| it.bus_ms + it.at.elapsed().as_millis() as i64)
     }
 
     /// Decides whether this machine's clock is wrong, from a message that NATS stored at
@@ -35,8 +35,7 @@ impl BusClock {
         // A slow round trip is too imprecise to judge by.
         if (0..MAX_SKEW_MS / 2).contains(&(answered_ms - sent_ms)) {
             let is_wrong = (stored_ms.clamp(sent_ms, answered_ms) - stored_ms).abs() > MAX_SKEW_MS;
-            *self.correction() =
-                is_wrong.then(|| Correction { bus_ms: stored_ms, at: Instant::now() });
+            *self.bus_time() = is_wrong.then(|| BusTime { bus_ms: stored_ms, at: Instant::now() });
         }
     }
 
@@ -52,7 +51,7 @@ impl BusClock {
     }
 
     /// Locks the record of NATS's time, which is `None` while the wall clock is right.
-    fn correction(&self) -> MutexGuard<'_, Option<Correction>> {
+    fn bus_time(&self) -> MutexGuard<'_, Option<BusTime>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

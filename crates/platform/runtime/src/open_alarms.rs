@@ -14,7 +14,7 @@ use crate::streams::{ALARMS, REGISTER};
 
 /// How many corrections of closed alarms are remembered. At twice as many, the older half is
 /// forgotten.
-const AMENDMENTS: usize = 10_000;
+const KEPT_AMENDMENTS: usize = 10_000;
 
 /// The last update of each alarm that is not closed, and of each early warning that is still open.
 #[derive(Default)]
@@ -47,9 +47,9 @@ impl OpenAlarms {
             let amendment = Amendment { revision: alarm.end_revision, serial: alarm.serial };
             self.amended.insert(alarm.id, amendment);
         }
-        if self.amended.len() >= 2 * AMENDMENTS {
+        if self.amended.len() >= 2 * KEPT_AMENDMENTS {
             let mut serials = Vec::from_iter(self.amended.values().map(|it| it.serial));
-            let oldest = *serials.select_nth_unstable(AMENDMENTS).1;
+            let oldest = *serials.select_nth_unstable(KEPT_AMENDMENTS).1;
             self.amended.retain(|_, it| it.serial >= oldest);
         }
     }

@@ -80,7 +80,7 @@ impl Platform {
         create_streams(&*bus, options).await?;
         let platform =
             Self { accept_gaps: options.accept_gaps, health, ..Self::without_settings(bus) };
-        if let Some(command) = platform.maintenance().await? {
+        if let Some(command) = platform.unfinished_maintenance().await? {
             bail!("`portent {command}` has not finished; wait for it, or run it again");
         }
         platform.load_settings(options.partitions).await

@@ -20,7 +20,7 @@ impl_service!(ConsoleService, |console, request, by| {
     resume_rule_set(ResumeRuleSetRequest) -> ResumeRuleSetResponse:
         console.rules.resume(request, by);
     list_limited_rules(ListLimitedRulesRequest) -> ListLimitedRulesResponse:
-        console.rules.limited(request);
+        console.rules.list_limited(request);
     remove_rule_set(RemoveRuleSetRequest) -> RemoveRuleSetResponse:
         console.rules.remove(request, by);
     list_rule_sets(ListRuleSetsRequest) -> ListRuleSetsResponse: console.rules.list(request);

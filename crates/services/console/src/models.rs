@@ -17,7 +17,7 @@ use crate::rules::{Rules, program_of};
 use crate::status::with_timeout;
 
 /// The models of this set and rule in a partition's checkpoint. An empty name matches any.
-async fn stored(
+async fn stored_models(
     platform: &Platform,
     partition: u32,
     set: &str,
@@ -42,7 +42,7 @@ pub(crate) async fn scorecards(
     // While a rule is being replaced it has two models, and the newer comes last.
     let mut found = std::collections::BTreeMap::new();
     for partition in 0..platform.partitions() {
-        let models = stored(platform, partition, &rule_set, &rule).await?;
+        let models = stored_models(platform, partition, &rule_set, &rule).await?;
         let cards = models.into_iter().filter_map(|model| model.scorecard);
         found.extend(cards.map(|card| ((card.rule_set.clone(), card.rule.clone()), card)));
     }
@@ -57,7 +57,7 @@ pub(crate) async fn export(
         return Err(Status::invalid_argument("name both the set and the rule"));
     }
     let partition = predictor_partition_of(&rule_set, &rule, platform.partitions());
-    let saved = stored(platform, partition, &rule_set, &rule).await?.pop();
+    let saved = stored_models(platform, partition, &rule_set, &rule).await?.pop();
     let saved =
         saved.ok_or_else(|| Status::not_found(format!("there is no model of `{rule}` yet")))?;
     limits::run_check(move || {

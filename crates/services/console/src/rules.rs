@@ -147,7 +147,7 @@ impl Rules {
     }
 
     /// Lists the rules that have reached a limit, as the partitions report them.
-    pub(crate) async fn limited(
+    pub(crate) async fn list_limited(
         &self,
         _: ListLimitedRulesRequest,
     ) -> Result<ListLimitedRulesResponse> {

@@ -65,7 +65,7 @@ pub async fn serve(
 }
 
 /// Tries the MQTT broker, and describes what it supports. `None` if the flags name no broker.
-pub async fn check_broker(args: &Args) -> Result<Option<String>> {
+pub async fn check_mqtt_broker(args: &Args) -> Result<Option<String>> {
     args.mqtt.check(&args.load_mapping()?).await
 }
 

@@ -38,7 +38,7 @@ pub(crate) struct Deployment {
     pub(crate) partition_id: PartitionId,
     pub(crate) sets: BTreeMap<String, DeployedSet>,
     /// The number of the last change that has taken effect.
-    pub(crate) change: u64,
+    pub(crate) change_number: u64,
     now: Option<Timestamp>,
     /// When the bus stored the last input message.
     stored_ms: i64,
@@ -191,7 +191,7 @@ impl Deployment {
             shortages: saved.shortages,
             limits: limits_of(partition_id, &sets),
             sets,
-            change: saved.change,
+            change_number: saved.change,
             now: saved.now_ms.map(Timestamp::from_millis),
             timeliness: saved.timeliness,
             ..Self::default()
@@ -254,7 +254,7 @@ impl Deployment {
     pub(crate) fn save(&self) -> state::Deployment {
         state::Deployment {
             sets: self.sets.values().map(DeployedSet::save).collect(),
-            change: self.change,
+            change: self.change_number,
             now_ms: self.now.map(Timestamp::millis),
             timeliness: self.timeliness.clone(),
             blobs_bytes: self.blobs_bytes,
@@ -409,7 +409,7 @@ impl Deployment {
             runners.for_each(|runner| runner.take_over(self.now, results));
             self.sets.extend(new.map(|set| (name, set)));
         }
-        self.change = self.change.max(change.number);
+        self.change_number = self.change_number.max(change.number);
         self.set_room();
         results.needs_report = true;
         Ok(())
@@ -451,6 +451,6 @@ impl Deployment {
         let limits = vec![LimitReport { shortages, ..self.limits.report.clone() }];
         let censuses = Vec::from_iter(self.census.clone());
         let timeliness = Vec::from_iter(self.timeliness.clone());
-        outbox.send(subject, &Applied { change: self.change, limits, timeliness, censuses });
+        outbox.send(subject, &Applied { change: self.change_number, limits, timeliness, censuses });
     }
 }

@@ -365,7 +365,7 @@ impl Stage for LocalStage {
         let entries = EventLog::decode(input.payload.clone())?.entries;
         let mut results = self.deployment.begin_message(input);
         self.stored_ms = input.stored_ms;
-        for removal in self.early_removals.take(self.deployment.change) {
+        for removal in self.early_removals.take(self.deployment.change_number) {
             self.apply(removal, &mut results, outbox)?;
         }
         let counts = entries.into_iter().map(|EventEntry { kind, retired, attributes }| {

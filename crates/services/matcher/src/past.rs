@@ -82,7 +82,7 @@ impl PastRules {
     /// The deployment's rules, to be kept once an edit has replaced them.
     pub(crate) fn of(rules: &Deployment) -> Self {
         let sets = rules.sets.values().map(DeployedSet::without_state).collect();
-        let Deployment { partition_id, change, blobs_bytes, .. } = *rules;
+        let Deployment { partition_id, change_number: change, blobs_bytes, .. } = *rules;
         let saved = state::Deployment { sets, change, blobs_bytes, ..Default::default() };
         let compiled = rules.sets.values().map(|set| set.compiled.clone()).collect();
         Self { partition_id, saved, compiled }

@@ -126,7 +126,7 @@ impl SharedStage {
     /// Whether a change is due but has not arrived. Another partition's marker may be released
     /// before this partition's local stage has sent the change in full.
     fn awaits_change(&self) -> bool {
-        self.due_change > self.deployment.change && self.changes.is_empty()
+        self.due_change > self.deployment.change_number && self.changes.is_empty()
     }
 
     /// The stamp up to which the rules have run.
@@ -222,7 +222,7 @@ impl Stage for SharedStage {
         let mut results = self.deployment.begin_message(input);
         let before = self.progress();
         self.deployment.update_sizes();
-        for removal in self.early_removals.take(self.deployment.change) {
+        for removal in self.early_removals.take(self.deployment.change_number) {
             self.apply(removal, &mut results, outbox)?;
         }
         let events =

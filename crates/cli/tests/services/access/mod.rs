@@ -131,7 +131,8 @@ fn changes_name_their_authors_and_no_secret_reaches_the_log() {
     let versions = json_lines(&system.run_as("viewer", "rules history a --format jsonl").unwrap());
     assert_eq!(versions[0]["author"], "admin");
     system.run_as("operator", "datasets remove none").unwrap_err();
-    let audit = system.service.events().into_iter().filter(|event| event["message"] == "audit");
+    let audit =
+        system.service.log_entries().into_iter().filter(|event| event["message"] == "audit");
     let audit = Vec::from_iter(
         audit.map(|it| format!("{} {} {}", it["by"], it["method"], it["outcome"]).replace('"', "")),
     );

@@ -85,13 +85,13 @@ fn text(value: &Value) -> String {
 }
 
 /// The epoch milliseconds of this second of a test, counted from a fixed start.
-fn at(second: i64) -> i64 {
+fn time_ms_at(second: i64) -> i64 {
     1_700_000_000_000 + 1_000 * second
 }
 
 /// A tank reading at this second of a test.
 fn tank(second: i64, truck: &str, litres: u32) -> Value {
-    json!({ "time": at(second), "truck": truck, "litres": litres })
+    json!({ "time": time_ms_at(second), "truck": truck, "litres": litres })
 }
 
 /// A reading of truck T1 at an absolute time, for the live clock.
@@ -106,13 +106,16 @@ fn the_papers_nine_matches_are_one_alarm_and_a_replay_notifies_nobody_unless_ask
     let theft = |start: i64| {
         let litres = |step| if step < 10 { 300 } else { 250 };
         (0..30).map(move |step| {
-            json!({ "time": at(start + step), "truck": "T1", "mac": "AAA8", "sensorValue": litres(step) })
+            json!({ "time": time_ms_at(start + step), "truck": "T1", "mac": "AAA8", "sensorValue": litres(step) })
         })
     };
     system.send(theft(0).chain(theft(3_600).take(1)));
     system.wait_for_alarm("", "cleared");
     let [alarm] = &system.alarms(&[])[..] else { panic!("there is not one alarm") };
-    assert_eq!(pick(alarm, &["matches", "time", "changed"]), json!([9, at(10), at(319)]));
+    assert_eq!(
+        pick(alarm, &["matches", "time", "changed"]),
+        json!([9, time_ms_at(10), time_ms_at(319)])
+    );
 
     // A clean stop saves the destination's position, which is past all the updates that the replay
     // did not send.
@@ -124,7 +127,7 @@ fn the_papers_nine_matches_are_one_alarm_and_a_replay_notifies_nobody_unless_ask
     system.deployment.add("alarm-sink");
     system.send(theft(3_601));
     wait_for("the second theft", || {
-        system.webhook.accepted().into_iter().find(|it| it["data"]["time"] == at(3_611))
+        system.webhook.accepted().into_iter().find(|it| it["data"]["time"] == time_ms_at(3_611))
     });
 }
 
@@ -148,7 +151,7 @@ fn webhook_alertmanager_and_trail_follow_each_state() {
     system.send([tank(2, "T1", 5)]);
     shows(json!([["5", "raised"]]));
 
-    system.alarms(&["shelve", id, "--until", &at(200).to_string()]);
+    system.alarms(&["shelve", id, "--until", &time_ms_at(200).to_string()]);
     shows(json!([]));
     system.send([tank(3, "T1", 90), tank(170, "T1", 5), tank(190, "T1", 5), tank(210, "T2", 90)]);
     shows(json!([["5", "raised"]]));
@@ -287,7 +290,10 @@ fn a_crash_before_delivery_and_then_an_edit_keep_the_alarm_and_its_id() {
     let mut system = System::start(&[], TANKS, "");
     let report = |system: &System, truck: &str| {
         let reading = json!({ "truck": truck, "litres": 40 }).to_string();
-        assert_eq!(post(&format!("{}/v1/events", system.deployment.ingest()), &[], reading).0, 200);
+        assert_eq!(
+            post(&format!("{}/v1/events", system.deployment.ingest_url()), &[], reading).0,
+            200
+        );
     };
     // When the sink is down, T1's alarm has had a delivery attempt, and T2 has only a match.
     system.webhook.answer(503);
@@ -347,7 +353,8 @@ fn a_late_reading_that_breaks_an_on_delay_cancels_the_alarm_after_a_crash() {
 #[test]
 fn an_open_door_stays_raised_until_it_closes_even_at_the_deadline() {
     let system = System::start(&REPLAY, DOORS, "");
-    let door = |second, truck, open| json!({ "time": at(second), "truck": truck, "open": open });
+    let door =
+        |second, truck, open| json!({ "time": time_ms_at(second), "truck": truck, "open": open });
     system.send(["T1", "T2", "T3"].map(|truck| door(0, truck, true)));
     system.send([door(599, "T3", false), door(600, "T1", false), door(90_000, "T3", false)]);
     assert_eq!(system.wait_for_change("T1", "cleared"), ["raised", "cleared"]);

@@ -36,9 +36,9 @@ fn start(configure: impl FnOnce(&mut Installation)) -> Deployment {
 }
 
 /// Posts one tank reading to ingest.
-fn report(deployment: &Deployment, truck: &str, litres: u32, headers: &[(&str, &str)]) {
+fn send_reading(deployment: &Deployment, truck: &str, litres: u32, headers: &[(&str, &str)]) {
     let reading = json!({ "truck": truck, "mac": "AAA8", "litres": litres }).to_string();
-    assert_eq!(post(&format!("{}/v1/events", deployment.ingest()), headers, reading).0, 200);
+    assert_eq!(post(&format!("{}/v1/events", deployment.ingest_url()), headers, reading).0, 200);
 }
 
 /// Starts an Alertmanager that notifies nobody.
@@ -65,7 +65,7 @@ fn retries_outlive_the_sink_and_a_dead_destination_holds_up_no_other() {
     let (steady, flaky) = (Webhook::answering(204), Webhook::answering(503));
     let tables = steady.table("steady") + &flaky.table("flaky");
     let mut deployment = start(|installation| installation.add_destinations(&tables, SECRET));
-    ["T1", "T2", "T3"].iter().for_each(|truck| report(&deployment, truck, 40, &[]));
+    ["T1", "T2", "T3"].iter().for_each(|truck| send_reading(&deployment, truck, 40, &[]));
     let ids = |hook: &Webhook| {
         let accepted = hook.deliveries().into_iter().filter(|delivery| delivery.answer == 204);
         BTreeSet::from_iter(accepted.map(|delivery| delivery.header("webhook-id").to_owned()))
@@ -94,7 +94,7 @@ fn alertmanager_shows_the_alarm_whatever_its_names() {
     let address = free_address();
     let deployment = start(|it| it.flags.push(format!("--alertmanager=http://{address}")));
     let truck = "T\"1 {{ é }}";
-    report(&deployment, truck, 0, &[]);
+    send_reading(&deployment, truck, 0, &[]);
 
     let _alertmanager = alertmanager(&deployment.installation, address);
     let alerts = wait_for("two alerts", || alerts(address).filter(|alerts| alerts.len() == 2));
@@ -135,7 +135,12 @@ fn one_trace_follows_a_reading_from_ingest_to_its_webhook() {
         installation.flags.push(format!("--otlp-endpoint=http://{otlp}"));
     });
     let trace = "11".repeat(16);
-    report(&deployment, "T1", 40, &[("traceparent", &format!("00-{trace}-{}-01", "22".repeat(8)))]);
+    send_reading(
+        &deployment,
+        "T1",
+        40,
+        &[("traceparent", &format!("00-{trace}-{}-01", "22".repeat(8)))],
+    );
     let delivery = wait_for("the alarm", || webhook.deliveries().pop());
     let mut replicas = Vec::from_iter(deployment.replicas.values_mut().flatten());
     replicas.iter_mut().for_each(|replica| replica.signal(Signal::TERM));

@@ -86,7 +86,7 @@ struct Case {
 
 /// A range of times, which excludes the first and includes the second.
 type RangeMs = (i64, i64);
-const ALWAYS: RangeMs = (i64::MIN, i64::MAX);
+const ALL_TIME: RangeMs = (i64::MIN, i64::MAX);
 
 fn sorted(rows: impl IntoIterator<Item = Row>) -> Vec<Row> {
     let mut rows = Vec::from_iter(rows);
@@ -169,7 +169,7 @@ impl Case {
         for (time_ms, (events, number)) in self.instants.range(range.0 + 1..=range.1) {
             matcher.handle_event_entry(batch(events, *time_ms, *number));
         }
-        if clock == Clock::Live && range.1 == ALWAYS.1 {
+        if clock == Clock::Live && range.1 == ALL_TIME.1 {
             matcher.handle_event_entry(batch(&Readings::default(), last_ms + LAST_WAIT_MS, 0));
         }
         let states = matcher.stages.iter().map(|stage| stage.save().into()).collect();
@@ -194,21 +194,21 @@ impl Case {
     /// Records a checkpoint near the middle of the case, preferably where losing the state would
     /// change the later rows.
     fn snapshot(&self) -> Snapshot {
-        let all = self.run_engine(&mut self.new_engine(), ALWAYS);
+        let all = self.run_engine(&mut self.new_engine(), ALL_TIME);
         let mut times = Vec::from_iter(self.instants.keys().copied().enumerate());
         times.sort_by_key(|(at, _)| at.abs_diff((self.instants.len() - 1) / 2));
         let needs_state = |time_ms: i64| {
-            let afresh = self.run_engine(&mut self.new_engine(), (time_ms, ALWAYS.1));
+            let afresh = self.run_engine(&mut self.new_engine(), (time_ms, ALL_TIME.1));
             !afresh.iter().eq(all.iter().filter(|row| row.0 > time_ms))
         };
         let time_ms = times.iter().find(|it| needs_state(it.1)).unwrap_or(&times[0]).1;
 
-        let (mut engine, before) = (self.new_engine(), (ALWAYS.0, time_ms));
+        let (mut engine, before) = (self.new_engine(), (ALL_TIME.0, time_ms));
         let saved =
             |(rows, states): (Vec<Row>, _)| SavedState { states, rows_given: rows.len() as u64 };
         let rows = self.run_engine(&mut engine, before);
         let local = self.only_local(&all);
-        let is_live = !local.is_empty() && self.run_matcher(Clock::Live, &[], ALWAYS).0 == local;
+        let is_live = !local.is_empty() && self.run_matcher(Clock::Live, &[], ALL_TIME).0 == local;
         Snapshot {
             time_ms,
             key_field: self.set.key_field.clone(),
@@ -221,8 +221,8 @@ impl Case {
 
     /// Restores a recorded checkpoint, runs the rest of the case, and describes each difference.
     fn differences_after(&self, snapshot: &Snapshot) -> Vec<String> {
-        let all = self.run_engine(&mut self.new_engine(), ALWAYS);
-        let (after, mut faults) = ((snapshot.time_ms, ALWAYS.1), Vec::new());
+        let all = self.run_engine(&mut self.new_engine(), ALL_TIME);
+        let (after, mut faults) = ((snapshot.time_ms, ALL_TIME.1), Vec::new());
         let mut engine =
             Engine::restore(&self.program, &Default::default(), &snapshot.engine.states[0])
                 .unwrap();

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use portent_testing::WAIT_TIMEOUT;
 use serde_json::{Value, json};
 
-use super::{assert_has_alarms_and_models, from_backup, from_streams, project, versions};
+use super::{assert_has_alarms_and_models, from_backup, from_jetstream_files, project, versions};
 use crate::deployment::{Deployment, Results};
 use crate::harness::{Installation, json_lines, post, wait_until};
 
@@ -44,7 +44,7 @@ fn assert_resumes(installation: Installation, folder: &Path) {
     let deployment = Deployment::start(installation, 2);
     assert_has_alarms_and_models(&deployment, folder);
 
-    let (tail, url) = (deployment.tail(&[]), format!("{}/v1/events", deployment.ingest()));
+    let (tail, url) = (deployment.tail(&[]), format!("{}/v1/events", deployment.ingest_url()));
     let headers = [("content-type", "application/x-ndjson")];
     // `retry.jsonl` repeats a reading from before the stop, which must not count again.
     for input in ["retry.jsonl", "after.jsonl"] {
@@ -82,6 +82,6 @@ fn a_backup() {
 #[test]
 fn the_streams_as_nats_had_them() {
     for folder in versions().iter().map(|version| version.join("live")) {
-        assert_resumes(from_streams(&folder), &folder);
+        assert_resumes(from_jetstream_files(&folder), &folder);
     }
 }

@@ -75,7 +75,7 @@ fn from_backup(folder: &Path) -> Installation {
 }
 
 /// A new installation, on the JetStream files that are archived in `folder`.
-fn from_streams(folder: &Path) -> Installation {
+fn from_jetstream_files(folder: &Path) -> Installation {
     let mut installation = Installation::new(&[]);
     installation.nats.kill(0);
     let mut tar = Command::new("tar");
@@ -95,7 +95,7 @@ fn a_backup() {
 #[test]
 fn the_streams_as_nats_had_them() {
     for version in versions() {
-        assert_resumes(from_streams(&version), &version);
+        assert_resumes(from_jetstream_files(&version), &version);
     }
 }
 

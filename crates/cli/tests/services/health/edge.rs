@@ -8,7 +8,7 @@ use portent_testing::{Nats, Process, free_address, http_get};
 
 use super::problems;
 use crate::certificates::{Authority, DAY, YEAR};
-use crate::doctor::failures;
+use crate::doctor::failed_checks;
 use crate::harness::{Installation, Service, assert_contains, block_on, portent, post, wait_until};
 use crate::mqtt::{HEARD_AND_SILENT, start_broker_with};
 
@@ -32,7 +32,7 @@ fn a_broker_that_refuses_us_is_named_and_stops_no_other_devices_timers() {
     );
     portent(&["rules", "apply", &installation.file("a.epl", rules), "--server", &api]);
     all.assert_raises(HealthCondition::BrokerUnavailable, "NotAuthorized");
-    let failed = failures(&installation, &flags);
+    let failed = failed_checks(&installation, &flags);
     assert!(failed.len() == 2 && failed[1].starts_with("MQTT: cannot read"), "{failed:?}");
     assert!(failed[0].starts_with("health: ingest cannot read the MQTT broker"), "{failed:?}");
 
@@ -45,7 +45,7 @@ fn a_broker_that_refuses_us_is_named_and_stops_no_other_devices_timers() {
     drop(refusing);
     let forgetful = start_broker_with(broker, &installation, "allow_anonymous true");
     wait_until_cleared(&all, HealthCondition::BrokerUnavailable);
-    assert_eq!(failures(&installation, &flags), [""; 0]);
+    assert_eq!(failed_checks(&installation, &flags), [""; 0]);
     drop(forgetful);
     let _broker = start_broker_with(broker, &installation, "allow_anonymous true");
     all.assert_raises(HealthCondition::MessagesLost, "has forgotten its session");
@@ -68,7 +68,7 @@ fn certificates_are_named_before_they_expire() {
     let listening = ["semantic", "--tls-cert", &own, "--tls-key", &own_key];
     let _semantic = installation.spawn(&listening);
     console.assert_raises(HealthCondition::CertificateExpiring, "listener.crt");
-    let failed = failures(&installation, &[&listening[..], &flags].concat()).join("\n");
+    let failed = failed_checks(&installation, &[&listening[..], &flags].concat()).join("\n");
     for words in ["client.crt", "uses the NATS server", "listener.crt"] {
         assert_contains(&failed, words);
     }

@@ -35,7 +35,7 @@ struct Replica {
 }
 
 /// Opens the platform on a bus, as a starting service does.
-pub(super) async fn join(bus: impl Bus + 'static) -> Platform {
+pub(super) async fn open_platform(bus: impl Bus + 'static) -> Platform {
     let mut options = PlatformOptions::default();
     options.partitions = Some(PARTITIONS);
     Platform::open(Arc::new(bus), &options, Default::default()).await.unwrap()
@@ -46,7 +46,7 @@ impl Replica {
         let shutdown = CancellationToken::new();
         let (bus, signal) = (link.clone(), shutdown.clone());
         let task = tokio::spawn(async move {
-            let platform = join(bus).await;
+            let platform = open_platform(bus).await;
             let stop = platform.shutdown().clone();
             tokio::spawn(async move { (signal.cancelled().await, stop.cancel()) });
             let ending = match component {
@@ -100,7 +100,7 @@ pub(super) fn simulate<T>(seed: u64, world: impl Future<Output = T>) -> T {
 
 async fn run_simulation(script: &[ScriptStep], mut rng: Option<fastrand::Rng>) -> SentResults {
     let (bus, started) = (Arc::new(Memory::starting_at(START_MS)), Instant::now());
-    let platform = join(FaultyBus::new(bus.clone(), None)).await;
+    let platform = open_platform(FaultyBus::new(bus.clone(), None)).await;
     let start = |component, rng: &mut Option<fastrand::Rng>| {
         let link = FaultyBus::new(bus.clone(), rng.as_mut().map(fastrand::Rng::fork));
         (component, Replica::start(component, link))
@@ -135,13 +135,13 @@ async fn run_simulation(script: &[ScriptStep], mut rng: Option<fastrand::Rng>) -
             }
         }
     }
-    let results = collect(&platform).await;
+    let results = collect_results(&platform).await;
     assert!(replicas.iter().all(|(_, replica)| !replica.task.is_finished()), "a service ended");
     results
 }
 
 /// Reads all the alarm updates, matches and cancellations that the services have stored.
-async fn collect(platform: &Platform) -> SentResults {
+async fn collect_results(platform: &Platform) -> SentResults {
     let mut results = SentResults::default();
     let mut alarms = platform.read(&ALARMS.all(), Default::default());
     while let Ok(entry) = timeout(25 * SECOND, alarms.next()).await {

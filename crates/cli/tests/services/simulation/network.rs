@@ -27,7 +27,7 @@ pub(super) fn deliver(sent: &[Message], longest_ms: i64, rng: &mut Rng) -> Vec<M
         // Events without an entity have no order to restore.
         let longest_ms = if message.entity().is_empty() { 0 } else { longest_ms };
         let network = networks.entry(message.entity());
-        let network = network.or_insert_with(|| Network::draw(span_ms, longest_ms, rng));
+        let network = network.or_insert_with(|| Network::random(span_ms, longest_ms, rng));
         let delay_ms = network.delay_ms(message.after_ms, rng).min(longest_ms);
         let retry_ms = (rng.u8(..10) == 0).then(|| rng.i64(delay_ms..=longest_ms));
         for delay_ms in [delay_ms].into_iter().chain(retry_ms) {
@@ -43,36 +43,21 @@ enum Network {
     /// No delay.
     Prompt,
     /// The device stores its readings, and uploads them once a period.
-    Uploads {
-        period_ms: i64,
-        phase_ms: i64,
-        is_newest_first: bool,
-    },
+    Uploads { period_ms: i64, phase_ms: i64, is_newest_first: bool },
     /// Every message takes a random time, up to `most_ms`.
-    Jitter {
-        most_ms: i64,
-    },
+    Jitter { most_ms: i64 },
     /// One message in five takes up to this long.
-    Stragglers {
-        most_ms: i64,
-    },
+    Stragglers { most_ms: i64 },
     /// The device is offline for a while. Its stored readings follow its first live ones by
     /// `wait_ms`.
-    Tunnel {
-        from_ms: i64,
-        to_ms: i64,
-        wait_ms: i64,
-    },
+    Tunnel { from_ms: i64, to_ms: i64, wait_ms: i64 },
     /// A queue that builds up and drains.
-    Congested {
-        peak_at_ms: i64,
-        peak_ms: i64,
-    },
+    Congested { peak_at_ms: i64, peak_ms: i64 },
 }
 
 impl Network {
     /// Picks a random network, for messages sent over `span_ms` and delayed by up to `longest_ms`.
-    fn draw(span_ms: i64, longest_ms: i64, rng: &mut Rng) -> Self {
+    fn random(span_ms: i64, longest_ms: i64, rng: &mut Rng) -> Self {
         let (at_ms, length_ms) = (rng.i64(0..=span_ms), rng.i64(0..=longest_ms));
         match rng.u8(..9) {
             0 => Self::Prompt,

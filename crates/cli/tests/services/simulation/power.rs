@@ -20,7 +20,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use super::cluster::{join, simulate};
+use super::cluster::{open_platform, simulate};
 use super::faulty_bus::FaultyBus;
 use super::fleet::rule_set;
 use super::script::START_MS;
@@ -85,7 +85,7 @@ impl World {
         let link = FaultyBus::new(self.bus.clone(), Some(rng.fork()));
         let (bus, mut tasks) = (link.clone(), JoinSet::new());
         tasks.spawn(async move {
-            let platform = join(bus).await.for_component(component);
+            let platform = open_platform(bus).await.for_component(component);
             let own = platform.clone();
             let service = async move {
                 match component {
@@ -143,7 +143,7 @@ async fn run_simulation(mut rng: Rng) -> ExternalLog {
     let (bus, started) = (Arc::new(Memory::starting_at(START_MS)), Instant::now());
     let world =
         Arc::new(World { bus, started, log: Mutex::default(), ingest: watch::Sender::new(None) });
-    let platform = join(FaultyBus::new(world.bus.clone(), None)).await;
+    let platform = open_platform(FaultyBus::new(world.bus.clone(), None)).await;
     platform.init_setting(KEY_FIELD, None, "truck").await.unwrap();
     let kind = Some(rule_set(1, RULES.to_owned(), "truck"));
     let change = Change { number: 1, kind, ..Change::default() };

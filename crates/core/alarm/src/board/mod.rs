@@ -363,7 +363,7 @@ impl<T: Clone + Default> Board<T> {
 
     fn evict_excess(&mut self, listener: Listener<T>) {
         while self.entries.len() > self.capacity {
-            for victim in self.victims() {
+            for victim in self.next_to_evict() {
                 if self.entries.get(&victim).is_some_and(|it| it.holds() && !it.is_tracked) {
                     self.untracked.forget(&victim.identity, victim.is_too_late);
                 }
@@ -374,7 +374,7 @@ impl<T: Clone + Default> Board<T> {
 
     /// The next alarms to evict from a full board.
     #[cold]
-    fn victims(&self) -> Vec<EpisodeKey> {
+    fn next_to_evict(&self) -> Vec<EpisodeKey> {
         let mut counts = HashMap::<&str, usize>::new();
         self.entries.keys().for_each(|key| *counts.entry(&key.identity.entity).or_default() += 1);
         let offender = over_share(counts).map(|(entity, _)| entity);

@@ -45,7 +45,7 @@ fn type_of(event: &Reading) -> &str {
 }
 
 /// The events that the readings give when they are sorted by time and enriched as a file.
-fn of_sorted_file(sent: &[Sent]) -> Vec<Event> {
+fn sorted_file_events(sent: &[Sent]) -> Vec<Event> {
     let (mut sent, mut output) = (sent.to_vec(), Readings::default());
     sent.sort_by_key(|reading| reading.0);
     Enricher::new(catalog()).apply(&readings(&sent), &mut output, &mut Vec::new());
@@ -122,7 +122,7 @@ fn readings_that_are_up_to_an_hour_late_converge_to_the_events_of_the_sorted_fil
                 live.restore();
             }
         }
-        let mut expected = of_sorted_file(&Vec::from_iter(batches.into_values().flatten()));
+        let mut expected = sorted_file_events(&Vec::from_iter(batches.into_values().flatten()));
         let order =
             |(event, values): &Event| (event.time, type_of(event).to_owned(), values.clone());
         expected.sort_by_cached_key(order);
@@ -140,7 +140,7 @@ fn within_a_batch_each_event_follows_its_observation_and_none_is_cancelled() {
         let mut live = Live::new(0);
         live.send(0, &sent);
         live.events.sort_by_key(|(event, _)| event.time);
-        assert_eq!((live.events, live.cancelled), (of_sorted_file(&sent), 0), "seed {seed}");
+        assert_eq!((live.events, live.cancelled), (sorted_file_events(&sent), 0), "seed {seed}");
     }
 }
 

@@ -78,18 +78,18 @@ impl Evidence {
         more_readings: usize,
     ) -> Self {
         let sizes = conditions.iter_mut().map(|it| it.text.len() + shorten_all(&mut it.values));
-        let kept = fitting(sizes);
+        let kept = count_fitting(sizes);
         let omitted_conditions = conditions.drain(kept..).len();
         let sizes =
             readings.iter_mut().rev().map(|it| it.source.len() + shorten_all(&mut it.values));
-        let kept = fitting(sizes);
+        let kept = count_fitting(sizes);
         let omitted = readings.drain(..readings.len() - kept.min(MAX_READINGS)).len();
         Self { conditions, readings, omitted_conditions, omitted_readings: omitted + more_readings }
     }
 }
 
 /// How many of the leading items fit in [`MAX_BYTES`], given their sizes.
-fn fitting(sizes: impl Iterator<Item = usize>) -> usize {
+fn count_fitting(sizes: impl Iterator<Item = usize>) -> usize {
     let mut total = 0;
     let fits = |bytes: &usize| {
         total += bytes;

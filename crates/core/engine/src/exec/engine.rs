@@ -130,7 +130,7 @@ impl Engine {
         for number in 0..self.scheduler.rules.len() {
             let rule = &mut self.scheduler.rules[number];
             if length > Period::default() && rule.absence == Some(AbsenceKind::Pattern) {
-                rule.keys.postpone(length);
+                rule.keys.postpone_timers(length);
                 self.scheduler.reschedule(number);
             }
         }

@@ -183,12 +183,12 @@ impl Keys {
     }
 
     /// Moves every timer of a pattern later, so that an outage does not count as an absence.
-    pub(crate) fn postpone(&mut self, length: Period) {
+    pub(crate) fn postpone_timers(&mut self, length: Period) {
         for slot in Vec::from_iter(self.state.keys.timers().ids()) {
             let KeyState { matching, last_event, .. } = &mut self.state.keys[slot];
             *last_event = *last_event + length;
             if let MatchState::Pattern(state) = matching {
-                state.postpone(length);
+                state.postpone_timers(length);
             }
             self.reset_timer(slot);
         }

@@ -16,13 +16,13 @@ pub(crate) struct StoreReader<'a>(pub(crate) &'a Keys);
 
 impl<'a> StoreReader<'a> {
     /// The state of a key's window operator. `None` if the store does not have the key.
-    pub(crate) fn window(self, key: &[Value]) -> Option<&'a WindowState> {
+    pub(crate) fn window_state(self, key: &[Value]) -> Option<&'a WindowState> {
         let keys = &self.0.state.keys;
         Some(&keys[keys.find(key)?].window)
     }
 
     pub(crate) fn table(self, key: &[Value]) -> Option<&'a TableState> {
-        self.window(key)?.table()
+        self.window_state(key)?.table()
     }
 
     pub(crate) fn rows(self, key: &[Value]) -> Option<&'a IndexedRows> {

@@ -199,7 +199,7 @@ impl TracedRule {
             let missing = plain(FindingKind::Missing, &subject, now);
             explanation.findings.push(Finding { count: 0, ..missing });
         }
-        let (window, full_since) = self.window(now);
+        let (window, full_since) = self.window_finding(now);
         explanation.findings.extend(window);
         let waits = self.pending_steps(now, false);
         waits.into_iter().for_each(|(topic, wait)| pending.note(topic, wait));
@@ -214,7 +214,7 @@ impl TracedRule {
 
     /// The finding on the window's rows, if the rule has a window. Also the time of its oldest row,
     /// if a full length window is all that the rule remembers.
-    fn window(&self, now: Timestamp) -> (Option<Finding>, Option<Timestamp>) {
+    fn window_finding(&self, now: Timestamp) -> (Option<Finding>, Option<Timestamp>) {
         let plan::Rule { windowing, text, matching, .. } = self.rule();
         let mut rows = Vec::new();
         let mut due = None;

@@ -46,7 +46,7 @@ fn run_all_algorithms(window: Window, readings: &[Reading]) -> [Vec<Figures>; 3]
 }
 
 /// The non-null values that the window holds after the last of these readings.
-fn held(window: Window, so_far: &[Reading]) -> Vec<f64> {
+fn window_values(window: Window, so_far: &[Reading]) -> Vec<f64> {
     let first = match window {
         Window::Length(rows) => so_far.len().saturating_sub(rows),
         Window::Time(span_ms) => {
@@ -100,7 +100,7 @@ fn assert_tracks(mut draw: impl FnMut(&mut Rng) -> f64) {
         let readings: Vec<Reading> = (0..300).map(reading).collect();
         for (algorithm, rows) in run_all_algorithms(window, &readings).iter().enumerate() {
             for (step, row) in rows.iter().enumerate() {
-                let values = held(window, &readings[..=step]);
+                let values = window_values(window, &readings[..=step]);
                 for ((name, got), expected) in COLUMNS.iter().zip(row).zip(recompute(&values)) {
                     assert!(
                         is_close(*got, expected, &values),

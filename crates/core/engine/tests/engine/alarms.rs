@@ -39,7 +39,7 @@ fn values((_, mac, c): Reading) -> [Value; 3] {
 }
 
 /// One sensor's readings, each second from `first` to `last`.
-fn run_of(first: i64, last: i64, c: f64) -> Vec<Reading> {
+fn steady_readings(first: i64, last: i64, c: f64) -> Vec<Reading> {
     (first..=last).map(|second| (second, "A", c)).collect()
 }
 
@@ -84,8 +84,12 @@ const HOT: [&str; 9] = [
 
 #[test]
 fn an_on_delay_needs_the_condition_throughout_and_runs_out_unaided() {
-    let blips =
-        [run_of(0, 0, 40.0), run_of(1, 13, 20.0), run_of(14, 14, 40.0), run_of(15, 19, 20.0)];
+    let blips = [
+        steady_readings(0, 0, 40.0),
+        steady_readings(1, 13, 20.0),
+        steady_readings(14, 14, 40.0),
+        steady_readings(15, 19, 20.0),
+    ];
     for rule in HOT {
         let rule = format!("@alarm(level=4, on_delay='10 sec'{rule}");
         check(&rule, &blips.concat(), 60, &[]);
@@ -97,8 +101,15 @@ fn an_on_delay_needs_the_condition_throughout_and_runs_out_unaided() {
 
 #[test]
 fn an_off_delay_starts_with_a_normal_reading_and_not_with_a_missing_one() {
-    let readings = [run_of(0, 5, 40.0), run_of(6, 20, f64::NAN), run_of(21, 21, 20.0)].concat();
-    let relapse = [run_of(0, 0, 40.0), run_of(1, 7, 20.0), run_of(8, 20, 40.0)].concat();
+    let readings = [
+        steady_readings(0, 5, 40.0),
+        steady_readings(6, 20, f64::NAN),
+        steady_readings(21, 21, 20.0),
+    ]
+    .concat();
+    let relapse =
+        [steady_readings(0, 0, 40.0), steady_readings(1, 7, 20.0), steady_readings(8, 20, 40.0)]
+            .concat();
     for rule in HOT {
         let rule = format!("@alarm(level=4, off_delay='8 sec'{rule}");
         check(&rule, &readings, 60, &["0 Raised", "29 Cleared(Normal)"]);
@@ -113,7 +124,7 @@ fn without_readings_an_alarm_goes_stale_notifies_again_and_closes_after_a_day() 
     check(rule, &slow, 100_000, &["0 Raised", "120 Stale", "86520 Closed(Stale)"]);
     let gap = [(0, "A", 40.0), (900, "A", 40.0)];
     check(rule, &gap, 901, &["0 Raised", "300 Stale", "900 Repeated"]);
-    let regular = [run_of(0, 9, 20.0), run_of(10, 10, 40.0)].concat();
+    let regular = [steady_readings(0, 9, 20.0), steady_readings(10, 10, 40.0)].concat();
     check(rule, &regular, 99, &["10 Raised", "40 Stale"]);
 }
 
@@ -159,9 +170,14 @@ fn rows_that_expire_end_nothing_until_a_reading_is_normal() {
         "T(c > 30)#time(10 sec) group by dev having count(*) >= 2",
         "T(c > 30)#time(10 sec) group by dev having sum(c) > 70",
     ] {
-        let (rule, hot) = (format!("{start} {rest}"), run_of(0, 1, 40.0));
+        let (rule, hot) = (format!("{start} {rest}"), steady_readings(0, 1, 40.0));
         check(&rule, &hot, 60, &["1 Raised"]);
-        check(&rule, &[hot, run_of(2, 3, 20.0)].concat(), 60, &["1 Raised", "12 Cleared(Normal)"]);
+        check(
+            &rule,
+            &[hot, steady_readings(2, 3, 20.0)].concat(),
+            60,
+            &["1 Raised", "12 Cleared(Normal)"],
+        );
     }
 }
 
@@ -173,7 +189,7 @@ fn a_rule_of_an_instant_ends_an_off_delay_after_its_last_match() {
         "select dev from T#time(1 sec) group by dev having count(*) > 0",
     ] {
         let rule = format!("@alarm(level=4, off_delay='8 sec') {rule}");
-        check(&rule, &run_of(0, 3, 40.0), 60, &["0 Raised", "11 Cleared(Lapsed)"]);
+        check(&rule, &steady_readings(0, 3, 40.0), 60, &["0 Raised", "11 Cleared(Lapsed)"]);
     }
 }
 
@@ -192,15 +208,15 @@ const FEW: &str = "@alarm(level=2, off_delay='1 sec')
 
 #[test]
 fn a_window_that_is_still_filling_raises_no_alarm_for_lack_of_events() {
-    check(FEW, &run_of(0, 30, 1.0), 30, &[]);
-    check(FEW, &run_of(0, 1, 1.0), 200_000, &["10 Raised"]);
-    let gap = [run_of(0, 30, 1.0), run_of(60, 70, 1.0)].concat();
+    check(FEW, &steady_readings(0, 30, 1.0), 30, &[]);
+    check(FEW, &steady_readings(0, 1, 1.0), 200_000, &["10 Raised"]);
+    let gap = [steady_readings(0, 30, 1.0), steady_readings(60, 70, 1.0)].concat();
     check(FEW, &gap, 70, &["36 Raised", "65 Cleared(Normal)"]);
 }
 
 /// Readings from sensor A each second up to 60, and from B each second from `first` to `last`.
 fn joined_by_b(first: i64, last: i64) -> Vec<Reading> {
-    let mut all = run_of(0, 60, 1.0);
+    let mut all = steady_readings(0, 60, 1.0);
     all.extend((first..=last).map(|second| (second, "B", 2.0)));
     all.sort_by_key(|(second, ..)| *second);
     all
@@ -241,7 +257,7 @@ fn a_window_fills_again_after_an_outage_or_an_edit() {
     let raisings = |interrupt: &dyn Fn(&mut Conditions<()>)| {
         let (mut conditions, mut raised) = (Conditions::default(), 0);
         let emit = &mut |it: Transition<()>| raised += usize::from(it.kind == Kind::Raised);
-        for readings in [run_of(0, 30, 1.0), run_of(100, 130, 1.0)] {
+        for readings in [steady_readings(0, 30, 1.0), steady_readings(100, 130, 1.0)] {
             let mut engine = engine(&program);
             for reading in readings {
                 let (time, values) = (at(reading.0), &values(reading));
@@ -390,7 +406,11 @@ fn an_alarm_that_lapses_for_an_evicted_attempt_or_a_suspension_is_never_cleared(
 fn an_evicted_window_fills_again_before_it_shows_a_lack_of_events() {
     let rule = "@limit(keys=2) @alarm(level=4) select dev, mac
         from T#groupwin(dev, mac)#time(10 sec) group by dev, mac having count(*) < 3";
-    let readings = [run_of(0, 20, 1.0), vec![(20, "B", 1.0), (20, "C", 1.0)], run_of(21, 29, 1.0)];
+    let readings = [
+        steady_readings(0, 20, 1.0),
+        vec![(20, "B", 1.0), (20, "C", 1.0)],
+        steady_readings(21, 29, 1.0),
+    ];
     check(rule, &readings.concat(), 29, &[]);
 }
 

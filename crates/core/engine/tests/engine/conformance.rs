@@ -10,7 +10,7 @@ use portent_plan::Program;
 use serde_json::{Value as Json, json};
 
 use crate::support::{
-    Kind, Seen, assert_same, compile, general, options, read, rows, run, run_observing,
+    Kind, Seen, assert_same, compile, general_options, options, read, rows, run, run_observing,
     run_restoring,
 };
 
@@ -66,7 +66,7 @@ fn to_json(value: &Value) -> Json {
 }
 
 /// The engine's results, in the form in which they are compared.
-fn given(program: &Program, seen: Vec<Seen>) -> Instants {
+fn actual_results(program: &Program, seen: Vec<Seen>) -> Instants {
     let mut instants = Instants::new();
     for Seen { kind, rule, time, values } in rows(seen) {
         let kind = if kind == Kind::Match { "match" } else { "retraction" };
@@ -78,7 +78,7 @@ fn given(program: &Program, seen: Vec<Seen>) -> Instants {
 }
 
 /// Esper's recorded results for a case.
-fn recorded(case: &str) -> Instants {
+fn esper_results(case: &str) -> Instants {
     let mut instants = Instants::new();
     for line in file(case, "expected.jsonl").lines() {
         let mut row: Json = serde_json::from_str(line).unwrap();
@@ -121,7 +121,7 @@ fn same_rows(expected: &[Json], got: &[Json], is_ordered: bool) -> bool {
 }
 
 fn first_difference(case: &Case, seen: Vec<Seen>) -> Option<String> {
-    let (expected, got) = (recorded(&case.name), given(&case.program, seen));
+    let (expected, got) = (esper_results(&case.name), actual_results(&case.program, seen));
     let instants: BTreeSet<_> = expected.keys().chain(got.keys()).collect();
     instants.into_iter().find_map(|instant| {
         let [expected, got] = [&expected, &got].map(|all| all.get(instant).map_or(&[][..], |r| r));
@@ -153,7 +153,7 @@ fn algorithms_giving_espers_answers(options: &Options) -> BTreeMap<String, usize
 #[test]
 fn the_planned_and_the_general_operators_both_give_espers_answers() {
     let planned = algorithms_giving_espers_answers(&options(false));
-    let forced = algorithms_giving_espers_answers(&general(false));
+    let forced = algorithms_giving_espers_answers(&general_options(false));
     println!("planned: {planned:?}\nforced: {forced:?}");
     for (specialised, general) in [
         ("LinearPattern", "PatternTree"),
@@ -171,7 +171,8 @@ fn the_planned_and_the_general_operators_both_give_espers_answers() {
 #[test]
 fn restoring_under_other_operators_changes_no_answer() {
     for phase in [0, 1] {
-        let options_at = |at| if at / 3 % 2 == phase { general(false) } else { options(false) };
+        let options_at =
+            |at| if at / 3 % 2 == phase { general_options(false) } else { options(false) };
         assert_answers_as_esper(|case| run_restoring(&case.program, &case.events, options_at));
     }
 }

@@ -97,7 +97,7 @@ const SILENCES: [&str; 8] = [
 ];
 
 /// The times of a rule's matches, after a door has opened at 1 s and `then` has happened.
-fn matches(rule: &str, then: impl FnOnce(&mut Engine, &mut dyn FnMut(Output))) -> Vec<i64> {
+fn match_times(rule: &str, then: impl FnOnce(&mut Engine, &mut dyn FnMut(Output))) -> Vec<i64> {
     let (program, mut seen) = (compile(&format!("{DOORS}{rule};")), Vec::new());
     let (mut engine, _) = start(&program, &read(&program, "type,time,k\nOpened,1000,a\n"));
     then(&mut engine, &mut |output| seen.push(Seen::from(output)));
@@ -114,15 +114,15 @@ fn cross_30_seconds(engine: &mut Engine, sink: &mut dyn FnMut(Output)) {
 #[test]
 fn neither_an_outage_nor_a_gap_in_a_backlog_is_silence() {
     for (number, rule) in SILENCES.into_iter().enumerate() {
-        assert_eq!(matches(rule, |_, _| ()), [11_000], "{rule}");
+        assert_eq!(match_times(rule, |_, _| ()), [11_000], "{rule}");
         let put_off = Vec::from_iter((number < 4).then_some(41_000));
-        assert_eq!(matches(rule, cross_30_seconds), put_off, "{rule}");
-        assert_eq!(matches(rule, |engine, _| engine.expect_gaps()), [0; 0], "{rule}");
+        assert_eq!(match_times(rule, cross_30_seconds), put_off, "{rule}");
+        assert_eq!(match_times(rule, |engine, _| engine.expect_gaps()), [0; 0], "{rule}");
     }
 }
 
 #[test]
 fn a_batch_that_has_rows_closes_in_an_outage() {
     let rule = "select count(*) as n from Opened#time_batch(10 sec)";
-    assert_eq!(matches(rule, cross_30_seconds), [11_000]);
+    assert_eq!(match_times(rule, cross_30_seconds), [11_000]);
 }

@@ -13,7 +13,7 @@ use crate::support::{
 use crate::traffic::{self, RULES, all_rules, batch};
 
 /// The work steps that an event takes, after ten seconds of attempts that nothing ends.
-fn cost(rule: &str, attempts_a_second: usize) -> f64 {
+fn steps_per_event(rule: &str, attempts_a_second: usize) -> f64 {
     let program = traffic::program(rule);
     let pair = |number: usize| {
         let time = (number * 1_000 / attempts_a_second) as i64;
@@ -35,7 +35,7 @@ fn a_thousand_new_attempts_a_second_cost_what_ten_do() {
         "select a.k from pattern [every a=A -> C where timer:within(5 hours)]",
         "CONDITION A AS a -> B PARTITION BY k WITHIN 5 hours ACTION new Done(a.k)",
     ] {
-        let (few, many) = (cost(rule, 10), cost(rule, 1_000));
+        let (few, many) = (steps_per_event(rule, 10), steps_per_event(rule, 1_000));
         assert!(few >= 1.0 && many == few, "{rule}: {many} steps against {few}");
     }
 }
@@ -44,7 +44,7 @@ fn a_thousand_new_attempts_a_second_cost_what_ten_do() {
 fn attempts_that_wait_for_a_range_cost_their_logarithm() {
     for condition in ["v > a.v", "v between a.v and a.v + 1"] {
         let rule = format!("select a.k from pattern [every a=A -> B({condition})]");
-        let (few, many) = (cost(&rule, 10), cost(&rule, 1_000));
+        let (few, many) = (steps_per_event(&rule, 10), steps_per_event(&rule, 1_000));
         assert!(many < 3.0 * few, "{rule}: {many} steps against {few}");
     }
 }

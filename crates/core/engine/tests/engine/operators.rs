@@ -5,8 +5,8 @@ use portent_event::Batch;
 use portent_plan::Program;
 
 use crate::support::{
-    Kind, Seen, assert_same, feed, first_column, general, options, rows, run, run_observing,
-    run_restoring, start,
+    Kind, Seen, assert_same, feed, first_column, general_options, options, rows, run,
+    run_observing, run_restoring, start,
 };
 use crate::traffic::{batch, events, program};
 
@@ -22,7 +22,7 @@ fn compare(
 ) -> Vec<Seen> {
     let (got, ran) = run_observing(program, traffic, &options(progress));
     assert!(ran.contains(specialised), "{what} ran on {ran:?}");
-    let (expected, ran) = run_observing(program, traffic, &general(progress));
+    let (expected, ran) = run_observing(program, traffic, &general_options(progress));
     assert!(!ran.contains(specialised), "{what} was not made to run on the general operators");
     assert_same(&got, &expected, what);
     expected
@@ -166,8 +166,9 @@ fn specialised_windows_give_the_results_of_the_general_one() {
             let traffic = events(&program, 4, 1_500, 0);
             let expected = compare(&program, &traffic, true, algorithm, rule);
             assert!(expected.len() > 50, "{rule} seldom matched");
-            let alternating =
-                |position| if position / 7 % 2 == 0 { options(true) } else { general(true) };
+            let alternating = |position| {
+                if position / 7 % 2 == 0 { options(true) } else { general_options(true) }
+            };
             assert_same(&run_restoring(&program, &traffic, alternating), &expected, rule);
         }
     }

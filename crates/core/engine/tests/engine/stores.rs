@@ -13,7 +13,7 @@ fn events(program: &Program, ty: &str, keys: std::ops::Range<usize>) -> Batch {
 }
 
 /// The work steps that all rules take for ten B, once `held` A are stored.
-fn steps(rule: &str, held: usize) -> u64 {
+fn work_steps(rule: &str, held: usize) -> u64 {
     let program = program(rule);
     let (mut engine, _) = start(&program, &events(&program, "A", 0..held));
     let total =
@@ -51,10 +51,10 @@ fn an_equality_key_makes_the_cost_of_an_event_independent_of_what_is_held() {
         "create context Open initiated by A as a terminated by C(k = a.k);
          context Open select k from B(k = context.a.k)",
     ] {
-        assert_eq!(steps(rule, 20), steps(rule, 2_000), "{rule}");
+        assert_eq!(work_steps(rule, 20), work_steps(rule, 2_000), "{rule}");
     }
     let scan = "select (select count(*) from A#keepall where n > b.n) as above from B as b";
-    assert!(steps(scan, 2_000) > 10 * steps(scan, 20));
+    assert!(work_steps(scan, 2_000) > 10 * work_steps(scan, 20));
 }
 
 /// The names of the rules that a batch gets suspended.

@@ -95,7 +95,7 @@ pub(crate) fn options(progress: bool) -> Options {
 }
 
 /// Options under which no specialised operator is planned.
-pub(crate) fn general(progress: bool) -> Options {
+pub(crate) fn general_options(progress: bool) -> Options {
     let mut options = options(progress);
     options.general_operators = true;
     options

@@ -73,7 +73,7 @@ impl<'a> Analyzer<'a> {
             (None, _) => format!("rule_{}", self.rules.len() - self.hidden_rules + 1),
         };
         self.add_helpers(&name, statement.keyword)?;
-        let alarm = alarm::implied(&draft.output);
+        let alarm = alarm::implied_alarm(&draft.output);
         let mut rule = Rule { reports, alarm, name, ..draft };
         storage::plan_storage(&mut rule);
         self.env.spend_on_copies(&rule, statement.keyword)?;

@@ -58,7 +58,7 @@ pub(crate) fn type_advice(name: &str) -> Option<&'static str> {
 }
 
 /// The error for an unknown name, if it is that of a Java class.
-pub(crate) fn class(name: &str, span: Span) -> Option<Diagnostic> {
+pub(crate) fn java_class_error(name: &str, span: Span) -> Option<Diagnostic> {
     CLASSES.contains(&name).then(|| {
         Diagnostic::unsupported(span, "Java classes other than `Math`")
             .help("write `Math.abs(x)` with no package, and convert with `cast(x, type)`")
@@ -67,7 +67,7 @@ pub(crate) fn class(name: &str, span: Span) -> Option<Diagnostic> {
 
 /// The error for an unknown method. Esper has every Java method, so it is reported as unsupported
 /// rather than wrong.
-pub(crate) fn method(name: &str, receiver: &Type, span: Span) -> Diagnostic {
+pub(crate) fn unknown_method_error(name: &str, receiver: &Type, span: Span) -> Diagnostic {
     let help = match receiver {
         Type::Text => "compare with `like` or `regexp`, and convert with `cast(x, type)`",
         Type::List(_) => {

@@ -204,18 +204,19 @@ fn may_be_null(expr: &Expr) -> bool {
 }
 
 /// Whether a pattern is sure to end by itself, matched or not.
-fn ends(pattern: &Pattern) -> bool {
+fn always_ends(pattern: &Pattern) -> bool {
     match &pattern.kind {
         PatternKind::Filter(_) | PatternKind::Every { .. } | PatternKind::Not(_) => false,
         PatternKind::Interval(_) | PatternKind::Within { .. } => true,
-        PatternKind::While { child, .. } => ends(child),
-        PatternKind::Repeat { child, until, .. } => ends(until.as_ref().unwrap_or(child)),
-        PatternKind::FollowedBy(children) => children.iter().all(ends),
-        PatternKind::Or(children) => children.iter().any(ends),
+        PatternKind::While { child, .. } => always_ends(child),
+        PatternKind::Repeat { child, until, .. } => always_ends(until.as_ref().unwrap_or(child)),
+        PatternKind::FollowedBy(children) => children.iter().all(always_ends),
+        PatternKind::Or(children) => children.iter().any(always_ends),
         PatternKind::And(children) => {
             let times_out =
-                |it: &Pattern| matches!(&it.kind, PatternKind::Not(timer) if ends(timer));
-            children.iter().all(|it| is_negated(it) || ends(it)) || children.iter().any(times_out)
+                |it: &Pattern| matches!(&it.kind, PatternKind::Not(timer) if always_ends(timer));
+            children.iter().all(|it| is_negated(it) || always_ends(it))
+                || children.iter().any(times_out)
         }
     }
 }
@@ -227,9 +228,9 @@ fn is_negated(pattern: &Pattern) -> bool {
 /// The first part of a pattern on which an attempt may wait without end, if there is one.
 fn endless_wait(pattern: &Pattern) -> Option<Span> {
     match &pattern.kind {
-        _ if ends(pattern) => None,
+        _ if always_ends(pattern) => None,
         PatternKind::FollowedBy(children) => endless_wait(&children[0])
-            .or(children[1..].iter().find(|child| !ends(child)).map(|child| child.span)),
+            .or(children[1..].iter().find(|child| !always_ends(child)).map(|child| child.span)),
         PatternKind::And(all) if all.iter().filter(|it| !is_negated(it)).count() > 1 => {
             Some(pattern.span)
         }

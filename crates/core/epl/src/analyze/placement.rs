@@ -20,10 +20,10 @@ pub(crate) struct Placer<'c, 'a> {
 }
 
 /// Why a rule's state cannot be divided.
-type Shared = &'static str;
+type SharedReason = &'static str;
 
 /// The names of the fields that divide a rule's state, or why none do.
-type KeyNames = Result<Vec<String>, Shared>;
+type KeyNames = Result<Vec<String>, SharedReason>;
 
 impl RulePlanner<'_, '_> {
     pub(crate) fn placer(&self) -> Placer<'_, '_> {
@@ -36,7 +36,7 @@ impl Placer<'_, '_> {
     /// of its context, and no other.
     pub(crate) fn place_store(&self, draft: &mut Rule) {
         note_restarts(draft);
-        let found = self.cx.context.map(|context| in_context(context, draft));
+        let found = self.cx.context.map(|context| key_in_context(context, draft));
         let found = found.unwrap_or(Err("it holds rows for every entity"));
         draft.placement = found.map_or_else(Placement::Shared, Placement::PerKey);
     }
@@ -57,7 +57,7 @@ impl Placer<'_, '_> {
                     let span = self.cx.statement.keyword;
                     return self.cx.fail("unknown-context", span, message, help);
                 }
-                in_context(context, draft)
+                key_in_context(context, draft)
             }
             (None, MatchSpec::Join(_)) => Err("it reads rows that are held for every entity"),
             (None, _) if stateless => return Ok(()),
@@ -74,7 +74,7 @@ impl Placer<'_, '_> {
         match (&draft.placement, &mut draft.matching) {
             (Placement::PerKey(_), MatchSpec::Stream) => factor_out_key(draft),
             (Placement::PerKey(_), MatchSpec::Recognize(recognize)) => {
-                measure_key(recognize, &draft.inputs[0])
+                read_measures_from_key(recognize, &draft.inputs[0])
             }
             _ => {}
         }
@@ -104,7 +104,7 @@ impl Placer<'_, '_> {
     }
 
     /// The fields by which every stateful part of a stream rule already separates its state.
-    fn stream_key(&self, draft: &Rule) -> Result<Vec<usize>, Shared> {
+    fn stream_key(&self, draft: &Rule) -> Result<Vec<usize>, SharedReason> {
         let Rule { windowing, output, inputs, .. } = draft;
         let mut separators: Vec<&[Expr]> = Vec::new();
         let is_by_group = |it: &OutputClause| {
@@ -222,7 +222,7 @@ fn note_restarts(draft: &mut Rule) {
 }
 
 /// The key of a rule in a context. Adds inputs that create a key's state, if the rule needs them.
-fn in_context(context: &Context, draft: &mut Rule) -> KeyNames {
+fn key_in_context(context: &Context, draft: &mut Rule) -> KeyNames {
     if context.dynamic.is_some() {
         draft.inputs.iter_mut().for_each(|input| input.key = None);
         return Err("its context's partitions begin and end in one place");
@@ -235,7 +235,10 @@ fn in_context(context: &Context, draft: &mut Rule) -> KeyNames {
 
 /// Rewrites each item of a `match_recognize`'s `measures` that always equals a part of the key to
 /// read the key.
-fn measure_key(Recognize { measures, captures, automaton, .. }: &mut Recognize, input: &Input) {
+fn read_measures_from_key(
+    Recognize { measures, captures, automaton, .. }: &mut Recognize,
+    input: &Input,
+) {
     for measure in measures {
         let capture = captures.iter().find(|it| measure.op == Op::Field(it.slot) && !it.is_list);
         let capture = capture.filter(|it| always_takes(automaton, it.variable));

@@ -48,10 +48,9 @@ pub(crate) fn plan_storage(rule: &mut Rule) {
     windowing.stored_slots.sort_unstable();
     windowing.stored_slots.dedup();
 
-    let reorders =
-        |policy: &ExpiryPolicy| matches!(policy, ExpiryPolicy::Unique(_) | ExpiryPolicy::Sort(..));
+    let is_in_order = windowing.windows.policies().all(ExpiryPolicy::expires_oldest_first);
     let buffers_in_order = windowing.windows.batch().is_some()
-        || (windowing.windows.buffers.len() == 1 && !windowing.windows.policies().any(reorders));
+        || (windowing.windows.buffers.len() == 1 && is_in_order);
     let is_group_key = |key| windowing.rollup_levels.is_empty() && windowing.group_by.contains(key);
     let group_has_one_buffer = windowing.windows.group_by.iter().all(is_group_key);
     windowing.removal_order = if buffers_in_order && group_has_one_buffer {

@@ -26,7 +26,7 @@ pub(crate) fn names() -> impl Iterator<Item = &'static str> {
 }
 
 /// A numeric type's rank in the order `int`, `long`, `double`. `None` if it is not numeric.
-fn width(ty: &Type) -> Option<u8> {
+fn numeric_rank(ty: &Type) -> Option<u8> {
     match ty {
         Type::Int => Some(0),
         Type::Long => Some(1),
@@ -36,12 +36,14 @@ fn width(ty: &Type) -> Option<u8> {
 }
 
 pub(crate) fn is_number(ty: &Type) -> bool {
-    width(ty).is_some()
+    numeric_rank(ty).is_some()
 }
 
 /// Whether a value of one type may stand where the other is wanted.
 pub(crate) fn widens(from: &Type, to: &Type) -> bool {
-    from == to || *from == Type::Null || width(from).zip(width(to)).is_some_and(|(a, b)| a < b)
+    from == to
+        || *from == Type::Null
+        || numeric_rank(from).zip(numeric_rank(to)).is_some_and(|(a, b)| a < b)
 }
 
 /// Whichever of the two types the other converts to implicitly. `None` if neither does.

@@ -132,7 +132,7 @@ impl InputLayout {
     }
 
     /// For each of `steps`, the range of its fields in [`Attempt::inputs`].
-    fn of(&self, steps: StepSet) -> impl Iterator<Item = Range<usize>> {
+    fn ranges_of(&self, steps: StepSet) -> impl Iterator<Item = Range<usize>> {
         let all = self.steps.iter().zip(0..StepSet::BITS);
         all.filter(move |(_, step)| steps >> step & 1 == 1).map(|(range, _)| range.clone())
     }
@@ -176,9 +176,9 @@ impl Attempt {
 
     /// Copies the fields of `event` into the inputs of `steps`, which it has just taken. The point
     /// for that event must have been added already.
-    pub(super) fn read(&mut self, layout: &InputLayout, steps: StepSet, event: &[Value]) {
+    pub(super) fn set_inputs(&mut self, layout: &InputLayout, steps: StepSet, event: &[Value]) {
         let time_ms = self.last().time.millis();
-        for at in layout.of(steps).flatten() {
+        for at in layout.ranges_of(steps).flatten() {
             self.inputs[at] = match (self.inputs[at], event.get(layout.slots[at])) {
                 // A field that holds the event's own time only ever grows, so nothing can be
                 // learned from it.
@@ -210,7 +210,7 @@ impl Attempt {
     pub(super) fn pop_point(&mut self, from: Timestamp, layout: &InputLayout) -> Option<Point> {
         self.points.last().filter(|point| point.time >= from)?;
         let point = self.points.pop()?;
-        for range in layout.of(point.state & !self.state()) {
+        for range in layout.ranges_of(point.state & !self.state()) {
             self.inputs[range.clone()].copy_from_slice(&layout.blank[range]);
         }
         self.stale_at = None;
@@ -272,7 +272,7 @@ impl Attempt {
         let own = |at: usize| ((CONTEXT.len() + at) as u16, self.inputs[at]);
         match self.sample {
             Some(_) => out.extend((0..self.inputs.len()).map(own)),
-            None => out.extend(layout.of(point.state).flatten().map(own)),
+            None => out.extend(layout.ranges_of(point.state).flatten().map(own)),
         }
     }
 }

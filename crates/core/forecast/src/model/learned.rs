@@ -93,7 +93,7 @@ impl StateStats {
     /// How long the attempt has waited since `point` without firing, as a share of the time limit.
     /// A failed or open attempt counts until `now` or its deadline, whichever is first. `None`
     /// without a deadline or a known limit.
-    fn exposure(&self, attempt: &Attempt, point: &Point, now: Timestamp) -> Option<f32> {
+    fn time_waited(&self, attempt: &Attempt, point: &Point, now: Timestamp) -> Option<f32> {
         let until = attempt.ended_at.filter(|_| attempt.row.is_some()).unwrap_or(now);
         self.share(until.min(point.deadline?) - point.time)
     }
@@ -159,7 +159,7 @@ impl LearnedState {
             let Some(stats) = self.stats(attempt, point) else { continue };
             stats.ended += 1.0 - stats.ended / RATE_MEMORY;
             stats.fired += f32::from(fired) - stats.fired / RATE_MEMORY;
-            if let Some(wait) = stats.exposure(attempt, point, NO_BOUND) {
+            if let Some(wait) = stats.time_waited(attempt, point, NO_BOUND) {
                 stats.life.fresh.add(wait, fired);
             }
             if let Some(row) = attempt.row.as_ref().filter(|_| point.pending != 0) {
@@ -201,7 +201,7 @@ impl LearnedState {
             let fired = attempt.row.is_some();
             for point in &attempt.points {
                 let known = self.states.get(&point.state);
-                match known.and_then(|stats| stats.exposure(attempt, point, now)) {
+                match known.and_then(|stats| stats.time_waited(attempt, point, now)) {
                     Some(wait) => counts.entry(point.state).or_default().add(wait, fired),
                     None => {
                         let own = (attempt.time_limit(point), attempt, point);

@@ -141,7 +141,7 @@ impl Model {
                 let before = open.state();
                 let is_counted = self.state.graph.enter(before, taken);
                 open.add_point(observed, taken, deadline).counted = is_counted;
-                open.read(&self.layout, taken & !before, event);
+                open.set_inputs(&self.layout, taken & !before, event);
                 self.forecast(attempt, open, observed, None, sink);
             }
             ObservationKind::End { attempt, taken, fired } => {

@@ -192,7 +192,7 @@ fn in_written_order<T>(
 }
 
 /// Parses an optional setting, such as `format` or `time_zone`, from its text.
-fn keyword<T: FromStr<Err: ToString>>(given: OptionalText) -> Result<Option<T>, ParseFault> {
+fn parse_setting<T: FromStr<Err: ToString>>(given: OptionalText) -> Result<Option<T>, ParseFault> {
     let parse = |text: Spanned<String>| {
         text.get_ref().parse().map_err(|error: T::Err| (text.span().start, error.to_string()))
     };
@@ -209,14 +209,14 @@ impl Source {
         let at = name.span().start;
         let mut source = Self {
             name: name.into_inner(),
-            format: keyword(written.format)?,
+            format: parse_setting(written.format)?,
             columns: written.columns,
             options: ReadOptions {
-                time_unit: keyword(written.time_unit)?,
-                time_zone: keyword(written.time_zone)?,
-                date_order: keyword(written.date_order)?,
-                decimal_mark: keyword(written.decimal)?,
-                repeated_hour: keyword(written.repeated_hour)?,
+                time_unit: parse_setting(written.time_unit)?,
+                time_zone: parse_setting(written.time_zone)?,
+                date_order: parse_setting(written.date_order)?,
+                decimal_mark: parse_setting(written.decimal)?,
+                repeated_hour: parse_setting(written.repeated_hour)?,
                 ..ReadOptions::default()
             },
             ..Self::default()

@@ -19,11 +19,7 @@ pub(super) struct DateParts {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum ClockParts {
     /// A column each for the hour, and perhaps the minute and the second.
-    Apart {
-        hour: usize,
-        minute: Option<usize>,
-        second: Option<usize>,
-    },
+    Apart { hour: usize, minute: Option<usize>, second: Option<usize> },
     /// One column of digits, such as a data logger's `905` for 09:05.
     Packed(usize),
 }

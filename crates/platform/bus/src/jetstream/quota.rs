@@ -45,7 +45,7 @@ impl JetStream {
     }
 
     /// A stream's number of replicas. `None` if the stream does not exist.
-    pub async fn copies(&self, stream: &str) -> BusResult<Option<usize>> {
+    pub async fn replica_count(&self, stream: &str) -> BusResult<Option<usize>> {
         Ok(self.info(stream).await?.map(|info| info.config.num_replicas))
     }
 

@@ -112,7 +112,7 @@ impl Appender {
             match self.append(&queue).await {
                 Ok(()) => backoff = Backoff::default(),
                 Err(error) => {
-                    self.report(&error);
+                    self.report_error(&error);
                     backoff.pause(&error).await;
                     if !matches!(error, BusError::Full(_)) {
                         self.read_back().await;
@@ -134,7 +134,7 @@ impl Appender {
     }
 
     /// Tells the writer why a write has failed.
-    fn report(&self, last_error: &BusError) {
+    fn report_error(&self, last_error: &BusError) {
         self.reporter.send_modify(|state| state.last_error = Some(last_error.clone()));
     }
 
@@ -215,7 +215,7 @@ impl Appender {
         loop {
             match self.store(envelope.clone(), payload.clone()).await {
                 Err(error @ BusError::Full(_)) => {
-                    self.report(&error);
+                    self.report_error(&error);
                     backoff.pause(&error).await;
                 }
                 stored => return stored,

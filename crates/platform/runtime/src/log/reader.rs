@@ -100,7 +100,7 @@ impl Reader {
 
     /// Declares that the cursor has seen the whole log. A new subject must then begin with its
     /// writer's first message, or there is a gap.
-    pub(crate) fn complete(self) -> Self {
+    pub(crate) fn expect_whole_log(self) -> Self {
         Self { is_complete: true, ..self }
     }
 

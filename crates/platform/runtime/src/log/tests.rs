@@ -53,7 +53,7 @@ async fn read_all(reader: &mut Reader) -> String {
 
 /// A reader from `cursor` that also reports a gap if a subject's first messages are missing.
 fn read(platform: &Platform, cursor: &Cursor) -> Reader {
-    platform.read(&EVENTS.partition(0), cursor.clone()).complete()
+    platform.read(&EVENTS.partition(0), cursor.clone()).expect_whole_log()
 }
 
 #[tokio::test(start_paused = true)]

@@ -36,7 +36,7 @@ const STATE_FILTERS: [&str; 3] = ["state.setting.*", "state.delivery.*", "state.
 /// Copies an installation. Returns the backup file's bytes, and a summary of them.
 pub async fn back_up(bus: Arc<dyn Bus>, stages: &[StageSpec]) -> Result<(Vec<u8>, BackupContents)> {
     let platform = Platform::existing(bus).await?;
-    if let Some(command) = platform.maintenance().await? {
+    if let Some(command) = platform.unfinished_maintenance().await? {
         bail!("`portent {command}` has not finished; run it again first");
     }
     for _ in 1..TRIES {
@@ -77,7 +77,7 @@ async fn copy(platform: &Platform, stages: &[StageSpec]) -> Result<(Vec<u8>, Bac
             input.push(entry);
             Ok(())
         });
-        offline.cover(cursor.await?);
+        offline.mark_covered(cursor.await?);
         let stage = (spec.open)(platform.partition_info(number), state)?;
         offline.add(spec, number, stage, input);
     }
@@ -89,7 +89,7 @@ async fn copy(platform: &Platform, stages: &[StageSpec]) -> Result<(Vec<u8>, Bac
             false => file.add_message(subject, sequence, payload),
         };
         let end = read(platform, &stream.all(), Cursor::default(), ends[stream.name], keep).await?;
-        offline.cover(end);
+        offline.mark_covered(end);
     }
     let last_id = offline.run_to_end(|subject, sequence, payload| {
         let is_kept = logs.contains(&stream_of(&subject));

@@ -52,7 +52,7 @@ impl Platform {
 
     /// The maintenance command that has begun and not finished, if any. Any other text in the lock
     /// is ignored.
-    pub(crate) async fn maintenance(&self) -> anyhow::Result<Option<&'static str>> {
+    pub(crate) async fn unfinished_maintenance(&self) -> anyhow::Result<Option<&'static str>> {
         let stored = self.kv_entry(MAINTENANCE).read().await?.unwrap_or_default();
         Ok([restore::COMMAND, repartition::COMMAND].into_iter().find(|command| stored == *command))
     }
@@ -89,7 +89,11 @@ impl Platform {
 
     /// Stores a state as a partition's checkpoint, with the cursor at the end of the partition's
     /// input.
-    async fn install(&self, stages: &[StageSpec], state: PartitionState) -> anyhow::Result<()> {
+    async fn install_checkpoint(
+        &self,
+        stages: &[StageSpec],
+        state: PartitionState,
+    ) -> anyhow::Result<()> {
         let PartitionState { stage, partition, state } = state;
         let spec = stages.iter().find(|spec| spec.name == stage);
         let spec = spec.with_context(|| format!("this release has no stage {stage:?}"))?;

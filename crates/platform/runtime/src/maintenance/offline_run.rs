@@ -56,7 +56,7 @@ impl OfflineRun {
     }
 
     /// Notes that the backup has every message up to a reader's cursor.
-    pub(super) fn cover(&mut self, cursor: Cursor) {
+    pub(super) fn mark_covered(&mut self, cursor: Cursor) {
         for (subject, SubjectCursor { input, part, .. }) in cursor.subjects {
             self.covered.insert(subject, Position { input, part });
         }

@@ -28,7 +28,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(200);
 pub async fn repartition(bus: Arc<dyn Bus>, stages: &[StageSpec], partitions: u32) -> Result<u32> {
     let mut platform = Platform::existing(bus.clone()).await?;
     let before = platform.partitions();
-    let unfinished = platform.maintenance().await?;
+    let unfinished = platform.unfinished_maintenance().await?;
     if let Some(other) = unfinished.filter(|command| *command != COMMAND) {
         bail!("`portent {other}` has not finished; run it again first");
     }
@@ -158,7 +158,7 @@ async fn carry_out(
     platform.store_setting(PARTITIONS, &partitions.to_string()).await?;
     let platform = platform.load_settings(None).await?;
     for state in states {
-        platform.install(stages, state).await?;
+        platform.install_checkpoint(stages, state).await?;
     }
     Ok(platform)
 }

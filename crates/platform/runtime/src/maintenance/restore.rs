@@ -37,7 +37,7 @@ pub async fn restore(
     let stream_bytes = stream_bytes.unwrap_or(contents.stream_bytes);
     create_streams(&*bus, &PlatformOptions { stream_bytes, ..Default::default() }).await?;
     let platform = Platform::without_settings(bus);
-    if !replace && platform.maintenance().await? != Some(COMMAND) {
+    if !replace && platform.unfinished_maintenance().await? != Some(COMMAND) {
         for stream in [CONTROL, READINGS, ALARMS, TUNING] {
             ensure!(
                 platform.end_of(&stream.all()).await? == 0,
@@ -57,7 +57,7 @@ pub async fn restore(
     let states = write_all(&platform, file).await?;
     let platform = platform.load_settings(None).await?;
     for state in states {
-        platform.install(stages, state).await?;
+        platform.install_checkpoint(stages, state).await?;
     }
     platform.set_maintenance("").await?;
     Ok(contents)

@@ -142,7 +142,7 @@ struct Partition {
     /// Raised while the partition cannot store its output.
     blocked: Indicator,
     /// The last time at which no writer was failing.
-    unblocked: Instant,
+    last_unblocked: Instant,
     /// Whether a new checkpoint is needed, usually because input has been read since the last.
     is_dirty: bool,
     /// Whether the state was over [`LARGE_STATE_BYTES`] at the last checkpoint.
@@ -173,13 +173,13 @@ async fn run(context: Arc<StageContext>, number: u32, lease: Lease) -> Result<()
         stage,
         // After a restart, take a checkpoint even without input: that resets the count of starts.
         is_dirty: slot.stored.starts > 1,
-        reader: platform.read(&(spec.input)(number), slot.cursor()).complete(),
+        reader: platform.read(&(spec.input)(number), slot.cursor()).expect_whole_log(),
         writers,
         outbox: Outbox::of(spec.name, number),
         metrics,
         stats: platform.stats.partition(spec.name, number),
         blocked: platform.health.indicator(HealthCondition::Lagging, subject),
-        unblocked: Instant::now(),
+        last_unblocked: Instant::now(),
         // Jitter, so that partitions that start together do not all checkpoint together.
         next_checkpoint: Instant::now() + CHECKPOINT_INTERVALS.0.mul_f64(fastrand::f64()),
         next_urgent_checkpoint: Instant::now(),
@@ -283,9 +283,9 @@ impl Partition {
     fn check_writers(&mut self) {
         let error = self.writers.last_error();
         if error.is_none() {
-            self.unblocked = Instant::now();
+            self.last_unblocked = Instant::now();
         }
-        let lasting = error.filter(|_| self.unblocked.elapsed() > REPORT_BLOCKED_AFTER);
+        let lasting = error.filter(|_| self.last_unblocked.elapsed() > REPORT_BLOCKED_AFTER);
         self.blocked.set(lasting.map(|error| format!("cannot store its output: {error}")));
     }
 

@@ -38,7 +38,7 @@ async fn fill_after(fraction: f64) -> f64 {
         let stored = platform.append(&subject, last, payload, Provenance::default());
         last = stored.await.unwrap();
     }
-    let idle = StageSpec { name: "idle", open: |_, _| Ok(Box::new(Idle)), ..ECHO };
+    let idle = StageSpec { name: "idle", open: |_, _| Ok(Box::new(Idle)), ..PREVIOUS_INPUT_LENGTH };
     let running = platform.run_stage(idle);
     tokio::time::timeout(Duration::from_secs(20), running).await.unwrap_err();
     fill().await
@@ -53,9 +53,9 @@ async fn a_stream_gives_up_only_as_much_of_its_past_as_it_must() {
 }
 
 /// A stage whose state is its last input. It outputs the length of the input before.
-struct Echo(Bytes);
+struct PreviousInputLength(Bytes);
 
-impl Stage for Echo {
+impl Stage for PreviousInputLength {
     fn handle(&mut self, input: &StageInput, outbox: &mut Outbox) -> Result<usize, StageError> {
         let before = std::mem::replace(&mut self.0, input.payload.clone());
         outbox.send(MATCHES.subject(0, "echo"), &(before.len() as u64));
@@ -68,10 +68,10 @@ impl Stage for Echo {
 }
 
 /// The spec of the stage that outputs the length of its previous input.
-const ECHO: StageSpec = StageSpec {
+const PREVIOUS_INPUT_LENGTH: StageSpec = StageSpec {
     name: "echo",
     input: |partition| EVENTS.partition(partition),
-    open: |_, state| Ok(Box::new(Echo(state))),
+    open: |_, state| Ok(Box::new(PreviousInputLength(state))),
     repartition: |_, _| Ok(Vec::new()),
 };
 
@@ -93,7 +93,9 @@ impl Fixture {
 
     fn start(&self) -> AbortOnDropHandle<()> {
         let platform = self.platform.clone();
-        AbortOnDropHandle::new(tokio::spawn(async move { platform.run_stage(ECHO).await.unwrap() }))
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            platform.run_stage(PREVIOUS_INPUT_LENGTH).await.unwrap()
+        }))
     }
 
     /// Gives the stage this many random bytes, and returns its answer once it has checkpointed.

@@ -50,7 +50,7 @@ pub(super) fn metrics(flag: Option<&str>) -> Result<Option<impl PushMetricExport
         true => to.over_http(builder.with_http())?.build(),
         false => to.over_grpc(builder.with_tonic())?.build(),
     };
-    to.log(exporter).map(Some)
+    to.with_logging(exporter).map(Some)
 }
 
 /// As [`metrics`], for spans.
@@ -61,7 +61,7 @@ pub(super) fn traces(flag: Option<&str>) -> Result<Option<impl SpanExporter + us
         true => to.over_http(builder.with_http())?.build(),
         false => to.over_grpc(builder.with_tonic())?.build(),
     };
-    to.log(exporter).map(Some)
+    to.with_logging(exporter).map(Some)
 }
 
 /// The endpoint of one OpenTelemetry signal: metrics or traces.
@@ -155,7 +155,7 @@ impl Endpoint {
 
     /// Wraps a newly built exporter so that its failures are logged, or explains why it was not
     /// built.
-    fn log<E>(self, exporter: Result<E, impl ToString>) -> Result<Logged<E>> {
+    fn with_logging<E>(self, exporter: Result<E, impl ToString>) -> Result<Logged<E>> {
         match exporter {
             Ok(exporter) => Ok(Logged { exporter, to: self, is_failing: AtomicBool::new(false) }),
             Err(error) => Err(anyhow!("cannot export {}: {}", self.signal, self.redact(error))),

@@ -207,7 +207,7 @@ impl RetryQueue {
     /// due.
     pub(super) fn accept(&mut self, update: &QueuedUpdate) {
         self.accepted += 1;
-        self.close(update);
+        self.remove_finished(update);
         for position in std::mem::take(&mut self.failed_in_outage) {
             self.schedule.amend(position, |it| it.due_ms = i64::MIN);
         }
@@ -243,7 +243,7 @@ impl RetryQueue {
     }
 
     fn abandon(&mut self, update: &QueuedUpdate, now_ms: i64) {
-        self.close(update);
+        self.remove_finished(update);
         self.abandoned.insert(update.position);
         self.abandoned_ms = now_ms;
         if self.abandoned.len() > MAX_ABANDONED {
@@ -252,7 +252,7 @@ impl RetryQueue {
     }
 
     /// Removes an accepted or given-up update. Its alarm's next update waits for the next save.
-    fn close(&mut self, update: &QueuedUpdate) {
+    fn remove_finished(&mut self, update: &QueuedUpdate) {
         self.entries.remove(&update.position);
         self.failed_in_outage.remove(&update.position);
         self.bytes -= update.bytes();

@@ -38,7 +38,7 @@ impl FloodDetector {
     }
 
     /// Counts a new alarm, and returns the id of its flood. Empty if there is no flood.
-    pub(super) fn count(&mut self, alarm: &Alarm, now_ms: i64) -> String {
+    pub(super) fn note_raised(&mut self, alarm: &Alarm, now_ms: i64) -> String {
         let Alarm { id, rule_set, rule, .. } = alarm;
         let rate = self.0.entry((rule_set.clone(), rule.clone())).or_default();
         (rate.rule_set, rate.rule) = (rule_set.clone(), rule.clone());
@@ -64,7 +64,7 @@ mod tests {
             let mut floods = FloodDetector::restore(std::mem::take(&mut saved));
             let alarm = Alarm { id: second.to_string(), rule: rule.to_owned(), ..Alarm::default() };
             floods.advance(1_000 * second);
-            let flood = floods.count(&alarm, 1_000 * second);
+            let flood = floods.note_raised(&alarm, 1_000 * second);
             saved = floods.save();
             flood
         };

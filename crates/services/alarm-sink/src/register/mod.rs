@@ -93,7 +93,7 @@ impl Register {
                     attributes.map(|(name, value)| (name.to_owned(), text_of(value))).collect();
             }
             if alarm.is_firing() {
-                alarm.flood = self.floods.count(alarm, stored_ms);
+                alarm.flood = self.floods.note_raised(alarm, stored_ms);
             }
         }
         let change = alarm.update.as_ref().map(|update| update.change());

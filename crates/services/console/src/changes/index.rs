@@ -37,7 +37,7 @@ pub(crate) struct Index {
     /// The sequence of the last message read.
     pub(super) sequence: u64,
     /// The number of the last change.
-    pub(super) change: u64,
+    pub(super) last_change_number: u64,
     /// The time of the last change that made the matcher report every open alarm again.
     pub(super) restated_ms: i64,
     /// Each document's versions, oldest first.
@@ -109,7 +109,7 @@ impl Index {
             self.restated_ms = self.restated_ms.max(change.time_ms);
         }
         let Change { number, time_ms, note, kind, author, from_file, .. } = change;
-        (self.sequence, self.change) = (sequence, self.change.max(number));
+        (self.sequence, self.last_change_number) = (sequence, self.last_change_number.max(number));
         // A change without a known kind, such as one from a later release, only uses up its number.
         let Some(mut content) = kind else { return };
         let source_bytes = match &content {

@@ -70,7 +70,7 @@ impl IndexFollower {
         let mut reader = self.platform.read(CHANGES, Cursor::default());
         loop {
             sets.record(self.index.borrow().rule_sets().count() as u64, &[]);
-            changes.record(self.index.borrow().change, &[]);
+            changes.record(self.index.borrow().last_change_number, &[]);
             let entry = match self.next_entry(&mut reader).await {
                 Ok(Some(entry)) => entry,
                 Ok(None) => {
@@ -134,7 +134,7 @@ impl Changes {
 
     /// The number of the last change that has been read.
     pub(crate) fn last_number(&self) -> u64 {
-        self.index.borrow().change
+        self.index.borrow().last_change_number
     }
 
     /// Runs `read` on the index, once that has caught up with the log.
@@ -197,7 +197,7 @@ impl Changes {
                     return Ok(());
                 }
                 let change = Change {
-                    number: index.change.max(applied) + 1,
+                    number: index.last_change_number.max(applied) + 1,
                     time_ms: now_ms().max(*loss_ms.end()),
                     restate_since_ms: Some(*loss_ms.start()),
                     ..Change::default()
@@ -281,7 +281,7 @@ impl Changes {
                 allow(&index)?;
                 *index::number_of(&mut content) =
                     latest.map_or(0, |last| last.version.number).max(floor) + 1;
-                let number = index.change.max(applied) + 1;
+                let number = index.last_change_number.max(applied) + 1;
                 let kind = Some(content.clone());
                 let (note, author) = (note.clone(), author.clone());
                 let change = Change {

@@ -46,7 +46,7 @@ impl Changes {
 
     /// The names of the documents that run in a later version than the log's.
     pub(crate) async fn lost_documents(&self) -> Result<Vec<String>, BusError> {
-        let mut running = self.running().await?;
+        let mut running = self.running_versions().await?;
         self.catch_up().await?;
         running.retain(|it| it.is_lost(&self.index.borrow(), i64::MAX));
         Ok(running.iter().map(|it| Document::of(&it.content).to_string()).collect())
@@ -55,7 +55,7 @@ impl Changes {
     /// Stores the lost versions again. A document that has been changed since `loss_ms` is left
     /// alone.
     pub(crate) async fn restore(&self, loss_ms: i64, author: &str) -> Result<()> {
-        for running in with_timeout(self.running()).await? {
+        for running in with_timeout(self.running_versions()).await? {
             if !self.query(|index| Ok(running.is_lost(index, loss_ms))).await? {
                 continue;
             }
@@ -76,7 +76,7 @@ impl Changes {
 
     /// The catalog and the rule sets in the checkpoints of the partition that runs the latest
     /// change.
-    async fn running(&self) -> Result<Vec<RunningVersion>, BusError> {
+    async fn running_versions(&self) -> Result<Vec<RunningVersion>, BusError> {
         let partition =
             retry_while_unavailable(|| rollout::most_advanced_partition(&self.platform)).await?;
         // Treat a damaged checkpoint as empty. Its own stage reports the damage.

@@ -26,8 +26,9 @@ pub(super) async fn wait(platform: &Platform, change: u64, limit: Duration) -> V
     let polling = async {
         let mut pause = INITIAL_BACKOFF;
         loop {
-            let read =
-                |at: (usize, u32)| async move { (at, applied(platform, STAGES[at.0], at.1).await) };
+            let read = |at: (usize, u32)| async move {
+                (at, last_report(platform, STAGES[at.0], at.1).await)
+            };
             let mut answers =
                 stream::iter(behind.clone()).map(read).buffer_unordered(CONCURRENT_READS);
             while let Some((at, applied)) = answers.next().await {
@@ -54,8 +55,9 @@ pub(super) async fn wait(platform: &Platform, change: u64, limit: Duration) -> V
 /// The last report of every partition of both matcher stages, by partition and then by stage.
 pub(crate) async fn reports(platform: &Platform) -> Result<Vec<Applied>, BusError> {
     let all = 0..STAGES.len() as u32 * platform.partitions();
-    let read =
-        |at: u32| applied(platform, STAGES[at as usize % STAGES.len()], at / STAGES.len() as u32);
+    let read = |at: u32| {
+        last_report(platform, STAGES[at as usize % STAGES.len()], at / STAGES.len() as u32)
+    };
     stream::iter(all).map(read).buffered(CONCURRENT_READS).try_collect().await
 }
 
@@ -90,7 +92,11 @@ pub(crate) fn limited_rules(reports: &[Applied]) -> Vec<LimitedRule> {
 }
 
 /// A partition's last report, or an empty one (of change 0) if it has made none.
-async fn applied(platform: &Platform, stage: &str, partition: u32) -> Result<Applied, BusError> {
+async fn last_report(
+    platform: &Platform,
+    stage: &str,
+    partition: u32,
+) -> Result<Applied, BusError> {
     let subject = format!("{}.{stage}.{partition}", APPLIED.name);
     let report = platform.bus().last(&subject).await?;
     Ok(report.and_then(|report| Applied::decode(report.payload).ok()).unwrap_or_default())

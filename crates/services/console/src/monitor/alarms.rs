@@ -29,7 +29,7 @@ impl Alarms {
     }
 
     /// How many alarms are raised and not acknowledged, and their highest level.
-    pub(super) fn raised(&self) -> (u32, u32) {
+    pub(super) fn raised_summary(&self) -> (u32, u32) {
         let raised = self.without_warnings().filter(|alarm| alarm.state() == AlarmState::Raised);
         raised.fold((0, 0), |(count, worst), alarm| (count + 1, worst.max(alarm.level)))
     }

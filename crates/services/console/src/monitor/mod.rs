@@ -122,7 +122,7 @@ async fn overview(console: &Console, admission: Admission) -> Result<GetOverview
     let key_field = key_field(platform).await?;
     let shared = console.views.alarms.loaded(platform).await?;
     let alarms = shared.view();
-    let (raised_alarms, worst_level) = alarms.raised();
+    let (raised_alarms, worst_level) = alarms.raised_summary();
     Ok(GetOverviewResponse {
         clock: clock.into(),
         now_ms: time_ms.unwrap_or_else(now_ms),

@@ -27,8 +27,8 @@ pub(super) struct Plotter {
     constants: Vec<String>,
     /// Keyed by event type and sensor.
     sources: BTreeMap<(String, String), SensorSeries>,
-    series: usize,
-    points: usize,
+    series_count: usize,
+    unsent_point_count: usize,
     voided: Vec<VoidedEvent>,
 }
 
@@ -51,7 +51,7 @@ impl Plotter {
         let Some(shape) = &event.shape else { return };
         let fields = || shape.fields.iter().map(String::as_str).zip(values);
         let key = type_and_sensor(shape, values);
-        if self.series >= MAX_SERIES && !self.sources.contains_key(&key) {
+        if self.series_count >= MAX_SERIES && !self.sources.contains_key(&key) {
             return;
         }
         let (source, time_ms) = (self.sources.entry(key).or_default(), event.time.millis());
@@ -69,14 +69,14 @@ impl Plotter {
             .peekable();
         let occurrence = numbers.peek().is_none().then_some(("", 1.0));
         for (name, number) in numbers.chain(occurrence) {
-            if self.series < MAX_SERIES && !source.points.contains_key(name) {
+            if self.series_count < MAX_SERIES && !source.points.contains_key(name) {
                 source.points.insert(name.to_owned(), Default::default());
-                self.series += 1;
+                self.series_count += 1;
             }
             if let Some((times_ms, values)) = source.points.get_mut(name) {
                 times_ms.push(time_ms as f64);
                 values.push(number);
-                self.points += 1;
+                self.unsent_point_count += 1;
             }
         }
     }
@@ -92,7 +92,7 @@ impl Plotter {
                 while let Some(at) = times_ms.iter().rposition(|it| *it == time_ms as f64) {
                     times_ms.remove(at);
                     values.remove(at);
-                    self.points -= 1;
+                    self.unsent_point_count -= 1;
                 }
             }
             if source.latest_ms == Some(time_ms) {
@@ -103,11 +103,11 @@ impl Plotter {
     }
 
     pub(super) fn has_unsent(&self) -> bool {
-        self.points > 0 || !self.voided.is_empty()
+        self.unsent_point_count > 0 || !self.voided.is_empty()
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.points >= MAX_POINTS_PER_RESPONSE
+        self.unsent_point_count >= MAX_POINTS_PER_RESPONSE
     }
 
     /// Takes all that has been added since the last call, as a response.
@@ -137,7 +137,7 @@ impl Plotter {
             let (r#type, sensor) = (ty.clone(), sensor.clone());
             response.latest.push(Latest { r#type, sensor, time_ms, fields: fields.collect() });
         }
-        self.points = 0;
+        self.unsent_point_count = 0;
         response
     }
 }

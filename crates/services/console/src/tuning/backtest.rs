@@ -35,8 +35,10 @@ pub(super) async fn run(
         let events = bind_dataset(table, rules.program());
         let (events, warnings) = events.map_err(|error| Status::data_loss(error.to_string()))?;
 
-        let mut response =
-            BacktestResponse { matches: count(&rules, &events, is_wanted), ..Default::default() };
+        let mut response = BacktestResponse {
+            matches: count_matches(&rules, &events, is_wanted),
+            ..Default::default()
+        };
         let mut labels = ground_truth(&dataset, &scoring);
         labels.warnings = warnings;
         let history = History { events: &events, labels: &labels };
@@ -51,7 +53,11 @@ pub(super) async fn run(
 
 /// Runs the rules over the events, and counts each rule's matches by its name. Stops early once
 /// `is_wanted` returns false.
-fn count(rules: &RuleSet, events: &Batch, is_wanted: &dyn Fn() -> bool) -> BTreeMap<String, u64> {
+fn count_matches(
+    rules: &RuleSet,
+    events: &Batch,
+    is_wanted: &dyn Fn() -> bool,
+) -> BTreeMap<String, u64> {
     let program = rules.program();
     let mut counts = BTreeMap::from_iter(program.reporting_rules().map(|rule| (rule, 0)));
     let mut engine = Engine::new(program, &Default::default());

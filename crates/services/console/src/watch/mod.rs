@@ -26,7 +26,7 @@ use crate::matches::rows_of;
 use crate::status::{from_bus, with_timeout};
 
 /// The longest that a client goes without a response, while NATS answers.
-const HEARTBEAT: Duration = Duration::from_millis(500);
+const KEEP_ALIVE: Duration = Duration::from_millis(500);
 
 /// Messages that are already waiting are merged into one response, up to this size.
 const FULL_RESPONSE_BYTES: usize = 512 << 10;
@@ -98,7 +98,7 @@ impl Watch {
     /// The next response. It has no results if none arrive within half a second.
     pub(crate) async fn next(&mut self) -> Result<WatchResponse> {
         let mut response = WatchResponse::default();
-        let heartbeat = Instant::now() + HEARTBEAT;
+        let heartbeat = Instant::now() + KEEP_ALIVE;
         let mut bytes = 0;
         while bytes < FULL_RESPONSE_BYTES {
             let has_results = response != WatchResponse::default();

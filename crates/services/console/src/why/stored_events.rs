@@ -57,14 +57,14 @@ pub(super) struct StoredEvent {
     is_year_old: bool,
     /// The number of the change in effect for the event, unless that change has been trimmed from
     /// the stream.
-    change: Option<u64>,
+    change_number: Option<u64>,
 }
 
 /// How far one partition has been read.
 #[derive(Default)]
 struct Partition {
     /// The number of the last change read.
-    change: Option<u64>,
+    change_number: Option<u64>,
     /// The number of each earlier change, after the event time that the requested entity had
     /// reached when that change was replaced.
     earlier_changes: Vec<(i64, Option<u64>)>,
@@ -89,7 +89,7 @@ impl Partition {
     /// its own time.
     fn change_at(&self, time_ms: i64) -> Option<u64> {
         let next = self.earlier_changes.partition_point(|(until_ms, _)| *until_ms <= time_ms);
-        self.earlier_changes.get(next).map_or(self.change, |(_, change)| *change)
+        self.earlier_changes.get(next).map_or(self.change_number, |(_, change)| *change)
     }
 }
 
@@ -132,7 +132,7 @@ impl StoredEvents {
                         stored.add(batch, (partition, log), wanted)
                     }
                     Some(event_entry::Kind::Change(change)) => {
-                        let earlier = partition.change.replace(change.number);
+                        let earlier = partition.change_number.replace(change.number);
                         let replaced = partition.latest_ms.map(|until_ms| (until_ms, earlier));
                         partition.earlier_changes.extend(replaced);
                         stored.first_change =
@@ -212,9 +212,11 @@ impl StoredEvents {
             }
             if wanted.has_time(time_ms) {
                 let is_year_old = !is_replay && !is_recent(time_ms, arrival.time_ms);
-                let change = if is_late { partition.change_at(time_ms) } else { partition.change };
+                let change =
+                    if is_late { partition.change_at(time_ms) } else { partition.change_number };
                 let values = values.into();
-                let event = StoredEvent { reading, values, is_late, is_year_old, change };
+                let event =
+                    StoredEvent { reading, values, is_late, is_year_old, change_number: change };
                 self.events.push_back(event);
             }
         }
@@ -243,6 +245,6 @@ impl StoredEvents {
     /// The number of the last change that was in effect for an event.
     pub(super) fn change_before(&self, event: &StoredEvent) -> u64 {
         let before_first = self.first_change.map(|first| first.saturating_sub(1));
-        event.change.or(before_first).unwrap_or(if self.is_trimmed { u64::MAX } else { 0 })
+        event.change_number.or(before_first).unwrap_or(if self.is_trimmed { u64::MAX } else { 0 })
     }
 }

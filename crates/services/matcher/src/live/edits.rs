@@ -21,7 +21,7 @@ impl LiveMatcher {
         rules: &mut Deployment,
         results: &mut Results,
     ) {
-        let (versions, change) = (before.versions(), rules.change);
+        let (versions, change) = (before.versions(), rules.change_number);
         for clock_id in self.entities.clock_ids() {
             let wake_ms = self.with_entity(clock_id, rules, results, |driver| {
                 driver.apply_edit(&versions, change);

@@ -118,7 +118,12 @@ impl EntityDriver<'_> {
         let mut state = encode(&self.entity_rules().save());
         state.shrink_to_fit();
         let Timeline { position, journal, .. } = &mut self.entity.timeline;
-        journal.add_snapshot(*position, self.rules.change, state, self.partition.wall.now_ms);
+        journal.add_snapshot(
+            *position,
+            self.rules.change_number,
+            state,
+            self.partition.wall.now_ms,
+        );
     }
 
     /// Handles the outages between the entity's latest event and `until`, which may have lost

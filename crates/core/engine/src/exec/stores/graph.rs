@@ -143,7 +143,7 @@ impl StoreSource for StoreContents<'_> {
     }
 
     fn group(&self, store: usize, key: &[Value], group: &[Value]) -> Option<&[AccumulatorState]> {
-        self.rules.get(self.graph.nodes[store].rule)?.store().window(key)?.accumulators(group)
+        self.rules.get(self.graph.nodes[store].rule)?.store().window_state(key)?.accumulators(group)
     }
 
     fn is_published(&self, store: &StoreRef) -> bool {

@@ -17,7 +17,7 @@ pub(crate) struct ScanCost {
 }
 
 /// How many parts of the expressions read the whole window.
-fn count<'p>(exprs: impl IntoIterator<Item = &'p Expr>) -> usize {
+fn count_window_scans<'p>(exprs: impl IntoIterator<Item = &'p Expr>) -> usize {
     use AggregateFunction::{MeanDeviation, Window};
     let reads_all = |expr: &&Expr| match expr.op {
         Op::Aggregate { function, .. } => matches!(function, Window | MeanDeviation),
@@ -31,8 +31,8 @@ impl ScanCost {
     pub(crate) fn of(plan::Rule { windowing, output, .. }: &plan::Rule) -> Option<Self> {
         let kinds = windowing.accumulators.iter().map(|it| it.kind);
         let shifts = kinds.filter(|kind| *kind == AccumulatorKind::Sorted).count();
-        let for_conditions = count(windowing.filter.iter().chain(&output.having));
-        let for_columns = count(&output.values);
+        let for_conditions = count_window_scans(windowing.filter.iter().chain(&output.having));
+        let for_columns = count_window_scans(&output.values);
         let cost = Self { shifts, for_conditions, for_columns };
         (shifts + for_conditions + for_columns > 0).then_some(cost)
     }

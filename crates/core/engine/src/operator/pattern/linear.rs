@@ -50,7 +50,10 @@ pub(super) enum BoundFrom {
     Key(usize),
     /// Always true: it only records that the step was taken.
     Presence,
-    Kept { field: usize, index: usize },
+    Kept {
+        field: usize,
+        index: usize,
+    },
 }
 
 /// A leg's steps and its time limit.

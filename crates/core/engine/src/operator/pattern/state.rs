@@ -186,7 +186,7 @@ impl PatternState {
     }
 
     /// Delays every timer by `length`.
-    pub(crate) fn postpone(&mut self, length: Period) {
+    pub(crate) fn postpone_timers(&mut self, length: Period) {
         match self {
             Self::List(list) => list.postpone(length),
             Self::Tree(tree) => tree.timers.postpone(length),

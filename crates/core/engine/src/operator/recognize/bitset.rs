@@ -76,7 +76,7 @@ fn union_of(table: &[Positions], positions: Positions) -> Positions {
 }
 
 /// Takes a little-endian `u32` from the front of `bytes`.
-fn word(bytes: &mut &[u8]) -> u32 {
+fn take_u32(bytes: &mut &[u8]) -> u32 {
     u32::from_le_bytes(take(bytes))
 }
 
@@ -199,7 +199,7 @@ impl BitsetNfa {
     fn earliest_start(&self, rows: &[u8], mut ends: Positions) -> usize {
         let (mut packed, mut taken) = (rows, SmallVec::<[(usize, Positions); 16]>::new());
         while !packed.is_empty() {
-            taken.push((rows.len() - packed.len(), word(&mut packed)));
+            taken.push((rows.len() - packed.len(), take_u32(&mut packed)));
             self.kept.iter().for_each(|_| unpack(&mut packed, &mut Value::Null));
         }
         taken.into_iter().rfold(rows.len(), |earliest, (start, positions)| {
@@ -337,7 +337,7 @@ impl Recognize {
         let (mut rows, mut row) = (RowBuffer::default(), vec![Value::Null; width]);
         let mut viable = SmallVec::<[Positions; 16]>::new();
         while !packed.is_empty() {
-            viable.push(word(&mut packed));
+            viable.push(take_u32(&mut packed));
             nfa.kept.iter().for_each(|field| unpack(&mut packed, &mut row[*field]));
             rows.push(&row, &[]);
         }

@@ -66,7 +66,7 @@ impl GeneralState {
 impl GeneralWindow {
     pub(super) fn new(rule: &plan::Rule) -> Self {
         let plan::WindowSpec { width, priors, windows, stored_slots: kept, .. } = &rule.windowing;
-        let timed = windows.policies().any(|limit| matches!(limit, ExpiryPolicy::Time(_)));
+        let timed = windows.policies().any(|policy| matches!(policy, ExpiryPolicy::Time(_)));
         let plain =
             windows.batch().is_none() && windows.group_by.is_empty() && windows.buffers.len() == 1;
         let prior = |it: &plan::Prior| (it.back, it.slot, CompiledExpr::new(&it.value));

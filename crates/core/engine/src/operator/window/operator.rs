@@ -76,7 +76,7 @@ pub(crate) struct WindowOperator {
 
 /// Unwraps the algorithm that a key's state needs.
 #[inline(always)]
-fn built<T>(algorithm: Option<T>) -> T {
+fn expect_built<T>(algorithm: Option<T>) -> T {
     algorithm.expect("a restored state was not checked with `can_run`")
 }
 
@@ -109,11 +109,15 @@ impl WindowOperator {
         use {WindowAlgorithm as A, WindowState as S};
         match self.planned {
             A::Filter => S::Filter,
-            A::SlidingAggregate => S::Sliding(built(self.sliding.as_ref()).fresh()),
-            A::TumblingAggregate => S::Tumbling(built(self.tumbling.as_ref()).fresh(now).into()),
-            A::GeneralWindow => S::General(built(self.general.as_ref()).fresh(now).into()),
-            A::ExtendedWindow => S::Extended(built(self.extended.as_ref()).fresh(now).into()),
-            A::IndexedTable => S::Table(built(self.table.as_ref()).fresh(now).into()),
+            A::SlidingAggregate => S::Sliding(expect_built(self.sliding.as_ref()).fresh()),
+            A::TumblingAggregate => {
+                S::Tumbling(expect_built(self.tumbling.as_ref()).fresh(now).into())
+            }
+            A::GeneralWindow => S::General(expect_built(self.general.as_ref()).fresh(now).into()),
+            A::ExtendedWindow => {
+                S::Extended(expect_built(self.extended.as_ref()).fresh(now).into())
+            }
+            A::IndexedTable => S::Table(expect_built(self.table.as_ref()).fresh(now).into()),
         }
     }
 
@@ -147,12 +151,12 @@ impl WindowOperator {
                 }
             }
             WindowState::Sliding(it) => {
-                built(self.sliding.as_ref()).arrive(it, (key, row), out.projection, out.cx)
+                expect_built(self.sliding.as_ref()).arrive(it, (key, row), out.projection, out.cx)
             }
-            WindowState::Tumbling(it) => built(self.tumbling.as_ref()).arrive(it, env, out),
-            WindowState::General(it) => built(self.general.as_mut()).arrive(it, env, out),
-            WindowState::Extended(it) => built(self.extended.as_mut()).arrive(it, env, out),
-            WindowState::Table(it) => built(self.table.as_ref()).add(it, env, out.budget),
+            WindowState::Tumbling(it) => expect_built(self.tumbling.as_ref()).arrive(it, env, out),
+            WindowState::General(it) => expect_built(self.general.as_mut()).arrive(it, env, out),
+            WindowState::Extended(it) => expect_built(self.extended.as_mut()).arrive(it, env, out),
+            WindowState::Table(it) => expect_built(self.table.as_ref()).add(it, env, out.budget),
         }
         self.projection.results != results_before
     }
@@ -165,7 +169,7 @@ impl WindowOperator {
 
     /// Whether new states have anything for [`WindowState::prefetch_further`] to load.
     pub(crate) fn has_deep_states(&self) -> bool {
-        self.tumbling.is_some() || self.sliding.as_ref().is_some_and(SlidingAggregate::sorts)
+        self.tumbling.is_some() || self.sliding.as_ref().is_some_and(SlidingAggregate::keeps_sorted)
     }
 
     pub(crate) fn fire_timers(
@@ -179,11 +183,19 @@ impl WindowOperator {
         let out = &mut Emitter { projection: &mut self.projection, budget, cx };
         match state {
             WindowState::Filter => {}
-            WindowState::Sliding(it) => built(self.sliding.as_ref()).fire_timers(it, key, out),
-            WindowState::Tumbling(it) => built(self.tumbling.as_ref()).fire_timers(it, env, out),
-            WindowState::General(it) => built(self.general.as_mut()).fire_timers(it, env, out),
-            WindowState::Extended(it) => built(self.extended.as_mut()).fire_timers(it, env, out),
-            WindowState::Table(it) => built(self.table.as_ref()).fire_timers(it, env, out),
+            WindowState::Sliding(it) => {
+                expect_built(self.sliding.as_ref()).fire_timers(it, key, out)
+            }
+            WindowState::Tumbling(it) => {
+                expect_built(self.tumbling.as_ref()).fire_timers(it, env, out)
+            }
+            WindowState::General(it) => {
+                expect_built(self.general.as_mut()).fire_timers(it, env, out)
+            }
+            WindowState::Extended(it) => {
+                expect_built(self.extended.as_mut()).fire_timers(it, env, out)
+            }
+            WindowState::Table(it) => expect_built(self.table.as_ref()).fire_timers(it, env, out),
         }
     }
 
@@ -206,7 +218,7 @@ impl WindowOperator {
             let is_end = matches!(input, WindowInput::End);
             return assert!(is_end, "only an extended window takes changes");
         };
-        let window = built(self.extended.as_mut());
+        let window = expect_built(self.extended.as_mut());
         let env = &cx.env(key, &[]);
         let emitter = &mut Emitter { projection: &mut self.projection, budget, cx };
         match input {
@@ -219,7 +231,7 @@ impl WindowOperator {
     /// Empties the aggregates of one group of an `into table` rule.
     pub(crate) fn reset_group(&self, state: &mut WindowState, group: &[Value]) {
         if let WindowState::Extended(state) = state {
-            built(self.extended.as_ref()).forget_group(state, group);
+            expect_built(self.extended.as_ref()).forget_group(state, group);
         }
     }
 
@@ -227,10 +239,10 @@ impl WindowOperator {
     pub(crate) fn next_due(&self, state: &WindowState) -> Option<Timestamp> {
         match state {
             WindowState::Filter => None,
-            WindowState::Sliding(state) => built(self.sliding.as_ref()).next_due(state),
-            WindowState::Tumbling(state) => built(self.tumbling.as_ref()).next_due(state),
-            WindowState::General(state) => built(self.general.as_ref()).next_due(state),
-            WindowState::Extended(state) => built(self.extended.as_ref()).next_due(state),
+            WindowState::Sliding(state) => expect_built(self.sliding.as_ref()).next_due(state),
+            WindowState::Tumbling(state) => expect_built(self.tumbling.as_ref()).next_due(state),
+            WindowState::General(state) => expect_built(self.general.as_ref()).next_due(state),
+            WindowState::Extended(state) => expect_built(self.extended.as_ref()).next_due(state),
             WindowState::Table(state) => state.next_due(),
         }
     }
@@ -243,8 +255,8 @@ impl WindowOperator {
             WindowState::Sliding(state) => state.is_empty(),
             // A batch remembers for good where its periods begin.
             WindowState::Tumbling(_) => false,
-            WindowState::General(state) => built(self.general.as_ref()).is_idle(state),
-            WindowState::Extended(state) => built(self.extended.as_ref()).is_idle(state),
+            WindowState::General(state) => expect_built(self.general.as_ref()).is_idle(state),
+            WindowState::Extended(state) => expect_built(self.extended.as_ref()).is_idle(state),
             WindowState::Table(state) => state.is_idle(),
         }
     }
@@ -257,7 +269,7 @@ impl WindowOperator {
     /// Calls `visit` with each row of a general window, the only kind that a why query runs.
     pub(crate) fn visit_rows(&self, state: &WindowState, now: Timestamp, visit: RowVisitor) {
         if let WindowState::General(state) = state {
-            built(self.general.as_ref()).visit_rows(state, now, visit);
+            expect_built(self.general.as_ref()).visit_rows(state, now, visit);
         }
     }
 }

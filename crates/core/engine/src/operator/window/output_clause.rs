@@ -26,7 +26,7 @@ pub(super) struct OutputClause {
     /// Whether `output snapshot` takes its results from the rows held, rather than from the groups.
     shows_rows: bool,
     /// Whether the insert stream is used, and whether the remove stream is.
-    shows: [bool; 2],
+    uses_stream: [bool; 2],
     max_keys: usize,
     /// Whether consecutive intervals give the same results if no row enters or leaves in them.
     is_steady: bool,
@@ -74,19 +74,19 @@ struct GroupOutput {
 
 impl IntervalState {
     /// Counts rows that have entered and left. Returns true if they fill the interval.
-    fn count(&mut self, [entered, left]: [usize; 2], length: usize) -> bool {
+    fn count_rows(&mut self, [entered, left]: [usize; 2], length: usize) -> bool {
         self.moved = [self.moved[0] + entered, self.moved[1] + left];
         self.moved.iter().any(|moved| *moved >= length)
     }
 }
 
 /// The first end of an interval at or after `from`, given the `end` of any interval.
-fn end_from(from: Timestamp, end: Timestamp, period: Period) -> Timestamp {
+fn next_interval_end(from: Timestamp, end: Timestamp, period: Period) -> Timestamp {
     from + Period::from_millis((end - from).millis().rem_euclid(period.millis().max(1)))
 }
 
 /// Divides the candidates' results into those of the insert stream and of the remove stream.
-fn results(candidates: impl IntoIterator<Item = Candidate>) -> Results {
+fn results_by_stream(candidates: impl IntoIterator<Item = Candidate>) -> Results {
     let mut results = Results::default();
     candidates.into_iter().for_each(|it| results[usize::from(it.is_removed)].extend(it.result));
     results
@@ -122,7 +122,7 @@ impl OutputClause {
                 || (rule.windowing.grouped
                     && rule.windowing.rollup_levels.is_empty()
                     && rule.windowing.windows.batch().is_some()),
-            shows: [rule.output.streams != StreamSelector::Remove, rule.uses_remove_stream()],
+            uses_stream: [rule.output.streams != StreamSelector::Remove, rule.uses_remove_stream()],
             max_keys: rule.budget.keys,
             is_steady: rule.matching.as_join().is_none()
                 && rule.forecast().is_none()
@@ -157,7 +157,7 @@ impl OutputClause {
         if let Some((period, end)) = self.period().zip(state.interval.end)
             && end - cx.env.now > period
         {
-            state.interval.end = Some(end_from(cx.env.now + MILLISECOND, end, period));
+            state.interval.end = Some(next_interval_end(cx.env.now + MILLISECOND, end, period));
         }
         for change in std::mem::take(&mut cx.out.buffer().changes) {
             state.delay.take_if(|delay| match delay {
@@ -171,7 +171,7 @@ impl OutputClause {
                     if state.delay.is_some() => {}
                 Some(OutputRate { mode: OutputMode::Each, .. })
                     if state.delay.is_some() && !self.aggregates => {}
-                None => self.send(results(change.candidates), cx),
+                None => self.send(results_by_stream(change.candidates), cx),
                 Some(OutputRate { mode: OutputMode::First, every, .. }) if self.grouped => {
                     let first = self.first_of_groups(state, change, every, cx.env.now);
                     self.send(first, cx);
@@ -214,8 +214,12 @@ impl OutputClause {
         self.note_groups(state, &change.candidates);
         match rate.mode {
             OutputMode::First if !state.interval.is_used => {
-                let first = results(change.candidates);
-                if first.iter().zip(self.shows).all(|(it, is_shown)| it.is_empty() || !is_shown) {
+                let first = results_by_stream(change.candidates);
+                if first
+                    .iter()
+                    .zip(self.uses_stream)
+                    .all(|(it, is_shown)| it.is_empty() || !is_shown)
+                {
                     return;
                 }
                 self.send(first, cx);
@@ -231,8 +235,10 @@ impl OutputClause {
             Some(OutputInterval::Time(period)) => {
                 _ = state.interval.end.get_or_insert(cx.env.now + period)
             }
-            Some(OutputInterval::Rows(length)) if state.interval.count(change.moved, length) => {
-                self.release(state, cx);
+            Some(OutputInterval::Rows(length))
+                if state.interval.count_rows(change.moved, length) =>
+            {
+                self.end_interval(state, cx);
             }
             _ => {}
         }
@@ -295,7 +301,7 @@ impl OutputClause {
             let interval = &mut state.groups[slot].interval;
             let moved = [!is_removed, is_removed].map(usize::from);
             let is_over =
-                matches!(every, Some(OutputInterval::Rows(n)) if interval.count(moved, n));
+                matches!(every, Some(OutputInterval::Rows(n)) if interval.count_rows(moved, n));
             if std::mem::replace(&mut interval.is_used, true) && !is_over {
                 return false;
             }
@@ -308,7 +314,7 @@ impl OutputClause {
         let passed = change.candidates.into_iter().filter(|it| it.result.is_some());
         if !self.per_group {
             let first = passed.filter(|it| is_first(&it.group, it.is_removed));
-            return results(first.map(|it| Candidate { is_removed: false, ..it }));
+            return results_by_stream(first.map(|it| Candidate { is_removed: false, ..it }));
         }
         let passed = Vec::from_iter(passed);
         let inserted = passed.iter().filter(|it| !it.is_removed);
@@ -316,21 +322,21 @@ impl OutputClause {
         let touched = change.touched.into_iter().filter(|(group, _)| holding.contains(group));
         let first = touched.filter(|(group, is_removed)| is_first(group, *is_removed));
         let first = HashSet::<Key>::from_iter(first.map(|(group, _)| group));
-        results(passed.into_iter().filter(|it| first.contains(&it.group)))
+        results_by_stream(passed.into_iter().filter(|it| first.contains(&it.group)))
     }
 
     pub(super) fn fire_timers(&self, state: &mut OutputState, cx: &mut ClauseContext) {
         let is_due = state.interval.end.is_some_and(|end| end <= cx.env.now);
         let Some(period) = self.period().filter(|_| is_due) else { return };
         let was_used = state.interval.is_used;
-        let has_results = self.release(state, cx);
+        let has_results = self.end_interval(state, cx);
         let mut from = cx.env.now + period;
         if self.is_steady && !was_used && !has_results {
             // No interval will give results until a row enters or leaves, so skip ahead.
             let next_expiry = cx.window.next_due(cx.general).unwrap_or(NEVER);
             from = from.max(next_expiry.min(cx.out.cx.until + MILLISECOND));
         }
-        state.interval.end = Some(end_from(from, cx.env.now, period));
+        state.interval.end = Some(next_interval_end(from, cx.env.now, period));
     }
 
     /// The length of an interval, if it is a time and not a number of rows.
@@ -343,7 +349,7 @@ impl OutputClause {
         let is_over = |it: &_| matches!(it, InitialDelay::Until(time) if *time <= cx.env.now);
         let is_delay_over = state.delay.as_ref().is_none_or(is_over);
         if self.plan.rate.is_some_and(|rate| rate.when_terminated) && is_delay_over {
-            self.release(state, cx);
+            self.end_interval(state, cx);
         }
     }
 
@@ -412,7 +418,7 @@ impl ClauseContext<'_, '_, '_> {
 /// The results that are sent at the end of an interval.
 impl OutputClause {
     /// Ends an interval and sends its results. Returns true if there were any.
-    fn release(&self, state: &mut OutputState, cx: &mut ClauseContext) -> bool {
+    fn end_interval(&self, state: &mut OutputState, cx: &mut ClauseContext) -> bool {
         let Some(mode) = self.plan.rate.map(|rate| rate.mode) else { return false };
         let IntervalState { is_used, end, .. } = std::mem::take(&mut state.interval);
         state.interval.end = end;
@@ -443,7 +449,7 @@ impl OutputClause {
         let blank = vec![Value::Null; cx.window.width()];
         let row = if output.row.is_empty() { &blank } else { &*output.row };
         results[0].extend(cx.result(&[], row, false));
-        if self.shows[1] && !self.plan.has_mode(OutputMode::Snapshot) {
+        if self.uses_stream[1] && !self.plan.has_mode(OutputMode::Snapshot) {
             results[1].extend(output.held[1].take().or_else(|| cx.result(&[], row, true)));
         }
         output.interval.is_used = false;
@@ -453,7 +459,7 @@ impl OutputClause {
     /// first.
     fn add_groups(&self, results: &mut Results, state: &mut OutputState, cx: &mut ClauseContext) {
         let retracts_unchanged =
-            self.per_group && self.shows[1] && self.plan.has_mode(OutputMode::All);
+            self.per_group && self.uses_stream[1] && self.plan.has_mode(OutputMode::All);
         for slot in state.groups.oldest_first() {
             let (key, output) = state.groups.entry(slot);
             let has_changed = std::mem::take(&mut output.interval.is_used);

@@ -18,7 +18,7 @@ pub(crate) struct TumblingAggregate {
     filter: Option<Predicate>,
     accumulators: Vec<Accumulator>,
     /// The fields that evidence shows of a row.
-    kept: Vec<usize>,
+    evidence_slots: Vec<usize>,
     /// Whether a batch that ends under `FORCE_UPDATE` gives a result when no row enters and none
     /// leaves.
     reports_empty_batches: bool,
@@ -58,7 +58,19 @@ impl TumblingAggregate {
             ref op => matches!(op, Op::Field(_)),
         };
         let keeps_values = |it: &plan::AccumulatorSpec| {
-            it.distinct || it.ever || it.kind == AccumulatorKind::Sorted
+            use AccumulatorKind as K;
+            match it.kind {
+                K::Sorted => true,
+                K::Count
+                | K::IntegerSum
+                | K::Sum
+                | K::Moments
+                | K::MinMax
+                | K::Min
+                | K::Max
+                | K::FirstLast
+                | K::Values => it.distinct || it.ever,
+            }
         };
         // The general operator evaluates the aggregates' arguments and `where` when the batch ends,
         // but this one on arrival, so they must not vary with time.
@@ -84,7 +96,7 @@ impl TumblingAggregate {
                 batch: BatchSchedule::new(batch),
                 filter: Predicate::of_all(&windowing.filter),
                 accumulators: windowing.accumulators.iter().map(Accumulator::of_batch).collect(),
-                kept: windowing.stored_slots.clone(),
+                evidence_slots: windowing.stored_slots.clone(),
                 reports_empty_batches: !windowing.grouped && windowing.filter.is_none(),
             })
         }
@@ -106,7 +118,7 @@ impl TumblingAggregate {
         if passes(&self.filter, env) {
             state.held.has_passed = true;
             if out.projection.recorder.is_some() {
-                state.latest.add(env.now, env.row, &self.kept);
+                state.latest.add(env.now, env.row, &self.evidence_slots);
             } else {
                 state.latest.skip();
             }

@@ -57,7 +57,7 @@ impl Analyzer<'_> {
     }
 }
 
-fn divided(conditions: Vec<Expr>) -> Conditions {
+fn separate_limits(conditions: Vec<Expr>) -> Conditions {
     let (limits, selectors) = conditions.into_iter().partition(orders_numbers);
     Conditions { selectors, limits }
 }
@@ -80,33 +80,37 @@ impl CriteriaFinder<'_> {
         let threshold = self.alarm.threshold.map(|it| (output.values[it.column].clone(), it));
         if is_by_event {
             of_event.extend(conjuncts(&output.having));
-            let criterion = self.criterion(EvaluatedOn::Event, divided(of_event), threshold)?;
-            return Some((self.readings(), vec![criterion]));
+            let criterion =
+                self.criterion(EvaluatedOn::Event, separate_limits(of_event), threshold)?;
+            return Some((self.readings_basis(), vec![criterion]));
         }
 
         let (counts, having): (Vec<_>, Vec<_>) =
-            conjuncts(&output.having).partition(|it| self.count_in(it).is_some());
-        let counts = |wanted| counts.iter().filter(move |it| self.count_in(it) == Some(wanted));
-        let of_event = divided(of_event);
-        let mut having = divided(having);
+            conjuncts(&output.having).partition(|it| self.count_test(it).is_some());
+        let counts = |wanted| counts.iter().filter(move |it| self.count_test(it) == Some(wanted));
+        let of_event = separate_limits(of_event);
+        let mut having = separate_limits(having);
         let threshold = threshold.filter(|(value, it)| !(it.is_upper && self.is_count(value)));
         let is_lack = counts(CountTest::Few).next().is_some()
             || threshold.as_ref().is_some_and(|(value, _)| self.is_count(value));
-        if is_lack && let Some(window) = self.window() {
+        if is_lack && let Some(window) = self.window_period() {
             having.limits.extend(counts(CountTest::Few).cloned());
             let basis = Basis::Lack { window, is_batch: windowing.windows.batch().is_some() };
             let on_result = self.criterion(EvaluatedOn::Result, having, threshold)?;
-            return Some((basis, vec![on_result, self.arrival()]));
+            return Some((basis, vec![on_result, self.arrival_criterion()]));
         }
 
-        let retention =
-            if windowing.accumulators.is_empty() { Some(Period::default()) } else { self.window() };
+        let retention = if windowing.accumulators.is_empty() {
+            Some(Period::default())
+        } else {
+            self.window_period()
+        };
         let (after_filter, retention) = if !having.limits.is_empty() || threshold.is_some() {
             (self.criterion(EvaluatedOn::Result, having, threshold), retention)
         } else if !having.selectors.is_empty() || of_row.iter().any(Expr::uses_prev) {
             return None;
         } else if !of_row.is_empty() {
-            (Some(self.criterion(EvaluatedOn::Row, divided(of_row), None)?), retention)
+            (Some(self.criterion(EvaluatedOn::Row, separate_limits(of_row), None)?), retention)
         } else if of_event.limits.is_empty() {
             return None;
         } else {
@@ -121,12 +125,12 @@ impl CriteriaFinder<'_> {
         let on_event = self.criterion(EvaluatedOn::Event, of_event, None).zip(retention);
         let can_raise = after_filter.is_none();
         let on_event = on_event.map(|(it, retention)| Criterion { can_raise, retention, ..it });
-        Some((self.readings(), after_filter.into_iter().chain(on_event).collect()))
+        Some((self.readings_basis(), after_filter.into_iter().chain(on_event).collect()))
     }
 
     /// The criterion that tells which group an entering row belongs to, and so which alarms it
     /// concerns.
-    fn arrival(&self) -> Criterion {
+    fn arrival_criterion(&self) -> Criterion {
         let Rule { windowing, output, inputs, .. } = self.rule;
         let groups = windowing.group_by.iter().chain(&windowing.windows.group_by);
         let series = Vec::from_iter(groups.filter(|it| self.reads_event_alone(it)).cloned());
@@ -157,7 +161,7 @@ impl CriteriaFinder<'_> {
     }
 
     /// The basis for a condition that each new event, or each batch of events, confirms or ends.
-    fn readings(&self) -> Basis {
+    fn readings_basis(&self) -> Basis {
         let batch = self.rule.windowing.windows.batch();
         let length = batch.and_then(|batch| batch.length).unwrap_or(1);
         let batch_period = batch.and_then(|batch| batch.period).unwrap_or_default();
@@ -165,14 +169,9 @@ impl CriteriaFinder<'_> {
     }
 
     /// How long the rule's window holds a row, if rows expire by time.
-    fn window(&self) -> Option<Period> {
+    fn window_period(&self) -> Option<Period> {
         let windows = &self.rule.windowing.windows;
-        let periods = windows.policies().filter_map(|policy| match policy {
-            ExpiryPolicy::Time(period)
-            | ExpiryPolicy::Inactivity(period)
-            | ExpiryPolicy::ExternalTime(_, period) => Some(*period),
-            _ => None,
-        });
+        let periods = windows.policies().filter_map(ExpiryPolicy::period);
         periods.chain(windows.batch().and_then(|batch| batch.period)).min()
     }
 
@@ -259,7 +258,7 @@ impl CriteriaFinder<'_> {
     }
 
     /// What a condition asks of a count. `None` unless it compares a count with a fixed value.
-    fn count_in(&self, condition: &Expr) -> Option<CountTest> {
+    fn count_test(&self, condition: &Expr) -> Option<CountTest> {
         let (comparison, other) = match (&condition.op, &*condition.args) {
             (Op::Compare(how), [count, other]) if self.is_count(count) => (*how, other),
             (Op::Compare(how), [other, count]) if self.is_count(count) => (how.mirrored(), other),

@@ -5,7 +5,7 @@ mod criteria;
 
 use portent_plan::{Alarm, AlarmKey, AlarmPart, Clearing, Placement, PredictionRole, Rule};
 
-use crate::analyze::annotation::alarm::selected;
+use crate::analyze::annotation::alarm::alarm_columns;
 use crate::analyze::{Analyzer, Check};
 use crate::diagnostic::Diagnostic;
 
@@ -51,7 +51,7 @@ impl Analyzer<'_> {
         };
         let key = AlarmKey(key.0.iter().map(part).collect::<Check<_>>()?);
         let varies = |alarm: &&Alarm| matches!(alarm.sensor, AlarmPart::Column(_));
-        let sensor = rule.alarm.as_ref().filter(varies).and(selected(&clearer.output)[0]);
+        let sensor = rule.alarm.as_ref().filter(varies).and(alarm_columns(&clearer.output)[0]);
         let position = self.rules.iter().take_while(|other| other.name != name).count();
         Ok((position, Clearing { rule: rule.name.clone(), key, sensor }))
     }

@@ -45,7 +45,7 @@ pub(crate) fn column(output: &OutputSpec, names: &[&str], types: &[Type]) -> Opt
 }
 
 /// The columns of the sensor, the quantity and the level, as far as the select list has them.
-pub(crate) fn selected(output: &OutputSpec) -> [Option<usize>; 3] {
+pub(crate) fn alarm_columns(output: &OutputSpec) -> [Option<usize>; 3] {
     let sensor = column(output, &["mac", "sensor"], &[Type::Text]);
     // The idiom `select mac, 'sensor', 4` gives the quantity and the level by position, with no
     // column names.
@@ -59,8 +59,9 @@ pub(crate) fn selected(output: &OutputSpec) -> [Option<usize>; 3] {
 }
 
 /// The alarm of a rule that has no `@alarm`, but selects a sensor, a quantity and a level.
-pub(crate) fn implied(output: &OutputSpec) -> Option<Alarm> {
-    let [sensor, quantity, level] = selected(output).map(|column| column.map(AlarmPart::Column));
+pub(crate) fn implied_alarm(output: &OutputSpec) -> Option<Alarm> {
+    let [sensor, quantity, level] =
+        alarm_columns(output).map(|column| column.map(AlarmPart::Column));
     Some(Alarm { sensor: sensor?, quantity: quantity?, level: Some(level?), ..Alarm::default() })
 }
 
@@ -128,7 +129,7 @@ impl Analyzer<'_> {
         let AlarmArgs { span, policy, cleared_by, .. } = declared;
         let last = self.rules.len() - 1;
         let Rule { output, reports, .. } = &self.rules[last];
-        let [sensor, quantity, level] = selected(output);
+        let [sensor, quantity, level] = alarm_columns(output);
         let part = |given: Option<Value>, column: Option<usize>| {
             given.map(AlarmPart::Constant).or(column.map(AlarmPart::Column))
         };

@@ -25,10 +25,10 @@ impl RulePlanner<'_, '_> {
                 }
                 Grouping::Cube(sets) => {
                     let sets = self.key_sets(sets)?;
-                    sets.iter().fold(vec![0], |levels, set| product(&levels, &[*set, 0]))
+                    sets.iter().fold(vec![0], |levels, set| pairwise_unions(&levels, &[*set, 0]))
                 }
             };
-            levels = product(&levels, &choices);
+            levels = pairwise_unions(&levels, &choices);
         }
         if !self.cx.has_rollup() {
             return Ok(Vec::new());
@@ -81,7 +81,7 @@ impl RulePlanner<'_, '_> {
 }
 
 /// Every distinct union of a set from `left` and a set from `right`.
-fn product(left: &[u32], right: &[u32]) -> Vec<u32> {
+fn pairwise_unions(left: &[u32], right: &[u32]) -> Vec<u32> {
     let mut sets = Vec::new();
     for set in left.iter().flat_map(|a| right.iter().map(move |b| a | b)) {
         if !sets.contains(&set) {

@@ -19,8 +19,9 @@ impl RulePlanner<'_, '_> {
         let order = try_all(order.iter().map(|key| self.sort_key(key, columns)));
         let after = after.as_ref().map(|after| self.interval(after, 0)).transpose();
         let rate = rate.as_ref().map(|rate| self.rate(rate)).transpose();
-        let offset =
-            offset.as_ref().map_or(Ok(0), |offset| self.exprs.count(offset, 0, "an offset"));
+        let offset = offset
+            .as_ref()
+            .map_or(Ok(0), |offset| self.exprs.constant_count(offset, 0, "an offset"));
         let constant = |limit| self.exprs.constant(limit, &Type::Long, "a limit");
         let limit = limit.as_ref().map(constant).transpose()?;
         // A negative limit means no limit.
@@ -59,9 +60,10 @@ impl RulePlanner<'_, '_> {
     /// Checks an interval of `output`: a period, or a number of rows that is at least `least`.
     fn interval(&mut self, written: &ast::OutputInterval, least: usize) -> Check<OutputInterval> {
         match written {
-            ast::OutputInterval::Rows(count) => {
-                self.exprs.count(count, least, "a number of events").map(OutputInterval::Rows)
-            }
+            ast::OutputInterval::Rows(count) => self
+                .exprs
+                .constant_count(count, least, "a number of events")
+                .map(OutputInterval::Rows),
             ast::OutputInterval::Time(period) => {
                 self.exprs.period(period, "the period").map(OutputInterval::Time)
             }

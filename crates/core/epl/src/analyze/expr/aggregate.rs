@@ -46,7 +46,7 @@ pub(crate) fn names<'n>() -> impl Iterator<Item = &'n str> {
     AGGREGATES.iter().map(|(name, ..)| *name)
 }
 
-pub(crate) fn exists(name: &str) -> bool {
+pub(crate) fn is_aggregate(name: &str) -> bool {
     names().any(|known| known == name)
 }
 

@@ -47,7 +47,11 @@ impl<'a> ExprChecker<'_, 'a> {
             self.scope.find_declaration(&call.name.text).filter(|_| call.receiver.is_none());
         // With two or more arguments, `min` and `max` compare them instead.
         let scalar = matches!(name.as_str(), "min" | "max") && call.args.len() > 1;
-        if call.receiver.is_none() && declared.is_none() && !scalar && aggregate::exists(&name) {
+        if call.receiver.is_none()
+            && declared.is_none()
+            && !scalar
+            && aggregate::is_aggregate(&name)
+        {
             return self.aggregate(&name, call, None, span);
         }
         if call.distinct || call.filter.is_some() {
@@ -154,7 +158,7 @@ impl<'a> ExprChecker<'_, 'a> {
         let mut known: Vec<&str> = Function::all(form).map(Function::name).collect();
         let lower = text.to_lowercase();
         let error = if form == CallForm::Method && nearest(text, &known).is_none() {
-            foreign::method(text, &args[0].0.ty, *span)
+            foreign::unknown_method_error(text, &args[0].0.ty, *span)
         } else if form == CallForm::Math && nearest(text, &known).is_none() {
             Diagnostic::unsupported(*span, &format!("`Math.{text}`"))
         } else if form != CallForm::Plain {

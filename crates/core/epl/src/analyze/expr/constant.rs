@@ -24,7 +24,12 @@ impl ExprChecker<'_, '_> {
     }
 
     /// A constant whole number that is at least `least`.
-    pub(crate) fn count(&mut self, expr: &ast::Expr, least: usize, role: &str) -> Check<usize> {
+    pub(crate) fn constant_count(
+        &mut self,
+        expr: &ast::Expr,
+        least: usize,
+        role: &str,
+    ) -> Check<usize> {
         let count = self.constant(expr, &Type::Long, role)?.as_int();
         match count.and_then(|count| usize::try_from(count).ok()) {
             Some(count) if count >= least => Ok(count),
@@ -66,7 +71,7 @@ impl ExprChecker<'_, '_> {
 
     /// The least and the most repetitions. `None` if there is no upper bound.
     pub(crate) fn repeat_bounds(&mut self, count: &Count) -> Check<(usize, Option<usize>)> {
-        let mut bound = |expr, least| self.count(expr, least, "a repeat's count");
+        let mut bound = |expr, least| self.constant_count(expr, least, "a repeat's count");
         match count {
             Count::Exactly(count) => bound(count, 1).map(|count| (count, Some(count))),
             Count::Range(low, high) => {

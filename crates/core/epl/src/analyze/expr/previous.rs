@@ -33,12 +33,10 @@ impl ExprChecker<'_, '_> {
         span: Span,
     ) -> Check<Expr> {
         self.refuse_outside_rows(name, span)?;
-        let ordered = |policy: &ExpiryPolicy| {
-            !matches!(policy, ExpiryPolicy::Unique(_) | ExpiryPolicy::FirstUnique(_))
-        };
+
         let parts = |it: &WindowBuffer| it.policies.len() + usize::from(it.batch.is_some());
         if !matches!(&self.windows.buffers[..], [buffer] if parts(buffer) <= 1)
-            || !self.windows.policies().all(ordered)
+            || !self.windows.policies().all(ExpiryPolicy::supports_prev)
         {
             let message = format!("`{name}` needs one window that holds rows in order");
             let help = "add one such as `#length(2)`, or use `prior(1, …)`, which needs none";
@@ -76,7 +74,7 @@ impl ExprChecker<'_, '_> {
         if self.windows.batch().is_some() && !self.windows.group_by.is_empty() {
             return self.cx.unsupported(span, "`prior` on grouped batches");
         }
-        let back = self.count(back, 0, "the distance of `prior`");
+        let back = self.constant_count(back, 0, "the distance of `prior`");
         let value = self.in_clause(ClauseKind::Row("`prior`"), |this| this.expr(value))?;
         let back = back?;
         if back == 0 {
@@ -98,7 +96,7 @@ impl ExprChecker<'_, '_> {
         let (value, back) = match args {
             [value] => (value, 1),
             [value, back @ ast::Expr { kind: ExprKind::Literal(..), .. }] | [back, value] => {
-                (value, self.count(back, 0, "the distance of `prev`")?)
+                (value, self.constant_count(back, 0, "the distance of `prev`")?)
             }
             _ => return Err(self.cx.wrong_arguments(span, "prev(value, 2)")),
         };

@@ -59,7 +59,7 @@ fn take_keys(conditions: &mut Vec<Expr>) -> Vec<(Expr, Expr)> {
 }
 
 /// Adds an accumulator for `count(*)`, and returns `count(*) > 0`.
-fn has_rows(accumulators: &mut Vec<AccumulatorSpec>) -> Expr {
+fn add_has_rows_test(accumulators: &mut Vec<AccumulatorSpec>) -> Expr {
     let value = truth(true);
     let kind = AccumulatorKind::Count;
     let (payload, filter, distinct, ever) = Default::default();
@@ -71,7 +71,7 @@ fn has_rows(accumulators: &mut Vec<AccumulatorSpec>) -> Expr {
 }
 
 /// `case when … then … else default end`
-fn choice(arms: impl IntoIterator<Item = (Expr, Expr)>, default: Expr) -> Expr {
+fn case_when(arms: impl IntoIterator<Item = (Expr, Expr)>, default: Expr) -> Expr {
     let (arms, ty) = (arms.into_iter().flat_map(<[Expr; 2]>::from), default.ty.clone());
     let args = [truth(true)].into_iter().chain(arms).chain([default]);
     Expr::new(Op::Case, args.collect(), ty)
@@ -104,7 +104,7 @@ impl ExprChecker<'_, '_> {
             }
             Subquery::Aggregate { value, having } => {
                 let absent = null(&value.ty);
-                Ok(choice([(having, value)], absent))
+                Ok(case_when([(having, value)], absent))
             }
         }
     }
@@ -133,7 +133,7 @@ impl ExprChecker<'_, '_> {
         let asks_for_equal =
             comparison == if is_any { Comparison::Equal } else { Comparison::NotEqual };
         match rows {
-            Err(having) => Ok(choice([(having, compare(value))], null(&Type::Bool))),
+            Err(having) => Ok(case_when([(having, compare(value))], null(&Type::Bool))),
             Ok(rows) if asks_for_equal && value.reads_only(is_lookup_field) => {
                 let found = self.is_among(own.clone(), on_stored_row(value), rows)?;
                 Ok(if is_any { found } else { found.negated() })
@@ -153,7 +153,7 @@ impl ExprChecker<'_, '_> {
                 is_true(Expr::new(Op::And, vec![value, having], Type::Bool))
             }
         };
-        Ok(choice([(is_missing, null(&Type::Bool))], holds))
+        Ok(case_when([(is_missing, null(&Type::Bool))], holds))
     }
 
     /// Plans `subject in (select value …)` with index lookups alone. As in SQL, a null subject or
@@ -168,7 +168,7 @@ impl ExprChecker<'_, '_> {
             (any_with((value.clone().into_key(), subject.into_key()))?, truth(true)),
             (any_with((is_null(&value), truth(true)))?, null(&Type::Bool)),
         ];
-        Ok(choice(arms, truth(false)))
+        Ok(case_when(arms, truth(false)))
     }
 
     /// The value that a subquery selects, or an error if it does not select exactly one.
@@ -228,7 +228,7 @@ impl ExprChecker<'_, '_> {
             let sides = self.unified(vec![(key, written), group])?.0;
             conditions.push(Expr::new(Op::Compare(Comparison::Equal), sides, Type::Bool));
             if !accumulators.is_empty() {
-                value = Some(has_rows(&mut accumulators));
+                value = Some(add_has_rows_test(&mut accumulators));
             }
         }
         let keys = take_keys(&mut conditions);

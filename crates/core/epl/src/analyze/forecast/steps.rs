@@ -137,27 +137,27 @@ fn mark_attempt(pattern: &mut Pattern, branch: usize) {
     if let Some((first, rest)) = pattern.opened_by_every(branch) {
         let rest = match *rest {
             [only] => only,
-            _ => push(pattern, Node::FollowedBy(rest.to_vec())),
+            _ => push_node(pattern, Node::FollowedBy(rest.to_vec())),
         };
-        wrap(pattern, rest, 1 << first);
+        wrap_in_attempt(pattern, rest, 1 << first);
         if let Node::FollowedBy(children) = &mut pattern.nodes[branch] {
             *children = vec![children[0], rest];
         }
     } else if let Node::Every { child, .. } = pattern.nodes[branch] {
-        wrap(pattern, child, 0);
+        wrap_in_attempt(pattern, child, 0);
     } else {
-        wrap(pattern, branch, 0);
+        wrap_in_attempt(pattern, branch, 0);
     }
 }
 
-fn push(pattern: &mut Pattern, node: Node) -> usize {
+fn push_node(pattern: &mut Pattern, node: Node) -> usize {
     pattern.nodes.push(node);
     pattern.nodes.len() - 1
 }
 
 /// Replaces a node with a [`Node::Attempt`] that has the node as its child.
-fn wrap(pattern: &mut Pattern, node: usize, taken: StepSet) {
-    let child = push(pattern, pattern.nodes[node].clone());
+fn wrap_in_attempt(pattern: &mut Pattern, node: usize, taken: StepSet) {
+    let child = push_node(pattern, pattern.nodes[node].clone());
     pattern.nodes[node] = Node::Attempt { child, taken, deadlines: deadlines(pattern, child) };
 }
 

@@ -18,7 +18,7 @@ impl Scope<'_, '_> {
             return Diagnostic::unsupported(span, "a table, or its row, as a value")
                 .help(format!("name a column, as in `{name}[key].column`, or use a subquery"));
         }
-        if let Some(error) = foreign::class(name, span) {
+        if let Some(error) = foreign::java_class_error(name, span) {
             return error;
         }
         let types = self.subquery_row.iter().map(|row| row.ty).chain(self.unprefixed_types());
@@ -106,7 +106,7 @@ impl Scope<'_, '_> {
         if self.broken_tags.contains(&name) {
             return Reported;
         }
-        if let Some(error) = foreign::class(name, span) {
+        if let Some(error) = foreign::java_class_error(name, span) {
             return self.cx.report(error);
         }
         let alias = self.event.and_then(|(_, alias)| alias);

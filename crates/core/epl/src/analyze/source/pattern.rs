@@ -82,7 +82,7 @@ impl<'a> Builder<'_, '_, 'a> {
             PatternKind::Within { child, period, max } => {
                 let child = self.node(child, opens)?;
                 let period = self.planner.exprs.milliseconds(period)?;
-                let count = |max| self.planner.exprs.count(max, 0, "the most matches");
+                let count = |max| self.planner.exprs.constant_count(max, 0, "the most matches");
                 Node::Within { child, period, max: max.as_ref().map(count).transpose()? }
             }
             PatternKind::While { child, condition } => self.guard(child, condition, opens)?,

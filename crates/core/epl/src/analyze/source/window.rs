@@ -101,7 +101,7 @@ impl RulePlanner<'_, '_> {
     fn window(&mut self, window: &ast::Window) -> Check<Part> {
         let name = self.window_name(window)?;
         let arg = |position: usize| &window.args[position].value;
-        let size = |it: &mut Self, at| it.exprs.count(arg(at), 1, "a window's size");
+        let size = |it: &mut Self, at| it.exprs.constant_count(arg(at), 1, "a window's size");
         let period = |it: &mut Self, at| it.exprs.period(arg(at), "a window's period");
         let policy = |policy| WindowBuffer { policies: vec![policy], batch: None };
         let batch = |batch| WindowBuffer { policies: Vec::new(), batch: Some(batch) };

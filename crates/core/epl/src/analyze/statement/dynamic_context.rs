@@ -264,7 +264,8 @@ impl<'a> RulePlanner<'_, 'a> {
         initial: bool,
         first: usize,
     ) -> Check<LevelPlan> {
-        let (span, count) = (count.span, self.sibling().exprs.count(count, 1, "the granularity")?);
+        let (span, count) =
+            (count.span, self.sibling().exprs.constant_count(count, 1, "the granularity")?);
         let initial = if initial { count } else { 0 };
         self.cx.env.spend(initial.min(usize::MAX / 2), span)?;
         let initial = (0..initial as i64).map(|bucket| vec![bucket.into()]).collect();

@@ -65,8 +65,11 @@ impl<'a> RulePlanner<'_, 'a> {
         }
         let mut join = self.join(sides, on, &mut windowing.filter, select.deletes.is_some())?;
         let is_by_row = |spec: &AccumulatorSpec| {
-            use AccumulatorKind::{FirstLast, Moments, Sorted, Values};
-            let keeps_rows = matches!(spec.kind, Moments | FirstLast | Values | Sorted);
+            use AccumulatorKind as K;
+            let keeps_rows = match spec.kind {
+                K::Moments | K::FirstLast | K::Values | K::Sorted => true,
+                K::Count | K::IntegerSum | K::Sum | K::MinMax | K::Min | K::Max => false,
+            };
             !spec.ever && (spec.distinct || spec.payload.is_some() || keeps_rows)
         };
         let is_outer = join.removal_order() == RemovalOrder::ByValue;

@@ -40,7 +40,7 @@ impl<'a> Analyzer<'a> {
             key: slots(|column| column.is_key).collect(),
             aggregates: slots(|column| column.argument.is_some()).collect(),
             fed: BTreeSet::new(),
-            default: columns.iter().map(|column| counts(column).then_some(0).into()).collect(),
+            default: columns.iter().map(|column| is_count(column).then_some(0).into()).collect(),
         };
         let windows = single_window(ExpiryPolicy::FirstUnique(key_of(&fields, &table.key)));
         let (store, draft) =
@@ -60,7 +60,7 @@ impl<'a> Analyzer<'a> {
                 let message = "an aggregate cannot be a key";
                 self.env.fail("misplaced", *span, message, "remove `primary key`")
             }
-            _ if counts(column) => Ok(Type::Long),
+            _ if is_count(column) => Ok(Type::Long),
             "avg" | "avedev" | "median" | "stddev" => Ok(Type::Double),
             "sum" | "min" | "max" | "minever" | "maxever" | "firstever" | "lastever" => {
                 self.env.named_type(argument)
@@ -194,6 +194,6 @@ impl ExprChecker<'_, '_> {
 }
 
 /// Whether a column is a `count` or a `countever`.
-fn counts(column: &TableColumn) -> bool {
+fn is_count(column: &TableColumn) -> bool {
     column.argument.is_some() && column.ty.name.text.to_lowercase().starts_with("count")
 }

@@ -143,7 +143,10 @@ impl WrongDateFilter {
                 _ => self.refute_jump(own, &later),
             };
             if let Some(others_ms) = others_ms {
-                return DateCheck::Wrong(BadLine::skipped(own.line, describe(time_ms, others_ms)));
+                return DateCheck::Wrong(BadLine::skipped(
+                    own.line,
+                    wrong_date_problem(time_ms, others_ms),
+                ));
             }
         }
         self.accept(own.time);
@@ -227,7 +230,7 @@ impl LaterTimes {
 }
 
 /// The message for a wrong date, where `others_ms` is a time of the surrounding records.
-fn describe(time_ms: i64, others_ms: i64) -> Problem {
+fn wrong_date_problem(time_ms: i64, others_ms: i64) -> Problem {
     let show = |ms: i64| match jiff::Timestamp::from_millisecond(ms) {
         Ok(time) => time.strftime("%F %T").to_string(),
         Err(_) => ms.to_string(),

@@ -104,7 +104,7 @@ fn from_v5(event: v5::Event) -> Option<Event> {
         v5::Incoming::Publish(message) => Some(Event::Message(message.into())),
         v5::Incoming::SubAck(answer) => {
             let granted = SubscribeReasonCode::Success(QoS::AtLeastOnce);
-            Some(Event::Answer(check(&answer.return_codes, granted)))
+            Some(Event::Answer(check_granted(&answer.return_codes, granted)))
         }
         v5::Incoming::UnsubAck(_) => Some(Event::Answer(Ok(()))),
         _ => None,
@@ -122,7 +122,7 @@ fn from_v3(event: v3::Event) -> Option<Event> {
         }
         v3::Incoming::SubAck(answer) => {
             let granted = v3::SubscribeReasonCode::Success(v3::QoS::AtLeastOnce);
-            Some(Event::Answer(check(&answer.return_codes, granted)))
+            Some(Event::Answer(check_granted(&answer.return_codes, granted)))
         }
         v3::Incoming::UnsubAck(_) => Some(Event::Answer(Ok(()))),
         _ => None,
@@ -130,7 +130,7 @@ fn from_v3(event: v3::Event) -> Option<Event> {
 }
 
 /// Fails unless the broker's answer to a subscription is just the code `granted`.
-fn check<T: PartialEq + std::fmt::Debug>(codes: &[T], granted: T) -> anyhow::Result<()> {
+fn check_granted<T: PartialEq + std::fmt::Debug>(codes: &[T], granted: T) -> anyhow::Result<()> {
     ensure!(codes == [granted], "it answers {codes:?} to a subscription with QoS 1");
     Ok(())
 }

@@ -124,7 +124,9 @@ impl SlidingAggregate {
         if !self.priors.is_empty() {
             extended.extend(event.iter().cloned());
             extended.resize(self.width, Value::Null);
-            self.priors.iter().for_each(|it| extended[it.slot] = self.earlier(state, it).into());
+            self.priors
+                .iter()
+                .for_each(|it| extended[it.slot] = self.prior_value(state, it).into());
         }
         let row = if extended.is_empty() { event } else { &extended };
         self.update(state, (key, row), out, cx);
@@ -132,14 +134,14 @@ impl SlidingAggregate {
 
     /// The value of a `prior` for the arriving row. `None` if the earlier row is missing, or had
     /// null.
-    fn earlier(&self, state: &SlidingState, prior: &Prior) -> Option<f64> {
+    fn prior_value(&self, state: &SlidingState, prior: &Prior) -> Option<f64> {
         let row = state.ring.row(state.ring.len().checked_sub(prior.back)?);
         (row[MARKS] & 1 << prior.accumulator != 0)
             .then(|| f64::from_bits(row[self.accumulators[prior.accumulator].word]))
     }
 
     /// Whether any accumulator keeps its numbers sorted, as a median does.
-    pub(super) fn sorts(&self) -> bool {
+    pub(super) fn keeps_sorted(&self) -> bool {
         self.accumulators.iter().any(|accumulator| accumulator.kind == AccumulatorKind::Sorted)
     }
 
@@ -250,7 +252,7 @@ impl SlidingAggregate {
     }
 
     /// The row at a position in the ring, in the form that evidence reads.
-    fn held(&self, state: &SlidingState, position: usize) -> HeldRow<'static> {
+    fn held_row(&self, state: &SlidingState, position: usize) -> HeldRow<'static> {
         let row = state.ring.row(position);
         let taken = each_bit(row[MARKS] & !PASSED_WHERE)
             .filter(|accumulator| self.accumulators[*accumulator].word != MARKS);
@@ -360,7 +362,7 @@ impl HeldRows for (&SlidingAggregate, &SlidingState) {
         // the whole window.
         let before = positions.last().filter(|_| positions.len() == MAX_READINGS).copied();
         let count = positions.len() + before.unwrap_or(0);
-        (positions.into_iter().map(|position| operator.held(state, position)).collect(), count)
+        (positions.into_iter().map(|position| operator.held_row(state, position)).collect(), count)
     }
 }
 

@@ -48,14 +48,14 @@ impl Ring {
 
     /// The index of the first word of the row at `position`.
     #[inline]
-    fn start(&self, position: usize) -> usize {
+    fn row_start(&self, position: usize) -> usize {
         let start = self.head as usize + position * self.stride();
         if start >= self.words.len() { start - self.words.len() } else { start }
     }
 
     #[inline]
     pub(super) fn row(&self, position: usize) -> &[u64] {
-        &self.words[self.start(position)..][..self.stride()]
+        &self.words[self.row_start(position)..][..self.stride()]
     }
 
     /// One word of the oldest row.
@@ -66,13 +66,13 @@ impl Ring {
 
     #[inline]
     fn row_mut(&mut self, position: usize) -> &mut [u64] {
-        let (start, stride) = (self.start(position), self.stride());
+        let (start, stride) = (self.row_start(position), self.stride());
         &mut self.words[start..][..stride]
     }
 
     #[inline]
     pub(super) fn newest_first(&mut self) -> impl Iterator<Item = &mut [u64]> {
-        let (start, stride, used) = (self.start(0), self.stride(), self.len() * self.stride());
+        let (start, stride, used) = (self.row_start(0), self.stride(), self.len() * self.stride());
         let (newer, older) = self.words.split_at_mut(start);
         let unwrapped = used.min(older.len());
         let (newer, older) = (&mut newer[..used - unwrapped], &mut older[..unwrapped]);
@@ -93,7 +93,7 @@ impl Ring {
 
     #[cold]
     fn grow(&mut self, rows: usize) {
-        let (newer, older) = self.words.split_at(self.start(0));
+        let (newer, older) = self.words.split_at(self.row_start(0));
         let mut words = Vec::with_capacity(rows * self.stride());
         words.extend_from_slice(older);
         words.extend_from_slice(newer);
@@ -115,7 +115,7 @@ impl Ring {
     pub(super) fn prefetch_ends(&self) {
         // Reaching past the end of the ring wastes a load, and does no harm.
         let words = self.words.as_ptr();
-        let (oldest, next) = (self.head as usize, self.start(self.len()));
+        let (oldest, next) = (self.head as usize, self.row_start(self.len()));
         let stride = self.stride();
         for word in [oldest, oldest + stride + 1, next.wrapping_sub(1), next + stride - 1] {
             prefetch_line(words.wrapping_add(word));
