@@ -40,24 +40,13 @@ impl Engine {
     #[inline(always)]
     fn run_chunk(&mut self, chunk: &Chunk, mut hits: &[Hit], sink: Sink) {
         let mut reached = 0;
-        while let [first, later @ ..] = hits {
-            let mut index = usize::from(first.index);
-            self.advance_through(&chunk.clocks[reached..=index], sink);
-            LookAhead::prefetch(later, &self.scheduler.rules);
-            let taken = self.scheduler.take_run(hits, chunk, sink);
-            if taken > 0 {
-                index = hits[taken - 1].index.into();
-                self.clock.now = Some(chunk.clocks[index]);
-            }
-            let mut end = taken.max(1);
-            while hits.get(end).is_some_and(|hit| usize::from(hit.index) == index) {
-                end += 1;
-                LookAhead::prefetch(&hits[end..], &self.scheduler.rules);
-            }
-            self.deliver(chunk.event(index), &hits[taken..end], chunk.clocks[index], sink);
-            self.dispatch_derived(chunk.clocks[index], sink);
-            hits = &hits[end..];
-            reached = index + 1;
+        while let Some(first) = hits.first() {
+            self.advance_through(&chunk.clocks[reached..=first.index.into()], sink);
+            let (delivered, rest) = hits.split_at(self.scheduler.deliver_run(hits, chunk, sink));
+            let last = usize::from(delivered[delivered.len() - 1].index);
+            self.clock.now = Some(chunk.clocks[last]);
+            self.dispatch_derived(chunk.clocks[last], sink);
+            (hits, reached) = (rest, last + 1);
         }
         self.advance_through(&chunk.clocks[reached..chunk.len], sink);
     }

@@ -6,6 +6,7 @@
 use portent_event::{Batch, Event, Timestamp};
 use portent_plan::Program;
 
+use super::look_ahead::LookAhead;
 use super::stores::graph::StoreGraph;
 use crate::collections::{Chunk, NEVER, Timers};
 use crate::context::{Options, RuleContext, Sink, StoreMutation, WatchedRules};
@@ -138,30 +139,56 @@ impl Scheduler {
         self.finish(trigger);
     }
 
-    /// Lets the rule of the first hit process consecutive hits on its [fast
-    /// path](crate::rule::fast_path), up to the next timer. Returns how many it took. The clock
-    /// must be at the first hit's time.
+    /// Delivers the event of a chunk's next hit, whose time the clock must have reached. Returns how
+    /// many hits it has delivered.
+    ///
+    /// Without stores, nothing happens between events until a timer is due or an event is derived. So
+    /// it goes on with later events until then, in one context and by the fast path where it can.
     #[inline(always)]
-    pub(super) fn take_run(&mut self, hits: &[Hit], chunk: &Chunk, sink: Sink) -> usize {
-        let Hit { rule: number, index: first, .. } = hits[0];
-        if !self.rules[number].may_take_run(hits) || !self.stores.is_empty() {
-            return 0;
+    pub(super) fn deliver_run(&mut self, hits: &[Hit], chunk: &Chunk, sink: Sink) -> usize {
+        let index_of = |hit: &Hit| usize::from(hit.index);
+        let first = index_of(&hits[0]);
+        if !self.stores.is_empty() {
+            let hits = &hits[..hits.iter().take_while(|hit| index_of(hit) == first).count()];
+            self.deliver(
+                chunk.event(first),
+                &mut Trigger { hits, ..Trigger::at(chunk.clocks[first], sink) },
+            );
+            return hits.len();
         }
-        let until = self.timers.next_due().unwrap_or(NEVER);
-        let (mut taken, mut records) = (0, self.shared.records);
-        self.run_and_check(
-            number,
-            &mut Trigger::at(chunk.clocks[usize::from(first)], sink),
-            |rule, cx| {
-                taken = rule.take_run(hits, chunk, until, cx);
-                let Some(last) = hits[..taken].last() else { return false };
-                records += u64::from(last.index - first);
-                (cx.now, cx.record) = (chunk.clocks[usize::from(last.index)], records);
-                rule.enforce_limits_if_due(cx)
-            },
-        );
-        self.shared.records = records;
-        taken
+        let first_record = self.shared.records;
+        let trigger = &mut Trigger::at(chunk.clocks[first], sink);
+        let cx = &mut self.shared.context(trigger, None);
+        let mut until = self.timers.next_due().unwrap_or(NEVER);
+        let (mut rest, mut index) = (hits, first);
+        while let [hit, later @ ..] = rest
+            && (index_of(hit) == index || chunk.clocks[index_of(hit)] < until)
+        {
+            LookAhead::prefetch(later, &self.rules);
+            let rule = &mut self.rules[hit.rule];
+            let taken =
+                if rule.may_take_run(rest) { rule.take_run(rest, chunk, until, cx) } else { 0 };
+            let is_alike = |other: &&Hit| (other.index, other.rule) == (hit.index, hit.rule);
+            let count =
+                if taken > 0 { taken } else { 1 + later.iter().take_while(is_alike).count() };
+            let own;
+            (own, rest) = rest.split_at(count);
+            index = index_of(&own[count - 1]);
+            (cx.now, cx.record) = (chunk.clocks[index], first_record + (index - first) as u64);
+            let is_earlier = match taken {
+                0 => rule.handle(chunk.rows[index], own, cx),
+                _ => rule.enforce_limits_if_due(cx),
+            };
+            if is_earlier {
+                self.timers.reset(hit.rule, rule.next_due(), hit.rule as u64);
+                until = until.min(self.timers.next_due().unwrap_or(NEVER));
+            }
+            if !cx.derived.is_empty() {
+                until = cx.now;
+            }
+        }
+        self.shared.records = cx.record;
+        hits.len() - rest.len()
     }
 
     /// Runs `work` to give a rule the event or its timers. With stores, an earlier join that is

@@ -113,6 +113,7 @@ impl<'r> FastPath<'r> {
     ) -> usize {
         let mut hit = &hits[0];
         let mut count = 0;
+        cx.now = chunk.clocks[usize::from(hit.index)];
         loop {
             let result = self.take(chunk.rows[usize::from(hit.index)], hit, cx);
             if result == FastResult::Declined {
