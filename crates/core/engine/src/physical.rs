@@ -88,7 +88,9 @@ fn choose_window(rule: &Rule, options: &Options) -> (WindowAlgorithm, &'static s
             (A::IndexedTable, "other rules read the rows")
         }
         (Some(_), _) => (A::ExtendedWindow, "other rules read the aggregates"),
-        (_, MatchSpec::Join(_)) => (A::ExtendedWindow, "a join changes many rows at once"),
+        (_, MatchSpec::Join(_)) => {
+            (A::ExtendedWindow, "a change in a store may bring many rows at once")
+        }
         _ if rule.output.clause.is_some() => {
             (A::ExtendedWindow, "there is an `output`, `order by`, `limit` or `distinct`")
         }
@@ -96,11 +98,12 @@ fn choose_window(rule: &Rule, options: &Options) -> (WindowAlgorithm, &'static s
             (A::ExtendedWindow, "the aggregates go into a table")
         }
         (_, MatchSpec::Recognize(_)) if has_state => {
-            (A::ExtendedWindow, "one event may complete many matches")
+            (A::ExtendedWindow, "the matches of `match_recognize` are windowed or aggregated")
         }
-        _ if !has_state => (A::Filter, "there is no window or aggregate"),
+        _ if !has_state => (A::Filter, "the rows need no further window or aggregate"),
         _ => {
-            const SLIDES: &str = "the aggregates are of numbers in one length or time window";
+            const SLIDES: &str =
+                "the window is by length or time, and any aggregates are of numbers";
             let specialised = match rule.windowing.windows.batch() {
                 Some(_) => TumblingAggregate::new(rule)
                     .map(|_| (A::TumblingAggregate, "only the aggregates of a batch are shown")),

@@ -36,8 +36,8 @@ pub enum StoreKind {
     Table,
     /// Holds no rows, but the aggregates of its groups can be looked up.
     AggregateTable,
-    /// Each row is a context partition. That partition's key is the store's key, then the row's id,
-    /// then the row.
+    /// Each row is a context partition. The partition's key joins, in order, the key of the
+    /// enclosing context, the row's id and the row's values.
     Context(ContextSpec),
 }
 

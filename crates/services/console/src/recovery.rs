@@ -87,16 +87,18 @@ fn raise_condition(platform: &Platform, recent: &mut BTreeMap<String, Loss>, los
 /// Reports a loss if the log of changes lacks what is running. That may have happened while no
 /// console ran.
 async fn detect_lost_changes(platform: &Platform, changes: &Changes) -> anyhow::Result<()> {
-    let evidence =
-        match (unlogged_change(platform, changes).await?, &*changes.lost_documents().await?) {
-            (Some(change), _) => {
-                format!("the matcher runs with change {change}, which the log of changes lacks")
-            }
-            (None, [lost, ..]) => {
-                format!("the log of changes lacks the version of the {lost} that runs")
-            }
-            (None, []) => return Ok(()),
-        };
+    let evidence = match (
+        unlogged_change(platform, changes).await?,
+        &*changes.names_with_lost_versions().await?,
+    ) {
+        (Some(change), _) => {
+            format!("the matcher runs with change {change}, which the log of changes lacks")
+        }
+        (None, [lost, ..]) => {
+            format!("the log of changes lacks the version of the {lost} that runs")
+        }
+        (None, []) => return Ok(()),
+    };
     Ok(platform.report_loss("console", &evidence, platform.possible_loss(CONTROL.name, 0)).await?)
 }
 

@@ -78,7 +78,7 @@ pub(crate) struct DeployedSet {
 /// Which of the sets' rules have been suspended, or have had state evicted.
 fn limits_of(partition_id: PartitionId, sets: &BTreeMap<String, DeployedSet>) -> LimitStatus {
     let rules = sets.iter().flat_map(|(name, set)| {
-        set.groups.iter().flat_map(Group::usage).map(|(rule, usage)| (&**name, rule, usage))
+        set.groups.iter().flat_map(Group::budget_usage).map(|(rule, usage)| (&**name, rule, usage))
     });
     LimitStatus::of(partition_id.partition, rules)
 }
@@ -276,7 +276,7 @@ impl Deployment {
 
     pub(crate) fn is_suspended(&self, set: &str, rule: &str) -> bool {
         let groups = self.sets.get(set).into_iter().flat_map(|set| &set.groups);
-        let mut rules = groups.flat_map(Group::usage);
+        let mut rules = groups.flat_map(Group::budget_usage);
         rules.any(|(name, usage)| name == rule && usage.suspension.is_some())
     }
 

@@ -81,8 +81,8 @@ impl Group {
         if let Role::Runs(runner) = &mut self.role { Some(runner) } else { None }
     }
 
-    /// Each rule's name and usage. Empty unless the rules run here.
-    pub(crate) fn usage(&self) -> impl Iterator<Item = (&str, RuleUsage)> {
+    /// Each rule's name, and what it has used of its budget. Empty unless the rules run here.
+    pub(crate) fn budget_usage(&self) -> impl Iterator<Item = (&str, RuleUsage)> {
         let rules = self.program.rules().iter().enumerate();
         rules.filter_map(|(number, rule)| Some((&*rule.name, self.runner()?.engine.usage(number))))
     }

@@ -168,7 +168,8 @@ impl Enricher {
     /// Returns how many events were added for earlier calls.
     fn correct(&mut self, output: &mut Readings, cancelled: &mut Readings) -> usize {
         let Self { catalog, layouts, state, output_count } = self;
-        // Both are keyed by the index in `output` just after the observation.
+        // A change event directly follows its observation in `output`. `added` has the events to
+        // insert at such an index, and `removed` the indexes of the events to drop.
         let (mut added, mut removed) = (BTreeMap::<usize, Readings>::new(), BTreeSet::new());
         let mut for_earlier = Readings::default();
         state.switches.take_corrections(|(mac, entity), kept| {

@@ -1,7 +1,7 @@
 //! The scheduler: runs rules for an event or for their timers, in written order.
 //!
-//! Every rule runs through [`Scheduler::run`]. In a program that has stores, the steps in
-//! [`stores`](super::stores) come before and after.
+//! In a program that has stores, the steps in [`stores`](super::stores) come before and after each
+//! rule's run.
 
 use portent_event::{Batch, Event, Timestamp};
 use portent_plan::Program;

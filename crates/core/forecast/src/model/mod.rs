@@ -74,7 +74,7 @@ struct State {
     graph: Graph,
     scorecard: Scorecard,
     open: HashMap<AttemptId, Box<Attempt>>,
-    /// The ended attempts that have not been learned from, by the time when they may be.
+    /// Ended attempts that wait to be learned from, keyed by the time when that is due.
     ended: BTreeMap<(Timestamp, AttemptId), Box<Attempt>>,
     timers: BTreeSet<TimerEntry>,
     series: HashMap<u64, Series>,

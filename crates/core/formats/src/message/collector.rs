@@ -202,7 +202,7 @@ impl Collector {
         }
     }
 
-    /// Records that the reading about to be added has no time of its own.
+    /// If the next reading has an id but no time of its own, records its index in `timed_by_arrival`.
     #[inline]
     pub(super) fn note_default_time(&mut self, reading: &Reading, envelope: &Envelope<'_>) {
         if envelope.time.is_none() && !reading.id.is_empty() {

@@ -44,8 +44,8 @@ impl Changes {
         Ok(true)
     }
 
-    /// The names of the documents that run in a later version than the log's.
-    pub(crate) async fn lost_documents(&self) -> Result<Vec<String>, BusError> {
+    /// The rule sets, and the catalog, that run in a later version than the log has.
+    pub(crate) async fn names_with_lost_versions(&self) -> Result<Vec<String>, BusError> {
         let mut running = self.running_versions().await?;
         self.catch_up().await?;
         running.retain(|it| it.is_lost(&self.index.borrow(), i64::MAX));

@@ -41,7 +41,7 @@ impl SlidingAggregate {
         }
         // Keeping a long window sorted costs work steps, which only the general window charges.
         if ScanCost::of(rule).is_some_and(|scans| scans.steps_to_sort(length) > 0) {
-            return Err("the window is too long to keep sorted for a median");
+            return Err("the window is too long to keep sorted for `median` or `avedev`");
         }
         let is_sorted = windowing.accumulators.iter().any(|it| it.kind == AccumulatorKind::Sorted);
         let is_timed = period.is_some() || !windowing.priors.is_empty() || is_sorted;
