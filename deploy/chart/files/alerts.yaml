@@ -93,6 +93,10 @@ groups:
         expr: max by (installation, component, subject) (portent_condition{installation=~".+", condition="out_of_room"}) > 0
         labels: { severity: critical }
         annotations: { summary: "There is too little room for {{ $labels.subject }}, so an alarm may be missed" }
+      - alert: PortentStateLost
+        expr: max by (installation, component, subject) (portent_condition{installation=~".+", condition="state_lost"}) > 0
+        labels: { severity: warning }
+        annotations: { summary: "The rule {{ $labels.subject }} has lost its state at an upgrade, so an alarm may be missed" }
       - alert: PortentEventsTooLate
         expr: max by (installation, component, subject) (portent_condition{installation=~".+", condition="events_too_late"}) > 0
         labels: { severity: warning }

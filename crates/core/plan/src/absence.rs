@@ -27,10 +27,7 @@ impl Rule {
             return Some(AbsenceKind::Pattern);
         }
         let windows = &self.windowing.windows;
-        let empties_with_time = |policy: &ExpiryPolicy| {
-            matches!(policy, ExpiryPolicy::Time(_) | ExpiryPolicy::Inactivity(_))
-        };
-        (windows.batch().is_none() && windows.policies().any(empties_with_time))
+        (windows.batch().is_none() && windows.policies().any(ExpiryPolicy::empties_with_time))
             .then_some(AbsenceKind::Window)
     }
 }

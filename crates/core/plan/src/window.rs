@@ -95,6 +95,33 @@ impl ExpiryPolicy {
         }
     }
 
+    /// Whether the passing of time alone can empty the window, with no further event.
+    pub fn empties_with_time(&self) -> bool {
+        match self {
+            Self::Time(_) | Self::Inactivity(_) => true,
+            Self::Length(_) | Self::ExternalTime(..) | Self::Unique(_) | Self::Sort(..) => false,
+            Self::FirstLength(_) | Self::FirstTime(_) | Self::FirstUnique(_) => false,
+        }
+    }
+
+    /// Whether every row expires once enough time has passed or enough rows have followed it.
+    pub fn expires_every_row(&self) -> bool {
+        match self {
+            Self::Length(_) | Self::Time(_) | Self::ExternalTime(..) | Self::Inactivity(_) => true,
+            Self::FirstLength(_) | Self::FirstTime(_) | Self::FirstUnique(_) => false,
+            Self::Unique(_) | Self::Sort(..) => false,
+        }
+    }
+
+    /// Whether the window starts a timer when it is created, before any row arrives.
+    pub fn starts_timer(&self) -> bool {
+        match self {
+            Self::FirstTime(_) => true,
+            Self::Length(_) | Self::Time(_) | Self::ExternalTime(..) | Self::Inactivity(_) => false,
+            Self::FirstLength(_) | Self::Unique(_) | Self::FirstUnique(_) | Self::Sort(..) => false,
+        }
+    }
+
     /// Whether rows leave in their order of arrival, if they leave at all.
     pub fn expires_oldest_first(&self) -> bool {
         match self {

@@ -21,16 +21,16 @@ type Result<T> = std::result::Result<T, RestoreError>;
 /// Where to find an event's values.
 #[derive(Clone, Copy)]
 pub(crate) enum EventValues<'a> {
-    /// Already bound, at this position in each set's current chunk.
+    /// Already converted to each rule set's schema, at this position in the set's current chunk.
     InChunk(usize, &'a Reading),
-    /// Not yet bound: the event comes from the reorder buffer or the journal.
+    /// Not yet converted to a schema: the event comes from the reorder buffer or the journal.
     Stored(&'a Reading, &'a [Value]),
 }
 
 /// All the state that the local rules hold for one entity.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct EntitySnapshot {
-    /// By rule set, the entity's keys as the engine saved them.
+    /// For each rule set, the engine's serialised state of the entity's keys.
     keys: Vec<ByteBuf>,
     alarms: Alarms,
 }
@@ -93,7 +93,8 @@ impl Deployment {
         self.runners().for_each(|(_, runner)| runner.engine.drop_entity(clock_id, &values));
     }
 
-    /// Exempts the entity's output in this message from its rules' budgets.
+    /// Stops what the rules have output for this entity, in the current input message, from
+    /// counting against their budgets.
     pub(crate) fn exempt_output(&mut self, entity: &Text) {
         self.runners().for_each(|(_, runner)| runner.budget.refund_entity(&key_values(entity)));
     }
@@ -163,7 +164,7 @@ impl EntityRules<'_> {
     /// absence are postponed by `length`.
     pub(crate) fn cross_outage(&mut self, length: Period, to: Timestamp) {
         let Self { rules, clock, results } = self;
-        // Timers that are not yet due are postponed too.
+        // To postpone timers, the engine must see all of them, and not only those due by `to`.
         let until = if length == Period::default() { to } else { Stamp::END.time() };
         for (index, runner) in rules.runners() {
             let mut clock = clock.in_set(index);
@@ -177,6 +178,7 @@ impl EntityRules<'_> {
         }
     }
 
+    /// Takes a snapshot of the entity's state in every rule set.
     pub(crate) fn save(&self) -> EntitySnapshot {
         let values = key_values(self.clock.entity);
         let save = |set: &DeployedSet| {
@@ -187,7 +189,7 @@ impl EntityRules<'_> {
         EntitySnapshot { keys, alarms: self.clock.alarms.clone() }
     }
 
-    /// Restores the entity from a snapshot taken under these rules, with its clock at `now`.
+    /// Restores the entity from a snapshot taken under the current rules, with its clock at `now`.
     pub(crate) fn load(&mut self, now: Timestamp, saved: EntitySnapshot) -> Result<()> {
         *self.clock.alarms = saved.alarms;
         self.rules.runners().try_for_each(|(index, runner)| {

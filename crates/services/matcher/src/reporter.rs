@@ -218,7 +218,9 @@ impl Reporter {
                 let (set, rule) = (&self.set, &program.rules()[rule]);
                 let (name, reason) = (rule.statement_name(), Fault::STATE_LOST_CAUSE);
                 results.add_fault(format!("`{name}` of `{set}` has lost its state: {reason}"));
-                return results.add_shortage(shortage(set, rule, None, reason.to_owned()));
+                let mut loss = shortage(set, rule, None, reason.to_owned());
+                loss.lost_at_upgrade = true;
+                return results.add_shortage(loss);
             }
             other => return results.add_fault(format!("{other:?}")),
         };

@@ -224,7 +224,7 @@ impl Case {
         let all = self.run_engine(&mut self.new_engine(), ALL_TIME);
         let (after, mut faults) = ((snapshot.time_ms, ALL_TIME.1), Vec::new());
         let mut engine =
-            Engine::restore(&self.program, &Default::default(), &snapshot.engine.states[0])
+            Engine::restore(&self.program, &Default::default(), &snapshot.engine.states[0], None)
                 .unwrap();
         let busy = self.busy_rules(&engine);
         let reset = snapshot.busy_rules.iter().filter(|rule| !busy.contains(rule));

@@ -1,11 +1,20 @@
 //! The health conditions of rules: their limits, and the names that they read.
 
+use std::sync::Arc;
+
+use portent_bus::KvEntry;
+use portent_proto::state::v1::checkpoint::State;
+use portent_proto::state::v1::{Checkpoint, LocalState};
 use portent_runtime::health::HealthCondition;
 use portent_testing::wait_for;
+use prost::Message;
 use serde_json::{Value, json};
 
 use super::problems;
-use crate::harness::{Installation, Service, assert_contains, command, post, wait_until};
+use crate::harness::{
+    Installation, Service, assert_contains, command, post, terminate, wait_until,
+};
+use crate::operation::with_bus;
 
 const SCHEMAS: &str = "create schema Tank(truck string, mac string, litres double, fault string);
     create schema Door(truck string, open boolean);";
@@ -109,4 +118,26 @@ fn a_misspelt_selector_is_a_problem() {
     let all = installation.serve(&["all", "--mapping", mapping.path().to_str().unwrap()]);
     post(&(all.url("http") + "/v1/events?source=s"), &[], r#"{"id":"T1","tank":{"liters":5}}"#);
     all.assert_raises(HealthCondition::FieldNeverArrives, "did you mean `$.tank.liters`?");
+}
+
+/// The checkpoint's rule text is altered, to stand for a release that compiles it differently.
+#[test]
+fn a_rule_whose_state_cannot_be_restored_is_named() {
+    let rule = "@name('total') select truck, count(*) from Tank#time(1 hour) group by truck;";
+    let (installation, mut all) = start(&[], rule);
+    send(&all, [tank("T1", "A")]);
+    wait_until("a match", || !all.results().is_empty());
+    terminate(&mut all);
+    with_bus(&installation, async |bus| {
+        let mut entry = KvEntry::new(Arc::new(bus), "state.checkpoint.matcher.0".to_owned());
+        let mut checkpoint = Checkpoint::decode(entry.read().await.unwrap().unwrap()).unwrap();
+        let Some(State::Inline(state)) = &mut checkpoint.state else { panic!("it is in a blob") };
+        let mut saved = LocalState::decode(&**state).unwrap();
+        let set = saved.deployment.as_mut().unwrap().sets[0].rule_set.as_mut().unwrap();
+        set.source = set.source.replace("1 hour", "2 hours");
+        *state = saved.encode_to_vec().into();
+        entry.write(checkpoint.encode_to_vec().into()).await.unwrap();
+    });
+    let all = installation.serve(&["all"]);
+    all.assert_raises(HealthCondition::StateLost, "the state of `total` of `yard`");
 }

@@ -9,6 +9,8 @@ use portent_event::{Type, Value};
 use portent_plan::{AccumulatorKind, AggregateFunction, wrap_to_type};
 use serde::{Deserialize, Serialize};
 
+use super::wrong_accumulator;
+
 /// An accumulator that subtracts a leaving row's value, instead of finding the row by its id.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct ByValue {
@@ -49,10 +51,11 @@ impl ByValue {
             AggregateFunction::Count => self.count.into(),
             AggregateFunction::Min => values.next().into(),
             AggregateFunction::Max => values.next_back().into(),
-            _ if self.count == 0 => Value::Null,
+            AggregateFunction::Mean | AggregateFunction::Sum if self.count == 0 => Value::Null,
             AggregateFunction::Mean => (self.sum / self.count as f64).into(),
-            _ if *ty == Type::Double => self.sum.into(),
-            _ => wrap_to_type(self.integer_sum, ty).into(),
+            AggregateFunction::Sum if *ty == Type::Double => self.sum.into(),
+            AggregateFunction::Sum => wrap_to_type(self.integer_sum, ty).into(),
+            _ => wrong_accumulator(function),
         }
     }
 

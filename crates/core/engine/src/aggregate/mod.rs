@@ -14,3 +14,10 @@ pub(crate) use self::running::RunningTotal;
 pub(crate) use self::state::{AccumulatorState, Accumulators, PASSED_WHERE};
 pub(crate) use self::summary::{MinMax, Summary};
 pub(crate) use self::values::Distinct;
+
+/// Panics because an accumulator was asked for a function that it does not compute. The analyzer
+/// pairs them, so this shows that a new function is missing from the caller.
+#[cold]
+fn wrong_accumulator(function: portent_plan::AggregateFunction) -> ! {
+    unreachable!("this accumulator does not compute {function:?}")
+}

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::summary::{MinMax, Sum, Summary};
 use super::values::SortedNumbers;
+use super::wrong_accumulator;
 
 /// A sum is recomputed once its `noise` exceeds this many times its `magnitude`. An update's
 /// rounding error is at most 2⁻⁵³ of the noise it adds, and a compensated sum's is far less.
@@ -151,27 +152,25 @@ impl RunningTotal {
     /// An aggregate's result as a double. `None` if there are too few values.
     #[inline(always)]
     pub(crate) fn number(&self, function: AggregateFunction) -> Option<f64> {
-        match *self {
-            Self::Count(count) => Some(count as f64),
-            Self::Sum { sum, infinite: [0, 0], .. } if function == AggregateFunction::Mean => {
-                sum.mean()
-            }
-            Self::Sum { sum, infinite, .. } => match infinite {
+        use AggregateFunction as F;
+        match (self, function) {
+            (Self::Count(count), F::Count) => Some(*count as f64),
+            (Self::Sum { sum, infinite: [0, 0], .. }, F::Mean) => sum.mean(),
+            (Self::Sum { sum, infinite, .. }, F::Sum | F::Mean) => match infinite {
                 [0, 0] => sum.sum(),
                 [_, 0] => Some(f64::INFINITY),
                 [0, _] => Some(f64::NEG_INFINITY),
                 _ => Some(f64::NAN),
             },
-            Self::Moments { count, sum, squares, infinite: 0, .. } => (count > 1.0)
+            (&Self::Moments { count, sum, squares, infinite: 0, .. }, F::StdDev) => (count > 1.0)
                 .then(|| ((squares * count - sum * sum) / (count * (count - 1.0))).abs().sqrt()),
-            Self::Moments { count, infinite, .. } => {
+            (&Self::Moments { count, infinite, .. }, F::StdDev) => {
                 (count + f64::from(infinite) > 1.0).then_some(f64::NAN)
             }
-            Self::MinMax { older, newer } if function == AggregateFunction::Min => {
-                older.merge(&newer).min()
-            }
-            Self::MinMax { older, newer } => older.merge(&newer).max(),
-            Self::Sorted(ref numbers) => numbers.number(function),
+            (Self::MinMax { older, newer }, F::Min) => older.merge(newer).min(),
+            (Self::MinMax { older, newer }, F::Max) => older.merge(newer).max(),
+            (Self::Sorted(numbers), _) => numbers.number(function),
+            _ => wrong_accumulator(function),
         }
     }
 

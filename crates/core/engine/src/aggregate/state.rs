@@ -9,6 +9,7 @@ use super::incremental::Incremental;
 use super::running::RunningTotal;
 use super::summary::{Extremum, FirstLast, IntegerSum, MinMax, Moments, Sum};
 use super::values::{Distinct, Sorted, Values};
+use super::wrong_accumulator;
 
 /// The bit in a window row's `marks` that says it passed `where`. Each lower bit says that one
 /// accumulator took the row.
@@ -172,12 +173,14 @@ impl AccumulatorState {
 
     /// Reads an aggregate function whose type is `double`.
     pub(crate) fn number(&self, function: AggregateFunction) -> Option<f64> {
+        use AggregateFunction as F;
         match (self, function) {
-            (Self::Sum(sum), AggregateFunction::Mean) => sum.total().mean(),
-            (Self::Sum(sum), _) => sum.total().sum(),
-            (Self::Moments(moments), _) => moments.total().std_dev(),
-            (Self::MinMax(range), AggregateFunction::Min) => range.total().min(),
-            (Self::MinMax(range), _) => range.total().max(),
+            (Self::Sum(sum), F::Mean) => sum.total().mean(),
+            (Self::Sum(sum), F::Sum) => sum.total().sum(),
+            (Self::Moments(moments), F::StdDev) => moments.total().std_dev(),
+            (Self::MinMax(range), F::Min) => range.total().min(),
+            (Self::MinMax(range), F::Max) => range.total().max(),
+            (Self::Sum(_) | Self::Moments(_) | Self::MinMax(_), _) => wrong_accumulator(function),
             _ => self.value(function, 0, &Type::Double).as_double(),
         }
     }
@@ -185,29 +188,30 @@ impl AccumulatorState {
     /// Reads an aggregate function of type `ty`. For `first`, `index` counts from the oldest value,
     /// and for `last` from the newest.
     pub(crate) fn value(&self, function: AggregateFunction, index: usize, ty: &Type) -> Value {
-        let is_payload = function == AggregateFunction::Payload;
+        use AggregateFunction as F;
         let pick = |pair: &Option<(Value, Value)>, second: bool| {
             pair.as_ref().map(|(a, b)| if second { b } else { a }).cloned().into()
         };
-        match self {
-            Self::Count(count) => (*count).into(),
-            Self::IntegerSum(sum) => sum.total().0.map(|sum| wrap_to_type(sum, ty)).into(),
-            Self::MinMax(_) if *ty == Type::Int => self.number(function).map(|it| it as i64).into(),
-            Self::Sum(_) | Self::Moments(_) | Self::MinMax(_) => self.number(function).into(),
-            Self::Min(extremum) => pick(&extremum.total().0, is_payload),
-            Self::Max(extremum) => pick(&extremum.total().0, is_payload),
-            Self::FirstLast(ends) => pick(&ends.total().0, function == AggregateFunction::Last),
-            Self::Values(values) => match function {
-                AggregateFunction::First => values.get(index).cloned().into(),
-                AggregateFunction::Last => {
-                    let position = values.len().checked_sub(index + 1);
-                    position.and_then(|at| values.get(at)).cloned().into()
-                }
-                _ => (values.len() > 0).then(|| values.to_vec()).into(),
-            },
-            Self::Sorted(sorted) => sorted.numbers.number(function).into(),
-            Self::Distinct(distinct) => distinct.inner.value(function, index, ty),
-            Self::ByValue(totals) => totals.value(function, ty),
+        match (self, function) {
+            (Self::Count(count), F::Count) => (*count).into(),
+            (Self::IntegerSum(sum), F::Sum) => sum.total().0.map(|it| wrap_to_type(it, ty)).into(),
+            (Self::MinMax(_), _) if *ty == Type::Int => {
+                self.number(function).map(|it| it as i64).into()
+            }
+            (Self::Sum(_) | Self::Moments(_) | Self::MinMax(_), _) => self.number(function).into(),
+            (Self::Min(it), F::Min | F::Payload) => pick(&it.total().0, function == F::Payload),
+            (Self::Max(it), F::Max | F::Payload) => pick(&it.total().0, function == F::Payload),
+            (Self::FirstLast(it), F::First | F::Last) => pick(&it.total().0, function == F::Last),
+            (Self::Values(values), F::First) => values.get(index).cloned().into(),
+            (Self::Values(values), F::Last) => {
+                let position = values.len().checked_sub(index + 1);
+                position.and_then(|at| values.get(at)).cloned().into()
+            }
+            (Self::Values(values), F::Window) => (values.len() > 0).then(|| values.to_vec()).into(),
+            (Self::Sorted(sorted), _) => sorted.numbers.number(function).into(),
+            (Self::Distinct(distinct), _) => distinct.inner.value(function, index, ty),
+            (Self::ByValue(totals), _) => totals.value(function, ty),
+            _ => wrong_accumulator(function),
         }
     }
 }

@@ -8,6 +8,7 @@ use portent_plan::AggregateFunction;
 use serde::{Deserialize, Serialize};
 
 use super::state::AccumulatorState;
+use super::wrong_accumulator;
 use crate::collections::{prefetch, row_bytes, rows_bytes};
 
 fn value_bytes(value: &Value) -> usize {
@@ -84,16 +85,19 @@ impl SortedNumbers {
         prefetch(&*self.0);
     }
 
-    /// The median if `function` asks for it, and otherwise the mean deviation.
+    /// An aggregate's result. `None` if there are no numbers.
     #[inline(never)]
     pub(crate) fn number(&self, function: AggregateFunction) -> Option<f64> {
         let (numbers, count) = (&self.0, self.0.len());
         let lower_middle = numbers[count.checked_sub(1)? / 2];
-        if function == AggregateFunction::Median {
-            return Some(lower_middle.midpoint(numbers[count / 2]));
-        }
-        let mean = numbers.iter().sum::<f64>() / count as f64;
-        Some(numbers.iter().map(|number| (number - mean).abs()).sum::<f64>() / count as f64)
+        Some(match function {
+            AggregateFunction::Median => lower_middle.midpoint(numbers[count / 2]),
+            AggregateFunction::MeanDeviation => {
+                let mean = numbers.iter().sum::<f64>() / count as f64;
+                numbers.iter().map(|number| (number - mean).abs()).sum::<f64>() / count as f64
+            }
+            _ => wrong_accumulator(function),
+        })
     }
 }
 

@@ -142,15 +142,30 @@ impl AlarmRules {
         has_restarted: impl Fn(usize) -> bool,
         emit: &mut dyn FnMut(Transition<T>),
     ) {
-        let raising = |number: usize| self.rules[number].as_ref().filter(|it| it.1.level.is_some());
-        let policy_of = |name: &str| Some(raising(*self.numbers.get(name)?)?.1.policy);
+        let policy_of = |name: &str| Some(self.raising(*self.numbers.get(name)?)?.1.policy);
         conditions.keep_rules(policy_of, time, emit);
         let restarted = (0..self.rules.len()).filter(|number| has_restarted(*number));
-        for (name, alarm) in restarted.flat_map(raising) {
+        self.note_empty_windows(conditions, restarted, time);
+    }
+
+    /// Notes that these rules' windows start empty at `time`, so that they raise no alarm for lack
+    /// of events while they fill.
+    pub fn note_empty_windows<T: Clone>(
+        &self,
+        conditions: &mut Conditions<T>,
+        rules: impl Iterator<Item = usize>,
+        time: Timestamp,
+    ) {
+        for (name, alarm) in rules.filter_map(|rule| self.raising(rule)) {
             if let Basis::Lack { .. } = alarm.policy.basis {
                 conditions.restart_rule(name, time);
             }
         }
+    }
+
+    /// A rule's name and alarm. `None` if it raises no alarm.
+    fn raising(&self, rule: usize) -> Option<&(String, plan::Alarm)> {
+        self.rules[rule].as_ref().filter(|(_, alarm)| alarm.level.is_some())
     }
 
     /// Adapts the conditions of every entity in a fleet to this version of the program.

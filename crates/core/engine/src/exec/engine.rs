@@ -18,7 +18,8 @@ use crate::operator::report::criterion::EventCriterion;
 use crate::operator::window::operator::WindowAlgorithm;
 use crate::rule::{KeyState, Keys};
 
-/// The most events that rules may derive from one round of derived events.
+/// The most events that rules may derive, with `insert into`, in one round of processing derived
+/// events. More are taken for an endless loop.
 const MAX_GENERATION_EVENTS: usize = 2_000_000;
 
 /// A set of rules with their state.
@@ -30,19 +31,21 @@ pub struct Engine {
     pub(crate) scheduler: Scheduler,
     pub(crate) clock: Clock,
     pub(crate) entity_clocks: Vec<EntityClock>,
-    /// The rules whose state the checkpoint could not give back.
+    /// The rules whose state could not be restored from the checkpoint.
     pub(crate) lost_rules: Vec<usize>,
     pub(super) filters: FilterIndex,
     pub(super) ahead: LookAhead,
-    /// See [`RuleContext::ordinal`](crate::context::RuleContext::ordinal).
+    /// The current event's position among its entity's events of the same time. See
+    /// [`RuleContext::ordinal`](crate::context::RuleContext::ordinal).
     pub(super) ordinal: u32,
     /// By rule, the alarm criterion that is evaluated on every event, whether or not it passes the
     /// filter. Empty without [`Options::verdicts`].
     pub(super) event_criteria: Vec<Option<EventCriterion>>,
     /// Whether events may be missing, so that no rule may match for lack of them.
     in_outage: bool,
-    /// Buffers that are reused: for one event's hits, and for one generation of derived events.
+    /// A reusable buffer for the filters that one event has passed.
     hits: Vec<Hit>,
+    /// A reusable buffer for one round of derived events.
     spare_batch: Batch,
 }
 
@@ -107,7 +110,7 @@ impl Engine {
         state.keys.slots().map(|slot| algorithms(&state.keys[slot])).collect()
     }
 
-    /// Starts the suspended rules afresh, and holds all rules to their present budgets.
+    /// Restarts the suspended rules with no state, and applies each rule's current budget.
     pub fn resume(&mut self) {
         for rule in &mut self.scheduler.rules {
             rule.keys.state.budget.reset(&rule.limits.budget);
@@ -115,17 +118,18 @@ impl Engine {
         self.start_rules();
     }
 
-    /// Makes exactly these rules give [verdicts](Output::Verdict). Any other rule starts giving
-    /// them at its next match. It needs [`Options::verdicts`], and is not saved in a checkpoint.
+    /// Sets the rules that output a [verdict](Output::Verdict) on their alarm's condition for each
+    /// event. Any other rule joins them at its next match. This needs [`Options::verdicts`], and
+    /// the set is not saved in a checkpoint.
     #[inline]
     pub fn watch(&mut self, rules: impl IntoIterator<Item = usize>) {
         self.scheduler.shared.watched.0.clear();
         rules.into_iter().for_each(|rule| self.scheduler.shared.watched.add(rule));
     }
 
-    /// Moves the clock to `to` through an outage, when events could not arrive. Patterns that wait
-    /// for an absence do not count its length, and windows and batches that it empties give no
-    /// match.
+    /// Moves the clock to `to` through an outage, when events could not arrive. The timers of
+    /// patterns that wait for an absence are postponed by the outage's `length`. Windows and batches
+    /// that become empty during the outage give no match.
     pub fn cross_outage(&mut self, length: Period, to: Timestamp, sink: &mut dyn FnMut(Output)) {
         for number in 0..self.scheduler.rules.len() {
             let rule = &mut self.scheduler.rules[number];
@@ -144,7 +148,7 @@ impl Engine {
         self.in_outage = true;
     }
 
-    /// Starts the rules that have no state yet, once there is a time to start them at.
+    /// Starts the rules that have no state yet. Does nothing before the first record sets the clock.
     pub(crate) fn start_rules(&mut self) {
         if let Some(now) = self.clock.now {
             self.scheduler.start_rules(&mut Trigger::at(now, &mut |_| {}));

@@ -17,7 +17,7 @@ use crate::rule::Rule;
 /// An engine's rules, with their timers and the links between their stores.
 pub(crate) struct Scheduler {
     pub(crate) rules: Vec<Rule>,
-    /// For each rule, a time that is no later than its first timer.
+    /// For each rule, when to wake it: at its first timer, or earlier.
     pub(crate) timers: Timers,
     pub(super) shared: Shared,
     pub(super) stores: StoreGraph,
@@ -26,11 +26,12 @@ pub(crate) struct Scheduler {
 /// The parts of a [`RuleContext`] that outlast one rule's run.
 #[derive(Default)]
 pub(super) struct Shared {
+    /// The events from `insert into` that wait to be processed.
     pub(super) derived: Batch,
     pub(super) watched: WatchedRules,
-    /// Empty except while a rule runs.
+    /// The changes to stores that the running rule has asked for. Empty between runs.
     mutations: Vec<StoreMutation>,
-    /// How many records there have been.
+    /// How many records the engine has processed.
     pub(super) records: u64,
 }
 
@@ -94,7 +95,7 @@ impl Scheduler {
         self.timers.reset(number, self.rules[number].next_due(), number as u64);
     }
 
-    /// Starts whatever has no state yet. After an edit, that may be only some of the rules.
+    /// Starts the rules and contexts that have no state yet. After an edit, the others have theirs.
     pub(super) fn start_rules(&mut self, trigger: &mut Trigger) {
         for number in 0..self.rules.len() {
             let keys = self.keys_to_prime(number);
@@ -139,11 +140,11 @@ impl Scheduler {
         self.finish(trigger);
     }
 
-    /// Delivers the event of a chunk's next hit, whose time the clock must have reached. Returns how
-    /// many hits it has delivered.
+    /// Delivers a run of a chunk's events, given their `hits`: the rule filters that they passed.
+    /// The clock must have reached the first event's time. Returns how many hits were delivered.
     ///
-    /// Without stores, nothing happens between events until a timer is due or an event is derived. So
-    /// it goes on with later events until then, in one context and by the fast path where it can.
+    /// In a program with stores, the run is one event. Otherwise it lasts until a timer is due or an
+    /// event is derived, so that all its events share one context and can take the fast path.
     #[inline(always)]
     pub(super) fn deliver_run(&mut self, hits: &[Hit], chunk: &Chunk, sink: Sink) -> usize {
         let index_of = |hit: &Hit| usize::from(hit.index);
@@ -191,8 +192,9 @@ impl Scheduler {
         hits.len() - rest.len()
     }
 
-    /// Runs `work` to give a rule the event or its timers. With stores, an earlier join that is
-    /// waiting runs first, and any change to the rule's own store is passed on afterwards.
+    /// Runs `work`, which gives a rule the event or fires its timers, and returns true if the rule
+    /// must be rescheduled. With stores, an earlier join that is waiting runs first, and any change
+    /// to the rule's own store is passed on to its readers afterwards.
     #[inline(always)]
     fn activate(
         &mut self,
@@ -201,16 +203,20 @@ impl Scheduler {
         work: impl FnOnce(&mut Rule, &mut RuleContext) -> bool,
     ) {
         if self.stores.is_empty() {
-            return self.run_and_check(number, trigger, work);
+            if work(&mut self.rules[number], &mut self.shared.context(trigger, None)) {
+                self.reschedule(number);
+            }
+            return;
         }
         self.run_waiting_join(number, trigger);
-        self.run_with_stores(number, trigger, work);
+        self.run_with_stores(number, trigger, |rule, cx| _ = work(rule, cx));
         if let Some(id) = self.stores.held_by(number) {
             self.announce_change(id, trigger);
         }
     }
 
-    /// Passes on the changes to stores that waited until every rule had had the event or timers.
+    /// Tells the readers of stores about the deferred changes, once every rule has processed the
+    /// event or its timers.
     #[inline(always)]
     pub(super) fn finish(&mut self, trigger: &mut Trigger) {
         if !self.stores.is_empty() {
@@ -218,42 +224,31 @@ impl Scheduler {
         }
     }
 
-    /// Calls `work` on a rule with its context, and then applies what it has asked of stores.
+    /// Calls `work` on a rule with its context, applies the changes to stores that the rule asks
+    /// for, and reschedules the rule.
     pub(super) fn run(
         &mut self,
         number: usize,
         trigger: &mut Trigger,
         work: impl FnOnce(&mut Rule, &mut RuleContext),
     ) {
-        self.run_and_check(number, trigger, |rule, cx| {
-            work(rule, cx);
-            true
-        });
-    }
-
-    /// As [`Self::run`], but `work` may return false to say that no timer has moved earlier.
-    #[inline(always)]
-    fn run_and_check(
-        &mut self,
-        number: usize,
-        trigger: &mut Trigger,
-        work: impl FnOnce(&mut Rule, &mut RuleContext) -> bool,
-    ) {
-        if !self.stores.is_empty() {
-            self.run_with_stores(number, trigger, work);
-        } else if work(&mut self.rules[number], &mut self.shared.context(trigger, None)) {
+        if self.stores.is_empty() {
+            work(&mut self.rules[number], &mut self.shared.context(trigger, None));
             self.reschedule(number);
+        } else {
+            self.run_with_stores(number, trigger, work);
         }
     }
 
-    /// Runs `work` on a rule with access to the stores before it, which are all that it uses. Then
-    /// charges for the rows that it read, and applies the changes that it asked for.
+    /// Runs `work` on a rule with read access to the stores of earlier rules, which are the only
+    /// ones that it can use. Then charges the rule's budget for the rows that it read, and applies
+    /// the changes to stores that it asked for.
     #[inline(never)]
     fn run_with_stores(
         &mut self,
         number: usize,
         trigger: &mut Trigger,
-        work: impl FnOnce(&mut Rule, &mut RuleContext) -> bool,
+        work: impl FnOnce(&mut Rule, &mut RuleContext),
     ) {
         let (earlier, [rule, ..]) = self.rules.split_at_mut(number) else { return };
         let was_suspended = rule.keys.is_suspended();

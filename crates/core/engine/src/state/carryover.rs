@@ -1,7 +1,7 @@
 //! Decides which rules keep their state through an edit. The engine, the matcher, the console's dry
 //! run and why queries all ask here, and so agree.
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use portent_plan::{Program, Rule};
 
 use super::encoding::encoded;
@@ -11,43 +11,54 @@ use crate::physical::PhysicalPlan;
 
 /// Which rules of one version of a program keep their state in the next.
 pub struct Carryover {
-    /// The rule that takes over each old rule's state, by the old rule's number. `None` if none
-    /// does.
+    /// By each old rule's number, the new rule that takes over its state. `None` if the state is
+    /// dropped.
     pub(super) successors: Vec<Option<Successor>>,
-    kept: Vec<String>,
+    /// The names of the rules that keep their state.
+    kept: HashSet<String>,
 }
 
 /// The rule that takes over an old rule's state.
 #[derive(Clone, Copy)]
 pub(super) struct Successor {
+    /// The rule's number in the new program.
     pub(super) rule: usize,
-    /// Whether a pattern's thresholds have changed, so that its waiting steps must be indexed
-    /// again.
+    /// Whether the constants in a pattern's conditions have changed. Open attempts are indexed by
+    /// the values that they wait for, and must then be indexed again.
     pub(super) has_new_thresholds: bool,
 }
 
+impl Successor {
+    /// `old_matching` is the encoded pattern of the rule whose state is taken over.
+    pub(super) fn new(rule: usize, plan: &Rule, old_matching: &[u8]) -> Self {
+        Self { rule, has_new_thresholds: old_matching != encoded(&plan.matching) }
+    }
+}
+
 impl Carryover {
-    /// A rule keeps its state if the new version has one of the same name with no [`reset_reason`].
+    /// A rule keeps its state if the new version has a rule of the same name, and there is no
+    /// [`reset_reason`].
     pub fn between(old: &Program, new: &Program) -> Self {
-        let numbers: HashMap<&str, usize> =
-            new.rules().iter().map(|rule| &*rule.name).zip(0..).collect();
+        let numbers = numbers_by_name(new);
         let successors = Vec::from_iter(old.rules().iter().map(|before| {
             let rule = *numbers.get(&*before.name)?;
             let after = &new.rules()[rule];
-            let has_new_thresholds = encoded(&before.matching) != encoded(&after.matching);
             let keeps_state = reset_reason((old, before), (new, after)).is_none();
-            keeps_state.then_some(Successor { rule, has_new_thresholds })
+            keeps_state.then(|| Successor::new(rule, after, &encoded(&before.matching)))
         }));
-        let mut kept =
-            Vec::from_iter(successors.iter().flatten().map(|it| new.rule_name(it.rule).to_owned()));
-        kept.sort_unstable();
+        let kept =
+            successors.iter().flatten().map(|it| new.rule_name(it.rule).to_owned()).collect();
         Self { successors, kept }
     }
 
     /// Whether the rule of this name keeps its state.
     pub fn keeps(&self, rule: &str) -> bool {
-        self.kept.binary_search_by(|kept| kept.as_str().cmp(rule)).is_ok()
+        self.kept.contains(rule)
     }
+}
+
+pub(super) fn numbers_by_name(program: &Program) -> HashMap<&str, usize> {
+    program.rules().iter().map(|rule| &*rule.name).zip(0..).collect()
 }
 
 /// The part of a rule that an edit has changed so that it cannot keep its state, in words for
@@ -55,7 +66,8 @@ impl Carryover {
 pub fn reset_reason(old: (&Program, &Rule), new: (&Program, &Rule)) -> Option<&'static str> {
     let difference =
         StateFingerprint::new(old.0, old.1).difference(&StateFingerprint::new(new.0, new.1));
-    // For example, the new select list needs a batch's rows, and only its aggregates were kept.
+    // An edit that changes the window algorithm also resets the rule. For example, a new select
+    // list may need a batch's rows, where the old algorithm kept only their aggregates.
     let algorithm = |rule| PhysicalPlan::choose(rule, &Options::default()).window.chosen;
     difference.or_else(|| (algorithm(old.1) != algorithm(new.1)).then_some(REST_OF_STATE))
 }

@@ -5,11 +5,10 @@
 
 use std::borrow::Cow;
 
-use hashbrown::HashMap;
-use portent_plan::{Placement, Program};
+use portent_plan::{Placement, Program, Rule};
 use serde::{Deserialize, Serialize};
 
-use super::carryover::{Carryover, Successor};
+use super::carryover::{Carryover, Successor, numbers_by_name};
 use super::encoding::encoded;
 use super::fingerprint::StateFingerprint;
 use crate::context::{Fault, Options, Output};
@@ -51,8 +50,8 @@ struct Saved<'a> {
 struct SavedRule<'a> {
     name: String,
     fingerprint: StateFingerprint,
-    /// The encoded pattern, thresholds included. If it differs on restore, waiting steps are
-    /// indexed again.
+    /// The rule's encoded pattern. Unlike the fingerprint it has the thresholds, so that a restore
+    /// can tell whether they [have changed](Successor::has_new_thresholds).
     matching: Vec<u8>,
     #[serde(borrow, with = "serde_bytes")]
     state: Cow<'a, [u8]>,
@@ -60,7 +59,7 @@ struct SavedRule<'a> {
 
 /// # Checkpoints
 impl Engine {
-    /// All of the engine's state. `program` is the one that the engine was made from.
+    /// Serialises all of the engine's state. `program` must be the one that the engine runs.
     pub fn checkpoint(&self, program: &Program) -> Vec<u8> {
         let rules =
             self.scheduler.rules.iter().zip(program.rules()).map(|(rule, plan)| SavedRule {
@@ -82,50 +81,34 @@ impl Engine {
         bytes
     }
 
-    /// An engine that carries on from a checkpoint of the same rules, which any release may have
-    /// written, with any options. The caller must [report the lost rules](Self::report_lost_rules).
+    /// An engine that continues from a checkpoint, which any release may have written, with any
+    /// options. The caller must [report the lost rules](Self::report_lost_rules).
+    ///
+    /// With a `carryover`, the checkpoint is of the program's previous version: only the rules that
+    /// the carryover keeps get their state, and [`Self::resume`] then puts the new budgets in force.
     pub fn restore(
         program: &Program,
         options: &Options,
         checkpoint: &[u8],
+        carryover: Option<&Carryover>,
     ) -> Result<Self, RestoreError> {
         let (version, saved) = decode(checkpoint)?;
-        let numbers: HashMap<&str, usize> =
-            program.rules().iter().map(|rule| &*rule.name).zip(0..).collect();
-        let successors = Vec::from_iter(saved.rules.iter().map(|saved| {
-            let rule = *numbers.get(&*saved.name)?;
-            let plan = &program.rules()[rule];
-            let is_same = saved.fingerprint == StateFingerprint::new(program, plan)
-                || (version == 1
-                    && saved.fingerprint == StateFingerprint::with_v1_flag(program, plan, true));
-            let has_new_thresholds = saved.matching != encoded(&plan.matching);
-            is_same.then_some(Successor { rule, has_new_thresholds })
-        }));
-        let (mut engine, is_restored) = Self::load(program, options, saved, &successors)?;
-        let has_state = |rule: &usize| program.rules()[*rule].placement != Placement::Stateless;
+        let successors = match carryover {
+            Some(carryover) => &carryover.successors,
+            None => &match_by_fingerprint(&saved.rules, version, program),
+        };
+        let (mut engine, is_restored) = Self::load(program, options, saved, successors)?;
+        let expects_state = |rule: &Rule| match carryover {
+            Some(carryover) => carryover.keeps(&rule.name),
+            None => rule.placement != Placement::Stateless,
+        };
         let fresh = (0..is_restored.len()).filter(|rule| !is_restored[*rule]);
-        engine.lost_rules.extend(fresh.filter(has_state));
+        engine.lost_rules.extend(fresh.filter(|rule| expects_state(&program.rules()[*rule])));
         Ok(engine)
     }
 
-    /// An engine for edited rules, from a checkpoint of their previous version. The rules that
-    /// `carryover` keeps have their state, and the others start afresh. [`Self::resume`] then puts
-    /// the new budgets in force.
-    pub fn restore_edited(
-        program: &Program,
-        options: &Options,
-        checkpoint: &[u8],
-        carryover: &Carryover,
-    ) -> Result<Self, RestoreError> {
-        let (mut engine, is_restored) =
-            Self::load(program, options, decode(checkpoint)?.1, &carryover.successors)?;
-        let kept = carryover.successors.iter().flatten().map(|successor| successor.rule);
-        engine.lost_rules.extend(kept.filter(|rule| !is_restored[*rule]));
-        Ok(engine)
-    }
-
-    /// The rules that should have had their state back from the checkpoint, but have started
-    /// afresh, because this release compiles them to something that the state does not fit.
+    /// The rules whose saved state could not be restored, because this release compiles them
+    /// differently from the release that saved it. They have started with no state.
     pub fn lost_rules(&self) -> &[usize] {
         &self.lost_rules
     }
@@ -135,11 +118,12 @@ impl Engine {
         self.lost_rules.drain(..).for_each(|rule| sink(Output::Fault(Fault::StateLost { rule })));
     }
 
-    /// This engine after an edit from `old` to `new`, with default options.
+    /// A new engine for the program `new`, with default options, that takes over this engine's
+    /// state as an edit from `old` does.
     pub(crate) fn edited(&self, old: &Program, new: &Program) -> Self {
         let carryover = Carryover::between(old, new);
         let restored =
-            Self::restore_edited(new, &Options::default(), &self.checkpoint(old), &carryover);
+            Self::restore(new, &Options::default(), &self.checkpoint(old), Some(&carryover));
         let mut engine = restored.expect("the checkpoint has just been made");
         engine.resume();
         engine
@@ -174,6 +158,24 @@ impl Engine {
         engine.start_rules();
         Ok((engine, is_restored))
     }
+}
+
+/// For each saved rule, the rule of `program` with the same name and fingerprint, if there is one.
+fn match_by_fingerprint(
+    saved_rules: &[SavedRule],
+    version: u8,
+    program: &Program,
+) -> Vec<Option<Successor>> {
+    let numbers = numbers_by_name(program);
+    let successor = |saved: &SavedRule| {
+        let rule = *numbers.get(&*saved.name)?;
+        let plan = &program.rules()[rule];
+        let is_same = saved.fingerprint == StateFingerprint::new(program, plan)
+            || (version == 1
+                && saved.fingerprint == StateFingerprint::with_v1_flag(program, plan, true));
+        is_same.then(|| Successor::new(rule, plan, &saved.matching))
+    };
+    saved_rules.iter().map(successor).collect()
 }
 
 /// Verifies a checkpoint, and returns its format version and body.

@@ -107,10 +107,9 @@ fn optional_parts(program: &Program, rule: &Rule, inputs: &[Input]) -> Vec<u8> {
 
 /// Whether every row that has been let in leaves again in time.
 fn forgets_all_rows(WindowSpec { windows, accumulators, .. }: &WindowSpec) -> bool {
-    use ExpiryPolicy::{ExternalTime, Inactivity, Length, Time};
-    let slides = |it: &_| matches!(it, Length(_) | Time(_) | ExternalTime(..) | Inactivity(_));
-    let empties =
-        |buffer: &WindowBuffer| buffer.batch.is_some() || buffer.policies.iter().any(slides);
+    let empties = |buffer: &WindowBuffer| {
+        buffer.batch.is_some() || buffer.policies.iter().any(ExpiryPolicy::expires_every_row)
+    };
     windows.buffers.iter().all(empties)
         && accumulators.iter().all(|accumulator| !accumulator.ever && !windows.buffers.is_empty())
 }

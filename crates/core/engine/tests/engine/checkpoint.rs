@@ -203,7 +203,7 @@ fn a_state_that_does_not_fit_its_rule_is_reported_as_lost() {
     // The first has another fingerprint. The second needs rows, which the state does not have.
     for after in ["select last(v) from S#length(3)", "select last(v, 1) from S#length_batch(3)"] {
         let after = rules(after);
-        let restored = Engine::restore(&after, &options(false), &engine.checkpoint(&before));
+        let restored = Engine::restore(&after, &options(false), &engine.checkpoint(&before), None);
         assert_eq!(restored.unwrap().lost_rules(), [1]);
     }
 }
@@ -213,7 +213,7 @@ fn a_damaged_checkpoint_is_refused() {
     let program = compile(&format!("{SCHEMA} {TOTAL}"));
     let (engine, _) = start(&program, &read(&program, "time,k,v\n1,a,1\n2,b,2\n"));
     let whole = engine.checkpoint(&program);
-    let error = |bytes: &[u8]| Engine::restore(&program, &options(false), bytes).err();
+    let error = |bytes: &[u8]| Engine::restore(&program, &options(false), bytes, None).err();
     let version = b"portent-engine".len();
 
     assert_eq!(error(&whole), None);

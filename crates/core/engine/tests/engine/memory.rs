@@ -80,7 +80,7 @@ fn a_thousand_redeploys_leave_memory_flat() {
         for number in round * 100..(round + 1) * 100 {
             let checkpoint = engine.checkpoint(&program);
             program = version(2 + number);
-            engine = Engine::restore(&program, &options(true), &checkpoint).unwrap();
+            engine = Engine::restore(&program, &options(true), &checkpoint, None).unwrap();
             let events =
                 batch(&program, (0..20).map(|key| ("A", number as i64 * 400, key, 1, 1.0)));
             for (clock, record) in events.iter().enumerate() {

@@ -136,7 +136,7 @@ pub(crate) fn feedback_faults(engine: &mut Engine, batch: &Batch) -> Vec<i64> {
 
 /// An engine that reports no progress, restored from this one's checkpoint.
 pub(crate) fn restored(engine: &Engine, program: &Program) -> Engine {
-    Engine::restore(program, &options(false), &engine.checkpoint(program)).unwrap()
+    Engine::restore(program, &options(false), &engine.checkpoint(program), None).unwrap()
 }
 
 /// Everything that a new engine gives, progress included.
@@ -172,7 +172,7 @@ pub(crate) fn run_restoring(
     let (mut engine, mut seen) = (Engine::new(program, &options_at(0)), Vec::new());
     for (position, record) in batch.iter().enumerate() {
         let checkpoint = engine.checkpoint(program);
-        engine = Engine::restore(program, &options_at(position), &checkpoint).unwrap();
+        engine = Engine::restore(program, &options_at(position), &checkpoint, None).unwrap();
         assert!(engine.lost_rules().is_empty());
         engine.handle(record, &mut |output| seen.push(output.into()));
     }
@@ -183,8 +183,7 @@ pub(crate) fn run_restoring(
 pub(crate) fn edited(engine: &Engine, before: &Program, after: &Program, progress: bool) -> Engine {
     let carryover = Carryover::between(before, after);
     let checkpoint = engine.checkpoint(before);
-    let engine =
-        Engine::restore_edited(after, &options(progress), &checkpoint, &carryover).unwrap();
+    let engine = Engine::restore(after, &options(progress), &checkpoint, Some(&carryover)).unwrap();
     assert!(engine.lost_rules().is_empty());
     engine
 }

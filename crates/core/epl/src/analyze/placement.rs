@@ -298,7 +298,7 @@ fn factor_out_key(Rule { inputs, windowing, output, text, .. }: &mut Rule) {
 /// Whether the windows start a timer when they are created, before any row arrives.
 fn starts_timer(windows: &DataWindows) -> bool {
     windows.batch().is_some_and(|batch| batch.start_eager)
-        || windows.policies().any(|policy| matches!(policy, ExpiryPolicy::FirstTime(_)))
+        || windows.policies().any(ExpiryPolicy::starts_timer)
 }
 
 /// Whether every match of a `match_recognize` has a row for this pattern variable.

@@ -226,11 +226,9 @@ impl Cascade {
         let previous = [previous.map(|it| &it.readers), previous.map(|it| &it.shadows)];
         let parts = [&mut self.readers, &mut self.shadows].into_iter().zip(previous);
         for ((part, previous), saved) in parts.zip(engines) {
-            let (program, options) = (&part.program, &engine_options());
-            let restored = match previous.map(|old| Carryover::between(&old.program, program)) {
-                Some(edit) => Engine::restore_edited(program, options, &saved, &edit),
-                None => Engine::restore(program, options, &saved),
-            };
+            let carryover = previous.map(|old| Carryover::between(&old.program, &part.program));
+            let restored =
+                Engine::restore(&part.program, &engine_options(), &saved, carryover.as_ref());
             part.engine = restored.map_err(|_| UnreadableModel::Damaged)?;
             part.engine.set_room(part.limits.as_ref().and_then(|(room_bytes, _)| *room_bytes));
         }

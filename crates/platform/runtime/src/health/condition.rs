@@ -42,6 +42,8 @@ pub enum HealthCondition {
     EntityOverShare,
     /// A partition's rules or alarms have outgrown their room, and the least recent are dropped.
     OutOfRoom,
+    /// After an upgrade, a rule's saved state could not be restored, and the rule started afresh.
+    StateLost,
     /// Events came beyond the horizon.
     EventsTooLate,
     /// Events came too late for a rule across entities.

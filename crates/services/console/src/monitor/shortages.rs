@@ -18,7 +18,11 @@ pub(super) fn problems(reports: &[Applied], now_ms: i64) -> Vec<Problem> {
     distinct.into_values().take(MAX_SHOWN).map(problem).collect()
 }
 
-fn problem(Shortage { rule_set, rule, entity, reason, .. }: &Shortage) -> Problem {
+fn problem(Shortage { rule_set, rule, entity, reason, lost_at_upgrade, .. }: &Shortage) -> Problem {
+    if *lost_at_upgrade {
+        let text = format!("has lost the state of `{rule}` of `{rule_set}`: {reason}");
+        return Problem::of_rule(HealthCondition::StateLost, rule_set, rule, text);
+    }
     let Some(entity) = entity else {
         let text = format!("has dropped keys of `{rule}` of `{rule_set}`: {reason}");
         return Problem::of_rule(HealthCondition::OutOfRoom, rule_set, rule, text);

@@ -17,6 +17,7 @@ use super::wall_clock::WallClock;
 use crate::deployment::Deployment;
 use crate::encoding::encode;
 use crate::entity_clock::ClockMoves;
+use crate::group::Group;
 use crate::past::PastRules;
 
 impl LiveMatcher {
@@ -49,6 +50,13 @@ impl LiveMatcher {
         if rules.has_lost_rules() {
             // The snapshots in the journals would not fit those rules either.
             live.drop_through_change(u64::MAX);
+            for Entity { timeline, .. } in live.entities.iter_mut() {
+                let time = timeline.position.clock.unwrap_or_default();
+                for (set, alarms) in rules.sets.values().zip(&mut timeline.alarms) {
+                    let runners = set.groups.iter().filter_map(Group::runner);
+                    runners.for_each(|runner| runner.note_lost_rules(alarms, time));
+                }
+            }
         }
         live.recount();
         Ok(live)

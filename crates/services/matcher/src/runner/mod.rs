@@ -72,12 +72,9 @@ pub(crate) fn engine(
 ) -> anyhow::Result<Engine> {
     let mut options = Options::default();
     (options.progress, options.evidence, options.verdicts) = (true, true, true);
-    Ok(match (saved, carryover) {
-        (Some(saved), Some(carryover)) => {
-            Engine::restore_edited(program, &options, saved, carryover)?
-        }
-        (Some(saved), None) => Engine::restore(program, &options, saved)?,
-        (None, _) => Engine::new(program, &options),
+    Ok(match saved {
+        Some(saved) => Engine::restore(program, &options, saved, carryover)?,
+        None => Engine::new(program, &options),
     })
 }
 
@@ -116,11 +113,18 @@ impl Runner {
         let throttle = saved.throttles.get(&group.name).map(|saved| postcard::from_bytes(saved));
         let debt_of = |rule: &str| saved.output_debts.get(rule).map_or(0, |debt| *debt as usize);
         let alarms = saved.alarms.get(&group.name).map(|saved| postcard::from_bytes(saved));
+        let mut alarms: FleetConditions<_> = alarms.transpose()?.unwrap_or_default();
+        let alarm_rules = AlarmRules::new(program);
+        if let (Some(now), lost @ [_, ..]) = (engine.now(), engine.lost_rules()) {
+            alarms.edit_all(&mut |_, _| {}, |conditions, _| {
+                alarm_rules.note_empty_windows(conditions, lost.iter().copied(), now);
+            });
+        }
         let is_fresh = program.rules().iter().map(|rule| generations[&rule.name] == set.version);
         Ok(Self {
             budget: OutputBudget::new(program, &engine, debt_of),
-            alarm_rules: AlarmRules::new(program),
-            alarms: alarms.transpose()?.unwrap_or_default(),
+            alarm_rules,
+            alarms,
             is_fresh: is_fresh.collect(),
             room_bytes: None,
             others_bytes: 0,
@@ -289,6 +293,12 @@ impl Runner {
     /// one.
     pub(crate) fn migrate_alarms(&self, alarms: &mut AlarmConditions, time: Timestamp, emit: Emit) {
         self.alarm_rules.apply_edit(alarms, time, |rule| self.is_fresh[rule], emit);
+    }
+
+    /// Tells an entity's alarm conditions that the rules whose state could not be restored have
+    /// empty windows from `time` on.
+    pub(crate) fn note_lost_rules(&self, alarms: &mut AlarmConditions, time: Timestamp) {
+        self.alarm_rules.note_empty_windows(alarms, self.engine.lost_rules().iter().copied(), time);
     }
 
     /// Takes over from the previous version of the rules. Suspended rules start afresh. `now` is

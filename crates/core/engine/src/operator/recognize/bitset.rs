@@ -1,8 +1,10 @@
 //! A bit-parallel NFA, for a `match_recognize` whose earliest match wins, and whose definitions
 //! read only the row and `prev`.
 //!
-//! All of a partition's attempts are then just one set of positions. Where a match began, and which
-//! variable took which row, is worked out backwards from the positions that each row took.
+//! A *position* is one occurrence of a variable in the pattern, and a row *takes* a position if some
+//! attempt matches the row there. All of a partition's attempts are then just one set of positions.
+//! Where a match began, and which variable matched which row, is worked out backwards from a log of
+//! the positions that each row took.
 
 use std::collections::BTreeSet;
 
@@ -26,13 +28,14 @@ type Positions = u32;
 /// be few.
 const MAX_REMEMBERED: usize = 8;
 
-/// A log's spare capacity: this much, or a quarter of its length if that is more.
+/// The spare capacity that a [`RowLog`] gets when it grows, unless a quarter of its length is more.
 const SLACK_BYTES: usize = 24;
 
 /// An empty log with more spare capacity than this is shrunk.
 const MAX_SPARE_BYTES: usize = 128;
 
-/// With up to this many variables, every definition is tested for every row.
+/// With up to this many pattern variables, each row is tested against all their definitions, which
+/// is faster than choosing among them.
 const FEW_VARIABLES: usize = 4;
 
 /// The size of a [`RowLog`]'s trailer: the last row's positions, and the length of the values for
@@ -43,17 +46,21 @@ const END_BYTES: usize = 8;
 pub(crate) struct BitsetNfa {
     /// Each variable's definition, and its positions in the automaton.
     variables: Vec<(Option<Predicate>, Positions)>,
-    /// By position, its successors and its predecessors.
-    next: Vec<Positions>,
-    before: Vec<Positions>,
+    /// For each position, the positions that may follow it.
+    successors: Vec<Positions>,
+    /// For each position, the positions that may precede it.
+    predecessors: Vec<Positions>,
+    /// The positions at which a match may begin.
     starts: Positions,
+    /// The positions at which a match may end.
     finals: Positions,
     /// Each expression that `prev` reads, with how many of its values are remembered.
     previous: Vec<(CompiledExpr, usize)>,
+    /// How many values are remembered for `prev` in all.
     remembered: usize,
-    /// The fields that the measures read.
+    /// The fields that are logged with each row, because the `measures` clause reads them.
     kept: Vec<usize>,
-    /// What a row adds to a log, if its values are numbers.
+    /// The size of a log of one row, if its values are numbers.
     usual_bytes: usize,
 }
 
@@ -65,11 +72,12 @@ pub(crate) struct BitsetNfa {
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct RowLog(#[serde(with = "serde_bytes")] Vec<u8>);
 
+/// The bit set of these positions.
 fn set_of(positions: &[usize]) -> Positions {
     positions.iter().fold(0, |set, position| set | 1 << position)
 }
 
-/// The union of a table's sets for these positions.
+/// The union of `table[position]` over these positions.
 #[inline(always)]
 fn union_of(table: &[Positions], positions: Positions) -> Positions {
     each_bit(positions.into()).fold(0, |all, position| all | table[position])
@@ -80,8 +88,23 @@ fn take_u32(bytes: &mut &[u8]) -> u32 {
     u32::from_le_bytes(take(bytes))
 }
 
+/// Checks that, of two attempts at the same position of the pattern, the one that began later can
+/// never be reported. The error says why it can.
+pub(super) fn check_earliest_wins(plan: &plan::Recognize) -> Result<(), &'static str> {
+    let mut bound_slots = plan.conditions.iter().flatten().flat_map(Expr::bound_slots);
+    if plan.all_matches || plan.skip != AfterMatchSkip::PastLastRow {
+        Err("matches may overlap")
+    } else if plan.interval.is_some() || plan.within.is_some() || plan.length.is_some() {
+        Err("there is a window or an interval")
+    } else if bound_slots.any(|slot| plan.captures.iter().any(|it| it.slot == slot)) {
+        Err("a definition reads earlier rows of the match")
+    } else {
+        Ok(())
+    }
+}
+
 impl BitsetNfa {
-    /// The error says why the rule needs each attempt tracked by itself.
+    /// Compiles the automaton. The error says why the pattern needs the general NFA instead.
     pub(crate) fn new(plan: &plan::Recognize) -> Result<Self, &'static str> {
         let positions = &plan.automaton.positions;
         let mut previous = Vec::<&plan::Prior>::new();
@@ -91,14 +114,8 @@ impl BitsetNfa {
         let remembered = || previous.iter().map(|previous| previous.back);
         let is_timeless =
             |expr: &Expr| !expr.contains(|op| !op.is_pure() && !matches!(op, Op::Field(_)));
-        let mut bound_slots = plan.conditions.iter().flatten().flat_map(Expr::bound_slots);
-        if plan.all_matches || plan.skip != AfterMatchSkip::PastLastRow {
-            return Err("matches may overlap");
-        } else if plan.interval.is_some() || plan.within.is_some() || plan.length.is_some() {
-            return Err("there is a window or an interval");
-        } else if bound_slots.any(|slot| plan.captures.iter().any(|it| it.slot == slot)) {
-            return Err("a definition reads earlier rows of the match");
-        } else if positions.len() > Positions::BITS as usize {
+        check_earliest_wins(plan)?;
+        if positions.len() > Positions::BITS as usize {
             return Err("the pattern has over 32 positions");
         } else if remembered().any(|back| back == 0 || back > MAX_REMEMBERED)
             || !plan.previous.iter().all(|previous| is_timeless(&previous.value))
@@ -124,8 +141,8 @@ impl BitsetNfa {
         kept.dedup();
         Ok(Self {
             variables: plan.conditions.iter().enumerate().map(variable).collect(),
-            next: positions.iter().map(|position| set_of(&position.next)).collect(),
-            before: (0..positions.len()).map(predecessors).collect(),
+            successors: positions.iter().map(|position| set_of(&position.next)).collect(),
+            predecessors: (0..positions.len()).map(predecessors).collect(),
             starts: set_of(&plan.automaton.starts),
             finals: positions_where(&|position| position.is_final),
             previous: previous.iter().map(|it| (CompiledExpr::new(&it.value), it.back)).collect(),
@@ -153,7 +170,7 @@ impl BitsetNfa {
             if packed.is_empty() { *value = Value::Null } else { unpack(&mut packed, value) }
         }
         let env = &Env { bound: remembered, ..env };
-        let open = union_of(&self.next, last);
+        let open = union_of(&self.successors, last);
         let taken = self.satisfied(open | self.starts, env);
         if taken & self.finals != 0 {
             return Some(taken);
@@ -194,8 +211,8 @@ impl BitsetNfa {
         rows.reserve_exact(room);
     }
 
-    /// The byte offset of the earliest row from which a path leads to one of `ends` at the last
-    /// row.
+    /// Where in the packed `rows` the earliest attempt begins that is at one of the positions `ends`
+    /// after the last row, as a byte offset.
     fn earliest_start(&self, rows: &[u8], mut ends: Positions) -> usize {
         let (mut packed, mut taken) = (rows, SmallVec::<[(usize, Positions); 16]>::new());
         while !packed.is_empty() {
@@ -204,7 +221,7 @@ impl BitsetNfa {
         }
         taken.into_iter().rfold(rows.len(), |earliest, (start, positions)| {
             let viable = positions & ends;
-            ends = union_of(&self.before, viable);
+            ends = union_of(&self.predecessors, viable);
             if viable & self.starts != 0 { start } else { earliest }
         })
     }
@@ -220,7 +237,6 @@ impl BitsetNfa {
     /// The `wanted` positions whose definitions the row satisfies.
     #[inline(always)]
     fn satisfied(&self, wanted: Positions, env: &Env) -> Positions {
-        // Branches on `wanted` are unpredictable, so with few variables it is quicker to test all.
         let tests_all = self.variables.len() <= FEW_VARIABLES;
         let mut satisfied = 0;
         for (test, own) in &self.variables {
@@ -325,7 +341,8 @@ impl Recognize {
         self.report_bitset_match(nfa, &rows[start..], event.len(), cx);
     }
 
-    /// Reports the match that is the preferred path through the automaton over all of these rows.
+    /// Reports the match that consists of all the `packed` rows, which have `width` fields. If they
+    /// fit the pattern in several ways, the quantifiers' preferences decide.
     #[inline(never)]
     fn report_bitset_match(
         &self,
@@ -345,7 +362,7 @@ impl Recognize {
         let mut ends = nfa.finals;
         for positions in viable.iter_mut().rev() {
             *positions &= ends;
-            ends = union_of(&nfa.before, *positions);
+            ends = union_of(&nfa.predecessors, *positions);
         }
         let automaton = &self.plan.automaton;
         let mut thread = Thread::default();

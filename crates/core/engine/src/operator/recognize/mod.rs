@@ -10,10 +10,10 @@ mod partition;
 mod row_buffer;
 
 use portent_event::{Timestamp, Value};
-use portent_plan::{self as plan, AfterMatchSkip, Budget, RemovalOrder};
+use portent_plan::{self as plan, Budget, RemovalOrder};
 use serde::{Deserialize, Serialize};
 
-use self::bitset::{BitsetNfa, RowLog};
+use self::bitset::{BitsetNfa, RowLog, check_earliest_wins};
 use self::partition::Partition;
 use super::key_context::KeyContext;
 use crate::collections::{Keyed, MaybeKeyed, prefetch};
@@ -23,19 +23,23 @@ use crate::expr::{Accumulator, CompiledExpr, Env, Predicate, key_of};
 /// A compiled `match_recognize`.
 pub(crate) struct Recognize {
     plan: plan::Recognize,
+    /// The expressions of `partition by`.
     partition: Vec<CompiledExpr>,
     definitions: Vec<Definition>,
+    /// The expressions that `prev` reads from earlier rows.
     previous: Vec<CompiledExpr>,
     /// How many rows back `prev` reads.
     remembered: usize,
+    /// Each accumulator, with the number of the pattern variable whose rows it aggregates.
     accumulators: Vec<(usize, Accumulator)>,
     measures: Vec<CompiledExpr>,
-    /// The captures that the measures read.
+    /// The values of matched rows, such as `A.level`, that the `measures` clause reads.
     measured: Vec<plan::Capture>,
     /// Whether two threads at one position behave alike from then on, whatever rows they have
     /// taken.
     is_memoryless: bool,
-    /// Whether, of two threads at one position, the one that began later can never be reported.
+    /// Whether, of two threads at the same position in the pattern, the one that began later can
+    /// never be reported, and so can be dropped.
     earliest_wins: bool,
     bitset: Option<BitsetNfa>,
     /// Whether a new key runs on the bit-set automaton.
@@ -46,7 +50,7 @@ pub(crate) struct Recognize {
 /// A pattern variable's condition from the `define` clause.
 struct Definition {
     condition: Option<Predicate>,
-    /// The captures that the condition reads.
+    /// The values of the attempt's earlier rows, such as `A.level`, that the condition reads.
     captures: Vec<plan::Capture>,
 }
 
@@ -60,7 +64,7 @@ pub(crate) enum RecognizeState {
 /// One key's attempts, divided by `partition by`.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Partitions {
-    /// Numbers the rows of all partitions.
+    /// How many rows all partitions have received. It gives each row its sequence number.
     arrivals: u64,
     partitions: MaybeKeyed<Partition>,
 }
@@ -76,10 +80,6 @@ impl Recognize {
         }));
         let is_memoryless =
             !plan.all_matches && definitions.iter().all(|it| it.captures.is_empty());
-        let is_unlimited =
-            plan.interval.is_none() && plan.within.is_none() && plan.length.is_none();
-        let earliest_wins =
-            is_memoryless && is_unlimited && plan.skip == AfterMatchSkip::PastLastRow;
         let measured = captures(plan.measures.iter().flat_map(plan::Expr::fields).collect());
         let accumulator =
             |(of, spec): &(usize, _)| (*of, Accumulator::new(spec, RemovalOrder::Never));
@@ -94,7 +94,7 @@ impl Recognize {
             measures: CompiledExpr::all(&plan.measures),
             measured,
             is_memoryless,
-            earliest_wins,
+            earliest_wins: check_earliest_wins(plan).is_ok(),
             max_keys: budget.keys,
             plan: plan.clone(),
         }
@@ -119,6 +119,7 @@ impl Recognize {
         RecognizeState::Attempts(Box::new(Partitions { arrivals: 0, partitions }))
     }
 
+    /// Gives an event to a key's open attempts, and lets it begin a new one.
     #[inline]
     pub(crate) fn offer(&self, state: &mut RecognizeState, event: &[Value], cx: &mut KeyContext) {
         match state {
@@ -135,7 +136,8 @@ impl Recognize {
         }
     }
 
-    /// Offers an event to the attempts of its partition, and evicts the partitions beyond the cap.
+    /// Offers an event to the attempts of its partition. Then evicts partitions, if there are more
+    /// than the rule's limit on keys.
     #[inline(never)]
     fn offer_attempts(&self, state: &mut Partitions, event: &[Value], cx: &mut KeyContext) {
         state.arrivals += 1;
@@ -235,7 +237,8 @@ impl RecognizeState {
         }
     }
 
-    /// Prefetches one pointer deeper than [`Self::prefetch`].
+    /// Prefetches the partition's attempts and rows, once [`Self::prefetch`] has loaded the
+    /// pointers to them.
     #[inline]
     pub(crate) fn prefetch_further(&self) {
         if let Self::Attempts(state) = self

@@ -28,19 +28,21 @@ use crate::operator::report::lineage::Lineage;
 pub enum WindowAlgorithm {
     /// Only `where`, with no state.
     Filter,
-    /// Running totals over one length or time window, whose rows are a few words each.
+    /// Running totals over one length or time window, whose rows are packed into a ring buffer.
     SlidingAggregate,
     /// The aggregates of a batch, without its rows.
     TumblingAggregate,
     /// Any windows, groups and aggregates.
     GeneralWindow,
-    /// The general window, which also takes many rows as one change, and can hold results back.
+    /// The general window, extended to process many rows as one change (for joins), and to buffer
+    /// results (for `output`, `order by`, `limit` and `distinct`).
     ExtendedWindow,
     /// Whole rows with hash indexes, for other rules to read.
     IndexedTable,
 }
 
-/// One key's state. Checkpoints hold the variant's position, so new ones go last.
+/// One key's window state, by the algorithm that owns it. Checkpoints store a variant's index, so
+/// new variants go last.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum WindowState {
     Filter,
@@ -51,9 +53,9 @@ pub(crate) enum WindowState {
     Table(Box<TableState>),
 }
 
-/// What an [`ExtendedWindow`] is told, besides single rows and timers.
+/// The inputs of an [`ExtendedWindow`] other than single rows and timers.
 pub(crate) enum WindowInput {
-    /// The key is new, and must take the rows that its stores hold already.
+    /// The key is new, so its window is filled from the rows that the joined stores already hold.
     Start,
     /// These rows enter and leave together.
     Change(Delta),
@@ -93,7 +95,9 @@ impl WindowOperator {
         let store = rule.stores.own.as_ref().filter(|_| planned == A::IndexedTable);
         Self {
             planned,
-            filter: Predicate::of_all(&rule.windowing.filter).filter(|_| planned == A::Filter),
+            filter: (planned == A::Filter)
+                .then(|| Predicate::of_all(&rule.windowing.filter))
+                .flatten(),
             sliding: is_window.then(|| SlidingAggregate::new(rule).ok()).flatten(),
             tumbling: is_window.then(|| TumblingAggregate::new(rule).ok().map(Box::new)).flatten(),
             general: is_window.then(|| Box::new(GeneralWindow::new(rule))),
@@ -131,7 +135,7 @@ impl WindowOperator {
         }
     }
 
-    /// Takes in a row. Returns true if that gave any result.
+    /// Adds a row to a key's window. Returns true if the rule produced a result.
     #[inline(always)]
     pub(crate) fn arrive(
         &mut self,
@@ -167,7 +171,7 @@ impl WindowOperator {
         Some((self.sliding.as_ref()?, &mut self.projection))
     }
 
-    /// Whether new states have anything for [`WindowState::prefetch_further`] to load.
+    /// Whether a key's state has separate allocations for [`WindowState::prefetch_further`] to load.
     pub(crate) fn has_deep_states(&self) -> bool {
         self.tumbling.is_some() || self.sliding.as_ref().is_some_and(SlidingAggregate::keeps_sorted)
     }
@@ -253,7 +257,7 @@ impl WindowOperator {
         match state {
             WindowState::Filter => true,
             WindowState::Sliding(state) => state.is_empty(),
-            // A batch remembers for good where its periods begin.
+            // Even an empty batch has state: the time from which its boundaries are counted.
             WindowState::Tumbling(_) => false,
             WindowState::General(state) => expect_built(self.general.as_ref()).is_idle(state),
             WindowState::Extended(state) => expect_built(self.extended.as_ref()).is_idle(state),
@@ -297,8 +301,8 @@ impl WindowState {
         }
     }
 
-    /// The number of the key's rows, windows or groups, whichever is largest, in constant time.
-    /// Zero for a filter and for sliding and tumbling aggregates.
+    /// A constant-time measure of the state's size: the number of its rows, windows or groups,
+    /// whichever is largest. Zero for a filter and for sliding and tumbling aggregates.
     pub(crate) fn items(&self) -> usize {
         match self {
             Self::Filter | Self::Sliding(_) | Self::Tumbling(_) => 0,
@@ -333,7 +337,8 @@ impl WindowState {
         }
     }
 
-    /// Prefetches one pointer deeper than [`Self::prefetch`], which should have had time to finish.
+    /// Prefetches a batch's accumulators or a window's sorted numbers, once [`Self::prefetch`] has
+    /// loaded the pointers to them.
     #[inline]
     pub(crate) fn prefetch_further(&self) {
         match self {

@@ -1,5 +1,6 @@
 //! The room that rules share, and what a removed rule leaves behind.
 
+use bytes::Bytes;
 use portent_proto::r#match::v1::EndReason;
 use portent_proto::state::v1::LocalState;
 
@@ -125,38 +126,59 @@ fn an_entity_with_ever_new_field_names_shortens_no_other_horizon() {
     assert_eq!((shrunk_horizon_ms, shrunk_gap_horizon_ms), (None, None));
 }
 
-/// The checkpoint's rule text is altered, to stand for a release that compiles it differently.
+/// Restores the stage with `from` replaced by `to` in its rules' text, to stand for a release that
+/// compiles them differently. Then sends a reading of 10 litres, and returns the stage's output.
+fn upgrade(test: &mut Harness, from: &str, to: &str) -> Vec<(String, Bytes)> {
+    let mut saved = LocalState::decode(&*test.stages[0].save()).unwrap();
+    let set = saved.deployment.as_mut().unwrap().sets[0].rule_set.as_mut().unwrap();
+    set.source = set.source.replace(from, to);
+    let mut stage = open_stage(saved.encode_to_vec());
+
+    (test.now, test.messages) = (test.now + 1, test.messages + 1);
+    let mut readings = batch([("T", test.now, 10.0)]);
+    (readings.clock, readings.arrival_ms) = (Clock::Live.into(), START_MS + 1_000 * test.now);
+    let kind = Some(event_entry::Kind::Batch(readings));
+    let log = EventLog { entries: vec![EventEntry { kind, ..EventEntry::default() }] };
+    let payload = log.encode_to_vec().into();
+    let input = StageInput { sequence: test.messages, payload, ..StageInput::default() };
+    let mut outbox = Outbox::default();
+    stage.handle(&input, &mut outbox).unwrap();
+    test.stages = vec![open_stage(stage.save()), stage];
+    test.matches.clear();
+    let output = Vec::from_iter(outbox.drain());
+    let results = output.iter().filter(|(subject, _)| !subject.starts_with("dead"));
+    results.for_each(|(subject, payload)| test.receive(subject, payload));
+    output
+}
+
 #[test]
-fn state_that_a_restore_cannot_give_back_is_reported_and_spares_other_rules() {
+fn state_that_cannot_be_restored_is_reported_and_other_rules_keep_theirs() {
     let total = "@name('total') @alarm(level=1) context Truck
         select truck, count(*) as c from Fuel#time(1 hour) having count(*) > 1;";
     let mut test = Harness::open(&[THEFT, total]);
     test.send_promptly(1..4);
-    let mut saved = LocalState::decode(&*test.stages[0].save()).unwrap();
-    let set = saved.deployment.as_mut().unwrap().sets[0].rule_set.as_mut().unwrap();
-    set.source = set.source.replace("#time(1 hour)", "#length(9)");
-    let mut stage = open_stage(saved.encode_to_vec());
+    let output = upgrade(&mut test, "#time(1 hour)", "#length(9)");
 
-    let (clock, arrival_ms) = (Clock::Live.into(), START_MS + 4_000);
-    let kind =
-        Some(event_entry::Kind::Batch(EventBatch { clock, arrival_ms, ..batch([("T", 4, 10.0)]) }));
-    let log = EventLog { entries: vec![EventEntry { kind, ..EventEntry::default() }] };
-    let input = StageInput {
-        sequence: 1_000,
-        payload: log.encode_to_vec().into(),
-        ..StageInput::default()
-    };
-    let mut outbox = Outbox::default();
-    stage.handle(&input, &mut outbox).unwrap();
-    let (dead, rest): (Vec<_>, Vec<_>) = outbox.drain().partition(|it| it.0.starts_with("dead"));
-    test.matches.clear();
-    rest.iter().for_each(|(subject, payload)| test.receive(subject, payload));
-
+    let dead = Vec::from_iter(output.iter().filter(|(subject, _)| subject.starts_with("dead")));
     let [(_, letter)] = &dead[..] else { panic!("{dead:?}") };
     assert!(String::from_utf8_lossy(letter).contains("`total` of `yard` has lost its state"));
     assert_eq!(Vec::from_iter(test.limits.shortages.iter().map(|it| &it.rule)), ["total"]);
     assert_eq!(Vec::from_iter(test.matches.iter().map(|it| &it.1.rule)), ["theft"]);
-    let logs = rest.iter().filter(|(subject, _)| subject.starts_with(MATCHES.name));
+    let logs = output.iter().filter(|(subject, _)| subject.starts_with(MATCHES.name));
     let mut entries = logs.flat_map(|(_, payload)| MatchLog::decode(&**payload).unwrap().entries);
     assert!(entries.any(|it| matches!(it.kind, Some(Kind::Doubt(doubt)) if doubt.rule == "total")));
+}
+
+#[test]
+fn a_window_that_was_lost_in_a_restore_raises_no_alarm_for_lack_of_events_until_it_is_full() {
+    let few = "@name('few') @alarm(level=1) context Truck
+        select truck from Fuel#time(20 sec) having count(*) < 5;";
+    let mut test = Harness::open(&[few]);
+    test.send_promptly(1..60);
+    upgrade(&mut test, "20 sec", "21 sec");
+    test.send_promptly(61..100);
+    assert_eq!(test.uncancelled("few"), [60, 61, 62, 63]);
+    assert_eq!(test.transitions, []);
+    test.wait_until(140);
+    assert!(!test.transitions.is_empty(), "real silence raises the alarm");
 }
