@@ -29,7 +29,8 @@ fn main() -> io::Result<()> {
         let _ = fs::remove_dir_all(staging.join(source));
         copy_and_watch(Path::new(source), &staging)?;
     }
-    // Clippy makes no binary, and has an `OUT_DIR` of its own.
+    // Skip the page under Clippy, which makes no binary and would build the page again in its own
+    // `OUT_DIR`.
     if env::var("RUSTC_WORKSPACE_WRAPPER").is_ok_and(|wrapper| wrapper.contains("clippy-driver")) {
         return Ok(());
     }
@@ -53,7 +54,8 @@ fn copy_and_watch(source: &Path, staging: &Path) -> io::Result<()> {
         println!("cargo::rerun-if-changed={}", source.display());
         let copy = staging.join(source);
         copy.parent().map(fs::create_dir_all).transpose()?;
-        // `fs::copy` would keep a read-only source's permissions, and fail on the next build.
+        // Not `fs::copy`: it would make a read-only copy of a read-only source, which the next
+        // build could not overwrite.
         fs::write(copy, fs::read(source)?)?;
     } else if source != Path::new("web/src/gen") {
         for entry in fs::read_dir(source)? {
@@ -68,14 +70,14 @@ fn build_page(project: &Path, page: &Path) -> Result<(), String> {
     let lock_file = include_bytes!("web/package-lock.json");
     let installed_lock_file = project.join("node_modules/.installed-lock.json");
     if !fs::read(&installed_lock_file).is_ok_and(|installed| installed == lock_file) {
-        // `devDependencies` holds only what checks and tests need.
-        npm(project, "ci", &["--omit=dev", "--no-audit", "--no-fund"])?;
+        // Omit `devDependencies`, which only linting and tests need.
+        run_npm(project, "ci", &["--omit=dev", "--no-audit", "--no-fund"])?;
         let _ = fs::write(installed_lock_file, lock_file);
     }
-    npm(project, "run build", &["--", "--emptyOutDir", "--outDir", &page.to_string_lossy()])
+    run_npm(project, "run build", &["--", "--emptyOutDir", "--outDir", &page.to_string_lossy()])
 }
 
-fn npm(project: &Path, command: &str, arguments: &[&str]) -> Result<(), String> {
+fn run_npm(project: &Path, command: &str, arguments: &[&str]) -> Result<(), String> {
     let cache = project.join("../cache");
     let mut npm = Command::new("npm");
     npm.args(command.split(' ')).args(arguments).current_dir(project);
@@ -84,7 +86,7 @@ fn npm(project: &Path, command: &str, arguments: &[&str]) -> Result<(), String> 
     );
     let output = npm.output().map_err(|_| "npm was not found")?;
     let _ = fs::remove_dir_all(cache);
-    // `cargo build -vv` shows this.
+    // Pass on npm's messages. Cargo shows them with `cargo build -vv`.
     eprintln!("{}", String::from_utf8_lossy(&output.stderr));
     output.status.success().then_some(()).ok_or(format!("`npm {command}` failed in web/"))
 }

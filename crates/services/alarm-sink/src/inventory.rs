@@ -1,8 +1,9 @@
-//! Closes alarms that the register (the stage that stores all alarm updates) has as open, but that
-//! their partition no longer has.
+//! Closes alarms that are open in the register (the stage that stores all alarm updates), but
+//! unknown to the partition that raised them.
 //!
-//! The two only disagree after NATS has lost messages. Nothing could end such an alarm, not even an
-//! operator, so each partition periodically sends an inventory of its open alarms.
+//! This happens only after NATS has lost messages, and not even an operator could end such an
+//! alarm. So each partition periodically sends the register an inventory: a list of its open
+//! alarms.
 
 use std::collections::HashSet;
 
@@ -19,8 +20,9 @@ pub(crate) fn of<'a>(partition: u32, ids: impl Iterator<Item = &'a str>) -> Inve
     Inventory { partition, digests: ids.map(|id| xxh3_64(id.as_bytes())).collect() }
 }
 
-/// The updates that close the partition's alarms which the inventory lacks. Alarms in `updates` are
-/// spared: they arrived in the same message, so they may be newer than the inventory.
+/// Returns an update that closes each of the partition's `open` alarms that its inventory does not
+/// list. Alarms in `updates` stay open: they arrived in the same message, so they may be newer than
+/// the inventory.
 pub(crate) fn close_missing(
     open: &OpenAlarms,
     inventory: Inventory,

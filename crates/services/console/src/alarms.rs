@@ -1,5 +1,5 @@
-//! Lists alarms, and appends operators' actions to the log of matches from which the alarm sink
-//! builds them.
+//! The API's calls on alarms: listing them, and acting on them. An operator's action is appended to
+//! the stream of matches, where the alarm sink reads it.
 
 use std::time::Duration;
 
@@ -16,6 +16,7 @@ use crate::history::{is_between, matches_filter, page_of, search};
 use crate::pagination::PageRequest;
 use crate::status::{from_bus, with_timeout};
 
+/// The longest name of an operator.
 const MAX_OPERATOR_BYTES: usize = 256;
 const MAX_NOTE_BYTES: usize = 1_024;
 
@@ -83,9 +84,9 @@ pub(crate) async fn find(platform: &Platform, id: &str) -> Result<Alarm> {
     Err(unknown())
 }
 
-/// The alarm to show in a listing where this update is in the stream. Each alarm is listed at only
-/// one of its updates, so this is `None` for the others. Every update of an early warning is
-/// listed.
+/// Returns the alarm to list at the position of `update` in the stream. An alarm is listed at only
+/// one of its updates, so this returns `None` for the others. An early warning is listed at every
+/// update.
 fn listed_at<'a>(update: &'a Alarm, open: &'a OpenAlarms) -> Option<&'a Alarm> {
     if update.warning.is_some() {
         return Some(update);
@@ -134,7 +135,8 @@ pub(crate) async fn act(
     Ok(ActOnAlarmResponse { alarm: Some(effect.await.map_err(pending)??) })
 }
 
-/// Validates an action. On the replay clock, shelving ends in event time, which may be in the past.
+/// Validates an operator's action. Shelving must end in the future, except on the replay clock,
+/// where its end is an event time.
 fn validate_action(request: &ActOnAlarmRequest, is_replay: bool) -> Result<(), String> {
     let fault = match (request.kind(), request.until_ms) {
         _ if request.operator.len() > MAX_OPERATOR_BYTES => {

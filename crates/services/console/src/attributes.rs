@@ -1,4 +1,4 @@
-//! Follows the attributes of entities through the stream of events, as the matcher does.
+//! Reconstructs the entities' catalog attributes from the stream of events, as the matcher does.
 
 use std::collections::HashMap;
 
@@ -16,6 +16,7 @@ pub(crate) struct AttributeLog {
 /// One partition's attributes, as of the last entry read.
 #[derive(Default)]
 pub(crate) struct PartitionLog {
+    /// `None` until an entry has carried attributes.
     attributes: Option<Attributes>,
     /// The time of each entity's latest event.
     latest_times: HashMap<Text, Timestamp>,
@@ -26,7 +27,8 @@ impl AttributeLog {
         self.partitions.entry(subject.to_owned()).or_default()
     }
 
-    /// Merges the partitions' attributes, keeping only the entities whose events have been noted.
+    /// Merges the partitions' attributes, keeping only the entities that were passed to
+    /// [`PartitionLog::note_event`].
     pub(crate) fn finish(self) -> Attributes {
         let mut all = Attributes::default();
         for PartitionLog { attributes, latest_times } in self.partitions.into_values() {
@@ -39,6 +41,8 @@ impl AttributeLog {
 }
 
 impl PartitionLog {
+    /// Records the time of an entity's latest event. Later changes of attributes apply from then
+    /// on.
     pub(crate) fn note_event(&mut self, event: &Reading) {
         let latest = self.latest_times.entry(event.entity.clone()).or_insert(event.time);
         *latest = event.time.max(*latest);

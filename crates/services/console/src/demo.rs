@@ -1,4 +1,5 @@
-//! `DemoService`: hands the page's buttons to whoever runs the simulated fleet.
+//! `DemoService`: passes the web page's requests to start an incident, such as a fuel theft, to the
+//! simulated fleet of `portent demo`.
 
 use portent_proto::console::v1::demo_service_server::DemoService;
 use portent_proto::console::v1::{StartIncidentRequest, StartIncidentResponse};

@@ -12,15 +12,17 @@ use portent_proto::control::v1::RuleSet;
 
 use crate::rules::program_of;
 
-/// A rule, with what else decides whether it keeps its state.
+/// A rule with its program and its rule group, which together decide whether an edit keeps its
+/// state.
 struct PlacedRule<'p> {
     program: &'p Program,
     rule: &'p Rule,
-    /// The name of the group of rules that it runs in, which decides its partitions.
+    /// The name of the rule's group, which decides the partitions that the rule runs in.
     group: String,
 }
 
-/// A set's rules in source order, without those that the compiler adds for the predictor.
+/// A set's rules in source order, without the helper rules that the compiler adds to forward events
+/// to the predictor.
 fn rules_of<'p>(set: &RuleSet, program: Option<&'p Program>) -> Vec<PlacedRule<'p>> {
     let Some(program) = program else { return Vec::new() };
     let mut by_number = BTreeMap::new();
@@ -39,7 +41,8 @@ fn rules_of<'p>(set: &RuleSet, program: Option<&'p Program>) -> Vec<PlacedRule<'
     by_number.into_values().collect()
 }
 
-/// What an edit does to one rule's state, with the reason in words that can follow "because".
+/// Whether an edit keeps or resets one rule's state. The string gives the reason for a reset,
+/// worded to follow "because".
 fn effect_of_edit(old: &PlacedRule, new: &PlacedRule) -> (Effect, String) {
     if let Some(part) = reset_reason((old.program, old.rule), (new.program, new.rule)) {
         return (Effect::Reset, format!("of a change to {part}"));

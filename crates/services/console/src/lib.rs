@@ -1,4 +1,5 @@
-//! The API and the web page for operators: versions of the rules and the catalog, stored results and live ones.
+//! The console service: the gRPC API and the web page for operators. It manages the versions of the
+//! rules and the catalog, lists stored results, and streams live ones.
 //!
 //! A replica has no state of its own. It reads what it needs from the bus, so any number may run.
 
@@ -59,9 +60,10 @@ pub use crate::relay::STAGE;
 use crate::replica::Console;
 pub use crate::tuning::upload::{FILE_FIELD_KEY, MAX_FILE_BYTES};
 
-/// Why this build has no web page, and what to do about it, if it has none.
+/// Why this build has no web page, and how to fix that. `None` if the page was built.
 pub const NO_PAGE: Option<&str> = option_env!("PORTENT_NO_PAGE");
 
+/// The gRPC services that health checks and reflection report on.
 const SERVICES: [&str; 3] = [
     console_service_server::SERVICE_NAME,
     monitor_service_server::SERVICE_NAME,
@@ -71,14 +73,14 @@ const SERVICES: [&str; 3] = [
 /// The console's name in the readiness probe.
 const READINESS_NAME: &str = "console";
 
-/// Enough for the longest rule text, with its variables.
+/// The largest `ConsoleService` request: the longest rule text, plus 1 MiB for its variables.
 const MAX_REQUEST_BYTES: usize = portent_epl::MAX_SOURCE_BYTES + (1 << 20);
 
-/// Enough for the largest file, with its options.
+/// The largest `TuningService` request: the largest uploaded file, plus 1 MiB for its options.
 const MAX_UPLOAD_BYTES: usize = MAX_FILE_BYTES + (1 << 20);
 
-/// Pings detect clients that have vanished without closing the connection, so that their streaming
-/// calls end.
+/// How often HTTP/2 pings are sent. They detect clients that vanished without closing the
+/// connection, so that their streaming calls end.
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 
 /// How long shutdown waits for calls to end. Without a limit, a client that does not read would

@@ -9,8 +9,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio_util::sync::CancellationToken;
 use tonic::{Result, Status};
 
-/// Limits concurrent checks of rules, catalogs and models. Checking a large file takes a core, and
-/// many times the file's size in memory.
+/// Limits how many rule sets, catalogs or models are compiled or validated at once. A large one
+/// takes a whole core, and many times its own size in memory.
 static CHECKERS: Semaphore = Semaphore::const_new(2);
 
 /// Limits concurrent work on data sets. It is separate from [`CHECKERS`], as such work may take
@@ -23,15 +23,21 @@ static BACKTESTERS: Semaphore = Semaphore::const_new(2);
 
 /// A limit on concurrent requests of one kind. A request over the limit is refused, not queued.
 pub(crate) struct ConcurrencyLimit {
+    /// What is limited, such as "backtests", for the error message and the metric.
     kind: &'static str,
+    /// The most requests at a time.
     count: usize,
+    /// One permit for each further request that may start.
     free: Arc<Semaphore>,
+    /// The metric of running requests.
     active: UpDownCounter<i64>,
 }
 
 /// One running request's place within a [`ConcurrencyLimit`]. Dropping it frees the place.
 pub(crate) struct Slot {
+    /// The attribute of `active` that names the kind of request.
     label: [KeyValue; 1],
+    /// The metric of running requests, which is decremented on drop.
     active: UpDownCounter<i64>,
     _permit: OwnedSemaphorePermit,
 }
@@ -106,7 +112,8 @@ impl WorkPermit {
     }
 }
 
-/// Runs a CPU-heavy check of a user's input, such as compiling rules, once a checker is free.
+/// Runs a CPU-heavy check of a user's input, such as compiling rules, on a blocking thread. Waits
+/// for a permit from [`CHECKERS`] first.
 pub(crate) async fn run_check<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T> {
@@ -122,7 +129,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn backtests_leave_a_worker_free_and_end_with_their_callers() {
+    async fn backtests_leave_a_worker_free_and_stop_when_their_calls_are_cancelled() {
         let (started, mut starts) = tokio::sync::mpsc::unbounded_channel();
         let endless = |_| {
             let started = started.clone();

@@ -26,13 +26,13 @@ pub(crate) async fn list(
     Ok(ListMatchesResponse { matches: found.items, next_page_token: found.next_page_token })
 }
 
-/// A match as the API lists it: without its evidence, and with whether it is a cancellation.
+/// Converts a match to the form that the API lists, which has no evidence.
 pub(crate) fn listed(row: Match, cancelled: bool) -> ListedMatch {
     ListedMatch { r#match: Some(Match { evidence: None, ..row }), cancelled }
 }
 
-/// Visits the matches on the subjects of `filter`, in the order of storage. A cancellation is
-/// visited as its match with `true`.
+/// Calls `visit` with each match and cancellation on the subjects of `filter`, in stored order. The
+/// second argument is `true` for a cancellation.
 pub(crate) async fn read(
     platform: &Platform,
     filter: &str,

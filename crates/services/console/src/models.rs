@@ -1,4 +1,5 @@
-//! The API's calls on forecast models. They read the predictor's checkpoints, and write to its log.
+//! The API's calls on forecast models. They read models from the predictor's checkpoints, and
+//! import a model by appending it to the predictor's input stream.
 
 use portent_bus::MAX_PAYLOAD_BYTES;
 use portent_forecast::Method;

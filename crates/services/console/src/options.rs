@@ -19,7 +19,8 @@ pub struct Options {
     #[arg(skip)]
     pub(crate) files: WatchedFiles,
 
-    /// A simulated fleet, for which the page gets buttons.
+    /// The simulated fleet of `portent demo`. If it is set, the web page has buttons that start
+    /// incidents in it.
     #[arg(skip)]
     pub incidents: Option<Arc<dyn Incidents>>,
 }
@@ -36,7 +37,7 @@ pub(crate) struct WatchedFiles {
     pub(crate) catalog_file: Option<PathBuf>,
 }
 
-/// A simulated fleet in which incidents can be started.
+/// A simulated fleet in which incidents, such as a fuel theft, can be started.
 pub trait Incidents: Send + Sync {
     /// Starts an incident on `entity`, or on any entity if that is `None`. Returns the entity's
     /// name, or why it is not possible.

@@ -75,7 +75,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_page_is_admitted_by_its_own_address_or_by_a_name_that_was_given() {
+    fn an_origin_is_admitted_if_it_is_the_servers_own_address_or_a_configured_page_url() {
         let given = ["HTTPS://Portent.example:443/console/", "http://plant:7400"];
         let origins = Origins { named: given.map(|url| origin_of(url).unwrap()).into() };
         for (origin, host, is_admitted) in [

@@ -6,8 +6,8 @@ use tonic::{Result, Status};
 const DEFAULT_SIZE: usize = 100;
 const MAX_SIZE: usize = 1_000;
 
-/// An item's position in its list: a message's sequence or a version's number, and then an index
-/// within that.
+/// An item's position in its list: the sequence number of its message and its index in that
+/// message. For a list of versions, it is the version number and 0.
 pub(crate) type ItemPosition = (u64, usize);
 
 /// A validated request for a page.

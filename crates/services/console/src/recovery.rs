@@ -20,15 +20,15 @@ use tonic::{Code, Result};
 use crate::changes::{Changes, Index, last_applied};
 use crate::status::with_timeout;
 
-/// A margin for comparing a change's time with a loss: a change is dated before it is stored, and
-/// not by NATS's clock.
-const MARGIN_MS: i64 = 30_000;
+/// How far a loss's period is extended backwards when looking for changes made during it. A change
+/// gets its time before it is stored, and from the console's clock instead of NATS's.
+const CLOCK_MARGIN_MS: i64 = 30_000;
 
 /// Recovery starts once no loss has been reported for this long, so that one round covers the
 /// reports of all partitions.
 const DEBOUNCE: Duration = Duration::from_secs(1);
 
-/// A running stage stores a checkpoint within this time.
+/// The longest that recovery waits for the stages to store new checkpoints after a loss.
 const CHECKPOINT_TIMEOUT_MS: i64 = 40_000;
 
 /// The author of the changes that recovery stores, and the source of the losses that it reports.
@@ -84,8 +84,8 @@ fn raise_condition(platform: &Platform, recent: &mut BTreeMap<String, Loss>, los
     platform.health().raise_for(HealthCondition::MessagesLost, &all.stream, text, left);
 }
 
-/// Reports a loss if the log of changes lacks what is running. That may have happened while no
-/// console ran.
+/// Reports a loss if the stages run a change or version that the log of changes lacks. This finds
+/// losses that happened while no console was running.
 async fn detect_lost_changes(platform: &Platform, changes: &Changes) -> anyhow::Result<()> {
     let evidence = match (
         unlogged_change(platform, changes).await?,
@@ -102,16 +102,17 @@ async fn detect_lost_changes(platform: &Platform, changes: &Changes) -> anyhow::
     Ok(platform.report_loss("console", &evidence, platform.possible_loss(CONTROL.name, 0)).await?)
 }
 
-/// The number of the change that the matcher runs with, if the log ends before it.
+/// The number of the matcher's latest applied change, if the log of changes does not reach that
+/// number.
 async fn unlogged_change(platform: &Platform, changes: &Changes) -> Result<Option<u64>, BusError> {
     let applied = last_applied(platform).await?;
     changes.catch_up().await?;
     Ok(Some(applied).filter(|applied| *applied > changes.last_number()))
 }
 
-/// Resends the versions that `losses` may have covered, and has open alarms reported again. If the
-/// log of changes itself has lost its end, that is added to `losses`, and the versions are left to
-/// [`reconcile_log`].
+/// Stores again the versions that were made during `losses`, and has the matcher report its open
+/// alarms again. If the log of changes has itself lost its last entries, this instead adds that
+/// loss to `losses`, and leaves the versions to [`reconcile_log`].
 async fn recover(platform: &Platform, changes: &Changes, losses: &mut Vec<Loss>) -> Result<()> {
     let Some(period_ms) = period_of_all(losses) else { return Ok(()) };
     if !losses.iter().any(|loss| loss.stream == CONTROL.name) {
@@ -123,8 +124,9 @@ async fn recover(platform: &Platform, changes: &Changes, losses: &mut Vec<Loss>)
     with_timeout(changes.restate(period_ms)).await
 }
 
-/// Restores lost versions to the log and resends the others, once the checkpoints show what is
-/// running. Any sooner, the log's versions would replace later ones that it has lost.
+/// Restores the versions that the log of changes has lost from the stages' checkpoints, and resends
+/// the log's other versions. It does nothing until the checkpoints are newer than the losses, or
+/// overdue: resending sooner could replace a running version with an older one from the log.
 async fn reconcile_log(
     platform: &Platform,
     changes: &Changes,
@@ -158,7 +160,7 @@ async fn send_again(platform: &Platform, changes: &Changes, losses: &[Loss]) -> 
         let revisions = index.latest_revisions().filter(|revision| {
             let time_ms = revision.version.time_ms;
             let covers = |loss: &Loss| {
-                (loss.from_ms.saturating_sub(MARGIN_MS)..=loss.to_ms).contains(&time_ms)
+                (loss.from_ms.saturating_sub(CLOCK_MARGIN_MS)..=loss.to_ms).contains(&time_ms)
             };
             losses.iter().any(covers)
         });
@@ -168,7 +170,7 @@ async fn send_again(platform: &Platform, changes: &Changes, losses: &[Loss]) -> 
     for revision in &revisions {
         let options = ChangeOptions { note: note.to_owned(), wait_ms: Some(0) };
         match changes.renew(revision, options, AUTHOR.to_owned()).await {
-            // A missing text is a separate loss, which the log's follower reports.
+            // Skip a version whose text is lost. `IndexFollower` reports that loss separately.
             Err(status) if status.code() != Code::DataLoss => return Err(status),
             _ => {}
         }

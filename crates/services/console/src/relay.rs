@@ -1,6 +1,7 @@
 //! The relay stage, which copies each change of the rules or the catalog into every partition's
-//! log, so that a replay applies it at the same position. A catalog also goes to the register: the
-//! alarm sink's stage that keeps the alarms, and routes them by entities' attributes.
+//! stream of readings. So the change has a fixed position among the readings, even if they are
+//! processed again. A catalog also goes to the *register*, the alarm sink's stage that adds
+//! entities' attributes to alarms.
 
 use std::time::Duration;
 
@@ -21,6 +22,7 @@ pub const STAGE: StageSpec = StageSpec {
     repartition: |_, _| Ok(vec![Vec::new()]),
 };
 
+/// How often [`wait_for_register`] looks for the first catalog in the register's input.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 struct Relay {
@@ -42,7 +44,8 @@ pub(crate) async fn wait_for_register(platform: &Platform, version: u64) -> Resu
     loop {
         let entry = reader.next().await?;
         let log = TransitionLog::decode(entry.payload).unwrap_or_default();
-        // A gap also means success, since only processed messages are trimmed.
+        // A gap may have held the catalog. If so, the register has it, since only processed
+        // messages are deleted.
         if entry.follows_gap || log.catalogs.iter().any(|catalog| catalog.version >= version) {
             return Ok(());
         }

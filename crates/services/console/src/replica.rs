@@ -18,12 +18,14 @@ use crate::tuning::open_jobs::OpenJobs;
 
 /// The most API calls that a replica answers at once.
 const MAX_CALLS: usize = 64;
+/// The most streaming calls (`Watch` and `ReadSeries`) at once.
 const MAX_WATCHES: usize = 128;
 
-/// Few, since each why query holds in memory the events that it has read.
+/// The most why queries at once. It is low, since each holds the events that it has read in memory.
 const MAX_WHY_QUERIES: usize = 4;
 
-/// Below [`MAX_CALLS`], so that backtests that wait for a worker cannot crowd out other calls.
+/// The most backtests, running or waiting. It is below [`MAX_CALLS`], so that they cannot crowd out
+/// other calls.
 const MAX_BACKTESTS: usize = 16;
 
 /// What a gRPC method returns.
@@ -88,10 +90,10 @@ impl Console {
 
 /// Implements a gRPC service for [`Console`], from a table of `method(Request) -> Response: work;`.
 ///
-/// The header names three variables for each `work`: the console, the request's message, and the
-/// caller's `Authorship`. Each call goes through [`Console::answer`], under the name of its
-/// request without `Request`. Calls that stream, or need more than those three, are written out
-/// in the `with` block.
+/// The header `|console, request, by|` names three variables that each `work` expression can use:
+/// the console, the request's message, and the caller's `Authorship`. Each call goes through
+/// [`Console::answer`]; the method's name in the metrics is the request's type without `Request`.
+/// Calls that stream, or need more than those variables, are written out in the `with` block.
 macro_rules! impl_service {
     (
         $service:ident, |$console:ident, $request:ident, $by:ident| {

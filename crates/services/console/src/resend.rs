@@ -10,7 +10,8 @@ use tonic::{Result, Status};
 
 use crate::status::with_timeout;
 
-/// Longer than any destination's name, which for an Alertmanager includes its host.
+/// The longest destination name that a request may give. Real names are shorter, even an
+/// Alertmanager's, which includes its host.
 const MAX_NAME_BYTES: usize = 512;
 
 pub(crate) async fn request_resend(
@@ -33,7 +34,7 @@ pub(crate) async fn request_resend(
     Ok(ResendAlarmsResponse { updates })
 }
 
-/// Stores the request under the key that the destination's sender reads.
+/// Stores the resend request in the key-value entry that the alarm sink reads for this destination.
 async fn store_request(platform: &Platform, destination: &str) -> Result<(), BusError> {
     let mut record = platform.kv_entry(&resend_key(destination));
     record.read().await?;

@@ -7,13 +7,13 @@ use portent_access::{Admission, Role};
 use tonic::{Code, Status};
 
 /// A viewer may call any method whose name starts with one of these.
-const FOR_VIEWERS: [&str; 2] = ["Get", "List"];
+const VIEWER_PREFIXES: [&str; 2] = ["Get", "List"];
 /// The full names of the other methods that a viewer may call.
-const ALSO_FOR_VIEWERS: [&str; 6] =
+const VIEWER_METHODS: [&str; 6] =
     ["ValidateRuleSet", "AskWhy", "ExportModel", "Watch", "ReadSeries", "ServerReflectionInfo"];
 
 /// The methods that require the operator role.
-const FOR_OPERATORS: [&str; 11] = [
+const OPERATOR_METHODS: [&str; 11] = [
     "ActOnAlarm",
     "ResendAlarms",
     "MarkAlarm",
@@ -35,9 +35,9 @@ fn method_of(path: &str) -> &str {
 pub(crate) fn role_for(path: &str) -> Role {
     match method_of(path) {
         _ if path.starts_with("/grpc.health.") => Role::Metrics,
-        method if FOR_VIEWERS.iter().any(|verb| method.starts_with(verb)) => Role::Viewer,
-        method if ALSO_FOR_VIEWERS.contains(&method) => Role::Viewer,
-        method if FOR_OPERATORS.contains(&method) => Role::Operator,
+        method if VIEWER_PREFIXES.iter().any(|verb| method.starts_with(verb)) => Role::Viewer,
+        method if VIEWER_METHODS.contains(&method) => Role::Viewer,
+        method if OPERATOR_METHODS.contains(&method) => Role::Operator,
         _ => Role::Admin,
     }
 }
@@ -63,7 +63,9 @@ pub(crate) async fn audit(request: Request, next: Next) -> Response {
 /// disconnects.
 struct AuditEntry {
     method: String,
+    /// The caller's name.
     by: String,
+    /// The call's outcome. It stays `Cancelled` if the caller disconnects first.
     code: Code,
 }
 

@@ -27,8 +27,8 @@ const MAX_DIAGNOSTICS: usize = 50;
 pub(crate) struct Rules {
     pub(crate) platform: Platform,
     pub(crate) changes: Changes,
-    /// Whether there is a `--rules-dir`. Without one, sets that came from files can be edited
-    /// again.
+    /// Whether the console has a `--rules-dir`. Without one, the API may edit even rule sets that
+    /// once came from files.
     pub(crate) follows_files: bool,
 }
 
@@ -48,7 +48,8 @@ impl Rules {
         )))
     }
 
-    /// Compiles a draft without storing it. If a set is named, also lists the edit's effects on it.
+    /// Compiles a draft without storing it. If the request names a rule set, also predicts which of
+    /// that set's rules would keep their state.
     pub(crate) async fn validate(
         &self,
         request: ValidateRuleSetRequest,
@@ -79,8 +80,8 @@ impl Rules {
         let draft = draft.filter(|draft| !draft.source.trim().is_empty()).ok_or_else(|| {
             Status::invalid_argument("the rules are empty; to stop a set's rules, remove the set")
         })?;
-        // Settle the installation's key field, as empty if none is set: rules are compiled for it,
-        // so it must not change later.
+        // Rules are compiled for the installation's key field, so it must not change later. If it
+        // is still unset, set it to "none" (the empty string) now.
         let fixing = async { Ok(self.platform.init_setting(KEY_FIELD, None, "").await) };
         with_timeout(fixing).await?.map_err(|error| Status::internal(error.to_string()))?;
         let (set, validation, _) = self.compile(draft).await?;
@@ -251,7 +252,8 @@ pub(crate) fn check_name(owner: &str, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// Converts the compiler's diagnostics to the API's form. If there are too many, errors go first.
+/// Converts the compiler's diagnostics to the API's form. If there are more than
+/// [`MAX_DIAGNOSTICS`], warnings are dropped before errors.
 fn validate(
     draft: &Draft,
     mut all: Vec<portent_epl::Diagnostic>,

@@ -11,8 +11,8 @@ use tonic::{Result, Status};
 /// leader.
 const BUS_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// A status travels in headers, which clients limit to 8 KiB, and percent-encoding may triple its
-/// size.
+/// The longest message in a gRPC status. A status travels in headers, which clients limit to 8 KiB,
+/// and percent-encoding may triple its size.
 const MAX_MESSAGE_BYTES: usize = 2_000;
 
 pub(crate) fn from_bus(error: BusError) -> Status {
@@ -23,7 +23,7 @@ pub(crate) fn from_bus(error: BusError) -> Status {
     }
 }
 
-/// Runs a bus operation that retries for ever, and gives up after [`BUS_TIMEOUT`].
+/// Limits a bus operation, which would otherwise retry for ever, to [`BUS_TIMEOUT`].
 pub(crate) async fn with_timeout<T>(work: impl Future<Output = Result<T, BusError>>) -> Result<T> {
     tokio::time::timeout(BUS_TIMEOUT, work).await.map_err(timed_out)?.map_err(from_bus)
 }
@@ -39,7 +39,8 @@ pub(crate) fn timed_out(_: Elapsed) -> Status {
     Status::unavailable("the console gets no answer from NATS")
 }
 
-/// Truncates a status message that is too long, as one that quotes a user's text may be.
+/// Truncates a status's message to [`MAX_MESSAGE_BYTES`]. A message that quotes a user's text may
+/// be longer.
 pub(crate) fn truncated(status: Status) -> Status {
     let message = status.message();
     if message.len() <= MAX_MESSAGE_BYTES {

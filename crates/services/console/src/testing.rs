@@ -1,4 +1,4 @@
-//! An installation in memory, on a bus that can be watched and made to misbehave.
+//! Test helpers: an installation on an in-memory bus that counts reads and can inject faults.
 
 use std::io::Cursor;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -16,10 +16,11 @@ use portent_runtime::{Platform, PlatformOptions, Provenance};
 
 use crate::changes::Changes;
 
-/// A fault for the next write: it is stored only if `is_stored`, and reports a timeout once
-/// `meanwhile` has run.
+/// A fault to inject into the next write, which then fails with a timeout.
 pub(crate) struct LostAnswer {
+    /// Whether the write is stored despite the timeout.
     pub(crate) is_stored: bool,
+    /// Runs before the write returns, for example to make a competing write.
     pub(crate) meanwhile: BoxFuture<'static, ()>,
 }
 

@@ -11,16 +11,16 @@ use portent_proto::Table;
 pub(crate) struct Voided(HashMap<(Text, Timestamp), Vec<VoidedRow>>);
 
 struct VoidedRow {
-    /// How many events came before this row. An equal event that comes later has been derived
-    /// again, and is valid.
+    /// How many events had been read when this row was. The row voids only those events: an equal
+    /// event that comes later was derived again, and is valid.
     index: usize,
     reading: Reading,
     values: Box<[Value]>,
 }
 
 impl Voided {
-    /// Adds the wanted rows of a batch's `voided` table. `index` is the number of events before
-    /// the batch.
+    /// Adds the wanted rows of a batch's `voided` table. `index` is how many events the caller had
+    /// collected before this batch.
     pub(crate) fn add(&mut self, rows: Table, index: usize, is_wanted: impl Fn(&Reading) -> bool) {
         let mut readings = Readings::default();
         // Skip a malformed table: the matcher has already stored it as a dead letter.
@@ -31,7 +31,8 @@ impl Voided {
         }
     }
 
-    /// Whether an event is voided. `index` is the number of events before it.
+    /// Whether an event is voided. `index` is its position among the events that the caller has
+    /// collected.
     pub(crate) fn contains(&self, index: usize, event: &Reading, values: &[Value]) -> bool {
         let voids = |row: &VoidedRow| {
             let Some((own, other)) = row.reading.shape.as_ref().zip(event.shape.as_ref()) else {

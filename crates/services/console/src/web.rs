@@ -95,7 +95,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_origin_of_the_tiles_enters_the_policy() {
+    fn only_the_tile_urls_origin_enters_the_content_security_policy() {
         let origin = |url: &str| url.parse::<Tiles>().map(|tiles| tiles.origin).ok();
         assert_eq!(origin("http://a.example:81/{z}/{x}/{y}?k=1").unwrap(), "http://a.example:81");
         assert_eq!(origin("https://{s}.a.example/{z}/{x}/{-y}").unwrap(), "https://*.a.example");

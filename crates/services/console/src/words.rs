@@ -7,7 +7,8 @@ use portent_proto::console::v1::{Word, WordKind};
 
 const MAX_WORDS: usize = 10_000;
 
-/// The language's own words, and then the names that `program` declares.
+/// The completions for the rule editor: EPL's keywords and built-in names, and then the names that
+/// `program` declares.
 pub(crate) fn words(program: Option<&Program>) -> Vec<Word> {
     let language = portent_epl::vocabulary().into_iter().map(|known| {
         let kind = match known.kind {

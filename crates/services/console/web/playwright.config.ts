@@ -1,7 +1,7 @@
 import { execSync } from "node:child_process";
 import { defineConfig } from "@playwright/test";
 
-function chromium(): string {
+function findChromium(): string {
   const search = "command -v chromium chromium-browser google-chrome || true";
   const [found] = execSync(search, { shell: "bash", encoding: "utf8" }).split("\n");
   if (!found) throw new Error("The page's tests need Chromium on PATH, or its path in CHROMIUM.");
@@ -19,7 +19,7 @@ export default defineConfig({
     timezoneId: "UTC",
     actionTimeout: 20_000,
     screenshot: "only-on-failure",
-    launchOptions: { executablePath: process.env.CHROMIUM ?? chromium() },
+    launchOptions: { executablePath: process.env.CHROMIUM ?? findChromium() },
   },
   projects: [
     { name: "tests", testDir: "tests" },

@@ -10,25 +10,28 @@ use portent_runtime::telemetry::Trace;
 
 /// The most payload that a dead letter keeps, so that it fits a NATS message with its reason and
 /// topic.
-const MAX_LETTER_BYTES: usize = 512 << 10;
+const MAX_DEAD_LETTER_BYTES: usize = 512 << 10;
+/// The most distinct reasons for rejection that are reported to a sender.
 const MAX_REASONS: usize = 10;
 
 /// Readings and dead letters that arrived together, and are queued whole or not at all.
 #[derive(Default)]
 pub(crate) struct IngestBatch {
     pub(crate) protocol: &'static str,
-    /// Whether the readings came through the MQTT broker, whose outages the live clock allows for.
+    /// Whether the readings came through the MQTT broker. The live clock does not count the
+    /// broker's outages as silence of its devices.
     pub(crate) is_from_broker: bool,
     pub(crate) arrival: Timestamp,
     pub(crate) readings: Readings,
-    /// The indexes, in order, of the readings that have an id or a number but are dated by their
-    /// arrival.
+    /// The sorted indexes of the readings that were dated by their arrival and have an id or a
+    /// sequence number. A retry of such a reading gets a different time.
     pub(crate) undated: Vec<usize>,
     /// The name of the sender that numbered the readings. Empty if they are not numbered.
     pub(crate) sender: String,
+    /// The input that was rejected.
     pub(crate) letters: Vec<DeadLetter>,
     pub(crate) trace: Option<Trace>,
-    /// The size of the raw input, which is what the batch counts for in the queue's limit.
+    /// The size of the raw input, which counts against the queue's size limit.
     pub(crate) bytes: usize,
 }
 
@@ -54,8 +57,8 @@ impl IngestBatch {
             reason,
             source: self.protocol.to_owned(),
             protocol: self.protocol.to_owned(),
-            payload: payload[..payload.len().min(MAX_LETTER_BYTES)].to_vec().into(),
-            truncated: payload.len() > MAX_LETTER_BYTES,
+            payload: payload[..payload.len().min(MAX_DEAD_LETTER_BYTES)].to_vec().into(),
+            truncated: payload.len() > MAX_DEAD_LETTER_BYTES,
             ..DeadLetter::default()
         })
     }
@@ -72,8 +75,9 @@ impl IngestBatch {
             }
             let events = self.readings.iter().filter(|(reading, _)| reading.shape.is_some());
             caller.authorize_entities(events.map(|(reading, _)| reading.entity.as_str()))?;
-            // Scope the sender's name to the caller. Otherwise the caller could use up another
-            // sender's numbers, and that sender's readings would be dropped as retries.
+            // Prefix the sender's name with the authenticated caller's. Otherwise a caller could
+            // pose as another sender and use its sequence numbers, so that the real sender's
+            // readings would be dropped as retries.
             if !self.sender.is_empty() {
                 self.sender = format!("{}\n{}", caller.name().unwrap_or_default(), self.sender);
             }
@@ -94,7 +98,7 @@ impl IngestBatch {
         let events = self.readings.iter().filter(|(reading, _)| reading.shape.is_some());
         let (accepted, rejected) = (events.count() as u64, self.letters.len() as u64);
         let mut counts = Counts { accepted, rejected, reasons: Vec::new() };
-        self.letters.iter().for_each(|letter| counts.note(&letter.reason));
+        self.letters.iter().for_each(|letter| counts.add_reason(&letter.reason));
         counts
     }
 }
@@ -103,7 +107,7 @@ impl IngestBatch {
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Counts {
-    /// Readings that were stored, whether or not they turn out to be retries.
+    /// Readings that were stored, including any that are later dropped as duplicates.
     pub accepted: u64,
     /// Pieces of input that were stored as dead letters.
     pub rejected: u64,
@@ -116,11 +120,11 @@ impl Counts {
     pub fn add(&mut self, later: &Self) {
         self.accepted += later.accepted;
         self.rejected += later.rejected;
-        later.reasons.iter().for_each(|reason| self.note(reason));
+        later.reasons.iter().for_each(|reason| self.add_reason(reason));
     }
 
-    /// Keeps a reason for rejection, unless it is known or the list is full.
-    fn note(&mut self, reason: &str) {
+    /// Adds a reason for rejection, unless it is already listed or the list is full.
+    fn add_reason(&mut self, reason: &str) {
         if self.reasons.len() < MAX_REASONS && self.reasons.iter().all(|known| known != reason) {
             self.reasons.push(reason.to_owned());
         }

@@ -17,7 +17,7 @@ pub(crate) struct IngestContext {
     pub(crate) platform: Platform,
     pub(crate) settings: Settings,
     pub(crate) mapping: Mapping,
-    /// The name of the mapping's source that reads lines sent over TCP.
+    /// Which source (message shape) of the mapping decodes lines sent over TCP.
     pub(crate) tcp_source: Option<String>,
     pub(crate) queue: IngestQueue,
 }

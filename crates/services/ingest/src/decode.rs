@@ -15,8 +15,10 @@ pub(crate) struct DeviceMessage<'a> {
     pub(crate) payload: &'a [u8],
     pub(crate) content_type: &'a str,
     pub(crate) topic: Option<Topic<'a>>,
-    /// The name of the source in the mapping that the sender asks for.
+    /// Which source (message shape) of the mapping should decode the message, if the sender named
+    /// one.
     pub(crate) source: Option<&'a str>,
+    /// The id that the sender gave the message, for recognising retries. Empty if it has none.
     pub(crate) id: &'a str,
     pub(crate) headers: &'a [(&'a str, &'a str)],
     /// When the message first arrived, if it is being resent.

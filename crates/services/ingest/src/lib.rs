@@ -69,7 +69,8 @@ pub async fn check_mqtt_broker(args: &Args) -> Result<Option<String>> {
     args.mqtt.check(&args.load_mapping()?).await
 }
 
-/// The service, for a program that also submits readings of its own. A process may start only one.
+/// A handle on the ingest service, for a program that both runs it and submits readings in-process.
+/// A process may start only one.
 #[derive(Clone)]
 pub struct Ingest {
     context: Arc<IngestContext>,
@@ -91,8 +92,8 @@ impl Ingest {
         Ok(Self { context: Arc::new(context), args: Arc::new(args) })
     }
 
-    /// Submits readings, and waits until they are stored. A reading whose shape has the key field
-    /// needs no entity.
+    /// Submits readings, and waits until they are stored. A reading's `entity` may be left empty if
+    /// its values include the key field.
     pub async fn submit(&self, readings: &Readings) -> Result<Counts> {
         let mut batch = IngestBatch::new("process", &self.context.platform);
         let mut validator = Validator::new(&self.context.settings, &mut batch);

@@ -17,7 +17,8 @@ pub fn load_mapping(path: &Path) -> anyhow::Result<Mapping> {
     Mapping::parse(&text).with_context(|| path.display().to_string())
 }
 
-/// Logs each of the mapping's selectors that finds nothing, and reports those that look misspelt.
+/// Until shutdown, logs each of the mapping's selectors that finds nothing, and raises a health
+/// condition for those that look misspelt.
 pub(crate) async fn watch_mapping(platform: Platform, mapping: Mapping) {
     const INTERVAL: Duration = Duration::from_secs(1);
     /// How many readings must lack a field before that is logged, as a field may just be rare. One

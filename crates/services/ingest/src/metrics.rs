@@ -9,7 +9,9 @@ use portent_runtime::telemetry::{counter, latency_histogram, meter};
 struct Instruments {
     readings: Counter<u64>,
     refusals: Counter<u64>,
+    /// Retained MQTT messages that were skipped.
     retained: Counter<u64>,
+    /// Readings that were rejected for an impossible time.
     quarantined: Counter<u64>,
     connections: UpDownCounter<i64>,
     queue_fill: Gauge<f64>,
@@ -37,8 +39,8 @@ fn label(protocol: &'static str) -> [KeyValue; 1] {
     [KeyValue::new("protocol", protocol)]
 }
 
-/// Exports the counters as 0. Prometheus sees no increase in a series that begins at its first
-/// count.
+/// Exports the counters with the value 0 from the start. Otherwise a series would first appear as
+/// 1, and Prometheus would miss that increase.
 pub(crate) fn start_at_zero(protocols: &[&'static str]) {
     for protocol in protocols {
         INSTRUMENTS.refusals.add(0, &label(protocol));
@@ -64,6 +66,7 @@ pub(crate) fn count_quarantined() {
     INSTRUMENTS.quarantined.add(1, &[]);
 }
 
+/// Records the fraction of the queue's size limit that is in use.
 pub(crate) fn record_queue_fill(fill: f64) {
     INSTRUMENTS.queue_fill.record(fill, &[]);
 }
@@ -73,7 +76,7 @@ pub(crate) fn record_stored(latency_ms: i64) {
     INSTRUMENTS.latency.record(latency_ms.max(0) as f64 / 1e3, &[]);
 }
 
-/// Counts as an open connection until it is dropped.
+/// A guard that adds one to the metric of open connections until it is dropped.
 pub(crate) struct OpenConnection(&'static str);
 
 impl OpenConnection {

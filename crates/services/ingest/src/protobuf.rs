@@ -10,7 +10,9 @@ use crate::batch::IngestBatch;
 use crate::settings::Settings;
 use crate::validator::Validator;
 
+/// The longest name of a sender.
 const MAX_SENDER_BYTES: usize = 128;
+/// The most shapes (an event type with a list of field names) in a request's table.
 const MAX_SHAPES: usize = 65_536;
 
 /// Adds a request's readings to `batch`. If the request is invalid this fails, and the batch must

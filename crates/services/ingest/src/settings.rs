@@ -12,13 +12,14 @@ use portent_runtime::{CLOCK, KEY_FIELD, Platform, now_ms};
 
 use crate::args::Args;
 
-/// The start of 2000. A device that is dated earlier has never had its clock set.
+/// The earliest valid time of a reading: the start of 2000. An earlier time means that the device's
+/// clock was never set.
 const EARLIEST: Timestamp = Timestamp::from_millis(946_684_800_000);
 
 const DEFAULT_JOURNAL_SIZE: ByteSize = ByteSize::mib(256);
 
 /// Journals get at most `1 / JOURNAL_DIVISOR` of the stream `blobs`. They are part of checkpoints,
-/// which are stored twice while being replaced, beside everything else in that stream.
+/// which briefly exist twice while being replaced, and the stream also holds other data.
 const JOURNAL_DIVISOR: u64 = 8;
 
 pub(crate) struct Settings {
@@ -27,6 +28,7 @@ pub(crate) struct Settings {
     /// How far after its arrival a reading may be dated.
     max_ahead: Period,
     grace_ms: i64,
+    /// How much history all partitions together may keep for corrections.
     journal_bytes: u64,
 }
 
@@ -71,7 +73,8 @@ impl Settings {
     /// The earliest and the latest time that a reading may have. `None` on the replay clock, which
     /// takes any.
     pub(crate) fn valid_times(&self, arrival: Timestamp) -> Option<(Timestamp, Timestamp)> {
-        // If this machine's clock and NATS's disagree, either may be behind, so use the later.
+        // `arrival` is on NATS's clock. Either that or this machine's clock may be behind, so use
+        // the later of the two.
         let now = arrival.max(Timestamp::from_millis(now_ms()));
         (self.clock == Clock::Live).then(|| (EARLIEST, now + self.max_ahead))
     }
@@ -87,7 +90,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn journals_get_what_is_asked_up_to_an_eighth_of_the_room_for_checkpoints() {
+    async fn the_journal_size_is_capped_at_an_eighth_of_the_stream_blobs() {
         for (stream_mib, asked_mib, given_mib) in
             [(4_096, None, 256), (256, None, 64), (1_024, Some(10), 10), (1_024, Some(999), 256)]
         {

@@ -88,12 +88,13 @@ impl Syntax {
 mod tests {
     use super::*;
 
+    /// Runs [`Syntax::disjoint`] on space-separated filters. `None` if it fails.
     fn disjoint(syntax: &Syntax, filters: &str) -> Option<String> {
         Some(syntax.disjoint(filters.split(' ').map(String::from).collect()).ok()?.join(" "))
     }
 
     #[test]
-    fn no_message_comes_twice() {
+    fn covered_filters_are_dropped_and_partly_overlapping_ones_are_refused() {
         assert_eq!(disjoint(&MQTT, "a/+/x a a/# a/b b/+ b/+").unwrap(), "a/# b/+");
         assert_eq!(disjoint(&NATS, "a.*.x a a.> a.b").unwrap(), "a a.>");
         assert_eq!(disjoint(&MQTT, "a/+/x a/b/+ a/+/+").unwrap(), "a/+/+");

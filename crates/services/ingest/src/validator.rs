@@ -1,4 +1,5 @@
-//! Validates readings that arrive already typed, by the same rules that decoding applies to text.
+//! Validates readings that arrive as typed values (through protobuf or in-process), with the same
+//! checks that decoding applies to text.
 
 use std::borrow::Cow;
 use std::collections::hash_map::{Entry, HashMap};
@@ -23,13 +24,16 @@ const MAX_REJECTED_BYTES: usize = 64 << 20;
 pub(crate) struct Validator<'a> {
     settings: &'a Settings,
     batch: &'a mut IngestBatch,
+    /// The earliest and the latest time that a reading may have. `None` allows any.
     valid_times: Option<(Timestamp, Timestamp)>,
-    /// A cache by the shape's address. `KeyedShape::original` keeps the address from being reused.
+    /// The key field's position in each shape seen so far, by the shape's address.
+    /// `KeyedShape::original` keeps the address from being reused.
     shapes: HashMap<usize, KeyedShape, foldhash::fast::RandomState>,
+    /// The total size of the dead letters so far.
     rejected_bytes: usize,
 }
 
-/// A shape, and the index of its key field.
+/// A shape (an event type and its field names), and the index of its key field.
 struct KeyedShape {
     original: Arc<Shape>,
     /// The original shape if that has the key field, or else the shape with the key field appended.
@@ -61,7 +65,8 @@ impl<'a> Validator<'a> {
     /// Adds a reading to the batch, or a dead letter if its time is impossible or it exceeds a
     /// limit. Fails if the dead letters grow too large.
     ///
-    /// Local rules rely on the entity being the key field's value, so each is set from the other.
+    /// Local rules rely on the entity being the key field's value. So the entity is taken from the
+    /// key field if that has a value, and otherwise the key field is filled in from the entity.
     pub(crate) fn admit(&mut self, mut reading: Reading, values: &[Value]) -> Result<(), String> {
         let Some(shape) = reading.shape.take() else {
             self.batch.readings.push(reading, []);
@@ -120,7 +125,8 @@ impl<'a> Validator<'a> {
         if self.rejected_bytes > MAX_REJECTED_BYTES {
             return Err(format!("over 64 MiB of dead letters would be needed, as {reason}"));
         }
-        // A stable id: a retry gives the same dead letter, and resending both counts once.
+        // Derive the dead letter's id from the reading, so that a retry gets the same id. If both
+        // dead letters are later resent, the reading then counts only once.
         let id = match self.batch.sender.as_str() {
             "" => reading.id.to_string(),
             sender => format!("{sender}-{}", reading.number),

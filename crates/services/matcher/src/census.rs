@@ -1,7 +1,8 @@
-//! Compares the types and fields of arriving readings with those that the rules read, so that a
-//! misspelt name can be reported.
+//! The census: compares the types and fields of arriving readings with those that the rules read,
+//! so that a misspelt name can be reported.
 //!
-//! One partition cannot tell that a type or a field never arrives. The console sums their reports.
+//! A name that one partition never sees may arrive in another, so the console merges all
+//! partitions' reports before it draws conclusions.
 
 use std::sync::Arc;
 
@@ -16,46 +17,51 @@ use prost::Message;
 use crate::deployment::Deployment;
 use crate::limits::truncate_name;
 
-/// The most names kept in each list. As many again are kept if they look like misspellings of a
-/// name that a rule needs.
+/// The most names in each list of the report, such as that of unread types. A list may grow to
+/// twice this with names that look like misspellings of a name that a rule needs.
 const MAX_NAMES: usize = 8;
 
-/// Keeps a report well within a message.
+/// The largest report, chosen to fit well within one NATS message.
 const MAX_REPORT_BYTES: usize = 256 << 10;
 
 /// The last arrival time of a type that no rule reads is refreshed this often.
 const REFRESH_MS: i64 = 3_600_000;
 
-/// Fields that a reading may have whatever its schema says.
-const ENVELOPE: [&str; 4] = ["time", "timestamp", "type", "id"];
+/// Fields that any reading may have, and that are therefore never reported as undeclared.
+const METADATA_FIELDS: [&str; 4] = ["time", "timestamp", "type", "id"];
 
-/// One partition's counts of what arrives, against what its rule sets read.
+/// One partition's record of the types and fields that arrive, compared with those that its rules
+/// read.
 #[derive(Default)]
 pub(crate) struct Census {
-    /// By rule set and then by event type. `None` where no rule reads the type.
+    /// The statistics by rule set index and then by event type. `None` where no rule reads the
+    /// type.
     sets: Vec<Vec<Option<TypeStats>>>,
     /// Types that have arrived, and that no rule reads.
     unread: Vec<UnreadType>,
-    /// The addresses of the shapes already examined in this batch, each with its set's index, or
-    /// with `None` if no set reads the shape.
+    /// The shapes (a type with its field names) already examined in this batch, as `(rule set
+    /// index, shape address)`. The index is `None` if no rule set reads the shape.
     shapes: HashSet<(Option<usize>, usize)>,
     has_changed: bool,
 }
 
 /// What has arrived of one event type that a rule set reads.
 struct TypeStats {
+    /// What is reported to the console: the count of readings, and the missing and undeclared
+    /// fields.
     report: ReadType,
-    /// The slots of the fields that rules read and no reading has had, parallel to
-    /// `report.missing`.
+    /// The schema slot (field index) of each field in `report.missing`: those that rules read and
+    /// that no reading has had.
     slots: Vec<usize>,
     /// The names of the schema's fields, by slot.
     declared: Vec<String>,
-    /// Whether rules derive events of this type, so that no reading need have it.
+    /// Whether rules produce events of this type, so that devices are not expected to send it.
     is_derived: bool,
 }
 
-/// Whether to add `name` to a list that has `kept` names. `wanted` gives the names that rules read
-/// and that have not arrived, which `name` may be a misspelling of.
+/// Whether to add the unknown `name` to a list that already has `kept` names. A full list still
+/// takes a name that resembles one of `wanted`, the names that rules read and that have not
+/// arrived.
 fn should_keep(name: &str, kept: usize, mut wanted: impl Iterator<Item: AsRef<str>>) -> bool {
     let is_like = |wanted: &str| {
         is_misspelling(wanted, name)
@@ -119,7 +125,7 @@ impl TypeStats {
         let ReadType { missing, undeclared, .. } = &mut self.report;
         let before = undeclared.len();
         for name in field_paths(shape, values).iter().map(|name| truncate_name(name)) {
-            if !ENVELOPE.iter().any(|it| it.eq_ignore_ascii_case(name))
+            if !METADATA_FIELDS.iter().any(|it| it.eq_ignore_ascii_case(name))
                 && find_name(&self.declared, name).or(find_name(undeclared, name)).is_none()
                 && should_keep(name, undeclared.len(), missing.iter().map(|it| &it.name))
             {
@@ -146,7 +152,7 @@ impl Census {
         control::Census { read: type_stats.map(report).collect(), unread: self.unread.clone() }
     }
 
-    /// The saved census, cut to fit in a message.
+    /// The census to send to the console: as [`Self::save`], but truncated to [`MAX_REPORT_BYTES`].
     pub(crate) fn report(&self) -> control::Census {
         let (mut report, mut bytes) = (self.save(), 0);
         report.read.retain(|read| {
@@ -221,7 +227,8 @@ impl Census {
         }
     }
 
-    /// Forgets the batch's shapes, since their addresses may be reused.
+    /// Forgets which shapes have been examined. They are identified by address, and a later batch
+    /// may reuse the addresses.
     pub(crate) fn end_batch(&mut self) {
         self.shapes.clear();
     }

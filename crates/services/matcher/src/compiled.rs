@@ -11,7 +11,7 @@ use portent_proto::control::v1::RuleSet;
 /// The compiled sets that any partition of this process still holds.
 static IN_USE: Mutex<Vec<Weak<CompiledSet>>> = Mutex::new(Vec::new());
 
-/// A rule set's source and its plans.
+/// A rule set's source, and the programs compiled from it.
 pub(crate) struct CompiledSet {
     pub(crate) source: RuleSet,
     pub(crate) program: Program,
@@ -25,7 +25,8 @@ pub(crate) struct GroupSpec<'a> {
     pub(crate) plan: &'a plan::RuleGroup,
     /// A program of only the group's rules.
     pub(crate) program: &'a Arc<Program>,
-    /// By rule name, the version of the set at which the rule's state began.
+    /// By rule name, the rule's generation: the version of the set in which its state was last
+    /// created or reset.
     pub(crate) generations: &'a BTreeMap<String, u64>,
 }
 

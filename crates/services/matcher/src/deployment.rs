@@ -27,10 +27,10 @@ use crate::results::Results;
 use crate::rule_result::{ForecastRule, ForecastRuleId};
 use crate::runner::Runner;
 
-/// How much a rule's allowance of output grows for each millisecond that passes, and for each byte
-/// of input.
+/// How many more bytes of output a rule is allowed for each millisecond that passes.
 const OUTPUT_BYTES_PER_MILLISECOND: usize = 8 << 10;
-const OUTPUT_BYTES_PER_BYTE: usize = 4;
+/// How many more bytes of output a rule is allowed for each byte of input.
+const OUTPUT_BYTES_PER_INPUT_BYTE: usize = 4;
 
 /// All rule sets of one partition, with their engines and the partition's clock.
 #[derive(Default)]
@@ -39,37 +39,45 @@ pub(crate) struct Deployment {
     pub(crate) sets: BTreeMap<String, DeployedSet>,
     /// The number of the last change that has taken effect.
     pub(crate) change_number: u64,
+    /// The time on the partition's clock. `None` until it is first advanced.
     now: Option<Timestamp>,
     /// When the bus stored the last input message.
     stored_ms: i64,
-    /// The size limit of the `blobs` stream, from the latest change that gave it. It decides the
-    /// room.
+    /// The size limit of the stream `blobs`, which holds checkpoints, as given by the latest
+    /// change. `room_bytes` is computed from it.
     pub(crate) blobs_bytes: u64,
+    /// How much state the partition's rules may hold together. `None` until `blobs_bytes` is known.
     room_bytes: Option<usize>,
+    /// Which rules have been suspended or have had state evicted, as last reported.
     limits: LimitStatus,
-    /// The latest cases in which a rule dropped state to stay within a limit, for the report.
+    /// The latest cases in which a rule dropped state to stay within a limit, to report to the
+    /// console.
     shortages: Vec<Shortage>,
-    /// The counts of arriving types and fields, for the report. Only the local stage has them.
+    /// The counts of arriving types and fields, to report to the console. Only the local stage has
+    /// them.
     pub(crate) census: Option<Census>,
     /// The lateness report. Only the local stage on the live clock has one.
     pub(crate) timeliness: Option<Timeliness>,
     /// The attributes of this partition's entities. Empty in the shared stage.
     attributes: Arc<Attributes>,
-    /// A reusable buffer for the values of one bound event.
+    /// A reusable buffer for one reading's values, converted to an event type of a rule set.
     pub(crate) bound: Vec<Value>,
 }
 
 /// One version of a rule set in one partition.
 pub(crate) struct DeployedSet {
+    /// Converts readings to this set's event types.
     pub(crate) binder: Binder,
     pub(crate) groups: Vec<Group>,
-    /// The chunk of readings that is about to run, bound to this set's schemas. A reading that is
-    /// not an event of this set is a bare advance of time.
+    /// The chunk of readings that is about to run, converted to this set's event types. A reading
+    /// of any other type becomes a record that only advances time.
     pub(crate) chunk: Batch,
-    /// The values in `chunk` that could not be read, each with its position, last first.
+    /// The values in `chunk` that could not be converted to their field's type, each with its
+    /// reading's position. They are in reverse order, to be popped from the end.
     pub(crate) bad_values: Vec<(usize, BadValue)>,
     pub(crate) compiled: Arc<CompiledSet>,
-    /// By rule name, the version of the set at which the rule's state began.
+    /// By rule name, the rule's generation: the version of the set in which its state was last
+    /// created or reset.
     generations: BTreeMap<String, u64>,
     /// Whether the set came from a file. The console needs this to restore the set.
     from_file: bool,
@@ -84,9 +92,9 @@ fn limits_of(partition_id: PartitionId, sets: &BTreeMap<String, DeployedSet>) ->
 }
 
 impl DeployedSet {
-    /// Sets up a version of a set. `saved` is the state of the `previous` version if one is given,
-    /// and otherwise of this one. A rule keeps its state if it stays in its group and the
-    /// [`Carryover`] keeps it.
+    /// Sets up a version of a rule set. For an edit, `previous` is the version being replaced and
+    /// `saved` is its state; a rule keeps that state if it stays in its group and [`Carryover`]
+    /// allows it. Without `previous`, `saved` is this version's own state.
     fn new(
         source: RuleSet,
         partition_id: PartitionId,
@@ -115,8 +123,8 @@ impl DeployedSet {
         Ok(Self { binder, groups, chunk, bad_values, compiled, generations, from_file })
     }
 
-    /// Converts the next chunk of readings to this set's event types. The engines then filter it,
-    /// and prefetch the state of these entity clocks.
+    /// Converts the next chunk of readings to this set's event types, into `self.chunk`. Then has
+    /// the engines filter the chunk, and prefetch the state of the entity clocks in `clock_ids`.
     pub(crate) fn prepare_chunk<'r>(
         &mut self,
         readings: impl Iterator<Item = (&'r Reading, &'r [Value])>,
@@ -142,8 +150,8 @@ impl DeployedSet {
         &self.compiled.program
     }
 
-    /// Whether any of the set's rules are placed at `site`: with their entity, by a key, or in one
-    /// partition.
+    /// Whether any of the set's rule groups has this placement: in each entity's partition,
+    /// partitioned by a key, or in a single partition.
     pub(crate) fn has_site(&self, site: &Site) -> bool {
         self.compiled.groups.iter().any(|(group, _)| group.site == *site)
     }
@@ -152,7 +160,8 @@ impl DeployedSet {
         self.compiled.source.version
     }
 
-    /// The first runner. In the local stage that is the only one, and runs the set's local rules.
+    /// The first of the set's runners in this partition. The local stage has at most one, which
+    /// runs the set's local rules.
     #[inline]
     pub(crate) fn runner(&mut self) -> Option<&mut Runner> {
         self.groups.iter_mut().find_map(Group::runner_mut)
@@ -200,13 +209,14 @@ impl Deployment {
         Ok(deployment)
     }
 
-    /// Whether the checkpoint held state that this release could not give back to a rule.
+    /// Whether any rule lost its state on restore, because this release could not load it from the
+    /// checkpoint.
     pub(crate) fn has_lost_rules(&self) -> bool {
         self.groups().filter_map(Group::runner).any(|runner| !runner.engine.lost_rules().is_empty())
     }
 
-    /// Creates the collector for an input message's results. If the last restore lost any rule's
-    /// state, that is reported in it first.
+    /// Creates the `Results` for an input message. If any rule lost its state in the last restore,
+    /// the results start with a report of that.
     pub(crate) fn begin_message(&mut self, input: &StageInput) -> Results {
         let mut results = Results::new(self.partition_id, input);
         for runner in self.runners_mut().filter(|it| !it.engine.lost_rules().is_empty()) {
@@ -231,12 +241,13 @@ impl Deployment {
         self.runners_mut().for_each(|runner| runner.set_room(room_bytes));
     }
 
-    /// Enforces the limits that apply between two messages: each rule's output rate, and the room.
+    /// Enforces the limits that are checked after each input message: each rule's output rate, and
+    /// the total state that the partition's rules may hold (the room).
     pub(crate) fn end_message(&mut self, input: &StageInput, results: &mut Results) {
         let passed_ms = input.stored_ms - std::mem::replace(&mut self.stored_ms, input.stored_ms);
         let earned_bytes = (passed_ms.max(0) as usize)
             .saturating_mul(OUTPUT_BYTES_PER_MILLISECOND)
-            .saturating_add(input.payload.len() * OUTPUT_BYTES_PER_BYTE);
+            .saturating_add(input.payload.len() * OUTPUT_BYTES_PER_INPUT_BYTE);
         for runner in self.runners_mut() {
             runner.between_messages(results, |engine, budget, sink| {
                 budget.end_message(earned_bytes, engine, sink);
@@ -298,7 +309,8 @@ impl Deployment {
         self.sets.values_mut().flat_map(|set| &mut set.groups).filter_map(Group::runner_mut)
     }
 
-    /// The alarm conditions that run on the partition's clock, each with its rule set and entity.
+    /// The alarm conditions that follow the partition's clock instead of an entity's own, each as
+    /// `(rule set, entity, conditions)`.
     pub(crate) fn conditions(&self) -> impl Iterator<Item = (&str, &str, &AlarmConditions)> {
         self.sets.iter().flat_map(|(name, set)| {
             let runners = set.groups.iter().filter_map(Group::runner);
@@ -362,8 +374,8 @@ impl Deployment {
         }
     }
 
-    /// Applies a change, which may add, replace or remove a rule set. `clock_ms` is the time on the
-    /// clock that alarms' delays use.
+    /// Applies a change, which may add, replace or remove a rule set. `clock_ms` is the current
+    /// time on the clock by which the alarm sink measures alarms' delays.
     pub(crate) fn apply(
         &mut self,
         change: Change,
@@ -415,8 +427,8 @@ impl Deployment {
         Ok(())
     }
 
-    /// Sends a version of a set to the predictor partition that runs the set's rules that read
-    /// predictions. Only the first partition of the local stage does so.
+    /// Sends a version of a rule set to the predictor, which runs those of its rules that read
+    /// predictions. Only partition 0 of the local stage sends it, so that it is sent once.
     fn send_to_predictor(&self, set: RuleSet, outbox: &mut Outbox) {
         if let PartitionId { stage: LOCAL_MATCHER, partition: 0, partitions } = self.partition_id {
             let subject =

@@ -1,5 +1,5 @@
-//! Applies the removal of a rule set ahead of its place in the log. That is the way out when the
-//! set makes a partition crash on earlier input again and again.
+//! Applies the removal of a rule set before the partition reaches that change in its input. This
+//! lets an operator remove a set that makes the partition crash repeatedly on earlier input.
 
 use std::collections::BTreeMap;
 
@@ -30,15 +30,16 @@ impl EarlyRemovals {
         self.unapplied.len() > known
     }
 
-    /// The removals to apply now, as changes with `number`, which is that of the last applied
-    /// change.
+    /// Takes the unapplied removals, as changes to apply now. Pass the number of the last applied
+    /// change as `number`, so that applying them does not advance the partition's change number.
     pub(crate) fn take(&mut self, number: u64) -> Vec<Change> {
         let change =
             |set| Change { number, kind: Some(change::Kind::RuleSet(set)), ..Change::default() };
         self.unapplied.drain(..).map(change).collect()
     }
 
-    /// Turns an edit into a removal, if its set has already been removed ahead of time.
+    /// Turns an edit of a rule set into a removal, by clearing its source, if a later removal of
+    /// that set has already been applied early.
     pub(crate) fn blank_if_removed(&self, change: &mut Change) {
         if let Some(change::Kind::RuleSet(set)) = &mut change.kind
             && self.removals.get(&set.name).is_some_and(|removal| change.number < *removal)

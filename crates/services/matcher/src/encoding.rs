@@ -5,5 +5,5 @@ pub(crate) fn encode(state: &impl serde::Serialize) -> Vec<u8> {
     postcard::to_io(state, Vec::new()).expect(ENCODABLE)
 }
 
-/// The reason why encoding cannot fail.
+/// The `expect` message for encoding the matcher's state, which cannot fail.
 pub(crate) const ENCODABLE: &str = "the matcher's state holds nothing that postcard refuses";

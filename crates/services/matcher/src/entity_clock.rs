@@ -8,7 +8,8 @@ use smallvec::SmallVec;
 /// One entity's alarm conditions in one rule set.
 pub(crate) type AlarmConditions = Conditions<AlarmDetail>;
 
-/// One entity's alarm conditions, by rule set. Trailing sets without any may be left out.
+/// One entity's alarm conditions, by rule set index. It may be shorter than the number of sets: the
+/// remaining sets have no conditions.
 pub(crate) type Alarms = SmallVec<[AlarmConditions; 1]>;
 
 /// An entity, with the id of its clock in the engines and its alarm conditions.
@@ -32,5 +33,6 @@ impl EntityClock<'_> {
     }
 }
 
-/// For each entity clock of an old partition: the new partitions that take it, and its id in each.
+/// Where a repartition moves entity clocks. For each clock id of an old partition, it lists the new
+/// partitions that take the clock, each with the clock's id there.
 pub(crate) type ClockMoves = Vec<Vec<(usize, usize)>>;

@@ -1,4 +1,5 @@
-//! A group of rules that run together, and what one partition does for it.
+//! A rule group in one partition, which either runs its rules, forwards events to the partitions
+//! that do, or has no part in it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -28,17 +29,19 @@ pub(crate) struct Group {
 enum Role {
     Runs(Box<Runner>),
     Forwards(Router),
+    /// The group runs in another stage or partition, and this one sends it nothing.
     Elsewhere,
 }
 
 /// Decides which events a group needs, and which partition of the shared stage gets each.
 pub(crate) struct Router {
+    /// Drops the events that none of the group's rules would react to.
     prefilter: Prefilter,
     /// How the group is placed: spread over partitions by a key, or in a single one.
     site: Site,
-    /// The shape in which each event type is forwarded.
+    /// By event type, the shape (type name and field names) in which its events are forwarded.
     shapes: Vec<Arc<Shape>>,
-    /// The target of events that have no routing key.
+    /// The partition that gets the events of types that have no routing key.
     home: u32,
     partitions: u32,
 }
@@ -70,7 +73,7 @@ impl Group {
         Ok(Self { name: plan.name.clone(), program: program.clone(), role })
     }
 
-    /// `None` unless the rules run here.
+    /// The runner, which owns the group's engine. `None` unless the rules run in this partition.
     #[inline]
     pub(crate) fn runner(&self) -> Option<&Runner> {
         if let Role::Runs(runner) = &self.role { Some(runner) } else { None }
@@ -87,13 +90,13 @@ impl Group {
         rules.filter_map(|(number, rule)| Some((&*rule.name, self.runner()?.engine.usage(number))))
     }
 
-    /// `None` unless this partition forwards events to the group.
+    /// The router. `None` unless this partition forwards events to the group.
     pub(crate) fn router(&self) -> Option<&Router> {
         if let Role::Forwards(router) = &self.role { Some(router) } else { None }
     }
 
-    /// The partition that needs an event, and the shape to send it in. `None` if it is not
-    /// forwarded.
+    /// The partition of the shared stage to forward an event to, and the shape to send it in.
+    /// `None` if the group does not need the event from this partition.
     #[inline]
     pub(crate) fn route(&mut self, event: Event, now: Timestamp) -> Option<(u32, Arc<Shape>)> {
         let Role::Forwards(router) = &mut self.role else { return None };
@@ -112,7 +115,8 @@ impl Group {
         inputs.any(|input| types.contains(&*self.program.schemas()[input.ty].name))
     }
 
-    /// `None` unless the rules run here.
+    /// The reporter, which converts the engine's output. `None` unless the rules run in this
+    /// partition.
     pub(crate) fn reporter(&self) -> Option<&Reporter> {
         self.runner().map(|runner| &runner.reporter)
     }

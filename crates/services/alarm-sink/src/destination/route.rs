@@ -14,6 +14,7 @@ pub(crate) struct Route {
     pub(crate) rule_sets: Option<Vec<String>>,
     pub(crate) rules: Option<Vec<String>>,
     pub(crate) min_level: u32,
+    /// By attribute name, the values that the alarm's entity may have for it.
     pub(crate) attributes: BTreeMap<String, Vec<String>>,
 }
 

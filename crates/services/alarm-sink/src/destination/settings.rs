@@ -15,19 +15,27 @@ use super::route::Route;
 use super::{Destination, Limits, Protocol};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const LONGEST_PERIOD: Duration = Duration::from_secs(90 * 24 * 3_600);
+const MAX_SETTING_PERIOD: Duration = Duration::from_secs(90 * 24 * 3_600);
 
-/// One destination's entry. Each kind refuses the keys that it has no use for.
+/// One destination's entry in the destinations file. Each kind of destination refuses the keys that
+/// it does not use. `docs/guides/delivery.md` describes the keys.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Settings {
     pub(crate) url: Option<TextSource>,
+    /// The key with which webhook requests are signed.
     pub(crate) secret: Option<TextSource>,
+    /// The whole `Authorization` header.
     authorization: Option<TextSource>,
+    /// How long an Alertmanager alert fires unless it is sent again, such as "5min".
     pub(super) resolve_after: Option<String>,
+    /// How long to retry an update, such as "3d".
     give_up_after: Option<String>,
     timeout: Option<String>,
+    /// The most requests at a time.
     concurrency: Option<usize>,
+    /// The period, such as "1min", over which the updates of a flood (a burst of one rule's alarms)
+    /// are collected and then sent together.
     pub(super) group_floods: Option<String>,
     rule_sets: Option<Alternatives>,
     rules: Option<Alternatives>,
@@ -53,12 +61,18 @@ enum Alternatives {
 #[serde(expecting = "expected text, { file = \"PATH\" } or { env = \"NAME\" }")]
 pub(crate) enum TextSource {
     Text(String),
+    /// Several texts, which are joined with spaces.
     List(Vec<String>),
-    File { file: PathBuf },
-    Variable { env: String },
+    File {
+        file: PathBuf,
+    },
+    Variable {
+        env: String,
+    },
 }
 
 impl Settings {
+    /// Parses `url`, which may list several. File paths are relative to `folder`.
     pub(super) fn urls(&self, folder: &Path) -> Result<Vec<Url>> {
         let text =
             self.url.as_ref().context("`url` is missing")?.read(folder).context("the URL")?;
@@ -106,6 +120,7 @@ impl Settings {
         Ok(Destination { name, limits, route, notifies_on_replay: false, url, protocol, client })
     }
 
+    /// Builds the filter that selects the destination's alarms.
     fn route(&self) -> Result<Route> {
         let min_level = self.min_level.unwrap_or(0);
         ensure!(min_level <= 6, "`min_level` must be from 0 to 6");
@@ -125,7 +140,7 @@ impl Settings {
 }
 
 impl Alternatives {
-    /// The alternatives as text, spelt as an alarm's attributes are.
+    /// Formats the alternatives as text, in the form in which alarms carry attribute values.
     fn texts(&self) -> Vec<String> {
         match self {
             Self::Text(text) => vec![text.clone()],
@@ -141,12 +156,13 @@ impl Alternatives {
 pub(super) fn period(key: &str, given: &Option<String>, default: Duration) -> Result<Duration> {
     let Some(text) = given else { return Ok(default) };
     let period = humantime::parse_duration(text).ok();
-    period.filter(|period| !period.is_zero() && *period <= LONGEST_PERIOD).with_context(|| {
+    period.filter(|period| !period.is_zero() && *period <= MAX_SETTING_PERIOD).with_context(|| {
         format!("`{key}` must be a period of up to 90 days, such as \"30s\", \"5min\" or \"3d\"")
     })
 }
 
 impl TextSource {
+    /// Reads the text, and trims it. File paths are relative to `folder`.
     fn read(&self, folder: &Path) -> Result<String> {
         let text = match self {
             Self::Text(text) => text.clone(),

@@ -34,12 +34,14 @@ static EVICTIONS: LazyLock<Counter<u64>> = LazyLock::new(|| {
     telemetry::counter("portent.alarm.evictions", "Alarms that were closed to make room")
 });
 
-/// One partition's alarms. It reads a [`MatchLog`], and writes a [`TransitionLog`].
+/// The state of one partition's alarms. The stage reads [`MatchLog`]s, and sends their updates to
+/// the register in [`TransitionLog`]s.
 #[derive(Default)]
 struct LifecycleStage {
     installation: String,
     partition: u32,
-    /// By the name of the sending stage, since each has a clock of its own.
+    /// A board for each stage that sends matches, by the stage's name. They are separate because
+    /// each such stage has its own clock.
     boards: BTreeMap<String, Board<AlarmDetail>>,
     /// The updates that a repartition has caused, which are sent with the next message.
     unsent: Vec<Alarm>,
@@ -120,8 +122,8 @@ impl LifecycleStage {
     /// Applies one entry to its sender's board, and passes the resulting updates to `listener`.
     fn apply(&mut self, entry: MatchEntry, listener: &mut dyn FnMut(Update<AlarmDetail>)) {
         let MatchEntry { mut source, clock_ms, kind } = entry;
-        // The predictor has no clock. The matcher sends ticks and lists of rules on its behalf, so
-        // they share a board.
+        // The predictor has no clock, so its alarms go on the local matcher's board. The matcher
+        // sends the ticks and the lists of deployed rules for both.
         if source == PREDICTOR {
             source = LOCAL_MATCHER.to_owned();
         }

@@ -16,12 +16,13 @@ fn matched(source: &str, clock_ms: Option<i64>, id: &str, late: bool) -> MatchLo
     MatchLog::of(source, clock_ms, Kind::Match(matched))
 }
 
+/// A log with one tick from the stage `source`. `paused_ms` is the length of a preceding outage.
 fn tick(source: &str, clock_ms: i64, paused_ms: i64) -> MatchLog {
     MatchLog::of(source, Some(clock_ms), Kind::Tick(Tick { paused_ms }))
 }
 
-/// Returns a function that gives a message to a freshly restored stage, and describes what a
-/// webhook would get.
+/// Returns a function that restores the stage from its last saved state, gives it one message, and
+/// returns the resulting updates as text, such as "i-a raised late".
 fn stage() -> impl FnMut(MatchLog) -> String {
     let mut saved = Bytes::new();
     move |log| {
@@ -54,7 +55,7 @@ fn late_matches_are_delivered_as_a_late_alarm_of_their_own() {
 }
 
 #[test]
-fn each_source_keeps_its_own_time_and_the_predictor_borrows_the_matchers() {
+fn each_sending_stage_has_its_own_clock_but_the_predictor_uses_the_local_matchers() {
     let mut give = stage();
     assert_eq!(give(matched(PREDICTOR, None, "p", false)), "i-p raised");
     assert_eq!(give(matched(SHARED_MATCHER, Some(0), "s", false)), "i-s raised");
@@ -119,7 +120,7 @@ fn an_eviction_closes_the_alarm_and_names_the_entity_that_is_over_its_share() {
 }
 
 #[test]
-fn an_alarm_that_the_matcher_evicts_is_a_condition_that_names_its_rule() {
+fn an_alarm_evicted_by_the_matcher_raises_a_health_condition_that_names_its_rule() {
     let (_, mut outbox) = run_small_stage([raised("T1", 0), ended("T1", EndReason::Evicted)]);
     let (condition, _, text) = outbox.drain_incidents().next().unwrap();
     assert!(condition == HealthCondition::OutOfRoom && text.contains("`overheated`"), "{text}");

@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 use portent_proto::alarm::v1::Alarm;
 use portent_proto::state::v1::RuleRate;
 
-/// A flood begins when a rule has raised more than this many alarms within [`WINDOW_MS`], and ends
-/// below [`ENDS_BELOW`].
+/// A flood begins when a rule has raised more than this many alarms within [`WINDOW_MS`].
 const BEGINS_ABOVE: usize = 10;
 /// A flood ends when fewer than this many of its rule's alarms are within [`WINDOW_MS`].
 const ENDS_BELOW: usize = 5;
 /// The period over which a rule's new alarms are counted.
 const WINDOW_MS: i64 = 10 * 60_000;
 
-/// The rules that have raised an alarm within the window, by set and name.
+/// The recent alarm times and current flood of each rule that has raised an alarm within
+/// [`WINDOW_MS`], by rule set and rule name.
 pub(super) struct FloodDetector(BTreeMap<(String, String), RuleRate>);
 
 impl FloodDetector {
@@ -58,7 +58,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_flood_is_one_rules_and_lasts_until_its_alarms_thin_out() {
+    fn a_flood_covers_one_rule_and_lasts_until_its_alarm_rate_drops() {
         let mut saved = Vec::new();
         let mut raise = |rule: &str, second: i64| {
             let mut floods = FloodDetector::restore(std::mem::take(&mut saved));

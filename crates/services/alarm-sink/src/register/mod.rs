@@ -36,8 +36,9 @@ static OPEN: LazyLock<Gauge<u64>> = LazyLock::new(|| {
 });
 
 struct Register {
+    /// The serial number given to the latest update.
     serial: u64,
-    /// Needs no limit of its own, as the stages that raise alarms are bounded.
+    /// The open alarms. They need no limit here, as each life cycle stage limits its own.
     open: OpenAlarms,
     floods: FloodDetector,
     shelved_alarms: ShelvedAlarms,
@@ -72,9 +73,9 @@ impl Register {
         Ok(Self { serial, open, floods, shelved_alarms, catalog, catalog_source })
     }
 
-    /// Fills in the fields that only the register knows. An alarm's first update fixes its
-    /// attributes, its flood and whether a warning is shelved, so that all its updates go to the
-    /// same destinations.
+    /// Fills in the fields that only the register knows: serial number, attributes, flood id and so
+    /// on. The attributes, the flood and whether an early warning is shelved are decided at an
+    /// alarm's first update, so that all its updates go to the same destinations.
     fn complete(&mut self, alarm: &mut Alarm, stored_ms: i64) {
         self.serial += 1;
         alarm.serial = self.serial;
@@ -143,7 +144,8 @@ impl Stage for Register {
 }
 
 impl Drop for Register {
-    /// Zeroes the gauge, as another replica reports the open alarms from now on.
+    /// Sets the gauge of open alarms to 0, since the replica that takes over the register reports
+    /// it from now on.
     fn drop(&mut self) {
         OPEN.record(0, &[]);
     }
@@ -155,7 +157,8 @@ mod tests {
 
     use super::*;
 
-    /// Gives a message to a register that is restored each time, and returns the completed updates.
+    /// Restores a register from `saved`, gives it one message, and saves it again. Returns the
+    /// updates that it stores.
     fn handle(saved: &mut Bytes, log: TransitionLog) -> Vec<Alarm> {
         let mut register = Register::open(saved.clone()).unwrap();
         let mut outbox = Outbox::default();
@@ -170,6 +173,7 @@ mod tests {
         handle(saved, TransitionLog { alarms: vec![alarm], ..TransitionLog::default() }).remove(0)
     }
 
+    /// An update of the alarm with the id "a".
     fn update(revision: u32, change: Change, state: AlarmState) -> Alarm {
         let (id, entity, sensor) = ("a".to_owned(), "T1".to_owned(), "AAA8".to_owned());
         let update = Some(Update { change: change.into(), ..Update::default() });
@@ -212,7 +216,7 @@ mod tests {
     }
 
     #[test]
-    fn just_one_update_of_an_alarm_is_listed_however_often_it_ends() {
+    fn an_alarm_is_listed_once_even_if_it_ends_several_times() {
         let (saved, mut trail) = (&mut Bytes::new(), Vec::new());
         for (change, state, expected) in [
             (Change::Raised, AlarmState::Raised, 1),

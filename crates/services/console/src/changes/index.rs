@@ -1,5 +1,5 @@
-//! The in-memory index of the log of changes, which stores every version of the rule sets and the
-//! catalog. The index has every version, but not their text.
+//! The in-memory index of the log of changes. The log stores every version of the rule sets and the
+//! catalog, each as a numbered change. The index lists every version, but without its text.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -21,7 +21,7 @@ pub(crate) enum Document {
     Catalog,
 }
 
-/// One version, and where to find its text.
+/// One version of a document, and where the log holds its text.
 #[derive(Clone)]
 pub(crate) struct Revision {
     pub(crate) version: Version,
@@ -62,7 +62,7 @@ impl fmt::Display for Document {
     }
 }
 
-/// The version number of a change's content.
+/// A mutable reference to the version number of the rule set or catalog in `content`.
 pub(super) fn number_of(content: &mut Kind) -> &mut u64 {
     match content {
         Kind::RuleSet(set) => &mut set.version,
@@ -79,20 +79,20 @@ pub(super) fn digest(content: &mut Kind) -> u128 {
     })
 }
 
-/// A change's options, with `note` unless the caller has given a note.
+/// Returns `options`, with `note` filled in if the caller gave no note.
 pub(crate) fn with_default_note(options: Option<ChangeOptions>, note: String) -> ChangeOptions {
     let options = options.unwrap_or_default();
     if options.note.is_empty() { ChangeOptions { note, ..options } } else { options }
 }
 
 impl Revision {
-    /// Whether the version has text. One without marks the removal of its document.
+    /// Whether the version has text. A version without text records that its document was removed.
     pub(crate) fn has_text(&self) -> bool {
         self.version.source_bytes > 0
     }
 
-    /// Whether the version may be stored in a blob. Half the payload limit leaves a margin for the
-    /// change's other fields.
+    /// Whether the version is large enough that it may have been stored as a blob. The threshold is
+    /// half of a message's limit, to allow for the change's other fields.
     pub(super) fn may_be_in_blob(&self) -> bool {
         self.version.source_bytes > MAX_PAYLOAD_BYTES as u64 / 2
     }
@@ -143,7 +143,7 @@ impl Index {
         self.latest(document).map_or(0, |latest| latest.version.number)
     }
 
-    /// The latest version of each document, including one that removes it.
+    /// The latest version of each document, even if that version is a removal.
     pub(crate) fn latest_revisions(&self) -> impl Iterator<Item = &Revision> {
         self.documents.values().filter_map(|revisions| revisions.last())
     }
@@ -175,7 +175,8 @@ impl Index {
         }
     }
 
-    /// As [`Self::find`], but number 0 means the last version with text before the latest.
+    /// Finds the target of a rollback. As [`Self::find`], but number 0 means the previous version,
+    /// skipping removals.
     pub(crate) fn find_earlier(&self, document: &Document, number: u64) -> Result<Revision> {
         if number > 0 {
             return self.find(document, number);

@@ -1,5 +1,6 @@
-//! Reads and extends the log of changes, which is the only record of the versions of rule sets and
-//! the catalog.
+//! Reads and appends to the log of changes, which is the only record of the versions of rule sets
+//! and the catalog. A *change* is one numbered entry of that log. A *document* is a rule set or the
+//! catalog.
 
 mod index;
 mod prune;
@@ -31,7 +32,7 @@ use crate::roles::Authorship;
 use crate::status::{from_bus, with_timeout};
 
 const MAX_NOTE_BYTES: usize = 1_024;
-/// How long a call waits for its change to take effect, unless it gives a time itself.
+/// How long a call waits for its change to take effect, if the request sets no `wait_ms`.
 const DEFAULT_WAIT_MS: u32 = 60_000;
 
 /// How long a change may take to store, including outages and conflicts with other replicas.
@@ -57,6 +58,7 @@ pub(crate) struct IndexFollower {
 /// `after`.
 struct Proposal {
     after: u64,
+    /// The change's number.
     number: u64,
     payload: Bytes,
 }
@@ -91,8 +93,8 @@ impl IndexFollower {
         }
     }
 
-    /// Waits for the next entry. Returns `None` if NATS has lost part of what has been read, so
-    /// that the index must be rebuilt.
+    /// Waits for the log's next entry. Returns `None` if NATS has lost entries or blobs that were
+    /// already indexed, so that the index must be rebuilt.
     async fn next_entry(&self, reader: &mut Reader) -> Result<Option<Entry>, BusError> {
         loop {
             if let Ok(step) = tokio::time::timeout(BLOB_CHECK_INTERVAL, reader.read()).await {
@@ -114,7 +116,8 @@ impl IndexFollower {
 }
 
 impl Changes {
-    /// Makes the handle and the task that fills its index. Nothing is read until that task runs.
+    /// Creates a [`Changes`] and the task that fills its index. Nothing is read until that task
+    /// runs.
     pub(crate) fn open(platform: Platform) -> (Self, IndexFollower) {
         let (sender, index) = watch::channel(Index::default());
         (Self { platform: platform.clone(), index }, IndexFollower { platform, index: sender })
@@ -153,9 +156,9 @@ impl Changes {
         change.and_then(|change| change.kind).ok_or_else(gone)
     }
 
-    /// Stores `content` as the next version of its document, unless the latest version is the same,
-    /// and waits for it to take effect. `allow` may refuse the change, given the index that the
-    /// change would follow.
+    /// Stores `content` as the next version of its document, unless it equals the latest version,
+    /// and waits for it to take effect. `allow` sees the current index before each attempt to
+    /// store, and can refuse the change with an error.
     pub(crate) async fn commit(
         &self,
         content: Kind,
@@ -166,8 +169,8 @@ impl Changes {
         self.commit_above(0, content, options, by, allow).await
     }
 
-    /// Stores the latest version again under a new number. Fails as ABORTED if another version has
-    /// come since.
+    /// Stores `present`, a document's latest version, again under a new version number. Fails with
+    /// ABORTED if the document has changed meanwhile.
     pub(crate) async fn renew(
         &self,
         present: &Revision,
@@ -209,8 +212,8 @@ impl Changes {
         }
     }
 
-    /// As [`Self::commit`], but the resulting version number is above `floor`, even if a version up
-    /// to `floor` has the same content.
+    /// As [`Self::commit`], but the resulting version number is always above `floor`: equal content
+    /// is stored again if its latest version is numbered `floor` or less.
     async fn commit_above(
         &self,
         floor: u64,
@@ -258,8 +261,8 @@ impl Changes {
             unchanged,
             behind: Vec::new(),
         };
-        // If the log has lost its end, the matcher has seen higher change numbers, which must not
-        // be reused.
+        // If NATS has lost the log's last entries, the matcher has already applied change numbers
+        // that the log lacks. Those numbers must not be reused.
         let applied = last_applied(&self.platform).await.map_err(from_bus)?;
         self.catch_up().await.map_err(from_bus)?;
         let blobs = retry_while_unavailable(|| self.platform.bus().usage(BLOBS.name)).await;
@@ -311,8 +314,9 @@ impl Changes {
         }
     }
 
-    /// Retries a compare-and-set append until the index shows that this change, or another, has
-    /// taken the position. From then on no earlier try can be stored, however late it reaches NATS.
+    /// Retries a compare-and-set append until the index has a change after `proposal.after`,
+    /// whether this one or a competing one. After that, a delayed earlier attempt can no longer
+    /// succeed.
     async fn append_until_decided(&self, proposal: &Proposal) -> Result<(), BusError> {
         let Proposal { after, ref payload, .. } = *proposal;
         let span = Span::child_or_root(None, "console");

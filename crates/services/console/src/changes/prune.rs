@@ -8,7 +8,8 @@ use portent_runtime::streams::{BLOBS, CONTROL};
 
 use super::{Changes, Revision, last_applied};
 
-/// Outdated versions may take up to the size of the stream `blobs` divided by this.
+/// Outdated versions (all but a document's latest two) may use at most `1 / OUTDATED_SIZE_DIVISOR`
+/// of the stream `blobs`.
 const OUTDATED_SIZE_DIVISOR: u64 = 16;
 
 impl Changes {
@@ -23,8 +24,8 @@ impl Changes {
         }
         large.sort_by_key(|revision| Reverse(revision.sequence));
         let blobs = retry_while_unavailable(|| self.platform.bus().usage(BLOBS.name)).await?;
-        // A change that no partition runs with yet may still have to be passed on to the stages, so
-        // it must stay.
+        // Keep changes that the matcher has not applied yet: the relay stage may still have to read
+        // them and pass them on.
         let applied = last_applied(&self.platform).await?;
         let mut bytes = 0;
         for Revision { version, sequence, .. } in large {

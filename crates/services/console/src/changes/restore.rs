@@ -13,18 +13,20 @@ use super::{Changes, Document, Index, rollout};
 use crate::roles::Authorship;
 use crate::status::with_timeout;
 
-/// The note that a restored version gets.
-const NOTE: &str = "restored from a checkpoint, as NATS has lost it";
+/// The note that is shown with a restored version in its document's history.
+const RESTORED_NOTE: &str = "restored from a checkpoint, as NATS has lost it";
 
 /// A version of a document, as found in a checkpoint.
 struct RunningVersion {
     content: Kind,
     version: u64,
+    /// Whether the version came from a watched file, and not through the API.
     from_file: bool,
 }
 
 impl RunningVersion {
-    /// Whether the log lacks this version, and has had no change to its document since `since_ms`.
+    /// Whether this version should be restored: the log lacks it, and its document has not been
+    /// changed since `since_ms`.
     fn is_lost(&self, index: &Index, since_ms: i64) -> bool {
         let latest = index.latest(&Document::of(&self.content)).map(|latest| &latest.version);
         latest.is_none_or(|it| it.number < self.version && it.time_ms < since_ms)
@@ -44,7 +46,7 @@ impl Changes {
         Ok(true)
     }
 
-    /// The rule sets, and the catalog, that run in a later version than the log has.
+    /// The names of the documents for which a checkpoint holds a later version than the log does.
     pub(crate) async fn names_with_lost_versions(&self) -> Result<Vec<String>, BusError> {
         let mut running = self.running_versions().await?;
         self.catch_up().await?;
@@ -59,7 +61,7 @@ impl Changes {
             if !self.query(|index| Ok(running.is_lost(index, loss_ms))).await? {
                 continue;
             }
-            let options = ChangeOptions { note: NOTE.to_owned(), wait_ms: Some(0) };
+            let options = ChangeOptions { note: RESTORED_NOTE.to_owned(), wait_ms: Some(0) };
             let by = Authorship { author: author.to_owned(), from_file: running.from_file };
             let allow = |index: &Index| {
                 let is_lost = running.is_lost(index, loss_ms);
@@ -79,13 +81,13 @@ impl Changes {
     async fn running_versions(&self) -> Result<Vec<RunningVersion>, BusError> {
         let partition =
             retry_while_unavailable(|| rollout::most_advanced_partition(&self.platform)).await?;
-        // Treat a damaged checkpoint as empty. Its own stage reports the damage.
+        // Treat a damaged checkpoint as empty. The stage that owns it reports the damage.
         let saved =
             async |stage| self.platform.saved_state(stage, partition).await.unwrap_or_default();
         let catalog = SemanticState::decode(saved(SEMANTIC).await).unwrap_or_default().catalog;
         let rules = LocalState::decode(saved(LOCAL_MATCHER).await).unwrap_or_default().deployment;
-        // The checkpoint does not say whether the catalog came from a file. If it did, the file's
-        // follower applies it again.
+        // The checkpoint does not say whether the catalog came from a file, so assume that it did
+        // not. If it did, the task that watches the file deploys it again.
         let catalog = catalog.filter(|it| it.version > 0);
         let catalog = catalog.map(|it| RunningVersion {
             version: it.version,

@@ -1,5 +1,5 @@
-//! What the matcher's partitions report: the change that each runs with, its rules' limits, and
-//! how late its events arrive.
+//! Reads the reports (`Applied`) of the matcher's partitions. A report gives the last change that
+//! the partition has applied, the rules that have reached a limit, and how late events arrive.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -14,12 +14,13 @@ use prost::Message;
 
 const STAGES: [&str; 2] = [LOCAL_MATCHER, SHARED_MATCHER];
 const CONCURRENT_READS: usize = 32;
+/// The most rules that [`limited_rules`] returns.
 const MAX_LIMITED_RULES: usize = 1_000;
 const INITIAL_BACKOFF: Duration = Duration::from_millis(10);
 const MAX_BACKOFF: Duration = Duration::from_millis(250);
 
-/// Waits until every matcher partition runs with `change`. Returns the partitions that are still
-/// behind after `limit`, or at shutdown.
+/// Waits until every matcher partition has applied the change numbered `change`. Returns the
+/// partitions that are still behind after `limit`, or at shutdown.
 pub(super) async fn wait(platform: &Platform, change: u64, limit: Duration) -> Vec<Laggard> {
     let partitions = |stage| (0..platform.partitions()).map(move |partition| (stage, partition));
     let mut behind: BTreeSet<(usize, u32)> = (0..STAGES.len()).flat_map(partitions).collect();
@@ -61,13 +62,13 @@ pub(crate) async fn reports(platform: &Platform) -> Result<Vec<Applied>, BusErro
     stream::iter(all).map(read).buffered(CONCURRENT_READS).try_collect().await
 }
 
-/// The number of the latest change that any partition runs with. Retries during an outage of NATS.
+/// The highest change number that any matcher partition has applied. Retries while NATS is down.
 pub(crate) async fn last_applied(platform: &Platform) -> Result<u64, BusError> {
     let reports = retry_while_unavailable(|| reports(platform)).await?;
     Ok(reports.iter().map(|applied| applied.change).max().unwrap_or_default())
 }
 
-/// The partition whose local rules run with the latest change.
+/// The partition of the matcher's local stage that has applied the highest change number.
 pub(super) async fn most_advanced_partition(platform: &Platform) -> Result<u32, BusError> {
     let local = reports(platform).await?.into_iter().step_by(STAGES.len()).zip(0..);
     Ok(local.max_by_key(|(applied, _)| applied.change).map_or(0, |(_, partition)| partition))

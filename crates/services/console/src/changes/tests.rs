@@ -18,13 +18,14 @@ fn waiting(wait_ms: u32) -> ChangeOptions {
     ChangeOptions { wait_ms: Some(wait_ms), ..ChangeOptions::default() }
 }
 
+/// Stores `source` as the catalog's next version.
 async fn commit(changes: &Changes, source: &str, wait_ms: u32) -> Receipt {
     let content = Kind::Catalog(Catalog { version: 0, source: source.to_owned() });
     changes.commit(content, waiting(wait_ms), Default::default(), |_| Ok(())).await.unwrap()
 }
 
 #[tokio::test]
-async fn a_write_in_doubt_makes_one_version() {
+async fn a_write_whose_acknowledgement_is_lost_stores_exactly_one_version() {
     for (is_stored, has_rival, expected) in
         [(true, false, 1), (false, false, 1), (true, true, 1), (false, true, 2)]
     {

@@ -9,7 +9,8 @@ use xxhash_rust::xxh3::Xxh3;
 
 use crate::changes::Document;
 
-/// A folder of rule sets, or the catalog's file. Each may come from a ConfigMap of its own.
+/// What is watched: a folder of rule sets, or the catalog's file. They are watched separately, as
+/// they may come from different Kubernetes ConfigMaps.
 #[derive(Clone)]
 pub(super) enum FileSource {
     Rules(PathBuf),
@@ -19,7 +20,7 @@ pub(super) enum FileSource {
 /// The contents of the watched files at one moment.
 pub(super) struct Edition {
     pub(super) files: BTreeMap<Document, File>,
-    /// A hash of the files' texts, equal in every replica that has the same ones.
+    /// A hash of the files' texts. Replicas with identical files have the same digest.
     pub(super) digest: u64,
     /// When a file was last written, added or removed.
     pub(super) written_ms: i64,

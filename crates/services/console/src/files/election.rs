@@ -1,5 +1,6 @@
 //! Decides which edition (the contents of the watched files at one moment) is deployed while
-//! replicas have different ones. Replicas with the chosen edition raise a heartbeat counter.
+//! replicas have different ones. Each replica that has the chosen edition regularly increments a
+//! shared counter, the heartbeat.
 //!
 //! Files carry no version, so a replica that lags looks just like one that has been rolled back. An
 //! edition that has never been seen is chosen at once. One that was replaced earlier needs evidence
@@ -12,32 +13,35 @@ use portent_proto::state::v1::FileEditions;
 use portent_runtime::{Platform, now_ms};
 use prost::Message;
 
-/// The time between two rounds, in each of which a replica reads its files.
+/// The time between two rounds of the election. In each round, a replica rereads its files.
 pub(super) const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 /// How many replaced editions are remembered.
-const MAX_EARLIER: usize = 256;
+const MAX_EARLIER_EDITIONS: usize = 256;
 
 /// After this long without a heartbeat, assume that no replica has the chosen edition.
 const HEARTBEAT_TIMEOUT: Duration = POLL_INTERVAL.saturating_mul(5);
 
 /// After this long without a heartbeat, an older edition is chosen even if its files were not
-/// rewritten, as is needed when a Kubernetes rollout was undone halfway. It is longer than a
-/// kubelet takes to update a ConfigMap, or a pod to be replaced.
+/// rewritten. This covers a Kubernetes rollout that was undone halfway. The timeout is longer than
+/// Kubernetes takes to update a ConfigMap or to replace a pod.
 pub(super) const OLD_EDITION_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
 /// The election's result for one replica's edition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum EditionStatus {
     Chosen,
-    /// Another replica has the chosen edition, or had it moments ago.
+    /// A different edition is chosen, and another replica has it or had it moments ago.
     Outvoted,
-    /// No replica has the chosen edition, but this replica's is older.
+    /// No replica has the chosen edition any more, but this replica's edition was replaced earlier,
+    /// and there is no evidence yet that it is wanted again.
     Stale,
 }
 
 /// One replica's part in choosing the edition to deploy, through a record that all replicas share.
 pub(super) struct Election {
+    /// The shared record: the chosen edition's digest, its heartbeat, and the digests of earlier
+    /// editions.
     record: KvEntry,
     /// The digest of this replica's edition, if it was the chosen one in the last round.
     last_chosen: Option<u64>,
@@ -76,7 +80,9 @@ impl Election {
             if editions.present != digest {
                 editions.earlier.retain(|earlier| *earlier != digest);
                 editions.earlier.push(editions.present);
-                editions.earlier.drain(..editions.earlier.len().saturating_sub(MAX_EARLIER));
+                editions
+                    .earlier
+                    .drain(..editions.earlier.len().saturating_sub(MAX_EARLIER_EDITIONS));
                 (editions.present, editions.since_ms) = (digest, now_ms());
             }
             editions.heartbeat += 1;
@@ -90,8 +96,8 @@ impl Election {
         }
     }
 
-    /// The status of this replica's edition, given the shared record. Call it once per round, as it
-    /// also times the heartbeat.
+    /// Decides the status of this replica's edition from the shared record. Call this exactly once
+    /// per round, as it also counts the rounds since the heartbeat last changed.
     fn decide(&mut self, editions: &FileEditions, digest: u64, written_ms: i64) -> EditionStatus {
         let heartbeat = (editions.present, editions.heartbeat);
         let before = self.last_heartbeat.filter(|(last_heartbeat, _)| *last_heartbeat == heartbeat);
@@ -118,56 +124,67 @@ mod tests {
     use super::*;
     use crate::testing::installation;
 
-    const OLD: u64 = 1;
-    const NEW: u64 = 2;
+    const OLD_DIGEST: u64 = 1;
+    const NEW_DIGEST: u64 = 2;
+    /// A time at which files were written, before any election.
     const LONG_AGO: i64 = 0;
+    /// A time at which files were written, after every election.
     const JUST_NOW: i64 = i64::MAX;
 
-    /// Sets up one replica with the old edition, and one that has got the new edition chosen.
+    /// Sets up two replicas in mid-rollout: the first has the old edition, and the second has the
+    /// new edition, which is chosen.
     async fn rollout() -> (Platform, Election, Election) {
         let (platform, _) = installation().await;
         let [mut old, mut new] = [(); 2].map(|()| Election::new(&platform, "rules"));
-        assert_eq!(old.run_round(OLD, LONG_AGO).await, Ok(Chosen));
-        assert_eq!(new.run_round(NEW, LONG_AGO).await, Ok(Chosen));
-        assert_eq!(old.run_round(OLD, LONG_AGO).await, Ok(Outvoted));
+        assert_eq!(old.run_round(OLD_DIGEST, LONG_AGO).await, Ok(Chosen));
+        assert_eq!(new.run_round(NEW_DIGEST, LONG_AGO).await, Ok(Chosen));
+        assert_eq!(old.run_round(OLD_DIGEST, LONG_AGO).await, Ok(Outvoted));
         (platform, old, new)
     }
 
     /// How long it takes for the old edition to be chosen, and its status just before that.
-    async fn wait(replica: &mut Election, written_ms: i64) -> (Duration, EditionStatus) {
+    async fn time_until_chosen(
+        replica: &mut Election,
+        written_ms: i64,
+    ) -> (Duration, EditionStatus) {
         let mut waited = Duration::ZERO;
         let mut last = Chosen;
-        while let outcome @ (Outvoted | Stale) = replica.run_round(OLD, written_ms).await.unwrap() {
+        while let outcome @ (Outvoted | Stale) =
+            replica.run_round(OLD_DIGEST, written_ms).await.unwrap()
+        {
             (waited, last) = (waited + POLL_INTERVAL, outcome);
         }
         (waited, last)
     }
 
     #[tokio::test(start_paused = true)]
-    async fn no_old_edition_counts_while_a_replica_has_the_new_one() {
+    async fn an_old_edition_is_never_chosen_while_a_replica_has_the_new_one() {
         let (platform, mut old, mut new) = rollout().await;
         let mut replacement = Election::new(&platform, "rules");
         for _ in 0..2 * OLD_EDITION_TIMEOUT.as_secs() / POLL_INTERVAL.as_secs() {
-            assert_eq!(new.run_round(NEW, LONG_AGO).await, Ok(Chosen));
-            assert_eq!(old.run_round(OLD, LONG_AGO).await, Ok(Outvoted));
-            assert_eq!(replacement.run_round(OLD, JUST_NOW).await, Ok(Outvoted));
+            assert_eq!(new.run_round(NEW_DIGEST, LONG_AGO).await, Ok(Chosen));
+            assert_eq!(old.run_round(OLD_DIGEST, LONG_AGO).await, Ok(Outvoted));
+            assert_eq!(replacement.run_round(OLD_DIGEST, JUST_NOW).await, Ok(Outvoted));
         }
     }
 
     #[tokio::test(start_paused = true)]
-    async fn an_old_edition_that_is_left_alone_counts_only_after_a_long_wait() {
+    async fn an_old_edition_with_unchanged_files_is_chosen_only_after_a_long_wait() {
         let (platform, ..) = rollout().await;
         let mut restarted = Election::new(&platform, "rules");
-        assert_eq!(wait(&mut restarted, LONG_AGO).await, (OLD_EDITION_TIMEOUT, Stale));
+        assert_eq!(time_until_chosen(&mut restarted, LONG_AGO).await, (OLD_EDITION_TIMEOUT, Stale));
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_rollback_counts_at_once_in_place_and_soon_in_new_pods() {
+    async fn a_rollback_is_chosen_at_once_in_a_running_replica_and_after_a_timeout_in_a_new_one() {
         let (platform, _, mut new) = rollout().await;
-        assert_eq!(new.run_round(OLD, LONG_AGO).await, Ok(Chosen));
-        assert_eq!(new.run_round(NEW, LONG_AGO).await, Ok(Chosen));
+        assert_eq!(new.run_round(OLD_DIGEST, LONG_AGO).await, Ok(Chosen));
+        assert_eq!(new.run_round(NEW_DIGEST, LONG_AGO).await, Ok(Chosen));
 
         let mut successor = Election::new(&platform, "rules");
-        assert_eq!(wait(&mut successor, JUST_NOW).await, (HEARTBEAT_TIMEOUT, Outvoted));
+        assert_eq!(
+            time_until_chosen(&mut successor, JUST_NOW).await,
+            (HEARTBEAT_TIMEOUT, Outvoted)
+        );
     }
 }

@@ -42,13 +42,14 @@ struct FileFollower {
     console: Arc<Console>,
     source: FileSource,
     election: Election,
-    /// Each file as it was last applied, with its document's version number just before that.
+    /// Each file as it was last applied, with the version number that its document had just before.
     applied: BTreeMap<Document, (File, u64)>,
+    /// The raised health condition of each file or folder that cannot be deployed.
     faults: BTreeMap<PathBuf, Indicator>,
 }
 
-/// The options and authorship of a change from a file. It does not wait for the rollout, since
-/// there is no caller to tell.
+/// The options and authorship for a change that comes from a file. Such a change does not wait to
+/// take effect, since there is no caller to answer.
 fn file_change_options() -> (Option<ChangeOptions>, Authorship) {
     let options = ChangeOptions { wait_ms: Some(0), ..ChangeOptions::default() };
     (Some(options), Authorship { author: String::new(), from_file: true })
@@ -65,7 +66,8 @@ impl FileFollower {
         let mut last_digest = None;
         loop {
             match self.source.read() {
-                // An unreadable folder does not mean that its sets should be removed.
+                // Report the error and leave the rule sets deployed: an unreadable folder is not an
+                // empty one.
                 Err(unreadable) => {
                     self.applied.clear();
                     self.set_fault(&path, Some(unreadable.to_string()));
@@ -81,13 +83,13 @@ impl FileFollower {
                     }
                 }
             }
-            self.record_metric();
+            self.record_fault_count();
             sleep(POLL_INTERVAL).await;
         }
     }
 
-    /// Whether the replicas' election has chosen these file contents for deployment. It is asked
-    /// again before each change, as other contents may have been chosen meanwhile.
+    /// Whether the replicas' election has chosen this edition for deployment. Call this before each
+    /// change, as another edition may have been chosen meanwhile.
     async fn is_chosen(&mut self, edition: &Edition) -> Result<bool> {
         let outcome =
             self.election.run_round(edition.digest, edition.written_ms).await.map_err(from_bus)?;
@@ -131,7 +133,8 @@ impl FileFollower {
         Ok(())
     }
 
-    /// The files that have changed since they were last applied, or whose documents have.
+    /// The files to deploy: those whose text, or whose document's latest version, has changed since
+    /// the file was last applied.
     fn changed_files<'e>(
         &self,
         edition: &'e Edition,
@@ -146,7 +149,7 @@ impl FileFollower {
         edition.files.iter().filter(|(document, file)| !is_applied(document, file)).collect()
     }
 
-    /// The sets whose files are gone.
+    /// The names of the rule sets that came from files which no longer exist.
     fn orphans(&self, edition: &Edition, index: &Index) -> Vec<String> {
         let is_orphan = |name: &String| {
             matches!(self.source, FileSource::Rules(_))
@@ -158,8 +161,8 @@ impl FileFollower {
 
     /// Deploys one file. If the file has an error, that is reported and the running version stays.
     async fn deploy(&mut self, document: &Document, file: &File) -> Result<()> {
-        // Read the version first, so that one that another replica stores meanwhile is not mistaken
-        // for this file's.
+        // Read the version number before deploying. If another replica stores a version meanwhile,
+        // the number then differs, and the next round checks this file again.
         let changes = &self.console.rules.changes;
         let version = changes.query(|index| Ok(index.latest_number(document))).await?;
         let fault = match file.text.clone() {
@@ -198,7 +201,7 @@ impl FileFollower {
         indicator.set(Some(text));
     }
 
-    fn record_metric(&self) {
+    fn record_fault_count(&self) {
         let about = "Files of rules or the catalog that cannot be deployed";
         let gauge =
             meter().u64_gauge("portent.console.faulty_files").with_description(about).build();

@@ -1,8 +1,8 @@
-//! Searches a stream from its end.
+//! Searches a stream from its end, newest message first.
 //!
-//! The bus reads only forwards, so a search steps back through ever longer ranges of sequences, and
-//! keeps no more than a page of each. This relies on each stream holding one kind of message, and
-//! being trimmed only from the front.
+//! The bus reads only forwards. So a search reads a short range of sequence numbers at the end, and
+//! then ever longer ranges before it, keeping at most one page of items from each. This relies on
+//! each stream holding one kind of message, and on only its oldest messages being deleted.
 
 use std::collections::{HashSet, VecDeque};
 use std::ops::RangeInclusive;
@@ -19,16 +19,19 @@ use tonic::Result;
 use crate::pagination::{ItemPosition, PageRequest, ResultPage};
 use crate::status::{last_sequence, with_timeout};
 
-/// How many sequences a search reads in its first step back.
+/// How many messages the first range of a search covers.
 const FIRST_RANGE_LENGTH: u64 = 2;
+/// The most messages that one range of a search covers.
 const MAX_RANGE_LENGTH: u64 = 16_384;
 
-/// A page stays below the 4 MiB that gRPC clients take by default, unless one item is larger.
+/// The largest page, unless a single item is larger. It is below the default limit of gRPC clients,
+/// 4 MiB.
 const MAX_PAGE_BYTES: usize = 3 << 20;
 
 /// A search that has taken this long returns what it has, and the next page goes on from there.
 const PAGE_TIME_LIMIT: Duration = Duration::from_secs(2);
 
+/// Answers `ListDeadLetters`.
 pub(crate) async fn dead_letters(
     platform: &Platform,
     request: ListDeadLettersRequest,
@@ -58,8 +61,9 @@ pub(crate) fn matches_filter(value: &str, filter: &str) -> bool {
     filter.is_empty() || value == filter
 }
 
-/// Finds one page of the wanted items in a stream whose messages are each an `L`, newest first. The
-/// search goes no further back than an item for which `is_earliest` is true.
+/// Finds one page of the wanted items in a stream, newest first. Each message is decoded as an `L`,
+/// from which `items_of` takes the items. The search goes no further back than an item for which
+/// `is_earliest` is true.
 pub(crate) async fn search<L: Message + Default, T: Message>(
     platform: &Platform,
     stream: Stream,
@@ -112,8 +116,8 @@ pub(crate) fn page_of<T: Message>(
     newest.into_page(next)
 }
 
-/// Visits the messages in a range of sequences. Returns whether the first of the range is still
-/// stored; if not, there is nothing earlier to read.
+/// Visits the messages in a range of sequence numbers. Returns whether the range's first message is
+/// still stored; if not, there is nothing earlier to read.
 async fn read_range<L: Message + Default>(
     platform: &Platform,
     filter: &str,
@@ -141,7 +145,9 @@ async fn read_range<L: Message + Default>(
 struct PageBuffer<T> {
     /// Oldest first.
     items: VecDeque<(ItemPosition, T)>,
+    /// The most items in a page.
     size: usize,
+    /// The encoded size of `items`.
     bytes: usize,
     /// Whether an older item has been dropped because the page was full.
     overflowed: bool,

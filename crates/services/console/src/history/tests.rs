@@ -8,7 +8,8 @@ use super::*;
 use crate::alarms::list as alarms;
 use crate::testing::{installation, publish};
 
-/// Stores messages of 0 to 4 alarms, whose times count from 0. Returns how many alarms that is.
+/// Stores `messages` messages with 0 to 4 alarms each. The alarms have the times 0, 1, 2 and so on.
+/// Returns the number of alarms.
 async fn fill(platform: &Platform, messages: i64) -> i64 {
     let mut times = 0..;
     for message in 0..messages {
@@ -55,7 +56,7 @@ async fn pages_of_any_size_give_each_alarm_once_and_newest_first() {
 }
 
 #[tokio::test]
-async fn the_newest_few_are_found_without_reading_the_rest() {
+async fn the_newest_alarms_are_found_without_reading_the_whole_stream() {
     let (platform, bus) = installation().await;
     fill(&platform, 5_000).await;
     let page = Some(Page { size: 20, token: String::new() });
@@ -78,7 +79,7 @@ async fn the_search_for_an_alarms_trail_ends_where_it_was_raised() {
 }
 
 #[tokio::test]
-async fn large_letters_come_in_pages_that_any_client_takes() {
+async fn pages_of_large_dead_letters_stay_below_the_grpc_message_limit() {
     let (platform, _) = installation().await;
     for id in 0..20 {
         let payload = vec![0; 500 << 10].into();

@@ -2,7 +2,8 @@
 //! partition reports its counts of these, called a census.
 //!
 //! A type may be rare and a field optional, and devices send much that has no rule yet. So a
-//! missing name is a problem only while a misspelling of it arrives. Other differences are notes.
+//! missing name is a *problem* (a health condition) only while a misspelling of it arrives. Other
+//! differences are *notes*, which are only displayed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,13 +15,15 @@ use portent_runtime::health::HealthCondition;
 use super::problem::Problem;
 
 /// A type that no rule reads is forgotten this long after its last reading.
-const SHOWN_FOR_MS: i64 = 24 * 3_600_000;
+const UNREAD_TYPE_EXPIRY_MS: i64 = 24 * 3_600_000;
 
+/// The most names in one message, and the most notes of one kind.
 const MAX_LISTED: usize = 5;
 
 /// The censuses of all partitions, merged.
 #[derive(Default)]
 pub(super) struct Census {
+    /// The event types that rules read, each with what has arrived of it.
     read: Vec<ReadType>,
     /// The types that arrive and that no rule reads, each with whether any set has a schema for it.
     unread: BTreeMap<String, bool>,
@@ -57,7 +60,8 @@ fn quoted(name: &String) -> String {
     format!("`{name}`")
 }
 
-/// Among the fields that arrive but are not in the schema, the name most like a missing field's.
+/// The name that most resembles the missing `field`, among the fields that arrive in readings of
+/// `ty` but are not in its schema.
 fn nearest<'t>(ty: &'t ReadType, field: &MissingField) -> Option<&'t str> {
     nearest_name(ty.undeclared.iter().map(String::as_str), &field.name)
 }
@@ -70,7 +74,8 @@ impl Census {
                 let total = read.entry((&part.rule_set, &part.name));
                 total.and_modify(|total| add(total, part)).or_insert_with(|| part.clone());
             }
-            let recent = census.unread.iter().filter(|it| now_ms - it.arrival_ms < SHOWN_FOR_MS);
+            let recent =
+                census.unread.iter().filter(|it| now_ms - it.arrival_ms < UNREAD_TYPE_EXPIRY_MS);
             unread.extend(recent.map(|it| (it.name.clone(), it.is_declared)));
         }
         Self { read: read.into_values().collect(), unread }
@@ -91,6 +96,7 @@ impl Census {
         })
     }
 
+    /// A health condition for each missing type or field of which a misspelling arrives.
     pub(super) fn problems(&self) -> Vec<Problem> {
         let types = self.missing_types().filter_map(|ReadType { rule_set, name, rule, .. }| {
             let mut undeclared = self.unread.iter().filter(|(_, is_declared)| !**is_declared);
@@ -113,7 +119,8 @@ impl Census {
     }
 
     /// Describes the differences that do not raise a health condition. A type or field that never
-    /// arrives is mentioned only if some unknown name does, which may be meant for it.
+    /// arrives is mentioned only if an unknown name does arrive, which the device may be sending in
+    /// its place.
     pub(super) fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
         if !self.unread.is_empty() {
@@ -179,23 +186,25 @@ mod tests {
         Applied { censuses, ..Applied::default() }
     }
 
-    /// The numbers of problems and of notes.
+    /// How many problems, and how many notes, the partitions' reports give when merged.
     fn counts(partitions: &[Applied]) -> (usize, usize) {
         let census = Census::merge(partitions, 0);
         (census.problems().len(), census.notes().len())
     }
 
     #[test]
-    fn a_type_is_a_problem_only_if_it_is_misspelt_and_the_right_one_comes_nowhere() {
+    fn a_misspelt_type_is_a_problem_only_while_no_partition_gets_the_correct_name() {
         let of_type = |name| partition(0, false, &[], &[name]);
         assert_eq!(counts(&[of_type("Temprature")]), (1, 1));
         assert_eq!(counts(&[of_type("Temprature"), partition(1, true, &[], &[])]), (0, 1));
         assert_eq!(counts(&[of_type("Position"), of_type("Temperature2")]), (0, 1));
-        assert!(Census::merge(&[of_type("Temprature")], SHOWN_FOR_MS).problems().is_empty());
+        assert!(
+            Census::merge(&[of_type("Temprature")], UNREAD_TYPE_EXPIRY_MS).problems().is_empty()
+        );
     }
 
     #[test]
-    fn a_name_with_another_first_letter_is_another_name() {
+    fn a_name_with_a_different_first_letter_is_not_a_misspelling() {
         let mut of_type = partition(0, false, &[], &["Activated"]);
         of_type.censuses[0].read[0].name = "Deactivated".to_owned();
         assert_eq!(counts(&[of_type]), (0, 1));
@@ -206,7 +215,7 @@ mod tests {
     }
 
     #[test]
-    fn a_misspelt_field_is_a_problem_and_one_that_is_optional_is_not_even_a_note() {
+    fn a_misspelt_field_is_a_problem_but_an_absent_optional_field_is_not_reported() {
         let lacking = |readings, undeclared| partition(readings, false, undeclared, &[]);
         assert_eq!(counts(&[lacking(0, &[]), lacking(1, &["celcius"])]), (1, 0));
         assert_eq!(counts(&[lacking(1, &["celcius"]), partition(1, true, &[], &[])]), (0, 0));

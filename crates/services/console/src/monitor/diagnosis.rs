@@ -1,4 +1,5 @@
-//! Gathers the replicas' health conditions, and derives those that no one replica can know.
+//! Diagnoses the installation: gathers the health conditions that replicas report, and derives
+//! those that need a view of all replicas, such as a missing component.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -34,10 +35,15 @@ struct Inputs<'a> {
     partitions: u32,
     /// The streams that count as full, each with the fraction of its limit in use.
     full_streams: Vec<(Stream, f64)>,
+    /// How many tuning jobs are queued or running.
     open_jobs: usize,
+    /// The rules that have been suspended or have had state evicted.
     limited_rules: Vec<LimitedRule>,
+    /// The statistics on late events. `None` if no partition has reported any.
     timeliness: Option<Timeliness>,
+    /// The types and fields that arrive, compared with those that rules read.
     census: Census,
+    /// The latest report of each matcher partition.
     reports: Vec<Applied>,
 }
 
@@ -88,15 +94,15 @@ fn reader_of(stream: Stream) -> Option<&'static str> {
 }
 
 impl Inputs<'_> {
-    /// All diagnoses, with the last component of the pipeline first, since a component holds up
-    /// those before it.
+    /// Merges the replicas' own findings with the `derived` problems. Components late in the
+    /// pipeline come first, since their problems may be what blocks the earlier ones.
     fn diagnoses(&self, derived: Vec<(&str, Problem)>) -> Vec<Diagnosis> {
         let mut seen = HashSet::new();
         let reported = self.replicas.iter().flat_map(|replica| {
             replica.findings.iter().map(move |finding| (replica.component.as_str(), finding))
         });
-        // Drop duplicates: replicas often share a cause, and the components of one process share
-        // its findings.
+        // Drop duplicates. Several replicas often report the same finding, and a finding about a
+        // whole process is reported by each component in that process.
         let reported = reported.filter(|(component, finding)| {
             seen.insert((&finding.text, (!finding.is_of_process).then_some(*component)))
         });
@@ -142,7 +148,8 @@ impl Inputs<'_> {
             return vec![missing];
         }
         let mut problems = Vec::new();
-        // The console is never reported as held up: it writes only when a change is made.
+        // Whether a full stream blocks this component. The console is exempt, as it writes only
+        // when a user makes a change.
         let blocks = |stream: &Stream| {
             component.waits_for(*stream)
                 && reader_of(*stream) != Some(component.name)
@@ -172,8 +179,8 @@ impl Inputs<'_> {
         problems
     }
 
-    /// Describes how the stage `name` is behind, or lacks owners for its partitions. `None` if it
-    /// is not, or has not reported yet.
+    /// Describes the lag of the stage `name`, or that some of its partitions have no replica.
+    /// `None` if the stage keeps up, or has not reported yet.
     fn describe_lag(&self, name: &str, replicas: &[&Replica]) -> Option<String> {
         // A replica's first report has no stages.
         if replicas.iter().all(|replica| replica.stages.is_empty()) {
@@ -237,7 +244,7 @@ mod tests {
     }
 
     #[test]
-    fn a_cause_comes_before_what_it_holds_up() {
+    fn a_lagging_component_is_listed_before_the_components_that_it_blocks() {
         assert_eq!(diagnosed(0, &[]), [""; 0]);
         let expected = [
             "matcher is 12 s behind in 3 of the 4 partitions of `matcher`, with 70 messages \
@@ -250,7 +257,7 @@ mod tests {
     }
 
     #[test]
-    fn a_stage_that_waits_for_room_is_not_told_to_grow() {
+    fn a_stage_blocked_by_a_full_stream_gets_no_advice_to_add_replicas() {
         let diagnosed = diagnosed(3, &[streams::MATCHES]);
         let matcher = Vec::from_iter(diagnosed.iter().filter(|line| line.starts_with("matcher")));
         assert_eq!(matcher, ["matcher is held up by alarm-sink, whose stream `matches` is full"]);

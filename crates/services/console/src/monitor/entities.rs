@@ -19,33 +19,39 @@ use crate::status::{from_bus, last_sequence};
 
 const MAX_ENTITIES: usize = 100_000;
 
-/// With more messages than this waiting, the view skips to the present.
+/// If more messages than this are waiting to be read, the view skips them and continues at the end
+/// of the stream.
 const MAX_LAG_MESSAGES: u64 = 5_000;
 
 #[derive(Default)]
 pub(super) struct Entities {
     by_name: HashMap<Text, EntityState>,
-    /// The sequence of the last live message read. It is the cursor that clients get.
+    /// The sequence number of the last new message read from the stream of events. Clients get it
+    /// as their cursor, to ask for later changes.
     pub(super) sequence: u64,
+    /// Whether entities have been dropped to stay within [`MAX_ENTITIES`].
     has_evicted: bool,
 }
 
 struct EntityState {
-    /// The sequence at which this last changed. A client with a lower cursor has not seen the
-    /// change.
+    /// The stream's sequence number when this entity last changed. A client with a lower cursor has
+    /// not seen the change.
     changed: u64,
+    /// The time of the entity's latest event.
     time_ms: i64,
+    /// The latest position, with the time of the event that gave it.
     position: Option<(i64, Position)>,
 }
 
-/// Replaces `events` with those of one message.
+/// Clears `events`, and fills it with the events in one message.
 fn events_in(entry: Entry, events: &mut Readings) {
     events.clear();
     batches_in(entry).for_each(|batch| _ = batch.events.unwrap_or_default().read_into(events));
 }
 
-/// The batches of one message, leaving out the catalog's reports of silence, which the entities did
-/// not send. A malformed message gives none; the matcher has stored it as a dead letter.
+/// Decodes the event batches in one message. Skips the catalog's reports of silent entities, since
+/// those are not signs of life. A malformed message gives no batches; the matcher has stored it as
+/// a dead letter.
 pub(super) fn batches_in(entry: Entry) -> impl Iterator<Item = EventBatch> {
     let entries = EventLog::decode(entry.payload).unwrap_or_default().entries;
     entries.into_iter().filter_map(|entry| match entry.kind? {
@@ -72,8 +78,8 @@ fn position(shape: &Shape, values: &[Value]) -> Option<Position> {
 }
 
 impl Entities {
-    /// The entities that have changed after `cursor`. With 0, all of them with their attributes,
-    /// including those that only the catalog lists.
+    /// The entities that have changed after `cursor`. A cursor of 0 gives all entities with their
+    /// attributes, including those that are in the catalog but have sent nothing.
     pub(super) fn since(&self, cursor: u64, catalog: &Catalog) -> Vec<Entity> {
         let changed = self.by_name.iter().filter(|(_, state)| state.changed > cursor);
         let mut entities = Vec::from_iter(changed.map(|(name, state)| Entity {
@@ -138,12 +144,14 @@ impl View for Entities {
     }
 }
 
+/// Applies the stored events up to the sequence number `end`, and marks the view as loaded.
 async fn read_history(platform: &Platform, shared: &SharedView<Entities>, end: u64) -> Result<()> {
     let mut reader = platform.read(&EVENTS.all(), Cursor::default());
     let mut events = Readings::default();
     while reader.cursor().sequence < end {
         events_in(reader.next().await.map_err(from_bus)?, &mut events);
-        // Mark these changes as newer than any client's cursor.
+        // Clients may already hold the current sequence number as their cursor. Use a higher one,
+        // so that they still get the entities found in these old events.
         let unseen = shared.view().sequence + 1;
         shared.view().apply(&events, unseen);
         tokio::task::yield_now().await;
@@ -152,6 +160,7 @@ async fn read_history(platform: &Platform, shared: &SharedView<Entities>, end: u
     Ok(())
 }
 
+/// Applies the events after the sequence number `end` as they arrive.
 async fn read_live(platform: &Platform, shared: &SharedView<Entities>, end: u64) -> Result<()> {
     let after = |sequence| platform.read(&EVENTS.all(), Cursor { sequence, ..Cursor::default() });
     let mut reader = after(end);

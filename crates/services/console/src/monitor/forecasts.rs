@@ -13,6 +13,7 @@ use tonic::Result;
 use super::view::{MAX_LISTED, SharedView, View};
 use crate::status::{from_bus, last_sequence};
 
+/// The most open forecasts that the view keeps.
 const MAX_OPEN: usize = 100_000;
 const MAX_PREDICTIONS: usize = 20_000;
 
@@ -32,8 +33,8 @@ fn probability(report: &Report) -> f64 {
 }
 
 impl Forecasts {
-    /// The likeliest [`MAX_LISTED`] open forecasts that `is_wanted` selects, and how many it
-    /// selects in all.
+    /// The [`MAX_LISTED`] most probable open forecasts among those that `is_wanted` selects, and
+    /// the total number selected.
     pub(super) fn open(&self, is_wanted: impl Fn(&Report) -> bool) -> (Vec<Report>, usize) {
         let mut wanted = Vec::from_iter(self.open.values().filter(|report| is_wanted(report)));
         let total = wanted.len();
@@ -82,7 +83,7 @@ impl View for Forecasts {
                 shared.set_loaded();
             }
             let entry = reader.next().await.map_err(from_bus)?;
-            // Skip a malformed message. `Watch` reports it.
+            // Skip a malformed message. The API's `Watch` call reports it to clients.
             let reports = ForecastLog::decode(entry.payload).unwrap_or_default().reports;
             reports.into_iter().for_each(|report| shared.view().apply(report));
             tokio::task::yield_now().await;

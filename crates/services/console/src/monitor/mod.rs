@@ -1,4 +1,5 @@
-//! `MonitorService`: the installation's current state, from views that all clients share.
+//! `MonitorService`: the installation's current state. It is answered from views: in-memory state
+//! that follows a stream, and that all clients share.
 
 mod alarms;
 mod census;

@@ -1,4 +1,5 @@
-//! Sorts one entity's events into series of numbers.
+//! Splits one entity's events into time series for plotting: one for each event type, sensor and
+//! numeric field.
 
 use std::collections::{BTreeMap, HashMap};
 use std::mem::take;
@@ -12,23 +13,24 @@ use portent_proto::{text_of, to_wire};
 
 const MAX_SERIES: usize = 256;
 
-/// A response is full with this many points. A point takes 16 bytes, and gRPC clients take 4 MiB by
-/// default.
+/// A response is sent once it has this many points. At 16 bytes each, they stay below the default
+/// limit of gRPC clients, 4 MiB.
 const MAX_POINTS_PER_RESPONSE: usize = 100_000;
 
 /// The fields that may name an event's sensor, in order of preference.
 const SENSOR_FIELDS: [&str; 2] = ["mac", "sensor"];
 
-/// Collects one entity's events as series of numbers, until they are taken as a response.
+/// Collects one entity's events into time series, until [`Self::take`] turns them into a response.
 #[derive(Default)]
 pub(super) struct Plotter {
     /// The names of the key field and the attributes, which are the same in every event and are not
     /// plotted.
     constants: Vec<String>,
-    /// Keyed by event type and sensor.
+    /// The series by event type and sensor.
     sources: BTreeMap<(String, String), SensorSeries>,
     series_count: usize,
     unsent_point_count: usize,
+    /// The voided events that the client has not been told about yet.
     voided: Vec<VoidedEvent>,
 }
 
@@ -37,6 +39,7 @@ pub(super) struct Plotter {
 struct SensorSeries {
     /// By field, the times and values that have not been sent.
     points: HashMap<String, (Vec<f64>, Vec<f64>)>,
+    /// The time of the latest event.
     latest_ms: Option<i64>,
     /// The latest event, if it has not been sent.
     unsent: Option<(Arc<Shape>, Vec<Value>)>,
@@ -150,12 +153,14 @@ fn type_and_sensor(shape: &Shape, values: &[Value]) -> (String, String) {
     (shape.ty.clone(), sensor.map_or_else(String::new, |(_, it)| text_of(it)))
 }
 
+/// Whether `field` is one of `constants`, the fields that are the same in all of an entity's
+/// events.
 fn is_constant(constants: &[String], field: &str) -> bool {
     constants.iter().any(|constant| constant.eq_ignore_ascii_case(field))
 }
 
-/// Whether a field only repeats the event's time, as a file's time column does. Unless the field is
-/// named `time`, small numbers do not count, since they may be equal by chance.
+/// Whether a field holds the event's own time, in any unit, as a file's time column does. A small
+/// number may equal the time by chance, so it counts only in a field named `time`.
 fn is_time(field: &str, value: &Value, time_ms: i64) -> bool {
     let number = value.as_double().filter(|it| *it > 1e8 || field.eq_ignore_ascii_case("time"));
     number.is_some_and(|number| {

@@ -10,8 +10,9 @@ use portent_runtime::health::{HealthCondition, Indicator};
 #[derive(Debug)]
 pub(super) struct Problem {
     pub(super) condition: HealthCondition,
+    /// What the condition is about, such as a stream, a stage or `set/rule`.
     pub(super) subject: String,
-    /// The rest of a sentence that begins with the component's name.
+    /// The description, worded to follow the component's name, as in "is not running".
     pub(super) text: String,
 }
 
@@ -32,8 +33,8 @@ pub(super) struct ProblemMetrics(Mutex<BTreeMap<(HealthCondition, String), Indic
 impl ProblemMetrics {
     /// Makes the metrics show exactly these problems, and clears any earlier ones.
     pub(super) fn export(&self, platform: &Platform, problems: &[(&str, Problem)]) {
-        // Use a separate component name, so that the console does not report these as its own
-        // conditions.
+        // Raise them under the component name "installation", so that they are not taken for
+        // conditions of this console replica.
         let health = platform.health().of_component("installation");
         let mut raised = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let mut stale = std::mem::take(&mut *raised);

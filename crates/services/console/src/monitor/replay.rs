@@ -1,4 +1,4 @@
-//! The time on the replay clock, which is the watermark of the last batch of events.
+//! Finds the time on the replay clock, which is the watermark of the latest batch of events.
 
 use futures_util::StreamExt;
 use portent_bus::Bookmark;
@@ -11,11 +11,12 @@ use tonic::Result;
 
 use crate::status::{from_bus, last_sequence};
 
-/// How many messages to search back for a watermark. Changes of rules carry none, so this allows
-/// for a few of them in every partition.
+/// The most messages to search back for a watermark. Messages that change the rules have no
+/// watermark, so this allows for a few such changes in every partition.
 const MAX_MESSAGES_SEARCHED: u64 = 1_024;
 
-/// A cache: the stream's last sequence when it was last read, and the replay clock's time then.
+/// Finds the replay clock's time. It caches the last sequence number that it has searched in the
+/// stream of events, and the time that it found.
 #[derive(Default)]
 pub(super) struct ReplayClock(Mutex<(u64, Option<i64>)>);
 

@@ -35,8 +35,9 @@ impl View for Replicas {
             }
             let entry = reader.next().await.map_err(from_bus)?;
             let Ok(replica) = Replica::decode(entry.payload) else { continue };
-            // Measure age by NATS's storage times, so that no clocks need agree. The console
-            // reports too, so new messages keep coming.
+            // Measure a report's age against the newest report, by NATS's timestamps, so that the
+            // replicas' clocks need not agree. Newer reports keep coming, since the console reports
+            // too.
             let since_ms = entry.stored_ms - MISSED_REPORTS * STATUS_INTERVAL.as_millis() as i64;
             let Self(replicas) = &mut *shared.view();
             replicas.insert(entry.subject, (entry.stored_ms, replica));

@@ -24,7 +24,7 @@ use crate::status::{from_bus, last_sequence};
 use crate::tuning::datasets;
 
 /// How often a response is sent even if there are no new points.
-const HEARTBEAT: Duration = Duration::from_secs(2);
+const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(2);
 
 /// New points are batched for this long, which is too short to notice.
 const BATCHING_DELAY: Duration = Duration::from_millis(50);
@@ -34,6 +34,7 @@ const MAX_ENTITIES: usize = 10_000;
 
 pub(super) type Responses = BoxStream<'static, Result<ReadSeriesResponse>>;
 
+/// Answers `ReadSeries`, from the named data set or else from the stream of events.
 pub(super) async fn read(console: &Console, request: ReadSeriesRequest) -> Result<Responses> {
     let platform = &console.platform;
     let catalog = console.catalogs.current().await?;
@@ -49,6 +50,7 @@ pub(super) async fn read(console: &Console, request: ReadSeriesRequest) -> Resul
     Ok(stream::iter(responses.await??).map(Ok).boxed())
 }
 
+/// Creates a plotter that leaves out the key field and the entity's attributes.
 fn plotter(catalog: &Catalog, key_field: String, entity: &str) -> Plotter {
     let attributes = catalog.attributes_of(entity).map(|(name, _)| name.to_owned());
     Plotter::new(attributes.chain([key_field]).collect())
@@ -75,8 +77,8 @@ async fn live(
             {
                 if let Ok(entry) = read {
                     for batch in batches_in(entry.map_err(from_bus)?) {
-                        visit(batch.voided, &entity, |event, values| plotter.void(event, values));
-                        visit(batch.events, &entity, |event, values| plotter.add(event, values));
+                        for_each_row_of(batch.voided, &entity, |event, values| plotter.void(event, values));
+                        for_each_row_of(batch.events, &entity, |event, values| plotter.add(event, values));
                     }
                     tokio::task::yield_now().await;
                 }
@@ -85,7 +87,7 @@ async fn live(
                 if has_just_caught_up || plotter.is_full() || due <= Instant::now() {
                     let cursor = reader.cursor().sequence;
                     yield ReadSeriesResponse { cursor, ..plotter.take(caught_up) };
-                    due = Instant::now() + HEARTBEAT;
+                    due = Instant::now() + KEEP_ALIVE_INTERVAL;
                 } else if caught_up && plotter.has_unsent() {
                     due = due.min(Instant::now() + BATCHING_DELAY);
                 }
@@ -95,13 +97,14 @@ async fn live(
 }
 
 /// Calls `take` with each of a table's rows that belong to `entity`.
-fn visit(table: Option<Table>, entity: &str, mut take: impl FnMut(&Reading, &[Value])) {
+fn for_each_row_of(table: Option<Table>, entity: &str, mut take: impl FnMut(&Reading, &[Value])) {
     let mut rows = Readings::default();
     _ = table.unwrap_or_default().read_into(&mut rows);
     let own = rows.iter().filter(|(row, _)| row.entity.as_str() == entity);
     own.for_each(|(row, values)| take(row, values));
 }
 
+/// Builds all the responses for one entity of a data set, by default the first by name.
 fn from_dataset(
     table: Table,
     entity: Option<String>,

@@ -1,4 +1,4 @@
-//! Reports the rules that have recently dropped state to stay within a limit.
+//! Reports shortages: cases in which a rule has recently dropped state to stay within a limit.
 
 use std::collections::BTreeMap;
 
@@ -7,10 +7,11 @@ use portent_runtime::health::HealthCondition;
 
 use super::problem::Problem;
 
+/// How long a shortage is reported after it happened.
 const SHOWN_FOR_MS: i64 = 20 * 60_000;
 const MAX_SHOWN: usize = 20;
 
-/// A health condition for each rule, or entity of a rule, that has recently had state dropped.
+/// A health condition for each recent shortage, once for each rule and affected entity.
 pub(super) fn problems(reports: &[Applied], now_ms: i64) -> Vec<Problem> {
     let all = reports.iter().filter_map(|it| it.limits.last()).flat_map(|it| &it.shortages);
     let recent = all.filter(|it| now_ms - it.arrival_ms < SHOWN_FOR_MS);

@@ -14,7 +14,8 @@ async fn console() -> Console {
     Console::new(platform, changes, Default::default())
 }
 
-/// Stores one event of type `Gps`. The fields are JSON without its braces.
+/// Stores one event of type `Gps`. `fields` is a JSON object without its braces. With
+/// `is_roll_call`, the event is the catalog's report of a silent entity.
 async fn store(console: &Console, entity: &str, time_ms: i64, fields: &str, is_roll_call: bool) {
     let line = format!(r#"{{"type":"Gps","time":{time_ms},"vehicle":"{entity}",{fields}}}"#);
     let batch =
@@ -27,7 +28,7 @@ async fn store(console: &Console, entity: &str, time_ms: i64, fields: &str, is_r
 
 /// Lists each entity's name, time and latitude. Also returns the next cursor.
 async fn entities(console: &Console, cursor: u64) -> (Vec<(String, i64, Option<f64>)>, u64) {
-    // The clock is paused, so this returns once the views have nothing left to do.
+    // Let the views' tasks catch up. Tokio's clock is paused, so the sleep ends once they are idle.
     tokio::time::sleep(Duration::from_millis(1)).await;
     let request = Request::new(ListEntitiesRequest { cursor });
     let listed = console.list_entities(request).await.unwrap().into_inner();
@@ -38,7 +39,7 @@ async fn entities(console: &Console, cursor: u64) -> (Vec<(String, i64, Option<f
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_entity_is_at_its_latest_sound_position_and_a_cursor_gives_only_news() {
+async fn an_entity_has_its_latest_valid_position_and_a_cursor_lists_only_later_changes() {
     let console = console().await;
     store(&console, "T1", 20, r#""lat":57,"lon":11"#, false).await;
     store(&console, "T1", 10, r#""lat":50,"lon":11"#, false).await;
@@ -55,7 +56,7 @@ async fn an_entity_is_at_its_latest_sound_position_and_a_cursor_gives_only_news(
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_series_has_one_entitys_numbers_from_the_past_and_then_live() {
+async fn a_series_streams_one_entitys_stored_values_and_then_its_new_ones() {
     let console = console().await;
     store(&console, "T1", 10, r#""mac":"A","speed":5,"open":true,"note":"x""#, false).await;
     store(&console, "T2", 10, r#""mac":"A","speed":6"#, false).await;
@@ -78,7 +79,7 @@ async fn a_series_has_one_entitys_numbers_from_the_past_and_then_live() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_series_goes_on_from_a_cursor() {
+async fn a_series_resumes_from_a_cursor() {
     let console = console().await;
     let first_after = async |cursor| {
         let request = ReadSeriesRequest { entity: Some("T1".into()), cursor, ..Default::default() };
@@ -109,7 +110,7 @@ async fn each_open_attempt_has_its_latest_forecast_and_the_likeliest_comes_first
 }
 
 #[test]
-fn a_voided_event_leaves_the_plot_and_one_that_is_derived_anew_stays() {
+fn a_voided_event_is_removed_from_the_plot_unless_it_is_derived_again() {
     use portent_event::{Reading, Shape, Timestamp, Value};
 
     let shape = Shape::new("Opened", ["mac"]);

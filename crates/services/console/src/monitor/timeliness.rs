@@ -1,4 +1,5 @@
-//! Merges the partitions' reports on late events, and words their problems and notes.
+//! Merges the matcher partitions' reports on late events, and describes them as problems (health
+//! conditions) and notes (remarks that are only displayed).
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -8,9 +9,9 @@ use portent_runtime::health::HealthCondition;
 
 use super::problem::Problem;
 
-/// How many entities with late or misdated events are kept for each cause.
+/// How many entities are listed for each `UntimelyCause`, such as being too late or dated ahead.
 const MAX_LISTED: usize = 20;
-/// How many entities or rules one sentence names.
+/// The most entities or rules that one message mentions by name.
 const MAX_NAMED: usize = 3;
 
 /// Merges the partitions' reports. The result's `untimely` entities are ordered by cause, and then
@@ -84,8 +85,8 @@ pub(super) fn problems(all: &Timeliness) -> impl Iterator<Item = Problem> {
     too_late.into_iter().chain(missed)
 }
 
-/// Remarks on shrunk horizons and wrongly dated events, which raise no health condition. Each is
-/// the rest of a sentence that begins with "matcher".
+/// Remarks that raise no health condition: on a horizon that was shortened for lack of space, and
+/// on wrongly dated events. Each is worded to follow the word "matcher".
 pub(super) fn notes(all: &Timeliness) -> impl Iterator<Item = String> {
     let horizons = [
         (all.shrunk_horizon_ms, "late events"),
@@ -136,20 +137,21 @@ mod tests {
 
     use super::*;
 
-    fn texts(all: &Timeliness) -> Vec<String> {
+    fn problem_texts(all: &Timeliness) -> Vec<String> {
         problems(all).map(|problem| problem.text).collect()
     }
 
     /// Merges reports as if each came from a partition of its own.
     fn sum(parts: impl IntoIterator<Item = Timeliness>) -> Timeliness {
-        // Where messages have been merged, only the last report counts.
+        // Put an outdated report first in each `Applied`, to check that only its last report is
+        // used.
         let outdated = Timeliness { cancellations: 1_000, ..Timeliness::default() };
         let applied =
             |part| Applied { timeliness: vec![outdated.clone(), part], ..Applied::default() };
         merge(&Vec::from_iter(parts.into_iter().map(applied).chain([Applied::default()]))).unwrap()
     }
 
-    /// A report of one entity, named after `arrival_ms`, with one late or misdated event.
+    /// A report of one late or misdated event, from an entity named `T<arrival_ms>`.
     fn untimely(cause: UntimelyCause, arrival_ms: i64) -> Timeliness {
         let entity = format!("T{arrival_ms}");
         let cause = cause.into();
@@ -158,7 +160,7 @@ mod tests {
     }
 
     #[test]
-    fn a_fleet_that_uploads_in_batches_and_is_corrected_has_no_problem() {
+    fn late_events_that_were_all_corrected_are_summed_and_raise_no_problem() {
         let part = |entity: &str, longest_wait_ms| Timeliness {
             events_by_delay: vec![5, 50, 500, 7],
             corrected_events: 7,
@@ -180,7 +182,7 @@ mod tests {
     }
 
     #[test]
-    fn wrong_dates_and_a_shrunk_horizon_are_notes_and_do_not_hide_what_came_too_late() {
+    fn wrong_dates_and_a_shrunk_horizon_are_only_notes_but_events_beyond_it_are_a_problem() {
         let shrunk = |ms| Timeliness { shrunk_horizon_ms: Some(ms), ..Timeliness::default() };
         let dates = (2..40).map(|arrival_ms| untimely(UntimelyCause::DatedLongAgo, arrival_ms));
         let all = sum(dates.chain([shrunk(900_000), shrunk(240_000)]));
@@ -193,7 +195,7 @@ mod tests {
         assert_eq!((problems(&all).count(), all.untimely.len()), (0, MAX_LISTED));
 
         let all = sum([all, untimely(UntimelyCause::BeyondHorizon, 1)]);
-        let [problem] = &texts(&all)[..] else { panic!("{all:?}") };
+        let [problem] = &problem_texts(&all)[..] else { panic!("{all:?}") };
         assert!(problem.starts_with("got events of `T1` too late to count"), "{problem}");
         assert!(problem.contains("raise `--journal-size`"), "{problem}");
     }
@@ -209,6 +211,6 @@ mod tests {
         let expected = "got 12 events up to 7 min late, after the watermark of `jam` of `yard`, so an \
             alarm may be missed: make the rule local to an entity, have devices upload more often, or \
             raise `--grace`, which is the least wait; the watermark's cap is 5 min";
-        assert_eq!(texts(&sum([part(5, 420_000), part(7, 9)])), [expected]);
+        assert_eq!(problem_texts(&sum([part(5, 420_000), part(7, 9)])), [expected]);
     }
 }

@@ -1,5 +1,5 @@
-//! Views: state that follows a stream only while clients ask for it, so that an idle console costs
-//! nothing.
+//! Views: in-memory state that is built from a stream. A view is kept up to date only while clients
+//! use it, so that an idle console does no work.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -16,7 +16,7 @@ pub(super) const MAX_LISTED: usize = 200;
 /// How long a view is kept after its last use.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(180);
 
-/// How long a call waits for a view to load, before it answers from the part that has.
+/// How long a call waits for a view to load, before it answers from the partly loaded view.
 const LOAD_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// In-memory state that is built from a stream and kept up to date with it.
@@ -82,6 +82,7 @@ impl<T: View> OnDemand<T> {
             .unwrap_or_else(|_| Ok(self.start(platform)))
     }
 
+    /// Waits until the view has read what its stream already held, and returns it.
     pub(super) async fn loaded(&self, platform: &Platform) -> Result<Arc<SharedView<T>>> {
         let shared = self.start(platform);
         _ = shared.outcome.subscribe().wait_for(Option::is_some).await;
@@ -89,8 +90,8 @@ impl<T: View> OnDemand<T> {
         Ok(shared)
     }
 
-    /// Marks the view as used, starts its task if that is not running, and returns it without
-    /// waiting.
+    /// Marks the view as used, starts its task if necessary, and returns the view without waiting
+    /// for it to load.
     fn start(&self, platform: &Platform) -> Arc<SharedView<T>> {
         let mut running = lock(&self.running);
         running.take_if(|running| running.task.is_finished());

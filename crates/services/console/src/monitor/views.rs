@@ -10,5 +10,6 @@ pub(crate) struct Views {
     pub(super) forecasts: OnDemand<forecasts::Forecasts>,
     pub(super) replicas: OnDemand<replicas::Replicas>,
     pub(super) replay: replay::ReplayClock,
+    /// The metrics of the health conditions that the console derives.
     pub(super) derived: problem::ProblemMetrics,
 }

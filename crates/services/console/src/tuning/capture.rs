@@ -23,7 +23,8 @@ use crate::voided::Voided;
 /// The most events in one data set.
 pub(super) const MAX_EVENTS: usize = 2_000_000;
 
-/// Returns the data set's counts and times, and its encoded events in time order.
+/// Reads the events that the request selects. Returns a data set record with their count and time
+/// range, and the encoded events in time order.
 pub(super) async fn capture(
     platform: &Platform,
     request: &CaptureDatasetRequest,
@@ -45,8 +46,8 @@ pub(super) async fn capture(
             && (entities.is_empty() || entities.contains(event.entity.as_str()))
             && (types.is_empty() || types.contains(&ty.to_lowercase()))
     };
-    // Partitions are trimmed separately, so the capture is complete only from `complete_from_ms`
-    // on.
+    // Each partition deletes its old events separately. `complete_from_ms` is the time from which
+    // all partitions still have theirs, or `None` if none were deleted.
     let mut complete_from_ms = None;
     let mut trimmed = HashSet::new();
     while reader.cursor().sequence < end {

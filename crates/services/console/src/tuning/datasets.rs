@@ -18,7 +18,7 @@ use crate::rules::{check_name, key_field};
 
 const MAX_DATASETS: usize = 100;
 
-/// A data set's record, with its labels, must fit in one message.
+/// The largest record of a data set, which is mostly its labels. It must fit in one NATS message.
 const MAX_LABEL_BYTES: usize = 800 << 10;
 
 /// The error for a data set that does not exist.
@@ -172,7 +172,7 @@ pub(super) async fn relabel(
     storage::update(platform, dataset_subject(name), update).await
 }
 
-/// A label without its author, who does not count when labels are compared.
+/// Copies a label without its author, so that labels can be compared regardless of who made them.
 fn without_author(label: &Label) -> Label {
     Label { author: String::new(), ..label.clone() }
 }

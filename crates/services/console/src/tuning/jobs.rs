@@ -13,6 +13,7 @@ use crate::replica::Console;
 use crate::roles::Authorship;
 
 const JOBS_KEPT: usize = 200;
+/// The largest encoded specification of a job: its names and options.
 const MAX_SPEC_BYTES: usize = 4 << 10;
 
 /// The error for a job that does not exist.
@@ -67,8 +68,8 @@ pub(super) async fn start(
     loop {
         job.number += 1;
         let create = |old: Option<Job>| match old {
-            // This is our own job: the write succeeded but its answer was lost, and a worker may
-            // have it by now.
+            // An earlier attempt of this call stored the job, but its acknowledgement was lost. Do
+            // not overwrite the record, as a worker may have started on it.
             Some(ours) if ours.input_blob == job.input_blob => Err(Status::ok("")),
             Some(_) => Err(Status::already_exists("")),
             None => Ok(job.clone()),

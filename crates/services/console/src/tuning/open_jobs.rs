@@ -1,4 +1,5 @@
-//! Counts the jobs that have not ended, as a metric by which optimizers can be scaled up from zero.
+//! Counts the tuning jobs that are queued or running. The count is a metric, which an autoscaler
+//! can use to start optimizer replicas when there are none.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering};

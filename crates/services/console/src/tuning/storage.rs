@@ -64,8 +64,8 @@ pub(super) async fn update<T: Message + Default>(
     }
 }
 
-/// Stores a blob under a new random prefix, and returns its name. Fails if the stream `blobs` would
-/// be over half full: the rest is for checkpoints, without which no alarm would get through.
+/// Stores a blob in a new, randomly named group, and returns the blob's name. Fails if the stream
+/// `blobs` would be over half full: the rest is reserved for checkpoints, which alarms depend on.
 pub(super) async fn put_blob(platform: &Platform, content: &Bytes) -> Result<String> {
     let usage =
         with_timeout(retry_while_unavailable(|| platform.bus().usage(blob::STREAM))).await?;
@@ -80,7 +80,8 @@ pub(super) async fn get_blob<T: Message + Default>(platform: &Platform, name: &s
     decode(with_timeout(blob::get(&**platform.bus(), name)).await?)
 }
 
-/// Removes the named blob, and the others in its group.
+/// Removes the named blob and the others in its group (see [`put_blob`]), such as a job's input and
+/// its result.
 pub(super) async fn remove_blobs(platform: &Platform, name: &str) -> Result<()> {
     with_timeout(blob::remove_group(&**platform.bus(), name)).await
 }

@@ -21,14 +21,16 @@ use super::capture::MAX_EVENTS;
 /// The largest file of events or labels that the API takes.
 pub const MAX_FILE_BYTES: usize = 32 << 20;
 
-/// The gRPC metadata key under which a refusal names the field of [`File`] that would solve the
-/// problem.
+/// The gRPC metadata key of an error about an uploaded file. Its value names the setting (a field
+/// of [`File`]) that would solve the problem.
 pub const FILE_FIELD_KEY: &str = "portent-file-field";
 
-/// A limit after decompression, since a small file may unpack to any size.
+/// The most rows plus values in an uploaded file. It complements the size limit, since a small
+/// compressed file may unpack to any size.
 const MAX_ROWS_AND_VALUES: usize = 24_000_000;
+/// The most unreadable lines that an upload may skip.
 const MAX_BAD_LINES: usize = 10_000;
-const MAX_READING_TIME: Duration = Duration::from_secs(120);
+const READ_TIME_LIMIT: Duration = Duration::from_secs(120);
 
 /// Reads a file's events in time order, as the rules would see them. Also returns warnings.
 pub(super) fn events(
@@ -56,7 +58,7 @@ pub(super) fn events(
             }
             _ => enricher.apply(&readings, &mut events, &mut Vec::new()),
         }
-        if events.len() > MAX_EVENTS || started.elapsed() > MAX_READING_TIME {
+        if events.len() > MAX_EVENTS || started.elapsed() > READ_TIME_LIMIT {
             let message = format!("the file is too large; a data set may have {MAX_EVENTS} events");
             return Err(Status::resource_exhausted(message));
         }
@@ -78,7 +80,8 @@ pub(super) fn events(
 
 /// Reads a file's labels. Also returns warnings.
 pub(super) fn labels(file: File, key_field: String) -> Result<(Vec<Label>, Vec<String>)> {
-    // A data set has no rules, so only the key field identifies the entity's column.
+    // The label reader takes a rule set, from which it finds the entity's column. A data set has no
+    // rules, so pass an empty set with just the key field.
     let mut settings = portent_epl::Options::default();
     settings.key_field = Some(key_field).filter(|field| !field.is_empty());
     let options = options(&file)?;

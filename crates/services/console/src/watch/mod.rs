@@ -25,7 +25,7 @@ use self::stream_reader::{StreamReader, WatchPosition};
 use crate::matches::rows_of;
 use crate::status::{from_bus, with_timeout};
 
-/// The longest that a client goes without a response, while NATS answers.
+/// The longest that a client goes without a response, unless NATS is down.
 const KEEP_ALIVE: Duration = Duration::from_millis(500);
 
 /// Messages that are already waiting are merged into one response, up to this size.
@@ -159,8 +159,8 @@ impl Watch {
         Ok(())
     }
 
-    /// Whether no stream has a message waiting. `false` while NATS is down, since that is then
-    /// unknown.
+    /// Whether no stream has a message waiting. Returns `false` if NATS cannot be asked. Adds any
+    /// gaps that it finds to `gaps`.
     async fn is_caught_up(&mut self, gaps: &mut Vec<Gap>) -> bool {
         for reader in &mut self.readers {
             if reader.is_caught_up(gaps).await != Ok(true) {

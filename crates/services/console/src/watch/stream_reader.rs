@@ -1,4 +1,5 @@
-//! Follows one whole stream for a watch, and detects gaps in it.
+//! Follows one whole stream for a `Watch` call, and detects gaps: messages that were trimmed
+//! (deleted from the stream) before they could be read.
 
 use portent_bus::BusError;
 use portent_proto::console::v1::{Gap, GapCause};
@@ -20,8 +21,10 @@ pub(super) struct StreamReader {
     pub(super) stream: Stream,
     platform: Platform,
     reader: Reader,
+    /// The stream's last sequence number when the watch began.
     history_end: u64,
-    /// The reader's cursor after the last entry: its sequence, and how many subjects it had seen.
+    /// The sequence number of the last entry read, and how many distinct subjects had been read by
+    /// then.
     seen: (u64, usize),
 }
 
@@ -54,9 +57,9 @@ impl StreamReader {
         let entry = self.reader.next().await?;
         let now = (entry.sequence, self.reader.cursor().subjects.len());
         let (last, subjects) = std::mem::replace(&mut self.seen, now);
-        // Subjects are trimmed separately, so old history has holes. But a hole between two
-        // messages of one subject was not there when the first was read: trimming has overtaken the
-        // watch.
+        // Subjects are trimmed separately, so gaps are normal in old history. But a gap within a
+        // subject that was already being read is new: messages were trimmed faster than the watch
+        // read them.
         let was_overtaken = entry.follows_gap && subjects == now.1 && last < self.history_end;
         let gap = if was_overtaken {
             Some(self.gap(GapCause::Trimmed, entry.sequence - 1))
@@ -66,8 +69,8 @@ impl StreamReader {
         Ok((gap, entry))
     }
 
-    /// Whether no message is waiting. If all waiting messages have been trimmed, no later message
-    /// will reveal the gap, so this adds it to `gaps`.
+    /// Whether no message is waiting. If the stream's unread messages have all been trimmed,
+    /// [`Self::next`] cannot report that gap, so this adds it to `gaps`.
     pub(super) async fn is_caught_up(&mut self, gaps: &mut Vec<Gap>) -> Result<bool, BusError> {
         let bus = self.platform.bus();
         let read = self.reader.cursor().sequence;
@@ -89,8 +92,8 @@ impl StreamReader {
         Gap { stream: self.stream.name.to_owned(), cause: cause.into(), sequence }
     }
 
-    /// The gap of trimmed messages up to the sequence `end`. Its cause is `History` if they all
-    /// precede the watch.
+    /// A gap of trimmed messages that ends at the sequence number `end`. Its cause is `History` if
+    /// they were all stored before the watch began, and otherwise `Trimmed`.
     fn trimmed_gap(&self, end: u64) -> Gap {
         self.gap(if end <= self.history_end { GapCause::History } else { GapCause::Trimmed }, end)
     }

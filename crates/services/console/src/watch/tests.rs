@@ -8,7 +8,8 @@ use tonic::Code;
 use super::*;
 use crate::testing::{installation, publish, publish_malformed};
 
-/// Adds a match to each of these partitions in turn. A match's time is its sequence in the stream.
+/// Adds a match to each of these partitions in turn. Each match's time is set to its sequence
+/// number in the stream, so that tests can identify it.
 async fn add(platform: &Platform, partitions: &[u32]) {
     for partition in partitions {
         let time_ms = platform.bus().usage("matches").await.unwrap().last_sequence as i64 + 1;
@@ -50,7 +51,7 @@ async fn trimming_what_has_been_read_leaves_no_gap() {
 }
 
 #[tokio::test]
-async fn one_partitions_trimmed_message_is_a_loss_only_if_it_came_during_the_watch() {
+async fn a_trimmed_message_counts_as_lost_only_if_it_was_stored_after_the_watch_began() {
     let (platform, _) = installation().await;
     let (_, _, cursor) = drain(&platform, request(true, Bytes::new())).await;
     add(&platform, &[0, 1, 0, 1]).await;
@@ -62,7 +63,7 @@ async fn one_partitions_trimmed_message_is_a_loss_only_if_it_came_during_the_wat
 }
 
 #[tokio::test]
-async fn history_that_is_trimmed_under_a_watch_is_a_loss() {
+async fn history_that_is_trimmed_while_a_watch_reads_it_counts_as_lost() {
     let (platform, _) = installation().await;
     add(&platform, &[0, 0, 0]).await;
     let mut watch = Watch::open(&platform, request(true, Bytes::new())).await.unwrap();
@@ -87,7 +88,7 @@ async fn a_loss_is_reported_though_no_message_follows_it() {
 }
 
 #[tokio::test]
-async fn cancellations_are_listed_apart() {
+async fn cancellations_are_listed_separately_from_matches() {
     let (platform, _) = installation().await;
     let mut watch = Watch::open(&platform, request(true, Bytes::new())).await.unwrap();
     let [cancelled, late] = ["a", "b"].map(|id| Match { id: id.to_owned(), ..Match::default() });
@@ -105,7 +106,7 @@ async fn cancellations_are_listed_apart() {
 }
 
 #[tokio::test]
-async fn alarms_go_on_after_a_malformed_message() {
+async fn a_watch_of_alarms_continues_after_a_malformed_message() {
     let (platform, _) = installation().await;
     let request = WatchRequest { alarms: true, ..WatchRequest::default() };
     let mut watch = Watch::open(&platform, request).await.unwrap();
@@ -117,7 +118,7 @@ async fn alarms_go_on_after_a_malformed_message() {
 }
 
 #[tokio::test]
-async fn a_cursor_from_elsewhere_is_refused() {
+async fn an_invalid_cursor_or_one_from_another_installation_is_refused() {
     let ((platform, _), (other, _)) = (installation().await, installation().await);
     let watch = Watch::open(&other, request(false, Bytes::new())).await.unwrap();
     let foreign = watch.with_cursor(WatchResponse::default()).cursor;

@@ -1,4 +1,4 @@
-//! Finds the live rule's matches that were cancelled, or came late.
+//! Finds the stored matches of a why query's rule that a correction cancelled, or produced late.
 
 use std::collections::BTreeMap;
 
@@ -8,6 +8,7 @@ use tonic::Result;
 
 use crate::matches;
 
+/// The most cancelled or late matches in an answer.
 const MAX_CORRECTIONS: usize = 20;
 
 /// The latest cancelled or late matches up to the requested moment, oldest first. `filter` picks

@@ -1,5 +1,5 @@
-//! Detects heartbeats: events that repeat their entity's latest time, well after that time first
-//! arrived.
+//! Detects heartbeats: events that repeat their entity's latest event time, and arrive well after
+//! the first event with that time. A why query must date them as the matcher did.
 
 use std::collections::HashMap;
 
@@ -12,12 +12,13 @@ const MAX_ENTITIES: usize = 500_000;
 #[derive(Clone, Copy)]
 pub(super) struct Arrival {
     pub(super) time_ms: i64,
+    /// The grace period that was in effect for the batch.
     pub(super) grace_ms: i64,
-    /// The length of all outages so far.
+    /// The total length of all outages before this arrival.
     pub(super) downtime_ms: i64,
 }
 
-/// By entity, what is needed to recognise its heartbeats.
+/// The timing of each entity's events, from which its heartbeats are recognised.
 #[derive(Default)]
 pub(super) struct Heartbeats(HashMap<Text, Device>);
 
@@ -26,10 +27,13 @@ struct Device {
     /// The smallest difference so far between arrival and event time, which is mostly the error of
     /// the device's clock.
     offset_ms: i64,
+    /// The entity's latest event time.
     latest_ms: i64,
     /// When an event dated `latest_ms` first arrived, or the first arrival after a later outage.
     arrived: Arrival,
-    /// The longest delay, beyond `offset_ms`, of the events that have arrived since the latest did.
+    /// The longest transit delay (arrival minus event time minus `offset_ms`) among the events that
+    /// arrived with or after the one dated `latest_ms`. A repeat that comes within this delay is
+    /// not a heartbeat.
     delay_ms: i64,
 }
 
@@ -52,7 +56,8 @@ impl Heartbeats {
             self.0.extend((!is_full).then(|| (event.entity.clone(), device)));
             return event.time;
         };
-        // Restart the wait after an outage, which may only have delayed the event.
+        // After an outage, measure the time until a repeat from this arrival: the outage may merely
+        // have delayed an ordinary event.
         if device.arrived.downtime_ms < arrival.downtime_ms {
             device.arrived = arrival;
         }

@@ -100,8 +100,8 @@ fn by_version<'r>(
             events.push(event);
         }
     }
-    // For a version made after the last event, only its wall-clock time tells whether it precedes
-    // `at_ms`.
+    // Add the versions made after the last event. They have no position among the events, so
+    // compare the wall-clock time at which they were made with `at_ms`.
     let since =
         revisions[begun..].iter().take_while(|revision| Some(revision.version.time_ms) <= at_ms);
     by_version.extend(since.map(|revision| (revision, Vec::new())));
@@ -112,12 +112,14 @@ fn by_version<'r>(
 struct Rerun {
     why_request: WhyRequest,
     attributes: Arc<Attributes>,
-    /// The set's version number and the query in progress. `None` while the version lacks the rule.
+    /// The rule set's version number, and the query that is running under it. `None` while the
+    /// current version lacks the rule.
     running: Option<(u64, WhyQuery)>,
 }
 
 impl Rerun {
-    /// Switches to a version of the rule set, and runs the events that came under it.
+    /// Switches to a version of the rule set, and runs the events for which that version was in
+    /// effect.
     fn run_version(mut self, set: &RuleSet, events: &[StoredEvent]) -> Self {
         let before = self.running.take();
         let Some(program) = program_of(set) else { return self };

@@ -27,13 +27,15 @@ pub(super) struct EventFilter<'a> {
     pub(super) entity: &'a str,
     /// Whether the events of other entities are needed too.
     pub(super) needs_others: bool,
+    /// The requested moment: later events are not wanted. `None` wants all.
     pub(super) until_ms: Option<i64>,
 }
 
 #[derive(Default)]
 pub(super) struct StoredEvents {
     pub(super) events: VecDeque<StoredEvent>,
-    /// The time from which the history is complete, if earlier events are gone.
+    /// The time from which the stored events are complete. `None` if no earlier events were
+    /// deleted.
     pub(super) from_ms: Option<i64>,
     /// The total length of the outages between the entity's first event and the requested moment.
     pub(super) outage_ms: i64,
@@ -51,7 +53,8 @@ pub(super) struct StoredEvents {
 pub(super) struct StoredEvent {
     pub(super) reading: Reading,
     pub(super) values: Box<[Value]>,
-    /// Whether the event belongs to the requested entity, and arrived after a later one.
+    /// Whether the event belongs to the requested entity, and arrived after one of that entity's
+    /// events with a later time.
     pub(super) is_late: bool,
     /// Whether the event is dated over a year before it arrived.
     is_year_old: bool,
@@ -60,22 +63,22 @@ pub(super) struct StoredEvent {
     change_number: Option<u64>,
 }
 
-/// How far one partition has been read.
+/// What has been read so far from one partition of the stream of events.
 #[derive(Default)]
 struct Partition {
     /// The number of the last change read.
     change_number: Option<u64>,
-    /// The number of each earlier change, after the event time that the requested entity had
-    /// reached when that change was replaced.
+    /// `(until_ms, change number)` for each change that was later replaced. `until_ms` is the
+    /// requested entity's latest event time when the change was replaced.
     earlier_changes: Vec<(i64, Option<u64>)>,
     /// The latest event time of the requested entity.
     latest_ms: Option<i64>,
-    /// The total length of the partition's outages. `outage_ms` counts only those between the
-    /// entity's first event and the requested moment.
+    /// The total length of the partition's outages.
     downtime_ms: i64,
+    /// The part of `downtime_ms` between the entity's first event and the requested moment.
     outage_ms: i64,
-    /// `Some` if messages have been trimmed since the partition's last event. It then holds a time
-    /// after the gap, once one is known.
+    /// `Some` if messages have been trimmed since the partition's last event. The inner value is
+    /// the time of the first batch after that gap, once one has been read.
     gap_end_ms: Option<Option<i64>>,
 }
 
@@ -85,8 +88,8 @@ fn is_recent(time_ms: i64, now_ms: i64) -> bool {
 }
 
 impl Partition {
-    /// The number of the change in effect at an event time. A late event runs under the rules of
-    /// its own time.
+    /// The number of the change that was in effect at an event time. A late event runs under the
+    /// rules that applied at its own time, not at its arrival.
     fn change_at(&self, time_ms: i64) -> Option<u64> {
         let next = self.earlier_changes.partition_point(|(until_ms, _)| *until_ms <= time_ms);
         self.earlier_changes.get(next).map_or(self.change_number, |(_, change)| *change)
@@ -196,7 +199,8 @@ impl StoredEvents {
             }
             let mut reading = reading.clone();
             if !is_replay {
-                // Equal times keep their order of arrival.
+                // On the live clock, events with equal times run in order of arrival. Clear the
+                // sender's number, so that the later stable sort keeps that order.
                 reading.number = 0;
             }
             if !is_replay && !batch.is_roll_call {
@@ -242,7 +246,9 @@ impl StoredEvents {
         self.events.retain(|event| !event.is_year_old || is_recent(time_ms(event), moment_ms));
     }
 
-    /// The number of the last change that was in effect for an event.
+    /// The number of the change that was in effect for an event. If that change has been trimmed,
+    /// it is taken to be the one before the stream's first change, or the latest if the stream has
+    /// none.
     pub(super) fn change_before(&self, event: &StoredEvent) -> u64 {
         let before_first = self.first_change.map(|first| first.saturating_sub(1));
         event.change_number.or(before_first).unwrap_or(if self.is_trimmed { u64::MAX } else { 0 })

@@ -47,7 +47,8 @@ impl Fixture {
         fixture
     }
 
-    /// Deploys `source` as the set "yard", and logs that among the events as the change `number`.
+    /// Deploys `source` as the rule set "yard", and records that in the stream of events as the
+    /// change `number`.
     async fn apply(&self, source: &str, number: u64) {
         let request = ApplyRuleSetRequest {
             name: "yard".to_owned(),
@@ -101,7 +102,7 @@ impl Fixture {
 }
 
 #[tokio::test]
-async fn it_names_the_matches_that_were_cancelled_or_came_late() {
+async fn the_answer_lists_the_matches_that_were_cancelled_or_came_late() {
     let fixture = Fixture::open().await;
     fixture.door(0, 0, true).await;
     fixture.door(30, 30, true).await;
@@ -135,7 +136,7 @@ async fn it_names_the_matches_that_were_cancelled_or_came_late() {
 }
 
 #[tokio::test]
-async fn a_heartbeat_happens_when_it_arrives_by_its_devices_clock() {
+async fn a_heartbeat_is_dated_at_its_arrival_converted_to_the_devices_clock() {
     let fixture = Fixture::open().await;
     // The device's clock is 100 s behind.
     for arrival in [100, 102, 160] {
@@ -153,7 +154,7 @@ async fn a_heartbeat_happens_when_it_arrives_by_its_devices_clock() {
 }
 
 #[tokio::test]
-async fn a_late_event_meets_the_rules_of_its_place() {
+async fn a_late_event_runs_under_the_rules_in_effect_at_its_event_time() {
     let fixture = Fixture::open().await;
     fixture.door(10, 10, true).await;
     fixture.apply(&RULES.replace("from Door(not open)", "from Door(open)"), 2).await;

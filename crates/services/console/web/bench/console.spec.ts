@@ -6,6 +6,7 @@ import { button, drag, expect, open, reading, RULES, test } from "../tests/fixtu
 import { startDemo } from "../tests/servers";
 import { frames, painted, report, timed } from "./measure";
 
+/** The test rules, with an alarm that stays raised for the whole run. */
 const LASTING_RULES = RULES.replace("5 sec", "1 hour");
 
 /**

@@ -2,7 +2,7 @@
 
 import type { Page } from "@playwright/test";
 
-/** Prints a figure's median, 95th percentile and worst. */
+/** Prints the median, 95th percentile and maximum of some durations, under `name`. */
 export function report(name: string, millis: number[]): void {
   const sorted = millis.toSorted((a, b) => a - b);
   const at = (share: number) => sorted[Math.ceil(share * sorted.length) - 1].toFixed(0);
@@ -10,6 +10,7 @@ export function report(name: string, millis: number[]): void {
   console.log(`${name}: ${sorted.length === 1 ? `${at(1)} ms` : spread}`);
 }
 
+/** Runs `work`, and returns how many milliseconds it took. */
 export async function timed(work: () => Promise<unknown>): Promise<number> {
   const started = performance.now();
   await work();
@@ -23,7 +24,7 @@ export function painted(page: Page): Promise<void> {
   );
 }
 
-/** The times between frames, while some work is done. */
+/** Runs `work`, and returns the milliseconds between the frames that were painted meanwhile. */
 export async function frames(page: Page, work: () => Promise<unknown>): Promise<number[]> {
   const recording = await page.evaluateHandle(() => {
     const state = { times: [] as number[], isOn: true };

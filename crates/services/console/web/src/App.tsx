@@ -43,6 +43,7 @@ export function App(): ReactNode {
   );
 }
 
+/** The header with the menu, and the current page below it. */
 function Pages(): ReactNode {
   const { page } = useRoute();
   const { title, View } = PAGES[page];

@@ -9,12 +9,13 @@ import { ActionButton, type FormValues, Form, Input } from "./ui/forms";
 import { Panel } from "./ui/layout";
 import { ErrorNotice } from "./ui/states";
 
+/** Signs in with the form's token, and makes a call that throws if the console refuses it. */
 async function tryToken(formValues: FormValues): Promise<void> {
   await signInWithToken(formValues.text("token").trim());
   await monitor.getOverview({});
 }
 
-/** `accessError` is set if the user has signed in, but lacks the role to see the page. */
+/** The sign-in page. `accessError` is set if the user has signed in, but lacks the role needed. */
 export function SignIn({ accessError }: { accessError: unknown }): ReactNode {
   const provider = useQuery({ queryKey: ["provider"], queryFn: loadProvider });
   return (

@@ -12,6 +12,7 @@ export interface Route {
   params: Params;
 }
 
+/** The URL fragment that opens a page with these parameters. */
 export function href(page: Page, params: Params = {}): string {
   const given = Object.entries(params).filter((it): it is [string, string] => it[1] !== undefined);
   return given.length > 0 ? `#/${page}?${new URLSearchParams(given)}` : `#/${page}`;

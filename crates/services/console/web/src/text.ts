@@ -13,8 +13,8 @@ export const timeZone = new Intl.DateTimeFormat().resolvedOptions().timeZone;
 
 // The Swedish locale writes dates as ISO 8601 does.
 const DATE_TIME = new Intl.DateTimeFormat("sv", { dateStyle: "short", timeStyle: "medium" });
-const NUMBER = new Intl.NumberFormat("en", { maximumSignificantDigits: 5 });
-const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const SMALL_NUMBER_FORMAT = new Intl.NumberFormat("en", { maximumSignificantDigits: 5 });
+const LARGE_NUMBER_FORMAT = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 
 export const compareNames = new Intl.Collator("en", { numeric: true }).compare;
 
@@ -24,6 +24,7 @@ export function formatTime(ms: Millis): string {
   return Number.isNaN(date.valueOf()) ? `${ms} ms` : DATE_TIME.format(date);
 }
 
+/** Formats a duration, rounded to a single unit, such as "3 min". */
 export function duration(ms: Millis): string {
   const size = Math.abs(Number(ms));
   const write = (unit: number, name: string): string => `${Math.round(Number(ms) / unit)} ${name}`;
@@ -33,15 +34,18 @@ export function duration(ms: Millis): string {
   return size >= SECOND || size === 0 ? write(SECOND, "s") : write(1, "ms");
 }
 
+/** Formats how long before `nowMs` a time was, such as "3 min ago". */
 export function ago(ms: Millis, nowMs: Millis): string {
   const age = Number(nowMs) - Number(ms);
   return age < 2 * SECOND ? "now" : `${duration(age)} ago`;
 }
 
+/** Formats a number to five significant digits, or from 10,000 up as a whole number. */
 export function number(value: number | bigint): string {
-  return (Math.abs(Number(value)) >= 1e4 ? WHOLE : NUMBER).format(value);
+  return (Math.abs(Number(value)) >= 1e4 ? LARGE_NUMBER_FORMAT : SMALL_NUMBER_FORMAT).format(value);
 }
 
+/** Formats a fraction as a whole percentage, or a missing one as a dash. */
 export function percent(share: number | undefined): string {
   return share === undefined ? "–" : `${Math.round(share * 100)}%`;
 }
@@ -67,11 +71,12 @@ export function valueText(
   }
 }
 
+/** Formats fields as `name=value` pairs. `write` formats their floating-point numbers. */
 export function fieldsText(fields: Field[], write?: (it: number) => string): string {
   return fields.map(({ name, value }) => `${name}=${valueText(value, write)}`).join("  ");
 }
 
-/** An installation without a key field has one entity, whose name is empty. */
+/** An entity's name for display. Without a key field there is one entity, whose name is empty. */
 export function entityName(name: string): string {
   return name === "" ? "(no entity)" : name;
 }
@@ -82,6 +87,7 @@ export function toLocalInput(ms: number): string {
   return Number.isNaN(local.valueOf()) ? "" : local.toISOString().slice(0, -1);
 }
 
+/** Parses the value of a `datetime-local` input to epoch milliseconds. `undefined` if invalid. */
 export function fromLocalInput(text: string | undefined): bigint | undefined {
   const ms = Date.parse(text ?? "");
   return Number.isNaN(ms) ? undefined : BigInt(ms);

@@ -12,6 +12,7 @@ import Provider from "oidc-provider";
 import { button, expect, minutesWithPeaks, open, reading, rows, RULES, test } from "./fixtures";
 
 const ROLES = ["viewer", "admin"];
+/** An access file with the token `ROLE-token` for each role. */
 const TOKENS = `version = 1\n${ROLES.map((role) => {
   const digest = createHash("sha256").update(`${role}-token`).digest("hex");
   return `tokens.the-${role} = { role = "${role}", sha256 = "${digest}" }\n`;

@@ -7,8 +7,10 @@ import Papa from "papaparse";
 
 import { button, expect, open, reading, rows, RULES, test } from "./fixtures";
 
+/** The test rules, with an alarm that stays raised for the whole test. */
 const LASTING_RULES = RULES.replace("5 sec", "1 hour");
 
+/** Clicks "Export as CSV", and returns the rows of the downloaded file. */
 async function exported(page: Page) {
   const download = page.waitForEvent("download");
   await button(page, "Export as CSV").click();

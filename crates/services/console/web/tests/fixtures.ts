@@ -6,6 +6,7 @@ import { Installation } from "./servers";
 
 export { expect };
 
+/** Playwright's `test`, with the fixture `portent`: a new installation that is not yet started. */
 export const test = base.extend<{ portent: Installation }>({
   // Every test also checks that the page throws nothing, and stays within its security policy.
   page: async ({ page }, use) => {
@@ -32,6 +33,7 @@ export const RULES = `create schema Sensor(vehicle string, mac string, sensorVal
 select vehicle, mac, sensorValue as celsius from Sensor(sensorValue > limit_celsius);
 `;
 
+/** The time from which test readings are dated, in epoch milliseconds. */
 export const START = Date.parse("2025-03-03T07:00:00Z");
 
 /** A reading dated `second` seconds after START. Without `second`, it has no time of its own. */
@@ -40,7 +42,10 @@ export function reading(vehicle: string, sensorValue: number, second?: number) {
   return { type: "Sensor", time, vehicle, mac: "AA01", sensorValue };
 }
 
-/** One minute of readings for each peak value, which holds from second 20 to second 39. */
+/**
+ * Readings once per second, one minute for each of `peaks`, from `first` minutes after START. The
+ * value is the peak from second 20 to second 39, and otherwise 20.
+ */
 export function minutesWithPeaks(vehicle: string, peaks: number[], first = 0) {
   return Array.from({ length: peaks.length * 60 }, (_, second) => {
     const isPeak = second % 60 >= 20 && second % 60 < 40;
@@ -48,6 +53,7 @@ export function minutesWithPeaks(vehicle: string, peaks: number[], first = 0) {
   });
 }
 
+/** The body rows of the table with this accessible name. */
 export function rows(page: Page | Locator, table: string): Locator {
   return page.getByRole("table", { name: table, exact: true }).locator("tbody tr");
 }
@@ -56,6 +62,7 @@ export function button(page: Page | Locator, name: string): Locator {
   return page.getByRole("button", { name, exact: true });
 }
 
+/** Opens a page by clicking its name in the menu. */
 export async function open(page: Page, name: string): Promise<void> {
   await page.getByRole("navigation", { name: "Pages" }).getByRole("link", { name }).click();
 }

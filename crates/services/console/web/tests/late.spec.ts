@@ -2,7 +2,7 @@
 
 import { button, expect, open, reading, rows, RULES, test } from "./fixtures";
 
-const DOORS = `${RULES}
+const RULES_WITH_DOOR_ALARM = `${RULES}
 create schema Door(vehicle string, open boolean);
 create context Each partition by vehicle from Door;
 
@@ -15,7 +15,7 @@ test("a late event cancels a match and its alarm, and gives late ones", async ({
   portent,
 }) => {
   await portent.start("--grace", "1s");
-  await portent.apply(DOORS);
+  await portent.apply(RULES_WITH_DOOR_ALARM);
   const start = Date.now();
   const door = (open: boolean, time: number) => ({ type: "Door", vehicle: "M1", open, time });
   await portent.send([door(true, start)]);

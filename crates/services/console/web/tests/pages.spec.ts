@@ -6,6 +6,7 @@ import type { Page } from "@playwright/test";
 import { button, expect, open, rows, test } from "./fixtures";
 import { startDemo } from "./servers";
 
+/** Each page's route, and the text that it shows in an empty installation. */
 const PAGES = {
   fleet: "Nothing has been heard yet",
   "entity?name=TRK-00001": "No readings are stored",
@@ -18,6 +19,9 @@ const PAGES = {
 
 const SCREENS = { laptop: { width: 1366, height: 768 }, tablet: { width: 820, height: 1180 } };
 
+/**
+ * Saves a screenshot that is named after the route and `look`, such as "empty" or "laptop-dark".
+ */
 function screenshot(page: Page, route: string, look: string) {
   return page.screenshot({ path: `test-results/screens/${route.split("?")[0]}-${look}.png` });
 }

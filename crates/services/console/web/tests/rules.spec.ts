@@ -6,7 +6,10 @@ import { button, expect, minutesWithPeaks, rows, RULES, test } from "./fixtures"
 
 const editor = (page: Page) => page.getByRole("textbox", { name: "Rules" });
 
-/** `fill` would select in the DOM, and the editor may reset that selection while it loads. */
+/**
+ * Replaces the editor's text by keyboard. Playwright's `fill` is unreliable here: it selects the
+ * text in the DOM, and the editor may reset that selection while it loads.
+ */
 async function replaceRules(page: Page, text: string) {
   await editor(page).press("ControlOrMeta+a");
   await page.keyboard.insertText(text);

@@ -10,9 +10,10 @@ import { promisify } from "node:util";
 
 import { expect } from "@playwright/test";
 
-const PORTENT =
+const PORTENT_BINARY =
   process.env.PORTENT ?? join(import.meta.dirname, "../../../../../target/debug/portent");
 
+/** A child process whose standard output and error are collected in `output`. */
 export class Process {
   output = "";
   private readonly child: ChildProcess;
@@ -37,8 +38,9 @@ export class Process {
   }
 }
 
+/** Starts `portent demo`, and returns its process and the console's URL. */
 export async function startDemo(...flags: string[]): Promise<[Process, string]> {
-  const demo = new Process(PORTENT, ["demo", "--listen", "127.0.0.1:0", ...flags]);
+  const demo = new Process(PORTENT_BINARY, ["demo", "--listen", "127.0.0.1:0", ...flags]);
   return [demo, (await demo.waitForOutput(/The console is at (\S+)\n/))[1]];
 }
 
@@ -81,7 +83,7 @@ export class Installation {
 
   async startServices(...flags: string[]): Promise<void> {
     const [nats, api, http] = this.ports.map((port) => `127.0.0.1:${port}`);
-    this.services = new Process(PORTENT, [
+    this.services = new Process(PORTENT_BINARY, [
       ...["serve", "all", "--nats", `nats://${nats}`, "--api-listen", api, "--http-listen", http],
       ...["--key-field", "vehicle", "--partitions", "2", "--stream-size", "256MiB"],
       ...this.flags,
@@ -94,7 +96,7 @@ export class Installation {
 
   async command(...args: string[]): Promise<string> {
     const env = { ...process.env, PORTENT_SERVER: this.url, PORTENT_TOKEN: this.token };
-    return (await promisify(execFile)(PORTENT, args, { env, maxBuffer: Infinity })).stdout;
+    return (await promisify(execFile)(PORTENT_BINARY, args, { env, maxBuffer: Infinity })).stdout;
   }
 
   file(name: string, content: string | Buffer): string {

@@ -75,8 +75,8 @@ impl IngestService for Api {
     }
 }
 
-/// Queues a call's requests. Stops at the first bad one: storing later requests would leave a gap
-/// in the sender's numbers.
+/// Queues the requests of one streaming call. Stops at the first invalid request, since storing
+/// later ones would leave a gap in the sender's sequence numbers.
 async fn read(
     context: &IngestContext,
     admission: &Admission,

@@ -32,7 +32,8 @@ use crate::queue::{Receipt, Refusal};
 use crate::{metrics, protobuf};
 
 pub(super) const PROTOCOL: &str = "http";
-const PROTOBUF: &str = "application/x-protobuf";
+const PROTOBUF_CONTENT_TYPE: &str = "application/x-protobuf";
+/// The longest `Idempotency-Key` header.
 const MAX_ID_BYTES: usize = 256;
 
 /// Limits the total bytes of all request bodies that are being read.
@@ -44,18 +45,22 @@ const STORE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The query of `POST /v1/events`.
 #[derive(Default, Deserialize)]
 struct Parameters {
+    /// Which source (message shape) of the mapping decodes the body.
     source: Option<String>,
-    /// With `topic`, `subject` and `received`, a gateway or a resend says how the message first
-    /// arrived.
+    /// The MQTT topic on which the message first arrived, if a gateway or a resend forwards it.
     topic: Option<String>,
+    /// The NATS subject on which a forwarded message first arrived.
     subject: Option<String>,
+    /// When a forwarded message first arrived, in epoch milliseconds.
     received: Option<i64>,
 }
 
 /// The query of InfluxDB's write API. Its `org` and `bucket` are ignored.
 #[derive(Deserialize)]
 struct WriteParameters {
+    /// The unit of the timestamps: `s`, `ms`, `us` or `ns` (the default).
     precision: Option<String>,
+    /// Which source (message shape) of the mapping decodes the body.
     source: Option<String>,
 }
 
@@ -70,11 +75,11 @@ pub(crate) fn routes(context: Arc<IngestContext>) -> Router {
 /// Serves HTTP/1.1 and HTTP/2 until shutdown, and then until every request has had its answer.
 pub(crate) async fn serve(context: Arc<IngestContext>, listener: Listener, routes: Router) {
     let shutdown = context.platform.shutdown().clone().cancelled_owned();
-    // Axum retries after errors, so this never fails.
+    // Axum retries after an error in accepting a connection, so `serve` never fails.
     _ = axum::serve(listener, routes).with_graceful_shutdown(shutdown).await;
 }
 
-/// Answers 404, which a gRPC client takes for an unknown service.
+/// Answers an unknown path with 404, which a gRPC client reports as an unimplemented service.
 pub(crate) async fn not_found() -> impl IntoResponse {
     let hint = "ingest takes readings at POST /v1/events and /api/v2/write";
     HttpError(StatusCode::NOT_FOUND, hint.to_owned())
@@ -102,14 +107,14 @@ async fn post_events(
     let status = if all_rejected { StatusCode::UNPROCESSABLE_ENTITY } else { StatusCode::OK };
     Ok(if is_protobuf(&headers) {
         let body = SendResponse::from(counts).encode_to_vec();
-        (status, [(CONTENT_TYPE, PROTOBUF)], body).into_response()
+        (status, [(CONTENT_TYPE, PROTOBUF_CONTENT_TYPE)], body).into_response()
     } else {
         (status, Json(counts)).into_response()
     })
 }
 
-/// Answers as InfluxDB 2 does, so that its clients retry or give up as they should.
-/// Takes readings in InfluxDB's line protocol.
+/// Accepts readings in InfluxDB's line protocol. It answers as InfluxDB 2 does, so that InfluxDB's
+/// clients retry or give up as they should.
 async fn write_points(
     State(context): State<Arc<IngestContext>>,
     Extension(admission): Extension<Admission>,
@@ -201,7 +206,8 @@ async fn submit(
     Ok(context.queue.try_submit(batch)?)
 }
 
-/// Reads a whole body. The permit holds its bytes' part of [`BODY_BUDGET`].
+/// Reads a whole body. The returned permit reserves the body's size in [`BODY_BUDGET`] until it is
+/// dropped.
 async fn receive(body: Body) -> Result<(Vec<u8>, SemaphorePermit<'static>), HttpError> {
     let reserve = |bytes: usize| {
         let permit = BODY_BUDGET.try_acquire_many(bytes as u32);
@@ -250,7 +256,7 @@ fn header<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
 
 fn is_protobuf(headers: &HeaderMap) -> bool {
     let media_type = header(headers, CONTENT_TYPE.as_str()).split(';').next().unwrap_or_default();
-    media_type.trim().eq_ignore_ascii_case(PROTOBUF)
+    media_type.trim().eq_ignore_ascii_case(PROTOBUF_CONTENT_TYPE)
 }
 
 fn bad_request(reason: impl ToString) -> HttpError {
@@ -267,7 +273,8 @@ impl From<Refusal> for HttpError {
 }
 
 impl HttpError {
-    /// Counts the refusal, and builds its response with the JSON that `body` makes.
+    /// Counts the error in the metric of refusals, and builds its response. `body` makes the JSON
+    /// from the status and the message.
     fn answer(self, body: impl FnOnce(StatusCode, String) -> Json<serde_json::Value>) -> Response {
         metrics::count_refusal(PROTOCOL);
         let Self(status, error) = self;

@@ -1,4 +1,5 @@
-//! Plain NATS subjects, which replicas share as a queue group.
+//! Receives readings on core NATS subjects (without JetStream). The replicas form a queue group, so
+//! each message goes to one of them.
 
 use std::sync::Arc;
 
@@ -27,7 +28,8 @@ pub(super) const PROTOCOL: &str = "nats";
 const BACKLOG_BYTES: usize = 64 << 20;
 const MESSAGE_OVERHEAD_BYTES: usize = 256;
 
-/// A received message that is not yet queued, with its part of [`BACKLOG_BYTES`].
+/// A received message that is not yet queued, with the permit that reserves its size in
+/// [`BACKLOG_BYTES`].
 type Waiting = (async_nats::Message, OwnedSemaphorePermit);
 
 pub(crate) struct Subscriptions {
@@ -64,7 +66,7 @@ impl Subscriptions {
         Ok(Self { client, subscribers: select_all(subscribers) })
     }
 
-    /// Serves until shutdown, and then until all that the server had sent is stored and answered.
+    /// Serves until shutdown, and then until every message already received is stored and answered.
     pub(crate) async fn serve(self, context: Arc<IngestContext>) {
         let client = self.client.clone();
         let (backlog, waiting) = mpsc::unbounded_channel();
@@ -93,7 +95,8 @@ impl Subscriptions {
             let cost = (message.length + MESSAGE_OVERHEAD_BYTES) as u32;
             let permit = backlog_space.clone().try_acquire_many_owned(cost);
             let permit = permit.map_err(|_| Refusal::Full("the backlog of ingest is full".into()));
-            // Refuse a request at once: its sender can retry, and would time out in the backlog.
+            // While the queue refuses input, immediately refuse any message that expects a reply.
+            // Its sender can retry, and would time out if the message waited in `backlog`.
             let refusal = context.queue.refusal().filter(|_| message.reply.is_some());
             match refusal.map_or(permit, Err) {
                 Ok(permit) => _ = backlog.send((message, permit)),
@@ -160,7 +163,7 @@ async fn reply(client: &Client, subject: Subject, outcome: Result<Counts, Refusa
         Ok(counts) => json!(counts),
         Err(refusal) => json!({ "error": refusal.to_string() }),
     };
-    // A sender that gets no reply tries again.
+    // Ignore a failure to reply: the sender then times out and retries.
     _ = client.publish(subject, answer.to_string().into()).await;
 }
 

@@ -19,15 +19,16 @@ use crate::queue::{Receipt, Refusal};
 pub(super) const PROTOCOL: &str = "tcp";
 const MAX_LINE_BYTES: usize = 1 << 20;
 
-/// A connection's read size starts here, and doubles up to [`LARGEST_READ`] when a read fills it.
-const SMALLEST_READ: usize = 4 << 10;
-const LARGEST_READ: usize = 256 << 10;
+/// A connection's read size starts here, and doubles up to [`MAX_READ_BYTES`] when a read fills it.
+const MIN_READ_BYTES: usize = 4 << 10;
+const MAX_READ_BYTES: usize = 256 << 10;
 
-/// Limits on the first line, which carries the token if one is needed.
+/// The longest first line, which carries the access token if one is needed.
 const MAX_FIRST_LINE_BYTES: u64 = 16 << 10;
 const FIRST_LINE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// How long a client that is still sending has to read the answer, which a reset could destroy.
+/// How long to keep discarding input after sending the summary. Closing a socket with unread input
+/// resets the connection, and the client could lose the summary.
 const LINGER: Duration = Duration::from_secs(1);
 
 /// The one line of JSON that a client is sent, at the end of the connection.
@@ -125,14 +126,15 @@ async fn admit(
     }
 }
 
-/// Whether a line is an HTTP request line, or the start of a long one.
+/// Whether a line is an HTTP request line, or the truncated start of one.
 fn is_http(line: &[u8]) -> bool {
     let method = line.iter().take_while(|byte| byte.is_ascii_uppercase()).count();
     line[method..].starts_with(b" /")
         && (line.ends_with(b" HTTP/1.1\r\n") || !line.ends_with(b"\n"))
 }
 
-/// Queues a connection's lines in batches until it ends, and sends each batch's receipt.
+/// Queues a connection's lines in batches until the connection ends, and passes each batch's
+/// receipt to `receipts`.
 async fn read(
     context: &IngestContext,
     admission: &Admission,
@@ -167,12 +169,13 @@ async fn read(
     Ok(())
 }
 
-/// Reads a connection in runs of whole lines, as many at a time as have arrived.
+/// Reads a connection in blocks of whole lines, each with as many lines as have arrived.
 struct Lines<R> {
     source: R,
     buffer: Vec<u8>,
     /// How many bytes at the start of the buffer were returned by the last call.
     consumed: usize,
+    /// How many bytes the next read asks for.
     read_size: usize,
     /// Whether the rest of an overlong line is being skipped.
     in_long_line: bool,
@@ -188,7 +191,7 @@ enum LineBlock<'a> {
 impl<R: AsyncRead + Unpin> Lines<R> {
     fn new(source: R) -> Self {
         let buffer = Vec::new();
-        Self { source, buffer, consumed: 0, read_size: SMALLEST_READ, in_long_line: false }
+        Self { source, buffer, consumed: 0, read_size: MIN_READ_BYTES, in_long_line: false }
     }
 
     /// The next block of lines. `None` at the end of the input.
@@ -207,7 +210,7 @@ impl<R: AsyncRead + Unpin> Lines<R> {
                 self.consumed = unfinished;
                 return Ok((unfinished > 0).then_some(LineBlock::Whole(&self.buffer)));
             } else if count == self.read_size {
-                self.read_size = LARGEST_READ.min(2 * count);
+                self.read_size = MAX_READ_BYTES.min(2 * count);
             }
             if self.in_long_line {
                 let end = memchr::memchr(b'\n', &self.buffer);
@@ -227,7 +230,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn lines_come_whole_and_a_long_one_costs_only_itself() {
+    async fn lines_are_never_split_and_an_overlong_line_does_not_affect_the_others() {
         let short = "a line that does not end with a read\n".repeat(9_000);
         let longest = format!("{}\n", "x".repeat(MAX_LINE_BYTES));
         let input = format!("{short}y{longest}{longest}{}\n{short}last", "z".repeat(3 << 20));

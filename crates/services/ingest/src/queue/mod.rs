@@ -1,7 +1,7 @@
 //! The queue through which every protocol writes to the streams.
 //!
-//! Batches wait here for one task that owns the writers. So each batch is written whole and in
-//! order, even if the request that brought it is cancelled.
+//! Batches wait here for a single task, which does all the writing. So each batch is written whole
+//! and in order, even if the request that brought it is cancelled.
 
 mod partitioner;
 #[cfg(test)]
@@ -33,8 +33,10 @@ const TICK_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 /// Why ingest takes no input at the moment.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Refusal {
+    /// A queue, buffer or stream is full. The string says which.
     #[error("{0}")]
     Full(String),
+    /// NATS cannot be written to, or ingest is stopping. The string gives the reason.
     #[error("{0}")]
     Unavailable(String),
 }
@@ -49,17 +51,21 @@ impl Refusal {
 #[derive(Clone)]
 pub(crate) struct IngestQueue {
     jobs: mpsc::UnboundedSender<Job>,
+    /// One permit for each free byte of [`QUEUE_BYTES`].
     queue_space: Arc<Semaphore>,
+    /// Why input is currently refused, if it is.
     refusal: watch::Receiver<Option<Refusal>>,
-    /// The broker subscriptions required, less those active. Above zero, the broker's devices are
-    /// cut off.
+    /// The number of MQTT subscriptions required (1 with a broker, else 0) minus the number active.
+    /// While it is positive, ingest cannot hear the broker's devices.
     missing_subscriptions: Arc<AtomicI32>,
     stats: WorkStats,
     _tasks: Arc<[AbortOnDropHandle<()>]>,
 }
 
-/// Work for the writer task. Each job's sender is signalled once its writes are stored.
+/// Work for the writer task. Each job's `oneshot::Sender` is signalled once the job's writes are
+/// stored.
 enum Job {
+    /// Writes a batch. The permit holds the batch's space in the queue.
     Write(Box<IngestBatch>, OwnedSemaphorePermit, oneshot::Sender<()>),
     /// Advances the live clock to this time. A tick queues like a batch, so that it cannot overtake
     /// waiting readings.
@@ -68,7 +74,7 @@ enum Job {
     Flush(oneshot::Sender<()>),
 }
 
-/// Counts a subscription at the broker as active, until dropped.
+/// A guard that counts an MQTT subscription as active until it is dropped.
 pub(crate) struct SubscriptionGuard<'a>(&'a AtomicI32);
 
 impl Drop for SubscriptionGuard<'_> {
@@ -92,8 +98,8 @@ impl Receipt {
 
 impl IngestQueue {
     /// Starts the writer task. Every stored batch starts as a copy of `template`. With
-    /// `needs_broker`, batches are marked as cut off from the MQTT broker while no
-    /// [`SubscriptionGuard`] is held.
+    /// `needs_broker`, batches written while no [`SubscriptionGuard`] exists are flagged
+    /// `is_cut_off`, meaning that ingest was disconnected from the MQTT broker.
     pub(crate) fn start(platform: &Platform, template: ReadingBatch, needs_broker: bool) -> Self {
         let clock = template.clock();
         let (jobs, queue) = mpsc::unbounded_channel();
@@ -134,7 +140,8 @@ impl IngestQueue {
     /// Queues a batch, waiting while input is refused or the queue is full. If the future is
     /// dropped, nothing is queued.
     pub(crate) async fn submit(&self, input: IngestBatch) -> Receipt {
-        // If the writer has ended, the receipt reports it.
+        // Ignore the error, which means that the writer task has ended. The receipt will report
+        // that.
         _ = self.refusal.clone().wait_for(Option::is_none).await;
         let queue_space = self.queue_space.clone().acquire_many_owned(cost(&input)).await;
         self.enqueue(input, queue_space.expect("the semaphore is never closed"))
@@ -162,8 +169,8 @@ fn cost(input: &IngestBatch) -> u32 {
     (input.bytes + BATCH_OVERHEAD_BYTES).min(QUEUE_BYTES) as u32
 }
 
-/// Queues ticks until shutdown. Ticks pause while input is refused, as silence then says nothing
-/// about the devices.
+/// Queues ticks until shutdown. No ticks are sent while input is refused, since devices would then
+/// seem silent although they may be sending.
 async fn tick(platform: Platform, jobs: mpsc::UnboundedSender<Job>, is_up: impl Fn() -> bool) {
     while !platform.shutdown().is_cancelled() {
         if is_up() {

@@ -8,22 +8,24 @@ use portent_runtime::streams::partition_of;
 
 use crate::batch::{BatchItem, IngestBatch};
 
-/// All partitions' batches are finished once any one reaches this size, so that each fits a
-/// message.
+/// When any partition's batch reaches this size, all partitions' batches are finished, so that each
+/// fits in a NATS message.
 const BATCH_BYTES: usize = 190 << 10;
 
-/// The most bytes of a reading's shape index, time and number, and of the tags of its entity and
-/// id.
+/// An upper bound on the fixed part of an encoded reading: its shape index, time and sequence
+/// number, and the headers of its entity and id.
 const ROW_BYTES: usize = 32;
 
-/// The most bytes that the index of an undated reading takes.
+/// An upper bound on the encoded size of one entry of `undated_rows`.
 const UNDATED_BYTES: usize = 3;
 
 pub(super) struct Partitioner {
     /// The fields that every batch repeats.
     pub(super) template: ReadingBatch,
+    /// This replica's name, which is the sender of the readings that it numbers itself.
     replica: String,
-    /// How many readings this replica has numbered, for senders that give no numbers.
+    /// How many readings this replica has given a sequence number. It does so on the replay clock,
+    /// for senders that give none.
     numbered: u64,
     buffers: Vec<PartitionBuffer>,
     /// A cache of the last entity and its partition, as a device's readings mostly come together.
@@ -34,7 +36,9 @@ pub(super) struct Partitioner {
 #[derive(Default)]
 struct PartitionBuffer {
     table: TableWriter,
+    /// How many readings `table` holds, not counting ticks.
     rows: u32,
+    /// The indexes of the rows listed in `IngestBatch::undated`, which are dated by their arrival.
     undated_rows: Vec<u32>,
 }
 
@@ -125,6 +129,7 @@ pub fn max_encoded_size(reading: &Reading, values: &[Value]) -> usize {
     ROW_BYTES + names + size_of_values(values)
 }
 
+/// An upper bound on the encoded size of `values`.
 fn size_of_values(values: &[Value]) -> usize {
     let size = |value: &Value| match value {
         Value::Text(text) => 5 + text.as_bytes().len(),

@@ -23,7 +23,8 @@ async fn start(clock: Clock) -> (Platform, IngestQueue) {
     (platform, queue)
 }
 
-/// A batch with one truck's readings, each with a text. An item without a text is a tick.
+/// A batch for the entity `T1`. Each item is a time in milliseconds and a reading's text field, or
+/// `None` for a tick.
 fn input_of<'a>(
     platform: &Platform,
     readings: impl IntoIterator<Item = (i64, Option<&'a str>)>,
@@ -37,7 +38,7 @@ fn input_of<'a>(
     input
 }
 
-/// A partition's batches, up to the first that `is_last` picks.
+/// Reads a partition's stored batches, up to and including the first for which `is_last` is true.
 async fn batches(
     platform: &Platform,
     partition: u32,
@@ -56,7 +57,7 @@ async fn batches(
     }
 }
 
-/// The time and number of each reading in the batches.
+/// The time and sequence number of each reading in the batches.
 fn stamps(batches: &[ReadingBatch]) -> Vec<(i64, u64)> {
     let mut readings = Readings::default();
     for batch in batches {
@@ -66,7 +67,7 @@ fn stamps(batches: &[ReadingBatch]) -> Vec<(i64, u64)> {
 }
 
 #[tokio::test]
-async fn the_replay_clock_reaches_every_partition_and_never_goes_back() {
+async fn on_the_replay_clock_time_advances_in_every_partition_and_never_goes_back() {
     let (platform, queue) = start(Clock::Replay).await;
     let input = input_of(&platform, [(20, Some("a")), (50, None), (30, Some("late")), (40, None)]);
     assert_eq!(queue.submit(input).await.stored().await.unwrap().accepted, 2);
@@ -81,7 +82,7 @@ async fn the_replay_clock_reaches_every_partition_and_never_goes_back() {
 }
 
 #[tokio::test]
-async fn the_live_clock_keeps_times_and_ticks_by_itself() {
+async fn on_the_live_clock_readings_keep_their_times_and_idle_partitions_get_ticks() {
     let (platform, queue) = start(Clock::Live).await;
     let input = input_of(&platform, [(50, Some("a")), (60, None), (30, Some("late"))]);
     queue.submit(input).await.stored().await.unwrap();

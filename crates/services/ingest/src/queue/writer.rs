@@ -21,23 +21,26 @@ use super::{Job, QUEUE_BYTES, Refusal};
 use crate::batch::IngestBatch;
 use crate::metrics;
 
-/// Input is refused above this fill of the stream. The rest is for what replicas have queued, and
-/// for rule changes.
+/// Input is refused while the stream of readings is fuller than this fraction. The rest is reserved
+/// for input that replicas have already queued, and for rule changes.
 const MAX_STREAM_FILL: f64 = 0.9;
 /// Writing pauses while the writers' buffers are fuller than this fraction.
 const MAX_WRITERS_FILL: f64 = 0.8;
 
-/// The target rate of messages over all partitions, unless they are full. Each message costs about
-/// as much as a hundred readings, here and at every later stage.
+/// The rate of NATS messages, over all partitions, that the wait between writes aims for. Full
+/// messages may be written faster. Each message costs about as much CPU as a hundred readings, here
+/// and in every later stage.
 const MESSAGES_PER_SECOND: u32 = 2_400;
 
-/// Each reading adds this to the wait between writes: the more readings, the less processor time is
-/// left for messages.
+/// How much each reading adds to the linger, the wait between writes. Under a heavier load less CPU
+/// is left for per-message costs, so messages should be fewer and larger.
 const LINGER_PER_READING: Duration = Duration::from_micros(1);
+/// The longest wait between writes.
 const LONGEST_LINGER: Duration = Duration::from_millis(25);
 
 /// A partition that has had no batch for this long gets a tick.
 const TICK_MS: i64 = 1_000;
+/// How often [`QueueWriter::update_status`] runs.
 const REPORT_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_JOBS_PER_WRITE: usize = 1_024;
 /// The name under which the writers report whether ingest is ready.
@@ -47,21 +50,27 @@ const HEALTH_PART: &str = "ingest's writers";
 pub(super) struct QueueWriter {
     platform: Platform,
     partitioner: Partitioner,
+    /// Positive while ingest lacks its MQTT subscription. Shared with `IngestQueue`.
     pub(super) missing_subscriptions: Arc<AtomicI32>,
     writers: Writers,
+    /// Numbers the writes, as `Writer::write` needs a rising position for each.
     position: Position,
     /// The subjects that the current job has written to.
-    touched: BTreeSet<String>,
+    written_subjects: BTreeSet<String>,
     /// For each partition, the arrival time of its last batch.
     written_ms: Vec<i64>,
     /// How many batches have been written since the last wait between writes.
     batches: u32,
     /// How many readings have been written since the last wait between writes.
     readings: usize,
-    /// How many dead letters have been written, which numbers the letters that have no id.
+    /// How many dead letters have been written. A dead letter without an id gets one from this
+    /// count.
     letters: u64,
+    /// The fraction of the stream of readings that is in use.
     stream_fill: watch::Receiver<f64>,
+    /// One permit for each free byte of the queue.
     pub(super) queue_space: Arc<Semaphore>,
+    /// Publishes why input is currently refused, if it is.
     pub(super) refusal: watch::Sender<Option<Refusal>>,
 }
 
@@ -72,7 +81,7 @@ impl QueueWriter {
             missing_subscriptions: Arc::new(AtomicI32::new(needs_broker.into())),
             writers: Writers::new(platform.bus().clone(), Lease::permanent()).without_linger(),
             position: Position::default(),
-            touched: BTreeSet::new(),
+            written_subjects: BTreeSet::new(),
             written_ms: vec![0; platform.partitions() as usize],
             batches: 0,
             readings: 0,
@@ -96,7 +105,7 @@ impl QueueWriter {
                 queue.recv_many(&mut jobs, MAX_JOBS_PER_WRITE).await
             };
             tokio::select! {
-                _ = reports.tick() => self.report(),
+                _ = reports.tick() => self.update_status(),
                 count = more => {
                     if count == 0 {
                         return;
@@ -124,7 +133,8 @@ impl QueueWriter {
         while let Some(job) = jobs.next() {
             match job {
                 Job::Write(mut input, mut queue_space, done) => {
-                    // Small inputs that are waiting together are written together.
+                    // Join the batches that wait next in the queue to this one where possible, to
+                    // write fewer messages.
                     let (mut waiting, mut later) = (vec![done], Vec::new());
                     while let Some(Job::Write(mut next, more_space, done)) = jobs.next_if(
                         |job| matches!(job, Job::Write(next, ..) if can_join(&input, next)),
@@ -138,7 +148,7 @@ impl QueueWriter {
                 }
                 Job::Tick(now_ms, done) => {
                     self.write_ticks(now_ms).await;
-                    tokio::spawn(notify_when_stored(self.take_touched(), vec![done]));
+                    tokio::spawn(notify_when_stored(self.take_barriers(), vec![done]));
                 }
                 Job::Flush(done) => {
                     _ = tokio::spawn(notify_when_stored(self.writers.barriers(), vec![done]))
@@ -181,7 +191,7 @@ impl QueueWriter {
             }
         }
 
-        let stored = self.take_touched();
+        let stored = self.take_barriers();
         let arrival = input.arrival;
         let clock = self.platform.clock().clone();
         tokio::spawn(async move {
@@ -193,7 +203,7 @@ impl QueueWriter {
 
     async fn write_ticks(&mut self, now_ms: i64) {
         for partition in 0..self.platform.partitions() {
-            // The wall clock may have been set back.
+            // Use the absolute difference, since the wall clock may have been set back.
             if (now_ms - self.written_ms[partition as usize]).abs() >= TICK_MS {
                 let tick = ReadingBatch { arrival_ms: now_ms, ..self.partitioner.template.clone() };
                 let provenance = Provenance { arrival_ms: Some(now_ms), trace: None };
@@ -211,26 +221,27 @@ impl QueueWriter {
     }
 
     async fn write(&mut self, subject: String, log: impl Message, provenance: &Provenance) {
-        // Wait here and not in `Writer::write`, so that senders are told why they are held back.
+        // Wait for buffer space here instead of in `Writer::write`, so that the status stays up to
+        // date and senders learn why they are refused.
         while self.writers.fill() > MAX_WRITERS_FILL {
-            self.report();
+            self.update_status();
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
         self.position.input += 1;
         let payload = log.encode_to_vec().into();
         self.writers.writer(&subject).write(self.position, payload, provenance.clone()).await;
-        self.touched.insert(subject);
+        self.written_subjects.insert(subject);
     }
 
     /// For each subject written since the last call, a barrier that waits until those writes are
     /// stored.
-    fn take_touched(&mut self) -> Vec<WriteBarrier> {
-        let subjects = std::mem::take(&mut self.touched);
+    fn take_barriers(&mut self) -> Vec<WriteBarrier> {
+        let subjects = std::mem::take(&mut self.written_subjects);
         subjects.iter().map(|subject| self.writers.writer(subject).barrier()).collect()
     }
 
     /// Updates the queue's metric, whether input is refused, and the replica's readiness.
-    fn report(&self) {
+    fn update_status(&self) {
         let free = self.queue_space.available_permits() as f64 / QUEUE_BYTES as f64;
         metrics::record_queue_fill(1.0 - free);
         let nearly_full = || BusError::Full(READINGS.name.to_owned());
@@ -248,7 +259,8 @@ impl QueueWriter {
             Some(refusal) => tracing::warn!("holding senders back: {refusal}"),
             None => tracing::info!("taking input again"),
         }
-        // A full replica stays ready: the others are just as full, and senders should be told why.
+        // Stay ready when input is refused because the stream is full. Other replicas could not
+        // accept it either, and senders should get the reason instead of no answer.
         let health = self.platform.health();
         match &refusal {
             Some(Refusal::Unavailable(reason)) => health.mark_unready(HEALTH_PART, reason),
@@ -261,7 +273,8 @@ impl QueueWriter {
 /// Whether `next` may be written as part of the same stored batches as `input`.
 fn can_join(input: &IngestBatch, next: &IngestBatch) -> bool {
     let is_plain = |input: &IngestBatch| input.sender.is_empty() && input.trace.is_none();
-    // A stored batch has one arrival time, by which the live clock measures silence and lateness.
+    // Join only inputs that arrived close together: a stored batch has a single arrival time, by
+    // which the live clock measures silence and lateness.
     let is_close =
         (next.arrival - input.arrival).millis().unsigned_abs() <= LONGEST_LINGER.as_millis() as u64;
     is_plain(input) && is_plain(next) && input.protocol == next.protocol && is_close

@@ -25,12 +25,12 @@ export function AlarmDialog(): ReactNode {
   if (!alarm) return null;
   return (
     <Dialog title="Alarm" wide onClose={() => replaceParams({ alarm: undefined })}>
-      <Details id={alarm} />
+      <AlarmDetails id={alarm} />
     </Dialog>
   );
 }
 
-function Details({ id }: { id: string }): ReactNode {
+function AlarmDetails({ id }: { id: string }): ReactNode {
   const trail = usePaged(["trail", id], alarmList({ id, view: AlarmView.TRAIL }));
   useRefetchOnAlarmChange(trail);
   // The evidence is in the oldest update, so fetch every page of the trail.
@@ -47,13 +47,13 @@ function Details({ id }: { id: string }): ReactNode {
         const evidence = updates.find((it) => it.evidence)?.evidence;
         return (
           <>
-            <Summary alarm={alarm} />
+            <AlarmSummary alarm={alarm} />
             <MarkButtons alarm={alarm} />
             <AlarmActions alarm={alarm} />
             <h3>Evidence</h3>
             {!evidence && hasNextPage ? <Loading /> : <EvidenceView evidence={evidence} />}
             <h3>Audit trail</h3>
-            <Trail updates={updates} />
+            <AuditTrail updates={updates} />
           </>
         );
       }}
@@ -61,7 +61,7 @@ function Details({ id }: { id: string }): ReactNode {
   );
 }
 
-function Summary({ alarm }: { alarm: Alarm }): ReactNode {
+function AlarmSummary({ alarm }: { alarm: Alarm }): ReactNode {
   const plot = href("entity", { name: alarm.entity, at: String(alarm.timeMs) });
   const rules = href("rules", { set: alarm.ruleSet });
   return (
@@ -82,7 +82,7 @@ function Summary({ alarm }: { alarm: Alarm }): ReactNode {
   );
 }
 
-function Trail({ updates }: { updates: Alarm[] }): ReactNode {
+function AuditTrail({ updates }: { updates: Alarm[] }): ReactNode {
   return (
     <Table
       label="Audit trail"

@@ -22,7 +22,8 @@ export function AlarmTable({ alarms, empty }: { alarms: Alarm[]; empty: string }
       {marks?.has(alarm.id) && `, marked ${marks.get(alarm.id)}`}
     </>
   );
-  // Sorted by when they were raised, so that a row stays in place when somebody acts on it.
+  // Keep one row for each alarm. Sort by the time of raising, so that a row stays in place when
+  // somebody acts on its alarm.
   const unique = new Map(alarms.toReversed().map((alarm) => [alarm.id, alarm]));
   const rows = [...unique.values()].sort(
     (a, b) => Number(b.timeMs - a.timeMs) || a.id.localeCompare(b.id),
@@ -44,7 +45,7 @@ export function AlarmTable({ alarms, empty }: { alarms: Alarm[]; empty: string }
           (alarm) => (isCancelled(alarm) ? <s>{values(alarm)}</s> : values(alarm)),
           "code",
         ],
-        ["Actions", (alarm) => !alarm.warning && <Buttons alarm={alarm} />],
+        ["Actions", (alarm) => !alarm.warning && <RowButtons alarm={alarm} />],
       ]}
     />
   );
@@ -59,7 +60,7 @@ function values({ fields, entity }: Alarm): string {
   );
 }
 
-function Buttons({ alarm }: { alarm: Alarm }): ReactNode {
+function RowButtons({ alarm }: { alarm: Alarm }): ReactNode {
   return (
     <div className="buttons">
       <button onClick={() => replaceParams({ alarm: alarm.id })}>Details</button>

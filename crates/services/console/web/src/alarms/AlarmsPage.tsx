@@ -17,6 +17,7 @@ import { AlarmTable } from "./AlarmTable";
 import { AlarmDialog } from "./AlarmDialog";
 import { exportAlarms } from "./export";
 
+/** The names of the URL parameters that filter the list. */
 const FILTERS = ["show", "entity", "rule", "level", "since", "until"];
 
 export function AlarmsPage(): ReactNode {
@@ -84,6 +85,7 @@ export function AlarmsPage(): ReactNode {
   );
 }
 
+/** Builds the API's filter from the URL parameters' values, given in the order of `FILTERS`. */
 function filterOf([show, entity, rule, level, since, until]: string[]): Filter {
   return {
     view: show ? AlarmView.UNSPECIFIED : AlarmView.OPEN,

@@ -20,6 +20,7 @@ const SHELVE_DURATIONS: [number, string][] = [
   [7 * DAY, "1 week"],
 ];
 
+/** Sends an operator's action on an alarm. `untilMs` is when shelving ends. */
 function act(alarm: Alarm, kind: ActionKind, note = "", untilMs?: bigint): Promise<unknown> {
   return api.actOnAlarm({ id: alarm.id, kind, note, untilMs, operator: readStored("operator") });
 }
@@ -64,6 +65,7 @@ export function AlarmActions({ alarm }: { alarm: Alarm }): ReactNode {
   );
 }
 
+/** The buttons that mark an alarm as true or false. Pressing the active one removes the mark. */
 export function MarkButtons({ alarm: { id } }: { alarm: Alarm }): ReactNode {
   const present = useMarks()?.get(id);
   const button = (name: "true" | "false", mark: Mark): ReactNode => (

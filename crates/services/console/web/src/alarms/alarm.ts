@@ -10,9 +10,12 @@ import type { ListAlarmsRequestSchema } from "@/gen/portent/console/v1/history_p
 import { fieldOf } from "@/plot/useSeries";
 import { SECOND } from "@/text";
 
+/** The fields of a `ListAlarms` request, which select the alarms. */
 export type Filter = Omit<MessageInitShape<typeof ListAlarmsRequestSchema>, "$typeName">;
+/** By alarm id, whether an operator has marked the alarm as a true or a false one. */
 export type Marks = Map<string, "true" | "false">;
 
+/** Returns a function that fetches one page of the alarms that pass `filter`. */
 export function alarmList(filter: Filter): ReadPage<Alarm> {
   return async (page, signal) => {
     const { alarms, nextPageToken } = await api.listAlarms({ ...filter, page }, { signal });
@@ -25,12 +28,15 @@ export async function readMarks(): Promise<Marks> {
   return new Map(labels.map((label) => [label.alarmId, label.isFalse ? "false" : "true"]));
 }
 
-/** Whether operators have marked each alarm as true or false, by the alarm's id. */
+/** Polls the operators' marks. */
 export function useMarks(): Marks | undefined {
   return useQuery({ queryKey: ["marks"], queryFn: readMarks, refetchInterval: 30 * SECOND }).data;
 }
 
-/** The sensor that raised the alarm, even if several sensors share the alarm. */
+/**
+ * The sensor that raised the alarm: its `mac` field if it has one, since an alarm may cover several
+ * sensors.
+ */
 export function sensorOf(alarm: Alarm): string {
   return fieldOf(alarm, "mac") ?? alarm.sensor;
 }

@@ -28,5 +28,5 @@ export const monitor = createClient(MonitorService, transport);
 export const tuning = createClient(TuningService, transport);
 export const demo = createClient(DemoService, transport);
 
-/** Options for calls that read or run a whole data set, or wait for every partition. */
+/** A longer timeout, for calls that process a whole data set or wait for every partition. */
 export const LONG_TIMEOUT = { timeoutMs: 10 * MINUTE };

@@ -1,4 +1,4 @@
-/** Classifies and words the errors of API calls. */
+/** Classifies the errors of API calls, and formats them for display. */
 
 import { Code, ConnectError } from "@connectrpc/connect";
 
@@ -22,7 +22,7 @@ export function lacksRole(error: unknown): boolean {
   return code === Code.PermissionDenied && /\brole\b/.test(rawMessage);
 }
 
-/** The error as a sentence. */
+/** Formats an error for display, with a capital letter and a full stop. */
 export function errorMessage(error: unknown): string {
   const { rawMessage, cause } = ConnectError.from(error);
   // `fetch` reports a network failure as a TypeError, whose text differs between browsers.

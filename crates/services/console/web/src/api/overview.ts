@@ -14,6 +14,7 @@ import { SECOND } from "@/text";
 import { monitor } from "./clients";
 import { isSignedOut, lacksRole } from "./errors";
 
+/** The query options that all hooks on the overview share. */
 const overview = queryOptions({
   queryKey: ["overview"],
   queryFn: () => monitor.getOverview({}, { timeoutMs: 5 * SECOND }),
@@ -21,18 +22,21 @@ const overview = queryOptions({
 });
 
 /**
- * Polls the overview, even in a hidden tab, whose title counts the alarms. Only one component may
- * call this.
+ * Polls the overview. It keeps polling in a hidden tab, because the tab's title shows the number of
+ * alarms. Only one component may call this; the others use `useOverview`.
  */
 export function useOverviewQuery(): UseQueryResult<GetOverviewResponse> {
   return useQuery({ ...overview, refetchInterval: SECOND, refetchIntervalInBackground: true });
 }
 
-/** The error, if the console refuses this tab's credentials. Polling then stops until a sign-in. */
+/**
+ * The overview's error if the console refuses this tab's credentials, or else `undefined`. The app
+ * then shows the sign-in form, and stops polling.
+ */
 export function useAccessError(): unknown {
   const { error, isSuccess } = useQuery({ ...overview, select: () => null });
   const [accessError, setAccessError] = useState<unknown>();
-  // A query clears its error while it retries, so keep the last one.
+  // React Query clears `error` while it retries, so remember the last access error until a success.
   const latest =
     isSignedOut(error) || lacksRole(error) ? error : isSuccess ? undefined : accessError;
   if (latest !== accessError) setAccessError(latest);
@@ -49,9 +53,7 @@ export function useNow(): number {
   return useOverview((it) => Number(it.nowMs)) ?? NaN;
 }
 
-/**
- * A search of the alarms may be slow, so the next waits this many times as long as the last took.
- */
+/** After a refetch of alarms, which may be slow, the next waits this many times its duration. */
 const COOLDOWN_FACTOR = 4;
 
 /** Refetches a query whenever an alarm has changed, with one request at a time. */

@@ -13,7 +13,7 @@ import { SECOND } from "@/text";
 import { isTransient } from "./errors";
 
 export const queryClient: QueryClient = new QueryClient({
-  // Changes are rare and affect many views, so each one invalidates every query.
+  // Mutations are rare and affect many views, so each successful one invalidates every query.
   mutationCache: new MutationCache({ onSuccess: () => void queryClient.invalidateQueries() }),
   defaultOptions: {
     // Ignore the browser's offline state: the console may be on this machine, or on a closed
@@ -42,9 +42,12 @@ interface ListPage<T> {
   nextPageToken: string;
 }
 
+/** Fetches one page of a list. */
 export type ReadPage<T> = (page: PageRequest, signal?: AbortSignal) => Promise<ListPage<T>>;
+/** The query of a list that is fetched page by page. Its data is all the items so far. */
 export type Paged<T> = UseInfiniteQueryResult<T[]>;
 
+/** The items of all the fetched pages, in one list. */
 function flatten<T>({ pages }: InfiniteData<ListPage<T>>): T[] {
   return pages.flatMap((page) => page.items);
 }

@@ -6,7 +6,8 @@ import { SECOND } from "@/text";
 
 export const baseUrl = new URL(".", location.href).href;
 
-const TOKEN = "portent.v1.token";
+const TOKEN_STORAGE_KEY = "portent.v1.token";
+/** An OpenID Connect token is renewed this many milliseconds before it expires. */
 const RENEW_BEFORE = 30 * SECOND;
 
 /** The OpenID Connect settings that the console serves at `/sign-in`. */
@@ -23,7 +24,7 @@ let userManager: UserManager | undefined;
 let rolesClaim = "";
 let renewal: Promise<unknown> | undefined;
 
-/** The error, if the browser has come back from the provider without a session. */
+/** The error of a failed sign-in, if the OpenID Connect provider has just redirected back here. */
 export let signInFailure: unknown;
 
 /** Loads the provider's settings. Returns `false` if the console has no provider. */
@@ -60,7 +61,10 @@ export async function resumeSession(): Promise<void> {
   if (isReturn) history.replaceState(null, "", baseUrl + hash);
 }
 
-/** Whether the token is a JWT with the roles claim, found by its whole name or as a dotted path. */
+/**
+ * Whether the token is a JWT that has the claim `rolesClaim`, either under that exact name or as a
+ * dotted path through nested claims.
+ */
 function hasRoles(token = ""): boolean {
   try {
     const payload = (token.split(".")[1] ?? "").replaceAll("-", "+").replaceAll("_", "/");
@@ -80,12 +84,12 @@ function tokenOf({ id_token, access_token }: User): string | undefined {
 
 export async function currentToken(): Promise<string | undefined> {
   const user = await userManager?.getUser();
-  if (!user) return sessionStorage.getItem(TOKEN) ?? undefined;
+  if (!user) return sessionStorage.getItem(TOKEN_STORAGE_KEY) ?? undefined;
   if (!user.refresh_token || user.profile.exp * SECOND - Date.now() > RENEW_BEFORE) {
     return tokenOf(user);
   }
   // Concurrent calls share one renewal, as a refresh token may work only once. If the renewal
-  // fails, the console refuses the old token.
+  // fails, the old token is sent, and the console refuses it once it has expired.
   renewal ??= userManager!
     .signinSilent()
     .catch(() => undefined)
@@ -102,12 +106,12 @@ export function signInAtProvider(): Promise<void> {
 export async function signInWithToken(token: string): Promise<void> {
   if (!/^[!-~]+$/.test(token)) throw new Error("a token has no spaces or accents");
   await userManager?.removeUser();
-  sessionStorage.setItem(TOKEN, token);
+  sessionStorage.setItem(TOKEN_STORAGE_KEY, token);
 }
 
 /** Ends the session, and reloads the page to drop all cached data. */
 export async function signOut(): Promise<void> {
-  sessionStorage.removeItem(TOKEN);
+  sessionStorage.removeItem(TOKEN_STORAGE_KEY);
   await userManager?.removeUser();
   location.reload();
 }

@@ -9,7 +9,7 @@ import { useIsDark } from "@/ui/hooks";
 
 import { normalizeLineEnds, theme } from "./theme";
 
-/** Removed lines are struck through, above the lines that replace them. */
+/** Shows a diff, in which removed lines are struck through above the lines that replace them. */
 export function Diff(props: { before: string; after: string }): ReactNode {
   const [before, after] = [normalizeLineEnds(props.before), normalizeLineEnds(props.after)];
   const element = useRef<HTMLDivElement>(null);

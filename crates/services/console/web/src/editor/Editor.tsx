@@ -18,6 +18,7 @@ import { useIsDark } from "@/ui/hooks";
 import { theme } from "./theme";
 
 export interface EditorHandle {
+  /** Moves the cursor to this offset in the text, scrolls to it, and focuses the editor. */
   reveal(position: number): void;
 }
 
@@ -26,16 +27,15 @@ interface EditorProps {
   text: string;
   onChange: (text: string) => void;
   language?: Extension;
-  /**
-   * Diagnostics, and the text that they refer to. They are applied only if it is the current text.
-   */
+  /** Diagnostics, and the text they were computed for. They are ignored unless it equals `text`. */
   lint?: { text: string; diagnostics: Diagnostic[] };
   ref?: Ref<EditorHandle>;
 }
 
+/** Holds the editor's theme and language, so that they can be replaced while it is open. */
 const settings = new Compartment();
 
-/** The editor does not capture the Tab key, so that keyboard users can leave it. */
+/** A code editor. It does not capture the Tab key, so that keyboard users can leave it. */
 export function Editor({ label, text, onChange, language, lint, ref }: EditorProps): ReactNode {
   const element = useRef<HTMLDivElement>(null);
   const view = useRef<EditorView>(null);
@@ -46,7 +46,8 @@ export function Editor({ label, text, onChange, language, lint, ref }: EditorPro
   useEffect(() => {
     const listener = EditorView.updateListener.of(({ docChanged, transactions, state }) => {
       const isTyped = !transactions.some((it) => it.annotation(Transaction.remote));
-      // React must see each keystroke before the next, or it would pass a stale `text` back.
+      // Render synchronously. Otherwise React could pass back a `text` that lacks the next
+      // keystroke, and so undo it.
       if (docChanged && isTyped) flushSync(() => changed(state.doc.toString()));
     });
     const extensions = [basicSetup, lintGutter(), listener, settings.of([])];

@@ -7,11 +7,14 @@ import type { Extension } from "@codemirror/state";
 
 import { Severity, type Validation, type Word, WordKind } from "@/gen/portent/console/v1/rules_pb";
 
-interface State {
+interface TokenizerState {
   inComment: boolean;
 }
 
-/** For each kind of word: the prefixes after which it is offered, and its icon. */
+/**
+ * For each kind of completion: the prefixes after which it is offered (`""` for none), and the name
+ * of its CodeMirror icon.
+ */
 const COMPLETIONS: Partial<Record<WordKind, [prefix: string[], icon: string]>> = {
   [WordKind.KEYWORD]: [[""], "keyword"],
   [WordKind.FUNCTION]: [[""], "function"],
@@ -24,10 +27,11 @@ const COMPLETIONS: Partial<Record<WordKind, [prefix: string[], icon: string]>> =
   [WordKind.VARIABLE]: [[""], "variable"],
 };
 
+/** The CodeMirror language for EPL, which highlights and completes `words`. */
 export function epl(words: Word[]): Extension {
   const keywords = words.filter((word) => word.kind === WordKind.KEYWORD);
   const known = new Set(keywords.map((word) => word.text.toLowerCase()));
-  return StreamLanguage.define<State>({
+  return StreamLanguage.define<TokenizerState>({
     startState: () => ({ inComment: false }),
     token: (stream, state) => token(stream, state, known),
     languageData: {
@@ -37,7 +41,8 @@ export function epl(words: Word[]): Extension {
   });
 }
 
-function token(stream: StringStream, state: State, keywords: Set<string>): string | null {
+/** Consumes one token, and returns its highlighting style, or `null` for plain text. */
+function token(stream: StringStream, state: TokenizerState, keywords: Set<string>): string | null {
   if (state.inComment || stream.match("/*")) {
     state.inComment = !stream.match(/.*?\*\//);
     if (state.inComment) stream.skipToEnd();
@@ -54,6 +59,7 @@ function token(stream: StringStream, state: State, keywords: Set<string>): strin
   return null;
 }
 
+/** The completions at the cursor, or `null` where none should be offered. */
 function complete(context: CompletionContext, words: Word[]): CompletionResult | null {
   const { name } = syntaxTree(context.state).resolveInner(context.pos, -1);
   const typed = context.matchBefore(/(Math\.|[.#@])?\w*/)!;

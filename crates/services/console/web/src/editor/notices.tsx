@@ -17,6 +17,7 @@ export function StaleDraftNotice({ draft }: { draft: Draft }): ReactNode {
   );
 }
 
+/** Says whether a newly stored version is in effect, or which partitions have yet to apply it. */
 export function ReceiptNotice({ receipt }: { receipt: Receipt | undefined }): ReactNode {
   if (!receipt) return null;
   const { version, unchanged, behind } = receipt;

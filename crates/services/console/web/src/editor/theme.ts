@@ -13,6 +13,7 @@ const highlights = HighlightStyle.define([
   { tag: tags.meta, class: "token-meta" },
 ]);
 
+/** The appearance of an editor or a diff. `label` is its name for screen readers. */
 export function theme(label: string, isDark: boolean): Extension {
   return [
     syntaxHighlighting(highlights),

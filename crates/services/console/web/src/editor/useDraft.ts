@@ -13,7 +13,10 @@ export interface Draft {
   discard: () => void;
 }
 
-/** An edit of a versioned text, kept in local storage until it is deployed or discarded. */
+/**
+ * A draft of `source`, the deployed text at `version`. The draft is kept in local storage under
+ * `key` until it is deployed or discarded.
+ */
 export function useDraft(key: string, source: string, version: bigint): Draft {
   const [draft, store] = useStored<{ text: string; base: string }>(`draft.${key}`);
   const present = normalizeLineEnds(source);

@@ -42,7 +42,7 @@ function EntityView({ name, at }: { name: string; at?: number }): ReactNode {
 
   const { alarms: open = [], predictions = [], attributes = {} } = entity.data ?? {};
   const firing = open.filter(({ state }) => state <= AlarmState.ACKNOWLEDGED);
-  // The API takes an empty entity name as no filter, so filter here too.
+  // An entity's name may be empty, which the API takes as "all entities", so filter here too.
   const isOfEntity = (alarm: Alarm): boolean => alarm.entity === name && !alarm.warning;
   const past = history.data?.filter(isOfEntity) ?? [];
   const annotations = [
@@ -140,6 +140,7 @@ function ReadingsAndPlots({
   );
 }
 
+/** The latest value of the first track whose field matches. NaN if none, or if beyond ±`limit`. */
 function lastValue({ tracks }: Recording, field: RegExp, limit: number): number {
   const value =
     tracks

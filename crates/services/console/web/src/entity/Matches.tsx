@@ -30,9 +30,9 @@ export function Matches({ entity }: { entity: string }): ReactNode {
             empty={<Empty title="It has had no recent matches" />}
             columns={[
               ["Time", ({ match }) => formatTime(match.timeMs)],
-              ["Rule", rule, "wrap"],
+              ["Rule", ruleCell, "wrap"],
               ["Rule set", ({ match }) => match.ruleSet],
-              ["Values", values, "code"],
+              ["Values", valuesCell, "code"],
             ]}
           />
         )}
@@ -42,7 +42,7 @@ export function Matches({ entity }: { entity: string }): ReactNode {
   );
 }
 
-function rule({ match, tags }: MatchRow): ReactNode {
+function ruleCell({ match, tags }: MatchRow): ReactNode {
   return (
     <>
       {match.rule}
@@ -51,7 +51,7 @@ function rule({ match, tags }: MatchRow): ReactNode {
   );
 }
 
-function values({ match, tags }: MatchRow): ReactNode {
+function valuesCell({ match, tags }: MatchRow): ReactNode {
   const text = fieldsText(match.fields.filter(({ value }) => value?.kind.value !== match.entity));
   return tags.includes("cancelled") ? <s>{text}</s> : text;
 }

@@ -28,13 +28,13 @@ export function worstLevel(alarms: Alarm[]): number | undefined {
   return alarms.length > 0 ? Math.max(...alarms.map((alarm) => alarm.level)) : undefined;
 }
 
-function sorted({ latest }: Recording): Latest[] {
+function latestEvents({ latest }: Recording): Latest[] {
   return [...latest].sort(([a], [b]) => compareNames(a, b)).map(([, event]) => event);
 }
 
 /**
- * The name of the field with the sensor's measurement, unless there is no sensor or no clear
- * choice.
+ * The name of the field that holds the sensor's measurement. `undefined` if the event names no
+ * sensor, or if no field is clearly the measurement.
  */
 function measurement({ sensor, fields }: Latest): string | undefined {
   const numbers = fields.filter(
@@ -48,10 +48,12 @@ function measurement({ sensor, fields }: Latest): string | undefined {
     : (named ?? (numbers.length === 1 ? numbers[0]?.name : undefined));
 }
 
+/** The latest event of each sensor that has a measurement. */
 export function sensorsOf(recording: Recording): Latest[] {
-  return sorted(recording).filter(measurement);
+  return latestEvents(recording).filter(measurement);
 }
 
+/** A card for each sensor, with its latest values. Clicking a value shows or hides its plot. */
 export function Sensors({ recording, firing, chosen, onToggle }: ReadingsProps): ReactNode {
   const now = useNow();
   return (
@@ -99,9 +101,10 @@ export function Sensors({ recording, firing, chosen, onToggle }: ReadingsProps):
   );
 }
 
+/** The table of the latest events that are not sensors' measurements. */
 export function Events({ recording, chosen, onToggle }: ReadingsProps): ReactNode {
   const now = useNow();
-  const events = sorted(recording).filter((event) => !measurement(event));
+  const events = latestEvents(recording).filter((event) => !measurement(event));
   if (events.length === 0) return null;
   const values = (event: Latest): ReactNode =>
     event.fields.map(({ name, value }) => {

@@ -8,8 +8,8 @@ import type { Recording } from "@/plot/useSeries";
 import { percent } from "@/text";
 
 /**
- * Annotates each alarm from its raising to its clearing, unless it was cancelled. An alarm of a
- * sensor that has no plot goes on every plot.
+ * An annotation for each alarm that was not cancelled, from when it was raised until it cleared. It
+ * is shown on its sensor's plots, or on every plot if that sensor has no data.
  */
 export function alarmAnnotations(
   open: Alarm[],

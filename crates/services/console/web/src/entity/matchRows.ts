@@ -8,7 +8,10 @@ export interface MatchRow {
   tags: string[];
 }
 
-/** One row for each match, from its newest listing, sorted by time with the latest first. */
+/**
+ * One row for each match, latest first. `listed` is newest first, and a match's newest entry wins,
+ * so that a cancellation replaces the match that it cancels.
+ */
 export function matchRows(listed: ListedMatch[]): MatchRow[] {
   const newest = new Map<string, MatchRow>();
   for (const { match, cancelled } of listed) {

@@ -12,7 +12,7 @@ const INCIDENTS = [
   { incident: "rough-road", button: "Start a rough road", message: "A rough road is ahead of" },
 ];
 
-/** Renders nothing unless the console belongs to `portent demo`. */
+/** The incident buttons. They are shown only if the console belongs to `portent demo`. */
 export function DemoButtons({ entity }: { entity?: string }): ReactNode {
   const [started, setStarted] = useState<{ message: string; entity: string }>();
   if (!useOverview((it) => it.isDemo)) return null;

@@ -9,14 +9,17 @@ import { href } from "@/route";
 import { ago, entityName } from "@/text";
 import { Level } from "@/ui/Level";
 
-const ROW_HEIGHT = 48;
+const ROW_HEIGHT_PX = 48;
 
 interface FleetListProps {
   entities: Entity[];
   alarmSummaries: Map<string, Trouble>;
 }
 
-/** Renders only the rows in view, and a few more so that the Tab key can reach the next. */
+/**
+ * The list of entities. It renders only the rows in view, plus a few so that the Tab key can reach
+ * the next row.
+ */
 export function FleetList({ entities, alarmSummaries }: FleetListProps): ReactNode {
   const scroller = useRef<HTMLDivElement>(null);
   const now = useNow();
@@ -24,7 +27,7 @@ export function FleetList({ entities, alarmSummaries }: FleetListProps): ReactNo
   const rows = useVirtualizer({
     count: entities.length,
     getScrollElement: () => scroller.current,
-    estimateSize: () => ROW_HEIGHT,
+    estimateSize: () => ROW_HEIGHT_PX,
     overscan: 6,
   });
   return (
@@ -37,7 +40,7 @@ export function FleetList({ entities, alarmSummaries }: FleetListProps): ReactNo
           return (
             <li
               key={name}
-              style={{ top: start, height: ROW_HEIGHT }}
+              style={{ top: start, height: ROW_HEIGHT_PX }}
               aria-setsize={entities.length}
               aria-posinset={index + 1}
             >
@@ -46,7 +49,7 @@ export function FleetList({ entities, alarmSummaries }: FleetListProps): ReactNo
                 <span className="name">
                   <strong>{entityName(name)}</strong>
                   <span className="muted">
-                    {summary ? summary.rule + others : describe(attributes)}
+                    {summary ? summary.rule + others : attributesText(attributes)}
                   </span>
                 </span>
                 <span className="muted">
@@ -61,7 +64,7 @@ export function FleetList({ entities, alarmSummaries }: FleetListProps): ReactNo
   );
 }
 
-function describe(attributes: Entity["attributes"]): string {
+function attributesText(attributes: Entity["attributes"]): string {
   return Object.entries(attributes)
     .map((attribute) => attribute.join(" "))
     .join(" · ");

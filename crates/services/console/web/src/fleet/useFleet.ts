@@ -1,4 +1,4 @@
-/** Polls the list of entities, mostly as changes since a cursor. */
+/** Polls the list of entities. Most polls fetch only what has changed since the previous poll. */
 
 import { useQuery, type UseQueryResult } from "@tanstack/react-query";
 
@@ -8,7 +8,7 @@ import type { Entity, Trouble } from "@/gen/portent/console/v1/monitor_pb";
 import { compareNames, SECOND } from "@/text";
 
 export interface Fleet {
-  /** By name, and sorted by name. */
+  /** The entities by name, in sorted order. */
   entities: Map<string, Entity>;
   /** For each entity that has alarms: their number, and the worst one's level and rule. */
   alarmSummaries: Map<string, Trouble>;
@@ -19,19 +19,22 @@ export interface Fleet {
   listedAt: number;
 }
 
-/** How often to fetch the full list, which alone has attributes and drops forgotten entities. */
+/**
+ * How often to fetch the full list. Only a full list has the entities' attributes, and shows which
+ * entities the console has dropped.
+ */
 const FULL_LIST_EVERY = 30 * SECOND;
 
-const KEY = ["fleet"];
+const QUERY_KEY = ["fleet"];
 
 export function useFleet(): UseQueryResult<Fleet> {
-  return useQuery({ queryKey: KEY, queryFn: readFleet, refetchInterval: SECOND / 2 });
+  return useQuery({ queryKey: QUERY_KEY, queryFn: readFleet, refetchInterval: SECOND / 2 });
 }
 
 async function readFleet({ signal }: { signal: AbortSignal }): Promise<Fleet> {
-  const { data: last, errorUpdatedAt = 0 } = queryClient.getQueryState<Fleet>(KEY) ?? {};
-  // Fetch a full list after a failure: the installation may have been replaced, and its cursors
-  // with it.
+  const { data: last, errorUpdatedAt = 0 } = queryClient.getQueryState<Fleet>(QUERY_KEY) ?? {};
+  // Fetch a full list after a failure: the console may now serve a new installation, in which the
+  // old cursor is invalid.
   const since = Math.max(Date.now() - FULL_LIST_EVERY, errorUpdatedAt);
   const base = last && last.listedAt > since && last.cursor > 0n && !last.isLoading ? last : null;
   const response = await monitor.listEntities({ cursor: base?.cursor }, { signal });

@@ -21,10 +21,10 @@ export function ForecastTable({ reports }: { reports: Report[] }): ReactNode {
       keyOf={({ report }) => `${report.attempt} ${report.ruleSet} ${report.rule}`}
       empty={<Empty title="No rule is on its way to firing" />}
       columns={[
-        ["Chance", ({ forecast }) => <Chance probability={forecast.probability} />],
+        ["Chance", ({ forecast }) => <ProbabilityMeter probability={forecast.probability} />],
         ["Rule", ({ report }) => report.rule],
         ["Entity", ({ report }) => <EntityLink name={report.entity} />],
-        ["When", ({ forecast }) => when(forecast, now)],
+        ["When", ({ forecast }) => expectedTimeText(forecast, now)],
         ["Still needs", ({ forecast }) => forecast.missing.join(", "), "wrap"],
         ["Because of", ({ forecast }) => reasons(forecast), "wrap"],
       ]}
@@ -32,7 +32,7 @@ export function ForecastTable({ reports }: { reports: Report[] }): ReactNode {
   );
 }
 
-function Chance({ probability }: { probability: number }): ReactNode {
+function ProbabilityMeter({ probability }: { probability: number }): ReactNode {
   return (
     <span className="chance">
       <meter value={probability} aria-hidden /> {percent(probability)}
@@ -40,7 +40,7 @@ function Chance({ probability }: { probability: number }): ReactNode {
   );
 }
 
-function when({ earliestMs, latestMs }: Forecast, now: number): string {
+function expectedTimeText({ earliestMs, latestMs }: Forecast, now: number): string {
   const [earliest, latest] = [Number(earliestMs) - now, Number(latestMs) - now];
   if (Number.isNaN(now)) return "";
   if (latest <= 0) return "overdue";
@@ -49,6 +49,7 @@ function when({ earliestMs, latestMs }: Forecast, now: number): string {
     : `within ${duration(latest)}`;
 }
 
+/** What raises or lowers the forecast's probability, each as text such as `speed (+12%)`. */
 function reasons(forecast: Forecast): string {
   const texts = forecast.reasons.map(
     ({ name, effect }) => `${name} (${effect < 0 ? "−" : "+"}${percent(Math.abs(effect))})`,

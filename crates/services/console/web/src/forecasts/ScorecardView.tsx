@@ -1,4 +1,6 @@
-/** One rule's scorecard: its figures, step graph and calibration plot. */
+/**
+ * One rule's scorecard, which shows how well it is forecast: figures, step graph and calibration.
+ */
 
 import type { ReactNode } from "react";
 
@@ -12,9 +14,10 @@ import { Empty } from "@/ui/states";
 
 import { StepGraph } from "./StepGraph";
 
+/** Formats an axis's ticks, which are fractions, as percentages. */
 const shares = (_: unknown, ticks: number[]): string[] => ticks.map(percent);
 
-const CALIBRATION: ChartOptions = {
+const CALIBRATION_CHART: ChartOptions = {
   height: 280,
   legend: { show: false },
   cursor: { show: false },
@@ -63,6 +66,7 @@ export function ScorecardView({ card }: { card: Scorecard }): ReactNode {
   );
 }
 
+/** Plots how often the rule fired against the probability that was forecast. */
 function Calibration({ card }: { card: Scorecard }): ReactNode {
   const bins = card.calibration.filter((bin) => bin.forecasts > 0);
   if (bins.length === 0) return <Empty title="No forecast has had its outcome yet" />;
@@ -76,7 +80,7 @@ function Calibration({ card }: { card: Scorecard }): ReactNode {
     <>
       <Chart
         label={`Calibration plot: ${descriptions.join(", ")}`}
-        options={CALIBRATION}
+        options={CALIBRATION_CHART}
         data={[diagonal, diagonal, [null, ...observed, null]]}
       />
       <p className="muted">On the dashed line, a forecast of 70% comes true 70% of the time.</p>

@@ -1,4 +1,7 @@
-/** A scorecard's graph of steps, drawn as in the anticipation paper. */
+/**
+ * A graph of how often a rule fired after each set of its pattern's steps had occurred. Each such
+ * set is an `Edge`. See docs/internals/algorithms.md.
+ */
 
 import type { ReactNode } from "react";
 
@@ -11,7 +14,8 @@ const [LEFT, MIDDLE, RIGHT] = [1, (WIDTH - BOX_WIDTH) / 2, WIDTH - BOX_WIDTH - 1
 const MAX_EDGES = 32;
 
 /**
- * Steps are on the left, sets of steps with their counts in the middle, and the rule on the right.
+ * Draws the steps on the left, the sets of steps with their counts in the middle, and the rule on
+ * the right.
  */
 export function StepGraph({ rule, edges: all }: { rule: string; edges: Edge[] }): ReactNode {
   const edges = all.slice(0, MAX_EDGES);
@@ -65,6 +69,7 @@ function curve(fromX: number, fromY: number, toX: number, toY: number): string {
   return `M${fromX + BOX_WIDTH},${fromY} C${bend},${fromY} ${bend},${toY} ${toX},${toY}`;
 }
 
+/** A node of the graph. `x` is its left edge, and `y` its vertical centre. */
 function Box(props: { x: number; y: number; text: string; title?: string }): ReactNode {
   const { x, y, text, title = text } = props;
   return (

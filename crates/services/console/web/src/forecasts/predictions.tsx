@@ -24,7 +24,7 @@ export function useForecasts(): UseQueryResult<ListForecastsResponse> {
   });
 }
 
-function chance({ kind }: Report): string {
+function probabilityText({ kind }: Report): string {
   return percent(kind.case === "forecast" ? kind.value.probability : undefined);
 }
 
@@ -37,7 +37,7 @@ export function PredictionTable({ reports }: { reports: Report[] }): ReactNode {
       keyOf={(report) => `${report.attempt} ${report.timeMs} ${report.ruleSet} ${report.rule}`}
       empty={<Empty title="Nothing has been predicted" />}
       columns={[
-        ["Chance", chance, "number"],
+        ["Chance", probabilityText, "number"],
         ["Rule", (report) => report.rule],
         ["Entity", (report) => <EntityLink name={report.entity} />],
         ["Made", (report) => ago(report.timeMs, now)],
@@ -53,7 +53,7 @@ export function LatestPrediction(): ReactNode {
   if (!report) return null;
   return (
     <a className="prediction" href={href("forecasts")}>
-      Forecast: {report.rule} at {entityName(report.entity)}, {chance(report)},{" "}
+      Forecast: {report.rule} at {entityName(report.entity)}, {probabilityText(report)},{" "}
       {ago(report.timeMs, now)}
     </a>
   );

@@ -11,10 +11,7 @@ import { type Marker, MarkerLayer } from "./MarkerLayer";
 
 interface EntityMapProps {
   markers: Marker[];
-  /**
-   * What the map shows, such as a search. Whenever this changes, the map zooms to fit every
-   * marker.
-   */
+  /** Identifies what is shown, such as the search text. When it changes, the map zooms to fit. */
   fitKey: string;
   /** Whether the map also pans to keep the first marker in view. */
   followsFirst?: boolean;
@@ -49,7 +46,7 @@ export function EntityMap({ markers, fitKey, followsFirst }: EntityMapProps): Re
     current.layer.show(markers);
     const [first] = markers;
     if (!first) return;
-    if (current.fitKey !== fitKey) fit(current.map, markers);
+    if (current.fitKey !== fitKey) zoomToFit(current.map, markers);
     else if (followsFirst)
       current.map.panInside([first.latitude, first.longitude], { padding: [40, 40] });
     current.fitKey = fitKey;
@@ -58,13 +55,13 @@ export function EntityMap({ markers, fitKey, followsFirst }: EntityMapProps): Re
   return (
     <div className="map">
       <div ref={element} role="application" aria-label="Map. The arrow keys move it." />
-      <button onClick={() => fit(mapState.current!.map, markers)}>Fit</button>
+      <button onClick={() => zoomToFit(mapState.current!.map, markers)}>Fit</button>
       {attribution && <small>{attribution}</small>}
     </div>
   );
 }
 
-function fit(map: L.Map, markers: Marker[]): void {
+function zoomToFit(map: L.Map, markers: Marker[]): void {
   if (markers.length === 0) return;
   const bounds = L.latLngBounds(markers.map((it) => [it.latitude, it.longitude]));
   map.fitBounds(bounds, { padding: [56, 40], maxZoom: 14, animate: false });

@@ -13,8 +13,9 @@ export interface Marker {
 
 /** With more markers than this in view, they are drawn as small squares without names. */
 const MAX_NAMED_MARKERS = 60;
+/** The radius, in pixels, of the numbered circle that marks an entity with an alarm. */
 const BADGE_RADIUS = 10;
-/** How near, in pixels, the pointer must be to a marker. */
+/** How near, in pixels, the pointer must be to a marker to hover over it or click it. */
 const HIT_RADIUS = 14;
 
 export class MarkerLayer {
@@ -80,8 +81,8 @@ export class MarkerLayer {
   }
 
   /**
-   * Leaves out a name that would touch another marker, or the name of a marker with a higher
-   * level.
+   * Paints the markers' names, highest alarm level first. Skips a name that would overlap a marker
+   * or a name that is already painted.
    */
   private paintNames(ctx: CanvasRenderingContext2D): void {
     const box = ({ x, y }: L.Point, from: number, to: number): L.Bounds =>
@@ -106,7 +107,7 @@ export class MarkerLayer {
     ctx.fillStyle = colour("healthy");
     for (const { marker, point } of this.shown) {
       if (marker.level !== undefined) break;
-      if (areFew) disc(ctx, point, 5);
+      if (areFew) fillCircle(ctx, point, 5);
       else ctx.fillRect(point.x - 2, point.y - 2, 4, 4);
     }
     const badges = new Map<number, HTMLCanvasElement>();
@@ -120,12 +121,13 @@ export class MarkerLayer {
   }
 }
 
-function disc(ctx: CanvasRenderingContext2D, centre: L.Point, radius: number): void {
+function fillCircle(ctx: CanvasRenderingContext2D, centre: L.Point, radius: number): void {
   ctx.beginPath();
   ctx.arc(centre.x, centre.y, radius, 0, 2 * Math.PI);
   ctx.fill();
 }
 
+/** Draws the marker for an alarm level, a coloured circle with its digit, `size` pixels wide. */
 function badge(level: number, size: number): HTMLCanvasElement {
   const canvas = document.createElement("canvas");
   canvas.width = canvas.height = size * devicePixelRatio;
@@ -133,9 +135,9 @@ function badge(level: number, size: number): HTMLCanvasElement {
   const centre = L.point(size / 2, size / 2);
   ctx.scale(devicePixelRatio, devicePixelRatio);
   ctx.fillStyle = colour("surface");
-  disc(ctx, centre, size / 2);
+  fillCircle(ctx, centre, size / 2);
   ctx.fillStyle = colour(`level-${level}`);
-  disc(ctx, centre, BADGE_RADIUS);
+  fillCircle(ctx, centre, BADGE_RADIUS);
   ctx.fillStyle = colour(`on-level-${level}`);
   ctx.font = "bold 12px system-ui, sans-serif";
   [ctx.textAlign, ctx.textBaseline] = ["center", "middle"];

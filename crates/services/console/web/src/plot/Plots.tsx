@@ -1,4 +1,7 @@
-/** A stack of time plots, with the controls that choose, pan and zoom them. */
+/**
+ * A stack of time plots, one for each chosen track (a field's time series), with the controls that
+ * choose, pan and zoom them.
+ */
 
 import { type ReactNode, useState } from "react";
 
@@ -16,7 +19,9 @@ interface PlotsProps {
   chosen: string[];
   onChoose: (keys: string[]) => void;
   annotations: Annotation[];
-  /** The right edge of a live plot. Without it, the plots start by showing everything. */
+  /**
+   * The current time, which is a live plot's right edge. Without it, the plots start zoomed out.
+   */
   now?: number;
   /** The span that a live plot shows at first, instead of the present. */
   start?: Span;
@@ -27,6 +32,7 @@ interface PlotsProps {
 /** A fixed span, or the width in milliseconds of a span that ends at the latest time. */
 type View = Span | number;
 
+/** The buttons that choose how much time a live plot shows: their text, and milliseconds. */
 const WIDTHS: [string, number][] = [
   ["1 min", MINUTE],
   ["10 min", 10 * MINUTE],
@@ -100,12 +106,14 @@ export function Plots(props: PlotsProps): ReactNode {
   );
 }
 
+/** The time span from the earliest point to the latest, or to `now` if that is later. */
 function extent({ tracks }: Recording, now: number | undefined): Span {
   const times = tracks.map((track) => track.points()[0]);
   const to = Math.max(...times.map((it) => it.at(-1)!), now || -Infinity);
   return { from: Math.min(...times.map((it) => it[0]!), to - SECOND), to };
 }
 
+/** The last `width` milliseconds of `whole`. */
 function lastOf(whole: Span, width: number): Span {
   return { from: Math.max(whole.from, whole.to - width), to: whole.to };
 }

@@ -1,4 +1,4 @@
-/** The plot of one track over time. */
+/** The plot of one track (a field's time series). */
 
 import { type ReactNode, useEffect, useEffectEvent, useMemo, useRef } from "react";
 import uPlot from "uplot";
@@ -18,15 +18,16 @@ interface TimePlotProps {
   onRemove: () => void;
 }
 
-const DAY = "{YYYY}-{MM}-{DD}";
+/** The uPlot template for a date. */
+const DATE = "{YYYY}-{MM}-{DD}";
 
-// uPlot's tick formats. Each row has a distance between ticks, the ticks' text, and what is added
-// at a new year, month or day.
+// The time axis's labels, in uPlot's format. Each row has the least milliseconds between ticks at
+// which it applies, the label's template, and what is appended at a new year, month or day.
 const TICKS = [
-  [864e5, DAY, null, null, null, null, null, null, 1],
-  [6e4, "{HH}:{mm}", `\n${DAY}`, null, `\n${DAY}`, null, null, null, 1],
-  [1e3, "{HH}:{mm}:{ss}", `\n${DAY}`, null, `\n${DAY}`, null, null, null, 1],
-  [1, "{mm}:{ss}.{fff}", `\n${DAY} {HH}h`, null, `\n${DAY} {HH}h`, null, null, null, 1],
+  [864e5, DATE, null, null, null, null, null, null, 1],
+  [6e4, "{HH}:{mm}", `\n${DATE}`, null, `\n${DATE}`, null, null, null, 1],
+  [1e3, "{HH}:{mm}:{ss}", `\n${DATE}`, null, `\n${DATE}`, null, null, null, 1],
+  [1, "{mm}:{ss}.{fff}", `\n${DATE} {HH}h`, null, `\n${DATE} {HH}h`, null, null, null, 1],
 ];
 
 /** A drag over fewer pixels than this counts as a click. */
@@ -44,7 +45,7 @@ export function TimePlot(props: TimePlotProps): ReactNode {
   useEffect(() => {
     if (!chart) return;
     listenForDrags(chart, dragged);
-    listen(chart, paint, (text) => readout.current?.replaceChildren(text));
+    installHooks(chart, paint, (text) => readout.current?.replaceChildren(text));
   }, [chart]);
 
   const annotationsKey = annotations
@@ -73,6 +74,7 @@ export function TimePlot(props: TimePlotProps): ReactNode {
   );
 }
 
+/** The chart's options. With `isOccurrence`, the events have no value, and are drawn as dots. */
 function optionsFor(isOccurrence: boolean): ChartOptions {
   const dots: uPlot.Series = { paths: () => null, points: { show: true, size: 6 } };
   const values = (_: uPlot, ticks: number[]): string[] =>
@@ -88,7 +90,8 @@ function optionsFor(isOccurrence: boolean): ChartOptions {
   };
 }
 
-function listen(
+/** Has the chart call `paint` on each redraw, and `showReadout` with the point under the cursor. */
+function installHooks(
   chart: uPlot,
   paint: (chart: uPlot) => void,
   showReadout: (text: string) => void,

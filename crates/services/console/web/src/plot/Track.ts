@@ -2,6 +2,7 @@
 
 import type { Series } from "@/gen/portent/console/v1/monitor_pb";
 
+/** A map key for an event type and sensor. The tracks of all their fields share this key. */
 export function sourceKey({ type, sensor }: { type: string; sensor: string }): string {
   return JSON.stringify([type, sensor]);
 }
@@ -21,7 +22,7 @@ export class Track {
   length = 0;
   private times = new Float64Array();
   private values = new Float64Array();
-  /** How many of the first points are known to be sorted. */
+  /** The length of the prefix of the points that is known to be sorted by time. */
   private ordered = 0;
 
   constructor(series: Pick<Series, "type" | "sensor" | "field">) {
@@ -37,7 +38,7 @@ export class Track {
     this.length = length;
   }
 
-  /** The times and the values. */
+  /** The points' times and their values, as parallel arrays sorted by time. */
   points(): [Float64Array, Float64Array] {
     this.sort();
     return [this.times.subarray(0, this.length), this.values.subarray(0, this.length)];

@@ -6,6 +6,7 @@ import uPlot from "uplot";
 
 import { colour } from "@/ui/hooks";
 
+/** A time interval, in epoch milliseconds. */
 export interface Span {
   from: number;
   to: number;
@@ -21,11 +22,12 @@ export interface Annotation extends Span {
   sensor?: string;
 }
 
-const ROWS = 2;
+const CAPTION_ROWS = 2;
+/** The height of a row of captions, in pixels. */
 const ROW_HEIGHT = 13;
 
 /** The margin above a plot, in pixels, for its annotations' captions. */
-export const CAPTION_MARGIN = ROWS * ROW_HEIGHT + 2;
+export const CAPTION_MARGIN = CAPTION_ROWS * ROW_HEIGHT + 2;
 
 export function paintAnnotations(chart: uPlot, annotations: Annotation[]): void {
   const { ctx } = chart;
@@ -34,7 +36,7 @@ export function paintAnnotations(chart: uPlot, annotations: Annotation[]): void 
   const { min = 0, max = 0 } = chart.scales.x!;
   const x = (ms: number): number => chart.valToPos(Math.min(Math.max(ms, min), max), "x", true);
   const visible = annotations.filter(({ from, to }) => to >= min && from <= max);
-  const rowEnds = Array<number>(ROWS).fill(-Infinity);
+  const rowEnds = Array<number>(CAPTION_ROWS).fill(-Infinity);
   const textColour = colour("text");
   const tints = new Map([...new Set(visible.map((it) => it.colour))].map((it) => [it, colour(it)]));
 

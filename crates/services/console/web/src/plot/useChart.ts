@@ -33,6 +33,7 @@ export function useChart(options: ChartOptions): [RefObject<HTMLDivElement | nul
   return [element, chart];
 }
 
+/** The options for an axis in the page's theme. */
 export function axis(overrides: uPlot.Axis = {}): uPlot.Axis {
   return {
     font: "11px system-ui, sans-serif",
@@ -44,6 +45,7 @@ export function axis(overrides: uPlot.Axis = {}): uPlot.Axis {
   };
 }
 
+/** The options for a line series in the page's theme. */
 export function line(overrides: uPlot.Series = {}): uPlot.Series {
   const accent = (): string => colour("accent");
   return {

@@ -1,4 +1,4 @@
-/** Streams an entity's events from the console into tracks. */
+/** Streams an entity's events from the console into tracks: one time series for each field. */
 
 import { useEffect, useRef, useState } from "react";
 
@@ -22,7 +22,7 @@ export interface Recording {
   entities: string[];
 }
 
-/** About 200 MB of points. Beyond this, the older half of each track is dropped. */
+/** The most points to keep, about 200 MB. Beyond this, the older half of each track is dropped. */
 const MAX_POINTS = 8_000_000;
 
 /** A live stream that is silent for this long has lost its connection. */
@@ -37,18 +37,20 @@ const EMPTY_RECORDING: Recording = {
   entities: [],
 };
 
+/** The result of `useSeries`: what has been loaded so far, and the stream's error, if any. */
 interface Series {
   data: Recording | undefined;
   error: unknown;
 }
 
 /**
- * Follows an entity live, or reads it from a data set. To change entity, remount with a new React
- * key.
+ * Streams an entity's live events, or reads them from a data set. To switch to another entity,
+ * remount the calling component with a new React key.
  */
 export function useSeries(entity: string | undefined, dataset?: string): Series {
   const [series, setSeries] = useState<Series>({ data: undefined, error: null });
-  // A browser has six connections to a host for all its tabs, so a hidden tab closes its stream.
+  // Close a live stream while the tab is hidden: a browser allows only six connections to a host,
+  // across all its tabs.
   const isWanted = useIsVisible() || dataset !== undefined;
   const read = useRef(EMPTY_RECORDING);
   useEffect(() => {
@@ -60,6 +62,7 @@ export function useSeries(entity: string | undefined, dataset?: string): Series 
   return series;
 }
 
+/** Streams responses into `read`, reconnecting after errors, until `done` or the stream's end. */
 async function follow(
   request: { entity?: string; dataset?: string },
   read: { current: Recording },
@@ -85,7 +88,7 @@ async function follow(
       return;
     } catch (error) {
       if (done.aborted) return;
-      // Start over: the installation may have been replaced, and its cursors with it.
+      // Start over: the console may now serve a new installation, in which the cursor is invalid.
       read.current = EMPTY_RECORDING;
       update(({ data }) => ({ data, error }));
       if (request.dataset !== undefined && !isTransient(error)) return;
@@ -96,6 +99,7 @@ async function follow(
   }
 }
 
+/** Adds a response's points and latest events to a recording, and removes the voided ones. */
 function extend(old: Recording, response: ReadSeriesResponse): Recording {
   const tracks = new Map(old.tracks.map((track) => [track.key, track]));
   const latest = new Map(old.latest);

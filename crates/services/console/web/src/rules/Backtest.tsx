@@ -21,6 +21,7 @@ interface BacktestProps {
   rules: string[];
 }
 
+/** The result of each backtest, with its column title: "Present" or "Draft". */
 type Runs = [title: string, result: BacktestResponse][];
 
 export function Backtest({ draft, present, rules }: BacktestProps): ReactNode {

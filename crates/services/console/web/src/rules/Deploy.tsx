@@ -15,12 +15,12 @@ import { Table } from "@/ui/Table";
 
 import { fullText, type Rules, type RuleSet } from "./ruleSets";
 
-const SHADOW = ":shadow";
+const SHADOW_SUFFIX = ":shadow";
 
 /** How long to wait for every partition to apply a change. The change is stored either way. */
 export const ROLLOUT_WAIT = { waitMs: 15_000 };
 
-const EFFECTS: Record<Effect, string> = {
+const EFFECT_TEXTS: Record<Effect, string> = {
   [Effect.UNSPECIFIED]: "",
   [Effect.KEPT]: "keeps its state",
   [Effect.RESET]: "starts afresh",
@@ -42,7 +42,7 @@ export function Deploy({ draft, set, onDeployed, onClose }: DeployProps): ReactN
   const deploy = async (formValues: FormValues): Promise<void> => {
     const isShadow = formValues.isChecked("shadow");
     const target = isShadow
-      ? { name: present.name + SHADOW }
+      ? { name: present.name + SHADOW_SUFFIX }
       : { name: present.name, baseVersion: present.version };
     const options = { ...ROLLOUT_WAIT, note: formValues.text("note") };
     const { receipt } = await api.applyRuleSet({ ...target, draft, options }, LONG_TIMEOUT);
@@ -55,7 +55,7 @@ export function Deploy({ draft, set, onDeployed, onClose }: DeployProps): ReactN
       <Preview present={present} next={draft} />
       <Form action="Deploy" run={deploy} onDone={onClose}>
         <Input label="Note" name="note" size={40} data-first />
-        {!present.name.endsWith(SHADOW) && (
+        {!present.name.endsWith(SHADOW_SUFFIX) && (
           <Input
             label="In shadow: run it beside the set, and raise no alarms"
             name="shadow"
@@ -89,7 +89,7 @@ export function Preview({ present, next }: { present: RuleSet; next: Rules }): R
                 rows={changed}
                 columns={[
                   ["Rule", (it) => it.rule],
-                  ["Effect", (it) => EFFECTS[it.effect]],
+                  ["Effect", (it) => EFFECT_TEXTS[it.effect]],
                   ["Because", (it) => it.reason, "wrap"],
                 ]}
               />

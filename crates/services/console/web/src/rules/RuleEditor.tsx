@@ -124,8 +124,8 @@ export function RuleEditor({ set }: { set: RuleSet }): ReactNode {
 }
 
 /**
- * The words to complete. A draft has errors while it is typed, so they come from the last valid
- * one.
+ * The completions for the editor. They come from the last valid draft, since a draft usually has
+ * errors while it is being typed.
  */
 function useWords(check: ValidationResult | undefined): Word[] {
   const [words, setWords] = useState<Word[]>([]);

@@ -81,6 +81,7 @@ export function Versions({ set }: { set: RuleSet }): ReactNode {
   );
 }
 
+/** The diff between `version` and another version, which the user chooses from `all`. */
 function Comparison(props: { name: string; version: bigint; all: Version[] }): ReactNode {
   const { name, version, all } = props;
   const neighbour = all.find((it) => it.number < version) ?? all[0];

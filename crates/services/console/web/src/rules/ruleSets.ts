@@ -19,7 +19,7 @@ export interface Rules {
   variables: Variable[];
 }
 
-/** A set that has never been deployed is empty, at version 0. */
+/** A rule set as fetched. A set that has never been deployed has an empty source and version 0. */
 export interface RuleSet extends Rules {
   name: string;
   version: bigint;
@@ -47,6 +47,7 @@ export async function readRuleSet(name: string, version = 0n): Promise<RuleSet> 
   }
 }
 
+/** The number of the version that removed the set, or 0 if the set never existed. */
 async function removedAt(name: string): Promise<bigint> {
   try {
     return (await api.listRuleSetVersions({ name, page: { size: 1 } })).versions[0]?.number ?? 0n;
@@ -81,11 +82,12 @@ export function useValidation({ source, variables }: Rules): UseQueryResult<Vali
   });
 }
 
+/** The names of the rules among the completions that a validation returned. */
 export function ruleNames(words: Word[] = []): string[] {
   return words.filter((word) => word.kind === WordKind.RULE).map((word) => word.text);
 }
 
-/** The text for a diff: the overriding values as comments, and then the source. */
+/** A rule set's text for a diff: a comment line for each overridden variable, then the source. */
 export function fullText({ source, variables }: Rules): string {
   return variables.map(({ name, value }) => `// --set ${name}=${value}\n`).join("") + source;
 }

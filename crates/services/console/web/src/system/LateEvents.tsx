@@ -12,7 +12,7 @@ import { type Column, Table } from "@/ui/Table";
 /** The titles of the histogram buckets in `eventsByDelay`. */
 const DELAYS = ["Up to 1 s", "10 s", "1 min", "10 min", "1 h", "More"];
 
-const CAUSES: Record<UntimelyCause, string> = {
+const CAUSE_TEXTS: Record<UntimelyCause, string> = {
   [UntimelyCause.UNSPECIFIED]: "",
   [UntimelyCause.BEYOND_HORIZON]: "too late to count",
   [UntimelyCause.DATED_LONG_AGO]: "dated over a year back",
@@ -32,7 +32,7 @@ export function LateEvents(): ReactNode {
                 <strong>{component}</strong> {text}.
               </p>
             ))}
-            {timeliness ? <Figures all={timeliness} /> : <Empty title="No delay is measured" />}
+            {timeliness ? <DelayStats all={timeliness} /> : <Empty title="No delay is measured" />}
           </>
         )}
       </Loaded>
@@ -40,7 +40,7 @@ export function LateEvents(): ReactNode {
   );
 }
 
-function Figures({ all }: { all: Timeliness }): ReactNode {
+function DelayStats({ all }: { all: Timeliness }): ReactNode {
   const total = all.eventsByDelay.reduce((sum, count) => sum + Number(count), 0);
   const share = (count = 0n): string =>
     count > 0n ? `${number(count)} (${percent(Number(count) / total)})` : "0";
@@ -77,7 +77,7 @@ function Figures({ all }: { all: Timeliness }): ReactNode {
         keyOf={(it) => `${it.cause} ${it.entity}`}
         columns={[
           ["Entity", (it) => <EntityLink name={it.entity} />],
-          ["Cause", (it) => CAUSES[it.cause]],
+          ["Cause", (it) => CAUSE_TEXTS[it.cause]],
           ["Events", (it) => number(it.events), "number"],
           ["Last dated", (it) => formatTime(it.timeMs)],
           ["Arrived", (it) => formatTime(it.arrivalMs)],

@@ -10,6 +10,7 @@ import { EntityLink, Panel } from "@/ui/layout";
 import { Empty, Loaded, ShowOlderButton } from "@/ui/states";
 import { Table } from "@/ui/Table";
 
+/** How much of a dead letter's payload the table shows. */
 const SHOWN_BYTES = 300;
 
 export function UnknownDevices(): ReactNode {

@@ -66,7 +66,7 @@ export function Replicas(): ReactNode {
                   ["Host", (it) => it.host],
                   ["Release", (it) => it.release],
                   ["Started", (it) => formatTime(it.startedMs)],
-                  ["Work", (it) => it.stages.map(work).join("; "), "wrap"],
+                  ["Work", (it) => it.stages.map(stageLoadText).join("; "), "wrap"],
                 ]}
               />
             </details>
@@ -77,7 +77,7 @@ export function Replicas(): ReactNode {
   );
 }
 
-function work({ name, partitions, rate }: Stage): string {
+function stageLoadText({ name, partitions, rate }: Stage): string {
   return `${name}: ${number(Math.round(rate))}/s${partitions > 0 ? ` on ${partitions} partitions` : ""}`;
 }
 
@@ -88,6 +88,7 @@ function Health({ replicas }: { replicas: Replica[] }): ReactNode {
   return <strong className="warning">! {[...failures].join("; ")}</strong>;
 }
 
+/** Collects the replicas of the component `name`, and sums their stages' figures. */
 function component(name: string, all: Replica[]): Component {
   const replicas = all.filter((replica) => replica.component === name);
   const stages = new Map<string, Component["stages"][number]>();

@@ -1,4 +1,4 @@
-/** One data set: its plots, on which spans are labelled, and its labels. */
+/** One data set: its plots, on which the user drags to add labels, and the table of its labels. */
 
 import { type ReactNode, useState } from "react";
 
@@ -25,7 +25,7 @@ export function DatasetView({ name }: { name: string }): ReactNode {
     <Loaded query={useDataset(name)}>
       {(dataset) => (
         <>
-          <Panel title={name} tools={<Tools dataset={dataset} />}>
+          <Panel title={name} tools={<DatasetButtons dataset={dataset} />}>
             <Facts
               facts={[
                 ["Events", number(dataset.events)],
@@ -49,7 +49,7 @@ export function DatasetView({ name }: { name: string }): ReactNode {
   );
 }
 
-function Tools({ dataset }: { dataset: Dataset }): ReactNode {
+function DatasetButtons({ dataset }: { dataset: Dataset }): ReactNode {
   const { name } = dataset;
   return (
     <div className="tools">
@@ -84,6 +84,7 @@ interface LabellerProps {
   onPick: (keys: string[]) => void;
 }
 
+/** The plots of one of the data set's entities, on which a drag adds a label or zooms. */
 function Labeller({ dataset, entity, picked, onPick }: LabellerProps): ReactNode {
   const series = useSeries(entity, dataset.name);
   const [isZooming, setZooming] = useState(false);

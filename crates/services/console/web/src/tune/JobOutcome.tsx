@@ -1,4 +1,4 @@
-/** A finished tuning job's values and scores, and the form that promotes them. */
+/** A finished tuning job's values and scores, and the form that promotes (deploys) its rules. */
 
 import { type ReactNode, useMemo } from "react";
 
@@ -26,7 +26,8 @@ interface Tuning {
   warnings: string[];
 }
 
-const VERDICTS: Record<Verdict, [style: string, text: string]> = {
+/** For each result of testing the tuned rule against the present one: a CSS class and a message. */
+const VERDICT_NOTICES: Record<Verdict, [style: string, text: string]> = {
   [Verdict.UNSPECIFIED]: ["", ""],
   [Verdict.BETTER]: ["good", "The tuned rule tests better, on events that the search did not see."],
   [Verdict.SAME]: ["", "The tuned rule tests the same, on events that the search did not see."],
@@ -36,7 +37,7 @@ const VERDICTS: Record<Verdict, [style: string, text: string]> = {
 
 export function JobOutcome({ job, result }: { job: Job; result: JobResult }): ReactNode {
   const found = useMemo(() => JSON.parse(result.json) as Tuning, [result]);
-  const [style, verdict] = VERDICTS[job.verdict];
+  const [style, verdict] = VERDICT_NOTICES[job.verdict];
   const saveReport = (): void => download(`job-${job.number}.html`, result.report, "text/html");
   const tools = (
     <div className="tools">
@@ -70,6 +71,7 @@ export function JobOutcome({ job, result }: { job: Job; result: JobResult }): Re
   );
 }
 
+/** The form that deploys a job's tuned rules, or downloads them if the set follows a file. */
 function Promote({ job, tunedRules }: { job: Job; tunedRules: string }): ReactNode {
   const { number, spec, ruleSetVersion, verdict } = job;
   const set = useRuleSet(spec?.ruleSet ?? "").data;

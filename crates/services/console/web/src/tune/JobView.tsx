@@ -17,7 +17,7 @@ import { Loaded } from "@/ui/states";
 
 import { JobOutcome } from "./JobOutcome";
 
-const CONVERGENCE: ChartOptions = {
+const CONVERGENCE_CHART: ChartOptions = {
   height: 180,
   legend: { show: false },
   cursor: { show: false },
@@ -89,7 +89,7 @@ function Progress({ job }: { job: Job }): ReactNode {
       {best && (
         <Chart
           label={`Convergence: ${best.score.toFixed(3)} after ${pluralize(best.evaluations, "evaluation")}`}
-          options={CONVERGENCE}
+          options={CONVERGENCE_CHART}
           data={[points.map((it) => it.evaluations), points.map((it) => it.score)]}
         />
       )}

@@ -18,6 +18,7 @@ import { FileFields, fileToUpload } from "./files";
 
 const PAGE_SIZE = 100;
 
+/** The distinct kinds of a data set's labels. A kind is usually the name of a rule. */
 export function kindsOf({ labels }: Dataset): string[] {
   return [...new Set(labels.map((label) => label.kind))].filter(Boolean);
 }
@@ -28,7 +29,7 @@ export function Labels({ dataset }: { dataset: Dataset }): ReactNode {
   const tools = (
     <div className="tools">
       <DialogButton label="Import…" title="Import labels">
-        {() => <Import name={name} />}
+        {() => <ImportLabelsForm name={name} />}
       </DialogButton>
     </div>
   );
@@ -71,7 +72,7 @@ export function Labels({ dataset }: { dataset: Dataset }): ReactNode {
   );
 }
 
-function Import({ name }: { name: string }): ReactNode {
+function ImportLabelsForm({ name }: { name: string }): ReactNode {
   return (
     <Form
       action="Import"
@@ -108,7 +109,8 @@ interface NewLabelProps {
 export function NewLabel({ dataset, entity, span, onDone }: NewLabelProps): ReactNode {
   const [lastKind, setLastKind] = useStored<string>("label-kind");
   const add = (formValues: FormValues): Promise<unknown> => {
-    // Keep an unedited time exactly, because local time is ambiguous when daylight saving ends.
+    // If the user has not edited a time, use the span's own value: parsing the local time back is
+    // ambiguous when daylight saving ends.
     const time = (field: "from" | "to"): bigint | undefined => {
       const typed = fromLocalInput(formValues.text(field));
       return typed === fromLocalInput(toLocalInput(span[field])) ? BigInt(span[field]) : typed;

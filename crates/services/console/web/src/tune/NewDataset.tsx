@@ -11,6 +11,7 @@ import { Warnings } from "@/ui/states";
 
 import { FileFields, fileToUpload } from "./files";
 
+/** The choices of how far back to capture: milliseconds (0 for no limit), and the option's text. */
 const SPANS: [number, string][] = [
   [0, "All that are stored"],
   [5 * MINUTE, "The last 5 min"],
@@ -18,6 +19,7 @@ const SPANS: [number, string][] = [
   [60 * MINUTE, "The last hour"],
 ];
 
+/** The form that creates a data set from the installation's stored events. */
 export function Capture({ onDone }: { onDone: () => void }): ReactNode {
   const capture = async (formValues: FormValues): Promise<void> => {
     const names = (field: string): string[] =>
@@ -43,6 +45,7 @@ export function Capture({ onDone }: { onDone: () => void }): ReactNode {
   );
 }
 
+/** The form that creates a data set from a file. */
 export function Upload({ onDone }: { onDone: () => void }): ReactNode {
   const upload = async (formValues: FormValues): Promise<UploadDatasetResponse> => {
     const name = formValues.text("name").trim() || formValues.file("file").name;

@@ -22,6 +22,7 @@ export interface Scores {
   warnings: string[];
 }
 
+/** A row of the table: its title, and how to format one backtest's cell. */
 type Row = [string, (scores: Scores) => string];
 
 const ROWS: Row[] = [

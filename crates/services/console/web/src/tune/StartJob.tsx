@@ -17,6 +17,7 @@ interface StartJobProps {
   onStarted: (job: bigint) => void;
 }
 
+/** What tuning can maximize: the API's name, and the option's text. */
 const OBJECTIVES: [string, string][] = [
   ["f1", "Balance (F1)"],
   ["f0.5", "Fewer false alarms (F0.5)"],
@@ -24,6 +25,9 @@ const OBJECTIVES: [string, string][] = [
   ["precision@0.9", "Precision, at 90% recall"],
 ];
 
+/**
+ * What a score can count, whole labelled periods or single events: the API's name, and the text.
+ */
 const UNITS: [string, string][] = [
   ["episode", "Episodes"],
   ["sample", "Samples"],

@@ -6,13 +6,16 @@ import type { ReactNode } from "react";
 import type { FileSchema } from "@/gen/portent/console/v1/tuning_pb";
 import { type FormValues, Input, Select } from "@/ui/forms";
 
+/** The largest upload that the API accepts, after any compression. */
 const MAX_BYTES = 32 << 20;
 
 /** A larger file would not compress to MAX_BYTES, so it is refused without trying. */
 const MAX_UNPACKED_BYTES = 1 << 30;
 
+/** The option that leaves a setting empty, so that the console detects it from the file. */
 const DETECT: [string, string] = ["", "Detect"];
 
+/** The form fields for a file and how to read it. `hasEvents` adds those for a file of events. */
 export function FileFields({ hasEvents }: { hasEvents?: boolean }): ReactNode {
   return (
     <>

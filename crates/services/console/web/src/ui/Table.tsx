@@ -12,7 +12,7 @@ interface TableProps<T> {
   label: string;
   rows: T[];
   columns: Column<T>[];
-  /** Needed where rows come and go, so that focus stays with its row. */
+  /** A row's React key. Give it if rows come and go, so that the focus stays with its row. */
   keyOf?: (row: T) => Key;
   empty?: ReactNode;
 }

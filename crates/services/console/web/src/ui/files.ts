@@ -10,11 +10,14 @@ export function download(name: string, content: string, type: string): void {
   URL.revokeObjectURL(link.href);
 }
 
-// Text that a spreadsheet would run. Papa Parse's own pattern misses line breaks and leading
-// blanks.
+// Matches text that a spreadsheet would run as a formula. Papa Parse's default pattern misses text
+// with line breaks or leading blanks.
 const FORMULA = /^(\s*[=+\-@＝＋－＠]|[\t\r\n])/;
 
-/** Escapes formulas with an apostrophe, and adds a byte order mark so that Excel reads UTF-8. */
+/**
+ * Downloads a table as CSV. Formulas are escaped with an apostrophe, and a byte order mark makes
+ * Excel read the file as UTF-8.
+ */
 export function downloadCsv(name: string, fields: string[], data: (string | number)[][]): void {
   const csv = Papa.unparse({ fields, data }, { quotes: true, escapeFormulae: FORMULA });
   download(name, `${Papa.BYTE_ORDER_MARK}${csv}\r\n`, "text/csv");

@@ -33,7 +33,10 @@ interface FormProps<T> {
   children?: ReactNode;
 }
 
-/** A form that makes one call. On failure it shows the error, and keeps the fields' values. */
+/**
+ * A form that calls `run` when it is submitted. If that fails, it shows the error and keeps the
+ * fields' values.
+ */
 export function Form<T>({ action, run, onDone, outcome, children }: FormProps<T>): ReactNode {
   const call = useMutation({ mutationFn: run, onSuccess: (result) => onDone?.(result) });
   return (
@@ -61,7 +64,7 @@ interface ActionButtonProps<T> extends ComponentProps<"button"> {
   onDone?: (result: T) => void;
 }
 
-/** A button that makes one call. It stays enabled during the call, or it would lose the focus. */
+/** A button that calls `run`. It is not disabled during the call, since it would lose the focus. */
 export function ActionButton<T>({ run, onDone, ...button }: ActionButtonProps<T>): ReactNode {
   const call = useMutation({ mutationFn: run, onSuccess: (result) => onDone?.(result) });
   return (

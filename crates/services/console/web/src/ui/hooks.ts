@@ -2,11 +2,11 @@
 
 import { useEffect, useState, useSyncExternalStore } from "react";
 
-const DARK = matchMedia("(prefers-color-scheme: dark)");
+const DARK_SCHEME = matchMedia("(prefers-color-scheme: dark)");
 
 function onSchemeChange(listener: () => void): () => void {
-  DARK.addEventListener("change", listener);
-  return () => DARK.removeEventListener("change", listener);
+  DARK_SCHEME.addEventListener("change", listener);
+  return () => DARK_SCHEME.removeEventListener("change", listener);
 }
 
 function onVisibilityChange(listener: () => void): () => void {
@@ -16,9 +16,10 @@ function onVisibilityChange(listener: () => void): () => void {
 
 /** Whether the dark theme is on. A canvas needs this to know when to repaint. */
 export function useIsDark(): boolean {
-  return useSyncExternalStore(onSchemeChange, () => DARK.matches);
+  return useSyncExternalStore(onSchemeChange, () => DARK_SCHEME.matches);
 }
 
+/** Whether the browser tab is visible. */
 export function useIsVisible(): boolean {
   return useSyncExternalStore(onVisibilityChange, () => !document.hidden);
 }
@@ -41,6 +42,7 @@ export function useDebounced<T>(value: T, ms = 300): T {
 /** The prefix of the keys in local storage, with the version of the stored format. */
 const PREFIX = "portent.v1.";
 
+/** Reads a JSON value from local storage. `undefined` if it is missing or unreadable. */
 export function readStored<T>(key: string): T | undefined {
   try {
     return (JSON.parse(localStorage.getItem(PREFIX + key) ?? "null") as T | null) ?? undefined;

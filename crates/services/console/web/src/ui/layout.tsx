@@ -33,6 +33,7 @@ export function Panel({ title, tools, children }: PanelProps): ReactNode {
   );
 }
 
+/** A list of names and values, which leaves out empty values. */
 export function Facts({ facts }: { facts: [string, ReactNode][] }): ReactNode {
   const given = facts.filter(([, value]) => value !== undefined && value !== "");
   return (

@@ -13,6 +13,7 @@ export function Loading(): ReactNode {
   );
 }
 
+/** The placeholder for a view that has nothing to show. */
 export function Empty({ title, children }: { title: string; children?: ReactNode }): ReactNode {
   return (
     <div className="state">
@@ -44,7 +45,10 @@ interface LoadedProps<T> {
   children: (data: T) => ReactNode;
 }
 
-/** Shows a query's data. Data that could not be refreshed stays, under a notice. */
+/**
+ * Renders a query's data, or its loading or error state. If a refresh fails, the old data stays
+ * under a notice.
+ */
 export function Loaded<T>({ query, children }: LoadedProps<T>): ReactNode {
   const { data, error, errorUpdateCount } = query;
   if (data !== undefined) {

@@ -16,11 +16,13 @@ use url::Url;
 use super::args::MqttArgs;
 use super::client::{Client, Events, MESSAGES_IN_FLIGHT, QUEUE_LENGTH};
 
+/// How long, in seconds, the broker keeps a disconnected persistent session.
 const SESSION_EXPIRY_S: u32 = 7 * 24 * 3_600;
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
-/// The packet limit for MQTT 3.1.1, which is the protocol's maximum. That version cannot tell the
-/// broker a limit, and a refused packet would be redelivered for ever.
+/// The largest packet accepted with MQTT 3.1.1, which is that protocol's own maximum. A 3.1.1
+/// client cannot tell the broker a lower limit, and the broker would redeliver a refused packet for
+/// ever.
 const LARGEST_PACKET_BYTES: usize = 256 << 20;
 
 pub(super) struct Broker {
@@ -38,7 +40,7 @@ pub(super) struct Broker {
 pub(super) struct Connection {
     pub(super) client: Client,
     pub(super) events: Events,
-    /// Whether the broker still had the session.
+    /// Whether the broker resumed an existing session, instead of starting a new one.
     pub(super) is_resumed: bool,
 }
 
@@ -83,8 +85,8 @@ impl Broker {
             }
             Err(error) => error,
         };
-        // An older broker's refusal is not a valid MQTT 5 packet, so it appears as a broken
-        // connection.
+        // A broker that speaks only MQTT 3.1.1 may refuse with a packet that is invalid in MQTT 5,
+        // which shows up as a `MqttState` error.
         let may_be_older = matches!(
             error,
             ConnectionError::MqttState(_)

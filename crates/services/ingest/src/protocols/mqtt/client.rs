@@ -9,11 +9,11 @@ use rumqttc::v5::mqttbytes::v5::{Filter, Publish, RetainForwardRule, SubscribeRe
 /// How many messages an MQTT 5 broker may have sent to a session that are not yet acknowledged.
 pub(super) const MESSAGES_IN_FLIGHT: u16 = 4_096;
 
-/// The capacity of a connection's channels. QoS 1 messages never fill it, so keep-alive pings
-/// continue while messages wait.
+/// The capacity of a connection's channels. It exceeds the QoS 1 messages that can be in flight, so
+/// the event loop never blocks on a full channel, and keeps sending keep-alive pings.
 pub(super) const QUEUE_LENGTH: usize = 2 * MESSAGES_IN_FLIGHT as usize;
 
-/// Queues packets for the broker.
+/// The sending half of a connection. It queues packets, which [`Events`] then sends to the broker.
 pub(super) enum Client {
     V5(v5::AsyncClient),
     V3(v3::AsyncClient),
@@ -75,6 +75,7 @@ impl Client {
         }
     }
 
+    /// The MQTT version in use.
     pub(super) fn version(&self) -> &'static str {
         match self {
             Self::V5(_) => "5",
@@ -129,7 +130,7 @@ fn from_v3(event: v3::Event) -> Option<Event> {
     }
 }
 
-/// Fails unless the broker's answer to a subscription is just the code `granted`.
+/// Fails unless the broker's answer to a subscription consists of exactly the one code `granted`.
 fn check_granted<T: PartialEq + std::fmt::Debug>(codes: &[T], granted: T) -> anyhow::Result<()> {
     ensure!(codes == [granted], "it answers {codes:?} to a subscription with QoS 1");
     Ok(())

@@ -27,8 +27,8 @@ const DISCONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// A queued batch's receipt, and the messages to acknowledge once the batch is stored.
 type Queued = (Receipt, Vec<Publish>);
 
-/// Runs a connection until the session is handed over or the connection fails. `stale` lists
-/// subscriptions to remove.
+/// Runs a connection until it fails, or until this replica gives up the session's lease. `stale`
+/// lists the topic filters of an earlier configuration, to unsubscribe from.
 pub(super) async fn run(session: &Session, connection: Connection, stale: &[String]) -> Result<()> {
     let Connection { client, events, .. } = connection;
     let _connected = OpenConnection::new(PROTOCOL);
@@ -74,14 +74,15 @@ async fn poll_events(
 struct Subscriber<'a> {
     session: &'a Session,
     client: &'a Client,
+    /// The broker's answers to subscribe and unsubscribe requests.
     answers: mpsc::Receiver<Result<()>>,
     /// `Some` while the session is subscribed.
     subscription: Option<SubscriptionGuard<'a>>,
 }
 
 impl Subscriber<'_> {
-    /// Subscribes and unsubscribes as this replica's leases change, until the session is handed
-    /// over.
+    /// Subscribes and unsubscribes as this replica gains and loses sessions. When it has to give up
+    /// this session, cancels `leaving` and returns.
     async fn follow_lease(mut self, stale: &[String], leaving: &CancellationToken) -> Result<()> {
         let session = self.session;
         let mut is_leaving = false;
@@ -136,8 +137,8 @@ impl Subscriber<'_> {
     }
 }
 
-/// Decodes arriving messages in batches, and queues them. After `leaving`, it finishes with those
-/// already received.
+/// Decodes arriving messages in batches, and queues them. Once `leaving` is cancelled, it queues
+/// the messages already received, and returns.
 async fn queue_messages(
     session: &Session,
     mut inbox: mpsc::Receiver<Publish>,
@@ -164,8 +165,8 @@ async fn queue_messages(
     }
 }
 
-/// Decodes a message into the batch. Takes the message's content, and leaves what its
-/// acknowledgement needs.
+/// Decodes a message into the batch. Moves the topic, payload and properties out of `message`,
+/// leaving only what is needed to acknowledge it.
 fn read(decoder: &mut Decoder, message: &mut Publish, batch: &mut IngestBatch) {
     let topic = std::mem::take(&mut message.topic);
     let payload = std::mem::take(&mut message.payload);
@@ -177,7 +178,7 @@ fn read(decoder: &mut Decoder, message: &mut Publish, batch: &mut IngestBatch) {
         batch.bytes += payload.len();
         batch.reject("the message is larger than 8 MiB".to_owned(), &payload).topic = topic.into();
     } else if !payload.is_empty() {
-        // An empty message only clears a retained one.
+        // Empty messages are skipped: in MQTT they only delete a topic's retained message.
         let message = DeviceMessage {
             payload: &payload,
             content_type: properties.content_type.as_deref().unwrap_or_default(),

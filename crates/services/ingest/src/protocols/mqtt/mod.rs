@@ -1,13 +1,14 @@
-//! MQTT, as a client of the user's broker.
+//! Reads from the user's MQTT broker, as its client.
 //!
-//! A broker keeps unacknowledged messages in the session that it gave them to, so a session that
-//! belonged to a replica would strand them when that replica went. Instead the installation has a
-//! fixed set of persistent sessions, which replicas lease as they do partitions.
+//! A broker keeps unacknowledged messages in the session that they were delivered to. If each
+//! replica had its own session, those messages would be stranded when the replica was removed. So
+//! the installation has a fixed set of persistent sessions, which replicas lease as they do
+//! partitions.
 //!
-//! Session 0 is always subscribed, even when no replica runs, and by default no other is: a plain
-//! subscription outlasts any broker's restart, and Mosquitto forgets a shared one. With shared
-//! subscriptions, each replica subscribes with the lowest session that it holds, and only drains
-//! the others.
+//! Session 0 is always subscribed, even when no replica runs. By default it is the only one, and
+//! has plain subscriptions, because Mosquitto forgets shared subscriptions when it restarts. With
+//! `--mqtt-shared`, each replica subscribes with the lowest-numbered session that it holds, and
+//! only reads the leftover messages of its other sessions.
 
 pub(crate) mod args;
 mod broker;
@@ -33,14 +34,14 @@ use crate::topic_filters::MQTT;
 
 pub(super) const PROTOCOL: &str = "mqtt";
 
-/// How many persistent sessions an installation has, and so the most replicas that can split the
-/// load.
+/// How many persistent sessions an installation has. At most this many replicas can share the
+/// broker's messages.
 const SESSIONS: u32 = 8;
 
 /// The name under which the subscription reports whether it is ready.
 const HEALTH_PART: &str = "ingest's MQTT subscription";
 
-/// How long the service stays unready for a broker that does not answer.
+/// How long the service reports itself as not ready while it waits for the broker's first answer.
 const FIRST_SUBSCRIPTION_WAIT: Duration = Duration::from_secs(10);
 
 /// How long a trial connection to the broker may take.
@@ -68,8 +69,9 @@ impl MqttArgs {
         Ok(Some((Broker::new(url, self, health)?, MQTT.disjoint(filters)?)))
     }
 
-    /// Connects and subscribes in a temporary session that takes nobody's messages, and describes
-    /// the result.
+    /// Tests the flags by connecting and subscribing, and describes the result. It uses a temporary
+    /// session, which takes no messages away from running replicas. `None` if the flags name no
+    /// broker.
     pub(crate) async fn check(&self, mapping: &Mapping) -> Result<Option<String>> {
         let health = Health::default();
         let Some((broker, filters)) = self.resolve(mapping, &health)? else { return Ok(None) };
@@ -100,8 +102,10 @@ pub(crate) struct Mqtt {
     context: Arc<IngestContext>,
     broker: Broker,
     filters: Vec<String>,
+    /// Whether the replicas split the messages through MQTT shared subscriptions.
     is_shared: bool,
-    /// Whether even new messages are skipped if they are published as retained.
+    /// Whether to skip every message that was published with the retain flag, and not only the old
+    /// ones that the broker replays on subscribing.
     skips_retained: bool,
     /// The sessions that this replica holds.
     held: watch::Sender<BTreeSet<u32>>,
@@ -112,7 +116,7 @@ pub(crate) struct Mqtt {
 }
 
 impl Mqtt {
-    /// `None` if the flags name no broker.
+    /// Sets up MQTT from the flags, without connecting yet. `None` if the flags name no broker.
     pub(crate) fn configure(context: &Arc<IngestContext>, args: &MqttArgs) -> Result<Option<Self>> {
         let health = context.platform.health();
         let Some((broker, filters)) = args.resolve(&context.mapping, health)? else {

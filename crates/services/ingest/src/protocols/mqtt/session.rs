@@ -15,6 +15,7 @@ const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
 /// A leased session. It is listed in `Mqtt::held` until dropped.
 pub(super) struct Session {
     pub(super) mqtt: Arc<Mqtt>,
+    /// Which of the installation's sessions this is, from 0.
     pub(super) number: u32,
     pub(super) lease: Lease,
 }
@@ -38,8 +39,8 @@ impl Session {
         let mut lease = self.lease.clone();
         let stale = Vec::from_iter(known.difference(&wanted).cloned());
         loop {
-            // Connecting disconnects the session's current client, so do it only while the lease is
-            // valid.
+            // The broker disconnects any other client with the same id, so connect only while the
+            // lease is valid.
             tokio::select! {
                 biased;
                 () = self.lease.stop_requested() => return Ok(()),
@@ -74,13 +75,14 @@ impl Session {
             let filters: BTreeSet<String> = stored.transpose()?.unwrap_or_default();
             anyhow::Ok((entry, filters))
         };
-        // Version 1 stored only shared subscriptions, without their group prefix.
+        // Version 1 of the stored list held only shared subscriptions, without their
+        // `$share/GROUP/` prefix.
         let ((_, shared), (entry, mut known)) = (read(1).await?, read(2).await?);
         known.extend(shared.iter().map(|filter| self.shared(filter)));
         Ok((entry, known))
     }
 
-    /// The filters that the session has while it [should subscribe](Self::should_subscribe).
+    /// The topic filters that this session subscribes to when [`Self::should_subscribe`] is true.
     pub(super) fn subscriptions(&self) -> Vec<String> {
         match (self.mqtt.is_shared, self.number) {
             (true, _) => self.mqtt.filters.iter().map(|filter| self.shared(filter)).collect(),
@@ -89,14 +91,14 @@ impl Session {
         }
     }
 
-    /// Whether the session should be subscribed now. `is_leaving` says that this replica is handing
-    /// it over.
+    /// Whether the session should be subscribed now. `is_leaving` is true while this replica is
+    /// giving up the session's lease.
     pub(super) fn should_subscribe(&self, is_leaving: bool) -> bool {
         self.number == 0 || self.mqtt.is_shared && self.is_lowest() && !is_leaving
     }
 
-    /// Reports why the broker cannot be read, or with `None` that it can. Only a replica's lowest
-    /// session reports.
+    /// Raises the health condition that the broker cannot be read, or with `None` clears it. Does
+    /// nothing unless this is the replica's lowest-numbered session.
     pub(super) fn report(&self, error: Option<String>) {
         if !self.is_lowest() {
             return;
