@@ -77,8 +77,8 @@ async fn live(
             {
                 if let Ok(entry) = read {
                     for batch in batches_in(entry.map_err(from_bus)?) {
-                        for_each_row_of(batch.voided, &entity, |event, values| plotter.void(event, values));
-                        for_each_row_of(batch.events, &entity, |event, values| plotter.add(event, values));
+                        visit(batch.voided, &entity, |event, values| plotter.void(event, values));
+                        visit(batch.events, &entity, |event, values| plotter.add(event, values));
                     }
                     tokio::task::yield_now().await;
                 }
@@ -97,7 +97,7 @@ async fn live(
 }
 
 /// Calls `take` with each of a table's rows that belong to `entity`.
-fn for_each_row_of(table: Option<Table>, entity: &str, mut take: impl FnMut(&Reading, &[Value])) {
+fn visit(table: Option<Table>, entity: &str, mut take: impl FnMut(&Reading, &[Value])) {
     let mut rows = Readings::default();
     _ = table.unwrap_or_default().read_into(&mut rows);
     let own = rows.iter().filter(|(row, _)| row.entity.as_str() == entity);
