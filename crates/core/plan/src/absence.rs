@@ -7,10 +7,9 @@ use crate::window::ExpiryPolicy;
 /// How a rule notices a lack of events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AbsenceKind {
-    /// The rule's pattern waits for a `timer:interval` or an event, whichever comes first, through
-    /// `not`, `or` or `until`.
+    /// The rule's pattern races a `timer:interval` against an event, using `not`, `or` or `until`.
     Pattern,
-    /// Time can empty one of the rule's sliding windows.
+    /// One of the rule's sliding windows can become empty just because time passes.
     Window,
 }
 

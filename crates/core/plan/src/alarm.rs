@@ -19,18 +19,19 @@ pub struct Alarm {
     pub sensor: AlarmPart,
     /// The measured quantity that the alarm is about.
     pub quantity: AlarmPart,
-    /// What else tells the rule's alarms apart.
+    /// The output columns that tell the rule's alarms apart, besides the entity and the sensor.
     pub key: AlarmKey,
-    /// The delays of `@alarm`, and whether the alarm stays raised until it is cleared.
+    /// How long the condition must hold to raise the alarm and be gone to clear it, and whether the
+    /// alarm stays raised until a match ends it.
     pub policy: Policy,
-    /// The `value` of `@alarm`, with its `above` or `below`.
+    /// The limit on an output column, if `@alarm` has a `value` with `above` or `below`.
     pub threshold: Option<Threshold>,
     /// The name of the rule whose matches clear this rule's alarms.
     pub cleared_by: Option<String>,
     /// The rules whose alarms this rule's matches clear.
     pub clears: Vec<Clearing>,
-    /// How events make the alarm's condition true or false, in order of evaluation. Empty if a
-    /// match marks an instant, as a pattern's does, rather than a lasting condition.
+    /// The tests that decide whether the alarm's condition holds, in order of evaluation. Empty if
+    /// a match marks an instant, as a pattern's does, rather than a lasting condition.
     pub criteria: Vec<Criterion>,
 }
 
@@ -46,15 +47,16 @@ pub struct Criterion {
     pub limits: Vec<Expr>,
     /// The threshold of `@alarm`, with the expression of the column that it limits.
     pub threshold: Option<(Expr, Threshold)>,
-    /// If `false`, the test can only end the condition, and never begin it.
+    /// Whether the test can show that the condition has begun. If not, it can only end the
+    /// condition.
     pub can_raise: bool,
     /// How long the rule's window goes on holding the events that made the condition true.
     pub retention: Period,
-    /// For each output column, its expression if the column identifies the alarm and is known at
-    /// this point.
+    /// For each output column, its expression, if the column helps to identify the alarm and can be
+    /// computed at the point `evaluated_on`.
     pub columns: Vec<Option<Expr>>,
-    /// The values, besides the rule's key, that tell whose measurement an event is, such as a
-    /// sensor's address. Events that agree on them form one series.
+    /// The values, besides the rule's key, that identify an event's series, such as a sensor's
+    /// address.
     pub series: Vec<Expr>,
 }
 
@@ -67,8 +69,8 @@ pub enum EvaluatedOn {
     Row,
     /// Each result that is computed as rows enter the window, whether or not it passes `having`.
     Result,
-    /// Each row that is about to enter the window. Shows only that the row's group has had an
-    /// event.
+    /// Each row that is about to enter the window. This does not judge the condition; it only shows
+    /// that the row's group has had an event.
     Arrival,
 }
 
@@ -86,15 +88,15 @@ pub enum AlarmPart {
 #[derive(Clone, Debug, Default)]
 pub struct AlarmKey(pub Vec<(String, usize)>);
 
-/// A limit on an output column. Values just on its normal side (the deadband) neither raise nor
-/// clear the alarm.
+/// A limit on an output column. Values beyond it are abnormal. Values within the deadband, just
+/// short of the limit, neither raise nor clear the alarm.
 #[derive(Clone, Copy, Debug)]
 pub struct Threshold {
     /// The number of the output column.
     pub column: usize,
     /// Whether values above the limit are abnormal, rather than those below.
     pub is_upper: bool,
-    /// The last value that is not abnormal.
+    /// The limit. A value that equals it is not yet abnormal.
     pub limit: f64,
     /// How far back from the limit a value must be to count as normal.
     pub deadband: f64,
@@ -111,7 +113,7 @@ pub struct Clearing {
     pub sensor: Option<usize>,
 }
 
-/// A value as text. Empty for null.
+/// Formats a value as text. Empty for null.
 fn text(value: &Value) -> String {
     value.as_str().map(str::to_owned).or_else(|| java_text(value)).unwrap_or_default()
 }
@@ -130,8 +132,9 @@ impl Alarm {
         self.threshold.map_or(Verdict::Abnormal, |limit| limit.verdict(&row[limit.column]))
     }
 
-    /// Reports a criterion's verdict, together with the alarms that it applies to. `row` has the
-    /// values of [`Criterion::columns`], and `series` identifies those of [`Criterion::series`].
+    /// Builds the observation that reports a criterion's verdict, and says which alarms it applies
+    /// to. `row` has the values of [`Criterion::columns`], and `series` identifies the values of
+    /// [`Criterion::series`].
     pub fn observation(
         &self,
         criterion: &Criterion,
@@ -143,8 +146,8 @@ impl Alarm {
         Observation { verdict, series, retention: criterion.retention, ..scope }
     }
 
-    /// Selects the alarms whose key, sensor and quantity agree with the row's known columns. The
-    /// verdict is left unknown.
+    /// Builds an observation that applies to the alarms whose key, sensor and quantity agree with
+    /// those columns of `row` that pass `is_known`. Its verdict is unknown.
     pub fn observation_scope(
         &self,
         row: &[Value],
@@ -286,12 +289,12 @@ impl Rule {
         self.alarm.as_ref().is_some_and(|alarm| alarm.cleared_by.as_ref() == Some(&other.name))
     }
 
-    /// A column's name without its tag: `vehicle` for `a.vehicle`.
+    /// A column's name without the prefix that names its pattern step: `vehicle` for `a.vehicle`.
     pub fn untagged_name(&self, column: usize) -> &str {
         self.output.columns[column].name.rsplit('.').next().unwrap_or_default()
     }
 
-    /// The first column with this name, ignoring tags.
+    /// The first column with this name, ignoring prefixes such as the `a.` of `a.vehicle`.
     pub fn find_column(&self, name: &str) -> Option<usize> {
         (0..self.output.columns.len()).find(|column| self.untagged_name(*column) == name)
     }

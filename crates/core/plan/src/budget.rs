@@ -7,8 +7,8 @@ use portent_event::Period;
 pub struct Budget {
     /// A key that has had no event for this long is evicted.
     pub idle: Option<Period>,
-    /// How many keys, groups or the like the rule holds in any one lookup table, before the least
-    /// recently used are evicted.
+    /// The most entries (keys, groups and so on) in any one of the rule's hash tables. Beyond that,
+    /// the least recently used are evicted.
     pub keys: usize,
     /// How many attempts stay open before those that have waited longest are evicted.
     pub attempts: usize,

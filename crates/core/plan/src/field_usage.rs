@@ -22,7 +22,7 @@ impl Program {
                 let (_, readers) = reads.entry(input.ty).or_insert((number, BTreeMap::new()));
                 let mut slots = rule.slots_read(input_number);
                 slots.extend(self.slots_joined(rule));
-                // Slots beyond the event's own hold `prior` values.
+                // Ignore the slots beyond the event's own fields, which hold `prior` values.
                 for slot in slots.range(..self.schemas[input.ty].fields.len()) {
                     readers.entry(*slot).or_insert(number);
                 }
@@ -31,7 +31,8 @@ impl Program {
         reads
     }
 
-    /// If the rule is a store of events, the slots that joins take from them.
+    /// If the rule is a store of events, the slots of those events that joins copy or that the
+    /// store's indexes read.
     fn slots_joined(&self, rule: &Rule) -> Vec<usize> {
         let (Some(store), MatchSpec::Stream) = (&rule.stores.own, &rule.matching) else {
             return Vec::new();

@@ -14,10 +14,11 @@ use crate::rule::Rule;
 pub struct ForecastSpec {
     /// The rule's structure, as its model sees it.
     pub outline: RuleOutline,
-    /// For each output column, when its value is known: once one step from each of these sets has
-    /// been taken. An empty set means not before the match.
+    /// For each output column, when its value becomes known: once one step from each of its sets
+    /// has been taken. A column with an empty set is not known before the match.
     pub column_dependencies: Vec<Vec<StepSet>>,
-    /// Set for a window or threshold rule, which has no steps.
+    /// How to measure the rule's distance from matching. Set only for a window or threshold rule,
+    /// which has no steps.
     pub threshold: Option<ThresholdForecast>,
     /// Whether the rule has an `@anticipate`.
     pub is_requested: bool,
@@ -26,31 +27,32 @@ pub struct ForecastSpec {
     pub takes_predictions: bool,
 }
 
-/// A rule's part in the flow of predictions.
+/// Whether a rule produces or consumes predictions that pass between rules.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum PredictionRole {
-    /// The rule neither reads predictions nor gives any that are read.
+    /// The rule reads no predictions, and no other rule reads its predictions.
     #[default]
     Plain,
     /// Other rules read this rule's predictions, or it uses other rules' predictions as its steps.
     Producer,
     /// The compiler added the rule, to forward real events to the [`Cascade`].
     Forwarder,
-    /// The rule reads predictions. It runs in the [`Cascade`], and a rule with no inputs keeps its
-    /// number in the main program.
+    /// The rule reads predictions, so it runs in the [`Cascade`]. In the main program, a
+    /// placeholder with no inputs takes its position.
     Reader,
 }
 
 /// The rules that run after the forecaster, on its predictions.
 ///
-/// Both lists are numbered like the program's rules, and are filled up with placeholders that have
-/// no inputs.
+/// In both lists, a rule has the same index as in the program. The other positions hold placeholder
+/// rules that have no inputs.
 #[derive(Clone, Debug)]
 pub struct Cascade {
     /// The rules that read predictions.
     pub readers: Vec<Rule>,
-    /// Copies of the rules in which a prediction may count as a step; unrelated to shadow rule
-    /// sets. Each copy has an extra column for each such step, which holds the prediction's id.
+    /// Copies of those rules in which another rule's prediction may count as a step. Each copy has
+    /// an extra column for each such step, which holds the prediction's id. (These are unrelated to
+    /// shadow rule sets.)
     pub shadows: Vec<Rule>,
     /// For each type that a forecast rule derives, the type of its predictions.
     pub predicted_types: BTreeMap<EventType, EventType>,
@@ -65,7 +67,7 @@ pub struct RuleOutline {
     pub branches: Vec<StepSet>,
     /// How far ahead a window or threshold rule is forecast. `None` for a rule with steps.
     pub horizon: Option<ForecastHorizon>,
-    /// The fixed threshold for predictions, from `@anticipate`.
+    /// The probability at which a forecast becomes a prediction, if `@anticipate` fixes it.
     pub min_probability: Option<f64>,
     /// The precision that an adaptive threshold aims at, from `@anticipate`.
     pub precision: Option<f64>,
@@ -98,33 +100,35 @@ pub struct ForecastHorizon {
     pub within: Period,
     /// A name for each comparison that the rule's condition is made of.
     pub comparisons: Vec<String>,
-    /// The ways in which the condition can hold, each with bit `i` for comparison `i`. It holds
-    /// once all comparisons of any one way do.
+    /// The rule's condition as an `or` of `and`s. Each entry is one `and`, as a bit set with bit
+    /// `i` for `comparisons[i]`.
     pub ways: Vec<u32>,
 }
 
 /// How the engine measures a rule's distance from matching.
 #[derive(Clone, Debug)]
 pub struct ThresholdForecast {
-    /// For each comparison, a number that is positive where it holds.
+    /// For each comparison of the rule's condition, its margin: a number that is positive when the
+    /// comparison holds.
     pub margins: Vec<Expr>,
-    /// Set if the comparisons are not in `having`, but in the filter.
+    /// The comparisons, if they are in the input's filter rather than in `having`.
     pub measured_filter: Option<MeasuredFilter>,
 }
 
-/// The numeric comparisons of a forecast rule's filter. The engine does not filter events by these
-/// beforehand: the rule tests them itself, to measure how near the failing events come.
+/// The numeric comparisons in the filter of a rule that is forecast. The engine does not discard
+/// the events that fail them: the rule tests them itself, to measure how close each event comes to
+/// passing.
 #[derive(Clone, Debug)]
 pub struct MeasuredFilter {
     /// The comparisons, all of which must be true.
     pub conditions: Vec<Expr>,
-    /// For a rule with no state, and so no key: the event fields that tell whose measurement it is,
-    /// such as the entity and the sensor.
+    /// For a rule with no state, and so no key: the slots of the event fields that identify a
+    /// series, such as the entity and the sensor.
     pub series: Vec<usize>,
 }
 
 impl Program {
-    /// The rules that run on predictions, unless no rule reads any.
+    /// The rules that run on predictions. `None` if no rule reads predictions.
     pub fn cascade(&self) -> Option<&Cascade> {
         self.cascade.as_ref()
     }
@@ -142,7 +146,7 @@ impl Rule {
         self.forecast_spec.as_ref().filter(|_| self.reports)
     }
 
-    /// The filter's comparisons whose distance from holding is measured for a forecast, if any.
+    /// The comparisons of the rule's filter that are measured for its forecast, if any.
     pub fn measured_filter(&self) -> Option<&MeasuredFilter> {
         self.forecast_spec.as_ref()?.threshold.as_ref()?.measured_filter.as_ref()
     }

@@ -18,13 +18,14 @@ pub struct Join {
     /// For an inner join: for each side, the lookups that join one of its rows with all the other
     /// sides, in order.
     pub probe_orders: Vec<Vec<Probe>>,
-    /// For an outer join or an `on` statement: for each side, the links to the sides that an `on`
-    /// condition ties it to.
+    /// Used by an outer join or an `on` statement. For each side, its links to the other sides that
+    /// a join condition connects it with.
     pub links: Vec<Vec<OuterLink>>,
     /// Whether this is a `unidirectional` join: its results are never retracted, and aggregates
     /// cover only the rows that one event gives.
     pub is_unidirectional: bool,
-    /// Set for an `on` statement, which handles the rows of its first side one by one.
+    /// What the rule does, if it is an `on` statement. The first side then has the triggering
+    /// events, which are handled one by one.
     pub effect: Option<Effect>,
 }
 
@@ -35,7 +36,8 @@ pub struct Side {
     pub store: StoreRef,
     /// Whether a change in this side's store triggers the join. If not, the side is only searched.
     pub drives: bool,
-    /// Whether an `inner join` names this side, in a join that is otherwise outer.
+    /// In an outer join, whether every result must have a row of this side, because an `inner join`
+    /// names it.
     pub is_required: bool,
     /// Conditions on the store's row.
     pub filter: Vec<Expr>,
@@ -61,13 +63,13 @@ pub struct Probe {
 /// A directed edge between two sides of an outer join.
 #[derive(Clone, Debug)]
 pub struct OuterLink {
-    /// Finds a row's partners.
+    /// The lookup that finds a row's matching rows on the other side.
     pub probe: Probe,
-    /// Whether a row counts even if it finds no partner.
+    /// Whether a row is kept even if the other side has no matching row.
     pub is_optional: bool,
 }
 
-/// What an `on` statement does with the rows that it finds in its second side.
+/// What an `on` statement does with the stored rows that its triggering event finds.
 #[derive(Clone, Debug)]
 pub enum Effect {
     /// `on … select`
@@ -84,9 +86,10 @@ pub enum Effect {
 /// One `when [not] matched` of a merge. A row takes the first branch that fits it.
 #[derive(Clone, Debug)]
 pub struct MergeBranch {
-    /// Whether this is `when matched`: for triggering events that found a stored row.
+    /// Whether this is `when matched`, which applies if the triggering event found a stored row,
+    /// rather than `when not matched`.
     pub is_matched: bool,
-    /// The condition after `and`.
+    /// The extra condition in `when matched and condition`.
     pub condition: Option<Expr>,
     /// The actions in order, each with its `where`.
     pub actions: Vec<(Action, Option<Expr>)>,
@@ -97,8 +100,8 @@ pub struct MergeBranch {
 pub enum Action {
     /// Deletes the row that was found.
     Delete,
-    /// Assignments, in order: the stored field, its slot in the joined row if it has one, and the
-    /// value.
+    /// Updates the row that was found. Each assignment has the stored field's slot, that field's
+    /// slot in the joined row if it has one, and the new value.
     Update(Vec<(usize, Option<usize>, Expr)>),
     /// Inserts a row of these values. With no target, it goes into the store being modified.
     Insert(Option<InsertTarget>, Vec<Expr>),
@@ -114,6 +117,7 @@ impl Join {
         }
     }
 
+    /// The types of the events that a merge's `insert into` actions derive.
     pub(super) fn derived_types(&self) -> impl Iterator<Item = EventType> {
         let branches = if let Some(Effect::Modify(all)) = &self.effect { &all[..] } else { &[] };
         branches.iter().flat_map(|branch| &branch.actions).filter_map(|(action, _)| match action {

@@ -13,9 +13,9 @@ pub struct OutputClause {
     pub rate: Option<OutputRate>,
     /// `order by`
     pub order: Vec<SortKey>,
-    /// `offset`: how many are skipped of the results that go out together.
+    /// `offset`: how many leading results are skipped each time that results are output.
     pub offset: usize,
-    /// `limit`: the most results that go out together.
+    /// `limit`: the most results that are output at one time.
     pub limit: Option<usize>,
     /// `distinct`: whether duplicates are dropped from the results that go out together.
     pub distinct: bool,
@@ -37,13 +37,15 @@ pub struct OutputRate {
 pub enum OutputMode {
     /// Every result. This is `output every`, with no keyword.
     Each,
-    /// Every result, and one for each group that has none.
+    /// `output all`: every result, and also the current result of each group that had none in the
+    /// interval.
     All,
-    /// The first result of each group, at once.
+    /// `output first`: the first result of each group, without waiting for the interval's end.
     First,
-    /// The last result of each group.
+    /// `output last`: the last result of each group.
     Last,
-    /// The current contents or aggregates at the interval's end, instead of the results.
+    /// `output snapshot`: the window's contents or aggregates at the interval's end, instead of the
+    /// interval's results.
     Snapshot,
 }
 
@@ -78,11 +80,11 @@ impl OutputClause {
 /// leave).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum StreamSelector {
-    /// `istream`
+    /// `istream`: the insert stream.
     #[default]
     Insert,
-    /// `rstream`
+    /// `rstream`: the remove stream.
     Remove,
-    /// `irstream`
+    /// `irstream`: both streams.
     Both,
 }

@@ -19,14 +19,14 @@ pub const MAX_STEPS: usize = StepSet::BITS as usize;
 pub struct Pattern {
     /// The tree's nodes, which refer to one another by position in this list.
     pub nodes: Vec<Node>,
-    /// The position of the root.
+    /// The root's position in `nodes`.
     pub root: usize,
     /// The steps, in written order. Atom `i` takes the events of the rule's input `i`.
     pub atoms: Vec<Atom>,
     /// How many slots a match has.
     pub width: usize,
-    /// Whether each branch is `every atom` or `every atom -> …`, so that open attempts are the
-    /// pattern's only state.
+    /// Whether each top-level branch is `every atom` or `every atom -> …`. Then any matching event
+    /// starts a new attempt, and open attempts are the pattern's only state.
     pub restarts: bool,
 }
 
@@ -65,7 +65,8 @@ pub enum Node {
     While {
         /// The guarded operand.
         child: usize,
-        /// Tested on each of the operand's matches.
+        /// The condition that each of the operand's matches must meet. The operand is stopped when
+        /// one fails it.
         condition: Expr,
     },
     /// `[min:max] child until …`
@@ -81,7 +82,8 @@ pub enum Node {
         /// The lists that collect the repeated tags' fields.
         lists: Vec<ListBinding>,
     },
-    /// Marks the subtree that is forecast as one attempt. Changes no match.
+    /// Marks a subtree whose progress is reported to the forecaster as one attempt. It does not
+    /// affect what the pattern matches.
     Attempt {
         /// The marked subtree.
         child: usize,
@@ -92,12 +94,12 @@ pub enum Node {
     },
 }
 
-/// Collects one field of a repeated tag into a list.
+/// In a repetition such as `[3] a=Door`, collects one field of the repeated events into a list.
 #[derive(Clone, Copy, Debug)]
 pub struct ListBinding {
-    /// The slot that is set if a repetition has an event for the tag.
+    /// The slot that is set if the current repetition has an event for the tag.
     pub present: usize,
-    /// The slot that holds the field during a repetition.
+    /// The slot that holds the field's value in the current repetition.
     pub item: usize,
     /// The slot that gets the list.
     pub list: usize,
@@ -106,13 +108,14 @@ pub struct ListBinding {
 /// The arguments of `every-distinct`.
 #[derive(Clone, Debug)]
 pub struct Distinct {
-    /// A match is dropped if an earlier one had the same values of these.
+    /// A match is dropped if an earlier match had the same values for these expressions.
     pub keys: Vec<Expr>,
     /// How long such values are remembered. `None` is for ever.
     pub expiry: Option<Period>,
 }
 
-/// What a pattern asks of one event, beyond its input's filter.
+/// One step of a pattern: the conditions that its event must meet beyond the input's filter, and
+/// the fields that are kept from it.
 #[derive(Clone, Debug)]
 pub struct Atom {
     /// Conditions that read earlier steps.
@@ -122,7 +125,7 @@ pub struct Atom {
     pub correlation: Vec<(usize, Expr)>,
     /// The fields that are copied from the event into the row.
     pub bindings: Vec<Binding>,
-    /// When one event satisfies several atoms, lower ranks go first.
+    /// The order in which atoms get an event that satisfies several of them. Lower ranks go first.
     pub rank: usize,
 }
 
@@ -135,12 +138,14 @@ pub struct Binding {
     pub slot: usize,
 }
 
-/// The `CONDITION` form: each key has at most one attempt open.
+/// A sequence of steps in the `CONDITION` form. Unlike a pattern, it has at most one open attempt
+/// for each key.
 #[derive(Clone, Debug)]
 pub struct Steps {
     /// The steps, in written order. Step `i` takes the events of the rule's input `i`.
     pub steps: Vec<Step>,
-    /// Conditions across steps, each tested on the row once all of its steps are taken.
+    /// Conditions that read several steps, each with the set of those steps. A condition is tested
+    /// once all of them have been taken.
     pub links: Vec<(StepSet, Expr)>,
     /// The time limit of an attempt.
     pub within: Option<Period>,
@@ -184,7 +189,7 @@ impl Pattern {
         }
     }
 
-    /// The operands of a top-level `or`, or else the whole pattern.
+    /// The nodes that are operands of a top-level `or`, or else just the root.
     pub fn branches(&self) -> Vec<usize> {
         match &self.nodes[self.root] {
             Node::Or(children) => children.clone(),
@@ -200,7 +205,8 @@ impl Pattern {
         Some((atom, &children[1..]))
     }
 
-    /// The atoms that have each taken exactly one event whenever `node` has matched.
+    /// The atoms under `node` that take exactly one event in every match of it: those that are not
+    /// inside an `or`, a `not` or a repetition.
     pub fn always_taken(&self, node: usize) -> Vec<usize> {
         match &self.nodes[node] {
             Node::Atom(atom) => vec![*atom],

@@ -11,6 +11,7 @@ use crate::variable::Variable;
 pub struct Program {
     pub(crate) schemas: Schemas,
     pub(crate) rules: Vec<Rule>,
+    /// The rules that run on predictions, if any rule reads them.
     pub(crate) cascade: Option<Cascade>,
     pub(crate) variables: Vec<Variable>,
 }
@@ -31,13 +32,14 @@ impl Program {
         &self.schemas
     }
 
-    /// The numbers of the rules whose rows are results. The others only feed rules.
+    /// The numbers of the rules whose rows are reported as results. The other rules only feed
+    /// rules.
     pub fn reporting_rules(&self) -> impl Iterator<Item = usize> {
         (0..self.rules.len()).filter(|&rule| self.rules[rule].reports)
     }
 
-    /// A rule's `@name`. An unnamed rule is called `into:T` if it only derives `T`, or else
-    /// `rule_N` if it is the file's Nth.
+    /// A rule's `@name`. An unnamed rule is called `into:T` if it only derives events of type `T`,
+    /// and otherwise `rule_N`, where N is its position in the file.
     pub fn rule_name(&self, rule: usize) -> &str {
         &self.rules[rule].name
     }

@@ -14,9 +14,10 @@ pub struct Recognize {
     pub partition: Vec<Expr>,
     /// The pattern.
     pub automaton: Automaton,
-    /// Each variable's `define`, on the event and on what the attempt has captured.
+    /// Each variable's `define` condition, if it has one. It reads the event, and the values that
+    /// the attempt has captured.
     pub conditions: Vec<Option<Expr>>,
-    /// The values of `prev`, in slots that follow the event's own.
+    /// The values that `prev` reads from earlier rows. They are put in slots after the event's own.
     pub previous: Vec<Prior>,
     /// The fields that conditions and measures read from matched rows.
     pub captures: Vec<Capture>,
@@ -24,15 +25,18 @@ pub struct Recognize {
     pub width: usize,
     /// The accumulators of the measures, each with the variable whose rows it takes.
     pub accumulators: Vec<(usize, AccumulatorSpec)>,
-    /// The values of a match's row. They read the slots that `captures` fill as fields.
+    /// The expressions of the `measures` clause, which give a match's row. They read the captured
+    /// values through [`Op::Field`](crate::Op::Field).
     pub measures: Vec<Expr>,
-    /// Whether every match is reported, rather than the preferred one.
+    /// `all matches`: whether every overlapping match is reported, rather than only the one that
+    /// the pattern's quantifiers prefer.
     pub all_matches: bool,
     /// Where matching resumes after a match.
     pub skip: AfterMatchSkip,
     /// `interval`: how long after its first row a match is reported.
     pub interval: Option<Period>,
-    /// Whether a match that cannot grow is reported before the interval ends.
+    /// `or terminated`: whether a match that cannot take more rows is reported before `interval`
+    /// ends.
     pub or_terminated: bool,
     /// The `#time` window that a match must fit in.
     pub within: Option<Period>,
@@ -66,7 +70,8 @@ pub struct Position {
 pub struct Capture {
     /// The variable's number.
     pub variable: usize,
-    /// The slot in the event. With `None`, the capture only records that there is a row.
+    /// The slot of the event to copy from. With `None`, the capture only records that the variable
+    /// has matched a row.
     pub field: Option<usize>,
     /// Whether the slot gets a list from all the variable's rows, rather than the last row's value.
     pub is_list: bool,

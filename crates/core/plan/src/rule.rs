@@ -26,12 +26,12 @@ pub struct Rule {
     pub name: String,
     /// Whether the rule's rows are reported as results. If not, they only feed other rules.
     pub reports: bool,
-    /// The rule's part in the flow of predictions.
+    /// Whether the rule produces or consumes predictions that pass between rules.
     pub role: PredictionRole,
     /// How the rule's state is divided.
     pub placement: Placement,
-    /// The events that the rule takes. Input `i` feeds step `i`; any further inputs only create a
-    /// key's state.
+    /// The events that the rule takes. Input `i` feeds step `i`. Any further inputs match nothing,
+    /// and only create the state of their event's key.
     pub inputs: Vec<Input>,
     /// How events become rows.
     pub matching: MatchSpec,
@@ -59,7 +59,7 @@ pub enum Placement {
     Stateless,
     /// Each value of these fields has its own state and timers.
     PerKey(Vec<String>),
-    /// All events share one state, for this reason.
+    /// All events share one state. The text tells the user why it cannot be divided.
     Shared(&'static str),
 }
 
@@ -70,8 +70,8 @@ pub struct Input {
     pub ty: EventType,
     /// Conditions on the event alone, all of which must be true.
     pub filter: Vec<Expr>,
-    /// Further conditions, which read stores or the context partition. So they are tested in the
-    /// rule, after `filter`.
+    /// Further conditions, which read stores or the context partition, and so are tested later than
+    /// `filter`, when the rule runs.
     pub guard: Vec<Expr>,
     /// The event's slots that hold the key. With `None`, the event goes to every key.
     pub key: Option<Vec<usize>>,
@@ -91,7 +91,7 @@ pub enum MatchSpec {
     Steps(Steps),
     /// Rows come from stores, and the rule has no inputs.
     Join(Join),
-    /// Each `match_recognize` match is a row, of the values in its `measures` clause.
+    /// Each match of a `match_recognize` is a row, which has the values of its `measures` clause.
     Recognize(Box<Recognize>),
 }
 
@@ -137,7 +137,7 @@ pub struct OutputSpec {
     pub columns: Vec<Field>,
     /// The expression of each column.
     pub values: Vec<Expr>,
-    /// The streams whose results are reported.
+    /// Whether the insert stream, the remove stream or both are reported.
     pub streams: StreamSelector,
     /// Set if results become derived events.
     pub insert: Option<Insert>,
@@ -150,14 +150,15 @@ pub struct OutputSpec {
 /// `insert into` an event type, whose fields are exactly the rule's columns.
 #[derive(Clone, Copy, Debug)]
 pub struct Insert {
-    /// The streams whose results become events.
+    /// Whether the insert stream, the remove stream or both become events.
     pub streams: StreamSelector,
     /// The derived type.
     pub ty: EventType,
 }
 
 impl OutputSpec {
-    /// An output with one result for each entering row, and no other clause.
+    /// An output that gives one result for each row of the insert stream, and has no further
+    /// clauses.
     pub fn plain(columns: Vec<Field>, values: Vec<Expr>) -> Self {
         Self { columns, values, ..Self::default() }
     }
@@ -181,7 +182,8 @@ impl OutputSpec {
 }
 
 impl MatchSpec {
-    /// How many of the rule's inputs feed steps.
+    /// How many of the rule's inputs are matched: one for each step, one for a plain stream or a
+    /// `match_recognize`, and none for a join.
     pub fn step_count(&self) -> usize {
         match self {
             Self::Stream | Self::Recognize(_) => 1,
@@ -212,7 +214,8 @@ impl WindowSpec {
 }
 
 impl Rule {
-    /// A rule that gives a row for each event of its inputs, and reports none.
+    /// A stateless rule that computes `output` for each event of its inputs. Its rows are not
+    /// reported as results.
     pub fn stateless(name: &str, inputs: Vec<Input>, output: OutputSpec) -> Self {
         let windowing = WindowSpec { width: output.columns.len(), ..WindowSpec::default() };
         Self { name: name.to_owned(), inputs, windowing, output, ..Self::default() }
@@ -229,7 +232,8 @@ impl Rule {
         self.output.clause.as_ref().is_some_and(|clause| !clause.order.is_empty())
     }
 
-    /// Whether anything takes the rows of the remove stream.
+    /// Whether the rows of the remove stream (retractions) are reported, derive events or are
+    /// written to a store.
     pub fn uses_remove_stream(&self) -> bool {
         let inserted = match self.output.write {
             Some(Write::Insert(_, streams)) => Some(streams),

@@ -6,11 +6,11 @@ use crate::pattern::StepSet;
 /// The parts of a rule's source that are shown to users.
 #[derive(Clone, Debug, Default)]
 pub struct SourceText {
-    /// One entry for each step, or one for the stream.
+    /// The text of each step. A rule that reads a plain stream has one entry, for that stream.
     pub steps: Vec<StepText>,
-    /// Conditions across steps, each tested once all of its steps are taken.
+    /// Conditions that read several steps, each with the set of those steps.
     pub links: Vec<(StepSet, ConditionText)>,
-    /// The pattern, or the steps of a `CONDITION`. Empty for a stream.
+    /// The text of the pattern, or of the steps of a `CONDITION`. Empty if the rule has neither.
     pub pattern: String,
     /// The windows, such as `#time(5 sec)`.
     pub window: String,
@@ -18,7 +18,7 @@ pub struct SourceText {
     pub filter: Vec<ConditionText>,
     /// The conditions that `having` joins with `and`.
     pub having: Vec<ConditionText>,
-    /// Each accumulator's argument.
+    /// The text of each accumulator's argument.
     pub accumulators: Vec<String>,
     /// For a join or a `match_recognize`, the parts of its row: each stream's name, with the name
     /// and slot of each of its fields.

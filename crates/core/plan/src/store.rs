@@ -26,18 +26,21 @@ pub struct Store {
 /// What a store holds, and when its readers see a change.
 #[derive(Clone, Debug, PartialEq)]
 pub enum StoreKind {
-    /// A stream of a join. The join sees a change once all of its streams have had the event.
+    /// One input stream of a join. The join sees a change only after all of its inputs have
+    /// processed the event.
     JoinInput,
-    /// Like `JoinInput`, but the rows are not kept.
+    /// The `unidirectional` input of a join: like `JoinInput`, but the rows are not kept.
     Unidirectional,
-    /// Rows are inserted, and readers see the change, once every rule has had the event.
+    /// A named window. Rows are inserted, and readers see the change, only after every rule has
+    /// processed the event.
     NamedWindow,
-    /// A change is visible at once. Variables and the streams of subqueries are also of this kind.
+    /// A table, whose changes are visible at once. Variables and the streams of subqueries are also
+    /// of this kind.
     Table,
     /// Holds no rows, but the aggregates of its groups can be looked up.
     AggregateTable,
-    /// Each row is a context partition. The partition's key joins, in order, the key of the
-    /// enclosing context, the row's id and the row's values.
+    /// Each row is a context partition. A partition's key consists of the enclosing context's key,
+    /// the row's id and the row's values, in that order.
     Context(ContextSpec),
 }
 
@@ -51,16 +54,17 @@ pub struct ContextSpec {
     pub start_slot: usize,
     /// How long each partition lasts, if that is fixed.
     pub length_ms: Option<i64>,
-    /// Whether the rules that begin partitions start over when a partition ends.
+    /// Whether the rules that begin partitions are restarted when a partition ends. True for a
+    /// context that has one partition at a time.
     pub restarts: bool,
-    /// Whether the level is a `partition by`.
+    /// Whether this level of the context is a `partition by`.
     pub is_keyed: bool,
 }
 
 /// The stores that a rule holds, reads and writes.
 #[derive(Clone, Debug, Default)]
 pub struct StoreDeps {
-    /// Set if the rule is itself a store.
+    /// The store that the rule holds, if the rule is itself a store.
     pub own: Option<Store>,
     /// The store of the context partitions, if the rule runs in a context whose partitions begin
     /// and end.
@@ -69,15 +73,16 @@ pub struct StoreDeps {
     pub reads: BTreeSet<usize>,
     /// The ids of the stores that the rule's statement changes.
     pub writes: BTreeSet<usize>,
-    /// For `into table`: the id of the table whose rows are the rule's groups, and the slots of its
-    /// key.
+    /// For `into table`, where each of the rule's groups is a row of a table: that table's id, and
+    /// the slots of its primary key.
     pub aggregates_into: Option<(usize, Vec<usize>)>,
 }
 
 /// What a rule's results do to a store.
 #[derive(Clone, Debug)]
 pub enum Write {
-    /// Inserts the results of these streams as rows.
+    /// Inserts the rule's results as rows. The selector picks the insert stream, the remove stream
+    /// or both.
     Insert(InsertTarget, StreamSelector),
     /// Updates a table's row, or inserts it if it is missing.
     Upsert {
@@ -88,7 +93,8 @@ pub enum Write {
         /// The values that a new row starts with.
         default: Vec<Value>,
     },
-    /// Begins a context partition, whose row is the result.
+    /// Begins a context partition. The rule's result becomes the partition's row in the context's
+    /// store.
     Begin {
         /// The store of the partitions.
         context: StoreRef,

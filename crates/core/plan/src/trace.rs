@@ -13,14 +13,15 @@ use crate::window::{ExpiryPolicy, WindowBuffer};
 
 /// The two programs that a why query runs.
 pub struct TracePlan {
-    /// The rules that derive the traced rule's events, followed by one pass-through rule for each
-    /// type that it reads. Their matches are the traced rule's events, in the order that it
-    /// gets them.
+    /// The program that reproduces the traced rule's input. It has the rules that derive that
+    /// input, followed by one pass-through rule for each event type that the traced rule reads. The
+    /// pass-through rules report those events in the order that the traced rule gets them.
     pub upstream: Program,
     /// The number of the first pass-through rule in `upstream`.
     pub first_pass_through: usize,
-    /// The traced rule, which keeps every field. If it has a `where`, a second rule tests that as
-    /// its `having`. Each step also copies one extra field from its event, for the event's time.
+    /// The program with the traced rule, rewritten to keep every field. If the rule has a `where`,
+    /// a second rule tests that as its `having`. Each step also copies one slot beyond its event's
+    /// fields, for the event's time.
     pub traced: Program,
 }
 
@@ -112,7 +113,8 @@ impl Rule {
                     Some(longest.max(duration_ms(&pattern.nodes, rest)?))
                 })?
             }
-            // Unbounded: an open attempt can keep the next from opening, for any length of time.
+            // Other rules have no bound: one open attempt can delay the start of the next, for any
+            // length of time.
             _ => return None,
         };
         let WindowSpec { windows, accumulators, priors, .. } = &self.windowing;

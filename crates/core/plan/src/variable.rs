@@ -15,6 +15,7 @@ pub struct Variable {
     pub value: Value,
     /// The `min` and `max` of the variable's `@tune`.
     pub tune: Option<RangeInclusive<f64>>,
-    /// The bytes of the source that give the value. With no value, the empty range after the name.
+    /// The byte range of the variable's value in the source. If no value is written, the empty
+    /// range just after the name.
     pub written_at: Range<usize>,
 }

@@ -9,16 +9,17 @@ use crate::expr::Expr;
 pub struct DataWindows {
     /// The keys of `#groupwin`, without the fields that have become the rule's key.
     pub group_by: Vec<Expr>,
-    /// A row is held while any of these holds it. Only `retain-union` gives more than one.
+    /// The windows, whose union holds the rows. There is more than one only with `retain-union`.
     pub buffers: Vec<WindowBuffer>,
 }
 
 /// The intersection of some windows: a row is held while every policy allows it.
 #[derive(Clone, Debug, Default)]
 pub struct WindowBuffer {
-    /// The sliding windows. With none and no batch, this is `#keepall`.
+    /// The sliding windows. If this is empty and there is no `batch`, the window is `#keepall`.
     pub policies: Vec<ExpiryPolicy>,
-    /// Set for a batch window: rows are released together, and expire when the next batch is.
+    /// The batch window, if any. It releases its rows together, and they expire when the next batch
+    /// is released.
     pub batch: Option<BatchWindow>,
 }
 
@@ -59,12 +60,14 @@ pub struct SortKey {
 pub struct BatchWindow {
     /// The number of rows that completes a batch.
     pub length: Option<usize>,
-    /// A batch's duration. With a length as well, it counts from the last release, instead of
-    /// following a fixed grid.
+    /// A batch's duration. If `length` is also set, the duration counts from the last release.
+    /// Otherwise batches end at fixed intervals from `origin`.
     pub period: Option<Period>,
-    /// A point on the grid of batch boundaries. With `None`, the first row's time.
+    /// An instant at which a batch ends; the others end whole periods before or after it. With
+    /// `None`, the first row's time.
     pub origin: Option<Timestamp>,
-    /// Set if the time is read from the rows.
+    /// The expression that gives each row's time, if batches follow that instead of the engine's
+    /// clock.
     pub clock: Option<Expr>,
     /// Whether an empty batch is released too.
     pub force_update: bool,
@@ -129,9 +132,9 @@ impl DataWindows {
 /// `prior(back, value)`: a value from an earlier row, whatever the window holds.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Prior {
-    /// How many rows earlier.
+    /// How many rows before the current one the value comes from.
     pub back: usize,
-    /// Evaluated on each row.
+    /// The expression that is evaluated on each row, and remembered for later rows.
     pub value: Expr,
     /// The slot of the current row that gets the earlier value.
     pub slot: usize,

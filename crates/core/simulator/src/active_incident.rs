@@ -5,13 +5,17 @@ use crate::label::Incident;
 use crate::random::Random;
 use crate::sensor::{self, Part, Reading, SENSORS, TANK_LITRES};
 
+/// How fast the tank fills during a refuelling.
 const PUMP_LITRES_PER_SECOND: f64 = 2.0;
+/// The standard deviation of the extra noise in suspension readings on a rough road.
 const ROUGH_ROAD_DEVIATION_MM: f64 = 25.0;
-/// The fuel gauge's swing in each second, as a share of its amplitude: a sine with a period of six
-/// seconds.
+/// The fuel gauge's swing in each second, as a fraction of its amplitude: a sine with a period of
+/// six seconds.
 const SLOSH_WAVE: [f64; 6] = [0.5, 1.0, 0.5, -0.5, -1.0, -0.5];
 
+/// The brake lining that is left at the worst point of a `WornBrake` incident.
 const WORN_LINING_PERCENT: f64 = 8.0;
+/// The washer fluid that is left at the worst point of a `WasherLeak` incident.
 const LEAKED_WASHER_PERCENT: f64 = 3.0;
 const WEAK_BATTERY_VOLTS: f64 = 2.2;
 const OVERHEATED_CELSIUS: f64 = 110.0;
@@ -28,12 +32,19 @@ pub(crate) struct ActiveIncident {
 /// What an incident does to the truck. `sensor` is an index into [`SENSORS`].
 #[derive(Clone, Copy, Debug)]
 enum Effect {
+    /// Fuel flows into the tank, or out of it if the rate is negative.
     Flow { litres_per_second: f64 },
+    /// The suspension readings get extra noise.
     Shake,
+    /// The fuel reading oscillates.
     Slosh { amplitude_litres: f64 },
+    /// The sensor reads zero.
     Dropout { sensor: usize },
+    /// The sensor's value falls to `worst`.
     Level { sensor: usize, worst: f64 },
+    /// The sensor's battery voltage falls.
     Battery { sensor: usize },
+    /// The sensor's temperature rises.
     Heat { sensor: usize },
 }
 
@@ -71,8 +82,9 @@ impl ActiveIncident {
                 (Effect::Slosh { amplitude_litres: random.real(7.0..12.0) }, 20..=40)
             }
             Incident::SensorDropout => {
-                // The fuel gauge fails most often, since its failure looks like a theft.
-                let sensor = if random.chance(0.5) { sensor::FUEL } else { any_sensor(random) };
+                // Choose the fuel gauge most often, because its failure is the one that rules may
+                // mistake for a theft.
+                let sensor = if random.chance(0.5) { sensor::FUEL } else { random_sensor(random) };
                 (Effect::Dropout { sensor }, 12..=30)
             }
             Incident::WornBrake => {
@@ -82,8 +94,8 @@ impl ActiveIncident {
             Incident::WasherLeak => {
                 (Effect::Level { sensor: sensor::WASHER, worst: LEAKED_WASHER_PERCENT }, 90..=150)
             }
-            Incident::WeakBattery => (Effect::Battery { sensor: any_sensor(random) }, 90..=150),
-            Incident::Overheating => (Effect::Heat { sensor: any_sensor(random) }, 90..=150),
+            Incident::WeakBattery => (Effect::Battery { sensor: random_sensor(random) }, 90..=150),
+            Incident::Overheating => (Effect::Heat { sensor: random_sensor(random) }, 90..=150),
         };
         Self { incident, effect, seconds: random.integer(seconds), elapsed_seconds: 0 }
     }
@@ -139,6 +151,6 @@ impl ActiveIncident {
     }
 }
 
-fn any_sensor(random: &mut Random) -> usize {
+fn random_sensor(random: &mut Random) -> usize {
     random.index(SENSORS.len())
 }

@@ -7,8 +7,8 @@ use self::CabEvent::{BeltFastened, DoorOpened, EngineOff, EngineOn};
 use crate::random::Random;
 
 const REST_SECONDS: RangeInclusive<u32> = 30..=150;
-/// How long a driver who abandons a start stays away. It is over two minutes, so that rules do not
-/// join the next start to the abandoned one.
+/// How long a driver stays away after getting in and then not starting the engine. It is over two
+/// minutes, so that rules do not match the next start together with the abandoned one.
 const AWAY_SECONDS: RangeInclusive<u32> = 130..=200;
 const DOOR_TO_BELT_SECONDS: RangeInclusive<u32> = 4..=12;
 const BELT_TO_ENGINE_SECONDS: RangeInclusive<u32> = 2..=8;
@@ -20,12 +20,14 @@ const LEAVES_AFTER_DOOR: f64 = 0.25;
 /// The probability that the driver abandons a start after fastening the belt.
 const LEAVES_AFTER_BELT: f64 = 0.1;
 
+/// Whether a truck is parked or moving.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Motion {
     Parked,
     Moving,
 }
 
+/// Something that the driver does in the cab, and that the truck reports as an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum CabEvent {
     DoorOpened,
@@ -34,6 +36,7 @@ pub(crate) enum CabEvent {
     EngineOff,
 }
 
+/// The state of a driver's state machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Activity {
     Resting,
@@ -48,6 +51,7 @@ pub(crate) enum Activity {
 #[derive(Clone, Debug)]
 pub(crate) struct Driver {
     activity: Activity,
+    /// How long the current activity still lasts.
     seconds_left: u32,
 }
 
@@ -69,8 +73,8 @@ impl Driver {
         matches!(self.activity, Driving | PullingOver)
     }
 
-    /// Advances one second, and returns what the driver did in the cab, if anything. Given a
-    /// `wanted` motion, the driver changes to it and then keeps to it.
+    /// Advances one second, and returns what the driver did in the cab, if anything. If `wanted` is
+    /// set, the driver starts or stops the truck to reach that motion, and then keeps it.
     pub(crate) fn step(
         &mut self,
         wanted: Option<Motion>,

@@ -6,11 +6,12 @@ use crate::driver::CabEvent;
 use crate::route::Point;
 use crate::sensor::Reading;
 
+/// The ids of the event types that the trucks emit.
 #[derive(Clone, Debug)]
 pub(crate) struct EventTypes {
     sensor: EventType,
     position: EventType,
-    /// Indexed by [`CabEvent`].
+    /// The types of the door, belt and engine events, indexed by [`CabEvent`].
     cab: [EventType; 4],
 }
 
@@ -23,6 +24,7 @@ pub(crate) struct EventWriter<'a> {
 }
 
 impl EventTypes {
+    /// Adds the fleet's schemas to `schemas`, and returns their ids.
     pub(crate) fn declare(schemas: &mut Schemas) -> Self {
         let mut declare = |name, own_fields: &[(&str, Type)]| {
             let mut fields = vec![Field::new("vehicle", Type::Text)];

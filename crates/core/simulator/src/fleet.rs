@@ -15,7 +15,7 @@ use crate::truck::Truck;
 pub struct Fleet {
     schemas: Schemas,
     types: EventTypes,
-    /// In the order that they report within a second, so that events need no sorting.
+    /// The trucks, sorted by when they report within each second, so that events need no sorting.
     trucks: Vec<Truck>,
     now: Timestamp,
     /// The labels of the incidents that began in the latest step.
@@ -43,11 +43,11 @@ impl Fleet {
         self.now
     }
 
-    /// Makes an incident happen to the named truck, or else to the best suited, as soon as the
-    /// truck has stopped or started as the incident needs.
+    /// Makes an incident happen to the truck `vehicle`, or with `None` to the best suited truck. It
+    /// begins as soon as the truck is parked or moving, as the incident requires.
     ///
-    /// Returns the truck. `None` if it is unknown, is in another incident, or has a tank that is
-    /// too empty or too full.
+    /// Returns the truck's name. `None` if the truck is unknown, is in another incident, or has a
+    /// tank that is too empty or too full.
     pub fn inject_incident(&mut self, incident: Incident, vehicle: Option<&str>) -> Option<Text> {
         let is_named = |truck: &&mut Truck| vehicle.is_none_or(|it| it == truck.vehicle().as_str());
         let mut trucks = Vec::from_iter(self.trucks.iter_mut().filter(is_named));
@@ -57,7 +57,8 @@ impl Fleet {
 
     /// Appends the events of the next second to `batch`, in time order.
     ///
-    /// Returns the labels of the incidents that begin in this second. Their ends lie ahead.
+    /// Returns the labels of the incidents that begin in this second. Each label already has its
+    /// future end time.
     pub fn step(&mut self, batch: &mut Batch) -> &[Label] {
         self.begun.clear();
         for truck in &mut self.trucks {

@@ -1,4 +1,5 @@
-//! A seeded fleet of trucks, with its ground truth.
+//! Simulates a fleet of trucks from a random seed: their sensor events, and labels for the
+//! incidents that happen to them.
 //!
 //! The same options give the same events on every platform: the generator is a portable one, and
 //! the arithmetic keeps to operations that IEEE 754 defines exactly, so there is no trigonometry.

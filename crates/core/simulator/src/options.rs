@@ -12,7 +12,7 @@ pub struct FleetOptions {
     pub scenario: Scenario,
     /// How many trucks there are. By default, ten.
     pub trucks: u32,
-    /// Picks one of the scenario's possible histories. By default, 1.
+    /// The random seed. The same seed gives the same events. By default, 1.
     pub seed: u64,
     /// When the first step begins. By default, 2025-03-03 at 07:00 UTC.
     pub start: Timestamp,

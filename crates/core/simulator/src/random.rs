@@ -1,4 +1,4 @@
-//! Portable random numbers.
+//! Random numbers that are the same on every platform.
 
 use std::ops::{Range, RangeInclusive};
 
@@ -14,8 +14,8 @@ pub(crate) struct Random(Pcg64Mcg);
 
 impl Random {
     pub(crate) fn new(seed: u64, truck: u32) -> Self {
-        // The seed is scrambled first. Otherwise truck 2 of one seed would equal truck 1 of the
-        // next.
+        // Scramble the seed before adding the truck's number. Otherwise truck 2 with seed 1 would
+        // get the same numbers as truck 1 with seed 2.
         let fleet_seed = Pcg64Mcg::seed_from_u64(seed).next_u64();
         Self(Pcg64Mcg::seed_from_u64(fleet_seed.wrapping_add(truck.into())))
     }
@@ -25,15 +25,18 @@ impl Random {
         self.unit() < probability
     }
 
+    /// A uniformly distributed number in `range`.
     pub(crate) fn real(&mut self, range: Range<f64>) -> f64 {
         range.start + (range.end - range.start) * self.unit()
     }
 
+    /// A uniformly distributed integer in `range`.
     pub(crate) fn integer(&mut self, range: RangeInclusive<u32>) -> u32 {
         let choices = range.end() - range.start() + 1;
         range.start() + (self.unit() * f64::from(choices)) as u32
     }
 
+    /// A random index into a list of length `len`.
     pub(crate) fn index(&mut self, len: usize) -> usize {
         (self.unit() * len as f64) as usize
     }

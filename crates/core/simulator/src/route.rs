@@ -3,9 +3,11 @@
 use crate::random::Random;
 
 const KM_PER_DEGREE_NORTH: f64 = 111.4;
-/// Exact at Göteborg's latitude, and close enough across the map.
+/// The length of a degree of longitude at Göteborg's latitude, which is close enough for the whole
+/// map.
 const KM_PER_DEGREE_EAST: f64 = 59.6;
 
+/// A position on the map, in degrees.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Point {
     pub(crate) latitude: f64,
@@ -35,17 +37,17 @@ const TORSLANDA: Point = point(57.723, 11.830);
 const TUVE: Point = point(57.757, 11.925);
 
 const ROADS: &[Road] = &[
-    // E6
+    // The E6 motorway
     road(KUNGALV, BACKEBOL, 80.0),
     road(BACKEBOL, TINGSTAD, 80.0),
     road(TINGSTAD, OLSKROKEN, 70.0),
     road(OLSKROKEN, KALLEBACK, 70.0),
     road(KALLEBACK, MOLNDAL, 80.0),
     road(MOLNDAL, KALLERED, 80.0),
-    // E20
+    // The E20 motorway
     road(OLSKROKEN, PARTILLE, 80.0),
     road(PARTILLE, LERUM, 80.0),
-    // E45
+    // The E45 highway
     road(ANGERED, OLSKROKEN, 80.0),
     road(OLSKROKEN, JARNTORGET, 50.0),
     road(JARNTORGET, KUNGSSTEN, 60.0),
@@ -61,7 +63,7 @@ const ROADS: &[Road] = &[
     road(TORSLANDA, TUVE, 70.0),
     road(TUVE, BACKEBOL, 70.0),
     road(BACKEBOL, ANGERED, 70.0),
-    // Lundbyleden
+    // The Lundbyleden expressway
     road(IVARSBERG, LUNDBY, 70.0),
     road(LUNDBY, TINGSTAD, 70.0),
 ];
@@ -71,6 +73,7 @@ const ROADS: &[Road] = &[
 struct Road {
     from: Point,
     to: Point,
+    /// The speed limit.
     limit_kmh: f64,
 }
 
@@ -78,6 +81,7 @@ struct Road {
 #[derive(Clone, Debug)]
 pub(crate) struct Route {
     road: Road,
+    /// How far along `road` the truck is.
     driven_km: f64,
 }
 
@@ -89,6 +93,7 @@ impl Route {
         Self { road, driven_km: random.real(0.0..road.length_km()) }
     }
 
+    /// The speed limit of the current road.
     pub(crate) fn limit_kmh(&self) -> f64 {
         self.road.limit_kmh
     }

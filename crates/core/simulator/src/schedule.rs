@@ -8,7 +8,7 @@ use crate::scenario::Scenario;
 use crate::sensor::TANK_LITRES;
 
 /// The incidents of the mixed scenario. Those that also have their own scenario come first, so that
-/// a single truck meets them within half an hour.
+/// they all happen within half an hour even in a fleet of one truck.
 const MIXED: &[Incident] = &[
     Incident::FuelTheft,
     Incident::RoughRoad,
@@ -20,17 +20,19 @@ const MIXED: &[Incident] = &[
     Incident::WeakBattery,
     Incident::Overheating,
 ];
-/// In a mixed fleet, one truck in this many starts with each incident. The others have none.
+/// The mixed scenario divides the fleet into groups of this many trucks. The first trucks of a
+/// group each start at a different incident of [`MIXED`], and the others have no incidents.
 const MIXED_GROUP: usize = 50;
 
 /// The pause between one incident's end and the next one becoming due.
 const CALM_SECONDS: RangeInclusive<u32> = 120..=240;
-/// A truck with less fuel than this is refuelled. It exceeds the largest theft, so that a thief
-/// never finds the tank dry.
+/// A truck with less fuel than this is refuelled. The amount exceeds the largest theft, so that a
+/// theft never empties the tank.
 const REFUEL_BELOW_LITRES: f64 = 200.0;
 /// The least free space in the tank for which a truck is refuelled.
 const WORTH_REFUELLING_LITRES: f64 = 100.0;
 
+/// Decides which incident happens to one truck next, and when.
 #[derive(Clone, Debug)]
 pub(crate) struct IncidentSchedule {
     /// The incidents that the truck goes through, over and over.
@@ -39,6 +41,7 @@ pub(crate) struct IncidentSchedule {
     turn: usize,
     /// How long until the next incident may become due.
     calm_seconds: u32,
+    /// The incident that should begin as soon as the truck is parked or moving, as it requires.
     due: Option<Incident>,
 }
 
@@ -55,7 +58,8 @@ impl IncidentSchedule {
             Scenario::Mixed if position < MIXED.len() => (MIXED, position),
             Scenario::Mixed | Scenario::Normal => (&[], 0),
         };
-        // The first trucks begin at once, so that a small fleet is soon worth watching.
+        // Stagger the first incidents, with the shortest delays for the first trucks, so that even
+        // a small fleet soon shows one.
         let stagger_seconds = truck.saturating_mul(10).min(*CALM_SECONDS.end());
         Self { cycle, turn, calm_seconds: 5 + random.integer(0..=stagger_seconds), due: None }
     }
@@ -90,6 +94,7 @@ impl IncidentSchedule {
         is_possible
     }
 
+    /// Records that the due incident has begun, and draws the pause before the next one.
     pub(crate) fn note_begun(&mut self, random: &mut Random) {
         self.due = None;
         self.calm_seconds = random.integer(CALM_SECONDS);

@@ -1,9 +1,10 @@
-//! The ten sensors of a healthy truck, and the levels behind them.
+//! The ten sensors of a truck, and the true values that they measure when there is no incident.
 
 use std::array;
 
 use crate::random::Random;
 
+/// The capacity of the fuel tank.
 pub(crate) const TANK_LITRES: f64 = 600.0;
 
 /// A truck's sensors, in the order of their addresses.
@@ -19,20 +20,22 @@ pub(crate) const SENSORS: [Sensor; 10] = [
     Sensor { mac: "AAA8", part: Part::FuelTank },
     Sensor { mac: "AAA9", part: Part::WasherFluid },
 ];
-/// The first this many of [`SENSORS`] are brake linings.
+/// How many sensors measure brake linings. They come first in [`SENSORS`].
 pub(crate) const BRAKES: usize = 4;
 /// The index of the fuel gauge in [`SENSORS`].
 pub(crate) const FUEL: usize = 8;
 /// The index of the washer fluid's sensor in [`SENSORS`].
 pub(crate) const WASHER: usize = 9;
 
-/// Linings and washer fluid are renewed at the first stop below this.
+/// Brake linings and washer fluid that have fallen below this are renewed at the next stop.
 const SERVICE_BELOW_PERCENT: f64 = 30.0;
-/// The share of the gap to working or ambient temperature that a truck closes in a second.
+/// The fraction of the gap to its working temperature (or, when parked, to the ambient one) that a
+/// truck closes in a second.
 const WARMING_RATE: f64 = 0.005;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Sensor {
+    /// The sensor's address, which its events carry in the field `mac`.
     pub(crate) mac: &'static str,
     pub(crate) part: Part,
 }
@@ -50,14 +53,18 @@ pub(crate) enum Part {
     WasherFluid,
 }
 
+/// What one sensor reports at one instant.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Reading {
+    /// The measurement, in the unit of the sensor's [`Part`].
     pub(crate) value: f64,
     pub(crate) battery_volts: f64,
+    /// The temperature at the sensor.
     pub(crate) thermistor_celsius: f64,
 }
 
-/// What one truck's sensors measure, in the order of [`SENSORS`].
+/// The true values, without noise, that one truck's sensors measure. The arrays are in the order of
+/// [`SENSORS`].
 #[derive(Clone, Debug)]
 pub(crate) struct Levels {
     values: [f64; SENSORS.len()],
@@ -108,6 +115,7 @@ impl Levels {
         }
     }
 
+    /// A noisy reading from the sensor at this index of [`SENSORS`].
     pub(crate) fn read(&self, index: usize, is_moving: bool, random: &mut Random) -> Reading {
         let part = SENSORS[index].part;
         let celsius = self.ambient_celsius + self.warmth * part.working_rise_celsius();
@@ -127,6 +135,7 @@ impl Part {
         }
     }
 
+    /// How much the part's level falls for each kilometre driven.
     fn use_per_km(self) -> f64 {
         match self {
             Self::BrakeLining => 0.002,

@@ -11,7 +11,9 @@ use crate::scenario::Scenario;
 
 /// Half an hour, in seconds.
 const HALF_HOUR: u32 = 1800;
+/// The addresses of the suspension sensors.
 const SUSPENSION: [&str; 4] = ["AAA4", "AAA5", "AAA6", "AAA7"];
+/// The address of the fuel gauge.
 const FUEL: &str = "AAA8";
 
 /// One simulated event, with its fields by name.
@@ -38,6 +40,7 @@ impl Row {
         self.fields[field].as_double().unwrap()
     }
 
+    /// Whether the event is from the label's truck, and within its interval.
     fn is_inside(&self, label: &Label) -> bool {
         self.text("vehicle") == label.vehicle.as_str()
             && (label.start..=label.end).contains(&self.time)
@@ -60,6 +63,7 @@ impl History {
         Self { rows: rows.collect(), labels }
     }
 
+    /// Simulates one truck for half an hour.
     fn of_one_truck(scenario: Scenario) -> Self {
         Self::of(scenario, 1, 7, HALF_HOUR)
     }
@@ -86,8 +90,8 @@ impl History {
         self.rows.iter().filter(|row| row.ty == "Sensor" && test(row)).collect()
     }
 
-    /// Asserts that every label of this kind contains some of the `signal` rows, and that no such
-    /// row lies outside the labels, or more than `lag_ms` after one.
+    /// Asserts that every label of this kind contains at least one of the `signal` rows, and that
+    /// each of those rows lies within such a label or at most `lag_ms` after one.
     #[track_caller]
     fn assert_labelled(&self, kind: Incident, signal: &[&Row], lag_ms: i64) {
         let labels = self.labels(kind);
@@ -111,7 +115,7 @@ impl History {
     }
 }
 
-/// Steps a fleet, and returns it with all its events.
+/// Runs a fleet for this many seconds, and returns it with all its events.
 fn run(options: &FleetOptions, seconds: u32) -> (Fleet, Batch) {
     let mut fleet = Fleet::new(options);
     let mut batch = Batch::default();
@@ -119,7 +123,7 @@ fn run(options: &FleetOptions, seconds: u32) -> (Fleet, Batch) {
     (fleet, batch)
 }
 
-/// Steps a fleet without keeping its events.
+/// Runs a fleet for this many seconds, and returns only its labels.
 fn labels_of(options: &FleetOptions, seconds: u32) -> Vec<Label> {
     let mut fleet = Fleet::new(options);
     let mut batch = Batch::default();
@@ -131,7 +135,7 @@ fn labels_of(options: &FleetOptions, seconds: u32) -> Vec<Label> {
 }
 
 #[test]
-fn the_seed_decides_everything() {
+fn the_same_seed_gives_the_same_history_and_another_seed_does_not() {
     let history = |seed| History::of(Scenario::Mixed, 3, seed, 120);
     assert_eq!(history(1), history(1));
     assert_ne!(history(1).rows, history(2).rows);
@@ -148,7 +152,7 @@ fn the_default_history_is_the_same_on_every_platform() {
 }
 
 #[test]
-fn a_truck_does_not_notice_the_size_of_the_fleet() {
+fn a_trucks_events_do_not_depend_on_the_size_of_the_fleet() {
     let second_truck = |trucks| {
         let mut rows = History::of(Scenario::Mixed, trucks, 1, 200).rows;
         rows.retain(|row| row.text("vehicle") == "TRK-00002");
@@ -191,7 +195,7 @@ fn trucks_drive_around_goteborg_without_jumping() {
 }
 
 #[test]
-fn starts_are_completed_or_abandoned_at_either_step() {
+fn a_driver_starts_the_engine_or_leaves_after_the_door_or_the_belt() {
     let (fleet, batch) = run(&FleetOptions { trucks: 1, ..Default::default() }, 12 * HALF_HOUR);
     let names = batch.iter().map(|it| fleet.schemas()[it.event.unwrap().ty].name.as_str());
     let cab_events = Vec::from_iter(names.filter(|name| !["Sensor", "Position"].contains(name)));
@@ -208,7 +212,7 @@ fn starts_are_completed_or_abandoned_at_either_step() {
 }
 
 #[test]
-fn normal_driving_is_uneventful() {
+fn normal_driving_has_no_labels_and_no_jumps_in_readings() {
     let history = History::of_one_truck(Scenario::Normal);
     assert_eq!(history.labels, []);
     assert!(history.changes(&[FUEL], |litres| litres.abs() > 3.5).is_empty());
@@ -216,7 +220,7 @@ fn normal_driving_is_uneventful() {
 }
 
 #[test]
-fn levels_stay_healthy_for_days() {
+fn sensor_values_stay_in_range_for_days_of_normal_driving() {
     let scenario = Scenario::Normal;
     let mut fleet = Fleet::new(&FleetOptions { scenario, trucks: 1, ..Default::default() });
     let sensor = fleet.schemas().find("Sensor").unwrap();
@@ -259,7 +263,7 @@ fn rough_roads_shake_moving_trucks() {
 }
 
 #[test]
-fn refuelling_fills_the_tank_and_no_more() {
+fn refuelling_raises_the_fuel_level_without_overfilling() {
     let history = History::of_one_truck(Scenario::Refuelling);
     let fuel = history.readings(|row| row.text("mac") == FUEL);
     let gain = |run: &&[&Row]| run[3].number("sensorValue") - run[0].number("sensorValue");
@@ -269,7 +273,7 @@ fn refuelling_fills_the_tank_and_no_more() {
 }
 
 #[test]
-fn slosh_swings_the_gauge_but_loses_nothing() {
+fn slosh_swings_the_fuel_gauge_but_loses_no_fuel() {
     let history = History::of_one_truck(Scenario::Slosh);
     let swings = history.changes(&[FUEL], |litres| litres.abs() > 5.0);
     history.assert_labelled(Incident::Slosh, &swings, 1000);
@@ -286,7 +290,7 @@ fn dropouts_read_zero() {
 }
 
 #[test]
-fn faults_show_inside_their_labels() {
+fn brake_washer_battery_and_heat_faults_show_only_within_their_labels() {
     let history = History::of(Scenario::Mixed, 9, 1, 300);
     let low = |macs: &[&str]| {
         history.readings(|row| {
@@ -302,7 +306,7 @@ fn faults_show_inside_their_labels() {
 }
 
 #[test]
-fn a_lone_truck_sees_every_named_scenario_in_half_an_hour() {
+fn a_fleet_of_one_truck_has_each_scenarios_incident_within_half_an_hour() {
     let others = [Scenario::Normal, Scenario::Mixed, Scenario::Siphoning];
     let named = || Scenario::ALL.iter().filter(|scenario| !others.contains(scenario));
     for seed in 0..25 {

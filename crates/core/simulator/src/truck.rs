@@ -14,21 +14,25 @@ use crate::sensor::{Levels, SENSORS};
 
 const ACCELERATION_KMH_PER_SECOND: f64 = 3.0;
 const BRAKING_KMH_PER_SECOND: f64 = 6.0;
-/// Below this speed, nothing shakes or sloshes.
+/// Above this speed, a truck counts as moving, so that a rough road or slosh can begin.
 const UNDER_WAY_KMH: f64 = 20.0;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Truck {
+    /// The truck's name, such as `TRK-00001`.
     vehicle: Text,
     /// How long after each whole second the truck reports.
     phase: Period,
+    /// How many seconds have been simulated.
     uptime_seconds: u64,
     random: Random,
     schedule: IncidentSchedule,
+    /// The incident in progress, if any.
     active: Option<ActiveIncident>,
     driver: Driver,
     route: Route,
     speed_kmh: f64,
+    /// The true values that the sensors measure.
     levels: Levels,
 }
 
@@ -75,7 +79,8 @@ impl Truck {
         (self.schedule.upcoming().is_some(), must_change)
     }
 
-    /// Makes an incident the truck's next. Returns false if the truck is busy or unfit for it.
+    /// Makes `incident` the next to happen to the truck. Returns false if another is in progress,
+    /// or if the tank is too empty or too full for it.
     pub(crate) fn inject(&mut self, incident: Incident) -> bool {
         self.active.is_none() && self.schedule.force(incident, self.levels.fuel_litres())
     }
@@ -124,6 +129,7 @@ impl Truck {
         }
     }
 
+    /// Updates the speed, the position and the sensors' true values for one second.
     fn travel(&mut self) {
         if !self.driver.engine_runs() {
             return self.levels.idle();
@@ -139,6 +145,7 @@ impl Truck {
         self.levels.drive(distance_km);
     }
 
+    /// Starts an incident, and returns its label.
     fn begin(&mut self, incident: Incident, start: Timestamp) -> Label {
         self.schedule.note_begun(&mut self.random);
         let active = ActiveIncident::begin(incident, self.levels.fuel_litres(), &mut self.random);
@@ -149,7 +156,8 @@ impl Truck {
 
     fn read_sensors(&mut self, writer: &mut EventWriter<'_>) {
         for (index, sensor) in SENSORS.iter().enumerate() {
-            // Slow sensors take turns, which keeps the fleet's rate even.
+            // Offset each sensor by its index, so that those which report every few seconds do not
+            // all report in the same second.
             let turn = self.uptime_seconds + index as u64;
             if !turn.is_multiple_of(sensor.part.seconds_between_readings()) {
                 continue;

@@ -1,4 +1,4 @@
-//! How good and how fast the tuner is: `cargo bench -p portent-tune -- [TASK_FOLDER]...`
+//! Measures the tuner's quality and speed: `cargo bench -p portent-tune -- [TASK_FOLDER]...`
 //!
 //! A task has `rules.epl`, and `train.csv` and `test.csv` with their labels. Paths are from the
 //! repository's root, and the default is `examples/paper-fuel`.
@@ -81,6 +81,7 @@ fn median(values: impl Iterator<Item = f64>) -> f64 {
 }
 
 impl Split {
+    /// Reads `name.csv` and `name_labels.csv` from `folder`.
     fn read(folder: &Path, name: &str, rules: &RuleSet) -> Result<Self> {
         let options = ReadOptions::default();
         let open = |ending: &str| File::open(folder.join(format!("{name}{ending}")));
@@ -99,7 +100,7 @@ impl Split {
         History { events: &self.events, labels: &self.labels }
     }
 
-    /// Copies of the history, one after another.
+    /// A longer history, made of `copies` copies of this one, one after another in time.
     fn repeated(&self, copies: i64) -> Self {
         let times = || self.events.iter().map(|record| record.time);
         let extent = times().max().unwrap_or_default() - times().min().unwrap_or_default();

@@ -22,16 +22,17 @@ pub struct Backtest {
     pub rules: Vec<String>,
     /// How many events the rules read.
     pub samples: usize,
-    /// The score by samples, each of which should raise an alarm if it is inside a label.
+    /// The score that counts each sample: one inside a label should have an alarm, and any other
+    /// should not.
     pub sample: Score,
-    /// The score by episodes: each label counts once, and so does each run of alarms that touches
-    /// none.
+    /// The score that counts episodes: each label counts once, and so does each run of alarms that
+    /// touches no label.
     pub episode: Score,
-    /// Runs of alarms that touch no label, per day from the first sample to the last. `None` if
-    /// those have the same time.
+    /// How many runs of alarms touch no label, per day between the first sample and the last.
+    /// `None` if those two have the same time.
     pub false_alarms_per_day: Option<f64>,
-    /// Runs of alarms that touch no label, per day and entity, with each entity's days counted
-    /// separately.
+    /// Like `false_alarms_per_day`, but divided by the sum of the days that each entity's samples
+    /// cover.
     pub false_alarms_per_entity_day: Option<f64>,
     /// The delay from a label's start to its first alarm. `None` if no label was found.
     pub delay: Option<Delay>,
@@ -49,17 +50,17 @@ pub struct Backtest {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Score {
-    /// The share of alarms that were right.
+    /// The fraction of the alarms that were within a label.
     pub precision: f64,
-    /// The share of what was labelled that had an alarm.
+    /// The fraction of the labelled samples or episodes that had an alarm.
     pub recall: f64,
     /// The harmonic mean of precision and recall.
     pub f1: f64,
-    /// True positives: labelled, with an alarm.
+    /// True positives: the labelled samples or episodes that had an alarm.
     pub hits: usize,
-    /// False positives: not labelled, with an alarm.
+    /// False positives: the unlabelled samples or episodes that had an alarm.
     pub false_alarms: usize,
-    /// False negatives: labelled, without an alarm.
+    /// False negatives: the labelled samples or episodes that had no alarm.
     pub misses: usize,
 }
 
@@ -68,7 +69,7 @@ pub struct Score {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Delay {
-    /// The median delay, or the longer of the middle two.
+    /// The median delay. Of an even number of delays, the longer of the middle two.
     pub median_ms: i64,
     /// The longest delay.
     pub max_ms: i64,
@@ -78,13 +79,13 @@ pub struct Delay {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ScoredEpisode {
-    /// Its first instant.
+    /// The episode's first instant.
     pub start: Timestamp,
-    /// Its last instant.
+    /// The episode's last instant.
     pub end: Timestamp,
-    /// The entity that it concerns, if it names one.
+    /// The entity that the episode concerns, if it names one.
     pub entity: Option<String>,
-    /// The time of its first alarm.
+    /// The time of the episode's first alarm. `None` for a label that was missed.
     pub first_alarm: Option<Timestamp>,
 }
 
@@ -126,6 +127,7 @@ impl Score {
 }
 
 impl Delay {
+    /// The median and the longest delay of the labels that were `found`. `None` if there are none.
     pub(crate) fn of(found: &[ScoredEpisode]) -> Option<Self> {
         let mut delays: Vec<i64> =
             found.iter().filter_map(|l| Some((l.first_alarm? - l.start).millis())).collect();
@@ -184,6 +186,7 @@ impl Backtest {
     }
 }
 
+/// Computes [`Backtest::sample`]. `alarms` must be sorted by sample.
 fn sample_score(timeline: &Timeline, spans: &LabelledSpans, alarms: &[Alarm]) -> Score {
     let is_labelled = |sample: &&Sample| spans.span_at(sample.entity, sample.time_ms).is_some();
     let by_sample = alarms.chunk_by(|a, b| a.sample == b.sample);

@@ -20,13 +20,13 @@ use crate::timeline::{LabelledSpans, Sample, TimeIndex, Timeline};
 pub struct DeliveredBacktest {
     /// How many alarms would have been raised.
     pub alarms: usize,
-    /// How many of them were raised within a label that already had an alarm.
+    /// How many of the alarms were raised within a label that already had one.
     pub repeats: usize,
-    /// A label is found if an alarm is raised, escalated or repeated within it. An alarm is false
-    /// if none of that happens within a label.
+    /// The score by labels. A label is found if an alarm is raised, escalated or repeated within
+    /// it. An alarm is false if it is never raised, escalated or repeated within a label.
     #[serde(flatten)]
     pub score: Score,
-    /// The delay from a label's start until it was found. `None` if no label was.
+    /// The delay from a label's start until it was found. `None` if no label was found.
     pub delay: Option<Delay>,
     /// The labels that were not found.
     pub missed: Vec<ScoredEpisode>,
@@ -38,8 +38,9 @@ pub struct DeliveredBacktest {
 struct Notification {
     /// The alarm's id.
     alarm: String,
+    /// Whether the alarm was raised, rather than escalated or repeated.
     is_raising: bool,
-    /// When it was sent, and for which entity.
+    /// When the notification was sent, and for which entity.
     moment: Sample,
 }
 
@@ -78,7 +79,7 @@ pub fn backtest_delivered(
     })
 }
 
-/// A program of the target's rules, and of the rules that clear their alarms.
+/// A program with the rules that are scored (`target`), and the rules that clear their alarms.
 fn with_clearers(rules: &RuleSet, target: &Target) -> Result<Program> {
     let plan = rules.program().rules();
     let raising = || plan.iter().filter(|it| it.raises_alarms() && target.names.contains(&it.name));

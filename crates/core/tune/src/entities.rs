@@ -17,16 +17,21 @@ pub(crate) struct Entities {
     pub(crate) field: Option<String>,
     /// The key field's position in each event type.
     slots: Vec<Option<usize>>,
+    /// The key field's value for each entity, by the entity's number.
     keys: Vec<Value>,
+    /// Each entity's number, by its key field's value.
     by_key: HashMap<Value, u32>,
 }
 
 /// Where a rule's rows name their entity: in a column, or in a part of the key.
 #[derive(Clone, Copy)]
 pub(crate) enum EntitySource {
+    /// In the output column with this number.
     Column(usize),
+    /// In the part of the rule's key at this position.
     Key(usize),
-    /// The rows name no entity, so they belong to that of the latest event that the rules read.
+    /// The rows name no entity. Each is assigned to the entity of the latest event that the rules
+    /// read.
     Unnamed,
 }
 
@@ -74,13 +79,14 @@ impl Entities {
             Placement::PerKey(fields) => fields.iter().position(|key| key == field),
             _ => None,
         };
-        // A pattern's column is named like `a.vehicle`.
+        // Ignore the step's prefix in a pattern's column name, such as the `a.` of `a.vehicle`.
         let column = || columns.iter().position(|c| c.name.rsplit('.').next() == Some(field));
         let in_key = key.map(EntitySource::Key);
         in_key.or_else(|| column().map(EntitySource::Column)).unwrap_or(EntitySource::Unnamed)
     }
 
-    /// The entity that a row names. `likely` is tried first, and is also the fallback.
+    /// The number of the entity that a row names. The entity `likely` is checked first, to save a
+    /// lookup, and is returned if the row names no known entity.
     #[inline]
     pub(crate) fn of_row(&self, row: &Row, source: EntitySource, likely: u32) -> u32 {
         let key = match source {
@@ -95,8 +101,8 @@ impl Entities {
     }
 }
 
-/// Normalises a name against what spreadsheets do: change letter case, drop leading zeros and add
-/// `.0`. Accents are normalised too.
+/// Normalises an entity's name, so that it still matches after a spreadsheet has changed its letter
+/// case, dropped leading zeros or added `.0`. Accents are normalised too.
 fn normalise_name(name: &str) -> String {
     let whole = name.strip_suffix(".0").unwrap_or(name).parse::<i64>();
     whole.map_or_else(|_| name.to_lowercase().nfc().collect(), |number| number.to_string())
@@ -124,8 +130,8 @@ pub(crate) fn key_field(
             _ => None,
         }));
     }
-    // Choose the field that most often holds a labelled entity's name. A measurement may equal one
-    // now and then, but the key does so most often.
+    // Choose the field that most often holds the name of a labelled entity. Another field, such as
+    // a measurement, may equal such a name by chance, but less often.
     let mut hits: HashMap<&str, usize> = HashMap::new();
     for event in history.events.iter().filter_map(|record| record.event) {
         for (field, value) in schemas[event.ty].fields.iter().zip(event.values) {

@@ -19,7 +19,7 @@ pub enum Error {
     /// No tunable variable affects the rule.
     #[error("{0}")]
     NothingToTune(String),
-    /// An option or a `@tune` range cannot be used, or a limit is passed.
+    /// An option or a `@tune` range cannot be used, or a limit is exceeded.
     #[error("{0}")]
     Invalid(String),
     /// The progress callback asked to stop.
@@ -34,7 +34,8 @@ fn first_error(diagnostics: &[Diagnostic]) -> &str {
     error.map_or("", Diagnostic::message)
 }
 
-/// Formats users' names for a message: few, short and safe for a terminal.
+/// Quotes user-supplied names for a message. Limits their number and length, and replaces control
+/// characters.
 pub(crate) fn quote_names(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     const MAX_NAMES: usize = 12;
     const MAX_CHARS: usize = 60;
@@ -49,7 +50,7 @@ pub(crate) fn quote_names(names: impl IntoIterator<Item = impl AsRef<str>>) -> S
     shown.join(", ")
 }
 
-/// Formats a time in UTC, or as bare milliseconds if it is outside the calendar.
+/// Formats a time as a UTC date and time, or as bare milliseconds if it is out of range for that.
 pub(crate) fn date(epoch_ms: i64) -> String {
     jiff::Timestamp::from_millisecond(epoch_ms)
         .map_or_else(|_| epoch_ms.to_string(), |time| time.strftime("%F %T").to_string())

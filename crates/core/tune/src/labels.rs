@@ -10,7 +10,8 @@ use crate::rules::RuleSet;
 
 /// Names of the column that gives a label's kind.
 const KIND_NAMES: [&str; 2] = ["kind", "incident"];
-/// Names that mark the entity's column, if no column is named like a field.
+/// Column names that are taken to hold a label's entity, if no column is named like a schema's
+/// field.
 const ENTITY_NAMES: [&str; 9] =
     ["entity", "key", "vehicle", "truck", "device", "machine", "asset", "unit", "trip"];
 
@@ -31,11 +32,11 @@ pub struct Label {
     pub start: Timestamp,
     /// The last instant.
     pub end: Timestamp,
-    /// The entity it happened to. Without one, the label holds for all.
+    /// The entity that the label applies to. With `None`, it applies to every entity.
     pub entity: Option<String>,
     /// What happened, such as `fuel-theft`.
     pub kind: Option<String>,
-    /// Whether only the days are known, so that most events within the label are ordinary.
+    /// Whether the label gives only dates and no times, so that most of its events may be normal.
     pub whole_days: bool,
 }
 
@@ -87,7 +88,8 @@ impl Labels {
         }
     }
 
-    /// Reads a table with `start` and `end`, `time` or `date`, and perhaps an entity and a `kind`.
+    /// Reads labels from a table. It has the columns `start` and `end`, or `time`, or `date`, and
+    /// optionally a column for the entity and one for the `kind`.
     pub fn read(
         input: impl Into<ByteInput>,
         rules: &RuleSet,

@@ -21,8 +21,8 @@ pub enum Objective {
     /// The F-score, in which recall counts this many times as much as precision. Parsed from `f1`,
     /// `f2` or `f0.5`.
     FBeta(f64),
-    /// Precision, where recall is at least this; below that, the shortfall as a negative number.
-    /// Parsed from `precision@0.9`.
+    /// The precision, provided that recall reaches this value. Otherwise the score is negative: the
+    /// recall minus this value. Parsed from `precision@0.9`.
     PrecisionAtRecall(f64),
     /// One minus the cost of the rule's mistakes, relative to the cost of missing every label.
     /// Parsed from `cost:1:20`.
@@ -39,11 +39,12 @@ pub enum Objective {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ScoringUnit {
-    /// Samples, inside labels and outside them.
+    /// Counts each sample: one inside a label should have an alarm, and any other should not.
     Sample,
-    /// Labels found, against false alarms. Unlabelled time is cut into slots as long as the median
-    /// label, and each entity's slot with an alarm is one false alarm. Counting each unbroken
-    /// series of alarms once instead would reward firing without pause.
+    /// Counts the labels that were found, and the false alarms. Unlabelled time is cut into slots
+    /// as long as the median label, and each slot in which an entity has an alarm is one false
+    /// alarm. (Counting each unbroken series of alarms once instead would reward a rule that fires
+    /// all the time.)
     Episode,
 }
 
@@ -122,7 +123,9 @@ impl fmt::Display for ScoringUnit {
 }
 
 impl ScoringUnit {
-    /// The default unit: samples, unless the labels or the rule say nothing about single samples.
+    /// The default unit. It is episodes if the rule reports on only a few samples by design
+    /// (`reports_once`), if any label is whole days, or if all labels are instants that a tolerance
+    /// has widened. Otherwise it is samples.
     pub(crate) fn suited_to(timeline: &Timeline, reports_once: bool) -> Self {
         let mut labels = timeline.labels.iter();
         let are_vague =
@@ -135,22 +138,25 @@ impl ScoringUnit {
     }
 }
 
-/// The bins of one timeline. The labelled ones are numbered first.
+/// Divides one timeline into bins (see the module's documentation). The labelled bins have the
+/// lowest numbers.
 pub(crate) struct Bins {
     objective: Objective,
     /// How many bins are labelled.
     labelled: u32,
+    /// How many bins there are in all.
     count: u32,
     /// The bin of each sample.
     of_sample: Vec<u32>,
-    /// Only when scoring by episodes: the labelled spans, and the bin of each sample's time slot.
-    /// They give the bin of an alarm that a timer raises between samples.
+    /// Used to find the bin of an alarm that a timer raises between samples: the labelled spans,
+    /// and the bin of each sample's time slot. `None` when scoring by samples.
     between: Option<(LabelledSpans, Vec<u32>)>,
 }
 
 /// Counts the alarms in each bin.
 pub(crate) struct BinCounts<'c> {
     bins: &'c Bins,
+    /// The number of alarms in each bin.
     alarms: Vec<u32>,
     /// How many labelled bins have an alarm.
     hits: u32,
@@ -217,6 +223,7 @@ impl Bins {
         BinCounts { bins: self, alarms: vec![0; self.count as usize], hits: 0, alarmed: 0 }
     }
 
+    /// The objective's value for these alarms.
     pub(crate) fn score(&self, timeline: &Timeline, alarms: &[Alarm]) -> f64 {
         let mut counts = self.counts();
         alarms.iter().for_each(|&alarm| counts.add(self.of(timeline, alarm)));
@@ -237,6 +244,7 @@ fn slots(timeline: &Timeline) -> (i64, i64) {
 }
 
 impl BinCounts<'_> {
+    /// Counts one more alarm in `bin`.
     #[inline]
     pub(crate) fn add(&mut self, bin: u32) {
         let alarms = &mut self.alarms[bin as usize];
@@ -246,6 +254,7 @@ impl BinCounts<'_> {
         self.hits += u32::from(is_first & self.bins.is_labelled(bin));
     }
 
+    /// Counts one alarm fewer in `bin`.
     #[inline]
     pub(crate) fn remove(&mut self, bin: u32) {
         let alarms = &mut self.alarms[bin as usize];
@@ -255,6 +264,7 @@ impl BinCounts<'_> {
         self.hits -= u32::from(was_last & self.bins.is_labelled(bin));
     }
 
+    /// The objective's value for the alarms that are currently counted.
     #[inline]
     pub(crate) fn score(&self) -> f64 {
         let (hits, false_alarms) = (self.hits.into(), (self.alarmed - self.hits).into());

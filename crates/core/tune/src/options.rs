@@ -20,30 +20,30 @@ pub struct TuneOptions {
     pub objective: Objective,
     /// What the objective counts. The default depends on the labels and the rule.
     pub unit: Option<ScoringUnit>,
-    /// How candidates are chosen.
+    /// How the search chooses the candidate values to score.
     pub method: Method,
     /// How many candidates the search may score. Scoring all values of one threshold at once (a
     /// sweep) counts as one.
     pub evaluations: usize,
-    /// The same seed gives the same result.
+    /// The random seed of the search. The same seed gives the same result.
     pub seed: u64,
     /// How many threads score candidates.
     pub threads: usize,
 }
 
-/// How candidates are chosen.
+/// How the search chooses the candidate values to score.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Method {
-    /// Harmony Search, but each threshold is set by scoring all its values at once, where the rule
-    /// allows that.
+    /// Harmony Search, except that each threshold is set by scoring all its possible values at
+    /// once, where the rule allows that.
     #[default]
     Sweep,
     /// Plain Harmony Search: a random search that mixes and adjusts the best candidates so far.
     Harmony,
-    /// No search: sets a `pattern_distance` shape to the mean of the labelled windows, with a limit
-    /// that lets them all pass. It ignores false alarms.
+    /// No search: sets the shape that `pattern_distance` compares with to the mean of the labelled
+    /// windows, and its distance limit so that all those windows match. It ignores false alarms.
     PaperShape,
 }
 
@@ -62,6 +62,7 @@ impl Default for TuneOptions {
 }
 
 impl TuneOptions {
+    /// Fails if an option is out of range.
     pub(crate) fn check(&self) -> Result<(), Error> {
         if !(1..=MAX_EVALUATIONS).contains(&self.evaluations) {
             return Err(Error::Invalid(format!("evaluations are from 1 to {MAX_EVALUATIONS}")));

@@ -18,11 +18,12 @@ pub enum Setting {
     Whole(i64),
     /// A `double`.
     Real(f64),
-    /// An array of either.
+    /// An array of numbers.
     List(Vec<Setting>),
 }
 
 impl Setting {
+    /// Converts a number or a list of numbers to a setting. `None` for any other value.
     pub(crate) fn of(value: &Value) -> Option<Self> {
         match value {
             Value::Int(number) => Some(Self::Whole(*number)),
@@ -45,7 +46,7 @@ impl fmt::Display for Setting {
     }
 }
 
-/// Any variable's value as EPL.
+/// Formats a value of any type as an EPL literal.
 pub(crate) fn literal(value: &Value) -> String {
     match value {
         Value::Bool(truth) => truth.to_string(),

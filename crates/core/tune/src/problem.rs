@@ -1,9 +1,10 @@
-//! The optimisation problem: scores a *point*, which has a value (dimension) for each number to
-//! tune.
+//! The optimisation problem: scores a *point*, which has one coordinate (dimension) for each number
+//! to tune.
 //!
-//! To *sweep* a threshold is to score all its values at once, from a table of what the rule's test
-//! reads at each row. If the rule has such thresholds, points are scored from that table, and
-//! otherwise by running the engine.
+//! To *sweep* a threshold is to score all its values at once. That uses a *table* ([`InputTable`])
+//! of the values that the rule's final condition (`having`, or else `where`) reads at each row. If
+//! the rule has thresholds that can be swept, points are scored from such a table, and otherwise by
+//! running the engine.
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
@@ -17,33 +18,40 @@ use crate::sweep::{InputTable, Probe, Segment, sweepable};
 use crate::target::Target;
 use crate::timeline::Timeline;
 
-/// The score of values that the rules do not compile with, such as a window of no length.
+/// The score of a point for which the rules do not compile, such as one with a window of length 0.
 pub(crate) const INVALID: f64 = f64::NEG_INFINITY;
 
 const MAX_CACHE_BYTES: usize = 256 << 20;
-const MIN_TABLES: usize = 2;
-const MAX_TABLES: usize = 64;
+/// The cache may hold this many tables even if they exceed [`MAX_CACHE_BYTES`].
+const MIN_CACHED_TABLES: usize = 2;
+const MAX_CACHED_TABLES: usize = 64;
 
 /// All that is needed to score points on one history.
 pub(crate) struct Problem<'a> {
+    /// The rules that are scored.
     pub(crate) target: &'a Target<'a>,
+    /// The variables to tune, and their ranges.
     pub(crate) space: &'a Space,
+    /// The events and the labels.
     pub(crate) timeline: &'a Timeline<'a>,
+    /// Turns alarms into a score.
     pub(crate) bins: Bins,
     /// The variables that can be swept.
     pub(crate) swept_names: Vec<String>,
-    /// The dimensions of the swept variables.
+    /// The indexes, within a point, of the dimensions of the swept variables.
     pub(crate) swept: Vec<usize>,
     cache: Mutex<Cache>,
 }
 
-/// An LRU cache of tables, by the values of the dimensions that are not swept. It changes no
-/// result.
+/// An LRU cache of [`InputTable`]s, keyed by a point's values in the dimensions that are not swept.
+/// It only saves time, and changes no result.
 #[derive(Default)]
 struct Cache {
     /// Each table, with the value of `uses` when it was last used.
     tables: HashMap<Vec<u64>, (SharedTable, u64)>,
+    /// How many lookups there have been. It serves as the clock for LRU eviction.
     uses: u64,
+    /// The size of the largest table built so far.
     largest_bytes: usize,
 }
 
@@ -70,18 +78,21 @@ impl<'a> Problem<'a> {
         self.bins.score(self.timeline, &self.timeline.alarms(&program))
     }
 
+    /// The objective's value at `point`.
     pub(crate) fn score(&self, point: &[f64]) -> f64 {
         self.with_table(point, |table| table.score(point, &self.bins))
             .unwrap_or_else(|| self.score_by_engine(&self.space.parameters(point)))
     }
 
-    /// The score along one of the swept dimensions. `None` if the point is invalid.
+    /// The score over the whole range of one swept dimension, with the others fixed at `point`.
+    /// `None` if the point is invalid.
     pub(crate) fn sweep(&self, point: &[f64], dimension: usize) -> Option<Vec<Segment>> {
         let range = self.space.dimensions[dimension];
         self.with_table(point, |table| table.sweep(point, range, &self.bins))
     }
 
-    /// A value for a swept dimension at which a random labelled row changes its result.
+    /// Draws a promising value for a swept dimension: one at which a comparison flips between true
+    /// and false for a random labelled row. `None` if there is no such value in range.
     pub(crate) fn draw_value(&self, point: &[f64], dimension: usize, rng: &mut Rng) -> Option<f64> {
         let range = self.space.dimensions[dimension];
         let value = self.with_table(point, |table| table.draw_value(point, range, rng));
@@ -112,7 +123,8 @@ impl<'a> Problem<'a> {
 impl Cache {
     /// The cache's slot for `key`. If the cache is full, the least recently used table is dropped.
     fn entry(&mut self, key: Vec<u64>) -> SharedTable {
-        let capacity = (MAX_CACHE_BYTES / self.largest_bytes.max(1)).clamp(MIN_TABLES, MAX_TABLES);
+        let capacity = (MAX_CACHE_BYTES / self.largest_bytes.max(1))
+            .clamp(MIN_CACHED_TABLES, MAX_CACHED_TABLES);
         if self.tables.len() >= capacity && !self.tables.contains_key(&key) {
             let oldest = self.tables.values().map(|(_, used)| *used).min();
             self.tables.retain(|_, (_, used)| Some(*used) != oldest);

@@ -13,6 +13,7 @@ pub fn write_json_line(out: &mut Vec<u8>, reading: &Reading, values: &[Value]) {
     out.push(b'\n');
 }
 
+/// A reading and its values, which serialize as one JSON object without nesting.
 struct FlatReading<'a>(&'a Reading, &'a [Value]);
 
 impl Serialize for FlatReading<'_> {
@@ -29,7 +30,8 @@ impl Serialize for FlatReading<'_> {
         }
         for (name, value) in shape.fields.iter().zip(values) {
             if name != "time" && name != "type" {
-                // JSON cannot record a decimal mark, so ambiguous text is written as its number.
+                // JSON cannot record which decimal mark applies, so write text such as `1,234` as
+                // the number that it means.
                 let number = disambiguated_number(value, shape);
                 object.serialize_entry(name, &Json(number.as_ref().unwrap_or(value)))?;
             }

@@ -7,7 +7,9 @@ use crate::error::{ErrorKind, ReadError, quoted_list};
 use crate::schema::resolver::{ColumnResolver, Purpose};
 use crate::text::lines::Lines;
 
+/// How many non-blank lines are searched for the CSV header.
 const MAX_TITLE_ROWS: usize = 100;
+/// How much text is buffered at most while searching for the CSV header.
 const MAX_TITLE_BYTES: usize = 4 << 20;
 
 /// The detected format of a text input.
@@ -68,20 +70,22 @@ pub(crate) fn detect_format<'a>(
         None if rows_seen == 0 && lines.is_final => Ok(None),
         _ if line_protocol::is_line_protocol(whole) => Ok(Some(Detected::LineProtocol)),
         Some(header) if header.known_names > 0 => Ok(Some(Detected::Csv(header))),
-        // The layout decides later whether the table may lack a time.
+        // Accept a header with no known name. Whether the table may lack a time column is checked
+        // later, when its columns are resolved.
         Some(header) if resolver.purpose != Purpose::Events && header.could_name_fields() => {
             Ok(Some(Detected::Csv(header)))
         }
-        _ => Err(no_header(best)),
+        _ => Err(no_header_error(best)),
     }
 }
 
+/// Whether the line starts a multi-line JSON document, rather than being one JSON record.
 fn opens_json_document(line: &str) -> bool {
     let opens_object = |item: &str| item.is_empty() || item.starts_with('{');
     line == "{" || line.strip_prefix('[').is_some_and(|items| opens_object(items.trim_start()))
 }
 
-fn no_header(first_row: Option<CsvHeader<'_>>) -> ReadError {
+fn no_header_error(first_row: Option<CsvHeader<'_>>) -> ReadError {
     let cause = "found no JSON, no line protocol, and no CSV header that names the time or a \
                  field of the schemas";
     let start = first_row.as_ref().map(|row| quoted_list(&row.names));

@@ -15,8 +15,8 @@ use crate::value::number;
 pub enum Format {
     /// An object or an array of them, or one of those on each line. Parsed from `json`.
     Json,
-    /// One message on each line, parsed separately, even if a mapping says `json`. Parsed from
-    /// `jsonl`.
+    /// One JSON message on each line. Each line is parsed separately, even if a mapping sets the
+    /// format to `json`. Parsed from `jsonl`.
     JsonLines,
     /// Rows below a header. Parsed from `csv`.
     Csv,
@@ -31,9 +31,9 @@ pub enum Format {
     LineProtocol(Option<TimeUnit>),
 }
 
-/// Line protocol has no media type of its own. These invented ones let a dead letter record the
-/// unit of its times.
-const LINE_PROTOCOL: [(Option<TimeUnit>, &str); 5] = [
+/// A content type for each time unit of InfluxDB's line protocol. The protocol has no official one;
+/// these let a dead letter record the unit of its times.
+const LINE_PROTOCOL_TYPES: [(Option<TimeUnit>, &str); 5] = [
     (None, "text/x-line-protocol"),
     (Some(TimeUnit::Seconds), "text/x-line-protocol; precision=s"),
     (Some(TimeUnit::Milliseconds), "text/x-line-protocol; precision=ms"),
@@ -69,8 +69,8 @@ impl Format {
             Self::CloudEvents => "application/cloudevents+json",
             Self::Text => "text/plain",
             Self::LineProtocol(unit) => {
-                let found = LINE_PROTOCOL.iter().find(|(known, _)| *known == unit);
-                found.unwrap_or(&LINE_PROTOCOL[0]).1
+                let found = LINE_PROTOCOL_TYPES.iter().find(|(known, _)| *known == unit);
+                found.unwrap_or(&LINE_PROTOCOL_TYPES[0]).1
             }
         }
     }
@@ -88,8 +88,8 @@ impl Format {
         if opens_json || lines.clone().next().is_none() {
             return Some(Self::Json);
         }
-        // Text without numbers may be prose. It counts as CSV only if it has delimiters that no
-        // space follows.
+        // Tell CSV from prose: CSV has a number, a time or a boolean in a cell, or else has
+        // delimiters and a line without `, `.
         let has_columns = text.contains(is_delimiter) && start.clone().any(|it| !it.contains(", "));
         let is_value = |line: &str| {
             number::is_bare_number(line) || looks_like_time(line) || line.parse::<bool>().is_ok()

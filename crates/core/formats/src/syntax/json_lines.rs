@@ -18,6 +18,7 @@ const MAX_OPENING_OBJECTS_WITHOUT_TIME: usize = 5;
 /// Parses lines that each hold one JSON object.
 #[derive(Default)]
 pub(crate) struct JsonLinesParser {
+    /// The column layout for each sequence of keys seen so far.
     skeletons: SkeletonTrie<Layout>,
     objects_without_time: usize,
 }
@@ -44,6 +45,7 @@ impl JsonLinesParser {
         if is_empty { Ok(Row::Skipped) } else { self.parse(line, cells, resolver) }
     }
 
+    /// The general path: parses a line with `serde_json`, and caches the layout of its keys.
     #[inline(never)]
     fn parse<'a>(
         &mut self,
@@ -74,6 +76,8 @@ impl JsonLinesParser {
         Ok(Row::Cells(self.skeletons.data(skeleton)))
     }
 
+    /// The fault for an object that has no time. It stops the reading if the file has had only such
+    /// objects, and too many of them.
     fn missing_time_fault(&mut self, mut reason: Problem, members: &[[&str; 2]]) -> Fault {
         if let Some([key, _]) = members.iter().find(|[_, value]| opens_array_of_objects(value)) {
             let key = Quoted(key.trim_matches('"'));

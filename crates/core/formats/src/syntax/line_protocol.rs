@@ -18,8 +18,9 @@ use crate::text::lines::{Lines, MAX_LINE_BYTES, MAX_LINES_IN_ROW};
 /// no tag can clash with it.
 const MEASUREMENT: &str = "_measurement";
 
-/// Limits the cache of layouts, for input whose keys never repeat.
-const MAX_KEY_BYTES: usize = 256 << 10;
+/// The cache of layouts is cleared at this size, so that input whose keys never repeat cannot
+/// exhaust memory.
+const MAX_CACHE_BYTES: usize = 256 << 10;
 
 /// How many lines are sampled to detect line protocol.
 const SAMPLE_LINES: usize = 8;
@@ -27,9 +28,11 @@ const SAMPLE_LINES: usize = 8;
 /// Parses lines that each hold one point.
 #[derive(Default)]
 pub(crate) struct PointParser {
-    /// Cached by a point's tag and field keys, each followed by a line feed.
+    /// A cache of column layouts, keyed by text in the form of `keys`.
     layouts: HashMap<String, Layout>,
-    key_bytes: usize,
+    /// The approximate size of `layouts`.
+    cache_bytes: usize,
+    /// The current point's tag and field keys, each followed by a line feed.
     keys: String,
 }
 
@@ -93,7 +96,7 @@ impl PointParser {
                     *lines = start;
                     return Ok(Row::Unfinished);
                 }
-                Continuation::Nothing => return Err(syntax_fault(&error)),
+                Continuation::Invalid => return Err(syntax_fault(&error)),
             },
         }
         if cells.len() > MAX_FIELDS + 2 {
@@ -129,12 +132,13 @@ impl PointParser {
         }
     }
 
+    /// Builds and caches the column layout for the current point's keys.
     #[cold]
     fn add_layout(&mut self, resolver: &mut ColumnResolver) -> Result<(), Fault> {
-        if self.key_bytes > MAX_KEY_BYTES {
-            (self.layouts, self.key_bytes) = Default::default();
+        if self.cache_bytes > MAX_CACHE_BYTES {
+            (self.layouts, self.cache_bytes) = Default::default();
         }
-        self.key_bytes += self.keys.len() + size_of::<Layout>();
+        self.cache_bytes += self.keys.len() + size_of::<Layout>();
         let names = ["time", MEASUREMENT].into_iter().chain(self.keys.split_terminator('\n'));
         let layout = resolver.point_layout(names.map(str::to_owned).collect());
         self.layouts.insert(self.keys.clone(), layout.map_err(Fault::bad_line)?);
@@ -168,18 +172,22 @@ fn with_quoted_nans(line: &str) -> Option<String> {
 /// The result of parsing an invalid line together with the following lines, since a string may
 /// contain line feeds.
 enum Continuation<'a> {
+    /// The lines form a valid point. Also holds the cursor after it.
     Point(Box<ParsedLine<'a>>, Lines<'a>),
+    /// The point may continue in text that has not arrived yet.
     Unfinished,
-    Nothing,
+    /// The lines do not form a valid point either.
+    Invalid,
 }
 
+/// Parses the point at `start`, allowing its string values to span several lines.
 #[cold]
 fn parse_multiline(start: Lines<'_>) -> Continuation<'_> {
     let mut end = start;
     let taken = |end: &Lines<'_>| start.rest.len() - end.rest.len();
     while end.number - start.number < MAX_LINES_IN_ROW && taken(&end) <= MAX_LINE_BYTES {
         let Some(line) = end.next() else {
-            return if start.is_final { Continuation::Nothing } else { Continuation::Unfinished };
+            return if start.is_final { Continuation::Invalid } else { Continuation::Unfinished };
         };
         let text = &start.rest[..taken(&end)];
         let is_first = end.number == start.number + 1;
@@ -191,14 +199,14 @@ fn parse_multiline(start: Lines<'_>) -> Continuation<'_> {
             };
             return point
                 .filter(has_plain_keys)
-                .map_or(Continuation::Nothing, |it| Continuation::Point(it.into(), end));
+                .map_or(Continuation::Invalid, |it| Continuation::Point(it.into(), end));
         }
     }
-    Continuation::Nothing
+    Continuation::Invalid
 }
 
-/// Words a parse error. The library's own messages may include any amount of the input, or its
-/// parser's state.
+/// Turns a parse error into a short message. The library's own messages are unfit for users: they
+/// may include any amount of the input, or its parser's state.
 fn syntax_fault(error: &Error) -> Fault {
     let cause = match error {
         Error::DuplicateTag { tag_key } => format!("the tag {} is repeated", Quoted(tag_key)),

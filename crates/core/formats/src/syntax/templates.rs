@@ -23,12 +23,16 @@ const MAX_LEARN_INTERVAL: u32 = 1009;
 
 /// The templates of earlier lines, each with its plan.
 pub(crate) struct Templates<Plan> {
+    /// The templates, in a trie that matches a line against all of them at once.
     skeletons: SkeletonTrie<Plan>,
-    /// The current line's values by column, sized for the widest template. The type's column is not
-    /// filled in.
+    /// The current line's values by column, sized for the widest template. The event type's column
+    /// is not filled in, since it is part of the template.
     scalars: Vec<Scalar>,
+    /// How many consecutive lines no template could read.
     misses_in_a_row: u32,
+    /// How many more lines take the general path before the next attempt to learn a template.
     misses_until_learning: u32,
+    /// The next value of `misses_until_learning`. It grows with each attempt.
     learn_interval: u32,
 }
 
@@ -86,7 +90,8 @@ impl<Plan> Templates<Plan> {
         true
     }
 
-    /// Adds a template for the first of `lines`, in which the value in `type_column` is fixed.
+    /// Adds a template for the first of `lines`. The value in `type_column` becomes part of the
+    /// template, so that only lines of the same event type match it.
     pub(crate) fn learn(&mut self, mut lines: Lines<'_>, type_column: Option<usize>, plan: Plan) {
         let line = lines.next().unwrap_or_default();
         let Ok(parts) = keys_and_values(line) else { return };

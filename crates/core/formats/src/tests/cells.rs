@@ -12,7 +12,7 @@ fn column(ty: &str, flags: &str, cells: &[&str]) -> Vec<String> {
 }
 
 #[test]
-fn spellings_of_each_type() {
+fn each_type_accepts_its_spellings_and_rejects_others() {
     for (ty, cell, expected) in [
         ("double", "80", "80.0"),
         ("double", "+.5", "0.5"),
@@ -81,7 +81,7 @@ fn later_numbers_resolve_the_decimal_mark() {
 }
 
 #[test]
-fn an_ambiguous_decimal_mark_needs_the_flag() {
+fn an_ambiguous_decimal_mark_needs_the_decimal_option() {
     let outcome = read("A(x double)", "", "time;version;x\n1;1.2;5\n2;1.2;1.234\n");
     outcome.assert_stops(ErrorKind::Ambiguous, Some(3), &["`1.234`", "DecimalMark"]);
     assert_eq!(column("double", "--decimal=comma", &["1.234", "0.5"]), ["1234.0", "0.5"]);
@@ -96,7 +96,7 @@ fn a_change_of_decimal_mark_is_reported() {
 }
 
 #[test]
-fn a_marker_is_counted_and_is_not_an_error() {
+fn a_missing_value_marker_is_counted_and_is_not_an_error() {
     for cell in
         ["nan", "NAN", "unavailable", "Unknown", "#DIV/0!", "#N/A", "#NAME?", "Err:502", "--"]
     {
@@ -135,7 +135,7 @@ fn a_row_of_units_gives_values_their_unit() {
 }
 
 #[test]
-fn an_event_cannot_do_without_its_key() {
+fn an_event_with_an_invalid_key_is_skipped() {
     let outcome = read("A(id int, x int)", "--key-field=id", "time,id,x\n1,T1,5\n2,7,bad\n");
     assert_eq!((outcome.records, outcome.bad_lines.len()), (vec!["2 A 7 null".to_owned()], 2));
 }

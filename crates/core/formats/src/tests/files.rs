@@ -1,4 +1,4 @@
-//! Encodings, table layouts, columns and event types.
+//! Tests of reading files: encodings, table layouts, columns and event types.
 
 use std::io::Write;
 
@@ -7,7 +7,9 @@ use flate2::write::GzEncoder;
 
 use super::*;
 
+/// A small CSV file of the schema [`TANK`].
 const TABLE: &str = "time,vehicle,fuel\n1000,Å1,93.5\n2000,T2,80\n";
+/// The formatted records that [`TABLE`] gives.
 const RECORDS: [&str; 2] = [r#"1000 Tank "Å1" 93.5"#, r#"2000 Tank "T2" 80.0"#];
 
 fn gzip(text: &str) -> Vec<u8> {
@@ -118,14 +120,14 @@ fn records_are_delivered_while_a_pipe_stays_open() {
 }
 
 #[test]
-fn other_formats_are_refused_by_name() {
+fn unsupported_formats_are_refused_with_an_explanation() {
     read(TANK, "", "{\n\"rows\":[]\n}").assert_stops(ErrorKind::Format, Some(1), &["jq -c"]);
     read(TANK, "", b"PK\x03\x04\x14\0").assert_stops(ErrorKind::Format, None, &["workbook"]);
     read(TANK, "", "1000,T1,5\n2000,T1,6\n").assert_stops(ErrorKind::Format, Some(1), &["header"]);
 }
 
 #[test]
-fn a_field_without_a_column_is_pointed_out() {
+fn a_field_without_a_column_gives_a_warning() {
     let outcome = read(TANK, "", "time,vehicel\n1,T1\n");
     assert_eq!(outcome.records, ["1 Tank null null"]);
     assert!(outcome.warnings[0].ends_with("did you mean `vehicel`?"));
@@ -138,7 +140,7 @@ fn a_column_is_not_shared_by_fields_that_differ_in_case() {
 }
 
 #[test]
-fn types_are_named_implied_or_unknown() {
+fn a_rows_type_is_read_from_its_column_or_defaults_to_the_only_input_schema() {
     let schemas = "A(x int); derived B(x int)";
     let json = r#"{"time":1}
         {"time":2,"x":1}
@@ -162,7 +164,7 @@ fn a_sole_schema_may_have_its_own_type_field() {
 }
 
 #[test]
-fn the_first_event_tells_whether_type_is_data() {
+fn the_first_row_decides_whether_a_type_column_names_the_schema_or_is_a_field() {
     let named = read("A(type string)", "", "time,type\n1,A\n2,B\n").clean();
     assert_eq!(named.records, [r#"1 A "A""#, "2"]);
     let data = read("A(type string)", "", "time,type\n1,B\n2,A\n");
@@ -207,12 +209,12 @@ fn a_lone_schema_needs_no_type_column_even_if_a_rule_feeds_it() {
 }
 
 #[test]
-fn an_accent_may_be_a_character_of_its_own() {
+fn a_column_name_with_a_combining_accent_matches_its_field() {
     assert_eq!(read("A(nivå int)", "", "time,niva\u{30a}\n1,2\n").clean().records, ["1 A 2"]);
 }
 
 #[test]
-fn the_type_of_a_nested_field_is_no_second_input() {
+fn a_schema_that_only_describes_a_nested_field_needs_no_type_column() {
     let schemas = "Position(lat double); Rig(at.lat double)";
     assert_eq!(read_both_ways(schemas, r#"{"time":1,"at":{"lat":1.5}}"#), ["1.5"]);
 }

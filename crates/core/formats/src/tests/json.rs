@@ -1,4 +1,4 @@
-//! The fast path for JSON lines, compared with `serde_json`, and fields inside objects and arrays.
+//! Tests of reading JSON: the fast path against `serde_json`, and fields inside objects and arrays.
 
 use fastrand::Rng;
 use serde_json::Value as Json;
@@ -48,13 +48,15 @@ fn the_reader_agrees_with_serde_json() {
         }
         let is_valid = serde_json::from_str::<serde::de::IgnoredAny>(&line).is_ok();
         match serde_json::from_str::<Json>(&line) {
-            // A key that is damaged only by a space still matches its field.
+            // Skip lines with a space in a key: the reader still matches such a key to its field,
+            // whereas the lookups below would not.
             Ok(json) if json.as_object().unwrap().keys().any(|key| key.contains(' ')) => continue,
             Ok(json) if json["time"] == 1 => {
                 expected_values
                     .push(vec![json["text"].as_str().into(), json["number"].as_f64().into()]);
             }
-            // What is left is valid, but has another time or a number beyond a double.
+            // Skip the other valid lines: the damage changed their time, or made a number too large
+            // for a double.
             _ if is_valid => continue,
             _ => expected_bad.push((line_number + 1).to_string()),
         }
@@ -69,7 +71,7 @@ fn the_reader_agrees_with_serde_json() {
 }
 
 #[test]
-fn keys_that_never_repeat_do_no_harm() {
+fn lines_that_each_have_a_new_key_are_all_read() {
     let input: String =
         (0..500).map(|n| format!("{{\"k{n}\":0,\"time\":{n},\"number\":{n}}}\n")).collect();
     let outcome = read(SCHEMA, "", input).clean();
@@ -77,7 +79,7 @@ fn keys_that_never_repeat_do_no_harm() {
 }
 
 #[test]
-fn faults_name_their_cause() {
+fn bad_json_lines_are_reported_with_their_cause() {
     let outcome =
         read(SCHEMA, "", "{\"time\":1}\n{\"time\":2,}\n[3]\n{\"number\":4}\n{\"time\":null}");
     let expected = [
@@ -105,7 +107,7 @@ fn a_bare_nan_nulls_only_its_field() {
 }
 
 #[test]
-fn an_array_is_read_as_its_elements_are() {
+fn a_json_array_gives_the_same_records_as_json_lines() {
     let one = r#"{"time":1,"text":"a, ]} \"b","number":1}"#;
     let two = r#"{"time":2,"more":[{"x":[]}]}"#;
     let expected = read(SCHEMA, "", format!("{one}\n{two}")).clean().records;
@@ -134,8 +136,8 @@ fn a_fault_in_an_array_has_the_line_where_its_element_starts() {
     outcome.assert_stops(ErrorKind::Io, None, &["cut short"]);
 }
 
-/// Each case has a line's members other than the time, and the values or the error that it must
-/// give.
+/// Reads one JSON line for each case, and asserts the result. A case is the line's members other
+/// than the time, and the expected values or error.
 #[track_caller]
 fn assert_members_give(schemas: &str, cases: &[(&str, &str)]) {
     for (members, expected) in cases {
@@ -187,7 +189,7 @@ fn each_array_on_the_path_gives_a_list() {
 }
 
 #[test]
-fn arrays_take_their_items_type() {
+fn array_items_are_converted_to_the_fields_item_type() {
     assert_members_give(
         "A(a double[], b string[], c boolean[], d.e long[][])",
         &[
@@ -216,13 +218,13 @@ fn a_csv_cell_may_hold_json() {
 }
 
 #[test]
-fn a_later_member_resolves_the_decimal_mark() {
+fn a_nested_number_in_a_later_line_resolves_the_decimal_mark() {
     let input = "{\"time\":1,\"p\":{\"x\":\"1,234\"}}\n{\"time\":2,\"p\":{\"x\":\"1,5\"}}\n";
     assert_eq!(read("A(p.x double)", "", input).clean().records, ["1 A 1.234", "2 A 1.5"]);
 }
 
 #[test]
-fn events_that_are_wrapped_in_an_object_are_pointed_at() {
+fn the_error_for_events_wrapped_in_an_object_names_their_key() {
     let outcome = read("A(x int)", "", r#"{"count":1,"data":[{"time":1,"x":1}]}"#);
     assert!(outcome.bad_lines[0].contains("inside `data`"), "{outcome:?}");
 }

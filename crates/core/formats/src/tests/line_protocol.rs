@@ -9,7 +9,7 @@ const POINT: &str =
     "Tank(truck string, type string, fuel double, count long, open boolean, note string)";
 
 #[test]
-fn tags_and_fields_are_fields_and_the_measurement_is_the_type() {
+fn a_points_tags_and_fields_become_event_fields_and_its_measurement_the_type() {
     let text = "# DML\n\ntank,truck=T\\ 1\\,a,type=diesel fuel=93.5,count=7i,open=T,note=\"a \\\"b\\\", c=d\" 1700000000000999999\n\
                 cpu idle=3 1700000001000000000\n\
                 tank,truck=007 fuel=-1e2,count=8u,note=\"two\nlines\" 1700000002000000000\n";
@@ -33,7 +33,7 @@ fn a_bad_point_does_not_affect_others() {
 }
 
 #[test]
-fn another_precision_needs_the_flag() {
+fn times_that_are_not_nanoseconds_need_the_time_unit_option() {
     for (time, unit) in [("1700000000", "s"), ("1700000000000", "ms"), ("1700000000000000", "us")] {
         let text = format!("tank fuel=1 {time}");
         let advice = format!("TimeUnit {unit}");
@@ -43,7 +43,7 @@ fn another_precision_needs_the_flag() {
 }
 
 #[test]
-fn a_message_of_points_is_told_by_its_content() {
+fn line_protocol_is_detected_from_a_messages_content() {
     let text = "tank,truck=T1 fuel=1 1700000001000000000\ntank,truck=T2 fuel=2i";
     let expected =
         [r#"1000 tank T1 #point truck="T1" fuel=1.0"#, r#"0 tank T2 # truck="T2" fuel=2"#];
@@ -56,7 +56,7 @@ fn a_message_of_points_is_told_by_its_content() {
 }
 
 #[test]
-fn a_rejected_point_keeps_its_precision() {
+fn a_rejected_point_keeps_its_time_unit_when_resent() {
     let first =
         message("tank fuel=oops 1700000001", Some(Format::LineProtocol(Some(TimeUnit::Seconds))));
     let (_, rejected) = decode("", &first);

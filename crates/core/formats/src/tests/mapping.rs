@@ -48,7 +48,7 @@ fn values_come_from_topics_nested_members_and_arrays() {
 }
 
 #[test]
-fn other_shapes() {
+fn a_mapping_reads_text_keyed_objects_arrays_headerless_csv_and_senml() {
     for (source, text, expected) in [
         ("format = 'text'\nfields.v = '$'", "21.5\n22", vec!["v=21.5", "v=22"]),
         (
@@ -74,7 +74,7 @@ fn other_shapes() {
 }
 
 #[test]
-fn what_a_message_lacks_is_named() {
+fn a_rejection_names_the_mapped_path_that_the_message_lacks() {
     for (source, reason) in [
         ("time = '$.ts'", "there is no time at `$.ts`"),
         ("id = '$.seq'", "there is no id at `$.seq`"),
@@ -89,7 +89,7 @@ fn what_a_message_lacks_is_named() {
 }
 
 #[test]
-fn faults_in_a_mapping_have_their_line_and_their_fix() {
+fn errors_in_a_mapping_give_the_line_and_suggest_a_fix() {
     for (line, expected) in [
         ("time = 'ts'", r#"write "$.ts" for a member or a column"#),
         ("time = 5", "every reading would have the same time"),
@@ -110,7 +110,7 @@ fn faults_in_a_mapping_have_their_line_and_their_fix() {
 }
 
 #[test]
-fn a_file_may_be_lines_a_document_a_table_or_a_recording() {
+fn a_mapped_file_may_be_json_lines_a_json_array_csv_or_an_mqtt_recording() {
     let mapping = "version = 1\n[sources.s]\nmqtt = 'up/+'\ntime = ['$.day', '$.clock']\n\
                    entity = '$.Unit'\nfields.fuel = \"$['Fuel (l)']\"";
     let mapping = Mapping::parse(mapping).unwrap();
@@ -136,7 +136,7 @@ fn a_file_may_be_lines_a_document_a_table_or_a_recording() {
 }
 
 #[test]
-fn a_selector_that_finds_nothing_is_named_with_the_nearest_path() {
+fn a_selector_that_finds_nothing_is_reported_with_the_most_similar_path() {
     let fields =
         "fields = { a = '$.a', power = '$.Power', volts = '$.energy.voltge', rare = '$.rare' }";
     let mapping = Mapping::parse(&format!("version = 1\n[sources.s]\n{fields}")).unwrap();

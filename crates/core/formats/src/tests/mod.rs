@@ -22,6 +22,7 @@ use crate::{
     ReadingReader,
 };
 
+/// The schema that most tests read their input as.
 const TANK: &str = "Tank(vehicle string, fuel double)";
 
 /// Everything that reading an input gave.
@@ -29,14 +30,18 @@ const TANK: &str = "Tank(vehicle string, fuel double)";
 struct Outcome {
     /// Each record, formatted like `1000 Tank "T1" 93.5`.
     records: Vec<String>,
+    /// Each record's time, in epoch milliseconds.
     times: Vec<i64>,
+    /// Each event's field values.
     values: Vec<Vec<Value>>,
     /// Each bad line, formatted like `3: reason`.
     bad_lines: Vec<String>,
     warnings: Vec<String>,
+    /// Each event type in the input that has no schema, with its number of rows.
     unknown_types: Vec<(String, u64)>,
     /// How many values were read as null because they were invalid or marked a failed measurement.
     bad_values: u64,
+    /// The error that stopped the reading, if any.
     error: Option<ReadError>,
 }
 
@@ -56,7 +61,7 @@ impl Outcome {
         let error = self.error.as_ref().unwrap_or_else(|| panic!("no error in {self:?}"));
         assert_eq!((error.kind(), error.line()), (kind, line), "{error}");
         for words in mentions {
-            let message = worded(error.problem());
+            let message = format_problem(error.problem());
             assert!(message.contains(words), "{words} is not in: {message}");
         }
     }
@@ -99,9 +104,9 @@ fn read_from(schemas: &str, flags: &str, source: impl Into<ByteInput>) -> Outcom
             outcome.records.push(words.join(" "));
             outcome.times.push(record.time.millis());
         }
-        let describe = |bad: &BadLine| format!("{}: {}", bad.line, worded(&bad.problem));
+        let describe = |bad: &BadLine| format!("{}: {}", bad.line, format_problem(&bad.problem));
         outcome.bad_lines.extend(bad_lines.iter().map(describe));
-        outcome.warnings.extend(reader.take_warnings().iter().map(worded));
+        outcome.warnings.extend(reader.take_warnings().iter().map(format_problem));
     }
     outcome.bad_lines.sort_by_key(|bad| bad.split(':').next().unwrap().parse::<u64>().unwrap());
     outcome.bad_values = reader.stats().bad_values().map(|values| values.count).sum();
@@ -110,8 +115,9 @@ fn read_from(schemas: &str, flags: &str, source: impl Into<ByteInput>) -> Outcom
     outcome
 }
 
-/// Formats a problem like `cause; TimeUnit s ms`.
-fn worded(problem: &Problem) -> String {
+/// Formats a problem as its cause, then the setting that it hints at and that setting's choices:
+/// `cause; TimeUnit s ms`.
+fn format_problem(problem: &Problem) -> String {
     problem
         .to_message(|hint| format!("{:?} {}", hint.setting, hint.choices.join(" ")).trim().into())
 }
@@ -134,7 +140,7 @@ fn read_both_ways(schemas: &str, input: impl AsRef<[u8]>) -> Vec<String> {
             let mut event = Vec::new();
             events.extend(binder.bind(reading, values, &mut event).unwrap().map(|_| event));
             let bad = binder.bad_values().iter().filter(|bad| !bad.is_marker);
-            mistakes.extend(bad.map(|bad| worded(&bad.problem)));
+            mistakes.extend(bad.map(|bad| format_problem(&bad.problem)));
             times.push(reading.time.millis());
         }
     }
@@ -185,6 +191,7 @@ fn parse_type(name: &str) -> Type {
     types.into_iter().find(|ty| ty.to_string() == name).unwrap()
 }
 
+/// Parses command-line flags, such as `--sort --time-unit=s`, into options.
 fn parse_flags(flags: &str) -> ReadOptions {
     let now = Some(Timestamp::from_millis(utc("2026-06-01T00:00")));
     let mut options = ReadOptions { now, ..ReadOptions::default() };
@@ -208,9 +215,10 @@ fn parse_flags(flags: &str) -> ReadOptions {
     options
 }
 
-/// Gives a few bytes at a time, as a pipe may.
+/// A reader that returns a few bytes at a time, as a pipe may.
 struct SmallReads {
     source: Cursor<Vec<u8>>,
+    /// The most bytes that one read returns.
     size: usize,
 }
 

@@ -15,7 +15,7 @@ fn positions(outcome: Outcome) -> Vec<i64> {
 }
 
 #[test]
-fn a_few_late_events_stay_in_place() {
+fn a_few_late_events_are_accepted_and_not_reordered() {
     assert_eq!(read_rows("", [3, 2, 1]).clean().times, [3, 2, 1]);
     let step_back: Vec<i64> = (0..1000).chain(950..1100).collect();
     assert_eq!(read_rows("", step_back.clone()).clean().times, step_back);
@@ -24,7 +24,7 @@ fn a_few_late_events_stay_in_place() {
 }
 
 #[test]
-fn an_unordered_file_stops_early() {
+fn reading_an_unordered_file_stops_early_and_suggests_sorting() {
     for count in [5, 50, 5000] {
         let newest_first = read_rows("", (0..count).rev());
         newest_first.assert_stops(ErrorKind::Unordered, Some(3), &["Sort"]);
@@ -44,7 +44,7 @@ fn sorting_is_stable_unless_the_file_is_newest_first() {
 }
 
 #[test]
-fn sorting_holds_no_more_than_its_limit() {
+fn sorting_fails_above_its_size_limit() {
     assert_eq!(positions(read_rows("--sort --sort-limit=6", [3, 1, 2])), [1, 2, 0]);
     let too_many = read_rows("--sort --sort-limit=5", [3, 1, 2]);
     too_many.assert_stops(ErrorKind::TooLarge, None, &["over 5 rows and values"]);

@@ -1,19 +1,26 @@
-//! Parquet, as pyarrow and DuckDB write it. `parquet/write-fixtures` makes the files.
+//! Tests of reading Parquet, as pyarrow and DuckDB write it. The script `parquet/write-fixtures`
+//! makes the files.
 
 use super::*;
 use crate::read_spans;
 
+/// Four rows of the schema [`TRUCK`], written by pyarrow.
 const ARROW: &[u8] = include_bytes!("parquet/arrow.parquet");
+/// The rows of [`ARROW`], with the legacy INT96 timestamps that Spark writes.
 const SPARK_STYLE: &[u8] = include_bytes!("parquet/int96.parquet");
+/// The rows of [`ARROW`], written by DuckDB, with timestamps that have no zone.
 const DUCKDB: &[u8] = include_bytes!("parquet/duckdb.parquet");
+/// A table whose dates and numbers are stored as text.
 const TEXT_DATES: &[u8] = include_bytes!("parquet/text-dates.parquet");
+/// A table of two labels.
 const LABELS: &[u8] = include_bytes!("parquet/labels.parquet");
 
+/// The schema of the rows in [`ARROW`].
 const TRUCK: &str = "Rig(truck string, fuel double, count int, open boolean, price double, \
                    pos.lat double, wheels.bar double[], codes long[], tags.site string)";
 
 #[test]
-fn each_writer_gives_what_json_would() {
+fn files_from_each_writer_give_the_same_records_as_json() {
     let json = r#"{"time":"2024-03-09 14:05","truck":"T1","fuel":21.1,"count":7,"open":true,"price":-1.25,"pos":{"lat":59.3},"wheels":[{"bar":8},{},null],"codes":[1,null],"tags":{"site":"north"}}
         {"time":"2024-03-09 14:06","truck":"a rather long name","fuel":NaN,"wheels":[],"codes":[]}
         {"time":"2024-03-09 14:07"}
@@ -25,7 +32,7 @@ fn each_writer_gives_what_json_would() {
 }
 
 #[test]
-fn columns_that_no_schema_has_still_tell_a_tick() {
+fn a_row_is_not_a_tick_if_it_has_a_value_in_a_column_outside_the_schema() {
     for file in [ARROW, DUCKDB] {
         let events = read("Rig(count int)", "", file).clean().values;
         assert_eq!(events, [[Value::Int(7)], [Value::Null], [Value::Int(8)]]);
@@ -39,7 +46,7 @@ fn only_a_timestamp_without_a_zone_uses_the_time_options() {
 }
 
 #[test]
-fn text_is_read_as_in_any_table() {
+fn text_columns_are_parsed_like_csv_cells() {
     let outcome = read("A(x double)", "", TEXT_DATES);
     let times = ["2024-04-03T14:05", "2024-04-04T00:00", "2024-04-13T09:30"];
     assert_eq!(outcome.times, times.map(utc));
@@ -88,7 +95,7 @@ fn a_duration_has_the_unit_that_arrow_gave_it() {
 }
 
 #[test]
-fn text_goes_on_where_its_dictionary_ends() {
+fn a_text_column_may_switch_from_dictionary_to_plain_encoding() {
     let names =
         read("A(name string)", "", include_bytes!("parquet/outgrown.parquet")).clean().values;
     let expected = (0..300).filter(|n| n % 7 > 0).map(|n| vec![Value::from(&*format!("n{n}"))]);
@@ -96,7 +103,7 @@ fn text_goes_on_where_its_dictionary_ends() {
 }
 
 #[test]
-fn a_counter_does_not_pass_for_the_time_beside_a_timestamp() {
+fn a_counter_named_epoch_beside_a_timestamp_column_makes_the_time_ambiguous() {
     let file = include_bytes!("parquet/counter.parquet");
     read("A(wait long)", "", file).assert_stops(ErrorKind::Columns, Some(1), &["`epoch`, `seen`"]);
     let outcome = read("A(wait long)", "--time-field=seen", file).clean();

@@ -1,4 +1,4 @@
-//! Devices' messages in each format.
+//! Tests of decoding devices' messages, in each format.
 
 use portent_event::{Readings, Timestamp};
 
@@ -7,6 +7,7 @@ use crate::{
     Format, Mapping, Payload, PayloadDecoder, PayloadOptions, ReadOptions, Rejected, Topic,
 };
 
+/// The time at which the test messages arrive.
 pub(super) const ARRIVAL: Timestamp = Timestamp::from_millis(1_700_000_000_000);
 
 /// Formats each reading like `5000 Tank T1 #id fuel=93.5`, with times counted from the arrival.
@@ -59,7 +60,7 @@ pub(super) fn resent(
 }
 
 #[test]
-fn a_piece_that_is_corrected_and_resent_gives_what_the_whole_would_have() {
+fn resending_a_corrected_part_gives_the_same_readings_as_a_correct_message() {
     for (format, text) in [
         (None, "{\"truck\":\"T1\",\"x\":1}\n{\"truck\":\"T2\",\"time\":\"soon\"}\n{\"x\":3}"),
         (None, "[\n{\"truck\":\"T1\",\"x\":1},\n{\"truck\":\"T2\",\"time\":\"soon\"},{\"x\":3}]"),
@@ -80,13 +81,13 @@ fn a_piece_that_is_corrected_and_resent_gives_what_the_whole_would_have() {
 }
 
 #[test]
-fn a_table_needs_no_time() {
+fn a_csv_message_needs_no_time_column() {
     let (readings, _) = decode("", &message("truck,type,fuel\r\nT1,Tank,93.5\r\n", None));
     assert_eq!(readings, [r#"0 Tank T1 # truck="T1" fuel=93.5"#]);
 }
 
 #[test]
-fn senml_records_are_resolved() {
+fn senml_base_fields_are_applied_and_invalid_packs_are_rejected() {
     let pack = r#"[{"bn":"urn:dev:T1:","bt":1700000001,"bu":"l","bv":100},
         {"n":"AAA8","v":-6.5,"future":1},{"n":"door","t":0.25,"vb":true,"u":"/"},
         {"bn":"","bt":0,"n":"T2/AAA8","t":-5,"s":7}]"#;
@@ -111,7 +112,7 @@ fn senml_records_are_resolved() {
 }
 
 #[test]
-fn a_senml_base_value_or_sum_may_stand_alone() {
+fn a_senml_base_value_or_sum_applies_to_a_record_without_its_own() {
     let pack = r#"[{"bn":"T1:fuel","bv":20},{"bn":"T1:","n":"fuel"},{"n":"door","vb":true},
         {"n":"used","bs":5,"v":1}]"#;
     let (readings, rejected) = decode("", &message(pack, Some(Format::SenMl)));
@@ -122,7 +123,7 @@ fn a_senml_base_value_or_sum_may_stand_alone() {
 }
 
 #[test]
-fn a_senml_name_that_is_a_urn_keeps_its_device_whole() {
+fn a_senml_urn_is_not_split_inside_its_device_id() {
     for (pack, expected) in [
         (r#"[{"n":"urn:dev:ow:10e2","u":"Cel","v":1}]"#, r#"urn:dev:ow:10e2 # mac="Cel""#),
         (r#"[{"bn":"urn:dev:ow:10e2","u":"lon","v":1}]"#, r#"urn:dev:ow:10e2 # mac="lon""#),
@@ -136,7 +137,7 @@ fn a_senml_name_that_is_a_urn_keeps_its_device_whole() {
 }
 
 #[test]
-fn a_cloud_event_is_the_same_in_every_mode() {
+fn a_cloud_event_gives_the_same_reading_in_structured_batch_and_binary_mode() {
     let head = r#""specversion":"1.0","id":"7","source":"/gw 1","type":"com.example.Tank.v2",
         "subject":"T1","time":"2023-11-14T22:13:21Z""#;
     let expected = (vec![r#"1000 Tank T1 #/gw 1 7 fuel=93.5 truck="T1""#.to_owned()], vec![]);
@@ -201,7 +202,7 @@ fn damaged_messages_never_panic() {
 }
 
 #[test]
-fn readings_with_ids_that_are_dated_by_their_arrival_are_listed() {
+fn decode_returns_the_indexes_of_readings_that_have_an_id_and_are_dated_by_arrival() {
     let event = r#"{"specversion":"1.0","id":"7","source":"s","type":"T","data":{"x":1}"#;
     let lines = "{\"x\":1}\n{\"time\":1700000000000,\"x\":1}\n".repeat(20);
     for (format, text, expected) in [
@@ -220,16 +221,18 @@ fn readings_with_ids_that_are_dated_by_their_arrival_are_listed() {
     }
 }
 
-/// Decodes a message of readings with Berlin local times, and returns the times that they get. All
-/// times are in minutes from the moment that the clocks went back.
-fn placed_in_autumn(setting: &str, taken: &[i64], arrival: i64) -> Vec<i64> {
-    const CHANGE_MS: i64 = 1_729_990_800_000;
+/// Decodes a message whose readings were `taken` at these times and are written in Berlin local
+/// time. Returns the times that they are given. All times are in minutes from the moment that the
+/// clocks went back. `setting` is an extra line for the mapping.
+fn decode_around_clock_change(setting: &str, taken: &[i64], arrival: i64) -> Vec<i64> {
+    /// When Berlin's clocks went back on 2024-10-27, in epoch milliseconds.
+    const CLOCK_CHANGE_MS: i64 = 1_729_990_800_000;
     let line = |minute: &i64| {
         let local = minute + if *minute < 0 { 180 } else { 120 };
         format!("{{\"time\":\"2024-10-27 {:02}:{:02}\",\"x\":1}}\n", local / 60, local % 60)
     };
     let text = String::from_iter(taken.iter().map(line));
-    let arrival_ms = CHANGE_MS + 60_000 * arrival;
+    let arrival_ms = CLOCK_CHANGE_MS + 60_000 * arrival;
     let payload = Payload::new(text.as_bytes(), Timestamp::from_millis(arrival_ms));
     let mapping = format!("[sources.s]\ntime_zone = 'Europe/Berlin'\n{setting}");
     let (readings, rejected) = decode(&mapping, &Payload { source: Some("s"), ..payload });
@@ -237,36 +240,40 @@ fn placed_in_autumn(setting: &str, taken: &[i64], arrival: i64) -> Vec<i64> {
     let since_arrival_ms =
         |reading: &String| reading.split(' ').next().unwrap().parse::<i64>().unwrap();
     let times_ms = readings.iter().map(|reading| ARRIVAL.millis() + since_arrival_ms(reading));
-    times_ms.map(|time_ms| (time_ms - CHANGE_MS) / 60_000).collect()
+    times_ms.map(|time_ms| (time_ms - CLOCK_CHANGE_MS) / 60_000).collect()
 }
 
 #[test]
-fn the_arrival_resolves_the_repeated_hour() {
+fn the_arrival_time_resolves_the_hour_that_repeats_when_clocks_go_back() {
     for setting in ["", "time = '$.time'", "repeated_hour = 'first'", "repeated_hour = 'second'"] {
         for minute in (-70..70).step_by(5) {
             for delay in [-1, 0, 10, 58] {
-                assert_eq!(placed_in_autumn(setting, &[minute], minute + delay), [minute]);
+                assert_eq!(
+                    decode_around_clock_change(setting, &[minute], minute + delay),
+                    [minute]
+                );
             }
         }
     }
-    let long_after = ["", "repeated_hour = 'first'"].map(|it| placed_in_autumn(it, &[-30], 300));
+    let long_after =
+        ["", "repeated_hour = 'first'"].map(|it| decode_around_clock_change(it, &[-30], 300));
     assert_eq!(long_after, [[30], [-30]]);
 }
 
 #[test]
-fn an_uploads_order_resolves_the_repeated_hour_however_late_it_comes() {
+fn the_order_of_a_messages_readings_resolves_the_repeated_hour_at_any_delay() {
     for (first, last) in [(-90, 90), (-60, 55), (-20, 10), (-70, -30), (30, 70)] {
         let mut taken = Vec::from_iter((first..=last).step_by(5));
         for delay in [0, 30, 600] {
-            assert_eq!(placed_in_autumn("", &taken, last + delay), taken);
+            assert_eq!(decode_around_clock_change("", &taken, last + delay), taken);
             taken.reverse();
         }
     }
-    assert_eq!(placed_in_autumn("", &[58, 55, 60], 61), [58, 55, 60]);
+    assert_eq!(decode_around_clock_change("", &[58, 55, 60], 61), [58, 55, 60]);
 }
 
 #[test]
-fn a_message_has_its_time_as_a_file_would() {
+fn a_messages_time_is_found_and_parsed_like_a_files() {
     for text in [
         r#"{"date":"2023-11-14","time":"22:13:21","truck":"T1"}"#,
         r#"{"time_s":1700000001,"truck":"T1"}"#,
@@ -286,7 +293,7 @@ fn a_message_has_its_time_as_a_file_would() {
 }
 
 #[test]
-fn a_row_without_a_time_is_data_whatever_it_says() {
+fn without_a_time_column_rows_that_look_like_units_totals_or_comments_are_data() {
     let text = "truck,sensor,state\nA,C,open\ntotal,max,min\n#7,door,open";
     let (readings, rejected) = decode("", &message(text, None));
     assert_eq!((readings.len(), rejected), (3, vec![]));
@@ -305,13 +312,13 @@ fn a_binary_line_does_not_affect_other_lines_of_a_stream() {
 }
 
 #[test]
-fn a_hint_names_the_mappings_key() {
+fn an_ambiguous_dates_rejection_names_the_mapping_setting_that_fixes_it() {
     let (_, rejected) = decode("", &message(r#"{"time":"03/04/2024"}"#, None));
     assert!(rejected[0].reason().ends_with("; set `date_order` to dmy or mdy in a mapping"));
 }
 
 #[test]
-fn what_is_not_understood_is_rejected_whole() {
+fn a_message_in_an_unsupported_format_is_rejected_whole() {
     let sparkplug = b"\x08\x80\xd0\x95\xff\xbc1\x12\x17\n\x04fuel\x10\x01\n\x03abc,d\x18\x00";
     for (bytes, format, reason) in [
         (&sparkplug[..], None, "Sparkplug B"),

@@ -1,9 +1,9 @@
-//! Rows that are not data, and headers that change.
+//! Tests of CSV rows that are not data, and of headers that change within a file.
 
 use super::*;
 
 /// The schema of a weather station's readings.
-const MET: &str = "Met(site string, temp double)";
+const WEATHER: &str = "Met(site string, temp double)";
 
 #[test]
 fn units_totals_and_remarks_are_skipped() {
@@ -15,22 +15,22 @@ fn units_totals_and_remarks_are_skipped() {
         "```csv\ntime,site,temp\n,-,-\n1000,a,1.5\n2000,b,2\n```\n",
         "time,site,Temp (°C)\n1000,a,1.5\n2000,b,2\n",
     ] {
-        assert_eq!(read_both_ways(MET, text), [r#""a" 1.5"#, r#""b" 2.0"#], "{text}");
-        assert_eq!(read(MET, "", text).times, [1000, 2000], "{text}");
+        assert_eq!(read_both_ways(WEATHER, text), [r#""a" 1.5"#, r#""b" 2.0"#], "{text}");
+        assert_eq!(read(WEATHER, "", text).times, [1000, 2000], "{text}");
     }
 }
 
 #[test]
 fn a_row_of_data_with_a_bad_time_is_reported_and_not_skipped() {
-    let outcome = read(MET, "", "time,site,temp\nsoon,north,\n1000,a,1\n,b,2\nlater,c,3\n");
+    let outcome = read(WEATHER, "", "time,site,temp\nsoon,north,\n1000,a,1\n,b,2\nlater,c,3\n");
     assert_eq!((outcome.times, outcome.bad_lines.len()), (vec![1000], 3));
     let outcome =
-        read(MET, "", "North, March\nsite,time,temp\nMax,1,1\nMax,soon,2\nNorth,later,3\n");
+        read(WEATHER, "", "North, March\nsite,time,temp\nMax,1,1\nMax,soon,2\nNorth,later,3\n");
     assert_eq!(outcome.bad_lines.len(), 2);
 }
 
 #[test]
-fn a_further_header_renames_and_moves_the_columns() {
+fn a_second_header_may_rename_and_reorder_the_columns() {
     for second in [
         "time,temp,site\n2000,2,b",
         "\n#datatype,double,string,dateTime\ntemp,site,timestamp\n2,b,2000",
@@ -38,9 +38,9 @@ fn a_further_header_renames_and_moves_the_columns() {
         "time,site,temp,more\n2000,b,2,x",
     ] {
         let text = format!("time,site,temp\n1000,a,1\n{second}\n");
-        assert_eq!(read_both_ways(MET, &text), [r#""a" 1.0"#, r#""b" 2.0"#], "{text}");
+        assert_eq!(read_both_ways(WEATHER, &text), [r#""a" 1.0"#, r#""b" 2.0"#], "{text}");
     }
-    let outcome = read(MET, "", "time,site,temp\n1000,a,1\ntime,host,temp\n2000,b,2\n");
+    let outcome = read(WEATHER, "", "time,site,temp\n1000,a,1\ntime,host,temp\n2000,b,2\n");
     assert_eq!(outcome.records[1], "2000 Met null 2.0");
     assert!(outcome.warnings[0].contains("`site`"));
 }
@@ -48,7 +48,7 @@ fn a_further_header_renames_and_moves_the_columns() {
 #[test]
 fn reading_ahead_past_a_header_does_not_apply_it_early() {
     let text = "time,site,temp\n03/04/2024,a,1\n03/04/2024,b,2\ntemp,site,time\n3,c,13/04/2024\n";
-    assert_eq!(read_both_ways(MET, text), [r#""a" 1.0"#, r#""b" 2.0"#, r#""c" 3.0"#]);
+    assert_eq!(read_both_ways(WEATHER, text), [r#""a" 1.0"#, r#""b" 2.0"#, r#""c" 3.0"#]);
 }
 
 #[test]
@@ -57,31 +57,31 @@ fn a_row_with_only_a_time_is_a_tick() {
         "time,site,temp\n1,a,\n2,,\n3\n",
         "date,time,site,temp\n1970-01-01,0:00:00.001,a,\n1970-01-01,0:00:00.002,,\n1970-01-01,0:00:00.003\n",
     ] {
-        assert_eq!(read(MET, "", text).clean().records, [r#"1 Met "a" null"#, "2", "3"]);
-        assert_eq!(read_both_ways(MET, text).len(), 1);
+        assert_eq!(read(WEATHER, "", text).clean().records, [r#"1 Met "a" null"#, "2", "3"]);
+        assert_eq!(read_both_ways(WEATHER, text).len(), 1);
     }
 }
 
 #[test]
-fn a_day_that_the_time_does_not_need_is_data() {
+fn a_day_column_beside_a_complete_time_is_an_ordinary_field() {
     assert_eq!(read_both_ways("A(day string)", "time,day\n1700000000000,Tue\n"), [r#""Tue""#]);
 }
 
 #[test]
-fn a_row_that_ends_within_its_time_is_a_bad_line() {
-    let outcome = read(MET, "", "date,time,site,temp\n2024-03-09\n");
+fn a_row_that_lacks_its_time_of_day_column_is_a_bad_line() {
+    let outcome = read(WEATHER, "", "date,time,site,temp\n2024-03-09\n");
     assert_eq!(outcome.bad_lines, ["2: expected 4 values as in the header, but found 1"]);
 }
 
 #[test]
-fn a_row_of_units_may_give_the_times_origin() {
+fn a_row_of_units_may_give_the_instant_that_times_count_from() {
     let text = "time,x\nhours since 2024-03-09 14:00:00,degC\n0,1\n1.5,2\n";
     let expected = ["2024-03-09T14:00", "2024-03-09T15:30"].map(utc);
     assert_eq!(read("A(x int)", "", text).clean().times, expected);
 }
 
 #[test]
-fn ditto_marks_that_swallow_rows_are_named() {
+fn a_lone_quote_that_swallows_rows_gives_a_warning() {
     let text = "time,x,note\n2024-03-09,1,\"\n2024-03-10,2,\n2024-03-11,3,\"\n";
     assert!(read("A(x int)", "", text).warnings[0].contains("a quote on line 2"));
 }

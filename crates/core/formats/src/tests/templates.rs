@@ -1,5 +1,5 @@
-//! The fast path for JSON lines that repeat an earlier line's keys (a template), compared with the
-//! general path on the same lines.
+//! Tests that the fast path for JSON lines that repeat an earlier line's keys (a template) gives
+//! the same results as the general path.
 
 use fastrand::Rng;
 use portent_event::{Readings, Timestamp};
@@ -11,7 +11,7 @@ use crate::{Format, Payload, PayloadDecoder, PayloadOptions};
 
 const NOW_MS: i64 = 1_700_000_000_000;
 
-/// How a generated line starts. Random damage is only done after this many characters.
+/// How a generated line starts. Random damage spares this prefix.
 const START: &str = r#"{"time": "#;
 
 /// JSON values for a line's `type`.
@@ -50,7 +50,8 @@ fn random_value(random: &mut Rng, key: &str) -> String {
     }
 }
 
-/// Lines of a few shapes, some with odd values and some damaged. Each starts with `first_key`.
+/// Random JSON lines with a few different sequences of keys. Some have unusual values, and some are
+/// damaged. Each starts with `first_key`.
 fn random_lines(random: &mut Rng, first_key: &str) -> Vec<String> {
     let mut keys = [
         "type",
@@ -88,7 +89,7 @@ fn random_lines(random: &mut Rng, first_key: &str) -> Vec<String> {
 }
 
 #[test]
-fn events_are_those_of_the_general_path() {
+fn the_fast_path_gives_the_same_events_as_the_general_path() {
     let schemas = [
         "A(time long, vehicle string, level double, count int, on boolean); \
          B(odometer long, count double, absent int, time double)",
@@ -111,7 +112,7 @@ fn events_are_those_of_the_general_path() {
 }
 
 #[test]
-fn readings_are_those_of_a_new_decoder() {
+fn a_decoder_with_learned_templates_gives_the_same_readings_as_a_new_one() {
     let mut random = Rng::with_seed(4);
     for _ in 0..100 {
         let key_field =
@@ -141,7 +142,7 @@ fn readings_are_those_of_a_new_decoder() {
 }
 
 #[test]
-fn a_template_takes_lines_of_its_own_type_only() {
+fn a_template_matches_only_lines_of_its_own_event_type() {
     let lines = |rest| Lines { rest, number: 1, is_final: true };
     let mut templates = Templates::default();
     templates.learn(lines("{\"x\":1,\"type\":\"A\"}\n"), Some(1), 'A');

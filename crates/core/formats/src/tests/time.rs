@@ -1,4 +1,4 @@
-//! Time columns, spellings and zones.
+//! Tests of finding the time's columns, and of parsing times and zones.
 
 use jiff::Timestamp;
 
@@ -8,13 +8,14 @@ use super::*;
 const STOCKHOLM: &str = "--time-zone=Europe/Stockholm";
 const MINUTE_MS: i64 = 60_000;
 
+/// Reads a table that has one row for each of these times.
 fn read_times(flags: &str, cells: &[impl AsRef<str>]) -> Outcome {
     let rows: String = cells.iter().map(|cell| format!("{}|1\n", cell.as_ref())).collect();
     read("A(x int)", flags, format!("time|x\n{rows}"))
 }
 
 #[test]
-fn spellings_of_one_instant() {
+fn many_spellings_of_a_time_give_the_same_instant() {
     for (flags, cell) in [
         ("", "1709993100000"),
         ("", "1.7099931e12"),
@@ -60,7 +61,7 @@ fn spellings_of_one_instant() {
 }
 
 #[test]
-fn edges_of_the_day() {
+fn midnight_noon_and_hour_24_are_parsed() {
     let cells =
         ["2024-03-09", "2024-03-09 12:00:00,25 AM", "2024-03-09 12:00 PM", "2024-03-09 24:00"];
     let expected =
@@ -128,7 +129,7 @@ fn the_time_column_is_found_or_asked_for() {
 }
 
 #[test]
-fn a_schema_may_declare_the_time() {
+fn the_time_column_may_also_be_a_schema_field() {
     for (ty, cell, expected) in [
         ("string", "1970-01-01 00:00:02", "\"1970-01-01 00:00:02\""),
         ("long", "1970-01-01 00:00:02", "2000"),
@@ -142,7 +143,7 @@ fn a_schema_may_declare_the_time() {
 }
 
 /// The instant `minutes` after Stockholm's clocks went back from 03:00 to 02:00.
-fn autumn(minutes: i64) -> i64 {
+fn after_clock_change(minutes: i64) -> i64 {
     utc("2024-10-27T01:00") + minutes * MINUTE_MS
 }
 
@@ -153,7 +154,7 @@ fn stockholm_time(instant_ms: i64) -> String {
 
 /// Writes the instants as Stockholm's local times, and asserts that reading gives each one back.
 #[track_caller]
-fn assert_placed(flags: &str, instants: &[i64]) {
+fn assert_round_trip(flags: &str, instants: &[i64]) {
     let rows: String =
         instants.iter().map(|&ms| format!("{},{ms}\n", stockholm_time(ms))).collect();
     let outcome =
@@ -165,48 +166,49 @@ fn assert_placed(flags: &str, instants: &[i64]) {
 }
 
 #[test]
-fn the_repeated_hour_comes_out_right_in_every_order() {
+fn the_hour_that_repeats_when_clocks_go_back_is_resolved_in_any_row_order() {
     let spans = [(-180, 180, 60), (-90, 90, 30), (-100, 100, 47), (-70, 70, 1)];
     let partial = [(-80, -20, 5), (-80, 20, 5), (-20, 80, 5), (20, 80, 5), (-50, 50, 5)];
     for (from, to, step) in spans.into_iter().chain(partial) {
-        let series: Vec<i64> = (from..=to).step_by(step).map(autumn).collect();
+        let series: Vec<i64> = (from..=to).step_by(step).map(after_clock_change).collect();
         let interleaved: Vec<i64> = series.iter().flat_map(|&ms| [ms; 3]).collect();
-        assert_placed("", &series);
-        assert_placed("", &interleaved);
+        assert_round_trip("", &series);
+        assert_round_trip("", &interleaved);
         for mut file in [series.repeat(3), interleaved, series] {
-            assert_placed("--sort", &file);
+            assert_round_trip("--sort", &file);
             file.reverse();
-            assert_placed("--sort", &file);
+            assert_round_trip("--sort", &file);
         }
     }
 }
 
 #[test]
 fn late_rows_do_not_upset_the_repeated_hour() {
-    let mut instants: Vec<i64> = (autumn(-70)..autumn(70)).step_by(20_000).collect();
+    let mut instants: Vec<i64> =
+        (after_clock_change(-70)..after_clock_change(70)).step_by(20_000).collect();
     for at in [30, 100, 210, 300, 390] {
         instants.swap(at - 1, at);
     }
-    assert_placed("", &instants);
+    assert_round_trip("", &instants);
 }
 
 #[test]
-fn a_lone_time_in_the_repeated_hour_needs_the_flag() {
+fn a_lone_time_in_the_repeated_hour_needs_the_repeated_hour_option() {
     let cells = ["2024-10-27 01:30", "2024-10-27 02:30", "2024-10-27 03:30"];
     let mentions = ["`2024-10-27 02:30`", "occurs twice", "RepeatedHour"];
     read_times(STOCKHOLM, &cells).assert_stops(ErrorKind::Ambiguous, Some(3), &mentions);
-    assert_placed("--repeated-hour=first", &[-90, -30, 90].map(autumn));
-    assert_placed("--repeated-hour=second", &[-90, 30, 90].map(autumn));
+    assert_round_trip("--repeated-hour=first", &[-90, -30, 90].map(after_clock_change));
+    assert_round_trip("--repeated-hour=second", &[-90, 30, 90].map(after_clock_change));
 }
 
 #[test]
-fn a_boot_time_does_not_resolve_the_unit() {
+fn a_small_first_time_does_not_prove_that_the_unit_is_milliseconds() {
     let outcome = read_times("", &["3", "1740823210"]);
     outcome.assert_stops(ErrorKind::Ambiguous, Some(3), &["epoch seconds"]);
 }
 
 #[test]
-fn columns_and_their_names_give_one_instant() {
+fn many_layouts_of_date_and_time_columns_give_the_same_instant() {
     for (flags, header, row) in [
         ("", "Date,Time", "2024-03-09,14:05"),
         ("", "Time,Date", "2:05:00 PM,9 Mar 2024"),
@@ -300,7 +302,7 @@ fn ambiguous_time_columns_need_a_flag() {
 }
 
 #[test]
-fn the_part_that_changes_tells_where_a_short_year_is() {
+fn a_two_digit_years_position_is_inferred_from_which_number_changes() {
     let first = |cells: &[&str]| read_times("", cells).clean().times[0];
     for separator in ["/", "-", "."] {
         let first = |cells: [&str; 3]| {
@@ -318,7 +320,7 @@ fn the_part_that_changes_tells_where_a_short_year_is() {
 }
 
 #[test]
-fn a_two_digit_year_is_resolved_by_the_callers_now() {
+fn a_two_digit_years_position_is_inferred_from_the_current_date() {
     let cell = ["24/06/28"];
     let resolved = read_times("--now=2031-01-02T00:00", &cell).clean();
     assert_eq!(resolved.times, [utc("2028-06-24T00:00")]);
@@ -327,7 +329,7 @@ fn a_two_digit_year_is_resolved_by_the_callers_now() {
 }
 
 #[test]
-fn each_part_of_a_time_counts_and_is_still_a_field() {
+fn year_to_second_columns_make_up_the_time_and_remain_fields() {
     let text = "Year,Month,Day,Hour,Minute,Second,x\n2024,3,9,14,5,7.5,1\n";
     assert_eq!(read("A(x int)", "", text).clean().times, [utc("2024-03-09T14:05:07.5")]);
     assert_eq!(read_both_ways("A(Year long, Hour int)", text), ["2024 14"]);
@@ -336,7 +338,7 @@ fn each_part_of_a_time_counts_and_is_still_a_field() {
 }
 
 #[test]
-fn a_count_beside_a_date_is_the_time_if_the_user_says_so() {
+fn a_small_number_beside_a_timestamp_is_the_time_if_the_user_says_so() {
     let text = "time,ts,x\n12,1709993100000,1";
     for flags in ["--time-unit=ms", "--time-field=time"] {
         assert_eq!(read("A(x int)", flags, text).clean().times, [12]);

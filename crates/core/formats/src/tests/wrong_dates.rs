@@ -1,4 +1,4 @@
-//! Wrong dates: times that are far from those of the surrounding rows.
+//! Tests of detecting wrong dates: times that are far from those of the surrounding rows.
 
 use std::io::Write;
 
@@ -6,7 +6,7 @@ use super::*;
 
 const DAY_MS: i64 = 86_400_000;
 
-/// `count` times a minute apart, in epoch milliseconds, from the start of March 2025.
+/// Returns `count` times that are a minute apart, in epoch milliseconds, from 1 March 2025.
 fn minutes(count: i64) -> Vec<i64> {
     (0..count).map(|minute| utc("2025-03-01T00:00") + minute * 60_000).collect()
 }
@@ -17,7 +17,7 @@ fn table(times: &[i64]) -> String {
 }
 
 #[test]
-fn a_wrong_date_is_named_wherever_it_is_and_the_rest_is_unchanged() {
+fn a_wrong_date_is_reported_in_any_position_and_other_rows_are_kept() {
     let right = minutes(60);
     let far = [3_000, utc("2000-01-01T00:00:07"), utc("2016-02-11T00:00"), utc("2099-11-07T10:17")];
     for (wrong, row) in far.into_iter().flat_map(|it| [0, 1, 30, 59, 60].map(|row| (it, row))) {
@@ -52,7 +52,7 @@ fn a_date_a_day_ahead_or_a_short_run_of_wrong_dates_is_reported() {
 }
 
 #[test]
-fn gaps_sparse_rows_and_late_ones_are_right() {
+fn gaps_sparse_rows_and_late_rows_are_not_taken_for_wrong_dates() {
     let start = minutes(1)[0];
     let day = |days: i64| minutes(1)[0] + days * DAY_MS;
     let after_years = Vec::from_iter(minutes(40).iter().map(|time| time + 700 * DAY_MS));
@@ -72,7 +72,7 @@ fn gaps_sparse_rows_and_late_ones_are_right() {
 }
 
 #[test]
-fn sorting_keeps_a_vehicle_that_has_one_row() {
+fn sorting_keeps_a_lone_later_row_between_two_histories() {
     let first = minutes(40);
     let lone = minutes(1)[0] + 5 * DAY_MS;
     let times = [&first[..], &[lone], &first].concat();
@@ -80,7 +80,7 @@ fn sorting_keeps_a_vehicle_that_has_one_row() {
 }
 
 #[test]
-fn a_pipe_that_does_not_pause_reads_as_a_file() {
+fn a_wrong_date_is_dropped_from_a_pipe_that_does_not_pause() {
     let (source, mut end) = io::pipe().unwrap();
     end.write_all(table(&[&[3_000][..], &minutes(5)].concat()).as_bytes()).unwrap();
     drop(end);

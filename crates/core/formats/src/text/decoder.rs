@@ -26,7 +26,10 @@ pub(crate) struct TextDecoder {
     buffer: Vec<u8>,
     /// How many bytes at the start of `buffer` belong to a line whose end has not arrived.
     unfinished: usize,
+    /// Whether the rest of a line that was too long is being discarded.
     in_overlong_line: bool,
+    /// Whether the last byte was a carriage return, so that a following line feed belongs to the
+    /// same line end.
     after_carriage_return: bool,
     lines_emitted: u64,
 }
@@ -116,8 +119,8 @@ impl TextDecoder {
         to
     }
 
-    /// Returns `bytes` without its first line, if that is over [`MAX_LINE_BYTES`]. One read is
-    /// shorter than that limit, so no other line can be.
+    /// Returns `bytes` without its first line, if that line is longer than [`MAX_LINE_BYTES`]. Only
+    /// the first line can be, because one read is shorter than that limit.
     fn skip_overlong_line<'a>(
         &mut self,
         bytes: &'a [u8],
@@ -148,6 +151,7 @@ impl TextDecoder {
         }
     }
 
+    /// Appends `lines` to `text` if they are valid UTF-8. Returns whether they were.
     fn append_if_valid(&mut self, lines: &[u8], text: &mut String) -> bool {
         let Ok(valid) = simdutf8::basic::from_utf8(lines) else { return false };
         text.push_str(valid);

@@ -18,7 +18,8 @@ pub(crate) fn as_lines(mut text: ByteStream) -> io::Result<ByteStream> {
     let mut buffer = [0; 64];
     let is_array = loop {
         let lines = start.split(|&byte| byte == b'\n');
-        // So far only part of a comment's opening may have arrived.
+        // Skip comment lines, and also the start of a `//` or a code fence that has not fully
+        // arrived.
         let is_skippable = |line: &&[u8]| {
             is_comment(&String::from_utf8_lossy(line)) || [&b"/"[..], b"`", b"``"].contains(line)
         };
@@ -44,6 +45,7 @@ pub(crate) fn as_lines(mut text: ByteStream) -> io::Result<ByteStream> {
 struct Elements {
     source: BufReader<ByteStream>,
     scanner: Scanner,
+    /// Rewritten text that has not been read yet.
     output: Cursor<Vec<u8>>,
 }
 
@@ -54,7 +56,9 @@ struct Scanner {
     depth: usize,
     is_in_element: bool,
     is_in_string: bool,
+    /// Whether the previous byte was a backslash that escapes the next one.
     is_escaped: bool,
+    /// Whether whitespace has been skipped since the last byte that was copied.
     follows_space: bool,
     /// The number of line ends read minus the number written.
     pending_line_ends: i64,

@@ -11,6 +11,7 @@ pub(crate) const MAX_LINES_IN_ROW: u64 = 100;
 /// A cursor in text that consists of whole lines.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Lines<'a> {
+    /// The text that has not been consumed yet.
     pub(crate) rest: &'a str,
     /// The number of the line that `rest` starts with.
     pub(crate) number: u64,
@@ -19,6 +20,7 @@ pub(crate) struct Lines<'a> {
 }
 
 impl Lines<'_> {
+    /// Moves the cursor forward by this many bytes, which make up this many lines.
     #[inline]
     pub(crate) fn advance(&mut self, bytes: usize, lines: u64) {
         self.rest = &self.rest[bytes..];

@@ -1,4 +1,4 @@
-//! Bytes to lines of UTF-8 text.
+//! Turns a stream of bytes into lines of UTF-8 text.
 
 pub(crate) mod decoder;
 pub(crate) mod json_array;

@@ -58,12 +58,13 @@ impl<B: Default + Send + 'static> ReadAhead<B> {
         true
     }
 
-    /// Passes the next buffer to `empty`, recycles it, and returns the result of filling it.
-    pub(crate) fn take(&mut self, empty: impl FnOnce(&mut B)) -> FillResult {
+    /// Waits for the next filled buffer, passes it to `consume`, and returns it to the thread.
+    /// Returns the result of filling it.
+    pub(crate) fn take(&mut self, consume: impl FnOnce(&mut B)) -> FillResult {
         let stopped = |_| ReadError::new(ErrorKind::Io, None, "the reading thread has stopped");
         let (mut buffer, has_more) =
             self.next.take().map_or_else(|| self.full.recv(), Ok).map_err(stopped)?;
-        empty(&mut buffer);
+        consume(&mut buffer);
         // Sending fails only after the thread has reached the end of the input.
         _ = self.used.send(buffer);
         has_more

@@ -34,8 +34,8 @@ impl RepeatedTime {
 }
 
 /// Corrects the choices of [`RepeatedTime::by_arrival`] where the order of an entity's readings
-/// shows them to be wrong, as in an upload that spans over an hour. `repeated` has the repeated
-/// times, by index in `readings`.
+/// shows them to be wrong, as in an upload that spans over an hour. `repeated` holds the local
+/// times that occur twice, keyed by their index in `readings`.
 #[cold]
 pub(crate) fn resolve_by_order(
     readings: &Readings,
@@ -57,7 +57,8 @@ pub(crate) fn resolve_by_order(
         let is_possible = |(new, old): (&i64, &i64)| {
             new <= old || *new <= arrival.millis().saturating_add(MAX_CLOCK_SKEW_MS)
         };
-        // Readings that are merely out of order can look like the clocks going back.
+        // Readings that are merely out of order can look like the clocks going back. So use the new
+        // times only if none moves into the future and the longest gap does not grow.
         if ordered.iter().zip(&by_arrival).all(is_possible)
             && longest_gap_ms(ordered.clone()) <= longest_gap_ms(by_arrival)
         {

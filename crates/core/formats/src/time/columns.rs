@@ -10,7 +10,7 @@ use crate::error::{Fault, Problem, Quoted, Setting, quoted_list};
 use crate::names;
 use crate::value::number;
 
-/// Names that are taken for the time column if there is no `time`.
+/// The usual names of a time column, which are looked for if no column is called `time`.
 const PLAIN_NAMES: [&str; 9] = [
     "timestamp",
     "@timestamp",
@@ -45,29 +45,32 @@ const CLOCK_NAMES: [&str; 11] = [
 pub(crate) struct TimeColumns {
     /// The index of the column that holds the time, or its leading part.
     pub(crate) main: usize,
+    /// The other columns that may supply a missing date or time of day.
     companion: Companion,
     /// A separate column for AM or PM.
     meridiem: Option<usize>,
+    /// The unit, zone and date order that the columns state.
     pub(crate) notation: Notation,
     /// Whether the column was chosen by a name such as `time_ms`, which may also mean a duration.
     pub(crate) is_guess: bool,
-    /// Another column that has a timestamp type, in Parquet.
+    /// In a Parquet file, the index of a column other than `main` that has a timestamp type.
     pub(crate) typed_instant: Option<usize>,
 }
 
 /// Other columns that may complete the main column's time. Whether they do is decided for each row.
 #[derive(Clone, Debug, Default)]
 enum Companion {
+    /// The main column stands alone.
     #[default]
     None,
+    /// The index of a column with the date.
     Date(usize),
+    /// Separate columns for the year, the month and the day.
     DateParts(DateParts),
     /// A column with the time of day. With `may_overrule`, a complete time there replaces the main
     /// column's date; it is false if the user chose the date column.
-    Clock {
-        column: usize,
-        may_overrule: bool,
-    },
+    Clock { column: usize, may_overrule: bool },
+    /// Columns for the hour, and perhaps the minute and the second.
     ClockParts(ClockParts),
     /// Every part has its own column, and the main column is the year.
     AllParts(DateParts, Option<ClockParts>),
@@ -78,7 +81,7 @@ pub(crate) fn is_plain_time_name(name: &str) -> bool {
     ["time"].iter().chain(&PLAIN_NAMES).any(|plain| names::are_alike(plain, name))
 }
 
-/// Whether a column of this name would be the time if there were no better candidate.
+/// Whether a column of this name could be chosen as the time column, given no better candidate.
 pub(crate) fn could_be_time(name: &str) -> bool {
     is_plain_time_name(name)
         || name.len() <= MAX_NAME_BYTES && rank(&TimeName::parse(name)).is_some()
@@ -90,7 +93,7 @@ pub(crate) fn several_times<'n>(names: impl IntoIterator<Item = &'n String>) -> 
     Problem::with_hint(cause, Setting::TimeField)
 }
 
-/// A longer column name is not considered as the time's.
+/// A column with a longer name than this is never taken for the time column.
 const MAX_NAME_BYTES: usize = 80;
 /// The [`rank`] of a name such as `elapsed`, which is the least likely.
 const ELAPSED_RANK: u8 = 3;
@@ -115,7 +118,7 @@ fn rank(name: &TimeName) -> Option<u8> {
 }
 
 impl TimeColumns {
-    /// The time is in this column alone.
+    /// Describes a time that is in the column `main` alone. `count` is the unit of its numbers.
     pub(crate) fn single(main: usize, count: CountUnit) -> Self {
         Self { main, notation: Notation { count, ..Notation::default() }, ..Self::default() }
     }
@@ -146,8 +149,8 @@ impl TimeColumns {
         Err(Problem::with_hint(cause, Setting::TimeField))
     }
 
-    /// The time is in the column `main`, completed by any separate date or time-of-day columns that
-    /// the names suggest.
+    /// Describes a time that is in the column `main`, completed by any separate date or time-of-day
+    /// columns that `names` suggest.
     pub(crate) fn with_main(main: usize, names: &[String], is_users_choice: bool) -> Self {
         let TimeName { base, mut notation, .. } = TimeName::parse(&names[main]);
         let bases = Vec::from_iter(names.iter().map(|name| TimeName::parse(name).base));
@@ -187,15 +190,15 @@ impl TimeColumns {
         !matches!(self.companion, Companion::None) || self.meridiem.is_some()
     }
 
-    /// The column whose field, if numeric, gets the parsed time in milliseconds. `None` if the main
-    /// column is only the year.
+    /// The index of the column that stands for the whole time: a numeric schema field for that
+    /// column gets the parsed time, in milliseconds. `None` if the main column is only the year.
     #[inline]
     pub(crate) fn instant_column(&self) -> Option<usize> {
         Some(self.main).filter(|_| !matches!(self.companion, Companion::AllParts(..)))
     }
 
-    /// Whether the time is just a year, a month and a day in separate columns. In a message, those
-    /// may be data instead.
+    /// Whether the time is just a year, a month and a day in separate columns. In a device's
+    /// message, such columns are treated as ordinary fields instead.
     pub(crate) fn is_day_in_parts(&self) -> bool {
         matches!(self.companion, Companion::AllParts(_, None))
     }
@@ -222,7 +225,7 @@ impl TimeColumns {
             }
     }
 
-    /// Whether a row has nothing but its time.
+    /// Whether the row has nothing but its time, and so is a tick.
     pub(crate) fn is_only_content_of(&self, cells: &[Cell<'_>]) -> bool {
         let mut others =
             cells.iter().enumerate().filter(|(at, cell)| *at != self.main && !cell.is_blank());
@@ -239,7 +242,7 @@ impl TimeColumns {
         has_unit: bool,
     ) -> Result<Cow<'c, Cell<'a>>, Fault> {
         let main = &cells[self.main];
-        if !self.has_companion() && !has_early_colon(&main.text) {
+        if !self.has_companion() && !starts_like_time_of_day(&main.text) {
             return Ok(Cow::Borrowed(main));
         }
         let time = self.join(cells, has_unit)?;
@@ -292,10 +295,10 @@ impl TimeColumns {
             }
             Companion::Date(column) => match date::date_only(text(column)) {
                 Some(date) => on_date(date)?.unwrap_or(alone),
-                None if has_early_colon(main) && looks_like_time(text(column)) => {
+                None if starts_like_time_of_day(main) && looks_like_time(text(column)) => {
                     Cow::Borrowed(&cells[column])
                 }
-                None if has_early_colon(main) && !text(column).is_empty() => {
+                None if starts_like_time_of_day(main) && !text(column).is_empty() => {
                     joined(text(column), main)
                 }
                 _ => alone,
@@ -319,13 +322,13 @@ impl TimeColumns {
 
 /// Whether the text starts like `9:05` or `14:05`, even if the rest is invalid.
 #[inline]
-fn has_early_colon(text: &str) -> bool {
+fn starts_like_time_of_day(text: &str) -> bool {
     matches!(text.as_bytes(), [b'0'..=b'9', b':', ..] | [b'0'..=b'9', b'0'..=b'9', b':', ..])
 }
 
-/// The time of day of a cell that has no date of its own.
+/// The time of day in text that has no date, or only a placeholder date. `None` for other text.
 fn time_of_day_in(text: &str) -> Option<&str> {
-    let is_bare = has_early_colon(text) || date::is_time_of_day(text);
+    let is_bare = starts_like_time_of_day(text) || date::is_time_of_day(text);
     if is_bare { Some(text) } else { date::on_placeholder_day(text) }
 }
 

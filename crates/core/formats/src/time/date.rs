@@ -27,19 +27,22 @@ const WEEKDAYS: [&str; 7] =
 /// A date and time as written. The date may not exist.
 pub(super) struct ParsedDate<'a> {
     pub(super) year: i32,
+    /// The month and the day.
     pub(super) day: Day,
-    /// Present if the year has two digits, so that the first number may be the year instead.
+    /// The date's three numbers, if the first and the last both have two digits, so that either may
+    /// be the year.
     pub(super) short: Option<ShortDate>,
     pub(super) since_midnight_ms: i64,
     pub(super) zone: Zone<'a>,
 }
 
-/// The numbers of a date such as `24/06/14`.
+/// The three numbers, in written order, of a date with a two-digit year, such as `24/06/14`.
 #[derive(Clone, Copy)]
 pub(super) struct ShortDate {
     pub(super) first: i32,
     pub(super) second: i32,
     pub(super) third: i32,
+    /// Whether dots separate the numbers, as in `14.06.24`.
     pub(super) is_dotted: bool,
 }
 
@@ -59,16 +62,10 @@ pub(super) enum Zone<'a> {
 /// The month and the day of a date.
 #[derive(Clone, Copy)]
 pub(super) enum Day {
-    Known {
-        month: i32,
-        day: i32,
-    },
-    /// Day and month, in either order.
-    Pair {
-        first: i32,
-        second: i32,
-        is_dotted: bool,
-    },
+    /// The spelling shows which number is the month.
+    Known { month: i32, day: i32 },
+    /// Two numbers, either of which may be the month. `is_dotted` says whether dots separate them.
+    Pair { first: i32, second: i32, is_dotted: bool },
 }
 
 impl ParsedDate<'_> {
@@ -122,7 +119,7 @@ fn parse_in_order<'a>(mut scanner: Scanner<'a>, text: &str) -> Option<ParsedDate
     }
     written.zone = scanner.zone();
     scanner.skip(b" ");
-    // A zone's name after the offset adds nothing.
+    // Nothing may follow the zone, except its name (as in `+01:00 CET`), which is ignored.
     let is_whole = matches!(scanner.0, [] | [b'[', .., b']'] | [b'(', .., b')'])
         || matches!(written.zone, Zone::Offset(_))
             && scanner.zone() != Zone::Local
@@ -151,7 +148,8 @@ fn parse_with_year_last(mut scanner: Scanner<'_>) -> Option<ParsedDate<'_>> {
     scanner.0.is_empty().then_some(ParsedDate { year, day, short: None, since_midnight_ms, zone })
 }
 
-/// The date part of text that has no time of day, or that has midnight, as date columns often do.
+/// The date part of `text`, if its time of day is absent or is midnight, as is common in date
+/// columns. `None` otherwise.
 pub(super) fn date_only(text: &str) -> Option<&str> {
     let mut scanner = Scanner(text.as_bytes());
     scanner.skip_weekday();
@@ -160,7 +158,8 @@ pub(super) fn date_only(text: &str) -> Option<&str> {
     text.get(..text.len() - scanner.0.len()).filter(|_| is_alone)
 }
 
-/// The time of day in text such as `1899-12-30 14:05`, whose date is a program's placeholder.
+/// The time of day in text such as `1899-12-30 14:05`, where the date is only the placeholder that
+/// a spreadsheet or database adds to a bare time. `None` for any other date.
 pub(super) fn on_placeholder_day(text: &str) -> Option<&str> {
     let mut scanner = Scanner(text.as_bytes());
     let is_placeholder = match scanner.date()? {
@@ -179,7 +178,7 @@ pub(super) fn contradicts(whole: &str, clock: &str) -> bool {
     both.is_some_and(|(whole, own_ms)| whole.since_midnight_ms.abs_diff(own_ms) >= 60_000)
 }
 
-/// Reads `20240309`, `202403091405` or `20240309140500`.
+/// Parses a date of bare digits: `20240309`, `202403091405` or `20240309140500`.
 pub(super) fn parse_digits(text: &str) -> Option<ParsedDate<'static>> {
     let (date, clock) = text.split_at_checked(8).filter(|_| [8, 12, 14].contains(&text.len()))?;
     let (year, day, _) = Scanner(date.as_bytes()).date()?;
@@ -194,7 +193,7 @@ pub(super) fn is_time_of_day(text: &str) -> bool {
     !is_number && scanner.time_of_day().map(|_| scanner.zone()).is_some() && scanner.0.is_empty()
 }
 
-/// Reads `1:05:00.25`, whose hours may be any number.
+/// Parses a duration such as `1:05:00.25` into milliseconds. The hours may exceed 24.
 pub(super) fn duration_ms(text: &str) -> Option<i64> {
     let mut scanner = Scanner(text.as_bytes());
     let mut seconds = i64::from(scanner.number(1, 6)?);
@@ -222,8 +221,8 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    /// Consumes a date. Returns its year, its month and day, and its three numbers if the year
-    /// could also be the first.
+    /// Consumes a date. Returns its year, its month and day, and its three numbers if either the
+    /// first or the last could be the year.
     fn date(&mut self) -> Option<(i32, Day, Option<ShortDate>)> {
         if let Some(month) = self.month_name() {
             let day = self.number(1, 2)?;
@@ -262,7 +261,7 @@ impl<'a> Scanner<'a> {
         Some((year, day, (is_short && could_be_year).then_some(short)))
     }
 
-    /// The year, and whether it was written with two digits.
+    /// Consumes a year. Returns it, and whether it was written with two digits.
     fn year(&mut self) -> Option<(i32, bool)> {
         if let Some(year) = self.number(4, 4) {
             return Some((year, false));
@@ -273,6 +272,7 @@ impl<'a> Scanner<'a> {
         self.number(2, 2).filter(|_| !is_hour).map(|year| (with_century(year), true))
     }
 
+    /// Consumes an offset or a zone's abbreviation, if there is one.
     fn zone(&mut self) -> Zone<'a> {
         self.skip(b" ");
         let start = self.0;
@@ -292,7 +292,7 @@ impl<'a> Scanner<'a> {
         Some(index as i32 + 1)
     }
 
-    /// The time of day, in milliseconds since midnight.
+    /// Consumes a time of day, and returns it in milliseconds since midnight.
     fn time_of_day(&mut self) -> Option<i64> {
         let (hour, minute, second) = if self.digits_ahead() == 6 {
             (self.take(2), self.take(2), Some(self.take(2)))
@@ -313,7 +313,7 @@ impl<'a> Scanner<'a> {
             _ => return None,
         };
         let second = second.unwrap_or(0);
-        // A leap second repeats the one before it, and 24:00 ends the day.
+        // Read a leap second (`:60`) as `:59`. Accept `24:00` as the end of the day.
         let total_ms = ((hour * 60 + minute) * 60 + second.min(59)) * 1000 + millisecond;
         (minute < 60 && second <= 60 && total_ms <= 86_400_000).then_some(total_ms.into())
     }
@@ -327,6 +327,7 @@ impl<'a> Scanner<'a> {
         Some(value)
     }
 
+    /// Consumes a UTC offset, such as `Z`, `+01` or `GMT-05:30`.
     fn offset(&mut self) -> Option<Offset> {
         let is_utc = self.word("z") || self.word("utc") || self.word("gmt");
         let Some(sign) = self.one_of(b"+-") else { return is_utc.then_some(Offset::UTC) };
@@ -358,11 +359,13 @@ impl<'a> Scanner<'a> {
         found.map(|(_, rest)| self.0 = rest).is_some()
     }
 
+    /// Consumes a number, if its count of digits is within these bounds.
     fn number(&mut self, min_digits: usize, max_digits: usize) -> Option<i32> {
         let count = self.digits_ahead();
         (min_digits..=max_digits).contains(&count).then(|| self.take(count))
     }
 
+    /// How many consecutive digits come next.
     fn digits_ahead(&self) -> usize {
         self.0.iter().take_while(|byte| byte.is_ascii_digit()).count()
     }
@@ -381,6 +384,7 @@ impl<'a> Scanner<'a> {
         Some(first)
     }
 
+    /// Consumes bytes for as long as they are among `bytes`.
     fn skip(&mut self, bytes: &[u8]) {
         while self.one_of(bytes).is_some() {}
     }
@@ -391,7 +395,7 @@ pub(crate) fn looks_like_time(text: &str) -> bool {
     parse_unless_integer(text).is_some() || (text.len() >= 10 && is_digits(text))
 }
 
-/// Whether this is a date with no offset, and with no time of day or else 00:00.
+/// Whether this is a date without a zone, whose time of day is absent or is 00:00.
 pub(crate) fn is_midnight(text: &str) -> bool {
     parse_unless_integer(text)
         .is_some_and(|date| date.since_midnight_ms == 0 && date.zone == Zone::Local)

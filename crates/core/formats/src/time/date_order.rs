@@ -8,26 +8,28 @@ use super::date::{Day, ParsedDate, ShortDate, Zone};
 use crate::error::{Ambiguity, Fault, Setting};
 use crate::options::{DateOrder, ReadOptions};
 
-/// Data are seldom older than this many years, which can decide an otherwise ambiguous date.
+/// A year at most this long ago counts as recent. An ambiguous date is more likely recent than old.
 const RECENT_YEARS: i32 = 6;
 
-/// A first number up to this could be a month, so it is no evidence that the year is first.
+/// The highest month number. A date's first number up to this could be a month, so it is no
+/// evidence that the year is first.
 const LAST_MONTH: i32 = 12;
 
-/// What one input has shown of its date order.
+/// Infers the order of year, month and day from the dates of one input.
 #[derive(Default)]
 pub(super) struct DateOrderDetector {
     /// The order that the user has set.
     given: Option<DateOrder>,
+    /// The current year, if the caller has given the current time.
     this_year: Option<i32>,
-    /// Whether the year is first in dates of three two-digit numbers.
+    /// Whether the year is first in dates of three two-digit numbers. `None` until that is known.
     is_year_first: Option<bool>,
-    /// The order of day and month in dates that end with the year.
-    of_day_and_month: Option<DateOrder>,
-    /// The latest date with a two-digit year whose position was still unknown.
+    /// The order of day and month in dates that end with the year. `None` until that is known.
+    day_month_order: Option<DateOrder>,
+    /// The latest date such as `24/06/14` that was seen before the year's position was known.
     latest: Option<ShortDate>,
-    /// Whether only the last number has changed between dates. That suggests it is the day, but the
-    /// dates would then be old, and would be recent if it were the year.
+    /// Whether the dates suggest both orders. Only their last number has changed, so it seems to be
+    /// the day; but they are recent only if that number is the year.
     has_conflicting_evidence: bool,
 }
 
@@ -44,26 +46,26 @@ impl DateOrderDetector {
 
     /// Whether the current year is known, and the number of years since `year` is in the range
     /// `years`.
-    fn is_aged(&self, year: i32, years: impl RangeBounds<i32>) -> bool {
+    fn has_age_in(&self, year: i32, years: impl RangeBounds<i32>) -> bool {
         self.this_year.is_some_and(|this_year| years.contains(&(this_year - year)))
     }
 
     fn is_recent(&self, year: i32) -> bool {
-        self.is_aged(year, 0..=RECENT_YEARS)
+        self.has_age_in(year, 0..=RECENT_YEARS)
     }
 
     fn is_old(&self, year: i32) -> bool {
-        self.is_aged(year, RECENT_YEARS + 1..)
+        self.has_age_in(year, RECENT_YEARS + 1..)
     }
 
     /// The order that the dates so far have shown.
     pub(super) fn detected(&self) -> Option<DateOrder> {
         let year_first = (self.is_year_first == Some(true)).then_some(DateOrder::YearFirst);
-        year_first.or(self.of_day_and_month.filter(|_| self.is_year_first.is_some()))
+        year_first.or(self.day_month_order.filter(|_| self.is_year_first.is_some()))
     }
 
-    /// Whether no other order than year first is stated, by the user or by the column's name
-    /// (`named`).
+    /// Whether the year may be first: neither the user nor the column's name (`named`) states
+    /// another order.
     pub(super) fn allows_year_first(&self, named: Option<DateOrder>) -> bool {
         self.given.or(named).is_none_or(|order| order == DateOrder::YearFirst)
     }
@@ -73,15 +75,16 @@ impl DateOrderDetector {
         self.given.or(named) == Some(DateOrder::YearFirst)
     }
 
+    /// Whether the dates so far have settled `ambiguity`.
     pub(super) fn is_resolved(&self, ambiguity: Ambiguity) -> bool {
         match ambiguity {
             Ambiguity::YearOrder => self.is_year_first.is_some(),
-            _ => self.of_day_and_month.is_some(),
+            _ => self.day_month_order.is_some(),
         }
     }
 
-    /// The fallback if no date has shown where the year is: assumes that it is last if the data
-    /// would otherwise be old, or if the date is recent and has dots. It may stay undecided.
+    /// Guesses the year's position if no date has shown it. Assumes that the year is last if the
+    /// date would otherwise be old, or if it is recent and has dots. Otherwise leaves it unknown.
     pub(super) fn presume_year(&mut self) {
         let Some(date) = self.latest.filter(|_| self.is_year_first.is_none()) else { return };
         let is_last = self.is_old(date.first_year()) && date.last_year() > date.first_year()
@@ -89,8 +92,8 @@ impl DateOrderDetector {
         self.is_year_first = (is_last && !self.has_conflicting_evidence).then_some(false);
     }
 
-    /// Resolves a date, and learns from it. `named` is the order that the column's name gives, and
-    /// `text` is for messages.
+    /// Turns a written date into a calendar date, and learns the date order from it. `named` is the
+    /// order that the column's name gives, and `text` is for messages.
     pub(super) fn date(
         &mut self,
         written: &ParsedDate<'_>,
@@ -119,7 +122,7 @@ impl DateOrderDetector {
                 is_dotted,
             ),
         };
-        let known = given.filter(|it| *it != DateOrder::YearFirst).or(self.of_day_and_month);
+        let known = given.filter(|it| *it != DateOrder::YearFirst).or(self.day_month_order);
         let (order, date) = match (known, day_first, month_first) {
             (_, None, None) => return Err(not_a_date()),
             (_, Some(date), Some(swapped)) if date == swapped => return Ok(date),
@@ -139,7 +142,7 @@ impl DateOrderDetector {
                 return Err(fault.hint(Setting::DateOrder, choices));
             }
         };
-        self.of_day_and_month = Some(order);
+        self.day_month_order = Some(order);
         if written.short.is_none_or(|short| short.first > LAST_MONTH || short.second > LAST_MONTH) {
             self.is_year_first.get_or_insert(false);
         }
@@ -166,16 +169,18 @@ impl DateOrderDetector {
         let previous = self.latest.replace(date).unwrap_or(date);
         let year_first = civil_date(date.first_year(), date.second, date.third);
         let year_last = civil_date(date.last_year(), date.second, date.first);
-        let is_past_as_last = self.is_aged(date.last_year(), 0..);
-        let is_future_as_first = self.is_aged(date.first_year(), ..0);
-        // Days change more often than years.
+        let is_past_as_last = self.has_age_in(date.last_year(), 0..);
+        let is_future_as_first = self.has_age_in(date.first_year(), ..0);
+        // Days change more often than years, so if just one of the outer numbers differs from the
+        // previous date's, it is probably the day. Otherwise, see which order gives a plausible
+        // date.
         self.is_year_first = match (date.first == previous.first, date.third == previous.third) {
             (false, true) => Some(false),
             _ if date.first <= LAST_MONTH => return Ok(false),
             _ if year_first.is_some() != year_last.is_some() => Some(year_first.is_some()),
             _ if year_first == year_last => return Ok(false),
             _ if date.is_dotted && date.first < date.third && is_past_as_last => Some(false),
-            _ if self.is_aged(date.first_year(), ..-1) => Some(false),
+            _ if self.has_age_in(date.first_year(), ..-1) => Some(false),
             _ if is_future_as_first && !self.is_old(date.last_year()) => Some(false),
             (true, false) if self.is_old(date.first_year()) && self.is_recent(date.last_year()) => {
                 self.has_conflicting_evidence = true;

@@ -9,33 +9,37 @@ use crate::error::{Fault, Setting};
 use crate::options::TimeUnit;
 use crate::value::number::{self, Floored};
 
-/// The years 0 to 9999. Without this limit, one absurd time would make every later event late.
+/// The accepted times: the years 0 to 9999, in epoch milliseconds. Without this limit, one absurd
+/// time would make every later event late.
 pub(super) const VALID_MS: Range<i64> = -62_167_219_200_000..253_402_300_800_000;
 
-/// The years 1990 to 2099.
+/// The times that are plausible for real data: the years 1990 to 2099, in epoch milliseconds.
 pub(super) const USUAL_MS: Range<i64> = 631_152_000_000..4_102_444_800_000;
 
-/// The years 1990 to 2099 in epoch seconds. The next two are the same years in finer units.
+/// The years 1990 to 2099, in epoch seconds.
 const SECONDS: Range<i64> = USUAL_MS.start / 1_000..USUAL_MS.end / 1_000;
+/// The years 1990 to 2099, in epoch microseconds.
 const MICROSECONDS: Range<i64> = USUAL_MS.start * 1_000..USUAL_MS.end * 1_000;
+/// The years 1990 to 2099, in epoch nanoseconds.
 const NANOSECONDS: Range<i64> = USUAL_MS.start * 1_000_000..USUAL_MS.end * 1_000_000;
-/// The years 1990 to 2099 as digits, such as `20240309`, alone or with minutes or seconds.
+/// The years 1990 to 2099, written as the digits `yyyymmdd`, `yyyymmddhhmm` or `yyyymmddhhmmss`.
 const BARE_DATES: [Range<i64>; 3] =
     [19900101..21000101, 199001010000..210001010000, 19900101000000..21000101000000];
 /// The years 1990 to 2099 as a spreadsheet's serial day numbers.
 const SPREADSHEET_DAYS: Range<i64> = 32_874..73_051;
 
-/// How many small counts confirm that the unit is milliseconds. One is not enough: a device that
-/// has just booted counts from zero, in any unit.
+/// After this many small counts, the unit is taken to be milliseconds for good. One is not enough:
+/// a device that has just booted counts from zero, in any unit.
 const MIN_SMALL_COUNTS: u32 = 64;
-/// One count this large confirms milliseconds, unless it looks like epoch seconds.
+/// A single count of at least this size settles that the unit is milliseconds, unless it looks like
+/// epoch seconds.
 const MIN_DECISIVE_COUNT: i64 = 10_000_000;
 
 /// Why a count's unit is ambiguous: the message, the setting that would resolve it, and that
 /// setting's likely values.
 type UnitAmbiguity = (&'static str, Setting, &'static [&'static str]);
 
-/// Reads counts since the start of 1970, or of a recording.
+/// Parses times that are numbers, counted from the start of 1970 or of a recording.
 pub(super) struct EpochParser {
     /// The unit that the user has set.
     given: Option<TimeUnit>,
@@ -101,11 +105,13 @@ impl EpochParser {
     ) -> Result<TimeUnit, UnitAmbiguity> {
         let value = count.value;
         let places = standard.split_once('.').map_or(0, |(_, fraction)| fraction.len());
-        // A data frame writes whole milliseconds as `1500.0`, but hardly as `2.0` or `21.000`.
+        // Decide whether the number is fractional, which suggests seconds. A data frame library
+        // writes whole milliseconds as `1500.0`, so that is not; `2.0` and `21.000` are.
         let has_fraction = !count.is_exact
             || !standard.contains(['e', 'E']) && (places > 1 || places == 1 && value < 100);
         let is_like = |range: &Range<i64>| {
-            // Hand-written test times are round, and may jump from a few seconds to a few weeks.
+            // Do not mistake a round number after earlier, smaller times for epoch seconds: times
+            // in hand-written tests may jump from a few seconds to a few weeks.
             let is_jump = self.counts > 0 && value % 1_000 == 0 && value < SECONDS.end;
             !self.is_in_milliseconds && !is_jump && range.contains(&value)
         };
@@ -138,7 +144,8 @@ impl EpochParser {
     }
 }
 
-/// Whether digits such as `240309140500` spell a date and a time. As milliseconds they are before 1990.
+/// Whether the number could be `yymmddhhmmss`, as `240309140500` could. Read as epoch milliseconds,
+/// such a number would be before 1990.
 fn is_short_date_and_time(digits: i64) -> bool {
     let [month, day, hour, minute, second] =
         [4, 3, 2, 1, 0].map(|at| digits / 100_i64.pow(at) % 100);
@@ -152,8 +159,8 @@ fn is_short_date_and_time(digits: i64) -> bool {
 
 /// Takes a count of no stated unit as nanoseconds. Fails if it looks like a date in another unit.
 fn assume_nanoseconds(count: i64) -> Result<TimeUnit, UnitAmbiguity> {
-    // As nanoseconds, the counts below would be in the first weeks of 1970. Only whole seconds are
-    // plausible there, as hand-written test times.
+    // As nanoseconds, epoch seconds, milliseconds or microseconds would fall in the first weeks of
+    // 1970. Accept only small whole seconds there, which hand-written tests use.
     let (predicate, choices): (_, &[_]) = match count {
         _ if count % 1_000_000_000 == 0 && count < USUAL_MS.start => {
             return Ok(TimeUnit::Nanoseconds);
@@ -181,8 +188,8 @@ pub(super) fn in_milliseconds(standard: &str, unit: TimeUnit) -> Option<i64> {
     }
 }
 
-/// The count's time, if it is a plausible date in milliseconds even without context from earlier
-/// rows.
+/// Reads `count` as epoch milliseconds, if `unit` allows that and the result is in the years 1990
+/// to 2099. This needs no evidence from earlier rows.
 #[inline]
 pub(super) fn plausible_milliseconds(count: i64, unit: Option<TimeUnit>) -> Option<Timestamp> {
     let is_plausible =

@@ -1,4 +1,4 @@
-//! Cells to instants: which columns hold the time, and how it is written.
+//! Turns a row's cells into an instant: finds the columns that hold the time, and parses them.
 
 pub(crate) mod arrival;
 pub(crate) mod columns;

@@ -10,6 +10,7 @@ use super::zone::is_abbreviation;
 use crate::cell::{Cell, Syntax};
 use crate::options::{DateOrder, ReadOptions, TimeUnit};
 
+/// Each time unit, with its spellings in column names.
 const UNITS: [(TimeUnit, &[&str]); 7] = [
     (TimeUnit::Seconds, &["s", "sec", "secs", "second", "seconds"]),
     (TimeUnit::Milliseconds, &["ms", "msec", "millis", "millisecond", "milliseconds"]),
@@ -30,6 +31,7 @@ const FILLERS: [&str; 10] =
 /// How a column writes its times, as far as its name, its row of units or its type shows.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Notation {
+    /// The unit of times that are numbers.
     pub(crate) count: CountUnit,
     /// Whether the times are counted from the start of the recording.
     pub(super) is_elapsed: bool,
@@ -43,14 +45,17 @@ pub(crate) struct Notation {
 /// The unit of times that are numbers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum CountUnit {
-    /// Milliseconds, unless they look like something else.
+    /// No unit is stated. Numbers are read as milliseconds, unless their size suggests another
+    /// unit.
     #[default]
     Unstated,
-    /// Nanoseconds, unless they look like something else. The default in line protocol.
+    /// The default in line protocol. Numbers are read as nanoseconds, unless their size suggests
+    /// another unit.
     UsuallyNanoseconds,
     /// The unit in the column's name. The user's option overrides it.
     Named(TimeUnit),
-    /// Milliseconds, converted from a timestamp type. Nothing overrides it.
+    /// The column has a Parquet timestamp type, and was converted to milliseconds. No option
+    /// overrides this.
     Typed,
 }
 
@@ -58,7 +63,8 @@ pub(crate) enum CountUnit {
 #[derive(Clone, Debug)]
 pub(super) enum NamedZone {
     Known(TimeZone),
-    /// An abbreviation such as `CET`, which people also write for its summer time.
+    /// A name that does not fix the offset, such as `Eastern`, or `CET`, which people also write
+    /// when they mean its summer time.
     Ambiguous(String),
 }
 
@@ -77,8 +83,8 @@ impl TimeName {
         let mut notation = Notation::default();
         let is_understood = notation.learn(tail);
         let mut words = words(head);
-        // Outside brackets, `min` as often means minimum, and `start` or `epoch` is part of the
-        // name.
+        // Outside brackets, fewer words count as notation: `min` may mean minimum, and `start` or
+        // `epoch` is part of the name.
         let mut is_notation = |word: &str| {
             let lower = word.to_lowercase();
             ["in", "local"].contains(&&*lower)
@@ -108,16 +114,18 @@ fn words(text: &str) -> Vec<&str> {
 }
 
 impl Notation {
-    /// Whether the column says nothing about what its numbers count.
+    /// Whether the column states neither a unit nor that its times are elapsed times.
     #[inline]
     pub(super) fn has_default_unit(&self) -> bool {
         self.count == CountUnit::Unstated && !self.is_elapsed
     }
 
+    /// Whether the column states nothing about its unit, zone or date order.
     pub(crate) fn is_default(&self) -> bool {
         self.has_default_unit() && self.zone.is_none() && self.date_order.is_none()
     }
 
+    /// Whether the column states the instant that its times are counted from.
     pub(super) fn has_origin(&self) -> bool {
         self.origin_ms.is_some()
     }
@@ -126,11 +134,12 @@ impl Notation {
         self.zone.is_some()
     }
 
+    /// Whether the column states a zone whose offset is unambiguous.
     pub(crate) fn has_certain_zone(&self) -> bool {
         matches!(self.zone, Some(NamedZone::Known(_)))
     }
 
-    /// Clears each option that this notation specifies itself.
+    /// Clears the unit, zone and date order in `options` wherever this notation states its own.
     pub(crate) fn clear_overridden(&self, options: &mut ReadOptions) {
         options.time_unit.take_if(|_| self.count != CountUnit::Unstated);
         options.time_zone.take_if(|_| self.has_certain_zone());
@@ -143,8 +152,8 @@ impl Notation {
         self.date_order = self.date_order.or(other.date_order);
     }
 
-    /// Adds what remarks such as `(ms since 1970)` or `GMT -07:00` specify. Returns true if all of
-    /// them were recognised.
+    /// Updates the notation from text such as `(ms since 1970)` or `GMT -07:00`. Returns true if
+    /// all of the text was recognised.
     pub(crate) fn learn(&mut self, remarks: &str) -> bool {
         let remarks = remarks.replace(['−', '–'], "-");
         let mut is_understood = true;
@@ -192,8 +201,8 @@ impl Notation {
         self.has_origin()
     }
 
-    /// Returns whether `word` is a pattern such as `dd/mm/yyyy` or `hh:mm:ss`, and adds its date
-    /// order.
+    /// Returns whether `word` is a format such as `dd/mm/yyyy` or `hh:mm:ss`. If it is a date's
+    /// format, records its date order.
     fn learn_pattern(&mut self, word: &str) -> bool {
         let pattern = word.to_lowercase();
         if !pattern.chars().all(|c| "ymdhsft/-.:".contains(c)) {

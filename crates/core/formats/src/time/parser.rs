@@ -1,4 +1,5 @@
-//! Parses a cell into an instant, alone or with what earlier rows have shown.
+//! Parses a cell into an instant, either in isolation or using what earlier rows have shown about
+//! the unit and the date order.
 
 use jiff::SignedDuration;
 use jiff::civil::DateTime;
@@ -31,20 +32,25 @@ pub(crate) struct ParsedTime {
 
 /// Parses the times of one input, and learns their unit and date order as it goes.
 pub(crate) struct TimeParser {
+    /// Parses the times that are numbers.
     epoch: EpochParser,
+    /// The time zone that the user has set.
     zone: Option<TimeZone>,
+    /// Infers the order of year, month and day.
     orders: DateOrderDetector,
     repeated_hours: RepeatedHourResolver,
 }
 
 /// Whether this text could denote `instant`, in some time zone and date order.
 pub(crate) fn could_denote(text: &str, instant: Timestamp) -> bool {
+    /// An upper bound on any zone's offset from UTC.
     const MAX_OFFSET_MS: u64 = 16 * 3_600_000;
     const DAY_MS: u64 = 86_400_000;
     let Some(mut written) = parse_unless_integer(text.trim()) else {
         return date::is_time_of_day(text.trim());
     };
-    // A date alone may have had its time of day in another column.
+    // Without a written offset, allow for any zone. For a bare date, allow a day more: its time of
+    // day may have been in another column.
     let tolerance_ms = match written.zone {
         Zone::Offset(_) => 0,
         _ => MAX_OFFSET_MS + if written.since_midnight_ms == 0 { DAY_MS } else { 0 },
@@ -60,7 +66,7 @@ pub(crate) fn could_denote(text: &str, instant: Timestamp) -> bool {
     })
 }
 
-/// Reads `0:45:00`, `45 min`, or `45` in a column whose name gives the unit.
+/// Parses a duration: `0:45:00`, `45 min`, or `45` in a column whose `name` gives the unit.
 pub(crate) fn read_duration(cell: &Cell<'_>, name: &str) -> Option<Period> {
     if let Some(ms) = date::duration_ms(&cell.text) {
         return Some(Period::from_millis(ms));
@@ -167,6 +173,7 @@ impl TimeParser {
         Self {
             epoch: EpochParser::new(options.time_unit),
             zone: options.time_zone.clone().map(|zone| zone.0),
+            /// Infers the order of year, month and day.
             orders: DateOrderDetector::new(options),
             repeated_hours: RepeatedHourResolver::new(options.repeated_hour),
         }
@@ -183,6 +190,7 @@ impl TimeParser {
         self.epoch.plain_milliseconds(count, notation)
     }
 
+    /// Parses the time in `cell`, which is on line number `line`.
     #[inline]
     pub(crate) fn read(
         &mut self,
@@ -197,10 +205,11 @@ impl TimeParser {
         }
     }
 
-    /// Reads the time from a scalar in a JSON line. A date is replaced in `scalar` by its
-    /// milliseconds, which a numeric field would get.
+    /// Reads the time from a scalar in a JSON line. If the scalar is a date, replaces it by its
+    /// epoch milliseconds, which is the value for a numeric field.
     ///
-    /// `None` if the line must take the general path instead. Reading the time again there is safe.
+    /// Returns `None` if the line must take the general path instead, which may safely parse the
+    /// time again.
     #[inline(always)]
     pub(crate) fn read_scalar(
         &mut self,
@@ -250,6 +259,7 @@ impl TimeParser {
         self.orders.is_resolved(ambiguity)
     }
 
+    /// The general path of [`Self::read`]: parses a date, an elapsed time or a number in any unit.
     #[inline(never)]
     fn read_any_spelling(
         &mut self,
@@ -331,8 +341,8 @@ impl TimeParser {
         let offset = match (written.zone, zone, &notation.zone) {
             (Zone::Offset(offset), ..) => offset,
             (Zone::Quarters(count), ..) => {
-                // If the year cannot be first, this is not a cellular modem's format, so the offset
-                // is in hours.
+                // Cellular modems write the year first and the offset in quarters of an hour. If
+                // the year cannot be first, this is no modem's time, so the offset is in hours.
                 let is_modem_order = self.orders.allows_year_first(notation.date_order);
                 let step_ms = if is_modem_order { 900_000 } else { 3_600_000 };
                 return Ok(LocalInstant::Unique(civil_ms - i64::from(count) * step_ms));

@@ -6,7 +6,7 @@ use super::date::with_century;
 use crate::cell::Cell;
 use crate::names::find_name;
 
-/// The columns of a date.
+/// The indexes of the columns that hold a date's year, month and day.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct DateParts {
     pub(super) year: usize,
@@ -15,7 +15,7 @@ pub(super) struct DateParts {
     day: usize,
 }
 
-/// The columns of a time of day.
+/// The indexes of the columns that hold a time of day.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum ClockParts {
     /// A column each for the hour, and perhaps the minute and the second.
@@ -30,6 +30,7 @@ fn find_any(names: &[String], spellings: &[&str]) -> Option<usize> {
 }
 
 impl DateParts {
+    /// Finds the columns by their names.
     pub(super) fn find(names: &[String]) -> Option<Self> {
         let year = find_name(names, "year")?;
         let (month, day) = match ["month", "day"].map(|name| find_name(names, name)) {
@@ -62,11 +63,13 @@ impl DateParts {
 }
 
 impl ClockParts {
+    /// Finds the columns by their names.
     pub(super) fn find(names: &[String]) -> Option<Self> {
         if let Some(column) = find_any(names, &["hhmm", "hrmn", "hour minute"]) {
             return Some(Self::Packed(column));
         }
-        // `Min` next to `Max` is a minimum, and `HR` without minutes is a heart rate.
+        // Beware of short names: `Min` next to `Max` is a minimum, and `HR` without a minute column
+        // is a heart rate.
         let short_minute = || find_name(names, "min").filter(|_| find_name(names, "max").is_none());
         let minute = find_name(names, "minute").or_else(short_minute);
         let hour = find_name(names, "hour").or_else(|| minute.and(find_name(names, "hr")))?;

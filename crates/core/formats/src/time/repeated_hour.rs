@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 
 use crate::options::RepeatedHour;
 
-/// Rows up to this far out of order are merely late.
+/// A step back in time of up to this much is taken for a late row, not for the clocks going back.
 const JITTER_MS: i64 = 60_000;
 
 /// Rows at most this far apart are taken for one unbroken series.
@@ -26,6 +26,7 @@ pub(crate) struct RepeatedTime {
 /// The instant that a local time denotes, or the two that it may denote.
 #[derive(Clone, Copy)]
 pub(super) enum LocalInstant {
+    /// The only instant, in epoch milliseconds.
     Unique(i64),
     Repeated(RepeatedTime),
 }
@@ -35,9 +36,12 @@ pub(super) enum LocalInstant {
 pub(super) struct RepeatedHourResolver {
     /// The pass to assume if the order of the rows does not decide.
     fallback: Option<RepeatedHour>,
+    /// The instant of the last row that was resolved.
     previous_ms: Option<i64>,
-    /// Steps forward minus steps back, which tells an oldest-first file from a newest-first one.
+    /// How many rows so far were later than their predecessor, minus how many were earlier. It
+    /// tells an oldest-first file from a newest-first one.
     trend: i64,
+    /// The run that the current lookahead is collecting.
     run: Run,
     /// The line number of each time in `run`.
     run_lines: Vec<u64>,
@@ -45,12 +49,16 @@ pub(super) struct RepeatedHourResolver {
     resolved: VecDeque<(u64, i64)>,
 }
 
-/// The times of a run, as if in the first pass, and the times of the rows just before and after it.
+/// Consecutive rows in the repeated hour.
 #[derive(Default)]
 struct Run {
+    /// Each row's instant, assuming that the row is in the first pass.
     times_ms: Vec<i64>,
+    /// How much later the second pass is than the first.
     shift_ms: i64,
+    /// The instant of the row just before the run, if there is one.
     before_ms: Option<i64>,
+    /// The instant of the row just after the run, if there is one.
     after_ms: Option<i64>,
 }
 
@@ -115,7 +123,8 @@ impl Run {
         first_ms + i64::from(in_second_pass) * self.shift_ms
     }
 
-    /// Steps forward minus steps back, through the run and the rows on either side.
+    /// How many rows are later than their predecessor, minus how many are earlier. Covers the run
+    /// and the row on either side of it.
     fn trend(&self) -> i64 {
         let times = || self.before_ms.iter().chain(&self.times_ms).chain(&self.after_ms);
         times().zip(times().skip(1)).map(|(from, to)| (to - from).signum()).sum()
@@ -145,8 +154,8 @@ impl Run {
         let times = &self.times_ms;
         let mut steps_back = (1..times.len()).filter(|&at| times[at] < times[at - 1]);
         let turn = steps_back.next().filter(|_| steps_back.next().is_none())?;
-        // Without a row that leads into or out of the run, the step may be from one entity's
-        // history to the next.
+        // Require a row before or after the run that continues it. Otherwise the step back may just
+        // be where one entity's history ends and the next one's starts.
         let is_attached = self.before_ms.is_some_and(|ms| ms < times[turn])
             || self.after_ms.is_some_and(|ms| ms > times[turn]);
         (is_attached && times[turn - 1] - times[turn] > beyond_ms).then(|| self.split_at(turn))
@@ -163,9 +172,10 @@ impl Run {
         is_hourly.then(|| self.split_at(self.times_ms.len() / 2))
     }
 
-    /// Whether each time is in the second pass, choosing the pass that keeps it close to the
-    /// previous row. Where neither does, a new series starts. This copes with late rows, and with
-    /// entities that start or stop within the hour. `None` if a series cannot be placed.
+    /// Whether each time is in the second pass, found by giving each row the pass that keeps it
+    /// close to the previous row. Where neither pass does, a new series of rows starts. This copes
+    /// with late rows, and with entities that start or stop within the hour. `None` if some series'
+    /// pass cannot be decided.
     fn by_steady_series(&self) -> Option<Vec<bool>> {
         let times = &self.times_ms;
         let mut passes = Vec::with_capacity(times.len());
@@ -188,8 +198,8 @@ impl Run {
         Some(passes)
     }
 
-    /// Whether a series that lies within one pass is in the second. It is in the pass that puts it
-    /// close to the row before or after the run; `None` if both or neither do.
+    /// Whether the rows `start..end`, which all lie in one pass, are in the second. Chooses the
+    /// pass that puts them close to the row before or after the run; `None` if both or neither do.
     fn pass_by_neighbours(&self, start: usize, end: usize) -> Option<bool> {
         let series = &self.times_ms[start..end];
         let longest_step = series.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(0);
@@ -205,7 +215,8 @@ impl Run {
         (fits(false) != fits(true)).then(|| fits(true))
     }
 
-    /// Whether each time is in the second pass, if that begins at the index `turn`.
+    /// Whether each time is in the second pass, given that the second pass begins at the index
+    /// `turn`.
     fn split_at(&self, turn: usize) -> Vec<bool> {
         (0..self.times_ms.len()).map(|at| at >= turn).collect()
     }

@@ -1,4 +1,5 @@
-//! Finds a column that the time is not read from, though it perhaps should be.
+//! Finds a column that seems to hold the time, or part of it, but is not used for it. The reader
+//! reports such a column, since the wrong one may have been chosen.
 
 use std::borrow::Cow;
 
@@ -10,22 +11,25 @@ use crate::cell::Cell;
 use crate::options::{TimeUnit, TimeZone};
 use crate::value::number::NumberParser;
 
+/// Names of a column that may hold the time zone.
 const ZONE_NAMES: [&str; 5] = ["timezone", "tz", "zone", "offset", "tzoffset"];
 
 /// What an unused column may hold, most serious first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum UnusedColumn {
-    /// The real time.
+    /// The row's actual time, so that the wrong column was chosen.
     Time,
-    /// The real time, while the chosen column has a number too small to be a date.
+    /// The row's actual time, while the chosen column has a number too small to be a date.
     TimeBesideCount,
+    /// The time of day, while the chosen column has only a date.
     TimeOfDay,
+    /// The time zone, while the chosen column has a local time.
     Zone,
     /// The milliseconds of the time.
     Fraction,
 }
 
-/// Whether a cell of this column names a zone other than UTC.
+/// Whether `name` is that of a time zone column, and its cell `text` is a zone other than UTC.
 pub(crate) fn gives_zone(name: &str, text: &str) -> bool {
     ZONE_NAMES.contains(&&*TimeName::parse(name).base)
         && text != "UTC"
@@ -38,7 +42,7 @@ fn is_small_count(cell: &Cell<'_>, notation: &Notation) -> bool {
         _ if notation.has_origin() => return false,
         CountUnit::Typed => return false,
         CountUnit::Named(unit) => unit,
-        // Assume seconds: a number that is before 1990 in seconds is so in any shorter unit too.
+        // Assume seconds: a count that falls before 1990 as seconds also does in any finer unit.
         CountUnit::Unstated | CountUnit::UsuallyNanoseconds => TimeUnit::Seconds,
     };
     let number = NumberParser::new(None).standardize(cell).ok();
@@ -46,8 +50,8 @@ fn is_small_count(cell: &Cell<'_>, notation: &Notation) -> bool {
 }
 
 impl TimeColumns {
-    /// The index and the kind of the column that most seriously seems to hold part of this row's
-    /// time, but is not used for it.
+    /// Finds a column that seems to hold part of this row's time, but is not used for it. Returns
+    /// its index and what it may hold; of several, the most serious.
     pub(crate) fn find_unused(
         &self,
         names: &[String],

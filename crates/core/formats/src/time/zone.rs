@@ -23,7 +23,7 @@ impl FromStr for options::TimeZone {
 }
 
 /// Abbreviations that nearly always mean one UTC offset, grouped by that offset in minutes.
-const CERTAIN: [(i32, &[&str]); 20] = [
+const UNAMBIGUOUS: [(i32, &[&str]); 20] = [
     (-600, &["HST"]),
     (-540, &["AKST"]),
     (-480, &["AKDT", "PST"]),
@@ -47,14 +47,15 @@ const CERTAIN: [(i32, &[&str]); 20] = [
 ];
 
 /// Abbreviations that are widely used for several zones.
-const SHARED: [&str; 3] = ["AST", "CST", "IST"];
+const AMBIGUOUS: [&str; 3] = ["AST", "CST", "IST"];
 
+/// Whether `word` is a known time zone abbreviation, such as `CEST`.
 pub(super) fn is_abbreviation(word: &str) -> bool {
-    SHARED.contains(&word) || CERTAIN.iter().any(|(_, names)| names.contains(&word))
+    AMBIGUOUS.contains(&word) || UNAMBIGUOUS.iter().any(|(_, names)| names.contains(&word))
 }
 
-/// The offset that an abbreviation stands for at a local time. The user's `zone` takes precedence
-/// over the table.
+/// The offset that an abbreviation stands for at a local time. Its meaning in the user's `zone`
+/// takes precedence over [`UNAMBIGUOUS`].
 pub(super) fn offset_of(name: &str, local: DateTime, zone: Option<&TimeZone>) -> Option<Offset> {
     let in_zone = zone.and_then(|zone| {
         let offsets = match zone.to_ambiguous_timestamp(local).offset() {
@@ -69,7 +70,7 @@ pub(super) fn offset_of(name: &str, local: DateTime, zone: Option<&TimeZone>) ->
         })
     });
     let certain = || {
-        let (minutes, _) = CERTAIN.iter().find(|(_, names)| names.contains(&name))?;
+        let (minutes, _) = UNAMBIGUOUS.iter().find(|(_, names)| names.contains(&name))?;
         Offset::from_seconds(minutes * 60).ok()
     };
     in_zone.or_else(certain).or_else(|| zone?.to_fixed_offset().ok())

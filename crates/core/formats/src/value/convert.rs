@@ -12,8 +12,8 @@ use crate::options::DecimalMark;
 
 // The spellings of null, true and false in fields that are not strings, in any letter case.
 const NULLS: [&str; 9] = ["", "null", "\\n", "na", "n/a", "<na>", "none", "nil", "-"];
-const TRUES: [&str; 7] = ["true", "t", "yes", "y", "on", "1", "1.0"];
-const FALSES: [&str; 7] = ["false", "f", "no", "n", "off", "0", "0.0"];
+const TRUE_SPELLINGS: [&str; 7] = ["true", "t", "yes", "y", "on", "1", "1.0"];
+const FALSE_SPELLINGS: [&str; 7] = ["false", "f", "no", "n", "off", "0", "0.0"];
 
 /// Markers of a missing value: what devices and programs write when a measurement has failed. They
 /// are grouped as failed arithmetic, errors, absences and dashes.
@@ -62,6 +62,7 @@ pub(crate) fn read(
     Ok(None)
 }
 
+/// The general path of [`read`], which also handles nulls, missing-value markers, units and lists.
 #[inline(never)]
 fn read_any_spelling(
     cell: &Cell<'_>,
@@ -77,8 +78,8 @@ fn read_any_spelling(
         Type::Text if cell.syntax != Syntax::Nested => Ok(text.into()),
         _ if is_one_of(&NULLS) => Ok(Value::Null),
         _ if is_marker(text) => Err(marker()),
-        Type::Bool if is_one_of(&TRUES) => Ok(true.into()),
-        Type::Bool if is_one_of(&FALSES) => Ok(false.into()),
+        Type::Bool if is_one_of(&TRUE_SPELLINGS) => Ok(true.into()),
+        Type::Bool if is_one_of(&FALSE_SPELLINGS) => Ok(false.into()),
         Type::Double if is_one_of(&["inf", "+inf", "infinity"]) => Ok(f64::INFINITY.into()),
         Type::Double if is_one_of(&["-inf", "-infinity"]) => Ok(f64::NEG_INFINITY.into()),
         Type::Double => finite_double(&numbers.standardize(cell)?)
@@ -106,7 +107,8 @@ fn read_any_spelling(
 
 /// Whether a field of type `ty` can take the value unchanged, or as [`widened`] returns it.
 ///
-/// The common pairs are tested first, which is faster than a jump table.
+/// The common combinations of value and type are tested first, which is faster than one `match`
+/// over all of them.
 #[inline(always)]
 pub(crate) fn fits_or_widens(value: &Value, ty: &Type) -> bool {
     match ty {
@@ -127,7 +129,8 @@ fn fits_otherwise(value: &Value, ty: &Type) -> bool {
     }
 }
 
-/// A value that [`fits_or_widens`], with an integer converted for a `double` field.
+/// Copies a value that [`fits_or_widens`] accepts, converting an integer if the field is a
+/// `double`.
 #[inline(always)]
 pub(crate) fn widened(value: &Value, ty: &Type) -> Value {
     match (ty, value) {
@@ -156,7 +159,8 @@ pub(crate) fn spells_null(text: &str) -> bool {
 /// Whether the text stands for a failed measurement, as `NaN`, `error` and `#DIV/0!` do.
 fn is_marker(text: &str) -> bool {
     let text = text.trim();
-    // A spreadsheet's errors, such as `#DIV/0!` and `#N/A`, have other words in each language.
+    // Recognise a spreadsheet's errors, such as `#DIV/0!` and `#N/A`, mainly by their punctuation,
+    // since their words differ between languages.
     let is_spreadsheet_error = text.strip_prefix('#').is_some_and(|rest| {
         rest.ends_with(['!', '?', '#']) || is_one_of(&["n/a", "nv", "n/d", "n/b"], rest)
     });
@@ -169,12 +173,14 @@ fn is_one_of(words: &[&str], text: &str) -> bool {
     words.iter().any(|word| word.eq_ignore_ascii_case(text))
 }
 
+/// Whether the number is in the range of an `int` field, which has 32 bits.
 pub(crate) fn fits_int(number: i64) -> bool {
     i32::try_from(number).is_ok()
 }
 
-/// For ambiguous text such as `1,234`, its cell and a parser with the decimal mark that the
-/// reading's `shape` records. `None` for other values, or if no mark is recorded.
+/// Prepares ambiguous text such as `1,234` for parsing: returns it as a cell, and a parser with the
+/// decimal mark that the reading's `shape` records. `None` for other values, or if no mark is
+/// recorded.
 pub(crate) fn with_known_mark<'v>(
     value: &'v Value,
     shape: &Shape,

@@ -28,6 +28,7 @@ pub(crate) struct DecimalMarks {
 
 /// The meaning of an ambiguous number such as `1,234`.
 pub(crate) struct ResolvedNumber {
+    /// Whether the input's decimal mark is the comma, rather than the point.
     pub(crate) has_decimal_comma: bool,
     /// Whether the text already reads correctly with a decimal point, so that no mark need be
     /// recorded with the reading.
@@ -46,10 +47,12 @@ impl DecimalMarks {
         cell.syntax == Syntax::Untyped || self.given.is_some() && cell.syntax == Syntax::String
     }
 
+    /// Whether the user has set the decimal mark.
     pub(crate) fn is_given(&self) -> bool {
         self.given.is_some()
     }
 
+    /// Forgets the marks that were learned for the columns.
     pub(crate) fn reset(&mut self) {
         self.by_column.clear();
     }

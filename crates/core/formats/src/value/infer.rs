@@ -14,12 +14,14 @@ use crate::cell::{Cell, NULL_TEXTS, Syntax};
 use crate::json::document::array_items;
 use crate::json::scalar::{Content, Scalar};
 
-/// Deeper arrays stay JSON text, which a schema can still read as an array.
+/// The deepest nesting of arrays that becomes a list. Deeper arrays stay JSON text, which a schema
+/// can still read as an array.
 const MAX_LIST_DEPTH: usize = 16;
 
 /// The lengths of the strings that are interned. Shorter ones are stored inline, and longer ones
 /// seldom repeat.
 const INTERNED_TEXT_BYTES: std::ops::Range<usize> = 15..128;
+/// The most slots that the cache of interned strings grows to.
 const MAX_INTERNED: usize = 1 << 14;
 
 /// From this magnitude on, a double cannot represent every integer.
@@ -47,13 +49,14 @@ pub(crate) struct TypeInference {
     /// A cache of recent strings, one in each hash slot, so that a repeated address or name is not
     /// allocated again.
     texts: Vec<Text>,
-    /// How many strings were not found in `texts`. It decides when that grows.
+    /// How many lookups in `texts` have missed. The cache grows when this reaches its size.
     misses: usize,
     /// A reused buffer for formatting a number.
     formatted: String,
 }
 
 impl TypeInference {
+    /// Infers a cell's value.
     #[inline]
     pub(crate) fn value(&mut self, cell: &Cell<'_>) -> Value {
         self.value_at(cell, 0)
@@ -138,8 +141,8 @@ impl TypeInference {
     }
 }
 
-/// The value of a JSON number. `None` for one that would lose digits, such as a SIM card's number,
-/// which stays text.
+/// The value of a JSON number. `None` if conversion would lose digits, as for a 20-digit
+/// identifier, which must then stay text.
 #[inline]
 pub(crate) fn json_number(text: &str) -> Option<Value> {
     if let Some(number) = number::plain_integer(text).filter(|_| text != "-0") {

@@ -1,4 +1,5 @@
-//! Cells to values: converted to a field's type, or inferred without one.
+//! Turns cells into values: converts them to a field's type, or infers a type if there is no
+//! schema.
 
 pub(crate) mod convert;
 pub(crate) mod decimal_marks;

@@ -16,7 +16,9 @@ const GROUP_SEPARATORS: [char; 6] = [' ', '\u{a0}', '\u{2009}', '\u{202f}', '\''
 
 /// Parses numbers, and learns the input's decimal mark from the unambiguous ones.
 pub(crate) struct NumberParser {
+    /// The input's decimal mark, once it is set or learned.
     mark: Option<DecimalMark>,
+    /// Whether `mark` was set from the start, rather than learned.
     is_mark_given: bool,
     /// Whether `1.234` is ambiguous while the mark is unknown, as in CSV with semicolons. Otherwise
     /// it has a decimal point.
@@ -48,8 +50,7 @@ impl NumberParser {
         cell.syntax == Syntax::Number || self.mark == Some(DecimalMark::Point)
     }
 
-    /// The cell's number in its standard spelling, that of programming languages, such as
-    /// `-1234.5e3`.
+    /// Rewrites the cell's number as a programming language would spell it, such as `-1234.5e3`.
     pub(crate) fn standardize<'a>(&mut self, cell: &'a Cell<'_>) -> Result<Cow<'a, str>, Fault> {
         if cell.syntax == Syntax::Number {
             return Ok(Cow::Borrowed(&cell.text));
@@ -124,6 +125,7 @@ pub(crate) fn plain_integer(text: &str) -> Option<i64> {
     atoi_simd::parse::<_, false, false>(text.as_bytes()).ok()
 }
 
+/// Parses a double. `None` for invalid text, NaN and the infinities.
 #[inline]
 pub(crate) fn finite_double(text: &str) -> Option<f64> {
     text.parse().ok().filter(|number: &f64| number.is_finite())
@@ -163,7 +165,8 @@ pub(crate) fn unambiguous_mark(cell: &Cell<'_>) -> Option<DecimalMark> {
 /// The mark in an ambiguous number such as `1,234`, where it may also be a thousands separator.
 /// `None` for any other text.
 pub(crate) fn ambiguous_mark(text: &str) -> Option<DecimalMark> {
-    // A quick exit for most cells: an ambiguous mark follows at most a sign and three digits.
+    // A quick exit for most cells: in an ambiguous number, the point or comma comes after at most a
+    // sign and three digits.
     text.trim_start().bytes().take(7).find(|byte| b".,".contains(byte))?;
     let digits = without_unit(text.trim()).0.trim_start_matches(['-', '−', '+']);
     if is_ambiguous_number(digits) { implied_mark(digits) } else { None }
@@ -172,7 +175,8 @@ pub(crate) fn ambiguous_mark(text: &str) -> Option<DecimalMark> {
 /// Splits text into its number and the unit that follows it, if any.
 #[inline]
 fn without_unit(text: &str) -> (&str, Option<Unit>) {
-    // Only a few units end in a digit, as `m3` does.
+    // Skip the search for a unit in text that starts with a letter or ends in a digit. Only a few
+    // units, such as `m3`, end in a digit.
     let may_have_unit = !text.starts_with(char::is_alphabetic)
         && (!text.ends_with(|c: char| c.is_ascii_digit())
             || ["m2", "m3", "s2"].iter().any(|end| text.ends_with(end)));
@@ -180,7 +184,8 @@ fn without_unit(text: &str) -> (&str, Option<Unit>) {
     split.map_or((text, None), |(number, unit)| (number, Some(unit)))
 }
 
-/// Whether the one point or comma could be a decimal mark or a thousands separator, as in `1,234`.
+/// Whether the number's only point or comma could be either a decimal mark or a thousands
+/// separator, as in `1,234`.
 fn is_ambiguous_number(digits: &str) -> bool {
     digits.split_once(['.', ',']).is_some_and(|(before, after)| {
         matches!((before.len(), after.len()), (1..=3, 3))
@@ -190,8 +195,8 @@ fn is_ambiguous_number(digits: &str) -> bool {
     })
 }
 
-/// The decimal mark that the digits imply: the last point or comma, unless that character repeats
-/// and so separates thousands.
+/// The decimal mark that the digits imply: the last point or comma. If that character repeats, it
+/// separates thousands, and the mark is the other one.
 fn implied_mark(digits: &str) -> Option<DecimalMark> {
     let last = digits.chars().rfind(|c| matches!(c, '.' | ','))?;
     let groups_thousands = digits.matches(last).count() > 1;

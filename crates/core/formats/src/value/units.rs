@@ -5,6 +5,7 @@
 
 use portent_event::Text;
 
+/// The metric prefixes, in lower case.
 const PREFIXES: [&str; 13] =
     ["n", "µ", "μ", "u", "m", "c", "d", "h", "k", "g", "t", "kilo", "milli"];
 
@@ -38,9 +39,12 @@ const QUANTITIES: [(&str, &[&str], &[&str]); 26] = [
     ("voltage", &["v", "volt", "volts"], &["vac", "vdc"]),
     ("volume", &["l", "m³", "m3", "liter", "liters", "litre", "litres"], &["gal", "ft³", "ft3"]),
 ];
+/// The units of duration that take no prefix.
 const DURATIONS: [&str; 10] =
     ["min", "mins", "minutes", "h", "hr", "hrs", "hours", "d", "day", "days"];
+/// The units of length that take no prefix.
 const LENGTHS: [&str; 8] = ["in", "inch", "inches", "ft", "feet", "yd", "mi", "miles"];
+/// The units of temperature.
 const TEMPERATURES: [&str; 4] = ["c", "f", "k", "kelvin"];
 
 /// Other spellings of the temperature units.
@@ -49,11 +53,12 @@ const SYNONYMS: [(&str, [&str; 7]); 2] = [
     ("f", ["°f", "ºf", "℉", "degf", "degreesf", "fahrenheit", "fah"]),
 ];
 
-/// After a number, these letters more likely mean a multiple or a hemisphere than a unit.
+/// After a number, these letters more likely mean a multiplier (`5k`) or a hemisphere (`33.9 S`)
+/// than a unit.
 const NOT_UNITS: [&str; 4] = ["k", "M", "G", "S"];
 
-/// Longer text is not a unit.
-const MAX_BYTES: usize = 24;
+/// The longest text that is tried as a unit.
+const MAX_UNIT_BYTES: usize = 24;
 
 /// A recognised unit.
 #[derive(Clone, Debug)]
@@ -69,7 +74,7 @@ pub(crate) struct Unit {
 
 impl Unit {
     pub(crate) fn parse(written: &str) -> Option<Self> {
-        if written.len() > MAX_BYTES {
+        if written.len() > MAX_UNIT_BYTES {
             return None;
         }
         let lower = written.to_lowercase().replace(char::is_whitespace, "");
@@ -80,7 +85,7 @@ impl Unit {
             let below = below.trim_start_matches("100").trim_end_matches(['²', '2']);
             Some((if above == "1" { "" } else { quantity_of(above)? }, quantity_of(below)?))
         })?;
-        // Letter case is all that tells mega from milli.
+        // Keep the written case for units such as `MW`, since only the case tells mega from milli.
         let is_mega = written.starts_with('M') && ["mw", "mwh", "mva", "mpa"].contains(&symbol);
         let symbol = if is_mega { written.into() } else { symbol.into() };
         Some(Self { quantity, symbol, written: written.into() })
@@ -91,6 +96,7 @@ impl Unit {
         self.quantity == other.quantity && self.symbol != other.symbol
     }
 
+    /// Whether both units measure the same quantity, such as power.
     pub(crate) fn has_quantity_of(&self, other: &Self) -> bool {
         self.quantity == other.quantity
     }
@@ -115,7 +121,8 @@ pub(crate) fn split_off(text: &str) -> Option<(&str, Unit)> {
     let (number, written) = (number.trim_end(), written.trim_end());
     // A `W` after four or more decimal places marks a western longitude, not watts.
     let is_west = written == "W" && number.rsplit_once('.').is_some_and(|(_, it)| it.len() >= 4);
-    // Dashboards write thousands as `1.20 K`, and little is measured below 100 kelvin.
+    // A `K` means thousands rather than kelvin if no space precedes it, or if the number is below
+    // 100, as in a dashboard's `1.20 K`.
     let is_thousands =
         written == "K" && (!is_spaced || number.find(['.', ',']).unwrap_or(number.len()) < 3);
     if NOT_UNITS.contains(&written) || is_west || is_thousands {

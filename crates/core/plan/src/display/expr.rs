@@ -16,7 +16,8 @@ use crate::program::Program;
 use crate::rule::{MatchSpec, Rule};
 use crate::window::Prior;
 
-/// Names by slot. A slot that has no name is printed as `$slot`.
+/// The display name of each slot of a row. A slot that has no name is printed as its number, as in
+/// `$3`.
 #[derive(Clone, Default)]
 pub(super) struct Names(BTreeMap<usize, String>);
 
@@ -29,7 +30,8 @@ impl Names {
         Self(fields.iter().map(|field| field.name.clone()).enumerate().collect())
     }
 
-    /// Names the slots that `bindings` fill from the fields of `source` as `tag.field`.
+    /// Gives the name `tag.field` to each slot that `bindings` fill. `source` has the names of the
+    /// fields that they copy.
     pub(super) fn bind(&mut self, tag: &str, source: &Self, bindings: &[Binding]) {
         for Binding { field, slot } in bindings {
             let name = field.map_or(tag.to_owned(), |it| format!("{tag}.{}", source.get(it)));
@@ -43,18 +45,18 @@ impl Names {
 pub(super) struct ExprPrinter<'p> {
     pub(super) program: &'p Program,
     pub(super) rule: &'p Rule,
-    /// The names for [`Op::Field`].
+    /// The names of the slots that [`Op::Field`] reads.
     pub(super) fields: Names,
-    /// The names for [`Op::Bound`].
+    /// The names of the slots that [`Op::Bound`] reads.
     pub(super) bound: Names,
-    /// The names for [`Op::LookupField`].
+    /// The names of the slots that [`Op::LookupField`] reads.
     found: Names,
     /// The accumulators that [`Op::Aggregate`] refers to, each with its printed arguments.
     pub(super) accumulators: Vec<(&'p AccumulatorSpec, String)>,
 }
 
 impl<'p> ExprPrinter<'p> {
-    /// A printer for expressions on the rows that the rule's matching gives.
+    /// A printer for expressions on the rows that the rule's [`MatchSpec`] produces.
     pub(super) fn new(program: &'p Program, rule: &'p Rule) -> Self {
         let (fields, bound, found, accumulators) = Default::default();
         let mut printer = Self { program, rule, fields, bound, found, accumulators };
@@ -64,16 +66,18 @@ impl<'p> ExprPrinter<'p> {
         printer
     }
 
-    /// A copy of the printer that names [`Op::Field`] slots by `fields`.
+    /// A copy of the printer that uses `fields` as the names of the [`Op::Field`] slots.
     pub(super) fn on(&self, fields: Names) -> Self {
         Self { fields, ..self.clone() }
     }
 
+    /// The names of an event type's fields.
     pub(super) fn event_names(&self, ty: EventType) -> Names {
         Names::of_fields(&self.program.schemas[ty].fields)
     }
 
-    /// Names the slot of each earlier row's value as a call, such as `prior(1, x)`.
+    /// Names each slot that holds a value from an earlier row after the call that reads it, such as
+    /// `prior(1, x)`.
     pub(super) fn name_priors(&mut self, function: &str, priors: &[Prior]) {
         for Prior { back, value, slot } in priors {
             self.fields.0.insert(*slot, format!("{function}({back}, {})", self.expr(value)));
@@ -102,13 +106,14 @@ impl<'p> ExprPrinter<'p> {
         self.store_rule(store.id).map(names).unwrap_or_default()
     }
 
-    /// Names the fields of a row that is looked up as `row.field`, to tell them from the rule's own.
+    /// The names of the slots of a row found in `store`, in the form `row.field`, which tells them
+    /// from the rule's own fields.
     fn found_names(&self, store: &StoreRef) -> Names {
         let names = self.store_names(store).0.into_iter();
         Names(names.map(|(slot, name)| (slot, format!("row.{name}"))).collect())
     }
 
-    /// The equalities by which a store's index is searched for `key`.
+    /// Prints a search of a store's index for `key`, as one equality for each part of the key.
     pub(super) fn index_terms(&self, store: &StoreRef, index: usize, key: &[Expr]) -> Vec<String> {
         let own = self.store_rule(store.id).and_then(|rule| rule.stores.own.as_ref());
         let parts = own.and_then(|own| own.indexes.get(index)).into_iter().flatten();
@@ -117,7 +122,7 @@ impl<'p> ExprPrinter<'p> {
         parts.zip(key).map(term).collect()
     }
 
-    /// The names of the slots of the rows that the rule's matching gives.
+    /// The names of the slots of the rows that the rule's [`MatchSpec`] produces.
     fn row_names(&self) -> Names {
         let Rule { inputs, matching, output, text, .. } = self.rule;
         let mut names = Names::default();
@@ -163,8 +168,8 @@ impl<'p> ExprPrinter<'p> {
         names
     }
 
-    /// The names of the parts of a rule's key. In a context whose partitions begin and end, they
-    /// are those of the context's store, then the partition's id and its row.
+    /// The names of the parts of a rule's key. In a context whose partitions begin and end, the key
+    /// is that of the context's store, then the partition's id, then the partition's values.
     fn key_names(&self, rule: &Rule) -> Vec<String> {
         let store = rule.stores.context.as_ref().and_then(|it| self.store_rule(it.id));
         let Some(store) = store else { return rule.key_fields().to_vec() };
@@ -177,6 +182,7 @@ impl<'p> ExprPrinter<'p> {
         Vec::from_iter(exprs.into_iter().map(|expr| self.expr(expr))).join(", ")
     }
 
+    /// Prints conditions, joined by `and`.
     pub(super) fn conjunction(&self, conditions: &[Expr]) -> String {
         self.infix(conditions, " and ", if conditions.len() > 1 { 2 } else { 0 })
     }
@@ -195,6 +201,7 @@ impl<'p> ExprPrinter<'p> {
         self.infix(std::slice::from_ref(expr), "", 4)
     }
 
+    /// Prints an expression.
     pub(super) fn expr(&self, expr: &Expr) -> String {
         let args = &expr.args[..];
         let infix = |symbol: &str| self.infix(args, &format!(" {symbol} "), precedence(expr));
@@ -276,7 +283,7 @@ impl<'p> ExprPrinter<'p> {
         }
     }
 
-    /// Prints what an accumulator takes from each row, as the arguments of an aggregate.
+    /// Prints the arguments of an aggregate call, such as `distinct x, filter: y > 0`.
     pub(super) fn accumulated(&self, spec: &AccumulatorSpec) -> String {
         let distinct = if spec.distinct { "distinct " } else { "" };
         let value = if is_true(&spec.value) { "*".to_owned() } else { self.expr(&spec.value) };
@@ -287,8 +294,8 @@ impl<'p> ExprPrinter<'p> {
         format!("{distinct}{value}{extras}")
     }
 
-    /// Prints a call such as `avg(x)`. `value` is its printed argument, and `index` that of `first`
-    /// or `last`.
+    /// Prints a call such as `avg(x)`. `value` is its printed argument, and `index` is the optional
+    /// second argument of `first` or `last`.
     fn aggregate(
         &self,
         spec: &AccumulatorSpec,
@@ -364,10 +371,12 @@ fn is_widening(cast: &Expr) -> bool {
     )
 }
 
+/// Whether the expression is the constant `true`.
 pub(super) fn is_true(expr: &Expr) -> bool {
     expr.as_const().and_then(Value::as_bool) == Some(true)
 }
 
+/// Prints a value as an EPL literal.
 fn literal(value: &Value) -> String {
     match (value.as_str(), value.as_list()) {
         (Some(text), _) => format!("'{}'", text.escape_debug()),

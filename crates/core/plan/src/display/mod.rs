@@ -44,6 +44,7 @@ impl<'p> TreePrinter<'p> {
         self.lines.push(format!("{}{title}{colon}{}", "  ".repeat(depth), details.join("; ")));
     }
 
+    /// Adds the lines for a whole rule.
     fn rule(&mut self, rule: &'p Rule) {
         let placement = match &rule.placement {
             Placement::Stateless => "stateless".to_owned(),
@@ -88,8 +89,8 @@ impl<'p> TreePrinter<'p> {
         }
     }
 
-    /// The title and the details of each operator that follows matching, in reverse order of
-    /// execution. An operator with no details is not in use.
+    /// The title and the details of each operator that runs after the rule's [`MatchSpec`], last
+    /// operator first. An operator with no details is not in use.
     fn pipeline(
         &self,
         Rule { matching, windowing, output, .. }: &'p Rule,
@@ -208,6 +209,7 @@ impl<'p> TreePrinter<'p> {
         }
     }
 
+    /// Adds the lines for a `CONDITION` and its steps.
     fn steps(&mut self, depth: usize, Steps { steps, links, within, .. }: &Steps) {
         let links = Vec::from_iter(links.iter().map(|(_, condition)| condition.clone()));
         let links = labelled("where", self.exprs.conjunction(&links));
@@ -219,6 +221,7 @@ impl<'p> TreePrinter<'p> {
         }
     }
 
+    /// Adds the lines for a join or an `on` statement, and for its sides.
     fn join(&mut self, depth: usize, join: &'p Join) {
         let exprs = self.exprs.clone();
         let assign = |name: &str, value| format!("{name} = {}", exprs.expr(value));
@@ -318,6 +321,7 @@ impl<'p> TreePrinter<'p> {
     }
 }
 
+/// Prints each part of an output clause. A part that is absent is an empty string.
 fn output_clause(exprs: &ExprPrinter, clause: &OutputClause) -> [String; 7] {
     let interval = |interval| match interval {
         OutputInterval::Rows(count) => format!("{count} events"),
@@ -370,6 +374,7 @@ fn buffer(exprs: &ExprPrinter, WindowBuffer { policies, batch }: &WindowBuffer) 
     if text.is_empty() { "#keepall".to_owned() } else { text }
 }
 
+/// Prints sort keys as in an `order by`.
 fn sort_keys(exprs: &ExprPrinter, keys: &[SortKey]) -> String {
     let key = |key: &SortKey| exprs.expr(&key.value) + &flag(" desc", key.descending);
     Vec::from_iter(keys.iter().map(key)).join(", ")
@@ -390,17 +395,17 @@ fn period(period: Period) -> String {
     format!("{} {unit}", ms / unit_ms)
 }
 
-/// `label text`, or nothing if the text is empty.
+/// Returns `label` followed by `text`, or an empty string if `text` is empty.
 fn labelled(label: &str, text: String) -> String {
     if text.is_empty() { text } else { format!("{label} {text}") }
 }
 
-/// `label value`, or nothing if there is no value.
+/// Returns `label` followed by `value`, or an empty string if there is no value.
 fn optional(label: &str, value: Option<impl Display>) -> String {
     value.map(|value| format!("{label} {value}")).unwrap_or_default()
 }
 
-/// `label`, or nothing if the flag is not set.
+/// Returns `label` if `is_set`, and otherwise an empty string.
 fn flag(label: &str, is_set: bool) -> String {
     if is_set { label.to_owned() } else { String::new() }
 }

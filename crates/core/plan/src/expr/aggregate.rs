@@ -21,7 +21,7 @@ pub struct AccumulatorSpec {
     pub filter: Option<Expr>,
     /// Whether equal values count once.
     pub distinct: bool,
-    /// Whether rows stay counted after they leave the window.
+    /// Whether rows stay counted after they leave the window, as in `countever`.
     pub ever: bool,
 }
 
@@ -101,6 +101,7 @@ pub enum RemovalOrder {
     OldestFirst,
     /// Any row that has entered may leave next.
     AnyOrder,
-    /// Rows are removed by value: in an outer join, a row that leaves may never have entered.
+    /// Any row may leave, and it is identified by its values. An outer join needs this, since it
+    /// may retract a row that it never inserted.
     ByValue,
 }

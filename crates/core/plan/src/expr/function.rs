@@ -23,7 +23,7 @@ pub enum CallForm {
     Method,
 }
 
-/// A scalar function: a reference to its entry in the table.
+/// A scalar function: a reference to its entry in the table `FUNCTIONS`.
 #[derive(Clone, Copy)]
 pub struct Function(&'static Definition);
 
@@ -32,24 +32,25 @@ struct Definition {
     form: CallForm,
     name: &'static str,
     signature: Signature,
-    /// Computes the result from arguments of the signature's types. `None` is null.
+    /// Computes the result from arguments of the signature's types. Returns `None` for null.
     body: fn(&[Value]) -> Option<Value>,
 }
 
 /// The types of a function's arguments and result.
 pub enum Signature {
-    /// Arguments of these types, and a result of that type.
+    /// The types of the arguments, and the type of the result.
     Fixed(&'static [Type], Type),
-    /// This many numbers of one common type, which is also the result's.
+    /// The arguments are this many numbers of one common type, which is also the result's.
     Numbers(usize),
-    /// Two or more values of one common type, which is also the result's.
+    /// The arguments are two or more values of one common type, which is also the result's.
     SameType,
-    /// One list. The result has the given type, or with `None` the type of the items.
+    /// The argument is one list. The result has the given type, or with `None` the type of the
+    /// items.
     List(Option<Type>),
-    /// Two lists of numbers and a double. The result is a double.
+    /// The signature of `pattern_distance`: two lists of numbers and a double, giving a double.
     Series,
-    /// A position given as arguments of these types, then a polygon as a list of numbers; and the
-    /// result's type.
+    /// The arguments are a position, given as values of the listed types, and then a polygon as a
+    /// list of numbers. The second field is the result's type.
     Geofence(&'static [Type], Type),
 }
 
@@ -67,6 +68,7 @@ impl Signature {
     }
 }
 
+/// Builds an entry of [`FUNCTIONS`].
 const fn define(
     form: CallForm,
     name: &'static str,
@@ -98,6 +100,7 @@ macro_rules! text_method {
     (@type $arg:ident) => { Text };
 }
 
+/// Every scalar function of EPL. Overloads have an entry each.
 static FUNCTIONS: &[Definition] = &[
     define(Plain, "coalesce", SameType, |a| a.iter().find(|value| !value.is_null()).cloned()),
     define(Plain, "min", SameType, least),
@@ -188,7 +191,7 @@ impl Function {
         Self::all(form).find(|function| function.name() == name).expect("it is in the table")
     }
 
-    /// The name, without `Math.` or a receiver.
+    /// The function's bare name, such as `abs` for `Math.abs`.
     pub fn name(self) -> &'static str {
         self.0.name
     }
@@ -214,7 +217,7 @@ impl Function {
         format!("{}({})", self.name(), written.join(", "))
     }
 
-    /// Applies the function. `ty` is the result's type, and `None` is null.
+    /// Applies the function. `ty` is the result's type. Returns `None` for null.
     pub(crate) fn call(self, ty: &Type, args: &[Value]) -> Option<Value> {
         Some(match (self.0.body)(args)? {
             Value::Int(number) => wrap_to_type(number, ty).into(),
@@ -264,6 +267,7 @@ fn java_len(text: &str) -> i64 {
     text.encode_utf16().count() as i64
 }
 
+/// The result of Java's `String.hashCode`.
 fn java_hash(text: &str) -> i64 {
     text.encode_utf16()
         .fold(0_i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()))

@@ -8,8 +8,8 @@ const EARTH_RADIUS_KM: f64 = 6371.0088;
 /// exactly on a slanted edge.
 const ON_EDGE_DEGREES: f64 = 1e-9;
 
-/// The longest part of an edge that is searched at once for its nearest point. A longer one may
-/// come near a point twice, which would mislead the search.
+/// Longer edges are cut into pieces of this length before the search for their nearest point. The
+/// search needs the distance to have a single minimum, and along a long edge it may have two.
 const MAX_PIECE_DEGREES: f64 = 5.0;
 
 /// Iterations of the search for an edge's nearest point. They narrow it down to a few millimetres.
@@ -25,7 +25,8 @@ pub(super) struct LatLon {
 /// Three or more corners, the last of which is joined to the first.
 pub(super) struct Polygon(Vec<LatLon>);
 
-/// A line that is straight in degrees. Its longitudes do not wrap, so they may be out of range.
+/// A polygon's edge: a straight line in latitude and longitude, not a great circle. Its longitudes
+/// do not wrap at 180 degrees, so they may be out of range.
 #[derive(Clone, Copy)]
 struct Edge(LatLon, LatLon);
 
@@ -108,8 +109,8 @@ impl Polygon {
             // An edge of exactly 180 degrees is as long either way, so it keeps its written
             // direction.
             let span = if written.abs() > 180.0 { written - whole_turns(written) } else { written };
-            // Compute the end from its own corner. Adding the span would round, and two edges could
-            // then disagree about the corner that they share.
+            // Compute the end's longitude from the corner `to` itself. Adding `span` to the start
+            // would round, and two edges could then disagree about the corner that they share.
             let end = east(to) + whole_turns(east(from) + span - east(to));
             Edge(LatLon { lon: east(from), ..*from }, LatLon { lon: end, ..*to })
         })
@@ -136,6 +137,7 @@ impl Edge {
         (self.1.lat - self.0.lat).hypot(self.1.lon - self.0.lon)
     }
 
+    /// Whether `point` lies on the edge, to within [`ON_EDGE_DEGREES`].
     fn touches(self, point: LatLon) -> bool {
         let Self(from, to) = self;
         let (north, east) = (to.lat - from.lat, to.lon - from.lon);
@@ -161,12 +163,14 @@ impl Edge {
     /// The distance from `point` to the nearest point of the edge. The edge is no great circle, so
     /// there is no formula, and a golden-section search narrows it down.
     fn km_from(self, point: LatLon) -> f64 {
-        const GOLDEN: f64 = 0.618_033_988_749_895;
+        const INVERSE_GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
         let km = |share| great_circle_km(point, self.at(share));
-        // `best` lies between the two ends, and nearer to `near`.
-        let (mut near, mut far, mut best, mut least) = (1.0, 0.0, GOLDEN, km(GOLDEN));
+        // `near`, `far` and `best` are fractions of the edge. The minimum lies between `near` and
+        // `far`. `best` is the best point so far, at `least` km, and is closer to `near`.
+        let (mut near, mut far, mut best, mut least) =
+            (1.0, 0.0, INVERSE_GOLDEN_RATIO, km(INVERSE_GOLDEN_RATIO));
         for _ in 0..SEARCH_STEPS {
-            let probe = far + GOLDEN * (best - far);
+            let probe = far + INVERSE_GOLDEN_RATIO * (best - far);
             let distance = km(probe);
             if distance < least {
                 (near, best, least) = (best, probe, distance);
@@ -182,7 +186,9 @@ impl Edge {
 mod tests {
     use super::*;
 
-    const DEGREE_KM: f64 = 111.195_08;
+    /// The length of one degree of a great circle.
+    const KM_PER_DEGREE: f64 = 111.195_08;
+    /// A square polygon, as alternating latitudes and longitudes.
     const SQUARE: [f64; 8] = [0.0, 0.0, 0.0, 10.0, 10.0, 10.0, 10.0, 0.0];
     /// A polygon that crosses the 180th meridian.
     const PACIFIC: [f64; 8] = [-10.0, 170.0, -10.0, -170.0, 10.0, -170.0, 10.0, 170.0];
@@ -201,7 +207,7 @@ mod tests {
     /// Asserts which points the polygon contains, with its corners in either order, and with the
     /// first repeated at the end.
     #[track_caller]
-    fn assert_divides(numbers: &[f64], inside: &[(f64, f64)], outside: &[(f64, f64)]) {
+    fn assert_containment(numbers: &[f64], inside: &[(f64, f64)], outside: &[(f64, f64)]) {
         let reversed: Vec<_> = numbers.chunks(2).rev().flatten().copied().collect();
         for numbers in [numbers, &reversed, &[numbers, &numbers[..2]].concat()] {
             let fence = fence(numbers).unwrap();
@@ -221,9 +227,9 @@ mod tests {
     }
 
     #[test]
-    fn known_distances() {
-        assert_km(great_circle_km(at(0.0, 0.0), at(90.0, 0.0)), 90.0 * DEGREE_KM);
-        assert_km(great_circle_km(at(0.0, 179.5), at(0.0, -179.5)), DEGREE_KM);
+    fn great_circle_distances_match_known_values() {
+        assert_km(great_circle_km(at(0.0, 0.0), at(90.0, 0.0)), 90.0 * KM_PER_DEGREE);
+        assert_km(great_circle_km(at(0.0, 179.5), at(0.0, -179.5)), KM_PER_DEGREE);
         let london_to_paris = great_circle_km(at(51.5074, -0.1278), at(48.8566, 2.3522));
         assert_eq!(london_to_paris.round(), 344.0);
     }
@@ -244,42 +250,43 @@ mod tests {
     fn corners_and_edges_are_inside() {
         let inside = [(5., 5.), (0., 0.), (10., 10.), (0., 5.), (10., 5.), (5., 0.), (5., 10.)];
         let outside = [(-1., 0.), (-1., 10.), (11., 0.), (0., 11.), (5., -1e-7), (5., -175.)];
-        assert_divides(&SQUARE, &inside, &outside);
+        assert_containment(&SQUARE, &inside, &outside);
         let triangle = [0.1, 0.1, 0.4, 0.7, 0.1, 0.7];
-        assert_divides(&triangle, &[(0.2, 0.3), (0.3, 0.5)], &[(0.2001, 0.3), (0.0, 0.1)]);
+        assert_containment(&triangle, &[(0.2, 0.3), (0.3, 0.5)], &[(0.2001, 0.3), (0.0, 0.1)]);
     }
 
     #[test]
-    fn a_hollow_is_outside() {
+    fn the_notch_of_a_concave_polygon_is_outside() {
         let inside = [(2., 0.5), (2., 2.5), (0.5, 1.), (0.5, 2.), (1., 1.5)];
-        assert_divides(&U, &inside, &[(2., 1.5), (3., 1.5), (-1., 1.), (-1., 2.)]);
+        assert_containment(&U, &inside, &[(2., 1.5), (3., 1.5), (-1., 1.), (-1., 2.)]);
     }
 
     #[test]
-    fn edges_go_the_shorter_way_round() {
+    fn edges_go_the_shorter_way_round_the_globe() {
         let inside = [(0., 180.), (0., -180.), (0., 175.), (0., -175.), (0., 185.), (10., 180.)];
-        assert_divides(&PACIFIC, &inside, &[(0., 0.), (0., 169.), (0., -169.), (-11., 180.)]);
+        assert_containment(&PACIFIC, &inside, &[(0., 0.), (0., 169.), (0., -169.), (-11., 180.)]);
         let half = [0., -90., 0., 90., 10., 90., 10., -90.];
-        assert_divides(&half, &[(5., 0.), (5., 90.)], &[(5., 180.), (-5., 90.), (-5., -90.)]);
+        assert_containment(&half, &[(5., 0.), (5., 90.)], &[(5., 180.), (-5., 90.), (-5., -90.)]);
     }
 
     #[test]
-    fn a_ring_holds_the_nearer_pole() {
+    fn a_polygon_around_the_globe_contains_the_nearer_pole() {
         let (north, south) = ([(90., 0.), (85., 120.)], [(-90., 0.), (-85., 120.)]);
-        assert_divides(&[80., 0., 80., 120., 80., -120.], &north, &[(79., 0.), south[0]]);
-        assert_divides(&[-80., 0., -80., 120., -80., -120.], &south, &[(-79., 0.), north[0]]);
+        assert_containment(&[80., 0., 80., 120., 80., -120.], &north, &[(79., 0.), south[0]]);
+        assert_containment(&[-80., 0., -80., 120., -80., -120.], &south, &[(-79., 0.), north[0]]);
     }
 
     #[test]
     fn the_distance_is_to_the_nearest_edge_or_corner() {
         let km = |numbers: &[f64], lat, lon| fence(numbers).unwrap().km_from(at(lat, lon));
-        assert_km(km(&SQUARE, -1.0, 3.3), DEGREE_KM);
-        assert_km(km(&SQUARE, 10.00001, 7.1), 0.00001 * DEGREE_KM);
+        assert_km(km(&SQUARE, -1.0, 3.3), KM_PER_DEGREE);
+        assert_km(km(&SQUARE, 10.00001, 7.1), 0.00001 * KM_PER_DEGREE);
         assert_km(km(&SQUARE, -3.0, -4.0), great_circle_km(at(-3.0, -4.0), at(0.0, 0.0)));
-        assert_km(km(&U, 1.1, 1.5), 0.1 * DEGREE_KM);
-        assert_km(km(&PACIFIC, 12.0, 180.0), 2.0 * DEGREE_KM);
-        assert_km(km(&PACIFIC, 0.0, -160.0), 10.0 * DEGREE_KM);
-        // The shortest way to a north-south edge is not due west.
+        assert_km(km(&U, 1.1, 1.5), 0.1 * KM_PER_DEGREE);
+        assert_km(km(&PACIFIC, 12.0, 180.0), 2.0 * KM_PER_DEGREE);
+        assert_km(km(&PACIFIC, 0.0, -160.0), 10.0 * KM_PER_DEGREE);
+        // On a sphere, the shortest way to a north-south edge is not due west, so expect the
+        // cross-track distance.
         let across = (60_f64.to_radians().cos() * 30_f64.to_radians().sin()).asin();
         assert_km(km(&[0., 0., 80., 0., 40., -20.], 60.0, 30.0), across * EARTH_RADIUS_KM);
     }

@@ -7,23 +7,24 @@ use crate::expr::aggregate::{AccumulatorSpec, AggregateFunction};
 pub struct StoreRef {
     /// The store's number in the program. An edit to the rules may change it.
     pub id: usize,
-    /// A name that survives edits: the declared name, or a number within the statement.
+    /// A name for the store that survives edits to the rules: its declared name, or else its number
+    /// within its statement.
     pub label: String,
-    /// How many leading parts of the using rule's key select the store's state.
+    /// How many leading parts of the referring rule's key make up the store's own key.
     pub key_prefix_len: usize,
 }
 
-/// Finds a store's rows by an index. The expression's arguments are the parts of the key, a
-/// condition on each row found, and then any that the [`LookupForm`] takes.
+/// Finds a store's rows by an index. The expression's arguments are the parts of the index key,
+/// then a condition on each row found, and then any further arguments of the [`LookupForm`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Lookup {
     /// The store that is searched.
     pub store: StoreRef,
     /// The number of the index in [`Store::indexes`](crate::Store::indexes).
     pub index: usize,
-    /// How many of the arguments are parts of the key.
+    /// How many of the expression's leading arguments are parts of the index key.
     pub keys: usize,
-    /// Whether a key with a null in it finds anything.
+    /// Whether a null in the index key matches a stored null. If not, such a key finds nothing.
     pub finds_null: bool,
     /// What is computed from the rows found.
     pub form: LookupForm,
@@ -34,14 +35,15 @@ pub struct Lookup {
 pub enum LookupForm {
     /// Whether there is any row.
     Exists,
-    /// A value of the only row, or else a default. Takes both as arguments.
+    /// A value from the only row found, or else a default. The value's expression and the default
+    /// are the further arguments.
     Scalar,
-    /// A list with a value from each row. Takes the value as argument.
+    /// A list with a value from each row found. The value's expression is the further argument.
     List,
     /// An aggregate of the rows. For `first` and `last`, takes the wanted row's position as
     /// argument.
     Aggregate(AccumulatorSpec, AggregateFunction),
-    /// An aggregate that is kept up incrementally, by the accumulator with this number in a
+    /// An aggregate that is maintained incrementally, by the accumulator with this number in a
     /// [`StoreKind::AggregateTable`](crate::StoreKind::AggregateTable).
     AggregateTable(usize, AccumulatorSpec, AggregateFunction),
 }

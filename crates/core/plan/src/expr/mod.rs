@@ -30,16 +30,17 @@ pub struct Expr {
 pub enum Op {
     /// A constant.
     Const(Value),
-    /// A variable that was kept from constant folding, for tuning: its number and its value.
+    /// A variable that is being tuned, and so is not folded into a constant: its number and its
+    /// value.
     Variable(usize, Value),
     /// A slot of the current row or event.
     Field(usize),
     /// A slot of the values that an attempt has copied from its earlier events.
     Bound(usize),
-    /// A part of the current key.
+    /// The part at this position of the key that the rule is currently running for.
     Key(usize),
-    /// A part of the group's key under `group by rollup`. The position after the last part gives
-    /// the group's level in the rollup.
+    /// Under `group by rollup`, the part at this position of the group's key. The position after
+    /// the last part gives the group's level in the rollup.
     GroupKey(usize),
     /// `current_timestamp`
     Now,
@@ -50,7 +51,8 @@ pub enum Op {
         /// The result that is computed from the accumulator.
         function: AggregateFunction,
     },
-    /// Evaluates the first argument on other rows of the window. The second is the index.
+    /// A function of the `prev` family: evaluates the first argument on other rows of the window.
+    /// The second argument, if any, is the row's position.
     Previous(Previous),
 
     /// Whether all arguments are true.
@@ -61,7 +63,7 @@ pub enum Op {
     Not,
     /// Arithmetic on two numbers.
     Arithmetic(Arithmetic),
-    /// A bitwise operator, on two or more whole numbers or conditions.
+    /// A bitwise operator, on two or more integers or booleans.
     Bitwise(Bitwise),
     /// A comparison of two values.
     Compare(Comparison),
@@ -86,7 +88,8 @@ pub enum Op {
     Regexp(TextPattern),
     /// `||` on strings.
     Concat,
-    /// `case`. The arguments are the subject, pairs of a candidate and a result, then the default.
+    /// `case`. The arguments are the value to test, then each `when` value with its `then` result,
+    /// and last the `else` result.
     Case,
     /// Converts the argument to the expression's type.
     Cast,
@@ -102,7 +105,7 @@ pub enum Op {
         comparison: Comparison,
         /// Whether this is `any`, rather than `all`.
         is_any: bool,
-        /// The result if there are no items. `None` is null.
+        /// The result if there are no items to compare with. `None` stands for null.
         if_empty: Option<bool>,
     },
 
@@ -173,7 +176,7 @@ impl Expr {
         if self.ty == *ty { self } else { Self::new(Op::Cast, vec![self], ty.clone()) }
     }
 
-    /// `not self`
+    /// The logical negation of the expression.
     pub fn negated(self) -> Self {
         Self::new(Op::Not, vec![self], Type::Bool)
     }
@@ -208,8 +211,8 @@ impl Expr {
         self.contains(|op| matches!(op, Op::Lookup(_)))
     }
 
-    /// For an equality, its two sides [as hash keys](Self::into_key), in both orders. Otherwise
-    /// empty.
+    /// For an equality `a = b`, yields `(a, b)` and `(b, a)`, with each side made [fit for
+    /// hashing](Self::into_key). Yields nothing for any other expression.
     pub fn equality_keys(&self) -> impl Iterator<Item = (Self, Self)> {
         let is_equality = matches!(self.op, Op::Compare(Comparison::Equal) | Op::Is | Op::In)
             && self.args.len() == 2;
@@ -226,8 +229,8 @@ impl Expr {
         Self::new(Op::Arithmetic(Arithmetic::Add), args, Type::Double)
     }
 
-    /// Whether the expression has an operator that satisfies `is_wanted`, and all its others are
-    /// pure.
+    /// Whether some operator in the expression satisfies `is_wanted`, and every other one is
+    /// [pure](Op::is_pure).
     pub fn reads_only(&self, is_wanted: impl Fn(&Op) -> bool) -> bool {
         self.contains(&is_wanted) && !self.contains(|op| !op.is_pure() && !is_wanted(op))
     }
@@ -276,8 +279,8 @@ impl Expr {
         }
     }
 
-    /// For `field = other`, the field's slot and `other`, if a hash lookup can test it. It cannot
-    /// for doubles, as 0 equals -0 but is another key.
+    /// For `field = other`, the field's slot and `other`, if a hash lookup can test the equality.
+    /// It cannot for doubles, since 0 and -0 are equal but are different hash keys.
     pub fn as_key_equality(&self) -> Option<(usize, &Self)> {
         let (slot, comparison, other) = self.as_field_comparison()?;
         (comparison == Comparison::Equal && other.ty != Type::Double).then_some((slot, other))

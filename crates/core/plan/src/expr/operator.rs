@@ -60,7 +60,7 @@ pub fn wrap_to_type(number: i64, ty: &Type) -> i64 {
     if matches!(ty, Type::Int) { i64::from(number as i32) } else { number }
 }
 
-/// An operator on the bits of whole numbers, or on conditions.
+/// An operator on the bits of integers, or on booleans.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bitwise {
     /// `&`
@@ -183,10 +183,11 @@ impl Bounds {
 pub struct TextPattern(Regex);
 
 impl TextPattern {
-    /// The largest compiled size. Matching takes time in proportion to the size, for each
-    /// character.
+    /// The limit on a pattern's compiled size. It bounds the time for matching, which is
+    /// proportional to that size times the text's length.
     const MAX_BYTES: usize = 256 << 10;
-    /// The compiled size that is tried first, and that most patterns fit in.
+    /// The size limit that is tried first. Most patterns fit, and so get a tight bound on their
+    /// size.
     const TYPICAL_BYTES: usize = 4 << 10;
 
     /// Compiles a pattern. Also returns an upper bound on its compiled size, in bytes.
@@ -195,7 +196,8 @@ impl TextPattern {
             return Err("it is too long".to_owned());
         }
         let within = |bytes| {
-            // Compile the source alone first, or `a)(b` would pass once it is wrapped.
+            // Compile the source alone first. Otherwise an invalid pattern such as `a)(b` would
+            // become valid inside the parentheses that are added below.
             RegexBuilder::new(source).size_limit(bytes).build()?;
             let whole = RegexBuilder::new(&format!(r"\A(?:{source})\z")).size_limit(bytes).build();
             whole.map(|whole| (Self(whole), bytes))
@@ -317,7 +319,8 @@ fn same(a: &Value, b: &Value) -> bool {
     Comparison::Equal.apply(a, b).unwrap_or(a.is_null() && b.is_null())
 }
 
-/// Converts a value. `None` if it is text that does not spell a value of the type.
+/// Converts a value to the type `ty`. `None` if it is text that does not spell a value of that
+/// type.
 fn cast(value: &Value, ty: &Type) -> Option<Value> {
     Some(match (value, ty) {
         (_, Type::Text) => java_text(value)?.as_str().into(),
@@ -356,7 +359,8 @@ pub fn java_text(value: &Value) -> Option<String> {
     })
 }
 
-/// SQL's `like`. Only the last `%` is ever retried, so the time is at worst the lengths' product.
+/// SQL's `like`. It backtracks only to the last `%`, so it takes at worst the text's length times
+/// the pattern's.
 fn like(text: &str, pattern: &str, escape: char) -> bool {
     let (mut text, mut pattern) = (text.chars(), pattern.chars());
     let mut retry = None;

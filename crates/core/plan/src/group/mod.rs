@@ -1,8 +1,8 @@
 //! How a program's rules are spread over partitions.
 //!
-//! Rules that feed one another, or clear one another's alarms, stay together, since their order is
-//! part of their meaning. So an event is forwarded from its entity's partition at most once, and
-//! what is derived from it never is.
+//! Rules that feed one another, or clear one another's alarms, run in one engine, since their
+//! results depend on their order. So an input event is forwarded from its entity's partition at
+//! most once, and a derived event is never forwarded.
 
 mod route;
 
@@ -32,12 +32,12 @@ pub struct RuleGroup {
 /// The partitions in which a group of rules runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Site {
-    /// In every partition, on the events of that partition's entities.
+    /// The group runs in every partition, on the events of that partition's entities.
     Entity,
-    /// In every partition, with events of each listed type routed by the value in this slot. Events
-    /// of other types may go to any partition.
+    /// The group runs in every partition. The map gives, by event type, the slot whose value
+    /// selects an event's partition. Events of other types may go to any partition.
     Keyed(BTreeMap<EventType, usize>),
-    /// In one partition.
+    /// The group runs in just one partition.
     Single,
 }
 
@@ -86,7 +86,8 @@ impl Program {
     /// Makes a group of rules that must stay together (`component`), and chooses its partitions.
     fn place(&self, component: &[usize], flow: &Flow, key_field: Option<&str>) -> RuleGroup {
         let field = |ty: EventType, slot: usize| &self.schemas[ty].fields[slot];
-        // Other types of key have several spellings, which would hash to different partitions.
+        // Only a text or integer key field counts as the entity. A value of another type has
+        // several spellings, which would hash to different partitions.
         let is_entity = |ty, slot| {
             let field = field(ty, slot);
             Some(&*field.name) == key_field

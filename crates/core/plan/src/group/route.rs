@@ -16,9 +16,11 @@ use crate::rule::{MatchSpec, Placement, Rule};
 #[derive(Default)]
 pub(super) struct Flow<'p> {
     rules: &'p [Rule],
+    /// By event type, the numbers of the rules that read it.
     readers: BTreeMap<EventType, Vec<usize>>,
+    /// By event type, the numbers of the rules that derive it.
     writers: BTreeMap<EventType, Vec<usize>>,
-    /// By store id, the rules that hold, read or write the store.
+    /// By store id, the numbers of the rules that hold, read or write the store.
     users: BTreeMap<usize, Vec<usize>>,
 }
 
@@ -40,8 +42,8 @@ impl<'p> Flow<'p> {
         flow
     }
 
-    /// The rules that share a store with this one. To keep the number of edges linear, a store's
-    /// first user is linked to all others, and the others only to the first.
+    /// The rules that share a store with this one. To avoid a quadratic number of links, a store's
+    /// first user is linked to all other users, and they only to the first.
     fn store_peers(&self, number: usize) -> impl Iterator<Item = usize> {
         self.rules[number].stores.all().flat_map(move |store| {
             let users = &self.users[&store];
@@ -129,8 +131,8 @@ impl Route {
         component.iter().all(is_placed).then_some(route)
     }
 
-    /// Gives a key choice to the stateless rules that need none, but whose events hold the key
-    /// anyway. This changes no routing; it tells which partition their alarms belong to.
+    /// Gives a key choice to each stateless rule whose events hold the key. Such a rule needs none
+    /// for routing, but the choice tells which partition its alarms belong to.
     pub(super) fn infer_stateless_choices(&mut self, component: &[usize], flow: &Flow) {
         let key_column = |choices: &BTreeMap<usize, usize>, writer: usize| {
             let (rule, choice) = (&flow.rules[writer], *choices.get(&writer)?);
@@ -151,7 +153,8 @@ impl Route {
         }
     }
 
-    /// Makes one key choice and propagates its consequences. `None` if they contradict one another.
+    /// Sets the key choice of `rule`, and then the choices that this forces on the rules linked to
+    /// it. `None` if two forced choices contradict each other.
     fn choose(
         mut self,
         rule: usize,
@@ -202,7 +205,8 @@ impl Route {
 }
 
 impl Rule {
-    /// This rule's key choice that has the same field name as `choice` has in `other`.
+    /// The key choice of this rule that selects the same field, by name, as `choice` does in
+    /// `other`.
     fn same_named_choice(&self, other: &Self, choice: usize) -> Option<usize> {
         let mut columns = 0..other.output.columns.len();
         let column = columns.find(|column| other.key_choice_of(*column) == Some(choice));
@@ -212,8 +216,9 @@ impl Rule {
         by_column.or_else(|| self.key_fields().iter().position(|field| field == name))
     }
 
-    /// The [key choice](crate::RuleGroup::key_choices) whose value this output column always
-    /// holds.
+    /// If this output column always holds the value of a part of the rule's key (or for a stateless
+    /// rule, of a slot of its event), returns that part or slot. See
+    /// [`RuleGroup::key_choices`](crate::RuleGroup::key_choices).
     pub fn key_choice_of(&self, column: usize) -> Option<usize> {
         let part = |input: usize, field: usize| {
             self.inputs.get(input)?.key.as_ref()?.iter().position(|slot| *slot == field)

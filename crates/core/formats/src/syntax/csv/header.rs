@@ -7,15 +7,16 @@ use crate::text::lines::Lines;
 
 /// A line that may be a CSV header.
 pub(crate) struct CsvHeader<'a> {
+    /// The header's line number.
     pub(crate) line: u64,
     pub(crate) names: Vec<String>,
     pub(crate) delimiter: u8,
     /// The text below the header.
     pub(crate) body: Lines<'a>,
-    /// How many of the names are recognised as the time, the type or a field.
+    /// How many of the names are recognised as the time, the event type or a schema's field.
     pub(crate) known_names: usize,
-    /// Whether the line names the time and another known column, and no cell starts with a digit.
-    /// That rules out a title row such as `Date,2024-03-09`.
+    /// Whether the line is certainly a header: it names the time and another known column, and no
+    /// cell starts with a digit, as one would in a title row such as `Date,2024-03-09`.
     pub(crate) is_certain: bool,
 }
 
@@ -57,7 +58,8 @@ impl<'a> CsvHeader<'a> {
         Some(Self { line, names, delimiter, body: lines, known_names, is_certain })
     }
 
-    /// Whether there are names, and none looks like a number or markup.
+    /// Whether the cells could be field names: there is at least one, and none looks like a number
+    /// or markup.
     pub(crate) fn could_name_fields(&self) -> bool {
         let is_number = |name: &String| name.starts_with(|c: char| c.is_ascii_digit() || c == '-');
         let is_markup = |name: &String| name.starts_with('<') || name.contains(['=', '{']);

@@ -1,4 +1,4 @@
-//! CSV, as spreadsheets, databases and data loggers write it.
+//! Parses CSV, in the dialects that spreadsheets, databases and data loggers write.
 
 pub(crate) mod header;
 pub(crate) mod other_rows;

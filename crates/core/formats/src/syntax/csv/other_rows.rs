@@ -47,6 +47,7 @@ pub(super) fn shares_names(cells: &[Cell<'_>], header: &[String]) -> bool {
     shared >= 2 && 2 * shared >= cells.len()
 }
 
+/// Whether the row repeats `header`.
 pub(crate) fn is_header_again(cells: &[Cell<'_>], header: &[String]) -> bool {
     cells.len() >= header.len()
         && header.iter().zip(cells).all(|(name, cell)| names::are_alike(name, &cell.text))
@@ -58,7 +59,7 @@ pub(crate) fn has_only_words<'t>(mut texts: impl Iterator<Item = &'t str>) -> bo
     !texts.any(|text| looks_like_time(text) || number::is_bare_number(text))
 }
 
-/// Whether the row is a comment, or a database's `(3 rows)`.
+/// Whether the row is a comment, or a row count such as the `(3 rows)` that database clients print.
 pub(super) fn is_remark(cells: &[Cell<'_>]) -> bool {
     let first = &*cells[0].text;
     let is_comment = is_comment(first) && !convert::spells_null(first);
@@ -67,8 +68,8 @@ pub(super) fn is_remark(cells: &[Cell<'_>]) -> bool {
     is_comment || counts_rows && filled(cells).count() == 1
 }
 
-/// Whether the row has a label such as `Total`, in the time column or, if that is empty, in its
-/// first non-empty cell.
+/// Whether the row is a summary: it has a label such as `Total` in the column at index `time` or,
+/// if that is empty, in its first non-empty cell.
 pub(super) fn is_total(cells: &[Cell<'_>], time: usize) -> bool {
     let labels = filled(cells.get(time..=time).unwrap_or_default()).chain(filled(cells));
     labels.take(1).any(|label| TOTALS.contains(&&*first_word(label)))
@@ -94,12 +95,13 @@ pub(super) fn is_units(cells: &[Cell<'_>], could_be_data: bool) -> bool {
             || notation.learn(bare) && !notation.is_default()
     };
     let (all, described) = (filled(cells).count(), filled(cells).filter(describes).count());
-    // A single letter is as likely a name as a unit.
+    // A single letter, such as `A`, may be data as well as a unit, so it proves nothing.
     let is_decisive = filled(cells).filter(describes).any(|text| text.len() > 1 || text == "%");
     if could_be_data { is_decisive && described == all } else { described > 0 }
 }
 
-/// Whether a row without a time is a remark, a row of units (only if `is_first`) or a total.
+/// Whether the row has no number in the column `time`, and is a comment, a row of units (only if
+/// `is_first`) or a total (only if not).
 pub(crate) fn is_non_data(cells: &[Cell<'_>], time: usize, is_first: bool) -> bool {
     let has_no_number = |cell: &Cell<'_>| !number::is_bare_number(&cell.text);
     let is_unit_row = || cells.iter().all(has_no_number) && is_units(cells, false);

@@ -78,6 +78,7 @@ pub(crate) fn take_row(lines: &mut Lines<'_>, delimiter: u8) -> Option<Vec<Strin
     Some(cells.into_iter().map(|cell| cell.text.into_owned()).collect())
 }
 
+/// The position of the quote that closes the one at `opening`. A doubled quote is an escape.
 fn closing_quote(bytes: &[u8], opening: usize) -> Option<usize> {
     let mut from = opening + 1;
     loop {

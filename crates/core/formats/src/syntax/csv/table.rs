@@ -24,6 +24,7 @@ pub(crate) struct CsvParser {
     /// titles.
     titles: Vec<String>,
     previous_row: RowKind,
+    /// Whether a row with a time has been seen under the current header.
     has_dated_rows: bool,
 }
 
@@ -68,7 +69,7 @@ impl CsvParser {
         let reason = match split_row(lines.rest, self.delimiter, cells) {
             Ok((bytes, line_count)) => {
                 lines.advance(bytes, line_count);
-                if line_count > 1 && self.has_row_inside(&start.rest[..bytes]) {
+                if line_count > 1 && self.has_swallowed_row(&start.rest[..bytes]) {
                     let line = start.number;
                     resolver.warn(format!(
                         "a quote on line {line} makes one value of lines that look like rows"
@@ -88,7 +89,7 @@ impl CsvParser {
             }
             Err(BadQuote::OpenAtEnd) if !lines.is_final => return Ok(Row::Unfinished),
             // A later header may use another delimiter, and so fail to split with this one.
-            Err(_) if self.take_header(start, lines, resolver)? => return Ok(Row::Header),
+            Err(_) if self.try_switch_header(start, lines, resolver)? => return Ok(Row::Header),
             Err(BadQuote::OpenAtEnd | BadQuote::OpenTooLong) => "a quote is not closed".to_owned(),
             Err(BadQuote::FollowedByText) => {
                 "a quote is not closed at the end of its value".to_owned()
@@ -104,7 +105,7 @@ impl CsvParser {
     /// Whether the second line of a multi-line row would be a valid row by itself. That happens
     /// when a lone `"`, meant as "same as above", opens a quote.
     #[cold]
-    fn has_row_inside(&self, row: &str) -> bool {
+    fn has_swallowed_row(&self, row: &str) -> bool {
         let second = row.lines().nth(1).unwrap_or_default();
         let cells = Vec::from_iter(second.split(char::from(self.delimiter)));
         cells.len() == self.layout.names.len()
@@ -146,7 +147,8 @@ impl CsvParser {
             self.previous_row = RowKind::Header;
             return Ok(Some(Row::Header));
         }
-        // A message's rows need no time, so a row without one is data unless earlier rows had one.
+        // In a device's message, rows may lack a time. So a row without one may be data, unless
+        // earlier rows had one.
         let could_be_data = resolver.purpose == Purpose::Messages
             && time_text.is_empty()
             && !self.has_dated_rows
@@ -169,7 +171,7 @@ impl CsvParser {
             self.previous_row = RowKind::Header;
             return Ok(Some(Row::Header));
         }
-        if *has_time && self.take_header(start, lines, resolver)? {
+        if *has_time && self.try_switch_header(start, lines, resolver)? {
             return Ok(Some(Row::Header));
         }
         let is_title = other_rows::is_title_again(cells, &self.titles, self.layout.names.len());
@@ -179,7 +181,7 @@ impl CsvParser {
     }
 
     /// Switches to a new header if the row at `start` is one. Returns true if it did.
-    fn take_header<'a>(
+    fn try_switch_header<'a>(
         &mut self,
         start: Lines<'a>,
         lines: &mut Lines<'a>,
@@ -202,7 +204,7 @@ impl CsvParser {
         let width = self.layout.names.len();
         let time = self.layout.time.main;
         if cells.len() < width {
-            // A tick may leave out its empty cells.
+            // A row with only a time (a tick) may leave out its trailing empty cells.
             let is_tick = self.layout.has_time
                 && !(cells.len()..width).any(|at| self.layout.time.contains(at))
                 && self.layout.time.is_only_content_of(cells);

@@ -22,7 +22,7 @@ use crate::value::infer::TypeInference;
 pub(super) struct DictionaryReader {
     /// Reads the dictionary-encoded pages, as indexes.
     pub(super) indexes: ColumnReaderImpl<Int32Type>,
-    /// Reads the pages after the writer gave up the dictionary.
+    /// Reads the plain-encoded pages, which follow if the dictionary grew too large for the writer.
     pub(super) plain: ColumnReaderImpl<ByteArrayType>,
     shared: Arc<Mutex<SharedPages>>,
 }
@@ -33,12 +33,13 @@ struct SharedPages {
     value_type: ValueType,
     /// The dictionary's values.
     entries: Arc<Vec<Value>>,
+    /// Whether a plain-encoded page has been reached, which ends the dictionary-encoded pages.
     is_past_dictionary: bool,
     /// The first page that was not dictionary-encoded, until the plain reader takes it.
     first_plain_page: Option<Page>,
 }
 
-/// The pages as one of the two readers sees them.
+/// Gives the column's pages to one of the two readers of a [`DictionaryReader`].
 struct PageView {
     shared: Arc<Mutex<SharedPages>>,
     /// Whether this is the view of the plain reader, rather than of the index reader.
@@ -80,7 +81,7 @@ impl DictionaryReader {
 
 impl SharedPages {
     /// The next page for the index reader. The dictionary page is replaced by one whose entries are
-    /// 0, 1, 2 and so on.
+    /// 0, 1, 2 and so on, so that the `parquet` crate decodes each row to its index.
     fn next_index_page(&mut self) -> Parsed<Option<Page>> {
         let page = if self.is_past_dictionary { None } else { self.pages.get_next_page()? };
         let Some(page) = page else { return Ok(None) };

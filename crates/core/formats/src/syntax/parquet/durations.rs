@@ -9,16 +9,18 @@ use base64::prelude::BASE64_STANDARD;
 
 use crate::options::TimeUnit;
 
+/// The key of the Arrow schema in the footer's key-value metadata.
 pub(super) const ARROW_SCHEMA_KEY: &str = "ARROW:schema";
 
-// Field numbers and the type tag, from Arrow's `Message.fbs` and `Schema.fbs`.
+// FlatBuffers field numbers, named `TABLE_FIELD`, from Arrow's `Message.fbs` and `Schema.fbs`.
 const MESSAGE_HEADER: usize = 2;
 const SCHEMA_FIELDS: usize = 1;
 const FIELD_NAME: usize = 0;
 const FIELD_TYPE_TAG: usize = 2;
 const FIELD_TYPE: usize = 3;
 const DURATION_UNIT: usize = 0;
-const DURATION: u8 = 18;
+/// The tag of `Duration` in Arrow's `Type` union.
+const DURATION_TYPE_TAG: u8 = 18;
 /// The units, in the order of Arrow's `TimeUnit` enum.
 const UNITS: [TimeUnit; 4] =
     [TimeUnit::Seconds, TimeUnit::Milliseconds, TimeUnit::Microseconds, TimeUnit::Nanoseconds];
@@ -27,7 +29,7 @@ const UNITS: [TimeUnit; 4] =
 /// base64.
 pub(super) fn unit_of(column: &str, schema: &str) -> Option<TimeUnit> {
     let bytes = BASE64_STANDARD.decode(schema).ok()?;
-    // Skip the continuation marker and the length.
+    // Skip the prefix of an Arrow IPC message: a continuation marker and a length, 4 bytes each.
     let buffer = FlatBuffer(bytes.get(8..)?);
     let schema = buffer.follow(buffer.field(buffer.follow(0)?, MESSAGE_HEADER)?)?;
     let fields = buffer.follow(buffer.field(schema, SCHEMA_FIELDS)?)?;
@@ -38,7 +40,7 @@ pub(super) fn unit_of(column: &str, schema: &str) -> Option<TimeUnit> {
             == Some(column.as_bytes())
     };
     let field = { fields }.find(is_wanted)?;
-    buffer.bytes(buffer.field(field, FIELD_TYPE_TAG)?).filter(|tag| *tag == [DURATION])?;
+    buffer.bytes(buffer.field(field, FIELD_TYPE_TAG)?).filter(|tag| *tag == [DURATION_TYPE_TAG])?;
     match buffer.field(buffer.follow(buffer.field(field, FIELD_TYPE)?)?, DURATION_UNIT) {
         Some(at) => UNITS.get(usize::from(u16::from_le_bytes(buffer.bytes(at)?))).copied(),
         None => Some(TimeUnit::Milliseconds),

@@ -24,6 +24,7 @@ pub(super) fn too_large(cause: &str) -> ReadError {
 /// and is not printed.
 pub(super) fn catch_panics<T>(call: impl FnOnce() -> Parsed<T>) -> Result<T, ReadError> {
     thread_local!(static IS_GUARDED: Cell<bool> = const { Cell::new(false) });
+    /// Installs, once, a panic hook that prints nothing while `IS_GUARDED` is set.
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         let print = panic::take_hook();

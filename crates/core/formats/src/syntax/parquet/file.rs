@@ -25,22 +25,23 @@ use crate::options::TimeUnit;
 
 const MAX_FOOTER_BYTES: usize = 32 << 20;
 
-/// The `parquet` crate recurses once for each level of the schema. Limiting the nodes limits that
-/// depth.
+/// The most nodes that a schema may have. This bounds the stack use of the `parquet` crate, which
+/// recurses once for each level of the schema.
 const MAX_SCHEMA_NODES: u64 = 10_000;
 /// The stack size of the thread that parses the schema.
 const SCHEMA_STACK_BYTES: usize = 64 << 20;
 
-/// The limit on the sum of the largest page of each column that is read.
+/// The memory limit for pages: the largest pages of all open columns may together take this much.
 const MAX_PAGE_BYTES: u64 = 512 << 20;
 
-/// The limit on the list items in one column of a row group, since a single row may hold them all.
+/// The most list items in one column of a row group. This bounds memory, since a single row may
+/// hold them all.
 const MAX_ITEMS: i64 = 1 << 26;
 
-/// In Thrift's compact protocol, which encodes Parquet's metadata: the header of a field that is
-/// numbered next and is an `i32`.
+/// A field header in Thrift's compact protocol, which encodes Parquet's metadata. It means "the
+/// next field number, of type `i32`".
 const NEXT_I32: u8 = 0x15;
-/// Thrift's header of a field that is numbered next and is a list.
+/// The Thrift field header that means "the next field number, of type list".
 const NEXT_LIST: u8 = 0x19;
 /// Thrift's header of a list of 15 or more structs. The count follows it.
 const LONG_LIST: u8 = 0xfc;
@@ -155,15 +156,15 @@ fn varint(bytes: &mut &[u8]) -> Option<u64> {
     Some(digits.iter().rfold(0, |number, byte| number << 7 | u64::from(byte & 0x7f)))
 }
 
-/// Consumes the next Thrift field, and returns its value without the sign bit. `None` unless it is
-/// an `i32`.
+/// Consumes the next Thrift field, and returns its zigzag-encoded value without the sign bit.
+/// `None` unless the field is an `i32`.
 fn next_i32(bytes: &mut &[u8]) -> Option<u64> {
     bytes.split_off_first().filter(|mark| **mark == NEXT_I32)?;
     varint(bytes).map(|zigzag| zigzag >> 1)
 }
 
-/// The number of schema nodes that a footer declares. A footer starts with its version and its
-/// schema.
+/// The number of schema nodes that a footer declares, read without parsing the rest. A footer
+/// starts with its version and the list of those nodes.
 fn schema_nodes(mut footer: &[u8]) -> Option<u64> {
     next_i32(&mut footer)?;
     match *footer.split_off(..2)? {
@@ -173,15 +174,17 @@ fn schema_nodes(mut footer: &[u8]) -> Option<u64> {
     }
 }
 
-/// The size of one column's largest page so far, and the sum of those sizes over all open columns.
+/// Tracks the memory that pages need, to enforce [`MAX_PAGE_BYTES`].
 struct PageSizes {
+    /// The size of this column's largest page so far, in bytes.
     largest: AtomicU64,
+    /// The sum of `largest` over all open columns.
     total: Arc<AtomicU64>,
 }
 
 impl PageSizes {
-    /// Fails if a page would exceed [`MAX_PAGE_BYTES`]. A page header starts with the type, the
-    /// uncompressed size and the compressed size.
+    /// Fails if the page with this header would take the total over [`MAX_PAGE_BYTES`]. A page
+    /// header starts with the type, the uncompressed size and the compressed size.
     fn check_header(&self, mut header: &[u8]) -> io::Result<()> {
         let fields = [(); 3].map(|()| next_i32(&mut header));
         let [Some(_), Some(unpacked), Some(packed)] = fields else {
@@ -196,7 +199,7 @@ impl PageSizes {
     }
 }
 
-/// The bytes of one column's pages.
+/// Gives the `parquet` crate the bytes of one column chunk, and checks each page header on the way.
 struct ChunkBytes {
     storage: Arc<Storage>,
     sizes: Arc<PageSizes>,
@@ -248,6 +251,7 @@ impl Read for HeaderBytes {
 /// Refuses pages that claim more values than their bytes or their column can have.
 struct CheckedPages {
     pages: SerializedPageReader<ChunkBytes>,
+    /// How many of the values that the column chunk declares have not yet appeared in a page.
     values_left: i64,
 }
 

@@ -25,6 +25,7 @@ const MAX_FRAME_ROWS: u64 = 4096;
 /// A batch of consecutive rows, stored by column.
 #[derive(Default)]
 pub(crate) struct Frame {
+    /// The number of rows.
     pub(crate) len: usize,
     /// How many rows of the file precede this frame.
     rows_before: u64,
@@ -34,8 +35,8 @@ pub(crate) struct Frame {
 /// How a column is to be read.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum ColumnUse {
-    /// No field needs the column. It is read only if that is needed to tell rows that have only a
-    /// time (ticks) from events.
+    /// No schema field needs the column. It is skipped, unless it must be read to tell rows that
+    /// have only a time (ticks) from events.
     Unused,
     /// The values are read, with timestamps as epoch milliseconds.
     Values,
@@ -46,12 +47,14 @@ pub(super) enum ColumnUse {
 /// Reads a file's frames in order.
 pub(super) struct FrameReader {
     file: Arc<ParquetFile>,
+    /// How each column is to be read.
     uses: Vec<ColumnUse>,
+    /// The index of the next row group to open.
     next_group: usize,
     /// For each column of the current row group, a reader for each stored column (leaf) that makes
     /// it up. Empty for a column that is not read.
     readers: Vec<Vec<LeafReader>>,
-    /// The unread rows of the current row group.
+    /// How many rows of the current row group are still unread.
     rows_left: u64,
     /// How many rows of the current row group make one frame.
     frame_rows: u64,
@@ -107,8 +110,8 @@ impl Frame {
         let cell = Cell::of(value);
         let time =
             times.read(&cell, notation, self.line_of(row), &mut NumberParser::new(None)).ok()?;
-        // A number in a string depends on the input's decimal mark, which only the general path
-        // knows.
+        // Leave a number that is written as text to the general path, which knows the input's
+        // decimal mark.
         (!time.has_own_number || value.as_str().is_none()).then_some(time.instant)
     }
 }

@@ -19,17 +19,17 @@ use crate::error::ReadError;
 use crate::value::convert;
 use crate::value::infer::TypeInference;
 
-/// The most list items in one column of a batch of rows. A dictionary lets a small file expand to a
-/// great many.
+/// The most list items in one column of a batch of rows. This bounds memory, since dictionary
+/// encoding lets a small file expand to very many items.
 const MAX_ITEMS: usize = 1 << 22;
-/// The most text in one column of a batch of rows.
+/// The most bytes of text in one column of a batch of rows.
 const MAX_TEXT_BYTES: usize = 256 << 20;
 
-/// The index of a null row. It is out of range for any list of values.
+/// The entry in [`ColumnValues::indexes`] for a null. It is out of range for any list of values.
 const NULL_INDEX: u32 = u32::MAX;
 
-/// One column of a batch of rows. Rows are indexes into the values, so that a dictionary is not
-/// copied.
+/// One column of a batch of rows. Each row is stored as an index into `values`, so that a Parquet
+/// dictionary can be shared instead of copied.
 #[derive(Default)]
 pub(super) struct ColumnValues {
     pub(super) values: Arc<Vec<Value>>,
@@ -82,7 +82,9 @@ impl FromIterator<Value> for ColumnValues {
 
 /// Reads one leaf of a row group.
 pub(super) enum LeafReader {
+    /// Reads byte arrays outside any list, through their dictionary.
     Texts(Box<DictionaryReader>),
+    /// Reads any other leaf, with the `parquet` crate's own reader.
     Other(Box<ColumnReader>),
 }
 
@@ -100,11 +102,12 @@ impl LeafReader {
     }
 }
 
-/// Buffers that all columns share.
+/// Reusable buffers for reading leaves, shared by all columns.
 #[derive(Default)]
 pub(super) struct Scratch {
     levels: Levels,
     values: Vec<Value>,
+    /// Interns repeated strings.
     texts: TypeInference,
 }
 
@@ -112,8 +115,11 @@ pub(super) struct Scratch {
 /// nesting.
 #[derive(Default)]
 struct Levels {
+    /// Each entry's definition level: how many optional or repeated nodes on its path are present.
     definitions: Vec<i16>,
+    /// Each entry's repetition level: the depth of the list that it continues, or 0 for a new row.
     repetitions: Vec<i16>,
+    /// How many rows have been read.
     rows: usize,
 }
 
@@ -126,7 +132,7 @@ impl Levels {
         if self.definitions.iter().fold(true, |all, level| all & (*level == leaf.present_level)) {
             return indexes.extend((0..self.rows).map(index_of));
         }
-        // Branch-free, because nulls are unpredictable.
+        // Compute each index, or `NULL_INDEX`, without a branch, because nulls are unpredictable.
         let mut next = 0;
         indexes.extend(self.definitions.iter().map(|&level| {
             let is_present = level == leaf.present_level;
@@ -213,7 +219,7 @@ impl Scratch {
     }
 }
 
-/// Replaces the contents of `out` with the next rows.
+/// Reads the leaf's next `rows` rows, and replaces the contents of `out` with them.
 pub(super) fn read(
     (leaf, reader): (&Leaf, &mut LeafReader),
     rows: usize,
@@ -267,7 +273,7 @@ struct ListAssembler<'a> {
 }
 
 impl ListAssembler<'_> {
-    /// The next value at a nesting depth of `depth` lists.
+    /// Consumes and returns the next value that lies inside `depth` enclosing lists.
     #[inline]
     fn next(&mut self, depth: usize) -> Value {
         let definition = self.levels.definitions[self.at];
@@ -284,7 +290,8 @@ impl ListAssembler<'_> {
         }
     }
 
-    /// The next non-empty list, whose items are at a nesting depth of `depth` lists.
+    /// Consumes and returns the next non-empty list, whose items lie inside `depth` enclosing
+    /// lists.
     #[inline(never)]
     fn list(&mut self, depth: usize) -> Value {
         let mut items = vec![self.next(depth)];

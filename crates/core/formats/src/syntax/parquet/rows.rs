@@ -22,9 +22,11 @@ const FRAMES_IN_FLIGHT: usize = 3;
 /// The rows of a Parquet file, with their layout.
 pub(crate) struct ParquetRows {
     file: Arc<ParquetFile>,
+    /// How each column is to be read.
     uses: Vec<ColumnUse>,
-    /// `None` until the first frame is read.
+    /// The source of frames. `None` until the first frame is read.
     producer: Option<FrameProducer>,
+    /// The current batch of rows.
     pub(crate) frame: Frame,
     pub(crate) layout: Layout,
 }
@@ -52,8 +54,8 @@ impl ParquetFile {
     }
 }
 
-/// Whether the chosen time column is only a guess or a bare date, so that a timestamp column would
-/// be as likely the time.
+/// Whether the time column that was chosen by name is doubtful: it is no timestamp, and is either a
+/// guess or a date without a time of day.
 fn is_weak_choice(file: &ParquetFile, time: &TimeColumns) -> bool {
     let main = &file.columns[time.main];
     !main.is_instant()
@@ -123,8 +125,8 @@ impl ParquetRows {
         self.layout.time.notation.count = CountUnit::Unstated;
     }
 
-    /// Loads the next frame. Returns false, and leaves the frame empty, at the end. If the first
-    /// call has `reads_ahead`, a background thread reads the frames.
+    /// Loads the next frame. Returns false, and leaves the frame empty, at the end. The first
+    /// call's `reads_ahead` decides whether a background thread reads the frames.
     pub(crate) fn advance(&mut self, reads_ahead: bool) -> Result<bool, ReadError> {
         let producer = match self.producer.take() {
             Some(producer) => producer,

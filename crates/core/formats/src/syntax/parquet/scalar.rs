@@ -10,17 +10,19 @@ use crate::value::infer::TypeInference;
 
 const DAY_MS: i64 = 86_400_000;
 
-/// Below this, an integer is exact as a double. Dividing it by an exact power of ten is then
-/// correctly rounded.
+/// Below this magnitude, an integer is exact as a double. Dividing it by an exact power of ten is
+/// then correctly rounded.
 const MAX_EXACT: i128 = 1 << f64::MANTISSA_DIGITS;
-/// The highest power of ten that is exact as a double.
+/// The exponent of the highest power of ten that is exact as a double.
 const MAX_EXACT_PLACES: i32 = 22;
 
-/// Converts an integer that is stored in `bits` bits.
+/// Converts a stored integer of `bits` bits to the value that it means as a `value_type`, such as a
+/// date or a decimal.
 #[inline(always)]
 pub(super) fn integer(number: i64, bits: u32, value_type: ValueType) -> Value {
     match value_type {
-        // Division by a constant is several times faster.
+        // Each timestamp unit has its own arm, because dividing by a constant is several times
+        // faster than dividing by `per_ms`.
         ValueType::Instant { per_ms: 1_000, .. } => number.div_euclid(1_000).into(),
         ValueType::Instant { per_ms: 1_000_000, .. } => number.div_euclid(1_000_000).into(),
         ValueType::Unsigned if number < 0 => unsigned(number, bits),
@@ -80,7 +82,8 @@ pub(super) fn float(number: f32) -> Value {
     rounded.or_else(|| number.to_string().parse().ok()).into()
 }
 
-/// Converts a stored byte array: to text if it is plain UTF-8, and otherwise by its type.
+/// Converts a stored byte array to a value: text if it is plain UTF-8, and otherwise whatever its
+/// `value_type` says.
 #[inline(always)]
 pub(super) fn bytes(bytes: &[u8], value_type: ValueType, texts: &mut TypeInference) -> Value {
     match str::from_utf8(bytes) {
@@ -89,8 +92,8 @@ pub(super) fn bytes(bytes: &[u8], value_type: ValueType, texts: &mut TypeInferen
     }
 }
 
-/// Converts bytes that hold a decimal, a 16-bit float, an interval or a UUID. Others become
-/// hexadecimal text.
+/// Converts bytes that hold a decimal, a 16-bit float, an interval or a UUID to a number or text.
+/// Any other bytes become hexadecimal text.
 #[inline(never)]
 fn binary(bytes: &[u8], value_type: ValueType) -> Value {
     let hex = |bytes: &[u8]| String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}")));

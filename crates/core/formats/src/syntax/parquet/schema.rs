@@ -1,7 +1,7 @@
 //! Flattens a Parquet schema into columns.
 //!
-//! A struct's member becomes a column such as `pos.lat`. Each list around it makes its values
-//! lists, just as for a [nested field](crate::schema::nested).
+//! A struct's member becomes a column such as `pos.lat`. If the member is inside a list, each row's
+//! value is a list, just as for a [nested field](crate::schema::nested) of JSON.
 
 use parquet::basic::{ConvertedType, LogicalType, Repetition, TimeUnit, Type as Physical};
 use parquet::schema::types::{ColumnDescriptor, SchemaDescriptor, Type};
@@ -9,13 +9,15 @@ use parquet::schema::types::{ColumnDescriptor, SchemaDescriptor, Type};
 use super::error::too_large;
 use crate::error::ReadError;
 
+/// The deepest nesting of schema nodes that is accepted.
 const MAX_DEPTH: usize = 32;
 
-/// One column of a row.
+/// A column as this crate presents it: one stored leaf, or two for a map.
 pub(super) struct Column {
     pub(super) name: String,
+    /// The leaf that stores the column's values.
     pub(super) values: Leaf,
-    /// The keys, if the column is a map. A map is read as a JSON object.
+    /// The leaf that stores the keys, if the column is a map. A map is read as a JSON object.
     pub(super) keys: Option<Leaf>,
 }
 
@@ -32,24 +34,33 @@ pub(super) struct Leaf {
     pub(super) lists: Vec<i16>,
 }
 
-/// The logical type of a leaf's values. `Plain` ones need no conversion, and `per_ms` is the number
-/// of stored units in a millisecond.
+/// The logical type of a leaf's values.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum ValueType {
+    /// The stored value needs no conversion.
     Plain,
+    /// An unsigned integer, stored in the bits of a signed one.
     Unsigned,
+    /// A decimal number with `scale` digits after the point.
     Decimal { scale: i32 },
+    /// A timestamp, with `per_ms` stored units in a millisecond. It is local time unless `is_utc`.
     Instant { per_ms: i64, is_utc: bool },
+    /// A number of days since 1970-01-01.
     Date,
+    /// The time since midnight, with `per_ms` stored units in a millisecond.
     TimeOfDay { per_ms: i64 },
+    /// A duration in months, days and milliseconds.
     Interval,
+    /// A UUID of 16 bytes.
     Uuid,
+    /// A half-precision float.
     Float16,
 }
 
 /// What the walk has accumulated from the root to the current node.
 #[derive(Clone, Default)]
 struct SchemaPath {
+    /// The column's name so far, such as `pos.lat`.
     name: String,
     /// The definition level: how many optional or repeated nodes have been passed.
     level: i16,
@@ -62,8 +73,11 @@ struct SchemaPath {
 /// or map's wrappers.
 #[derive(Clone, Copy, PartialEq)]
 enum NodeRole {
+    /// A named field of a struct.
     Member,
+    /// The repeated node directly inside a list or a map.
     Entries,
+    /// The single child of an `Entries` node: a list's item.
     Element,
 }
 
@@ -75,6 +89,7 @@ struct Walk<'a> {
     leaves: usize,
 }
 
+/// Flattens the schema into columns.
 pub(super) fn columns(schema: &SchemaDescriptor) -> Result<Vec<Column>, ReadError> {
     let mut walk = Walk { schema, columns: Vec::new(), leaves: 0 };
     let mut members = schema.root_schema().get_fields().iter();
@@ -124,7 +139,8 @@ impl Walk<'_> {
         let members = node.get_fields();
         let first = self.columns.len();
         let is_map = info.converted_type() == ConvertedType::MAP;
-        // Early writers repeated the element itself, under one of these names, with no wrapper.
+        // In the legacy list encoding, a repeated node with one of these names is itself the list's
+        // item, rather than a wrapper around it.
         let is_element = node.name() == "array" || node.name().ends_with("_tuple");
         let role = match role {
             _ if is_map || info.converted_type() == ConvertedType::LIST => NodeRole::Entries,
