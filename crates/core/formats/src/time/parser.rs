@@ -173,7 +173,6 @@ impl TimeParser {
         Self {
             epoch: EpochParser::new(options.time_unit),
             zone: options.time_zone.clone().map(|zone| zone.0),
-            /// Infers the order of year, month and day.
             orders: DateOrderDetector::new(options),
             repeated_hours: RepeatedHourResolver::new(options.repeated_hour),
         }
