@@ -1,4 +1,4 @@
-//! Common mistakes in rules, and the diagnostic that each gets.
+//! Tests common mistakes in rules, and the diagnostic that each gets.
 
 use super::compile;
 
@@ -7,14 +7,15 @@ const SCHEMAS: &str = "
     create schema Door(vehicle string, open boolean);
 ";
 
-/// Each statement must get exactly one diagnostic, with this code and these words.
+/// Asserts that each statement in `cases` gets exactly one diagnostic, which has this `code` and
+/// contains the text paired with the statement.
 #[track_caller]
 fn check(code: &str, cases: &[(&str, &str)]) {
     for (statement, words) in cases {
         let source = format!("{SCHEMAS}{statement};");
         let diagnostics = compile(&source, &Default::default()).diagnostics;
         let [only] = diagnostics.as_slice() else { panic!("{statement}: {diagnostics:#?}") };
-        // A blank source keeps the statement's own text out of what is searched.
+        // Render against a blank source, so that `words` cannot match the quoted statement.
         let rendered = only.render("", &" ".repeat(source.len()));
         assert!(only.code() == code && rendered.contains(words), "{statement}: {rendered}");
     }
@@ -42,7 +43,7 @@ fn an_array_variable_can_be_indexed_searched_and_set() {
 }
 
 #[test]
-fn a_pattern_distance_needs_a_full_window_that_varies() {
+fn pattern_distance_is_null_for_a_short_or_nearly_constant_window() {
     let distance = |window: &str| {
         let source = format!(
             "create variable int[] seen = {{{window}}}; create variable double[] shape = {{1, 1, 0}};
@@ -57,7 +58,7 @@ fn a_pattern_distance_needs_a_full_window_that_varies() {
 }
 
 #[test]
-fn a_known_slip_gets_its_own_fix() {
+fn a_common_syntax_mistake_gets_a_specific_hint() {
     check(
         "syntax",
         &[
@@ -77,7 +78,7 @@ fn a_known_slip_gets_its_own_fix() {
 }
 
 #[test]
-fn any_other_syntax_error_shows_the_form() {
+fn a_syntax_error_without_a_specific_hint_shows_an_example() {
     check(
         "syntax",
         &[
@@ -110,7 +111,7 @@ fn a_type_error_suggests_something_that_compiles() {
 }
 
 #[test]
-fn an_unknown_name_gets_the_likely_meaning() {
+fn an_unknown_name_gets_a_suggestion() {
     check(
         "unknown-field",
         &[
@@ -126,7 +127,7 @@ fn an_unknown_name_gets_the_likely_meaning() {
 }
 
 #[test]
-fn valid_epl_that_is_left_out_is_refused_by_name() {
+fn an_unsupported_epl_feature_is_named_in_the_error() {
     check(
         "unsupported",
         &[
@@ -168,7 +169,7 @@ fn valid_epl_that_is_left_out_is_refused_by_name() {
 }
 
 #[test]
-fn a_rule_that_cannot_mean_what_it_says_gets_a_warning() {
+fn a_valid_but_probably_mistaken_rule_gets_a_warning() {
     check("null-comparison", &[("select * from Pos(speed != null)", "`is not null`")]);
     check("self-comparison", &[("select * from Pos(vehicle = vehicle)", "a.vehicle")]);
     check(
@@ -181,13 +182,13 @@ fn a_rule_that_cannot_mean_what_it_says_gets_a_warning() {
 }
 
 #[test]
-fn too_many_steps_are_one_error() {
+fn a_pattern_with_too_many_steps_gets_a_single_error() {
     let rule = format!("select * from pattern [Pos{}]", " -> Pos".repeat(100));
     check("limit", &[(&rule, "64 steps")]);
 }
 
 #[test]
-fn sound_rules_get_no_diagnostic() {
+fn correct_rules_get_no_diagnostic() {
     check_clean(&[
         "select * from Pos(speed != speed)",
         "select sum(all speed) from Pos",
@@ -207,7 +208,7 @@ fn a_file_with_no_statement_gets_a_warning() {
 }
 
 #[test]
-fn the_vocabulary_has_each_kind_of_word_and_windows_come_with_sound_examples() {
+fn the_vocabulary_has_each_kind_of_word_and_its_window_examples_compile() {
     let words = super::vocabulary();
     for text in ["select", "prior", "avg", "abs", "time_batch", "alarm", "double"] {
         assert!(words.iter().any(|word| word.text == text), "{text} is not offered");

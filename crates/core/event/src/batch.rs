@@ -7,7 +7,7 @@ use crate::value::Value;
 /// An event, borrowed from wherever it is stored.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Event<'a> {
-    /// Its schema.
+    /// The event's type, which identifies its schema.
     pub ty: EventType,
     /// One value for each of the schema's fields, null or of that field's type.
     pub values: &'a [Value],
@@ -18,7 +18,7 @@ pub struct Event<'a> {
 pub struct Record<'a> {
     /// The event time.
     pub time: Timestamp,
-    /// `None` for a tick.
+    /// The event, or `None` for a tick.
     pub event: Option<Event<'a>>,
 }
 
@@ -40,7 +40,7 @@ struct Header {
     end: u32,
 }
 
-/// The `ty` of a tick's header.
+/// The value of [`Header::ty`] that marks a record as a tick.
 const TICK: EventType = EventType(u32::MAX);
 
 impl Batch {
@@ -103,6 +103,7 @@ impl Batch {
         self.headers.iter().map(|header| (header.time, header.ty == TICK))
     }
 
+    /// The record for a header, whose values begin at index `start` of `self.values`.
     #[inline(always)]
     fn record(&self, start: u32, &Header { time, ty, end }: &Header) -> Record<'_> {
         let values = &self.values[start as usize..end as usize];

@@ -12,7 +12,7 @@ use crate::value::Value;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Shape {
-    /// Empty if the sender left the type out.
+    /// The name of the event type. Empty if the sender left it out.
     pub ty: String,
     /// The field names, in the order of a reading's values.
     pub fields: Vec<String>,
@@ -47,13 +47,14 @@ impl Shape {
 pub struct Reading {
     /// The event time.
     pub time: Timestamp,
-    /// `None` for a tick, which only advances time.
+    /// The reading's type name and field names. `None` for a tick, which only advances time.
     pub shape: Option<Arc<Shape>>,
     /// The device or asset that the key field names. Empty if there is none.
     pub entity: Text,
     /// The sender's id for the reading, used to drop retries. May be empty.
     pub id: Text,
-    /// The reading's sequence number among its sender's, from 1. Zero until ingest assigns it.
+    /// The reading's sequence number among the readings from the same sender, counted from 1. Zero
+    /// until ingest assigns it.
     pub number: u64,
 }
 
@@ -74,7 +75,9 @@ impl Reading {
 /// A sequence of readings in two flat buffers, which are reused after [`Readings::clear`].
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Readings {
+    /// Each reading's metadata.
     heads: Vec<Reading>,
+    /// The values of all readings, concatenated in order.
     values: Vec<Value>,
 }
 
@@ -104,10 +107,11 @@ impl Readings {
         })
     }
 
-    /// Moves every reading of `other` to the end.
+    /// Moves all readings from `other` to the end of `self`.
     pub fn append(&mut self, other: &mut Self) {
         if self.heads.capacity() == 0 {
-            // Swapping buffers is faster than copying. `other` gets new ones of about its old size.
+            // `self` has no buffers yet, so swap instead of copying. Reserve first, so that `other`
+            // gets buffers slightly larger than what it held.
             let capacity = |used: usize| used + used / 8;
             self.heads.reserve_exact(capacity(other.heads.len()));
             self.values.reserve_exact(capacity(other.values.len()));

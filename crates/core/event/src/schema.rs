@@ -5,11 +5,11 @@ use std::ops::Index;
 
 use serde::{Deserialize, Serialize};
 
-/// The type of a field or an expression. Any of them may be null.
+/// The type of a field or an expression. A value of any type may be null.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Type {
-    /// The type of the literal `null`, which fits wherever a value does.
+    /// The type of the literal `null`, which is accepted wherever a value of any type is.
     Null,
     /// True or false.
     Bool,
@@ -69,12 +69,12 @@ pub struct Schema {
 }
 
 impl Schema {
-    /// A type that only arrives as input.
+    /// Creates the schema of an input type, that is, one that no rule produces.
     pub fn new(name: impl Into<String>, fields: Vec<Field>) -> Self {
         Self { name: name.into(), fields, derived: false }
     }
 
-    /// The index of the field with this name among an event's values.
+    /// The named field's slot: its index among an event's values.
     pub fn slot(&self, name: &str) -> Option<usize> {
         self.fields.iter().position(|field| field.name == name)
     }
@@ -109,7 +109,7 @@ impl Schemas {
         self.0[ty.index()].derived = true;
     }
 
-    /// The type of exactly this name.
+    /// Finds the event type with exactly this name.
     pub fn find(&self, name: &str) -> Option<EventType> {
         self.iter().find(|(_, schema)| schema.name == name).map(|(ty, _)| ty)
     }

@@ -15,10 +15,12 @@ const INLINE_BYTES: usize = 14;
 /// to 14 bytes, such as most keys, are stored inline.
 pub struct Text(Repr);
 
-/// A string is inline exactly if it fits, so equal strings have the same variant.
+/// The storage of a [`Text`]. Every string that fits is stored inline, so equal strings always have
+/// the same variant.
 enum Repr {
     /// The bytes, padded with zeros, followed by the length.
     Inline([u8; INLINE_BYTES + 1]),
+    /// A longer string on the heap. The `Box` keeps the pointer at 8 bytes.
     Shared(Arc<Box<str>>),
 }
 
@@ -105,7 +107,8 @@ fn share(text: &str) -> Arc<Box<str>> {
     Arc::new(text.into())
 }
 
-/// Up to 16 bytes as a little-endian number. Overlapping loads are cheaper than a call to `memcpy`.
+/// Packs up to 16 bytes into a little-endian integer. It uses two overlapping loads, which are
+/// cheaper than a call to `memcpy`.
 #[inline(always)]
 fn pack(bytes: &[u8]) -> u128 {
     let length = bytes.len() as u32;
@@ -193,7 +196,7 @@ mod tests {
     }
 
     #[test]
-    fn text_survives_on_both_sides_of_the_inline_limit() {
+    fn text_round_trips_below_and_above_the_inline_limit() {
         for text in ["", "Göteborg", "fourteen bytes", "just over limit", "a\0"] {
             assert_eq!(Text::from(text).as_str(), text);
         }

@@ -39,19 +39,19 @@ impl Value {
         matches!(self, Self::Null)
     }
 
-    /// The boolean, if this is one.
+    /// The value as a `bool`, or `None` for any other variant.
     #[inline]
     pub fn as_bool(&self) -> Option<bool> {
         if let Self::Bool(value) = *self { Some(value) } else { None }
     }
 
-    /// The whole number, if this is one.
+    /// The value as an integer, or `None` for any other variant.
     #[inline]
     pub fn as_int(&self) -> Option<i64> {
         if let Self::Int(value) = *self { Some(value) } else { None }
     }
 
-    /// Any number, as a double.
+    /// The value as an `f64` if it is an integer or a double, and otherwise `None`.
     #[inline]
     pub fn as_double(&self) -> Option<f64> {
         match *self {
@@ -61,7 +61,7 @@ impl Value {
         }
     }
 
-    /// The string, if this is one.
+    /// The value as a string slice, or `None` for any other variant.
     pub fn as_str(&self) -> Option<&str> {
         if let Self::Text(text) = self { Some(text.as_str()) } else { None }
     }
@@ -134,6 +134,7 @@ impl Hash for Value {
     }
 }
 
+/// Hashes the variants that are rarely keys: all but strings and integers.
 #[cold]
 fn hash_rare(value: &Value, state: &mut impl Hasher) {
     match value {

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::xxh3_64;
 
-const FORMAT: u8 = 2;
+const FORMAT_VERSION: u8 = 2;
 
 /// Why a saved model cannot be used.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -21,6 +21,7 @@ pub enum UnreadableModel {
     OtherRule,
 }
 
+/// Serializes a value as `postcard`, without the version and the checksum.
 pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
     postcard::to_stdvec(value).expect("a model holds nothing that postcard refuses")
 }
@@ -28,12 +29,12 @@ pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
 /// Serializes a value, with the format version and a checksum before it.
 pub(crate) fn seal(value: &impl Serialize) -> Vec<u8> {
     let body = encode(value);
-    [&[FORMAT][..], &xxh3_64(&body).to_le_bytes(), &body].concat()
+    [&[FORMAT_VERSION][..], &xxh3_64(&body).to_le_bytes(), &body].concat()
 }
 
 /// Reverses [`seal`]. Fails if the version or the checksum is wrong.
 pub(crate) fn unseal<T: DeserializeOwned>(saved: &[u8]) -> Result<T, UnreadableModel> {
-    let parts = saved.strip_prefix(&[FORMAT]).and_then(<[u8]>::split_first_chunk);
+    let parts = saved.strip_prefix(&[FORMAT_VERSION]).and_then(<[u8]>::split_first_chunk);
     let intact = parts.filter(|(digest, body)| **digest == xxh3_64(body).to_le_bytes());
     intact.and_then(|(_, body)| postcard::from_bytes(body).ok()).ok_or(UnreadableModel::Damaged)
 }

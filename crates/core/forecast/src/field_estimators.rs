@@ -7,21 +7,24 @@ use serde::{Deserialize, Serialize};
 
 /// The number of firings that a regression effectively remembers.
 const MEMORY: f64 = 200.0;
+/// How many of a non-numeric column's latest values are kept.
 const REMEMBERED_VALUES: usize = 15;
 
-/// With fewer firings, or a lower R² (share of variance explained), a regression's fit is likely to
-/// be chance.
+/// A regression is used only after this many firings. With fewer, a good fit is likely to be
+/// chance.
 const MIN_FIRINGS: f64 = 8.0;
+/// A regression is used only if its R² (fraction of variance explained) is at least this.
 const MIN_R_SQUARED: f64 = 0.3;
 
-/// Estimates the output columns for attempts that have taken one set of steps. Keyed by column
-/// index.
+/// One estimator for each output column, keyed by column index. Each set of steps that an attempt
+/// can have taken has its own `FieldEstimators`.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct FieldEstimators(BTreeMap<u8, Column>);
 
 /// What has been learned about one output column.
 #[derive(Default, Serialize, Deserialize)]
 struct Column {
+    /// Whether the column holds integers, so that estimates are rounded.
     is_whole: bool,
     /// One regression for each numeric input that is known when the forecast is made.
     regressions: Vec<Regression>,
@@ -32,6 +35,7 @@ struct Column {
 /// An exponentially weighted simple linear regression: the means of x and y, and their covariances.
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Regression {
+    /// The number of samples so far, capped at [`MEMORY`].
     count: f64,
     x: f64,
     y: f64,
@@ -51,22 +55,21 @@ impl Regression {
         self.yy = update(self.yy, dy * dy);
     }
 
-    /// R², the share of the column's variance that the line explains. NaN if x or y never varies.
+    /// R², the fraction of y's variance that the line explains. NaN if x or y never varies.
     fn r_squared(&self) -> f64 {
         self.xy / self.xx * self.xy / self.yy
     }
 }
 
-/// The numbers of the columns whose bits are set in `pending`.
+/// The indexes of the columns whose bits are set in `pending`.
 fn columns(pending: u64) -> impl Iterator<Item = u8> {
     (0..(u64::BITS - pending.leading_zeros()) as u8)
         .filter(move |column| pending >> column & 1 == 1)
 }
 
 impl FieldEstimators {
-    /// Learns from a firing's `row`. `pending` has a bit for each column to learn, and `known` has
-    /// the numbers that were known at the forecast, to estimate from. The first of those is never
-    /// NaN.
+    /// Learns from a firing's `row`. `pending` has a bit for each column to learn. `known` has the
+    /// numeric inputs at the time of the forecast; `known[0]` must not be NaN.
     pub(crate) fn add(&mut self, pending: u64, known: &[f64], row: &[Value]) {
         for number in columns(pending) {
             let Some(value) = row.get(usize::from(number)) else { return };
@@ -95,8 +98,9 @@ impl FieldEstimators {
 }
 
 impl Column {
-    /// A number comes from its best regression, or else is its recent mean. Any other value is the
-    /// majority of the recent values, if there is one.
+    /// Estimates the column's value from the numeric inputs `known`. A numeric column uses the best
+    /// regression, or else its recent mean. Any other column uses the value that a majority of its
+    /// recent values have, if there is one.
     fn estimate(&self, known: &[f64]) -> Option<Value> {
         let Some(any) = self.regressions.first().filter(|fit| fit.count > 0.0) else {
             let count = |value: &Value| self.latest.iter().filter(|other| *other == value).count();

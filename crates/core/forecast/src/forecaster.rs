@@ -10,18 +10,20 @@ use crate::graph::Edge;
 use crate::model::{AttemptUpdate, Method, Model, Notice, Observation};
 use crate::scorecard::Scorecard;
 
-/// How a [`Forecaster`] works.
+/// The configuration of a [`Forecaster`].
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
     /// How probabilities are learned.
     pub method: Method,
-    /// The threshold for every rule. Otherwise each has that of its `@anticipate`, or 0.5.
+    /// The probability at which a forecast becomes a prediction, for every rule. By default each
+    /// rule uses the threshold in its `@anticipate`, or 0.5.
     pub min_probability: Option<f64>,
-    /// Unless there is a `min_probability`, each rule's threshold is adjusted so that this share of
-    /// its predictions come true.
+    /// The target precision. Unless `min_probability` is set, each rule's threshold is adjusted so
+    /// that this fraction of its predictions come true.
     pub precision: Option<f64>,
-    /// Report every forecast and outcome, not only predictions and what becomes of them.
+    /// Whether to report every forecast and outcome, instead of only predictions and their outcomes
+    /// and withdrawals.
     pub report_all: bool,
 }
 
@@ -33,9 +35,9 @@ pub enum Report<'a> {
     Result(Output<'a>),
     /// A forecast, an outcome or a withdrawal.
     Attempt {
-        /// The rule's number in its program.
+        /// The rule's index in its program.
         rule: usize,
-        /// The attempt.
+        /// The attempt that the update is about.
         attempt: AttemptId,
         /// The engine's time.
         time: Timestamp,
@@ -46,16 +48,19 @@ pub enum Report<'a> {
 
 /// Forecasts the rules of one program. It learns as it goes.
 pub struct Forecaster {
-    /// By rule. `None` for a rule that is not forecast.
+    /// Each rule's model, or `None` for a rule that is not forecast.
     models: Vec<Option<Model>>,
-    /// No model has a timer before this.
+    /// A lower bound on when the next timer of any model is due.
     next_due: Option<Timestamp>,
-    /// By rule, whether other rules read its predictions.
+    /// For each rule, whether other rules read its predictions.
     feeds: Vec<bool>,
+    /// Runs the rules that read predictions. `None` if there are none.
     cascade: Option<Cascade>,
+    /// See [`Options::report_all`].
     report_all: bool,
 }
 
+/// Converts a model's notice about `rule` into a [`Report`].
 fn report(rule: usize, Notice { attempt, time, update, .. }: Notice) -> Report {
     Report::Attempt { rule, attempt, time, update }
 }
@@ -84,7 +89,8 @@ impl Forecaster {
         }
     }
 
-    /// Runs a batch through an engine that has the same program and reports progress.
+    /// Runs `batch` through `engine`, and sends the results and forecasts to `sink`. The engine
+    /// must run this forecaster's program, with its `progress` option set.
     pub fn process(&mut self, engine: &mut Engine, batch: &Batch, sink: Sink) {
         if self.cascade.is_none() {
             engine.handle_batch(batch, &mut |output| self.handle(output, sink));
@@ -114,6 +120,7 @@ impl Forecaster {
         cascade.advance(now, emit);
     }
 
+    /// Passes one output of the engine to its rule's model, to the cascade, or straight to `sink`.
     fn handle(&mut self, output: Output, sink: Sink) {
         if let (Output::Tap(row), Some(cascade)) = (output, &mut self.cascade) {
             let event = CascadeInput::of_event(row.rule, row.time, row.values.to_vec());
@@ -169,7 +176,7 @@ impl Forecaster {
         self.model(rule).map_or(Vec::new(), Model::graph)
     }
 
-    /// What has been learned about a rule. `None` if it is not forecast.
+    /// Serializes what has been learned about a rule. `None` if the rule is not forecast.
     pub fn export(&self, rule: usize) -> Option<Vec<u8>> {
         self.model(rule).map(Model::export)
     }

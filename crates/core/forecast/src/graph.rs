@@ -12,38 +12,46 @@ use serde::{Deserialize, Serialize};
 /// The probability of a state before any attempt that reached it has ended.
 const PRIOR: f64 = 0.5;
 
-/// A rule of n steps in any order has 2ⁿ states. States first seen after this many always get
-/// [`PRIOR`].
+/// The most states that are counted, since a rule of n steps in any order has 2ⁿ. Any further state
+/// always gets the probability [`PRIOR`].
 const MAX_STATES: usize = 4096;
 
+/// One rule's counts of attempts, for each state.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Graph {
     counts: BTreeMap<StepSet, Counts>,
 }
 
+/// The counts for one state.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 struct Counts {
-    /// Attempts that have been in exactly this state, by how they ended.
+    /// The attempts that have been in this state and then fired.
     fired: u64,
+    /// The attempts that have been in this state and then failed.
     failed: u64,
+    /// The attempts that have been in this state and have not ended.
     open: u64,
-    /// For a state of one step: how often that step was taken with or after other steps, and how
-    /// often those attempts fired. The paper counts these too.
+    /// For a state of one step: how often that step was taken with or after other steps, so that
+    /// the attempt was never in this state. The paper counts these too.
     seen_in_passing: u64,
+    /// How many of the attempts in `seen_in_passing` fired.
     fired_in_passing: u64,
 }
 
-/// One edge of a rule's graph.
+/// The counts for one set of a rule's steps: how often it occurred, and how often the rule then
+/// fired.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Edge {
     /// The names of the steps taken.
     pub steps: Vec<String>,
-    /// How often these steps have occurred, as the paper counts.
+    /// How often these steps have occurred. As in the paper, a single step also counts when it was
+    /// taken with or after others.
     pub frequency: u64,
     /// How many of those occurrences ended in a firing.
     pub fires: u64,
-    /// Of the attempts that have been in exactly this state and have ended, the share that fired.
+    /// The fraction that fired, of the ended attempts that have been in exactly this state. `None`
+    /// if none has ended.
     pub probability: Option<f64>,
     /// Whether `probability` reaches the threshold, while that of every smaller subset of these
     /// steps does not.
@@ -61,12 +69,14 @@ fn single_steps(steps: StepSet) -> impl Iterator<Item = StepSet> {
     (0..length).map(|step| 1 << step).filter(move |step| steps & step != 0)
 }
 
-/// The steps that a transition adds, except a step that is the whole new state.
+/// The steps that are added in going from state `from` to state `to`, unless `to` is just one step.
+/// See [`Counts::seen_in_passing`].
 fn seen_in_passing(from: StepSet, to: StepSet) -> impl Iterator<Item = StepSet> {
     single_steps(to & !from).filter(move |step| *step != to)
 }
 
-/// Visits each state of an attempt's path. Returns the taken steps that were never a state alone.
+/// Calls `visit` on each state in `path`. Returns the steps in `taken` that were never a one-step
+/// state on that path.
 fn walk(path: impl Path, taken: StepSet, visit: impl FnMut(&StepSet)) -> StepSet {
     let lone_steps = path.inspect(visit).filter(|state| state.is_power_of_two());
     lone_steps.fold(taken, |in_passing, step| in_passing & !step)
@@ -78,7 +88,7 @@ impl Counts {
         if fired { &mut self.fired } else { &mut self.failed }
     }
 
-    /// The share of the ended attempts that fired. `None` if none has ended.
+    /// The fraction of the ended attempts that fired. `None` if none has ended.
     fn fired_share(&self) -> Option<f64> {
         let ended = self.fired + self.failed;
         (ended > 0).then(|| self.fired as f64 / ended as f64)
@@ -86,7 +96,8 @@ impl Counts {
 }
 
 impl Graph {
-    /// Counts an attempt's transition. Returns false if the graph has no room for the new state.
+    /// Counts an attempt's move from state `from` to state `to`. Returns false if `to` could not be
+    /// added, because there are already [`MAX_STATES`] states.
     pub(crate) fn enter(&mut self, from: StepSet, to: StepSet) -> bool {
         for step in seen_in_passing(from, to) {
             self.counts.entry(step).or_default().seen_in_passing += 1;
@@ -110,7 +121,8 @@ impl Graph {
         }
     }
 
-    /// Undoes [`Graph::resolve`]. Counts imported since then may not include the attempt.
+    /// Undoes [`Graph::resolve`]. Counters stop at zero, since an import may have replaced them
+    /// with counts that do not include the attempt.
     pub(crate) fn reopen(&mut self, path: impl Path, taken: StepSet, fired: bool) {
         let in_passing = walk(path, taken, |&state| {
             self.counts.entry(state).or_default().open += 1;
@@ -146,8 +158,8 @@ impl Graph {
         path.for_each(|state| self.counts.entry(state).or_default().open -= 1);
     }
 
-    /// The paper's prediction maker (its Algorithm 2): of the attempts that were in this state and
-    /// have ended, the share that fired.
+    /// The probability of firing from `state`: the fraction that fired, of the ended attempts that
+    /// were in it. This is the paper's Algorithm 2.
     pub(crate) fn probability(&self, state: StepSet) -> f64 {
         self.counts.get(&state).and_then(Counts::fired_share).unwrap_or(PRIOR)
     }

@@ -1,4 +1,4 @@
-//! Turns the progress of open attempts into probabilities.
+//! Forecasts whether and when rules will fire, from the progress of their open attempts.
 //!
 //! This is the mechanism of Terroso-Sáenz, González-Vidal and Skarmeta, *Towards anticipate
 //! detection of complex event processing rules with probabilistic modelling*, with the repairs

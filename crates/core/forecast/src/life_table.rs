@@ -1,16 +1,20 @@
 //! A life table: the probability that an attempt fires in the time that it has left.
 //!
-//! The time limit is divided into **spans**. Each has a **hazard**: the firings in that span,
-//! divided by the **time at risk**, which is the total time that attempts spent waiting in it.
+//! The rule's time limit is divided into intervals called **spans**. Each has a **hazard**: the
+//! firings in that span, divided by the **time at risk**, which is the total time that attempts
+//! spent waiting in it. A **wait** is the time that an attempt has waited, as a fraction of the
+//! time limit.
 //!
 //! Open attempts count for the time that they have waited so far. So the table is not biased by
 //! firings ending sooner than failures, and it learns long before the first deadline.
 
 use serde::{Deserialize, Serialize};
 
+/// The number of spans that the time limit is divided into.
 const SPANS: usize = 16;
 
-/// The boundaries of the spans, as shares of the time limit. Each is √2 times the one before.
+/// The boundaries of the spans, as fractions of the time limit. They start at 0, and then each is
+/// √2 times the one before.
 const EDGES: [f32; SPANS + 1] = {
     let (mut edges, mut span) = ([0.0; SPANS + 1], SPANS);
     edges[SPANS] = 1.0;
@@ -24,34 +28,38 @@ const EDGES: [f32; SPANS + 1] = {
 /// The hazard per span that gives a probability of one half over the whole time limit.
 const PRIOR_HAZARD: f32 = std::f32::consts::LN_2 / SPANS as f32;
 
-/// Smoothing: a span starts as if this many attempts had met the hazard of the span before it.
+/// Smooths each span's hazard towards that of the previous span, which gets the weight of this many
+/// attempts.
 const SMOOTHING: f32 = 2.0;
 
 /// How many finished attempts a table effectively remembers.
 const MEMORY: f32 = 3_000.0;
 
-/// Waiting time is counted in whole parts, this many to a span, so that sums do not depend on their
-/// order.
+/// Waiting time is summed as an integer, in units of one span divided by this number. Unlike a
+/// floating-point sum, that does not depend on the order of the additions.
 const PARTS: u64 = 1024;
 
-/// The span that a wait ends in, and the share of that span which it covers.
+/// The index of the span that `wait` ends in, and the fraction of that span which it covers.
 fn locate(wait: f32) -> (usize, f32) {
     let span = EDGES[1..SPANS].iter().filter(|edge| **edge <= wait).count();
     (span, ((wait - EDGES[span]) / (EDGES[span + 1] - EDGES[span])).clamp(0.0, 1.0))
 }
 
-/// Counts of attempts' waits, by the span that each wait reached, whether or not it ended in a
-/// firing.
+/// Counts of attempts' waits, indexed by the span in which each wait ended.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct WaitCounts {
+    /// How many waits ended in each span, with or without a firing.
     ended: [u64; SPANS],
+    /// How many waits ended in a firing in each span.
     fired: [u64; SPANS],
+    /// For each span, the time spent in it by the waits that ended there, in units of `1 / PARTS`
+    /// of the span.
     parts: [u64; SPANS],
 }
 
 impl WaitCounts {
-    /// Counts one attempt's `wait`, given as a share of the time limit, and whether it ended in a
-    /// firing.
+    /// Counts one attempt's `wait`, given as a fraction of the time limit, and whether it ended in
+    /// a firing.
     pub(crate) fn add(&mut self, wait: f32, fired: bool) {
         let (span, share) = locate(wait);
         self.ended[span] += 1;
@@ -72,7 +80,8 @@ impl WaitCounts {
 /// The chance of firing by time waited, for attempts that have taken one set of steps.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct LifeTable {
-    /// The final waits that have been added since the last [`LifeTable::refresh`].
+    /// The waits of finished attempts that [`LifeTable::refresh`] has not yet merged into
+    /// `finished`.
     pub(crate) fresh: WaitCounts,
     /// For each span, the firings and time at risk of finished attempts. Older attempts count for
     /// less.
@@ -89,8 +98,8 @@ impl Default for LifeTable {
 }
 
 impl LifeTable {
-    /// Recomputes the hazards. `unfinished` has the waits so far of attempts before their
-    /// deadlines.
+    /// Recomputes the hazards. `unfinished` counts how long the attempts that have not reached
+    /// their deadlines have waited so far.
     pub(crate) fn refresh(&mut self, unfinished: &WaitCounts) {
         let fresh = std::mem::take(&mut self.fresh);
         let kept = (-(fresh.ended.iter().sum::<u64>() as f32) / MEMORY).exp();
@@ -103,15 +112,15 @@ impl LifeTable {
         }
     }
 
-    /// The probability of firing within `wait`, a share of the time limit.
+    /// The probability of firing within `wait`, a fraction of the time limit.
     pub(crate) fn probability(&self, wait: f32) -> f32 {
         let (span, share) = locate(wait);
         let [before, after] = [self.cumulative[span], self.cumulative[span + 1]];
         1.0 - (-(before + share * (after - before))).exp()
     }
 
-    /// The wait by which `share` of the firings within `left` have happened. Both waits are shares
-    /// of the time limit.
+    /// The `share` quantile of the wait until a firing, given that the attempt fires within `left`.
+    /// The result and `left` are fractions of the time limit.
     pub(crate) fn quantile(&self, share: f32, left: f32) -> f32 {
         let hazard = -(1.0 - share * self.probability(left)).ln();
         let span = self.cumulative[1..SPANS].partition_point(|sum| *sum < hazard);

@@ -1,4 +1,4 @@
-//! How well a rule's firings have been anticipated.
+//! Scores one rule's forecasts against the outcomes of its attempts.
 
 use portent_event::Period;
 use serde::{Deserialize, Serialize};
@@ -15,7 +15,7 @@ pub struct Scorecard {
     pub attempts: u64,
     /// Attempts that ended in a match.
     pub fired: u64,
-    /// Attempts that ended without one.
+    /// Attempts that ended without a match.
     pub failed: u64,
     /// Predictions that were withdrawn. They still count towards the precision.
     pub withdrawn: u64,
@@ -24,11 +24,16 @@ pub struct Scorecard {
     pub unfollowed: u64,
     /// The forecasts, grouped by probability: 0 to 0.1, 0.1 to 0.2, and so on.
     pub calibration: [CalibrationBin; 10],
-    /// The firings that there were to predict. A window rule's unbroken run of matches counts once.
+    /// The number of firings that could have been predicted, which is the denominator of the
+    /// recall. A window rule's unbroken run of matches counts once.
     pub(crate) onsets: u64,
+    /// Ended attempts that had a prediction.
     predicted: u64,
     predicted_and_fired: u64,
+    /// The sum of the times from each correct prediction to its firing.
     total_lead_ms: f64,
+    /// The sum of the squared differences between each forecast's probability and its outcome (1 or
+    /// 0).
     total_squared_error: f64,
     /// Forecasts that came true within their predicted time interval.
     covered: u64,
@@ -40,13 +45,14 @@ pub struct Scorecard {
 pub struct CalibrationBin {
     /// How many forecasts fell in the bin.
     pub forecasts: u64,
-    /// The sum of their probabilities.
+    /// The sum of the forecasts' probabilities, which is how many were expected to come true.
     pub expected: f64,
     /// How many of the forecasts came true.
     pub fired: u64,
 }
 
-fn share(part: f64, whole: u64) -> Option<f64> {
+/// `part / whole`, or `None` if `whole` is zero.
+fn ratio(part: f64, whole: u64) -> Option<f64> {
     (whole > 0).then(|| part / whole as f64)
 }
 
@@ -106,40 +112,42 @@ impl Scorecard {
         tally.count(&mut self.covered, fired && on_time);
     }
 
+    /// The number of forecasts that have been scored.
     fn forecasts(&self) -> u64 {
         self.calibration.iter().map(|bin| bin.forecasts).sum()
     }
 
-    /// The share of predicted attempts that fired.
+    /// The fraction of predicted attempts that fired.
     pub fn precision(&self) -> Option<f64> {
-        share(self.predicted_and_fired as f64, self.predicted)
+        ratio(self.predicted_and_fired as f64, self.predicted)
     }
 
-    /// The share of firings that were predicted.
+    /// The fraction of firings that were predicted.
     pub fn recall(&self) -> Option<f64> {
-        share(self.predicted_and_fired as f64, self.onsets)
+        ratio(self.predicted_and_fired as f64, self.onsets)
     }
 
     /// The mean time from a prediction to its firing.
     pub fn anticipation(&self) -> Option<Period> {
-        share(self.total_lead_ms, self.predicted_and_fired)
+        ratio(self.total_lead_ms, self.predicted_and_fired)
             .map(|mean| Period::from_millis(mean.round() as i64))
     }
 
     /// The mean squared error of every forecast, whether or not it reached the threshold.
     pub fn brier_score(&self) -> Option<f64> {
-        share(self.total_squared_error, self.forecasts())
+        ratio(self.total_squared_error, self.forecasts())
     }
 
     /// The expected calibration error: the mean gap between probability and frequency, over the ten
     /// bins.
     pub fn calibration_error(&self) -> Option<f64> {
         let errors = self.calibration.iter().map(|bin| (bin.expected - bin.fired as f64).abs());
-        share(errors.sum(), self.forecasts())
+        ratio(errors.sum(), self.forecasts())
     }
 
-    /// Of the forecasts that came true, the share that did so within their interval.
+    /// Of the forecasts that came true, the fraction that did so within their predicted time
+    /// interval.
     pub fn coverage(&self) -> Option<f64> {
-        share(self.covered as f64, self.calibration.iter().map(|bin| bin.fired).sum())
+        ratio(self.covered as f64, self.calibration.iter().map(|bin| bin.fired).sum())
     }
 }

@@ -1,8 +1,9 @@
 //! Fits linear trends to the margins of a window or threshold rule's comparisons.
 //!
 //! A **margin** is how far a comparison is past its limit, and is negative while it does not hold.
-//! Each gets a quick and a slow trend line. Time is measured in **forecast horizons**: multiples of
-//! the `within` of `@anticipate`.
+//! Each margin gets two trend lines: a **quick** one with a short memory, and a **slow** one with a
+//! long memory. Time is measured in **forecast horizons**: multiples of the `within` of
+//! `@anticipate`.
 
 use portent_event::Timestamp;
 use portent_plan::ForecastHorizon;
@@ -14,30 +15,36 @@ use crate::learn::ModelInput;
 /// in forecast horizons.
 const MEMORIES: [f64; 2] = [0.25, 2.0];
 
-/// The z-score of a line is clipped to this size.
+/// The largest magnitude that [`Line::score`] returns, in standard errors.
 const MAX_SCORE: f64 = 6.0;
 
-/// This many outliers in a row are a level shift, such as a refill. Fewer are ignored.
+/// This many consecutive outliers are taken for a level shift, such as a refilled tank, and restart
+/// the trend lines. Fewer are ignored.
 const JUMP_READINGS: u8 = 3;
 
 /// A least-squares line with exponentially decaying weights. Time is in forecast horizons, and now
 /// is 0.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Line {
+    /// The sum of the readings' weights.
     weight: f64,
+    /// The weighted mean of the readings' times.
     time: f64,
+    /// The weighted mean of the readings' values.
     value: f64,
-    /// Weighted sums of squares and products of the deviations from the means above.
+    /// The weighted sum of squared deviations from the mean time.
     time_time: f64,
+    /// The weighted sum of products of the deviations from the mean time and the mean value.
     time_value: f64,
+    /// The weighted sum of squared deviations from the mean value.
     value_value: f64,
 }
 
 impl Line {
     /// Moves the present forward by `elapsed`, and reduces the weight of the past readings.
     fn age(&mut self, elapsed: f64, memory: f64) {
-        // At least 80% of the weight is kept, so that a line rests on several readings even if they
-        // are far apart.
+        // Keep at least 80% of the weight, so that the line is fitted to several readings even if
+        // they are far apart.
         let kept = (-elapsed / memory).exp().max(0.8);
         self.time -= elapsed;
         self.weight *= kept;
@@ -46,6 +53,7 @@ impl Line {
         self.value_value *= kept;
     }
 
+    /// Adds a reading at the present time.
     fn add(&mut self, value: f64) {
         self.weight += 1.0;
         let (time_step, value_step) = (-self.time, value - self.value);
@@ -60,6 +68,7 @@ impl Line {
         if self.time_time > 0.0 { self.time_value / self.time_time } else { 0.0 }
     }
 
+    /// The line's value at `time`.
     fn at(&self, time: f64) -> f64 {
         self.value + self.slope() * (time - self.time)
     }
@@ -84,12 +93,16 @@ impl Line {
 /// The trend of one comparison's margin, which is positive where the comparison holds.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Margin {
+    /// The latest margin. `None` if there is none yet, or if it was NaN or too large to use.
     latest: Option<f64>,
+    /// The quick line and the slow line.
     lines: [Line; 2],
+    /// The number of consecutive outliers up to the latest reading.
     outliers: u8,
 }
 
 impl Margin {
+    /// Adds the margin `value`, measured `elapsed` forecast horizons after the previous one.
     fn add(&mut self, elapsed: f64, value: f64) {
         self.lines.iter_mut().zip(MEMORIES).for_each(|(line, memory)| line.age(elapsed, memory));
         self.latest = Some(value).filter(|value| value.abs() < 1e100);
@@ -135,12 +148,14 @@ impl Margin {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Trends {
     margins: Vec<Margin>,
+    /// The time of the latest reading.
     pub(crate) time: Timestamp,
     /// The time between the last two readings, in forecast horizons.
     gap: f64,
 }
 
-/// The comparisons in a `way`, which is a bit set of comparisons that together make the rule fire.
+/// The indexes of the comparisons in `way`, a bit set of comparisons that together make the rule
+/// fire.
 fn comparisons_of(way: u32) -> impl Iterator<Item = usize> {
     (0..u32::BITS as usize).filter(move |comparison| way >> comparison & 1 == 1)
 }
@@ -153,6 +168,7 @@ impl Trends {
         Self { margins: vec![Margin::default(); horizon.comparisons.len()], time, gap: 0.0 }
     }
 
+    /// Adds one reading. `values` has its margin for each comparison.
     pub(crate) fn add(&mut self, time: Timestamp, values: &[f64], horizon: &ForecastHorizon) {
         let elapsed = (time - self.time).millis().max(0) as f64 / horizon.within.millis() as f64;
         (self.time, self.gap) = (self.time.max(time), elapsed);
@@ -164,15 +180,17 @@ impl Trends {
         comparisons_of(way).filter_map(|comparison| self.margins.get(comparison))
     }
 
-    /// How strongly the trends point to a firing, in standard errors. Each set of comparisons that
-    /// can fire the rule scores as its weakest comparison, and the best set counts.
+    /// How strongly the trends point to a firing, in standard errors. This is the maximum, over the
+    /// sets of comparisons that can fire the rule, of the lowest [`Margin::firing_score`] in the
+    /// set.
     pub(crate) fn firing_score(&self, horizon: &ForecastHorizon, line: usize) -> f64 {
         let weakest =
             |way: &u32| self.of_way(*way).map(|m| m.firing_score(line)).fold(MAX_SCORE, f64::min);
         horizon.ways.iter().map(weakest).fold(-MAX_SCORE, f64::max)
     }
 
-    /// For each comparison: its margin, its slope and its standard error.
+    /// The inputs for the learner. For each comparison: the latest margin, the quick line's slope
+    /// and the slow line's standard error.
     pub(crate) fn inputs(&self) -> impl Iterator<Item = ModelInput> {
         let numbers =
             self.margins.iter().flat_map(|Margin { latest, lines: [quick, slow], .. }| {
@@ -191,7 +209,9 @@ impl Trends {
         };
         let (time, std_error) =
             horizon.ways.iter().filter_map(slowest).min_by(|a, b| a.0.total_cmp(&b.0))?;
-        // The rule fires on the first reading after the crossing.
+        // The 10% and 90% quantiles of a normal distribution are 1.28 standard errors from its
+        // mean. The rule fires on the first reading after the line crosses zero, so up to one `gap`
+        // is added.
         let spread = 1.28 * std_error;
         let quantiles = [time - spread, time + self.gap / 2.0, time + spread + self.gap];
         (time > 0.0 && time < 1.0 + spread && std_error < 0.25).then_some(quantiles)

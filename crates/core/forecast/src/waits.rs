@@ -8,13 +8,16 @@ use serde::{Deserialize, Serialize};
 
 const MAX_WAITS: usize = 200;
 
-/// With fewer waits than this, even their whole range covers the next one less than 80% of the
-/// time.
+/// The fewest waits from which quantiles are computed. With fewer, even their whole range would
+/// contain the next wait less than 80% of the time.
 const MIN_WAITS: usize = 9;
 
+/// The latest [`MAX_WAITS`] waits. A wait is the time from reaching a set of steps to firing.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Waits {
+    /// The waits, oldest first.
     latest: VecDeque<Period>,
+    /// The same waits, shortest first.
     sorted: Vec<Period>,
 }
 
@@ -38,7 +41,8 @@ impl Waits {
         Some([rank - 1, count / 2, count - rank].map(|at| self.sorted[at]))
     }
 
-    /// The `share` quantile of the waits up to `longest`, if there are enough of those.
+    /// The `share` quantile of the waits that are no longer than `longest`. `None` if there are
+    /// fewer than [`MIN_WAITS`] such waits.
     pub(crate) fn quantile(&self, share: f64, longest: Period) -> Option<Period> {
         let count = self.sorted.partition_point(|wait| *wait <= longest);
         let rank = (share * (count + 1) as f64).round() as usize;

@@ -43,7 +43,7 @@ impl<'a> Cell<'a> {
         Cell::new(&*self.text, self.syntax)
     }
 
-    /// The cell that a value would have in JSON.
+    /// Converts a value to the cell that parsing its JSON form would give.
     pub(crate) fn of(value: &'a Value) -> Self {
         match value {
             Value::Text(text) => Self::new(text.as_str(), Syntax::String),

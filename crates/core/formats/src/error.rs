@@ -4,8 +4,9 @@ use std::fmt::{self, Write};
 
 /// What is wrong, and the setting that would fix it if there is one.
 ///
-/// A setting is a flag on the command line, a key in a mapping and a field in the console. So the
-/// cause never names one, and each caller [formats](Problem::to_message) the hint in its own terms.
+/// The same setting may be a command-line flag, a key in a mapping or a field in the console. So
+/// `cause` never names one, and each caller [formats](Problem::to_message) the hint in its own
+/// terms.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Problem {
@@ -24,7 +25,8 @@ pub struct Hint {
     pub choices: &'static [&'static str],
 }
 
-/// One of the [`ReadOptions`](crate::ReadOptions), or the source of a mapping.
+/// An option that a [`Hint`] can refer to: one of the [`ReadOptions`](crate::ReadOptions), or the
+/// choice of a mapping's source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "each is named like the option that it stands for")]
 pub enum Setting {
@@ -64,11 +66,11 @@ pub struct ReadError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The source failed, or is damaged.
+    /// The underlying file or stream could not be read, or is damaged.
     Io,
-    /// The input is in no format that is read.
+    /// The input is not in a supported format.
     Format,
-    /// The input has no time or no type that fits the schemas.
+    /// The input has no usable time column, or no event type that the schemas declare.
     Columns,
     /// A value can be read in two ways, and the rest of the input does not show which is meant.
     Ambiguous,
@@ -106,6 +108,7 @@ impl<T: Into<String>> From<T> for Problem {
 }
 
 impl BadLine {
+    /// A bad line that gave no record.
     pub(crate) fn skipped(line: u64, problem: impl Into<Problem>) -> Self {
         Self { line, problem: problem.into(), is_skipped: true }
     }
@@ -132,10 +135,11 @@ impl ReadError {
     }
 }
 
-/// Text that is not a value of the option it was parsed for.
+/// The error from parsing invalid text as an option, such as a time unit or a date order.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("expected {expected}")]
 pub struct InvalidOption {
+    /// A description of the valid values, for the message.
     pub(crate) expected: &'static str,
 }
 

@@ -1,4 +1,5 @@
-//! Reads events from the files that people save: JSON, CSV, line protocol and Parquet.
+//! Reads events and readings from files and from devices' messages: JSON, CSV, line protocol and
+//! Parquet.
 //!
 //! ```
 //! use portent_event::{Batch, Field, Schema, Schemas, Type, Value};

@@ -4,7 +4,8 @@ use unicode_normalization::UnicodeNormalization;
 
 use crate::error::{Quoted, quoted_list};
 
-/// Whether two names differ at most in letter case, spaces, underscores and how accents are encoded.
+/// Whether two names differ at most in letter case, spaces, underscores and how accents are
+/// encoded.
 pub(crate) fn are_alike(a: &str, b: &str) -> bool {
     if a.is_ascii() && b.is_ascii() {
         return normalized_chars(a.chars()).eq(normalized_chars(b.chars()));
@@ -30,6 +31,7 @@ pub fn find_name(names: &[String], wanted: &str) -> Option<usize> {
 /// The name that is most similar to `wanted`, if any is close. For a path such as `ENERGY.Power`,
 /// the last part is also compared alone.
 pub fn nearest_name<'a>(names: impl Iterator<Item = &'a str>, wanted: &str) -> Option<&'a str> {
+    /// The lowest Jaro-Winkler similarity that counts as close.
     const MIN_SIMILARITY: f64 = 0.85;
     let spellings = |name: &str| {
         let last = name.rsplit('.').next().unwrap_or(name);
@@ -48,7 +50,8 @@ pub fn nearest_name<'a>(names: impl Iterator<Item = &'a str>, wanted: &str) -> O
         .map(|(name, _)| name)
 }
 
-/// The end of a message about a missing name: "; did you mean …?", or else a list of `names`.
+/// A suffix for an error message about the missing name `wanted`: "; did you mean …?", or else a
+/// list of `names`.
 pub(crate) fn suggestion(names: &[String], wanted: &str) -> String {
     match nearest_name(names.iter().map(String::as_str), wanted) {
         Some(name) => format!("; did you mean {}?", Quoted(name)),
@@ -79,8 +82,9 @@ fn normalized(name: &str) -> impl Iterator<Item = char> {
     normalized_chars(name.nfc())
 }
 
+/// Lowercases the characters, and drops whitespace and underscores.
 fn normalized_chars(name: impl Iterator<Item = char>) -> impl Iterator<Item = char> {
-    // Concatenated files leave a byte-order mark before a repeated header.
+    // Also ignore a byte-order mark, which concatenated files leave before a repeated header.
     let is_padding = |c: char| c.is_whitespace() || matches!(c, '_' | '\u{feff}');
     name.filter(move |&c| !is_padding(c)).flat_map(char::to_lowercase)
 }

@@ -48,7 +48,8 @@ impl ReadOptions {
     }
 }
 
-/// The unit of a time that is counted from the start of 1970, or of a recording.
+/// The unit of a numeric time, which is counted from the start of 1970 or from the start of a
+/// recording.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum TimeUnit {
@@ -80,7 +81,8 @@ pub enum DateOrder {
     YearFirst,
 }
 
-/// The character before a number's fraction. The other mark separates thousands.
+/// The character before a number's fraction. Whichever of point and comma is not the decimal mark
+/// separates thousands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DecimalMark {
@@ -94,9 +96,9 @@ pub enum DecimalMark {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum RepeatedHour {
-    /// Before the change. Parsed from `first`.
+    /// The pass before the clocks go back. Parsed from `first`.
     First,
-    /// After the change. Parsed from `second`.
+    /// The pass after the clocks go back. Parsed from `second`.
     Second,
 }
 

@@ -30,9 +30,9 @@ impl EventReader {
 
     /// Replaces the contents of `batch` and `bad_lines` with the next part of the input.
     ///
-    /// `Ok(true)` means to use both, though they may be empty, and to call again. A batch has at
-    /// most a few thousand records, and fewer if more would mean waiting for the input. `Ok(false)`
-    /// and an error both end the input, and leave both empty.
+    /// `Ok(true)` means that the caller should process both, though they may be empty, and call
+    /// again. A batch has at most a few thousand records, and fewer if more would mean waiting for
+    /// the input. `Ok(false)` and an error both end the input, and leave both empty.
     pub fn read(
         &mut self,
         batch: &mut Batch,
@@ -46,13 +46,14 @@ impl EventReader {
         self.0.decoder.builder.resolver.take_warnings()
     }
 
-    /// Statistics of what has not fitted the schemas so far.
+    /// Statistics of the events and values so far that did not fit the schemas.
     pub fn stats(&self) -> &InputStats {
         &self.0.decoder.builder.resolver.stats
     }
 
-    /// The ambiguity that is holding records back while later lines are searched to resolve it. On
-    /// a live input that may take long, so the user should be told.
+    /// Describes the ambiguous value, such as the date `03/04/2024`, that is holding records back
+    /// while later lines are searched to resolve it. On a live input the search may take long, so
+    /// the user should be told.
     pub fn pending_ambiguity(&self) -> Option<&ReadError> {
         self.0.pending_ambiguity()
     }
@@ -63,8 +64,11 @@ impl EventReader {
 /// Every column except `type` becomes a field, with the time first. Only mapped readings have ids.
 pub struct ReadingReader(ReadingPipeline);
 
+/// The pipeline behind a [`ReadingReader`].
 enum ReadingPipeline {
+    /// Reads a file without a mapping: each column is a field.
     Flat(Box<Pipeline<Decoder<ReadingBuilder>>>),
+    /// Reads a file of messages through a mapping.
     Mapped(Box<Pipeline<MappedFile>>),
 }
 

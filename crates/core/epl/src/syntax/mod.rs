@@ -1,4 +1,4 @@
-//! Text to syntax tree. Nothing here knows about schemas or types.
+//! Parses EPL source text into a syntax tree. This module knows nothing about schemas or types.
 
 pub(crate) mod ast;
 mod lexer;

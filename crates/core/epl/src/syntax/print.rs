@@ -9,7 +9,7 @@ use portent_plan::{Arithmetic, java_text};
 use super::ast::{Call, Column, Expr, ExprKind, Operator, Test};
 
 impl Operator {
-    /// Higher binds tighter.
+    /// The operator's precedence. A higher number binds tighter.
     pub(super) fn precedence(self) -> u8 {
         match self {
             Self::Or => 1,

@@ -3,9 +3,11 @@
 use super::lexer::tokenize;
 use crate::diagnostic::truncated;
 
+/// The length at which a quote is truncated.
 const MAX_BYTES: usize = 240;
 
-/// How much source is tokenized. More than `MAX_BYTES`, since comments are dropped.
+/// The most source text that is tokenized for one quote. It exceeds `MAX_BYTES` because comments
+/// are dropped.
 const MAX_BYTES_READ: usize = 4096;
 
 /// The source without comments, with single spaces, and truncated if it is long.

@@ -1,4 +1,4 @@
-//! What `@alarm` makes of a rule's rows, and what it refuses.
+//! Tests how `@alarm` turns a rule's rows into alarm signals, and which arguments it rejects.
 
 use portent_alarm::{Signal, Verdict};
 use portent_epl::Compilation;
@@ -19,18 +19,20 @@ fn compile(rules: &str) -> Compilation {
     portent_epl::compile(&format!("{SCHEMAS}\n{rules}"), &options)
 }
 
+/// Compiles the rules, and panics if they have an error.
 fn program(rules: &str) -> Program {
     let compilation = compile(rules);
     compilation.program.unwrap_or_else(|| panic!("{:?}", compilation.diagnostics))
 }
 
-/// What a row of the rule with this index means for alarms.
+/// The alarm signal (key, verdict and alarms to clear) that `row` gives as output of the rule with
+/// index `rule`.
 fn signal(program: &Program, rule: usize, row: &[Value]) -> Signal {
     program.rules()[rule].alarm.as_ref().unwrap().signal(row)
 }
 
 #[test]
-fn a_limit_has_its_deadband_on_the_normal_side() {
+fn the_deadband_covers_values_just_short_of_the_alarm_limit() {
     use Verdict::{Abnormal, Deadband, Normal, Unknown};
     for (limit, sign) in [("above=90", 1.0), ("below=-90", -1.0)] {
         let program = program(&format!(
@@ -43,7 +45,7 @@ fn a_limit_has_its_deadband_on_the_normal_side() {
 }
 
 #[test]
-fn each_group_has_its_own_alarm() {
+fn each_group_by_group_has_its_own_alarm() {
     for window in ["time(1 min)", "length(5)"] {
         let program = program(&format!(
             "@name('a') @alarm(level=1) select vehicle, mac, road as r, avg(speed)
@@ -55,7 +57,7 @@ fn each_group_has_its_own_alarm() {
 }
 
 #[test]
-fn a_clearing_rule_runs_where_the_alarm_is_raised() {
+fn a_clearing_rule_is_grouped_with_the_rule_that_raises_the_alarm() {
     let program = program(&format!("{JAM} @name('free') select road from Open;"));
     let [group] = &program.groups(Some("vehicle"))[..] else { panic!("they run apart") };
     assert!(matches!(&group.site, Site::Keyed(slots) if slots.values().eq(&[1, 1])));
@@ -64,7 +66,7 @@ fn a_clearing_rule_runs_where_the_alarm_is_raised() {
 }
 
 #[test]
-fn rules_of_one_entity_stay_local_when_one_clears_the_other() {
+fn local_rules_stay_local_when_one_clears_the_others_alarm() {
     let program = program(
         "@name('silent') @alarm(level=2, cleared_by='heard')
          insert into Silent select a.vehicle as vehicle from pattern
@@ -77,7 +79,7 @@ fn rules_of_one_entity_stay_local_when_one_clears_the_other() {
 }
 
 #[test]
-fn faulty_arguments_are_named() {
+fn invalid_alarm_arguments_get_specific_errors() {
     let with = |arguments| {
         format!(
             "@name('a') @alarm(level=1, {arguments}) select vehicle from Car;

@@ -42,7 +42,8 @@ create schema Door(vehicle string);
 create schema Engine(vehicle string);
 ";
 
-/// A warning's code, a rule that gets the warning, and the same rule with the suggested fix.
+/// Rules that compile but are probably mistaken. Each entry has a warning's code, a rule that gets
+/// the warning, and the same rule with the suggested fix.
 const TRAPS: [(&str, &str, &str); 7] = [
     (
         "no-time-limit",
@@ -103,7 +104,7 @@ fn rendered(path: &str, source: &str) -> String {
 }
 
 #[test]
-fn what_esper_refuses_is_refused_for_the_same_reason() {
+fn rules_that_esper_rejects_are_rejected_for_the_same_reason() {
     let folder = format!("{CASES}/conformance-invalid");
     let paths = fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path());
     let files = paths.filter(|path| path.extension().is_some_and(|extension| extension == "epl"));
@@ -124,7 +125,7 @@ fn what_esper_refuses_is_refused_for_the_same_reason() {
 }
 
 #[test]
-fn traps_are_warned_of_and_still_run() {
+fn probably_mistaken_rules_get_a_warning_and_still_compile() {
     let mut shown = String::new();
     for (code, trap, _) in TRAPS {
         let source = format!("{SCHEMAS}{trap}");

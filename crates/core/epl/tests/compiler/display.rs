@@ -1,4 +1,4 @@
-//! The printed form of the logical plan.
+//! Tests the printed form of the logical plan.
 
 use expect_test::expect_file;
 
@@ -9,6 +9,7 @@ create schema Engine(vehicle string, rpm int, celsius double);
 create schema Door(vehicle string, open boolean);
 create context PerTruck partition by vehicle from Engine, vehicle from Door;";
 
+/// Sample rules that cover many kinds of plan node.
 const RULES: [&str; 13] = [
     "@name('hot') select vehicle, avg(celsius) as mean from Engine(rpm > 0)#time(5 min)
 group by vehicle having avg(celsius) > 90",
@@ -58,7 +59,7 @@ fn varied_rules_are_printed_as_trees() {
 }
 
 #[test]
-fn every_rule_of_the_corpus_is_printed_with_names_for_its_slots() {
+fn every_sample_rule_is_printed_with_field_names_instead_of_indexes() {
     let plans = Vec::from_iter(sources().iter().flat_map(|source| plans(source)));
     assert!(plans.len() > 500, "{}", plans.len());
     for plan in plans {

@@ -1,4 +1,6 @@
-//! Which rules run together in one engine.
+//! Tests which rules form a rule group, and so run together in one engine.
+//!
+//! A **chain** is a sequence of rules in which each reads the output of the one before.
 
 use portent_epl::{Options, compile};
 
@@ -19,7 +21,7 @@ fn groups(rules: &str) -> Vec<String> {
 }
 
 #[test]
-fn separate_rules_go_where_their_own_state_allows() {
+fn independent_rules_are_grouped_by_the_key_of_their_state() {
     let found = groups(
         "@name('filter') select * from A(x > 1);
          @name('road') select road, avg(x) from A#time(5 sec) group by road;
@@ -32,7 +34,7 @@ fn separate_rules_go_where_their_own_state_allows() {
 }
 
 #[test]
-fn a_chain_is_local_while_it_passes_the_entity_on() {
+fn a_chain_is_local_if_each_rule_outputs_the_key_field_unchanged() {
     let chain = |column: &str| {
         groups(&format!(
             "@name('first') insert into C select {column} as truck, x from A(x > 1);
@@ -47,7 +49,7 @@ fn a_chain_is_local_while_it_passes_the_entity_on() {
 }
 
 #[test]
-fn a_chain_that_changes_its_key_runs_in_one_place() {
+fn a_chain_that_changes_its_key_runs_in_a_single_engine() {
     let found = groups(
         "@name('first') insert into C select truck, road, avg(x) as x
              from A#time(5 sec) group by truck;
@@ -57,7 +59,7 @@ fn a_chain_that_changes_its_key_runs_in_one_place() {
 }
 
 #[test]
-fn a_key_that_a_branch_may_leave_null_is_not_passed_on() {
+fn a_chain_is_not_local_if_a_pattern_branch_may_leave_the_key_null() {
     let chain = |pattern: &str| {
         groups(&format!(
             "create context T partition by truck from A, truck from B;

@@ -1,7 +1,8 @@
-//! Rules that are too large, or that multiply themselves, are refused within a bound on memory.
+//! Tests that the compiler rejects rules that are too large, or that expand exponentially, and uses
+//! bounded memory to do so.
 
 const SCHEMA: &str = "create schema A(k string, v int);\n";
-const MAX_BYTES: u64 = 256 << 20;
+const MAX_MEMORY_BYTES: u64 = 256 << 20;
 
 /// Concatenates `item(n)` for each `n` below `count`.
 fn numbered(count: usize, item: impl Fn(usize) -> String) -> String {
@@ -20,11 +21,11 @@ fn assert_refused(rules: &str, why: &str) {
     });
     assert!(shown.iter().any(|error| error.contains(why)), "no `{why}` in {shown:#?}");
     assert!(shown.iter().all(|error| error.len() < 5_000));
-    assert!(memory.bytes_max < MAX_BYTES, "`{why}` took {} bytes", memory.bytes_max);
+    assert!(memory.bytes_max < MAX_MEMORY_BYTES, "`{why}` took {} bytes", memory.bytes_max);
 }
 
 #[test]
-fn too_much_text() {
+fn oversized_source_text_is_rejected() {
     assert_refused(&" ".repeat(16 << 20), "longer than 16 MiB");
     assert_refused(&"(".repeat(15 << 20), "1000000 words and symbols");
     assert_refused(&"select v from A;".repeat(20_000), "20000 statements");
@@ -33,14 +34,14 @@ fn too_much_text() {
 }
 
 #[test]
-fn too_many_errors() {
+fn the_number_of_reported_errors_is_limited() {
     assert_refused(&"x;\n".repeat(100_000), "rules.epl:201:1");
     assert_refused(&"select x from A;\n".repeat(10_000), "rules.epl:201:8");
     assert_refused(&format!("select v from A where v in (x{})", ", x".repeat(10_000)), "no field");
 }
 
 #[test]
-fn too_many_fields() {
+fn too_many_fields_are_rejected() {
     let wide =
         |count| format!("create schema W(v int{});", numbered(count, |n| format!(", f{n} int")));
     assert_refused(&wide(4_096), "4096 fields");
@@ -49,7 +50,7 @@ fn too_many_fields() {
 }
 
 #[test]
-fn declarations_that_multiply() {
+fn declarations_that_expand_exponentially_are_rejected() {
     let doubled =
         numbered(60, |n| format!("create constant variable string t{} = t{n} || t{n};", n + 1));
     let uses = "select t17 || k as t from A;".repeat(1_000);
@@ -62,7 +63,7 @@ fn declarations_that_multiply() {
 }
 
 #[test]
-fn regular_expressions() {
+fn oversized_regular_expressions_are_rejected() {
     let rule = |pattern: &str| format!("select k from A where k regexp '{pattern}';");
     assert_refused(&rule("((a{999}){999}){999}"), "size limit");
     assert_refused(&rule(&"a".repeat(1 << 20)), "too long");
@@ -71,7 +72,7 @@ fn regular_expressions() {
 }
 
 #[test]
-fn real_use_is_far_below_the_limits() {
+fn a_large_realistic_rule_set_is_within_the_limits() {
     let plates = numbered(200, |n| format!("|WDB{n:014}"));
     let rules = numbered(2_000, |n| {
         format!(

@@ -1,4 +1,5 @@
-//! The compiler, tested through its interface. One binary, since each takes seconds to link.
+//! Tests of the compiler's public interface. They share one test binary, since each binary takes
+//! seconds to link.
 //!
 //! After a deliberate change to a message, `UPDATE_EXPECT=1 cargo test` rewrites `golden/`.
 

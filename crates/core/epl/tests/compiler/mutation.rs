@@ -7,9 +7,10 @@ use portent_epl::Severity;
 
 use crate::sources;
 
-const MUTANTS_OF_EACH_CASE: usize = 20;
+const MUTANTS_PER_RULE_FILE: usize = 20;
 
-/// Tokens that are rare in the cases, and likely to find faults. The first eight replace numbers.
+/// Tokens that are rare in the sample rule files, and likely to expose bugs. The first eight are
+/// also used to replace numbers.
 const EDGE_CASE_TOKENS: [&str; 24] = [
     "0",
     "-1",
@@ -73,7 +74,8 @@ fn mutate(source: &str, donor: &str, rng: &mut Rng) -> String {
     text.concat()
 }
 
-/// Asserts that the text gives either a program or an error with a place. `true` if it compiled.
+/// Asserts that the text gives either a program or an error with a source location. Returns whether
+/// it compiled.
 fn assert_compiles_or_fails(source: &str) -> bool {
     let compilation = portent_epl::compile(source, &Default::default());
     let has_error = compilation.diagnostics.iter().any(|d| d.severity() == Severity::Error);
@@ -92,13 +94,13 @@ fn assert_compiles_or_fails(source: &str) -> bool {
 fn mutated_rules_compile_or_get_a_diagnostic() {
     let (sources, mut rng, mut compiled) = (sources(), Rng::with_seed(1), 0);
     for source in &sources {
-        for _ in 0..MUTANTS_OF_EACH_CASE {
+        for _ in 0..MUTANTS_PER_RULE_FILE {
             let mutant = mutate(source, &sources[rng.usize(..sources.len())], &mut rng);
             let outcome = panic::catch_unwind(|| assert_compiles_or_fails(&mutant));
             compiled += usize::from(outcome.unwrap_or_else(|_| panic!("on this text:\n{mutant}")));
         }
     }
-    let total = sources.len() * MUTANTS_OF_EACH_CASE;
+    let total = sources.len() * MUTANTS_PER_RULE_FILE;
     assert!((total / 10..total * 9 / 10).contains(&compiled), "{compiled} of {total} compiled");
 }
 

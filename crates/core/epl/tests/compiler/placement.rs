@@ -1,4 +1,5 @@
-//! A rule is local only if no entity's events can change its output for another.
+//! Tests each rule's placement: whether its state can be divided by key. A rule is local only if
+//! one entity's events cannot change its output for another entity.
 
 use portent_plan::Placement;
 
@@ -7,6 +8,7 @@ const DECLARATIONS: &str = "
     create schema B(vehicle string, mac string, v double);
     create context PerTruck partition by vehicle from A, vehicle from B;";
 
+/// Compiles one rule, and returns its placement.
 fn placement(rule: &str, key_field: Option<&str>) -> Placement {
     let mut options = portent_epl::Options::default();
     options.key_field = key_field.map(str::to_owned);
@@ -15,6 +17,7 @@ fn placement(rule: &str, key_field: Option<&str>) -> Placement {
     program.rules()[0].placement.clone()
 }
 
+/// The placement of a rule whose state is divided by these fields.
 fn per_key(fields: &[&str]) -> Placement {
     Placement::PerKey(fields.iter().map(|field| (*field).to_owned()).collect())
 }
@@ -51,7 +54,7 @@ fn a_key_may_have_several_fields() {
 }
 
 #[test]
-fn rules_in_which_entities_meet_are_not_local_whatever_the_key_field() {
+fn rules_that_combine_entities_are_not_local_whatever_the_key_field() {
     for rule in [
         "select avg(v) from A#time(5 sec)",
         "select vehicle, avg(v) from A#length(5) group by vehicle",
@@ -77,7 +80,7 @@ fn rules_in_which_entities_meet_are_not_local_whatever_the_key_field() {
 }
 
 #[test]
-fn the_key_field_places_a_rule_that_names_no_key() {
+fn a_rule_without_a_key_of_its_own_is_divided_by_the_key_field() {
     let rule = "select irstream v from A#time(5 sec)";
     assert!(matches!(placement(rule, None), Placement::Shared(_)));
     assert_eq!(placement(rule, Some("mac")), per_key(&["mac"]));

@@ -1,5 +1,5 @@
-//! Dependent forecasts: the probability that a rule fires, given that other rules' predictions
-//! stand in for its missing steps.
+//! Tracks dependent forecasts. A **dependent forecast** is the probability that a rule fires, when
+//! other rules' predictions stand in for its missing steps.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -20,14 +20,17 @@ type Sink<'s> = &'s mut dyn FnMut(u64, Notice<'_>);
 /// The hash of the rule's name, the hash of the key, and the forecast's id.
 type ForecastId = (u64, u64, u64);
 
-/// The open dependent forecasts, and the predictions that they rest on.
+/// The open dependent forecasts, and the predictions that they depend on.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct DependentForecasts {
+    /// The predictions, by id.
     predictions: BTreeMap<u64, OpenPrediction>,
     /// The ids of the predictions, oldest first.
     oldest_first: VecDeque<u64>,
+    /// The forecasts that have no outcome yet.
     open: BTreeMap<ForecastId, DependentForecast>,
-    /// The forecasts that fail unless their rule fires at the time now being handled.
+    /// The forecasts that will be closed as failed, unless their rule fires at the current time.
+    /// Either one of their predictions has failed, or all have come true.
     failing: BTreeSet<ForecastId>,
 }
 
@@ -35,17 +38,22 @@ pub(super) struct DependentForecasts {
 #[derive(Default, Serialize, Deserialize)]
 struct OpenPrediction {
     probability: f64,
+    /// The start of the predicted time interval, in milliseconds since 1970.
     earliest: i64,
+    /// The end of the predicted time interval, in milliseconds since 1970.
     latest: i64,
     is_withdrawn: bool,
+    /// Whether the prediction has come true.
     is_confirmed: bool,
     forecasts: Vec<ForecastId>,
 }
 
+/// An open forecast that depends on one or more predictions.
 #[derive(Serialize, Deserialize)]
 struct DependentForecast {
     /// How many of the forecast's predictions have yet to come true.
     waiting: usize,
+    /// Whether the forecast reached its rule's threshold, and so is itself a prediction.
     predicted: bool,
     is_withdrawn: bool,
 }
@@ -57,8 +65,8 @@ fn notify(id: ForecastId, time: Timestamp, predicted: bool, update: AttemptUpdat
 }
 
 impl DependentForecasts {
-    /// Records a prediction. `extras` are the predicted event's probability, earliest time and
-    /// latest time. They are empty for a real event, which is ignored.
+    /// Records the prediction with the id `prediction`. `extras` are its probability, earliest time
+    /// and latest time. Does nothing if `extras` is empty, as it is for a real event.
     pub(super) fn add_prediction(&mut self, prediction: u64, extras: &[Value]) {
         let &[Value::Double(probability), Value::Int(earliest), Value::Int(latest)] = extras else {
             return;
@@ -73,9 +81,9 @@ impl DependentForecasts {
         }
     }
 
-    /// Opens a forecast from a match in which predicted events took some of the steps. The row has
-    /// the rule's `width` columns, and then a prediction's id or null for each step that a
-    /// prediction may take.
+    /// Opens a forecast from a match in which predictions stood in for some steps. `row` starts
+    /// with the rule's `width` output columns. Then, for each step that a prediction may stand in
+    /// for, it has that prediction's id or null.
     pub(super) fn open_forecast(
         &mut self,
         rule: u64,
@@ -122,7 +130,8 @@ impl DependentForecasts {
         }
     }
 
-    /// Records that a prediction was withdrawn, was confirmed or has failed.
+    /// Records that the prediction with the id `number` was withdrawn, was confirmed or has failed,
+    /// and updates the forecasts that depend on it.
     pub(super) fn update(&mut self, number: u64, kind: InputKind, time: Timestamp, sink: Sink) {
         let Some(prediction) = self.predictions.get_mut(&number) else { return };
         prediction.is_withdrawn |= kind == InputKind::Withdrawn;
@@ -154,7 +163,8 @@ impl DependentForecasts {
         }
     }
 
-    /// Ends as failed the forecasts in `failing`, whose rule had to fire at `time` and did not.
+    /// Ends the forecasts in `failing` as failed. Call it after all inputs for `time`, so that a
+    /// match at that time can still confirm them.
     pub(super) fn close_failing(&mut self, time: Timestamp, sink: Sink) {
         let failed = AttemptUpdate::Outcome { fired: false };
         for id in std::mem::take(&mut self.failing) {

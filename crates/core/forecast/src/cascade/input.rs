@@ -5,15 +5,17 @@ use portent_event::{Timestamp, Value};
 
 use crate::model::{AttemptUpdate, Notice, Observation, ObservationKind};
 
-/// A real event, or news of a prediction, for the rules that read predictions. Inputs with one
-/// cause are handled in this type's sort order, since partitions deliver them in no fixed order.
+/// A real event, or an update on a prediction, for the rules that read predictions. Partitions
+/// deliver inputs in no fixed order, so the cascade sorts them by the derived `Ord` before it
+/// handles them.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CascadeInput {
     /// The engine's time.
     pub time: Timestamp,
-    /// Whether a model's timer gave this input, which puts it after everything else at its time.
+    /// Whether a model's timer produced this input. Such inputs sort after all others with the same
+    /// time.
     pub is_from_timer: bool,
-    /// The rule's number in the whole program.
+    /// The index, in the whole program, of the rule that the input comes from.
     pub rule: usize,
     /// The attempt's id, or for [`InputKind::Match`] a hash of the key.
     pub id: u64,
@@ -41,7 +43,7 @@ pub enum InputKind {
 }
 
 impl CascadeInput {
-    /// An input that does not come from a model's timer.
+    /// Creates an input with [`Self::is_from_timer`] set to false.
     pub fn new(rule: usize, time: Timestamp, kind: InputKind, id: u64, values: Vec<Value>) -> Self {
         Self { time, is_from_timer: false, rule, id, kind, values }
     }

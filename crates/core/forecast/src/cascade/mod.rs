@@ -1,9 +1,9 @@
-//! Runs the rules that read predictions, on the predictions and on the real events that they need.
+//! The cascade runs the rules that read other rules' predictions. Its inputs are those predictions,
+//! and the real events that the rules also need.
 //!
-//! A **feeder** (`PredictionRole::Producer`) is a rule whose predictions are read, and a **tap**
-//! (`PredictionRole::Forwarder`) passes on real events. **Readers** are the rules that read
-//! predicted events. A **shadow** is a copy of a rule with `predicted_steps`, whose matches become
-//! forecasts. The predictor service uses this module directly.
+//! **Readers** are the rules that read predicted events. A **shadow** (unrelated to shadow rule
+//! sets) is a copy of a rule with `predicted_steps`, whose matches become forecasts. The predictor
+//! service uses this module directly.
 
 mod dependent;
 mod input;
@@ -24,7 +24,7 @@ pub use self::input::{CascadeInput, InputKind};
 pub enum CascadeOutput<'a> {
     /// The output of a rule that reads predictions.
     Result(Output<'a>),
-    /// A notice about a forecast in which predictions stand in for steps, with its rule's number.
+    /// A rule's index, and a notice about a forecast in which predictions stand in for its steps.
     Notice(usize, Notice<'a>),
 }
 
@@ -34,35 +34,42 @@ type Sink<'s> = &'s mut dyn FnMut(CascadeOutput<'_>);
 struct RuleEngine {
     program: Program,
     engine: Engine,
-    /// Set only in the services: the bytes of state that each rule may hold, and the budget that
-    /// limits the rules' output.
+    /// The bytes of state that each rule may hold, and the budget that limits the rules' output.
+    /// `None` until [`Cascade::set_limits`] is called.
     limits: Option<(Option<usize>, OutputBudget)>,
 }
 
 /// The engines and the open forecasts of the rules that read predictions.
 pub struct Cascade {
+    /// Runs the rules that read predicted events.
     readers: RuleEngine,
+    /// Runs the copies of the rules in which a prediction may stand in for a step.
     shadows: RuleEngine,
-    /// By rule: the type of the real events that it forwards or produces, and the type of their
-    /// predictions.
+    /// For each rule: the type of the real events that it forwards or produces, and the type of the
+    /// predicted events, if any.
     types: Vec<(Option<EventType>, Option<EventType>)>,
-    /// By rule: the hash of its name, which unlike its number survives an edit.
+    /// For each rule, the hash of its name. Unlike the rule's index, it stays the same when the
+    /// rule set is edited.
     names: Vec<u64>,
-    /// By rule: the least probability at which a forecast based on other predictions is itself a
-    /// prediction.
+    /// For each rule, the probability at which a forecast that depends on other predictions becomes
+    /// a prediction itself.
     thresholds: Vec<f64>,
-    /// By rule: the number of its columns.
+    /// For each rule, the number of its output columns.
     widths: Vec<usize>,
+    /// The inputs that are queued for [`Self::flush`].
     pending: Vec<CascadeInput>,
     forecasts: DependentForecasts,
 }
 
+/// The serialized form of a [`Cascade`]. `B` is [`DependentForecasts`] or a reference to it.
 #[derive(Serialize, Deserialize)]
 struct Saved<B> {
+    /// The checkpoints of the `readers` and `shadows` engines, in that order.
     engines: [Vec<u8>; 2],
     forecasts: B,
 }
 
+/// The options of both engines, which record evidence for their matches.
 fn engine_options() -> portent_engine::Options {
     let mut options = portent_engine::Options::default();
     options.evidence = true;
@@ -86,7 +93,8 @@ impl RuleEngine {
 }
 
 impl Cascade {
-    /// `None` if no rule reads a prediction. `threshold` replaces the rules' own thresholds.
+    /// Creates the program's cascade, or returns `None` if no rule reads a prediction. `threshold`
+    /// overrides the rules' own thresholds.
     pub fn new(program: &Program, threshold: Option<f64>) -> Option<Self> {
         let plan = program.cascade()?;
         let rules = program.rules().iter();
@@ -122,8 +130,8 @@ impl Cascade {
         }
     }
 
-    /// Resets the limits on output. Excess output is not charged to the next message, since a slow
-    /// predictor delays nothing else.
+    /// Resets the output budgets after one input message. Excess output is not deducted from the
+    /// next message's budget, since a slow predictor delays no other service.
     pub fn end_message(&mut self) {
         for RuleEngine { engine, limits, .. } in [&mut self.readers, &mut self.shadows] {
             let Some((_, budget)) = limits else { continue };
@@ -177,7 +185,8 @@ impl Cascade {
                 );
             }
         };
-        // An input that was sent under another version of the rules may no longer fit the schema.
+        // Ignore an input that does not fit the schema. It may have been sent under another version
+        // of the rules.
         let fits =
             |ty: &EventType| self.readers.program.schemas()[*ty].fields.len() == values.len();
         let (Some(ty), Some(real)) = (ty.filter(fits), real) else { return };
@@ -239,8 +248,8 @@ impl Cascade {
     }
 }
 
-/// Wraps `sink` to take notices that identify their rule by the hash of its name. Notices of
-/// removed rules are dropped.
+/// Adapts `sink` for notices that identify their rule by the hash of its name: looks up the rule's
+/// index in `names`. Notices about rules that no longer exist are dropped.
 fn notify<'a>(names: &'a [u64], sink: Sink<'a>) -> impl FnMut(u64, Notice) + 'a {
     move |name, notice| {
         if let Some(rule) = names.iter().position(|own| *own == name) {

@@ -19,13 +19,16 @@ struct Harness {
     program: Program,
     engine: Engine,
     forecaster: Forecaster,
+    /// The output so far, each entry with its time in milliseconds.
     log: Vec<(i64, Logged)>,
 }
 
+/// One recorded output of the forecaster.
 #[derive(Debug)]
 enum Logged {
     Match(Vec<Value>),
     Forecast(Estimate),
+    /// An attempt has ended. True if it fired.
     Outcome(bool),
     Withdrawal,
 }
@@ -75,6 +78,7 @@ impl Harness {
         Some((forecast.probability, forecast.earliest.millis(), forecast.latest.millis()))
     }
 
+    /// The first rule's scorecard.
     fn score(&self) -> &Scorecard {
         self.forecaster.scorecard(0).unwrap()
     }
@@ -88,13 +92,16 @@ impl Harness {
 
 /// A rule whose three steps may come in any order.
 const INTERSECTION: &str = "CONDITION E1 AND E2 AND E3 ACTION new Derived()";
+/// Options that select the paper's counting method, and report only predictions.
 const PAPER: Options =
     Options { method: Method::Paper, min_probability: None, precision: None, report_all: false };
+/// Options that select the paper's counting method, and report every forecast.
 const REPORT_ALL: Options = Options { report_all: true, ..PAPER };
+/// Options that select the learned method, and report every forecast.
 const LEARN_ALL: Options = Options { method: Method::Learned, ..REPORT_ALL };
 
 #[test]
-fn reproduces_table_1_and_the_worked_example() {
+fn reproduces_the_papers_table_1_and_worked_example() {
     let mut test = Harness::new(INTERSECTION, &Options { min_probability: Some(0.75), ..PAPER });
     let graph = test.forecaster.models[0].as_mut().unwrap().graph_mut();
     for (state, frequency) in [(0b001, 55), (0b010, 34), (0b100, 42), (0b011, 30), (0b111, 24)] {
@@ -107,7 +114,8 @@ fn reproduces_table_1_and_the_worked_example() {
     let (probability, ..) = test.send(1, 1).unwrap();
     assert_eq!(test.edge(&["E1"]), (24, 56));
     assert_eq!(test.edge(&["E1", "E2"]), (24, 31));
-    // The paper's 24/31 counts this very attempt, which is still open, as a failure.
+    // The paper gives 24/31 here, because it counts this attempt, which is still open, as a
+    // failure.
     assert_eq!(probability, 24.0 / 30.0);
 
     // The paper's Table 1 lists the third event and the firing separately. Here they happen
@@ -122,7 +130,7 @@ fn reproduces_table_1_and_the_worked_example() {
 }
 
 #[test]
-fn a_state_is_credited_only_with_its_own_firings() {
+fn a_set_of_steps_counts_only_firings_of_attempts_that_reached_it() {
     // The algorithm as printed in the paper ends this stream with an impossible probability of 2.
     let mut test = Harness::new(INTERSECTION, &REPORT_ALL);
     let forecasts: Vec<_> =
@@ -132,7 +140,7 @@ fn a_state_is_credited_only_with_its_own_firings() {
 }
 
 #[test]
-fn the_graph_marks_the_smallest_sets_that_reach_the_threshold() {
+fn the_graph_marks_the_minimal_sets_of_steps_that_reach_the_threshold() {
     let mut test = Harness::new(INTERSECTION, &Options { min_probability: Some(0.7), ..PAPER });
     let graph = test.forecaster.models[0].as_mut().unwrap().graph_mut();
     for (state, frequency) in [(1, 30), (2, 50), (4, 60), (3, 25), (6, 30), (7, 24)] {
@@ -143,7 +151,7 @@ fn the_graph_marks_the_smallest_sets_that_reach_the_threshold() {
 }
 
 #[test]
-fn the_range_is_the_middle_of_past_waits_cut_at_the_deadline() {
+fn the_time_interval_spans_typical_past_waits_and_ends_by_the_deadline() {
     let mut test =
         Harness::new("CONDITION E1 -> E2 -> E3 WITHIN 100 msec ACTION new Derived()", &REPORT_ALL);
     assert_eq!(test.send(1, 0), Some((0.5, 0, 100)));
@@ -174,7 +182,7 @@ fn scores_each_attempt_at_its_first_forecast_over_the_threshold() {
 }
 
 #[test]
-fn a_pattern_is_forecast_like_the_condition_of_the_same_shape() {
+fn a_pattern_gets_the_same_forecasts_as_the_equivalent_condition_rule() {
     let stream = [1, 2, 3, 1, 2, 2, 3, 3, 1, 3, 2, 3, 1];
     for (condition, pattern) in [
         ("E1 -> E2 -> E3", "every (E1 -> E2 -> E3)"),

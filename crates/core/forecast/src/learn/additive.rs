@@ -1,9 +1,10 @@
 //! A generalized additive model of the log-odds: one piecewise linear effect for each numeric
 //! input, and one effect for each value of a categorical input.
 //!
-//! Each effect has a part shared by all states and a part for one state. The weights are in one
-//! table (feature hashing), so any number of categories takes the same memory. Each weight has a
-//! Gaussian posterior, so a rare category learns fast and a common one stabilises.
+//! Each effect has a part shared by all states (sets of steps taken) and a part for one state. The
+//! weights are in one table (feature hashing), so any number of categories takes the same memory.
+//! Each weight has a Gaussian posterior, so a rare category learns fast and a common one
+//! stabilises.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,15 +12,18 @@ use super::logistic::sigmoid;
 use super::scaler::MAX_SCORE;
 use crate::encoding::mix;
 
+/// The table of weights has `1 << TABLE_BITS` entries.
 const TABLE_BITS: u32 = 14;
 
+/// The variance of each weight before any learning.
 const PRIOR_VARIANCE: f32 = 0.02;
 
-/// How far a weight's variance returns towards the prior each time it is used, to follow drift.
+/// The fraction by which a weight's variance moves back towards [`PRIOR_VARIANCE`] at each update.
+/// This lets the model keep adapting when the data changes.
 const DRIFT: f32 = 0.0002;
 
-/// A numeric input's effect is a line through knots (points with a learned height). There are this
-/// many per standard deviation.
+/// The number of knots per standard deviation of a numeric input. The knots are the breakpoints of
+/// the input's piecewise linear effect.
 const KNOTS: f32 = 1.5;
 
 /// A feature: the index of its weight in the table, and its value.
@@ -32,18 +36,19 @@ struct Posterior {
     variance: f32,
 }
 
-/// The table of weights. It stays empty until the first example.
+/// The additive model's table of weights. It stays empty until the first example is learned.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Additive(Vec<Posterior>);
 
-/// The table indexes of an input's shared weight, and of its weight for `state`.
+/// The table indexes of two weights for an input's `category`: the weight that all states share,
+/// and the weight for `state` alone.
 fn indexes(state: u64, input: u16, category: u32) -> [u16; 2] {
     let shared = mix(input.into(), category.into());
     [shared, mix(shared, state)].map(|hash| (hash >> (64 - TABLE_BITS)) as u16)
 }
 
 impl Additive {
-    /// Adds the features of a categorical input.
+    /// Appends the features of a categorical input to `hashed`.
     pub(super) fn category(state: u64, input: u16, category: u32, hashed: &mut Vec<Feature>) {
         hashed.extend(indexes(state, input, category).map(|index| (index, 1.0)));
     }
@@ -88,6 +93,7 @@ impl Additive {
         }
     }
 
+    /// Whether a deserialized table has a valid size.
     pub(super) fn is_valid(&self) -> bool {
         [0, 1 << TABLE_BITS].contains(&self.0.len())
     }

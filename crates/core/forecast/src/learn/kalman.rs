@@ -7,27 +7,32 @@ use serde::{Deserialize, Serialize};
 
 use super::logistic::sigmoid;
 
+/// The variance of each weight before any learning.
 const PRIOR_VARIANCE: f32 = 0.05;
 
-/// The process noise: how far each weight's variance returns towards the prior with each example.
+/// The process noise: the fraction by which each weight's variance moves back towards
+/// [`PRIOR_VARIANCE`] with each example.
 const DRIFT: f32 = 0.0001;
 
 /// A floor on p(1 − p), where p is the predicted probability, so that a confident wrong prediction
 /// cannot move the weights too far.
 const LEAST_INFORMATION: f32 = 0.01;
 
+/// A logistic regression's weights, and their uncertainty.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Kalman {
     weights: Vec<f32>,
     /// The weights' covariance matrix, in row-major order.
     covariance: Vec<f32>,
+    /// A scratch buffer for the unscaled Kalman gain: the covariance matrix times the features.
     #[serde(skip)]
     gain: Vec<f32>,
 }
 
 impl Kalman {
-    /// The first three features are 1, the prior log-odds and the additive model's correction. The
-    /// initial weights give the prior plus half of that correction.
+    /// Creates a filter for `width` features. The first three features are the constant 1, the
+    /// prior log-odds, and the additive model's correction to them. The initial weights predict the
+    /// prior plus half of that correction.
     pub(super) fn new(width: usize) -> Self {
         let mut weights = vec![0.0; width];
         weights[1..3].copy_from_slice(&[1.0, 0.5]);
@@ -71,6 +76,7 @@ impl Kalman {
         }
     }
 
+    /// Whether a deserialized covariance matrix has the right size for the weights.
     pub(super) fn is_valid(&self) -> bool {
         self.covariance.len() == self.weights.len().pow(2)
     }
@@ -80,6 +86,7 @@ fn dot(a: &[f32], b: &[f32]) -> f32 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
 }
 
+/// Computes `target += source * factor`, element by element.
 fn add_scaled(target: &mut [f32], source: &[f32], factor: f32) {
     target.iter_mut().zip(source).for_each(|(target, source)| *target += source * factor);
 }

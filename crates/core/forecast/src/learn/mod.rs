@@ -1,9 +1,11 @@
-//! Corrects an attempt's prior probability by its inputs, with an online ensemble.
+//! An online ensemble that adjusts an attempt's prior probability of firing according to its
+//! inputs, such as its events' fields.
 //!
-//! An additive model finds each input's effect, whatever its shape. A Kalman filter for each state
-//! then weighs those effects, and the numbers themselves, against one another. The three experts
-//! (the prior, the additive model and the filter) are averaged with exponential weights by their
-//! recent loss, so uninformative inputs do little harm.
+//! An additive model learns each input's effect, which may be nonlinear. A Kalman filter for each
+//! **state** (set of steps taken) then learns a weighted sum of those effects and of the numeric
+//! inputs. The prior, the additive model and the filter are the three **experts**. Their
+//! probabilities are averaged, with exponentially less weight for a higher recent loss, so
+//! uninformative inputs do little harm.
 
 mod additive;
 mod kalman;
@@ -20,7 +22,7 @@ use self::logistic::sigmoid;
 use self::scaler::Scaler;
 
 /// The most covariance entries in all of one rule's Kalman filters. Further states get no filter.
-const MAX_FILTER_NUMBERS: usize = 100_000;
+const MAX_COVARIANCE_ENTRIES: usize = 100_000;
 
 /// The number of models whose probabilities are averaged: the prior, the additive model and the
 /// Kalman filter.
@@ -29,26 +31,28 @@ const EXPERTS: usize = 3;
 /// Scales an input's additive effect to about the size of a z-score.
 const EFFECT_SCALE: f32 = 2.0;
 
-/// How many examples an expert's loss is summed over, and the learning rate of the experts'
-/// weights.
+/// The number of recent examples that an expert's loss effectively sums over.
 const LOSS_MEMORY: f32 = 500.0;
+/// How steeply an expert's weight in the average falls as its loss grows.
 const EXPERT_LEARNING_RATE: f32 = 0.3;
 
 /// One input variable of an attempt.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum ModelInput {
-    /// NaN if it is missing.
+    /// A numeric value, or NaN if it is missing.
     Number(f64),
     /// The hash of a categorical value.
     Category(u32),
 }
 
-/// An attempt at one moment. Examples with the same `state` (the steps taken) always have the same
-/// input ids, each of the same kind.
+/// What the learner sees of an attempt at one moment. Examples with the same `state` always have
+/// the same input ids, and each id is always a number or always a category.
 pub(crate) struct Example<'a> {
+    /// The steps that the attempt has taken, as a bit set.
     pub(crate) state: u64,
     /// The prior probability, as log-odds.
     pub(crate) prior: f32,
+    /// Each input's id and value.
     pub(crate) inputs: &'a [(u16, ModelInput)],
 }
 
@@ -56,28 +60,37 @@ pub(crate) struct Example<'a> {
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct ExpertOutputs([f32; EXPERTS]);
 
-/// An example, encoded for the experts. It is reused to avoid allocation.
+/// An [`Example`] converted to the features that the experts use. It is reused to avoid allocation.
 #[derive(Default)]
 pub(crate) struct Encoded {
+    /// The steps that the attempt has taken, as a bit set.
     state: u64,
+    /// The prior probability, as log-odds.
     prior: f32,
+    /// The additive model's features.
     hashed: Vec<Feature>,
+    /// The log-odds that the additive model predicts, including the prior.
     additive: f32,
+    /// The Kalman filter's features.
     features: Vec<f32>,
     /// Each input's id, and the index in `features` where its features end.
     ends: Vec<(u16, usize)>,
 }
 
+/// The learned parameters of one rule's ensemble.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Learner {
+    /// The running mean and variance of each numeric input, indexed by input id.
     scalers: Vec<Scaler>,
     additive: Additive,
+    /// The Kalman filter of each state.
     filters: BTreeMap<u64, Kalman>,
     /// Each expert's recent squared error.
     losses: [f32; EXPERTS],
 }
 
 impl Learner {
+    /// Converts `example` to features, and writes them to `out`.
     pub(crate) fn encode(&self, example: &Example, out: &mut Encoded) {
         let &Example { state, prior, inputs } = example;
         (out.state, out.prior, out.additive) = (state, prior, prior);
@@ -108,7 +121,7 @@ impl Learner {
         out.features[2] = out.additive - out.prior;
     }
 
-    /// The Kalman filter for the example's state, if there is one of the right width.
+    /// The Kalman filter for the example's state, if there is one with the same number of features.
     fn filter(&self, example: &Encoded) -> Option<&Kalman> {
         let filter = self.filters.get(&example.state)?;
         (filter.weights().len() == example.features.len()).then_some(filter)
@@ -127,8 +140,8 @@ impl Learner {
         (mixed / weights.iter().sum::<f32>(), ExpertOutputs(experts))
     }
 
-    /// The contributions to the log-odds: first the prior's, with `None`, and then each input's,
-    /// with its id.
+    /// Splits the example's log-odds into contributions. The first is the prior's, paired with
+    /// `None`. Each of the others is paired with its input's id.
     pub(crate) fn effects(&self, example: &Encoded) -> impl Iterator<Item = (Option<u16>, f32)> {
         let weights = self.filter(example).map(Kalman::weights);
         let mut start = 3;
@@ -157,8 +170,8 @@ impl Learner {
         }
     }
 
-    /// Learns from an outcome. `earlier` is what the experts gave at the time of the forecast. A
-    /// `weight` under 1 is for overlapping examples, which are not independent.
+    /// Trains on one example's outcome. `earlier` has the experts' probabilities at the time of the
+    /// forecast. `weight` is under 1 for examples that overlap in time, and so are not independent.
     pub(crate) fn learn(
         &mut self,
         example: &Encoded,
@@ -174,7 +187,7 @@ impl Learner {
         let width = example.features.len();
         if self.filter(example).is_none() {
             let used: usize = self.filters.values().map(|f| f.weights().len().pow(2)).sum();
-            if used + width * width > MAX_FILTER_NUMBERS {
+            if used + width * width > MAX_COVARIANCE_ENTRIES {
                 return;
             }
             self.filters.insert(example.state, Kalman::new(width));

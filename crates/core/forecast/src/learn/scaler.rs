@@ -8,29 +8,36 @@ const MEMORY: f64 = 5_000.0;
 /// Z-scores are clipped to this size, so that an outlier has a bounded effect.
 pub(super) const MAX_SCORE: f32 = 4.0;
 
+/// The running statistics of one numeric input.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Scaler {
+    /// The number of values so far, capped at [`MEMORY`].
     count: f64,
+    /// The mean and variance of the values themselves.
     plain: Moments,
+    /// The mean and variance of the values' logarithms, as [`compress`] computes them.
     compressed: Moments,
 }
 
+/// An exponentially weighted mean and variance.
 #[derive(Default, Serialize, Deserialize)]
 struct Moments {
     mean: f64,
     variance: f64,
 }
 
-/// Approximates the signed log2 of 1 + |value|: exact at powers of two, and a parabola between.
+/// Approximates `log2(1 + |value|)`, with the sign of `value`. The result is exact where `1 +
+/// |value|` is a power of two, and is interpolated with a parabola in between.
 fn compress(value: f64) -> f64 {
-    const ONE: u64 = 1f64.to_bits();
-    const FRACTION: u64 = (1 << 52) - 1;
+    const BITS_OF_ONE: u64 = 1f64.to_bits();
+    const MANTISSA_MASK: u64 = (1 << 52) - 1;
     let bits = (1.0 + value.abs()).to_bits();
-    let fraction = f64::from_bits(bits & FRACTION | ONE) - 1.0;
-    (((bits - ONE) >> 52) as f64 + fraction * (4.0 - fraction) / 3.0).copysign(value)
+    let fraction = f64::from_bits(bits & MANTISSA_MASK | BITS_OF_ONE) - 1.0;
+    (((bits - BITS_OF_ONE) >> 52) as f64 + fraction * (4.0 - fraction) / 3.0).copysign(value)
 }
 
 impl Moments {
+    /// Updates the mean and variance with `value`, which gets the weight `rate`.
     fn add(&mut self, value: f64, rate: f64) {
         let step = value - self.mean;
         self.mean += rate * step;

@@ -1,4 +1,8 @@
 //! What a model remembers of one attempt, until it has learned from it.
+//!
+//! A **point** is a moment at which an attempt reached a new set of steps and was forecast. A
+//! **window rule** has no steps, and is forecast from the trend of its readings. The **learner** is
+//! the model in [`crate::learn`], and its **inputs** are the values that it predicts from.
 
 use std::ops::Range;
 
@@ -20,7 +24,7 @@ pub const NO_BOUND: Timestamp = Timestamp::from_millis(253_402_300_799_999);
 const HOUR_MS: i64 = 3_600_000;
 
 /// The names of the learner's inputs that every rule has, in the order of their ids.
-const CONTEXT: [&str; 6] = [
+const COMMON_INPUTS: [&str; 6] = [
     "the time of day",
     "the day of the week",
     "the key",
@@ -34,30 +38,37 @@ const CONTEXT: [&str; 6] = [
 pub(super) const SERIES_INPUTS: [&str; 3] =
     ["the latest trend", "the trend", "the time since it fired"];
 
-/// Assigns ids to the values that a rule's model learns from: first those named in [`CONTEXT`], and
-/// then the attempt's own.
+/// Assigns an id to each of the learner's inputs. Those named in [`COMMON_INPUTS`] come first,
+/// followed by those in [`Attempt::inputs`].
 #[derive(Default)]
 pub(super) struct InputLayout {
-    /// An attempt's own inputs before any step is taken.
+    /// The initial value of [`Attempt::inputs`], in which every input is missing.
     blank: Vec<ModelInput>,
-    /// For each of those inputs, the slot of its field in the step's event.
+    /// For each entry of [`Attempt::inputs`], the index of its field in the step's event.
     slots: Vec<usize>,
-    /// By step, the range of its inputs.
+    /// For each step, the range of its fields in [`Attempt::inputs`].
     steps: Vec<Range<usize>>,
+    /// The name of each input, indexed by id. Forecasts show these names as reasons.
     pub(super) names: Vec<String>,
 }
 
+/// The history of one attempt: its forecasts, its inputs and how it ended.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Attempt {
     /// The hash of the attempt's key or, for a window rule, of its key and group.
     subject: u64,
+    /// One point for each forecast of the attempt, oldest first.
     pub(super) points: SmallVec<[Point; 2]>,
+    /// The learner's inputs that are specific to the rule: the fields of the steps' events, or a
+    /// window rule's trend measures.
     pub(super) inputs: SmallVec<[ModelInput; 4]>,
+    /// When a forecast of the attempt first became a prediction, if one has.
     pub(super) predicted_at: Option<Timestamp>,
+    /// Whether the attempt's prediction has been withdrawn.
     pub(super) is_withdrawn: bool,
     /// When to withdraw the attempt's prediction, unless it advances first.
     pub(super) stale_at: Option<Timestamp>,
-    /// Set only for a window rule.
+    /// The extra data of a window rule's attempt. `None` for other rules.
     pub(super) sample: Option<WindowSample>,
     pub(super) ended_at: Option<Timestamp>,
     /// The match's values, if the attempt has fired. Empty if no field had to be estimated.
@@ -65,15 +76,17 @@ pub(super) struct Attempt {
 }
 
 /// The extra data of a window rule's attempt. Each forecast of such a rule is an attempt of its
-/// own, which lasts as long as the rule is forecast ahead.
+/// own, which lasts for the `within` period of `@anticipate`.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct WindowSample {
-    /// The log-odds that the trend alone gives.
+    /// The log-odds of firing according to the trend alone, before the learner adjusts them.
     pub(super) prior: f32,
-    /// The weight in learning, which is lower the more the attempt overlaps earlier ones.
+    /// The attempt's weight as a training example. It is lower the more the attempt overlaps
+    /// earlier ones in time.
     pub(super) weight: f32,
     /// The highest probability among the earlier open attempts for the same key and group. With a
-    /// threshold up to this, one of those would have been the prediction instead.
+    /// threshold at or below it, an earlier attempt would have been the prediction instead of this
+    /// one.
     pub(super) floor: f32,
     /// Whether an earlier attempt for the same key and group is still an active prediction.
     pub(super) is_preceded: bool,
@@ -82,24 +95,29 @@ pub(super) struct WindowSample {
 /// A set of steps that an attempt reached, and the forecast made at that moment.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Point {
+    /// The steps that the attempt had taken.
     pub(super) state: StepSet,
-    /// Whether the attempt was counted for this state in the graph of counts, which may be full.
+    /// Whether [`crate::graph::Graph`] counted the attempt in `state`. False if the graph was full.
     pub(super) counted: bool,
     pub(super) time: Timestamp,
     pub(super) deadline: Option<Timestamp>,
-    /// A bit for each column of the rule's row that was not known yet.
+    /// A bit for each of the rule's output columns whose value was not known yet.
     pub(super) pending: u64,
     pub(super) probability: f64,
+    /// The probability that each of the learner's component models gave.
     pub(super) expert_outputs: ExpertOutputs,
+    /// The start of the interval in which the firing was expected.
     pub(super) earliest: Timestamp,
+    /// The end of the interval in which the firing was expected.
     pub(super) latest: Timestamp,
 }
 
+/// The kinds of timer that an attempt can have.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum Timer {
     /// The period that a window rule's forecast covers has passed.
     Expiry,
-    /// A prediction has waited too long.
+    /// A prediction is to be withdrawn, because its attempt has gone too long without a new step.
     Withdrawal,
 }
 
@@ -108,7 +126,7 @@ pub(super) type TimerEntry = (Timestamp, Timer, AttemptId);
 
 impl InputLayout {
     pub(super) fn new(outline: &RuleOutline) -> Self {
-        let mut layout = Self { names: CONTEXT.map(str::to_owned).into(), ..Self::default() };
+        let mut layout = Self { names: COMMON_INPUTS.map(str::to_owned).into(), ..Self::default() };
         for step in &outline.steps {
             let start = layout.blank.len();
             for field in &step.attributes {
@@ -139,6 +157,7 @@ impl InputLayout {
 }
 
 impl Attempt {
+    /// Creates an attempt with no steps. `subject` is the hash of its key.
     pub(super) fn open(subject: u64, layout: &InputLayout) -> Box<Self> {
         Box::new(Self { subject, inputs: SmallVec::from_slice(&layout.blank), ..Self::default() })
     }
@@ -148,6 +167,7 @@ impl Attempt {
         self.points.last().map_or(0, |point| point.state)
     }
 
+    /// The attempt's latest point.
     pub(super) fn last(&self) -> &Point {
         self.points.last().expect("an attempt is stored once it has a point")
     }
@@ -157,8 +177,8 @@ impl Attempt {
         Some(point.deadline? - self.points[0].time)
     }
 
-    /// The sets of steps that this attempt has passed through, except those that the graph of
-    /// counts had no room for.
+    /// The sets of steps that this attempt has passed through, except those that
+    /// [`crate::graph::Graph`] did not count because it was full.
     pub(super) fn path(&self) -> impl Iterator<Item = StepSet> {
         self.points.iter().filter(|point| point.counted).map(|point| point.state)
     }
@@ -180,8 +200,8 @@ impl Attempt {
         let time_ms = self.last().time.millis();
         for at in layout.ranges_of(steps).flatten() {
             self.inputs[at] = match (self.inputs[at], event.get(layout.slots[at])) {
-                // A field that holds the event's own time only ever grows, so nothing can be
-                // learned from it.
+                // Skip a field that holds the event's own time. It only ever grows, so nothing can
+                // be learned from it.
                 (_, Some(Value::Int(number))) if *number == time_ms => continue,
                 (ModelInput::Number(_), Some(value)) => {
                     ModelInput::Number(value.as_double().unwrap_or(f64::NAN))
@@ -206,7 +226,7 @@ impl Attempt {
         &mut self.points[at]
     }
 
-    /// Removes and returns the last point, unless it is before `from`.
+    /// Removes and returns the last point, unless its time is before `from`.
     pub(super) fn pop_point(&mut self, from: Timestamp, layout: &InputLayout) -> Option<Point> {
         self.points.last().filter(|point| point.time >= from)?;
         let point = self.points.pop()?;
@@ -269,7 +289,7 @@ impl Attempt {
             let inputs = [order, seconds_since(self.points[0].time), seconds_since(before.time)];
             out.extend((3..).zip(inputs));
         }
-        let own = |at: usize| ((CONTEXT.len() + at) as u16, self.inputs[at]);
+        let own = |at: usize| ((COMMON_INPUTS.len() + at) as u16, self.inputs[at]);
         match self.sample {
             Some(_) => out.extend((0..self.inputs.len()).map(own)),
             None => out.extend(layout.ranges_of(point.state).flatten().map(own)),

@@ -10,15 +10,17 @@ use super::learned::StateStats;
 use super::{AttemptUpdate, Method, Model, Notice, Observation, Reason, Sink};
 use crate::learn::logistic::{logit, sigmoid};
 
-/// A prediction is withdrawn once its probability is under this share of the threshold. The gap is
-/// hysteresis: it keeps a new prediction from being withdrawn at once.
+/// A prediction is withdrawn once its probability is under this fraction of the threshold. The gap
+/// is hysteresis: it keeps a new prediction from being withdrawn at once.
 const WITHDRAW_BELOW: f64 = 0.5;
 
+/// The most inputs that a forecast lists as its reasons.
 const MAX_REASONS: usize = 3;
 /// An input that changes the probability by less than this is not given as a reason.
 const LEAST_EFFECT: f64 = 0.01;
 
-/// Overwrites a list with `items`, and reuses the memory of its old items.
+/// Replaces the contents of `list` with `items`. `set` overwrites each old element in place, so
+/// that its memory is reused.
 fn refill<T: Default, S>(
     list: &mut Vec<T>,
     items: impl Iterator<Item = S>,
@@ -35,12 +37,13 @@ fn refill<T: Default, S>(
     list.truncate(length);
 }
 
+/// The time from `point` until its deadline, or until [`NO_BOUND`] if it has none.
 fn time_left(point: &Point) -> Period {
     point.deadline.unwrap_or(NO_BOUND).max(point.time) - point.time
 }
 
-/// The wait from `point` by which `share` of the firings before the deadline have happened. `None`
-/// if too little has been learned.
+/// The `share` quantile of the wait from `point` until a firing, given that the attempt fires by
+/// its deadline. `None` if too little has been learned.
 fn quantile(stats: Option<&StateStats>, point: &Point, share: f64) -> Option<Period> {
     let (stats, left) = (stats?, time_left(point));
     stats.waits.quantile(share, left).or_else(|| stats.quantile(share as f32, left))
@@ -71,7 +74,7 @@ impl Model {
             learned.encode(&attempt, at, &self.layout, &mut scratch.inputs, &mut scratch.example);
             let (probability, expert_outputs) = learned.learner.predict(&scratch.example);
             let point = &mut attempt.points[at];
-            // Further digits would be noise, and long to print.
+            // Round to four decimals. Further digits would be noise, and long to print.
             point.probability = (f64::from(probability) * 1e4).round() / 1e4;
             point.expert_outputs = expert_outputs;
             let wait = |share| quantile(stats, point, share);
@@ -94,9 +97,9 @@ impl Model {
         let least = self.least_probability();
         attempt.stale_at = None;
         if is_revocable && attempt.sample.is_none() && probability >= least && least > 0.0 {
-            // The longer the attempt waits, the fewer of the past firings took as long, and its
-            // odds shrink in proportion. `to_come` is the share of them left when the probability
-            // reaches `least`.
+            // Schedule the withdrawal for when waiting has lowered the probability to `least`. The
+            // odds shrink in proportion to the fraction of past firings that took even longer, and
+            // `to_come` is the fraction at which they reach `least`.
             let to_come = least / (1.0 - least) * (1.0 - probability) / probability;
             let stats = self.state.learned.states.get(&attempt.state());
             let wait = quantile(stats, attempt.last(), 1.0 - to_come).filter(|wait| *wait < left);
@@ -122,8 +125,8 @@ impl Model {
         self.state.scorecard.threshold * WITHDRAW_BELOW
     }
 
-    /// Fills in the parts of the estimate that only a notice needs: missing steps, values and
-    /// reasons.
+    /// Fills in the missing steps, the values and the reasons of `self.estimate`. These are
+    /// computed only for a forecast that is reported.
     fn describe(&mut self, attempt: &Attempt, observed: &Observation) {
         let estimate = &mut self.estimate;
         let taken = attempt.state();

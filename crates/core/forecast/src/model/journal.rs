@@ -1,7 +1,7 @@
 //! What a model remembers of ended attempts and of firings, so that late events can undo them. A
 //! **series** is one key and group of a window rule.
 //!
-//! A count can be decremented, but a step of the learner cannot be undone. So the journal keeps the
+//! A count can be decremented, but a training update cannot be undone. So the journal keeps the
 //! training attempts in the order that they were learned, with periodic snapshots of the learned
 //! state. The model restores the snapshot before a cancelled attempt, and learns the others again.
 
@@ -18,24 +18,29 @@ use super::attempt::Attempt;
 use super::learned::LearnedState;
 use crate::encoding::encode;
 
-/// At least this many training attempts are kept, and as many firings.
+/// The journal keeps at least this many of the latest training attempts, and as many firings.
 pub(super) const CAPACITY: u64 = 65_536;
 
 const ATTEMPTS_PER_SNAPSHOT: u64 = CAPACITY / 8;
 
-/// Limits the rate of retraining: this many attempts for each millisecond of the clock.
+/// Limits the rate of retraining. After retraining on n attempts, the model waits for n divided by
+/// this many milliseconds of event time.
 const ATTEMPTS_PER_MILLISECOND: u64 = 10;
 
+/// A model's recent ended attempts and firings, and snapshots of its learned state.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Journal {
     endings: HashMap<AttemptId, Ending>,
     /// The learned attempts, by sequence number. `None` for an attempt that one event completed,
     /// which gives nothing to learn but still takes a number.
     training_set: BTreeMap<u64, (AttemptId, Option<Box<Attempt>>)>,
+    /// The sequence number for the next attempt that is added to `training_set`.
     next_number: u64,
-    /// The encoded learned state just before the attempt with each number.
+    /// Serialized copies of the learned state, keyed by the sequence number of the first attempt
+    /// that each does not include.
     snapshots: BTreeMap<u64, Vec<u8>>,
-    /// The lowest sequence number among the removed attempts that the learned state still includes.
+    /// The sequence number of the earliest attempt that was removed after it had been learned from.
+    /// `None` if the model needs no retraining.
     stale_from: Option<u64>,
     /// When the model was last retrained, and on how many attempts.
     relearned: (Timestamp, u64),
@@ -49,9 +54,10 @@ pub(super) struct Journal {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Ending {
     pub(super) time: Timestamp,
+    /// The steps that the attempt had taken when it ended.
     pub(super) taken: StepSet,
-    /// Whether the attempt's last event gave it a new set of steps, which the graph of counts then
-    /// counted.
+    /// Whether the attempt's last event gave it a new set of steps, which [`crate::graph::Graph`]
+    /// then counted.
     pub(super) is_counted: bool,
     pub(super) fired: bool,
     pub(super) location: Location,
@@ -60,15 +66,16 @@ pub(super) struct Ending {
 /// Where an ended attempt is kept.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) enum Location {
-    /// In `State::ended`, to be learned from at this time.
+    /// In the model's `State::ended`, until it is learned from at this time.
     Waiting(Timestamp),
-    /// In the journal, under this sequence number.
+    /// In [`Journal::training_set`], under this sequence number.
     Learned(u64),
 }
 
 /// A series' firing at one time, which may have several rows.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Firing {
+    /// How many rows the rule output at that time.
     pub(super) rows: u32,
     /// Whether this starts a run of matches: the rule's condition had been false at some time since
     /// the previous firing.
@@ -121,6 +128,7 @@ impl Journal {
         later.take_while(move |key| **key <= (series, until)).map(|(_, time)| *time)
     }
 
+    /// Records one row that a series output at `time`. For `is_onset`, see [`Firing::is_onset`].
     pub(super) fn add_firing(&mut self, series: u64, time: Timestamp, is_onset: bool) {
         if self.firings.len() >= 2 * CAPACITY as usize {
             let mut ages = Vec::from_iter(self.firings.keys().map(|&(series, at)| (at, series)));
@@ -163,6 +171,7 @@ impl Journal {
         self.stale_from = None;
     }
 
+    /// Appends an attempt that has just been learned from to the training set.
     pub(super) fn add_learned(&mut self, id: AttemptId, attempt: Option<Box<Attempt>>) {
         if let Some(ending) = self.endings.get_mut(&id) {
             ending.location = Location::Learned(self.next_number);
@@ -171,8 +180,8 @@ impl Journal {
         self.next_number += 1;
     }
 
-    /// Whether to [relearn](Self::relearn) now. It is rate-limited, so that cancellations share the
-    /// work.
+    /// Whether to [relearn](Self::relearn) now. Relearning is rate-limited, so that one pass covers
+    /// several cancellations.
     pub(super) fn is_relearning_due(&mut self, now: Timestamp) -> bool {
         let Some(from) = self.stale_from else { return false };
         let (then, attempts) = self.relearned;
@@ -183,7 +192,8 @@ impl Journal {
         is_due
     }
 
-    /// The learned state without the removed attempts. `None` if none has been removed.
+    /// Rebuilds the learned state without the removed attempts, by calling `learn` on the remaining
+    /// ones from a snapshot on. `None` if no learned attempt has been removed.
     pub(super) fn relearn(
         &mut self,
         mut learn: impl FnMut(&mut LearnedState, &Attempt),

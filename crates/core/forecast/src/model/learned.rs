@@ -25,11 +25,15 @@ const MAX_STATES: usize = 4096;
 /// that have no deadline.
 const RATE_MEMORY: f32 = 1_000.0;
 
+/// Everything that a model has learned from ended attempts.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct LearnedState {
     pub(super) states: BTreeMap<StepSet, StateStats>,
+    /// Adjusts an attempt's probability according to its inputs, such as its events' fields.
     pub(super) learner: Learner,
+    /// The precision that each candidate threshold would have had.
     pub(super) thresholds: ThresholdStats,
+    /// The number of attempts that have been learned from.
     attempts: usize,
 }
 
@@ -37,29 +41,34 @@ pub(super) struct LearnedState {
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct StateStats {
     pub(super) life: LifeTable,
-    /// The time limit of the first attempt that had one in this state. `life` measures waits as
-    /// shares of it.
+    /// The time limit of the first attempt that had one in this state. `life` measures waiting
+    /// times as fractions of it.
     limit: Option<Period>,
-    /// Counts of the attempts that were in this state: those that fired, and all. Older attempts
-    /// count for less.
+    /// How many attempts fired after being in this state. Older attempts count for less.
     fired: f32,
+    /// How many attempts ended after being in this state, weighted like `fired`.
     ended: f32,
+    /// How long recent attempts took to fire from this state.
     pub(super) waits: Waits,
+    /// Estimates the output columns that are still unknown in this state.
     pub(super) estimates: FieldEstimators,
 }
 
 /// Buffers that are reused for each forecast.
 #[derive(Default)]
 pub(super) struct Scratch {
+    /// The learner's inputs for one point, each with its id.
     pub(super) inputs: Vec<(u16, ModelInput)>,
+    /// `inputs`, converted to the learner's features.
     pub(super) example: Encoded,
+    /// The numbers from which unknown output columns are estimated.
     pub(super) numbers: Vec<f64>,
+    /// The features of each point of the attempt that is being learned from.
     examples: Vec<Encoded>,
 }
 
 impl Scratch {
-    /// Fills `numbers` with what the unknown output fields are estimated from: the time, and the
-    /// numeric inputs.
+    /// Fills `numbers` with `time` and the numeric values in `inputs`.
     pub(super) fn gather_numbers(&mut self, time: Timestamp) {
         let number = |(_, input): &(u16, ModelInput)| {
             if let ModelInput::Number(n) = input { Some(*n) } else { None }
@@ -71,18 +80,20 @@ impl Scratch {
 }
 
 impl StateStats {
-    /// A wait as a share of the time limit. `None` if no attempt in this state has had a limit.
+    /// `wait` as a fraction of the time limit. `None` if no attempt in this state has had a limit.
     pub(super) fn share(&self, wait: Period) -> Option<f32> {
         Some(wait.millis() as f32 / self.limit?.millis() as f32)
     }
 
-    /// The wait by which `share` of the firings within `left` have happened. `None` if no attempt
-    /// in this state has had a time limit.
+    /// The `share` quantile of the wait until a firing, given that the attempt fires within `left`.
+    /// `None` if no attempt in this state has had a time limit.
     pub(super) fn quantile(&self, share: f32, left: Period) -> Option<Period> {
         let wait = self.life.quantile(share, self.share(left)?) * self.limit?.millis() as f32;
         Some(Period::from_millis(wait as i64))
     }
 
+    /// The probability of firing by the deadline of `point`, before the attempt's inputs are taken
+    /// into account.
     fn probability(&self, point: &Point) -> f32 {
         match point.deadline.and_then(|deadline| self.share(deadline - point.time)) {
             Some(left) => self.life.probability(left),
@@ -90,7 +101,7 @@ impl StateStats {
         }
     }
 
-    /// How long the attempt has waited since `point` without firing, as a share of the time limit.
+    /// How long the attempt has waited since `point` without firing, as a fraction of the limit.
     /// A failed or open attempt counts until `now` or its deadline, whichever is first. `None`
     /// without a deadline or a known limit.
     fn time_waited(&self, attempt: &Attempt, point: &Point, now: Timestamp) -> Option<f32> {
@@ -100,7 +111,8 @@ impl StateStats {
 }
 
 impl LearnedState {
-    /// The statistics of a point's state, added if it is new. `None` if the table is full.
+    /// The statistics of a point's state, added if the state is new. `None` if it is new and there
+    /// are already [`MAX_STATES`].
     fn stats(&mut self, attempt: &Attempt, point: &Point) -> Option<&mut StateStats> {
         let has_room = self.states.len() < MAX_STATES || self.states.contains_key(&point.state);
         let stats = has_room.then(|| self.states.entry(point.state).or_default())?;
@@ -128,6 +140,7 @@ impl LearnedState {
         self.learner.encode(&Example { state: point.state, prior, inputs }, out);
     }
 
+    /// If the attempt fired, records the time from each of its points to the firing.
     pub(super) fn learn_waits(&mut self, attempt: &Attempt) {
         let Some(fired_at) = attempt.ended_at.filter(|_| attempt.row.is_some()) else { return };
         for point in &attempt.points {
@@ -137,6 +150,7 @@ impl LearnedState {
         }
     }
 
+    /// Updates the statistics and the learner with one ended attempt.
     pub(super) fn learn(
         &mut self,
         attempt: &Attempt,
@@ -151,8 +165,8 @@ impl LearnedState {
         if scratch.examples.len() < count {
             scratch.examples.resize_with(count, Encoded::default);
         }
-        // All points are encoded before any is learned from. Otherwise the outcome would leak into
-        // later ones.
+        // Encode all points before training the learner on any. Otherwise the outcome would leak
+        // into the features of the later points.
         for (at, point) in attempt.points.iter().enumerate() {
             self.encode(attempt, at, layout, &mut scratch.inputs, &mut scratch.examples[at]);
             self.learner.observe(&scratch.inputs);
@@ -178,9 +192,9 @@ impl LearnedState {
         }
     }
 
-    /// Whether [`Self::refresh`] is due. It reads every unfinished attempt, so it waits for a
-    /// number of forecasts in proportion to them. It is due sooner while few attempts have been
-    /// learned from.
+    /// Whether [`Self::refresh`] is due. A refresh reads every unfinished attempt, so the number of
+    /// forecasts between refreshes grows with `unfinished`. Refreshes are more frequent while few
+    /// attempts have been learned from.
     pub(super) fn is_stale(&self, forecasts_since: usize, unfinished: usize) -> bool {
         let share = if self.attempts < 4 * unfinished { unfinished / 16 } else { 2 * unfinished };
         forecasts_since > share + (self.attempts / 32).min(64) + self.states.len() / 16
@@ -193,8 +207,8 @@ impl LearnedState {
         unfinished: impl Iterator<Item = &'a Attempt>,
         now: Timestamp,
     ) {
-        // A state with no time limit yet takes the longest among its attempts, so that their order
-        // does not matter.
+        // For each state that has no time limit yet, find the attempt with the longest limit, so
+        // that the choice does not depend on the order of the attempts.
         let mut first_seen: BTreeMap<StepSet, (Option<Period>, &Attempt, &Point)> = BTreeMap::new();
         let mut counts: BTreeMap<StepSet, WaitCounts> = BTreeMap::new();
         for attempt in unfinished {

@@ -1,8 +1,8 @@
 //! One rule's model: its open attempts, and what has been learned from those that have ended.
 //!
-//! Timers of different keys that are due together reach a model in no fixed order. So the learned
-//! method changes nothing that a forecast reads until the clock has moved on, and then it learns in
-//! the order of the attempts' ids.
+//! Timers of different keys that are due together reach a model in no fixed order. To keep
+//! forecasts deterministic, [`Method::Learned`] defers learning until the clock has advanced, and
+//! then learns in the order of the attempts' ids.
 //!
 //! The predictor service uses models directly. For a whole program, use
 //! [`Forecaster`](crate::Forecaster).
@@ -36,6 +36,7 @@ pub use self::attempt::NO_BOUND;
 pub use self::notice::{AttemptUpdate, Estimate, Notice, Reason, Sink};
 pub use self::observation::{Observation, ObservationKind};
 
+/// The probability at which a forecast becomes a prediction, unless the rule sets its own.
 pub(crate) const DEFAULT_THRESHOLD: f64 = 0.5;
 
 /// The most attempts that a rule has open, and the most that wait to be learned from.
@@ -45,25 +46,30 @@ const MAX_ATTEMPTS: usize = 1_000_000;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Method {
-    /// From the time left, the steps' fields and the clock.
+    /// Learns probabilities from the time left until the deadline, the fields of the attempt's
+    /// events, and the time of day and week.
     #[default]
     Learned,
-    /// From counts of how often each set of steps led to a firing, as in the paper that the crate's
-    /// documentation cites. It does not forecast window rules.
+    /// Counts how often each set of steps led to a firing, as in the paper that the crate's
+    /// documentation cites. This method does not forecast window rules.
     Paper,
 }
 
 /// Forecasts one rule's attempts, and learns from their outcomes.
 pub struct Model {
+    /// The description of the rule: its steps or comparisons, and its `@anticipate` settings.
     outline: RuleOutline,
+    /// The ids and names of the values that the model predicts from.
     layout: InputLayout,
     method: Method,
     /// Whether to give notices for all attempts, or only for predicted ones.
     reports_all: bool,
     state: State,
-    /// `None` unless steps can be cancelled.
+    /// The history that is needed to undo attempts. `None` until [`Model::enable_journal`] is
+    /// called.
     journal: Option<Journal>,
     scratch: Scratch,
+    /// The latest reported forecast, kept so that its buffers are reused.
     estimate: Estimate,
 }
 
@@ -71,21 +77,26 @@ pub struct Model {
 #[derive(Default, Serialize, Deserialize)]
 struct State {
     learned: LearnedState,
+    /// How often each set of steps occurred, and how often the rule then fired.
     graph: Graph,
     scorecard: Scorecard,
+    /// The attempts that have begun and not ended.
     open: HashMap<AttemptId, Box<Attempt>>,
-    /// Ended attempts that wait to be learned from, keyed by the time when that is due.
+    /// Ended attempts that have not been learned from yet, keyed by the time at which learning is
+    /// due.
     ended: BTreeMap<(Timestamp, AttemptId), Box<Attempt>>,
     timers: BTreeSet<TimerEntry>,
+    /// For a window rule, the state of each key and group, by their hash.
     series: HashMap<u64, Series>,
     /// The time of the latest observation.
     now: Option<Timestamp>,
-    /// Forecasts made since the last [`State::refresh`].
+    /// The number of forecasts since the last [`State::refresh`].
     unrefreshed: usize,
 }
 
 impl State {
-    /// Recomputes the chances of firing by time waited, counting unfinished attempts up to `now`.
+    /// Recomputes the life tables, which give the chance of firing by time waited. Unfinished
+    /// attempts count for their wait up to `now`.
     fn refresh(&mut self, now: Timestamp) {
         let unfinished = self.open.values().chain(self.ended.values());
         self.learned.refresh(unfinished.map(|attempt| &**attempt), now);
@@ -121,6 +132,8 @@ impl Model {
         fits
     }
 
+    /// Sets the prediction threshold: the rule's fixed one, or else the lowest that reaches the
+    /// rule's target precision, or else the default.
     fn update_threshold(&mut self) {
         let State { learned, scorecard, .. } = &mut self.state;
         let followed =
@@ -179,7 +192,8 @@ impl Model {
         }
     }
 
-    /// Removes and returns an open attempt, or opens it. `None` if too many are open.
+    /// Removes and returns the open attempt `id`, or creates it if it is new. `None` if it is new
+    /// and too many are open.
     fn take_or_open(&mut self, id: AttemptId, subject: u64) -> Option<Box<Attempt>> {
         let State { open, scorecard, .. } = &mut self.state;
         open.remove(&id).or_else(|| {
@@ -190,6 +204,7 @@ impl Model {
         })
     }
 
+    /// Withdraws an open attempt's prediction, and tells `sink`. The attempt stays open.
     fn withdraw(&mut self, id: AttemptId, time: Timestamp, reason: &str, sink: Sink) {
         if let Some(attempt) = self.state.open.get_mut(&id) {
             (attempt.is_withdrawn, attempt.stale_at) = (true, None);
@@ -199,7 +214,7 @@ impl Model {
         }
     }
 
-    /// Ends an attempt, with the row of its match if it had one.
+    /// Ends an attempt. `row` is its match, or `None` if it failed.
     fn resolve(
         &mut self,
         id: AttemptId,
@@ -223,8 +238,8 @@ impl Model {
         if predicted || self.reports_all {
             sink(Notice { attempt: id, time, predicted, update: AttemptUpdate::Outcome { fired } });
         }
-        // Firings end sooner than failures. To avoid that bias, both are learned from at the
-        // deadline.
+        // Delay learning until the attempt's deadline. Attempts that fire end sooner than those
+        // that fail, so learning at once would overestimate the probability.
         let deadline = found.as_ref().and_then(|attempt| attempt.last().deadline);
         let due = deadline.map_or(time, |deadline| deadline.max(time));
         if let Some(journal) = &mut self.journal {
@@ -266,7 +281,8 @@ impl Model {
     fn learn(&mut self, id: AttemptId, attempt: Option<Box<Attempt>>) {
         let needs_snapshot = self.journal.as_ref().is_some_and(Journal::needs_snapshot);
         if needs_snapshot {
-            // Taking a snapshot may drop the one that a cancelled attempt needs.
+            // Relearn first, because taking a snapshot may drop the old snapshot that is needed to
+            // undo a cancelled attempt.
             self.relearn();
         }
         let learned = &mut self.state.learned;
@@ -281,7 +297,7 @@ impl Model {
         }
     }
 
-    /// Withdraws and forgets the open attempts, for when their ends may never be reported.
+    /// Withdraws and forgets all open attempts. Used when the engine may never report their ends.
     pub fn withdraw_all(&mut self, reason: &str, sink: Sink) {
         let State { open, graph, timers, series, now, scorecard, .. } = &mut self.state;
         timers.clear();

@@ -44,11 +44,12 @@ pub struct Estimate {
     pub earliest: Timestamp,
     /// The median firing time.
     pub expected: Timestamp,
-    /// The end of the interval. It is the end of the year 9999 if nothing bounds the wait.
+    /// The end of the 80% prediction interval. It is the end of the year 9999 if nothing bounds the
+    /// wait.
     pub latest: Timestamp,
     /// The names of the steps that have yet to come.
     pub missing: Vec<String>,
-    /// The inputs with the largest effects, largest first.
+    /// The model inputs that affect the probability most, in descending order of effect.
     pub reasons: Vec<Reason>,
     /// The row that the rule would give, with null for what is neither known nor estimated.
     pub values: Vec<Value>,
@@ -56,18 +57,20 @@ pub struct Estimate {
     pub estimated: u64,
 }
 
-/// An input's effect on the probability.
+/// The effect of one model input, such as an event's field, on a forecast's probability.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Reason {
-    /// A step's field, a comparison, or a few words.
+    /// The input's name: a step's field such as `A.x`, a comparison, or a phrase such as "the time
+    /// of day".
     pub name: String,
     /// The probability, minus what it would be without this input.
     pub effect: f64,
 }
 
 impl Estimate {
-    /// The items of `columns` whose values are estimates.
+    /// Filters `columns`, which has one item for each of [`Self::values`], to those whose values
+    /// are estimates.
     pub fn estimated_among<'a, T>(
         &self,
         columns: &'a [T],

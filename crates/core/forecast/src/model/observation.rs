@@ -1,5 +1,7 @@
-//! A model's input: what the engine reports of attempts, and of series. A series is one key and
-//! group of a window rule.
+//! A model's input: what the engine reports about attempts and series.
+//!
+//! A **window rule** has no steps, and fires when comparisons on its readings or aggregates hold. A
+//! **series** is the readings of one key and group of such a rule.
 
 use portent_engine::{AttemptId, Output};
 use portent_event::{Timestamp, Value};
@@ -10,9 +12,9 @@ use portent_plan::StepSet;
 pub struct Observation<'a> {
     /// The engine's time.
     pub time: Timestamp,
-    /// The rule's row, as far as it is known.
+    /// The rule's output row, as far as it is known.
     pub values: &'a [Value],
-    /// A bit for each column that is not known yet.
+    /// A bit for each column of `values` that is not known yet.
     pub pending: u64,
     /// The hash of the attempt's key, or of the series.
     pub subject: u64,
@@ -31,16 +33,17 @@ pub enum ObservationKind<'a> {
     /// A window rule's reading: how far each comparison is past its limit (negative if it does not
     /// hold), and whether the whole condition holds.
     Margins { margins: &'a [f64], holds: bool },
-    /// A window rule has given a row.
+    /// A window rule has produced a match.
     Firing,
     /// Late events have cancelled the attempt's steps from this time on.
     Cancellation { attempt: AttemptId },
-    /// Late events have cancelled the series' row at this time.
+    /// Late events have cancelled the series' match at this time.
     FiringCancellation,
 }
 
 impl<'a> Observation<'a> {
-    /// The observation in an engine's output, with its rule's number. `None` for other output.
+    /// Converts an engine's output into its rule's index and an observation. `None` for output that
+    /// models do not use.
     #[inline]
     pub fn of(output: Output<'a>) -> Option<(usize, Self)> {
         let (row, pending, subject, kind) = match output {

@@ -27,7 +27,7 @@ impl Model {
         signature(old) == signature(new)
     }
 
-    /// The model's whole state, except for the journal.
+    /// Serializes the model's whole state, except for the journal of ended attempts.
     pub fn save(&self) -> Vec<u8> {
         seal(&self.state)
     }
@@ -38,7 +38,7 @@ impl Model {
         Ok(())
     }
 
-    /// The journal's state. Empty if the model keeps no journal.
+    /// Serializes the journal of ended attempts. Empty if the model keeps no journal.
     pub fn save_journal(&self) -> Vec<u8> {
         self.journal.as_ref().map(seal).unwrap_or_default()
     }
@@ -49,7 +49,7 @@ impl Model {
         Ok(())
     }
 
-    /// What the model has learned, without its open attempts.
+    /// Serializes what the model has learned, without its open attempts.
     pub fn export(&self) -> Vec<u8> {
         seal(&(signature(&self.outline), &self.state.learned, &self.state.graph))
     }

@@ -21,30 +21,35 @@ use crate::trend::Trends;
 /// A series is forecast at most this many times in one forecast horizon.
 const FORECASTS_PER_HORIZON: i64 = 20;
 
-/// Overlapping forecasts share their outcome, so in learning, all those made in one forecast
-/// horizon count as this many examples.
+/// The total training weight of a series' forecasts in one forecast horizon. It is limited because
+/// overlapping forecasts have the same outcome.
 const WEIGHT_PER_HORIZON: f32 = 5.0;
 
-/// The starting log-odds are `MARGINAL_LOG_ODDS`, plus `TREND_LOG_ODDS` for each standard error by
-/// which a trend line is expected to pass its limit. The former is negative, since most trends
-/// flatten out.
+/// The increase in a sample's prior log-odds for each standard error by which a trend line is
+/// expected to pass the rule's limit.
 const TREND_LOG_ODDS: f32 = 0.4;
+/// A sample's prior log-odds when its trend lines just reach the rule's limit. Negative, since most
+/// trends flatten out.
 const MARGINAL_LOG_ODDS: f32 = -1.5;
 
+/// Adding this to a time gives the millisecond before it.
 const INSTANT_BEFORE: Period = Period::from_millis(-1);
 
 const MAX_SERIES: usize = 100_000;
 
-/// With `MAX_SERIES` series, those that have been silent for this many forecast horizons are
-/// forgotten.
+/// Once there are [`MAX_SERIES`] series, those that have had no reading for this many forecast
+/// horizons are forgotten.
 const SILENT_HORIZONS: i64 = 4;
 
+/// The forecasting state of one series.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Series {
     trends: Trends,
     /// The series' attempts, oldest first. Some may have expired.
     attempts: Vec<AttemptId>,
+    /// When the series was last forecast.
     forecast_at: Option<Timestamp>,
+    /// When the series last fired.
     fired_at: Option<Timestamp>,
     /// Whether the condition has been false at some time since the series last fired.
     is_quiet: bool,
@@ -70,7 +75,8 @@ impl Model {
         let Some(horizon) = &self.outline.horizon else { return };
         let within = horizon.within.millis();
         if state.series.len() >= MAX_SERIES && !state.series.contains_key(&observed.subject) {
-            // The scan is slow, so it is not repeated for every reading that is turned away.
+            // Look for silent series to forget. The scan is slow, so it runs only once for many
+            // readings that are dropped.
             if state.scorecard.unfollowed.is_multiple_of(MAX_SERIES as u64 / 10) {
                 let silence = Period::from_millis(within.saturating_mul(SILENT_HORIZONS));
                 state.series.retain(|_, series| series.trends.time + silence > time);
@@ -133,16 +139,17 @@ impl Model {
         let is_past = |series: &Series| time < series.trends.time || Some(time) < series.fired_at;
         let is_late = self.state.series.get(&subject).is_some_and(is_past);
         if is_late && self.has_sample(subject, Some(time + INSTANT_BEFORE), time) {
-            // The reading at this time seemed quiet, but has now fired.
+            // A sample was opened at this time because the series seemed quiet. The late firing
+            // shows that it was not, so cancel the sample.
             self.cancel(sample_id(subject, time), time, sink);
         }
-        // The forecasts since the series' previous firing belong to this one, even if they have
-        // ended.
+        // This firing decides the outcome of the samples since the series' previous firing, so
+        // reopen any that have already ended otherwise.
         let [previous, next] = self.firings_around(subject, time);
         self.reopen_samples(subject, previous, time, sink);
         let is_onset = if is_late {
-            // A correction repeats only firings, not readings. But a series is forecast only while
-            // quiet, so a forecast shows that it was.
+            // A correction resends only firings, not readings. A series is forecast only while it
+            // is quiet, so use its samples as evidence of when it was quiet.
             let was_quiet = self.has_sample(subject, previous, time);
             let is_quiet_again = self.has_sample(subject, Some(time), next.unwrap_or(NO_BOUND));
             self.set_quiet_before(subject, next, is_quiet_again);
@@ -183,8 +190,8 @@ impl Model {
         }
     }
 
-    /// Ends the series' attempts that opened up to a firing: as fired if it is by their deadline,
-    /// and otherwise as failed.
+    /// Ends the series' attempts that opened at or before the firing `observed`. An attempt counts
+    /// as fired if the firing is within its deadline, and otherwise as failed.
     fn resolve_up_to_firing(&mut self, observed: &Observation, sink: Sink) {
         self.expire(observed, sink);
         let State { series, open, .. } = &mut self.state;
@@ -197,11 +204,14 @@ impl Model {
         }
     }
 
+    /// The times of a series' last firing up to `time`, and of its first firing after that, as far
+    /// as the journal has them.
     fn firings_around(&self, series: u64, time: Timestamp) -> [Option<Timestamp>; 2] {
         self.journal.as_ref().map_or([None; 2], |journal| journal.firings_around(series, time))
     }
 
-    /// Whether a series was forecast after `after` and up to `until`.
+    /// Whether the series `subject` has a sample that opened later than `after` and no later than
+    /// `until`.
     fn has_sample(&self, subject: u64, after: Option<Timestamp>, until: Timestamp) -> bool {
         let ids = self.state.series.get(&subject).into_iter().flat_map(|series| &series.attempts);
         let open = ids.filter_map(|id| Some(self.state.open.get(id)?.last().time));
@@ -224,7 +234,8 @@ impl Model {
         }
     }
 
-    /// Reopens the attempts since a series' `previous` firing that did not end before `time`.
+    /// Reopens the series' attempts that opened after its `previous` firing and ended at or after
+    /// `time`.
     fn reopen_samples(
         &mut self,
         subject: u64,
@@ -253,7 +264,8 @@ impl Model {
         }
     }
 
-    /// Ends the series' overdue attempts. Its entity's clock may be ahead of the model's timers.
+    /// Ends as failed the series' attempts whose deadlines are before `observed`. Their timers may
+    /// not have fired yet, since an entity's clock can be ahead of the model's.
     fn expire(&mut self, observed: &Observation, sink: Sink) {
         while let Some(series) = self.state.series.get_mut(&observed.subject)
             && let Some(&id) = series.attempts.first()

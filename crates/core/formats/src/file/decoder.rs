@@ -1,5 +1,7 @@
-//! Runs the rows of any format through a builder of events or readings, and looks ahead where a row
-//! is ambiguous.
+//! Decodes the rows of any format, and passes them to a builder of events or readings.
+//!
+//! A row may be ambiguous, as the date `03/04/2024` is. The decoder then does a **lookahead**: it
+//! scans later rows until one resolves the ambiguity, and reads the row again.
 
 use std::ops::Range;
 
@@ -18,6 +20,7 @@ use crate::syntax::row::Row;
 use crate::text::lines::Lines;
 use crate::time::parser::TimeParser;
 
+/// The number of rows after which a batch is full.
 pub(crate) const BATCH_ROWS: usize = 4096;
 
 /// How much text may be buffered while later rows are searched to resolve an [`Ambiguity`].
@@ -38,6 +41,7 @@ pub(crate) trait Decode {
         out: &mut Decoded<Self::Output>,
     ) -> Result<StopReason, ReadError>;
 
+    /// Prepares to decode the rows of a Parquet file.
     fn open_parquet(&mut self, file: ParquetFile) -> Result<ParquetRows, ReadError>;
 
     /// Appends the records of the batch of rows that `rows` currently holds.
@@ -61,10 +65,11 @@ pub(crate) trait Build {
 
     fn resolver(&mut self) -> &mut ColumnResolver;
 
-    /// Notes that the comma is likely to be the decimal mark, so that `1.234` is ambiguous.
+    /// Tells the builder that the comma is likely to be the decimal mark, so that it treats `1.234`
+    /// as ambiguous.
     fn expect_decimal_comma(&mut self);
 
-    /// Appends the row's record to `out`, and reports any bad values there.
+    /// Appends the row's record to `out.records`, and any bad values to `out.bad_lines`.
     fn build(
         &mut self,
         cells: &[Cell<'_>],
@@ -94,6 +99,7 @@ pub(crate) trait Build {
         records: &mut Self::Output,
     ) -> Option<()>;
 
+    /// The builder's time parser, which a lookahead informs about date order and repeated hours.
     fn times(&mut self) -> &mut TimeParser;
 
     /// Learns the decimal mark from a later row during a lookahead, without building the row.
@@ -134,7 +140,9 @@ pub(crate) trait Build {
 /// Decodes an input that has one record in each row, without a mapping.
 pub(crate) struct Decoder<B> {
     pub(crate) builder: B,
+    /// The parser for the input's format. `None` until the format has been detected.
     parser: Option<RowParser>,
+    /// The lookahead in progress, if any.
     lookahead: Option<Lookahead>,
 }
 
@@ -143,8 +151,11 @@ struct Lookahead {
     ambiguity: Ambiguity,
     /// The error to fail with if the ambiguity is not resolved.
     error: ReadError,
+    /// A separate parser for the later rows, so that the main parser's state is not changed.
     parser: RowParser,
+    /// How far the scan has got, in bytes from the start of the ambiguous row.
     bytes_searched: usize,
+    /// The number of the next line to scan.
     next_line: u64,
 }
 
@@ -177,7 +188,8 @@ impl<R> Decoded<R> {
     }
 }
 
-/// `Some` holds an ambiguity, and the error to fail with if later rows do not resolve it.
+/// The result of building a row. `Some` means that the row needs a lookahead, and holds the
+/// ambiguity and the error to fail with if later rows do not resolve it.
 type RowOutcome = Result<Option<(Ambiguity, ReadError)>, ReadError>;
 
 impl<B: Build> Decode for Decoder<B> {
@@ -310,6 +322,8 @@ impl<B: Build> Decoder<B> {
     }
 }
 
+/// Builds one row's record. The first row of a layout is also used to check the choice of time
+/// column.
 #[inline]
 fn build_row<B: Build>(
     builder: &mut B,

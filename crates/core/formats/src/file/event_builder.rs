@@ -1,4 +1,4 @@
-//! Builds a record, an event or a tick, from each row of a file.
+//! Builds an event or a tick from each row of a file.
 //!
 //! For speed, no reading is built in between. The code that finds columns, converts values and
 //! handles bad ones is shared with [`Binder`](crate::Binder), and tests check that both give the
@@ -28,9 +28,9 @@ use crate::value::convert;
 use crate::value::number::NumberParser;
 
 /// Whether a row is an event of a declared type, an event of an undeclared type, or a tick.
-enum RowMeaning {
+enum RowKind {
     Event(EventType),
-    /// The type is not declared. Holds the column with its name.
+    /// An event of an undeclared type. Holds the index of the column that has the type's name.
     Unknown(usize),
     Tick,
 }
@@ -39,22 +39,28 @@ enum RowMeaning {
 pub(crate) struct EventBuilder {
     pub(crate) resolver: ColumnResolver,
     key_field: Option<String>,
+    /// Parses numbers, and remembers the input's decimal mark.
     numbers: NumberParser,
     times: TimeParser,
+    /// The declared event types, by name.
     types: HashMap<String, EventType>,
     /// The entries of `types` with `Text` names, to compare with Parquet values.
     types_by_text: Vec<(Text, EventType)>,
-    /// For each type: the first row number of the last batch of Parquet rows that had the type, and
-    /// whether all of that batch's values fit the type's fields.
+    /// A cache for Parquet, indexed by event type: the first row number of the batch of rows that
+    /// was last checked, and whether all of that batch's values fit the type's fields.
     frame_fits: Vec<(u64, bool)>,
+    /// Whether any event of a declared type has been built.
     has_events: bool,
-    /// Whether the `type` column is data: the only schema declares a field `type`, and the first
-    /// event's value was not the schema's name.
+    /// Whether the `type` column is an ordinary field instead of the name of the event type. That
+    /// is so if the only input schema declares a field `type`, and the first event's value was not
+    /// the schema's name.
     type_is_data: bool,
     /// A scratch buffer as wide as the widest event, so that a row that fails halfway leaves
     /// nothing in the batch.
     values: Vec<Value>,
+    /// The bad values of the event that is being built.
     faults: FieldFaults,
+    /// The fast path's plan for each sequence of JSON keys that has been seen.
     templates: Templates<EventPlan>,
 }
 
@@ -104,10 +110,10 @@ impl Build for EventBuilder {
             self.times.read(&cell, &layout.time.notation, line, &mut self.numbers)
         });
         let time = time.map_err(|fault| fault.in_column(&layout.names[time_column]))?;
-        let ty = match self.meaning(cells, layout)? {
-            RowMeaning::Event(ty) => ty,
+        let ty = match self.classify(cells, layout)? {
+            RowKind::Event(ty) => ty,
             other => {
-                if let RowMeaning::Unknown(column) = other {
+                if let RowKind::Unknown(column) = other {
                     self.resolver.stats.count_unknown(cells[column].text.trim());
                 } else if layout.is_header && layout.ty.is_none() {
                     self.resolver.stats.count_empty_row();
@@ -209,10 +215,10 @@ impl Build for EventBuilder {
     }
 
     fn learn_decimal_mark(&mut self, cells: &[Cell<'_>], layout: &mut Layout) {
-        // Only numeric fields can show the mark, since in a string `1.2` may be a version and `3,4`
-        // a list. Faults are ignored here, and reported when the decoder reaches the row.
+        // Look only at the time and the numeric fields, since in a string `1.2` may be a version
+        // and `3,4` a list. Faults are ignored here, and reported when the decoder reaches the row.
         let _ = self.numbers.standardize(&cells[layout.time.main]);
-        let Ok(RowMeaning::Event(ty)) = self.meaning(cells, layout) else { return };
+        let Ok(RowKind::Event(ty)) = self.classify(cells, layout) else { return };
         let FieldColumns { columns, nested, .. } =
             layout.field_columns(ty, cells, &mut self.resolver);
         let fields = &self.resolver.schemas[ty].fields;
@@ -275,42 +281,43 @@ impl EventBuilder {
         Ok(())
     }
 
-    /// The fast-path plan for rows like this one. `None` unless their keys and type name alone
-    /// determine their type.
+    /// The fast-path plan for JSON lines with the same keys and type name as this row. `None` if
+    /// those alone do not determine the event type, or if a field needs the general path.
     #[cold]
     fn plan(&mut self, cells: &[Cell<'_>], layout: &mut Layout) -> Option<EventPlan> {
         if layout.ty.is_some_and(|column| self.type_is_data || cells[column].is_blank()) {
             return None;
         }
-        let Ok(RowMeaning::Event(ty)) = self.meaning(cells, layout) else { return None };
+        let Ok(RowKind::Event(ty)) = self.classify(cells, layout) else { return None };
         let resolved = layout.field_columns(ty, cells, &mut self.resolver).clone();
         EventPlan::new(ty, &self.resolver.schemas[ty].fields, &resolved, layout)
     }
 
     /// Finds the row's event type, or that it is a tick.
     #[inline(always)]
-    fn meaning(&mut self, cells: &[Cell<'_>], layout: &mut Layout) -> Result<RowMeaning, Fault> {
+    fn classify(&mut self, cells: &[Cell<'_>], layout: &mut Layout) -> Result<RowKind, Fault> {
         if let Some(column) = layout.ty.filter(|_| !self.type_is_data) {
             let name = &*cells[column].text;
-            // Rows of one layout mostly share a type, and comparing is cheaper than hashing.
+            // Check the previous row's type first: consecutive rows mostly have the same type, and
+            // comparing names is cheaper than a hash lookup.
             if layout.latest_type.is_none_or(|ty| self.resolver.schemas[ty].name != name) {
                 layout.latest_type = self.types.get(name).copied();
             }
         }
         match layout.latest_type {
-            Some(ty) => Ok(RowMeaning::Event(ty)),
-            None => self.meaning_without_exact_name(cells, layout),
+            Some(ty) => Ok(RowKind::Event(ty)),
+            None => self.classify_without_exact_name(cells, layout),
         }
     }
 
-    /// Like [`Self::meaning`], for a row that does not spell a declared type's name exactly.
+    /// Like [`Self::classify`], for a row that does not spell a declared type's name exactly.
     #[inline(never)]
-    fn meaning_without_exact_name(
+    fn classify_without_exact_name(
         &mut self,
         cells: &[Cell<'_>],
         layout: &mut Layout,
-    ) -> Result<RowMeaning, Fault> {
-        let Some(column) = layout.ty else { return self.implied_meaning(cells, layout) };
+    ) -> Result<RowKind, Fault> {
+        let Some(column) = layout.ty else { return self.classify_untyped(cells, layout) };
         let name = cells[column].text.trim();
         if !self.has_events && !cells[column].is_blank() {
             self.type_is_data = self.resolver.is_field_of_sole_type(column, layout);
@@ -322,21 +329,21 @@ impl EventBuilder {
             self.resolver.warn(Problem { cause, hint });
         }
         if self.type_is_data || cells[column].is_blank() {
-            return self.implied_meaning(cells, layout);
+            return self.classify_untyped(cells, layout);
         }
         if self.resolver.stats.has_unknown_type(name) {
-            return Ok(RowMeaning::Unknown(column));
+            return Ok(RowKind::Unknown(column));
         }
-        Ok(self.resolver.find_type(name).map_or(RowMeaning::Unknown(column), RowMeaning::Event))
+        Ok(self.resolver.find_type(name).map_or(RowKind::Unknown(column), RowKind::Event))
     }
 
-    /// The meaning of a row that names no type: a tick, or an event of the only input type. Fails
-    /// if there is no single such type.
-    fn implied_meaning(&self, cells: &[Cell<'_>], layout: &Layout) -> Result<RowMeaning, Fault> {
+    /// Classifies a row that names no type as a tick, or as an event of the only input type. Fails
+    /// if it is not a tick and there is not exactly one input type.
+    fn classify_untyped(&self, cells: &[Cell<'_>], layout: &Layout) -> Result<RowKind, Fault> {
         if layout.is_tick(cells) {
-            return Ok(RowMeaning::Tick);
+            return Ok(RowKind::Tick);
         }
-        self.resolver.sole_type.map(RowMeaning::Event).ok_or_else(|| {
+        self.resolver.sole_type.map(RowKind::Event).ok_or_else(|| {
             let field = Quoted(self.resolver.type_field());
             Fault::bad_line(format!("there is no {field} to tell the event types apart"))
                 .hint(Setting::TypeField, &[])

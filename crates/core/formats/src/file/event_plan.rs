@@ -10,12 +10,12 @@ use crate::value::convert;
 pub(crate) struct EventPlan {
     ty: EventType,
     pub(crate) time_column: usize,
-    /// For each field, its column and its type.
+    /// For each field, the index of its column (`None` if the lines lack it) and its type.
     fields: Box<[(Option<usize>, Type)]>,
 }
 
 impl EventPlan {
-    /// Returns `None` if any field needs more than a copy of a column's value.
+    /// Creates the plan, or returns `None` if any field needs more than a copy of a column's value.
     pub(crate) fn new(
         ty: EventType,
         fields: &[Field],
@@ -80,7 +80,7 @@ fn fits_otherwise(scalar: &Scalar, ty: &Type) -> bool {
     }
 }
 
-/// The value of a scalar that [`fits`].
+/// Converts a scalar in `line` to a value of type `ty`. [`fits`] must be true for the pair.
 #[inline(always)]
 fn value(scalar: &Scalar, ty: &Type, line: &str) -> Value {
     match scalar.content {

@@ -24,11 +24,12 @@ const OTHER_FORMATS: [(&[u8], &str); 8] = [
     (b"\xff\xff\xff\xff", "an Arrow stream; convert it to Parquet"),
 ];
 
-/// A file or a stream to read. Any reader converts into one, and needs no buffer.
+/// A file or a stream to read. Any [`Read`] converts into one, and need not be buffered.
 pub struct ByteInput {
     stream: ByteStream,
     /// The same content as `stream`, if it is a seekable file.
     file: Option<File>,
+    /// Whether the input is a stream that may pause for a long time, such as a pipe.
     pub(crate) is_live: bool,
     bytes_read: Arc<AtomicU64>,
 }
@@ -54,7 +55,8 @@ impl ByteInput {
         Ok(Self { file: Some(file.try_clone()?), ..file.into() })
     }
 
-    /// A stream that may pause for a long time. Records wait only briefly for later ones.
+    /// An input from a stream that may pause for a long time. If a record's date must be checked
+    /// against later records, the reader waits only briefly for them.
     pub fn live(stream: impl Read + Send + 'static) -> Self {
         Self { is_live: true, ..stream.into() }
     }
@@ -64,6 +66,7 @@ impl ByteInput {
         self.bytes_read.clone()
     }
 
+    /// Decompresses the input if it is gzip, and detects whether it is text or Parquet.
     pub(crate) fn open(self) -> Result<InputContent, ReadError> {
         let Self { stream, file, bytes_read, .. } = self;
         let counted = Box::new(Counted { stream, count: bytes_read.clone() });
@@ -93,6 +96,7 @@ impl ByteInput {
     }
 }
 
+/// Converts an I/O error into a [`ReadError`].
 fn unreadable(error: io::Error) -> ReadError {
     ReadError::new(ErrorKind::Io, None, format!("cannot be read: {error}"))
 }

@@ -1,4 +1,5 @@
-//! Whole files and streams, in which one row may help to read another.
+//! Reads whole files and streams. Unlike in a message, one row may help to interpret another, for
+//! example by showing the date order.
 
 pub(crate) mod decoder;
 pub(crate) mod event_builder;

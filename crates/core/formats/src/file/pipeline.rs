@@ -1,4 +1,5 @@
-//! Drives an input through opening, decoding and ordering.
+//! The reading loop for a file or stream: opens the input, decodes it in batches, and checks or
+//! sorts the records' time order.
 
 use std::mem;
 use std::time::{Duration, Instant};
@@ -26,14 +27,16 @@ pub(crate) struct Pipeline<D: Decode> {
     input: InputState,
     options: ReadOptions,
     pub(crate) decoder: D,
+    /// The records that have been decoded but not yet checked for time order.
     decoded: Decoded<D::Output>,
     order: OrderPolicy<D::Output>,
-    /// For a live input, when the records that wait for later ones must be released.
+    /// For a live input, when to stop waiting for the later records that a date check needs.
     deadline: Option<Instant>,
     /// How decoding ended, once it has. The remaining records are delivered before an error is.
     outcome: Option<Result<(), ReadError>>,
 }
 
+/// The input before it is opened, or as the kind of content that it turned out to hold.
 enum InputState {
     /// Opening an input may block, so it is deferred to the first read.
     Unopened(Option<ByteInput>),
@@ -48,15 +51,19 @@ enum OrderPolicy<R: Records> {
     Ignored,
 }
 
+/// A text input, and the buffered text that has yet to be decoded.
 struct TextInput {
     chunks: ChunkProducer,
+    /// Whether the input is a stream that may pause for a long time, such as a pipe.
     is_live: bool,
     /// Whole lines, of which the decoder has consumed `text[..bytes_used]`.
     text: String,
     bytes_used: usize,
+    /// The number of the next line to decode.
     next_line: u64,
+    /// Whether the decoder needs more text before it can continue.
     needs_text: bool,
-    /// How the source ended, once it has.
+    /// `Some` once the input has ended, with the error if it failed.
     end: Option<Result<(), ReadError>>,
 }
 
@@ -67,8 +74,10 @@ enum ChunkProducer {
 }
 
 impl ChunkProducer {
+    /// Starts a background thread that reads chunks from `source`.
     fn threaded(mut source: TextDecoder) -> Result<Self, ReadError> {
-        /// Enough to keep the consumer busy while the producing thread waits for a core.
+        /// How many chunks the background thread may read ahead: enough to keep the decoder busy
+        /// while that thread waits for a core.
         const CHUNKS_IN_FLIGHT: usize = 8;
         let fill = move |(text, bad_lines): &mut (String, _)| {
             text.clear();
@@ -134,6 +143,7 @@ impl<D: Decode> Pipeline<D> {
         self.decoder.pending_ambiguity().filter(|_| self.outcome.is_none())
     }
 
+    /// Decodes the next part of the input into `batch`, and sets `self.outcome` if the input ends.
     fn decode_batch(&mut self, batch: &mut D::Output) {
         self.outcome = self.read_once(batch);
         // While the input looks out of order, keep reading before delivering anything, so that no
@@ -148,7 +158,8 @@ impl<D: Decode> Pipeline<D> {
 
         match self.outcome.as_ref().map(|outcome| outcome.as_ref().map_err(ReadError::kind)) {
             Some(Err(ErrorKind::Unordered)) => batch.clear(),
-            // For a binary file, one bad line is enough to report.
+            // Report only one bad line for an input in an unsupported format, such as a binary
+            // file.
             Some(Err(ErrorKind::Format)) => self.decoded.bad_lines.truncate(1),
             _ => {}
         }
@@ -236,7 +247,8 @@ impl TextInput {
         self.needs_text && !source.is_ready_by(deadline)
     }
 
-    /// Reads the source at most once, and decodes. Returns false at the end.
+    /// Reads at most one more chunk of text, and decodes records into `out`. Returns false at the
+    /// end of the input.
     fn decode<D: Decode>(
         &mut self,
         decoder: &mut D,

@@ -23,7 +23,7 @@ impl Decoded<Readings> {
 
 /// A buffer of events or of readings.
 pub(crate) trait Records: Default {
-    /// What a record has besides its time and its values.
+    /// What a record has besides its time and its values: an event's type, or a reading's metadata.
     type Head;
 
     fn records(&self) -> impl Iterator<Item = (Timestamp, Self::Head, &[Value])>;

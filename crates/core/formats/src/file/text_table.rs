@@ -20,10 +20,11 @@ use crate::value::number::{self, NumberParser};
 pub struct TextTable {
     /// The columns' names.
     pub header: Vec<String>,
-    /// Each row's line, and a cell for each column.
+    /// Each row's line number, and a cell for each column.
     pub rows: Vec<(u64, Vec<String>)>,
     /// The decimal mark of the first unambiguous number in any cell.
     decimal_mark: Option<DecimalMark>,
+    /// Whether the delimiter is `;`, which suggests that the comma is the decimal mark.
     has_semicolons: bool,
 }
 

@@ -1,5 +1,5 @@
-//! Validates JSON and splits it into members and elements. Each part is a slice of the text, so
-//! numbers keep their digits.
+//! Validates JSON and splits it into members and elements. Each part is a slice of the original
+//! text, so numbers are not rounded or reformatted.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -24,17 +24,18 @@ pub(crate) fn check(text: &str) -> Result<&str, Fault> {
     })
 }
 
-/// The elements of a value, if it is a valid array.
+/// The text of each element of `json`, or `None` unless it is a valid array.
 pub(crate) fn elements(json: &str) -> Option<Vec<&str>> {
     let is_array = json.trim_start().starts_with('[');
     is_array.then(|| lenient::slices(json, raw_elements))?.ok()
 }
 
+/// The text of each element of a JSON array, parsed strictly.
 fn raw_elements(json: &str) -> serde_json::Result<Vec<&str>> {
     serde_json::from_str(json).map(|all: Vec<&RawValue>| all.iter().map(|it| it.get()).collect())
 }
 
-/// The names and values of a value, if it is a valid object.
+/// The name and the value's text of each member of `json`, or `None` unless it is a valid object.
 pub(crate) fn members(json: &str) -> Option<Vec<(Cow<'_, str>, &str)>> {
     let parts = json.starts_with('{').then(|| keys_and_values(json))?.ok()?;
     let members = parts.as_chunks().0.iter();
@@ -54,7 +55,7 @@ pub(crate) fn keys_and_values(json: &str) -> serde_json::Result<Vec<&str>> {
     lenient::slices(json, |json| serde_json::from_str(json).map(|Members(parts)| parts))
 }
 
-/// The cell of a value that is known to be valid JSON, with no space around it.
+/// Converts `json` to a cell. It must be one valid JSON value, with no whitespace around it.
 pub(crate) fn valid_cell(json: &str) -> Result<Cell<'_>, Fault> {
     let syntax = match json.as_bytes()[0] {
         b'"' => return Ok(Cell::new(unescape(json)?, Syntax::String)),
@@ -81,12 +82,14 @@ fn unescape(string: &str) -> Result<Cow<'_, str>, Fault> {
         .map_err(|_| Fault::bad_value(string, "has an escape that is not a whole character"))
 }
 
+/// Whether `json` is nested [`MAX_DEPTH`] or more levels deep.
 fn is_too_deep(json: &str) -> bool {
     json.matches(['[', '{']).nth(MAX_DEPTH - 1).is_some()
         && serde_json::from_str::<serde_json::Value>(json).is_err()
 }
 
-/// Words a parse error without its line number, since `serde_json` saw only one line.
+/// Converts a parse error to a fault. The line number is left out, since `serde_json` saw only one
+/// line.
 pub(crate) fn syntax_fault(error: &serde_json::Error) -> Fault {
     let message = error.to_string();
     let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);

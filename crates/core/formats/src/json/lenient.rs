@@ -1,9 +1,11 @@
 //! Accepts the bare `nan` and `Infinity` that Python and firmware write, although JSON does not
 //! allow them.
 
+/// The bare words that stand for a missing number. Arduino prints `ovf` for an overflow.
 const NOT_A_NUMBER: [&str; 3] = ["nan", "ovf", "undefined"];
 const INFINITY: [&str; 2] = ["inf", "infinity"];
 
+/// Whether `token` is one of `words`, ignoring its sign and letter case.
 fn is_one_of(words: &[&str], token: &str) -> bool {
     let unsigned = token.strip_prefix(['-', '+']).unwrap_or(token);
     words.iter().any(|word| word.eq_ignore_ascii_case(unsigned))
@@ -17,8 +19,8 @@ pub(super) fn is_infinity(token: &str) -> bool {
     is_one_of(&INFINITY, token)
 }
 
-/// Runs `parse`, which returns slices of its input. If it fails, runs it again with each non-finite
-/// word masked by digits, and maps the slices back to `json`.
+/// Runs `parse`, which splits JSON into slices. If that fails, replaces each word such as `nan`
+/// with digits and runs it again, then returns the corresponding slices of the original `json`.
 pub(super) fn slices<E>(
     json: &str,
     parse: impl Fn(&str) -> Result<Vec<&str>, E>,
@@ -31,8 +33,8 @@ pub(super) fn slices<E>(
     })
 }
 
-/// A copy of `json` with each non-finite word outside strings replaced by as many digits. `None` if
-/// there is no such word.
+/// A copy of `json` in which each bare word such as `nan` is replaced by digits of the same length.
+/// `None` if there is no such word.
 #[cold]
 fn mask(json: &str) -> Option<String> {
     let mut masked = String::with_capacity(json.len());

@@ -1,4 +1,4 @@
-//! JSON's grammar: validating, scanning and splitting JSON text, wherever it occurs.
+//! Validates, scans and splits JSON text, whether it is a line, a message or the content of a cell.
 
 pub(crate) mod document;
 pub(crate) mod lenient;

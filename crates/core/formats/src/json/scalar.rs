@@ -9,14 +9,14 @@ const POWERS_OF_TEN: [i32; Word::BYTES] =
 /// How many bytes a scan reads at once. Only long strings and numbers need more.
 pub(super) const AHEAD_BYTES: usize = 24;
 
-/// The bytes from the start of a value on.
+/// A fixed-size window of the input that begins at the value being scanned.
 type Ahead = [u8; AHEAD_BYTES];
 
 /// A valid JSON value that is not nested and has no escapes, and its position in a line.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Scalar {
     pub(crate) content: Content,
-    /// The start of the value's text. A string's quotes are excluded.
+    /// The byte offset in the line where the value's text starts. A string's quotes are excluded.
     start: usize,
     end: usize,
 }
@@ -83,6 +83,7 @@ fn string_end(bytes: &[u8], start: usize, ahead: &Ahead) -> Option<usize> {
     long_string_end(bytes, start + 1 + 2 * Word::BYTES)
 }
 
+/// Continues [`string_end`] from offset `at`, for a string that extends beyond the first window.
 #[inline(never)]
 fn long_string_end(bytes: &[u8], mut at: usize) -> Option<usize> {
     let mut spare = None;

@@ -10,12 +10,14 @@ use std::iter;
 use super::scalar::{self, Scalar};
 use super::word;
 
-// Limits for input whose keys never repeat. The trie is cleared when either is reached.
+// The trie is cleared once its separators exceed this size, which bounds its memory on input whose
+// keys never repeat.
 const MAX_SEPARATOR_BYTES: usize = 256 << 10;
+/// The trie is cleared once a node has this many children, since they are searched linearly.
 const MAX_BRANCHES: usize = 64;
 
-/// Separators are cut into segments that one masked 128-bit comparison covers, which is faster than
-/// `memcmp`.
+/// The length of a segment. Separators are cut into segments that one masked 128-bit comparison
+/// covers, which is faster than `memcmp`.
 const SEGMENT_BYTES: usize = size_of::<u128>();
 
 /// How many bytes the scan reads at once: enough for a segment, a space and the start of a value.
@@ -35,15 +37,20 @@ pub(crate) struct Separators(Vec<Segment>);
 pub(crate) struct SkeletonTrie<T> {
     /// The trie in first-child, next-sibling form. Node 0 matches the start of a line.
     nodes: Vec<Node>,
+    /// The data of each skeleton, indexed by [`SkeletonId`].
     data: Vec<T>,
+    /// The total length of all skeletons' separators, for [`MAX_SEPARATOR_BYTES`].
     separator_bytes: usize,
+    /// Whether some node has reached [`MAX_BRANCHES`] children.
     is_full: bool,
 }
 
 /// Up to [`SEGMENT_BYTES`] bytes of a separator.
 #[derive(Clone, Copy, PartialEq)]
 struct Segment {
+    /// The segment's bytes in little-endian order, padded with zeros.
     bytes: u128,
+    /// Has all bits set in the first `length` bytes.
     mask: u128,
     length: usize,
     then: Follower,
@@ -52,11 +59,15 @@ struct Segment {
 /// What follows a segment in its line.
 #[derive(Clone, Copy, PartialEq)]
 enum Follower {
+    /// Another segment of the same separator.
     Segment,
+    /// The value of this column.
     Value { column: usize },
+    /// The end of the line.
     End,
 }
 
+/// A node of the trie, which matches one segment.
 struct Node {
     segment: Segment,
     /// The index of the first child node or, if this node ends a line, the index of the skeleton.
@@ -76,8 +87,8 @@ impl Separators {
         let mut from = 0;
         for (column, value) in values {
             let start = value.as_ptr().addr() - line.as_ptr().addr();
-            // A separator ends at its colon, so that it cannot be a prefix of another key's
-            // separator.
+            // Trim the space after the colon. Each separator then ends in its colon, so it cannot
+            // be a prefix of another key's separator.
             separators.push(line[from..start].trim_ascii_end(), Follower::Value { column });
             from = start + value.len();
         }
@@ -85,6 +96,7 @@ impl Separators {
         separators
     }
 
+    /// Cuts `separator` into segments and appends them. `then` is what follows the separator.
     fn push(&mut self, separator: &str, then: Follower) {
         let mut segments = separator.as_bytes().chunks(SEGMENT_BYTES);
         while let Some(segment) = segments.next() {
@@ -141,6 +153,7 @@ impl<T> SkeletonTrie<T> {
         }
     }
 
+    /// The data that is stored with `skeleton`.
     #[inline]
     pub(crate) fn data(&mut self, skeleton: SkeletonId) -> &mut T {
         &mut self.data[skeleton.0]
@@ -161,8 +174,8 @@ impl<T> SkeletonTrie<T> {
         if self.is_full || self.separator_bytes > MAX_SEPARATOR_BYTES {
             *self = Self::default();
         }
-        // Shared separators count too, because each skeleton's data may have its own copy of the
-        // names.
+        // Count even the separators that are already in the trie, because each skeleton's data may
+        // have its own copy of the key names.
         self.separator_bytes += segments.iter().map(|segment| segment.length).sum::<usize>();
 
         let (mut first, mut shared) = (0, 0);

@@ -1,4 +1,5 @@
-//! Scans eight bytes of text at a time in a 64-bit register (SWAR).
+//! Scans eight bytes of text at a time in a 64-bit integer, a technique called SWAR (SIMD within a
+//! register).
 
 /// Eight bytes in little-endian order.
 #[derive(Clone, Copy)]
@@ -18,6 +19,7 @@ pub(super) fn window<'a, const N: usize>(
     }
 }
 
+/// Copies `bytes[at..]` into `spare`, and pads it with zeros to `N` bytes.
 #[cold]
 #[inline(never)]
 fn pad<'a, const N: usize>(bytes: &[u8], at: usize, spare: &'a mut Option<[u8; N]>) -> &'a [u8; N] {
@@ -30,6 +32,7 @@ fn pad<'a, const N: usize>(bytes: &[u8], at: usize, spare: &'a mut Option<[u8; N
 impl Word {
     pub(super) const BYTES: usize = size_of::<u64>();
 
+    /// Loads the eight bytes of `window` that start at offset `at`.
     #[inline(always)]
     pub(super) fn at(window: &[u8], at: usize) -> Self {
         Self(window[at..].first_chunk().map_or(0, |&bytes| u64::from_le_bytes(bytes)))
@@ -38,8 +41,8 @@ impl Word {
     /// The index of the first quote, backslash or control character.
     #[inline(always)]
     pub(super) fn find_special(self) -> Option<usize> {
-        // Flipping this bit swaps the quote with the space, so one comparison finds quotes and
-        // control characters.
+        // XOR with `'"' ^ ' '` swaps the quote with the space. Quotes and control characters are
+        // then all at most `' '`, so one subtraction finds both.
         let quote_or_control = (self.0 ^ splat(b'"' ^ b' ')).wrapping_sub(splat(b' ' + 1));
         let backslash = (self.0 ^ splat(b'\\')).wrapping_sub(splat(1));
         find_top_bit((quote_or_control | backslash) & !self.0)
@@ -63,7 +66,8 @@ impl Word {
         (fours.wrapping_mul(10_000 << 32 | 1) >> 32) as i64
     }
 
-    /// The first `count` bytes of this word, fewer than eight, and then the rest of `other`.
+    /// Combines the first `count` bytes of this word with the remaining bytes of `other`. `count`
+    /// must be under eight.
     #[inline(always)]
     pub(super) fn splice(self, count: usize, other: Self) -> Self {
         Self(self.0 ^ (self.0 ^ other.0) & u64::MAX << (8 * count))

@@ -1,4 +1,5 @@
-//! Mappings, which describe devices' own message layouts. `docs/guides/ingest.md#mappings` describes the file.
+//! Mappings, which describe devices' own message layouts. `docs/guides/ingest.md#mappings`
+//! describes the file.
 
 pub(crate) mod selector;
 pub(crate) mod sources;

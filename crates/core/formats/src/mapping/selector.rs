@@ -1,4 +1,4 @@
-//! Selectors: where in a message or its topic a value is found.
+//! A **selector**, such as `$.tank.level`, says where in a message or its topic a value is found.
 //!
 //! A mapping's `each` names an array or object in the message, and each of its **elements** gives
 //! one reading.
@@ -14,10 +14,12 @@ use crate::names;
 /// A parsed selector, with its text as the mapping writes it.
 #[derive(Debug)]
 pub(crate) struct Selector {
+    /// The selector's text in the mapping file.
     written: String,
     expr: Expr,
 }
 
+/// The parsed form of a selector.
 #[derive(Debug)]
 enum Expr {
     /// A path from `$`, the whole message.
@@ -26,11 +28,13 @@ enum Expr {
     InElement(Vec<PathPart>),
     /// `@key`: an element's name or index.
     Key,
-    /// Literal text at the even indexes, and the names of topic segments at the odd ones.
+    /// Text with placeholders for topic segments, such as `{site}-{tank}`. The even indexes hold
+    /// the literal text, and the odd ones the placeholders' names.
     Template(Vec<String>),
     Constant(Cell<'static>),
 }
 
+/// One step of a path: a member's name or an array index.
 #[derive(Debug)]
 enum PathPart {
     Name(String),
@@ -44,6 +48,7 @@ pub(crate) enum MessageRoot<'a> {
     Json(&'a str),
     /// A table's column names, and one row.
     Row(&'a [String], &'a [Cell<'a>]),
+    /// A bare value in plain text, such as `21.5`.
     Text(&'a str),
 }
 
@@ -61,13 +66,15 @@ type MatchedTopic<'a> = (&'a TopicFilter, Topic<'a>);
 /// One element of `each`.
 #[derive(Clone, Copy)]
 pub(crate) struct Element<'a> {
+    /// The element's index in its array, or its name in its object.
     pub(crate) key: &'a Cell<'a>,
     pub(crate) json: &'a str,
 }
 
 impl Selector {
-    /// Parses a selector. Plain text is accepted only if `takes_plain_text`, as for a type;
-    /// elsewhere it is probably a path that lacks its `$.`.
+    /// Parses a selector. Literal text without a placeholder is accepted only if
+    /// `takes_plain_text`, which is set for a source's `type`. Elsewhere it is probably a path that
+    /// lacks its `$.`.
     pub(super) fn parse(value: &toml::Value, takes_plain_text: bool) -> Result<Self, String> {
         let Some(text) = value.as_str() else { return Self::constant(value) };
         if text.starts_with(['$', '@']) {
@@ -88,6 +95,7 @@ impl Selector {
         Ok(Self { written: text.to_owned(), expr: Expr::Template(parts) })
     }
 
+    /// Parses a constant: a TOML number or boolean, or a table such as `{ value = "text" }`.
     fn constant(value: &toml::Value) -> Result<Self, String> {
         let wrapped = value.as_table().filter(|table| table.len() == 1);
         let (text, syntax) = match wrapped.and_then(|table| table.get("value")).unwrap_or(value) {
@@ -100,6 +108,7 @@ impl Selector {
         Ok(Self { written: text.clone(), expr: Expr::Constant(Cell::new(text, syntax)) })
     }
 
+    /// Parses a selector that starts with `$` or `@`.
     pub(super) fn path(text: &str) -> Result<Self, String> {
         let expr = match text.split_at_checked(1) {
             Some(("@", "key")) => Some(Expr::Key),
@@ -113,6 +122,7 @@ impl Selector {
         Ok(Self { written: text.to_owned(), expr })
     }
 
+    /// Whether the selector refers to an element of `each`, and so starts with `@`.
     pub(crate) fn is_per_element(&self) -> bool {
         matches!(self.expr, Expr::InElement(_) | Expr::Key)
     }
@@ -143,8 +153,8 @@ impl Selector {
         if let Some(PathPart::Name(name)) = parts.last() { Some(name) } else { None }
     }
 
-    /// The end of a message about the selector matching nothing, which suggests the most similar
-    /// path in `input`.
+    /// A suffix for the error message when the selector matches nothing. It suggests the most
+    /// similar path in `input`.
     #[cold]
     pub(crate) fn suggestion(&self, input: SelectorInput<'_>) -> String {
         names::suggestion(&self.alternatives(input), &self.written)
@@ -169,7 +179,8 @@ impl Selector {
             MessageRoot::Row(names, _) => paths.extend(names.iter().map(|it| child_path("$", it))),
             MessageRoot::Text(_) => paths.push("$".to_owned()),
         }
-        // Paths into arrays from `$` would only repeat the elements of `each`.
+        // Drop the selector's own path. Within an element of `each`, also drop the `$` paths into
+        // arrays, which would mostly repeat the `@` paths.
         paths.retain(|path| {
             *path != self.written
                 && !(element.is_some() && path.starts_with('$') && path.contains("[0]"))
@@ -177,8 +188,8 @@ impl Selector {
         paths
     }
 
-    /// Whether the path starts with an index, so that a top-level array is one message rather than
-    /// several.
+    /// Whether the path starts with an array index, as `$[0]` does. A top-level array is then one
+    /// message rather than several.
     pub(crate) fn indexes_message(&self) -> bool {
         matches!(&self.expr, Expr::InMessage(parts) if matches!(parts[..], [PathPart::Index(_), ..]))
     }
@@ -204,7 +215,8 @@ impl Selector {
                 let column = match &parts[..] {
                     [PathPart::Name(name)] => find(name.as_str()),
                     [PathPart::Index(index)] => Some(*index),
-                    // Parquet flattens a struct's members into columns with dotted names.
+                    // Look a longer path up as one dotted column name, which is how Parquet structs
+                    // are flattened.
                     _ => self.written.strip_prefix("$.").and_then(find),
                 };
                 column.and_then(|at| cells.get(at)).cloned()
@@ -266,6 +278,7 @@ fn parse_path(mut rest: &str) -> Option<Vec<PathPart>> {
     Some(parts)
 }
 
+/// The path of the member `name` of the object at `path`.
 fn child_path(path: &str, name: &str) -> String {
     if name.contains(['.', '[']) { format!("{path}['{name}']") } else { format!("{path}.{name}") }
 }

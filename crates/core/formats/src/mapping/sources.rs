@@ -1,4 +1,7 @@
 //! Parses and validates a mapping file into its sources.
+//!
+//! A **source** describes the messages of one kind of device. Its **selectors**, such as
+//! `$.tank.level`, say where each part of a reading is found in a message.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -35,6 +38,7 @@ pub struct MappingError {
 #[derive(Debug, Default)]
 pub(crate) struct Source {
     pub(crate) name: String,
+    /// The MQTT and NATS topic filters that select this source's messages.
     filters: Vec<TopicFilter>,
     pub(crate) format: Option<Format>,
     pub(crate) options: ReadOptions,
@@ -54,6 +58,7 @@ pub(crate) struct Source {
     pub(crate) id: SelectorRange,
     /// The mapped fields. If there are none, a row's own members are its fields.
     pub(crate) fields: Vec<(String, SelectorRange)>,
+    /// Which selectors have matched so far, for warnings about those that never do.
     pub(super) stats: SelectorStats,
 }
 
@@ -64,6 +69,7 @@ pub(crate) type SelectorRange = Range<usize>;
 /// An error's byte offset in the mapping's text, and its message.
 type ParseFault = (usize, String);
 
+/// A mapping file as serde reads it, before validation.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct MappingToml {
@@ -71,19 +77,24 @@ struct MappingToml {
     sources: BTreeMap<Spanned<String>, SourceToml>,
 }
 
+/// An optional TOML value, with its position in the file for error messages.
 type OptionalValue = Option<Spanned<toml::Value>>;
+/// An optional TOML string, with its position in the file for error messages.
 type OptionalText = Option<Spanned<String>>;
 
-/// One source as the file writes it. Serde quotes the `expecting` text in its error if a source is
-/// not a TOML table.
+/// One source as serde reads it, before validation. Serde quotes the `expecting` text in its error
+/// if a source is not a TOML table.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "struct Written")]
 struct SourceToml {
+    /// One MQTT topic filter, or an array of them.
     mqtt: OptionalValue,
+    /// One NATS subject filter, or an array of them.
     nats: OptionalValue,
     format: OptionalText,
     #[serde(default)]
     columns: Vec<String>,
+    /// The path of an array or object that gives one reading for each element.
     each: OptionalText,
     entity: OptionalValue,
     r#type: OptionalValue,
@@ -92,14 +103,16 @@ struct SourceToml {
     time_unit: OptionalText,
     time_zone: OptionalText,
     date_order: OptionalText,
+    /// The decimal mark: `comma` or `point`.
     decimal: OptionalText,
+    /// Which pass through the hour that repeats when clocks go back is meant: `first` or `second`.
     repeated_hour: OptionalText,
     #[serde(default)]
     fields: BTreeMap<Spanned<String>, Spanned<toml::Value>>,
 }
 
 impl Mapping {
-    /// The most text that a mapping may have.
+    /// The maximum size of a mapping file.
     pub const MAX_BYTES: usize = 1 << 20;
 
     /// Reads and checks the text of a mapping file.
@@ -110,7 +123,7 @@ impl Mapping {
         })
     }
 
-    /// Words a hint in terms of a mapping's keys.
+    /// Phrases a hint as advice on what to set in a mapping file.
     pub fn describe_hint(Hint { setting, choices }: Hint) -> String {
         let key = match setting {
             Setting::TimeField => return "call one member `time`, or name it in a mapping".into(),
@@ -183,6 +196,7 @@ fn parse(text: &str) -> Result<Mapping, ParseFault> {
     Ok(Mapping { sources: sources.map(|source| source.map(Arc::new)).collect::<Result<_, _>>()? })
 }
 
+/// The entries of a TOML table, in the order in which the file lists them.
 fn in_written_order<T>(
     table: BTreeMap<Spanned<String>, T>,
 ) -> impl Iterator<Item = (Spanned<String>, T)> {
@@ -255,6 +269,7 @@ impl Source {
         Ok(source)
     }
 
+    /// Parses and appends the topic filters that a source's `mqtt` or `nats` key gives.
     fn add_filters(
         &mut self,
         given: OptionalValue,
@@ -290,7 +305,8 @@ impl Source {
         Ok(range)
     }
 
-    /// Returns the selector, unless it needs an `each` or a topic segment that the source lacks.
+    /// Returns the selector if it is valid in this source. Fails if it uses `@` and the source has
+    /// no `each`, or if it names a segment that not all of the source's topic filters capture.
     fn check(&self, selector: Selector) -> Result<Selector, String> {
         if selector.is_per_element() && self.each.is_none() {
             return Err("`@` is an element of `each`; add `each`, or start with `$`".to_owned());
@@ -311,6 +327,7 @@ impl Source {
             || self.each.as_ref().is_some_and(|each| each.locate("[]").is_some())
     }
 
+    /// The first of the source's topic filters that matches `topic`.
     pub(crate) fn filter_for(&self, topic: Topic<'_>) -> Option<&TopicFilter> {
         self.filters.iter().find(|filter| filter.matches(topic))
     }

@@ -2,6 +2,7 @@
 
 use crate::error::Quoted;
 
+/// A pattern of topics, such as `fleet/{vehicle}/#`.
 #[derive(Debug)]
 pub(crate) struct TopicFilter {
     syntax: &'static TopicSyntax,
@@ -12,7 +13,9 @@ pub(crate) struct TopicFilter {
 #[derive(Debug, PartialEq)]
 pub(super) struct TopicSyntax {
     separator: &'static str,
+    /// The wildcard that matches one segment.
     one_level: &'static str,
+    /// The wildcard that matches all remaining segments.
     rest: &'static str,
 }
 
@@ -22,6 +25,7 @@ pub(super) const NATS: TopicSyntax = TopicSyntax { separator: ".", one_level: "*
 /// One segment of a topic filter.
 #[derive(Debug, PartialEq)]
 enum Level {
+    /// A segment that must equal this text.
     Exactly(String),
     /// A single-level wildcard with its name, which may be empty.
     Any(String),
@@ -95,6 +99,7 @@ impl TopicFilter {
         topic.parts().1.split(self.syntax.separator).nth(self.position(name)?)
     }
 
+    /// The index of the segment that is the wildcard called `name`.
     fn position(&self, name: &str) -> Option<usize> {
         self.levels.iter().position(|level| matches!(level, Level::Any(known) if known == name))
     }
@@ -104,8 +109,8 @@ impl TopicFilter {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Topic<'a> {
-    /// An MQTT topic, whose segments slashes separate.
+    /// An MQTT topic, with segments separated by slashes.
     Mqtt(&'a str),
-    /// A NATS subject, whose segments dots separate.
+    /// A NATS subject, with segments separated by dots.
     Nats(&'a str),
 }

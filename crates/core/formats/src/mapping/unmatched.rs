@@ -1,4 +1,4 @@
-//! Detects field selectors that have matched nothing in any message.
+//! Detects a mapping's selectors (paths such as `$.fuel`) that have matched nothing in any message.
 
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,17 +12,18 @@ use crate::error::Quoted;
 /// Which of a source's selectors have matched, shared by all decoders of the source.
 #[derive(Debug, Default)]
 pub(super) struct SelectorStats {
-    /// How many readings missed a selector that had never matched.
+    /// The number of readings in which a selector that had never matched found nothing.
     readings: AtomicU64,
-    /// In the order of [`Source::selectors`].
+    /// One entry for each of [`Source::selectors`].
     selectors: Vec<SelectorStat>,
 }
 
+/// Whether one selector has ever matched.
 #[derive(Debug, Default)]
 struct SelectorStat {
     has_matched: AtomicBool,
-    /// From the first message that the selector missed: a suggestion, and whether the selector
-    /// looked misspelt.
+    /// Recorded for the first message in which the selector found nothing: a suggestion of a
+    /// similar path, and whether the selector looked misspelt.
     first_miss: OnceLock<(String, bool)>,
 }
 
@@ -68,8 +69,9 @@ impl Source {
 }
 
 impl Mapping {
-    /// The unmatched selectors of each source in which at least `min_readings` readings have missed
-    /// one. Clones of a mapping share their counts.
+    /// The field selectors that have never matched. A source is included only once such selectors
+    /// have found nothing in at least `min_readings` of its readings. Clones of a mapping share
+    /// their counts.
     pub fn unmatched_selectors(&self, min_readings: u64) -> Vec<UnmatchedSelector> {
         let mut unmatched = Vec::new();
         let has_enough = |source: &Source| source.stats.readings.load(Relaxed) >= min_readings;

@@ -12,7 +12,8 @@ use crate::mapping::topic::Topic;
 use crate::text::lines::Lines;
 use crate::text::stream::{GZIP_MAGIC, is_parquet};
 
-/// Replaces each byte that is not valid UTF-8. It is one byte long, and invalid anywhere in JSON.
+/// The character that replaces each byte that is not valid UTF-8. It is one byte long, so offsets
+/// are preserved, and it is invalid anywhere in JSON.
 const SUBSTITUTE: char = '\u{1a}';
 
 /// Decompresses gzip, converts UTF-16, and drops a byte-order mark.
@@ -29,6 +30,7 @@ pub(super) fn unpack(bytes: &[u8]) -> Result<Cow<'_, [u8]>, Fault> {
     Ok(plain)
 }
 
+/// Reads `source` to its end. Fails beyond [`MAX_PAYLOAD_BYTES`].
 fn read_all(source: impl Read) -> Result<Vec<u8>, Fault> {
     let mut bytes = Vec::new();
     let read = source.take(MAX_PAYLOAD_BYTES as u64 + 1).read_to_end(&mut bytes);
@@ -37,6 +39,7 @@ fn read_all(source: impl Read) -> Result<Vec<u8>, Fault> {
     Ok(bytes)
 }
 
+/// Returns `bytes`, or fails if there are more than [`MAX_PAYLOAD_BYTES`].
 fn within_limit(bytes: &[u8]) -> Result<&[u8], Fault> {
     if bytes.len() > MAX_PAYLOAD_BYTES {
         return Err(Fault::bad_line("the message is larger than the limit of 16 MiB, unpacked"));
@@ -48,6 +51,7 @@ fn within_limit(bytes: &[u8]) -> Result<&[u8], Fault> {
 /// to the original bytes.
 pub(super) struct Body<'a> {
     pub(super) text: Cow<'a, str>,
+    /// The original bytes, which may not be valid UTF-8.
     bytes: &'a [u8],
     is_utf8: bool,
 }
@@ -67,6 +71,7 @@ impl<'a> Body<'a> {
 
     /// Fails if the message is binary, as opposed to text with a few bad bytes.
     pub(super) fn refuse_binary(&self, topic: Option<Topic<'_>>) -> Result<(), Fault> {
+        /// How many bytes at the start of the message are inspected.
         const SAMPLE_BYTES: usize = 256;
         let start = &self.bytes[..self.bytes.len().min(SAMPLE_BYTES)];
         let is_control = |byte: &u8| byte.is_ascii_control() && !byte.is_ascii_whitespace();

@@ -36,8 +36,8 @@ struct Event<'a> {
 }
 
 /// Converts a CloudEvent in binary mode (attributes in headers) to structured mode (one JSON
-/// object). `None` if the message is not in binary mode. The content type decides, because a
-/// structured event may repeat its attributes in headers.
+/// object). `None` if the message is not in binary mode. A `format` of CloudEvents always means
+/// structured mode, because such an event may repeat its attributes in headers.
 pub(super) fn structured(
     headers: &[(&str, &str)],
     data: &[u8],

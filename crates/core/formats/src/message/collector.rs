@@ -25,16 +25,16 @@ use crate::time::repeated_hour::RepeatedTime;
 /// The longest entity name, type name or id.
 pub(super) const MAX_NAME_BYTES: usize = 512;
 
-/// The limit on what one message decodes to. A header or an enclosing message is repeated for each
-/// row, so a small message can expand greatly.
+/// The most memory that one message's readings and rejected parts may take. A header or an
+/// enclosing message is repeated for each row, so a small message can expand greatly.
 const MAX_OUTPUT_BYTES: usize = 256 << 20;
 
 /// Collects the readings of one message, and the lines, rows or array elements that were rejected.
 #[derive(Default)]
 pub(crate) struct Collector {
     pub(crate) readings: Readings,
-    /// The indexes of the readings that took the arrival time. Readings without an id may be left
-    /// out.
+    /// The indexes of the readings whose time is the message's arrival time. Readings without an id
+    /// may be left out.
     pub(crate) timed_by_arrival: Vec<usize>,
     /// The readings whose local time occurs twice because clocks go back, by index.
     pub(crate) repeated: BTreeMap<usize, RepeatedTime>,
@@ -43,17 +43,20 @@ pub(crate) struct Collector {
     pub(crate) output_bytes: usize,
     pub(crate) options: ReadOptions,
     pub(crate) resolver: ColumnResolver,
+    /// Builds a reading from each row's cells.
     pub(crate) assembler: Assembler,
 }
 
 impl Collector {
-    /// `columns` are known names, which tell a table's header from its title rows.
+    /// Creates a collector. `columns` are the expected column names, which help to distinguish a
+    /// table's header from title rows above it.
     pub(super) fn new(options: ReadOptions, columns: &[&str]) -> Self {
         let resolver = ColumnResolver::for_messages(columns, &options);
         let assembler = Assembler::new(&options);
         Self { options, resolver, assembler, ..Self::default() }
     }
 
+    /// Whether the output has exceeded [`MAX_OUTPUT_BYTES`].
     #[inline]
     pub(crate) fn is_full(&self) -> bool {
         self.output_bytes > MAX_OUTPUT_BYTES
@@ -71,7 +74,7 @@ impl Collector {
         self.rejected.push(piece);
     }
 
-    /// Adds a row whose column names show which cells are the time, type, key and id.
+    /// Adds the reading of a row, and uses the column names to find its time, type, key and id.
     #[inline]
     pub(crate) fn add_flat(
         &mut self,
@@ -166,8 +169,9 @@ impl Collector {
         }
         let cell = columns.cell(cells, self.options.time_unit.is_some());
         let time = cell.and_then(|cell| self.read_time(&cell, &columns.notation, envelope));
-        // When a default time is available, a column such as `time_ms` or `elapsed` may be a
-        // duration. It is used only if it gives a plausible date.
+        // If the time column was only guessed from a name such as `time_ms` or `elapsed`, it may
+        // hold a duration. So when there is a default time to fall back on, use the column only if
+        // it gives a plausible date.
         if columns.is_guess
             && envelope.default_time().is_some()
             && !looks_like_time(&cells[columns.main].text)
@@ -177,6 +181,8 @@ impl Collector {
         time.map(Some)
     }
 
+    /// Parses a cell as a time. A local time that occurs twice is resolved provisionally, using the
+    /// arrival time.
     #[inline]
     pub(super) fn read_time(
         &self,
@@ -202,7 +208,8 @@ impl Collector {
         }
     }
 
-    /// If the next reading has an id but no time of its own, records its index in `timed_by_arrival`.
+    /// Call before appending a `reading` that has no time of its own. Adds its index to
+    /// `timed_by_arrival` if it has an id and took the arrival time.
     #[inline]
     pub(super) fn note_default_time(&mut self, reading: &Reading, envelope: &Envelope<'_>) {
         if envelope.time.is_none() && !reading.id.is_empty() {
@@ -219,6 +226,7 @@ pub(crate) fn check_length(line: &str) -> Result<(), Fault> {
     Ok(())
 }
 
+/// Whether the cell is neither null nor blank.
 #[inline]
 fn is_filled(cell: &Cell<'_>) -> bool {
     cell.syntax == Syntax::Number || !cell.is_blank()
@@ -245,6 +253,7 @@ fn check_time(time: Timestamp, envelope: &Envelope<'_>) -> Result<(), Fault> {
     }
 }
 
+/// The fault for a `time` that is outside the accepted range, whose nearest bound is `limit`.
 #[cold]
 fn time_out_of_range(time: Timestamp, limit: Timestamp) -> Fault {
     let show = |time: Timestamp| match jiff::Timestamp::from_millisecond(time.millis()) {
@@ -258,11 +267,14 @@ fn time_out_of_range(time: Timestamp, limit: Timestamp) -> Fault {
     Fault::new(Recovery::TimeOutOfRange, cause)
 }
 
+/// Returns `name`, or fails if it is longer than [`MAX_NAME_BYTES`]. `what` describes it in the
+/// message.
 #[inline]
 fn within_limit<'a>(what: &str, name: &'a str) -> Result<&'a str, Fault> {
     if name.len() > MAX_NAME_BYTES { Err(too_long(what, name)) } else { Ok(name) }
 }
 
+/// The fault for an entity name, type name or id that is longer than [`MAX_NAME_BYTES`].
 fn too_long(what: &str, name: &str) -> Fault {
     let predicate = format!("is too long for the {what}; the limit is {MAX_NAME_BYTES} bytes");
     Fault::bad_value(name, predicate)

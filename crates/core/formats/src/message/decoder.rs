@@ -12,8 +12,8 @@ use crate::syntax::format::Format;
 /// Decodes messages into readings. A message's result never depends on earlier messages.
 pub struct PayloadDecoder {
     pub(super) options: PayloadOptions,
-    /// Index 0 is for messages without a source, and index `n + 1` for the mapping's source `n`.
-    /// Each is created on first use.
+    /// The parsers, each created on first use. Index 0 is for messages without a source, and index
+    /// `n + 1` for the mapping's source `n`.
     parsers: Vec<Option<MessageParser>>,
 }
 
@@ -25,7 +25,7 @@ impl PayloadDecoder {
         Self { options: options.clone(), parsers }
     }
 
-    /// The name of the source that reads a message, if one does.
+    /// The name of the mapping's source that would be used to decode `payload`, if any.
     pub fn source_of(&self, payload: &Payload<'_>) -> Option<&str> {
         Some(&self.options.mapping.sources[self.choose_source(payload).ok()??].name)
     }
@@ -55,7 +55,9 @@ impl PayloadDecoder {
             let parser = self.parser(source);
             parser.collector.options.now = Some(payload.arrival);
             let format = match (declared, parser.format()) {
-                // These declared formats wrap or refine the source's, so they take precedence.
+                // The source's format normally overrides the one that the message declares. These
+                // cases are exceptions, because the declared format wraps the source's or is more
+                // specific.
                 (Some(Format::CloudEvents), _)
                 | (Some(Format::JsonLines), Some(Format::Json))
                 | (Some(Format::LineProtocol(Some(_))), Some(Format::LineProtocol(_))) => declared,
@@ -81,6 +83,7 @@ impl PayloadDecoder {
         }
     }
 
+    /// The parser for the mapping's source with this index, or with `None` for unmapped messages.
     pub(super) fn parser(&mut self, source: Option<usize>) -> &mut MessageParser {
         let PayloadOptions { mapping, reading, .. } = &self.options;
         self.parsers[source.map_or(0, |at| at + 1)].get_or_insert_with(|| {

@@ -1,4 +1,5 @@
-//! What a row gets from outside itself: the message's metadata and id, and a mapping's values.
+//! The values that a row gets from outside its own cells: from the message's metadata, or from a
+//! mapping.
 
 use std::borrow::Cow;
 
@@ -7,8 +8,8 @@ use portent_event::{Timestamp, Value};
 use crate::mapping::topic::Topic;
 use crate::time::repeated_hour::RepeatedTime;
 
-/// The id of a message's line. The first line keeps the message's id unchanged, so a line that is
-/// resent alone keeps its id.
+/// Derives the id of line `index` from its message's `id`. The first line has the message's id
+/// unchanged, so a rejected line keeps its id when it is resent alone.
 pub(super) fn line_id(id: &str, index: u64) -> Cow<'_, str> {
     if id.is_empty() || index == 0 { id.into() } else { format!("{id}#{index}").into() }
 }
@@ -18,16 +19,20 @@ pub(super) fn element_id(id: &str, index: usize) -> Cow<'_, str> {
     if id.is_empty() || index == 0 { id.into() } else { format!("{id}[{index}]").into() }
 }
 
-/// The context of a row: what the transport or an enclosing message gives, as defaults for what the
-/// row lacks.
+/// What the transport or an enclosing message says about a row. Its time, type, entity and id are
+/// defaults for a row that lacks its own.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Envelope<'a> {
+    /// The time that an enclosing message, such as a CloudEvent, gives.
     pub(crate) time: Option<Timestamp>,
-    /// `None` if the arrival time must not be used as a reading's time, as in a file.
+    /// When the message arrived. `None` if that must not be used as a reading's time, as in a file.
     pub(crate) arrival: Option<Timestamp>,
+    /// The earliest and the latest time that a reading may have.
     pub(crate) valid_times: Option<(Timestamp, Timestamp)>,
+    /// The default type name, or empty.
     pub(crate) ty: &'a str,
     pub(crate) entity: Option<&'a Value>,
+    /// The default reading id, or empty.
     pub(crate) id: &'a str,
     pub(crate) topic: Option<Topic<'a>>,
 }
@@ -45,6 +50,7 @@ pub(crate) struct MappedHeader<'a> {
 }
 
 impl Envelope<'_> {
+    /// The time for a row that has none of its own.
     #[inline]
     pub(super) fn default_time(&self) -> Option<Timestamp> {
         self.time.or(self.arrival)

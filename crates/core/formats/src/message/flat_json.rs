@@ -15,12 +15,15 @@ use crate::text::lines::{Lines, MAX_LINE_BYTES};
 #[derive(Default)]
 pub(crate) struct FlatJsonParser {
     json: JsonLinesParser,
+    /// The fast path's plan for each sequence of keys that has been seen.
     templates: Templates<ReadingPlan>,
+    /// A reused buffer in which a multi-line object is joined into one line.
     line: String,
 }
 
 impl FlatJsonParser {
-    /// Adds the object on the next line, and advances `lines` past it.
+    /// Adds the reading for the object on the next line to `collector`, and advances `lines` past
+    /// it.
     #[inline]
     pub(crate) fn add_line<'a>(
         &mut self,
@@ -52,7 +55,7 @@ impl FlatJsonParser {
         Ok(())
     }
 
-    /// Adds the next line on the fast path. `None` if it needs the general path.
+    /// Adds the next line's reading on the fast path. `None` if the line needs the general path.
     #[inline(never)]
     fn add_from_template(
         &mut self,
@@ -64,7 +67,8 @@ impl FlatJsonParser {
             .read(lines, |plan, line, scalars| plan.apply(line, scalars, envelope, collector))
     }
 
-    /// Adds a valid JSON value. Fails unless it is an object.
+    /// Adds the reading for `json`, which must be valid JSON, to `collector`. Fails unless it is an
+    /// object.
     pub(crate) fn add(
         &mut self,
         json: &str,

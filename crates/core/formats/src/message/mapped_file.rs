@@ -21,6 +21,7 @@ use crate::value::number;
 
 /// In a file of `<topic> <message>` lines, only this many spaces are tried as the end of the topic.
 const MAX_SPACES_IN_TOPIC: usize = 16;
+/// The maximum size of a file that is a single JSON document, which must be buffered whole.
 const MAX_DOCUMENT_BYTES: usize = 64 << 20;
 
 /// Detects how a file holds its messages, and passes them to a [`PayloadDecoder`].
@@ -29,6 +30,7 @@ pub(crate) struct MappedFile {
     /// The index of the source to read with, or why none can be chosen. Unused if lines start with
     /// their topics.
     source: Result<usize, Problem>,
+    /// How the file holds its messages. `None` until that has been detected.
     form: Option<FileForm>,
 }
 
@@ -36,8 +38,11 @@ pub(crate) struct MappedFile {
 enum FileForm {
     /// Each line is a topic, a space and a message, as `mosquitto_sub -v` prints them.
     Recording,
+    /// Each line is one message.
     Lines(usize, Format),
+    /// Each row of CSV or line protocol is one message.
     Tabular(usize, Box<TabularParser>),
+    /// The whole file is one JSON document.
     Document(usize, Format),
 }
 
@@ -79,7 +84,7 @@ impl MappedFile {
         })
     }
 
-    /// Splits a recorded line into its topic and its message. An MQTT topic may contain spaces, so
+    /// Splits a `<topic> <message>` line into its two parts. An MQTT topic may contain spaces, so
     /// the split is where JSON or a lone number starts, or else at the first space that gives a
     /// known topic.
     fn split_topic<'a>(&self, line: &'a str) -> Option<(Topic<'a>, &'a str)> {
@@ -144,6 +149,7 @@ impl MappedFile {
     }
 }
 
+/// The error for a file whose format cannot be read with the mapping.
 fn unreadable(problem: impl Into<Problem>) -> ReadError {
     ReadError::new(ErrorKind::Format, None, problem)
 }

@@ -1,4 +1,7 @@
 //! Turns a message into readings by the selectors of a mapping's source.
+//!
+//! A **selector**, such as `$.tank.level`, says where a value is found in the message. A source's
+//! `each` names an array or object in the message, and each **element** of it gives one reading.
 
 use std::sync::Arc;
 
@@ -14,19 +17,21 @@ use crate::schema::assemble::ColumnRoles;
 use crate::schema::layout::Layout;
 use crate::syntax::format::Format;
 
-/// Applies one source of a mapping.
+/// Turns messages into readings as one source of a mapping describes.
 pub(super) struct Mapper {
     pub(super) source: Arc<Source>,
     /// The names of the source's mapped fields, and which of them is the key.
     roles: ColumnRoles,
+    /// Parses an object's own members as the fields, if the source maps none.
     flat_json: FlatJsonParser,
 }
 
 /// The values of a source's selectors for one reading.
 struct Selection<'a> {
     source: &'a Source,
-    /// In the order of [`Source::selectors`].
+    /// The value of each of [`Source::selectors`], or `None` where it matched nothing.
     values: Vec<Option<Cell<'a>>>,
+    /// The message and element that the values came from, for suggestions in errors.
     input: SelectorInput<'a>,
     /// The position of the reading's element in the array or object that the mapping's `each`
     /// names, or zero for a whole message.
@@ -40,6 +45,7 @@ impl Mapper {
         Self { source, roles, flat_json: FlatJsonParser::default() }
     }
 
+    /// Adds the reading for a message that is one bare value, such as `21.5`.
     pub(super) fn add_text(
         &mut self,
         text: &str,
@@ -51,6 +57,7 @@ impl Mapper {
         self.add_fields(&selection, &selection.header(collector, envelope)?, collector, envelope)
     }
 
+    /// Adds the reading or tick for one row of a table or of line protocol.
     pub(super) fn add_row(
         &mut self,
         cells: &[Cell<'_>],
@@ -72,7 +79,7 @@ impl Mapper {
         if source.fields.is_empty() {
             return collector.add_flat(cells, layout, &head, envelope);
         }
-        // A point of line protocol has its time in a fixed column, even if the mapping does not
+        // Take the time of a line protocol row from its fixed column, even if the mapping does not
         // select it.
         if head.time.is_none() && layout.has_time && !layout.is_header {
             head.time = collector.time_in(cells, &layout.time, envelope)?;
@@ -143,8 +150,8 @@ impl Mapper {
         self.add_fields(selection, &head, collector, envelope)
     }
 
-    /// Adds a reading with the mapped fields. Fails if the fields have paths and none of them
-    /// matches.
+    /// Adds a reading with the mapped fields. Fails if some fields are selected by paths, and none
+    /// of those paths matches.
     fn add_fields(
         &mut self,
         Selection { values, input, .. }: &Selection<'_>,
@@ -186,7 +193,8 @@ impl<'a> Selection<'a> {
         Ok(Self { source, values: values.collect::<Result<_, _>>()?, input, index: 0 })
     }
 
-    /// Completes a message's selection with the values of one element of `each`.
+    /// Returns a copy of this message's selection, with the `@` selectors evaluated on one element
+    /// of `each`.
     fn in_element(&'a self, index: usize, element: Element<'a>) -> Result<Self, Fault> {
         let values = self.source.selectors.iter().zip(&self.values).map(|(selector, common)| {
             if selector.is_per_element() {
@@ -198,8 +206,8 @@ impl<'a> Selection<'a> {
         Ok(Self { source: self.source, values: values.collect::<Result<_, _>>()?, input, index })
     }
 
-    /// The value of the time, type, entity or id. `None` if it is not mapped, and an error if it is
-    /// mapped but missing.
+    /// The value that the selectors in `range` give for `role` (time, type, entity or id). `None`
+    /// if the role is not mapped, and an error if it is mapped but missing.
     fn required(&self, role: &str, range: &SelectorRange) -> Result<Option<Cell<'_>>, Fault> {
         let is_missing = |&at: &usize| self.values[at].as_ref().is_none_or(Cell::is_blank);
         let Some(at) = range.clone().find(is_missing) else {
@@ -211,6 +219,7 @@ impl<'a> Selection<'a> {
         Err(Fault::bad_line(format!("there is no {role} at {selector}{advice}")))
     }
 
+    /// The time that the mapping selects. `None` if the time is not mapped.
     fn time(&self, collector: &Collector, envelope: &Envelope) -> Result<Option<RowTime>, Fault> {
         let cell = self.required("time", &self.source.time)?;
         cell.map(|cell| collector.read_time(&cell, &self.source.notation, envelope)).transpose()
@@ -247,7 +256,8 @@ fn keyed_elements(json: &str) -> Option<Vec<(Cell<'_>, &str)>> {
     Some(members.map(|(name, value)| (Cell::new(name, Syntax::String), value)).collect())
 }
 
-/// A single value unchanged, or several joined by spaces. `None` if any is missing.
+/// Joins the values in `parts` with spaces, or returns a single value unchanged. `None` if any is
+/// missing.
 fn joined<'a>(parts: &'a [Option<Cell<'_>>]) -> Option<Cell<'a>> {
     if let [only] = parts {
         return only.as_ref().map(Cell::borrowed);

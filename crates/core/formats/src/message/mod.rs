@@ -1,4 +1,4 @@
-//! Devices' messages to readings.
+//! Decodes devices' messages into readings.
 //!
 //! A message is split into pieces: lines, array elements or rows. Each piece gives readings or is
 //! rejected. Nothing learned from one piece is applied to another, except that their order resolves

@@ -20,16 +20,19 @@ use crate::options::ReadOptions;
 use crate::syntax::format::Format;
 use crate::text::lines::Lines;
 
-/// Parses the messages of one source, or those without a source. Each `add_` method either fails
-/// and adds nothing, or adds readings and rejected pieces to `collector`.
+/// Parses the messages of one of a mapping's sources, or the messages that have no source. Each
+/// `add_` method either fails and adds nothing, or adds readings and rejected pieces to
+/// `collector`.
 pub(crate) struct MessageParser {
     pub(super) collector: Collector,
+    /// Applies the mapping's source. `None` for messages that have no source.
     pub(super) mapper: Option<Mapper>,
     flat_json: FlatJsonParser,
 }
 
 impl MessageParser {
-    /// The source's options for times and numbers override those in `options`.
+    /// Creates a parser for `source`, whose options for times and numbers override those in
+    /// `options`.
     pub(super) fn new(source: Option<Arc<Source>>, options: &ReadOptions) -> Self {
         let mut options = options.clone();
         let mut columns = Vec::new();
@@ -49,13 +52,13 @@ impl MessageParser {
         Self { collector, mapper, flat_json: FlatJsonParser::default() }
     }
 
-    /// The format that the source states, if it does.
+    /// The format that the mapping's source specifies, if any.
     pub(super) fn format(&self) -> Option<Format> {
         self.mapper.as_ref()?.source.format
     }
 
-    /// Detects a message's format. With a mapping, unrecognised text is CSV, as the source may name
-    /// a table's only column.
+    /// Detects a message's format. With a mapping, unrecognised text is taken for CSV, since it may
+    /// be a table of one column.
     pub(super) fn guess(&self, text: &str) -> Option<Format> {
         Format::guess(text).or(self.mapper.as_ref().map(|_| Format::Csv))
     }
@@ -81,6 +84,7 @@ impl MessageParser {
         Ok(timed_by_arrival)
     }
 
+    /// Adds the readings of a whole message. Its format is detected unless it is `declared`.
     pub(super) fn add_payload(
         &mut self,
         bytes: &[u8],
@@ -89,7 +93,8 @@ impl MessageParser {
     ) -> Result<(), Fault> {
         let bytes = body::unpack(bytes)?;
         let body = Body::new(&bytes);
-        // Each JSON line is judged separately, so a binary first line must not reject the rest.
+        // Skip the check for binary data on JSON lines: each line is accepted or rejected
+        // separately, so a binary first line must not reject the rest.
         if declared != Some(Format::JsonLines) {
             body.refuse_binary(envelope.topic)?;
         }
@@ -107,6 +112,7 @@ impl MessageParser {
         self.add_document(&body.text, format, envelope)
     }
 
+    /// Adds the readings of each line of `body`, and rejects the lines that fail.
     fn add_lines(&mut self, body: &Body<'_>, format: Format, envelope: &Envelope<'_>) {
         let mut lines = body.lines();
         let mut cells = Vec::new();
@@ -127,7 +133,7 @@ impl MessageParser {
         }
     }
 
-    /// Adds the next line, and advances `lines` past it even on an error.
+    /// Adds the readings of the next line, and advances `lines` past it even on an error.
     #[inline]
     pub(super) fn add_line<'a>(
         &mut self,
@@ -148,6 +154,7 @@ impl MessageParser {
         if line.trim().is_empty() { Ok(()) } else { self.add_document(line, format, envelope) }
     }
 
+    /// Adds the readings of one JSON document, or of one bare value if `format` is text.
     pub(super) fn add_document(
         &mut self,
         text: &str,
@@ -181,7 +188,7 @@ impl MessageParser {
         Ok(())
     }
 
-    /// Adds one valid JSON value.
+    /// Adds the readings of one valid JSON value, through the mapping if there is one.
     pub(super) fn add_message(&mut self, json: &str, envelope: &Envelope<'_>) -> Result<(), Fault> {
         let collector = &mut self.collector;
         match &mut self.mapper {
@@ -191,6 +198,7 @@ impl MessageParser {
     }
 }
 
+/// The error for a message whose format is not recognised.
 const NOT_UNDERSTOOD: &str =
     "this is neither JSON, CSV with a header nor line protocol; other text needs a mapping";
 

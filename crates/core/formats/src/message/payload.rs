@@ -35,7 +35,8 @@ pub struct Payload<'a> {
     pub arrival: Timestamp,
     /// The earliest and the latest time that a reading may have. Others are rejected.
     pub valid_times: Option<(Timestamp, Timestamp)>,
-    /// Detected from the content if `None`. For lines from a stream, give [`Format::JsonLines`].
+    /// The format of `bytes`, or `None` to detect it. For lines from a stream, give
+    /// [`Format::JsonLines`].
     pub format: Option<Format>,
     /// Where the message was published.
     pub topic: Option<Topic<'a>>,
@@ -59,7 +60,7 @@ pub struct Payload<'a> {
 pub struct Rejected {
     /// What is wrong with the piece.
     pub problem: Problem,
-    /// Whether its time is outside [`Payload::valid_times`].
+    /// Whether the piece was rejected for a time outside [`Payload::valid_times`].
     pub is_time_out_of_range: bool,
     /// The piece as a message of its own, such as a line, or a CSV row below its header.
     pub bytes: Vec<u8>,
@@ -67,7 +68,7 @@ pub struct Rejected {
     pub format: Option<Format>,
     /// The piece's id, derived from [`Payload::id`].
     pub id: String,
-    /// Its line, counted from 1, if the message was read line by line.
+    /// The piece's line number, counted from 1, if the message was read line by line.
     pub line: Option<u64>,
 }
 

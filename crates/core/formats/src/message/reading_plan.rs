@@ -19,15 +19,20 @@ pub(super) struct ReadingPlan {
     shape: Arc<Shape>,
     /// The column of each field.
     columns: Box<[usize]>,
+    /// The column of the time, if there is one.
     time: Option<usize>,
+    /// The column of the key field, if there is one.
     key: Option<usize>,
+    /// The column of the reading's id, if there is one.
     id: Option<usize>,
+    /// The number of columns.
     width: usize,
 }
 
 impl ReadingPlan {
-    /// The plan for lines like the one just added. `None` if other values could make such a line a
-    /// tick or change its type or fields, or if its time or numbers need the general path.
+    /// Creates the plan for lines with the same keys and type name as the line just added. `None`
+    /// if such a line could be a tick or have another type or other fields, or if its time or
+    /// numbers need the general path.
     #[cold]
     pub(super) fn new(cells: &[Cell<'_>], layout: &Layout, collector: &Collector) -> Option<Self> {
         let roles = layout.roles.as_deref()?;
@@ -86,6 +91,8 @@ impl ReadingPlan {
         Some(())
     }
 
+    /// The line's time, or the default if it has no time column. `None` if the line needs the
+    /// general path, for example because the time is out of range.
     #[inline(always)]
     fn time(
         &self,

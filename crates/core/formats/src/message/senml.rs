@@ -10,7 +10,9 @@ use super::parser::MessageParser;
 use crate::error::{Fault, Quoted};
 use crate::syntax::format::Format;
 
+/// The newest SenML version that is understood: that of RFC 8428.
 const VERSION: u64 = 10;
+/// The characters that may end a base name, and separate it from a record's own name.
 const SEPARATORS: [char; 3] = [':', '/', '.'];
 
 /// In SenML, a time below this many seconds is relative to now.
@@ -21,15 +23,25 @@ const FIRST_ABSOLUTE_TIME: f64 = (1 << 28) as f64;
 struct Record {
     #[serde(flatten)]
     base: Base,
+    /// The name, which is appended to the base name.
     n: Option<String>,
+    /// The unit.
     u: Option<String>,
+    /// The time in seconds, which is added to the base time.
     t: Option<f64>,
+    /// A numeric value.
     v: Option<f64>,
+    /// A string value.
     vs: Option<String>,
+    /// A boolean value.
     vb: Option<bool>,
+    /// A binary value, in base64.
     vd: Option<String>,
+    /// The sum of the values over time.
     s: Option<f64>,
+    /// The update time: the most seconds until the next measurement.
     ut: Option<f64>,
+    /// The fields with any other label.
     #[serde(flatten, skip_serializing)]
     others: Map<String, Json>,
 }
@@ -37,11 +49,17 @@ struct Record {
 /// The base fields. Each applies from its record on, until a later record replaces it.
 #[derive(Clone, Default, Deserialize, Serialize)]
 struct Base {
+    /// The base name: a prefix for each record's name.
     bn: Option<String>,
+    /// The base time in seconds.
     bt: Option<f64>,
+    /// The base unit: the default for records without a unit.
     bu: Option<String>,
+    /// The base value, which is added to each numeric value.
     bv: Option<f64>,
+    /// The base sum, which is added to each sum.
     bs: Option<f64>,
+    /// The SenML version.
     bver: Option<u64>,
 }
 
@@ -60,8 +78,8 @@ impl Base {
 }
 
 impl MessageParser {
-    /// Adds a pack's records. A rejected record becomes a pack of its own, with the base fields
-    /// that applied to it.
+    /// Adds a reading for each record of a pack. A rejected record is kept as a pack of its own,
+    /// with the base fields that applied to it.
     pub(super) fn add_senml(&mut self, json: &str, envelope: &Envelope<'_>) -> Result<(), Fault> {
         let pack: Vec<Record> = serde_json::from_str(json)
             .map_err(|error| Fault::bad_line(format!("this is not a SenML pack: {error}")))?;
@@ -91,7 +109,7 @@ impl MessageParser {
 
     fn add_record(&mut self, record: &Record, envelope: &Envelope<'_>) -> Result<(), Fault> {
         let Record { base, n, u, t, v, vs, vb, vd, s, ut, .. } = record;
-        // A number that is left out counts as zero if its base is given.
+        // Adds a record's number to its base. If only one of the two is given, that is the result.
         let add = |own: Option<f64>, base| own.into_iter().chain(base).reduce(|a, b| a + b);
         let number = add(*v, base.bv).filter(|_| v.is_some() || !record.has_measurement());
         let values = [number.map(Json::from), vb.map(Json::from)];
@@ -117,7 +135,8 @@ impl MessageParser {
         };
         let device = device.trim_end_matches(SEPARATORS);
         let unit = u.as_deref().or(base.bu.as_deref());
-        // If the name identifies only the device, the unit distinguishes its measurements.
+        // If the name has no sensor part, use the unit as the sensor's name, to distinguish the
+        // device's measurements.
         let sensor = unit.filter(|_| sensor.is_empty()).unwrap_or(sensor);
 
         let time_s = base.bt.unwrap_or(0.0) + t.unwrap_or(0.0);
@@ -150,8 +169,8 @@ impl MessageParser {
     }
 }
 
-/// Splits a record's full name (base name and own name) into device and sensor. The parts that a
-/// URN's syntax requires belong to the device.
+/// Splits a record's full name (base name plus own name) into device and sensor, normally at the
+/// last `:` or `/`. The colons that a URN's syntax requires are not split at.
 fn split(name: &str) -> (&str, &str) {
     let is_device_urn = name.starts_with("urn:dev:");
     let own_colons = if is_device_urn { 3 } else { 2 };
@@ -159,19 +178,20 @@ fn split(name: &str) -> (&str, &str) {
         name.starts_with("urn:") && !name.contains('/') && name.matches(':').count() <= own_colons;
     match (is_bare_urn, is_device_urn) {
         (false, _) => name.rsplit_once([':', '/']).unwrap_or(("", name)),
-        // RFC 9039 puts `_` before a component of the device.
+        // In a device URN (RFC 9039), `_` separates the device from one of its components.
         (true, true) => name.split_once('_').unwrap_or((name, "")),
         (true, false) => (name, ""),
     }
 }
 
 impl Record {
+    /// Whether the record has a value or a sum of its own.
     fn has_measurement(&self) -> bool {
         self.v.or(self.s).is_some() || self.vb.is_some() || self.vs.is_some() || self.vd.is_some()
     }
 
-    /// Whether the record only sets base fields. A record with a base value is a measurement,
-    /// unless its base name is just a prefix of other names.
+    /// Whether the record only sets base fields, and so gives no reading. A record with just a base
+    /// value still gives a reading, unless its base name is only a prefix for other records' names.
     fn only_sets_bases(&self, next: Option<&Self>) -> bool {
         let Base { bn, bv, bs, .. } = &self.base;
         let is_prefix = bn.as_ref().is_none_or(|bn| bn.is_empty() || bn.ends_with(SEPARATORS))

@@ -16,8 +16,8 @@ use crate::syntax::row::Row;
 use crate::text::lines::Lines;
 use crate::time::notation::CountUnit;
 
-/// The id of a timestamped point in a message without an id. InfluxDB keeps one point for each
-/// series and time, so its clients resend freely. The id lets such retries be dropped here too.
+/// The reading id for a timestamped point whose message has no id. InfluxDB clients resend points
+/// freely, since InfluxDB ignores duplicates. Having an id lets such retries be dropped here too.
 const POINT_ID: &str = "point";
 
 /// The state of parsing one CSV table, or one sequence of points.
@@ -27,11 +27,13 @@ pub(super) struct TabularParser {
     /// The header and the row of units, which are prepended to a rejected row so that it can be
     /// resent.
     heading: String,
-    /// The line of the first row. A row's id uses its offset from this line.
+    /// The line number of the first data row. Each row's id is derived from its offset from this
+    /// line.
     first_line: u64,
 }
 
 impl MessageParser {
+    /// Adds the readings of a whole message of CSV or line protocol.
     pub(super) fn add_tabular(
         &mut self,
         body: &Body<'_>,
@@ -139,6 +141,7 @@ impl MessageParser {
         true
     }
 
+    /// Adds the reading for one parsed row, through the mapping if there is one.
     pub(super) fn add_cells(
         &mut self,
         cells: &[Cell<'_>],

@@ -19,8 +19,8 @@ use crate::value::infer::{TypeInference, entity_text};
 /// entity or a sensor.
 pub(crate) const ID_FIELD: &str = "message_id";
 
-/// A cache of shapes (readings' type and field names) is cleared beyond this size, since senders
-/// can create any number of them.
+/// The size at which a cache of shapes (readings' type and field names) is cleared. It needs a
+/// limit because senders can create any number of shapes.
 pub(super) const MAX_SHAPE_BYTES: usize = 4 << 20;
 
 /// The role of each column in a reading: time, type, id, key or ordinary field.
@@ -29,7 +29,9 @@ pub(crate) struct ColumnRoles {
     pub(crate) time: Option<TimeColumns>,
     /// The names of the columns that could be the time, if there are several and none was chosen.
     pub(crate) ambiguous_times: Vec<String>,
+    /// The column that names the event type.
     pub(crate) ty: Option<usize>,
+    /// The column that holds the reading's id.
     pub(crate) id: Option<usize>,
     /// The column and the name of each field.
     fields: Vec<(usize, String)>,
@@ -37,6 +39,7 @@ pub(crate) struct ColumnRoles {
     pub(crate) key: Option<usize>,
     /// Identifies these roles in the assembler's cache of shapes.
     serial: u64,
+    /// The shape of the last reading with these roles, which saves a cache lookup.
     pub(crate) latest_shape: Option<Arc<Shape>>,
 }
 
@@ -60,19 +63,25 @@ pub(crate) enum EntityOrigin<'a> {
     Always(&'a Value),
 }
 
-/// [`ColumnRoles::serial`], whether the key field was appended, and [`Shape::has_decimal_comma`].
+/// The key of the shape cache: [`ColumnRoles::serial`], whether the key field was appended to the
+/// row's fields, and [`Shape::has_decimal_comma`].
 type ShapeKey = (u64, bool, Option<bool>);
 
 /// Builds readings. Those with the same type and field names share one cached [`Shape`].
 #[derive(Default)]
 pub(crate) struct Assembler {
+    /// What the input has shown about its decimal marks.
     pub(crate) marks: DecimalMarks,
+    /// Converts cells to values of the types that they appear to have.
     pub(crate) inference: TypeInference,
     key_field: Option<String>,
     /// The interned shapes, by key and then by type name.
     shapes: HashMap<ShapeKey, HashMap<String, Arc<Shape>>>,
+    /// The estimated size of `shapes`, for [`MAX_SHAPE_BYTES`].
     shape_bytes: usize,
+    /// The last [`ColumnRoles::serial`] that was assigned.
     last_serial: u64,
+    /// The values of the reading that is being assembled.
     values: Vec<Value>,
 }
 
@@ -112,7 +121,7 @@ impl Assembler {
         layout.roles.insert(roles)
     }
 
-    /// Roles in which every given column is an ordinary field.
+    /// Creates roles with no time, type or id column. `fields` has each field's column and name.
     pub(crate) fn plain_roles(&mut self, fields: Vec<(usize, String)>) -> ColumnRoles {
         let field_names: Vec<_> = fields.iter().map(|(_, name)| name.clone()).collect();
         let key = self.key_field.as_ref().and_then(|key| names::find_name(&field_names, key));
@@ -120,11 +129,12 @@ impl Assembler {
         ColumnRoles { key, fields, serial: self.last_serial, ..ColumnRoles::default() }
     }
 
+    /// Derives the role of each of a layout's columns from its name.
     #[cold]
     fn find_roles(&mut self, layout: &Layout, resolver: &ColumnResolver) -> Box<ColumnRoles> {
         let time = layout.has_time.then_some(layout.time.main);
-        // Binding to a schema restores a `type` field from the reading's type, so that column can
-        // be dropped. A type column of another name must stay a field.
+        // Leave a column called `type` out of the fields, since binding to a schema restores it
+        // from the reading's type. A type column that the user named must stay a field.
         let dropped = layout.ty.filter(|_| !resolver.is_type_field_given());
         let others = (0..layout.names.len()).filter(|&at| ![time, dropped].contains(&Some(at)));
         let fields = time.into_iter().chain(others).map(|at| (at, layout.names[at].clone()));
@@ -152,7 +162,8 @@ impl Assembler {
         let mut resolved = Vec::new();
         for (index, (column, name)) in roles.fields.iter().enumerate() {
             let cell = &cells[*column];
-            // A key is never a number with a decimal mark, even if it looks like `1.234`.
+            // Resolve the decimal mark of each ambiguous number. Skip the key field, which is an
+            // identifier even if it looks like `1.234`.
             if self.marks.may_be_ambiguous(cell)
                 && roles.key != Some(index)
                 && let Some(number) =
@@ -228,6 +239,8 @@ impl Assembler {
         readings.push(reading, self.values.drain(..));
     }
 
+    /// The shape for `roles`, the type name `ty` and the decimal mark, from the cache or newly
+    /// added to it.
     #[inline(never)]
     fn find_shape(&mut self, roles: &mut ColumnRoles, ty: &str, mark: Option<bool>) -> Arc<Shape> {
         if self.shape_bytes > MAX_SHAPE_BYTES {

@@ -25,14 +25,14 @@ pub struct Attributes {
     /// For each entity whose attributes have changed, its earlier sets, oldest first. Each has the
     /// last time at which it applies.
     pub earlier: HashMap<Text, Vec<(Timestamp, AttributeSet)>>,
-    /// All attribute names. Cached, because each correction may create a new `Binder`, which needs
-    /// them.
+    /// A cache of all attribute names. Every new `Binder` needs them, and one may be created for
+    /// each late event.
     names: OnceLock<BTreeSet<Text>>,
 }
 
 impl Attributes {
-    /// Returns `next` with these attributes added to its history. `reached` gives the time of each
-    /// entity's latest event; up to that time the entity keeps its old attributes.
+    /// Returns `next`, with the attributes of `self` added to its history. `reached` gives the time
+    /// of each entity's latest event; up to that time the entity keeps its old attributes.
     pub fn replaced_by<'e>(
         &self,
         mut next: Self,
@@ -71,6 +71,7 @@ impl Attributes {
         self.listed.get(entity).unwrap_or(&self.unlisted)
     }
 
+    /// Every set of attributes, current and earlier.
     fn sets(&self) -> impl Iterator<Item = &AttributeSet> {
         let earlier = self.earlier.values().flatten().map(|(_, set)| set);
         self.listed.values().chain([&self.unlisted]).chain(earlier)
@@ -96,7 +97,7 @@ impl Attributes {
 }
 
 /// The name of the attribute that fills a field: an exact match, or else one that [differs only in
-/// spelling](names::are_alike).
+/// case, spaces or underscores](names::are_alike).
 pub(crate) fn attribute_for_field(field: &str, names: &BTreeSet<Text>) -> Option<Text> {
     let alike = || names.iter().find(|name| names::are_alike(name.as_str(), field));
     names.get(&Text::from(field)).or_else(alike).cloned()

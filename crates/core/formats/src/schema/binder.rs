@@ -1,4 +1,7 @@
 //! Binds a reading to its schema, which turns it into an event.
+//!
+//! A reading's **shape** is its type name and field names. For each shape the binder caches a
+//! **plan**, which says where each of the event's fields comes from.
 
 use std::sync::Arc;
 
@@ -38,9 +41,12 @@ pub struct Binder {
     /// A cache in front of `by_content`, indexed by a hash of the shape's address. Holding the
     /// `Arc` keeps that address from being reused.
     by_address: Vec<Option<(Arc<Shape>, usize)>>,
+    /// The estimated size of the cached shapes, for [`MAX_SHAPE_BYTES`].
     shape_bytes: usize,
     attributes: Arc<Attributes>,
+    /// The faults found so far in the reading that is being bound.
     faults: FieldFaults,
+    /// The values of the last reading that were replaced by null.
     bad_values: Vec<BadValue>,
     collects_stats: bool,
 }
@@ -52,29 +58,34 @@ pub struct BindError(Box<str>);
 
 /// How readings with one type name and list of field names (a [`Shape`]) become events.
 enum ShapePlan {
+    /// The readings become events of a declared type.
     Event(Binding),
-    /// No schema declares their type, so they only advance time.
+    /// No schema declares the readings' type, so they only advance time.
     Undeclared,
-    /// They name no type, and there are several input schemas to choose from.
+    /// The readings name no type, and there are several input schemas to choose from.
     NeedsType,
 }
 
 /// Where each field of an event comes from in a reading of one shape.
 struct Binding {
     ty: EventType,
+    /// Where each field's value comes from, in the schema's order.
     origins: Box<[FieldOrigin]>,
-    /// The values that hold JSON objects, each with the fields such as `pos.lat` to read from it.
+    /// The reading's values that hold JSON objects, each with the nested fields, such as `pos.lat`,
+    /// to read from it.
     parents: Box<[(FieldOrigin, NestedFields)]>,
-    /// The units that field names such as `Temp (°C)` give, by slot.
+    /// The units that names such as `Temp (°C)` give, each with its field's index in the schema.
     units: Vec<(usize, Unit)>,
-    /// The slots that an attribute fills, each with the attribute's name.
+    /// The fields that are filled from the entity's attributes: each field's index, and the
+    /// attribute's name.
     attributes: Box<[(usize, Text)]>,
 }
 
 /// Where one field's value comes from.
 enum FieldOrigin {
+    /// The reading's value at this index.
     Column(usize),
-    /// A column that the reading's time may have been parsed from.
+    /// The reading's value at this index, from which the reading's time may have been parsed.
     TimeColumn(usize),
     /// The reading's time, in milliseconds.
     Time,
@@ -160,7 +171,7 @@ impl Binder {
         &self.bad_values
     }
 
-    /// Statistics of what has not fitted the schemas so far.
+    /// Statistics of the readings and values so far that did not fit the schemas.
     pub fn stats(&self) -> &InputStats {
         &self.resolver.stats
     }
@@ -216,8 +227,8 @@ impl Binder {
             return Ok(());
         }
         self.faults.finish_event((binding.ty, fields), out, &mut self.bad_values);
-        // A bad key fails the whole reading, or events of several entities would share the null
-        // key.
+        // Fail the whole reading if its key is bad. Otherwise the events of several entities would
+        // share the null key.
         let is_key = |bad: &&BadValue| {
             let value = binding.origins[bad.slot].value(values);
             !reading.entity.is_empty() && infer::entity_text(value) == reading.entity
@@ -249,6 +260,7 @@ impl Binder {
         }
     }
 
+    /// Like [`Self::find_plan`], but looks the shape up by its names instead of its address.
     #[inline(never)]
     fn find_plan_by_content(&mut self, shape: &Arc<Shape>, values: &[Value]) -> usize {
         if let Some(&plan) = self.by_content.get(shape) {
@@ -271,6 +283,8 @@ impl Binder {
         self.shape_bytes = 0;
     }
 
+    /// Works out how readings of this shape become events. `values` belong to one such reading, and
+    /// are used only for warnings.
     fn plan(&mut self, shape: &Shape, values: &[Value]) -> ShapePlan {
         let name = shape.ty.trim();
         // A schema may declare `type` and `time` fields that the reading does not hold, so virtual
@@ -321,7 +335,7 @@ impl Binder {
             None => FieldOrigin::Constant(Value::Null),
             Some(_) if column == type_column => FieldOrigin::Constant(name.into()),
             Some(_) if column == time_column => FieldOrigin::Time,
-            // Readers put the time column first, whatever its name.
+            // The first field may be the time whatever its name, since readers put the time first.
             Some(at) if at == 0 || names::are_alike(&columns[at], "time") => {
                 FieldOrigin::TimeColumn(at)
             }
@@ -362,6 +376,7 @@ impl Binding {
         }
     }
 
+    /// Fills the fields in `out` that come from the entity's `attributes`.
     #[inline(never)]
     fn add_attributes(
         &self,
@@ -389,6 +404,7 @@ impl FieldOrigin {
         }
     }
 
+    /// Converts the value from this origin to the type `ty`, and writes it to `out`.
     #[inline(never)]
     fn convert(
         &self,

@@ -28,8 +28,9 @@ pub struct BadValue {
 pub(crate) struct FieldFaults {
     faults: Vec<(usize, Fault)>,
     units: Vec<(usize, Unit)>,
-    /// For each field, the first unit seen for each physical quantity, such as power. `None` if
-    /// units are not compared, because one event must not affect another.
+    /// For each event type and field index, the first unit seen for each physical quantity, such as
+    /// power. `None` disables the comparison of units, for callers whose events must not affect
+    /// each other.
     first_units: Option<BTreeMap<(EventType, usize), Vec<Unit>>>,
 }
 
@@ -39,7 +40,7 @@ impl FieldFaults {
         Self { first_units: Some(BTreeMap::new()), ..Self::default() }
     }
 
-    /// Records the fault or the unit, if any, from converting the field at `slot`.
+    /// Records the fault or the unit, if any, from converting the field with index `slot`.
     #[inline(always)]
     pub(crate) fn record(&mut self, slot: usize, outcome: Converted) {
         if !matches!(outcome, Ok(None)) {
@@ -47,7 +48,8 @@ impl FieldFaults {
         }
     }
 
-    /// Records the units that column names give to an event's values.
+    /// Notes the units that column names such as `Temp (°C)` give to fields, so that a change of
+    /// unit is detected.
     #[inline]
     pub(crate) fn record_units(
         &mut self,
@@ -68,6 +70,7 @@ impl FieldFaults {
         }
     }
 
+    /// The slow path of [`Self::record`], for a conversion that gave a unit or a fault.
     #[cold]
     fn record_unusual(&mut self, slot: usize, outcome: Converted) {
         match outcome {

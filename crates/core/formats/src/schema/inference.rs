@@ -15,12 +15,14 @@ use crate::value::infer::TypeInference;
 use crate::value::number;
 
 const MAX_TYPES: usize = 1000;
+/// How many levels of nested objects or arrays are inspected.
 const MAX_DEPTH: usize = 8;
 
 /// Infers a schema for each type from the readings that it is given.
 #[derive(Default)]
 pub struct SchemaInferrer {
     types: Vec<(String, Members)>,
+    /// Converts the cells of nested JSON to typed values.
     inference: TypeInference,
     /// The shape of the last reading, and its time columns.
     time: Option<(Arc<Shape>, Option<TimeColumns>)>,
@@ -44,6 +46,7 @@ pub struct InferredField {
 #[derive(Default)]
 struct Members {
     fields: Vec<(String, TypeCounts)>,
+    /// The index in `fields` for each spelling of a field's name.
     indexes: BTreeMap<String, usize>,
 }
 
@@ -52,11 +55,14 @@ struct Members {
 struct TypeCounts {
     booleans: u64,
     integers: u64,
+    /// The number of floating-point values.
     fractions: u64,
     texts: u64,
     /// Whether any value was a code of digits that only a string can hold, such as `007`.
     has_codes: bool,
+    /// The most list levels that have enclosed a value.
     lists: usize,
+    /// The counts for the nested fields, if the values have been objects.
     members: Members,
 }
 
@@ -91,8 +97,8 @@ impl SchemaInferrer {
 
     /// Each type's name, which may be empty, and its fields.
     pub fn types(&self) -> impl Iterator<Item = (&str, Vec<InferredField>)> {
-        // In a table of several types, each type leaves the others' columns empty, so empty fields
-        // are dropped.
+        // With several types, drop the fields that were always null: in a table of several types,
+        // they are the other types' columns.
         let keeps_empty = self.types.len() == 1;
         self.types.iter().map(move |(name, members)| (&**name, members.to_fields(keeps_empty)))
     }
@@ -125,6 +131,8 @@ impl Members {
         Some(&mut self.fields[index].1)
     }
 
+    /// The inferred fields. A field that was always null is included, as a string, only if
+    /// `keeps_empty`.
     fn to_fields(&self, keeps_empty: bool) -> Vec<InferredField> {
         let bare = |name: &str| bare_name(name).unwrap_or(name).trim().to_owned();
         let names = Vec::from_iter(self.fields.iter().map(|(name, _)| bare(name)));
@@ -140,7 +148,8 @@ impl Members {
 }
 
 impl TypeCounts {
-    /// Counts a value that is inside `lists` lists of this field and `depth` objects.
+    /// Counts one value. `lists` is the number of lists around it in this field, and `depth` the
+    /// number of objects around the field.
     fn add(
         &mut self,
         value: &Value,
@@ -181,13 +190,16 @@ impl TypeCounts {
         }
     }
 
+    /// Counts a text value as the type that it appears to spell.
     fn add_text(&mut self, text: &str, value: &Value) {
         let fits = |ty| to_type(value, &ty, &mut Value::Null).is_ok();
-        // `12A` could be a room or seat number as well as 12 amperes.
+        // Do not count text such as `12A` as a number: it could be a seat number as well as 12
+        // amperes.
         let is_like_seat =
             matches!(text.as_bytes(), [.., b'0'..=b'9', b'A'..=b'Z']) && !text.contains(['.', ',']);
         let is_digits = text.bytes().all(|byte| byte.is_ascii_digit());
-        // Programs write a power of ten with a sign or a point, unlike the hexadecimal `12E4`.
+        // Treat text such as `12E4` as a hexadecimal code. Programs write scientific notation with
+        // a sign or a decimal point.
         let is_hexadecimal =
             text.contains('E') && text.bytes().all(|byte| byte.is_ascii_hexdigit());
         let is_padded = text.len() > 1 && text.starts_with('0');

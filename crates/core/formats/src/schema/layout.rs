@@ -12,6 +12,7 @@ use crate::value::units::Unit;
 /// The role of each column under one table header, or in JSON objects with one sequence of keys.
 #[derive(Clone, Default)]
 pub(crate) struct Layout {
+    /// The name of each column.
     pub(crate) names: Vec<String>,
     pub(crate) time: TimeColumns,
     /// Whether there is a time column. Only a message may lack one; `time` then points at the first
@@ -19,7 +20,7 @@ pub(crate) struct Layout {
     pub(crate) has_time: bool,
     /// The column that names the event type.
     pub(crate) ty: Option<usize>,
-    /// The type of the latest row, if that row spelt the name exactly. A cache.
+    /// A cache of the previous row's event type, set if that row spelt the type's name exactly.
     pub(crate) latest_type: Option<EventType>,
     /// Whether the names come from a table's header, so that a row has a cell even for a value that
     /// it lacks.
@@ -39,9 +40,9 @@ pub(crate) struct Layout {
 pub(crate) struct FieldColumns {
     /// For each field, the column with the field's name, if there is one.
     pub(crate) columns: Box<[Option<usize>]>,
-    /// The columns that hold nested fields.
+    /// The columns that hold JSON, each with the nested fields, such as `pos.lat`, to read from it.
     pub(crate) nested: Vec<(usize, NestedFields)>,
-    /// The units that column names give, by slot.
+    /// The units that column names such as `Temp (°C)` give, each with its field's index.
     pub(crate) units: Vec<(usize, Unit)>,
 }
 
@@ -51,7 +52,7 @@ impl FieldColumns {
         self.columns.contains(&Some(column)) || self.nested.iter().any(|(at, _)| *at == column)
     }
 
-    /// Whether any column supplies the field at `slot`.
+    /// Whether any column supplies the field with index `slot`.
     pub(crate) fn supplies(&self, slot: usize) -> bool {
         self.columns[slot].is_some() || self.nested.iter().any(|(_, parent)| parent.holds(slot))
     }
@@ -105,8 +106,8 @@ impl Layout {
 
     /// Whether a row that names no type is a tick, because it has nothing but a time.
     pub(crate) fn is_tick(&self, cells: &[Cell<'_>]) -> bool {
-        // A table's blank cells do not count, but a JSON object with a null member is still a
-        // reading.
+        // If rows have a header or a type column, ignore their blank cells. Otherwise require that
+        // all columns are time columns, since a JSON object with a null member is still a reading.
         let has_spare_cells = self.is_header || self.ty.is_some();
         if has_spare_cells {
             return self.has_time && self.time.is_only_content_of(cells);

@@ -1,4 +1,5 @@
-//! Rows and readings against schemas: resolving names, assembling readings, and binding them.
+//! Matches input to schemas: resolves column names, assembles readings from rows, and binds
+//! readings to schemas to make events.
 
 pub(crate) mod assemble;
 pub(crate) mod attributes;

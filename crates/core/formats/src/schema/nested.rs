@@ -1,4 +1,6 @@
 //! Reads a field such as `pos.lat` from inside the JSON in the column `pos`.
+//!
+//! A field's **slot** is its index in the schema.
 
 use std::borrow::Cow;
 use std::mem;
@@ -18,12 +20,16 @@ use crate::value::convert;
 pub(crate) struct NestedFields {
     /// The slots of all fields inside the object, at any depth.
     slots: Vec<usize>,
+    /// The object's members that fields are read from, by name.
     members: Vec<(String, Member)>,
 }
 
+/// What one member of a JSON object is read into.
 #[derive(Clone)]
 enum Member {
+    /// The field in this slot.
     Field(usize),
+    /// Further fields, nested inside the member.
     Object(NestedFields),
 }
 
@@ -62,8 +68,8 @@ pub fn field_paths(shape: &Shape, values: &[Value]) -> Vec<String> {
     paths
 }
 
-/// The first item of a list, or else the value itself. A list's nested field names are taken from
-/// this item.
+/// The first item of a list, or the value itself if it is not a non-empty list. The names of a
+/// list's nested fields are taken from its first item.
 pub(crate) fn first_item(value: &Value) -> &Value {
     value.as_list().and_then(<[_]>::first).unwrap_or(value)
 }
@@ -74,7 +80,7 @@ pub(crate) fn splits(name: &str) -> impl Iterator<Item = (&str, &str)> {
     name.rmatch_indices('.').map(|(dot, _)| (&name[..dot], &name[dot + 1..]))
 }
 
-/// Whether a column of this name could be the field, or contain it.
+/// Whether a column called `column` could hold `field`, either directly or inside its JSON.
 pub(crate) fn could_supply(column: &str, field: &str) -> bool {
     names::are_alike(field, column)
         || splits(field).any(|(parent, _)| names::are_alike(parent, column))
@@ -99,6 +105,7 @@ impl NestedFields {
         self.members.push((first.to_owned(), Member::Object(inner)));
     }
 
+    /// Whether the field in `slot` is among these fields, at any depth.
     pub(crate) fn holds(&self, slot: usize) -> bool {
         self.slots.contains(&slot)
     }
@@ -113,8 +120,8 @@ impl NestedFields {
     }
 }
 
-// `depth` counts the arrays around the current object. Each array uses up one list level of the
-// fields' types.
+// In these methods, `depth` is the number of arrays around the current object. Each array
+// corresponds to one list level of the fields' types.
 impl<R: FnMut(&Cell<'_>, &Type, &mut Value) -> convert::Converted> NestedReader<'_, R> {
     /// Reads the nested fields from a reading's value, in which objects are JSON text and arrays
     /// may be lists.

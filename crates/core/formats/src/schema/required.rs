@@ -15,21 +15,25 @@ pub struct RequiredInputs {
     /// Indexed by event type. `None` if no rule reads the type, or once all its required fields
     /// have had a value.
     types: Vec<Option<RequiredType>>,
+    /// Whether the input has had any record. Nothing is reported for an empty input.
     has_events: bool,
 }
 
+/// An event type that rules read, and which of its fields have not had a value yet.
 #[derive(Debug)]
 struct RequiredType {
     /// The name of a rule that reads the type.
     rule: String,
     was_seen: bool,
-    /// Each slot that has only been null so far, with the name of a rule that reads it.
+    /// The index of each field that has only been null so far, with the name of a rule that reads
+    /// it.
     fields: Vec<(usize, String)>,
 }
 
 impl RequiredInputs {
-    /// `reads` maps each type to the index of a rule that reads it, and to the slots that are read,
-    /// each again with a rule's index.
+    /// Creates a tracker. For each event type that is read, `reads` has the index of one rule that
+    /// reads it, and a map from the index of each field that is read to one rule that reads that
+    /// field.
     pub fn new<'r>(
         schemas: &Schemas,
         mut reads: BTreeMap<EventType, (usize, BTreeMap<usize, usize>)>,

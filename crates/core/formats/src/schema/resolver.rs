@@ -25,7 +25,7 @@ pub(crate) enum Purpose {
     Events,
     /// Readings from a file. There are no schemas, so every column is a field.
     Readings,
-    /// Readings from messages. They may lack a time, and one does not affect another.
+    /// Readings from messages. A message may lack a time, and does not affect how another is read.
     Messages,
 }
 
@@ -35,22 +35,29 @@ pub(crate) enum Purpose {
 pub(crate) struct ColumnResolver {
     pub(crate) schemas: Schemas,
     pub(crate) purpose: Purpose,
-    /// The type of an event that names none. Set only if there is exactly one input schema.
+    /// The type given to a row that names no type. Set only if there is exactly one input schema.
     pub(crate) sole_type: Option<EventType>,
     pub(crate) stats: InputStats,
+    /// The name of the time column, if the user gave one.
     time_field: Option<String>,
-    /// The name of the time member in a file's first JSON object. Later objects must use the same.
+    /// The name of the time member in a file's first JSON object. Later objects must use the same
+    /// name.
     first_time_name: Option<String>,
+    /// The name of the type column, if the user gave one.
     type_field: Option<String>,
+    /// Whether the user gave the unit of numeric times.
     has_time_unit: bool,
+    /// Whether the user gave a time zone.
     pub(crate) has_time_zone: bool,
     warnings: Vec<Problem>,
+    /// How many of `warnings` have been returned already. They are kept, to suppress repeats.
     warnings_taken: usize,
 }
 
 impl ColumnResolver {
     pub(crate) fn new(schemas: &Schemas, options: &ReadOptions) -> Self {
-        // A rule may feed its own input, so a lone schema is the input even if it is derived.
+        // Treat a lone schema as the input type even if it is derived, since a rule may insert into
+        // the type that it reads.
         let is_alone = schemas.iter().len() == 1;
         let is_input = |schema: &Schema| !schema.derived && !is_nested(schema, schemas);
         let mut inputs = schemas.iter().filter(|(_, schema)| is_alone || is_input(schema));
@@ -69,8 +76,8 @@ impl ColumnResolver {
         Self { purpose, ..Self::new(&Schemas::default(), options) }
     }
 
-    /// A resolver for messages. `columns` are known names, which tell a table's header from its
-    /// title rows.
+    /// A resolver for messages. `columns` are the expected column names, which help to distinguish
+    /// a table's header from title rows above it.
     pub(crate) fn for_messages(columns: &[&str], options: &ReadOptions) -> Self {
         let mut schemas = Schemas::default();
         let fields = columns.iter().map(|name| Field::new(*name, Type::Text));
@@ -84,6 +91,7 @@ impl ColumnResolver {
         self.schemas.find(name).or_else(|| Some(alike()?.0))
     }
 
+    /// The name of the column that holds the event type.
     pub(crate) fn type_field(&self) -> &str {
         self.type_field.as_deref().unwrap_or("type")
     }
@@ -94,8 +102,8 @@ impl ColumnResolver {
         self.type_field.is_some()
     }
 
-    /// Whether the type column also supplies a field of the only input schema, and so may be mere
-    /// data.
+    /// Whether the type column also supplies a field of the only input schema, and so may be an
+    /// ordinary field instead of the type's name.
     pub(crate) fn is_field_of_sole_type(&mut self, column: usize, layout: &Layout) -> bool {
         let sole_type = self.sole_type.filter(|_| !self.is_type_field_given());
         sole_type.is_some_and(|ty| self.find_field_columns(ty, &layout.names).uses(column))
@@ -135,7 +143,7 @@ impl ColumnResolver {
         self.table_layout(names, time)
     }
 
-    /// Like [`Self::header_layout`], with the result of the search for the time given.
+    /// Like [`Self::header_layout`], for a caller that has already searched for the time columns.
     pub(crate) fn table_layout(
         &mut self,
         names: Vec<String>,
@@ -162,6 +170,8 @@ impl ColumnResolver {
         Ok(if self.is_type_field_given() { layout } else { Layout { ty: Some(1), ..layout } })
     }
 
+    /// The layout for these column names and time columns. A missing time is an error, except in a
+    /// message.
     fn layout(
         &mut self,
         names: Vec<String>,
@@ -198,8 +208,8 @@ impl ColumnResolver {
         let Some((at, candidate)) = layout.time.find_unused(&layout.names, cells) else {
             return Ok(());
         };
-        // If the unused column is `time.main` itself, the time was read from another of the time's
-        // columns. Name that one in the message.
+        // Find the column that the time was actually read from, to name it in the message. That is
+        // `time.main`, unless `time.main` is itself the unused column.
         let is_companion = |other: &usize| *other != at && layout.time.contains(*other);
         let used = (0..cells.len()).filter(|_| at == layout.time.main).find(is_companion);
         let [time, other] = [used.unwrap_or(layout.time.main), at].map(|at| &layout.names[at]);
@@ -209,7 +219,8 @@ impl ColumnResolver {
             UnusedColumn::Time | UnusedColumn::TimeBesideCount | UnusedColumn::TimeOfDay
                 if self.time_field.is_some() => {}
             UnusedColumn::TimeBesideCount if self.has_time_unit => {}
-            // The rules declare that column, so they read it as data.
+            // A schema has a field for the other column, so it may be ordinary data. Warn instead
+            // of failing.
             UnusedColumn::TimeBesideCount if self.is_type_or_field(&layout.names[at]) => {
                 self.warn(Problem::with_hint(doubt("the time"), Setting::TimeField))
             }
@@ -235,6 +246,8 @@ impl ColumnResolver {
         fresh
     }
 
+    /// Finds the columns that hold the time: by the name that the user gave, or else by their
+    /// names.
     pub(crate) fn find_time(&mut self, names: &[String]) -> Result<TimeColumns, Problem> {
         if let Some(field) = self.time_field.clone() {
             return self.named_time(&field, names, true);
@@ -247,7 +260,8 @@ impl ColumnResolver {
         self.time_field.is_some()
     }
 
-    /// The time's columns, where `field` names the main one. Fails if it is missing.
+    /// Finds the time columns, given that the main one is called `field`. Fails if there is no such
+    /// column.
     fn named_time(
         &mut self,
         field: &str,
@@ -265,6 +279,7 @@ impl ColumnResolver {
         }
     }
 
+    /// Finds which of the columns `names` supplies each field of `ty`.
     #[cold]
     pub(crate) fn find_field_columns(&mut self, ty: EventType, names: &[String]) -> FieldColumns {
         let schema = self.schemas[ty].clone();
@@ -316,6 +331,7 @@ impl ColumnResolver {
         self.stats.note_undeclared(ty, others);
     }
 
+    /// The index of the column in `names` that supplies `field`, if any.
     fn find_field(&mut self, schema: &Schema, field: &str, names: &[String]) -> Option<usize> {
         let mut found = columns_of(field, names);
         // A column that has another field's exact name belongs to that field alone.
@@ -323,6 +339,7 @@ impl ColumnResolver {
         self.first_of_duplicates(&found, names)
     }
 
+    /// The first of `columns`, which all match one name. Warns if there are several.
     fn first_of_duplicates(&mut self, columns: &[usize], names: &[String]) -> Option<usize> {
         if let [first, _, ..] = *columns {
             let name = Quoted(&names[first]);
@@ -339,8 +356,8 @@ impl ColumnResolver {
     }
 }
 
-/// Whether another schema has a field of type `inner`. That shows as all of `inner`'s fields under
-/// one prefix, such as `pos.lat` and `pos.lon`.
+/// Whether another schema has a field of type `inner`. Such a field is flattened, so this looks for
+/// all of `inner`'s fields under one prefix, such as `pos.lat` and `pos.lon`.
 fn is_nested(inner: &Schema, schemas: &Schemas) -> bool {
     let Some(first) = inner.fields.first() else { return false };
     schemas.iter().any(|(_, outer)| {
@@ -351,7 +368,8 @@ fn is_nested(inner: &Schema, schemas: &Schemas) -> bool {
     })
 }
 
-/// A column's name without its unit or zone, if it has one: `Temp (°C)`, `Time (UTC)`.
+/// A column's name without its unit or zone: `Temp` for `Temp (°C)`, and `Time` for `Time (UTC)`.
+/// `None` if the name has neither.
 pub(crate) fn bare_name(name: &str) -> Option<&str> {
     units::split_name(name).map(|(bare, _)| bare).or_else(|| {
         let (bare, _) = name.split_once(['(', '[', ','])?;
@@ -360,13 +378,14 @@ pub(crate) fn bare_name(name: &str) -> Option<&str> {
     })
 }
 
-/// Whether a column called `name` supplies `field`, ignoring spelling and any unit.
+/// Whether a column called `name` supplies `field`, ignoring case, spaces, underscores and any
+/// unit.
 pub(crate) fn is_column_of(field: &str, name: &str) -> bool {
     names::are_alike(field, name) || bare_name(name).is_some_and(|it| names::are_alike(field, it))
 }
 
-/// The columns with a field's name or, if there are none, the single column whose name adds a unit
-/// to it.
+/// The indexes of the columns named like `field`. If there are none, the index of the column that
+/// has that name plus a unit, provided that there is only one.
 fn columns_of(field: &str, names: &[String]) -> Vec<usize> {
     let found = names::find(names, field);
     if !found.is_empty() {

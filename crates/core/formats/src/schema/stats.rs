@@ -7,19 +7,26 @@ use portent_event::{EventType, Schemas};
 use super::field_faults::BadValue;
 use crate::error::{Problem, quoted_list};
 
+/// The most undeclared type names that are remembered, and the most undeclared field names for each
+/// type.
 const MAX_NAMES: usize = 100;
+/// Longer undeclared names are not remembered.
 const MAX_NAME_BYTES: usize = 200;
 
 /// Counts, for a whole input, the events and values that did not fit the schemas.
 #[derive(Clone, Debug, Default)]
 pub struct InputStats {
+    /// The number of table rows that had only a time.
     empty_rows: u64,
+    /// The number of events whose type no schema declares.
     unknown_events: u64,
+    /// The number of events of each undeclared type, by its name.
     pub(super) unknown_types: BTreeMap<String, u64>,
+    /// The statistics of bad values, by event type and field index.
     pub(super) bad_values: BTreeMap<(EventType, usize), BadValueStats>,
     /// For each type, field names that its events have had and its schema lacks.
     pub(super) undeclared: BTreeMap<EventType, Vec<String>>,
-    /// The fields that have already been reported as missing, by type and slot.
+    /// The fields that have already been reported as missing, by event type and field index.
     pub(super) reported_fields: BTreeSet<(EventType, usize)>,
 }
 
@@ -29,12 +36,12 @@ pub struct InputStats {
 pub struct BadValueStats {
     /// How many values were replaced.
     pub count: u64,
-    /// How many of them were errors, as opposed to [markers](BadValue::is_marker) of a missing
-    /// value.
+    /// How many of the values were errors, as opposed to [markers](BadValue::is_marker) of a
+    /// missing value.
     pub mistakes: u64,
-    /// What was wrong with the first value.
+    /// What was wrong with the first bad value.
     pub first: Problem,
-    /// The line of the first value, if known.
+    /// The line of the first bad value, if known.
     pub first_line: Option<u64>,
 }
 
@@ -80,6 +87,7 @@ impl InputStats {
         self.unknown_types.contains_key(name)
     }
 
+    /// Counts an event of the undeclared type `name`.
     pub(crate) fn count_unknown(&mut self, name: &str) {
         self.unknown_events += 1;
         if let Some(count) = self.unknown_types.get_mut(name) {
@@ -89,6 +97,8 @@ impl InputStats {
         }
     }
 
+    /// Counts a bad value. `first_line` is the value's line, which is stored only for the field's
+    /// first bad value.
     pub(crate) fn count_bad(&mut self, bad: &BadValue, first_line: Option<u64>) {
         let first =
             || BadValueStats { count: 0, mistakes: 0, first: bad.problem.clone(), first_line };

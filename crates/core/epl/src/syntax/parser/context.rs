@@ -1,4 +1,4 @@
-//! `create context`
+//! Parses `create context` statements.
 
 use super::{Parse, Parser};
 use crate::diagnostic::Diagnostic;
@@ -57,7 +57,7 @@ impl Parser<'_> {
         Ok(level)
     }
 
-    /// Takes a keyword, and the optional `by` after it. Returns whether the keyword was there.
+    /// Consumes `keyword`, and the optional `by` after it. Returns whether `keyword` was there.
     fn eat_by(&mut self, keyword: &'static str) -> bool {
         let is_found = self.eat(keyword);
         _ = is_found && self.eat("by");

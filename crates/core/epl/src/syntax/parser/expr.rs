@@ -1,4 +1,4 @@
-//! Expressions, by precedence climbing.
+//! Parses expressions, by precedence climbing.
 
 use portent_event::{Type, Value};
 use portent_plan::{Arithmetic, Bitwise, Bounds, Comparison};
@@ -9,6 +9,7 @@ use crate::syntax::ast::{Call, Expr, ExprKind, Name, Operator, Select, Test, Tim
 use crate::syntax::lexer::TokenKind;
 use crate::syntax::print::{EQUALITY, NOT, RELATION};
 
+/// The binary operators, each with its spelling.
 const OPERATORS: [(&str, Operator); 18] = [
     ("or", Operator::Or),
     ("and", Operator::And),
@@ -30,7 +31,7 @@ const OPERATORS: [(&str, Operator); 18] = [
     ("%", Operator::Arithmetic(Arithmetic::Remainder)),
 ];
 
-/// Each unit's spellings, the full one first, and its length in milliseconds.
+/// For each unit of time: its spellings, the full one first, and its length in milliseconds.
 pub(super) const UNITS: [(&[&str], i64); 6] = [
     (&["milliseconds", "millisecond", "msec"], 1),
     (&["seconds", "second", "sec"], 1_000),
@@ -43,20 +44,20 @@ pub(super) const UNITS: [(&[&str], i64); 6] = [
 /// A subquery counts as this many levels towards the limit on nesting depth.
 const SUBQUERY_LEVELS: usize = 20;
 
-/// The keywords of predicates that follow their subject, as in `x like 'a%'`.
-const TESTS: [&str; 4] = ["in", "between", "like", "regexp"];
+/// The keywords of the predicates that are written after an operand, as in `x like 'a%'`.
+const PREDICATE_KEYWORDS: [&str; 4] = ["in", "between", "like", "regexp"];
 
 impl Parser<'_> {
     pub(super) fn expr(&mut self) -> Parse<Expr> {
         self.expr_above(0)
     }
 
-    /// An expression node that spans from `start` to the last token taken.
+    /// Builds an expression node that spans from `start` to the last consumed token.
     fn expr_since(&self, start: Span, kind: ExprKind) -> Expr {
         Expr { kind, span: self.span_since(start) }
     }
 
-    /// An expression whose operators all bind tighter than `level`.
+    /// Parses an expression whose operators all have a higher precedence than `level`.
     fn expr_above(&mut self, level: u8) -> Parse<Expr> {
         self.nested(|p| {
             let start = p.peek().span;
@@ -67,7 +68,8 @@ impl Parser<'_> {
                 p.unary()?
             };
             loop {
-                let tested = TESTS.iter().any(|test| p.at(test) || p.at_all(&["not", test]));
+                let tested =
+                    PREDICATE_KEYWORDS.iter().any(|test| p.at(test) || p.at_all(&["not", test]));
                 let kind = match p.operator() {
                     Some(operator) if operator.precedence() > level => {
                         p.operation(left, operator)?
@@ -168,7 +170,7 @@ impl Parser<'_> {
 
     fn subquery(&mut self) -> Parse<Box<Select>> {
         self.nested(|p| {
-            // A subquery takes far more stack than an operator does.
+            // Add extra nesting levels, since a subquery takes far more stack than an operator.
             (0..SUBQUERY_LEVELS).try_for_each(|_| p.deepen())?;
             p.expect("select")?;
             p.select(None)
@@ -193,7 +195,7 @@ impl Parser<'_> {
         Ok(self.expr_since(start, ExprKind::Period(parts)))
     }
 
-    /// Takes a unit of time, if one comes next.
+    /// Consumes a unit of time, if one comes next.
     fn unit(&mut self) -> Parse<Option<TimeUnit>> {
         if let Some((names, length_ms)) = UNITS.iter().find(|(names, _)| self.at_any(names)) {
             self.bump();
@@ -235,6 +237,8 @@ impl Parser<'_> {
         }
     }
 
+    /// Parses a basic operand: a literal, name, call, array, subquery, `case`, `cast` or
+    /// parenthesised expression.
     fn primary(&mut self) -> Parse<Expr> {
         let start = self.peek().span;
         self.refuse(&[("?", "substitution parameters")])?;
@@ -280,6 +284,7 @@ impl Parser<'_> {
         self.ahead(inside + 1).is(")") && self.ahead(inside + 2).is("=>")
     }
 
+    /// Parses a number, string, boolean or `null`, if one comes next.
     fn literal(&mut self) -> Parse<Option<ExprKind>> {
         let numeric = self.ahead(1).is_number();
         let negative = numeric && !self.eat("+") && self.eat("-");
@@ -305,6 +310,7 @@ impl Parser<'_> {
         Ok(Some(ExprKind::Literal(value, ty)))
     }
 
+    /// Parses the rest of a `case … end` expression, after `case`.
     fn case(&mut self) -> Parse<ExprKind> {
         let subject = if self.at("when") { None } else { Some(Box::new(self.expr()?)) };
         self.expect("when")?;
@@ -318,6 +324,8 @@ impl Parser<'_> {
         Ok(ExprKind::Case { subject, arms, otherwise })
     }
 
+    /// Parses the arguments of a call to `name`. For a method, `receiver` is the value before the
+    /// dot.
     fn call(&mut self, receiver: Option<Expr>, name: Name) -> Parse<ExprKind> {
         let (mut distinct, mut filter) = (false, None);
         let args = self.list(|p| {

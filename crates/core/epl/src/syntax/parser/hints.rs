@@ -1,10 +1,13 @@
 //! Suggested fixes for syntax errors: advice on a common mistake, or else an example of the
 //! construct being parsed.
+//!
+//! Each constant is the example that is shown for a syntax error in the construct of that name.
 
 use super::{Parse, Parser};
 use crate::diagnostic::nearest;
 use crate::syntax::lexer::TokenKind;
 
+/// The example for `on … update` and `on … delete`.
 pub(super) const MODIFY: &str = "on A as a update W as w set x = a.x where w.key = a.key";
 pub(super) const ANNOTATION: &str = "@name('fuel_theft')";
 pub(super) const CONDITION: &str =
@@ -23,13 +26,15 @@ pub(super) const SCHEMA: &str = "create schema Tank(vehicle string, `fuel level`
 pub(super) const SELECT: &str =
     "select key, avg(x) as y from A(x > 1)#time(5 sec) as a where … group by key having …";
 pub(super) const SET: &str = "on A set total = total + x";
+/// The example for `on … select`, and for an `on` statement with `insert into` branches.
 pub(super) const SPLIT: &str = "on A insert into B select * where x > 1 insert into C select *";
 pub(super) const TABLE: &str = "create table Totals(key string primary key, total sum(double))";
 pub(super) const VARIABLE: &str = "create constant variable double threshold = 10";
 pub(super) const WINDOW: &str = "create window Latest#unique(key) as A";
 
 impl Parser<'_> {
-    /// Shows `form` beside a syntax error in `inside` that has no better fix.
+    /// Runs the parser `inside`. If it fails with a syntax error that has no help text yet, adds
+    /// the example `form` as the help.
     pub(super) fn with_example<T>(
         &mut self,
         form: &str,

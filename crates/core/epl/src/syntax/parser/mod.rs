@@ -1,4 +1,7 @@
 //! A recursive-descent parser. After an error it resumes at the next statement.
+//!
+//! A method that is named after a construct, such as `statement`, parses that construct. The `at`
+//! methods look at the next tokens, and the `eat` methods consume them if they match.
 
 mod context;
 mod expr;
@@ -15,7 +18,8 @@ use super::ast::{Expr, ExprKind, Name, Statement};
 use super::lexer::{MAX_TOKENS, Token, TokenKind, tokenize};
 use crate::diagnostic::{Diagnostic, MAX_ERRORS, Span};
 
-/// How deep expressions and patterns may nest. Every later pass recurses on them.
+/// The maximum nesting depth of expressions and patterns. It bounds the stack use of the later
+/// passes, which are recursive.
 pub(crate) const MAX_DEPTH: usize = 100;
 
 /// The most statements in a file. Limited because declarations are found by linear search.
@@ -83,6 +87,7 @@ pub(crate) fn keywords() -> impl Iterator<Item = &'static str> {
     RESERVED.iter().chain(units).copied().chain(CONTEXTUAL.split(' '))
 }
 
+/// The result of parsing one construct: its syntax tree, or the first error.
 type Parse<T> = Result<T, Diagnostic>;
 
 /// A file's valid statements and its syntax errors.
@@ -90,7 +95,8 @@ type Parse<T> = Result<T, Diagnostic>;
 pub(crate) struct Parsed {
     pub(crate) statements: Vec<Statement>,
     pub(crate) errors: Vec<Diagnostic>,
-    /// Names that faulty statements meant to declare. Their uses need no error of their own.
+    /// The names that statements with syntax errors appear to declare. A use of such a name is not
+    /// reported as a further error.
     pub(crate) broken_names: Vec<String>,
 }
 
@@ -133,7 +139,9 @@ pub(crate) fn parse_period(text: &str) -> Option<Expr> {
 
 struct Parser<'s> {
     tokens: Vec<Token<'s>>,
+    /// The index in `tokens` of the next token.
     position: usize,
+    /// The current nesting depth, limited to [`MAX_DEPTH`].
     depth: usize,
     /// The keywords and symbols that failed to match at `position`, for spelling suggestions.
     tried: Vec<&'static str>,
@@ -153,7 +161,7 @@ impl<'s> Parser<'s> {
         &self.tokens[(self.position + distance).min(self.tokens.len() - 1)]
     }
 
-    /// Takes the next token, and returns its span.
+    /// Consumes the next token, and returns its span.
     fn bump(&mut self) -> Span {
         let span = self.peek().span;
         self.position = (self.position + 1).min(self.tokens.len() - 1);
@@ -161,7 +169,7 @@ impl<'s> Parser<'s> {
         span
     }
 
-    /// The span from `start` to the end of the last token taken.
+    /// The span from `start` to the end of the last consumed token.
     fn span_since(&self, start: Span) -> Span {
         start.to(self.tokens[self.position.saturating_sub(1)].span)
     }
@@ -180,13 +188,13 @@ impl<'s> Parser<'s> {
         texts.iter().any(|text| self.at(text))
     }
 
-    /// Takes the keyword or symbol if it comes next, and returns whether it did.
+    /// Consumes the keyword or symbol if it comes next, and returns whether it did.
     fn eat(&mut self, text: &'static str) -> bool {
         self.eat_all(&[text])
     }
 
-    /// Takes this sequence of keywords or symbols if all of it comes next, and returns whether it
-    /// did.
+    /// Consumes this sequence of keywords or symbols if all of it comes next, and returns whether
+    /// it did.
     fn eat_all(&mut self, texts: &[&'static str]) -> bool {
         let found = self.at_all(texts);
         if found {
@@ -197,6 +205,7 @@ impl<'s> Parser<'s> {
         found
     }
 
+    /// Consumes the keyword or symbol `text`, or fails if something else comes next.
     fn expect(&mut self, text: &'static str) -> Parse<()> {
         if self.eat(text) { Ok(()) } else { Err(self.expected(&format!("`{text}`"))) }
     }
@@ -213,8 +222,8 @@ impl<'s> Parser<'s> {
         self.hint().into_iter().fold(error, Diagnostic::help)
     }
 
-    /// Reports a feature as unsupported if its keyword comes next. Takes pairs of keyword and
-    /// feature.
+    /// Fails with an "unsupported" error if the next token is one of the keywords in `features`,
+    /// which pairs each keyword with the feature's name for the message.
     fn refuse(&self, features: &[(&str, &str)]) -> Parse<()> {
         match features.iter().find(|(keyword, _)| self.at(keyword)) {
             Some((_, feature)) => Err(Diagnostic::unsupported(self.peek().span, feature)),
@@ -222,6 +231,7 @@ impl<'s> Parser<'s> {
         }
     }
 
+    /// Whether the next token is a name that is not a reserved word.
     fn at_name(&self) -> bool {
         self.peek().is_word() && !self.at_any(RESERVED)
     }
@@ -280,11 +290,12 @@ impl<'s> Parser<'s> {
         self.enclosed(["(", ")"], items)
     }
 
+    /// Like [`Self::list`], but returns an empty list if no `(` comes next.
     fn optional_list<T>(&mut self, item: impl FnMut(&mut Self) -> Parse<T>) -> Parse<Vec<T>> {
         if self.at("(") { self.list(item) } else { Ok(Vec::new()) }
     }
 
-    /// Parses `item` if `keyword` comes next.
+    /// If `keyword` comes next, consumes it and parses `item`. Otherwise returns `None`.
     fn after<T>(
         &mut self,
         keyword: &'static str,
@@ -320,7 +331,8 @@ impl<'s> Parser<'s> {
         let declarers = ["schema", "into", "context", "expression", "new", "window", "table"];
         let tokens = &self.tokens[start..self.position];
         let named = tokens.windows(2).filter(|pair| declarers.iter().any(|word| pair[0].is(word)));
-        // A variable's type may take several tokens, so its name is the last before any `=`.
+        // Take a variable's name to be the last token before any `=`, since its type may have
+        // several tokens.
         let declares_variable = tokens.iter().any(|token| token.is("variable"));
         let variables = tokens.split(|token| token.is("=")).take(usize::from(declares_variable));
         let names = named.chain(variables).filter_map(<[Token]>::last);
@@ -343,6 +355,7 @@ impl Token<'_> {
         matches!(self.kind, TokenKind::Integer(..) | TokenKind::Double(_))
     }
 
+    /// Whether the token is a keyword or a name, with or without backticks.
     fn is_word(&self) -> bool {
         matches!(self.kind, TokenKind::Word | TokenKind::QuotedName)
     }

@@ -1,4 +1,4 @@
-//! `output`, `order by` and `limit`.
+//! Parses the `output`, `order by` and `limit` clauses.
 
 use portent_plan::OutputMode;
 
@@ -6,6 +6,7 @@ use super::{Parse, Parser, hints};
 use crate::diagnostic::Diagnostic;
 use crate::syntax::ast::{ExprKind, OutputClause, OutputInterval, OutputRate};
 
+/// The keywords that may follow `output`, each with the mode that it selects.
 const MODES: [(&str, OutputMode); 4] = [
     ("all", OutputMode::All),
     ("first", OutputMode::First),
@@ -61,6 +62,7 @@ impl Parser<'_> {
         }
     }
 
+    /// Parses a period such as `5 sec`, or a count such as `10 events`.
     fn output_interval(&mut self) -> Parse<OutputInterval> {
         let amount = self.unary()?;
         if matches!(amount.kind, ExprKind::Period(_)) {

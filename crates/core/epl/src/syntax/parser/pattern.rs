@@ -1,4 +1,5 @@
-//! Patterns. From loosest to tightest: `->`, `or`, `and`, `until`, `every` and `not`, guards.
+//! Parses event patterns. The operators, from lowest to highest precedence, are `->`, `or`, `and`,
+//! `until`, `every` and `not`, and the guards `where` and `while`.
 
 use super::{Parse, Parser};
 use crate::diagnostic::{Diagnostic, Span};
@@ -9,7 +10,8 @@ impl Parser<'_> {
         let and = |p: &mut Self| p.chain("and", PatternKind::And, Self::repeat);
         let or = |p: &mut Self| p.chain("or", PatternKind::Or, and);
         let pattern = self.nested(|p| {
-            // A level of patterns takes far more stack than one of expressions, so it counts twice.
+            // Count a nested pattern as two nesting levels: it takes far more stack than a nested
+            // expression.
             p.deepen()?;
             p.chain("->", PatternKind::FollowedBy, or)
         })?;
@@ -19,13 +21,13 @@ impl Parser<'_> {
         Ok(pattern)
     }
 
-    /// A pattern node that spans from `start` to the last token taken.
+    /// Builds a pattern node that spans from `start` to the last consumed token.
     fn pattern_since(&self, start: Span, kind: PatternKind) -> Pattern {
         Pattern { kind, span: self.span_since(start) }
     }
 
-    /// Parses operands separated by `operator`. Several are combined by `kind`; one is returned as
-    /// it is.
+    /// Parses operands separated by `operator`. Returns a single operand unchanged, and wraps
+    /// several in the node that `kind` builds.
     fn chain(
         &mut self,
         operator: &'static str,
@@ -49,7 +51,8 @@ impl Parser<'_> {
         Ok(self.repeated(start, child, count, until))
     }
 
-    /// Wraps `child` in a repeat, unless it has neither a count nor an `until`.
+    /// Wraps `child` in a [`PatternKind::Repeat`]. Returns it unchanged if `count` and `until` are
+    /// both `None`.
     fn repeated(
         &self,
         start: Span,
@@ -65,7 +68,7 @@ impl Parser<'_> {
         self.pattern_since(start, PatternKind::Repeat { child, count, until })
     }
 
-    /// A repeat's count or range, such as `[2:5]` or `{2,5}`, if one comes next.
+    /// Parses a number of repetitions, such as `[3]`, `[2:5]` or `{2,5}`, if one comes next.
     pub(super) fn count(
         &mut self,
         [open, close]: [&'static str; 2],

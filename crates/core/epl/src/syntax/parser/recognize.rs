@@ -1,4 +1,4 @@
-//! `match_recognize`
+//! Parses the `match_recognize` clause.
 
 use portent_event::Type;
 use portent_plan::AfterMatchSkip;
@@ -76,7 +76,7 @@ impl Parser<'_> {
         })
     }
 
-    /// Parses a variable or a group with its optional quantifier: `A`, `A+?`, `(A B){2,}`.
+    /// Parses a pattern variable or a group, with its optional quantifier: `A`, `A+?`, `(A B){2,}`.
     fn quantified(&mut self) -> Parse<RowPattern> {
         let mut part = if self.eat("match_recognize_permute") {
             let parts = self.enclosed(["(", ")"], |p| p.separated(",", Self::alternatives))?;
@@ -98,8 +98,8 @@ impl Parser<'_> {
         Ok(part)
     }
 
-    /// Wraps `child` in a repeat, and takes the optional `?` that makes it match as few rows as it
-    /// can.
+    /// Wraps `child` in a [`RowPattern::Repeat`], and consumes the optional `?` that makes it
+    /// reluctant (match as few rows as possible).
     fn repeating(&mut self, child: RowPattern, count: Count) -> RowPattern {
         let (child, count) = (Box::new(child), Box::new(count));
         RowPattern::Repeat { child, count, is_reluctant: self.eat("?") }

@@ -1,4 +1,4 @@
-//! `select` and its clauses.
+//! Parses `select` statements and their clauses.
 
 use portent_plan::StreamSelector;
 
@@ -11,7 +11,7 @@ use crate::syntax::ast::{
 /// instead.
 const JOINS: [&str; 7] = [",", "join", "inner", "left", "right", "full", "unidirectional"];
 
-/// Words that are not reserved, but show that the word before them is an alias.
+/// Unreserved keywords that may follow an alias that is written without `as`.
 const AFTER_ALIAS: [&str; 4] = ["set", "delete", "update", "merge"];
 
 impl Parser<'_> {
@@ -38,7 +38,8 @@ impl Parser<'_> {
         self.clauses(select)
     }
 
-    /// Parses the clauses from `where` on into `select`.
+    /// Parses the optional `where`, `group by`, `having` and output clauses, and adds them to
+    /// `select`.
     pub(super) fn clauses(&mut self, mut select: Box<Select>) -> Parse<Box<Select>> {
         select.filter = self.after("where", Self::expr)?;
         if self.eat("group") {
@@ -62,7 +63,8 @@ impl Parser<'_> {
         Ok(Stream { windows, ..stream })
     }
 
-    /// The next stream of a join, if there is one.
+    /// Parses the next stream of a join, with its join keywords and `on`. `None` if no join
+    /// follows.
     fn joined(&mut self) -> Parse<Option<Stream>> {
         if self.eat(",") {
             return self.stream().map(Some);
@@ -92,10 +94,13 @@ impl Parser<'_> {
         }
     }
 
+    /// Parses the comma-separated list of a `select`.
     pub(super) fn columns(&mut self) -> Parse<Vec<Column>> {
         self.separated(",", Self::column)
     }
 
+    /// Parses one item of a `select` list: `*`, `stream.*`, or an expression with an optional
+    /// alias.
     pub(super) fn column(&mut self) -> Parse<Column> {
         let start = self.peek().span;
         let owner = if self.ahead(2).is("*") { self.label(".")? } else { None };
@@ -111,7 +116,8 @@ impl Parser<'_> {
             self.bump();
             return self.any_word("a name").map(Some);
         }
-        // Two words in a row are more likely a misspelt keyword than an alias and a keyword.
+        // Take a name without `as` for an alias only if no ordinary word follows it. Otherwise it
+        // is more likely a misspelt keyword.
         let bare = self.at_name() && {
             let next = self.ahead(1);
             !next.is_word() || next.is_reserved() || AFTER_ALIAS.iter().any(|word| next.is(word))
@@ -141,7 +147,8 @@ impl Parser<'_> {
         while self.eat("#") || self.eat(".") {
             self.label(":")?;
             let name = self.any_word("the name of a window")?;
-            // A named window's fields may follow a window that takes no arguments.
+            // In `create window W#keepall (a int)`, the parentheses hold the named window's fields,
+            // so do not parse them as arguments of `#keepall`.
             let takes_none =
                 ["keepall", "firstevent", "lastevent"].contains(&&*name.text.to_lowercase());
             let args = if takes_none && self.ahead(1).is_word() && self.ahead(2).is_word() {
@@ -154,15 +161,17 @@ impl Parser<'_> {
         Ok(Windows { parts, retain_union: self.retains_union() })
     }
 
-    /// Takes an optional `retain-union` or `retain-intersection`. Returns true for the former.
+    /// Consumes an optional `retain-union` or `retain-intersection`. Returns true for the former.
     fn retains_union(&mut self) -> bool {
         !self.eat_all(&["retain", "-", "intersection"]) && self.eat_all(&["retain", "-", "union"])
     }
 
+    /// Parses an expression with an optional `asc` or `desc`.
     pub(super) fn sort_key(&mut self) -> Parse<SortKey> {
         Ok(SortKey { value: self.expr()?, descending: !self.eat("asc") && self.eat("desc") })
     }
 
+    /// Parses one item of `group by`: an expression, `rollup`, `cube` or `grouping sets`.
     fn grouping(&mut self) -> Parse<Grouping> {
         Ok(if self.eat("rollup") {
             Grouping::Rollup(self.list(Self::key_set)?)

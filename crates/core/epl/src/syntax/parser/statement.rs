@@ -1,4 +1,5 @@
-//! Statements: their annotations, the choice among their kinds, schemas, variables and `CONDITION`.
+//! Parses a statement's annotations and dispatches on its first keyword. Also parses `create
+//! schema`, `create variable` and `CONDITION` statements.
 
 use super::{Parse, Parser, hints};
 use crate::diagnostic::Diagnostic;
@@ -26,8 +27,8 @@ impl Parser<'_> {
         Ok(Statement { annotations, declarations, context, kind, keyword })
     }
 
-    /// Parses the rest of a statement, up to its end. `form` is an example to show beside a syntax
-    /// error.
+    /// Parses the rest of a statement with `body`, and checks that the statement ends there. `form`
+    /// is an example to show beside a syntax error.
     pub(super) fn rest_of_statement<T>(
         &mut self,
         form: &str,
@@ -44,6 +45,7 @@ impl Parser<'_> {
         })
     }
 
+    /// Parses the part of a statement that follows its annotations and its `context` clause.
     fn statement_kind(&mut self) -> Parse<StatementKind> {
         self.refuse(&[
             ("update", "`update istream`"),
@@ -82,7 +84,8 @@ impl Parser<'_> {
         Ok(Annotation { name, args })
     }
 
-    /// The `name` of `name = …` or `name: …`, if that comes next.
+    /// If a name followed by `separator` comes next, as in `a=` or `win:`, consumes both and
+    /// returns the name.
     pub(super) fn label(&mut self, separator: &'static str) -> Parse<Option<Name>> {
         if !(self.peek().is_word() && self.ahead(1).is(separator)) {
             return Ok(None);
@@ -121,7 +124,7 @@ impl Parser<'_> {
             ("variant", "variant schemas"),
             ("dataflow", "data flows"),
         ])?;
-        // Esper's choice of event representation makes no difference to rules, so it is skipped.
+        // Skip Esper's keywords for an event's representation, which make no difference to rules.
         if self.at_any(&["map", "objectarray", "json"]) {
             self.bump();
         }
@@ -147,6 +150,7 @@ impl Parser<'_> {
         }
     }
 
+    /// Parses what follows `create variable`, such as `double threshold = 10`.
     fn variable(&mut self, is_constant: bool) -> Parse<StatementKind> {
         if self.ahead(1).is("[") {
             return self.array_variable(is_constant);
@@ -169,6 +173,7 @@ impl Parser<'_> {
         Ok(StatementKind::Variable { name, ty, value, is_constant })
     }
 
+    /// Parses what follows `create schema`, such as `Tank(fuel double)`.
     fn schema(&mut self) -> Parse<StatementKind> {
         let name = self.name("the event type's name")?;
         self.eat("as");
@@ -182,6 +187,7 @@ impl Parser<'_> {
         Ok(StatementKind::Schema { name, fields })
     }
 
+    /// Parses a list of field declarations, such as `(vehicle string, fuel double)`.
     pub(super) fn fields(&mut self) -> Parse<Vec<(Name, TypeName)>> {
         self.list(|p| Ok((p.name("a field's name")?, p.type_name()?)))
     }
@@ -201,6 +207,7 @@ impl Parser<'_> {
         Ok(TypeName { name, dimensions })
     }
 
+    /// Parses the name of a type where an array type is not allowed.
     pub(super) fn scalar_type_name(&mut self) -> Parse<Name> {
         let name = self.any_word("a type, such as `double` or `string`")?;
         self.refuse(&[("[", "arrays here"), (".", "Java classes")])?;
@@ -252,6 +259,7 @@ impl Parser<'_> {
         Ok(Condition { phases, keys, within, span, action, columns })
     }
 
+    /// Parses one step of a `CONDITION`, such as `Door(open) AS d`.
     fn step(&mut self) -> Parse<Filter> {
         if self.at("not") {
             return Err(Diagnostic::unsupported(self.peek().span, "`NOT` before a step")

@@ -1,4 +1,4 @@
-//! `create window`, `create table` and `create index`.
+//! Parses `create window`, `create table` and `create index` statements.
 
 use super::{Parse, Parser};
 use crate::diagnostic::Span;

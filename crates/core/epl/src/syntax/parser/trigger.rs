@@ -1,4 +1,4 @@
-//! The statements that begin with `on`.
+//! Parses the statements that begin with `on`, which act on each event of a triggering stream.
 
 use portent_event::Type;
 use portent_plan::StreamSelector;
@@ -58,11 +58,13 @@ impl Parser<'_> {
         Ok(StatementKind::Modify(Box::new(Modify { trigger, target, branches, is_delete })))
     }
 
+    /// Parses the `set …` part of an `update`.
     fn update(&mut self) -> Parse<Action> {
         self.expect("set")?;
         self.assignments().map(Action::Update)
     }
 
+    /// Parses the rest of `on … merge`, after `merge`.
     fn merge(&mut self, trigger: Stream) -> Parse<StatementKind> {
         self.eat("into");
         let own = Name { text: self.peek().text.trim_matches('`').into(), span: self.peek().span };
@@ -87,7 +89,8 @@ impl Parser<'_> {
         Ok(StatementKind::Modify(Box::new(Modify { trigger, target, branches, is_delete: false })))
     }
 
-    /// One action of a merge, with its `where`. `own` names the store that is merged into.
+    /// Parses one action of a `merge` branch, and its optional `where`. `own` is the name of the
+    /// window or table that is merged into.
     fn action(&mut self, own: &Name, is_matched: bool) -> Parse<(Action, Option<Expr>)> {
         let action = if is_matched && self.eat("delete") {
             Action::Delete
@@ -131,8 +134,8 @@ impl Parser<'_> {
         }
     }
 
-    /// Parses the rest of `on … insert into …` with its further branches, from the first branch's
-    /// `where` on.
+    /// Parses the rest of an `on` statement with `insert into` branches. The caller has parsed the
+    /// first branch up to its `where`.
     fn split(&mut self, source: Source, insert: Insert, columns: Vec<Column>) -> Parse<Split> {
         let mut branches =
             vec![Branch { insert, columns, filter: self.after("where", Self::expr)? }];

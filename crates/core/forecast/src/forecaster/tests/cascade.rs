@@ -1,4 +1,4 @@
-//! Rules that read predictions.
+//! Tests of rules that read other rules' predictions.
 
 use super::*;
 
@@ -42,13 +42,14 @@ fn predicted_steps_give_a_combined_forecast_and_never_a_match() {
             |wanted: &dyn Fn(&Logged) -> bool| test.log.iter().filter(|(_, s)| wanted(s)).count();
         assert_eq!(count(&|it| matches!(it, Logged::Match(_))), if comes { 3 } else { 0 });
         assert!(matches!(test.log.last(), Some((_, Logged::Outcome(fired))) if *fired == comes));
-        // If the steps come, the rule's own attempt opens, is predicted and fires as well.
+        // The three forecasts each get an outcome. If `B` comes in time, the rule `both` also opens
+        // a real attempt, whose firing is the fourth.
         assert_eq!(count(&|it| matches!(it, Logged::Outcome(_))), if comes { 4 } else { 3 });
     }
 }
 
 #[test]
-fn cycles_are_refused() {
+fn prediction_cycles_and_unusable_predicted_steps_are_rejected() {
     for (rules, code) in [
         ("insert into A select truck from PredictedStarted", "prediction-cycle"),
         (

@@ -1,4 +1,4 @@
-//! The learned method on sequences.
+//! Tests of `Method::Learned` on rules that match a sequence of events.
 
 use super::*;
 
@@ -24,7 +24,7 @@ fn if_high(x: f64) -> f64 {
 }
 
 #[test]
-fn a_forecast_rests_on_the_fields_and_says_so() {
+fn a_forecast_depends_on_event_fields_and_names_them_as_reasons() {
     let mut test = Harness::new(RULE, &LEARN_ALL);
     train(&mut test, 0..1_000, if_high);
     assert!(test.reading("A", 2_000_000, "T", 15.0).unwrap().probability < 0.15);
@@ -41,7 +41,7 @@ fn a_forecast_rests_on_the_fields_and_says_so() {
 }
 
 #[test]
-fn it_follows_a_change_in_what_the_fields_mean() {
+fn the_model_adapts_when_a_fields_effect_reverses() {
     let mut test = Harness::new(RULE, &LEARN_ALL);
     train(&mut test, 0..2_000, if_high);
     train(&mut test, 2_000..4_000, |x| 1.0 - if_high(x));
@@ -49,7 +49,7 @@ fn it_follows_a_change_in_what_the_fields_mean() {
 }
 
 #[test]
-fn firings_that_end_before_any_failure_has_do_not_make_it_sure() {
+fn early_firings_do_not_inflate_the_probability_before_the_first_deadline() {
     let rule = "CONDITION A -> B PARTITION BY truck WITHIN 1 hour ACTION new Done()";
     let last_forecast = |options| {
         let mut test = Harness::new(rule, options);
@@ -79,7 +79,7 @@ fn a_prediction_is_withdrawn_when_it_has_waited_too_long_and_then_fails() {
 }
 
 #[test]
-fn the_threshold_follows_a_precision() {
+fn the_threshold_adapts_to_reach_the_target_precision() {
     for wanted in [0.7, 0.9] {
         let mut test = Harness::new(&format!("@anticipate(precision={wanted}) {RULE}"), &LEARN_ALL);
         train(&mut test, 0..4_000, |x| x / 100.0);
@@ -90,7 +90,7 @@ fn the_threshold_follows_a_precision() {
 }
 
 #[test]
-fn a_saved_model_goes_on_as_if_it_had_not_stopped() {
+fn saving_and_restoring_a_model_does_not_change_its_output() {
     let [mut whole, mut stopped] = [(); 2].map(|()| Harness::new(RULE, &LEARN_ALL));
     train(&mut whole, 0..300, if_high);
     for attempt in 0..30 {
@@ -104,7 +104,7 @@ fn a_saved_model_goes_on_as_if_it_had_not_stopped() {
 }
 
 #[test]
-fn an_export_warms_up_the_same_rule_and_no_other() {
+fn an_exported_model_can_be_imported_only_for_the_same_rule() {
     let [mut trained, mut fresh] = [(); 2].map(|()| Harness::new(RULE, &LEARN_ALL));
     train(&mut trained, 0..500, if_high);
     let exported = trained.forecaster.export(0).unwrap();
@@ -116,7 +116,7 @@ fn an_export_warms_up_the_same_rule_and_no_other() {
 }
 
 #[test]
-fn wild_numbers_and_times_give_sound_forecasts() {
+fn extreme_numbers_and_times_give_valid_forecasts() {
     let watch = "@anticipate(within='1 sec') select x from A(x > 7)";
     let mut test = Harness::new(&format!("{RULE}; {watch}"), &LEARN_ALL);
     let mut rng = fastrand::Rng::with_seed(1);

@@ -1,11 +1,11 @@
-//! Window and threshold rules.
+//! Tests of forecasts for window and threshold rules, which are based on trends in the readings.
 
 use super::*;
 
-const MINUTE: i64 = 60_000;
+const MINUTE_MS: i64 = 60_000;
 
-/// One tank drains by 0.2 a reading from 60, so that it is under 10 after 250 readings, and another
-/// stays level. Returns the output.
+/// Runs `rule` on the levels of two tanks, and returns the output. One tank falls from 60 by 0.2
+/// per reading, so it is under 10 after 250 readings. The other stays constant.
 fn drain(rule: &str, step_ms: i64, noise: f64) -> Vec<(i64, Logged)> {
     let mut test = Harness::new(rule, &Options::default());
     let mut rng = fastrand::Rng::with_seed(3);
@@ -20,8 +20,8 @@ fn drain(rule: &str, step_ms: i64, noise: f64) -> Vec<(i64, Logged)> {
 }
 
 #[test]
-fn a_draining_tank_gets_its_time_within_a_tenth() {
-    for (within, step_ms) in [("1 hour", MINUTE), ("7 days", 168 * MINUTE)] {
+fn a_draining_tanks_time_to_firing_is_forecast_within_ten_percent() {
+    for (within, step_ms) in [("1 hour", MINUTE_MS), ("7 days", 168 * MINUTE_MS)] {
         for rule in [
             "select truck, x from A(x < 10)",
             "select truck, x from A where not (x >= 10)",
@@ -49,14 +49,14 @@ fn a_draining_tank_gets_its_time_within_a_tenth() {
 }
 
 #[test]
-fn watching_a_rule_changes_none_of_its_matches() {
+fn forecasting_a_rule_changes_none_of_its_matches() {
     for rule in [
         "select truck, x from A(x between 20 and 30, truck = 'drains')",
         "select truck, count(*) from A(x < 29.9 or x > 55)#time(5 min) group by truck",
         "select sum(x) from A(x < 30)#length_batch(4)",
     ] {
         let matches = |rule: &str| {
-            let mut log = drain(rule, MINUTE, 1.0);
+            let mut log = drain(rule, MINUTE_MS, 1.0);
             log.retain(|(_, it)| matches!(it, Logged::Match(_)));
             assert!(log.len() > 10);
             format!("{log:?}")
@@ -71,24 +71,24 @@ fn a_refill_withdraws_the_prediction() {
     let mut test = Harness::new(rule, &Options::default());
     for step in 0..300 {
         let level = if step < 220 { 60.0 - 0.2 * step as f64 } else { 90.0 };
-        test.reading("A", step * MINUTE, "T", level);
+        test.reading("A", step * MINUTE_MS, "T", level);
     }
     let [(_, Logged::Forecast(_)), (withdrawn, Logged::Withdrawal), (_, Logged::Outcome(false))] =
         test.log[..]
     else {
         panic!("{:?}", test.log)
     };
-    assert!((220 * MINUTE..230 * MINUTE).contains(&withdrawn));
+    assert!((220 * MINUTE_MS..230 * MINUTE_MS).contains(&withdrawn));
 }
 
 #[test]
-fn it_learns_that_a_trend_always_turns_back() {
+fn the_model_learns_that_a_trend_always_reverses_before_the_limit() {
     let mut test =
         Harness::new("@anticipate(within='30 min') select truck from A(x > 12)", &LEARN_ALL);
     let highest = |test: &mut Harness, hours: std::ops::Range<i64>| {
         let minutes = hours.start * 60..hours.end * 60;
-        let forecasts =
-            minutes.filter_map(|at| test.reading("A", at * MINUTE, "T", (at % 120) as f64 / 11.0));
+        let forecasts = minutes
+            .filter_map(|at| test.reading("A", at * MINUTE_MS, "T", (at % 120) as f64 / 11.0));
         forecasts.map(|forecast| forecast.probability).fold(0.0, f64::max)
     };
     assert!(highest(&mut test, 0..2) > 0.9);

@@ -23,13 +23,13 @@ impl Model {
         self.state.open.contains_key(&attempt)
     }
 
-    /// Returns an attempt to how it was just before `from`: open, or not yet begun.
+    /// Rolls an attempt back to its state just before the time `from`: open, or not yet begun.
     pub(super) fn cancel(&mut self, id: AttemptId, from: Timestamp, sink: Sink) {
         let ending = self.journal.as_ref().and_then(|journal| journal.ending(id));
         let had_ended = ending.is_some_and(|ending| ending.time >= from) && self.reopen(id);
         let State { open, graph, scorecard, timers, .. } = &mut self.state;
-        // If the attempt had ended, the notice withdraws its outcome. Otherwise an earlier
-        // prediction stands.
+        // Whether the notice concerns a prediction. It does if the prediction is cancelled, or if
+        // the outcome of a predicted attempt is.
         let mut predicted = false;
         if let Some(mut attempt) = open.remove(&id) {
             attempt.timers(id).for_each(|timer| _ = timers.remove(&timer));

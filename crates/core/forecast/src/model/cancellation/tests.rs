@@ -7,12 +7,16 @@ use super::*;
 use crate::model::journal::CAPACITY;
 use crate::model::{Method, Observation, ObservationKind};
 
+/// The time from an attempt's latest step to its deadline. Also how far ahead the window rule is
+/// forecast.
 const LIMIT_MS: i64 = 100;
 
 /// A model, and the notices that it has given.
 struct Harness {
     model: Model,
+    /// Each notice's kind, and whether it concerned a prediction.
     log: Vec<(&'static str, bool)>,
+    /// The probability of the latest forecast.
     probability: f64,
 }
 
@@ -54,17 +58,20 @@ impl Harness {
         });
     }
 
+    /// Reports that `attempt` has now taken the steps `taken`.
     fn advance(&mut self, attempt: u64, time_ms: i64, taken: StepSet) {
         let deadline = Some(Timestamp::from_millis(time_ms + LIMIT_MS));
         let attempt = attempt.into();
         self.observe(time_ms, ObservationKind::Advance { attempt, taken, deadline, event: &[] });
     }
 
+    /// Reports that `attempt` has ended. It fires if `taken` has all three steps.
     fn end(&mut self, attempt: u64, time_ms: i64, taken: StepSet) {
         let fired = taken == 0b111;
         self.observe(time_ms, ObservationKind::End { attempt: attempt.into(), taken, fired });
     }
 
+    /// Cancels the steps that `attempt` took from `time_ms` on.
     fn cancel(&mut self, attempt: u64, time_ms: i64) {
         self.observe(time_ms, ObservationKind::Cancellation { attempt: attempt.into() });
     }
@@ -76,12 +83,12 @@ impl Harness {
         self.end(attempt, time_ms + 10, if fires { 0b111 } else { 1 });
     }
 
-    /// Sends a window rule's reading for which its condition does not hold.
+    /// Sends a reading for which the window rule's condition does not hold.
     fn quiet(&mut self, time_ms: i64) {
         self.observe(time_ms, ObservationKind::Margins { margins: &[-1.0], holds: false });
     }
 
-    /// Sends a window rule's reading for which its condition holds, and then its match.
+    /// Sends a reading for which the window rule's condition holds, and then the resulting match.
     fn fire(&mut self, time_ms: i64) {
         self.observe(time_ms, ObservationKind::Margins { margins: &[1.0], holds: true });
         self.observe(time_ms, ObservationKind::Firing);
@@ -91,7 +98,8 @@ impl Harness {
         self.model.tick(Timestamp::from_millis(time_ms), &mut |_| {});
     }
 
-    /// The probability that a new attempt gets at `time_ms`, long after the others.
+    /// The probability that the model gives a new attempt at `time_ms`. The attempt is then
+    /// cancelled.
     fn chance(&mut self, time_ms: i64) -> f64 {
         self.tick(time_ms);
         self.advance(u64::MAX, time_ms, 1);
@@ -136,7 +144,7 @@ fn continued(mut steps: Vec<Step>, start_ms: i64, rng: &mut fastrand::Rng) -> Ve
 }
 
 #[test]
-fn cancelled_steps_leave_the_counts_of_a_run_that_never_had_them() {
+fn cancelling_steps_gives_the_same_counts_as_never_taking_them() {
     let play = |test: &mut Harness, attempt, steps: &[Step]| {
         for &(time_ms, taken, is_end) in steps {
             (if is_end { Harness::end } else { Harness::advance })(test, attempt, time_ms, taken);
@@ -204,7 +212,7 @@ fn a_cancellation_leaves_an_imported_model_as_it_is() {
 }
 
 #[test]
-fn the_journal_is_bounded_and_a_cancellation_beyond_it_is_counted() {
+fn a_cancellation_too_old_for_the_journal_is_counted_but_not_applied() {
     let (mut test, count) = (Harness::of_three_steps(), CAPACITY + CAPACITY / 8 + 1);
     (0..count).for_each(|attempt| test.end(attempt, attempt as i64, 0b111));
     [0, count - CAPACITY].into_iter().for_each(|attempt| test.cancel(attempt, 0));
@@ -213,7 +221,7 @@ fn the_journal_is_bounded_and_a_cancellation_beyond_it_is_counted() {
 }
 
 #[test]
-fn a_prediction_is_withdrawn_only_with_its_own_step_or_its_outcome() {
+fn a_prediction_is_withdrawn_only_if_its_step_or_outcome_is_cancelled() {
     let mut test = Harness::of_three_steps();
     test.advance(1, 0, 0b001);
     test.advance(1, 5, 0b011);
@@ -233,7 +241,7 @@ fn a_prediction_is_withdrawn_only_with_its_own_step_or_its_outcome() {
 }
 
 #[test]
-fn a_cancelled_firing_passes_its_forecasts_to_the_next_or_lets_them_fail() {
+fn forecasts_of_a_cancelled_firing_count_for_the_next_firing_or_fail() {
     let mut test = Harness::of_a_window();
     [0, 50].into_iter().for_each(|time_ms| test.quiet(time_ms));
     [90, 95, 120].into_iter().for_each(|time_ms| test.fire(time_ms));
@@ -251,7 +259,7 @@ fn a_cancelled_firing_passes_its_forecasts_to_the_next_or_lets_them_fail() {
 }
 
 #[test]
-fn a_firing_from_a_gap_is_credited_to_the_forecasts_that_had_expired() {
+fn a_late_firing_confirms_forecasts_that_had_already_expired() {
     for is_live_first in [false, true] {
         let mut test = Harness::of_a_window();
         [0, 50].into_iter().for_each(|time_ms| test.quiet(time_ms));
@@ -271,7 +279,7 @@ fn a_firing_from_a_gap_is_credited_to_the_forecasts_that_had_expired() {
 }
 
 #[test]
-fn a_late_firing_that_starts_a_run_sooner_is_the_same_onset() {
+fn a_late_firing_just_before_a_run_of_matches_counts_as_the_same_run() {
     let mut test = Harness::of_a_window();
     [0, 50].into_iter().for_each(|time_ms| test.quiet(time_ms));
     test.fire(60);

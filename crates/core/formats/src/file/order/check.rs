@@ -1,4 +1,5 @@
-//! Detects input that is out of time order.
+//! Detects input that is out of time order. A record is **late** if its time is before that of some
+//! earlier record.
 
 use std::mem;
 
@@ -9,8 +10,8 @@ use crate::error::{ErrorKind, Problem, ReadError, Setting};
 /// An input with fewer late records than this is never refused.
 const MIN_LATE_AT_END: u64 = 3;
 
-/// To be refused before its end, an input needs this many late records, so that disorder in only
-/// its first few is tolerated.
+/// An input is refused for its proportion of late records before its end only once it has this
+/// many, so that disorder among its first few records is tolerated.
 const MIN_LATE_MIDWAY: u64 = 100;
 
 /// This many consecutive late records, after a long jump back in time, suggest that the file lists
@@ -20,17 +21,23 @@ const MIN_RESTART_RUN: u64 = 32;
 /// Distinguishes a few late records from a file that needs sorting.
 #[derive(Default)]
 pub(super) struct OrderCheck {
+    /// The number of records so far.
     records: u64,
+    /// The number of late records so far.
     late: u64,
+    /// The time of the first record.
     start: Timestamp,
     /// The latest time so far.
     clock: Timestamp,
+    /// The line of the record that set `clock`.
     clock_line: u64,
-    /// The length of the current run of late records, counted from the first whose time was nearer
-    /// to `start` than to `clock`.
+    /// The length of the current run of late records, counted from the first one that was nearer in
+    /// time to `start` than to `clock`. A long run suggests that time has started over for another
+    /// entity.
     restart_run: u64,
     /// The line where the latest run of late records began, and the line that had set `clock`.
     step_back: (u64, u64),
+    /// Whether the previous record was late.
     was_late: bool,
 }
 
@@ -54,10 +61,12 @@ impl OrderCheck {
         self.late >= MIN_LATE_AT_END && self.late * 3 >= self.records
     }
 
+    /// Fails if the complete input is too far out of order.
     pub(super) fn finish(&self) -> Result<(), ReadError> {
         if self.looks_unordered() { Err(self.unordered_error()) } else { Ok(()) }
     }
 
+    /// Counts a late record. Fails once the input is clearly out of order.
     fn record_late(&mut self, time: Timestamp, line: u64) -> Result<(), ReadError> {
         self.late += 1;
         if !mem::replace(&mut self.was_late, true) {

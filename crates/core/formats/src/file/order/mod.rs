@@ -1,4 +1,5 @@
-//! Time order: dropping wrong dates, and rejecting or sorting unordered input.
+//! Handles the time order of a file's records: drops those with wrong dates, and rejects or sorts
+//! unordered input.
 
 pub(crate) mod check;
 pub(crate) mod sorter;

@@ -15,14 +15,19 @@ use crate::options::ReadOptions;
 pub(crate) struct Sorter<R: Records> {
     unsorted: Vec<Held<R::Head>>,
     sorted: vec::IntoIter<Held<R::Head>>,
+    /// The values of all buffered records, concatenated.
     values: Vec<Value>,
+    /// The most records plus values that may be buffered.
     limit: usize,
+    /// The current time, for detecting dates in the future.
     now: Option<Timestamp>,
 }
 
 /// A buffered record. `values` is the range that its values take in [`Sorter::values`].
 struct Held<Head> {
+    /// The record's time and line number.
     stamp: RecordTime,
+    /// The record's event type, or its metadata if it is a reading.
     head: Head,
     values: Range<usize>,
 }
@@ -38,6 +43,7 @@ impl<R: Records> Sorter<R> {
         }
     }
 
+    /// The records whose dates are wrong, by their indexes in `records`.
     fn find_wrong_dates(&self, records: &[Held<R::Head>]) -> BTreeMap<usize, BadLine> {
         let times = Vec::from_iter(records.iter().map(|record| record.stamp));
         wrong_dates::find_wrong_dates(&times, self.now)
@@ -62,12 +68,14 @@ impl<R: Records> Sorter<R> {
     /// Sorts the records. Those with wrong dates are dropped, and appended to `bad_lines`.
     pub(crate) fn sort(&mut self, bad_lines: &mut Vec<BadLine>) {
         let mut records = mem::take(&mut self.unsorted);
-        // A newest-first file also lists simultaneous events from last to first.
+        // Reverse a newest-first file before the stable sort, since it also lists simultaneous
+        // events from last to first.
         if is_newest_first(&records) {
             records.reverse();
         }
-        // A record's neighbours in the file are evidence about its date only if the other records
-        // are in order.
+        // Look for wrong dates in file order first. That result holds only if the remaining records
+        // are in order and the wrong dates lie well outside their range. Otherwise sort, and look
+        // again.
         let mut wrong = self.find_wrong_dates(&records);
         let right = (0..records.len()).filter(|at| !wrong.contains_key(at));
         let right = Vec::from_iter(right.map(|at| records[at].stamp.time.millis()));

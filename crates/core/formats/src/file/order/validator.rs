@@ -16,6 +16,7 @@ pub(crate) struct OrderValidator<R> {
     /// Records that are held back because the date of the first cannot be checked until more
     /// arrive.
     held: R,
+    /// The time and line of each record in `held`.
     held_times: Vec<RecordTime>,
 }
 
@@ -68,8 +69,8 @@ impl<R: Records> OrderValidator<R> {
         if upcoming == Upcoming::End { self.order.finish() } else { Ok(()) }
     }
 
-    /// Checks the held records and then the new ones, of which the first `passed` have been
-    /// accepted already.
+    /// Checks the held records and then those in `decoded`, one at a time. The first `passed`
+    /// records in `decoded` have been accepted already.
     #[cold]
     fn validate_slowly(
         &mut self,
@@ -90,7 +91,7 @@ impl<R: Records> OrderValidator<R> {
             };
             match check {
                 Some(DateCheck::Wrong(bad)) => {
-                    // The readings of one message share their line.
+                    // Report each line once, although one message's line may give several readings.
                     if decoded.bad_lines.last() != Some(&bad) {
                         decoded.bad_lines.push(bad);
                     }

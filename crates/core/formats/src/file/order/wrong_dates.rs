@@ -1,5 +1,5 @@
-//! Distinguishes a wrong date from a real gap by the records around it. `docs/reference/input.md` has the
-//! rules.
+//! Distinguishes a wrong date from a real gap by the records around it. `docs/reference/input.md`
+//! has the rules.
 //!
 //! After a real gap, later times continue from the new time. After a wrong date, they return to the
 //! old one.
@@ -16,22 +16,25 @@ const HOUR_MS: i64 = 3_600_000;
 const DAY_MS: i64 = 24 * HOUR_MS;
 const YEAR_MS: i64 = 365 * DAY_MS;
 
-/// A shorter jump forward is never suspicious: it may be a night, or a clock set to another zone.
+/// The shortest jump forward in time that is suspicious. A shorter one may be an overnight pause,
+/// or a clock set to another zone.
 const MIN_JUMP_MS: i64 = 20 * HOUR_MS;
 
-/// How many later records are compared with a suspicious one. `BOOT_SAMPLE_RECORDS` are used if the
-/// first record's date looks like that of a clock that was never set.
+/// How many later records are compared with a suspicious one.
 const SAMPLE_RECORDS: usize = 32;
+/// Replaces [`SAMPLE_RECORDS`] if the first record's date looks like that of a clock that was never
+/// set.
 const BOOT_SAMPLE_RECORDS: usize = 1000;
 
-/// How many records must agree before the first or last record is rejected for being far from them.
+/// How many other records must be close together in time before the first or last record is
+/// rejected for being far from them.
 const MIN_AGREEING: usize = 20;
 
-/// Boot dates, in days since 1970: the first month of a clock that was never set, which starts in
-/// 1970 or earlier, in 1980 or in 2000.
+/// The dates that a clock shows if it was never set, in days since 1970: up to the end of January
+/// 1970, and January of 1980 and of 2000.
 const BOOT_DAYS: [Range<i64>; 3] = [i64::MIN..31, 3_651..3_683, 10_956..10_988];
 
-/// The start of 2001. A clock that has been set shows a later time.
+/// The start of 2001. A clock that has been set is assumed to show a later time.
 const FIRST_SET_MS: i64 = 11_323 * DAY_MS;
 
 /// What the date check needs to know of a record.
@@ -47,10 +50,11 @@ pub(super) struct RecordTime {
 pub(crate) enum Upcoming {
     More,
     End,
-    /// More may follow, but the input has paused or failed, so there is no waiting for them.
+    /// More records may follow, but the input has paused or failed, so decide without them.
     Unknown,
 }
 
+/// The result of checking one record's date.
 pub(super) enum DateCheck {
     Right,
     Wrong(BadLine),
@@ -60,7 +64,9 @@ pub(super) enum DateCheck {
 
 /// Checks each record's date against the range of the dates accepted so far.
 pub(super) struct WrongDateFilter {
+    /// The current time, for detecting dates in the future.
     now: Option<Timestamp>,
+    /// The number of records accepted so far.
     count: usize,
     earliest_ms: i64,
     latest_ms: i64,
@@ -74,6 +80,7 @@ struct LaterTimes {
 }
 
 impl RecordTime {
+    /// The time and line of each record in `decoded`.
     #[inline]
     pub(super) fn all(decoded: &Decoded<impl Records>) -> impl Iterator<Item = Self> {
         let times = decoded.records.times().zip(&decoded.lines);
@@ -101,10 +108,12 @@ fn is_boot_date(time_ms: i64) -> bool {
 
 impl WrongDateFilter {
     pub(super) fn new(now: Option<Timestamp>) -> Self {
-        // An empty range, so that the first time is always suspicious. The halves prevent overflow.
+        // Start with an empty range, so that the first time is always suspicious. The bounds are
+        // halved so that adding to them cannot overflow.
         Self { now, count: 0, earliest_ms: i64::MAX / 2, latest_ms: i64::MIN / 2 }
     }
 
+    /// Whether the time is more than a day after `self.now`.
     fn is_in_future(&self, time_ms: i64) -> bool {
         self.now.is_some_and(|now| time_ms - DAY_MS > now.millis())
     }
@@ -116,6 +125,7 @@ impl WrongDateFilter {
         time.millis() > self.latest_ms + MIN_JUMP_MS || time.millis() < self.earliest_ms - YEAR_MS
     }
 
+    /// Widens the range of accepted times to include `time`.
     #[inline]
     pub(super) fn accept(&mut self, time: Timestamp) {
         self.count += 1;
@@ -123,7 +133,8 @@ impl WrongDateFilter {
         self.latest_ms = self.latest_ms.max(time.millis());
     }
 
-    /// Checks the first of `times` against the rest, and accepts it if it is right.
+    /// Checks the date of `times[0]` against the later records in `times`, and accepts it if it is
+    /// right.
     pub(super) fn check(&mut self, times: &[RecordTime], upcoming: Upcoming) -> DateCheck {
         let own = times[0];
         let time_ms = times[0].time.millis();
@@ -153,10 +164,11 @@ impl WrongDateFilter {
         DateCheck::Right
     }
 
-    // Each `refute_` method returns `Some` if the date is wrong, with a time of the surrounding
-    // records for the message.
+    // Each `refute_` method returns `Some` if the date is wrong. The value is a time of the
+    // surrounding records, for use in the error message.
 
-    /// Judges a time long before those accepted. If it is wrong, returns the latest accepted time.
+    /// Checks a time that is long before those accepted. If it is wrong, returns the latest
+    /// accepted time.
     fn refute_early(&self, time_ms: i64, later: &LaterTimes) -> Option<i64> {
         let is_far = self.earliest_ms - time_ms > self.latest_ms - self.earliest_ms;
         let comes_back = later.times_ms.last().is_some_and(|&ms| ms >= self.earliest_ms);
@@ -165,7 +177,7 @@ impl WrongDateFilter {
         (is_unset || is_far && (comes_back || is_small_end)).then_some(self.latest_ms)
     }
 
-    /// Judges a jump forward in time. If it is wrong, returns the latest accepted time.
+    /// Checks a jump forward in time. If the new time is wrong, returns the latest accepted time.
     fn refute_jump(&self, own: RecordTime, later: &LaterTimes) -> Option<i64> {
         let time_ms = own.time.millis();
         let jump_ms = own.time.millis() - self.latest_ms;
@@ -185,8 +197,9 @@ impl WrongDateFilter {
             let ends_back = later.times_ms.last().is_some_and(|ms| old_range.contains(ms));
             returning >= staying || ends_back && self.count > staying
         } else {
-            // Only the end of the input can show this jump to be wrong. A tick there is deliberate,
-            // to fire timers.
+            // No later record returns to the old time. Reject the jump only if it is among the last
+            // few records of the input, and is not a tick, which is put there on purpose to fire
+            // timers.
             let is_outnumbered = match self.is_in_future(time_ms) {
                 true => self.count >= 4 * (staying + 1),
                 false => self.count >= MIN_AGREEING && staying == 0 && is_far,
@@ -203,7 +216,7 @@ impl LaterTimes {
         self.times_ms.iter().filter(|ms| range_ms.contains(ms)).count()
     }
 
-    /// Judges the time of the input's first record. If it is wrong, returns a later record's time.
+    /// Checks the time of the input's first record. If it is wrong, returns a later record's time.
     fn refute_first(&self, time_ms: i64) -> Option<i64> {
         if is_boot_date(time_ms) {
             let is_set = |ms: &i64| *ms >= FIRST_SET_MS.max(time_ms + 3 * YEAR_MS);

@@ -14,12 +14,16 @@ use crate::time::unused_column::gives_zone;
 /// The columns that a table needs, as error messages list them.
 pub(super) const WANTED_COLUMNS: &str = "`start` and `end`, or `time`, or `date`";
 
-/// Column names in order of preference. They match regardless of letter case and punctuation, and
-/// with one of `NAME_ADDITIONS` before or after.
+/// The names of a start column, in order of preference. They match regardless of letter case and
+/// punctuation.
 const START_NAMES: [&str; 6] = ["start", "begin", "from", "started", "since", "first"];
+/// The names of an end column, in order of preference.
 const END_NAMES: [&str; 8] = ["end", "to", "until", "stop", "ended", "finish", "till", "last"];
+/// The names of a column that gives a single instant, in order of preference.
 const INSTANT_NAMES: [&str; 6] = ["timestamp", "datetime", "time", "ts", "when", "at"];
+/// The names of a column that gives a date.
 const DAY_NAMES: [&str; 2] = ["date", "day"];
+/// Words that may come before or after the name of a start or end column, as in `start_time`.
 const NAME_ADDITIONS: [&str; 9] =
     ["", "time", "date", "datetime", "timestamp", "ts", "at", "ms", "utc"];
 
@@ -73,6 +77,7 @@ impl SpanHeader {
         Some(Self { names, start, end, duration, hour })
     }
 
+    /// Whether `column` holds any part of a span's times.
     pub(super) fn is_time(&self, column: usize) -> bool {
         let mut bounds = [Some(self.start), self.end].into_iter().flatten();
         [self.duration, self.hour].contains(&Some(column))
@@ -84,7 +89,8 @@ impl SpanHeader {
         self.end.is_some() || self.duration.is_some() || self.hour.is_some()
     }
 
-    /// The texts of a row's start and end. A row without an end is an instant or a day.
+    /// The text of a row's start time and of its end time. If the row has no end, the start is used
+    /// for both.
     pub(super) fn times(&self, cells: &[String]) -> [String; 2] {
         if let Some(hour) = self.hour.map(|at| &cells[at]).filter(|hour| !hour.is_empty()) {
             let minutes = if hour.contains(':') { ["", ""] } else { [":00", ":59:59.999"] };

@@ -1,4 +1,4 @@
-//! Reads small tables whose rows are time intervals, such as a list of known incidents.
+//! Reads small tables whose rows are time intervals (**spans**), such as a list of known incidents.
 
 use std::collections::BTreeSet;
 
@@ -20,7 +20,9 @@ use crate::time::date::{is_midnight, looks_like_time};
 use crate::time::notation::{Notation, TimeName};
 use crate::time::parser::{date_order_among, read_standalone};
 
+/// The maximum size of a table's text.
 const MAX_BYTES: usize = 16 << 20;
+/// How many lines at the start of the file are searched for the header.
 const MAX_TITLE_ROWS: usize = 100;
 
 /// A table that [`read_spans`] has read.
@@ -49,7 +51,7 @@ pub struct TimeSpan {
     pub cells: Vec<String>,
 }
 
-/// Each row that holds data, with its line and a cell for every column.
+/// The data rows, each with its line number and a cell for every column.
 type Rows = Vec<(u64, Vec<String>)>;
 
 /// Reads CSV or Parquet with `start` and `end` columns, or with one column of instants or of dates.
@@ -74,11 +76,12 @@ pub fn read_spans(
     let mut options = options.clone();
     options.date_order =
         options.date_order.or_else(|| date_order_among(times.iter().flatten(), &options));
-    // The options were given for the events file, so a unit or zone in this table's column name
-    // overrides them.
+    // A unit or zone in the start column's name overrides `options`, since the user gave those for
+    // the events file and not for this table.
     let notation = TimeName::parse(&header.names[header.start.column]).notation;
     notation.clear_overridden(&mut options);
-    // Spreadsheets and data frames write a column of dates as midnights.
+    // If every start is at midnight and no row gives a length, treat the times as whole days:
+    // spreadsheets and data frames write dates that way.
     let midnights = !header.gives_length() && times.iter().all(|[start, _]| is_midnight(start));
     let others = |cells: &[String]| -> Vec<String> {
         (0..cells.len()).filter(|&at| !header.is_time(at)).map(|at| cells[at].clone()).collect()
@@ -109,7 +112,8 @@ fn parse_span(
 ) -> Result<(Timestamp, Timestamp, bool), Fault> {
     const DAY: Period = Period::from_millis(86_400_000);
     let read = |text: &str| read_standalone(&Cell::new(text, Syntax::Untyped), notation, options);
-    // Appending a time of day parses only if the text is a bare date.
+    // The midnight after `text`, if `text` is a bare date. Otherwise appending `24:00` does not
+    // parse.
     let day_after = |text: &str| read(&format!("{text} 24:00")).ok();
     let (first, last) = (read(start)?, read(end)?);
     let after = day_after(end).or(midnights.then_some(last + DAY));
@@ -124,6 +128,7 @@ fn format_error(line: Option<u64>, message: impl Into<Problem>) -> ReadError {
     ReadError::new(ErrorKind::Format, line, message)
 }
 
+/// The error for a table that is larger than [`MAX_BYTES`].
 fn too_long() -> ReadError {
     format_error(None, "the table is longer than the limit of 16 MiB")
 }
@@ -146,6 +151,7 @@ fn read_parquet(file: ParquetFile, options: &ReadOptions) -> Result<(SpanHeader,
     Ok((header, rows))
 }
 
+/// Reads the whole stream as text. Fails on a bad line, or beyond [`MAX_BYTES`].
 fn whole_text(bytes: ByteStream) -> Result<String, ReadError> {
     let mut source = TextDecoder::new(bytes, false);
     let (mut text, mut bad_lines) = (String::new(), Vec::new());
@@ -170,7 +176,7 @@ fn next_row(lines: &mut Lines<'_>, delimiter: u8) -> Option<Vec<String>> {
 
 impl SpanHeader {
     /// Finds the header and its delimiter, and advances `lines` past it. The header is the last row
-    /// before the data that names a time.
+    /// before the data that has the name of a time column.
     fn find(lines: &mut Lines<'_>, options: &ReadOptions) -> Result<(Self, u8), ReadError> {
         let mut ahead = *lines;
         let mut delimiters = &DELIMITERS[..];
@@ -205,7 +211,8 @@ impl SpanHeader {
     /// Reads the data rows below the header. Skips blank rows, remarks, totals and repeated
     /// headers.
     fn rows(&self, mut lines: Lines<'_>, delimiter: u8) -> Result<Rows, ReadError> {
-        // With one column the delimiter is unknown, and a date may contain a comma.
+        // With one column, split at tabs: the detected delimiter is only a guess, and a date may
+        // contain a comma.
         let delimiter = if self.names.len() == 1 { b'\t' } else { delimiter };
         let mut rows = Vec::new();
         while !lines.rest.is_empty() {
