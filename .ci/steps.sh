@@ -12,7 +12,8 @@ clock() { printf '%d:%02d' $(($1 / 60)) $(($1 % 60)); }
 step() {
     local started=$SECONDS status result=ok
     printf '\n==> %s\n' "$1"
-    # Under `if` or `||`, bash would ignore `set -e`, and a function would outlive its first failure.
+    # Catch the status with `set +e`, not with `if` or `||`: under those, bash ignores `set -e` in
+    # the subshell, and a function would continue after its first failed command.
     set +e
     (
         set -e

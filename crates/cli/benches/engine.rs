@@ -1,8 +1,9 @@
 //! Times the engine alone, on one thread, over events that were read beforehand.
 //!
-//! `cargo bench -p portent --bench engine -- RULES EVENTS PASSES` prints one JSON line with the
-//! best of the passes, each on a fresh engine, after one to warm up. It also has the time to compile
-//! the rules, and how much the heap grew over a pass. `tests/bench/run` drives it.
+//! `cargo bench -p portent --bench engine -- RULES EVENTS PASSES` runs one pass over the events to
+//! warm up, and then PASSES more, each on a fresh engine. It prints one JSON line with the speed of
+//! the best pass, the time to compile the rules, and how much the heap grew over a pass.
+//! `tests/bench/run` drives it.
 //!
 //! | last argument | what changes |
 //! | --- | --- |
@@ -31,6 +32,7 @@ static HEAP: Cap<MiMalloc> = Cap::new(MiMalloc, usize::MAX);
 struct Pass {
     time: Duration,
     matches: u64,
+    /// How much the heap grew during the pass.
     state_bytes: usize,
 }
 
@@ -38,7 +40,7 @@ fn main() -> anyhow::Result<()> {
     let mut args: Vec<String> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
     let forecasts = args.pop_if(|last| last == "forecasts").is_some();
     let growth = args.pop_if(|last| last.contains('='));
-    let pass = if forecasts { pass_with_forecasts } else { pass };
+    let pass = if forecasts { run_pass_with_forecasts } else { run_pass };
     let [rules, events, passes] = args.as_slice() else {
         bail!("usage: cargo bench -p portent --bench engine -- RULES EVENTS PASSES [CHANGE]");
     };
@@ -51,11 +53,11 @@ fn main() -> anyhow::Result<()> {
     black_box(Engine::new(&program, &Default::default()));
     let compile_seconds = started.elapsed().as_secs_f64();
 
-    let batches = read(events, &program)?;
+    let batches = read_events(events, &program)?;
     let batches = match growth.as_ref().and_then(|growth| growth.split_once('=')) {
         None => batches,
-        Some(("rounds", count)) => in_rounds(&batches, count.parse()?),
-        Some(("fleets", count)) => in_fleets(&batches, count.parse()?, &program),
+        Some(("rounds", count)) => repeated_in_time(&batches, count.parse()?),
+        Some(("fleets", count)) => copied_across_fleets(&batches, count.parse()?, &program),
         Some((other, _)) => bail!("`{other}` is neither `rounds` nor `fleets`"),
     };
     let Pass { matches, state_bytes, .. } = pass(&program, &batches);
@@ -76,7 +78,7 @@ fn main() -> anyhow::Result<()> {
 }
 
 /// Reads a whole file of events into memory.
-fn read(path: &str, program: &Program) -> anyhow::Result<Vec<Batch>> {
+fn read_events(path: &str, program: &Program) -> anyhow::Result<Vec<Batch>> {
     let mut reader = EventReader::new(File::open(path)?, program.schemas(), &Default::default());
     let (mut batches, mut batch, mut bad_lines) = (Vec::new(), Batch::default(), Vec::new());
     while reader.read(&mut batch, &mut bad_lines)? {
@@ -87,7 +89,7 @@ fn read(path: &str, program: &Program) -> anyhow::Result<Vec<Batch>> {
 }
 
 /// Repeats the events `rounds` times, each round dated after the one before.
-fn in_rounds(batches: &[Batch], rounds: i64) -> Vec<Batch> {
+fn repeated_in_time(batches: &[Batch], rounds: i64) -> Vec<Batch> {
     let times = || batches.iter().flat_map(Batch::iter).map(|record| record.time.millis());
     let span_ms = times().max().zip(times().min()).map_or(0, |(last, first)| last - first + 1);
     let later = |batch: &Batch, round: i64| {
@@ -102,7 +104,7 @@ fn in_rounds(batches: &[Batch], rounds: i64) -> Vec<Batch> {
 }
 
 /// Copies each event `fleets` times, with the copy's number added to its `vehicle`.
-fn in_fleets(batches: &[Batch], fleets: usize, program: &Program) -> Vec<Batch> {
+fn copied_across_fleets(batches: &[Batch], fleets: usize, program: &Program) -> Vec<Batch> {
     let wider = |batch: &Batch| {
         let mut copy = Batch::default();
         for (time, event) in batch.iter().filter_map(|it| Some((it.time, it.event?))) {
@@ -121,7 +123,7 @@ fn in_fleets(batches: &[Batch], fleets: usize, program: &Program) -> Vec<Batch> 
 }
 
 /// Measures one run of a fresh engine over all the batches.
-fn pass(program: &Program, batches: &[Batch]) -> Pass {
+fn run_pass(program: &Program, batches: &[Batch]) -> Pass {
     let mut engine = Engine::new(program, &Default::default());
     measure(batches, |batch, matches| {
         engine.handle_batch(batch, &mut |output| {
@@ -130,7 +132,8 @@ fn pass(program: &Program, batches: &[Batch]) -> Pass {
     })
 }
 
-fn pass_with_forecasts(program: &Program, batches: &[Batch]) -> Pass {
+/// As [`run_pass`], with the forecaster running too.
+fn run_pass_with_forecasts(program: &Program, batches: &[Batch]) -> Pass {
     let mut options = portent_engine::Options::default();
     options.progress = true;
     let mut engine = Engine::new(program, &options);
@@ -142,7 +145,8 @@ fn pass_with_forecasts(program: &Program, batches: &[Batch]) -> Pass {
     })
 }
 
-/// Times `process` over all the batches. It adds its matches to the counter that it is given.
+/// Times `process` over all the batches. `process` must add the matches that it finds to its second
+/// argument.
 fn measure(batches: &[Batch], mut process: impl FnMut(&Batch, &mut u64)) -> Pass {
     let (mut matches, heap, started) = (0, HEAP.allocated(), Instant::now());
     batches.iter().for_each(|batch| process(batch, &mut matches));

@@ -24,10 +24,12 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const CONNECT_RETRY_TIME: Duration = Duration::from_secs(3);
 const CONNECT_RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
-/// A call may legitimately take minutes, so pings, not a timeout, detect a console that has gone.
+/// How often to ping the console. A call may take minutes, so calls have no timeout, and a lost
+/// console is detected by an unanswered ping.
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// A gRPC channel that adds the bearer token to each call.
 type Channel = InterceptedService<tonic::transport::Channel, Bearer>;
 pub(crate) type Client = ConsoleServiceClient<Channel>;
 pub(crate) type TuningClient = TuningServiceClient<Channel>;
@@ -44,23 +46,25 @@ pub(crate) struct Server {
     pub(crate) credentials: Credentials,
 }
 
+/// Parses `--server` into an `http://` or `https://` URL with a port.
 fn parse_url(text: &str) -> Result<String, &'static str> {
-    const EXPECTED: &str =
+    const SYNTAX_HINT: &str =
         "expected HOST:PORT, or that after http://, https://, grpc:// or grpcs://";
     let (scheme, address) = text.trim().split_once("://").unwrap_or(("grpc", text.trim()));
-    let uri: Uri = format!("http://{address}").parse().map_err(|_| EXPECTED)?;
-    let host = uri.host().filter(|host| !host.is_empty()).ok_or(EXPECTED)?;
+    let uri: Uri = format!("http://{address}").parse().map_err(|_| SYNTAX_HINT)?;
+    let host = uri.host().filter(|host| !host.is_empty()).ok_or(SYNTAX_HINT)?;
     let (scheme, usual_port) = match &*scheme.to_lowercase() {
         "http" => ("http", 80),
         "https" => ("https", 443),
         "grpc" => ("http", DEFAULT_PORT),
         "grpcs" => ("https", DEFAULT_PORT),
-        _ => return Err(EXPECTED),
+        _ => return Err(SYNTAX_HINT),
     };
     let port = uri.port_u16().unwrap_or(usual_port);
-    // Refuse anything more, such as a path or a password, since it would be ignored.
+    // Refuse an address with more than a host and a port, such as a path or a password, since the
+    // extra part would be ignored.
     let is_plain = [host, &format!("{host}:{port}")].contains(&address.trim_end_matches('/'));
-    if is_plain { Ok(format!("{scheme}://{host}:{port}")) } else { Err(EXPECTED) }
+    if is_plain { Ok(format!("{scheme}://{host}:{port}")) } else { Err(SYNTAX_HINT) }
 }
 
 /// An error, and then its chain of sources.
@@ -113,16 +117,17 @@ impl Server {
         Ok(Channel::new(channel, self.credentials.bearer()?))
     }
 
-    /// Unwraps a call's response, or words its failure for the user.
+    /// Returns a call's response, or converts its failure to an error message for the user.
     pub(crate) fn answer<T>(&self, result: Result<Response<T>, Status>) -> anyhow::Result<T> {
         result.map(Response::into_inner).map_err(|status| self.failure(&status))
     }
 
-    /// Words a failed call for the user, with advice where there is any.
+    /// Converts a failed call to an error message for the user, with advice where there is any.
     pub(crate) fn failure(&self, status: &Status) -> anyhow::Error {
         match status.source() {
             Some(cause) => self.connection_error(cause),
-            // A gRPC client reports an ordinary HTTP server's page as a "protocol error".
+            // The server lacks this call, or is an ordinary HTTP server, whose answer gRPC reports
+            // as a "protocol error".
             None if status.code() == Code::Unimplemented
                 || status.message().starts_with("protocol error") =>
             {

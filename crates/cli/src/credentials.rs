@@ -39,7 +39,7 @@ impl Interceptor for Bearer {
 }
 
 impl Credentials {
-    /// `Bearer TOKEN`, if there is a token.
+    /// The value of the `Authorization` header, `Bearer TOKEN`. `None` without a token.
     pub(crate) fn authorization(&self) -> anyhow::Result<Option<String>> {
         let token = self.token.as_deref().map(str::trim).filter(|token| !token.is_empty());
         let is_sound = token.is_none_or(|token| token.bytes().all(|byte| byte.is_ascii_graphic()));

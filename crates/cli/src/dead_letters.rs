@@ -1,4 +1,4 @@
-//! `portent dead-letters`: input that was rejected, to read and to send again.
+//! `portent dead-letters`: lists rejected input, and sends it to ingest again.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -75,9 +75,11 @@ struct Filters {
     ids: Vec<String>,
 }
 
+/// A dead letter as a line of JSON output.
 #[derive(serde::Serialize)]
 struct JsonLetter<'a> {
     id: &'a str,
+    /// When the input arrived, in epoch milliseconds.
     time: i64,
     source: &'a str,
     protocol: &'a str,
@@ -85,6 +87,7 @@ struct JsonLetter<'a> {
     reason: &'a str,
     content_type: &'a str,
     payload: Cow<'a, str>,
+    /// Whether the payload was too long to be stored whole.
     truncated: bool,
 }
 
@@ -95,7 +98,7 @@ pub(crate) async fn dead_letters(args: DeadLettersArgs) -> anyhow::Result<()> {
             let mut table = Columns::new(["time", "id", "source", "topic", "reason", "payload"]);
             let listed = paging.for_each_page(async |page| {
                 let (letters, next) = filters.fetch(&args.server, &mut client, page).await?;
-                table.print(format, letters.iter(), cells, json)?;
+                table.print(format, letters.iter(), table_cells, to_json)?;
                 Ok((letters.len(), next))
             });
             if listed.await? == 0 {
@@ -143,8 +146,8 @@ impl Filters {
     }
 }
 
-/// Resends letters to ingest. Those that a later stage rejected are left out: their readings have
-/// reached other rules, where they would count twice.
+/// Resends letters to ingest. Truncated letters are left out. So are letters that a service after
+/// ingest rejected: other rules have already seen their readings, and would count them twice.
 async fn resend(
     mut letters: Vec<DeadLetter>,
     client: &reqwest::Client,
@@ -163,7 +166,7 @@ async fn resend(
 
     let mut counts = Counts::default();
     for letter in &letters {
-        let post = || request(client.post(address(url, letter, through)), letter);
+        let post = || with_payload(client.post(resend_url(url, letter, through)), letter);
         let progress = || format!("stopped with {} sent", counted(counts.accepted, "reading"));
         let answer = send::post_with_retries(post, retry).await.with_context(progress)?;
         counts.add(&answer);
@@ -171,11 +174,12 @@ async fn resend(
     send::report_counts(&counts)
 }
 
-/// Ingest's URL, with the letter's arrival time, source and topic as query parameters. `through`
-/// replaces the source.
-fn address(url: &Url, letter: &DeadLetter, through: Option<&str>) -> Url {
+/// Ingest's URL, with the letter's arrival time, source and topic as query parameters. `through`,
+/// if given, is used as the source instead.
+fn resend_url(url: &Url, letter: &DeadLetter, through: Option<&str>) -> Url {
     let mut url = url.clone();
-    // With no topic, a source that differs from the protocol is one that the sender named.
+    // Pass the source on only if the sender chose it. Otherwise ingest took it from the topic or
+    // the protocol.
     let was_named = letter.topic.is_empty() && letter.source != letter.protocol;
     let source = through.or(was_named.then_some(&letter.source));
     let place = if letter.protocol == "mqtt" { "topic" } else { "subject" };
@@ -187,14 +191,14 @@ fn address(url: &Url, letter: &DeadLetter, through: Option<&str>) -> Url {
 }
 
 /// Adds the letter's payload and content type to `post`, and its id as the idempotency key.
-fn request(post: RequestBuilder, letter: &DeadLetter) -> RequestBuilder {
+fn with_payload(post: RequestBuilder, letter: &DeadLetter) -> RequestBuilder {
     let id = letter.id.replace(char::is_control, " ");
     post.header(CONTENT_TYPE, &letter.content_type)
         .header("idempotency-key", id.as_bytes())
         .body(letter.payload.clone())
 }
 
-fn cells(letter: &DeadLetter) -> [String; 6] {
+fn table_cells(letter: &DeadLetter) -> [String; 6] {
     let payload = String::from_utf8_lossy(&letter.payload);
     [
         timestamp_ms(letter.time_ms),
@@ -206,7 +210,7 @@ fn cells(letter: &DeadLetter) -> [String; 6] {
     ]
 }
 
-fn json(letter: &DeadLetter) -> JsonLetter<'_> {
+fn to_json(letter: &DeadLetter) -> JsonLetter<'_> {
     let DeadLetter { id, source, protocol, topic, reason, content_type, .. } = letter;
     let (time, truncated) = (letter.time_ms, letter.truncated);
     let payload = String::from_utf8_lossy(&letter.payload);

@@ -32,10 +32,11 @@ const RULES: &str = include_str!("../demo/fleet.epl");
 const CATALOG: &str = include_str!("../demo/fleet-catalog.toml");
 
 const PARTITIONS: u32 = 2;
+/// The size limit of the stream of readings.
 const STREAM_BYTES: u64 = 128 << 20;
 
-/// Some rules match on every reading of an incident. A repeated match is shown only after this long
-/// without one.
+/// A match is hidden if the same rule matched for the same truck less than this long before, since
+/// some rules match on every reading of an incident.
 const REPEAT_SUPPRESSION_MS: i64 = 60_000;
 
 #[derive(clap::Args)]
@@ -66,8 +67,8 @@ pub(crate) struct DemoArgs {
     console: portent_console::Options,
 }
 
-/// The simulated fleet. It is locked so that the console's web page can start incidents in it while
-/// it runs.
+/// The simulated fleet, behind a mutex so that the console's web page can start incidents in it
+/// while it runs.
 struct DemoFleet(Mutex<Fleet>);
 
 impl DemoFleet {
@@ -139,10 +140,10 @@ pub(crate) async fn demo(args: &DemoArgs) -> anyhow::Result<()> {
         args.speed,
         until.as_deref().unwrap_or("until Ctrl-C"),
     );
-    let driver = drive(ingest, trucks, args.speed, args.duration.unwrap_or(Duration::MAX));
+    let driver = run_fleet(ingest, trucks, args.speed, args.duration.unwrap_or(Duration::MAX));
     let mut counts = Counts::new();
     tokio::select! {
-        shown = show(address.into(), driver, &mut counts) => shown?,
+        shown = apply_and_watch(address.into(), driver, &mut counts) => shown?,
         Some(ending) = services.join_next() => {
             ending??;
             bail!("a service has stopped")
@@ -158,7 +159,7 @@ pub(crate) async fn demo(args: &DemoArgs) -> anyhow::Result<()> {
 }
 
 /// Applies the demo's catalog and rules, starts `driver`, and prints results until it has ended.
-async fn show(
+async fn apply_and_watch(
     server: Server,
     driver: impl Future<Output = anyhow::Result<()>> + Send + 'static,
     counts: &mut Counts,
@@ -198,7 +199,7 @@ async fn show(
 }
 
 /// Steps the fleet at `speed` times real time, and submits its readings to ingest.
-async fn drive(
+async fn run_fleet(
     ingest: Ingest,
     trucks: Arc<DemoFleet>,
     speed: u32,

@@ -5,6 +5,7 @@
 pub(crate) enum Exit {
     /// A fault in the rules or the data.
     Fault = 1,
+    /// Wrong command-line arguments.
     Usage = 2,
 }
 

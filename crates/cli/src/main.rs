@@ -38,8 +38,8 @@ use clap::Parser;
 use crate::exit::Exit;
 use crate::runtime::block_on;
 
-/// The services allocate and free many short-lived buffers among long-lived state, which glibc's
-/// allocator does slowly.
+/// The global allocator. The services allocate and free many short-lived buffers among long-lived
+/// state, which glibc's allocator does more slowly.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -105,8 +105,9 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    // Even parsing the arguments would touch several huge pages. Only `serve` keeps them disabled
-    // beyond that.
+    // Disable huge pages first, since even parsing the arguments would allocate several. `serve`
+    // keeps them disabled until it has grown, and the other commands enable them right after
+    // parsing.
     #[cfg(target_os = "linux")]
     let huge_pages = huge_pages::disable();
     let command = Command::parse();

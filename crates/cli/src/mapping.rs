@@ -46,7 +46,8 @@ pub(crate) fn mapping(MappingCommand::Test(args): &MappingCommand) -> anyhow::Re
     let mut options = PayloadOptions::default();
     options.mapping = portent_ingest::load_mapping(&args.mapping)?;
     options.reading.key_field = Some(args.key_field.clone());
-    let bytes = args.read().with_context(|| format!("cannot read {}", args.message.display()))?;
+    let bytes =
+        args.read_message().with_context(|| format!("cannot read {}", args.message.display()))?;
 
     let mut decoder = PayloadDecoder::new(&options);
     let mut payload = Payload::new(&bytes, Timestamp::from_millis(portent_runtime::now_ms()));
@@ -91,7 +92,7 @@ pub(crate) fn mapping(MappingCommand::Test(args): &MappingCommand) -> anyhow::Re
 }
 
 impl TestArgs {
-    fn read(&self) -> io::Result<Vec<u8>> {
+    fn read_message(&self) -> io::Result<Vec<u8>> {
         let source: Box<dyn Read> = match self.message.to_str() {
             Some("-") => Box::new(io::stdin()),
             _ => Box::new(File::open(&self.message)?),

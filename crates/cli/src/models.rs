@@ -1,4 +1,4 @@
-//! `portent models`, and the files that carry models between runs and installations.
+//! `portent models`, and the files that carry forecast models between runs and installations.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -62,13 +62,13 @@ enum Action {
     },
 }
 
-fn read(path: &Path) -> anyhow::Result<Models> {
+fn read_models(path: &Path) -> anyhow::Result<Models> {
     let content = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     let file = content.strip_prefix(MAGIC).and_then(|body| ModelFile::decode(body).ok());
     Ok(file.with_context(|| format!("{} is not a file of models", path.display()))?.models)
 }
 
-fn write(path: &Path, models: Models) -> anyhow::Result<()> {
+fn write_models(path: &Path, models: Models) -> anyhow::Result<()> {
     ensure!(!models.is_empty(), "there are no models to write, since no rule has been forecast");
     let count = counted(models.len() as u64, "model");
     fs::write(path, [MAGIC, &ModelFile { models }.encode_to_vec()].concat())
@@ -77,10 +77,10 @@ fn write(path: &Path, models: Models) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Imports the file's models into the forecaster, each for the rule of its name.
+/// Imports the models in a file into the forecaster, matching them to rules by name.
 pub(crate) fn load(path: &Path, pipeline: &mut Pipeline) -> anyhow::Result<()> {
     let Pipeline { program, forecaster: Some(forecaster), .. } = pipeline else { return Ok(()) };
-    for (name, model) in read(path)? {
+    for (name, model) in read_models(path)? {
         let shown = printable(&name);
         match program.reporting_rules().find(|rule| program.rule_name(*rule) == name) {
             Some(rule) => {
@@ -98,7 +98,7 @@ pub(crate) fn save(path: &Path, pipeline: &Pipeline) -> anyhow::Result<()> {
         let model = pipeline.forecaster.as_ref()?.export(rule)?;
         Some((pipeline.program.rule_name(rule).to_owned(), model.into()))
     });
-    write(path, models.collect())
+    write_models(path, models.collect())
 }
 
 pub(crate) async fn models(ModelsArgs { action, server }: ModelsArgs) -> anyhow::Result<()> {
@@ -128,10 +128,10 @@ pub(crate) async fn models(ModelsArgs { action, server }: ModelsArgs) -> anyhow:
                 let found = server.answer(client.export_model(request).await)?;
                 models.insert(card.rule, found.knowledge);
             }
-            write(&file, models)
+            write_models(&file, models)
         }
         Action::Import { set, file } => {
-            for (rule, knowledge) in read(&file)? {
+            for (rule, knowledge) in read_models(&file)? {
                 let shown = printable(&rule);
                 let request = ImportModelRequest { rule_set: set.clone(), rule, knowledge };
                 server.answer(client.import_model(request).await)?;

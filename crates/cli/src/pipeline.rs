@@ -21,11 +21,14 @@ pub(crate) struct Pipeline<'p> {
     pub(crate) program: &'p Program,
     pub(crate) engine: Engine,
     pub(crate) forecaster: Option<Forecaster>,
+    /// Derives alarms from the matches. `None` without `--alarms`.
     alarms: Option<AlarmRun<AlarmDetail>>,
+    /// How many events have been processed.
     pub(crate) events: u64,
     /// The number of matches, by the rule's index.
     pub(crate) matches: Vec<u64>,
-    /// The rules that have reached a limit, in this engine or the forecaster's.
+    /// The usage of each rule that has reached a limit, by the rule's index. It includes the rules
+    /// that read predictions, which the forecaster runs.
     pub(crate) limited_rules: BTreeMap<usize, RuleUsage>,
     /// How many faults the engine has reported, such as a suspended rule.
     pub(crate) faults: u64,
@@ -34,10 +37,10 @@ pub(crate) struct Pipeline<'p> {
 /// The callback that prints one line of results.
 type Print<'a> = &'a mut dyn FnMut(Line);
 
-/// What the alarm life cycle is told as output is printed, so that alarm lines come in time order
-/// among the others.
+/// An input to the code that derives alarms. These are passed on as lines are printed, so that
+/// alarm lines appear in time order among the other lines.
 enum AlarmInput<'a> {
-    /// A line of this time is about to be printed.
+    /// A line with this time is about to be printed, so alarm timers up to then must fire first.
     AdvanceTo(Timestamp),
     /// The engine has given this output.
     Output(Output<'a>),
@@ -96,8 +99,7 @@ impl<'p> Pipeline<'p> {
         printed
     }
 
-    /// Runs one record at a time, since the alarm life cycle must know which record caused each
-    /// output.
+    /// Runs a batch one record at a time, since `alarms` must know which record caused each output.
     fn run_with_alarms(&mut self, batch: &Batch, alarms: &mut AlarmRun<AlarmDetail>, print: Print) {
         let program = self.program;
         let mut single = Batch::default();
@@ -125,8 +127,8 @@ impl<'p> Pipeline<'p> {
         }
     }
 
-    /// Runs a batch through the engine and any forecaster, and counts and prints the results.
-    /// `notify` gets what the alarm life cycle needs to know.
+    /// Runs a batch through the engine and any forecaster, and counts and prints the results. Calls
+    /// `notify` with each [`AlarmInput`].
     #[inline]
     fn run(&mut self, batch: &Batch, print: Print, mut notify: impl FnMut(AlarmInput, Print)) {
         let mut handle = |report: Report| {
@@ -147,7 +149,7 @@ impl<'p> Pipeline<'p> {
                     }
                     self.faults += 1;
                     notify(AlarmInput::Output(Output::Fault(fault)), print);
-                    return eprintln!("error: {}", describe(fault, self.program));
+                    return eprintln!("error: {}", describe_fault(fault, self.program));
                 }
                 Report::Attempt { rule, attempt, time, update } => {
                     Line::of_attempt(self.program, rule, time, attempt.into(), update)
@@ -176,7 +178,7 @@ fn print_alarm(update: Update<AlarmDetail>, print: Print) {
     }
 }
 
-fn describe(fault: Fault, program: &Program) -> String {
+fn describe_fault(fault: Fault, program: &Program) -> String {
     match fault {
         Fault::EndlessFeedback { time, ty } => format!(
             "at {}, rules kept deriving `{}` events from one another, and the rest were dropped; \

@@ -1,4 +1,4 @@
-//! `portent run`: rules and a file of events in, matches, forecasts and alarms out.
+//! `portent run`: runs rules over a file of events, and prints matches, forecasts and alarms.
 
 use std::io::{self, BufWriter, Write};
 use std::num::NonZeroUsize;
@@ -72,6 +72,7 @@ pub(crate) struct RunArgs {
     threads: Option<NonZeroUsize>,
 }
 
+// The values of `--model`: how the forecaster learns probabilities.
 #[derive(Clone, Copy, ValueEnum)]
 enum Model {
     /// From the time left, the events' fields and the trends

@@ -1,4 +1,5 @@
-//! `portent schema`: the schemas of a file's events, as a start for a first rule.
+//! `portent schema`: infers `create schema` statements from a file's events, to help write a first
+//! rule.
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
@@ -10,9 +11,10 @@ use portent_formats::{InferredField, SchemaInferrer};
 use crate::exit::Exit;
 use crate::input::InputArgs;
 
-/// The type's name if the events name none, and none can be made from the file's name.
+/// The event type's name to use if the events have none, and none can be made from the file's name.
 const DEFAULT_TYPE: &str = "Reading";
 
+/// A statement that is longer than this is printed with one field per line.
 const MAX_LINE_CHARS: usize = 100;
 
 #[derive(clap::Args)]
@@ -42,7 +44,7 @@ pub(crate) fn schema(SchemaArgs { input }: &SchemaArgs) -> anyhow::Result<()> {
     let mut schemas = SchemaWriter { text: String::new(), taken };
     for (name, fields) in inferrer.types() {
         let own = if name.is_empty() {
-            schemas.reserve_name(&type_of_file(&input.events))
+            schemas.reserve_name(&type_name_from_file(&input.events))
         } else {
             identifier(name)
         };
@@ -70,7 +72,7 @@ impl SchemaWriter {
             }
             let mut ty = ty.to_string();
             if !members.is_empty() {
-                ty = self.reserve_name(&capitalized(&format!("{name} {field}")));
+                ty = self.reserve_name(&upper_camel_case(&format!("{name} {field}")));
                 self.declare(&ty, members);
             }
             declared.push(format!("{} {ty}{}", identifier(field), "[]".repeat(*lists)));
@@ -91,14 +93,15 @@ impl SchemaWriter {
     }
 }
 
-/// A name as a rule must write it. Spaces become underscores, which still match the input's name.
+/// Converts a name to an EPL identifier, in backticks if needed. Spaces become underscores, and the
+/// result still matches the input's name.
 fn identifier(name: &str) -> String {
     let name = Vec::from_iter(name.split_whitespace()).join("_");
     if portent_epl::is_plain_name(&name) { name } else { format!("`{}`", name.replace('`', "")) }
 }
 
 /// Converts to upper camel case: `fuel-log` gives `FuelLog`.
-fn capitalized(text: &str) -> String {
+fn upper_camel_case(text: &str) -> String {
     let words = text.split(|c: char| !c.is_alphanumeric()).map(str::chars);
     words
         .flat_map(|mut word| word.next().into_iter().flat_map(char::to_uppercase).chain(word))
@@ -107,8 +110,10 @@ fn capitalized(text: &str) -> String {
 
 /// A type name from a file's name, up to its first dot or digit: `site-log-2024.txt` gives
 /// `SiteLog`.
-fn type_of_file(path: &Path) -> String {
+fn type_name_from_file(path: &Path) -> String {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let words = name.split(|c: char| c == '.' || c.is_ascii_digit()).next().unwrap_or_default();
-    Some(capitalized(words)).filter(|it| it.len() > 1).unwrap_or_else(|| DEFAULT_TYPE.to_owned())
+    Some(upper_camel_case(words))
+        .filter(|it| it.len() > 1)
+        .unwrap_or_else(|| DEFAULT_TYPE.to_owned())
 }

@@ -86,6 +86,7 @@ struct TelemetryArgs {
     log_level: tracing::Level,
 }
 
+// A service that `portent serve` can run, or `All` of them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub(crate) enum Component {
     Ingest,
@@ -117,7 +118,7 @@ impl Component {
         Vec::from_iter(Self::expand(asked).map(Self::name)).join("+")
     }
 
-    /// The NATS access that these components need.
+    /// The NATS permissions that these components need.
     pub(crate) fn nats_grant(asked: &[Self]) -> Grant {
         let mut grant = Grant::default();
         let names = Vec::from_iter(Self::expand(asked).map(Self::name));
@@ -155,7 +156,8 @@ async fn run(args: &ServeArgs, telemetry: &Telemetry) -> anyhow::Result<()> {
     health.mark_unready("start", "waiting for NATS");
     let gate = AccessGate::open(&args.access, &health)?;
     let listener = gate.listen("ops", args.telemetry.ops_listen).await?;
-    // Only the metrics need a token, since Kubernetes sends none with its health probes.
+    // Require a token for the metrics only. The health routes stay open, since Kubernetes's probes
+    // send none.
     let routes = health.routes().merge(gate.guard(telemetry.routes(), |_| Role::Metrics));
     tokio::spawn(axum::serve(listener, routes).into_future());
     tokio::spawn(args.nats.certificates(&health)?.watch());

@@ -1,4 +1,5 @@
-//! `portent simulate`: the fleet's events as JSON lines or sent to ingest, and its labels as CSV.
+//! `portent simulate`: prints a simulated fleet's events as JSON lines or sends them to ingest, and
+//! writes the labels of its incidents as CSV.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -65,7 +66,7 @@ pub(crate) struct SimulateArgs {
 pub(crate) fn simulate(args: SimulateArgs) -> anyhow::Result<()> {
     let Some(to) = args.to.clone() else {
         let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
-        drive(&args, FleetOptions::default().start, |fleet, batch| {
+        run_fleet(&args, FleetOptions::default().start, |fleet, batch| {
             Ok(write_events(&mut out, fleet, batch)?)
         })?;
         return Ok(out.flush()?);
@@ -76,14 +77,14 @@ pub(crate) fn simulate(args: SimulateArgs) -> anyhow::Result<()> {
     send::report_counts(&counts)
 }
 
-/// Sends the fleet's events at `--speed`. A fast fleet starts in the past, so that no event is
-/// dated ahead of the wall clock.
+/// Sends the fleet's events at `--speed`. A fleet that runs faster than real time starts in the
+/// past, so that no event is dated ahead of the wall clock.
 fn send_paced(args: &SimulateArgs, queue: &ReadingQueue) -> anyhow::Result<()> {
     let head_start_ms = args.duration.as_secs_f64() * (1.0 - 1.0 / args.speed).max(0.0) * 1e3;
     let start = Timestamp::from_millis(portent_runtime::now_ms() - head_start_ms as i64);
     let began = Instant::now();
     let mut seconds = 0.0;
-    drive(args, start, |fleet, batch| {
+    run_fleet(args, start, |fleet, batch| {
         seconds += 1.0;
         let due = Duration::from_secs_f64(seconds / args.speed);
         std::thread::sleep(due.saturating_sub(began.elapsed()));
@@ -92,7 +93,7 @@ fn send_paced(args: &SimulateArgs, queue: &ReadingQueue) -> anyhow::Result<()> {
 }
 
 /// Runs the simulation, and passes each second's events to `on_second`.
-fn drive(
+fn run_fleet(
     args: &SimulateArgs,
     default_start: Timestamp,
     mut on_second: impl FnMut(&Fleet, &Batch) -> anyhow::Result<()>,
@@ -193,7 +194,7 @@ struct LabelFile<'a> {
 
 impl<'a> LabelFile<'a> {
     fn create(path: &'a Path) -> anyhow::Result<Self> {
-        let file = File::create(path).with_context(|| cannot_write(path))?;
+        let file = File::create(path).with_context(|| write_error_message(path))?;
         let mut labels = Self { path, file };
         labels.write("start,end,vehicle,kind\n")?;
         Ok(labels)
@@ -206,11 +207,11 @@ impl<'a> LabelFile<'a> {
     }
 
     fn write(&mut self, row: &str) -> anyhow::Result<()> {
-        self.file.write_all(row.as_bytes()).with_context(|| cannot_write(self.path))
+        self.file.write_all(row.as_bytes()).with_context(|| write_error_message(self.path))
     }
 }
 
-fn cannot_write(path: &Path) -> String {
+fn write_error_message(path: &Path) -> String {
     format!("cannot write labels to {}", path.display())
 }
 

@@ -63,7 +63,7 @@ pub(crate) struct WhyArgs {
 
 pub(crate) fn why(args: &WhyArgs) -> anyhow::Result<()> {
     let Some((path, input)) = args.rules.as_ref().zip(args.input.as_ref()) else {
-        return print(args, &block_on(ask_services(args))?);
+        return print_answer(args, &block_on(ask_services(args))?);
     };
     let options = input.compile_options(&args.settings);
     let program = rules::load(path, &options)?;
@@ -95,7 +95,7 @@ pub(crate) fn why(args: &WhyArgs) -> anyhow::Result<()> {
         _ => {}
     }
     let account = Some(explanation_message(&query.finish()));
-    print(args, &AskWhyResponse { account, ..AskWhyResponse::default() })?;
+    print_answer(args, &AskWhyResponse { account, ..AskWhyResponse::default() })?;
     ensure!(read.fault_count() == 0, Exit::Fault);
     Ok(())
 }
@@ -110,7 +110,7 @@ async fn ask_services(args: &WhyArgs) -> anyhow::Result<AskWhyResponse> {
     args.server.answer(args.server.connect().await?.ask_why(request).await)
 }
 
-fn print(args: &WhyArgs, answer: &AskWhyResponse) -> anyhow::Result<()> {
+fn print_answer(args: &WhyArgs, answer: &AskWhyResponse) -> anyhow::Result<()> {
     let Some(account) = &answer.account else {
         let [at, from] = [args.at, answer.history_from_ms]
             .map(|time_ms| timestamp_ms(time_ms.unwrap_or_default()));
@@ -174,7 +174,12 @@ fn write_explanation(
         writeln!(out, "{}", printable(&format!("The match at {time} {correction}: {fields}")))?;
     }
     account.findings.iter().try_for_each(|finding| {
-        writeln!(out, "\n{}  {}", timestamp_ms(finding.time_ms), printable(&describe(finding)))?;
+        writeln!(
+            out,
+            "\n{}  {}",
+            timestamp_ms(finding.time_ms),
+            printable(&describe_finding(finding))
+        )?;
         finding.evidence.iter().try_for_each(|evidence| write_evidence(out, evidence))
     })
 }
@@ -185,7 +190,7 @@ fn corrections(answer: &AskWhyResponse) -> impl Iterator<Item = (&Match, bool)> 
     listed.filter_map(|ListedMatch { r#match, cancelled }| Some((r#match.as_ref()?, *cancelled)))
 }
 
-fn describe(finding: &Finding) -> String {
+fn describe_finding(finding: &Finding) -> String {
     let Finding { subject, count, .. } = finding;
     let until =
         finding.due_ms.map_or(String::new(), |due_ms| format!(" until {}", timestamp_ms(due_ms)));

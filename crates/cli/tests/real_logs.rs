@@ -13,7 +13,8 @@ use portent_testing::Nats;
 
 use crate::deployment::{Deployment, Results};
 
-/// Each log with its key field, one of its types, and another field of that type.
+/// For each log: its name, its key field, one of its event types, and another field of that type,
+/// by which an added rule is partitioned.
 const LOGS: [(&str, &str, &str, &str); 4] = [
     ("driving", "trip", "Slowed", "level"),
     ("flights", "aircraft", "Pushback", "destination"),

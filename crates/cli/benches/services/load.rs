@@ -1,4 +1,5 @@
-//! A simulated fleet's readings, sent over TCP at a steady rate and dated as they fall due.
+//! The benchmark's load: a simulated fleet's readings, sent over TCP at a steady rate. Each reading
+//! is dated with the time at which it is due to be sent.
 
 use std::io::Write;
 use std::net::{SocketAddr, TcpStream};
@@ -11,10 +12,12 @@ use crate::harness::command;
 /// About how many events a simulated truck gives in a second.
 const EVENTS_PER_TRUCK_SECOND: f64 = 6.5;
 
-/// The simulator's limit. For a higher rate, the trucks report more often.
+/// The most trucks that the simulator allows. To reach a higher rate, each truck's readings are
+/// sent faster.
 const MAX_TRUCKS: usize = 100_000;
 
 const TIME_KEY: &[u8] = b"\"time\":";
+/// The number of digits in a time in epoch milliseconds.
 pub(crate) const TIME_DIGITS: usize = 13;
 
 /// Simulated readings as JSON lines, and how many of them have been sent.
@@ -24,7 +27,7 @@ pub(crate) struct Load {
     lines: Vec<(usize, usize)>,
     pub(crate) trucks: usize,
     sent: usize,
-    /// Readings a second.
+    /// How many readings to send a second.
     pub(crate) rate: usize,
 }
 
@@ -49,7 +52,7 @@ impl Load {
         Self { text, lines, trucks, sent: 0, rate }
     }
 
-    /// Each line, with the offset of its time in it.
+    /// Each JSON line, with the byte offset of its `time` value within the line.
     pub(crate) fn lines(&self) -> impl Iterator<Item = (&[u8], usize)> {
         self.lines.iter().scan(0, |start, &(time, end)| {
             let start = std::mem::replace(start, end);

@@ -1,5 +1,6 @@
-//! Each component as its own process, on the live clock: idle, and then with readings from TCP to a
-//! webhook. With `handover`, also how long a matcher's partitions stand still when it is stopped or
+//! Benchmarks the services, each in its own process, on the live clock. It measures their cost when
+//! idle, and then their throughput and the latency from a reading sent over TCP to its webhook.
+//! With `handover`, it also measures how long partitions stand still when a matcher is stopped or
 //! killed under that load. With `uploads`, the trucks upload once a minute.
 //!
 //!     cargo bench --bench services -- [READINGS_A_SECOND [SECONDS]] [handover | uploads]
@@ -33,12 +34,12 @@ use crate::webhook::{SECRET, Webhook};
 const PARTITIONS: u32 = 16;
 
 /// How long the load runs for each handover, in which a matcher is stopped or killed.
-const CHANGE_SECONDS: usize = 14;
+const HANDOVER_SECONDS: usize = 14;
 
 /// How long the services are measured without load.
 const IDLE: Duration = Duration::from_secs(20);
 
-/// Stream bytes for each reading a second. This holds about a minute and a half of readings.
+/// The stream size to allow for each reading per second of load. It holds about 90 s of readings.
 const STREAM_BYTES_PER_READING_RATE: usize = 4 << 10;
 
 fn main() {
@@ -47,7 +48,7 @@ fn main() {
     let has = |word| std::env::args().any(|argument| argument == word);
     let simulated_seconds = match (has("uploads"), has("handover")) {
         (true, _) => Uploads::SECONDS,
-        (_, true) => seconds + 2 * CHANGE_SECONDS,
+        (_, true) => seconds + 2 * HANDOVER_SECONDS,
         _ => seconds,
     };
     let mut load = Load::simulate(rate, simulated_seconds);
@@ -65,7 +66,7 @@ fn main() {
     if has("uploads") {
         let mut uploads = Uploads::of(load);
         measure_load(&deployment, rate, seconds, |to| uploads.send(to, seconds));
-        return count_corrections(&deployment);
+        return print_correction_counts(&deployment);
     }
     let started_ms = now_ms();
     measure_load(&deployment, rate, seconds, |to| load.send(to, seconds));
@@ -104,13 +105,13 @@ fn measure_load(
         let lag_at = |second: usize| {
             thread::sleep(Duration::from_secs(second as u64).saturating_sub(started.elapsed()));
             let due = started.elapsed().as_secs_f64().min(seconds as f64);
-            format!("{:.2}", (due - matched(deployment) / rate).max(0.0))
+            format!("{:.2}", (due - readings_matched(deployment) / rate).max(0.0))
         };
         let lags = Vec::from_iter((10..=seconds).step_by(10).map(lag_at));
         (sending.join().unwrap(), lags)
     });
     wait_for("every reading to be matched", || {
-        (matched(deployment) as usize == sent).then_some(())
+        (readings_matched(deployment) as usize == sent).then_some(())
     });
     let all = started.elapsed();
     println!(
@@ -127,7 +128,7 @@ fn measure_load(
 }
 
 /// Prints the matcher's counts of corrected readings, cancellations and backlog.
-fn count_corrections(deployment: &Deployment) {
+fn print_correction_counts(deployment: &Deployment) {
     let [corrected, cancelled, apart] = ["corrected_events", "cancellations", "backlog_events"]
         .map(|name| deployment.first("matcher").metric(&format!("portent_{name}_total"), ""));
     println!(
@@ -136,8 +137,8 @@ fn count_corrections(deployment: &Deployment) {
     );
 }
 
-/// Prints the latency from reading to webhook. Sensors that are faulty from the start raise their
-/// alarms together, so it is also shown without the first ten seconds.
+/// Prints the latency from reading to webhook, both with and without the first ten seconds, in
+/// which all the sensors that are faulty from the start raise their alarms at once.
 fn measure_latency(webhook: &Webhook, started_ms: i64) {
     thread::sleep(Duration::from_secs(1));
     for from_second in [0, 10] {
@@ -151,13 +152,15 @@ fn measure_latency(webhook: &Webhook, started_ms: i64) {
     }
 }
 
+/// Under load, stops one matcher and then kills one, and prints how long each handover of
+/// partitions takes.
 fn measure_handovers(deployment: &mut Deployment, load: &mut Load, webhook: &Webhook) {
     for (what, signal) in [("stopped", Signal::TERM), ("killed", Signal::KILL)] {
         deployment.add("matcher");
         deployment.wait_until_balanced("matcher");
         let (to, since_ms) = (deployment.first("ingest").address("tcp"), now_ms());
         let resumed = thread::scope(|scope| {
-            scope.spawn(|| load.send(to, CHANGE_SECONDS));
+            scope.spawn(|| load.send(to, HANDOVER_SECONDS));
             thread::sleep(Duration::from_secs(3));
             time_to_resume(deployment, signal)
         });
@@ -170,7 +173,7 @@ fn measure_handovers(deployment: &mut Deployment, load: &mut Load, webhook: &Web
 }
 
 /// How many readings the first matcher has processed.
-fn matched(deployment: &Deployment) -> f64 {
+fn readings_matched(deployment: &Deployment) -> f64 {
     deployment.first("matcher").metric("portent_processed_total", "stage=\"matcher\"")
 }
 
@@ -186,8 +189,8 @@ fn time_to_resume(deployment: &mut Deployment, signal: Signal) -> Duration {
     signalled.elapsed()
 }
 
-/// The alarms' latencies, sorted. An alarm has the time of its reading, which is when that was due
-/// to be sent.
+/// The sorted latencies of the alarms raised since `since_ms`: from when the reading was due to be
+/// sent, which is the alarm's time, to when the webhook received the alarm.
 fn latencies_ms(webhook: &Webhook, since_ms: i64) -> Vec<i64> {
     let latency = |delivery: webhook::Delivery| {
         let event = Some(delivery.event()).filter(|event| event["data"]["change"] == "raised")?;

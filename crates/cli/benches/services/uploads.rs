@@ -10,9 +10,9 @@ use portent_bus::now_ms;
 
 use crate::load::{Load, TIME_DIGITS};
 
-const PERIOD_MS: usize = 60_000;
+const UPLOAD_PERIOD_MS: usize = 60_000;
 /// Each minute, one truck in this many misses its upload.
-const TRUCKS_PER_TUNNEL: usize = 100;
+const MISSED_UPLOAD_ONE_IN: usize = 100;
 
 const VEHICLE_KEY: &[u8] = b"\"vehicle\":\"";
 
@@ -39,7 +39,8 @@ impl Upload {
 }
 
 impl Uploads {
-    pub(crate) const SECONDS: usize = PERIOD_MS / 1_000;
+    /// The upload period in seconds.
+    pub(crate) const SECONDS: usize = UPLOAD_PERIOD_MS / 1_000;
 
     /// Splits the first minute of a load by truck.
     pub(crate) fn of(load: Load) -> Self {
@@ -54,23 +55,24 @@ impl Uploads {
         Self(by_truck.into_values().collect())
     }
 
-    /// The trucks take turns through the minute. One that has missed its turn in a tunnel sends the
-    /// newer minute first. Returns how many readings were sent.
+    /// Sends uploads for `seconds`, spread evenly over each minute, and returns how many readings
+    /// were sent. A truck that missed its last upload sends both minutes, the newer one first.
     pub(crate) fn send(&mut self, to: SocketAddr, seconds: usize) -> usize {
         let mut connection = TcpStream::connect(to).unwrap();
         let (started, started_ms, trucks, mut sent) = (Instant::now(), now_ms(), self.0.len(), 0);
         for turn in 0..trucks * seconds / Self::SECONDS {
-            let (due_ms, minute, truck) = (turn * PERIOD_MS / trucks, turn / trucks, turn % trucks);
+            let (due_ms, minute, truck) =
+                (turn * UPLOAD_PERIOD_MS / trucks, turn / trucks, turn % trucks);
             std::thread::sleep(
                 Duration::from_millis(due_ms as u64).saturating_sub(started.elapsed()),
             );
-            let minutes_back = match (truck + minute) % TRUCKS_PER_TUNNEL {
+            let minutes_back = match (truck + minute) % MISSED_UPLOAD_ONE_IN {
                 0 => 0,
                 1 if minute > 0 => 2,
                 _ => 1,
             };
             for back in 1..=minutes_back {
-                let from_ms = started_ms + due_ms as i64 - back * PERIOD_MS as i64;
+                let from_ms = started_ms + due_ms as i64 - back * UPLOAD_PERIOD_MS as i64;
                 connection.write_all(self.0[truck].dated(from_ms)).unwrap();
                 sent += self.0[truck].times.len();
             }

@@ -6,6 +6,7 @@ use crate::deployment::Deployment;
 pub(crate) struct ProcessUsage(Vec<(&'static str, u32, f64)>);
 
 impl ProcessUsage {
+    /// Starts measuring each component's first replica, NATS and the benchmark itself.
     pub(crate) fn from_now(deployment: &Deployment) -> Self {
         let services = deployment.replicas.iter().map(|(name, replicas)| (*name, replicas[0].id()));
         let nats = ("nats-server", deployment.installation.nats.id(0).unwrap());

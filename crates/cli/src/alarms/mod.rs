@@ -77,6 +77,7 @@ enum Command {
     },
 }
 
+// The flags that filter and page a listing of alarms.
 #[derive(clap::Args)]
 struct Query {
     #[command(flatten)]
@@ -107,6 +108,7 @@ struct Query {
     paging: Paging,
 }
 
+// The alarms that an operator acts on, and what to record in the audit trail.
 #[derive(clap::Args)]
 struct Targets {
     /// The alarms, which are taken in turn until one fails
@@ -146,6 +148,7 @@ pub(crate) async fn alarms(args: &AlarmsArgs) -> anyhow::Result<()> {
 }
 
 impl Query {
+    /// The console request for these filters, without a view or a page.
     fn filters(&self) -> ListAlarmsRequest {
         ListAlarmsRequest {
             since_ms: self.time.since,
@@ -161,6 +164,7 @@ impl Query {
 }
 
 impl AlarmsArgs {
+    /// Prints the alarms or updates that pass the query. `id` restricts them to one alarm.
     async fn list(&self, query: &Query, view: AlarmView, id: Option<&str>) -> anyhow::Result<()> {
         let mut client = self.server.connect().await?;
         let id = id.unwrap_or_default().to_owned();
@@ -182,6 +186,7 @@ impl AlarmsArgs {
         Ok(())
     }
 
+    /// Asks for the updates whose delivery to `destination` was given up to be sent again.
     async fn resend(&self, destination: &str) -> anyhow::Result<()> {
         let request = ResendAlarmsRequest { destination: destination.to_owned() };
         let mut client = self.server.connect().await?;

@@ -13,23 +13,29 @@ const ALARM_HEADINGS: [&str; 9] =
 const TRAIL_HEADINGS: [&str; 9] =
     ["time", "id", "change", "state", "level", "entity", "rule", "operator", "why"];
 
+/// Prints alarms in the format that `--format` selects.
 pub(super) enum Printer {
     Table { table: Box<Columns<9>>, cells: fn(&Alarm) -> [String; 9], shows_evidence: bool },
     Jsonl,
 }
 
+/// An alarm as a line of JSON output.
 #[derive(serde::Serialize)]
 struct JsonAlarm<'a> {
     id: &'a str,
+    /// When the alarm was raised, in epoch milliseconds.
     time: i64,
     entity: &'a str,
     sensor: &'a str,
     quantity: &'a str,
     level: u32,
+    /// The rule set's name.
     set: &'a str,
+    /// The rule set's version.
     version: u64,
     rule: &'a str,
     fields: Fields<'a>,
+    /// The alarm's state and latest change, as further keys of the same object.
     #[serde(flatten)]
     life_cycle: serde_json::Map<String, serde_json::Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -58,14 +64,14 @@ impl Printer {
                     alarm.evidence.iter().try_for_each(|it| write_evidence(&mut out, it))?;
                 }
             }
-            Self::Jsonl => alarms.iter().try_for_each(|it| write_json(&mut out, &json(it)))?,
+            Self::Jsonl => alarms.iter().try_for_each(|it| write_json(&mut out, &to_json(it)))?,
         }
         Ok(out.flush()?)
     }
 }
 
 /// An alarm's state, followed by remarks such as "stale" or "late".
-fn state(alarm: &Alarm) -> String {
+fn describe_state(alarm: &Alarm) -> String {
     let remarks = [
         alarm
             .warning
@@ -85,7 +91,7 @@ fn alarm_cells(alarm: &Alarm) -> [String; 9] {
     [
         timestamp_ms(alarm.time_ms),
         alarm.id.clone(),
-        state(alarm),
+        describe_state(alarm),
         alarm.level.to_string(),
         alarm.entity.clone(),
         alarm.sensor.clone(),
@@ -102,7 +108,7 @@ fn update_cells(alarm: &Alarm) -> [String; 9] {
         timestamp_ms(alarm.updated_ms()),
         alarm.thread_id().to_owned(),
         alarm.change_name(),
-        state(alarm),
+        describe_state(alarm),
         alarm.level.to_string(),
         alarm.entity.clone(),
         alarm.rule.clone(),
@@ -111,7 +117,7 @@ fn update_cells(alarm: &Alarm) -> [String; 9] {
     ]
 }
 
-fn json(alarm: &Alarm) -> JsonAlarm<'_> {
+fn to_json(alarm: &Alarm) -> JsonAlarm<'_> {
     JsonAlarm {
         id: &alarm.id,
         time: alarm.time_ms,

@@ -89,7 +89,7 @@ fn store_names<'p>(program: &'p Program, ids: &BTreeSet<usize>) -> impl Iterator
 fn describe_inputs(program: &Program, rule: &Rule) -> String {
     let types = rule.inputs.iter().map(|input| &*program.schemas()[input.ty].name);
     let stores = store_names(program, &rule.stores.reads).filter(|_| rule.stores.own.is_none());
-    listed(BTreeSet::from_iter(types).into_iter().chain(stores))
+    join_or_nothing(BTreeSet::from_iter(types).into_iter().chain(stores))
 }
 
 /// Lists what a rule produces: kinds of result, derived events and changes to stores.
@@ -104,7 +104,7 @@ fn describe_outputs(program: &Program, rule: &Rule) -> String {
     let kinds = kinds.into_iter().filter(|(is_given, _)| *is_given).map(|(_, it)| it.to_owned());
     let events = rule.derived_types().map(|ty| format!("{} events", program.schemas()[ty].name));
     let changed = store_names(program, &rule.stores.writes).filter(|_| !is_store);
-    listed(kinds.chain(events).chain(changed.map(|name| format!("changes to {name}"))))
+    join_or_nothing(kinds.chain(events).chain(changed.map(|name| format!("changes to {name}"))))
 }
 
 /// The field that most rules are keyed on. `None` if no rule has a key.
@@ -122,7 +122,7 @@ fn commonest_key(program: &Program) -> Option<String> {
 }
 
 /// Joins items with commas, or gives "nothing" if there are none.
-fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
+fn join_or_nothing(items: impl IntoIterator<Item = impl ToString>) -> String {
     let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
     if items.is_empty() { "nothing".to_owned() } else { items.join(", ") }
 }

@@ -9,8 +9,8 @@ use portent_plan::{PredictionRole, Program};
 use crate::report::printable;
 
 pub(super) fn write(program: &Program, rule: usize, out: &mut impl Write) -> io::Result<()> {
-    // The matcher reports attempts' progress to the forecaster, which affects the plan. A rule that
-    // reads predictions runs in the predictor, without such reports.
+    // Plan with progress reports, as the matcher does for forecasts, since they affect the physical
+    // plan. The exception is a rule that reads predictions, which the predictor runs without them.
     let mut options = Options::default();
     options.progress = program.rules()[rule].role != PredictionRole::Reader;
     let program = match program.cascade().filter(|_| !options.progress) {

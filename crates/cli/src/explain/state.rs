@@ -1,11 +1,11 @@
-//! What a rule remembers, in words.
+//! Describes the state that a rule keeps, for `portent explain`.
 
 use portent_plan::{
     BatchWindow, ExpiryPolicy, Expr, Join, MatchSpec, OutputClause, OutputInterval, OutputMode,
     Placement, Program, Rule, Store, StoreKind,
 };
 
-use super::listed;
+use super::join_or_nothing;
 use crate::report::{counted, period};
 
 /// Describes all that a rule remembers, and for which key or context partition.
@@ -32,23 +32,25 @@ pub(super) fn state(program: &Program, rule: &Rule) -> String {
         let each = if windowing.group_by.is_empty() { "" } else { " for each group" };
         parts.push(counted(windowing.accumulators.len() as u64, "running aggregate") + each);
     }
-    parts.extend(rule.output.clause.as_ref().and_then(held_results));
+    parts.extend(rule.output.clause.as_ref().and_then(describe_output_clause));
     match (&rule.placement, &rule.stores.context) {
         _ if parts.is_empty()
             && (rule.placement == Placement::Stateless || !rule.stores.is_empty()) =>
         {
             "none".to_owned()
         }
-        (_, Some(context)) => format!("for each partition of {}: {}", context.label, listed(parts)),
-        (Placement::PerKey(keys), _) => {
-            format!("for each {}: {}", keys.join(" and "), listed(parts))
+        (_, Some(context)) => {
+            format!("for each partition of {}: {}", context.label, join_or_nothing(parts))
         }
-        _ => format!("one for all events: {}", listed(parts)),
+        (Placement::PerKey(keys), _) => {
+            format!("for each {}: {}", keys.join(" and "), join_or_nothing(parts))
+        }
+        _ => format!("one for all events: {}", join_or_nothing(parts)),
     }
 }
 
-/// Describes what a rule's matching remembers, or warns of a join without an index. `None` if there
-/// is nothing to say.
+/// Describes the state that a rule's pattern keeps, or warns of a join without an index. `None` for
+/// a plain stream, and for a join whose lookups all have an index.
 fn describe_matching(matching: &MatchSpec) -> Option<String> {
     let up_to =
         |limit: Option<_>| limit.map(|it| format!(" for up to {}", period(it))).unwrap_or_default();
@@ -85,7 +87,7 @@ fn describe_indexes(program: &Program, rule: &Rule, store: &Store) -> Vec<String
 }
 
 /// Describes what an `output` clause remembers between reports. `None` if it sets no rate.
-fn held_results(clause: &OutputClause) -> Option<String> {
+fn describe_output_clause(clause: &OutputClause) -> Option<String> {
     let rate = clause.rate?;
     let interval = match rate.every {
         Some(OutputInterval::Rows(count)) => counted(count as u64, "event"),

@@ -22,9 +22,13 @@ pub(crate) fn load_catalog(path: &Path) -> anyhow::Result<(Catalog, String)> {
 
 /// Converts readings to events. It keeps its buffers between batches, and counts the faults.
 pub(super) struct Binding {
+    /// Applies the catalog to readings.
     enricher: Enricher,
+    /// Converts the catalog's observations to events of the rules' schemas.
     binder: Binder,
+    /// A buffer for the readings after the catalog has been applied.
     observations: Readings,
+    /// A buffer for the resulting events.
     batch: Batch,
     unknown_sensors: Vec<UnknownSensor>,
     report: FaultReporter,
@@ -39,8 +43,8 @@ impl Binding {
         Self { enricher, binder, observations, batch, unknown_sensors, report }
     }
 
-    /// Binds a batch of readings. One that does not fit is reported on standard error, and only
-    /// advances the clock.
+    /// Converts a batch of readings to events. A reading that does not fit its schema is reported
+    /// on standard error, and only advances the clock.
     pub(super) fn bind(&mut self, readings: &Readings) -> &Batch {
         let Self { enricher, binder, observations, batch, unknown_sensors, report } = self;
         observations.clear();
@@ -61,7 +65,8 @@ impl Binding {
         batch
     }
 
-    /// Adds what binding has found to the summary of reading the input.
+    /// Returns `read`, the summary of reading the input, extended with the faults and statistics of
+    /// converting it to events.
     pub(super) fn add_to(self, read: InputSummary) -> InputSummary {
         InputSummary {
             skipped_lines: read.skipped_lines + self.report.skipped_lines,

@@ -9,6 +9,7 @@ use portent_formats::{Hint, InputStats, Problem, Setting};
 use crate::report::{counted, printable};
 
 const MAX_FAULTS_SHOWN: u64 = 100;
+/// The most unknown sensors, and the most unknown event types, that the summary lists.
 const MAX_NAMES_SHOWN: usize = 10;
 
 /// What was skipped or wrong in the input.
@@ -19,8 +20,8 @@ pub(crate) struct InputSummary {
     pub(super) skipped_lines: u64,
     pub(super) stats: InputStats,
     pub(super) unknown_sensors: Vec<UnknownSensor>,
-    /// Warnings of types and fields that the rules or the mapping read, and that the input never
-    /// had.
+    /// Warnings about types and fields that the rules or the mapping read, but that never occurred
+    /// in the input.
     pub(super) absences: Vec<String>,
 }
 
@@ -28,11 +29,12 @@ pub(crate) struct InputSummary {
 pub(super) struct FaultReporter {
     /// The input's name, as messages give it.
     pub(super) name: String,
+    /// How many bad lines and bad values there have been.
     faults: u64,
     pub(super) skipped_lines: u64,
 }
 
-/// Words a problem, with the flag that would solve it.
+/// Formats a problem as a message that names the flag that would solve it.
 pub(crate) fn with_flags(problem: &Problem) -> String {
     problem.to_message(|Hint { setting, choices }| {
         let (flag, advice) = match setting {

@@ -80,6 +80,7 @@ pub(crate) struct InputArgs {
     #[arg(long, value_name = "first|second", help_heading = "Input")]
     repeated_hour: Option<RepeatedHour>,
 
+    // Set by `ignore_order`, and not by a flag.
     #[arg(skip)]
     ignores_order: bool,
 }
@@ -138,7 +139,7 @@ impl InputArgs {
         Ok(InputSummary { absences: absences.map(|absence| absence.text).collect(), ..summary })
     }
 
-    /// Accepts events in any order, for a command that does not depend on it.
+    /// Accepts events in any order, for a command whose result does not depend on their order.
     pub(crate) fn ignore_order(&mut self) {
         (self.sort, self.ignores_order) = (false, true);
     }
@@ -151,12 +152,13 @@ impl InputArgs {
         options
     }
 
+    /// Whether `--mapping` was given.
     pub(crate) fn is_mapped(&self) -> bool {
         self.mapping.is_some()
     }
 
-    /// Opens the input with `read`, and passes its batches to `on_batch`. Returns the exhausted
-    /// reader too.
+    /// Opens the input, wraps it in the reader that `read` builds, and passes that reader's batches
+    /// to `on_batch`. Returns the exhausted reader, and a summary of the skipped lines.
     fn read_all<R: BatchReader>(
         &self,
         read: impl FnOnce(ByteInput) -> R,

@@ -9,7 +9,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 /// The bar appears only after this long, so short runs show none.
-const DELAY: Duration = Duration::from_secs(1);
+const REVEAL_DELAY: Duration = Duration::from_secs(1);
 
 /// A progress bar. It counts the bytes read from the source, so it is also right for a compressed
 /// file.
@@ -37,22 +37,22 @@ impl InputProgress {
         }
     }
 
-    /// Reveals the bar once the run has lasted long enough.
+    /// Updates the bar's position, and reveals the bar once the run has lasted long enough.
     pub(super) fn refresh(&self) {
         self.bar.set_position(self.bytes_read.load(Ordering::Relaxed));
-        if self.is_pending.get() && self.bar.elapsed() >= DELAY {
+        if self.is_pending.get() && self.bar.elapsed() >= REVEAL_DELAY {
             self.is_pending.set(false);
             self.bar.set_draw_target(ProgressDrawTarget::stderr());
             self.bar.tick();
         }
     }
 
-    /// Keeps the bar out of what `print` writes to standard error.
+    /// Hides the bar while `print` runs, so that the bar does not garble its text.
     pub(super) fn hide_while<T>(&self, print: impl FnOnce() -> T) -> T {
         if self.bar.is_hidden() { print() } else { self.bar.suspend(print) }
     }
 
-    /// Keeps the bar out of what `print` writes to standard output.
+    /// Hides the bar while `print` runs, if standard output is a terminal too.
     pub(super) fn hide_from_output<T>(&self, print: impl FnOnce() -> T) -> T {
         if self.output_is_terminal { self.hide_while(print) } else { print() }
     }

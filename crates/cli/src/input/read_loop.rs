@@ -56,7 +56,7 @@ macro_rules! impl_reader {
 impl_reader!(EventReader, Batch);
 impl_reader!(ReadingReader, Readings);
 
-/// The result of one read.
+/// The result of reading one batch: the batch, its bad lines and any messages for the user.
 #[derive(Default)]
 pub(super) struct ReadOutput<B> {
     pub(super) batch: B,
@@ -65,6 +65,7 @@ pub(super) struct ReadOutput<B> {
     pub(super) remarks: Vec<(Option<u64>, String)>,
 }
 
+/// Reads batches until the input ends, and passes each to a consumer.
 pub(super) struct ReadLoop<R> {
     pub(super) reader: R,
     /// Whether to say, once, that the reader is waiting for later lines to resolve an ambiguity.
@@ -73,7 +74,8 @@ pub(super) struct ReadLoop<R> {
 }
 
 impl<R: BatchReader> ReadLoop<R> {
-    /// Reads on this thread. Returns the reader at the end of the input, or its error.
+    /// Reads on this thread, and returns the reader at the end of the input. The outer error comes
+    /// from `consume`, and the inner one from the reader.
     pub(super) fn run(
         mut self,
         mut consume: impl FnMut(&ReadOutput<R::Batch>) -> anyhow::Result<()>,
@@ -110,15 +112,16 @@ impl<R: BatchReader> ReadLoop<R> {
 
         for output in full {
             consume(&output)?;
-            // Recycle the buffers. This fails only once the reader has finished and needs no more.
+            // Return the buffers to the reader thread. This fails only once that thread has
+            // finished.
             let _ = send_used.send(output);
         }
         let outcome = reader_thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload));
         Ok(outcome.expect("both channels were open until the input ended"))
     }
 
-    /// Reads the next batch into `output`. Returns `Some` instead when the input has ended or
-    /// failed.
+    /// Reads the next batch into `output`, and returns `None`. Returns `Some(Ok(()))` at the end of
+    /// the input, and `Some(Err(_))` if reading fails.
     fn fill(&mut self, output: &mut ReadOutput<R::Batch>) -> Option<Result<(), ReadError>> {
         match self.reader.read(&mut output.batch, &mut output.bad_lines) {
             Ok(true) => {}

@@ -16,7 +16,7 @@ use crate::input::load_catalog;
 use crate::listing::Paging;
 use crate::report::{Columns, Format, timestamp_ms};
 
-/// What messages call the catalog.
+/// The name by which printed messages refer to the catalog.
 const NAME: &str = "catalog";
 
 #[derive(clap::Args)]
@@ -79,10 +79,12 @@ enum Action {
     },
 }
 
+/// A sensor that the catalog lacks, as a line of JSON output.
 #[derive(serde::Serialize)]
 struct JsonDevice<'a> {
     entity: &'a str,
     mac: &'a str,
+    /// When the sensor was seen, in epoch milliseconds.
     time: i64,
 }
 
@@ -103,7 +105,8 @@ pub(crate) async fn catalog(CatalogArgs { action, server }: CatalogArgs) -> anyh
     let or_default = |version: Option<NonZeroU64>| version.map_or(0, NonZeroU64::get);
     match action {
         Action::Apply { file, change } => {
-            // Check it here first: the console cannot name the file or show every error.
+            // Parse the file locally first, since the console's error cannot name the file or list
+            // every fault.
             let (_, source) = load_catalog(&file)?;
             let request =
                 ApplyCatalogRequest { source, base_version: None, options: change.options() };
@@ -167,7 +170,7 @@ async fn list_unknown_sensors(
         let request = ListUnknownDevicesRequest { page: Some(page) };
         let mut found = server.answer(client.list_unknown_devices(request).await)?;
         found.devices.retain(|device| shown.insert((device.entity.clone(), device.mac.clone())));
-        table.print(format, found.devices.iter(), cells, json)?;
+        table.print(format, found.devices.iter(), table_cells, to_json)?;
         Ok((found.devices.len(), found.next_page_token))
     });
     if listed.await? == 0 {
@@ -176,10 +179,10 @@ async fn list_unknown_sensors(
     Ok(())
 }
 
-fn cells(device: &UnknownDevice) -> [String; 3] {
+fn table_cells(device: &UnknownDevice) -> [String; 3] {
     [device.entity.clone(), device.mac.clone(), timestamp_ms(device.time_ms)]
 }
 
-fn json(device: &UnknownDevice) -> JsonDevice<'_> {
+fn to_json(device: &UnknownDevice) -> JsonDevice<'_> {
     JsonDevice { entity: &device.entity, mac: &device.mac, time: device.time_ms }
 }

@@ -75,6 +75,7 @@ enum Action {
     },
 }
 
+// A file to upload, and the flags that say how to read it.
 #[derive(clap::Args)]
 struct FileArgs {
     /// As for `portent tune`, and at most 32 MiB; it may be gzipped
@@ -85,11 +86,12 @@ struct FileArgs {
     time_field: Option<String>,
 
     /// The unit of times that are numbers [default: as the column's name says, or ms]
-    #[arg(long, value_name = "d|h|min|s|ms|us|ns", value_parser = checked::<TimeUnit>)]
+    #[arg(long, value_name = "d|h|min|s|ms|us|ns", value_parser = validate_as::<TimeUnit>)]
     time_unit: Option<String>,
 
     /// The zone of times without an offset [default: UTC]
-    #[arg(long, value_name = "ZONE", allow_hyphen_values = true, value_parser = checked::<TimeZone>)]
+    #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
+    #[arg(value_parser = validate_as::<TimeZone>)]
     time_zone: Option<String>,
 
     /// The column that holds the event type [default: `type`]
@@ -97,20 +99,20 @@ struct FileArgs {
     type_field: Option<String>,
 
     /// Which part of 03/04/2024 or 24/06/14 comes first, if the file does not tell
-    #[arg(long, value_name = "dmy|mdy|ymd", value_parser = checked::<DateOrder>)]
+    #[arg(long, value_name = "dmy|mdy|ymd", value_parser = validate_as::<DateOrder>)]
     date_order: Option<String>,
 
     /// The decimal mark, if the file does not tell what 1,234 or 1.234 is
-    #[arg(long, value_name = "comma|point", value_parser = checked::<DecimalMark>)]
+    #[arg(long, value_name = "comma|point", value_parser = validate_as::<DecimalMark>)]
     decimal: Option<String>,
 
     /// Which pass of the hour that repeats in autumn is meant, if the order does not tell
-    #[arg(long, value_name = "first|second", value_parser = checked::<RepeatedHour>)]
+    #[arg(long, value_name = "first|second", value_parser = validate_as::<RepeatedHour>)]
     repeated_hour: Option<String>,
 }
 
 /// Checks that a flag's value parses as a `T`, but keeps the text, which is what the console takes.
-fn checked<T: FromStr>(text: &str) -> Result<String, T::Err> {
+fn validate_as<T: FromStr>(text: &str) -> Result<String, T::Err> {
     text.parse::<T>().map(|_| text.to_owned())
 }
 
@@ -128,7 +130,7 @@ pub(crate) async fn datasets(DatasetsArgs { action, server }: DatasetsArgs) -> a
         }
         Action::Upload { name, file, skip_bad_lines } => {
             let request = UploadDatasetRequest { name, file: Some(file.read()?), skip_bad_lines };
-            let stored = server.answer(client.upload_dataset(request).await.map_err(with_flag));
+            let stored = server.answer(client.upload_dataset(request).await.map_err(add_flag_hint));
             let stored = stored.with_context(|| file.file.display().to_string())?;
             report_warnings(&stored.warnings, 0)?;
             Vec::from_iter(stored.dataset)
@@ -136,7 +138,7 @@ pub(crate) async fn datasets(DatasetsArgs { action, server }: DatasetsArgs) -> a
         Action::Label { name, file, replace } => {
             let labels = Some(file.read()?);
             let request = LabelDatasetRequest { name, file: labels, replace, ..Default::default() };
-            let stored = server.answer(client.label_dataset(request).await.map_err(with_flag));
+            let stored = server.answer(client.label_dataset(request).await.map_err(add_flag_hint));
             let stored = stored.with_context(|| file.file.display().to_string())?;
             report_warnings(&stored.warnings, 0)?;
             Vec::from_iter(stored.dataset)
@@ -168,8 +170,9 @@ pub(crate) async fn datasets(DatasetsArgs { action, server }: DatasetsArgs) -> a
     Ok(table.write(&mut io::stdout(), shown.into_iter().map(cells))?)
 }
 
-/// If a refusal names a setting that would help, adds that setting's flag to the message.
-fn with_flag(status: Status) -> Status {
+/// If the console's error names a file setting that would help, appends that setting's flag to the
+/// message.
+fn add_flag_hint(status: Status) -> Status {
     let field = status.metadata().get(FILE_FIELD_KEY).and_then(|field| field.to_str().ok());
     match field.map(|field| field.replace('_', "-")) {
         Some(flag) => Status::new(status.code(), format!("{}, with --{flag}", status.message())),

@@ -18,8 +18,9 @@ use crate::tuning::print::write_tuning;
 use crate::tuning::tune::{SearchArgs, progress_bar};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
-const QUEUE_NOTE: &str =
+const STILL_QUEUED_NOTE: &str =
     "note: every optimizer is busy, or none runs; `portent serve optimizer` starts one";
+/// How long a job may stay queued before [`STILL_QUEUED_NOTE`] is printed.
 const QUEUE_NOTE_DELAY: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
@@ -130,9 +131,10 @@ pub(crate) async fn jobs(JobsArgs { action, server }: JobsArgs) -> anyhow::Resul
         Action::Show { number, output, .. } => {
             output.show(server.answer(client.get_job(GetJobRequest { number }).await)?)
         }
-        Action::List { format } => {
-            Ok(list(&server.answer(client.list_jobs(ListJobsRequest {}).await)?.jobs, format)?)
-        }
+        Action::List { format } => Ok(print_jobs(
+            &server.answer(client.list_jobs(ListJobsRequest {}).await)?.jobs,
+            format,
+        )?),
         Action::Cancel { number } => {
             server.answer(client.cancel_job(CancelJobRequest { number }).await).map(drop)
         }
@@ -152,6 +154,7 @@ pub(crate) async fn jobs(JobsArgs { action, server }: JobsArgs) -> anyhow::Resul
 }
 
 impl StartArgs {
+    /// The job's specification, as the console takes it.
     fn spec(&self) -> anyhow::Result<JobSpec> {
         let (options, scoring) = (self.search.options(), self.scoring.scoring());
         let keyword = |value: serde_json::Value| value.as_str().unwrap_or_default().to_owned();
@@ -186,7 +189,7 @@ async fn wait(
             JobState::Queued => {
                 if note_pending_since.take_if(|since| since.elapsed() > QUEUE_NOTE_DELAY).is_some()
                 {
-                    eprintln!("{QUEUE_NOTE}");
+                    eprintln!("{STILL_QUEUED_NOTE}");
                 }
             }
             JobState::Running => {
@@ -203,8 +206,8 @@ async fn wait(
 }
 
 impl OutputArgs {
-    /// Prints a job's result, and writes the files asked for. An unfinished job gets its row of the
-    /// job list; one that failed or was cancelled is an error.
+    /// Prints a job's result, and writes the files asked for. For an unfinished job, prints its row
+    /// of the job list instead. Fails if the job failed or was cancelled.
     fn show(&self, GetJobResponse { job, result }: GetJobResponse) -> anyhow::Result<()> {
         let job = job.unwrap_or_default();
         let JobResult { json, tuned_rules, report, .. } = match (result, job.state()) {
@@ -212,9 +215,9 @@ impl OutputArgs {
             (_, JobState::Failed) => bail!("job {} failed: {}", job.number, printable(&job.error)),
             (_, JobState::Cancelled) => bail!("job {} was cancelled", job.number),
             _ if self.format == ObjectFormat::Json => {
-                return Ok(list(&[job], Format::Jsonl)?);
+                return Ok(print_jobs(&[job], Format::Jsonl)?);
             }
-            _ => return Ok(list(&[job], Format::Table)?),
+            _ => return Ok(print_jobs(&[job], Format::Table)?),
         };
         for (path, content) in [(&self.out, tuned_rules), (&self.report, report)] {
             let Some(path) = path else { continue };
@@ -231,7 +234,7 @@ impl OutputArgs {
     }
 }
 
-fn list(jobs: &[Job], format: Format) -> io::Result<()> {
+fn print_jobs(jobs: &[Job], format: Format) -> io::Result<()> {
     let last_word = |name: &str| name.rsplit('_').next().unwrap_or_default().to_lowercase();
     let verdict = |job: &Job| {
         (job.verdict() != Verdict::Unspecified).then(|| last_word(job.verdict().as_str_name()))

@@ -16,7 +16,7 @@ pub(super) fn print(rules: &[LimitedRule], format: Format) -> io::Result<()> {
         return rules.iter().try_for_each(|rule| write_json(&mut out, &to_json(rule)));
     }
     let headings = ["set", "rule", "status", "evicted keys", "evicted attempts"];
-    Columns::new(headings).write(&mut out, rules.iter().map(cells))?;
+    Columns::new(headings).write(&mut out, rules.iter().map(table_cells))?;
     for LimitedRule { rule_set, rule, suspensions, .. } in rules {
         if let Some(first) = suspensions.iter().min_by_key(|suspension| suspension.time_ms) {
             let time = timestamp_ms(first.time_ms);
@@ -28,7 +28,7 @@ pub(super) fn print(rules: &[LimitedRule], format: Format) -> io::Result<()> {
     Ok(())
 }
 
-fn cells(rule: &LimitedRule) -> [String; 5] {
+fn table_cells(rule: &LimitedRule) -> [String; 5] {
     let status = match rule.suspensions.len() as u64 {
         0 => "running".to_owned(),
         partitions => format!("suspended in {}", counted(partitions, "partition")),

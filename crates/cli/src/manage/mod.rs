@@ -1,4 +1,5 @@
-//! The commands that manage an installation, and their shared code for making and listing versions.
+//! The commands that manage an installation's rules, catalog, data sets and tuning jobs, and their
+//! shared code for creating and listing versions.
 
 pub(crate) mod catalog;
 pub(crate) mod datasets;
@@ -16,6 +17,7 @@ use crate::flags::parse_duration;
 use crate::listing::Paging;
 use crate::report::{Columns, Format, printable, timestamp_ms};
 
+// The flags of every command that stores a new version of a rule set or of the catalog.
 #[derive(clap::Args)]
 struct ChangeArgs {
     /// Why, for the history
@@ -41,18 +43,25 @@ struct HistoryArgs {
     format: Format,
 }
 
+/// A version of a rule set or of the catalog, as a line of JSON output.
 #[derive(serde::Serialize)]
 struct JsonVersion<'a> {
+    /// The rule set's name. Given only in a list of sets.
     #[serde(skip_serializing_if = "Option::is_none")]
     set: Option<&'a str>,
     version: u64,
-    /// The number of the change that made this version.
+    /// The number of the change that made this version, in the log of all changes to rules and the
+    /// catalog.
     change: u64,
+    /// When the version was made, in epoch milliseconds.
     time: i64,
+    /// The size of the version's text.
     bytes: u64,
+    /// Whether this version is the removal of the rule set.
     removed: bool,
     note: &'a str,
     author: &'a str,
+    /// Whether the version came from a file that the console watches.
     from_file: bool,
 }
 
@@ -65,8 +74,8 @@ impl ChangeArgs {
         })
     }
 
-    /// Prints the result of a change to `name`. Fails if the change has not taken effect in every
-    /// partition.
+    /// Prints the result of a change to `name`, a rule set or the catalog. Fails if the receipt
+    /// lists partitions in which the change has not yet taken effect.
     fn report(&self, name: &str, receipt: Option<Receipt>) -> anyhow::Result<()> {
         let Receipt { version, unchanged, behind } = receipt.unwrap_or_default();
         let version = version.context("the console's answer has no version")?;
@@ -105,14 +114,17 @@ impl HistoryArgs {
         let mut table = Columns::new(["version", "time", "size", "by", "note"]);
         let listed = self.paging.for_each_page(async |page| {
             let (versions, next) = fetch(page).await?;
-            table.print(self.format, versions.iter(), cells, |version| json(None, version))?;
+            table.print(self.format, versions.iter(), version_cells, |version| {
+                version_json(None, version)
+            })?;
             Ok((versions.len(), next))
         });
         listed.await.map(drop)
     }
 }
 
-fn cells(version: &Version) -> [String; 5] {
+/// A version's table row: its number, time, size, author and note.
+fn version_cells(version: &Version) -> [String; 5] {
     let size = match version.source_bytes {
         0 => "removed".to_owned(),
         bytes => bytesize::ByteSize(bytes).to_string(),
@@ -123,7 +135,7 @@ fn cells(version: &Version) -> [String; 5] {
     [version.number.to_string(), time, size, author, version.note.clone()]
 }
 
-fn json<'a>(set: Option<&'a str>, version: &'a Version) -> JsonVersion<'a> {
+fn version_json<'a>(set: Option<&'a str>, version: &'a Version) -> JsonVersion<'a> {
     JsonVersion {
         set,
         version: version.number,
@@ -137,7 +149,8 @@ fn json<'a>(set: Option<&'a str>, version: &'a Version) -> JsonVersion<'a> {
     }
 }
 
-/// Prints a rule or catalog text byte for byte, or on a terminal, with control characters escaped.
+/// Prints the text of rules or of a catalog: byte for byte, except that control characters are
+/// escaped on a terminal.
 fn print_source(source: &str) -> io::Result<()> {
     let mut out = io::stdout();
     if !io::IsTerminal::is_terminal(&out) {

@@ -10,7 +10,7 @@ use portent_proto::control::v1::Variable;
 use portent_proto::{SHADOW_SUFFIX, is_shadow};
 use tonic::Code;
 
-use super::{ChangeArgs, HistoryArgs, cells, json, print_source};
+use super::{ChangeArgs, HistoryArgs, print_source, version_cells, version_json};
 use crate::client::{Client, Server};
 use crate::exit::Exit;
 use crate::flags::parse_setting;
@@ -112,7 +112,7 @@ pub(crate) async fn rules(RulesArgs { action, server }: RulesArgs) -> anyhow::Re
         Action::Apply(args) => apply(&server, &mut client, &args).await,
         Action::List { format } => {
             let listed = server.answer(client.list_rule_sets(ListRuleSetsRequest {}).await)?;
-            Ok(list(&listed.rule_sets, format)?)
+            Ok(print_rule_sets(&listed.rule_sets, format)?)
         }
         Action::Status { format } => {
             let listed = client.list_limited_rules(ListLimitedRulesRequest {}).await;
@@ -157,7 +157,7 @@ pub(crate) async fn rules(RulesArgs { action, server }: RulesArgs) -> anyhow::Re
 async fn apply(server: &Server, client: &mut Client, args: &ApplyArgs) -> anyhow::Result<()> {
     let path = args.file.display().to_string();
     let source = crate::rules::read(&args.file).with_context(|| format!("cannot read {path}"))?;
-    let mut name = args.name.clone().unwrap_or_else(|| stem(&args.file));
+    let mut name = args.name.clone().unwrap_or_else(|| file_stem_of(&args.file));
     if args.shadow && !is_shadow(&name) {
         name += SHADOW_SUFFIX;
     }
@@ -189,7 +189,7 @@ async fn apply(server: &Server, client: &mut Client, args: &ApplyArgs) -> anyhow
     args.change.report(&request.name, applied.receipt)
 }
 
-fn stem(path: &Path) -> String {
+fn file_stem_of(path: &Path) -> String {
     path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
 }
 
@@ -214,15 +214,15 @@ fn print_diagnostics(path: &str, validation: &Validation) -> anyhow::Result<()> 
     }
 }
 
-fn list(sets: &[RuleSetSummary], format: Format) -> io::Result<()> {
+fn print_rule_sets(sets: &[RuleSetSummary], format: Format) -> io::Result<()> {
     if sets.is_empty() {
         eprintln!("no rule sets");
     }
     let versions = sets.iter().filter_map(|set| Some((&*set.name, set.version.as_ref()?)));
     let row = |(name, version): (&str, &Version)| {
-        let [number, time, size, author, note] = cells(version);
+        let [number, time, size, author, note] = version_cells(version);
         [name.to_owned(), number, time, size, author, note]
     };
     let mut table = Columns::new(["set", "version", "time", "size", "by", "note"]);
-    table.print(format, versions, row, |(name, version)| json(Some(name), version))
+    table.print(format, versions, row, |(name, version)| version_json(Some(name), version))
 }

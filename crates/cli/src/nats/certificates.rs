@@ -17,18 +17,22 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-const INTERVAL: Duration = Duration::from_secs(60);
-const TIMEOUT: Duration = Duration::from_secs(5);
+const CHECK_INTERVAL: Duration = Duration::from_secs(60);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
+/// The most to read of the `INFO` line that a NATS server sends on connecting.
 const MAX_GREETING_BYTES: u64 = 64 << 10;
 
 /// Checks the servers' certificates, and keeps a health condition for each server.
 pub(crate) struct Certificates {
+    /// Each server, with the health condition that says that its certificate is expiring.
     servers: Vec<(ServerAddr, Indicator)>,
+    /// The file of certificates to trust instead of the system's.
     ca: Option<PathBuf>,
+    /// The client certificate and its key, if there are any.
     identity: Option<TlsIdentity>,
 }
 
-fn name_of(server: &ServerAddr) -> String {
+fn host_and_port(server: &ServerAddr) -> String {
     format!("{}:{}", server.host(), server.port())
 }
 
@@ -39,9 +43,10 @@ impl Certificates {
         identity: Option<(&Path, &Path)>,
         health: &Health,
     ) -> anyhow::Result<Self> {
-        // Skip an invalid address: connecting reports it.
+        // Skip an invalid address, since the attempt to connect to NATS will report it.
         let servers = urls.split(',').filter_map(|url| url.trim().parse().ok()).map(|server| {
-            let expiring = health.indicator(HealthCondition::CertificateExpiring, name_of(&server));
+            let expiring =
+                health.indicator(HealthCondition::CertificateExpiring, host_and_port(&server));
             (server, expiring)
         });
         let identity = identity.map(|(chain, key)| TlsIdentity::watch(chain, key, health));
@@ -52,30 +57,32 @@ impl Certificates {
     pub(crate) async fn watch(self) {
         loop {
             self.check().await;
-            tokio::time::sleep(INTERVAL).await;
+            tokio::time::sleep(CHECK_INTERVAL).await;
         }
     }
 
-    /// Updates each server's health condition. That of an unreachable server stays as it is.
+    /// Updates each server's health condition. An unreachable server's condition is left unchanged.
     pub(crate) async fn check(&self) {
         let check = async |(server, expiring): &(ServerAddr, Indicator)| {
-            let Ok(Ok(warning)) = tokio::time::timeout(TIMEOUT, self.warning(server)).await else {
+            let Ok(Ok(warning)) =
+                tokio::time::timeout(CHECK_TIMEOUT, self.expiry_warning(server)).await
+            else {
                 return;
             };
             expiring.set(warning.map(|warning| {
                 format!(
                     "uses the NATS server {}, whose certificate {warning}; renew it, and have the \
                      server reload",
-                    name_of(server)
+                    host_and_port(server)
                 )
             }));
         };
         join_all(self.servers.iter().map(check)).await;
     }
 
-    /// Connects to a server, and says if its certificate has expired or soon will. `None` if
-    /// neither is so, or the server has no TLS.
-    async fn warning(&self, server: &ServerAddr) -> anyhow::Result<Option<String>> {
+    /// Connects to a server, and returns a warning if its certificate has expired or soon will.
+    /// `None` if the certificate is fine, or the server has no TLS.
+    async fn expiry_warning(&self, server: &ServerAddr) -> anyhow::Result<Option<String>> {
         let mut stream = TcpStream::connect((server.host(), server.port())).await?;
         let mut greeting = String::new();
         BufReader::new((&mut stream).take(MAX_GREETING_BYTES)).read_line(&mut greeting).await?;

@@ -67,8 +67,8 @@ pub(crate) struct StreamArgs {
 }
 
 impl NatsArgs {
-    /// Connects as `name`, which must be the name that `portent permissions` uses for the same
-    /// user.
+    /// Connects to NATS under the client name `name`. That must be the name for which `portent
+    /// permissions` printed the NATS user's permissions.
     pub(crate) async fn connect(
         &self,
         name: &str,
@@ -105,6 +105,7 @@ pub(crate) async fn report_outages(bus: JetStream, health: Health) {
 }
 
 impl StreamArgs {
+    /// The value of `--stream-size` in bytes, if it was given.
     pub(crate) fn bytes(&self) -> Option<u64> {
         self.stream_size.map(|size| size.as_u64())
     }

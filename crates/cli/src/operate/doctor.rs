@@ -15,8 +15,8 @@ use crate::exit::Exit;
 use crate::report::{counted, printable};
 use crate::serve::{Component, ServeArgs};
 
-/// The NATS consumers needed besides one for each partition: those that consoles read with, and
-/// those that a restart leaves behind.
+/// How many NATS consumers a stream needs besides one per partition: for consoles, and for the
+/// consumers that restarted processes leave behind.
 const SPARE_CONSUMERS: u64 = 32;
 
 #[derive(clap::Args)]
@@ -111,7 +111,8 @@ async fn check_permissions(bus: &JetStream, wanted: &Permissions) -> anyhow::Res
     Ok(format!("the user has all {}", wanted.publish.len() + wanted.subscribe.len()))
 }
 
-/// Checks that the NATS account's limits allow the missing streams, and enough consumers.
+/// Checks that the NATS account's limits leave room for the streams that do not exist yet, and for
+/// enough consumers.
 async fn check_quotas(bus: &JetStream, serve: &ServeArgs) -> anyhow::Result<String> {
     let mut missing = Vec::new();
     for stream in streams::ALL {

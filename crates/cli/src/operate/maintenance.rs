@@ -66,12 +66,13 @@ async fn connect(
     nats: &NatsArgs,
     streams: Option<&StreamArgs>,
 ) -> anyhow::Result<Arc<dyn portent_bus::Bus>> {
-    // These commands retry during an outage of NATS, and the warnings say so.
+    // Log warnings, so that the user sees when these commands are retrying during an outage of
+    // NATS.
     log_as_json(tracing::Level::WARN);
     Ok(Arc::new(nats.connect(NAME, streams).await?))
 }
 
-fn describe(contents: BackupContents) -> String {
+fn describe_contents(contents: BackupContents) -> String {
     format!(
         "{}, {}, {}, and the state of {}",
         counted(contents.versions, "version"),
@@ -85,7 +86,7 @@ pub(crate) async fn backup(BackupArgs { file, nats }: &BackupArgs) -> anyhow::Re
     let (bytes, contents) = maintenance::back_up(connect(nats, None).await?, &STAGES).await?;
     super::replace_file(file, &bytes)?;
     let size = ByteSize(bytes.len() as u64);
-    Ok(writeln!(io::stdout(), "{} ({size}) has {}", file.display(), describe(contents))?)
+    Ok(writeln!(io::stdout(), "{} ({size}) has {}", file.display(), describe_contents(contents))?)
 }
 
 pub(crate) async fn restore(
@@ -95,7 +96,7 @@ pub(crate) async fn restore(
     let bus = connect(nats, Some(streams)).await?;
     let contents = maintenance::restore(bus, streams.bytes(), &STAGES, &bytes, *replace).await?;
     let time = timestamp_ms(contents.time_ms);
-    Ok(writeln!(io::stdout(), "restored {}, as of {time}", describe(contents))?)
+    Ok(writeln!(io::stdout(), "restored {}, as of {time}", describe_contents(contents))?)
 }
 
 pub(crate) async fn repartition(

@@ -23,18 +23,21 @@ pub(crate) struct StatusArgs {
     server: Server,
 }
 
+/// One component's throughput and lag, over all its replicas.
 #[derive(serde::Serialize)]
 struct ComponentLoad {
     name: &'static str,
     replicas: usize,
-    /// The rate of the component's first stage, which sees all of its input.
+    /// Items processed per second by the component's first stage, which sees all of its input.
     rate: f64,
+    /// How many messages are waiting, summed over the stages.
     lag_messages: u64,
+    /// The longest lag of any stage.
     lag_ms: u64,
 }
 
 /// Sums up one component's load over its replicas.
-fn load(component: &components::Component, all: &[Replica]) -> ComponentLoad {
+fn component_load(component: &components::Component, all: &[Replica]) -> ComponentLoad {
     let own = all.iter().filter(|replica| replica.component == component.name);
     let stages = own.clone().flat_map(|replica| &replica.stages);
     let first = stages.clone().filter(|stage| stage.name == component.name);
@@ -52,7 +55,9 @@ pub(crate) async fn status(StatusArgs { format, server }: &StatusArgs) -> anyhow
     let answer = server.connect_for_monitoring().await?.list_replicas(ListReplicasRequest {}).await;
     let ListReplicasResponse { replicas, partitions, diagnoses, timeliness, notes } =
         server.answer(answer)?;
-    let loads = Vec::from_iter(components::ALL.iter().map(|component| load(component, &replicas)));
+    let loads = Vec::from_iter(
+        components::ALL.iter().map(|component| component_load(component, &replicas)),
+    );
     let mut out = io::stdout().lock();
     if *format == ObjectFormat::Json {
         let note = |it: &Diagnosis| json!({ "component": it.component, "text": it.text });

@@ -12,11 +12,12 @@ use crate::report::{Columns, counted, period, printable, timestamp_ms, variant_n
 const DELAY_HEADINGS: [&str; DELAY_BOUNDS_MS.len() + 1] =
     ["up to 1 s", "10 s", "1 min", "10 min", "1 h", "more"];
 
-/// The name, in snake case, of the reason why an entity's events were untimely.
-fn cause(untimely: &Untimely) -> String {
+/// Why an entity's events were untimely, as a snake-case name.
+fn cause_name(untimely: &Untimely) -> String {
     variant_name(untimely.cause().as_str_name(), "UNTIMELY_CAUSE_")
 }
 
+/// Writes the delays of recent events, the corrections made, and the untimely entities.
 pub(super) fn write(out: &mut impl Write, all: &Timeliness) -> io::Result<()> {
     let length = |length_ms| period(Period::from_millis(length_ms));
     writeln!(out, "\nEvents of the last 10 to 20 minutes, by their delay:")?;
@@ -36,7 +37,7 @@ pub(super) fn write(out: &mut impl Write, all: &Timeliness) -> io::Result<()> {
     let rows = all.untimely.iter().map(|it| {
         let (entity, events) = (it.entity.clone(), it.events.to_string());
         let [dated, arrived] = [it.time_ms, it.arrival_ms].map(timestamp_ms);
-        [entity, cause(it).replace('_', " "), events, dated, arrived]
+        [entity, cause_name(it).replace('_', " "), events, dated, arrived]
     });
     Columns::new(["entity", "cause", "events", "last dated", "arrived"]).write(out, rows)
 }
@@ -48,7 +49,7 @@ pub(super) fn to_json(all: &Timeliness) -> Json {
     let untimely = all.untimely.iter().map(|it| {
         json!({
             "entity": it.entity,
-            "cause": cause(it),
+            "cause": cause_name(it),
             "events": it.events,
             "time": it.time_ms,
             "arrival": it.arrival_ms,

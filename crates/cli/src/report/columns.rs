@@ -5,10 +5,11 @@ use std::io::{self, Write};
 use super::text::printable;
 use super::{Format, write_json};
 
-/// The widest that a column gets, so that one long cell does not push every row's later cells off
-/// the screen.
+/// The most that a column is padded to, so that one long cell does not push every row's later cells
+/// off the screen.
 const MAX_WIDTH: usize = 40;
 
+/// A table of `N` columns, which widen as rows are written.
 pub(crate) struct Columns<const N: usize> {
     /// The headings, until they have been printed.
     headings: Option<[String; N]>,

@@ -1,4 +1,4 @@
-//! Evidence, as lines for people and as JSON.
+//! Formats the evidence behind a match, as text for people and as JSON.
 
 use std::io::{self, Write};
 
@@ -8,7 +8,8 @@ use serde_json::{Value as Json, json};
 use super::line::Fields;
 use super::text::{counted, printable, timestamp_ms, variant_name};
 
-/// A condition that is wider than this with its values has each value on a line of its own.
+/// The most characters for a condition and its values on one line. Beyond that, each value gets its
+/// own line.
 const MAX_WIDTH: usize = 100;
 
 /// Writes the conditions and then the readings, indented.

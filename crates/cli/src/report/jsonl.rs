@@ -19,7 +19,8 @@ impl Serialize for Line<'_> {
         let mut object = serializer.serialize_map(None)?;
         object.serialize_entry("kind", self.kind())?;
         object.serialize_entry("rule", self.rule)?;
-        // An alarm has the keys that a webhook gets, where `time` is when it was raised.
+        // For an alarm, `time` is when it was raised and not when it was updated, as in a webhook's
+        // payload.
         let time_ms = if let Body::Alarm(it) = self.body { it.time_ms } else { self.time.millis() };
         object.serialize_entry("time", &time_ms)?;
         match &self.body {

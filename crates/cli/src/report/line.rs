@@ -18,7 +18,8 @@ pub(crate) struct Line<'a> {
     pub(crate) body: Body<'a>,
     /// Whether the result comes from a shadow rule set.
     pub(crate) is_shadow: bool,
-    /// Whether the result was found only after its entity's clock had passed its time.
+    /// Whether late events produced the result, after its entity's clock had passed the result's
+    /// time.
     pub(crate) is_late: bool,
     /// The result's id, rule set and entity. `None` if they are unknown, or are not to be printed.
     pub(crate) origin: Option<ResultOrigin<'a>>,
@@ -27,33 +28,49 @@ pub(crate) struct Line<'a> {
 /// The kind of a result, with its details.
 #[derive(Clone, Copy)]
 pub(crate) enum Body<'a> {
+    /// A row that has entered the rule's result.
     Match(Fields<'a>),
+    /// A row that has left the rule's result.
     Retraction(Fields<'a>),
+    /// A correction has disproved an earlier match.
     Cancellation(Fields<'a>),
+    /// A correction has disproved an earlier retraction.
     CancelledRetraction(Fields<'a>),
+    /// The probability that an attempt will fire the rule.
     Forecast(Forecast<'a>),
+    /// An attempt that was forecast has ended, and the rule fired or did not.
     Outcome { attempt: u64, fired: bool },
+    /// An attempt's forecast no longer applies, for the given reason.
     Withdrawal { attempt: u64, reason: &'a str },
+    /// An update of an alarm.
     Alarm(&'a Alarm),
 }
 
+/// A forecast that one attempt will make its rule fire.
 #[derive(Clone, Copy)]
 pub(crate) struct Forecast<'a> {
+    /// The attempt's id.
     pub(super) attempt: u64,
     pub(super) probability: f64,
+    /// The start of the interval in which the rule is expected to fire.
     pub(super) earliest: Timestamp,
+    /// The best estimate of when the rule will fire.
     pub(super) expected: Timestamp,
+    /// The end of the interval in which the rule is expected to fire.
     pub(super) latest: Timestamp,
+    /// The fields that the match would have. Some may be estimates.
     pub(super) fields: Fields<'a>,
-    /// The steps that the attempt still needs.
+    /// The pattern steps that the attempt still needs.
     pub(super) missing: &'a [String],
     source: ForecastSource<'a>,
 }
 
-/// Where a forecast came from: this process's model, with the rule's columns, or the console.
+/// Where a forecast came from.
 #[derive(Clone, Copy)]
 enum ForecastSource<'a> {
+    /// This process's forecaster. The fields are the rule's output columns.
     Model(&'a Estimate, &'a [Field]),
+    /// The services, through the console.
     Console(&'a forecasts::Forecast),
 }
 
@@ -70,6 +87,7 @@ impl<'a> Forecast<'a> {
         }
     }
 
+    /// The factors behind the forecast's probability.
     pub(super) fn reasons(&self) -> Vec<Reason<'a>> {
         match self.source {
             ForecastSource::Model(Estimate { reasons, .. }, _) => {
@@ -86,14 +104,16 @@ impl<'a> Forecast<'a> {
 #[derive(serde::Serialize)]
 pub(super) struct Reason<'a> {
     pub(super) name: &'a str,
+    /// The change in probability that this factor causes. Negative if it lowers it.
     pub(super) effect: f64,
 }
 
-/// What the services know of a result, and a run over a file does not.
+/// A result's id, rule set and entity. Only results from the services have these.
 #[derive(Clone, Copy)]
 pub(crate) struct ResultOrigin<'a> {
     pub(crate) id: &'a str,
     pub(crate) set: &'a str,
+    /// The rule set's version.
     pub(crate) version: u64,
     pub(crate) entity: &'a str,
 }
@@ -101,7 +121,9 @@ pub(crate) struct ResultOrigin<'a> {
 /// Values with their names.
 #[derive(Clone, Copy)]
 pub(crate) enum Fields<'a> {
+    /// A row from the engine: the rule's columns, and a value for each.
     Row(&'a [Field], &'a [Value]),
+    /// Protobuf fields, which carry their own names.
     Named(&'a [wire::Field]),
 }
 
@@ -137,6 +159,7 @@ impl<'a> Line<'a> {
         Self::new(program.rule_name(row.rule), row.time, body)
     }
 
+    /// The line for a forecast, outcome or withdrawal from this process's forecaster.
     pub(crate) fn of_attempt(
         program: &'a Program,
         rule: usize,
@@ -162,6 +185,7 @@ impl<'a> Line<'a> {
         Self::new(program.rule_name(rule), time, body)
     }
 
+    /// The line for a match or a retraction from the console.
     pub(crate) fn of_match(found: &'a Match) -> Self {
         let Match { id, rule_set: set, rule_set_version: version, rule, entity, .. } = found;
         let kind = if found.retraction { Body::Retraction } else { Body::Match };
@@ -180,14 +204,14 @@ impl<'a> Line<'a> {
         Self { body: kind(Fields::Named(&row.fields)), is_late: false, ..Self::of_match(row) }
     }
 
-    /// One update of an alarm.
+    /// The line for one update of an alarm.
     pub(crate) fn of_alarm(alarm: &'a Alarm) -> Self {
         let (time, body) = (Timestamp::from_millis(alarm.updated_ms()), Body::Alarm(alarm));
         Self::new(&alarm.rule, time, body)
     }
 
-    /// The line for a forecast, outcome or withdrawal from the console. `None` for a kind of report
-    /// that only a later release knows.
+    /// The line for a forecast, outcome or withdrawal from the console. `None` if the report is of
+    /// a kind that this release does not know.
     pub(crate) fn of_report(report: &'a Report) -> Option<Self> {
         let Report { id, rule_set: set, rule_set_version: version, rule, entity, .. } = report;
         let attempt = report.attempt;
@@ -212,6 +236,7 @@ impl<'a> Line<'a> {
         Some(Self { rule, time, body, is_shadow: is_shadow(set), is_late: false, origin })
     }
 
+    /// The name of the line's kind, as it is printed.
     pub(super) fn kind(&self) -> &'static str {
         match self.body {
             Body::Match(_) => "match",

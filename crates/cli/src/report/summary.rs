@@ -10,7 +10,7 @@ use super::columns::aligned;
 use super::text::{counted, period, printable, timestamp};
 use crate::pipeline::Pipeline;
 
-/// With more rules than this, those with no match and no attempt are left out.
+/// If there are more rules than this, the summary leaves out those with no match and no attempt.
 const MAX_IDLE_RULES_SHOWN: usize = 30;
 
 const SCORE_HEADINGS: [&str; 6] =
@@ -65,6 +65,7 @@ impl fmt::Display for Summary<'_> {
     }
 }
 
+/// Writes a line for each limit that the rule `name` has reached: evictions and suspension.
 fn write_limits(f: &mut fmt::Formatter<'_>, name: &str, usage: RuleUsage) -> fmt::Result {
     let RuleUsage { evicted, suspension, .. } = usage;
     for (count, what) in [(evicted.keys, "key"), (evicted.attempts, "attempt")] {

@@ -12,7 +12,7 @@ use super::text::{period, printable, timestamp};
 
 const MAX_RULE_WIDTH: usize = 40;
 
-/// Wide enough for every kind of result but cancellations, which are rare.
+/// The least width of the `kind` column. It fits every kind except cancellations, which are rare.
 const MIN_KIND_WIDTH: usize = 10;
 
 /// Prints results as they come. The columns of kinds and rules widen when a longer name appears.
@@ -20,14 +20,14 @@ const MIN_KIND_WIDTH: usize = 10;
 pub(crate) struct ResultTable {
     kind_width: usize,
     rule_width: usize,
-    has_header: bool,
+    is_header_written: bool,
 }
 
 impl ResultTable {
     /// A table whose rule column fits each of a program's rules from the start.
     pub(crate) fn new(program: &Program) -> Self {
         let mut table = Self::default();
-        program.reporting_rules().for_each(|rule| table.fit_rule(program.rule_name(rule)));
+        program.reporting_rules().for_each(|rule| table.widen_for_rule(program.rule_name(rule)));
         table
     }
 
@@ -35,16 +35,16 @@ impl ResultTable {
         Self { rule_width, ..Self::default() }
     }
 
-    fn fit_rule(&mut self, rule: &str) {
+    fn widen_for_rule(&mut self, rule: &str) {
         self.rule_width =
             self.rule_width.max(rule.chars().count()).clamp("rule".len(), MAX_RULE_WIDTH);
     }
 
     pub(crate) fn write(&mut self, out: &mut impl Write, line: Line) -> io::Result<()> {
         let rule = [line.rule, if line.is_shadow { " (shadow)" } else { "" }].concat();
-        self.fit_rule(&rule);
+        self.widen_for_rule(&rule);
         self.kind_width = self.kind_width.max(line.kind().len()).max(MIN_KIND_WIDTH);
-        if !std::mem::replace(&mut self.has_header, true) {
+        if !std::mem::replace(&mut self.is_header_written, true) {
             self.write_cells(out, ["time", "kind", "rule", "details"])?;
         }
         let mut details = match line.body {
@@ -108,7 +108,7 @@ fn describe_alarm(alarm: &Alarm) -> String {
     format!("#{} {}{about}, level {}: {rest}", alarm.id, alarm.change_name(), alarm.level)
 }
 
-/// The first six of an attempt's sixteen hex digits.
+/// A short label for an attempt: `#` and the first six of its id's sixteen hex digits.
 fn attempt_tag(attempt: u64) -> String {
     format!("#{:06x}", attempt >> 40)
 }
@@ -145,7 +145,8 @@ fn forecast_details(forecast: &Forecast) -> String {
 
 /// When the rule is expected to fire, as " in 5.0 s to 20.0 s" from the line's time.
 fn time_range(line: &Line, forecast: &Forecast) -> String {
-    // Show no range if the wait is unbounded, which puts its end beyond the calendar.
+    // Show no range if the forecast has no upper bound, in which case `latest` is beyond any valid
+    // date.
     if forecast.latest.millis() > jiff::Timestamp::MAX.as_millisecond() {
         return String::new();
     }
@@ -157,7 +158,8 @@ fn format_value(value: &Value) -> String {
     match value {
         Value::Bool(value) => value.to_string(),
         Value::Int(number) => number.to_string(),
-        // Twelve digits hide the noise of binary fractions, as in 0.30000000000000004.
+        // Round to twelve significant digits, to hide floating-point noise as in
+        // 0.30000000000000004.
         Value::Double(number) => format!("{number:.11e}").parse().unwrap_or(*number).to_string(),
         Value::Text(text) if text.as_str().is_empty() || text.as_str().contains([' ', '"']) => {
             format!("{text:?}")

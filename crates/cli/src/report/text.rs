@@ -2,7 +2,7 @@
 
 use portent_event::{Period, Timestamp};
 
-/// Formats a time in UTC, or as bare milliseconds if it is outside the calendar.
+/// Formats a time in UTC, or as bare milliseconds if it is too far out to be a valid date.
 pub(crate) fn timestamp(time: Timestamp) -> String {
     jiff::Timestamp::from_millisecond(time.millis())
         .map_or_else(|_| time.millis().to_string(), |time| format!("{time:.3}"))
@@ -13,7 +13,8 @@ pub(crate) fn timestamp_ms(time_ms: i64) -> String {
     timestamp(Timestamp::from_millis(time_ms))
 }
 
-/// Formats a period in the largest unit of which it has at least two.
+/// Formats a period in the largest unit that gives a number of at least 2, such as `90.0 s` or `3.0
+/// h`.
 pub(crate) fn period(period: Period) -> String {
     const UNITS: [(&str, f64); 4] = [("d", 86_400e3), ("h", 3_600e3), ("min", 60e3), ("s", 1e3)];
     let length_ms = period.millis() as f64;

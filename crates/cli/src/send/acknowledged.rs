@@ -20,7 +20,7 @@ pub(super) const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 /// A transport to ingest that keeps requests in order.
 pub(super) trait Transport {
     /// How many requests may be unanswered.
-    const WINDOW: usize;
+    const MAX_UNANSWERED: usize;
 
     /// Starts sending a request, on a new connection if there is none.
     fn send(&mut self, request: &SendRequest);
@@ -32,13 +32,15 @@ pub(super) trait Transport {
     fn reset(&mut self);
 }
 
+/// A failed request, classified by whether to retry it.
 pub(super) enum Failure {
-    /// Worth retrying, though not before the delay that the server asked for.
+    /// A failure that is worth retrying, with the least delay that the server asked for.
     Transient(anyhow::Error, Duration),
     Permanent(anyhow::Error),
 }
 
 impl Failure {
+    /// A failure that is worth retrying, for which the server asked for no delay.
     pub(super) fn transient(cause: impl Into<anyhow::Error>) -> Self {
         Self::Transient(cause.into(), Duration::ZERO)
     }
@@ -58,7 +60,7 @@ pub(super) async fn send<T: Transport>(
     while has_more || !unanswered.is_empty() {
         let is_idle = unanswered.is_empty();
         let answer = tokio::select! {
-            request = requests.next(), if has_more && unanswered.len() < T::WINDOW => {
+            request = requests.next(), if has_more && unanswered.len() < T::MAX_UNANSWERED => {
                 has_more = request.is_some();
                 unanswered.extend(request.inspect(|request| transport.send(request)));
                 if is_idle {

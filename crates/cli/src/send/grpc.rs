@@ -16,6 +16,7 @@ use crate::report::printable;
 pub(super) struct Grpc {
     endpoint: Endpoint,
     bearer: Bearer,
+    /// The open streaming call, if there is one.
     call: Option<Call>,
 }
 
@@ -44,16 +45,18 @@ impl Grpc {
 }
 
 impl Transport for Grpc {
-    const WINDOW: usize = 8;
+    const MAX_UNANSWERED: usize = 8;
 
     fn send(&mut self, request: &SendRequest) {
-        // If the call has ended, waiting for the next answer reports why.
+        // Ignore a failure here: it means that the call has ended, which `answer` will report.
         _ = self.call().requests.send(request.clone());
     }
 
     async fn answer(&mut self) -> Result<SendResponse, Failure> {
         let answer = self.call().responses.next().await;
-        answer.unwrap_or_else(|| Err(Status::unavailable("the stream ended"))).map_err(failure)
+        answer
+            .unwrap_or_else(|| Err(Status::unavailable("the stream ended")))
+            .map_err(classify_failure)
     }
 
     fn reset(&mut self) {
@@ -62,7 +65,7 @@ impl Transport for Grpc {
 }
 
 /// Classifies a gRPC error as permanent or as worth retrying.
-fn failure(status: Status) -> Failure {
+fn classify_failure(status: Status) -> Failure {
     let message = printable(status.message());
     match status.code() {
         Code::Unimplemented => {

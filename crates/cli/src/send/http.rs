@@ -17,12 +17,13 @@ use crate::credentials::Credentials;
 use crate::report::printable;
 
 pub(super) const PATH: &str = "/v1/events";
-const PROTOBUF: &str = "application/x-protobuf";
+const PROTOBUF_CONTENT_TYPE: &str = "application/x-protobuf";
 
 pub(super) struct Http {
     client: Client,
     url: Url,
-    /// The request in flight. Before the first and after a reset, a future that never ends.
+    /// The request in flight. While there is none yet, or after a reset, this is a future that
+    /// never completes.
     exchange: BoxFuture<'static, Result<SendResponse, Failure>>,
 }
 
@@ -52,10 +53,10 @@ pub(crate) async fn post_with_retries(
 impl Transport for Http {
     /// One request at a time. If a later one arrived first, ingest would take the earlier one for a
     /// repeat and drop it.
-    const WINDOW: usize = 1;
+    const MAX_UNANSWERED: usize = 1;
 
     fn send(&mut self, request: &SendRequest) {
-        let post = self.client.post(self.url.clone()).header(CONTENT_TYPE, PROTOBUF);
+        let post = self.client.post(self.url.clone()).header(CONTENT_TYPE, PROTOBUF_CONTENT_TYPE);
         self.exchange = exchange(post.body(request.encode_to_vec())).boxed();
     }
 
@@ -74,7 +75,7 @@ async fn exchange(post: RequestBuilder) -> Result<SendResponse, Failure> {
     let header = |name| response.headers().get(name)?.to_str().ok();
     let pause = Duration::from_secs(header(RETRY_AFTER).and_then(|s| s.parse().ok()).unwrap_or(0));
     let status = response.status();
-    let is_protobuf = header(CONTENT_TYPE) == Some(PROTOBUF);
+    let is_protobuf = header(CONTENT_TYPE) == Some(PROTOBUF_CONTENT_TYPE);
     let body = response.bytes().await.map_err(Failure::transient)?;
     if is_protobuf {
         return SendResponse::decode(body).map_err(|error| Failure::Permanent(error.into()));

@@ -43,13 +43,13 @@ pub(crate) struct SendArgs {
     input: InputArgs,
 }
 
-/// An ingest listener.
+/// The protocol and address of one of ingest's listeners.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum IngestAddress {
     Http(Url),
-    /// A URL with `http://` or `https://`.
+    /// gRPC, at a URL that starts with `http://`, or with `https://` for TLS.
     Grpc(String),
-    /// `address` is `HOST:PORT`.
+    /// JSON lines over TCP. `address` is `HOST:PORT`.
     Tcp {
         address: String,
         has_tls: bool,
@@ -81,7 +81,8 @@ impl ReadingQueue {
     }
 }
 
-/// Runs `produce` on a thread of its own, and returns once ingest has stored all that it sent.
+/// Runs `produce` on a thread of its own, and sends the readings that it queues. Returns its result
+/// and ingest's counts, once ingest has answered for all the readings.
 pub(crate) fn send_all<T: Send + 'static>(
     to: IngestAddress,
     credentials: &Credentials,

@@ -5,15 +5,18 @@ use portent_proto::TableWriter;
 use portent_proto::ingest::v1::{SendRequest, Tick};
 use tokio::sync::mpsc;
 
-/// The target size of a request: large enough to hide a round trip, and well within ingest's limit.
+/// The target size of a request: large enough to make the cost of a round trip negligible, and well
+/// within ingest's limit.
 const REQUEST_BYTES: usize = 2 << 20;
 /// How much a tick counts towards a request's size.
 const TICK_BYTES: usize = 24;
 
+/// Turns a queue of batches of readings into numbered requests.
 pub(super) struct RequestPacker {
     batches: mpsc::Receiver<Readings>,
-    /// The batch that is being packed. `packed` of its readings are done.
+    /// The batch that is being packed.
     batch: Readings,
+    /// How many readings of `batch` have been packed.
     packed: usize,
     /// This sender's random id. With the readings' numbers, it lets ingest recognise a request that
     /// is sent again.

@@ -19,25 +19,27 @@ pub(crate) struct RetryArgs {
 
 /// Exponential backoff with a time limit, counted from the last success.
 pub(super) struct RetryTimer {
+    /// How long to keep retrying.
     limit: Duration,
-    since: Instant,
+    last_success: Instant,
+    /// How many tries have failed since the last success.
     failures: u32,
 }
 
 impl RetryTimer {
     pub(super) fn new(limit: Duration) -> Self {
-        Self { limit, since: Instant::now(), failures: 0 }
+        Self { limit, last_success: Instant::now(), failures: 0 }
     }
 
-    /// Waits until the next try, for at least `least`. Returns `cause` as an error if the time
+    /// Waits until the next try, for at least `min_delay`. Returns `cause` as an error if the time
     /// limit has passed.
     pub(super) async fn pause(
         &mut self,
         cause: anyhow::Error,
-        least: Duration,
+        min_delay: Duration,
     ) -> anyhow::Result<()> {
         let limit = humantime::format_duration(self.limit);
-        let Some(left) = self.limit.checked_sub(self.since.elapsed()) else {
+        let Some(left) = self.limit.checked_sub(self.last_success.elapsed()) else {
             bail!(cause.context(format!("gave up after {limit}")));
         };
         if self.failures == 0 {
@@ -45,7 +47,7 @@ impl RetryTimer {
         }
         self.failures = self.failures.saturating_add(1);
         let pause = BACKOFF.delay_after(self.failures);
-        sleep(pause.max(least).min(left)).await;
+        sleep(pause.max(min_delay).min(left)).await;
         Ok(())
     }
 }

@@ -71,8 +71,8 @@ async fn send_lines(
         writer.shutdown().await
     };
 
-    // Wait only for the answer. Ingest sends it early if it is stopping, and a broken connection
-    // ends the read too.
+    // Write and read at once, but finish as soon as the read does. Ingest answers early if it is
+    // stopping, and a broken connection ends the read too.
     let mut reader = reader.take(MAX_ANSWER_BYTES);
     let mut answer = Vec::new();
     tokio::select! {

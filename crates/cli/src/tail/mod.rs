@@ -40,13 +40,15 @@ pub(crate) struct TailArgs {
     server: Server,
 }
 
-/// Reports the gaps in the results that the console sends.
+/// Reports and counts gaps: results that the console could not send, as they were removed or
+/// malformed.
 #[derive(Default)]
 struct Gaps {
-    /// How many gaps have lost results. Old history that is no longer stored does not count.
+    /// How many gaps have lost results. Results that were removed before the watch began do not
+    /// count.
     losses: u64,
-    /// The streams for which the note that older results are no longer stored has been printed.
-    noted: BTreeSet<String>,
+    /// The streams for which "older ... are no longer stored" has already been printed.
+    streams_noted: BTreeSet<String>,
 }
 
 pub(crate) async fn tail(args: &TailArgs) -> anyhow::Result<()> {
@@ -82,10 +84,11 @@ pub(crate) async fn tail(args: &TailArgs) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// A response's matches and cancellations, and then its forecasts.
+/// The lines for a response: its matches and cancellations, and then its forecasts.
 ///
-/// A match that is found again must come after its cancellation. So cancellations of earlier
-/// responses' matches come first, and the others right after the match that they cancel.
+/// A cancellation of a match in this response comes right after that match. Cancellations of
+/// earlier responses' matches come first, so that a match that a correction has found again follows
+/// its cancellation.
 pub(crate) fn lines(response: &WatchResponse) -> impl Iterator<Item = Line<'_>> {
     let WatchResponse { matches, cancellations, reports, .. } = response;
     let mut by_id: HashMap<_, _> =
@@ -99,12 +102,13 @@ pub(crate) fn lines(response: &WatchResponse) -> impl Iterator<Item = Line<'_>> 
 }
 
 impl Gaps {
+    /// Prints a gap on standard error, and counts it if results were lost.
     fn report(&mut self, gap: &Gap) {
         let stream = printable(&gap.stream);
         let sequence = gap.sequence;
         let loss = match gap.cause() {
             GapCause::History => {
-                if self.noted.insert(stream.clone()) {
+                if self.streams_noted.insert(stream.clone()) {
                     eprintln!("note: older {stream} are no longer stored");
                 }
                 return;
@@ -126,7 +130,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_cancellation_has_its_matchs_keys_and_precedes_a_match_that_is_found_again() {
+    fn a_cancellation_has_a_matchs_json_keys_and_precedes_the_match_that_replaces_it() {
         let row =
             |id: &str, late| Match { id: id.to_owned(), time_ms: 5, late, ..Match::default() };
         let response = WatchResponse {

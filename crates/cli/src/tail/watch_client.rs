@@ -11,8 +11,8 @@ use crate::client::{Client, Server};
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
-/// The most idle time that one response can add. The console answers twice a second, so a longer
-/// wait was an outage.
+/// The most that waiting for one response adds to the idle time. The console answers twice a
+/// second, so a longer wait means an outage, which must not count as idle.
 const MAX_IDLE_PER_RESPONSE: Duration = Duration::from_secs(1);
 
 pub(crate) struct WatchClient {
@@ -21,6 +21,7 @@ pub(crate) struct WatchClient {
     /// The request to reconnect with, which has the last response's cursor.
     request: WatchRequest,
     responses: Streaming<WatchResponse>,
+    /// See [`Self::idle`].
     idle: Duration,
 }
 
@@ -94,8 +95,8 @@ async fn receive(responses: &mut Streaming<WatchResponse>) -> Result<WatchRespon
     responses.message().await?.ok_or_else(|| Status::unavailable("the console ended the watch"))
 }
 
-/// Whether a failure is worth retrying. A broken connection may have any of several codes, but it
-/// has a source error, which a refusal never has.
+/// Whether a failure is worth retrying. A broken connection may give any status code, so it is
+/// recognised by having a source error, which a status from the console never has.
 fn is_transient(status: &Status) -> bool {
     use Code::{Cancelled, DeadlineExceeded, Internal, ResourceExhausted, Unavailable, Unknown};
     status.source().is_some()

@@ -1,4 +1,4 @@
-//! `portent backtest`: rules, events and labels in; scores, misses and false alarms out.
+//! `portent backtest`: scores rules against labelled events, and lists the misses and false alarms.
 
 use std::collections::HashSet;
 use std::io;
@@ -26,14 +26,18 @@ pub(crate) struct BacktestArgs {
     delivered: bool,
 }
 
+/// The scores of one version of the rules.
 #[derive(serde::Serialize)]
 struct Scores {
+    /// The scores of the rules' matches.
     #[serde(flatten)]
     backtest: Backtest,
+    /// With `--delivered`, the scores of the alarms as they would be delivered.
     #[serde(skip_serializing_if = "Option::is_none")]
     delivered: Option<DeliveredBacktest>,
 }
 
+/// The object that `--format json` prints.
 #[derive(serde::Serialize)]
 struct JsonOutput<'a> {
     #[serde(flatten)]
@@ -42,8 +46,10 @@ struct JsonOutput<'a> {
     comparison: Option<Comparison<'a>>,
 }
 
+/// How the rules compare with the other version that `--against` names.
 #[derive(serde::Serialize)]
 struct Comparison<'a> {
+    /// The other version's scores.
     against: &'a Scores,
     /// The labels that only these rules find.
     gained: Vec<&'a ScoredEpisode>,

@@ -22,6 +22,7 @@ use crate::rules;
 /// The most events to load. They are held in memory, at about 150 bytes each.
 const MAX_EVENTS: usize = 50_000_000;
 
+// The flags of both commands: the rules, the recorded events, their labels and how to score.
 #[derive(clap::Args)]
 struct RecordingArgs {
     /// The rule file
@@ -97,8 +98,8 @@ impl RecordingArgs {
         Ok(RuleSet::new(text, &options)?)
     }
 
-    /// Loads events and labels. The labels come first, since they are quick to read and more likely
-    /// to be wrong.
+    /// Loads events and labels. The labels are read first, so that a mistake in them is reported
+    /// before the slow read of the events.
     fn load(&self, rules: &RuleSet, events: &Path, labels: &Path) -> anyhow::Result<Recording> {
         let name = labels.display();
         let file = File::open(labels)
@@ -134,6 +135,7 @@ impl RecordingArgs {
 }
 
 impl Recording {
+    /// The events and labels, borrowed in the form that `portent_tune` takes.
     fn history(&self) -> History<'_> {
         History { events: &self.events, labels: &self.labels }
     }

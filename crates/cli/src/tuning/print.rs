@@ -1,4 +1,4 @@
-//! Backtests and tunings as tables.
+//! Prints the results of backtests and of tuning as tables.
 
 use std::io::{self, Write};
 
@@ -7,6 +7,7 @@ use portent_tune::{Backtest, DeliveredBacktest, Parameters, ScoredEpisode, Tunin
 
 use crate::report::{Columns, counted, period, timestamp};
 
+/// The most labels or false alarms to print in one list.
 const MAX_EPISODES_SHOWN: usize = 20;
 
 pub(crate) fn write_tuning(out: &mut impl Write, tuning: &Tuning) -> io::Result<()> {
@@ -76,7 +77,8 @@ pub(super) fn write_scores(out: &mut impl Write, named: &[(String, &Backtest)]) 
         .write(out, rows)
 }
 
-/// Writes the scores of alarms as delivered, or nothing if there are none.
+/// Writes the scores of the alarms as they would be delivered, one row per named version of the
+/// rules. Writes nothing if there are no scores.
 pub(super) fn write_delivered<'a>(
     out: &mut impl Write,
     named: impl Iterator<Item = (&'a String, &'a DeliveredBacktest)>,

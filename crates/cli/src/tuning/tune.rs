@@ -1,4 +1,5 @@
-//! `portent tune`: rules, events and labels in; values, a tuned rule file and a report out.
+//! `portent tune`: searches for better values of the rules' variables on labelled events, and can
+//! write the tuned rule file and a report.
 
 use std::io;
 use std::num::NonZeroUsize;
@@ -45,7 +46,8 @@ pub(crate) struct TuneArgs {
     threads: Option<NonZeroUsize>,
 }
 
-// How to search. (Not a doc comment, which would replace the command's own help.)
+// The flags that control the search for values. (Not a doc comment, which would replace the
+// command's own help.)
 #[derive(clap::Args)]
 pub(crate) struct SearchArgs {
     /// What to maximise: f1, fBETA such as f2, precision@RECALL, or cost:FALSE_ALARM:MISS
@@ -71,6 +73,7 @@ pub(crate) struct SearchArgs {
     seed: u64,
 }
 
+// The values of `--per`: the unit in which hits and misses are counted.
 #[derive(Clone, Copy, ValueEnum)]
 enum Per {
     /// Every sample inside a label should raise an alarm
@@ -79,6 +82,7 @@ enum Per {
     Episode,
 }
 
+// The values of `--method`: the search algorithm.
 #[derive(Clone, Copy, ValueEnum)]
 enum Method {
     /// Harmony Search, with exact sweeps of thresholds where the rule allows them
@@ -128,7 +132,8 @@ pub(crate) fn tune(args: &TuneArgs) -> anyhow::Result<()> {
     bar.finish_and_clear();
     let tuning = tuning?;
 
-    // The results are printed even if a file cannot be written, and the other way round.
+    // Print before writing the files, and report a printing error only afterwards, so that a
+    // failure of either does not prevent the other.
     let printed = match history.format {
         ObjectFormat::Table => write_tuning(&mut io::stdout().lock(), &tuning).map_err(Into::into),
         ObjectFormat::Json => write_json(&tuning),

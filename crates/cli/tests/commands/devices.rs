@@ -1,11 +1,12 @@
-//! Mappings, the catalog, and where `explain` says that rules run, without any service.
+//! Tests `portent mapping test`, `portent run` with a mapping and a catalog, and the rule placement
+//! that `portent explain` prints. No service runs.
 
 use serde_json::json;
 
 use crate::support::TestDir;
 
 /// A test directory with the example mapping, message, rules and catalog.
-fn folder() -> TestDir {
+fn example_folder() -> TestDir {
     let names =
         ["gateway.toml", "gateway.json", "fleet.epl", "fleet-catalog.toml", "fleet-catalog.epl"];
     TestDir::new().with_examples(&names)
@@ -14,11 +15,11 @@ fn folder() -> TestDir {
 #[test]
 fn a_mapping_is_previewed() {
     let test = "mapping test gateway.toml gateway.json --key-field vehicle";
-    let done = folder().portent(&format!("{test} --topic fleet/T1/up")).exits(0);
+    let done = example_folder().portent(&format!("{test} --topic fleet/T1/up")).exits(0);
     let first = r#"{"time":1740985200250,"type":"Sensor","message_id":"1041","mac":"AAA8","sensorValue":412.5,"battery":2.96,"thermistor":14.1,"vehicle":"T1"}"#;
     assert_eq!(done.says("2 readings, 0 rejected").stdout.lines().next(), Some(first));
-    folder().portent(test).exits(1).says("`{truck}` needs one of the source's topics");
-    let unknown_topic = folder().portent(&format!("{test} --topic fleet/up"));
+    example_folder().portent(test).exits(1).says("`{truck}` needs one of the source's topics");
+    let unknown_topic = example_folder().portent(&format!("{test} --topic fleet/up"));
     unknown_topic.exits(1).says("no source of the mapping has");
 }
 
@@ -31,7 +32,7 @@ fn a_recording_goes_through_the_mapping_and_the_catalog() {
     };
     let recording =
         [message("TRK-00001", "aa:a8", 59), message("T2", "AAA8", 61), message("T2", "B", 1)];
-    let done = folder().with("up", recording.concat()).portent(
+    let done = example_folder().with("up", recording.concat()).portent(
         "run --rules fleet-catalog.epl --events up --format jsonl --key-field vehicle \
          --mapping gateway.toml --catalog fleet-catalog.toml",
     );

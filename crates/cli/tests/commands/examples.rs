@@ -1,4 +1,4 @@
-//! The rules from the research papers, as `examples/` has them.
+//! Runs the rules in `examples/` that are taken from the research papers behind Portent.
 
 use serde_json::json;
 
@@ -9,7 +9,8 @@ fn run_example(name: &str) -> CommandOutput {
     run(&rules, events, "--forecasts all").exits(0)
 }
 
-/// The numbers of the attempts that did not fire, counted from 1, and the number of all attempts.
+/// The positions, counted from 1, of the attempts that did not fire, and the total number of
+/// attempts.
 fn failed_attempts(done: &CommandOutput) -> (Vec<usize>, usize) {
     let outcomes = done.lines("outcome");
     let failed = (1..).zip(&outcomes).filter(|(_, outcome)| outcome["fired"] == false);
@@ -32,7 +33,7 @@ fn the_road_rule_fires_on_8_of_9_attempts() {
     assert_eq!(done.lines("match")[0]["fields"], json!({"road": "57.727,11.983"}));
 }
 
-/// Runs the truck paper's rules on readings 100 ms apart.
+/// Runs `examples/truck-paper.epl` on readings 100 ms apart, each a sensor's MAC and its value.
 fn run_truck_paper(readings: impl Iterator<Item = (&'static str, i32)>) -> CommandOutput {
     let rows = (0..).zip(readings).map(|(n, (mac, value))| format!("{},{mac},{value}\n", n * 100));
     let events = format!("time,mac,sensorValue\n{}", rows.collect::<String>());
@@ -40,7 +41,7 @@ fn run_truck_paper(readings: impl Iterator<Item = (&'static str, i32)>) -> Comma
 }
 
 #[test]
-fn the_fuel_rule_as_printed_raises_nine_alarms_for_a_drop_and_none_for_a_refuelling() {
+fn the_papers_fuel_rule_matches_nine_times_for_a_drop_and_never_for_a_refuelling() {
     let levels = [75, 33, 90].into_iter().flat_map(|level| [("AAA8", level); 20]);
     let done = run_truck_paper(levels);
     assert_eq!(done.match_times(), (2000..2900).step_by(100).collect::<Vec<_>>());
@@ -49,7 +50,7 @@ fn the_fuel_rule_as_printed_raises_nine_alarms_for_a_drop_and_none_for_a_refuell
 }
 
 #[test]
-fn the_bumpy_road_rule_as_printed_waits_until_every_sensor_has_a_deviation() {
+fn the_papers_bumpy_road_rule_waits_until_every_sensor_has_a_deviation() {
     let round = |last| [("AAA4", last), ("AAA5", 100), ("AAA6", 100), ("AAA7", 100)];
     let rough = run_truck_paper([100, 160].into_iter().flat_map(round)).says("null-silences");
     assert_eq!(rough.match_times(), [700]);

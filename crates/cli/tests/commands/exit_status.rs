@@ -26,7 +26,7 @@ fn the_default_format_is_a_table() {
 }
 
 #[test]
-fn check_passes_sound_rules_even_with_warnings() {
+fn check_passes_valid_rules_even_with_warnings() {
     let warned = "select truck from Tank#length(5) having litres < avg(litres);";
     let folder = TestDir::new().with("rules.epl", format!("\u{feff}{LOW_TANK} {warned}"));
     folder.portent("check rules.epl").exits(0).says("warning[mixed-entities]").says("no errors");
@@ -43,7 +43,7 @@ fn faulty_rules_are_shown_and_nothing_runs() {
 }
 
 #[test]
-fn a_missing_file_is_named() {
+fn the_error_for_a_missing_file_names_it() {
     let folder = TestDir::new().with("rules.epl", LOW_TANK);
     folder.portent("check absent.epl").exits(1).says("absent.epl");
     folder.portent("run --rules rules.epl --events absent.csv").exits(1).says("absent.csv");
@@ -57,7 +57,7 @@ fn rules_that_feed_one_another_without_end_are_a_fault() {
 }
 
 #[test]
-fn wrong_usage() {
+fn wrong_usage_exits_2() {
     let folder = TestDir::new();
     for arguments in
         ["", "fly", "check", "run --rules r", "simulate --trucks 0", "demo --duration 0"]
@@ -79,13 +79,13 @@ fn wrong_usage() {
 }
 
 #[test]
-fn set_replaces_a_variables_value() {
+fn the_set_flag_replaces_a_variables_value() {
     assert_eq!(run(LOW_TANK, EVENTS, "--set reserve=90").exits(0).match_times(), [1000, 2000]);
     assert_eq!(run(LOW_TANK, EVENTS, "--set reserve=-0.5").exits(0).stdout, "");
 }
 
 #[test]
-fn a_reader_that_stops_early_is_no_fault() {
+fn a_closed_output_pipe_exits_0() {
     let events = format!("time,truck,litres\n{}", "1000,T1,1\n".repeat(50_000));
     let folder = TestDir::new().with("rules.epl", LOW_TANK).with("events.csv", events);
     for arguments in [
@@ -100,7 +100,7 @@ fn a_reader_that_stops_early_is_no_fault() {
 }
 
 #[test]
-fn alarms_refuses_flags_that_it_would_have_to_ignore() {
+fn the_alarms_command_refuses_flags_that_it_would_have_to_ignore() {
     TestDir::new().portent("alarms --entity T1 trail").exits(2).says("has no effect");
     TestDir::new().portent("alarms shelve ID").exits(2).says("--for");
     TestDir::new().portent("alarms shelve ID --for 1h --until 2030-01-01").exits(2).says("--until");

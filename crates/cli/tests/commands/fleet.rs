@@ -1,10 +1,12 @@
-//! The simulator's events under `examples/fleet.epl`, and the demo.
+//! Tests `examples/fleet.epl` on the simulator's events, and `portent demo`.
 
 use crate::support::{CommandOutput, TestDir, example, run};
 
-/// A window rule goes on matching for up to its window's length after an incident.
+/// How long after an incident's end a match still counts as part of it, since a rule with a window
+/// goes on matching for up to the window's length.
 const MAX_MATCH_DELAY_MS: i64 = 15_000;
 
+/// One row of the simulator's labels file: an incident, with its times in epoch milliseconds.
 pub(crate) struct LabelRow {
     pub(crate) start: i64,
     pub(crate) end: i64,
@@ -65,7 +67,7 @@ fn the_fleets_rules_find_every_labelled_incident_and_no_other() {
 }
 
 #[test]
-fn slosh_fools_the_papers_theft_rule_and_not_the_fleets() {
+fn sloshing_fuel_fires_the_papers_theft_rule_but_not_that_of_fleet_epl() {
     let (events, _) = simulate("--scenario slosh --trucks 1 --duration 5min");
     assert_ne!(run(&example("truck-paper.epl"), &events, "").exits(0).summary("fuel_theft"), ["0"]);
     assert_eq!(run(&example("fleet.epl"), &events, "").exits(0).summary("fuel_theft"), ["0"]);
@@ -98,7 +100,7 @@ fn the_demo_runs_in_an_empty_folder_and_shows_a_theft_and_a_forecast() {
 }
 
 #[test]
-fn a_sensor_that_stays_beyond_its_limit_is_one_alarm_and_changes_no_other_line() {
+fn lasting_overheating_is_one_alarm_and_the_alarms_flag_changes_no_other_output() {
     let (events, _) = simulate("--scenario mixed --trucks 9 --duration 8min");
     let plain = run(&example("fleet.epl"), &events, "--key-field vehicle").exits(0);
     let done = run(&example("fleet.epl"), &events, "--key-field vehicle --alarms").exits(0);

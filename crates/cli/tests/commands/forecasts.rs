@@ -15,14 +15,14 @@ fn column(lines: &[Json], key: &str) -> Vec<Json> {
 }
 
 #[test]
-fn off_prints_the_same_matches_and_nothing_else() {
+fn forecasts_off_prints_the_same_matches_and_nothing_else() {
     let done = run_driver("--forecasts off");
     assert_eq!(done.lines("match"), run_driver("--forecasts all").lines("match"));
     assert_eq!(done.stdout.lines().count(), 9);
 }
 
 #[test]
-fn all_prints_the_share_of_earlier_attempts_that_fired_from_each_state() {
+fn the_paper_model_forecasts_the_fraction_of_earlier_attempts_that_fired_from_each_state() {
     let forecasts = run_driver("--forecasts all --model paper").lines("forecast");
     assert_eq!(forecasts.len(), 12 + 10);
     let first = json!([0.5, 0.5, 1.0, 1.0, 1.0, 2.0 / 3.0, 1.0, 0.75]);
@@ -34,7 +34,7 @@ fn all_prints_the_share_of_earlier_attempts_that_fired_from_each_state() {
 }
 
 #[test]
-fn first_prints_one_forecast_that_reaches_the_threshold_and_then_its_outcome() {
+fn by_default_an_attempt_prints_its_first_forecast_at_the_threshold_and_its_outcome() {
     let mut expected = run_driver("--forecasts all --model paper").lines("forecast");
     expected.retain(|forecast| forecast["probability"].as_f64().unwrap() >= 0.85);
     expected.dedup_by_key(|forecast| forecast["attempt"].clone());
@@ -47,7 +47,8 @@ fn first_prints_one_forecast_that_reaches_the_threshold_and_then_its_outcome() {
 
 #[test]
 fn the_summary_scores_the_predictions() {
-    // Every attempt is predicted as its door opens, and the nine that fire take 8.3 s on average.
+    // With a threshold of 0, each of the 12 attempts is predicted at its first event, when the door
+    // opens. The nine that fire do so 8.3 s later on average.
     let done = run_driver("--min-probability 0");
     assert_eq!(done.summary("driver_occupant")[..7], ["9", "12", "0", "0.75", "1.00", "8.3", "s"]);
 }
@@ -64,7 +65,7 @@ fn cutting_a_log_short_changes_no_earlier_forecast() {
 }
 
 #[test]
-fn a_run_goes_on_from_the_models_that_another_saved() {
+fn a_run_loads_the_models_that_another_run_saved() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("models").display().to_string();
     let cold = run_driver(&format!("--forecasts all --save-models {file} --scorecards"));
@@ -81,7 +82,7 @@ fn a_run_goes_on_from_the_models_that_another_saved() {
 }
 
 #[test]
-fn a_pattern_is_forecast_like_the_condition_of_its_shape() {
+fn a_pattern_is_forecast_like_the_equivalent_condition_statement() {
     let schemas =
         "create schema A(k string); create schema B(k string); create schema C(k string);";
     let events = "type,time,k\nA,0,x\nA,1,y\nB,2,x\nC,3,x\nB,4,y\nA,2000,x\nB,2001,x\nC,2002,x\n";

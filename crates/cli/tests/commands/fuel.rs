@@ -1,4 +1,5 @@
-//! The fuel rules of the fleet's two rule files, on written-out cases and on the simulator.
+//! Tests the fuel rules of `examples/fleet.epl` and `examples/fleet-catalog.epl`, on fixed series
+//! of readings and on the simulator.
 
 use serde_json::{Value as Json, json};
 
@@ -102,7 +103,7 @@ fn a_zero_between_full_readings_is_a_sensor_fault_and_nothing_else() {
 
 #[test]
 fn a_slow_fall_is_siphoning_when_parked_and_consumption_when_driving() {
-    // Half a litre a minute for an hour, from a quick sensor and from a slow one.
+    // The level falls half a litre a minute for an hour, reported every second or every minute.
     for step_seconds in [1, 60] {
         let levels = ramp(-f64::from(step_seconds) / 120.0, 3600 / step_seconds);
         for found in matches(&tank_events(levels.clone(), step_seconds as usize, 0.0)) {
@@ -150,7 +151,7 @@ fn on_the_simulator_each_loss_is_found_by_its_own_rule_and_nothing_else_is() {
 }
 
 #[test]
-fn a_fault_that_lasts_is_one_alarm_until_the_readings_are_normal() {
+fn lasting_low_fuel_is_one_alarm_until_the_readings_are_normal() {
     let levels = [40.0; 20].into_iter().chain([300.0; 8]);
     for updates in lines("alarm", &tank_events(levels, 60, 0.0)) {
         let own = updates.iter().filter(|line| line["rule"] == "low_fuel");

@@ -1,4 +1,4 @@
-//! Reading events in the forms that people save them in.
+//! Tests reading event files in different formats, time zones and orders, and with bad lines.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
@@ -41,7 +41,7 @@ fn a_bad_line_is_reported_by_number_and_the_rest_is_processed() {
 }
 
 #[test]
-fn events_of_unknown_types_are_counted_and_no_fault() {
+fn events_of_unknown_types_are_counted_and_exit_0() {
     let events = "type,time,truck,litres\nTank,1,T1,1\nDoor,2,T1,\nDoor,3,T1,\n";
     assert_eq!(run(LOW_TANK, events, "").exits(0).says("Door 2").match_times(), [1]);
 }
@@ -109,8 +109,8 @@ fn standard_input_is_read_like_a_file() {
 }
 
 #[test]
-fn a_match_is_printed_while_its_pipe_is_still_open() {
-    // A generous limit, so that a fault fails the test instead of hanging it.
+fn a_match_is_printed_while_standard_input_is_still_open() {
+    // A generous limit, so that a bug fails the test instead of hanging it.
     const TIMEOUT: Duration = Duration::from_secs(120);
     let folder = TestDir::new().with("rules.epl", LOW_TANK);
     for threads in [1, 2] {
@@ -132,7 +132,7 @@ fn a_match_is_printed_while_its_pipe_is_still_open() {
 }
 
 #[test]
-fn a_marker_is_shown_and_is_no_fault() {
+fn a_missing_value_marker_is_reported_but_exits_0() {
     let rules =
         "create schema R(temp double, hum double); @name('hot') select temp from R(temp > 30);";
     let events = "time,temp,hum\n1,35,unavailable\n2,36,#DIV/0!\n";
@@ -142,7 +142,7 @@ fn a_marker_is_shown_and_is_no_fault() {
 }
 
 #[test]
-fn what_rules_read_and_never_get_is_named_with_the_nearest_that_came() {
+fn a_type_or_field_that_never_occurs_is_reported_with_the_closest_name() {
     let rules = "create schema Plug(dev string, Power double, note string);
         create schema DoorOpened(dev string);
         @name('load') select dev from Plug(Power > 2000);
@@ -164,7 +164,7 @@ fn what_rules_read_and_never_get_is_named_with_the_nearest_that_came() {
 }
 
 #[test]
-fn any_type_gets_its_entitys_attributes_unless_it_has_the_field() {
+fn an_event_gets_its_entitys_catalog_attribute_unless_it_has_that_field() {
     let rules = "create schema Position(bus string, kmh double, maxKmh double);
         @name('speeding') select bus from Position(kmh > maxKmh);";
     let catalog = "version = 1\ndefault_model = 'm'\nmodels.m.attributes.max_kmh = 50\n\
@@ -180,7 +180,7 @@ fn any_type_gets_its_entitys_attributes_unless_it_has_the_field() {
 }
 
 #[test]
-fn one_wrong_date_changes_no_rate_of_a_backtest() {
+fn one_wrong_date_does_not_change_a_backtests_false_alarms_per_day() {
     let rows = readings(|minute| (START_MS + minute * 60_000).to_string());
     let labels = format!("start,end\n{START_MS},{}\n", START_MS + 600_000);
     let backtest = |rows: &[String]| {
@@ -196,7 +196,7 @@ fn one_wrong_date_changes_no_rate_of_a_backtest() {
         let done = backtest(&rows).exits(1).says(&format!("e.csv:{}: the time", place + 2));
         assert_eq!(done.stdout, clean);
     }
-    // A date six months later may follow a real gap, so the event is run, with a warning.
+    // A date six months later could be real, so the event is processed, with a warning.
     let rows = [&rows[..], &[format!("{},T1,99\n", START_MS + 180 * 86_400_000)]].concat();
     let rates = |scores: &str| String::from_iter(scores.lines().filter(|it| it.contains("a day")));
     let done = backtest(&rows).exits(0).says("is far from all others");
@@ -204,7 +204,7 @@ fn one_wrong_date_changes_no_rate_of_a_backtest() {
 }
 
 #[test]
-fn the_schemas_of_a_file_read_that_file() {
+fn schemas_inferred_from_a_file_can_read_that_file() {
     let events = r#"{"time":2,"type":"Plug","dev":"007","ENERGY":{"Power":2400,"Factor":0.9},"from":"ON","w":[{"bar":8.5}]}
         {"time":1,"type":"Plug","dev":"12","ENERGY":{"Power":nan},"codes":[1,2]}
         {"time":3,"type":"door-state","open":true}"#;

@@ -1,5 +1,5 @@
-//! The examples in the language reference, and joins, tables, contexts and `match_recognize` in
-//! each command.
+//! Runs the examples in the language reference, and tests that `backtest`, `tune`, `run` and
+//! `explain` handle joins, tables, contexts and `match_recognize`.
 
 use serde_json::{Map, Value as Json, json};
 
@@ -28,7 +28,7 @@ fn trace_line(row: &Json) -> String {
 }
 
 #[test]
-fn each_example_runs_as_its_trace_says() {
+fn each_example_in_the_reference_gives_the_matches_shown() {
     let text = include_str!("../../../../docs/reference/language.md");
     assert!(text.contains("```epl"), "the page has no example");
     for example in text.split("```epl\n").skip(1) {
@@ -99,10 +99,10 @@ fn every_kind_of_rule_is_backtested_and_tuned() {
 }
 
 #[test]
-fn a_recognized_pattern_is_forecast() {
+fn a_match_recognize_pattern_is_forecast() {
     let rules = "create schema Reading(x int); @name('rise') select * from Reading
         match_recognize (measures A.x as first pattern (A B C) define A as A.x < 2, B as B.x = 5, C as C.x = 9);";
-    // An attempt that begins at 1 always completes, and one that begins at 0 never does.
+    // An attempt whose first `x` is 1 always completes, and one whose first `x` is 0 never does.
     let values = (0..200).flat_map(|round| [round % 2, 5, 8 + round % 2]);
     let events = String::from_iter(values.zip(0..).map(|(x, n)| format!("{},{x}\n", n * 1_000)));
     let done = run(rules, format!("time,x\n{events}"), "--forecasts all").exits(0);
@@ -138,7 +138,7 @@ fn explain_shows_stores_with_their_indexes() {
 }
 
 #[test]
-fn the_plans_show_what_a_limit_costs() {
+fn the_plans_show_that_a_limit_clause_disables_the_fast_path() {
     let rule = "create schema Fuel(truck string, litres double);
         @name('drop') select truck, max(litres) - min(litres) as lost from Fuel#time(5 min)
         group by truck having max(litres) - min(litres) > 20";

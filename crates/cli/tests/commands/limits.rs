@@ -1,4 +1,4 @@
-//! What a user sees of the limits in `docs/reference/limits.md`.
+//! Tests what the commands print when they reach the limits in `docs/reference/limits.md`.
 
 use std::io::Write;
 

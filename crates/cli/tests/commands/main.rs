@@ -1,4 +1,5 @@
-//! The `portent` binary, run as a user runs it. One test binary, since each takes seconds to link.
+//! Tests of the `portent` commands that need no services, run as a user runs them. They share one
+//! test binary, since each binary takes seconds to link.
 
 mod devices;
 mod examples;

@@ -1,4 +1,4 @@
-//! Runs the binary in a folder of its own.
+//! Helpers that run `portent` in a temporary folder and check its output.
 
 use std::fs::{self, File};
 use std::process::{Command, Output, Stdio};
@@ -16,6 +16,7 @@ pub(crate) const LOW_TANK: &str = "
 pub(crate) struct TestDir(TempDir);
 
 pub(crate) struct CommandOutput {
+    /// The exit status. `None` if a signal ended the process.
     pub(crate) status: Option<i32>,
     pub(crate) stdout: String,
     pub(crate) stderr: String,
@@ -62,24 +63,24 @@ impl TestDir {
 
     /// Runs `portent` in the folder until it ends. `arguments` is split at spaces.
     pub(crate) fn portent(&self, arguments: &str) -> CommandOutput {
-        finish(&mut self.command(arguments))
+        run_to_end(&mut self.command(arguments))
     }
 
     /// Runs `portent` with its data segment limited to `mebibytes`.
     pub(crate) fn portent_capped(&self, mebibytes: u64, arguments: &str) -> CommandOutput {
         let script = format!("ulimit -d {} && exec \"$0\" {arguments}", mebibytes << 10);
         let mut shell = Command::new("sh");
-        finish(
+        run_to_end(
             shell.args(["-c", &script, env!("CARGO_BIN_EXE_portent")]).current_dir(self.0.path()),
         )
     }
 
     pub(crate) fn portent_with_stdin(&self, file: &str, arguments: &str) -> CommandOutput {
-        finish(self.command(arguments).stdin(File::open(self.0.path().join(file)).unwrap()))
+        run_to_end(self.command(arguments).stdin(File::open(self.0.path().join(file)).unwrap()))
     }
 }
 
-fn finish(command: &mut Command) -> CommandOutput {
+fn run_to_end(command: &mut Command) -> CommandOutput {
     let Output { status, stdout, stderr } = command.output().unwrap();
     let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     CommandOutput { status: status.code(), stdout, stderr }
@@ -116,7 +117,7 @@ impl CommandOutput {
         self.lines("match").iter().map(|line| line["time"].as_i64().unwrap()).collect()
     }
 
-    /// The cells after a rule's name in the closing summary.
+    /// The cells that follow the rule's name in the summary table of `portent run`.
     pub(crate) fn summary(&self, rule: &str) -> Vec<&str> {
         let row = self.stderr.lines().find_map(|line| line.strip_prefix(&format!("{rule} ")));
         row.unwrap_or_else(|| panic!("no {rule} in:\n{}", self.stderr)).split_whitespace().collect()

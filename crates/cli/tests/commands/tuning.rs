@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::support::{LOW_TANK, TestDir, example};
 
 /// The flags that name the rules and training data of `examples/paper-fuel`.
-const PAPER: &str = "--rules rules.epl --events train.csv --labels train_labels.csv";
+const PAPER_FLAGS: &str = "--rules rules.epl --events train.csv --labels train_labels.csv";
 
 /// A test directory with the files of `examples/paper-fuel`.
 fn paper_folder() -> TestDir {
@@ -16,9 +16,9 @@ fn paper_folder() -> TestDir {
 
 #[test]
 fn a_backtest_compares_two_versions() {
-    let flags = format!("backtest {PAPER} --set mu=21 --against rules.epl");
+    let flags = format!("backtest {PAPER_FLAGS} --set mu=21 --against rules.epl");
     let result = paper_folder().portent(&format!("{flags} --format json")).json();
-    // The smallest theft is 21, so `mu=21` misses it.
+    // The smallest theft is a drop of 21, so the threshold `mu=21` misses it.
     assert_eq!(result["sample"]["precision"], json!(1.0));
     assert_eq!(result["episode"]["recall"], json!(0.75));
     assert_eq!(result["against"]["sample"]["f1"], 1.0);
@@ -33,7 +33,7 @@ fn the_tuned_file_scores_what_tune_reported() {
     let rules = example("paper-fuel/rules.epl").replace("mu = 10", "mu = 90");
     let folder = paper_folder().with("rules.epl", rules);
     let tune = format!(
-        "tune {PAPER} --test-events test.csv --test-labels test_labels.csv --evaluations 20 \
+        "tune {PAPER_FLAGS} --test-events test.csv --test-labels test_labels.csv --evaluations 20 \
          --format json --out tuned.epl --report report.html"
     );
     let result = folder.portent(&tune).json();
@@ -43,7 +43,7 @@ fn the_tuned_file_scores_what_tune_reported() {
     assert!(result["parameters"]["beta"].is_number());
     assert!(folder.read("tuned.epl").starts_with("// Equation 2"));
     assert!(folder.read("report.html").contains("Convergence"));
-    let again = format!("backtest {} --format json", PAPER.replace("rules.epl", "tuned.epl"));
+    let again = format!("backtest {} --format json", PAPER_FLAGS.replace("rules.epl", "tuned.epl"));
     assert_eq!(folder.portent(&again).json(), result["train"]);
 }
 
@@ -78,8 +78,8 @@ fn labels_are_read_with_the_events_time_flags() {
 fn faults_exit_1_and_wrong_usage_exits_2() {
     let folder =
         paper_folder().with("plain.epl", example("paper-fuel/rules.epl").replace("@tune", "@tag"));
-    let tune = |flags: &str| folder.portent(&format!("tune {PAPER} --evaluations 2 {flags}"));
-    let plain = format!("tune {}", PAPER.replace("rules.epl", "plain.epl"));
+    let tune = |flags: &str| folder.portent(&format!("tune {PAPER_FLAGS} --evaluations 2 {flags}"));
+    let plain = format!("tune {}", PAPER_FLAGS.replace("rules.epl", "plain.epl"));
     folder.portent(&plain).exits(1).says("there is nothing to tune");
     tune("--out missing/tuned.epl").exits(1).says("cannot write missing/tuned.epl");
     tune("--objective accuracy").exits(2).says("expected f1");
@@ -95,7 +95,8 @@ fn a_backtest_scores_alarms_as_they_would_be_delivered() {
              @name('low') {alarm} select truck, litres from Tank(litres < 60);
              @name('full') select truck from Tank(litres > 95);"
         );
-        // One reading a minute: a single low one, and then a labelled period that hovers around 50.
+        // One reading a minute: a single low value, and later a labelled period in which the level
+        // hovers around the limit of 50.
         let litres = [90, 40, 90, 90, 90, 90, 40, 40, 55, 55, 55, 40, 40, 90];
         let rows =
             (0..).zip(litres).map(|(minute, litres)| format!("{},T1,{litres}\n", 60_000 * minute));

@@ -45,7 +45,7 @@ fn another_value_for_a_variable_gives_another_answer() {
 }
 
 #[test]
-fn a_question_without_an_answer_is_told_so() {
+fn a_query_that_cannot_be_answered_says_why() {
     why(LOW_TANK, TANKS, "--rule high").exits(1).says("there is no rule `high`; there are `low`");
     why(LOW_TANK, TANKS, "--rule low --entity T1").exits(1).says("there is no key field");
     why(LOW_TANK, TANKS, "--rule low --at 999")

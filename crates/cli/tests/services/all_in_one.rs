@@ -54,6 +54,7 @@ impl AllInOne {
     }
 }
 
+/// Waits until a `portent tail` process has printed at least `count` JSON lines, and returns them.
 pub(crate) fn wait_for_lines(count: usize, tail: &Process) -> Vec<Value> {
     wait_for_items(&format!("{count} results"), count, || json_lines(&tail.output()))
 }

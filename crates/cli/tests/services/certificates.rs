@@ -1,5 +1,5 @@
-//! A certificate authority for tests. Its certificates are for localhost, and suit servers and
-//! clients.
+//! A certificate authority for tests. Its certificates name localhost, and work for both servers
+//! and clients.
 
 use std::fs;
 use std::time::Duration;
@@ -30,13 +30,13 @@ impl Authority {
         self.path("ca.crt")
     }
 
-    /// Writes a certificate that expires after `left`, and its key. Returns their paths.
-    pub(crate) fn issue(&self, name: &str, left: Duration) -> [String; 2] {
+    /// Writes a certificate that expires after `lifetime`, and its key. Returns their paths.
+    pub(crate) fn issue(&self, name: &str, lifetime: Duration) -> [String; 2] {
         let mut params =
             CertificateParams::new(["localhost", "127.0.0.1"].map(String::from)).unwrap();
         params.distinguished_name.push(DnType::CommonName, name);
         let now = Duration::from_millis(portent_bus::now_ms() as u64);
-        params.not_after = rcgen::date_time_ymd(1970, 1, 1) + now + left;
+        params.not_after = rcgen::date_time_ymd(1970, 1, 1) + now + lifetime;
         let key = KeyPair::generate().unwrap();
         let paths = ["crt", "key"].map(|ending| self.path(&format!("{name}.{ending}")));
         fs::write(&paths[0], params.signed_by(&key, &self.issuer).unwrap().pem()).unwrap();

@@ -1,6 +1,6 @@
-//! Runs every conformance case through ingest, semantic and matcher, on a bus in memory and the
-//! replay clock, and compares the rows with the engine's. The engine's own tests compare those with
-//! Esper's.
+//! Runs every conformance case (a folder of rules and events in `tests/conformance`) through
+//! ingest, semantic and matcher, on an in-memory bus and the replay clock. The rows must equal
+//! those of the engine alone, which the engine's own tests compare with Esper's.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
@@ -46,8 +46,8 @@ pub(crate) fn compile(source: &str, key_field: Option<&str>) -> Program {
     portent_epl::compile(source, &options).program.unwrap()
 }
 
-/// A key field for a case: one that keys a rule's state, or else any text field, to spread the
-/// events over the partitions.
+/// Picks a key field that spreads a case's events over the partitions: a field that keys a rule's
+/// state, or else any text field.
 pub(crate) fn key_field(program: &Program) -> String {
     let keys = program.rules().iter().flat_map(|rule| match &rule.placement {
         Placement::PerKey(keys) => &keys[..],
@@ -59,7 +59,7 @@ pub(crate) fn key_field(program: &Program) -> String {
 }
 
 /// The rows that the engine alone gives.
-fn by_the_engine(program: &Program, events: File) -> Rows {
+fn rows_from_engine(program: &Program, events: File) -> Rows {
     let mut reader = EventReader::new(events, program.schemas(), &Default::default());
     let (mut engine, mut rows) = (Engine::new(program, &Default::default()), Rows::new());
     let mut batch = Batch::default();
@@ -76,7 +76,7 @@ fn by_the_engine(program: &Program, events: File) -> Rows {
 }
 
 /// The rows that ingest, semantic and matcher give together.
-async fn by_the_services(source: String, key_field: String, events: File) -> Rows {
+async fn rows_from_services(source: String, key_field: String, events: File) -> Rows {
     let mut options = PlatformOptions::default();
     options.partitions = Some(PARTITIONS);
     let platform =
@@ -126,8 +126,8 @@ fn the_services_give_the_rows_of_the_engine_alone() {
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         let runtime = runtime.enable_time().start_paused(true).build().unwrap();
         let mut both = [
-            by_the_engine(&program, events()),
-            runtime.block_on(by_the_services(source, key_field, events())),
+            rows_from_engine(&program, events()),
+            runtime.block_on(rows_from_services(source, key_field, events())),
         ];
         // Rows from different partitions have no order, so sort them unless the rule orders them.
         let is_ordered =

@@ -18,8 +18,9 @@ pub(crate) struct Deployment {
     pub(crate) replicas: BTreeMap<&'static str, Vec<Service>>,
     pub(crate) installation: Installation,
     pub(crate) partitions: u32,
-    /// The listening addresses, which stay the same when a component is restarted.
+    /// The address of the console's API. It stays the same when the console is restarted.
     api: String,
+    /// The address of ingest's HTTP listener. It stays the same when ingest is restarted.
     http: String,
 }
 
@@ -45,7 +46,7 @@ impl Deployment {
         self.replicas.entry(component).or_default().push(self.installation.spawn(&flags));
     }
 
-    /// Takes out the oldest replica. Dropping it kills it.
+    /// Removes and returns a component's oldest replica. Dropping the result kills the process.
     pub(crate) fn remove(&mut self, component: &'static str) -> Service {
         self.replicas.entry(component).or_default().remove(0)
     }
@@ -138,7 +139,7 @@ impl Deployment {
         portent(&["rules", "apply", rules, "--server", &self.server()]);
     }
 
-    /// Applies a catalog, which `text` gives without its line `version = 1`.
+    /// Applies a catalog. `text` is its TOML, without the first line `version = 1`.
     pub(crate) fn apply_catalog(&self, text: &str) {
         let file = self.file("catalog.toml", format!("version = 1\n{text}"));
         portent(&["catalog", "apply", &file, "--server", &self.server()]);
@@ -172,7 +173,8 @@ impl Deployment {
     }
 }
 
-/// JSON lines, sorted, since partitions' results are not ordered among themselves.
+/// Results as JSON lines. They are sorted, since results from different partitions have no fixed
+/// order.
 pub(crate) struct Results(pub(crate) Vec<String>);
 
 impl Results {
@@ -206,14 +208,15 @@ impl Results {
         self.0.iter().filter(|line| wanted.iter().all(|part| line.contains(part))).count()
     }
 
-    /// How many alarms a rule of the simulated fleet should raise: one for each series of a
-    /// sensor's matches that are less than five minutes apart.
+    /// How many alarms a rule of the simulated fleet should raise. One sensor's matches form one
+    /// alarm as long as they are less than five minutes apart.
     pub(crate) fn alarm_count(&self, rule: &str) -> usize {
         const OFF_DELAY_MS: i64 = 5 * 60_000;
         let lines = self.0.iter().map(|line| serde_json::from_str::<Value>(line).unwrap());
         let matches = lines.filter(|line| line["kind"] == "match" && line["rule"] == rule);
         let mut moments = Vec::from_iter(matches.map(|line| {
-            // The four suspension sensors share one alarm.
+            // `rough_road` has one alarm for all four suspension sensors, so ignore which one
+            // matched.
             let mac = (rule != "rough_road").then(|| line["fields"]["mac"].to_string());
             let sensor = (line["fields"]["vehicle"].to_string(), mac);
             (sensor, line["time"].as_i64().unwrap())

@@ -20,7 +20,7 @@ fn jwt(issuer: &KeyPair, subject: &KeyPair, mut nats: Value) -> String {
     format!("{signed}.{}", BASE64.encode(issuer.sign(signed.as_bytes()).unwrap()))
 }
 
-/// A NATS account with a storage limit of 1 GiB, and a server that knows it.
+/// Creates a NATS account with a storage limit of 1 GiB, and starts a server with that account.
 fn account() -> (KeyPair, Nats) {
     let (operator, system, account) =
         (KeyPair::new_operator(), KeyPair::new_account(), KeyPair::new_account());
@@ -72,7 +72,7 @@ pub(crate) fn failed_checks(installation: &Installation, args: &[&str]) -> Vec<S
 }
 
 #[test]
-fn it_names_each_permission_and_quota_that_is_lacking() {
+fn doctor_names_each_permission_and_quota_that_is_lacking() {
     let (account, nats) = account();
     let installation = Installation::on(nats, &[]);
     let expected = "NATS: NATS does not accept the user, password or credentials";
@@ -95,14 +95,14 @@ fn it_names_each_permission_and_quota_that_is_lacking() {
     let service = installation.serve(&modest);
     service.manage(&["rules", "apply", &crate::harness::example("road.epl")]);
     assert_eq!(failed_checks(&installation, &modest), [""; 0]);
-    // Checking the permissions has neither stored nor purged anything.
+    // Assert that `doctor`, in trying out the permissions, has not stored or purged anything.
     assert!(service.manage(&["rules", "list"]).contains("road"));
     assert_eq!(service.manage(&["dead-letters", "list"]), "");
     assert!(!service.log().contains("ERROR"), "{}", service.log());
 }
 
 #[test]
-fn it_tests_each_destination_and_status_names_one_that_is_down() {
+fn doctor_tests_each_destination_and_status_names_one_that_is_down() {
     let webhook = Webhook::answering(204);
     let mut installation = Installation::new(&["--partitions", "1"]);
     let secret = installation.file("secret", SECRET);

@@ -102,7 +102,7 @@ fn a_model_outlives_edits_to_other_rules_and_to_its_own_thresholds() {
 }
 
 #[test]
-fn a_dry_run_knows_of_models_and_of_rules_that_read_predictions() {
+fn a_dry_run_reports_resets_of_models_and_of_rules_that_read_predictions() {
     let rules = "create schema Tank(truck string, litres int);
         @name('low') @anticipate(within='1 min') insert into Low select truck from Tank(litres < 10);
         @name('reader') select count(*) from PredictedLow#length(5);";
@@ -118,7 +118,7 @@ fn a_dry_run_knows_of_models_and_of_rules_that_read_predictions() {
 }
 
 #[test]
-fn a_draft_in_shadow_gives_marked_results_and_notifies_nobody() {
+fn a_shadow_set_gives_results_marked_as_shadow_and_notifies_nobody() {
     let rules = "create schema Tank(truck string, litres int);
         @name('low') @alarm(level=3) select truck, litres from Tank(litres < 10);";
     let draft = rules

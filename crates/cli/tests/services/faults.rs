@@ -1,4 +1,4 @@
-//! The services give the same output while processes die, freeze, come and go.
+//! The services give the same output while processes are killed, frozen, added and stopped.
 //!
 //! `PORTENT_TEST_ROUNDS` repeats the faults, and `PORTENT_TEST_SEED` changes their order and timing.
 
@@ -28,12 +28,14 @@ pub(crate) const ALARM_RULES: [&str; 8] = [
     "overheating",
 ];
 
-/// How long it takes to send the events that accompany one fault.
+/// How long events are sent for, for each fault.
 const LOAD_TIME: Duration = Duration::from_secs(8);
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
+    /// Kills a replica of this component, and starts another.
     Kill(&'static str),
+    /// Stops a replica of this component cleanly, and starts another.
     Restart(&'static str),
     /// Suspends a matcher until another has taken its partitions, and then lets it go on.
     FreezeMatcher,
@@ -148,7 +150,7 @@ fn assert_survives(nodes: usize, round: impl Fn(&mut Rng) -> Vec<Fault>) {
 }
 
 #[test]
-fn on_one_server() {
+fn results_survive_faults_on_one_nats_server() {
     assert_survives(1, |rng| {
         let scaled = PARTITIONED[rng.usize(..PARTITIONED.len())];
         let others = [
@@ -162,14 +164,14 @@ fn on_one_server() {
 }
 
 #[test]
-fn while_every_component_restarts_in_turn() {
+fn results_survive_a_restart_of_every_component() {
     assert_survives(1, |_| {
         COMPONENTS.into_iter().chain(["optimizer"]).map(Fault::Restart).collect()
     });
 }
 
 #[test]
-fn on_a_cluster() {
+fn results_survive_faults_on_a_nats_cluster() {
     assert_survives(3, |rng| {
         let streams = ["readings", "events", "forwarded", "matches", "progress", "forecasts"];
         let stream = streams[rng.usize(..streams.len())];

@@ -1,4 +1,5 @@
-//! Rules and the catalog that follow files.
+//! Tests rule sets and catalogs that the console keeps in step with files (`--rules-dir` and
+//! `--catalog-file`).
 
 use std::os::unix::fs::symlink;
 use std::path::Path;
@@ -15,7 +16,7 @@ fn rules(limit: u32) -> String {
 
 /// Updates a folder as Kubernetes updates a mounted ConfigMap: each file is a link through
 /// `..data`, which is swapped atomically.
-fn mount(folder: &Path, files: &[(&str, &str)]) {
+fn write_like_config_map(folder: &Path, files: &[(&str, &str)]) {
     let data = TempDir::with_prefix_in("..", folder).unwrap().keep();
     files.iter().for_each(|(name, text)| std::fs::write(data.join(name), text).unwrap());
     symlink(&data, folder.join("..new")).unwrap();
@@ -27,7 +28,8 @@ fn mount(folder: &Path, files: &[(&str, &str)]) {
     entries.filter(|path| !path.exists()).for_each(|path| std::fs::remove_file(path).unwrap());
 }
 
-/// Waits until the rule sets and their versions are `expected`, written like `a1 b2`.
+/// Waits until the rule sets and their versions are `expected`. For example, `a1 b2` means set `a`
+/// at version 1 and set `b` at version 2.
 fn wait_for_versions(deployment: &Deployment, expected: &str) {
     wait_until(expected, || {
         let sets = deployment.list("rules list");
@@ -42,7 +44,7 @@ fn sets_follow_their_files_and_a_faulty_file_changes_nothing() {
     let folder = TempDir::new().unwrap();
     let mut installation = Installation::new(&["--partitions", "1"]);
     let (folder, catalog) = (folder.path(), ("catalog.toml", "version = 1\nentities.T = {}\n"));
-    mount(folder, &[("a.epl", &rules(1)), ("b.epl", &rules(1)), catalog]);
+    write_like_config_map(folder, &[("a.epl", &rules(1)), ("b.epl", &rules(1)), catalog]);
     let flags = [("--rules-dir", folder.to_owned()), ("--catalog-file", folder.join(catalog.0))];
     installation.flags.extend(flags.map(|(flag, path)| format!("{flag}={}", path.display())));
     let mut deployment = Deployment::start(installation, 1);
@@ -60,12 +62,12 @@ fn sets_follow_their_files_and_a_faulty_file_changes_nothing() {
     }
     deployment.manage(&format!("rules apply {other} --name own"));
 
-    mount(folder, &[("a.epl", "select from"), ("b.epl", &rules(2)), catalog]);
+    write_like_config_map(folder, &[("a.epl", "select from"), ("b.epl", &rules(2)), catalog]);
     wait_for_versions(&deployment, "a1 b2 own1");
     wait_for_status(&deployment, "a.epl: the rules have an error");
     assert_eq!(deployment.first("console").metric("portent_console_faulty_files", ""), 1.0);
 
-    mount(folder, &[("a.epl", &rules(3)), catalog]);
+    write_like_config_map(folder, &[("a.epl", &rules(3)), catalog]);
     wait_for_versions(&deployment, "a2 own1");
     wait_for_status(&deployment, "Nothing is behind.");
 
@@ -80,8 +82,8 @@ fn sets_follow_their_files_and_a_faulty_file_changes_nothing() {
 fn a_replica_with_older_files_changes_nothing_until_they_are_written_again() {
     let [old, new] = [(); 2].map(|()| TempDir::new().unwrap());
     let flag = |folder: &TempDir| format!("--rules-dir={}", folder.path().display());
-    mount(old.path(), &[("a.epl", &rules(1))]);
-    mount(new.path(), &[("a.epl", &rules(2)), ("b.epl", &rules(2))]);
+    write_like_config_map(old.path(), &[("a.epl", &rules(1))]);
+    write_like_config_map(new.path(), &[("a.epl", &rules(2)), ("b.epl", &rules(2))]);
     let mut installation = Installation::new(&["--partitions", "1"]);
     installation.flags.push(flag(&old));
     let mut deployment = Deployment::start(installation, 1);
@@ -98,6 +100,6 @@ fn a_replica_with_older_files_changes_nothing_until_they_are_written_again() {
     wait_for_status(&deployment, "it is older than what runs");
     wait_for_versions(&deployment, "a2 b1");
 
-    mount(old.path(), &[("a.epl", &rules(1))]);
+    write_like_config_map(old.path(), &[("a.epl", &rules(1))]);
     wait_for_versions(&deployment, "a3");
 }

@@ -1,4 +1,4 @@
-//! Early warnings, scorecards, and models that go in and out of an installation.
+//! Tests early warnings, scorecards, and the export and import of forecast models.
 
 use portent_testing::{Nats, wait_for};
 use serde_json::json;
@@ -73,7 +73,7 @@ fn a_model_from_a_recording_gives_the_forecasts_of_a_run_that_loads_it() {
 }
 
 #[test]
-fn on_the_live_clock_predictions_feed_rules_and_horizons_pass_in_silence() {
+fn on_the_live_clock_predictions_feed_rules_and_a_forecast_expires_without_input() {
     let flags = ["--key-field", "vehicle", "--partitions", "2"];
     let deployment = Deployment::start(Installation::on(Nats::start(), &flags), 2);
     let rules = "create schema Tank(vehicle string, litres double);

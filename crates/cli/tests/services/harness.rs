@@ -1,4 +1,4 @@
-//! Starts installations, and talks to them as a user would.
+//! Helpers that start NATS and the services, and run commands and requests against them.
 
 use std::io::{self, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
@@ -69,7 +69,7 @@ pub(crate) fn pick(object: &Value, keys: &[&str]) -> Value {
     keys.iter().map(|key| object[key].clone()).collect()
 }
 
-/// The status and the JSON of the answer to a POST.
+/// Sends a POST, and returns the response's status and JSON body.
 pub(crate) fn post(
     url: &str,
     headers: &[(&str, &str)],
@@ -87,7 +87,7 @@ pub(crate) fn post(
     })
 }
 
-/// Waits until `condition` is true. `what` names it if the wait times out.
+/// Waits until `condition` is true. `what` describes the condition in the failure message.
 #[track_caller]
 pub(crate) fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     wait_for(what, || condition().then_some(()));
@@ -108,6 +108,7 @@ pub(crate) fn example(name: &str) -> String {
 pub(crate) struct Installation {
     pub(crate) nats: Nats,
     pub(crate) flags: Vec<String>,
+    /// The folder for the files that [`Self::file`] writes.
     files: TempDir,
 }
 
@@ -116,6 +117,7 @@ impl Installation {
         Self::on(Nats::start(), flags)
     }
 
+    /// An installation on a NATS that is already running.
     pub(crate) fn on(nats: Nats, flags: &[&str]) -> Self {
         let flags = flags.iter().map(|flag| flag.to_string()).collect();
         Self { nats, flags, files: TempDir::new().unwrap() }
@@ -150,8 +152,8 @@ impl Installation {
         self.flags.extend(["--webhook".into(), url, "--webhook-secret-file".into(), secret]);
     }
 
-    /// Gives every service that starts from now on a file of destinations with these TOML tables,
-    /// and `secret` in a file of that name beside it.
+    /// Gives every service that starts from now on a file of destinations with these TOML tables.
+    /// Also writes `secret` to a file named `secret` in the same folder.
     pub(crate) fn add_destinations(&mut self, tables: &str, secret: &str) {
         self.file("secret", secret);
         let file = self.file("destinations.toml", format!("version = 1\n{tables}"));
@@ -187,6 +189,7 @@ impl Service {
         json_lines(&self.log())
     }
 
+    /// The address of a listener, if the service has logged it yet.
     fn logged_address(&self, listener: &str) -> Option<SocketAddr> {
         let event = self.log_entries().into_iter().find(|event| event["listener"] == listener)?;
         event["address"].as_str()?.parse().ok()

@@ -110,7 +110,7 @@ fn a_dead_letter_is_resent_through_a_corrected_mapping() {
 }
 
 #[test]
-fn what_cannot_be_stored_is_not_acknowledged() {
+fn a_reading_that_cannot_be_stored_is_not_acknowledged() {
     let mut installation = Installation::new(&["--partitions", "1", "--stream-size", "1MiB"]);
     let mut ingest = installation.serve(&["ingest"]);
     let url = ingest.events_url();
@@ -132,7 +132,7 @@ fn what_cannot_be_stored_is_not_acknowledged() {
 }
 
 #[test]
-fn the_catalog_is_reloaded_live_and_lists_what_it_lacks() {
+fn catalog_changes_apply_without_a_restart_and_unknown_sensors_are_listed() {
     let system = start(&[]);
     let api = system.service.url("api");
     let file = |name, text| system.installation.file(name, text);
@@ -164,7 +164,7 @@ fn the_catalog_is_reloaded_live_and_lists_what_it_lacks() {
 }
 
 #[test]
-fn grpc_takes_gzip() {
+fn grpc_accepts_gzip_compressed_requests() {
     let installation = Installation::new(&["--partitions", "1"]);
     let ingest = installation.serve(&["ingest"]);
     let url = format!("http://{}", ingest.address("grpc"));
@@ -178,7 +178,7 @@ fn grpc_takes_gzip() {
 }
 
 #[test]
-fn telegraf_may_write_and_retry_and_what_is_not_understood_is_refused() {
+fn influxdb_writes_count_a_retry_once_and_malformed_lines_are_refused() {
     let system = start(&[]);
     let url = system.service.url("http") + "/api/v2/write?org=o&bucket=b&precision=";
     let headers = [("content-type", "text/plain; charset=utf-8"), ("authorization", "Token none")];

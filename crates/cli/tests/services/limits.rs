@@ -109,7 +109,7 @@ fn oversized_requests_are_refused_in_little_memory() {
         (&[], four_gibibytes, 413, "over 8 MiB"),
         (&[], nested.into_bytes(), 422, "nest"),
         (&[], json!({ "a": "x".repeat(2 << 20) }).to_string().into_bytes(), 422, "1 MiB"),
-        // Four million empty readings.
+        // Each pair of bytes is an empty protobuf reading, so this is four million readings.
         (&protobuf, [0x0a, 0].repeat(4 << 20), 400, "500000 items"),
         (&protobuf, shapes.encode_to_vec(), 400, "65536 shapes"),
     ] {
@@ -141,7 +141,7 @@ fn oversized_requests_are_refused_in_little_memory() {
 }
 
 #[test]
-fn ever_new_sensor_names_cost_only_their_device_although_the_key_does_not_name_it() {
+fn a_flood_of_sensor_names_evicts_only_its_own_device_even_if_grouped_by_sensor() {
     const RULES: &str = "create schema Heat(truck string, mac string, c double);
         @name('hot') @limit(keys=100) @alarm(level=3)
         select mac, count(*) as n from Heat#time(1 hour) group by mac having max(c) > 80;";
@@ -186,7 +186,7 @@ fn the_alarm_of_a_suspended_rule_is_closed_and_never_cleared() {
 }
 
 #[test]
-fn a_device_that_fills_state_which_all_share_is_not_heard_and_the_others_are() {
+fn a_device_that_floods_shared_state_does_not_evict_the_other_devices() {
     const SCHEMAS: &str = "create schema Heat(truck string, mac string, c double);
         create schema Start(truck string, n int);";
     let started = "select s.truck as truck, s.n as n";

@@ -20,7 +20,7 @@ use crate::harness::{Installation, assert_contains, post, spawn, wait_until};
 use crate::operation::with_bus;
 use crate::webhook::{SECRET, Webhook};
 
-const LOW: &str = "create schema Tank(truck string, litres double);
+const LOW_TANK_RULE: &str = "create schema Tank(truck string, litres double);
     @name('low') @alarm(level=3) select truck from Tank(litres < 10);";
 
 /// Starts a deployment with the rule `low`, and a webhook for its alarms.
@@ -29,7 +29,7 @@ fn deploy() -> (Webhook, Deployment) {
     let mut installation = Installation::new(&["--key-field", "truck", "--partitions", "2"]);
     installation.add_destinations(&webhook.table("plant"), SECRET);
     let deployment = Deployment::start(installation, 2);
-    deployment.apply(&deployment.file("low.epl", LOW));
+    deployment.apply(&deployment.file("low.epl", LOW_TANK_RULE));
     (webhook, deployment)
 }
 
@@ -55,8 +55,8 @@ fn copy(from: &Path, to: &Path) {
     assert!(Command::new("cp").arg("-r").args([from, to]).status().unwrap().success());
 }
 
-/// Simulates a power loss: copies these streams' files, runs `meanwhile`, kills NATS, and restarts
-/// it on the copies.
+/// Simulates a power loss in which `streams` lose everything written during `meanwhile`: copies
+/// their files, runs `meanwhile`, kills NATS, and restarts it on the copies.
 fn cut_power(
     deployment: &mut Deployment,
     streams: &[&str],
@@ -90,7 +90,7 @@ fn wait_for_loss(deployment: &Deployment, words: &str) {
 }
 
 #[test]
-fn what_is_acknowledged_after_a_power_loss_raises_its_alarms() {
+fn readings_acknowledged_after_a_power_loss_raise_their_alarms() {
     let (webhook, mut deployment) = deploy();
     cut_power(&mut deployment, &["readings", "matches", "alarms"], |deployment| {
         (0..100).for_each(|_| send(deployment, "full", 50));
@@ -101,7 +101,7 @@ fn what_is_acknowledged_after_a_power_loss_raises_its_alarms() {
     raise_alarms(&deployment, &webhook, "after", 1);
     wait_for_loss(&deployment, "lost messages of `readings`");
 
-    // This time the components keep running through the loss.
+    // Cut the power again, this time while the components keep running.
     cut_power(&mut deployment, &["events", "state", "alarms"], |it| {
         raise_alarms(it, &webhook, "again", 1)
     });
@@ -113,10 +113,10 @@ fn what_is_acknowledged_after_a_power_loss_raises_its_alarms() {
 }
 
 #[test]
-fn alarms_whose_updates_were_lost_come_into_line_with_their_conditions() {
+fn alarms_whose_updates_were_lost_are_reconciled_with_their_conditions() {
     for stream in ["matches", "transitions", "alarms"] {
         let (webhook, mut deployment) = deploy();
-        let rules = LOW.replace("level=3", "level=3, off_delay='100 msec'");
+        let rules = LOW_TANK_RULE.replace("level=3", "level=3, off_delay='100 msec'");
         deployment.apply(&deployment.file("low.epl", rules));
         raise_alarms(&deployment, &webhook, "refilled", 1);
         webhook.answer(503);
@@ -149,11 +149,11 @@ fn alarms_whose_updates_were_lost_come_into_line_with_their_conditions() {
 }
 
 #[test]
-fn rules_that_were_lost_on_their_way_are_sent_again() {
+fn a_rule_change_that_was_lost_from_the_readings_stream_is_sent_again() {
     let (webhook, mut deployment) = deploy();
     deployment.stop("semantic");
     cut_power(&mut deployment, &["readings"], |deployment| {
-        let high = LOW.replace("low", "high").replace("< 10", "> 900");
+        let high = LOW_TANK_RULE.replace("low", "high").replace("< 10", "> 900");
         let high = deployment.file("high.epl", high);
         deployment.manage(&format!("rules apply {high} --no-wait"));
         with_bus(&deployment.installation, async |bus| {
@@ -183,17 +183,20 @@ fn the_rules_run_on_when_nats_comes_back_empty() {
     assert!(letters.iter().any(|it| it["reason"].as_str().unwrap().contains("come back empty")));
 
     wait_until("the set to be listed", || deployment.manage("rules list").contains("low"));
-    deployment.apply(&deployment.file("low.epl", LOW.replace("< 10", "< 30")));
+    deployment.apply(&deployment.file("low.epl", LOW_TANK_RULE.replace("< 10", "< 30")));
     raise_alarms(&deployment, &webhook, "edited", 20);
 }
 
 #[test]
-fn versions_that_the_log_of_changes_has_lost_are_restored_from_what_runs() {
+fn versions_lost_from_the_control_stream_are_restored_from_checkpoints() {
     let (webhook, mut deployment) = deploy();
     cut_power(&mut deployment, &["control"], |deployment| {
         let file = |name, text: String| deployment.file(name, text);
-        deployment.apply(&file("low.epl", LOW.replace("< 10", "< 30")));
-        deployment.apply(&file("high.epl", LOW.replace("low", "high").replace("< 10", "> 900")));
+        deployment.apply(&file("low.epl", LOW_TANK_RULE.replace("< 10", "< 30")));
+        deployment.apply(&file(
+            "high.epl",
+            LOW_TANK_RULE.replace("low", "high").replace("< 10", "> 900"),
+        ));
         deployment
             .manage(&format!("catalog apply {}", file("c.toml", "version = 1 # ours".into())));
     });
@@ -226,7 +229,7 @@ fn a_large_catalog_whose_blob_is_missing_is_restored_and_so_are_checkpoints() {
 }
 
 #[test]
-fn an_installation_keeps_its_name_if_a_newcomer_finds_nats_empty() {
+fn an_installation_keeps_its_name_even_if_a_new_process_finds_nats_empty() {
     let mut installation = Installation::new(&[]);
     let name = |installation: &Installation| {
         with_bus(installation, async |bus| {
@@ -247,7 +250,7 @@ fn an_installation_keeps_its_name_if_a_newcomer_finds_nats_empty() {
 }
 
 #[test]
-fn a_strangers_message_on_a_setting_changes_nothing_and_is_mended() {
+fn an_invalid_message_on_a_settings_subject_is_ignored_and_repaired() {
     let (webhook, mut deployment) = deploy();
     deployment.stop_all();
     let names = ["format", "partitions", "installation", "id-base", "clock", "key-field"];
@@ -273,7 +276,7 @@ fn a_strangers_message_on_a_setting_changes_nothing_and_is_mended() {
 }
 
 #[test]
-fn a_first_start_that_does_not_fit_leaves_nothing_in_the_way_of_the_next() {
+fn a_first_start_with_too_little_storage_does_not_block_the_next_start() {
     let installation = Installation::on(Nats::with_config(1, "jetstream { max_file: 3GB }"), &[]);
     let mut too_large = installation.spawn(&["semantic"]);
     assert_eq!(too_large.wait().code(), Some(1));
@@ -289,7 +292,7 @@ fn a_first_start_that_does_not_fit_leaves_nothing_in_the_way_of_the_next() {
 }
 
 #[test]
-fn a_removal_overtakes_the_input_that_a_partition_keeps_dying_on() {
+fn a_partition_that_keeps_crashing_applies_a_rule_removal_before_its_queued_input() {
     let (webhook, mut deployment) = deploy();
     let apply = |deployment: &Deployment, name: &str, flag: &str| {
         let rules = "create schema Tank(truck string);

@@ -1,4 +1,5 @@
-//! The services as processes, on real servers.
+//! Integration tests that run the services, mostly as processes against real servers such as NATS
+//! and Mosquitto.
 
 mod access;
 mod all_in_one;

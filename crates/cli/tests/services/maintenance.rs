@@ -16,7 +16,8 @@ use crate::webhook::{SECRET, Webhook};
 
 const REPLAY: [&str; 4] = ["--clock", "replay", "--key-field", "vehicle"];
 
-/// Splits a fleet's events into equal files, each with the results of `portent run` up to its end.
+/// Splits a fleet's events into `count` files of equal size. Returns each file's path, with the
+/// results of `portent run` on all events up to that file's end.
 fn split_events(
     installation: &Installation,
     fleet: &Fleet,
@@ -61,7 +62,7 @@ fn stop_and_repartition(deployment: &mut Deployment, partitions: u32) {
 }
 
 #[test]
-fn a_backup_taken_amid_a_backlog_goes_on_in_an_empty_nats() {
+fn a_backup_taken_with_unprocessed_events_resumes_in_an_empty_nats() {
     let webhook = Webhook::answering(204);
     let install = || {
         let mut installation = Installation::new(&[&REPLAY[..], &["--notify-on-replay"]].concat());
@@ -89,8 +90,8 @@ fn a_backup_taken_amid_a_backlog_goes_on_in_an_empty_nats() {
         ["rules history road", "rules show fleet", "catalog show", "datasets labels morning"];
     let kept = stored.map(|line| old.manage(line));
 
-    // Stop components one by one, so that each is at another position in the events, while the
-    // others keep running.
+    // Stop some components at different times, so that the backup finds each at a different
+    // position in the events. The others keep running.
     old.stop("alarm-sink");
     old.send(&parts[1].0);
     old.stop("predictor");
@@ -116,7 +117,8 @@ fn a_backup_taken_amid_a_backlog_goes_on_in_an_empty_nats() {
     new.add("optimizer");
     new.manage("jobs start --rule-set fleet --rule fuel_theft --dataset morning --evaluations 5");
 
-    // Equal forecasts show that the models were restored, and equal matches that the windows were.
+    // Send the last part. Its forecasts equal the expected ones only if the models were restored,
+    // and its matches only if the windows were.
     new.send(&parts[3].0);
     let mut rest = Results(fleet.expected.0.clone());
     parts[2].1.0.iter().for_each(|line| drop(rest.0.remove(rest.0.binary_search(line).unwrap())));
@@ -147,8 +149,9 @@ fn on_the_replay_clock_repartitioning_changes_no_result() {
 
     let mut lines = BTreeSet::new();
     for ((part, expected), partitions) in parts.iter().zip([1, 5, 3, 0]) {
-        // Leave events unprocessed only when partitions are added. No subject is removed then, so
-        // the results that the repartition makes of them can still be read.
+        // Leave events unprocessed only before a repartition that adds partitions. The repartition
+        // processes them, and their results can be read afterwards only if no partition's NATS
+        // subject has been removed.
         let is_left_behind = partitions > deployment.partitions;
         if is_left_behind {
             deployment.stop("semantic");
@@ -223,14 +226,15 @@ fn on_the_live_clock_timers_windows_and_alarms_move_with_their_keys() {
 }
 
 #[test]
-fn alarms_that_meet_in_one_partition_become_one_and_all_end() {
-    // The yard is not selected, so each partition has an alarm for all of its yards.
+fn alarms_moved_into_one_partition_are_merged_and_the_merged_alarm_clears() {
+    // The rule's `select` omits the yard, so each partition has one alarm for all of its yards.
     const RULES: &str = "create schema Load(truck string, yard string, tons double);
         @name('heavy') @alarm(level=2, off_delay='1 sec')
         select avg(tons) as tons from Load#time(1 sec) group by yard having avg(tons) > 30;";
     let mut deployment = Deployment::start(Installation::new(&REPLAY[..2]), 16);
     deployment.apply(&deployment.file("yard.epl", RULES));
-    // Some alarms begin in the same instant, and some do not.
+    // Every three yards share a millisecond, so that some alarms begin at the same time and others
+    // do not.
     let send = |deployment: &Deployment, second: i64, yards: std::ops::Range<i64>, tons: u32| {
         let event = |yard: i64| {
             let time = 1_000 * second + yard / 3;
@@ -262,7 +266,7 @@ fn alarms_that_meet_in_one_partition_become_one_and_all_end() {
 }
 
 #[test]
-fn alarms_still_clear_when_their_groups_are_parted_or_their_events_are_derived() {
+fn alarms_on_split_groups_or_derived_events_still_end_after_a_repartition() {
     const RULES: &str = "create schema Load(truck string, yard string, tons double);
         @name('heavy') @alarm(level=2, off_delay='1 sec')
         select avg(tons) as tons from Load#time(1 sec) group by yard having avg(tons) > 30;

@@ -1,4 +1,4 @@
-//! Devices that publish to a real broker.
+//! Tests ingest with devices that publish to a real MQTT broker.
 
 use std::net::{SocketAddr, TcpStream};
 use std::process::Command;
@@ -21,15 +21,15 @@ const DEVICES: usize = 5_000;
 const RULES: &str = "create schema Sensor(vehicle string, sensorValue int);
     @name('all') select vehicle, sensorValue from Sensor;";
 
-/// Two rules: one matches every reading, and one a vehicle that is then silent for 4 s.
+/// Two rules: `all` matches every reading, and `silent` matches when a vehicle sends nothing for 4
+/// s after a reading.
 pub(crate) const HEARD_AND_SILENT: &str = "create schema Sensor(vehicle string);
     @name('all') select vehicle from Sensor;
     @name('silent') select s.vehicle from pattern
         [every s=Sensor -> (timer:interval(4 sec) and not Sensor(vehicle = s.vehicle))];";
 
-/// Each device connects, publishes its message of this round, and waits for the broker's
-/// acknowledgement. Every tenth publishes twice, as a device does that has missed the
-/// acknowledgement.
+/// Has `devices` devices each publish one message numbered `round`, and wait for the broker's
+/// acknowledgement. Every tenth device publishes twice, as if it had missed the acknowledgement.
 fn publish(broker: SocketAddr, devices: usize, round: usize, retain: bool) {
     let device = async |number: usize| {
         let options =
@@ -76,7 +76,7 @@ fn wait_for_readings(ingest: &Service, count: usize) {
 }
 
 #[test]
-fn five_thousand_devices_count_once_while_ingest_scales() {
+fn readings_of_five_thousand_devices_count_once_while_ingest_scales() {
     let (broker, installation) = (free_address(), Installation::new(&["--key-field", "vehicle"]));
     let _mosquitto = start_broker(broker, &installation);
     publish(broker, 100, 0, true);
@@ -118,7 +118,7 @@ fn five_thousand_devices_count_once_while_ingest_scales() {
 }
 
 #[test]
-fn an_outage_of_the_broker_is_not_the_devices_silence() {
+fn a_broker_outage_does_not_count_as_device_silence() {
     let installation = Installation::new(&["--key-field", "vehicle", "--partitions", "1"]);
     let broker = free_address();
     let mosquitto = start_broker(broker, &installation);
@@ -131,7 +131,8 @@ fn an_outage_of_the_broker_is_not_the_devices_silence() {
     wait_until("the reading", || tail.output().contains("T0"));
 
     drop(mosquitto);
-    // If the outage counted as silence, the rule would fire after 9 s, including its grace.
+    // Wait past the 9 s (its 4 s and the grace) after which the rule would fire if the outage
+    // counted as silence.
     thread::sleep(Duration::from_secs(12));
     assert!(!tail.output().contains("silent"), "{}", tail.output());
     let _mosquitto = start_broker(broker, &installation);
@@ -139,7 +140,7 @@ fn an_outage_of_the_broker_is_not_the_devices_silence() {
 }
 
 #[test]
-fn a_restart_of_mosquitto_loses_nothing_and_shared_subscriptions_are_given_up() {
+fn a_mosquitto_restart_loses_nothing_and_an_old_shared_subscription_is_dropped() {
     let (broker, installation) = (free_address(), Installation::new(&["--partitions", "1"]));
     let store = installation.file("store.db", "");
     std::fs::remove_file(&store).unwrap();
@@ -163,7 +164,7 @@ fn a_restart_of_mosquitto_loses_nothing_and_shared_subscriptions_are_given_up() 
 }
 
 #[test]
-fn a_broker_that_speaks_only_3_1_1_keeps_messages_for_us_too() {
+fn an_mqtt_3_1_1_broker_keeps_messages_while_ingest_is_down() {
     let broker = free_address();
     let nats = Nats::with_config(1, &format!("mqtt {{ listen: \"{broker}\" }}"));
     let installation = Installation::on(nats, &["--partitions", "1"]);
@@ -204,7 +205,7 @@ require_certificate true",
 }
 
 #[test]
-fn the_handshake_offers_the_protocol_names_that_are_given() {
+fn the_tls_handshake_offers_the_configured_alpn_protocols() {
     let (installation, ca) = (Installation::new(&[]), Authority::new());
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("mqtts://{}", listener.local_addr().unwrap());

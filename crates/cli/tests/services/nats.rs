@@ -13,7 +13,7 @@ const READING: &str = r#"{"type":"E"}"#;
 const SMALL: [&str; 4] = ["--partitions", "1", "--stream-size", "16MiB"];
 
 #[test]
-fn a_leaf_node_serves_its_own_domain_or_the_hubs() {
+fn services_on_a_leaf_node_use_its_jetstream_domain_or_the_hubs() {
     let permissions = |domain| {
         portent(&["permissions", "ingest", "semantic", "--prefix", domain, "--nats-domain", domain])
     };
@@ -60,7 +60,7 @@ fn a_password_in_the_url_is_unescaped() {
 }
 
 #[test]
-fn a_process_says_why_it_cannot_connect_again() {
+fn a_process_says_why_it_cannot_reconnect() {
     let authority = Authority::new();
     let [chain, key] = authority.issue("nats", Duration::from_secs(3_600));
     let nats = Nats::with_config(1, &format!("tls {{ cert_file: {chain:?}, key_file: {key:?} }}"));

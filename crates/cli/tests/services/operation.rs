@@ -1,4 +1,5 @@
-//! Outages, limits and lost data, as an operator meets them.
+//! Tests how the services behave, and what they report, in outages, with full streams and after
+//! lost data.
 
 use portent_bus::{Bus, JetStream, now_ms};
 use portent_testing::{Nats, http_get, wait_for};
@@ -25,8 +26,8 @@ pub(crate) fn with_bus<T>(
     })
 }
 
-/// Waits until `portent status` prints `words`, and returns its output. Also asserts that it
-/// succeeds only when nothing is wrong.
+/// Waits until `portent status` prints `words`, and returns its output. Also asserts that the
+/// command succeeds only when it reports no problem.
 pub(crate) fn wait_for_status(deployment: &Deployment, words: &str) -> String {
     wait_for(words, || {
         let mut status = spawn(&["status", "--server", &deployment.server()]);
@@ -37,7 +38,7 @@ pub(crate) fn wait_for_status(deployment: &Deployment, words: &str) -> String {
 }
 
 #[test]
-fn a_partition_reports_a_gap_and_goes_on() {
+fn a_partition_reports_lost_messages_and_continues() {
     let mut deployment = Deployment::replay(Nats::start(), "truck", 1);
     let send = |deployment: &Deployment, x: u32| {
         let event = format!(r#"{{"time":{x},"truck":"T1","x":{x}}}"#);
@@ -64,13 +65,14 @@ fn a_partition_reports_a_gap_and_goes_on() {
 }
 
 #[test]
-fn streams_far_smaller_than_the_input_push_back_and_lose_nothing() {
-    // In a smaller stream, a full message may be refused before the stream counts as full.
+fn streams_far_smaller_than_the_input_apply_backpressure_and_lose_nothing() {
+    // Use no less than 2 MiB: a smaller stream may refuse a large message before it counts as full.
     let flags = split_args("--clock replay --key-field vehicle --partitions 2 --stream-size 2MiB");
     let mut deployment = Deployment::start(Installation::new(&flags), 2);
     let events = portent(&["simulate", "--trucks", "80", "--duration", "8min"]);
     let events = deployment.file("events.jsonl", events);
-    // Raise the limit for rough roads, or their many matches would be trimmed before `tail` reads.
+    // Raise the threshold of `rough_road`, or it would match so often that the small stream would
+    // drop matches before `tail` reads them.
     let rules = std::fs::read_to_string(example("fleet.epl")).unwrap();
     let rules = deployment.file("fleet.epl", rules.replace("mm = 10", "mm = 50"));
     let expected = Results::of_run(&rules, &events, "vehicle");
@@ -109,7 +111,7 @@ fn alarms_go_on_without_the_predictor_and_it_catches_up() {
 }
 
 #[test]
-fn on_the_live_clock_time_goes_on_in_silence() {
+fn on_the_live_clock_timers_fire_without_further_input() {
     let flags = ["--key-field", "truck", "--partitions", "4"];
     let deployment = Deployment::start(Installation::new(&flags), 4);
     let rules = "create schema Open(truck string, road string); create schema Shut(truck string);
@@ -119,7 +121,7 @@ fn on_the_live_clock_time_goes_on_in_silence() {
             having count(*) = 3;";
     deployment.apply(&deployment.file("doors.epl", rules));
     let (tail, now) = (deployment.tail(&[]), now_ms());
-    // Each truck's events are in order, but the trucks' are not.
+    // Each truck's own events are in time order, but the events of different trucks are not.
     for (kind, truck, age) in
         [("Open", "T1", 200), ("Open", "T2", 0), ("Open", "T3", 100), ("Shut", "T2", 0)]
     {
@@ -170,7 +172,7 @@ fn a_service_is_alive_but_not_ready_while_nats_is_away() {
 }
 
 #[test]
-fn a_malformed_message_is_set_aside() {
+fn a_malformed_message_becomes_a_dead_letter() {
     let deployment = Deployment::replay(Nats::start(), "truck", 1);
     let rules = deployment.file("count.epl", SUM_RULE);
     deployment.apply(&rules);
@@ -188,7 +190,7 @@ fn a_malformed_message_is_set_aside() {
 }
 
 #[test]
-fn a_key_field_cannot_come_after_rules_that_were_compiled_without_it() {
+fn a_key_field_cannot_be_set_once_rules_have_been_applied_without_one() {
     let installation = Installation::new(&[]);
     let console = installation.serve(&["console"]);
     let rules = installation.file("count.epl", SUM_RULE);

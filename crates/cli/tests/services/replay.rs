@@ -23,7 +23,7 @@ impl Fleet {
     }
 }
 
-fn fleet_gives_the_output_of_run(partitions: u32) {
+fn assert_fleet_gives_the_output_of_run(partitions: u32) {
     let deployment = Deployment::replay(Nats::start(), "vehicle", partitions);
     let Fleet { rules, events, expected } = Fleet::simulate(&deployment.installation, "4min");
     for (kind, rule) in [
@@ -56,17 +56,17 @@ fn fleet_gives_the_output_of_run(partitions: u32) {
 }
 
 #[test]
-fn the_fleet_in_one_partition() {
-    fleet_gives_the_output_of_run(1);
+fn the_fleet_gives_the_output_of_run_in_one_partition() {
+    assert_fleet_gives_the_output_of_run(1);
 }
 
 #[test]
-fn the_fleet_in_sixteen_partitions() {
-    fleet_gives_the_output_of_run(16);
+fn the_fleet_gives_the_output_of_run_in_sixteen_partitions() {
+    assert_fleet_gives_the_output_of_run(16);
 }
 
 #[test]
-fn late_events_ticks_and_an_edit_between_two_sends() {
+fn late_events_ticks_and_a_rule_edit_give_the_output_of_run() {
     let deployment = Deployment::replay(Nats::start(), "truck", 4);
     let file = |name, content: &str| deployment.file(name, content);
     let rules = |limit: u32| {
@@ -90,8 +90,8 @@ fn late_events_ticks_and_an_edit_between_two_sends() {
         {"time":7000,"truck":8,"road":"E6","x":9}
         {"time":70000}
         "#;
-    // No sum is over 6 until the second part, so an edit that keeps the state gives the same
-    // results as having the new limit all along.
+    // No sum exceeds 6 until the second file. So lowering the limit from 100 to 6 between the
+    // files, if it keeps the state, gives the same results as a limit of 6 all along.
     let whole = file("whole.jsonl", &format!("{first}{second}"));
     let expected = Results::of_run(&rules(6), &whole, "truck");
     assert_eq!([expected.count("match", "truck"), expected.count("match", "pair")], [4, 1]);
@@ -114,7 +114,7 @@ fn late_events_ticks_and_an_edit_between_two_sends() {
 }
 
 #[test]
-fn a_cell_is_text_or_a_number_as_the_schema_says_and_a_line_past_a_limit_costs_only_itself() {
+fn csv_cells_are_typed_by_the_schema_and_only_an_oversized_line_is_rejected() {
     let deployment = Deployment::replay(Nats::start(), "v", 4);
     let file = |name, content: &str| deployment.file(name, content);
     let rules = "create schema A(v string, s string, x double);

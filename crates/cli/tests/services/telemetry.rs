@@ -1,4 +1,4 @@
-//! OpenTelemetry's standard variables.
+//! Tests that the services honour OpenTelemetry's standard `OTEL_*` environment variables.
 
 use std::io::Read;
 
@@ -10,7 +10,7 @@ use crate::harness::{Service, command, post, terminate, wait_until};
 use crate::webhook::Webhook;
 
 #[test]
-fn the_standard_variables_steer_exports_and_a_failure_is_logged() {
+fn otel_variables_configure_the_export_and_a_failed_export_is_logged() {
     let (nats, metrics, traces) = (Nats::start(), Webhook::answering(403), Webhook::answering(200));
     let mut ingest = command(&["serve", "ingest", "--nats", &nats.url(), "--partitions", "1"]);
     ingest.args(["--http-listen", "127.0.0.1:0"]).envs([

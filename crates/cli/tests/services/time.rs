@@ -1,4 +1,5 @@
-//! The live clock: silence, bad clocks, stored readings and outages.
+//! Tests the live clock with silent devices, wrong device clocks, readings that are uploaded late,
+//! and outages.
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use serde_json::{Value, json};
 use crate::deployment::Deployment;
 use crate::harness::{Installation, json_lines, pick, post, wait_for_items};
 
-const MINUTE: i64 = 60_000;
+const MINUTE_MS: i64 = 60_000;
 
 const SCHEMAS: &str = "
     create schema Open(truck string, yard string);
@@ -86,10 +87,10 @@ fn when_all_input_stops_timers_fire_at_their_times() {
             having count(*) > 0;
         @name('all') select count(*) as count from Fuel#time_batch(3 sec) having count(*) > 0;";
     let (system, now) = (System::start(&[LEFT_OPEN, batch]), now_ms());
-    let opened = now - 10 * MINUTE + 1_500;
+    let opened = now - 10 * MINUTE_MS + 1_500;
     system.send([event("Open", "T1", opened), fuel("T1", now, 1.0), fuel("T1", now, 2.0)]);
     let left_open = system.wait_for(1, "left_open");
-    assert_eq!(project(&left_open, ["entity", "time"]), json!([["T1", opened + 10 * MINUTE]]));
+    assert_eq!(project(&left_open, ["entity", "time"]), json!([["T1", opened + 10 * MINUTE_MS]]));
     let batch = system.wait_for(1, "batch");
     assert_eq!(project(&batch, ["time", "fields"]), json!([[now + 3_000, { "count": 2 }]]));
     assert_eq!(project(&system.wait_for(1, "all"), ["fields"]), json!([[{ "count": 2 }]]));
@@ -114,12 +115,12 @@ fn each_silent_device_is_reported_once_and_a_retired_one_never() {
 }
 
 #[test]
-fn a_wrong_clock_is_quarantined_or_moves_only_its_own_truck() {
+fn a_reading_with_a_wrong_clock_is_rejected_or_advances_only_its_own_truck() {
     let seen = "@name('seen') select truck from Fuel;";
     let (system, now) = (System::start(&[LEFT_OPEN, seen]), now_ms());
-    let opened = now - 10 * MINUTE + 50_000;
+    let opened = now - 10 * MINUTE_MS + 50_000;
     system.send([event("Open", "good", opened), event("Open", "fast", opened)]);
-    let wrong = [fuel("ahead", now + 24 * 60 * MINUTE, 1.0), fuel("unset", 12_000, 1.0)];
+    let wrong = [fuel("ahead", now + 24 * 60 * MINUTE_MS, 1.0), fuel("unset", 12_000, 1.0)];
     let fast = [55_000, 56_000].map(|ahead| fuel("fast", now + ahead, 1.0));
     assert_eq!(system.send(wrong.into_iter().chain(fast)), 2);
     system.send([event("Shut", "good", now), fuel("good", now, 1.0)]);
@@ -134,12 +135,12 @@ fn a_wrong_clock_is_quarantined_or_moves_only_its_own_truck() {
 }
 
 #[test]
-fn stored_readings_cancel_an_absence_and_raise_a_late_alarm() {
+fn readings_uploaded_late_cancel_an_absence_match_and_raise_a_late_alarm() {
     let theft = "create context Truck partition by truck from Fuel;
         @name('theft') @alarm(level=4) context Truck select truck, prev(1, litres) - litres as lost
             from Fuel#length(2) where prev(1, litres) - litres > 20;";
     let (system, now) = (System::start(&[theft, "@alarm(level=2)", UNHEARD]), now_ms());
-    let (start, stolen) = (now - 30 * MINUTE, now - 20 * MINUTE);
+    let (start, stolen) = (now - 30 * MINUTE_MS, now - 20 * MINUTE_MS);
     system.send([fuel("T1", start, 400.0), fuel("T1", now, 390.0)]);
     let absence = system.wait_for(1, "unheard").remove(0);
     let stored = (1..360).rev().map(|step| start + 5_000 * step);
@@ -161,9 +162,9 @@ fn stored_readings_cancel_an_absence_and_raise_a_late_alarm() {
     assert_eq!(project(&at(stolen), ["rule", "late"]), json!([["theft", true]]));
 }
 
-/// Causes an outage, in which readings are lost. No rule that detects silence may fire because of
-/// it, and all must still fire on real silence afterwards.
-fn an_outage_is_not_silence(begin: fn(&mut Deployment), end: fn(&mut Deployment)) {
+/// Causes an outage with `begin`, and ends it with `end`. Asserts that no rule that detects silence
+/// fires because of the outage, and that each still fires on real silence afterwards.
+fn assert_outage_is_not_silence(begin: fn(&mut Deployment), end: fn(&mut Deployment)) {
     let others = "@name('silent') select truck from Silence;
         @name('seen') select truck from Fuel;
         @name('quiet_yard') select f.yard as yard from pattern
@@ -186,16 +187,16 @@ fn an_outage_is_not_silence(begin: fn(&mut Deployment), end: fn(&mut Deployment)
 }
 
 #[test]
-fn an_outage_of_nats_is_not_the_devices_silence() {
-    an_outage_is_not_silence(
+fn a_nats_outage_does_not_count_as_device_silence() {
+    assert_outage_is_not_silence(
         |deployment| deployment.installation.nats.kill(0),
         |deployment| deployment.installation.nats.restart(0),
     );
 }
 
 #[test]
-fn an_outage_of_ingest_is_not_the_devices_silence() {
-    an_outage_is_not_silence(
+fn an_ingest_outage_does_not_count_as_device_silence() {
+    assert_outage_is_not_silence(
         |deployment| drop(deployment.remove("ingest")),
         |deployment| {
             deployment.add("ingest");

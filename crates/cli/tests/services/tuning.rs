@@ -1,4 +1,5 @@
-//! From live events to a tuned rule, through the optimizer.
+//! Tests tuning in the services: capturing or uploading a data set, running a job in the optimizer,
+//! and promoting the tuned rules.
 
 use portent_testing::{Nats, Signal, wait_for};
 use serde_json::Value;
@@ -14,7 +15,8 @@ const THRESHOLDS: [&str; 2] = ["theft_litres = 25", "theft_litres = 0.5"];
 /// A labelled theft: its vehicle, start and end.
 type Theft = (String, i64, i64);
 
-/// An installation with a labelled data set `first`, of 20 minutes of a fleet.
+/// Starts an installation with the too-low theft threshold, and captures 20 minutes of a fleet's
+/// events as the labelled data set `first`. Also returns the thefts in them.
 fn start() -> (Deployment, Vec<Theft>) {
     let deployment = Deployment::replay(Nats::start(), "vehicle", 4);
 
@@ -47,7 +49,8 @@ fn send_fleet(deployment: &Deployment, seed: u32, start: &str) -> (String, Vec<T
     (labels, thefts)
 }
 
-/// For one version of the rules: how many matches are false, and how many thefts have a match.
+/// For one version of the rules: how many `fuel_theft` matches belong to no theft, and how many
+/// thefts have a match.
 fn score_version(deployment: &Deployment, version: u64, thefts: &[Theft]) -> (usize, usize) {
     let tail = "tail --from-start --ids --forecasts off --idle-exit 1s --format jsonl";
     let mut alarms = json_lines(&deployment.manage(tail));
@@ -108,7 +111,7 @@ fn a_promoted_rule_raises_fewer_false_alarms() {
 }
 
 #[test]
-fn an_uploaded_file_may_be_in_any_order_and_a_bad_line_refuses_it_unless_skipped() {
+fn an_upload_may_be_unsorted_and_is_refused_for_a_bad_line_unless_told_to_skip() {
     let deployment = Deployment::replay(Nats::start(), "vehicle", 1);
 
     let rows = "time;vehicle;litres\n2025-03-03 07:02;T1;1,5\nsoon;T1;2\n2025-03-03 07:00;T2;3\n";
@@ -131,7 +134,7 @@ fn an_uploaded_file_may_be_in_any_order_and_a_bad_line_refuses_it_unless_skipped
 }
 
 #[test]
-fn a_job_outlives_its_worker_and_can_be_cancelled() {
+fn a_job_survives_the_loss_of_its_optimizer_and_can_be_cancelled() {
     let (mut deployment, _) = start();
     let start =
         "jobs start --rule-set fleet --dataset first --rule fuel_theft --method harmony --no-wait";

@@ -10,7 +10,7 @@ use portent_bus::now_ms;
 use serde_json::Value;
 use tokio::runtime::Runtime;
 
-/// A webhook signing secret: 32 bytes of 7.
+/// A webhook signing secret. It encodes 32 bytes that each have the value 7.
 pub(crate) const SECRET: &str = "whsec_BwcHBwcHBwcHBwcHBwcHBwcHBwcHBwcHBwcHBwcHBwc=";
 
 /// One request that the webhook has received.
@@ -20,12 +20,14 @@ pub(crate) struct Delivery {
     pub(crate) body: Bytes,
     /// The HTTP status that it was answered with.
     pub(crate) answer: u16,
+    /// When the request arrived, in epoch milliseconds.
     #[allow(dead_code, reason = "only the benchmark reads it")]
     pub(crate) received_ms: i64,
 }
 
 pub(crate) struct Webhook {
     address: SocketAddr,
+    /// The HTTP status to answer with.
     answer: Arc<AtomicU16>,
     deliveries: Arc<Mutex<Vec<Delivery>>>,
     _runtime: Runtime,
@@ -68,12 +70,13 @@ impl Webhook {
         self.deliveries.lock().unwrap().clone()
     }
 
-    /// The events of the deliveries that were answered with 204, in order.
+    /// The JSON bodies of the requests that were answered with 204, in order.
     pub(crate) fn accepted(&self) -> Vec<Value> {
         self.deliveries().iter().filter(|it| it.answer == 204).map(Delivery::event).collect()
     }
 
-    /// The webhook as a table in a file of destinations, to which more keys may be appended.
+    /// The TOML table that declares this webhook in a file of destinations. More keys may be
+    /// appended to it.
     pub(crate) fn table(&self, name: &str) -> String {
         format!("[webhooks.{name}]\nurl = '{}'\nsecret.file = 'secret'\n", self.url())
     }

@@ -61,7 +61,8 @@ fn an_alarm_keeps_its_evidence() {
     });
     assert_eq!(alarm["evidence"], expected);
 
-    // The evidence outlasts the events, the rule and the alarm's later updates.
+    // The evidence must survive the deletion of the events, the removal of the rule and the alarm's
+    // end.
     with_bus(&system.installation, async |bus| bus.trim("events.>", u64::MAX >> 1).await.unwrap());
     system.manage(&["rules", "remove", "yard"]);
     let ended = wait_for("the alarm to end", || {
@@ -72,7 +73,7 @@ fn an_alarm_keeps_its_evidence() {
 }
 
 #[test]
-fn why_answers_under_the_version_of_the_moment() {
+fn why_uses_the_rule_version_that_was_in_effect_at_the_time_asked_about() {
     for clock in ["replay", "live"] {
         let system = AllInOne::start(&["--clock", clock]);
         system.apply(RULES, &[]);
@@ -138,7 +139,7 @@ fn why_says_when_the_history_is_too_short_or_the_rule_unknown() {
 }
 
 #[test]
-fn a_correction_reaches_tail_why_status_and_the_scorecard() {
+fn a_correction_shows_in_the_tail_why_status_and_scorecards_commands() {
     let system = AllInOne::start(&[]);
     let rules = "create schema Tank(truck string, litres double);
         create context Each partition by truck from Tank;
@@ -179,7 +180,7 @@ fn a_correction_reaches_tail_why_status_and_the_scorecard() {
 }
 
 #[test]
-fn attributes_reach_any_type_live_in_an_answer_and_in_a_data_set() {
+fn catalog_attributes_appear_in_live_matches_why_answers_and_data_sets() {
     let (system, start) = (AllInOne::start(&[]), portent_bus::now_ms());
     let set_reserve = |litres: i64| {
         let catalog = format!("version = 1\nentities.T1.attributes.reserve = {litres}");

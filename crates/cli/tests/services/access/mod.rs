@@ -27,11 +27,13 @@ struct SecuredSystem {
     installation: Installation,
     /// The path of the access file.
     file: String,
+    /// The tokens, by name.
     tokens: BTreeMap<&'static str, String>,
 }
 
 impl SecuredSystem {
-    /// `more_access` is TOML to add to the access file.
+    /// Creates the tokens and starts the services with `flags`. `more_access` is TOML to add to the
+    /// access file.
     fn start(more_access: &str, flags: &[&str]) -> Self {
         let installation = Installation::new(&["--key-field", "truck", "--partitions", "1"]);
         let file = installation.file("access.toml", format!("version = 1\n{more_access}"));
@@ -53,8 +55,8 @@ impl SecuredSystem {
         Process::start(&mut command)
     }
 
-    /// Runs a command with the token called `name`, or with `name` itself if there is none. Returns
-    /// its output, or its errors if it fails.
+    /// Runs a command with the token called `name`. If no token has that name, `name` itself is
+    /// sent as the token. Returns the command's output, or its errors if it fails.
     fn run_as(&self, name: &str, line: &str) -> Result<String, String> {
         let mut process = self.start_as(self.tokens.get(name).map_or(name, String::as_str), line);
         if process.wait().success() { Ok(process.output()) } else { Err(process.log()) }
@@ -75,7 +77,7 @@ impl SecuredSystem {
 }
 
 #[test]
-fn a_limited_token_sends_for_its_own_entities_over_every_protocol() {
+fn an_entity_limited_token_sends_only_for_its_entities_over_every_protocol() {
     let system = SecuredSystem::start("", &[]);
     system.apply_rules();
     for listener in ["http", "grpc", "tcp"] {
@@ -93,7 +95,7 @@ fn a_limited_token_sends_for_its_own_entities_over_every_protocol() {
 }
 
 #[test]
-fn a_limited_token_cannot_move_the_replay_clock() {
+fn an_entity_limited_token_cannot_move_the_replay_clock() {
     let system = SecuredSystem::start("", &["--clock", "replay"]);
     for listener in ["http", "grpc", "tcp"] {
         let refusal = system.send_as("north", listener, &["N0"]).unwrap_err();
@@ -106,7 +108,8 @@ fn a_limited_token_cannot_move_the_replay_clock() {
 fn changes_name_their_authors_and_no_secret_reaches_the_log() {
     let secrets = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&secrets, SECRET).unwrap();
-    // Nothing listens on this address, so the failures to connect are logged.
+    // Nothing listens on this address, so connecting fails, and the test can check that the logged
+    // errors hold no password.
     let unused_address = portent_testing::free_address();
     let webhook = format!("http://user:hunter2@{unused_address}/hunter2");
     let secret_file = secrets.path().to_str().unwrap();
@@ -153,7 +156,7 @@ fn changes_name_their_authors_and_no_secret_reaches_the_log() {
 }
 
 #[test]
-fn removing_a_token_ends_what_it_has_open() {
+fn removing_a_token_closes_its_open_connections() {
     let system = SecuredSystem::start("", &[]);
     system.apply_rules();
     let mut tail = system.start_as(&system.tokens["viewer"], "tail --from-start");
@@ -171,7 +174,7 @@ fn removing_a_token_ends_what_it_has_open() {
 }
 
 #[test]
-fn without_authentication_a_listener_stays_on_loopback_and_takes_nothing_from_other_sites() {
+fn without_authentication_a_listener_is_loopback_only_and_refuses_cross_origin_requests() {
     let installation = Installation::new(&["--partitions", "1"]);
     for listener in ["api", "http", "tcp", "grpc", "ops"] {
         let mut exposed = installation.spawn(&["all", &format!("--{listener}-listen=0.0.0.0:0")]);

@@ -1,4 +1,5 @@
-//! Which OIDC tokens are accepted, against a mock provider. The page's tests sign in at a real one.
+//! Tests which OIDC tokens are accepted, against a mock provider. The web page's own tests sign in
+//! at a real provider.
 
 use axum::http::HeaderMap;
 use axum::routing::get;
@@ -12,7 +13,7 @@ use super::SecuredSystem;
 use crate::harness::{assert_contains, portent, wait_until};
 use crate::webhook::serve;
 
-/// A JSON Web Token with these claims, whose signature `sign` makes.
+/// Builds a JSON Web Token with these claims. `sign` computes its signature.
 fn token(algorithm: &str, claims: &Value, sign: impl Fn(&[u8]) -> Vec<u8>) -> String {
     let parts = [&json!({ "alg": algorithm, "kid": "k" }), claims];
     let signed = parts.map(|part| BASE64.encode(part.to_string())).join(".");
@@ -20,7 +21,7 @@ fn token(algorithm: &str, claims: &Value, sign: impl Fn(&[u8]) -> Vec<u8>) -> St
 }
 
 #[test]
-fn only_a_token_that_is_signed_current_and_meant_for_us_is_taken() {
+fn only_a_signed_unexpired_token_for_our_audience_is_accepted() {
     let [key, other] = [1, 2].map(|seed| Ed25519KeyPair::from_seed_unchecked(&[seed; 32]).unwrap());
     let public = key.public_key().as_ref().to_vec();
     let keys = json!({ "keys": [

@@ -1,4 +1,5 @@
-//! Every call and route, with no token, a wrong one, and each role's.
+//! Tries every gRPC call and HTTP route with no token, with a wrong token, and with each role's
+//! token.
 
 use std::net::SocketAddr;
 
@@ -21,7 +22,7 @@ const SCRAPERS: &[&str] = &["metrics", "viewer", "operator", "admin"];
 const SENDERS: &[&str] = &["ingest", "admin"];
 
 /// The roles that may make each of the console's calls. A call that is not listed fails the test.
-const CALLS: [(&[&str], &str); 4] = [
+const ROLES_BY_CALL: [(&[&str], &str); 4] = [
     (SCRAPERS, "Check"),
     (
         VIEWERS,
@@ -66,7 +67,7 @@ fn paths_in(package: &str) -> Vec<String> {
 }
 
 /// The gRPC status code in a response's headers, or 0 (OK) if there is none.
-fn code_in(headers: &http::HeaderMap) -> i32 {
+fn grpc_status_of(headers: &http::HeaderMap) -> i32 {
     headers.get("grpc-status").map_or(0, |code| code.to_str().unwrap().parse().unwrap())
 }
 
@@ -80,7 +81,7 @@ pub(super) fn call(address: SocketAddr, path: &str, headers: &[(&str, &str)]) ->
             headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
         let request = request.body(tonic::body::Body::new(axum::body::Body::from(vec![0; 5])));
         std::future::poll_fn(|context| channel.poll_ready(context)).await.unwrap();
-        code_in(channel.call(request.unwrap()).await.unwrap().headers())
+        grpc_status_of(channel.call(request.unwrap()).await.unwrap().headers())
     })
 }
 
@@ -124,7 +125,7 @@ impl SecuredSystem {
 }
 
 #[test]
-fn each_is_refused_to_all_but_its_roles() {
+fn every_call_and_route_admits_only_its_roles() {
     let system = SecuredSystem::start("", &[]);
     let at = |listener| system.service.address(listener);
     for path in paths_in("portent.console.v1") {
@@ -132,10 +133,12 @@ fn each_is_refused_to_all_but_its_roles() {
             names.split(' ').any(|name| path.ends_with(&format!("/{name}")))
         };
         let (allowed, _) =
-            CALLS.iter().find(is_named).unwrap_or_else(|| panic!("who may call {path}?"));
+            ROLES_BY_CALL.iter().find(is_named).unwrap_or_else(|| panic!("who may call {path}?"));
         system.assert_roles(allowed, &path, |headers| call(at("api"), &path, headers));
         system.assert_roles(allowed, &path, |headers| {
-            code_in(request(at("api"), &path, "application/grpc-web+proto", headers).headers())
+            grpc_status_of(
+                request(at("api"), &path, "application/grpc-web+proto", headers).headers(),
+            )
         });
     }
     for path in paths_in("portent.ingest.v1") {
@@ -170,8 +173,8 @@ fn each_is_refused_to_all_but_its_roles() {
         UNAUTHORIZED
     });
 
-    // These need no token, since Kubernetes's probes have none, nor has a browser before it signs
-    // in.
+    // These routes need no token: Kubernetes's probes have none, and neither does a browser before
+    // it signs in.
     for (listener, path) in
         [("ops", "/healthz"), ("ops", "/readyz"), ("api", "/"), ("api", "/sign-in")]
     {

@@ -24,13 +24,14 @@ use crate::webhook::{SECRET, Webhook};
 const COMPONENTS: [&str; 7] =
     ["ingest", "semantic", "matcher", "predictor", "optimizer", "alarm-sink", "console"];
 
-/// A rule that is suspended at once, so that the metric of suspensions is exported.
+/// A rule that exceeds its budget and is suspended at once, so that the suspension metric is
+/// exported.
 const GREEDY: &str = "create schema Position(vehicle string, speed double);
     @name('greedy') @limit(steps=1) select a.speed as speed from pattern
         [every a=Position -> Position(speed + a.speed < 0)];";
 
 /// The Kubernetes objects that the chart renders with its production values.
-fn production(flags: &[&str]) -> Vec<Value> {
+fn render_production(flags: &[&str]) -> Vec<Value> {
     render(&[&["-f", &format!("{CHART}/values-production.yaml")], flags].concat())
 }
 
@@ -58,7 +59,7 @@ fn queries(objects: &[Value]) -> Vec<String> {
 
 #[test]
 fn each_component_has_its_own_objects_and_scales_up_to_the_partitions() {
-    let objects = production(&[]);
+    let objects = render_production(&[]);
     let names = |kinds: &[&str]| {
         let own = objects.iter().filter(|it| kinds.contains(&text(&it["kind"])));
         BTreeSet::from_iter(own.map(|it| text(&it["metadata"]["name"]).replace("portent-", "")))
@@ -76,7 +77,7 @@ fn each_component_has_its_own_objects_and_scales_up_to_the_partitions() {
 }
 
 #[test]
-fn its_permissions_are_those_that_the_binary_asks_for() {
+fn the_charts_nats_permissions_equal_those_that_portent_prints() {
     for user in COMPONENTS.into_iter().chain(["--maintenance"]) {
         let file = format!("{CHART}/files/nats-permissions/{}.json", user.trim_start_matches('-'));
         let kept = std::fs::read_to_string(&file).unwrap();
@@ -85,7 +86,7 @@ fn its_permissions_are_those_that_the_binary_asks_for() {
 }
 
 #[test]
-fn it_refuses_streams_that_the_volume_cannot_hold() {
+fn the_chart_refuses_streams_that_the_volume_cannot_hold() {
     let refusal = |size: &str, store_mib: u64, volume_mib: u64| {
         let values = format!(
             "streamSize={size},nats.bundled.maxFileStore={store_mib}Mi,nats.bundled.storage={volume_mib}Mi"
@@ -106,7 +107,7 @@ fn it_refuses_streams_that_the_volume_cannot_hold() {
 }
 
 #[test]
-fn its_services_state_their_protocols_and_ingest_may_reach_a_provider() {
+fn the_charts_services_state_their_protocols_and_ingest_may_reach_an_oidc_provider() {
     let may_use_https = |objects: &[Value]| {
         let policy =
             of_kind(objects, "NetworkPolicy").find(|it| it["metadata"]["name"] == "portent-ingest");
@@ -115,7 +116,7 @@ fn its_services_state_their_protocols_and_ingest_may_reach_a_provider() {
         ports.into_iter().any(|port| port["port"] == 443)
     };
     let plain = render(&[]);
-    assert!(!may_use_https(&plain) && may_use_https(&production(&[])));
+    assert!(!may_use_https(&plain) && may_use_https(&render_production(&[])));
     assert!(may_use_https(&render(&["--set-literal", "access.extra=[oidc]"])));
     for port in of_kind(&plain, "Service").flat_map(|it| items(&it["spec"]["ports"])) {
         assert!(["https", "tls", "tcp"].contains(&text(&port["appProtocol"])), "{port}");
@@ -126,10 +127,10 @@ fn its_services_state_their_protocols_and_ingest_may_reach_a_provider() {
     rustls::client::verify_server_name(&(&certificate).try_into().unwrap(), &name).unwrap();
 }
 
-/// In a pod, a second container (the reloader) signals NATS when its certificate files change. That
-/// image cannot run here, so the test changes the files and signals NATS itself.
+/// In a real pod, a second container (the reloader) signals NATS when its certificate files change.
+/// The tests run no container images, so this test changes the files and signals NATS itself.
 #[test]
-fn its_nats_takes_a_renewed_certificate_from_the_files_that_the_reloader_watches() {
+fn the_bundled_nats_loads_a_renewed_certificate_from_the_files_that_the_reloader_watches() {
     let (cluster, pod, authority) = (Cluster::new(render(&[])), "portent-nats-0", Authority::new());
     let mut nats = cluster.start(pod);
     let args = items(&cluster.spec(pod)["containers"][1]["args"]);
@@ -149,7 +150,7 @@ fn its_nats_takes_a_renewed_certificate_from_the_files_that_the_reloader_watches
 
 #[test]
 fn promtool_accepts_the_alerts_and_every_other_query() {
-    let (objects, folder) = (production(&[]), tempfile::TempDir::new().unwrap());
+    let (objects, folder) = (render_production(&[]), tempfile::TempDir::new().unwrap());
     let rules = queries(&objects).into_iter().map(|expr| json!({ "record": "r", "expr": expr }));
     let all = json!({ "groups": [{ "name": "all", "rules": Vec::from_iter(rules) }] });
     let rendered = &of_kind(&objects, "PrometheusRule").next().unwrap()["spec"];
@@ -173,7 +174,7 @@ fn get(url: &str, ca: &str, token: &str) -> Option<(u16, String)> {
 }
 
 #[test]
-fn its_pods_get_an_alarm_through_with_tls_and_authentication() {
+fn the_charts_pods_deliver_an_alarm_with_tls_and_authentication() {
     let webhook = Webhook::answering(204);
     let values = "keyField=vehicle,partitions=2,prefix=plant,streamSize=64MiB,rules.configMap=rules,\
                   catalog.configMap=catalog,mapping.configMap=mapping,destinations.secret=to";
@@ -240,7 +241,7 @@ fn its_pods_get_an_alarm_through_with_tls_and_authentication() {
         webhook.accepted().into_iter().find(|it| it["data"]["rule"] == "fuel_theft")
     });
 
-    // Each of these commands needs another NATS permission of the console or the optimizer.
+    // Each of these commands exercises a different NATS permission of the console or the optimizer.
     manage(&format!("alarms ack {}", text(&theft["data"]["id"])));
     manage("datasets capture day");
     manage("datasets label day labels.csv");
@@ -275,7 +276,7 @@ fn its_pods_get_an_alarm_through_with_tls_and_authentication() {
     for (process, pod) in &pods {
         assert!(!process.log().to_lowercase().contains("violation"), "{pod}: {}", process.log());
     }
-    // One component's user cannot do another's work.
+    // Ingest's NATS user must lack the permissions that the console needs.
     let mut impostor =
         Process::start(cluster.command("portent-ingest").args(["doctor", "console"]));
     assert!(!impostor.wait().success());
@@ -286,14 +287,14 @@ fn its_pods_get_an_alarm_through_with_tls_and_authentication() {
         get(&format!("https://{address}/metrics"), &ca, &tokens["metrics"])
     };
     let exported = String::from_iter(COMPONENTS.map(|component| scrape(component).unwrap().1));
-    let by_keda = production(&["--set", "components.ingest.autoscaling.by=keda"]);
+    let by_keda = render_production(&["--set", "components.ingest.autoscaling.by=keda"]);
     for query in queries(&by_keda) {
         assert_is_exported(&query, &exported);
     }
 }
 
-/// Asserts that each of the query's metrics has a series, and that each label that it groups by is
-/// on one of them.
+/// Asserts that every Portent metric in the PromQL `query` occurs in `exported`, the scraped
+/// metrics, and that every label that the query groups by is on one of those metrics.
 fn assert_is_exported(query: &str, exported: &str) {
     let words = |text| {
         str::split(text, |c: char| !c.is_alphanumeric() && c != '_').filter(|it| !it.is_empty())

@@ -1,4 +1,5 @@
-//! Runs the pods of rendered manifests as processes. Only their addresses and paths are changed.
+//! Runs the pods of the rendered Helm chart as local processes. Only their addresses and paths are
+//! changed.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -44,6 +45,7 @@ pub(super) struct Cluster {
     pub(super) objects: Vec<Value>,
     /// For each pod and each port that its container declares, the local port that replaces it.
     ports: BTreeMap<(String, u64), u16>,
+    /// Holds the files of the pods' volumes.
     pub(super) folder: TempDir,
 }
 
@@ -70,7 +72,7 @@ impl Cluster {
         pods(&self.objects).find(|(name, _)| name == pod).unwrap().1
     }
 
-    /// `localhost:PORT`, for a port of a pod by its name.
+    /// The local address, `localhost:PORT`, that stands in for the pod's port called `name`.
     pub(super) fn address(&self, pod: &str, name: &str) -> String {
         let port = items(&self.container(pod)["ports"]).find(|port| port["name"] == name).unwrap();
         let declared = port["containerPort"].as_u64().unwrap();
@@ -90,7 +92,8 @@ impl Cluster {
         data.unwrap().iter().map(|(key, value)| (key.clone(), read(value))).collect()
     }
 
-    /// Writes a pod's volumes, and returns its container's command without the arguments.
+    /// Writes a pod's volumes to local folders, and returns its container's command with the
+    /// environment but no arguments.
     pub(super) fn command(&self, pod: &str) -> Command {
         let container = self.container(pod);
         let program =
@@ -109,7 +112,8 @@ impl Cluster {
         for mount in items(&container["volumeMounts"]) {
             let folder = PathBuf::from(self.localize(pod, text(&mount["mountPath"])));
             std::fs::create_dir_all(&folder).unwrap();
-            // Other volumes are persistent claims or `emptyDir`s, which start empty.
+            // Only Secret and ConfigMap volumes have files to write. Persistent claims and
+            // `emptyDir`s start empty.
             let Some(volume) = items(&self.spec(pod)["volumes"])
                 .find(|it| it["name"] == mount["name"] && it["emptyDir"].is_null())
             else {

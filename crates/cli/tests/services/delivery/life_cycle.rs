@@ -15,11 +15,11 @@ use crate::webhook::{SECRET, Webhook};
 /// Flags for the replay clock, with alarms still delivered.
 const REPLAY: [&str; 3] = ["--clock", "replay", "--notify-on-replay"];
 
-const TANKS: &str = "create schema Tank(truck string, litres double);
+const TANK_RULES: &str = "create schema Tank(truck string, litres double);
     @name('low') @alarm(off_delay='1 min')
     select truck, litres, case when litres < 10 then 5 else 3 end as level from Tank(litres < 50);";
 
-const DOORS: &str = "create schema Door(truck string, open boolean);
+const DOOR_RULES: &str = "create schema Door(truck string, open boolean);
     @name('door_open') @alarm(level=3, cleared_by='door_closed')
     select a.truck as truck from pattern
     [every a=Door(open) -> (timer:interval(10 min) and not Door(truck = a.truck, not open))];
@@ -32,7 +32,8 @@ struct System {
 }
 
 impl System {
-    /// `more` is TOML to append to the file of destinations, right after the webhook's keys.
+    /// Starts the services and applies `rules`. `more` is TOML to append to the file of
+    /// destinations, right after the webhook's keys.
     fn start(flags: &[&str], rules: &str, more: &str) -> Self {
         let flags = [&["--key-field", "truck", "--partitions", "2"], flags].concat();
         let (mut installation, webhook) = (Installation::new(&flags), Webhook::answering(204));
@@ -84,12 +85,12 @@ fn text(value: &Value) -> String {
     value.as_str().unwrap_or_default().to_owned()
 }
 
-/// The epoch milliseconds of this second of a test, counted from a fixed start.
+/// The time, in epoch milliseconds, that is `second` seconds after a fixed start.
 fn time_ms_at(second: i64) -> i64 {
     1_700_000_000_000 + 1_000 * second
 }
 
-/// A tank reading at this second of a test.
+/// A tank reading dated `second` seconds after the fixed start of [`time_ms_at`].
 fn tank(second: i64, truck: &str, litres: u32) -> Value {
     json!({ "time": time_ms_at(second), "truck": truck, "litres": litres })
 }
@@ -100,7 +101,7 @@ fn live_tank(time_ms: i64, litres: u32) -> Value {
 }
 
 #[test]
-fn the_papers_nine_matches_are_one_alarm_and_a_replay_notifies_nobody_unless_asked() {
+fn nine_matches_of_a_theft_are_one_alarm_and_a_replay_notifies_only_if_asked() {
     let rules = std::fs::read_to_string(example("truck-paper.epl")).unwrap();
     let mut system = System::start(&REPLAY[..2], &rules, "");
     let theft = |start: i64| {
@@ -117,8 +118,8 @@ fn the_papers_nine_matches_are_one_alarm_and_a_replay_notifies_nobody_unless_ask
         json!([9, time_ms_at(10), time_ms_at(319)])
     );
 
-    // A clean stop saves the destination's position, which is past all the updates that the replay
-    // did not send.
+    // Stop the sink cleanly, so that it saves its progress past the updates that it withheld.
+    // Otherwise it would send them when it restarts with `--notify-on-replay`.
     let sink = system.deployment.first("alarm-sink");
     wait_until("the sink to spare it", || sink.log().contains("--notify-on-replay"));
     system.deployment.stop("alarm-sink");
@@ -135,7 +136,7 @@ fn the_papers_nine_matches_are_one_alarm_and_a_replay_notifies_nobody_unless_ask
 fn webhook_alertmanager_and_trail_follow_each_state() {
     let address = free_address();
     let manager = format!("[alertmanagers.b]\nurl = 'http://{address}'\nresolve_after = '1h'");
-    let system = System::start(&REPLAY, TANKS, &manager);
+    let system = System::start(&REPLAY, TANK_RULES, &manager);
     let _alertmanager = alertmanager(&system.deployment.installation, address);
     let shows = |expected: Value| {
         wait_for(&format!("the alerts {expected}"), || {
@@ -181,10 +182,10 @@ fn webhook_alertmanager_and_trail_follow_each_state() {
 }
 
 #[test]
-fn an_alertmanager_that_has_forgotten_is_reminded_of_what_fires() {
+fn a_restarted_alertmanager_is_sent_the_firing_alarms_again() {
     let address = free_address();
     let manager = format!("[alertmanagers.b]\nurl = 'http://{address}'\nresolve_after = '8s'");
-    let system = System::start(&REPLAY, TANKS, &manager);
+    let system = System::start(&REPLAY, TANK_RULES, &manager);
     let first = alertmanager(&system.deployment.installation, address);
     system.send([tank(0, "T1", 40), tank(1, "T1", 90), tank(100, "T2", 40)]);
     let delivered =
@@ -200,8 +201,9 @@ fn an_alertmanager_that_has_forgotten_is_reminded_of_what_fires() {
 fn an_alarm_that_clears_while_alertmanager_is_down_still_notifies() {
     let (address, pager) = (free_address(), Webhook::answering(200));
     let system =
-        System::start(&REPLAY, TANKS, &format!("[alertmanagers.b]\nurl = 'http://{address}'"));
-    // Date the readings ahead, so that all of Alertmanager's `group_wait` is still to come.
+        System::start(&REPLAY, TANK_RULES, &format!("[alertmanagers.b]\nurl = 'http://{address}'"));
+    // Date the readings in the future. Alertmanager counts `group_wait` from an alert's start, and
+    // the test needs that whole wait to lie ahead.
     let later = |second: i64, litres| live_tank(portent_runtime::now_ms() + 1_000 * second, litres);
     system.send([later(3_600, 40), later(3_601, 90), later(3_700, 90)]);
     system.wait_for_alarm("T1", "cleared");
@@ -216,8 +218,8 @@ fn an_alarm_that_clears_while_alertmanager_is_down_still_notifies() {
 }
 
 #[test]
-fn after_an_outage_the_highest_level_goes_first() {
-    let mut system = System::start(&REPLAY, TANKS, "concurrency = 1");
+fn after_a_webhook_outage_the_alarm_of_the_highest_level_is_delivered_early() {
+    let mut system = System::start(&REPLAY, TANK_RULES, "concurrency = 1");
     system.webhook.answer(503);
     system.send(
         (0..200).map(|number| tank(0, &format!("T{number}"), 40)).chain([tank(1, "T199", 5)]),
@@ -236,8 +238,8 @@ fn after_an_outage_the_highest_level_goes_first() {
 }
 
 #[test]
-fn what_was_given_up_is_resent_once_unless_it_would_undo_a_later_update() {
-    let mut system = System::start(&REPLAY, TANKS, "give_up_after = '1ms'");
+fn an_abandoned_update_is_resent_once_unless_a_later_update_was_delivered() {
+    let mut system = System::start(&REPLAY, TANK_RULES, "give_up_after = '1ms'");
     system.webhook.answer(400);
     system.send([tank(0, "T1", 40), tank(0, "T2", 40), tank(1, "T2", 5)]);
     wait_until("three dead letters", || system.deployment.list("dead-letters list").len() == 3);
@@ -256,11 +258,12 @@ fn what_was_given_up_is_resent_once_unless_it_would_undo_a_later_update() {
 }
 
 #[test]
-fn failover_during_a_clear_delivers_no_stale_firing() {
-    let mut system = System::start(&REPLAY, TANKS, "");
+fn a_sink_failover_never_delivers_raised_after_cleared() {
+    let mut system = System::start(&REPLAY, TANK_RULES, "");
     let trucks = Vec::from_iter((0..20).map(|number| format!("T{number}")));
-    // The first sink is killed after it has tried each raising and has read each clearing. The
-    // second is killed as soon as it has delivered a clearing, before it has saved its progress.
+    // The first alarm sink is killed when its deliveries of `raised` have failed and every alarm
+    // has cleared. The second is killed as soon as it has delivered one `cleared`, before it has
+    // saved its progress.
     system.webhook.answer(500);
     let all = |second, litres| trucks.iter().map(move |truck| tank(second, truck, litres));
     system.send(all(0, 40).chain(all(1, 90)).chain([tank(100, "T0", 90)]));
@@ -287,7 +290,7 @@ fn failover_during_a_clear_delivers_no_stale_firing() {
 
 #[test]
 fn a_crash_before_delivery_and_then_an_edit_keep_the_alarm_and_its_id() {
-    let mut system = System::start(&[], TANKS, "");
+    let mut system = System::start(&[], TANK_RULES, "");
     let report = |system: &System, truck: &str| {
         let reading = json!({ "truck": truck, "litres": 40 }).to_string();
         assert_eq!(
@@ -295,7 +298,8 @@ fn a_crash_before_delivery_and_then_an_edit_keep_the_alarm_and_its_id() {
             200
         );
     };
-    // When the sink is down, T1's alarm has had a delivery attempt, and T2 has only a match.
+    // Set up two cases for the sink's crash: T1's alarm has had a failed delivery, and T2 matches
+    // while the sink is down.
     system.webhook.answer(503);
     report(&system, "T1");
     wait_for("a first try", || system.webhook.deliveries().pop());
@@ -308,7 +312,7 @@ fn a_crash_before_delivery_and_then_an_edit_keep_the_alarm_and_its_id() {
     });
     system.kill("matcher");
     system.deployment.add("matcher");
-    system.apply(&TANKS.replace("'low'", "'lower'").replace("< 50", "< 20"));
+    system.apply(&TANK_RULES.replace("'low'", "'lower'").replace("< 50", "< 20"));
     system.webhook.answer(204);
     system.deployment.add("alarm-sink");
 
@@ -323,7 +327,7 @@ fn a_crash_before_delivery_and_then_an_edit_keep_the_alarm_and_its_id() {
 
 #[test]
 fn on_the_live_clock_an_alarm_clears_and_is_unshelved_without_a_further_reading() {
-    let system = System::start(&[], &TANKS.replace("1 min", "1 sec"), "");
+    let system = System::start(&[], &TANK_RULES.replace("1 min", "1 sec"), "");
     let now_ms = portent_runtime::now_ms();
     system.send([live_tank(now_ms, 40), live_tank(now_ms + 1, 90)]);
     let id = &system.wait_for_alarm("T1", "cleared");
@@ -335,8 +339,8 @@ fn on_the_live_clock_an_alarm_clears_and_is_unshelved_without_a_further_reading(
 }
 
 #[test]
-fn a_late_reading_that_breaks_an_on_delay_cancels_the_alarm_after_a_crash() {
-    let rules = TANKS.replace("off_delay='1 min'", "on_delay='1 sec'");
+fn a_late_normal_reading_within_the_on_delay_cancels_the_alarm_despite_a_crash() {
+    let rules = TANK_RULES.replace("off_delay='1 min'", "on_delay='1 sec'");
     let (mut system, now_ms) = (System::start(&[], &rules, ""), portent_runtime::now_ms());
     system.send([live_tank(now_ms, 40), live_tank(now_ms + 1_000, 40)]);
     let id = system.wait_for_alarm("T1", "raised");
@@ -351,8 +355,8 @@ fn a_late_reading_that_breaks_an_on_delay_cancels_the_alarm_after_a_crash() {
 }
 
 #[test]
-fn an_open_door_stays_raised_until_it_closes_even_at_the_deadline() {
-    let system = System::start(&REPLAY, DOORS, "");
+fn an_open_door_alarm_clears_when_the_door_closes_even_exactly_at_the_deadline() {
+    let system = System::start(&REPLAY, DOOR_RULES, "");
     let door =
         |second, truck, open| json!({ "time": time_ms_at(second), "truck": truck, "open": open });
     system.send(["T1", "T2", "T3"].map(|truck| door(0, truck, true)));
@@ -365,8 +369,8 @@ fn an_open_door_stays_raised_until_it_closes_even_at_the_deadline() {
 }
 
 #[test]
-fn a_flood_across_partitions_is_grouped_and_loses_no_alarm() {
-    let system = System::start(&REPLAY, TANKS, "group_floods = '2s'");
+fn a_flood_of_alarms_across_partitions_is_delivered_in_groups_and_loses_none() {
+    let system = System::start(&REPLAY, TANK_RULES, "group_floods = '2s'");
     system.send((0..200).map(|number| tank(0, &format!("T{number}"), 40)));
     let (alone, groups) = wait_for("every alarm", || {
         let accepted = system.webhook.accepted().into_iter();
@@ -382,11 +386,11 @@ fn a_flood_across_partitions_is_grouped_and_loses_no_alarm() {
 }
 
 #[test]
-fn a_route_takes_rules_levels_and_attributes_that_no_rule_selects() {
+fn a_destination_filters_by_rule_level_and_catalog_attributes() {
     let route = "rules = 'low'\nmin_level = 5\nconcurrency = 1\n\
                  attributes = { fleet = ['north', 'east'], axles = 3 }";
     let other = "@name('other') @alarm(level=6) select truck from Tank;";
-    let mut system = System::start(&REPLAY, &format!("{TANKS}{other}"), route);
+    let mut system = System::start(&REPLAY, &format!("{TANK_RULES}{other}"), route);
     let catalog = "default_model = 'm'\nmodels.m.attributes = { fleet = 'east', axles = 3 }\n\
                    [entities]\nT1.attributes.fleet = 'north'\nT2.attributes.fleet = 'south'\n\
                    T3.attributes.axles = 2";
@@ -417,7 +421,7 @@ fn a_route_takes_rules_levels_and_attributes_that_no_rule_selects() {
 }
 
 #[test]
-fn a_silent_device_stays_raised_until_it_is_heard() {
+fn a_silence_alarm_stays_raised_until_the_device_reports_again() {
     let rules = "create schema Silence(truck string, mac string, silent boolean);
         create schema Tank(truck string, litres double);
         @name('silent') @alarm(level=2, cleared_by='heard') select truck, mac from Silence(silent);

@@ -1,4 +1,5 @@
-//! Alarms on their way to webhooks and Alertmanager, and the trace that follows one.
+//! Tests the delivery of alarms to webhooks and Alertmanager, and the OpenTelemetry trace that
+//! follows a reading all the way there.
 
 mod life_cycle;
 
@@ -27,6 +28,7 @@ const RULES: &str = "create schema Tank(truck string, mac string, litres double)
     @name('low') select mac, 'sensor', 4 from Tank(litres < 50);
     @name('empty') @alarm(sensor='B') select truck, litres * 2, litres + 7.5 as level from Tank(litres = 0);";
 
+/// Starts a deployment with [`RULES`], after `configure` has adjusted its installation.
 fn start(configure: impl FnOnce(&mut Installation)) -> Deployment {
     let mut installation = Installation::new(&["--key-field", "truck", "--partitions", "2"]);
     configure(&mut installation);
@@ -47,6 +49,7 @@ fn alertmanager(installation: &Installation, address: SocketAddr) -> Process {
     alertmanager_with(installation, address, config)
 }
 
+/// Starts an Alertmanager with this YAML configuration.
 fn alertmanager_with(installation: &Installation, address: SocketAddr, config: &str) -> Process {
     let config = installation.file("alertmanager.yml", config);
     let mut command = Command::new("prometheus-alertmanager");
@@ -61,7 +64,7 @@ fn alerts(address: SocketAddr) -> Option<Vec<Value>> {
 }
 
 #[test]
-fn retries_outlive_the_sink_and_a_dead_destination_holds_up_no_other() {
+fn retries_survive_a_sink_crash_and_a_failing_destination_delays_no_other() {
     let (steady, flaky) = (Webhook::answering(204), Webhook::answering(503));
     let tables = steady.table("steady") + &flaky.table("flaky");
     let mut deployment = start(|installation| installation.add_destinations(&tables, SECRET));
@@ -90,7 +93,7 @@ fn retries_outlive_the_sink_and_a_dead_destination_holds_up_no_other() {
 }
 
 #[test]
-fn alertmanager_shows_the_alarm_whatever_its_names() {
+fn alertmanager_shows_an_alarm_with_special_characters_in_its_names() {
     let address = free_address();
     let deployment = start(|it| it.flags.push(format!("--alertmanager=http://{address}")));
     let truck = "T\"1 {{ é }}";

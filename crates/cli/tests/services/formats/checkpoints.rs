@@ -1,5 +1,5 @@
-//! Restores a recorded checkpoint from the middle of each conformance case, and checks the rest of
-//! its rows.
+//! Restores a recorded checkpoint from the middle of each conformance case (a folder of rules and
+//! events in `tests/conformance`), and checks the rows that the rest of the case gives.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -26,15 +26,16 @@ use prost::Message;
 use super::versions;
 use crate::conformance::{cases, compile, key_field};
 
-const ARCHIVE: &str = "checkpoints.pb.gz";
+const ARCHIVE_FILE: &str = "checkpoints.pb.gz";
 
-/// Long enough after the last event for the live clock to have fired all that was due by then.
+/// How far to advance the live clock past the last event, so that it fires every timer that was due
+/// by that event.
 const LAST_WAIT_MS: i64 = 60_000;
 
 /// The recorded checkpoints of all the cases, for one format version.
 #[derive(Message)]
 struct Archive {
-    /// Keyed by the case's group and name.
+    /// Each case's snapshot, keyed by its path under `tests/conformance`.
     #[prost(btree_map = "string, message", tag = 1)]
     cases: BTreeMap<String, Snapshot>,
 }
@@ -46,10 +47,11 @@ struct Snapshot {
     time_ms: i64,
     #[prost(string, tag = 2)]
     key_field: String,
-    /// The rules whose count of work steps was above zero. A rule that is reset on restore loses
-    /// that count.
+    /// The rules that had done any work steps. A rule that is reset on restore loses its step
+    /// count, which is how the test detects a reset.
     #[prost(string, repeated, tag = 3)]
     busy_rules: Vec<String>,
+    /// The state of the engine when it runs alone.
     #[prost(message, required, tag = 4)]
     engine: SavedState,
     /// The matcher's state on the replay clock.
@@ -61,6 +63,7 @@ struct Snapshot {
     live: Option<SavedState>,
 }
 
+/// One saved state, and how far the output had come.
 #[derive(Clone, PartialEq, Message)]
 struct SavedState {
     /// The engine's checkpoint, or the state of each matcher stage.
@@ -79,12 +82,12 @@ struct Case {
     set: RuleSet,
     program: Program,
     events: Vec<Batch>,
-    /// The events as the matcher gets them, grouped by time, with the number of each group's last
-    /// event.
+    /// The events as the matcher gets them, grouped by time in milliseconds. Each group comes with
+    /// the sequence number of its last event.
     instants: BTreeMap<i64, (Readings, u64)>,
 }
 
-/// A range of times, which excludes the first and includes the second.
+/// A range of times in milliseconds: after the first, up to and including the second.
 type RangeMs = (i64, i64);
 const ALL_TIME: RangeMs = (i64::MIN, i64::MAX);
 
@@ -95,6 +98,7 @@ fn sorted(rows: impl IntoIterator<Item = Row>) -> Vec<Row> {
 }
 
 impl Case {
+    /// Reads the case in `folder`. Without `given_key`, picks a key field for it.
     fn read(folder: &Path, given_key: Option<&str>) -> Self {
         let source = fs::read_to_string(folder.join("rules.epl")).unwrap();
         let key_field = given_key.map_or_else(|| key_field(&compile(&source, None)), String::from);
@@ -143,8 +147,9 @@ impl Case {
         sorted(rows)
     }
 
-    /// Runs the matcher over a range of times. Returns the rows, and the stages' states afterwards.
-    /// The live clock runs only the first stage.
+    /// Runs the matcher over a range of times, from the `saved` states if there are any. Returns
+    /// the rows, and the stages' states afterwards. On the live clock, only the first stage, that
+    /// of the local rules, is run.
     fn run_matcher(&self, clock: Clock, saved: &[Bytes], range: RangeMs) -> (Vec<Row>, Vec<Bytes>) {
         let mut matcher = Matcher::open(if clock == Clock::Live { 1 } else { 2 }, saved);
         let batch = |events: &Readings, time_ms: i64, number| {
@@ -231,7 +236,8 @@ impl Case {
         faults.extend(reset.map(|rule| format!("`{rule}` was reset")));
 
         let mut check = |way: &str, saved: &SavedState, got: Vec<Row>, all: &[Row]| {
-            // On the live clock, timers from just before the checkpoint may not have fired yet.
+            // `got` may have rows from before the checkpoint: on the live clock, timers that were
+            // due just before it fire only after the restore.
             let (earlier, later) =
                 got.split_at(got.partition_point(|row| row.0 <= snapshot.time_ms));
             let (past, rest) = all.split_at(all.partition_point(|row| row.0 <= snapshot.time_ms));
@@ -254,18 +260,21 @@ impl Case {
 /// The matcher's stages for an installation with one partition.
 struct Matcher {
     stages: Vec<Box<dyn Stage>>,
+    /// The stream sequence number of the last input.
     sequence: u64,
     /// The rows that have not been cancelled, by id.
     rows: BTreeMap<String, Row>,
 }
 
 impl Matcher {
+    /// Opens the first `stages` stages, from the `saved` states if there are any.
     fn open(stages: usize, saved: &[Bytes]) -> Self {
         let open = |at: usize| {
             let place = PartitionInfo { partitions: 1, ..PartitionInfo::default() };
             (STAGES[at].open)(place, saved.get(at).cloned().unwrap_or_default()).unwrap()
         };
-        // Ids are made from sequences, so start above those used before the checkpoint.
+        // Match ids are derived from sequence numbers, so start above any used before the
+        // checkpoint.
         let sequence = if saved.is_empty() { 0 } else { u32::MAX.into() };
         Self { stages: (0..stages).map(open).collect(), sequence, rows: BTreeMap::new() }
     }
@@ -275,6 +284,8 @@ impl Matcher {
         self.handle(0, log.encode_to_vec().into());
     }
 
+    /// Passes a message to the stage with this index, records its rows, and passes what it forwards
+    /// to the second stage.
     fn handle(&mut self, stage: usize, payload: Bytes) {
         let (Some(stage), mut outbox) = (self.stages.get_mut(stage), Outbox::default()) else {
             return;
@@ -311,7 +322,9 @@ impl Matcher {
 /// Asserts that every checkpoint recorded in a format version's folder resumes correctly.
 fn assert_all_resume(version: &Path) {
     let mut bytes = Vec::new();
-    GzDecoder::new(File::open(version.join(ARCHIVE)).unwrap()).read_to_end(&mut bytes).unwrap();
+    GzDecoder::new(File::open(version.join(ARCHIVE_FILE)).unwrap())
+        .read_to_end(&mut bytes)
+        .unwrap();
     let (archive, mut faults) = (Archive::decode(&*bytes).unwrap(), Vec::new());
     for (name, snapshot) in &archive.cases {
         let case =
@@ -328,10 +341,11 @@ fn assert_all_resume(version: &Path) {
 }
 
 #[test]
-fn every_conformance_case_goes_on() {
+fn every_conformance_case_resumes_from_its_recorded_checkpoint() {
     versions().iter().for_each(|version| assert_all_resume(version));
 }
 
+/// Records the checkpoints for the format version whose folder `PORTENT_TEST_FORMAT` names.
 #[test]
 #[ignore = "tests/formats/record runs it"]
 fn record() {
@@ -341,7 +355,7 @@ fn record() {
         (name.display().to_string(), Case::read(&folder, None).snapshot())
     };
     let archive = Archive { cases: cases().into_iter().map(snapshot).collect() };
-    let file = File::create_new(version.join(ARCHIVE)).unwrap();
+    let file = File::create_new(version.join(ARCHIVE_FILE)).unwrap();
     let mut file = GzEncoder::new(file, Compression::best());
     file.write_all(&archive.encode_to_vec()).unwrap();
     file.finish().unwrap();

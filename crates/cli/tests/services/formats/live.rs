@@ -1,4 +1,5 @@
-//! A stored installation on the live clock resumes, however long ago it stopped.
+//! Tests that a stored installation on the live clock resumes correctly, however long ago it
+//! stopped.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -11,8 +12,8 @@ use super::{assert_has_alarms_and_models, from_backup, from_jetstream_files, pro
 use crate::deployment::{Deployment, Results};
 use crate::harness::{Installation, json_lines, post, wait_until};
 
-/// Reduces matches to rule, fields and time. The times of `visits` are left out, since its events
-/// are dated by their arrival.
+/// Reduces matches to rule, fields and time. The time is left out for the rule `visits`, whose
+/// events are dated by their arrival.
 fn comparable(matches: impl IntoIterator<Item = Value>) -> Results {
     let comparable = |it: Value| {
         json!([it["rule"], it["fields"], (it["rule"] != "visits").then_some(&it["time"])])
@@ -20,8 +21,9 @@ fn comparable(matches: impl IntoIterator<Item = Value>) -> Results {
     Results::sorted(matches.into_iter().map(comparable).collect())
 }
 
-/// The matches that have not been cancelled, each once. Those after `end_ms` are left out, since a
-/// file's clock stops at its last event while the live clock goes on.
+/// The matches in `lines` that have not been cancelled, each once. Matches after `end_ms` are left
+/// out: the expected matches come from a file, whose clock stops at its last event, while the live
+/// clock goes on.
 fn uncancelled(lines: &str, end_ms: Option<i64>) -> Results {
     let mut by_id = BTreeMap::new();
     for line in json_lines(lines) {
@@ -37,8 +39,8 @@ fn uncancelled(lines: &str, end_ms: Option<i64>) -> Results {
 }
 
 /// Asserts that the matches from before and after the restore together equal those in
-/// `matches.jsonl`, which come from the events in time order. Each rule has a match that needs
-/// stored state: a window, a timer, an attempt, a door's state or the backlog.
+/// `matches.jsonl`, the result of running all the events in time order. Each of the fixture's rules
+/// has a match that depends on restored state, such as a window, a timer or an attempt.
 fn assert_resumes(installation: Installation, folder: &Path) {
     let text = |name| std::fs::read_to_string(folder.join(name)).unwrap();
     let deployment = Deployment::start(installation, 2);
@@ -73,14 +75,14 @@ fn assert_resumes(installation: Installation, folder: &Path) {
 }
 
 #[test]
-fn a_backup() {
+fn an_installation_resumes_from_a_backup() {
     for folder in versions().iter().map(|version| version.join("live")) {
         assert_resumes(from_backup(&folder), &folder);
     }
 }
 
 #[test]
-fn the_streams_as_nats_had_them() {
+fn an_installation_resumes_from_jetstream_files() {
     for folder in versions().iter().map(|version| version.join("live")) {
         assert_resumes(from_jetstream_files(&folder), &folder);
     }

@@ -12,7 +12,7 @@ use portent_testing::wait_for;
 use crate::deployment::{Deployment, Results};
 use crate::harness::{Installation, json_lines, pick, portent};
 
-/// The folder of fixtures of each format version.
+/// One folder of fixtures for each format version.
 fn versions() -> Vec<PathBuf> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/formats");
     let entries = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
@@ -42,8 +42,8 @@ fn assert_has_alarms_and_models(deployment: &Deployment, folder: &Path) {
     }
 }
 
-/// Asserts that an installation has all that was stored, and then gives the same matches as an
-/// uninterrupted run.
+/// Asserts that a restored installation has the rules, catalog, labels, job, alarms and models that
+/// were stored, and then gives the same matches as an uninterrupted run.
 fn assert_resumes(installation: Installation, version: &Path) {
     let text = |name| std::fs::read_to_string(version.join(name)).unwrap();
     let deployment = Deployment::start(installation, 2);
@@ -86,21 +86,21 @@ fn from_jetstream_files(folder: &Path) -> Installation {
 }
 
 #[test]
-fn a_backup() {
+fn an_installation_resumes_from_a_backup() {
     for version in versions() {
         assert_resumes(from_backup(&version), &version);
     }
 }
 
 #[test]
-fn the_streams_as_nats_had_them() {
+fn an_installation_resumes_from_jetstream_files() {
     for version in versions() {
         assert_resumes(from_jetstream_files(&version), &version);
     }
 }
 
 #[test]
-fn saved_models_and_the_files_that_operators_write() {
+fn saved_models_and_configuration_files_still_load() {
     for version in versions() {
         let installation = Installation::new(&["--partitions", "1"]);
         let [rules, models, access, destinations, mapping] =

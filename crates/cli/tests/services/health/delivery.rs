@@ -30,7 +30,7 @@ fn start(webhooks: &[(&str, String)], alarms: usize) -> (Service, Installation) 
 }
 
 #[test]
-fn destinations_that_reject_all_are_slow_or_are_given_up_on() {
+fn a_failing_slow_or_rejecting_destination_raises_a_health_condition() {
     let (broken, fussy) = (Webhook::answering(500), Webhook::answering(400));
     let (slow, _runtime) =
         serve(axum::Router::new().fallback(|| tokio::time::sleep(Duration::from_millis(400))));
@@ -53,7 +53,7 @@ fn destinations_that_reject_all_are_slow_or_are_given_up_on() {
 }
 
 #[test]
-fn updates_that_expire_before_a_destination_has_them() {
+fn updates_that_expire_before_delivery_are_reported_as_lost() {
     let webhook = Webhook::answering(503);
     let (mut all, installation) = start(&[("away", format!("url = '{}'", webhook.url()))], 1);
     wait_for("a first try", || webhook.deliveries().pop());

@@ -19,7 +19,7 @@ fn wait_until_cleared(console: &Service, condition: HealthCondition) {
 }
 
 #[test]
-fn a_broker_that_refuses_us_is_named_and_stops_no_other_devices_timers() {
+fn a_broker_that_refuses_the_login_is_reported_and_stops_no_timers_of_http_devices() {
     let installation = Installation::new(&["--key-field", "vehicle", "--partitions", "1"]);
     let broker = free_address();
     let refusing = start_broker_with(broker, &installation, "allow_anonymous false");
@@ -52,7 +52,7 @@ fn a_broker_that_refuses_us_is_named_and_stops_no_other_devices_timers() {
 }
 
 #[test]
-fn certificates_are_named_before_they_expire() {
+fn certificates_are_reported_before_they_expire() {
     let authority = Authority::new();
     let ([chain, key], ca) = (authority.issue("nats", DAY), authority.file());
     let tls =
@@ -83,7 +83,7 @@ fn certificates_are_named_before_they_expire() {
 }
 
 #[test]
-fn an_access_file_is_unusable_until_it_is_mended() {
+fn an_invalid_access_file_is_reported_until_it_is_fixed() {
     let installation = Installation::new(&["--partitions", "1"]);
     let file = installation.file("access.toml", "");
     let token = portent(&["token", "prometheus", "--role", "metrics", "--access", &file]);
@@ -107,7 +107,7 @@ fn an_access_file_is_unusable_until_it_is_mended() {
 }
 
 #[test]
-fn a_crowd_at_one_listener_leaves_the_others_their_files() {
+fn too_many_connections_to_one_listener_leave_file_descriptors_for_the_others() {
     let installation = Installation::new(&["--partitions", "1"]);
     let console = installation.serve(&["console"]);
     let mut ingest = Command::new("sh");
@@ -124,7 +124,8 @@ fn a_crowd_at_one_listener_leaves_the_others_their_files() {
     assert_eq!(http_get(ingest.address("ops"), "/readyz").unwrap().0, 200);
     ingest.send(r#"{"type":"E"}"#);
 
-    // `/proc/net/tcp` has each socket's local address, and which timer it runs: 2 is keep-alive.
+    // Check that the accepted connections use TCP keep-alive. In `/proc/net/tcp`, column 1 is a
+    // socket's local address, and column 5 starts with its active timer, where 2 is keep-alive.
     let sockets = std::fs::read_to_string("/proc/net/tcp").unwrap();
     let own = format!(":{:04X}", tcp.port());
     let rows = sockets.lines().map(|line| Vec::from_iter(line.split_whitespace()));

@@ -1,5 +1,5 @@
-//! Causes every health condition for real, and checks that it shows in `status`, a metric and an
-//! alert.
+//! Causes every health condition in running services, and checks that it shows in `portent status`,
+//! in a metric and as a Prometheus alert.
 
 mod delivery;
 mod edge;
@@ -17,7 +17,8 @@ use crate::harness::{Service, command, wait_until};
 
 const ALERTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/chart/files/alerts.yaml");
 
-/// The problems that `portent status` lists. Also asserts that it fails exactly when there are any.
+/// The problems that `portent status` lists. Also asserts that the command fails if and only if
+/// there are any.
 pub(crate) fn problems(console: &Service) -> Vec<Value> {
     let mut status = command(&["status", "--format", "json"]);
     let mut status = Process::start(status.env("PORTENT_SERVER", console.url("api")));
@@ -60,8 +61,8 @@ impl Service {
     }
 }
 
-/// Asserts with `promtool` that ten minutes of this series fire the chart's alert for the
-/// condition.
+/// Asserts with `promtool` that the Helm chart's alert for the condition fires once the Prometheus
+/// `series` has been 1 for ten minutes.
 fn assert_fires(series: &str, condition: HealthCondition) {
     let series = series.replacen('{', r#"{installation="test",component="any","#, 1);
     let firing = format!(

@@ -15,7 +15,7 @@ use crate::harness::{Installation, Service, assert_contains, command, spawn};
 use crate::operation::with_bus;
 
 #[test]
-fn a_component_is_missing_until_it_runs() {
+fn a_component_is_reported_as_missing_until_it_runs() {
     let installation = Installation::new(&["--partitions", "1"]);
     let rest = installation.serve(&["console", "ingest", "semantic", "predictor", "alarm-sink"]);
     rest.assert_raises(HealthCondition::ComponentMissing, "is not running");
@@ -25,7 +25,7 @@ fn a_component_is_missing_until_it_runs() {
 }
 
 #[test]
-fn a_reader_that_gets_no_consumer_is_lagging() {
+fn a_stage_that_cannot_create_a_nats_consumer_is_reported_as_lagging() {
     let account =
         "accounts { a { jetstream { max_consumers: 3 }, users: [{ user: u, password: p }] } }
         no_auth_user: u";
@@ -35,7 +35,7 @@ fn a_reader_that_gets_no_consumer_is_lagging() {
 }
 
 #[test]
-fn full_blobs_are_named_and_so_is_a_checkpoint_that_finds_no_room() {
+fn a_full_blob_stream_is_reported_and_so_is_a_checkpoint_that_does_not_fit() {
     let installation = Installation::new(&["--partitions", "1", "--key-field", "truck"]);
     with_bus(&installation, async |bus| {
         bus.create(StreamSpec { max_bytes: 100_000, ..BLOBS.spec(0) }).await.unwrap();
@@ -54,7 +54,7 @@ fn full_blobs_are_named_and_so_is_a_checkpoint_that_finds_no_room() {
 }
 
 #[test]
-fn a_checkpoint_that_cannot_be_restored_fails_its_partition_until_that_is_accepted() {
+fn a_checkpoint_that_cannot_be_restored_stops_its_partition_until_gaps_are_accepted() {
     let installation = Installation::new(&["--partitions", "1"]);
     let console = installation.serve(&["console"]);
     with_bus(&installation, async |bus| {
@@ -71,7 +71,7 @@ fn a_checkpoint_that_cannot_be_restored_fails_its_partition_until_that_is_accept
 }
 
 #[test]
-fn a_clock_that_differs_from_that_of_nats_is_wrong() {
+fn a_process_clock_that_differs_from_that_of_nats_is_reported() {
     let installation = Installation::new(&["--partitions", "1"]);
     let console = installation.serve(&["console"]);
     let preload = Command::new("faketime").args(["-m", "now", "printenv", "LD_PRELOAD"]).output();

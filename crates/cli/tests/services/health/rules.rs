@@ -1,4 +1,5 @@
-//! The health conditions of rules: their limits, and the names that they read.
+//! The health conditions of rules that reach their limits, or that read types and fields that never
+//! arrive.
 
 use portent_runtime::health::HealthCondition;
 use portent_testing::wait_for;
@@ -52,7 +53,7 @@ fn a_misspelt_type_or_field_is_a_problem_until_the_right_one_comes() {
 }
 
 #[test]
-fn a_rule_that_multiplies_events_is_suspended_and_can_be_removed() {
+fn a_join_with_too_much_output_is_suspended_and_can_be_removed() {
     let rule = "@name('pairs') @limit(output_mib=1) select a.truck as a, b.truck as b
         from Tank#time(10 min) as a, Tank#time(10 min) as b where a.mac = b.mac;";
     let (_installation, all) = start(&[], rule);
@@ -63,7 +64,7 @@ fn a_rule_that_multiplies_events_is_suspended_and_can_be_removed() {
 }
 
 #[test]
-fn an_entity_that_is_over_its_share_is_named_and_so_is_a_rule_that_lacks_room() {
+fn an_entity_over_its_share_is_reported_and_so_is_a_rule_that_is_out_of_room() {
     let rules = "@name('sensors') @limit(keys=50)
             select truck from Tank(truck = 'BAD') group by truck, mac having count(*) > 9;
         @name('faults') select mac from Tank(fault is not null) group by mac
@@ -80,7 +81,7 @@ fn an_entity_that_is_over_its_share_is_named_and_so_is_a_rule_that_lacks_room() 
 }
 
 #[test]
-fn a_bad_value_costs_its_field_and_is_a_note_as_is_a_field_inside_an_object() {
+fn a_bad_value_is_read_as_null_and_status_notes_bad_values_and_nested_fields() {
     let rule = "@name('leak') select truck, litres, mac from Tank(fault = 'leak');";
     let (_installation, all) = start(&[], rule);
     let leak = |litres| json!({ "type": "Tank", "truck": "T1", "litres": litres, "fault": "leak", "radio": { "mac": "A" } });
@@ -101,7 +102,7 @@ fn a_bad_value_costs_its_field_and_is_a_note_as_is_a_field_inside_an_object() {
 }
 
 #[test]
-fn a_misspelt_selector_is_a_problem() {
+fn a_misspelt_mapping_selector_is_reported() {
     let mapping = tempfile::NamedTempFile::new().unwrap();
     let source = "version = 1\n[sources.s]\nentity = '$.id'\nfields = { mac = '$.id', litres = '$.tank.litres' }";
     std::fs::write(&mapping, source).unwrap();

@@ -6,7 +6,7 @@ use portent_runtime::health::HealthCondition;
 use crate::harness::{Installation, wait_until};
 
 #[test]
-fn late_events_miss_the_watermark_and_later_ones_the_horizon() {
+fn events_behind_the_watermark_or_beyond_the_horizon_are_reported() {
     let installation = Installation::new(&["--partitions", "1", "--key-field", "truck"]);
     let all = installation.serve(&["all", "--journal-size", "4KiB"]);
     let rules = "create schema Fuel(truck string); select count(*) from Fuel#time(1 min);

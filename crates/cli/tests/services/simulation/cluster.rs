@@ -1,4 +1,5 @@
-//! The real services on a bus in memory, in simulated time, with seeded faults.
+//! Runs the real services on an in-memory bus, in simulated time, and injects random faults from a
+//! seed.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,13 +29,16 @@ enum Component {
 
 const COMPONENTS: [Component; 3] = [Component::Semantic, Component::Matcher, Component::Sink];
 
+/// One simulated process of a component.
 struct Replica {
+    /// The replica's connection to the bus.
     link: FaultyBus,
     shutdown: CancellationToken,
     task: JoinHandle<()>,
 }
 
-/// Opens the platform on a bus, as a starting service does.
+/// Opens the [`Platform`] (a service's handle on the streams and settings) on a bus, as a starting
+/// service does.
 pub(super) async fn open_platform(bus: impl Bus + 'static) -> Platform {
     let mut options = PlatformOptions::default();
     options.partitions = Some(PARTITIONS);
@@ -77,7 +81,7 @@ impl Replica {
     }
 }
 
-/// What the services have sent.
+/// The matches, cancellations and alarm updates that the services have published.
 #[derive(Default)]
 pub(super) struct SentResults {
     pub(super) matches: Vec<Match>,
@@ -86,7 +90,8 @@ pub(super) struct SentResults {
     pub(super) alarms: Vec<Alarm>,
 }
 
-/// Runs a script. With faults, some batches are also logged twice.
+/// Runs the services on a script, and returns their results. With `has_faults`, replicas crash or
+/// lose their connections, and some batches of readings are logged twice.
 pub(super) fn run(script: &[ScriptStep], seed: u64, has_faults: bool) -> SentResults {
     simulate(seed, run_simulation(script, has_faults.then(|| fastrand::Rng::with_seed(!seed))))
 }
@@ -98,6 +103,8 @@ pub(super) fn simulate<T>(seed: u64, world: impl Future<Output = T>) -> T {
     runtime.enable_time().start_paused(true).build().unwrap().block_on(world)
 }
 
+/// Logs the script's steps at their times, and collects the results. `rng` drives the faults, and
+/// is `None` for a run without them.
 async fn run_simulation(script: &[ScriptStep], mut rng: Option<fastrand::Rng>) -> SentResults {
     let (bus, started) = (Arc::new(Memory::starting_at(START_MS)), Instant::now());
     let platform = open_platform(FaultyBus::new(bus.clone(), None)).await;

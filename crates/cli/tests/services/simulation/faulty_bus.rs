@@ -15,9 +15,11 @@ use tokio::time::sleep;
 #[derive(Clone)]
 pub(super) struct FaultyBus {
     bus: Arc<Memory>,
-    /// `None` for a connection without faults.
+    /// The source of random faults. `None` for a connection without faults.
     rng: Option<Arc<Mutex<fastrand::Rng>>>,
+    /// Whether the connection works. Operations wait while this is false.
     pub(super) is_up: watch::Sender<bool>,
+    /// Signals each call of [`Self::reset`].
     resets: watch::Sender<()>,
 }
 
@@ -32,14 +34,14 @@ impl FaultyBus {
         self.resets.send_replace(());
     }
 
-    /// A random number below `sides`. On a connection without faults it is always `sides - 1`,
+    /// A random number below `bound`. On a connection without faults it is always `bound - 1`,
     /// which triggers no fault.
-    fn random_below(&self, sides: u64) -> u64 {
-        self.rng.as_ref().map_or(sides - 1, |rng| rng.lock().unwrap().u64(..sides))
+    fn random_below(&self, bound: u64) -> u64 {
+        self.rng.as_ref().map_or(bound - 1, |rng| rng.lock().unwrap().u64(..bound))
     }
 
-    /// Simulates the network for one operation: it may be slow, waits while the connection is cut,
-    /// and fails if that is reset meanwhile.
+    /// Simulates the network for one operation: it may add a delay, waits while the connection is
+    /// cut, and fails if the connection is reset meanwhile.
     async fn round_trip(&self) -> Result<(), BusError> {
         let resets = self.resets.subscribe();
         if self.random_below(4) == 0 {

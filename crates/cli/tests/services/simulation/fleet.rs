@@ -1,4 +1,5 @@
-//! A small fleet, its rules, and edits to them.
+//! Generates the simulation's scenarios: a small fleet's readings, its rules, and edits to the
+//! rules and the catalog.
 
 use fastrand::Rng;
 use portent_event::{Reading, Shape, Timestamp, Value};
@@ -8,7 +9,7 @@ use super::network::{Message, deliver};
 use super::script::{START_MS, Scenario};
 
 /// How long the trucks send for.
-const BUSY_SECONDS: i64 = 45;
+const SENDING_SECONDS: i64 = 45;
 /// Results are compared up to this time, some time after the trucks have stopped sending.
 pub(super) const END: Timestamp = Timestamp::from_millis(START_MS + 60_000);
 
@@ -47,6 +48,7 @@ const RULES: [&str; 10] = [
      from Fuel#length(4) having sum(litres) < 60 * $;",
 ];
 
+/// A catalog template. An edit replaces `$` with a number of seconds.
 const CATALOG: &str = "version = 1\ndefault_model = 'truck'\nmodels.truck.silent_after = '$ s'";
 
 /// The change that deploys `source` as a version of the set `fleet`.
@@ -84,18 +86,21 @@ pub(super) fn scenario(rng: &mut Rng) -> Scenario {
 
 /// Adds a catalog, edits and an outage.
 pub(super) fn add_disturbances(scenario: &mut Scenario, rng: &mut Rng) {
-    let outage_ms = 1_000 * rng.i64(5..BUSY_SECONDS);
+    let outage_ms = 1_000 * rng.i64(5..SENDING_SECONDS);
     scenario.outage_ms = outage_ms..outage_ms + 6_000;
-    for second in 1..BUSY_SECONDS + 15 {
+    for second in 1..SENDING_SECONDS + 15 {
         if second == 1 || rng.u8(..10) == 0 {
-            scenario.edits.push((1_000 * second, edit(scenario.edits.len() as u64 + 1, rng)));
+            scenario
+                .edits
+                .push((1_000 * second, random_edit(scenario.edits.len() as u64 + 1, rng)));
         }
     }
 }
 
+/// One truck's random readings: about one message a second, with occasional gaps.
 fn messages_of_truck(truck: &str, rng: &mut Rng) -> Vec<Message> {
     let (mut messages, mut second) = (Vec::new(), 0);
-    while second < BUSY_SECONDS {
+    while second < SENDING_SECONDS {
         let after_ms = 1_000 * second + 500 * rng.i64(0..2);
         let reading = |ty, fields: &[(&str, Value)]| {
             let names = fields.iter().map(|(name, _)| *name).chain(["truck"]);
@@ -114,7 +119,7 @@ fn messages_of_truck(truck: &str, rng: &mut Rng) -> Vec<Message> {
 }
 
 /// A random edit: every fourth is a new catalog, and the others are new versions of the rules.
-fn edit(number: u64, rng: &mut Rng) -> change::Kind {
+fn random_edit(number: u64, rng: &mut Rng) -> change::Kind {
     if number % 4 == 2 {
         let source = CATALOG.replace('$', &rng.u8(3..6).to_string());
         return change::Kind::Catalog(Catalog { version: number, source });

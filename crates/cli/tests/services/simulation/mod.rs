@@ -1,5 +1,5 @@
-//! Deterministic simulation: whatever the network delays and the crashes, the services give the
-//! same results.
+//! Deterministic simulation tests: the services must give the same results despite network delays
+//! and crashes.
 //!
 //! `PORTENT_TEST_SEEDS=1000` tries more seeds, from `PORTENT_TEST_SEED` on.
 
@@ -33,7 +33,8 @@ use crate::conformance::{cases, compile, key_field};
 /// little.
 const MIN_LOCAL_CASES: usize = 149;
 
-/// The random seeds to try, as the environment variables set them.
+/// The random seeds to try: `PORTENT_TEST_SEEDS` of them (or `default_count`), starting at
+/// `PORTENT_TEST_SEED` (or 0).
 fn seeds(default_count: u64) -> Range<u64> {
     let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let first = setting("PORTENT_TEST_SEED", 0);
@@ -41,7 +42,7 @@ fn seeds(default_count: u64) -> Range<u64> {
 }
 
 #[test]
-fn local_rules_converge_to_the_results_of_the_sorted_file() {
+fn local_rules_converge_to_the_results_of_the_events_in_time_order() {
     let program = compile(&fleet::rules(), Some("truck"));
     let rules = local_rules(&program, "truck");
     let (mut matches, mut cancelled, mut alarms) = (0, 0, Vec::new());
@@ -61,8 +62,8 @@ fn local_rules_converge_to_the_results_of_the_sorted_file() {
     assert!(cancelled > 0 && BTreeSet::from_iter(&alarms).len() >= 4, "the fleet is too tame");
 }
 
-/// The updates grouped by alarm, without the ids and numbers that depend on how the logs were split
-/// into messages.
+/// The alarm updates, grouped by alarm. Ids, serial numbers and flood ids are blanked, since they
+/// depend on how the logs were split into messages.
 fn histories(outcome: &SentResults) -> Vec<Alarm> {
     let mut by_id: BTreeMap<&str, Vec<Alarm>> = BTreeMap::new();
     for update in &outcome.alarms {
@@ -107,7 +108,8 @@ fn crashes_redeliveries_and_edits_give_the_results_of_a_run_without_faults() {
     assert!(rules.len() >= 6, "only {rules:?} raised alarms");
 }
 
-/// A case's events as its entities' messages, sent within half a minute, and the time of its end.
+/// Groups a conformance case's events into messages by time and entity, with send times compressed
+/// to at most 30 s. Also returns the time of the last event.
 fn messages_of(case: &Path, key_field: &str) -> (Vec<Message>, Timestamp) {
     let file = File::open(case.join("events.jsonl")).unwrap();
     let mut reader = ReadingReader::new(file, &ReadOptions::keyed_by(key_field));
@@ -134,7 +136,7 @@ fn messages_of(case: &Path, key_field: &str) -> (Vec<Message>, Timestamp) {
 }
 
 #[test]
-fn local_conformance_cases_converge_to_the_results_of_the_sorted_file() {
+fn local_conformance_cases_converge_to_the_results_of_the_events_in_time_order() {
     let (mut tried, mut failures) = (0, Vec::new());
     for case in cases() {
         let source = fs::read_to_string(case.join("rules.epl")).unwrap();

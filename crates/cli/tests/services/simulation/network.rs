@@ -1,4 +1,4 @@
-//! Delays, batches, reorders and repeats what devices send.
+//! Simulates devices' networks, which delay, batch, reorder and repeat messages.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,8 @@ use portent_event::{Reading, Value};
 /// One entity's readings of one instant, which travel together.
 #[derive(Clone)]
 pub(super) struct Message {
-    /// When the message is sent, or after [`deliver`] when it arrives, counted from the start.
+    /// Milliseconds from the simulation's start to when the message is sent. In the result of
+    /// [`deliver`], to when it arrives.
     pub(super) after_ms: i64,
     pub(super) readings: Vec<(Reading, Vec<Value>)>,
 }
@@ -24,7 +25,8 @@ pub(super) fn deliver(sent: &[Message], longest_ms: i64, rng: &mut Rng) -> Vec<M
     let (mut networks, mut arrived) = (BTreeMap::new(), Vec::new());
     let span_ms = sent.iter().map(|message| message.after_ms).max().unwrap_or_default();
     for message in sent {
-        // Events without an entity have no order to restore.
+        // Do not delay events without an entity, since the services restore order only within an
+        // entity.
         let longest_ms = if message.entity().is_empty() { 0 } else { longest_ms };
         let network = networks.entry(message.entity());
         let network = network.or_insert_with(|| Network::random(span_ms, longest_ms, rng));
@@ -40,18 +42,20 @@ pub(super) fn deliver(sent: &[Message], longest_ms: i64, rng: &mut Rng) -> Vec<M
 
 /// How one entity's messages are delayed.
 enum Network {
-    /// No delay.
-    Prompt,
+    /// Every message arrives as it is sent.
+    NoDelay,
     /// The device stores its readings, and uploads them once a period.
     Uploads { period_ms: i64, phase_ms: i64, is_newest_first: bool },
-    /// Every message takes a random time, up to `most_ms`.
-    Jitter { most_ms: i64 },
-    /// One message in five takes up to this long.
-    Stragglers { most_ms: i64 },
-    /// The device is offline for a while. Its stored readings follow its first live ones by
-    /// `wait_ms`.
+    /// Every message takes a random time, up to `max_delay_ms`.
+    Jitter { max_delay_ms: i64 },
+    /// One message in five takes a random time up to `max_delay_ms`, and the others are not
+    /// delayed.
+    Stragglers { max_delay_ms: i64 },
+    /// The device is offline from `from_ms` to `to_ms`. The readings that it has stored arrive
+    /// `wait_ms` after it is back.
     Tunnel { from_ms: i64, to_ms: i64, wait_ms: i64 },
-    /// A queue that builds up and drains.
+    /// The delay rises to `peak_ms` at `peak_at_ms` and falls again, as in a queue that builds up
+    /// and drains.
     Congested { peak_at_ms: i64, peak_ms: i64 },
 }
 
@@ -60,14 +64,14 @@ impl Network {
     fn random(span_ms: i64, longest_ms: i64, rng: &mut Rng) -> Self {
         let (at_ms, length_ms) = (rng.i64(0..=span_ms), rng.i64(0..=longest_ms));
         match rng.u8(..9) {
-            0 => Self::Prompt,
+            0 => Self::NoDelay,
             1..=3 => {
                 let period_ms = length_ms.min(span_ms) + 1;
                 let (phase_ms, is_newest_first) = (rng.i64(0..period_ms), rng.bool());
                 Self::Uploads { period_ms, phase_ms, is_newest_first }
             }
-            4 => Self::Jitter { most_ms: length_ms },
-            5 => Self::Stragglers { most_ms: longest_ms },
+            4 => Self::Jitter { max_delay_ms: length_ms },
+            5 => Self::Stragglers { max_delay_ms: longest_ms },
             6 | 7 => {
                 let wait_ms = if rng.bool() { rng.i64(0..=longest_ms) } else { 0 };
                 Self::Tunnel { from_ms: at_ms, to_ms: at_ms + length_ms.min(span_ms), wait_ms }
@@ -82,8 +86,8 @@ impl Network {
                 let stored_ms = (phase_ms - sent_ms).rem_euclid(period_ms);
                 stored_ms + i64::from(is_newest_first) * stored_ms / 20
             }
-            Self::Jitter { most_ms } => rng.i64(0..=most_ms),
-            Self::Stragglers { most_ms } if rng.u8(..5) == 0 => rng.i64(0..=most_ms),
+            Self::Jitter { max_delay_ms } => rng.i64(0..=max_delay_ms),
+            Self::Stragglers { max_delay_ms } if rng.u8(..5) == 0 => rng.i64(0..=max_delay_ms),
             Self::Tunnel { from_ms, to_ms, wait_ms } if (from_ms..to_ms).contains(&sent_ms) => {
                 to_ms + wait_ms - sent_ms
             }

@@ -1,5 +1,5 @@
-//! Power losses: each stream loses a different number of its latest messages, and some or all of
-//! the processes go down with NATS.
+//! Simulates power losses, in which each stream loses a different number of its latest messages,
+//! and some or all of the processes go down with NATS.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
@@ -35,8 +35,8 @@ const RULES: &str = "create schema Fuel(truck string, road string);
     @name('shared') @alarm(level=3, off_delay='1 hour') select road, count(*) as trucks
     from Fuel#length(1000) group by road;";
 
-/// The longest that the rule `shared` waits for the watermark here: the grace, and the rest of an
-/// outage.
+/// The longest that the rule `shared` waits for the watermark in this simulation: the grace plus
+/// what remains of an outage.
 const WATERMARK_WAIT_MS: i64 = 25_000;
 
 const COMPONENTS: [&str; 5] = ["ingest", "semantic", "matcher", "alarm-sink", "console"];
@@ -44,7 +44,8 @@ const COMPONENTS: [&str; 5] = ["ingest", "semantic", "matcher", "alarm-sink", "c
 /// What devices and destinations have observed. A power loss does not affect it.
 #[derive(Default)]
 struct ExternalLog {
-    /// For each truck, the time from sending its reading to the acknowledgement.
+    /// For each truck whose reading was acknowledged: the times, in milliseconds, from sending to
+    /// the acknowledgement.
     acknowledged: BTreeMap<String, RangeInclusive<i64>>,
     /// The alarms' ids, by rule and truck.
     alarms: BTreeMap<(String, String), BTreeSet<String>>,
@@ -65,6 +66,7 @@ struct World {
 
 /// A simulated process. Dropping it kills it.
 struct Process {
+    /// The process's connection to the bus.
     link: FaultyBus,
     _tasks: JoinSet<()>,
 }
@@ -105,6 +107,7 @@ impl World {
         Process { link, _tasks: tasks }
     }
 
+    /// Sends one reading for this truck, and records it in the log if ingest acknowledges it.
     async fn send(self: Arc<Self>, truck: String) {
         let (sent_ms, mut readings) = (self.now_ms(), Readings::default());
         let Some(ingest) = self.ingest.borrow().clone() else { return };
@@ -155,8 +158,8 @@ async fn run_simulation(mut rng: Rng) -> ExternalLog {
 
     let mut trucks = (0..).map(|number| format!("T{number}"));
     for is_last in [false, rng.bool(), true] {
-        // Each stream is last synced to disk at its own random step, or if that is past the end,
-        // loses nothing.
+        // Pick for each stream the step at which it is last synced to disk: the power loss undoes
+        // what it stores later. A stream whose step is past the end loses nothing.
         let steps = rng.u32(50..70);
         let synced_at = streams::ALL.map(|stream| (stream, steps + 8 - rng.u32(0..32)));
         let mut snapshots = Vec::new();
@@ -179,7 +182,7 @@ async fn run_simulation(mut rng: Rng) -> ExternalLog {
             }
         }
         processes.iter().flatten().for_each(|it| _ = it.link.is_up.send_replace(false));
-        // Wait until delayed writes have landed, so that the revert undoes them too.
+        // Wait until delayed writes have been stored, so that reverting the bus undoes them too.
         sleep(9 * SECOND).await;
         world.bus.revert(snapshots);
         world.log.lock().unwrap().last_loss_ms = world.now_ms();

@@ -1,5 +1,5 @@
-//! Turns a scenario into what ingest and the console would log: batches of readings, ticks and
-//! edits.
+//! Turns a scenario into a *script*: the entries that ingest and the console would append to the
+//! `readings` stream. These are batches of readings, ticks, and edits to the rules or the catalog.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -22,10 +22,11 @@ pub(super) const START_MS: i64 = 4_000_000_000_000;
 /// Readings that arrive within this period form one batch.
 const BATCH_MS: i64 = 250;
 
-/// The longest interval between ticks that does not count as an outage.
-const TICK_MS: i64 = 3_000;
+/// The interval between ticks. It is the longest that the services do not take for an outage.
+const TICK_INTERVAL_MS: i64 = 3_000;
 
-/// Time for the last corrections, in addition to the time for which events may be held back.
+/// How long the script runs on for the last corrections, beyond the time for which the services may
+/// wait for delayed events.
 const DRAIN_MS: i64 = 20_000;
 
 /// What is logged at one moment, `after_ms` from the start.
@@ -42,18 +43,22 @@ pub(super) struct ScriptStep {
 #[derive(Default)]
 pub(super) struct Scenario {
     pub(super) key_field: String,
+    /// The value of `--grace`. `None` for the default.
     pub(super) grace_ms: Option<i64>,
+    /// The messages that reach ingest, in order of arrival.
     pub(super) arrivals: Vec<Message>,
-    /// The edits, each with its time from the start.
+    /// The edits to the rules and the catalog, each with its time in milliseconds from the start.
     pub(super) edits: Vec<(i64, change::Kind)>,
-    /// An outage, in which nothing is logged and arriving readings are lost.
+    /// An outage, in milliseconds from the start. During it nothing is logged, and arriving
+    /// readings are lost.
     pub(super) outage_ms: Range<i64>,
+    /// The longest that the network delays a message.
     pub(super) longest_delay_ms: i64,
 }
 
 impl Scenario {
-    /// Ends every entity's input with events that no rule reads, so that its results up to `time`
-    /// are final.
+    /// Appends events dated just after `time` for every entity, of a type that no rule reads. They
+    /// move the entity's clock past `time`, so that its results up to then are final.
     pub(super) fn end_after(&mut self, time: Timestamp) {
         let entities = BTreeSet::from_iter(self.arrivals.iter().map(|it| it.entity().to_owned()));
         let last_ms = self.arrivals.last().map_or(0, |last| last.after_ms);
@@ -71,7 +76,8 @@ impl Scenario {
     pub(super) fn script(&self) -> Vec<ScriptStep> {
         let last_ms = self.arrivals.last().map_or(0, |last| last.after_ms);
         let end_ms = last_ms + self.longest_delay_ms * 3 / 2 + DRAIN_MS;
-        let ticks = (0..=end_ms / TICK_MS).map(|tick| (tick * TICK_MS, Vec::new()));
+        let ticks =
+            (0..=end_ms / TICK_INTERVAL_MS).map(|tick| (tick * TICK_INTERVAL_MS, Vec::new()));
         let mut batches = BTreeMap::from_iter(ticks);
         for message in &self.arrivals {
             batches.entry((message.after_ms / BATCH_MS + 1) * BATCH_MS).or_default().push(message);
@@ -92,6 +98,7 @@ impl Scenario {
         batches.into_iter().map(step).collect()
     }
 
+    /// The batch of those `messages` that belong to this partition.
     fn batch(&self, messages: &[&Message], partition: u32, after_ms: i64) -> ReadingBatch {
         let mut table = TableWriter::default();
         let own = messages.iter().filter(|it| partition_of(it.entity(), PARTITIONS) == partition);

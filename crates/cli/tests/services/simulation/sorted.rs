@@ -1,5 +1,5 @@
-//! The results of one engine on the sorted events, and the services' final results to compare with
-//! them.
+//! Computes the expected results, by running one engine on the events in time order, and reduces
+//! the services' results to the same form for comparison.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,7 +15,7 @@ use super::script::Scenario;
 /// The results of local rules, up to some time.
 #[derive(Debug, Default)]
 pub(super) struct FinalResults {
-    /// Rule, time, whether it is a retraction, and fields.
+    /// Each match's rule, its time in milliseconds, whether it is a retraction, and its values.
     pub(super) matches: Vec<(String, i64, bool, Vec<Value>)>,
     pub(super) alarms: Vec<AlarmPeriod>,
 }
@@ -26,7 +26,7 @@ pub(super) struct AlarmPeriod {
     pub(super) rule: String,
     entity: String,
     raised_ms: i64,
-    /// The time and level at which the alarm ended, if it has.
+    /// The alarm's end time in milliseconds and its last level. `None` if it has not ended.
     end: Option<(i64, u32)>,
 }
 

@@ -1,5 +1,8 @@
 //! The types with which callers use a [`Board`](super::Board): an alarm, the inputs that change it,
 //! and the updates that result.
+//!
+//! An alarm's *level* is its severity. A *transition* is a change in a condition, such as its start
+//! or end. `T` is the *detail*: data that the caller attaches to a match, such as its fields.
 
 use portent_event::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -18,7 +21,8 @@ pub struct Identity {
     pub subject: Subject,
 }
 
-/// An [`Episode`](crate::Episode) as operators see it, with an id and a state that they can change.
+/// An alarm as operators see it: one period in which a condition holds (an
+/// [`Episode`](crate::Episode)), with an id and a state that operators can change.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Alarm<T> {
     /// The id of the transition or match that raised the alarm.
@@ -29,9 +33,9 @@ pub struct Alarm<T> {
     pub time: Timestamp,
     /// The alarm's state in its life cycle.
     pub state: State,
-    /// The level of the latest match.
+    /// The severity level of the latest match.
     pub level: u32,
-    /// The highest level so far.
+    /// The highest severity level that the alarm has had.
     pub peak_level: u32,
     /// How many matches the alarm has counted.
     pub matches: u64,
@@ -39,7 +43,7 @@ pub struct Alarm<T> {
     pub is_chattering: bool,
     /// Whether the readings behind the alarm have stopped coming.
     pub is_stale: bool,
-    /// Whether the alarm was found only after its entity's clock had passed the alarm's time.
+    /// Whether late events raised the alarm, after its entity's clock had passed the alarm's time.
     pub is_late: bool,
     /// Whether a correction arrived after the alarm had ended.
     pub is_amended: bool,
@@ -85,7 +89,7 @@ pub enum Change {
     Cancelled,
     /// An operator has acknowledged the alarm.
     Acknowledged,
-    /// The condition has ended, or has been declared over.
+    /// The condition has ended, or the alarm was ended for another reason, such as by an operator.
     Cleared(Reason),
     /// An operator has silenced the alarm.
     Shelved,
@@ -111,7 +115,7 @@ pub enum Action {
     Clear,
 }
 
-/// One line of an alarm's audit trail.
+/// One change to an alarm, as it is recorded in the audit trail.
 #[derive(Debug)]
 pub struct Update<'a, T> {
     /// What the alarm is about.
@@ -135,7 +139,7 @@ impl<T: Default> Alarm<T> {
     }
 }
 
-/// Where a match or a transition comes from.
+/// The id, rule set and entity of a match or a transition.
 #[derive(Clone, Debug, Default)]
 pub struct Origin {
     /// The id of the match or transition, which any alarm that it raises inherits.
@@ -144,7 +148,8 @@ pub struct Origin {
     pub rule_set: String,
     /// The entity's name. Empty if the result is not about a single entity.
     pub entity: String,
-    /// Whether the result was found only after its entity's clock had passed the result's time.
+    /// Whether late events produced the result, after its entity's clock had passed the result's
+    /// time.
     pub is_late: bool,
 }
 
@@ -160,7 +165,7 @@ pub struct Match<T> {
     /// Whether the matcher follows this condition, and reports its starts and ends as transitions.
     /// If not, the board derives them from the matches.
     pub is_tracked: bool,
-    /// What the match means for alarms.
+    /// The match's effect on alarms: its verdict, level and delays, and the alarms that it clears.
     pub signal: Signal,
     /// The caller's data, which is returned as [`Alarm::detail`].
     pub detail: T,

@@ -1,4 +1,7 @@
 //! The state machine of one alarm on the board: how transitions and operators' actions change it.
+//!
+//! An *episode* is one period in which the alarm's condition holds, and a *transition* is a change
+//! in an episode. A *detail* (`T`) is the caller's data from a match.
 
 use portent_event::{Period, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -24,19 +27,22 @@ pub(super) struct Entry<T> {
     /// When the episode's last transition or match came: in event time, and in running time (the
     /// board's clock, less outages).
     pub(super) last_seen: (Timestamp, Timestamp),
-    /// Whether the last transition has already counted a match that is yet to arrive.
+    /// Whether the match that caused the last transition is still to arrive. The transition has
+    /// counted that match, so it must not be counted again.
     pub(super) awaits_match: bool,
-    /// How many more matches the alarm has counted than its episode has. Negative if the alarm was
-    /// raised partway through the episode, and `None` if the two began together.
+    /// The alarm's match count minus its episode's. Positive if the alarm also covers earlier
+    /// episodes, negative if it was raised partway through this one, and `None` if the two began
+    /// together.
     pub(super) other_matches: Option<i64>,
-    /// Whether the matcher tracks the alarm's condition. If not, the board does.
+    /// Whether the matcher follows the alarm's condition and sends its transitions. If not, the
+    /// board derives them from matches.
     pub(super) is_tracked: bool,
     pub(super) is_acknowledged: bool,
     /// Whether the alarm was closed regardless of its condition, as by an operator.
     pub(super) is_dismissed: bool,
     /// Whether the rule has lost state since the alarm was raised, so that an end proves nothing.
     pub(super) is_in_doubt: bool,
-    /// The episode's detail, if the alarm's own detail comes from a different match.
+    /// The detail stored with the episode, if it comes from a different match than the alarm's.
     pub(super) episode_detail: Option<T>,
 }
 
@@ -65,6 +71,7 @@ impl<T> Entry<T> {
         self.episode_detail.as_ref().unwrap_or(&self.alarm.detail)
     }
 
+    /// When the shelving ends. `None` if the alarm is not shelved.
     pub(super) fn shelved_until(&self) -> Option<Timestamp> {
         if let State::Shelved(until) = self.alarm.state { Some(until) } else { None }
     }
@@ -80,7 +87,7 @@ impl<T> Entry<T> {
         &mut self,
         (kind, time): (Kind, Timestamp),
         episode: Episode<T>,
-        out: &mut Notifier<T>,
+        notifier: &mut Notifier<T>,
     ) {
         let Episode { raised, level, matches, is_stale, is_chattering, end, detail } = episode;
         let alarm = &mut self.alarm;
@@ -88,7 +95,7 @@ impl<T> Entry<T> {
         (alarm.detail, self.episode_detail) = (detail, None);
         alarm.is_amended |= alarm.ended.is_some();
         if kind == Kind::Cancelled {
-            return self.cancel(time, out);
+            return self.cancel(time, notifier);
         }
         alarm.matches = matches.saturating_add_signed(self.other_matches.unwrap_or(0));
         if self.is_dismissed {
@@ -104,7 +111,7 @@ impl<T> Entry<T> {
         let (from, state) = (before.1, alarm.state);
         let renotified = if state == State::Acknowledged { State::Raised } else { state };
         let (next, change) = match (kind, was_end, end) {
-            (_, None, Some((time, reason))) => return self.end_episode(reason, time, out),
+            (_, None, Some((time, reason))) => return self.end_episode(reason, time, notifier),
             (_, Some(_), None) if self.shelved_until().is_none() => {
                 let open = if self.is_acknowledged { State::Acknowledged } else { State::Raised };
                 (open, Change::Corrected)
@@ -118,27 +125,27 @@ impl<T> Entry<T> {
         };
         let is_quiet =
             self.shelved_until().is_some() || (change == Change::Corrected && !has_changed);
-        self.emit(next, change, time, is_quiet, out);
+        self.emit(next, change, time, is_quiet, notifier);
     }
 
     /// Continues the alarm with a new episode: either the condition has come back while the alarm
     /// is shelved, or the matcher now follows a condition that the board had followed from matches.
-    pub(super) fn take_over(&mut self, episode: Episode<T>, out: &mut Notifier<T>) {
+    pub(super) fn take_over(&mut self, episode: Episode<T>, notifier: &mut Notifier<T>) {
         let time = episode.raised;
         let alarm = &mut self.alarm;
         self.other_matches = Some(alarm.matches as i64);
         if alarm.state == State::Cleared {
-            return self.apply((Kind::Raised, time), episode, out);
+            return self.apply((Kind::Raised, time), episode, notifier);
         }
         alarm.matches += episode.matches;
         if self.end.take().is_some() {
             self.is_in_doubt = false;
             (alarm.is_chattering, alarm.is_stale, alarm.ended) =
                 (episode.is_chattering, false, None);
-            self.emit(self.alarm.state, Change::Recurred, time, true, out);
+            self.emit(self.alarm.state, Change::Recurred, time, true, notifier);
         }
         if episode.level != self.alarm.level {
-            self.apply((Kind::Level, time), episode, out);
+            self.apply((Kind::Level, time), episode, notifier);
         } else {
             self.episode_detail = Some(episode.detail);
         }
@@ -146,7 +153,12 @@ impl<T> Entry<T> {
 
     /// Applies an operator's action. Every action gives an update for the audit trail, even if it
     /// changes nothing.
-    pub(super) fn handle_action(&mut self, action: Action, time: Timestamp, out: &mut Notifier<T>) {
+    pub(super) fn handle_action(
+        &mut self,
+        action: Action,
+        time: Timestamp,
+        notifier: &mut Notifier<T>,
+    ) {
         let state = self.alarm.state;
         let (next, change) = match (action, state) {
             (Action::Acknowledge, State::Raised) => (State::Acknowledged, Change::Acknowledged),
@@ -158,34 +170,34 @@ impl<T> Entry<T> {
             }
             (Action::Unshelve, State::Shelved(_)) => (State::Closed, Change::Unshelved),
             (Action::Unshelve, _) => (state, Change::Unshelved),
-            (Action::Clear, _) => return self.dismiss(Reason::Operator, time, out),
+            (Action::Clear, _) => return self.dismiss(Reason::Operator, time, notifier),
         };
         self.is_acknowledged |= action == Action::Acknowledge;
-        self.emit(next, change, time, next == state, out);
+        self.emit(next, change, time, next == state, notifier);
     }
 
     /// Closes the alarm whatever its state, and ignores its episode from now on.
-    pub(super) fn dismiss(&mut self, reason: Reason, time: Timestamp, out: &mut Notifier<T>) {
+    pub(super) fn dismiss(&mut self, reason: Reason, time: Timestamp, notifier: &mut Notifier<T>) {
         self.is_dismissed = true;
         match self.alarm.state {
             State::Closed => {}
-            State::Cleared => self.close(reason, time, out),
+            State::Cleared => self.close(reason, time, notifier),
             // The condition may still hold, so the update says closed and not cleared.
             _ if matches!(reason, Reason::Evicted | Reason::Lost | Reason::Untraced) => {
-                self.emit(State::Closed, Change::Closed(reason), time, false, out)
+                self.emit(State::Closed, Change::Closed(reason), time, false, notifier)
             }
-            _ => self.emit(State::Closed, Change::Cleared(reason), time, false, out),
+            _ => self.emit(State::Closed, Change::Cleared(reason), time, false, notifier),
         }
     }
 
     /// Closes an alarm that has already cleared, with an update for the audit trail only.
-    pub(super) fn close(&mut self, reason: Reason, time: Timestamp, out: &mut Notifier<T>) {
-        self.emit(State::Closed, Change::Closed(reason), time, true, out);
+    pub(super) fn close(&mut self, reason: Reason, time: Timestamp, notifier: &mut Notifier<T>) {
+        self.emit(State::Closed, Change::Closed(reason), time, true, notifier);
     }
 
-    /// Handles the end of the condition. The alarm clears, or just closes if the end is uncertain.
-    /// A shelved alarm stays shelved.
-    fn end_episode(&mut self, reason: Reason, time: Timestamp, out: &mut Notifier<T>) {
+    /// Handles the end of the condition. The alarm clears, or closes without clearing if it was
+    /// stale or in doubt. A shelved alarm stays shelved.
+    fn end_episode(&mut self, reason: Reason, time: Timestamp, notifier: &mut Notifier<T>) {
         let reason = match reason {
             Reason::Lapsed | Reason::Matched | Reason::Normal if self.is_in_doubt => {
                 Reason::InDoubt
@@ -195,7 +207,7 @@ impl<T> Entry<T> {
         let is_unsure = matches!(reason, Reason::Stale | Reason::InDoubt);
         let (next, change) = match (reason, self.alarm.state) {
             (Reason::RuleRemoved | Reason::Evicted, _) => {
-                return self.dismiss(reason, time, out);
+                return self.dismiss(reason, time, notifier);
             }
             (_, shelved @ State::Shelved(_)) if is_unsure => (shelved, Change::Closed(reason)),
             _ if is_unsure => (State::Closed, Change::Closed(reason)),
@@ -203,21 +215,22 @@ impl<T> Entry<T> {
             (_, State::Acknowledged) => (State::Closed, Change::Cleared(reason)),
             _ => (State::Cleared, Change::Cleared(reason)),
         };
-        self.emit(next, change, time, self.shelved_until().is_some(), out);
+        self.emit(next, change, time, self.shelved_until().is_some(), notifier);
     }
 
-    /// Cancels the alarm. If it also counts matches from other episodes, it only ends.
-    fn cancel(&mut self, time: Timestamp, out: &mut Notifier<T>) {
+    /// Cancels the alarm, because late events have disproved its episode. An alarm that also covers
+    /// earlier episodes is ended instead.
+    fn cancel(&mut self, time: Timestamp, notifier: &mut Notifier<T>) {
         self.end = Some((time, Reason::Normal));
         if self.other_matches.is_none_or(|others| others <= 0) {
-            self.emit(State::Closed, Change::Cancelled, time, false, out);
+            self.emit(State::Closed, Change::Cancelled, time, false, notifier);
         } else if self.alarm.ended.is_none() {
             self.alarm.ended = Some(time);
-            self.end_episode(Reason::Normal, time, out);
+            self.end_episode(Reason::Normal, time, notifier);
         }
     }
 
-    /// Sets the alarm's state, counts a revision and emits the update.
+    /// Sets the alarm's state, increments its revision and emits the update.
     pub(super) fn emit(
         &mut self,
         state: State,

@@ -1,8 +1,8 @@
-//! Reads boards from checkpoints of format 1, where the board followed every condition from matches
-//! alone.
+//! Reads boards from checkpoints of format version 1. In that version the board derived the start
+//! and end of every condition from matches, which the matcher now does for most conditions.
 //!
-//! Restored alarms stay open, and the board goes on following their conditions from matches, until
-//! the matcher raises the same condition and so takes them over.
+//! Restored alarms stay open. The board goes on deriving their conditions from matches, until the
+//! matcher raises the same condition and takes the alarm over.
 
 use std::sync::Arc;
 
@@ -20,44 +20,55 @@ use crate::transition::{Episode, Reason, Subject};
 #[derive(Deserialize)]
 pub struct BoardFormat1<T> {
     clock: Clock,
+    /// The maximum number of alarms.
     capacity: usize,
     entries: Vec<(OldIdentity, OldEntry<T>)>,
 }
 
+/// What an alarm is about, as format 1 saved it. See [`Identity`].
 #[derive(Deserialize)]
 struct OldIdentity {
     rule_set: String,
     rule: String,
+    /// Whether the events came from beyond the horizon.
     late: bool,
     entity: String,
+    /// What the rule is grouped by besides the entity and the sensor, such as `road=E6`.
     key: String,
     sensor: String,
     quantity: String,
 }
 
+/// One condition and its alarm, if it has one, as format 1 saved them.
 #[derive(Deserialize)]
 struct OldEntry<T> {
     condition: OldCondition<T>,
-    /// The on delay, the off delay and whether the alarm latches.
+    /// The on delay (before raising), the off delay (before clearing), and whether the alarm
+    /// latches (lasts until a match clears it).
     policy: (Period, Option<Period>, bool),
     /// When the condition's timer started: in event time, and on the board's clock less outages.
     last_match: (Timestamp, Timestamp),
     alarm: Option<OldAlarm<T>>,
+    /// When the condition last ended, if it has.
     cleared: Option<Timestamp>,
     /// How many times in a row the condition has come back soon after clearing.
     quick_returns: u32,
 }
 
-/// The condition's phase: it does not hold, waits out its on delay, holds, or waits out its off
-/// delay.
+/// The phase of a condition, as format 1 saved it.
 #[derive(Deserialize)]
 enum OldCondition<T> {
+    /// The condition does not hold.
     Absent,
+    /// The condition holds, but not yet for long enough to raise an alarm.
     Waiting { since: Timestamp, id: String, level: u32, detail: T, _shelved: Option<Timestamp> },
+    /// The condition holds, and its alarm has been raised.
     Present,
+    /// A match has ended the condition, and the delay before the alarm clears is running.
     Returning,
 }
 
+/// An [`Alarm`] as format 1 saved it.
 #[derive(Deserialize)]
 struct OldAlarm<T> {
     id: String,
@@ -88,7 +99,7 @@ impl<T: Clone + Default> From<BoardFormat1<T>> for Board<T> {
 }
 
 impl<T: Clone + Default> OldEntry<T> {
-    /// The board's entry for this one's alarm. `None` if it has no alarm.
+    /// Converts the saved alarm to an entry of the current board. `None` if no alarm was saved.
     fn to_entry(&self, is_late: bool) -> Option<Entry<T>> {
         let old = self.alarm.as_ref()?;
         let holds = matches!(self.condition, OldCondition::Present | OldCondition::Returning);
@@ -101,6 +112,7 @@ impl<T: Clone + Default> OldEntry<T> {
         Some(Entry { end, last_seen: self.last_match, awaits_match: false, ..entry })
     }
 
+    /// Converts to a current condition, whose detail is a match's id and the caller's data.
     fn into_condition(self) -> Condition<(String, T)> {
         let ((on_delay, off_delay, latches), (time, _)) = (self.policy, self.last_match);
         let policy = Policy { on_delay, off_delay, latches, basis: Basis::Matches };

@@ -11,10 +11,10 @@ use super::{Board, EpisodeKey, Listener};
 use crate::transition::{Reason, Transition};
 
 impl<T: Clone + Default> Board<T> {
-    /// Brings the board into line with the matcher's full list of conditions that hold. Raises the
-    /// alarms that the board lacks, and closes those that the matcher should have listed and has
-    /// not. The board's own updates may have been lost too, so this also repeats every alarm that
-    /// is firing or has cleared after `since`.
+    /// Reconciles the board with `open_episodes`, the matcher's full list of the conditions that
+    /// hold. Raises the alarms that the board lacks, and closes the firing alarms of
+    /// matcher-tracked conditions that are not listed. The board's own updates may have been lost
+    /// too, so this also emits again every alarm that is firing or has cleared after `since`.
     pub fn restate(
         &mut self,
         open_episodes: Vec<(Origin, Transition<T>)>,
@@ -22,7 +22,7 @@ impl<T: Clone + Default> Board<T> {
         listener: Listener<T>,
     ) {
         let key_of = |(origin, transition): &(Origin, Transition<T>)| {
-            EpisodeKey::of(origin, &transition.subject, transition.episode.raised)
+            EpisodeKey::new(origin, &transition.subject, transition.episode.raised)
         };
         let keys = BTreeSet::from_iter(open_episodes.iter().map(key_of));
         let running = self.clock.running;

@@ -4,6 +4,8 @@
 //! episode, such as its start or end. A condition is *tracked* if the matcher follows it and sends
 //! transitions. For an *untracked* condition the board gets only matches, and derives the
 //! transitions itself. The board's timers use *running time*, which stands still during an outage.
+//! An *entry* is an alarm with the board's bookkeeping, and a *detail* (`T`) is the caller's data
+//! from a match.
 
 mod alarm;
 mod entry;
@@ -37,9 +39,11 @@ type Listener<'a, T> = &'a mut dyn FnMut(Update<T>);
 /// A set of alarms with one clock. The clock ends shelving, and decides when closed alarms are
 /// forgotten.
 ///
-/// Call [`Self::advance`] before each input. Advancing in smaller increments changes no update.
+/// Call [`Self::advance`] before each input. The updates are the same whether the clock advances in
+/// one step or in many.
 pub struct Board<T> {
     clock: Clock,
+    /// The maximum number of entries, closed ones included.
     capacity: usize,
     entries: BTreeMap<EpisodeKey, Entry<T>>,
     /// The timer queues, indexed by [`Queue`].
@@ -47,6 +51,7 @@ pub struct Board<T> {
     /// The entries that are not closed. An identity has few open entries, but may have many closed
     /// ones.
     open: BTreeSet<EpisodeKey>,
+    /// The conditions whose transitions the board derives from matches.
     untracked: Untracked<T>,
 }
 
@@ -54,45 +59,49 @@ pub struct Board<T> {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 struct EpisodeKey {
     identity: Arc<Identity>,
-    /// Whether the episode comes from events beyond the horizon, which run apart from the entity's
-    /// live events.
+    /// Whether the episode comes from events beyond the horizon. Their alarms are kept separate
+    /// from those of the entity's live events.
     is_too_late: bool,
+    /// When the episode began.
     raised: Timestamp,
 }
 
+/// The board's clock, which also keeps running time.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Clock {
+    /// The latest time given to [`Board::advance`]. `None` before the first call.
     now: Option<Timestamp>,
     /// The running time: how far the clock has advanced since it was first set, less outages.
     running: Timestamp,
-    /// How much of the next advance is an outage.
+    /// How much of the time that the next [`Board::advance`] covers was an outage.
     outage: Period,
 }
 
-/// A timer queue. Each entry is in one of the first three, which are listed in order of eviction.
+/// Names one of the board's timer queues. Each entry is in exactly one of the first three, and a
+/// full board evicts from them in this order. A shelved entry is also in `Shelved`.
 #[derive(Clone, Copy, PartialEq)]
 enum Queue {
-    /// Closed alarms, by when they are forgotten.
+    /// Closed alarms, ordered by when they are forgotten.
     Closed,
-    /// Cleared alarms, by when they close for lack of an acknowledgement.
+    /// Cleared alarms, ordered by when they close for lack of an acknowledgement.
     Cleared,
-    /// All other alarms, by their last transition or match.
+    /// Alarms in neither `Closed` nor `Cleared`, ordered by their last transition or match.
     Active,
-    /// Shelved alarms, by when the shelving ends. This is clock time, as an outage does not extend
-    /// it.
+    /// Shelved alarms, ordered by when the shelving ends. This is clock time and not running time,
+    /// as an outage does not extend a shelving.
     Shelved,
 }
 
 impl EpisodeKey {
     /// The key of an episode whose events were within the horizon.
-    fn of(origin: &Origin, subject: &Subject, raised: Timestamp) -> Self {
+    fn new(origin: &Origin, subject: &Subject, raised: Timestamp) -> Self {
         let (rule_set, entity) = (origin.rule_set.clone(), origin.entity.clone());
         let identity = Arc::new(Identity { rule_set, entity, subject: subject.clone() });
         Self { identity, is_too_late: false, raised }
     }
 
-    /// The same condition's key, for the episode that was raised at this time.
-    fn at(&self, raised: Timestamp) -> Self {
+    /// A copy of this key for the same condition's episode that began at `raised`.
+    fn with_raised_time(&self, raised: Timestamp) -> Self {
         Self { raised, ..self.clone() }
     }
 
@@ -122,7 +131,8 @@ impl<T> Board<T> {
         Self { clock, capacity, entries, queues, open, untracked }
     }
 
-    /// Declares this much of the next [`Self::advance`] an outage, during which no delay runs.
+    /// Declares that the time covered by the next [`Self::advance`] includes an outage of this
+    /// length. Alarm delays do not count that time.
     pub fn note_outage(&mut self, outage: Period) {
         self.clock.outage = outage;
     }
@@ -152,8 +162,11 @@ impl<T> Board<T> {
     }
 
     /// An identity's alarms that are not closed.
-    fn open_alarms(&self, of: &Arc<Identity>) -> impl Iterator<Item = (&EpisodeKey, &Entry<T>)> {
-        self.open.range(EpisodeKey::range(of)).map(|key| (key, &self.entries[key]))
+    fn open_alarms(
+        &self,
+        identity: &Arc<Identity>,
+    ) -> impl Iterator<Item = (&EpisodeKey, &Entry<T>)> {
+        self.open.range(EpisodeKey::range(identity)).map(|key| (key, &self.entries[key]))
     }
 }
 
@@ -257,14 +270,14 @@ impl<T: Clone + Default> Board<T> {
         listener: Listener<T>,
     ) {
         let is_too_late = origin.is_late && !is_tracked;
-        let key = EpisodeKey { is_too_late, ..EpisodeKey::of(&origin, &subject, episode.raised) };
+        let key = EpisodeKey { is_too_late, ..EpisodeKey::new(&origin, &subject, episode.raised) };
         let Origin { id, is_late, .. } = origin;
         let was = if let Kind::Corrected { was_raised } = kind { was_raised } else { key.raised };
-        // A closed entry from an earlier episode with the same start must not be reused.
+        // If a closed alarm has the same key, remove it so that this episode gets a new alarm.
         if kind == Kind::Raised && !self.open.contains(&key) {
             self.remove(&key);
         }
-        if let Some(mut entry) = self.remove(&key.at(was)) {
+        if let Some(mut entry) = self.remove(&key.with_raised_time(was)) {
             entry.last_seen = (episode.end.map_or(time, |(end, _)| end), running);
             (entry.is_tracked, entry.awaits_match) = (is_tracked, true);
             let is_void =
@@ -292,7 +305,8 @@ impl<T: Clone + Default> Board<T> {
         listener: Listener<T>,
     ) {
         let is_continued = |(other, open): &(&EpisodeKey, &Entry<T>)| {
-            // The board may have let the untracked alarm lapse while its next match was in flight.
+            // An untracked alarm that ended for lack of matches still counts as lasting if the new
+            // episode began before that end: its next match was then in flight.
             let lasts = open.end.is_none_or(|(end, why)| why == Reason::Lapsed && key.raised < end);
             let is_handed_over = lasts && entry.is_tracked && !open.is_tracked;
             let recurs =
@@ -331,16 +345,16 @@ impl<T: Clone + Default> Board<T> {
         self.put_back(key, entry);
     }
 
-    /// Counts a match that has caused no transition. If an operator has closed the alarm of the
-    /// match's episode, raises a new alarm.
+    /// Adds a match to its alarm's count, unless a transition has counted it already. If an
+    /// operator has closed that alarm while its condition still holds, raises a new alarm.
     fn count_match(&mut self, matched: Match<T>, listener: Listener<T>) {
         let Match { origin, time, rule, is_tracked, signal, detail } = matched;
         let Signal { key, sensor, quantity, level, .. } = signal;
         let subject = Subject { rule, key, sensor, quantity };
         let is_too_late = origin.is_late && !is_tracked;
-        let key = EpisodeKey { is_too_late, ..EpisodeKey::of(&origin, &subject, time) };
+        let key = EpisodeKey { is_too_late, ..EpisodeKey::new(&origin, &subject, time) };
         let Origin { id, is_late, .. } = origin;
-        let first = key.at(Timestamp::from_millis(i64::MIN));
+        let first = key.with_raised_time(Timestamp::from_millis(i64::MIN));
         let latest = self.entries.range(first..=key).next_back().filter(|(_, it)| it.holds());
         let Some(key) = latest.map(|(key, _)| key.clone()) else { return };
         let Some(mut entry) = self.remove(&key) else { return };
@@ -361,6 +375,7 @@ impl<T: Clone + Default> Board<T> {
         self.raise(key, fresh, listener);
     }
 
+    /// Evicts alarms until the board is within its capacity.
     fn evict_excess(&mut self, listener: Listener<T>) {
         while self.entries.len() > self.capacity {
             for victim in self.next_to_evict() {
@@ -412,7 +427,7 @@ impl<T: Clone + Default> Board<T> {
                 continue;
             }
             let Some((ago, queue, key)) = first else { return };
-            // After an outage, a shelving that ended during it must not be dated before `since`.
+            // A shelving may have ended during an outage. Date its end no earlier than `since`.
             let then = (running + ago).max(since);
             match queue {
                 Queue::Cleared => self.edit(&key, listener, |entry, out| {
@@ -426,7 +441,7 @@ impl<T: Clone + Default> Board<T> {
         }
     }
 
-    /// Changes an entry, and files it again in the timer queues.
+    /// Applies `change` to an entry, and updates the entry's place in the timer queues.
     fn edit(
         &mut self,
         key: &EpisodeKey,
@@ -439,9 +454,9 @@ impl<T: Clone + Default> Board<T> {
         }
     }
 
-    /// Puts an entry back on the board. If its alarm is closed and its condition has ended, it is
-    /// kept only for corrections: it loses its detail, as a correction brings one, and is dropped
-    /// if it is untracked.
+    /// Stores an entry that was taken off the board or is new. If its alarm is closed and its
+    /// condition has ended, only a correction can need it: its detail is freed, since a correction
+    /// carries its own, and an untracked entry is not stored at all.
     fn put_back(&mut self, key: EpisodeKey, mut entry: Entry<T>) {
         if is_finished(&entry) {
             (entry.alarm.detail, entry.episode_detail) = (T::default(), None);

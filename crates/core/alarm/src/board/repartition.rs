@@ -10,8 +10,9 @@ use crate::transition::Reason;
 
 impl<T: Clone + Default> Board<T> {
     /// Redistributes the alarms of `boards` among `targets` new boards, which all get the latest of
-    /// the old clocks. `target_of` picks a new board from an entity and, if there is one, the
-    /// detail of the alarm's episode. The listener gets the updates of alarms that are merged.
+    /// the old clocks. `target_of` returns the index of an alarm's new board, given its entity and
+    /// the caller's data from its match, if that is still kept. `listener` gets the updates of
+    /// alarms that are closed as duplicates.
     pub fn repartition(
         boards: Vec<Self>,
         targets: usize,
@@ -39,8 +40,9 @@ impl<T: Clone + Default> Board<T> {
         targets
     }
 
-    /// Closes the tracked alarms that still hold and whose detail `is_untraced` selects. Call this
-    /// before a repartition, for alarms whose new partition cannot be worked out.
+    /// Closes the firing alarms whose new partition cannot be worked out. Call this before a
+    /// repartition. `is_untraced` identifies them by the caller's data from their matches. Only
+    /// alarms whose conditions the matcher tracks are affected.
     pub fn close_untraced(&mut self, is_untraced: impl Fn(&T) -> bool, listener: Listener<T>) {
         let holding = self.entries.iter().filter(|(_, it)| it.holds() && it.is_tracked);
         let untraced = holding.filter(|(_, entry)| is_untraced(entry.episode_detail()));
@@ -49,10 +51,10 @@ impl<T: Clone + Default> Board<T> {
         }
     }
 
-    /// Adds entries from the old boards. A rule that does not select its key can raise alarms with
-    /// one identity in several partitions. Where these meet, the earliest continues, as its
-    /// [condition](crate::Conditions::merge) does. Nothing would ever end the others, so they are
-    /// closed.
+    /// Adds entries from the old boards. A rule whose `select` omits its key can have raised alarms
+    /// with the same identity in several partitions. If several of those arrive on this board, the
+    /// earliest continues, as in [`Conditions::merge`](crate::Conditions::merge). The others are
+    /// closed, since nothing would ever end them.
     fn add_moved(&mut self, mut entries: Vec<(EpisodeKey, Entry<T>)>, listener: Listener<T>) {
         entries.sort_by_key(|(key, entry)| (!entry.holds(), key.raised));
         let mut holding = BTreeSet::new();

@@ -1,7 +1,10 @@
-//! Follows, from matches alone, the conditions that the matcher does not track: those of rules that
-//! read predictions, and of events beyond the horizon.
+//! Derives the starts and ends (*transitions*) of conditions from matches alone. This is for the
+//! conditions that the matcher does not track: those of rules that read predictions, and of events
+//! beyond the horizon.
 //!
-//! Timers here are in the board's *running time*: a clock that stops during outages.
+//! Conditions are grouped by [`Owner`]: a rule set and an entity. Timers here are in the board's
+//! *running time*, a clock that stops during outages. A *detail* (`T`) is the caller's data from a
+//! match.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -14,7 +17,8 @@ use crate::conditions::{Condition, Conditions};
 use crate::signal::{Basis, Policy, Signal};
 use crate::transition::{Reason, Subject, Transition};
 
-/// Identifies a group of untracked conditions that share an event-time clock.
+/// The rule set and entity that untracked conditions belong to. One owner's conditions share an
+/// event-time clock.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Owner {
     pub(super) rule_set: String,
@@ -44,8 +48,9 @@ struct Tracker<T> {
     conditions: Conditions<IdAndDetail<T>>,
     /// The event time and the running time of the owner's last match.
     last_match: (Timestamp, Timestamp),
-    /// Set by a match from beyond the horizon. The clearing match may never come, so the next timer
-    /// makes latched conditions end by themselves when matches stop.
+    /// Whether the next timer must make latched conditions (which last until a match clears them)
+    /// end when matches stop. Set by a match from beyond the horizon, whose clearing match may
+    /// never come.
     must_unlatch: bool,
 }
 
@@ -95,8 +100,9 @@ impl<T: Clone> Untracked<T> {
         })
     }
 
-    /// Applies a match, and returns the transitions that it causes. A match that the matcher tracks
-    /// creates no condition here, but affects any that already exist.
+    /// Applies a match, and returns the transitions that it causes. If the matcher tracks the
+    /// match's condition, the match creates no condition here, but it still updates or clears
+    /// existing ones.
     pub(super) fn add_match(&mut self, matched: Match<T>, running: Timestamp) -> Transitions<T> {
         let Match { origin, time, rule, is_tracked, mut signal, detail } = matched;
         let (rule_set, entity) = (origin.rule_set, origin.entity);
@@ -118,8 +124,9 @@ impl<T: Clone> Untracked<T> {
         let is_too_late = owner.is_too_late;
         found.extend(self.edit(Arc::new(owner), running, |tracker, emit| {
             let Tracker { conditions, last_match: (latest, _), .. } = tracker;
-            // Backlogs arrive in any order. A match dated an off delay or more before the last one
-            // is a separate occurrence, so the present conditions end.
+            // Backlogs arrive in any order. If this match is older than the previous one by at
+            // least the off delay (the quiet time that ends a condition), it is a separate
+            // occurrence, so end the current conditions.
             let gap = Policy { latches: false, ..signal.policy }.off_delay();
             if time + gap <= *latest {
                 conditions.end_all(Reason::Lapsed, *latest + gap, emit);
@@ -131,8 +138,8 @@ impl<T: Clone> Untracked<T> {
         found
     }
 
-    /// With more than `max_owners` owners, forgets the owners that have no raised condition. The
-    /// board's capacity bounds the others.
+    /// If there are more than `max_owners` owners, forgets those that have no raised condition.
+    /// Owners with a raised condition are already limited by the board's capacity.
     pub(super) fn limit_to(&mut self, max_owners: usize) {
         if self.trackers.len() > max_owners {
             self.trackers.retain(|_, tracker| tracker.conditions.has_raised());
@@ -156,7 +163,8 @@ impl<T: Clone> Untracked<T> {
         }
     }
 
-    /// Postpones the timers after an outage, in which event time advanced and running time did not.
+    /// Accounts for an outage of this length, in which event time advanced and running time did
+    /// not, so that it counts towards no delay.
     pub(super) fn cross_outage(&mut self, length: Period) {
         for owner in Vec::from_iter(self.trackers.keys().filter(|it| !it.is_too_late).cloned()) {
             self.edit(owner, Timestamp::default(), |tracker, _| {
@@ -166,7 +174,8 @@ impl<T: Clone> Untracked<T> {
         }
     }
 
-    /// Adds a restored condition. `last_match` pairs an event time with its running time.
+    /// Adds a condition from a format 1 checkpoint. `last_match` is the event time and the running
+    /// time of its last match.
     pub(super) fn adopt(
         &mut self,
         (identity, is_too_late): (&Identity, bool),
@@ -179,7 +188,8 @@ impl<T: Clone> Untracked<T> {
         self.merge(Arc::new(Owner::of(identity, is_too_late)), tracker);
     }
 
-    /// Moves every condition to one of `targets`, whose running time is `ahead` of this board's.
+    /// Moves every condition to the one of `targets` that `target_of` picks. The targets' running
+    /// time is later than this board's by `ahead`.
     pub(super) fn redistribute(
         self,
         targets: &mut [&mut Self],
@@ -197,7 +207,8 @@ impl<T: Clone> Untracked<T> {
         }
     }
 
-    /// Adds a tracker's conditions to an owner's. Every timer keeps its running time.
+    /// Adds the conditions of `other` to the owner's tracker. Their timers stay due at the same
+    /// running times.
     fn merge(&mut self, owner: Arc<Owner>, mut other: Tracker<T>) {
         self.edit(owner, other.last_match.1, |tracker, _| {
             if tracker.conditions.is_empty() {

@@ -1,4 +1,5 @@
-//! Estimates the usual interval between the reports of an entity or a sensor.
+//! Estimates the usual interval between the reports of an entity or a sensor. A *report* is an
+//! event, or a burst of events.
 
 use portent_event::{Period, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -6,9 +7,11 @@ use serde::{Deserialize, Serialize};
 /// Events that are closer together than this count as one report.
 const BURST_MS: i64 = 1_000;
 
-/// The usual interval, as the median of the last three, so that a single gap changes nothing.
+/// Tracks the usual interval between reports. It is the median of the last three intervals, so one
+/// long gap does not affect it.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Cadence {
+    /// The time of the latest report.
     latest: Option<Timestamp>,
     /// The last three intervals, oldest first. Zero where not yet known.
     intervals_ms: [u32; 3],
@@ -36,7 +39,8 @@ impl Cadence {
         (sorted[1] > 0).then(|| Period::from_millis(sorted[1].into()))
     }
 
-    /// Moves the time of the latest report, so that `by` does not count in the next interval.
+    /// Moves the time of the latest report forward by `by`, which shortens the next interval by as
+    /// much.
     pub(super) fn shift(&mut self, by: Period) {
         self.latest = self.latest.map(|latest| latest + by);
     }

@@ -1,8 +1,11 @@
-//! The condition of one [`Subject`](crate::Subject): a state machine with one timer.
+//! The condition of one [`Subject`](crate::Subject) (a rule, key, sensor and quantity): a state
+//! machine with one timer.
 //!
-//! The *on delay* is how long it must hold to be raised, and the *off delay* how long it must be
-//! false to end. An *episode* lasts from raising to ending, and is *stale* if its readings stop. A
-//! *series* is one of the sensors or groups that share the alarm.
+//! The *on delay* is how long the condition must hold to be raised, and the *off delay* how long it
+//! must be false to end. An *episode* lasts from raising to ending, and is *stale* if its readings
+//! stop. A *series* is one of the sensors or groups that share the alarm. A *latched* condition
+//! lasts until a match clears it. A condition *chatters* if it keeps coming back soon after ending.
+//! A *detail* (`T`) is the caller's data from a match.
 
 use portent_event::{Period, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -14,8 +17,9 @@ use crate::transition::{Episode, Kind, Reason};
 /// An alarm is stale after this many of its usual intervals pass without a reading, and no sooner
 /// than [`MIN_STALE_AFTER`].
 const STALE_INTERVALS: i64 = 4;
+/// The shortest silence that can make an alarm stale.
 const MIN_STALE_AFTER: Period = Period::from_millis(30_000);
-/// The time after which an alarm is stale while its usual interval is unknown.
+/// The silence that makes an alarm stale while the usual interval of its readings is unknown.
 const DEFAULT_STALE_AFTER: Period = Period::from_millis(5 * 60_000);
 /// How long an alarm stays stale before it ends.
 const STALE_LIFETIME: Period = Period::from_millis(24 * 3_600_000);
@@ -23,47 +27,49 @@ const STALE_LIFETIME: Period = Period::from_millis(24 * 3_600_000);
 /// A condition chatters once it has come back [`CHATTER_RETURNS`] times in a row, each time within
 /// this gap of ending.
 const CHATTER_GAP: Period = Period::from_millis(10 * 60_000);
-/// How many quick returns in a row mark a condition as chattering. See [`CHATTER_GAP`].
+/// How many times in a row a condition must come back within [`CHATTER_GAP`] to count as
+/// chattering.
 const CHATTER_RETURNS: u32 = 2;
 
-/// How many series (sensors or groups) behind one alarm are told apart. The oldest is forgotten
-/// first.
+/// The most series (sensors or groups) that one condition remembers. Beyond that, it forgets the
+/// oldest.
 const MAX_SERIES: usize = 64;
 
 const MILLISECOND: Period = Period::from_millis(1);
 
-/// Receives a condition's transitions.
+/// A callback that receives each change to a condition's episode: its kind, its time and the
+/// episode afterwards.
 pub(super) type Report<'a, T> = &'a mut dyn FnMut(Kind, Timestamp, &Episode<T>);
 
-/// How far a condition has come towards raising an alarm.
+/// The phase of a condition: not holding, holding but not yet raised, or raised.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Phase<T> {
-    /// The condition does not hold. It is remembered to detect chattering.
+    /// The condition does not hold. Its last episode is remembered for a while, to detect
+    /// chattering.
     Over,
     /// The condition holds, and the on delay is running. `level` and `detail` are the latest
     /// match's.
-    Pending {
-        since: Timestamp,
-        level: u32,
-        detail: T,
-    },
+    Pending { since: Timestamp, level: u32, detail: T },
+    /// The condition has held for its on delay, and its episode is open.
     Raised(Episode<T>),
 }
 
-/// Whether one subject's condition holds, and what its timer counts from.
+/// The state of one subject's condition: its phase, and the times from which its timer is computed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Condition<T> {
+    /// The rule's delays and latching, and what decides the condition.
     pub(crate) policy: Policy,
     pub(crate) phase: Phase<T>,
     /// The time of the last match or reading, or of being raised or marked stale.
     last_seen: Timestamp,
     /// When a reading last made the condition true.
     last_true: Timestamp,
-    /// When the condition turned false, or will once a window has emptied, and the reason.
+    /// When and why the condition turned false. The time is in the future while the rule's window
+    /// still retains readings that made the condition true.
     pub(crate) false_since: Option<(Timestamp, Reason)>,
     /// The usual interval between this condition's own matches and readings.
     cadence: Cadence,
-    /// The series whose last reading made the condition true.
+    /// The ids of the series whose last reading made the condition true, newest first.
     series: Vec<u64>,
     /// Whether more than one series has made the condition true. The episode's detail may then come
     /// from a series that is no longer in `series`.
@@ -79,14 +85,14 @@ pub(crate) struct Condition<T> {
     pub(super) queued_due: Option<Timestamp>,
 }
 
-/// What a condition's timer depends on besides the condition.
+/// The facts about the entity and the rule that are needed to compute a condition's due time.
 #[derive(Clone, Copy)]
 pub(super) struct TimerContext {
     /// The entity's usual interval between reports.
     pub(super) interval: Option<Period>,
     /// Whether the subject is one sensor, which may report less often than its entity.
     pub(super) is_sensor: bool,
-    /// Since when the rule's window has received every event.
+    /// When the rule's window began to fill: it has missed no event since.
     pub(super) filling_since: Option<Timestamp>,
 }
 
@@ -143,8 +149,9 @@ impl<T> Condition<T> {
         first
     }
 
-    /// Forgets the series after a repartition: one that has moved to another partition would never
-    /// turn false here. The series that remain are added again by their next readings.
+    /// Forgets which series keep the condition true, if it has had several. Call this after a
+    /// repartition: a series that has moved to another partition would never turn false here. The
+    /// series that remain are added again by their next readings.
     pub(super) fn forget_scattered_series(&mut self) {
         if std::mem::take(&mut self.has_had_several) {
             self.series.clear();
@@ -175,7 +182,8 @@ impl<T> Condition<T> {
                 Some(false_at.unwrap_or(self.last_seen + self.policy.off_delay()))
             }
             (Phase::Pending { since, .. }, _) => {
-                // A reading at the very end of the on delay must be applied before the timer fires.
+                // If readings decide the condition, fire 1 ms after the on delay ends, so that a
+                // reading at that very instant is applied first.
                 let raised = self.raise_time(*since, context);
                 let awaits_reading = self.policy.basis != Basis::Matches && self.last_seen < raised;
                 let due = if awaits_reading { raised + MILLISECOND } else { raised };
@@ -184,7 +192,8 @@ impl<T> Condition<T> {
             _ if let Some(false_at) = false_at => Some(false_at + self.policy.off_delay()),
             _ if self.policy.latches => None,
             (_, Basis::Matches) => Some(self.last_seen + self.policy.off_delay()),
-            // A lack of events is the condition itself, so silence never makes it stale.
+            // The rule alarms on too few events, so silence confirms the condition and must not
+            // make it stale.
             (_, Basis::Lack { .. }) => None,
             (Phase::Raised(episode), _) if episode.is_stale => {
                 Some(self.last_seen + STALE_LIFETIME)
@@ -202,8 +211,9 @@ impl<T> Condition<T> {
         }
     }
 
-    /// Delays raising until a new group's window has filled. A stream of ever-new groups delays it
-    /// by two windows at most.
+    /// For a rule that alarms on too few events: delays raising until the window of the `group by`
+    /// group that began at `first_seen` has filled. The total delay is at most two windows, however
+    /// many new groups appear.
     pub(super) fn await_group(&mut self, first_seen: Option<Timestamp>, window: Period) {
         if !matches!(self.phase, Phase::Pending { since, .. } if first_seen > Some(since + window))
         {
@@ -216,7 +226,8 @@ impl<T> Condition<T> {
         let delayed = since + self.policy.on_delay;
         match (self.policy.basis, context.filling_since.max(self.group_since)) {
             (Basis::Lack { window, is_batch }, Some(start)) if since < start + window => {
-                // The batch under way is incomplete, so wait for the next one.
+                // Wait until the window has filled. A batch window's current batch has missed
+                // events, so wait for the end of the next batch.
                 delayed.max(if is_batch { since } else { start } + window)
             }
             _ => delayed,
@@ -277,8 +288,8 @@ impl<T> Condition<T> {
         }
     }
 
-    /// Applies a match whose verdict is not abnormal. If readings decide the condition, the match's
-    /// reading also goes to [`Self::observe`].
+    /// Applies a match whose verdict is not `Abnormal`. This only affects latched conditions and
+    /// those that matches decide: [`Self::observe`] handles those that readings decide.
     pub(super) fn apply_other_match(&mut self, verdict: Verdict, time: Timestamp) {
         let is_pending = matches!(self.phase, Phase::Pending { .. });
         let lapses = self.policy.lapses();
@@ -340,7 +351,7 @@ impl<T> Condition<T> {
         }
     }
 
-    /// Delays the timer, by moving every time that it counts from.
+    /// Delays the timer by `by`, by moving forward every stored time that it is computed from.
     pub(super) fn postpone(&mut self, by: Period) {
         (self.last_seen, self.last_true) = (self.last_seen + by, self.last_true + by);
         self.false_since = self.false_since.map(|(time, reason)| (time + by, reason));
@@ -350,7 +361,8 @@ impl<T> Condition<T> {
         }
     }
 
-    /// Moves every stored time, and reports the episode's new start as a correction.
+    /// Moves every stored time by `by`. If an episode is open, reports its new start as a
+    /// correction.
     pub(super) fn shift(&mut self, by: Period, report: Report<T>) {
         self.postpone(by);
         self.group_since = self.group_since.map(|time| time + by);
@@ -368,7 +380,7 @@ impl<T> Condition<T> {
         self.cadence.note(time);
     }
 
-    /// Records a reading that shows the condition still holds, and revives a stale episode.
+    /// Records a reading that shows the condition still holds. A stale episode stops being stale.
     fn confirm_holding(&mut self, time: Timestamp, report: Report<T>) {
         self.note_report(time);
         if let Phase::Raised(episode) = &mut self.phase

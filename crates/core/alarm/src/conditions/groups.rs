@@ -1,5 +1,6 @@
-//! When each `group by` group of one rule had its first event, and so began to fill its window. A
-//! rule that alarms on too few events must wait until then. A *series* is a group's hash.
+//! Records when each `group by` group of one rule had its first event, and so began to fill its
+//! window. A rule that alarms on too few events must not raise an alarm until that window has
+//! filled. A *series* is a group's hash.
 
 use std::collections::BTreeMap;
 
@@ -10,26 +11,26 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use crate::signal::{KeyPattern, Observation};
 use crate::transition::Subject;
 
-/// With this many entries, the older half is forgotten. A forgotten group waits for its window to
-/// fill again.
+/// The most entries in a [`Groups`]. At this size the older half is forgotten, and a forgotten
+/// group must wait for its window to fill again.
 const CAPACITY: usize = 200_000;
 
 /// The time of the first event of each of one rule's groups.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Groups {
-    /// The time of each group's first event, by series. The newest group behind each alarm is also
-    /// filed under the [`digest`] of that alarm's key and sensor.
+    /// The time of each group's first event, keyed by series. The map also has an entry for each
+    /// alarm, keyed by [`alarm_hash`], with that time for the alarm's newest group.
     first_seen: BTreeMap<u64, Timestamp>,
 }
 
 /// Hashes an alarm's key and sensor. Pass an empty string for a part that the group does not
 /// determine.
-fn digest(key: &str, sensor: &str) -> u64 {
+fn alarm_hash(key: &str, sensor: &str) -> u64 {
     xxh3_64_with_seed(sensor.as_bytes(), xxh3_64(key.as_bytes()))
 }
 
 impl Groups {
-    pub(super) fn has(&self, series: u64) -> bool {
+    pub(super) fn contains(&self, series: u64) -> bool {
         self.first_seen.contains_key(&series)
     }
 
@@ -41,14 +42,14 @@ impl Groups {
             older.iter().for_each(|(_, of)| _ = self.first_seen.remove(of));
         }
         let key = if let KeyPattern::Exact(key) = &observed.key { key } else { "" };
-        let alarm = digest(key, observed.sensor.as_deref().unwrap_or_default());
+        let alarm = alarm_hash(key, observed.sensor.as_deref().unwrap_or_default());
         self.first_seen.extend([(observed.series, time), (alarm, time)]);
     }
 
-    /// When the newest group that may be behind an alarm had its first event.
+    /// The latest first-event time among the groups that may contribute to this subject's alarm.
     pub(super) fn newest_of(&self, Subject { key, sensor, .. }: &Subject) -> Option<Timestamp> {
         let alarms = [(&**key, &**sensor), (key, ""), ("", sensor), ("", "")];
-        let time = |(key, sensor)| self.first_seen.get(&digest(key, sensor)).copied();
+        let time = |(key, sensor)| self.first_seen.get(&alarm_hash(key, sensor)).copied();
         alarms.into_iter().filter_map(time).max()
     }
 

@@ -1,4 +1,11 @@
-//! [`Conditions`]: one entity's conditions under one rule set, with their timers in event time.
+//! [`Conditions`]: one entity's alarm conditions under one rule set, with their timers in event
+//! time.
+//!
+//! A *subject* (a rule, key, sensor and quantity) identifies a condition. An *episode* is one
+//! period in which a condition is raised, and a *transition* is a change in an episode. The *on
+//! delay* is how long a condition must hold to be raised. A rule that alarms on too few events must
+//! first wait for its window to *fill*, that is, to run for its whole length without missing
+//! events.
 
 mod cadence;
 mod condition;
@@ -18,28 +25,31 @@ use self::groups::Groups;
 use crate::signal::{Basis, Clearance, KeyPattern, Observation, Policy, Signal, Verdict};
 use crate::transition::{Episode, Reason, Subject, Transition};
 
-/// Beyond this many conditions, the one whose timer is next is evicted.
+/// The most conditions for one entity. Beyond that, the condition whose timer is due first is
+/// evicted.
 const CAPACITY: usize = 50_000;
 
-/// [`Conditions::observed_rules`] looks at this many conditions at most, and lists the rules of any
-/// further conditions without looking at them.
+/// How many conditions [`Conditions::observed_rules`] checks one by one. To bound its cost, it
+/// lists the rules of all further conditions unchecked.
 const MAX_SCANNED: usize = 32;
 
-/// The due time in the queue of a condition that has no timer.
+/// The due time under which a condition without a timer is queued, so that it sorts last.
 const NEVER: Timestamp = Timestamp::from_millis(i64::MAX);
 
 /// A callback that receives each transition.
 pub(crate) type Emit<'a, T> = &'a mut dyn FnMut(Transition<T>);
 
-/// One entity's conditions under one rule set. Each condition keeps a detail `T` from its match.
+/// One entity's conditions under one rule set. Each condition keeps a detail `T`: the caller's data
+/// from its match.
 ///
-/// A delay that ends at the same time as a match or a reading is handled before it. The exception
-/// is an on delay that readings decide, which waits for the reading. [Advancing](Self::advance) in
-/// smaller increments changes no transition.
+/// A timer that is due at the same time as a match or a reading fires first. The exception is the
+/// on delay of a condition that readings decide, which lets the reading go first. The transitions
+/// are the same whether time [advances](Self::advance) in one step or in many.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Conditions<T> {
+    /// The usual interval between the entity's events.
     cadence: Cadence,
-    /// Since when windows have received every event: the entity's first event, or the end of the
+    /// When the rules' windows began to fill: at the entity's first event, or at the end of the
     /// last outage.
     filling_since: Option<Timestamp>,
     /// `None` for an entity with no conditions, which is the usual case.
@@ -50,9 +60,9 @@ pub struct Conditions<T> {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Active<T> {
     conditions: BTreeMap<Arc<Subject>, Box<Condition<T>>>,
-    /// Every condition once, by its due time.
+    /// The timer queue: one item for each condition, ordered by due time.
     queue: BTreeSet<(Timestamp, Arc<Subject>)>,
-    /// The rules whose windows began to fill later than `filling_since`, and when.
+    /// When a rule's window began to fill again after the rule was restarted, by rule name.
     restarts: BTreeMap<String, Timestamp>,
     /// For each rule that alarms on too few events, when its groups had their first events.
     groups: BTreeMap<String, Groups>,
@@ -81,10 +91,11 @@ impl<T> Conditions<T> {
 
     /// Whether a rule has had an event of the `group by` group whose hash is `series`.
     pub fn knows_group(&self, rule: &str, series: u64) -> bool {
-        self.groups_of(rule).is_some_and(|groups| groups.has(series))
+        self.groups_of(rule).is_some_and(|groups| groups.contains(series))
     }
 
-    /// Notes a group's first event. Call this before passing on any match of that event.
+    /// Records the first event of a `group by` group, from which its window begins to fill. Call
+    /// this before applying any match of that event.
     pub fn note_group(&mut self, rule: &str, observed: &Observation, time: Timestamp) {
         let groups = &mut self.active.get_or_insert_default().groups;
         groups.entry(rule.to_owned()).or_default().add(observed, time);
@@ -153,7 +164,7 @@ impl<T> Conditions<T> {
         subjects
     }
 
-    /// The next rule in name order that has a condition.
+    /// The first rule after `rule`, in name order, that has a condition.
     fn rule_after(&self, rule: &str) -> Option<&str> {
         let first = Subject::of_rule(format!("{rule}\0"));
         let (next, _) = self.active.as_ref()?.conditions.range::<Subject, _>(&first..).next()?;
@@ -169,7 +180,8 @@ impl<T> Conditions<T> {
         }
     }
 
-    /// Stores a condition and queues its timer, unless it has nothing to remember.
+    /// Stores a condition and queues its timer, or drops the condition if it has no state worth
+    /// keeping.
     pub(crate) fn insert(&mut self, subject: Arc<Subject>, mut condition: Box<Condition<T>>) {
         if !condition.is_droppable() {
             condition.queued_due = condition.due(self.timer_context(&subject));
@@ -182,20 +194,20 @@ impl<T> Conditions<T> {
         });
     }
 
-    pub(crate) fn remove(&mut self, of: &Subject) -> Option<(Arc<Subject>, Box<Condition<T>>)> {
+    pub(crate) fn remove(&mut self, wanted: &Subject) -> Option<(Arc<Subject>, Box<Condition<T>>)> {
         let active = self.active.as_mut()?;
-        let (subject, condition) = active.conditions.remove_entry(of)?;
+        let (subject, condition) = active.conditions.remove_entry(wanted)?;
         active.queue.remove(&(condition.queued_due.unwrap_or(NEVER), subject.clone()));
         Some((subject, condition))
     }
 
-    /// Notes that windows began to fill at `time`, unless a start is already known.
+    /// Records `time` as when the rules' windows began to fill, unless that is already known.
     pub(crate) fn start_by(&mut self, time: Timestamp) {
         self.filling_since.get_or_insert(time);
     }
 
-    /// Removes and returns the conditions for which `is_selected` is true. It is given each one's
-    /// subject and, if there is one, its detail.
+    /// Removes and returns the conditions for which `is_selected` returns true. `is_selected` gets
+    /// a condition's subject, and its detail if it is pending or raised.
     pub fn split_off(&mut self, mut is_selected: impl FnMut(&Subject, Option<&T>) -> bool) -> Self {
         let restarts = self.active.iter().flat_map(|active| active.restarts.clone()).collect();
         let groups = self.active.iter().flat_map(|active| active.groups.clone()).collect();
@@ -208,8 +220,9 @@ impl<T> Conditions<T> {
         other
     }
 
-    /// After a repartition, forgets which sensors or groups keep the selected rules' conditions
-    /// true, as those may now be in different partitions.
+    /// Makes the conditions of the rules that `is_split` selects forget which sensors or groups
+    /// keep them true. Call this after a repartition, which may have moved those sensors or groups
+    /// elsewhere.
     pub fn forget_split_series(&mut self, is_split: impl Fn(&str) -> bool) {
         let all = self.active.iter_mut().flat_map(|active| &mut active.conditions);
         let split = all.filter(|(subject, _)| is_split(&subject.rule));
@@ -289,7 +302,7 @@ impl<T: Clone> Conditions<T> {
                     let newest = self.groups_of(rule).and_then(|it| it.newest_of(&subject));
                     condition.await_group(newest, window);
                 }
-                self.change(subject, condition, emit, |condition, report| {
+                self.edit_and_insert(subject, condition, emit, |condition, report| {
                     condition.apply_abnormal_match((time, level), detail, report)
                 });
             }
@@ -325,10 +338,11 @@ impl<T: Clone> Conditions<T> {
         self.advance(time, emit);
     }
 
-    /// Ends the conditions within `scope`, because the rule's state behind them has been evicted.
+    /// Ends the rule's conditions for the key and sensor in `scope`, because the rule's state for
+    /// them has been evicted.
     pub fn evict(&mut self, rule: &str, scope: &Observation, time: Timestamp, emit: Emit<T>) {
         self.advance(time, emit);
-        // A window that counts a lack of events has to fill again.
+        // If the rule alarms on too few events, restart the wait for this group's window to fill.
         if self.groups_of(rule).is_some() {
             self.note_group(rule, scope, time);
         }
@@ -337,19 +351,22 @@ impl<T: Clone> Conditions<T> {
         }
     }
 
-    /// Postpones every timer by the length of an outage, during which no delay runs.
+    /// Postpones every timer by `length`, so that an outage of that length does not count towards
+    /// any delay.
     pub fn cross_outage(&mut self, length: Period) {
         self.cadence.shift(length);
         self.edit_all(&mut |_| {}, |condition, _| condition.postpone(length));
     }
 
-    /// Notes that all windows lack the events from before `end`.
+    /// Records that an outage lasted until `end`, so that every rule's window must fill again from
+    /// then.
     pub fn note_outage(&mut self, end: Timestamp) {
         self.filling_since = self.filling_since.max(Some(end));
         self.edit_all(&mut |_| {}, |_, _| {});
     }
 
-    /// Notes that one rule's window lacks the events from before `time`.
+    /// Records that a rule has lost its state at `time`, so that its window must fill again from
+    /// then.
     pub fn restart_rule(&mut self, rule: &str, time: Timestamp) {
         let active = self.active.get_or_insert_default();
         active.restarts.insert(rule.to_owned(), time);
@@ -367,8 +384,9 @@ impl<T: Clone> Conditions<T> {
         self.edit_all(emit, |condition, report| condition.shift(by, report));
     }
 
-    /// After a rule edit, ends the conditions of rules that no longer have a policy. The other
-    /// conditions get their new delays with their next match.
+    /// After a rule edit, ends the conditions of the rules for which `policy_of` returns `None`, as
+    /// they no longer raise alarms. The other conditions get their new delays with their next
+    /// match.
     pub fn keep_rules(
         &mut self,
         policy_of: impl Fn(&str) -> Option<Policy>,
@@ -392,8 +410,9 @@ impl<T: Clone> Conditions<T> {
         self.all_subjects().iter().for_each(|subject| self.discard(subject, reason, time, emit));
     }
 
-    /// Makes latched conditions end once no match has come for the default off delay, as their
-    /// clearing matches may never come.
+    /// Makes latched conditions (which last until a match clears them) end by themselves once
+    /// matches have stopped for the default off delay. This is for when the clearing match may
+    /// never come.
     pub(crate) fn unlatch(&mut self) {
         self.edit_all(&mut |_| {}, |Condition { policy, false_since, .. }, _| {
             if policy.latches && false_since.is_none() {
@@ -427,17 +446,18 @@ impl<T: Clone> Conditions<T> {
     /// Runs `work` on a subject's condition, if it has one, and updates its timer.
     fn edit(
         &mut self,
-        of: &Subject,
+        wanted: &Subject,
         emit: Emit<T>,
         work: impl FnOnce(&mut Condition<T>, Report<T>),
     ) {
-        if let Some((subject, condition)) = self.remove(of) {
-            self.change(subject, condition, emit, work);
+        if let Some((subject, condition)) = self.remove(wanted) {
+            self.edit_and_insert(subject, condition, emit, work);
         }
     }
 
-    /// Runs `work` on a condition that is out of the table, emits its transitions, and stores it.
-    fn change(
+    /// Runs `work` on a condition that is not currently stored, emits its transitions, and then
+    /// stores it.
+    fn edit_and_insert(
         &mut self,
         subject: Arc<Subject>,
         mut condition: Box<Condition<T>>,
