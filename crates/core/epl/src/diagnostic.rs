@@ -26,7 +26,8 @@ impl Span {
         Self { start: self.start, end: last.end }
     }
 
-    /// A snippet of just the span's lines, since rendering takes time in proportion to its input.
+    /// The source snippet for the span. It is given only the span's own lines, since rendering
+    /// takes time in proportion to the length of the text.
     fn snippet<'a>(self, path: &'a str, source: &'a str) -> Element<'a> {
         let first = source[..self.start].rfind('\n').map_or(0, |at| at + 1);
         let end = source[self.end..].find('\n').map_or(source.len(), |at| self.end + at + 1);
@@ -92,8 +93,10 @@ impl Diagnostic {
         if self.help.is_some() { self } else { self.help(help) }
     }
 
-    /// Suggests the known name nearest to `wrong`, or lists them if none is near and they are few.
+    /// Suggests the known name that is most like `wrong`. If none is similar, lists all known
+    /// names, unless there are too many.
     pub(crate) fn suggest<'a>(self, wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
+        /// The most known names that the suggestion lists.
         const MAX_LISTED: usize = 16;
         let known: Vec<&str> = known.into_iter().collect();
         match nearest(wrong, &known) {
@@ -108,7 +111,7 @@ impl Diagnostic {
         }
     }
 
-    /// Whether this stops the rules from running.
+    /// Whether this is an error, which stops the rules from running, or a warning.
     pub fn severity(&self) -> Severity {
         self.severity
     }
@@ -123,7 +126,8 @@ impl Diagnostic {
         &self.message
     }
 
-    /// The bytes of the source that are at fault, unless the fault is in the options.
+    /// The byte range of the source that the diagnostic refers to. `None` if it has no position, as
+    /// for an error in the options.
     pub fn range(&self) -> Option<Range<usize>> {
         self.span.map(|span| span.start..span.end)
     }
@@ -158,6 +162,7 @@ pub(crate) fn truncated(text: String, max_bytes: usize) -> String {
 
 /// The name that `wrong` is most likely a misspelling of.
 pub(crate) fn nearest<'a>(wrong: &str, known: &[&'a str]) -> Option<&'a str> {
+    /// Names longer than this many bytes are skipped, since edit distance takes quadratic time.
     const LONGEST_COMPARED: usize = 100;
     let wrong = wrong.to_lowercase();
     known

@@ -1,4 +1,7 @@
 //! Finds the context partitions that an event may belong to, without trying each of them.
+//!
+//! An *input* is one stream or pattern step of a rule. A partition's *slot* is its index in the
+//! rule's table of keys.
 
 use std::collections::BTreeSet;
 
@@ -13,11 +16,13 @@ use crate::expr::{CompiledExpr, Env, key_of};
 /// such as `context.a.k` in `B(k = context.a.k)`. `None` for an input with no such equality.
 pub(crate) struct ContextIndex(Vec<Option<InputIndex>>);
 
-/// One input's index: the two sides of its equalities, and the partitions' slots by their side's
-/// values.
+/// One input's index, built from equalities such as `k = context.a.k`.
 struct InputIndex {
+    /// The side of each equality that reads the event, such as `k`.
     of_event: Vec<CompiledExpr>,
+    /// The side of each equality that reads the context partition, such as `context.a.k`.
     of_partition: Vec<CompiledExpr>,
+    /// Maps values of `of_partition` to the slots of the context partitions that have those values.
     slots: HashMap<Key, BTreeSet<usize>>,
 }
 

@@ -1,7 +1,8 @@
 //! The fast path, for events that only update the state of a key that exists, as most do.
 //!
-//! Such an event sets no timer, and adds or removes no key. So while they come for one rule, a
-//! tight loop takes them, with no return to the scheduler in between.
+//! Such an event sets no timer, and adds or removes no key. So a *run* of consecutive such events
+//! for one rule is processed in a tight loop, without returning to the scheduler in between. A
+//! *hit* is an event that has passed a rule's filter.
 
 use portent_event::{Timestamp, Value};
 
@@ -17,8 +18,7 @@ use crate::operator::recognize::bitset::BitsetNfa;
 use crate::operator::window::operator::WindowState;
 use crate::operator::window::sliding::SlidingAggregate;
 
-/// How many filter hits (events that passed a rule's filter) are processed while one prefetch is
-/// under way.
+/// How many hits are processed between issuing a prefetch and needing its data.
 pub(crate) const PREFETCH_DISTANCE: usize = 3;
 
 /// Where the fast path finds an event's key.
@@ -26,10 +26,11 @@ pub(crate) const PREFETCH_DISTANCE: usize = 3;
 pub(super) enum KeyField {
     /// The rule has no key.
     None,
+    /// The key is the single field at this position in the event.
     At(u32),
 }
 
-/// What came of offering an event to the fast path.
+/// The outcome of offering an event to the fast path.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum FastResult {
     /// Nothing has been done. The event must be routed as usual.
@@ -47,9 +48,11 @@ pub(super) struct FastPath<'r> {
     operator: FastOperator<'r>,
 }
 
+/// The operators that have a fast path.
 enum FastOperator<'r> {
     Sliding(&'r SlidingAggregate, &'r mut Projection),
-    /// A `match_recognize` on bit sets, with a buffer for the values that `prev` reads.
+    /// A `match_recognize` that runs as a bit-set NFA, with a buffer for the values that `prev`
+    /// reads.
     Bitset(&'r BitsetNfa, &'r mut Vec<Value>),
 }
 
@@ -84,7 +87,8 @@ impl<'r> FastPath<'r> {
         let Some((key, state)) = found else { return FastResult::Declined };
         state.last_event = cx.now;
         match (&mut self.operator, &mut state.matching, &mut state.window) {
-            // The first row of a window would set a timer.
+            // Decline if the window is empty: its first row needs a timer, which the fast path does
+            // not set.
             (FastOperator::Sliding(sliding, out), _, WindowState::Sliding(state))
                 if !state.is_empty() =>
             {
@@ -100,9 +104,9 @@ impl<'r> FastPath<'r> {
         }
     }
 
-    /// Processes the leading `hits` (events that passed a filter) while they are this rule's and
-    /// come before `until`, stopping after one that may have given a result. Returns how many it
-    /// took. It leaves `cx.now` at the last hit that it looked at.
+    /// Processes the leading `hits` for as long as they are for this rule and earlier than `until`.
+    /// Stops after a hit that may have given a result. Returns how many hits were processed, and
+    /// leaves `cx.now` at the time of the last hit examined.
     #[inline(always)]
     pub(super) fn take_run(
         mut self,

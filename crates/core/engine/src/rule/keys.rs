@@ -1,4 +1,6 @@
-//! The life of a rule's keys: adding them, keeping their timers, and dropping or evicting them.
+//! Manages a rule's keys: adds them, sets their timers, and drops or evicts them.
+//!
+//! A key's *slot* is its index in the rule's table of keys.
 
 use portent_event::{Period, Timestamp, Value};
 use portent_plan::{self as plan, MatchSpec, Placement, StepSet};
@@ -13,23 +15,26 @@ use crate::operator::matching::{MatchOperator, MatchState};
 use crate::operator::pattern::tree::NodeHandle;
 use crate::operator::report::loss::LossScope;
 
-/// Measures the key in a slot: in bytes, in attempts, or as one key.
+/// A function that gives the amount that the key in a slot counts towards a limit: its bytes, its
+/// attempts, or simply 1.
 pub(super) type Measure = fn(&Keys, usize) -> usize;
 
 /// The slot of the single state of a rule that has no key.
 pub(crate) const ONLY_SLOT: usize = 0;
 
-/// A rule's state, with the operators that work on it.
+/// The state of all of a rule's keys, with the operators that update it.
 pub(crate) struct Keys {
     pub(crate) state: RuleState,
     pub(crate) pipeline: Pipeline,
+    /// Which entity each key counts against in the rule's limits.
     pub(crate) owners: Owners,
-    /// False if all events share [`ONLY_SLOT`].
+    /// Whether the rule has a key. If not, all events use the single state in [`ONLY_SLOT`].
     pub(crate) is_keyed: bool,
-    /// Present if the keys are the partitions of a context, which alone adds and removes them.
+    /// Present if the keys are context partitions. Keys are then added and removed only when the
+    /// context begins and ends a partition.
     pub(super) context: Option<Box<ContextIndex>>,
     pub(super) max_keys: usize,
-    /// Whether a key is dropped as soon as its state is as good as fresh.
+    /// Whether a key is dropped as soon as its state equals the initial state.
     drops_empty_keys: bool,
     /// `@limit(idle)`: how long after its last event a key is evicted.
     idle: Option<Period>,
@@ -41,7 +46,8 @@ impl Keys {
     pub(super) fn new(plan: &plan::Rule, pipeline: Pipeline) -> Self {
         let is_per_key = matches!(plan.placement, Placement::PerKey(_));
         let in_context = plan.stores.context.is_some();
-        // In a store, an event that names no key goes to every key, so empty keys must be kept.
+        // A store gives an event that has no key to every existing key, so it must keep even its
+        // empty keys.
         let takes_broadcasts =
             plan.stores.own.is_some() && plan.inputs.iter().any(|it| it.key.is_none());
         Self {
@@ -53,7 +59,8 @@ impl Keys {
             max_keys: match plan.matching {
                 // Keys are context partitions here, and the context's own store caps their number.
                 _ if in_context => usize::MAX,
-                // Each key of a `CONDITION` is one attempt, so both caps apply.
+                // Each key of a `CONDITION` rule holds one attempt, so the limits on keys and on
+                // attempts both apply.
                 MatchSpec::Steps(_) => plan.budget.keys.min(plan.budget.attempts),
                 _ => plan.budget.keys,
             },
@@ -74,30 +81,31 @@ impl Keys {
         keys.oldest_first().into_iter().map(|slot| keys.key(slot).into()).collect()
     }
 
-    /// The approximate size of the key in a slot.
+    /// The approximate size in bytes of the key in `slot` and its state.
     pub(crate) fn bytes_at(&self, slot: usize) -> usize {
         self.state.keys.bytes_at(slot, KeyState::bytes)
     }
 
-    /// Estimates the size of the whole state, by visiting every key.
+    /// Estimates the size in bytes of the whole state, by visiting every key.
     pub(crate) fn estimate_size(&mut self) -> usize {
         let bytes = self.state.keys.bytes(KeyState::bytes);
         self.state.budget.record_size(bytes);
         bytes
     }
 
-    /// The entity that is over its share, if any, with the total measure of its keys.
+    /// The entity that holds more than its fair share, if any, with the sum of `measure` over its
+    /// keys.
     pub(crate) fn over_share(&self, measure: Measure) -> Option<(Value, usize)> {
         self.owners.over_share(&self.state.keys, |slot| measure(self, slot))
     }
 
-    /// Gives a rule that has no key its single state, unless it has it already.
+    /// Creates the single state of a rule that has no key, unless that state exists already.
     pub(crate) fn start(&mut self, cx: &RuleContext) {
         if !self.is_keyed && self.state.keys.is_empty() && !self.is_suspended() {
             self.add(&[], cx);
             self.reschedule(ONLY_SLOT);
-            // If starting used up the budget, a timer has the rule suspended before any event
-            // comes.
+            // If starting the operators used up the budget, set an immediate timer. Firing it
+            // enforces the limits, which suspends the rule without waiting for an event.
             if self.state.budget.is_exhausted() {
                 self.state.keys.set_timer(ONLY_SLOT, Some(cx.now));
             }
@@ -116,15 +124,15 @@ impl Keys {
         slot
     }
 
-    /// Notes that a key has had an event, which puts off its eviction.
+    /// Records that a key has had an event, which postpones its eviction.
     #[inline(always)]
     pub(super) fn touch(&mut self, slot: usize, now: Timestamp) {
         self.state.keys.touch(slot);
         self.state.keys[slot].last_event = now;
     }
 
-    /// Gives a key an event that has passed the filters of `steps`. Returns true if the key's timer
-    /// moved earlier.
+    /// Processes an event for the key in `slot`. `steps` are the rule's steps whose filters the
+    /// event has passed. Returns true if the key's timer moved earlier.
     #[inline(always)]
     pub(super) fn push(
         &mut self,
@@ -148,7 +156,8 @@ impl Keys {
         self.reschedule(slot);
         let keys = &self.state.keys;
         let has_timed_out = |idle| keys.is_in_use(slot) && keys[slot].last_event + idle <= cx.now;
-        // `@limit(idle)` says that the key's past no longer counts, so no loss is reported.
+        // Report no loss of state to the alarms: `@limit(idle)` declares that an idle key's history
+        // no longer matters.
         if self.idle.is_some_and(has_timed_out) {
             let attempts = self.discard(slot, cx);
             self.state.budget.count_evicted_attempts(attempts);
@@ -167,8 +176,8 @@ impl Keys {
         self.state.keys.set_timer(slot, self.next_due(slot));
     }
 
-    /// Ends work on a key: drops it if it holds nothing, or else sees that its timer is early
-    /// enough. Returns true if the timer moved earlier.
+    /// Call this after changing a key's state. Drops the key if its state is empty, or else moves
+    /// its timer earlier if necessary. Returns true if the timer moved earlier.
     #[inline(always)]
     pub(super) fn reschedule(&mut self, slot: usize) -> bool {
         let KeyState { matching, window, .. } = &self.state.keys[slot];
@@ -182,7 +191,8 @@ impl Keys {
         self.state.keys.set_timer_if_earlier(slot, self.next_due(slot))
     }
 
-    /// Moves every timer of a pattern later, so that an outage does not count as an absence.
+    /// Moves every timer of a pattern later by `length`, so that an outage is not mistaken for an
+    /// absence of events.
     pub(crate) fn postpone_timers(&mut self, length: Period) {
         for slot in Vec::from_iter(self.state.keys.timers().ids()) {
             let KeyState { matching, last_event, .. } = &mut self.state.keys[slot];
@@ -194,7 +204,7 @@ impl Keys {
         }
     }
 
-    /// In a store, lists the key among those that the next commit must visit.
+    /// If the rule holds a store, adds the key to `changed`, so that the next commit visits it.
     #[inline]
     pub(super) fn note_change(&mut self, slot: usize) {
         let (key, state) = self.state.keys.entry(slot);
@@ -236,8 +246,8 @@ impl Keys {
             self.pipeline.run_and_forward(&mut self.state, slot, cx, |matching, state, cx| {
                 matching.evict(state, attempt, cx)
             });
-        // Ending the attempt may have set a timer that counts from now. The key may be on another
-        // entity's clock, where that would be wrong, so the whole key is dropped.
+        // Ending the attempt may have set a timer relative to `cx.now`. But the key may belong to
+        // another entity, whose clock shows a different time, so the whole key is dropped.
         if has_set_timer && self.is_keyed && self.context.is_none() {
             self.report_loss(slot, LossScope::Key, cx);
             self.discard(slot, cx);
@@ -247,17 +257,19 @@ impl Keys {
         }
     }
 
-    /// Removes a key that may still hold state. Returns how many attempts that ended.
+    /// Removes a key that may still hold state. Returns the number of attempts that were abandoned.
     fn discard(&mut self, slot: usize, cx: &mut RuleContext) -> usize {
         let attempts = self.abandon_attempts(slot, cx);
-        // Checkpoints include freed slots too, so the old state is cleared out first.
+        // Reset the state before freeing the slot, since checkpoints also include the contents of
+        // freed slots.
         self.state.keys[slot] = self.pipeline.fresh(cx.now);
         self.state.keys.evict(slot);
         self.state.budget.count_evicted_keys(1);
         attempts
     }
 
-    /// Reports the loss, if an operator has just evicted rows or groups within this key.
+    /// Tells the alarms that the key has lost state, if an operator has just evicted some of its
+    /// rows or groups.
     #[inline(always)]
     pub(super) fn report_partial_loss(&mut self, slot: usize, cx: &mut RuleContext) {
         if self.state.budget.take_lost_part() {

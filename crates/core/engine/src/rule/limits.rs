@@ -1,5 +1,5 @@
-//! Holds a rule to its budget: evicts what is beyond its caps, and suspends it if that is not
-//! enough.
+//! Enforces a rule's budget: evicts keys and attempts that exceed its limits, and suspends the rule
+//! if that is not enough.
 //!
 //! An entity that is over its share loses state before any other. All of this happens between
 //! events, when no operator holds a key's slot or a pattern's node.
@@ -15,10 +15,13 @@ use crate::context::{ExceededLimit, Fault, Output, RuleContext, Suspension};
 /// Looking at this many keys and attempts, to choose what to evict, costs one work step.
 const ITEMS_SWEPT_PER_STEP: usize = 16;
 
+/// Enforces the limits of one rule.
 pub(crate) struct Limits {
+    /// The rule's number in the program.
     rule: usize,
     pub(crate) budget: Budget,
-    /// The most that the rule may hold whatever its budget says, so that it fits in a checkpoint.
+    /// A limit on the rule's state that applies whatever its budget says, so that the state fits in
+    /// a checkpoint.
     pub(crate) room_bytes: Option<usize>,
     /// Whether the rule uses stores. If so, an entity must be evicted from all such rules together,
     /// or a join would outlive its inputs.
@@ -111,9 +114,9 @@ impl Limits {
         budget.count_evicted_attempts(open.saturating_sub(budget.attempts));
     }
 
-    /// Handles a rule that has worked too much. Work grows with state, so an entity that holds more
-    /// than its share is evicted. Where keys name no entity, any sender may have filled them, so
-    /// the rule is suspended.
+    /// Handles a rule that has exceeded its limit on work. Since work grows with state, this evicts
+    /// the entity that holds more than its share of the state. If there is no such entity, or keys
+    /// do not contain the entity, the rule is suspended.
     fn shed_work(&mut self, keys: &mut Keys, limit: ExceededLimit, cx: &mut RuleContext) {
         let may_go_on = keys.owners.key_part().is_some()
             && !keys.state.budget.is_exhausted()
@@ -141,7 +144,8 @@ impl Limits {
         limit: ExceededLimit,
         cx: &mut RuleContext,
     ) {
-        // Entities that come and go fill any room in the end, which must not stop the rule.
+        // As entities come and go, their keys eventually fill any room. That should not suspend the
+        // rule, so the least recently used keys of any entity may be evicted.
         let may_evict_any =
             matches!(limit, ExceededLimit::Room { .. }) && keys.is_keyed && !self.uses_stores;
         let mut bytes = keys.estimate_size();
@@ -185,7 +189,8 @@ impl Limits {
         self.evict_least_used(keys, slots, measure, wanted, cx)
     }
 
-    /// Evicts from `slots`, least recently used first, until `wanted` is freed. Returns the amount.
+    /// Evicts the keys in `slots`, least recently used first, until `wanted` is freed, in the units
+    /// of `measure`. Returns the amount freed.
     fn evict_least_used(
         &self,
         keys: &mut Keys,
@@ -207,7 +212,8 @@ impl Limits {
         freed
     }
 
-    /// Reports that an entity has exceeded a limit, and has all of its keys evicted.
+    /// Reports that an entity has exceeded a limit, and evicts all of its keys. If the rule uses
+    /// stores, the eviction is left to the scheduler.
     pub(crate) fn evict_offender(
         &mut self,
         keys: &mut Keys,
@@ -241,7 +247,8 @@ impl Limits {
         (cx.sink)(Output::Fault(Fault::Suspended { rule: self.rule, suspension }));
     }
 
-    /// The most bytes that a join may build from one change, and the limit that says so.
+    /// The most bytes of rows that a join may produce from one change to its stores, and the limit
+    /// to report if it produces more.
     pub(crate) fn max_joined_bytes(&self) -> (usize, ExceededLimit) {
         let Budget { state_bytes, output_bytes, .. } = self.budget;
         match self.room_bytes.is_some() && output_bytes < state_bytes {
@@ -256,16 +263,16 @@ impl Limits {
         }
     }
 
-    /// Reports that a cap on keys or attempts was reached, but only if an alarm may be missed as a
-    /// result.
+    /// Reports that the limit on keys or attempts was reached. Does nothing unless an alarm depends
+    /// on the rule, and so may be missed.
     fn report_cap(&self, keys: &Keys, limit: ExceededLimit, cx: &mut RuleContext) {
         if keys.pipeline.window.projection.losses.is_some() {
             self.report_shortage(None, limit, cx);
         }
     }
 
-    /// Reports that state is being evicted because of `limit`: that of `entity`, or with `None`,
-    /// anyone's.
+    /// Reports that state is being evicted because of `limit`. `entity` is the entity that loses
+    /// state, or `None` if any entity may.
     fn report_shortage(&self, entity: Option<&Value>, limit: ExceededLimit, cx: &mut RuleContext) {
         (cx.sink)(Output::Shortage { rule: self.rule, entity, exceeded: limit });
     }

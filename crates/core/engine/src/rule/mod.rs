@@ -39,15 +39,17 @@ pub(crate) use self::keys::{Keys, ONLY_SLOT};
 pub(crate) use self::owners::{Owners, slots_naming};
 pub(crate) use self::state::{KeyState, RuleState};
 
+/// A running rule: its operators, its state and its limits.
 pub(crate) struct Rule {
     pub(crate) keys: Keys,
     pub(crate) router: Router,
     pub(crate) limits: Limits,
-    /// How the rule can match because no event has come. `None` if it cannot.
+    /// How the rule can match on an absence of events, as with `not` or an emptying window. `None`
+    /// if it cannot.
     pub(crate) absence: Option<AbsenceKind>,
     /// Where the fast path finds an event's key. `None` if the rule has no fast path.
     fast_path: Option<KeyField>,
-    /// Whether a key's state is more than one pointer deep, and so worth a second prefetch.
+    /// Whether a key's state has nested allocations, which [`Self::prefetch_further`] should fetch.
     has_deep_states: bool,
 }
 
@@ -84,10 +86,12 @@ impl Rule {
         self.keys.pipeline.matching.join().map(|join| &**join)
     }
 
+    /// Read access to the rows of the store that this rule holds.
     pub(crate) fn store(&self) -> StoreReader<'_> {
         StoreReader(&self.keys)
     }
 
+    /// Access for applying changes of stores and contexts to this rule.
     pub(crate) fn writer(&mut self) -> StoreWriter<'_> {
         StoreWriter { keys: &mut self.keys, limits: &mut self.limits }
     }
@@ -108,15 +112,15 @@ impl Rule {
         self.enforce_limits_if_due(cx) || is_earlier
     }
 
-    /// Whether the rule has a fast path, and the first two `hits` are for one rule, so that
-    /// [`Self::take_run`] is worth calling.
+    /// Whether [`Self::take_run`] is worth calling: the rule has a fast path, and at least the
+    /// first two `hits` (events that passed a filter) are for the same rule.
     #[inline(always)]
     pub(crate) fn may_take_run(&self, hits: &[Hit]) -> bool {
         self.fast_path.is_some() && matches!(hits, [first, next, ..] if first.rule == next.rule)
     }
 
-    /// Processes leading hits on the [fast path](FastPath::take_run), and returns how many. The
-    /// caller must then call [`Self::enforce_limits_if_due`].
+    /// Processes as many of the leading `hits` as the [fast path](FastPath::take_run) can, and
+    /// returns their number. The caller must then call [`Self::enforce_limits_if_due`].
     #[inline(never)]
     pub(crate) fn take_run(
         &mut self,
@@ -134,7 +138,8 @@ impl Rule {
         FastPath::new(&mut self.keys, key_field)
     }
 
-    /// Returns true if a check was due, in which case an eviction may have moved a timer earlier.
+    /// Enforces the rule's limits if a check is due. Returns true in that case, since an eviction
+    /// may have moved a timer earlier.
     #[inline(always)]
     pub(crate) fn enforce_limits_if_due(&mut self, cx: &mut RuleContext) -> bool {
         let is_due = self.keys.state.budget.is_check_due();
@@ -158,7 +163,8 @@ impl Rule {
         next.take(4).for_each(|slot| keys.prefetch(slot));
     }
 
-    /// Prefetches what a key's state points to. A slot that does not exist is ignored.
+    /// Prefetches the heap data that the state of the key in `slot_hint` points to directly. A slot
+    /// that does not exist is ignored.
     #[inline(always)]
     pub(crate) fn prefetch(&self, slot_hint: u32) {
         if let Some(state) = self.keys.state.keys.get(slot_hint as usize) {
@@ -166,7 +172,9 @@ impl Rule {
         }
     }
 
-    /// Prefetches one pointer deeper than [`Self::prefetch`].
+    /// Prefetches the nested data of the key in `slot_hint`, such as a pattern's attempts or a
+    /// median's sorted numbers. Call this some time after [`Self::prefetch`], which fetches the
+    /// pointers to that data.
     #[inline]
     pub(crate) fn prefetch_further(&self, slot_hint: u32) {
         if self.has_deep_states

@@ -1,5 +1,7 @@
-//! Which entity each of a rule's keys counts against, so that only an entity that is over its share
-//! loses state.
+//! Assigns each of a rule's keys to an entity, its *owner*. When the rule exceeds a limit, only an
+//! entity that owns more than its fair share then loses state.
+//!
+//! A key's *slot* is its index in the rule's table of keys.
 
 use std::slice::from_ref;
 
@@ -11,9 +13,10 @@ use smallvec::SmallVec;
 use super::state::KeyState;
 use crate::collections::Keyed;
 
+/// How to find the entity that owns a key.
 #[derive(Default)]
 pub(crate) enum Owners {
-    /// Keys belong to no entity, so a limit costs all entities alike.
+    /// Keys have no known owner, so evictions may hit any entity.
     #[default]
     Unknown,
     /// The entity is the value at this position in the key.
@@ -35,6 +38,7 @@ impl Owners {
         if let Self::KeyPart(part) = self { Some(*part) } else { None }
     }
 
+    /// Records the current sender as the opener of the new key in `slot`, if openers are tracked.
     pub(super) fn note_new_key(&mut self, slot: usize) {
         if let Self::Openers { sender, by_slot } = self {
             by_slot.resize(by_slot.len().max(slot + 1), Value::Null);
@@ -56,7 +60,8 @@ impl Owners {
         }
     }
 
-    /// The entity that is over its share, if any, with the total `amount` of its slots.
+    /// The entity that holds more than its fair share, if any, with the sum of `amount` over the
+    /// slots of its keys.
     pub(crate) fn over_share(
         &self,
         keys: &Keyed<KeyState>,
@@ -79,7 +84,8 @@ impl Owners {
     }
 }
 
-/// The slots of the keys whose entity part is one of these values, oldest first.
+/// The slots of the keys that name an entity, oldest first. `entity` has each value that may stand
+/// for the entity in a key.
 pub(crate) fn slots_naming(keys: &Keyed<KeyState>, entity: &[Value]) -> SmallVec<[usize; 2]> {
     let mut slots =
         SmallVec::<[usize; 2]>::from_iter(entity.iter().flat_map(|value| keys.find_by_part(value)));

@@ -1,5 +1,8 @@
-//! Runs one key's state through a rule's match operator and window operator, and passes rows from
-//! the first to the second.
+//! Runs a rule's match operator and window operator on one key's state, and passes rows from the
+//! first to the second.
+//!
+//! Besides matches, the match operator may report *progress*: that an attempt has taken a step, or
+//! has ended.
 
 use portent_event::{Timestamp, Value};
 use portent_plan::{EvaluatedOn, Program, StepSet};
@@ -15,19 +18,25 @@ use crate::operator::report::criterion::CriterionEvaluator;
 use crate::operator::window::operator::{WindowInput, WindowOperator};
 use crate::physical::PhysicalPlan;
 
-/// A rule's operators, with the buffers between them. Methods take the key's slot in the state.
+/// A rule's match and window operators, with the buffers between them. In its methods, `slot`
+/// selects the key whose state is used.
 pub(crate) struct Pipeline {
+    /// The rule's number in the program.
     rule: usize,
     pub(crate) matching: MatchOperator,
     pub(crate) window: WindowOperator,
-    /// Tells the alarms which group each event is for, so they know when its window began to fill.
-    /// The fast path skips this, but never takes a key's first event.
+    /// Reports to the alarms which group each event belongs to, so that they know when that group's
+    /// window began to fill. The fast path omits the report, which is safe because it never
+    /// processes a key's first event.
     arrivals: Option<Box<CriterionEvaluator>>,
-    /// Whether attempts report their progress, for the forecaster.
+    /// Whether attempts report each step that they take, and how they end. The forecaster needs
+    /// this *progress*.
     follows_attempts: bool,
     max_attempts: usize,
     rows: RowPool,
+    /// The matches and progress that the match operator has produced, until they are forwarded.
     signals: Vec<MatchSignal>,
+    /// Reused buffers for the match operator.
     pub(super) scratch: Box<Scratch>,
 }
 
@@ -57,6 +66,7 @@ impl Pipeline {
         }
     }
 
+    /// The initial state of a key that is created at `now`.
     pub(super) fn fresh(&self, now: Timestamp) -> KeyState {
         let matching = self.matching.fresh();
         KeyState { matching, window: self.window.fresh(now), last_event: now }
@@ -67,7 +77,8 @@ impl Pipeline {
         self.matching.can_run(&state.matching) && self.window.can_run(&state.window)
     }
 
-    /// Rebuilds the indexes in a restored state, but a pattern's only if its thresholds changed.
+    /// Rebuilds a store's indexes in a restored state. A pattern's index of attempts is rebuilt
+    /// only if `has_new_thresholds`, that is, if an edit changed the constants in its conditions.
     pub(crate) fn reindex(&self, key: &[Value], state: &mut KeyState, has_new_thresholds: bool) {
         if let (true, MatchOperator::Pattern(pattern), MatchState::Pattern(state)) =
             (has_new_thresholds, &self.matching, &mut state.matching)
@@ -79,9 +90,11 @@ impl Pipeline {
         }
     }
 
+    /// Starts the match operator for the new key in `slot`.
     pub(super) fn start(&mut self, state: &mut RuleState, slot: usize, cx: &RuleContext) {
         self.run_match_operator(state, slot, cx, MatchOperator::start);
-        // As in Esper, a pattern that holds before any event has come reports nothing.
+        // Discard any match: as in Esper, a pattern that is true before any event has arrived
+        // reports nothing.
         self.signals.clear();
     }
 
@@ -121,7 +134,8 @@ impl Pipeline {
         if self.signals.is_empty() {
             return;
         }
-        // A match's row holds only the fields that are read, so evidence gets the last event whole.
+        // A match's row has only the fields that the rule reads. Record all fields of the event
+        // that completed the match, for evidence.
         if let Some(recorder) = &mut self.window.projection.recorder
             && self.signals.iter().any(|signal| matches!(signal, MatchSignal::Complete(..)))
         {
@@ -140,6 +154,7 @@ impl Pipeline {
         self.run_and_forward(state, slot, cx, MatchOperator::fire_timers);
     }
 
+    /// Gives the window operator an input other than a single row, such as a join's changed rows.
     pub(super) fn apply(
         &mut self,
         state: &mut RuleState,
@@ -172,6 +187,7 @@ impl Pipeline {
         result
     }
 
+    /// Runs `work` on the match operator and a key's state, and leaves its output in `signals`.
     fn run_match_operator<T>(
         &mut self,
         state: &mut RuleState,

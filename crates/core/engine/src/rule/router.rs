@@ -1,4 +1,4 @@
-//! Takes an event to the keys that it is for.
+//! Routes an event to the keys of a rule that must process it.
 
 use portent_event::Value;
 use portent_plan::{self as plan, Input, StepSet};
@@ -11,11 +11,14 @@ use crate::expr::{Env, Predicate, passes};
 use crate::filter::Hit;
 use crate::operator::report::margins::MeasuredFilter;
 
+/// Finds an event's keys in one rule, adding them if necessary.
 pub(crate) struct Router {
     inputs: Vec<Input>,
     /// For each input, the conditions that the filter index cannot test, as they read a store or
     /// the context partition.
     guards: Vec<Option<Predicate>>,
+    /// The filter conditions whose outcome is forecast, if any. The filter index skips these
+    /// conditions, so the router tests them.
     measured_filter: Option<Box<MeasuredFilter>>,
     /// A buffer for the slots that one event goes to, each with the steps that it may take there.
     targets: Vec<(usize, StepSet)>,
@@ -37,6 +40,7 @@ impl Router {
         self.inputs[input].key.as_deref()
     }
 
+    /// Whether the event in `env` meets the input's entry in `guards`.
     pub(crate) fn passes_guard(&self, input: usize, env: &Env) -> bool {
         passes(&self.guards[input], env)
     }
@@ -66,8 +70,8 @@ impl Router {
         slot.is_some_and(|slot| self.deliver(keys, slot, event, steps, cx))
     }
 
-    /// Routes an event for a rule that forecasts its filter. The filter index leaves out the
-    /// forecast conditions, so they are tested here first.
+    /// Routes an event for a rule whose filter conditions are forecast. The filter index does not
+    /// test those conditions, so they are tested here first.
     #[inline(never)]
     fn route_measured(
         &mut self,
@@ -157,8 +161,9 @@ impl Router {
         keys.push(slot, event, steps, cx)
     }
 
-    /// Those of `steps` whose guards (conditions on a store or the context partition) the event
-    /// passes for one key. For a rule without a key, the scheduler has tested them already.
+    /// Returns the subset of `steps` whose guards (conditions on a store or the context partition)
+    /// the event passes for the key in `slot`. For a rule without a key, the scheduler has already
+    /// tested the guards.
     #[inline(never)]
     fn apply_guards(
         &self,

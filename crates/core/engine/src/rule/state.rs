@@ -1,4 +1,4 @@
-//! A rule's state. Checkpoints hold these types in postcard, so their fields keep their order.
+//! A rule's state. Checkpoints serialise these types with postcard, so do not reorder their fields.
 
 use portent_event::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -11,6 +11,7 @@ use crate::operator::window::operator::WindowState;
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct RuleState {
     pub(crate) keys: Keyed<KeyState>,
+    /// Generates the ids by which attempts are reported.
     pub(crate) attempt_ids: AttemptIds,
     pub(crate) budget: BudgetTracker,
 }
@@ -20,12 +21,14 @@ pub(crate) struct RuleState {
 pub(crate) struct KeyState {
     pub(crate) matching: MatchState,
     pub(crate) window: WindowState,
+    /// When the key last had an event, for `@limit(idle)`.
     pub(crate) last_event: Timestamp,
 }
 
 const _: () = assert!(size_of::<KeyState>() <= 80, "with its key, it fills two cache lines");
 
 impl KeyState {
+    /// The approximate size of the state, in bytes.
     pub(crate) fn bytes(&self) -> usize {
         self.matching.bytes() + self.window.bytes()
     }

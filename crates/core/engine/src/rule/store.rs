@@ -1,4 +1,5 @@
-//! What the scheduler asks of rules in a program that has stores.
+//! The operations on a rule that the scheduler needs in order to run stores: reading and editing a
+//! store's rows, running joins, and beginning and ending context partitions.
 
 use portent_event::Value;
 
@@ -10,7 +11,7 @@ use crate::context::{RuleContext, StoreEdit};
 use crate::operator::window::operator::{WindowInput, WindowState};
 use crate::operator::window::table::TableState;
 
-/// Reads the rule that holds a store's rows.
+/// Read access to a store's rows, through the keys of the rule that holds the store.
 #[derive(Clone, Copy)]
 pub(crate) struct StoreReader<'a>(pub(crate) &'a Keys);
 
@@ -41,7 +42,8 @@ impl<'a> StoreReader<'a> {
     }
 }
 
-/// Changes a rule on behalf of a store: the store's own rule, a join of it, or a rule in a context.
+/// Applies a change of a store to one rule: the rule that holds the store, a rule that joins it, or
+/// a rule that runs in a context.
 pub(crate) struct StoreWriter<'a> {
     pub(super) keys: &'a mut Keys,
     pub(super) limits: &'a mut Limits,
@@ -75,8 +77,8 @@ impl StoreWriter<'_> {
         }
     }
 
-    /// Runs a key's join on the rows that have entered and left its stores. An `on` statement joins
-    /// only one triggering row, whose position is `trigger`.
+    /// Runs a key's join on the rows that have entered and left its stores. For an `on` statement,
+    /// `trigger` is the position of the one triggering row to join.
     pub(crate) fn run_join(&mut self, key: &[Value], trigger: Option<usize>, cx: &mut RuleContext) {
         let Some(slot) = self.find_or_add(key, cx) else { return };
         let Some(join) = self.keys.pipeline.matching.join() else { return };
@@ -98,7 +100,8 @@ impl StoreWriter<'_> {
         }
     }
 
-    /// Starts a group of an `into table` rule afresh, as its row has been deleted from the table.
+    /// Resets the aggregates of a group of an `into table` rule. Called when the group's row is
+    /// deleted from the table.
     pub(crate) fn reset_group(&mut self, key: &[Value], group: &[Value]) {
         let Keys { state: RuleState { keys, .. }, pipeline, .. } = self.keys;
         if let Some(slot) = keys.find(key) {
@@ -147,12 +150,13 @@ impl StoreWriter<'_> {
         found.or_else(|| may_add.then(|| self.keys.add(key, cx)))
     }
 
+    /// Gives `input` to the window operator, for the key in `slot`.
     fn apply(&mut self, slot: usize, input: WindowInput, cx: &mut RuleContext) {
         self.keys.pipeline.apply(&mut self.keys.state, slot, input, cx);
     }
 
-    /// Ends work on a key: reports any evictions, sets its timer, and enforces the limits if a
-    /// check is due.
+    /// Call this after changing a key's state. Reports any evictions, sets the key's timer, and
+    /// enforces the limits if a check is due.
     fn finish(&mut self, slot: usize, cx: &mut RuleContext) {
         self.keys.report_partial_loss(slot, cx);
         self.keys.reschedule(slot);

@@ -1,13 +1,16 @@
-//! The bytes by which checkpoints describe a plan. They are only ever compared, never decoded.
+//! Encodes parts of a plan as bytes, for the state fingerprints in checkpoints. The bytes are only
+//! ever compared, never decoded.
 //!
-//! This file is the format, so the plan's types can be renamed, reordered and extended freely. What
-//! is listed here must not change: a variant keeps its tag, and a struct its fields in this order.
-//! The compiler asks for each addition. A new variant gets the next tag. A new field goes under
-//! `ignoring`, and into the fingerprint's optional parts if state depends on it.
+//! This file defines the format, so the plan's types can be renamed and reordered freely. What is
+//! listed here must not change: a variant keeps its tag, and a struct keeps its fields in this
+//! order. Adding a variant or a field to the plan causes a compile error here. Give a new variant
+//! the next tag. Put a new field under `ignoring`, and also into `fingerprint::optional_parts` if
+//! state depends on it.
 
 use portent_event::{Field, Period, Timestamp, Type, Value};
 use portent_plan::*;
 
+/// A part of a plan that has a stable encoding as bytes.
 pub(super) trait Encode {
     fn encode(&self, out: &mut Vec<u8>);
 }

@@ -1,7 +1,7 @@
 //! Assigns keys to entities, and saves and restores the keys of one entity.
 //!
-//! A snapshot of an entity is, for each rule that has keys of it, the rule's number and its
-//! [`SavedKeys`], in postcard.
+//! A *snapshot* of an entity is a sequence of postcard-encoded pairs of a rule's number and its
+//! [`SavedKeys`], with a pair for each rule that holds state for the entity.
 
 use portent_event::{Timestamp, Value};
 use portent_plan::{Placement, Program};
@@ -13,24 +13,26 @@ use crate::collections::Key;
 use crate::exec::engine::Engine;
 use crate::rule::{KeyState, Keys, Owners, Rule, RuleState, slots_naming};
 
-/// One entity's keys of one rule. It is saved from references, and loaded as values.
+/// One entity's keys and their states, in one rule. The type parameters let it be serialised from
+/// references, and deserialised as owned values.
 #[derive(Serialize, Deserialize)]
 struct SavedKeys<K = Key, S = KeyState> {
-    /// The rule's count of work steps. Ids of pattern nodes and rows are drawn from it, so after
-    /// loading it must be at least this.
+    /// The rule's count of work steps. Ids of pattern nodes and rows are taken from that count, so
+    /// loading raises it to at least this value, to keep ids unique.
     steps: u64,
-    /// Oldest first.
+    /// Each key with its state, oldest first.
     keys: Vec<(K, S)>,
 }
 
-/// Takes the first rule's number and keys off a snapshot.
+/// Decodes the first rule's number and keys, and advances `snapshot` past them.
 fn take_rule(snapshot: &mut &[u8]) -> Result<(usize, SavedKeys), RestoreError> {
     let (rule, rest) = postcard::take_from_bytes(snapshot).map_err(|_| RestoreError::Damaged)?;
     *snapshot = rest;
     Ok(rule)
 }
 
-/// A [snapshot of an entity](Engine::save_entity) without the keys of some rules.
+/// A copy of a [snapshot of an entity](Engine::save_entity), without the keys of the rules whose
+/// numbers satisfy `is_gone`.
 pub fn snapshot_without_rules(
     mut snapshot: &[u8],
     is_gone: impl Fn(usize) -> bool,
@@ -49,8 +51,9 @@ pub fn snapshot_without_rules(
 ///
 /// An `entity` is given as each value that may stand for it in a key, such as `"7"` and `7`.
 impl Engine {
-    /// Says which part of each rule's key is the entity. Snapshots need this, and so does evicting
-    /// only from an entity that is over its share.
+    /// Tells the engine which part of each rule's key names the entity. `part_of` maps a rule's
+    /// number to that position. Required for snapshots of entities, and for evicting only from an
+    /// entity that is over its share.
     pub fn index_entities(&mut self, program: &Program, part_of: impl Fn(usize) -> Option<usize>) {
         let rules = self.scheduler.rules.iter_mut().zip(program.rules());
         for (number, (rule, plan)) in rules.enumerate() {
@@ -63,9 +66,9 @@ impl Engine {
         }
     }
 
-    /// Makes keyed rules whose key omits the entity count each key against its opener: the entity
-    /// whose event created it. `saved` gives, by rule name, what [`Self::save_openers`] gave along
-    /// with the checkpoint.
+    /// In rules whose key omits the entity, starts counting each key against its *opener*: the
+    /// entity whose event created it. `saved` maps a rule's name to the bytes that
+    /// [`Self::save_openers`] returned when the checkpoint was taken.
     pub fn track_openers<'a>(
         &mut self,
         program: &Program,
@@ -81,8 +84,8 @@ impl Engine {
         }
     }
 
-    /// Says which entity sent the next event, so that keys it creates count against it. Null stands
-    /// for none.
+    /// Tells the engine which entity sent the next event, so that the keys that the event creates
+    /// count against that entity. Null means that the sender is unknown.
     pub fn set_sender(&mut self, entity: &Value) {
         for rule in &mut self.scheduler.rules {
             if let Owners::Openers { sender, .. } = &mut rule.keys.owners {
@@ -91,8 +94,8 @@ impl Engine {
         }
     }
 
-    /// For each rule that [tracks which entity created each key](Self::track_openers), its number
-    /// and those entities as bytes.
+    /// For each rule that [tracks which entity created each key](Self::track_openers), the rule's
+    /// number and the serialised list of those entities.
     pub fn save_openers(&self) -> impl Iterator<Item = (usize, Vec<u8>)> {
         self.scheduler.rules.iter().enumerate().filter_map(|(number, rule)| {
             let Owners::Openers { by_slot, .. } = &rule.keys.owners else { return None };
@@ -172,7 +175,8 @@ fn insert_keys(keys: &mut Keys, saved: SavedKeys, has_new_thresholds: bool) {
     keys.state.budget.skip_to(saved.steps);
     for (key, mut state) in saved.keys {
         keys.pipeline.reindex(&key, &mut state, has_new_thresholds);
-        // Two spellings of one number, such as "7" and "07", are two entities with one key.
+        // The key may exist already: entities such as "7" and "07" are distinct, but share one
+        // numeric key. Replace its state.
         keys.state.keys.find(&key).into_iter().for_each(|slot| remove_key(keys, slot));
         let slot = keys.state.keys.insert(&key, state);
         keys.state.budget.attempts += keys.attempts(slot).count();

@@ -1,8 +1,10 @@
-//! A rule's state fingerprint: all that decides what its state holds and means.
+//! A rule's state fingerprint: an encoding of every part of the rule that decides what its state
+//! holds and means.
 //!
 //! Two rules with equal fingerprints can continue from each other's state. `having` and the select
-//! list count only through the aggregates and fields that they read. Thresholds are left out,
-//! unless the rows that they have let in would count for ever.
+//! list contribute only the aggregates and fields that they read. Numeric thresholds are left out,
+//! so that they can be tuned without losing state. The exception is a rule whose state would keep
+//! forever the effect of rows that passed an old threshold.
 
 use portent_event::{Type, Value};
 use portent_plan::{
@@ -14,10 +16,11 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::encoding::encoded;
 
-/// The name, for users, of a fingerprint's last part, which has whatever the others do not.
+/// The user-facing name of a fingerprint's last part, which covers everything that the other parts
+/// do not.
 pub(super) const REST_OF_STATE: &str = "what it remembers of each event";
 
-/// The parts of a fingerprint, in words for users.
+/// The user-facing name of each part of a fingerprint, for saying why an edit resets a rule.
 const PARTS: [&str; 8] = [
     "the fields of its events",
     "its key",
@@ -38,13 +41,14 @@ impl StateFingerprint {
         Self::with_v1_flag(program, rule, false)
     }
 
-    /// The fingerprint with an extra `flag`, which is now always false. Version 1 of the checkpoint
-    /// set it for rules that it ran as tumbling aggregates.
+    /// Computes the fingerprint with a legacy `flag` in it. Version 1 of the checkpoint format set
+    /// the flag for rules that ran as tumbling aggregates. Current checkpoints always use false.
     pub(super) fn with_v1_flag(program: &Program, rule: &Rule, flag: bool) -> Self {
         let mut inputs = rule.inputs.clone();
         let mut matching = rule.matching.clone();
         let mut windowing = rule.windowing.clone();
-        // A filter is the same whether or not a part of it is forecast.
+        // Put the forecast conditions back into the filter, so that adding `@anticipate` does not
+        // change the fingerprint.
         if let Some(measured) = rule.measured_filter() {
             inputs[0].filter.extend(measured.conditions.iter().cloned());
         }
@@ -76,14 +80,14 @@ impl StateFingerprint {
     }
 }
 
-/// Encodes the features that only some rules have, such as stores or an `output` clause. It is
-/// empty for other rules, so a new feature that is added here changes no fingerprint that is stored
-/// already.
+/// Encodes the features that only some rules have, such as stores or an `output` clause. The result
+/// is empty for rules without them, so adding a new feature here changes no stored fingerprint.
 fn optional_parts(program: &Program, rule: &Rule, inputs: &[Input]) -> Vec<u8> {
     let StoreDeps { own, context, aggregates_into, .. } = &rule.stores;
     let mut bytes = Vec::new();
     if let Some(clause) = &rule.output.clause {
-        // Results that are held back have been through the select list already.
+        // The state holds delayed results that are already computed, so with an output rate the
+        // select list is part of the fingerprint.
         let shows_inserts = rule.output.streams != StreamSelector::Remove;
         let selected = clause.rate.map(|_| (&rule.output.values, shows_inserts));
         bytes.extend(encoded(&((clause.after, clause.rate), &clause.order, selected)));
@@ -93,7 +97,8 @@ fn optional_parts(program: &Program, rule: &Rule, inputs: &[Input]) -> Vec<u8> {
         let stored = own.as_ref().map(|store| (&store.kind, &rule.output.columns));
         bytes.extend(encoded(&(guards, stored, aggregates_into.is_some())));
     }
-    // The state holds the ids of rows in these stores, so it lasts only as long as theirs does.
+    // The state refers to rows in the stores of the rule's join and context. Include those stores'
+    // fingerprints, so that the rule is reset whenever one of them is.
     let joined = rule.matching.as_join().into_iter().flat_map(|join| &join.sides);
     for store in joined.map(|side| &side.store).chain(context) {
         let holds_it = |it: &&Rule| it.stores.own.as_ref().is_some_and(|it| it.id == store.id);
@@ -105,7 +110,8 @@ fn optional_parts(program: &Program, rule: &Rule, inputs: &[Input]) -> Vec<u8> {
     bytes
 }
 
-/// Whether every row that has been let in leaves again in time.
+/// Whether every row stops affecting the state eventually: all windows expire their rows, and no
+/// aggregate outlasts them.
 fn forgets_all_rows(WindowSpec { windows, accumulators, .. }: &WindowSpec) -> bool {
     use ExpiryPolicy::{ExternalTime, Inactivity, Length, Time};
     let slides = |it: &_| matches!(it, Length(_) | Time(_) | ExternalTime(..) | Inactivity(_));
@@ -115,6 +121,7 @@ fn forgets_all_rows(WindowSpec { windows, accumulators, .. }: &WindowSpec) -> bo
         && accumulators.iter().all(|accumulator| !accumulator.ever && !windows.buffers.is_empty())
 }
 
+/// The conditions that the match operator tests, beyond the inputs' filters.
 fn conditions_of(matching: &mut MatchSpec) -> Vec<&mut Expr> {
     match matching {
         MatchSpec::Stream | MatchSpec::Join(_) => Vec::new(),

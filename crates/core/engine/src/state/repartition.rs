@@ -9,11 +9,12 @@ use crate::exec::engine::Engine;
 use crate::rule::{Keys, RuleState};
 
 impl Engine {
-    /// Shares out every key among `targets`, which have had no record. A suspended rule starts
-    /// afresh.
+    /// Distributes all keys among `targets`, which must be new engines. A suspended rule is resumed
+    /// with empty state.
     ///
-    /// `target_of` is given a rule's number and a key. `clocks` has, for each entity clock here,
-    /// the targets that continue it, each with the clock's number there.
+    /// `target_of` maps a rule's number and a key to an index into `targets`. `clocks` has an entry
+    /// for each entity clock of this engine, which lists the clocks that continue it, each as a
+    /// target's index and a clock's number in that target.
     pub fn redistribute(
         mut self,
         targets: &mut [Self],
@@ -41,11 +42,10 @@ impl Engine {
     }
 }
 
-/// Moves one rule's keys to their targets. Returns, for each timer that is parked in an entity
-/// clock, its target's index and the timer that replaces it there.
+/// Moves one rule's keys to their targets. Returns a map from each timer that an entity clock holds
+/// to its target's index and the equivalent timer in that target.
 ///
-/// A rule without a key has nothing to move: if it has state, it runs in one partition whatever
-/// their number.
+/// A rule without a key has nothing to move: if it has state, it always runs in a single partition.
 fn move_keys(
     from: &mut Keys,
     mut targets: Vec<&mut RuleState>,

@@ -1,4 +1,4 @@
-//! Which events, keys and rows belong to the entity that is asked about.
+//! Decides which events, keys and rows belong to the entity that a why query is about.
 
 use portent_event::{Event, Schema, Value};
 use portent_plan::{Expr, MatchSpec, Placement, Program, Rule};
@@ -11,16 +11,17 @@ pub(super) struct Entity {
     /// The entity's name as text, and as each number or boolean that it parses as. Empty if the
     /// query is about all events.
     spellings: Vec<Value>,
-    /// Whether the rule gets no other entity's events.
+    /// Whether the rule is local, so that the query runs it on this entity's events alone.
     pub(super) is_local: bool,
     /// The fields that may name the entity.
     fields: Vec<String>,
-    /// By event type, the slots of those fields.
+    /// For each event type, the slots of the `fields` that it has.
     slots: Vec<Vec<usize>>,
 }
 
 impl Entity {
-    /// `None` if an entity is asked about, but no field can name it.
+    /// Resolves the entity of a request. `None` if the request names an entity, but the rule has no
+    /// field that could identify it.
     pub(super) fn new(
         request: &WhyRequest,
         program: &Program,
@@ -57,11 +58,13 @@ impl Entity {
         is_findable.then_some(Self { spellings, is_local, fields, slots })
     }
 
+    /// Whether any of the values is a spelling of the entity's name.
     fn is_among<'v>(&self, mut values: impl Iterator<Item = &'v Value>) -> bool {
         values.any(|value| self.spellings.contains(value))
     }
 
-    /// Whether an event concerns the entity. One that names no entity concerns them all.
+    /// Whether an event concerns the entity. An event with no field that names an entity concerns
+    /// every entity.
     pub(super) fn may_own(&self, event: Event) -> bool {
         let slots = &self.slots[event.ty.index()];
         self.spellings.is_empty()

@@ -7,7 +7,7 @@ use crate::context::Evidence;
 /// How many different findings are kept. Beyond that, the oldest is dropped.
 const MAX_FINDINGS: usize = 48;
 
-/// What a rule had made of an entity's events by some moment.
+/// The answer to a why query: what a rule had done with an entity's events up to some moment.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Explanation {
@@ -15,15 +15,17 @@ pub struct Explanation {
     pub time: Timestamp,
     /// How many of the entity's events the rule had read.
     pub events: u64,
-    /// When the last of those events came.
+    /// The time of the last of the entity's events that the rule had read.
     pub last_event: Option<Timestamp>,
     /// How often the rule had matched for the entity.
     pub matches: u64,
     /// When the rule last matched for the entity.
     pub last_match: Option<Timestamp>,
-    /// No event before this time affects the rule's state at the moment. `None` if any event may.
+    /// Events before this time have no effect on the rule's state at `time`. `None` if events of
+    /// any age may have an effect.
     pub earliest_relevant: Option<Timestamp>,
-    /// The latest finding of each kind, oldest first, and then the rule's state at the moment.
+    /// The latest finding of each kind, oldest first, followed by findings that describe the rule's
+    /// state at `time`.
     pub findings: Vec<Finding>,
 }
 
@@ -31,17 +33,17 @@ pub struct Explanation {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Finding {
-    /// What was found.
+    /// What kind of occurrence or state the finding describes.
     pub kind: FindingKind,
     /// The step, window or clause that the finding is about, as written.
     pub subject: String,
-    /// When it last happened.
+    /// When the finding last occurred.
     pub time: Timestamp,
-    /// How often it happened, or how many rows or attempts there are.
+    /// How often the finding occurred. For a finding about state, the number of rows or attempts.
     pub count: u64,
-    /// When the batch or the wait ends.
+    /// When the window's batch, or the wait for the step or timer, ends. `None` if it has no end.
     pub due: Option<Timestamp>,
-    /// The evidence from the last time that it happened.
+    /// The evidence from the finding's latest occurrence.
     pub evidence: Evidence,
 }
 
@@ -52,31 +54,33 @@ pub enum FindingKind {
     Taken,
     /// An event failed a condition of the filter or the step.
     Refused,
-    /// An event fitted a step that no attempt was waiting for.
+    /// An event passed a step's filter, but no attempt was waiting for that step.
     Unawaited,
-    /// An event came that a `not` forbids.
+    /// An event matched a step under a `not`, which ends the attempt.
     Forbidden,
     /// An attempt ran out of time while it waited for the step.
     TimedOut,
-    /// An attempt of a `CONDITION` was given up, as its first step came again.
+    /// An attempt of a `CONDITION` rule was replaced by a new one, as the step that opened it
+    /// occurred again.
     Superseded,
     /// `where` or `having` held.
     Held,
     /// `where` or `having` did not hold.
     Failed,
-    /// An edit started the rule afresh.
+    /// An edit of the rule discarded its state.
     Reset,
     /// The rule exceeded its budget.
     Suspended,
     /// The query stopped early, as timers kept firing through a long gap between events.
     Abandoned,
-    /// No event of the type had come. The subject also names the rules that derive it.
+    /// The entity had sent no event of a type that the rule reads. [`Finding::subject`] names the
+    /// type, and any rules that derive it.
     Missing,
     /// The window holds rows.
     Window,
     /// Attempts are waiting for the step or the timer.
     Waiting,
-    /// Attempts would end if this step came, as it is under a `not`.
+    /// Attempts are open that would end if an event matched this step, which is under a `not`.
     Guarding,
 }
 
@@ -94,9 +98,10 @@ pub(super) struct FindingSet(Vec<(Topic, Finding)>);
 pub(super) type Topic = Vec<portent_event::Value>;
 
 impl FindingSet {
-    /// Adds a finding. It replaces an earlier one of the same kind in which the same conditions
-    /// held, and takes over its count.
+    /// Adds a finding. If an earlier finding has the same topic, kind and subject, and the same
+    /// conditions held in it, the new finding replaces it and adds its count.
     pub(super) fn note(&mut self, topic: Topic, mut new: Finding) {
+        /// The text of each condition in a finding's evidence, and whether it held.
         fn outcomes(finding: &Finding) -> impl Iterator<Item = (&str, bool)> {
             finding.evidence.conditions.iter().map(|one| (&*one.text, one.holds))
         }
@@ -117,7 +122,7 @@ impl FindingSet {
     }
 }
 
-/// What a query has found so far, which outlasts edits of the rule.
+/// What a query has found so far. It is kept when the rule is edited.
 #[derive(Default)]
 pub(super) struct Log {
     pub(super) explanation: Explanation,

@@ -1,4 +1,4 @@
-//! Reads a running rule's state from outside.
+//! Read-only access to a running rule's attempts and window rows, for why queries.
 
 use portent_event::{Timestamp, Value};
 
@@ -6,6 +6,7 @@ use crate::operator::key_context::PendingStep;
 use crate::operator::matching::{MatchOperator, MatchState};
 use crate::rule::{KeyState, Keys};
 
+/// A read-only view of one rule's keys and their states.
 #[derive(Clone, Copy)]
 pub(super) struct Inspector<'a>(pub(super) &'a Keys);
 
@@ -21,7 +22,7 @@ impl<'a> Inspector<'a> {
         open.as_ref().as_ref().map(|attempt| attempt.opened_by)
     }
 
-    /// The wanted keys with their states, oldest first.
+    /// The keys that satisfy `is_wanted`, with their states, oldest first.
     fn states(self, is_wanted: impl Fn(&[Value]) -> bool) -> Vec<(&'a [Value], &'a KeyState)> {
         let keys = &self.0.state.keys;
         let mut slots = Vec::from_iter(keys.slots().filter(|slot| is_wanted(keys.key(*slot))));
@@ -29,7 +30,7 @@ impl<'a> Inspector<'a> {
         slots.into_iter().map(|slot| (keys.key(slot), &keys[slot])).collect()
     }
 
-    /// What the attempts of the wanted keys are waiting for.
+    /// The steps and timers that attempts are waiting for, in the keys that satisfy `is_wanted`.
     pub(super) fn pending_steps(
         self,
         is_wanted: impl Fn(&[Value]) -> bool,
@@ -48,7 +49,8 @@ impl<'a> Inspector<'a> {
         all
     }
 
-    /// Shows `visit` each row that is in a window at `now`: its key, time, values and batch's end.
+    /// Calls `visit` for each row that is in a window at `now`, with the row's key, time and
+    /// values, and the time at which its batch ends, if any.
     pub(super) fn visit_rows(
         self,
         now: Timestamp,

@@ -1,4 +1,5 @@
-//! The query: feeds past events to a traced rule, and gathers the findings.
+//! Runs a why query: feeds past events to the rule in question (the *traced* rule), and gathers the
+//! findings.
 
 use portent_event::{Batch, Period, Record, Timestamp};
 use portent_plan::{PredictionRole, Program, Site, TracePlan};
@@ -11,8 +12,9 @@ use crate::context::{Evidence, Output};
 use crate::exec::engine::Engine;
 use crate::state::carryover::Carryover;
 
-/// At how many distinct times timers may fire between two events before the query gives up. A
-/// periodic timer would otherwise run for hours, given a moment years after the last event.
+/// The most distinct times at which timers may fire between two events. Beyond that the query gives
+/// up, since a periodic timer could keep it busy for hours if the requested moment is years after
+/// the last event.
 const MAX_INSTANTS_BETWEEN_EVENTS: usize = 200_000;
 
 /// What a [`WhyQuery`] is to find out.
@@ -21,11 +23,13 @@ const MAX_INSTANTS_BETWEEN_EVENTS: usize = 200_000;
 pub struct WhyRequest {
     /// The rule's name.
     pub rule: String,
-    /// The value of the key field, or of the rule's own key. With `None`, all events count.
+    /// The entity to explain: a value of the key field, or of the rule's own key. With `None`, the
+    /// query covers all events.
     pub entity: Option<String>,
     /// The field that names an event's entity.
     pub key_field: Option<String>,
-    /// The moment to explain, including its own events. With `None`, the time of the last record.
+    /// The moment to explain. Events at exactly that time are included. With `None`, the time of
+    /// the last record.
     pub at: Option<Timestamp>,
 }
 
@@ -33,13 +37,15 @@ pub struct WhyRequest {
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum WhyError {
-    /// No rule has the name. The second field lists the names that there are.
+    /// No rule has the requested name, which is the first field. The second lists the existing
+    /// rules' names.
     #[error("there is no rule `{0}`; there are {1}")]
     UnknownRule(String, String),
     /// The rule reads predictions, which are not stored.
     #[error("`{0}` reads predictions, which cannot be worked out again")]
     ReadsPredictions(String),
-    /// The rule's results do not follow from its own events one by one.
+    /// The rule uses a store, an output clause or `match_recognize`, which why queries do not
+    /// support.
     #[error(
         "`{0}` joins, looks up, recognizes or holds back rows, which only the evidence of its alarms accounts for"
     )]
@@ -54,20 +60,23 @@ pub struct WhyQuery {
     request: WhyRequest,
     upstream: Upstream,
     traced: TracedRule,
-    /// The name and the rules of the group of rules that this one runs in. They decide whether an
-    /// edit keeps its state.
+    /// The name and the rules of the traced rule's rule group, which decide whether an edit keeps
+    /// its state.
     group: (String, Program),
     log: Log,
-    /// Whether a record after the moment has come. Every later record is then ignored too.
+    /// Whether a record later than the requested moment has been seen. All further records are then
+    /// ignored.
     is_over: bool,
 }
 
-/// The engine that gives the traced rule its events, derived ones included. Its rules from
-/// `first_tap` on copy those events out.
+/// Runs the rules that derive the traced rule's input events.
 struct Upstream {
     program: Program,
     engine: Engine,
-    first_tap: usize,
+    /// The number of the first pass-through rule. Each rule from there on outputs the events of one
+    /// type that the traced rule reads.
+    first_pass_through: usize,
+    /// A reused buffer for the events that the pass-through rules output for one record.
     events: Batch,
 }
 
@@ -93,11 +102,15 @@ impl WhyQuery {
         let entity = Entity::new(&request, program, rule, group.site == Site::Entity);
         let entity = entity.ok_or_else(|| WhyError::NoEntities(name()))?;
         let rules_of_group = program.for_group(&group);
-        let TracePlan { upstream, first_pass_through: first_tap, traced } =
-            rules_of_group.trace_plan(rule);
+        let TracePlan { upstream, first_pass_through, traced } = rules_of_group.trace_plan(rule);
         let engine = Engine::new(&upstream, &Default::default());
         Ok(Self {
-            upstream: Upstream { program: upstream, engine, first_tap, events: Batch::default() },
+            upstream: Upstream {
+                program: upstream,
+                engine,
+                first_pass_through,
+                events: Batch::default(),
+            },
             traced: TracedRule::new(traced, &rules_of_group, entity),
             group: (group.name, rules_of_group),
             log: Log::default(),
@@ -106,12 +119,13 @@ impl WhyQuery {
         })
     }
 
-    /// Whether other entities' events can be left out.
+    /// Whether the rule is local, so that the caller may omit other entities' events.
     pub fn is_local(&self) -> bool {
         self.traced.entity.is_local
     }
 
-    /// Continues under edited rules, which keep or lose their state as they do in the services.
+    /// Switches to an edited version of the rules. They keep or lose their state just as they do
+    /// when the edit is deployed.
     pub fn edit(&mut self, program: &Program) -> Result<(), WhyError> {
         let mut next = Self::new(program, self.request.clone())?;
         let Upstream { program: old, engine, .. } = &self.upstream;
@@ -130,7 +144,8 @@ impl WhyQuery {
         Ok(())
     }
 
-    /// Takes the next record, as [`Engine::handle`] does.
+    /// Processes the next past record, as [`Engine::handle`] does. Ignores records after the
+    /// requested moment.
     pub fn handle(&mut self, record: Record<'_>) {
         self.is_over |= self.request.at.is_some_and(|at| record.time > at);
         if !self.is_over && self.run_timers(record.time) {
@@ -166,11 +181,11 @@ impl WhyQuery {
     fn step(&mut self, record: Record<'_>) {
         let entity = &self.traced.entity;
         let event = record.event.filter(|event| !entity.is_local || entity.may_own(*event));
-        let Upstream { program, engine, first_tap, events } = &mut self.upstream;
+        let Upstream { program, engine, first_pass_through, events } = &mut self.upstream;
         events.clear();
         engine.handle(Record { event, ..record }, &mut |output| {
             if let Output::Match(row) = output
-                && row.rule >= *first_tap
+                && row.rule >= *first_pass_through
             {
                 let ty = program.rules()[row.rule].inputs[0].ty;
                 events.push_event(row.time, ty, row.values.iter().cloned());
@@ -183,7 +198,7 @@ impl WhyQuery {
         self.traced.advance(record.time, &mut self.log);
     }
 
-    /// Lets time run on to the moment that was asked about, and gives the answer.
+    /// Advances time to the requested moment, and returns the explanation.
     pub fn finish(mut self) -> Explanation {
         let time = self.request.at.or(self.upstream.engine.now()).unwrap_or_default();
         self.is_over = false;

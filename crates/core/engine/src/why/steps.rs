@@ -1,4 +1,5 @@
-//! Works out what an event is about to do at a rule's filter, or at each of its steps.
+//! For why queries: predicts which of a rule's steps will accept an event, and why. A plain
+//! stream's filter counts as a single step.
 
 use portent_event::{Event, Timestamp, Value};
 use portent_plan::{self as plan, Binding, MatchSpec, Placement, StepSet};
@@ -14,16 +15,19 @@ use crate::operator::report::evidence::EvidenceRecorder;
 /// Tests an event against each of a rule's steps, without changing the rule's state.
 pub(super) struct StepTracer {
     steps: Vec<TracedStep>,
-    /// The conditions of a `CONDITION` that relate several steps, each with those steps.
+    /// In a `CONDITION` rule, the conditions that relate several steps, each with the set of steps
+    /// that it reads.
     links: Vec<(StepSet, Predicate)>,
 }
 
+/// One step's compiled conditions.
 struct TracedStep {
     filter: Option<Predicate>,
     /// The conditions that read earlier steps.
     conditions: Option<Predicate>,
+    /// The fields that the step copies from its event into the attempt's row.
     bindings: Vec<Binding>,
-    /// Whether the step is awaited when the key has no attempt open.
+    /// Whether the step can open a new attempt.
     opens: bool,
 }
 
@@ -53,7 +57,8 @@ impl StepTracer {
         }
     }
 
-    /// What the event would do at each step of its type, as the step's number and a finding.
+    /// Predicts what the event will do at each step of its type. Returns each step's number with a
+    /// finding.
     pub(super) fn offer(
         &self,
         plan: &plan::Rule,
@@ -86,7 +91,7 @@ fn is_taken((_, finding): &(usize, Finding)) -> bool {
     finding.kind == FindingKind::Taken
 }
 
-/// One event, about to be offered to the traced rule.
+/// An event that the traced rule is about to process, with everything needed to predict its effect.
 #[derive(Clone, Copy)]
 struct Offer<'a> {
     steps: &'a StepTracer,
@@ -98,7 +103,8 @@ struct Offer<'a> {
 }
 
 impl Offer<'_> {
-    /// The event's key if it is taken as `step`. All null if the event goes to every key.
+    /// The key that the event has as an input of `step`. All null if that step's events go to every
+    /// key.
     fn key(self, step: usize) -> Vec<Value> {
         match (&self.plan.inputs[step].key, &self.plan.placement) {
             (Some(slots), _) => slots.iter().map(|slot| self.event.values[*slot].clone()).collect(),
@@ -107,8 +113,8 @@ impl Offer<'_> {
         }
     }
 
-    /// What attempts are waiting for in the keys that the event would reach as `step`, oldest key
-    /// first.
+    /// The steps and timers that attempts are waiting for, in the keys that the event reaches as an
+    /// input of `step`. Oldest key first.
     fn pending_steps(self, step: usize) -> Vec<(Vec<Value>, PendingStep)> {
         let own = self.key(step);
         let goes_to_all = self.plan.inputs[step].key.is_none();
@@ -123,8 +129,8 @@ impl Offer<'_> {
         steps.map(|step| (step, self.trace_step(step, is_reopening))).collect()
     }
 
-    /// The findings if the event ends the open attempt at a `CONDITION` by starting a new one.
-    /// `None` if it does not.
+    /// The findings for an event that replaces the open attempt of a `CONDITION` rule with a new
+    /// attempt. `None` if the event does not do that.
     fn reopen(self) -> Option<Vec<(usize, Finding)>> {
         let mut findings = self.trace_steps(true);
         let opens = |found: &&(usize, Finding)| {
@@ -183,8 +189,8 @@ impl Offer<'_> {
         let mut conditions = Vec::from_iter(own.map(|condition| condition.evaluate(env)));
         conditions.extend(links.map(|link| link.evaluate(&Env { bound: &row, ..*env })));
         let kind = match taker {
-            // A `while` guard on the step has failed. It is in `conditions`, but the search for
-            // `taker` does not test it.
+            // An attempt would take the event, but a `while` guard on the step fails. The search
+            // for `taker` does not test such guards, so they show only in `conditions`.
             Some(_) if !conditions.iter().all(|condition| condition.holds) => FindingKind::Refused,
             Some((_, wait)) if wait.is_forbidden => FindingKind::Forbidden,
             Some(_) => FindingKind::Taken,

@@ -14,6 +14,7 @@ use crate::context::Evidence;
 use crate::exec::engine::Engine;
 use crate::operator::report::evidence::{EvidenceRecorder, HavingTrace};
 
+/// The rule that a why query is about, running alone in an engine of its own.
 pub(super) struct TracedRule {
     pub(super) entity: Entity,
     /// The names of the types of which the entity has had an event.
@@ -22,14 +23,16 @@ pub(super) struct TracedRule {
     engine: Engine,
     recorder: EvidenceRecorder,
     steps: StepTracer,
-    /// For each type that the rule reads, the rules that derive it.
+    /// The name of each type that the rule reads, with the names of the rules that derive that
+    /// type.
     feeders: Vec<(String, Vec<String>)>,
-    /// When the first of the entity's attempts may run out of time.
+    /// The earliest time at which one of the entity's attempts may time out.
     deadline: Option<Timestamp>,
 }
 
 impl TracedRule {
-    /// `program` has just the traced rule, and `group` the rules that may feed it.
+    /// Creates the tracer. `program` has just the traced rule, and `group` has the rules that may
+    /// derive its events.
     pub(super) fn new(program: Program, group: &Program, entity: Entity) -> Self {
         let rule = &program.rules()[0];
         let feeders = |ty| {
@@ -69,7 +72,7 @@ impl TracedRule {
         self.attach_recorders();
     }
 
-    /// None of the rule's timers is due before this.
+    /// A lower bound on when the rule's next timer is due.
     pub(super) fn next_due(&self) -> Option<Timestamp> {
         self.engine.scheduler.timers.next_due()
     }
@@ -82,7 +85,8 @@ impl TracedRule {
         &self.program.rules()[0]
     }
 
-    /// Moves the clock on, stopping just before each deadline to see which attempts miss it.
+    /// Advances the clock to `time`. Stops just before each deadline on the way, to log the
+    /// attempts that time out at it.
     pub(super) fn advance(&mut self, time: Timestamp, log: &mut Log) {
         while let Some(deadline) = self.deadline.filter(|deadline| *deadline <= time) {
             self.run(deadline + Period::from_millis(-1), None, log);
@@ -98,7 +102,8 @@ impl TracedRule {
         self.run(time, None, log);
     }
 
-    /// Traces and then processes an event. The clock must be at `time`.
+    /// Logs what an event will do at each step, and then processes it. The clock must already be at
+    /// `time`.
     pub(super) fn handle(&mut self, event: Event, time: Timestamp, log: &mut Log) {
         let is_own = self.entity.may_own(event);
         if is_own {
@@ -128,7 +133,8 @@ impl TracedRule {
     /// outcomes.
     fn run(&mut self, time: Timestamp, event: Option<Event>, log: &mut Log) {
         self.engine.handle(Record { time, event }, &mut |_| {});
-        // A traced rule's `where` runs as the `having` of a second rule, if there is one.
+        // Rule 0 is the traced rule. If that has a `where`, rule 1 is a copy that tests it as a
+        // `having`, so that its outcomes are recorded too.
         for (number, rule) in self.engine.scheduler.rules.iter_mut().enumerate().rev() {
             let recorder = rule.keys.pipeline.window.projection.recorder.as_mut();
             let traces = recorder.and_then(|recorder| recorder.traces.as_mut());
@@ -151,8 +157,8 @@ impl TracedRule {
         }
     }
 
-    /// Updates `deadline`. Timers count too, as one may start a step that has a deadline of its
-    /// own.
+    /// Sets `deadline` to the next time at which one of the entity's attempts has a time limit or a
+    /// timer. Timers count because one may start a step that has a time limit of its own.
     fn find_deadline(&mut self, now: Timestamp) {
         if !matches!(self.rule().matching, MatchSpec::Stream) {
             let waits =
@@ -163,7 +169,8 @@ impl TracedRule {
     }
 
     /// A finding for each step or timer that the entity's attempts are waiting for. With
-    /// `deadlines_only`, its `due` is only a time limit, never the end of a `timer:interval`.
+    /// `deadlines_only`, a finding's `due` is only ever a time limit, and never the end of a
+    /// `timer:interval`.
     fn pending_steps(&self, time: Timestamp, deadlines_only: bool) -> Vec<(Vec<Value>, Finding)> {
         let mut findings = Vec::new();
         for (key, wait) in self.inspector().pending_steps(|_| true) {
@@ -183,7 +190,8 @@ impl TracedRule {
         findings
     }
 
-    /// Adds the findings on the rule's present state.
+    /// Completes an explanation with findings on the rule's current state, and sets its
+    /// `earliest_relevant`.
     pub(super) fn conclude(&self, explanation: &mut Explanation) {
         let now = explanation.time;
         let mut pending = FindingSet::default();
@@ -212,8 +220,8 @@ impl TracedRule {
         explanation.earliest_relevant = forgotten.or(full_since).filter(|_| !is_fed);
     }
 
-    /// The finding on the window's rows, if the rule has a window. Also the time of its oldest row,
-    /// if a full length window is all that the rule remembers.
+    /// Returns a finding on the window's rows, if the rule has a window. The second value is the
+    /// time of the oldest row, if the rule's whole state is a `#length` window that is full.
     fn window_finding(&self, now: Timestamp) -> (Option<Finding>, Option<Timestamp>) {
         let plan::Rule { windowing, text, matching, .. } = self.rule();
         let mut rows = Vec::new();

@@ -1,4 +1,5 @@
-//! Sliding aggregates against the same figures computed afresh from each window.
+//! Checks aggregates over sliding windows against values that are computed directly from each
+//! window's contents.
 
 use fastrand::Rng;
 use portent_event::{Batch, Timestamp, Value};
@@ -7,11 +8,12 @@ use crate::support::{compile, run};
 
 const COLUMNS: [&str; 6] = ["count(v)", "sum(v)", "avg(v)", "stddev(v)", "min(v)", "max(v)"];
 
-/// A column and a second window that put a rule on each algorithm: the sliding aggregate, the
-/// general window with rows leaving oldest first, and the general window with rows leaving in any
-/// order.
+/// Pairs of an extra column and an extra window that force a rule onto each algorithm: the sliding
+/// aggregate, the general window with rows leaving oldest first, and the general window with rows
+/// leaving in any order.
 const ALGORITHMS: [(&str, &str); 3] = [("", ""), (", first(v) as oldest", ""), ("", "#unique(id)")];
 
+/// A `#length` window with its number of rows, or a `#time` window with its period in milliseconds.
 #[derive(Clone, Copy, Debug)]
 enum Window {
     Length(usize),
@@ -21,10 +23,10 @@ enum Window {
 /// A time in milliseconds, and a value that may be null.
 type Reading = (i64, Option<f64>);
 /// The values of [`COLUMNS`] in one result.
-type Figures = [Option<f64>; 6];
+type AggregateValues = [Option<f64>; 6];
 
-/// The figures that each algorithm gives at each reading.
-fn run_all_algorithms(window: Window, readings: &[Reading]) -> [Vec<Figures>; 3] {
+/// For each of [`ALGORITHMS`], the aggregates that the engine gives after each reading.
+fn run_all_algorithms(window: Window, readings: &[Reading]) -> [Vec<AggregateValues>; 3] {
     let window = match window {
         Window::Length(rows) => format!("#length({rows})"),
         Window::Time(span_ms) => format!("#time({span_ms} msec)"),
@@ -57,9 +59,10 @@ fn window_values(window: Window, so_far: &[Reading]) -> Vec<f64> {
 }
 
 /// The expected values of [`COLUMNS`], computed directly from a window's values.
-fn recompute(values: &[f64]) -> Figures {
+fn recompute(values: &[f64]) -> AggregateValues {
     let (count, sum) = (values.len() as f64, values.iter().sum::<f64>());
-    // Distances from one of the values are exact when the values are close.
+    // Compute the deviation from differences to the first value, which are exact when the values
+    // are close together.
     let distances = || values.iter().map(|value| value - values[0]);
     let centre = distances().sum::<f64>() / count;
     let squares: f64 = distances().map(|distance| (distance - centre).powi(2)).sum();
@@ -85,7 +88,7 @@ fn is_close(got: Option<f64>, expected: Option<f64>, values: &[f64]) -> bool {
 }
 
 /// Checks every algorithm against direct computation, on random windows of values from `draw`.
-fn assert_tracks(mut draw: impl FnMut(&mut Rng) -> f64) {
+fn assert_aggregates_are_accurate(mut draw: impl FnMut(&mut Rng) -> f64) {
     for seed in 0..24 {
         let mut rng = Rng::with_seed(seed);
         let window = match seed % 2 {
@@ -118,7 +121,7 @@ fn once_a_second(values: impl IntoIterator<Item = Option<f64>>) -> Vec<Reading> 
 }
 
 #[test]
-fn a_spike_that_has_left_the_window_leaves_no_trace_in_stddev() {
+fn a_spike_that_has_left_the_window_leaves_no_rounding_error_in_stddev() {
     let values = [Some(9.54e8), Some(0.6225), None, Some(0.0), Some(1.14), Some(0.0)];
     for rows in run_all_algorithms(Window::Length(5), &once_a_second(values)) {
         let [_, _, _, stddev, ..] = rows[5];
@@ -127,7 +130,7 @@ fn a_spike_that_has_left_the_window_leaves_no_trace_in_stddev() {
 }
 
 #[test]
-fn spikes_that_leave_one_after_another_leave_no_trace() {
+fn consecutive_spikes_leave_no_rounding_error_once_they_expire() {
     let values = [1e30, 1e15, 0.1, 0.2, 0.7, 0.3].map(Some);
     // The large values leave together, with no arrival between them.
     let readings: Vec<Reading> = [0, 0, 5, 5, 5, 10].into_iter().zip(values).collect();
@@ -140,29 +143,33 @@ fn spikes_that_leave_one_after_another_leave_no_trace() {
 }
 
 #[test]
-fn ordinary_readings() {
-    assert_tracks(|rng| rng.f64() * 200.0 - 100.0);
+fn aggregates_are_accurate_for_ordinary_readings() {
+    assert_aggregates_are_accurate(|rng| rng.f64() * 200.0 - 100.0);
 }
 
 #[test]
-fn readings_of_very_different_sizes() {
-    assert_tracks(|rng| (rng.f64() - 0.5) * 10f64.powi(rng.i32(-30..30)));
+fn aggregates_are_accurate_for_readings_of_very_different_sizes() {
+    assert_aggregates_are_accurate(|rng| (rng.f64() - 0.5) * 10f64.powi(rng.i32(-30..30)));
 }
 
 #[test]
-fn small_readings_with_rare_spikes() {
-    assert_tracks(|rng| if rng.u8(..20) == 0 { 1e15 * rng.f64() } else { rng.f64() });
+fn aggregates_are_accurate_for_small_readings_with_rare_spikes() {
+    assert_aggregates_are_accurate(
+        |rng| if rng.u8(..20) == 0 { 1e15 * rng.f64() } else { rng.f64() },
+    );
 }
 
 #[test]
-fn small_changes_on_a_large_offset() {
-    assert_tracks(|rng| 1e9 + rng.f64());
+fn aggregates_are_accurate_for_small_changes_on_a_large_offset() {
+    assert_aggregates_are_accurate(|rng| 1e9 + rng.f64());
 }
 
 #[test]
 fn infinities_and_nan_count_only_while_they_are_in_the_window() {
     let special = [f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
-    assert_tracks(|rng| special.get(rng.usize(..30)).copied().unwrap_or_else(|| rng.f64()));
+    assert_aggregates_are_accurate(|rng| {
+        special.get(rng.usize(..30)).copied().unwrap_or_else(|| rng.f64())
+    });
 }
 
 #[test]

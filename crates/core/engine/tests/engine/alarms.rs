@@ -1,4 +1,4 @@
-//! Alarms follow their rules' conditions.
+//! Tests that alarms are raised, kept and cleared as their rules' conditions change.
 
 use portent_alarm::{Conditions, Kind, Transition, Update};
 use portent_engine::{AlarmRules, AlarmRun, Engine, Options, Output, Prefilter};
@@ -38,18 +38,19 @@ fn values((_, mac, c): Reading) -> [Value; 3] {
     ["d".into(), mac.into(), Some(c).filter(|c| !c.is_nan()).into()]
 }
 
-/// One sensor's readings, each second from `first` to `last`.
+/// Readings of sensor A with the value `c`, one for each second from `first` to `last`.
 fn steady_readings(first: i64, last: i64, c: f64) -> Vec<Reading> {
     (first..=last).map(|second| (second, "A", c)).collect()
 }
 
-/// Checks the alarm updates that are delivered up to the second `end`.
+/// Asserts that [`updates_of`] gives `expected`.
 #[track_caller]
 fn check(rules: &str, readings: &[Reading], end: i64, expected: &[&str]) {
     assert_eq!(updates_of(rules, readings, end), expected, "{rules}");
 }
 
-/// The alarm updates that are delivered up to the second `end`, each as its second and its change.
+/// Runs the rules on the readings until the second `end`. Returns each delivered alarm update as
+/// its time in seconds and its kind of change, such as `10 Raised`.
 fn updates_of(rules: &str, readings: &[Reading], end: i64) -> Vec<String> {
     let (program, mut updates) = (compile(rules), Vec::new());
     let (mut engine, mut alarms) = (engine(&program), AlarmRun::new(&program, Some("dev")));
@@ -69,8 +70,9 @@ fn updates_of(rules: &str, readings: &[Reading], end: i64) -> Vec<String> {
     updates
 }
 
-/// Rules that test for a reading above 30. Each continues an unclosed `@alarm(`.
-const HOT: [&str; 9] = [
+/// Rules that test for a reading above 30. Each text starts inside an annotation, so a test puts
+/// `@alarm(` and its own arguments in front.
+const HOT_RULES: [&str; 9] = [
     ") select dev from T(c > 30)",
     ") select dev from T where c between 30 and 99",
     ") select dev from T having c > 30",
@@ -83,14 +85,14 @@ const HOT: [&str; 9] = [
 ];
 
 #[test]
-fn an_on_delay_needs_the_condition_throughout_and_runs_out_unaided() {
+fn an_on_delay_needs_the_condition_throughout_and_elapses_without_further_events() {
     let blips = [
         steady_readings(0, 0, 40.0),
         steady_readings(1, 13, 20.0),
         steady_readings(14, 14, 40.0),
         steady_readings(15, 19, 20.0),
     ];
-    for rule in HOT {
+    for rule in HOT_RULES {
         let rule = format!("@alarm(level=4, on_delay='10 sec'{rule}");
         check(&rule, &blips.concat(), 60, &[]);
         check(&rule, &[(0, "A", 40.0)], 60, &["10 Raised"]);
@@ -110,7 +112,7 @@ fn an_off_delay_starts_with_a_normal_reading_and_not_with_a_missing_one() {
     let relapse =
         [steady_readings(0, 0, 40.0), steady_readings(1, 7, 20.0), steady_readings(8, 20, 40.0)]
             .concat();
-    for rule in HOT {
+    for rule in HOT_RULES {
         let rule = format!("@alarm(level=4, off_delay='8 sec'{rule}");
         check(&rule, &readings, 60, &["0 Raised", "29 Cleared(Normal)"]);
         check(&rule, &relapse, 40, &["0 Raised"]);
@@ -137,7 +139,7 @@ fn a_slow_sensor_on_a_busy_entity_is_not_stale_between_its_readings() {
 }
 
 #[test]
-fn another_sensor_says_nothing_of_this_one() {
+fn a_normal_reading_from_another_sensor_does_not_end_an_alarm() {
     let readings = [(0, "A", 40.0), (1, "B", 20.0), (9, "B", 20.0), (12, "A", 20.0)];
     for rule in ["dev, mac from T(c > 30)", "dev from T(c > 30)", "dev from T(mac = 'A', c > 30)"] {
         let rule = format!("@alarm(level=4, on_delay='5 sec', off_delay='2 sec') select {rule}");
@@ -146,7 +148,7 @@ fn another_sensor_says_nothing_of_this_one() {
 }
 
 #[test]
-fn a_level_steps_both_ways_and_a_computed_quantity_is_ended_by_any_normal_reading() {
+fn an_alarm_with_computed_level_and_quantity_escalates_deescalates_and_clears() {
     let rule =
         "@alarm(off_delay='1 sec') select dev, mac, case when c > 50 then 6 else 3 end as level,
         case when c > 30 then 'heat' else 'none' end as quantity from T(c > 30)";
@@ -164,7 +166,7 @@ fn a_deadband_keeps_an_alarm_but_does_not_stop_its_off_delay() {
 }
 
 #[test]
-fn rows_that_expire_end_nothing_until_a_reading_is_normal() {
+fn expiring_rows_clear_no_alarm_until_a_normal_reading_arrives() {
     let start = "@alarm(level=4, off_delay='1 sec') select dev from";
     for rest in [
         "T(c > 30)#time(10 sec) group by dev having count(*) >= 2",
@@ -182,7 +184,7 @@ fn rows_that_expire_end_nothing_until_a_reading_is_normal() {
 }
 
 #[test]
-fn a_rule_of_an_instant_ends_an_off_delay_after_its_last_match() {
+fn an_alarm_with_no_lasting_condition_clears_one_off_delay_after_its_last_match() {
     for rule in [
         "select dev from T(mac = 'A')",
         "select a.dev as dev from pattern [every a=T(c > 30)]",
@@ -203,19 +205,19 @@ fn a_latched_alarm_is_never_stale_and_waits_for_its_clearing_rule() {
 }
 
 /// A rule that raises an alarm when ten seconds have fewer than five events.
-const FEW: &str = "@alarm(level=2, off_delay='1 sec')
+const FEW_EVENTS_RULE: &str = "@alarm(level=2, off_delay='1 sec')
     select dev from T#time(10 sec) group by dev having count(*) < 5";
 
 #[test]
 fn a_window_that_is_still_filling_raises_no_alarm_for_lack_of_events() {
-    check(FEW, &steady_readings(0, 30, 1.0), 30, &[]);
-    check(FEW, &steady_readings(0, 1, 1.0), 200_000, &["10 Raised"]);
+    check(FEW_EVENTS_RULE, &steady_readings(0, 30, 1.0), 30, &[]);
+    check(FEW_EVENTS_RULE, &steady_readings(0, 1, 1.0), 200_000, &["10 Raised"]);
     let gap = [steady_readings(0, 30, 1.0), steady_readings(60, 70, 1.0)].concat();
-    check(FEW, &gap, 70, &["36 Raised", "65 Cleared(Normal)"]);
+    check(FEW_EVENTS_RULE, &gap, 70, &["36 Raised", "65 Cleared(Normal)"]);
 }
 
 /// Readings from sensor A each second up to 60, and from B each second from `first` to `last`.
-fn joined_by_b(first: i64, last: i64) -> Vec<Reading> {
+fn readings_of_a_and_b(first: i64, last: i64) -> Vec<Reading> {
     let mut all = steady_readings(0, 60, 1.0);
     all.extend((first..=last).map(|second| (second, "B", 2.0)));
     all.sort_by_key(|(second, ..)| *second);
@@ -223,36 +225,36 @@ fn joined_by_b(first: i64, last: i64) -> Vec<Reading> {
 }
 
 #[test]
-fn a_group_that_appears_later_has_a_whole_window_to_fill() {
+fn a_new_group_raises_no_alarm_for_lack_of_events_until_its_window_has_filled() {
     for (select, group) in [("dev, mac", "dev, mac"), ("mac", "mac"), ("dev", "dev, c * 2")] {
         let rule = |window: &str| {
             format!(
                 "@alarm(level=2) select {select} from T#{window} group by {group} having count(*) < 5"
             )
         };
-        check(&rule("time(10 sec)"), &joined_by_b(27, 60), 60, &[]);
-        check(&rule("time_batch(10 sec)"), &joined_by_b(27, 60), 60, &[]);
-        // A true lack of events raises an alarm once the window, or the first whole batch, shows
-        // it.
-        check(&rule("time(10 sec)"), &joined_by_b(27, 28), 60, &["37 Raised"]);
-        check(&rule("time_batch(10 sec)"), &joined_by_b(27, 31), 60, &["40 Raised"]);
+        check(&rule("time(10 sec)"), &readings_of_a_and_b(27, 60), 60, &[]);
+        check(&rule("time_batch(10 sec)"), &readings_of_a_and_b(27, 60), 60, &[]);
+        // If B really stops sending, the alarm is raised once B's window, or its first whole batch,
+        // has covered a full period.
+        check(&rule("time(10 sec)"), &readings_of_a_and_b(27, 28), 60, &["37 Raised"]);
+        check(&rule("time_batch(10 sec)"), &readings_of_a_and_b(27, 31), 60, &["40 Raised"]);
         // A group whose window has already filled needs no further wait.
-        check(&rule("time(10 sec)"), &joined_by_b(27, 45), 60, &["51 Raised"]);
-        check(&rule("time_batch(10 sec)"), &joined_by_b(20, 41), 60, &["50 Raised"]);
+        check(&rule("time(10 sec)"), &readings_of_a_and_b(27, 45), 60, &["51 Raised"]);
+        check(&rule("time_batch(10 sec)"), &readings_of_a_and_b(20, 41), 60, &["50 Raised"]);
     }
 }
 
 #[test]
-fn a_window_fills_from_the_first_event_that_its_rule_takes() {
+fn the_wait_for_a_full_window_starts_at_the_first_event_that_passes_the_filter() {
     let rule =
         "@alarm(level=2) context D select dev from T(mac = 'B')#time(10 sec) having count(*) < 5";
-    check(rule, &joined_by_b(27, 60), 60, &[]);
-    check(rule, &joined_by_b(27, 28), 60, &["37 Raised"]);
+    check(rule, &readings_of_a_and_b(27, 60), 60, &[]);
+    check(rule, &readings_of_a_and_b(27, 28), 60, &["37 Raised"]);
 }
 
 #[test]
-fn a_window_fills_again_after_an_outage_or_an_edit() {
-    let program = compile(FEW);
+fn the_wait_for_a_full_window_restarts_after_an_outage_or_an_edit() {
+    let program = compile(FEW_EVENTS_RULE);
     let (rules, ty) = (AlarmRules::new(&program), program.schemas().find("T").unwrap());
     let raisings = |interrupt: &dyn Fn(&mut Conditions<()>)| {
         let (mut conditions, mut raised) = (Conditions::default(), 0);
@@ -276,7 +278,7 @@ fn a_window_fills_again_after_an_outage_or_an_edit() {
 }
 
 #[test]
-fn an_entity_with_many_alarms_has_each_followed_without_a_look_at_all() {
+fn a_reading_ends_its_own_sensors_alarms_without_scanning_the_entitys_others() {
     let program = compile(
         "@alarm(level=1, off_delay='1 sec') select dev, mac from T(c > 30);
          @name('severe') @alarm(level=5, off_delay='1 sec') select dev, mac from T(c > 40)",
@@ -307,7 +309,7 @@ fn a_prefilter_passes_the_events_that_can_end_an_alarm() {
 }
 
 #[test]
-fn following_the_conditions_of_the_conformance_cases_changes_no_result() {
+fn adding_alarms_to_the_conformance_cases_changes_no_result() {
     let mut verdicts = 0;
     for case in cases() {
         let source = case.source.replace("@name(", "@alarm(level=1) @name(");
@@ -346,7 +348,8 @@ fn an_evicted_key_closes_its_own_alarm_and_never_clears_it() {
         (8, "A", 20.0),
     ];
     let rules = [
-        // The rule's own keys, with the entity and without, then inner windows and groups.
+        // The first two rules evict whole keys, with and without the entity in the key. The others
+        // evict a `groupwin` window and a group within one key.
         "T#groupwin(dev, mac)#time(1 hour) group by dev, mac",
         "T#groupwin(mac)#time(1 hour) group by dev, mac",
         "T#groupwin(mac || '')#time(1 hour) group by dev, mac || ''",
@@ -369,7 +372,8 @@ fn an_alarm_whose_rule_has_lost_a_part_of_its_state_is_never_cleared() {
     let average = "context D select dev from T#unique(mac) having avg(c) > 30";
     let rules = [
         format!("@alarm(level=4, off_delay='1500 msec') LIMIT {average}"),
-        // It is the named window, or the rule that derives the events, that loses the row.
+        // In the next two cases the row is lost upstream of the alarm's rule: by a named window,
+        // and by the rule that derives its events.
         format!(
             "LIMIT create window W#unique(mac) as T; insert into W select * from T;
              @name('other') {alarm} from W having avg(c) > 30"
@@ -390,7 +394,7 @@ fn an_alarm_whose_rule_has_lost_a_part_of_its_state_is_never_cleared() {
 }
 
 #[test]
-fn an_alarm_that_lapses_for_an_evicted_attempt_or_a_suspension_is_never_cleared() {
+fn an_alarm_closes_in_doubt_after_an_evicted_attempt_or_a_suspension() {
     let rule = "@alarm(level=4, off_delay='5 sec') select a.dev as dev
         from pattern [every a=T(c > 0) -> T(dev = a.dev, c + a.c = 0)]";
     let mut readings = vec![(0, "A", 1.0), (0, "A", -1.0)];
@@ -403,7 +407,7 @@ fn an_alarm_that_lapses_for_an_evicted_attempt_or_a_suspension_is_never_cleared(
 }
 
 #[test]
-fn an_evicted_window_fills_again_before_it_shows_a_lack_of_events() {
+fn an_evicted_window_raises_no_alarm_for_lack_of_events_while_it_refills() {
     let rule = "@limit(keys=2) @alarm(level=4) select dev, mac
         from T#groupwin(dev, mac)#time(10 sec) group by dev, mac having count(*) < 3";
     let readings = [

@@ -1,4 +1,4 @@
-//! Once its buffers have grown to fit the traffic, the engine allocates nothing.
+//! Tests that the engine allocates nothing once its buffers have grown to fit the traffic.
 
 use portent_engine::Engine;
 use portent_event::Batch;
@@ -7,18 +7,20 @@ use portent_plan::Program;
 use crate::support::options;
 use crate::traffic::{self, RULES};
 
-const KEYS: usize = 70;
+const KEY_COUNT: usize = 70;
+/// The time between the starts of two rounds of traffic.
 const ROUND_MS: i64 = 60_000;
+/// How many rounds a rule may take to stop allocating.
 const MAX_ROUNDS: i64 = 40;
 
-/// One round of traffic in which every key gets the same events. A new key reuses the buffers of
-/// any old one, so under uneven traffic they would go on growing until each had served the busiest
+/// One round of traffic, in which every key gets the same events. Keys reuse one another's buffers,
+/// so under uneven traffic each buffer would keep growing until it had been used by the busiest
 /// key.
 fn even_traffic(program: &Program, round: i64) -> Batch {
     let mut batch = Batch::default();
     for record in traffic::events(program, 1, 120, round * ROUND_MS).iter() {
         let Some(event) = record.event else { continue };
-        for key in 0..KEYS {
+        for key in 0..KEY_COUNT {
             let others = event.values[1..].iter().cloned();
             batch.push_event(record.time, event.ty, [traffic::key(key)].into_iter().chain(others));
         }
@@ -39,7 +41,8 @@ fn the_steady_state_allocates_nothing() {
             allocations
         };
         assert_ne!(round(0), 0, "allocations are not being counted");
-        // The rounds are alike, so whatever an event always allocates shows in every one.
+        // One round without allocations is proof enough: the rounds are alike, so an allocation
+        // that an event always needs would show in all of them.
         assert!((1..MAX_ROUNDS).any(|number| round(number) == 0), "{rule} goes on allocating");
     }
 }

@@ -11,7 +11,7 @@ use crate::traffic::{self, RULES, all_rules};
 const MANY_KEYS: usize = 200;
 
 #[test]
-fn a_batch_gives_what_its_records_give_one_by_one() {
+fn a_batch_gives_the_same_output_as_its_records_one_by_one() {
     for (rule, progress) in all_rules().flat_map(|rule| [(rule, false), (rule, true)]) {
         let program = traffic::program(rule);
         let [mut single, mut batched] = [(); 2].map(|()| Engine::new(&program, &options(progress)));
@@ -27,7 +27,7 @@ fn a_batch_gives_what_its_records_give_one_by_one() {
 }
 
 #[test]
-fn rules_that_share_a_batch_run_in_the_same_order_as_one_by_one() {
+fn batching_keeps_the_order_of_output_across_several_rules() {
     let program = traffic::program(&RULES.join(";\n"));
     let (events, mut got) = (traffic::events(&program, 8, 1_500, 0), Vec::new());
     Engine::new(&program, &options(true)).handle_batch(&events, &mut |it| got.push(it.into()));
@@ -35,7 +35,7 @@ fn rules_that_share_a_batch_run_in_the_same_order_as_one_by_one() {
 }
 
 #[test]
-fn prepared_records_give_the_same_at_other_times_and_with_some_left_out() {
+fn preparing_a_batch_changes_no_output_even_if_records_are_then_retimed_or_skipped() {
     let by_clock = "select k from A(current_timestamp() % 2 = 0)";
     for rules in [&RULES.join(";\n"), by_clock] {
         let program = traffic::program(rules);
@@ -65,7 +65,7 @@ fn a_late_event_is_counted_and_processed_at_the_clocks_time() {
 }
 
 #[test]
-fn rules_give_the_same_together_as_alone() {
+fn a_rule_gives_the_same_output_alone_as_beside_other_rules() {
     let together = traffic::program(&RULES.join(";\n"));
     let all = run(&together, &traffic::events(&together, 8, 600, 0));
     let mut first_rule = 0;

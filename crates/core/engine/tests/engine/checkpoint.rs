@@ -1,4 +1,4 @@
-//! What a checkpoint carries over, under the same rules and under edited ones.
+//! Tests which state survives a checkpoint and restore, under the same rules and under edited ones.
 
 use portent_engine::{Engine, RestoreError};
 use portent_event::Value;
@@ -11,7 +11,7 @@ use crate::traffic::{self, all_rules};
 
 const SCHEMA: &str = "create schema S(k string, v int);";
 /// A rule that matches when the last five values sum to more than 100.
-const TOTAL: &str = "@name('r') select sum(v) as total from S#length(5) having sum(v) > 100;";
+const SUM_RULE: &str = "@name('r') select sum(v) as total from S#length(5) having sum(v) > 100;";
 
 /// Runs `before` on the values 1, 2 and 4, and then `after` on 8, from a checkpoint. Returns the
 /// first column of each result of `after`.
@@ -22,8 +22,9 @@ fn after_edit(before: &str, after: &str) -> Vec<i64> {
     first_column(feed(&mut engine, &read(&after, "type,time,k,v\nS,4,a,8\n")))
 }
 
-/// Edits `LIMIT` in a rule from strict to lax, and back. The rule must keep its state, and match
-/// only when lax, giving `expected`.
+/// Replaces the placeholder `LIMIT` in a rule with a strict and a lax value, and edits the rule
+/// from each version to the other. Asserts that only the lax version matches, and that it gives
+/// `expected`, which shows that the state was kept.
 fn assert_keeps_state(rule: &str, strict_and_lax: [&str; 2], expected: i64) {
     let [strict, lax] = strict_and_lax.map(|limit| format!("{};", rule.replace("LIMIT", limit)));
     assert_eq!(after_edit(&strict, &lax), [expected], "{rule}");
@@ -73,7 +74,7 @@ fn a_changed_threshold_keeps_a_windows_rows_and_applies_to_new_events() {
 }
 
 #[test]
-fn a_threshold_in_a_step_applies_to_the_attempts_that_are_open() {
+fn a_changed_threshold_in_a_step_applies_to_attempts_that_are_already_open() {
     for rule in [
         "select a.v as v from pattern [every a=S(v = 1) -> S(v > LIMIT)]",
         "select a.v as v from pattern [every a=S(v = 1) -> S(k = a.k, v > a.v + LIMIT)]",
@@ -86,7 +87,7 @@ fn a_threshold_in_a_step_applies_to_the_attempts_that_are_open() {
 }
 
 #[test]
-fn a_filter_starts_its_rule_afresh_if_it_picks_other_events_or_they_count_for_ever() {
+fn a_filter_edit_resets_state_unless_it_only_moves_a_threshold_on_rows_that_expire() {
     for (rule, from, to) in [
         ("select sum(v) as total from S(k != 'b')#length(5);", "'b'", "'c'"),
         ("select sum(v) as total from S(v != 5)#length(5);", "!= 5", "!= 6"),
@@ -100,7 +101,7 @@ fn a_filter_starts_its_rule_afresh_if_it_picks_other_events_or_they_count_for_ev
 }
 
 #[test]
-fn asking_for_forecasts_or_alarms_keeps_state() {
+fn adding_a_forecast_or_alarm_annotation_keeps_state() {
     let rule = "@name('r') select sum(v) as total from S(v < 9, k = 'a')#length(5);";
     for annotation in ["@anticipate(within='1 min')", "@alarm(level=1)"] {
         assert_eq!(after_edit(rule, &format!("{annotation} {rule}")), [15], "{annotation}");
@@ -111,7 +112,7 @@ fn asking_for_forecasts_or_alarms_keeps_state() {
 }
 
 #[test]
-fn reading_an_aggregate_in_another_way_keeps_state() {
+fn switching_between_aggregates_that_share_an_accumulator_keeps_state() {
     let readings = ["median(v) > 0", "avedev(v) > 0", "avedev(v) > 0 and avedev(v) < 99"];
     for length in [5, 100, 300] {
         let rule =
@@ -134,14 +135,14 @@ fn a_rule_without_a_name_keeps_its_state_when_another_is_put_before_it() {
 #[test]
 fn a_rule_keeps_its_state_when_others_come_and_go() {
     let other = "create schema T(x int); @name('other') select count(*) as c from T;";
-    let lax = TOTAL.replace("100", "0");
+    let lax = SUM_RULE.replace("100", "0");
     assert_eq!(after_edit(&lax, &format!("{other} {lax}")), [15]);
     assert_eq!(after_edit(&format!("{other} {lax}"), &lax), [15]);
 }
 
 #[test]
-fn other_edits_start_the_rule_afresh() {
-    let lax = TOTAL.replace("100", "0");
+fn editing_a_rules_name_window_filter_groups_or_aggregates_resets_its_state() {
+    let lax = SUM_RULE.replace("100", "0");
     for (from, to) in [
         ("'r'", "'renamed'"),
         ("length(5)", "length(6)"),
@@ -167,7 +168,7 @@ fn a_changed_schema_starts_its_rules_afresh() {
 }
 
 #[test]
-fn any_rule_may_replace_any_other_of_its_name() {
+fn a_rule_still_runs_after_being_edited_into_any_other_rule() {
     for before in all_rules() {
         let before = traffic::program(before);
         let mut engine = Engine::new(&before, &options(true));
@@ -192,7 +193,8 @@ fn a_rule_that_is_added_starts_at_the_checkpoints_time() {
     assert_eq!(engine.late_events(), 1);
 }
 
-/// This would happen if a later release compiled the same rule text differently.
+/// Restores a checkpoint under a changed plan without declaring an edit, as would happen if a later
+/// release compiled the same rule text differently.
 #[test]
 fn a_state_that_does_not_fit_its_rule_is_reported_as_lost() {
     let rules = |second: &str| {
@@ -200,7 +202,8 @@ fn a_state_that_does_not_fit_its_rule_is_reported_as_lost() {
     };
     let before = rules("select last(v) from S#length_batch(3)");
     let (engine, _) = start(&before, &read(&before, "time,k,v\n1,a,1\n2,a,2\n"));
-    // The first has another fingerprint. The second needs rows, which the state does not have.
+    // The first rule has a different state fingerprint. The second needs the batch's rows, which
+    // the saved state does not have.
     for after in ["select last(v) from S#length(3)", "select last(v, 1) from S#length_batch(3)"] {
         let after = rules(after);
         let restored = Engine::restore(&after, &options(false), &engine.checkpoint(&before));
@@ -210,7 +213,7 @@ fn a_state_that_does_not_fit_its_rule_is_reported_as_lost() {
 
 #[test]
 fn a_damaged_checkpoint_is_refused() {
-    let program = compile(&format!("{SCHEMA} {TOTAL}"));
+    let program = compile(&format!("{SCHEMA} {SUM_RULE}"));
     let (engine, _) = start(&program, &read(&program, "time,k,v\n1,a,1\n2,b,2\n"));
     let whole = engine.checkpoint(&program);
     let error = |bytes: &[u8]| Engine::restore(&program, &options(false), bytes).err();

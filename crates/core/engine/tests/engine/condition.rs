@@ -1,4 +1,4 @@
-//! The attempts of `CONDITION` rules, and `dist`.
+//! Tests how the attempts of `CONDITION` rules advance and end, and tests the `dist` function.
 
 use std::collections::HashMap;
 
@@ -18,7 +18,8 @@ fn outputs(rules: &str, events: &str) -> Vec<Seen> {
     run(&program, &read(&program, &format!("type,time,k,v\n{}\n", events.replace(' ', "\n"))))
 }
 
-/// The advances and outcomes of the attempts, which are numbered as they open.
+/// Describes each advance and outcome of the rule's attempts, as in `2: #1 at 001`: the time, the
+/// attempt's number, and the bits of the steps taken.
 fn progress(rule: &str, events: &str) -> String {
     let mut numbers = HashMap::new();
     let mut name = |attempt: String| {
@@ -40,7 +41,7 @@ fn progress(rule: &str, events: &str) -> String {
 }
 
 #[test]
-fn a_sequence_skips_early_steps_and_repeats() {
+fn a_sequence_ignores_events_that_come_too_early_or_repeat_a_step() {
     assert_eq!(
         progress(
             "CONDITION A -> B -> C WITHIN 1 min ACTION new Done()",
@@ -51,7 +52,7 @@ fn a_sequence_skips_early_steps_and_repeats() {
 }
 
 #[test]
-fn an_intersection_opens_on_any_step() {
+fn any_step_of_an_and_can_open_an_attempt() {
     assert_eq!(
         progress(
             "CONDITION A AND B AND C WITHIN 1 min ACTION new Done()",
@@ -70,7 +71,7 @@ fn an_event_at_the_deadline_is_too_late_and_may_open_the_next_attempt() {
 }
 
 #[test]
-fn without_a_limit_the_opening_step_ends_an_attempt_and_opens_the_next() {
+fn without_a_time_limit_a_repeat_of_the_opening_step_replaces_the_attempt() {
     assert_eq!(
         progress(
             "CONDITION A AND B AND C ACTION new Done()",
@@ -81,7 +82,7 @@ fn without_a_limit_the_opening_step_ends_an_attempt_and_opens_the_next() {
 }
 
 #[test]
-fn one_event_takes_one_step_and_a_firing_event_opens_nothing() {
+fn an_event_takes_only_one_step_and_opens_no_attempt_if_it_completes_one() {
     assert_eq!(
         progress("CONDITION A -> A WITHIN 1 min ACTION new Done()", "A,1,x,0 A,2,x,0 A,3,x,0"),
         "1: #1 at 001, 2: #1 fired, 3: #2 at 001"
@@ -107,7 +108,7 @@ fn steps_refer_to_one_another_whichever_arrives_first() {
 }
 
 #[test]
-fn an_advance_shows_the_deadline_and_what_is_known() {
+fn an_attempts_advance_reports_its_deadline_and_the_columns_known_so_far() {
     let rule = "CONDITION A AS a -> B AS b WITHIN 1 sec ACTION new Done(a.v AS x, b.v AS y)";
     let seen = outputs(rule, "A,5,x,7 B,6,x,8");
     assert!(matches!(seen[0].kind, Kind::Advance { taken: 1, deadline: Some(1005), .. }));
@@ -150,7 +151,7 @@ fn model_outcomes(events: &[(i64, usize)], ordered: bool, limit_ms: i64) -> Vec<
 }
 
 #[test]
-fn attempts_end_as_a_plain_model_says() {
+fn attempt_outcomes_agree_with_a_reference_model() {
     for seed in 0..20 {
         let mut rng = Rng::with_seed(seed);
         let (ordered, limit_ms) = (rng.bool(), rng.i64(10..60));

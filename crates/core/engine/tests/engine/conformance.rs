@@ -1,4 +1,5 @@
-//! The cases of `tests/conformance`, whose README says how answers are compared.
+//! Compares the engine's results with Esper's on the cases in `tests/conformance`. The README there
+//! says how results are compared.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -17,11 +18,12 @@ use crate::support::{
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../tests/conformance");
 
 /// The fewest cases that must be found, so that a missing folder fails the tests.
-const FEWEST_CASES: usize = 528;
+const MIN_CASES: usize = 528;
 
-/// Rows by time, rule and kind.
-type Instants = BTreeMap<(i64, String, String), Vec<Json>>;
+/// Result rows, grouped by time in milliseconds, rule name, and kind ("match" or "retraction").
+type RowsByInstant = BTreeMap<(i64, String, String), Vec<Json>>;
 
+/// One conformance case: its rules, as text and compiled, and its input events.
 pub(crate) struct Case {
     pub(crate) name: String,
     pub(crate) source: String,
@@ -33,18 +35,18 @@ fn file(case: &str, name: &str) -> String {
     fs::read_to_string(Path::new(ROOT).join(case).join(name)).unwrap()
 }
 
-fn folders(path: &Path) -> Vec<PathBuf> {
+fn subfolders(path: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path());
     entries.filter(|path| path.is_dir()).collect()
 }
 
 pub(crate) fn cases() -> impl Iterator<Item = Case> {
-    let paths = folders(Path::new(ROOT)).into_iter().flat_map(|group| folders(&group));
+    let paths = subfolders(Path::new(ROOT)).into_iter().flat_map(|group| subfolders(&group));
     let name = |path: PathBuf| path.strip_prefix(ROOT).unwrap().to_string_lossy().into_owned();
     let names = BTreeSet::from_iter(paths.map(|path| name(path).replace('\\', "/")));
-    assert!(names.len() >= FEWEST_CASES, "only {} cases", names.len());
+    assert!(names.len() >= MIN_CASES, "only {} cases", names.len());
     names.into_iter().map(|name| {
-        // Names the case if it panics.
+        // Print the name, so that a test's captured output shows which case panicked.
         println!("{name}");
         let source = file(&name, "rules.epl");
         let program = compile(&source);
@@ -66,8 +68,8 @@ fn to_json(value: &Value) -> Json {
 }
 
 /// The engine's results, in the form in which they are compared.
-fn actual_results(program: &Program, seen: Vec<Seen>) -> Instants {
-    let mut instants = Instants::new();
+fn actual_results(program: &Program, seen: Vec<Seen>) -> RowsByInstant {
+    let mut instants = RowsByInstant::new();
     for Seen { kind, rule, time, values } in rows(seen) {
         let kind = if kind == Kind::Match { "match" } else { "retraction" };
         let names = program.columns(rule).iter().map(|column| column.name.clone());
@@ -78,8 +80,8 @@ fn actual_results(program: &Program, seen: Vec<Seen>) -> Instants {
 }
 
 /// Esper's recorded results for a case.
-fn esper_results(case: &str) -> Instants {
-    let mut instants = Instants::new();
+fn esper_results(case: &str) -> RowsByInstant {
+    let mut instants = RowsByInstant::new();
     for line in file(case, "expected.jsonl").lines() {
         let mut row: Json = serde_json::from_str(line).unwrap();
         let text = |key: &str| row[key].as_str().unwrap().to_owned();
@@ -107,8 +109,8 @@ fn agrees(expected: &Json, got: &Json) -> bool {
     }
 }
 
-/// Whether the rows of one instant agree. Esper's order is not fixed, so it counts only if
-/// `is_ordered`: the rule has an `order by`.
+/// Whether two lists of rows with the same time agree. Their order matters only if `is_ordered`
+/// (the rule has an `order by`), since Esper's order is otherwise unspecified.
 fn same_rows(expected: &[Json], got: &[Json], is_ordered: bool) -> bool {
     if is_ordered {
         return agrees(&expected.into(), &got.into());
@@ -120,6 +122,7 @@ fn same_rows(expected: &[Json], got: &[Json], is_ordered: bool) -> bool {
     all_found && rest.is_empty()
 }
 
+/// Describes the first difference between `seen` and Esper's results. `None` if they agree.
 fn first_difference(case: &Case, seen: Vec<Seen>) -> Option<String> {
     let (expected, got) = (esper_results(&case.name), actual_results(&case.program, seen));
     let instants: BTreeSet<_> = expected.keys().chain(got.keys()).collect();
@@ -139,7 +142,8 @@ fn assert_answers_as_esper(mut run: impl FnMut(&Case) -> Vec<Seen>) {
     assert!(failures.is_empty(), "{} cases differ:\n{}", failures.len(), failures.join("\n"));
 }
 
-/// Runs every case, and returns for each algorithm the number of cases in which it held state.
+/// Asserts that every case gives Esper's results under `options`. Returns, for each algorithm, the
+/// number of cases that used it.
 fn algorithms_giving_espers_answers(options: &Options) -> BTreeMap<String, usize> {
     let mut counts = BTreeMap::new();
     assert_answers_as_esper(|case| {
@@ -151,7 +155,7 @@ fn algorithms_giving_espers_answers(options: &Options) -> BTreeMap<String, usize
 }
 
 #[test]
-fn the_planned_and_the_general_operators_both_give_espers_answers() {
+fn the_specialised_and_the_general_operators_both_give_espers_answers() {
     let planned = algorithms_giving_espers_answers(&options(false));
     let forced = algorithms_giving_espers_answers(&general_options(false));
     println!("planned: {planned:?}\nforced: {forced:?}");
@@ -167,7 +171,7 @@ fn the_planned_and_the_general_operators_both_give_espers_answers() {
     }
 }
 
-/// Imitates upgrades in which each release chooses other operators than the one before.
+/// Simulates upgrades in which each release plans different operators for the same rules.
 #[test]
 fn restoring_under_other_operators_changes_no_answer() {
     for phase in [0, 1] {
@@ -198,7 +202,7 @@ fn restoring_with_progress_turned_on_or_off_changes_no_answer() {
 }
 
 #[test]
-fn the_comparison_is_as_strict_as_documented() {
+fn the_comparison_with_esper_tolerates_only_rounding_and_unspecified_order() {
     assert!(agrees(&json!(2.0), &json!(2)));
     assert!(!agrees(&json!(2), &json!(2.0)));
     assert!(agrees(&json!([1.0]), &json!([1.000_000_000_1])));

@@ -1,4 +1,4 @@
-//! Entities on clocks of their own, and time from which events may be missing.
+//! Tests entity clocks, and periods in which events may be missing: outages and gaps in a backlog.
 
 use std::collections::HashMap;
 
@@ -9,7 +9,7 @@ use crate::support::{DAY, Seen, assert_same, compile, feed, options, read, resto
 use crate::traffic::{self, all_rules, is_local};
 
 #[test]
-fn each_entity_clock_gives_what_an_engine_of_its_own_would() {
+fn entity_clocks_give_the_same_output_as_a_separate_engine_for_each_entity() {
     let local = all_rules().map(|rule| (rule, traffic::program(rule))).filter(|r| is_local(&r.1));
     let local = Vec::from_iter(local);
     assert!(local.len() >= 12, "only {} rules are local", local.len());
@@ -36,7 +36,7 @@ fn each_entity_clock_gives_what_an_engine_of_its_own_would() {
 }
 
 #[test]
-fn an_entity_that_goes_back_gives_the_same_again_and_disturbs_no_other() {
+fn rewinding_an_entity_to_a_snapshot_changes_no_entitys_output() {
     let local = all_rules().map(|rule| (rule, traffic::program(rule))).filter(|r| is_local(&r.1));
     for (rule, program) in local {
         let batch = traffic::events(&program, 6, 600, 0);
@@ -68,7 +68,7 @@ fn an_entity_that_goes_back_gives_the_same_again_and_disturbs_no_other() {
 }
 
 #[test]
-fn a_long_gap_costs_an_output_rate_no_work_for_each_period() {
+fn output_every_skips_the_empty_intervals_of_a_long_gap_between_events() {
     let program = compile(
         "create schema T(c double);
          select avg(c) as c from T#time(5 min) having avg(c) > 30 output last every 10 sec;",
@@ -80,10 +80,12 @@ fn a_long_gap_costs_an_output_rate_no_work_for_each_period() {
     assert!(engine.usage(0).steps < 1_000, "{:?}", engine.usage(0));
 }
 
+/// The schemas of a door's events.
 const DOORS: &str = "create schema Opened(k string); create schema Closed(k string);";
 
-/// Ways to notice that nothing has come since 1 s. The first four wait for a timer.
-const SILENCES: [&str; 8] = [
+/// Rules that match when no event follows the `Opened` at 1 s. The first four use a pattern's
+/// timer, and the others a window.
+const ABSENCE_RULES: [&str; 8] = [
     "select o.k from pattern [every o=Opened -> (timer:interval(10 sec) and not Closed(k = o.k))]",
     "@limit(idle='12 sec') select o.k from pattern
      [every o=Opened -> (timer:interval(10 sec) and not Closed(k = o.k))]",
@@ -96,7 +98,8 @@ const SILENCES: [&str; 8] = [
     "select count(*) as n from Opened#time_batch(5 sec) having count(*) = 0",
 ];
 
-/// The times of a rule's matches, after a door has opened at 1 s and `then` has happened.
+/// Sends an `Opened` event at 1 s, calls `then`, and advances time to 100 s. Returns the times of
+/// the rule's matches, in milliseconds.
 fn match_times(rule: &str, then: impl FnOnce(&mut Engine, &mut dyn FnMut(Output))) -> Vec<i64> {
     let (program, mut seen) = (compile(&format!("{DOORS}{rule};")), Vec::new());
     let (mut engine, _) = start(&program, &read(&program, "type,time,k\nOpened,1000,a\n"));
@@ -107,16 +110,16 @@ fn match_times(rule: &str, then: impl FnOnce(&mut Engine, &mut dyn FnMut(Output)
 }
 
 /// Takes the engine through an outage of 30 s that ends at 32 s.
-fn cross_30_seconds(engine: &mut Engine, sink: &mut dyn FnMut(Output)) {
+fn cross_30_second_outage(engine: &mut Engine, sink: &mut dyn FnMut(Output)) {
     engine.cross_outage(Period::from_millis(30_000), Timestamp::from_millis(32_000), sink);
 }
 
 #[test]
-fn neither_an_outage_nor_a_gap_in_a_backlog_is_silence() {
-    for (number, rule) in SILENCES.into_iter().enumerate() {
+fn neither_an_outage_nor_a_gap_in_a_backlog_counts_as_an_absence_of_events() {
+    for (number, rule) in ABSENCE_RULES.into_iter().enumerate() {
         assert_eq!(match_times(rule, |_, _| ()), [11_000], "{rule}");
         let put_off = Vec::from_iter((number < 4).then_some(41_000));
-        assert_eq!(match_times(rule, cross_30_seconds), put_off, "{rule}");
+        assert_eq!(match_times(rule, cross_30_second_outage), put_off, "{rule}");
         assert_eq!(match_times(rule, |engine, _| engine.expect_gaps()), [0; 0], "{rule}");
     }
 }
@@ -124,5 +127,5 @@ fn neither_an_outage_nor_a_gap_in_a_backlog_is_silence() {
 #[test]
 fn a_batch_that_has_rows_closes_in_an_outage() {
     let rule = "select count(*) as n from Opened#time_batch(10 sec)";
-    assert_eq!(match_times(rule, cross_30_seconds), [11_000]);
+    assert_eq!(match_times(rule, cross_30_second_outage), [11_000]);
 }

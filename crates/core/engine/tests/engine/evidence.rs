@@ -13,6 +13,7 @@ const SCHEMAS: &str = "create schema S(k string, mac string, v double);
     create constant variable double drop = 25;
     create context ByK partition by k from S;";
 
+/// Default options, but with evidence turned on.
 fn options() -> Options {
     let mut options = Options::default();
     options.evidence = true;
@@ -63,7 +64,7 @@ fn last_evidence(rule: &str, rows: &str) -> Evidence {
 }
 
 #[test]
-fn a_window_gives_its_readings_and_each_condition_its_values() {
+fn evidence_has_the_windows_readings_and_each_conditions_values() {
     let rule = "context ByK select k, v from S(mac = 'F' /* fuel */, v > 0)#time(1 sec)
         where v != 7 having max(v) - v > drop and (count(*) > 2 or v < 1)";
     let rows = "S,0,a,F,99 S,1000,a,F,90 S,1001,b,F,5 S,1002,a,F,7 S,1003,a,F,80 S,1004,a,F,60";
@@ -83,7 +84,7 @@ fn a_window_gives_its_readings_and_each_condition_its_values() {
 }
 
 #[test]
-fn a_group_gives_only_its_own_readings() {
+fn evidence_for_a_group_has_only_that_groups_readings() {
     let rule = "select k, mac from S#length(9) group by k, mac having median(v) > 2";
     assert_eq!(
         lines(&last_evidence(rule, "S,1,a,F,1 S,2,a,G,0 S,3,b,F,0 S,4,a,F,5")),
@@ -92,7 +93,7 @@ fn a_group_gives_only_its_own_readings() {
 }
 
 #[test]
-fn a_long_batch_gives_its_latest_readings_and_counts_the_rest() {
+fn evidence_for_a_long_batch_has_its_latest_readings_and_counts_the_rest() {
     let rows = Vec::from_iter((0..100).map(|n| format!("S,{n},a,F,{}", n % 50)));
     let evidence =
         last_evidence("select sum(v) from S#length_batch(50) where v != 48", &rows.join(" "));
@@ -101,7 +102,7 @@ fn a_long_batch_gives_its_latest_readings_and_counts_the_rest() {
 }
 
 #[test]
-fn a_batch_an_expiry_and_a_departure_give_what_the_window_holds() {
+fn evidence_for_a_batch_an_expiry_or_a_retraction_has_the_windows_rows() {
     let rows = "S,1,a,F,1 S,500,a,F,5 T,1100,a,,";
     for (rule, expected) in [
         ("context ByK select sum(v) from S#time_batch(1 sec)", ["S at 1: v=1", "S at 500: v=5"]),
@@ -118,7 +119,7 @@ fn a_batch_an_expiry_and_a_departure_give_what_the_window_holds() {
 }
 
 #[test]
-fn a_pattern_gives_what_its_steps_have_bound() {
+fn evidence_for_a_pattern_has_the_values_that_its_steps_captured() {
     let rule =
         "select a.k from pattern [every a=S(v > 9) -> b=S(k = a.k, v < a.v - drop) and not T]";
     assert_eq!(
@@ -147,7 +148,7 @@ fn a_pattern_gives_what_its_steps_have_bound() {
 }
 
 #[test]
-fn a_match_that_is_within_its_alarms_limit_has_none() {
+fn a_match_that_does_not_cross_its_alarms_threshold_has_no_evidence() {
     let program = compile(&format!(
         "{SCHEMAS} @name('r') @alarm(level=4, value='v', above=85, deadband=5) select k, v from S;"
     ));
@@ -189,7 +190,7 @@ fn evidence_changes_no_result_and_its_conditions_hold() {
 }
 
 #[test]
-fn events_that_give_no_alarm_store_and_allocate_nothing_for_it() {
+fn evidence_costs_no_state_or_allocation_while_no_rule_matches() {
     for rule in [
         "context PerKey select k from A#length(5) having max(v) - min(v) > 999",
         "select k, n from A#length(9) group by k, n having median(v) > 999",

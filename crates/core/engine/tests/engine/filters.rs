@@ -32,7 +32,7 @@ fn check(ty: &str, constants: &[(&str, Value)], others: &[Value]) {
 }
 
 #[test]
-fn doubles_compare_alike_at_zero_and_at_the_limit() {
+fn specialised_double_comparisons_are_right_near_the_constant_and_for_special_values() {
     let constants = [("0.0", 0.0.into()), ("-0.0", (-0.0).into()), ("5", 5.0.into())];
     let near = [0.0_f64, 5.0].into_iter().flat_map(|it| [it.next_down(), it.next_up()]);
     let others = near.chain([f64::NAN, f64::INFINITY, f64::NEG_INFINITY]).map(Value::from);
@@ -40,7 +40,7 @@ fn doubles_compare_alike_at_zero_and_at_the_limit() {
 }
 
 #[test]
-fn whole_numbers_compare_alike_where_a_double_would_round() {
+fn specialised_integer_comparisons_are_exact_where_a_double_would_round() {
     let constants = [
         ("0", 0.into()),
         ("9007199254740993L", 9_007_199_254_740_993.into()),
@@ -52,7 +52,7 @@ fn whole_numbers_compare_alike_where_a_double_would_round() {
 }
 
 #[test]
-fn texts_compare_alike_whatever_their_length() {
+fn specialised_string_comparisons_are_right_for_short_and_long_strings() {
     let constants =
         [("''", "".into()), ("'a text that is shared'", "a text that is shared".into())];
     check("string", &constants, &["a".into(), Value::Null]);

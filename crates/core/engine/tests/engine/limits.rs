@@ -1,4 +1,5 @@
-//! Caps, which evict, and budgets, which suspend.
+//! Tests a rule's limits: too many keys or attempts cause evictions, and too much state or work
+//! suspends the rule.
 
 use std::collections::HashSet;
 
@@ -12,7 +13,7 @@ use crate::support::{
 };
 use crate::traffic::{self, RULES, all_rules, batch};
 
-/// The work steps that an event takes, after ten seconds of attempts that nothing ends.
+/// The mean work steps for an event, once ten seconds' worth of attempts are open.
 fn steps_per_event(rule: &str, attempts_a_second: usize) -> f64 {
     let program = traffic::program(rule);
     let pair = |number: usize| {
@@ -27,7 +28,7 @@ fn steps_per_event(rule: &str, attempts_a_second: usize) -> f64 {
 }
 
 #[test]
-fn a_thousand_new_attempts_a_second_cost_what_ten_do() {
+fn work_per_event_does_not_grow_with_the_number_of_open_attempts() {
     for rule in [
         "select a.k from pattern [every a=A -> B(k = a.k) where timer:within(5 hours)]",
         "select a.k from pattern [every a=A -> (timer:interval(5 hours) and not B(k = a.k))]",
@@ -41,7 +42,7 @@ fn a_thousand_new_attempts_a_second_cost_what_ten_do() {
 }
 
 #[test]
-fn attempts_that_wait_for_a_range_cost_their_logarithm() {
+fn work_per_event_grows_logarithmically_with_attempts_that_have_a_range_condition() {
     for condition in ["v > a.v", "v between a.v and a.v + 1"] {
         let rule = format!("select a.k from pattern [every a=A -> B({condition})]");
         let (few, many) = (steps_per_event(&rule, 10), steps_per_event(&rule, 1_000));
@@ -49,14 +50,14 @@ fn attempts_that_wait_for_a_range_cost_their_logarithm() {
     }
 }
 
-/// An A for each of 100 keys, and then a B for each.
-fn openings_and_answers(program: &Program) -> Batch {
+/// An `A` event for each of 100 keys, and then a `B` event for each.
+fn a_then_b_for_each_key(program: &Program) -> Batch {
     let all_keys = |(ty, time)| (0..100).map(move |key| (ty, time, key, key as i64, 0.0));
     batch(program, [("A", 0), ("B", 1)].into_iter().flat_map(all_keys))
 }
 
 #[test]
-fn at_the_cap_the_oldest_attempts_fail_and_are_counted() {
+fn at_the_attempt_limit_the_oldest_attempts_fail_and_count_as_evicted() {
     for rule in [
         "select a.n from pattern [every a=A -> B(k = a.k)]",
         "select a.n from pattern [every a=A -> B(n >= a.n, n <= a.n)]",
@@ -64,7 +65,7 @@ fn at_the_cap_the_oldest_attempts_fail_and_are_counted() {
     ] {
         let program = traffic::program(&format!("@limit(attempts=10) {rule}"));
         let mut engine = Engine::new(&program, &options(true));
-        let seen = feed(&mut engine, &openings_and_answers(&program));
+        let seen = feed(&mut engine, &a_then_b_for_each_key(&program));
         assert_eq!(first_column(seen.clone()), Vec::from_iter(90..100), "{rule}");
 
         let failed = seen.iter().filter(|s| matches!(s.kind, Kind::Outcome { fired: false, .. }));
@@ -78,7 +79,7 @@ fn at_the_cap_the_oldest_attempts_fail_and_are_counted() {
 }
 
 #[test]
-fn at_the_cap_the_least_recently_used_keys_go() {
+fn at_the_key_limit_the_least_recently_used_keys_are_evicted() {
     for rule in [
         "context PerKey select count(*) as c from A#length(500)",
         "select count(*) as c, n from A group by n",
@@ -95,7 +96,7 @@ fn at_the_cap_the_least_recently_used_keys_go() {
 }
 
 #[test]
-fn a_key_is_evicted_once_it_has_been_idle_for_its_time() {
+fn a_key_is_evicted_once_its_idle_limit_has_passed() {
     let rule = "@limit(idle='10 sec') context PerKey select count(*) as c from A#length(5)";
     let program = traffic::program(rule);
     let events = [(0, 0), (1, 1), (9_999, 0), (10_001, 1), (19_998, 0), (29_998, 0)];
@@ -104,8 +105,8 @@ fn a_key_is_evicted_once_it_has_been_idle_for_its_time() {
     assert_eq!((first_column(seen), engine.usage(0).evicted.keys), (vec![1, 1, 2, 1, 3, 1], 3));
 }
 
-/// Rules whose state or work grows with every A, each with the limit that it exceeds.
-const GREEDY: [(&str, ExceededLimit); 6] = [
+/// Rules whose state or work grows with every `A` event, each with the limit that it exceeds.
+const OVER_BUDGET_RULES: [(&str, ExceededLimit); 6] = [
     ("@limit(state_mib=1) select prev(1, k) as k, prev(1, v) as v from A#keepall", STATE),
     ("@limit(state_mib=1) select count(distinct v) as c, count(distinct n) as d from A", STATE),
     ("@limit(state_mib=1) select a.k from pattern [every a=A -> C]", STATE),
@@ -118,6 +119,8 @@ const STATE: ExceededLimit = ExceededLimit::State { mebibytes: 1 };
 /// The limit that `@limit(steps=20)` sets.
 const WORK: ExceededLimit = ExceededLimit::Work { steps_per_event: 20 };
 
+/// An `A` event for each number, which gives its time, `n` and `v`. The events cycle through three
+/// keys.
 fn stream_of_a(program: &Program, numbers: std::ops::Range<i64>) -> Batch {
     batch(program, numbers.map(|n| ("A", n, n as usize % 3, n, n as f64)))
 }
@@ -128,7 +131,7 @@ fn suspensions(seen: &[Seen]) -> Vec<Seen> {
 
 #[test]
 fn a_rule_over_its_budget_is_suspended_and_the_others_go_on() {
-    for (rule, exceeded) in GREEDY {
+    for (rule, exceeded) in OVER_BUDGET_RULES {
         let program = traffic::program(&format!("{rule}; select count(*) as c from A"));
         let (engine, seen) = start(&program, &stream_of_a(&program, 0..20_000));
         let [suspension] = &suspensions(&seen)[..] else { panic!("{rule} was not suspended once") };
@@ -141,7 +144,7 @@ fn a_rule_over_its_budget_is_suspended_and_the_others_go_on() {
 
 #[test]
 fn a_replay_suspends_a_rule_at_the_same_event() {
-    for (rule, _) in GREEDY {
+    for (rule, _) in OVER_BUDGET_RULES {
         let program = traffic::program(rule);
         let expected = suspensions(&run(&program, &stream_of_a(&program, 0..20_000)));
         let (mut engine, mut got) = (Engine::new(&program, &options(false)), Vec::new());
@@ -165,7 +168,7 @@ fn a_resumed_rule_starts_afresh() {
 }
 
 #[test]
-fn timers_cannot_keep_one_record_going_for_ever() {
+fn a_periodic_timer_over_a_huge_time_gap_suspends_its_rule_instead_of_hanging() {
     let program = traffic::program(
         "@limit(steps=20) select 1 as x from pattern [every timer:interval(1 msec)]",
     );
@@ -241,7 +244,7 @@ fn evictions_do_not_depend_on_how_far_apart_the_entity_clocks_are() {
 }
 
 #[test]
-fn events_that_multiply_are_cut_off() {
+fn a_feedback_loop_that_multiplies_events_is_cut_off() {
     let program = traffic::program(&["insert into A select * from A"; 128].join(";"));
     let mut engine = Engine::new(&program, &options(false));
     let faults = feedback_faults(&mut engine, &stream_of_a(&program, 0..1));
@@ -249,7 +252,7 @@ fn events_that_multiply_are_cut_off() {
 }
 
 #[test]
-fn text_that_would_outgrow_a_line_is_null() {
+fn a_string_that_would_exceed_the_maximum_length_becomes_null() {
     for grown in ["k || k", "k.concat(k)", "k.replace('k', 'kk')"] {
         let rule = format!(
             "insert into A select {grown} as k from A(k is not null); select k.length() as n from A"
@@ -262,7 +265,7 @@ fn text_that_would_outgrow_a_line_is_null() {
 }
 
 #[test]
-fn steps_that_take_no_time_cannot_overflow_the_stack() {
+fn a_long_chain_of_zero_length_timers_suspends_its_rule_before_the_stack_overflows() {
     let instants = |count| vec!["timer:interval(0 sec)"; count].join(" -> ");
     let both = |count| vec!["(timer:interval(0 sec) and not B)"; count].join(" -> ");
     for pattern in [

@@ -1,4 +1,5 @@
-//! The engine, tested through its interface. One binary, since each takes seconds to link.
+//! Tests of the engine through its public interface. They form one binary, since each test binary
+//! takes seconds to link.
 
 mod aggregates;
 mod alarms;

@@ -17,7 +17,7 @@ const NEVER_IDLE: [&str; 8] = [
     "CONDITION A AS a -> C PARTITION BY k ACTION new Done(a.k)",
 ];
 
-/// Runs ten rounds, and gives the bytes held after the first half and after the second.
+/// Runs ten rounds, and returns the net bytes allocated after five rounds and after all ten.
 fn held_after_each_half(mut round: impl FnMut(usize)) -> [i64; 2] {
     let mut held = 0;
     [0..5, 5..10].map(|rounds| {
@@ -40,7 +40,7 @@ fn assert_flat(rule: &str, entities: usize) {
     assert_eq!(engine.usage(0).suspension, None, "{rule}");
 }
 
-/// `PORTENT_TEST_ENTITIES=1000000` runs it at full size.
+/// Set `PORTENT_TEST_ENTITIES=1000000` to run this test at full size.
 #[test]
 fn entities_that_come_and_go_leave_memory_flat() {
     let entities = std::env::var("PORTENT_TEST_ENTITIES").map_or(10_000, |n| n.parse().unwrap());
@@ -51,14 +51,14 @@ fn entities_that_come_and_go_leave_memory_flat() {
 }
 
 #[test]
-fn an_idle_time_keeps_memory_flat_without_a_cap() {
+fn an_idle_limit_keeps_memory_flat_without_a_key_limit() {
     for rule in [0, 1, 5, 7].map(|keyed| NEVER_IDLE[keyed]) {
         assert_flat(&format!("@limit(idle='4 sec') {rule}"), 10_000);
     }
 }
 
 #[test]
-fn no_kind_of_state_outlives_its_key() {
+fn evicting_a_key_frees_its_memory_for_every_kind_of_rule() {
     for rule in all_rules() {
         assert_flat(&format!("@limit(keys=100, attempts=100) {rule}"), 5_000);
     }

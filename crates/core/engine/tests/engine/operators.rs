@@ -1,4 +1,5 @@
-//! Each specialised operator gives what the general one does, and the planner says why it chose.
+//! Tests that each specialised operator gives the same output as the general one, and that the
+//! physical plan explains its choice of operator.
 
 use portent_engine::{Engine, PhysicalPlan};
 use portent_event::Batch;
@@ -29,7 +30,7 @@ fn compare(
 }
 
 /// Patterns that the linear pattern algorithm can run.
-const BRANCHES: &[&str] = &[
+const LINEAR_PATTERNS: &[&str] = &[
     "every a=A -> b=B(k = a.k, v > 97) -> c=C(k = a.k, v > b.v - 50)",
     "every a=A -> (b=B(k = a.k, v > 90) -> c=C(k = b.k, v > 80)) where timer:within(70 sec)",
     "every a=A -> (b=B(k = a.k, v > 95) where timer:within(60 sec)) -> c=C(k = a.k, n = b.n)",
@@ -42,11 +43,11 @@ const BRANCHES: &[&str] = &[
      or (every b=B(v > 50) -> (a=A(k = b.k, v > 96) and c=C(k = b.k)) where timer:within(80 sec))",
 ];
 
-/// Some steps are rarely taken, so a key's attempts pile up and large collections of them are
-/// tested too.
+/// The patterns' later steps rarely match, so attempts pile up. That also tests keys with many open
+/// attempts.
 #[test]
-fn a_linear_pattern_gives_the_matches_and_the_progress_of_a_tree() {
-    for pattern in BRANCHES {
+fn a_linear_pattern_gives_the_same_matches_and_progress_as_the_pattern_tree() {
+    for pattern in LINEAR_PATTERNS {
         let program = program(&format!(
             "select a.k || b.k as keys, a.v, b.v, c.n, c.v from pattern [{pattern}]"
         ));
@@ -63,7 +64,7 @@ fn matched(rule: &str, events: &[(&str, i64)]) -> Vec<i64> {
 }
 
 #[test]
-fn a_key_equals_no_step_that_has_not_been_taken() {
+fn an_equality_with_the_key_of_a_step_that_has_not_been_taken_is_never_true() {
     let events = [("A", 1), ("C", 0), ("B", 0), ("C", 0), ("A", 2)];
     for (rest, expected) in [
         ("(b=B(k = a.k) and C(k = a.k))", &[1][..]),
@@ -77,7 +78,7 @@ fn a_key_equals_no_step_that_has_not_been_taken() {
 }
 
 #[test]
-fn an_attempt_that_is_not_forecast_waits_from_its_latest_step() {
+fn without_forecasts_the_attempt_that_advanced_least_recently_is_evicted_first() {
     let rule = "@limit(attempts=2) select a.n, count(*) as c
         from pattern [every a=A -> B(n = a.n) -> C(n = a.n)]";
     let events = [("A", 1), ("A", 2), ("B", 1), ("A", 3), ("B", 2), ("C", 1), ("C", 2)];
@@ -85,7 +86,7 @@ fn an_attempt_that_is_not_forecast_waits_from_its_latest_step() {
 }
 
 /// `match_recognize` patterns, with their definitions, that the bit-set NFA can run.
-const RECOGNIZED: &[&str] = &[
+const BITSET_NFA_PATTERNS: &[&str] = &[
     "(S D{2,} U{2}) define D as D.v < prev(D.v), U as U.v > prev(U.v)",
     "(S D* U) define S as S.n = 1, D as D.v < 70, U as U.v > prev(U.v, 3) and U.n > prev(U.n)",
     "(S (D | U)+? U D) define S as S.v > 60, D as D.n > 0, U as U.v > 40",
@@ -95,8 +96,8 @@ const RECOGNIZED: &[&str] = &[
 ];
 
 #[test]
-fn a_bitset_nfa_gives_the_matches_of_attempts_that_are_followed() {
-    for pattern in RECOGNIZED {
+fn a_bitset_nfa_gives_the_same_matches_as_the_general_nfa() {
+    for pattern in BITSET_NFA_PATTERNS {
         for partition in ["", "partition by k"] {
             let program = program(&format!(
                 "select * from A match_recognize ({partition} measures last(U.k) as k,
@@ -113,7 +114,7 @@ fn a_bitset_nfa_gives_the_matches_of_attempts_that_are_followed() {
 }
 
 #[test]
-fn a_bitset_nfa_whose_attempts_always_overlap_keeps_only_their_rows() {
+fn a_bitset_nfas_state_stays_bounded_when_some_attempt_is_always_open() {
     for condition in ["U.v > 100", "U.v > 100 and U.k != prev(U.k, 4)"] {
         let program = program(&format!(
             "select * from A match_recognize (measures S.v as v pattern (S D D U) define U as {condition})"
@@ -126,7 +127,7 @@ fn a_bitset_nfa_whose_attempts_always_overlap_keeps_only_their_rows() {
 }
 
 #[test]
-fn a_bitset_nfa_counts_the_attempts_that_go_with_an_evicted_key() {
+fn a_bitset_nfa_counts_the_attempts_of_an_evicted_key_as_evicted() {
     let program = program(
         "@limit(keys=3) select * from A match_recognize (partition by k measures S.k as k
          pattern (S D{2,} U) define D as D.v < 90, U as U.v > 98)",
@@ -198,7 +199,7 @@ fn the_physical_plan_says_what_rules_out_a_specialised_operator() {
 }
 
 #[test]
-fn a_batch_that_shows_only_aggregates_keeps_no_rows() {
+fn a_batch_window_stores_no_rows_if_only_aggregates_are_selected() {
     let program = program("select avg(v), last(k) from A#time_batch(1 hour)");
     let (mut engine, _) = start(&program, &events(&program, 4, 100, 0));
     let early = engine.checkpoint(&program).len();

@@ -1,4 +1,5 @@
-//! The index of attempts that wait for a range, against trying every attempt.
+//! Checks the index that finds attempts by a range condition, such as `v > a.v`, against a scan of
+//! every attempt.
 
 use fastrand::Rng;
 use portent_event::{Batch, Timestamp, Value};
@@ -6,6 +7,7 @@ use portent_event::{Batch, Timestamp, Value};
 use crate::support::{assert_same, rows, run};
 use crate::traffic;
 
+/// Conditions of a step `B` that compare its event with the earlier event `a`.
 const CONDITIONS: [&str; 15] = [
     "v > a.v",
     "v >= a.v",
@@ -33,7 +35,7 @@ fn draw(rng: &mut Rng) -> [Value; 3] {
 }
 
 #[test]
-fn the_index_finds_what_trying_every_attempt_does() {
+fn the_range_index_gives_the_same_matches_as_a_scan_of_every_attempt() {
     for (seed, condition) in (0..).zip(CONDITIONS) {
         let hidden = format!("case when {condition} then true else false end");
         let [indexed, plain] = [condition, &hidden].map(|condition| {

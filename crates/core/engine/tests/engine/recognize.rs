@@ -1,4 +1,4 @@
-//! The attempts of `match_recognize`.
+//! Tests how the attempts of `match_recognize` advance and end, and what they cost.
 
 use portent_engine::Engine;
 use portent_event::Value;
@@ -11,7 +11,8 @@ const DIP: &str = "select * from A#time(10 sec) match_recognize (partition by k
     measures H.v as high, min(L.v) as low pattern (H L+ R)
     define H as H.v > 80, L as L.v < 20, R as R.v between 40 and 60)";
 
-/// The output in words, for events with these values, one a second.
+/// Runs [`DIP`] on events with these values of `v`, one a second, and describes each output as a
+/// line of text.
 fn progress(values: &[f64]) -> Vec<String> {
     let program = program(DIP);
     let events = values.iter().zip(0..).map(|(v, second)| ("A", second * 1_000, 0, 0, *v));
@@ -45,7 +46,7 @@ fn an_attempt_advances_once_for_each_place_in_the_pattern_and_has_one_outcome() 
 }
 
 #[test]
-fn a_long_run_costs_the_same_for_each_row() {
+fn work_per_row_stays_constant_as_a_repetition_grows_long() {
     let program = program(
         "select * from A match_recognize (measures count(M.v) as moving pattern (M+ S)
          define M as M.v > 0, S as S.v = 0)",

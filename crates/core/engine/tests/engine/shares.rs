@@ -1,4 +1,5 @@
-//! Only the entity that is over its share of a limit loses state.
+//! Tests that when one entity floods a rule and exceeds its share of a limit, only that entity
+//! loses state.
 
 use std::collections::BTreeSet;
 
@@ -9,20 +10,22 @@ use portent_plan::Program;
 use crate::support::{options, restored, start};
 use crate::traffic::{self, batch};
 
-/// The key numbers of the entities that send little.
-const GOOD: std::ops::Range<usize> = 1..21;
+/// The key numbers of the entities that send only a few events.
+const QUIET_ENTITIES: std::ops::Range<usize> = 1..21;
 
-/// A summary of the output for some messages.
+/// A summary of a rule's output over a whole run.
 #[derive(Debug, Default, PartialEq)]
 struct Summary {
     /// The matches of all entities but the one that floods the rule.
     others: Vec<Vec<Value>>,
+    /// The number of matches of all entities.
     matches: usize,
     evicted_entities: BTreeSet<Option<Value>>,
     suspensions: Vec<ExceededLimit>,
 }
 
-/// Runs the messages as a service does, with a restore before each if `restores`.
+/// Runs the messages under an output budget, as a service does. `room` limits the state, in bytes.
+/// If `restores`, the engine is restored from a checkpoint before each message.
 fn run(program: &Program, room: Option<usize>, messages: &[Batch], restores: bool) -> Summary {
     let (mut summary, mut engine) = (Summary::default(), Engine::new(program, &options(false)));
     let mut debts = Vec::new();
@@ -38,7 +41,9 @@ fn run(program: &Program, room: Option<usize>, messages: &[Batch], restores: boo
         let sink = &mut |output: Output| match output {
             Output::Match(row) => {
                 summary.matches += 1;
-                summary.others.extend((row.values[0] != culprit()).then(|| row.values.to_vec()));
+                summary
+                    .others
+                    .extend((row.values[0] != flooding_entity()).then(|| row.values.to_vec()));
             }
             Output::Shortage { entity, .. } => _ = summary.evicted_entities.insert(entity.cloned()),
             Output::Fault(Fault::Suspended { suspension, .. }) => {
@@ -56,12 +61,12 @@ fn run(program: &Program, room: Option<usize>, messages: &[Batch], restores: boo
 }
 
 /// The entity that floods the rule: key number 0.
-fn culprit() -> Value {
+fn flooding_entity() -> Value {
     "k0".into()
 }
 
-/// An event for each of `keys`, in messages of `size` events. Those of key 0 each have a different
-/// `n`.
+/// An event for each of `keys`, in messages of `size` events. Each event of key 0, the flooding
+/// entity, has a different `n`, so that it adds new state.
 fn messages(program: &Program, ty: &str, size: usize, keys: &[usize]) -> Vec<Batch> {
     let message = |(first, keys): (usize, &[usize])| {
         let numbered = (first as i64 * size as i64..).zip(keys);
@@ -72,39 +77,41 @@ fn messages(program: &Program, ty: &str, size: usize, keys: &[usize]) -> Vec<Bat
 
 #[test]
 fn other_entities_get_the_same_results_as_without_the_flood() {
-    const COUNT: &str = "select k, count(*) as c from A group by k, n";
-    const PAIRS: &str = "select a.k from pattern [every a=A -> B(k = a.k)]";
-    const JOIN: &str = "context PerKey select a.k, b.n from A#keepall as a, A#keepall as b";
-    const SCAN: &str =
+    const GROUPED_COUNT_RULE: &str = "select k, count(*) as c from A group by k, n";
+    const INDEXED_PATTERN_RULE: &str = "select a.k from pattern [every a=A -> B(k = a.k)]";
+    const SELF_JOIN_RULE: &str =
+        "context PerKey select a.k, b.n from A#keepall as a, A#keepall as b";
+    const SCANNING_PATTERN_RULE: &str =
         "select a.k from pattern [every a=A -> (B(k = a.k) or A(k = a.k, n + a.n < 0))]";
     for (limit, rule, room, size) in [
-        ("keys=100", COUNT, None, 500),
-        ("state_mib=1", COUNT, None, 500),
-        ("keys=99999", COUNT, Some(100 << 10), 500),
-        ("attempts=100", PAIRS, None, 500),
-        ("state_mib=1", PAIRS, None, 500),
-        ("steps=20", SCAN, None, 500),
-        ("output_mib=1", JOIN, None, 500),
-        ("output_mib=4", JOIN, None, 2),
+        ("keys=100", GROUPED_COUNT_RULE, None, 500),
+        ("state_mib=1", GROUPED_COUNT_RULE, None, 500),
+        ("keys=99999", GROUPED_COUNT_RULE, Some(100 << 10), 500),
+        ("attempts=100", INDEXED_PATTERN_RULE, None, 500),
+        ("state_mib=1", INDEXED_PATTERN_RULE, None, 500),
+        ("steps=20", SCANNING_PATTERN_RULE, None, 500),
+        ("output_mib=1", SELF_JOIN_RULE, None, 500),
+        ("output_mib=4", SELF_JOIN_RULE, None, 2),
     ] {
         let program = traffic::program(&format!("@limit({limit}) {rule}"));
-        let (good, floods) = (Vec::from_iter(GOOD), if rule == JOIN { 500 } else { 10_000 });
+        let (good, floods) =
+            (Vec::from_iter(QUIET_ENTITIES), if rule == SELF_JOIN_RULE { 500 } else { 10_000 });
         let script = |floods: usize| {
             let parts = [("A", &good), ("A", &vec![0; floods]), ("A", &good), ("B", &good)];
             Vec::from_iter(parts.iter().flat_map(|(ty, keys)| messages(&program, ty, size, keys)))
         };
         let [calm, flooded] = [0, floods].map(|count| run(&program, room, &script(count), false));
-        assert!(calm.others.len() >= 2 * GOOD.len(), "{limit}: {rule}");
+        assert!(calm.others.len() >= 2 * QUIET_ENTITIES.len(), "{limit}: {rule}");
         assert!(calm.evicted_entities.is_empty(), "{limit}: {rule}");
         assert_eq!(flooded.suspensions, [], "{limit}: {rule}");
         assert_eq!(flooded.others, calm.others, "{limit}: {rule}");
-        assert_eq!(flooded.evicted_entities, [Some(culprit())].into(), "{limit}: {rule}");
+        assert_eq!(flooded.evicted_entities, [Some(flooding_entity())].into(), "{limit}: {rule}");
         assert_eq!(run(&program, room, &script(floods), true), flooded, "{limit}: {rule}");
     }
 }
 
 #[test]
-fn where_all_take_alike_the_rule_pays() {
+fn if_no_entity_is_over_its_share_the_rule_is_suspended_or_evicts_from_all() {
     let keys = Vec::from_iter((0..60_000).map(|n| 1 + n % 3_000));
     let outcome = |rule: &str, room| {
         let program = traffic::program(rule);
@@ -119,7 +126,7 @@ fn where_all_take_alike_the_rule_pays() {
 }
 
 #[test]
-fn a_rule_that_multiplies_events_is_stopped_and_a_plain_one_never_is() {
+fn the_output_limit_suspends_only_rules_that_give_many_results_per_event() {
     let keys = vec![1; 5_000];
     for rule in [
         "select a.k from A#keepall as a, A#keepall as b",
@@ -141,7 +148,7 @@ fn a_rule_that_multiplies_events_is_stopped_and_a_plain_one_never_is() {
 }
 
 #[test]
-fn one_large_event_is_not_taken_for_a_sample_of_a_window() {
+fn one_large_event_does_not_inflate_the_size_estimate_of_a_whole_window() {
     for rule in [
         "select count(*), last(k) from A#keepall",
         "select a.k from B unidirectional, A#keepall as a",

@@ -1,4 +1,5 @@
-//! Joins, subqueries, named windows, tables and contexts: their cost, their limits and their edits.
+//! Tests joins, subqueries, named windows, tables and contexts: their cost, their limits, and the
+//! state that they keep across edits.
 
 use portent_engine::Engine;
 use portent_event::{Batch, Value};
@@ -12,7 +13,8 @@ fn events(program: &Program, ty: &str, keys: std::ops::Range<usize>) -> Batch {
     batch(program, keys.map(|key| (ty, 0, key, key as i64, 1.0)))
 }
 
-/// The work steps that all rules take for ten B, once `held` A are stored.
+/// The work steps that all rules take for ten `B` events, once `held` events of type `A` are
+/// stored.
 fn work_steps(rule: &str, held: usize) -> u64 {
     let program = program(rule);
     let (mut engine, _) = start(&program, &events(&program, "A", 0..held));
@@ -23,11 +25,11 @@ fn work_steps(rule: &str, held: usize) -> u64 {
     total(&engine) - before
 }
 
-/// Declares the named window `W`, which keeps every A.
+/// Declares the named window `W`, which keeps every `A` event.
 const WINDOW: &str = "create window W#keepall as A; insert into W select * from A;";
 
 #[test]
-fn an_equality_key_makes_the_cost_of_an_event_independent_of_what_is_held() {
+fn a_lookup_by_equality_costs_the_same_however_many_rows_are_stored() {
     for rule in [
         "select a.k from A#keepall as a, B#lastevent as b where a.k = b.k",
         "select a.k from A#time(1 hour) as a full outer join B#length(1) as b on a.k = b.k",
@@ -57,7 +59,7 @@ fn an_equality_key_makes_the_cost_of_an_event_independent_of_what_is_held() {
     assert!(work_steps(scan, 2_000) > 10 * work_steps(scan, 20));
 }
 
-/// The names of the rules that a batch gets suspended.
+/// Runs a batch, and returns the names of the rules that are suspended as a result.
 fn suspensions(program: &Program, batch: &Batch) -> Vec<String> {
     let (_, seen) = start(program, batch);
     let suspended = seen.iter().filter(|seen| matches!(seen.kind, Kind::Suspension(_)));
@@ -65,7 +67,7 @@ fn suspensions(program: &Program, batch: &Batch) -> Vec<String> {
 }
 
 #[test]
-fn a_join_that_multiplies_is_suspended() {
+fn a_join_whose_rows_grow_combinatorially_is_suspended() {
     let streams = Vec::from_iter((0..8).map(|n| format!("A#keepall as a{n}"))).join(", ");
     let program =
         program(&format!("@name('r') @limit(steps=10) select count(*) as c from {streams}"));
@@ -83,7 +85,7 @@ fn a_change_that_joins_more_rows_than_the_budget_holds_gives_no_result() {
 }
 
 #[test]
-fn a_partition_that_is_evicted_as_it_begins_takes_no_event() {
+fn a_context_partition_that_is_evicted_as_it_begins_gets_no_events() {
     let program = program(
         "@limit(keys=1) create context P group n < 4 as low, group n >= 4 as high from A;
          context P select context.label as label from A",
@@ -93,7 +95,7 @@ fn a_partition_that_is_evicted_as_it_begins_takes_no_event() {
 }
 
 #[test]
-fn what_reads_a_suspended_store_is_suspended_with_it() {
+fn rules_that_use_a_suspended_store_are_suspended_with_it() {
     let program = program(
         "@limit(state_mib=1) create window W#keepall as A; insert into W select * from A;
          @name('reader') select k from B where not exists (select * from W);
@@ -115,7 +117,8 @@ fn a_window_that_feeds_itself_is_cut_off() {
     }
 }
 
-/// What the edited rules give for a B and an A of key 0, after three A under the first ones.
+/// Runs three `A` events under the rules `before`, and then edits the rules to `after`. Returns the
+/// results for a `B` and an `A` of key 0.
 fn after_edit(before: &str, after: &str) -> Vec<Vec<Value>> {
     let (before, after) = (program(before), program(after));
     let (engine, _) = start(&before, &events(&before, "A", 0..3));
@@ -136,7 +139,7 @@ fn a_new_reader_of_a_named_window_has_the_rows_that_it_holds() {
 }
 
 #[test]
-fn a_join_keeps_its_streams_when_its_threshold_changes() {
+fn a_join_keeps_its_stored_rows_when_its_threshold_changes() {
     let join = |least| {
         format!(
             "@name('r') select a.n from A#keepall as a, B as b unidirectional where a.n >= {least}"
@@ -146,7 +149,7 @@ fn a_join_keeps_its_streams_when_its_threshold_changes() {
 }
 
 #[test]
-fn a_new_rule_joins_the_open_partitions_and_a_new_context_has_none() {
+fn an_added_rule_runs_in_the_open_context_partitions_but_editing_the_context_drops_them() {
     let context = |end| format!("create context Open initiated by A as a terminated by {end};");
     let rule = "@name('r') context Open select context.a.n as n from B(n < context.a.n)";
     let (before, found) = (context("C"), [[Value::Int(1)], [Value::Int(2)]]);
@@ -156,7 +159,7 @@ fn a_new_rule_joins_the_open_partitions_and_a_new_context_has_none() {
 }
 
 #[test]
-fn stores_are_local_only_inside_a_context_that_is() {
+fn a_rule_with_stores_is_local_only_if_they_are_all_in_a_per_entity_context() {
     let join = "select a.v from A#length(2) as a, B#length(2) as b where a.k = b.k";
     assert!(!is_local(&program(join)));
     assert!(is_local(&program(&format!("context PerKey {join}"))));

@@ -1,4 +1,4 @@
-//! Compiles rules, reads events and records what an engine gives.
+//! Test helpers that compile rules, read events and record an engine's output.
 
 use std::collections::BTreeSet;
 use std::io::Cursor;
@@ -15,7 +15,9 @@ pub(crate) const DAY: i64 = 86_400_000;
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Seen {
     pub(crate) kind: Kind,
+    /// The rule's number in the program.
     pub(crate) rule: usize,
+    /// The time in milliseconds. 0 for an eviction.
     pub(crate) time: i64,
     pub(crate) values: Vec<Value>,
 }
@@ -23,11 +25,17 @@ pub(crate) struct Seen {
 /// Which kind of [`Output`] was seen.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Kind {
+    /// A result on the insert stream.
     Match,
+    /// A result on the remove stream.
     Retraction,
+    /// An attempt has taken a step. `taken` has a bit for each step taken so far.
     Advance { attempt: String, taken: u64, deadline: Option<i64> },
+    /// An attempt has ended, with a match if `fired`.
     Outcome { attempt: String, taken: u64, fired: bool },
+    /// The rule has evicted keys or attempts.
     Eviction(Evicted),
+    /// The rule has been suspended for exceeding this limit.
     Suspension(ExceededLimit),
 }
 
@@ -139,12 +147,13 @@ pub(crate) fn restored(engine: &Engine, program: &Program) -> Engine {
     Engine::restore(program, &options(false), &engine.checkpoint(program)).unwrap()
 }
 
-/// Everything that a new engine gives, progress included.
+/// Runs a batch through a new engine, and returns all output, including the progress of attempts.
 pub(crate) fn run(program: &Program, batch: &Batch) -> Vec<Seen> {
     feed(&mut Engine::new(program, &options(true)), batch)
 }
 
-/// What a new engine gives, and the names of the algorithms that held state at some point.
+/// Runs a batch through a new engine. Returns its output, and the names of the algorithms that held
+/// state at some point.
 pub(crate) fn run_observing(
     program: &Program,
     batch: &Batch,
@@ -162,8 +171,8 @@ pub(crate) fn run_observing(
     (seen, names.collect())
 }
 
-/// Replaces the engine with its restored checkpoint before each record. `options_at` gives the
-/// options of the engine for the record at a position.
+/// Runs a batch, checkpointing and restoring the engine before each record. `options_at` gives the
+/// engine's options for the record at each position.
 pub(crate) fn run_restoring(
     program: &Program,
     batch: &Batch,
@@ -179,7 +188,7 @@ pub(crate) fn run_restoring(
     seen
 }
 
-/// An engine for `after` that takes over from one for `before`.
+/// Restores `engine`, which runs the program `before`, under the edited program `after`.
 pub(crate) fn edited(engine: &Engine, before: &Program, after: &Program, progress: bool) -> Engine {
     let carryover = Carryover::between(before, after);
     let checkpoint = engine.checkpoint(before);
@@ -189,7 +198,7 @@ pub(crate) fn edited(engine: &Engine, before: &Program, after: &Program, progres
     engine
 }
 
-/// The matches and retractions, without the progress.
+/// Keeps only the matches and retractions.
 pub(crate) fn rows(mut seen: Vec<Seen>) -> Vec<Seen> {
     seen.retain(|seen| matches!(seen.kind, Kind::Match | Kind::Retraction));
     seen

@@ -1,10 +1,12 @@
-//! A rule for each way in which the engine holds state, and seeded events that reach them all.
+//! Shared test data: a rule for each kind of state that the engine holds, and seeded random events
+//! that exercise those rules.
 
 use portent_event::{Batch, Timestamp, Value};
 use portent_plan::{Program, Site};
 
 use crate::support::compile;
 
+/// The schemas, the variable and the context that all the rules may use.
 const DECLARATIONS: &str = "
     create schema A(k string, n int, v double);
     create schema B(k string, n int, v double);

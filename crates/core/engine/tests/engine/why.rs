@@ -1,4 +1,4 @@
-//! What a why query says about a rule, against what the rule does.
+//! Tests the findings of why queries, and checks them against what the rules really do.
 
 use portent_engine::{Explanation, FindingKind, WhyError, WhyQuery, WhyRequest};
 use portent_event::{Batch, Timestamp};
@@ -13,6 +13,7 @@ const SCHEMAS: &str = "create schema S(k string, mac string, v double);
     create schema T(k string);
     create context ByK partition by k from S, k from T;";
 
+/// A why request for a rule, whose entities are named by the field `k`.
 fn request(rule: &str, entity: Option<&str>, at_ms: Option<i64>) -> WhyRequest {
     let mut request = WhyRequest::default();
     request.rule = rule.to_owned();
@@ -22,6 +23,7 @@ fn request(rule: &str, entity: Option<&str>, at_ms: Option<i64>) -> WhyRequest {
     request
 }
 
+/// Runs a why query over the events.
 fn ask(program: &Program, request: WhyRequest, events: &Batch) -> Explanation {
     let mut query = WhyQuery::new(program, request).unwrap();
     events.iter().for_each(|record| query.handle(record));
@@ -79,7 +81,7 @@ fn a_filter_a_window_where_and_having_each_give_findings() {
 }
 
 #[test]
-fn a_batch_that_everyone_shares_shows_the_entitys_rows_and_its_end() {
+fn a_batch_window_shared_by_all_entities_shows_this_entitys_rows_and_the_batchs_end() {
     let rule = "select k from S#time_batch(1 sec) group by k having sum(v) > 5";
     let found = why(rule, "S,0,a,F,1 S,1,b,F,9 S,1200,a,F,2 S,1201,b,F,3", 1500);
     assert_eq!(found[0], "1000 Failed x1 having | no sum(v) > 5: sum(v)=1");
@@ -87,7 +89,7 @@ fn a_batch_that_everyone_shares_shows_the_entitys_rows_and_its_end() {
 }
 
 #[test]
-fn a_pattern_says_what_it_refused_what_ran_out_and_what_it_waits_for() {
+fn a_patterns_findings_cover_refused_events_timeouts_and_pending_steps() {
     let rule = "select o.k from pattern [every o=S(mac = 'F') ->
         (S(k = o.k, mac = 'G', v > o.v) and not T(k = o.k)) where timer:within(1 sec)]";
     let rows = "T,0,a,, S,1,a,F,5 S,2,a,G,4 S,3,b,F,1 S,2000,a,F,6 T,2001,a,, S,3000,a,F,7";
@@ -119,7 +121,7 @@ fn an_absence_waits_for_its_timer_and_then_matches_with_no_event() {
 }
 
 #[test]
-fn a_rule_without_derived_events_names_the_rule_that_derives_them() {
+fn a_finding_of_missing_derived_events_names_the_rule_that_derives_them() {
     let program = compile(&format!(
         "{SCHEMAS} insert into High select k from S(v > 5); @name('r') select k from High;"
     ));
@@ -146,7 +148,7 @@ fn an_edit_keeps_or_resets_the_rule_as_it_does_live() {
 }
 
 #[test]
-fn a_periodic_timer_is_not_followed_for_ever() {
+fn a_query_gives_up_on_a_periodic_timer_that_fires_too_often() {
     let program = program("select 1 from pattern [every timer:interval(1 sec)]");
     let explanation =
         ask(&program, request("r", None, Some(i64::MAX)), &events(&program, "T,0,a,,"));
@@ -155,7 +157,7 @@ fn a_periodic_timer_is_not_followed_for_ever() {
 }
 
 #[test]
-fn an_explanation_says_how_far_back_its_state_reaches() {
+fn an_explanation_gives_the_time_of_the_earliest_event_that_can_still_matter() {
     for (rule, expected) in [
         ("select k from S(v > 0)", Some(3000)),
         ("context ByK select sum(v) from S#time(1 sec)", Some(2000)),
@@ -171,7 +173,7 @@ fn an_explanation_says_how_far_back_its_state_reaches() {
 }
 
 #[test]
-fn every_rule_matches_in_a_why_query_as_it_does_otherwise() {
+fn a_why_query_counts_the_same_matches_as_a_normal_run() {
     for case in cases() {
         let seen = run(&case.program, &case.events);
         for rule in case.program.reporting_rules() {
@@ -193,12 +195,12 @@ fn every_rule_matches_in_a_why_query_as_it_does_otherwise() {
 #[test]
 fn an_entity_gets_its_own_matches_whether_or_not_the_rule_is_local() {
     let entity = traffic::key(2);
-    // The rules whose every result is about the one entity in its first column.
-    let is_apt = |rule: &&&str| {
+    // Select the rules in which each result concerns a single entity, named in the first column.
+    let has_results_per_entity = |rule: &&&str| {
         ["select k,", "a.k"].iter().any(|part| rule.contains(part))
             && !["c.k", "rollup"].iter().any(|part| rule.contains(part))
     };
-    for rule in RULES.iter().filter(is_apt) {
+    for rule in RULES.iter().filter(has_results_per_entity) {
         let program = traffic::program(rule);
         let (events, last) = (traffic::events(&program, 4, 400, 0), program.rules().len() - 1);
         let seen = run(&program, &events);
@@ -210,7 +212,7 @@ fn an_entity_gets_its_own_matches_whether_or_not_the_rule_is_local() {
 }
 
 #[test]
-fn the_steps_of_a_condition_are_those_that_its_attempts_report() {
+fn findings_on_a_condition_rule_agree_with_the_progress_that_its_attempts_report() {
     for rule in RULES.iter().filter(|rule| rule.starts_with("CONDITION")) {
         let program = traffic::program(rule);
         let events = traffic::events(&program, 4, 600, 0);

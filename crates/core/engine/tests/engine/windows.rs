@@ -1,30 +1,40 @@
-//! Random windows against their contents worked out afresh from all that has arrived, in an
-//! unbroken run and in one that is restored before every event.
+//! Checks random windows against contents that are recomputed from the full list of events. Each
+//! case runs once without interruption, and once with a restore before every event.
 
 use fastrand::Rng;
 use portent_event::{Batch, Timestamp, Value};
 
 use crate::support::{assert_same, compile, options, rows, run, run_restoring};
 
+/// How many random cases are run.
 const SEEDS: u64 = 144;
 
+/// One input event.
 #[derive(Clone, Copy)]
 struct Row {
     id: i64,
+    /// The event's time in milliseconds.
     time: i64,
+    /// The key of the context or of `group by`.
     k: i64,
+    /// The key of `#unique` and `#firstunique`.
     u: i64,
+    /// The value that is aggregated.
     v: i64,
 }
 
+/// A data window. Each `usize` is a number of rows, and each `i64` a period in milliseconds.
 #[derive(Clone, Copy, Debug)]
 enum Window {
     All,
     Length(usize),
     Time(i64),
+    /// The intersection of `#length` and `#time`.
     LengthAndTime(usize, i64),
+    /// The union of `#length` and `#time`.
     LengthOrTime(usize, i64),
     ExternalTime(i64),
+    /// `#time_accum`
     Accumulating(i64),
     FirstLength(usize),
     Unique,
@@ -53,6 +63,7 @@ impl Window {
         }
     }
 
+    /// The window as it is written in EPL.
     fn text(self) -> String {
         match self {
             Self::All => "#keepall".to_owned(),
@@ -102,14 +113,16 @@ impl Window {
     }
 }
 
-/// How the rows are divided by `k`: not at all, into a window each, or into groups in one window.
+/// Pairs of a context and a `group by` clause that divide the rows by `k`: not at all, into a
+/// window for each key, or into groups in one window.
 const SCOPES: [(&str, &str); 3] = [("", ""), ("context PerKey", ""), ("", "group by k")];
 
+/// The select list of every rule: the event's id, and one aggregate of each kind.
 const COLUMNS: &str = "id, count(*) as c, sum(v) as s, min(v) as l, max(v) as g, first(v) as f, \
                        last(v) as z, median(v) as m, count(distinct v) as d";
 
 /// The expected values of [`COLUMNS`] for a window that holds `values`.
-fn figures(id: i64, values: &[i64]) -> Vec<Value> {
+fn expected_columns(id: i64, values: &[i64]) -> Vec<Value> {
     let mut sorted = values.to_vec();
     sorted.sort_unstable();
     let (count, sum) = (values.len(), values.iter().sum());
@@ -129,11 +142,11 @@ fn recompute(window: Window, scope: usize, all: &[Row], row: Row) -> Option<Vec<
         (0..seen.len()).filter(|index| window.holds(&seen, *index, last)).map(|index| seen[index]);
     let values =
         Vec::from_iter(held.filter(|other| scope == 0 || other.k == row.k).map(|row| row.v));
-    window.holds(&seen, last, last).then(|| figures(row.id, &values))
+    window.holds(&seen, last, last).then(|| expected_columns(row.id, &values))
 }
 
 #[test]
-fn every_window_holds_what_plain_recomputation_says() {
+fn every_windows_aggregates_agree_with_direct_recomputation() {
     for seed in 0..SEEDS {
         let mut rng = Rng::with_seed(seed);
         let (window, scope) = (Window::draw(seed, &mut rng), rng.usize(..SCOPES.len()));

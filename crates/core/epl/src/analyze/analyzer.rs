@@ -1,4 +1,8 @@
-//! The program under construction, and the naming and adding of its rules.
+//! Builds up the program: names each planned rule and adds it.
+//!
+//! A *hidden* rule is one that the compiler generates, to hold a store or to run a context. A
+//! *helper* rule is a hidden rule that holds a store for a single statement, such as a join's
+//! input.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -18,12 +22,13 @@ use crate::syntax::ast::{Name, Statement};
 pub(crate) struct Analyzer<'a> {
     pub(crate) env: Environment<'a>,
     pub(crate) rules: Vec<Rule>,
-    /// For each rule, the keyword of its statement.
+    /// For each rule, the span of its statement's first keyword, for diagnostics.
     pub(crate) rule_spans: Vec<Span>,
     pub(crate) rule_names: HashSet<String>,
-    /// How many of the rules the compiler has added, for stores and contexts.
+    /// How many of `rules` are hidden rules.
     hidden_rules: usize,
-    /// For each type or store, how many unnamed rules feed it.
+    /// For each event type or store, how many unnamed rules write to it. Used to number their
+    /// names.
     feeders: BTreeMap<String, usize>,
     /// Whether any rule has an `@name`. If none has, every `select` that inserts nowhere reports
     /// its results.
@@ -82,7 +87,7 @@ impl<'a> Analyzer<'a> {
         Ok(())
     }
 
-    /// The name of the type or the store that a rule feeds, if any.
+    /// The name of the event type or the store that a rule writes to, if any.
     fn fed_name(&self, Rule { output, matching, .. }: &Rule) -> Option<String> {
         let modified = matching.as_join().and_then(|join| match join.effect.as_ref()? {
             Effect::Select => None,
@@ -98,8 +103,9 @@ impl<'a> Analyzer<'a> {
         }
     }
 
-    /// Names an unnamed rule after what it feeds. A rule finds its state by its name, so the name
-    /// should not depend on the rule's place in the file.
+    /// Generates the name `into:X` for an unnamed rule that writes to the type or store `X`. Saved
+    /// state is matched to rules by name, so the name should not depend on the rule's position in
+    /// the file.
     pub(crate) fn name_feeder(&mut self, fed: String) -> String {
         let count = self.feeders.entry(fed.clone()).or_default();
         *count += 1;
@@ -114,13 +120,13 @@ impl<'a> Analyzer<'a> {
         Ok(())
     }
 
-    /// Adds a rule that the file does not spell out, after its helper rules.
+    /// Adds a compiler-generated rule, after its helper rules.
     pub(crate) fn add_hidden(&mut self, name: String, draft: Rule, span: Span) -> Check<()> {
         self.add_helpers(&name, span)?;
         self.push_hidden(name, draft, span)
     }
 
-    /// Adds one compiler-made rule, extending its name until it is unique.
+    /// Adds one compiler-generated rule, appending `_` to its name until the name is unique.
     fn push_hidden(&mut self, mut name: String, draft: Rule, span: Span) -> Check<()> {
         while !self.rule_names.insert(name.clone()) {
             name.push('_');

@@ -15,6 +15,7 @@ pub(crate) fn truth(value: bool) -> Expr {
     Expr::constant(value, Type::Bool)
 }
 
+/// An expression that reads `field`, which is in `slot` of the row.
 pub(crate) fn field_value(slot: usize, field: &Field) -> Expr {
     Expr::leaf(Op::Field(slot), field.ty.clone())
 }
@@ -25,12 +26,12 @@ pub(crate) fn arithmetic(op: Arithmetic, left: Expr, right: Expr) -> Expr {
     Expr::new(Op::Arithmetic(op), vec![left, right], ty)
 }
 
-/// Equality in which null equals null.
+/// Builds `left is right`, an equality in which null equals null.
 pub(crate) fn is(left: Expr, right: Expr) -> Expr {
     Expr::new(Op::Is, vec![left, right], Type::Bool)
 }
 
-/// Whether a condition is true, taking null as false.
+/// Builds `condition is true`, which is false rather than null for a null condition.
 pub(crate) fn is_true(condition: Expr) -> Expr {
     is(condition, truth(true))
 }
@@ -44,13 +45,14 @@ pub(crate) fn step_set(steps: impl IntoIterator<Item = usize>) -> StepSet {
     steps.into_iter().fold(0, |set, step| set | 1 << step)
 }
 
-/// A stream's windows, where there is just one and it has this expiry policy.
+/// A [`DataWindows`] that consists of one window with this expiry policy.
 pub(crate) fn single_window(policy: ExpiryPolicy) -> DataWindows {
     let buffers = vec![WindowBuffer { policies: vec![policy], batch: None }];
     DataWindows { group_by: Vec::new(), buffers }
 }
 
-/// A lookup of one slot of the row that has this key, with a default if there is no such row.
+/// Builds an expression that looks up `key` in a store's index, and reads `slot` of the row that it
+/// finds. Gives `default` if there is no such row.
 pub(crate) fn row_value(
     store: StoreRef,
     index: usize,

@@ -1,6 +1,7 @@
-//! The result type of analysis, which lets it go on after an error and report others.
+//! The result type of analysis. Errors are recorded as they are found, so analysis can continue and
+//! report further errors.
 
-/// Proof that an error has been recorded, so that callers need only stop.
+/// A marker that an error has already been recorded as a diagnostic. Callers only need to stop.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Reported;
 

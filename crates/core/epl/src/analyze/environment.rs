@@ -22,18 +22,20 @@ pub(crate) struct Environment<'a> {
     pub(crate) options: Options,
     pub(crate) schemas: Schemas,
     pub(crate) variables: Vec<DeclaredVariable<'a>>,
+    /// The expressions that `create expression` has declared.
     pub(crate) declarations: Vec<&'a ExprDeclaration>,
     pub(crate) contexts: Vec<Context<'a>>,
     pub(crate) named_stores: Vec<NamedStore<'a>>,
     pub(crate) stores: RefCell<StoreRegistry>,
-    /// Names whose declaration had an error. Their uses need no error of their own.
+    /// Names whose declaration had an error. Uses of these names report no further error.
     pub(crate) broken_names: HashSet<&'a str>,
     pub(crate) diagnostics: RefCell<Vec<Diagnostic>>,
     /// How many of the diagnostics are errors.
     pub(crate) errors: Cell<usize>,
-    /// The work done so far, in expression nodes.
+    /// The compiler's work on this file so far, counted in expression nodes. See `limits.rs`.
     pub(crate) nodes: Cell<usize>,
-    /// The place in the source that last added to `nodes`, where exceeding the limit is reported.
+    /// The span that last added to `nodes`. If the limit on nodes is exceeded, the error is
+    /// reported there.
     pub(crate) last_spent_on: Cell<Span>,
 }
 
@@ -47,7 +49,7 @@ impl<'a> Environment<'a> {
         Reported
     }
 
-    /// Reports an error with its fix, and returns it as a failure.
+    /// Reports an error with a suggested fix, and returns `Err`.
     pub(crate) fn fail<T>(
         &self,
         code: &'static str,

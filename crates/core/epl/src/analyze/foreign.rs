@@ -1,10 +1,11 @@
-//! Names from Java, SQL and the parts of EPL that are left out, and what to write instead.
+//! Error advice for names that Portent does not have, but that users may know from Java, SQL or the
+//! rest of EPL.
 
 use portent_event::Type;
 
 use crate::diagnostic::{Diagnostic, Span};
 
-/// What other languages call our functions.
+/// Function names from other languages, each list with Portent's equivalent.
 const FUNCTIONS: [(&[&str], &str); 11] = [
     (&["average", "mean"], "avg"),
     (&["std", "stdev"], "stddev"),
@@ -30,7 +31,8 @@ const TYPES: [(&[&str], &str); 4] = [
     ),
 ];
 
-/// The Java classes that Esper's rules commonly call, and the root of their packages.
+/// The Java classes that Esper rules commonly call, plus `java`, which begins a fully qualified
+/// class name.
 const CLASSES: [&str; 10] = [
     "Boolean",
     "Character",
@@ -49,10 +51,12 @@ fn look_up(table: &[(&[&str], &'static str)], name: &str) -> Option<&'static str
     table.iter().find(|(names, _)| is_listed(names)).map(|(_, ours)| *ours)
 }
 
+/// Portent's equivalent of a function name from another language.
 pub(crate) fn function_advice(name: &str) -> Option<&'static str> {
     look_up(&FUNCTIONS, name)
 }
 
+/// Advice on what to write instead of a type name from SQL or Java.
 pub(crate) fn type_advice(name: &str) -> Option<&'static str> {
     look_up(&TYPES, name)
 }
@@ -65,8 +69,8 @@ pub(crate) fn java_class_error(name: &str, span: Span) -> Option<Diagnostic> {
     })
 }
 
-/// The error for an unknown method. Esper has every Java method, so it is reported as unsupported
-/// rather than wrong.
+/// The error for an unknown method. Esper can call any Java method, so the error says "unsupported"
+/// rather than "unknown".
 pub(crate) fn unknown_method_error(name: &str, receiver: &Type, span: Span) -> Diagnostic {
     let help = match receiver {
         Type::Text => "compare with `like` or `regexp`, and convert with `cast(x, type)`",

@@ -1,5 +1,5 @@
-//! Limits on the work that a whole file may ask of the compiler, however its statements multiply
-//! one another.
+//! Limits on the compiler's work and memory for a whole file, which bound the cost even of
+//! statements that expand one another. Work is counted in expression *nodes*.
 
 use portent_event::Type;
 use portent_plan::{Expr, Rule};
@@ -19,7 +19,7 @@ const MAX_FIELDS: usize = 4_096;
 /// How deeply events and arrays may be nested in a schema.
 const MAX_NESTING: usize = 16;
 
-/// Text and compiled regular expressions count as the nodes that would take as much memory.
+/// Strings and compiled regular expressions count as one node for each this many bytes.
 pub(crate) const BYTES_PER_NODE: usize = 64;
 
 impl Environment<'_> {
@@ -29,7 +29,7 @@ impl Environment<'_> {
         within_limit.then_some(()).ok_or(Reported)
     }
 
-    /// Counts work against the file's limit.
+    /// Adds `nodes` to the file's work, and fails if that exceeds the limit.
     pub(crate) fn spend(&self, nodes: usize, span: Span) -> Check<()> {
         self.check_limits()?;
         self.nodes.update(|spent| spent + nodes);
@@ -43,8 +43,9 @@ impl Environment<'_> {
         self.spend(nodes * (1 + declared / NAMES_SEARCHED_PER_NODE), span)
     }
 
-    /// Reports that the limit on nodes was exceeded. This is done at the end, since the limit may
-    /// have been crossed while diagnostics were being discarded.
+    /// Reports an error if the limit on nodes was exceeded. Called at the end of analysis, since an
+    /// error from the moment that the limit was crossed might have been discarded by
+    /// `without_diagnostics`.
     pub(crate) fn report_node_limit(&self) {
         if self.nodes.get() > MAX_NODES {
             let message = format!("by here, the rules have more than {MAX_NODES} nodes");
@@ -53,8 +54,8 @@ impl Environment<'_> {
         }
     }
 
-    /// Counts, against the file's limit, what a rule copies from elsewhere: a context's filter, or
-    /// a type's fields.
+    /// Adds to the file's work the size of a rule's filters and columns. These may have been copied
+    /// from a context or a type, and so be much larger than the rule's text.
     pub(crate) fn spend_on_copies(&self, rule: &Rule, span: Span) -> Check<()> {
         let filters = rule.inputs.iter().flat_map(|input| input.filter.iter().chain(&input.guard));
         let filters = filters.chain(&rule.windowing.filter);
@@ -66,6 +67,7 @@ impl Environment<'_> {
         self.spend(filters.chain(terms).flat_map(Expr::walk).count() + columns.sum::<usize>(), span)
     }
 
+    /// Fails if a flattened field is nested more than [`MAX_NESTING`] deep.
     pub(crate) fn refuse_deep_field(&self, name: &str, ty: &Type, span: Span) -> Check<()> {
         self.spend(1 + name.len() / BYTES_PER_NODE, span)?;
         let lists = std::iter::successors(Some(ty), |ty| {
@@ -78,6 +80,7 @@ impl Environment<'_> {
         self.fail("limit", span, message, "flatten the schema")
     }
 
+    /// Fails if `count` exceeds [`MAX_FIELDS`].
     pub(crate) fn refuse_extra_fields(&self, count: usize, span: Span) -> Check<()> {
         if count <= MAX_FIELDS {
             return Ok(());

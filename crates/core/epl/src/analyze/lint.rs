@@ -10,7 +10,7 @@ use crate::diagnostic::{Diagnostic, Span};
 use crate::syntax::Parsed;
 use crate::syntax::ast::{self, Condition, ExprKind, Pattern, PatternKind, Select};
 
-/// What schemas commonly call the thing that an event is about, with or without `id` after it.
+/// Common names of a field that identifies an entity. Each also matches with `id` after it.
 const ENTITY_WORDS: [&str; 13] = [
     "vehicle", "truck", "car", "trip", "device", "machine", "asset", "entity", "sensor", "mac",
     "account", "card", "customer",
@@ -26,6 +26,7 @@ fn names_a_time(field: &Field) -> bool {
     name == "ts" || name.contains("time") || name.contains("date")
 }
 
+/// Warns of a boolean `|` whose operands may be null, since one null operand makes it null.
 pub(crate) fn warn_of_null_in_or(cx: StatementContext, op: Bitwise, args: &[Expr], span: Span) {
     let is_logical_or = op == Bitwise::Or && args[0].ty == Type::Bool;
     let has_own_warning = |arg: &Expr| arg.op == Op::Bitwise(Bitwise::Or);
@@ -35,6 +36,7 @@ pub(crate) fn warn_of_null_in_or(cx: StatementContext, op: Bitwise, args: &[Expr
     }
 }
 
+/// Warns of a comparison with null, or of a field with itself.
 pub(crate) fn warn_of_pointless_comparison(
     cx: StatementContext,
     args: &[Expr],
@@ -46,7 +48,7 @@ pub(crate) fn warn_of_pointless_comparison(
         cx.warn("null-comparison", span, message, "write `is null` or `is not null`");
     } else if let (ExprKind::Name(name), Op::Field(_)) = (&written[0].kind, &args[0].op)
             && args[0] == args[1]
-            // A double differs from itself if it is NaN, and that is how to test for one.
+            // Allow comparing a double with itself, which is the usual test for NaN.
             && args[0].ty != Type::Double
     {
         let help = format!("name the other event, as in `{name} = a.{name}`");
@@ -125,8 +127,8 @@ pub(crate) fn warn_of_loose_condition(cx: StatementContext, written: &Condition,
     }
 }
 
-/// Whether a field identifies the entity: it is the key field or, if there is none, is named like
-/// one.
+/// Whether a field identifies the entity: it is the key field or, if no key field is set, has a
+/// name in [`ENTITY_WORDS`].
 fn is_entity(cx: StatementContext, field: &Field) -> bool {
     match &cx.env.options.key_field {
         Some(key) => field.name == *key,
@@ -134,6 +136,7 @@ fn is_entity(cx: StatementContext, field: &Field) -> bool {
     }
 }
 
+/// Warns of a window or an aggregate that mixes the events of different entities.
 pub(crate) fn warn_of_mixed_entities(cx: StatementContext, select: &Select, draft: &Rule) {
     let (MatchSpec::Stream, Placement::Shared(_), Some(window)) =
         (&draft.matching, &draft.placement, select.from.windows.parts.first())
@@ -173,7 +176,8 @@ pub(crate) fn warn_of_mixed_entities(cx: StatementContext, select: &Select, draf
     cx.warn("mixed-entities", window.span, &message, &help);
 }
 
-/// A field that tells entities apart, and that the filter does not restrict to given values.
+/// Finds a field that seems to identify the entity, and that the rule's filter does not restrict to
+/// given values.
 fn unpinned_entity<'c>(cx: StatementContext<'c, '_>, rule: &Rule) -> Option<&'c Field> {
     let Rule { inputs, output, .. } = rule;
     let pinned = |slot| {

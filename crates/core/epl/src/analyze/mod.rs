@@ -1,7 +1,7 @@
 //! Semantic analysis: resolves the names in a syntax tree, checks its types and builds the plan.
 //!
-//! [`analyze`] lists the passes. The first plans each statement with these types, of which each
-//! holds the next:
+//! [`analyze`] lists the passes. The first pass plans each statement with the types below, each of
+//! which contains the next. A *slot* is the position of a value in a row.
 //!
 //! | type | job |
 //! | --- | --- |
@@ -74,7 +74,7 @@ pub(crate) fn analyze(
 
     // The passes, in order. The first declares names and plans rules, one statement at a time.
     analyzer.add_statements(&parsed.statements);
-    // The others need all the rules.
+    // The remaining passes need all the rules.
     analyzer.complete_stores();
     analyzer.link_alarms();
     analyzer.drop_disabled_alarms();

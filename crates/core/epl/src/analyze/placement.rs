@@ -1,4 +1,7 @@
-//! Decides a rule's placement: whether its state can be divided by a key, and by which.
+//! Decides a rule's *placement*: whether its state can be divided by a key, and by which fields.
+//!
+//! In a pattern, an *atom* is one step's event filter, and a *branch* is one operand of a top-level
+//! `or`, or else the whole pattern.
 
 use portent_event::EventType;
 use portent_plan::{
@@ -19,10 +22,10 @@ pub(crate) struct Placer<'c, 'a> {
     row: &'c RowLayout<'a>,
 }
 
-/// Why a rule's state cannot be divided.
+/// Why a rule's state cannot be divided by a key, in words for users.
 type SharedReason = &'static str;
 
-/// The names of the fields that divide a rule's state, or why none do.
+/// The names of the key fields that divide a rule's state, or the reason why it has no key.
 type KeyNames = Result<Vec<String>, SharedReason>;
 
 impl RulePlanner<'_, '_> {
@@ -32,8 +35,8 @@ impl RulePlanner<'_, '_> {
 }
 
 impl Placer<'_, '_> {
-    /// Decides the placement of a store's rule, or of a rule that maintains a store. It has the key
-    /// of its context, and no other.
+    /// Decides the placement of a rule that holds or maintains a store. Such a rule is divided only
+    /// by the key of its context, if it has one.
     pub(crate) fn place_store(&self, draft: &mut Rule) {
         note_restarts(draft);
         let found = self.cx.context.map(|context| key_in_context(context, draft));
@@ -103,7 +106,8 @@ impl Placer<'_, '_> {
         self.cx.env.schemas[ty].slot(self.cx.env.options.key_field.as_ref()?)
     }
 
-    /// The fields by which every stateful part of a stream rule already separates its state.
+    /// Finds the key of a rule over one stream: the slots of the fields by which all of its windows
+    /// and groups are already divided.
     fn stream_key(&self, draft: &Rule) -> Result<Vec<usize>, SharedReason> {
         let Rule { windowing, output, inputs, .. } = draft;
         let mut separators: Vec<&[Expr]> = Vec::new();
@@ -168,7 +172,8 @@ impl Placer<'_, '_> {
         }
         for &(atom, field) in &keys {
             inputs[atom].key = Some(vec![field]);
-            // The equality stays among the conditions, since a null key equals nothing.
+            // Every attempt under this key satisfies the equality, so it need not be indexed. It
+            // stays among the atom's conditions, because a null key must still match nothing.
             let is_key = |slot| {
                 let tagged = self.row.field_in(slot);
                 keys.iter().any(|&(atom, field)| {
@@ -187,8 +192,9 @@ impl Placer<'_, '_> {
         Ok(vec![self.cx.fields(inputs[first].ty)[field].name.clone()])
     }
 
-    /// For each atom (a pattern's step), the field that its filter equates with `field` of the
-    /// first, directly or through other steps. `None` if some atom has none.
+    /// Follows equalities from `field` of the first atom (a pattern's step). Returns, for each
+    /// atom, the field that must equal it, directly or through other steps. `None` if some atom has
+    /// no such field.
     fn follow_key(&self, pattern: &Pattern, atoms: &[usize], field: usize) -> Option<Vec<usize>> {
         let steps = step_set(atoms.iter().copied());
         let mut fields = vec![field];
@@ -206,7 +212,7 @@ impl Placer<'_, '_> {
         Some(fields)
     }
 
-    /// Whether a slot's content is this field of this atom's event.
+    /// Whether `tagged`, the content of a row's slot, is `field` of the event that `atom` takes.
     fn is_field_of(&self, tagged: TagField, atom: usize, field: usize) -> bool {
         !tagged.listed
             && tagged.field == Some(field)
@@ -221,7 +227,8 @@ fn note_restarts(draft: &mut Rule) {
     }
 }
 
-/// The key of a rule in a context. Adds inputs that create a key's state, if the rule needs them.
+/// Returns the key of a rule in a context. If the rule [needs state for every
+/// key](needs_every_key), also adds an input for each of the context's types, to create that state.
 fn key_in_context(context: &Context, draft: &mut Rule) -> KeyNames {
     if context.dynamic.is_some() {
         draft.inputs.iter_mut().for_each(|input| input.key = None);
@@ -233,8 +240,8 @@ fn key_in_context(context: &Context, draft: &mut Rule) -> KeyNames {
     Ok(context.key_names.clone())
 }
 
-/// Rewrites each item of a `match_recognize`'s `measures` that always equals a part of the key to
-/// read the key.
+/// In a `match_recognize`, rewrites each measure that always equals a part of the rule's key, so
+/// that it reads the key instead of a matched row.
 fn read_measures_from_key(
     Recognize { measures, captures, automaton, .. }: &mut Recognize,
     input: &Input,
@@ -263,8 +270,8 @@ fn restarts_branch(pattern: &Pattern, branch: usize) -> bool {
     matches!(pattern.nodes[head], Node::Every { child, distinct: None } if matches!(pattern.nodes[child], Node::Atom(_)))
 }
 
-/// Whether a key of the context needs state before any event with that key has passed the rule's
-/// own filters, for instance to start a timer.
+/// Whether the rule needs state for a context's key even before any event with that key has passed
+/// the rule's own filters, for instance to start a timer.
 fn needs_every_key(draft: &Rule) -> bool {
     let timed =
         |node: &Node| matches!(node, Node::Interval(_) | Node::Within { .. } | Node::Not(_));
@@ -275,8 +282,8 @@ fn needs_every_key(draft: &Rule) -> bool {
         || matches!(&draft.matching, MatchSpec::Pattern(p) if !p.restarts && p.nodes.iter().any(timed))
 }
 
-/// Removes the key's fields from the groups and windows, since they are constant within one key's
-/// state. Results then read them from the key.
+/// Removes the key's fields from `group by` and the windows' keys, since they are constant within
+/// one key's state. Rewrites the results to read those fields from the key.
 fn factor_out_key(Rule { inputs, windowing, output, text, .. }: &mut Rule) {
     let key = inputs[0].key.as_deref().unwrap_or_default();
     let part = |expr: &Expr| key.iter().position(|slot| expr.op == Op::Field(*slot));

@@ -11,6 +11,7 @@ use crate::syntax::ast::Statement;
 pub(crate) struct RulePlanner<'c, 'a> {
     pub(crate) cx: StatementContext<'c, 'a>,
     pub(crate) exprs: ExprChecker<'c, 'a>,
+    /// The source text of the rule's parts, for evidence and why queries.
     pub(crate) text: SourceText,
 }
 
@@ -27,8 +28,9 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
         Self { cx, exprs: ExprChecker::new(cx), text: SourceText::default() }
     }
 
-    /// A planner for a helper rule of the same statement, at the nesting depth that `outer` has
-    /// reached.
+    /// A planner for another rule of the same statement, such as the rule that holds a subquery's
+    /// store. It continues from the expression depth of `outer`, so that the depth limit covers
+    /// both.
     pub(crate) fn nested_in(outer: &ExprChecker<'c, 'a>) -> Self {
         let mut planner = Self::within(outer.cx.env, outer.cx.statement, outer.cx.context);
         planner.exprs.depth = outer.depth;
@@ -60,7 +62,7 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
         &mut self.exprs.scope.row
     }
 
-    /// Starts a rule that has no name or placement yet.
+    /// Builds a *draft*: a rule that has no name or placement yet.
     pub(crate) fn draft(
         &self,
         inputs: Vec<Input>,

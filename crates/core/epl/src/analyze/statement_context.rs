@@ -9,7 +9,7 @@ use crate::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{Grouping, Statement, StatementKind};
 use crate::syntax::quote;
 
-/// The surroundings of the statement that is being planned.
+/// The statement that is being planned, with its environment and its EPL context.
 #[derive(Clone, Copy)]
 pub(crate) struct StatementContext<'c, 'a> {
     pub(crate) env: &'c Environment<'a>,
@@ -23,6 +23,7 @@ impl<'c> StatementContext<'c, '_> {
         self.env.report(diagnostic)
     }
 
+    /// Reports an error with a suggested fix, and returns `Err`.
     pub(crate) fn fail<T>(
         &self,
         code: &'static str,
@@ -52,13 +53,14 @@ impl<'c> StatementContext<'c, '_> {
         self.report(Diagnostic::warning(code, span, message).help(help));
     }
 
+    /// Reports a call with the wrong arguments. `usage` is an example of a correct call.
     pub(crate) fn wrong_arguments(&self, span: Span, usage: &str) -> Reported {
         let name = usage.split('(').next().unwrap_or(usage);
         let message = format!("`{name}` does not take these arguments");
         self.report(Diagnostic::error("arguments", span, message).help(format!("write `{usage}`")))
     }
 
-    /// A span of the source, on one line.
+    /// The source text of a span, condensed to one line.
     pub(crate) fn quote(&self, span: Span) -> String {
         quote(&self.env.source[span.start..span.end])
     }

@@ -1,4 +1,4 @@
-//! The things that statements declare, as later statements see them.
+//! Symbol table entries: the contexts, stores and variables that statements have declared.
 
 use std::collections::BTreeSet;
 
@@ -10,8 +10,8 @@ pub(crate) struct Context<'a> {
     pub(crate) name: &'a str,
     /// The parts of a context partition's key. A rule reads each as `context.<name>`.
     pub(crate) keys: Vec<Field>,
-    /// The event types that a plain `partition by` lists. Such a context creates a partition at the
-    /// first event with its key.
+    /// For a context that is just `partition by`: the event types that it lists. Such a context
+    /// creates a partition when the first event with that key arrives.
     pub(crate) members: Vec<KeyedType>,
     /// Set unless the context is a plain `partition by`.
     pub(crate) dynamic: Option<DynamicContext>,
@@ -22,15 +22,16 @@ pub(crate) struct Context<'a> {
 /// One event type of `partition by`.
 pub(crate) struct KeyedType {
     pub(crate) ty: EventType,
+    /// The slots of the type's key fields.
     pub(crate) key: Vec<usize>,
     /// Conditions that an event must meet to belong to the context.
     pub(crate) filter: Vec<Expr>,
-    /// The filter as it was written.
+    /// The source text of `filter`, for evidence.
     pub(crate) conditions: Vec<ConditionText>,
 }
 
 impl Context<'_> {
-    /// How the context keys events of this type, if it lists the type.
+    /// The key and filter that the context declares for events of this type, if it lists the type.
     pub(crate) fn member(&self, ty: EventType) -> Option<&KeyedType> {
         self.members.iter().find(|member| member.ty == ty)
     }
@@ -39,13 +40,14 @@ impl Context<'_> {
 /// What rules need to know of a dynamic context: one whose partitions begin and end.
 #[derive(Clone)]
 pub(crate) struct DynamicContext {
-    /// The store that holds the open context partitions. In a nested context, those of the
-    /// innermost one.
+    /// The store that holds the open context partitions. In a nested context, the store of the
+    /// innermost level.
     pub(crate) store: StoreRef,
-    /// What an event of a type must meet to belong to a partition.
+    /// The conditions that an event must meet to belong to a partition, each with the event type
+    /// that it applies to.
     pub(crate) conditions: Vec<(EventType, Expr)>,
-    /// The fields of the events that began a context partition: each one's name in the context's
-    /// own conditions, and its position in the partition's key.
+    /// The fields of the tagged events that began a context partition. Each has its name, such as
+    /// `a.id`, and its position in the partition's key.
     pub(crate) tagged: Vec<(String, usize)>,
     /// The fields of the events that end a partition.
     pub(crate) ending: Vec<Field>,
@@ -55,7 +57,7 @@ pub(crate) struct DynamicContext {
 pub(crate) struct NamedStore<'a> {
     pub(crate) ty: EventType,
     pub(crate) store: StoreRef,
-    /// The name of the context that it was declared in.
+    /// The name of the context that the store was declared in, if any.
     pub(crate) context: Option<&'a str>,
     /// Whether this is a named window that releases its rows in batches, as `#time_batch` does.
     pub(crate) is_batch: bool,
@@ -65,11 +67,13 @@ pub(crate) struct NamedStore<'a> {
 
 /// The roles of a table's columns. Each column is given by its index in a row.
 pub(crate) struct DeclaredTable {
+    /// The columns of the primary key.
     pub(crate) key: Vec<usize>,
+    /// The columns that are aggregates.
     pub(crate) aggregates: BTreeSet<usize>,
     /// The aggregate columns that an `into table` statement already writes.
     pub(crate) fed: BTreeSet<usize>,
-    /// A new row: zero for counts, and otherwise null.
+    /// The values of a new row: zero for counts, and otherwise null.
     pub(crate) default: Vec<Value>,
 }
 

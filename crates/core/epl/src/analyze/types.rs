@@ -6,7 +6,7 @@ use crate::analyze::{Check, Environment, foreign};
 use crate::diagnostic::Diagnostic;
 use crate::syntax::ast::Name;
 
-/// The spellings of the types. The first five are suggested in errors.
+/// Each name that EPL accepts for a type. Error messages suggest only the first five.
 const NAMES: [(&str, Type); 10] = [
     ("string", Type::Text),
     ("boolean", Type::Bool),
@@ -39,7 +39,7 @@ pub(crate) fn is_number(ty: &Type) -> bool {
     numeric_rank(ty).is_some()
 }
 
-/// Whether a value of one type may stand where the other is wanted.
+/// Whether a value of type `from` converts implicitly to type `to`.
 pub(crate) fn widens(from: &Type, to: &Type) -> bool {
     from == to
         || *from == Type::Null

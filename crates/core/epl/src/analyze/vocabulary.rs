@@ -13,13 +13,13 @@ use crate::syntax::keywords;
 pub struct Word {
     /// The word as it is written.
     pub text: &'static str,
-    /// Where the word may stand.
+    /// What kind of word this is, which decides where an editor offers it.
     pub kind: WordKind,
     /// The word's arguments in parentheses, or an example of them. May be empty.
     pub arguments: String,
 }
 
-/// Where a word may stand.
+/// The kinds of [`Word`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum WordKind {
@@ -27,13 +27,13 @@ pub enum WordKind {
     Keyword,
     /// A function or an aggregate.
     Function,
-    /// After `Math.`
+    /// A function that is written after `Math.`
     Math,
-    /// After a value and a dot.
+    /// A method, which is written after a value and a dot.
     Method,
-    /// After `#`.
+    /// A data window, which is written after `#`.
     Window,
-    /// After `@`.
+    /// An annotation, which is written after `@`.
     Annotation,
 }
 

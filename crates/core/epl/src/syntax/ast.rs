@@ -1,4 +1,5 @@
-//! The syntax tree: what was written, and where.
+//! The syntax tree of EPL, with the source span of each part. Node types are named after the
+//! clauses that they represent.
 
 use portent_event::{Type, Value};
 use portent_plan::{
@@ -7,6 +8,7 @@ use portent_plan::{
 
 use crate::diagnostic::Span;
 
+/// An identifier, with its span.
 #[derive(Clone, Debug)]
 pub(crate) struct Name {
     pub(crate) text: String,
@@ -18,6 +20,7 @@ pub(crate) struct Statement {
     pub(crate) annotations: Vec<Annotation>,
     /// Expressions declared for this statement alone.
     pub(crate) declarations: Vec<ExprDeclaration>,
+    /// The name in a leading `context Name`.
     pub(crate) context: Option<Name>,
     pub(crate) kind: StatementKind,
     /// The keyword that opens the statement.
@@ -26,17 +29,29 @@ pub(crate) struct Statement {
 
 #[derive(Debug)]
 pub(crate) enum StatementKind {
+    /// `create schema`
     Schema { name: Name, fields: Vec<(Name, TypeName)> },
+    /// `create [constant] variable`
     Variable { name: Name, ty: Name, value: InitialValue, is_constant: bool },
+    /// `create expression`
     Expression(ExprDeclaration),
+    /// `create context`
     Context { name: Name, levels: Vec<ContextLevel> },
+    /// `create window`
     Window(Box<NamedWindow>),
+    /// `create table`
     Table { name: Name, columns: Vec<TableColumn> },
+    /// `create index`
     Index { store: Name, fields: Vec<Name> },
+    /// `select`, or `on … select`
     Select(Box<Select>),
+    /// `on … insert into … insert into …`
     Split(Box<Split>),
+    /// `on trigger set variable = value, …`
     Set(Box<Stream>, Vec<Assignment>),
+    /// `on … delete`, `on … update` or `on … merge`
     Modify(Box<Modify>),
+    /// `CONDITION … ACTION …`
     Condition(Condition),
 }
 
@@ -44,9 +59,11 @@ pub(crate) enum StatementKind {
 #[derive(Clone, Debug)]
 pub(crate) struct TypeName {
     pub(crate) name: Name,
+    /// How many `[]` follow the name.
     pub(crate) dimensions: usize,
 }
 
+/// `create window`
 #[derive(Debug)]
 pub(crate) struct NamedWindow {
     pub(crate) name: Name,
@@ -58,22 +75,26 @@ pub(crate) struct NamedWindow {
 #[derive(Debug)]
 pub(crate) enum WindowFields {
     Declared(Vec<(Name, TypeName)>),
+    /// `as select columns from Type`
     Selected(Vec<Column>, Filter),
 }
 
 #[derive(Debug)]
 pub(crate) struct TableColumn {
     pub(crate) name: Name,
+    /// The column's type or, for an aggregate column, the aggregate's name.
     pub(crate) ty: TypeName,
     /// For an aggregate column, the first argument, such as `double` in `sum(double)`. `None` for a
     /// plain column.
     pub(crate) argument: Option<Name>,
+    /// Whether the column is part of the primary key.
     pub(crate) is_key: bool,
 }
 
 /// The value that a variable is declared with.
 #[derive(Debug)]
 pub(crate) enum InitialValue {
+    /// No value is given, so the variable starts as null.
     Absent,
     Scalar(Expr),
     /// `{1, 2}`
@@ -83,6 +104,7 @@ pub(crate) enum InitialValue {
 #[derive(Debug)]
 pub(crate) struct Annotation {
     pub(crate) name: Name,
+    /// The arguments, each with its name if it is written `name=value`.
     pub(crate) args: Vec<(Option<Name>, Expr)>,
 }
 
@@ -99,6 +121,7 @@ pub(crate) struct ExprDeclaration {
 pub(crate) struct ContextLevel {
     pub(crate) name: Option<Name>,
     pub(crate) partitioning: Partitioning,
+    /// What begins a partition, from `start` or `initiated by`.
     pub(crate) starts: Vec<Boundary>,
     /// Whether `@now` is given, so that one context partition begins at once.
     pub(crate) starts_now: bool,
@@ -113,8 +136,8 @@ pub(crate) enum Partitioning {
     Keys(Vec<Partition>),
     /// `group … as label`: the type, and each label with its condition.
     Categories(Filter, Vec<(Name, Expr)>),
-    /// `coalesce by`: each type with its hash function, the number of partitions, and whether they
-    /// are preallocated.
+    /// `coalesce by`: each hash expression with its event type, the number of partitions, and
+    /// whether they are preallocated.
     Hashes(Vec<(Expr, Filter)>, Expr, bool),
     /// `start … end …`
     OneAtATime,
@@ -126,18 +149,18 @@ pub(crate) enum Partitioning {
 #[derive(Debug)]
 pub(crate) struct Boundary {
     pub(crate) source: Source,
-    /// The place of `@inclusive`, if it is given.
+    /// The span of `@inclusive`, if it is given.
     pub(crate) inclusive: Option<Span>,
 }
 
-/// `keys from Type(conditions)`
+/// One item of `partition by`: `keys from Type(conditions)`.
 #[derive(Debug)]
 pub(crate) struct Partition {
     pub(crate) keys: Vec<Name>,
     pub(crate) filter: Filter,
 }
 
-/// `Type(conditions)`, with the name that its event goes by.
+/// An event type with filter conditions, `Type(conditions)`, and the alias or tag of its event.
 #[derive(Debug)]
 pub(crate) struct Filter {
     pub(crate) ty: Name,
@@ -150,21 +173,24 @@ pub(crate) struct Filter {
 pub(crate) struct Select {
     pub(crate) insert: Option<Insert>,
     pub(crate) into_table: Option<Name>,
+    /// Which results are given: `istream`, `rstream` or `irstream`.
     pub(crate) streams: StreamSelector,
     pub(crate) distinct: bool,
     pub(crate) columns: Vec<Column>,
     pub(crate) from: Stream,
+    /// The streams of a join, after the first.
     pub(crate) joined: Vec<Stream>,
     /// `None` unless this is `on … select`. `Some(true)` for `select and delete`.
     pub(crate) deletes: Option<bool>,
     pub(crate) recognize: Option<Box<Recognize>>,
+    /// The `where` condition.
     pub(crate) filter: Option<Expr>,
     pub(crate) group_by: Vec<Grouping>,
     pub(crate) having: Option<Expr>,
     pub(crate) output: OutputClause,
 }
 
-/// One part of `from`.
+/// One stream of a `from` clause, with its windows and join options.
 #[derive(Debug)]
 pub(crate) struct Stream {
     pub(crate) source: Source,
@@ -172,9 +198,10 @@ pub(crate) struct Stream {
     pub(crate) alias: Option<Name>,
     pub(crate) windows: Windows,
     pub(crate) is_unidirectional: bool,
-    /// For an outer join, whether rows with no partner are kept: those of the earlier streams, and
-    /// those of this one.
+    /// For an outer join, whether rows that match nothing are kept: first for the earlier streams
+    /// (a left join), and then for this stream (a right join).
     pub(crate) keeps_unmatched: (bool, bool),
+    /// The join's `on` condition.
     pub(crate) on: Option<Expr>,
     pub(crate) span: Span,
 }
@@ -183,12 +210,14 @@ pub(crate) struct Stream {
 #[derive(Debug, Default)]
 pub(crate) struct Windows {
     pub(crate) parts: Vec<Window>,
+    /// Whether `retain-union` is given, so that a row stays while any window holds it.
     pub(crate) retain_union: bool,
 }
 
 /// `output`, `order by` and `limit`.
 #[derive(Debug, Default)]
 pub(crate) struct OutputClause {
+    /// `output after …`: the initial delay before any result.
     pub(crate) after: Option<OutputInterval>,
     pub(crate) rate: Option<OutputRate>,
     pub(crate) order: Vec<SortKey>,
@@ -196,15 +225,16 @@ pub(crate) struct OutputClause {
     pub(crate) limit: Option<Expr>,
 }
 
-/// When `output` releases rows, and which: `last every 5 sec`.
+/// Which results `output` sends, and when, as in `last every 5 sec`.
 #[derive(Debug)]
 pub(crate) struct OutputRate {
     pub(crate) mode: OutputMode,
     pub(crate) every: Option<OutputInterval>,
-    /// The place of `when terminated`, if it is given.
+    /// The span of `when terminated`, if it is given.
     pub(crate) at_end: Option<Span>,
 }
 
+/// An interval in an `output` clause: a number of rows, or a period.
 #[derive(Debug)]
 pub(crate) enum OutputInterval {
     Rows(Expr),
@@ -216,22 +246,32 @@ pub(crate) enum OutputInterval {
 pub(crate) struct Recognize {
     pub(crate) partition: Vec<Expr>,
     pub(crate) measures: Vec<Column>,
+    /// Whether `all matches` is given, so that every match is reported, not only the preferred one.
     pub(crate) all_matches: bool,
     pub(crate) skip: AfterMatchSkip,
     pub(crate) pattern: RowPattern,
     pub(crate) pattern_span: Span,
+    /// `interval`: how long after its first row a match is reported.
     pub(crate) interval: Option<Expr>,
+    /// Whether `interval` is followed by `or terminated`.
     pub(crate) or_terminated: bool,
+    /// `define`: each pattern variable with its condition.
     pub(crate) definitions: Vec<(Name, Expr)>,
 }
 
 /// The pattern of a `match_recognize`.
 #[derive(Debug)]
 pub(crate) enum RowPattern {
+    /// `A`
     Variable(Name),
+    /// `A B`
     Sequence(Vec<RowPattern>),
+    /// `A | B`
     Alternatives(Vec<RowPattern>),
+    /// `match_recognize_permute(A, B)`
     Permutations(Vec<RowPattern>),
+    /// A quantified pattern, such as `A+`. A reluctant one, such as `A+?`, prefers fewer
+    /// repetitions.
     Repeat { child: Box<RowPattern>, count: Box<Count>, is_reluctant: bool },
 }
 
@@ -239,14 +279,17 @@ pub(crate) enum RowPattern {
 #[derive(Debug)]
 pub(crate) struct Modify {
     pub(crate) trigger: Stream,
+    /// The named window or table that is modified.
     pub(crate) target: Stream,
     pub(crate) branches: Vec<MergeBranch>,
+    /// Whether the statement is `on … delete`.
     pub(crate) is_delete: bool,
 }
 
 /// `when [not] matched [and condition] then …`
 #[derive(Debug)]
 pub(crate) struct MergeBranch {
+    /// True for `when matched`, and false for `when not matched`.
     pub(crate) is_matched: bool,
     pub(crate) condition: Option<Expr>,
     /// The actions, each with its `where`.
@@ -270,6 +313,7 @@ pub(crate) struct Assignment {
 /// `insert into Type(columns)`
 #[derive(Debug)]
 pub(crate) struct Insert {
+    /// Which results are inserted: `istream`, `rstream` or `irstream`.
     pub(crate) streams: StreamSelector,
     pub(crate) ty: Name,
     pub(crate) columns: Vec<Name>,
@@ -280,6 +324,7 @@ pub(crate) struct Insert {
 pub(crate) enum Column {
     /// `*` or `stream.*`
     Wildcard(Option<Name>, Span),
+    /// An expression, with its alias if it has one.
     Value(Expr, Option<Name>),
 }
 
@@ -294,6 +339,7 @@ pub(crate) enum Source {
 #[derive(Debug)]
 pub(crate) struct Window {
     pub(crate) name: Name,
+    /// The arguments. Each may be followed by `asc` or `desc`, which only `#sort` uses.
     pub(crate) args: Vec<SortKey>,
     pub(crate) span: Span,
 }
@@ -310,14 +356,18 @@ pub(crate) enum Grouping {
     Key(Expr),
     Rollup(Vec<Vec<Expr>>),
     Cube(Vec<Vec<Expr>>),
+    /// `grouping sets (…)`
     Sets(Vec<Vec<Expr>>),
 }
 
-/// `on Type insert into … select … where … insert into …`
+/// A statement that sends each event to one or more streams: `on Type insert into … select … where
+/// … insert into …`.
 #[derive(Debug)]
 pub(crate) struct Split {
     pub(crate) source: Source,
     pub(crate) branches: Vec<Branch>,
+    /// Whether `output all` is given, so that an event goes to every branch that accepts it, and
+    /// not just the first.
     pub(crate) output_all: bool,
 }
 
@@ -326,18 +376,22 @@ pub(crate) struct Split {
 pub(crate) struct Branch {
     pub(crate) insert: Insert,
     pub(crate) columns: Vec<Column>,
+    /// The `where` condition.
     pub(crate) filter: Option<Expr>,
 }
 
 /// `CONDITION … ACTION new Type(…)`
 #[derive(Debug)]
 pub(crate) struct Condition {
-    /// The parts between `->`. The steps of one part may come in any order.
+    /// The groups of steps that `->` separates. The steps within a group, joined by `AND`, may
+    /// occur in any order.
     pub(crate) phases: Vec<Vec<Filter>>,
+    /// The fields of `PARTITION BY`.
     pub(crate) keys: Vec<Name>,
     pub(crate) within: Option<Expr>,
     /// The span of all that comes before `ACTION`.
     pub(crate) span: Span,
+    /// The event type in `ACTION new Type(…)`.
     pub(crate) action: Name,
     pub(crate) columns: Vec<Column>,
 }
@@ -350,15 +404,25 @@ pub(crate) struct Pattern {
 
 #[derive(Debug)]
 pub(crate) enum PatternKind {
+    /// `tag=Type(conditions)`
     Filter(Filter),
+    /// `timer:interval(period)`
     Interval(Expr),
+    /// `every child`, or `every-distinct(…) child` with its arguments in `distinct`.
     Every { child: Box<Pattern>, distinct: Vec<Expr> },
+    /// `not child`
     Not(Box<Pattern>),
+    /// `a -> b`
     FollowedBy(Vec<Pattern>),
+    /// `a and b`
     And(Vec<Pattern>),
+    /// `a or b`
     Or(Vec<Pattern>),
+    /// `child where timer:within(period)`, or `timer:withinmax(period, max)`
     Within { child: Box<Pattern>, period: Expr, max: Option<Expr> },
+    /// `child while (condition)`
     While { child: Box<Pattern>, condition: Expr },
+    /// `[count] child`, optionally with `until`
     Repeat { child: Box<Pattern>, count: Box<Count>, until: Option<Box<Pattern>> },
 }
 
@@ -366,6 +430,7 @@ pub(crate) enum PatternKind {
 #[derive(Debug)]
 pub(crate) enum Count {
     Exactly(Expr),
+    /// A minimum and a maximum, either of which may be omitted.
     Range(Option<Expr>, Option<Expr>),
 }
 
@@ -383,8 +448,9 @@ pub(crate) enum ExprKind {
     Star,
     /// Amounts with their units, as in `1 min 30 sec`.
     Period(Vec<(Expr, TimeUnit)>),
+    /// `owner.field`
     Member(Box<Expr>, Name),
-    /// A list's item, or a table's row.
+    /// `list[index]` or `Table[key, …]`
     Index(Box<Expr>, Vec<Expr>),
     Array(Vec<Expr>),
     Subquery(Box<Select>),
@@ -416,6 +482,7 @@ pub(crate) struct TimeUnit {
 
 #[derive(Debug)]
 pub(crate) struct Call {
+    /// For a method call, the value before the dot.
     pub(crate) receiver: Option<Box<Expr>>,
     pub(crate) name: Name,
     pub(crate) distinct: bool,
@@ -435,15 +502,22 @@ pub(crate) enum Operator {
     Arithmetic(Arithmetic),
 }
 
-/// A predicate that is written after its subject.
+/// A predicate that is written after its first operand, such as `x between 1 and 5`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Test {
+    /// `is`
     Is,
+    /// `in`, with values or a subquery
     In,
+    /// `between … and …`
     Between,
+    /// `in` with a range, such as `in [1:5)`.
     Range(Bounds),
+    /// `like`
     Like,
+    /// `regexp`
     Regexp,
+    /// A comparison with `any` or `all`, such as `> all (…)`.
     Quantified { comparison: Comparison, is_any: bool },
 }
 

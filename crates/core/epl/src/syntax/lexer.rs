@@ -12,8 +12,10 @@ pub(super) enum TokenKind {
     /// A whole number, and whether it carries the suffix `L`.
     Integer(i128, bool),
     Double(f64),
+    /// A string literal, with its escapes resolved.
     Text(String),
     Symbol,
+    /// Text that is not a valid token, with the error message.
     Invalid(&'static str),
     End,
 }
@@ -30,12 +32,13 @@ pub(super) const MAX_TOKENS: usize = 1_000_000;
 const MAX_NAME_BYTES: usize = 512;
 
 /// The symbols of two characters.
-const PAIRS: [&str; 9] = ["->", "=>", "<=", ">=", "<>", "!=", "||", "==", "&&"];
+const TWO_CHAR_SYMBOLS: [&str; 9] = ["->", "=>", "<=", ">=", "<>", "!=", "||", "==", "&&"];
 /// The symbols of one character.
-const SINGLES: &str = "()[]{},;.:#@*/%+-=<>&|^?!";
+const ONE_CHAR_SYMBOLS: &str = "()[]{},;.:#@*/%+-=<>&|^?!";
 
-/// The last token is always [`TokenKind::End`], placed just after the one before it. Stops after
-/// [`MAX_TOKENS`] + 1 tokens, so that the caller can tell that there are too many.
+/// Splits the source into tokens. The last token is always [`TokenKind::End`], whose span is at the
+/// end of the previous token. Stops after [`MAX_TOKENS`] + 1 tokens, so that the caller can tell
+/// that there are too many.
 pub(super) fn tokenize(source: &str) -> Vec<Token<'_>> {
     let mut tokens: Vec<Token> = Vec::new();
     let mut rest = skip_trivia(source);
@@ -96,8 +99,8 @@ fn token(first: char, rest: &str) -> (TokenKind, usize) {
             (TokenKind::Invalid("this comment is never closed"), rest.len())
         }
         _ if first.is_alphabetic() || first == '_' => (TokenKind::Word, word_len(rest)),
-        _ if PAIRS.iter().any(|pair| rest.starts_with(pair)) => (TokenKind::Symbol, 2),
-        _ if SINGLES.contains(first) => (TokenKind::Symbol, 1),
+        _ if TWO_CHAR_SYMBOLS.iter().any(|pair| rest.starts_with(pair)) => (TokenKind::Symbol, 2),
+        _ if ONE_CHAR_SYMBOLS.contains(first) => (TokenKind::Symbol, 1),
         _ => (TokenKind::Invalid("this character has no meaning in a rule"), first.len_utf8()),
     }
 }
@@ -177,7 +180,8 @@ fn text(quote: char, rest: &str) -> (TokenKind, usize) {
     (TokenKind::Invalid("this quote is never closed"), 1)
 }
 
-/// The character that the first four hexadecimal digits give, if they are valid.
+/// Decodes the four hexadecimal digits of a Unicode escape, at the start of `hex`. `None` if they
+/// are not a valid character.
 fn code_point(hex: &str) -> Option<char> {
     char::from_u32(u32::from_str_radix(hex.get(..4)?, 16).ok()?)
 }

@@ -1,4 +1,7 @@
-//! The general window operator: any windows, any groups, any aggregates.
+//! The general window operator, which runs any combination of windows, groups and aggregates.
+//!
+//! A row's *slots* are the positions of its values. A `prior` is a call of EPL's `prior`, whose
+//! value is put in an extra slot of the arriving row.
 
 use std::collections::VecDeque;
 
@@ -16,30 +19,34 @@ use crate::operator::report::loss::LossScope;
 
 /// The window operator that can run any window, grouping and aggregate.
 pub(super) struct GeneralWindow {
+    /// How many slots a row has, including those for `prior` values.
     width: usize,
     /// For each `prior`: how many rows back it reads, the slot for its value, and its expression.
     priors: Vec<(usize, usize, CompiledExpr)>,
+    /// `None` if the rule has no data window, so that rows never leave their groups.
     window: Option<DataWindow>,
     /// The keys of `groupwin`.
     window_keys: Vec<CompiledExpr>,
-    /// The slots whose values are stored with each row.
-    kept: Vec<usize>,
-    /// Whether an expiry gives no result. Expired rows are then left until the next arrival, and
-    /// the timer only frees a window that has gone quiet.
+    /// The slots whose values are stored with each row in the window.
+    stored_slots: Vec<usize>,
+    /// Whether expired rows stay until the next row arrives, which is possible if an expiry gives
+    /// no result. The timer then only frees a window that gets no more rows.
     expires_lazily: bool,
     pub(super) grouping: Grouping,
-    /// The cap on `groupwin` windows, or without a window, on groups.
+    /// The most `groupwin` windows that one key may have. In a rule without a window, the most
+    /// groups.
     max_keys: usize,
     rows: RowPool,
-    /// The arriving row with its `prior` values.
+    /// A reused buffer for the arriving row with its `prior` values appended.
     extended: Vec<Value>,
+    /// A reused buffer for the rows that are leaving the window.
     leaving: Vec<WindowRow>,
 }
 
 /// One key's windows and groups.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct GeneralState {
-    /// The id of the latest row.
+    /// How many rows have arrived, which is also the id of the latest row.
     pub(super) arrivals: u64,
     /// For each `prior`, its latest values, newest first.
     priors: Box<[VecDeque<Value>]>,
@@ -53,6 +60,7 @@ impl GeneralState {
         self.windows.items(DataWindowState::rows).max(self.groups.items(|_| 0))
     }
 
+    /// The approximate size of the state, in bytes.
     pub(super) fn bytes(&self) -> usize {
         let of_prior =
             |latest: &VecDeque<Value>| rows_bytes(latest.iter().rev().map(std::slice::from_ref));
@@ -65,7 +73,7 @@ impl GeneralState {
 
 impl GeneralWindow {
     pub(super) fn new(rule: &plan::Rule) -> Self {
-        let plan::WindowSpec { width, priors, windows, stored_slots: kept, .. } = &rule.windowing;
+        let plan::WindowSpec { width, priors, windows, stored_slots, .. } = &rule.windowing;
         let timed = windows.policies().any(|policy| matches!(policy, ExpiryPolicy::Time(_)));
         let plain =
             windows.batch().is_none() && windows.group_by.is_empty() && windows.buffers.len() == 1;
@@ -76,7 +84,7 @@ impl GeneralWindow {
             window: (!windows.buffers.is_empty())
                 .then(|| DataWindow::new(windows, rule.budget.keys)),
             window_keys: CompiledExpr::all(&windows.group_by),
-            kept: kept.clone(),
+            stored_slots: stored_slots.clone(),
             expires_lazily: timed
                 && plain
                 && !rule.output.per_group
@@ -84,12 +92,13 @@ impl GeneralWindow {
                 && rule.output.clause.is_none(),
             grouping: Grouping::new(rule),
             max_keys: rule.budget.keys,
-            rows: RowPool::new(if kept.is_empty() { 0 } else { *width }),
+            rows: RowPool::new(if stored_slots.is_empty() { 0 } else { *width }),
             extended: Vec::new(),
             leaving: Vec::new(),
         }
     }
 
+    /// The initial state of a key that is created at `now`.
     pub(super) fn fresh(&self, now: Timestamp) -> GeneralState {
         let window = || self.window.as_ref().map(|window| window.fresh(now)).unwrap_or_default();
         GeneralState {
@@ -100,7 +109,7 @@ impl GeneralWindow {
         }
     }
 
-    /// Whether the state equals a fresh one.
+    /// Whether the state equals the initial state, so that its key can be dropped.
     #[inline(never)]
     pub(super) fn is_idle(&self, state: &GeneralState) -> bool {
         state.windows.is_idle(|window| window.is_idle())
@@ -165,8 +174,9 @@ impl GeneralWindow {
             grouping.remove_silently(&mut state.groups, env, leaving);
             recycle(leaving, rows);
         }
-        let stored = rows
-            .make(|stored| self.kept.iter().for_each(|&slot| stored[slot] = env.row[slot].clone()));
+        let stored = rows.make(|stored| {
+            self.stored_slots.iter().for_each(|&slot| stored[slot] = env.row[slot].clone())
+        });
         let entry = WindowRow { id, time: env.now, marks: 0, row: stored };
         let admission = window.admit(held, entry, env, leaving, rows, out.budget);
         out.report_lost_part(env.key);
@@ -193,7 +203,8 @@ impl GeneralWindow {
         admission != Admission::Refused
     }
 
-    /// Evicts the groups beyond the cap, in a rule whose rows never leave their groups.
+    /// Evicts groups if there are more than `max_keys`. For rules that have no window, whose groups
+    /// never empty by themselves.
     #[inline]
     pub(super) fn limit_groups(&self, state: &mut GeneralState, env: &Env, out: &mut Emitter) {
         if let MaybeKeyed::ByKey(groups) = &mut state.groups
@@ -206,7 +217,8 @@ impl GeneralWindow {
         }
     }
 
-    /// Starts a group afresh, unless a window still holds its rows.
+    /// Resets the aggregates of the group with this key. Does nothing if the rule has a window,
+    /// which would still hold the group's rows.
     pub(super) fn forget_group(&self, state: &mut GeneralState, key: &[Value]) {
         match &mut state.groups {
             _ if self.window.is_some() => {}
@@ -217,8 +229,8 @@ impl GeneralWindow {
         }
     }
 
-    /// The rows in a key's windows, oldest first. For a batch, `is_last` chooses the released batch
-    /// over the one that is filling.
+    /// The rows in a key's windows, oldest first. For a batch window, these are the rows of the
+    /// batch that was released last if `is_last`, and otherwise of the batch that is filling.
     pub(super) fn held(&self, state: &GeneralState, is_last: bool) -> Vec<WindowRow> {
         let mut entries = match &state.windows {
             MaybeKeyed::Single(held) => Vec::from_iter(held.held(is_last).cloned()),
@@ -231,8 +243,8 @@ impl GeneralWindow {
         entries
     }
 
-    /// Evicts the windows beyond the cap. Their rows leave their groups without results, as they
-    /// have not expired.
+    /// Evicts `groupwin` windows until at most `max_keys` remain. Their rows are removed from their
+    /// groups without giving results, since they have not expired.
     #[cold]
     fn evict_windows(&mut self, state: &mut GeneralState, env: &Env, out: &mut Emitter) {
         let MaybeKeyed::ByKey(windows) = &mut state.windows else { return };
@@ -261,6 +273,7 @@ impl GeneralWindow {
         self.width
     }
 
+    /// Frees the buffers that are kept for reuse.
     pub(super) fn release_memory(&mut self) {
         (self.rows, self.leaving) = (RowPool::new(self.rows.width()), Vec::new());
     }

@@ -10,7 +10,7 @@ use crate::context::MAX_READINGS;
 use crate::expr::{CompiledExpr, Env};
 use crate::operator::report::lineage::{HeldRow, HeldRows, MAX_ROWS_SEARCHED, RowCause};
 
-/// A window's rows, with what is needed to pick out one group's.
+/// A view of one group's rows in a window that holds the rows of all groups.
 pub(super) struct GroupRows<'a> {
     /// The window's rows, of all groups.
     pub(super) rows: &'a VecDeque<WindowRow>,
@@ -22,7 +22,8 @@ pub(super) struct GroupRows<'a> {
 
 impl HeldRows for GroupRows<'_> {
     fn latest(&self, cause: RowCause, env: &Env) -> (Vec<HeldRow<'_>>, usize) {
-        // A rollup's group has null for the keys that it leaves out.
+        // A null in the group's key matches any row, since a rollup's group has null for the keys
+        // that it leaves out.
         let is_in_group = |row: &[Value]| {
             let mut parts = self.keys.iter().zip(env.group_key);
             parts.all(|(key, own)| own.is_null() || key.get(&Env { row, ..*env }) == *own)
@@ -33,8 +34,9 @@ impl HeldRows for GroupRows<'_> {
             let numbered = states.iter().enumerate();
             numbered.filter_map(|(number, state)| Some((number, state.value_of_row(id)?))).collect()
         };
-        // A row's `marks` are set only after its results are out, so 0 also leaves out the arriving
-        // row.
+        // Marks of 0 exclude the rows that failed `where`. They also exclude the arriving row,
+        // whose marks are only set after its results are sent. The same goes for all rows of a
+        // batch, so their marks are ignored.
         let rows = (self.rows.iter().rev().take(MAX_ROWS_SEARCHED))
             .filter(|it| (it.marks != 0 || cause == RowCause::Batch) && is_in_group(&it.row))
             .take(MAX_READINGS)

@@ -1,8 +1,9 @@
 //! Applies the rows that enter and leave a window to their groups, and decides which results
 //! follow.
 //!
-//! A rule gives a result either for each row or for each group that changed. Results for rows see
-//! the aggregates after the whole change. A group's retraction sees them before it.
+//! A *change* is a set of rows that enter and leave together. A rule gives a result either for each
+//! row or for each group that changed. Results for rows use the aggregates as they are after the
+//! whole change. A group's retraction uses the aggregates from before the change.
 //!
 //! A row's *marks* have a bit for each accumulator that took it, and one for passing `where`.
 
@@ -23,57 +24,69 @@ use crate::operator::report::lineage::{Lineage, RowCause};
 
 /// Runs `where`, `group by` and the aggregates, for all of a rule's keys.
 pub(super) struct Grouping {
+    /// The `where` condition.
     filter: Option<Predicate>,
     /// Whether `where` uses `prev`, and so may give another answer when a row leaves.
     filter_looks_back: bool,
+    /// The expressions of `group by`.
     keys: Vec<CompiledExpr>,
-    /// For each level of a rollup, a bit for each key that it leaves out.
+    /// For each level of a rollup, a bit set of the `group by` keys that the level leaves out.
     levels: Vec<u32>,
+    /// Whether the rule has a `group by`. If it groups only by the rule's key, `keys` is empty.
     grouped: bool,
     accumulators: Vec<Accumulator>,
+    /// Whether a leaving row's values are evaluated again and subtracted from the aggregates,
+    /// instead of being removed by row id. See [`RemovalOrder::ByValue`].
     removes_by_value: bool,
+    /// Whether there is one result for each group that changed, rather than one for each row.
     per_group: bool,
     /// Whether leaving rows or changed groups give results on the remove stream.
     retracts: bool,
-    /// Whether only the arriving row can give a result, which is then sent at once.
+    /// Whether only the arriving row can give a result: the rule has no results per group, no
+    /// remove stream and no output clause.
     shows_arrival_alone: bool,
+    /// The work steps to charge for aggregates that scan the whole window, if there are any.
     scans: Option<ScanCost>,
-    /// For each entering row, a bit for passing `where`, and one for each accumulator that took it.
+    /// The marks of each row that enters in the current change.
     marks: Vec<u64>,
+    /// A reused buffer for the current change's effects on groups.
     changes: Vec<GroupChange>,
 }
 
 /// One group's row count and accumulators.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Group {
+    /// How many rows the group has.
     pub(super) rows: u64,
     pub(super) accumulators: Box<[AccumulatorState]>,
-    /// Whether the current change has already given this group's result.
+    /// Whether this group's result has already been sent for the current change.
     #[serde(skip)]
     reported: bool,
 }
 
 /// What enters a window.
 pub(super) enum Incoming<'a> {
-    /// The row in the environment, with this id.
+    /// A single row, which is in `Env::row`. The number is the row's id.
     Arrival(u64),
     /// The batch that this window has just released.
     Batch(&'a mut DataWindowState),
-    /// Nothing enters, as rows only expire from this window.
+    /// No row enters: the change consists only of rows that expire from this window.
     Expiry(&'a DataWindowState),
-    /// Rows that are held elsewhere, whose marks are filled in. A row with id 0 gives results, but
-    /// is not aggregated.
+    /// Rows that no window holds, such as those of a join. [`Grouping::apply_change`] sets their
+    /// marks. A row with id 0 gives results, but is not aggregated.
     Rows(&'a mut [WindowRow]),
 }
 
-/// A row's effect on one group. Under a rollup, a row has one for each level.
+/// The fact that a row enters or leaves one group. Under a rollup, each row causes one such change
+/// for each level.
 #[derive(Clone, Copy)]
 struct GroupChange {
     row: RowRef,
+    /// The group's slot in the table of groups.
     group: usize,
 }
 
-/// A position among the rows that enter, or among those that leave.
+/// Identifies a row of the current change, by its index among the entering or the leaving rows.
 #[derive(Clone, Copy)]
 enum RowRef {
     In(usize),
@@ -87,6 +100,7 @@ impl Group {
 }
 
 impl MaybeKeyed<Group> {
+    /// The key and the state of the group in `slot`.
     #[inline]
     fn entry(&mut self, slot: usize) -> (&[Value], &mut Group) {
         match self {
@@ -97,6 +111,7 @@ impl MaybeKeyed<Group> {
 }
 
 impl Incoming<'_> {
+    /// How many rows enter.
     fn len(&self) -> usize {
         match self {
             Self::Arrival(_) => 1,
@@ -106,7 +121,7 @@ impl Incoming<'_> {
         }
     }
 
-    /// Calls `work` with the id and the environment of a row that enters or leaves.
+    /// Calls `work` with the id of `row`, and an environment in which expressions read that row.
     fn with<T>(
         &self,
         row: RowRef,
@@ -159,6 +174,7 @@ impl Grouping {
         }
     }
 
+    /// The initial groups of a new key.
     pub(super) fn fresh(&self) -> MaybeKeyed<Group> {
         MaybeKeyed::new(&self.keys, || self.fresh_group())
     }
@@ -168,7 +184,7 @@ impl Grouping {
         Group { rows: 0, accumulators, reported: false }
     }
 
-    /// Whether a group holds nothing that a fresh one would not.
+    /// Whether a group is equivalent to a new, empty group, and so need not be kept.
     #[inline]
     pub(super) fn is_idle(&self, group: &Group) -> bool {
         self.accumulators.is_empty()
@@ -176,7 +192,8 @@ impl Grouping {
                 && (self.grouped || !self.accumulators.iter().any(Accumulator::remembers)))
     }
 
-    /// Applies one arriving row and those that it pushed out. Returns the row's marks.
+    /// Adds the arriving row to its group, removes the `leaving` rows that it pushed out of the
+    /// window, and sends the results. Returns the arriving row's marks.
     #[inline]
     pub(super) fn arrive(
         &mut self,
@@ -186,7 +203,8 @@ impl Grouping {
         leaving: &mut [WindowRow],
         out: &mut Emitter,
     ) -> u64 {
-        // Most rules have one group for each key, and show only the arriving row.
+        // The fast path: most rules have one group for each key, and give a result only for the
+        // arriving row.
         let (MaybeKeyed::Single(group), true) = (&mut *groups, self.shows_arrival_alone) else {
             self.apply_change(groups, env, Incoming::Arrival(id), leaving, out);
             return self.marks[0];
@@ -234,8 +252,8 @@ impl Grouping {
     ) {
         let mut changes = std::mem::take(&mut self.changes);
         self.find_groups(groups, env, &change, leaving, &mut changes);
-        // A forced update of an empty batch still reports the aggregates, unless there is a
-        // `where`.
+        // A batch window with `FORCE_UPDATE` gives a result even if no row enters or leaves, unless
+        // the rule has a `where` or a `group by`.
         let forced = change.len() + leaving.len() == 0
             && self.per_group
             && !self.grouped
@@ -296,7 +314,8 @@ impl Grouping {
         }
     }
 
-    /// The marks for a row that was never aggregated: only the bit for passing `where`, if it does.
+    /// The marks of the row in `env` if no accumulator takes it: `PASSED_WHERE` if it passes
+    /// `where`, and otherwise 0.
     pub(super) fn marks_for(&self, env: &Env) -> u64 {
         if passes(&self.filter, env) { PASSED_WHERE } else { 0 }
     }
@@ -306,7 +325,8 @@ impl Grouping {
         key_of(&self.keys, env)
     }
 
-    /// Evaluates the result of the group in `env` as it now stands, even if it has emptied.
+    /// Evaluates the current result of the group whose key is `env.group_key`. A group that no
+    /// longer exists counts as empty.
     pub(super) fn report_group(
         &self,
         groups: &MaybeKeyed<Group>,
@@ -336,7 +356,8 @@ impl Grouping {
             self.marks.push(if passed { PASSED_WHERE } else { 0 });
         }
         if let Incoming::Arrival(id) = change {
-            // A sort window may push out the very row that arrives.
+            // `#sort` may push out the arriving row itself, whose leaving copy needs the same
+            // marks.
             leaving.iter_mut().filter(|it| it.id == *id).for_each(|it| it.marks = self.marks[0]);
         }
         let entering = (0..change.len()).filter(|index| self.marks[*index] != 0).map(RowRef::In);
@@ -356,8 +377,8 @@ impl Grouping {
         self.levels.iter().copied().map(Some).chain(self.levels.is_empty().then_some(None))
     }
 
-    /// The slot of a row's group, which is added if it is new. At a level of a rollup, the keys
-    /// that the level leaves out are null, and the level is one more key.
+    /// The slot of a row's group, which is added if it is new. In a rollup, the group's key has
+    /// null for the parts that `level` leaves out, and `level` itself as an extra part.
     #[inline]
     fn locate(&self, groups: &mut MaybeKeyed<Group>, env: &Env, level: Option<u32>) -> usize {
         let MaybeKeyed::ByKey(groups) = groups else { return 0 };
@@ -441,7 +462,8 @@ impl Grouping {
         })
     }
 
-    /// Resets even the `ever` aggregates of a group that has emptied. Returns true if it has.
+    /// If a group of a `group by` has no rows left, resets the aggregates that would outlast its
+    /// rows, such as `maxever`. Returns true in that case.
     #[inline]
     fn clear_if_empty(&self, group: &mut Group) -> bool {
         let emptied = group.rows == 0 && self.grouped;
@@ -463,10 +485,10 @@ impl Grouping {
     }
 }
 
-/// Removes a row from a group, and from each accumulator that its marks name.
+/// Removes a row from a group, and from each accumulator whose bit is set in `marks`.
 #[inline]
 fn leave(group: &mut Group, id: u64, marks: u64) {
-    // A row with id 0 was never counted.
+    // A row that failed `where`, or that has id 0, was never added to the group's count.
     group.rows -= u64::from(marks != 0 && id != 0);
     each_bit(marks & !PASSED_WHERE)
         .for_each(|accumulator| group.accumulators[accumulator].remove(id));

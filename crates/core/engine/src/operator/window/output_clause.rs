@@ -1,5 +1,9 @@
-//! `output`, `order by`, `limit` and `distinct`: holds results back, and arranges them as they go
-//! out.
+//! Runs `output`, `order by`, `limit` and `distinct`: holds results back, and sorts and filters
+//! them as they are sent.
+//!
+//! An *interval* is the time, or the number of rows, between two outputs of `output every`. A
+//! *change* is a set of rows that enter and leave together. A *candidate* is a row or a group on
+//! which `having` has been evaluated, with its result if `having` held.
 
 use hashbrown::HashSet;
 use portent_event::{Period, Timestamp, Value};
@@ -17,16 +21,22 @@ use crate::operator::report::lineage::RowCause;
 
 const MILLISECOND: Period = Period::from_millis(1);
 
+/// A rule's `output`, `order by`, `limit` and `distinct`, compiled. Shared by all of its keys.
 pub(super) struct OutputClause {
     plan: plan::OutputClause,
+    /// For each key of `order by`, whether it sorts in descending order.
     descending: Vec<bool>,
+    /// Whether the rule has a `group by`.
     grouped: bool,
+    /// Whether there is one result for each group that changed, rather than one for each row.
     per_group: bool,
+    /// Whether the rule has aggregates or a `group by`.
     aggregates: bool,
     /// Whether `output snapshot` takes its results from the rows held, rather than from the groups.
     shows_rows: bool,
     /// Whether the insert stream is used, and whether the remove stream is.
     uses_stream: [bool; 2],
+    /// The most groups that one key's [`OutputState`] may remember.
     max_keys: usize,
     /// Whether consecutive intervals give the same results if no row enters or leaves in them.
     is_steady: bool,
@@ -35,11 +45,13 @@ pub(super) struct OutputClause {
 /// Results of the insert stream at index 0, and of the remove stream at index 1.
 type Results = [Vec<PendingResult>; 2];
 
+/// One key's state in an [`OutputClause`].
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct OutputState {
-    /// What remains of `output after`. `None` once it is over.
+    /// The part of the `output after` delay that is still to pass. `None` once the delay is over.
     delay: Option<InitialDelay>,
     interval: IntervalState,
+    /// The results that wait for the end of the interval.
     held: Results,
     groups: Keyed<GroupOutput>,
 }
@@ -56,9 +68,10 @@ enum InitialDelay {
 struct IntervalState {
     /// How many rows have entered, and how many have left.
     moved: [usize; 2],
+    /// When the interval ends. `None` if it is counted in rows, or has not begun.
     end: Option<Timestamp>,
-    /// Whether rows have entered or left in the interval. For `output first`, whether it has had
-    /// its result.
+    /// Whether rows have entered or left in the interval. For `output first`, whether the
+    /// interval's one result has been sent.
     is_used: bool,
 }
 
@@ -69,18 +82,21 @@ struct GroupOutput {
     row: SharedRow,
     /// For `output first`, each group has intervals of its own.
     interval: IntervalState,
+    /// The group's result and retraction that wait for the end of the interval.
     held: [Option<PendingResult>; 2],
 }
 
 impl IntervalState {
-    /// Counts rows that have entered and left. Returns true if they fill the interval.
+    /// Adds to the counts of rows that have entered and left. Returns true if either count has
+    /// reached `length`, which ends the interval.
     fn count_rows(&mut self, [entered, left]: [usize; 2], length: usize) -> bool {
         self.moved = [self.moved[0] + entered, self.moved[1] + left];
         self.moved.iter().any(|moved| *moved >= length)
     }
 }
 
-/// The first end of an interval at or after `from`, given the `end` of any interval.
+/// The earliest interval boundary at or after `from`. Boundaries are `period` apart, and `end` is
+/// one of them.
 fn next_interval_end(from: Timestamp, end: Timestamp, period: Period) -> Timestamp {
     from + Period::from_millis((end - from).millis().rem_euclid(period.millis().max(1)))
 }
@@ -131,6 +147,7 @@ impl OutputClause {
         }
     }
 
+    /// The initial state of a key that is created at `now`.
     pub(super) fn fresh(&self, now: Timestamp) -> OutputState {
         let delay = self.plan.after.map(|after| match after {
             OutputInterval::Rows(count) => InitialDelay::Rows(count),
@@ -139,7 +156,7 @@ impl OutputClause {
         OutputState { delay, ..OutputState::default() }
     }
 
-    /// Whether the state equals a fresh one.
+    /// Whether the state equals the initial state, so that its key can be dropped.
     pub(super) fn is_idle(&self, state: &OutputState) -> bool {
         let IntervalState { moved, end, is_used } = state.interval;
         let is_fresh = moved == [0, 0] && end.is_none() && !is_used;
@@ -152,8 +169,9 @@ impl OutputClause {
         while let Some(slot) = state.groups.timers().first_due(cx.env.now) {
             state.groups.evict(slot);
         }
-        // Idle intervals may have been skipped, and a derived event or a pattern's timer may fall
-        // in one.
+        // `fire_timers` skips intervals that it expects to be empty, but a derived event or a
+        // pattern's timer can still cause a change in one. Move the end back to that of the current
+        // interval.
         if let Some((period, end)) = self.period().zip(state.interval.end)
             && end - cx.env.now > period
         {
@@ -184,13 +202,14 @@ impl OutputClause {
         }
     }
 
-    /// Drops the changes in the output buffer, but remembers their groups. They come from filling a
-    /// new state with rows that its stores already held, so they give no results.
+    /// Drops the changes in the output buffer without giving results, but remembers their groups.
+    /// Used when a new key is filled with the rows that its stores already hold.
     pub(super) fn discard_changes(&self, state: &mut OutputState, out: &mut Emitter) {
         out.buffer().changes.drain(..).for_each(|it| self.note_groups(state, &it.candidates));
     }
 
-    /// Remembers each group's latest row, for the output modes that also show unchanged groups.
+    /// Remembers each group's latest row, if the output mode also gives results for groups that
+    /// have not changed (`output all` and `output snapshot`).
     fn note_groups(&self, state: &mut OutputState, candidates: &[Candidate]) {
         let shows_all = self.plan.has_mode(OutputMode::All)
             || (self.plan.has_mode(OutputMode::Snapshot) && !self.shows_rows);
@@ -244,8 +263,7 @@ impl OutputClause {
         }
     }
 
-    /// Keeps what the end of the interval needs of a candidate: its result, or its group's latest
-    /// row.
+    /// Saves a candidate's result, or its group's latest row, until the end of the interval.
     fn hold(&self, state: &mut OutputState, mode: OutputMode, candidate: Candidate) {
         let Candidate { is_removed, group, row, result } = candidate;
         let stream = usize::from(is_removed);
@@ -259,15 +277,17 @@ impl OutputClause {
         if !self.per_group {
             *held = result.or(held.take());
         } else if is_removed && !is_later_change {
-            // A group's retraction is what it was before the interval.
+            // Keep the interval's first retraction, which has the group's values from before the
+            // interval.
             *held = held.take().or(result);
         }
         output.interval.is_used = true;
         output.row = row;
     }
 
-    /// Holds the results of a grouped `output all` that has a result for each row. Without `order
-    /// by`, Esper also reports a group's latest row again whenever rows leave the group.
+    /// Holds results until the end of the interval, for `output all` in a rule with `group by` that
+    /// gives a result for each row. Like Esper, it repeats a group's latest row whenever rows leave
+    /// that group, unless there is an `order by`.
     fn hold_rows_of_groups(
         &self,
         state: &mut OutputState,
@@ -287,8 +307,9 @@ impl OutputClause {
         }
     }
 
-    /// The results of `output first` by group. A group's interval begins with its result. In Esper,
-    /// a row that leaves may be that result.
+    /// Runs `output first` with `group by`: returns the results of `change` that are the first in
+    /// their group's interval. Each such result begins a new interval for its group. As in Esper,
+    /// the result may come from a leaving row.
     fn first_of_groups(
         &self,
         state: &mut OutputState,
@@ -344,7 +365,7 @@ impl OutputClause {
         if let OutputInterval::Time(period) = self.plan.rate?.every? { Some(period) } else { None }
     }
 
-    /// Gives the results of `output when terminated`, as the context partition ends.
+    /// Gives the results of `output when terminated`. Called when the context partition ends.
     pub(super) fn end_partition(&self, state: &mut OutputState, cx: &mut ClauseContext) {
         let is_over = |it: &_| matches!(it, InitialDelay::Until(time) if *time <= cx.env.now);
         let is_delay_over = state.delay.as_ref().is_none_or(is_over);
@@ -371,11 +392,13 @@ impl OutputClause {
     }
 }
 
-/// What an output clause works with: one key's present rows and groups, and where results go.
+/// The data that an output clause needs for one key: its current rows and groups, and the
+/// destination of its results.
 pub(super) struct ClauseContext<'a, 'e, 't> {
     pub(super) window: &'a GeneralWindow,
+    /// The key's state in `window`.
     pub(super) general: &'a GeneralState,
-    /// The join that has the rows, if the rule has no window for them.
+    /// The rule's join, if it has one. A snapshot takes its rows from the join's stores.
     pub(super) join: Option<&'a Join>,
     /// Whether rows are entering or leaving now. If so, a snapshot of a batch window shows the
     /// batch that has just ended, and not the next.
@@ -400,7 +423,8 @@ impl ClauseContext<'_, '_, '_> {
         self.out.buffer().candidates.pop()?.result
     }
 
-    /// A snapshot: the result of each row that is held, or with `per_group`, of each group's first.
+    /// The results of `output snapshot`: one for each row that is held or, with `per_group`, one
+    /// for the first row of each group.
     fn results_of_rows(&mut self, per_group: bool) -> Vec<PendingResult> {
         let Self { window, general, join, is_changing, env, .. } = *self;
         let version = if is_changing { StoreVersion::Published } else { StoreVersion::Before };
@@ -415,7 +439,7 @@ impl ClauseContext<'_, '_, '_> {
     }
 }
 
-/// The results that are sent at the end of an interval.
+/// Methods that end an interval and compute its results.
 impl OutputClause {
     /// Ends an interval and sends its results. Returns true if there were any.
     fn end_interval(&self, state: &mut OutputState, cx: &mut ClauseContext) -> bool {
@@ -441,8 +465,9 @@ impl OutputClause {
         has_results
     }
 
-    /// Adds the single result of a rule that aggregates without `group by`. It is evaluated on the
-    /// latest row, or on nulls, since only a context's key can be read from the row.
+    /// Adds the single result of a rule that aggregates without `group by`. If no row is
+    /// remembered, a row of nulls stands in for it, since such a result reads no field other than a
+    /// context's key.
     fn add_total(&self, results: &mut Results, state: &mut OutputState, cx: &mut ClauseContext) {
         let slot = state.groups.find_or_add([], Default::default);
         let output = &mut state.groups[slot];

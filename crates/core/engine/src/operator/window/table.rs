@@ -11,9 +11,12 @@ use crate::context::BudgetTracker;
 use crate::expr::{CompiledExpr, Env, key_of};
 use crate::operator::output::emitter::Emitter;
 
+/// The operator for one store. Each key has its own [`TableState`].
 pub(crate) struct IndexedTable {
+    /// The key expressions of each index.
     indexes: Vec<Vec<CompiledExpr>>,
     policy: Retention,
+    /// The most `groupwin` windows, or rows of a [`Retention::Unique`], that one key may have.
     max_keys: usize,
 }
 
@@ -29,16 +32,16 @@ pub(crate) struct TableState {
 
 /// Which rows a store keeps.
 enum Retention {
-    /// No row stays once the join has read it.
+    /// A row is dropped as soon as the join has read it. Used for a `unidirectional` stream.
     Nothing,
     Everything,
-    /// One row for each key of this index: the first if `first_stays`, or else the latest. It needs
-    /// no window, which would have to shift its rows to replace one.
+    /// One row for each key of the index numbered `index`: the first such row if `first_stays`, or
+    /// else the latest. This avoids a data window, in which replacing a row would shift the others.
     Unique {
         index: usize,
         first_stays: bool,
     },
-    /// The rows in a window, with the keys of `groupwin`.
+    /// The rows that a data window holds. The expressions are the keys of `groupwin`.
     Window(DataWindow, Vec<CompiledExpr>),
 }
 
@@ -77,6 +80,7 @@ impl IndexedTable {
         Self { indexes, policy, max_keys: rule.budget.keys }
     }
 
+    /// The initial state of a key that is created at `now`.
     pub(super) fn fresh(&self, now: Timestamp) -> TableState {
         let mut state = TableState::default();
         self.reindex(&mut state);
@@ -89,6 +93,7 @@ impl IndexedTable {
         state
     }
 
+    /// Rebuilds the indexes over the state's rows.
     pub(crate) fn reindex(&self, state: &mut TableState) {
         state.rows.reindex(&self.indexes);
     }
@@ -101,8 +106,8 @@ impl IndexedTable {
 
     /// Adds the row in `env`.
     pub(crate) fn add(&self, state: &mut TableState, env: &Env, budget: &mut BudgetTracker) {
-        // Row ids are the count of work steps, which keeps rising even when a state is dropped, so
-        // no join sees an id twice.
+        // Take the row's id from the rule's count of work steps. That count keeps rising even when
+        // a key's state is dropped, so no join sees an id twice.
         let id = budget.step();
         let row = SharedRow::from(env.row);
         let (window, keys) = match &self.policy {
@@ -178,7 +183,7 @@ impl IndexedTable {
         }
     }
 
-    /// Sets the timer of the window in `slot`, and drops the window if it is idle.
+    /// Sets the timer of the window in `slot`, and drops the window if it holds no state.
     fn reschedule(&self, state: &mut TableState, slot: usize) {
         let Retention::Window(window, _) = &self.policy else { return };
         state.windows.set_timer(slot, window.next_due(&state.windows[slot], false));
@@ -198,6 +203,7 @@ impl TableState {
         self.windows.timers().next_due()
     }
 
+    /// Whether the state holds no rows and no windows, so that its key can be dropped.
     pub(super) fn is_idle(&self) -> bool {
         self.rows.is_idle() && self.windows.is_empty()
     }

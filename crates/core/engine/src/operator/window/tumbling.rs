@@ -1,4 +1,4 @@
-//! The window operator for batches of which only the aggregates are shown. It aggregates each row
+//! The window operator for batch windows whose results read only aggregates. It aggregates each row
 //! on arrival, and keeps only the rows that an alarm's evidence shows.
 
 use portent_event::{Timestamp, Value};
@@ -13,23 +13,28 @@ use crate::expr::{Accumulator, Env, Predicate, passes};
 use crate::operator::output::emitter::Emitter;
 use crate::operator::report::lineage::{HeldRow, HeldRows, Lineage, RowCause};
 
+/// The operator for one rule. Each key has its own [`TumblingState`].
 pub(crate) struct TumblingAggregate {
     batch: BatchSchedule,
+    /// The `where` condition.
     filter: Option<Predicate>,
     accumulators: Vec<Accumulator>,
-    /// The fields that evidence shows of a row.
+    /// The slots of a row's fields that evidence shows.
     evidence_slots: Vec<usize>,
     /// Whether a batch that ends under `FORCE_UPDATE` gives a result when no row enters and none
     /// leaves.
     reports_empty_batches: bool,
 }
 
+/// One key's current batch.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct TumblingState {
     batch: BatchState,
     accumulators: Box<[AccumulatorState]>,
+    /// The row count of the batch that is filling.
     held: BatchCount,
-    /// The previous batch's rows, which count as leaving when the current batch ends.
+    /// The row count of the previous batch, whose rows count as leaving when the current batch
+    /// ends.
     released: BatchCount,
     /// The latest rows that have passed `where`.
     latest: LatestRows,
@@ -38,6 +43,7 @@ pub(crate) struct TumblingState {
 /// How many rows a batch has had.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct BatchCount {
+    /// The number of rows, including those that failed `where`.
     count: usize,
     /// Whether any row has passed `where`.
     has_passed: bool,
@@ -72,8 +78,9 @@ impl TumblingAggregate {
                 | K::Values => it.distinct || it.ever,
             }
         };
-        // The general operator evaluates the aggregates' arguments and `where` when the batch ends,
-        // but this one on arrival, so they must not vary with time.
+        // The general operator evaluates `where` and the aggregates' arguments when the batch ends,
+        // while this operator evaluates them on arrival. The results agree only if those
+        // expressions do not vary with time.
         let arguments = windowing.accumulators.iter().flat_map(plan::AccumulatorSpec::exprs);
         let mut per_row = arguments.chain(&windowing.filter);
         let varies = |op: &Op| !op.is_pure() && !matches!(op, Op::Field(_) | Op::Key(_));
@@ -102,6 +109,7 @@ impl TumblingAggregate {
         }
     }
 
+    /// The initial state of a key that is created at `now`.
     pub(super) fn fresh(&self, now: Timestamp) -> TumblingState {
         let accumulators = self.accumulators.iter().map(Accumulator::fresh).collect();
         let (held, released, latest) = Default::default();
@@ -162,16 +170,18 @@ impl TumblingState {
             + self.accumulators.iter().map(AccumulatorState::bytes).sum::<usize>()
     }
 
+    /// Prefetches the accumulators, which are in an allocation of their own.
     pub(super) fn prefetch_further(&self) {
         prefetch(&*self.accumulators);
     }
 }
 
-/// The latest rows of a batch, as many as evidence shows.
+/// The latest rows of a batch, up to the [`MAX_READINGS`] that evidence shows.
 #[derive(Default, Serialize, Deserialize)]
 struct LatestRows {
     /// Each row with its time, in a ring: row number `n` is at `n % MAX_READINGS`.
     rows: Vec<(Timestamp, Vec<Value>)>,
+    /// How many rows have been written to `rows` in this batch since the last skipped row.
     added: usize,
     /// How many earlier rows were not kept.
     skipped: usize,

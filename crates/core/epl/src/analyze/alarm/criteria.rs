@@ -1,5 +1,6 @@
-//! Finds the condition that a rule's alarm follows, as criteria that the engine evaluates. Each
-//! criterion separates limits (`c > 30`) from selectors, which only pick the events (`mac = 'A'`).
+//! Derives the condition that decides whether a rule's alarm still holds, as *criteria* that the
+//! engine evaluates. Each criterion separates *limits*, which compare numbers (`c > 30`), from
+//! *selectors*, which only pick the relevant events (`mac = 'A'`).
 
 use portent_alarm::Basis;
 use portent_event::{Field, Period, Type};
@@ -16,7 +17,9 @@ use crate::analyze::types::is_number;
 struct CriteriaFinder<'a> {
     rule: &'a Rule,
     alarm: &'a Alarm,
+    /// The fields of the rule's input events.
     fields: &'a [Field],
+    /// The output column that names the entity, if any.
     entity_column: Option<usize>,
 }
 
@@ -26,13 +29,14 @@ struct Conditions {
     limits: Vec<Expr>,
 }
 
-/// What a comparison asks of a count of events.
+/// What a comparison in `having` requires of a count of events.
 #[derive(Clone, Copy, PartialEq)]
 enum CountTest {
-    /// An upper bound, or `= 0`.
+    /// An upper bound, such as `count(*) < 5`, or `= 0`.
     Few,
-    /// A lower bound.
+    /// A lower bound, such as `count(*) > 5`.
     Many,
+    /// Any other equality, an inequality, or `between`.
     Other,
 }
 
@@ -57,14 +61,16 @@ impl Analyzer<'_> {
     }
 }
 
+/// Divides conditions into limits and selectors.
 fn separate_limits(conditions: Vec<Expr>) -> Conditions {
     let (limits, selectors) = conditions.into_iter().partition(orders_numbers);
     Conditions { selectors, limits }
 }
 
 impl CriteriaFinder<'_> {
-    /// The basis and criteria of the rule's condition. `None` if it compares nothing with a limit,
-    /// so that a match is only a momentary occurrence.
+    /// The criteria of the alarm's condition, with the kind of input that decides it. `None` if the
+    /// rule compares nothing with a limit, so that a match is a momentary occurrence and not a
+    /// lasting condition.
     fn condition(&self) -> Option<(Basis, Vec<Criterion>)> {
         let Rule { windowing, output, inputs, .. } = self.rule;
         let conjuncts =
@@ -128,8 +134,8 @@ impl CriteriaFinder<'_> {
         Some((self.readings_basis(), after_filter.into_iter().chain(on_event).collect()))
     }
 
-    /// The criterion that tells which group an entering row belongs to, and so which alarms it
-    /// concerns.
+    /// A criterion that only reports which group an arriving row belongs to, so that an alarm on a
+    /// lack of events knows when that group's window began to fill.
     fn arrival_criterion(&self) -> Criterion {
         let Rule { windowing, output, inputs, .. } = self.rule;
         let groups = windowing.group_by.iter().chain(&windowing.windows.group_by);
@@ -160,7 +166,8 @@ impl CriteriaFinder<'_> {
         }
     }
 
-    /// The basis for a condition that each new event, or each batch of events, confirms or ends.
+    /// The [`Basis`] for a condition that is decided again by each new event, or each batch of
+    /// events.
     fn readings_basis(&self) -> Basis {
         let batch = self.rule.windowing.windows.batch();
         let length = batch.and_then(|batch| batch.length).unwrap_or(1);
@@ -196,7 +203,8 @@ impl CriteriaFinder<'_> {
                 || self.is_plain_field(value)
                 || (is_entity
                     && (evaluated_on == EvaluatedOn::Result || self.reads_event_alone(value)));
-            // A backtest may learn the key field only from its labels.
+            // Keep any plain column that could name the entity: a backtest may learn which field is
+            // the key only later, from its labels.
             let may_be_entity = is_entity || (value.args.is_empty() && value.ty != Type::Double);
             (is_known && (may_be_entity || self.alarm.is_identified_by(column)))
                 .then(|| value.clone())
@@ -236,7 +244,8 @@ impl CriteriaFinder<'_> {
         expr.as_field().is_some_and(|slot| slot < self.fields.len())
     }
 
-    /// Whether an expression reads only the key and fields that are not numbers.
+    /// Whether an expression reads no measurement: only keys, variables and fields that are not
+    /// numbers.
     fn is_unmeasured(&self, expr: &Expr) -> bool {
         expr.walk().all(|part| match part.op {
             Op::Field(slot) => slot < self.fields.len() && !is_number(&part.ty),
@@ -245,7 +254,7 @@ impl CriteriaFinder<'_> {
         })
     }
 
-    /// Whether an expression counts events regardless of their values, rather than events beyond a
+    /// Whether an expression is a `count` whose filter, if it has one, compares no number with a
     /// limit.
     fn is_count(&self, expr: &Expr) -> bool {
         match expr.op {
@@ -257,7 +266,8 @@ impl CriteriaFinder<'_> {
         }
     }
 
-    /// What a condition asks of a count. `None` unless it compares a count with a fixed value.
+    /// Classifies a comparison of a count. `None` unless the condition compares a count with a
+    /// value that has no aggregate.
     fn count_test(&self, condition: &Expr) -> Option<CountTest> {
         let (comparison, other) = match (&condition.op, &*condition.args) {
             (Op::Compare(how), [count, other]) if self.is_count(count) => (*how, other),

@@ -26,7 +26,9 @@ impl Analyzer<'_> {
         }
     }
 
-    /// The number of the rule called `name`, and how its rows identify the alarms of rule `number`.
+    /// Resolves the `cleared_by` of rule `number`, whose alarms have this `key`. Returns the number
+    /// of the clearing rule, which is called `name`, and the columns of that rule that identify the
+    /// alarm to clear.
     fn clearing(&self, number: usize, key: &AlarmKey, name: &str) -> Check<(usize, Clearing)> {
         let (rule, span) = (&self.rules[number], self.rule_spans[number]);
         let others = || self.rules.iter().filter(|it| it.reports && it.name != rule.name);
@@ -56,8 +58,8 @@ impl Analyzer<'_> {
         Ok((position, Clearing { rule: rule.name.clone(), key, sensor }))
     }
 
-    /// Refuses `cleared_by` between a rule that reads predictions and one that does not. The two
-    /// run apart, so their matches could reach the alarm out of order.
+    /// Refuses `cleared_by` between a rule that reads predictions and one that does not. Such rules
+    /// run in different services, so their matches could reach the alarm out of order.
     pub(crate) fn refuse_clearing_across_predictions(&self) {
         let reads_predictions = |rule: &Rule| rule.role == PredictionRole::Reader;
         for (rule, span) in self.rules.iter().zip(&self.rule_spans) {
@@ -77,8 +79,8 @@ impl Analyzer<'_> {
     }
 }
 
-/// An alarm's key: the selected columns by which its rule is divided or grouped, other than the
-/// entity, sensor, quantity and level.
+/// The columns that tell a rule's alarms apart: the selected columns that are part of its key or
+/// its `group by`, other than the entity, sensor, quantity and level.
 fn key_of(rule: &Rule, alarm: &Alarm, key_field: Option<&str>) -> AlarmKey {
     let is_divided = matches!(rule.placement, Placement::PerKey(_));
     let is_key = |&column: &usize| {

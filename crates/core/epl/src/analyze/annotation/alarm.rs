@@ -1,4 +1,5 @@
-//! `@alarm`: its arguments, and where an alarm's parts come from.
+//! Checks the arguments of `@alarm`, and finds an alarm's sensor, quantity and level in those
+//! arguments or in the rule's columns.
 
 use portent_alarm::Policy;
 use portent_event::{Type, Value};
@@ -9,6 +10,7 @@ use crate::analyze::{Analyzer, Check, Environment, Reported};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{Annotation, Expr, StatementKind};
 
+/// The names of the arguments that `@alarm` accepts.
 const ARGUMENTS: [&str; 10] = [
     "level",
     "quantity",
@@ -22,6 +24,7 @@ const ARGUMENTS: [&str; 10] = [
     "deadband",
 ];
 
+/// The numeric types.
 const NUMBERS: [Type; 3] = [Type::Int, Type::Long, Type::Double];
 
 /// The arguments of an `@alarm`.
@@ -30,6 +33,7 @@ pub(crate) struct AlarmArgs {
     sensor: Option<Value>,
     quantity: Option<Value>,
     level: Option<Value>,
+    /// The alarm's delays, and whether it stays raised until another rule clears it.
     policy: Policy,
     cleared_by: Option<String>,
     /// The threshold, with the name of its column. The column's number is not known yet.
@@ -44,7 +48,8 @@ pub(crate) fn column(output: &OutputSpec, names: &[&str], types: &[Type]) -> Opt
     })
 }
 
-/// The columns of the sensor, the quantity and the level, as far as the select list has them.
+/// The numbers of the output columns that give the sensor, the quantity and the level, in that
+/// order. `None` for each that is not selected.
 pub(crate) fn alarm_columns(output: &OutputSpec) -> [Option<usize>; 3] {
     let sensor = column(output, &["mac", "sensor"], &[Type::Text]);
     // The idiom `select mac, 'sensor', 4` gives the quantity and the level by position, with no

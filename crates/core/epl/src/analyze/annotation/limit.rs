@@ -45,7 +45,7 @@ impl<'a> AnnotationReader<'_, 'a> {
 }
 
 impl Analyzer<'_> {
-    /// Gives the budget to a statement's rules, which are those from `first` on.
+    /// Sets the budget of a statement's rules, which are `self.rules[first..]`.
     pub(crate) fn set_budget(&mut self, first: usize, budget: Budget, span: Span) -> Check<()> {
         self.rules[first..].iter_mut().for_each(|rule| rule.budget = budget);
         let has_keys = |rule: &Rule| matches!(rule.placement, Placement::PerKey(_));

@@ -24,8 +24,9 @@ pub(crate) struct AnnotationReader<'c, 'a> {
 /// Portent's own annotations.
 pub(crate) const KNOWN: [&str; 6] = ["name", "description", "anticipate", "alarm", "tune", "limit"];
 
-/// Esper's annotations that change no result under its default settings.
-const INERT: [&str; 11] = [
+/// Esper's annotations that are accepted and ignored, since they change no result under Esper's
+/// default settings.
+const IGNORED: [&str; 11] = [
     "audit",
     "buseventtype",
     "drop",
@@ -44,13 +45,16 @@ const INERT: [&str; 11] = [
 pub(crate) struct Annotations {
     pub(crate) name: Option<Name>,
     pub(crate) alarm: Option<AlarmArgs>,
+    /// The range of `@tune`, within which the tuner may vary a variable.
     pub(crate) tune: Option<RangeInclusive<f64>>,
     pub(crate) budget: Budget,
-    /// The place of `@anticipate`, if there is one. The remaining fields are its arguments.
+    /// The span of `@anticipate`, if there is one. The remaining fields are its arguments.
     anticipate: Option<Span>,
     min_probability: Option<f64>,
     precision: Option<f64>,
+    /// How far ahead to forecast.
     within: Option<Period>,
+    /// `predicted_steps`: whether another rule's prediction may count as one of this rule's steps.
     takes_predictions: bool,
 }
 
@@ -74,7 +78,8 @@ impl<'c, 'a> AnnotationReader<'c, 'a> {
         let reader = Self { env, statement };
         let mut found = Annotations::default();
         for annotation in &statement.annotations {
-            // A faulty annotation has been reported, and the statement can still be checked.
+            // Ignore the result: any error has been reported, and the statement can still be
+            // checked.
             _ = reader.annotation(annotation, &mut found);
         }
         found
@@ -139,13 +144,12 @@ impl<'c, 'a> AnnotationReader<'c, 'a> {
             "limit" => {
                 return Err(wrong("`@limit` belongs on a rule", "@limit(keys=1000) select …"));
             }
-            // Unlike the inert annotations, some of Esper's hints change results, so `@hint` is
-            // refused.
+            // Some of Esper's hints change results, so `@hint` is refused rather than ignored.
             "hint" => {
                 let error = Diagnostic::unsupported(*span, "`@hint`").help("remove it");
                 return Err(self.env.report(error));
             }
-            other if KNOWN.contains(&other) || INERT.contains(&other) => {}
+            other if KNOWN.contains(&other) || IGNORED.contains(&other) => {}
             other => {
                 let message = format!("there is no annotation `@{text}`");
                 let error = Diagnostic::error("annotation", *span, message);
@@ -165,16 +169,17 @@ impl<'c, 'a> AnnotationReader<'c, 'a> {
         ExprChecker::without_context(self.env, self.statement).constant(expr, ty, role)
     }
 
-    /// The period that a text such as `'30 min'` spells. `None` if it spells none.
+    /// Parses a string such as `'30 min'` as a period. `None` if it is not a valid period.
     pub(crate) fn period_in(&self, text: &Value) -> Option<Period> {
-        // A scratch environment discards errors, whose spans would point into the text, not the
-        // file.
+        // Use a scratch environment to discard any errors: their spans would refer to the string,
+        // not to the file.
         let scratch = Environment::default();
         let period = parse_period(text.as_str()?)?;
         ExprChecker::without_context(&scratch, self.statement).period(&period, "it").ok()
     }
 
-    /// Finds an annotation's named arguments, in the order of `known`.
+    /// The annotation's argument for each name in `known`, or `None` where it is omitted. Fails on
+    /// any other argument.
     pub(crate) fn arguments<const N: usize>(
         &self,
         annotation: &'a Annotation,

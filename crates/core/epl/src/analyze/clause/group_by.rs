@@ -1,4 +1,5 @@
-//! `group by`, with `rollup`, `cube` and `grouping sets`.
+//! Plans `group by`, including `rollup`, `cube` and `grouping sets`. Here, *rollup* covers all
+//! three. Each *level* of a rollup groups by one subset of the keys.
 
 use portent_plan::{Expr, Op, OutputSpec};
 
@@ -37,6 +38,7 @@ impl RulePlanner<'_, '_> {
         Ok(levels.into_iter().map(|kept| every_key & !kept).collect())
     }
 
+    /// Calls [`Self::key_set`] for each set of keys.
     fn key_sets(&mut self, sets: &[Vec<ast::Expr>]) -> Check<Vec<u32>> {
         try_all(sets.iter().map(|set| self.key_set(set)))
     }
@@ -63,8 +65,8 @@ impl RulePlanner<'_, '_> {
         Ok(set)
     }
 
-    /// Makes a rollup's results read their keys from the group, in which the keys that its level
-    /// leaves out are null.
+    /// Rewrites a rollup's results to read the `group by` keys from the group's key rather than
+    /// from a row, so that a key is null at the levels that leave it out.
     pub(crate) fn read_keys_by_level(&mut self, output: &mut OutputSpec) -> Check<()> {
         if !output.per_group {
             let message = "a rollup's results may use only its keys and aggregates";

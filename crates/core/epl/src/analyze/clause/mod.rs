@@ -17,7 +17,7 @@ impl RulePlanner<'_, '_> {
         self.clauses_with(select, &select.filter)
     }
 
-    /// Plans every clause but `from`, with `written` as the `where`.
+    /// Like [`Self::clauses`], but uses `written` in place of the statement's own `where`.
     pub(crate) fn clauses_with(
         &mut self,
         select: &Select,
@@ -63,9 +63,9 @@ impl RulePlanner<'_, '_> {
         Ok((windowing, output))
     }
 
-    /// In a context whose partitions begin and end, makes results read key fields from the
-    /// partition's key. Such a field is the same for all of a partition's events, so selecting it
-    /// must not force one result for each event.
+    /// In a dynamic context (one whose partitions begin and end), rewrites the results to read key
+    /// fields from the partition's key instead of from the event. Otherwise selecting such a field
+    /// would force one result for each event, although it is the same for all of them.
     fn read_keys_from_partition(&mut self, output: &mut OutputSpec) {
         let conditions =
             self.exprs.scope.event.map(|(ty, _)| self.partition_conditions(ty)).unwrap_or_default();

@@ -9,7 +9,8 @@ use crate::analyze::{Check, RulePlanner, try_all};
 use crate::syntax::ast::{self, ExprKind, Select};
 
 impl RulePlanner<'_, '_> {
-    /// Plans the output clause. `None` if results go out as they come.
+    /// Plans `output`, `order by`, `limit` and `distinct`. `None` if the rule has none of them, so
+    /// that results are sent at once.
     pub(crate) fn output_clause(
         &mut self,
         select: &Select,
@@ -31,7 +32,8 @@ impl RulePlanner<'_, '_> {
         Ok((clause.sorts_or_trims() || clause.has_state()).then_some(clause))
     }
 
-    /// In `order by`, a column's name stands for its value, even inside an expression.
+    /// Checks one key of `order by`, in which a selected column's name stands for its value, even
+    /// inside an expression.
     fn sort_key(&mut self, key: &ast::SortKey, columns: &[Column]) -> Check<SortKey> {
         let ast::SortKey { value: written, descending } = key;
         let is_named =
@@ -46,6 +48,7 @@ impl RulePlanner<'_, '_> {
         Ok(SortKey { value: value?, descending: *descending })
     }
 
+    /// Checks the mode and interval of `output`, such as `last every 5 sec`.
     fn rate(&mut self, written: &ast::OutputRate) -> Check<OutputRate> {
         let ast::OutputRate { mode, every, at_end } = written;
         if let Some(span) = at_end.filter(|_| self.cx.context.is_none()) {

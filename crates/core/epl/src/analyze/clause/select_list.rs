@@ -16,7 +16,7 @@ pub(crate) struct Column {
 }
 
 impl Column {
-    /// The field that the column declares, with the column's value.
+    /// Splits the column into a field, with its name and type, and the expression for its value.
     pub(crate) fn into_field(self) -> (Field, Expr) {
         (Field::new(self.name.text, self.value.ty.clone()), self.value)
     }
@@ -48,8 +48,8 @@ impl RulePlanner<'_, '_> {
         }
     }
 
-    /// `*` or `name.*`. A pattern's or a join's `*` gives a column `tag.field` for each field of
-    /// each tag.
+    /// Expands `*` or `name.*` into columns. In a pattern or a join, `*` gives a column `tag.field`
+    /// for each field of each tag.
     pub(crate) fn wildcard(&mut self, name: Option<&Name>, span: Span) -> Check<Vec<Column>> {
         let owners = match (name, self.exprs.scope.event) {
             (Some(name), _) => {
@@ -96,8 +96,8 @@ impl RulePlanner<'_, '_> {
         Ok(())
     }
 
-    /// An output with one result for each row. If `target` is a known type, the columns become
-    /// exactly its fields.
+    /// Builds the output spec for these columns, with one result for each row. If `target`, the
+    /// type to insert into, is already declared, the columns are arranged as its fields.
     pub(crate) fn output(&self, columns: Vec<Column>, target: Option<&Name>) -> Check<OutputSpec> {
         self.cx.env.refuse_duplicates("a column", columns.iter().map(|column| &column.name))?;
         let (columns, values) = match target.and_then(|name| self.cx.env.schemas.find(&name.text)) {
@@ -135,8 +135,8 @@ impl RulePlanner<'_, '_> {
 }
 
 impl<'a> Analyzer<'a> {
-    /// Makes a rule's results events or stored rows of the named type. Declares the type if it is
-    /// new.
+    /// Plans `insert into name`: sends the rule's results to that event type or store. Declares the
+    /// type if it is new.
     pub(crate) fn insert_into(
         &mut self,
         statement: &'a Statement,

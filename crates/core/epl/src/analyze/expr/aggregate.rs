@@ -42,6 +42,7 @@ const AGGREGATES: [(&str, AggregateFunction, bool); 24] = [
     ("lastever", Last, true),
 ];
 
+/// The names of all aggregate functions.
 pub(crate) fn names<'n>() -> impl Iterator<Item = &'n str> {
     AGGREGATES.iter().map(|(name, ..)| *name)
 }
@@ -107,7 +108,7 @@ impl ExprChecker<'_, '_> {
             Mean => (AccumulatorKind::Sum, Type::Double),
             StdDev => (AccumulatorKind::Moments, Type::Double),
             Median | MeanDeviation => (AccumulatorKind::Sorted, Type::Double),
-            // A double holds every int exactly, but not every long.
+            // `MinMax` stores doubles, which can hold every `int` exactly, but not every `long`.
             Min | Max if matches!(value.ty, Type::Int | Type::Double) => {
                 (AccumulatorKind::MinMax, value.ty.clone())
             }
@@ -166,7 +167,7 @@ impl ExprChecker<'_, '_> {
         }
     }
 
-    /// Returns the accumulator's number. Aggregates share an accumulator if their specs are equal.
+    /// Adds an accumulator, or reuses an equal one, and returns its number.
     fn add_accumulator(&mut self, accumulator: AccumulatorSpec, span: Span) -> Check<usize> {
         if let Some(shared) = self.accumulators.iter().position(|known| *known == accumulator) {
             return Ok(shared);

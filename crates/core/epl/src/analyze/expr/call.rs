@@ -20,7 +20,8 @@ const PREVIOUS: [(&str, Previous); 4] = [
     ("prevwindow", Previous::All),
 ];
 
-/// Esper's built-in functions that are refused by name.
+/// Esper's built-in functions that Portent does not implement. They are reported as unsupported
+/// rather than unknown.
 const UNSUPPORTED: [&str; 10] = [
     "exists",
     "grouping_id",
@@ -34,7 +35,7 @@ const UNSUPPORTED: [&str; 10] = [
     "current_evaluation_context",
 ];
 
-/// The functions that are neither aggregates nor in the table of scalar functions.
+/// The names of the functions that are neither aggregates nor in the table of scalar functions.
 pub(crate) fn special_names() -> impl Iterator<Item = &'static str> {
     PREVIOUS.into_iter().map(|(name, _)| name).chain(["cast", "grouping", "prior"])
 }
@@ -45,7 +46,7 @@ impl<'a> ExprChecker<'_, 'a> {
         let name = call.name.text.to_lowercase();
         let declared =
             self.scope.find_declaration(&call.name.text).filter(|_| call.receiver.is_none());
-        // With two or more arguments, `min` and `max` compare them instead.
+        // With two or more arguments, `min` and `max` are scalar functions, not aggregates.
         let scalar = matches!(name.as_str(), "min" | "max") && call.args.len() > 1;
         if call.receiver.is_none()
             && declared.is_none()
@@ -198,8 +199,8 @@ impl<'a> ExprChecker<'_, 'a> {
             std::mem::replace(&mut self.scope.parameters, names.into_iter().zip(args).collect());
         let body = self.expr(&declaration.body);
         self.scope.parameters = outer;
-        // The arguments were within the depth limit on their own, but may exceed it inside the
-        // body. An impossibly large count then reports the error.
+        // Substituting the arguments into the body may exceed the depth limit, even though each was
+        // within it. Counting a huge number of nodes makes `count_nodes` report the error.
         if body.as_ref().is_ok_and(|body| depth(body) > 2 * MAX_DEPTH) {
             self.count_nodes(usize::MAX / 2, span)?;
         }

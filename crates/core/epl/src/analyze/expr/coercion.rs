@@ -86,7 +86,7 @@ impl ExprChecker<'_, '_> {
         self.unified(operands)
     }
 
-    /// Checks expressions whose common type must have an order.
+    /// Checks expressions, and casts them to their common type, which must support `<`.
     pub(crate) fn ordered(&mut self, exprs: &[ast::Expr]) -> Check<Vec<Expr>> {
         let (values, ty) = self.same_typed(exprs)?;
         match ty {
@@ -97,6 +97,7 @@ impl ExprChecker<'_, '_> {
         }
     }
 
+    /// Checks expressions that must each have type `ty`, or widen to it.
     pub(crate) fn all_typed(&mut self, exprs: &[ast::Expr], ty: &Type) -> Check<Vec<Expr>> {
         try_all(exprs.iter().map(|expr| self.typed(expr, ty)))
     }

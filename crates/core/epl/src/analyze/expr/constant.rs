@@ -23,7 +23,7 @@ impl ExprChecker<'_, '_> {
         value.as_const().cloned().map_or_else(fail, Ok)
     }
 
-    /// A constant whole number that is at least `least`.
+    /// Evaluates a constant whole number, which must be at least `least`.
     pub(crate) fn constant_count(
         &mut self,
         expr: &ast::Expr,
@@ -40,7 +40,8 @@ impl ExprChecker<'_, '_> {
         }
     }
 
-    /// A period as a double of milliseconds. A bare number counts seconds.
+    /// Checks a period, and returns a `double` expression for its length in milliseconds. A number
+    /// without a unit means seconds.
     pub(crate) fn milliseconds(&mut self, expr: &ast::Expr) -> Check<Expr> {
         let parts = match &expr.kind {
             ExprKind::Period(parts) => {
@@ -57,7 +58,7 @@ impl ExprChecker<'_, '_> {
         Ok(sum.expect("never empty"))
     }
 
-    /// A constant period of at least a millisecond.
+    /// Evaluates a constant period, which must be at least a millisecond.
     pub(crate) fn period(&mut self, expr: &ast::Expr, role: &str) -> Check<Period> {
         let length = self.milliseconds(expr)?;
         match self.folded(&length, expr.span, role)?.as_double().map(f64::round) {
@@ -69,7 +70,8 @@ impl ExprChecker<'_, '_> {
         }
     }
 
-    /// The least and the most repetitions. `None` if there is no upper bound.
+    /// Evaluates a repeat's minimum and maximum number of repetitions. The maximum is `None` if
+    /// there is no upper bound.
     pub(crate) fn repeat_bounds(&mut self, count: &Count) -> Check<(usize, Option<usize>)> {
         let mut bound = |expr, least| self.constant_count(expr, least, "a repeat's count");
         match count {

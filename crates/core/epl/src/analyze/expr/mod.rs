@@ -1,4 +1,5 @@
-//! Type checking of expressions.
+//! Type checking of expressions. To *check* an expression is to resolve its names and types, and
+//! convert it to the plan's [`Expr`].
 
 pub(crate) mod aggregate;
 pub(crate) mod call;
@@ -37,10 +38,12 @@ pub(crate) struct ExprChecker<'c, 'a> {
     pub(crate) accumulators: Vec<AccumulatorSpec>,
     /// Each accumulator's argument, as it was written.
     pub(crate) accumulator_texts: Vec<String>,
+    /// The calls of EPL's `prior` that have been found so far.
     pub(crate) priors: Vec<Prior>,
     /// How deeply nested the current expression is.
     pub(crate) depth: usize,
-    /// How many nodes have been checked. Declared expressions could multiply them without end.
+    /// How many expression nodes have been checked. This is limited, since declared expressions
+    /// that call one another could expand without end.
     size: usize,
 }
 
@@ -71,7 +74,8 @@ impl<'c, 'a> ExprChecker<'c, 'a> {
         Self::new(StatementContext { env, statement, context: None })
     }
 
-    /// Runs `inside` with expressions checked as parts of this kind of clause.
+    /// Runs `inside` with the current clause set to `clause`, which decides what expressions may
+    /// refer to.
     pub(crate) fn in_clause<T>(
         &mut self,
         clause: ClauseKind,
@@ -120,6 +124,7 @@ impl<'c, 'a> ExprChecker<'c, 'a> {
         self.cx.env.spend_on_names(nodes, span)
     }
 
+    /// The body of [`Self::expr`]: dispatches on the kind of expression.
     fn expr_kind(&mut self, expr: &ast::Expr) -> Check<Expr> {
         match &expr.kind {
             ExprKind::Literal(value, ty) => Ok(Expr::constant(value.clone(), ty.clone())),

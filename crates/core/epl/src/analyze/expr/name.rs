@@ -12,7 +12,8 @@ use crate::diagnostic::Span;
 use crate::syntax::ast::{self, Call, ExprKind, Name};
 
 impl ExprChecker<'_, '_> {
-    /// The event that an expression stands for, if it stands for one.
+    /// Resolves an expression that refers to a whole event, such as `a` or `a[0]`. `None` for any
+    /// other expression.
     pub(crate) fn event_ref(&mut self, expr: &ast::Expr) -> Check<Option<EventRef>> {
         let (list, pick, index) = match &expr.kind {
             ExprKind::Name(name) => return Ok(self.scope.find_event(name)),
@@ -30,8 +31,9 @@ impl ExprChecker<'_, '_> {
             _ => return Ok(None),
         };
         let owner = match &list.kind {
-            // In its own `define`, a variable's name normally means the current row. Indexed, it
-            // means the list of its rows, which is the tag.
+            // In `match_recognize`, `A[0]` indexes all rows that the variable `A` has matched. So
+            // resolve `A` as a tag, even in its own `define`, where it otherwise means the current
+            // row.
             ExprKind::Name(name) if self.scope.in_recognize => self.scope.find_tag(name),
             _ => self.event_ref(list)?,
         };

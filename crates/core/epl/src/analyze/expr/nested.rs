@@ -11,9 +11,10 @@ use crate::analyze::{Check, ExprChecker};
 use crate::diagnostic::Span;
 use crate::syntax::ast::{self, ExprKind, Name};
 
-/// A dotted name, taken apart. `truck.wheels[0].pressure` is the field `wheels.pressure` of
-/// `truck`, and then an index.
+/// A dotted name, split into its parts. Nested events are flattened, so `truck.wheels[0].pressure`
+/// is the field `wheels.pressure` of the event `truck`, indexed by `0`.
 struct Path<'e> {
+    /// The event that the path starts with. `None` if it starts with a field's name.
     owner: Option<EventRef>,
     name: String,
     indexes: Vec<&'e ast::Expr>,

@@ -107,8 +107,8 @@ impl ExprChecker<'_, '_> {
         Ok(if negate { tested.negated() } else { tested })
     }
 
-    /// `in`, `any` and `all`: compares the first expression with values, the items of lists, or the
-    /// rows of a subquery.
+    /// Checks `in`, `any` or `all`, which compare the first expression with values, the items of
+    /// lists, or the rows of a subquery.
     fn quantified(
         &mut self,
         comparison: Comparison,
@@ -140,7 +140,7 @@ impl ExprChecker<'_, '_> {
         Ok(Expr::new(op, args, Type::Bool))
     }
 
-    /// The subject of `like` or `regexp`, which may be a number.
+    /// Checks the left operand of `like` or `regexp`. A number is cast to a string.
     fn text_operand(&mut self, expr: &ast::Expr) -> Check<Expr> {
         let value = self.expr(expr)?;
         let value = if is_number(&value.ty) { value.cast(&Type::Text) } else { value };
@@ -194,7 +194,7 @@ impl ExprChecker<'_, '_> {
     }
 }
 
-/// The items of a constant array, or else the operand itself.
+/// Expands a constant array into an operand for each item. Any other operand is returned alone.
 fn spread((value, source): Operand) -> Vec<Operand> {
     let (Some(items), Type::List(ty)) = (value.as_const().and_then(Value::as_list), &value.ty)
     else {

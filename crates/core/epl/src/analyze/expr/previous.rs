@@ -24,7 +24,8 @@ impl ExprChecker<'_, '_> {
         self.cx.fail("misplaced", span, message, "move it to `where` or `select`")
     }
 
-    /// `prev`, `prevtail`, `prevcount` and `prevwindow`, which read the rows of the window.
+    /// Checks a call of `prev`, `prevtail`, `prevcount` or `prevwindow`, which read the rows of the
+    /// window.
     pub(crate) fn previous(
         &mut self,
         kind: Previous,
@@ -45,7 +46,8 @@ impl ExprChecker<'_, '_> {
         let indexed = matches!(kind, Previous::FromNewest | Previous::FromOldest);
         let (index, value) = match args {
             [value] => (None, value),
-            // Esper also takes the index second, if it is a literal.
+            // Like Esper, accept both `prev(index, value)` and, for a literal index, `prev(value,
+            // index)`.
             [value, index @ ast::Expr { kind: ExprKind::Literal(..), .. }] | [index, value]
                 if indexed =>
             {
@@ -68,7 +70,7 @@ impl ExprChecker<'_, '_> {
         Ok(Expr::new(Op::Previous(kind), vec![value, index], ty))
     }
 
-    /// `prior`, whose value the engine puts in an extra slot of each row.
+    /// Checks a call of `prior`, and reserves an extra slot in each row for its value.
     pub(crate) fn prior(&mut self, back: &ast::Expr, value: &ast::Expr, span: Span) -> Check<Expr> {
         self.refuse_outside_rows("prior", span)?;
         if self.windows.batch().is_some() && !self.windows.group_by.is_empty() {

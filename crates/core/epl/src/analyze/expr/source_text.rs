@@ -1,4 +1,6 @@
-//! Keeps the text of a rule's conditions for evidence, with expressions that evaluate their parts.
+//! Records the source text of a rule's conditions, so that evidence can quote them. Each text comes
+//! with expressions for the condition and its operands (*terms*), so that evidence can show their
+//! values too.
 
 use portent_plan::{Clause, ConditionText, Expr, OutputSpec, SourceText, StepText};
 
@@ -13,12 +15,13 @@ const MAX_CONDITIONS: usize = 32;
 /// The most operands of one condition whose values evidence shows.
 const MAX_TERMS: usize = 8;
 
-/// A statement with more nodes than this keeps no condition texts, since keeping them means
-/// checking each operand again.
+/// No condition texts are recorded for a statement with more expression nodes than this, since
+/// recording them means checking each operand again.
 const MAX_QUOTED_SIZE: usize = 10_000;
 
 impl ExprChecker<'_, '_> {
-    /// The conjuncts of conditions that have already been checked, each with its text and operands.
+    /// Splits conditions at each `and`, and returns each part's text and operands. The conditions
+    /// must have been checked already.
     pub(crate) fn condition_texts<'e>(
         &mut self,
         written: impl IntoIterator<Item = &'e ast::Expr>,
@@ -48,8 +51,8 @@ impl ExprChecker<'_, '_> {
         parts.into_iter().take(MAX_CONDITIONS).filter_map(with_text).collect()
     }
 
-    /// Checks an expression a second time, without diagnostics. `None` if it is not a value, such
-    /// as a tag.
+    /// Checks an expression a second time, without diagnostics, and returns it with its source
+    /// text. `None` if it is not a value, such as a tag.
     fn recheck(&mut self, written: &ast::Expr, kind: ClauseKind) -> Option<(String, Expr)> {
         let value = self.without_diagnostics(|it| it.in_clause(kind, |it| it.expr(written)));
         Some((self.cx.quote(written.span), value.ok()?))
@@ -84,7 +87,8 @@ impl RulePlanner<'_, '_> {
     }
 }
 
-/// Every expression that is evaluated for a result, including the copies in the source text.
+/// Every expression that is evaluated for a result: the select list, `having`, `order by`, and the
+/// copies of `having` that are kept for evidence.
 pub(crate) fn results_mut<'r>(
     output: &'r mut OutputSpec,
     text: &'r mut SourceText,

@@ -16,18 +16,22 @@ use crate::syntax::ast::{self, Filter, Grouping, Select};
 
 /// A checked subquery.
 pub(crate) enum Subquery {
-    /// The subquery finds these rows, and selects this value of each if it has one column.
+    /// A subquery without aggregates: the rows that it finds, and its selected expression if it has
+    /// exactly one.
     Rows(Rows, Option<Expr>),
-    /// The subquery aggregates, so it has one row if `having` holds.
+    /// A subquery with aggregates. It has one row, with `value`, if `having` holds, and otherwise
+    /// none.
     Aggregate { value: Expr, having: Expr },
 }
 
-/// The rows of a store that meet some conditions.
+/// Describes a lookup: the rows of a store that meet some conditions.
 #[derive(Clone)]
 pub(crate) struct Rows {
     store: StoreRef,
-    /// The index terms: each an expression on a stored row, and the value that it must equal.
+    /// The equalities that an index answers: each an expression on a stored row, and the value that
+    /// it must equal.
     keys: Vec<(Expr, Expr)>,
+    /// The remaining conditions, which are tested on each row that the index finds.
     conditions: Vec<Expr>,
     span: Span,
 }
@@ -36,8 +40,8 @@ fn is_lookup_field(op: &Op) -> bool {
     matches!(op, Op::LookupField(_))
 }
 
-/// Rewrites an expression that reads the row a lookup has found, so that the store can evaluate it
-/// on its own rows.
+/// Rewrites a subquery's expression so that the store's own rule can evaluate it: each field of the
+/// looked-up row (`Op::LookupField`) becomes a field of the current row (`Op::Field`).
 fn on_stored_row(mut expr: Expr) -> Expr {
     expr.replace(&mut |part| match part.op {
         Op::LookupField(slot) => Some(Expr::leaf(Op::Field(slot), part.ty.clone())),
@@ -109,8 +113,8 @@ impl ExprChecker<'_, '_> {
         }
     }
 
-    /// Checks a comparison with a subquery's rows, such as `subject > all (select …)`. `subject in
-    /// (select …)` is `= any`.
+    /// Checks a comparison with a subquery's rows, such as `subject > all (select …)`. Also handles
+    /// `in`, which means `= any`.
     pub(crate) fn compare_with_rows(
         &mut self,
         subject: &ast::Expr,
@@ -177,7 +181,7 @@ impl ExprChecker<'_, '_> {
         value.map_or_else(|| self.cx.unsupported_with(span, "whole events as values", help), Ok)
     }
 
-    /// An expression that is true if there is any such row.
+    /// Builds an expression that is true if the lookup finds at least one row.
     fn any_of(&self, rows: Rows) -> Check<Expr> {
         self.look_up(rows, LookupForm::Exists, Vec::new(), Type::Bool)
     }
@@ -194,8 +198,8 @@ impl ExprChecker<'_, '_> {
         Ok(Expr::new(Op::Lookup(Box::new(lookup)), args, ty))
     }
 
-    /// Checks a subquery. With a `group`, it covers only the rows whose `group by` key equals that
-    /// value, and selects whether there are any.
+    /// Checks a subquery. `group` is the left operand of `in (select key … group by key)`: the
+    /// subquery is then restricted to the group whose key equals that operand.
     fn subquery(&mut self, select: &Select, group: Option<Operand>, span: Span) -> Check<Subquery> {
         let filter = self.simple_stream(select, group.is_some(), span)?;
         let ty = self.cx.env.event_type(&filter.ty)?;
@@ -271,8 +275,9 @@ impl ExprChecker<'_, '_> {
         self.cx.unsupported(span, feature)
     }
 
-    /// Rewrites each aggregate in `results` as a lookup. If only equalities tie the rows to the
-    /// outer statement, the aggregates are kept up incrementally.
+    /// Rewrites each aggregate in `results` (the subquery's value and its `having`) as a lookup in
+    /// a store. If the subquery refers to the outer statement only through `keys`, the store
+    /// maintains the aggregates incrementally. Otherwise each lookup computes them from the rows.
     fn aggregated(
         &self,
         stream: SubqueryStream,
@@ -368,8 +373,8 @@ impl ExprChecker<'_, '_> {
     }
 }
 
-/// Whether an expression reads the subquery's row. A nested lookup of a table or a variable has a
-/// row of its own, so only its key counts.
+/// Whether an expression reads a field of the subquery's row. In a nested lookup of a table or a
+/// variable, only the key arguments can do so: the others read the nested lookup's own row.
 fn reads_found_row(expr: &Expr) -> bool {
     match &expr.op {
         Op::Lookup(lookup) => expr.args[..lookup.keys].iter().any(reads_found_row),

@@ -1,8 +1,9 @@
 //! Predicted events: declares their types, and moves the rules that read them to a separate
 //! program, the [`Cascade`].
 //!
-//! Those rules run after the forecaster, so that data flows one way. The program keeps a
-//! placeholder for each, and gains a rule that forwards each type of real event that they read.
+//! Those rules run after the forecaster, so that data flows one way. The main program keeps a
+//! placeholder for each of them. It also gains a *forwarder* rule for each type of real event that
+//! they read, which passes those events on.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -27,6 +28,7 @@ fn placeholder(rule: &Rule) -> Rule {
     Rule { reports: rule.reports, role: rule.role, alarm, ..empty }
 }
 
+/// The event type that a rule inserts its results into, if any.
 fn derived_type(rule: &Rule) -> Option<EventType> {
     Some(rule.output.insert?.ty)
 }
@@ -95,8 +97,8 @@ impl Analyzer<'_> {
         Some(Cascade { readers, shadows, predicted_types: self.predicted_types.clone() })
     }
 
-    /// Marks the rules that read these types, and transitively those that read what such rules
-    /// derive.
+    /// Gives the role `Reader` to the rules that read these types and, transitively, to the rules
+    /// that read events that those rules derive.
     fn mark_readers(&mut self, mut types: BTreeSet<EventType>) {
         let mut has_grown = true;
         while std::mem::take(&mut has_grown) {
@@ -109,8 +111,8 @@ impl Analyzer<'_> {
         }
     }
 
-    /// Refuses stores in rules that read predictions, since those run apart from the rules that
-    /// hold stores.
+    /// Refuses stores in rules that read predictions, since such rules run in a separate program
+    /// that has no access to stores.
     fn refuse_stores_beside_predictions(&self) {
         for (rule, span) in self.rules.iter().zip(&self.rule_spans) {
             let takes_steps = rule.forecast_spec.as_ref().is_some_and(|it| it.takes_predictions);
@@ -121,6 +123,7 @@ impl Analyzer<'_> {
         }
     }
 
+    /// Reports that rule `number` both reads predictions and would have to produce some.
     fn refuse_cycle(&self, number: usize) {
         let message = "this rule reads predictions, so no prediction can come from it";
         let error = Diagnostic::error("prediction-cycle", self.rule_spans[number], message);
@@ -128,11 +131,11 @@ impl Analyzer<'_> {
         self.env.report(error.help(help));
     }
 
-    /// The [copy of a rule](Cascade::shadows) in which predictions may take steps. `None` unless
-    /// the rule has `predicted_steps`.
+    /// Builds the [copy of a rule](Cascade::shadows) in which a prediction may count as a step.
+    /// `None` unless the rule has `predicted_steps`.
     ///
-    /// For each such step the copy selects the slot after the type's last field, where a predicted
-    /// event carries its prediction's id.
+    /// The copy has an extra column for each such step, with the prediction's id. A predicted event
+    /// carries that id in the slot after its type's last field.
     fn shadow(&self, number: usize) -> Option<Rule> {
         let rule = &self.rules[number];
         rule.forecast_spec.as_ref().filter(|forecast_spec| forecast_spec.takes_predictions)?;
@@ -157,8 +160,8 @@ impl Analyzer<'_> {
         Some(shadow)
     }
 
-    /// A rule that passes real events on to the rules that read predictions, if any of these inputs
-    /// takes them.
+    /// Builds the rule that forwards real events of type `ty` to the rules that read predictions.
+    /// It forwards the events that pass the filter of any of `inputs`.
     fn forwarder(&self, ty: EventType, inputs: &[&Input]) -> Rule {
         let Schema { name, fields, .. } = &self.env.schemas[ty];
         let join = |op, parts| Expr::new(op, parts, Type::Bool);

@@ -1,5 +1,7 @@
 //! Forecasting of rules that have steps: finds the patterns that are sequences or conjunctions, and
 //! marks the part of each that is one attempt.
+//!
+//! A *branch* is one operand of a pattern's top-level `or`, or else the whole pattern.
 
 use std::collections::VecDeque;
 
@@ -13,7 +15,8 @@ use crate::analyze::RulePlanner;
 use crate::analyze::build::step_set;
 use crate::analyze::forecast::fixed_slots;
 
-/// The most fields that a forecast model reads, shared out evenly among its rule's steps.
+/// The most event fields that one rule's forecast model reads. They are divided evenly among the
+/// rule's steps.
 const MAX_ATTRIBUTES: usize = 48;
 
 impl RulePlanner<'_, '_> {
@@ -35,7 +38,8 @@ impl RulePlanner<'_, '_> {
         draft.forecast_spec = Some(forecast_spec);
     }
 
-    /// The fields of a step's event that can differ between one key's attempts.
+    /// The fields of a step's event that the forecast model may learn from: numbers, strings and
+    /// booleans that are neither part of the key nor fixed by the filter.
     fn attributes(&self, step: &Input) -> impl Iterator<Item = Attribute> {
         self.cx.fields(step.ty).iter().enumerate().filter_map(move |(slot, field)| {
             let is_number = matches!(field.ty, Type::Int | Type::Long | Type::Double);
@@ -46,7 +50,7 @@ impl RulePlanner<'_, '_> {
         })
     }
 
-    /// The forecast spec of a rule that matches once all of these steps are taken.
+    /// Builds the forecast spec for a rule that matches once all of `steps` have been taken.
     pub(crate) fn forecast_spec(&self, steps: &[Input], output: &OutputSpec) -> ForecastSpec {
         let outline = |(n, step): (usize, &Input)| {
             let name = &self.cx.env.schemas[step.ty].name;
@@ -161,7 +165,8 @@ fn wrap_in_attempt(pattern: &mut Pattern, node: usize, taken: StepSet) {
     pattern.nodes[node] = Node::Attempt { child, taken, deadlines: deadlines(pattern, child) };
 }
 
-/// The `timer:within` guards that last until the node is complete, and so end the whole attempt.
+/// The `timer:within` nodes whose guard lasts until `node` is complete, so that their expiry ends
+/// the whole attempt.
 fn deadlines(pattern: &Pattern, node: usize) -> Vec<usize> {
     match &pattern.nodes[node] {
         Node::Within { child, .. } => [vec![node], deadlines(pattern, *child)].concat(),

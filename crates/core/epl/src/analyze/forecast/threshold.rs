@@ -1,4 +1,5 @@
-//! Forecasting of window and threshold rules: finds the comparisons that such a rule waits for.
+//! Forecasting of window and threshold rules: extracts the numeric comparisons that must hold for
+//! such a rule to fire.
 
 use portent_event::{Field, Period, Type};
 use portent_plan::{
@@ -22,18 +23,20 @@ struct NormalForm<'a> {
     fields: &'a [Field],
     /// For each comparison, the difference of its sides, which is positive when it holds.
     margins: Vec<Expr>,
+    /// For each comparison, a description for users, such as `celsius > 85`.
     names: Vec<String>,
 }
 
-/// Alternatives, each a bit set of comparisons that must all hold; or why the condition is refused.
+/// A condition in disjunctive normal form: alternatives, each a bit set of comparisons that must
+/// all hold. The error says why the condition cannot be forecast.
 type Alternatives = Result<Vec<u32>, &'static str>;
 
-/// Why a condition beyond those limits is refused.
+/// The error for a condition that exceeds [`MAX_COMPARISONS`] or [`MAX_ALTERNATIVES`].
 const TOO_COMPLEX: &str = "its condition has more than 16 comparisons or 64 alternatives";
 
 impl Analyzer<'_> {
-    /// Makes a window or threshold rule one that is forecast `within` ahead, or says why it cannot
-    /// be.
+    /// Makes a window or threshold rule forecastable, for the period `within` ahead. The error says
+    /// why that is not possible.
     pub(crate) fn forecast_threshold(
         &self,
         draft: &mut Rule,
@@ -71,7 +74,8 @@ impl Analyzer<'_> {
         Ok(())
     }
 
-    /// The slots that tell one series of measurements from another, in a rule that has no key.
+    /// The slots of the fields that identify an entity or a sensor. In a rule that has no key, they
+    /// tell one series of measurements from another.
     fn series_slots(&self, fields: &[Field]) -> Vec<usize> {
         let tells_apart = |field: &Field| {
             let is_key = self.env.options.key_field.as_ref() == Some(&field.name);
@@ -109,7 +113,7 @@ pub(crate) fn orders_numbers(expr: &Expr) -> bool {
     }
 }
 
-/// Passes the alternatives on, unless there are too many.
+/// Returns the alternatives, or an error if there are more than [`MAX_ALTERNATIVES`].
 fn within_limit(alternatives: Vec<u32>) -> Alternatives {
     if alternatives.len() > MAX_ALTERNATIVES { Err(TOO_COMPLEX) } else { Ok(alternatives) }
 }
@@ -157,7 +161,8 @@ impl NormalForm<'_> {
         Ok(alternatives)
     }
 
-    /// Adds `left > right` or `left < right`, and returns its bit.
+    /// Adds the comparison `left > right` if `above`, or else `left < right`. Returns its bit in an
+    /// alternative's bit set.
     fn comparison(&mut self, left: &Expr, above: bool, right: &Expr) -> Result<u32, &'static str> {
         if self.margins.len() == MAX_COMPARISONS {
             return Err(TOO_COMPLEX);

@@ -1,4 +1,7 @@
 //! Name resolution: what an alias, a tag, a field or a variable refers to.
+//!
+//! A *tag* names an event, like `a` in `a=A`. A field *needs no prefix* if it may be written
+//! `speed` instead of `a.speed`. A *side* is one stream of a join.
 
 mod row_layout;
 mod unresolved;
@@ -29,17 +32,18 @@ pub(crate) struct Scope<'c, 'a> {
     pub(crate) subquery_row: Option<SubqueryRow>,
     /// The tags of a join's streams. A field that only one of them has needs no prefix.
     pub(crate) sides: Vec<usize>,
-    /// The tag whose fields need no prefix even if other sides have them too.
+    /// The tag of the side that an unprefixed field refers to, even if other sides have a field of
+    /// that name.
     pub(crate) preferred_side: Option<usize>,
-    /// The aliases of a join's patterns, which may stand before their tags.
+    /// The aliases of a join's patterns, which may qualify a tag: the `p` of `p.a.speed`.
     pub(crate) pattern_aliases: Vec<&'a str>,
     /// Whether the tags are the variables of a `match_recognize`.
     pub(crate) in_recognize: bool,
-    /// In `order by`, the selected columns.
+    /// While checking `order by`: the name and value of each selected column.
     pub(crate) column_aliases: Vec<(String, Expr)>,
     /// The variables that an `on … set` has set so far, with their new values.
     pub(crate) assigned: Vec<(&'a str, Expr)>,
-    /// Tags whose type is unknown. Their uses need no error of their own.
+    /// Tags whose event type is unknown. Uses of these tags report no further error.
     pub(crate) broken_tags: Vec<&'a str>,
     /// The arguments of the declared expression that is being expanded.
     pub(crate) parameters: Vec<(&'a str, Argument)>,
@@ -73,9 +77,10 @@ pub(crate) enum EventRef {
     Event(EventType),
     /// The row of the enclosing subquery.
     SubqueryRow(EventType),
+    /// A tagged event, by the tag's index in [`RowLayout::tags`].
     Tag(usize),
-    /// One event of a repeated tag: the tag, the operator that picks from its list, and that
-    /// operator's other arguments.
+    /// One event of a repeated tag, as in `a[0]` or `a.lastOf()`: the tag's index, the operator
+    /// that picks from the list, and that operator's other arguments.
     Item(usize, Op, Vec<Expr>),
 }
 
@@ -115,8 +120,8 @@ impl<'c, 'a> Scope<'c, 'a> {
         Ok(ty)
     }
 
-    /// Reads a field of an event. With no field, gives a value that is null only if the event is
-    /// absent.
+    /// Builds an expression that reads `field` of an event. If `field` is `None`, the expression is
+    /// `true` if the event is present, and otherwise null.
     pub(crate) fn read(&mut self, owner: EventRef, field: Option<usize>) -> Expr {
         let event_type = self.type_of(&owner);
         let ty = field.map_or(Type::Bool, |field| self.cx.fields(event_type)[field].ty.clone());
@@ -148,8 +153,8 @@ impl<'c, 'a> Scope<'c, 'a> {
             && !(self.in_recognize && self.clause == ClauseKind::AggregateArgument)
     }
 
-    /// The key and filter that a plain `partition by` context gives the event in scope. `None` if
-    /// the context does not list its type, or there is none.
+    /// The key and filter that a plain `partition by` context declares for the type of the event in
+    /// scope. `None` if there is no such context, or it does not list that type.
     pub(crate) fn context_member(&self) -> Option<&'c KeyedType> {
         self.cx.context?.member(self.event?.0)
     }
@@ -196,7 +201,7 @@ impl<'c, 'a> Scope<'c, 'a> {
         }
     }
 
-    /// Resolves a field that is named without its event, if there is one.
+    /// Resolves a field name that has no prefix. `None` if no event in scope has such a field.
     pub(crate) fn bare_field(&mut self, name: &str, span: Span) -> Check<Option<Expr>> {
         let schemas = &self.cx.env.schemas;
         let found = self.subquery_row.as_ref().map(|found| EventRef::SubqueryRow(found.ty));
@@ -238,8 +243,8 @@ impl<'c, 'a> Scope<'c, 'a> {
         }
     }
 
-    /// Resolves a dotted name such as `context.a.id`. The context's own conditions may also write
-    /// `a.id`.
+    /// Resolves a dotted name that reads the context partition, such as `context.a.id`. Inside
+    /// `create context` itself, `a.id` is accepted too.
     pub(crate) fn context_value(&self, name: &str) -> Option<Expr> {
         let context = self.cx.context?;
         let part = match name.split_once('.') {

@@ -1,4 +1,5 @@
-//! A rule's tags (names for events, like `a` in `a=A`), and the slots of its row.
+//! A rule's tags (names for events, like `a` in `a=A`), and the layout of its row. A *slot* is the
+//! position of a value in the row.
 
 use portent_event::EventType;
 use portent_plan::{Binding, ListBinding, Node, Pattern, StepSet};
@@ -18,7 +19,8 @@ pub(crate) struct RowLayout<'a> {
 pub(crate) struct Tag<'a> {
     pub(crate) name: &'a str,
     pub(crate) ty: EventType,
-    /// The steps that bind the tag. Alternatives may share a tag.
+    /// The steps whose event the tag names. There are several if branches of an `or` use the same
+    /// tag.
     pub(crate) steps: StepSet,
     /// If the tag is repeated, and so stands for a list: the pattern node that repeats it.
     pub(crate) repeated_by: Option<usize>,
@@ -27,8 +29,10 @@ pub(crate) struct Tag<'a> {
 /// What a slot of the row holds: one field of a tagged event.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct TagField {
+    /// The tag's index in [`RowLayout::tags`].
     pub(crate) tag: usize,
-    /// The slot in the event. `None` stands for a marker that the event is present.
+    /// The field's position in the event. `None` for a slot that only records whether the event is
+    /// present.
     pub(crate) field: Option<usize>,
     /// Whether the slot holds a list, with the field of each repetition.
     pub(crate) listed: bool,
@@ -78,7 +82,8 @@ impl<'a> RowLayout<'a> {
         self.field_in(slot).map_or(0, |tagged| self.tags[tagged.tag].steps)
     }
 
-    /// What a step must copy from its event, once every expression has been checked.
+    /// The fields that a step must copy from its event into the row. Call this after all
+    /// expressions are checked.
     pub(crate) fn bindings(&self, step: usize) -> Vec<Binding> {
         let own = self.slots.iter().filter(|(_, slot)| self.steps_filling(*slot) & 1 << step != 0);
         let single = own.filter(|(tagged, _)| !tagged.listed);

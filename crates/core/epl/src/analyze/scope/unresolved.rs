@@ -6,7 +6,7 @@ use crate::diagnostic::{Diagnostic, Span, nearest};
 use crate::syntax::ast::{self, Name};
 
 impl Scope<'_, '_> {
-    /// The error for a bare name that means nothing, with the likeliest fix.
+    /// The error for an unprefixed name that cannot be resolved, with the likeliest fix.
     pub(crate) fn unknown_name(&self, name: &str, span: Span) -> Diagnostic {
         let schemas = &self.cx.env.schemas;
         if let Some(owner) = self.find_event(name) {
@@ -71,6 +71,7 @@ impl Scope<'_, '_> {
         error.help(help)
     }
 
+    /// Whether the statement is a `select` from a pattern.
     fn reads_pattern(&self) -> bool {
         let ast::StatementKind::Select(select) = &self.cx.statement.kind else { return false };
         matches!(select.from.source, ast::Source::Pattern(_))
@@ -85,8 +86,8 @@ impl Scope<'_, '_> {
         })
     }
 
-    /// The error for a field that a nested event, or an event of the context, does not have. `None`
-    /// if `owner` is no such event.
+    /// The error for `owner.field`, where `owner` is a nested event or a context's tagged event
+    /// that has no such field. `None` if `owner` is something else.
     pub(crate) fn unknown_nested(&self, owner: &ast::Expr, field: &Name) -> Option<Diagnostic> {
         let types =
             self.event.iter().map(|(ty, _)| *ty).chain(self.row.tags.iter().map(|tag| tag.ty));

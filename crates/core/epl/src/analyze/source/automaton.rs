@@ -1,5 +1,5 @@
-//! Compiles the pattern of a `match_recognize` to an automaton in which every transition takes a
-//! row.
+//! Compiles the pattern of a `match_recognize` to an NFA without epsilon transitions, so that every
+//! transition consumes a row. The NFA's states are called *positions*.
 
 use portent_event::EventType;
 use portent_plan::{Automaton, Position};
@@ -11,12 +11,15 @@ use crate::syntax::ast::{Count, Name, RowPattern};
 /// The most nodes that a pattern may have, with repeats and permutations written out.
 const MAX_PATTERN_NODES: usize = 2_000;
 
-/// The most parts of a permutation that are expanded. This many already exceed `MAX_PATTERN_NODES`.
+/// The most parts of a `match_recognize_permute` that are expanded. The permutations of this many
+/// parts already exceed `MAX_PATTERN_NODES`.
 const MAX_PERMUTED: usize = 8;
 
 /// A node of the intermediate automaton. It accepts, takes a row, or branches without taking one.
 enum Node {
     Accept,
+    /// Consumes a row that matches the pattern variable numbered `variable`, and goes to node
+    /// `next`.
     Take {
         variable: usize,
         next: usize,
@@ -131,8 +134,8 @@ impl Builder<'_, '_, '_> {
             return Ok(next);
         }
         let choice = self.add(Node::Accept)?;
-        // A longer list would exceed `MAX_PATTERN_NODES` anyway, but could overflow the stack
-        // first.
+        // Truncate a longer list, whose recursion could overflow the stack. The truncated list
+        // still exceeds `MAX_PATTERN_NODES`, so the error is reported.
         let parts = &parts[..parts.len().min(MAX_PERMUTED)];
         let choices = (0..parts.len()).map(|first| {
             let rest = self.permutations(&[&parts[..first], &parts[first + 1..]].concat(), next)?;
@@ -195,7 +198,8 @@ impl Builder<'_, '_, '_> {
     }
 }
 
-/// Whether a wanted position can be reached from any of `from`, without passing a barred one.
+/// Whether a position that satisfies `is_wanted` can be reached from any of `from`, without
+/// entering a position that satisfies `is_barred`.
 pub(crate) fn reaches(
     automaton: &Automaton,
     from: &[usize],

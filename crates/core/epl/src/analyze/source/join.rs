@@ -1,4 +1,4 @@
-//! Joins: their streams, and the stores that hold those streams' rows.
+//! Plans joins: their streams, called *sides*, and the stores that hold those streams' rows.
 
 use portent_event::Type;
 use portent_plan::{
@@ -17,8 +17,8 @@ use crate::syntax::ast::{self, Name, Stream};
 /// The most streams in a join. Each stream needs a way to look up rows in every other.
 const MAX_SIDES: usize = 16;
 
-/// A stream of a join that is in scope. It becomes a [`Side`] once it is known which of its fields
-/// are read.
+/// A join's stream that has been checked and put in scope. It becomes a [`Side`] once it is known
+/// which of its fields are read.
 pub(crate) struct PendingSide<'c, 'a> {
     written: &'a Stream,
     planner: RulePlanner<'c, 'a>,
@@ -31,9 +31,9 @@ pub(crate) struct PendingSide<'c, 'a> {
 
 /// Where a stream's rows are held.
 enum SideRows {
-    /// In a named window or a table, of which the join takes the rows that pass this filter.
+    /// In a named window or a table. The join uses only the rows that meet these conditions.
     NamedStore(StoreRef, Vec<Expr>),
-    /// In a helper store, with these inputs, pattern and windows.
+    /// In a store that is created for this join, with these inputs, pattern and windows.
     Own(Vec<Input>, Option<Pattern>, DataWindows),
 }
 
@@ -70,8 +70,8 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
         try_all(sides.map(|(side, (it, drives))| self.enter_side(side, it, drives)))
     }
 
-    /// Records that the rule's rows are held by stores. Aggregates then treat the rule as having a
-    /// window, though it has none of its own.
+    /// Records that the rule's rows come from a join, a store or a `match_recognize`. Aggregates
+    /// then treat the rule as having a window, though it has none of its own.
     pub(crate) fn mark_rows_composed(&mut self) {
         self.exprs.is_composed = true;
         self.exprs.windows.buffers = vec![Default::default()];
@@ -113,7 +113,8 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
         Ok(PendingSide { written, planner, first_tag, drives, rows })
     }
 
-    /// Records that the rule reads a named store as a side of its join, if its context allows that.
+    /// Records that the rule reads a named store as a side of its join. Fails if the rule's context
+    /// does not allow that.
     fn read_side(&self, named: &NamedStore, drives: bool, span: Span) -> Check<StoreRef> {
         let is_keyed = self.cx.context.is_some_and(|context| context.dynamic.is_none());
         if drives && is_keyed && named.context.is_none() {
@@ -151,15 +152,15 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
         self.placer().place_state(&mut draft).map(|()| draft)
     }
 
-    /// The conjuncts of each side's `on`.
+    /// Checks each side's `on` condition, and splits it at each `and`.
     pub(crate) fn join_conditions(&mut self, sides: &[PendingSide]) -> Check<Vec<Vec<Expr>>> {
         let written = sides.iter().map(|side| side.written.on.as_slice());
         try_all(written.map(|on| self.exprs.conjuncts(on, ClauseKind::Row("`on`"))))
     }
 
-    /// Builds the join. Call this after all expressions are checked. `filter` is the `where`, and
-    /// gets the conditions that must be tested on the joined row. `is_triggered` marks an `on`
-    /// statement.
+    /// Builds the join. Call this after all expressions are checked. `filter` holds the `where` on
+    /// entry, and on return the conditions that must be tested on the joined row. `is_triggered` is
+    /// true for an `on` statement.
     pub(crate) fn join(
         &mut self,
         entered: Vec<PendingSide<'c, 'a>>,
@@ -183,8 +184,8 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
             equalities.for_each(|it| it.op = Op::Is);
         }
         if is_triggered || is_outer {
-            // Without a filter, aggregates report even on a change that joins no rows. Only an `on`
-            // statement should do that, so other joins get the filter `true`.
+            // A rule with no filter gives an aggregate result even for a change that joins no rows.
+            // Only an `on` statement should do that, so any other join gets the filter `true`.
             *filter = filter.take().or((!is_triggered).then(|| truth(true)));
             probes.join.links = vec![Vec::new(); written.len()];
             let links = on.into_iter().zip(&written).enumerate().skip(1);

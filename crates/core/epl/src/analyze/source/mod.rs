@@ -42,7 +42,7 @@ impl<'a> RulePlanner<'_, 'a> {
         })
     }
 
-    /// Puts a stream's event in scope, and makes that event the row.
+    /// Puts a stream's event in scope, and lays out the rule's row as that event's fields.
     pub(crate) fn enter_row_stream(&mut self, filter: &'a Filter) -> Check<()> {
         let ty = self.exprs.scope.enter_stream(filter)?;
         self.row_mut().width = self.cx.fields(ty).len();
@@ -80,8 +80,8 @@ impl<'a> RulePlanner<'_, 'a> {
         Ok(Input { guard, ..Input::new(ty, filter, key) })
     }
 
-    /// The conditions under which an event belongs to a partition, in a context whose partitions
-    /// begin and end.
+    /// The conditions under which an event of type `ty` belongs to a context partition. Empty
+    /// unless the context is dynamic, with partitions that begin and end.
     pub(crate) fn partition_conditions(&self, ty: EventType) -> Vec<Expr> {
         let dynamic = self.cx.context.iter().flat_map(|context| &context.dynamic);
         let all = dynamic.flat_map(|dynamic| &dynamic.conditions);

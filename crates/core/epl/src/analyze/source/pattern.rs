@@ -1,4 +1,6 @@
-//! Patterns: their operators, their tags, and how their attempts are indexed.
+//! Checks and plans `pattern [...]`: its operators, its tags, and how its attempts are indexed.
+//!
+//! A *tag* names a step's event, like `a` in `a=A`. An *atom* is one step's event filter.
 
 use portent_event::{EventType, Type};
 use portent_plan::{
@@ -16,15 +18,16 @@ struct Builder<'s, 'c, 'a> {
     planner: &'s mut RulePlanner<'c, 'a>,
     pattern: Pattern,
     inputs: Vec<Input>,
-    /// The kinds of index that Esper would keep the filters in, in order of first use: each an
-    /// event type, with any field and comparison.
+    /// The distinct branches of the filter index that Esper would build, in order of first use.
+    /// Each is an event type, with the compared field and the comparison if the condition has that
+    /// form. See [`Self::index_path`].
     shapes: Vec<(EventType, Option<(usize, Comparison)>)>,
-    /// Each step's path through Esper's filter indexes, which decides the order in which steps get
-    /// one event.
+    /// Each step's [`Self::index_path`]. Sorting these gives the order in which steps are offered
+    /// the same event.
     paths: Vec<Vec<usize>>,
     /// The steps that can have been taken by the time the current node starts.
     earlier: StepSet,
-    /// An error once there are too many steps, so that further steps get no error of their own.
+    /// Becomes `Err` when the limit on steps is exceeded, so that the error is reported only once.
     within_limit: Check<()>,
 }
 
@@ -51,6 +54,7 @@ impl<'a> RulePlanner<'_, 'a> {
 }
 
 impl StatementContext<'_, '_> {
+    /// Fails if the step's number is beyond the limit of [`MAX_STEPS`] steps.
     pub(crate) fn refuse_extra_step(&self, step: usize, span: Span) -> Check<()> {
         if step < MAX_STEPS {
             return Ok(());
@@ -61,8 +65,8 @@ impl StatementContext<'_, '_> {
 }
 
 impl<'a> Builder<'_, '_, 'a> {
-    /// Adds a node and its subtree. `opens` says whether the node starts with the pattern, before
-    /// any event.
+    /// Adds a node and its subtree, and returns the node's index. `opens` is true if the node is
+    /// active from the start of the pattern, before any event.
     fn node(&mut self, written: &'a ast::Pattern, opens: bool) -> Check<usize> {
         let node = match &written.kind {
             PatternKind::Filter(filter) => Node::Atom(self.atom(filter, opens)?),
@@ -122,7 +126,8 @@ impl<'a> Builder<'_, '_, 'a> {
         nodes
     }
 
-    /// The keys of `every-distinct`, and perhaps a period after them.
+    /// Checks the arguments of `every-distinct`: its keys, optionally followed by an expiry period.
+    /// `None` for a plain `every`.
     fn distinct(&mut self, args: &[ast::Expr]) -> Check<Option<Distinct>> {
         let (keys, expiry) = match args {
             [] => return Ok(None),
@@ -218,9 +223,11 @@ impl<'a> Builder<'_, '_, 'a> {
         Ok(())
     }
 
-    /// A step's path in Esper's filter index, which decides the order in which steps get one event.
-    /// The index is a tree with a level for each condition, equalities first. Esper tries the older
-    /// branches first, and a node's branches before the filters that end there.
+    /// The path that a step's filter would have in Esper's filter index. To give Esper's results,
+    /// steps are offered an event in the order of these paths.
+    ///
+    /// The index is a tree with a level for each condition, equalities first. Esper visits older
+    /// branches first, and visits a node's branches before the filters that end at that node.
     fn index_path(&mut self, input: &Input) -> Vec<usize> {
         let shape = |it: &Expr| it.as_field_comparison().map(|(slot, how, _)| (slot, how));
         let mut shapes: Vec<_> = input.filter.iter().map(shape).collect();

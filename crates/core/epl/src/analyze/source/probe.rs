@@ -21,8 +21,9 @@ impl ProbePlanner<'_, '_> {
         expr.fields().fold(0, |sides, slot| sides | self.row.steps_filling(slot))
     }
 
-    /// The equalities between `side` and the sides in `bound`, which are already joined. Each is an
-    /// expression on the store's row, one on the joined row, and whether null equals null.
+    /// Finds the equalities by which rows of `side` can be looked up, given rows of the already
+    /// joined sides in `bound`. Returns for each the expression on the stored row, the expression
+    /// on the joined row, and whether null equals null.
     fn keys(&self, side: usize, bound: StepSet, conditions: &[Expr]) -> Vec<(Expr, Expr, bool)> {
         let bindings = &self.join.sides[side].bindings;
         let on_stored_row = |expr: &Expr| {
@@ -54,8 +55,8 @@ impl ProbePlanner<'_, '_> {
         Ok(Probe { side, index, key, finds_null, conditions })
     }
 
-    /// Chooses the order of probes from side `first`, greedily: a side that an equality leads to
-    /// comes before one that must be scanned.
+    /// Chooses the order in which to probe the other sides when side `first` changes. The choice is
+    /// greedy: a side that can be looked up by an equality comes before one that must be scanned.
     pub(crate) fn order(&self, first: usize, conditions: &[Expr], span: Span) -> Check<Vec<Probe>> {
         let sides = &self.join.sides;
         let mut bound = 1 << first;
@@ -75,7 +76,8 @@ impl ProbePlanner<'_, '_> {
         Ok(order)
     }
 
-    /// Adds the links between one side of an outer join and the earlier side that its `on` names.
+    /// In an outer join or an `on` statement, plans the probes between `side` and the earlier side
+    /// that its `on` condition refers to.
     pub(crate) fn link(
         &mut self,
         side: usize,

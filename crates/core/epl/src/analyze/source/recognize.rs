@@ -12,6 +12,7 @@ use crate::diagnostic::Span;
 use crate::syntax::ast::{self, Filter, Select};
 
 impl<'a> RulePlanner<'_, 'a> {
+    /// Plans a `select` that has a `match_recognize` clause.
     pub(crate) fn select_recognized(
         &mut self,
         select: &'a Select,
@@ -47,8 +48,8 @@ impl<'a> RulePlanner<'_, 'a> {
         Ok(Rule { forecast_spec, ..draft })
     }
 
-    /// With no window, Esper treats a `where` that reads only the input's fields as part of the
-    /// filter. Returns its conjuncts in that case.
+    /// Returns the conditions of `where` if they should be moved into the input's filter. As in
+    /// Esper, that is so if there is no window and they read only the input's fields.
     fn where_on_input(&self, select: &Select, filter: &'a Filter) -> Option<Vec<Expr>> {
         let written = select.filter.as_slice();
         let conditions = self.sibling().exprs.without_diagnostics(|exprs| {
@@ -115,7 +116,8 @@ impl<'a> RulePlanner<'_, 'a> {
         Ok((input?, recognize, columns))
     }
 
-    /// The windows that a match must fit in.
+    /// Checks the stream's windows, which limit how long a match may be. Only `#time`, `#length`
+    /// and `#keepall` are supported.
     fn match_windows(&mut self, written: &ast::Windows) -> Check<Vec<ExpiryPolicy>> {
         let windows = self.windows(written)?;
         let slides = |it: &_| matches!(it, ExpiryPolicy::Time(_) | ExpiryPolicy::Length(_));
@@ -134,7 +136,8 @@ impl<'a> RulePlanner<'_, 'a> {
         }
     }
 
-    /// The `define` of each variable, by its number.
+    /// Checks the `define` clause. Returns each pattern variable's condition, indexed by the
+    /// variable's number.
     fn definitions(&mut self, written: &'a [(ast::Name, ast::Expr)]) -> Check<Vec<Option<Expr>>> {
         self.cx.env.refuse_duplicates("a definition", written.iter().map(|(name, _)| name))?;
         let mut conditions = vec![None; self.row().tags.len()];

@@ -11,7 +11,7 @@ use crate::diagnostic::Diagnostic;
 use crate::syntax::ast::{self, Name, Stream};
 
 /// Stands for no limit on the number of arguments.
-const MANY: usize = usize::MAX;
+const UNLIMITED: usize = usize::MAX;
 
 /// Each window's name, how many arguments it takes, and an example of them.
 const WINDOWS: [(&str, RangeInclusive<usize>, &str); 17] = [
@@ -28,13 +28,14 @@ const WINDOWS: [(&str, RangeInclusive<usize>, &str); 17] = [
     ("firstevent", 0..=0, ""),
     ("firstlength", 1..=1, "10"),
     ("firsttime", 1..=1, "30 sec"),
-    ("unique", 1..=MANY, "field"),
-    ("firstunique", 1..=MANY, "field"),
-    ("sort", 2..=MANY, "10, field desc"),
-    ("groupwin", 1..=MANY, "field"),
+    ("unique", 1..=UNLIMITED, "field"),
+    ("firstunique", 1..=UNLIMITED, "field"),
+    ("sort", 2..=UNLIMITED, "10, field desc"),
+    ("groupwin", 1..=UNLIMITED, "field"),
 ];
 
-/// Esper's windows that are refused by name.
+/// Esper's windows that Portent does not implement. They are reported as unsupported rather than
+/// unknown.
 const UNSUPPORTED: [&str; 11] = [
     "rank",
     "time_order",
@@ -54,9 +55,11 @@ pub(crate) fn examples() -> impl Iterator<Item = (&'static str, &'static str)> {
     WINDOWS.into_iter().map(|(name, _, example)| (name, example))
 }
 
-/// One `#name(…)` of a stream.
+/// One checked `#name(…)` after a stream.
 enum Part {
+    /// `#groupwin`, with its keys.
     GroupBy(Vec<Expr>),
+    /// Any other window.
     Buffer(WindowBuffer),
 }
 
@@ -148,7 +151,8 @@ impl RulePlanner<'_, '_> {
         }))
     }
 
-    /// The window's name in lower case, once it is known to take this many arguments.
+    /// Returns the window's name in lower case. Fails if the window is unknown, or has the wrong
+    /// number of arguments.
     fn window_name(&self, window: &ast::Window) -> Check<&'static str> {
         let Name { text, span } = &window.name;
         let lower = text.to_lowercase();
@@ -208,6 +212,7 @@ impl RulePlanner<'_, '_> {
 }
 
 impl StatementContext<'_, '_> {
+    /// Fails if the stream has any window. `reason` says why it may have none.
     pub(crate) fn refuse_windows(&self, stream: &Stream, reason: &str) -> Check<()> {
         let Some(window) = stream.windows.parts.first() else { return Ok(()) };
         let message = format!("this stream takes no window: {reason}");

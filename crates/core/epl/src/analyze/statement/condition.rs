@@ -1,4 +1,4 @@
-//! The form `CONDITION … ACTION new Type(…)`.
+//! Plans rules of the form `CONDITION … ACTION new Type(…)`.
 
 use portent_event::EventType;
 use portent_plan::{Expr, Input, MatchSpec, Op, Placement, Rule, Step, StepSet, Steps, WindowSpec};
@@ -61,8 +61,8 @@ impl<'a> RulePlanner<'_, 'a> {
         Ok(Rule { placement, forecast_spec, ..self.draft(inputs, matching, windowing, output) })
     }
 
-    /// Gives each step a tag with the step's number, and returns the steps' types. A step with no
-    /// alias goes by its type's name, if no other step has that type.
+    /// Adds a tag for each step, so that a tag's index is its step's number. Returns the steps'
+    /// types. A step with no alias is tagged with its type's name, if no other step has that type.
     fn tag_steps(&mut self, steps: &[&'a Filter]) -> Check<Vec<EventType>> {
         (0..).zip(steps).try_for_each(|(n, step)| self.cx.refuse_extra_step(n, step.ty.span))?;
         self.cx.env.refuse_duplicates("a step", steps.iter().flat_map(|step| &step.alias))?;
@@ -76,8 +76,8 @@ impl<'a> RulePlanner<'_, 'a> {
         Ok(types)
     }
 
-    /// Returns the conditions on the step's event alone. Conditions that read other steps are added
-    /// to `links`.
+    /// Checks a step's filter, and returns the conditions that read only its own event. Conditions
+    /// that read other steps are added to `links`.
     fn step_filter(
         &mut self,
         step: usize,
@@ -101,8 +101,9 @@ impl<'a> RulePlanner<'_, 'a> {
         Ok(filter)
     }
 
-    /// Rewrites a condition across steps to read its own step's event from the row. Returns the
-    /// steps that the condition needs.
+    /// Rewrites a condition that relates several steps, so that it reads the event of `step` from
+    /// the attempt's row, as it does the other steps' events. Returns the set of steps that it
+    /// reads.
     fn bind_cross_condition(&mut self, step: usize, link: &mut Expr) -> StepSet {
         link.replace(&mut |expr| match expr.op {
             Op::Field(field) => Some(self.exprs.scope.read(EventRef::Tag(step), Some(field))),
@@ -111,8 +112,9 @@ impl<'a> RulePlanner<'_, 'a> {
         link.bound_slots().fold(1 << step, |set, slot| set | self.row().steps_filling(slot))
     }
 
-    /// Plans the columns of `ACTION`. A value with no alias is named by its position in a declared
-    /// type, or else by its field.
+    /// Checks the columns of `ACTION`. A value with no alias takes the name of the field that it
+    /// reads. If the target type is declared and has no such field, the value fills the field at
+    /// the same position.
     fn action(&mut self, condition: &Condition) -> Check<Vec<Column>> {
         let ty = self.cx.env.schemas.find(&condition.action.text);
         let declared = ty.map_or(&[][..], |ty| self.cx.fields(ty));

@@ -14,7 +14,7 @@ fn is_plain(level: &ContextLevel, partitions: &[Partition]) -> bool {
     level.name.is_none() && !has_boundary && partitions.iter().all(|it| it.filter.alias.is_none())
 }
 
-/// Names key fields `key1`, `key2` and so on, as rules read them after `context.`
+/// Renames key fields to `key1`, `key2` and so on, which rules read as `context.key1`.
 pub(crate) fn numbered_keys(keys: &[Field]) -> Vec<Field> {
     keys.iter().zip(1..).map(|(key, n)| Field::new(format!("key{n}"), key.ty.clone())).collect()
 }
@@ -46,7 +46,8 @@ impl<'a> Analyzer<'a> {
 }
 
 impl<'a> Environment<'a> {
-    /// Checks the types of a `partition by`. Also returns the first type's key fields.
+    /// Checks each event type of a `partition by`, with its keys and filter. Also returns the first
+    /// type's key fields.
     pub(crate) fn keyed_types(
         &self,
         statement: &'a Statement,
@@ -75,7 +76,8 @@ impl<'a> Environment<'a> {
         try_all(keys.iter().map(|key| self.field_slot(ty, &key.text, key.span)))
     }
 
-    /// The first type's key fields, provided that the other types' keys can equal them.
+    /// Returns the first type's key fields. Fails unless every type's key fields have compatible
+    /// types.
     pub(crate) fn common_key<'k>(
         &self,
         keyed: impl Iterator<Item = (EventType, &'k [usize], &'k Name)>,

@@ -1,7 +1,8 @@
-//! Dynamic contexts: those whose partitions begin and end.
+//! Plans *dynamic* contexts: those whose context partitions begin and end.
 //!
-//! Contexts may be nested. Each level of nesting is planned as a store of its partitions, a rule
-//! inside the level that ends them, and rules outside it that begin them.
+//! Contexts may be nested, and each *level* of nesting is planned separately. It gets a store that
+//! holds its open partitions, a rule that runs inside those partitions and ends them, and rules
+//! that run in the enclosing level and begin them.
 
 use portent_event::{EventType, Field, Type, Value};
 use portent_plan::{
@@ -26,8 +27,8 @@ const MAX_LEVELS: usize = 8;
 /// How one level of a context begins its partitions and tells them apart.
 #[derive(Default)]
 struct LevelPlan {
-    /// The fields whose values no two open partitions share. With `None`, partitions may overlap
-    /// freely.
+    /// The fields that identify a partition: no two open partitions have the same values for them.
+    /// With `None`, every start opens another partition.
     identity: Option<Vec<Field>>,
     /// For each partition that is open from the start, its values of the `identity` fields.
     initial: Vec<Vec<Value>>,
@@ -37,8 +38,9 @@ struct LevelPlan {
     conditions: Vec<(EventType, Expr)>,
 }
 
-/// Whether a partition gets the event that began it. If a pattern begins it without `@inclusive`,
-/// that is so only if partitions overlap and the pattern's last event has a tag.
+/// Whether a new partition receives the event that began it. It does, unless a pattern without
+/// `@inclusive` begins it. In that case it does only if partitions may overlap and the pattern's
+/// last event has a tag.
 fn sees_first_event(level: &ContextLevel) -> bool {
     let Some(Boundary { source: ast::Source::Pattern(pattern), inclusive: None }) =
         level.starts.first()
@@ -48,6 +50,7 @@ fn sees_first_event(level: &ContextLevel) -> bool {
     matches!(level.partitioning, Partitioning::Overlapping(_)) && ends_with_tag(pattern)
 }
 
+/// Whether the event that completes the pattern may have a tag.
 fn ends_with_tag(pattern: &ast::Pattern) -> bool {
     match &pattern.kind {
         PatternKind::Filter(filter) => filter.alias.is_some(),
@@ -79,7 +82,8 @@ impl<'a> Analyzer<'a> {
         levels[1..].iter().try_fold(outermost, nest)
     }
 
-    /// Adds the rules of one level, and returns the context as the rules inside that level see it.
+    /// Adds the rules of one level of nesting. Returns the [`Context`] for rules that run inside
+    /// that level.
     fn level(
         &mut self,
         statement: &'a Statement,
@@ -94,8 +98,8 @@ impl<'a> Analyzer<'a> {
             planner.partitioning(level, keys.len())?;
 
         let mut fields = identity.clone().unwrap_or_default();
-        // A partition's row is the fields that identify it, its start and end times from slot
-        // `start` on, and the fields of tagged events.
+        // A partition's row in the store has the identifying fields, then its start and end times,
+        // and then the fields of tagged events. `start` is the slot of the start time.
         let start = fields.len();
         fields.extend(["startTime", "endTime"].map(|name| Field::new(name, Type::Long)));
         for field in starters.iter().flat_map(|draft| &draft.output.columns[start..]) {
@@ -159,8 +163,8 @@ impl<'a> Analyzer<'a> {
 }
 
 impl<'a> RulePlanner<'_, 'a> {
-    /// Plans how a level begins its partitions. `first` is the position in the key of the first
-    /// field that identifies them.
+    /// Plans how a level begins its partitions. `first` is the position, in the context partition's
+    /// key, of this level's first identifying field.
     fn partitioning(&self, level: &'a ContextLevel, first: usize) -> Check<LevelPlan> {
         let initial = Vec::from_iter(level.starts_now.then(Vec::new));
         let mut plan = LevelPlan { initial, ..LevelPlan::default() };
@@ -223,7 +227,7 @@ impl<'a> RulePlanner<'_, 'a> {
         Ok(plan)
     }
 
-    /// Reports that what begins a partition is not a type that `partition by` lists.
+    /// Reports that `initiated by` names a pattern, or a type that `partition by` does not list.
     fn not_partitioned(&self, span: Span) -> Reported {
         let error = Diagnostic::error("unknown-context", span, "this has no key");
         self.cx.report(error.help("initiate by a type that `partition by` lists"))
@@ -298,15 +302,16 @@ impl<'a> RulePlanner<'_, 'a> {
         Some(length.as_const()?.as_double()?.round() as i64)
     }
 
-    /// Plans a rule that begins or ends partitions. Its columns are the `keys`, then the fields
-    /// of the tagged events.
+    /// Plans a rule whose matches begin or end partitions. Its columns are `keys`, followed by the
+    /// fields of the tagged events.
     fn boundary_rule(mut self, source: &'a ast::Source, keys: &[ast::Expr]) -> Check<Rule> {
         let (inputs, pattern) = self.source(source)?;
         let identity = |it: &mut Self| try_all(keys.iter().map(|key| it.exprs.expr(key)));
         self.finish_boundary_rule(inputs?, pattern, identity)
     }
 
-    /// Like [`Self::boundary_rule`], for a plain stream whose first columns `identity` computes.
+    /// Like [`Self::boundary_rule`], but for a plain stream. `identity` builds the leading columns,
+    /// which identify the partition.
     fn stream_boundary_rule(
         mut self,
         filter: &'a Filter,
@@ -317,6 +322,7 @@ impl<'a> RulePlanner<'_, 'a> {
         self.finish_boundary_rule(vec![input], None, identity)
     }
 
+    /// The shared part of [`Self::boundary_rule`] and [`Self::stream_boundary_rule`].
     fn finish_boundary_rule(
         mut self,
         inputs: Vec<Input>,

@@ -97,8 +97,8 @@ impl<'a> Analyzer<'a> {
         }
         self.add_rule(statement, annotations.name.as_ref(), is_result, draft)?;
         if let Some(alarm) = annotations.alarm {
-            // Only the `@alarm` can be at fault, and that has been reported. The rules that read
-            // this one's events can still be checked.
+            // Ignore the result: any error in `@alarm` has been reported, and the rule itself is
+            // valid, so the rules that read its events can still be checked.
             _ = self.declare_alarm(alarm);
         }
         Ok(())

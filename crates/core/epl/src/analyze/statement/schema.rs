@@ -60,7 +60,7 @@ impl<'a> Analyzer<'a> {
         self.env.schemas[nested].fields.iter().map(flat).collect()
     }
 
-    /// The type that is written, in a list for each `[]` after it, if any.
+    /// Resolves a built-in type, wrapped in a list for each `[]` that follows it.
     pub(crate) fn array_type(&self, ty: &TypeName) -> Check<Type> {
         Ok(in_lists(self.env.named_type(&ty.name)?, ty.dimensions))
     }

@@ -37,7 +37,8 @@ impl<'a> RulePlanner<'_, 'a> {
         let (inputs, pattern) = self.source(&select.from.source)?;
         let windows = self.windows(&select.from.windows).map(|it| self.exprs.windows = it);
         if windows.is_err() {
-            // A placeholder for the faulty window, so that no clause is blamed for lacking one.
+            // Substitute a placeholder for the faulty window, so that other clauses report no
+            // "needs a window" error.
             self.exprs.windows.buffers.push(Default::default());
         }
         let clauses = self.clauses(select);
@@ -50,6 +51,7 @@ impl<'a> RulePlanner<'_, 'a> {
         Ok(draft)
     }
 
+    /// Plans a `select` from a join, or an `on … select`.
     fn select_joined(&mut self, select: &'a Select) -> Check<Rule> {
         if let Some(deletes) = select.deletes {
             self.target_store(&select.joined[0], deletes)?;
@@ -107,8 +109,9 @@ impl<'a> RulePlanner<'_, 'a> {
         Ok(self.draft(Vec::new(), MatchSpec::Join(join), windowing, output))
     }
 
-    /// With no window, Esper treats `where` as part of the filter. The difference shows only in
-    /// `prior`, and in a variable that the same event sets.
+    /// Moves `where` into the stream's filter where possible, as Esper does for a rule with no
+    /// window. This changes results only through `prior`, and through a variable that the same
+    /// event sets.
     fn move_where_to_filter(&self, Rule { matching, windowing, inputs, text, .. }: &mut Rule) {
         let reads_event_alone = |filter: &mut Expr| {
             let is_prior = |slot| self.exprs.priors.iter().any(|prior| prior.slot == slot);

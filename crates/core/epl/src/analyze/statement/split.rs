@@ -1,4 +1,5 @@
-//! Splits: `on … insert into … insert into …`, which sends each event to one or more streams.
+//! Plans *splits*: statements of the form `on … insert into … insert into …`, which send each event
+//! to one or more streams. Each `insert into` is a *branch*.
 
 use portent_event::Type;
 use portent_plan::{Clause, Expr, Op, Rule, WindowSpec};
@@ -34,8 +35,9 @@ impl<'a> Analyzer<'a> {
 }
 
 impl<'a> RulePlanner<'_, 'a> {
-    /// Plans a rule that passes on the rows of `source` that `branch` takes and none of `excluded`
-    /// does.
+    /// Plans the rule for one branch. It selects the rows of `source` that meet the branch's
+    /// `where`, except those that meet the `where` of a branch in `excluded`. If `branch` is
+    /// `None`, it selects all fields of every row that is not excluded.
     fn branch(
         mut self,
         source: &'a ast::Source,

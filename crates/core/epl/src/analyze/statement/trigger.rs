@@ -47,8 +47,8 @@ impl<'a> Analyzer<'a> {
 }
 
 impl<'c, 'a> RulePlanner<'c, 'a> {
-    /// The store whose rows an `on` statement finds. If `changes`, records that the statement
-    /// writes to it.
+    /// Resolves the named window or table that an `on` statement acts on. If `changes`, records
+    /// that the statement writes to it.
     pub(crate) fn target_store(&self, target: &Stream, changes: bool) -> Check<&'c NamedStore<'a>> {
         let named = self.cx.env.find_store(&target.filter().expect("it is just a name").ty)?;
         if named.is_batch {
@@ -77,6 +77,7 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
             if branch.is_matched { Some(tag) } else { self.exprs.scope.sides.first().copied() };
     }
 
+    /// Plans `on … delete`, `update` or `merge`, as a join of the trigger with the store.
     pub(crate) fn modify(mut self, modify: &'a Modify) -> Check<Rule> {
         let (sides, tag) = self.enter_modify(modify)?;
         let named = self.target_store(&modify.target, true)?;
@@ -147,8 +148,8 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
         self.output(columns, Some(&insert.ty))
     }
 
-    /// Checks one `field = value` of an update. Returns the field's slot in the store, `None` for
-    /// its slot in the joined row, which is not known yet, and the value.
+    /// Checks one `field = value` of an update. Returns the field's slot in the store, a
+    /// placeholder for its slot in the joined row (which [`Self::modify`] fills in), and the value.
     fn assignment(
         &mut self,
         Assignment { name, value }: &Assignment,

@@ -1,4 +1,4 @@
-//! `create variable`, and the options that replace a variable's value.
+//! `create variable`, and the compile options that override a variable's value.
 
 use std::ops::RangeInclusive;
 
@@ -98,6 +98,7 @@ impl<'a> Analyzer<'a> {
 }
 
 impl StatementContext<'_, '_> {
+    /// Whether the store is one that holds a variable's value.
     pub(crate) fn is_variable(&self, store: &StoreRef) -> bool {
         self.env.variables.iter().flat_map(|it| &it.store).any(|(own, _)| own.id == store.id)
     }
@@ -125,8 +126,8 @@ impl StatementContext<'_, '_> {
     }
 }
 
-/// Parses a value from the options. A list is its items with commas between them, in braces, in
-/// brackets or bare.
+/// Parses the text with which the options override a variable of type `ty`. A list is
+/// comma-separated, and may be enclosed in braces or brackets.
 fn parse_setting(text: &str, ty: &Type) -> Option<Value> {
     let Type::List(item_type) = ty else {
         return Some(Op::Cast.apply(ty, &[text.into()])).filter(|value| !value.is_null());

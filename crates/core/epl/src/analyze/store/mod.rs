@@ -21,8 +21,8 @@ use crate::syntax::ast::Name;
 const MAX_INDEXES: usize = 64;
 
 impl Analyzer<'_> {
-    /// Ends a statement: records the stores that it uses on its rules, which are those from `first`
-    /// on.
+    /// Called at the end of a statement. Records the stores that it reads and writes on each of its
+    /// rules, which are `self.rules[first..]`.
     pub(crate) fn record_store_usage(&mut self, first: usize) {
         let StoreUsage { reads, writes, .. } =
             std::mem::take(&mut self.env.stores.get_mut().statement);
@@ -31,14 +31,14 @@ impl Analyzer<'_> {
         }
     }
 
-    /// Gives each store the indexes that its users need, and has it derive events if a rule reads
-    /// them.
+    /// Gives each store the indexes that lookups need. Also makes a named window emit its new rows
+    /// as events, if any rule has them as an input.
     pub(crate) fn complete_stores(&mut self) {
         let read = BTreeSet::from_iter(self.rules.iter().flat_map(|r| &r.inputs).map(|i| i.ty));
         for rule in &mut self.rules {
             let Some(store) = &mut rule.stores.own else { continue };
             store.indexes = std::mem::take(&mut self.env.stores.get_mut().indexes[store.id]);
-            // Patterns and `on` statements take a named window's new rows as events.
+            // Patterns and `on` statements read a named window's new rows as a stream of events.
             let named = self.env.named_stores.iter().find(|named| named.store.id == store.id);
             let ty = named.map(|named| named.ty).filter(|ty| read.contains(ty));
             rule.output.insert = ty.map(|ty| Insert { streams: StreamSelector::Insert, ty });
@@ -64,7 +64,8 @@ impl Analyzer<'_> {
 }
 
 impl StatementContext<'_, '_> {
-    /// Creates a store that has a state for each partition of the statement's context.
+    /// Registers a new store. If the statement is in a context, the store has separate rows for
+    /// each context partition.
     fn new_store(&self, label: String) -> StoreRef {
         let indexes = &mut self.env.stores.borrow_mut().indexes;
         indexes.push(Vec::new());
@@ -93,7 +94,8 @@ impl StatementContext<'_, '_> {
         self.env.stores.borrow_mut().statement.writes.insert(store.id);
     }
 
-    /// Where the statement's rows of this type go: into a named store, or out as events.
+    /// Resolves the target of `insert into`: the named window or table of type `ty` if there is
+    /// one, and otherwise a stream of events.
     pub(crate) fn insert_target(&self, ty: EventType, span: Span) -> Check<InsertTarget> {
         let named = self.env.named_store(ty);
         let store =
@@ -104,7 +106,8 @@ impl StatementContext<'_, '_> {
 }
 
 impl RulePlanner<'_, '_> {
-    /// Creates a store that only other statements put rows in, and plans the rule that holds it.
+    /// Creates the store of a named window, a table, a variable or a context, and plans the rule
+    /// that holds it. That rule has no inputs: other rules write the rows.
     pub(crate) fn named_store_rule(
         &self,
         name: &Name,

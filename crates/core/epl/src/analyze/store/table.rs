@@ -126,8 +126,8 @@ impl<'a> Analyzer<'a> {
 }
 
 impl<'c, 'a> RulePlanner<'c, 'a> {
-    /// Checks that a rule's `group by` gives the key of a table, and makes the rule run where the
-    /// table is kept. Returns the table's store and its columns.
+    /// Checks that the `group by` of an `into table` rule matches the table's primary key, and
+    /// gives the rule the same placement as the table. Returns the table's store and its columns.
     pub(crate) fn place_with_table(
         &self,
         name: &Name,
@@ -165,8 +165,8 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
 }
 
 impl ExprChecker<'_, '_> {
-    /// `Table[key].column`, or `Table.column` for a table with no key. `None` if `owner` is not a
-    /// table.
+    /// Checks `Table[key].column`, or `Table.column` for a table with no key. `None` if `owner` is
+    /// not a table.
     pub(crate) fn table_value(&mut self, owner: &ast::Expr, column: &Name) -> Check<Option<Expr>> {
         let (name, written) = match &owner.kind {
             ExprKind::Index(name, key) => (&name.kind, &key[..]),

@@ -39,7 +39,8 @@ impl SlidingAggregate {
         if !windowing.stored_slots.is_empty() || windowing.uses_prev {
             return Err("fields of earlier rows are read");
         }
-        // Keeping a long window sorted costs work steps, which only the general window charges.
+        // Keeping a long window sorted must count against the rule's budget, and only the general
+        // window operator counts that work.
         if ScanCost::of(rule).is_some_and(|scans| scans.steps_to_sort(length) > 0) {
             return Err("the window is too long to keep sorted for `median` or `avedev`");
         }
@@ -74,8 +75,8 @@ impl SlidingAggregate {
         Ok(sliding)
     }
 
-    /// Lays out an accumulator, or returns `None` if it does not fit. `known` has the expression of
-    /// each argument so far.
+    /// Assigns an accumulator its words in each row. `None` if the sliding aggregate cannot run it.
+    /// `known` has the expression of each entry of `self.arguments`.
     fn add_accumulator<'p>(
         &mut self,
         accumulator: &'p plan::AccumulatorSpec,
@@ -129,8 +130,9 @@ impl SlidingAggregate {
         Some(())
     }
 
-    /// Lays out a `prior`. `None` unless an accumulator stores its value, and the earlier row is
-    /// sure to be still in the window.
+    /// Adds a `prior`, to be read from the words that an accumulator stores. `None` unless an
+    /// accumulator stores the same expression, and the earlier row is sure to be still in the
+    /// window.
     fn add_prior(&mut self, prior: &plan::Prior, windowing: &plan::WindowSpec) -> Option<()> {
         let stores_it = |(layout, plan): (&AccumulatorLayout, &plan::AccumulatorSpec)| {
             layout.word != MARKS && plan.value == prior.value && plan.filter.is_none()

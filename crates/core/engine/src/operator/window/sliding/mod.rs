@@ -1,9 +1,9 @@
 //! The window operator for the commonest kind of rule: counts, sums, deviations, extremes and
 //! medians of numbers over one length or time window, with no row read again once it has arrived.
 //!
-//! It gives the general window's results from a fraction of the memory: a few words for each row in
-//! one ring, and a running total for each accumulator. With many keys, cache misses dominate the
-//! time.
+//! It gives the same results as the general window operator, with a fraction of the memory: a few
+//! 64-bit *words* for each row in one ring buffer, and a running total for each accumulator. That
+//! matters because, with many keys, cache misses dominate the running time.
 
 mod layout;
 mod ring;
@@ -28,23 +28,28 @@ const MARKS: usize = 0;
 /// The index of the word with a row's time, if times are stored.
 const TIME: usize = 1;
 
+/// The operator for one rule. Each key has its own [`SlidingState`].
 #[derive(Default)]
 pub(crate) struct SlidingAggregate {
+    /// The most rows that the window holds.
     length: usize,
+    /// How long a row stays in the window. `None` without a time window.
     period: Option<Period>,
-    /// Whether rows store their times: for the period, or for evidence that compares rows.
+    /// Whether rows store their times. A time window needs them, and so does the evidence of a rule
+    /// that uses `prior` or a median.
     is_timed: bool,
     priors: Vec<Prior>,
     /// How many slots a row has, including those for `prior` values.
     width: usize,
+    /// The `where` condition.
     filter: Option<Predicate>,
     arguments: SmallVec<[Argument; 1]>,
     sole_field: Option<SoleField>,
     /// The bit and the filter of each accumulator that has a filter.
     accumulator_filters: Vec<(u64, Predicate)>,
-    /// The filters that compare one field with a string, which `accumulator_filters` leaves out:
-    /// the field's slot, the bits of all their accumulators, and the bits of those that accept each
-    /// string.
+    /// The accumulator filters of the form `field = 'text'`, which are tested with one lookup and
+    /// are not in `accumulator_filters`. Has the field's slot, a bit set of the accumulators with
+    /// such a filter, and a map from each string to the accumulators that accept it.
     text_filters: Option<(usize, u64, Box<TextSet>)>,
     /// A cheap test that fails only if `having` would, and so saves evaluating it.
     precheck: Option<HavingPrecheck>,
@@ -53,13 +58,16 @@ pub(crate) struct SlidingAggregate {
     min_max_bits: u64,
     /// A bit for each accumulator that counts every row, as `count(*)` does.
     counts_all: u64,
+    /// Whether results describe the whole window rather than the arriving row, so that an expiry
+    /// gives a result too.
     per_group: bool,
     /// How many words a row has.
     stride: usize,
 }
 
-/// An expression that some accumulators aggregate. They skip rows in which it is null.
+/// An expression that one or more accumulators aggregate. They skip rows in which it is null.
 struct Argument {
+    /// A bit for each accumulator that aggregates this expression.
     accumulators: u64,
     value: ArgumentValue,
 }
@@ -68,7 +76,9 @@ struct Argument {
 /// evaluate.
 #[derive(Clone, Copy)]
 struct SoleField {
+    /// The field's position in the event.
     slot: usize,
+    /// The index of the word that stores the field's value in each row.
     word: usize,
     /// The bits to set for a row whose field is not null: `PASSED_WHERE`, and one for each
     /// accumulator.
@@ -88,18 +98,22 @@ struct AccumulatorLayout {
     kind: AccumulatorKind,
     /// The index of the word that stores the accumulator's argument.
     word: usize,
-    /// For a minimum and maximum, the first of its two words. See
-    /// [`SlidingAggregate::store_suffix_extremes`].
+    /// In a min/max accumulator, the index of the first of two words that store the minimum and
+    /// maximum of later rows. See [`SlidingAggregate::store_suffix_extremes`].
     extremes_word: usize,
 }
 
-/// A `prior` whose value is the number that `accumulator` took from the row `back` rows earlier.
+/// A call of EPL's `prior`, answered from the values that an accumulator stores in the ring.
 struct Prior {
+    /// How many rows back the call reads.
     back: usize,
+    /// The slot of the arriving row that receives the value.
     slot: usize,
+    /// The number of the accumulator that stores the value.
     accumulator: usize,
 }
 
+/// One key's rows and running totals.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct SlidingState {
     ring: Ring,
@@ -107,11 +121,13 @@ pub(crate) struct SlidingState {
 }
 
 impl SlidingAggregate {
+    /// The initial state of a new key.
     pub(super) fn fresh(&self) -> SlidingState {
         let accumulators = self.accumulators.iter().map(|it| RunningTotal::new(it.kind)).collect();
         SlidingState { ring: Ring::new(self.stride), accumulators }
     }
 
+    /// Processes an arriving row: appends its `prior` values, and then calls [`Self::update`].
     #[inline(never)]
     pub(super) fn arrive(
         &self,
@@ -318,9 +334,9 @@ impl SlidingAggregate {
         marks
     }
 
-    /// Writes into each row the minimum and maximum of the rows after it, which are what remains
-    /// when it leaves. Each row is written once, so this takes amortised constant time. The
-    /// technique is known as two-stack aggregation.
+    /// Writes into each row the minimum and maximum of all later rows, which become the window's
+    /// extremes when that row leaves. Each row is written once, so this takes amortised constant
+    /// time. The technique is known as two-stack aggregation.
     #[inline(never)]
     fn store_suffix_extremes(&self, state: &mut SlidingState) {
         state.ring.older_rows = state.ring.len() as u32;
@@ -358,8 +374,8 @@ impl HeldRows for (&SlidingAggregate, &SlidingState) {
         let passed = newest_first.filter(|position| state.ring.row(*position)[MARKS] != 0);
         let positions =
             Vec::from_iter(passed.skip(usize::from(cause == RowCause::Arrival)).take(MAX_READINGS));
-        // Rows older than those shown are all counted, since testing each for `where` would scan
-        // the whole window.
+        // Count every row older than those returned, even if it failed `where`: an exact count
+        // would need a scan of the whole window.
         let before = positions.last().filter(|_| positions.len() == MAX_READINGS).copied();
         let count = positions.len() + before.unwrap_or(0);
         (positions.into_iter().map(|position| operator.held_row(state, position)).collect(), count)
@@ -382,6 +398,7 @@ impl SlidingState {
         self.ring.prefetch_ends();
     }
 
+    /// Prefetches the sorted numbers of each median. Reads what [`Self::prefetch`] has fetched.
     pub(super) fn prefetch_further(&self) {
         for accumulator in &self.accumulators {
             if let RunningTotal::Sorted(numbers) = accumulator {

@@ -11,18 +11,21 @@ pub(super) struct Ring {
     words: Box<[u64]>,
     /// The index of the oldest row's first word.
     head: u32,
+    /// The number of rows.
     len: u32,
-    /// How many of the oldest rows store the minimum and maximum of the rows that follow them.
+    /// How many rows, from the oldest on, have had the minimum and maximum of later rows written
+    /// into them. These form the older stack of the two-stack aggregation.
     pub(super) older_rows: u32,
+    /// How many words a row has.
     stride: u16,
-    /// Never read. The compiler keeps the tag of `WindowState` in this `bool`'s spare values, which
-    /// saves each key a word.
+    /// Never read. The compiler stores the discriminant of the enclosing `WindowState` in this
+    /// `bool`'s unused bit patterns, which saves 8 bytes for each key.
     #[serde(skip)]
     _niche: bool,
 }
 
 impl Ring {
-    /// Offsets are 32 bits, which allows 32 GiB for one key.
+    /// The most words in a ring. Offsets are 32 bits, which allows 32 GiB for one key.
     pub(super) const MAX_WORDS: usize = u32::MAX as usize;
 
     pub(super) fn new(stride: usize) -> Self {
@@ -58,7 +61,7 @@ impl Ring {
         &self.words[self.row_start(position)..][..self.stride()]
     }
 
-    /// One word of the oldest row.
+    /// The word at index `word` of the oldest row.
     #[inline]
     pub(super) fn oldest(&self, word: usize) -> u64 {
         self.words[self.head as usize + word]
@@ -91,6 +94,7 @@ impl Ring {
         self.row_mut(len)
     }
 
+    /// Reallocates the ring with room for `rows` rows.
     #[cold]
     fn grow(&mut self, rows: usize) {
         let (newer, older) = self.words.split_at(self.row_start(0));
@@ -101,6 +105,7 @@ impl Ring {
         (self.words, self.head) = (words.into(), 0);
     }
 
+    /// Removes the oldest row, and returns its words.
     #[inline]
     pub(super) fn pop(&mut self) -> &[u64] {
         let (oldest, stride) = (self.head as usize, self.stride());
@@ -109,11 +114,11 @@ impl Ring {
         &self.words[oldest..][..stride]
     }
 
-    /// Prefetches the oldest row, the time of the second oldest, and the ends of the newest row and
-    /// the next to be added.
+    /// Prefetches the words that the next arrival touches: the oldest row, the time of the second
+    /// oldest, and the last word of the newest row and of the row that will be added next.
     #[inline]
     pub(super) fn prefetch_ends(&self) {
-        // Reaching past the end of the ring wastes a load, and does no harm.
+        // Some addresses may be outside the allocation, which is harmless for a prefetch.
         let words = self.words.as_ptr();
         let (oldest, next) = (self.head as usize, self.row_start(self.len()));
         let stride = self.stride();
