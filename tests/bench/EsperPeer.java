@@ -34,9 +34,10 @@ import java.util.UUID;
  *
  * <pre>java -cp CLASSPATH EsperPeer.java rules.epl events.jsonl passes</pre>
  *
- * <p>"engine" starts from parsed events and "file" from the JSON lines. Each is the best of the
- * passes that follow one warm-up. Every pass has a fresh runtime, set up outside the timing. The
- * state is how much the heap has grown over the last pass, after collecting garbage.
+ * <p>The result has two timings: "engine" starts from parsed events, and "file" includes parsing
+ * the JSON lines. Each is the best of the passes that follow one warm-up. Every pass has a fresh
+ * runtime, set up outside the timing. "state_bytes" is how much the heap has grown over the last
+ * pass, after collecting garbage.
  */
 public final class EsperPeer {
     private EsperPeer() {}
@@ -112,11 +113,14 @@ public final class EsperPeer {
     }
 
     private interface Target {
-        /** {@code type} counts the rule file's schemas from zero. */
+        /** Takes one event. {@code type} is the index of its schema in the rule file. */
         void send(int type, long time, Object[] values);
     }
 
-    /** Compiled rules. Every runtime loads them from here, so the JIT's work outlives a pass. */
+    /**
+     * The compiled rules. Every pass loads their classes through this one class loader, so code
+     * that the JIT has compiled is reused.
+     */
     private static final class Rules extends ClassLoader {
         private final Configuration configuration = fastestConfiguration();
         private final EPCompiled compiled;
@@ -127,7 +131,10 @@ public final class EsperPeer {
             compiled = EPCompilerProvider.getCompiler().compile(text, arguments);
         }
 
-        /** Object-array events, an external clock, and no locking or dispatch ordering. */
+        /**
+         * Esper's fastest settings: events as object arrays, an external clock, and no locking or
+         * ordering of dispatch.
+         */
         private static Configuration fastestConfiguration() {
             var configuration = new Configuration();
             var eventMeta = configuration.getCommon().getEventMeta();
@@ -207,7 +214,7 @@ public final class EsperPeer {
         }
     }
 
-    /** Parsed events, in columns so that replaying them costs next to nothing. */
+    /** Parsed events, held in parallel arrays so that replaying them takes almost no time. */
     private static final class Recording implements Source, Target {
         private int[] types = new int[1];
         private long[] times = new long[1];
@@ -234,7 +241,7 @@ public final class EsperPeer {
         }
     }
 
-    /** The fixed text in the lines of one event type: how they open, and each field's key. */
+    /** The fixed text in one event type's JSON lines: their opening, and each field's key. */
     private record Layout(byte[] opening, byte[][] keys, Class<?>[] classes) {
         static Layout of(EventType type) {
             String[] names = type.getPropertyNames();
@@ -251,8 +258,9 @@ public final class EsperPeer {
     }
 
     /**
-     * Reads only what the generator writes: ASCII without spaces, escapes or exponents, and every
-     * field in the schema's order. A real JSON parser would cost Esper more.
+     * A minimal reader of JSON lines. It accepts only what the generator writes: ASCII without
+     * spaces, escapes or exponents, and every field in the schema's order. A full JSON parser would
+     * make Esper's timing worse.
      */
     private static final class EventFile implements Source {
         private final Path path;

@@ -14,7 +14,7 @@ GENERATOR = WORKLOADS / "generate"
 TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
 
 STANDARD_EVENTS = 2_000_000
-# The matches that Esper 9.0.0 finds in STANDARD_EVENTS events.
+# For each workload, how many matches Esper 9.0.0 finds in STANDARD_EVENTS events.
 STANDARD_MATCHES = {
     "threshold": 9_989,
     "fuel_theft": 17_220,
@@ -27,7 +27,7 @@ STANDARD_MATCHES = {
 
 
 class BenchError(Exception):
-    """A program failed, or the programs disagree."""
+    """A measured program failed, or two runs disagree on the results."""
 
 
 def execute(*command: str | int | Path) -> bytes:
@@ -43,11 +43,15 @@ def execute(*command: str | int | Path) -> bytes:
 
 
 def progress(message: str) -> None:
+    """Prints a progress message on standard error."""
     print(message, file=sys.stderr)
 
 
 def generated(name: str, *arguments: str | int) -> Path:
-    """The path of the generator's output, which is cached until the generator changes."""
+    """Runs workloads/generate with `arguments`, and returns the path of its output file, `name`.
+
+    The file is reused until the generator changes.
+    """
     path = TARGET / "bench" / name
     if not path.exists() or path.stat().st_mtime < GENERATOR.stat().st_mtime:
         progress(f"generating {name}")

@@ -8,7 +8,7 @@ use portent_formats::{
     Binder, EventReader, ReadOptions, ReadingReader, read_spans, write_json_line,
 };
 
-/// The arrival time of every message.
+/// The arrival time that the targets give every message.
 pub const ARRIVAL: Timestamp = Timestamp::from_millis(1_700_000_000_000);
 
 /// Schemas like those in `examples/`. Between them they have a field of every type.
@@ -22,8 +22,8 @@ pub static SCHEMAS: LazyLock<Schemas> = LazyLock::new(|| {
     program.expect("the schemas are valid").schemas().clone()
 });
 
-/// Splits off the input's last byte as settings. A newline means the defaults, so that an
-/// ordinary text file can be a seed.
+/// Splits off the input's last byte, whose bits choose a target's settings. A newline gives the
+/// settings 0 (the defaults), so that an ordinary text file can be a seed.
 pub fn split_settings(input: &[u8]) -> (&[u8], u8) {
     input.split_last().map_or((input, 0), |(last, content)| (content, last ^ b'\n'))
 }
@@ -34,7 +34,7 @@ pub fn split_at_zero(input: &[u8]) -> (&[u8], &[u8]) {
     zero.map_or((input, &[]), |at| (&input[..at], &input[at + 1..]))
 }
 
-/// Chooses among the options that a user might give. A `settings` of 0 gives the defaults.
+/// Chooses options for reading a file from the bits of `settings`. 0 gives the defaults.
 pub fn read_options(settings: u8) -> ReadOptions {
     let mut options = ReadOptions::keyed_by("vehicle");
     let flags: &[&str] = match settings % 8 {
@@ -58,6 +58,7 @@ pub fn read_options(settings: u8) -> ReadOptions {
 /// A reader that returns its bytes a few at a time, as a pipe does.
 pub struct Pipe {
     content: Cursor<Vec<u8>>,
+    /// The most bytes that one read returns.
     piece_bytes: u64,
 }
 
@@ -75,8 +76,8 @@ impl Read for Pipe {
     }
 }
 
-/// Binds each reading to a schema and writes it as a JSON line, as the services do, and checks
-/// the shape of both results.
+/// Binds each reading to a schema and writes it as a JSON line, as the services do. Asserts that a
+/// bound event has a value for each field, and that the JSON is exactly one line.
 pub fn check_readings(readings: &Readings) {
     let mut binder = Binder::new(&SCHEMAS);
     let mut bound = Vec::new();
@@ -90,7 +91,7 @@ pub fn check_readings(readings: &Readings) {
     }
 }
 
-/// Reads a file to its end or its first error.
+/// Reads a file to its end or its first error, and checks its readings.
 pub fn drain(mut reader: ReadingReader) {
     let (mut readings, mut bad_lines) = Default::default();
     while reader.read(&mut readings, &mut bad_lines).unwrap_or(false) {
@@ -100,7 +101,7 @@ pub fn drain(mut reader: ReadingReader) {
 
 /// Reads a file as events, as readings and as labels.
 pub fn read_in_every_way(file: impl Fn() -> Pipe, options: &ReadOptions) {
-    // A few bytes of Parquet can stand for any number of rows.
+    // Limit the reading, since a few bytes of Parquet can encode any number of rows.
     const MAX_BATCHES: usize = 50;
     let mut reader = EventReader::new(file(), &SCHEMAS, options);
     let (mut batch, mut bad_lines) = Default::default();
@@ -118,7 +119,8 @@ pub fn read_in_every_way(file: impl Fn() -> Pipe, options: &ReadOptions) {
     }
 }
 
-/// A file's readings, in any order of time, and its number of bad lines. `None` on a fatal error.
+/// A file's readings, which need not be in time order, and its number of bad lines. `None` on a
+/// fatal error.
 pub fn readings_of(content: &[u8], mut options: ReadOptions) -> Option<(Readings, usize)> {
     options.ignores_order = true;
     let mut reader = ReadingReader::new(Pipe::new(content, 3), &options);

@@ -29,7 +29,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     payload.headers = &headers;
     payload.id = if settings & 64 == 0 { "" } else { "request" };
 
-    // The second decoding takes the fast path for shapes that the first has cached.
+    // Decode twice, since the second time takes the fast path for the shapes that the first has
+    // cached. The results must be the same.
     let mut decoder = PayloadDecoder::new(&options);
     let [first, second] = [(); 2].map(|()| {
         let (mut readings, mut rejected) = Default::default();

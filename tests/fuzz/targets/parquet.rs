@@ -5,6 +5,7 @@
 use portent_fuzz::{Pipe, read_in_every_way, read_options};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    // The last byte belongs to the footer, so the input's length chooses the options.
+    // Choose the options by the input's length. Its last byte, which other targets use, is part of
+    // the Parquet footer.
     read_in_every_way(|| Pipe::new(input, 1), &read_options(input.len() as u8 & 6));
 });

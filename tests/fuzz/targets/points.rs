@@ -17,7 +17,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     check_readings(&from_message);
 
     let from_file = readings_of(&text, ReadOptions::default());
-    // Not comparable: a lone CR ends a line only in a file, and only a message has size limits.
+    // Compare the two only if the message had no rejects and the text has no CR: only a message has
+    // size limits, and a lone CR ends a line only in a file.
     if let Some((from_file, _)) =
         from_file.filter(|_| rejected.is_empty() && !text.contains(&b'\r'))
     {

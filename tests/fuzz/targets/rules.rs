@@ -12,13 +12,13 @@ use portent_plan::Program;
 const ROUNDS: i64 = 4;
 
 /// A sample value of a type, which varies by round and is null in round 2.
-fn value(ty: &Type, round: i64) -> Value {
+fn sample_value(ty: &Type, round: i64) -> Value {
     match ty {
         _ if round == 2 => Value::Null,
         Type::Bool => (round == 1).into(),
         Type::Int | Type::Long => round.into(),
         Type::Double => (round as f64).into(),
-        Type::List(item) => vec![value(item, round)].into(),
+        Type::List(item) => vec![sample_value(item, round)].into(),
         _ => "a".into(),
     }
 }
@@ -31,7 +31,7 @@ fn run(program: &Program) {
     for round in 0..ROUNDS {
         let mut batch = Batch::default();
         for (ty, schema) in program.schemas().iter().filter(|(_, schema)| !schema.derived) {
-            let values = schema.fields.iter().map(|field| value(&field.ty, round));
+            let values = schema.fields.iter().map(|field| sample_value(&field.ty, round));
             batch.push_event(Timestamp::from_millis(round * 1_500), ty, values);
         }
         engine.handle_batch(&batch, &mut |_| {});

@@ -1,4 +1,5 @@
-//! The local stage: runs the rules that are local to an entity, and forwards what the others need.
+//! The local stage: runs the local rules (which look at each entity separately), and forwards
+//! events to the shared stage, which runs the rules across entities.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -29,7 +30,7 @@ use crate::past::PastRules;
 use crate::reporter::Trigger;
 use crate::results::Results;
 
-static UNUSED: LazyLock<Counter<u64>> = LazyLock::new(|| {
+static UNUSED_EVENTS: LazyLock<Counter<u64>> = LazyLock::new(|| {
     telemetry::counter("portent.unused_events", "Events of a type that no rule set declares")
 });
 
@@ -41,28 +42,33 @@ static BAD_VALUES: LazyLock<Counter<u64>> = LazyLock::new(|| {
 pub(crate) struct LocalStage {
     partition_id: PartitionId,
     deployment: Deployment,
+    /// Removals of rule sets that are applied ahead of their place in the input.
     early_removals: EarlyRemovals,
+    /// Whether the installation uses the live clock or the replay clock.
     clock: Clock,
+    /// The entities' clocks, buffers and journals. Used only on the live clock.
     live: LiveMatcher,
+    /// Which event types and fields have arrived, compared with those that the rules read.
     census: Census,
-    /// When the bus stored the current message.
+    /// When NATS stored the current input message.
     stored_ms: i64,
-    /// Whether the current batch came by the MQTT broker.
+    /// Whether the current batch came through the MQTT broker.
     is_from_broker: bool,
-    /// The declared event types that have come by the broker, and those among them that the shared
-    /// stage has not yet been told of.
+    /// The declared event types that have come through the MQTT broker.
     broker_types: BTreeSet<String>,
+    /// Those of `broker_types` that the shared stage has not been told of yet.
     new_broker_types: Vec<String>,
     /// Every event forwarded from now on has a greater stamp.
     watermark: Stamp,
-    /// The events to forward, by target partition, index of the set and index of the group.
+    /// The events that wait to be forwarded, keyed by target partition, index of the rule set and
+    /// index of the rule group.
     forwarded: BTreeMap<(u32, usize, usize), TableWriter>,
     /// A reusable buffer for a batch's events.
     events: Readings,
-    /// The likely clock ids of the entities in the current chunk.
+    /// The clock ids of the entities in the current chunk, for prefetching. An id may be wrong.
     clock_ids: Vec<usize>,
-    /// Events of undeclared types that are not yet in the metric.
-    unused: u64,
+    /// How many events of undeclared types have yet to be added to [`UNUSED_EVENTS`].
+    unused_events: u64,
 }
 
 impl LocalStage {
@@ -87,8 +93,8 @@ impl LocalStage {
         })
     }
 
-    /// Runs a batch through the local rules, and forwards what the others need. Returns how many
-    /// events it had.
+    /// Runs a batch through the local rules, and forwards the events that the rules across entities
+    /// need. Returns how many events the batch had.
     fn run_batch(
         &mut self,
         mut batch: EventBatch,
@@ -104,8 +110,8 @@ impl LocalStage {
             Clock::Replay => self.run_replay(&events, batch.watermark, results),
             _ => self.run_live(&events, batch, results, outbox)?,
         };
-        if let unused @ 1.. = std::mem::take(&mut self.unused) {
-            UNUSED.add(unused, &[]);
+        if let unused @ 1.. = std::mem::take(&mut self.unused_events) {
+            UNUSED_EVENTS.add(unused, &[]);
         }
         self.census.end_batch();
         self.forward(watermark, outbox);
@@ -149,7 +155,7 @@ impl LocalStage {
         results.tick(before_ms, to_ms, paused_ms);
         self.forward_outages(&batch, before_ms..to_ms, outbox);
         if self.deployment.sets.is_empty() {
-            self.unused += events.len() as u64;
+            self.unused_events += events.len() as u64;
             let shapes = events.iter().filter_map(|(reading, _)| reading.shape.as_ref());
             shapes.for_each(|shape| self.census.count_unread(shape, false, self.stored_ms));
         } else {
@@ -176,8 +182,8 @@ impl LocalStage {
         Ok(self.live.watermark(self.watermark, needs_broker))
     }
 
-    /// Prepares the readings a chunk at a time, and gives `run` each one with its position in its
-    /// chunk.
+    /// Splits `events` into chunks, lets each rule set prepare a chunk, and then calls `run` for
+    /// each event with its index in the chunk.
     #[inline]
     fn for_each_in_chunks(
         &mut self,
@@ -198,8 +204,8 @@ impl LocalStage {
         }
     }
 
-    /// Counts an event in the census, queues it for the rules across entities, and makes a dead
-    /// letter for each set whose schema it does not fit.
+    /// Counts an event in `census`, and queues it for the rules across entities. Makes a dead
+    /// letter for each rule set whose schema the event does not fit.
     #[inline]
     fn route(
         &mut self,
@@ -240,14 +246,15 @@ impl LocalStage {
                 let mut copy = Reading::new(reading.time, shape);
                 (copy.entity, copy.number) = (reading.entity.clone(), reading.number);
                 if self.clock != Clock::Replay {
-                    // Equal times are then ordered by partition, and not by which partition is
-                    // quicker.
+                    // Use the partition as the tie-breaker, so that the order of events with equal
+                    // times does not depend on which partition is quicker.
                     copy.number = self.partition_id.partition.into();
                     copy.time = time.max(Timestamp::from_millis(self.watermark.time_ms + 1));
                     if copy.time > time {
                         self.live.count_missed(name, &group.name, time);
-                        // If the event arrived promptly, its device's clock is merely behind, so
-                        // forward it just after the watermark. Drop a delayed one.
+                        // The watermark has passed the event. If it arrived promptly, its device's
+                        // clock is merely behind, so forward it dated just after the watermark.
+                        // Otherwise drop it.
                         if !is_prompt {
                             continue;
                         }
@@ -257,13 +264,14 @@ impl LocalStage {
                 table.push(&copy, event.values);
             }
         }
-        self.unused += u64::from(!is_declared);
+        self.unused_events += u64::from(!is_declared);
         if let (false, Some(shape)) = (is_read, &reading.shape) {
             self.census.count_unread(shape, is_declared, self.stored_ms);
         }
     }
 
-    /// Tells the shared stage which parts of a batch's step of the wall clock were outages.
+    /// Tells the shared stage which parts of `step_ms`, the wall time since the previous batch,
+    /// were outages.
     fn forward_outages(&self, batch: &EventBatch, step_ms: Range<i64>, outbox: &mut Outbox) {
         if batch.paused_ms <= 0 || self.deployment.groups().all(|group| group.router().is_none()) {
             return;
@@ -279,7 +287,8 @@ impl LocalStage {
         }
     }
 
-    /// Sends the events that have been routed, and the watermark if it has moved.
+    /// Sends the shared stage the events that [`Self::route`] has queued, and the watermark if it
+    /// has advanced.
     fn forward(&mut self, watermark: Stamp, outbox: &mut Outbox) {
         let broker_types = std::mem::take(&mut self.new_broker_types);
         for target in (0..self.partition_id.partitions).filter(|_| !broker_types.is_empty()) {
@@ -303,8 +312,9 @@ impl LocalStage {
         }
     }
 
-    /// Applies a change here, and passes it on to the shared stage: the whole change to the
-    /// partition with this one's number, and to every partition a marker of where it takes effect.
+    /// Applies a change of the rules, and passes it on to the shared stage. The partition with the
+    /// same number gets the whole change. Every partition gets a marker of the watermark at which
+    /// the change takes effect.
     fn apply(
         &mut self,
         change: Change,
@@ -336,8 +346,8 @@ impl LocalStage {
         Ok(())
     }
 
-    /// Replaces the entities' attributes. Events that have already arrived keep the old ones in a
-    /// rerun.
+    /// Replaces the entities' attributes. If a correction reruns events that have already arrived,
+    /// they still see the old attributes.
     fn set_attributes(&mut self, next: Attributes) -> Result<(), StageError> {
         let next = portent_formats::Attributes::try_from(next)?;
         let present = self.deployment.attributes();
@@ -354,6 +364,7 @@ impl LocalStage {
         ForwardEntry { source, watermark, clock: self.clock.into(), ..ForwardEntry::default() }
     }
 
+    /// Sends an entry to the partition `target` of the shared stage.
     fn send(&self, target: u32, entry: ForwardEntry, outbox: &mut Outbox) {
         let subject = FORWARDED.subject(target, self.partition_id.partition);
         outbox.send(subject, &ForwardLog { entries: vec![entry] });

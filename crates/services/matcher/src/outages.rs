@@ -13,32 +13,32 @@ use crate::runner::Runner;
 
 /// The outages that the local stage has reported to this partition of the shared stage.
 pub(crate) struct Outages {
-    /// The outages that the rules' clock has not reached.
+    /// The outages that the rules' clock has not reached yet, oldest first.
     ahead: VecDeque<Outage>,
-    /// The outage that the rules' clock is in.
-    present: Option<Outage>,
-    /// The event types that have come by the broker. Its outages affect only the rules that read
-    /// them.
+    /// The outage that the rules' clock is currently in.
+    current: Option<Outage>,
+    /// The event types that have come through the MQTT broker. An outage of the broker alone
+    /// affects only the rules that read these types.
     pub(crate) broker_types: BTreeSet<String>,
 }
 
 impl Outages {
     pub(crate) fn restore(saved: &SharedState) -> Self {
         let is_broker_only = saved.is_broker_only;
-        let present = |to_ms| Outage { from_ms: to_ms, to_ms, is_broker_only };
+        let current = |to_ms| Outage { from_ms: to_ms, to_ms, is_broker_only };
         Self {
             ahead: saved.outages.iter().copied().collect(),
-            present: saved.blind_until_ms.map(present),
+            current: saved.blind_until_ms.map(current),
             broker_types: saved.broker_types.iter().cloned().collect(),
         }
     }
 
-    /// A saved state with only the outages filled in.
+    /// Saves the outages in a `SharedState` whose other fields are left empty.
     pub(crate) fn save(&self) -> SharedState {
         SharedState {
             outages: self.ahead.iter().copied().collect(),
-            blind_until_ms: self.present.map(|outage| outage.to_ms),
-            is_broker_only: self.present.is_some_and(|outage| outage.is_broker_only),
+            blind_until_ms: self.current.map(|outage| outage.to_ms),
+            is_broker_only: self.current.is_some_and(|outage| outage.is_broker_only),
             broker_types: self.broker_types.iter().cloned().collect(),
             ..SharedState::default()
         }
@@ -54,7 +54,7 @@ impl Outages {
         }
     }
 
-    /// Each runner, with whether the outage may have cost its rules events.
+    /// Each rule group's runner, with whether its rules may have missed events because of `outage`.
     fn runners<'r>(
         &self,
         outage: Outage,
@@ -70,9 +70,9 @@ impl Outages {
     pub(crate) fn advance(&mut self, to: Timestamp, rules: &mut Deployment, results: &mut Results) {
         let at = Timestamp::from_millis;
         loop {
-            if let Some(outage) = self.present {
+            if let Some(outage) = self.current {
                 self.pass_through(outage, at(outage.to_ms).min(to), rules, results);
-                self.present.take_if(|_| outage.to_ms <= to.millis());
+                self.current.take_if(|_| outage.to_ms <= to.millis());
             }
             let Some(outage) = self.ahead.pop_front_if(|it| it.from_ms < to.millis()) else {
                 break;
@@ -81,12 +81,13 @@ impl Outages {
             rules.advance(start, results);
             let affected = self.runners(outage, rules).filter(|(_, is_affected)| *is_affected);
             affected.for_each(|(runner, _)| runner.cross_outage(end - start, start, results));
-            self.present = Some(outage);
+            self.current = Some(outage);
         }
         rules.advance(to, results);
     }
 
-    /// Advances to a time within an outage that has begun.
+    /// Advances the rules' clock to `to`, which lies within `outage`. The rules that the outage
+    /// affects do not count that time as an absence of events.
     fn pass_through(
         &self,
         outage: Outage,
@@ -128,8 +129,9 @@ mod tests {
     const RULES: &str = "create schema Visit(yard string);
         select * from pattern [every Visit -> (timer:interval(10 sec) and not Visit)];";
 
-    /// When the absence after a visit at second 1 matches, with an outage from second 5 to 25.
-    fn second_of_absence(is_from_broker: bool, is_broker_only: bool) -> Vec<i64> {
+    /// The seconds at which a rule matches that detects 10 s without a visit, given a visit at
+    /// second 1 and an outage from second 5 to 25.
+    fn absence_match_seconds(is_from_broker: bool, is_broker_only: bool) -> Vec<i64> {
         let until = |second: i64| ForwardEntry {
             watermark: Some(Stamp { time_ms: 1_000 * second, number: 0 }),
             clock: Clock::Live.into(),
@@ -169,9 +171,9 @@ mod tests {
     }
 
     #[test]
-    fn an_outage_of_the_broker_puts_off_only_the_rules_that_read_from_it() {
-        assert_eq!(second_of_absence(false, true), [11]);
-        assert_eq!(second_of_absence(true, true), [31]);
-        assert_eq!(second_of_absence(false, false), [31]);
+    fn a_broker_outage_postpones_the_timers_only_of_rules_that_read_its_events() {
+        assert_eq!(absence_match_seconds(false, true), [11]);
+        assert_eq!(absence_match_seconds(true, true), [31]);
+        assert_eq!(absence_match_seconds(false, false), [31]);
     }
 }

@@ -1,10 +1,11 @@
-//! Which partition of which stage some state belongs to.
+//! Identifies a partition of the matcher.
 
-/// Identifies one partition of one of the two stages.
+/// One partition of the matcher's local stage or of its shared stage.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct PartitionId {
     pub(crate) stage: &'static str,
     pub(crate) partition: u32,
+    /// How many partitions the stage has.
     pub(crate) partitions: u32,
 }
 

@@ -1,4 +1,5 @@
-//! Earlier versions of the rules, kept so that a rerun meets the rules that were in force.
+//! Earlier versions of the rules, kept so that a correction can rerun each event under the rules
+//! that were in force for it.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -14,8 +15,10 @@ use crate::partition_id::PartitionId;
 #[derive(Clone)]
 pub(crate) struct PastRules {
     partition_id: PartitionId,
+    /// The rule sets in their checkpoint form.
     saved: state::Deployment,
-    /// By rule set. Holding these spares [`Self::instantiate`] from compiling.
+    /// Each rule set, compiled. Holding them keeps them cached, so that [`Self::instantiate`] need
+    /// not compile them again.
     compiled: Vec<Arc<CompiledSet>>,
 }
 
@@ -32,8 +35,9 @@ impl RemovedRules {
         self.0.iter().flat_map(|(set, rules)| rules.iter().map(move |rule| (&**set, &**rule)))
     }
 
-    /// Marks the rules that `pasts` have and `present` lacks as removed, and returns them. A rule
-    /// is spared while a remaining rule reads its output, or has alarms that it clears.
+    /// Finds the rules that are in the past versions `pasts` but not in `present`, marks them as
+    /// removed in `pasts`, and returns them. A rule is not marked if a remaining rule reads its
+    /// output, or has alarms that it clears.
     pub(crate) fn take_from(pasts: &mut VecDeque<PastRules>, present: &Deployment) -> Self {
         let mut removed = Self::default();
         for (set, rules) in pasts.iter().flat_map(PastRules::running_rules) {
@@ -42,7 +46,7 @@ impl RemovedRules {
             let gone = rules.iter().map(|rule| &rule.name).filter(|name| !kept.contains(name));
             removed.0.entry(set.to_owned()).or_default().extend(gone.cloned());
         }
-        while removed.retain_needed(pasts) {}
+        while removed.exclude_needed(pasts) {}
         for saved in pasts.iter_mut().flat_map(|past| &mut past.saved.sets) {
             let gone = saved.rule_set.as_ref().and_then(|set| removed.0.get(&set.name));
             let own =
@@ -52,9 +56,9 @@ impl RemovedRules {
         removed
     }
 
-    /// Takes the rules that remaining rules depend on out of this list. Returns whether there were
+    /// Takes out of this list each rule that a remaining rule depends on. Returns whether it took
     /// any.
-    fn retain_needed(&mut self, pasts: &VecDeque<PastRules>) -> bool {
+    fn exclude_needed(&mut self, pasts: &VecDeque<PastRules>) -> bool {
         let before = self.iter().count();
         for (set, rules) in pasts.iter().flat_map(PastRules::running_rules) {
             let (gone, kept): (Vec<_>, Vec<_>) =
@@ -79,7 +83,7 @@ impl PastRules {
         Ok(Self { partition_id, saved, compiled })
     }
 
-    /// The deployment's rules, to be kept once an edit has replaced them.
+    /// Captures a deployment's rules, without their state, before an edit replaces them.
     pub(crate) fn of(rules: &Deployment) -> Self {
         let sets = rules.sets.values().map(DeployedSet::without_state).collect();
         let Deployment { partition_id, change_number: change, blobs_bytes, .. } = *rules;
@@ -117,7 +121,8 @@ impl PastRules {
         })
     }
 
-    /// Fresh engines for these rules, as of the change with this number.
+    /// Creates a deployment of these rules with empty state, and with `change` as its change
+    /// number.
     pub(crate) fn instantiate(&self, change: u64) -> anyhow::Result<Deployment> {
         let saved = state::Deployment { change, ..self.save() };
         let mut deployment = Deployment::restore(self.partition_id, saved)?;

@@ -19,43 +19,51 @@ use crate::rule_result::{ForecastRule, RuleResult};
 /// How often the alarm sink is sent the live clock's time.
 const TICK_INTERVAL_MS: i64 = 5_000;
 
-/// What made an engine run. It decides where the output falls in the order of all events.
+/// What made an engine run: an event, or the passing of time. It decides where the output falls in
+/// the order of all events.
 #[derive(Clone, Copy)]
 pub(crate) enum Trigger<'a> {
     Event(&'a Reading),
-    /// Time has advanced, from `since` if that is known.
+    /// The clock has advanced, and may fire timers. `since` is its previous time, if known.
     Timers {
         since: Option<Timestamp>,
     },
 }
 
-/// Converts the output of one group of rules.
+/// Converts the engine output of one rule group into results.
 pub(crate) struct Reporter {
-    set: String,
-    version: u64,
+    rule_set: String,
+    rule_set_version: u64,
+    /// How the group is divided among partitions: by entity, by another key, or not at all.
     site: Site,
     rules: Vec<RuleInfo>,
+    /// The names of the group's rules that raise alarms.
     alarm_rules: Vec<String>,
-    /// The current event's routing key: the value that chose its partition. Only for a group that
-    /// is divided by another key than the entity.
+    /// The current event's routing key: the value that chose its partition. Set only for a group
+    /// that is divided by a key other than the entity.
     event_key: Option<Value>,
 }
 
 /// What the reporter needs to know about one rule to convert its output.
 struct RuleInfo {
+    /// The names of the rule's output columns.
     columns: Vec<String>,
-    /// The index of the entity's field in the rule's key, and in its columns.
+    /// The index of the entity among the values of the rule's key.
     entity_part: Option<usize>,
+    /// The index of the entity among the rule's output columns.
     entity_column: Option<usize>,
-    /// The index of the routing key (the value that chooses the partition) in the rule's key, and
-    /// in its columns.
+    /// The index of the routing key (the value that chooses the partition) among the values of the
+    /// rule's key.
     shard_part: Option<usize>,
+    /// The index of the routing key among the rule's output columns.
     shard_column: Option<usize>,
+    /// Set if the rule's progress is sent to the predictor.
     forecast: Option<Arc<ForecastRule>>,
 }
 
 impl Trigger<'_> {
-    /// The place in the order of all events of an output that this trigger caused at `time`.
+    /// The stamp (the position in the order of all events) of an output that this trigger caused at
+    /// `time`.
     fn stamp(self, time: Timestamp) -> Stamp {
         let number = match self {
             Self::Event(reading) => reading.number,
@@ -104,8 +112,8 @@ impl Reporter {
         let rules = program.rules().iter().zip(rules).map(rule).collect();
         let raising = program.rules().iter().filter(|rule| rule.reports && rule.alarm.is_some());
         let alarm_rules = raising.map(|rule| rule.name.clone()).collect();
-        let (set, version) = (set.name.clone(), set.version);
-        Self { set, version, site: site.clone(), rules, event_key: None, alarm_rules }
+        let (rule_set, rule_set_version) = (set.name.clone(), set.version);
+        Self { rule_set, rule_set_version, site: site.clone(), rules, event_key: None, alarm_rules }
     }
 
     /// Remembers a forwarded event's routing key. Called before the event runs.
@@ -125,15 +133,17 @@ impl Reporter {
     }
 
     pub(crate) fn rule_set(&self) -> &str {
-        &self.set
+        &self.rule_set
     }
 
+    /// The group's rules whose progress is sent to the predictor.
     pub(crate) fn forecasts(&self) -> impl Iterator<Item = &Arc<ForecastRule>> {
         self.rules.iter().filter_map(|rule| rule.forecast.as_ref())
     }
 
-    /// Adds one output of the engine to `results`. `is_tracked` says whether the matcher follows
-    /// the alarm's condition, rather than leaving that to the alarm sink.
+    /// Adds one output of the engine to `results`. For a match of an alarm rule, `is_tracked` is
+    /// true if the matcher decides when the alarm begins and ends, and false if the alarm sink
+    /// does.
     pub(crate) fn report(
         &self,
         output: Output,
@@ -192,7 +202,7 @@ impl Reporter {
             }
             Output::Tap(row) => preview(row, 0, 0, step(row.time, 0, 0, AttemptState::Tapped)),
             Output::Fault(Fault::EndlessFeedback { ty, .. }) => {
-                let (set, ty) = (&self.set, &program.schemas()[ty].name);
+                let (set, ty) = (&self.rule_set, &program.schemas()[ty].name);
                 return results.add_fault(format!(
                     "the rules of `{set}` kept deriving `{ty}` events from one another, and the \
                      rest were dropped; give the loop a filter that ends it"
@@ -201,21 +211,26 @@ impl Reporter {
             Output::Eviction { rule, evicted } => {
                 results.needs_report = true;
                 let name = program.rule_name(rule);
-                return count_evictions(&self.set, name, evicted.keys, evicted.attempts);
+                return count_evictions(&self.rule_set, name, evicted.keys, evicted.attempts);
             }
             Output::Shortage { rule, entity, exceeded } => {
                 let (rule, entity) = (&program.rules()[rule], entity.map(text_of));
                 let reason = exceeded.to_string();
-                return results.add_shortage(shortage(&self.set, rule, entity.as_deref(), reason));
+                return results.add_shortage(shortage(
+                    &self.rule_set,
+                    rule,
+                    entity.as_deref(),
+                    reason,
+                ));
             }
             Output::Fault(Fault::Suspended { rule, suspension }) => {
                 results.needs_report = true;
-                let (set, name) = (&self.set, program.rule_name(rule));
+                let (set, name) = (&self.rule_set, program.rule_name(rule));
                 return results
                     .add_fault(format!("`{name}` of `{set}` was suspended: {suspension}"));
             }
             Output::Fault(Fault::StateLost { rule }) => {
-                let (set, rule) = (&self.set, &program.rules()[rule]);
+                let (set, rule) = (&self.rule_set, &program.rules()[rule]);
                 let (name, reason) = (rule.statement_name(), Fault::STATE_LOST_CAUSE);
                 results.add_fault(format!("`{name}` of `{set}` has lost its state: {reason}"));
                 return results.add_shortage(shortage(set, rule, None, reason.to_owned()));
@@ -230,8 +245,8 @@ impl Reporter {
     pub(crate) fn to_match(&self, row: Row, program: &Program, trigger: Trigger) -> Match {
         let alarm = program.rules()[row.rule].alarm.as_ref();
         Match {
-            rule_set: self.set.clone(),
-            rule_set_version: self.version,
+            rule_set: self.rule_set.clone(),
+            rule_set_version: self.rule_set_version,
             rule: program.rule_name(row.rule).to_owned(),
             time_ms: row.time.millis(),
             entity: self.entity(row, trigger),
@@ -243,13 +258,13 @@ impl Reporter {
         }
     }
 
-    /// The text whose hash gives the row's partition, for any number of partitions. It is empty if
-    /// the row came from an upstream rule's timer and does not carry the routing key.
+    /// The row's routing key as text, whose hash gives its partition for any number of partitions.
+    /// It is empty if a timer caused the row, and the row does not carry the routing key.
     fn shard(&self, row: Row, trigger: Trigger) -> String {
         let RuleInfo { shard_part, shard_column, .. } = self.rules[row.rule];
         let in_key = shard_part.and_then(|part| row.key.get(part));
         match (&self.site, trigger, in_key.or(shard_column.map(|column| &row.values[column]))) {
-            (Site::Single, ..) => self.set.clone(),
+            (Site::Single, ..) => self.rule_set.clone(),
             (_, _, Some(value)) => text_of(value),
             (Site::Entity, Trigger::Event(reading), None) => reading.entity.to_string(),
             (Site::Keyed(_), Trigger::Event(_), None) if let Some(key) = &self.event_key => {

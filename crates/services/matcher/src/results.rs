@@ -1,4 +1,7 @@
 //! Collects the rules' results for one input message, and sends them.
+//!
+//! Matches and alarm transitions go to the alarm sink, on the stream of matches (the **match
+//! log**). Each rule's progress towards firing goes to the predictor, as a series of **steps**.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt::Display;
@@ -19,43 +22,49 @@ use crate::entity_clock::AlarmConditions;
 use crate::partition_id::PartitionId;
 use crate::rule_result::{AlarmTransition, EvictedKey, ForecastRule, RuleResult};
 
-/// The most steps of progress in one log entry, which keeps it well within a message.
+/// The most steps in one message to the predictor, so that it fits in a NATS message.
 const MAX_STEPS: usize = 1_000;
 
 /// Everything that the rules produce while one input message is handled.
 #[derive(Default)]
 pub(crate) struct Results {
     partition_id: PartitionId,
+    /// The id of the input message, from which the results' ids are made.
     input_id: String,
     /// Results that have not been published or dropped yet.
     pub(crate) pending: Vec<RuleResult>,
-    /// The entries for the log of matches, in order.
+    /// The entries for the match log, in order.
     items: Vec<LogItem>,
     /// How many result ids have been assigned.
     ids: usize,
-    /// For the predictor, by the digest of the rule's name and its set's version.
+    /// The progress to send to the predictor, keyed by the digest of the rule's name and by the
+    /// version of its rule set.
     progress: BTreeMap<(u64, u64), Progress>,
     dead_letters: Vec<DeadLetter>,
-    /// Their arrival times are filled in at the end of the message.
+    /// Reports that rules have dropped state. Their arrival times are filled in once the input
+    /// message has been handled.
     pub(crate) shortages: Vec<Shortage>,
     /// Evicted keys whose alarms are not closed yet.
     pub(crate) evicted_keys: Vec<EvictedKey>,
-    /// The notices of lost state added since the last alarm transition, so that none is repeated.
+    /// The notices that a rule has lost state, added since the last alarm transition. Kept to avoid
+    /// sending duplicates.
     doubts: HashSet<Doubt>,
-    /// The partition's time, if it has entered another second in this message.
+    /// The partition's clock, if it passed into a new second during this input message. It is sent
+    /// to the predictor.
     pub(crate) clock_ms: Option<i64>,
-    /// Whether to send the console a report: a change, a limit or the lateness has altered it.
+    /// Whether to send the console a new status report, because the rules, their limits or the
+    /// counts of late events have changed.
     pub(crate) needs_report: bool,
 }
 
-/// An entry for the log of matches.
+/// An entry for the match log.
 #[allow(clippy::large_enum_variant, reason = "most items are matches")]
 enum LogItem {
     /// A match, a cancellation or a transition, with its time.
     Result(Kind, i64),
-    /// A step of the live clock, and its milliseconds of outage.
+    /// An advance of the live clock, and how many milliseconds of it were an outage.
     ClockStep(Range<i64>, i64),
-    /// Any other entry, with the clock's time if the clock has started.
+    /// An entry that is not a rule's result, with the partition's clock time if that is known.
     Notice(Kind, Option<i64>),
 }
 
@@ -72,8 +81,8 @@ impl Results {
             && !self.needs_report
     }
 
-    /// Adds a pending result. It is published before the next log item, unless it is taken from
-    /// `pending` first.
+    /// Adds a result to `pending`. It is published before the next entry of the match log, unless
+    /// the caller takes it from `pending` first.
     #[inline]
     pub(crate) fn add(&mut self, result: RuleResult) {
         self.pending.push(result);
@@ -85,8 +94,8 @@ impl Results {
         self.doubts.clear();
     }
 
-    /// Tells the alarm sink that these rules have lost state, so that their alarms may end wrongly:
-    /// those of `entity`, or all if that is `None`.
+    /// Tells the alarm sink that these rules have lost state, so that their alarms may end wrongly.
+    /// This covers the alarms of `entity`, or of all entities if that is `None`.
     pub(crate) fn add_doubts<'a>(
         &mut self,
         rule_set: &str,
@@ -110,7 +119,8 @@ impl Results {
     }
 
     fn next_id(&mut self) -> String {
-        // Input ids are unique within one stream, so the prefix tells the two stages apart.
+        // Input ids are unique only within one stream, so add a prefix that tells the two stages
+        // apart.
         let stream = if self.partition_id.stage == LOCAL_MATCHER { 'm' } else { 's' };
         self.ids += 1;
         format!("{stream}{}-{}", self.input_id, self.ids - 1)
@@ -121,6 +131,7 @@ impl Results {
         self.publish_marked(result, false);
     }
 
+    /// Queues a result for sending, and marks it as late if `is_late` is true.
     fn publish_marked(&mut self, result: RuleResult, is_late: bool) {
         match result {
             RuleResult::Match(row) => {
@@ -155,25 +166,26 @@ impl Results {
         self.items.push(LogItem::Result(Kind::Cancellation(row), time_ms));
     }
 
-    /// Queues an entry for the log of matches, after the pending results.
+    /// Queues an entry for the match log, after publishing the pending results.
     fn log(&mut self, item: LogItem) {
         self.publish_pending(false);
         self.items.push(item);
     }
 
-    /// Logs a step of the live clock, on which alarms' delays run. `paused_ms` of it was an outage.
-    /// The local stage logs each batch's step before its matches, even an empty step.
+    /// Logs an advance of the live clock, by which the alarm sink times its alarms' delays.
+    /// `paused_ms` of it was an outage. The local stage calls this before each batch's matches,
+    /// even if the clock has not moved.
     pub(crate) fn tick(&mut self, from_ms: i64, to_ms: i64, paused_ms: i64) {
         self.log(LogItem::ClockStep(from_ms..to_ms, paused_ms));
     }
 
-    /// Tells the alarm sink which of a set's rules raise alarms here after a change.
+    /// Tells the alarm sink which of a set's rules raise alarms in this partition, after an edit.
     pub(crate) fn send_roster(&mut self, roster: Roster, clock_ms: Option<i64>) {
         self.log(LogItem::Notice(Kind::Roster(roster), clock_ms));
     }
 
-    /// Sends the start of every alarm that still holds again, after NATS has lost messages since
-    /// `since_ms`. `all` has the conditions of each rule set and entity.
+    /// Resends the opening transition of every alarm that still holds, because NATS has lost
+    /// messages since `since_ms`. `all` has the alarm conditions of each rule set and entity.
     pub(crate) fn restate<'a>(
         &mut self,
         since_ms: i64,
@@ -191,8 +203,8 @@ impl Results {
         self.log(LogItem::Notice(Kind::Restatement(restatement), clock_ms));
     }
 
-    /// Sends the log of matches, with a tick every `interval_ms` for the alarms' delays.
-    /// `watermark` is `None` on the live clock.
+    /// Sends the queued entries of the match log, with a clock tick every `interval_ms` so that the
+    /// alarm sink can time its alarms' delays. `watermark` is `None` on the live clock.
     pub(crate) fn send_match_log(
         &mut self,
         watermark: Option<Stamp>,
@@ -225,7 +237,8 @@ impl Results {
         }
     }
 
-    /// The progress to send to the predictor for a rule, which is added if there is none yet.
+    /// The progress message to send to the predictor for a rule. An empty one is added on first
+    /// use.
     pub(crate) fn progress_of(&mut self, forecast: &ForecastRule) -> &mut Progress {
         let ForecastRule { id, rule } = forecast;
         self.progress.entry((id.name, rule.rule_set_version)).or_insert_with(|| Progress {
@@ -235,6 +248,7 @@ impl Results {
         })
     }
 
+    /// Records that a rule has dropped state, unless the previous record says the same.
     pub(crate) fn add_shortage(&mut self, shortage: Shortage) {
         if self.shortages.last() != Some(&shortage) {
             self.shortages.push(shortage);
@@ -260,8 +274,8 @@ impl Results {
         });
     }
 
-    /// Sends the dead letters, and each rule's progress with the replay clock's watermark or the
-    /// live clock's time.
+    /// Sends the dead letters, and sends the predictor each rule's progress. The progress carries
+    /// `watermark` on the replay clock, and `clock_ms` on the live clock.
     pub(crate) fn finish<'a>(
         mut self,
         watermark: Option<Stamp>,

@@ -1,8 +1,9 @@
 //! Keeps a partition's rules within their room, which is their part of the space for checkpoints.
 //!
-//! Checkpoints are stored twice while they are replaced, and a quarter of `blobs` must stay free.
-//! That leaves them 12 parts in 32. Journals get 4, local rules 4, rules that are divided by
-//! another key 1, and undivided rules 1. The other stages get the last 2.
+//! Checkpoints are stored in the NATS stream `blobs`. A quarter of it must stay free, and a
+//! checkpoint is stored twice while it is being replaced, which leaves 12 parts in 32. Of these,
+//! journals get 4, local rules get 4, rules that are partitioned by a key other than the entity get
+//! 1, and rules that run in a single partition get 1. The other services get the last 2.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -21,22 +22,25 @@ const PARTS: u64 = 32;
 /// How many of those parts the local rules get.
 const LOCAL_PARTS: u64 = 4;
 
-/// A rule or an entity that holds less than the room divided by this is not singled out for
-/// eviction.
+/// A rule or an entity must hold more than about `1 / NOTABLE_ONE_IN` of the room to be preferred
+/// for eviction.
 const NOTABLE_ONE_IN: usize = 64;
 
-/// The size of one rule's state. The rule is given by its runner's index and its index there.
+/// The size of one rule's state.
 struct RuleSize {
+    /// The index of the rule's runner among the partition's runners.
     runner: usize,
+    /// The index of the rule in that runner.
     rule: usize,
     bytes: usize,
-    /// How much the state may have grown since it was measured.
-    gain: usize,
+    /// How many bytes the state may have grown since `bytes` was measured.
+    growth_bytes: usize,
 }
 
 fn rule_sizes(runners: &[&mut Runner]) -> Vec<RuleSize> {
     let of_runner = |(runner, own): (usize, &&mut Runner)| {
-        let size = move |(rule, (bytes, gain))| RuleSize { runner, rule, bytes, gain };
+        let size =
+            move |(rule, (bytes, growth_bytes))| RuleSize { runner, rule, bytes, growth_bytes };
         Vec::from_iter(own.engine.size_estimates().enumerate().map(size))
     };
     runners.iter().enumerate().flat_map(of_runner).collect()
@@ -65,20 +69,20 @@ impl Deployment {
         self.runners_mut().for_each(|runner| runner.others_bytes = total - runner.state_bytes());
     }
 
-    /// Measures the rules if they may have outgrown the room, and evicts until an eighth of it is
-    /// free.
+    /// Measures the rules' state if it may have outgrown the room, and then evicts until an eighth
+    /// of the room is free.
     pub(crate) fn make_room(&mut self, room_bytes: usize, results: &mut Results) {
         let estimates = self.runners_mut().flat_map(|runner| runner.engine.size_estimates());
-        let mut total: usize = estimates.map(|(bytes, gain)| bytes + gain).sum();
+        let mut total: usize = estimates.map(|(bytes, growth_bytes)| bytes + growth_bytes).sum();
         if total <= room_bytes {
             return;
         }
         let mut runners = Vec::from_iter(self.runners_mut());
         let most_bytes = room_bytes / 8 * 7;
         let mut stale = rule_sizes(&runners);
-        stale.sort_by_key(|size| Reverse(size.gain));
-        for RuleSize { runner, rule, bytes, gain } in stale {
-            total = total - bytes - gain + runners[runner].engine.estimate_size(rule);
+        stale.sort_by_key(|size| Reverse(size.growth_bytes));
+        for RuleSize { runner, rule, bytes, growth_bytes } in stale {
+            total = total - bytes - growth_bytes + runners[runner].engine.estimate_size(rule);
             if total <= most_bytes {
                 return;
             }
@@ -87,8 +91,9 @@ impl Deployment {
     }
 }
 
-/// Evicts from one rule: one of a shadow set, or else one with an entity over its share, or else
-/// the largest. Returns false if the rules already fit in `most_bytes`.
+/// Evicts state from one rule. It prefers a rule of a shadow set, then a rule in which an entity is
+/// over its share, and then the largest rule. Returns false if the rules already fit in
+/// `most_bytes`.
 fn evict_once(runners: &mut [&mut Runner], most_bytes: usize, results: &mut Results) -> bool {
     let rule_sizes = rule_sizes(runners);
     let total: usize = rule_sizes.iter().map(|size| size.bytes).sum();
@@ -106,7 +111,8 @@ fn evict_once(runners: &mut [&mut Runner], most_bytes: usize, results: &mut Resu
     let kept_bytes = bytes - surplus.min(over_share.unwrap_or(bytes.div_ceil(4)));
     runners[runner].between_messages(results, |engine, _, sink| {
         engine.shrink(rule, kept_bytes, sink);
-        // Rules that share stores with this one may have lost state too.
+        // Measure all of the engine's rules again: those that share stores with this one may have
+        // lost state too.
         (0..engine.size_estimates().count()).for_each(|rule| _ = engine.estimate_size(rule));
     });
     true

@@ -24,7 +24,7 @@ pub(crate) enum RuleResult {
         entity: String,
         transition: AlarmTransition,
     },
-    /// Progress of a forecast rule, for the predictor.
+    /// A rule's progress towards firing, for the predictor.
     Step(Arc<ForecastRule>, Step),
     /// Some alarms' conditions can no longer be trusted, since their rule has lost state.
     Doubt(Doubt),
@@ -33,10 +33,11 @@ pub(crate) enum RuleResult {
 /// A rule whose progress is sent to the predictor.
 pub(crate) struct ForecastRule {
     pub(crate) id: ForecastRuleId,
+    /// The rule's description, as the predictor receives it.
     pub(crate) rule: AnticipatedRule,
 }
 
-/// Identifies a forecast rule for as long as it keeps its state.
+/// Identifies a [`ForecastRule`] across versions of its rule set, until an edit resets its state.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct ForecastRuleId {
     /// A digest of the names of the set and of the rule.
@@ -58,7 +59,8 @@ impl ForecastRule {
     }
 }
 
-/// A key that was evicted while its entity was not running. Its alarms must still be closed.
+/// A key that was evicted other than during its own entity's events. Its alarms must still be
+/// closed.
 pub(crate) struct EvictedKey {
     pub(crate) rule_set: String,
     pub(crate) rule: String,

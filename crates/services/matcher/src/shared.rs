@@ -1,5 +1,8 @@
-//! The shared stage: merges the events that all partitions forward, and runs the rules across
-//! entities.
+//! The shared stage: merges the events that all partitions of the local stage forward into time
+//! order, and runs the rules across entities.
+//!
+//! Each local partition also sends a **marker** for every change of the rules, which gives the
+//! change its position among the events.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -22,26 +25,35 @@ use crate::results::Results;
 
 pub(crate) struct SharedStage {
     deployment: Deployment,
+    /// Removals of rule sets that are applied ahead of their place in the input.
     early_removals: EarlyRemovals,
+    /// Whether the installation uses the live clock or the replay clock.
     clock: Clock,
+    /// Holds the forwarded events and markers until every local partition's watermark has passed
+    /// them.
     merge: Merge<MergeItem>,
-    /// Changes that have arrived and have not taken effect. Every partition of the local stage also
-    /// sends a marker for each, and the change takes effect when the merge releases the first.
+    /// Changes that have arrived and have not taken effect. A change takes effect when `merge`
+    /// releases its first marker.
     changes: VecDeque<Change>,
     /// The highest change number among the markers that the merge has released.
     due_change: u64,
     outages: Outages,
 }
 
-/// What the merge orders: a forwarded event, or the marker of the change with this number.
+/// An item that [`SharedStage::merge`] puts in order.
 enum MergeItem {
-    Event { address: Arc<Address>, reading: Reading, values: Box<[Value]> },
+    Event {
+        address: Arc<TargetGroup>,
+        reading: Reading,
+        values: Box<[Value]>,
+    },
+    /// The marker of the change with this number.
     DueChange(u64),
 }
 
 /// The group of rules that an event is forwarded to.
 #[derive(PartialEq)]
-struct Address {
+struct TargetGroup {
     rule_set: String,
     group: String,
 }
@@ -69,7 +81,7 @@ impl SharedStage {
     fn add_to_merge(&mut self, entry: ForwardEntry) -> Result<usize, StageError> {
         let mut count = 0;
         for ForwardedEvents { rule_set, group, events } in entry.groups {
-            let address = Arc::new(Address { rule_set, group });
+            let address = Arc::new(TargetGroup { rule_set, group });
             let mut readings = Readings::default();
             events.unwrap_or_default().read_into(&mut readings)?;
             for (reading, values) in readings.iter() {
@@ -169,10 +181,11 @@ impl SharedStage {
         self.deployment.apply(change, clock_ms, results, outbox)
     }
 
-    /// Runs one event. It is dropped if an edit has removed its group since it was forwarded.
+    /// Runs one event in the rule group that it was forwarded to. The event is dropped if an edit
+    /// has since removed that group.
     fn run(
         &mut self,
-        address: &Address,
+        address: &TargetGroup,
         reading: &Reading,
         values: &[Value],
         results: &mut Results,
@@ -188,7 +201,8 @@ impl SharedStage {
         }
     }
 
-    /// The merge's contents for a checkpoint, with consecutive events for one group in one table.
+    /// The items that wait in `merge`, encoded for a checkpoint. Consecutive events for one rule
+    /// group share one table.
     fn held(&self) -> Vec<ForwardEntry> {
         let (mut entries, mut table) = (Vec::new(), TableWriter::default());
         let mut items = self.merge.buffered().peekable();

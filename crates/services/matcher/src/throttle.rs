@@ -1,7 +1,8 @@
 //! Keeps one entity from filling state that all entities share, as in a join or a named window.
 //!
-//! Such state has no keys to evict by entity. So once it nears a limit, an entity that is over its
-//! share and adds yet more is paused: its events are skipped for a while.
+//! Such state has no keys by which one entity's part could be evicted. So once it nears a limit, an
+//! entity that is over its share and adds yet more is paused: its events are skipped for a while.
+//! The state is counted in **items**, such as rows and attempts.
 
 use std::collections::BTreeMap;
 
@@ -13,22 +14,24 @@ use serde::{Deserialize, Serialize};
 const FIRST_PAUSE_MS: i64 = 60_000;
 const LONGEST_PAUSE_MS: i64 = 24 * 3_600_000;
 
-/// With this many entities, the half that holds least is forgotten.
+/// Once this many entities are tracked, the half that hold the least state are no longer tracked.
 const MAX_ENTITIES: usize = 4_096;
 
-/// The throttle of one group. It estimates what each entity holds from the items that its events
-/// add and remove. Items that leave in any other way are deducted from all entities in proportion.
+/// The throttle of one rule group. It estimates what each entity holds from the items that its
+/// events add and remove. Items that leave in any other way, as by expiry, are deducted from all
+/// entities in proportion.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Throttle {
     holdings: BTreeMap<String, Holding>,
-    /// The sum of the entities' items. It is too high by those that have expired since it was
-    /// rescaled.
+    /// The sum of the entities' items. It still includes the items that have expired since the
+    /// holdings were last scaled down.
     items: usize,
-    /// The most items that the rules have held since a limit came near.
+    /// The most items that the rules have held since they came near a limit, or 0 if they are not
+    /// near one.
     peak_items: usize,
     /// The sum of the entities' bytes.
     bytes: usize,
-    /// The bytes added since the rules were last measured.
+    /// The bytes of events added since the size of the rules' state was last measured.
     unmeasured_bytes: usize,
 }
 
@@ -57,7 +60,8 @@ impl Throttle {
         pause.is_some_and(|(until_ms, _)| now_ms < until_ms)
     }
 
-    /// Records an event that has added `added` items. The rules held `before`.
+    /// Records that an entity's event, of size `event_bytes`, has added `added` items. `before` is
+    /// how many items the rules held before it.
     pub(crate) fn note_growth(
         &mut self,
         entity: &str,
@@ -81,7 +85,8 @@ impl Throttle {
         self.unmeasured_bytes += bytes;
     }
 
-    /// Records an event that has removed items, which are assumed to be its entity's own.
+    /// Records that an entity's event has removed items. They are assumed to have been that
+    /// entity's.
     pub(crate) fn note_removal(&mut self, entity: &str, removed: usize) {
         let Some(holding) = self.holdings.get_mut(entity) else { return };
         let own = removed.min(holding.items);
@@ -95,16 +100,17 @@ impl Throttle {
         self.bytes = self.holdings.values().map(|holding| holding.bytes).sum();
     }
 
-    /// Whether the rules may have used up much of `spare_bytes`, and must be measured again. An
-    /// item takes several times its event's size.
+    /// Whether so many bytes have been added, relative to `spare_bytes`, that the rules' state must
+    /// be measured again. The threshold is low because an item takes several times its event's
+    /// size.
     pub(crate) fn is_due_for_measuring(&mut self, spare_bytes: usize) -> bool {
         let is_due = self.unmeasured_bytes > spare_bytes / 32;
         self.unmeasured_bytes *= usize::from(!is_due);
         is_due
     }
 
-    /// Whether the rules are near a limit, and hold more `items` than at any time since it came
-    /// near.
+    /// Records that the rules hold `items` items. Returns true if they are near a limit
+    /// (`is_near`), and hold more than at any time since they came near it.
     pub(crate) fn is_at_new_peak(&mut self, items: usize, is_near: bool) -> bool {
         let before = self.peak_items;
         self.peak_items = if is_near { before.max(items) } else { 0 };
@@ -114,7 +120,8 @@ impl Throttle {
     /// Pauses an entity if it is over its share, and returns whether it did. A lone entity is never
     /// paused.
     pub(crate) fn pause_if_over_share(&mut self, entity: &str, now_ms: i64) -> bool {
-        // An entity that was paused before may hold more, and must not shield the next offender.
+        // Leave entities that were already paused out of the comparison. They may hold even more,
+        // which would hide that this entity is over its share.
         let rivals =
             self.holdings.iter().filter(|(name, it)| *name == entity || it.pause.is_none());
         let holdings = rivals.map(|(name, holding)| (name == entity, holding.bytes));
@@ -150,7 +157,7 @@ mod tests {
     }
 
     #[test]
-    fn only_an_entity_that_stands_out_among_others_is_paused() {
+    fn only_an_entity_that_holds_far_more_than_the_others_is_paused() {
         assert!(!with_holdings(&[1_000]).pause_if_over_share("0", 0));
         assert!(!with_holdings(&[99, 100, 100, 100, 100, 1, 1, 1]).pause_if_over_share("0", 0));
         let mut throttle = with_holdings(&[1_000, 500, 1, 1, 1]);
@@ -169,7 +176,7 @@ mod tests {
     }
 
     #[test]
-    fn what_has_left_does_not_count_against_an_entity() {
+    fn removed_and_expired_items_do_not_count_against_an_entity() {
         let mut unloaded = with_holdings(&[1_000, 10, 10]);
         unloaded.note_removal("0", 990);
         assert!(!unloaded.pause_if_over_share("0", 0));
@@ -180,7 +187,7 @@ mod tests {
     }
 
     #[test]
-    fn state_that_is_level_closes_in_on_no_limit() {
+    fn a_new_peak_is_reported_only_when_state_grows_near_a_limit() {
         let mut throttle = Throttle::default();
         let steps = [(90, true), (90, true), (89, true), (91, true), (50, false), (90, true)];
         let closing = steps.map(|(items, is_near)| throttle.is_at_new_peak(items, is_near));

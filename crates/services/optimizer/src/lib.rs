@@ -89,7 +89,8 @@ async fn run_with_heartbeat(platform: &Platform, claim: &mut Claim) -> Result<()
     }
 }
 
-/// Loads a job's input and runs the search. Returns the verdict and the name of the result's blob.
+/// Loads a job's input and runs the search. Returns how the tuned rule compares with the current
+/// one, and the name of the blob that holds the result.
 async fn run(
     bus: &dyn Bus,
     job: Job,

@@ -1,8 +1,8 @@
 //! The queue of tuning jobs.
 //!
-//! A job is one record. A worker claims it by compare-and-set, and keeps rewriting it as a
-//! heartbeat. A record that stops changing has lost its worker. If a worker's write conflicts, the
-//! job has been taken over or cancelled.
+//! Each job is one record in NATS. A worker (an optimizer replica) claims a job by compare-and-set,
+//! and keeps rewriting the record to show that it is alive. A record that stops changing has lost
+//! its worker. If a worker's write conflicts, the job has been taken over or cancelled.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -16,6 +16,7 @@ use tokio::time::{Instant, timeout};
 
 /// A running job whose record has not changed for this long has lost its worker.
 const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long to wait for a record to change before looking for abandoned jobs.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A job fails once this many workers have died running it, since it may be what kills them.
@@ -26,7 +27,7 @@ pub(crate) struct Queue {
     /// Reads each new version of the jobs' records.
     changes: Reader,
     /// Each job that has not ended, by number, with the time when its record last changed.
-    open: BTreeMap<u64, (Job, Instant)>,
+    open_jobs: BTreeMap<u64, (Job, Instant)>,
 }
 
 /// A job that this worker has taken, with the handle for rewriting its record.
@@ -37,10 +38,14 @@ pub(crate) struct Claim {
 
 impl Queue {
     pub(crate) fn open(platform: Platform) -> Self {
-        Self { changes: platform.read(JOBS, Default::default()), platform, open: BTreeMap::new() }
+        Self {
+            changes: platform.read(JOBS, Default::default()),
+            platform,
+            open_jobs: BTreeMap::new(),
+        }
     }
 
-    /// Waits until a job is queued or abandoned, and claims the oldest.
+    /// Waits until a job is queued or has lost its worker, and claims the oldest such job.
     pub(crate) async fn claim(&mut self) -> anyhow::Result<Claim> {
         loop {
             if let Ok(message) = timeout(POLL_INTERVAL, self.changes.next()).await {
@@ -53,10 +58,10 @@ impl Queue {
             let is_free = |(job, changed): &&(Job, Instant)| {
                 job.state() == JobState::Queued || changed.elapsed() > HEARTBEAT_TIMEOUT
             };
-            let Some((seen, _)) = self.open.values().find(is_free).cloned() else { continue };
-            // If the claim fails, the record has changed, and reading that change adds the job
-            // again.
-            self.open.remove(&seen.number);
+            let Some((seen, _)) = self.open_jobs.values().find(is_free).cloned() else { continue };
+            // Stop tracking the job. If the claim fails, that is because the record has changed,
+            // and the job is tracked again when that change is read.
+            self.open_jobs.remove(&seen.number);
             match self.try_claim(seen).await {
                 Ok(Some(claim)) => return Ok(claim),
                 Ok(None) | Err(BusError::Conflict) => {}
@@ -65,16 +70,17 @@ impl Queue {
         }
     }
 
+    /// Tracks a new version of a job's record, or stops tracking the job if it has ended.
     fn update(&mut self, job: Job) {
         if job.is_open() {
-            self.open.insert(job.number, (job, Instant::now()));
+            self.open_jobs.insert(job.number, (job, Instant::now()));
         } else {
-            self.open.remove(&job.number);
+            self.open_jobs.remove(&job.number);
         }
     }
 
-    /// Claims a job whose record was last read as `seen`. `None` if it has changed since, or has
-    /// now failed for losing too many workers.
+    /// Claims a job whose record was last read as `seen`. Returns `None` if the record has changed
+    /// since, or if the job has lost too many workers, in which case it is marked as failed.
     async fn try_claim(&mut self, seen: Job) -> Result<Option<Claim>, BusError> {
         let mut record = KvEntry::new(self.platform.bus().clone(), job_subject(seen.number));
         if record.read().await?.and_then(|stored| Job::decode(stored).ok()).as_ref() != Some(&seen)

@@ -13,6 +13,7 @@ use portent_proto::tuning::v1::{self as wire, Dataset, Improvement, JobResult, J
 use portent_tune::{History, Progress, RuleSet, TuneOptions, Verdict};
 use prost::Message;
 
+/// The most improvements of the best score that a job records.
 const MAX_IMPROVEMENTS: usize = 200;
 
 /// How far a job has come, and each improvement of its best score.
@@ -23,8 +24,9 @@ pub(crate) struct JobProgress {
 }
 
 impl JobProgress {
-    /// Records progress. Evaluations beyond `budget` come from a second search, on only part of the
-    /// data, so their scores do not count as improvements.
+    /// Records the tuner's progress. `budget` is the number of evaluations in the main search.
+    /// Later evaluations belong to a second search on only part of the data, so their scores do not
+    /// count as improvements.
     fn update(&mut self, progress: Progress, budget: usize) {
         self.progress = Some(progress);
         let best = self.improvements.last().map(|last| last.score);
@@ -37,8 +39,9 @@ impl JobProgress {
     }
 }
 
-/// Tunes a rule of `set`, and returns the verdict and the result. `recordings` are the training
-/// data and then any test data, each with its encoded events.
+/// Tunes a rule of `set`. Returns how the tuned rule compares with the current one, and the full
+/// result. `recordings` has the training data set and then any test data set, each with its encoded
+/// events.
 pub(crate) fn tune(
     spec: &JobSpec,
     set: control::RuleSet,

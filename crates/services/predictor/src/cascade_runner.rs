@@ -22,10 +22,11 @@ use portent_runtime::telemetry::count_evictions;
 
 use crate::publisher::{Published, Publisher};
 
-/// A cascade's rule may hold state up to the size of the stream `blobs` divided by this.
+/// The state of each rule in a cascade is limited to the size of the stream `blobs` divided by
+/// this.
 const ROOM_DIVISOR: u64 = 128;
 
-/// Each kind of feed, as the cascade names it and as messages do.
+/// Maps each kind of feed between the cascade's enum and the protobuf enum.
 const KINDS: [(InputKind, FeedKind); 6] = [
     (InputKind::Event, FeedKind::Event),
     (InputKind::Prediction, FeedKind::Prediction),
@@ -35,7 +36,8 @@ const KINDS: [(InputKind, FeedKind); 6] = [
     (InputKind::Match, FeedKind::Match),
 ];
 
-/// Converts a feed to a message. `number` is the number of the event that caused it.
+/// Converts a feed to its protobuf message. `number` is the sequence number of the event that
+/// caused the feed.
 pub(crate) fn to_message(feed: CascadeInput, number: u64) -> Feed {
     let kind = KINDS.iter().find(|(own, _)| *own == feed.kind).map(|(_, kind)| *kind);
     let number = if feed.is_from_timer { u64::MAX } else { number };
@@ -44,8 +46,8 @@ pub(crate) fn to_message(feed: CascadeInput, number: u64) -> Feed {
     Feed { stamp, kind: kind.unwrap_or_default().into(), id: feed.id, values }
 }
 
-/// Converts a message to a feed from the rule with index `rule`. `None` if it lacks a known kind or
-/// a stamp.
+/// Converts a protobuf message to a feed from the rule with index `rule`. `None` if the message
+/// lacks a known kind or a stamp.
 fn from_message(feed: &Feed, rule: usize) -> Option<CascadeInput> {
     let (kind, _) = KINDS.iter().find(|(_, kind)| *kind == feed.kind())?;
     let values = feed.values.iter().map(from_wire).collect();
@@ -55,9 +57,12 @@ fn from_message(feed: &Feed, rule: usize) -> Option<CascadeInput> {
 pub(crate) struct CascadeRunner {
     encoder: ResultEncoder,
     cascade: Cascade,
+    /// The size limit of the stream `blobs`, which limits the rules' state. 0 means no limit.
     blobs_bytes: u64,
     /// The index of each rule that feeds the cascade, by name.
     feeders: BTreeMap<String, u32>,
+    /// On the replay clock, puts the feeds in event order. Each comes with its feeding rule's
+    /// index.
     merge: Merge<(u32, Feed)>,
     /// On the live clock, the time that each feeding rule has reached, by index.
     clocks: BTreeMap<u32, i64>,
@@ -67,11 +72,13 @@ pub(crate) struct CascadeRunner {
 struct ResultEncoder {
     set: RuleSet,
     program: Program,
+    /// What has been published about the cascade's open forecasts.
     published: Published,
 }
 
 impl CascadeRunner {
-    /// Returns `None` if the set has no rules that read predictions.
+    /// Compiles a rule set and creates the runner of its cascade. Returns `None` if the set has no
+    /// rules that read predictions.
     pub(crate) fn new(set: RuleSet, blobs_bytes: u64) -> anyhow::Result<Option<Self>> {
         let program = portent_epl::compile(&set.source, &compile_options(&set)).program;
         let program = program.with_context(|| format!("this release cannot run `{}`", set.name))?;
@@ -92,7 +99,8 @@ impl CascadeRunner {
         self.encoder.set.version
     }
 
-    /// Queues feeds that must wait for a watermark, and passes the others to the cascade at once.
+    /// Queues the feeds in `merge` if they carry a watermark (on the replay clock), and otherwise
+    /// passes them to the cascade at once.
     fn enqueue(&mut self, feeds: Feeds) {
         let Some(&rule) = self.feeders.get(&feeds.rule) else { return };
         for feed in feeds.items {
@@ -107,6 +115,7 @@ impl CascadeRunner {
         self.clocks.extend(feeds.clock_ms.map(|time_ms| (rule, time_ms)));
     }
 
+    /// Runs the cascade on one rule's feeds, as far as the watermarks or clocks allow.
     pub(crate) fn handle(&mut self, feeds: Feeds, publisher: &mut Publisher) {
         self.enqueue(feeds);
         let sink = &mut |output: CascadeOutput| self.encoder.publish(output, publisher);
@@ -130,6 +139,7 @@ impl CascadeRunner {
         self.cascade.end_message();
     }
 
+    /// Withdraws every open forecast of the cascade.
     pub(crate) fn withdraw_all(&mut self, reason: &str, publisher: &mut Publisher) {
         self.cascade.withdraw_all(reason, &mut |output| self.encoder.publish(output, publisher));
         self.encoder.published = Published::default();
@@ -155,7 +165,8 @@ impl CascadeRunner {
         }
     }
 
-    /// Restores state that was saved under this version of the set, or else by an `earlier` one.
+    /// Restores saved state. If it was saved under an earlier version of the rule set, `earlier` is
+    /// that version's runner.
     pub(crate) fn restore(
         &mut self,
         saved: CascadeState,
@@ -167,7 +178,8 @@ impl CascadeRunner {
         Ok(())
     }
 
-    /// Takes over the state of an earlier version. Rules that were suspended start afresh.
+    /// Takes over the state of an earlier version of the rule set. Rules that were suspended start
+    /// afresh.
     pub(crate) fn take_over_from(&mut self, earlier: &Self) -> anyhow::Result<()> {
         self.restore(earlier.save(), Some(earlier)).map(|()| self.cascade.resume())
     }

@@ -1,8 +1,10 @@
 //! The predictor service, which forecasts when rules will fire.
 //!
-//! It is partitioned by rule, so each model has one writer and learns from the whole fleet. The
-//! matcher describes each rule along with its progress, so a model needs no rule text. Only the
-//! rules that read predictions (a set's cascade) are compiled here, each set's in one partition.
+//! It is partitioned by rule, so each rule's model has one writer and learns from all entities. The
+//! matcher describes each rule along with its progress, so a model needs no rule text.
+//!
+//! A rule set's **cascade** is those of its rules that read predictions, and **feeds** are their
+//! input. Only cascades are compiled and run here, each in one partition.
 
 mod cascade_runner;
 mod messages;
@@ -31,13 +33,13 @@ use crate::rule::RulePredictor;
 /// dropped.
 const MAX_WARM_UPS: usize = 256;
 
-/// How many messages of input for cascades may wait for their version of a rule set to arrive.
+/// How many messages of feeds may wait for their version of a rule set to arrive.
 const MAX_EARLY_FEEDS: usize = 10_000;
 
-/// Why forecasts are withdrawn when input was trimmed before it was read.
+/// The reason given for withdrawing forecasts when NATS has deleted input before it was read.
 const GAP_REASON: &str = "the predictor fell behind, and skipped ahead";
 
-/// The service's one stage.
+/// The specification of the service's only stage, for the runtime.
 pub const STAGE: StageSpec = StageSpec {
     name: PREDICTOR,
     input: |partition| PROGRESS.partition(partition),
@@ -54,14 +56,15 @@ pub async fn serve(platform: Platform) -> anyhow::Result<()> {
 /// state began.
 type ModelKey = (String, String, u64);
 
-fn key_of(rule: &AnticipatedRule) -> ModelKey {
+fn model_key(rule: &AnticipatedRule) -> ModelKey {
     (rule.rule_set.clone(), rule.name.clone(), rule.generation)
 }
 
+/// The state of one partition of the predictor.
 struct Predictor {
-    place: PartitionInfo,
+    partition_info: PartitionInfo,
     rules: BTreeMap<ModelKey, RulePredictor>,
-    /// Imported models that wait for their rules.
+    /// Imported models whose rules have not reported any progress yet.
     warm_ups: Vec<WarmUp>,
     cascades: Cascades,
 }
@@ -69,8 +72,9 @@ struct Predictor {
 /// The cascades of this partition: for each rule set, its rules that read predictions.
 #[derive(Default)]
 struct Cascades {
+    /// The runner of each cascade, by the name of its rule set.
     runners: BTreeMap<String, CascadeRunner>,
-    /// Input for cascades whose version of a rule set has not arrived yet.
+    /// Feeds whose version of a rule set has not arrived yet.
     early_feeds: Vec<Feeds>,
     /// For each set that no longer has a cascade, the version that removed it. Feeds from earlier
     /// versions may still arrive, and are dropped.
@@ -78,7 +82,8 @@ struct Cascades {
 }
 
 impl Cascades {
-    /// Replaces a set's cascade with that of a new version, which may have none.
+    /// Installs the cascade of a new version of a rule set, or removes the set's cascade if the new
+    /// version has none.
     fn install(
         &mut self,
         set: RuleSet,
@@ -102,7 +107,8 @@ impl Cascades {
         Ok(())
     }
 
-    /// Gives input to its set's cascade, or holds it until that version of the set arrives.
+    /// Gives feeds to their rule set's cascade, or holds them until their version of the set
+    /// arrives.
     fn feed(&mut self, feeds: Feeds, publisher: &mut Publisher) {
         match self.runners.get_mut(&feeds.rule_set) {
             Some(runner) if runner.version() >= feeds.rule_set_version => {
@@ -133,10 +139,10 @@ impl Predictor {
         }
         let rules = rules.into_iter().map(|saved| {
             let rule = RulePredictor::restore(saved)?;
-            Ok((key_of(&rule.description), rule))
+            Ok((model_key(&rule.description), rule))
         });
         let rules = rules.collect::<anyhow::Result<_>>()?;
-        Ok(Self { place, rules, warm_ups, cascades })
+        Ok(Self { partition_info: place, rules, warm_ups, cascades })
     }
 
     /// Gives an imported model to its rule, or keeps it until the rule appears.
@@ -157,7 +163,7 @@ impl Stage for Predictor {
         let ProgressLog { entries, warm_ups, rule_sets, feeds, blobs_bytes } =
             ProgressLog::decode(input.payload.clone())?;
         warm_ups.into_iter().for_each(|warm_up| self.warm_up(warm_up));
-        let publisher = &mut Publisher::new(&self.place, input.id(), outbox);
+        let publisher = &mut Publisher::new(&self.partition_info, input.id(), outbox);
         if input.follows_gap {
             self.rules.values_mut().for_each(|rule| rule.withdraw_all(GAP_REASON, publisher));
             let runners = self.cascades.runners.values_mut();
@@ -172,7 +178,7 @@ impl Stage for Predictor {
         for progress in entries {
             let Some(description) = &progress.rule else { continue };
             steps += progress.steps.len();
-            let mut rule = match self.rules.entry(key_of(description)) {
+            let mut rule = match self.rules.entry(model_key(description)) {
                 Entry::Occupied(rule) => rule,
                 Entry::Vacant(place) => place.insert_entry(RulePredictor::new(description.clone())),
             };

@@ -1,10 +1,10 @@
-//! Converts the forecaster's estimates and scorecards to messages.
+//! Converts the forecaster's estimates and scorecards to protobuf messages.
 
 use portent_event::Period;
 use portent_forecast::Estimate;
 use portent_proto::forecast::v1::{CalibrationBin, Edge, Forecast, Reason, Scorecard};
 
-/// Converts an estimate. `columns` are the names in the rule's select list.
+/// Converts an estimate to a `Forecast` message. `columns` are the names in the rule's select list.
 pub(crate) fn forecast_message(estimate: &Estimate, columns: &[String]) -> Forecast {
     let reason = |reason: &portent_forecast::Reason| Reason {
         name: reason.name.clone(),
@@ -22,8 +22,9 @@ pub(crate) fn forecast_message(estimate: &Estimate, columns: &[String]) -> Forec
     }
 }
 
-/// Converts a rule's scorecard (how accurate its forecasts have been) and what its model has
-/// learned of its steps. The message's `rule_set` is left empty.
+/// Builds a `Scorecard` message from `score` (how accurate a rule's forecasts have been) and
+/// `graph` (how often each set of pattern steps has led to a firing). The message's `rule_set` is
+/// left empty.
 pub fn scorecard_message(
     rule: &str,
     score: &portent_forecast::Scorecard,

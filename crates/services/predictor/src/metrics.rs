@@ -11,7 +11,7 @@ use portent_runtime::telemetry::meter;
 /// Reads one metric from a model. `None` if it has no value yet.
 type Measure = fn(&Model) -> Option<f64>;
 
-/// Each metric's name, description and reader.
+/// Each metric's name and description, and the function that reads it from a model.
 const MEASURES: [(&str, &str, Measure); 9] = [
     ("threshold", "The least probability that makes a prediction", |m| {
         Some(m.scorecard().threshold)
@@ -39,7 +39,8 @@ static GAUGES: LazyLock<[(Gauge<f64>, Measure); 9]> = LazyLock::new(|| {
     })
 });
 
-/// One rule's gauges. Dropping this sets them to NaN, since another replica may take the rule over.
+/// The labels under which one rule's gauges are recorded. Dropping this sets the gauges to NaN,
+/// since another replica may take the rule over.
 pub(crate) struct RuleMetrics([KeyValue; 2]);
 
 impl RuleMetrics {
@@ -50,6 +51,7 @@ impl RuleMetrics {
         ])
     }
 
+    /// Sets the rule's gauges from its model.
     pub(crate) fn record(&self, model: &Model) {
         for (gauge, measure) in &*GAUGES {
             gauge.record(measure(model).unwrap_or(f64::NAN), &self.0);

@@ -19,29 +19,36 @@ use crate::messages::forecast_message;
 
 /// Publishes all output that one input message causes.
 pub(crate) struct Publisher<'a> {
-    place: &'a PartitionInfo,
+    partition_info: &'a PartitionInfo,
+    /// The id of the input message, from which the outputs' ids are made.
     input_id: String,
+    /// The number that ends the next output's id.
     next_number: usize,
     outbox: &'a mut Outbox,
 }
 
-/// What has been published about a rule's open attempts, by attempt. It is needed again to report
-/// their ends.
+/// What has been published about a rule's open attempts, kept in order to report their outcomes.
 #[derive(Default)]
 pub(crate) struct Published {
+    /// The entity of each attempt that has a forecast, by attempt id.
     pub(crate) entities: BTreeMap<u64, String>,
+    /// The early warnings that are still raised, by attempt id.
     pub(crate) warnings: BTreeMap<u64, Alarm>,
 }
 
 impl<'a> Publisher<'a> {
-    pub(crate) fn new(place: &'a PartitionInfo, input_id: String, outbox: &'a mut Outbox) -> Self {
-        Self { place, input_id, next_number: 0, outbox }
+    pub(crate) fn new(
+        partition_info: &'a PartitionInfo,
+        input_id: String,
+        outbox: &'a mut Outbox,
+    ) -> Self {
+        Self { partition_info, input_id, next_number: 0, outbox }
     }
 
-    /// A new id for an output, with the letter `stream` as its prefix.
-    fn next_id(&mut self, stream: char) -> String {
+    /// A new, unique id for an output. The letter `prefix` tells the kinds of output apart.
+    fn next_id(&mut self, prefix: char) -> String {
         self.next_number += 1;
-        format!("{stream}{}-{}", self.input_id, self.next_number - 1)
+        format!("{prefix}{}-{}", self.input_id, self.next_number - 1)
     }
 
     pub(crate) fn send_match(&mut self, row: Match) {
@@ -51,7 +58,7 @@ impl<'a> Publisher<'a> {
 
     pub(crate) fn send_to_alarm_sink(&mut self, entry: match_entry::Kind) {
         let log = MatchLog::of(PREDICTOR, None, entry);
-        self.outbox.send(MATCHES.subject(self.place.partition, PREDICTOR), &log);
+        self.outbox.send(MATCHES.subject(self.partition_info.partition, PREDICTOR), &log);
     }
 
     /// Logs a failure, and makes a dead letter of it.
@@ -61,16 +68,18 @@ impl<'a> Publisher<'a> {
         self.outbox.reject(DeadLetter { reason, source, ..DeadLetter::default() });
     }
 
-    /// Sends input for a set's rules that read predictions to the partition that runs them.
+    /// Sends input for the rules that read predictions to the partition that runs their rule set's
+    /// cascade.
     pub(crate) fn send_feeds(&mut self, feeds: Feeds) {
-        let PartitionInfo { partition, partitions, .. } = *self.place;
+        let PartitionInfo { partition, partitions, .. } = *self.partition_info;
         let target = predictor_partition_of(&feeds.rule_set, "", partitions);
         let subject = PROGRESS.subject(target, format_args!("{PREDICTOR}-{partition}"));
         self.outbox.send(subject, &ProgressLog { feeds: vec![feeds], ..ProgressLog::default() });
     }
 
     /// Publishes a model's forecast, outcome or withdrawal as a report, with an early warning if
-    /// one is due. `step` is the step that caused it, or `None` if a timer or a withdrawal did.
+    /// one is due. `step` is the rule's progress that caused the notice, or `None` if a timer or a
+    /// withdrawal did.
     pub(crate) fn publish_notice(
         &mut self,
         notice: Notice,
@@ -106,7 +115,7 @@ impl<'a> Publisher<'a> {
             predicted: notice.predicted,
             kind: Some(kind),
         };
-        let partition = self.place.partition;
+        let partition = self.partition_info.partition;
         if let Some(alarm) = report.predicted.then(|| self.warning(&report, step, sent)).flatten() {
             let log = TransitionLog { alarms: vec![alarm], ..TransitionLog::default() };
             self.outbox.send(TRANSITIONS.subject(0, format_args!("{PREDICTOR}-{partition}")), &log);
@@ -115,10 +124,10 @@ impl<'a> Publisher<'a> {
         self.outbox.send(subject, &ForecastLog { reports: vec![report] });
     }
 
-    /// The early-warning update that a report causes, if any. A prediction raises a warning, and
-    /// its outcome or withdrawal, whichever comes first, ends it.
+    /// The update of an early warning that `report` causes, if any. A prediction raises a warning.
+    /// The attempt's outcome or the forecast's withdrawal, whichever comes first, ends it.
     fn warning(&self, report: &Report, step: Option<&Step>, sent: &mut Published) -> Option<Alarm> {
-        let id = format!("{}-{}", self.place.installation, report.id);
+        let id = format!("{}-{}", self.partition_info.installation, report.id);
         let time_ms = report.time_ms;
         let Some(Kind::Forecast(forecast)) = &report.kind else {
             let mut alarm = sent.warnings.remove(&report.attempt)?;

@@ -1,10 +1,12 @@
-//! Redistributes the partitions' states when their number changes. Each model moves whole.
+//! Redistributes the predictor's state when the number of partitions changes. Each model moves to
+//! its rule's new partition without being split.
 
 use bytes::Bytes;
 use portent_proto::state::v1::PredictorState;
 use portent_runtime::streams::predictor_partition_of;
 use prost::Message;
 
+/// Converts the old partitions' checkpoints into checkpoints for `partitions` new partitions.
 pub(crate) fn redistribute(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<Vec<u8>>> {
     let mut targets = vec![PredictorState::default(); partitions as usize];
     let target_of = |set: &str, rule: &str| predictor_partition_of(set, rule, partitions) as usize;
@@ -12,7 +14,8 @@ pub(crate) fn redistribute(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result
         let PredictorState { rules, warm_ups, cascades, early_feeds, removals } =
             PredictorState::decode(saved)?;
         for mut model in rules {
-            // The watermarks and clocks belong to matcher partitions that no longer exist.
+            // Drop the watermarks and clocks, which belong to matcher partitions that no longer
+            // exist.
             model.watermarks.clear();
             model.clocks.clear();
             let rule = model.rule.clone().unwrap_or_default();

@@ -1,4 +1,8 @@
-//! One rule's model, fed from every matcher partition that runs the rule.
+//! Runs one rule's forecast model.
+//!
+//! Each matcher partition that runs the rule is a **source**, and reports the rule's progress
+//! towards firing as a series of **steps**. The model's predictions are published, and are also
+//! sent as **feeds** to any rules that read them.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,34 +26,36 @@ use crate::messages::scorecard_message;
 use crate::metrics::RuleMetrics;
 use crate::publisher::{Published, Publisher};
 
-/// Why forecasts are withdrawn after an edit of their rule.
+/// The reason given for withdrawing forecasts after an edit of their rule.
 pub(crate) const CHANGED_REASON: &str = "the rule was changed or removed";
 
-/// The most inputs for the rules that read predictions in one message, which keeps it well within
-/// the size limit.
+/// The most feeds in one message, so that it fits in a NATS message.
 const MAX_FEEDS: usize = 1_000;
 
-/// One rule's model, with the merge of its input and what has been published of its output.
+/// One rule's model, with its queued input and a record of its published output.
 pub(crate) struct RulePredictor {
-    /// The latest description that the model has been revised to. A queued step keeps the
-    /// description that it came with.
+    /// The description of the rule's latest version that the model has been updated to. A queued
+    /// step keeps the description that it came with.
     pub(crate) description: Arc<AnticipatedRule>,
     model: Model,
+    /// On the replay clock, puts the sources' steps in event order. Each comes with its
+    /// description.
     merge: Merge<(Arc<AnticipatedRule>, Step)>,
     /// On the live clock, the time that each source (a matcher partition) has reached.
     clocks: BTreeMap<u32, i64>,
     /// The sources that no longer run the rule.
     retired: BTreeSet<u32>,
+    /// What has been published about the rule's open attempts.
     published: Published,
-    /// `None` for a rule that is not forecast, and only passes events on to the rules that read
-    /// predictions.
+    /// The gauges of the model's accuracy. `None` for a rule that is not forecast, and only passes
+    /// events on to the rules that read predictions.
     metrics: Option<RuleMetrics>,
     /// The predictions, outcomes and events that have yet to be sent to the rules that read
     /// predictions.
     feeds: Vec<Feed>,
 }
 
-fn model_of(rule: &AnticipatedRule) -> Model {
+fn new_model(rule: &AnticipatedRule) -> Model {
     Model::new(rule.outline(), Method::Learned, true)
 }
 
@@ -62,7 +68,7 @@ impl RulePredictor {
     pub(crate) fn new(description: AnticipatedRule) -> Self {
         Self {
             merge: Merge::new(description.sources, BTreeMap::new()),
-            model: model_of(&description),
+            model: new_model(&description),
             metrics: (!description.is_tap).then(|| RuleMetrics::new(&description)),
             feeds: Vec::new(),
             description: Arc::new(description),
@@ -72,9 +78,9 @@ impl RulePredictor {
         }
     }
 
-    /// Applies one matcher partition's progress. On the replay clock, steps are merged into event
-    /// order first. On the live clock they are applied at once, and only timers wait for the
-    /// slowest source.
+    /// Applies one source's progress. On the replay clock, the steps of all sources are first
+    /// merged into event order. On the live clock steps are applied at once, and only the model's
+    /// timers wait for the slowest source.
     pub(crate) fn handle(
         &mut self,
         progress: Progress,
@@ -83,7 +89,8 @@ impl RulePredictor {
     ) {
         let Progress { rule, source, mut steps, watermark, retired, clock_ms } = progress;
         let description = Arc::new(rule.unwrap_or_default());
-        // This is the first progress since a repartition.
+        // A different number of sources means a repartition, so restart the merge with the new
+        // number.
         if description.sources != self.description.sources {
             Arc::make_mut(&mut self.description).sources = description.sources;
             self.merge.restart(description.sources);
@@ -93,8 +100,9 @@ impl RulePredictor {
         }
         self.warm_up(warm_ups);
         let before = (self.merge.watermark(), self.slowest_clock());
-        // Cancel consecutive firings newest first. In the other order, each cancelled firing would
-        // pass its forecasts on to the next.
+        // Apply consecutive cancellations of firings newest first. Cancelling a firing moves its
+        // forecasts on to the next firing, which in the other order might be about to be cancelled
+        // too.
         let is_cancelled = |step: &Step| step.state() == AttemptState::FiringCancelled;
         for run in steps.chunk_by_mut(|a, b| is_cancelled(a) && is_cancelled(b)) {
             run.sort_by_key(|step| Reverse(step.time_ms));
@@ -129,13 +137,13 @@ impl RulePredictor {
         self.metrics.iter().for_each(|metrics| metrics.record(&self.model));
     }
 
-    /// The earliest time that any source has reached on the live clock. `None` until one reports
-    /// it.
+    /// On the live clock, the time that the slowest source has reached. `None` until a source has
+    /// reported its time.
     fn slowest_clock(&self) -> Option<i64> {
         self.clocks.values().min().copied()
     }
 
-    /// Sends the pending input, and this rule's progress in time, to the rules that read its
+    /// Sends the pending feeds, with this rule's watermark or clock, to the rules that read its
     /// predictions, if there are any.
     fn send_feeds(&mut self, watermark: Option<Stamp>, publisher: &mut Publisher) {
         let rule = &self.description;
@@ -154,7 +162,7 @@ impl RulePredictor {
         }
     }
 
-    /// Advances the model to `time_ms`, and publishes what its timers cause.
+    /// Advances the model's clock to `time_ms`, and publishes the updates that its timers cause.
     fn tick(&mut self, time_ms: i64, publisher: &mut Publisher) {
         let Self { model, description, published, feeds, .. } = self;
         model.tick(Timestamp::from_millis(time_ms), &mut |notice| {
@@ -163,12 +171,13 @@ impl RulePredictor {
         });
     }
 
-    /// Follows a newer version of the rule. The model starts afresh if it is not valid for it.
+    /// Updates the model to `rule`, if that is a newer version. If the model does not fit the new
+    /// version, its forecasts are withdrawn and an empty model replaces it.
     fn revise(&mut self, rule: &Arc<AnticipatedRule>, publisher: &mut Publisher) {
         if rule.rule_set_version > self.description.rule_set_version {
             if !self.model.update_outline(&rule.outline()) {
                 self.withdraw_all(CHANGED_REASON, publisher);
-                self.model = model_of(rule);
+                self.model = new_model(rule);
             }
             self.description = rule.clone();
         }
@@ -179,14 +188,14 @@ impl RulePredictor {
         self.revise(rule, publisher);
         self.model.enable_journal();
         self.step(rule, step, publisher);
-        // Send now: the cascade sorts a message's feeds by time, and the feeds that replace the
-        // cancelled ones may be earlier.
+        // Send the feeds of a cancellation now, in a message of their own. The cascade sorts each
+        // message's feeds by time, which could put the replacement feeds before them.
         if step.state() == AttemptState::Cancelled && rule.feeds && !self.feeds.is_empty() {
             self.send_feeds(None, publisher);
         }
     }
 
-    /// Gives the model one step of the rule's progress, and publishes what it causes.
+    /// Gives the model one step of the rule's progress, and publishes the resulting updates.
     fn step(&mut self, rule: &Arc<AnticipatedRule>, step: &Step, publisher: &mut Publisher) {
         self.revise(rule, publisher);
         let [values, event] = [&step.values, &step.event]
@@ -218,8 +227,8 @@ impl RulePredictor {
             let input = CascadeInput::of_notice(0, notice, false).filter(|_| rule.feeds);
             if let AttemptUpdate::Withdrawal(_) = notice.update {
                 withdrawn.push(notice.attempt);
-                // The entity of an attempt that had already ended has been forgotten, so put it
-                // back.
+                // The withdrawal's report needs the attempt's entity, which was forgotten if the
+                // attempt had already ended. Restore it from the step.
                 let entity = self.published.entities.entry(notice.attempt.into());
                 entity.or_insert_with(|| step.entity.clone());
             }
@@ -236,8 +245,8 @@ impl RulePredictor {
         feed(CascadeInput::of_observation(0, &observation));
     }
 
-    /// Imports, and removes from `waiting`, the models that are for this rule at this version or an
-    /// earlier one.
+    /// Imports each model in `waiting` that is for this rule, at its current version or an earlier
+    /// one, and removes it from `waiting`.
     pub(crate) fn warm_up(&mut self, waiting: &mut Vec<WarmUp>) {
         let AnticipatedRule { rule_set, name, rule_set_version, .. } = &*self.description;
         let is_due = |own: &mut WarmUp| {

@@ -46,9 +46,16 @@ fn step(attempt: u64, time_ms: i64, state: AttemptState) -> Step {
     Step { attempt, time_ms, entity, taken: 1, state: state.into(), ..Step::default() }
 }
 
-/// Sends a first step of each of these attempts from the matcher partition `source`, and returns
-/// the output. `gap` says that earlier input was lost.
-fn open(saved: &mut Bytes, source: u32, attempts: &[u64], retired: bool, gap: bool) -> Vec<String> {
+/// Opens each of `attempts` by sending its first step from the matcher partition `source`, and
+/// returns the output. `retired` says that the source no longer runs the rule, and `gap` that
+/// earlier input was lost.
+fn open_attempts(
+    saved: &mut Bytes,
+    source: u32,
+    attempts: &[u64],
+    retired: bool,
+    gap: bool,
+) -> Vec<String> {
     let steps = attempts.iter().map(|attempt| step(*attempt, 0, AttemptState::Open)).collect();
     handle_progress(saved, Progress { source, steps, retired, ..Progress::default() }, gap)
 }
@@ -66,23 +73,23 @@ fn model_in(saved: &Bytes) -> RuleModel {
 const CANCELLED: &str = "T1: late events have changed its steps";
 
 #[test]
-fn a_gap_withdraws_the_open_forecasts() {
+fn lost_input_withdraws_the_open_forecasts() {
     let saved = &mut Bytes::new();
-    assert_eq!(open(saved, 0, &[1], false, false), ["T1"]);
-    let after = open(saved, 1, &[2], false, true);
+    assert_eq!(open_attempts(saved, 0, &[1], false, false), ["T1"]);
+    let after = open_attempts(saved, 1, &[2], false, true);
     assert_eq!(after, ["T1: the predictor fell behind, and skipped ahead", "T2"]);
 }
 
 #[test]
-fn a_model_goes_once_every_source_has_retired_its_rule() {
+fn a_model_is_dropped_once_every_matcher_partition_has_stopped_running_its_rule() {
     let saved = &mut Bytes::new();
-    assert_eq!(open(saved, 0, &[1], true, false), ["T1"]);
-    assert_eq!(open(saved, 1, &[], true, false), ["T1: the rule was changed or removed"]);
+    assert_eq!(open_attempts(saved, 0, &[1], true, false), ["T1"]);
+    assert_eq!(open_attempts(saved, 1, &[], true, false), ["T1: the rule was changed or removed"]);
     assert!(saved.is_empty());
 }
 
 #[test]
-fn a_cancelled_match_leaves_the_scorecard_and_its_attempt_gets_another_outcome() {
+fn a_cancelled_match_is_removed_from_the_scorecard_and_its_attempt_gets_another_outcome() {
     let saved = &mut Bytes::new();
     handle_step(saved, step(1, 0, AttemptState::Open));
     assert_eq!(handle_step(saved, step(1, 5, AttemptState::Fired)), ["T1: fired true"]);
@@ -99,7 +106,7 @@ fn a_cancelled_attempt_ends_its_early_warning_even_from_a_checkpoint_of_format_1
     let alarm = Some(Signal { verdict: Verdict::Abnormal.into(), ..Signal::default() });
     let raised = handle_step(saved, Step { alarm, ..step(1, 0, AttemptState::Open) });
     assert_eq!(raised, [WarningState::Raised.as_str_name(), "T1"]);
-    // The journal is all that format 1 lacks.
+    // Simulate a checkpoint of format 1, which differs only in having no journal.
     let rules = vec![RuleModel { journal: Bytes::new(), ..model_in(saved) }];
     *saved = PredictorState { rules, ..PredictorState::default() }.encode_to_vec().into();
 
@@ -110,7 +117,7 @@ fn a_cancelled_attempt_ends_its_early_warning_even_from_a_checkpoint_of_format_1
 }
 
 #[test]
-fn feeds_that_follow_the_removal_of_their_set_are_not_kept() {
+fn cascade_input_from_before_a_rule_sets_removal_is_dropped_if_it_arrives_afterwards() {
     let feeds =
         |rule_set_version| Feeds { rule_set: "gone".into(), rule_set_version, ..Feeds::default() };
     let rule_sets = vec![RuleSet { name: "gone".into(), version: 2, ..RuleSet::default() }];

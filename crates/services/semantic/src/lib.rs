@@ -15,7 +15,7 @@ use portent_runtime::{Platform, StageSpec};
 
 use crate::stage::SemanticStage;
 
-/// The service's one stage.
+/// The specification of the service's only stage, for the runtime.
 pub const STAGE: StageSpec = StageSpec {
     name: SEMANTIC,
     input: |partition| READINGS.partition(partition),

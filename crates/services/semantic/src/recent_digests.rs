@@ -1,4 +1,7 @@
-//! A bounded set of recently seen digests. It ages by uptime, so nothing expires in an outage.
+//! A bounded set of the digests of recent readings, for detecting retries.
+//!
+//! Each digest has an **owner**: a hash of the entity that sent the reading. Ages are measured in
+//! **uptime** (time without outages), so nothing expires during an outage.
 
 use std::collections::VecDeque;
 
@@ -8,9 +11,11 @@ use portent_proto::state::v1::SeenDigests;
 
 /// How long a digest is remembered.
 pub(crate) const WINDOW_MS: i64 = 3_600_000;
+/// About how many digests one partition keeps before it evicts some early.
 pub(crate) const MAX_DIGESTS: usize = 1_000_000;
 
-/// Digests expire a bucket at a time. A bucket is closed at this age or this size.
+/// Digests expire a bucket at a time. A new bucket starts when the last is this old, or holds
+/// [`BUCKET_DIGESTS`] digests.
 pub(crate) const BUCKET_MS: i64 = 10_000;
 const BUCKET_DIGESTS: usize = 10_000;
 
@@ -19,11 +24,12 @@ pub(crate) type EntityHash = u16;
 
 #[derive(Default)]
 pub(crate) struct RecentDigests {
+    /// Every digest in `buckets`, for fast lookup.
     all: HashSet<u64>,
-    /// Oldest first.
+    /// The digests grouped by when they were added, oldest first.
     buckets: VecDeque<Bucket>,
-    /// For each [`EntityHash`], how many digests it owns.
-    holdings: Vec<u32>,
+    /// How many digests each owner has, indexed by [`EntityHash`].
+    counts_by_owner: Vec<u32>,
 }
 
 /// The digests added from the uptime `since_ms` on, each with its owner.
@@ -86,20 +92,20 @@ impl RecentDigests {
     #[inline]
     fn register(&mut self, owner: EntityHash, digest: u64) -> bool {
         let is_new = self.all.insert(digest);
-        if self.holdings.is_empty() {
-            self.holdings = vec![0; 1 << EntityHash::BITS];
+        if self.counts_by_owner.is_empty() {
+            self.counts_by_owner = vec![0; 1 << EntityHash::BITS];
         }
-        self.holdings[usize::from(owner)] += u32::from(is_new);
+        self.counts_by_owner[usize::from(owner)] += u32::from(is_new);
         is_new
     }
 
-    /// The start of the oldest bucket.
+    /// The uptime at which the oldest bucket began. `None` if the set is empty.
     pub(crate) fn since_ms(&self) -> Option<i64> {
         self.buckets.front().map(|bucket| bucket.since_ms)
     }
 
-    /// Drops the digests that have left the window. Returns how many more were evicted for the
-    /// limit.
+    /// Drops the digests that are older than [`WINDOW_MS`], and then evicts down to about
+    /// [`MAX_DIGESTS`]. Returns how many were evicted.
     pub(crate) fn expire(&mut self, now_ms: i64) -> usize {
         let is_old = |bucket: &&Bucket| bucket.since_ms <= now_ms - WINDOW_MS - BUCKET_MS;
         let old = self.buckets.iter().take_while(is_old).map(|bucket| bucket.digests.len()).sum();
@@ -107,14 +113,14 @@ impl RecentDigests {
         self.limit_to(MAX_DIGESTS)
     }
 
-    /// Evicts down to about `most` digests, and returns how many went. If an owner is over its
-    /// share, only its digests go.
+    /// Evicts the oldest digests until about `most` are left, and returns how many it evicted. If
+    /// an owner is over its share, only that owner's digests are evicted.
     fn limit_to(&mut self, most: usize) -> usize {
         let before = self.all.len();
         while self.all.len() >= most.saturating_add(BUCKET_DIGESTS) {
-            let holdings =
-                (0..=EntityHash::MAX).zip(self.holdings.iter().map(|held| *held as usize));
-            let offender = over_share(holdings.filter(|(_, held)| *held > 0));
+            let counts_by_owner =
+                (0..=EntityHash::MAX).zip(self.counts_by_owner.iter().map(|held| *held as usize));
+            let offender = over_share(counts_by_owner.filter(|(_, held)| *held > 0));
             self.remove_oldest(BUCKET_DIGESTS, offender.map(|(owner, _)| owner));
         }
         before - self.all.len()
@@ -130,7 +136,7 @@ impl RecentDigests {
             let before = digests.len();
             for (owner, digest) in digests.extract_if(.., |it| is_chosen(it.0)).take(count) {
                 self.all.remove(&digest);
-                self.holdings[usize::from(owner)] -= 1;
+                self.counts_by_owner[usize::from(owner)] -= 1;
             }
             count -= before - digests.len();
             digests.shrink_to_fit();
@@ -143,25 +149,28 @@ impl RecentDigests {
 mod tests {
     use super::*;
 
-    const BUCKET: u64 = BUCKET_DIGESTS as u64;
+    const BUCKET_LEN: u64 = BUCKET_DIGESTS as u64;
 
     #[test]
-    fn at_the_limit_the_oldest_go_first() {
+    fn at_the_limit_the_oldest_digests_are_evicted_first() {
         let mut seen = RecentDigests::default();
-        (0..4 * BUCKET).for_each(|digest| _ = seen.insert(digest as EntityHash % 100, digest, 0));
+        (0..4 * BUCKET_LEN)
+            .for_each(|digest| _ = seen.insert(digest as EntityHash % 100, digest, 0));
         let copy = RecentDigests::of(seen.save(), 3 * BUCKET_DIGESTS);
         assert_eq!(seen.limit_to(3 * BUCKET_DIGESTS), BUCKET_DIGESTS);
-        assert!(seen.contains(BUCKET) && !seen.contains(BUCKET - 1));
+        assert!(seen.contains(BUCKET_LEN) && !seen.contains(BUCKET_LEN - 1));
         assert_eq!(copy.save(), seen.save());
     }
 
     #[test]
-    fn an_owner_that_is_over_its_share_loses_its_own_oldest() {
+    fn an_owner_that_is_over_its_share_loses_its_own_oldest_digests() {
         let mut seen = RecentDigests::default();
         (0..1_000).for_each(|digest| _ = seen.insert(1 + digest as EntityHash % 100, digest, 0));
-        (1_000..5 * BUCKET).for_each(|digest| _ = seen.insert(0, digest, 0));
+        (1_000..5 * BUCKET_LEN).for_each(|digest| _ = seen.insert(0, digest, 0));
         let seen = RecentDigests::of(seen.save(), 2 * BUCKET_DIGESTS);
-        assert!((0..1_000).chain(4 * BUCKET..5 * BUCKET).all(|digest| seen.contains(digest)));
+        assert!(
+            (0..1_000).chain(4 * BUCKET_LEN..5 * BUCKET_LEN).all(|digest| seen.contains(digest))
+        );
         assert!(!seen.contains(1_000) && seen.all.len() < 3 * BUCKET_DIGESTS);
     }
 }

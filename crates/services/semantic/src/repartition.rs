@@ -1,4 +1,4 @@
-//! Redistributes the saved states among a new number of partitions.
+//! Redistributes the semantic stage's state when the number of partitions changes.
 
 use std::collections::BTreeSet;
 
@@ -13,9 +13,11 @@ use crate::recent_digests::MAX_DIGESTS;
 use crate::retries::RetryFilter;
 use crate::sequence::latest_ms;
 
-/// The most digests in all new partitions together. Each takes 8 bytes.
+/// The most digests of recent readings (kept to detect retries) that are copied into all new
+/// partitions together. Each takes 8 bytes.
 const MAX_COPIED_DIGESTS: usize = 16_000_000;
 
+/// Converts the old partitions' checkpoints into checkpoints for `partitions` new partitions.
 pub(crate) fn repartition(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<Vec<u8>>> {
     let old: Vec<_> = saved.into_iter().map(SemanticState::decode).collect::<Result<_, _>>()?;
     let furthest = old.iter().max_by_key(|state| state.arrival_ms).context("there is no state")?;
@@ -32,9 +34,10 @@ pub(crate) fn repartition(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<
         "some partitions lack the end of what was sent; start the services, and let the sender finish"
     );
 
-    // Senders and digests cannot be traced to entities, so every new partition gets them all.
+    // Senders' sequence numbers and readings' digests cannot be assigned to entities, so every new
+    // partition gets all of them.
     let names = BTreeSet::from_iter(old.iter().flat_map(|state| state.senders.keys()));
-    let senders = names.into_iter().map(|name| (name.clone(), sender(name, &old))).collect();
+    let senders = names.into_iter().map(|name| (name.clone(), merge_sender(name, &old))).collect();
     let most = MAX_DIGESTS.min(MAX_COPIED_DIGESTS / targets);
     let retries = Some(RetryFilter::merged(&old, furthest.uptime_ms, most).save());
     let common = SemanticState { senders, retries, ..furthest.clone() };
@@ -47,7 +50,7 @@ pub(crate) fn repartition(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<
 }
 
 /// Combines what the old partitions know of the sender with this name.
-fn sender(name: &str, old: &[SemanticState]) -> Sender {
+fn merge_sender(name: &str, old: &[SemanticState]) -> Sender {
     let each =
         Vec::from_iter(old.iter().map(|it| it.senders.get(name).cloned().unwrap_or_default()));
     let by_partition = Vec::from_iter(each.iter().map(|sender| sender.last_number));

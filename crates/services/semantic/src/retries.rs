@@ -1,7 +1,8 @@
 //! Tells a retry from a new reading, by a digest of the reading.
 //!
-//! An id alone is not enough, since counters restart and wrap. A retry repeats the entity, the id,
-//! the type, the values and, if the sender gave one, the time.
+//! An id alone is not enough, since devices' counters restart and wrap. A retry repeats the entity,
+//! the id, the type, the values and, if the sender gave one, the time. A reading is **undated** if
+//! its sender gave no time. Times here are **uptimes**, which do not count outages.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,13 +13,15 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128_with_seed};
 
 use crate::recent_digests::{BUCKET_MS, EntityHash, RecentDigests, WINDOW_MS};
 
-/// How long the release that wrote checkpoints of format 1 treated any reading with a known id as a
-/// retry, whatever its content.
+/// How long the digests in a checkpoint of format 1 stay valid. That format hashed only the id, so
+/// within this time any reading with a known id counts as a retry.
 const BARE_ID_WINDOW_MS: i64 = 10 * 60_000;
 
-/// The size of the cache of shapes. Senders choose shapes, so a batch may have any number.
+/// The size of the cache of shapes (type and field names). It is bounded because a sender can put
+/// any number of shapes in a batch.
 const MAX_SHAPES: usize = 16;
 
+/// Remembers recent readings that have ids, to recognise their retries.
 #[derive(Default)]
 pub(crate) struct RetryFilter {
     seen: RecentDigests,
@@ -28,9 +31,11 @@ pub(crate) struct RetryFilter {
     /// Until this uptime, `seen` may hold digests from an old checkpoint (format 1), which cover
     /// only the id.
     bare_ids_until_ms: i64,
-    /// The id of the batch's last undated reading.
+    /// The digest of the id of this batch's last undated reading. Consecutive readings with one id
+    /// came in the same message, so the repeated id does not mean that a counter has restarted.
     previous_id: Option<u64>,
-    /// Recent shapes, each with the digests of its type and then of its field names.
+    /// A cache of recent shapes, each with the digests of its type name and then of its field
+    /// names.
     shapes: Vec<(Arc<Shape>, Vec<u64>)>,
 }
 
@@ -71,8 +76,8 @@ impl RetryFilter {
         Self::merged(std::slice::from_ref(state), state.uptime_ms, usize::MAX)
     }
 
-    /// Merges the newest `most` digests of several saved partitions, for a partition with this
-    /// uptime.
+    /// Merges the saved states of several partitions, and keeps about the newest `most` digests.
+    /// Their ages are preserved, relative to the new partition's `uptime_ms`.
     pub(crate) fn merged(states: &[SemanticState], uptime_ms: i64, most: usize) -> Self {
         let (mut all, mut buckets) = (Self::default(), Vec::new());
         for state in states {
@@ -85,7 +90,8 @@ impl RetryFilter {
             buckets.extend(own.seen.into_iter().map(shift));
             for (entity, mut restarts) in own.restarts {
                 restarts.heard_ms += ahead_ms;
-                // Partitions from an earlier repartition hold copies of one another's counts.
+                // After an earlier repartition, several partitions may have a count for the same
+                // entity. Keep the highest.
                 let known = all.restarts.entry(entity).or_insert(restarts);
                 *known = std::cmp::max_by_key(*known, restarts, |it| (it.count, it.heard_ms));
             }
@@ -101,7 +107,8 @@ impl RetryFilter {
         RetryState { seen: self.seen.save(), restarts, bare_ids_until_ms }
     }
 
-    /// Expires old digests. Returns how many more were evicted to stay within the limit.
+    /// Prepares for a batch by expiring old digests. Returns how many unexpired digests had to be
+    /// evicted to stay within the limit.
     pub(crate) fn begin_batch(&mut self, now_ms: i64) -> usize {
         self.previous_id = None;
         let before_ms = self.seen.since_ms();
@@ -113,7 +120,8 @@ impl RetryFilter {
         forgotten_early
     }
 
-    /// Records a reading, and returns whether it is new. A reading without an id always is.
+    /// Records a reading, and returns true unless it is a retry. A reading without an id is never a
+    /// retry. `is_dated` says whether the sender gave the reading's time.
     #[inline]
     pub(crate) fn is_new(
         &mut self,
@@ -131,8 +139,8 @@ impl RetryFilter {
         }
         let names = self.name_digests(shape);
         let time_ms = reading.time.millis();
-        // A sum, so that the order of fields does not matter. A field that holds the time is left
-        // out.
+        // Sum the fields' digests, so that their order does not matter. Skip a field that holds the
+        // reading's time, which differs in the retry of an undated reading.
         let fields = names[1..].iter().zip(values);
         let content = fields
             .filter(|(_, value)| !value.is_null() && value.as_int() != Some(time_ms))
@@ -146,9 +154,10 @@ impl RetryFilter {
         }
     }
 
-    /// Records a reading that its sender did not date, and returns whether it is new. A known id
-    /// with the same values is a retry. A known id with other values shows that the entity's
-    /// counter of ids has restarted, and later readings are then not compared with those before.
+    /// Records an undated reading, given the digests of its entity, id and values, and returns
+    /// whether it is new. A known id with the same values is a retry. A known id with other values
+    /// shows that the entity's counter of ids has restarted, so later readings are not compared
+    /// with those from before the restart.
     fn is_new_undated(&mut self, entity: u64, id: u64, content: u64, now_ms: i64) -> bool {
         let owner = entity as EntityHash;
         let shares_message = self.previous_id.replace(id) == Some(id);
@@ -190,14 +199,14 @@ mod tests {
 
     use super::*;
 
-    /// An entity, an id, the time that the sender gave, and a value.
-    type Sent<'a> = (&'a str, &'a str, Option<i64>, i64);
+    /// A test reading: its entity, its id, the time that the sender gave (if any), and its value.
+    type TestReading<'a> = (&'a str, &'a str, Option<i64>, i64);
 
     /// Restores a partition, sends it a batch at the uptime `now_ms`, and counts the new readings.
-    fn send(state: &mut SemanticState, now_ms: i64, batch: &[Sent]) -> usize {
+    fn send(state: &mut SemanticState, now_ms: i64, batch: &[TestReading]) -> usize {
         let mut retries = RetryFilter::restore(state);
         assert_eq!(retries.begin_batch(now_ms), 0);
-        let is_new = |(entity, id, time_ms, value): &&Sent| {
+        let is_new = |(entity, id, time_ms, value): &&TestReading| {
             let time = Timestamp::from_millis(1_000_000 + time_ms.unwrap_or(now_ms));
             let mut reading = Reading::new(time, Shape::new("Up", ["time", "c"]));
             (reading.entity, reading.id) = ((*entity).into(), (*id).into());
@@ -211,13 +220,13 @@ mod tests {
     }
 
     /// Sends each reading in a batch of its own, and returns whether it was new.
-    fn one_by_one<const N: usize>(readings: [Sent; N]) -> [bool; N] {
+    fn one_by_one<const N: usize>(readings: [TestReading; N]) -> [bool; N] {
         let (mut state, mut now_ms) = (SemanticState::default(), 0..);
         readings.map(|reading| send(&mut state, now_ms.next().unwrap(), &[reading]) == 1)
     }
 
     #[test]
-    fn a_retry_counts_once_for_an_hour() {
+    fn a_retry_is_recognised_for_an_hour() {
         let (dated, without_id) = (("T1", "7", Some(0), 1), ("T1", "", None, 1));
         let batch = [dated, ("T2", "7", None, 1), ("T", "17", None, 1), without_id];
         let state = &mut SemanticState::default();
@@ -226,28 +235,28 @@ mod tests {
     }
 
     #[test]
-    fn an_id_with_another_time_or_value_is_no_retry_and_each_can_be_retried() {
+    fn a_known_id_with_another_time_or_value_is_new_and_its_own_retry_is_recognised() {
         let readings = [(1, 20), (2, 20), (1, 45), (1, 20), (2, 20), (1, 45)];
         let new = one_by_one(readings.map(|(time_ms, value)| ("T1", "1", Some(time_ms), value)));
         assert_eq!(new, [true, true, true, false, false, false]);
     }
 
     #[test]
-    fn once_an_undated_counter_has_restarted_it_may_repeat_its_values() {
+    fn after_an_id_counter_restarts_an_undated_reading_may_repeat_an_old_id_and_value() {
         let readings = [("1", 0), ("2", 0), ("1", 0), ("1", 5), ("2", 0), ("2", 0), ("1", 0)];
         let new = one_by_one(readings.map(|(id, value)| ("T1", id, None, value)));
         assert_eq!(new, [true, true, false, true, true, false, true]);
     }
 
     #[test]
-    fn readings_that_share_their_messages_id_count_once_each() {
+    fn several_readings_with_the_same_message_id_are_each_accepted_once() {
         let state = &mut SemanticState::default();
         let batch = [1, 2].map(|it| ("T1", "7", None, it));
         assert_eq!([0, 1].map(|now_ms| send(state, now_ms, &batch)), [2, 0]);
     }
 
     #[test]
-    fn the_order_of_fields_does_not_count_but_their_names_do() {
+    fn the_digest_ignores_the_order_of_fields_but_not_their_names() {
         let mut retries = RetryFilter::default();
         let readings = [(["a", "b"], [1, 2]), (["b", "a"], [2, 1]), (["b", "a"], [1, 2])];
         let new = readings.map(|(names, values)| {
@@ -259,7 +268,7 @@ mod tests {
     }
 
     #[test]
-    fn an_id_of_format_1_keeps_the_rest_of_its_ten_minutes() {
+    fn an_id_from_a_checkpoint_of_format_1_is_remembered_until_it_is_ten_minutes_old() {
         let digests = xxh3_128_with_seed(b"7", xxh3_64(b"T1")).to_le_bytes().to_vec().into();
         let seen = vec![SeenIds { since_ms: 9_000_000, digests }];
         let state = &mut SemanticState { arrival_ms: 9_060_000, seen, ..Default::default() };
@@ -268,7 +277,7 @@ mod tests {
     }
 
     #[test]
-    fn merging_keeps_each_digests_age() {
+    fn merging_partitions_preserves_the_age_of_each_digest() {
         let mut states = [(); 2].map(|()| SemanticState::default());
         send(&mut states[0], 0, &[("T1", "7", None, 1)]);
         send(&mut states[0], 1, &[("T1", "7", None, 2)]);

@@ -1,7 +1,8 @@
 //! Drops the readings whose sequence numbers their sender has used before. On the replay clock it
-//! also gives the others their place in the order of all events.
+//! also gives the remaining readings their stamps, which order all events.
 //!
-//! Every partition gets the first and last number of every batch, so all count alike.
+//! Every partition is told the first and last number of every batch, even if it gets none of the
+//! readings, so all partitions number the events in the same way.
 
 use std::collections::BTreeMap;
 
@@ -11,12 +12,13 @@ use portent_proto::reading::v1::ReadingBatch;
 use portent_proto::state::v1::{FormerNumbers, Sender};
 use portent_runtime::streams::partition_of;
 
-/// Beyond this, the sender that has been quiet longest is forgotten.
+/// The most senders that are remembered. Beyond this, the one that has been quiet longest is
+/// forgotten.
 const MAX_SENDERS: usize = 1_000;
 
-/// How far ahead of its arrival a reading is assumed to have been dated, for checkpoints of format
-/// 1, which do not say.
-const LEAD_MS: i64 = 60_000;
+/// A checkpoint of format 1 lacks a sender's latest reading time. That time is then assumed to be
+/// this long after the sender's last arrival.
+const ASSUMED_LEAD_MS: i64 = 60_000;
 
 /// The sequence numbers that each sender has used, and the replay clock's position.
 #[derive(Default)]
@@ -28,17 +30,19 @@ pub(crate) struct Sequencer {
 
 /// How to number the readings of one batch, and which are retries.
 pub(crate) struct BatchNumbering {
-    /// The sender's last number before this batch. `None` if the batch names no sender.
+    /// The highest number that the sender had used before this batch. `None` if the batch names no
+    /// sender.
     used: Option<u64>,
-    /// The sender's last numbers in the partitions from before a repartition.
+    /// For each earlier repartition, the sender's last number in each of the old partitions.
     former: Vec<FormerNumbers>,
-    /// On the replay clock: the watermark before this batch, and the sender's number at that
-    /// watermark.
-    after: Option<(Stamp, u64)>,
+    /// On the replay clock: the watermark before this batch, and the sender's number that
+    /// corresponds to that watermark. The batch's readings are numbered on from there.
+    replay_origin: Option<(Stamp, u64)>,
 }
 
 impl Sequencer {
-    /// Starts the replay clock at the very first reading. Returns whether this batch did so.
+    /// Starts the replay clock at the batch's first reading, if it has not started yet. Returns
+    /// whether this batch started it.
     pub(crate) fn start(&mut self, batch: &ReadingBatch) -> bool {
         let first =
             batch.first.filter(|_| batch.clock() == Clock::Replay && self.watermark.is_none());
@@ -46,7 +50,8 @@ impl Sequencer {
         first.is_some()
     }
 
-    /// Advances past a batch. `dated` has the batch's readings whose times came from the sender.
+    /// Records a batch's sequence numbers, and returns how to number its readings. `dated` has
+    /// those of the batch's readings whose times came from the sender.
     pub(crate) fn accept<'r>(
         &mut self,
         batch: &ReadingBatch,
@@ -65,11 +70,12 @@ impl Sequencer {
             let number = before.number.saturating_add(last.number - start);
             self.watermark = Some(Stamp { time_ms: before.time_ms.max(last.time_ms), number });
         }
-        BatchNumbering { used, former, after: before.map(|before| (before, start)) }
+        BatchNumbering { used, former, replay_origin: before.map(|before| (before, start)) }
     }
 
-    /// Forgets a sender whose numbers have started over, which shows as a used number on a reading
-    /// later than all its others. Returns the sender's latest time, including these readings.
+    /// Forgets a sender whose numbering has restarted. That shows as an already used number on a
+    /// reading that is dated later than all of the sender's earlier readings. Returns the sender's
+    /// latest reading time, including the `dated` readings.
     fn detect_restart<'r>(&mut self, name: &str, dated: impl Iterator<Item = &'r Reading>) -> i64 {
         let sender = self.senders.get(name);
         let known_ms = sender.map_or(i64::MIN, latest_ms);
@@ -84,7 +90,8 @@ impl Sequencer {
         latest_ms
     }
 
-    /// Records a sender's batch. Returns the sender's last number before it.
+    /// Records that a batch's sender has used the numbers up to `number`. Returns the highest
+    /// number that it had used before.
     fn record_sender(&mut self, batch: &ReadingBatch, number: u64, latest_ms: Option<i64>) -> u64 {
         if self.senders.len() >= MAX_SENDERS && !self.senders.contains_key(&batch.sender) {
             let quietest = self.senders.iter().min_by_key(|(_, sender)| sender.arrival_ms);
@@ -101,7 +108,7 @@ impl Sequencer {
 
 /// An upper bound on the times of the readings that a sender has sent.
 pub(crate) fn latest_ms(sender: &Sender) -> i64 {
-    sender.latest_ms.unwrap_or(sender.arrival_ms.saturating_add(LEAD_MS))
+    sender.latest_ms.unwrap_or(sender.arrival_ms.saturating_add(ASSUMED_LEAD_MS))
 }
 
 /// Whether the sender has already used a reading's number: it is at most `last_number`, or at most
@@ -123,9 +130,10 @@ impl BatchNumbering {
             return None;
         }
         let mut renumbered = reading.clone();
-        if let Some((before, start)) = self.after {
+        if let Some((before, start)) = self.replay_origin {
             renumbered.number = before.number.saturating_add(reading.number.saturating_sub(start));
-            // As in a file, an event older than the clock is processed at the clock's time.
+            // As when `portent run` reads a file, an event older than the clock gets the clock's
+            // time.
             renumbered.time = reading.time.max(Timestamp::from_millis(before.time_ms));
         }
         Some(renumbered)
@@ -138,8 +146,8 @@ mod tests {
 
     use super::*;
 
-    /// Sends readings whose time is ten times their number. Returns the time and number of each one
-    /// kept.
+    /// Sends readings with these sequence numbers, each dated at ten times its number. Returns the
+    /// final time and number of each reading that is not dropped as a retry.
     fn send(
         sequencer: &mut Sequencer,
         sender: &str,
@@ -164,7 +172,7 @@ mod tests {
     }
 
     #[test]
-    fn a_retry_counts_once_however_it_is_cut() {
+    fn a_retry_is_dropped_even_if_it_is_split_into_different_batches() {
         let sequencer = &mut Sequencer::default();
         assert_eq!(send(sequencer, "a", 1..=2), [(10, 1), (20, 2)]);
         assert_eq!(send(sequencer, "a", 1..=1), []);
@@ -173,7 +181,7 @@ mod tests {
     }
 
     #[test]
-    fn after_a_repartition_a_retry_gives_what_one_partition_had_missed() {
+    fn after_a_repartition_a_retry_delivers_only_the_readings_that_an_old_partition_missed() {
         use portent_proto::state::v1::SemanticState;
         use prost::Message;
 
@@ -200,7 +208,7 @@ mod tests {
     }
 
     #[test]
-    fn on_the_live_clock_numbers_that_start_over_are_no_retry() {
+    fn on_the_live_clock_restarted_numbering_is_not_mistaken_for_a_retry() {
         let mut sequencer = Sequencer::default();
         let mut is_new = |(number, time_ms)| {
             let mut reading = Reading::tick(Timestamp::from_millis(time_ms));
@@ -216,7 +224,7 @@ mod tests {
     }
 
     #[test]
-    fn a_second_sender_goes_on_where_the_first_ended() {
+    fn a_second_senders_readings_are_numbered_after_those_of_the_first() {
         let sequencer = &mut Sequencer::default();
         send(sequencer, "a", 1..=2);
         assert_eq!(send(sequencer, "b", 1..=3), [(20, 3), (20, 4), (30, 5)]);

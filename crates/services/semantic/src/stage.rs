@@ -1,4 +1,5 @@
-//! The semantic stage: the state machine of one partition.
+//! The state machine of one partition of the semantic service. It drops retries from batches of
+//! readings, applies the catalog, and sends the resulting events to the matcher.
 
 use std::sync::{Arc, LazyLock};
 
@@ -24,18 +25,21 @@ use crate::retries::RetryFilter;
 use crate::sequence::Sequencer;
 use crate::uptime::{Outage, Uptime};
 
-/// Keeps a batch well within a message, however many events the catalog makes of a reading.
+/// The most events in one output batch, so that it fits in a NATS message however many events the
+/// catalog derives from a reading.
 const MAX_BATCH_EVENTS: usize = 2_000;
 
-/// The most bytes of past on/off readings that the catalog keeps, to derive events again after a
-/// late one. Used until ingest has given the journal size.
+/// The most bytes of past on/off readings that the catalog keeps, so that it can derive events
+/// again after a late reading. This default applies until ingest has sent `--journal-size`.
 const DEFAULT_JOURNAL_BYTES: usize = 16 << 20;
 
-/// Entities' attributes are sent again periodically, for a matcher that has missed them or is of an
-/// older release. The period is this long for each [`RESEND_BYTES`] of them.
+/// The entities' attributes are resent periodically, for a matcher that has missed them or runs an
+/// older release. The period is this long for every [`RESEND_BYTES`] of attributes.
 const RESEND_MS: i64 = 20_000;
+/// Each time the encoded attributes grow by this much, they are resent [`RESEND_MS`] less often.
 const RESEND_BYTES: usize = 20_000;
-/// The longest period, short enough that they are sent twice while the stream keeps them.
+/// The longest period between resends. It is short enough that the attributes are sent twice within
+/// the time for which the stream of events keeps messages.
 const MAX_RESEND_MS: i64 = 25 * 60_000;
 
 static RETRIES: LazyLock<Counter<u64>> = LazyLock::new(|| {
@@ -45,7 +49,7 @@ static IDS_FORGOTTEN: LazyLock<Counter<u64>> = LazyLock::new(|| {
     telemetry::counter("portent.ids_forgotten", "Message ids that were forgotten early for room")
 });
 
-static OVERFLOWS: LazyLock<Counter<u64>> = LazyLock::new(|| {
+static SENSOR_OVERFLOWS: LazyLock<Counter<u64>> = LazyLock::new(|| {
     telemetry::counter(
         "portent.sensor_overflows",
         "Readings that found a table of sensors full, or their neighbours forgotten",
@@ -55,16 +59,20 @@ static OVERFLOWS: LazyLock<Counter<u64>> = LazyLock::new(|| {
 pub(crate) struct SemanticStage {
     partition: u32,
     partitions: u32,
+    /// The latest arrival time, and the time that has passed without outages.
     time: Uptime,
     grace_ms: Option<i64>,
-    /// The journal size of all partitions together.
+    /// The bytes of history that all partitions together may keep for corrections
+    /// (`--journal-size`).
     journal_bytes: Option<u64>,
+    /// The name of the field that names a reading's entity.
     key_field: String,
     sequencer: Sequencer,
     retries: RetryFilter,
     catalog: control::Catalog,
-    /// The attributes of this partition's entities, and when they are next sent.
+    /// The attributes of this partition's entities.
     attributes: Attributes,
+    /// When `attributes` is next sent, by the storage times of input messages.
     attributes_due_ms: i64,
     /// Applies the catalog to readings.
     enricher: Enricher,
@@ -72,20 +80,23 @@ pub(crate) struct SemanticStage {
     liveness: LivenessTracker,
     /// The outage to report with the next batch.
     outage: Outage,
-    /// The accepted readings that have not been sent yet, their clock, and whether they came by the
-    /// broker.
+    /// The readings that were not retries, and have not been sent yet.
     accepted: Readings,
+    /// The clock mode of the batches in `accepted`. `None` if no batch is waiting to be flushed.
     clock: Option<Clock>,
+    /// Whether the readings in `accepted` came through the MQTT broker.
     is_from_broker: bool,
-    /// The derived events that the next batch withdraws.
+    /// Derived events that late readings have disproved. The next batch withdraws them.
     voided: Readings,
-    /// How many events at the end of those being sent were derived late, from earlier batches.
+    /// How many of the events being sent were derived only now from readings of earlier batches.
+    /// They come last.
     late_derived: usize,
-    /// A reusable buffer.
+    /// A reusable buffer for decoded readings and for the events made from them.
     scratch: Readings,
 }
 
-fn parse(catalog: &control::Catalog) -> anyhow::Result<Arc<Catalog>> {
+/// Parses a version of the catalog. Empty text gives an empty catalog.
+fn parse_catalog(catalog: &control::Catalog) -> anyhow::Result<Arc<Catalog>> {
     if catalog.source.is_empty() {
         return Ok(Arc::default());
     }
@@ -105,7 +116,7 @@ impl SemanticStage {
         let retries = RetryFilter::restore(&saved);
         let SemanticState { arrival_ms, linked_ms, uptime_ms, watermark, senders, .. } = saved;
         let catalog = saved.catalog.unwrap_or_default();
-        let parsed = parse(&catalog)?;
+        let parsed = parse_catalog(&catalog)?;
         Ok(Self {
             partition,
             partitions,
@@ -140,7 +151,8 @@ impl SemanticStage {
         let mut time = self.time;
         let outage = time.step(batch.arrival_ms, stored_ms, batch.is_cut_off);
         if outage.millis > 0 && batch.clock() != Clock::Replay {
-            // Readings from before the outage must be sent in a batch before it.
+            // Send the readings from before the outage first, since a batch reports the outage as
+            // preceding its events.
             self.flush(outbox);
             self.outage = outage;
             self.liveness.add_broker_downtime(outage.broker_only_ms);
@@ -187,7 +199,8 @@ impl SemanticStage {
         Ok(self.scratch.len())
     }
 
-    /// Whether a batch without ids would come out unchanged, and so need not be decoded.
+    /// Whether the batch, provided that its readings have no ids, would be sent on unchanged, and
+    /// so need not be decoded.
     fn can_pass_through(&self, batch: &ReadingBatch) -> bool {
         let is_unnumbered = batch.clock() == Clock::Live && batch.sender.is_empty();
         let is_idle = self.enricher.is_passthrough() && self.liveness.is_idle();
@@ -223,7 +236,7 @@ impl SemanticStage {
             }
         }
         if let overflows @ 1.. = self.enricher.take_overflows() + self.liveness.take_overflows() {
-            OVERFLOWS.add(overflows, &[]);
+            SENSOR_OVERFLOWS.add(overflows, &[]);
         }
         (self.scratch, self.clock) = (events, None);
 
@@ -239,13 +252,13 @@ impl SemanticStage {
         }
     }
 
-    /// This partition's part of the journal size.
+    /// This partition's part of `journal_bytes`.
     fn own_journal_bytes(&self) -> Option<u64> {
         self.journal_bytes.map(|all| all / u64::from(self.partitions))
     }
 
-    /// Sends events in one or more batches, with the watermark in the last. Reports of silence
-    /// (`is_roll_call`) carry no watermark.
+    /// Sends events in one or more batches, with the watermark in the last. `is_roll_call` is true
+    /// if the events are the catalog's reports of silent entities, which carry no watermark.
     fn send_events(&mut self, events: &Readings, is_roll_call: bool, outbox: &mut Outbox) {
         let mut events = events.iter();
         loop {
@@ -263,8 +276,8 @@ impl SemanticStage {
         }
     }
 
-    /// Sends one batch of events, with any pending outage and withdrawn events. `is_roll_call`
-    /// marks reports of silence.
+    /// Sends one batch of events, with any pending outage and voided events. `is_last` and
+    /// `is_roll_call` decide whether it carries the watermark, as in [`Self::send_events`].
     fn send_table(&mut self, table: Table, is_last: bool, is_roll_call: bool, outbox: &mut Outbox) {
         let voided = (!self.voided.is_empty()).then(|| {
             let mut table = TableWriter::default();
@@ -294,14 +307,15 @@ impl SemanticStage {
         outbox.send(EVENTS.subject(self.partition, "semantic"), &EventLog { entries: vec![entry] });
     }
 
-    /// Returns the attributes to send now, and schedules the next time.
+    /// Returns the entities' attributes, to be sent now, and schedules when they are next sent.
     fn renew_attributes(&mut self, stored_ms: i64) -> Option<Attributes> {
         let periods = self.attributes.encoded_len().div_ceil(RESEND_BYTES) as i64;
         self.attributes_due_ms = stored_ms + (periods * RESEND_MS).min(MAX_RESEND_MS);
         Some(self.attributes.clone())
     }
 
-    /// Passes a change on to the matcher. A new catalog takes effect here first.
+    /// Passes a change of the rules or the catalog on to the matcher. A new catalog takes effect
+    /// here first.
     fn apply(
         &mut self,
         mut change: Change,
@@ -312,7 +326,7 @@ impl SemanticStage {
         let mut entry = EventEntry::default();
         let is_catalog = |kind: &mut _| matches!(kind, change::Kind::Catalog(_));
         if let Some(change::Kind::Catalog(catalog)) = change.kind.take_if(is_catalog) {
-            let parsed = parse(&catalog)?;
+            let parsed = parse_catalog(&catalog)?;
             let is_here = |entity: &str| partition_of(entity, self.partitions) == self.partition;
             let mut entities =
                 Vec::from_iter(parsed.retired().filter(|name| is_here(name)).map(str::to_owned));

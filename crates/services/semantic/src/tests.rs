@@ -1,4 +1,5 @@
-//! Tests of one partition on the live clock, which is restored before each message.
+//! Tests of one partition of the semantic stage on the live clock. The stage is restored from its
+//! checkpoint before each message.
 
 use bytes::Bytes;
 use portent_event::{Reading, Readings, Shape, Timestamp};
@@ -12,9 +13,10 @@ use prost::Message;
 
 use crate::STAGE;
 
+/// The time, in epoch milliseconds, from which the tests count their seconds.
 const START_MS: i64 = 1_800_000_000_000;
 
-/// A partition's checkpoint.
+/// A partition under test, held as its checkpoint.
 #[derive(Default)]
 struct Partition(Bytes);
 
@@ -44,8 +46,8 @@ impl Partition {
         logs.flat_map(|(_, log)| EventLog::decode(log).unwrap().entries).collect()
     }
 
-    /// Sends a door's reading that arrives at `second` and is dated `taken`. Returns the resulting
-    /// batch of events.
+    /// Sends a door sensor's reading that arrives at `second` and is dated at the second `taken`.
+    /// Returns the resulting batch of events.
     fn send(&mut self, second: i64, (id, taken, is_open): (&str, i64, bool)) -> EventBatch {
         let time = Timestamp::from_millis(START_MS + 1_000 * taken);
         let mut reading = Reading::new(time, Shape::new("Sensor", ["mac", "sensorValue"]));
@@ -63,7 +65,7 @@ fn tick(second: i64) -> ReadingBatch {
     ReadingBatch { clock: Clock::Live.into(), arrival_ms, ..ReadingBatch::default() }
 }
 
-/// Each row's type and second.
+/// Describes each event in a table as its type and its time in seconds, such as `Opened 2`.
 fn rows(table: Option<Table>) -> Vec<String> {
     let mut events = Readings::default();
     table.unwrap_or_default().read_into(&mut events).unwrap();
@@ -74,7 +76,7 @@ fn rows(table: Option<Table>) -> Vec<String> {
 }
 
 #[test]
-fn a_retry_after_a_long_outage_counts_once_and_a_restarted_counter_is_new() {
+fn a_retry_is_dropped_even_after_a_long_outage_but_a_reused_id_with_a_new_time_is_not() {
     let mut partition = Partition::default();
     let sent = [(0, ("1", 0, true)), (9_000, ("1", 0, true)), (9_001, ("1", 9_001, true))];
     let counts = sent.map(|(second, reading)| rows(partition.send(second, reading).events).len());
@@ -82,7 +84,7 @@ fn a_retry_after_a_long_outage_counts_once_and_a_restarted_counter_is_new() {
 }
 
 #[test]
-fn a_late_reading_voids_the_event_that_it_comes_before() {
+fn a_late_reading_voids_the_derived_event_that_it_disproves() {
     let source = "version = 1\nentities.T1.sensors.door = { mac = 'D', on_rise = 'Opened' }".into();
     let kind = Some(change::Kind::Catalog(Catalog { source, ..Catalog::default() }));
     let mut partition = Partition::default();
@@ -96,7 +98,7 @@ fn a_late_reading_voids_the_event_that_it_comes_before() {
 }
 
 #[test]
-fn every_batch_has_the_partitions_share_of_the_journal_and_a_sound_arrival() {
+fn every_batch_carries_the_partitions_journal_size_and_a_plausible_arrival_time() {
     let mut partition = Partition::default();
     partition.handle(0, Kind::Batch(ReadingBatch { journal_bytes: Some(4_000), ..tick(0) }));
     let batch = partition.handle(1, Kind::Batch(tick(3_601))).remove(0);
@@ -104,7 +106,7 @@ fn every_batch_has_the_partitions_share_of_the_journal_and_a_sound_arrival() {
 }
 
 #[test]
-fn attributes_go_with_a_catalog_and_again_from_time_to_time_but_in_no_event() {
+fn attributes_are_sent_with_a_new_catalog_and_then_periodically_but_not_as_event_fields() {
     let mut partition = Partition::default();
     let source = "version = 1\ndefault_model = 'm'\nmodels.m.attributes.fleet = 'north'".to_owned();
     let kind = Some(change::Kind::Catalog(Catalog { version: 1, source }));

@@ -1,18 +1,22 @@
-//! Detects outages from the gaps between arrivals, and counts the uptime between them.
+//! Detects outages from the pauses between batches' arrivals, and counts the **uptime**: the time
+//! that has passed without an outage.
+//!
+//! A **step** is the time from one arrival to the next.
 
 use portent_runtime::MAX_SKEW_MS;
 
-/// Ingest logs something in every partition this often.
+/// Ingest sends every partition a batch at least this often, even if it has no readings.
 const TICK_MS: i64 = 1_000;
 
-/// A longer pause between two arrivals is an outage.
+/// A pause between two arrivals that is longer than this is an outage.
 const LONGEST_STEP_MS: i64 = 3 * TICK_MS;
 
-/// An arrival time that is further than this before its batch was stored comes from a wrong clock.
+/// If a batch's arrival time is more than this before NATS stored the batch, it is assumed to come
+/// from a wrong clock.
 const LONGEST_QUEUE_MS: i64 = 60_000;
 
-/// If the latest arrival is this far ahead of NATS's clock, it is set back. A smaller lead is
-/// waited out.
+/// If the latest arrival time is more than this ahead of NATS's clock, it is set back. With a
+/// smaller lead, it stands still until later arrivals catch up.
 const LONGEST_LEAD_MS: i64 = 10_000;
 
 #[derive(Clone, Copy, Default)]
@@ -25,20 +29,21 @@ pub(crate) struct Uptime {
     pub(crate) uptime_ms: i64,
 }
 
-/// How much of a step of time, at its end, was an outage.
+/// An outage at the end of the time between two arrivals.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Outage {
+    /// The length of the outage, or 0 if there was none.
     pub(crate) millis: i64,
     /// The part of the outage in which only the broker was down.
     pub(crate) broker_only_ms: i64,
 }
 
 impl Uptime {
-    /// Advances to a batch's arrival, and returns the outage before it. `is_cut_off` says that its
-    /// ingest replica had lost the broker.
+    /// Advances to a batch's arrival, and returns the outage before it. `is_cut_off` says that the
+    /// batch's ingest replica was disconnected from the MQTT broker.
     ///
-    /// Any replica may have a wrong clock, so an implausible `claimed_ms` gives way to `stored_ms`,
-    /// the time at which NATS stored the batch.
+    /// `claimed_ms` is the arrival time by that replica's clock, which may be wrong. If it is
+    /// implausible, `stored_ms` (the time at which NATS stored the batch) is used instead.
     pub(crate) fn step(&mut self, claimed_ms: i64, stored_ms: i64, is_cut_off: bool) -> Outage {
         let plausible = stored_ms - LONGEST_QUEUE_MS..=stored_ms + MAX_SKEW_MS;
         let arrival_ms = if plausible.contains(&claimed_ms) { claimed_ms } else { stored_ms };
@@ -64,7 +69,8 @@ impl Uptime {
 mod tests {
     use super::*;
 
-    /// The seconds of outage in each step.
+    /// The seconds of outage before each arrival. An arrival is given as its second, and whether
+    /// its replica was disconnected from the broker.
     fn outages<const N: usize>(steps: [(i64, bool); N]) -> [i64; N] {
         let mut time = Uptime::default();
         steps.map(|(second, is_cut_off)| {
@@ -73,12 +79,12 @@ mod tests {
     }
 
     #[test]
-    fn a_long_step_is_an_outage() {
+    fn a_long_pause_between_arrivals_is_an_outage() {
         assert_eq!(outages([100, 103, 163, 160, 164].map(|at| (at, false))), [0, 0, 59, 0, 0]);
     }
 
-    /// The arrival time and the uptime after each step. A step is a claimed second and a stored
-    /// one.
+    /// The arrival time and the uptime, in seconds, after each batch. A batch is given as the
+    /// second at which it claims to have arrived, and the second at which NATS stored it.
     fn times<const N: usize>(steps: [(i64, i64); N]) -> [(i64, i64); N] {
         let mut time = Uptime::default();
         steps.map(|(claimed, stored)| {
@@ -88,26 +94,26 @@ mod tests {
     }
 
     #[test]
-    fn a_replica_whose_clock_is_wrong_moves_time_on_like_any_other() {
+    fn an_implausible_arrival_time_is_replaced_by_the_storage_time() {
         let steps = [(5_000, 5_000), (8_601, 5_001), (5_002, 5_002), (1_403, 5_003)];
         assert_eq!(times(steps), [(5_000, 0), (5_001, 1), (5_002, 2), (5_003, 3)]);
     }
 
     #[test]
-    fn a_clock_that_has_got_ahead_is_set_back_and_goes_on() {
+    fn an_arrival_time_far_ahead_of_nats_is_set_back_and_the_uptime_keeps_counting() {
         let steps = [(8_600, 8_600), (8_601, 8_601), (5_002, 5_002), (5_003, 5_003)];
         assert_eq!(times(steps), [(8_600, 0), (8_601, 1), (5_002, 1), (5_003, 2)]);
     }
 
     #[test]
-    fn readings_from_a_replica_that_is_cut_off_do_not_end_an_outage() {
+    fn readings_from_a_replica_that_is_disconnected_from_the_broker_do_not_end_an_outage() {
         let steps =
             [(100, false), (102, true), (104, true), (106, true), (107, false), (108, true)];
         assert_eq!(outages(steps), [0, 0, 2, 2, 1, 0]);
     }
 
     #[test]
-    fn time_goes_on_for_other_devices_while_only_the_broker_is_down() {
+    fn an_outage_of_the_broker_alone_is_reported_separately() {
         let mut time = Uptime::default();
         let outages = [100, 102, 104, 106, 116].map(|second| {
             let outage = time.step(1_000 * second, 1_000 * second, true);

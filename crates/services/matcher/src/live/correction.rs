@@ -1,4 +1,7 @@
-//! Corrects an entity for late events: restores a snapshot from its journal, and runs it again.
+//! Corrects an entity's results after late events: restores a snapshot from the entity's journal,
+//! and runs its events again in order (a **rerun**).
+//!
+//! A **late change** is a late event, or the catalog's addition or withdrawal of a derived event.
 
 use anyhow::Context;
 use portent_event::{Period, Timestamp};
@@ -12,23 +15,24 @@ use super::wall_clock::{HOUR_MS, YEAR_MS};
 use crate::deployment::Deployment;
 use crate::past::PastRules;
 
-/// After a backlog's last event, time runs on for this long to close its windows.
+/// After a backlog's last event, the clock advances by up to this much, to close the rules'
+/// windows.
 const AFTER_BACKLOG: Period = Period::from_millis(HOUR_MS);
 
-/// The latest time whose state a late change leaves intact. A late event goes after the others of
-/// its time, so that is its own time. Any other change alters those events, so that is 1 ms
-/// earlier.
-fn earliest_change(late: &LateChange) -> Timestamp {
+/// The time to which the entity must roll back for a late change. A late event runs after the other
+/// events of its time, so that time suffices. A withdrawn or derived event alters the events of its
+/// time, so the rollback goes 1 ms further.
+fn rollback_time(late: &LateChange) -> Timestamp {
     late.event().time + Period::from_millis(-i64::from(!matches!(late, LateChange::Event(_))))
 }
 
 impl EntityDriver<'_> {
-    /// Applies late changes to the entity's events. Those that the journal covers cause a rollback.
-    /// Older events run as a backlog, or at the clock's time if they are less than the grace behind
-    /// it.
+    /// Applies late changes to the entity's events. A change within the journal's reach causes a
+    /// rollback. An older event runs as a backlog, unless it is less than the grace behind the
+    /// entity's clock; it then runs at the clock's time.
     #[inline(never)]
     pub(super) fn correct(&mut self, mut late: Vec<LateChange>) {
-        late.sort_by_key(earliest_change);
+        late.sort_by_key(rollback_time);
         let timeline = &self.entity.timeline;
         let grace_ms = self.partition.wall.grace_ms();
         let Some(clock) = timeline.position.clock else { return };
@@ -41,7 +45,7 @@ impl EntityDriver<'_> {
             };
             Vec::from_iter(late.drain(..count).filter_map(event))
         };
-        let is_beyond = |late: &LateChange| !timeline.journal.covers(earliest_change(late));
+        let is_beyond = |late: &LateChange| !timeline.journal.covers(rollback_time(late));
         let long_ago = take_while(&|late| behind_ms(late) > YEAR_MS);
         let backlog = take_while(&|late| is_beyond(late) && behind_ms(late) >= grace_ms);
         let near = take_while(&is_beyond);
@@ -54,14 +58,13 @@ impl EntityDriver<'_> {
             self.results.add_fault(fault);
         }
         if let Some(last) = near.last() {
-            // These events are only slightly late, so they belong in the entity's own windows.
+            // These events are only slightly late, so run them on the entity's current state.
             self.note_mistimed(UntimelyCause::BeyondHorizon, near.len() as u64, last.time);
             near.iter().for_each(|event| self.run_stored(event, Self::run_event));
         }
     }
 
-    /// Runs sorted events through a fresh instance of the rules, and leaves the entity's state
-    /// alone.
+    /// Runs sorted events through fresh engines, leaving the entity's own state unchanged.
     fn run_backlog(&mut self, events: &[StoredEvent], clock: Timestamp, cause: UntimelyCause) {
         let Some(last) = events.last() else { return };
         self.note_mistimed(cause, events.len() as u64, last.time);
@@ -72,19 +75,20 @@ impl EntityDriver<'_> {
         self.results.publish_as_late();
     }
 
-    /// Restores the snapshot before the first of the sorted changes, runs the entity again up to
-    /// `clock`, and sends the difference in results.
+    /// Restores the last snapshot before the earliest of the `late` changes (which are sorted),
+    /// reruns the entity's events up to `clock`, and sends the difference between the old and new
+    /// results.
     fn roll_back(&mut self, late: Vec<LateChange>, clock: Timestamp) -> anyhow::Result<()> {
-        let Some(from) = late.first().map(earliest_change) else { return Ok(()) };
+        let Some(from) = late.first().map(rollback_time) else { return Ok(()) };
         let count = late.len();
         let timeline = &mut self.entity.timeline;
         let segments = timeline.journal.take_from(from);
         let mut diff = ResultDiff::of(&segments, timeline.position.latest)?;
-        let entries = self.merge(&segments, late)?;
+        let entries = self.merge_late_changes(&segments, late)?;
         let first = segments.first().context("it has no saved state")?;
 
         let current = &mut None;
-        let mut driver = EntityDriver { diff: Some(&mut diff), ..self.under(current) };
+        let mut driver = EntityDriver { diff: Some(&mut diff), ..self.with_rules(current) };
         driver.rerun(first, &entries, clock)?;
         let Self { entity, partition, rules, results, .. } = self;
         if diff.is_mostly_repeats() {
@@ -97,7 +101,7 @@ impl EntityDriver<'_> {
     }
 
     /// The segments' entries in time order, with the late changes applied.
-    fn merge(
+    fn merge_late_changes(
         &self,
         segments: &[Segment],
         late: Vec<LateChange>,
@@ -131,8 +135,8 @@ impl EntityDriver<'_> {
         Ok(entries)
     }
 
-    /// Restores the snapshot of `first`, and runs journal entries again up to the time `to`, each
-    /// under the rules that were in force at its place.
+    /// Restores the snapshot of the segment `first`, and runs `entries` again up to the time `to`.
+    /// Each entry runs under the version of the rules that was in force for it.
     fn rerun(
         &mut self,
         first: &Segment,
@@ -141,13 +145,13 @@ impl EntityDriver<'_> {
     ) -> anyhow::Result<()> {
         let start = first.start.clock.or(entries.first().map(JournalEntry::time)).unwrap_or(to);
         let mut earlier = self.earlier_rules(first.change)?;
-        let mut driver = self.under(&mut earlier);
+        let mut driver = self.with_rules(&mut earlier);
         driver.entity.timeline.position = first.start;
         driver.entity_rules().load(start, postcard::from_bytes(&first.state)?)?;
         driver.take_snapshot();
 
         for entry in entries {
-            let mut driver = self.under(&mut earlier);
+            let mut driver = self.with_rules(&mut earlier);
             match *entry {
                 JournalEntry::Event(ref event) => driver.run_stored(event, EntityDriver::run_event),
                 JournalEntry::SilenceReport(ref report) => {
@@ -158,18 +162,18 @@ impl EntityDriver<'_> {
                     let saved = driver.entity_rules().save();
                     let before = earlier.take().context("its rules are no longer known")?;
                     earlier = self.earlier_rules(change)?;
-                    let mut driver = self.under(&mut earlier);
+                    let mut driver = self.with_rules(&mut earlier);
                     driver.entity_rules().load_edited(time, &saved, &before)?;
                     driver.apply_edit(&PastRules::of(&before).versions(), change);
                 }
             }
         }
-        self.under(&mut earlier).run_silence(to);
+        self.with_rules(&mut earlier).run_silence(to);
         Ok(())
     }
 
     /// Fresh engines for the rules that were in force after the change with this number. `None` if
-    /// those rules still are.
+    /// those rules are the current ones.
     fn earlier_rules(&self, change: u64) -> anyhow::Result<Option<Deployment>> {
         let past = self.partition.past.iter().find(|past| past.last_change() >= change);
         let mut earlier = past.map(|past| past.instantiate(change)).transpose()?;
@@ -177,17 +181,17 @@ impl EntityDriver<'_> {
         Ok(earlier)
     }
 
-    /// This driver under the `earlier` rules, where the entity has clock 0, or else under the
-    /// current rules.
-    fn under<'v>(&'v mut self, earlier: &'v mut Option<Deployment>) -> EntityDriver<'v> {
+    /// A driver for the same entity that uses the `earlier` rules (in whose engines the entity has
+    /// clock id 0), or the current rules if `earlier` is `None`.
+    fn with_rules<'v>(&'v mut self, earlier: &'v mut Option<Deployment>) -> EntityDriver<'v> {
         let Self { clock_id, entity, partition, rules, results, diff } = self;
         let (clock_id, rules) = earlier.as_mut().map_or((*clock_id, &mut **rules), |it| (0, it));
         EntityDriver { clock_id, entity, partition, rules, results, diff: diff.as_deref_mut() }
     }
 
-    /// Journals an edit of the rules, and carries the entity's alarms over it. The engines' state
-    /// has already moved to the new rules. `before` has each set's former version, and `change` is
-    /// the edit's number.
+    /// Records an edit of the rules in the journal, and migrates the entity's alarm conditions to
+    /// the new rules. The engines have already been migrated. `before` has each rule set's name and
+    /// former version, and `change` is the edit's change number.
     pub(super) fn apply_edit(&mut self, before: &[(String, u64)], change: u64) {
         let timeline = &mut self.entity.timeline;
         let time = timeline.position.clock.unwrap_or_default();

@@ -1,4 +1,7 @@
-//! Compares an entity's results in a rerun with those already sent, and sends the difference.
+//! Compares an entity's results in a correction's rerun (the new results) with those that were sent
+//! earlier (the old results), and sends the difference.
+//!
+//! A **step** here is one report to the predictor of a rule's progress towards firing.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -25,13 +28,14 @@ pub(super) struct ResultDiff {
     by_content: BTreeMap<Vec<u8>, VecDeque<usize>>,
     /// The rerun's matches that had not been sent before.
     late_matches: Vec<Match>,
-    /// By rule set, the old alarm transitions and the new.
+    /// By rule set, the alarm transitions: the old ones at index 0, and the new ones at index 1.
     transitions: BTreeMap<String, [Vec<AlarmTransition>; 2]>,
-    /// The progress of forecast rules that the predictor was sent, and then what the rerun gives.
+    /// The steps that were sent to the predictor before the correction.
     old_steps: Vec<SentStep>,
+    /// The rerun's steps, each with its rule and its form in the journal, if it has one.
     new_steps: Vec<(ForecastRuleId, Option<SentStep>, Step)>,
-    /// The time of the entity's latest event before the correction. Up to then, the predictor has
-    /// already been told how near the rules' comparisons were to their thresholds.
+    /// The time of the entity's latest event before the correction. The predictor already has the
+    /// margins (how near each comparison is to its threshold) up to then, so they are not resent.
     latest_ms: Option<i64>,
 }
 
@@ -59,16 +63,15 @@ impl ResultDiff {
         }
     }
 
-    /// Returns whether a result repeats a match that has been sent, and if so gives it that match's
-    /// id.
+    /// If `result` repeats an old match, gives it that match's id and returns true.
     pub(super) fn match_repeat(&mut self, result: &mut RuleResult) -> bool {
         let RuleResult::Match(row) = result else { return false };
         let index = self.by_content.get_mut(&content_of(row)).and_then(VecDeque::pop_front);
         index.and_then(|index| self.unmatched[index].take()).map(|old| row.id = old.id).is_some()
     }
 
-    /// Whether the rerun gave no more new matches than there were old ones. The journal's size then
-    /// bounds its output.
+    /// Whether the rerun gave no more new matches than there were old ones. If so, the size of the
+    /// journal already bounds the output, which need not count against the rules' output budget.
     pub(super) fn is_mostly_repeats(&self) -> bool {
         self.late_matches.len() <= self.unmatched.len()
     }
@@ -88,7 +91,7 @@ impl ResultDiff {
     }
 
     /// Sends the difference, and returns the number of cancelled matches. A suspended rule gives no
-    /// results in the rerun, so its old ones are left standing.
+    /// results in the rerun, so its old results are not cancelled.
     pub(super) fn send(
         mut self,
         entity: &str,
@@ -132,18 +135,19 @@ impl ResultDiff {
             let entity = entity.to_owned();
             Step { time_ms, entity, state: state.into(), ..Step::default() }
         };
-        // Each step counts 1 if it is new, and -1 if it is old.
+        // For each distinct step: how often the rerun gave it, minus how often it was sent before.
         let mut balance = BTreeMap::<SentStep, i64>::new();
         self.old_steps.iter().for_each(|old| *balance.entry(*old).or_default() -= 1);
         let new_steps = self.new_steps.iter().filter_map(|(_, sent, _)| *sent);
         new_steps.for_each(|new| *balance.entry(new).or_default() += 1);
 
-        // An attempt's steps build on one another, so all are replaced from the first that differs.
+        // An attempt's steps build on one another, so replace all of them from the first step that
+        // differs between the two runs.
         let (mut differing, mut cancelled) = (BTreeMap::new(), BTreeSet::new());
         for (step, count) in balance.iter().filter(|(_, count)| **count != 0) {
-            match step.of {
+            match step.kind {
                 StepKind::Attempt(_) => {
-                    _ = differing.entry((step.rule, step.of)).or_insert(step.time_ms)
+                    _ = differing.entry((step.rule, step.kind)).or_insert(step.time_ms)
                 }
                 StepKind::Firing(subject) => (*count..0).for_each(|_| {
                     let cancellation = cancellation(step.time_ms, AttemptState::FiringCancelled);
@@ -154,9 +158,9 @@ impl ResultDiff {
         }
         for old in &self.old_steps {
             if let (StepKind::Attempt(attempt), Some(&from_ms)) =
-                (old.of, differing.get(&(old.rule, old.of)))
+                (old.kind, differing.get(&(old.rule, old.kind)))
                 && old.time_ms >= from_ms
-                && cancelled.insert((old.rule, old.of))
+                && cancelled.insert((old.rule, old.kind))
             {
                 send(old.rule, Step { attempt, ..cancellation(from_ms, AttemptState::Cancelled) });
             }
@@ -164,8 +168,8 @@ impl ResultDiff {
         for (rule, sent, step) in self.new_steps.drain(..) {
             let is_new = match sent {
                 None => Some(step.time_ms) > self.latest_ms,
-                Some(SentStep { of: of @ StepKind::Attempt(_), time_ms, .. }) => {
-                    differing.get(&(rule, of)).is_some_and(|from_ms| time_ms >= *from_ms)
+                Some(SentStep { kind: kind @ StepKind::Attempt(_), time_ms, .. }) => {
+                    differing.get(&(rule, kind)).is_some_and(|from_ms| time_ms >= *from_ms)
                 }
                 Some(sent) => {
                     let count = balance.entry(sent).or_default();

@@ -1,4 +1,7 @@
-//! Decides when each of an entity's events runs, and when its silence fires timers.
+//! Decides when each of an entity's events runs, and when the entity's silence fires its timers.
+//!
+//! An event that cannot run at once goes into the entity's reorder buffer. While the entity is
+//! silent, its clock follows the wall clock, less its clock error and a wait for late events.
 
 use portent_alarm::Reason;
 use portent_event::{Period, Reading, Timestamp, Value};
@@ -16,24 +19,26 @@ use crate::deployment::Deployment;
 use crate::entity_rules::EventValues;
 use crate::results::Results;
 
-/// The longest that late events are collected before a correction: if they fill a gap in the
-/// entity's events, and otherwise.
+/// The longest that late events are collected before a correction, if they fill a gap in the
+/// entity's events.
 const GATHER_FOR_GAP_MS: i64 = MINUTE_MS;
+/// The longest that other late events are collected before a correction.
 const GATHER_MS: i64 = 10 * SECOND_MS;
 
-/// After a late event, the next is awaited for this long plus the event's lateness, up to the
-/// grace.
-const GATHER_PAUSE_MS: i64 = 200;
+/// After a late event, the correction waits for further late events for this long plus the event's
+/// lateness, but no longer than the grace.
+const NEXT_LATE_EVENT_WAIT_MS: i64 = 200;
 
-/// While the horizon gives a new entity no journal, its first upload has this long to be sorted.
-const FIRST_UPLOAD_MS: i64 = SECOND_MS;
+/// When load has shrunk the horizon so that a new entity has no journal, its first upload is
+/// buffered for this long, so that it can be sorted before it runs.
+const FIRST_UPLOAD_WAIT_MS: i64 = SECOND_MS;
 
-/// An entity's buffer is flushed once it holds more events than the first of these limits, or all
-/// of the partition's buffers hold more than the second.
+/// An entity's reorder buffer is flushed once it holds more events than this.
 const MAX_BUFFERED: usize = 100_000;
+/// A reorder buffer is also flushed once all of the partition's buffers together exceed this.
 const MAX_BUFFERED_IN_ALL: usize = 500_000;
 
-/// An event's time, for forwarding to the rules across entities.
+/// The time with which an event is forwarded to the rules across entities.
 #[derive(Clone, Copy)]
 pub(crate) struct EventTime {
     pub(crate) time: Timestamp,
@@ -41,9 +46,10 @@ pub(crate) struct EventTime {
     pub(crate) is_prompt: bool,
 }
 
-/// One entity, with everything that is borrowed to run it. `forward` and `correction` have more of
-/// its methods.
+/// One entity, together with the borrowed state that is needed to run its events. The modules
+/// `forward` and `correction` add more methods.
 pub(super) struct EntityDriver<'a> {
+    /// The id of the entity's clock in the engines.
     pub(super) clock_id: usize,
     pub(super) entity: &'a mut Entity,
     pub(super) partition: &'a mut PartitionState,
@@ -79,7 +85,7 @@ impl EntityDriver<'_> {
             && now.clock <= Some(timing.time)
             && !now.is_gap_until(timing.time)
             && !entity.arrivals.is_disordered(wall);
-        // Events without an entity may be any number of devices', so there is no order to restore.
+        // Events without an entity may come from many devices, so they have no order to restore.
         if runs_at_once || entity.name.is_empty() {
             let time = now.clock.map_or(timing.time, |clock| clock.max(timing.time));
             self.run_event(StoredEvent { time, shape, values }, source);
@@ -91,7 +97,7 @@ impl EntityDriver<'_> {
         EventTime { time: timing.time, is_prompt }
     }
 
-    /// Buffers an event that cannot run at once, for as long as its timing calls for.
+    /// Buffers an event that cannot run at once. `timing` decides how long it waits.
     #[inline(never)]
     fn buffer_arrival(&mut self, event: StoredEvent, timing: EventTiming) {
         let (now_ms, position) = (self.partition.wall.now_ms, self.entity.timeline.position);
@@ -115,8 +121,9 @@ impl EntityDriver<'_> {
                 suspect(event, release_ms, SuspectTime::Ahead);
             }
             _ => {
-                // A repeated time that came with this event, or before a stored one, is part of an
-                // upload and no heartbeat.
+                // A buffered event that repeats an earlier time is not a heartbeat after all if it
+                // arrived together with this event, or if this event is delayed: both are then part
+                // of an upload. Buffer it again under its own time.
                 let due_ms = if timing.delay_ms >= SECOND_MS { now_ms } else { after_grace_ms };
                 self.buffer().take_heartbeats(due_ms).into_iter().for_each(|it| self.hold(it));
                 self.hold(event);
@@ -128,11 +135,13 @@ impl EntityDriver<'_> {
         }
     }
 
+    /// The entity's reorder buffer, which is created on first use.
     fn buffer(&mut self) -> &mut ReorderBuffer {
         self.entity.buffer.get_or_insert_default()
     }
 
-    /// Buffers an event: as late if it is before the clock, and otherwise to wait for its turn.
+    /// Buffers an event. One that is before the entity's clock waits for a correction, and any
+    /// other waits to be sorted.
     fn hold(&mut self, event: StoredEvent) {
         let position = self.entity.timeline.position;
         if position.latest.is_some() && Some(event.time) < position.clock {
@@ -150,12 +159,13 @@ impl EntityDriver<'_> {
         let behind_ms = timeline.position.clock.map_or(0, |clock| (clock - time).millis());
         let fills_gap = Some(time) >= timeline.position.latest || timeline.journal.has_gap_at(time);
         let longest_ms = if fills_gap { GATHER_FOR_GAP_MS } else { GATHER_MS };
-        let (pause_ms, now_ms) = ((GATHER_PAUSE_MS + behind_ms).min(wall.grace_ms()), wall.now_ms);
+        let (pause_ms, now_ms) =
+            ((NEXT_LATE_EVENT_WAIT_MS + behind_ms).min(wall.grace_ms()), wall.now_ms);
         self.buffer().add_late(late, pause_ms, longest_ms, now_ms);
     }
 
-    /// Postpones the buffered events that were dated ahead of the rest, and have proved to be
-    /// misdated, until their own times come.
+    /// Postpones the buffered events that were dated ahead, now that a later event has shown those
+    /// dates to be wrong. Each then runs when the entity's clock reaches its date.
     fn defer_ahead(&mut self) {
         let Entity { arrivals, buffer, .. } = &mut *self.entity;
         let PartitionState { wall, fleet, .. } = &*self.partition;
@@ -166,7 +176,8 @@ impl EntityDriver<'_> {
         }
     }
 
-    /// Withdraws an event that the catalog derived, from the buffer or else by a correction.
+    /// Withdraws an event that the catalog derived: removes it from the buffer, or schedules a
+    /// correction if it has already run.
     pub(super) fn withdraw_derived(&mut self, reading: &Reading, values: &[Value]) {
         let pattern = self.partition.shapes.store_event(reading, values);
         let (buffer, shapes) = (self.entity.buffer.get_or_insert_default(), &self.partition.shapes);
@@ -184,8 +195,8 @@ impl EntityDriver<'_> {
         }
     }
 
-    /// Runs the catalog's report that the entity is silent, at the time that the silence has
-    /// reached. The report does not count as an arrival from the entity.
+    /// Runs the catalog's report that the entity is silent, dated at the event time up to which the
+    /// entity counts as silent. The report does not count as an arrival from the entity.
     pub(super) fn handle_report(&mut self, position: usize, report: &Reading, values: &[Value]) {
         self.entity.arrivals.note_report(&self.partition.wall);
         let entity = &*self.entity;
@@ -217,14 +228,16 @@ impl EntityDriver<'_> {
         }
     }
 
-    /// Whether the entity's first upload is still being gathered. See [`FIRST_UPLOAD_MS`].
+    /// Whether the entity's first upload is still being gathered. See [`FIRST_UPLOAD_WAIT_MS`].
     fn awaits_first_upload(&self) -> bool {
         let Entity { arrivals, buffer, timeline, .. } = &*self.entity;
         let wall = &self.partition.wall;
         let is_stored = |first: Timestamp| wall.now_ms - first.millis() > wall.grace_ms();
         timeline.position.latest.is_none()
             && self.partition.horizon.retention(false).any_ms == 0
-            && arrivals.first_burst_ms().is_some_and(|at_ms| wall.now_ms < at_ms + FIRST_UPLOAD_MS)
+            && arrivals
+                .first_burst_ms()
+                .is_some_and(|at_ms| wall.now_ms < at_ms + FIRST_UPLOAD_WAIT_MS)
             && buffer.as_ref().and_then(|buffer| buffer.first_waiting()).is_some_and(is_stored)
     }
 
@@ -232,8 +245,8 @@ impl EntityDriver<'_> {
     fn release(&mut self, buffer: &mut ReorderBuffer) {
         let (now_ms, position) = (self.partition.wall.now_ms, self.entity.timeline.position);
         let released = buffer.release(now_ms);
-        // A device whose events have caught up with its silence has finished sending what it had
-        // stored.
+        // If silence had advanced the clock and events at or after the clock are now due, the
+        // device has finished its upload. The correction then need not wait for more late events.
         let has_caught_up = !released.is_empty() && position.is_provisional();
         if buffer.is_correction_due(now_ms) || buffer.has_late() && has_caught_up {
             self.correct(buffer.take_late());
@@ -242,8 +255,8 @@ impl EntityDriver<'_> {
             && position.latest.is_none()
             && Some(first.time) < position.clock
         {
-            // Reports of silence set the entity's clock by a guess, which its first event has
-            // proved wrong.
+            // Before the entity's first event, reports of silence set its clock by a guess. That
+            // event is earlier than the guess, so move the clock back.
             self.rules.rewind_entity_clock(self.clock_id, first.time);
             self.move_clock(first.time);
         }
@@ -267,8 +280,8 @@ impl EntityDriver<'_> {
         run(self, StoredEvent { time, shape, values }, EventValues::Stored(&reading, values));
     }
 
-    /// The time that silence must reach to fire the entity's first timer. `None` if it has no
-    /// timer, or if buffered events must run first.
+    /// The event time at which the entity's first timer fires. `None` if it has no timer, or if
+    /// buffered events must run first.
     #[inline]
     fn next_timer(&self) -> Option<Timestamp> {
         // A timer that was set for the current instant fires after that instant's events.
@@ -286,13 +299,14 @@ impl EntityDriver<'_> {
         self.partition.fleet.wait_ms(&self.entity.arrivals, &self.partition.wall)
     }
 
-    /// The wall time at which the entity will count as silent up to the event time `time`.
+    /// The wall time at which the entity's silence will advance its clock to the event time `time`.
     #[inline]
     fn silence_reaches_ms(&self, time: Timestamp) -> i64 {
         self.entity.arrivals.silence_reaches_ms(time, self.wait_ms(), &self.partition.wall)
     }
 
-    /// The wall time at which to wake the entity, just after one of its events has arrived.
+    /// When to wake the entity next, by the wall clock. A cheaper, possibly early form of
+    /// [`Self::next_wake_ms`] for use just after one of the entity's events has arrived.
     #[inline]
     pub(super) fn wake_after_event_ms(&self) -> Option<i64> {
         match &self.entity.buffer {
@@ -311,8 +325,8 @@ impl EntityDriver<'_> {
         timer.map(|due| self.silence_reaches_ms(due)).into_iter().chain(held_ms).min()
     }
 
-    /// Releases the entity's journal and clock. Returns false, and does nothing, if an alarm or a
-    /// timer still needs the entity.
+    /// Frees the entity's journal and clock, and returns true. Returns false, and does nothing, if
+    /// an alarm or a timer still needs the entity.
     pub(super) fn forget(&mut self) -> bool {
         let timeline = &mut self.entity.timeline;
         if self.entity.arrivals.has_lone_old_date() && !self.entity.name.is_empty() {

@@ -1,4 +1,4 @@
-//! Carries a partition's entities and their journals over an edit of the rules.
+//! Migrates a partition's entities and their journals when the rules are edited.
 
 use super::LiveMatcher;
 use super::entities::Entity;
@@ -10,11 +10,11 @@ use crate::past::{PastRules, RemovedRules};
 use crate::results::Results;
 use crate::rule_result::ForecastRuleId;
 
-/// The most earlier versions of the rules that a correction can pass through.
+/// The most earlier versions of the rules that are kept for corrections.
 const MAX_PAST_VERSIONS: usize = 16;
 
 impl LiveMatcher {
-    /// Carries every entity over the edit that has replaced `before` with `rules`.
+    /// Migrates every entity from the rules `before` an edit to the new `rules`.
     pub(crate) fn apply_edit(
         &mut self,
         before: PastRules,
@@ -41,8 +41,8 @@ impl LiveMatcher {
         }
     }
 
-    /// Removes the state and results of removed rules from the journals. Their results then stand,
-    /// whatever late events arrive.
+    /// Removes the state and results of removed rules from the journals. Late events can then no
+    /// longer cancel those results.
     fn forget_rules(&mut self, removed: &RemovedRules, results: &mut Results) {
         let forecasts =
             removed.iter().map(|(set, rule)| ForecastRuleId::digest_of(set, rule)).collect();

@@ -18,7 +18,7 @@ use super::reorder::ReorderBuffer;
 /// entity.
 const MAX_ENTITIES: usize = 1_000_000;
 
-static OVERFLOWS: LazyLock<Counter<u64>> = LazyLock::new(|| {
+static TABLE_OVERFLOWS: LazyLock<Counter<u64>> = LazyLock::new(|| {
     telemetry::counter("portent.entity_overflows", "Events that found the table of clocks full")
 });
 
@@ -28,25 +28,29 @@ pub(super) struct Entities {
     /// Clock ids, hashed by entity name.
     ids: HashTable<u32>,
     hasher: DefaultHashBuilder,
-    /// The clock id that was looked up last. A device's readings mostly arrive together.
-    latest: usize,
-    /// Indexed by clock id.
+    /// The clock id that was looked up last, cached because a device's readings mostly arrive
+    /// together.
+    last_used_id: usize,
+    /// The entities, indexed by clock id. An unused id has `None`.
     slots: Vec<Option<Entity>>,
-    /// Unused ids. The lowest is taken first, so that a restored table makes the same choices.
+    /// Unused clock ids. The lowest is taken first, so that a table restored from a checkpoint
+    /// assigns the same ids.
     free: BTreeSet<usize>,
-    /// Each entity's `wake_ms` and clock id.
+    /// Each entity's `wake_ms` and clock id, ordered by when the entity is woken.
     wakes: BTreeSet<(i64, usize)>,
 }
 
 /// The live clock's state for one entity.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Entity {
-    /// Empty for the entry that stands for all events without an entity.
+    /// The entity's name. It is empty for the one entry that stands for all events without an
+    /// entity.
     pub(super) name: Text,
     pub(super) arrivals: ArrivalStats,
     pub(super) buffer: Option<Box<ReorderBuffer>>,
     pub(super) timeline: Timeline,
-    /// A lower bound on when the entity next has work due. It is seldom raised, and so often early.
+    /// The wall time at which to wake the entity. It may be earlier than any work is due, because
+    /// new events do not postpone it.
     wake_ms: i64,
 }
 
@@ -55,13 +59,14 @@ impl Entity {
         self.buffer.as_ref().map_or(0, |buffer| buffer.len())
     }
 
-    /// An entity that is due to be woken at once.
+    /// Creates an entity, which is due to be woken at once.
     pub(super) fn new(name: Text) -> Self {
         Self { name, ..Self::default() }
     }
 }
 
 impl Entities {
+    /// Rebuilds the table from its entities, indexed by clock id.
     pub(super) fn from_slots(slots: Vec<Option<Entity>>) -> Self {
         let mut entities = Self::default();
         for (id, entity) in slots.into_iter().enumerate() {
@@ -70,6 +75,7 @@ impl Entities {
         entities
     }
 
+    /// The entities, indexed by clock id.
     pub(super) fn slots(&self) -> &[Option<Entity>] {
         &self.slots
     }
@@ -79,6 +85,7 @@ impl Entities {
         (0..self.slots.len()).filter(|id| self.slots[*id].is_some()).collect()
     }
 
+    /// Converts the table into its entities, indexed by clock id.
     pub(super) fn into_slots(self) -> Vec<Option<Entity>> {
         self.slots
     }
@@ -96,18 +103,19 @@ impl Entities {
         self.ids.find(self.hasher.hash_one(name), has_name).map(|id| *id as usize)
     }
 
+    /// Whether the clock id `id` belongs to the entity called `name`.
     #[inline]
     fn is_named(&self, id: usize, name: &Text) -> bool {
         matches!(self.slots.get(id), Some(Some(entity)) if entity.name == *name)
     }
 
-    /// Prefetches the named entities, and puts their likely clock ids in `ids`. Only hashes
-    /// are compared, so an id may be wrong.
+    /// Prefetches the named entities' state into the CPU cache, and puts their likely clock ids in
+    /// `ids`. Only hashes are compared, so an id may be wrong.
     pub(super) fn prefetch<'n>(&self, names: impl Iterator<Item = &'n Text>, ids: &mut Vec<usize>) {
         let mut hashes = Vec::from_iter(names.map(|name| self.hasher.hash_one(name)));
         hashes.dedup();
         ids.clear();
-        // A loop this short lets the cache misses of many lookups overlap.
+        // Do the lookups in a tight loop of their own, so that the CPU overlaps their cache misses.
         let likely_id = |hash| Some(*self.ids.find(hash, |_| true)? as usize);
         ids.extend(hashes.into_iter().filter_map(likely_id));
         for entity in ids.iter().filter_map(|id| self.slots[*id].as_ref()) {
@@ -120,16 +128,18 @@ impl Entities {
     /// The clock id of the named entity, which is added if it is new.
     #[inline]
     pub(super) fn find_or_add(&mut self, name: &Text) -> usize {
-        if !self.is_named(self.latest, name) {
-            self.latest = self.find(name).unwrap_or_else(|| self.add_new(name));
+        if !self.is_named(self.last_used_id, name) {
+            self.last_used_id = self.find(name).unwrap_or_else(|| self.add_new(name));
         }
-        self.latest
+        self.last_used_id
     }
 
+    /// Adds an entity and returns its clock id. If the table is full, returns the id for events
+    /// without an entity instead.
     #[cold]
     fn add_new(&mut self, name: &Text) -> usize {
         if self.len() >= MAX_ENTITIES && !name.is_empty() {
-            OVERFLOWS.add(1, &[]);
+            TABLE_OVERFLOWS.add(1, &[]);
             return self.find_or_add(&Text::default());
         }
         self.add(Entity::new(name.clone()))
@@ -167,13 +177,15 @@ impl Entities {
         }
     }
 
+    /// Reschedules an entity to be woken at `wake_ms`.
     pub(super) fn wake_at(&mut self, id: usize, wake_ms: i64) {
         let before = std::mem::replace(&mut self.get(id).wake_ms, wake_ms);
         self.wakes.remove(&(before, id));
         self.wakes.insert((wake_ms, id));
     }
 
-    /// The clock id of an entity that is due. It stays due until it is rescheduled or removed.
+    /// The clock id of an entity that is due to be woken. It stays due until it is rescheduled or
+    /// removed.
     pub(super) fn due(&self, now_ms: i64) -> Option<usize> {
         self.wakes.first().filter(|(wake_ms, _)| *wake_ms <= now_ms).map(|(_, id)| *id)
     }

@@ -1,4 +1,7 @@
-//! Combines the delays of a partition's entities into its watermark, and a wait for new entities.
+//! Combines the delays of all of a partition's entities (its **fleet**). From them come the
+//! partition's watermark, and how long a new entity's timers wait for late events.
+//!
+//! An entity's **learned wait** is how long its timers wait to cover its own usual delay.
 
 use portent_event::Text;
 use portent_proto::event::v1::Stamp;
@@ -7,59 +10,61 @@ use serde::{Deserialize, Serialize};
 use super::arrivals::{ArrivalStats, EventTiming};
 use super::wall_clock::{MINUTE_MS, SECOND_MS, WallClock, YEAR_MS};
 
-/// The most that a new entity's timers wait on account of other entities' delays, and about the
-/// most that it adds to the watermark's delay.
+/// The longest wait that a new entity's timers take over from other entities. It also roughly
+/// bounds how far a new entity can hold back the watermark.
 const NEW_ENTITY_WAIT_MS: i64 = 30 * SECOND_MS;
 
-/// The watermark's longest delay: rules across entities do not wait for an entity that needs more.
-/// It allows for uploads every 5 min.
+/// The furthest that the watermark trails the wall clock. Rules across entities do not wait for an
+/// entity that is slower than this. The value allows for uploads every 5 min.
 pub(super) const WATERMARK_CAP_MS: i64 = 6 * MINUTE_MS;
 
-/// The watermark moves in steps, since each costs a message to every partition that waits for it.
+/// The watermark is rounded down to a multiple of this, because each advance costs a message to
+/// every partition that waits for it.
 const WATERMARK_STEP_MS: i64 = 500;
 
 /// The recent delays of all of a partition's entities.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct FleetDelay {
-    /// The longest time that any entity's timers have learned to wait for its late events.
+    /// The longest learned wait of any entity.
     waits: SlidingMax,
-    /// The longest such wait plus the entity's clock error, which counts because rules across
-    /// entities compare the times of different clocks.
+    /// The largest sum of an entity's learned wait and its clock error. The error counts because
+    /// rules across entities compare the times of different devices' clocks.
     lags: SlidingMax,
-    /// The newest event time of any entity, and the uptime since any event arrived.
+    /// The newest event time of any entity.
     latest_ms: Option<i64>,
+    /// How long no event has arrived from any entity, not counting outages.
     silence_ms: i64,
 }
 
-/// A sliding maximum of delays, kept as a monotonic queue. Each expires after several times its
-/// length.
+/// A sliding maximum of delays, kept as a monotonic queue. A delay is remembered for four times its
+/// own length, and for at least a minute.
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct SlidingMax(Vec<DelaySample>);
 
 #[derive(Clone, Serialize, Deserialize)]
 struct DelaySample {
     delay_ms: i64,
-    until_ms: i64,
+    expires_ms: i64,
     entity: Text,
 }
 
 impl SlidingMax {
-    /// Adds an entity's delay, rounded up to a second. The longest delay stays first, and each
-    /// expires later than the one before.
+    /// Adds an entity's delay, rounded up to a whole second. The queue stays sorted by falling
+    /// delay and rising expiry time.
     #[inline]
     fn note(&mut self, delay_ms: i64, entity: &Text, now_ms: i64) {
         let delay_ms = delay_ms + (-delay_ms).rem_euclid(SECOND_MS);
         let life_ms = (4 * delay_ms).max(MINUTE_MS);
         let index = self.0.partition_point(|known| known.delay_ms >= delay_ms);
-        if self.0[..index].last().is_none_or(|known| known.until_ms < now_ms + life_ms * 7 / 8) {
+        if self.0[..index].last().is_none_or(|known| known.expires_ms < now_ms + life_ms * 7 / 8) {
             self.0.retain(|known| known.delay_ms > delay_ms);
-            let until_ms = now_ms + life_ms;
-            self.0.push(DelaySample { delay_ms, until_ms, entity: entity.clone() });
+            let expires_ms = now_ms + life_ms;
+            self.0.push(DelaySample { delay_ms, expires_ms, entity: entity.clone() });
         }
     }
 
     fn expire(&mut self, now_ms: i64) {
-        self.0.retain(|known| known.until_ms > now_ms);
+        self.0.retain(|known| known.expires_ms > now_ms);
     }
 
     /// The longest delay that has not expired, or 0.
@@ -70,19 +75,19 @@ impl SlidingMax {
 }
 
 impl FleetDelay {
-    /// Expires old delays, and counts `uptime_step_ms` more of silence.
+    /// Expires old delays, and adds `uptime_step_ms` to the time for which no event has arrived.
     pub(super) fn tick(&mut self, uptime_step_ms: i64, wall: &WallClock) {
         self.waits.expire(wall.now_ms);
         self.lags.expire(wall.now_ms);
         self.silence_ms += uptime_step_ms;
     }
 
-    /// Takes in the timing of one event, and its entity's updated statistics.
+    /// Updates the fleet's delays with one event's `timing` and its entity's statistics, `stats`.
     #[inline]
     pub(super) fn observe(
         &mut self,
         entity: &Text,
-        own: &ArrivalStats,
+        stats: &ArrivalStats,
         timing: EventTiming,
         wall: &WallClock,
     ) {
@@ -90,26 +95,26 @@ impl FleetDelay {
             self.latest_ms = self.latest_ms.max(Some(timing.time.millis().min(wall.now_ms)));
             self.silence_ms = 0;
         }
-        let (wait_ms, offset_ms) = (own.learned_wait_ms(), own.offset_ms);
+        let (wait_ms, offset_ms) = (stats.learned_wait_ms(), stats.offset_ms);
         if wait_ms > 0 {
             self.waits.note(wait_ms, entity, wall.now_ms);
         }
-        let (lag_ms, most_ms) = match own.is_new() && wait_ms == 0 {
+        let (lag_ms, most_ms) = match stats.is_new() && wait_ms == 0 {
             true => (offset_ms + timing.delay_ms + SECOND_MS, NEW_ENTITY_WAIT_MS + SECOND_MS),
             false => (offset_ms + wait_ms.max(SECOND_MS), WATERMARK_CAP_MS),
         };
-        let is_usual = own.is_new() || timing.delay_ms <= wait_ms.max(wall.grace_ms());
+        let is_usual = stats.is_new() || timing.delay_ms <= wait_ms.max(wall.grace_ms());
         if lag_ms > wall.grace_ms() && lag_ms <= most_ms && is_usual {
             self.lags.note(lag_ms, entity, wall.now_ms);
         }
     }
 
-    /// How long the timers of the entity with these statistics wait.
+    /// How long an entity's timers wait for late events, given the entity's statistics, `stats`.
     #[inline]
-    pub(super) fn wait_ms(&self, own: &ArrivalStats, wall: &WallClock) -> i64 {
+    pub(super) fn wait_ms(&self, stats: &ArrivalStats, wall: &WallClock) -> i64 {
         let borrowed_ms =
-            if own.is_new() { self.waits.millis().min(NEW_ENTITY_WAIT_MS) } else { 0 };
-        own.learned_wait_ms().max(borrowed_ms).max(wall.grace_ms())
+            if stats.is_new() { self.waits.millis().min(NEW_ENTITY_WAIT_MS) } else { 0 };
+        stats.learned_wait_ms().max(borrowed_ms).max(wall.grace_ms())
     }
 
     /// The longest learned wait, and the entity that has it.
@@ -117,6 +122,7 @@ impl FleetDelay {
         self.waits.0.first().map(|longest| (longest.delay_ms, &longest.entity))
     }
 
+    /// How far the watermark trails the wall clock.
     pub(super) fn watermark_delay_ms(&self, wall: &WallClock) -> i64 {
         self.lags.millis().max(wall.grace_ms())
     }
@@ -127,19 +133,21 @@ impl FleetDelay {
         Stamp { time_ms: time_ms - time_ms.rem_euclid(WATERMARK_STEP_MS), number: u64::MAX }
     }
 
-    /// The time by which forecasts expire. Even an entity with the longest usual delay has reached
-    /// it.
+    /// The partition's event time, against which forecasts expire. It trails the newest event by
+    /// the longest learned wait, so that slow entities have reached it too. `None` before any
+    /// event.
     pub(super) fn time_ms(&self, wall: &WallClock) -> Option<i64> {
         let wait_ms = self.waits.millis().min(WATERMARK_CAP_MS);
         Some(self.latest_ms? - wait_ms + (self.silence_ms - wall.grace_ms()).max(0))
     }
 
-    /// Starts from the newest event time of any entity, which arrived `silence_ms` of uptime ago.
+    /// Creates the state from an old checkpoint, in which the newest event of any entity is dated
+    /// `latest_ms`, and none has arrived for `silence_ms`.
     pub(super) fn resume(latest_ms: Option<i64>, silence_ms: i64) -> Self {
         Self { latest_ms, silence_ms, ..Self::default() }
     }
 
-    /// Includes another partition's entities, in a repartition.
+    /// Merges in the delays of another partition's entities, in a repartition.
     pub(super) fn merge(&mut self, other: &Self) {
         for (own, others) in [(&mut self.waits, &other.waits), (&mut self.lags, &other.lags)] {
             if others.millis() > own.millis() {

@@ -12,11 +12,12 @@ use crate::entity_clock::EntityClock;
 use crate::entity_rules::{EntityRules, EventValues};
 use crate::rule_result::EvictedKey;
 
-/// The shortest real outage, allowing for the rounding of ticks.
+/// An outage shorter than this is ignored, as it may only come from the timing of ingest's ticks.
 const SHORTEST_OUTAGE_MS: i64 = 2 * SECOND_MS;
 
 impl EntityDriver<'_> {
-    /// The rules, for this entity. The caller must [record](Self::record_results) any results.
+    /// Borrows the rules for running this entity. The caller must [record](Self::record_results)
+    /// any results.
     #[inline(always)]
     pub(super) fn entity_rules(&mut self) -> EntityRules<'_> {
         let (entity, alarms) = (&self.entity.name, &mut self.entity.timeline.alarms);
@@ -24,14 +25,15 @@ impl EntityDriver<'_> {
         EntityRules { rules: self.rules, clock, results: self.results }
     }
 
-    /// Does `work` on the entity's clock in the engines, and records the results.
+    /// Runs `work` on the rules, with this entity's clock selected, and records the results.
     #[inline(always)]
     pub(super) fn on_clock(&mut self, work: impl FnOnce(&mut EntityRules)) {
         work(&mut self.entity_rules());
         self.record_results();
     }
 
-    /// Journals and runs one of the entity's own events. It must not be before the entity's clock.
+    /// Appends one of the entity's own events to the journal, and runs it. The event must not be
+    /// before the entity's clock.
     #[inline(always)]
     pub(super) fn run_event(&mut self, event: StoredEvent<&[Value]>, source: EventValues) {
         let (time, before) = (event.time, self.entity.timeline.position);
@@ -51,8 +53,8 @@ impl EntityDriver<'_> {
         self.deliver(time, true, source);
     }
 
-    /// Journals and runs a report of the entity's silence. It must not be before the entity's
-    /// clock.
+    /// Appends the catalog's report that the entity is silent to the journal, and runs it. The
+    /// report must not be before the entity's clock.
     pub(super) fn run_silence_report(&mut self, event: StoredEvent<&[Value]>, source: EventValues) {
         let time = event.time;
         self.run_silence(time);
@@ -60,8 +62,8 @@ impl EntityDriver<'_> {
         self.deliver(time, false, source);
     }
 
-    /// Gives an event to the rules, and records the results. `is_own` is false for a report of
-    /// silence.
+    /// Gives an event to the rules, and records the results. `is_own` is true if the entity sent
+    /// the event, and false for the catalog's report that the entity is silent.
     #[inline]
     fn deliver(&mut self, time: Timestamp, is_own: bool, source: EventValues) {
         let ordinal = self.entity.timeline.position.take_event(time, is_own);
@@ -69,8 +71,8 @@ impl EntityDriver<'_> {
         self.record_results();
     }
 
-    /// Advances the entity through silence to `until`. The results are provisional: events that are
-    /// still in transit may disprove them.
+    /// Advances the clock of a silent entity to `until`, firing its timers. The results are
+    /// provisional: events that are still in transit may disprove them.
     pub(super) fn run_silence(&mut self, until: Timestamp) {
         if Some(until) > self.entity.timeline.position.clock {
             self.snapshot_before(until, true);
@@ -96,9 +98,9 @@ impl EntityDriver<'_> {
         self.on_clock(|rules| rules.cross_outage(length, to));
     }
 
-    /// Takes a snapshot before the entity advances to `time`, if the journal needs one. None is
-    /// taken between events of the same time or, unless the journal is empty, once silence has
-    /// moved the clock.
+    /// Takes a snapshot before the entity advances to `time`, if the journal needs one. No snapshot
+    /// is taken between events of the same time. While silence has moved the clock past the latest
+    /// event, one is taken only to start an empty journal.
     #[inline(always)]
     fn snapshot_before(&mut self, time: Timestamp, may_have_gap: bool) {
         let Timeline { position, journal, .. } = &self.entity.timeline;
@@ -113,6 +115,7 @@ impl EntityDriver<'_> {
         }
     }
 
+    /// Saves the entity's state in the rules as the start of a new journal segment.
     #[inline(never)]
     pub(super) fn take_snapshot(&mut self) {
         let mut state = encode(&self.entity_rules().save());
@@ -126,9 +129,9 @@ impl EntityDriver<'_> {
         );
     }
 
-    /// Handles the outages between the entity's latest event and `until`, which may have lost
-    /// readings. `has_event` says whether an event, rather than silence, takes the entity to
-    /// `until`.
+    /// Accounts for any outages between the entity's latest event and `until`, during which its
+    /// readings may have been lost. `has_event` is true if an event is advancing the entity to
+    /// `until`, and false if silence is.
     #[inline]
     fn cross_outages(&mut self, until: Timestamp, has_event: bool) {
         let position = &self.entity.timeline.position;
@@ -140,7 +143,7 @@ impl EntityDriver<'_> {
         }
     }
 
-    /// Takes the entity through each outage between the event times `latest` and `until`.
+    /// Advances the entity through each outage between the event times `latest` and `until`.
     #[cold]
     fn cross_each_outage(&mut self, latest: Timestamp, until: Timestamp, has_event: bool) {
         let offset_ms = self.entity.arrivals.offset_ms;
@@ -157,9 +160,9 @@ impl EntityDriver<'_> {
                 self.pass_time(start);
             }
             self.entity.timeline.alarms.iter_mut().for_each(|alarms| alarms.note_outage(end));
-            // Postpone timers only if an event ends the wait, since silence is measured without
-            // outages. And only if one is due soon after the outage: a reading lost in it would not
-            // have stopped a later one.
+            // Postpone timers only if an event is advancing the clock, since the time of a silence
+            // already excludes outages. Also require that a timer is due soon after the outage,
+            // since a reading that was lost in the outage would not have stopped a later timer.
             let soon = end + length.max(Period::from_millis(self.partition.wall.grace_ms()));
             if has_event && self.next_due().is_some_and(|due| due <= soon.min(until)) {
                 self.cross_outage(length, end);
@@ -178,8 +181,8 @@ impl EntityDriver<'_> {
         self.move_clock(time);
     }
 
-    /// Resets the entity's clock, and shifts its alarms to `time`, without time passing. A rollback
-    /// cannot cross this, so the journal is dropped.
+    /// Forgets the entity's position in time, and shifts its alarm conditions to `time`, without
+    /// firing timers. A rollback cannot undo this, so the journal is dropped.
     pub(super) fn move_clock(&mut self, time: Timestamp) {
         let timeline = &mut self.entity.timeline;
         let by = time - std::mem::take(&mut timeline.position).clock.unwrap_or(time);
@@ -204,8 +207,8 @@ impl EntityDriver<'_> {
         alarms.chain(self.rules.entity_next_due(self.clock_id)).min()
     }
 
-    /// Journals the rules' pending results. They are then published, or in a rerun added to the
-    /// diff.
+    /// Records the rules' pending results in the journal, and publishes them. During a correction's
+    /// rerun they go to `diff` instead of being published.
     #[inline]
     pub(super) fn record_results(&mut self) {
         if !self.results.pending.is_empty() {
@@ -213,6 +216,7 @@ impl EntityDriver<'_> {
         }
     }
 
+    /// The part of [`Self::record_results`] that is not inlined.
     fn record_each_result(&mut self) {
         let journal = &mut self.entity.timeline.journal;
         let mut pending = std::mem::take(&mut self.results.pending);

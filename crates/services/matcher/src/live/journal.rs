@@ -1,5 +1,8 @@
-//! An entity's journal, for rollback: snapshots of its state, with the events and results since
-//! each.
+//! An entity's journal, for rollback: a series of **segments**, each a snapshot of the entity's
+//! state followed by the events and results since.
+//!
+//! A **gap** is an unusually long pause in the entity's events, which late events may yet fill. A
+//! **shape** is an event's type and field names.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -14,19 +17,20 @@ use super::wall_clock::MINUTE_MS;
 use crate::encoding::ENCODABLE;
 use crate::entity_clock::Alarms;
 
-/// The fewest bytes of entries between snapshots: where a rollback is likely, and elsewhere.
+/// The fewest bytes of entries between two snapshots, when a rollback is likely.
 const SHORT_SEGMENT_BYTES: usize = 1 << 10;
+/// The fewest bytes of entries between two snapshots, when a rollback is unlikely.
 const LONG_SEGMENT_BYTES: usize = 64 << 10;
 
-/// How long a journal stays off after it was cut for its size. Otherwise an oversized snapshot
-/// would be taken again and again.
+/// How long a journal stops recording after it was trimmed for being too large. Otherwise an
+/// oversized snapshot would be taken again and again.
 const RESTART_DELAY_MS: i64 = 10 * MINUTE_MS;
 
 /// The estimated memory of a segment and its entity, besides their contents.
 const SEGMENT_OVERHEAD_BYTES: usize = 400;
 
-/// A segment's first this many shapes add nothing to its size, as entities share them. Each further
-/// one, as from ever-new field names, adds [`SHAPE_BYTES`].
+/// How many shapes a segment may use without adding to its estimated size, since entities normally
+/// share their shapes. Each further shape adds [`SHAPE_BYTES`].
 const FREE_SHAPES: usize = 16;
 /// The estimated memory of one shape.
 const SHAPE_BYTES: usize = 256;
@@ -35,7 +39,7 @@ const SHAPE_BYTES: usize = 256;
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct StoredEvent<V = Vec<Value>> {
     pub(super) time: Timestamp,
-    /// The digest of its shape in the partition's [shape table](super::shapes).
+    /// The digest under which the partition's [shape table](super::shapes) has the event's shape.
     pub(super) shape: u64,
     pub(super) values: V,
 }
@@ -67,13 +71,15 @@ pub(super) struct Journal {
     /// Oldest first. Entries are added to the last.
     segments: VecDeque<Segment>,
     bytes: usize,
-    /// After the journal was dropped for its size, only a gap restarts it before this wall time.
+    /// After the journal was trimmed for being too large: the wall time until which an empty
+    /// journal starts recording again only at a gap.
     paused_until_ms: i64,
 }
 
 /// A snapshot, with the entries and the sent results from then until the next snapshot.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Segment {
+    /// The entity's position in time when the snapshot was taken.
     pub(super) start: EntityPosition,
     /// The number of the last change to the rules before the snapshot.
     pub(super) change: u64,
@@ -82,8 +88,9 @@ pub(super) struct Segment {
     pub(super) state: Vec<u8>,
     /// When the snapshot was taken, by the wall clock.
     saved_ms: i64,
+    /// The span that covers the segment's gaps, if it has any.
     gap: Option<Gap>,
-    /// Shape digests. The entries store indexes into this list, which are shorter.
+    /// The digests of the entries' shapes. To save space, an entry stores an index into this list.
     shapes: Vec<u64>,
     /// The encoded [`JournalEntry`] values.
     #[serde(with = "serde_bytes")]
@@ -93,25 +100,27 @@ pub(super) struct Segment {
     sent: Vec<u8>,
 }
 
-/// A span in which an entity's events are probably missing: the event times from the start of a
-/// segment's first gap to the end of its last, and the wall time at which the last ended.
+/// A span in which some of an entity's events are probably missing.
 #[derive(Clone, Serialize, Deserialize)]
 struct Gap {
+    /// The event times from the start of a segment's first gap to the end of its last.
     times: Range<Timestamp>,
+    /// The wall time at which the last gap ended.
     ended_ms: i64,
 }
 
 /// How much history one entity's journal must keep.
 #[derive(Clone, Copy)]
 pub(super) struct Retention {
-    /// How far back any late event can go, and how far one that fills a gap can.
+    /// How far back a correction can reach for any late event.
     pub(super) any_ms: i64,
+    /// How far back a correction can reach for a late event that fills a gap.
     pub(super) gap_ms: i64,
     /// Whether the entity is likely to need a rollback even without a gap.
     pub(super) is_disordered: bool,
 }
 
-/// Appends a value in postcard. Returns the number of bytes added.
+/// Appends a value to `bytes` in the `postcard` encoding. Returns the number of bytes added.
 #[inline]
 fn append(bytes: &mut Vec<u8>, value: &impl Serialize) -> usize {
     let before = bytes.len();
@@ -119,6 +128,7 @@ fn append(bytes: &mut Vec<u8>, value: &impl Serialize) -> usize {
     bytes.len() - before
 }
 
+/// Decodes all the values that [`append`] has written to `bytes`.
 fn decode_all<T: DeserializeOwned>(mut bytes: &[u8]) -> postcard::Result<Vec<T>> {
     let mut all = Vec::new();
     while !bytes.is_empty() {
@@ -137,7 +147,7 @@ impl<V> JournalEntry<V> {
         }
     }
 
-    /// `None` unless the entry is one of the entity's own events.
+    /// The entry's event. `None` for a report of silence or an edit of the rules.
     pub(super) fn event(&self) -> Option<&StoredEvent<V>> {
         if let Self::Event(event) = self { Some(event) } else { None }
     }
@@ -167,6 +177,7 @@ impl Segment {
         Ok(entries)
     }
 
+    /// Decodes the results that were sent during this segment.
     pub(super) fn sent(&self) -> postcard::Result<Vec<SentResult>> {
         decode_all(&self.sent)
     }
@@ -184,8 +195,8 @@ impl Journal {
         self.bytes
     }
 
-    /// Whether to take a snapshot now. Snapshots are spaced so that they cost no more than the
-    /// entries.
+    /// Whether to take a snapshot now. Snapshots are spaced so that they take no more memory than
+    /// the entries between them.
     #[inline]
     pub(super) fn needs_snapshot(
         &self,
@@ -236,6 +247,7 @@ impl Journal {
         self.bytes += append(&mut last.entries, &entry);
     }
 
+    /// Records a result that has been sent.
     pub(super) fn add_sent(&mut self, sent: &SentResult) {
         self.bytes += self.segments.back_mut().map_or(0, |last| append(&mut last.sent, sent));
     }
@@ -270,8 +282,8 @@ impl Journal {
         taken
     }
 
-    /// Drops the segments that `retention` does not need. With `keeps_last`, the last one always
-    /// stays.
+    /// Drops the oldest segments, as far as `retention` allows. If `keeps_last` is true, the newest
+    /// segment always stays.
     pub(super) fn trim(
         &mut self,
         retention: Retention,
@@ -301,7 +313,8 @@ impl Journal {
         }
     }
 
-    /// Drops the segments that began under the rules of `change`, or under earlier ones.
+    /// Drops the segments whose snapshots were taken under the change number `change` or an earlier
+    /// one.
     pub(super) fn drop_through_change(&mut self, change: u64) {
         self.drop_first(self.segments.partition_point(|segment| segment.change <= change));
     }

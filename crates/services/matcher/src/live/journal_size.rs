@@ -1,4 +1,4 @@
-//! Keeps a partition's journals within the horizon and the journal size.
+//! Trims a partition's journals to the horizon, and to the partition's part of `--journal-size`.
 
 use std::collections::BTreeSet;
 
@@ -7,13 +7,13 @@ use super::entities::Entity;
 use super::partition_state::PartitionState;
 
 impl LiveMatcher {
-    /// The size of all journals, with the table of their shapes.
+    /// The size of all journals, plus that of the table of their events' shapes.
     pub(super) fn used_bytes(&self) -> usize {
         self.partition.journal_bytes + self.partition.shapes.bytes()
     }
 
-    /// Drops the journal segments beyond the horizon, and the shapes and rules that only they
-    /// needed.
+    /// Drops the journal segments beyond the horizon, and the event shapes and past versions of the
+    /// rules that only those segments needed.
     pub(super) fn trim_journals(&mut self) {
         let PartitionState { wall, horizon, shapes, past, .. } = &mut self.partition;
         let (mut in_use, mut oldest_change) = (BTreeSet::new(), u64::MAX);
@@ -37,7 +37,8 @@ impl LiveMatcher {
         self.partition.buffered_events = entities().map(Entity::buffered_events).sum();
     }
 
-    /// Shrinks the horizon until the journals fit. A journal far larger than the rest is cut first.
+    /// Shrinks the horizon until the journals fit in their size limit. Before each shrink, trims
+    /// any journal that is far larger than the rest, which may be enough.
     pub(super) fn fit_journals(&mut self) {
         while self.used_bytes() > self.partition.horizon.limit_bytes() {
             let limit_bytes = self.partition.horizon.limit_bytes();
@@ -53,14 +54,14 @@ impl LiveMatcher {
         }
     }
 
-    /// Cuts every journal to at most `bytes`.
+    /// Trims every journal to at most `bytes`.
     fn cap_journals(&mut self, bytes: usize) {
         let now_ms = self.now_ms();
         self.entities.iter_mut().for_each(|entity| entity.timeline.journal.trim_to(bytes, now_ms));
         self.trim_journals();
     }
 
-    /// Keeps the smallest journals that together fit in `keep_bytes`, and cuts the rest.
+    /// Keeps the smallest journals that together fit in `keep_bytes`, and trims the rest.
     fn drop_largest_journals(&mut self, keep_bytes: usize) {
         let mut journals =
             Vec::from_iter(self.entities.iter_mut().map(|it| &mut it.timeline.journal));

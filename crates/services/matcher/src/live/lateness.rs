@@ -12,12 +12,15 @@ use serde::{Deserialize, Serialize};
 
 use super::wall_clock::MINUTE_MS;
 
-/// A report covers the current period and the one before.
+/// Events are counted in periods of this length. A report covers the current period and the one
+/// before.
 const PERIOD_MS: i64 = 10 * MINUTE_MS;
 
-/// The most entities named for each cause, so that many wrong dates cannot hide a late event.
+/// The most entities that a report names for each [`UntimelyCause`]. The limit is per cause, so
+/// that many wrong dates cannot displace an entity with late events.
 const MAX_NAMED: usize = 10;
 
+/// The exported counters. [`METRICS`] gives the description of each.
 struct Metrics {
     backlog: Counter<u64>,
     wrong_dates: Counter<u64>,
@@ -44,16 +47,17 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
     }
 });
 
-/// Exports the counters as 0, so that their first increase shows.
+/// Exports the counters with the value 0, so that monitoring can see their first increase.
 pub(crate) fn start_metrics() {
     LazyLock::force(&METRICS);
 }
 
+/// A partition's counts of late and misdated events, for the current and the previous period.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct LatenessStats {
     /// The number of the current period: the wall time divided by [`PERIOD_MS`].
     period: i64,
-    present: Counts,
+    current: Counts,
     previous: Counts,
     /// The entities to name in the report. The most recent is last.
     mistimed: VecDeque<MistimedEntity>,
@@ -66,9 +70,10 @@ struct Counts {
     by_delay: [u64; DELAY_BOUNDS_MS.len() + 1],
     /// How many late events caused a correction.
     corrected: u64,
+    /// How many matches those corrections cancelled.
     cancellations: u64,
-    /// The events that missed the watermark, by rule set and group: their count and their longest
-    /// lag.
+    /// For each rule set and rule group: how many events came after the watermark had passed them,
+    /// and the longest lag (arrival time minus event time) among those.
     missed: BTreeMap<(String, String), (u64, i64)>,
 }
 
@@ -76,20 +81,22 @@ struct Counts {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct MistimedEntity {
     pub(super) entity: Text,
-    /// An [`UntimelyCause`].
+    /// Why the events were mistimed: an [`UntimelyCause`] as its protobuf number.
     pub(super) cause: i32,
+    /// How many of its events were mistimed for that cause.
     pub(super) events: u64,
-    /// The time of the last such event, and the wall time at which it was counted.
+    /// The event time of the last mistimed event.
     pub(super) time_ms: i64,
+    /// The wall time at which the last mistimed event was counted.
     pub(super) arrival_ms: i64,
 }
 
 impl LatenessStats {
-    /// Starts a new period, if `now_ms` is in one.
+    /// Starts a new period of counting if `now_ms` is outside the current one.
     pub(super) fn tick(&mut self, now_ms: i64) {
         let period = now_ms / PERIOD_MS;
         if period != self.period {
-            let ended = std::mem::take(&mut self.present);
+            let ended = std::mem::take(&mut self.current);
             self.previous = if period == self.period + 1 { ended } else { Counts::default() };
             self.period = period;
             self.mistimed.retain(|it| it.arrival_ms / PERIOD_MS + 1 >= period);
@@ -99,16 +106,17 @@ impl LatenessStats {
     #[inline]
     pub(super) fn count_event(&mut self, delay_ms: i64) {
         let index = DELAY_BOUNDS_MS.iter().take_while(|bound_ms| delay_ms > **bound_ms).count();
-        self.present.by_delay[index] += 1;
+        self.current.by_delay[index] += 1;
     }
 
     pub(super) fn count_correction(&mut self, events: u64, cancellations: u64) {
-        self.present.corrected += events;
-        self.present.cancellations += cancellations;
+        self.current.corrected += events;
+        self.current.cancellations += cancellations;
         METRICS.corrected.add(events, &[]);
         METRICS.cancellations.add(cancellations, &[]);
     }
 
+    /// Counts an entity's mistimed events, and makes it the most recent entity in the report.
     pub(super) fn count_mistimed(&mut self, mut new: MistimedEntity) {
         let is_backlog = new.cause == i32::from(UntimelyCause::BeyondHorizon);
         let counter = if is_backlog { &METRICS.backlog } else { &METRICS.wrong_dates };
@@ -122,11 +130,11 @@ impl LatenessStats {
     }
 
     /// Counts an event that came after a group of rules across entities had passed its time.
-    /// `lag_ms` is its arrival time minus its own.
+    /// `lag_ms` is the event's arrival time minus its event time.
     pub(super) fn count_missed(&mut self, rule_set: &str, group: &str, lag_ms: i64) {
         METRICS.missed_watermark.add(1, &[]);
         let (events, longest_ms) =
-            self.present.missed.entry((rule_set.to_owned(), group.to_owned())).or_default();
+            self.current.missed.entry((rule_set.to_owned(), group.to_owned())).or_default();
         (*events, *longest_ms) = (*events + 1, lag_ms.max(*longest_ms));
     }
 
@@ -136,9 +144,9 @@ impl LatenessStats {
         &self,
         rules_of: impl Fn(&str, &str) -> Option<Vec<String>>,
     ) -> wire::Timeliness {
-        let Self { present, previous, .. } = self;
+        let Self { current, previous, .. } = self;
         let mut missed = previous.missed.clone();
-        for (group, (events, lag_ms)) in &present.missed {
+        for (group, (events, lag_ms)) in &current.missed {
             let (all, longest_ms) = missed.entry(group.clone()).or_default();
             (*all, *longest_ms) = (*all + events, *lag_ms.max(longest_ms));
         }
@@ -150,11 +158,11 @@ impl LatenessStats {
             let MistimedEntity { cause, events, time_ms, arrival_ms, .. } = *it;
             wire::Untimely { entity: it.entity.to_string(), cause, events, time_ms, arrival_ms }
         });
-        let by_delay = present.by_delay.iter().zip(previous.by_delay);
+        let by_delay = current.by_delay.iter().zip(previous.by_delay);
         wire::Timeliness {
             events_by_delay: by_delay.map(|(now, before)| now + before).collect(),
-            corrected_events: present.corrected + previous.corrected,
-            cancellations: present.cancellations + previous.cancellations,
+            corrected_events: current.corrected + previous.corrected,
+            cancellations: current.cancellations + previous.cancellations,
             untimely: untimely.collect(),
             missed: missed.collect(),
             ..wire::Timeliness::default()

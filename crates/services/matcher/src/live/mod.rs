@@ -78,12 +78,14 @@ use crate::results::Results;
 /// How long a silent entity without timers or alarms is remembered.
 const IDLE_ENTITY_MS: i64 = 7 * DAY_MS;
 
-/// With this many entities, a silent one is remembered only for the horizon, and at least a minute.
-/// Short-lived entities then do not make memory grow.
+/// Once a partition has this many entities, a silent entity is remembered only for the length of
+/// the horizon (at least a minute), so that short-lived entities do not make memory grow.
 const MANY_ENTITIES: usize = 50_000;
 
-/// How often journals are trimmed while they fit, and how often lateness is reported.
+/// How often journals are trimmed to the horizon. They are trimmed sooner if they exceed their
+/// size.
 const TRIM_INTERVAL_MS: i64 = 10 * SECOND_MS;
+/// How often the report on late events is updated.
 const REPORT_INTERVAL_MS: i64 = 2 * SECOND_MS;
 
 /// The live clock's state for one partition, and the local stage's interface to it.
@@ -91,12 +93,13 @@ const REPORT_INTERVAL_MS: i64 = 2 * SECOND_MS;
 pub(crate) struct LiveMatcher {
     entities: Entities,
     partition: PartitionState,
-    /// The clock id of the last entity that got an event in this batch. A device's readings mostly
-    /// arrive together, so its wake-up is scheduled only when the next entity's begin.
+    /// The clock id of the entity that got the latest event, if its wake-up has yet to be
+    /// scheduled. A device's readings mostly arrive together, so scheduling waits until another
+    /// entity's event.
     unscheduled: Option<usize>,
 }
 
-/// What an event of a batch is. An index is the event's position in the current chunk.
+/// The kind of an event in a batch. The `usize` values are the event's index in the current chunk.
 #[derive(Clone, Copy)]
 pub(crate) enum EventKind {
     /// An event from the entity itself.
@@ -119,7 +122,7 @@ impl LiveMatcher {
         self.partition.retired = entities.into_iter().collect();
     }
 
-    /// Each entity that a correction could still affect, with the time of its latest event.
+    /// Each entity that has had an event, with the time of its latest event, buffered or not.
     pub(crate) fn latest_times(&self) -> impl Iterator<Item = (&Text, Timestamp)> {
         let entities = self.entities.slots().iter().flatten();
         entities.filter_map(|entity| {
@@ -128,13 +131,14 @@ impl LiveMatcher {
         })
     }
 
-    /// See [`Entities::prefetch`].
+    /// Prefetches the named entities' state, and puts their likely clock ids in `ids`. See
+    /// [`Entities::prefetch`].
     pub(crate) fn prefetch<'n>(&self, names: impl Iterator<Item = &'n Text>, ids: &mut Vec<usize>) {
         self.entities.prefetch(names, ids);
     }
 
-    /// Advances the wall clock to a batch's arrival. Returns the milliseconds of outage in that
-    /// step.
+    /// Advances the wall clock to a batch's arrival. Returns how many milliseconds of that advance
+    /// were an outage.
     pub(crate) fn begin_batch(&mut self, batch: &EventBatch, events: usize) -> i64 {
         if self.partition.wall.set_back(batch) {
             self.reset_after_set_back();
@@ -148,7 +152,8 @@ impl LiveMatcher {
         paused_ms
     }
 
-    /// Makes everything due after the wall clock has been set back, since it would wait too long.
+    /// After the wall clock has been set back, forgets the learned delays and wakes every entity
+    /// now. Otherwise work that was scheduled by the old clock would wait too long.
     #[cold]
     fn reset_after_set_back(&mut self) {
         let PartitionState { wall, fleet, .. } = &mut self.partition;
@@ -161,7 +166,8 @@ impl LiveMatcher {
         }
     }
 
-    /// Does `work` on one entity, and keeps the partition's totals up to date.
+    /// Runs `work` on one entity, and updates the partition's totals of journal bytes and buffered
+    /// events.
     #[inline]
     fn with_entity<T>(
         &mut self,
@@ -183,7 +189,7 @@ impl LiveMatcher {
         outcome
     }
 
-    /// Closes the alarms of keys that were evicted while their own entity was not running.
+    /// Closes the alarms of keys that were evicted other than during their own entity's events.
     #[cold]
     pub(crate) fn evict_alarms(&mut self, rules: &mut Deployment, results: &mut Results) {
         for evicted in std::mem::take(&mut results.evicted_keys) {
@@ -193,8 +199,8 @@ impl LiveMatcher {
         }
     }
 
-    /// Hands an event to its entity, which is added if it is new. Returns the time that the event
-    /// has for rules across entities.
+    /// Passes an event to its entity, which is added if it is new. Returns the time with which to
+    /// forward the event to the rules across entities.
     #[inline]
     pub(crate) fn handle(
         &mut self,
@@ -235,8 +241,8 @@ impl LiveMatcher {
         self.partition.lateness.count_missed(rule_set, group, lag_ms);
     }
 
-    /// Does the work that has come due since the wall time `before_ms`. Called after a batch's
-    /// events.
+    /// Wakes the entities that are due, and does the periodic trimming and reporting. Called after
+    /// a batch's events. `before_ms` is the wall time before the batch.
     pub(crate) fn end_batch(
         &mut self,
         before_ms: i64,
@@ -260,8 +266,8 @@ impl LiveMatcher {
         results.needs_report |= has_passed(REPORT_INTERVAL_MS) && self.update_report(rules);
     }
 
-    /// Does an entity's due work, and then schedules its next wake-up, or forgets it if it has long
-    /// been idle.
+    /// Runs an entity's due events, correction and timers. Then schedules its next wake-up, or
+    /// forgets the entity if it has long been idle.
     fn wake(&mut self, clock_id: usize, rules: &mut Deployment, results: &mut Results) {
         let keep_ms = match self.entities.len() {
             ..MANY_ENTITIES => IDLE_ENTITY_MS,
@@ -295,7 +301,7 @@ impl LiveMatcher {
     }
 
     /// The partition's next watermark after `last`. `needs_broker` says whether any rule across
-    /// entities reads events that come by the broker.
+    /// entities reads events that come through the MQTT broker.
     pub(crate) fn watermark(&self, last: Stamp, needs_broker: impl FnOnce() -> bool) -> Stamp {
         let PartitionState { wall, fleet, .. } = &self.partition;
         let was_down = |via| wall.downtime(via).has_outage_after(wall.now_ms - wall.grace_ms());
@@ -304,11 +310,12 @@ impl LiveMatcher {
             // which lets waiting events through.
             Stamp { time_ms: last.time_ms + 1, ..last }
         } else if was_down(Transport::Direct) {
-            // After an outage, devices get the grace to send what they have stored.
+            // Hold the watermark for the grace period after an outage, so that devices can send
+            // what they have stored.
             last
         } else if was_down(Transport::Broker) && needs_broker() {
-            // Other devices are still connected, so the broker's are only waited for like slow
-            // ones.
+            // Only the broker is down, and other devices are still sending. Wait for the broker's
+            // devices no longer than for the slowest device that the watermark allows.
             let time_ms = wall.now_ms - WATERMARK_CAP_MS.max(wall.grace_ms());
             last.max(Stamp { time_ms, number: u64::MAX })
         } else {

@@ -14,18 +14,20 @@ use crate::past::PastRules;
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct PartitionState {
     pub(super) wall: WallClock,
+    /// The combined delays of all entities, which determine the watermark.
     pub(super) fleet: FleetDelay,
     pub(super) horizon: Horizon,
     pub(super) shapes: ShapeTable,
     pub(super) lateness: LatenessStats,
-    /// The entities that the catalog has retired. Their silence is not counted.
+    /// The entities that the catalog marks as out of service. Their silence fires no timers.
     pub(super) retired: BTreeSet<String>,
     /// The earlier versions of the rules that journals still need, oldest first.
     #[serde(skip)]
     pub(super) past: VecDeque<PastRules>,
-    /// Totals over all entities: the size of the journals, and the events in reorder buffers.
+    /// The total size of all entities' journals.
     #[serde(skip)]
     pub(super) journal_bytes: usize,
+    /// The total number of events in all entities' reorder buffers.
     #[serde(skip)]
     pub(super) buffered_events: usize,
 }

@@ -1,4 +1,7 @@
-//! How far an entity has advanced in event time.
+//! Tracks how far an entity has advanced in event time.
+//!
+//! A **step** here is the time between two consecutive events of the entity. A **gap** is a step so
+//! much longer than usual that events are probably missing.
 
 use portent_event::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -10,7 +13,8 @@ const SHORTEST_GAP_MS: i64 = 5 * SECOND_MS;
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct EntityPosition {
-    /// The time of the entity's latest event, or a later time that silence has reached.
+    /// The entity's clock: the time of its latest event, or a later time if the clock has advanced
+    /// while the entity was silent.
     pub(super) clock: Option<Timestamp>,
     /// The time of the entity's latest event.
     pub(super) latest: Option<Timestamp>,
@@ -21,12 +25,14 @@ pub(super) struct EntityPosition {
 }
 
 impl EntityPosition {
-    /// The position of an entity whose latest event is at `latest`. Its clock is no earlier.
+    /// The position of an entity whose latest event is at `latest`. The clock is set to the later
+    /// of `clock` and `latest`.
     pub(super) fn at(clock: Option<Timestamp>, latest: Timestamp) -> Self {
         Self { clock: clock.max(Some(latest)), latest: Some(latest), ..Self::default() }
     }
 
-    /// Whether silence has moved the clock past the latest event.
+    /// Whether the clock has advanced past the latest event while the entity was silent. Events
+    /// that are still in transit may then force a rollback.
     #[inline]
     pub(super) fn is_provisional(&self) -> bool {
         self.clock > self.latest
@@ -50,14 +56,15 @@ impl EntityPosition {
         self.longest_step_ms().min(MINUTE_MS)
     }
 
-    /// Advances to an event, and returns its ordinal among the events of that time. `is_own` is
-    /// false for a report of silence.
+    /// Advances to an event, and returns its ordinal (from 1) among the events of that time.
+    /// `is_own` is true if the entity sent the event, and false for the catalog's report that it is
+    /// silent.
     #[inline]
     pub(super) fn take_event(&mut self, time: Timestamp, is_own: bool) -> u32 {
         self.move_to(time);
         if is_own && let Some(latest) = self.latest.replace(time) {
-            // One gap raises the usual step by a bounded amount, which decays over some dozens of
-            // steps.
+            // Limit how much a single gap can raise the usual step. Shorter steps lower it again,
+            // each by a 32nd of its own length.
             let step_ms = (time - latest).millis();
             let risen_ms = step_ms.min(4 * self.step_ms + SHORTEST_GAP_MS);
             self.step_ms = risen_ms.max(self.step_ms - step_ms / 32);
@@ -66,6 +73,7 @@ impl EntityPosition {
         self.ordinal
     }
 
+    /// Sets the entity's clock to `time`.
     #[inline]
     pub(super) fn move_to(&mut self, time: Timestamp) {
         if self.clock.replace(time) != Some(time) {

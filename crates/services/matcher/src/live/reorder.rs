@@ -1,4 +1,7 @@
 //! An entity's reorder buffer: the events that have arrived and have not yet run.
+//!
+//! **Waiting** events are at or after the entity's clock, and are held so that they can be sorted.
+//! **Late changes** are before the clock, and are held until the next correction.
 
 use portent_event::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -11,14 +14,15 @@ pub(super) struct ReorderBuffer {
     waiting: Vec<WaitingEvent>,
     /// The earliest `release_ms` in `waiting`.
     release_ms: Option<i64>,
+    /// Whether `waiting` may contain an event that is suspected of being a heartbeat.
     has_heartbeats: bool,
     /// Whether all of `waiting` is due, regardless of `release_ms`.
     is_flushing: bool,
-    /// Changes before the entity's clock. They are gathered, so that one correction covers them
-    /// all.
+    /// Changes before the entity's clock, collected so that one correction covers them all.
     late: Vec<LateChange>,
-    /// When the correction runs if no more late changes arrive, and when it runs at the latest.
+    /// The wall time at which the correction runs, if no more late changes arrive.
     correction_ms: i64,
+    /// The latest wall time to which further late changes can postpone the correction.
     deadline_ms: i64,
 }
 
@@ -27,27 +31,30 @@ pub(super) struct WaitingEvent {
     pub(super) event: StoredEvent,
     /// The wall time at which this event runs, together with all older ones.
     pub(super) release_ms: i64,
+    /// Set if the event's time may still be reinterpreted.
     pub(super) suspect: Option<SuspectTime>,
 }
 
 /// Why an event's time may still be reinterpreted.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum SuspectTime {
-    /// The event repeats this time. If newer readings follow at once, it was part of their upload
-    /// and no heartbeat.
+    /// The event repeated an earlier time (the value held here), and was dated by its arrival
+    /// instead. If newer readings follow at once, it was part of their upload and gets that time
+    /// back.
     Heartbeat(Timestamp),
-    /// The event is ahead of the entity's others, so its date may be wrong.
+    /// The event is dated well ahead of the entity's other events, so its date may be wrong.
     Ahead,
 }
 
-/// A change to an entity's history, before its clock.
+/// A change to an entity's events at a time that its clock has already passed.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum LateChange {
     Event(StoredEvent),
-    /// Withdraws the first event that [matches](super::shapes::ShapeTable::matches_pattern) this
-    /// pattern.
+    /// Withdraws the first event that [matches](super::shapes::ShapeTable::matches_pattern) the
+    /// time, type and values given here.
     Withdrawal(StoredEvent),
-    /// An event that goes right after the one that the catalog derived it from.
+    /// An event that the catalog derived late. It goes right after the event that it was derived
+    /// from.
     Derived(StoredEvent),
 }
 
@@ -69,8 +76,8 @@ impl ReorderBuffer {
         self.waiting.push(waiting);
     }
 
-    /// Buffers a late change, and puts off the correction. `pause_ms` is how long to wait for the
-    /// next late change, and `max_ms` how long in all.
+    /// Buffers a late change, and postpones the correction by `pause_ms` in case more follow. The
+    /// correction runs at most `max_ms` after the first late change.
     pub(super) fn add_late(&mut self, late: LateChange, pause_ms: i64, max_ms: i64, now_ms: i64) {
         if self.late.is_empty() {
             (self.correction_ms, self.deadline_ms) = (now_ms, now_ms + max_ms);
@@ -86,8 +93,8 @@ impl ReorderBuffer {
         self.is_flushing = true;
     }
 
-    /// Removes the heartbeats that are due at `due_ms` or later, and gives them back their own
-    /// times.
+    /// Removes and returns the suspected heartbeats that are due at `due_ms` or later, with the
+    /// times that their device gave them.
     pub(super) fn take_heartbeats(&mut self, due_ms: i64) -> Vec<StoredEvent> {
         if !std::mem::take(&mut self.has_heartbeats) {
             return Vec::new();
@@ -102,7 +109,8 @@ impl ReorderBuffer {
         self.waiting.extract_if(.., is_heartbeat).map(restore).collect()
     }
 
-    /// Makes the events that were ahead of the rest wait until `release_ms`. Returns their times.
+    /// Reschedules the events that were dated ahead, each to the wall time that `release_ms` gives
+    /// for its event time. Returns their event times.
     pub(super) fn defer_ahead(&mut self, release_ms: impl Fn(Timestamp) -> i64) -> Vec<Timestamp> {
         let ahead = self.waiting.iter_mut().filter(|it| it.suspect == Some(SuspectTime::Ahead));
         let defer = |waiting: &mut WaitingEvent| {
@@ -147,8 +155,8 @@ impl ReorderBuffer {
         std::mem::take(&mut self.late)
     }
 
-    /// Removes the waiting events that are due, in time order. Equal times keep their order of
-    /// arrival.
+    /// Removes and returns the waiting events that are due, in time order. Events with equal times
+    /// keep their order of arrival.
     pub(super) fn release(&mut self, now_ms: i64) -> Vec<WaitingEvent> {
         let now_ms = if std::mem::take(&mut self.is_flushing) { i64::MAX } else { now_ms };
         if self.release_ms.is_none_or(|release_ms| release_ms > now_ms) {
@@ -162,7 +170,8 @@ impl ReorderBuffer {
         released
     }
 
-    /// The earliest waiting event's time. Silence must not take the entity's clock past it.
+    /// The earliest waiting event's time. The entity's clock must not advance past it while the
+    /// event waits.
     pub(super) fn first_waiting(&self) -> Option<Timestamp> {
         self.waiting.iter().map(|waiting| waiting.event.time).min()
     }

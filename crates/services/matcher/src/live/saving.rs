@@ -47,15 +47,16 @@ impl LiveMatcher {
             }
         }
         if rules.has_lost_rules() {
-            // The snapshots in the journals would not fit those rules either.
+            // Some rules' state could not be restored, so the journals' snapshots of it cannot be
+            // either. Drop all journals.
             live.drop_through_change(u64::MAX);
         }
         live.recount();
         Ok(live)
     }
 
-    /// Reads a checkpoint of format 1, an older layout whose times left out outages. It had no
-    /// journals, so the late events that it held will run as a backlog.
+    /// Reads a checkpoint of format 1, an older layout that counted time without outages. That
+    /// format had no journals, so any late events in it will run as a backlog.
     fn migrate_format_1(saved: &LocalState, rules: &Deployment) -> anyhow::Result<Self> {
         let state::LiveClock { arrival_ms, downtime_ms, grace_ms, latest_event_ms, heard_ms } =
             saved.live.unwrap_or_default();
@@ -94,7 +95,7 @@ impl LiveMatcher {
     }
 
     /// Redistributes the entities among a new number of partitions. Also returns, for each old
-    /// partition, where its entity clocks have gone.
+    /// partition, the new partition and clock id of each of its entity clocks.
     pub(crate) fn repartition(old: Vec<Self>, partitions: u32) -> (Vec<Self>, Vec<ClockMoves>) {
         let furthest = old.iter().map(|live| &live.partition).max_by_key(|it| it.wall.now_ms);
         let mut partition = PartitionState {
@@ -132,8 +133,9 @@ impl LiveMatcher {
         (targets, clock_moves)
     }
 
-    /// Merges in an old partition's entry for events without an entity, and returns its clock id.
-    /// Every partition may have keys on that clock, but only one takes its alarms.
+    /// Merges `old`, an old partition's entry for the events without an entity, into this
+    /// partition's entry, and returns its clock id. Every new partition needs the entry's clock,
+    /// since it may get keys that run on it. Only one (`takes_alarms`) gets the alarm conditions.
     fn merge_nameless(&mut self, old: &Entity, takes_alarms: bool) -> usize {
         let clock_id = self.entities.find_or_add(&old.name);
         let own = self.entities.get(clock_id);

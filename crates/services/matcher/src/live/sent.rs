@@ -1,4 +1,7 @@
-//! What a journal remembers of the results that have been sent.
+//! The form in which a journal records the results that have been sent, so that a correction can
+//! compare its results with them.
+//!
+//! A **step** here is one report to the predictor of a rule's progress towards firing.
 
 use std::collections::BTreeSet;
 
@@ -24,17 +27,18 @@ pub(super) struct SentMatch {
     pub(super) id: String,
     /// The version of the rule set that gave the match.
     pub(super) version: u64,
-    /// See [`content_of`].
+    /// The fields by which matches are compared, as encoded by [`content_of`].
     #[serde(with = "serde_bytes")]
     pub(super) content: Vec<u8>,
 }
 
-/// A step of progress that has been sent to the predictor, identified by a digest.
+/// A step that has been sent to the predictor, reduced to what is needed to compare it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct SentStep {
     pub(super) rule: ForecastRuleId,
-    pub(super) of: StepKind,
+    pub(super) kind: StepKind,
     pub(super) time_ms: i64,
+    /// A digest of the whole step, except its stamp.
     digest: u32,
 }
 
@@ -43,13 +47,13 @@ pub(super) struct SentStep {
 pub(super) enum StepKind {
     /// The attempt with this id.
     Attempt(u64),
-    /// A firing of a rule that has no pattern. The digest says for which of its keys or groups.
+    /// A firing of a rule that has no pattern, with a digest of the key and group that fired.
     Firing(u64),
-    /// An event that is passed on to the rules that read predictions.
+    /// An event that was only passed on to the rules that read predictions.
     Tap,
 }
 
-/// The fields that make two matches the same, encoded as a protobuf `Match`.
+/// The fields that decide whether two matches are the same, encoded as a protobuf `Match`.
 pub(super) fn content_of(row: &Match) -> Vec<u8> {
     let Match { time_ms, retraction, .. } = *row;
     let [rule_set, rule, entity] = [&row.rule_set, &row.rule, &row.entity].map(String::clone);
@@ -60,22 +64,22 @@ pub(super) fn content_of(row: &Match) -> Vec<u8> {
 
 impl SentStep {
     /// The journal's record of a step. `None` for a report of how near a rule is to firing, which
-    /// needs no correction because the next replaces it.
+    /// needs no correction because the next such report replaces it.
     pub(super) fn of(rule: &ForecastRule, step: &Step) -> Option<Self> {
-        let of = match step.state() {
+        let kind = match step.state() {
             AttemptState::Quiet | AttemptState::Holding => return None,
             AttemptState::Firing => StepKind::Firing(step.subject),
             AttemptState::Tapped => StepKind::Tap,
             _ => StepKind::Attempt(step.attempt),
         };
         let digest = xxh3_64(&Step { stamp: None, ..step.clone() }.encode_to_vec()) as u32;
-        Some(Self { rule: rule.id, of, time_ms: step.time_ms, digest })
+        Some(Self { rule: rule.id, kind, time_ms: step.time_ms, digest })
     }
 }
 
 impl SentResult {
-    /// Whether one of the removed `rules` gave this result. `forecasts` has the digests of their
-    /// names.
+    /// Whether one of the removed `rules` gave this result. `forecasts` has the digests of those
+    /// rules' names, which is how steps identify their rule.
     pub(super) fn is_of(&self, rules: &RemovedRules, forecasts: &BTreeSet<u64>) -> bool {
         match self {
             Self::Match(sent) => {

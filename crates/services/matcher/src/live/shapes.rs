@@ -1,5 +1,5 @@
-//! Interns the shapes of the events that a partition stores, so that each event needs only a
-//! digest.
+//! Interns the shapes (type name and field names) of the events that a partition stores, so that
+//! each stored event needs only a digest of its shape.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,15 +11,17 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::journal::StoredEvent;
 use crate::encoding::encode;
 
-/// The size of the cache of recent shapes. A batch seldom has more.
+/// The size of the cache of recently used shapes. A batch seldom has more shapes than this.
 const MAX_RECENT: usize = 16;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct ShapeTable {
     /// Each shape, with its size in bytes.
     by_digest: BTreeMap<u64, (Arc<Shape>, usize)>,
+    /// The sum of the shapes' sizes.
     bytes: usize,
-    /// A cache by address. It holds each `Arc`, so the address cannot be reused.
+    /// Recently used shapes, looked up by pointer. The cache holds each `Arc`, so that its address
+    /// cannot be reused for another shape.
     #[serde(skip)]
     recent: Vec<(Arc<Shape>, ShapeInfo)>,
 }
@@ -37,7 +39,8 @@ fn index_of_mac(shape: &Shape) -> Option<usize> {
 }
 
 impl ShapeInfo {
-    /// A digest of the sensor that an event of this shape names.
+    /// A digest of the sensor id (the field `mac`) in the `values` of an event of this shape.
+    /// `None` if the event names no sensor.
     #[inline]
     pub(super) fn sensor(self, values: &[Value]) -> Option<u32> {
         let Value::Text(mac) = values.get(self.mac?)? else { return None };
@@ -60,6 +63,7 @@ impl ShapeTable {
         StoredEvent { time: reading.time, shape, values: values.to_vec() }
     }
 
+    /// Interns a shape that is not in the cache of recent shapes, and adds it to that cache.
     #[inline(never)]
     fn intern_by_content(&mut self, shape: &Arc<Shape>) -> ShapeInfo {
         let content = encode(shape);
@@ -86,8 +90,8 @@ impl ShapeTable {
         reading
     }
 
-    /// Whether an event has a pattern's time and type, and the same value in each of the pattern's
-    /// fields.
+    /// Whether `event` has the same time and type as `pattern`, and the same value in each field
+    /// that `pattern` has.
     pub(super) fn matches_pattern(&self, event: &StoredEvent, pattern: &StoredEvent) -> bool {
         let shape_of =
             |event: &StoredEvent| self.by_digest.get(&event.shape).map(|(shape, _)| shape);
@@ -98,7 +102,7 @@ impl ShapeTable {
             && wanted.fields.iter().zip(&pattern.values).all(has)
     }
 
-    /// Whether two events are of one time and one sensor.
+    /// Whether two events have the same time and the same sensor (the field `mac`).
     pub(super) fn same_time_and_sensor(&self, one: &StoredEvent, other: &StoredEvent) -> bool {
         let mac_of = |event: &StoredEvent| {
             let (shape, _) = self.by_digest.get(&event.shape)?;
@@ -111,6 +115,7 @@ impl ShapeTable {
         self.bytes
     }
 
+    /// Drops the shapes whose digests are not in `in_use`.
     pub(super) fn retain(&mut self, in_use: &BTreeSet<u64>) {
         self.recent.clear();
         self.by_digest.retain(|digest, _| in_use.contains(digest));

@@ -1,17 +1,21 @@
 //! Estimates an entity's recurring delay, and ignores delays that happen only once.
+//!
+//! Delays come in **episodes**, such as an upload or the draining of a queue. An episode's **peak**
+//! is its longest delay. A **burst** is a run of closely spaced arrivals.
 
 use serde::{Deserialize, Serialize};
 
 use super::wall_clock::MINUTE_MS;
 
-/// Delays come in episodes, such as an upload or the draining of a queue. The usual delay is the
-/// longest that two recent episodes have both reached, if they are at least half that delay apart.
+/// An entity's usual delay: the longest delay that two recent episodes have both reached, provided
+/// that the episodes are at least half that delay apart.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct UsualDelay {
-    usual: Peak,
+    /// The current estimate, dated by when an event last confirmed it.
+    estimate: Peak,
     /// The peak of the current episode, dated by the episode's start.
-    present: Peak,
-    /// The highest peak of the recent episodes before it.
+    current: Peak,
+    /// The highest peak of the recent episodes before the current one.
     earlier: Peak,
     /// The delay of the previous event that was recorded.
     previous_ms: i64,
@@ -24,7 +28,7 @@ struct Peak {
     at: ArrivalPoint,
 }
 
-/// When an event arrived: the wall time, and the number of its entity's burst.
+/// When an event arrived: by the wall clock, and as a count of its entity's bursts.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct ArrivalPoint {
     pub(super) time_ms: i64,
@@ -32,52 +36,57 @@ pub(super) struct ArrivalPoint {
 }
 
 impl ArrivalPoint {
-    /// Whether a delay last seen at `earlier` is obsolete by now. Silence proves nothing, so enough
-    /// bursts must also have arrived without it.
-    fn outlives(self, earlier: Self, delay_ms: i64) -> bool {
+    /// Whether, at this arrival, a delay that was last seen at `earlier` is obsolete. Elapsed time
+    /// alone is not enough: several bursts must also have arrived without that delay.
+    fn has_outlived(self, earlier: Self, delay_ms: i64) -> bool {
         let (age_ms, bursts) = (self.time_ms - earlier.time_ms, self.burst - earlier.burst);
         age_ms > 2 * MINUTE_MS && (bursts >= 64 || bursts >= 8 && age_ms > 4 * delay_ms)
     }
 }
 
 impl Peak {
-    /// Whether a new delay replaces this peak: it is nearly as high, or the peak is obsolete.
-    fn yields_to(self, delay_ms: i64, now: ArrivalPoint) -> bool {
-        4 * delay_ms >= 3 * self.delay_ms || now.outlives(self.at, self.delay_ms)
+    /// Whether a new delay should replace this peak: the delay is at least three quarters of the
+    /// peak, or the peak is obsolete.
+    fn is_replaced_by(self, delay_ms: i64, now: ArrivalPoint) -> bool {
+        4 * delay_ms >= 3 * self.delay_ms || now.has_outlived(self.at, self.delay_ms)
     }
 }
 
 impl UsualDelay {
-    /// Records one event's delay. `pause_ms` is the silence before its burst.
+    /// Records one event's delay. `pause_ms` is how long nothing arrived before the event's burst.
     pub(super) fn note(&mut self, delay_ms: i64, pause_ms: i64, now: ArrivalPoint) {
-        // The delays of a draining queue fall smoothly, so they are one episode however long it
-        // lasts.
-        let lasted_ms = now.time_ms - self.present.at.time_ms;
+        // Start a new episode when the delay jumps up or has long stayed level. The delays of a
+        // draining queue fall smoothly, so they stay one episode however long the draining lasts.
+        let lasted_ms = now.time_ms - self.current.at.time_ms;
         let has_jumped = 4 * delay_ms > 5 * self.previous_ms || 2 * pause_ms >= delay_ms;
         let is_steady = delay_ms >= self.previous_ms && lasted_ms >= 2 * delay_ms;
         if is_steady || has_jumped && 2 * lasted_ms >= delay_ms {
-            let ended = std::mem::replace(&mut self.present, Peak { delay_ms, at: now });
-            if self.earlier.yields_to(ended.delay_ms, now)
-                || now.outlives(self.earlier.at, ended.delay_ms)
+            let ended = std::mem::replace(&mut self.current, Peak { delay_ms, at: now });
+            if self.earlier.is_replaced_by(ended.delay_ms, now)
+                || now.has_outlived(self.earlier.at, ended.delay_ms)
             {
                 self.earlier = ended;
             }
         }
         self.previous_ms = delay_ms;
-        self.present.delay_ms = self.present.delay_ms.max(delay_ms);
+        self.current.delay_ms = self.current.delay_ms.max(delay_ms);
         let recurring_ms = delay_ms.min(self.earlier.delay_ms);
         let is_apart = 2 * (now.time_ms - self.earlier.at.time_ms) >= recurring_ms;
         if is_apart
-            && !now.outlives(self.earlier.at, recurring_ms)
-            && self.usual.yields_to(recurring_ms, now)
+            && !now.has_outlived(self.earlier.at, recurring_ms)
+            && self.estimate.is_replaced_by(recurring_ms, now)
         {
-            self.usual = Peak { delay_ms: recurring_ms.max(self.millis(now)), at: now };
+            self.estimate = Peak { delay_ms: recurring_ms.max(self.millis(now)), at: now };
         }
     }
 
     /// The usual delay, or 0 if no delay recurs.
     #[inline]
     pub(super) fn millis(&self, now: ArrivalPoint) -> i64 {
-        if now.outlives(self.usual.at, self.usual.delay_ms) { 0 } else { self.usual.delay_ms }
+        if now.has_outlived(self.estimate.at, self.estimate.delay_ms) {
+            0
+        } else {
+            self.estimate.delay_ms
+        }
     }
 }

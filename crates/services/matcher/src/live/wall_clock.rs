@@ -1,4 +1,7 @@
-//! A partition's wall clock and its outages. Time comes only from the log, so a replay agrees.
+//! A partition's wall clock and its outages.
+//!
+//! The time comes from the arrival times stored with the batches, never from the system clock, so
+//! that processing the same input again gives the same results.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -12,32 +15,37 @@ pub(super) const MINUTE_MS: i64 = 60 * SECOND_MS;
 pub(super) const HOUR_MS: i64 = 60 * MINUTE_MS;
 pub(super) const DAY_MS: i64 = 24 * HOUR_MS;
 
-/// A step longer than this means that a clock was set, not that time has passed.
+/// A jump in event time of more than a year means that a device's clock was set, not that time has
+/// passed.
 pub(super) const YEAR_MS: i64 = 365 * DAY_MS;
 
 /// The end of the year 9999. Times are clamped to it, so that their sums cannot overflow.
 const LAST_MS: i64 = 253_402_300_799_999;
 
+/// The most recent outages that are remembered for each transport.
 const MAX_OUTAGES: usize = 64;
 
 /// How an entity's events reach ingest. An outage of the MQTT broker affects only its own devices.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Transport {
-    /// Every outage affects the broker, so this is also the safe choice for an unknown transport.
+    /// Through the MQTT broker. Every outage affects this transport, so it is also the safe
+    /// default.
     #[default]
     Broker,
+    /// Straight to ingest, without the broker.
     Direct,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct WallClock {
-    /// When the latest batch arrived, and by which transport.
+    /// When the latest batch arrived.
     pub(super) now_ms: i64,
+    /// How the latest batch arrived.
     pub(super) transport: Transport,
     grace_ms: Option<i64>,
-    /// Indexed by [`Transport`].
+    /// Each transport's downtime, indexed by [`Transport`].
     downtimes: [Downtime; 2],
-    /// Whether any batch has come by the broker.
+    /// Whether any batch has come through the MQTT broker.
     has_broker: bool,
 }
 
@@ -72,8 +80,8 @@ impl WallClock {
         is_earlier
     }
 
-    /// Advances to a batch's arrival. Returns how many milliseconds at the end of that step were an
-    /// outage for any of the partition's entities.
+    /// Advances the clock to a batch's arrival. Returns how many milliseconds at the end of that
+    /// advance were an outage for any of the partition's entities.
     pub(super) fn tick(&mut self, batch: &EventBatch) -> i64 {
         let step_ms = (clamp_time(batch.arrival_ms) - self.now_ms).max(0);
         self.now_ms += step_ms;
@@ -88,7 +96,7 @@ impl WallClock {
         pauses_ms[self.weakest_transport() as usize]
     }
 
-    /// The transport whose outages include those of all the partition's entities.
+    /// Of the transports that this partition's entities use, the one that has the most outages.
     fn weakest_transport(&self) -> Transport {
         if self.has_broker { Transport::Broker } else { Transport::Direct }
     }
@@ -98,7 +106,7 @@ impl WallClock {
         &self.downtimes[transport as usize]
     }
 
-    /// Accounts for another partition's entities joining this one's, in a repartition.
+    /// Merges in whether another partition has used the broker, in a repartition.
     pub(super) fn merge(&mut self, other: &Self) {
         self.has_broker |= other.has_broker;
     }
@@ -125,7 +133,7 @@ impl Downtime {
         self.outages.back().is_some_and(|last| last.end > time_ms)
     }
 
-    /// The outages of which more than half lies in `span`.
+    /// The outages that lie more than half within the wall times `span`.
     pub(super) fn outages_in(&self, span: Range<i64>) -> Vec<Range<i64>> {
         let is_mostly_in = |outage: &&Range<i64>| {
             let shared_ms = outage.end.min(span.end) - outage.start.max(span.start);

@@ -1,5 +1,5 @@
 //! Repartitions the local stage: each entity moves with its journal, its buffered events and its
-//! keys.
+//! state in the rules.
 
 use std::collections::BTreeSet;
 
@@ -15,6 +15,7 @@ use crate::deployment::Deployment;
 use crate::live::LiveMatcher;
 use crate::partition_id::PartitionId;
 
+/// Converts the old partitions' checkpoints into checkpoints for `partitions` new partitions.
 pub(crate) fn repartition(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<Vec<u8>>> {
     let old: Vec<_> = saved.into_iter().map(LocalState::decode).collect::<Result<_, _>>()?;
     let watermark = old.iter().filter_map(|state| state.watermark).max();

@@ -1,4 +1,5 @@
-//! Repartitions what both stages have: the rules' keys and their alarm conditions.
+//! Repartitions the state that both matcher stages have: the rules' state for each key, and their
+//! alarm conditions.
 
 use std::collections::BTreeSet;
 
@@ -15,8 +16,9 @@ use crate::encoding::encode;
 use crate::entity_clock::ClockMoves;
 use crate::runner::engine;
 
-/// The names of the rules whose alarms are not identified by the key that divides the group among
-/// partitions, so that one alarm may span several partitions.
+/// The names of the group's rules for which one alarm may get matches from several partitions. That
+/// happens when the key that divides the group among partitions is not part of what identifies the
+/// rule's alarms.
 fn scattered_rules<'p>(group: &RuleGroup, program: &'p Program) -> BTreeSet<&'p str> {
     let is_scattered = |(rule, (number, _)): &(&Rule, &(usize, String))| {
         let choice = group.key_choices.get(number).copied();
@@ -27,7 +29,8 @@ fn scattered_rules<'p>(group: &RuleGroup, program: &'p Program) -> BTreeSet<&'p 
     program.rules().iter().zip(&group.rules).filter(is_scattered).map(|(it, _)| &*it.name).collect()
 }
 
-/// The saved deployments of the new partitions, from those of the old.
+/// Builds the saved rule state of each new partition. `old` has each old partition's saved rule
+/// state, and where its entity clocks have moved.
 pub(super) fn deployments(
     old: &[(Deployment, ClockMoves)],
     partitions: u32,
@@ -56,14 +59,15 @@ pub(super) fn deployments(
             let fleets = old.iter().filter_map(|(own, _)| own.sets[index].alarms.get(&group.name));
             let mut fleets: Vec<FleetConditions<AlarmDetail>> =
                 fleets.map(|saved| postcard::from_bytes(saved)).collect::<Result<_, _>>()?;
-            // Keys of one partition stay together if the new number of partitions divides the old.
+            // If the old number of partitions is a multiple of the new, the keys of each old
+            // partition stay together, so no alarm's series is split.
             let mut scattered = scattered_rules(group, program);
             scattered.retain(|_| !old.len().is_multiple_of(targets.len()));
             for fleet in &mut fleets {
                 fleet.edit_all(&mut |_, _| {}, |conditions, _| {
                     conditions.forget_split_series(|rule| scattered.contains(rule));
-                    // Conditions that cannot be routed are dropped. The alarm sink closes their
-                    // alarms.
+                    // Drop the conditions that do not record their routing key, since their new
+                    // partition is unknown. The alarm sink closes their alarms.
                     conditions.split_off(|_, detail| {
                         group.site != Site::Entity
                             && detail.is_some_and(|it| shard_of_detail(it).is_empty())

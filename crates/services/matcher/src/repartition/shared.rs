@@ -1,4 +1,5 @@
-//! Repartitions the shared stage: each key moves with the events that wait for it.
+//! Repartitions the shared stage: each key's state moves together with that key's forwarded events
+//! that have yet to run.
 
 use std::collections::BTreeSet;
 
@@ -16,6 +17,7 @@ use super::rules::deployments;
 use crate::deployment::Deployment;
 use crate::partition_id::PartitionId;
 
+/// Converts the old partitions' checkpoints into checkpoints for `partitions` new partitions.
 pub(crate) fn repartition(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<Vec<u8>>> {
     let mut old: Vec<_> = saved.into_iter().map(SharedState::decode).collect::<Result<_, _>>()?;
     ensure!(
@@ -27,7 +29,8 @@ pub(crate) fn repartition(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<
     let rules = deployments(&Vec::from_iter(rules), partitions)?;
     let held = Vec::from_iter(old.iter_mut().flat_map(|state| std::mem::take(&mut state.held)));
 
-    // A partition that runs no rules gets no watermarks. The others have all reached the same one.
+    // Start every new partition from the furthest watermark. All old partitions have reached it,
+    // except those that run no rules and so get no watermarks.
     let sources = old.len() as u32;
     let reached =
         |state: &SharedState| Merge::<()>::new(sources, state.watermarks.clone()).watermark();

@@ -1,4 +1,5 @@
-//! Runs the events that are forwarded to rules across entities, and holds each entity to its share.
+//! Runs the events that are forwarded to rules across entities, and pauses an entity that takes
+//! more than its share of their state.
 
 use std::cmp::Ordering;
 
@@ -10,8 +11,8 @@ use crate::reporter::Trigger;
 use crate::results::Results;
 
 impl Runner {
-    /// Runs a forwarded event, unless its entity is [paused](crate::throttle) and a limit is still
-    /// near.
+    /// Runs a forwarded event. The event is skipped if its entity is [paused](crate::throttle) and
+    /// a rule is still near a limit.
     pub(crate) fn run_forwarded(&mut self, reading: &Reading, event: Event, results: &mut Results) {
         let (entity, now_ms) = (reading.entity.as_str(), reading.time.millis());
         if self.throttle.is_paused(entity, now_ms)
@@ -47,13 +48,13 @@ impl Runner {
         }
     }
 
-    /// How many items the rules hold in state that all entities share.
+    /// How many items (such as rows and attempts) the rules hold in state that all entities share.
     fn shared_items(&self) -> usize {
         self.shared_rules.iter().map(|rule| self.engine.item_count(*rule)).sum()
     }
 
-    /// Measures the rules more often the less room is left, so that a flood cannot fill it
-    /// unnoticed.
+    /// Measures the rules' shared state if enough has been added since the last time. The less room
+    /// is left, the sooner that is, so that a flood cannot fill the room unnoticed.
     fn measure_if_due(&mut self) {
         let (room_bytes, own_bytes) = (self.room_bytes.unwrap_or(usize::MAX), self.state_bytes());
         let spare_bytes = (room_bytes / 8 * 7).saturating_sub(self.others_bytes + own_bytes);
@@ -62,7 +63,8 @@ impl Runner {
         }
     }
 
-    /// The first rule with shared state that is near a limit, and the name of that limit.
+    /// The index of the first rule with shared state that is near a limit, and the name of that
+    /// limit.
     fn near_limit(&self) -> Option<(usize, &'static str)> {
         let room_used = self.others_bytes + self.state_bytes();
         let near = |rule: &usize| Some((*rule, self.engine.near_limit(*rule, room_used)?));

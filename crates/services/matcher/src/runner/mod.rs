@@ -22,25 +22,30 @@ use crate::throttle::Throttle;
 pub(crate) struct Runner {
     pub(crate) program: Arc<Program>,
     pub(crate) engine: Engine,
+    /// Limits how much output each rule may give.
     pub(crate) budget: OutputBudget,
-    /// For each rule, the index of the entity in its key. See [`entity_parts`].
+    /// For each rule, the index of the entity among the values of its key. See [`entity_parts`].
     entity_parts: Vec<Option<usize>>,
+    /// The partition's room, if it is limited.
     room_bytes: Option<usize>,
     /// The bytes of state that the partition's other runners held when the current message began.
     pub(crate) others_bytes: usize,
-    /// In the shared stage, the rules that hold state which all entities share.
+    /// In the shared stage, the indexes of the rules whose state is shared by all entities.
     shared_rules: Vec<usize>,
+    /// Pauses entities that take too much of the state of `shared_rules`.
     pub(crate) throttle: Throttle,
     pub(crate) reporter: Reporter,
     alarm_rules: AlarmRules,
-    /// The alarm conditions on the partition's clock. On the live clock each entity holds its own.
+    /// The alarm conditions of all entities, when the group runs on one clock for the whole
+    /// partition. Local rules on the live clock keep theirs with each entity instead.
     pub(crate) alarms: FleetConditions<AlarmDetail>,
-    /// By rule, whether its state began with this version, or again after a suspension.
+    /// For each rule, whether its state was reset when this version of the rules took over, either
+    /// by the edit or because the rule had been suspended.
     is_fresh: Vec<bool>,
 }
 
 impl EvictedKey {
-    /// The key that `loss` says was evicted. `None` if that closes no alarms.
+    /// The key of `entity` that `loss` reports as evicted. `None` if the eviction closes no alarms.
     fn of(loss: Loss, entity: &str, rules: &AlarmRules, reporter: &Reporter) -> Option<Self> {
         let (rule, scope) = rules.alarms_to_close(loss)?;
         let (rule_set, rule) = (reporter.rule_set().to_owned(), rule.to_owned());
@@ -63,8 +68,8 @@ fn report_doubt(
     results.add_doubts(rule_set, doubt.rules, entity.as_deref());
 }
 
-/// An engine with the matcher's options, restored from a checkpoint if one is given. With a
-/// `carryover`, the checkpoint is of the previous version of the rules.
+/// Creates an engine with the matcher's options, restored from the checkpoint `saved` if one is
+/// given. With a `carryover`, the checkpoint is from the previous version of the rules.
 pub(crate) fn engine(
     program: &Program,
     saved: Option<&[u8]>,
@@ -81,8 +86,8 @@ pub(crate) fn engine(
     })
 }
 
-/// For each rule, the index of the entity in its key. `None` unless one entity's keys can be
-/// evicted alone.
+/// For each rule, the index of the entity among the values of its key. `None` if the rule's state
+/// cannot be evicted for a single entity.
 fn entity_parts(spec: &GroupSpec) -> Vec<Option<usize>> {
     let GroupSpec { set, plan: group, program, .. } = *spec;
     let part = |(rule, (number, _)): (&plan::Rule, &(usize, String))| match &rule.placement {
@@ -138,7 +143,8 @@ impl Runner {
         self.engine.set_room(bytes);
     }
 
-    /// Does `work`, which may evict state but gives no match, and reports its output.
+    /// Runs `work` on the engine outside any event, and reports its output. `work` may evict state,
+    /// but must give no match.
     pub(crate) fn between_messages(
         &mut self,
         results: &mut Results,
@@ -153,8 +159,8 @@ impl Runner {
                 && let entity = reporter.entity(loss.row, trigger)
                 && let Some(evicted) = EvictedKey::of(loss, &entity, alarm_rules, reporter)
             {
-                // Only `LiveMatcher` knows whether the entity has its own clock, so both cases are
-                // handled.
+                // The entity's alarm conditions may be here or with its own clock, and only
+                // `LiveMatcher` knows which. So close them here, and also queue the key for it.
                 let emit =
                     &mut |entity: &str, it| results.add_transition(&evicted.rule_set, entity, it);
                 alarms.evict((&entity, &evicted.rule), &evicted.scope, loss.row.time, emit);
@@ -174,8 +180,8 @@ impl Runner {
         !self.alarm_rules.is_empty()
     }
 
-    /// Runs a record on the partition's clock. `position` is its index in the current chunk, if
-    /// any.
+    /// Runs a record on the partition's clock. `position` is the record's index in the current
+    /// chunk, if it is part of one.
     #[inline]
     pub(crate) fn run(
         &mut self,
@@ -195,8 +201,9 @@ impl Runner {
         });
     }
 
-    /// Advances to `to` within an outage. At the outage's start, `length` is its length, and timers
-    /// that detect an absence are postponed by that much. In later calls it is zero.
+    /// Advances the partition's clock to `to` during an outage. On the first call for an outage,
+    /// `length` is the outage's length, and timers that detect an absence are postponed by that
+    /// much. On later calls `length` is zero.
     pub(crate) fn cross_outage(&mut self, length: Period, to: Timestamp, results: &mut Results) {
         if length > Period::default() {
             self.alarms.cross_outage(length, to + length);
@@ -225,7 +232,8 @@ impl Runner {
             let detail = |row: Row| reporter.to_match(row, program, trigger).alarm_detail();
             let emit = &mut |entity: &str, it| results.add_transition(rule_set, entity, it);
             alarm_rules.handle_fleet_output(alarms, output, entity, detail, emit);
-            // The alarm sink expects a match after the transitions that it has caused.
+            // Report the match last: the alarm sink expects the transitions that it caused to come
+            // first.
             reporter.report(output, program, trigger, true, results);
         };
         budget.run(engine, sink, work);
@@ -256,8 +264,9 @@ impl Runner {
                 let evicted = EvictedKey::of(loss, &owner, alarm_rules, reporter);
                 return results.evicted_keys.extend(evicted);
             }
-            // Entities beyond the table's limit share the clock of the events without an entity.
-            // The alarm sink follows their alarms' conditions instead.
+            // Entities that did not fit in the table of entities share the clock of the events
+            // without an entity. Their alarm conditions cannot be kept apart here, so leave them to
+            // the alarm sink.
             let is_tracked = !entity.is_empty()
                 || !matches!(output, Output::Match(row) if !reporter.entity(row, trigger).is_empty());
             if is_tracked {
@@ -271,7 +280,7 @@ impl Runner {
         engine.with_entity_clock(*id, until, |engine| budget.run(engine, sink, work));
     }
 
-    /// Fires an entity's alarm delays that are due by `until`.
+    /// Advances an entity's alarm conditions to `until`, so that their on and off delays expire.
     #[inline]
     pub(crate) fn advance_alarms(
         &self,
@@ -291,8 +300,8 @@ impl Runner {
         self.alarm_rules.apply_edit(alarms, time, |rule| self.is_fresh[rule], emit);
     }
 
-    /// Takes over from the previous version of the rules. Suspended rules start afresh. `now` is
-    /// `None` if the clock has not started.
+    /// Finishes an edit: resumes suspended rules with fresh state, ends the throttle's pauses and
+    /// migrates the alarm conditions. `now` is `None` if the clock has not started.
     pub(crate) fn take_over(&mut self, now: Option<Timestamp>, results: &mut Results) {
         for (rule, is_fresh) in self.is_fresh.iter_mut().enumerate() {
             *is_fresh |= self.engine.usage(rule).suspension.is_some();
@@ -315,7 +324,8 @@ impl Runner {
         self.alarms.edit_all(emit, |it, emit| it.end_all(Reason::RuleRemoved, time, emit));
     }
 
-    /// Runs a backlog through a fresh engine, which matches no absence and reports no progress.
+    /// Runs a backlog through a fresh engine. That engine does not match on the absence of events,
+    /// since a backlog is incomplete, and sends the predictor nothing.
     pub(crate) fn run_backlog<'a>(
         &mut self,
         records: impl Iterator<Item = (Record<'a>, Trigger<'a>)>,

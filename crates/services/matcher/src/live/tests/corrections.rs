@@ -1,9 +1,9 @@
-//! Corrections, and the limits of the horizon.
+//! Tests of corrections after late events, and of how far back the horizon lets them reach.
 
 use super::*;
 
 #[test]
-fn stored_readings_cancel_an_absence_and_give_their_own_matches_late() {
+fn late_readings_cancel_an_absence_match_and_their_own_matches_are_marked_late() {
     let mut test = Harness::open(&[ABSENCE, THEFT]);
     test.send_promptly(0..10);
     test.send_promptly(40..46);
@@ -38,7 +38,7 @@ fn the_predictor_is_told_which_steps_were_cancelled() {
 }
 
 #[test]
-fn events_that_run_again_meet_the_rules_of_their_place() {
+fn a_correction_reruns_each_event_under_the_rules_that_were_then_in_force() {
     let mut test = Harness::open(&[THEFT]);
     let litres = |second| if second % 10 == 4 { 70.0 } else { 100.0 };
     for second in (0..40).step_by(2) {
@@ -53,7 +53,7 @@ fn events_that_run_again_meet_the_rules_of_their_place() {
 }
 
 #[test]
-fn the_horizon_is_an_hour_for_any_event_and_a_week_for_a_gap() {
+fn the_horizon_is_an_hour_for_any_late_event_and_a_week_for_one_that_fills_a_gap() {
     let mut test = Harness::open(&[THEFT]);
     test.send_promptly((0..2 * HOUR).step_by(4));
     test.send([(1, 10.0), (HOUR + 1, 10.0)]);
@@ -67,7 +67,7 @@ fn the_horizon_is_an_hour_for_any_event_and_a_week_for_a_gap() {
 }
 
 #[test]
-fn what_is_beyond_the_horizon_runs_apart_and_is_marked_late() {
+fn events_beyond_the_horizon_run_as_a_backlog_and_their_matches_are_marked_late() {
     let mut test = Harness::open(&[THEFT, ABSENCE]);
     test.send_promptly((0..2 * HOUR).step_by(4));
     test.send([(45, 50.0), (1, 100.0)]);
@@ -77,7 +77,7 @@ fn what_is_beyond_the_horizon_runs_apart_and_is_marked_late() {
 }
 
 #[test]
-fn under_load_the_horizon_shrinks_and_gaps_are_still_filled() {
+fn under_load_the_horizon_shrinks_but_late_events_that_fill_a_gap_are_still_corrected() {
     let mut test = Harness::open(&[ABSENCE]);
     test.journal_bytes = Some(30_000);
     let trucks = Vec::from_iter((0..40).map(|number| format!("truck {number}")));
@@ -96,7 +96,7 @@ fn under_load_the_horizon_shrinks_and_gaps_are_still_filled() {
 }
 
 #[test]
-fn under_load_a_first_upload_may_still_come_newest_first() {
+fn under_load_an_entitys_first_upload_is_sorted_even_if_it_comes_newest_first() {
     let mut test = Harness::open(&[THEFT]);
     test.journal_bytes = Some(30_000);
     let trucks = Vec::from_iter((0..40).map(|number| format!("truck {number}")));
@@ -110,7 +110,7 @@ fn under_load_a_first_upload_may_still_come_newest_first() {
 }
 
 #[test]
-fn one_flooding_device_takes_no_other_devices_horizon() {
+fn a_flooding_device_does_not_shrink_the_horizon_of_other_devices() {
     let mut test = Harness::open(&[THEFT]);
     test.journal_bytes = Some(200_000);
     for second in (0..10 * MINUTE).step_by(4) {
@@ -123,7 +123,7 @@ fn one_flooding_device_takes_no_other_devices_horizon() {
 }
 
 #[test]
-fn a_withdrawn_event_is_taken_out() {
+fn a_correction_removes_an_event_that_the_catalog_has_voided() {
     let mut test = Harness::open(&[THEFT]);
     test.send([(0, 100.0), (0, 50.0)]);
     test.wait_until(3).send([(3, 60.0)]);
@@ -132,7 +132,7 @@ fn a_withdrawn_event_is_taken_out() {
 }
 
 #[test]
-fn an_entity_goes_back_however_its_key_is_spelt() {
+fn an_entity_is_corrected_even_if_its_key_field_holds_a_number_instead_of_text() {
     let mut test = Harness::open(&[
         "@name('third') select truck from Fuel group by truck having count(*) = 3;",
     ]);
@@ -152,7 +152,7 @@ fn a_late_derived_event_goes_right_after_its_reading() {
 }
 
 #[test]
-fn events_that_run_again_meet_the_attributes_of_their_time() {
+fn a_correction_reruns_each_event_with_the_attributes_that_were_then_in_force() {
     let mut test = Harness::open(&[LOW]);
     test.set_reserve(200.0);
     test.send_promptly([0, 1, 3]);

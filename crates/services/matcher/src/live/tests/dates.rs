@@ -1,32 +1,32 @@
-//! Wrong dates and heartbeats.
+//! Tests of events that their devices have dated wrongly, and of heartbeats.
 
 use super::*;
 
 /// A time in seconds, 26 years ago, as a device reports when it boots without a clock.
-const BOOT: i64 = -26 * 365 * DAY;
+const BOOT_DATE: i64 = -26 * 365 * DAY;
 
 #[test]
-fn a_boot_date_fires_no_timers_wherever_it_comes() {
+fn a_reading_dated_decades_ago_fires_no_timers_whether_or_not_it_comes_first() {
     for place in [0, 20] {
         let mut test = Harness::open(&[ABSENCE, SEEN]);
         test.send_promptly(0..place);
-        test.wait_until(place).send(full_tank([BOOT]));
+        test.wait_until(place).send(full_tank([BOOT_DATE]));
         test.send_promptly(if place == 0 { 30..40 } else { 20..40 });
-        assert_eq!((test.sent("unheard"), test.uncancelled("seen")[0]), (vec![], BOOT));
+        assert_eq!((test.sent("unheard"), test.uncancelled("seen")[0]), (vec![], BOOT_DATE));
         assert!(matches!(test.mistimed()[..], [("T", UntimelyCause::DatedLongAgo, _)]));
     }
 }
 
 #[test]
-fn old_dates_that_go_on_are_a_time_like_any() {
+fn very_old_dates_that_keep_advancing_are_treated_as_normal_time() {
     let mut test = Harness::open(&[ABSENCE]);
-    test.send(full_tank([BOOT, BOOT + 15]));
-    assert_eq!(test.wait_until(20).uncancelled("unheard"), [BOOT + 10, BOOT + 25]);
+    test.send(full_tank([BOOT_DATE, BOOT_DATE + 15]));
+    assert_eq!(test.wait_until(20).uncancelled("unheard"), [BOOT_DATE + 10, BOOT_DATE + 25]);
     assert_eq!(test.mistimed(), []);
 }
 
 #[test]
-fn one_reading_ahead_of_the_rest_waits_for_its_time() {
+fn a_single_reading_dated_in_the_future_waits_until_its_time_comes() {
     let mut test = Harness::open(&[ABSENCE, SEEN]);
     test.send_promptly(0..5);
     test.send(full_tank([55]));
@@ -45,7 +45,7 @@ fn a_clock_that_is_set_forward_is_followed_from_its_second_reading() {
 }
 
 #[test]
-fn a_clock_that_is_set_back_goes_on_after_a_minute_until_it_is_set_right() {
+fn a_device_clock_that_is_set_back_is_compensated_after_a_minute_until_it_is_corrected() {
     let mut test = Harness::open(&[SEEN]);
     test.send_promptly((0..3 * HOUR).step_by(20));
     for second in (3 * HOUR..3 * HOUR + 100).step_by(20) {
@@ -57,14 +57,14 @@ fn a_clock_that_is_set_back_goes_on_after_a_minute_until_it_is_set_right() {
 }
 
 #[test]
-fn a_heartbeat_happens_when_it_arrives() {
+fn a_heartbeat_is_dated_by_its_arrival() {
     let mut test = Harness::open(&[ABSENCE]);
     [0, 8, 16, 24].into_iter().for_each(|second| test.wait_until(second).send(full_tank([0])));
     assert_eq!(test.wait_until(60).sent("unheard"), [(34, 39)]);
 }
 
 #[test]
-fn a_repeated_time_at_the_start_of_an_upload_is_no_heartbeat() {
+fn a_repeated_time_at_the_start_of_an_upload_is_not_a_heartbeat() {
     let mut test = Harness::open(&[SEEN]);
     test.send(full_tank([0]));
     test.wait_until(30).send(full_tank([0, 15, 30]));
@@ -72,7 +72,7 @@ fn a_repeated_time_at_the_start_of_an_upload_is_no_heartbeat() {
 }
 
 #[test]
-fn timers_go_on_when_the_wall_clock_is_set_back() {
+fn timers_still_fire_after_the_wall_clock_is_set_back() {
     let mut test = Harness::open(&[ABSENCE]);
     test.lose_input_until(HOUR);
     test.send(full_tank([0]));
@@ -82,8 +82,8 @@ fn timers_go_on_when_the_wall_clock_is_set_back() {
 }
 
 #[test]
-fn the_timers_of_the_first_reading_after_a_clock_is_set_right_fire() {
-    for error in [HOUR, -BOOT] {
+fn the_first_reading_after_a_device_clock_is_corrected_starts_timers_that_fire() {
+    for error in [HOUR, -BOOT_DATE] {
         let mut test = Harness::open(&[ABSENCE]);
         (0..5).for_each(|second| test.wait_until(second).send(full_tank([second - error])));
         test.send_promptly([6]);
@@ -104,7 +104,7 @@ fn a_live_reading_amid_an_upload_of_history_runs_at_once() {
 }
 
 #[test]
-fn a_queue_that_one_reading_has_overtaken_is_no_clock_set_back() {
+fn a_steady_delay_that_one_reading_overtakes_is_not_mistaken_for_a_clock_set_back() {
     let mut test = Harness::open(&[SEEN]);
     for second in 0..300 {
         let overtaking = (second == 100).then_some(100);
@@ -115,7 +115,7 @@ fn a_queue_that_one_reading_has_overtaken_is_no_clock_set_back() {
 }
 
 #[test]
-fn a_clock_that_has_been_set_right_keeps_no_shift() {
+fn event_times_are_no_longer_shifted_once_the_device_clock_is_corrected() {
     let mut test = Harness::open(&[SEEN]);
     test.send_promptly(0..3);
     (3..80).for_each(|second| test.wait_until(second).send(full_tank([second - 2 * HOUR])));
@@ -125,7 +125,7 @@ fn a_clock_that_has_been_set_right_keeps_no_shift() {
 }
 
 #[test]
-fn another_sensors_reading_of_the_same_time_is_no_heartbeat() {
+fn another_sensors_reading_of_the_same_time_is_not_a_heartbeat() {
     let mut test = Harness::open(&[SEEN]);
     for (second, mac) in [(0, "A"), (8, "B"), (16, "B")] {
         test.wait_until(second).log(from_sensors([(0, mac, 1.0)]));

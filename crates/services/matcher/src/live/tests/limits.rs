@@ -1,4 +1,5 @@
-//! The room that rules share, and what a removed rule leaves behind.
+//! Tests of the limit on the state that a partition's rules hold together (their room), and of what
+//! remains in the journals after a rule is removed.
 
 use portent_proto::r#match::v1::EndReason;
 use portent_proto::state::v1::LocalState;
@@ -7,7 +8,7 @@ use super::*;
 
 const ROOM_BYTES: usize = 256 << 10;
 
-/// A rule that keeps a large key for each distinct value of `litres`.
+/// A rule that keeps about 200 bytes of state for each truck and distinct value of `litres`.
 fn large_state_rule(name: &str) -> String {
     format!(
         "@name('{name}') select truck, count(*) as c, last(truck || '{}') as note
@@ -16,7 +17,8 @@ fn large_state_rule(name: &str) -> String {
     )
 }
 
-/// A harness whose rules have only [`ROOM_BYTES`] for their state, and next to no journal.
+/// A harness whose rules have only [`ROOM_BYTES`] for their state, and almost no space for
+/// journals.
 fn with_little_room(rules: &[&str]) -> Harness {
     let mut test = Harness::open(&[]);
     (test.blobs_bytes, test.journal_bytes) = (8 * ROOM_BYTES as u64, Some(1));
@@ -30,7 +32,7 @@ impl Harness {
         self.limits.shortages.iter().map(|it| (&*it.rule_set, it.entity.as_deref())).collect()
     }
 
-    /// Sends a reading with each of these litres from each of twenty trucks.
+    /// From each of twenty trucks, sends one reading for each value in `litres`.
     fn send_from_fleet(&mut self, litres: impl IntoIterator<Item = i32> + Clone) {
         let (trucks, now) = (Vec::from_iter((0..20).map(|it| format!("T{it}"))), self.now);
         let of = |truck| litres.clone().into_iter().map(move |it| (truck, now, it.into()));
@@ -39,7 +41,7 @@ impl Harness {
 }
 
 #[test]
-fn rules_fit_their_room_together_at_the_cost_of_the_entity_that_fills_it() {
+fn rules_stay_within_their_room_by_evicting_from_the_entity_that_fills_it() {
     let mut test =
         with_little_room(&[&large_state_rule("a"), &large_state_rule("b"), &large_state_rule("c")]);
     test.send_from_fleet([0]);
@@ -52,7 +54,7 @@ fn rules_fit_their_room_together_at_the_cost_of_the_entity_that_fills_it() {
 }
 
 #[test]
-fn a_key_that_is_evicted_for_others_ends_its_alarm_as_evicted() {
+fn evicting_a_key_to_make_room_ends_its_alarm_with_the_reason_evicted() {
     let rule = |limit| {
         format!(
             "@name('full') {limit} @alarm(level=1, off_delay='1 sec') select truck, last(truck || '{}') as note
@@ -60,7 +62,8 @@ fn a_key_that_is_evicted_for_others_ends_its_alarm_as_evicted() {
             "x".repeat(2_000)
         )
     };
-    // The limit on keys evicts while another entity runs. The room evicts between messages.
+    // Cover both causes of eviction: the limit on keys, which evicts during another entity's event,
+    // and the room, which evicts between input messages.
     for mut test in [Harness::open(&[&rule("@limit(keys=32)")]), with_little_room(&[&rule("")])] {
         test.send([(0, 900.0)]);
         for trucks in Vec::from_iter((0..3_000).map(|it| format!("T{it}"))).chunks(100) {
@@ -73,7 +76,7 @@ fn a_key_that_is_evicted_for_others_ends_its_alarm_as_evicted() {
 }
 
 #[test]
-fn a_draft_in_shadow_gives_up_its_room_first() {
+fn a_shadow_rule_set_is_evicted_from_before_a_real_one() {
     let mut test = with_little_room(&[&large_state_rule("a")]);
     (0..9).for_each(|litres| test.send_from_fleet([litres]));
     test.edit_set("yard:shadow", &[&large_state_rule("a"), &large_state_rule("b")]);
@@ -83,7 +86,7 @@ fn a_draft_in_shadow_gives_up_its_room_first() {
 }
 
 #[test]
-fn a_removed_rule_leaves_the_journals_and_what_it_gave_stands() {
+fn a_removed_rule_is_purged_from_the_journals_and_its_matches_are_not_cancelled() {
     let marked = "@name('marked') @alarm(level=1) context Truck
         select truck, last(truck || 'MARK') as note from Fuel#length(3) having max(litres) > 50;";
     let has_mark = |test: &Harness| test.stages[0].save().windows(5).any(|it| it == b"TMARK");
@@ -99,7 +102,7 @@ fn a_removed_rule_leaves_the_journals_and_what_it_gave_stands() {
 }
 
 #[test]
-fn a_removed_rule_stays_in_the_past_of_one_that_it_fed() {
+fn a_removed_rule_still_runs_in_corrections_if_a_remaining_rule_read_its_output() {
     let feeder =
         |name| format!("@name('{name}') insert into Low select truck from Fuel(litres < 20);");
     let reader = "@name('low') select truck from Low;";
@@ -111,7 +114,7 @@ fn a_removed_rule_stays_in_the_past_of_one_that_it_fed() {
 }
 
 #[test]
-fn an_entity_with_ever_new_field_names_shortens_no_other_horizon() {
+fn an_entity_that_keeps_sending_new_field_names_does_not_shrink_the_horizon() {
     let mut test = Harness::open(&[THEFT]);
     test.journal_bytes = Some(1 << 20);
     test.send_from_fleet([100]);
@@ -125,9 +128,9 @@ fn an_entity_with_ever_new_field_names_shortens_no_other_horizon() {
     assert_eq!((shrunk_horizon_ms, shrunk_gap_horizon_ms), (None, None));
 }
 
-/// The checkpoint's rule text is altered, to stand for a release that compiles it differently.
+/// The rule text in the checkpoint is altered, to simulate a release that compiles it differently.
 #[test]
-fn state_that_a_restore_cannot_give_back_is_reported_and_spares_other_rules() {
+fn state_that_cannot_be_restored_is_reported_and_other_rules_keep_theirs() {
     let total = "@name('total') @alarm(level=1) context Truck
         select truck, count(*) as c from Fuel#time(1 hour) having count(*) > 1;";
     let mut test = Harness::open(&[THEFT, total]);

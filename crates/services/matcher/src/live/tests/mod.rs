@@ -22,7 +22,7 @@ use prost::Message;
 
 use crate::local::LocalStage;
 
-/// Tests count in seconds from here.
+/// The time, in epoch milliseconds, from which the tests count their seconds.
 const START_MS: i64 = 1_800_000_000_000;
 const MINUTE: i64 = 60;
 const HOUR: i64 = 60 * MINUTE;
@@ -53,6 +53,7 @@ struct Harness {
     messages: u64,
     /// The current second.
     now: i64,
+    /// The journal size that each batch carries.
     journal_bytes: Option<u64>,
     /// Each match, with the second in which it was sent.
     matches: Vec<(i64, Match)>,
@@ -62,17 +63,22 @@ struct Harness {
     steps: Vec<(i64, AttemptState)>,
     /// How many events have gone to the rules across entities.
     forwarded: usize,
+    /// The second of the last watermark that the stage has forwarded.
     watermark_second: i64,
+    /// The stage's latest report on late events.
     timeliness: Timeliness,
+    /// The size limit of the stream `blobs` that each edit carries. It determines the rules' room.
     blobs_bytes: u64,
+    /// The stage's latest report of the rules that have reached a limit.
     limits: LimitReport,
 }
 
-/// Opens the only partition from a checkpoint.
+/// Opens the local stage of a single-partition installation from the checkpoint `saved`.
 fn open_stage(saved: Vec<u8>) -> LocalStage {
     LocalStage::open(PartitionInfo { partitions: 1, ..Default::default() }, saved.into()).unwrap()
 }
 
+/// Converts epoch milliseconds to seconds since [`START_MS`].
 fn second_of(time_ms: i64) -> i64 {
     (time_ms - START_MS).div_euclid(1_000)
 }
@@ -107,6 +113,7 @@ fn batch_of<const N: usize>(rows: impl IntoIterator<Item = (Reading, [Value; N])
 }
 
 impl Harness {
+    /// Starts a partition that runs `rules`.
     fn open(rules: &[&str]) -> Self {
         let stages = [(); 2].map(|()| open_stage(Vec::new())).into();
         let mut test = Self { stages, ..Self::default() };
@@ -115,6 +122,7 @@ impl Harness {
         test
     }
 
+    /// Gives the stages a batch or a change of the rules.
     fn handle(&mut self, kind: event_entry::Kind) {
         self.handle_entry(EventEntry { kind: Some(kind), ..EventEntry::default() });
     }
@@ -187,6 +195,7 @@ impl Harness {
         self.edit_set("yard", rules);
     }
 
+    /// Deploys `rules` as the next version of the set `name`.
     fn edit_set(&mut self, name: &str, rules: &[&str]) {
         let (number, blobs_bytes) = (self.messages, self.blobs_bytes);
         let name = name.to_owned();
@@ -198,8 +207,8 @@ impl Harness {
         self.handle(event_entry::Kind::Change(change));
     }
 
-    /// Sends ticks until `second`. A long wait goes in steps of an hour, but for its last two
-    /// hours.
+    /// Advances the time to `second` by sending empty batches: one a second for the last two hours
+    /// of the wait, and one an hour before that.
     fn wait_until(&mut self, second: i64) -> &mut Self {
         while self.now < second {
             self.now += if second - self.now > 2 * HOUR { HOUR } else { 1 };
@@ -208,13 +217,13 @@ impl Harness {
         self
     }
 
-    /// Skips to `second`, as an outage of all input.
+    /// Jumps to `second`, and reports the skipped time as an outage of all input.
     fn lose_input_until(&mut self, second: i64) {
         let paused_ms = 1_000 * (second - std::mem::replace(&mut self.now, second));
         self.log(EventBatch { paused_ms, ..EventBatch::default() });
     }
 
-    /// Sends ticks until `second`, during which only the MQTT broker is down.
+    /// Advances the time to `second`, and reports that only the MQTT broker is down meanwhile.
     fn lose_broker_until(&mut self, second: i64) -> &mut Self {
         while self.now < second {
             self.now += 1;
@@ -243,7 +252,7 @@ impl Harness {
         self.matches.iter().filter(move |(_, row)| row.rule == rule)
     }
 
-    /// The times of a rule's matches that have not been cancelled.
+    /// The event times, in seconds, of a rule's matches that have not been cancelled.
     fn uncancelled(&self, rule: &str) -> Vec<i64> {
         let stands = |row: &&Match| self.cancellations.iter().all(|it| it.id != row.id);
         let rows = self.of_rule(rule).map(|(_, row)| row).filter(stands);
@@ -252,7 +261,7 @@ impl Harness {
         times
     }
 
-    /// For each of a rule's matches, its time and when it was sent.
+    /// For each of a rule's matches: its event time and the time when it was sent, in seconds.
     fn sent(&self, rule: &str) -> Vec<(i64, i64)> {
         self.of_rule(rule).map(|(sent, row)| (second_of(row.time_ms), *sent)).collect()
     }
@@ -268,7 +277,7 @@ impl Harness {
         self.cancellations.iter().map(|row| second_of(row.time_ms)).collect()
     }
 
-    /// Each entity that was reported for wrong or too old dates, with the cause and its count of
+    /// Each entity that was reported for wrong or too old dates, with the cause and the number of
     /// events.
     fn mistimed(&self) -> Vec<(&str, UntimelyCause, u64)> {
         self.timeliness.untimely.iter().map(|it| (&*it.entity, it.cause(), it.events)).collect()

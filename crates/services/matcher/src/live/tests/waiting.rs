@@ -1,9 +1,9 @@
-//! How long timers and events wait.
+//! Tests of how long timers, buffered events and the watermark wait for delayed events.
 
 use super::*;
 
-/// Uploads, every `period` seconds, readings that are a second apart. Returns how many matches had
-/// been cancelled just after the third upload.
+/// Sends `uploads` uploads, one every `period` seconds, each with one reading for every second
+/// since the last. Returns how many matches had been cancelled just after the third upload.
 fn upload(test: &mut Harness, period: i64, uploads: i64, is_newest_first: bool) -> usize {
     let mut early = 0;
     for number in 1..=uploads {
@@ -21,7 +21,7 @@ fn upload(test: &mut Harness, period: i64, uploads: i64, is_newest_first: bool) 
 }
 
 #[test]
-fn after_the_third_regular_upload_nothing_needs_cancelling() {
+fn after_three_regular_uploads_timers_wait_long_enough_that_no_match_is_cancelled() {
     for (period, is_newest_first) in
         [20, 60, 900].into_iter().flat_map(|it| [(it, false), (it, true)])
     {
@@ -35,7 +35,7 @@ fn after_the_third_regular_upload_nothing_needs_cancelling() {
 }
 
 #[test]
-fn a_prompt_device_waits_for_nothing_even_after_a_single_gap() {
+fn a_single_late_upload_does_not_make_a_prompt_devices_events_or_timers_wait_longer() {
     let mut test = Harness::open(&[ABSENCE, SEEN]);
     test.send_promptly(0..10);
     for second in 600..620 {
@@ -48,7 +48,7 @@ fn a_prompt_device_waits_for_nothing_even_after_a_single_gap() {
 }
 
 #[test]
-fn a_delay_that_has_passed_is_forgotten() {
+fn a_learned_delay_is_forgotten_once_the_device_is_prompt_again() {
     let mut test = Harness::open(&[ABSENCE]);
     upload(&mut test, 60, 4, true);
     test.send_promptly(241..900);
@@ -56,14 +56,14 @@ fn a_delay_that_has_passed_is_forgotten() {
 }
 
 #[test]
-fn a_steady_offset_is_no_delay() {
+fn a_constant_clock_error_is_not_mistaken_for_a_delay() {
     let mut test = Harness::open(&[ABSENCE]);
     (0..20).for_each(|second| test.wait_until(second).send(full_tank([second - DAY])));
     assert_eq!(test.wait_until(60).sent("unheard"), [(29 - DAY, 34)]);
 }
 
 #[test]
-fn a_new_entity_borrows_the_fleets_wait_up_to_30_seconds() {
+fn a_new_entitys_timers_wait_as_long_as_other_entities_need_up_to_30_seconds() {
     let mut test = Harness::open(&[ABSENCE]);
     upload(&mut test, 60, 3, false);
     test.wait_until(200).send_all([("new", 200, 1.0)]);
@@ -83,7 +83,7 @@ fn events_in_disorder_are_held_until_they_can_be_sorted() {
 }
 
 #[test]
-fn held_events_keep_the_attributes_that_they_came_under() {
+fn buffered_events_keep_the_attributes_that_were_in_force_when_they_arrived() {
     let mut test = Harness::open(&[LOW]);
     test.set_reserve(200.0);
     for second in (0..120).step_by(3) {
@@ -98,7 +98,7 @@ fn held_events_keep_the_attributes_that_they_came_under() {
 }
 
 #[test]
-fn an_outage_is_not_silence_unless_stored_readings_show_it() {
+fn an_outage_causes_no_absence_match_unless_readings_uploaded_later_show_a_gap() {
     let mut test = Harness::open(&[ABSENCE]);
     test.send_promptly(0..10);
     test.lose_input_until(70);
@@ -119,7 +119,7 @@ fn an_outage_of_the_broker_stops_only_the_timers_of_its_own_devices() {
 }
 
 #[test]
-fn the_watermark_waits_for_a_broker_that_has_devices_and_only_up_to_its_cap() {
+fn a_broker_outage_holds_the_watermark_only_if_the_broker_is_used_and_for_a_limited_time() {
     let mut test = Harness::open(&["@name('all') select count(*) as n from Fuel#time(1 min);"]);
     assert_eq!(test.lose_broker_until(20).watermark_second, 15);
     test.wait_until(60)
@@ -129,7 +129,7 @@ fn the_watermark_waits_for_a_broker_that_has_devices_and_only_up_to_its_cap() {
 }
 
 #[test]
-fn the_watermark_does_not_wait_for_a_broker_that_only_local_rules_read() {
+fn a_broker_outage_does_not_hold_the_watermark_if_only_local_rules_read_its_events() {
     let visits = "create schema Visit(yard string); select count(*) from Visit#time(1 min);";
     let mut test = Harness::open(&[SEEN, visits]);
     test.log(EventBatch { is_from_broker: true, ..batch([("by the broker", 0, 100.0)]) });
@@ -137,7 +137,7 @@ fn the_watermark_does_not_wait_for_a_broker_that_only_local_rules_read() {
 }
 
 #[test]
-fn the_watermark_follows_the_fleet_and_what_misses_it_is_named() {
+fn the_watermark_adapts_to_the_entities_delays_and_events_that_miss_it_are_reported() {
     let mut test = Harness::open(&["@name('all') select count(*) as n from Fuel#time(1 min);"]);
     upload(&mut test, 60, 4, false);
     let missed = |test: &Harness| test.timeliness.missed[0].events;
@@ -153,7 +153,7 @@ fn the_watermark_follows_the_fleet_and_what_misses_it_is_named() {
 }
 
 #[test]
-fn the_timers_of_an_entity_that_has_only_been_reported_do_not_count_earlier_outages() {
+fn earlier_outages_do_not_delay_the_timers_of_an_entity_known_only_from_a_silence_report() {
     let mut test = Harness::open(&[ABSENCE]);
     test.lose_input_until(HOUR);
     test.log(EventBatch { is_roll_call: true, ..batch([("never heard", HOUR, 0.0)]) });
@@ -161,14 +161,14 @@ fn the_timers_of_an_entity_that_has_only_been_reported_do_not_count_earlier_outa
 }
 
 #[test]
-fn an_upload_of_history_is_not_crowded_into_the_watermarks_next_place() {
+fn uploaded_events_older_than_the_watermark_are_dropped_instead_of_being_redated() {
     let mut test = Harness::open(&["@name('all') select count(*) as n from Fuel#time(5 sec);"]);
     test.send(full_tank((-100 * MINUTE..0).step_by(60)));
     assert_eq!((test.wait_until(5).timeliness.missed[0].events, test.forwarded), (100, 1));
 }
 
 #[test]
-fn an_upload_of_history_in_two_parts_is_no_usual_delay() {
+fn an_upload_of_old_events_in_two_parts_is_not_learned_as_a_recurring_delay() {
     let mut test = Harness::open(&[ABSENCE, SEEN]);
     for second in (0..60).step_by(5) {
         test.wait_until(second).send(full_tank([second, second - 1]));
