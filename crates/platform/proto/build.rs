@@ -15,7 +15,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(out.join("descriptors.bin"), prost::Message::encode_to_vec(&descriptors))?;
     // With ordered maps, equal states encode to equal bytes.
     let generator = tonic_prost_build::configure().btree_map(".").bytes(".");
-    // These two messages have hand-written types and codecs.
+    // These two messages are implemented in `src/table`, so generate no code for them.
     let generator = generator.extern_path(".portent.event.v1.Table", "crate::Table");
     let generator = generator.extern_path(".portent.event.v1.Values", "crate::table::Values");
     generator.codec_path("crate::codec::Codec").compile_fds(descriptors)?;

@@ -12,11 +12,12 @@ use crate::search::{Trial, sweep_to_best};
 use crate::shape::Shape;
 use crate::sweep::Segment;
 
-/// How much of the score may be given up for a simpler rule.
+/// The fraction of the score that pruning may sacrifice for a simpler rule.
 const PRUNING_SLACK: f64 = 0.005;
-/// How many halvings are spent on finding each end of a plateau.
+/// The most bisection steps used to find each end of a plateau.
 const BISECTIONS: usize = 6;
 
+/// Returns the recommended point: `best` after pruning, with each value centred in its plateau.
 pub(crate) fn recommend(problem: &Problem, shapes: &[Shape], best: &Trial) -> Vec<f64> {
     let mut trial = with_mean_shapes(problem, shapes, best).unwrap_or_else(|| best.clone());
     // A perfect rule is not pruned, since that could only add mistakes.
@@ -74,13 +75,13 @@ fn pruned(problem: &Problem, mut trial: Trial) -> Trial {
     }
 }
 
-/// Moves a threshold to the middle of its plateau, found by scoring all its values. The score stays
-/// at least `floor`.
+/// Moves a threshold to the middle of its plateau, which is found by scoring all the threshold's
+/// values. The score stays at least `floor`.
 fn centre_by_sweep(problem: &Problem, point: &mut [f64], dimension: usize, floor: f64) {
     let segments = problem.sweep(point, dimension).unwrap_or_default();
     let here = segments.partition_point(|segment| segment.high < point[dimension]);
-    // Use only the interval that holds the current value. A better one nearby is a narrow peak that
-    // was given up on purpose.
+    // Use only the segment that contains the current value. A nearby segment with a higher score is
+    // a narrow peak, which pruning has rejected on purpose.
     if let Some(plateau) = segments.get(here).filter(|segment| segment.score >= floor) {
         move_to_middle(problem, point, dimension, Segment { score: floor, ..*plateau });
     }
@@ -113,8 +114,8 @@ fn centre_by_bisection(problem: &Problem, point: &mut [f64], dimension: usize, f
     move_to_middle(problem, point, dimension, Segment { low, high, score: floor });
 }
 
-/// Moves a value to the middle of a plateau, unless that lowers the score. It may, where
-/// bisection has stepped over a dip.
+/// Moves a value to the middle of a plateau, unless the score there is below `plateau.score`. That
+/// can happen if bisection has skipped over an interval with a lower score.
 fn move_to_middle(problem: &Problem, point: &mut [f64], dimension: usize, plateau: Segment) {
     let Segment { low, high, score: floor } = plateau;
     let middle = problem.space.dimensions[dimension].near(low.midpoint(high), 0.1 * (high - low));

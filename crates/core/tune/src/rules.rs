@@ -1,4 +1,5 @@
-//! A rule file, which is recompiled for each candidate and rewritten with the result.
+//! A rule file, which is recompiled for each candidate set of values, and finally rewritten with
+//! the tuned values.
 
 use portent_epl::Options;
 use portent_event::Schemas;
@@ -23,7 +24,7 @@ impl RuleSet {
         Ok(Self { text, options: options.clone(), program })
     }
 
-    /// The types that events must be read as.
+    /// The event schemas that the rules declare, for parsing the input events.
     pub fn schemas(&self) -> &Schemas {
         self.program.schemas()
     }
@@ -42,8 +43,8 @@ impl RuleSet {
         self.options.variables.iter().any(|(name, _)| *name == variable.name)
     }
 
-    /// Compiles with these values. The `unfolded` variables stay variables in the plan, not
-    /// constants.
+    /// Compiles the rules with these values for their variables. The variables named in `unfolded`
+    /// are not constant-folded, so they remain variables in the plan.
     pub(crate) fn compile(&self, values: &Parameters, unfolded: &[String]) -> Result<Program> {
         let mut options = self.options.clone();
         options.variables.extend(values.iter().map(|(name, v)| (name.clone(), v.to_string())));
@@ -51,8 +52,8 @@ impl RuleSet {
         compile(&self.text, &options)
     }
 
-    /// The rule text with these values, and those that the options fix, written in. The rest is
-    /// unchanged.
+    /// Returns the rule text with the variables' initial values replaced by `values`, and by any
+    /// values that the options fix. The rest of the text is unchanged.
     pub(crate) fn rewritten(&self, values: &Parameters) -> String {
         let mut text = self.text.clone();
         for variable in self.program.variables().iter().rev() {

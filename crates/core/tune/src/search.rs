@@ -3,7 +3,7 @@
 //! all its values at once.
 //!
 //! Points come in batches whose size depends only on the number of evaluations allowed, and each
-//! has its own random numbers. So threads change the time that a search takes, and nothing else.
+//! point has its own random seed. So the number of threads does not affect the result.
 
 use std::f64::consts::TAU;
 use std::ops::ControlFlow;
@@ -19,7 +19,7 @@ use crate::problem::Problem;
 use crate::shape::Shape;
 use crate::space::Dimension;
 
-/// A point that is still this far behind the best after two sweeps is abandoned.
+/// A point is abandoned if, after two sweeps, its score is still this far below the best score.
 const ABANDON_MARGIN: f64 = 0.05;
 
 /// One evaluated point.
@@ -32,18 +32,20 @@ pub(crate) struct Trial {
 /// The state of a search in progress.
 struct Search<'p> {
     problem: &'p Problem<'p>,
+    /// The arrays learned for `pattern_distance`, which the first points start from.
     shapes: &'p [Shape],
-    /// Whether this is plain Harmony Search, without sweeps or other refinements.
+    /// Whether to run the textbook Harmony Search algorithm, without sweeps or other refinements.
     is_textbook: bool,
     /// The best trials so far, best first.
     memory: Vec<Trial>,
     memory_size: usize,
-    /// The share of the evaluations that is left. As it falls, the search narrows to the best
-    /// point.
+    /// The fraction of the allowed evaluations that is still unused. As it falls, more new points
+    /// are derived from the best point.
     remaining: f64,
 }
 
-/// Returns every evaluation in order. `on_progress` gets the number so far and the best score.
+/// Runs the search, and returns every trial in order. `on_progress` is given the number of trials
+/// so far and the best score.
 pub(crate) fn search(
     problem: &Problem,
     shapes: &[Shape],
@@ -91,7 +93,7 @@ fn try_in_parallel(search: &Search, seeds: &[u64], threads: usize) -> Vec<Vec<Tr
     };
     thread::scope(|scope| {
         for _ in 1..threads.min(seeds.len()) {
-            // If a thread cannot be started, the others do its share.
+            // If a thread cannot be started, the other threads take over its jobs.
             _ = thread::Builder::new().spawn_scoped(scope, take_jobs);
         }
         take_jobs();
@@ -102,7 +104,8 @@ fn try_in_parallel(search: &Search, seeds: &[u64], threads: usize) -> Vec<Vec<Tr
 impl Search<'_> {
     /// Adds a trial to the memory, if it is among the best.
     fn remember(&mut self, trial: &Trial) {
-        // Equal scores nearly always mean the same alarms, and would reduce the memory's diversity.
+        // Skip a trial whose score is already in the memory: it nearly always gives the same
+        // alarms, and would reduce the memory's diversity.
         let is_known = self.memory.iter().any(|kept| kept.score == trial.score);
         if self.is_textbook || !is_known || !self.is_memory_full() {
             let place = self.memory.partition_point(|kept| kept.score >= trial.score);
@@ -126,8 +129,9 @@ impl Search<'_> {
         steps
     }
 
-    /// Moves each threshold in turn to its best value, and repeats that once if it gives a new
-    /// best. Appends each result to `steps`. `None` if the point is abandoned.
+    /// Moves each threshold in turn to its best value, and makes a second pass if the first beats
+    /// the best score so far. Appends a trial to `steps` after each move. Returns `None` if the
+    /// point is abandoned.
     fn sweep_all(&self, mut point: Vec<f64>, rng: &mut Rng, steps: &mut Vec<Trial>) -> Option<()> {
         let mut order = self.problem.swept.clone();
         let best_score = self.memory.first().map_or(f64::INFINITY, |best| best.score);
@@ -154,16 +158,20 @@ impl Search<'_> {
 
     /// A new point by plain Harmony Search, with the usual rates from the literature.
     fn improvise_textbook(&self, rng: &mut Rng) -> Vec<f64> {
-        const FROM_MEMORY: f64 = 0.9;
-        const ADJUSTED: f64 = 0.3;
+        /// The probability that a value is taken from the memory rather than drawn at random.
+        const MEMORY_RATE: f64 = 0.9;
+        /// The probability that a value from the memory is then moved by a random step.
+        const ADJUSTMENT_RATE: f64 = 0.3;
+        /// The largest such step, as a fraction of the dimension's range.
         const BANDWIDTH: f64 = 0.05;
         let value = |range: &Dimension| {
-            if !self.is_memory_full() || rng.f64() >= FROM_MEMORY {
+            if !self.is_memory_full() || rng.f64() >= MEMORY_RATE {
                 return range.at(rng.f64());
             }
             let remembered = self.memory[rng.usize(..self.memory.len())].point[range.index];
             let reach = (BANDWIDTH * range.width()).max(range.is_whole.into());
-            let step = if rng.f64() < ADJUSTED { reach * (2.0 * rng.f64() - 1.0) } else { 0.0 };
+            let step =
+                if rng.f64() < ADJUSTMENT_RATE { reach * (2.0 * rng.f64() - 1.0) } else { 0.0 };
             range.nearest(remembered + step)
         };
         self.problem.space.dimensions.iter().map(value).collect()
@@ -172,7 +180,7 @@ impl Search<'_> {
     /// Improvises by adjusting one remembered point, so that values which work together stay
     /// together.
     ///
-    /// The rates and step sizes were chosen by trial on the benchmark's tasks.
+    /// The probabilities and step sizes were chosen by experiment on the benchmark's tasks.
     fn improvise(&self, rng: &mut Rng) -> Vec<f64> {
         let dimensions = &self.problem.space.dimensions;
         let mut point: Vec<f64> = (0..dimensions.len()).map(|at| self.draw(at, rng)).collect();
@@ -211,8 +219,9 @@ impl Search<'_> {
         self.redraw(point, &drawn, rng)
     }
 
-    /// Redraws thresholds, mostly from the values in labelled rows. Much of a range often lies
-    /// beyond all the data, and one threshold there leaves the others with nothing to sweep.
+    /// Gives most of `thresholds` a new random value, taken from a labelled row. A uniform draw
+    /// often lies beyond all the data, where the rule never fires whatever the other thresholds
+    /// are.
     fn redraw(&self, mut point: Vec<f64>, thresholds: &[usize], rng: &mut Rng) -> Vec<f64> {
         for &at in thresholds {
             if rng.f64() < 0.8 {
@@ -242,7 +251,8 @@ impl Search<'_> {
     fn adjustment(&self, at: usize, value: f64, rng: &mut Rng) -> f64 {
         let range = self.problem.space.dimensions[at];
         let mut deviation = normal(rng);
-        // If the rest of the memory lies to one side, better values are likely on the other.
+        // If the other remembered points mostly lie on one side of the best value, step to the
+        // opposite side, where better values are likely.
         let sides =
             self.memory.iter().map(|kept| f64::from(value.total_cmp(&kept.point[at]) as i8));
         let lean = sides.clone().sum::<f64>() / sides.map(f64::abs).sum::<f64>().max(1.0);

@@ -13,30 +13,35 @@ use crate::parameters::{Parameters, Setting};
 use crate::problem::Problem;
 use crate::sweep::{replace_select_list, sole_rule, take_test};
 
-/// Epsilon is the farthest labelled window's distance times this, plus [`EPSILON_FLOOR`].
+/// Epsilon (the limit on the distance) is set to the largest distance of any labelled window,
+/// multiplied by this factor, plus [`EPSILON_FLOOR`].
 const EPSILON_FACTOR: f64 = 1.1;
-/// Added to epsilon. On clean data it would otherwise be 0, which any noise would exceed.
+/// Added to epsilon (the limit on the distance). On noise-free training data epsilon would
+/// otherwise be 0, which any later noise would exceed.
 const EPSILON_FLOOR: f64 = 0.001;
 
 /// The mean of the labelled windows, for one array that a `pattern_distance` compares with.
 pub(crate) struct Shape {
     /// The positions of the array's items among the numbers that are tuned.
     pub(crate) dimensions: Range<usize>,
+    /// The name of the array variable.
     variable: String,
     mean: Vec<f64>,
     /// The `pattern_distance` from the mean to the farthest labelled window.
     farthest: f64,
-    /// The variable that the distance must stay under.
+    /// The name of the tuned variable that the rule compares the distance with, if there is one.
     epsilon: Option<String>,
 }
 
 impl Shape {
-    /// A shape for each tuned array that `pattern_distance` uses, if some labelled window fits it.
+    /// Learns a shape for each tuned array that `pattern_distance` uses. An array is skipped if no
+    /// labelled window has its length.
     pub(crate) fn learn_all(problem: &Problem) -> Vec<Self> {
         let arrays = problem.space.variables.iter().filter(|variable| variable.is_array);
         arrays.filter_map(|variable| Self::learn(problem, variable.number)).collect()
     }
 
+    /// Learns the shape for the program's variable with the index `number`.
     fn learn(problem: &Problem, number: usize) -> Option<Self> {
         let (space, timeline) = (problem.space, problem.timeline);
         let variable = space.variable_numbered(number)?;
@@ -65,8 +70,8 @@ impl Shape {
             });
             shaped.collect()
         };
-        // The call's `least_range` argument may itself be untuned, and exclude every window. Then
-        // ignore it.
+        // `pattern_distance` ignores windows that vary by no more than its `least_range` argument.
+        // That argument is not tuned yet, so disregard it if it excludes every window.
         let windows = [true, false].into_iter().map(windows).find(|found| !found.is_empty())?;
 
         let mean: Vec<f64> = (variable.dimensions.clone().enumerate())
@@ -88,14 +93,15 @@ impl Shape {
         })
     }
 
-    /// Sets the array's dimensions of `point` to the mean.
+    /// Copies the mean window into the array's positions in `point` (a value for each tuned
+    /// number).
     pub(crate) fn write(&self, point: &mut [f64]) {
         point[self.dimensions.clone()].copy_from_slice(&self.mean);
     }
 }
 
-/// The values for `Method::PaperShape`: each mean shape, and an epsilon that lets every labelled
-/// window pass.
+/// Computes the variables' values for `Method::PaperShape`: each array is set to its mean window,
+/// and its epsilon is made just large enough for every labelled window to match.
 pub(crate) fn fit_as_in_paper(problem: &Problem, shapes: &[Shape]) -> Result<Parameters, Error> {
     if shapes.is_empty() {
         return Err(Error::NothingToTune(format!(
@@ -122,7 +128,8 @@ fn is_distance_from(expr: &Expr, shape: usize) -> bool {
         && matches!(expr.args[1].op, Op::Variable(number, _) if number == shape)
 }
 
-/// The number of the variable in `pattern_distance(…) <= variable`.
+/// If `expr` is `pattern_distance(…) <= limit` for the array variable with the index `shape`,
+/// returns the index of the variable `limit`.
 fn epsilon_of(expr: &Expr, shape: usize) -> Option<usize> {
     use Comparison::{Greater, GreaterOrEqual, Less, LessOrEqual};
     let (distance, limit) = match (&expr.op, expr.args.as_slice()) {

@@ -12,9 +12,11 @@ use crate::rules::RuleSet;
 use crate::target::Target;
 
 const MAX_DIMENSIONS: usize = 256;
-/// Up to this size a double represents every integer, and the halves between them, exactly.
+/// The largest magnitude allowed for a range's ends. Up to it, a double represents every integer
+/// and half-integer exactly.
 const MAX_BOUND: f64 = 1e15;
 
+/// The variables to tune, and the range of each number in them.
 pub(crate) struct Space {
     pub(crate) variables: Vec<TunedVariable>,
     pub(crate) dimensions: Vec<Dimension>,
@@ -33,14 +35,14 @@ pub(crate) struct TunedVariable {
 /// One number to tune, and its range.
 #[derive(Clone, Copy)]
 pub(crate) struct Dimension {
-    /// The number's position in a point.
+    /// This dimension's index in a point (a value for each tuned number).
     pub(crate) index: usize,
     pub(crate) low: f64,
     pub(crate) high: f64,
     pub(crate) is_whole: bool,
 }
 
-/// A text that is equal for two programs exactly if their plans are.
+/// Returns a string that is equal for two programs if and only if their rules' plans are equal.
 pub(crate) fn fingerprint(program: &Program) -> String {
     format!("{:?}", program.rules())
 }
@@ -90,11 +92,12 @@ impl Space {
         Ok(space)
     }
 
-    /// A few values from across one variable's range, to test what it affects.
+    /// Returns three values from across one variable's range. Compiling with each shows which parts
+    /// of the plan depend on the variable.
     pub(crate) fn probes(&self, variable: usize) -> impl Iterator<Item = Parameters> {
         let tuned = &self.variables[variable];
-        [0.0, 0.37, 1.0].into_iter().map(move |share| {
-            let point: Vec<f64> = self.dimensions.iter().map(|d| d.at(share)).collect();
+        [0.0, 0.37, 1.0].into_iter().map(move |fraction| {
+            let point: Vec<f64> = self.dimensions.iter().map(|d| d.at(fraction)).collect();
             Parameters::from([(tuned.name.clone(), self.setting(tuned, &point))])
         })
     }
@@ -104,7 +107,7 @@ impl Space {
         self.variables.iter().map(|v| (v.name.clone(), self.setting(v, point))).collect()
     }
 
-    /// The values that the rules have now.
+    /// The values that the tuned variables have in the rules before tuning.
     pub(crate) fn present(&self, rules: &RuleSet) -> Parameters {
         let value =
             |tuned: &TunedVariable| Setting::of(&rules.program().variables()[tuned.number].value);
@@ -158,8 +161,8 @@ impl Dimension {
         Ok(Self { index: 0, low, high, is_whole })
     }
 
-    /// The ends of the range. For integers they are widened by a half, so that rounding gives each
-    /// integer an equal share.
+    /// The ends of the range. For integers they are widened by a half, so that each integer is
+    /// equally likely when a random value is rounded.
     pub(crate) fn edges(self) -> (f64, f64) {
         let margin = if self.is_whole { 0.5 } else { 0.0 };
         (self.low - margin, self.high + margin)
@@ -169,12 +172,13 @@ impl Dimension {
         self.edges().1 - self.edges().0
     }
 
-    /// The value at the fraction `share` of the range.
-    pub(crate) fn at(self, share: f64) -> f64 {
-        self.nearest(self.edges().0 + share * self.width())
+    /// The value that lies at this fraction of the range, from 0 (low end) to 1 (high end).
+    pub(crate) fn at(self, fraction: f64) -> f64 {
+        self.nearest(self.edges().0 + fraction * self.width())
     }
 
-    /// The nearest value in range, without digits that could only be noise.
+    /// Rounds `value` to about five significant digits (or to an integer), and clamps it to the
+    /// range.
     pub(crate) fn nearest(self, value: f64) -> f64 {
         self.near(value, (self.width() * 1e-5).min(value.abs() * 1e-4))
     }

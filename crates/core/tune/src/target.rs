@@ -20,7 +20,7 @@ pub struct Scoring {
     pub rule: Option<String>,
     /// The kind of label that counts. The default is the kind named like the rule, or else all.
     pub kind: Option<String>,
-    /// How much each label is widened at both ends.
+    /// The time by which each label's period is extended at both ends.
     pub tolerance: Period,
 }
 
@@ -28,8 +28,10 @@ pub struct Scoring {
 pub(crate) struct Target<'a> {
     pub(crate) rules: &'a RuleSet,
     pub(crate) scoring: &'a Scoring,
+    /// The names of the rules that are scored.
     pub(crate) names: Vec<String>,
-    /// The named rules with their present values, [isolated](isolate) from the others.
+    /// The compiled rules before tuning, reduced by [`isolate`] to those in `names` and their
+    /// feeders.
     pub(crate) program: Program,
 }
 
@@ -63,7 +65,8 @@ impl<'a> Target<'a> {
         Ok(isolate(&self.names, self.rules.compile(values, unfolded)?))
     }
 
-    /// The labels of the kind that counts, and the warnings about them.
+    /// Selects the labels of the kind that is scored, and returns them with any warnings for the
+    /// user.
     pub(crate) fn labels<'l>(&self, labels: &'l Labels) -> Result<(Vec<&'l Label>, Vec<String>)> {
         let (scoring, kinds) = (self.scoring, kinds(labels));
         let mut warnings = labels.warnings.clone();
@@ -91,7 +94,8 @@ impl<'a> Target<'a> {
     }
 }
 
-/// The program with only the named rules reporting, and only the other rules that feed them.
+/// Reduces a program to the named rules and the rules that feed them. Only the named rules still
+/// report their matches.
 pub(crate) fn isolate(names: &[String], mut program: Program) -> Program {
     let rules = program.rules_mut();
     rules.iter_mut().for_each(|rule| rule.reports &= names.contains(&rule.name));
@@ -107,7 +111,8 @@ pub(crate) fn isolate(names: &[String], mut program: Program) -> Program {
     }
     let mut needed = needed.into_iter();
     rules.retain(|_| needed.next() == Some(true));
-    // The source text repeats the thresholds, so plans that run alike would look different.
+    // Clear the source text. It contains the thresholds' values, so otherwise equal plans would
+    // have different fingerprints.
     rules.iter_mut().for_each(|rule| rule.text = Default::default());
     program
 }
@@ -118,8 +123,8 @@ pub(crate) fn has_sequence(program: &Program) -> bool {
     rules.any(|rule| !matches!(rule.matching, MatchSpec::Stream | MatchSpec::Join(_)))
 }
 
-/// Whether some rule by design reports on few samples: a sequence, a batch, an output rate or
-/// `count(*) = 1`.
+/// Whether some rule is designed to match only once for many events: it has a pattern, a batch
+/// window, an output rate or `count(*) = 1`.
 pub(crate) fn reports_once(program: &Program) -> bool {
     let is_count =
         |expr: &Expr| matches!(expr.op, Op::Aggregate { function: AggregateFunction::Count, .. });
@@ -146,8 +151,8 @@ impl Sampler {
     /// part, so the samples do not depend on the tuned values.
     pub(crate) fn new(isolated: &Program) -> Self {
         let inputs = isolated.rules().iter().flat_map(|rule| {
-            // In `select * from Log(level = 'error')` the filter is the rule's test, not a choice
-            // of sensor.
+            // In `select * from Log(level = 'error')` the filter is the rule's whole alarm
+            // condition. It does not select a sensor, so every `Log` event is a sample.
             let is_test = rule.reports
                 && matches!(rule.matching, MatchSpec::Stream)
                 && !rule.windowing.has_state()

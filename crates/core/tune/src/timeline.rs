@@ -23,10 +23,12 @@ pub(crate) struct Timeline<'a> {
     events: &'a Batch,
     /// The positions in `events` that this timeline covers.
     records: Range<usize>,
+    /// For each covered record, its index in `samples`, or [`NO_SAMPLE`].
     sample_of_record: Vec<u32>,
-    /// Grouped by entity, and in order of arrival within each.
+    /// The events that the scored rules read, grouped by entity, and in order of arrival within
+    /// each.
     pub(crate) samples: Vec<Sample>,
-    /// The index at which each entity's samples start, and then the number of samples.
+    /// For each entity, the index in `samples` of its first sample. A last item is `samples.len()`.
     starts: Vec<usize>,
     pub(crate) entities: Entities,
     /// The labels that match some event, in time order.
@@ -36,26 +38,28 @@ pub(crate) struct Timeline<'a> {
     pub(crate) was_limited: AtomicBool,
 }
 
-/// A time and an entity's number: of an event that the rules read, or of an alarm.
+/// The time and the entity's index of an event that the rules read, or of an alarm.
 #[derive(Clone, Copy)]
 pub(crate) struct Sample {
     pub(crate) time_ms: i64,
     pub(crate) entity: u32,
 }
 
-/// A label, widened by the tolerance and with its entity's number.
+/// A label whose period has been widened by the tolerance, and whose entity has been looked up.
 pub(crate) struct ResolvedLabel<'a> {
     pub(crate) label: &'a Label,
     pub(crate) start_ms: i64,
     pub(crate) end_ms: i64,
+    /// The entity's index. `None` if the label applies to every entity.
     pub(crate) entity: Option<u32>,
 }
 
-/// A match, and the sample that it belongs to. For a timer's match that is its entity's latest
-/// sample.
+/// A match of a scored rule.
 #[derive(Clone, Copy)]
 pub(crate) struct Alarm {
     pub(crate) time_ms: i64,
+    /// The index in [`Timeline::samples`] of the event that caused the match. For a match caused by
+    /// a timer, it is the entity's latest sample.
     pub(crate) sample: u32,
 }
 
@@ -91,6 +95,7 @@ impl<'a> Timeline<'a> {
         Ok(timeline)
     }
 
+    /// Indexes all of the history's events.
     pub(crate) fn whole(target: &Target, history: History<'a>) -> Result<Self> {
         Self::new(target, history, 0..history.events.len())
     }
@@ -189,10 +194,12 @@ impl<'a> Timeline<'a> {
         times.fold((i64::MAX, i64::MIN), |(first, last), time| (first.min(time), last.max(time)))
     }
 
-    /// Like [`Self::extent_ms`], without a first or last sample that is far from the rest. Its date
-    /// may be wrong, and nothing was observed in between.
+    /// Like [`Self::extent_ms`], but ignores a first or last sample that is far from the rest,
+    /// since its date is probably wrong.
     pub(crate) fn covered_ms(&self, samples: Range<usize>) -> (i64, i64) {
+        /// With fewer samples than this, none is treated as an outlier.
         const MIN_SAMPLES: usize = 20;
+        /// The smallest distance from the other samples at which a sample can be an outlier.
         const MIN_GAP_MS: i64 = 20 * 3_600_000;
         let (first_ms, last_ms) = self.extent_ms(samples.clone());
         let mut times = Vec::from_iter(self.samples[samples].iter().map(|sample| sample.time_ms));
@@ -241,7 +248,8 @@ impl<'a> Timeline<'a> {
                     }
                     _ => return,
                 };
-                // A timer that is due before this record fires before it.
+                // A match that is dated before this record came from a timer, so it does not belong
+                // to this record's sample.
                 let current = sample.filter(|_| row.time >= record.time);
                 let near = self.samples[current.unwrap_or(latest) as usize];
                 let entity = self.entities.of_row(&row, sources[row.rule], near.entity);
@@ -257,7 +265,8 @@ impl<'a> Timeline<'a> {
         }
     }
 
-    /// An alarm at `time_ms`, assigned to the entity's latest sample by then, or else to its first.
+    /// Makes the alarm for a match that no sample caused, such as a timer's. It is assigned to the
+    /// entity's last sample up to `time_ms`, or else to its first sample.
     fn alarm_between_samples(&self, entity: u32, time_ms: i64) -> Alarm {
         let own = self.samples_of(entity);
         let earlier = self.samples[own.clone()].partition_point(|s| s.time_ms <= time_ms);
@@ -265,7 +274,7 @@ impl<'a> Timeline<'a> {
     }
 }
 
-/// An index of entities' times, to find the first within a label.
+/// Sorted times of samples or alarms, used to find the first one that lies within a label.
 pub(crate) struct TimeIndex {
     by_entity: Vec<(u32, i64)>,
     by_time: Vec<i64>,
@@ -280,7 +289,8 @@ impl TimeIndex {
         Self { by_entity, by_time }
     }
 
-    /// The earliest time within the label, of its entity if it names one.
+    /// The earliest indexed time within the label's period. If the label names an entity, only that
+    /// entity's times count.
     pub(crate) fn first_in(&self, label: &ResolvedLabel) -> Option<i64> {
         let next = match label.entity {
             Some(entity) => {
@@ -295,8 +305,8 @@ impl TimeIndex {
     }
 }
 
-/// The labelled time, as spans of entity, start and end. Overlapping labels of one entity are
-/// merged.
+/// The periods that labels cover, as sorted `(entity, start_ms, end_ms)`. An entity of `None` means
+/// all entities. Overlapping labels of one entity are merged.
 pub(crate) struct LabelledSpans(Vec<(Option<u32>, i64, i64)>);
 
 impl LabelledSpans {

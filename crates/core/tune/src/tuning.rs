@@ -1,4 +1,5 @@
-//! A whole tuning: the search, the verdict and the result.
+//! The entry point [`tune`], which searches for the best values of the rules' variables, tests them
+//! on unseen events, and assembles the result. The *present* values are those before tuning.
 
 use std::ops::ControlFlow;
 
@@ -30,35 +31,35 @@ pub struct Tuning {
     pub parameters: Parameters,
     /// The values with the highest training score that the search found.
     pub best_parameters: Parameters,
-    /// The values that the rules had.
+    /// The values that the variables had before tuning.
     pub present_parameters: Parameters,
     /// The thresholds that were set by scoring all their values exactly, rather than by random
     /// search.
     pub swept: Vec<String>,
     /// How many evaluations the search made.
     pub evaluations: usize,
-    /// What was maximised.
+    /// The measure that was maximised, such as F1.
     pub objective: Objective,
-    /// What the objective counted.
+    /// Whether the objective was computed over single events or over episodes.
     pub unit: ScoringUnit,
-    /// The objective for the recommended values, on the training data.
+    /// The objective's value for [`Tuning::parameters`], on the training data.
     pub score: f64,
-    /// The objective for the best values, on the training data.
+    /// The objective's value for [`Tuning::best_parameters`], on the training data.
     pub best_score: f64,
-    /// The objective for the present values, on the training data.
+    /// The objective's value for [`Tuning::present_parameters`], on the training data.
     pub present_score: f64,
     /// The backtest of the recommended values on the training data.
     pub train: Backtest,
     /// The backtest of the recommended values on the test data, or of [`Tuning::hold_out`]'s values
     /// on the held-out events.
     pub test: Option<Backtest>,
-    /// The backtest of the present values on the training data.
+    /// The backtest of the values from before tuning, on the training data.
     pub present_train: Backtest,
-    /// The backtest of the present values on the events of [`Tuning::test`].
+    /// The backtest of the values from before tuning, on the events of [`Tuning::test`].
     pub present_test: Option<Backtest>,
-    /// The test on the latest part of the training data, which is made if there was no test data.
+    /// Set if no test data was given, and the latest part of the training data was used instead.
     pub hold_out: Option<HoldOut>,
-    /// How the tuned rule tests against the present one.
+    /// Whether the tuned rule scores better than the original rule on the test events.
     pub verdict: Verdict,
     /// Warnings for the user.
     pub warnings: Vec<String>,
@@ -69,7 +70,8 @@ pub struct Tuning {
     pub report: String,
 }
 
-/// A second search that saw only the earlier events, so that the later ones could test it.
+/// The result of a second search that saw only the earlier training events, so that its values
+/// could be tested on the later ones.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct HoldOut {
@@ -96,11 +98,11 @@ struct SearchResult {
     recommended: Parameters,
     best: Parameters,
     trials: Vec<Trial>,
-    /// Whether the search found nothing as good as the present values.
+    /// Whether the search found nothing as good as the original values, which are then recommended.
     keeps_present: bool,
 }
 
-/// The present and the tuned rule's alarms on one timeline.
+/// The alarms that the rules raise on the same events before and after tuning.
 pub(crate) struct AlarmComparison<'a> {
     pub(crate) timeline: &'a Timeline<'a>,
     pub(crate) present: Vec<Alarm>,
@@ -144,7 +146,7 @@ pub fn tune(
         Some((from, [earlier, _])) => match solve(&problem(earlier), options.evaluations) {
             Ok(result) => Some(HoldOut { from: *from, parameters: result.recommended }),
             Err(Error::Cancelled) => return Err(Error::Cancelled),
-            // The earlier part alone may have too little to learn from.
+            // Go without the hold-out test: the earlier events alone may be too few to tune on.
             Err(_) => None,
         },
         None => None,
@@ -199,11 +201,11 @@ impl<'a> AlarmComparison<'a> {
 }
 
 /// The time at which a history is cut, and its earlier and later part.
-type Parts<'a> = (Timestamp, [Timeline<'a>; 2]);
+type SplitHistory<'a> = (Timestamp, [Timeline<'a>; 2]);
 
 /// Cuts a history in two, so that values tuned on the earlier part can be tested on the later.
 /// `None` unless both parts have labels.
-fn split<'a>(target: &Target, history: History<'a>, whole: &Timeline) -> Option<Parts<'a>> {
+fn split<'a>(target: &Target, history: History<'a>, whole: &Timeline) -> Option<SplitHistory<'a>> {
     let from = Timestamp::from_millis(hold_out_from_ms(&whole.labels)?);
     let cut = history.events.iter().position(|record| record.time >= from)?;
     let part = |records| {
@@ -233,7 +235,8 @@ fn run_search(
     let trials = search(problem, &shapes, options, on_progress)?;
     let top = best(&trials);
     let best = problem.space.parameters(&top.point);
-    // If no candidate compiled, this returns the compiler's error.
+    // Compile the best values. If no candidate could be compiled, this reports the compiler's
+    // error.
     problem.target.rules.compile(&best, &[])?;
     let finished = match options.method {
         Method::Sweep => problem.space.parameters(&recommend(problem, &shapes, top)),
@@ -248,6 +251,7 @@ fn run_search(
     Ok(SearchResult { recommended, best, trials, keeps_present })
 }
 
+/// Collects the warnings for the user about a finished tuning.
 fn warnings(tuning: &Tuning, problem: &Problem, keeps_present: bool) -> Vec<String> {
     let mut warnings = tuning.train.warnings.clone();
     let of_test = tuning.test.iter().flat_map(|test| &test.warnings);

@@ -4,12 +4,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::timeline::ResolvedLabel;
 
-/// The share of the labels that is kept from the search, to test its result.
+/// The fraction of the labels that is hidden from the search, and used to test its result.
 const HELD_OUT: f64 = 0.3;
 /// Scores closer than this are taken as the same.
 const SAME_WITHIN: f64 = 0.005;
 
-/// How the tuned rule tests against the present one.
+/// Whether the tuned rule scores better than the original (`present`) rule on the test events.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "result", rename_all = "snake_case")]
 #[non_exhaustive]
@@ -49,9 +49,9 @@ impl std::fmt::Display for Verdict {
     }
 }
 
-/// The time from which the latest labels are kept for testing. It is halfway between two labels, so
-/// that both parts have unlabelled time too, and it cuts as few labels in two as it can. `None` if
-/// all labels start together.
+/// The time at which to split the history, so that the latest labels are kept for testing. It lies
+/// halfway between two labels, so that both parts also have unlabelled time, and it avoids cutting
+/// through a label. `None` if all labels start together.
 pub(crate) fn hold_out_from_ms(labels: &[ResolvedLabel<'_>]) -> Option<i64> {
     let wanted = (labels.len() as f64 * (1.0 - HELD_OUT)).round() as usize;
     let mut end_ms = i64::MIN;
@@ -65,7 +65,8 @@ pub(crate) fn hold_out_from_ms(labels: &[ResolvedLabel<'_>]) -> Option<i64> {
     cuts.min().map(|(_, cut_ms)| cut_ms)
 }
 
-/// The fewest labels for this many variables. With fewer, some values fit them by chance.
+/// The minimum number of labels for tuning this many variables. With fewer, some values may fit the
+/// labels by chance.
 pub(crate) fn labels_wanted(variables: usize) -> usize {
     (2 * variables).max(5)
 }

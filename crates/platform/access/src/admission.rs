@@ -45,7 +45,8 @@ impl Admission {
         }
     }
 
-    /// Ends a stream of responses with the denial once the admission is [revoked](Self::revoked).
+    /// Forwards `responses` until the admission is [revoked](Self::revoked), and then ends the
+    /// stream with the reason as an error.
     pub fn until_revoked<T: Send + 'static>(
         self,
         responses: BoxStream<'static, Result<T, Status>>,

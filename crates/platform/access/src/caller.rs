@@ -45,7 +45,7 @@ impl fmt::Display for Role {
 /// An authenticated client, with its role.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Caller {
-    /// `None` if authentication is off.
+    /// The name of the token or the user. `None` if authentication is off.
     pub(crate) name: Option<Arc<str>>,
     pub(crate) role: Role,
     /// The entities whose readings the caller may send. `None` for any.
@@ -137,7 +137,8 @@ impl Denial {
     pub async fn respond_to(self, request: Request) -> Response {
         let content_type = request.headers().get(header::CONTENT_TYPE).map(|it| it.as_bytes());
         let is_grpc = content_type.is_some_and(|it| it.starts_with(b"application/grpc"));
-        // An HTTP/1 client that is still sending would miss the answer, and try again.
+        // Read the whole body first. An HTTP/1 client that is still sending would miss the
+        // response, and retry.
         if request.version() < Version::HTTP_2 {
             let body = request.into_body().into_data_stream().try_for_each(async |_| Ok(()));
             _ = tokio::time::timeout(DRAIN_TIMEOUT, body).await;
@@ -176,7 +177,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_an_admin_both_reads_and_sends() {
+    fn only_the_admin_role_may_both_read_data_and_send_readings() {
         let included = |role: &Role| {
             let all = Role::value_variants().iter().filter(|other| role.includes(**other));
             Vec::from_iter(all.map(Role::to_string)).join(" ")
@@ -192,7 +193,7 @@ mod tests {
     }
 
     #[test]
-    fn an_entity_is_named_whole_or_by_its_start() {
+    fn an_allowed_entity_is_matched_by_its_full_name_or_by_a_prefix() {
         let entities = Entities::from_iter(["T2", "north-*", "T1"].map(String::from));
         let caller = Caller { entities: Some(Arc::new(entities)), ..Caller::ANYONE };
         let may = |entity| caller.authorize_entities(["T1", entity].into_iter()).is_ok();

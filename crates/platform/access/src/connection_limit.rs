@@ -11,8 +11,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 /// The highest limit on open files that is requested. Some systems refuse an infinite one.
 const MAX_OPEN_FILES: u64 = 1 << 20;
 
-/// How many of the [`PARTS`] all listeners share. Each of up to five listeners also has one part to
-/// itself. The rest is for NATS, the broker, destinations and files.
+/// How many of the [`PARTS`] of the open-file limit are shared by all listeners. Each of up to five
+/// listeners also has one part to itself. The rest is reserved for NATS, the MQTT broker,
+/// destinations and files.
 const SHARED_PARTS: usize = 20;
 /// How many equal parts the limit on open files is divided into.
 const PARTS: usize = 32;
@@ -20,11 +21,11 @@ const PARTS: usize = 32;
 /// The most connections of one listener, which bounds its memory.
 const MAX_CONNECTIONS: usize = 10_000;
 
-/// A shorter wait for a permit counts as a burst, and is not reported.
+/// How long a connection must wait for a permit before a health condition is raised.
 const REPORT_AFTER: Duration = Duration::from_secs(1);
 
-/// The limit on open files, after raising it to the hard limit. The soft limit is often 1,024 for
-/// the sake of `select`, which nothing here uses.
+/// The process's limit on open files, after raising it to the hard limit. The soft limit is often
+/// 1,024 because of the `select` system call, which this process does not use.
 static OPEN_FILE_LIMIT: LazyLock<usize> = LazyLock::new(|| {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     let [soft, hard] =
@@ -40,6 +41,7 @@ static SHARED_FILES: LazyLock<Arc<Semaphore>> =
 /// One listener's limit on connections.
 pub(crate) struct ConnectionLimit {
     name: String,
+    /// Permits for this listener's connections, [`MAX_CONNECTIONS`] in all.
     connections: Arc<Semaphore>,
     /// Permits for the file descriptors that only this listener may use.
     own_files: Arc<Semaphore>,

@@ -26,7 +26,7 @@ static DENIALS: LazyLock<Counter<u64>> = LazyLock::new(|| {
     portent_runtime::telemetry::counter("portent.denials", "Callers that were turned away")
 });
 
-/// The flags.
+/// The command-line flags for TLS and authentication.
 #[derive(Clone, Default, clap::Args)]
 #[group(id = "gate")]
 #[command(next_help_heading = "Security")]

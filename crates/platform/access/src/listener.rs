@@ -21,7 +21,8 @@ const MAX_HANDSHAKES: usize = 1_024;
 /// How many connections the kernel queues until they are accepted.
 const BACKLOG: i32 = 1_024;
 
-/// Detects a vanished device within two minutes, which frees its connection permit.
+/// TCP keep-alive settings that close the connection of an unreachable client within two minutes,
+/// which frees its connection permit.
 const KEEP_ALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_time(Duration::from_secs(60))
     .with_interval(Duration::from_secs(15))
@@ -180,7 +181,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn the_unspecified_address_of_ipv6_takes_ipv4_too() {
+    async fn a_listener_on_the_unspecified_ipv6_address_also_accepts_ipv4() {
         let socket = bind("[::]:0".parse().unwrap()).unwrap();
         let port = socket.local_addr().unwrap().port();
         let client = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await.unwrap();

@@ -27,6 +27,7 @@ const MIN_FETCH_INTERVAL: Duration = Duration::from_secs(5);
 
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_DOCUMENT_BYTES: usize = 1 << 20;
+/// The length to which a user's name is truncated.
 const MAX_NAME_BYTES: usize = 256;
 
 const NOT_VALID: Denial = Denial::Unauthenticated("the token is not valid");
@@ -37,11 +38,16 @@ const NOT_VALID: Denial = Denial::Unauthenticated("the token is not valid");
 pub(crate) struct Settings {
     issuer: String,
     client_id: String,
+    /// The accepted values of a token's `aud` claim. `client_id` is added to them.
     #[serde(default)]
     audiences: Vec<String>,
+    /// The OAuth scopes that the web page requests, separated by spaces.
     scope: Option<String>,
+    /// The token's claim that holds the user's name, by default `email`.
     name_claim: Option<String>,
+    /// The token's claim that lists the user's groups, by default `groups`.
     roles_claim: Option<String>,
+    /// For each role's name, the groups whose members have that role.
     roles: BTreeMap<String, Vec<String>>,
 }
 
@@ -51,13 +57,15 @@ pub struct SignIn {
     issuer: String,
     client_id: String,
     scope: String,
+    /// The name of the token's claim that lists the user's groups.
     roles_claim: String,
     authorization_endpoint: String,
     token_endpoint: String,
 }
 
 impl SignIn {
-    /// The origin of the token endpoint, which is the only foreign origin that the page calls.
+    /// The origin (scheme, host and port) of the provider's token endpoint. It is the only other
+    /// origin to which the web page sends requests.
     pub fn origin(&self) -> Option<String> {
         Some(Url::parse(&self.token_endpoint).ok()?.origin().ascii_serialization())
     }
@@ -154,6 +162,7 @@ impl Provider {
     /// The provider for these settings. Reuses the current one if they are unchanged, so that
     /// reloading the access file keeps the cached keys.
     pub(crate) fn from_settings(mut settings: Settings) -> anyhow::Result<Arc<Self>> {
+        /// The provider that was created last, if it is still in use.
         static IN_USE: std::sync::Mutex<Weak<Provider>> = std::sync::Mutex::new(Weak::new());
         parse_trusted_url(&settings.issuer)?;
         ensure!(!settings.client_id.is_empty(), "`client_id` is empty");
@@ -246,7 +255,8 @@ impl Provider {
             None => self.last_fetch.lock().await,
         };
         if last_fetch.is_none_or(|last_fetch| last_fetch.elapsed() >= MIN_FETCH_INTERVAL) {
-            // Also set before the fetch, since the caller may drop this future.
+            // Record the time before the fetch too, so that the rate limit holds even if the caller
+            // drops this future.
             *last_fetch = Some(Instant::now());
             match self.fetch().await {
                 Ok(fetched) => _ = self.cached.send_replace(Some(Arc::new(fetched))),
@@ -263,8 +273,8 @@ impl Provider {
         let Discovery { issuer, jwks_uri, authorization_endpoint, token_endpoint } =
             fetch(&format!("{base}/.well-known/openid-configuration")).await?;
         ensure!(issuer.trim_end_matches('/') == base, "it calls itself {issuer:?}");
-        // Skip keys of unsupported kinds, and HMAC keys: a shared secret that is published proves
-        // nothing.
+        // Skip keys of unsupported kinds. Also skip HMAC keys: they are symmetric, so anybody could
+        // sign a token with a published one.
         let usable = |key: Value| {
             let jwk: Jwk = serde_json::from_value(key).ok()?;
             let key = DecodingKey::from_jwk(&jwk).ok()?;

@@ -13,7 +13,7 @@ use crate::caller::{Caller, Denial, Role};
 use crate::oidc::{self, Provider};
 
 const TOKEN_PREFIX: &str = "portent_";
-const MAX_NAME_BYTES: usize = 64;
+const MAX_TOKEN_NAME_BYTES: usize = 64;
 
 /// The contents of the access file, as written in TOML.
 #[derive(Deserialize)]
@@ -80,8 +80,8 @@ impl Token {
     /// Validates the entry, and returns the token's digest and the caller that it identifies.
     fn check(self, name: &str) -> Result<([u8; 32], Caller)> {
         ensure!(
-            (1..=MAX_NAME_BYTES).contains(&name.len()) && !name.contains(char::is_control),
-            "a name must have 1 to {MAX_NAME_BYTES} bytes, and no control characters"
+            (1..=MAX_TOKEN_NAME_BYTES).contains(&name.len()) && !name.contains(char::is_control),
+            "a name must have 1 to {MAX_TOKEN_NAME_BYTES} bytes, and no control characters"
         );
         let digest = hex::FromHex::from_hex(self.sha256.trim()).map_err(|_| {
             anyhow!("`sha256` is the token's digest in 64 hexadecimal digits, not the token")
@@ -124,7 +124,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_token_that_is_added_is_known_by_its_digest_alone() {
+    async fn an_added_token_is_accepted_and_only_its_digest_is_stored() {
         let (mut text, name) = (String::new(), "gate \"7\".north");
         let first = add_token(&mut text, name, Role::Ingest, &["T*".to_owned()]).unwrap();
         let second = add_token(&mut text, "night shift", Role::Operator, &[]).unwrap();
@@ -139,7 +139,7 @@ mod tests {
     }
 
     #[test]
-    fn faults_are_named_and_values_are_not_repeated() {
+    fn errors_name_the_problem_without_quoting_secret_values() {
         let valid = format!("[tokens.a]\nsha256 = '{}'\n", "0".repeat(64));
         let twin = valid.replace(".a", ".b");
         let oidc = "[oidc]\nclient_id = 'c'\nroles.admin = ['x']\n";

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 
 /// How often the files are read again.
 const INTERVAL: Duration = Duration::from_secs(2);
-const MAX_BYTES: usize = 16 << 20;
+const MAX_FILE_BYTES: usize = 16 << 20;
 
 /// The latest value parsed from a set of watched files.
 pub(crate) type Reloaded<T> = watch::Receiver<Arc<T>>;
@@ -29,7 +29,7 @@ pub(crate) fn watch_files<T: Send + Sync + 'static, const N: usize>(
     let files = paths.each_ref().map(|path| path.display().to_string()).join(" and ");
     let read = move || {
         let texts = paths.iter().map(|path| {
-            portent_formats::read_text(path, MAX_BYTES)
+            portent_formats::read_text(path, MAX_FILE_BYTES)
                 .map_err(|error| format!("cannot read {}: {error}", path.display()))
         });
         texts.collect::<Result<Vec<_>, _>>()

@@ -19,9 +19,10 @@ use x509_cert::der::Decode;
 
 use crate::reload::{Reloaded, watch_files};
 
-/// How long before a certificate expires to warn, or `1 / NOTICE_DIVISOR` of its life if that is
-/// less. Issuers renew a short-lived certificate when a third of its life is left.
+/// How long before a certificate's expiry the warning is raised.
 const NOTICE: Duration = Duration::from_secs(14 * 24 * 3_600);
+/// A short-lived certificate's warning comes later: when `1 / NOTICE_DIVISOR` of its lifetime is
+/// left. Issuers renew such a certificate when a third is left.
 const NOTICE_DIVISOR: u32 = 5;
 
 /// The period in which a certificate is valid.
@@ -44,7 +45,7 @@ impl Validity {
         lifetimes.min_by_key(|lifetime| lifetime.end)
     }
 
-    /// `expires at …` or `expired at …`. `None` while the expiry is still far off.
+    /// Returns the text `expires at TIME` or `expired at TIME`, or `None` if the expiry is far off.
     pub fn warning(&self, now: SystemTime) -> Option<String> {
         let length = self.end.duration_since(self.start).unwrap_or_default();
         let verb = if now > self.end { "expired" } else { "expires" };
@@ -143,7 +144,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_notice_is_two_weeks_or_a_fifth_of_a_short_life() {
+    fn the_expiry_warning_starts_two_weeks_or_a_fifth_of_the_lifetime_ahead() {
         let day = |number: u64| SystemTime::UNIX_EPOCH + Duration::from_secs(number * 24 * 3_600);
         let warning = |end, now| Validity { start: day(0), end: day(end) }.warning(day(now));
         assert_eq!([warning(365, 350), warning(10, 7)], [None, None]);

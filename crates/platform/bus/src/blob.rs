@@ -1,7 +1,8 @@
 //! Stores content that is too large for one message. These functions retry while the bus is
 //! unavailable.
 //!
-//! A blob is named `GROUP.DIGEST.COUNT`, and its chunks are on `blobs.NAME.INDEX`.
+//! A blob is named `GROUP.DIGEST.COUNT`, and its `COUNT` chunks are on the subjects
+//! `blobs.NAME.INDEX`. A *group* is a name for related blobs, such as one partition's checkpoints.
 
 use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_128;
@@ -22,6 +23,7 @@ pub struct StoredBlob {
     /// The name to pass to [`get`].
     pub name: String,
     group: String,
+    /// The lowest stream sequence among the blob's chunks.
     first_sequence: u64,
 }
 
@@ -77,8 +79,8 @@ pub async fn find(bus: &dyn Bus, name: &str) -> BusResult<Option<Bytes>> {
     Ok((name_of(group, &content) == name).then(|| content.into()))
 }
 
-/// Removes a group's blobs, complete or not, that were stored after `kept`. With `None`, removes
-/// all.
+/// Removes a group's blobs, complete or not, that were stored after the blob named `kept`. With
+/// `None`, removes all of the group's blobs.
 pub async fn remove_newer(bus: &dyn Bus, group: &str, kept: Option<&str>) -> BusResult<()> {
     let filter = format!("{STREAM}.{group}.*.*.*");
     while let Some(last) = retry_while_unavailable(|| bus.last(&filter)).await?
@@ -103,8 +105,8 @@ pub fn group_of(name: &str) -> &str {
     name.split_once('.').map_or(name, |(group, _)| group)
 }
 
-/// Whether a blob's last chunk exists. A power loss cuts off the end of a stream, so that chunk is
-/// the first to go.
+/// Whether a blob's last chunk exists. A power loss removes a stream's newest messages, so this
+/// shows whether the blob has survived one.
 pub async fn has_last_chunk(bus: &dyn Bus, name: &str) -> BusResult<bool> {
     let count = name.rsplit('.').next().and_then(|count| count.parse::<u32>().ok());
     let subject = format!("{STREAM}.{name}.{}", count.unwrap_or(0).saturating_sub(1));
@@ -123,8 +125,8 @@ pub async fn remove_group(bus: &dyn Bus, name: &str) -> BusResult<()> {
 }
 
 impl StoredBlob {
-    /// Attaches metadata to the blob. The label follows the content in the same stream, so a power
-    /// loss never leaves a label without its content.
+    /// Attaches metadata (a *label*) to the blob. The label is stored after the content in the same
+    /// stream, so a power loss never leaves a label without its content.
     pub async fn label(&self, bus: &dyn Bus, label: Bytes) -> BusResult<()> {
         let subject = format!("{STREAM}.{}.{LABEL}", self.name);
         let headers = Headers::new();

@@ -1,4 +1,4 @@
-//! The [`Bus`] trait, which both backends implement.
+//! The [`Bus`] trait, which the JetStream backend and the in-memory backend implement.
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -8,7 +8,9 @@ use crate::error::{BusError, BusResult};
 use crate::message::{Bookmark, Headers, Message, StreamSpec, StreamUsage};
 use crate::retry::retry_while_unavailable;
 
-/// Durable, ordered logs. In a filter, `*` stands for one token and a final `>` for the rest.
+/// Durable, ordered streams of messages, with NATS's model: each message has a *subject* of
+/// dot-separated tokens, and a *sequence* number in its stream. In a subject *filter*, `*` matches
+/// one token and a final `>` matches the rest.
 #[async_trait]
 pub trait Bus: Send + Sync {
     /// Creates a stream. An existing stream is left as it is.
@@ -80,7 +82,8 @@ pub struct Stall {
 
 /// Removes every stored message that matches a filter. Retries while the bus is unavailable.
 pub async fn remove_all(bus: &dyn Bus, filter: &str) -> BusResult<()> {
-    // A server that restarts may carry out a trim again, so it must not cover later messages.
+    // Trim only up to the current last message. A server that restarts may repeat a trim, and an
+    // unbounded one would then remove later messages too.
     let Some(last) = retry_while_unavailable(|| bus.last(filter)).await? else { return Ok(()) };
     retry_while_unavailable(|| bus.trim(filter, last.sequence + 1)).await
 }

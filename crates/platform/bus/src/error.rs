@@ -13,7 +13,8 @@ pub enum BusError {
     /// There was no answer. A write may have been stored, or may yet be.
     #[error("NATS is unavailable: {0}")]
     Unavailable(String),
-    /// A bookmark's message has been removed from the named stream, or the stream has lost its end.
+    /// The named stream no longer has the last message that the reader read: it was trimmed, has
+    /// expired, or was lost in a power loss.
     #[error("the stream `{0}` no longer has the place that it was being read from")]
     BookmarkLost(String),
     /// A permanent error: trying again will not help.

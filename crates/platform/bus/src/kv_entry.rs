@@ -42,8 +42,8 @@ impl KvEntry {
                     self.revision = revision;
                     return Ok(());
                 }
-                // An earlier try may have been stored without an answer, so read the value back to
-                // find out.
+                // This write or an earlier try may have been stored although no acknowledgement
+                // arrived. Read the value back to find out.
                 Err(error @ (BusError::Conflict | BusError::Unavailable(_))) => {
                     match retry_while_unavailable(|| self.bus.last(&self.subject)).await? {
                         last if last.as_ref().map_or(0, |last| last.sequence) == self.revision => {

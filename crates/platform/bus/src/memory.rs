@@ -17,7 +17,7 @@ use crate::message::{
     stream_of,
 };
 
-/// About what a message costs besides its payload.
+/// The approximate memory that a message takes besides its payload.
 const OVERHEAD_BYTES: u64 = 256;
 
 /// A [`Bus`] in memory.
@@ -26,6 +26,7 @@ pub struct Memory {
     logs: Mutex<HashMap<&'static str, watch::Sender<Log>>>,
     /// Epoch milliseconds at a Tokio instant, for a simulated clock. `None` to use the wall clock.
     start: Option<(i64, Instant)>,
+    /// How many power losses [`Memory::revert`] has simulated.
     restarts: AtomicU64,
 }
 
@@ -40,6 +41,7 @@ struct Log {
     reversions: u64,
     spec: StreamSpec,
     messages: BTreeMap<u64, Message>,
+    /// The sequence of each subject's last message.
     last_by_subject: HashMap<String, u64>,
     usage: StreamUsage,
 }

@@ -24,7 +24,7 @@ pub struct Message {
     pub headers: Headers,
     /// The message's content.
     pub payload: Bytes,
-    /// How many more messages were waiting for the reader that got this one.
+    /// How many later messages were waiting to be read when a reader received this one.
     pub pending: u64,
 }
 
@@ -33,8 +33,8 @@ pub struct Message {
 pub struct Bookmark {
     /// The sequence of the last message read.
     pub sequence: u64,
-    /// When the last message read was stored, if known. This tells it from a later message that
-    /// gets the same sequence after a power loss.
+    /// When the last message read was stored, if known. This distinguishes that message from a
+    /// later one that gets the same sequence after a power loss.
     pub stored_ms: Option<i64>,
 }
 
@@ -59,11 +59,11 @@ pub struct StreamSpec {
 /// When a stream removes a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Retention {
-    /// Only when trimmed. A full stream refuses more.
+    /// Messages stay until they are trimmed. A full stream refuses writes.
     UntilTrimmed,
-    /// When the next message on the same subject is stored. A full stream refuses more.
+    /// A message is replaced by the next one on the same subject. A full stream refuses writes.
     Latest,
-    /// At this age, or sooner if the stream is full.
+    /// A message is removed at this age, or sooner if the stream is full.
     Expiring(Duration),
 }
 
@@ -74,7 +74,7 @@ pub struct StreamUsage {
     pub bytes: u64,
     /// The stream's size limit.
     pub max_bytes: u64,
-    /// The last sequence given out.
+    /// The sequence number that the stream assigned most recently.
     pub last_sequence: u64,
 }
 

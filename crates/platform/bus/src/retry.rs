@@ -7,7 +7,9 @@ use crate::error::{BusError, BusResult};
 /// Exponential backoff: a delay that doubles with each failure, up to a limit.
 #[derive(Clone, Copy, Debug)]
 pub struct Backoff {
+    /// The delay after the first failure.
     first_ms: u64,
+    /// The upper limit on the delay.
     longest_ms: u64,
     failures: u32,
 }

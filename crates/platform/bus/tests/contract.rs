@@ -1,4 +1,4 @@
-//! What the services rely on, checked on both backends.
+//! Tests of the `Bus` behaviour that the services rely on, on JetStream and on the in-memory bus.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -60,16 +60,16 @@ macro_rules! contract {
 }
 
 contract!(
-    each_subject_has_its_own_fence,
+    compare_and_set_applies_to_each_subject_separately,
     readers_get_what_matches_in_order_and_wait_for_more,
     a_full_stream_refuses_until_trimmed,
-    an_expiring_stream_makes_room_and_loses_its_fence,
-    a_bookmark_holds_only_for_its_very_message,
-    a_kv_entry_has_one_winner,
-    blobs_come_back_whole_until_replaced
+    a_full_expiring_stream_drops_its_oldest_message_and_that_subject_counts_as_empty,
+    reading_from_a_bookmark_fails_unless_its_exact_message_still_exists,
+    only_one_of_two_competing_writes_to_a_kv_entry_succeeds,
+    a_blob_is_read_back_intact_until_a_newer_one_in_its_group_replaces_it
 );
 
-async fn each_subject_has_its_own_fence(bus: Arc<dyn Bus>) {
+async fn compare_and_set_applies_to_each_subject_separately(bus: Arc<dyn Bus>) {
     create(&*bus, "log", 1 << 20, Retention::UntilTrimmed).await;
     assert_eq!(append(&*bus, "log.a", 0, "1").await, Ok(1));
     assert_eq!(append(&*bus, "log.b", 0, "2").await, Ok(2));
@@ -116,7 +116,9 @@ async fn a_full_stream_refuses_until_trimmed(bus: Arc<dyn Bus>) {
     assert_eq!(kept.try_collect::<Vec<_>>().await.unwrap(), [1, 3, 4]);
 }
 
-async fn an_expiring_stream_makes_room_and_loses_its_fence(bus: Arc<dyn Bus>) {
+async fn a_full_expiring_stream_drops_its_oldest_message_and_that_subject_counts_as_empty(
+    bus: Arc<dyn Bus>,
+) {
     create(&*bus, "log", 10_000, Retention::Expiring(Duration::from_secs(3_600))).await;
     let text = "x".repeat(4_000);
     for subject in ["log.a", "log.b", "log.c"] {
@@ -127,7 +129,7 @@ async fn an_expiring_stream_makes_room_and_loses_its_fence(bus: Arc<dyn Bus>) {
     assert_eq!(append(&*bus, "log.a", 0, "").await, Ok(4));
 }
 
-async fn a_bookmark_holds_only_for_its_very_message(bus: Arc<dyn Bus>) {
+async fn reading_from_a_bookmark_fails_unless_its_exact_message_still_exists(bus: Arc<dyn Bus>) {
     create(&*bus, "log", 1 << 20, Retention::UntilTrimmed).await;
     append(&*bus, "log.a", 0, "1").await.unwrap();
     append(&*bus, "log.a", 1, "2").await.unwrap();
@@ -141,7 +143,7 @@ async fn a_bookmark_holds_only_for_its_very_message(bus: Arc<dyn Bus>) {
     assert_eq!(next(first).await, lost);
 }
 
-async fn a_kv_entry_has_one_winner(bus: Arc<dyn Bus>) {
+async fn only_one_of_two_competing_writes_to_a_kv_entry_succeeds(bus: Arc<dyn Bus>) {
     create(&*bus, "state", 1 << 20, Retention::Latest).await;
     let [mut first, mut second] = [(); 2].map(|()| KvEntry::new(bus.clone(), "state.a".to_owned()));
     assert_eq!(first.read().await, Ok(None));
@@ -153,7 +155,7 @@ async fn a_kv_entry_has_one_winner(bus: Arc<dyn Bus>) {
     assert_eq!(read(&*bus, "state.a", 0, 1).await, ["2"]);
 }
 
-async fn blobs_come_back_whole_until_replaced(bus: Arc<dyn Bus>) {
+async fn a_blob_is_read_back_intact_until_a_newer_one_in_its_group_replaces_it(bus: Arc<dyn Bus>) {
     create(&*bus, blob::STREAM, 16 << 20, Retention::UntilTrimmed).await;
     let large: Bytes = (0..2 * MAX_PAYLOAD_BYTES + 1).map(|index| (index % 251) as u8).collect();
     let elsewhere = blob::put(&*bus, "other", &"kept".into()).await.unwrap();
@@ -222,7 +224,7 @@ async fn connect_to_url(url: &str) -> JetStream {
 }
 
 #[tokio::test]
-async fn a_message_that_is_lost_on_its_way_comes_again_without_another() {
+async fn a_delivery_lost_in_transit_is_repeated_even_if_no_later_message_follows() {
     let (nats, mut is_armed) = (Nats::start(), true);
     let bus = connect(&nats, "test").await;
     create(&*bus, "log", 1 << 20, Retention::UntilTrimmed).await;
@@ -236,7 +238,7 @@ async fn a_message_that_is_lost_on_its_way_comes_again_without_another() {
 }
 
 #[tokio::test]
-async fn readers_with_backlogs_stay_within_what_a_connection_may_have_pending() {
+async fn readers_with_backlogs_stay_within_the_servers_limit_on_pending_bytes() {
     let (nats, passed) = (Nats::with_config(1, "max_pending: 4MB"), Arc::new(AtomicUsize::new(0)));
     let (bus, text) = (connect(&nats, "test").await, "x".repeat(400_000));
     create(&*bus, "log", 1 << 30, Retention::UntilTrimmed).await;
@@ -256,7 +258,7 @@ async fn readers_with_backlogs_stay_within_what_a_connection_may_have_pending() 
 }
 
 #[tokio::test]
-async fn a_foreign_message_that_is_larger_than_a_pull_is_read() {
+async fn another_clients_message_that_exceeds_the_pull_size_is_still_read() {
     let nats = Nats::with_config(1, "max_payload: 2MB");
     let bus = connect_to_url(&nats.url()).await;
     create(&bus, "log", 1 << 30, Retention::UntilTrimmed).await;

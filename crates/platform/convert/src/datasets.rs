@@ -9,9 +9,9 @@ use portent_proto::tuning::v1::{Dataset, Label};
 use portent_proto::{DatasetEvents, MalformedTable};
 use portent_tune::{Labels, Scoring};
 
-/// Binds a data set's rows to the rules' schemas. Also returns warnings, such as of fields that
-/// the rules read and the data lack. A row that fits no schema only advances the clock, as it
-/// does in the services.
+/// Converts a data set's rows to typed events of the rules' schemas. Also returns warnings, for
+/// example about fields that the rules read and the data lack. A row that fits no schema only
+/// advances the clock, as it does in the services.
 pub fn bind_dataset(
     events: DatasetEvents,
     rules: &Program,
@@ -78,7 +78,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_false_label_is_cut_out_of_the_true_ones_of_its_entity_and_kind() {
+    fn a_false_alarm_label_is_subtracted_from_the_labels_of_the_same_entity_and_kind() {
         let label = |start_ms, end_ms, entity: &str, kind: &str, is_false| Label {
             start_ms,
             end_ms,
@@ -102,7 +102,7 @@ mod tests {
     }
 
     #[test]
-    fn a_marked_alarm_is_the_truth_for_its_own_rule_only() {
+    fn a_label_made_by_marking_an_alarm_applies_only_to_that_alarms_rule() {
         let mark = Label { kind: "hot".into(), alarm_id: "a".into(), ..Label::default() };
         let dataset = Dataset { labels: vec![mark], ..Dataset::default() };
         for (rule, kind, count) in [("hot", None, 1), ("cold", None, 0), ("cold", Some("hot"), 1)] {

@@ -11,12 +11,12 @@ impl Alarm {
         self.warning.as_ref().map_or(&self.id, |warning| &warning.id)
     }
 
-    /// An id that is unique to this update. For the first update it is the alarm's id.
+    /// An id that is unique to this update of the alarm. For the first update it is the alarm's id.
     pub fn update_id(&self) -> String {
         if self.revision > 1 { format!("{}-r{}", self.id, self.revision) } else { self.id.clone() }
     }
 
-    /// The time of this update.
+    /// The time of this update of the alarm, in epoch milliseconds.
     pub fn updated_ms(&self) -> i64 {
         self.update.as_ref().map_or(self.time_ms, |update| update.time_ms)
     }
@@ -52,8 +52,8 @@ impl Alarm {
         }
     }
 
-    /// The name of this update's change, as tables and JSON show it. For an early warning it is the
-    /// name of the state.
+    /// The name of what this update changed (such as `raised` or `cleared`), as tables and JSON
+    /// show it. For an early warning it is the name of the state.
     pub fn change_name(&self) -> String {
         let name =
             |change: Change| change.as_str_name().trim_start_matches("CHANGE_").to_lowercase();

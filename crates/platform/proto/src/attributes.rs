@@ -8,7 +8,8 @@ use portent_formats::{AttributeSet, Attributes};
 use crate::event::v1 as wire;
 use crate::{MalformedTable, Table, TableWriter};
 
-/// An entity, the time until which it had the attributes (if they are past), and the attributes.
+/// An entity, a time, and a set of attributes. For an entity's former attributes, the time is when
+/// they stopped applying. Otherwise it is unused.
 type AttributeRow<'a> = (&'a Text, Timestamp, &'a AttributeSet);
 
 impl From<&Attributes> for wire::Attributes {

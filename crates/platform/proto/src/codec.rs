@@ -1,5 +1,5 @@
-//! Decodes untrusted protobuf. Two encoded bytes can become a struct of a hundred, so limiting a
-//! request's length is not enough to limit memory.
+//! Decodes untrusted protobuf. Two encoded bytes can decode to a struct of a hundred bytes, so
+//! limiting a request's length is not enough to limit memory.
 
 use std::marker::PhantomData;
 

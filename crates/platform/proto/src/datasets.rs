@@ -1,4 +1,4 @@
-//! The stored form of a data set, and methods on the messages of tuning.
+//! The stored form of a data set, and methods on the messages for data sets and tuning jobs.
 
 use bytes::{Buf, BufMut};
 use prost::encoding::{DecodeContext, WireType, message};

@@ -26,11 +26,13 @@ pub use value::{fields, from_wire, text_of, to_wire};
 /// Every file of `proto/`, as an encoded `FileDescriptorSet`.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
-/// The live clock's grace period, used when a batch does not give one.
+/// The grace (minimum wait for late events) on the live clock, for a batch of readings that does
+/// not specify one.
 pub const DEFAULT_GRACE_MS: i64 = 5_000;
 
-/// A `Census` message counts a type's readings up to this number, which is enough to conclude that
-/// a field never arrives.
+/// The most readings of one event type that a `Census` message counts. A census compares the fields
+/// that arrive with those that the rules read, and this many readings are enough to conclude that a
+/// field never arrives.
 pub const CENSUS_MAX_READINGS: u32 = 1_000;
 
 /// The upper bounds of the histogram buckets of `Timeliness.events_by_delay`. A last bucket counts

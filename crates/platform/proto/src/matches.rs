@@ -1,4 +1,5 @@
-//! Methods on the log of matches, and conversions of the alarm signal that a match carries.
+//! Methods on `MatchLog`, and conversions of `Signal`: the part of a match that says what it means
+//! for the rule's alarm.
 
 use portent_alarm as alarms;
 use portent_event::{Period, Value};

@@ -33,7 +33,7 @@ impl AnticipatedRule {
         }
     }
 
-    /// The outline from which the rule's model is built.
+    /// Converts the message back to a rule outline, from which the forecasting model is built.
     pub fn outline(&self) -> RuleOutline {
         let step = |(name, step): (&String, u32)| {
             let own = self.attributes.iter().filter(|field| field.step == step);

@@ -1,6 +1,6 @@
 //! Shadow rule sets, which run without raising alarms.
 
-/// A rule set whose name ends in this is a shadow. This is part of the name rather than a stored
+/// A rule set whose name ends in this suffix is a shadow. A suffix is used rather than a stored
 /// flag, so that no edit or rollback can silence a real set or make a shadow raise alarms.
 pub const SHADOW_SUFFIX: &str = ":shadow";
 

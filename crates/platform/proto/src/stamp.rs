@@ -7,13 +7,13 @@ use portent_event::{Reading, Timestamp};
 use crate::event::v1::Stamp;
 
 impl Stamp {
-    /// Before every event.
+    /// A stamp that sorts before that of every event.
     pub const START: Self = Self { time_ms: i64::MIN, number: 0 };
 
-    /// After every event.
+    /// A stamp that sorts after that of every event.
     pub const END: Self = Self { time_ms: i64::MAX, number: u64::MAX };
 
-    /// A reading's time and number.
+    /// The stamp of a reading: its time, and its number that breaks ties.
     pub fn of(reading: &Reading) -> Self {
         Self { time_ms: reading.time.millis(), number: reading.number }
     }

@@ -14,7 +14,7 @@ use crate::r#match::v1::{EndReason, Match, Transition, TransitionKind};
 /// it as opaque bytes.
 pub type AlarmDetail = Arc<[u8]>;
 
-/// The reasons for which an episode (one period in which a condition holds) can end.
+/// Each reason for which an alarm's condition can end, paired with its protobuf form.
 const REASONS: [(Reason, EndReason); 6] = [
     (Reason::Lapsed, EndReason::Lapsed),
     (Reason::Matched, EndReason::Matched),
@@ -24,7 +24,8 @@ const REASONS: [(Reason, EndReason); 6] = [
     (Reason::Evicted, EndReason::Evicted),
 ];
 
-/// The `shard` in an [`AlarmDetail`]: the text whose hash chooses the partition of its match.
+/// Returns the `shard` field of an [`AlarmDetail`]: the text that was hashed to choose the alarm
+/// sink's partition for the alarm's match.
 pub fn shard_of_detail(detail: &[u8]) -> String {
     Alarm::decode(detail).unwrap_or_default().shard
 }
@@ -44,7 +45,8 @@ impl Match {
 }
 
 impl Transition {
-    /// Converts a transition. The caller fills in `id` and `late`.
+    /// Converts a change in an alarm's condition to its protobuf message. The caller fills in `id`
+    /// and `late`.
     pub fn of(rule_set: &str, entity: &str, transition: &alarms::Transition<AlarmDetail>) -> Self {
         let alarms::Transition { subject, kind, time, episode } = transition;
         let Subject { rule, key, sensor, quantity } = Subject::clone(subject);
@@ -114,8 +116,8 @@ impl Transition {
 }
 
 impl Alarm {
-    /// The alarm as it is after an update. The partition is left unset, as are the fields that the
-    /// alarm sink fills in when it stores the update.
+    /// Builds the message for an alarm's state after `update`. The partition is left unset, as are
+    /// the fields that the alarm sink fills in when it stores the update.
     pub fn of(update: &alarms::Update<AlarmDetail>) -> Self {
         let alarms::Update { identity, alarm, change, time, previous_level, is_quiet } = *update;
         let Identity { rule_set, entity, subject } = identity.clone();

@@ -30,7 +30,7 @@ pub fn from_wire(value: &wire::Value) -> Value {
     }
 }
 
-/// Pairs each name with its value, as messages.
+/// Builds a `Field` message for each pair of a name and a value.
 pub fn fields<'a>(names: impl IntoIterator<Item = &'a String>, values: &[Value]) -> Vec<Field> {
     let field =
         |(name, value): (&String, _)| Field { name: name.clone(), value: Some(to_wire(value)) };

@@ -14,7 +14,8 @@ pub const MAX_SKEW_MS: i64 = 2_000;
 #[derive(Clone, Default)]
 pub struct BusClock(Arc<Mutex<Option<BusTime>>>);
 
-/// NATS's time at a monotonic instant, which stays valid if the wall clock is reset meanwhile.
+/// NATS's time `bus_ms` at the monotonic instant `at`. The current time can be derived from this
+/// even if the wall clock is reset.
 #[derive(Clone, Copy)]
 struct BusTime {
     bus_ms: i64,
@@ -32,15 +33,15 @@ impl BusClock {
     /// machine's clock.
     pub(crate) fn compare(&self, own_ms: RangeInclusive<i64>, stored_ms: i64) {
         let (sent_ms, answered_ms) = own_ms.into_inner();
-        // A slow round trip is too imprecise to judge by.
+        // Ignore a slow round trip, as it gives too imprecise a measurement.
         if (0..MAX_SKEW_MS / 2).contains(&(answered_ms - sent_ms)) {
             let is_wrong = (stored_ms.clamp(sent_ms, answered_ms) - stored_ms).abs() > MAX_SKEW_MS;
             *self.bus_time() = is_wrong.then(|| BusTime { bus_ms: stored_ms, at: Instant::now() });
         }
     }
 
-    /// Describes the wall clock's skew, in words that follow a component's name. `None` if the
-    /// clock is right.
+    /// Describes the wall clock's skew as the rest of a sentence that starts with a component's
+    /// name ("has a clock that is …"). `None` if the clock is right.
     pub(crate) fn describe_skew(&self, host: &str) -> Option<String> {
         let skew_ms = Some(now_ms() - self.now_ms()).filter(|ms| ms.abs() > MAX_SKEW_MS)?;
         let skew =
@@ -61,7 +62,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_wrong_clock_is_named_and_not_followed_until_it_is_right() {
+    fn a_skewed_wall_clock_is_reported_and_replaced_by_nats_time_until_it_is_right() {
         let (clock, hour_ms) = (BusClock::default(), 3_600_000);
         let compare = |round_trip_ms, skew_ms| {
             let own_ms = now_ms();

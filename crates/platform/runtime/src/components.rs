@@ -5,7 +5,7 @@ use portent_bus::{Grant, blob, stream_of};
 
 use crate::streams::*;
 
-/// One of the services.
+/// One of the services, with the streams and subjects that it uses.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Component {
@@ -18,6 +18,7 @@ pub struct Component {
     writes: &'static [&'static str],
     /// The streams that the component reads, besides its stages' input.
     reads: &'static [Stream],
+    /// The streams that the component removes messages from, besides its stages' input and blobs.
     trims: &'static [Stream],
 }
 
@@ -98,7 +99,8 @@ pub static ALL: [Component; 7] = [
     },
 ];
 
-/// How many partitions a stage has in an installation of `partitions`. Two stages always have one.
+/// How many partitions a stage has in an installation with `partitions` partitions. The stages
+/// [`REGISTER`] and [`RELAY`] always have one.
 pub fn partitions_of(stage: &str, partitions: u32) -> u32 {
     if [REGISTER, RELAY].contains(&stage) { 1 } else { partitions }
 }
@@ -110,8 +112,8 @@ impl Component {
             && self.writes.iter().any(|filter| stream_of(filter) == stream.name)
     }
 
-    /// Adds what the component needs to `grant`. Any process may be the first to start, so each may
-    /// create the streams and the settings.
+    /// Adds the bus access that the component needs to `grant`. Any process may be the first to
+    /// start, so each is allowed to create the streams and the settings.
     pub fn add_to_grant(&self, grant: &mut Grant) {
         let Grant { writes, reads, trims, creates, subscribes, .. } = grant;
         creates.extend(crate::streams::ALL.map(|stream| stream.name));
@@ -130,8 +132,8 @@ impl Component {
     }
 }
 
-/// The grant for backup, restore, repartition and raising a limit, which covers the whole
-/// installation.
+/// The bus access needed to back up, restore, repartition or raise a stream's limit. It covers
+/// every stream of the installation.
 pub fn maintenance_grant() -> Grant {
     let all = Vec::from(crate::streams::ALL.map(|stream| stream.name));
     let writes = all.iter().map(|name| format!("{name}.>")).collect();

@@ -11,28 +11,30 @@ use crate::platform::{Platform, PlatformOptions};
 use crate::settings::{CREATION, ID_BASE, INSTALLATION, key_of};
 use crate::streams::{self, STATE};
 
+/// How often a process checks that NATS still has the installation.
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
-/// One check in this many looks for every stream, since some have no reader that would notice their
-/// loss.
+/// Every this many checks, all streams are verified, since some have no reader that would notice
+/// their loss.
 const FULL_CHECK_EVERY: u64 = 15;
 
-/// Creates the streams that are missing. If they do not fit at a first start, deletes them all
-/// again.
+/// Creates the streams that are missing. If NATS has no space for them all at the installation's
+/// first start, deletes the ones that were created.
 pub(crate) async fn create_streams(bus: &dyn Bus, options: &PlatformOptions) -> BusResult<()> {
-    let Err(refusal) = create_each(bus, options).await else { return Ok(()) };
+    let Err(refusal) = create_missing_streams(bus, options).await else { return Ok(()) };
     if bus.usage(STATE.name).await.is_ok_and(|usage| usage.last_sequence > 0) {
         return Err(refusal);
     }
-    // An earlier try may have left larger streams, which take up the quota.
-    let second_try = match delete_each(bus).await {
-        Ok(()) => create_each(bus, options).await,
+    // Delete the empty streams and try again: an earlier start may have created larger ones, which
+    // use up the account's storage.
+    let second_try = match delete_unused_streams(bus).await {
+        Ok(()) => create_missing_streams(bus, options).await,
         Err(_) => Err(refusal),
     };
     let Err(refusal) = second_try else { return Ok(()) };
     let sizes = streams::ALL.map(|stream| stream.spec(options.stream_bytes).max_bytes);
     let mebibytes = sizes.iter().sum::<u64>() >> 20;
-    let hint = match delete_each(bus).await {
+    let hint = match delete_unused_streams(bus).await {
         Ok(()) => "",
         Err(_) => ", and delete the empty streams that this user could create but not delete",
     };
@@ -42,14 +44,14 @@ pub(crate) async fn create_streams(bus: &dyn Bus, options: &PlatformOptions) -> 
     )))
 }
 
-async fn create_each(bus: &dyn Bus, options: &PlatformOptions) -> BusResult<()> {
+async fn create_missing_streams(bus: &dyn Bus, options: &PlatformOptions) -> BusResult<()> {
     for stream in streams::ALL {
         retry_while_unavailable(|| bus.create(stream.spec(options.stream_bytes))).await?;
     }
     Ok(())
 }
 
-async fn delete_each(bus: &dyn Bus) -> BusResult<()> {
+async fn delete_unused_streams(bus: &dyn Bus) -> BusResult<()> {
     for stream in streams::ALL {
         bus.delete_unused(stream.name).await?;
     }
@@ -73,7 +75,7 @@ impl Platform {
             if seems_intact && !round.is_multiple_of(FULL_CHECK_EVERY) {
                 continue;
             }
-            if let Err(error) = create_each(&**self.bus(), options).await {
+            if let Err(error) = create_missing_streams(&**self.bus(), options).await {
                 self.health().mark_unready_for("streams", &error.to_string(), 2 * CHECK_INTERVAL);
                 continue;
             }
@@ -88,10 +90,12 @@ impl Platform {
         Ok(())
     }
 
-    /// Writes back the settings that this process knows. If another process started while NATS was
-    /// empty, it has created a second installation. The older one wins, since brokers and receivers
-    /// know it by its name. [`CREATION`] is written after the other settings (except the name,
-    /// which it includes), so whoever finds it finds them too.
+    /// Writes back the settings that this process knows.
+    ///
+    /// A process that started while NATS was empty will have created a second installation. The
+    /// older installation wins, since MQTT brokers and destinations know it by its name.
+    /// [`CREATION`] is written after the other settings (except the name, which it includes), so a
+    /// process that finds it also finds the others.
     async fn repair_settings(&self, creation: &str, is_lost: bool) -> anyhow::Result<()> {
         let mut given = self.known_settings().clone();
         let id_base = given.remove(ID_BASE).unwrap_or_default();
@@ -106,7 +110,7 @@ impl Platform {
                  lost it; start this process again, with flags that agree"
             );
         }
-        // Keep the greater number. They are compared as decimal text: by length, then by digits.
+        // Keep the greater id base. Both are decimal text, so compare by length and then by digits.
         self.repair_setting(ID_BASE, &id_base, |a, b| max_by_key(a, b, |it| (it.len(), *it)))
             .await?;
         ensure!(

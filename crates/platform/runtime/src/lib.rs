@@ -1,7 +1,7 @@
 //! Runs stages: leases, fences, checkpoints and telemetry.
 //!
 //! A [`Stage`] is a deterministic function from one partition's input log to messages on other
-//! logs. The runtime stores each of those messages exactly once, whatever crashes:
+//! logs. The runtime stores each of those messages exactly once, even if processes crash:
 //!
 //! - [`Platform::run_leased`] gives each partition to one replica at a time.
 //! - A [`Writer`] marks each message with the input position that it covers, and appends it with

@@ -12,7 +12,7 @@ use prost::Message;
 use crate::platform::{Platform, random_name};
 use crate::streams::LOSSES;
 
-/// The period of a loss, in words that follow "input that was acknowledged".
+/// Formats the period of a loss as `from TIME to TIME`, or `before TIME` if its start is unknown.
 pub fn describe_loss_period(loss: &Loss) -> String {
     let time = |ms: i64| {
         let since_epoch = Duration::from_millis(ms.clamp(0, 1 << 46) as u64);
@@ -25,7 +25,8 @@ pub fn describe_loss_period(loss: &Loss) -> String {
 }
 
 impl Platform {
-    /// Describes a suspected loss in `stream`, of input from `from_ms` until now. 0 means any time.
+    /// Describes a suspected loss in `stream`, of the input from `from_ms` until now. A `from_ms`
+    /// of 0 means that the start is unknown.
     pub fn possible_loss(&self, stream: &str, from_ms: i64) -> Loss {
         Loss { stream: stream.to_owned(), from_ms, to_ms: self.clock().now_ms(), is_certain: false }
     }

@@ -1,5 +1,6 @@
-//! Merges what several partitions send into the global order of events, by watermarks. Here a
-//! source is one sending partition, and a stamp is an event's time with a number that breaks ties.
+//! Merges the items that several partitions send into one order. Here a *source* is one sending
+//! partition, a *stamp* is an event's time with a number that breaks ties, and a source's
+//! *watermark* is the stamp up to which it has sent everything.
 
 use std::collections::BTreeMap;
 
@@ -7,11 +8,14 @@ use portent_proto::event::v1::Stamp;
 
 /// Buffers items until no source can send an earlier one.
 pub struct Merge<T> {
+    /// The number of sources.
     sources: usize,
     watermarks: BTreeMap<u32, Stamp>,
+    /// The least of `watermarks`. Items up to this stamp can be released.
     watermark: Stamp,
     /// The buffered items. Those with equal stamps keep their order of arrival.
     buffered: BTreeMap<(Stamp, u64), T>,
+    /// How many items have been added. This count orders items with equal stamps.
     added: u64,
 }
 
@@ -22,8 +26,9 @@ fn least(watermarks: &BTreeMap<u32, Stamp>, sources: usize) -> Stamp {
 }
 
 impl<T> Merge<T> {
-    /// With more items than this buffered for a slow source, the oldest are released early. The
-    /// merge cannot block instead, since the slow source's messages are further on in the same log.
+    /// If more items than this are waiting for a slow source, the oldest are released early. The
+    /// merge cannot stop reading instead, since the slow source's messages come later in the same
+    /// log.
     pub const MAX_BUFFERED: usize = 2_000_000;
 
     /// A merge of this many sources, with the watermarks that they have sent so far.
@@ -45,7 +50,7 @@ impl<T> Merge<T> {
         self.buffered.insert((stamp, self.added), item);
     }
 
-    /// Notes that whatever a source sends from now on has a greater stamp.
+    /// Records that everything `source` sends from now on has a stamp greater than `watermark`.
     pub fn advance_watermark(&mut self, source: u32, watermark: Stamp) {
         let known = self.watermarks.entry(source).or_insert(watermark);
         *known = watermark.max(*known);

@@ -19,24 +19,28 @@ const KEPT_AMENDMENTS: usize = 10_000;
 /// The last update of each alarm that is not closed, and of each early warning that is still open.
 #[derive(Default)]
 pub struct OpenAlarms {
+    /// The last update of each open alarm and early warning, by [`Alarm::thread_id`].
     open: BTreeMap<String, Alarm>,
+    /// For each closed alarm that has been corrected, the update that now counts as its end.
     amended: BTreeMap<String, Amendment>,
 }
 
 impl OpenAlarms {
-    /// Moves the open alarms and amendments out of the register's saved state.
+    /// Takes the open alarms, and the corrections of closed alarms, out of the register stage's
+    /// saved state.
     pub fn restore(saved: &mut RegisterState) -> Self {
         let amended = std::mem::take(&mut saved.amended).into_iter().collect();
         Self { amended, ..Self::from_iter(saved.open.drain(..)) }
     }
 
-    /// A register state with only the open alarms and amendments filled in.
+    /// Returns a state for the register stage, with only the open alarms and the corrections of
+    /// closed alarms filled in.
     pub fn save(&self) -> RegisterState {
         let amended = self.amended.clone().into_iter().collect();
         RegisterState { open: self.iter().cloned().collect(), amended, ..RegisterState::default() }
     }
 
-    /// Applies the next update.
+    /// Applies the next update from the stream `alarms`, which opens, changes or closes an alarm.
     pub fn apply(&mut self, alarm: Alarm) {
         if !alarm.is_final() {
             self.open.insert(alarm.thread_id().to_owned(), alarm);
@@ -54,8 +58,8 @@ impl OpenAlarms {
         }
     }
 
-    /// Which revision of `update`'s alarm a listing shows: the latest one until the alarm ends, and
-    /// then the latest that says how it ended.
+    /// The revision (update number) of `update`'s alarm that a list of alarms should show: the
+    /// latest until the alarm ends, and then the latest that says how it ended.
     pub fn listed_revision(&self, update: &Alarm) -> u32 {
         match (self.get(&update.id), self.amended.get(&update.id)) {
             (Some(latest), _) if latest.end_revision == 0 => latest.revision,
@@ -95,11 +99,11 @@ impl Platform {
             return Ok((open, 0));
         };
         let after = |sequence| self.read(&filter, Cursor { sequence, ..Cursor::default() });
-        // A malformed message is skipped here. Listing and delivery report it.
+        // Skip a malformed message silently. The code that lists or delivers alarms reports it.
         let updates = |payload| AlarmLog::decode(payload).unwrap_or_default().alarms;
 
-        // Each message has at least one update, which bounds how many messages follow the
-        // checkpoint.
+        // Find where to start reading. Each message has at least one update, so the number of
+        // updates since the checkpoint bounds the number of messages since then.
         let newest = updates(after(last.sequence - 1).next().await?.payload).pop();
         let unsaved = newest.map_or(u64::MAX, |alarm| alarm.serial.saturating_sub(saved.serial));
         let mut reader = after(last.sequence.saturating_sub(unsaved));

@@ -1,4 +1,5 @@
-//! One process's handle on an installation.
+//! [`Platform`], a process's handle on an installation: one deployment of Portent, with its streams
+//! and settings in NATS.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -24,6 +25,7 @@ use crate::telemetry;
 const FORMAT: &str = "1";
 
 const DEFAULT_PARTITIONS: &str = "16";
+/// How often [`Platform::watch_fill`] polls a stream's size.
 const USAGE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// How to join an installation, or to create it.
@@ -50,18 +52,22 @@ impl Default for PlatformOptions {
 pub struct Platform {
     bus: Arc<dyn Bus>,
     partitions: u32,
+    /// The installation's random name.
     installation: Arc<str>,
+    /// This process's random name.
     replica: Arc<str>,
     /// The settings read so far, kept so that they can be restored if NATS loses them.
     pub(crate) settings: Arc<Mutex<BTreeMap<String, String>>>,
     clock: BusClock,
     pub(crate) health: Health,
     shutdown: CancellationToken,
+    /// See [`PlatformOptions::accept_gaps`].
     pub(crate) accept_gaps: bool,
-    /// Added to sequences in ids, so that a restored installation reuses no id.
+    /// An offset that is added to a message's sequence when ids are made from it, so that a
+    /// restored installation reuses no id.
     pub(crate) id_base: u64,
-    /// Whether a repartition is finishing the stages' input, so they checkpoint as soon as they
-    /// can.
+    /// Whether the stages are processing their remaining input before a repartition. They then
+    /// checkpoint as soon as they can.
     pub(crate) is_draining: bool,
     pub(crate) stats: WorkStats,
 }
@@ -213,7 +219,7 @@ impl Platform {
         &self.stats
     }
 
-    /// Cancelled when the process is to hand over its work and end.
+    /// A token that is cancelled when the process is to hand over its work and exit.
     pub fn shutdown(&self) -> &CancellationToken {
         &self.shutdown
     }

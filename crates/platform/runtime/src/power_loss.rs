@@ -1,7 +1,10 @@
-//! If ingest goes down together with its only NATS server, nobody remembers the last readings that
-//! it acknowledged. So each ingest replica registers itself with the server's incarnation (an id
-//! that changes at each restart), and deregisters at a clean shutdown. A silent replica that is
-//! registered with an earlier incarnation means a possible loss.
+//! Detects that acknowledged readings may have been lost, because ingest and its only NATS server
+//! went down together.
+//!
+//! No process then remembers the last readings. So each ingest replica registers itself with the
+//! server's *incarnation* (an id that changes at each restart), and deregisters at a clean
+//! shutdown. A replica that has stopped reporting, and is registered with an earlier incarnation,
+//! indicates a possible loss.
 
 use std::time::Duration;
 
@@ -15,16 +18,19 @@ use crate::streams::{READINGS, STATUS};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Within this time, a live replica has sent a status report and has registered again after a
-/// restart of NATS.
+/// The time within which a running replica sends a status report, and registers again after a
+/// restart of NATS. A replica that takes longer is assumed to be dead.
 const LIVENESS_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// How long shutdown waits for this replica to be deregistered.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(500);
 
+/// The component whose replicas are watched.
 const COMPONENT: &str = "ingest";
 
 impl Platform {
-    /// Runs the detection beside ingest, until shutdown. Does nothing on a NATS cluster.
+    /// Watches for power losses that may have lost acknowledged readings, until shutdown. Each
+    /// ingest replica runs this. Does nothing on a NATS cluster.
     pub async fn detect_power_loss(&self) -> BusResult<()> {
         if self.bus().incarnation().is_none() {
             return Ok(());
@@ -50,8 +56,9 @@ impl Platform {
         }
     }
 
-    /// Deregisters silent replicas, and reports a possible loss for each that was registered with
-    /// an incarnation other than `present`.
+    /// Deregisters the replicas that have stopped sending status reports. Reports a possible loss
+    /// for each that was registered before the server's last restart, that is, with an incarnation
+    /// other than `present`.
     async fn check_others(&self, present: Option<&str>) -> BusResult<()> {
         let table = self.kv_entry("witnesses").read().await?.unwrap_or_default();
         let others = Witnesses::decode(table).unwrap_or_default().incarnations.into_iter();
@@ -63,7 +70,8 @@ impl Platform {
             let reported_ms = last_ms(format!("{}.{COMPONENT}.{replica}", STATUS.name)).await?;
             let is_silent =
                 self.clock().now_ms() - reported_ms > LIVENESS_TIMEOUT.as_millis() as i64;
-            // NATS may have restarted during the reads above.
+            // Skip a replica that is alive. Also skip it if NATS has restarted during the reads
+            // above, as the replica may not have reconnected yet.
             if !is_silent || self.bus().incarnation().as_deref() != present {
                 continue;
             }
@@ -78,7 +86,8 @@ impl Platform {
         Ok(())
     }
 
-    /// Registers a replica with the server's incarnation, or with `None` deregisters it.
+    /// Records that a replica runs under this incarnation of the server, or with `None` removes the
+    /// record.
     async fn register(&self, replica: &str, incarnation: Option<&str>) -> BusResult<()> {
         let mut entry = self.kv_entry("witnesses");
         loop {

@@ -7,7 +7,8 @@ use serde::de::DeserializeOwned;
 pub fn parse_private_toml<T: DeserializeOwned>(text: &str) -> anyhow::Result<T> {
     toml::from_str(text).map_err(|error| {
         let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-        // For a value of the wrong type, the parser quotes the value before ", expected".
+        // For a value of the wrong type, the parser's message quotes the value before ", expected".
+        // Drop that part, as the value may be a secret.
         let message = match error.message().rsplit_once(", expected") {
             Some((found, kind)) if found.starts_with("invalid") => format!("expected{kind}"),
             _ => error.message().to_owned(),

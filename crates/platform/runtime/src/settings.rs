@@ -1,3 +1,5 @@
+//! The installation's settings, such as its number of partitions, which are stored in NATS.
+//!
 //! Each setting is stored as plain text, and again as a copy with a checksum. If another NATS
 //! client overwrites either subject, the damage is detected and the other value still holds.
 
@@ -10,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::platform::Platform;
 
-/// The setting that is `live` or `replay`.
+/// The name of the setting for the clock mode, whose value is `live` or `replay`.
 pub const CLOCK: &str = "clock";
 /// The setting that names the field which holds an event's entity. Its value is empty if there is
 /// no key field.
@@ -22,7 +24,8 @@ pub(crate) const INSTALLATION: &str = "installation";
 /// lesser (older) value wins.
 pub(crate) const CREATION: &str = "founding";
 pub(crate) const PARTITIONS: &str = "partitions";
-/// The setting that is added to sequences in ids, so that a restored installation reuses no id.
+/// The setting with an offset that is added to a message's sequence when ids are made from it, so
+/// that a restored installation reuses no id.
 pub(crate) const ID_BASE: &str = "id-base";
 
 /// The key of a setting's [entry](Platform::kv_entry).
@@ -34,26 +37,29 @@ fn with_checksum(value: &str) -> String {
     format!("{:016x} {value}", xxh3_64(value.as_bytes()))
 }
 
-/// A setting's two entries, each with the text that was read from it.
+/// The two key-value entries that store one setting, each with the text that was read from it.
 struct StoredSetting {
+    /// The entry that holds just the value.
     plain: (KvEntry, Option<String>),
+    /// The entry that holds a checksum and the value.
     copy: (KvEntry, Option<String>),
 }
 
 impl StoredSetting {
-    /// The copy's value if its checksum is right, or else the plain value, which is all that older
-    /// releases stored. `None` if there is neither.
+    /// The setting's value: from the checksummed copy if that is intact, or else from the plain
+    /// entry, which is all that older releases stored. `None` if there is neither.
     fn value(&self) -> Option<&str> {
         self.copied().or(self.plain.1.as_deref())
     }
 
-    /// The copy's value. `None` if the copy is missing or its checksum is wrong.
+    /// The value in the checksummed copy. `None` if the copy is missing or its checksum is wrong.
     fn copied(&self) -> Option<&str> {
         let copy = self.copy.1.as_deref()?;
         copy.split_once(' ').map(|(_, value)| value).filter(|value| with_checksum(value) == copy)
     }
 
-    /// Writes each entry that differs from `value`. The copy goes first, as it takes precedence.
+    /// Stores `value` in both entries, skipping any that already has it. The checksummed copy is
+    /// written first, as it takes precedence.
     async fn write(self, value: &str) -> BusResult<()> {
         let entries = [(self.copy, with_checksum(value)), (self.plain, value.to_owned())];
         for ((mut entry, found), wanted) in entries {

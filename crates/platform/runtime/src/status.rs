@@ -17,7 +17,7 @@ use crate::streams::STATUS;
 /// How often a replica reports.
 pub const STATUS_INTERVAL: Duration = Duration::from_secs(2);
 
-/// A partition whose next message is older than this is behind.
+/// A partition counts as lagging if its next message has waited for longer than this.
 pub const LAGGING_MS: u64 = 5_000;
 
 /// How long a service waits at start-up for its first report to be stored.
@@ -40,7 +40,8 @@ struct StageStats {
     backlogs: BTreeMap<u32, (u64, i64)>,
 }
 
-/// Keeps one partition in its replica's reports, until dropped.
+/// Records one partition's throughput and lag. Dropping it removes the partition from the replica's
+/// status reports.
 pub(crate) struct PartitionStats {
     stats: WorkStats,
     stage: &'static str,
@@ -107,7 +108,8 @@ impl Drop for PartitionStats {
 }
 
 impl Platform {
-    /// A handle whose work and health are kept apart from those of the process's other components.
+    /// Returns a handle for the named component, with work statistics and health conditions that
+    /// are separate from those of the process's other components.
     pub fn for_component(&self, name: &str) -> Self {
         let mut own = self.clone();
         (own.stats, own.health) = (WorkStats::default(), self.health.of_component(name));
@@ -138,7 +140,8 @@ impl Platform {
             let troubles = troubles.map(|finding| finding.text.clone()).collect();
             Replica { stages, failures, troubles, findings, ..replica.clone() }
         };
-        // Report first: that checks the clock before the service timestamps anything.
+        // Send a report before the service starts. Reporting checks this machine's clock against
+        // NATS's, which must happen before the service timestamps anything.
         _ = timeout(FIRST_REPORT_TIMEOUT, self.report(replica_with(Vec::new()))).await;
         let reports = async {
             let mut stages = Vec::new();
@@ -162,7 +165,8 @@ impl Platform {
     async fn report(&self, replica: Replica) {
         let subject = format!("{}.{}.{}", STATUS.name, replica.component, replica.name);
         let mut entry = KvEntry::new(self.bus().clone(), subject.clone());
-        // Read before writing, as the previous report may have expired.
+        // Read the entry first to learn its current revision for the compare-and-set, as the
+        // previous report may have expired.
         let stored = async {
             entry.read().await?;
             let sent_ms = now_ms();

@@ -18,21 +18,22 @@ pub struct Stream {
     /// The stream's name, and the first token of its subjects.
     pub name: &'static str,
     pub(crate) retention: RetentionPolicy,
-    /// The size limit, in sixteenths of the installation's stream size.
+    /// The stream's size limit, in sixteenths of the size limit of [`READINGS`].
     sixteenths: u64,
 }
 
 /// How long a stream keeps a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum RetentionPolicy {
-    /// Until the reading stage has checkpointed it, and then for up to this long while the stream
-    /// is under half full.
+    /// A message is kept until the stage that reads it has checkpointed it, and then for up to this
+    /// long while the stream is under half full.
     UntilProcessed(Duration),
-    /// For this long, or until the stream is full, whether it has been read or not.
+    /// A message is kept for this long, or until the stream is full, whether or not it has been
+    /// read.
     For(Duration),
-    /// Until the next message on the same subject.
+    /// A message is kept until the next message on the same subject replaces it.
     Latest,
-    /// Until the message's owner removes it.
+    /// A message is kept until a component removes it explicitly.
     Always,
 }
 
@@ -40,16 +41,16 @@ const fn stream(name: &'static str, retention: RetentionPolicy, sixteenths: u64)
     Stream { name, retention, sixteenths }
 }
 
-/// From ingest to the semantic service.
+/// Readings, from ingest to the semantic service.
 pub const READINGS: Stream = stream("readings", RetentionPolicy::UntilProcessed(HOUR), 16);
-/// From the semantic service to the matcher.
+/// Events, from the semantic service to the matcher.
 pub const EVENTS: Stream = stream("events", RetentionPolicy::UntilProcessed(HOUR), 16);
 /// Events that matcher partitions pass on to the partitions that run rules across entities.
 pub const FORWARDED: Stream = stream("forwarded", RetentionPolicy::UntilProcessed(HOUR), 8);
-/// From the matcher to the alarm sink.
+/// Rules' matches, from the matcher to the alarm sink.
 pub const MATCHES: Stream = stream("matches", RetentionPolicy::UntilProcessed(DAY), 8);
-/// How far attempts have got, from the matcher to the predictor, which must never hold the matcher
-/// up.
+/// The progress of partial matches, from the matcher to the predictor. Messages expire even if
+/// unread, so that a slow predictor never blocks the matcher.
 pub const PROGRESS: Stream = stream("progress", RetentionPolicy::For(DAY), 8);
 /// The predictor's forecasts.
 pub const FORECASTS: Stream = stream("forecasts", RetentionPolicy::For(DAY), 4);
@@ -59,21 +60,22 @@ pub const TRANSITIONS: Stream = stream("transitions", RetentionPolicy::UntilProc
 /// Every update of every alarm. Updates expire even if undelivered, so that a destination that is
 /// down does not hold up the others.
 pub const ALARMS: Stream = stream("alarms", RetentionPolicy::For(DAY.saturating_mul(90)), 8);
-/// Input that was rejected.
+/// Dead letters: rejected input, and reports of failures.
 pub const DEAD: Stream = stream("dead", RetentionPolicy::For(DAY.saturating_mul(14)), 2);
-/// Sensors that the catalog lacks.
+/// Reports of sensors that have sent readings but are not in the catalog.
 pub const DEVICES: Stream = stream("devices", RetentionPolicy::For(DAY.saturating_mul(14)), 1);
 /// Every version of the rules and the catalog.
 pub const CONTROL: Stream = stream("control", RetentionPolicy::Always, 2);
-/// The last change that each matcher partition has applied.
+/// The last change of the rules or the catalog that each matcher partition has applied.
 pub const APPLIED: Stream = stream("applied", RetentionPolicy::Latest, 1);
 /// Settings, leases, checkpoints and other [key-value entries](crate::Platform::kv_entry).
 pub const STATE: Stream = stream("state", RetentionPolicy::Latest, 4);
 /// Each replica's status reports.
 pub const STATUS: Stream = stream("status", RetentionPolicy::For(Duration::from_secs(60)), 1);
-/// Data sets, jobs and marked alarms.
+/// Data sets, tuning jobs, and alarms that operators have marked as true or false.
 pub const TUNING: Stream = stream("tuning", RetentionPolicy::Latest, 2);
-/// Large checkpoints and changes, and data sets.
+/// Content that is too large for one message: large checkpoints, large changes of the rules or the
+/// catalog, and data sets.
 pub const BLOBS: Stream = stream(blob::STREAM, RetentionPolicy::Always, 32);
 
 /// Every stream.
@@ -143,19 +145,21 @@ pub fn is_destination_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || matches!(c, '-' | '_')
 }
 
-/// The semantic service's stage.
+/// The name of the semantic service's stage.
 pub const SEMANTIC: &str = "semantic";
-/// The matcher's stage for rules that are local to an entity.
+/// The name of the matcher's stage for local rules, which look at each entity separately.
 pub const LOCAL_MATCHER: &str = "matcher";
-/// The matcher's stage for the other rules.
+/// The name of the matcher's stage for rules across entities.
 pub const SHARED_MATCHER: &str = "matcher-shared";
-/// The predictor's stage.
+/// The name of the predictor's stage.
 pub const PREDICTOR: &str = "predictor";
-/// The alarm sink's stage that turns matches into alarms.
+/// The name of the alarm sink's stage that turns matches into alarms.
 pub const SINK: &str = "alarm-sink";
-/// The console's stage, which has one partition and relays changes to the other stages.
+/// The name of the console's stage, which has one partition and relays changes of the rules and the
+/// catalog to the other stages.
 pub const RELAY: &str = "relay";
-/// The alarm sink's stage that has one partition, and is the only writer of [`ALARMS`].
+/// The name of the alarm sink's stage that stores all alarm updates. It has one partition, and is
+/// the only writer of [`ALARMS`].
 pub const REGISTER: &str = "alarm-register";
 
 impl Stream {
@@ -179,8 +183,9 @@ impl Stream {
         matches!(self.retention, RetentionPolicy::UntilProcessed(_))
     }
 
-    /// Whether the stream will soon refuse writes, with this fraction of its limit in use. Below
-    /// the threshold, a stage's input may consist of processed messages that can be trimmed.
+    /// Whether the stream will soon refuse writes, given the fraction of its limit that is in use.
+    /// The threshold is high because a stage's input normally includes processed messages, which
+    /// can be trimmed.
     pub fn is_full_at(&self, fill: f64) -> bool {
         fill > 0.85 && !matches!(self.retention, RetentionPolicy::For(_))
     }
@@ -208,8 +213,8 @@ impl Stream {
             RetentionPolicy::For(age) => Retention::Expiring(age),
             RetentionPolicy::Latest => Retention::Latest,
         };
-        // Minimum sizes: state does not shrink with the stream size, and any stream must hold
-        // several messages.
+        // Apply minimum sizes. Streams that hold state need the same space however small
+        // `stream_bytes` is, and every stream must hold several messages.
         let is_state = matches!(self.retention, RetentionPolicy::Latest | RetentionPolicy::Always);
         let least = if is_state { 4 << 20 } else { 1 << 16 };
         let max_bytes = (stream_bytes / 16).max(least).saturating_mul(self.sixteenths);
@@ -232,8 +237,8 @@ pub fn partition_of(key: &str, partitions: u32) -> u32 {
     (hash % u64::from(partitions)) as u32
 }
 
-/// The predictor's partition for a rule. An empty `rule` stands for the set's rules that read
-/// predictions.
+/// The predictor's partition that handles a rule. An empty `rule` gives the partition that runs the
+/// rule set's rules that read predictions.
 pub fn predictor_partition_of(rule_set: &str, rule: &str, partitions: u32) -> u32 {
     partition_of(&predictor_shard(rule_set, rule), partitions)
 }
@@ -248,7 +253,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_hash_never_changes() {
+    fn the_partition_hash_is_stable_and_ignores_how_an_integer_is_spelled() {
         // XXH3-64 of no bytes is 0x2d06800538d394c2.
         assert_eq!(partition_of("", 256), 0xc2);
         for spelling in ["007", " 7", "+7", "7.0"] {

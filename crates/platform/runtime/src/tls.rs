@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
 
-/// Makes ring the provider of TLS for the process, and returns it. Calling it twice does no harm.
+/// Installs the `ring` crate as the process's cryptography provider for TLS, and returns the
+/// provider. Calling this twice does no harm.
 #[allow(deprecated, reason = "the provider that rustls prefers needs cmake to build")]
 pub fn prepare_tls() -> Arc<CryptoProvider> {
     let provider = rustls::crypto::ring::default_provider();

@@ -13,7 +13,9 @@ use crate::wait::wait_for;
 /// One or more servers with JetStream on files. `nats-server` comes from `PATH`.
 pub struct Nats {
     nodes: Vec<Node>,
+    /// The temporary folder that holds every server's files.
     store: TempDir,
+    /// The text of the servers' configuration file. Empty for none.
     config: String,
 }
 

@@ -6,10 +6,10 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 /// A free address for a server that must restart on the same port. The port is below the ephemeral
-/// range, so no outgoing connection takes it in between.
+/// range, so no outgoing connection takes it while the server is down.
 pub fn free_address() -> SocketAddr {
-    static GIVEN: Mutex<Vec<u16>> = Mutex::new(Vec::new());
-    let mut given = GIVEN.lock().unwrap();
+    static PORTS_HANDED_OUT: Mutex<Vec<u16>> = Mutex::new(Vec::new());
+    let mut given = PORTS_HANDED_OUT.lock().unwrap();
     let ports = std::iter::repeat_with(|| fastrand::u16(12_000..32_000));
     let mut addresses = ports.map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
     let is_free = |at: &SocketAddr| !given.contains(&at.port()) && TcpListener::bind(at).is_ok();

@@ -15,7 +15,9 @@ const LINES_SHOWN_ON_FAILURE: usize = 25;
 pub struct Process {
     name: String,
     child: Child,
+    /// The file that captures standard output.
     output: NamedTempFile,
+    /// The file that captures standard error.
     log: NamedTempFile,
 }
 

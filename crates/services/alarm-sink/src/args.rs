@@ -1,4 +1,5 @@
-//! The service's flags. They and the file that they name are the only way to set up destinations.
+//! The alarm sink's command-line flags. Destinations are configured only by these flags and by the
+//! file that `--destinations` names.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

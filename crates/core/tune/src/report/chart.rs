@@ -3,10 +3,10 @@
 use std::fmt::Write;
 
 /// The margins around the plot, in pixels.
-const LEFT: f64 = 64.0;
-const RIGHT: f64 = 12.0;
-const TOP: f64 = 22.0;
-const BOTTOM: f64 = 36.0;
+const LEFT_MARGIN: f64 = 64.0;
+const RIGHT_MARGIN: f64 = 12.0;
+const TOP_MARGIN: f64 = 22.0;
+const BOTTOM_MARGIN: f64 = 36.0;
 
 /// Escapes text for HTML.
 pub(super) fn escaped(text: &str) -> String {
@@ -22,6 +22,7 @@ pub(super) struct Axis {
     pub(super) label: fn(f64) -> String,
 }
 
+/// A chart that is being drawn. Its width and height are in pixels.
 pub(super) struct Chart {
     x: Axis,
     y: Axis,
@@ -30,10 +31,11 @@ pub(super) struct Chart {
     /// How many strips (rows of short vertical lines, such as alarm times) lie between the plot and
     /// its x axis.
     strips: usize,
+    /// The SVG elements drawn so far.
     body: String,
 }
 
-/// The height of one row of marks below the plot, in pixels.
+/// The height of one strip (a row of short vertical lines below the plot), in pixels.
 const STRIP: f64 = 14.0;
 
 impl Axis {
@@ -43,16 +45,17 @@ impl Axis {
             _ if low.is_finite() => (low - 0.5, low + 0.5),
             _ => (0.0, 1.0),
         };
-        // Four significant digits.
+        // Round tick labels to four significant digits.
         let label = |value: f64| format!("{value:.3e}").parse().unwrap_or(value).to_string();
         Self { title: title.into(), low, high, label }
     }
 
     /// A value's position on the axis, from 0 to 1.
-    fn share(&self, value: f64) -> f64 {
+    fn fraction_of(&self, value: f64) -> f64 {
         ((value - self.low) / (self.high - self.low)).clamp(0.0, 1.0)
     }
 
+    /// The values that are labelled on the axis: both ends and the middle.
     fn ticks(&self) -> [f64; 3] {
         [self.low, self.low.midpoint(self.high), self.high]
     }
@@ -65,19 +68,21 @@ impl Chart {
 
     /// The pixel column of a value.
     pub(super) fn column(&self, x: f64) -> i32 {
-        (LEFT + self.x.share(x) * (self.width - LEFT - RIGHT)).round() as i32
+        (LEFT_MARGIN + self.x.fraction_of(x) * (self.width - LEFT_MARGIN - RIGHT_MARGIN)).round()
+            as i32
     }
 
     /// The pixel row of a value.
     pub(super) fn row(&self, y: f64) -> i32 {
-        (self.floor() - self.y.share(y) * (self.floor() - TOP)).round() as i32
+        (self.floor() - self.y.fraction_of(y) * (self.floor() - TOP_MARGIN)).round() as i32
     }
 
     /// The pixel row of the plot's lower edge.
     fn floor(&self) -> f64 {
-        self.height - BOTTOM - STRIP * self.strips as f64
+        self.height - BOTTOM_MARGIN - STRIP * self.strips as f64
     }
 
+    /// Adds an SVG `<path>` element with this CSS class and these drawing commands.
     fn path(&mut self, class: &str, commands: impl Iterator<Item = String>) {
         _ = write!(self.body, r#"<path class="{class}" d="{}"/>"#, String::from_iter(commands));
     }
@@ -106,18 +111,19 @@ impl Chart {
     /// Shades intervals of the x axis, over the chart's full height.
     pub(super) fn bands(&mut self, intervals: impl Iterator<Item = (f64, f64)>) {
         let columns = distinct(intervals.map(|(from, to)| (self.column(from), self.column(to))));
-        let floor = self.height - BOTTOM;
-        let band = |(a, b): (i32, i32)| format!("M{} {TOP}H{}V{floor}H{}z", a - 1, b + 1, a - 1);
+        let floor = self.height - BOTTOM_MARGIN;
+        let band =
+            |(a, b): (i32, i32)| format!("M{} {TOP_MARGIN}H{}V{floor}H{}z", a - 1, b + 1, a - 1);
         self.path("band", columns.map(band));
     }
 
-    /// Draws a short vertical line at each of `xs`, in the row with this number below the plot.
-    /// `class` is also the row's caption.
+    /// Draws a short vertical line at each of `xs`, in the strip (row below the plot) with the
+    /// index `number`. `class` is both the lines' CSS class and the strip's caption.
     pub(super) fn strip(&mut self, number: usize, class: &str, xs: impl Iterator<Item = f64>) {
         let top = self.floor() + STRIP * number as f64 + 3.0;
         let columns = distinct(xs.map(|x| self.column(x)));
         self.path(class, columns.map(|x| format!("M{x} {top}v9")));
-        self.text((LEFT - 6.0, top + 9.0), "end", class);
+        self.text((LEFT_MARGIN - 6.0, top + 9.0), "end", class);
     }
 
     fn text(&mut self, (x, y): (f64, f64), anchor: &str, text: &str) {
@@ -125,18 +131,22 @@ impl Chart {
         _ = write!(self.body, r#"<text x="{x}" y="{y}" text-anchor="{anchor}">{text}</text>"#);
     }
 
+    /// Draws the axes, and returns the finished `<svg>` element.
     pub(super) fn svg(mut self) -> String {
-        let (width, height, floor) = (self.width, self.height, self.height - BOTTOM);
-        self.path("axis", [format!("M{LEFT} {TOP}V{floor}H{}", width - RIGHT)].into_iter());
+        let (width, height, floor) = (self.width, self.height, self.height - BOTTOM_MARGIN);
+        self.path(
+            "axis",
+            [format!("M{LEFT_MARGIN} {TOP_MARGIN}V{floor}H{}", width - RIGHT_MARGIN)].into_iter(),
+        );
         for (tick, anchor) in self.x.ticks().into_iter().zip(["start", "middle", "end"]) {
             self.text((self.column(tick).into(), floor + 14.0), anchor, &(self.x.label)(tick));
         }
         for tick in self.y.ticks() {
-            self.text((LEFT - 6.0, self.row(tick).into()), "end", &(self.y.label)(tick));
+            self.text((LEFT_MARGIN - 6.0, self.row(tick).into()), "end", &(self.y.label)(tick));
         }
         let (x_title, y_title) = (self.x.title.clone(), self.y.title.clone());
-        self.text((LEFT.midpoint(width - RIGHT), height - 6.0), "middle", &x_title);
-        self.text((LEFT, TOP - 8.0), "start", &y_title);
+        self.text((LEFT_MARGIN.midpoint(width - RIGHT_MARGIN), height - 6.0), "middle", &x_title);
+        self.text((LEFT_MARGIN, TOP_MARGIN - 8.0), "start", &y_title);
         let name = escaped(&format!("{y_title} against {x_title}"));
         format!(
             r#"<svg role="img" aria-label="{name}" width="{width}" viewBox="0 0 {width} {height}">{}</svg>"#,
@@ -145,6 +155,7 @@ impl Chart {
     }
 }
 
+/// Sorts the items and removes duplicates.
 fn distinct<T: Ord, I: Iterator<Item = T>>(items: I) -> std::vec::IntoIter<T> {
     let mut items: Vec<T> = items.collect();
     items.sort_unstable();

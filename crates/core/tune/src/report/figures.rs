@@ -18,13 +18,15 @@ use crate::tuning::{AlarmComparison, Tuning};
 const WIDE: (f64, f64) = (940.0, 220.0);
 /// The width and height of a small chart, in pixels.
 const SMALL: (f64, f64) = (310.0, 260.0);
-const MAX_ENTITIES: usize = 4;
+const MAX_PLOTTED_ENTITIES: usize = 4;
 /// The most pairs of variables that get a scatter plot.
 const MAX_PAIRS: usize = 15;
-/// A trial this close to the best score is drawn as good.
+/// In the scatter plots, a trial (evaluated set of values) is highlighted if its score is within
+/// this distance of the best score.
 pub(super) const GOOD_WITHIN: f64 = 0.01;
 
-/// The field to draw: the first that the rules aggregate, or else their input's first number.
+/// The event type and field index of the signal to plot: the first numeric field that the first
+/// rule aggregates or tests, or else the first numeric field of its input.
 fn signal_field(problem: &Problem) -> Option<(EventType, usize)> {
     let rule = problem.target.program.rules().first()?;
     let input = rule.inputs.first()?;
@@ -59,7 +61,7 @@ pub(super) fn signals(problem: &Problem, comparison: &AlarmComparison) -> String
     entities.sort_by_key(|&entity| Reverse(labelled[entity as usize]));
 
     let name = field.map(|(ty, slot)| problem.target.rules.schemas()[ty].fields[slot].name.clone());
-    let charts = entities.into_iter().take(MAX_ENTITIES).map(|entity| {
+    let charts = entities.into_iter().take(MAX_PLOTTED_ENTITIES).map(|entity| {
         let own = timeline.samples_of(entity);
         let (first_ms, last_ms) = timeline.extent_ms(own.clone());
         let points = own.map(|at| (timeline.samples[at].time_ms as f64, levels[at]));
@@ -111,18 +113,18 @@ pub(super) fn convergence(tuning: &Tuning, trials: &[Trial]) -> String {
 
 /// A variable's value in `values`, as a list of numbers.
 fn numbers(values: &Parameters, variable: &TunedVariable) -> Vec<f64> {
-    fn flat(setting: &Setting) -> Vec<f64> {
+    fn flatten(setting: &Setting) -> Vec<f64> {
         match setting {
             Setting::Whole(number) => vec![*number as f64],
             Setting::Real(number) => vec![*number],
-            Setting::List(items) => items.iter().flat_map(flat).collect(),
+            Setting::List(items) => items.iter().flat_map(flatten).collect(),
         }
     }
-    values.get(&variable.name).map(flat).unwrap_or_default()
+    values.get(&variable.name).map(flatten).unwrap_or_default()
 }
 
-/// Scatter plots of the trials for each pair of variables, or against the score if there is one
-/// variable.
+/// Scatter plots of the trials (evaluated sets of values), one for each pair of scalar variables. A
+/// sole variable is plotted against the score.
 pub(super) fn regions(tuning: &Tuning, problem: &Problem, trials: &[Trial]) -> String {
     let space = problem.space;
     let scalars: Vec<&TunedVariable> = space.variables.iter().filter(|v| !v.is_array).collect();

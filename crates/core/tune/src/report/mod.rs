@@ -14,6 +14,7 @@ use crate::tuning::{AlarmComparison, Tuning};
 
 const STYLE: &str = include_str!("style.css");
 
+/// Renders the whole report as an HTML page.
 pub(crate) fn html(
     tuning: &Tuning,
     problem: &Problem,
@@ -67,7 +68,7 @@ pub(crate) fn html(
     page + "</html>\n"
 }
 
-fn table(heading: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
+fn html_table(heading: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
     let heading: String = heading.iter().map(|name| format!("<th>{name}</th>")).collect();
     let rows = rows.map(|cells| {
         let cells = cells.iter().map(|cell| format!("<td>{}</td>", escaped(cell)));
@@ -83,7 +84,7 @@ fn values(tuning: &Tuning) -> String {
         let sets = [&tuning.present_parameters, &tuning.parameters, &tuning.best_parameters];
         [name.clone()].into_iter().chain(sets.map(value)).collect()
     });
-    table(&["variable", "present", "recommended", "best in training"], rows)
+    html_table(&["variable", "present", "recommended", "best in training"], rows)
 }
 
 /// An HTML table of the backtests' scores, before and after tuning.
@@ -104,5 +105,5 @@ fn scores(tuning: &Tuning) -> String {
         ("test, tuned", tuning.test.as_ref()),
     ];
     let heading = ["", "precision", "recall", "sample F1", "episode F1", "found", "false alarms"];
-    table(&heading, backtests.into_iter().filter_map(row))
+    html_table(&heading, backtests.into_iter().filter_map(row))
 }

@@ -1,6 +1,6 @@
-//! Decomposes a rule's last test, such as its `having`, into comparisons that are linear in each
-//! threshold (tuned variable). An *input* is a part of the test that has no threshold, which the
-//! engine computes for each row.
+//! Decomposes a rule's final condition (its *test*, usually `having`) into comparisons that are
+//! linear in each threshold (tuned variable). An *input* is a subexpression of the test that
+//! contains no threshold, and that the engine computes for each row.
 
 use portent_event::{Type, Value};
 use portent_plan::{Arithmetic, Bitwise, Comparison, Expr, Op};
@@ -11,26 +11,28 @@ use crate::space::Space;
 pub(super) type Outcomes = u16;
 const MAX_COMPARISONS: usize = 12;
 
-/// A test, as `and`s and `or`s of comparisons. Negations are pushed into the comparisons, so one
-/// more that holds never makes the test false.
+/// A rule's final condition, as `and`s and `or`s of comparisons. Negations are pushed into the
+/// comparisons, so a comparison that becomes true can never make the whole condition false.
 pub(super) struct Condition {
     pub(super) comparisons: Vec<Margin>,
-    /// How many inputs the comparisons read.
+    /// How many inputs (values that the engine computes for each row) the comparisons read.
     pub(super) inputs: usize,
-    /// The truth table, indexed by [`Outcomes`].
+    /// Whether the whole condition holds, for each combination of the comparisons' [`Outcomes`].
     pub(super) holds: Vec<bool>,
 }
 
-/// A comparison, as a term that must be above zero. Null is NaN, which fails every comparison.
+/// A comparison `a > b`, stored as the difference `a - b`, which must be above zero. Null is
+/// represented as NaN, which fails every comparison.
 pub(super) struct Margin {
     pub(super) term: Term,
-    /// Whether the comparison also holds at exactly zero.
+    /// Whether the comparison is `>=` rather than `>`, so that it holds when the difference is
+    /// zero.
     pub(super) or_zero: bool,
 }
 
-/// Arithmetic on a row's inputs and the thresholds.
+/// An arithmetic expression over the thresholds and the values that the engine computes for a row.
 pub(super) enum Term {
-    /// The input with this number. A Boolean is 1 or 0.
+    /// The value at this index among those that the engine computes for a row. A Boolean is 1 or 0.
     Input(usize),
     /// The threshold at this position among the tuned numbers.
     Dimension(usize),
@@ -44,7 +46,8 @@ enum Logic {
     Any(Vec<Logic>),
 }
 
-/// Collects the comparisons and the inputs of a test while it is decomposed.
+/// Collects the comparisons and the threshold-free subexpressions (inputs) of a rule's final
+/// condition.
 struct Builder<'s> {
     space: &'s Space,
     comparisons: Vec<Margin>,
@@ -52,8 +55,9 @@ struct Builder<'s> {
 }
 
 impl Condition {
-    /// The condition of a test, and the expression of each of its inputs. `None` if the test has
-    /// too many comparisons, or a threshold that is not in a linear inequality.
+    /// Decomposes `test`, a rule's final condition. Also returns the expression of each input.
+    /// Returns `None` if there are too many comparisons, or if a threshold is used outside a linear
+    /// inequality.
     pub(super) fn new(test: &Expr, space: &Space) -> Option<(Self, Vec<Expr>)> {
         let mut builder = Builder { space, comparisons: Vec::new(), inputs: Vec::new() };
         let logic = builder.logic(test, false)?;
@@ -74,7 +78,7 @@ impl Logic {
 }
 
 impl Term {
-    /// Whether the term reads a dimension for which `wanted` is true.
+    /// Whether the term reads any threshold whose dimension (index) satisfies `wanted`.
     pub(super) fn reads(&self, wanted: &dyn Fn(usize) -> bool) -> bool {
         match self {
             Self::Input(_) => false,
@@ -90,7 +94,7 @@ fn condition(op: Op, args: Vec<Expr>) -> Expr {
 }
 
 /// The same expression with 1 in place of each threshold.
-fn folded(expr: &Expr) -> Expr {
+fn with_thresholds_as_one(expr: &Expr) -> Expr {
     let op = match &expr.op {
         Op::Variable(_, _) if expr.ty == Type::Double => Op::Const(Value::from(1.0)),
         Op::Variable(_, Value::List(items)) => {
@@ -100,11 +104,12 @@ fn folded(expr: &Expr) -> Expr {
         Op::Variable(..) => Op::Const(Value::from(1)),
         other => other.clone(),
     };
-    Expr { op, args: expr.args.iter().map(folded).collect(), ty: expr.ty.clone() }
+    Expr { op, args: expr.args.iter().map(with_thresholds_as_one).collect(), ty: expr.ty.clone() }
 }
 
 impl Builder<'_> {
-    /// The logic that holds when `expr` is true, or when it is false if `negated`. Null is neither.
+    /// Converts a Boolean expression to a [`Logic`] tree that holds when `expr` is true, or with
+    /// `negated` when it is false. The tree never holds when `expr` is null.
     fn logic(&mut self, expr: &Expr, negated: bool) -> Option<Logic> {
         if !has_threshold(expr) {
             return self.fixed(expr.clone(), negated);
@@ -112,10 +117,12 @@ impl Builder<'_> {
         match (&expr.op, expr.args.as_slice()) {
             (Op::Not, [operand]) => self.logic(operand, !negated),
             (Op::And | Op::Or, operands) => self.joined(&expr.op, operands, negated),
-            // `&` and `|` are null if any operand is, which no threshold's value can change.
+            // Unlike `and` and `or`, `&` and `|` are null if any operand is null, so add a check
+            // for null. The thresholds' values do not affect that check.
             (Op::Bitwise(op @ (Bitwise::And | Bitwise::Or)), operands) => {
                 let null = Expr { op: Op::Const(Value::Null), args: Vec::new(), ty: Type::Bool };
-                let is_known = self.fixed(condition(Op::Is, vec![folded(expr), null]), true)?;
+                let is_known =
+                    self.fixed(condition(Op::Is, vec![with_thresholds_as_one(expr), null]), true)?;
                 let op = if *op == Bitwise::And { Op::And } else { Op::Or };
                 Some(Logic::All(vec![is_known, self.joined(&op, operands, negated)?]))
             }
@@ -130,7 +137,7 @@ impl Builder<'_> {
                 let pair = if left_is_greater != negated { [left, right] } else { [right, left] };
                 self.above(pair, or_equal != negated)
             }
-            // The bounds may come in either order.
+            // `between` accepts its bounds in either order, so allow for both.
             (Op::Between { bounds, negated: false }, [subject, a, b])
                 if !negated && bounds.includes_low && bounds.includes_high =>
             {
@@ -145,7 +152,8 @@ impl Builder<'_> {
         }
     }
 
-    /// The logic of an `and` or an `or`. Its operands without a threshold become one input.
+    /// Converts an `and` or an `or` to a [`Logic`] tree. The operands that contain no threshold are
+    /// combined into one input.
     fn joined(&mut self, op: &Op, operands: &[Expr], negated: bool) -> Option<Logic> {
         let (moving, fixed): (Vec<&Expr>, Vec<&Expr>) =
             operands.iter().partition(|operand| has_threshold(operand));
@@ -160,7 +168,8 @@ impl Builder<'_> {
         Some(if (*op == Op::And) != negated { Logic::All(parts) } else { Logic::Any(parts) })
     }
 
-    /// Adds a condition that has no threshold, as a comparison of one input.
+    /// Adds a condition that contains no threshold. It becomes an input of 1 or 0, compared with
+    /// zero.
     fn fixed(&mut self, expr: Expr, negated: bool) -> Option<Logic> {
         let term = self.input(if negated { condition(Op::Not, vec![expr]) } else { expr });
         self.comparison(Margin { term, or_zero: false })
@@ -179,7 +188,8 @@ impl Builder<'_> {
         (count <= MAX_COMPARISONS).then_some(Logic::Comparison(count - 1))
     }
 
-    /// The term for an expression with no threshold, which is added to the inputs if it is new.
+    /// Returns the [`Term`] for an expression that contains no threshold, adding the expression to
+    /// `inputs` if it is new.
     fn input(&mut self, expr: Expr) -> Term {
         let known = self.inputs.iter().position(|input| *input == expr);
         Term::Input(known.unwrap_or_else(|| {
@@ -188,7 +198,7 @@ impl Builder<'_> {
         }))
     }
 
-    /// Converts a numeric expression. `None` unless it is linear in each threshold.
+    /// Converts a numeric expression to a [`Term`]. `None` unless it is linear in each threshold.
     fn term(&mut self, expr: &Expr) -> Option<Term> {
         if !matches!(expr.ty, Type::Int | Type::Long | Type::Double) {
             return None;

@@ -1,5 +1,5 @@
-//! Rewrites a rule so that, instead of making its last test (such as `having`), it outputs the
-//! values that the test reads: its *inputs*.
+//! Rewrites a rule so that it does not evaluate its final condition (usually `having`), but outputs
+//! the values that the condition reads: its *inputs*.
 
 use portent_event::{Field, Type};
 use portent_plan::{Expr, MatchSpec, Op, Program, Rule};
@@ -8,15 +8,16 @@ use super::condition::{Condition, has_threshold};
 use crate::entities::{Entities, EntitySource};
 use crate::space::Space;
 
-/// A program whose one reporting rule outputs the inputs of its test, in place of making the test.
+/// A program whose reporting rule outputs the values that its final condition reads, together with
+/// that condition, which has been removed from the rule.
 pub(crate) struct Probe {
     pub(super) program: Program,
     pub(super) condition: Condition,
 }
 
 impl Probe {
-    /// Rewrites `program`. `None` unless it has one suitable rule, whose test is linear in each
-    /// tuned variable that was not compiled to a constant.
+    /// Rewrites `program`. Returns `None` unless [`sole_rule`] finds a rule, and that rule's final
+    /// condition is linear in each tuned variable that was not compiled to a constant.
     pub(crate) fn new(mut program: Program, space: &Space, entities: &Entities) -> Option<Self> {
         let rule = sole_rule(&mut program)?;
         let (condition, inputs) = Condition::new(&take_test(rule), space)?;
@@ -25,8 +26,9 @@ impl Probe {
     }
 }
 
-/// The one rule that reports. `None` if there are several, if another rule reads its matches, or if
-/// a match depends on more than its own test.
+/// Returns the program's only reporting rule. `None` if there are several, if another rule reads
+/// its matches, if it uses a store or `match_recognize`, or if its results are held back, sorted,
+/// limited or deduplicated.
 pub(crate) fn sole_rule(isolated: &mut Program) -> Option<&mut Rule> {
     let [number] = isolated.reporting_rules().collect::<Vec<_>>()[..] else { return None };
     let rules = isolated.rules_mut();
@@ -34,8 +36,8 @@ pub(crate) fn sole_rule(isolated: &mut Program) -> Option<&mut Rule> {
     (!is_read && rules[number].is_traceable()).then(|| &mut rules[number])
 }
 
-/// Removes and returns the rule's last test: `having`, and any condition on a threshold that no
-/// stateful operator follows.
+/// Removes and returns the rule's final condition: the conjunction of `having` and of any filter on
+/// a threshold that no stateful operator follows.
 pub(crate) fn take_test(rule: &mut Rule) -> Expr {
     let mut parts = Vec::from_iter(rule.output.having.take());
     if rule.windowing.accumulators.is_empty()
@@ -52,7 +54,8 @@ pub(crate) fn take_test(rule: &mut Rule) -> Expr {
     Expr { op: Op::And, args: parts, ty: Type::Bool }
 }
 
-/// Replaces the select list with `values`. The entity's column is kept, after them.
+/// Replaces the rule's select list with `values`. If a column named the match's entity, it is kept
+/// as the last column.
 pub(crate) fn replace_select_list(rule: &mut Rule, mut values: Vec<Expr>, entities: &Entities) {
     let mut columns: Vec<Field> = values.iter().map(|v| Field::new("", v.ty.clone())).collect();
     if let EntitySource::Column(column) = entities.source_in(rule) {

@@ -1,5 +1,5 @@
-//! A table of what a rule's last test reads at each row, from which any values of its thresholds
-//! can be scored without the engine.
+//! A table of the values that a rule's final condition (its *test*, usually `having`) reads at each
+//! row. Any values of the rule's thresholds can be scored from it without running the engine.
 //!
 //! A comparison's *margin* is the difference of its two sides. The comparison *flips* where that
 //! crosses zero. A *point* has a value for each tuned number, and a *bin* is what the score counts
@@ -22,14 +22,15 @@ const BLOCK: usize = 256;
 /// Threshold values that are closer than this, relative to their size, differ only by rounding.
 const RESOLUTION: f64 = 1e-10;
 
-/// The values that the test reads, for each row that reaches it.
+/// The values that a rule's final condition reads, for each row that reaches that condition.
 pub(crate) struct InputTable {
     condition: Condition,
-    /// A column for each value that the test reads.
+    /// A column for each value that the condition reads.
     inputs: Vec<Vec<f64>>,
-    /// The bin that each row's alarm would fall into.
+    /// For each row, the scoring bin (such as an event or a label) that its alarm would count
+    /// under.
     bins: Vec<u32>,
-    /// The rows whose bins are labelled.
+    /// The indexes of the rows that lie within a label, so that an alarm for them would be correct.
     labelled: Vec<usize>,
 }
 
@@ -45,7 +46,7 @@ pub(crate) struct Segment {
 struct Flip {
     at: f64,
     row: u32,
-    /// The comparison's bit.
+    /// The comparison that changes, as a mask with its bit set.
     bit: Outcomes,
 }
 
@@ -68,8 +69,8 @@ impl InputTable {
         table
     }
 
-    /// The value at which a threshold flips a comparison of a random labelled row, if that is in
-    /// range.
+    /// Picks a random labelled row and a comparison that reads the threshold `range`, and returns
+    /// the threshold's value at which that comparison changes. `None` if it is out of range.
     pub(crate) fn draw_value(&self, point: &[f64], range: Dimension, rng: &mut Rng) -> Option<f64> {
         let row = *rng.choice(&self.labelled)?;
         let comparisons = self.condition.comparisons.iter();
@@ -95,7 +96,8 @@ impl InputTable {
         self.counts(&self.outcomes(point), bins).score()
     }
 
-    /// The score over the whole range of one dimension, with the others as in `point`.
+    /// Computes the score over the whole range of one threshold, with the other values as in
+    /// `point`.
     pub(crate) fn sweep(&self, point: &[f64], range: Dimension, bins: &Bins) -> Vec<Segment> {
         let mut point = point.to_vec();
         point[range.index] = range.low;
@@ -141,13 +143,13 @@ impl InputTable {
         segments
     }
 
-    /// Whether the test passes, given which of its comparisons hold.
+    /// Whether the whole condition holds, given which of its comparisons hold.
     #[inline]
     fn holds(&self, outcomes: Outcomes) -> bool {
         self.condition.holds[usize::from(outcomes)]
     }
 
-    /// Counts an alarm for each row whose test passes.
+    /// Counts an alarm for each row at which the condition holds.
     fn counts<'c>(&self, outcomes: &[Outcomes], bins: &'c Bins) -> BinCounts<'c> {
         let mut counts = bins.counts();
         for (&outcomes, &bin) in outcomes.iter().zip(&self.bins) {
@@ -158,6 +160,7 @@ impl InputTable {
         counts
     }
 
+    /// Splits the row indexes into ranges of at most [`BLOCK`] rows.
     fn blocks(&self) -> impl Iterator<Item = Range<usize>> {
         let rows = self.bins.len();
         (0..rows).step_by(BLOCK).map(move |start| start..rows.min(start + BLOCK))
@@ -178,8 +181,9 @@ impl InputTable {
         all
     }
 
-    /// The flips within `range` that could change a row's result. `at_low` is the point with that
-    /// threshold at its lowest, and `outcomes` are the rows' outcomes there.
+    /// Finds the values of the threshold `range` at which a comparison changes, wherever that could
+    /// change a row's result. `at_low` is the point with that threshold at its lowest, and
+    /// `outcomes` are the rows' outcomes there.
     fn flips(&self, at_low: &[f64], range: Dimension, outcomes: &[Outcomes]) -> Vec<Flip> {
         let mut at_high = at_low.to_vec();
         at_high[range.index] = range.high;
@@ -230,13 +234,13 @@ impl InputTable {
 }
 
 impl Margin {
-    /// The least margin at which the comparison holds.
+    /// The smallest difference between the two sides at which the comparison holds.
     fn least(&self) -> f64 {
         if self.or_zero { 0.0 } else { f64::MIN_POSITIVE }
     }
 
-    /// Where the margin crosses zero, given its values at the ends of the range. For integers that
-    /// is halfway between the last value before the change and the first after it.
+    /// The threshold's value at which the comparison changes, given the differences between its two
+    /// sides at the ends of the range. For an integer threshold it is halfway between two integers.
     #[inline]
     fn crossing(&self, low: f64, high: f64, range: Dimension) -> f64 {
         let share = low / (low - high);

@@ -19,7 +19,7 @@ fn times(episodes: &[ScoredEpisode]) -> Vec<(i64, i64)> {
 }
 
 #[test]
-fn samples_and_episodes_are_counted_apart() {
+fn scores_are_counted_both_per_event_and_per_episode() {
     let events = series([0, 0, 1, 1, 1, 0, 1, 1, 0, 0, 0]);
     let result = Task::new(HIGH, &events, "start,end\n1000,3000\n9000,10000").backtest().unwrap();
     assert_eq!(counts(result.sample), [2, 3, 3]);
@@ -42,7 +42,7 @@ fn an_alarm_counts_only_for_its_own_entity() {
 }
 
 #[test]
-fn a_tolerance_lets_an_instant_fall_between_events() {
+fn a_label_between_two_events_matches_only_with_a_tolerance() {
     let task = Task::new(HIGH, &series([0, 0, 1, 0]), "time\n1700");
     assert_says(task.backtest(), "falls between events; widen it with --tolerance");
     let scoring = Scoring { tolerance: Period::from_millis(500), ..Scoring::default() };
@@ -63,7 +63,7 @@ fn labels_that_match_no_event_are_an_error_or_left_out() {
 }
 
 #[test]
-fn other_sensors_readings_are_not_samples() {
+fn readings_of_sensors_that_the_rule_does_not_name_are_not_scored() {
     let rules = "create schema S(mac string, x double); select * from S(mac = 'fuel', x > 0);";
     let events = "time,mac,x\n0,fuel,1\n0,brake,1\n1000,fuel,1\n1000,brake,1";
     let result = Task::new(rules, events, "start,end\n0,1000").backtest().unwrap();
@@ -71,7 +71,7 @@ fn other_sensors_readings_are_not_samples() {
 }
 
 #[test]
-fn a_timers_alarm_is_judged_at_its_own_time() {
+fn an_alarm_from_a_timer_is_scored_at_the_time_the_timer_fires() {
     let rules = "create schema S(truck string, x double);
         select a.truck from pattern [every a=S -> (timer:interval(5 sec) and not S(truck = a.truck))];";
     let events = "time,truck,x\n0,A,0\n0,B,0\n4000,B,0\n8000,B,0\n9000,A,0";
@@ -80,7 +80,7 @@ fn a_timers_alarm_is_judged_at_its_own_time() {
 }
 
 #[test]
-fn a_rule_and_a_kind_of_one_name_go_together() {
+fn a_rule_is_scored_against_the_label_kind_with_the_same_name() {
     let rules = "create schema S(x double);
         @name('too_high') select * from S(x > 0); @name('too_low') select * from S(x < 0);";
     let events = series([1, 0, -1]);
@@ -101,7 +101,7 @@ fn a_rule_and_a_kind_of_one_name_go_together() {
 }
 
 #[test]
-fn a_rule_that_reaches_a_limit_is_warned_of() {
+fn a_rule_that_reaches_a_limit_causes_a_warning() {
     let is_warned_of = |limit: &str| {
         let rules =
             format!("create schema S(truck string, x double); {limit} select x from S#unique(x);");

@@ -17,7 +17,7 @@ fn read(file: impl Into<Vec<u8>>) -> Result<Labels, Error> {
 }
 
 #[test]
-fn files_as_people_save_them_read_the_same() {
+fn different_delimiters_headers_and_time_formats_give_the_same_labels() {
     let clean = "start,end,truck\n2024-03-09T14:05:00Z,2024-03-13T08:00:00Z,T1\n";
     let expected = read(clean).unwrap();
     assert_eq!(expected.items[0].start.millis(), 1_709_993_100_000);
@@ -53,7 +53,7 @@ fn a_date_is_a_whole_day_in_the_time_zone() {
 }
 
 #[test]
-fn a_bad_file_gets_its_cause() {
+fn a_bad_label_file_gives_an_error_that_names_the_cause() {
     assert_says(read(""), "the file is empty");
     assert_says(read("a,b\n1,2"), "expected a CSV header with `start` and `end`");
     assert_says(read("start,end\n2024-03-09 10:00,2024-03-09 09:00"), "is before the start");
@@ -65,7 +65,7 @@ fn a_bad_file_gets_its_cause() {
 }
 
 #[test]
-fn an_hour_narrows_a_date_and_what_is_not_used_is_named() {
+fn an_hour_column_narrows_a_date_and_unused_columns_cause_a_warning() {
     let hour = read("start,end\n2024-03-09 14:00,2024-03-09 14:59:59.999").unwrap();
     assert_eq!(read("date,hour\n2024-03-09,14").unwrap(), hour);
     for (column, cell) in [("duration", "45"), ("timezone", "Europe/Berlin")] {

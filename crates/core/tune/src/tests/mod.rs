@@ -14,7 +14,7 @@ use portent_formats::{EventReader, ReadOptions};
 
 use crate::{Backtest, Error, History, Labels, RuleSet, Scoring, TuneOptions, Tuning};
 
-/// Rules, events and labels, from text.
+/// The inputs of a backtest or a tuning run: rules, events and labels.
 struct Task {
     rules: RuleSet,
     events: Batch,

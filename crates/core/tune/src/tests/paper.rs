@@ -26,7 +26,7 @@ fn shape(tuning: &Tuning) -> Vec<f64> {
 }
 
 #[test]
-fn from_random_starts_f1_reaches_1_inside_the_published_region() {
+fn tuning_reaches_a_perfect_f1_with_thresholds_in_the_papers_ranges() {
     let rules = file("rules.epl").replace("mu = 10", "mu = 90").replace("beta = 1", "beta = 0.1");
     let task = task(&rules, "train_labels.csv");
     let runs = (0..5).map(|seed| (Method::Sweep, 20, seed)).chain([(Method::Harmony, 400, 0)]);
@@ -39,7 +39,7 @@ fn from_random_starts_f1_reaches_1_inside_the_published_region() {
 }
 
 #[test]
-fn the_learned_shape_is_that_of_equation_11() {
+fn the_learned_theft_shape_is_close_to_the_papers() {
     let task = task(&file("pattern.epl"), "train_pattern_labels.csv");
     for method in [Method::Sweep, Method::PaperShape] {
         let tuning = task.tune(|o| (o.method, o.evaluations) = (method, 12)).unwrap();
@@ -50,9 +50,9 @@ fn the_learned_shape_is_that_of_equation_11() {
 }
 
 #[test]
-fn only_the_default_fitness_counts_false_alarms() {
-    // A refuelling is labelled by mistake, so a distance limit that admits every labelled window
-    // lets nearly everything pass.
+fn a_wrong_label_causes_false_alarms_with_the_papers_method_but_not_the_default() {
+    // Add a wrong label, on a refuelling. A distance limit that admits every labelled window then
+    // matches nearly every window.
     let labels = file("train_pattern_labels.csv") + "1480001304000,1480001304000\n";
     let task = Task::new(&file("pattern.epl"), &file("train.csv"), &labels);
     let false_alarms = |method| {

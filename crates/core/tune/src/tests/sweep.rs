@@ -17,7 +17,7 @@ const DECLARATIONS: &str = "
     @tune(min=1, max=9) create variable int n = 3;
     @tune(min=-1, max=1) create variable double[] w = {0, 0};";
 
-/// Each rule, with the variables that can be swept in it.
+/// Each rule, with the names of the variables that a sweep can score without rerunning the engine.
 const RULES: [(&str, &str); 14] = [
     ("select * from S(x > a, y <= n)", "a n"),
     ("select * from S where not (x < a or y > n)", "a n"),
@@ -41,6 +41,7 @@ const RULES: [(&str, &str); 14] = [
     ),
 ];
 
+/// A task for `rule` with 300 random events, in which `x` is sometimes null, and fixed labels.
 fn noisy_task(rule: &str, rng: &mut Rng) -> Task {
     let rows = (0..300).map(|second| {
         let x = if rng.u8(..10) == 0 { String::new() } else { rng.u8(..11).to_string() };
@@ -52,7 +53,7 @@ fn noisy_task(rule: &str, rng: &mut Rng) -> Task {
 }
 
 #[test]
-fn sweeps_agree_with_the_engine() {
+fn a_sweep_gives_the_same_scores_as_running_the_engine() {
     let rng = &mut Rng::with_seed(4);
     for (rule, expected) in RULES {
         let task = noisy_task(rule, rng);

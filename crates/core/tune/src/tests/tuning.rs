@@ -1,11 +1,12 @@
-//! Tests of a whole tuning.
+//! End-to-end tests of `tune`.
 
 use std::ops::ControlFlow;
 
 use super::{Task, assert_says, number, series};
 use crate::{Error, Objective, RuleSet, ScoringUnit, TuneOptions, Tuning, Verdict, tune};
 
-/// A rule that matches when `x` is above the tuned `bar`. Its HTML tests the report's escaping.
+/// A rule that matches when `x` is above the tuned variable `bar`. The HTML tags in its comment and
+/// name test the report's escaping.
 const ABOVE: &str = "create schema S(x double);
     @tune(min=0, max=10) create constant variable double bar = 9.5; // </pre><b>
     @name('<script>') select * from S(x > bar);";
@@ -30,7 +31,7 @@ fn each_objective_gets_its_own_threshold() {
 }
 
 #[test]
-fn only_the_values_change_in_the_rule_text_and_the_report_shows_it_as_text() {
+fn only_the_values_change_in_the_rule_text_and_the_report_escapes_html() {
     let tuning = overlapping().tune(|_| {}).unwrap();
     assert_eq!(tuning.tuned_rules, ABOVE.replace("9.5", "4.0"));
     assert!(!tuning.report.contains("<script") && !tuning.report.contains("<b>"));
@@ -41,7 +42,7 @@ fn only_the_values_change_in_the_rule_text_and_the_report_shows_it_as_text() {
 }
 
 #[test]
-fn a_setting_is_kept_and_a_missing_value_is_written() {
+fn a_variable_fixed_by_an_option_is_not_tuned_and_an_uninitialised_one_gets_a_value() {
     let text = "create schema S(x double); create variable string note = 'a';
         @tune(min=0, max=9) create variable int a = 1; @tune(min=0, max=10) create variable double b;
         select * from S(x > b, x < a + 20);";
@@ -72,7 +73,7 @@ fn a_patterns_time_limit_is_tuned_through_the_engine() {
 }
 
 #[test]
-fn a_rule_that_reports_once_is_tuned_on_episodes() {
+fn a_rule_that_matches_once_per_episode_is_scored_per_episode() {
     let rules = ABOVE.replace("S(x > bar)", "S(x > bar)#time(2 sec) having count(*) = 1");
     let task = Task::new(&rules, &series([2, 0, 0, 0, 8, 8, 8, 8]), "start,end\n4000,7000");
     let tuning = task.tune(|_| {}).unwrap();
@@ -83,7 +84,7 @@ fn a_rule_that_reports_once_is_tuned_on_episodes() {
 }
 
 #[test]
-fn days_are_tuned_on_thefts_found_and_firing_always_does_not_pay() {
+fn whole_day_labels_are_scored_per_episode_and_always_firing_scores_low() {
     let rules = "create schema S(truck string, x double);
         @tune(min=-5, max=10) create constant variable double bar = -5; select * from S(x > bar);";
     let rows = (1..=6).flat_map(|day| (0..24).map(move |hour| (day, hour))).map(|(day, hour)| {
@@ -93,14 +94,14 @@ fn days_are_tuned_on_thefts_found_and_firing_always_does_not_pay() {
     let events = format!("time,truck,x\n{}", String::from_iter(rows));
     let task = Task::new(rules, &events, "date,truck\n2024-03-03,A\n2024-03-06,A");
     let tuning = task.tune(|_| {}).unwrap();
-    // Before tuning, the rule finds both labelled days, and fires falsely on the ten other truck
-    // days.
+    // Before tuning, the rule finds both labelled days, and fires falsely on the ten other pairs of
+    // a truck and a day. That is an F1 score of 4/14.
     assert_eq!((tuning.unit, tuning.present_score), (ScoringUnit::Episode, 4.0 / 14.0));
     assert_eq!((number(&tuning, "bar"), tuning.score), (6.0, 1.0));
 }
 
 #[test]
-fn a_rule_that_tests_worse_on_the_latest_part_is_reported() {
+fn a_tuned_rule_that_scores_worse_on_held_out_events_causes_a_warning() {
     let rules = ABOVE.replace("9.5", "7");
     let task = Task::new(&rules, &series([0, 3, 0, 0, 0, 4, 9, 4, 4]), "time\n1000\n6000");
     let tuning = task.tune(|_| {}).unwrap();
@@ -113,7 +114,7 @@ fn a_rule_that_tests_worse_on_the_latest_part_is_reported() {
 }
 
 #[test]
-fn threads_change_nothing_and_the_budget_is_kept() {
+fn the_result_is_the_same_for_any_thread_count_and_the_evaluation_limit_is_kept() {
     let rules = "create schema S(x double);
         @tune(min=0, max=20) create variable int size = 1; @tune(min=0, max=30) create variable double a = 1;
         select * from S#length(size) having avg(x) > a;";

@@ -58,7 +58,8 @@ impl Login {
             .custom_inbox_prefix(Self::inbox(&self.name, prefix))
             .ping_interval(PING_INTERVAL)
             .reconnect_delay_callback(|tries| Duration::from_millis(50) * tries.min(10) as u32)
-            // A failure event gives only the kind of error. The server pool has the cause.
+            // The client's failure events give only the kind of error, so take the cause from the
+            // list of servers that this callback receives.
             .reconnect_to_server_callback(move |pool, _| {
                 note_failures(&pool, &failures);
                 std::future::ready(None)
@@ -113,7 +114,7 @@ impl Login {
     }
 }
 
-/// Once every configured server has failed to reconnect, puts the reasons in `outage`, and logs
+/// Once reconnecting has failed for every configured server, puts the reasons in `outage`, and logs
 /// them if they have changed.
 fn note_failures(pool: &[Server], outage: &watch::Sender<Option<String>>) {
     let failure = |Server { addr, last_error, .. }: &Server| {

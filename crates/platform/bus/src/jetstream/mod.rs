@@ -37,6 +37,7 @@ use crate::message::{
 const OLDEST_SERVER: (u32, u32) = (2, 11);
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
+/// The space allowed for a message's headers when the server's `max_payload` is checked.
 const MAX_HEADER_BYTES: usize = 4 << 10;
 
 /// A replicated stream's error while another compare-and-set on the subject is under way.
@@ -53,11 +54,13 @@ type RawAnswer = Result<StreamMessage, RawMessageError>;
 pub struct JetStream {
     context: Context,
     prefix: Prefix,
+    /// How many copies of each new stream the cluster keeps.
     replicas: usize,
     /// Whether to fall back to one replica if the servers turn out not to be a cluster.
     can_fall_back: bool,
     /// Broadcasts the server's error messages, such as permission violations.
     refusals: broadcast::Sender<String>,
+    /// Why reconnecting to NATS fails. `None` while connected.
     outage: watch::Receiver<Option<String>>,
     /// Limits the bytes that all readers together have requested and not yet received.
     window: Arc<Semaphore>,
@@ -100,7 +103,8 @@ impl JetStream {
         let client = login.connect(urls, &prefix, refusals.clone(), reporter).await?;
         let server = client.server_info();
         check_server(&server.version, server.max_payload)?;
-        // A leaf node calls itself a cluster too, and may reach another server's JetStream.
+        // Whether JetStream must be on this one server. That is not so in a cluster, or on a leaf
+        // node (which also reports a cluster), or when a domain names another server's JetStream.
         let is_alone = server.cluster.is_none() && login.domain.is_none();
         if is_alone && !server.jetstream {
             let reason = "nats-server runs without JetStream: pass it -js";
@@ -127,7 +131,7 @@ impl JetStream {
         self.outage.clone()
     }
 
-    /// The connection, for subjects that are not the bus's own.
+    /// The NATS client, for plain messages that are not stored in a stream.
     pub fn client(&self) -> Client {
         self.context.client()
     }
@@ -161,8 +165,8 @@ impl JetStream {
             max_bytes: max_bytes as i64,
             num_replicas: self.replicas,
             discard: DiscardPolicy::New,
-            // A reader can detect that the oldest messages are gone, but not a deletion in the
-            // middle.
+            // Forbid deleting single messages. A reader can detect that the oldest messages are
+            // gone, but not a deletion in the middle.
             deny_delete: true,
             ..Default::default()
         };
@@ -183,6 +187,7 @@ fn headers_of(headers: &HeaderMap) -> Headers {
     headers.iter().filter_map(first).collect()
 }
 
+/// Classifies the error of a failed append as a conflict, a full stream or an outage.
 fn append_error(error: PublishError, subject: &str) -> BusError {
     let server_error = error.source().and_then(|cause| cause.downcast_ref::<jetstream::Error>());
     match (error.kind(), server_error.map(jetstream::Error::error_code)) {
@@ -266,7 +271,8 @@ impl Bus for JetStream {
     }
 
     async fn trim(&self, filter: &str, before: u64) -> BusResult<()> {
-        // The server takes a sequence of 0 to mean that everything is to be purged.
+        // Skip the purge if there is nothing to remove: the server would take a sequence of 0 to
+        // mean "purge everything".
         if before > 1 {
             let purge = self.stream(filter).await?.purge().filter(self.prefix.subject(filter));
             purge.sequence(before).await.map_err(unavailable)?;
@@ -298,7 +304,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn old_servers_are_refused_by_name() {
+    fn an_old_server_is_refused_with_an_error_that_names_its_version() {
         for version in ["2.9.10", "2.10.27", "1.14.0"] {
             let refusal = check_server(version, 1 << 20).unwrap_err().to_string();
             let wanted = format!("nats-server {version} is too old: Portent needs 2.11 or later");

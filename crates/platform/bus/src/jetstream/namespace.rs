@@ -49,11 +49,11 @@ impl fmt::Display for Prefix {
 #[derive(Clone, Debug)]
 pub struct Domain(String);
 
-/// The API's subject prefix for the JetStream of the server that a client is connected to.
+/// The subject prefix of the JetStream API of the server that a client is connected to.
 pub(super) const LOCAL_API: &str = "$JS.API";
 
 impl Domain {
-    /// The API's subject prefix for this domain.
+    /// The subject prefix of this domain's JetStream API.
     pub(super) fn api(&self) -> String {
         format!("$JS.{}.API", self.0)
     }

@@ -11,7 +11,8 @@ use super::namespace::{Domain, LOCAL_API, Prefix};
 use crate::error::{BusResult, unavailable};
 use crate::message::stream_of;
 
-/// How long to wait for a permission error, which the client may deliver after a later reply.
+/// How long to wait for permission errors after a round trip to the server. The client library may
+/// deliver such an error later than the reply.
 const REFUSAL_DELAY: Duration = Duration::from_millis(300);
 
 /// What a process does on the bus, from which its [`Permissions`] follow.
@@ -85,14 +86,16 @@ impl JetStream {
         let client = self.client();
         let mut refusals = self.refusals.subscribe();
         let example = |filter: &str| filter.replace(['*', '>'], "probe");
-        // No stream stores this probe. As an API request it is invalid, or purges nothing.
+        // Build a probe message that changes nothing. Its header names a stream that does not
+        // exist, so it is never stored. As a JetStream API request its body is invalid, or purges
+        // nothing.
         let mut headers = HeaderMap::new();
         headers.insert("Nats-Expected-Stream", "no_such_stream_");
         let body = format!(r#"{{"filter":"{}"}}"#, self.prefix.subject("probe"));
         let mut lacking = Permissions::default();
         let mut collect_refusals = async |lacking: &mut Permissions| {
-            // The server handles a client's messages in order, so this round trip waits for the
-            // probes.
+            // Wait until the server has handled the probes. It handles a client's messages in
+            // order, so one round trip is enough.
             _ = self.context.query_account().await;
             tokio::time::sleep(REFUSAL_DELAY).await;
             while let Ok(refusal) = refusals.try_recv() {
@@ -109,11 +112,11 @@ impl JetStream {
             }
         };
         for filter in &wanted.subscribe {
-            // The subscription is dropped at once and has its own queue group, so it takes nobody's
-            // messages.
+            // Probe the permission to subscribe. The subscription is dropped at once and has its
+            // own queue group, so it takes no messages from other subscribers.
             client.queue_subscribe(filter.clone(), "probe".into()).await.map_err(unavailable)?;
         }
-        // Probe in batches, as the channel of refusals is bounded.
+        // Probe in batches, so that the server's permission errors do not overflow their channel.
         for filters in Vec::from_iter(&wanted.publish).chunks(64) {
             for filter in filters {
                 let (subject, body) = (example(filter), body.clone().into());

@@ -9,7 +9,8 @@ use crate::error::{BusError, BusResult, unavailable};
 
 const STREAM_NOT_FOUND: ErrorCode = ErrorCode::STREAM_NOT_FOUND;
 
-/// An account's limits, for streams with the replica count of new streams. `None` means no limit.
+/// The limits of the NATS account, as they apply to streams with the configured number of replicas.
+/// `None` means no limit.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Quota {

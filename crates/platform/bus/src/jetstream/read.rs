@@ -1,9 +1,9 @@
 //! Reads a stream in order, through pull consumers.
 //!
-//! The consumers of `async-nats` are not enough. The ordered consumer restarts from sequence 1 if
-//! it is recreated before its first message, none notices that its last message was lost, and they
-//! share no flow control. So this module keeps the position itself, and replaces its consumer after
-//! any error.
+//! The ready-made consumers of `async-nats` are not enough. The ordered consumer restarts from
+//! sequence 1 if it is recreated before its first message. No consumer notices that its last
+//! delivery was lost, and consumers share no flow control. So this module tracks the position
+//! itself, and replaces its consumer after any error.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -36,8 +36,9 @@ const HEARTBEAT: Duration = Duration::from_millis(1_500);
 /// A consumer that sends nothing for this long, not even an idle signal, is replaced.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// How many bytes of waiting messages all of a connection's readers may have in flight. Replies to
-/// requests queue behind these, and the server cuts off a connection that has 64 MiB pending.
+/// How many bytes all of a connection's readers together may have requested and not yet received.
+/// Replies to other requests queue behind these bytes, and the server closes a connection that has
+/// 64 MiB pending.
 pub(super) const WINDOW_BYTES: usize = 2 * PULL_BYTES;
 
 /// How many bytes one reader may buffer for its caller.
@@ -73,9 +74,12 @@ pub(super) fn read(
 struct Puller {
     bus: JetStream,
     filter: String,
+    /// The position after the last message that was put in the buffer.
     after: Bookmark,
     buffer: mpsc::UnboundedSender<Buffered>,
+    /// A permit for each free byte of the buffer.
     buffer_space: Arc<Semaphore>,
+    /// Where failures are reported, so that a stalled reader can be detected.
     progress: Progress,
     /// The mean size of the last pull's messages.
     mean_message_bytes: usize,
@@ -84,13 +88,14 @@ struct Puller {
 /// One consumer on the server. It is replaced as soon as a delivery may have been lost.
 struct ConsumerSession {
     consumer: PullConsumer,
+    /// The prefix of the subjects on which the server answers pull requests.
     inbox: String,
     replies: Subscriber,
     /// How many pull requests have been sent.
     pulls: u64,
     /// How many messages have arrived from this consumer.
     delivered: u64,
-    /// How many messages were waiting, as the server last reported.
+    /// How many messages the server has yet to deliver to this consumer, as it last reported.
     pending: u64,
     /// Whether the next message is over [`PULL_BYTES`]. Only a client other than Portent can have
     /// written such a message.
@@ -141,8 +146,8 @@ impl Puller {
         };
         let consumer = context.create_consumer_on_stream(config, prefix.stream(&self.filter)).await;
         let consumer = consumer.map_err(unavailable)?;
-        // A consumer does not outlive its server, and the stream can only lose its end when the
-        // server stops. So checking the bookmark once per consumer is enough.
+        // Check that the last message read still exists. Once per consumer is enough: a stream only
+        // loses its newest messages when the server stops, which also ends the consumer.
         if !self.bus.has_bookmark(stream_of(&self.filter), self.after).await? {
             return Err(BusError::BookmarkLost(stream_of(&self.filter).to_owned()));
         }
@@ -187,7 +192,7 @@ impl Puller {
                     self.mean_message_bytes = bytes / messages;
                     self.deliver(session, reply).await?;
                 }
-                // A status that belongs to an earlier pull.
+                // Ignore a status message that answers an earlier pull request.
                 Some(_) if *reply.subject != reply_to => continue,
                 Some(StatusCode::IDLE_HEARTBEAT) => {
                     let sent = reply.headers.as_ref().and_then(|it| it.get(NATS_LAST_CONSUMER));
@@ -222,8 +227,8 @@ impl Puller {
             return Err(unavailable("a delivery was lost"));
         }
         session.pending = info.pending;
-        // Skip repeats: a consumer that is asked to start past the end of its replica starts at
-        // that end.
+        // Skip messages that were already read. A server whose copy of the stream is behind starts
+        // the consumer at the end of that copy, which is before the requested sequence.
         if info.stream_sequence <= self.after.sequence {
             return Ok(());
         }

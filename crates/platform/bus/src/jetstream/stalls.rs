@@ -10,20 +10,21 @@ use crate::bus::Stall;
 use crate::error::BusError;
 use crate::message::stream_of;
 
-/// How long a reader must fail to count as stalled. A leader election takes less.
+/// How long a reader must keep failing to count as stalled. This is longer than a NATS cluster
+/// takes to elect a leader.
 const STALLED_AFTER: Duration = Duration::from_secs(10);
 
 /// Since when one reader has been failing, and why. `None` while it makes progress.
-type Slot = Mutex<Option<(Instant, Stall)>>;
+type StallState = Mutex<Option<(Instant, Stall)>>;
 
 /// The stall state of all readers on one connection.
 #[derive(Clone, Default)]
-pub(super) struct Stalls(Arc<Mutex<Vec<Weak<Slot>>>>);
+pub(super) struct Stalls(Arc<Mutex<Vec<Weak<StallState>>>>);
 
 /// One reader's handle for reporting failure and progress.
 pub(super) struct Progress {
     stream: String,
-    slot: Arc<Slot>,
+    slot: Arc<StallState>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -20,8 +20,11 @@ use crate::event::v1 as wire;
 pub struct Table {
     /// The distinct shapes (type and field names) of the rows.
     pub shapes: Vec<wire::Shape>,
+    /// For each row, its index in `shapes`, as a varint.
     shape_indexes: Vec<u8>,
+    /// For each row, its time minus the previous row's, as a zigzag varint.
     time_steps_ms: Vec<u8>,
+    /// For each row, its reading's number minus the previous row's, as a zigzag varint.
     number_steps: Vec<u8>,
     values: Values,
 }
@@ -30,9 +33,13 @@ pub struct Table {
 /// columns.
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Values {
+    /// The `ValueKind` of each value.
     kinds: Vec<u8>,
+    /// Integers, scaled decimals, and the lengths of texts and lists, as zigzag varints.
     integers: Vec<u8>,
+    /// The doubles that cannot be stored as scaled decimals, in little-endian form.
     numbers: Vec<u8>,
+    /// All texts, concatenated as UTF-8.
     text: Vec<u8>,
 }
 
@@ -41,7 +48,7 @@ struct Values {
 #[error("a table's columns do not agree")]
 pub struct MalformedTable;
 
-/// A row may refer to the previous row's entity name only up to this length. A longer name is
+/// The longest entity name that a row may store as "same as the previous row". A longer name is
 /// written out for every row, so that a small table cannot decode to a huge one.
 const MAX_REPEATED_BYTES: usize = 64;
 
@@ -74,7 +81,8 @@ fn encoded_len(columns: &[(u32, &Vec<u8>)]) -> usize {
     filled.map(|(tag, column)| codec::bytes::encoded_len(*tag, *column)).sum()
 }
 
-/// Appends to a repeated field, whose items may arrive packed or one by one.
+/// Appends the items of a repeated protobuf field to `column`. They may arrive packed or one by
+/// one.
 fn extend(
     (column, item_type): (&mut Vec<u8>, WireType),
     wire_type: WireType,

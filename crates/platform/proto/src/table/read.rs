@@ -103,7 +103,8 @@ impl ValueReader<'_> {
         }
     }
 
-    /// Reads a field's value, which may refer to the row's time or, once per row, to its entity.
+    /// Reads a field's value. The value may be stored as "same as the row's time" or, once per row,
+    /// as "same as the row's entity".
     #[inline(always)]
     fn field(&mut self, entity: &mut Option<&Text>, time_ms: i64) -> Option<Value> {
         match self.kind()? {

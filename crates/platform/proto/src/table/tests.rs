@@ -29,7 +29,7 @@ fn sample() -> (Readings, Table) {
 }
 
 #[test]
-fn readings_survive_a_table() {
+fn readings_round_trip_through_an_encoded_table() {
     let (readings, table) = sample();
     assert_eq!(table.shapes.len(), 20);
     let mut read = Readings::default();
@@ -51,7 +51,7 @@ fn table_of(rows: impl IntoIterator<Item = (Text, f64)>) -> (Readings, Table) {
 }
 
 #[test]
-fn every_number_comes_back_bit_for_bit_and_every_entity_with_it() {
+fn numbers_and_entity_names_round_trip_exactly() {
     let mut rng = fastrand::Rng::with_seed(5);
     let edges =
         [0.0, -0.0, f64::INFINITY, f64::NAN, f64::MIN_POSITIVE, 21_474_836.47, 21_474_836.48];
@@ -67,7 +67,7 @@ fn every_number_comes_back_bit_for_bit_and_every_entity_with_it() {
 }
 
 #[test]
-fn a_devices_short_decimals_take_few_bytes() {
+fn numbers_with_few_decimals_take_few_bytes() {
     let (_, Table { values, .. }) =
         table_of([2.96, -154.3, 57.77255].map(|it| ("truck".into(), it)));
     assert_eq!(
@@ -77,7 +77,7 @@ fn a_devices_short_decimals_take_few_bytes() {
 }
 
 #[test]
-fn a_long_entity_cannot_be_repeated() {
+fn a_reference_to_the_previous_rows_entity_is_rejected_if_the_name_is_long() {
     let (_, mut table) = table_of([0.0; 2].map(|it| (Text::from(&*"e".repeat(65)), it)));
     table.values.kinds[3] = ValueKind::Entity as u8;
     assert_eq!(table.read_into(&mut Readings::default()), Err(MalformedTable));
@@ -90,7 +90,7 @@ fn columns_that_disagree_are_refused() {
         |table| table.number_steps.truncate(3),
         |table| table.time_steps_ms.push(0),
         |table| table.values.numbers.clear(),
-        // This length ends inside the two bytes of `ö`.
+        // Make the first text two bytes long (zigzag-encoded), which splits the `ö` in it.
         |table| table.values.integers[0] = 2 << 1,
         |table| table.values.kinds = vec![ValueKind::List as u8; 999],
     ];
@@ -129,7 +129,7 @@ struct UnpackedValues {
 }
 
 #[test]
-fn a_table_is_the_message_of_the_schema_however_it_is_packed() {
+fn a_table_is_compatible_with_packed_and_unpacked_protobuf_encodings() {
     let (_, table) = sample();
     assert_eq!(table.encoded_len(), table.encode_to_vec().len());
     let unpacked = Unpacked::decode(&*table.encode_to_vec()).unwrap();
@@ -139,7 +139,7 @@ fn a_table_is_the_message_of_the_schema_however_it_is_packed() {
 }
 
 #[test]
-fn rows_are_counted_unread_only_if_none_has_an_id() {
+fn rows_are_counted_without_decoding_only_if_none_has_an_id() {
     let table = |ids: [&str; 2]| {
         let mut writer = TableWriter::default();
         for (id, fields) in ids.into_iter().zip([&["a", "b"][..], &["a"]]) {

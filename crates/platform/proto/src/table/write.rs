@@ -9,7 +9,8 @@ use prost::Message;
 use super::{MAX_REPEATED_BYTES, Table, Values};
 use crate::event::v1::{self as wire, Stamp, ValueKind};
 
-/// How many shapes are compared by address, which is quicker than hashing their names.
+/// How many of a table's first shapes are looked up by pointer, which is faster than hashing their
+/// field names.
 const FEW_SHAPES: usize = 16;
 
 /// An upper bound on the bytes that the tags and lengths of a table's columns take.
@@ -20,14 +21,18 @@ const FRAMING_BYTES: usize = 64;
 pub struct TableWriter {
     table: Table,
     shapes: Vec<Arc<Shape>>,
+    /// The index of each shape in `shapes`.
     indexes: HashMap<Arc<Shape>, usize>,
+    /// An upper bound on the encoded size of the table's shapes.
     shape_bytes: usize,
+    /// The previous row's time and number, from which the next row's are delta-encoded.
     last: Stamp,
     last_entity: Text,
 }
 
 impl TableWriter {
-    /// Appends a reading. One without a shape only advances the clock, and is skipped.
+    /// Appends a reading as a row. A reading without a shape only advances the clock, and is
+    /// skipped.
     #[inline]
     pub fn push(&mut self, reading: &Reading, values: &[Value]) {
         self.push_at(Stamp::of(reading), reading, values);
@@ -93,13 +98,14 @@ impl TableWriter {
         std::mem::replace(self, Self { table, ..Self::default() }).table
     }
 
-    /// The shape's index in the table, which gets the shape if it is new.
+    /// Returns the shape's index in the table, adding the shape if it is new.
     #[inline]
     fn index_of(&mut self, shape: &Arc<Shape>) -> usize {
         let known = self.shapes.iter().take(FEW_SHAPES).position(|known| Arc::ptr_eq(known, shape));
         known.unwrap_or_else(|| self.index_by_content(shape))
     }
 
+    /// Like [`Self::index_of`], but compares shapes by value rather than by pointer.
     #[inline(never)]
     fn index_by_content(&mut self, shape: &Arc<Shape>) -> usize {
         *self.indexes.entry(shape.clone()).or_insert_with(|| {
@@ -174,12 +180,14 @@ impl Values {
 
 #[inline(always)]
 fn write_varint(number: u64, column: &mut Vec<u8>) {
-    const MORE: u8 = 0x80;
+    const CONTINUATION_BIT: u8 = 0x80;
     let [low, middle, high] = [0, 7, 14].map(|shift| (number >> shift) as u8);
     match number {
         ..0x80 => column.push(low),
-        0x80..0x4000 => column.extend_from_slice(&[low | MORE, middle]),
-        0x4000..0x20_0000 => column.extend_from_slice(&[low | MORE, middle | MORE, high]),
+        0x80..0x4000 => column.extend_from_slice(&[low | CONTINUATION_BIT, middle]),
+        0x4000..0x20_0000 => {
+            column.extend_from_slice(&[low | CONTINUATION_BIT, middle | CONTINUATION_BIT, high])
+        }
         _ => prost::encoding::encode_varint(number, column),
     }
 }

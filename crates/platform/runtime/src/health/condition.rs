@@ -1,4 +1,5 @@
-//! All that can be wrong with an installation. `docs/guides/operations.md` says what to do about each.
+//! The health conditions: the problems that an installation can report. `docs/guides/operations.md`
+//! says what to do about each.
 
 use strum::{EnumIter, IntoStaticStr};
 
@@ -14,13 +15,13 @@ pub enum HealthCondition {
     Lagging,
     /// A stream is nearly at its size limit, and will soon refuse writes.
     StreamFull,
-    /// A partition goes on, but cannot store its checkpoints.
+    /// A partition is still processing input, but cannot store its checkpoints.
     CheckpointFailing,
     /// Stored messages were lost before they were processed or delivered.
     MessagesLost,
     /// A process's clock differs from NATS's.
     ClockWrong,
-    /// A destination accepts nothing.
+    /// A destination is accepting no alarm updates.
     DestinationDown,
     /// A destination takes alarms more slowly than they come.
     DestinationLagging,
@@ -34,17 +35,18 @@ pub enum HealthCondition {
     CertificateExpiring,
     /// The access file, a certificate or its key has changed and cannot be reloaded.
     AccessFileUnusable,
-    /// A rules file or the catalog file has a fault.
+    /// A rules file or the catalog file has an error, and has not been deployed.
     FileNotDeployed,
     /// A rule is over its budget, and gives no results.
     RuleSuspended,
     /// An entity has used up its share of a limit, and loses keys or alarms.
     EntityOverShare,
-    /// A partition's rules or alarms have outgrown their room, and the least recent are dropped.
+    /// A partition's rules or alarms have reached their limit on state, so the least recent state
+    /// is dropped.
     OutOfRoom,
-    /// Events came beyond the horizon.
+    /// Events arrived later than the horizon, so they were too late to correct earlier results.
     EventsTooLate,
-    /// Events came too late for a rule across entities.
+    /// Events arrived behind the watermark, too late for a rule across entities.
     WatermarkMissed,
     /// Readings arrive that no rule reads.
     ReadingsUnread,

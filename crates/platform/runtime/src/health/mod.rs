@@ -1,6 +1,8 @@
-//! The readiness probe, the metric `portent_condition` and the replica's status reports read from
-//! here. `portent status`, `portent doctor`, the console and the Helm chart's alerts are derived
-//! from those three.
+//! Tracks which health conditions are raised in this process.
+//!
+//! The readiness probe, the metric `portent_condition` and the replica's status reports all read
+//! this state. `portent status`, `portent doctor`, the console and the Helm chart's alerts are
+//! derived from those three.
 
 mod condition;
 
@@ -26,19 +28,23 @@ pub const INCIDENT_PERIOD: Duration = Duration::from_secs(3_600);
 #[derive(Clone, Default)]
 pub struct Health {
     raised: Arc<Mutex<BTreeMap<ConditionKey, Raised>>>,
+    /// The component that this handle reports for. `None` for the whole process.
     component: Option<Arc<str>>,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct ConditionKey {
     condition: HealthCondition,
+    /// What the condition is about, such as a destination or a stream.
     subject: String,
+    /// The component that raised the condition. `None` for the whole process.
     component: Option<Arc<str>>,
 }
 
-/// A raised condition's text, and when it clears by itself, if it does.
+/// The details of a raised health condition.
 struct Raised {
     text: String,
+    /// When the condition clears by itself. `None` if it stays until it is cleared explicitly.
     until: Option<Instant>,
 }
 
@@ -180,8 +186,8 @@ impl Health {
 }
 
 impl Indicator {
-    /// Raises the condition, or with `None` clears it. The text follows the component's name to
-    /// make a sentence, and gives the cause and the remedy.
+    /// Raises the condition, or with `None` clears it. `text` gives the cause and the remedy, as
+    /// the rest of a sentence that starts with the component's name ("cannot deliver to …").
     pub fn set(&self, text: Option<String>) {
         let raised = &mut self.health.raised();
         match text {

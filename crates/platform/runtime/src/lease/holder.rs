@@ -1,4 +1,5 @@
-//! Runs a job for each partition that this replica holds, as replicas come and go.
+//! Runs a job for each partition that this replica has a lease on, and starts and stops those jobs
+//! as other replicas join and leave.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -24,16 +25,20 @@ const RENEW_INTERVAL: Duration = Duration::from_millis(400);
 /// An update of the lease table that takes longer than this is abandoned, and counts as an outage.
 const RENEW_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// How long a job may take to stop. After that, its successor starts from the previous checkpoint.
+/// How long a job may take to stop before it is aborted. The partition's next owner then starts
+/// from the previous checkpoint.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// How long to wait before restarting a job that has ended or failed.
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
 
 /// Makes the future that does one partition's work, given the partition's number and its lease.
 type Job = Arc<dyn Fn(u32, Lease) -> BoxFuture<'static, anyhow::Result<()>> + Send + Sync>;
 
 struct RunningJob {
+    /// Cancelled to ask the job to save its work and end.
     stop: CancellationToken,
+    /// Cancelled once the job has ended.
     ended: CancellationToken,
     _task: AbortOnDropHandle<()>,
 }
@@ -43,17 +48,21 @@ struct LeaseHolder {
     name: Arc<str>,
     job: Job,
     health: Health,
+    /// This replica's view of the lease table.
     member: Member,
+    /// The key-value entry that holds the lease table.
     entry: KvEntry,
+    /// When this replica's leases run out, unless they are renewed.
     expiry: watch::Sender<Instant>,
     running: BTreeMap<u32, RunningJob>,
     job_ended: Arc<Notify>,
 }
 
 impl Platform {
-    /// Shares the partitions of a named job among the replicas that call this, until shutdown.
+    /// Divides the partitions of a named job among the replicas that call this method, and runs
+    /// `job` for each of this replica's partitions until shutdown.
     ///
-    /// A job that fails is started again. One whose lease has gone to another replica is dropped.
+    /// A job that fails is restarted. A job whose lease has gone to another replica is aborted.
     pub async fn run_leased<F>(
         &self,
         name: &str,
@@ -109,8 +118,8 @@ impl LeaseHolder {
     async fn renew(&mut self, leaving: bool) -> anyhow::Result<()> {
         self.running.retain(|_, running| !running.ended.is_cancelled());
         let started = Instant::now();
-        // Fences, not leases, keep the output correct, so a table that cannot be decoded can safely
-        // start afresh.
+        // Replace a lease table that cannot be decoded with an empty one. That is safe, because the
+        // writers' fences keep the output correct even without leases.
         let stored = self.entry.read().await?.unwrap_or_default();
         let mut table = Leases::decode(stored).unwrap_or_default();
         self.running.retain(|&partition, _| {

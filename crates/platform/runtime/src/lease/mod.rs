@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 pub struct Lease {
     /// When the lease runs out. `None` for a permanent lease.
     expiry: Option<watch::Receiver<Instant>>,
+    /// Cancelled when the job is to save its work and end.
     stop: CancellationToken,
 }
 

@@ -10,8 +10,8 @@ use tokio::time::Instant;
 /// A replica whose heartbeat counter does not change for this long loses its partitions.
 pub(super) const LEASE_TIME: Duration = Duration::from_secs(5);
 
-/// One replica's view of the lease table. It times the others on its own clock, so clocks need not
-/// agree.
+/// One replica's view of the lease table. It measures the other replicas' silence with its own
+/// clock, so the replicas' clocks need not agree.
 pub(super) struct Member {
     name: String,
     partitions: u32,
@@ -27,7 +27,8 @@ impl Member {
         Self { name: name.to_owned(), partitions, last_heartbeats, table_lost: None }
     }
 
-    /// Restarts the timing of the other replicas, whose silence during an outage means nothing.
+    /// Restarts the timers for the other replicas' heartbeats. Called after a NATS outage, during
+    /// which no replica could send any.
     pub(super) fn reset_heartbeat_timers(&mut self) {
         self.last_heartbeats.clear();
     }
@@ -47,9 +48,9 @@ impl Member {
         }
     }
 
-    /// Raises this replica's heartbeat counter, claims or frees partitions to reach its fair
-    /// number, and returns the partitions to run. One in `busy` stays owned until its job has
-    /// stopped.
+    /// Increments this replica's heartbeat counter, claims or frees partitions to reach its fair
+    /// number, and returns the partitions to run. A partition in `busy` is still running, and stays
+    /// owned until its job has stopped.
     pub(super) fn renew(
         &mut self,
         table: &mut Leases,
@@ -161,7 +162,7 @@ mod tests {
     }
 
     #[test]
-    fn each_keeps_its_partitions_when_the_table_is_lost() {
+    fn each_replica_keeps_its_partitions_when_the_lease_table_is_lost() {
         let mut members = ["a", "b"].map(|name| Member::new(name, 2));
         let (mut table, now) = (Leases::default(), Instant::now());
         for (member, partition) in members.iter_mut().zip([1, 0]) {

@@ -13,7 +13,7 @@ impl Platform {
     /// Tries once to store a message, if the subject's last message has the sequence `after`.
     ///
     /// A payload that is too large for a message goes into a blob. The blob stays until it is
-    /// [removed](Self::remove_blob_of), whatever becomes of the message.
+    /// [removed](Self::remove_blob_of), even if the message is never stored or is trimmed.
     pub async fn append(
         &self,
         subject: &str,
@@ -77,17 +77,19 @@ impl Platform {
         }
     }
 
-    /// Stores a message without a [`Position`], so that readers never drop a stage's later output
-    /// as a repeat of it. Retries through outages, and returns the message's sequence. The
-    /// subject's last message must be `after`, and nobody else may be writing the subject.
+    /// Stores a message on a subject that nobody else is writing, and whose last message has the
+    /// sequence `after`. Retries through outages, and returns the new message's sequence.
+    ///
+    /// The message has no [`Position`], so readers never drop a stage's later output as a repeat of
+    /// it.
     pub(crate) async fn put(&self, subject: &str, after: u64, payload: Bytes) -> BusResult<u64> {
         let envelope = Envelope { previous: after, ..Envelope::default() };
         let mut backoff = Backoff::default();
         loop {
             let append = || self.append_in(envelope.clone(), subject, payload.clone());
             match retry_while_unavailable(append).await {
-                // With no other writer, a conflict means that an earlier try was stored or is under
-                // way.
+                // With no other writer, a conflict means that an earlier try of this write has been
+                // stored, or is still in progress.
                 Err(error @ BusError::Conflict) => match self.end_of(subject).await? {
                     end if end == after => backoff.pause(&error).await,
                     end => return Ok(end),
@@ -97,7 +99,8 @@ impl Platform {
         }
     }
 
-    /// Tries once to store a message with these headers, moving too large a payload into a blob.
+    /// Tries once to store a message with the headers in `envelope`. A payload that is too large
+    /// for a message goes into a blob.
     async fn append_in(
         &self,
         mut envelope: Envelope,

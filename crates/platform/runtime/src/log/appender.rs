@@ -15,18 +15,19 @@ use super::position::{Position, Provenance};
 use crate::lease::Lease;
 use crate::streams::{IDLE_WRITER_TIMEOUT, RetentionPolicy, Stream};
 
-/// Pieces are joined up to this size. It is kept small because each subject's last message is never
-/// trimmed.
+/// Pieces are joined into messages of up to this size. It is kept small because each subject's last
+/// message is never trimmed, and so takes up space indefinitely.
 const FULL_MESSAGE_BYTES: usize = 256 << 10;
 
 /// The most pieces in a message. They are listed in a header, and nats-server allows 64 KiB of
 /// headers.
 const MAX_PIECES: usize = 1_500;
 
-/// For this long after its last write, an idle writer checks that the write has not been lost.
-/// nats-server syncs its files to disk every two minutes.
+/// For this long after its last write, an idle writer keeps checking that a power loss has not
+/// undone the write. nats-server syncs its files to disk only every two minutes.
 const UNSYNCED_PERIOD: Duration = Duration::from_secs(300);
-/// The shortest and the longest wait between an idle writer's checks that its last write is there.
+/// The shortest and the longest wait between an idle writer's checks that its last write still
+/// exists.
 const CHECK_INTERVALS: (Duration, Duration) = (Duration::from_secs(4), Duration::from_secs(30));
 
 /// One payload that a writer has queued.
@@ -34,6 +35,7 @@ pub(super) struct Piece {
     pub(super) position: Position,
     pub(super) payload: Bytes,
     pub(super) provenance: Provenance,
+    /// The piece's space in the writers' queue, which is freed when the piece is dropped.
     pub(super) _permit: OwnedSemaphorePermit,
 }
 
@@ -51,10 +53,11 @@ pub(super) struct WriterState {
 pub(super) struct Shared {
     pub(super) bus: Arc<dyn Bus>,
     pub(super) lease: Lease,
-    /// The least time between two small messages.
+    /// The minimum time between two messages, unless more pieces are already waiting. Pieces that
+    /// arrive meanwhile are joined.
     pub(super) linger: Duration,
-    /// Only one appender stores fragments at a time. Several could fill a stream without completing
-    /// any payload.
+    /// A lock that lets only one appender at a time store a large payload as fragments. Several
+    /// could fill a stream without completing any payload.
     pub(super) fragmenting: Arc<Mutex<()>>,
 }
 
@@ -62,13 +65,16 @@ pub(super) struct Shared {
 pub(super) struct Appender {
     shared: Shared,
     subject: String,
+    /// Publishes the stored position and the last error to the writer.
     reporter: watch::Sender<WriterState>,
-    /// The fence: the sequence of the subject's last message, or 0 if the subject is empty.
+    /// The sequence that the next compare-and-set expects: that of the subject's last message, or 0
+    /// if the subject is empty.
     fence: u64,
-    /// As `fence`, but remembered after that message has left the stream.
+    /// The sequence of the subject's last known message, for the `Portent-Previous` header. Unlike
+    /// `fence`, it is kept after that message has left the stream.
     previous: u64,
-    /// Whether the subject has lost its last messages. The reader only learns of that from a
-    /// further message, so an empty one is written.
+    /// Whether the subject has lost its newest messages, as in a power loss. A reader only detects
+    /// the gap when another message arrives, so an empty message is written.
     has_lost_end: bool,
     /// When the last message was stored.
     written: Instant,
@@ -138,8 +144,9 @@ impl Appender {
         self.reporter.send_modify(|state| state.last_error = Some(last_error.clone()));
     }
 
-    /// Reads the subject's last position. A write whose acknowledgement was lost, or another owner
-    /// of the partition, may have advanced it. Either would have written the same output.
+    /// Reads the subject's last message, and updates the fence and the stored position from it. The
+    /// subject may have advanced through a write whose acknowledgement was lost, or through another
+    /// owner of the partition. Either would have written the same output as this appender.
     async fn read_back(&mut self) {
         let last = retry_while_unavailable(|| self.shared.bus.last(&self.subject)).await;
         let Ok(last) = last else { return };
@@ -148,14 +155,15 @@ impl Appender {
             Some(last) => self.advance(last.sequence, position.unwrap_or_default()),
             None => self.fence = 0,
         }
-        // In a stream that keeps only the latest message, an empty message would replace the value.
+        // Signal lost messages with an empty one only in a log. In a stream that keeps just each
+        // subject's latest message, an empty message would replace the value.
         let is_log = Stream::of_subject(&self.subject)
             .is_some_and(|it| it.retention != RetentionPolicy::Latest);
         self.has_lost_end = is_log && position.unwrap_or_default() < self.stored();
     }
 
-    /// Notes that the subject's last message has this sequence, and holds the output up to
-    /// `position`.
+    /// Records that the subject's last message has this sequence, and that all output up to
+    /// `position` is stored.
     fn advance(&mut self, sequence: u64, position: Position) {
         (self.fence, self.previous, self.has_lost_end) = (sequence, sequence, false);
         self.reporter.send_modify(|state| {
@@ -172,7 +180,8 @@ impl Appender {
         for piece in queue.iter().take(MAX_PIECES) {
             let (own, all) = (&piece.provenance, &mut envelope.provenance);
             if let Some(last) = last {
-                // A message carries only one trace.
+                // A message carries only one trace context, so do not join pieces of different
+                // traces.
                 let traces = own.trace.as_ref().zip(all.trace.as_ref());
                 let same_trace = traces.is_none_or(|(a, b)| a.is_same_trace(b));
                 if !same_trace || joined.len() + piece.payload.len() > FULL_MESSAGE_BYTES {
@@ -192,8 +201,8 @@ impl Appender {
         }
     }
 
-    /// Stores a large payload as fragments on its own subject. Unlike a blob, fragments are trimmed
-    /// and expire with the other messages.
+    /// Splits a payload that is too large for one message into fragments, and stores them on the
+    /// appender's subject. Unlike a blob, they are trimmed and expire with the other messages.
     async fn fragment(&mut self, envelope: Envelope, payload: Bytes) -> BusResult<()> {
         let _guard = self.shared.fragmenting.clone().lock_owned().await;
         let fragments = payload.chunks(MAX_PAYLOAD_BYTES).map(|part| payload.slice_ref(part));
@@ -223,7 +232,7 @@ impl Appender {
         }
     }
 
-    /// Appends one message. A message without a position of its own repeats the previous position.
+    /// Appends one message. If `envelope` has no position, the last stored position is used.
     async fn store(&mut self, mut envelope: Envelope, payload: Bytes) -> BusResult<()> {
         let stored = self.stored();
         let position = *envelope.position.get_or_insert(stored);

@@ -8,30 +8,32 @@ use portent_bus::{Headers, Message};
 use super::position::{Position, Provenance, serial_after};
 use crate::telemetry::Trace;
 
-const POSITION: &str = "Portent-Position";
-const FOLLOWS: &str = "Portent-Follows";
-const PREVIOUS: &str = "Portent-Previous";
-const PIECES: &str = "Portent-Pieces";
-const FRAGMENT: &str = "Portent-Fragment";
-const FRAGMENTS: &str = "Portent-Fragments";
-const BLOB: &str = "Portent-Blob";
-const ARRIVAL: &str = "Portent-Arrival";
-const TRACE: &str = "traceparent";
+const POSITION_HEADER: &str = "Portent-Position";
+const FOLLOWS_HEADER: &str = "Portent-Follows";
+const PREVIOUS_HEADER: &str = "Portent-Previous";
+const PIECES_HEADER: &str = "Portent-Pieces";
+const FRAGMENT_INDEX_HEADER: &str = "Portent-Fragment";
+const FRAGMENT_COUNT_HEADER: &str = "Portent-Fragments";
+const BLOB_HEADER: &str = "Portent-Blob";
+const ARRIVAL_TIME_HEADER: &str = "Portent-Arrival";
+const TRACE_HEADER: &str = "traceparent";
 
-/// How far the time encoded in a position may be ahead of its message's storage time, as a
-/// cluster's clocks may differ.
+/// How far the time from which a position is derived may be ahead of its message's storage time.
+/// The allowance is for clocks that differ within a NATS cluster.
 const MAX_AHEAD_MS: i64 = 3_600_000;
 
 /// The headers with which a reader orders, deduplicates and reassembles messages.
 #[derive(Clone, Default)]
 pub(super) struct Envelope {
-    /// The position of the last piece. `None` from a client that does not fence its writes.
+    /// The position of the last piece joined into this message. `None` if the message was not
+    /// written by a writer that tracks positions.
     pub(super) position: Option<Position>,
-    /// The writer's position before this message. `None` if the writer predates this header (format
-    /// 1) or gives no position.
+    /// The position of the writer's previous output, from which a reader detects a gap. `None` if
+    /// the message has no position, or comes from an older release without this header.
     pub(super) follows: Option<Position>,
     /// The sequence of the subject's previous message, or 0 if the writer knew of none.
     pub(super) previous: u64,
+    /// Where each of the joined payloads ends, so that a reader can drop those that it has read.
     pub(super) pieces: Pieces,
     pub(super) body: Body,
     pub(super) provenance: Provenance,
@@ -40,6 +42,7 @@ pub(super) struct Envelope {
 /// Where the payload is.
 #[derive(Clone, Default)]
 pub(super) enum Body {
+    /// The payload is in this message.
     #[default]
     Inline,
     /// This message is the fragment with this index of a later message's payload.
@@ -50,11 +53,13 @@ pub(super) enum Body {
     Blob(String),
 }
 
-/// A header that lists every piece of a message except the last, as `POSITION:BYTES`. A piece that
-/// is the next part of the same input is listed as just `BYTES`.
+/// The value of the header `Portent-Pieces`, which lists every piece (joined payload) of a message
+/// except the last, as `POSITION:BYTES`. A piece whose position directly follows the previous one's
+/// is listed as just `BYTES`.
 #[derive(Clone, Default)]
 pub(super) struct Pieces {
     text: String,
+    /// The position of the last piece that was added to `text`.
     last: Position,
 }
 
@@ -91,47 +96,51 @@ fn next_part(position: Position) -> Position {
 
 impl Envelope {
     pub(super) fn of(message: &Message) -> Self {
-        fn parsed<T: std::str::FromStr>(message: &Message, name: &str) -> Option<T> {
+        fn parse_header<T: std::str::FromStr>(message: &Message, name: &str) -> Option<T> {
             message.headers.get(name)?.parse().ok()
         }
-        let body = (parsed(message, FRAGMENT).map(Body::Fragment))
-            .or_else(|| parsed(message, FRAGMENTS).map(Body::Fragments))
-            .or_else(|| parsed(message, BLOB).map(Body::Blob));
-        // Positions encode a time. Ignore one from the future, as another NATS client might write:
-        // it would make all later messages look like repeats.
+        let body = (parse_header(message, FRAGMENT_INDEX_HEADER).map(Body::Fragment))
+            .or_else(|| parse_header(message, FRAGMENT_COUNT_HEADER).map(Body::Fragments))
+            .or_else(|| parse_header(message, BLOB_HEADER).map(Body::Blob));
+        // A position is derived from a time. Ignore one that lies in the future, which another NATS
+        // client might write: it would make all later messages look like repeats.
         let latest = serial_after(0, message.stored_ms + MAX_AHEAD_MS);
-        let position = parsed(message, POSITION).filter(|it: &Position| it.input <= latest);
+        let position =
+            parse_header(message, POSITION_HEADER).filter(|it: &Position| it.input <= latest);
         Self {
             position,
-            follows: position.and(parsed(message, FOLLOWS)),
-            previous: parsed(message, PREVIOUS).unwrap_or(0),
+            follows: position.and(parse_header(message, FOLLOWS_HEADER)),
+            previous: parse_header(message, PREVIOUS_HEADER).unwrap_or(0),
             pieces: Pieces {
-                text: parsed(message, PIECES).unwrap_or_default(),
+                text: parse_header(message, PIECES_HEADER).unwrap_or_default(),
                 ..Pieces::default()
             },
             body: body.unwrap_or_default(),
             provenance: Provenance {
-                arrival_ms: parsed(message, ARRIVAL),
-                trace: message.headers.get(TRACE).and_then(|text| Trace::from_header(text)),
+                arrival_ms: parse_header(message, ARRIVAL_TIME_HEADER),
+                trace: message.headers.get(TRACE_HEADER).and_then(|text| Trace::from_header(text)),
             },
         }
     }
 
     pub(super) fn into_headers(self) -> Headers {
         let body = match self.body {
-            Body::Inline => (BLOB, None),
-            Body::Fragment(index) => (FRAGMENT, Some(index.to_string())),
-            Body::Fragments(count) => (FRAGMENTS, Some(count.to_string())),
-            Body::Blob(name) => (BLOB, Some(name)),
+            Body::Inline => (BLOB_HEADER, None),
+            Body::Fragment(index) => (FRAGMENT_INDEX_HEADER, Some(index.to_string())),
+            Body::Fragments(count) => (FRAGMENT_COUNT_HEADER, Some(count.to_string())),
+            Body::Blob(name) => (BLOB_HEADER, Some(name)),
         };
         let headers = [
-            (POSITION, self.position.map(|position| position.to_string())),
-            (FOLLOWS, self.follows.map(|position| position.to_string())),
-            (PREVIOUS, Some(self.previous.to_string())),
-            (PIECES, Some(self.pieces.text).filter(|text| !text.is_empty())),
+            (POSITION_HEADER, self.position.map(|position| position.to_string())),
+            (FOLLOWS_HEADER, self.follows.map(|position| position.to_string())),
+            (PREVIOUS_HEADER, Some(self.previous.to_string())),
+            (PIECES_HEADER, Some(self.pieces.text).filter(|text| !text.is_empty())),
             body,
-            (ARRIVAL, self.provenance.arrival_ms.map(|arrival_ms| arrival_ms.to_string())),
-            (TRACE, self.provenance.trace.map(|trace| trace.to_header())),
+            (
+                ARRIVAL_TIME_HEADER,
+                self.provenance.arrival_ms.map(|arrival_ms| arrival_ms.to_string()),
+            ),
+            (TRACE_HEADER, self.provenance.trace.map(|trace| trace.to_header())),
         ];
         headers.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
     }

@@ -1,9 +1,9 @@
 //! Logs in which each message occurs once, and in which a missing message is noticed.
 //!
-//! After a power loss a stream may have lost its end, and gives those sequences out again. So
-//! positions are based on the time at which an input was stored, and each message names the
-//! position that it follows. Later messages are then never mistaken for repeats, and gaps can be
-//! detected.
+//! After a power loss, a stream may have lost its newest messages, and NATS then reuses their
+//! sequence numbers. So each output has a [`Position`] that is based on the time at which its input
+//! was stored, and each message names the position that it follows. Later messages are then never
+//! mistaken for repeats, and gaps can be detected.
 
 mod append;
 mod appender;

@@ -1,4 +1,5 @@
-//! Where one output of a writer stands in its log, and where its content came from.
+//! [`Position`], which orders a writer's outputs, and [`Provenance`], which records when and in
+//! which trace their content arrived.
 
 use std::fmt;
 use std::str::FromStr;
@@ -7,13 +8,14 @@ use portent_proto::state::v1 as saved;
 
 use crate::telemetry::Trace;
 
-/// Orders one writer's output, however that output is cut into messages.
+/// Identifies and orders one output of a writer, regardless of how outputs are joined into
+/// messages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
     /// The [serial number](crate::Entry::serial) of the input message that caused the output. A
     /// writer that has no input log may use any rising count from 1.
     pub input: u64,
-    /// The index among that input's outputs.
+    /// This output's index among all the outputs that the input message caused.
     pub part: u64,
 }
 
@@ -26,9 +28,9 @@ pub struct Provenance {
     pub trace: Option<Trace>,
 }
 
-/// The serial number after `last`, for something that happens at `time_ms`. Serials count
-/// microseconds. No subject takes a thousand messages a millisecond, so they never get ahead of the
-/// clock.
+/// Returns the serial number that follows `last`, for a message stored at `time_ms`. It is that
+/// time in microseconds, or `last + 1` if that is greater. No subject receives a thousand messages
+/// a millisecond, so serial numbers never run ahead of the clock.
 pub(crate) fn serial_after(last: u64, time_ms: i64) -> u64 {
     (last + 1).max(time_ms.max(0) as u64 * 1_000)
 }

@@ -1,4 +1,5 @@
-//! Reads a log, leaving out repeats and noticing gaps.
+//! Reads a log, dropping repeated output and detecting gaps. A *cursor* records how far a reader
+//! has got, overall and on each subject.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -21,8 +22,8 @@ pub struct Entry {
     /// The message's number in the stream. After a power loss, an earlier message may have had the
     /// same number.
     pub sequence: u64,
-    /// A number that rises with every message that a reader and its successors read, even after a
-    /// power loss.
+    /// A number that increases with every message read. Unlike `sequence`, it keeps increasing
+    /// after a power loss, also in a later reader that resumes from this reader's cursor.
     pub serial: u64,
     /// The subject, without the installation's prefix.
     pub subject: String,
@@ -30,7 +31,7 @@ pub struct Entry {
     pub payload: Bytes,
     /// When the message was stored, in epoch milliseconds.
     pub stored_ms: i64,
-    /// How many more messages were waiting.
+    /// How many later messages were waiting to be read.
     pub pending: u64,
     /// Whether messages between the cursor and this one were removed before they were read. From
     /// the default cursor, this includes messages that had already left the stream.
@@ -60,10 +61,12 @@ pub struct Reader {
     filter: String,
     messages: FetchStream,
     cursor: Cursor,
-    /// Whether the cursor has seen every message since the log began.
+    /// Whether the cursor accounts for every message since the log began. If so, a subject that is
+    /// new to the cursor must start with its writer's first output.
     is_complete: bool,
-    /// `Some` while the reader rescans a stream that has lost its last message read. For each
-    /// subject, the sequence of the last message that was read before and still exists.
+    /// `Some` while the reader rescans the stream from its start, because the last message read has
+    /// been lost. Holds, for each subject, the sequence of the last already-read message that still
+    /// exists.
     surviving_sequences: Option<HashMap<String, u64>>,
 }
 
@@ -98,8 +101,8 @@ impl Reader {
         Self { bus, filter, messages, cursor, is_complete: false, surviving_sequences: None }
     }
 
-    /// Declares that the cursor has seen the whole log. A new subject must then begin with its
-    /// writer's first message, or there is a gap.
+    /// Declares that the cursor accounts for every message since the log began. A subject that is
+    /// new to the cursor must then start with its writer's first output, or a gap is reported.
     pub(crate) fn expect_whole_log(self) -> Self {
         Self { is_complete: true, ..self }
     }
@@ -151,8 +154,8 @@ impl Reader {
             _ => envelope.previous > self.cursor.sequence,
         } || (payload.is_none() && !is_repeat);
 
-        // One message may join several outputs, and a replaying writer may group them differently.
-        // Drop those already read.
+        // Drop the outputs in this message that were already read. A writer that replays its input
+        // may join old and new outputs into one message.
         let mut payload = payload.filter(|_| !is_repeat).unwrap_or_default();
         if let Some(covered) = covered.filter(|_| envelope.follows < covered) {
             payload = payload.slice(envelope.pieces.bytes_until(covered).min(payload.len())..);
@@ -165,8 +168,9 @@ impl Reader {
             }
         }
         self.cursor.sequence = sequence;
-        // Older writers (format 1, with no `follows`) used plain sequences as positions. Keep to
-        // those until the first newer message, so that a replay gives the same positions.
+        // Messages from older releases have no `follows` header, and their serial number is their
+        // sequence. Switch to time-based serial numbers only at the first newer message, so that a
+        // replay gives the same positions as the original run.
         if envelope.follows.is_some() || self.cursor.serial > 0 {
             self.cursor.serial = serial_after(self.cursor.serial, stored_ms);
         }
@@ -237,8 +241,8 @@ fn fetch(bus: &Arc<dyn Bus>, filter: &str, after: Bookmark) -> FetchStream {
     messages.and_then(complete).boxed()
 }
 
-/// Reassembles a payload by fetching its fragments again, since a reader may have started among
-/// them. `sequence` is the last fragment's. `None` if any is missing.
+/// Reassembles a payload by fetching its `count` fragments again, since the reader may have started
+/// after the first of them. `sequence` is that of the last fragment. `None` if any is missing.
 async fn reassemble(
     bus: &dyn Bus,
     message: &Message,

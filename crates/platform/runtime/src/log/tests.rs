@@ -57,7 +57,7 @@ fn read(platform: &Platform, cursor: &Cursor) -> Reader {
 }
 
 #[tokio::test(start_paused = true)]
-async fn pieces_that_are_written_again_count_once_however_they_are_joined() {
+async fn replayed_outputs_are_read_once_however_they_are_joined_into_messages() {
     let (bus, platform) = open().await;
     let (mut first, mut reader) = (writers(&bus), read(&platform, &Cursor::default()));
     write(&mut first, &[("1.0", "a")]).await;
@@ -75,7 +75,7 @@ async fn pieces_that_are_written_again_count_once_however_they_are_joined() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_idle_writer_shows_its_reader_the_gap_unless_that_had_read_it_all() {
+async fn after_a_power_loss_an_idle_writer_reveals_the_gap_to_readers_that_missed_output() {
     let (bus, platform) = open().await;
     let (mut writers, mut early) = (writers(&bus), read(&platform, &Cursor::default()));
     write(&mut writers, &[("1.0", "a")]).await;
@@ -88,7 +88,7 @@ async fn an_idle_writer_shows_its_reader_the_gap_unless_that_had_read_it_all() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn serial_numbers_rise_although_sequences_are_given_out_again() {
+async fn serial_numbers_increase_even_when_nats_reuses_sequences() {
     let (bus, platform) = open().await;
     let (mut writers, mut reader) = (writers(&bus), read(&platform, &Cursor::default()));
     let synced = bus.snapshot(EVENTS.name);
@@ -118,7 +118,7 @@ async fn a_large_payload_stays_in_its_stream_and_is_read_whole_from_any_cursor()
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_foreign_message_or_a_missing_blob_costs_no_other_message() {
+async fn another_clients_message_or_a_missing_blob_does_not_hide_other_messages() {
     let (bus, platform) = open().await;
     let mut first = writers(&bus);
     write(&mut first, &[("1.0", "a"), ("1.1", "b")]).await;

@@ -17,7 +17,8 @@ use super::appender::{Appender, Piece, Shared, WriterState};
 use super::position::{Position, Provenance};
 use crate::lease::Lease;
 
-/// The least time between two small messages. After an idle period, the first is sent at once.
+/// How long after one write a writer waits to join more pieces into the next message. After an idle
+/// period, the first message is sent at once.
 const LINGER: Duration = Duration::from_millis(2);
 
 /// How many bytes one [`Writers`] may queue, counting [`PIECE_OVERHEAD_BYTES`] extra for each
@@ -28,17 +29,19 @@ const PIECE_OVERHEAD_BYTES: usize = 128;
 /// The writers of one partition or process, with a common limit on what they queue.
 pub struct Writers {
     shared: Shared,
+    /// A permit for each free byte of [`QUEUE_BYTES`].
     queue_space: Arc<Semaphore>,
     by_subject: HashMap<String, Writer>,
 }
 
 /// The only writer of one subject. Dropping it discards what has not been stored yet.
 pub struct Writer {
-    /// Pieces are boxed because a channel preallocates 32 slots, and a matcher has a writer for
-    /// each pair of partitions.
+    /// Sends pieces to the appender task. They are boxed to save memory: a channel preallocates 32
+    /// slots, and a matcher has a writer for each pair of partitions.
     queue: mpsc::UnboundedSender<Box<Piece>>,
     queue_space: Arc<Semaphore>,
     state: watch::Receiver<WriterState>,
+    /// The position of the last piece that was queued.
     queued: Position,
     _task: AbortOnDropHandle<()>,
 }
@@ -46,6 +49,7 @@ pub struct Writer {
 /// Completes when everything that a writer had queued at some moment has been stored.
 pub struct WriteBarrier {
     state: watch::Receiver<WriterState>,
+    /// The position that must be stored for the barrier to complete.
     position: Position,
 }
 
@@ -57,7 +61,8 @@ impl Writers {
         Self { shared, queue_space, by_subject: HashMap::new() }
     }
 
-    /// Turns off the wait for more pieces to join, for a caller that does its own batching.
+    /// Turns off the short wait in which queued payloads are joined into one message, for a caller
+    /// that does its own batching.
     #[must_use]
     pub fn without_linger(self) -> Self {
         Self { shared: Shared { linger: Duration::ZERO, ..self.shared }, ..self }
@@ -108,7 +113,7 @@ impl Writer {
         let queue_space = self.queue_space.clone().acquire_many_owned(cost).await;
         let _permit = queue_space.expect("the semaphore is never closed");
         self.queued = position;
-        // If the task has ended, `WriteBarrier::wait` reports it.
+        // Sending fails only if the appender task has ended, which `WriteBarrier::wait` reports.
         _ = self.queue.send(Box::new(Piece { position, payload, provenance, _permit }));
     }
 

@@ -17,7 +17,7 @@ const MAGIC: &[u8] = b"portent-backup";
 /// The file's format version, which rises whenever the checkpoints' format does.
 const FORMAT: u8 = 2;
 
-const DAMAGED: &str = "the backup is damaged, or cut short";
+const DAMAGED_MESSAGE: &str = "the backup is damaged, or cut short";
 
 /// What a backup holds.
 #[derive(Clone, Copy, Debug, Default)]
@@ -27,13 +27,14 @@ pub struct BackupContents {
     pub time_ms: i64,
     /// The size limit of the stream `readings` in the original installation.
     pub stream_bytes: u64,
-    /// Versions of the rules and the catalog.
+    /// The number of versions of the rules and the catalog.
     pub versions: u64,
-    /// Updates of alarms.
+    /// The number of alarm updates.
     pub alarm_updates: u64,
-    /// Data sets, each with its labels.
+    /// The number of data sets.
     pub datasets: u64,
-    /// Partitions' states, which include the models and the open alarms.
+    /// The number of saved partition states. They include the forecasting models and the open
+    /// alarms.
     pub states: u64,
 }
 
@@ -56,6 +57,7 @@ impl BackupContents {
     }
 }
 
+/// Builds a backup file in memory, entry by entry.
 pub(super) struct ArchiveWriter {
     frame: FrameEncoder<Vec<u8>>,
     contents: BackupContents,
@@ -100,7 +102,7 @@ pub(super) fn entries(file: &[u8]) -> anyhow::Result<impl Iterator<Item = anyhow
     };
     let mut frame = Some(FrameDecoder::new(frame));
     Ok(std::iter::from_fn(move || {
-        let entry = next(frame.as_mut()?).ok().context(DAMAGED);
+        let entry = next(frame.as_mut()?).ok().context(DAMAGED_MESSAGE);
         frame.take_if(|_| matches!(entry, Ok(Kind::End(_)) | Err(_)));
         Some(entry)
     }))
@@ -112,7 +114,7 @@ fn next(frame: &mut impl Read) -> anyhow::Result<Kind> {
     frame.read_exact(&mut length)?;
     let length = u64::from_le_bytes(length);
     ensure!(frame.take(length).read_to_end(&mut entry)? as u64 == length);
-    let entry = BackupEntry::decode(Bytes::from(entry))?.kind.context(DAMAGED)?;
+    let entry = BackupEntry::decode(Bytes::from(entry))?.kind.context(DAMAGED_MESSAGE)?;
     // Reading to the end makes the decoder verify the frame's checksum.
     ensure!(!matches!(entry, Kind::End(_)) || frame.read(&mut [0])? == 0);
     Ok(entry)

@@ -1,8 +1,8 @@
 //! Takes a consistent copy of an installation while it runs.
 //!
-//! Every stored message was caused by one stored earlier, further upstream. So if the checkpoints
-//! are read first, and then the streams' ends from downstream to upstream, nothing in the copy
-//! lacks its cause.
+//! Every stored message was caused by one that was stored earlier, further upstream. So the
+//! checkpoints are read first, and then each stream's last sequence, from downstream to upstream.
+//! The copy then holds no message without the message that caused it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -25,7 +25,7 @@ use crate::platform::Platform;
 use crate::stage::StageSpec;
 use crate::streams::{ALARMS, CONTROL, DEAD, DEVICES, READINGS, STATE, Stream, TUNING};
 
-/// How often to try the whole backup. A try fails if data is trimmed or replaced while it is
+/// How many times to try the whole backup. A try fails if data is trimmed or replaced while it is
 /// copied.
 const TRIES: usize = 3;
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
@@ -119,7 +119,8 @@ async fn read(
     mut take: impl FnMut(Entry) -> Result<()>,
 ) -> Result<Cursor> {
     let mut reader = platform.read(filter, cursor.clone());
-    // Two passes: if a subject is trimmed meanwhile, only a later message on it shows the gap.
+    // Read to the current end twice. If messages are trimmed during the first pass, only a later
+    // message on their subject reveals the gap.
     for _ in 0..2 {
         let last = platform.end_of(filter).await?;
         while reader.cursor().sequence < last {

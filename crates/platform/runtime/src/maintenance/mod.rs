@@ -105,7 +105,8 @@ impl Platform {
         let mut slot = CheckpointSlot::open(self, spec.name, partition).await?;
         let sequence = slot.cursor().sequence.max(self.end_of(&(spec.input)(partition)).await?);
         slot.stored.cursor = Some(Cursor { sequence, ..slot.cursor() });
-        // Some output subjects may belong to partitions that no longer exist.
+        // Forget the writers' stored positions, as some of their subjects may belong to partitions
+        // that no longer exist.
         slot.stored.outputs.clear();
         slot.store(state).await
     }

@@ -13,6 +13,7 @@ use crate::stage::{Outbox, Stage, StageSpec};
 
 /// A copy of one partition's stage, with its unprocessed input.
 struct Partition {
+    /// The stage's name.
     name: &'static str,
     number: u32,
     /// The prefix of the subjects that the partition reads.
@@ -26,18 +27,20 @@ pub(super) struct OfflineRun {
     partitions: Vec<Partition>,
     /// For each subject, the last position of its writer's output that the backup already has.
     covered: HashMap<String, Position>,
+    /// The installation's offset that is added to sequences when ids are made from them.
     id_base: u64,
-    /// The last sequence given to a message that exists only in the backup. It is beyond any real
-    /// stream's.
+    /// The last sequence assigned to a message that this run has produced. These sequences are
+    /// higher than any in the real streams.
     sequence: u64,
 }
 
 impl OfflineRun {
-    /// `end` is the highest sequence of any message in the backup.
+    /// Creates a run with no partitions. `end` is the highest sequence of any message in the
+    /// backup.
     pub(super) fn new(platform: &Platform, end: u64) -> Self {
         let id_base = platform.id_base;
-        // Ids are made from serial numbers, which follow the clock. Starting at the present time
-        // avoids every id that the running installation has used.
+        // Stages make ids from their input's sequences, so start the sequences at the current time
+        // in microseconds. That avoids every id that the running installation has used.
         let sequence = serial_after(id_base + end, now_ms()) - id_base;
         Self { partitions: Vec::new(), covered: HashMap::new(), id_base, sequence }
     }
@@ -62,8 +65,8 @@ impl OfflineRun {
         }
     }
 
-    /// Runs the stages until no input is left, and passes `keep` the new messages that no stage
-    /// reads. Returns the highest number that an id may have been made from.
+    /// Runs the stages until no input is left. New messages that no stage reads, such as alarms,
+    /// are passed to `keep`. Returns the highest number that a stage may have used in an id.
     pub(super) fn run_to_end(
         &mut self,
         mut keep: impl FnMut(String, u64, Bytes) -> anyhow::Result<()>,

@@ -1,4 +1,5 @@
-//! Changes the number of partitions: drains the stages, and then redistributes their checkpoints.
+//! Changes the number of partitions: drains the stages (runs them until no input is left), and then
+//! redistributes their checkpoints.
 //!
 //! The new checkpoints are first stored together as a plan, so that an interrupted run can be
 //! finished.
@@ -21,6 +22,7 @@ use crate::stage::StageSpec;
 use crate::stage::checkpoint_slot::{CheckpointSlot, compress, decompress, key_of};
 use crate::streams::{APPLIED, BLOBS, STATE};
 
+/// The command's name in the maintenance lock. Also the key and the blob group of the stored plan.
 pub(super) const COMMAND: &str = "repartition";
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -58,14 +60,15 @@ pub async fn repartition(bus: Arc<dyn Bus>, stages: &[StageSpec], partitions: u3
     }
 }
 
-/// Computes and stores the plan, and returns the name of its blob. Fails if there is no space to
-/// carry the plan out.
+/// Computes the new partitions' checkpoints (the plan), stores them as one blob, and returns its
+/// name. Fails if there is no space to install them.
 async fn prepare(platform: &Platform, stages: &[StageSpec], partitions: u32) -> Result<String> {
     let bus = &**platform.bus();
     let plan = compress(&plan(platform, stages, partitions).await?.encode_to_vec())?;
     blob::remove_group(bus, COMMAND).await?;
     let usage = platform.usage_of(BLOBS).await?;
-    // The checkpoints compress less well separately than they do together in the plan.
+    // Require three times the plan's size: it is stored once itself, and its checkpoints compress
+    // less well separately than together.
     let (needed, free) = (3 * plan.len() as u64, usage.max_bytes.saturating_sub(usage.bytes));
     ensure!(
         needed <= free,
@@ -101,8 +104,8 @@ async fn drain(platform: &Platform, stages: &[StageSpec]) -> Result<()> {
     draining.is_draining = true;
     let watch = async {
         let _stop = draining.shutdown().clone().drop_guard();
-        // A partition that was seen drained may have been given more input since, so two polls in a
-        // row must find the same ends.
+        // A partition that had no input left may have received more since, so wait until two polls
+        // in a row find the same last sequences.
         let mut last_seen = None;
         loop {
             tokio::time::sleep(POLL_INTERVAL).await;

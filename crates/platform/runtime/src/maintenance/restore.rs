@@ -19,6 +19,7 @@ use crate::settings::ID_BASE;
 use crate::stage::StageSpec;
 use crate::streams::{self, ALARMS, CONTROL, READINGS, STATE, TUNING};
 
+/// The command's name, as it is stored in the maintenance lock.
 pub(super) const COMMAND: &str = "restore";
 
 /// Restores a backup. Without `replace`, refuses an installation that holds any data. New streams

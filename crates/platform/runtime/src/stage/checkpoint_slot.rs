@@ -18,17 +18,19 @@ use crate::platform::Platform;
 /// the fields that it has.
 const FORMAT: u32 = 2;
 
-/// Larger states go into a blob, compressed.
+/// The largest state that is stored in the key-value entry itself. A larger one is compressed and
+/// stored as a blob.
 const MAX_INLINE_BYTES: usize = 32 << 10;
 
 /// The place on the bus where one partition's checkpoint is kept.
 pub(crate) struct CheckpointSlot {
     bus: Arc<dyn Bus>,
-    /// The stage and the partition, as one subject token.
+    /// The name of the partition's blob group, `STAGE-PARTITION`.
     name: String,
     entry: KvEntry,
     /// The checkpoint, without its state once that has been [taken](Self::take_state).
     pub(crate) stored: Checkpoint,
+    /// Whether blobs of earlier checkpoints may still exist, and so need to be removed.
     may_have_blobs: bool,
     /// The name of the blob that held the state when it was last taken or stored.
     blob: Option<String>,
@@ -44,7 +46,8 @@ fn progress(checkpoint: &Checkpoint) -> (u64, u64) {
     checkpoint.cursor.as_ref().map_or((0, 0), |cursor| (cursor.serial, cursor.sequence))
 }
 
-/// Returns `None` if the bytes are no checkpoint, and an error if their format is too new.
+/// Decodes a stored checkpoint. Returns `None` if the bytes are malformed, and an error if the
+/// format is too new.
 fn decode(stored: Bytes) -> BusResult<Option<Checkpoint>> {
     match Checkpoint::decode(stored).ok() {
         Some(Checkpoint { format, .. }) if format > FORMAT => Err(BusError::Refused(format!(
@@ -70,11 +73,13 @@ impl CheckpointSlot {
     /// decoded.
     pub(crate) async fn open(platform: &Platform, stage: &str, partition: u32) -> BusResult<Self> {
         let mut slot = Self::new(platform, stage, partition);
-        slot.stored = slot.read().await?.ok_or_else(|| damaged("it cannot be decoded"))?;
+        slot.stored =
+            slot.read().await?.ok_or_else(|| damaged_checkpoint("it cannot be decoded"))?;
         Ok(slot)
     }
 
-    /// Reads the entry. A missing one gives an empty checkpoint, and an undecodable one `None`.
+    /// Reads the checkpoint from the key-value entry. Returns an empty checkpoint if the entry is
+    /// missing, and `None` if it cannot be decoded.
     async fn read(&mut self) -> BusResult<Option<Checkpoint>> {
         decode(self.entry.read().await?.unwrap_or_default())
     }
@@ -112,8 +117,8 @@ impl CheckpointSlot {
                 self.stored = Checkpoint { format: FORMAT, starts, ..checkpoint };
                 let claim = self.stored.encode_to_vec();
                 let Ok(state) = self.take_state().await else { continue };
-                // Writing the format also locks out an earlier release, which would misread the
-                // output.
+                // Claim the partition by rewriting its entry. The format version written also keeps
+                // an earlier release, which would misread this release's output, from taking over.
                 match self.entry.write(claim.into()).await {
                     Ok(()) | Err(BusError::Full(_)) => {}
                     Err(BusError::Conflict) => continue 'reading,
@@ -121,8 +126,8 @@ impl CheckpointSlot {
                 }
                 return Ok(Some(state));
             }
-            // The previous owner may have replaced the blob meanwhile, so give up only if the entry
-            // is unchanged.
+            // No complete checkpoint was found. The previous owner may have just replaced it, so
+            // give up only if the entry is unchanged.
             if self.read().await? == in_entry {
                 self.stored = Checkpoint::default();
                 return Ok(None);
@@ -155,7 +160,8 @@ impl CheckpointSlot {
         Ok(blob.remove_older(&*self.bus).await?)
     }
 
-    /// Stores a checkpoint that holds its state itself, and removes the blobs of earlier ones.
+    /// Stores a checkpoint whose state is small enough to need no blob, and removes the blobs of
+    /// earlier checkpoints.
     async fn store_inline(&mut self, checkpoint: Checkpoint) -> BusResult<()> {
         let blobs = format!("{}.{}.>", blob::STREAM, self.name);
         let stale = match self.may_have_blobs {
@@ -204,11 +210,11 @@ pub(crate) fn compress(state: &[u8]) -> anyhow::Result<Bytes> {
 
 pub(crate) fn decompress(compressed: &[u8]) -> BusResult<Bytes> {
     let mut state = Vec::new();
-    FrameDecoder::new(compressed).read_to_end(&mut state).map_err(damaged)?;
+    FrameDecoder::new(compressed).read_to_end(&mut state).map_err(damaged_checkpoint)?;
     Ok(state.into())
 }
 
-fn damaged(cause: impl std::fmt::Display) -> BusError {
+fn damaged_checkpoint(cause: impl std::fmt::Display) -> BusError {
     BusError::Refused(format!("a checkpoint is damaged: {cause}"))
 }
 

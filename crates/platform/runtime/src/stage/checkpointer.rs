@@ -28,20 +28,22 @@ const TRIM_INTERVAL: Duration = Duration::from_secs(1);
 /// How often an idle partition checks that its checkpoint's blob still exists.
 const BLOB_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
-/// An input stream that is over half full is trimmed by `1 / TRIM_DIVISOR` of its messages at a
-/// time. nats-server reads all that it purges by subject, and the stream takes no writes meanwhile.
+/// An input stream that is over half full is trimmed by `1 / TRIM_DIVISOR` of its processed
+/// messages at a time. Large trims are slow, as nats-server reads every message that it purges by
+/// subject, and the stream accepts no writes meanwhile.
 const TRIM_DIVISOR: u64 = 32;
 
-/// A stage's state after one message.
+/// A stage's saved state, with the input position that it reflects. Storing it makes a checkpoint.
 pub(super) struct StageSnapshot {
     pub(super) cursor: Cursor,
     pub(super) state: Bytes,
-    /// Barriers for the output up to this state. Until that output is stored, the partition's next
-    /// owner must start from the previous checkpoint.
+    /// Barriers that complete once all output up to this state is stored. The snapshot must not
+    /// become a checkpoint before then, or a crash could lose that output.
     pub(super) outputs: Vec<WriteBarrier>,
-    /// The last position of that output on each subject.
+    /// For each output subject, the position of the last output up to this state.
     pub(super) positions: BTreeMap<String, Position>,
-    /// Idle subjects that were removed from the cursor, and can be trimmed entirely.
+    /// The subjects of long-idle ingest processes, which were removed from the cursor. All their
+    /// messages can be trimmed once this snapshot is stored.
     pub(super) forgotten: Vec<(String, SubjectCursor)>,
 }
 
@@ -52,6 +54,7 @@ pub(super) struct Checkpointer {
     lease: Lease,
     /// For each subject, the sequence below which messages have been trimmed.
     trimmed: HashMap<String, u64>,
+    /// Raised while checkpoints cannot be stored because a stream is full.
     failing: Indicator,
     /// Set to ask the partition for a snapshot although it has read nothing new.
     pub(super) wants_snapshot: Arc<AtomicBool>,
@@ -71,8 +74,8 @@ impl Checkpointer {
         Self { context, slot, lease, trimmed: HashMap::new(), failing, wants_snapshot }
     }
 
-    /// Stores snapshots until the queue closes. A snapshot that does not fit is retried, and the
-    /// stage goes on.
+    /// Stores snapshots until the queue closes. A snapshot that does not fit in its stream is
+    /// retried later, while the stage keeps running.
     pub(super) async fn run(mut self, mut queue: mpsc::Receiver<StageSnapshot>) -> Result<()> {
         let mut unstored: Option<(StageSnapshot, Instant)> = None;
         let mut blob_checked = Instant::now();
@@ -134,9 +137,9 @@ impl Checkpointer {
         Ok(true)
     }
 
-    /// Trims checkpointed input. Normally it trims up to `mark`, an earlier cursor that is renewed
-    /// every half retention period, so between half and a whole period is kept. A stream that is
-    /// over half full is trimmed towards the present cursor.
+    /// Removes input that the checkpoint covers. Normally it trims up to `mark`, an earlier cursor
+    /// that is renewed every half retention period, so between half and a whole period of input is
+    /// kept. A stream that is over half full is trimmed towards the checkpoint's own cursor.
     async fn trim(&mut self) -> Result<()> {
         let RetentionPolicy::UntilProcessed(age) = self.context.stream.retention else {
             return Ok(());
@@ -150,13 +153,14 @@ impl Checkpointer {
         } else {
             None
         };
-        // Plots and data set captures read processed input, so trim gradually unless the stream is
-        // nearly full.
+        // The console still reads processed input, for plots and to capture data sets. So trim
+        // gradually unless the stream is nearly full.
         let is_gradual = self.context.is_over_half_full() && !self.context.is_nearly_full();
         let Some(cursor) = until else { return Ok(()) };
         let bus = self.context.platform.bus();
         let stream = self.context.stream.name;
-        // Each subject keeps its last message, which is its writer's fence.
+        // Keep each subject's last message: its writer's next compare-and-set needs that sequence
+        // number.
         let trims = cursor.subjects.iter().filter_map(|(subject, last)| {
             let end = last.first_fragment.unwrap_or(last.sequence);
             let done = self.trimmed.get(subject).copied().filter(|done| *done <= end).unwrap_or(0);
@@ -164,8 +168,8 @@ impl Checkpointer {
             (done < end).then(|| (subject, done + (end - done).div_ceil(divisor)))
         });
         let trims = Vec::from_iter(trims);
-        // If the stream has lost its end, the cursor's sequences now belong to unprocessed
-        // messages.
+        // Trim only if the cursor's last message still exists. After a power loss, NATS may have
+        // reused the cursor's sequences for messages that are not yet processed.
         let has_bookmark = || bus.has_bookmark(stream, bookmark_of(&cursor));
         if trims.is_empty() || !retry_while_unavailable(has_bookmark).await? {
             return Ok(());

@@ -27,13 +27,13 @@ pub trait Stage: Send + 'static {
     /// Serialises the whole state, for [`StageSpec::open`].
     fn save(&self) -> Vec<u8>;
 
-    /// Publishes again what other components must know about the stage, after a restore or a
-    /// repartition. Only the last message on each such subject counts.
+    /// Republishes what other components must know about the stage's state, after a restore or a
+    /// repartition. Use it only for subjects whose readers need just the latest message.
     fn announce(&mut self, _outbox: &mut Outbox) {}
 
-    /// Called with each waiting message when the partition keeps crashing, so that the stage can
-    /// apply ahead of its turn a remedy: a message that may stop the crashes, such as a rule's
-    /// removal. Returns whether this message is a remedy, or `None` if the stage has no remedies.
+    /// Called with each unprocessed message when the partition keeps crashing. If the message may
+    /// stop the crashes (a *remedy*, such as a rule's removal), the stage applies it at once, out
+    /// of order. Returns whether the message is a remedy, or `None` if the stage has no remedies.
     fn scan_for_remedy(&mut self, _payload: Bytes) -> Option<bool> {
         None
     }
@@ -42,7 +42,7 @@ pub trait Stage: Send + 'static {
 /// Identifies one partition of one installation.
 #[derive(Clone, Debug, Default)]
 pub struct PartitionInfo {
-    /// See [`Platform::installation`](crate::Platform::installation).
+    /// The installation's [random name](crate::Platform::installation).
     pub installation: String,
     /// The partition's number, from 0.
     pub partition: u32,
@@ -73,7 +73,8 @@ type RepartitionFn = fn(Vec<Bytes>, u32) -> anyhow::Result<Vec<Vec<u8>>>;
 pub struct StageInput {
     /// The message's number in the stream.
     pub sequence: u64,
-    /// A suffix that tells the message from one that had the same sequence before a power loss.
+    /// A suffix for ids, which distinguishes this message from an earlier one that had the same
+    /// sequence before a power loss.
     pub salt: String,
     /// The message's content.
     pub payload: Bytes,
@@ -84,14 +85,15 @@ pub struct StageInput {
 }
 
 impl StageInput {
-    /// A name that no other message of the stream has had, from which ids can be made.
+    /// A string that is unique to this message within its stream, from which the stage can derive
+    /// ids.
     pub fn id(&self) -> String {
         format!("{}{}", self.sequence, self.salt)
     }
 }
 
-/// Four letters derived from the storage time, for [`StageInput::salt`]. Empty for input from older
-/// writers (whose serial is just the sequence), so that its ids stay the same.
+/// Computes [`StageInput::salt`]: four letters derived from the storage time. It is empty for a
+/// message from an older release (whose serial is its sequence), so that its ids stay the same.
 fn salt_of(entry: &Entry) -> String {
     let letter =
         |digit| char::from(b'a' + (entry.stored_ms / 26_i64.pow(digit)).rem_euclid(26) as u8);
@@ -101,10 +103,10 @@ fn salt_of(entry: &Entry) -> String {
 /// Why a stage did not process a message.
 #[derive(Debug, thiserror::Error)]
 pub enum StageError {
-    /// The message goes to the dead letters, and the stage goes on.
+    /// The message is malformed. It becomes a dead letter, and the stage continues.
     #[error("a message is malformed: {0}")]
     Malformed(String),
-    /// The partition starts again from its checkpoint.
+    /// The stage cannot continue, and the partition restarts from its checkpoint.
     #[error(transparent)]
     Fatal(#[from] anyhow::Error),
 }
@@ -124,11 +126,16 @@ impl From<MalformedTable> for StageError {
 /// Collects a stage's output for one input message.
 #[derive(Debug, Default)]
 pub struct Outbox {
-    /// The stage's name and partition, as one subject token.
+    /// The stage's name and partition as `STAGE-PARTITION`, used in the subject and ids of dead
+    /// letters.
     writer: String,
+    /// The [id](StageInput::id) of the input message that is being handled.
     input_id: String,
+    /// When that input message was stored.
     stored_ms: i64,
+    /// The messages sent so far, each as a subject and a payload.
     pieces: Vec<(String, Bytes)>,
+    /// The health conditions raised so far, each with its subject and text.
     incidents: Vec<(HealthCondition, String, String)>,
 }
 
@@ -137,7 +144,7 @@ impl Outbox {
         Self { writer: format!("{stage}-{partition}"), ..Self::default() }
     }
 
-    /// Has a stage handle a message, and returns how many items the message held. A malformed
+    /// Passes a message to a stage, and returns how many items the message held. A malformed
     /// message becomes a dead letter, and counts as 0.
     pub(crate) fn run_handler(
         &mut self,
@@ -187,7 +194,8 @@ impl Outbox {
         self.send(subject, &DeadLetterLog { letters: vec![letter] });
     }
 
-    /// Has the process [raise a health condition](crate::health::Health::raise_for) for a while.
+    /// Asks the process to [raise a health condition](crate::health::Health::raise_for) for an
+    /// hour.
     pub fn raise(&mut self, condition: HealthCondition, subject: String, text: String) {
         self.incidents.push((condition, subject, text));
     }
@@ -198,7 +206,7 @@ impl Outbox {
         self.incidents.drain(..)
     }
 
-    /// Removes the output, as a subject and a payload, in the order it was sent.
+    /// Removes and returns the messages sent so far, in order, each as a subject and a payload.
     pub fn drain(&mut self) -> impl Iterator<Item = (String, Bytes)> {
         self.pieces.drain(..)
     }

@@ -1,4 +1,5 @@
-//! Drives one partition of a stage: read, handle, write, and now and then checkpoint.
+//! Runs one partition of a stage: reads its input, passes each message to the stage, writes the
+//! output, and takes periodic checkpoints.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -33,12 +34,12 @@ const CHECKPOINT_BYTES_PER_SECOND: f64 = 500e3;
 const CHECKPOINT_INTERVALS: (Duration, Duration) =
     (Duration::from_secs(5), Duration::from_secs(30));
 
-/// Replaces [`CHECKPOINT_BYTES_PER_SECOND`] while the input stream is nearly full. Any higher, and
-/// checkpoints would keep the stage from catching up.
+/// Replaces [`CHECKPOINT_BYTES_PER_SECOND`] while the input stream is nearly full, so that input
+/// can be trimmed sooner. A higher rate would keep the stage from catching up.
 const URGENT_BYTES_PER_SECOND: f64 = 8.0 * CHECKPOINT_BYTES_PER_SECOND;
 
-/// A larger state is saved on a blocking thread. Saving this much takes a fraction of a
-/// millisecond.
+/// A state larger than this is serialised on a blocking thread. Serialising this much takes a
+/// fraction of a millisecond.
 const LARGE_STATE_BYTES: usize = 32 << 10;
 
 /// How often a partition checks its writers, and whether a checkpoint is due.
@@ -55,6 +56,7 @@ const REPORT_BLOCKED_AFTER: Duration = Duration::from_secs(10);
 pub(super) struct StageContext {
     pub(super) platform: Platform,
     pub(super) spec: StageSpec,
+    /// The stage's input stream.
     pub(super) stream: Stream,
     /// The fraction of the input stream's size limit that is in use.
     fill: watch::Receiver<f64>,
@@ -103,8 +105,8 @@ impl StageContext {
     }
 
     /// Lets a stage that keeps crashing look ahead in its input for a fix, such as a rule's
-    /// removal. Applying one early changes the stage's output, and the writers may drop some of the
-    /// new output as repeats, so a possible loss is reported.
+    /// removal. Applying a fix early changes the stage's output, and the writers may drop some of
+    /// the new output as repeats, so a possible loss is reported.
     async fn recover_from_crash_loop(
         &self,
         number: u32,
@@ -148,6 +150,7 @@ struct Partition {
     /// Whether the state was over [`LARGE_STATE_BYTES`] at the last checkpoint.
     is_large: bool,
     next_checkpoint: Instant,
+    /// When the next checkpoint is due if the input stream is nearly full.
     next_urgent_checkpoint: Instant,
 }
 
@@ -171,7 +174,8 @@ async fn run(context: Arc<StageContext>, number: u32, lease: Lease) -> Result<()
         number,
         is_large: state_bytes > LARGE_STATE_BYTES,
         stage,
-        // After a restart, take a checkpoint even without input: that resets the count of starts.
+        // After a restart, take a checkpoint even without input. That resets the count of starts,
+        // which is used to detect a crash loop.
         is_dirty: slot.stored.starts > 1,
         reader: platform.read(&(spec.input)(number), slot.cursor()).expect_whole_log(),
         writers,
@@ -214,7 +218,7 @@ async fn run(context: Arc<StageContext>, number: u32, lease: Lease) -> Result<()
         }
     }
     if partition.is_dirty {
-        // If the checkpointer has failed, its result has the error.
+        // Sending fails only if the checkpointer has failed. Its error is returned below.
         _ = snapshots.send(partition.take_snapshot(context).await?.1).await;
     }
     drop(snapshots);
@@ -250,7 +254,8 @@ impl Partition {
             self.writers.writer(&subject).write(position, payload, provenance.clone()).await;
         }
         self.stats.end_message(&entry, items);
-        // A partition that is catching up must yield to lease heartbeats and to other partitions.
+        // While more input is waiting, yield to the runtime, so that lease renewals and other
+        // partitions can run.
         if entry.pending > 0 {
             tokio::task::yield_now().await;
         }
@@ -262,8 +267,8 @@ impl Partition {
         if is_urgent { self.next_urgent_checkpoint } else { self.next_checkpoint }
     }
 
-    /// Reacts to the input stream having lost the last message read: asks for a checkpoint, and
-    /// reports a possible loss unless the stream's messages simply expire.
+    /// Handles the loss of the last message read from the input stream. Schedules a checkpoint at
+    /// once, and reports a possible loss unless the stream's messages normally expire.
     async fn handle_lost_bookmark(&mut self, context: &StageContext, since_ms: i64) -> Result<()> {
         // Checkpoint at once: the next owner could not rebuild the present state from the input.
         (self.is_dirty, self.next_checkpoint) = (true, Instant::now());

@@ -25,7 +25,8 @@ impl Stage for Idle {
     }
 }
 
-/// Fills a stream to this fraction, runs a stage over it, and returns the fraction left.
+/// Fills a stream to this fraction of its limit, runs a stage over it, and returns the fraction
+/// that is still in use after the stage has trimmed it.
 async fn fill_after(fraction: f64) -> f64 {
     let options =
         PlatformOptions { stream_bytes: 1 << 20, partitions: Some(1), ..Default::default() };
@@ -45,14 +46,14 @@ async fn fill_after(fraction: f64) -> f64 {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_stream_gives_up_only_as_much_of_its_past_as_it_must() {
+async fn processed_input_is_trimmed_more_the_fuller_its_stream_is() {
     for (before, after) in [(0.4, 0.4..0.41), (0.6, 0.45..0.5), (0.8, 0.0..0.01)] {
         let fill = fill_after(before).await;
         assert!(after.contains(&fill), "from {before} to {fill}");
     }
 }
 
-/// A stage whose state is its last input. It outputs the length of the input before.
+/// A stage whose state is its last input. For each input, it outputs the previous input's length.
 struct PreviousInputLength(Bytes);
 
 impl Stage for PreviousInputLength {
@@ -98,7 +99,8 @@ impl Fixture {
         }))
     }
 
-    /// Gives the stage this many random bytes, and returns its answer once it has checkpointed.
+    /// Sends the stage this many random bytes, waits for a checkpoint, and returns the stage's
+    /// output: the length of its previous input.
     async fn send(&self, bytes: usize) -> u64 {
         let payload = Bytes::from_iter(std::iter::repeat_with(|| fastrand::u8(..)).take(bytes));
         self.platform.append_once(&EVENTS.subject(0, "test"), payload).await.unwrap();
@@ -114,7 +116,8 @@ impl Fixture {
         self.bus.last(LOSSES).await.unwrap().is_some()
     }
 
-    /// Leaves only the last input, so that no state can be rebuilt from the stream.
+    /// Trims all input but the last message, so that the stage's state cannot be rebuilt by a
+    /// replay.
     async fn trim(&self) {
         let end = self.platform.end_of(&EVENTS.all()).await.unwrap();
         self.bus.trim(&EVENTS.all(), end).await.unwrap();
@@ -122,7 +125,7 @@ impl Fixture {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_checkpoint_without_room_stops_nothing_and_no_blob_outlives_its_state() {
+async fn a_stage_keeps_running_if_its_checkpoint_does_not_fit_and_old_blobs_are_removed() {
     let fixture = Fixture::new().await;
     let _running = fixture.start();
     let failing =
@@ -151,7 +154,7 @@ async fn a_checkpoint_survives_when_its_entry_or_its_blob_is_reverted() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_overwritten_entry_is_put_back_and_a_lost_state_is_reported() {
+async fn an_overwritten_checkpoint_or_lease_table_is_repaired_and_a_lost_state_is_reported() {
     let fixture = Fixture::new().await;
     let running = fixture.start();
     fixture.send(10).await;

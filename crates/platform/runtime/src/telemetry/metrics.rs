@@ -35,15 +35,19 @@ pub fn seconds_since(time_ms: i64) -> f64 {
     now_ms().saturating_sub(time_ms).max(0) as f64 / 1e3
 }
 
-/// Exports a counter as 0. Prometheus sees no increase in a series that begins at its first count.
+/// Makes a counter report 0 before its first increment. Prometheus would otherwise miss that
+/// increment, since the series would begin with it.
 pub fn start_at_zero(counter: &Counter<u64>) {
     counter.add(0, &[]);
 }
 
+/// The OpenTelemetry instruments for stages and streams. [`INSTRUMENTS`] describes each.
 struct Instruments {
     items: Counter<u64>,
+    /// How often a stage found input messages missing.
     gaps: Counter<u64>,
     dead_letters: Counter<u64>,
+    /// How many items a full [`Merge`](crate::Merge) has released ahead of its watermark.
     merge_overflows: Counter<u64>,
     latency: Histogram<f64>,
     lag_messages: Gauge<u64>,
@@ -94,7 +98,7 @@ pub(crate) fn record_fill(stream: &'static str, fill: f64) {
 /// One partition's metrics. Dropping this zeroes its gauges, as another replica then reports the
 /// partition.
 pub(crate) struct PartitionMetrics {
-    /// The stage, and then the partition.
+    /// The metric labels `stage` and `partition`, in that order.
     labels: [KeyValue; 2],
 }
 

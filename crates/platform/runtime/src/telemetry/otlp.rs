@@ -19,7 +19,8 @@ use opentelemetry_sdk::trace::{SpanData, SpanExporter};
 use reqwest::Url;
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
-/// Used in place of the address in errors, as the address may hold a password.
+/// The error message for an invalid endpoint. It does not quote the address, which may hold a
+/// password.
 const HINT: &str = "an OTLP endpoint looks like https://HOST:4317";
 
 const DEFAULT_TIMEOUT_MS: u64 = 10_000;
@@ -29,12 +30,12 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(format!("OTEL_{name}")).ok().filter(|value| !value.trim().is_empty())
 }
 
-fn equals_word(value: Option<String>, word: &str) -> bool {
+fn equals_ignoring_case(value: Option<String>, word: &str) -> bool {
     value.is_some_and(|value| value.trim().eq_ignore_ascii_case(word))
 }
 
-/// The resource that identifies this process. Environment variables override the service's name and
-/// the random instance id.
+/// The OpenTelemetry resource (set of attributes) that identifies this process. Environment
+/// variables override the service's name and the random instance id.
 pub(super) fn resource(service: &str) -> Resource {
     let instance = KeyValue::new("service.instance.id", format!("{:032x}", fastrand::u128(..)));
     let own = Resource::builder().with_service_name(service.to_owned()).with_attribute(instance);
@@ -42,7 +43,8 @@ pub(super) fn resource(service: &str) -> Resource {
     own.with_detector(Box::new(EnvResourceDetector::new())).with_attributes(name).build()
 }
 
-/// The exporter for metrics. `None` unless `flag` or the environment names a receiver.
+/// The exporter for metrics. `None` unless `flag` (the endpoint from the command line) or the
+/// environment names a receiver.
 pub(super) fn metrics(flag: Option<&str>) -> Result<Option<impl PushMetricExporter + use<>>> {
     let Some(to) = Endpoint::of("metrics", flag)? else { return Ok(None) };
     let builder = opentelemetry_otlp::MetricExporter::builder();
@@ -71,7 +73,8 @@ struct Endpoint {
     is_http: bool,
 }
 
-/// An exporter variable for one signal, or else the variable for all signals.
+/// Reads the environment variable `OTEL_EXPORTER_OTLP_{SIGNAL}_{name}`, or else
+/// `OTEL_EXPORTER_OTLP_{name}`, which applies to both metrics and traces.
 fn setting(signal: &str, name: &str) -> Option<String> {
     let own = variable(&format!("EXPORTER_OTLP_{}_{name}", signal.to_uppercase()));
     own.or_else(|| variable(&format!("EXPORTER_OTLP_{name}")))
@@ -82,8 +85,8 @@ impl Endpoint {
     /// is turned off.
     fn of(signal: &'static str, flag: Option<&str>) -> Result<Option<Self>> {
         let upper = signal.to_uppercase();
-        let is_off = equals_word(variable("SDK_DISABLED"), "true")
-            || equals_word(variable(&format!("{upper}_EXPORTER")), "none");
+        let is_off = equals_ignoring_case(variable("SDK_DISABLED"), "true")
+            || equals_ignoring_case(variable(&format!("{upper}_EXPORTER")), "none");
         let flag = flag.filter(|flag| !flag.is_empty()).map(str::to_owned);
         let is_whole =
             flag.is_none() && variable(&format!("EXPORTER_OTLP_{upper}_ENDPOINT")).is_some();
@@ -98,7 +101,7 @@ impl Endpoint {
             tracing::warn!("sending {signal} as {used}, since {protocol:?} is not supported");
         }
         if !endpoint.contains("://") {
-            let is_insecure = equals_word(setting(signal, "INSECURE"), "true");
+            let is_insecure = equals_ignoring_case(setting(signal, "INSECURE"), "true");
             endpoint.insert_str(0, if is_insecure { "http://" } else { "https://" });
         }
         if is_http && !is_whole {
@@ -107,7 +110,8 @@ impl Endpoint {
         Ok(Some(Self { signal, url: endpoint.parse().context(HINT)?, is_http }))
     }
 
-    /// Reads the file that the exporter variable `name` points to. `None` if the variable is unset.
+    /// Reads the file whose path is in the OTLP environment variable `name`, such as `CERTIFICATE`.
+    /// `None` if the variable is unset.
     fn file(&self, name: &str) -> Result<Option<Vec<u8>>> {
         let read = |path| std::fs::read(&path).with_context(|| format!("cannot read {path}"));
         setting(self.signal, name).map(read).transpose()
@@ -118,6 +122,7 @@ impl Endpoint {
         Ok(self.file("CLIENT_CERTIFICATE")?.zip(self.file("CLIENT_KEY")?))
     }
 
+    /// Configures a gRPC exporter's builder with this endpoint and its TLS settings.
     fn over_grpc<B: WithExportConfig + WithTonicConfig>(&self, builder: B) -> Result<B> {
         let builder = builder.with_endpoint(self.url.as_str());
         if self.url.scheme() != "https" {
@@ -134,6 +139,7 @@ impl Endpoint {
         Ok(builder.with_tls_config(tls))
     }
 
+    /// Configures an HTTP exporter's builder with this endpoint, its timeout and its TLS settings.
     fn over_http<B: WithExportConfig + WithHttpConfig>(&self, builder: B) -> Result<B> {
         let timeout_ms = setting(self.signal, "TIMEOUT").and_then(|millis| millis.parse().ok());
         let timeout = Duration::from_millis(timeout_ms.unwrap_or(DEFAULT_TIMEOUT_MS));
@@ -144,8 +150,8 @@ impl Endpoint {
         if let Some((chain, key)) = self.identity()? {
             client = client.identity(reqwest::Identity::from_pem(&[chain, key].join(&b'\n'))?);
         }
-        // The library exports from its own threads with a blocking client, which cannot be built
-        // inside a Tokio runtime.
+        // Build the client on another thread. The library exports with a blocking client, which
+        // cannot be built inside a Tokio runtime.
         let build = move || reqwest::blocking::ClientBuilder::from(client).timeout(timeout).build();
         let client =
             std::thread::spawn(build).join().map_err(|_| anyhow!("a thread has failed"))??;

@@ -12,7 +12,7 @@ use portent_bus::now_ms;
 
 const HEADER: &str = "traceparent";
 
-/// The least time between two traces that a process starts itself. Outputs of different traces
+/// The minimum time between two new traces that a process starts. Outputs of different traces
 /// cannot share one NATS message, so tracing everything would be slow.
 const OWN_TRACE_INTERVAL_MS: i64 = 100;
 
@@ -61,15 +61,16 @@ impl Span {
         Self(trace.map(|trace| start_span(name, &trace.context())))
     }
 
-    /// Starts a span in the sender's trace. Without one, starts a new trace, at a limited rate.
+    /// Starts a span in `trace`. Without a trace, starts a new one, unless the process has just
+    /// started another, in which case the span does nothing.
     pub fn child_or_root(trace: Option<&Trace>, name: &'static str) -> Self {
-        static NEXT_MS: AtomicI64 = AtomicI64::new(0);
+        static NEXT_NEW_TRACE_MS: AtomicI64 = AtomicI64::new(0);
         if trace.is_some() {
             return Self::child_of(trace, name);
         }
         let now_ms = now_ms();
         let claim = |next_ms| (next_ms <= now_ms).then_some(now_ms + OWN_TRACE_INTERVAL_MS);
-        let claimed = NEXT_MS.fetch_update(Ordering::Relaxed, Ordering::Relaxed, claim);
+        let claimed = NEXT_NEW_TRACE_MS.fetch_update(Ordering::Relaxed, Ordering::Relaxed, claim);
         Self(claimed.ok().map(|_| start_span(name, &Context::new())))
     }
 

@@ -1,8 +1,8 @@
 //! Extends Alertmanager alerts that were delivered late, so that they fire long enough to notify
 //! someone.
 //!
-//! Alertmanager notifies only of the alerts that are firing when a group's wait or interval ends.
-//! An alarm whose start and end arrive together, as after an outage, would page nobody.
+//! Alertmanager sends notifications at intervals, and only for the alerts that are firing at that
+//! moment. An alarm whose start and end arrive together, as after an outage, would page nobody.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,11 +15,12 @@ use super::update::QueuedUpdate;
 /// An update that has waited longer than this counts as late.
 const LATE_AFTER_MS: i64 = 5_000;
 
-/// By alarm, the time before which its alert must not end.
+/// The Alertmanager alerts that are being kept firing, because they were delivered late.
 pub(super) struct AlertExtensions {
     /// How long a late alert is extended. `None` for a destination that passes on every update,
     /// such as a webhook.
     period: Option<Duration>,
+    /// For each alarm's id, the time before which its alert must not end.
     until_ms: HashMap<Arc<str>, i64>,
 }
 
@@ -35,8 +36,8 @@ impl AlertExtensions {
         }
     }
 
-    /// Extends a raised alert if it was accepted late, or if `has_ended` says that the alarm's end
-    /// is already queued.
+    /// Called when the destination has accepted an update. Extends a raised alarm's alert if the
+    /// update was delivered late, or if `has_ended` says that the alarm's end is already queued.
     pub(super) fn note_accepted(&mut self, update: &QueuedUpdate, has_ended: bool, now_ms: i64) {
         let is_late = has_ended || now_ms - update.stored_ms > LATE_AFTER_MS;
         if is_late && self.period.is_some() && update.alarm().state() == AlarmState::Raised {
@@ -44,8 +45,8 @@ impl AlertExtensions {
         }
     }
 
-    /// Extends the alert for an update that ends an alarm, if an earlier process left it queued.
-    /// That process may only just have delivered the alarm's start.
+    /// Called for an update that the job's previous run left queued. If the update ends an alarm,
+    /// extends the alert, since that run may only just have delivered the alarm's start.
     pub(super) fn note_inherited(&mut self, update: &QueuedUpdate, now_ms: i64) {
         if !update.is_firing && update.alarm().warning.is_none() {
             self.begin(update, now_ms);
@@ -76,7 +77,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_an_alert_that_came_late_and_that_nobody_has_seen_lingers() {
+    fn a_late_alert_is_extended_unless_it_is_cancelled_or_an_operator_acts_on_it() {
         let until_ms = |accepted_ms, has_ended, end: Update| {
             let mut extensions = AlertExtensions::new(Some(Duration::from_secs(300)));
             let raised = Alarm { state: AlarmState::Raised.into(), ..Alarm::default() };

@@ -5,20 +5,23 @@ use portent_bus::Backoff;
 use super::schedule::Order;
 use crate::destination::http::{Failure, FailureKind};
 
+/// The shortest time for which the breaker stops requests.
 const SHORTEST_PAUSE_MS: i64 = 250;
+/// The pauses between requests while the destination is unavailable.
 const OUTAGE_BACKOFF: Backoff = Backoff::from_millis(SHORTEST_PAUSE_MS as u64, 30_000);
 /// The longest `Retry-After` that is obeyed.
 const LONGEST_RETRY_AFTER_MS: u128 = 3_600_000;
 
-/// After this many rejections in a row, delivery pauses for the shortest delay. The destination may
-/// be overloaded, but the updates may also just be bad, and longer pauses would then hold up the
-/// good ones.
+/// After this many rejections in a row, delivery pauses for [`SHORTEST_PAUSE_MS`]. The destination
+/// may be overloaded, but the updates may also just be invalid, and longer pauses would then delay
+/// the valid ones.
 const REJECTIONS_PER_PAUSE: u32 = 32;
 
-/// After an outage, allows one request at a time, at growing intervals, until the destination
-/// answers.
+/// While a destination is unavailable, allows one request at a time, at growing intervals, until
+/// the destination answers.
 #[derive(Default)]
 pub(super) struct CircuitBreaker {
+    /// How many tries in a row have found the destination unavailable.
     outages_in_a_row: u32,
     rejections_in_a_row: u32,
     /// No request starts before this time.
@@ -37,8 +40,8 @@ impl CircuitBreaker {
         self.outages_in_a_row == 0 && !self.is_gone
     }
 
-    /// How to pick the next update. Bad updates can look like an outage, so a failing destination
-    /// is probed with the updates that have failed least.
+    /// How to pick the next update to send. Updates that always fail can look like an outage, so a
+    /// failing destination is probed with the updates that have failed least.
     pub(super) fn order(&self) -> Order {
         let accepts = self.is_up() && self.rejections_in_a_row < REJECTIONS_PER_PAUSE;
         if accepts { Order::HighestLevel } else { Order::FewestFailures }
@@ -76,7 +79,7 @@ impl CircuitBreaker {
     }
 }
 
-/// The delay after `failures` failures: the backoff less up to a quarter of jitter, or the
+/// The delay after `failures` failures: the backoff, randomly shortened by up to a quarter, or the
 /// destination's `Retry-After` if that is longer.
 pub(super) fn retry_delay_ms(failures: u32, backoff: Backoff, last: &Failure) -> i64 {
     let doubled = backoff.delay_after(failures).as_millis() as i64;
@@ -108,7 +111,7 @@ mod tests {
     }
 
     #[test]
-    fn no_answer_pauses_it_for_ever() {
+    fn the_retry_delay_is_capped_even_for_a_huge_retry_after() {
         assert_eq!(retry_delay_ms(u32::MAX, OUTAGE_BACKOFF, &outage(Some(u64::MAX))), 3_600_000);
     }
 }

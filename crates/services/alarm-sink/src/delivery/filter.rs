@@ -20,8 +20,9 @@ impl UpdateFilter {
         Self { destination, is_replay: None }
     }
 
-    /// Reads the clock setting if it is still unknown. Call this after reading alarms, and before
-    /// filtering them.
+    /// Reads whether the installation runs on the replay clock, if that is still unknown. The
+    /// setting exists once any alarm does, so call this after reading alarms and before filtering
+    /// them.
     pub(super) async fn load_clock_setting(&mut self, platform: &Platform) -> anyhow::Result<()> {
         if self.is_replay.is_none() {
             self.is_replay = platform.setting(CLOCK).await?.map(|clock| clock == "replay");
@@ -48,8 +49,8 @@ impl UpdateFilter {
         !update.is_quiet() && self.selects(update)
     }
 
-    /// Whether the alarm is firing at this destination, so must be resent to keep it from
-    /// resolving.
+    /// Whether the alarm is firing at this destination, and so must be resent periodically to keep
+    /// the destination from marking it as resolved.
     pub(super) fn needs_reminder(&self, alarm: &Alarm) -> bool {
         alarm.is_firing() && self.selects(alarm)
     }

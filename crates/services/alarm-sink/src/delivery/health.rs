@@ -8,7 +8,7 @@ use super::retry_queue::RetryQueue;
 use crate::destination::Destination;
 use crate::destination::http::{Failure, FailureKind};
 
-/// A destination that has only rejected updates for this long is down.
+/// A destination counts as down once it has rejected every request for this long.
 const DOWN_AFTER_REJECTING_MS: i64 = 5_000;
 
 pub(super) struct DestinationHealth {
@@ -20,8 +20,11 @@ pub(super) struct DestinationHealth {
     /// why.
     failing: Option<(i64, String)>,
     health: Health,
+    /// Raised while the destination accepts nothing.
     down: Indicator,
+    /// Raised while an update has waited for longer than `lagging_after`.
     lagging: Indicator,
+    /// Raised for a while after an update has been given up.
     abandoned: Indicator,
 }
 

@@ -11,19 +11,25 @@ use super::update::QueuedUpdate;
 #[derive(Default)]
 pub(super) struct GaugeValues {
     pub(super) is_down: bool,
+    /// How many updates are in the retry queue: being sent, or waiting for a try.
     pub(super) unfinished: usize,
+    /// How many messages of the stream `alarms` have not been read yet.
     pub(super) waiting_messages: u64,
+    /// When the oldest undelivered update was stored. `None` if there is none.
     pub(super) oldest_ms: Option<i64>,
 }
 
+/// One destination's OpenTelemetry instruments. [`Metrics::new`] describes each.
 pub(super) struct Metrics {
     labels: [KeyValue; 1],
     delivered: Counter<u64>,
     failed: Counter<u64>,
     abandoned: Counter<u64>,
+    /// How often updates were removed from the stream before they were delivered.
     gaps: Counter<u64>,
     latency: Histogram<f64>,
     down: Gauge<u64>,
+    /// See [`GaugeValues::unfinished`].
     unfinished: Gauge<u64>,
     lag_messages: Gauge<u64>,
     lag: Gauge<f64>,

@@ -1,5 +1,6 @@
-//! The job that delivers the stream `alarms` to one destination, at least once. It works alike for
-//! every kind of destination.
+//! The job that delivers the alarm updates in the stream `alarms` to one destination, at least
+//! once. It is the same for every kind of destination. Its progress is saved as the *delivery
+//! state*.
 
 mod alert_extensions;
 mod breaker;
@@ -47,9 +48,9 @@ const FORMAT: u32 = 2;
 /// sent again.
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 
-/// The least time between two saves while updates wait for one. Each byte of state adds
-/// [`SAVE_INTERVAL_PER_BYTE`].
+/// The minimum time between two saves of the delivery state, while updates are waiting for a save.
 const MIN_SAVE_INTERVAL: Duration = Duration::from_millis(20);
+/// Added to [`MIN_SAVE_INTERVAL`] for each byte of the delivery state.
 const SAVE_INTERVAL_PER_BYTE: Duration = Duration::from_micros(2);
 
 /// The most alarms in one reminder: a request that resends firing alarms, so that they stay firing.
@@ -60,9 +61,10 @@ const HANDOVER_TIMEOUT: Duration = Duration::from_secs(1);
 
 const FAILURE_LOG_INTERVAL_MS: i64 = 30_000;
 
-/// This many dead letters of the largest size fit in one message.
+/// The most dead letters per message, chosen so that they fit even if each has
+/// [`MAX_DEAD_LETTER_BYTES`].
 const LETTERS_PER_MESSAGE: usize = 10;
-const MAX_LETTER_BYTES: usize = 64 << 10;
+const MAX_DEAD_LETTER_BYTES: usize = 64 << 10;
 
 /// The key-value entry that holds how far delivery to a destination has got.
 fn state_entry(platform: &Platform, destination: &Destination) -> KvEntry {
@@ -102,18 +104,22 @@ struct DeliveryJob {
     platform: Platform,
     destination: Arc<Destination>,
     filter: UpdateFilter,
+    /// The key-value entry that holds the delivery state.
     entry: KvEntry,
+    /// The delivery state as it was last loaded or stored.
     saved: Delivery,
     reader: AlarmReader,
     queue: RetryQueue,
     breaker: CircuitBreaker,
     extensions: AlertExtensions,
-    /// The time of the last resend request that has been carried out.
+    /// The time of the last request from `portent alarms resend` that has been carried out.
     resend_asked_ms: i64,
+    /// The latest message of `alarms` that this job or an earlier run has read.
     last_read: Option<LastRead>,
+    /// The HTTP requests in flight.
     requests: JoinSet<RequestOutcome>,
-    /// Dead letters for abandoned updates. They are stored before the state that drops those
-    /// updates.
+    /// Dead letters for updates that were given up. They are stored before the delivery state that
+    /// no longer lists those updates, so that a crash cannot lose them.
     dead_letters: Vec<DeadLetter>,
     metrics: Metrics,
     next_failure_log_ms: i64,
@@ -206,8 +212,8 @@ impl DeliveryJob {
                     self.remind(lease.clone()).await?;
                     next_reminder = Instant::now() + reminder_interval.unwrap_or_default();
                 }
-                // Reading comes before responses, so that an alarm of a high level is found however
-                // many updates wait ahead of it.
+                // Prefer reading to handling responses, so that a high-level alarm reaches the
+                // queue even if many updates are ahead of it in the stream.
                 result = self.reader.read(), if self.reader.peek().is_none() => {
                     let Some(mut result) = result? else { break };
                     if let Some(lost_end) = result.lost_end.take() {
@@ -228,7 +234,8 @@ impl DeliveryJob {
         self.save().await
     }
 
-    /// Gives reread updates back to their restored entries in the retry queue, and reports any gap.
+    /// Attaches the updates that were read again after a restart to their entries in the retry
+    /// queue, and reports any gap in the stream.
     fn handle_read(&mut self, ReadResult { taken, loss, .. }: ReadResult) {
         for update in taken.iter().filter(|update| self.queue.attach(update)) {
             self.extensions.note_inherited(update, now_ms());
@@ -241,8 +248,8 @@ impl DeliveryJob {
         }
     }
 
-    /// Resends every firing alarm, to a destination that would otherwise resolve it. No request
-    /// starts meanwhile, so a reminder cannot overtake an update.
+    /// Resends every firing alarm, to a destination that would otherwise mark it as resolved. No
+    /// other request starts meanwhile, so a reminder cannot overtake an update.
     async fn remind(&mut self, mut lease: Lease) -> anyhow::Result<()> {
         if !self.breaker.is_up() {
             return Ok(());
@@ -308,6 +315,8 @@ impl DeliveryJob {
         });
     }
 
+    /// Applies a finished request's result to the circuit breaker, the retry queue, health and
+    /// metrics.
     fn handle_outcome(&mut self, RequestOutcome { updates, sent_ms, failure }: RequestOutcome) {
         let now_ms = now_ms();
         let was_up = self.breaker.is_up();
@@ -349,8 +358,8 @@ impl DeliveryJob {
     fn abandon(&mut self, update: &QueuedUpdate, failure: &Failure, tries: u32) {
         let (name, alarm) = (&self.destination.name, &update.alarm());
         let mut payload = cloud_event(self.platform.installation(), alarm);
-        let truncated = payload.len() > MAX_LETTER_BYTES;
-        payload.truncate(MAX_LETTER_BYTES);
+        let truncated = payload.len() > MAX_DEAD_LETTER_BYTES;
+        payload.truncate(MAX_DEAD_LETTER_BYTES);
         self.dead_letters.push(DeadLetter {
             id: format!("{name}-{}", alarm.update_id()),
             time_ms: now_ms(),
@@ -389,8 +398,8 @@ impl DeliveryJob {
         if state != self.saved {
             let bytes = Bytes::from(state.encode_to_vec());
             let mut written = self.entry.write(bytes.clone()).await;
-            // If the entry is missing or damaged, the conflict did not come from another replica,
-            // so write again.
+            // A conflict normally means that another replica has taken over. If the stored state is
+            // missing or damaged, that is not the cause, so write again.
             if written == Err(BusError::Conflict)
                 && self.entry.read().await?.is_none_or(|it| Delivery::decode(it).is_err())
             {

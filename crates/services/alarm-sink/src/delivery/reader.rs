@@ -15,26 +15,28 @@ use super::update::{QueuedUpdate, UpdatePosition};
 
 /// What reading one message found, besides new updates.
 pub(super) struct ReadResult {
-    /// The updates from before the reader's starting position, which an earlier run had already
-    /// taken.
+    /// The message's updates that an earlier run of the job had already read. The retry queue needs
+    /// them again if they were not delivered.
     pub(super) taken: Vec<Arc<QueuedUpdate>>,
-    /// Describes the messages that expired unread before this one, if any did.
+    /// A description of the messages before this one that expired unread, if any did.
     pub(super) loss: Option<String>,
-    /// The updates that NATS lost before this message although they had not expired, as in a power
-    /// loss.
+    /// Set if NATS lost messages before this one although they had not expired, as in a power loss.
     pub(super) lost_end: Option<Loss>,
 }
 
+/// Reads the stream `alarms`, and hands out the updates in its messages one at a time.
 pub(super) struct AlarmReader {
     reader: Reader,
-    /// The updates of the last message that have not been taken yet.
+    /// The new updates from the last message read that [`Self::take`] has not returned yet.
     fresh: VecDeque<Arc<QueuedUpdate>>,
-    /// The first position after everything that has been read or taken.
+    /// The position after every update that this reader or an earlier run has read. Only updates
+    /// from here on are new.
     end: UpdatePosition,
-    /// How many messages were waiting when the last was read.
+    /// How many later messages were waiting when the last message was read.
     pub(super) waiting_messages: u64,
     /// The sequence just before the message at which reading starts.
     start: u64,
+    /// The sequence and storage time of the last message read. `None` before the first.
     pub(super) last_read: Option<LastRead>,
 }
 
@@ -47,9 +49,11 @@ fn gap(first: u64, last: u64) -> String {
 }
 
 impl AlarmReader {
-    /// Opens a reader at the message that holds `from`. Updates from `next` on are offered as new.
+    /// Opens a reader at the message that holds the position `from`. Updates before `next` are
+    /// returned as already read, and the rest as new.
     pub(super) fn open(platform: &Platform, from: UpdatePosition, next: UpdatePosition) -> Self {
-        // Also read the message before, whose position lets a gap after it be detected.
+        // Start one message earlier, so that the reader knows the writer's previous position and
+        // can detect a gap just before `from`.
         let start = from.0.saturating_sub(1);
         let cursor = Cursor { sequence: start.saturating_sub(1), ..Cursor::default() };
         let reader = platform.read(&ALARMS.all(), cursor);
@@ -57,8 +61,9 @@ impl AlarmReader {
         Self { reader, fresh, end: next, waiting_messages: 0, start, last_read: None }
     }
 
-    /// If the stream is empty although messages remain unread, skips them and returns the gap, or
-    /// else `None`. Reading would show that gap only with the next alarm.
+    /// If every unread message has expired and the stream is empty, skips to its end and returns
+    /// the gap. Otherwise returns `None`. Normal reading would reveal the gap only with the next
+    /// alarm.
     pub(super) async fn skip_if_emptied(
         &mut self,
         platform: &Platform,
@@ -72,15 +77,16 @@ impl AlarmReader {
         Ok(Some(ReadResult { taken: Vec::new(), loss: Some(gap(read + 1, last)), lost_end: None }))
     }
 
-    /// Waits for the next message. Returns `None` if the reader has lost its bookmark and must be
-    /// opened again. This is cancel safe.
+    /// Waits for the next message. Returns `None` if the stream has lost the last message read, and
+    /// the reader must be opened again. This is cancel safe.
     pub(super) async fn read(&mut self) -> BusResult<Option<ReadResult>> {
         let expected = self.sequence() + 1;
         let ReadOutcome::Entry(entry) = self.reader.read().await? else { return Ok(None) };
         let (sequence, stored_ms) = (entry.sequence, entry.stored_ms);
         let is_first = self.last_read.replace(LastRead { sequence, stored_ms }).is_none();
         self.waiting_messages = entry.pending;
-        // The whole stream is read, so sequences show a gap at once, whichever subject it is on.
+        // This reader reads every subject of the stream, so any skipped sequence is a missing
+        // message.
         let loss = (sequence > expected).then(|| gap(expected, sequence - 1));
         let has_lost_end =
             entry.follows_gap && !is_first && loss.is_none() && sequence >= self.end.0;

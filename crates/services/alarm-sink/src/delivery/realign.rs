@@ -1,5 +1,5 @@
-//! Recovers a destination's position after NATS has lost its delivery state, or the end of the
-//! stream `alarms`.
+//! Recovers a destination's position after NATS has lost its delivery state, or the newest messages
+//! of the stream `alarms`.
 
 use portent_bus::{Bookmark, BusResult, retry_while_unavailable};
 use portent_proto::state::v1::Delivery;
@@ -19,7 +19,8 @@ async fn first_after(platform: &Platform, time_ms: i64) -> BusResult<u64> {
     let (mut first, mut end) = (1, platform.usage_of(ALARMS).await?.last_sequence + 1);
     while first < end {
         let middle = first.midpoint(end);
-        // Messages are only ever missing from the start of the stream.
+        // Treat a missing message as too early: messages are only ever removed from the start of
+        // the stream.
         match retry_while_unavailable(|| bus.get(ALARMS.name, middle)).await? {
             Some(message) if message.stored_ms > time_ms => end = middle,
             _ => first = middle + 1,
@@ -36,7 +37,8 @@ pub(super) async fn start_afresh(platform: &Platform, name: &str) -> BusResult<D
     Ok(Delivery { next: Some(UpdatePosition(next, 0).into()), ..Delivery::default() })
 }
 
-/// If the stream has lost its end, drops the positions whose sequences are being given out again.
+/// Checks whether the stream `alarms` has lost its newest messages, as in a power loss. If so,
+/// reports the loss, and removes from `state` the positions whose sequences NATS will reuse.
 pub(super) async fn realign(
     platform: &Platform,
     name: &str,
@@ -54,7 +56,7 @@ pub(super) async fn realign(
     state.last_read = None;
     let since_ms = stored_ms.unwrap_or(platform.clock().now_ms() - LOOK_BACK_MS);
     let reused = UpdatePosition(first_after(platform, since_ms).await?, 0);
-    // The last message read has merely expired.
+    // No sequence is being reused: the last message read has merely expired.
     if reused.0 > sequence {
         return Ok(());
     }

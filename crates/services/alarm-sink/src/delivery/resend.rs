@@ -23,9 +23,9 @@ pub(super) async fn requested(
     Ok(asked_ms.filter(|asked_ms| *asked_ms != saved.resend_asked_ms))
 }
 
-/// Moves the updates that were given up back among those waiting for delivery. Leaves out an update
-/// if a later one of its alarm has been accepted, as it would take the destination back to an
-/// earlier state.
+/// Moves the updates that were given up back among those waiting for delivery. Skips an update if a
+/// later update of the same alarm has been accepted, as resending it would take the destination
+/// back to an earlier state.
 pub(super) async fn requeue_abandoned(
     platform: &Platform,
     filter: &UpdateFilter,

@@ -18,35 +18,38 @@ use super::update::{QueuedUpdate, UpdatePosition};
 use crate::destination::Limits;
 use crate::destination::http::{Failure, FailureKind};
 
-/// Limits on the queue. When either is reached, later updates wait in the stream.
+/// The most updates in the queue. When it is full, later updates wait in the stream.
 const MAX_UPDATES: usize = 50_000;
+/// The limit on the total encoded size of the queued updates.
 const MAX_BYTES: usize = 32 << 20;
 
 /// The most updates whose retry schedule is saved, so that the saved state fits one message. Any
 /// others start afresh after a restart.
 const MAX_SAVED_RETRIES: usize = 5_000;
-/// The most given-up updates that are remembered for resending, also to fit one message.
+/// The most given-up updates that are remembered for resending. The limit keeps the saved state
+/// within one message.
 const MAX_ABANDONED: usize = 100_000;
 
-/// When a flood's updates are grouped into one request, the most bytes besides the first update.
+/// The size limit of a request that groups the updates of a flood, not counting its first update.
 const FULL_GROUP_BYTES: usize = 128 << 10;
 
-/// The retry delays of an update that is rejected while others are accepted.
+/// The retry delays for an update that the destination rejects while it accepts others.
 const REJECTED_ALONE_BACKOFF: Backoff = Backoff::from_millis(1_000, 10 * 60_000);
-/// The retry delays after any failure but a lone rejection. The limit is low, so that delivery
-/// resumes soon after an outage.
+/// The retry delays for all failures that [`REJECTED_ALONE_BACKOFF`] does not cover. The limit is
+/// low, so that delivery resumes soon after an outage.
 const BACKOFF: Backoff = Backoff::from_millis(1_000, 30_000);
 
 /// One queued update, with its failures so far and the time of its next try.
 #[derive(Default)]
 struct RetryEntry {
-    /// `None` after a restart, until the update has been read from the stream again.
+    /// The update. `None` after a restart, until it has been read from the stream again.
     update: Option<Arc<QueuedUpdate>>,
     failures: u32,
     /// The time of the first failure.
     first_try_ms: i64,
     due_ms: i64,
-    /// The queue's count of accepted updates when this one was added or last failed.
+    /// The value of [`RetryQueue::accepted`] when this update was added or last failed. It shows
+    /// whether the destination has accepted other updates since.
     accepted: u64,
 }
 
@@ -54,22 +57,26 @@ struct RetryEntry {
 #[derive(Default)]
 pub(super) struct RetryQueue {
     give_up_after_ms: i64,
+    /// If set, the updates of a flood (a burst of one rule's alarms) are sent together, at this
+    /// interval.
     group_floods_ms: Option<i64>,
     entries: BTreeMap<UpdatePosition, RetryEntry>,
     /// Each alarm's queued updates, in order.
     by_alarm: BTreeMap<Arc<str>, VecDeque<Arc<QueuedUpdate>>>,
     /// The alarms that have had an update accepted or given up since the last save.
     unsaved: BTreeSet<Arc<str>>,
-    /// Whether any update is waiting for the next save.
+    /// Whether any update is held back until the delivery state has been saved.
     awaits_save: bool,
-    /// Each alarm's first update, unless a request for it is under way.
+    /// The next try of each alarm's first queued update, unless a request for it is under way.
     schedule: Schedule,
-    /// The updates that failed while nothing else was accepted. They are due as soon as anything
-    /// is.
+    /// The updates that failed while the destination was accepting nothing. They become due as soon
+    /// as it accepts any update.
     failed_in_outage: BTreeSet<UpdatePosition>,
+    /// The updates that were given up, which `portent alarms resend` can queue again.
     abandoned: BTreeSet<UpdatePosition>,
     /// When an update was last given up.
     abandoned_ms: i64,
+    /// The total encoded size of the queued updates.
     bytes: usize,
     /// How many updates the destination has accepted since the queue was restored.
     accepted: u64,
@@ -135,8 +142,8 @@ impl RetryQueue {
         self.attach(&update);
     }
 
-    /// Gives an entry its update, and queues that for sending. Returns `false` if there is no
-    /// entry, because the update was finished before a restart.
+    /// Attaches an update to the entry for its position, and queues it for sending. Returns `false`
+    /// if there is no entry, because the update was accepted or given up before a restart.
     pub(super) fn attach(&mut self, update: &Arc<QueuedUpdate>) -> bool {
         let Some(entry) = self.entries.get_mut(&update.position) else { return false };
         entry.update = Some(update.clone());
@@ -153,8 +160,8 @@ impl RetryQueue {
         true
     }
 
-    /// Drops the restored entries up to the sequence `read` whose updates were not found in the
-    /// stream.
+    /// After a restart, drops the entries whose updates are no longer in the stream. `read` is the
+    /// sequence up to which the stream has been read again.
     pub(super) fn drop_missing(&mut self, read: u64) {
         self.entries.retain(|position, entry| entry.update.is_some() || position.0 > read);
     }
@@ -163,14 +170,15 @@ impl RetryQueue {
         self.entries.get(&position)?.update.as_ref()
     }
 
-    /// The interval between requests for an update's flood. `None` if the update is sent alone.
+    /// The interval at which this update's flood (a burst of one rule's alarms) is sent in groups.
+    /// `None` if the update is sent alone.
     fn grouping_ms(&self, update: &QueuedUpdate) -> Option<i64> {
         self.group_floods_ms.filter(|_| !update.flood.is_empty())
     }
 
-    /// Schedules an alarm's first queued update, with the highest level among all its queued
-    /// updates as priority. A flood's updates are aligned to fall due together, unless the queue is
-    /// half full.
+    /// Schedules an alarm's first queued update, with the highest level among the alarm's queued
+    /// updates as its priority. The updates of a flood are delayed to the same instant so that they
+    /// can be grouped, unless the queue is half full.
     fn schedule_first_of(&mut self, alarm_id: &str) {
         let Some(queued) = self.by_alarm.get(alarm_id) else { return };
         let first = &queued[0];
@@ -181,7 +189,8 @@ impl RetryQueue {
         self.schedule.insert(first.position, ScheduledTry { due_ms, level, failures });
     }
 
-    /// Takes the first update that is due, with any other due updates of its flood.
+    /// Takes the updates for one request: the first that is due, and if floods (bursts of one
+    /// rule's alarms) are grouped, the other due updates of the same flood.
     pub(super) fn take_due(&mut self, order: Order, now_ms: i64) -> Option<Vec<Arc<QueuedUpdate>>> {
         self.schedule.advance(now_ms);
         let first = self.update_at(self.schedule.first_due(order)?)?;
@@ -203,8 +212,8 @@ impl RetryQueue {
         self.schedule.next_due_ms()
     }
 
-    /// Removes an update that the destination has accepted. Those that failed in an outage become
-    /// due.
+    /// Removes an update that the destination has accepted. This shows that any outage is over, so
+    /// the updates that failed during it become due.
     pub(super) fn accept(&mut self, update: &QueuedUpdate) {
         self.accepted += 1;
         self.remove_finished(update);
@@ -251,7 +260,8 @@ impl RetryQueue {
         }
     }
 
-    /// Removes an accepted or given-up update. Its alarm's next update waits for the next save.
+    /// Removes an accepted or given-up update. The same alarm's next update is held back until the
+    /// delivery state has been saved.
     fn remove_finished(&mut self, update: &QueuedUpdate) {
         self.entries.remove(&update.position);
         self.failed_in_outage.remove(&update.position);

@@ -17,6 +17,7 @@ pub(super) enum Order {
 #[derive(Clone, Copy)]
 pub(super) struct ScheduledTry {
     pub(super) due_ms: i64,
+    /// The highest level among the queued updates of the same alarm.
     pub(super) level: u32,
     pub(super) failures: u32,
 }
@@ -25,9 +26,12 @@ pub(super) struct ScheduledTry {
 #[derive(Default)]
 pub(super) struct Schedule {
     tries: BTreeMap<UpdatePosition, ScheduledTry>,
-    /// The updates that are not yet due. A due update moves from here to both of the indexes below.
+    /// The updates that are not yet due, by due time. Once due, an update moves to both `by_level`
+    /// and `by_failures`.
     by_time: BTreeSet<(i64, UpdatePosition)>,
+    /// The due updates, highest level first.
     by_level: BTreeSet<(Reverse<u32>, UpdatePosition)>,
+    /// The due updates, fewest failures first, and then highest level first.
     by_failures: BTreeSet<(u32, Reverse<u32>, UpdatePosition)>,
 }
 
@@ -76,7 +80,7 @@ impl Schedule {
         self.by_level.iter().map(|&(_, position)| position)
     }
 
-    /// The earliest time among the updates not yet marked as due. `None` if there are none.
+    /// When the next update becomes due. `None` if every scheduled update is already due.
     pub(super) fn next_due_ms(&self) -> Option<i64> {
         self.by_time.first().map(|&(due_ms, _)| due_ms)
     }

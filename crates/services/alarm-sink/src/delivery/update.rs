@@ -7,7 +7,8 @@ use portent_proto::state::v1::AlarmPlace;
 use portent_runtime::{Entry, Provenance};
 use prost::Message;
 
-/// A message's sequence, and an update's index in it.
+/// An update's position in the stream `alarms`: its message's sequence, and its index in that
+/// message.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct UpdatePosition(pub(super) u64, pub(super) u32);
 
@@ -35,6 +36,7 @@ pub(super) struct QueuedUpdate {
     pub(super) flood: Box<str>,
     pub(super) level: u32,
     pub(super) is_firing: bool,
+    /// The update as an encoded [`Alarm`].
     encoded: Box<[u8]>,
 }
 
@@ -48,7 +50,7 @@ impl QueuedUpdate {
             flood: alarm.flood.as_str().into(),
             level: alarm.level,
             is_firing: alarm.is_firing(),
-            // No destination is sent the evidence, which is most of an update.
+            // Drop the evidence: it is most of an update's size, and no destination is sent it.
             encoded: Alarm { evidence: None, ..alarm }.encode_to_vec().into(),
         }
     }

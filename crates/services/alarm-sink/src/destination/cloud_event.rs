@@ -103,7 +103,7 @@ mod tests {
     use crate::destination::kinds::alertmanager;
 
     #[test]
-    fn an_early_warning_is_told_apart_and_its_alert_ends_with_it() {
+    fn an_early_warning_is_marked_as_such_and_its_alert_ends_when_the_warning_does() {
         use portent_proto::alarm::v1::{Warning, WarningState};
         for (state, ends_ms) in [(WarningState::Raised, 9_000), (WarningState::Withdrawn, 1_000)] {
             let warning = Warning { state: state.into(), latest_ms: 9_000, ..Warning::default() };
@@ -122,7 +122,7 @@ mod tests {
     }
 
     #[test]
-    fn an_odd_alarm_is_still_a_valid_event() {
+    fn an_alarm_with_an_invalid_time_and_subject_and_huge_fields_gives_a_valid_event() {
         let fields = portent_proto::fields(&["note".to_owned()], &["x".repeat(70_000)[..].into()]);
         let entity = "T\n1".to_owned();
         let alarm = Alarm { time_ms: i64::MIN, entity, fields, ..Alarm::default() };

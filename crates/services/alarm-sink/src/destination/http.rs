@@ -13,6 +13,7 @@ pub(crate) struct Failure {
     pub(crate) kind: FailureKind,
     /// The cause, without the URL, which may hold a token.
     pub(crate) reason: String,
+    /// The delay that the response's `Retry-After` header asks for.
     pub(crate) retry_after: Option<Duration>,
 }
 

@@ -20,7 +20,9 @@ use self::route::Route;
 pub(crate) struct Destination {
     pub(crate) name: String,
     pub(crate) limits: Limits,
+    /// The filter that selects which alarms this destination is sent.
     pub(crate) route: Route,
+    /// Whether alarms are sent even when the installation runs on the replay clock.
     pub(crate) notifies_on_replay: bool,
     url: Url,
     protocol: Box<dyn Protocol>,
@@ -33,7 +35,9 @@ pub(crate) struct Notification<'a> {
     /// Usually one update. Several when a burst of one rule's alarms is grouped, or when firing
     /// alarms are resent.
     pub(crate) alarms: &'a [&'a Alarm],
-    /// If the receiver can postpone the end of an alarm, the earliest time for that end.
+    /// The earliest time at which the alarm may end at the destination. Set only for an
+    /// Alertmanager alert that was delivered late, and must keep firing long enough to notify
+    /// someone.
     pub(crate) min_end_ms: Option<i64>,
 }
 
@@ -55,8 +59,10 @@ trait Protocol: Send + Sync {
 /// The limits on requests to a destination, and on retrying them.
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
+    /// The most requests in flight at once.
     pub(crate) concurrency: usize,
     pub(crate) timeout: Duration,
+    /// How long after its first failure an update is still retried.
     pub(crate) give_up_after: Duration,
     /// If set, the updates of a flood (a burst of one rule's alarms) are sent together, at this
     /// interval.
@@ -91,8 +97,8 @@ impl Destination {
         exchange(self.protocol.encode(request, notification)).await
     }
 
-    /// Sends a test notification that no receiver should take for an alarm. The destination's
-    /// filter on alarms does not apply.
+    /// Sends a test notification, which is marked so that no receiver mistakes it for an alarm. The
+    /// destination's filter on alarms does not apply.
     pub(crate) async fn send_test(&self) -> Result<(), Failure> {
         exchange(self.protocol.encode_test(self.client.post(self.url.clone()))).await
     }

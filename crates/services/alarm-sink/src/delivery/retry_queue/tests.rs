@@ -15,6 +15,7 @@ fn failure(kind: FailureKind) -> Failure {
     Failure { kind, reason: String::new(), retry_after: None }
 }
 
+/// The update of a separate alarm at level 0, which is not part of a flood.
 fn plain_update(sequence: u64) -> Arc<QueuedUpdate> {
     update_of(sequence, &sequence.to_string(), 0, "")
 }
@@ -68,7 +69,7 @@ fn deliver(
 }
 
 #[test]
-fn however_full_the_queue_an_update_is_tried_until_give_up_after() {
+fn an_update_is_retried_for_the_whole_give_up_period_even_if_the_queue_is_full() {
     for kind in [FailureKind::Rejected, FailureKind::Unavailable] {
         let (mut queue, mut now_ms) = (queue_of(MAX_UPDATES), 100);
         assert!(!queue.has_room());
@@ -83,7 +84,7 @@ fn however_full_the_queue_an_update_is_tried_until_give_up_after() {
 }
 
 #[test]
-fn an_overloaded_destination_gets_a_whole_storm_at_its_own_rate_and_its_worst_first() {
+fn a_rate_limited_destination_gets_every_update_and_the_highest_levels_first() {
     let storm =
         (0..10_000).map(|at| update_of(at, &at.to_string(), if at < 9_900 { 2 } else { 6 }, ""));
     let (mut queue, mut taken) = (queue_with(Limits::default(), storm), BTreeMap::new());
@@ -95,7 +96,7 @@ fn an_overloaded_destination_gets_a_whole_storm_at_its_own_rate_and_its_worst_fi
 }
 
 #[test]
-fn updates_that_are_always_rejected_starve_no_lower_level() {
+fn updates_that_are_always_rejected_do_not_starve_those_of_a_lower_level() {
     let poison = (0..10_000).map(|at| update_of(at, &at.to_string(), 6, ""));
     let mut queue = queue_with(Limits::default(), poison);
     deliver(&mut queue, 100..100_000, |_, _| false);
@@ -105,7 +106,7 @@ fn updates_that_are_always_rejected_starve_no_lower_level() {
 }
 
 #[test]
-fn an_escalation_hurries_the_updates_before_it() {
+fn an_escalation_raises_the_priority_of_the_same_alarms_earlier_updates() {
     let updates = [(1, "a", 4), (2, "b", 1), (3, "c", 5), (4, "b", 6), (5, "b", 1)];
     let updates = updates.map(|(at, id, level)| update_of(at, id, level, ""));
     let (accepted, _) = deliver(&mut queue_with(Limits::default(), updates), 100..200, |_, _| true);
@@ -113,7 +114,7 @@ fn an_escalation_hurries_the_updates_before_it() {
 }
 
 #[test]
-fn an_update_that_probed_an_outage_is_first_after_it() {
+fn an_update_that_failed_in_an_outage_is_due_as_soon_as_another_is_accepted() {
     let updates =
         [(1, 6), (2, 1), (3, 1)].map(|(at, level)| update_of(at, &at.to_string(), level, ""));
     let mut queue = queue_with(Limits::default(), updates.clone());
@@ -125,7 +126,7 @@ fn an_update_that_probed_an_outage_is_first_after_it() {
 }
 
 #[test]
-fn an_update_waits_until_no_successor_could_repeat_the_one_before() {
+fn an_alarms_next_update_waits_until_the_acceptance_of_the_previous_one_is_saved() {
     let updates = [(1, "a"), (2, "a"), (3, "b")].map(|(at, id)| update_of(at, id, 0, ""));
     let mut queue = queue_with(Limits::default(), updates.clone());
     assert_eq!([(); 3].map(|()| due(&mut queue, 100)), [vec![1], vec![3], vec![]]);
@@ -142,7 +143,7 @@ fn an_update_waits_until_no_successor_could_repeat_the_one_before() {
 }
 
 #[test]
-fn a_flood_falls_due_together() {
+fn updates_of_one_flood_become_due_together() {
     let limits = Limits { group_floods: Some(Duration::from_secs(1)), ..Limits::default() };
     let updates = [(1, "f"), (2, "g"), (3, ""), (4, "f")];
     let mut queue =
@@ -152,7 +153,7 @@ fn a_flood_falls_due_together() {
 }
 
 #[test]
-fn a_flood_that_waits_leaves_room_for_other_alarms() {
+fn a_flood_is_sent_without_waiting_for_its_interval_once_the_queue_is_half_full() {
     let limits = Limits { group_floods: Some(Duration::from_secs(60)), ..Limits::default() };
     let flood = (0..MAX_UPDATES as u64).map(|at| update_of(at, &at.to_string(), 0, "f"));
     let mut queue = queue_with(limits, flood);
@@ -161,7 +162,7 @@ fn a_flood_that_waits_leaves_room_for_other_alarms() {
 }
 
 #[test]
-fn a_restart_keeps_each_updates_schedule_from_either_format() {
+fn retry_times_are_restored_from_both_the_old_and_the_new_saved_format() {
     let mut queue = queue_of(3);
     let mut busy = failure(FailureKind::Rejected);
     busy.retry_after = Some(Duration::from_secs(90));
@@ -177,9 +178,9 @@ fn a_restart_keeps_each_updates_schedule_from_either_format() {
 }
 
 #[test]
-fn the_largest_state_fits_one_message() {
-    // More messages than a stream of the usual size holds, each with the highest index of an
-    // update.
+fn the_largest_saved_delivery_state_fits_in_one_message() {
+    // The worst case for the encoding: the positions span more messages than a stream of the usual
+    // size holds, and each has a very high index within its message.
     let positions =
         |count: usize| (0..count as u64).map(|at| UpdatePosition(1 << 40 | at << 10, 16_000));
     let (first_try_ms, due_ms) = (1 << 42, 1 << 42);

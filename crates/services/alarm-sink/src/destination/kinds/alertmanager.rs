@@ -21,22 +21,24 @@ const RESOLVE_AFTER: Duration = Duration::from_secs(5 * 60);
 /// The longest value of a label or annotation that comes from an attribute or a field.
 const MAX_VALUE_BYTES: usize = 1024;
 
+/// An alert's labels or annotations, by name.
 type TextMap = BTreeMap<String, String>;
 
 struct Alertmanager {
+    /// How long an alert keeps firing unless it is sent again.
     resolve_after: Duration,
 }
 
 /// Makes a destination for each Alertmanager URL in the settings. Each is named after its address,
 /// so the URLs may be reordered.
 pub(crate) fn configure(settings: &Settings, name: &str, base: &Path) -> Result<Vec<Destination>> {
-    const ALERTS: &str = "/api/v2/alerts";
+    const ALERTS_PATH: &str = "/api/v2/alerts";
     ensure!(settings.secret.is_none(), "`secret` is for webhooks; use `authorization`");
     ensure!(settings.group_floods.is_none(), "`group_floods` is for webhooks; remove it");
     let resolve_after = period("resolve_after", &settings.resolve_after, RESOLVE_AFTER)?;
     let replica = |mut url: Url| {
-        let prefix = url.path().trim_end_matches('/').trim_end_matches(ALERTS).to_owned();
-        url.set_path(&(prefix + ALERTS));
+        let prefix = url.path().trim_end_matches('/').trim_end_matches(ALERTS_PATH).to_owned();
+        url.set_path(&(prefix + ALERTS_PATH));
         let host = url.host_str().unwrap_or_default().replace(|c| !is_destination_char(c), "-");
         let name = format!("{name}-{host}-{}", url.port_or_known_default().unwrap_or_default());
         settings.destination(name, url, Alertmanager { resolve_after }, base)
@@ -79,7 +81,8 @@ pub(crate) fn alerts(notification: Notification, now_ms: i64, resolve_after: Dur
             }
             _ => min_end_ms.unwrap_or(now_ms).max(now_ms),
         };
-        // The level is a label, so a change of it ends one alert and begins another.
+        // The level is one of the labels that identify an alert, so a change of level ends the old
+        // level's alert and starts a new one.
         let previous = alarm.update.as_ref().and_then(|update| update.previous_level);
         let ended = previous.map(|level| (level, now_ms));
         for (level, ends_ms) in ended.into_iter().chain([(alarm.level, ends_ms)]) {
@@ -94,7 +97,8 @@ pub(crate) fn alerts(notification: Notification, now_ms: i64, resolve_after: Dur
     Json::from(alerts).to_string()
 }
 
-/// An alert's labels. They are its identity, so only the level may change during an alarm's life.
+/// An alert's labels. Alertmanager identifies an alert by its labels, so none but the level may
+/// change during an alarm's life.
 fn labels(installation: &str, alarm: &Alarm, level: u32) -> TextMap {
     let flag = |is_set| if is_set { "true" } else { "" };
     let own = [
@@ -166,7 +170,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_stale_alert_goes_on_firing_and_a_cancelled_one_or_an_old_level_ends() {
+    fn a_stale_alarm_keeps_firing_but_a_cancellation_or_a_level_change_ends_the_alert() {
         let brief = |change: Change, state: AlarmState, previous_level| {
             let update =
                 Some(Update { change: change.into(), previous_level, ..Update::default() });

@@ -72,7 +72,7 @@ mod tests {
     }
 
     #[test]
-    fn faults_are_named_and_values_are_not_repeated() {
+    fn errors_name_the_problem_without_quoting_secret_values() {
         let hook = "[webhooks.a]\nurl = 'http://127.0.0.1/hunter2'\n";
         let manager = "[alertmanagers.a]\nurl = 'http://127.0.0.1/hunter2'\n";
         for (body, expected) in [

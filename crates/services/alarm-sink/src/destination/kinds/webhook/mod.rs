@@ -16,10 +16,11 @@ use crate::destination::{Destination, Notification, Protocol};
 
 struct Webhook {
     signer: Signer,
+    /// Whether the updates of a flood (a burst of one rule's alarms) are sent as one CloudEvent.
     groups_floods: bool,
 }
 
-/// Makes a webhook's destination from its settings. The list always has exactly one.
+/// Makes a webhook's destination from its settings. The returned list always has one item.
 pub(crate) fn configure(settings: &Settings, name: &str, base: &Path) -> Result<Vec<Destination>> {
     ensure!(settings.resolve_after.is_none(), "`resolve_after` is for Alertmanager; remove it");
     let Ok([url]) = <[Url; 1]>::try_from(settings.urls(base)?) else {

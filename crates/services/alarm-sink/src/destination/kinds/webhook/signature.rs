@@ -11,6 +11,7 @@ pub(super) struct Signer(Vec<hmac::Key>);
 impl Signer {
     /// Parses secrets that are separated by spaces or line breaks.
     pub(super) fn new(secrets: &str) -> anyhow::Result<Self> {
+        /// The error message for a malformed secret.
         const FORM: &str = "it must be `whsec_` and then 24 to 64 random bytes in base64, as from \
                             `echo whsec_$(openssl rand -base64 32)`";
         let key = |secret: &str| {
@@ -33,7 +34,7 @@ impl Signer {
 }
 
 /// Percent-encodes an id for the `webhook-id` header. Dots are escaped too, as they separate the
-/// signed parts.
+/// id, the timestamp and the body in the signed text.
 pub(super) fn message_id(alarm_id: &str) -> String {
     let mut id = String::with_capacity(alarm_id.len());
     for byte in alarm_id.bytes() {
@@ -50,7 +51,7 @@ pub(super) fn message_id(alarm_id: &str) -> String {
 mod tests {
     use super::*;
 
-    /// The published example of Standard Webhooks.
+    /// The secret in the Standard Webhooks specification's example.
     const SECRET: &str = "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw";
     const SIGNATURE: &str = "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE=";
 
@@ -60,12 +61,12 @@ mod tests {
     }
 
     #[test]
-    fn the_published_example_has_its_signature() {
+    fn the_signature_matches_the_specifications_example() {
         assert_eq!(sign_example(SECRET), SIGNATURE);
     }
 
     #[test]
-    fn every_secret_signs() {
+    fn the_header_has_a_signature_for_each_secret() {
         let other = format!("whsec_{}", BASE64_STANDARD.encode([7; 32]));
         let expected = format!("{} {SIGNATURE}", sign_example(&other));
         assert_eq!(sign_example(&format!("{other}\r\n{SECRET}")), expected);
@@ -79,7 +80,7 @@ mod tests {
     }
 
     #[test]
-    fn an_id_stays_one_part_of_one_header() {
+    fn dots_line_breaks_and_non_ascii_bytes_in_an_id_are_percent_encoded() {
         assert_eq!(message_id("a1-2_3"), "a1-2_3");
         assert_eq!(message_id("a.b\r\n%2Eö"), "a%2Eb%0D%0A%252E%C3%B6");
     }
