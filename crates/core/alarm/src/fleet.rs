@@ -1,4 +1,4 @@
-//! The conditions of many entities on one clock.
+//! The alarm conditions of a *fleet*: many entities that share one clock.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,8 +11,8 @@ use crate::signal::{Observation, Signal};
 use crate::transition::{Reason, Transition};
 
 /// Beyond this many entities, [`EVICTION_BATCH`] of them are evicted.
-const CAPACITY: usize = 1_000_000;
-const EVICTION_BATCH: usize = CAPACITY / 8;
+const MAX_ENTITIES: usize = 1_000_000;
+const EVICTION_BATCH: usize = MAX_ENTITIES / 8;
 
 /// The least number of calls to [`FleetConditions::scan_observed_rules`] between two real scans.
 const MIN_CALLS_PER_SCAN: usize = 1_024;
@@ -24,17 +24,19 @@ type EmitNamed<'a, T> = &'a mut dyn FnMut(&str, Transition<T>);
 /// name.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FleetConditions<T> {
-    #[serde(serialize_with = "in_order", bound(serialize = "T: Serialize"))]
+    #[serde(serialize_with = "serialize_sorted", bound(serialize = "T: Serialize"))]
     entities: HashMap<String, Conditions<T>>,
+    /// When each entity's next timer is due, with the entity's name.
     timers: BTreeSet<(Timestamp, String)>,
-    /// When the rules started.
+    /// The time of the first event.
     start: Option<Timestamp>,
+    /// How many more calls to `scan_observed_rules` return `None` before it scans again.
     #[serde(skip)]
     calls_until_scan: usize,
 }
 
 /// Serialises a map sorted by key, so that equal maps give equal bytes.
-fn in_order<S: Serializer>(
+fn serialize_sorted<S: Serializer>(
     map: &HashMap<String, impl Serialize>,
     to: S,
 ) -> Result<S::Ok, S::Error> {
@@ -48,7 +50,8 @@ impl<T> Default for FleetConditions<T> {
 }
 
 impl<T> FleetConditions<T> {
-    /// Notes an event. Call this for every event, before the rules process it.
+    /// Records an event's time for its entity. Call this for every event, before the rules process
+    /// it.
     #[inline]
     pub fn note_event(&mut self, entity: &str, time: Timestamp) {
         if self.start.is_none() {
@@ -65,7 +68,7 @@ impl<T> FleetConditions<T> {
         self.entities.get(entity)
     }
 
-    /// As [`Conditions::note_group`].
+    /// Records the first event of one of a rule's groups. See [`Conditions::note_group`].
     pub fn note_group(
         &mut self,
         (entity, rule): (&str, &str),
@@ -86,9 +89,9 @@ impl<T> FleetConditions<T> {
         self.entities.get(entity).is_none_or(Conditions::is_empty)
     }
 
-    /// The rules that must be [observed](Conditions::observed_rules) for at least one entity. The
-    /// scan is slow, so it is amortised: the first call does it, and most later calls return
-    /// `None`.
+    /// The rules whose [verdicts are needed](Conditions::observed_rules) by at least one entity.
+    /// Scanning all entities is slow, so most calls skip the scan and return `None`. The first call
+    /// always scans.
     pub fn scan_observed_rules(&mut self) -> Option<BTreeSet<&str>> {
         if let Some(fewer) = self.calls_until_scan.checked_sub(1) {
             self.calls_until_scan = fewer;
@@ -101,7 +104,7 @@ impl<T> FleetConditions<T> {
         Some(observed)
     }
 
-    /// Merges `conditions` into an entity's own.
+    /// Merges `conditions` into those that the entity already has.
     pub fn insert(&mut self, entity: &str, conditions: Conditions<T>) {
         self.calls_until_scan = 0;
         self.edit(entity, &mut |_, _| {}, |own, _| own.merge(conditions));
@@ -112,8 +115,9 @@ impl<T> FleetConditions<T> {
         BTreeMap::from_iter(&self.entities).into_iter()
     }
 
-    /// Redistributes the conditions of `fleets` among `targets` new fleets. `target_of` picks a new
-    /// fleet from an entity and, if there is one, the condition's detail.
+    /// Redistributes the conditions of `fleets` among `targets` new fleets. `target_of` returns the
+    /// new fleet's index, given an entity's name and, if there is one, a condition's
+    /// [detail](crate::Episode::detail).
     pub fn repartition(
         fleets: Vec<Self>,
         targets: usize,
@@ -165,13 +169,13 @@ impl<T: Clone> FleetConditions<T> {
         while let Some((due, entity)) = self.timers.first().filter(|it| it.0 <= until).cloned() {
             self.edit(&entity, emit, |conditions, emit| conditions.advance(due, emit));
         }
-        if self.entities.len() > CAPACITY {
+        if self.entities.len() > MAX_ENTITIES {
             self.evict_entities(until, emit);
         }
     }
 
-    /// As [`Conditions::handle_match`]. A match of any entity also clears conditions that have no
-    /// entity.
+    /// Applies a match to an entity's conditions, as [`Conditions::handle_match`] does. A clearing
+    /// match also applies to the conditions that belong to no entity.
     pub fn handle_match(
         &mut self,
         (entity, rule): (&str, &str),
@@ -190,7 +194,7 @@ impl<T: Clone> FleetConditions<T> {
         });
     }
 
-    /// As [`Conditions::observe`].
+    /// Applies a reading's verdict to an entity's conditions. See [`Conditions::observe`].
     pub fn observe(
         &mut self,
         (entity, rule): (&str, &str),
@@ -202,8 +206,9 @@ impl<T: Clone> FleetConditions<T> {
         self.edit(entity, emit, |conditions, emit| conditions.observe(rule, observed, time, emit));
     }
 
-    /// As [`Conditions::evict`]. If `entity` is empty, the evicted key (a sensor, for example) may
-    /// be behind any entity's alarm, so all entities are searched.
+    /// Ends the conditions whose rule state has been evicted, as [`Conditions::evict`] does. If
+    /// `entity` is empty, the evicted key (a sensor, for example) may underlie any entity's alarm,
+    /// so all entities are searched.
     pub fn evict(
         &mut self,
         (entity, rule): (&str, &str),
@@ -212,8 +217,8 @@ impl<T: Clone> FleetConditions<T> {
         emit: EmitNamed<T>,
     ) {
         self.advance(time, emit);
-        // Only entities with a timer are searched: a condition without one cannot end just because
-        // past readings are lost.
+        // Search only the entities with a running timer: a condition without a timer cannot end
+        // just because past readings are lost.
         let timed = self.timers.iter().map(|(_, other)| &**other);
         let candidates = entity.is_empty().then_some(timed).into_iter().flatten();
         let has_any =
@@ -224,7 +229,8 @@ impl<T: Clone> FleetConditions<T> {
         }
     }
 
-    /// Postpones every timer by an outage's length, and has windows fill again from its end.
+    /// Accounts for an outage that lasted `length` and ended at `end`. Every timer is postponed by
+    /// `length`, and the rules' windows count as refilling from `end`.
     pub fn cross_outage(&mut self, length: Period, end: Timestamp) {
         self.edit_all(&mut |_, _| {}, |conditions, _| {
             conditions.cross_outage(length);
@@ -232,7 +238,8 @@ impl<T: Clone> FleetConditions<T> {
         });
     }
 
-    /// Evicts entities, idle ones first: they lose only their estimate of the usual interval.
+    /// Evicts [`EVICTION_BATCH`] entities. Idle entities go first, since they lose only the
+    /// estimate of how often they send readings.
     #[cold]
     fn evict_entities(&mut self, time: Timestamp, emit: EmitNamed<T>) {
         let named = self.entities.iter().filter(|(entity, _)| !entity.is_empty());

@@ -1,22 +1,22 @@
 //! Decides whether one entity is to blame when a limit that entities share is reached.
 
-/// An entity is over its share if it holds more than `1 / PARTS` of the total, and also more than
-/// [`TIMES_THE_MEDIAN`] times the median of the other entities.
-const PARTS: usize = 64;
+/// To be over its share, an entity must hold more than the total divided by this number.
+const TOTAL_DIVISOR: usize = 64;
 /// To be over its share, an entity must hold more than this many times the others' median.
 const TIMES_THE_MEDIAN: usize = 8;
 
-/// Given the amount that each entity holds, returns the largest holder and its amount, if it is
-/// over its share.
+/// Given the amount that each entity holds, returns the entity with the largest amount, and that
+/// amount, if it is far above its fair share.
 ///
-/// Returns `None` if all hold much the same: the limit is then too low for the fleet.
+/// Returns `None` if the entities hold similar amounts. No single entity is then to blame: the
+/// limit is too low for them all.
 pub fn over_share<E: Ord>(holdings: impl IntoIterator<Item = (E, usize)>) -> Option<(E, usize)> {
     let mut amounts = Vec::new();
     let holdings = holdings.into_iter().map(|(entity, amount)| (amount, entity));
     let (most, entity) = holdings.inspect(|(amount, _)| amounts.push(*amount)).max()?;
     let whole: usize = amounts.iter().sum();
     let usual = amounts.len().checked_sub(2).map_or(0, |it| *amounts.select_nth_unstable(it / 2).1);
-    (most > whole / PARTS && most > TIMES_THE_MEDIAN * usual).then_some((entity, most))
+    (most > whole / TOTAL_DIVISOR && most > TIMES_THE_MEDIAN * usual).then_some((entity, most))
 }
 
 #[cfg(test)]

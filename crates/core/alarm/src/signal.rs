@@ -12,26 +12,27 @@ pub(crate) const DEFAULT_OFF_DELAY: Period = Period::from_millis(5 * 60_000);
 pub struct Signal {
     /// The verdict on the rule's own condition. `None` if the rule only clears other rules' alarms.
     pub verdict: Option<Verdict>,
-    /// What the rule is grouped by besides the entity and the sensor, such as `road=E6`.
+    /// The rule's grouping values other than the entity and the sensor, such as `road=E6`.
     pub key: String,
     /// The sensor's MAC, if the rule names one.
     pub sensor: String,
-    /// The quantity that is at fault, such as `fuel`.
+    /// The measured quantity that the alarm is about, such as `fuel`.
     pub quantity: String,
     /// The severity, from 0 to 6.
     pub level: u32,
-    /// The policy of the rule version that matched.
+    /// The alarm policy of the rule, as it was deployed when it matched.
     pub policy: Policy,
     /// The conditions of other rules that the match ends.
     pub clears: Vec<Clearance>,
 }
 
-/// What a match or a reading says of a condition.
+/// The result of judging an alarm's condition on one match or reading.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     /// The condition holds.
     Abnormal,
-    /// The value is in the deadband: a condition that holds goes on, but none begins.
+    /// The value is in the deadband, just on the normal side of the threshold. An active condition
+    /// continues, but no new one begins.
     Deadband,
     /// The condition does not hold.
     Normal,
@@ -39,7 +40,7 @@ pub enum Verdict {
     Unknown,
 }
 
-/// The delays and latching with which an alarm follows its condition.
+/// The settings that decide when a condition raises and clears its alarm.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Policy {
     /// How long the condition must last to raise the alarm.
@@ -47,7 +48,7 @@ pub struct Policy {
     /// How long the condition must be gone to clear the alarm. `None` means five minutes, or no
     /// delay if the alarm latches.
     pub off_delay: Option<Period>,
-    /// Whether the alarm lasts until a match ends it.
+    /// Whether the alarm stays raised until a clearing match arrives, even if matches stop.
     pub latches: bool,
     /// What decides whether the condition holds.
     pub basis: Basis,
@@ -56,22 +57,23 @@ pub struct Policy {
 /// What decides whether a rule's condition holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Basis {
-    /// The rule describes an instant, as a pattern does. The condition holds while matches keep
-    /// coming.
+    /// The rule detects momentary occurrences, as a pattern does. The condition holds while matches
+    /// keep coming.
     #[default]
     Matches,
     /// Readings make the condition true or false, one by one or in batches.
     Readings {
-        /// The period of a time batch. Zero if the rule has none.
+        /// The period of the rule's time batch window. Zero if the rule has none.
         batch_period: Period,
-        /// The number of readings in a length batch. 1 if the rule has none.
+        /// The number of readings in the rule's length batch window. 1 if the rule has none.
         batch_length: u32,
     },
-    /// The condition is that a window has too few events, so only events make it false.
+    /// The condition is that a window has too few events. Silence therefore never ends it: only
+    /// arriving events do.
     Lack {
         /// The window's length.
         window: Period,
-        /// Whether the window is counted only when it ends.
+        /// Whether the window is a batch window, whose events are counted only when the batch ends.
         is_batch: bool,
     },
 }
@@ -81,13 +83,14 @@ pub enum Basis {
 pub struct Clearance {
     /// The name of the rule whose alarms are cleared.
     pub rule: String,
-    /// As in [`Signal::key`].
+    /// The grouping values of the alarm that is cleared, in the form of [`Signal::key`].
     pub key: String,
     /// The sensor whose alarm is cleared. `None` for any sensor.
     pub sensor: Option<String>,
 }
 
-/// What a reading says of a rule's condition, whether or not the rule matches.
+/// One reading's verdict on a rule's condition, and the alarms that it applies to. It is produced
+/// whether or not the rule matches.
 #[derive(Clone, Debug)]
 pub struct Observation {
     /// Whether the condition holds.
@@ -98,14 +101,14 @@ pub struct Observation {
     pub sensor: Option<String>,
     /// The quantity that the reading is about. `None` for any.
     pub quantity: Option<String>,
-    /// Identifies the sensor or group among those that share one alarm. The alarm holds while the
-    /// condition of any of its series does.
+    /// A hash that identifies the reading's series (its sensor or group). Several series can share
+    /// one alarm, which holds while the condition holds for any of them.
     pub series: u64,
     /// How long the rule's window retains the readings that made the condition true.
     pub retention: Period,
 }
 
-/// The keys that a reading is about.
+/// Selects the alarms that a reading applies to, by their [key](Signal::key).
 #[derive(Clone, Debug)]
 pub enum KeyPattern {
     /// Exactly this key.

@@ -1,4 +1,5 @@
-//! Episodes and transitions: how a condition changes, in terms that depend only on the events.
+//! An *episode* is one occurrence of an alarm's condition, and a *transition* is a change to an
+//! episode. Both depend only on the events, and not on operators' actions.
 
 use std::sync::Arc;
 
@@ -16,7 +17,8 @@ pub struct Subject {
 }
 
 impl Subject {
-    /// The first of a rule's subjects in sort order, with every other field empty.
+    /// A subject with this rule name and all other fields empty. It sorts before the rule's other
+    /// subjects.
     pub(crate) fn of_rule(rule: impl Into<String>) -> Self {
         Self { rule: rule.into(), ..Self::default() }
     }
@@ -27,7 +29,7 @@ impl Subject {
 pub struct Episode<T> {
     /// When the episode was raised. This is unique among the episodes of one subject.
     pub raised: Timestamp,
-    /// The level of the latest match.
+    /// The severity level of the latest match.
     pub level: u32,
     /// How many matches the episode has counted.
     pub matches: u64,
@@ -52,9 +54,9 @@ impl<T> Episode<T> {
 /// A change to an episode, with the episode's whole state.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Transition<T> {
-    /// What the episode is about.
+    /// The condition that the episode is an occurrence of.
     pub subject: Arc<Subject>,
-    /// What has happened.
+    /// The kind of change.
     pub kind: Kind,
     /// When the change happened, in event time.
     pub time: Timestamp,
@@ -67,7 +69,7 @@ pub struct Transition<T> {
 pub enum Kind {
     /// The episode has begun.
     Raised,
-    /// The level has risen or fallen.
+    /// The severity level has risen or fallen.
     Level,
     /// The readings behind the condition have stopped coming.
     Stale,
@@ -77,7 +79,8 @@ pub enum Kind {
     Ended,
     /// Late events have changed the episode.
     Corrected {
-        /// [`Episode::raised`] before the correction, by which the receiver finds the episode.
+        /// The value of [`Episode::raised`] before the correction, which the receiver needs to find
+        /// the episode.
         was_raised: Timestamp,
     },
     /// Late events have shown that the episode never happened.
@@ -89,29 +92,30 @@ pub enum Kind {
 pub enum Reason {
     /// No match came during the off delay.
     Lapsed,
-    /// A match ended the condition.
+    /// A clearing match ended the condition.
     Matched,
     /// Readings were normal throughout the off delay.
     Normal,
-    /// The alarm was stale for a day.
+    /// The alarm was stale (it got no readings) for a day.
     Stale,
     /// An operator cleared the alarm.
     Operator,
     /// The rule was removed, or no longer raises alarms.
     RuleRemoved,
-    /// The alarm, or the rule state behind it, was evicted for a limit.
+    /// The alarm, or the rule state behind it, was evicted because a limit was reached.
     Evicted,
-    /// A new alarm has the same identity.
+    /// The condition came back as a new alarm, which replaces this one.
     Superseded,
     /// Nobody acknowledged the cleared alarm within a day.
     Expired,
-    /// Another partition had an alarm with the same identity, and the two are now one.
+    /// A repartition brought together two alarms with the same identity, and merged this alarm into
+    /// the other.
     Merged,
     /// The condition no longer holds, and the transition that ended it was lost.
     Lost,
     /// The condition seems to have ended, but the rule had lost some of its state.
     InDoubt,
-    /// After a repartition, the partition that now follows the condition is unknown.
+    /// After a repartition, it is unknown which partition now evaluates the alarm's condition.
     Untraced,
 }
 

@@ -11,7 +11,7 @@ use crate::names::Mac;
 use crate::spec::SensorSpec;
 use crate::units::Conversion;
 
-/// The fields that an observation has besides its reading's own.
+/// The fields that the catalog adds to a raw reading to make an observation.
 pub(crate) const OBSERVATION_FIELDS: [&str; 8] =
     ["mac", "battery", "thermistor", "sensor", "path", "value", "unit", "quality"];
 
@@ -19,6 +19,7 @@ pub(crate) const OBSERVATION_FIELDS: [&str; 8] =
 /// and reports no unknown sensor.
 #[derive(Default)]
 pub struct Catalog {
+    /// The format of raw readings. `None` only in the default, empty catalog.
     pub(crate) raw: Option<RawFormat>,
     /// The name of every attribute that any entity has.
     pub(crate) attributes: Vec<String>,
@@ -29,12 +30,19 @@ pub struct Catalog {
 
 /// How to recognise a raw reading: its type, the names of its fields, and their unit conversions.
 pub(crate) struct RawFormat {
+    /// The event type of raw readings.
     pub(crate) ty: String,
+    /// The name of the field with the sensor's MAC.
     pub(crate) mac: String,
+    /// The name of the field with the sensor's raw value.
     pub(crate) value: String,
+    /// The name of the field with the battery voltage.
     pub(crate) battery: String,
+    /// The name of the field with the thermistor's temperature.
     pub(crate) thermistor: String,
+    /// Converts the battery field to volts. `None` if no conversion is needed.
     pub(crate) to_volts: Option<Conversion>,
+    /// Converts the thermistor field to degrees Celsius. `None` if no conversion is needed.
     pub(crate) to_celsius: Option<Conversion>,
 }
 
@@ -42,9 +50,10 @@ pub(crate) struct RawFormat {
 /// entity overrides it.
 #[derive(Clone, Default)]
 pub(crate) struct Entity {
-    /// In the order of [`Catalog::attributes`]. Attributes past the end are null.
+    /// The attributes' values, in the order of [`Catalog::attributes`]. Trailing nulls may be
+    /// omitted.
     pub(crate) attributes: Arc<[Value]>,
-    /// Sorted by [`Sensor::key`].
+    /// The entity's sensors, sorted by [`Sensor::key`].
     pub(crate) sensors: Arc<[Sensor]>,
     /// How long the entity may send nothing before it is reported as silent.
     pub(crate) silent_after: Option<Period>,
@@ -54,6 +63,7 @@ pub(crate) struct Entity {
 /// One sensor of an entity: its address and its specification.
 #[derive(Clone)]
 pub(crate) struct Sensor {
+    /// The hash of the normalised MAC, by which the sensor is looked up.
     pub(crate) key: Mac,
     /// The MAC as the catalog spells it.
     pub(crate) mac: Text,
@@ -61,7 +71,7 @@ pub(crate) struct Sensor {
 }
 
 impl Catalog {
-    /// The most text that a catalog may have.
+    /// The maximum size of a catalog's text.
     pub const MAX_BYTES: usize = 16 << 20;
 
     /// Whether an entity has a sensor, however the MAC is spelt.
@@ -74,7 +84,7 @@ impl Catalog {
         self.entities.len()
     }
 
-    /// The listed entities that are in service, in no particular order.
+    /// The names of the listed entities that are not retired, in no particular order.
     pub fn in_service(&self) -> impl Iterator<Item = &str> {
         self.entities.iter().filter(|(_, entity)| !entity.is_retired).map(|(name, _)| name.as_str())
     }
@@ -84,7 +94,7 @@ impl Catalog {
         self.entities.values().map(|entity| entity.sensors.len()).sum()
     }
 
-    /// The entities that are out of service, in no particular order.
+    /// The names of the entities that the catalog marks as retired, in no particular order.
     pub fn retired(&self) -> impl Iterator<Item = &str> {
         self.entities.iter().filter(|(_, entity)| entity.is_retired).map(|(name, _)| name.as_str())
     }

@@ -4,7 +4,8 @@ use std::fmt;
 
 const MAX_FAULTS_SHOWN: usize = 100;
 
-/// Every fault of a catalog or of a file to import. It displays one on each line, with its fix.
+/// All the faults in a catalog or in a file to import. `Display` writes one fault per line, with
+/// advice on fixing it.
 #[derive(Clone, Debug)]
 pub struct CatalogError {
     pub(crate) faults: Vec<CatalogFault>,

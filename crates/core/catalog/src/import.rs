@@ -9,15 +9,15 @@ use crate::catalog::Catalog;
 use crate::error::{CatalogError, CatalogFault, FaultOwner};
 use crate::names::{are_alike, quoted};
 
-/// The columns that set a sensor's text keys.
+/// The CSV columns that set a sensor's text-valued catalog keys.
 const TEXT_KEYS: [&str; 6] = ["mac", "path", "unit", "raw_unit", "on_rise", "on_fall"];
-/// The columns that set a sensor's numeric keys.
+/// The CSV columns that set a sensor's numeric catalog keys.
 const NUMBER_KEYS: [&str; 3] = ["scale", "offset", "threshold"];
 /// The other known columns, each of which is handled in its own way.
 const OTHER_COLUMNS: [&str; 6] = ["model", "sensor", "min", "max", "silent_after", "retired"];
 
-/// For each key of each entity or sensor, the line that first set it and the value, to detect rows
-/// that disagree.
+/// For each catalog key of each entity or sensor, the CSV line that first set it and the value.
+/// This detects rows that disagree.
 type Settings = HashMap<(FaultOwner, String), (u64, String)>;
 
 impl Catalog {
@@ -67,7 +67,8 @@ impl Catalog {
     }
 }
 
-/// The catalog key for a column: a known key, an existing attribute, or else a new attribute.
+/// The catalog key that a CSV column sets. A column whose name resembles a known key or an existing
+/// attribute uses that spelling. Any other names a new attribute.
 fn key_of(column: &str, known: &[&str], document: &DocumentMut) -> String {
     let groups = ["models", "entities"].map(|key| document.get(key).and_then(Item::as_table_like));
     let owners = groups.into_iter().flatten().flat_map(|group| group.iter());
@@ -88,6 +89,7 @@ struct Row<'a> {
 }
 
 impl Row<'_> {
+    /// The text of the row's cell for this catalog key. `None` if the cell is empty or absent.
     fn get(&self, key: &str) -> Option<&str> {
         self.cells.iter().find(|(known, _)| *known == key).map(|(_, text)| *text)
     }
@@ -133,6 +135,7 @@ impl Row<'_> {
         Ok(())
     }
 
+    /// Parses the `text` of the cell for `key` as a number, using the table's decimal mark.
     fn number(&self, key: &str, text: &str) -> Result<f64, String> {
         let number = self.table.number(text)?;
         number.ok_or_else(|| format!("in {}, {} is not a number", quoted(key), quoted(text)))

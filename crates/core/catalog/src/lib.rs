@@ -1,4 +1,5 @@
-//! The sensor catalog, which says what each sensor measures. `docs/guides/catalog.md` describes the file.
+//! The sensor catalog, which says what each sensor measures. `docs/guides/catalog.md` describes the
+//! file.
 //!
 //! A [`Catalog`] is parsed once and shared. An [`Enricher`] applies it to one stream of readings:
 //! it turns raw readings into observations, and emits an event when a switch such as a door changes

@@ -1,7 +1,9 @@
-//! Detects entities and sensors that have fallen silent, or have never sent anything.
+//! Detects entities and sensors that have fallen silent, or have never sent anything. A *watch* is
+//! the silence timer of one entity or sensor.
 //!
 //! Times here are uptimes: milliseconds during which the services could receive readings. For a
-//! device that does not use the MQTT broker, time in which only the broker was down counts too.
+//! *direct* device, which does not use the MQTT broker, time in which only the broker was down
+//! counts too.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,7 +24,7 @@ const CHECK_INTERVAL_MS: i64 = 1_000;
 /// Once this many entities are tracked, further unlisted ones are ignored.
 const MAX_ENTITIES: usize = 1_000_000;
 
-/// An unlisted entity is forgotten after this much silence.
+/// An entity that the catalog does not list is forgotten after this much silence.
 const GONE_AFTER_MS: i64 = 7 * 24 * 3_600_000;
 
 /// Emits one `Silence` event when an entity or sensor has sent nothing for too long, and another
@@ -37,6 +39,7 @@ pub struct LivenessTracker {
 /// What the tracker saves.
 #[derive(Default, Serialize, Deserialize)]
 struct LivenessState {
+    /// When the watches were last checked: the uptime then, plus `broker_only_ms`.
     checked_ms: i64,
     /// The total time during which only the broker was down.
     broker_only_ms: i64,
@@ -52,7 +55,8 @@ struct Watch {
     /// The longest silence allowed. `None` once the catalog no longer asks for this watch.
     limit_ms: Option<i64>,
     last_seen_ms: i64,
-    /// While it is reported as silent: the value that `last_seen_ms` had when the silence began.
+    /// The value of `last_seen_ms` when the reported silence began. `None` unless a silence has
+    /// been reported and has not ended.
     silent_since_ms: Option<i64>,
     /// Whether the last reading came by a route other than the broker.
     is_direct: bool,
@@ -92,7 +96,8 @@ fn watches_for(entity: Option<&Entity>, now_ms: i64) -> Vec<Watch> {
 }
 
 impl Watch {
-    /// How far this watch's times are ahead of the uptime.
+    /// How far this watch's clock is ahead of the uptime. A direct device's clock also runs while
+    /// only the broker is down.
     fn clock_offset_ms(&self, broker_only_ms: i64) -> i64 {
         if self.is_direct { broker_only_ms } else { 0 }
     }
@@ -103,23 +108,25 @@ impl Watch {
         self.silent_since_ms = self.silent_since_ms.map(|since_ms| since_ms + by_ms);
     }
 
-    /// Restarts the silence timer, on the clock for the route by which the reading came.
+    /// Restarts the silence timer at `uptime_ms`, and records whether the reading bypassed the
+    /// broker, which decides the clock that the watch uses.
     fn mark_seen(&mut self, uptime_ms: i64, broker_only_ms: i64, is_direct: bool) {
         self.shift(-self.clock_offset_ms(broker_only_ms));
         (self.last_seen_ms, self.is_direct) = (uptime_ms, is_direct);
         self.shift(self.clock_offset_ms(broker_only_ms));
     }
 
-    /// Returns `Some` if a silence has just begun (`true`) or ended (`false`), with its length in
-    /// milliseconds.
+    /// Returns `Some((true, length_ms))` if a silence has just begun, and `Some((false,
+    /// length_ms))` if one has just ended. `entity_silence_ms` is how long the sensor's whole
+    /// entity has been silent.
     fn check(&mut self, now_ms: i64, entity_silence_ms: Option<i64>) -> Option<(bool, i64)> {
         if let Some(since_ms) = self.silent_since_ms {
             let is_over = self.last_seen_ms > since_ms || self.limit_ms.is_none();
             return self.silent_since_ms.take_if(|_| is_over).map(|_| (false, now_ms - since_ms));
         }
         let limit_ms = self.limit_ms.filter(|limit_ms| now_ms - self.last_seen_ms >= *limit_ms)?;
-        // A sensor is not reported while its whole entity is silent, so that one outage gives one
-        // event.
+        // Do not report a sensor while its whole entity is silent, so that a silent device gives
+        // one event and not one per sensor.
         if entity_silence_ms.is_some_and(|silence_ms| silence_ms > limit_ms / 2) {
             self.last_seen_ms = now_ms;
             return None;
@@ -141,8 +148,9 @@ impl LivenessTracker {
         save(&self.state)
     }
 
-    /// Redistributes saved states by entity among `targets` new partitions. Each saved state comes
-    /// with how far the new partitions' uptime is ahead of its own.
+    /// Redistributes saved states by entity among `targets` new partitions. Each saved state is
+    /// paired with a clock offset in milliseconds: the new partitions' uptime minus the old
+    /// partition's.
     pub fn repartition<'a>(
         saved: impl Iterator<Item = (&'a [u8], i64)>,
         targets: usize,
@@ -280,8 +288,8 @@ impl LivenessTracker {
         });
     }
 
-    /// How many readings since the last call came from an entity that could not be tracked because
-    /// of the limit.
+    /// How many readings since the last call came from an entity that could not be tracked, because
+    /// the maximum number of entities was reached.
     pub fn take_overflows(&mut self) -> u64 {
         std::mem::take(&mut self.overflows)
     }
@@ -316,8 +324,8 @@ mod tests {
         events
     }
 
-    /// Runs for 30 seconds, saving and restoring the tracker each second, and returns its reports.
-    /// The catalog is replaced at 20 seconds.
+    /// Simulates 30 seconds, saving and restoring the tracker each second, and returns a line for
+    /// each `Silence` event. At second 20, the catalog is replaced by `edit_at_20`.
     fn reports(edit_at_20: &str, is_sending: impl Fn(&str, &str, i64) -> bool) -> Vec<String> {
         let parse = |text: &str| Arc::new(Catalog::parse(text).unwrap());
         let mut tracker = LivenessTracker::restore(Arc::default(), &[]).unwrap();
@@ -380,7 +388,7 @@ mod tests {
     }
 
     #[test]
-    fn while_the_broker_is_down_only_other_devices_fall_silent() {
+    fn while_the_broker_is_down_only_devices_that_bypass_it_fall_silent() {
         let mut tracker = minute_tracker();
         tracker.record_activity(&ping("direct"), 0, false);
         tracker.record_activity(&ping("brokered"), 0, true);

@@ -11,7 +11,8 @@ pub(crate) struct Mac(u128);
 impl Mac {
     pub(crate) const MAX_BYTES: usize = 64;
 
-    /// `None` if the text has only separators, or is too long.
+    /// Hashes a MAC, ignoring letter case, separators and a `0x` prefix. `None` if the text has
+    /// only separators, or is too long.
     pub(crate) fn new(spelling: &[u8]) -> Option<Self> {
         let ([b'0', b'x' | b'X', spelling @ ..] | spelling) = spelling.trim_ascii();
         let (mut plain, mut length) = ([0; Self::MAX_BYTES], 0);
@@ -31,7 +32,7 @@ pub(crate) fn are_alike(a: &str, b: &str) -> bool {
     normalized(a).eq(normalized(b))
 }
 
-/// Whether a rule can spell this as a type or a field.
+/// Whether `name` is valid in a rule as the name of an event type or a field.
 pub(crate) fn is_identifier(name: &str) -> bool {
     name.starts_with(|c: char| c.is_alphabetic() || c == '_')
         && name.chars().all(|c| c.is_alphanumeric() || c == '_')
@@ -46,6 +47,7 @@ pub(crate) fn quoted(text: &str) -> String {
 /// The end of a message about an unknown name: "did you mean …?", or else a list of the known
 /// names.
 pub(crate) fn suggestion<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    /// The most known names that the message lists.
     const MAX_LISTED: usize = 16;
     let known: Vec<_> = known.into_iter().collect();
     let name = name[..name.floor_char_boundary(80)].to_lowercase();

@@ -11,7 +11,7 @@ const FORMAT: u8 = 2;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum RestoreError {
-    /// The state was saved by a later release, in this format.
+    /// The state has this format version, which this release cannot read.
     #[error("the sensors' states have format {0}, and this release reads up to {FORMAT}")]
     Format(u8),
     /// The bytes cannot be decoded.

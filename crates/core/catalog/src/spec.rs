@@ -12,26 +12,35 @@ use crate::units::Conversion;
 #[derive(Clone)]
 pub(crate) struct SensorSpec {
     pub(crate) name: Text,
+    /// The signal's dotted name, such as `Vehicle.Speed`.
     pub(crate) path: Option<Text>,
+    /// The factor by which the raw value is multiplied.
     pub(crate) scale: f64,
+    /// The amount that is added to the raw value after scaling.
     pub(crate) offset: f64,
-    /// At least two points of raw and calibrated value, sorted by raw value.
+    /// The calibration curve: at least two `[raw, calibrated]` points, sorted by raw value.
     pub(crate) calibration: Option<Arc<[[f64; 2]]>>,
+    /// The unit of the calibrated value, before `conversion`.
     pub(crate) raw_unit: Option<Text>,
     pub(crate) unit: Option<Text>,
+    /// Converts from `raw_unit` to `unit`. `None` if no conversion is needed.
     pub(crate) conversion: Option<Conversion>,
+    /// The least and the greatest valid value, in `unit`.
     pub(crate) range: [f64; 2],
     pub(crate) switch: Switch,
+    /// How long the sensor may send nothing before it is reported as silent.
     pub(crate) silent_after: Option<Period>,
 }
 
 /// How to read a sensor as on or off, and which event types its changes emit.
 #[derive(Clone)]
 pub(crate) struct Switch {
+    /// The type of the event that is emitted when the switch turns on.
     pub(crate) on_rise: Option<Text>,
+    /// The type of the event that is emitted when the switch turns off.
     pub(crate) on_fall: Option<Text>,
-    /// Hysteresis: the switch is off below the first value and on from the second. In between, it
-    /// keeps its state.
+    /// Two limits, for hysteresis. The switch is off below the first, and on at or above the
+    /// second. In between, it keeps its state.
     pub(crate) threshold: [f64; 2],
     /// The state assumed before the first reading.
     pub(crate) initial: Option<bool>,
@@ -42,7 +51,9 @@ pub(crate) struct Switch {
 pub(crate) enum BadQuality {
     /// The catalog does not have the sensor.
     Unknown,
+    /// The reading has no value, or a placeholder such as `n/a`.
     Missing,
+    /// The value cannot be read as a number.
     Invalid,
     OutOfRange,
 }
@@ -108,7 +119,7 @@ impl Switch {
     }
 }
 
-/// The `quality` of an observation.
+/// The value of an observation's `quality` field, given the result of measuring it.
 pub(crate) fn quality(measured: Result<f64, BadQuality>) -> Value {
     Value::from(match measured {
         Ok(_) => "good",

@@ -1,4 +1,4 @@
-//! Parsing and importing catalogs, and applying them to readings.
+//! Tests of parsing and importing catalogs, and of applying them to readings.
 
 use std::sync::Arc;
 
@@ -51,7 +51,7 @@ fn observe(catalog: &str, readings: &[(&str, &str, Value)], fields: &[&str]) -> 
 }
 
 #[test]
-fn a_raw_reading_is_calibrated_converted_and_judged() {
+fn a_raw_reading_is_calibrated_converted_and_given_a_quality() {
     let readings = [
         ("T1", "aaa8", 15.0.into()),
         ("T2", "AAA8", "5,0".into()),
@@ -77,7 +77,7 @@ fn a_raw_reading_is_calibrated_converted_and_judged() {
 }
 
 #[test]
-fn a_door_opens_once_however_it_rattles() {
+fn values_between_the_two_thresholds_do_not_repeat_a_door_event() {
     let readings = [0.9, 0.5, 0.8, 0.1, 0.5, 1.0].map(|value| ("T1", "D1", value.into()));
     let types = observe(CATALOG, &readings, &["type"]);
     let opened = types.lines().enumerate().filter(|(_, line)| line.contains("DoorOpened"));
@@ -106,7 +106,7 @@ T2 = { model = "truck", fleet = "north" }"#;
 }
 
 #[test]
-fn an_import_reads_a_table_however_it_is_saved() {
+fn an_import_accepts_other_delimiters_decimal_marks_and_title_rows() {
     let clean = "vehicle,model,sensor,mac,scale,max,tank\nT3,truck,door,007,,,450.5\nT3,,fuel,,0.5,90,\nT1,,door,,2,,\n";
     let saved = "Sensor list\r\n\r\nVehicle;Model;Sensor;MAC;Scale;Max;Tank\r\nT3;truck;door;007;;;450,5\r\n;;;;;;\r\nT3;;fuel;;0,5;90;\r\nT1;;door;;2;;";
     let merged = Catalog::import(CATALOG, clean, "vehicle").unwrap();
@@ -124,7 +124,7 @@ fn an_import_reads_a_table_however_it_is_saved() {
 }
 
 #[test]
-fn the_whole_table_tells_what_a_mark_means() {
+fn an_import_infers_the_decimal_mark_from_the_whole_table() {
     let import = |rows| Catalog::import("", &format!("entity;tank\n{rows}"), "entity");
     assert!(import("T1;1.200\nT2;0,5").unwrap().contains("tank = 1200.0"));
     assert!(import("T1;1.200\nT2;0.5").unwrap().contains("tank = 1.2"));
@@ -132,7 +132,7 @@ fn the_whole_table_tells_what_a_mark_means() {
 }
 
 #[test]
-fn an_imports_faults_have_the_lines_of_its_rows() {
+fn import_faults_have_the_line_numbers_of_the_csv_rows() {
     let csv = "entity,model,sensor,mac,scale\nT3,van,,,\nT4,truck,door,AAA8,\nT5,truck,fuel,,big\nT4,bus,,,\n,,,X,";
     expect![[r#"
         line 2: the model `van` is not under [models]; there are `truck`
@@ -144,7 +144,7 @@ fn an_imports_faults_have_the_lines_of_its_rows() {
 }
 
 #[test]
-fn an_import_says_what_is_retired_and_how_long_each_may_be_silent() {
+fn an_import_reads_the_retired_and_silent_after_columns() {
     let csv = "Truck;Sensor;Silent after;Retired\nT1;;10 Min;no\nT1;fuel;1h;\nT2;;;YES\n";
     let text = Catalog::import(CATALOG, csv, "truck").unwrap();
     let catalog = Catalog::parse(&text).unwrap();

@@ -1,9 +1,10 @@
-//! Conversions between units. Each unit lists first its name in the Vehicle Signal Specification
-//! (an industry standard), if it has one there.
+//! Conversions between units.
 
 use crate::names::{quoted, suggestion};
 
 struct Unit {
+    /// The unit's spellings. The first is the one in the Vehicle Signal Specification (an industry
+    /// standard), if that has the unit.
     names: &'static [&'static str],
     /// The quantity that the unit measures, such as `length`.
     measures: &'static str,

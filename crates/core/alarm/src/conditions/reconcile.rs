@@ -1,5 +1,8 @@
-//! Computes corrections: the difference between the transitions of an entity's first run and those
-//! of its replay with late events.
+//! Computes corrections: the difference between the transitions of an entity's first (*old*) run
+//! and those of its replay with late events (the *new* run).
+//!
+//! An *episode* is one occurrence of a condition. An *inherited* episode was already open at the
+//! saved state from which both runs start.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -51,9 +54,9 @@ impl<'a, T> EpisodeHistory<'a, T> {
 }
 
 impl<T: Clone + PartialEq> Conditions<T> {
-    /// Emits the transitions that bring a receiver of the `old` run to the end of the `new` run,
-    /// whose final state is `self`. Both runs began from the same state, and the new one has gone
-    /// at least as far.
+    /// Emits the transitions that correct a receiver which has seen the `old` run, so that it ends
+    /// up as if it had seen the `new` run. `self` is the new run's final state. Both runs began
+    /// from the same state, and the new one has gone at least as far.
     ///
     /// An old episode continues as the new episode with the same start, or else as the first that
     /// it overlaps. Old episodes with no such partner are cancelled.
@@ -113,8 +116,8 @@ impl<T: Clone + PartialEq> Conditions<T> {
     }
 }
 
-/// Emits the transitions of `new` that `old` lacks. An episode that has ended in both runs is
-/// corrected, and not reopened only to end again.
+/// Emits the transitions of `new` that `old` lacks. An episode that has ended in both runs gets a
+/// correction, instead of being reopened and ended again.
 fn amend<T: Clone + PartialEq>(
     old: &EpisodeHistory<T>,
     new: &EpisodeHistory<T>,

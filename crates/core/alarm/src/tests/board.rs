@@ -1,5 +1,5 @@
-//! Tests of the board. Each runs a script of operator actions and of matches whose conditions the
-//! board follows itself, and expects one line of text for each update.
+//! Tests of the alarm [`Board`]. Most run a script of matches and operator actions, and expect one
+//! line of text for each update. The board derives the alarms' conditions from the matches.
 
 use std::collections::BTreeMap;
 
@@ -25,7 +25,8 @@ enum Op {
     Outage(i64, i64),
     /// A match. The board's clock first advances to the match's time, unless the match is late.
     Match(Box<Match<()>>),
-    /// An action on the alarm of `T1` that was raised by the match of this second.
+    /// An operator's action on entity `T1`'s alarm. The number selects the alarm by the second of
+    /// the match that raised it.
     Act(Action, i64),
     RemoveRule,
 }
@@ -66,7 +67,7 @@ fn with_verdict(second: i64, verdict: Verdict) -> Op {
     match_at(second, |it| it.signal.verdict = Some(verdict))
 }
 
-/// An abnormal match from beyond the horizon.
+/// An abnormal match that is part of a backlog: too late for a correction.
 fn late(second: i64) -> Op {
     match_at(second, |it| it.origin.is_late = true)
 }
@@ -130,7 +131,7 @@ fn check(ops: impl IntoIterator<Item = Op>, expected: &[&str]) {
 }
 
 #[test]
-fn a_run_of_matches_is_one_alarm_which_is_forgotten_in_the_end() {
+fn consecutive_matches_are_one_alarm_which_clears_and_later_expires() {
     check(
         (0..9).map(hit).chain([Op::Tick(67), Op::Tick(100_000)]),
         &[
@@ -151,7 +152,7 @@ fn each_match_counts_once_even_at_one_instant() {
 }
 
 #[test]
-fn a_higher_level_needs_acknowledging_again() {
+fn an_alarm_whose_level_rises_must_be_acknowledged_again() {
     let acknowledge = || Op::Act(Action::Acknowledge, 0);
     check(
         [hit(0), acknowledge(), acknowledge(), level(1, 2), level(2, 5), acknowledge(), hit(62)],
@@ -185,7 +186,7 @@ fn an_action_reaches_only_the_alarm_that_it_names() {
 }
 
 #[test]
-fn an_on_delay_lets_a_short_condition_pass() {
+fn a_condition_shorter_than_the_on_delay_raises_no_alarm() {
     let slow = |second| with_policy(Policy { on_delay: seconds(30), ..LAPSES }, second);
     let ops =
         [slow(0), slow(29), slow(100), with_verdict(110, Verdict::Normal), slow(130), slow(160)];
@@ -197,7 +198,7 @@ fn an_on_delay_lets_a_short_condition_pass() {
 }
 
 #[test]
-fn the_deadband_keeps_an_alarm_and_raises_none() {
+fn a_value_in_the_deadband_keeps_an_alarm_raised_but_raises_no_new_one() {
     let near = |s| with_verdict(s, Verdict::Deadband);
     let normal = |s| with_verdict(s, Verdict::Normal);
     let ops = [near(0), hit(10), near(50), near(100), normal(150), near(170)];
@@ -216,7 +217,7 @@ fn a_latched_alarm_lasts_until_its_own_clearing_match() {
 }
 
 #[test]
-fn shelving_silences_recurrences_and_ends_in_the_conditions_present_state() {
+fn shelving_silences_recurrences_and_unshelving_shows_the_current_state() {
     let shelve = |until| Op::Act(Action::Shelve(at(until)), 0);
     check(
         [hit(0), shelve(130), level(100, 4), Op::Tick(140), shelve(500), Op::Tick(600)],
@@ -235,7 +236,7 @@ fn shelving_silences_recurrences_and_ends_in_the_conditions_present_state() {
 }
 
 #[test]
-fn the_third_alarm_in_quick_succession_chatters() {
+fn the_third_alarm_in_quick_succession_is_flagged_as_chattering() {
     let (mut board, mut flags) = (Board::default(), Vec::new());
     for op in [0, 100, 200, 300, 960, 1_100].map(hit) {
         apply(&mut board, op, &mut |update| {
@@ -252,7 +253,7 @@ fn an_outage_pauses_delays_but_not_shelving() {
 }
 
 #[test]
-fn each_run_of_late_matches_is_an_alarm_beside_the_live_one() {
+fn each_burst_of_late_matches_raises_an_alarm_separate_from_the_live_one() {
     let backlog = [100, 101, 102, 2_000, 2_001].map(late);
     check(
         [hit(5_000)].into_iter().chain(backlog).chain([hit(5_050), Op::Tick(5_100)]),
@@ -272,7 +273,7 @@ fn each_run_of_late_matches_is_an_alarm_beside_the_live_one() {
 }
 
 #[test]
-fn only_a_backlogs_own_times_run_out_its_on_delay() {
+fn the_on_delay_of_late_matches_elapses_by_their_own_times_not_the_boards_clock() {
     let late = |second| {
         match_at(second, |it| {
             it.origin.is_late = true;
@@ -297,7 +298,7 @@ fn an_operator_or_the_removal_of_its_rule_ends_an_alarm() {
 }
 
 #[test]
-fn a_full_board_evicts_what_is_over_first() {
+fn a_full_board_evicts_cleared_alarms_before_active_ones() {
     let of = |second: i64| match_at(second, |it| it.origin.entity = second.to_string());
     check_on(
         Board::with_capacity(2),
@@ -417,7 +418,7 @@ fn a_repartition_moves_an_alarm_with_its_condition_whichever_match_raised_it() {
 }
 
 #[test]
-fn doubt_of_one_entity_spares_the_others() {
+fn putting_one_entitys_alarms_in_doubt_does_not_affect_other_entities() {
     let (mut board, mut ends) = (Board::default(), Vec::new());
     for entity in ["", "T1", "T2"] {
         apply(&mut board, match_at(0, |it| it.origin.entity = entity.to_owned()), &mut |_| {});

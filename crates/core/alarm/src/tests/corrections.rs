@@ -1,5 +1,5 @@
-//! Corrections end to end: an entity is replayed for each late reading, and a board applies the
-//! result.
+//! End-to-end tests of corrections: for each late reading, an entity's readings are replayed, and
+//! an alarm board applies the difference. A *quiet* update is one that notifies nobody.
 
 use std::collections::BTreeMap;
 
@@ -8,15 +8,16 @@ use portent_event::{Period, Timestamp};
 use super::{at, seconds};
 use crate::*;
 
-/// The basis of a condition that each single reading decides.
+/// The [`Basis`] of a condition that is judged on every reading, without batching.
 const READINGS: Basis = Basis::Readings { batch_period: seconds(0), batch_length: 1 };
 const NO_ON_DELAY: Policy =
     Policy { on_delay: seconds(0), off_delay: Some(seconds(10)), latches: false, basis: READINGS };
 
-/// A reading's second, and its level. `None` for a normal reading.
+/// A reading's time in seconds, and its severity level. The level is `None` for a normal reading.
 type Reading = (i64, Option<u32>);
 
-/// An alarm's start, level, staleness, end and detail.
+/// An alarm's final state: start time, level, whether it is stale, end time, and detail (the second
+/// of the reading that last changed it).
 type FinalAlarm = (Timestamp, u32, bool, Option<Timestamp>, i64);
 
 /// One entity's readings under the rule `hot`, and the board that gets their corrections.
@@ -29,7 +30,9 @@ struct Simulation {
     board: Board<i64>,
     /// How many transitions the board has been sent.
     sent: usize,
+    /// One line of text for each update that was not quiet, since the last check.
     updates: Vec<String>,
+    /// The latest state of each alarm that has not been cancelled, by id.
     alarms: BTreeMap<String, FinalAlarm>,
 }
 
@@ -38,8 +41,8 @@ impl Simulation {
         Self { policy, ..Self::default() }
     }
 
-    /// The signal of a reading: abnormal if it has a level, and otherwise clearing if the alarm
-    /// latches.
+    /// The signal for a reading. A reading with a level is abnormal. One without a level clears the
+    /// alarm, if the policy latches.
     fn signal(&self, level: Option<u32>) -> Signal {
         let clearance = Clearance { rule: "hot".to_owned(), ..Clearance::default() };
         let clears = Vec::from_iter((level.is_none() && self.policy.latches).then_some(clearance));
@@ -72,15 +75,15 @@ impl Simulation {
         (conditions, all.split_off(first))
     }
 
-    /// Inserts a reading, replays from `further` readings before it up to `now`, and sends the
-    /// corrections to the board.
-    fn arrive(&mut self, now: i64, reading: Option<Reading>, further: usize) {
+    /// Inserts a reading in time order, replays up to `now`, and sends the corrections to the
+    /// board. The replay starts `extra_replayed` readings before the inserted one.
+    fn arrive(&mut self, now: i64, reading: Option<Reading>, extra_replayed: usize) {
         let is_before = |own: &Reading| reading.is_none_or(|new| own.0 <= new.0);
         let index = self.readings.partition_point(is_before);
-        let (_, old) = self.run(index.saturating_sub(further));
+        let (_, old) = self.run(index.saturating_sub(extra_replayed));
         self.readings.splice(index..index, reading);
         self.now = at(now);
-        let (conditions, new) = self.run(index.saturating_sub(further));
+        let (conditions, new) = self.run(index.saturating_sub(extra_replayed));
         let mut corrections = Vec::new();
         conditions.reconcile(&old, &new, self.now, &mut |it| corrections.push(it));
         for transition in corrections {
@@ -115,7 +118,8 @@ impl Simulation {
         self.on_board(|board, listener| board.handle_action((identity, id), action, now, listener));
     }
 
-    /// Gives the board a match, as the matcher does after its transitions.
+    /// Passes a match to the board. `is_tracked` says that the matcher also sends transitions for
+    /// the match's condition.
     fn send_match(&mut self, id: &str, second: i64, is_tracked: bool) {
         let origin = Origin { id: id.to_owned(), ..Origin::default() };
         let (time, rule, signal) = (at(second), "hot".to_owned(), self.signal(Some(4)));
@@ -145,7 +149,7 @@ fn an_alarm_that_still_holds_keeps_its_id_and_is_not_repeated() {
 }
 
 #[test]
-fn an_alarm_that_never_was_is_cancelled_even_after_it_has_closed() {
+fn an_alarm_that_a_late_reading_disproves_is_cancelled_even_after_it_has_closed() {
     let mut sim = Simulation::new(Policy { on_delay: seconds(10), ..NO_ON_DELAY });
     sim.check(15, (0, Some(4)), &["t1 10.. Raised: Raised"]);
     sim.check(40, (20, None), &["t1 10..30 Cleared(Normal): Cleared"]);
@@ -153,7 +157,7 @@ fn an_alarm_that_never_was_is_cancelled_even_after_it_has_closed() {
 }
 
 #[test]
-fn an_older_episode_leaves_the_present_alarm_alone() {
+fn a_late_reading_that_reveals_an_older_episode_leaves_the_current_alarm_unchanged() {
     let mut sim = Simulation::new(NO_ON_DELAY);
     sim.check(100, (50, None), &[]);
     sim.check(100, (100, Some(4)), &["t1 100.. Raised: Raised"]);
@@ -180,7 +184,7 @@ fn transitions_in_flight_do_not_bring_back_the_alarm_of_a_removed_rule() {
 }
 
 #[test]
-fn the_matcher_takes_over_an_alarm_that_the_board_has_raised() {
+fn transitions_continue_an_alarm_that_the_board_raised_from_a_match() {
     let mut sim = Simulation::new(NO_ON_DELAY);
     sim.send_match("m0", 0, false);
     sim.check(5, (5, Some(4)), &["m0 0.. Raised: Raised"]);

@@ -9,7 +9,8 @@ use portent_event::{Shape, Text};
 use crate::catalog::{Catalog, OBSERVATION_FIELDS};
 use crate::names::are_alike;
 
-/// Senders choose the shapes, so the cache must be bounded. It is cleared when full.
+/// The most layouts in the cache, which is cleared when full. It needs a bound because senders
+/// choose the shapes.
 const MAX_LAYOUTS: usize = 1024;
 /// The most shapes in [`LayoutCache::recent`].
 const MAX_RECENT: usize = 16;
@@ -22,6 +23,7 @@ pub(super) struct RawLayout {
     pub(super) thermistor: Option<usize>,
     /// The indexes of the reading's values that are copied to the start of the observation.
     pub(super) kept: Vec<usize>,
+    /// The shape of the observations that these readings become.
     pub(super) observation: Arc<Shape>,
     /// The shapes of the change events, by type. They have the observation's fields.
     changes: HashMap<Text, Arc<Shape>>,
@@ -43,8 +45,8 @@ impl RawLayout {
         };
         let (battery, thermistor) = (find(&raw.battery), find(&raw.thermistor));
 
-        // These three are the first of `OBSERVATION_FIELDS`, and replace the reading's fields that
-        // they come from.
+        // `mac`, `battery` and `thermistor` are the first three `OBSERVATION_FIELDS`. The reading's
+        // fields that they come from are dropped, and other clashing names get the prefix `raw_`.
         let sources = [Some(mac), battery, thermistor];
         let (mut kept, mut fields) = (Vec::new(), Vec::new());
         for (index, name) in shape.fields.iter().enumerate() {
@@ -69,12 +71,15 @@ impl RawLayout {
     }
 }
 
-/// The layout of each shape seen under one catalog.
+/// Caches the [`RawLayout`] of each shape of reading. It is valid for one catalog only.
 #[derive(Default)]
 pub(super) struct LayoutCache {
+    /// One entry for each shape seen. `None` for a shape that is not that of a raw sensor reading.
     all: Vec<Option<RawLayout>>,
+    /// Each shape's index in `all`.
     by_content: HashMap<Arc<Shape>, usize>,
-    /// A batch has few shapes, and comparing their addresses is faster than hashing their names.
+    /// The recently seen shapes, with their indexes in `all`. They are searched by pointer, which
+    /// is faster than hashing their field names.
     recent: Vec<(Arc<Shape>, usize)>,
 }
 

@@ -36,8 +36,8 @@ pub struct Enricher {
 pub struct Arrival {
     /// The arrival time, on a clock that stops while the services cannot receive readings.
     pub uptime_ms: i64,
-    /// The most memory for the history of switches, which lets late readings be inserted in time
-    /// order.
+    /// The memory limit for the switches' past readings, which are kept so that late readings can
+    /// be inserted in time order.
     pub max_history_bytes: usize,
 }
 
@@ -58,8 +58,9 @@ impl Enricher {
         save(&self.state)
     }
 
-    /// Redistributes saved states by entity among `targets` new partitions. Each saved state comes
-    /// with how far the new partitions' uptime is ahead of its own.
+    /// Redistributes saved states by entity among `targets` new partitions. Each saved state is
+    /// paired with a clock offset in milliseconds: the new partitions' uptime minus the old
+    /// partition's.
     pub fn repartition<'a>(
         saved: impl Iterator<Item = (&'a [u8], i64)>,
         targets: usize,
@@ -72,7 +73,8 @@ impl Enricher {
         Ok(targets.iter().map(save).collect())
     }
 
-    /// Changes the catalog. Sensors keep their last states, and unknown ones are reported anew.
+    /// Changes the catalog. Switches keep their last states, and unknown sensors are reported
+    /// again.
     pub fn set_catalog(&mut self, catalog: Arc<Catalog>) {
         self.state.adapt_to(&catalog);
         (self.catalog, self.layouts) = (catalog, LayoutCache::default());
@@ -163,9 +165,9 @@ impl Enricher {
         }
     }
 
-    /// Adds and cancels the change events that late readings have affected. Events of readings that
-    /// are still in `output` are corrected there, so that no event is both output and cancelled.
-    /// Returns how many events were added for earlier calls.
+    /// Adds and cancels the change events that late readings have affected. If the affected reading
+    /// is in the current `output`, that is edited in place, so that no event is both output and
+    /// cancelled. Returns how many change events were added for readings from earlier calls.
     fn correct(&mut self, output: &mut Readings, cancelled: &mut Readings) -> usize {
         let Self { catalog, layouts, state, output_count } = self;
         // A change event directly follows its observation in `output`. `added` has the events to
@@ -216,8 +218,9 @@ fn encode(reading: &Reading, values: &[Value]) -> Box<[u8]> {
     encoded.expect("every sequence has a known length").into()
 }
 
-/// Rebuilds a kept reading and its values from the bytes that [`encode`] made.
+/// Rebuilds a stored switch reading's shape and values from the bytes that [`encode`] made.
 fn decode(entity: &Text, kept: &SwitchReading) -> Option<(Reading, Vec<Value>)> {
+    /// The event type, the field names, and whether the decimal mark is a comma.
     type EncodedShape<'a> = Option<(&'a str, Vec<&'a str>, Option<bool>)>;
     let (shape, values): (EncodedShape, _) = postcard::from_bytes(&kept.encoded).ok()?;
     let (ty, fields, has_decimal_comma) = shape?;

@@ -29,7 +29,9 @@ pub(super) struct Observation<'a> {
     values: &'a [Value],
     layout: &'a mut RawLayout,
     raw: &'a RawFormat,
+    /// `None` if the reading's MAC is empty or invalid.
     pub(super) mac: Option<Mac>,
+    /// `None` if the catalog does not have the sensor.
     pub(super) sensor: Option<&'a Sensor>,
     measured: Result<f64, BadQuality>,
 }
@@ -61,8 +63,8 @@ impl<'a> Observation<'a> {
         UnknownSensor { entity, mac, time: self.reading.time }
     }
 
-    /// The sensor and whether it is on. `None` if the sensor emits no change events, or the value
-    /// gives no state.
+    /// The sensor and whether it is on. `None` if the sensor emits no change events, or if the
+    /// value is bad or lies between the sensor's two thresholds.
     #[inline]
     pub(super) fn switch_state(&self) -> Option<(&'a Sensor, bool)> {
         let sensor = self.sensor.filter(|sensor| sensor.spec.switch.has_events())?;
@@ -75,7 +77,8 @@ impl<'a> Observation<'a> {
         self.push_as(self.layout.observation.clone(), output);
     }
 
-    /// Appends the observation as the event for turning on or off, if the sensor has one.
+    /// Appends a change event with the observation's values, if the sensor has an event type for
+    /// turning on (`is_on`) or off.
     pub(super) fn push_change(&mut self, is_on: bool, output: &mut Readings) {
         if let Some(ty) = self.sensor.and_then(|sensor| sensor.spec.switch.event(is_on)) {
             let shape = self.layout.change_shape(ty);
@@ -83,13 +86,13 @@ impl<'a> Observation<'a> {
         }
     }
 
-    /// Appends the observation's values to `output`, as an event of this shape.
+    /// Appends the observation to `output` as an event whose type and field names are `shape`.
     #[inline]
     fn push_as(&self, shape: Arc<Shape>, output: &mut Readings) {
         let Self { reading, values, ref layout, raw, sensor, measured, .. } = *self;
         let spec = sensor.map(|sensor| &*sensor.spec);
         let text = |text: Option<&Text>| text.cloned().map_or(Value::Null, Value::Text);
-        // In the order of `OBSERVATION_FIELDS`.
+        // These values must be in the order of `OBSERVATION_FIELDS`.
         let observed = [
             sensor.map_or_else(|| values[layout.mac].clone(), |sensor| text(Some(&sensor.mac))),
             converted(field(values, layout.battery), &shape, raw.to_volts),
@@ -114,7 +117,7 @@ fn field(values: &[Value], at: Option<usize>) -> &Value {
     at.map_or(&Value::Null, |at| &values[at])
 }
 
-/// A MAC's text, which JSON may have sent as a number.
+/// A MAC's text as bytes. If JSON sent the MAC as a number, it is formatted into `digits`.
 fn mac_bytes<'a>(mac: &'a Value, digits: &'a mut [u8; 24]) -> &'a [u8] {
     match mac {
         Value::Text(text) => text.as_bytes(),

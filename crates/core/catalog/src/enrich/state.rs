@@ -18,8 +18,8 @@ const MAX_REPORTED: usize = 100_000;
 /// addresses cannot crowd out the others' reports.
 const MAX_REPORTED_OF_ENTITY: usize = 10_000;
 
-/// The unknown sensors already reported: each MAC with a hash of its entity's name, which may have
-/// any length.
+/// The unknown sensors already reported, each as its MAC and a hash of its entity's name. The name
+/// is hashed because it may be arbitrarily long.
 type Reported = BTreeSet<(Option<Mac>, u128)>;
 
 /// What the enricher saves. The tables are ordered, so that the same readings always serialise to
@@ -36,8 +36,8 @@ pub(super) struct EnricherState {
     overflows: u64,
 }
 
-/// The old format 1. For each switch it has the latest reading and two earlier ones, each as time,
-/// value and state.
+/// The state as saved in the old format 1: each switch's latest reading and two earlier ones, and
+/// the unknown sensors already reported.
 type Format1 = (BTreeMap<SensorKey, (Option<Reading1>, Option<[Reading1; 2]>)>, Reported);
 /// A switch's reading in stored format 1: its time, its value, and whether it was on.
 type Reading1 = (Timestamp, f64, bool);
@@ -76,13 +76,14 @@ impl EnricherState {
         self.reported.insert(sensor)
     }
 
-    /// How many readings a limit has kept from being reported or compared since the last call.
+    /// How many readings since the last call hit a limit, so that an unknown sensor or a switch's
+    /// change may have gone unreported.
     pub(super) fn take_overflows(&mut self) -> u64 {
         std::mem::take(&mut self.overflows) + std::mem::take(&mut self.switches.overflows)
     }
 
-    /// Moves each switch to its entity's target, whose uptime is `ahead_ms` greater, and copies the
-    /// reported sensors to all targets.
+    /// Splits the state among new partitions (`targets`), whose uptime is `ahead_ms` greater. Each
+    /// switch goes to its entity's partition, and the reported sensors are copied to all.
     pub(super) fn redistribute(
         self,
         targets: &mut [Self],
@@ -91,7 +92,8 @@ impl EnricherState {
     ) {
         let mut switches = Vec::from_iter(targets.iter_mut().map(|target| &mut target.switches));
         self.switches.redistribute(&mut switches, ahead_ms, target_of);
-        // A hash does not reveal its entity, so every target gets a copy.
+        // `reported` has only hashes of the entities' names, so it cannot be split by entity. Every
+        // target gets a copy.
         for target in targets {
             target.counts = None;
             let spare = MAX_REPORTED / 2 - target.reported.len();

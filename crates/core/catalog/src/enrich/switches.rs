@@ -1,8 +1,9 @@
 //! The state of each switch (a sensor that emits change events), and enough history to insert late
 //! readings.
 //!
-//! A reading is a change if its state differs from the previous reading in time. So a late reading
-//! can be a change itself, and can also make or unmake the next reading's change.
+//! A reading is a *change* if its state differs from that of the previous reading in time. So a
+//! late reading can be a change itself, and can also alter whether the next reading is one. A *gap*
+//! is an unusually long interval between two readings.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -13,10 +14,10 @@ use crate::names::Mac;
 
 const MAX_SWITCHES: usize = 1_000_000;
 
-/// How long a reading is kept after it arrives. One that ends a gap is kept longer, because a
-/// device may fill the gap later.
+/// How long a reading is kept after it arrives, unless it ends a gap.
 const HORIZON_MS: i64 = 3_600_000;
-/// How long a reading that ends a gap is kept after it arrives.
+/// How long a reading that ends a gap is kept after it arrives. This is longer, because the device
+/// may still send the missing readings.
 const GAP_HORIZON_MS: i64 = 7 * 24 * HORIZON_MS;
 /// The shortest interval between two readings that can count as a gap.
 const SHORTEST_GAP: Period = Period::from_millis(5_000);
@@ -41,7 +42,8 @@ pub(super) struct Switches {
     /// The switches that have had late readings since the last [`Self::take_corrections`].
     #[serde(skip)]
     with_late_readings: BTreeSet<SensorKey>,
-    /// How many readings could not be compared with their neighbours in time.
+    /// How many readings could not be compared with the previous one, because it had been dropped
+    /// or there were too many switches.
     #[serde(skip)]
     pub(super) overflows: u64,
 }
@@ -72,10 +74,11 @@ pub(super) struct SwitchReading {
     pub(super) is_on: bool,
     /// The whole reading, serialised, in case it later turns out to be a change.
     pub(super) encoded: Box<[u8]>,
-    /// The position of its observation in the enricher's output since the last restore, from 1.
-    /// Zero if it is older.
+    /// The position, from 1, of this reading's observation among all that the enricher has output
+    /// since it was last restored. Zero for a reading from before that.
     #[serde(skip)]
     pub(super) output_index: u64,
+    /// The uptime at which the reading arrived.
     arrived_ms: i64,
     previous_time: Timestamp,
     /// The state of the previous reading.
@@ -110,12 +113,15 @@ impl SwitchReading {
 
 /// Where a reading was inserted in a [`History`].
 enum Inserted {
+    /// After all other readings. `is_change` says whether the reading changed the switch's state.
     Last { is_change: bool },
+    /// Before the latest reading, because it was late.
     Between,
 }
 
 impl History {
-    /// Inserts a reading by its time. Returns it as the error if its neighbours have been dropped.
+    /// Inserts a reading in time order. Returns the reading as `Err` if the readings around its
+    /// time have been dropped. `initial` is the state before the first reading.
     fn insert(
         &mut self,
         mut new: SwitchReading,
@@ -137,17 +143,18 @@ impl History {
         Ok(Inserted::Between)
     }
 
-    /// Drops the readings that arrived by `until_ms` or, if they end a gap, by `gaps_until_ms`.
-    /// Returns the size of the rest.
+    /// Drops the readings that arrived at or before `until_ms`. For a reading that ends a gap, the
+    /// cutoff is `gaps_until_ms`. Returns the size in bytes of the readings that remain.
     fn prune(&mut self, until_ms: i64, gaps_until_ms: i64) -> usize {
-        let mut next_step = Period::default();
+        let mut next_interval = Period::default();
         for reading in self.readings.iter_mut().rev() {
-            // A step between readings is a gap if it is over 1.5 times as long as the next step.
-            let step = reading.time - reading.previous_time;
+            // An interval between readings is a gap if it is over 1.5 times as long as the next
+            // one.
+            let interval = reading.time - reading.previous_time;
             reading.ends_gap |= reading.arrived_ms <= until_ms
-                && step >= SHORTEST_GAP
-                && step.millis() / 3 > next_step.millis() / 2;
-            next_step = step;
+                && interval >= SHORTEST_GAP
+                && interval.millis() / 3 > next_interval.millis() / 2;
+            next_interval = interval;
         }
         self.readings
             .retain(|it| it.arrived_ms > if it.ends_gap { gaps_until_ms } else { until_ms });
@@ -157,7 +164,7 @@ impl History {
 }
 
 impl SwitchHistories {
-    /// The main history, and the orphans if there are any.
+    /// Iterates over `main` and, if present, `orphans`.
     fn both(&mut self) -> impl Iterator<Item = &mut History> {
         [&mut self.main].into_iter().chain(self.orphans.as_deref_mut())
     }
@@ -168,7 +175,7 @@ impl SwitchHistories {
 }
 
 impl Switches {
-    /// Switches with only the time and the state of their latest readings, and no history.
+    /// Builds the switches from only the time and the state of each one's latest reading.
     pub(super) fn from_latest(
         latest: impl Iterator<Item = (SensorKey, (Timestamp, bool))>,
     ) -> Self {
@@ -179,7 +186,8 @@ impl Switches {
         switches
     }
 
-    /// Whether the switch is known or can be added. If not, counts an overflow.
+    /// Whether the switch is already tracked, or there is room to add it. If not, increments
+    /// `overflows`.
     fn has_capacity_for(&mut self, sensor: &SensorKey) -> bool {
         let has_capacity = self.all.len() < MAX_SWITCHES || self.all.contains_key(sensor);
         self.overflows += u64::from(!has_capacity);
@@ -238,8 +246,8 @@ impl Switches {
         }
     }
 
-    /// Drops readings older than the horizon, and halves the horizon until the rest fit in
-    /// `max_bytes`.
+    /// Drops the readings that are past [`HORIZON_MS`] or [`GAP_HORIZON_MS`], and shortens these
+    /// horizons until the rest fit in `max_bytes`.
     pub(super) fn prune(&mut self, now_ms: i64, max_bytes: usize) {
         if self.bytes <= max_bytes && now_ms - self.pruned_ms < PRUNE_INTERVAL_MS {
             return;
@@ -268,7 +276,8 @@ impl Switches {
         self.bytes = self.all.values_mut().map(SwitchHistories::bytes).sum();
     }
 
-    /// Moves each switch to its entity's target, whose uptime is `ahead_ms` greater.
+    /// Moves each switch to its entity's new partition among `targets`, whose uptime is `ahead_ms`
+    /// greater.
     pub(super) fn redistribute(
         self,
         targets: &mut [&mut Self],

@@ -1,4 +1,4 @@
-//! Change events for live readings, which arrive in any order.
+//! Tests of change events for live readings, which arrive in any order.
 
 use portent_event::Timestamp;
 
@@ -54,14 +54,15 @@ fn sorted_file_events(sent: &[Sent]) -> Vec<Event> {
 
 /// An enricher, and the events that it has output and not cancelled.
 #[derive(Default)]
-struct Live {
+struct LiveRun {
     enricher: Enricher,
     max_history_bytes: usize,
     events: Vec<Event>,
+    /// How many events have been cancelled.
     cancelled: usize,
 }
 
-impl Live {
+impl LiveRun {
     fn new(max_history_bytes: usize) -> Self {
         Self { enricher: Enricher::new(catalog()), max_history_bytes, ..Self::default() }
     }
@@ -89,7 +90,7 @@ impl Live {
         self.events.extend(owned(&output));
     }
 
-    /// The time and the type of each change event that stands, sorted.
+    /// The time and the type of each change event that has not been cancelled, sorted.
     fn changes(&self) -> Vec<(i64, &str)> {
         let events = self.events.iter().map(|(event, _)| (event.time.millis(), type_of(event)));
         let mut changes = Vec::from_iter(events.filter(|(_, ty)| *ty != "Sensor"));
@@ -109,7 +110,7 @@ fn readings_that_are_up_to_an_hour_late_converge_to_the_events_of_the_sorted_fil
     let mut cancelled = 0;
     for seed in 0..100 {
         let random = &mut fastrand::Rng::with_seed(seed);
-        let mut live = Live::new(1 << 20);
+        let mut live = LiveRun::new(1 << 20);
         let (mut batches, period) = (BTreeMap::<i64, Vec<Sent>>::new(), MINUTE * random.i64(1..20));
         for reading in random_readings(random) {
             let delay_ms = if random.bool() { 0 } else { random.i64(0..HOUR - period) };
@@ -137,7 +138,7 @@ fn readings_that_are_up_to_an_hour_late_converge_to_the_events_of_the_sorted_fil
 fn within_a_batch_each_event_follows_its_observation_and_none_is_cancelled() {
     for seed in 0..20 {
         let sent = random_readings(&mut fastrand::Rng::with_seed(seed));
-        let mut live = Live::new(0);
+        let mut live = LiveRun::new(0);
         live.send(0, &sent);
         live.events.sort_by_key(|(event, _)| event.time);
         assert_eq!((live.events, live.cancelled), (sorted_file_events(&sent), 0), "seed {seed}");
@@ -145,8 +146,8 @@ fn within_a_batch_each_event_follows_its_observation_and_none_is_cancelled() {
 }
 
 #[test]
-fn a_gap_can_be_filled_for_a_week_and_other_old_readings_are_compared_among_themselves() {
-    let mut live = Live::new(1 << 20);
+fn late_readings_fill_a_gap_for_a_week_and_otherwise_are_compared_only_with_each_other() {
+    let mut live = LiveRun::new(1 << 20);
     for minute in (0..10).chain(100..110) {
         live.send(minute * MINUTE, &[(minute * MINUTE, "D", f64::from(minute >= 100))]);
     }
@@ -162,8 +163,8 @@ fn a_gap_can_be_filled_for_a_week_and_other_old_readings_are_compared_among_them
 }
 
 #[test]
-fn the_horizon_shrinks_to_fit_the_size_limit() {
-    let mut live = Live::new(20_000);
+fn switch_history_is_shortened_to_fit_the_size_limit() {
+    let mut live = LiveRun::new(20_000);
     for second in 0..2_000 {
         live.send(1_000 * second, &[(1_000 * second, "D", 0.0)]);
         assert!(live.enricher.save().len() < live.max_history_bytes);
@@ -174,8 +175,8 @@ fn the_horizon_shrinks_to_fit_the_size_limit() {
 }
 
 #[test]
-fn a_late_reading_finds_its_place_after_a_repartition() {
-    let mut live = Live::new(1 << 20);
+fn a_late_reading_is_inserted_in_time_order_after_a_repartition() {
+    let mut live = LiveRun::new(1 << 20);
     live.send(0, &[(1_000, "D", 0.0), (2_000, "D", 1.0), (3_000, "D", 1.0)]);
     let saved = live.enricher.save();
     let targets = Enricher::repartition([(&*saved, 9 * HOUR)].into_iter(), 2, |_| 1).unwrap();
@@ -186,7 +187,7 @@ fn a_late_reading_finds_its_place_after_a_repartition() {
 }
 
 #[test]
-fn an_entity_with_ever_new_addresses_leaves_room_for_the_unknown_sensors_of_others() {
+fn one_entity_with_many_unknown_sensors_does_not_block_reports_for_other_entities() {
     let mut state = EnricherState::default();
     let mac = |n: u32| Mac::new(n.to_string().as_bytes());
     assert_eq!((0..11_000).filter(|n| state.mark_reported(&"BAD".into(), mac(*n))).count(), 10_000);

@@ -9,11 +9,11 @@ use crate::names::{quoted, suggestion};
 /// A TOML value with its position in the text.
 pub(super) type Node<'a> = Spanned<DeValue<'a>>;
 
-/// A key with its value.
+/// One entry of a TOML table: a key and its value.
 #[derive(Clone, Copy)]
 pub(super) struct Entry<'a> {
     pub(super) key: &'a str,
-    /// The key's offset in the text.
+    /// The key's byte offset in the TOML source.
     pub(super) at: usize,
     pub(super) node: &'a Node<'a>,
 }
@@ -31,9 +31,11 @@ impl<'a> Entry<'a> {
 /// Reads typed values from TOML entries, and records a fault for each that is wrong.
 #[derive(Default)]
 pub(super) struct Checker<'a> {
-    /// The entity and the sensor that are being read, recorded with each fault.
+    /// The name of the entity that is being parsed, which is recorded with each fault.
     pub(super) entity: Option<&'a str>,
+    /// The name of the sensor that is being parsed, which is recorded with each fault.
     pub(super) sensor: Option<&'a str>,
+    /// Each fault's byte offset in the text, its message and its owner.
     faults: Vec<(usize, String, FaultOwner)>,
 }
 
@@ -48,7 +50,7 @@ impl<'a> Checker<'a> {
         self.faults.len()
     }
 
-    /// Returns `found`. If that is `None`, records the fault "KEY must be …", ending in `must_be`.
+    /// Returns `found`. If that is `None`, also records the fault "{key} must be {must_be}".
     pub(super) fn require<T>(
         &mut self,
         entry: Entry,

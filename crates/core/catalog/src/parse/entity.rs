@@ -1,5 +1,5 @@
-//! Parses models and entities. Both have attributes and sensors, and an entity's override its
-//! model's.
+//! Parses a catalog's models and entities. Both have attributes and sensors. An entity inherits
+//! those of its model, and may override them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -34,7 +34,9 @@ pub(super) struct Model<'a> {
 /// A sensor while it is being parsed. A model's sensor has no MAC if each entity gives its own.
 #[derive(Clone)]
 struct SensorDraft {
+    /// The byte offset of the sensor's name in the catalog's text.
     at: usize,
+    /// The MAC's hash, and its spelling in the catalog.
     mac: Option<(Mac, Text)>,
     spec: Arc<SensorSpec>,
 }
@@ -42,15 +44,18 @@ struct SensorDraft {
 /// The sensors of a model or an entity, by name.
 type SensorDrafts<'a> = BTreeMap<&'a str, SensorDraft>;
 
-/// The key for sharing a [`SensorSpec`]: the model's name, the sensor's name, and the source text
-/// of the sensor's keys.
+/// The key under which identical sensors share one [`SensorSpec`]: the model's name, the sensor's
+/// name, and each of the sensor's TOML keys with the source text of its value.
 type SpecKey<'a> = (&'a str, &'a str, Vec<(&'a str, &'a str)>);
 
-/// Builds a catalog's models and entities, and shares what they have in common.
+/// Builds a catalog's models and entities. To save memory, identical sensor specifications are
+/// stored once.
 #[derive(Default)]
 pub(super) struct Builder<'a> {
+    /// The catalog's TOML source.
     pub(super) text: &'a str,
     pub(super) checker: Checker<'a>,
+    /// The name of every attribute seen so far.
     pub(super) attributes: Vec<String>,
     pub(super) default_model: Option<Arc<Model<'a>>>,
     models: BTreeMap<&'a str, Arc<Model<'a>>>,
@@ -251,7 +256,8 @@ impl<'a> Builder<'a> {
         spec
     }
 
-    /// Finishes the drafts that have a MAC, sorted by it. Records a fault for each repeated MAC.
+    /// Builds a [`Sensor`] from each draft that has a MAC, sorted by MAC. Records a fault for each
+    /// repeated MAC.
     fn sensors(&mut self, drafts: &SensorDrafts<'a>) -> Arc<[Sensor]> {
         let with_macs = drafts.iter().filter_map(|(&name, it)| Some((it.mac.as_ref()?, name, it)));
         let mut by_mac = Vec::from_iter(with_macs);

@@ -1,4 +1,4 @@
-//! Parses one sensor's keys, which override those from its model.
+//! Parses the TOML keys of one sensor, which override those that it inherits from its model.
 
 use std::sync::Arc;
 
@@ -44,15 +44,15 @@ impl<'a> Checker<'a> {
     ) -> SensorSpec {
         let mut spec = base.clone();
         for &entry in keys {
-            _ = self.set(&mut spec, entry);
+            _ = self.apply_key(&mut spec, entry);
         }
         let conversion = match (&spec.raw_unit, &spec.unit) {
             (Some(from), Some(to)) => Conversion::between(from.as_str(), to.as_str()),
             (Some(_), None) => Err(format!("{} has a `raw_unit`; add `unit`", quoted(sensor.key))),
             (None, _) => Ok(None),
         };
-        // If these keys set no unit, any conversion fault is the model's, and has been reported
-        // there.
+        // Report a bad conversion only if these keys set a unit. Otherwise the fault is in the
+        // model, and has already been reported there.
         let sets_unit = keys.iter().find(|entry| entry.key.ends_with("unit"));
         match (conversion, sets_unit) {
             (Ok(conversion), _) => spec.conversion = conversion,
@@ -62,8 +62,9 @@ impl<'a> Checker<'a> {
         spec
     }
 
-    /// Applies one key. Returns `None` after a fault.
-    fn set(&mut self, spec: &mut SensorSpec, entry: Entry<'a>) -> Option<()> {
+    /// Parses one of a sensor's keys, and stores its value in `spec`. Returns `None` if the value
+    /// is invalid.
+    fn apply_key(&mut self, spec: &mut SensorSpec, entry: Entry<'a>) -> Option<()> {
         let value = entry.value();
         let rising_pair = pair(value).filter(|[low, high]| low <= high);
         match entry.key {
@@ -118,8 +119,8 @@ impl<'a> Checker<'a> {
         self.require(entry, name, "an event type in quotes, such as \"DoorOpened\"").map(Text::from)
     }
 
-    /// Parses `calibration`. Returns `Some(None)` for an empty table, which removes the model's,
-    /// and `None` after a fault.
+    /// Parses `calibration`. Returns `Some(None)` for an empty list, which removes the model's
+    /// calibration, and `None` after a fault.
     fn calibration(&mut self, entry: Entry<'a>) -> Option<Option<Arc<[[f64; 2]]>>> {
         let point = |value: &DeValue| pair(value).filter(|[x, y]| x.is_finite() && y.is_finite());
         let points: Option<Vec<_>> = (entry.value().as_array())

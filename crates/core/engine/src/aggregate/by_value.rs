@@ -1,7 +1,8 @@
 //! The accumulators of an outer join, which remove by value and not by row id.
 //!
-//! A row without a partner is never retracted when a partner arrives, and may leave without having
-//! entered. Esper, the engine that defines EPL, subtracts whatever leaves, and so do these.
+//! In an outer join, an unmatched row is not retracted when a matching row arrives later, so a row
+//! may leave the aggregate without ever having entered it. Esper, the engine that defines EPL,
+//! subtracts whatever leaves, and so do these accumulators.
 
 use std::collections::BTreeMap;
 

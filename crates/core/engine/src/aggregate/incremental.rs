@@ -15,12 +15,14 @@ pub(crate) struct Incremental<S> {
     storage: Storage<S>,
 }
 
-/// What is kept of the single values, so that the total can be rebuilt after a removal.
+/// How the individual values are stored, so that the total can be rebuilt after a removal.
 #[derive(Serialize, Deserialize)]
 enum Storage<S> {
     /// No value is ever removed, so only the total is kept.
     TotalOnly,
+    /// For values that are removed oldest first.
     TwoStacks(TwoStacks<S>),
+    /// For values that are removed in any order.
     SegmentTree(Box<SegmentTree<S>>),
 }
 
@@ -40,7 +42,7 @@ impl<S: Summary> Incremental<S> {
             Storage::TwoStacks(queue) => queue.items.len() * queue.items.back().map_or(0, S::bytes),
             Storage::SegmentTree(tree) => size_of_val(&*tree.leaves) + size_of_val(&*tree.nodes),
         };
-        // The total's inline size is already counted with its accumulator.
+        // `AccumulatorState::bytes` already counts the total's inline size, so leave that out.
         self.total.bytes() - size_of::<S>() + storage
     }
 
@@ -69,13 +71,16 @@ impl<S: Summary> Incremental<S> {
     }
 }
 
-/// A queue that gives the summary of its values in amortised constant time, when they leave oldest
-/// first. Each of the first `older` items summarises itself and the rest of those items. The later
-/// items are single values, which `newer` summarises together.
+/// A queue that gives the summary of its values in amortised constant time, provided that they
+/// leave oldest first. It is split into an older part and a newer part.
 #[derive(Default, Serialize, Deserialize)]
 struct TwoStacks<S> {
+    /// Oldest first. An item in the older part summarises itself and all later items of that part.
+    /// An item in the newer part is a single value.
     items: VecDeque<S>,
+    /// How many items are in the older part.
     older: usize,
+    /// The summary of the newer part.
     newer: S,
 }
 
@@ -110,7 +115,8 @@ impl<S: Summary> TwoStacks<S> {
 struct SegmentTree<S> {
     /// For each leaf in use, its value's id and whether the value is still there.
     leaves: Vec<(u64, bool)>,
-    /// The root is at index 1, and the second half holds the leaves.
+    /// The nodes' summaries, in heap layout: the root is at index 1, and the second half holds the
+    /// leaves.
     nodes: Vec<S>,
 }
 

@@ -1,4 +1,5 @@
-//! Totals that values are added to and subtracted from.
+//! Running totals for the specialised sliding window: a value is added as it enters, and subtracted
+//! as it leaves.
 //!
 //! Subtraction leaves rounding errors behind, so each total tracks a bound on them, its `noise`.
 //! When the errors could start to show, the total is recomputed from the window. That happens after
@@ -11,11 +12,11 @@ use serde::{Deserialize, Serialize};
 use super::summary::{MinMax, Sum, Summary};
 use super::values::SortedNumbers;
 
-/// A sum is recomputed once its `noise` exceeds this many times its `magnitude`. An update's
-/// rounding error is at most 2⁻⁵³ of the noise it adds, and a compensated sum's is far less.
+/// A sum is recomputed once its `noise` exceeds its `magnitude` times this factor. The accumulated
+/// rounding error is at most 2⁻⁵³ of the noise, and so stays negligible.
 const SUM_HEADROOM: f64 = (1 << 24) as f64;
-/// A variance is recomputed once its `noise` exceeds this many times the sum of squared distances
-/// from the mean.
+/// A variance is recomputed once its `noise` exceeds the sum of squared distances from the mean
+/// times this factor.
 const SQUARES_HEADROOM: f64 = (1 << 19) as f64;
 
 /// One accumulator of a sliding window, updated in place as values enter and leave.
@@ -41,12 +42,14 @@ pub(crate) enum RunningTotal {
         noise: f64,
         infinite: i32,
     },
-    /// The minimum and maximum, in two parts. `older` covers the older rows, each of which stores
-    /// the extremes of itself and the older rows after it. `newer` covers the rows added since.
+    /// The minimum and maximum, with the window's rows split into an older and a newer part (the
+    /// two-stacks technique). The window stores with each older row the extremes from that row to
+    /// the end of the older part, which replace `older` as rows leave.
     MinMax {
         older: MinMax,
         newer: MinMax,
     },
+    /// All the values in order, for a median or a mean deviation.
     Sorted(SortedNumbers),
 }
 
@@ -82,8 +85,9 @@ impl RunningTotal {
         self.update(value, 1, &[])
     }
 
-    /// Removes a value. Returns false if the total must now be recomputed. For a minimum and
-    /// maximum, `rest` starts with the extremes of the older rows that remain.
+    /// Removes a value. Returns false if the total must now be recomputed. Only [`Self::MinMax`]
+    /// reads `rest`, whose first two words must be the extremes of the remaining older rows, as
+    /// [`MinMax::to_words`] gives them.
     #[inline(always)]
     pub(crate) fn remove(&mut self, value: f64, rest: &[u64]) -> bool {
         self.update(value, -1, rest)
@@ -127,8 +131,8 @@ impl RunningTotal {
         true
     }
 
-    /// Recomputes the total from all the values in the window. This rounds too, so some noise
-    /// remains.
+    /// Recomputes the total from all the values in the window. That also involves rounding, so
+    /// `noise` is reset to a small value and not to zero.
     pub(crate) fn recompute(&mut self, values: impl Iterator<Item = f64> + Clone) {
         let values = values.filter(|value| value.is_finite());
         let total = values.clone().fold(Sum::default(), |sum, value| sum.merge(&value.into()));

@@ -14,11 +14,12 @@ use super::values::{Distinct, Sorted, Values};
 /// accumulator took the row.
 pub(crate) const PASSED_WHERE: u64 = 1 << plan::MAX_ACCUMULATORS;
 
-/// One group's accumulators, in the form that the general or the specialised sliding window
-/// operator holds them.
+/// A view of one group's accumulators, whichever window operator holds them.
 #[derive(Clone, Copy)]
 pub(crate) enum Accumulators<'a> {
+    /// The accumulators of the general window operator.
     General(&'a [AccumulatorState]),
+    /// The accumulators of the specialised sliding window operator.
     Running(&'a [RunningTotal]),
 }
 
@@ -59,14 +60,22 @@ pub(crate) enum AccumulatorState {
     Count(i64),
     IntegerSum(Incremental<IntegerSum>),
     Sum(Incremental<Sum>),
+    /// For a standard deviation.
     Moments(Incremental<Moments>),
+    /// The least and the greatest of some numbers.
     MinMax(Incremental<MinMax>),
+    /// The least value of any type, with its `minby` payload.
     Min(Box<Incremental<Extremum<false>>>),
+    /// The greatest value of any type, with its `maxby` payload.
     Max(Box<Incremental<Extremum<true>>>),
     FirstLast(Box<Incremental<FirstLast>>),
+    /// Every value, in arrival order.
     Values(Values),
+    /// Every value, sorted, for a median or a mean deviation.
     Sorted(Sorted),
+    /// For an aggregate with `distinct`.
     Distinct(Box<Distinct>),
+    /// For an outer join, whose rows are removed by value and not by id.
     ByValue(Box<ByValue>),
 }
 
@@ -105,7 +114,8 @@ impl AccumulatorState {
             }
     }
 
-    /// The value that a row contributed. `None` if this accumulator does not keep single values.
+    /// The value that the row with this id contributed. `None` if this accumulator does not keep
+    /// individual values.
     pub(crate) fn value_of_row(&self, id: u64) -> Option<Value> {
         match self {
             Self::Values(values) => values.find(id),
@@ -115,7 +125,7 @@ impl AccumulatorState {
         }
     }
 
-    /// Whether this is a minimum or a maximum whose leading value is null.
+    /// Whether this is a `Min` or `Max` accumulator whose current extreme is null.
     pub(crate) fn is_extremum_null(&self) -> bool {
         match self {
             Self::Min(extremum) => extremum.total().is_null(),
@@ -124,6 +134,7 @@ impl AccumulatorState {
         }
     }
 
+    /// Like [`Self::add`], without building a `Value`. Only for `Sum`, `Moments` and `MinMax`.
     #[inline]
     pub(crate) fn add_number(&mut self, id: u64, number: f64) {
         match self {

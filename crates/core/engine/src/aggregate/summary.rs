@@ -31,9 +31,11 @@ impl Summary for IntegerSum {
 /// A sum that also keeps its rounding error, and so has twice the precision of a double.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Sum {
+    /// How many values have been added.
     count: f64,
+    /// The sum as ordinary floating-point addition gives it.
     rounded: f64,
-    /// What rounding has lost.
+    /// The accumulated rounding error: the amount to add to `rounded` for the precise sum.
     error: f64,
 }
 
@@ -62,17 +64,17 @@ impl Sum {
         Self { count: weight, rounded: number * weight, error: 0.0 }
     }
 
-    /// Whether rounding has lost something that should be added back. Not for an infinite sum,
-    /// whose `error` is NaN.
+    /// Whether `error` must be added to `rounded`. False for an infinite sum, whose `error` is NaN.
     #[inline]
-    fn is_rounded(&self) -> bool {
+    fn has_rounding_error(&self) -> bool {
         self.error != 0.0 && self.rounded.is_finite()
     }
 
     #[inline]
     pub(crate) fn sum(&self) -> Option<f64> {
-        (self.count > 0.0)
-            .then(|| if self.is_rounded() { self.rounded + self.error } else { self.rounded })
+        (self.count > 0.0).then(|| {
+            if self.has_rounding_error() { self.rounded + self.error } else { self.rounded }
+        })
     }
 
     /// The mean, or `None` if there are no values. The mean of equal values is exactly that value,
@@ -80,7 +82,7 @@ impl Sum {
     #[inline]
     pub(crate) fn mean(&self) -> Option<f64> {
         let mean = (self.count > 0.0).then(|| self.rounded / self.count)?;
-        if !self.is_rounded() {
+        if !self.has_rounding_error() {
             return Some(mean);
         }
         Some(mean + (mean.mul_add(-self.count, self.rounded) + self.error) / self.count)
@@ -98,8 +100,8 @@ pub(crate) struct Moments {
 
 impl From<f64> for Moments {
     fn from(number: f64) -> Self {
-        // A number that is not finite makes `squares` NaN at once. Otherwise the result would be
-        // NaN or infinity, depending on the number's position in the window.
+        // Set `squares` to NaN for a non-finite number. Otherwise the standard deviation would be
+        // either NaN or infinity, depending on the number's position in the window.
         Self { count: 1.0, mean: number, squares: if number.is_finite() { 0.0 } else { f64::NAN } }
     }
 }
@@ -129,23 +131,26 @@ impl Moments {
     }
 }
 
-/// The least and the greatest number, as integers that sort the same way, with NaN last.
+/// The least and the greatest of some doubles. Each is encoded as an integer that sorts in the same
+/// order as the double, with NaN last.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct MinMax {
     min: i64,
     max: i64,
 }
 
-/// Turns a double's bits into an integer of the same order, and back.
+/// Converts a double's bits to an integer that sorts in the same order as the double. Applying it
+/// again converts back.
 #[inline]
-fn flip(bits: i64) -> i64 {
+fn flip_if_negative(bits: i64) -> i64 {
     bits ^ ((bits >> 63) & i64::MAX)
 }
 
 impl From<f64> for MinMax {
     #[inline]
     fn from(number: f64) -> Self {
-        let order = flip(if number.is_nan() { f64::NAN } else { number }.to_bits() as i64);
+        let order =
+            flip_if_negative(if number.is_nan() { f64::NAN } else { number }.to_bits() as i64);
         Self { min: order, max: order }
     }
 }
@@ -164,23 +169,26 @@ impl Summary for MinMax {
 }
 
 impl MinMax {
-    /// The raw minimum and maximum, for storing with a row.
+    /// The encoded minimum and maximum as two 64-bit words, which a window can store with a row.
     pub(crate) fn to_words(self) -> [u64; 2] {
         [self.min as u64, self.max as u64]
     }
 
+    /// The inverse of [`Self::to_words`].
     pub(crate) fn from_words([min, max]: [u64; 2]) -> Self {
         Self { min: min as i64, max: max as i64 }
     }
 
+    /// The least number. `None` if there are none.
     #[inline]
     pub(crate) fn min(&self) -> Option<f64> {
-        (self.min <= self.max).then(|| f64::from_bits(flip(self.min) as u64))
+        (self.min <= self.max).then(|| f64::from_bits(flip_if_negative(self.min) as u64))
     }
 
+    /// The greatest number. `None` if there are none.
     #[inline]
     pub(crate) fn max(&self) -> Option<f64> {
-        (self.min <= self.max).then(|| f64::from_bits(flip(self.max) as u64))
+        (self.min <= self.max).then(|| f64::from_bits(flip_if_negative(self.max) as u64))
     }
 }
 

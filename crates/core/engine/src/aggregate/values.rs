@@ -97,9 +97,10 @@ impl SortedNumbers {
     }
 }
 
-/// Sorted numbers, with the row ids by which they are removed.
+/// The accumulator for a median or a mean deviation, which needs all values in sorted order.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Sorted {
+    /// The values by row id, to find the number that a leaving row added.
     pub(super) arrived: Values,
     pub(super) numbers: SortedNumbers,
 }
@@ -127,8 +128,10 @@ pub(crate) struct Distinct {
     pub(super) inner: AccumulatorState,
     /// The values by row id. `None` if no value is ever removed.
     pub(super) arrived: Option<Values>,
-    /// Each value's id in the inner accumulator, and how many rows hold it.
+    /// For each distinct value, its id in the inner accumulator and the number of rows that have
+    /// it.
     occurrences: HashMap<Value, (u64, u64)>,
+    /// The approximate total size of the keys of `occurrences`.
     value_bytes: usize,
 }
 

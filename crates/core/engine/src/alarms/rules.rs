@@ -18,8 +18,9 @@ pub struct AlarmRules {
     /// By rule number, the rule's name and alarm. `None` if the rule neither raises nor clears
     /// alarms.
     rules: Vec<Option<(String, plan::Alarm)>>,
+    /// The number of each rule that raises or clears alarms, by name.
     numbers: HashMap<String, usize>,
-    /// By rule number, the rules whose alarms depend on its state.
+    /// For each rule number, the numbers of the rules whose alarms depend on that rule's state.
     dependents: Vec<Vec<usize>>,
 }
 
@@ -55,7 +56,8 @@ impl AlarmRules {
         self.numbers.is_empty()
     }
 
-    /// Makes the engine give the verdicts that one entity's conditions need.
+    /// Tells the engine which rules must produce verdicts: those that this entity's conditions
+    /// need.
     #[inline]
     pub fn watch<T>(&self, conditions: &Conditions<T>, engine: &mut Engine) {
         match conditions.is_empty() {
@@ -64,7 +66,8 @@ impl AlarmRules {
         }
     }
 
-    /// Makes the engine give at least the verdicts that any entity in the fleet needs.
+    /// Tells the engine which rules must produce verdicts: at least those that any entity in the
+    /// fleet needs.
     #[inline]
     pub fn watch_fleet<T>(&self, fleet: &mut FleetConditions<T>, engine: &mut Engine) {
         fleet.scan_observed_rules().into_iter().for_each(|names| self.watch_named(names, engine));
@@ -100,7 +103,8 @@ impl AlarmRules {
         }
     }
 
-    /// Applies one output to a fleet, for an engine that has one clock for all entities.
+    /// Applies one output of the engine to the conditions of many entities, which share the
+    /// engine's clock. `entity` returns the name of a row's entity.
     #[inline]
     pub fn handle_fleet_output<T: Clone>(
         &self,
@@ -165,15 +169,16 @@ impl AlarmRules {
         fleet.edit_all(emit, |it, emit| self.apply_edit(it, time, &has_restarted, emit));
     }
 
-    /// The name of the rule that has lost state, and which of an entity's alarms under it must be
-    /// closed. `None` if the loss closes no alarm.
+    /// For a loss of state that closes alarms: the rule's name, and an [`Observation`] that selects
+    /// the alarms to close. `None` if the loss closes no alarm.
     pub fn alarms_to_close(&self, loss: Loss) -> Option<(&str, Observation)> {
         let Loss { row, known, closes_alarms, .. } = loss;
         let (name, alarm) = self.rules.get(row.rule)?.as_ref().filter(|_| closes_alarms)?;
         Some((name, alarm.observation_scope(row.values, |column| known[column])))
     }
 
-    /// The alarms that an output puts in doubt. Alarms that a loss closes are not among them.
+    /// The alarms that are in doubt because of the lost state that `output` reports. Alarms that
+    /// the loss closes are left out. `None` for other kinds of output.
     #[inline]
     pub fn alarms_in_doubt<'a>(&'a self, output: Output<'a>) -> Option<AlarmsInDoubt<'a>> {
         let (source, key, opener, spared) = match output {
@@ -209,7 +214,8 @@ impl AlarmRules {
         alarm.criteria[criterion].evaluated_on == EvaluatedOn::Arrival
     }
 
-    /// The observation for an arriving event's group. `None` if the group is already known.
+    /// For a verdict that announces a group's first event: the rule's name, and an [`Observation`]
+    /// that identifies the group. `None` if `conditions` already know the group.
     fn new_group<T>(
         &self,
         conditions: Option<&Conditions<T>>,
@@ -220,8 +226,8 @@ impl AlarmRules {
         is_new.then(|| self.observation(verdict)).flatten()
     }
 
-    /// The name of a verdict's rule, and the verdict in the form that conditions take. `None` if
-    /// the rule has no alarm.
+    /// The name of a verdict's rule, and the verdict converted to an [`Observation`]. `None` if the
+    /// rule has no alarm.
     fn observation(&self, verdict: ConditionVerdict) -> Option<(&str, Observation)> {
         let ConditionVerdict { row, verdict, criterion, series } = verdict;
         let (name, alarm) = self.rules.get(row.rule)?.as_ref()?;

@@ -1,4 +1,4 @@
-//! Runs the whole alarm life cycle beside one engine, for a run over a file.
+//! Runs the whole alarm life cycle in-process with one engine, as when rules are run over a file.
 
 use std::collections::BTreeSet;
 
@@ -10,44 +10,51 @@ use super::rules::AlarmRules;
 use crate::context::{Output, Row};
 use crate::exec::engine::Engine;
 
-/// How many alarms are remembered.
+/// The capacity of the alarm board, which evicts alarms beyond this number.
 const MAX_ALARMS: usize = 1_000_000;
 
 type Listener<'a, T> = &'a mut dyn FnMut(Update<T>);
 
-/// Gives the alarm updates that the services would, for an engine with
-/// [`Options::verdicts`](crate::Options::verdicts). Each alarm keeps a `T` from its match.
+/// Produces the same alarm updates as the services would, from the output of one engine. The engine
+/// needs [`Options::verdicts`](crate::Options::verdicts). `T` is the caller's data about the match
+/// behind an alarm.
 ///
 /// For each record, call [`Self::begin_record`], then [`Self::handle_output`] with each output of
 /// the engine, and then [`Self::end_record`].
 pub struct AlarmRun<T> {
     rules: AlarmRules,
-    /// By event type, the slot of the key field.
-    slots: Vec<Option<usize>>,
-    /// By rule number, where the rule's rows name their entity.
+    /// For each event type, the position of the key field among its fields, if it has that field.
+    key_field_slots: Vec<Option<usize>>,
+    /// For each rule number, where to find the entity of the rule's output rows.
     entity_sources: Vec<EntitySource>,
     fleet: FleetConditions<T>,
     alarms: NumberedBoard<T>,
-    /// The time and the entity of the current record.
+    /// The time of the current record.
     now: Timestamp,
+    /// The key field's value in the current record, or null if it has none.
     entity: Value,
 }
 
-/// Where a rule's rows name their entity.
+/// Where to find the entity that a rule's output row belongs to.
 #[derive(Clone, Copy)]
 enum EntitySource {
+    /// The part of the row's key at this index.
     Key(usize),
+    /// The output column at this index.
     Column(usize),
     /// The rows name no entity, but the rule is local, so the entity is the current event's.
     Event,
+    /// The rows cannot be attributed to an entity.
     Unknown,
 }
 
 /// An alarm board that numbers new alarms from 1.
 struct NumberedBoard<T> {
     board: Board<T>,
+    /// How many alarms have been raised, which is also the id of the latest.
     raised: u64,
-    /// The rules whose alarms have all been put in doubt since the rule last raised one.
+    /// The rules whose alarms are all already marked as in doubt, so that they need not be marked
+    /// again. A rule is removed when it raises a new alarm.
     doubted: BTreeSet<String>,
 }
 
@@ -72,7 +79,11 @@ impl<T: Clone + Default> AlarmRun<T> {
         let board = Board::with_capacity(MAX_ALARMS);
         Self {
             rules: AlarmRules::new(program),
-            slots: program.schemas().iter().map(|(_, schema)| schema.slot(key_field?)).collect(),
+            key_field_slots: program
+                .schemas()
+                .iter()
+                .map(|(_, schema)| schema.slot(key_field?))
+                .collect(),
             entity_sources,
             fleet: FleetConditions::default(),
             alarms: NumberedBoard { board, raised: 0, doubted: BTreeSet::new() },
@@ -81,16 +92,19 @@ impl<T: Clone + Default> AlarmRun<T> {
         }
     }
 
-    /// Call this before the engine handles a record.
+    /// Records the time and the entity of the next record. Call this before the engine handles it.
     pub fn begin_record(&mut self, record: Record, engine: &mut Engine) {
         self.rules.watch_fleet(&mut self.fleet, engine);
         self.now = engine.now().map_or(record.time, |now| now.max(record.time));
-        let entity = record.event.and_then(|event| event.values.get(self.slots[event.ty.index()]?));
+        let entity = record
+            .event
+            .and_then(|event| event.values.get(self.key_field_slots[event.ty.index()]?));
         self.entity = entity.cloned().unwrap_or_default();
         self.fleet.note_event(&entity_name(&self.entity), self.now);
     }
 
-    /// Applies one output of the engine.
+    /// Updates the alarms from one output of the engine. `detail` builds the caller's data for a
+    /// match.
     pub fn handle_output(
         &mut self,
         output: Output,
@@ -102,7 +116,7 @@ impl<T: Clone + Default> AlarmRun<T> {
                 EntitySource::Key(part) => doubt.key.get(part).map(entity_name),
                 _ => None,
             };
-            doubt.rules.iter().for_each(|rule| self.alarms.doubt(rule, entity.as_deref()));
+            doubt.rules.iter().for_each(|rule| self.alarms.mark_in_doubt(rule, entity.as_deref()));
         }
         let entity = |row: Row| match self.entity_sources[row.rule] {
             EntitySource::Key(part) => entity_name(&row.key[part]),
@@ -121,7 +135,8 @@ impl<T: Clone + Default> AlarmRun<T> {
         self.fleet.advance(until, emit);
     }
 
-    /// Call this after the engine has handled the record.
+    /// Ends the delays that are due by the record's time. Call this after the engine has handled
+    /// the record.
     pub fn end_record(&mut self, listener: Listener<T>) {
         self.advance(self.now, listener);
     }
@@ -130,7 +145,7 @@ impl<T: Clone + Default> AlarmRun<T> {
 impl<T: Clone + Default> NumberedBoard<T> {
     /// Marks a rule's alarms as in doubt, for one entity or all, so that their end will not count
     /// as clearing.
-    fn doubt(&mut self, rule: &str, entity: Option<&str>) {
+    fn mark_in_doubt(&mut self, rule: &str, entity: Option<&str>) {
         if entity.is_some() || self.doubted.insert(rule.to_owned()) {
             self.board.mark_in_doubt("", rule, entity);
         }

@@ -8,17 +8,20 @@ use super::prefetch::prefetch_line;
 /// A record's position in its chunk.
 pub(crate) type ChunkIndex = u8;
 
-/// Small enough that the first record is still in the cache when the last has been loaded.
+/// The most records in a chunk. It is small enough that the first record is still in the CPU cache
+/// when the last has been loaded.
 pub(crate) const CHUNK_LEN: usize = 1 << ChunkIndex::BITS;
 
-/// Up to [`CHUNK_LEN`] records, with one array for each of their parts.
+/// Up to [`CHUNK_LEN`] records, stored as parallel arrays of values, types and times.
 pub(crate) struct Chunk<'b> {
     pub(crate) len: usize,
-    /// The values and the type of each record that is an event.
+    /// The field values of each record that is an event.
     pub(crate) rows: [&'b [Value]; CHUNK_LEN],
+    /// The type of each record that is an event.
     types: [Option<EventType>; CHUNK_LEN],
     /// The engine's time after each record.
     pub(crate) clocks: [Timestamp; CHUNK_LEN],
+    /// How many of the chunk's events are older than the engine's time when they arrive.
     pub(crate) late_events: u64,
 }
 
@@ -32,7 +35,9 @@ pub(crate) struct Selection {
 /// For each event type, the positions of its events.
 #[derive(Default)]
 pub(crate) struct SelectionsByType {
+    /// Indexed by event type.
     selections: Vec<Selection>,
+    /// The event types that occur in the current chunk.
     present: Vec<usize>,
 }
 
@@ -77,6 +82,7 @@ impl SelectionsByType {
         self.present.iter().map(|ty| (*ty, &self.selections[*ty]))
     }
 
+    /// Appends the chunk position `at` to the selection of event type `ty`.
     #[inline(always)]
     fn add(&mut self, ty: usize, at: usize) {
         let selection = match self.selections.get_mut(ty) {
@@ -90,17 +96,17 @@ impl SelectionsByType {
     /// Notes that the chunk has events of this type, and returns the type's empty selection.
     #[cold]
     fn begin(&mut self, ty: usize) -> &mut Selection {
-        self.selections.resize(self.selections.len().max(ty + 1), Selection::NONE);
+        self.selections.resize(self.selections.len().max(ty + 1), Selection::EMPTY);
         self.present.push(ty);
         &mut self.selections[ty]
     }
 }
 
 impl Selection {
-    const NONE: Self = Self { positions: [0; CHUNK_LEN], len: 0 };
+    const EMPTY: Self = Self { positions: [0; CHUNK_LEN], len: 0 };
 
-    /// Keeps the wanted positions. It writes all of them and counts only the wanted, to avoid a
-    /// branch.
+    /// Keeps only the positions for which `is_wanted` returns true. To avoid a branch, it copies
+    /// every position, but advances the write index only past wanted ones.
     #[inline(always)]
     pub(crate) fn retain(&mut self, is_wanted: impl Fn(usize) -> bool) {
         let mut kept = 0;

@@ -1,7 +1,7 @@
-//! Choosing what to evict at a cap.
+//! Helpers for choosing what to evict when a collection exceeds its size limit (its *cap*).
 
-/// How many of `amount` items to evict to end a sixteenth below `cap`. The slack makes the search
-/// for what to evict take amortised constant time.
+/// How many of `amount` items must be evicted to get down to 15/16 of `cap`. Evicting more than the
+/// excess amortises the cost of searching for the items to evict.
 pub(crate) fn amount_to_evict(amount: usize, cap: usize) -> usize {
     amount.saturating_sub(cap - cap / 16)
 }

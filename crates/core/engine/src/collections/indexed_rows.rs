@@ -1,5 +1,7 @@
-//! One key's rows in a store, with hash indexes. While a change is uncommitted, the rows can be
-//! read as they are before it and after it.
+//! One key's rows in a store, with hash indexes.
+//!
+//! A *change* is a set of added and removed rows. It stays *uncommitted* while joins run on it, and
+//! until then the rows can be read both as they were before it and as they are after it.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -14,24 +16,25 @@ use super::rows::{SharedRow, rows_bytes};
 /// The approximate bytes that each row adds to the map of rows, and to each index.
 const BYTES_PER_ENTRY: usize = 96;
 
-/// The row ids of each key, ascending.
+/// Maps each index key to the ids of the rows that have it, in ascending order.
 type HashIndex = HashMap<Key, VecDeque<u64>>;
 
 /// One key's rows in a store, with their hash indexes and their uncommitted change.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct IndexedRows {
-    /// By row id, which follows arrival order.
+    /// The rows by id. Ids increase in arrival order.
     rows: BTreeMap<u64, StoredRow>,
 
     /// One hash table for each of the store's indexes. An index without columns stays empty.
     #[serde(skip)]
     indexes: Vec<HashIndex>,
-    /// The ids of the rows that the uncommitted change adds and removes. Empty between records.
+    /// The ids of the rows that the uncommitted change adds. Empty between records.
     #[serde(skip)]
     entered: Vec<u64>,
+    /// The ids of the rows that the uncommitted change removes. Empty between records.
     #[serde(skip)]
     left: Vec<u64>,
-    /// Whether the rule has listed this key for its next commit.
+    /// Whether the store has already put these rows' key on its list of keys to commit.
     #[serde(skip)]
     is_dirty: bool,
 }
@@ -39,13 +42,14 @@ pub(crate) struct IndexedRows {
 #[derive(Serialize, Deserialize)]
 struct StoredRow {
     row: SharedRow,
+    /// Whether the uncommitted change removes this row.
     #[serde(skip)]
     has_left: bool,
 }
 
 /// Computes a row's key in one index.
 pub(crate) trait IndexKey {
-    /// `None` for an index without columns, which holds nothing.
+    /// The row's key in this index. `None` for an index without columns, which holds nothing.
     fn key_of(&self, row: &[Value]) -> Option<Key>;
 }
 
@@ -67,7 +71,8 @@ impl IndexedRows {
 
     /// Adds a row, as part of the uncommitted change.
     pub(crate) fn enter(&mut self, id: u64, row: SharedRow, indexes: &[impl IndexKey]) {
-        // Rows restored from a checkpoint have no indexes yet if their slot was unused at the time.
+        // Create any missing hash tables. They are not saved, and a restore rebuilds them only for
+        // the keys in use, so a new key that reuses a removed key's `IndexedRows` may have none.
         self.indexes.resize_with(indexes.len(), HashMap::new);
         Self::index(&mut self.indexes, indexes, id, &row);
         self.rows.insert(id, StoredRow { row, has_left: false });
@@ -81,7 +86,8 @@ impl IndexedRows {
         }
     }
 
-    /// Makes the uncommitted change final. With `keeps_nothing`, the added rows are dropped too.
+    /// Makes the uncommitted change final. With `keeps_nothing`, for a store that retains no rows,
+    /// the added rows are dropped too.
     pub(crate) fn commit(&mut self, indexes: &[impl IndexKey], keeps_nothing: bool) {
         self.is_dirty = false;
         for id in self.left.drain(..).chain(self.entered.drain(..).filter(|_| keeps_nothing)) {
@@ -125,6 +131,7 @@ impl IndexedRows {
         }
     }
 
+    /// The row with this id. `None` if it is absent, or the uncommitted change removes it.
     pub(crate) fn row(&self, id: u64) -> Option<&[Value]> {
         self.rows.get(&id).filter(|held| !held.has_left).map(|held| &*held.row)
     }

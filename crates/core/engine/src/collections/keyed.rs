@@ -1,4 +1,7 @@
 //! A hash table from keys to states, with timers and least-recently-used eviction.
+//!
+//! A key is a sequence of values, its *parts*. Each key is stored with its state in a *slot*, whose
+//! number stays the same until the key is removed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, Hash, Hasher};
@@ -22,13 +25,16 @@ pub(crate) trait KeyRef<'v>: IntoIterator<Item = &'v Value> + Clone {}
 
 impl<'v, K: IntoIterator<Item = &'v Value> + Clone> KeyRef<'v> for K {}
 
-/// A state and a timer for each key. States are addressed by slot.
+/// A map from keys to states of type `T`, with an optional timer for each key. States are addressed
+/// by slot number.
 ///
-/// Nothing observable depends on the hash or on slot numbers: ties go by order of creation.
+/// No result depends on hash values or slot numbers. Timers that are due together fire in the order
+/// that their keys were added.
 #[derive(Serialize)]
 #[serde(transparent)]
 pub(crate) struct Keyed<T> {
     stored: Stored<T>,
+    /// Finds a key's slot number by the key's hash.
     #[serde(skip)]
     index: HashTable<u32>,
     #[serde(skip)]
@@ -39,6 +45,7 @@ pub(crate) struct Keyed<T> {
 
 /// A secondary index on one part of the keys.
 struct PartIndex {
+    /// The position of the indexed part within each key.
     part: usize,
     /// For each key, the hash of that part and the key's slot.
     slots: BTreeSet<(u64, u32)>,
@@ -48,6 +55,7 @@ struct PartIndex {
 #[derive(Serialize, Deserialize)]
 struct Stored<T> {
     slots: Vec<Slot<T>>,
+    /// Free slots whose states are as good as new, and so can be reused as they are.
     free: Vec<u32>,
     /// Free slots whose states must be reset before they are reused.
     evicted: Vec<u32>,
@@ -62,8 +70,10 @@ struct Slot<T> {
     key: SmallVec<[Value; 1]>,
     /// The value of `uses` when the key was added. A free slot has 0.
     created: u64,
+    /// The value of `uses` when the key was last used.
     last_use: u64,
-    /// A copy of the timer's due time, which spares most events a look at the heap.
+    /// A copy of the timer's due time, or [`NEVER`], so that most events need not read the timer
+    /// heap.
     due: Timestamp,
     state: T,
 }
@@ -73,6 +83,7 @@ struct Slot<T> {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct ParkedTimer {
     pub(crate) due: Timestamp,
+    /// The slot's `created` value, to detect that the slot has since been reused by another key.
     created: u64,
     slot: u32,
 }
@@ -115,8 +126,8 @@ impl<T> Keyed<T> {
         }
     }
 
-    /// Whether a slot's key equals `key` or starts with it. No key in a table is a prefix of
-    /// another.
+    /// Whether the key in `slot` equals `key` or starts with it. For a whole key this tests
+    /// equality, since no key in a table is a prefix of another.
     #[inline(always)]
     pub(crate) fn has_key_at<'v>(&self, slot: usize, key: impl KeyRef<'v>) -> bool {
         let mut held = self.key(slot).iter();
@@ -128,8 +139,8 @@ impl<T> Keyed<T> {
         true
     }
 
-    /// Checks a [slot hint](Self::slot_hint). If the slot's key starts with `part`, or no part is
-    /// given, marks the key as used and returns it with its state.
+    /// Checks a [slot hint](Self::slot_hint). If the key in slot `hint` starts with the value
+    /// `part`, or `part` is `None`, marks the key as used and returns it with its state.
     #[inline(always)]
     pub(crate) fn confirm_hint(
         &mut self,
@@ -168,8 +179,8 @@ impl<T> Keyed<T> {
             slots[slot as usize].state = fresh();
             slot as usize
         } else {
-            // Slots are most of a small state's memory, so they grow by less than the usual
-            // doubling.
+            // Grow by an eighth instead of doubling: when states are small, the slots are most of
+            // the table's memory.
             if slots.len() == slots.capacity() {
                 slots.reserve_exact(1 + slots.len() / 8);
             }
@@ -210,8 +221,8 @@ impl<T> Keyed<T> {
         self.by_part = Some(Box::new(PartIndex { part, slots }));
     }
 
-    /// The slots of the keys whose indexed part is `value`. Without [`Self::index_by_part`], it
-    /// finds the key that is just `value`.
+    /// The slots of the keys whose indexed part is `value`. If [`Self::index_by_part`] has not been
+    /// called, it looks for the one-part key `[value]` instead.
     pub(crate) fn find_by_part(&self, value: &Value) -> impl Iterator<Item = usize> {
         let whole = self.by_part.is_none().then(|| self.find([value])).flatten();
         let indexed = self.by_part.iter().flat_map(move |index| {
@@ -264,19 +275,21 @@ impl<T> Keyed<T> {
         self.stored.evicted.extend(self.stored.free.pop());
     }
 
-    /// Evicts the [candidates](Self::eviction_candidates) for a cap, and returns their number.
+    /// If there are more than `cap` keys, evicts the [least recently
+    /// used](Self::eviction_candidates). Returns how many were evicted.
     pub(crate) fn shrink_to(&mut self, cap: usize) -> usize {
         let slots = self.eviction_candidates(cap);
         slots.iter().for_each(|slot| self.evict(*slot));
         slots.len()
     }
 
-    /// The approximate size of all keys. `of_state` gives what a state takes outside its slot.
+    /// The approximate size of all keys and their states. `of_state` returns a state's heap size.
     pub(crate) fn bytes(&self, of_state: impl Fn(&T) -> usize) -> usize {
         self.in_use().map(|(slot, _)| self.bytes_at(slot, &of_state)).sum()
     }
 
-    /// The approximate size of one key.
+    /// The approximate size of the key and the state in `slot`. `of_state` returns a state's heap
+    /// size.
     #[inline]
     pub(crate) fn bytes_at(&self, slot: usize, of_state: impl Fn(&T) -> usize) -> usize {
         let Slot { key, state, .. } = &self.stored.slots[slot];
@@ -302,8 +315,8 @@ impl<T> Keyed<T> {
         (0..self.stored.slots.len()).for_each(|slot| self.remove(slot));
     }
 
-    /// Drops every key and frees its memory. The creation order goes on rising, so that no parked
-    /// timer matches a later key.
+    /// Drops every key and frees the memory. The `uses` counter is kept, so that an old parked
+    /// timer cannot be mistaken for that of a later key.
     pub(crate) fn discard(&mut self) {
         let Self { stored, by_part, .. } = std::mem::take(self);
         self.stored.uses = stored.uses;
@@ -349,6 +362,7 @@ impl<T> Keyed<T> {
         &self.stored.slots[slot].key
     }
 
+    /// The key and the state in `slot`.
     #[inline]
     pub(crate) fn entry(&mut self, slot: usize) -> (&[Value], &mut T) {
         let Slot { key, state, .. } = &mut self.stored.slots[slot];
@@ -365,8 +379,9 @@ impl<T> Keyed<T> {
         self.stored.timers.reset(slot, due, self.creation_order(slot));
     }
 
-    /// Moves a timer to `due` if that is earlier, and returns true if so. A timer that is too early
-    /// is left to fire and be set again, which is cheaper than moving it for every event.
+    /// Sets the slot's timer to `due` if that is earlier than its present due time, and returns
+    /// true if so. A timer is never postponed here: letting it fire early and be set again is
+    /// cheaper than moving it for every event.
     #[inline(always)]
     pub(crate) fn set_timer_if_earlier(&mut self, slot: usize, due: Option<Timestamp>) -> bool {
         let earlier = due.is_some_and(|due| due < self.stored.slots[slot].due);
@@ -397,8 +412,9 @@ impl<T> Keyed<T> {
         }
     }
 
-    /// Moves each key, with its state and its timer, to one of `targets`, which must never have
-    /// removed a key. Returns, for each parked timer, its target and its new form there.
+    /// Moves each key, with its state and its timer, to one of `targets`, none of which may ever
+    /// have removed a key. Returns a map from each parked timer to its target's index and the
+    /// equivalent parked timer in that target.
     pub(crate) fn redistribute(
         self,
         targets: &mut [&mut Self],

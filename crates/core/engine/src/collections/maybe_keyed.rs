@@ -17,12 +17,12 @@ impl<T> MaybeKeyed<T> {
         if keys.is_empty() { Self::Single(single()) } else { Self::ByKey(Box::default()) }
     }
 
-    /// Whether there is nothing worth keeping: no keys are left, or `holds` says so of the single
-    /// state.
+    /// Whether there is nothing worth keeping: no keys are left, or `is_state_idle` returns true
+    /// for the single state.
     #[inline]
-    pub(crate) fn is_idle(&self, holds: impl FnOnce(&T) -> bool) -> bool {
+    pub(crate) fn is_idle(&self, is_state_idle: impl FnOnce(&T) -> bool) -> bool {
         match self {
-            Self::Single(state) => holds(state),
+            Self::Single(state) => is_state_idle(state),
             Self::ByKey(states) => states.is_empty(),
         }
     }
@@ -34,7 +34,7 @@ impl<T> MaybeKeyed<T> {
         }
     }
 
-    /// The number of keys, or for a single state, what `of_state` counts in it.
+    /// The number of keys or, for a single state, the count that `of_state` returns for it.
     pub(crate) fn items(&self, of_state: impl Fn(&T) -> usize) -> usize {
         match self {
             Self::Single(state) => of_state(state),

@@ -27,8 +27,8 @@ fn pack_other(value: &Value, bytes: &mut Vec<u8>) {
     postcard::to_io(value, bytes).expect("a value fits in memory");
 }
 
-/// Takes a [packed](pack) value from the front of `bytes`. It writes to `into`, as returning the
-/// value and then copying it would stall the processor.
+/// Removes a [packed](pack) value from the front of `bytes`, and stores it in `into`. Writing in
+/// place is faster than returning the value for the caller to copy.
 #[inline(always)]
 pub(crate) fn unpack(bytes: &mut &[u8], into: &mut Value) {
     match take(bytes) {

@@ -1,11 +1,12 @@
 //! Software prefetching.
 
-/// Asks the processor to start loading a value: all of one up to 256 bytes, and parts of a larger.
+/// Asks the processor to start loading a value into its cache. A value of up to 256 bytes is loaded
+/// whole, and a larger one only in part.
 #[inline(always)]
 pub fn prefetch<T: ?Sized>(value: &T) {
     let (start, last) =
         (std::ptr::from_ref(value).cast::<u8>(), size_of_val(value).saturating_sub(1));
-    // For up to two cache lines' length, the first, middle and last bytes cover every line.
+    // For a value of up to 128 bytes, its first, middle and last bytes touch all its cache lines.
     prefetch_line(start);
     prefetch_line(start.wrapping_add(last / 2));
     prefetch_line(start.wrapping_add(last));

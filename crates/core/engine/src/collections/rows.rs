@@ -1,4 +1,5 @@
-//! Reference-counted rows, a pool that reuses them, and estimates of their size.
+//! Reference-counted rows, a pool that reuses them, and estimates of their size. A *slot* is a
+//! position in a row.
 
 use std::collections::VecDeque;
 use std::ops::Deref;
@@ -8,7 +9,8 @@ use portent_event::{Timestamp, Value};
 use portent_plan::Binding;
 use serde::{Deserialize, Serialize};
 
-/// A row that windows and attempts can hold without copying. The default one has no slots.
+/// A reference-counted row, which windows and attempts can hold without copying. The default is an
+/// empty row.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct SharedRow(Option<Arc<[Value]>>);
 
@@ -27,7 +29,7 @@ impl From<&[Value]> for SharedRow {
     }
 }
 
-/// The largest row from which [`rows_bytes`] extrapolates.
+/// [`rows_bytes`] extrapolates from the newest row only if that row is at most this large.
 const MAX_SAMPLE_BYTES: usize = 1 << 10;
 
 /// The approximate size of a row, as if it shared no text with other rows.
@@ -40,8 +42,8 @@ pub(crate) fn row_bytes(row: &[Value]) -> usize {
     size_of_val(row) + row.iter().map(elsewhere).sum::<usize>()
 }
 
-/// The approximate size of some rows. It is extrapolated from the newest, unless that row is so
-/// large that it may be an outlier.
+/// The approximate total size of some rows: the newest row's size times their number. If the newest
+/// row is so large that it may be an outlier, every row is measured instead.
 pub(crate) fn rows_bytes<'r>(
     rows: impl DoubleEndedIterator<Item = &'r [Value]> + ExactSizeIterator + Clone,
 ) -> usize {
@@ -53,7 +55,9 @@ pub(crate) fn rows_bytes<'r>(
 
 /// Makes rows of one width, and reuses the memory of recycled ones.
 pub(crate) struct RowPool {
+    /// The number of values in each row.
     width: usize,
+    /// Recycled rows, ready for reuse.
     spare: Vec<Arc<[Value]>>,
 }
 
@@ -66,7 +70,8 @@ impl RowPool {
         self.width
     }
 
-    /// Makes a row. `fill` finds stale values in it, and must set every slot that will be read.
+    /// Makes a row. `fill` may be given a recycled row with old values in it, and must set every
+    /// slot that will be read.
     #[inline]
     pub(crate) fn make(&mut self, fill: impl FnOnce(&mut [Value])) -> SharedRow {
         if self.width == 0 {
@@ -121,9 +126,12 @@ impl RowPool {
 /// A row as a window holds it.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct WindowRow {
+    /// Identifies the row. Later rows have higher ids.
     pub(crate) id: u64,
+    /// When the row entered the window.
     pub(crate) time: Timestamp,
-    /// A bit for each accumulator that took the row, and one for passing `where`.
+    /// One bit for each accumulator that has aggregated the row, and one that says it passed
+    /// `where`.
     pub(crate) marks: u64,
     /// The row's values. Only the slots that the rule will read again are filled in.
     pub(crate) row: SharedRow,

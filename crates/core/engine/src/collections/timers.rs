@@ -9,28 +9,30 @@ pub(crate) const NEVER: Timestamp = Timestamp::from_millis(i64::MAX);
 /// The heap position of an id that has no timer.
 const UNSET: u32 = u32::MAX;
 
-/// The children of each heap node. Four beat two, as each level costs a cache miss, while siblings
-/// are compared in parallel.
+/// The number of children of each heap node. Four are faster than two, because each level of the
+/// heap costs a cache miss, while siblings are compared in parallel.
 const CHILDREN: usize = 4;
 
-/// At most one timer for each of a dense range of ids, in an indexed heap. Cancelling a timer takes
-/// logarithmic time and leaves nothing behind.
+/// An indexed min-heap of timers, with at most one timer per id. Ids must be small integers.
+/// Cancelling a timer removes it from the heap at once, in logarithmic time.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Timers {
     heap: Vec<Timer>,
+    /// For each id, its timer's position in `heap`, or [`UNSET`].
     positions: Vec<u32>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Timer {
     due: Timestamp,
-    /// Orders timers that are due together.
+    /// The tie-breaker among timers with the same due time. Lower values fire first.
     order: u64,
     id: u32,
 }
 
 impl Timer {
-    /// Compares due time and order as one integer, which needs no branch.
+    /// Whether this timer fires before `other`. To avoid a branch, `due` and `order` are compared
+    /// as one 128-bit integer.
     #[inline]
     fn precedes(&self, other: &Self) -> bool {
         let rank = |timer: &Self| i128::from(timer.due.millis()) << 64 | i128::from(timer.order);
@@ -44,6 +46,7 @@ impl Timers {
         self.heap.first().map(|timer| timer.due)
     }
 
+    /// When the timer of `id` is due. `None` if it has no timer.
     pub(crate) fn due(&self, id: usize) -> Option<Timestamp> {
         Some(self.heap.get(*self.positions.get(id)? as usize)?.due)
     }
@@ -59,8 +62,8 @@ impl Timers {
         self.heap.first().filter(|timer| timer.due <= now).map(|timer| timer.id as usize)
     }
 
-    /// Sets, moves or cancels a timer. One for [`NEVER`] is cancelled, since time saturates there
-    /// and a periodic timer would be due for ever.
+    /// Sets or moves the timer of `id`, or cancels it if `due` is `None`. A due time of [`NEVER`]
+    /// also cancels it, since time saturates there and a periodic timer would keep firing.
     pub(crate) fn reset(&mut self, id: usize, due: Option<Timestamp>, order: u64) {
         let Some(due) = due.filter(|due| *due < NEVER) else { return self.cancel(id) };
         if self.positions.len() <= id {
@@ -81,8 +84,8 @@ impl Timers {
         Some(id)
     }
 
-    /// The ids that have a timer, in heap order: the earliest, the few that may be second, and the
-    /// rest.
+    /// The ids that have a timer, in the heap's storage order. The earliest timer comes first, and
+    /// the second earliest is among the next [`CHILDREN`].
     pub(crate) fn ids(&self) -> impl Iterator<Item = usize> {
         self.heap.iter().map(|timer| timer.id as usize)
     }
@@ -128,6 +131,7 @@ impl Timers {
         self.put(hole, timer);
     }
 
+    /// Stores `timer` at `position` in the heap, and records that position for its id.
     fn put(&mut self, position: usize, timer: Timer) {
         self.heap[position] = timer;
         self.positions[timer.id as usize] = position as u32;

@@ -38,14 +38,18 @@ impl fmt::Display for AttemptId {
 /// their ids distinct.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct AttemptIds {
+    /// The instant that `opened_now` counts attempts for.
     now: Timestamp,
+    /// How many attempts each key has opened at `now`, by a hash of the key.
     opened_now: HashMap<u64, u64>,
-    /// See [`RuleContext::ordinal`](super::RuleContext::ordinal).
+    /// The position of the current event among its entity's events at `now`. See
+    /// [`RuleContext::ordinal`](super::RuleContext::ordinal).
     ordinal: u64,
 }
 
 impl AttemptIds {
-    /// Takes over the counts of an engine whose keys may move here, so that no id is issued twice.
+    /// Merges in the attempt counts of another engine, whose keys may move to this one, so that no
+    /// id is issued twice.
     pub(crate) fn continue_from(&mut self, other: &Self) {
         if !other.opened_now.is_empty() && (self.now < other.now || self.opened_now.is_empty()) {
             (self.now, self.opened_now) = (other.now, other.opened_now.clone());
@@ -54,7 +58,8 @@ impl AttemptIds {
         }
     }
 
-    /// Resets the counts, so that an instant that is replayed gets the same ids again.
+    /// Resets the attempt counts for the current time, so that replaying its events gives the same
+    /// ids again.
     pub(crate) fn forget_instant(&mut self) {
         self.opened_now.clear();
     }
@@ -83,7 +88,8 @@ fn hash_value(seed: u64, value: &Value) -> u64 {
         Value::Int(integer) => digest(&integer.to_le_bytes(), seed),
         Value::Double(number) if !number.is_nan() => digest(&number.to_le_bytes(), seed),
         Value::List(items) => items.iter().fold(digest(&[0xfd], seed), hash_value),
-        // No text starts with these bytes.
+        // Hash a null, a boolean or NaN after a 0xff byte. UTF-8 has no such byte, so no text gives
+        // the same input.
         other => digest(&[0xff, other.as_bool().map_or(2, u8::from), other.is_null().into()], seed),
     }
 }

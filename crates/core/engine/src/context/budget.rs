@@ -1,22 +1,25 @@
 //! Tracks what a rule uses against its budget. It counts work steps and estimates bytes, and reads
 //! no clock and no allocator, so a replay reaches each limit at the same event.
+//!
+//! A *step* in this file is a work step. Each event earns the rule an *allowance* of steps. Steps
+//! beyond that are a *debt*, which later events pay off.
 
 use portent_plan::Budget;
 use serde::{Deserialize, Serialize};
 
 use super::usage::{Evicted, ExceededLimit, RuleUsage, Suspension};
 
-/// A rule may burst ahead of its allowance by this many events' worth of steps, as when one event
-/// ends many attempts.
+/// The largest debt that a rule may have, in multiples of one event's allowance. It permits bursts
+/// of work, as when one event ends many attempts.
 const BURST_EVENTS: u64 = 1_000;
 
-/// The least growth of the state that is assumed for each work step, when scheduling the next size
-/// estimate so that it comes before the budget could be outgrown.
+/// The state is assumed to grow by at least this many bytes per work step. The next size estimate
+/// is scheduled early enough that such growth cannot go far past the budget.
 const MIN_BYTES_PER_STEP: usize = 256;
 const MIN_STEPS_BETWEEN_ESTIMATES: u64 = 64;
 
-/// Estimating this many bytes of state for each work step costs next to nothing. The size is
-/// estimated at least that often, since rows may suddenly get larger.
+/// The longest interval between size estimates grows by one work step for this many bytes of state.
+/// That keeps the cost of estimating negligible for a large state.
 const BYTES_ESTIMATED_PER_STEP: usize = 16;
 /// The fixed part of the longest interval between size estimates. The rest grows with the size.
 const BASE_STEPS_BETWEEN_ESTIMATES: usize = 4_096;
@@ -24,21 +27,23 @@ const BASE_STEPS_BETWEEN_ESTIMATES: usize = 4_096;
 /// One rule's work steps, size estimate, evictions and suspension.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct BudgetTracker {
+    /// The total number of work steps so far.
     steps: u64,
-    /// The events and timers whose allowance of steps has yet to be credited.
+    /// How many events and timers have finished without their allowance being credited yet.
     events: u64,
-    /// The step at which the rule must next be checked against its budget.
+    /// The step count at which the rule must next be checked against its budget.
     next_check_at: u64,
+    /// `Some` while the rule is suspended.
     pub(crate) suspension: Option<Suspension>,
-    /// How many attempts of a pattern are open.
+    /// How many pattern attempts the rule has open, over all its keys.
     pub(crate) attempts: usize,
-    /// The step beyond which even the current event is left unfinished.
+    /// The step count beyond which the rule stops work even in the middle of an event.
     abort_at: u64,
     /// Whether a pattern has recursed too deeply, so that the next check fails.
     is_too_deep: bool,
-    /// The step count at the last check, and by how many steps the rule was then over its
-    /// allowance.
+    /// The step count at the last check.
     steps_at_check: u64,
+    /// By how many steps the rule was over its allowance at the last check.
     debt: u64,
     /// The number of the record that was being processed at the last check. It is not saved, as
     /// checkpoints come between records.
@@ -48,10 +53,12 @@ pub(crate) struct BudgetTracker {
     evicted: Evicted,
     /// The value of `evicted` when evictions were last reported.
     reported: Evicted,
-    /// Whether the current key has lost a part of its state, which has yet to be reported.
+    /// Whether something has been evicted from within the current key's state, and that loss has
+    /// yet to be reported.
     #[serde(skip)]
     has_lost_part: bool,
-    /// Whether a cap within a key has been reached since the last check.
+    /// Whether `@limit(keys)` has caused an eviction within a key, as of a row or a group, since
+    /// the last check.
     #[serde(skip)]
     pub(crate) has_reached_cap: bool,
 }
@@ -72,8 +79,8 @@ impl BudgetTracker {
         tracker
     }
 
-    /// Lifts any suspension and clears the debt. The next event is checked, as the budget may be
-    /// new.
+    /// Lifts any suspension and clears the debt. The rule is checked again at its next event, since
+    /// the budget may have changed.
     pub(crate) fn reset(&mut self, budget: &Budget) {
         (self.suspension, self.debt, self.steps_at_check) = (None, 0, self.steps);
         self.is_too_deep = false;
@@ -82,8 +89,9 @@ impl BudgetTracker {
         self.check_soon();
     }
 
-    /// Raises the step count to another tracker's. Pattern nodes take their serial numbers from the
-    /// count, so new ones must come after those that move here.
+    /// Raises the step count to at least that of `other`, whose keys are moving here. Pattern nodes
+    /// take their serial numbers from the count, and new nodes must be numbered after the moved
+    /// ones.
     pub(crate) fn continue_from(&mut self, other: &Self) {
         self.steps = self.steps.max(other.steps);
     }
@@ -122,8 +130,8 @@ impl BudgetTracker {
         self.steps >= self.next_check_at
     }
 
-    /// Whether the rule is so far over budget that work may be left half done, as the next check
-    /// will drop its state.
+    /// Whether the rule is so far over budget that it should stop in the middle of an event. That
+    /// is safe because the next check will drop its state.
     #[inline(always)]
     pub(crate) fn is_exhausted(&self) -> bool {
         self.steps > self.abort_at
@@ -157,7 +165,7 @@ impl BudgetTracker {
         (self.has_lost_part, self.has_reached_cap) = (true, true);
     }
 
-    /// Whether the current key has lost a part of its state since the last call.
+    /// Whether something has been evicted from within the current key's state since the last call.
     #[inline(always)]
     pub(crate) fn take_lost_part(&mut self) -> bool {
         self.has_lost_part && std::mem::take(&mut self.has_lost_part)
@@ -185,8 +193,8 @@ impl BudgetTracker {
         if self.is_too_deep {
             return Err(ExceededLimit::Depth);
         }
-        // Only a new record earns steps. Otherwise timers and derived events could pay for one
-        // another, and one record would never end.
+        // Credit the allowance only at a new record. Otherwise timers and derived events could keep
+        // earning steps for one another, and processing one record might never end.
         let is_new_record = self.record.replace(record) != Some(record);
         let events = if is_new_record { std::mem::take(&mut self.events) } else { 0 };
         let taken = self.steps - std::mem::replace(&mut self.steps_at_check, self.steps);
@@ -207,8 +215,8 @@ impl BudgetTracker {
         Ok(())
     }
 
-    /// Lets the rule go on after the entity that overloaded it has been evicted. Its debt of steps
-    /// is cut to only a sixteenth below the limit, so that a repeated overload is soon stopped.
+    /// Lets the rule continue after the entity that overloaded it has been evicted. The debt is
+    /// reduced only to 15/16 of the maximum, so that a repeated overload is soon stopped.
     pub(crate) fn reduce_debt(&mut self, budget: &Budget) {
         let burst = BURST_EVENTS * budget.steps;
         self.debt = self.debt.min(burst - burst / 16);
@@ -240,8 +248,9 @@ impl SizeEstimate {
         self.step + self.interval
     }
 
-    /// A new estimate of `bytes` at `step`, with the interval until the one after. Estimating
-    /// visits every key, so near the budget the state may overshoot by an eighth between estimates.
+    /// The estimate that follows this one, for a size of `bytes` measured at `step`. Its interval
+    /// is chosen so that the state should not outgrow `max_bytes` unnoticed. Estimating is costly,
+    /// so near that limit an overshoot of one eighth is tolerated.
     fn followed_by(&self, step: u64, bytes: usize, max_bytes: usize) -> Self {
         let growth = bytes.saturating_sub(self.bytes) / (step - self.step).max(1) as usize;
         let room = max_bytes.saturating_sub(bytes).max(max_bytes / 8);

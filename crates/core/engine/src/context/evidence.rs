@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::collections::row_bytes;
 
-/// How many of a window's rows are shown.
+/// The most events that evidence shows.
 pub(crate) const MAX_READINGS: usize = 32;
 
 /// The size limit for the conditions, and separately for the readings.
@@ -16,7 +16,7 @@ const MAX_BYTES: usize = 4 << 10;
 /// The most values shown for one condition or reading.
 const MAX_VALUES: usize = 24;
 const MAX_TEXT_BYTES: usize = 128;
-/// The most items shown of a list.
+/// The most items that are shown from a list value.
 const MAX_ITEMS: usize = 8;
 
 /// The conditions and events behind a result, cut down to about 8 KiB.
@@ -27,9 +27,9 @@ pub struct Evidence {
     pub conditions: Vec<EvidenceCondition>,
     /// The events, oldest first.
     pub readings: Vec<EvidenceReading>,
-    /// How many conditions were left out for size.
+    /// How many conditions were left out to fit the size limit.
     pub omitted_conditions: usize,
-    /// How many earlier readings were left out for size.
+    /// How many earlier readings were left out to fit the size limit.
     pub omitted_readings: usize,
 }
 
@@ -37,22 +37,23 @@ pub struct Evidence {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct EvidenceCondition {
-    /// The clause that has the condition.
+    /// The clause of the rule that the condition is in.
     #[serde(with = "StoredClause")]
     pub clause: Clause,
     /// The condition as it was written.
     pub text: String,
     /// Whether the condition is true. Null counts as false.
     pub holds: bool,
-    /// The text and the value of each of the condition's terms.
+    /// The source text and the value of each term (operand) of the condition.
     pub values: Vec<(String, Value)>,
 }
 
-/// As much of an event as the rule has kept.
+/// One event behind a match, with those of its values that the rule has kept.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct EvidenceReading {
-    /// The event's type, after its tag if it has one.
+    /// The event's type. If the rule gives the event a tag, such as `a` in `a=Door`, the tag comes
+    /// first.
     pub source: String,
     /// When the rule got the event, if that is known.
     pub time: Option<Timestamp>,
@@ -60,7 +61,8 @@ pub struct EvidenceReading {
     pub values: Vec<(String, Value)>,
 }
 
-/// The order of [`Clause`]'s variants in stored evidence, whatever their order in the plan.
+/// Fixes the order in which [`Clause`]'s variants are serialised, so that reordering them does not
+/// change stored evidence.
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Clause")]
 enum StoredClause {
@@ -71,7 +73,8 @@ enum StoredClause {
 }
 
 impl Evidence {
-    /// Cuts evidence down to size. `more_readings` counts the readings before those given.
+    /// Builds evidence, truncated to the size limits. `more_readings` is the number of earlier
+    /// readings that the caller has already left out.
     pub(crate) fn new(
         mut conditions: Vec<EvidenceCondition>,
         mut readings: Vec<EvidenceReading>,
@@ -98,7 +101,8 @@ fn count_fitting(sizes: impl Iterator<Item = usize>) -> usize {
     sizes.take_while(fits).count()
 }
 
-/// Cuts one item's values down to half of [`MAX_BYTES`], and returns their size.
+/// Truncates the values of one condition or reading to at most half of [`MAX_BYTES`], and returns
+/// their size in bytes.
 fn shorten_all(values: &mut Vec<(String, Value)>) -> usize {
     let bytes =
         |(name, value): &(String, Value)| name.len() + row_bytes(std::slice::from_ref(value));

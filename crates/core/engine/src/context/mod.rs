@@ -1,4 +1,5 @@
-//! What operators are given and what they give: time, output, evidence and their budget.
+//! The types through which operators interact with the rest of the engine: their context and
+//! budget, and the output and evidence that they produce.
 
 mod attempt_id;
 mod budget;

@@ -7,10 +7,12 @@ use crate::collections::Key;
 
 /// One change that a rule asks of a store.
 pub(crate) enum StoreMutation {
+    /// Removes and adds rows directly.
     Edit(StoreEdit),
-    /// A row for `insert into`, with its type.
+    /// Adds a row for `insert into`. The type is the event type of the row.
     Insert(StoreEdit, EventType),
-    /// Adds a whole row. If its primary key has a row already, only these columns are updated.
+    /// Adds a row to a table. If a row with its primary key exists, only the columns at the given
+    /// positions are updated.
     Upsert(StoreEdit, Vec<usize>),
     /// Begins a context partition. The flag says whether the partition gets the current event.
     Begin(StoreEdit, bool),
@@ -18,10 +20,12 @@ pub(crate) enum StoreMutation {
     End(StoreEdit, Vec<Value>),
 }
 
-/// Removes rows of one key of a store, and then adds others.
+/// An edit to a store's rows under one key: some rows are removed, and then others are added.
 pub(crate) struct StoreEdit {
+    /// The store's id.
     pub(crate) store: usize,
     pub(crate) key: Key,
+    /// The ids of the rows to remove.
     pub(crate) removed: Vec<u64>,
     pub(crate) added: Vec<Vec<Value>>,
 }

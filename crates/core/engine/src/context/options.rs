@@ -1,11 +1,11 @@
 //! An engine's options.
 
-/// What an engine does besides matching.
+/// Switches for an engine's optional output, and for its choice of operators.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
-    /// Report what the forecaster needs: the steps and ends of attempts, how near thresholds are,
-    /// and when rules fire.
+    /// Report what the forecaster needs: each attempt's progress and outcome, how close each
+    /// threshold is to being crossed, and when rules fire.
     pub progress: bool,
     /// Attach [`Evidence`](crate::Evidence) to the matches of rules that raise alarms.
     pub evidence: bool,

@@ -7,7 +7,7 @@ use super::attempt_id::{AttemptId, digest_of};
 use super::evidence::Evidence;
 use super::usage::{Evicted, ExceededLimit, Suspension};
 
-/// Something that an event or a timer brought about.
+/// One item that the engine reports while it handles an event or fires a timer.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Output<'a> {
@@ -15,17 +15,18 @@ pub enum Output<'a> {
     Match(Row<'a>),
     /// A row of a rule's remove stream.
     Retraction(Row<'a>),
-    /// An attempt opened or took a step, and did not fire.
+    /// An attempt has opened or taken a step, and is not yet a complete match.
     Advance(Advance<'a>),
     /// An attempt ended.
     Outcome(Outcome<'a>),
-    /// A window or threshold rule that is forecast has tested its condition.
+    /// For the forecaster: a window or threshold rule has tested its condition, and came this close
+    /// to firing.
     Margins(Margins<'a>),
-    /// A window or threshold rule that is forecast has given a result.
+    /// For the forecaster: a window or threshold rule has produced a result.
     Firing {
-        /// The row.
+        /// The rule's result.
         row: Row<'a>,
-        /// As in [`Margins::series`].
+        /// A hash of the key and the group that the result is for, as in [`Margins::series`].
         series: u64,
     },
     /// An event has shown whether the alarm condition of a [watched](crate::Engine::watch) rule
@@ -34,16 +35,18 @@ pub enum Output<'a> {
     /// State that alarms may depend on has been evicted. Needs
     /// [verdicts](crate::Options::verdicts).
     Loss(Loss<'a>),
-    /// A copy of an event, for the rules that read predictions and so run in another engine.
+    /// A copy of an event, to be forwarded to the rules that read predictions, which run in another
+    /// engine.
     Tap(Row<'a>),
-    /// A rule was at one of its caps, and has evicted keys or attempts.
+    /// A rule reached a limit of its budget, and has evicted keys or attempts.
     Eviction {
         /// The rule's number in its program.
         rule: usize,
         /// What the rule has just evicted.
         evicted: Evicted,
     },
-    /// A rule has dropped state that may still matter, rather than be suspended.
+    /// A rule has exceeded a limit, and has dropped state that may still matter in order to avoid
+    /// being suspended.
     Shortage {
         /// The rule's number in its program.
         rule: usize,
@@ -67,11 +70,12 @@ pub struct Row<'a> {
     pub rule: usize,
     /// The engine's time.
     pub time: Timestamp,
-    /// The key whose state gave the row. It is empty if the rule has none.
+    /// The key that the row was computed for. Empty if the rule has no key.
     pub key: &'a [Value],
     /// A value for each of the rule's columns.
     pub values: &'a [Value],
-    /// For a match that raises an alarm, if it was [asked for](crate::Options::evidence).
+    /// The evidence for the row. `Some` only for a match that may raise an alarm, and only with
+    /// [`Options::evidence`](crate::Options::evidence).
     pub evidence: Option<&'a Evidence>,
 }
 
@@ -85,11 +89,11 @@ pub struct Advance<'a> {
     pub pending: u64,
     /// The event that took the step.
     pub event: &'a [Value],
-    /// The attempt.
+    /// The attempt's id.
     pub attempt: AttemptId,
     /// Bit `n` is set if the rule's step `n`, counted from 0 as written, has been taken.
     pub taken: u64,
-    /// When the attempt expires, if it has one time limit for all that remains.
+    /// When the attempt expires. `None` unless a single time limit covers all its remaining steps.
     pub deadline: Option<Timestamp>,
 }
 
@@ -101,7 +105,7 @@ pub struct Outcome<'a> {
     pub rule: usize,
     /// The engine's time.
     pub time: Timestamp,
-    /// The attempt.
+    /// The attempt's id.
     pub attempt: AttemptId,
     /// The steps that the attempt had taken, as in [`Advance::taken`].
     pub taken: u64,
@@ -109,7 +113,7 @@ pub struct Outcome<'a> {
     pub fired: bool,
     /// The match's values. Empty if there was no match.
     pub values: &'a [Value],
-    /// The digest of the match's key, or 0 if there was no match.
+    /// The [hash of the match's key](Row::key_digest), or 0 if there was no match.
     pub key_digest: u64,
 }
 
@@ -119,9 +123,9 @@ pub struct Outcome<'a> {
 pub struct Margins<'a> {
     /// The row that the rule would give, with null for what is not known yet.
     pub row: Row<'a>,
-    /// As in [`Advance::pending`].
+    /// Bit `n` is set if column `n` of `row` is not known yet.
     pub pending: u64,
-    /// A digest of the key and the group that were measured.
+    /// A hash of the key and the group that were measured.
     pub series: u64,
     /// For each of the condition's comparisons, how far it is from its limit: positive where it
     /// holds, and NaN where it is null.
@@ -142,7 +146,7 @@ pub struct ConditionVerdict<'a> {
     /// The index, among the rule's [criteria](portent_plan::Criterion), of the one that gave this
     /// verdict.
     pub(crate) criterion: usize,
-    /// A digest of the key, the group and the sensor.
+    /// A hash of the key, the group and the sensor, which identifies the series that was judged.
     pub(crate) series: u64,
 }
 
@@ -150,14 +154,15 @@ pub struct ConditionVerdict<'a> {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Loss<'a> {
-    /// The row that the rule would give, with null in the columns that the key does not determine.
+    /// A row that identifies the alarms. It has values only in the columns that the evicted key
+    /// determines, and null in the others.
     pub row: Row<'a>,
-    /// For each column, whether the key determines it.
+    /// For each column of `row`, whether the evicted key determines its value.
     pub(crate) known: &'a [bool],
     /// The entity whose event created the key, if the engine [tracks](crate::Engine::track_openers)
     /// that.
     pub(crate) opener: Option<&'a Value>,
-    /// Whether all the state behind those alarms is gone, so that they must be closed.
+    /// Whether all the state behind the identified alarms is gone, so that they must be closed.
     pub(crate) closes_alarms: bool,
 }
 
@@ -166,19 +171,20 @@ impl<'a> Row<'a> {
         Self { rule, time, key, values, evidence: None }
     }
 
-    /// A digest of the key.
+    /// A hash of the row's key, which is the same in every engine and release.
     pub fn key_digest(&self) -> u64 {
         digest_of(self.key)
     }
 }
 
-/// A bit for each of the first 64 columns whose value is not known.
+/// A bit mask in which bit `n` is set if the value of column `n` is not known. Columns after the
+/// 64th are ignored.
 pub(crate) fn pending_columns(known: impl Iterator<Item = bool>) -> u64 {
     let bit = |(known, column): (bool, u32)| u64::from(!known).checked_shl(column).unwrap_or(0);
     known.zip(0..).map(bit).sum()
 }
 
-/// A limit that was reached.
+/// A problem that has made the engine drop events or a rule's state.
 #[derive(Clone, Debug, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Fault {
@@ -194,10 +200,11 @@ pub enum Fault {
     Suspended {
         /// The rule's number in its program.
         rule: usize,
-        /// When and why.
+        /// When and why the rule was suspended.
         suspension: Suspension,
     },
-    /// A rule is one of the [lost rules](crate::Engine::lost_rules), and has started afresh.
+    /// A rule's saved state [could not be restored](crate::Engine::lost_rules), so the rule has
+    /// started with empty state.
     StateLost {
         /// The rule's number in its program.
         rule: usize,

@@ -10,26 +10,29 @@ use crate::expr::{Env, StoreView};
 /// Passed to every operator, as `cx`, while one rule handles an event or its timers.
 pub(crate) struct RuleContext<'a> {
     pub(crate) now: Timestamp,
-    /// The time that the clock is moving to. No event arrives before it.
+    /// The time that the clock is advancing to. It is later than `now` while timers fire on the
+    /// way, and no event arrives before it.
     pub(crate) until: Timestamp,
-    /// On an entity clock, the event's position, from 1, among the entity's events at this time.
-    /// It keeps the ids of the attempts that they open distinct. Otherwise 0.
+    /// The current event's position, from 1, among its entity's events with the same time. It keeps
+    /// the ids of their attempts distinct. 0 unless an entity clock is in use.
     pub(crate) ordinal: u32,
     pub(crate) sink: Sink<'a>,
-    /// Events from `insert into`. They are dispatched once every rule has had the current event.
+    /// The events that `insert into` has produced. They are dispatched once every rule has handled
+    /// the current event.
     pub(crate) derived: &'a mut Batch,
     /// The sequence number of the record that is being processed.
     pub(crate) record: u64,
-    /// Whether the clock is crossing an outage, in which a lack of events proves nothing.
+    /// Whether the clock is advancing through an outage, during which a lack of events proves
+    /// nothing.
     pub(crate) in_outage: bool,
-    /// `None` in a program without stores.
+    /// Read access to the stores. `None` in a program without stores.
     pub(crate) stores: Option<&'a StoreView<'a>>,
     /// Changes to stores, which the scheduler applies when the rule returns.
     pub(crate) mutations: &'a mut Vec<StoreMutation>,
     pub(crate) watched: &'a mut WatchedRules,
 }
 
-/// The numbers of the rules that give verdicts at present, sorted.
+/// The sorted numbers of the *watched* rules: those that currently produce verdicts.
 #[derive(Default)]
 pub(crate) struct WatchedRules(pub(crate) Vec<usize>);
 
@@ -75,7 +78,8 @@ impl<'a> RuleContext<'a> {
         }
     }
 
-    /// Requests the change to a store that a result on `stream` calls for.
+    /// Requests the change to a store that `write` describes, for one result. `stream` says whether
+    /// the result is on the insert or the remove stream.
     #[inline(never)]
     pub(crate) fn write(
         &mut self,

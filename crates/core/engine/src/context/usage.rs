@@ -12,19 +12,20 @@ use serde::{Deserialize, Serialize};
 pub struct RuleUsage {
     /// The work steps that the rule has taken.
     pub steps: u64,
-    /// What the rule has evicted at its caps.
+    /// What the rule has evicted to stay within its limits.
     pub evicted: Evicted,
     /// `Some` while the rule is suspended.
     pub suspension: Option<Suspension>,
 }
 
-/// Counts of what a rule has evicted at its caps.
+/// Counts of what a rule has evicted to stay within its limits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Evicted {
-    /// Keys and groups.
+    /// How many keys were evicted. Groups, rows and values that were evicted within a key count
+    /// too.
     pub keys: u64,
-    /// Open attempts, those of evicted keys included.
+    /// How many open attempts were evicted, including those of evicted keys.
     pub attempts: u64,
 }
 
@@ -34,28 +35,43 @@ impl AddAssign for Evicted {
     }
 }
 
-/// When and why a rule was suspended. It displays as the reason, with the remedy.
+/// When and why a rule was suspended. `Display` writes the reason and how to fix it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Suspension {
-    /// The engine's time.
+    /// The engine's time when the rule was suspended.
     pub time: Timestamp,
     /// The limit that the rule exceeded.
     pub exceeded: ExceededLimit,
 }
 
-/// A limit that was exceeded, with its size. It displays as what a rule did, with the remedy.
+/// A limit that a rule has exceeded, with the limit's value. `Display` writes what the rule did and
+/// how to fix it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "the names say it")]
 pub enum ExceededLimit {
-    State { mebibytes: usize },
-    Work { steps_per_event: u64 },
+    State {
+        mebibytes: usize,
+    },
+    Work {
+        steps_per_event: u64,
+    },
+    /// A pattern's operators started one another recursively, beyond the depth limit.
     Depth,
-    Output { mebibytes: usize },
-    Room { kibibytes: usize },
-    Keys { count: usize },
-    Attempts { count: usize },
+    Output {
+        mebibytes: usize,
+    },
+    /// The limit on the state that a partition's rules hold together.
+    Room {
+        kibibytes: usize,
+    },
+    Keys {
+        count: usize,
+    },
+    Attempts {
+        count: usize,
+    },
 }
 
 impl fmt::Display for Suspension {

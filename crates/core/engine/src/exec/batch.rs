@@ -1,5 +1,6 @@
-//! Records that come in batches. A chunk of them is filtered, and its keys prefetched, before any
-//! of them runs. The results are those of [`Engine::handle`] on each record.
+//! Handles records in batches. All records of a chunk are filtered, and their keys' states
+//! prefetched, before any rule runs on them. The results are the same as from calling
+//! [`Engine::handle`] on each record.
 
 use portent_event::{Batch, Record, Timestamp};
 
@@ -16,7 +17,8 @@ impl Engine {
 
     /// Gives the same output as [`Engine::handle`] on each record, and is faster.
     pub fn handle_batch(&mut self, batch: &Batch, sink: &mut dyn FnMut(Output<'_>)) {
-        // The loop below skips events that pass no filter, which may still give verdicts.
+        // If any rule judges its alarm's condition on unfiltered events, handle the records one by
+        // one. The loop below would skip the events that pass no filter, and lose their verdicts.
         if self.event_criteria.iter().any(Option::is_some) {
             return batch.iter().for_each(|record| self.handle(record, sink));
         }
@@ -66,8 +68,8 @@ impl Engine {
         }
     }
 
-    /// Filters events that will then run one by one, each perhaps on its own entity clock. It also
-    /// prefetches their keys and those clocks.
+    /// Filters a batch of events in advance, for [`Self::handle_prepared`] to run one by one. It
+    /// also prefetches their keys' states, and the entity clocks whose numbers are in `clocks`.
     pub fn prepare_batch(&mut self, batch: &Batch, clocks: impl Iterator<Item = usize> + Clone) {
         assert!(batch.len() <= Self::MAX_PREPARED);
         let clocks = clocks.filter_map(|clock| self.entity_clocks.get(clock));

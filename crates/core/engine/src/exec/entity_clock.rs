@@ -1,8 +1,8 @@
 //! A clock for each entity.
 //!
-//! An entity clock is one entity's time, with the timers of its keys. The timers are parked here,
-//! and put back among the rules' own only while that entity runs, so no other entity's time fires
-//! them.
+//! An entity clock is one entity's time, with the timers of its keys. The timers are *parked* here,
+//! and put back in the rules' timer heaps only while that entity runs, so that no other entity's
+//! time fires them.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -14,17 +14,17 @@ use super::engine::Engine;
 use crate::collections::{ParkedTimer, prefetch_line};
 use crate::context::Output;
 
-/// At how many instants one entity's timers may fire between two of its events.
+/// The most distinct times at which an entity's timers may fire in one advance of its clock.
 const MAX_INSTANTS: usize = 100_000;
 
 /// One entity's time, and its keys' timers.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct EntityClock {
     now: Option<Timestamp>,
-    /// The parked timers, each with its rule's number. One that has since moved or been cancelled
-    /// stays until the next compaction.
+    /// The parked timers, each with its rule's number. An entry is stale if its timer has since
+    /// been moved or cancelled. Stale entries are purged whenever the heap has about doubled.
     timers: BinaryHeap<Reverse<(ParkedTimer, u32)>>,
-    /// How many timers the last compaction left.
+    /// How many entries `timers` had after stale ones were last purged.
     compacted_len: usize,
 }
 
@@ -37,7 +37,8 @@ impl EntityClock {
         self.timers = self.timers.drain().filter_map(renumber).collect();
     }
 
-    /// Continues another engine's clock. `moved` gives a timer's new form, if its key has come
+    /// Merges in the same entity's clock from another engine. Given a timer and its rule's number,
+    /// `moved` returns the equivalent timer in this engine, or `None` if its key has not moved
     /// here.
     pub(crate) fn merge(
         &mut self,
@@ -59,7 +60,8 @@ impl EntityClock {
 /// The caller numbers the entities densely from 0, and passes that number as `clock`. Every rule
 /// must be local to an entity, and all of an entity's events must run on its clock.
 impl Engine {
-    /// Runs `work` on one entity's clock. It must not move the time past `until`.
+    /// Runs `work` with the engine on one entity's clock. `work` must not move the time past
+    /// `until`.
     #[inline]
     pub fn with_entity_clock(
         &mut self,
@@ -100,17 +102,19 @@ impl Engine {
         }
     }
 
-    /// Within [`Self::with_entity_clock`], says that the next event is the entity's `ordinal`th at
-    /// its time, counting from 1. The ids of attempts are made from it.
+    /// Declares that the next event is the entity's `ordinal`th with the same time, counting from
+    /// 1. This keeps attempt ids distinct. Call it within [`Self::with_entity_clock`].
     #[inline]
     pub fn set_event_ordinal(&mut self, ordinal: u32) {
         self.ordinal = ordinal;
     }
 
-    /// Within [`Self::with_entity_clock`], moves the time on. Each instant at which timers fire
-    /// earns budget as a record does, so one entity's long gap suspends no rule. Returns false if
-    /// timers kept firing and it gave up; the caller must then [drop the
-    /// entity](Self::drop_entity).
+    /// Advances the entity's time to `until`, firing its timers. Call it within
+    /// [`Self::with_entity_clock`].
+    ///
+    /// Each instant at which timers fire earns work steps as a record does, so that one entity's
+    /// long silence suspends no rule. Returns false if timers fired too often to reach `until`. The
+    /// caller must then [drop the entity](Self::drop_entity).
     pub fn advance_entity_clock(&mut self, until: Timestamp, sink: &mut dyn FnMut(Output)) -> bool {
         if self.clock.now >= Some(until) {
             return true;

@@ -1,9 +1,9 @@
-//! Prefetches the state of coming events while earlier ones are processed.
+//! Prefetches the state of upcoming events while earlier ones are processed.
 //!
-//! A key's state is a few pointers deep, and with thousands of keys each pointer is a cache miss.
-//! So a chunk's keys are looked up first, and the pointers of each [`Hit`] (an event that has
-//! passed a rule's filter) are followed a few hits before it runs. A slot that is found ahead is
-//! only a hint, which the rule checks.
+//! Reaching a key's state takes several pointer hops, and with thousands of keys each hop is a
+//! cache miss. So a chunk's keys are looked up first, and the state for each [`Hit`] (an event that
+//! has passed a rule's filter) is prefetched a few hits before it runs. The key's slot that is
+//! found in advance is only a *slot hint*, which the rule verifies.
 
 use crate::collections::{CHUNK_LEN, Chunk, SelectionsByType};
 use crate::filter::{FilterIndex, Hit, NO_HINT, sort_hits};
@@ -15,15 +15,17 @@ pub(super) struct LookAhead {
     pub(super) by_type: SelectionsByType,
     /// The chunk's hits, ordered by event and then by rule.
     pub(super) hits: Vec<Hit>,
-    /// How many hits [`Engine::handle_prepared`](crate::Engine::handle_prepared) has passed.
+    /// How many of `hits` [`Engine::handle_prepared`](crate::Engine::handle_prepared) has delivered
+    /// or skipped.
     pub(super) consumed: usize,
-    /// Buffers: for the hits before they are sorted, and for the hashes of their keys.
+    /// A reused buffer for the hits while they are sorted.
     unsorted: Vec<Hit>,
+    /// A reused buffer for the hash of each hit's key.
     hashes: Vec<u64>,
 }
 
 impl LookAhead {
-    /// Finds a chunk's hits, gives them slot hints, and prefetches for the first few.
+    /// Finds a chunk's hits, sets their slot hints, and prefetches the state for the first few.
     pub(super) fn scan(&mut self, chunk: &Chunk, filters: &FilterIndex, rules: &[Rule]) {
         self.hits.clear();
         self.consumed = 0;
@@ -35,7 +37,8 @@ impl LookAhead {
         for same_input in self.hits.chunk_by(|a, b| (a.rule, a.input) == (b.rule, b.input)) {
             hash_keys(&rules[same_input[0].rule], same_input, chunk, &mut self.hashes);
         }
-        // In a loop this short, the processor overlaps the cache misses of many lookups.
+        // Look up all the keys in one tight loop, so that the processor overlaps their cache
+        // misses.
         for (hit, hash) in self.hits.iter_mut().zip(&self.hashes) {
             hit.slot_hint = slot_hint(&rules[hit.rule].keys, *hash);
         }
@@ -47,8 +50,8 @@ impl LookAhead {
         }
     }
 
-    /// Sorts the hits by event and then by rule. It uses a counting sort, since comparing would
-    /// mispredict a branch for every other hit.
+    /// Sorts the hits by event and then by rule. It uses a counting sort, since a comparison sort
+    /// would mispredict about half of its branches.
     fn sort(&mut self) {
         let mut starts = [0; CHUNK_LEN];
         let mut count = 0;
@@ -65,8 +68,9 @@ impl LookAhead {
         }
     }
 
-    /// Prefetches the state for two upcoming hits. Call it as each hit runs, with the hits after
-    /// it.
+    /// Prefetches state for upcoming hits, in two stages: a distant hit gets its key's state, and a
+    /// nearer one the data that this state points to. Call it as each hit runs, with the hits that
+    /// follow as `later`.
     #[inline(always)]
     pub(super) fn prefetch(later: &[Hit], rules: &[Rule]) {
         if let Some([nearer, .., further]) = later.get(PREFETCH_DISTANCE - 1..2 * PREFETCH_DISTANCE)
@@ -82,7 +86,7 @@ impl LookAhead {
 fn hash_keys(rule: &Rule, hits: &[Hit], chunk: &Chunk, hashes: &mut Vec<u64>) {
     let keys = &rule.keys.state.keys;
     let events = hits.iter().map(|hit| chunk.rows[usize::from(hit.index)]);
-    // Most keys have one field, so that case has a loop of its own.
+    // Most keys have a single field, so give that case its own, faster loop.
     match rule.router.key_fields(hits[0].input).filter(|_| rule.keys.is_keyed) {
         Some(&[field]) => hashes.extend(events.map(|event| keys.hash_of([&event[field]]))),
         Some(fields) => {

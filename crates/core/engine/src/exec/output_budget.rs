@@ -1,9 +1,9 @@
-//! Bounds the results that rules give for one message, which a service holds in memory until the
-//! message is done.
+//! Limits the output that rules produce for one input message (a batch of records), since a service
+//! holds that output in memory until the message is done.
 //!
 //! A rule's first few results for each record are free, so no amount of input makes a plain rule
 //! exceed its budget. The rest count against the budget within the message, and then remain as a
-//! debt, which later records pay off.
+//! *debt*, which later records pay off.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,24 +20,28 @@ const RESULT_BYTES: usize = 512;
 /// The approximate bytes that each condition or reading in a result's evidence adds.
 const EVIDENCE_ITEM_BYTES: usize = 128;
 
-/// How much a rule may output for each record without its counting against the budget.
+/// How many bytes a rule may output for each record before its output counts against the budget.
 const FREE_BYTES: usize = 4 << 10;
-/// How much of a rule's debt each record pays off.
+/// How many bytes of a rule's debt each record pays off.
 const EARNED_BYTES: usize = 64 << 10;
 
-/// However much other rules have given, a rule keeps at least its budget divided by this.
+/// Other rules' output reduces a rule's budget, but never below the budget (or the default budget,
+/// if that is smaller) divided by this number.
 const MIN_BUDGET_DIVISOR: usize = 64;
 
-/// Holds the rules of one engine to `@limit(output_mib)`.
+/// Enforces `@limit(output_mib)` on the rules of one engine.
 pub struct OutputBudget {
     rules: Vec<RuleOutput>,
-    /// The number of records so far, and their number when the current message began.
+    /// The number of records so far.
     records: usize,
+    /// The value of `records` when the current message began.
     records_before_message: usize,
     /// The bytes counted in the current message, for all rules.
     bytes: usize,
+    /// Whether any rule has a debt.
     has_debts: bool,
-    /// The rules whose results are being dropped, each with the entity if only one is affected.
+    /// The numbers of the rules that have exceeded their budgets, each with the entity to blame if
+    /// there is one.
     overruns: BTreeSet<(usize, Option<Value>)>,
 }
 
@@ -47,11 +51,13 @@ struct RuleOutput {
     budget_bytes: usize,
     /// Which part of the rule's key names the entity, if any does.
     entity_part: Option<usize>,
-    /// The last record for which the rule gave results, and the size of those results.
+    /// The number of the last record for which the rule gave results, and their size in bytes.
     latest: (usize, usize),
     /// The bytes counted in the current message.
     bytes: usize,
+    /// The bytes counted in the current message for each entity.
     by_entity: BTreeMap<Value, usize>,
+    /// The bytes from earlier messages that have yet to be paid off.
     debt: usize,
 }
 
@@ -61,8 +67,8 @@ fn size_of_result(Row { values, evidence, .. }: Row) -> usize {
 }
 
 impl OutputBudget {
-    /// A budget for an engine of this program, whose [entities are
-    /// indexed](Engine::index_entities). `debt_of` gives a rule's saved debt, by its name.
+    /// Creates the budget for an engine that runs `program`. Call [`Engine::index_entities`] first.
+    /// `debt_of` returns a rule's saved debt in bytes, given its name.
     pub fn new(program: &Program, engine: &Engine, debt_of: impl Fn(&str) -> usize) -> Self {
         let output = |(plan, rule): (&plan::Rule, &Rule)| RuleOutput {
             budget_bytes: plan.budget.output_bytes,
@@ -76,14 +82,14 @@ impl OutputBudget {
         Self { rules, records: 0, records_before_message: 0, bytes: 0, has_debts, overruns }
     }
 
-    /// The number and the debt of each rule in debt. Only the debts last from one message to the
-    /// next.
+    /// The rule number and the debt in bytes of each rule that has a debt. This is the only state
+    /// that needs saving between messages.
     pub fn debts(&self) -> impl Iterator<Item = (usize, usize)> {
         self.rules.iter().map(|output| output.debt).enumerate().filter(|(_, debt)| *debt > 0)
     }
 
-    /// Calls `work`, which must give the engine one record. Results beyond a budget are dropped.
-    /// Their entity is then evicted, or if they are not one entity's, their rule is suspended.
+    /// Calls `work`, which must pass one record to the engine. Results beyond a budget are dropped.
+    /// If one entity is to blame, its state is then evicted, and otherwise the rule is suspended.
     #[inline(always)]
     pub fn run(&mut self, engine: &mut Engine, sink: Sink, work: impl FnOnce(&mut Engine, Sink)) {
         self.records += 1;
@@ -107,7 +113,8 @@ impl OutputBudget {
             | Output::Tap(row)
             | Output::Firing { row, .. }
             | Output::Margins(Margins { row, .. }) => (row, 0),
-            // An outcome ends an attempt whose advance has been counted.
+            // Other output is not counted. An `Outcome`, for example, ends an attempt whose
+            // `Advance` has already been counted.
             _ => return true,
         };
         let bytes = bytes + size_of_result(row);
@@ -117,9 +124,9 @@ impl OutputBudget {
         *given <= FREE_BYTES || self.count(row, bytes)
     }
 
-    /// Counts a result, and returns false if it must be dropped. An entity may use half of its
-    /// rule's budget. Other rules' output also takes from that budget, so many rules together give
-    /// about twice as much as one.
+    /// Adds a result's `bytes` to the totals, and returns false if the result must be dropped. One
+    /// entity may use half of its rule's budget. Half of the other rules' output also counts
+    /// against that budget, so many rules together can output about twice as much as one.
     #[cold]
     fn count(&mut self, row: Row, bytes: usize) -> bool {
         let output = &mut self.rules[row.rule];
@@ -153,8 +160,8 @@ impl OutputBudget {
         }
     }
 
-    /// Refunds all that an entity has given in this message. `entity` has each value that may stand
-    /// for it in a key.
+    /// Stops counting an entity's output in the current message against the budgets. `entity` lists
+    /// each value that can represent the entity in a key.
     pub fn refund_entity(&mut self, entity: &[Value]) {
         for output in self.rules.iter_mut().filter(|output| output.bytes > 0) {
             let own: usize = entity.iter().filter_map(|it| output.by_entity.remove(it)).sum();
@@ -163,8 +170,9 @@ impl OutputBudget {
         }
     }
 
-    /// Ends a message. Each rule's debt falls by `earned_bytes`, besides what the records have paid
-    /// off.
+    /// Ends a message: adds each rule's counted output to its debt, and pays off `earned_bytes`
+    /// plus a fixed amount per record. A debt that still exceeds the budget gets an entity evicted
+    /// or the rule suspended.
     pub fn end_message(&mut self, earned_bytes: usize, engine: &mut Engine, sink: Sink) {
         let records =
             self.records - std::mem::replace(&mut self.records_before_message, self.records);

@@ -6,10 +6,12 @@ use portent_plan::Program;
 use crate::filter::{FilterIndex, Hit};
 use crate::operator::report::criterion::EventCriterion;
 
-/// Tells which events an engine for a program would take any notice of.
+/// Tells whether an event could affect any rule of a program, without running an engine.
 pub struct Prefilter {
     index: FilterIndex,
+    /// The tests of alarm conditions that also apply to events which fail their rule's filter.
     criteria: Vec<EventCriterion>,
+    /// A reused buffer for the filters that an event passes.
     hits: Vec<Hit>,
 }
 

@@ -1,4 +1,4 @@
-//! Lets a service keep the rules of several engines within one amount of memory, their room.
+//! Lets a service keep the rules of several engines within one shared memory limit, their *room*.
 
 use super::engine::Engine;
 use super::scheduler::Trigger;
@@ -6,15 +6,16 @@ use crate::context::{ExceededLimit, Output, RuleContext, Sink, Suspension};
 use crate::operator::matching::MatchState;
 use crate::rule::{KeyState, Keys, ONLY_SLOT, Owners, Rule};
 
-/// Whether `used` is over five sixths of `limit`. That is just short of the seven eighths at which
-/// the matcher makes rules evict state.
+/// Whether `used` is over five sixths of `limit`. This is a little below seven eighths, at which
+/// the matcher service makes rules evict state.
 fn is_near(used: usize, limit: usize) -> bool {
     used > limit / 6 * 5
 }
 
-/// # Room
+/// # Limiting the state that rules hold together
 impl Engine {
-    /// Lets no rule hold more than this, whatever its budget. It is not saved in a checkpoint.
+    /// Limits each rule's state to `bytes`, even if its budget allows more. `None` lifts the limit.
+    /// The setting is not saved in a checkpoint.
     pub fn set_room(&mut self, bytes: Option<usize>) {
         self.scheduler.rules.iter_mut().for_each(|rule| rule.limits.room_bytes = bytes);
     }
@@ -29,25 +30,28 @@ impl Engine {
         self.scheduler.rules[rule].keys.estimate_size()
     }
 
-    /// The bytes that a rule holds for an entity that is over its share, or 0 if none is.
+    /// The bytes that a rule holds for an entity which has far more than its fair share of the
+    /// rule's state. 0 if there is no such entity.
     pub fn bytes_over_share(&self, rule: usize) -> usize {
         self.scheduler.rules[rule].keys.over_share(Keys::bytes_at).map_or(0, |(_, bytes)| bytes)
     }
 
-    /// The rules whose keys belong to no entity, so that a limit would cost all entities alike.
+    /// The numbers of the rules whose keys cannot be attributed to entities. When such a rule
+    /// reaches a limit, no single entity can be blamed.
     pub fn rules_without_owners(&self) -> impl Iterator<Item = usize> {
         let rules = &self.scheduler.rules;
         (0..rules.len()).filter(|rule| matches!(rules[*rule].keys.owners, Owners::Unknown))
     }
 
-    /// How many keys, rows, groups and attempts a rule holds. Unlike its size, this is quick to
-    /// tell.
+    /// How many keys, rows, groups and attempts a rule holds. This is much cheaper than estimating
+    /// its size.
     pub fn item_count(&self, rule: usize) -> usize {
         let keys = &self.scheduler.rules[rule].keys;
         capped_items(keys) + keys.state.budget.attempts
     }
 
-    /// The name of a limit that a rule is near. `room_used` is the size of all rules in its room.
+    /// The name of a limit that the rule is close to reaching, if any. `room_used` is the total
+    /// size in bytes of all rules that share its room.
     pub fn near_limit(&self, rule: usize, room_used: usize) -> Option<&'static str> {
         let Rule { keys, limits, .. } = &self.scheduler.rules[rule];
         let (bytes, _) = keys.state.budget.size_estimate();
@@ -63,19 +67,20 @@ impl Engine {
             .or(crowds_room.then_some("its room, which the limit of `blobs` sets"))
     }
 
-    /// Has a rule evict keys until it holds at most `bytes`. A rule that cannot is suspended.
+    /// Makes a rule evict keys until it holds at most `bytes`. If it cannot, it is suspended.
     pub fn shrink(&mut self, rule: usize, bytes: usize, sink: &mut dyn FnMut(Output)) {
         self.between_records(rule, sink, |it, cx| it.limits.fit_room(&mut it.keys, bytes, cx));
     }
 
-    /// Keeps a rule of a new engine from ever running. Nothing is reported.
+    /// Suspends a rule of a new engine so that it never runs, without reporting a fault.
     pub fn disable_rule(&mut self, rule: usize) {
         let suspension =
             Suspension { time: Default::default(), exceeded: ExceededLimit::Room { kibibytes: 0 } };
         self.scheduler.rules[rule].keys.state.budget.suspension = Some(suspension);
     }
 
-    /// Calls `work` on a rule that is not suspended, at the clock's time.
+    /// Calls `work` on a rule at the engine's current time, outside the handling of any record.
+    /// Does nothing if the rule is suspended.
     pub(super) fn between_records(
         &mut self,
         rule: usize,
@@ -90,8 +95,8 @@ impl Engine {
     }
 }
 
-/// The count that `@limit(keys)` caps: a rule's keys, or if it has none, its rows, groups or
-/// partitions.
+/// The count that `@limit(keys)` applies to: the number of a rule's keys or, for a rule without a
+/// key, of its rows, groups or `match_recognize` partitions.
 fn capped_items(keys: &Keys) -> usize {
     let within = |KeyState { matching, window, .. }: &KeyState| match matching {
         MatchState::Recognize(state) => state.partitions().max(window.items()),

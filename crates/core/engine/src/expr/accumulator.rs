@@ -15,13 +15,15 @@ pub(crate) struct Accumulator {
     removal_order: RemovalOrder,
     filter: Option<Predicate>,
     input: AccumulatorInput,
+    /// Whether null values are aggregated instead of skipped.
     takes_null: bool,
 }
 
 /// The expression whose values an accumulator takes.
 enum AccumulatorInput {
     Number(NumberExpr),
-    /// The value, and for `minby` and `maxby` the payload that goes with it.
+    /// The aggregated expression and, for `minby` and `maxby`, the expression whose value is
+    /// returned for the extreme row.
     Value(CompiledExpr, Option<CompiledExpr>),
 }
 
@@ -44,8 +46,8 @@ impl Accumulator {
         }
     }
 
-    /// An accumulator for rows that all leave together. In place of a list of values, it keeps only
-    /// the first and the last.
+    /// An accumulator for a batch window, whose rows all leave together. Where the plan asks for a
+    /// list of all values, it keeps only the first and the last.
     pub(crate) fn of_batch(plan: &plan::AccumulatorSpec) -> Self {
         let mut accumulator = Self::new(plan, RemovalOrder::Never);
         if plan.kind == AccumulatorKind::Values {
@@ -64,7 +66,8 @@ impl Accumulator {
         if !self.plan.distinct {
             return AccumulatorState::new(self.plan.kind, self.removal_order);
         }
-        // A distinct value leaves with the last row that has it, which may be in any order.
+        // A distinct value leaves with the last row that has it, so the inner accumulator must
+        // support removal in any order.
         let inner = if self.remembers() { RemovalOrder::Never } else { RemovalOrder::AnyOrder };
         let inner = AccumulatorState::new(self.plan.kind, inner);
         AccumulatorState::Distinct(Box::new(Distinct::new(inner, self.remembers())))
@@ -91,7 +94,8 @@ impl Accumulator {
         }
     }
 
-    /// Offers the accumulator a row. Returns true if it must be told when the row leaves.
+    /// Adds the row in `env` to `state`, unless the filter rejects it or its value is a null that
+    /// is skipped. Returns true if the row must be removed from `state` when it leaves.
     #[inline]
     pub(crate) fn enter(&self, state: &mut AccumulatorState, id: u64, env: &Env) -> bool {
         if !passes(&self.filter, env) {
@@ -107,8 +111,8 @@ impl Accumulator {
                 if value.is_null() && !self.takes_null {
                     return false;
                 }
-                // In Esper a null can be the best value of `minbyever` or `maxbyever`, but only
-                // until the next row.
+                // As in Esper, a null can be the extreme of `minbyever` or `maxbyever` only until
+                // the next row, so start over if it is.
                 if self.plan.ever && state.is_extremum_null() {
                     *state = self.fresh();
                 }

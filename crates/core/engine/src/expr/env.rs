@@ -12,26 +12,30 @@ use crate::collections::{Key, WindowRow, position_of_row};
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Env<'a> {
     pub(crate) now: Timestamp,
+    /// The current event or row, whose fields the expression reads.
     pub(crate) row: &'a [Value],
-    /// The values that earlier steps of an attempt have bound.
+    /// The values that earlier steps of a pattern attempt have bound (copied from their events).
     pub(crate) bound: &'a [Value],
     pub(crate) key: &'a [Value],
+    /// The `group by` values of the current group.
     pub(crate) group_key: &'a [Value],
     pub(crate) accumulators: Accumulators<'a>,
-    /// The window, for `prev`. `None` for rows that are leaving, whose `prev` is null.
+    /// The window's rows, which `prev` reads. `None` for a row that is leaving, whose `prev` is
+    /// null.
     pub(crate) history: Option<&'a WindowHistory<'a>>,
-    /// `None` in a program without stores.
+    /// Read access to the stores. `None` in a program without stores.
     pub(crate) stores: Option<&'a StoreView<'a>>,
 }
 
 /// A compiled expression with a result of type `T`.
 pub(super) type Closure<T> = Box<dyn Fn(&Env) -> T + Send + Sync>;
 
-/// The rows of a window by age: newest first, or in a sort window, best first.
+/// A window's rows as the `prev` functions index them: newest first or, in a sort window, in sort
+/// order.
 pub(crate) struct WindowHistory<'a> {
     /// The rows in arrival order.
     pub(crate) rows: &'a VecDeque<WindowRow>,
-    /// In a sort window, each row's sort key and id, best first.
+    /// In a sort window, each row's sort key and id, in sort order.
     pub(crate) ranking: Option<&'a [(Key, u64)]>,
     /// How many rows of the same batch arrived after the row that is being evaluated.
     pub(crate) age: usize,
@@ -42,7 +46,8 @@ impl<'a> WindowHistory<'a> {
         self.rows.len()
     }
 
-    /// The row that has `age` rows ahead of it: newer ones, or in a sort window, better ones.
+    /// The row at index `age`, where 0 is the newest row or, in a sort window, the first in sort
+    /// order.
     pub(crate) fn get(&self, age: usize) -> Option<&'a WindowRow> {
         self.rows.get(match self.ranking {
             Some(ranking) => position_of_row(self.rows, ranking.get(age)?.1)?,

@@ -1,4 +1,5 @@
-//! Comparisons of one field with constants. Most filters are such, and they need no closure call.
+//! Comparisons of one field with constants. Most filters have this form, and are evaluated here
+//! without calling a closure.
 
 use std::ops::RangeInclusive;
 
@@ -8,11 +9,13 @@ use portent_plan::{Comparison, Expr, Op};
 use super::text_set::TextSet;
 use crate::collections::{Chunk, Selection};
 
-/// The longest `in` list that is handled here, as its table grows with the square of its length.
-const SHORT_LIST: usize = 32;
+/// The longest `in` list that is handled here, since a [`TextSet`]'s size grows with the square of
+/// the list's length.
+const MAX_IN_LIST_LEN: usize = 32;
 
 /// A test of one field against constants.
 pub(crate) struct FieldPredicate {
+    /// The field's position in the row.
     pub(crate) slot: usize,
     pub(crate) wanted: Accepted,
 }
@@ -34,7 +37,7 @@ impl FieldPredicate {
             let texts: Box<[Text]> = list.iter().map(text).collect::<Option<_>>()?;
             let wanted = match &*texts {
                 [only] => Accepted::Text(only.clone()),
-                _ if texts.len() > SHORT_LIST => return None,
+                _ if texts.len() > MAX_IN_LIST_LEN => return None,
                 _ => Accepted::AnyText(TextSet::new(texts.into_iter().map(|it| (it, 1))).into()),
             };
             return Some(Self { slot, wanted });
@@ -55,7 +58,8 @@ impl FieldPredicate {
         Some(Self { slot, wanted })
     }
 
-    /// Keeps the positions whose rows pass. The loop is specialised for each kind of test.
+    /// Removes from `selection` the positions of the chunk's rows that fail the test. The loop is
+    /// compiled separately for each kind of test.
     pub(crate) fn narrow(&self, selection: &mut Selection, chunk: &Chunk) {
         macro_rules! for_each_kind {
             ($($kind:ident),+) => {

@@ -10,6 +10,7 @@ use super::stores::{StoreVersion, StoreView};
 use super::value::{CompiledExpr, key_of, position};
 use crate::collections::Key;
 
+/// A compiled search of a store, for the rows that have an index key and satisfy a condition.
 struct CompiledLookup {
     plan: Lookup,
     key: Vec<CompiledExpr>,

@@ -1,8 +1,8 @@
-//! Compiles expressions to closures, one kind for each type of result, so that numbers and
-//! conditions are never wrapped in a [`Value`](portent_event::Value) on the way.
+//! Compiles expressions to closures. Numbers and conditions have their own closure types, so that
+//! intermediate results need not be wrapped in a [`Value`](portent_event::Value).
 
-/// Makes one closure for each of an operator's variants, with the variant as the constant `OP`, so
-/// that the closure need not branch on it.
+/// Expands to a `match` on the enum value `$op` that builds a separate closure for each variant.
+/// The closure sees its variant as the constant `OP`, and so need not branch on it at run time.
 macro_rules! specialised {
     ($op:ident: $kind:ident::{$($variant:ident),+} => $closure:expr) => {
         match $op {

@@ -8,10 +8,12 @@ use super::value::CompiledExpr;
 
 /// A numeric expression, read as a double.
 pub(crate) enum NumberExpr {
+    /// The field at this position in the current row.
     Field(usize),
-    /// A value that an earlier step of the attempt has bound, by slot.
+    /// The value at this position among those that earlier steps of the attempt have bound.
     Bound(usize),
     Const(f64),
+    /// An accumulator's index, and the function that is read from it.
     Aggregate(usize, AggregateFunction),
     Computed(Closure<Option<f64>>),
 }

@@ -129,7 +129,8 @@ fn comparison(op: Comparison, a: &Expr, b: &Expr) -> Closure<Option<bool>> {
         };
     }
     match (NumberExpr::new(a), NumberExpr::new(b)) {
-        // The commonest test in a pattern: a field of this event against one of an earlier event.
+        // A fast path for the commonest test in a pattern, which compares a field of this event
+        // with a field of an earlier event.
         (NumberExpr::Field(a), NumberExpr::Bound(b)) => {
             comparing!(env => env.row[a].as_double(), env.bound[b].as_double())
         }

@@ -8,7 +8,8 @@ use portent_plan::StoreRef;
 use crate::aggregate::AccumulatorState;
 use crate::collections::IndexedRows;
 
-/// The stores' contents. The scheduler implements this over the rules that hold them.
+/// Read access to the stores' contents. The scheduler implements it by asking the rule that holds
+/// each store.
 pub(crate) trait StoreSource {
     /// A store's rows under one of its keys.
     fn rows(&self, store: &StoreRef, key: &[Value]) -> Option<&IndexedRows>;
@@ -16,17 +17,18 @@ pub(crate) trait StoreSource {
     /// The accumulators of one group of an aggregate table.
     fn group(&self, store: usize, key: &[Value], group: &[Value]) -> Option<&[AccumulatorState]>;
 
-    /// Whether readers may see the store's uncommitted change. A named window hides it until every
-    /// rule has had the event.
+    /// Whether readers may see the store's uncommitted change. A named window hides its change
+    /// until every rule has handled the current event.
     fn is_published(&self, store: &StoreRef) -> bool;
 }
 
-/// How much more a rule may do in the stores. Once either amount runs out, lookups find nothing,
-/// and the rule is suspended.
+/// The work that a rule may still do in reading stores. Once either limit runs out, lookups find
+/// nothing, and the rule is suspended.
 pub(crate) struct StoreAllowance {
-    /// Rows that it may still scan.
+    /// How many more rows the rule may scan.
     pub(crate) rows: Cell<usize>,
-    /// Bytes of joined rows that it may still build. `None` once it has needed more.
+    /// How many more bytes of joined rows the rule may build. `None` once it has exceeded this
+    /// limit.
     pub(crate) bytes: Cell<Option<usize>>,
 }
 
@@ -35,18 +37,21 @@ pub(crate) struct StoreAllowance {
 pub(crate) struct StoreView<'a> {
     pub(crate) source: &'a dyn StoreSource,
     pub(crate) allowance: &'a StoreAllowance,
-    /// The row that the innermost lookup has found.
+    /// The stored row that the innermost subquery or table lookup is currently examining.
     pub(crate) found: &'a [Value],
-    /// While a context partition ends, the fields of the event that ends it.
+    /// While a context partition is being ended, the fields of the event that ends it.
     pub(crate) ending: &'a [Value],
 }
 
 /// Whether a store is read as it is before its uncommitted change, or after it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum StoreVersion {
+    /// Reads the store as it was before the change.
     Before,
+    /// Reads the store as it is after the change.
     After,
-    /// After if the change [is published](StoreSource::is_published), and otherwise before.
+    /// Reads the store after the change if the change [is published](StoreSource::is_published),
+    /// and otherwise before it.
     Published,
 }
 
@@ -59,7 +64,7 @@ impl StoreAllowance {
         self.bytes.set(self.bytes.get().and_then(|left| left.checked_sub(bytes)));
     }
 
-    /// Whether a lookup may have missed rows because an amount ran out.
+    /// Whether either limit has run out, so that a lookup may have missed rows.
     pub(crate) fn is_exhausted(&self) -> bool {
         self.bytes.get().is_none() || self.rows.get() == 0
     }
@@ -80,12 +85,14 @@ impl<'a> StoreView<'a> {
         self.source.rows(store, &key[..store.key_prefix_len])
     }
 
-    /// The store's rows, if they have a published change for a join to take.
+    /// The store's rows, if they have an uncommitted change that readers may see. A join runs on
+    /// that change.
     pub(crate) fn changes(&self, store: &StoreRef, key: &[Value]) -> Option<&'a IndexedRows> {
         self.rows(store, key).filter(|rows| rows.has_changed() && self.source.is_published(store))
     }
 
-    /// The rows that have `wanted` in an index, each with its id. An empty `wanted` finds all rows.
+    /// The rows whose key in the store's index number `index` is `wanted`, each with its id. An
+    /// empty `wanted` finds all rows.
     pub(crate) fn find(
         &self,
         store: &StoreRef,

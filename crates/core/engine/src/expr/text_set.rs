@@ -2,20 +2,22 @@
 
 use portent_event::{Text, Value};
 
-/// Maps a few strings to bit masks. Short strings are found without branches, since which one a
-/// field has is unpredictable.
+/// Maps a few strings to bit masks. Short strings, which fit in a `u128`, are looked up without
+/// branching, since the processor cannot predict which string an event has.
 pub(crate) struct TextSet {
     /// The short strings as integers, with their masks. The last entry is a sentinel that no text
     /// equals.
     short: Vec<(u128, u64)>,
     /// For each hash bucket, a position in `short`. No two strings share a bucket.
     buckets: Box<[u8]>,
+    /// The hash function's parameter, chosen so that no two short strings collide.
     multiplier: u64,
+    /// The strings that do not fit in a `u128`, with their masks. They are searched linearly.
     long: Vec<(Text, u64)>,
 }
 
 impl TextSet {
-    /// There must be fewer than 256 strings.
+    /// Builds the table from strings and their masks. There must be fewer than 256 strings.
     pub(crate) fn new(texts: impl IntoIterator<Item = (Text, u64)>) -> Self {
         let (mut short, mut long) = (Vec::<(u128, u64)>::new(), Vec::new());
         for (text, bits) in texts {
@@ -27,7 +29,7 @@ impl TextSet {
                 Some(number) => short.push((number, bits)),
             }
         }
-        // With this many buckets, about every other multiplier gives no collision.
+        // With n² buckets for n strings, about half of all multipliers give no collision.
         let count = short.len().pow(2).next_power_of_two();
         let none = short.len() as u8;
         let mut multiplier: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -45,7 +47,8 @@ impl TextSet {
         }
     }
 
-    /// The union of the masks of the strings that equal `value`.
+    /// The bit mask for `value`, or 0 if it is none of the strings. The masks of a repeated string
+    /// are combined.
     #[inline(always)]
     pub(crate) fn bits_of(&self, value: &Value) -> u64 {
         let Value::Text(text) = value else { return 0 };
@@ -73,7 +76,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_text_gives_its_own_bits_and_no_other_text_any() {
+    fn listed_texts_give_their_masks_and_other_texts_give_zero() {
         let mut rng = fastrand::Rng::with_seed(3);
         let mut text =
             || Text::from(&*String::from_iter((0..rng.usize(..18)).map(|_| rng.char('a'..='b'))));

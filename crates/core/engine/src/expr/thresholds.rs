@@ -1,4 +1,5 @@
-//! Aggregates compared with constants, which is what most of a `having` is made of.
+//! Fast evaluation of *thresholds*: comparisons of an aggregate with a constant, which make up most
+//! `having` clauses.
 
 use portent_event::Type;
 use portent_plan::{AggregateFunction, Arithmetic, Expr, Op};
@@ -10,10 +11,13 @@ use crate::aggregate::{Accumulators, RunningTotal};
 /// One comparison of an aggregate with a constant, or an `or` of them.
 pub(crate) struct Thresholds(SmallVec<[Threshold; 1]>);
 
-/// A cheap necessary condition for `having`: at least one of these thresholds must hold.
+/// A cheap test that rules out most rows before `having` is evaluated. `having` can hold only if at
+/// least one of these thresholds does.
 pub(crate) struct HavingPrecheck {
-    /// Accumulators, each with the variance that it must reach.
+    /// The lower bounds on standard deviations, each as an accumulator's index and a minimum
+    /// variance. Comparing variances avoids a square root.
     variances: Box<[(usize, f64)]>,
+    /// The thresholds that are not in `variances`.
     others: Thresholds,
 }
 
@@ -31,7 +35,8 @@ struct Threshold {
 struct Aggregate(usize, AggregateFunction);
 
 impl Thresholds {
-    /// `None` unless the expression is such a comparison, or an `or` of them.
+    /// `None` unless the expression compares an aggregate with a constant, or is an `or` of such
+    /// comparisons.
     pub(crate) fn new(expr: &Expr) -> Option<Self> {
         let parts = if expr.op == Op::Or { &expr.args } else { std::slice::from_ref(expr) };
         parts.iter().map(Threshold::new).collect::<Option<_>>().map(Self)
@@ -50,18 +55,19 @@ impl Thresholds {
 }
 
 impl HavingPrecheck {
-    /// The check for a `having` condition. `None` if no required part of it is made of thresholds.
+    /// Builds the precheck for a `having` condition. `None` unless the condition, or an operand of
+    /// its `and`, consists only of thresholds.
     pub(crate) fn of(condition: &Expr) -> Option<Self> {
         if condition.op == Op::And {
             return condition.args.iter().find_map(Self::of);
         }
         let mut others = Thresholds::new(condition)?;
         let mut variances = Vec::new();
-        others.0.retain(|own| own.on_variance().map(|limit| variances.push(limit)).is_none());
+        others.0.retain(|own| own.as_variance_bound().map(|limit| variances.push(limit)).is_none());
         Some(Self { variances: variances.into(), others })
     }
 
-    /// False only if `having` is sure to fail.
+    /// Whether `having` may hold. False means that it is certain to fail.
     #[inline(always)]
     pub(crate) fn may_hold(&self, accumulators: &[RunningTotal]) -> bool {
         for &(accumulator, limit) in &self.variances {
@@ -86,9 +92,10 @@ impl Threshold {
         Some(Self { aggregate: Aggregate::new(aggregate)?, subtracted, least, most })
     }
 
-    /// For a lower bound on a standard deviation, its accumulator and a variance just below the
-    /// bound.
-    fn on_variance(&self) -> Option<(usize, f64)> {
+    /// If this is a lower bound on a standard deviation, returns the accumulator's index and a
+    /// variance just below the square of the bound.
+    fn as_variance_bound(&self) -> Option<(usize, f64)> {
+        /// Lowers the variance slightly, so that rounding cannot rule out a true match.
         const ROUNDING: f64 = 1.0 - 1e-9;
         let Aggregate(accumulator, function) = self.aggregate;
         let is_deviation = function == AggregateFunction::StdDev && self.subtracted.is_none();
@@ -107,7 +114,8 @@ impl Threshold {
 }
 
 impl Aggregate {
-    /// Accepts doubles and counts, as no other integer aggregate is sure to be exact as a double.
+    /// `None` unless the expression is an aggregate of type `double` or a count. Other integer
+    /// aggregates may not be exact as doubles.
     fn new(expr: &Expr) -> Option<Self> {
         let Op::Aggregate { accumulator, function } = expr.op else { return None };
         let is_exact = expr.ty == Type::Double || function == AggregateFunction::Count;

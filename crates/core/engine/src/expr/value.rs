@@ -14,8 +14,9 @@ use crate::collections::{IndexKey, Key};
 
 /// An expression of any type.
 pub(crate) enum CompiledExpr {
+    /// The field at this position in the current row.
     Field(usize),
-    /// A value that an earlier step of the attempt has bound, by slot.
+    /// The value at this position among those that earlier steps of the attempt have bound.
     Bound(usize),
     Const(Value),
     Computed(Closure<Value>),
@@ -27,7 +28,7 @@ impl CompiledExpr {
             Op::Field(slot) => Self::Field(slot),
             Op::Bound(slot) => Self::Bound(slot),
             Op::Const(ref value) => Self::Const(value.clone()),
-            _ => Self::Computed(compute(expr)),
+            _ => Self::Computed(compile_closure(expr)),
         }
     }
 
@@ -64,8 +65,9 @@ impl IndexKey for Vec<CompiledExpr> {
     }
 }
 
-/// Compiles an expression that is more than a slot or a constant.
-fn compute(expr: &Expr) -> Closure<Value> {
+/// Compiles an expression to a closure. Plain field reads and constants need none, and do not come
+/// here.
+fn compile_closure(expr: &Expr) -> Closure<Value> {
     if let Some(test) = compile_condition(expr) {
         return Box::new(move |env| test(env).into());
     }
@@ -104,7 +106,8 @@ pub(super) fn position(index: &CompiledExpr, env: &Env) -> Option<usize> {
     usize::try_from(index.peek(env).as_int()?).ok()
 }
 
-/// Evaluates `prev` or one of its relatives, whose arguments are a value and an index.
+/// Evaluates a function of the `prev` family, which reads other rows of the window. `args` are the
+/// expression to evaluate on such a row, and the row's index.
 fn previous(kind: Previous, args: &[CompiledExpr], env: &Env) -> Option<Value> {
     let (value, index) = (&args[0], &args[1]);
     let history = env.history?;

@@ -1,4 +1,6 @@
-//! The filters that share a hash bucket, indexed by their numeric bounds.
+//! A *bucket* holds the filters that require the same constants in their equalities. Within it,
+//! filters with a numeric *bound*, such as `x > 5`, are sorted by that bound. A *hit* records that
+//! an event has passed a filter.
 
 use portent_event::{Timestamp, Value};
 use portent_plan::{Comparison, Expr};
@@ -8,32 +10,40 @@ use super::hit::Hit;
 use crate::collections::{Chunk, ChunkIndex, Selection};
 use crate::expr::{Env, FieldPredicate, Predicate, passes};
 
-/// With no more filters than this, trying each is quicker than any index.
+/// Up to this many filters are tried one by one, which is faster than any index.
 pub(super) const MAX_UNINDEXED: usize = 3;
 
-/// A rule input, with the conditions that the index has not yet accounted for.
+/// A filter that is not compiled yet: the hit that it gives, and the conditions that remain to be
+/// tested after the index lookup.
 pub(super) type PendingFilter<'p> = (Hit, Vec<&'p Expr>);
 
 /// A set of filters: those that are tried one by one, and those that are indexed by a numeric
 /// bound.
 #[derive(Default)]
 pub(super) struct Bucket {
+    /// The filters that are tried one by one.
     pub(super) plain: Vec<Filter>,
+    /// The filters that are indexed by a numeric bound.
     pub(super) bounded: Vec<BoundIndex>,
 }
 
-/// Filters that bound one field on one side, the loosest bound first.
+/// The filters that have a lower bound on one field, or those that have an upper bound on it.
 pub(super) struct BoundIndex {
+    /// The position of the bounded field in the event.
     slot: usize,
     /// 1 for lower bounds and -1 for upper ones, which are stored negated.
     sign: f64,
+    /// Each filter with its bound times `sign`, in ascending order. A scan can stop at the first
+    /// bound that the event fails.
     filters: Vec<(f64, Filter)>,
 }
 
 /// One rule input's compiled conditions, and the hit that it gives when they hold.
 pub(super) struct Filter {
     hit: Hit,
+    /// The conditions that compare one field with constants.
     fields: SmallVec<[FieldPredicate; 1]>,
+    /// The conjunction of the other conditions, if there are any.
     rest: Option<Predicate>,
 }
 
@@ -86,7 +96,8 @@ impl Bucket {
         let mut bucket = Self::default();
         let many = filters.len() > MAX_UNINDEXED;
         for (hit, conditions) in filters {
-            // The bound is tested again with the other conditions, which handles ties and rounding.
+            // The bound stays among the filter's conditions, so the index need not be exact about
+            // `>` versus `>=`, or about rounding.
             let bound = conditions.iter().copied().find_map(bound).filter(|_| many);
             let filter = Filter::new(hit, conditions);
             let Some((slot, sign, bound)) = bound else {

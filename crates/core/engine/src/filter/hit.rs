@@ -1,4 +1,4 @@
-//! A hit says that an event has passed the filter of one input of a rule.
+//! A *hit* records that an event has passed the filter of one of a rule's inputs (event streams).
 
 use portent_plan::{self as plan, MatchSpec, StepSet};
 
@@ -11,12 +11,14 @@ pub(crate) const NO_HINT: u32 = u32::MAX;
 #[derive(Clone, Copy)]
 pub(crate) struct Hit {
     pub(crate) rule: usize,
+    /// The input's index among the rule's inputs. An input is one event stream with its filter.
     pub(crate) input: usize,
     /// The pattern steps that the event is offered to: the input's own, and those of inputs with
     /// the same filter and key.
     pub(crate) steps: StepSet,
-    /// The event's position in its chunk, and the slot that probably has its key's state.
+    /// The event's position in its chunk.
     pub(crate) index: ChunkIndex,
+    /// The slot in the rule's key table that probably holds the event's key, or [`NO_HINT`].
     pub(crate) slot_hint: u32,
 }
 
@@ -35,7 +37,8 @@ pub(crate) fn sort_hits(hits: &mut [Hit]) {
     }
 }
 
-/// A hit for each of a rule's inputs. A pattern's steps with the same filter and key share one.
+/// The hits that a rule's inputs give when an event passes their filters. A pattern's steps with
+/// the same filter and key share one hit.
 pub(super) fn hits_of(rule: usize, plan: &plan::Rule) -> Vec<Hit> {
     let mut hits: Vec<Hit> = Vec::new();
     let steps = plan.matching.step_count();

@@ -1,4 +1,5 @@
-//! The index over all filters: hash tables on equalities with constants.
+//! The index over all rules' filters: hash tables keyed by the constants in their equalities. A
+//! *hit* records that an event has passed a filter.
 
 use portent_event::{Event, Timestamp, Type, Value};
 use portent_plan::{Expr, Op, Program};
@@ -16,13 +17,16 @@ pub(crate) struct FilterIndex {
 
 /// The filters on one event type.
 struct TypeIndex {
+    /// The filters that are in none of the hash tables.
     unhashed: Bucket,
     tables: Vec<EqualityIndex>,
 }
 
-/// The filters that have equalities on one set of slots.
+/// A hash table of the filters that compare the same set of fields with constants.
 struct EqualityIndex {
+    /// The positions of those fields in the event.
     slots: Vec<usize>,
+    /// The filters, by the values that they require in those fields.
     buckets: Keyed<Bucket>,
 }
 
@@ -40,7 +44,7 @@ impl FilterIndex {
         Self { by_type: by_type.into_iter().map(TypeIndex::new).collect(), reads_clock }
     }
 
-    /// Appends an event's hits, sorted.
+    /// Appends a hit to `hits` for each filter that the event passes, sorted by rule and input.
     #[inline(always)]
     pub(crate) fn find(&self, event: Event<'_>, now: Timestamp, hits: &mut Vec<Hit>) {
         let index = &self.by_type[event.ty.index()];
@@ -54,8 +58,8 @@ impl FilterIndex {
         sort_hits(&mut hits[first..]);
     }
 
-    /// Appends the hits of the selected events, which are of one type, as several sequences that
-    /// are each sorted. Returns an upper bound on the number of sequences.
+    /// Appends the hits of the events in `all`, which have the type `ty`. The hits come as several
+    /// sorted runs. Returns an upper bound on the number of runs.
     pub(crate) fn find_all(
         &self,
         ty: usize,
@@ -77,12 +81,13 @@ impl FilterIndex {
 }
 
 impl EqualityIndex {
+    /// The row's values in the indexed fields.
     #[inline(always)]
     fn key<'r>(&self, row: &'r [Value]) -> impl Iterator<Item = &'r Value> + Clone {
         self.slots.iter().map(|slot| &row[*slot])
     }
 
-    /// The slot of the bucket for a row's values. `None` if no filter asks for them.
+    /// The slot in `buckets` for the row's values. `None` if no filter requires those values.
     #[inline(always)]
     fn find(&self, row: &[Value]) -> Option<usize> {
         match *self.slots {
@@ -91,8 +96,8 @@ impl EqualityIndex {
         }
     }
 
-    /// Appends the selected events' hits. It takes three passes, so that the cache misses on the
-    /// buckets overlap, and then those on their filters.
+    /// Appends the hits of the events in `all`. Separate passes prefetch the buckets, prefetch
+    /// their filters, and then test the filters, so that the cache misses overlap.
     fn offer_all(&self, all: &Selection, chunk: &Chunk, hits: &mut Vec<Hit>) {
         let (mut hints, mut likely) = ([NO_HINT; CHUNK_LEN], all.clone());
         for at in all.positions() {
@@ -151,8 +156,9 @@ impl TypeIndex {
     }
 }
 
-/// Removes the equalities with constants from `conditions`, or failing that one `in` list. Returns
-/// their slots and the keys that satisfy them.
+/// Removes from `conditions` the equalities with constants or, if there are none, one `in` list.
+/// Returns the positions of the fields that they test, and each combination of values that
+/// satisfies them.
 fn take_keys<'p>(conditions: &mut Vec<&'p Expr>) -> Option<(Vec<usize>, Vec<Vec<&'p Value>>)> {
     let constant = |expr: &'p Expr| {
         expr.as_const().filter(|value| !value.is_null() && expr.ty != Type::Double)

@@ -1,4 +1,5 @@
-//! The attempts of a `CONDITION` rule, of which each key has at most one open.
+//! Matches rules in the `CONDITION` form. Each key has at most one open attempt, which matches once
+//! it has taken every step.
 
 use portent_event::{Period, Value};
 use portent_plan::{self as plan, Step, StepSet};
@@ -13,6 +14,7 @@ pub(crate) struct ConditionOperator {
     steps: Vec<Step>,
     /// The conditions that relate several steps, each with the steps that it reads.
     links: Vec<(StepSet, Predicate)>,
+    /// The time limit of an attempt, if the rule has one.
     within: Option<Period>,
 }
 
@@ -21,6 +23,7 @@ pub(crate) struct OpenAttempt {
     pub(crate) progress: AttemptProgress,
     /// The step that opened the attempt.
     pub(crate) opened_by: usize,
+    /// The values that the taken steps have bound.
     row: SharedRow,
 }
 
@@ -52,7 +55,8 @@ impl ConditionOperator {
                 cx.rows.recycle(std::mem::replace(&mut attempt.row, row));
                 return self.report(open, cx);
             }
-            // With no time limit, an attempt fails only when its opening step comes again.
+            // Restart the attempt only if the rule has no time limit and the event fits the step
+            // that opened the attempt.
             if self.within.is_some() || offered & 1 << attempt.opened_by == 0 {
                 return;
             }
@@ -68,7 +72,8 @@ impl ConditionOperator {
         cx.rows.recycle(nothing);
     }
 
-    /// The first missing step that the event satisfies, and the row with the event bound in it.
+    /// Finds the first step, not yet taken, that the event satisfies. Returns that step, and a copy
+    /// of `row` with the event's fields bound in it.
     fn take_step(
         &self,
         taken: StepSet,

@@ -1,4 +1,5 @@
-//! What a match operator is given while it works on one key, and the signals that it gives back.
+//! The context in which a match operator works on one key, and the signals that it returns to its
+//! rule. *Progress* is an attempt's state as it is reported to the forecaster.
 
 use portent_event::{Timestamp, Value};
 use portent_plan::StepSet;
@@ -28,7 +29,7 @@ pub(crate) struct PendingStep {
     pub(crate) row: SharedRow,
     /// The steps of a `CONDITION` that have been taken.
     pub(crate) taken: StepSet,
-    /// Whether the step is under a `not`.
+    /// Whether the step is under a `not`, so that its event must not occur.
     pub(crate) is_forbidden: bool,
     /// For a timer, when it fires.
     pub(crate) due: Option<Timestamp>,
@@ -44,21 +45,26 @@ impl PendingStep {
 
 /// What a match operator reports to its rule.
 pub(crate) enum MatchSignal {
+    /// A complete match: its row, and its attempt's progress if that is tracked.
     Complete(SharedRow, Option<AttemptProgress>),
+    /// An attempt has taken a step. The row has the values that it has bound so far.
     Advanced(SharedRow, AttemptProgress),
+    /// An attempt has ended without a match.
     Expired(AttemptProgress),
 }
 
 /// What a match operator needs while it works on one key.
 pub(crate) struct KeyContext<'a> {
     pub(crate) now: Timestamp,
+    /// The current event's position among its entity's events with the same time, for attempt ids.
     pub(crate) ordinal: u32,
     pub(crate) key: &'a [Value],
     pub(crate) stores: Option<&'a StoreView<'a>>,
-    /// `None` unless the progress of attempts is reported.
+    /// Issues the ids of new attempts. `None` unless their progress is reported to the forecaster.
     pub(crate) attempt_ids: Option<&'a mut AttemptIds>,
     pub(crate) budget: &'a mut BudgetTracker,
     pub(crate) rows: &'a mut RowPool,
+    /// Collects the operator's signals for its rule.
     pub(crate) signals: &'a mut Vec<MatchSignal>,
     pub(crate) scratch: &'a mut Scratch,
 }
@@ -71,7 +77,8 @@ pub(crate) struct Scratch {
     /// The attempts of a pattern that the current event has advanced.
     pub(crate) advanced: Vec<NodeHandle>,
     pub(crate) lists: ListScratch,
-    /// The values that `prev` reads, for the bit-set NFA's current key.
+    /// For `match_recognize` with the bit-set NFA: the current key's earlier values, which `prev`
+    /// reads.
     pub(crate) remembered: Vec<Value>,
 }
 

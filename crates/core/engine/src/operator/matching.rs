@@ -1,5 +1,6 @@
 //! The match operator, which turns a rule's events into rows: directly, or by a pattern, a
-//! `CONDITION` or a `match_recognize`. A join gets no events, but reads the changes in its stores.
+//! `CONDITION` or a `match_recognize`. A join is a match operator too, but reads the changes in its
+//! stores instead of events.
 
 use std::sync::Arc;
 
@@ -25,7 +26,8 @@ pub enum MatchAlgorithm {
     /// A sequence of steps, with a short list of attempts for each key. A key that has more than 32
     /// attempts changes to a [tree](Self::PatternTree).
     LinearPattern,
-    /// Any pattern, as a tree of live operators, with indexes on the steps that are awaited.
+    /// Any pattern, as a tree of running pattern operators, with indexes on the steps that are
+    /// awaited.
     PatternTree,
     /// A `CONDITION`, with at most one attempt for each key.
     Condition,
@@ -33,28 +35,33 @@ pub enum MatchAlgorithm {
     HashJoin,
     /// `match_recognize`, with all of a key's attempts in one bit set of automaton states.
     BitsetNfa,
-    /// Any `match_recognize`, with each attempt tracked by itself.
+    /// Any `match_recognize`, as an automaton that tracks each attempt separately.
     Nfa,
 }
 
-/// The panic message for a state that is of another kind than its operator.
+/// The panic message for a key's state whose variant does not match its operator's.
 const MISMATCH: &str = "a restored state was not checked with `can_run`";
 
-/// A rule's compiled match operator, by the kind of its source.
+/// A rule's compiled match operator. The variant depends on what the rule selects from.
 #[repr(u8)]
 pub(crate) enum MatchOperator {
+    /// A plain stream, in which each event is a row.
     Stream,
     Pattern(Box<Pattern>),
+    /// A `CONDITION` rule.
     Steps(ConditionOperator),
     Join(Arc<Join>),
+    /// A `match_recognize` clause.
     Recognize(Box<Recognize>),
 }
 
 /// One key's state in the match operator.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum MatchState {
+    /// No state, for a plain stream or a join.
     Stream,
     Pattern(PatternState),
+    /// A `CONDITION` rule's open attempt, if it has one.
     Steps(Box<Option<OpenAttempt>>),
     Recognize(RecognizeState),
 }
@@ -91,7 +98,7 @@ impl MatchOperator {
         }
     }
 
-    /// The algorithm that a key's state is in the form of.
+    /// The algorithm that a key is currently using, judging by its state.
     pub(crate) fn algorithm_of(&self, state: &MatchState) -> MatchAlgorithm {
         match state {
             MatchState::Stream if self.join().is_some() => MatchAlgorithm::HashJoin,
@@ -114,7 +121,7 @@ impl MatchOperator {
         }
     }
 
-    /// Starts a new key's pattern. Other operators need no start.
+    /// Starts the pattern for a new key. Does nothing for the other kinds of operator.
     pub(crate) fn start(&self, state: &mut MatchState, cx: &mut KeyContext) {
         if let (Self::Pattern(pattern), MatchState::Pattern(state)) = (self, state) {
             pattern.start(state, cx);
@@ -172,7 +179,8 @@ impl MatchOperator {
         attempts.into_iter().flatten()
     }
 
-    /// Ends one attempt, as a time limit would. Returns true if that set a new timer.
+    /// Ends one attempt as if its time limit had run out. Returns true if that set a new timer, as
+    /// when an enclosing `every` restarts.
     pub(crate) fn evict(
         &self,
         state: &mut MatchState,
@@ -208,7 +216,7 @@ impl MatchState {
         }
     }
 
-    /// Prefetches what the state points to.
+    /// Prefetches the heap allocation that the state points to directly, such as a pattern's tree.
     #[inline(always)]
     pub(crate) fn prefetch(&self) {
         match self {
@@ -219,7 +227,8 @@ impl MatchState {
         }
     }
 
-    /// Prefetches one pointer deeper than [`Self::prefetch`].
+    /// Prefetches the data that is reached through what [`Self::prefetch`] has loaded, such as the
+    /// nodes of a pattern's tree. Call it a little later.
     #[inline]
     pub(crate) fn prefetch_further(&self) {
         match self {

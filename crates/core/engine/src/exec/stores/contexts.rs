@@ -1,7 +1,8 @@
-//! Begins and ends the partitions of contexts, in every rule inside them.
+//! Begins and ends the partitions of EPL contexts, in every rule inside them.
 //!
-//! A context is a store with one row for each partition. Inside it, a rule's key is the key of the
-//! context around it (`outer`), the row's id, and the row.
+//! A context is a store with one row for each context partition. For a rule inside the context, a
+//! partition's key consists of the enclosing context's key (`outer`), the row's id, and the row's
+//! values.
 
 use hashbrown::HashSet;
 use portent_event::Value;
@@ -19,8 +20,8 @@ fn partition_key(outer: &[Value], (id, row): (u64, &[Value])) -> Key {
 }
 
 impl Scheduler {
-    /// Gives each context's rules just the partitions that it has. After an edit, a rule may be
-    /// newer or older than its context.
+    /// Brings the rules inside each context in line with the context's current partitions. They may
+    /// differ after an edit, which can restart a rule but not its context, or the reverse.
     pub(in crate::exec) fn start_contexts(&mut self, trigger: &mut Trigger) {
         for id in 0..self.stores.nodes.len() {
             let StoreNode { rule, kind, members, .. } = self.stores.nodes[id].clone();
@@ -49,7 +50,8 @@ impl Scheduler {
         rows.map(|row| partition_key(outer, row)).collect()
     }
 
-    /// If the context has never had a partition under `outer`, begins those that wait for no event.
+    /// If context `id` has never had a partition under `outer`, begins the partitions that need no
+    /// start event.
     fn begin_if_unused(&mut self, id: usize, outer: Key, trigger: &mut Trigger) {
         let table = self.rules[self.stores.nodes[id].rule].store().table(&outer);
         if table.is_some_and(|table| !table.has_been_used) {
@@ -57,8 +59,8 @@ impl Scheduler {
         }
     }
 
-    /// Begins the partitions that wait for no event: `start @now`, `initiated @now`, and
-    /// categories.
+    /// Begins the context partitions that need no start event: those of `start @now`, `initiated
+    /// @now`, and categories.
     fn begin_immediate(&mut self, id: usize, outer: Key, trigger: &mut Trigger) {
         if let StoreKind::Context(context) = &self.stores.nodes[id].kind
             && !context.initial.is_empty()
@@ -68,7 +70,8 @@ impl Scheduler {
         }
     }
 
-    /// Ends and begins the partitions whose rows have left and entered a context's store.
+    /// Applies the change in context `id`'s store: ends a partition for each removed row, and
+    /// begins one for each added row.
     pub(super) fn change_partitions(&mut self, id: usize, trigger: &mut Trigger) {
         let moved = |has_entered| {
             let changed = self.rules[self.stores.nodes[id].rule].store().changed();
@@ -77,7 +80,8 @@ impl Scheduler {
             }))
         };
         let (mut begun, ended) = (moved(true), moved(false));
-        // One edit may begin more partitions than the budget keeps.
+        // Do not begin a partition that the same edit has already evicted, as happens when an edit
+        // adds more partitions than the budget allows.
         let evicted = HashSet::<&(Key, Key)>::from_iter(&ended);
         begun.retain(|partition| !evicted.contains(partition));
         drop(evicted);
@@ -87,8 +91,8 @@ impl Scheduler {
             let StoreNode { kind, members, terminator, .. } = &self.stores.nodes[id];
             let StoreKind::Context(context) = kind else { continue };
             let ContextSpec { restarts, is_keyed, start_slot, .. } = *context;
-            // As in Esper, the event that ends a partition may begin the next only if a rule inside
-            // the context reads it.
+            // As in Esper, the event that ends a partition may also begin the next one only if a
+            // rule inside the context reads that event. Otherwise, record the partition in `ended`.
             let is_read = |hit: &Hit| members.contains(&hit.rule) && Some(hit.rule) != *terminator;
             if !trigger.hits.is_empty()
                 && (restarts || start_slot > 0)
@@ -104,7 +108,8 @@ impl Scheduler {
         begun.into_iter().for_each(|(_, key)| self.begin_partition(id, key, trigger));
     }
 
-    /// Starts a non-overlapping context's start condition over, once its partition has ended.
+    /// Makes a non-overlapping context wait for its start condition again, after its partition has
+    /// ended.
     fn restart(&mut self, id: usize, outer: Key, trigger: &mut Trigger) {
         for starter in self.stores.nodes[id].feeders.clone() {
             self.run(starter, trigger, |rule, cx| {

@@ -15,55 +15,60 @@ use crate::rule::Rule;
 /// The links between a program's stores and its rules. Empty if the program has no store.
 #[derive(Default)]
 pub(crate) struct StoreGraph {
-    /// By store id.
+    /// One node for each store, indexed by store id.
     pub(super) nodes: Vec<StoreNode>,
-    /// By rule, the id of the store that the rule holds.
+    /// For each rule number, the id of the store that the rule holds, if any.
     ids: Vec<Option<usize>>,
-    /// The join whose inputs have changed, and which has yet to run.
+    /// The rule number of a join whose inputs have changed, and which has yet to run.
     pub(crate) waiting_join: Option<usize>,
     /// The named windows whose changes have yet to be published, that is, shown to their readers.
     pub(super) unpublished: BTreeSet<usize>,
-    /// Whether the readers of named windows are being run on those changes right now.
+    /// Whether joins are currently running on the changes in named windows, which makes those
+    /// changes visible to readers.
     pub(super) is_publishing: bool,
-    /// Rows on their way into named windows.
+    /// The `insert into` rows that wait to be added to named windows, each with its event type.
     pub(super) inserts: Vec<(StoreEdit, EventType)>,
-    /// Context partitions that begin only once every rule has had the event.
+    /// The edits that begin context partitions which must not see the current event. They are
+    /// applied once every rule has handled it.
     pub(super) deferred: Vec<StoreEdit>,
-    /// The context partitions that the current event has ended, and so cannot begin again.
+    /// The context partitions that the current event has ended, and that it may not begin again.
     pub(super) ended: HashSet<PartitionId>,
     /// The fields of the event that is ending a context partition.
     pub(crate) ending: Vec<Value>,
-    /// The rules that have an entity to evict from all rules that use stores.
+    /// The numbers of the rules that have asked for an entity to be evicted from every rule that
+    /// uses stores.
     pub(crate) evicting: BTreeSet<usize>,
 }
 
-/// A context's store id, the key of the context around it, and the values that identify a
-/// partition.
+/// Identifies a context partition: the context's store id, the enclosing context's key, and the
+/// partition's own identifying values.
 pub(super) type PartitionId = (usize, Key, Key);
 
 /// One store, with the numbers of the rules that use it.
 #[derive(Clone)]
 pub(super) struct StoreNode {
-    /// The rule that holds the rows. Out of range if the store runs in another engine.
+    /// The number of the rule that holds the store's rows. `usize::MAX` if the store is in another
+    /// engine.
     pub(super) rule: usize,
     pub(super) kind: StoreKind,
-    /// For a named window, the type of event that its new rows are also sent as.
+    /// For a named window, the event type under which each new row is also sent to other rules.
     pub(super) event_type: Option<EventType>,
     pub(super) readers: Vec<usize>,
-    /// The joins that run when it changes.
+    /// The rule numbers of the joins that run when the store changes.
     pub(super) joins: Vec<usize>,
     /// For a context, the rules inside it.
     pub(super) members: Vec<usize>,
     /// For a context, the rule that ends partitions.
     pub(super) terminator: Option<usize>,
-    /// The rules that begin a context's partitions, or aggregate into a table.
+    /// The numbers of the rules that add to the store: for a context, those that begin partitions,
+    /// and for a table, those that aggregate into it.
     pub(super) feeders: Vec<usize>,
-    /// The slots of a table's primary key, in the `group by` order of the rules that aggregate into
-    /// it.
+    /// For a table that rules aggregate into, the columns of its primary key, in the order of those
+    /// rules' `group by`.
     pub(super) key: Vec<usize>,
 }
 
-/// The stores' rows, as the rules that hold them have them now.
+/// A read-only view of all stores' current rows, which it fetches from the rules that hold them.
 pub(crate) struct StoreContents<'a> {
     graph: &'a StoreGraph,
     rules: &'a [Rule],

@@ -1,4 +1,4 @@
-//! The scheduler's steps for programs that have stores.
+//! The parts of the scheduler that only programs with stores need.
 //!
 //! A store is a rule that holds rows for later rules. For one event or one instant's timers:
 //!

@@ -39,8 +39,8 @@ impl Scheduler {
         }
     }
 
-    /// Applies an edit to a store at once, and passes the change on. New rows of a context get
-    /// their start and end times.
+    /// Applies an edit to a store immediately, and announces the change to its readers. For a
+    /// context, it first fills in each new row's start and end times.
     pub(super) fn edit(&mut self, mut edit: StoreEdit, trigger: &mut Trigger) {
         let node = &self.stores.nodes[edit.store];
         if let StoreKind::Context(context) = &node.kind {
@@ -77,7 +77,8 @@ impl Scheduler {
         }
     }
 
-    /// Has the rules that aggregate into a table forget the groups whose rows were deleted.
+    /// Resets the aggregates behind the rows that were deleted from table `id`, in every rule that
+    /// aggregates into that table.
     fn reset_deleted_groups(&mut self, id: usize) {
         let node = &self.stores.nodes[id];
         let table = self.rules[node.rule].store();

@@ -1,4 +1,5 @@
-//! Passes changes in stores on to the joins that read them.
+//! Passes changes in stores on to the joins that read them. A change is *published* once the
+//! store's readers may see it.
 
 use std::collections::BTreeSet;
 
@@ -18,9 +19,12 @@ use crate::operator::join::Join;
 const MAX_WAITING_ROWS: usize = 250_000;
 
 impl Scheduler {
-    /// The hits that pass their guards: the filter conditions that read stores. The guards of a
-    /// rule without a key see the stores as they are before any rule has had the event. A keyed
-    /// rule's hits all pass here, as it tests its guards itself, for each key.
+    /// Returns the event's hits (the rule filters that it has passed) whose guards also hold. A
+    /// *guard* is a filter condition that reads a store.
+    ///
+    /// For a rule without a key, the guards see the stores as they are before any rule has handled
+    /// the event. A keyed rule's hits are all returned, since it tests its guards itself, for each
+    /// key.
     #[inline(never)]
     pub(in crate::exec) fn test_guards(&mut self, event: Event, trigger: &mut Trigger) -> Vec<Hit> {
         let contents = self.stores.contents(&self.rules);
@@ -44,8 +48,8 @@ impl Scheduler {
         admitted
     }
 
-    /// If the rule is a join with no state yet, the keys of its stores, whose rows it must first
-    /// load.
+    /// For a join that has no state yet, the keys under which its stores already have rows, which
+    /// it must load first. Empty for any other rule.
     pub(in crate::exec) fn keys_to_prime(&self, number: usize) -> BTreeSet<Key> {
         let rule = &self.rules[number];
         let join = rule.join().filter(|_| rule.keys.state.keys.is_empty());
@@ -53,8 +57,8 @@ impl Scheduler {
         stores.flat_map(|store| self.rules[self.stores.nodes[store.id].rule].keys.all()).collect()
     }
 
-    /// Runs the waiting join if it comes before rule `next`, by when all its inputs have had the
-    /// event.
+    /// Runs the join whose inputs have changed, if its rule number is below `next`, the next rule
+    /// to run. By then all the join's inputs have handled the event.
     #[inline(never)]
     pub(in crate::exec) fn run_waiting_join(&mut self, next: usize, trigger: &mut Trigger) {
         let Some(number) = self.stores.waiting_join.take_if(|waiting| *waiting < next) else {
@@ -69,7 +73,8 @@ impl Scheduler {
         }
     }
 
-    /// Has a join take the published changes in its stores, for each key that they concern.
+    /// Runs the join with this rule number on the published changes in its stores, for each
+    /// affected key.
     pub(super) fn run_join(&mut self, number: usize, trigger: &mut Trigger) {
         let rule = &self.rules[number];
         let Some(join) = rule.join() else { return };
@@ -88,7 +93,8 @@ impl Scheduler {
                 }
             }
         }
-        // Rows expire during an outage only because no events could arrive, so they give no match.
+        // Suppress the join's matches during an outage, when rows expire only because no events
+        // could arrive.
         let is_suppressed = trigger.in_outage && !join.is_triggered() && !join.is_unidirectional;
         for (key, row) in runs {
             self.run(number, trigger, |rule, cx| {
@@ -97,7 +103,9 @@ impl Scheduler {
         }
     }
 
-    /// Does all that was put off until every rule had had the trigger.
+    /// Does the work that waits until every rule has handled the current event or timers: runs the
+    /// waiting join, begins deferred context partitions, inserts into named windows, and evicts
+    /// entities.
     #[inline(never)]
     pub(in crate::exec) fn propagate_changes(&mut self, trigger: &mut Trigger) {
         self.run_waiting_join(usize::MAX, trigger);
@@ -136,8 +144,9 @@ impl Scheduler {
         changed.into_iter().for_each(|id| self.commit(id, trigger));
     }
 
-    /// Evicts the entity that rule `asked_by` wants evicted from every rule that uses stores. A
-    /// join would go wrong if it dropped an entity's rows and its stores kept them, or the reverse.
+    /// Evicts an entity from every rule that uses stores, at the request of rule `asked_by`. A join
+    /// would give wrong results if it dropped an entity's rows and its stores kept them, or the
+    /// reverse.
     #[cold]
     fn evict_entity_everywhere(&mut self, asked_by: usize, trigger: &mut Trigger) {
         let Some(entity) = self.rules[asked_by].limits.pending_eviction.take() else { return };
@@ -151,7 +160,8 @@ impl Scheduler {
         }
     }
 
-    /// Suspends a suspended store's readers, which would give wrong results without its rows.
+    /// Suspends the rules that read store `id`, which has been suspended. They would give wrong
+    /// results without its rows.
     pub(in crate::exec) fn suspend_readers(
         &mut self,
         id: usize,

@@ -1,4 +1,5 @@
-//! What `on` statements do with the rows that they find.
+//! The effects of EPL's `on` statements (`on … select`, `set`, `update`, `delete` and `merge`).
+//! Such a statement joins each triggering event (side 0) with the rows of a store (side 1).
 
 use portent_event::Value;
 use portent_plan::{self as plan, Expr, InsertTarget, StoreRef};
@@ -9,27 +10,38 @@ use crate::expr::{CompiledExpr, Env, Predicate, StoreVersion, passes};
 
 /// What an `on` statement does with the rows that it finds.
 pub(super) enum Effect {
+    /// `on … select`: outputs the rows, and changes nothing.
     Select,
     SelectAndDelete,
+    /// `on … set`. Each assignment has the variable's store, the position in the joined row that
+    /// also gets the value, and the value.
     Set(Vec<(StoreRef, usize, CompiledExpr)>),
+    /// `on … update`, `delete` or `merge`. Each row takes the first branch that fits it.
     Modify(Vec<Branch>),
 }
 
 /// One `when matched` or `when not matched` of a merge. An update or a delete has a single one.
 pub(super) struct Branch {
+    /// True for `when matched`, which applies if a stored row was found.
     is_matched: bool,
     condition: Option<Predicate>,
+    /// The actions in order, each with its own optional condition.
     actions: Vec<(Action, Option<Predicate>)>,
 }
 
 /// One action of a merge branch.
 enum Action {
     Delete,
+    /// Each assignment has the stored row's field, that field's position in the joined row if it
+    /// has one, and the new value.
     Update(Vec<(usize, Option<usize>, CompiledExpr)>),
+    /// Inserts a row of these values into the target or, with `None`, into the store being
+    /// modified.
     Insert(Option<InsertTarget>, Vec<CompiledExpr>),
 }
 
-/// Compiles the value of each assignment, and copies the two parts that name its target.
+/// Compiles the expression in each assignment. The other two elements, which say where the value
+/// goes, are copied unchanged.
 fn compile_assignments<A: Clone, B: Copy>(all: &[(A, B, Expr)]) -> Vec<(A, B, CompiledExpr)> {
     all.iter().map(|(to, slot, value)| (to.clone(), *slot, CompiledExpr::new(value))).collect()
 }
@@ -58,8 +70,9 @@ impl Branch {
         Self { is_matched: plan.is_matched, condition, actions: actions.collect() }
     }
 
-    /// Runs the branch's actions. `stored` is the row that was found, and is changed into its
-    /// replacement, or to `None` if it is deleted. Returns true if it was changed.
+    /// Runs the branch's actions on the joined `row`. `stored` is a copy of the stored row that was
+    /// found. An update modifies it, and a delete sets it to `None`. Returns true if either
+    /// happened.
     fn act(
         &self,
         row: &mut [Value],
@@ -96,14 +109,14 @@ impl Branch {
     }
 }
 
-/// Wraps a store's row as a result that has no row ids.
+/// Wraps one stored row as a [`Joined`] with no row ids.
 fn single_row(row: &[Value]) -> Joined {
     Joined { ids: Ids::new(), row: row.to_vec() }
 }
 
 impl Join {
-    /// Runs an `on` statement for the trigger's row at `position`, and returns the statement's
-    /// results.
+    /// Runs an `on` statement for one triggering event: the one at `position` among the rows just
+    /// added to side 0. Returns the statement's results.
     pub(crate) fn trigger(&self, position: usize, key: &[Value], cx: &mut RuleContext) -> Delta {
         let env = &cx.env(key, &[]);
         let mut entered = Vec::new();
@@ -136,8 +149,8 @@ impl Join {
         Delta { entered, left: Vec::new() }
     }
 
-    /// Runs the first branch that fits on each found row, and asks for the edit of the store.
-    /// Returns the rows added and removed.
+    /// For each row in `found`, runs the first branch whose condition holds, and requests the
+    /// resulting edit of the store. Returns the rows added and removed.
     fn modify(
         &self,
         branches: &[Branch],

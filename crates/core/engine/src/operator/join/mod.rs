@@ -1,4 +1,5 @@
-//! Hash joins over the stores that hold each side's rows.
+//! Hash joins. Each joined stream is a *side*, whose rows a store holds. When a side changes, the
+//! join *probes* the other sides' hash indexes for rows that match the changed ones.
 
 mod effect;
 
@@ -29,10 +30,16 @@ pub(crate) struct Delta {
 /// A compiled join, or an `on` statement.
 pub(crate) struct Join {
     sides: Vec<Side>,
+    /// The number of values in a joined row.
     width: usize,
+    /// For an inner join: for each side, the lookups that join one of its rows with all other
+    /// sides, in order.
     probe_orders: Vec<Vec<Probe>>,
+    /// For an outer join or an `on` statement: for each side, its links to other sides.
     links: Vec<Vec<OuterLink>>,
+    /// Whether this is a `unidirectional` join, whose results are never retracted.
     pub(crate) is_unidirectional: bool,
+    /// What the statement does with the rows found. `Some` only for an `on` statement.
     effect: Option<Effect>,
 }
 
@@ -41,31 +48,39 @@ struct Side {
     store: StoreRef,
     /// Whether a change in this store makes the join run.
     drives: bool,
+    /// In an outer join, whether every result must have a row from this side.
     is_required: bool,
     filter: Option<Predicate>,
+    /// The fields that are copied from this side's row into the joined row.
     bindings: Vec<Binding>,
 }
 
 /// A lookup of one side's rows, by a key that is computed from the sides joined so far.
 struct Probe {
+    /// The index of the side that is searched.
     side: usize,
+    /// The number of the hash index to use in that side's store.
     index: usize,
     key: Vec<CompiledExpr>,
+    /// For each part of `key`, whether a null matches a stored null.
     finds_null: Vec<bool>,
     condition: Option<Predicate>,
 }
 
-/// An `on` clause of an outer join. These link the sides into a tree, which is walked from the
-/// changed row.
+/// A directed edge between two sides of an outer join, from an `on` condition. The edges form a
+/// tree, which is walked from the side whose row has changed.
 struct OuterLink {
     probe: Probe,
+    /// Whether a row is kept even if `probe` finds no match for it.
     is_optional: bool,
 }
 
-/// A continuation that is called with each row found. It must leave the row as it was.
+/// A callback for each joined row found. It may modify the row, but must restore it before
+/// returning.
 type OnRow<'a> = &'a mut dyn FnMut(&mut Joined);
 
-/// One pass over the stores, as they are before a change or after it.
+/// A search for joined rows, which reads all stores either before or after their uncommitted
+/// changes.
 struct Search<'a> {
     join: &'a Join,
     env: &'a Env<'a>,
@@ -111,7 +126,7 @@ impl Join {
         self.sides.iter().filter(|side| side.drives).map(|side| &side.store)
     }
 
-    /// Whether this is an `on` statement, which takes its trigger's rows one by one.
+    /// Whether this is an `on` statement, which runs once for each triggering event.
     pub(crate) fn is_triggered(&self) -> bool {
         self.effect.is_some()
     }
@@ -125,8 +140,9 @@ impl Join {
         Joined { ids: SmallVec::from_elem(0, self.sides.len()), row: vec![Value::Null; self.width] }
     }
 
-    /// The change in the join. Leaving rows are joined with the other sides as they were before the
-    /// change, and entering rows with the other sides as they are after it.
+    /// The joined rows that the stores' uncommitted changes add and remove. Leaving rows are joined
+    /// with the other sides as they were before the change, and entering rows with the other sides
+    /// as they are after it.
     pub(crate) fn delta(&self, env: &Env) -> Delta {
         let (after, before) =
             (self.search(env, StoreVersion::Published), self.search(env, StoreVersion::Before));
@@ -134,7 +150,7 @@ impl Join {
         after.if_complete(delta)
     }
 
-    /// Every row of the join, in one version of the stores.
+    /// Every row of the join, with the stores read before or after their changes as `version` says.
     pub(crate) fn all_rows(&self, env: &Env, version: StoreVersion) -> Vec<Joined> {
         let search = self.search(env, version);
         let mut rows = Vec::new();
@@ -159,8 +175,8 @@ impl Search<'_> {
         joined.clone()
     }
 
-    /// Discards the rows of a search that ran out of budget. They would be wrong, and the rule is
-    /// about to be suspended.
+    /// Returns `found`, or an empty result if the search ran out of budget. Partial results would
+    /// be wrong, and the rule is about to be suspended.
     fn if_complete<T: Default>(&self, found: T) -> T {
         if self.stores.allowance.is_exhausted() { T::default() } else { found }
     }
@@ -207,8 +223,8 @@ impl Search<'_> {
         self.probe(probe, joined, &mut |joined| self.probe_all(rest, joined, on_row))
     }
 
-    /// Calls `on_row` with `joined` extended by each row that the probe finds, and then clears that
-    /// side.
+    /// Calls `on_row` with `joined` extended by each row that the probe finds. Afterwards, removes
+    /// the probed side's values from `joined` again.
     fn probe(&self, probe: &Probe, joined: &mut Joined, on_row: OnRow) {
         let key = key_of(&probe.key, &Env { row: &joined.row, ..*self.env });
         if key.iter().zip(&probe.finds_null).any(|(part, finds)| part.is_null() && !finds) {
@@ -239,7 +255,8 @@ impl Search<'_> {
         true
     }
 
-    /// Extends `joined` along these links of `side`, except the link back to the side `from`.
+    /// For an outer join, extends `joined` with the sides that `links` lead to from `side`, and
+    /// calls `on_row` with each result. The link back to the side `from` is skipped.
     fn extend_along(
         &self,
         side: usize,

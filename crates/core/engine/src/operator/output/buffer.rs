@@ -1,4 +1,6 @@
-//! Collects results for an output clause, grouped by the change in the window that gave them.
+//! Collects a rule's results for its *output clause* (such as `output` or `order by`), which
+//! decides which results are sent, and when. They are grouped by the change in the window that
+//! produced them.
 
 use portent_event::Value;
 use portent_plan as plan;
@@ -10,10 +12,14 @@ use crate::expr::{CompiledExpr, Env};
 
 /// Holds a rule's results until its output clause decides which to send.
 pub(crate) struct OutputBuffer {
+    /// The `order by` expressions.
     order: Vec<CompiledExpr>,
-    /// Whether a group's result may have to be recomputed from one of its rows.
+    /// Whether each candidate keeps its input row, from which the output clause may later have to
+    /// recompute a group's result.
     keeps_rows: bool,
+    /// The candidates of the change that is in progress.
     pub(crate) candidates: Vec<Candidate>,
+    /// The completed changes, which the output clause has yet to process.
     pub(crate) changes: Vec<BufferedChange>,
 }
 
@@ -22,14 +28,16 @@ pub(crate) struct BufferedChange {
     pub(crate) candidates: Vec<Candidate>,
     /// How many rows entered, and how many left.
     pub(crate) moved: [usize; 2],
-    /// The group of each row that entered or left, with true if it left.
+    /// For each row that entered or left: its group's key, and whether the row left.
     pub(crate) touched: Vec<(Key, bool)>,
 }
 
 /// A row or a group on which `having` has been evaluated. It has no result if `having` failed.
 pub(crate) struct Candidate {
+    /// Whether the candidate is on the remove stream.
     pub(crate) is_removed: bool,
     pub(crate) group: Key,
+    /// The input row. Empty unless the buffer keeps rows.
     pub(crate) row: SharedRow,
     pub(crate) result: Option<PendingResult>,
 }
@@ -38,12 +46,14 @@ pub(crate) struct Candidate {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct PendingResult {
     pub(crate) values: Vec<Value>,
+    /// The values of the `order by` expressions.
     pub(crate) order: Vec<Value>,
     pub(crate) evidence: Option<Box<Evidence>>,
 }
 
 impl PendingResult {
     pub(crate) fn bytes(&self) -> usize {
+        /// The assumed size of one result's evidence.
         const EVIDENCE_BYTES: usize = 2 << 10;
         size_of::<Self>()
             + row_bytes(&self.values)

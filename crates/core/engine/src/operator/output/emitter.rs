@@ -10,7 +10,7 @@ use crate::expr::{Env, WindowHistory};
 use crate::operator::report::lineage::{Lineage, RowCause};
 use crate::operator::report::loss::LossScope;
 
-/// A projection, with the budget that it charges and the context whose sink it writes to.
+/// Bundles what a window operator needs to send results: the rule's projection, budget and context.
 pub(crate) struct Emitter<'a, 't> {
     pub(crate) projection: &'a mut Projection,
     pub(crate) budget: &'a mut BudgetTracker,
@@ -28,15 +28,16 @@ impl Emitter<'_, '_> {
         cx.suppress_output_if(is_suppressed, |cx| work(&mut Emitter { projection, budget, cx }));
     }
 
-    /// Counts and reports the eviction of a group or a `groupwin` within the rule's `key`.
+    /// Counts and reports the eviction of one group, or one `groupwin` window, from the state of
+    /// `key`.
     pub(crate) fn note_eviction(&mut self, key: &[Value], lost: LossScope) {
         self.budget.count_evicted_keys(1);
         self.budget.has_reached_cap = true;
         self.report_loss(key, lost);
     }
 
-    /// Reports that part of `key`'s state has been evicted, if any has. This must precede any
-    /// verdict from the key's remaining state.
+    /// Reports that part of `key`'s state has been evicted, if any has. Call it before sending any
+    /// verdict that is computed from the key's remaining state.
     #[inline(always)]
     pub(crate) fn report_lost_part(&mut self, key: &[Value]) {
         if self.budget.take_lost_part() {
@@ -48,8 +49,9 @@ impl Emitter<'_, '_> {
         self.projection.losses.iter().for_each(|it| it.report((key, None), lost, self.cx));
     }
 
-    /// Has the projection evaluate a row that enters or leaves, and charges for any scans of its
-    /// group, which has `rows` rows.
+    /// Evaluates `having` and the select list for a row that enters or leaves the window, and
+    /// passes on any result. Charges the budget for scanning the row's group, which has `rows`
+    /// rows.
     #[inline]
     pub(crate) fn report(
         &mut self,

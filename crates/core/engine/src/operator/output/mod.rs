@@ -1,4 +1,4 @@
-//! The end of a rule: `having`, the select list, and sending the results on.
+//! The last stage of a rule: evaluating `having` and the select list, and sending the results.
 
 pub(crate) mod buffer;
 pub(crate) mod emitter;

@@ -1,4 +1,4 @@
-//! `having` and the select list, and where the resulting rows go.
+//! Evaluates `having` and the select list, and sends the resulting rows to their destinations.
 
 use portent_event::Value;
 use portent_plan::{self as plan, EvaluatedOn, Insert, Program, StepSet, StreamSelector, Write};
@@ -18,31 +18,40 @@ pub(crate) struct Projection {
     rule: usize,
     having: Option<Predicate>,
     columns: Vec<CompiledExpr>,
-    /// Which streams the rule reports as output. `None` if it reports none.
+    /// Which streams (insert, remove or both) go to the engine's output. `None` if neither does.
     reported: Option<StreamSelector>,
     /// Whether the rule's matches are the rows of the remove stream, as with `select rstream`.
     shows_removed: bool,
+    /// The `insert into` that sends results to other rules as events, if any.
     insert: Option<Insert>,
+    /// The change that each result makes to a store, if any.
     write: Option<Write>,
     /// `Some` if results are collected for an output clause, rather than sent at once.
     pub(crate) buffer: Option<Box<OutputBuffer>>,
-    /// For each column of a forecast, the steps that it needs, and the part of the key that it
-    /// equals.
+    /// For each column, when [`Self::preview`] knows its value: once a step from each of the sets
+    /// has been taken, or at once if the column equals the key part with the given index.
     previews: Vec<(Vec<StepSet>, Option<usize>)>,
+    /// Tells the forecaster how close the rule is to firing. `None` if that is not needed.
     margins: Option<Box<MarginReporter>>,
-    /// Whether the forecaster's margins are measured on `having`, and not on the filter.
+    /// Whether `margins` measures the `having` condition, rather than the filter.
     measures_having: bool,
     pub(crate) recorder: Option<Box<EvidenceRecorder>>,
     /// Whether every row must go through [`Self::observe`], even one that fails `having`.
     pub(crate) is_observed: bool,
-    /// Whether a match makes the rule [watched](crate::Engine::watch).
+    /// Whether the rule's alarm needs verdicts, so that a match makes the rule
+    /// [watched](crate::Engine::watch).
     pub(crate) has_condition: bool,
+    /// Produces verdicts on the alarm's condition. `None` if the projection has none to produce.
     pub(crate) criterion: Option<Box<CriterionEvaluator>>,
+    /// Reports which alarms depended on evicted state. `None` if that is not needed.
     pub(crate) losses: Option<Box<LossReporter>>,
-    /// Whether the results are copies of events, for rules that run in another engine.
+    /// Whether the results are sent as [`Output::Tap`]: copies of events for rules in another
+    /// engine.
     is_tap: bool,
+    /// The column values of the latest result. The buffer is reused.
     pub(crate) values: Vec<Value>,
-    /// Rows of the remove stream, which go out after those of the insert stream.
+    /// The values of the remove stream's rows, concatenated. They wait here so that they are sent
+    /// after the insert stream's rows.
     removed: Vec<Value>,
     /// The evidence for each row in `removed`.
     removed_evidence: Vec<Option<Evidence>>,
@@ -86,7 +95,8 @@ impl Projection {
         }
     }
 
-    /// Sets the recorder that builds evidence and traces `having`.
+    /// Installs the recorder that builds evidence and, for a why query, records each evaluation of
+    /// `having`.
     pub(crate) fn attach(&mut self, recorder: EvidenceRecorder) {
         self.is_observed |= recorder.traces.is_some();
         self.recorder = Some(Box::new(recorder));
@@ -99,19 +109,21 @@ impl Projection {
         if (!self.is_observed || self.observe(env, lineage, holds, cx)) && holds {
             self.select(env, lineage, cx);
         }
-        // An expiry is not an event, so it gives no verdict.
+        // Verdicts come only from events, so skip an evaluation that expiring rows have caused.
         if self.gives_verdicts(cx) && lineage.cause != RowCause::Expiry {
             self.give_verdict(EvaluatedOn::Result, env, cx);
         }
     }
 
-    /// Whether the rule has a criterion to evaluate here, and is watched at present.
+    /// Whether the projection must produce verdicts now: it has a test for the alarm's condition,
+    /// and the rule is watched.
     #[inline(always)]
     pub(crate) fn gives_verdicts(&self, cx: &RuleContext) -> bool {
         self.criterion.is_some() && cx.watched.has(self.rule)
     }
 
-    /// Evaluates the rule's criterion and sends its verdict, if it is evaluated at the stage `on`.
+    /// Tests the alarm's condition and sends the verdict, provided that the rule's test belongs to
+    /// the point in processing that `on` names.
     #[cold]
     pub(crate) fn give_verdict(&mut self, on: EvaluatedOn, env: &Env, cx: &mut RuleContext) {
         if let Some(criterion) = self.criterion.as_mut().filter(|it| it.evaluated_on == on) {
@@ -119,8 +131,8 @@ impl Projection {
         }
     }
 
-    /// Passes a row and its `having` result to whichever the rule has of a margin reporter, an
-    /// evidence recorder and an output buffer. Returns false if the buffer took the row, so that it
+    /// Passes a row and its `having` result to the margin reporter, the evidence recorder and the
+    /// output buffer, where the rule has them. Returns false if the buffer took the row, so that it
     /// must not be sent now.
     #[cold]
     fn observe(&mut self, env: &Env, lineage: Lineage, holds: bool, cx: &mut RuleContext) -> bool {
@@ -142,7 +154,8 @@ impl Projection {
     fn gather(&mut self, env: &Env, lineage: Lineage, holds: bool) {
         self.values.clear();
         self.values.extend(self.columns.iter().filter(|_| holds).map(|column| column.get(env)));
-        // The output clause decides later which stream's rows are the matches.
+        // Build evidence for rows of both streams, since only the output clause decides which rows
+        // become matches.
         let recorder = self.recorder.as_ref().filter(|_| holds);
         let evidence = recorder.and_then(|it| it.evidence(&self.values, env, lineage));
         let is_removed = lineage.cause == RowCause::Departure;
@@ -151,7 +164,7 @@ impl Projection {
         }
     }
 
-    /// `None` unless the row is a match and evidence has been asked for.
+    /// The evidence for a result. `None` unless the row is a match and evidence has been asked for.
     #[inline]
     fn evidence(&self, values: &[Value], env: &Env, lineage: Lineage) -> Option<Evidence> {
         let is_match = self.shows_removed == (lineage.cause == RowCause::Departure);
@@ -229,7 +242,8 @@ impl Projection {
         }
     }
 
-    /// The row that an attempt would give after these steps, and the bits of its unknown columns.
+    /// The row that an attempt would give if it matched, as far as the steps in `taken` determine
+    /// it. Also returns a bit mask of the columns that are still unknown, which are null.
     pub(crate) fn preview(&mut self, env: &Env, taken: StepSet) -> (&[Value], u64) {
         self.values.clear();
         let known = self.columns.iter().zip(&self.previews).map(|(column, (needs, key_part))| {

@@ -7,12 +7,14 @@ const ROWS_READ_PER_STEP: usize = 8;
 /// Shifting this many numbers to keep them sorted costs one work step.
 const NUMBERS_SHIFTED_PER_STEP: usize = 256;
 
-/// How many times a window is scanned for one row: to keep it sorted, for conditions, and for
-/// columns.
+/// How many passes over its whole window a rule makes for one row.
 #[derive(Clone, Copy)]
 pub(crate) struct ScanCost {
+    /// The number of sorted accumulators, each of which shifts its values to stay sorted.
     shifts: usize,
+    /// The passes that `where` and `having` make.
     for_conditions: usize,
+    /// The passes that the select list makes.
     for_columns: usize,
 }
 
@@ -27,7 +29,7 @@ fn count_window_scans<'p>(exprs: impl IntoIterator<Item = &'p Expr>) -> usize {
 }
 
 impl ScanCost {
-    /// `None` for a rule that never scans its window.
+    /// The scans that a rule makes. `None` for a rule that never scans its window.
     pub(crate) fn of(plan::Rule { windowing, output, .. }: &plan::Rule) -> Option<Self> {
         let kinds = windowing.accumulators.iter().map(|it| it.kind);
         let shifts = kinds.filter(|kind| *kind == AccumulatorKind::Sorted).count();
@@ -37,7 +39,8 @@ impl ScanCost {
         (shifts + for_conditions + for_columns > 0).then_some(cost)
     }
 
-    /// The work steps for one row in a window of `rows`. Columns count only if it `is_selected`.
+    /// The work steps for one row in a window of `rows` rows. The select list's passes count only
+    /// if `is_selected`, meaning that the row gave a result.
     pub(crate) fn steps(self, rows: usize, is_selected: bool) -> usize {
         let reads = self.for_conditions + if is_selected { self.for_columns } else { 0 };
         rows * reads / ROWS_READ_PER_STEP + self.steps_to_sort(rows)

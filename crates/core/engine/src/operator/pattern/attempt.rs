@@ -32,8 +32,8 @@ impl TreeUpdate<'_, '_> {
         ancestors.find(|node| self.tree.attempts.get(*node).is_some_and(Option::is_some))
     }
 
-    /// Adds steps to a tracked attempt, gives it an id if they are its first, and lists it for
-    /// reporting.
+    /// Records that the attempt at `node` has taken `steps`, and queues it for
+    /// [`Self::report_progress`]. The attempt gets its id with its first step.
     fn advance(&mut self, node: usize, steps: StepSet) {
         let handle = self.tree.handle(node);
         let Some(TrackedAttempt { progress, .. }) = &mut self.tree.attempts[node] else { return };
@@ -54,8 +54,8 @@ impl TreeUpdate<'_, '_> {
         }
     }
 
-    /// Records the due time of the time limit at node `guard`, if it is a deadline of the attempt
-    /// above.
+    /// Records `due`, when the time limit at node `guard` runs out, as a deadline of the enclosing
+    /// attempt. Does nothing unless the plan lists that limit among the attempt's deadlines.
     pub(super) fn note_deadline(&mut self, guard: usize, due: Timestamp) {
         if let Some(node) = self.attempt_above(guard)
             && let CompiledNode::Attempt { deadlines, .. } = self.operator(node)
@@ -66,8 +66,8 @@ impl TreeUpdate<'_, '_> {
         }
     }
 
-    /// Stops tracking an attempt, and returns its progress. `None` unless the node is an opened
-    /// attempt.
+    /// Stops tracking the attempt at `node`, and returns its progress. `None` if the node has no
+    /// tracked attempt, or the attempt has taken no step.
     pub(super) fn end_attempt(&mut self, node: usize) -> Option<AttemptProgress> {
         let TrackedAttempt { progress, row } = self.tree.attempts.get_mut(node)?.take()?;
         self.cx.rows.recycle(row);

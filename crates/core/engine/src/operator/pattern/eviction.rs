@@ -1,4 +1,5 @@
-//! Which of a pattern's nodes are its open attempts, and how they are ended early.
+//! Decides which nodes of a pattern tree count as open attempts, for `@limit(attempts)`, and ends
+//! them early.
 
 use portent_plan::{self as plan, Node};
 
@@ -7,22 +8,24 @@ use super::tree::{NodeHandle, Tree};
 use super::update::TreeUpdate;
 use crate::operator::key_context::KeyContext;
 
-/// By operator, whether each of its live nodes counts as an open attempt. An operator after a `->`
-/// does. If it is inside another such operator, it counts only when what precedes it can match
-/// repeatedly.
+/// For each pattern operator, whether each of its live nodes counts as an open attempt.
+///
+/// An operand that follows a `->` counts. If it is nested in another such operand, it counts only
+/// when the part before its `->` can match more than once.
 pub(super) fn counted_operators(plan: &plan::Pattern) -> Vec<bool> {
     let mut counted = vec![false; plan.nodes.len()];
-    mark(plan, plan.root, false, &mut counted);
+    mark_counted(plan, plan.root, false, &mut counted);
     counted
 }
 
-/// Fills in `counted` below `node`. Returns true if the node can match more than once.
-fn mark(plan: &plan::Pattern, node: usize, is_inside: bool, counted: &mut [bool]) -> bool {
+/// Fills in `counted` for the operators below `node`. `is_inside` says that `node` is within an
+/// operand that follows a `->`. Returns true if the node can match more than once.
+fn mark_counted(plan: &plan::Pattern, node: usize, is_inside: bool, counted: &mut [bool]) -> bool {
     let mut repeats = false;
     for (position, child) in plan.nodes[node].children().into_iter().enumerate() {
         let follows = position > 0 && matches!(plan.nodes[node], Node::FollowedBy(_));
         counted[child] = follows && (repeats || !is_inside);
-        repeats |= mark(plan, child, is_inside || follows, counted);
+        repeats |= mark_counted(plan, child, is_inside || follows, counted);
     }
     repeats || matches!(plan.nodes[node], Node::Every { .. })
 }

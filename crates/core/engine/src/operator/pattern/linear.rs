@@ -1,8 +1,8 @@
-//! Decides whether a pattern's attempts fit an [`AttemptList`](super::list::AttemptList), and
-//! compiles its steps for one.
+//! Decides whether a pattern is *linear*, so that its attempts fit an
+//! [`AttemptList`](super::list::AttemptList), and compiles its steps for such a list.
 //!
-//! Such a pattern is a sequence of *legs*, joined by `->`. A leg is one step (an *atom*), or an
-//! `and` of steps.
+//! A linear pattern has one or more *branches* (alternatives). Each is a sequence of *legs*, joined
+//! by `->`. A leg is one step (an *atom*), or an `and` of steps.
 
 use portent_event::Period;
 use portent_plan::{self as plan, Binding, Expr, Input, Node, Op, StepSet};
@@ -16,22 +16,25 @@ pub(crate) struct LinearPattern {
     pub(super) steps: Vec<LinearStep>,
     /// The steps that open an attempt.
     pub(super) openers: StepSet,
-    /// By operator, the steps at or under it.
+    /// For each pattern operator, the steps in its subtree.
     pub(super) under: Vec<StepSet>,
 }
 
 /// One compiled step of a linear pattern.
 #[derive(Default)]
 pub(super) struct LinearStep {
-    /// The steps of all legs before this step's, and the steps of the next leg.
+    /// The steps of all legs before this step's leg.
     pub(super) after: StepSet,
+    /// The steps of the next leg. Empty in the last leg.
     pub(super) next: StepSet,
+    /// The time limit of the next leg.
     pub(super) next_limit: TimeLimit,
     /// Whether this step's leg is under a time limit that lasts until the attempt is complete.
     pub(super) has_final_limit: bool,
-    /// The slots of the row that this step fills.
+    /// The positions in the match's row that this step fills, each with the source of its value.
     pub(super) bindings: Vec<(usize, BoundFrom)>,
-    /// The step's conditions, without equalities on the key, which hold unless the key is null.
+    /// The step's conditions. Equalities between copies of the rule's key are left out, since they
+    /// hold within one key unless it is null.
     pub(super) conditions: Option<Predicate>,
 }
 
@@ -40,27 +43,28 @@ pub(super) struct LinearStep {
 pub(super) enum TimeLimit {
     #[default]
     None,
+    /// A time limit of this length starts with the leg.
     Starts(Period),
+    /// The leg is still under the time limit that an earlier leg started.
     Continues,
 }
 
 /// Where a bound value is read from. An attempt stores only the values that its key does not give.
 #[derive(Clone, Copy)]
 pub(super) enum BoundFrom {
+    /// The part of the rule's key at this index.
     Key(usize),
-    /// Always true: it only records that the step was taken.
+    /// The constant `true`, which only records that the step was taken.
     Presence,
-    Kept {
-        field: usize,
-        index: usize,
-    },
+    /// The event's `field`, which the attempt stores at `index` in its `values`.
+    Kept { field: usize, index: usize },
 }
 
 /// A leg's steps and its time limit.
 type Leg = (StepSet, TimeLimit);
 
 impl LinearPattern {
-    /// The error says why the pattern needs a tree.
+    /// Compiles a linear pattern. If the pattern is not linear, the error says why.
     pub(crate) fn new(plan: &plan::Pattern, inputs: &[Input]) -> Result<Self, &'static str> {
         const NOT_A_SEQUENCE: &str = "the pattern is not of the form `every a -> b -> ...`";
         let steps_under = |node| plan.atoms_under(node).iter().fold(0, |set, atom| set | 1 << atom);
@@ -73,15 +77,18 @@ impl LinearPattern {
             let Node::FollowedBy(children) = &plan.nodes[branch] else {
                 return Err(NOT_A_SEQUENCE);
             };
-            // With more operands, each would count as an attempt of its own, with its own age.
+            // Accept only a `->` with two operands. With more, a tree would count each as a
+            // separate attempt with its own age, which a list cannot represent.
             let &[opener, rest] = &**children else { return Err(NOT_A_SEQUENCE) };
             let mut legs = vec![(linear.under[opener], TimeLimit::None)];
             linear.openers |= legs[0].0;
             linear.add_legs(plan, rest, &mut legs).ok_or(
                 "the pattern has more than steps, `and` and constant time limits that do not nest",
             )?;
-            linear.link(&legs);
-            linear.bind(plan, inputs, linear.under[branch]).ok_or("two steps share a tag")?;
+            linear.link_legs(&legs);
+            linear
+                .compile_steps(plan, inputs, linear.under[branch])
+                .ok_or("two steps share a tag")?;
         }
         Ok(linear)
     }
@@ -114,9 +121,9 @@ impl LinearPattern {
         Some(())
     }
 
-    /// Tells each step of a branch which steps come before it, and which leg and time limit come
-    /// next.
-    fn link(&mut self, legs: &[Leg]) {
+    /// Initialises the steps of a branch's legs with the steps that precede them, and the leg and
+    /// time limit that follow them.
+    fn link_legs(&mut self, legs: &[Leg]) {
         let mut after = 0;
         for (number, &(steps, limit)) in legs.iter().enumerate() {
             let later = &legs[number + 1..];
@@ -132,7 +139,12 @@ impl LinearPattern {
     }
 
     /// Compiles the bindings and conditions of a branch's steps. `None` if two of them share a tag.
-    fn bind(&mut self, plan: &plan::Pattern, inputs: &[Input], branch: StepSet) -> Option<()> {
+    fn compile_steps(
+        &mut self,
+        plan: &plan::Pattern,
+        inputs: &[Input],
+        branch: StepSet,
+    ) -> Option<()> {
         let (mut is_bound, mut indexes) = (vec![false; plan.width], 0..);
         for step in each_bit(branch) {
             for &Binding { field, slot } in &plan.atoms[step].bindings {
@@ -148,15 +160,15 @@ impl LinearPattern {
                 self.steps[step].bindings.push((slot, from));
             }
             let conditions = plan.atoms[step].conditions.iter();
-            let needed = conditions.filter(|it| !self.is_of_key(it, step, &inputs[step]));
+            let needed = conditions.filter(|it| !self.is_implied_by_key(it, step, &inputs[step]));
             self.steps[step].conditions = Predicate::of_all(needed);
         }
         Some(())
     }
 
-    /// Whether a condition only compares a part of the key with an earlier step's copy of that
-    /// part.
-    fn is_of_key(&self, condition: &Expr, step: usize, input: &Input) -> bool {
+    /// Whether a condition only tests that a key field of this step's event equals the same key
+    /// part as an earlier step bound it. Within one key, such a condition is redundant.
+    fn is_implied_by_key(&self, condition: &Expr, step: usize, input: &Input) -> bool {
         let Some((field, value)) = condition.as_key_equality() else { return false };
         let mut earlier =
             each_bit(self.steps[step].after).flat_map(|step| &self.steps[step].bindings);

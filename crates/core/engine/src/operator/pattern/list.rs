@@ -18,32 +18,39 @@ use crate::context::AttemptId;
 use crate::expr::Env;
 use crate::operator::key_context::{AttemptProgress, KeyContext, MatchSignal, PendingStep};
 
-/// With more attempts than this, a tree's indexes pay for themselves.
+/// The most attempts in a list. A key with more switches to a tree, whose indexes are then faster
+/// than a scan.
 const MAX_LIST_ATTEMPTS: usize = 32;
 
-/// One key's attempts, in the order that they began to wait for their present steps.
+/// A singly linked list of one key's attempts, in the order that they began their current legs.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct AttemptList(Option<Box<LinearAttempt>>);
 
 /// An attempt at a linear pattern, and a link in its key's list.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct LinearAttempt {
+    /// The rest of the list.
     later: AttemptList,
-    /// Increases from attempt to attempt, across all of the rule's keys.
+    /// A sequence number that orders attempts by age, across all of the rule's keys.
     pub(super) serial: u64,
     pub(super) taken: StepSet,
+    /// The steps of the current leg that have yet to be taken.
     pub(super) awaited: StepSet,
+    /// When the current time limit runs out, or [`NEVER`].
     pub(super) due: Timestamp,
-    /// The default id if progress was not reported when the attempt opened.
+    /// The attempt's id. It is the default id if progress was not reported when the attempt opened.
     id: AttemptId,
+    /// The event fields that the taken steps have bound, except those that the key supplies.
     values: SmallVec<[Value; 3]>,
 }
 
 /// Buffers that all of a rule's attempt lists share.
 #[derive(Default)]
 pub(crate) struct ListScratch {
-    /// The current key's attempts. One that moves to its next leg or ends leaves `None`.
+    /// The current key's attempts, while an event is applied to them. An attempt that ends or moves
+    /// to its next leg leaves `None` in its place.
     current: Vec<Option<Box<LinearAttempt>>>,
+    /// Ended attempts, whose allocations are reused.
     #[expect(clippy::vec_box, reason = "the boxes are what is reused")]
     spare: Vec<Box<LinearAttempt>>,
 }
@@ -76,6 +83,7 @@ impl AttemptList {
         self.iter().map(|attempt| size_of::<LinearAttempt>() + row_bytes(&attempt.values)).sum()
     }
 
+    /// Prefetches the attempt at `position` in the list.
     #[inline]
     pub(super) fn prefetch(&self, position: usize) {
         self.iter().nth(position).into_iter().for_each(prefetch);
@@ -88,7 +96,8 @@ impl AttemptList {
         Some(first)
     }
 
-    /// Ends the attempts that `is_over` picks without a match, oldest first. Returns their number.
+    /// Ends, without a match and oldest first, the attempts for which `is_over` returns true.
+    /// Returns their number.
     pub(super) fn end(
         &mut self,
         is_over: impl Fn(&LinearAttempt) -> bool,
@@ -114,7 +123,8 @@ impl AttemptList {
 }
 
 impl LinearAttempt {
-    /// Identifies the attempt by its serial, in the form that a tree's nodes use.
+    /// A handle that identifies the attempt by its serial, so that callers can treat it like a
+    /// tree's node.
     pub(super) fn handle(&self) -> NodeHandle {
         NodeHandle { serial: self.serial, node: 0 }
     }
@@ -123,7 +133,8 @@ impl LinearAttempt {
         Some(self.due).filter(|due| *due < NEVER)
     }
 
-    /// The attempt's progress, with this deadline. `None` if its progress is not reported.
+    /// The attempt's id and taken steps, with the given `deadline`. `None` if its progress is not
+    /// reported to the forecaster.
     pub(super) fn progress(&self, deadline: Option<Timestamp>) -> Option<AttemptProgress> {
         let Self { id, taken, .. } = *self;
         (id != AttemptId::default()).then_some(AttemptProgress { id, taken, deadline })
@@ -159,7 +170,8 @@ impl LinearPattern {
         })
     }
 
-    /// The steps of the legs before an attempt's current one. Operands of `and` see only these.
+    /// The steps of the legs before an attempt's current one. A step's conditions see only the
+    /// values of these steps, and not those of the other operands of its `and`.
     pub(super) fn completed_legs(&self, attempt: &LinearAttempt) -> StepSet {
         self.steps[attempt.awaited.trailing_zeros() as usize].after
     }
@@ -187,7 +199,8 @@ impl LinearPattern {
         list.iter().flat_map(of_attempt).collect()
     }
 
-    /// Has an attempt take a step. Returns true if the step completed its leg.
+    /// Applies a step that `event` satisfies to an attempt. Returns true if the step completed its
+    /// leg.
     #[inline]
     fn take(
         &self,
@@ -271,8 +284,8 @@ impl Pattern {
         count <= MAX_LIST_ATTEMPTS
     }
 
-    /// Collects the steps that an event satisfies before any is taken, so that the event cannot
-    /// satisfy a step that it has itself started.
+    /// Collects in `cx.scratch.satisfied` all the steps that an event satisfies. This happens
+    /// before any is taken, so that one event cannot take two consecutive steps of an attempt.
     #[inline]
     fn gather(
         &self,

@@ -1,4 +1,4 @@
-//! Converts an attempt list that has grown long into the tree that its events would have built.
+//! Converts an attempt list that has grown too long into the equivalent pattern tree.
 
 use super::CompiledNode;
 use super::linear::LinearPattern;
@@ -9,7 +9,7 @@ use crate::collections::SharedRow;
 use crate::expr::Env;
 
 impl TreeUpdate<'_, '_> {
-    /// Builds the nodes of one attempt from a list.
+    /// Adds to the tree the nodes that represent one attempt from a list.
     pub(super) fn adopt(&mut self, linear: &LinearPattern, attempt: &LinearAttempt) {
         let opener = &self.pattern.atoms[attempt.taken.trailing_zeros() as usize];
         let branch = opener.opens.expect("an attempt's first step opens its branch");
@@ -27,7 +27,8 @@ impl TreeUpdate<'_, '_> {
         place: Place,
     ) {
         let node = self.add(operator, place, row).node;
-        // The attempt keeps its age, while its steps wait in the order of the list.
+        // Give the node that counts as the attempt its original serial, so that it keeps its age.
+        // The other nodes get new serials, so that waiting steps keep the list's order.
         if self.pattern.counted[operator] {
             self.tree[node].serial = attempt.serial;
         }

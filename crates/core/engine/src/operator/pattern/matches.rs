@@ -4,15 +4,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::collections::{RowPool, SharedRow, rows_bytes};
 
-/// The value of [`Matches::matched_operands`] once the matches are sorted by operand.
+/// A sentinel for [`Matches::matched_operands`]: every operand has matched, and the matches are
+/// sorted by operand.
 const SORTED: usize = usize::MAX;
 
-/// The rows that a node's operands have matched. Adding one stays cheap as their number grows.
+/// The rows that a pattern node's operands have matched.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Matches {
-    /// Each match with its operand's position. In arrival order, until they are sorted by operand.
+    /// Each match, with the position of the operand that gave it. They are in arrival order until
+    /// every operand has matched, and are then sorted by operand.
     held: Vec<(usize, SharedRow)>,
-    /// How many operands of an `and` have matched.
+    /// How many operands of an `and` have matched, or [`SORTED`] once all have.
     matched_operands: usize,
 }
 
@@ -25,7 +27,8 @@ impl Matches {
         self.held.insert(at, (position, row.clone()));
     }
 
-    /// Notes that an operand has matched. Returns true if all operands now have.
+    /// Records that the operand at `position` has matched. Returns true if all `operands` operands
+    /// have now matched at least once.
     pub(super) fn completes(&mut self, position: usize, operands: usize) -> bool {
         if self.matched_operands != SORTED
             && !self.held.iter().rev().any(|(other, _)| *other == position)
@@ -39,7 +42,8 @@ impl Matches {
         self.matched_operands == SORTED
     }
 
-    /// One operand's matches, oldest first. All operands must [have matched](Self::completes).
+    /// The matches of the operand at `position`, oldest first. Call it only once all operands [have
+    /// matched](Self::record_operand_match).
     pub(super) fn of(&self, position: usize) -> impl ExactSizeIterator<Item = &SharedRow> {
         let start = self.held.partition_point(|(other, _)| *other < position);
         let end = self.held.partition_point(|(other, _)| *other <= position);

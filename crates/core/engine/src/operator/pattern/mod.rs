@@ -1,8 +1,11 @@
 //! EPL patterns.
 //!
-//! The plan is a tree of operators, whose leaves include the steps, or *atoms*. Each key has a
-//! [`Tree`] of live nodes: one for each time that an operator has been started and has not yet
-//! ended. For a linear pattern, a key with few attempts has a [`list`] instead.
+//! The plan is a tree of pattern operators, whose leaves include the steps, or *atoms*. A step
+//! *binds* fields of its event, by copying them into the attempt's row. A *branch* is one top-level
+//! alternative of the pattern.
+//!
+//! Each key has a [`Tree`] of *live nodes*: one for each time that an operator has been started and
+//! has not yet ended. For a linear pattern, a key with few attempts has a [`list`] instead.
 
 mod attempt;
 mod eviction;
@@ -33,38 +36,59 @@ use crate::expr::{CompiledExpr, Env, NumberExpr, Predicate, key_of, passes};
 /// A compiled pattern, which all of a rule's keys share.
 pub(crate) struct Pattern {
     operators: Vec<CompiledNode>,
+    /// The index of the top operator in `operators`.
     root: usize,
     atoms: Vec<Atom>,
-    /// Whether each branch is `every atom -> …`. Those atoms always wait, so they get no live
-    /// nodes, and a key with no attempt under way has none at all.
+    /// Whether every branch has the form `every atom -> …`. Those opening atoms are always awaited,
+    /// so they need no live nodes, and a key with no open attempt has an empty tree.
     restarts: bool,
-    /// `Some` if the pattern's attempts fit a list.
+    /// The pattern compiled for attempt lists. `None` if the pattern is not linear.
     linear: Option<LinearPattern>,
     /// Whether a new key keeps its attempts in a list, rather than a tree.
     starts_as_list: bool,
     /// A row of nulls, for an attempt that has bound nothing.
     unbound: Vec<Value>,
-    /// Whether the progress of attempts is reported.
+    /// Whether the progress of attempts is reported to the forecaster.
     progress: bool,
-    /// By operator, whether each of its nodes counts as an open attempt.
+    /// For each operator, whether each of its live nodes counts as an open attempt.
     counted: Vec<bool>,
     /// How many keys an `every-distinct` remembers.
     max_keys: usize,
 }
 
-/// A [`Node`] with its expressions compiled.
+/// A [`Node`] with its expressions compiled. Operands are indexes into [`Pattern::operators`].
 enum CompiledNode {
+    /// A step, as an index into [`Pattern::atoms`].
     Atom(usize),
+    /// `timer:interval`, with its period in milliseconds.
     Interval(NumberExpr),
-    Every { child: usize, distinct: Option<Distinct> },
+    Every {
+        child: usize,
+        distinct: Option<Distinct>,
+    },
     Not(usize),
     FollowedBy(Vec<usize>),
     And(Vec<usize>),
     Or(Vec<usize>),
-    Within { child: usize, period: NumberExpr, max: Option<usize> },
-    While { child: usize, condition: Predicate },
+    /// `timer:within`, with its period in milliseconds. `max` is the most matches, for
+    /// `timer:withinmax`.
+    Within {
+        child: usize,
+        period: NumberExpr,
+        max: Option<usize>,
+    },
+    While {
+        child: usize,
+        condition: Predicate,
+    },
     Repeat(Repeat),
-    Attempt { child: usize, taken: StepSet, deadlines: Vec<usize> },
+    /// Marks the part of the pattern whose progress is reported as one attempt. `taken` has the
+    /// steps that precede it, and `deadlines` the time-limit operators that bound it.
+    Attempt {
+        child: usize,
+        taken: StepSet,
+        deadlines: Vec<usize>,
+    },
 }
 
 /// The keys of `every-distinct`, and for how long each is remembered.
@@ -73,32 +97,41 @@ type Distinct = (Vec<CompiledExpr>, Option<Period>);
 /// A repeat, as in `[min:max] child until …`
 struct Repeat {
     child: usize,
+    /// The operator whose match ends the repetition, if there is an `until`.
     until: Option<usize>,
     min: usize,
     max: Option<usize>,
+    /// The bound values that are collected into lists, with one item for each repetition.
     lists: Vec<ListBinding>,
 }
 
 /// One step of a pattern, compiled.
 struct Atom {
     conditions: Option<Predicate>,
-    /// The event's slots that must equal `expected`, which is evaluated when the atom starts.
+    /// The positions of the event's fields that must equal the values of `expected`. Waiting nodes
+    /// are indexed by those values.
     correlated: Vec<usize>,
+    /// For each field in `correlated`, the value that it must have. It is computed from the earlier
+    /// steps when the atom starts.
     expected: Vec<CompiledExpr>,
-    /// The event's slots that a condition tests for equality. An event with null in one cannot
-    /// match.
+    /// The positions of the event's fields that a condition tests for equality. An event with null
+    /// in any of them cannot match.
     required: Vec<usize>,
+    /// A range that a value of the event must be in, by which waiting nodes are indexed.
     range: Option<Range>,
+    /// The fields that are copied from the event into the attempt's row.
     bindings: Vec<Binding>,
-    /// The atom's turn among the steps that one event satisfies, lowest first.
+    /// The order in which steps are taken when one event satisfies several. Lower ranks go first.
     rank: usize,
-    /// The branch that this atom opens, in a pattern that restarts.
+    /// If the atom is the head of an `every atom -> …` branch and [`Pattern::restarts`] is set, the
+    /// index of that branch's operator.
     opens: Option<usize>,
 }
 
 /// A step that the current event satisfies. These sort in the order that the steps are taken.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Satisfied {
+    /// The step's [`Atom::rank`].
     rank: usize,
     /// The waiting node, or `None` for an atom that opens a branch.
     node: Option<NodeHandle>,
@@ -195,7 +228,8 @@ impl Pattern {
     /// Offers an event to the nodes of a tree that wait for these steps, and opens any new
     /// branches.
     fn offer_tree(&self, tree: &mut Tree, event: &[Value], steps: StepSet, cx: &mut KeyContext) {
-        // Gathered first, so that the event cannot satisfy a step that it starts itself.
+        // Collect all satisfied steps before taking any, so that one event cannot take two
+        // consecutive steps of an attempt.
         let env = Env { row: event, ..cx.env() };
         let satisfied = &mut cx.scratch.satisfied;
         for step in each_bit(steps) {

@@ -1,5 +1,6 @@
-//! Derives from a step's conditions a range for each attempt, its *span*, which some value of the
-//! event must be in. Waiting attempts are indexed by their spans.
+//! Derives a range from a step's conditions, such as `b.x > a.x`. For each attempt, this gives a
+//! *span*: the values that the event's side of the comparison (the *subject*) may have. Waiting
+//! attempts are indexed by their spans.
 
 use portent_event::Value;
 use portent_plan::{Bounds, Comparison, Expr, Op};
@@ -7,11 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::expr::{CompiledExpr, Env};
 
-/// A point in the order of values: at a value, just beside it, or at either extreme.
+/// An end of a span: a point in the order of values.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum Edge {
+    /// Below every value.
     Bottom,
+    /// At a value or, for a strict comparison, just below or above it.
     Near(Value, Offset),
+    /// Above every value.
     Top,
 }
 
@@ -27,38 +31,37 @@ pub(super) enum Offset {
 pub(super) type Ends = [Edge; 2];
 
 /// The empty range.
-const NOTHING: Ends = [Edge::Top, Edge::Bottom];
+const EMPTY_RANGE: Ends = [Edge::Top, Edge::Bottom];
 
 /// Which attempts an event may satisfy.
 pub(super) enum SpanQuery {
     /// The attempts whose spans contain this point.
     Inside(Edge),
-    /// For `!=`, the attempts whose single value is not this point.
+    /// For `!=`: the attempts whose excluded value differs from this point.
     Outside(Edge),
 }
 
 /// The part of a step's conditions that is a range, used to index attempts. It may let extra
 /// attempts through, so the full conditions are still tested.
 pub(super) struct Range {
-    /// The value that must be in the range. It reads only the event, and the limits only the
-    /// attempt.
+    /// The value that must be in the range. It is computed only from the event, while `limits` are
+    /// computed only from the attempt.
     subject: CompiledExpr,
     limits: RangeLimits,
 }
 
 /// The ends of a range, as expressions on the attempt.
 enum RangeLimits {
-    Ordered {
-        low: Option<(CompiledExpr, Offset)>,
-        high: Option<(CompiledExpr, Offset)>,
-    },
+    /// The limits from comparisons such as `<` and `>=`. `None` means unbounded on that side.
+    Ordered { low: Option<(CompiledExpr, Offset)>, high: Option<(CompiledExpr, Offset)> },
     /// The limits of `between`, which may come in either order.
     Between([CompiledExpr; 2], Bounds),
     /// Any value but this one, for `!=`.
     Except(CompiledExpr),
 }
 
-/// A value of the event, compared with a value of the attempt.
+/// A condition of the form `subject comparison limit`, in which `subject` is computed from the
+/// event and `limit` from the attempt.
 struct Correlation<'p> {
     subject: &'p Expr,
     comparison: Comparison,
@@ -66,12 +69,12 @@ struct Correlation<'p> {
 }
 
 /// Whether an expression reads nothing from the attempt, its key or a store.
-fn is_of_event(expr: &Expr) -> bool {
+fn reads_only_event(expr: &Expr) -> bool {
     !expr.contains(|op| matches!(op, Op::Bound(_) | Op::Key(_) | Op::Lookup(_)))
 }
 
 /// Whether an expression reads nothing from the event, the clock or a store.
-fn is_of_attempt(expr: &Expr) -> bool {
+fn reads_only_attempt(expr: &Expr) -> bool {
     !expr.contains(|op| matches!(op, Op::Field(_) | Op::Now | Op::Lookup(_)))
 }
 
@@ -80,13 +83,15 @@ impl<'p> Correlation<'p> {
         let Op::Compare(comparison) = condition.op else { return None };
         let [a, b] = &*condition.args else { return None };
         let either_way = [(a, comparison, b), (b, comparison.mirrored(), a)];
-        let (subject, comparison, limit) =
-            either_way.into_iter().find(|(a, _, b)| is_of_event(a) && is_of_attempt(b))?;
-        // Equalities on a field have a hash index, or are the rule's key.
+        let (subject, comparison, limit) = either_way
+            .into_iter()
+            .find(|(a, _, b)| reads_only_event(a) && reads_only_attempt(b))?;
+        // Skip equalities on a field, which a hash index or the rule's key already handles.
         condition.as_key_equality().is_none().then_some(Self { subject, comparison, limit })
     }
 
-    /// The subject's lower limit if `strict` is `Above`, or its upper limit if it is `Below`.
+    /// The limit that this comparison puts on the subject: its lower limit if `strict` is `Above`,
+    /// or its upper limit if `strict` is `Below`. `None` if it puts no limit on that side.
     fn limit(&self, strict: Offset) -> Option<(CompiledExpr, Offset)> {
         let offset = match (self.comparison, strict) {
             (Comparison::Greater, Offset::Above) | (Comparison::Less, Offset::Below) => strict,
@@ -103,7 +108,7 @@ impl Range {
     /// The range that is likely to be the most selective. `None` if the conditions give none.
     pub(super) fn of(conditions: &[Expr]) -> Option<Self> {
         let correlations = Vec::from_iter(conditions.iter().filter_map(Correlation::new));
-        let ranges = correlations.iter().map(|it| Self::around(it, &correlations));
+        let ranges = correlations.iter().map(|it| Self::from_correlation(it, &correlations));
         let ranges = ranges.chain(conditions.iter().filter_map(Self::between));
         ranges.min_by_key(|range| match &range.limits {
             RangeLimits::Ordered { low: Some(_), high: Some(_) } | RangeLimits::Between(..) => 0,
@@ -112,8 +117,9 @@ impl Range {
         })
     }
 
-    /// The range of one comparison, closed at its open end by another on the same subject, if any.
-    fn around(correlation: &Correlation, all: &[Correlation]) -> Self {
+    /// The range that one comparison gives. If another comparison in `all` limits the same subject
+    /// on the other side, the range has both limits.
+    fn from_correlation(correlation: &Correlation, all: &[Correlation]) -> Self {
         let others = all.iter().filter(|other| other.subject == correlation.subject);
         let correlations = || std::iter::once(correlation).chain(others.clone());
         let limits = match correlation.comparison {
@@ -126,13 +132,16 @@ impl Range {
         Self { subject: CompiledExpr::new(correlation.subject), limits }
     }
 
-    /// The range of a `between` that tests a value of the event against two of the attempt.
+    /// The range of a `between` whose subject is computed from the event, and whose limits from the
+    /// attempt. `None` for any other condition.
     fn between(condition: &Expr) -> Option<Self> {
         let Op::Between { bounds, negated: false } = condition.op else { return None };
         let [subject, a, b] = &*condition.args else { return None };
-        (is_of_event(subject) && is_of_attempt(a) && is_of_attempt(b)).then(|| Self {
-            subject: CompiledExpr::new(subject),
-            limits: RangeLimits::Between([a, b].map(CompiledExpr::new), bounds),
+        (reads_only_event(subject) && reads_only_attempt(a) && reads_only_attempt(b)).then(|| {
+            Self {
+                subject: CompiledExpr::new(subject),
+                limits: RangeLimits::Between([a, b].map(CompiledExpr::new), bounds),
+            }
         })
     }
 
@@ -151,7 +160,8 @@ impl Range {
                 if Comparison::Greater.apply(&low, &high) == Some(true) {
                     std::mem::swap(&mut low, &mut high);
                 }
-                // The low limit can be met even if the high one is equal to it, or NaN.
+                // If the high limit equals the low one or is NaN, the low limit itself may still
+                // match, so use a span of just that value.
                 let is_point = Comparison::Less.apply(&low, &high) != Some(true);
                 let high = if is_point { low.clone() } else { high };
                 let above = if bounds.includes_low { Offset::At } else { Offset::Above };
@@ -163,15 +173,17 @@ impl Range {
                 point_or_top(limit.get(env)).map(|edge| (edge.clone(), edge))
             }
         };
-        span.map_or(NOTHING, Ends::from)
+        span.map_or(EMPTY_RANGE, Ends::from)
     }
 
-    /// The search for the event in `env`. `None` if the event can satisfy no attempt.
+    /// The query that finds the attempts which the event in `env` may satisfy. `None` if it can
+    /// satisfy none.
     pub(super) fn probe(&self, env: &Env) -> Option<SpanQuery> {
         let value = self.subject.get(env);
         match self.limits {
             RangeLimits::Except(_) if value.is_null() => None,
-            // NaN differs from everything, itself included, and no attempt waits at `Edge::Bottom`.
+            // NaN differs from every value, including NaN. Query it as `Edge::Bottom`, which no
+            // attempt excludes, so that all attempts are found.
             RangeLimits::Except(_) => {
                 Some(SpanQuery::Outside(point(value, Offset::At).unwrap_or(Edge::Bottom)))
             }
@@ -185,7 +197,7 @@ fn point(value: Value, offset: Offset) -> Option<Edge> {
     match value {
         Value::Null => None,
         Value::Double(number) if number.is_nan() => None,
-        // Adding zero turns −0 into 0.
+        // Add zero to turn −0 into 0, so that the two sort as equal.
         Value::Double(number) => Some(Edge::Near((number + 0.0).into(), offset)),
         value => Some(Edge::Near(value, offset)),
     }

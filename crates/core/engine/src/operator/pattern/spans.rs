@@ -1,4 +1,4 @@
-//! The nodes that wait for a value in a range, in interval trees.
+//! Interval trees that index the pattern nodes which wait for a value in a range.
 //!
 //! A node's range is its *span*. Each tree is a treap (a search tree balanced by pseudo-random
 //! priorities) in the order of the spans' low ends, in which every entry knows the highest end
@@ -10,7 +10,8 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::range::{Edge, Ends, SpanQuery};
 use super::tree::NodeLink;
 
-/// The entries of all the trees, by node. The caller keeps the roots.
+/// The entries of all of a key's interval trees, indexed by pattern node. The caller keeps the
+/// trees' roots.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Spans(Vec<Option<Entry>>);
 
@@ -19,9 +20,11 @@ pub(super) struct Spans(Vec<Option<Entry>>);
 struct Entry {
     low: Edge,
     high: Edge,
+    /// The greatest `high` in this entry's subtree, including its own.
     highest: Edge,
-    /// The node's serial, which orders equal low ends.
+    /// The pattern node's serial number, which breaks ties between equal low ends.
     serial: u64,
+    /// The left and the right child.
     children: [NodeLink; 2],
 }
 
@@ -33,6 +36,7 @@ impl Entry {
 }
 
 impl Spans {
+    /// Whether this node has a span in any of the trees.
     #[inline]
     pub(super) fn has(&self, node: usize) -> bool {
         self.0.get(node).is_some_and(Option::is_some)
@@ -65,7 +69,7 @@ impl Spans {
         visit: &mut impl FnMut(usize),
     ) -> usize {
         match query {
-            SpanQuery::Inside(point) => self.stab(root, point, visit),
+            SpanQuery::Inside(point) => self.visit_containing(root, point, visit),
             SpanQuery::Outside(point) => {
                 self.search_end(root, 0, &|entry| entry.low < *point, visit)
                     + self.search_end(root, 1, &|entry| entry.low > *point, visit)
@@ -75,24 +79,30 @@ impl Spans {
 
     /// Calls `visit` with each node whose span contains `point`. Returns how many entries were
     /// examined.
-    fn stab(&self, root: NodeLink, point: &Edge, visit: &mut impl FnMut(usize)) -> usize {
+    fn visit_containing(
+        &self,
+        root: NodeLink,
+        point: &Edge,
+        visit: &mut impl FnMut(usize),
+    ) -> usize {
         let Some(top) = root.get() else { return 0 };
         let Entry { low, high, highest, children: [left, right], .. } = self.entry(top);
         if highest < point {
             return 1;
         }
-        let earlier = self.stab(*left, point, visit);
+        let earlier = self.visit_containing(*left, point, visit);
         if point < low {
             return 1 + earlier;
         }
         if point <= high {
             visit(top);
         }
-        1 + earlier + self.stab(*right, point, visit)
+        1 + earlier + self.visit_containing(*right, point, visit)
     }
 
-    /// Finds the wanted entries, which must all be at one end of the order: 0 for low, 1 for high.
-    /// It skips most empty spans. Returns how many entries were visited.
+    /// Calls `visit` with each node whose entry satisfies `is_wanted`. Those entries must be
+    /// contiguous at one end of the sort order: the low end if `end` is 0, or the high end if it is
+    /// 1. Subtrees with only empty spans are skipped. Returns how many entries were examined.
     fn search_end(
         &self,
         root: NodeLink,
@@ -125,7 +135,7 @@ impl Spans {
         self.0[node].as_mut().expect("a tree links only to entries")
     }
 
-    /// Which of `top`'s children `node` belongs under.
+    /// The side of `top` on which `node` belongs: 0 for left, 1 for right.
     fn side(&self, top: usize, node: usize) -> usize {
         let [top, node] = [top, node].map(|node| self.entry(node));
         usize::from((&top.low, top.serial) < (&node.low, node.serial))

@@ -36,6 +36,7 @@ impl Pattern {
         self.linear.as_ref().expect("only a linear pattern makes or restores a list")
     }
 
+    /// Starts the pattern for a new key. Does nothing if [`Pattern::restarts`] is set.
     #[inline]
     pub(crate) fn start(&self, state: &mut PatternState, cx: &mut KeyContext) {
         if let (false, PatternState::Tree(tree)) = (self.restarts, state) {
@@ -43,6 +44,7 @@ impl Pattern {
         }
     }
 
+    /// Offers an event to the `steps` whose filters it has passed.
     #[inline]
     pub(crate) fn offer(
         &self,
@@ -68,8 +70,9 @@ impl Pattern {
         }
     }
 
-    /// Turns an empty tree back into a list, or the next new key would inherit the tree. A rule
-    /// without a key keeps its tree, which it is likely to need again.
+    /// Replaces an empty tree with an empty list, since the next new key reuses this state and
+    /// should start with a list. A rule without a key keeps its tree, which it is likely to need
+    /// again.
     fn shrink(&self, state: &mut PatternState, cx: &KeyContext) {
         if self.starts_as_list && !cx.key.is_empty() && self.is_idle(state) {
             *state = self.fresh();
@@ -94,6 +97,8 @@ impl Pattern {
         }
     }
 
+    /// Whether the state equals that of a key that has just started, so that the key can be
+    /// dropped.
     #[inline]
     pub(crate) fn is_idle(&self, state: &PatternState) -> bool {
         match state {
@@ -111,7 +116,8 @@ impl Pattern {
         list.into_iter().flatten().chain(tree.into_iter().flatten())
     }
 
-    /// Ends one attempt, as a time limit would. Returns true if that set a new timer.
+    /// Ends one attempt as if its time limit had run out. Returns true if that set a new timer, as
+    /// when an enclosing `every` restarts.
     pub(crate) fn evict(
         &self,
         state: &mut PatternState,
@@ -200,6 +206,7 @@ impl PatternState {
         }
     }
 
+    /// Prefetches the list's first attempt, or the `Tree` struct.
     #[inline]
     pub(crate) fn prefetch(&self) {
         match self {
@@ -208,7 +215,8 @@ impl PatternState {
         }
     }
 
-    /// Prefetches one pointer deeper than [`Self::prefetch`].
+    /// Prefetches the list's second attempt, or the tree's nodes and timers. Call it a little after
+    /// [`Self::prefetch`], which loads the pointers to them.
     #[inline]
     pub(crate) fn prefetch_further(&self) {
         match self {

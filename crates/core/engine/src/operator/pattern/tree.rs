@@ -1,4 +1,5 @@
-//! The live nodes of one key's pattern, and the indexes over those that wait.
+//! One key's state in a pattern: a tree of *live nodes*, each a started instance of a pattern
+//! operator. A node for a step waits in a *queue*, which an event for that step searches.
 
 use std::ops::{Index, IndexMut};
 
@@ -16,17 +17,20 @@ use crate::operator::key_context::AttemptProgress;
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Tree {
     nodes: Vec<LiveNode>,
+    /// The indexes of the unused entries in `nodes`.
     free: Vec<u32>,
     pub(crate) timers: Timers,
-    /// For each step that has no equality with an earlier step's values, the first node that waits
-    /// for it.
+    /// The first node in each step's queue, for the steps that have no equality with an earlier
+    /// step's values.
     waiting: SmallVec<[NodeLink; 10]>,
-    /// For the other steps, the first waiting node, by step and by the values that the event must
-    /// equal.
+    /// The first node in each queue of the steps that have such equalities. The key is the step's
+    /// number, followed by the values that the event must equal.
     waiting_by_key: Option<Box<Keyed<NodeLink>>>,
-    /// The interval trees. For a step with a range, the first waiting node is the root of one.
+    /// The interval trees that serve as queues for steps with a range condition. The "first node"
+    /// of such a queue is its tree's root.
     pub(super) spans: Spans,
-    /// By node, the attempt's progress, if that is reported.
+    /// For each node, the progress of its attempt. `None` unless the node is an attempt whose
+    /// progress is reported.
     pub(super) attempts: Vec<Option<TrackedAttempt>>,
 }
 
@@ -41,22 +45,24 @@ pub(super) struct NodeLink(u32);
 #[derive(Serialize, Deserialize)]
 pub(super) struct TrackedAttempt {
     pub(super) progress: AttemptProgress,
-    /// What all of the attempt's steps have bound, whichever operand they are in.
+    /// The values that all the attempt's steps have bound, merged across the operands of any `and`.
     pub(super) row: SharedRow,
 }
 
 impl NodeLink {
+    /// A link to the node with this index.
     pub(super) fn to(node: usize) -> Self {
         Self(node as u32 + 1)
     }
 
+    /// The linked node's index. `None` for an empty link.
     pub(super) fn get(self) -> Option<usize> {
         (self.0 as usize).checked_sub(1)
     }
 }
 
-/// A node's index, with its serial to detect that the index has been reused. Older nodes sort
-/// first.
+/// A node's index, with its serial number to detect that the index has been reused. Older nodes
+/// sort first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct NodeHandle {
     pub(super) serial: u64,
@@ -66,21 +72,27 @@ pub(crate) struct NodeHandle {
 /// One started instance of a pattern operator.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct LiveNode {
+    /// The index of the pattern operator that this node is an instance of.
     operator: u32,
     /// Which of its parent's operands this node is.
     position: u32,
-    /// Increases from node to node, across all of the rule's keys. A free node has 0.
+    /// A sequence number that orders nodes by age, across all of the rule's keys. A free node has
+    /// 0.
     pub(super) serial: u64,
     pub(super) parent: NodeLink,
     pub(super) first_child: NodeLink,
     siblings: Neighbours,
-    /// The queue that this node waits in, and its neighbours there.
+    /// The queue that this node waits in, if any.
     queue: Option<Queue>,
+    /// The node's neighbours in `queue`.
     queued: Neighbours,
-    /// What had been bound when this node started.
+    /// The values that earlier steps had bound when this node started.
     pub(super) row: SharedRow,
-    /// A counter whose meaning depends on the operator, as [`update`](super::update) explains.
+    /// A counter whose meaning depends on the operator: the matches so far for a repeat or
+    /// `timer:withinmax`, the unfinished operands for `and` and `or`, and the start-up state for
+    /// `every`.
     pub(super) count: usize,
+    /// For an `and` or a repeat, the rows that its operands have matched so far.
     pub(super) matches: Matches,
     /// The keys that `every-distinct` has seen.
     pub(super) seen: Option<Box<Keyed<()>>>,
@@ -93,10 +105,12 @@ struct Neighbours {
     next: NodeLink,
 }
 
-/// Where a waiting node's queue starts: at a step in `waiting`, or a slot in `waiting_by_key`.
+/// Identifies a queue of waiting nodes, by where its first node is stored.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 enum Queue {
+    /// The entry for this step in [`Tree::waiting`].
     Step(u32),
+    /// This slot in [`Tree::waiting_by_key`].
     Key(u32),
 }
 
@@ -110,10 +124,10 @@ impl LiveNode {
     }
 }
 
-/// Picks one of a node's two lists.
+/// Selects one of the two linked lists that a node can be in: [`SIBLINGS`] or [`QUEUED`].
 type List = fn(&mut LiveNode) -> &mut Neighbours;
 
-/// The list of the nodes that have one parent.
+/// The list of the nodes that share a parent.
 const SIBLINGS: List = |node| &mut node.siblings;
 /// The list of the nodes that wait in one queue.
 const QUEUED: List = |node| &mut node.queued;
@@ -145,7 +159,7 @@ impl Tree {
     pub(crate) fn bytes(&self) -> usize {
         let of_keys = |keys: &Keyed<()>| keys.bytes(|()| 0);
         let of_node = |live: &LiveNode| {
-            // A node shares its row with its children.
+            // A node shares its row with its children, so count rows only at the leaves.
             let row = if live.first_child.get().is_some() { 0 } else { row_bytes(&live.row) };
             row + live.matches.bytes() + live.seen.as_deref().map_or(0, of_keys)
         };
@@ -202,8 +216,9 @@ impl Tree {
         self.free.push(node as u32);
     }
 
-    /// Queues a node for the events of a step whose equality fields have the values in `key`, and
-    /// whose range value is in `span`, if one is given.
+    /// Adds a node to the queue of `step`. It waits for an event whose equality fields have the
+    /// values in `key` and, if a `span` is given, whose value for the step's range condition is in
+    /// it.
     pub(super) fn wait(&mut self, node: usize, step: usize, key: &[Value], span: Option<Ends>) {
         let (queue, first) = if key.is_empty() {
             (Queue::Step(step as u32), &mut self.waiting[step])
@@ -262,7 +277,7 @@ impl Tree {
         }
     }
 
-    /// The nodes in a queue, given its first.
+    /// Iterates over the nodes of a queue, starting from its `first` node.
     pub(super) fn queue(&self, first: NodeLink) -> impl Iterator<Item = usize> {
         std::iter::successors(first.get(), |node| self[*node].queued.next.get())
     }

@@ -1,8 +1,8 @@
 //! What each pattern operator does when it starts, when an operand matches, and when one fails.
 //!
-//! A node tells its parent that it has matched, and whether that was its last match, or that it
-//! has failed for good. Either can end the node's ancestors, so a node that goes on working after
-//! it has called out first checks that it is still alive.
+//! A node tells its parent either that it has matched, and whether that was its last match, or that
+//! it has failed for good. Either may end the node's ancestors and so the node itself. Code that
+//! continues after such a call must first check that the node is still alive.
 
 use portent_event::{Period, Timestamp, Value};
 use portent_plan::ListBinding;
@@ -14,10 +14,12 @@ use crate::collections::SharedRow;
 use crate::expr::{Env, NumberExpr, key_of};
 use crate::operator::key_context::{AttemptProgress, KeyContext, MatchSignal};
 
-/// How often a repeat may start over with no event or time in between, before it fails.
+/// How many times a repeat may restart its operand with no event or time in between, before it
+/// fails.
 const MAX_INSTANT_REPEATS: usize = 100;
 
-/// Limits recursion, since a node that matches as it starts also starts the next from within.
+/// The deepest recursion allowed in starting nodes. A node that matches as soon as it starts, such
+/// as a zero-length timer, starts the next node recursively.
 const MAX_DEPTH: usize = 500;
 
 /// The `count` of an `every` node while it is starting its operand.
@@ -30,9 +32,12 @@ pub(super) struct TreeUpdate<'r, 'v> {
     pub(super) pattern: &'r Pattern,
     pub(super) tree: &'r mut Tree,
     pub(super) cx: &'r mut KeyContext<'v>,
-    /// The attempt whose match is on its way to the root.
+    /// The progress of the attempt that has just matched, held while the match propagates up to the
+    /// root.
     firing: Option<AttemptProgress>,
+    /// How many restarts of a repeat's operand are currently nested. See [`MAX_INSTANT_REPEATS`].
     instant_repeats: usize,
+    /// The current recursion depth in starting nodes. See [`MAX_DEPTH`].
     depth: usize,
     pub(super) has_set_timer: bool,
 }
@@ -91,14 +96,14 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
             }
             CompiledNode::FollowedBy(children) => self.start_operands(handle, &children[..1], row),
             CompiledNode::And(children) => {
-                // `count` is the operands that have yet to give their last match. A `not` never
-                // gives one.
+                // For `and`, `count` is the number of operands that have yet to give their last
+                // match. A `not` never gives a last match, and is left out.
                 self.tree[node].count =
                     children.iter().filter(|child| !self.is_not(**child)).count();
                 self.start_operands(handle, children, row);
             }
             CompiledNode::Or(children) => {
-                // `count` is the operands that have not failed.
+                // For `or`, `count` is the number of operands that have not failed.
                 self.tree[node].count = children.len();
                 self.start_operands(handle, children, row);
             }
@@ -110,7 +115,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
                 _ => self.fail(node),
             },
             CompiledNode::While { child, .. } => self.start_operands(handle, &[*child], row),
-            // `until` starts first, so it wins an event that satisfies both.
+            // Start `until` first, so that it takes an event which satisfies both operands.
             CompiledNode::Repeat(Repeat { child, until: Some(until), .. }) => {
                 self.start_operands(handle, &[*until, *child], row)
             }
@@ -124,7 +129,8 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         handle
     }
 
-    /// Adds a node without starting it, and counts it as an attempt if its operator is one.
+    /// Adds a node without starting it. If the operator's nodes count as open attempts, the rule's
+    /// count of attempts goes up.
     pub(super) fn add(&mut self, operator: usize, place: Place, row: &SharedRow) -> NodeHandle {
         self.cx.budget.attempts += usize::from(self.pattern.counted[operator]);
         self.tree.add(operator, place, row, self.cx.budget.step())
@@ -138,8 +144,8 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         }
     }
 
-    /// Starts the operand of `every`. An operand that matches at once would do so for ever, and is
-    /// stopped.
+    /// Starts the operand of an `every` node. An operand that matches as soon as it starts would
+    /// restart endlessly, so it is stopped instead.
     fn start_again(&mut self, every: usize, operand: usize) {
         self.tree[every].count = STARTING;
         let child = self.start(operand, (Some(every), 0), &self.tree[every].row.clone());
@@ -163,7 +169,8 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         Some(due)
     }
 
-    /// Opens a branch, as a live `every atom` at its head would.
+    /// Opens an attempt on an `every atom -> …` branch, whose opening `step` the event has
+    /// satisfied. The `every` and its atom have no live nodes.
     pub(super) fn open_branch(&mut self, step: usize, event: &[Value]) {
         let Atom { bindings, opens: Some(branch), .. } = &self.pattern.atoms[step] else { return };
         let nothing = self.cx.rows.nulls();
@@ -180,7 +187,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         self.cx.rows.recycle(row);
     }
 
-    /// Has a waiting node match an event, unless the node has ended in the meantime.
+    /// Makes the waiting node `atom` match `event`, unless the node has ended in the meantime.
     pub(super) fn take_step(&mut self, atom: NodeHandle, step: usize, event: &[Value]) {
         if !self.tree.is_alive(atom) {
             return;
@@ -188,14 +195,15 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         let bindings = &self.pattern.atoms[step].bindings;
         let row = self.cx.rows.bind(&self.tree[atom.node].row, bindings, event);
         self.note_step(atom.node, step, event);
-        // Right under `every`, an atom stays instead of being started again.
+        // If the atom is the direct operand of `every`, keep it waiting instead of ending and
+        // restarting it.
         let parent = self.tree[atom.node].parent.get().map(|parent| self.operator(parent));
         let stays = matches!(parent, Some(CompiledNode::Every { .. }));
         self.succeed(atom.node, &row, !stays);
         self.cx.rows.recycle(row);
     }
 
-    /// Fires a node's timer: an interval matches, and a time limit fails.
+    /// Fires a node's timer. A `timer:interval` node then matches, and a `timer:within` node fails.
     pub(super) fn time_out(&mut self, node: usize) {
         if let CompiledNode::Interval(_) = self.operator(node) {
             let row = self.tree[node].row.clone();
@@ -282,7 +290,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
                 self.and_matched(node, children.len(), operand, position, row, last)
             }
             CompiledNode::Within { max: Some(max), .. } => {
-                // `count` is the matches so far.
+                // For `timer:withinmax`, `count` is the number of matches so far.
                 self.tree[node].count += 1;
                 if self.tree[node].count > *max {
                     self.fail(node)
@@ -304,7 +312,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
                 }
             }
             CompiledNode::Repeat(Repeat { child, min, max, lists, .. }) => {
-                // `count` is the matches so far.
+                // For a repeat, `count` is the number of repetitions so far.
                 self.tree[node].count += 1;
                 if max.is_none_or(|max| self.tree[node].count <= max) && !lists.is_empty() {
                     self.tree[node].matches.push(position, row);
@@ -345,7 +353,8 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         true
     }
 
-    /// Matches once for each way to combine `row` with a match of every other operand.
+    /// Handles a match of one operand of an `and` node. Once every operand has matched, the node
+    /// matches once for each way to combine `row` with a match of every other operand.
     fn and_matched(
         &mut self,
         node: usize,
@@ -390,7 +399,8 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         }
     }
 
-    /// Starts a repeat's operand again, or fails the repeat if it keeps matching at once.
+    /// Starts a repeat's operand again. Fails the repeat instead if the operand keeps matching as
+    /// soon as it starts.
     fn repeat_again(&mut self, node: usize, operand: usize) {
         if self.instant_repeats == MAX_INSTANT_REPEATS {
             return self.fail(node);
@@ -400,7 +410,8 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         self.instant_repeats -= 1;
     }
 
-    /// Matches with a list of what each repetition bound, or null where none bound anything.
+    /// Makes a repeat node match. Each of `lists` in its row gets the values that the repetitions
+    /// have bound, or null if they bound none.
     fn complete_repeat(&mut self, node: usize, lists: &[ListBinding], row: &SharedRow) {
         let matches = &self.tree[node].matches;
         let row = self.cx.rows.derive(row, |row| {
@@ -415,8 +426,8 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
     }
 }
 
-/// Copies what `other` has bound into `row`. Operands of `and` start from the same row, and bind
-/// different tags.
+/// Fills the nulls in `row` with the values of `other`. This merges the matches of an `and`'s
+/// operands, which start from the same row and bind different positions.
 fn overlay(row: &mut [Value], other: &[Value]) {
     for (slot, value) in row.iter_mut().zip(other).filter(|(slot, _)| slot.is_null()) {
         *slot = value.clone();

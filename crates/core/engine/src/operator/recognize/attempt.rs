@@ -1,5 +1,8 @@
-//! An attempt at `match_recognize`: the NFA threads, or ways in which the rows since one start fit
-//! the pattern.
+//! An attempt at a `match_recognize` pattern, which runs as a nondeterministic finite automaton
+//! (NFA).
+//!
+//! A *position* is a state of the automaton: one occurrence of a variable in the pattern. An
+//! attempt has one *thread* for each way in which the rows since its start fit the pattern.
 
 use portent_event::{Timestamp, Value};
 use portent_plan::Capture;
@@ -13,7 +16,7 @@ use crate::collections::SharedRow;
 use crate::expr::{Env, passes};
 use crate::operator::key_context::{AttemptProgress, KeyContext};
 
-/// Reading this many rows for a list or an aggregate costs one work step.
+/// Reading this many rows, to build a list or to compute an aggregate, costs one work step.
 const ROWS_READ_PER_STEP: usize = 8;
 
 /// The possible matches that begin at one row.
@@ -21,16 +24,17 @@ const ROWS_READ_PER_STEP: usize = 8;
 pub(super) struct Attempt {
     /// The number of the attempt's first row in its partition.
     pub(super) first: u64,
-    /// The first row's number among the rows of all partitions, and its time.
+    /// The number of the attempt's first row among the rows of all partitions.
     pub(super) start_row: u64,
     pub(super) start_time: Timestamp,
     /// The live threads, in order of preference.
     pub(super) threads: SmallVec<[Thread; 1]>,
-    /// The matches that are not reported yet.
+    /// The threads that have matched the whole pattern, and have not been reported yet.
     pub(super) complete: Vec<Thread>,
-    /// Whether those matches are waiting for the `interval` to end.
+    /// Whether the matches in `complete` are being held back until the rule's `interval` ends.
     pub(super) is_waiting: bool,
-    /// `None` if progress is not reported, or the outcome has been.
+    /// The attempt's progress. `None` if progress is not reported, or its match has already been
+    /// reported.
     pub(super) progress: Option<AttemptProgress>,
 }
 
@@ -39,7 +43,7 @@ pub(super) struct Attempt {
 pub(super) struct Thread {
     /// The automaton position that took the last row. `None` before the first row.
     pub(super) position: Option<usize>,
-    /// The variable that took each row, run-length encoded.
+    /// The pattern variable that took each row, as runs of (variable, number of rows).
     path: SmallVec<[(u32, u32); 4]>,
 }
 
@@ -48,6 +52,7 @@ pub(super) struct Thread {
 pub(super) struct ThreadRows<'a> {
     thread: &'a Thread,
     rows: &'a RowBuffer,
+    /// The number of the thread's first row in `rows`.
     first: u64,
 }
 
@@ -84,8 +89,8 @@ impl<'a> ThreadRows<'a> {
         ranges.into_iter().flatten().map(|number| self.rows.row(number))
     }
 
-    /// A row with each capture (a field of the rows that a variable took) in its slot, and nulls
-    /// elsewhere.
+    /// Builds a row of `width` values, with each capture (a field of the rows that a pattern
+    /// variable took) at its position, and nulls elsewhere.
     fn bound(self, captures: &[Capture], width: usize, cx: &mut KeyContext) -> Vec<Value> {
         let mut bound = vec![Value::Null; width];
         for &Capture { variable, field, is_list, slot } in captures {

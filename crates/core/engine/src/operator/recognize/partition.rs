@@ -1,4 +1,8 @@
-//! One partition's rows and attempts, and which of its matches are reported when.
+//! The rows and attempts of one `partition by` value in a `match_recognize`, and the rules for
+//! reporting its matches.
+//!
+//! A *thread* is one way in which an attempt's rows fit the pattern, and a *position* is a state of
+//! the pattern's automaton.
 
 use portent_event::{Period, Timestamp, Value};
 use portent_plan::{AfterMatchSkip, Position};
@@ -12,7 +16,7 @@ use crate::collections::{earliest, prefetch};
 use crate::expr::Env;
 use crate::operator::key_context::{AttemptProgress, KeyContext, MatchSignal};
 
-/// The automaton's positions that threads have already claimed for the current row.
+/// A bit set of the automaton positions that threads have already claimed for the current row.
 struct Occupied(SmallVec<[u64; 2]>);
 
 impl Occupied {
@@ -27,12 +31,14 @@ impl Occupied {
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Partition {
     rows: RowBuffer,
-    /// Oldest first.
+    /// The open attempts, oldest first.
     attempts: Vec<Attempt>,
+    /// When the next time limit or `interval` of an attempt ends.
     pub(super) due: Option<Timestamp>,
 }
 
 impl Partition {
+    /// Whether the partition holds no rows, so that it can be dropped.
     pub(super) fn is_idle(&self) -> bool {
         self.rows.is_empty()
     }
@@ -59,6 +65,7 @@ impl Partition {
 }
 
 impl Recognize {
+    /// The automaton position that took the thread's last row.
     fn position(&self, thread: &Thread) -> &Position {
         &self.plan.automaton.positions[thread.position.expect("it has taken a row")]
     }
@@ -70,7 +77,7 @@ impl Recognize {
     }
 
     /// Adds an event as the partition's newest row, offers it to every attempt, and reports the
-    /// matches that are due. `number` counts the rows of all partitions.
+    /// matches that are due. `number` is the row's number among the rows of all partitions.
     pub(super) fn take(
         &self,
         partition: &mut Partition,
@@ -121,7 +128,9 @@ impl Recognize {
         self.prune(partition, arrivals, cx);
     }
 
-    /// Offers an attempt the newest row. `occupied` has the positions of the preferred threads.
+    /// Advances an attempt's threads by the newest row. `occupied` has the positions that
+    /// higher-priority threads have claimed. Where threads at one position behave alike, only the
+    /// first is kept.
     fn advance(
         &self,
         attempt: &mut Attempt,
@@ -162,7 +171,8 @@ impl Recognize {
         true
     }
 
-    /// Signals an advance if an attempt with no match yet has reached a new position.
+    /// Sends [`MatchSignal::Advanced`] if an attempt that has no match yet has reached a new
+    /// position.
     fn note_progress(&self, attempt: &mut Attempt, rows: &RowBuffer, cx: &mut KeyContext) {
         let Some(progress) = &mut attempt.progress else { return };
         let positions = attempt.threads.iter().flat_map(|thread| thread.position);
@@ -173,11 +183,13 @@ impl Recognize {
         }
     }
 
-    /// Reports the matches that are due. `arrival` is the number of a row that has just come.
+    /// Reports the matches that are due. `arrival` is the number of the row that has just arrived,
+    /// or `None` when a timer has fired.
     fn report(&self, partition: &mut Partition, arrival: Option<u64>, cx: &mut KeyContext) {
         let Partition { rows, attempts, .. } = partition;
         let now = cx.now;
-        // Attempts that begin before this row are skipped.
+        // The row at which matching resumes, as `after match skip` requires. Attempts that begin
+        // before it are skipped.
         let mut resumption = 0;
         for attempt in attempts.iter_mut().filter(|attempt| !attempt.complete.is_empty()) {
             let has_failed = attempt.threads.is_empty()
@@ -185,8 +197,8 @@ impl Recognize {
             let is_whole =
                 attempt.complete.iter().any(|thread| self.position(thread).next.is_empty());
             let is_terminated = self.plan.or_terminated && (has_failed || is_whole);
-            // Esper waits only for a match that is first complete in the first half of its
-            // interval.
+            // As in Esper, a match waits for the `interval` to end only if it was first completed
+            // in the first half of that interval.
             let waits = |interval: Period| {
                 let elapsed = (now - attempt.start_time).millis();
                 elapsed < interval.millis()

@@ -1,18 +1,23 @@
-//! The rows that a partition still needs, in one buffer.
+//! The rows that a `match_recognize` partition still needs, in one contiguous buffer.
 
 use portent_event::Value;
 use serde::{Deserialize, Serialize};
 
 use crate::collections::{prefetch, rows_bytes};
 
-/// Each row is an event, and then the values of `prev`. Rows are numbered as they come.
+/// A queue of rows, numbered in arrival order. Each row holds an event's fields, followed by the
+/// values of the rule's `prev` expressions for that event.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct RowBuffer {
+    /// The values of all stored rows, concatenated.
     values: Vec<Value>,
+    /// The number of values in each row.
     width: usize,
-    /// The numbers of the buffer's first row, of the oldest that is needed, and of the next.
-    stored: u64,
+    /// The number of the first row in `values`, which may no longer be needed.
+    first_stored: u64,
+    /// The number of the oldest row that is still needed.
     oldest: u64,
+    /// The number that the next row will get.
     next: u64,
 }
 
@@ -22,7 +27,7 @@ impl RowBuffer {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        let stored = (0..(self.next - self.stored) as usize).rev();
+        let stored = (0..(self.next - self.first_stored) as usize).rev();
         rows_bytes(stored.map(|age| self.latest(age).unwrap_or_default()))
     }
 
@@ -32,7 +37,7 @@ impl RowBuffer {
 
     #[inline]
     pub(super) fn row(&self, number: u64) -> &[Value] {
-        &self.values[(number - self.stored) as usize * self.width..][..self.width]
+        &self.values[(number - self.first_stored) as usize * self.width..][..self.width]
     }
 
     /// The row that has `age` newer rows after it, if it is still kept.
@@ -51,16 +56,17 @@ impl RowBuffer {
         self.next - 1
     }
 
-    /// Drops old rows, but keeps those from number `needed` on, and at least the last `remembered`.
+    /// Drops old rows. It keeps all rows from number `needed` on, and always the newest
+    /// `remembered` rows, which `prev` reads.
     pub(super) fn keep(&mut self, needed: Option<u64>, remembered: usize) {
         let recent = self.next.saturating_sub(remembered as u64);
         self.oldest = self.oldest.max(needed.map_or(recent, |needed| needed.min(recent)));
-        // Rows are shifted only when at least as many are dropped, which takes amortised constant
-        // time.
-        let spent = self.oldest - self.stored;
+        // Compact the buffer only once at least half of its rows are no longer needed, so that this
+        // takes amortised constant time.
+        let spent = self.oldest - self.first_stored;
         if spent >= self.next - self.oldest {
             self.values.drain(..spent as usize * self.width);
-            self.stored = self.oldest;
+            self.first_stored = self.oldest;
         }
     }
 }

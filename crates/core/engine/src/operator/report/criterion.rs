@@ -1,4 +1,5 @@
-//! Gives verdicts: what each event says about the condition behind a rule's alarm.
+//! Produces verdicts. A *criterion* is a test of whether the condition behind a rule's alarm holds,
+//! and a verdict is its result for one event.
 
 use portent_alarm::Verdict;
 use portent_event::{Event, EventType, Timestamp, Value};
@@ -11,31 +12,43 @@ use crate::expr::{CompiledExpr, Env, Predicate, StoreView, key_of, passes};
 /// Evaluates one [criterion](plan::Criterion).
 pub(crate) struct CriterionEvaluator {
     rule: usize,
+    /// The criterion's index among the rule's criteria.
     criterion: usize,
+    /// The point in the rule's processing at which the criterion is tested.
     pub(crate) evaluated_on: EvaluatedOn,
+    /// The conditions that pick the relevant events, such as `mac = 'AAA8'`. Other events give no
+    /// verdict.
     selectors: Option<Predicate>,
+    /// The comparisons that make up the alarm's condition.
     limits: Vec<Predicate>,
+    /// The value that the threshold of `@alarm` applies to, and that threshold.
     threshold: Option<(CompiledExpr, Threshold)>,
+    /// Whether the criterion may find the condition abnormal, rather than only end it.
     can_raise: bool,
+    /// For each output column, its expression if the column identifies the alarm and is known at
+    /// this point.
     columns: Vec<Option<CompiledExpr>>,
+    /// The values that, with the rule's key, identify an event's series, such as a sensor's MAC.
     series: Vec<CompiledExpr>,
+    /// A reused buffer for the values of `columns`.
     values: Vec<Value>,
 }
 
-/// A criterion (a test of whether an alarm's condition holds) that needs none of its rule's state,
-/// and so also sees events that fail the filter.
+/// A criterion that needs none of its rule's state, and so is tested on every event of the rule's
+/// type, even one that fails the filter.
 pub(crate) struct EventCriterion {
     ty: EventType,
+    /// The positions of the event's fields that make up the rule's key.
     key: Vec<usize>,
-    /// The conditions that select the events to judge, leaving out those that need a key or a
-    /// store.
+    /// The evaluator's `selectors` that read only the event's fields, and so can be tested without
+    /// a key or a store.
     plain_selectors: Option<Predicate>,
     evaluator: CriterionEvaluator,
 }
 
 impl CriterionEvaluator {
-    /// The rule's first criterion that is evaluated at one of the stages in `on`. `None` if it has
-    /// none.
+    /// Compiles the rule's first criterion that is tested at one of the points in `on`. `None` if
+    /// it has no such criterion.
     pub(crate) fn new(rule: usize, plan: &plan::Rule, on: &[EvaluatedOn]) -> Option<Self> {
         let criterion = plan.criteria().iter().position(|it| on.contains(&it.evaluated_on))?;
         let own = &plan.criteria()[criterion];
@@ -91,7 +104,7 @@ impl EventCriterion {
         })
     }
 
-    /// Gives the event's verdict, if it has one.
+    /// Sends the criterion's verdict on the event to `sink`, if the event gives one.
     pub(crate) fn evaluate(&mut self, event: Event, now: Timestamp, view: &StoreView, sink: Sink) {
         if self.may_give_verdict(event, now) {
             let key: Key = self.key.iter().map(|slot| event.values[*slot].clone()).collect();
@@ -101,7 +114,7 @@ impl EventCriterion {
         }
     }
 
-    /// False if the event is sure to give no verdict.
+    /// Whether the event may give a verdict. False means that it certainly gives none.
     pub(crate) fn may_give_verdict(&self, event: Event, now: Timestamp) -> bool {
         event.ty == self.ty
             && passes(&self.plain_selectors, &Env { now, row: event.values, ..Env::default() })

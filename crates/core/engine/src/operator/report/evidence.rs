@@ -1,4 +1,5 @@
-//! Builds evidence from one rule's rows and the source text of its conditions.
+//! Builds evidence from one rule's rows and the source text of its conditions. A *term* is an
+//! operand of a condition whose value is shown, and a *slot* is a position in the rule's row.
 
 use std::collections::BTreeMap;
 
@@ -14,13 +15,17 @@ pub(crate) struct EvidenceRecorder {
     steps: Vec<StepSource>,
     /// The pattern's text. `None` for a rule over a stream, whose rows are its events.
     pattern: Option<String>,
+    /// The conditions that relate several steps, each with the steps that it reads.
     links: Vec<(plan::StepSet, CompiledCondition)>,
+    /// The conditions of the `where` clause.
     filter: Vec<CompiledCondition>,
     having: Vec<CompiledCondition>,
+    /// The source text of each accumulator's argument.
     accumulators: Vec<String>,
-    /// For rows that steps do not bind, such as a join's: each source's name, with its fields'
-    /// slots.
+    /// For a join or a `match_recognize`, the parts of its row: each stream's name, with the name
+    /// and the slot of each of its fields.
     parts: Vec<(String, Vec<(String, usize)>)>,
+    /// The rule's alarm. `None` if it has none, in which case no evidence is built.
     alarm: Option<plan::Alarm>,
     /// The event that has just completed the pattern.
     pub(crate) completion: Option<EvidenceReading>,
@@ -35,17 +40,21 @@ pub(crate) struct HavingTrace {
     /// The key and the group on which `having` was evaluated.
     pub(crate) series: Vec<Value>,
     pub(crate) conditions: Vec<EvidenceCondition>,
-    /// The events in the row that was tested. Empty if a whole group was.
+    /// The events in the row that was tested. Empty if `having` was tested on a whole group.
     pub(crate) readings: Vec<EvidenceReading>,
 }
 
 /// What is needed to describe one step's event and conditions.
 struct StepSource {
+    /// The name under which evidence shows the step's event.
     label: String,
+    /// The name of the event's type.
     ty: String,
+    /// The names of the event's fields.
     fields: Vec<String>,
     conditions: Vec<CompiledCondition>,
-    /// The slot of each field that is bound. The field after the last is the time.
+    /// Maps the index of each field that the step binds to its slot. The index `fields.len()`
+    /// stands for the event's time.
     slots: BTreeMap<usize, usize>,
     /// Whether every match takes this step exactly once.
     is_certain: bool,
@@ -56,6 +65,7 @@ pub(crate) struct CompiledCondition {
     clause: Clause,
     text: String,
     test: Predicate,
+    /// Each term's source text, expression and compiled expression.
     terms: Vec<(String, Expr, CompiledExpr)>,
 }
 
@@ -74,10 +84,12 @@ impl CompiledCondition {
         EvidenceCondition { holds: self.test.holds(env), ..self.describe_held(env, |_| true) }
     }
 
-    /// Describes a condition that is known to have held. A term's value is shown only if `has`
-    /// accepts all of its operations, as `env` may no longer have the other terms' inputs.
-    fn describe_held(&self, env: &Env, has: impl Fn(&Op) -> bool) -> EvidenceCondition {
-        let known = self.terms.iter().filter(|(_, value, _)| !value.contains(|op| !has(op)));
+    /// Describes a condition that is known to have held. A term's value is shown only if
+    /// `is_available` returns true for every operation in it, since `env` may no longer have the
+    /// other terms' inputs.
+    fn describe_held(&self, env: &Env, is_available: impl Fn(&Op) -> bool) -> EvidenceCondition {
+        let known =
+            self.terms.iter().filter(|(_, value, _)| !value.contains(|op| !is_available(op)));
         let values = known.map(|(text, _, compiled)| (text.clone(), compiled.get(env))).collect();
         EvidenceCondition { clause: self.clause, text: self.text.clone(), holds: true, values }
     }
@@ -93,7 +105,8 @@ impl CompiledCondition {
     }
 }
 
-/// The slot of each field that a step binds. For a repeated step, that is the slot of a list.
+/// Maps the index of each field that a step binds to its slot. For a repeated step, the slot holds
+/// the list of all repetitions' values.
 fn slots_of(source: &MatchSpec, step: usize) -> BTreeMap<usize, usize> {
     let (bindings, nodes): (&[Binding], &[Node]) = match source {
         MatchSpec::Stream | MatchSpec::Join(_) | MatchSpec::Recognize(_) => (&[], &[]),
@@ -139,7 +152,8 @@ impl EvidenceRecorder {
         }
     }
 
-    /// The evidence for a match with these values, if it may raise an alarm.
+    /// The evidence for a match with these column values. `None` if the match cannot raise an
+    /// alarm.
     pub(crate) fn evidence(&self, values: &[Value], env: &Env, from: Lineage) -> Option<Evidence> {
         self.alarm.as_ref().filter(|alarm| alarm.may_raise(values))?;
         let mut conditions = Vec::new();
@@ -160,7 +174,7 @@ impl EvidenceRecorder {
         Some(Evidence::new(conditions, readings, omitted))
     }
 
-    /// Records an evaluation of `having`, if traces are kept.
+    /// Records an evaluation of `having` for a why query. Does nothing if `traces` is `None`.
     pub(crate) fn record(&mut self, env: &Env, cause: RowCause, holds: bool) {
         let Some(mut traces) = self.traces.take() else { return };
         traces.push(HavingTrace {
@@ -184,7 +198,8 @@ impl EvidenceRecorder {
 
     /// The conditions of the steps that every match takes, with the values that are still known.
     fn steps_taken(&self, env: &Env) -> Vec<EvidenceCondition> {
-        // A store may have changed since a filter read it.
+        // Do not re-evaluate terms that read a store, which may have changed since the filter read
+        // it.
         let is_stored = |op: &Op| matches!(op, Op::Lookup(_));
         if self.pattern.is_none() {
             let describe = |condition: &CompiledCondition| match condition.has_op(is_stored) {
@@ -198,13 +213,13 @@ impl EvidenceRecorder {
         for (number, step) in self.steps.iter().enumerate().filter(|(_, step)| step.is_certain) {
             let field = |field| step.slots.get(&field).map(|slot| env.row[*slot].clone()).into();
             let event = Vec::from_iter((0..step.fields.len()).map(field));
-            let has = |op: &Op| match op {
+            let is_available = |op: &Op| match op {
                 Op::Field(field) => step.slots.contains_key(field),
                 other => *other != Op::Now && !is_stored(other),
             };
             let env = &Env { row: &event, bound: env.row, ..*env };
             let own = step.conditions.iter().chain(self.links_completed(number, taken));
-            conditions.extend(own.map(|condition| condition.describe_held(env, has)));
+            conditions.extend(own.map(|condition| condition.describe_held(env, is_available)));
             taken |= 1 << number;
         }
         conditions
@@ -214,7 +229,8 @@ impl EvidenceRecorder {
         &self.steps[step].conditions
     }
 
-    /// The conditions between steps that are tested when `step` follows the steps in `taken`.
+    /// The conditions across steps that can first be tested when `step` is taken after the steps in
+    /// `taken`.
     pub(crate) fn links_completed(
         &self,
         step: usize,
@@ -232,7 +248,11 @@ impl EvidenceRecorder {
         time: Option<Timestamp>,
     ) -> EvidenceReading {
         let StepSource { ty, fields, .. } = &self.steps[step];
-        EvidenceReading { source: ty.clone(), time, values: named(fields.iter().zip(event)) }
+        EvidenceReading {
+            source: ty.clone(),
+            time,
+            values: non_null_fields(fields.iter().zip(event)),
+        }
     }
 
     /// Describes the events in a row. `time` is when the row was made.
@@ -245,16 +265,17 @@ impl EvidenceRecorder {
                 slots.iter().filter_map(|(field, slot)| fields.get(*field).zip(row.get(*slot)));
             let time = slots.get(&fields.len()).and_then(|slot| row.get(*slot)?.as_int());
             let time = time.map(Timestamp::from_millis);
-            EvidenceReading { source: label.clone(), time, values: named(values) }
+            EvidenceReading { source: label.clone(), time, values: non_null_fields(values) }
         };
         let part = |(source, slots): &(String, Vec<(String, usize)>)| {
-            let values =
-                named(slots.iter().filter_map(|(name, slot)| Some((name, row.get(*slot)?))));
+            let values = non_null_fields(
+                slots.iter().filter_map(|(name, slot)| Some((name, row.get(*slot)?))),
+            );
             EvidenceReading { source: source.clone(), time: None, values }
         };
         let all = self.steps.iter().map(bound).chain(self.parts.iter().map(part));
         let mut readings = Vec::from_iter(all.filter(|one| !one.values.is_empty()));
-        // Alternatives that share a tag share its slots.
+        // Steps with the same tag, as in `a=A or a=B`, bind the same slots. Drop the duplicates.
         readings.dedup();
         readings
     }
@@ -269,7 +290,7 @@ impl EvidenceRecorder {
         let values = &mut readings.last_mut().expect("there is one").values;
         let arguments =
             arguments.iter().map(|(number, value)| (&self.accumulators[*number], value));
-        for (name, value) in named(arguments) {
+        for (name, value) in non_null_fields(arguments) {
             if values.iter().all(|(known, _)| *known != name) {
                 values.push((name, value));
             }
@@ -279,7 +300,9 @@ impl EvidenceRecorder {
 }
 
 /// Copies the name and the value of each field that is not null.
-fn named<'a>(values: impl Iterator<Item = (&'a String, &'a Value)>) -> Vec<(String, Value)> {
+fn non_null_fields<'a>(
+    values: impl Iterator<Item = (&'a String, &'a Value)>,
+) -> Vec<(String, Value)> {
     let present = values.filter(|(_, value)| !value.is_null());
     present.map(|(name, value)| (name.clone(), value.clone())).collect()
 }

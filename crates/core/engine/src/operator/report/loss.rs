@@ -1,12 +1,12 @@
-//! Reports which alarms depended on evicted state, since the rule's later results say nothing
-//! reliable about them.
+//! Reports *losses*: evictions of state that alarms depend on. After a loss, the rule's results say
+//! nothing reliable about those alarms.
 
 use portent_event::Value;
 use portent_plan::{self as plan, Expr, Op, Placement};
 
 use crate::context::{Loss, Output, Row, RuleContext};
 
-/// What is evicted.
+/// How much of a rule's state has been evicted.
 #[derive(Clone, Copy)]
 pub(crate) enum LossScope<'a> {
     /// One of the rule's own keys, with all that it holds.
@@ -22,21 +22,28 @@ pub(crate) enum LossScope<'a> {
 /// Reports the losses of one rule.
 pub(crate) struct LossReporter {
     rule: usize,
+    /// For each output column, the key parts that it equals.
     columns: Vec<KeyParts>,
+    /// Whether the rule's own results can end its alarms, rather than only another rule's match.
     ends_its_alarms: bool,
     /// Whether each group's rows are all in one `groupwin` window.
     has_groups_in_windows: bool,
 }
 
-/// Which part of the rule's key, the group's key and the window's key a column equals.
+/// The key parts that an output column equals, from which its value is known even after an
+/// eviction. A field is `None` if the column equals no part of that key.
 struct KeyParts {
+    /// An index into the rule's key.
     key: Option<usize>,
+    /// An index into the `group by` values.
     group: Option<usize>,
+    /// An index into the `groupwin` values.
     window: Option<usize>,
 }
 
 impl LossReporter {
-    /// `None` unless a loss of state could clear the rule's alarms, or another's.
+    /// `None` unless losing the rule's state could wrongly clear an alarm of this rule or of
+    /// another.
     pub(crate) fn new(rule: usize, plan: &plan::Rule) -> Option<Self> {
         if !plan.ends_own_alarms() && !plan.clears_alarms() && !plan.may_feed() {
             return None;

@@ -11,16 +11,20 @@ use crate::expr::{CompiledExpr, Env, Predicate, key_of, passes};
 pub(crate) struct MarginReporter {
     rule: usize,
     margins: Vec<CompiledExpr>,
-    /// `None` for a column that is not known before the rule fires.
+    /// The rule's output columns. `None` for a column that is not known before the rule fires.
     columns: Vec<Option<CompiledExpr>>,
+    /// Bit `n` is set if column `n` is not known before the rule fires.
     pending: u64,
+    /// The positions of the event's fields that, with the key and the group, identify its series.
     series: Vec<usize>,
+    /// A reused buffer for the values of `margins`.
     measured: Vec<f64>,
+    /// A reused buffer for the values of `columns`.
     values: Vec<Value>,
 }
 
 impl MarginReporter {
-    /// `None` unless the rule is forecast from thresholds.
+    /// `None` unless the rule is a window or threshold rule that the forecaster covers.
     pub(crate) fn new(rule: usize, plan: &plan::Rule) -> Option<Self> {
         let forecast = plan.forecast()?;
         let columns = plan.output.values.iter().zip(&forecast.column_dependencies);
@@ -67,12 +71,14 @@ impl MarginReporter {
     }
 }
 
-/// The filter conditions whose margins are reported, so that they can be forecast.
+/// The conditions of a rule's filter whose margins are reported to the forecaster, even for events
+/// that fail them.
 pub(crate) struct MeasuredFilter {
     test: Option<Predicate>,
+    /// The positions of the event's fields that make up the rule's key.
     key: Vec<usize>,
     group_by: Vec<CompiledExpr>,
-    /// `None` if the engine reports no progress.
+    /// `None` unless the engine has [`Options::progress`](crate::Options::progress).
     reporter: Option<MarginReporter>,
 }
 
@@ -86,7 +92,8 @@ impl MeasuredFilter {
         })
     }
 
-    /// Whether an event passes the conditions. Its margins are reported either way, if progress is.
+    /// Whether an event passes the conditions. If there is a reporter, the event's margins are
+    /// reported whether it passes or not.
     pub(crate) fn admits(&mut self, event: &[Value], cx: &mut RuleContext) -> bool {
         let env = &cx.env(&[], event);
         let holds = passes(&self.test, env);

@@ -9,13 +9,18 @@ use crate::expr::{CompiledExpr, Env};
 /// A batch window's compiled rule for when each batch ends.
 pub(super) struct BatchSchedule {
     plan: plan::BatchWindow,
+    /// For a window that is timed by a field of its events, the expression for that time. `None` if
+    /// the engine's clock is used.
     clock: Option<CompiledExpr>,
 }
 
-/// The time that batches are aligned to, and when the current one ends.
+/// One key's timing in a batch window.
 #[derive(Serialize, Deserialize)]
 pub(super) struct BatchState {
+    /// The time that batch boundaries are aligned to. Unless the rule sets it, it is the start of
+    /// the first batch.
     origin: Option<Timestamp>,
+    /// When the current batch ends. `None` if no timed batch is running.
     end: Option<Timestamp>,
 }
 
@@ -24,6 +29,8 @@ impl BatchSchedule {
         Self { plan: plan.clone(), clock: plan.clock.as_ref().map(CompiledExpr::new) }
     }
 
+    /// The state for a new key. With `start_eager`, its first batch begins `now` and not at its
+    /// first row.
     pub(super) fn fresh(&self, now: Timestamp) -> BatchState {
         let mut state = BatchState { origin: self.plan.origin, end: None };
         if self.plan.start_eager {
@@ -45,8 +52,8 @@ impl BatchSchedule {
         state.end.filter(|_| self.clock.is_none())
     }
 
-    /// For a batch that is timed by a field of its events: whether the arriving row is past the
-    /// batch's end, and so opens the next.
+    /// Whether the arriving row's own time is at or past the batch's end, so that it starts the
+    /// next batch. Always false unless the window is timed by a field of its events.
     pub(super) fn ends_before(&self, state: &mut BatchState, env: &Env) -> bool {
         let Some(time) = self.clock.as_ref().and_then(|clock| clock.get(env).as_int()) else {
             return false;
@@ -68,9 +75,9 @@ impl BatchSchedule {
         full
     }
 
-    /// Whether the batch's time is up and there is something to release. If there is nothing, the
-    /// timer stays off until the next row. `has_rows` also counts the previous batch, which now
-    /// leaves.
+    /// Whether the batch's time is up and it must be released. If so, the next batch begins, and
+    /// otherwise an ended batch's timer stays off until the next row. `has_rows` says whether this
+    /// batch or the previous one, which now leaves, has any rows.
     pub(super) fn ends_at(&self, state: &mut BatchState, has_rows: bool, now: Timestamp) -> bool {
         if self.next_due(state).is_none_or(|end| end > now) {
             return false;

@@ -1,4 +1,8 @@
-//! A queue of rows in arrival order, and the expiry policies that decide which of them stay.
+//! A window's queue of rows in arrival order, and the expiry policies that decide which of them
+//! stay.
+//!
+//! A batch window holds its rows back until the batch ends, and then *releases* them to the
+//! aggregates together.
 
 use std::cmp::Ordering;
 use std::collections::VecDeque;
@@ -19,40 +23,53 @@ const ROWS_SHIFTED_PER_STEP: usize = 64;
 /// What became of an arriving row.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Admission {
+    /// The window did not accept the row.
     Refused,
+    /// The row entered the window.
     Entered,
     /// The row waits for its batch to end.
     Deferred,
-    /// The row ended a batch.
+    /// The row's arrival ended a batch, which has been released.
     Released,
 }
 
 /// The compiled expiry policies of one queue of rows. Each key has its own [`BufferState`].
 #[derive(Default)]
 pub(super) struct WindowBuffer {
-    /// The tightest of the length, time and inactivity policies.
+    /// The most rows that the queue holds, or `usize::MAX` if there is no length policy.
     length: usize,
+    /// How long each row stays, if there is a time policy.
     time: Option<Period>,
+    /// All rows leave once no row has arrived for this long.
     inactivity: Option<Period>,
     other_policies: Vec<Policy>,
-    /// The cap on rows in a `unique` window, where each row counts as a key.
+    /// The most rows in a `unique` window, where each row counts against `@limit(keys)`.
     max_keys: usize,
     pub(super) batch: Option<BatchSchedule>,
 }
 
 /// An expiry policy other than plain length, time and inactivity.
 enum Policy {
+    /// Keeps rows for this period, measured by the timestamp that the expression reads from each
+    /// row.
     ExternalTime(CompiledExpr, Period),
+    /// Keeps the first rows, up to this number, and refuses later ones.
     FirstLength(usize),
+    /// Accepts rows only for this period after the window is created.
     FirstTime(Period),
+    /// Keeps one row for each value of `keys`: the first if `first_stays`, and otherwise the
+    /// latest.
     Unique { keys: Vec<CompiledExpr>, first_stays: bool },
+    /// Keeps the `size` rows that sort first by `keys`. `descending` has one flag for each key.
     Sort { size: usize, keys: Vec<CompiledExpr>, descending: Vec<bool> },
 }
 
+/// One key's rows in a [`WindowBuffer`], with the state of its policies.
 #[derive(Serialize, Deserialize)]
 pub(super) struct BufferState {
+    /// The rows in arrival order. For a batch window, the rows of the batch that is filling.
     pub(super) held: VecDeque<WindowRow>,
-    /// `None` for plain length and time windows, which keeps their state small.
+    /// `None` for plain length and time windows, so that their state stays small.
     extra: Option<Box<Extra>>,
 }
 
@@ -67,6 +84,7 @@ struct Extra {
 /// A batch window's schedule, and its previous batch.
 #[derive(Serialize, Deserialize)]
 struct Batches {
+    /// The timing of the batch that is filling.
     next: BatchState,
     /// The batch that was released last, which leaves when the next is released.
     released: VecDeque<WindowRow>,
@@ -75,11 +93,13 @@ struct Batches {
 /// What one [`Policy`] keeps for a key.
 #[derive(Serialize, Deserialize)]
 enum PolicyState {
+    /// The policy needs no state.
     Nothing,
+    /// When a `firsttime` window stops accepting rows.
     ClosesAt(Timestamp),
-    /// The id of the row that holds each key.
+    /// For a `unique` window, the id of the row that has each key.
     RowByKey(Keyed<u64>),
-    /// Sort keys with their rows' ids, the best first.
+    /// For a sort window, each row's sort key and id, in sort order.
     Ranking(Vec<(Key, u64)>),
 }
 
@@ -120,6 +140,7 @@ impl WindowBuffer {
         self.time.is_some() || self.inactivity.is_some() || self.batch.is_some()
     }
 
+    /// An empty state for a key that is created at `now`.
     pub(super) fn fresh(&self, now: Timestamp) -> BufferState {
         let policy_states = self.other_policies.iter().map(|policy| match policy {
             Policy::ExternalTime(..) | Policy::FirstLength(_) => PolicyState::Nothing,
@@ -182,7 +203,8 @@ impl WindowBuffer {
         if self.batch.is_none() {
             return Admission::Entered;
         }
-        // Rows that are pushed out of a batch were never released, so they leave unreported.
+        // Discard the rows that this row has pushed out of the batch. They were never released, so
+        // they must not be reported as leaving.
         leaving.drain(gone..).for_each(|entry| rows.recycle(entry.row));
         let ended = ended_before
             || self.step_batch(state, leaving, |batch, state, held| {
@@ -239,8 +261,8 @@ impl WindowBuffer {
                 }
                 (Policy::Sort { size, keys, descending }, PolicyState::Ranking(ranking)) => {
                     let key = key_of(keys, env);
-                    // The row goes ahead of its equals, so that the oldest of them is the first to
-                    // leave.
+                    // Insert the row before those with an equal sort key, so that the oldest of
+                    // them is the first to leave.
                     let rank =
                         ranking.partition_point(|it| compare(&it.0, &key, descending).is_lt());
                     ranking.insert(rank, (key, id));
@@ -300,7 +322,8 @@ impl WindowBuffer {
         }
     }
 
-    /// When the oldest row expires, or with `lazily`, when the newest does.
+    /// When the oldest row expires. `lazily` is for a window that drops expired rows only as new
+    /// ones arrive, and gives the time at which the newest row expires instead.
     #[inline]
     fn expiry(&self, state: &BufferState, lazily: bool) -> Option<Timestamp> {
         let after = |entry: Option<&WindowRow>, period: Option<Period>| {
@@ -340,8 +363,8 @@ impl WindowBuffer {
         })
     }
 
-    /// If `ends` returns true, releases the held rows, moves the previous batch to `leaving`, and
-    /// returns true.
+    /// Asks `ends` whether the current batch is over. If so, releases its rows, moves the previous
+    /// batch to `leaving`, and returns true.
     fn step_batch(
         &self,
         state: &mut BufferState,
@@ -385,13 +408,15 @@ impl BufferState {
         self.extra.as_ref()?.batch.as_ref()
     }
 
-    /// The rows that have entered the groups and not yet left them.
+    /// The rows that the aggregates currently include. For a batch window, these are the last
+    /// released batch.
     #[inline]
     pub(super) fn visible_rows(&self) -> &VecDeque<WindowRow> {
         self.batch().map_or(&self.held, |batch| &batch.released)
     }
 
-    /// The rows as `prev` sees them, from the row that has `age` later ones in its batch.
+    /// The rows that `prev` reads. `age` is how many rows of the same batch arrived after the row
+    /// that is being evaluated.
     #[inline]
     pub(super) fn history(&self, age: usize) -> WindowHistory<'_> {
         let ranking = match self.policy_states() {
@@ -419,8 +444,8 @@ impl BufferState {
         of_rows(&self.held) + released + self.policy_states().iter().map(of_policy).sum::<usize>()
     }
 
-    /// Whether the state equals a fresh one. A batch's schedule and `firsttime`'s start last for
-    /// ever.
+    /// Whether the state equals a fresh one. A batch window or a `firsttime` window is never idle,
+    /// since it must remember its timing.
     #[inline]
     pub(super) fn is_idle(&self) -> bool {
         let closes = |it: &PolicyState| matches!(it, PolicyState::ClosesAt(_));
@@ -432,7 +457,7 @@ impl BufferState {
         position_of_row(&self.held, id).is_some()
     }
 
-    /// Records on a row which accumulators took it, and whether it passed `where`.
+    /// Sets the [marks](WindowRow::marks) of the row with this id, if it is in the queue.
     #[inline]
     pub(super) fn mark(&mut self, id: u64, marks: u64) {
         if let Some(position) = position_of_row(&self.held, id) {

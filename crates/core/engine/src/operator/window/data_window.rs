@@ -1,4 +1,5 @@
-//! A stream's window: one buffer, or the union of several.
+//! A stream's data window: one buffer (a queue of rows with its expiry policies), or the union of
+//! several. A batch window *releases* its rows to the aggregates when the batch ends.
 
 use portent_event::{Timestamp, Value};
 use portent_plan as plan;
@@ -16,9 +17,11 @@ pub(crate) type RowVisitor<'a> = &'a mut dyn FnMut(Timestamp, &[Value], Option<T
 /// A stream's compiled window. A row stays for as long as any of the buffers holds it.
 pub(super) struct DataWindow {
     buffers: Vec<WindowBuffer>,
-    timed: bool,
+    /// Whether any buffer needs a timer.
+    is_timed: bool,
 }
 
+/// One key's state in a [`DataWindow`]: a state for each buffer.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct DataWindowState(SmallVec<[BufferState; 1]>);
 
@@ -26,9 +29,10 @@ impl DataWindow {
     pub(super) fn new(plan: &plan::DataWindows, max_keys: usize) -> Self {
         let buffers: Vec<WindowBuffer> =
             plan.buffers.iter().map(|buffer| WindowBuffer::new(buffer, max_keys)).collect();
-        Self { timed: buffers.iter().any(WindowBuffer::is_timed), buffers }
+        Self { is_timed: buffers.iter().any(WindowBuffer::is_timed), buffers }
     }
 
+    /// An empty state for a key that is created at `now`.
     pub(super) fn fresh(&self, now: Timestamp) -> DataWindowState {
         DataWindowState(self.buffers.iter().map(|buffer| buffer.fresh(now)).collect())
     }
@@ -101,11 +105,11 @@ impl DataWindow {
         entries.into_iter().for_each(|entry| visit(entry.time, &entry.row, due));
     }
 
-    /// When a row next expires or the batch ends. With `lazily`, only the newest row's expiry
-    /// counts.
+    /// When a row next expires or the batch ends. `lazily` is for a window that drops expired rows
+    /// only as new ones arrive, so that only the newest row's expiry counts.
     #[inline]
     pub(super) fn next_due(&self, state: &DataWindowState, lazily: bool) -> Option<Timestamp> {
-        if !self.timed {
+        if !self.is_timed {
             return None;
         }
         let buffers = self.buffers.iter().zip(&state.0);
@@ -114,6 +118,7 @@ impl DataWindow {
 }
 
 impl DataWindowState {
+    /// Whether the state equals a fresh one, so that its key can be dropped.
     #[inline]
     pub(super) fn is_idle(&self) -> bool {
         self.0.iter().all(BufferState::is_idle)
@@ -128,32 +133,34 @@ impl DataWindowState {
         self.0.iter().map(BufferState::bytes).sum()
     }
 
-    /// Moves the rows that the groups have counted to `leaving`. The state is of no use afterwards.
+    /// Moves all rows that the aggregates currently include to `leaving`. The state must not be
+    /// used afterwards.
     pub(super) fn empty_into(&mut self, leaving: &mut Vec<WindowRow>) {
         leaving.extend(self.0.drain(..).flat_map(BufferState::into_visible_rows));
         self.retain_departed(leaving);
     }
 
-    /// The rows of every buffer. For a batch, `is_last_batch` chooses the released batch over the
-    /// one that is filling.
+    /// The rows of every buffer. For a batch window, these are the last released batch if
+    /// `is_last_batch`, and otherwise the batch that is filling.
     pub(super) fn held(&self, is_last_batch: bool) -> impl Iterator<Item = &WindowRow> {
         self.0.iter().flat_map(move |it| if is_last_batch { it.visible_rows() } else { &it.held })
     }
 
-    /// The rows as `prev` sees them, from the row that has `age` later ones in its batch.
+    /// The rows that `prev` reads. `age` is how many rows of the same batch arrived after the row
+    /// that is being evaluated.
     #[inline]
     pub(super) fn history(&self, age: usize) -> WindowHistory<'_> {
         self.0[0].history(age)
     }
 
-    /// Records which accumulators have taken a row.
+    /// Sets the [marks](WindowRow::marks) of the row with this id, in every buffer.
     #[inline]
     pub(super) fn mark(&mut self, id: u64, marks: u64) {
         self.0.iter_mut().for_each(|buffer| buffer.mark(id, marks));
     }
 
-    /// Gives a released batch new row ids. Accumulators need increasing ids, and other windows'
-    /// batches may have overtaken this one.
+    /// Gives the rows of a released batch new ids, following `last_id`. Accumulators need
+    /// increasing ids, and another `groupwin` window may already have released later rows.
     pub(super) fn renumber_batch(&mut self, last_id: &mut u64) {
         for entry in self.0[0].released() {
             *last_id += 1;
@@ -166,8 +173,7 @@ impl DataWindowState {
         self.0[0].released().next().is_none()
     }
 
-    /// Records on each row of the released batch which accumulators took it, and whether it passed
-    /// `where`.
+    /// Sets the [marks](WindowRow::marks) of the released batch's rows, in order.
     pub(super) fn mark_batch(&mut self, marks: &[u64]) {
         self.0[0].released().zip(marks).for_each(|(entry, marks)| entry.marks = *marks);
     }

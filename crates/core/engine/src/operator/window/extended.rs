@@ -1,4 +1,5 @@
-//! The general window, extended for rows that come from joins and for output clauses.
+//! Extends the general window operator with rows that come from a join, and with an *output clause*
+//! (such as `output` or `order by`), which decides which results are sent, and when.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -28,17 +29,20 @@ type ClauseStep = fn(&OutputClause, &mut OutputState, &mut ClauseContext);
 pub(super) struct ExtendedWindow {
     general: GeneralWindow,
     join: Option<Arc<Join>>,
-    /// Whether the groups aggregate the join's rows, and whether they track each row by its id.
-    has_rows: bool,
-    counts_rows: bool,
+    /// Whether the rule aggregates or groups the rows of a join that is not `unidirectional`.
+    aggregates_join_rows: bool,
+    /// Whether each joined row is tracked in [`ExtendedState::counted`], so that it can later be
+    /// removed by its id.
+    tracks_row_ids: bool,
     clause: Option<OutputClause>,
 }
 
+/// One key's state in an [`ExtendedWindow`].
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ExtendedState {
     general: GeneralState,
-    /// For each joined row that the groups have counted, its row id and its
-    /// [marks](WindowRow::marks).
+    /// For each joined row that is in the aggregates, by the ids of its sides' rows: the id that
+    /// the accumulators know it by, and its [marks](WindowRow::marks).
     counted: BTreeMap<Ids, (u64, u64)>,
     clause: Option<OutputState>,
 }
@@ -63,21 +67,25 @@ impl ExtendedState {
 impl ExtendedWindow {
     pub(super) fn new(rule: &plan::Rule, join: Option<Arc<Join>>) -> Self {
         let has_groups = rule.windowing.grouped || !rule.windowing.accumulators.is_empty();
-        let has_rows = has_groups && join.as_ref().is_some_and(|join| !join.is_unidirectional);
+        let aggregates_join_rows =
+            has_groups && join.as_ref().is_some_and(|join| !join.is_unidirectional);
         Self {
             general: GeneralWindow::new(rule),
-            has_rows,
-            counts_rows: has_rows && rule.windowing.removal_order == RemovalOrder::AnyOrder,
+            aggregates_join_rows,
+            tracks_row_ids: aggregates_join_rows
+                && rule.windowing.removal_order == RemovalOrder::AnyOrder,
             join,
             clause: rule.output.clause.as_ref().map(|plan| OutputClause::new(rule, plan)),
         }
     }
 
+    /// An empty state for a key that is created at `now`.
     pub(super) fn fresh(&self, now: Timestamp) -> ExtendedState {
         let clause = self.clause.as_ref().map(|clause| clause.fresh(now));
         ExtendedState { general: self.general.fresh(now), counted: BTreeMap::new(), clause }
     }
 
+    /// Whether the state equals a fresh one, so that its key can be dropped.
     pub(super) fn is_idle(&self, state: &ExtendedState) -> bool {
         let clause = self.clause.as_ref().zip(state.clause.as_ref());
         self.general.is_idle(&state.general)
@@ -90,6 +98,7 @@ impl ExtendedWindow {
         earliest(self.general.next_due(&state.general), of_clause)
     }
 
+    /// Adds the row in `env` to the window, and runs the output clause on the results.
     pub(super) fn arrive(&mut self, state: &mut ExtendedState, env: &Env, out: &mut Emitter) {
         self.general.arrive(&mut state.general, env, out);
         self.run_clause(state, OutputClause::process_changes, env, out);
@@ -106,6 +115,7 @@ impl ExtendedWindow {
         self.run_clause(state, OutputClause::end_partition, env, out);
     }
 
+    /// Resets the aggregates of the group with this `key`, unless the rule has a join or a window.
     pub(super) fn forget_group(&self, state: &mut ExtendedState, key: &[Value]) {
         if self.join.is_none() {
             self.general.forget_group(&mut state.general, key);
@@ -128,7 +138,7 @@ impl ExtendedWindow {
         }
     }
 
-    /// Applies rows that enter and leave as one change.
+    /// Applies a join's entering and leaving rows as one change, and runs the output clause.
     pub(super) fn apply(
         &mut self,
         state: &mut ExtendedState,
@@ -145,9 +155,10 @@ impl ExtendedWindow {
         self.run_clause(state, OutputClause::process_changes, env, out);
     }
 
-    /// Gives a new state the rows that its stores hold already, as after an edit.
+    /// Loads into a new state the rows that the join's stores already hold, as after an edit. No
+    /// results are sent for them.
     pub(super) fn prime(&mut self, state: &mut ExtendedState, env: &Env, out: &mut Emitter) {
-        let Some(join) = self.join.as_ref().filter(|_| self.has_rows) else { return };
+        let Some(join) = self.join.as_ref().filter(|_| self.aggregates_join_rows) else { return };
         let delta = Delta { entered: join.all_rows(env, StoreVersion::Before), left: Vec::new() };
         if delta.entered.is_empty() {
             return;
@@ -165,9 +176,11 @@ impl ExtendedWindow {
     fn change(&mut self, state: &mut ExtendedState, delta: Delta, env: &Env, out: &mut Emitter) {
         let Delta { entered, left } = delta;
         out.budget.charge(entered.len() + left.len());
-        // A row may enter and leave in one change, as when a sort window refuses it.
-        let gone =
-            HashSet::<&Ids>::from_iter(left.iter().filter(|_| self.counts_rows).map(|it| &it.ids));
+        // Find the rows that leave, so that one which enters and leaves in the same change (as when
+        // a sort window refuses it) is not tracked.
+        let gone = HashSet::<&Ids>::from_iter(
+            left.iter().filter(|_| self.tracks_row_ids).map(|it| &it.ids),
+        );
         let entry =
             |(id, marks), row: &[Value]| WindowRow { id, time: env.now, marks, row: row.into() };
         let grouping = &mut self.general.grouping;
@@ -182,7 +195,7 @@ impl ExtendedWindow {
         }));
         *arrivals += entering.len() as u64;
         grouping.apply_change(groups, env, Incoming::Rows(&mut entering), &mut leaving, out);
-        if self.counts_rows {
+        if self.tracks_row_ids {
             let counted = entered.into_iter().zip(entering).filter(|(_, entry)| entry.id != 0);
             state.counted.extend(counted.map(|(it, entry)| (it.ids, (entry.id, entry.marks))));
         } else {
