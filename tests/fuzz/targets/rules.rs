@@ -36,7 +36,7 @@ fn run(program: &Program) {
         }
         engine.handle_batch(&batch, &mut |_| {});
     }
-    Engine::restore(program, &options, &engine.checkpoint(program)).unwrap();
+    Engine::restore(program, &options, &engine.checkpoint(program), None).unwrap();
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
