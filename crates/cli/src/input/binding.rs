@@ -9,7 +9,7 @@ use portent_catalog::{Catalog, Enricher, UnknownSensor};
 use portent_event::{Batch, Readings, Schemas};
 use portent_formats::{Binder, read_text};
 
-use super::faults::{FaultReporter, InputSummary, with_flags};
+use super::faults::{FaultReporter, InputSummary, message_with_flag_hint};
 use crate::report::{printable, timestamp};
 
 /// Reads and parses a catalog file. Also returns its text.
@@ -58,10 +58,13 @@ impl Binding {
                 report.report_fault(&place(), &mismatch.to_string(), true);
             }
             for bad in binder.bad_values().iter().filter(|bad| !bad.is_marker) {
-                report.report_fault(&place(), &with_flags(&bad.problem), false);
+                report.report_fault(&place(), &message_with_flag_hint(&bad.problem), false);
             }
         }
-        binder.take_warnings().iter().for_each(|it| eprintln!("warning: {}", with_flags(it)));
+        binder
+            .take_warnings()
+            .iter()
+            .for_each(|it| eprintln!("warning: {}", message_with_flag_hint(it)));
         batch
     }
 

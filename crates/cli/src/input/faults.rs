@@ -35,7 +35,7 @@ pub(super) struct FaultReporter {
 }
 
 /// Formats a problem as a message that names the flag that would solve it.
-pub(crate) fn with_flags(problem: &Problem) -> String {
+pub(crate) fn message_with_flag_hint(problem: &Problem) -> String {
     problem.to_message(|Hint { setting, choices }| {
         let (flag, advice) = match setting {
             Setting::TimeField => ("--time-field", "name the time with"),

@@ -20,7 +20,7 @@ use portent_plan::Program;
 use self::binding::Binding;
 pub(crate) use self::binding::load_catalog;
 use self::faults::FaultReporter;
-pub(crate) use self::faults::{InputSummary, with_flags};
+pub(crate) use self::faults::{InputSummary, message_with_flag_hint};
 use self::progress::InputProgress;
 use self::read_loop::{BatchReader, ReadLoop, ReadOutput};
 
@@ -186,8 +186,9 @@ impl InputArgs {
         } else {
             read_loop.run(&mut consume)
         }?;
-        let reader = outcome
-            .map_err(|it| anyhow!("{}: {}", report.place(it.line()), with_flags(it.problem())))?;
+        let reader = outcome.map_err(|it| {
+            anyhow!("{}: {}", report.place(it.line()), message_with_flag_hint(it.problem()))
+        })?;
         let skipped_lines = report.skipped_lines;
         Ok((reader, InputSummary { skipped_lines, ..InputSummary::default() }))
     }

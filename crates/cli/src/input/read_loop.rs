@@ -7,7 +7,7 @@ use anyhow::Context;
 use portent_event::{Batch, Readings};
 use portent_formats::{BadLine, EventReader, Problem, ReadError, ReadingReader};
 
-use super::faults::{FaultReporter, with_flags};
+use super::faults::{FaultReporter, message_with_flag_hint};
 
 /// How many batches are in flight: enough to keep both threads busy, and few enough to stay in the
 /// processor's cache.
@@ -129,11 +129,12 @@ impl<R: BatchReader> ReadLoop<R> {
             Err(error) => return Some(Err(error)),
         }
         let warnings = self.reader.take_warnings().into_iter();
-        output.remarks =
-            warnings.map(|warning| (None, format!("warning: {}", with_flags(&warning)))).collect();
+        output.remarks = warnings
+            .map(|warning| (None, format!("warning: {}", message_with_flag_hint(&warning))))
+            .collect();
         if let Some(ambiguity) = self.reader.pending_ambiguity().filter(|_| self.announces_waiting)
         {
-            let problem = with_flags(ambiguity.problem());
+            let problem = message_with_flag_hint(ambiguity.problem());
             let note = format!("note: waiting for later lines to settle this: {problem}");
             output.remarks.push((ambiguity.line(), note));
             self.announces_waiting = false;
@@ -150,7 +151,7 @@ impl<B> ReadOutput<B> {
         }
         for bad in &self.bad_lines {
             let place = reporter.place(Some(bad.line));
-            reporter.report_fault(&place, &with_flags(&bad.problem), bad.is_skipped);
+            reporter.report_fault(&place, &message_with_flag_hint(&bad.problem), bad.is_skipped);
         }
     }
 }

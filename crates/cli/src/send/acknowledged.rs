@@ -80,7 +80,7 @@ pub(super) async fn send<T: Transport>(
             }
             Err(Failure::Transient(cause, pause)) => {
                 transport.reset();
-                let paused = backoff.pause(cause, pause).await;
+                let paused = backoff.wait_before_retry(cause, pause).await;
                 paused.map(|()| unanswered.iter().for_each(|request| transport.send(request)))
             }
             Err(Failure::Permanent(cause)) => Err(cause),

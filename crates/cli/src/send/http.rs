@@ -44,7 +44,9 @@ pub(crate) async fn post_with_retries(
     loop {
         match exchange(post().timeout(ANSWER_TIMEOUT)).await {
             Ok(response) => return Ok(response.into()),
-            Err(Failure::Transient(cause, pause)) => backoff.pause(cause, pause).await?,
+            Err(Failure::Transient(cause, pause)) => {
+                backoff.wait_before_retry(cause, pause).await?
+            }
             Err(Failure::Permanent(cause)) => return Err(cause),
         }
     }

@@ -33,7 +33,7 @@ impl RetryTimer {
 
     /// Waits until the next try, for at least `min_delay`. Returns `cause` as an error if the time
     /// limit has passed.
-    pub(super) async fn pause(
+    pub(super) async fn wait_before_retry(
         &mut self,
         cause: anyhow::Error,
         min_delay: Duration,

@@ -36,7 +36,7 @@ pub(super) async fn send(
     let stream = loop {
         match TcpStream::connect(address).await.context(format!("cannot connect to {address}")) {
             Ok(stream) => break stream,
-            Err(cause) => backoff.pause(cause, Duration::ZERO).await?,
+            Err(cause) => backoff.wait_before_retry(cause, Duration::ZERO).await?,
         }
     };
     stream.set_nodelay(true)?;

@@ -15,7 +15,7 @@ use portent_tune::{Error, History, Labels, RuleSet, Scoring};
 
 use crate::exit::Exit;
 use crate::flags::{parse_duration, parse_setting};
-use crate::input::{InputArgs, with_flags};
+use crate::input::{InputArgs, message_with_flag_hint};
 use crate::report::{ObjectFormat, printable};
 use crate::rules;
 
@@ -109,7 +109,7 @@ impl RecordingArgs {
             Labels::read(file, rules, &self.input.options()).map_err(|error| match &error {
                 Error::LabelFile(cause) => {
                     let line = cause.line().map(|line| format!(":{line}")).unwrap_or_default();
-                    anyhow!("{name}{line}: {}", with_flags(cause.problem()))
+                    anyhow!("{name}{line}: {}", message_with_flag_hint(cause.problem()))
                 }
                 _ => anyhow!("{name}: {error}"),
             })?;

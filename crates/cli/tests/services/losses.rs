@@ -27,7 +27,7 @@ const LOW_TANK_RULE: &str = "create schema Tank(truck string, litres double);
 fn deploy() -> (Webhook, Deployment) {
     let webhook = Webhook::answering(204);
     let mut installation = Installation::new(&["--key-field", "truck", "--partitions", "2"]);
-    installation.add_destinations(&webhook.table("plant"), SECRET);
+    installation.add_destinations(&webhook.toml_table("plant"), SECRET);
     let deployment = Deployment::start(installation, 2);
     deployment.apply(&deployment.file("low.epl", LOW_TANK_RULE));
     (webhook, deployment)

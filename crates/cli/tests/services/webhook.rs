@@ -77,7 +77,7 @@ impl Webhook {
 
     /// The TOML table that declares this webhook in a file of destinations. More keys may be
     /// appended to it.
-    pub(crate) fn table(&self, name: &str) -> String {
+    pub(crate) fn toml_table(&self, name: &str) -> String {
         format!("[webhooks.{name}]\nurl = '{}'\nsecret.file = 'secret'\n", self.url())
     }
 }

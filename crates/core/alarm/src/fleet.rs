@@ -56,7 +56,7 @@ impl<T> FleetConditions<T> {
     pub fn note_event(&mut self, entity: &str, time: Timestamp) {
         if self.start.is_none() {
             self.start = Some(time);
-            self.entities.entry_ref("").or_default().start_by(time);
+            self.entities.entry_ref("").or_default().note_window_start(time);
         }
         if !entity.is_empty() {
             self.entities.entry_ref(entity).or_default().note_event(time);
@@ -189,7 +189,7 @@ impl<T: Clone> FleetConditions<T> {
             self.edit("", emit, |conditions, emit| conditions.clear(&signal.clears, time, emit));
         }
         self.edit(entity, emit, |conditions, emit| {
-            conditions.start_by(time);
+            conditions.note_window_start(time);
             conditions.handle_match(rule, signal, time, detail, emit)
         });
     }

@@ -37,27 +37,27 @@ struct Column {
 struct Regression {
     /// The number of samples so far, capped at [`MEMORY`].
     count: f64,
-    x: f64,
-    y: f64,
-    xx: f64,
-    xy: f64,
-    yy: f64,
+    mean_x: f64,
+    mean_y: f64,
+    variance_x: f64,
+    covariance: f64,
+    variance_y: f64,
 }
 
 impl Regression {
     fn add(&mut self, x: f64, y: f64) {
         self.count = (self.count + 1.0).min(MEMORY);
-        let (rate, dx, dy) = (self.count.recip(), x - self.x, y - self.y);
-        (self.x, self.y) = (self.x + rate * dx, self.y + rate * dy);
+        let (rate, dx, dy) = (self.count.recip(), x - self.mean_x, y - self.mean_y);
+        (self.mean_x, self.mean_y) = (self.mean_x + rate * dx, self.mean_y + rate * dy);
         let update = |moment: f64, product: f64| (1.0 - rate) * (moment + rate * product);
-        self.xx = update(self.xx, dx * dx);
-        self.xy = update(self.xy, dx * dy);
-        self.yy = update(self.yy, dy * dy);
+        self.variance_x = update(self.variance_x, dx * dx);
+        self.covariance = update(self.covariance, dx * dy);
+        self.variance_y = update(self.variance_y, dy * dy);
     }
 
     /// R², the fraction of y's variance that the line explains. NaN if x or y never varies.
     fn r_squared(&self) -> f64 {
-        self.xy / self.xx * self.xy / self.yy
+        self.covariance / self.variance_x * self.covariance / self.variance_y
     }
 }
 
@@ -111,7 +111,9 @@ impl Column {
         };
         let lines = self.regressions.iter().zip(known).filter(is_significant);
         let best = lines.max_by(|a, b| a.0.r_squared().total_cmp(&b.0.r_squared()));
-        let number = best.map_or(any.y, |(fit, x)| fit.y + fit.xy / fit.xx * (x - fit.x));
+        let number = best.map_or(any.mean_y, |(fit, x)| {
+            fit.mean_y + fit.covariance / fit.variance_x * (x - fit.mean_x)
+        });
         Some(if self.is_whole { Value::Int(number.round() as i64) } else { Value::Double(number) })
     }
 }

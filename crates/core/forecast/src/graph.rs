@@ -89,7 +89,7 @@ impl Counts {
     }
 
     /// The fraction of the ended attempts that fired. `None` if none has ended.
-    fn fired_share(&self) -> Option<f64> {
+    fn fired_fraction(&self) -> Option<f64> {
         let ended = self.fired + self.failed;
         (ended > 0).then(|| self.fired as f64 / ended as f64)
     }
@@ -161,7 +161,7 @@ impl Graph {
     /// The probability of firing from `state`: the fraction that fired, of the ended attempts that
     /// were in it. This is the paper's Algorithm 2.
     pub(crate) fn probability(&self, state: StepSet) -> f64 {
-        self.counts.get(&state).and_then(Counts::fired_share).unwrap_or(PRIOR)
+        self.counts.get(&state).and_then(Counts::fired_fraction).unwrap_or(PRIOR)
     }
 
     /// Replaces the counts of ended attempts with those of `other`, and keeps the open attempts.
@@ -176,7 +176,7 @@ impl Graph {
     /// All edges, those with fewer steps first.
     pub(crate) fn edges(&self, outline: &RuleOutline, threshold: f64) -> Vec<Edge> {
         let reaches = |(state, counts): &(&StepSet, &Counts)| {
-            !outline.branches.contains(state) && counts.fired_share() >= Some(threshold)
+            !outline.branches.contains(state) && counts.fired_fraction() >= Some(threshold)
         };
         let enough: Vec<StepSet> =
             self.counts.iter().filter(reaches).map(|(state, _)| *state).collect();
@@ -185,7 +185,7 @@ impl Graph {
                 .filter_map(|step| outline.steps.get(step.trailing_zeros() as usize))
                 .map(|step| step.name.clone())
                 .collect(),
-            probability: counts.fired_share(),
+            probability: counts.fired_fraction(),
             is_smallest: enough.iter().find(|part| *part & state == **part) == Some(state),
             frequency: counts.fired + counts.failed + counts.open + counts.seen_in_passing,
             fires: counts.fired + counts.fired_in_passing,

@@ -155,11 +155,11 @@ impl Alarm {
     ) -> Observation {
         let part = |part: &AlarmPart| match part {
             AlarmPart::Column(column) if !is_known(*column) => None,
-            _ => Some(text(part.of(row))),
+            _ => Some(text(part.value_in(row))),
         };
         let known = self.key.parts(row).filter(|(column, _)| is_known(*column));
         let key = match self.key.0.iter().all(|(_, column)| is_known(*column)) {
-            true => KeyPattern::Exact(self.key.of(row)),
+            true => KeyPattern::Exact(self.key.text_for(row)),
             false => KeyPattern::Parts(known.map(|(_, part)| part).collect()),
         };
         let (sensor, quantity) = (part(&self.sensor), part(&self.quantity));
@@ -177,17 +177,17 @@ impl Alarm {
 
     /// What an output row means for alarms: a verdict, and the alarms that it clears.
     pub fn signal(&self, row: &[Value]) -> Signal {
-        let level = self.level.as_ref().and_then(|level| level.of(row).as_double());
+        let level = self.level.as_ref().and_then(|level| level.value_in(row).as_double());
         let clearance = |Clearing { rule, key, sensor }: &Clearing| Clearance {
             rule: rule.clone(),
-            key: key.of(row),
+            key: key.text_for(row),
             sensor: sensor.map(|column| text(&row[column])),
         };
         Signal {
             verdict: self.level.is_some().then(|| self.verdict(row)),
-            key: self.key.of(row),
-            sensor: text(self.sensor.of(row)),
-            quantity: text(self.quantity.of(row)),
+            key: self.key.text_for(row),
+            sensor: text(self.sensor.value_in(row)),
+            quantity: text(self.quantity.value_in(row)),
             level: (level.unwrap_or(0.0).round() as u32).min(Self::MAX_LEVEL as u32),
             policy: self.policy,
             clears: self.clears.iter().map(clearance).collect(),
@@ -202,7 +202,7 @@ impl Default for AlarmPart {
 }
 
 impl AlarmPart {
-    fn of<'a>(&'a self, row: &'a [Value]) -> &'a Value {
+    fn value_in<'a>(&'a self, row: &'a [Value]) -> &'a Value {
         match self {
             Self::Column(column) => &row[*column],
             Self::Constant(value) => value,
@@ -212,7 +212,7 @@ impl AlarmPart {
 
 impl AlarmKey {
     /// The key of this row's alarm, as `name=value, name=value`.
-    fn of(&self, row: &[Value]) -> String {
+    fn text_for(&self, row: &[Value]) -> String {
         Vec::from_iter(self.parts(row).map(|(_, part)| part)).join(", ")
     }
 

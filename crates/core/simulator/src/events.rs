@@ -43,20 +43,20 @@ impl EventTypes {
 }
 
 impl EventWriter<'_> {
-    pub(crate) fn reading(&mut self, mac: &str, reading: Reading) {
+    pub(crate) fn write_reading(&mut self, mac: &str, reading: Reading) {
         let value = rounded(reading.value, 1);
         let battery = rounded(reading.battery_volts, 2);
         let thermistor = rounded(reading.thermistor_celsius, 1);
         self.push(self.types.sensor, [mac.into(), value, battery, thermistor]);
     }
 
-    pub(crate) fn position(&mut self, point: Point, speed_kmh: f64) {
+    pub(crate) fn write_position(&mut self, point: Point, speed_kmh: f64) {
         let values =
             [rounded(point.latitude, 5), rounded(point.longitude, 5), rounded(speed_kmh, 1)];
         self.push(self.types.position, values);
     }
 
-    pub(crate) fn cab_event(&mut self, event: CabEvent) {
+    pub(crate) fn write_cab_event(&mut self, event: CabEvent) {
         self.push(self.types.cab[event as usize], []);
     }
 

@@ -48,7 +48,7 @@ impl Row {
 }
 
 impl History {
-    fn of(scenario: Scenario, trucks: u32, seed: u64, seconds: u32) -> Self {
+    fn simulate(scenario: Scenario, trucks: u32, seed: u64, seconds: u32) -> Self {
         let mut fleet = Fleet::new(&FleetOptions { scenario, trucks, seed, ..Default::default() });
         let mut batch = Batch::default();
         let labels = (0..seconds).flat_map(|_| fleet.step(&mut batch).to_vec()).collect();
@@ -65,7 +65,7 @@ impl History {
 
     /// Simulates one truck for half an hour.
     fn of_one_truck(scenario: Scenario) -> Self {
-        Self::of(scenario, 1, 7, HALF_HOUR)
+        Self::simulate(scenario, 1, 7, HALF_HOUR)
     }
 
     fn of_type(&self, ty: &str) -> Vec<&Row> {
@@ -136,7 +136,7 @@ fn labels_of(options: &FleetOptions, seconds: u32) -> Vec<Label> {
 
 #[test]
 fn the_same_seed_gives_the_same_history_and_another_seed_does_not() {
-    let history = |seed| History::of(Scenario::Mixed, 3, seed, 120);
+    let history = |seed| History::simulate(Scenario::Mixed, 3, seed, 120);
     assert_eq!(history(1), history(1));
     assert_ne!(history(1).rows, history(2).rows);
 }
@@ -154,7 +154,7 @@ fn the_default_history_is_the_same_on_every_platform() {
 #[test]
 fn a_trucks_events_do_not_depend_on_the_size_of_the_fleet() {
     let second_truck = |trucks| {
-        let mut rows = History::of(Scenario::Mixed, trucks, 1, 200).rows;
+        let mut rows = History::simulate(Scenario::Mixed, trucks, 1, 200).rows;
         rows.retain(|row| row.text("vehicle") == "TRK-00002");
         rows
     };
@@ -173,7 +173,7 @@ fn events_come_in_time_order_from_the_given_start() {
 
 #[test]
 fn sensors_report_at_their_rates() {
-    let history = History::of(Scenario::Normal, 1, 1, 100);
+    let history = History::simulate(Scenario::Normal, 1, 1, 100);
     let count = |digit| history.readings(|row| row.text("mac") == format!("AAA{digit}")).len();
     assert_eq!(Vec::from_iter((0..10).map(count)), [10, 10, 10, 10, 100, 100, 100, 100, 100, 10]);
     assert_eq!(history.of_type("Position").len(), 100);
@@ -181,7 +181,7 @@ fn sensors_report_at_their_rates() {
 
 #[test]
 fn trucks_drive_around_goteborg_without_jumping() {
-    let history = History::of(Scenario::Normal, 1, 3, 2 * HALF_HOUR);
+    let history = History::simulate(Scenario::Normal, 1, 3, 2 * HALF_HOUR);
     let positions = history.of_type("Position");
     for pair in positions.windows(2) {
         assert!((57.55..57.95).contains(&pair[1].number("latitude")));
@@ -291,7 +291,7 @@ fn dropouts_read_zero() {
 
 #[test]
 fn brake_washer_battery_and_heat_faults_show_only_within_their_labels() {
-    let history = History::of(Scenario::Mixed, 9, 1, 300);
+    let history = History::simulate(Scenario::Mixed, 9, 1, 300);
     let low = |macs: &[&str]| {
         history.readings(|row| {
             macs.contains(&row.text("mac")) && (0.1..20.0).contains(&row.number("sensorValue"))

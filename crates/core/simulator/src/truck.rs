@@ -110,9 +110,9 @@ impl Truck {
         let vehicle = self.vehicle.clone();
         let mut writer = EventWriter { types, batch, vehicle: &vehicle, time };
         if let Some(event) = cab_event {
-            writer.cab_event(event);
+            writer.write_cab_event(event);
         }
-        writer.position(self.route.position(), self.speed_kmh);
+        writer.write_position(self.route.position(), self.speed_kmh);
         self.read_sensors(&mut writer);
 
         self.active = self.active.take().and_then(ActiveIncident::next_second);
@@ -166,7 +166,7 @@ impl Truck {
             if let Some(active) = &self.active {
                 active.apply_to(index, &mut reading, &mut self.random);
             }
-            writer.reading(sensor.mac, reading);
+            writer.write_reading(sensor.mac, reading);
         }
     }
 }

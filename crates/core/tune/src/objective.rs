@@ -208,7 +208,7 @@ impl Bins {
 
     /// The bin that an alarm falls into.
     #[inline]
-    pub(crate) fn of(&self, timeline: &Timeline, alarm: Alarm) -> u32 {
+    pub(crate) fn bin_of(&self, timeline: &Timeline, alarm: Alarm) -> u32 {
         let at = alarm.sample as usize;
         match &self.between {
             Some((spans, slots)) if alarm.time_ms != timeline.samples[at].time_ms => spans
@@ -226,7 +226,7 @@ impl Bins {
     /// The objective's value for these alarms.
     pub(crate) fn score(&self, timeline: &Timeline, alarms: &[Alarm]) -> f64 {
         let mut counts = self.counts();
-        alarms.iter().for_each(|&alarm| counts.add(self.of(timeline, alarm)));
+        alarms.iter().for_each(|&alarm| counts.add(self.bin_of(timeline, alarm)));
         counts.score()
     }
 }

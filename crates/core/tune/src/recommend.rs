@@ -41,7 +41,7 @@ pub(crate) fn recommend(problem: &Problem, shapes: &[Shape], best: &Trial) -> Ve
 /// `None` if that changes nothing or scores lower.
 fn with_mean_shapes(problem: &Problem, shapes: &[Shape], best: &Trial) -> Option<Trial> {
     let mut point = best.point.clone();
-    shapes.iter().for_each(|shape| shape.write(&mut point));
+    shapes.iter().for_each(|shape| shape.write_mean_into(&mut point));
     if point == best.point {
         return None;
     }

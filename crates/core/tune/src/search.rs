@@ -169,7 +169,7 @@ impl Search<'_> {
                 return range.at(rng.f64());
             }
             let remembered = self.memory[rng.usize(..self.memory.len())].point[range.index];
-            let reach = (BANDWIDTH * range.width()).max(range.is_whole.into());
+            let reach = (BANDWIDTH * range.width()).max(range.is_integer.into());
             let step =
                 if rng.f64() < ADJUSTMENT_RATE { reach * (2.0 * rng.f64() - 1.0) } else { 0.0 };
             range.nearest(remembered + step)
@@ -185,7 +185,7 @@ impl Search<'_> {
         let dimensions = &self.problem.space.dimensions;
         let mut point: Vec<f64> = (0..dimensions.len()).map(|at| self.draw(at, rng)).collect();
         if !self.is_memory_full() {
-            self.shapes.iter().for_each(|shape| shape.write(&mut point));
+            self.shapes.iter().for_each(|shape| shape.write_mean_into(&mut point));
             return self.redraw(point, &self.problem.swept, rng);
         }
         let mut member = || rng.usize(..self.memory.len());
@@ -264,7 +264,7 @@ impl Search<'_> {
         } else {
             0.15 * 0.1_f64.powf(rng.f64()) * range.width() * deviation
         };
-        if range.is_whole { step.abs().max(1.0).copysign(step) } else { step }
+        if range.is_integer { step.abs().max(1.0).copysign(step) } else { step }
     }
 }
 

@@ -11,7 +11,7 @@ use portent_plan::{Comparison, Expr, Op, PATTERN_DISTANCE, normalised};
 use crate::error::Error;
 use crate::parameters::{Parameters, Setting};
 use crate::problem::Problem;
-use crate::sweep::{replace_select_list, sole_rule, take_test};
+use crate::sweep::{replace_select_list, sole_rule, take_final_condition};
 
 /// Epsilon (the limit on the distance) is set to the largest distance of any labelled window,
 /// multiplied by this factor, plus [`EPSILON_FLOOR`].
@@ -49,7 +49,7 @@ impl Shape {
             [problem.swept_names.as_slice(), std::slice::from_ref(&variable.name)].concat();
         let mut program = problem.target.compile(&Parameters::new(), &unfolded).ok()?;
         let rule = sole_rule(&mut program)?;
-        let test = take_test(rule);
+        let test = take_final_condition(rule);
         let call = test.walk().find(|expr| is_distance_from(expr, number))?;
         let columns = vec![call.args[0].clone(), call.args[2].clone()];
         replace_select_list(rule, columns, &timeline.entities);
@@ -57,7 +57,7 @@ impl Shape {
         let length = variable.dimensions.len();
         let mut labelled: Vec<(Value, f64)> = Vec::new();
         timeline.run(&program, |alarm, values| {
-            if problem.bins.is_labelled(problem.bins.of(timeline, alarm))
+            if problem.bins.is_labelled(problem.bins.bin_of(timeline, alarm))
                 && values[0].as_list().is_some_and(|window| window.len() == length)
             {
                 labelled.push((values[0].clone(), values[1].as_double().unwrap_or(0.0)));
@@ -95,7 +95,7 @@ impl Shape {
 
     /// Copies the mean window into the array's positions in `point` (a value for each tuned
     /// number).
-    pub(crate) fn write(&self, point: &mut [f64]) {
+    pub(crate) fn write_mean_into(&self, point: &mut [f64]) {
         point[self.dimensions.clone()].copy_from_slice(&self.mean);
     }
 }
@@ -112,7 +112,7 @@ pub(crate) fn fit_as_in_paper(problem: &Problem, shapes: &[Shape]) -> Result<Par
     let mut values = problem.space.present(problem.target.rules);
     for shape in shapes {
         let mut point = vec![0.0; problem.space.dimensions.len()];
-        shape.write(&mut point);
+        shape.write_mean_into(&mut point);
         values.extend(problem.space.parameters(&point).remove_entry(&shape.variable));
         if let Some(Setting::Real(epsilon)) = shape.epsilon.as_ref().and_then(|e| values.get_mut(e))
         {

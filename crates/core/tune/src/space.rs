@@ -39,7 +39,7 @@ pub(crate) struct Dimension {
     pub(crate) index: usize,
     pub(crate) low: f64,
     pub(crate) high: f64,
-    pub(crate) is_whole: bool,
+    pub(crate) is_integer: bool,
 }
 
 /// Returns a string that is equal for two programs if and only if their rules' plans are equal.
@@ -116,7 +116,7 @@ impl Space {
 
     /// One variable's value at a point.
     pub(crate) fn setting(&self, variable: &TunedVariable, point: &[f64]) -> Setting {
-        let number = |at: usize| match self.dimensions[at].is_whole {
+        let number = |at: usize| match self.dimensions[at].is_integer {
             true => Setting::Whole(point[at] as i64),
             false => Setting::Real(point[at]),
         };
@@ -158,13 +158,13 @@ impl Dimension {
         if low > high {
             return refuse("there is no whole number from `min` to `max`");
         }
-        Ok(Self { index: 0, low, high, is_whole })
+        Ok(Self { index: 0, low, high, is_integer: is_whole })
     }
 
     /// The ends of the range. For integers they are widened by a half, so that each integer is
     /// equally likely when a random value is rounded.
     pub(crate) fn edges(self) -> (f64, f64) {
-        let margin = if self.is_whole { 0.5 } else { 0.0 };
+        let margin = if self.is_integer { 0.5 } else { 0.0 };
         (self.low - margin, self.high + margin)
     }
 
@@ -188,7 +188,7 @@ impl Dimension {
         const MAX_DIGITS: usize = 16;
         let rounded = |digits: usize| format!("{value:.digits$e}").parse::<f64>().ok();
         let short = (0..MAX_DIGITS).filter_map(rounded).find(|near| (near - value).abs() <= slack);
-        let value = if self.is_whole { value.round() } else { short.unwrap_or(value) };
+        let value = if self.is_integer { value.round() } else { short.unwrap_or(value) };
         // Adding zero turns -0 into 0.
         value.clamp(self.low, self.high) + 0.0
     }

@@ -105,8 +105,8 @@ struct SearchResult {
 /// The alarms that the rules raise on the same events before and after tuning.
 pub(crate) struct AlarmComparison<'a> {
     pub(crate) timeline: &'a Timeline<'a>,
-    pub(crate) present: Vec<Alarm>,
-    pub(crate) tuned: Vec<Alarm>,
+    pub(crate) before_tuning: Vec<Alarm>,
+    pub(crate) after_tuning: Vec<Alarm>,
 }
 
 /// Finds values for the `@tune` variables. `on_progress` is called often, and may cancel.
@@ -162,7 +162,7 @@ pub fn tune(
     let verdict = tested.as_ref().map_or(Verdict::Untested, |tested| {
         let bins = bins(tested.timeline);
         let score = |alarms| bins.score(tested.timeline, alarms);
-        Verdict::new(score(&tested.present), score(&tested.tuned))
+        Verdict::new(score(&tested.before_tuning), score(&tested.after_tuning))
     });
     let backtest =
         |on: &AlarmComparison, alarms: &[Alarm]| Backtest::new(&target, on.timeline, alarms);
@@ -172,13 +172,13 @@ pub fn tune(
         evaluations: found.trials.len(),
         objective: options.objective,
         unit,
-        score: main.bins.score(&whole, &trained.tuned),
+        score: main.bins.score(&whole, &trained.after_tuning),
         best_score: main.score_by_engine(&found.best),
-        present_score: main.bins.score(&whole, &trained.present),
-        train: backtest(&trained, &trained.tuned),
-        test: tested.as_ref().map(|tested| backtest(tested, &tested.tuned)),
-        present_train: backtest(&trained, &trained.present),
-        present_test: tested.as_ref().map(|tested| backtest(tested, &tested.present)),
+        present_score: main.bins.score(&whole, &trained.before_tuning),
+        train: backtest(&trained, &trained.after_tuning),
+        test: tested.as_ref().map(|tested| backtest(tested, &tested.after_tuning)),
+        present_train: backtest(&trained, &trained.before_tuning),
+        present_test: tested.as_ref().map(|tested| backtest(tested, &tested.before_tuning)),
         hold_out,
         verdict,
         warnings: Vec::new(),
@@ -196,7 +196,7 @@ impl<'a> AlarmComparison<'a> {
     fn new(target: &Target, timeline: &'a Timeline<'a>, values: &Parameters) -> Result<Self> {
         let present = timeline.alarms(&target.program);
         let tuned = timeline.alarms(&target.compile(values, &[])?);
-        Ok(Self { timeline, present, tuned })
+        Ok(Self { timeline, before_tuning: present, after_tuning: tuned })
     }
 }
 

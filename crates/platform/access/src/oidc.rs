@@ -83,7 +83,7 @@ pub(crate) struct Provider {
 
 /// The provider's endpoints and signing keys, as last fetched.
 struct ProviderMetadata {
-    fetched: Instant,
+    fetched_at: Instant,
     sign_in: SignIn,
     /// The signing keys, each with its key id.
     keys: Vec<(Option<String>, DecodingKey)>,
@@ -247,7 +247,7 @@ impl Provider {
     ) -> Result<Arc<ProviderMetadata>, Denial> {
         let cached = || self.cached.borrow().clone();
         let mut last_fetch = match cached().filter(|cached| suffices(cached)) {
-            Some(cached) if cached.fetched.elapsed() < KEYS_FRESH_FOR => return Ok(cached),
+            Some(cached) if cached.fetched_at.elapsed() < KEYS_FRESH_FOR => return Ok(cached),
             Some(cached) => match self.last_fetch.try_lock() {
                 Ok(last_fetch) => last_fetch,
                 Err(_) => return Ok(cached),
@@ -294,6 +294,6 @@ impl Provider {
             authorization_endpoint,
             token_endpoint,
         };
-        Ok(ProviderMetadata { fetched: Instant::now(), sign_in, keys })
+        Ok(ProviderMetadata { fetched_at: Instant::now(), sign_in, keys })
     }
 }

@@ -21,9 +21,9 @@ pub struct Nats {
 
 /// One server: its addresses for clients, for other servers and for monitoring, and its process.
 struct Node {
-    clients: SocketAddr,
-    routes: SocketAddr,
-    monitor: SocketAddr,
+    client_address: SocketAddr,
+    cluster_address: SocketAddr,
+    monitoring_address: SocketAddr,
     process: Option<Process>,
 }
 
@@ -42,7 +42,12 @@ impl Nats {
     pub fn with_config(size: usize, config: &str) -> Self {
         let node = |_| {
             let [clients, routes, monitor] = [(); 3].map(|()| free_address());
-            Node { clients, routes, monitor, process: None }
+            Node {
+                client_address: clients,
+                cluster_address: routes,
+                monitoring_address: monitor,
+                process: None,
+            }
         };
         let mut nats = Self {
             nodes: (0..size).map(node).collect(),
@@ -55,7 +60,7 @@ impl Nats {
 
     /// Every server's address, separated by commas.
     pub fn url(&self) -> String {
-        self.urls(|node| node.clients)
+        self.urls(|node| node.client_address)
     }
 
     /// The process id of the server numbered `node`. `None` if it has been killed.
@@ -89,7 +94,7 @@ impl Nats {
     pub fn leader(&self, stream: &str) -> usize {
         wait_for(&format!("a leader of {stream}"), || {
             let (_, body) =
-                self.nodes.iter().find_map(|n| http_get(n.monitor, "/jsz?streams=1"))?;
+                self.nodes.iter().find_map(|n| http_get(n.monitoring_address, "/jsz?streams=1"))?;
             let report: serde_json::Value = serde_json::from_str(&body).ok()?;
             let streams = report["account_details"][0]["stream_detail"].as_array()?;
             let details = streams.iter().find(|details| details["name"] == stream)?;
@@ -104,7 +109,12 @@ impl Nats {
 
     fn spawn(&mut self, node: usize) {
         let name = format!("node{node}");
-        let Node { clients, routes, monitor, .. } = &self.nodes[node];
+        let Node {
+            client_address: clients,
+            cluster_address: routes,
+            monitoring_address: monitor,
+            ..
+        } = &self.nodes[node];
         let mut command = Command::new("nats-server");
         command.args(["-js", "--name", &name, "--addr", "127.0.0.1"]);
         command.args(["--port", &clients.port().to_string()]);
@@ -117,14 +127,15 @@ impl Nats {
         }
         if self.nodes.len() > 1 {
             command.args(["--cluster_name", "test", "--cluster", &format!("nats://{routes}")]);
-            command.args(["--routes", &self.urls(|node| node.routes)]);
+            command.args(["--routes", &self.urls(|node| node.cluster_address)]);
         }
         self.nodes[node].process = Some(Process::start(&mut command));
     }
 
     fn wait_until_healthy(&self, node: usize) {
         wait_for("nats-server to be healthy", || {
-            http_get(self.nodes[node].monitor, "/healthz").filter(|(status, _)| *status == 200)
+            http_get(self.nodes[node].monitoring_address, "/healthz")
+                .filter(|(status, _)| *status == 200)
         });
     }
 }

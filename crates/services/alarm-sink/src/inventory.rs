@@ -16,7 +16,7 @@ use xxhash_rust::xxh3::xxh3_64;
 pub(crate) const INTERVAL_MS: i64 = 5 * 60_000;
 
 /// A partition's inventory: the hashes of its open alarms' ids.
-pub(crate) fn of<'a>(partition: u32, ids: impl Iterator<Item = &'a str>) -> Inventory {
+pub(crate) fn from_ids<'a>(partition: u32, ids: impl Iterator<Item = &'a str>) -> Inventory {
     Inventory { partition, digests: ids.map(|id| xxh3_64(id.as_bytes())).collect() }
 }
 

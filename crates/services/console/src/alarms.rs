@@ -36,7 +36,8 @@ pub(crate) async fn list(
             && matches_filter(&alarm.rule, &request.rule)
             && matches_filter(&alarm.sensor, &request.sensor)
     };
-    let (mut page, updates) = (PageRequest::of(request.page.as_ref())?, |log: AlarmLog| log.alarms);
+    let (mut page, updates) =
+        (PageRequest::parse(request.page.as_ref())?, |log: AlarmLog| log.alarms);
     let found = match request.view() {
         AlarmView::Trail => {
             let is_wanted = |update: &Alarm| is_wanted(update, update.updated_ms());

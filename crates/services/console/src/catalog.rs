@@ -101,7 +101,7 @@ impl Catalogs {
         &self,
         request: ListCatalogVersionsRequest,
     ) -> Result<ListCatalogVersionsResponse> {
-        let page = PageRequest::of(request.page.as_ref())?;
+        let page = PageRequest::parse(request.page.as_ref())?;
         let ResultPage { items, next_page_token } =
             self.changes.query(|index| index.history(&Document::Catalog, page)).await?;
         Ok(ListCatalogVersionsResponse { versions: items, next_page_token })
@@ -112,7 +112,7 @@ impl Catalogs {
         &self,
         request: ListUnknownDevicesRequest,
     ) -> Result<ListUnknownDevicesResponse> {
-        let page = PageRequest::of(request.page.as_ref())?;
+        let page = PageRequest::parse(request.page.as_ref())?;
         let catalog = self.current().await?;
         let is_unknown = |device: &UnknownDevice| !catalog.has_sensor(&device.entity, &device.mac);
         let devices = |log: DeviceLog| log.devices;

@@ -21,7 +21,7 @@ pub(crate) async fn list(
     let is_wanted = |listed: &ListedMatch| {
         entity.is_none() || listed.r#match.as_ref().map(|row| &row.entity) == entity.as_ref()
     };
-    let page = PageRequest::of(page.as_ref())?;
+    let page = PageRequest::parse(page.as_ref())?;
     let found = search(platform, MATCHES, page, items_of, is_wanted, |_| false).await?;
     Ok(ListMatchesResponse { matches: found.items, next_page_token: found.next_page_token })
 }

@@ -26,7 +26,7 @@ pub(crate) struct ResultPage<T> {
 }
 
 impl PageRequest {
-    pub(crate) fn of(page: Option<&Page>) -> Result<Self> {
+    pub(crate) fn parse(page: Option<&Page>) -> Result<Self> {
         let size = match page.map_or(0, |page| page.size) {
             0 => DEFAULT_SIZE,
             size => MAX_SIZE.min(size as usize),

@@ -198,7 +198,7 @@ impl Rules {
         request: ListRuleSetVersionsRequest,
     ) -> Result<ListRuleSetVersionsResponse> {
         let document = Document::RuleSet(request.name);
-        let page = PageRequest::of(request.page.as_ref())?;
+        let page = PageRequest::parse(request.page.as_ref())?;
         let ResultPage { items, next_page_token } =
             self.changes.query(|index| index.history(&document, page)).await?;
         Ok(ListRuleSetVersionsResponse { versions: items, next_page_token })

@@ -241,7 +241,7 @@ impl Results {
     /// use.
     pub(crate) fn progress_of(&mut self, forecast: &ForecastRule) -> &mut Progress {
         let ForecastRule { id, rule } = forecast;
-        self.progress.entry((id.name, rule.rule_set_version)).or_insert_with(|| Progress {
+        self.progress.entry((id.name_digest, rule.rule_set_version)).or_insert_with(|| Progress {
             rule: Some(rule.clone()),
             source: self.partition_id.partition,
             ..Progress::default()

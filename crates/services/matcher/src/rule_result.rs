@@ -41,7 +41,7 @@ pub(crate) struct ForecastRule {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct ForecastRuleId {
     /// A digest of the names of the set and of the rule.
-    pub(crate) name: u64,
+    pub(crate) name_digest: u64,
     /// The version of the set at which the rule's state began.
     generation: u64,
 }
@@ -55,7 +55,10 @@ impl ForecastRuleId {
 impl ForecastRule {
     pub(crate) fn of(rule: AnticipatedRule) -> Arc<Self> {
         let name = ForecastRuleId::digest_of(&rule.rule_set, &rule.name);
-        Arc::new(Self { id: ForecastRuleId { name, generation: rule.generation }, rule })
+        Arc::new(Self {
+            id: ForecastRuleId { name_digest: name, generation: rule.generation },
+            rule,
+        })
     }
 }
 

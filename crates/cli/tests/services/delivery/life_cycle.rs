@@ -37,7 +37,7 @@ impl System {
     fn start(flags: &[&str], rules: &str, more: &str) -> Self {
         let flags = [&["--key-field", "truck", "--partitions", "2"], flags].concat();
         let (mut installation, webhook) = (Installation::new(&flags), Webhook::answering(204));
-        installation.add_destinations(&(webhook.table("a") + more), SECRET);
+        installation.add_destinations(&(webhook.toml_table("a") + more), SECRET);
         let system = Self { deployment: Deployment::start(installation, 2), webhook };
         system.apply(rules);
         system

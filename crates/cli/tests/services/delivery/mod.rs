@@ -66,7 +66,7 @@ fn alerts(address: SocketAddr) -> Option<Vec<Value>> {
 #[test]
 fn retries_survive_a_sink_crash_and_a_failing_destination_delays_no_other() {
     let (steady, flaky) = (Webhook::answering(204), Webhook::answering(503));
-    let tables = steady.table("steady") + &flaky.table("flaky");
+    let tables = steady.toml_table("steady") + &flaky.toml_table("flaky");
     let mut deployment = start(|installation| installation.add_destinations(&tables, SECRET));
     ["T1", "T2", "T3"].iter().for_each(|truck| send_reading(&deployment, truck, 40, &[]));
     let ids = |hook: &Webhook| {

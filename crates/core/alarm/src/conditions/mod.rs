@@ -202,7 +202,7 @@ impl<T> Conditions<T> {
     }
 
     /// Records `time` as when the rules' windows began to fill, unless that is already known.
-    pub(crate) fn start_by(&mut self, time: Timestamp) {
+    pub(crate) fn note_window_start(&mut self, time: Timestamp) {
         self.filling_since.get_or_insert(time);
     }
 

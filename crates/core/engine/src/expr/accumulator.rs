@@ -57,7 +57,7 @@ impl Accumulator {
     }
 
     /// Whether the accumulator never removes a value, as for an `ever` aggregate.
-    pub(crate) fn remembers(&self) -> bool {
+    pub(crate) fn never_removes(&self) -> bool {
         self.removal_order == RemovalOrder::Never
     }
 
@@ -68,9 +68,9 @@ impl Accumulator {
         }
         // A distinct value leaves with the last row that has it, so the inner accumulator must
         // support removal in any order.
-        let inner = if self.remembers() { RemovalOrder::Never } else { RemovalOrder::AnyOrder };
+        let inner = if self.never_removes() { RemovalOrder::Never } else { RemovalOrder::AnyOrder };
         let inner = AccumulatorState::new(self.plan.kind, inner);
-        AccumulatorState::Distinct(Box::new(Distinct::new(inner, self.remembers())))
+        AccumulatorState::Distinct(Box::new(Distinct::new(inner, self.never_removes())))
     }
 
     /// A new state that has aggregated just these rows.
@@ -119,6 +119,6 @@ impl Accumulator {
                 state.add(id, value, payload.as_ref().map_or(Value::Null, |it| it.get(env)));
             }
         }
-        !self.remembers()
+        !self.never_removes()
     }
 }

@@ -37,7 +37,7 @@ pub(crate) struct Keys {
     /// Whether a key is dropped as soon as its state equals the initial state.
     drops_empty_keys: bool,
     /// `@limit(idle)`: how long after its last event a key is evicted.
-    idle: Option<Period>,
+    idle_limit: Option<Period>,
     /// In a store, the keys that may have uncommitted changes.
     pub(super) changed: Vec<Key>,
 }
@@ -65,7 +65,7 @@ impl Keys {
                 _ => plan.budget.keys,
             },
             drops_empty_keys: is_per_key && !takes_broadcasts,
-            idle: plan.budget.idle,
+            idle_limit: plan.budget.idle,
             changed: Vec::new(),
         }
     }
@@ -76,7 +76,7 @@ impl Keys {
     }
 
     /// Every key, oldest first.
-    pub(crate) fn all(&self) -> Vec<Key> {
+    pub(crate) fn all_keys(&self) -> Vec<Key> {
         let keys = &self.state.keys;
         keys.oldest_first().into_iter().map(|slot| keys.key(slot).into()).collect()
     }
@@ -158,7 +158,7 @@ impl Keys {
         let has_timed_out = |idle| keys.is_in_use(slot) && keys[slot].last_event + idle <= cx.now;
         // Report no loss of state to the alarms: `@limit(idle)` declares that an idle key's history
         // no longer matters.
-        if self.idle.is_some_and(has_timed_out) {
+        if self.idle_limit.is_some_and(has_timed_out) {
             let attempts = self.discard(slot, cx);
             self.state.budget.count_evicted_attempts(attempts);
         }
@@ -168,7 +168,7 @@ impl Keys {
     fn next_due(&self, slot: usize) -> Option<Timestamp> {
         let KeyState { matching, window, last_event } = &self.state.keys[slot];
         let due = earliest(matching.next_due(), self.pipeline.window.next_due(window));
-        self.idle.map_or(due, |idle| earliest(due, Some(*last_event + idle)))
+        self.idle_limit.map_or(due, |idle| earliest(due, Some(*last_event + idle)))
     }
 
     /// Sets a key's timer to exactly when it is next due, even if that is later than before.

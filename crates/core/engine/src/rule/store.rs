@@ -61,7 +61,7 @@ impl StoreWriter<'_> {
             added.iter().for_each(|row| table.add(state, &cx.env(key, row), budget));
         }
         self.keys.note_change(slot);
-        self.finish(slot, cx);
+        self.finish_change(slot, cx);
     }
 
     /// Makes the store's changes final, once all of its joins have taken them.
@@ -87,7 +87,7 @@ impl StoreWriter<'_> {
             None => join.delta(&cx.env(key, &[])),
         };
         self.apply(slot, WindowInput::Change(delta), cx);
-        self.finish(slot, cx);
+        self.finish_change(slot, cx);
     }
 
     /// Fills a new key of a join from the rows that its stores already hold.
@@ -157,7 +157,7 @@ impl StoreWriter<'_> {
 
     /// Call this after changing a key's state. Reports any evictions, sets the key's timer, and
     /// enforces the limits if a check is due.
-    fn finish(&mut self, slot: usize, cx: &mut RuleContext) {
+    fn finish_change(&mut self, slot: usize, cx: &mut RuleContext) {
         self.keys.report_partial_loss(slot, cx);
         self.keys.reschedule(slot);
         if self.keys.state.budget.end_event() {

@@ -139,7 +139,7 @@ impl WhyQuery {
             next.traced.advance(now, &mut self.log);
             self.note(FindingKind::Reset);
         }
-        next.traced.seen = std::mem::take(&mut self.traced.seen);
+        next.traced.seen_types = std::mem::take(&mut self.traced.seen_types);
         *self = Self { log: std::mem::take(&mut self.log), is_over: self.is_over, ..next };
         Ok(())
     }

@@ -18,7 +18,7 @@ use crate::operator::report::evidence::{EvidenceRecorder, HavingTrace};
 pub(super) struct TracedRule {
     pub(super) entity: Entity,
     /// The names of the types of which the entity has had an event.
-    pub(super) seen: BTreeSet<String>,
+    pub(super) seen_types: BTreeSet<String>,
     program: Program,
     engine: Engine,
     recorder: EvidenceRecorder,
@@ -44,7 +44,7 @@ impl TracedRule {
         let types = BTreeSet::from_iter(inputs.map(|input| input.ty));
         let mut traced = Self {
             entity,
-            seen: BTreeSet::new(),
+            seen_types: BTreeSet::new(),
             engine: Engine::new(&program, &Default::default()),
             recorder: EvidenceRecorder::new(rule, program.schemas()),
             steps: StepTracer::new(rule),
@@ -109,7 +109,7 @@ impl TracedRule {
         if is_own {
             log.explanation.events += 1;
             log.explanation.last_event = Some(time);
-            self.seen.insert(self.program.schemas()[event.ty].name.clone());
+            self.seen_types.insert(self.program.schemas()[event.ty].name.clone());
         }
         let mut values = event.values.to_vec();
         if !matches!(self.rule().matching, MatchSpec::Stream) {
@@ -201,7 +201,7 @@ impl TracedRule {
             let reason = suspension.to_string();
             explanation.findings.push(plain(FindingKind::Suspended, &reason, suspension.time));
         }
-        for (ty, feeders) in self.feeders.iter().filter(|(ty, _)| !self.seen.contains(ty)) {
+        for (ty, feeders) in self.feeders.iter().filter(|(ty, _)| !self.seen_types.contains(ty)) {
             let from = if feeders.is_empty() { "" } else { ", from " };
             let subject = format!("{ty}{from}{}", feeders.join(" or "));
             let missing = plain(FindingKind::Missing, &subject, now);

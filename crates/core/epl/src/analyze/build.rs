@@ -11,7 +11,7 @@ pub(crate) fn null(ty: &Type) -> Expr {
 }
 
 /// The constant `true` or `false`.
-pub(crate) fn truth(value: bool) -> Expr {
+pub(crate) fn bool_constant(value: bool) -> Expr {
     Expr::constant(value, Type::Bool)
 }
 
@@ -33,7 +33,7 @@ pub(crate) fn is(left: Expr, right: Expr) -> Expr {
 
 /// Builds `condition is true`, which is false rather than null for a null condition.
 pub(crate) fn is_true(condition: Expr) -> Expr {
-    is(condition, truth(true))
+    is(condition, bool_constant(true))
 }
 
 pub(crate) fn is_null(value: &Expr) -> Expr {
@@ -63,6 +63,6 @@ pub(crate) fn row_value(
     let lookup =
         Lookup { store, index, keys: key.len(), finds_null: true, form: LookupForm::Scalar };
     let ty = default.ty.clone();
-    let rest = [truth(true), Expr::leaf(Op::LookupField(slot), ty.clone()), default];
+    let rest = [bool_constant(true), Expr::leaf(Op::LookupField(slot), ty.clone()), default];
     Expr::new(Op::Lookup(Box::new(lookup)), key.into_iter().chain(rest).collect(), ty)
 }

@@ -72,7 +72,7 @@ pub(crate) struct DeclaredTable {
     /// The columns that are aggregates.
     pub(crate) aggregates: BTreeSet<usize>,
     /// The aggregate columns that an `into table` statement already writes.
-    pub(crate) fed: BTreeSet<usize>,
+    pub(crate) written_aggregates: BTreeSet<usize>,
     /// The values of a new row: zero for counts, and otherwise null.
     pub(crate) default: Vec<Value>,
 }

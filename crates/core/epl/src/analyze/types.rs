@@ -47,7 +47,7 @@ pub(crate) fn widens(from: &Type, to: &Type) -> bool {
 }
 
 /// Whichever of the two types the other converts to implicitly. `None` if neither does.
-pub(crate) fn common<'t>(a: &'t Type, b: &'t Type) -> Option<&'t Type> {
+pub(crate) fn common_type<'t>(a: &'t Type, b: &'t Type) -> Option<&'t Type> {
     if widens(a, b) { Some(b) } else { widens(b, a).then_some(a) }
 }
 

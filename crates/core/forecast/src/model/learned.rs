@@ -81,21 +81,22 @@ impl Scratch {
 
 impl StateStats {
     /// `wait` as a fraction of the time limit. `None` if no attempt in this state has had a limit.
-    pub(super) fn share(&self, wait: Period) -> Option<f32> {
+    pub(super) fn fraction_of_limit(&self, wait: Period) -> Option<f32> {
         Some(wait.millis() as f32 / self.limit?.millis() as f32)
     }
 
     /// The `share` quantile of the wait until a firing, given that the attempt fires within `left`.
     /// `None` if no attempt in this state has had a time limit.
     pub(super) fn quantile(&self, share: f32, left: Period) -> Option<Period> {
-        let wait = self.life.quantile(share, self.share(left)?) * self.limit?.millis() as f32;
+        let wait =
+            self.life.quantile(share, self.fraction_of_limit(left)?) * self.limit?.millis() as f32;
         Some(Period::from_millis(wait as i64))
     }
 
     /// The probability of firing by the deadline of `point`, before the attempt's inputs are taken
     /// into account.
     fn probability(&self, point: &Point) -> f32 {
-        match point.deadline.and_then(|deadline| self.share(deadline - point.time)) {
+        match point.deadline.and_then(|deadline| self.fraction_of_limit(deadline - point.time)) {
             Some(left) => self.life.probability(left),
             None => (self.fired + 0.5) / (self.ended + 1.0),
         }
@@ -106,7 +107,7 @@ impl StateStats {
     /// without a deadline or a known limit.
     fn time_waited(&self, attempt: &Attempt, point: &Point, now: Timestamp) -> Option<f32> {
         let until = attempt.ended_at.filter(|_| attempt.row.is_some()).unwrap_or(now);
-        self.share(until.min(point.deadline?) - point.time)
+        self.fraction_of_limit(until.min(point.deadline?) - point.time)
     }
 }
 

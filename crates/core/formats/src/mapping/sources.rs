@@ -85,7 +85,7 @@ type OptionalText = Option<Spanned<String>>;
 /// One source as serde reads it, before validation. Serde quotes the `expecting` text in its error
 /// if a source is not a TOML table.
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "struct Written")]
+#[serde(deny_unknown_fields, expecting = "a table of settings for one source")]
 struct SourceToml {
     /// One MQTT topic filter, or an array of them.
     mqtt: OptionalValue,

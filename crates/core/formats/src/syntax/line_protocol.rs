@@ -113,11 +113,11 @@ impl PointParser {
         cells.clear();
         let time = point.timestamp.map(|time| number(time.to_string()));
         cells.push(time.unwrap_or(Cell::new("null", Syntax::Null)));
-        cells.push(string(point.series.measurement));
+        cells.push(string_cell(point.series.measurement));
         self.keys.clear();
         for (key, value) in point.series.tag_set.into_iter().flatten() {
             self.keys.extend([key.as_str(), "\n"]);
-            cells.push(string(value));
+            cells.push(string_cell(value));
         }
         for (key, value) in point.field_set {
             self.keys.extend([key.as_str(), "\n"]);
@@ -126,7 +126,7 @@ impl PointParser {
                 FieldValue::U64(value) => number(value.to_string()),
                 FieldValue::F64(value) if value.is_finite() => number(format!("{value:?}")),
                 FieldValue::F64(value) => Cell::new(value.to_string(), Syntax::NotANumber),
-                FieldValue::String(value) => string(value),
+                FieldValue::String(value) => string_cell(value),
                 FieldValue::Boolean(value) => Cell::new(value.to_string(), Syntax::Boolean),
             });
         }
@@ -146,7 +146,7 @@ impl PointParser {
     }
 }
 
-fn string(text: EscapedStr<'_>) -> Cell<'_> {
+fn string_cell(text: EscapedStr<'_>) -> Cell<'_> {
     match text {
         EscapedStr::SingleSlice(text) => Cell::new(text, Syntax::String),
         EscapedStr::CopiedValue(text) => Cell::new(text, Syntax::String),

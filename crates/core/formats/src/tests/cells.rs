@@ -4,7 +4,7 @@ use super::*;
 
 /// Reads `cells` as a field of type `ty`. Returns the values, followed by the messages for the bad
 /// ones.
-fn column(ty: &str, flags: &str, cells: &[&str]) -> Vec<String> {
+fn read_column(ty: &str, flags: &str, cells: &[&str]) -> Vec<String> {
     let rows: String = cells.iter().map(|cell| format!("1;{cell};-\n")).collect();
     let outcome = read(&format!("A(x {ty})"), flags, format!("time;x;other\n{rows}"));
     assert!(outcome.error.is_none(), "{outcome:?}");
@@ -59,7 +59,7 @@ fn each_type_accepts_its_spellings_and_rejects_others() {
         ("string", "", "null"),
         ("int[]", "[1, null, 3.0]", "[1 null 3]"),
     ] {
-        let given = column(ty, "", &[cell]);
+        let given = read_column(ty, "", &[cell]);
         assert_eq!(given.last().unwrap(), expected, "{cell}");
         assert!(given.len() == 1 || given[0] == "null", "{given:?}");
     }
@@ -75,17 +75,17 @@ fn json_values_convert_to_their_fields() {
 
 #[test]
 fn later_numbers_resolve_the_decimal_mark() {
-    assert_eq!(column("double", "", &["1.234", "7", "0,5"]), ["1234.0", "7.0", "0.5"]);
-    assert_eq!(column("double", "", &["1.234", "0.5", "1,234"]), ["1.234", "0.5", "1234.0"]);
-    assert_eq!(column("double", "", &["1,234", "1.234.567"]), ["1.234", "1234567.0"]);
+    assert_eq!(read_column("double", "", &["1.234", "7", "0,5"]), ["1234.0", "7.0", "0.5"]);
+    assert_eq!(read_column("double", "", &["1.234", "0.5", "1,234"]), ["1.234", "0.5", "1234.0"]);
+    assert_eq!(read_column("double", "", &["1,234", "1.234.567"]), ["1.234", "1234567.0"]);
 }
 
 #[test]
 fn an_ambiguous_decimal_mark_needs_the_decimal_option() {
     let outcome = read("A(x double)", "", "time;version;x\n1;1.2;5\n2;1.2;1.234\n");
     outcome.assert_stops(ErrorKind::Ambiguous, Some(3), &["`1.234`", "DecimalMark"]);
-    assert_eq!(column("double", "--decimal=comma", &["1.234", "0.5"]), ["1234.0", "0.5"]);
-    assert_eq!(column("double", "--decimal=point", &["1.234"]), ["1.234"]);
+    assert_eq!(read_column("double", "--decimal=comma", &["1.234", "0.5"]), ["1234.0", "0.5"]);
+    assert_eq!(read_column("double", "--decimal=point", &["1.234"]), ["1.234"]);
 }
 
 #[test]

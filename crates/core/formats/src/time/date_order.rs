@@ -94,7 +94,7 @@ impl DateOrderDetector {
 
     /// Turns a written date into a calendar date, and learns the date order from it. `named` is the
     /// order that the column's name gives, and `text` is for messages.
-    pub(super) fn date(
+    pub(super) fn resolve_date(
         &mut self,
         written: &ParsedDate<'_>,
         named: Option<DateOrder>,

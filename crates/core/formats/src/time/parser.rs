@@ -88,7 +88,7 @@ pub(crate) fn date_order_among<'a>(
     let mut orders = DateOrderDetector::new(options);
     for (written, text) in texts.filter_map(|text| Some((parse_unless_integer(text)?, text))) {
         // A date that cannot be read is reported later, when its row is parsed.
-        _ = orders.date(&written, None, text);
+        _ = orders.resolve_date(&written, None, text);
     }
     orders.detected()
 }
@@ -320,7 +320,7 @@ impl TimeParser {
         notation: &Notation,
         text: &str,
     ) -> Result<LocalInstant, Fault> {
-        let civil = (self.orders.date(written, notation.date_order, text)?)
+        let civil = (self.orders.resolve_date(written, notation.date_order, text)?)
             .at(0, 0, 0, 0)
             .checked_add(SignedDuration::from_millis(written.since_midnight_ms))
             .map_err(|_| Fault::bad_value(text, "is after the year 9999"))?;

@@ -71,7 +71,7 @@ impl NumberParser {
         let is_ambiguous = exponent.is_empty() && is_ambiguous_number(digits);
         let mark = if is_ambiguous { Some(self.choose_mark(text)?) } else { implied_mark(digits) };
         let (whole, fraction) =
-            mark.and_then(|mark| digits.split_once(symbol(mark))).unwrap_or((digits, ""));
+            mark.and_then(|mark| digits.split_once(mark_char(mark))).unwrap_or((digits, ""));
         if !is_grouped(whole) || !is_digits(fraction) || whole.len() + fraction.len() == 0 {
             return Err(not_a_number());
         }
@@ -107,7 +107,7 @@ impl NumberParser {
         if known == mark || self.is_mark_given {
             return Ok(());
         }
-        let known = symbol(known);
+        let known = mark_char(known);
         let fault = Fault::bad_value(text, format_args!("differs from numbers like `1{known}5`"));
         Err(fault.hint(Setting::DecimalMark, &MARKS))
     }
@@ -216,7 +216,7 @@ pub(crate) fn is_digits(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-fn symbol(mark: DecimalMark) -> char {
+fn mark_char(mark: DecimalMark) -> char {
     match mark {
         DecimalMark::Point => '.',
         DecimalMark::Comma => ',',

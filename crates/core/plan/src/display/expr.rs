@@ -67,7 +67,7 @@ impl<'p> ExprPrinter<'p> {
     }
 
     /// A copy of the printer that uses `fields` as the names of the [`Op::Field`] slots.
-    pub(super) fn on(&self, fields: Names) -> Self {
+    pub(super) fn with_fields(&self, fields: Names) -> Self {
         Self { fields, ..self.clone() }
     }
 
@@ -117,7 +117,7 @@ impl<'p> ExprPrinter<'p> {
     pub(super) fn index_terms(&self, store: &StoreRef, index: usize, key: &[Expr]) -> Vec<String> {
         let own = self.store_rule(store.id).and_then(|rule| rule.stores.own.as_ref());
         let parts = own.and_then(|own| own.indexes.get(index)).into_iter().flatten();
-        let on_store = self.on(self.found_names(store));
+        let on_store = self.with_fields(self.found_names(store));
         let term = |(own, value)| format!("{} = {}", on_store.operand(own), self.operand(value));
         parts.zip(key).map(term).collect()
     }
@@ -339,7 +339,7 @@ impl<'p> ExprPrinter<'p> {
             }
             LookupForm::Aggregate(spec, function)
             | LookupForm::AggregateTable(_, spec, function) => {
-                let value = self.on(inside.found).accumulated(spec);
+                let value = self.with_fields(inside.found).accumulated(spec);
                 format!("(select {} {from})", self.aggregate(spec, *function, &value, rest))
             }
         }

@@ -150,7 +150,7 @@ impl<'p> TreePrinter<'p> {
     /// A printer for expressions on the events of one input.
     fn on_input(&self, input: usize) -> ExprPrinter<'p> {
         let input = self.exprs.rule.inputs.get(input);
-        self.exprs.on(input.map(|it| self.exprs.event_names(it.ty)).unwrap_or_default())
+        self.exprs.with_fields(input.map(|it| self.exprs.event_names(it.ty)).unwrap_or_default())
     }
 
     /// Adds the line for the rule's input with this number, with `extra` details at its end.
@@ -262,7 +262,8 @@ impl<'p> TreePrinter<'p> {
             self.line(depth + 1, &title, &Vec::from_iter(actions));
         }
         for (number, side) in join.sides.iter().enumerate() {
-            let filter = exprs.on(exprs.store_names(&side.store)).conjunction(&side.filter);
+            let filter =
+                exprs.with_fields(exprs.store_names(&side.store)).conjunction(&side.filter);
             let details = [labelled("filter", filter), flag("passive", !side.drives)];
             self.line(depth + 1, &format!("Store {}", exprs.store_name(&side.store)), &details);
             let inner = join.probe_orders.get(number).into_iter().flatten().map(|it| (it, false));
@@ -287,7 +288,7 @@ impl<'p> TreePrinter<'p> {
             let binding = Binding { field: capture.field, slot: capture.slot };
             on_event.bound.bind(&format!("v{}", capture.variable), &on_event.fields, &[binding]);
         }
-        let mut on_match = on_event.on(on_event.bound.clone());
+        let mut on_match = on_event.with_fields(on_event.bound.clone());
         for (variable, spec) in &recognize.accumulators {
             on_match
                 .accumulators

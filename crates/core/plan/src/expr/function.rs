@@ -174,8 +174,8 @@ static FUNCTIONS: &[Definition] = &[
     text_method!("replace" -> Text, |text, old, new| replace(text, old, new)?.as_str()),
     define(Method, "substring", Fixed(&[Text, Int], Text), substring),
     define(Method, "substring", Fixed(&[Text, Int, Int], Text), substring),
-    define(Method, "countOf", List(Some(Int)), count),
-    define(Method, "size", List(Some(Int)), count),
+    define(Method, "countOf", List(Some(Int)), list_length),
+    define(Method, "size", List(Some(Int)), list_length),
     define(Method, "firstOf", List(None), |a| a[0].as_list()?.first().cloned()),
     define(Method, "lastOf", List(None), |a| a[0].as_list()?.last().cloned()),
 ];
@@ -239,7 +239,7 @@ impl fmt::Debug for Function {
 }
 
 /// The length of the list that is the first argument.
-fn count(args: &[Value]) -> Option<Value> {
+fn list_length(args: &[Value]) -> Option<Value> {
     Some((args[0].as_list()?.len() as i64).into())
 }
 

@@ -246,7 +246,7 @@ impl Op {
                 })?
             }
             (Self::Compare(op), [a, b]) => op.apply(a, b)?.into(),
-            (Self::Is, [a, b]) => same(a, b).into(),
+            (Self::Is, [a, b]) => null_safe_equals(a, b).into(),
             (Self::In, [subject, list @ ..]) => {
                 three_valued(true, list.iter().map(|item| Comparison::Equal.apply(subject, item)))?
                     .into()
@@ -260,7 +260,7 @@ impl Op {
             (Self::Regexp(pattern), [text]) => pattern.0.is_match(text.as_str()?).into(),
             (Self::Concat, _) => concat(args)?,
             (Self::Case, [subject, arms @ .., default]) => {
-                let arm = arms.chunks(2).find(|arm| same(subject, &arm[0]));
+                let arm = arms.chunks(2).find(|arm| null_safe_equals(subject, &arm[0]));
                 arm.map_or(default, |arm| &arm[1]).clone()
             }
             (Self::Cast, [value]) => cast(value, ty)?,
@@ -315,7 +315,7 @@ pub(super) fn concat(parts: &[Value]) -> Option<Value> {
 }
 
 /// Equality in which null equals null.
-fn same(a: &Value, b: &Value) -> bool {
+fn null_safe_equals(a: &Value, b: &Value) -> bool {
     Comparison::Equal.apply(a, b).unwrap_or(a.is_null() && b.is_null())
 }
 

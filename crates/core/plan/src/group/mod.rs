@@ -59,7 +59,7 @@ impl Site {
 impl Program {
     /// Divides all rules into groups. `key_field` is the field by which events are partitioned.
     pub fn groups(&self, key_field: Option<&str>) -> Vec<RuleGroup> {
-        let flow = Flow::of(&self.rules);
+        let flow = Flow::new(&self.rules);
         let mut groups: Vec<RuleGroup> = Vec::new();
         for component in flow.components() {
             let mut group = self.place(&component, &flow, key_field);

@@ -30,7 +30,7 @@ fn rules_of(index: &BTreeMap<EventType, Vec<usize>>, ty: EventType) -> &[usize] 
 }
 
 impl<'p> Flow<'p> {
-    pub(super) fn of(rules: &'p [Rule]) -> Self {
+    pub(super) fn new(rules: &'p [Rule]) -> Self {
         let mut flow = Self { rules, ..Self::default() };
         for (number, rule) in rules.iter().enumerate() {
             for input in &rule.inputs {

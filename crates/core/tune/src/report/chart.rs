@@ -103,7 +103,7 @@ impl Chart {
         self.path(class, commands);
     }
 
-    pub(super) fn dots(&mut self, class: &str, points: impl Iterator<Item = (f64, f64)>) {
+    pub(super) fn draw_dots(&mut self, class: &str, points: impl Iterator<Item = (f64, f64)>) {
         let pixels = distinct(points.map(|(x, y)| (self.column(x), self.row(y))));
         self.path(&format!("dots {class}"), pixels.map(|(x, y)| format!("M{x} {y}h0")));
     }
@@ -123,10 +123,10 @@ impl Chart {
         let top = self.floor() + STRIP * number as f64 + 3.0;
         let columns = distinct(xs.map(|x| self.column(x)));
         self.path(class, columns.map(|x| format!("M{x} {top}v9")));
-        self.text((LEFT_MARGIN - 6.0, top + 9.0), "end", class);
+        self.draw_text((LEFT_MARGIN - 6.0, top + 9.0), "end", class);
     }
 
-    fn text(&mut self, (x, y): (f64, f64), anchor: &str, text: &str) {
+    fn draw_text(&mut self, (x, y): (f64, f64), anchor: &str, text: &str) {
         let text = escaped(text);
         _ = write!(self.body, r#"<text x="{x}" y="{y}" text-anchor="{anchor}">{text}</text>"#);
     }
@@ -139,14 +139,22 @@ impl Chart {
             [format!("M{LEFT_MARGIN} {TOP_MARGIN}V{floor}H{}", width - RIGHT_MARGIN)].into_iter(),
         );
         for (tick, anchor) in self.x.ticks().into_iter().zip(["start", "middle", "end"]) {
-            self.text((self.column(tick).into(), floor + 14.0), anchor, &(self.x.label)(tick));
+            self.draw_text((self.column(tick).into(), floor + 14.0), anchor, &(self.x.label)(tick));
         }
         for tick in self.y.ticks() {
-            self.text((LEFT_MARGIN - 6.0, self.row(tick).into()), "end", &(self.y.label)(tick));
+            self.draw_text(
+                (LEFT_MARGIN - 6.0, self.row(tick).into()),
+                "end",
+                &(self.y.label)(tick),
+            );
         }
         let (x_title, y_title) = (self.x.title.clone(), self.y.title.clone());
-        self.text((LEFT_MARGIN.midpoint(width - RIGHT_MARGIN), height - 6.0), "middle", &x_title);
-        self.text((LEFT_MARGIN, TOP_MARGIN - 8.0), "start", &y_title);
+        self.draw_text(
+            (LEFT_MARGIN.midpoint(width - RIGHT_MARGIN), height - 6.0),
+            "middle",
+            &x_title,
+        );
+        self.draw_text((LEFT_MARGIN, TOP_MARGIN - 8.0), "start", &y_title);
         let name = escaped(&format!("{y_title} against {x_title}"));
         format!(
             r#"<svg role="img" aria-label="{name}" width="{width}" viewBox="0 0 {width} {height}">{}</svg>"#,

@@ -78,7 +78,7 @@ pub(super) fn signals(problem: &Problem, comparison: &AlarmComparison) -> String
         });
         chart.bands(labels.map(|label| (label.start_ms as f64, label.end_ms as f64)));
         chart.line("signal", points);
-        let strips = [("before", &comparison.present), ("after", &comparison.tuned)];
+        let strips = [("before", &comparison.before_tuning), ("after", &comparison.after_tuning)];
         for (strip, (class, alarms)) in strips.into_iter().enumerate() {
             let own = alarms.iter().filter(|alarm| timeline.entity_of(**alarm) == entity);
             chart.strip(strip, class, own.map(|alarm: &Alarm| alarm.time_ms as f64));
@@ -101,7 +101,7 @@ pub(super) fn convergence(tuning: &Tuning, trials: &[Trial]) -> String {
     let x = Axis::new("evaluations", 0.0, trials.len() as f64);
     let y = Axis::new(format!("{} {}", tuning.unit, tuning.objective), tuning.score.min(0.0), 1.0);
     let mut chart = Chart::new(x, y, WIDE, 0);
-    chart.dots("tried", scores.clone());
+    chart.draw_dots("tried", scores.clone());
     chart.line("before", [0.0, trials.len() as f64].map(|x| (x, tuning.present_score)).into_iter());
     let best_so_far = scores.scan(f64::NEG_INFINITY, |best, (number, score)| {
         *best = score.max(*best);
@@ -145,10 +145,10 @@ pub(super) fn regions(tuning: &Tuning, problem: &Problem, trials: &[Trial]) -> S
                 let value = |at: usize| trial.point[scalars[at].dimensions.start];
                 (value(a), b.map_or(trial.score, value))
             };
-            chart.dots(class, shown.map(place));
+            chart.draw_dots(class, shown.map(place));
         }
         let chosen = |at: usize| numbers(&tuning.parameters, scalars[at]);
-        chart.dots("chosen", chosen(a).into_iter().zip(b.map_or(vec![tuning.score], chosen)));
+        chart.draw_dots("chosen", chosen(a).into_iter().zip(b.map_or(vec![tuning.score], chosen)));
         chart.svg()
     });
     charts.collect()

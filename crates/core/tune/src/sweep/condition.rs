@@ -112,19 +112,21 @@ impl Builder<'_> {
     /// `negated` when it is false. The tree never holds when `expr` is null.
     fn logic(&mut self, expr: &Expr, negated: bool) -> Option<Logic> {
         if !has_threshold(expr) {
-            return self.fixed(expr.clone(), negated);
+            return self.add_threshold_free(expr.clone(), negated);
         }
         match (&expr.op, expr.args.as_slice()) {
             (Op::Not, [operand]) => self.logic(operand, !negated),
-            (Op::And | Op::Or, operands) => self.joined(&expr.op, operands, negated),
+            (Op::And | Op::Or, operands) => self.and_or_to_logic(&expr.op, operands, negated),
             // Unlike `and` and `or`, `&` and `|` are null if any operand is null, so add a check
             // for null. The thresholds' values do not affect that check.
             (Op::Bitwise(op @ (Bitwise::And | Bitwise::Or)), operands) => {
                 let null = Expr { op: Op::Const(Value::Null), args: Vec::new(), ty: Type::Bool };
-                let is_known =
-                    self.fixed(condition(Op::Is, vec![with_thresholds_as_one(expr), null]), true)?;
+                let is_known = self.add_threshold_free(
+                    condition(Op::Is, vec![with_thresholds_as_one(expr), null]),
+                    true,
+                )?;
                 let op = if *op == Bitwise::And { Op::And } else { Op::Or };
-                Some(Logic::All(vec![is_known, self.joined(&op, operands, negated)?]))
+                Some(Logic::All(vec![is_known, self.and_or_to_logic(&op, operands, negated)?]))
             }
             (Op::Compare(comparison), [left, right]) => {
                 let (left_is_greater, or_equal) = match comparison {
@@ -135,15 +137,17 @@ impl Builder<'_> {
                     Comparison::Equal | Comparison::NotEqual => return None,
                 };
                 let pair = if left_is_greater != negated { [left, right] } else { [right, left] };
-                self.above(pair, or_equal != negated)
+                self.add_greater_than(pair, or_equal != negated)
             }
             // `between` accepts its bounds in either order, so allow for both.
             (Op::Between { bounds, negated: false }, [subject, a, b])
                 if !negated && bounds.includes_low && bounds.includes_high =>
             {
                 let orders = [[a, b], [b, a]].into_iter().map(|[low, high]| {
-                    let ends =
-                        [self.above([subject, low], true)?, self.above([high, subject], true)?];
+                    let ends = [
+                        self.add_greater_than([subject, low], true)?,
+                        self.add_greater_than([high, subject], true)?,
+                    ];
                     Some(Logic::All(ends.into()))
                 });
                 orders.collect::<Option<_>>().map(Logic::Any)
@@ -154,13 +158,13 @@ impl Builder<'_> {
 
     /// Converts an `and` or an `or` to a [`Logic`] tree. The operands that contain no threshold are
     /// combined into one input.
-    fn joined(&mut self, op: &Op, operands: &[Expr], negated: bool) -> Option<Logic> {
+    fn and_or_to_logic(&mut self, op: &Op, operands: &[Expr], negated: bool) -> Option<Logic> {
         let (moving, fixed): (Vec<&Expr>, Vec<&Expr>) =
             operands.iter().partition(|operand| has_threshold(operand));
         let mut parts = Vec::new();
         if !fixed.is_empty() {
             let together = condition(op.clone(), fixed.into_iter().cloned().collect());
-            parts.push(self.fixed(together, negated)?);
+            parts.push(self.add_threshold_free(together, negated)?);
         }
         for operand in moving {
             parts.push(self.logic(operand, negated)?);
@@ -170,19 +174,22 @@ impl Builder<'_> {
 
     /// Adds a condition that contains no threshold. It becomes an input of 1 or 0, compared with
     /// zero.
-    fn fixed(&mut self, expr: Expr, negated: bool) -> Option<Logic> {
+    fn add_threshold_free(&mut self, expr: Expr, negated: bool) -> Option<Logic> {
         let term = self.input(if negated { condition(Op::Not, vec![expr]) } else { expr });
-        self.comparison(Margin { term, or_zero: false })
+        self.add_comparison(Margin { term, or_zero: false })
     }
 
     /// Adds the comparison `greater > less`, or `>=` with `or_zero`.
-    fn above(&mut self, [greater, less]: [&Expr; 2], or_zero: bool) -> Option<Logic> {
-        let operands = Box::new([self.term(greater)?, self.term(less)?]);
-        self.comparison(Margin { term: Term::Arithmetic(Arithmetic::Subtract, operands), or_zero })
+    fn add_greater_than(&mut self, [greater, less]: [&Expr; 2], or_zero: bool) -> Option<Logic> {
+        let operands = Box::new([self.numeric_term(greater)?, self.numeric_term(less)?]);
+        self.add_comparison(Margin {
+            term: Term::Arithmetic(Arithmetic::Subtract, operands),
+            or_zero,
+        })
     }
 
     /// Adds a comparison. `None` if there are too many.
-    fn comparison(&mut self, margin: Margin) -> Option<Logic> {
+    fn add_comparison(&mut self, margin: Margin) -> Option<Logic> {
         self.comparisons.push(margin);
         let count = self.comparisons.len();
         (count <= MAX_COMPARISONS).then_some(Logic::Comparison(count - 1))
@@ -199,7 +206,7 @@ impl Builder<'_> {
     }
 
     /// Converts a numeric expression to a [`Term`]. `None` unless it is linear in each threshold.
-    fn term(&mut self, expr: &Expr) -> Option<Term> {
+    fn numeric_term(&mut self, expr: &Expr) -> Option<Term> {
         if !matches!(expr.ty, Type::Int | Type::Long | Type::Double) {
             return None;
         }
@@ -213,9 +220,11 @@ impl Builder<'_> {
                 let index = usize::try_from(index.as_const()?.as_int()?).ok()?;
                 dimensions(*number)?.nth(index).map(Term::Dimension)
             }
-            (Op::Cast, [whole]) if matches!(whole.ty, Type::Int | Type::Long) => self.term(whole),
+            (Op::Cast, [whole]) if matches!(whole.ty, Type::Int | Type::Long) => {
+                self.numeric_term(whole)
+            }
             (&Op::Arithmetic(op), [left, right]) => {
-                let (left, right) = (self.term(left)?, self.term(right)?);
+                let (left, right) = (self.numeric_term(left)?, self.numeric_term(right)?);
                 let is_linear = match op {
                     Arithmetic::Add | Arithmetic::Subtract => true,
                     Arithmetic::Multiply => !left.reads(&|a| right.reads(&|b| a == b)),

@@ -9,7 +9,7 @@ mod condition;
 mod probe;
 mod table;
 
-pub(crate) use self::probe::{Probe, replace_select_list, sole_rule, take_test};
+pub(crate) use self::probe::{Probe, replace_select_list, sole_rule, take_final_condition};
 pub(crate) use self::table::{InputTable, Segment};
 use crate::entities::Entities;
 use crate::space::{Space, fingerprint};

@@ -20,7 +20,7 @@ impl Probe {
     /// condition is linear in each tuned variable that was not compiled to a constant.
     pub(crate) fn new(mut program: Program, space: &Space, entities: &Entities) -> Option<Self> {
         let rule = sole_rule(&mut program)?;
-        let (condition, inputs) = Condition::new(&take_test(rule), space)?;
+        let (condition, inputs) = Condition::new(&take_final_condition(rule), space)?;
         replace_select_list(rule, inputs, entities);
         Some(Self { program, condition })
     }
@@ -38,7 +38,7 @@ pub(crate) fn sole_rule(isolated: &mut Program) -> Option<&mut Rule> {
 
 /// Removes and returns the rule's final condition: the conjunction of `having` and of any filter on
 /// a threshold that no stateful operator follows.
-pub(crate) fn take_test(rule: &mut Rule) -> Expr {
+pub(crate) fn take_final_condition(rule: &mut Rule) -> Expr {
     let mut parts = Vec::from_iter(rule.output.having.take());
     if rule.windowing.accumulators.is_empty()
         && !rule.output.per_group

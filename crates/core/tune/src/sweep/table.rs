@@ -44,7 +44,7 @@ pub(crate) struct Segment {
 
 /// The value of the threshold at which one comparison changes for one row.
 struct Flip {
-    at: f64,
+    threshold: f64,
     row: u32,
     /// The comparison that changes, as a mask with its bit set.
     bit: Outcomes,
@@ -58,7 +58,7 @@ impl InputTable {
         let mut table =
             Self { condition, inputs, bins: Vec::with_capacity(rows), labelled: Vec::new() };
         timeline.run(&program, |alarm, values| {
-            table.bins.push(bins.of(timeline, alarm));
+            table.bins.push(bins.bin_of(timeline, alarm));
             for (input, value) in table.inputs.iter_mut().zip(values) {
                 let number = value.as_double().or(value.as_bool().map(f64::from));
                 input.push(number.unwrap_or(f64::NAN));
@@ -103,7 +103,7 @@ impl InputTable {
         point[range.index] = range.low;
         let mut outcomes = self.outcomes(&point);
         let mut flips = self.flips(&point, range, &outcomes);
-        flips.sort_unstable_by(|a, b| a.at.total_cmp(&b.at));
+        flips.sort_unstable_by(|a, b| a.threshold.total_cmp(&b.threshold));
 
         let mut counts = self.counts(&outcomes, bins);
         let mut segments: Vec<Segment> = Vec::new();
@@ -118,9 +118,13 @@ impl InputTable {
         };
         let is_gap = |from: f64, to: f64| {
             to - from
-                > if range.is_whole { 0.5 } else { RESOLUTION * (to.abs() + range.width() * 1e-4) }
+                > if range.is_integer {
+                    0.5
+                } else {
+                    RESOLUTION * (to.abs() + range.width() * 1e-4)
+                }
         };
-        for Flip { at, row, bit } in flips {
+        for Flip { threshold: at, row, bit } in flips {
             if is_gap(from, at) {
                 extend(at, &counts);
             }
@@ -203,7 +207,7 @@ impl InputTable {
                         && self.holds(outcomes[row] | mask) != self.holds(outcomes[row] & !mask)
                     {
                         let at = comparison.crossing(low, high, range);
-                        flips.push(Flip { at, row: row as u32, bit });
+                        flips.push(Flip { threshold: at, row: row as u32, bit });
                     }
                 }
             }
@@ -245,7 +249,7 @@ impl Margin {
     fn crossing(&self, low: f64, high: f64, range: Dimension) -> f64 {
         let share = low / (low - high);
         let at = range.low + if share.is_nan() { 0.5 } else { share } * (range.high - range.low);
-        if !range.is_whole {
+        if !range.is_integer {
             return at;
         }
         let nearest = at.round();

@@ -59,7 +59,7 @@ pub struct JetStream {
     /// Whether to fall back to one replica if the servers turn out not to be a cluster.
     can_fall_back: bool,
     /// Broadcasts the server's error messages, such as permission violations.
-    refusals: broadcast::Sender<String>,
+    server_errors: broadcast::Sender<String>,
     /// Why reconnecting to NATS fails. `None` while connected.
     outage: watch::Receiver<Option<String>>,
     /// Limits the bytes that all readers together have requested and not yet received.
@@ -123,7 +123,16 @@ impl JetStream {
         let replicas = replicas.unwrap_or(if is_alone { 1 } else { 3 });
         let window = Arc::new(Semaphore::new(read::WINDOW_BYTES));
         let stalls = Stalls::default();
-        Ok(Self { context, prefix, replicas, can_fall_back, refusals, outage, window, stalls })
+        Ok(Self {
+            context,
+            prefix,
+            replicas,
+            can_fall_back,
+            server_errors: refusals,
+            outage,
+            window,
+            stalls,
+        })
     }
 
     /// Why reconnecting fails. `None` while connected.

@@ -84,7 +84,7 @@ impl JetStream {
     /// Probes each permission in a way that changes nothing, and returns the ones that are missing.
     pub async fn missing_permissions(&self, wanted: &Permissions) -> BusResult<Permissions> {
         let client = self.client();
-        let mut refusals = self.refusals.subscribe();
+        let mut refusals = self.server_errors.subscribe();
         let example = |filter: &str| filter.replace(['*', '>'], "probe");
         // Build a probe message that changes nothing. Its header names a stream that does not
         // exist, so it is never stored. As a JetStream API request its body is invalid, or purges

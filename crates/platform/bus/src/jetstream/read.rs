@@ -18,7 +18,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::stalls::Progress;
+use super::stalls::ProgressReporter;
 use super::{JetStream, headers_of};
 use crate::bus::Bus;
 use crate::error::{BusError, BusResult, unavailable};
@@ -80,7 +80,7 @@ struct Puller {
     /// A permit for each free byte of the buffer.
     buffer_space: Arc<Semaphore>,
     /// Where failures are reported, so that a stalled reader can be detected.
-    progress: Progress,
+    progress: ProgressReporter,
     /// The mean size of the last pull's messages.
     mean_message_bytes: usize,
 }

@@ -22,7 +22,7 @@ type StallState = Mutex<Option<(Instant, Stall)>>;
 pub(super) struct Stalls(Arc<Mutex<Vec<Weak<StallState>>>>);
 
 /// One reader's handle for reporting failure and progress.
-pub(super) struct Progress {
+pub(super) struct ProgressReporter {
     stream: String,
     slot: Arc<StallState>,
 }
@@ -33,12 +33,12 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Stalls {
     /// Starts tracking a reader of `filter`, until the returned handle is dropped.
-    pub(super) fn watch(&self, filter: &str) -> Progress {
+    pub(super) fn watch(&self, filter: &str) -> ProgressReporter {
         let slot = Arc::default();
         let mut slots = lock(&self.0);
         slots.retain(|slot| slot.strong_count() > 0);
         slots.push(Arc::downgrade(&slot));
-        Progress { stream: stream_of(filter).to_owned(), slot }
+        ProgressReporter { stream: stream_of(filter).to_owned(), slot }
     }
 
     /// The readers that have been failing for longer than [`STALLED_AFTER`].
@@ -50,7 +50,7 @@ impl Stalls {
     }
 }
 
-impl Progress {
+impl ProgressReporter {
     pub(super) fn note_failure(&self, cause: &BusError) {
         let mut slot = lock(&self.slot);
         let since = slot.take().map_or_else(Instant::now, |(since, _)| since);

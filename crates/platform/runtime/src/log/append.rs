@@ -31,7 +31,7 @@ impl Platform {
             provenance,
             ..Envelope::default()
         };
-        self.append_in(envelope, subject, payload).await
+        self.append_with_envelope(envelope, subject, payload).await
     }
 
     /// Removes the blob that holds a message's payload, if any. Readers then treat the message as a
@@ -86,7 +86,7 @@ impl Platform {
         let envelope = Envelope { previous: after, ..Envelope::default() };
         let mut backoff = Backoff::default();
         loop {
-            let append = || self.append_in(envelope.clone(), subject, payload.clone());
+            let append = || self.append_with_envelope(envelope.clone(), subject, payload.clone());
             match retry_while_unavailable(append).await {
                 // With no other writer, a conflict means that an earlier try of this write has been
                 // stored, or is still in progress.
@@ -101,7 +101,7 @@ impl Platform {
 
     /// Tries once to store a message with the headers in `envelope`. A payload that is too large
     /// for a message goes into a blob.
-    async fn append_in(
+    async fn append_with_envelope(
         &self,
         mut envelope: Envelope,
         subject: &str,

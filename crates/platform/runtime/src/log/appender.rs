@@ -50,7 +50,7 @@ pub(super) struct WriterState {
 
 /// What the appenders of one [`Writers`](super::Writers) have in common.
 #[derive(Clone)]
-pub(super) struct Shared {
+pub(super) struct AppenderContext {
     pub(super) bus: Arc<dyn Bus>,
     pub(super) lease: Lease,
     /// The minimum time between two messages, unless more pieces are already waiting. Pieces that
@@ -63,7 +63,7 @@ pub(super) struct Shared {
 
 /// Appends one subject's queued pieces, with one write in flight.
 pub(super) struct Appender {
-    shared: Shared,
+    shared: AppenderContext,
     subject: String,
     /// Publishes the stored position and the last error to the writer.
     reporter: watch::Sender<WriterState>,
@@ -82,7 +82,7 @@ pub(super) struct Appender {
 
 impl Appender {
     pub(super) fn new(
-        shared: Shared,
+        shared: AppenderContext,
         subject: String,
         reporter: watch::Sender<WriterState>,
     ) -> Self {

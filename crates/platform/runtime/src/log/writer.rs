@@ -13,7 +13,7 @@ use portent_bus::{Bus, BusError, BusResult};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::appender::{Appender, Piece, Shared, WriterState};
+use super::appender::{Appender, AppenderContext, Piece, WriterState};
 use super::position::{Position, Provenance};
 use crate::lease::Lease;
 
@@ -28,7 +28,7 @@ const PIECE_OVERHEAD_BYTES: usize = 128;
 
 /// The writers of one partition or process, with a common limit on what they queue.
 pub struct Writers {
-    shared: Shared,
+    shared: AppenderContext,
     /// A permit for each free byte of [`QUEUE_BYTES`].
     queue_space: Arc<Semaphore>,
     by_subject: HashMap<String, Writer>,
@@ -57,7 +57,7 @@ impl Writers {
     /// Writers that write only while `lease` is valid.
     pub fn new(bus: Arc<dyn Bus>, lease: Lease) -> Self {
         let queue_space = Arc::new(Semaphore::new(QUEUE_BYTES));
-        let shared = Shared { bus, lease, linger: LINGER, fragmenting: Arc::default() };
+        let shared = AppenderContext { bus, lease, linger: LINGER, fragmenting: Arc::default() };
         Self { shared, queue_space, by_subject: HashMap::new() }
     }
 
@@ -65,7 +65,7 @@ impl Writers {
     /// that does its own batching.
     #[must_use]
     pub fn without_linger(self) -> Self {
-        Self { shared: Shared { linger: Duration::ZERO, ..self.shared }, ..self }
+        Self { shared: AppenderContext { linger: Duration::ZERO, ..self.shared }, ..self }
     }
 
     /// The writer of a subject, which is created on first use.

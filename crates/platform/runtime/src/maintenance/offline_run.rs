@@ -19,7 +19,7 @@ struct Partition {
     /// The prefix of the subjects that the partition reads.
     input: String,
     stage: Box<dyn Stage>,
-    waiting: VecDeque<Entry>,
+    unprocessed: VecDeque<Entry>,
 }
 
 /// Every stage's partitions in memory, each with its unprocessed input.
@@ -55,7 +55,13 @@ impl OfflineRun {
     ) {
         let input = (spec.input)(number).trim_end_matches('*').to_owned();
         let waiting = waiting.into();
-        self.partitions.push(Partition { name: spec.name, number, input, stage, waiting });
+        self.partitions.push(Partition {
+            name: spec.name,
+            number,
+            input,
+            stage,
+            unprocessed: waiting,
+        });
     }
 
     /// Notes that the backup has every message up to a reader's cursor.
@@ -71,9 +77,9 @@ impl OfflineRun {
         &mut self,
         mut keep: impl FnMut(String, u64, Bytes) -> anyhow::Result<()>,
     ) -> anyhow::Result<u64> {
-        while let Some(busy) = self.partitions.iter().position(|it| !it.waiting.is_empty()) {
+        while let Some(busy) = self.partitions.iter().position(|it| !it.unprocessed.is_empty()) {
             let mut outbox = Outbox::of(self.partitions[busy].name, self.partitions[busy].number);
-            while let Some(entry) = self.partitions[busy].waiting.pop_front() {
+            while let Some(entry) = self.partitions[busy].unprocessed.pop_front() {
                 let Partition { name, stage, .. } = &mut self.partitions[busy];
                 outbox.run_handler((name, &mut **stage), &entry, self.id_base)?;
                 for (part, (subject, payload)) in (0..).zip(outbox.drain()) {
@@ -83,7 +89,7 @@ impl OfflineRun {
                     self.sequence += 1;
                     match self.partitions.iter_mut().find(|it| subject.starts_with(&it.input)) {
                         None => keep(subject, self.sequence, payload)?,
-                        Some(reader) => reader.waiting.push_back(Entry {
+                        Some(reader) => reader.unprocessed.push_back(Entry {
                             sequence: self.sequence,
                             serial: u64::MAX,
                             subject,

@@ -43,7 +43,7 @@ pub fn start_at_zero(counter: &Counter<u64>) {
 
 /// The OpenTelemetry instruments for stages and streams. [`INSTRUMENTS`] describes each.
 struct Instruments {
-    items: Counter<u64>,
+    processed_items: Counter<u64>,
     /// How often a stage found input messages missing.
     gaps: Counter<u64>,
     dead_letters: Counter<u64>,
@@ -51,10 +51,10 @@ struct Instruments {
     merge_overflows: Counter<u64>,
     latency: Histogram<f64>,
     lag_messages: Gauge<u64>,
-    lag: Gauge<f64>,
-    state: Gauge<u64>,
-    partitions: Gauge<u64>,
-    fill: Gauge<f64>,
+    lag_seconds: Gauge<f64>,
+    state_bytes: Gauge<u64>,
+    owned_partitions: Gauge<u64>,
+    stream_fill: Gauge<f64>,
 }
 
 static INSTRUMENTS: LazyLock<Instruments> = LazyLock::new(|| {
@@ -65,16 +65,20 @@ static INSTRUMENTS: LazyLock<Instruments> = LazyLock::new(|| {
     let state = gauge("portent.state", "The size of a partition's checkpoint");
     let latency = "From ingest until a stage has processed a message";
     Instruments {
-        items: counter("portent.processed", "Events or other items that a stage has processed"),
+        processed_items: counter(
+            "portent.processed",
+            "Events or other items that a stage has processed",
+        ),
         gaps: counter("portent.gaps", "Times that a stage found messages missing"),
         dead_letters: counter("portent.dead_letters", "Pieces of input that were rejected"),
         merge_overflows: counter("portent.merge_overflows", "Items let out of a full merge early"),
         latency: latency_histogram("portent.latency", latency),
         lag_messages: gauge("portent.lag.messages", "Messages that wait for a partition").build(),
-        lag: lag.with_unit("s").build(),
-        state: state.with_unit("By").build(),
-        partitions: gauge("portent.partitions", "Partitions that this replica runs").build(),
-        fill: real_gauge("portent.stream.fill", "The share of a stream's limit in use").build(),
+        lag_seconds: lag.with_unit("s").build(),
+        state_bytes: state.with_unit("By").build(),
+        owned_partitions: gauge("portent.partitions", "Partitions that this replica runs").build(),
+        stream_fill: real_gauge("portent.stream.fill", "The share of a stream's limit in use")
+            .build(),
     }
 });
 
@@ -88,11 +92,11 @@ pub(crate) fn count_merge_overflow() {
 }
 
 pub(crate) fn record_partitions(stage: &str, count: usize) {
-    INSTRUMENTS.partitions.record(count as u64, &[KeyValue::new("stage", stage.to_owned())]);
+    INSTRUMENTS.owned_partitions.record(count as u64, &[KeyValue::new("stage", stage.to_owned())]);
 }
 
 pub(crate) fn record_fill(stream: &'static str, fill: f64) {
-    INSTRUMENTS.fill.record(fill, &[KeyValue::new("stream", stream)]);
+    INSTRUMENTS.stream_fill.record(fill, &[KeyValue::new("stream", stream)]);
 }
 
 /// One partition's metrics. Dropping this zeroes its gauges, as another replica then reports the
@@ -106,39 +110,39 @@ impl PartitionMetrics {
     pub(crate) fn new(stage: &'static str, partition: u32) -> Self {
         let partition = KeyValue::new("partition", i64::from(partition));
         let metrics = Self { labels: [KeyValue::new("stage", stage), partition] };
-        INSTRUMENTS.items.add(0, metrics.stage());
-        INSTRUMENTS.gaps.add(0, metrics.stage());
+        INSTRUMENTS.processed_items.add(0, metrics.stage_label());
+        INSTRUMENTS.gaps.add(0, metrics.stage_label());
         INSTRUMENTS.dead_letters.add(0, &[KeyValue::new("source", stage)]);
         start_at_zero(&INSTRUMENTS.merge_overflows);
         metrics.record_lag(0, 0.0);
         metrics
     }
 
-    fn stage(&self) -> &[KeyValue] {
+    fn stage_label(&self) -> &[KeyValue] {
         &self.labels[..1]
     }
 
     pub(crate) fn record_message(&self, entry: &Entry, items: usize) {
         let lag = if entry.pending > 0 { seconds_since(entry.stored_ms) } else { 0.0 };
         self.record_lag(entry.pending, lag);
-        INSTRUMENTS.items.add(items as u64, self.stage());
+        INSTRUMENTS.processed_items.add(items as u64, self.stage_label());
         if let Some(arrival_ms) = entry.provenance.arrival_ms.filter(|_| items > 0) {
-            INSTRUMENTS.latency.record(seconds_since(arrival_ms), self.stage());
+            INSTRUMENTS.latency.record(seconds_since(arrival_ms), self.stage_label());
         }
     }
 
     fn record_lag(&self, messages: u64, seconds: f64) {
         INSTRUMENTS.lag_messages.record(messages, &self.labels);
-        INSTRUMENTS.lag.record(seconds, &self.labels);
+        INSTRUMENTS.lag_seconds.record(seconds, &self.labels);
     }
 
     /// Records the size of the partition's saved state.
     pub(crate) fn record_state(&self, bytes: usize) {
-        INSTRUMENTS.state.record(bytes as u64, &self.labels);
+        INSTRUMENTS.state_bytes.record(bytes as u64, &self.labels);
     }
 
     pub(crate) fn count_gap(&self) {
-        INSTRUMENTS.gaps.add(1, self.stage());
+        INSTRUMENTS.gaps.add(1, self.stage_label());
     }
 }
 
@@ -152,7 +156,7 @@ impl Drop for PartitionMetrics {
 static EVICTIONS: LazyLock<Counter<u64>> =
     LazyLock::new(|| counter("portent.rule.evictions", "Keys and attempts that a cap pushed out"));
 
-static SUSPENDED: LazyLock<UpDownCounter<i64>> = LazyLock::new(|| {
+static SUSPENDED_RULES: LazyLock<UpDownCounter<i64>> = LazyLock::new(|| {
     let meter = meter();
     let gauge = meter.i64_up_down_counter("portent.rule.suspended");
     gauge.with_description("This replica's partitions in which a rule is suspended").build()
@@ -177,13 +181,13 @@ impl SuspendedRuleGauge {
     /// Adds the rule to the gauge of suspended rules.
     pub fn new(rule_set: &str, rule: &str) -> Self {
         let labels = labels(rule_set, rule);
-        SUSPENDED.add(1, &labels);
+        SUSPENDED_RULES.add(1, &labels);
         Self(labels)
     }
 }
 
 impl Drop for SuspendedRuleGauge {
     fn drop(&mut self) {
-        SUSPENDED.add(-1, &self.0);
+        SUSPENDED_RULES.add(-1, &self.0);
     }
 }

@@ -163,7 +163,9 @@ impl Endpoint {
     /// built.
     fn with_logging<E>(self, exporter: Result<E, impl ToString>) -> Result<Logged<E>> {
         match exporter {
-            Ok(exporter) => Ok(Logged { exporter, to: self, is_failing: AtomicBool::new(false) }),
+            Ok(exporter) => {
+                Ok(Logged { exporter, endpoint: self, is_failing: AtomicBool::new(false) })
+            }
             Err(error) => Err(anyhow!("cannot export {}: {}", self.signal, self.redact(error))),
         }
     }
@@ -178,17 +180,17 @@ impl Endpoint {
 /// Wraps an exporter, and logs when exports begin to fail and when they work again.
 struct Logged<E> {
     exporter: E,
-    to: Endpoint,
+    endpoint: Endpoint,
     is_failing: AtomicBool,
 }
 
 impl<E> Logged<E> {
     /// Logs an export's result if exports have just begun to fail or to work again, and returns it.
     fn note(&self, result: OTelSdkResult) -> OTelSdkResult {
-        let signal = self.to.signal;
+        let signal = self.endpoint.signal;
         match (&result, self.is_failing.swap(result.is_err(), Ordering::Relaxed)) {
             (Err(error), false) => {
-                tracing::warn!("cannot export {signal} over OTLP: {}", self.to.redact(error));
+                tracing::warn!("cannot export {signal} over OTLP: {}", self.endpoint.redact(error));
             }
             (Ok(()), true) => tracing::info!("exporting {signal} again"),
             _ => {}
@@ -199,7 +201,7 @@ impl<E> Logged<E> {
 
 impl<E> std::fmt::Debug for Logged<E> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Logged").field("signal", &self.to.signal).finish_non_exhaustive()
+        f.debug_struct("Logged").field("signal", &self.endpoint.signal).finish_non_exhaustive()
     }
 }
 

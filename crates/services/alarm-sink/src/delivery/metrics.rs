@@ -32,7 +32,7 @@ pub(super) struct Metrics {
     /// See [`GaugeValues::unfinished`].
     unfinished: Gauge<u64>,
     lag_messages: Gauge<u64>,
-    lag: Gauge<f64>,
+    lag_seconds: Gauge<f64>,
 }
 
 impl Metrics {
@@ -58,7 +58,7 @@ impl Metrics {
             down: gauge("down", "1 while a destination is unavailable or gone, or accepts nothing"),
             unfinished: gauge("unfinished", "Updates that are under way or wait for a try"),
             lag_messages: gauge("lag.messages", "Messages of alarms that wait in the stream"),
-            lag: (meter.f64_gauge(name("lag")).with_unit("s"))
+            lag_seconds: (meter.f64_gauge(name("lag")).with_unit("s"))
                 .with_description("How long ago the oldest undelivered alarm was stored")
                 .build(),
             labels,
@@ -87,7 +87,7 @@ impl Metrics {
         self.down.record(values.is_down.into(), &self.labels);
         self.unfinished.record(values.unfinished as u64, &self.labels);
         self.lag_messages.record(values.waiting_messages, &self.labels);
-        self.lag.record(values.oldest_ms.map_or(0.0, seconds_since), &self.labels);
+        self.lag_seconds.record(values.oldest_ms.map_or(0.0, seconds_since), &self.labels);
     }
 }
 

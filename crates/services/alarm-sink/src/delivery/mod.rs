@@ -37,7 +37,7 @@ use self::metrics::{GaugeValues, Metrics};
 use self::reader::{AlarmReader, ReadResult};
 use self::retry_queue::RetryQueue;
 use self::update::{QueuedUpdate, UpdatePosition};
-use crate::destination::cloud_event::{CLOUD_EVENT, cloud_event};
+use crate::destination::cloud_event::{CLOUD_EVENT_CONTENT_TYPE, cloud_event};
 use crate::destination::http::{Failure, FailureKind};
 use crate::destination::{Destination, Notification};
 
@@ -111,7 +111,7 @@ struct DeliveryJob {
     reader: AlarmReader,
     queue: RetryQueue,
     breaker: CircuitBreaker,
-    extensions: AlertExtensions,
+    alert_extensions: AlertExtensions,
     /// The time of the last request from `portent alarms resend` that has been carried out.
     resend_asked_ms: i64,
     /// The latest message of `alarms` that this job or an earlier run has read.
@@ -155,7 +155,7 @@ impl DeliveryJob {
         Ok(Self {
             reader: AlarmReader::open(&platform, queue.first_position().unwrap_or(next), next),
             breaker: CircuitBreaker::resuming_at(saved.resume_ms),
-            extensions: AlertExtensions::new(destination.resolve_after()),
+            alert_extensions: AlertExtensions::new(destination.resolve_after()),
             resend_asked_ms: state.resend_asked_ms,
             last_read: state.last_read,
             requests: JoinSet::new(),
@@ -196,7 +196,7 @@ impl DeliveryJob {
                 biased;
                 () = lease.stop_requested() => break,
                 _ = housekeeping.tick() => {
-                    self.extensions.forget_past(now_ms);
+                    self.alert_extensions.forget_past(now_ms);
                     self.save().await?;
                     let name = &self.destination.name;
                     if resend::requested(&self.platform, name, &self.saved).await?.is_some() {
@@ -236,9 +236,9 @@ impl DeliveryJob {
 
     /// Attaches the updates that were read again after a restart to their entries in the retry
     /// queue, and reports any gap in the stream.
-    fn handle_read(&mut self, ReadResult { taken, loss, .. }: ReadResult) {
+    fn handle_read(&mut self, ReadResult { already_read: taken, loss, .. }: ReadResult) {
         for update in taken.iter().filter(|update| self.queue.attach(update)) {
-            self.extensions.note_inherited(update, now_ms());
+            self.alert_extensions.note_inherited(update, now_ms());
         }
         if let Some(loss) = loss {
             tracing::error!(destination = self.destination.name, "{loss}");
@@ -299,7 +299,7 @@ impl DeliveryJob {
     fn send(&mut self, updates: Vec<Arc<QueuedUpdate>>, sent_ms: i64, mut lease: Lease) {
         let (platform, destination) = (self.platform.clone(), self.destination.clone());
         let alarms = Vec::from_iter(updates.iter().map(|update| update.alarm()));
-        let min_end_ms = self.extensions.until_ms(&alarms[0]);
+        let min_end_ms = self.alert_extensions.until_ms(&alarms[0]);
         self.requests.spawn(async move {
             let mut span = Span::child_of(updates[0].provenance.trace.as_ref(), "deliver");
             span.set("portent.destination", destination.name.clone());
@@ -329,7 +329,7 @@ impl DeliveryJob {
             for update in updates {
                 self.queue.accept(&update);
                 let has_ended = self.queue.has_end_of(&update.alarm_id);
-                self.extensions.note_accepted(&update, has_ended, now_ms);
+                self.alert_extensions.note_accepted(&update, has_ended, now_ms);
                 self.metrics.count_delivery(&update);
             }
             return;
@@ -365,7 +365,7 @@ impl DeliveryJob {
             time_ms: now_ms(),
             reason: format!("not delivered to `{name}` in {tries} tries: {}", failure.reason),
             source: SINK.to_owned(),
-            content_type: CLOUD_EVENT.to_owned(),
+            content_type: CLOUD_EVENT_CONTENT_TYPE.to_owned(),
             payload: payload.into(),
             truncated,
             ..DeadLetter::default()

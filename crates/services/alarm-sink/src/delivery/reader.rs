@@ -17,7 +17,7 @@ use super::update::{QueuedUpdate, UpdatePosition};
 pub(super) struct ReadResult {
     /// The message's updates that an earlier run of the job had already read. The retry queue needs
     /// them again if they were not delivered.
-    pub(super) taken: Vec<Arc<QueuedUpdate>>,
+    pub(super) already_read: Vec<Arc<QueuedUpdate>>,
     /// A description of the messages before this one that expired unread, if any did.
     pub(super) loss: Option<String>,
     /// Set if NATS lost messages before this one although they had not expired, as in a power loss.
@@ -74,7 +74,11 @@ impl AlarmReader {
             return Ok(None);
         }
         *self = Self::open(platform, UpdatePosition(last + 1, 0), UpdatePosition(last + 1, 0));
-        Ok(Some(ReadResult { taken: Vec::new(), loss: Some(gap(read + 1, last)), lost_end: None }))
+        Ok(Some(ReadResult {
+            already_read: Vec::new(),
+            loss: Some(gap(read + 1, last)),
+            lost_end: None,
+        }))
     }
 
     /// Waits for the next message. Returns `None` if the stream has lost the last message read, and
@@ -103,7 +107,7 @@ impl AlarmReader {
         let (taken, fresh): (_, Vec<_>) = updates.partition(|update| update.position < self.end);
         self.fresh.extend(fresh);
         self.end = self.end.max(UpdatePosition(sequence + 1, 0));
-        Ok(Some(ReadResult { taken, loss, lost_end }))
+        Ok(Some(ReadResult { already_read: taken, loss, lost_end }))
     }
 
     /// The sequence of the last message read.

@@ -39,7 +39,9 @@ pub(super) async fn requeue_abandoned(
     let mut reader = AlarmReader::open(platform, first, next.into());
     let mut by_alarm = HashMap::<_, Vec<_>>::new();
     while reader.sequence() < end {
-        for update in reader.read().await?.context("the stream of alarms has gone back")?.taken {
+        for update in
+            reader.read().await?.context("the stream of alarms has gone back")?.already_read
+        {
             if abandoned.contains(&update.position) {
                 by_alarm.entry(update.alarm_id.clone()).or_default().push(update.position);
             } else if !unfinished.contains(&update.position) && filter.wants(&update.alarm()) {

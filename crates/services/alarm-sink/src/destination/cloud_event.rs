@@ -7,7 +7,7 @@ use portent_proto::alarm::v1::Alarm;
 use ring::digest::{SHA256, digest};
 use serde_json::{Map, Value as Json, json};
 
-pub(crate) const CLOUD_EVENT: &str = "application/cloudevents+json";
+pub(crate) const CLOUD_EVENT_CONTENT_TYPE: &str = "application/cloudevents+json";
 
 /// The size that CloudEvents asks every receiver to accept.
 const MAX_EVENT_BYTES: usize = 64 << 10;

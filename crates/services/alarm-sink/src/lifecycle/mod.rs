@@ -216,7 +216,7 @@ impl Stage for LifecycleStage {
         if input.stored_ms - self.inventory_ms >= inventory::INTERVAL_MS {
             self.inventory_ms = input.stored_ms;
             let ids = self.boards.values().flat_map(Board::open_ids);
-            let inventories = vec![inventory::of(partition, ids)];
+            let inventories = vec![inventory::from_ids(partition, ids)];
             outbox.send(subject, &TransitionLog { inventories, ..TransitionLog::default() });
         }
         if !evicted.is_empty() {

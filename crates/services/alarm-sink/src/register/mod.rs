@@ -66,7 +66,7 @@ impl Register {
         let open = OpenAlarms::restore(&mut saved);
         let mut shelved_alarms = ShelvedAlarms::default();
         OPEN.record(open.iter().len() as u64, &[]);
-        open.iter().for_each(|alarm| shelved_alarms.note(alarm));
+        open.iter().for_each(|alarm| shelved_alarms.update(alarm));
         let RegisterState { serial, rates, catalog: catalog_source, .. } = saved;
         let floods = FloodDetector::restore(rates);
         let catalog = parse_catalog(&catalog_source)?;
@@ -125,7 +125,7 @@ impl Stage for Register {
         for mut alarm in alarms {
             self.complete(&mut alarm, input.stored_ms);
             outbox.send(format!("{}.all", ALARMS.name), &AlarmLog { alarms: vec![alarm.clone()] });
-            self.shelved_alarms.note(&alarm);
+            self.shelved_alarms.update(&alarm);
             self.open.apply(alarm);
         }
         OPEN.record(self.open.iter().len() as u64, &[]);
@@ -188,7 +188,7 @@ mod tests {
         let alarms = vec![raised("kept", 0), raised("lost", 0), raised("elsewhere", 1)];
         handle(saved, TransitionLog { alarms, ..TransitionLog::default() });
         let alarms = vec![raised("new", 0)];
-        let inventories = vec![inventory::of(0, ["kept"].into_iter())];
+        let inventories = vec![inventory::from_ids(0, ["kept"].into_iter())];
         let sent = handle(saved, TransitionLog { alarms, inventories, ..TransitionLog::default() });
         let lines = sent.iter().map(|it| format!("{} {} {}", it.id, it.revision, it.change_name()));
         assert_eq!(Vec::from_iter(lines), ["new 1 raised", "lost 2 closed"]);

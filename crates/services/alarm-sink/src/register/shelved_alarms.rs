@@ -21,7 +21,7 @@ fn series_of(alarm: &Alarm) -> [String; 3] {
 
 impl ShelvedAlarms {
     /// Adds the alarm to the index if this update leaves it shelved, and otherwise removes it.
-    pub(super) fn note(&mut self, alarm: &Alarm) {
+    pub(super) fn update(&mut self, alarm: &Alarm) {
         let mut shelved = self.0.remove(&rule_and_entity(alarm)).unwrap_or_default();
         shelved.remove(&alarm.id);
         if alarm.state() == AlarmState::Shelved {

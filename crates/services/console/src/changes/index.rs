@@ -63,7 +63,7 @@ impl fmt::Display for Document {
 }
 
 /// A mutable reference to the version number of the rule set or catalog in `content`.
-pub(super) fn number_of(content: &mut Kind) -> &mut u64 {
+pub(super) fn version_mut(content: &mut Kind) -> &mut u64 {
     match content {
         Kind::RuleSet(set) => &mut set.version,
         Kind::Catalog(catalog) => &mut catalog.version,
@@ -72,7 +72,7 @@ pub(super) fn number_of(content: &mut Kind) -> &mut u64 {
 
 /// A hash that is equal for versions with equal content. Sets the content's version number to 0.
 pub(super) fn digest(content: &mut Kind) -> u128 {
-    *number_of(content) = 0;
+    *version_mut(content) = 0;
     xxh3_128(&match content {
         Kind::RuleSet(set) => set.encode_to_vec(),
         Kind::Catalog(catalog) => catalog.encode_to_vec(),
@@ -117,7 +117,7 @@ impl Index {
             Kind::Catalog(catalog) => catalog.source.len(),
         } as u64;
         let version = Version {
-            number: *number_of(&mut content),
+            number: *version_mut(&mut content),
             change: number,
             time_ms,
             note,

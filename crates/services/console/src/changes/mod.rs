@@ -282,7 +282,7 @@ impl Changes {
                     return Ok(receipt(latest, true));
                 }
                 allow(&index)?;
-                *index::number_of(&mut content) =
+                *index::version_mut(&mut content) =
                     latest.map_or(0, |last| last.version.number).max(floor) + 1;
                 let number = index.last_change_number.max(applied) + 1;
                 let kind = Some(content.clone());

@@ -44,7 +44,7 @@ pub(crate) async fn dead_letters(
             && letter.reason.contains(&request.reason)
             && (ids.is_empty() || ids.contains(&letter.id))
     };
-    let page = PageRequest::of(request.page.as_ref())?;
+    let page = PageRequest::parse(request.page.as_ref())?;
     let found =
         search(platform, DEAD, page, |log: DeadLetterLog| log.letters, is_wanted, |_| false)
             .await?;

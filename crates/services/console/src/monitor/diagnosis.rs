@@ -78,7 +78,7 @@ pub(super) async fn diagnose(console: &Console) -> Result<ListReplicasResponse> 
         reports,
     };
     let derived = inputs.derive();
-    views.derived.export(platform, &derived);
+    views.problem_metrics.export(platform, &derived);
     let (diagnoses, Inputs { partitions, timeliness, census, .. }) =
         (inputs.diagnoses(derived), inputs);
     let notes = timeliness.iter().flat_map(timeliness::notes).chain(census.notes());

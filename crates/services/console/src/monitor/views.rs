@@ -11,5 +11,5 @@ pub(crate) struct Views {
     pub(super) replicas: OnDemand<replicas::Replicas>,
     pub(super) replay: replay::ReplayClock,
     /// The metrics of the health conditions that the console derives.
-    pub(super) derived: problem::ProblemMetrics,
+    pub(super) problem_metrics: problem::ProblemMetrics,
 }

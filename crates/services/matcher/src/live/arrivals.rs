@@ -185,7 +185,7 @@ impl ArrivalStats {
         let Some(newest_ms) = self.newest_ms else {
             [self.offset_ms, self.offset_before_burst_ms, self.window_min_lag_ms] =
                 [wall.now_ms - time_ms; 3];
-            (self.window, self.offset_burst) = (self.burst, self.burst.burst);
+            (self.window, self.offset_burst) = (self.burst, self.burst.burst_number);
             self.note_newest(time_ms, sensor);
             return self.event_timing(time_ms, 0, kind);
         };
@@ -248,7 +248,8 @@ impl ArrivalStats {
     fn note_arrival(&mut self, wall: &WallClock) {
         let pause_ms = wall.now_ms - self.last_arrival_ms;
         if pause_ms >= BURST_PAUSE_MS || wall.now_ms - self.burst.time_ms >= LONGEST_BURST_MS {
-            self.burst = ArrivalPoint { time_ms: wall.now_ms, burst: self.burst.burst + 1 };
+            self.burst =
+                ArrivalPoint { time_ms: wall.now_ms, burst_number: self.burst.burst_number + 1 };
             self.pause_before_burst_ms = if self.newest_ms.is_some() { pause_ms } else { 0 };
             self.newest_before_burst_ms = self.newest_ms.unwrap_or_default();
             (self.has_other_times, self.offset_before_burst_ms) = (false, self.offset_ms);
@@ -311,13 +312,13 @@ impl ArrivalStats {
     #[inline]
     fn note_lag(&mut self, lag_ms: i64) {
         if self.burst.time_ms - self.window.time_ms >= OFFSET_WINDOW_MS
-            && self.burst.burst - self.window.burst >= OFFSET_WINDOW_BURSTS
+            && self.burst.burst_number - self.window.burst_number >= OFFSET_WINDOW_BURSTS
         {
             self.offset_ms = std::mem::replace(&mut self.window_min_lag_ms, lag_ms);
             self.window = self.burst;
         }
         if lag_ms < self.offset_before_burst_ms - MARGIN_MS {
-            self.offset_burst = self.burst.burst;
+            self.offset_burst = self.burst.burst_number;
         }
         self.window_min_lag_ms = self.window_min_lag_ms.min(lag_ms);
         self.offset_ms = self.offset_ms.min(lag_ms);
@@ -361,13 +362,13 @@ impl ArrivalStats {
 
     /// When the entity's first burst began. `None` once a second has begun.
     pub(super) fn first_burst_ms(&self) -> Option<i64> {
-        (self.burst.burst == 1).then_some(self.burst.time_ms)
+        (self.burst.burst_number == 1).then_some(self.burst.time_ms)
     }
 
     /// Whether too few bursts have arrived, since the offset last jumped, to know the usual delay.
     #[inline]
     pub(super) fn is_new(&self) -> bool {
-        self.burst.burst < self.offset_burst + 2
+        self.burst.burst_number < self.offset_burst + 2
     }
 
     /// Whether the entity has sent only one date, and that date is over a year old.

@@ -64,7 +64,7 @@ impl ResultDiff {
     }
 
     /// If `result` repeats an old match, gives it that match's id and returns true.
-    pub(super) fn match_repeat(&mut self, result: &mut RuleResult) -> bool {
+    pub(super) fn reuse_id_if_repeat(&mut self, result: &mut RuleResult) -> bool {
         let RuleResult::Match(row) = result else { return false };
         let index = self.by_content.get_mut(&content_of(row)).and_then(VecDeque::pop_front);
         index.and_then(|index| self.unmatched[index].take()).map(|old| row.id = old.id).is_some()

@@ -248,8 +248,8 @@ impl EntityDriver<'_> {
         // If silence had advanced the clock and events at or after the clock are now due, the
         // device has finished its upload. The correction then need not wait for more late events.
         let has_caught_up = !released.is_empty() && position.is_provisional();
-        if buffer.is_correction_due(now_ms) || buffer.has_late() && has_caught_up {
-            self.correct(buffer.take_late());
+        if buffer.is_correction_due(now_ms) || buffer.has_late_changes() && has_caught_up {
+            self.correct(buffer.take_late_changes());
         }
         if let Some(WaitingEvent { event: first, .. }) = released.first()
             && position.latest.is_none()
@@ -288,7 +288,7 @@ impl EntityDriver<'_> {
         let due =
             self.next_due()?.max(self.entity.timeline.position.clock? + Period::from_millis(1));
         let is_blocking = |buffer: &ReorderBuffer| {
-            buffer.has_late() || buffer.first_waiting().is_some_and(|first| first < due)
+            buffer.has_late_changes() || buffer.first_waiting().is_some_and(|first| first < due)
         };
         (!self.entity.buffer.as_deref().is_some_and(is_blocking)).then_some(due)
     }

@@ -54,7 +54,8 @@ impl LiveMatcher {
             Ok(encode(&saved))
         };
         for Entity { name, timeline, .. } in self.entities.iter_mut() {
-            if let Err(error) = timeline.journal.rewrite(revise, |it| it.is_of(removed, &forecasts))
+            if let Err(error) =
+                timeline.journal.rewrite(revise, |it| it.is_from_removed_rule(removed, &forecasts))
             {
                 results.add_fault(format!("`{name}` has lost its journal: {error:#}"));
                 timeline.journal = Journal::default();

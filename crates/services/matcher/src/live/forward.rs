@@ -221,7 +221,7 @@ impl EntityDriver<'_> {
         let journal = &mut self.entity.timeline.journal;
         let mut pending = std::mem::take(&mut self.results.pending);
         for mut result in pending.drain(..) {
-            let is_repeat = self.diff.as_mut().is_some_and(|it| it.match_repeat(&mut result));
+            let is_repeat = self.diff.as_mut().is_some_and(|it| it.reuse_id_if_repeat(&mut result));
             if !is_repeat {
                 self.results.assign_id(&mut result);
             }

@@ -143,15 +143,15 @@ impl ReorderBuffer {
         None
     }
 
-    pub(super) fn has_late(&self) -> bool {
+    pub(super) fn has_late_changes(&self) -> bool {
         !self.late.is_empty()
     }
 
     pub(super) fn is_correction_due(&self, now_ms: i64) -> bool {
-        self.has_late() && self.correction_ms <= now_ms
+        self.has_late_changes() && self.correction_ms <= now_ms
     }
 
-    pub(super) fn take_late(&mut self) -> Vec<LateChange> {
+    pub(super) fn take_late_changes(&mut self) -> Vec<LateChange> {
         std::mem::take(&mut self.late)
     }
 
@@ -185,7 +185,10 @@ impl ReorderBuffer {
     /// The wall time at which the first waiting event or the correction is due. `None` if there is
     /// neither.
     pub(super) fn next_due_ms(&self) -> Option<i64> {
-        self.release_ms.into_iter().chain(self.has_late().then_some(self.correction_ms)).min()
+        self.release_ms
+            .into_iter()
+            .chain(self.has_late_changes().then_some(self.correction_ms))
+            .min()
     }
 
     /// The digests of the buffered events' shapes.

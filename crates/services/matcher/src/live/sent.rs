@@ -80,7 +80,11 @@ impl SentStep {
 impl SentResult {
     /// Whether one of the removed `rules` gave this result. `forecasts` has the digests of those
     /// rules' names, which is how steps identify their rule.
-    pub(super) fn is_of(&self, rules: &RemovedRules, forecasts: &BTreeSet<u64>) -> bool {
+    pub(super) fn is_from_removed_rule(
+        &self,
+        rules: &RemovedRules,
+        forecasts: &BTreeSet<u64>,
+    ) -> bool {
         match self {
             Self::Match(sent) => {
                 Match::decode(&*sent.content).is_ok_and(|row| rules.has(&row.rule_set, &row.rule))
@@ -88,7 +92,7 @@ impl SentResult {
             Self::Transition { rule_set, transition } => {
                 rules.has(rule_set, &transition.subject.rule)
             }
-            Self::Step(step) => forecasts.contains(&step.rule.name),
+            Self::Step(step) => forecasts.contains(&step.rule.name_digest),
         }
     }
 

@@ -32,14 +32,15 @@ struct Peak {
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct ArrivalPoint {
     pub(super) time_ms: i64,
-    pub(super) burst: u64,
+    pub(super) burst_number: u64,
 }
 
 impl ArrivalPoint {
     /// Whether, at this arrival, a delay that was last seen at `earlier` is obsolete. Elapsed time
     /// alone is not enough: several bursts must also have arrived without that delay.
     fn has_outlived(self, earlier: Self, delay_ms: i64) -> bool {
-        let (age_ms, bursts) = (self.time_ms - earlier.time_ms, self.burst - earlier.burst);
+        let (age_ms, bursts) =
+            (self.time_ms - earlier.time_ms, self.burst_number - earlier.burst_number);
         age_ms > 2 * MINUTE_MS && (bursts >= 64 || bursts >= 8 && age_ms > 4 * delay_ms)
     }
 }

@@ -28,12 +28,12 @@ impl Scheduler {
             let (StoreKind::Context(_), Some(context)) = (kind, self.rules.get(rule)) else {
                 continue;
             };
-            let outer = context.keys.all();
+            let outer = context.keys.all_keys();
             let live = Vec::from_iter(outer.iter().flat_map(|key| self.partitions_in(id, key)));
             let is_live = HashSet::<&Key>::from_iter(&live);
             for member in members {
                 self.run(member, trigger, |rule, cx| {
-                    for key in rule.keys.all().iter().filter(|key| !is_live.contains(key)) {
+                    for key in rule.keys.all_keys().iter().filter(|key| !is_live.contains(key)) {
                         rule.writer().end_partition(key, cx);
                     }
                     live.iter().for_each(|key| rule.writer().begin_partition(key, cx));

@@ -54,7 +54,9 @@ impl Scheduler {
         let rule = &self.rules[number];
         let join = rule.join().filter(|_| rule.keys.state.keys.is_empty());
         let stores = join.into_iter().flat_map(Join::drivers);
-        stores.flat_map(|store| self.rules[self.stores.nodes[store.id].rule].keys.all()).collect()
+        stores
+            .flat_map(|store| self.rules[self.stores.nodes[store.id].rule].keys.all_keys())
+            .collect()
     }
 
     /// Runs the join whose inputs have changed, if its rule number is below `next`, the next rule
@@ -83,7 +85,7 @@ impl Scheduler {
         let mut seen = HashSet::new();
         for store in join.drivers().filter(|store| contents.is_published(store)) {
             for (key, rows) in self.rules[self.stores.nodes[store.id].rule].store().changed() {
-                let keys = if key.is_empty() { rule.keys.all() } else { vec![key.clone()] };
+                let keys = if key.is_empty() { rule.keys.all_keys() } else { vec![key.clone()] };
                 for key in keys.into_iter().filter(|key| seen.insert(key.clone())) {
                     let entered = 0..rows.moved(true).len();
                     match join.is_triggered() {

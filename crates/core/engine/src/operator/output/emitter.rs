@@ -53,7 +53,7 @@ impl Emitter<'_, '_> {
     /// passes on any result. Charges the budget for scanning the row's group, which has `rows`
     /// rows.
     #[inline]
-    pub(crate) fn report(
+    pub(crate) fn emit_row(
         &mut self,
         env: &Env,
         lineage: Lineage,

@@ -98,7 +98,7 @@ impl AttemptList {
 
     /// Ends, without a match and oldest first, the attempts for which `is_over` returns true.
     /// Returns their number.
-    pub(super) fn end(
+    pub(super) fn end_where(
         &mut self,
         is_over: impl Fn(&LinearAttempt) -> bool,
         cx: &mut KeyContext,

@@ -44,7 +44,7 @@ impl TreeUpdate<'_, '_> {
                     if attempt.taken & step != 0 {
                         let steps = linear.completed_legs(attempt) | step;
                         let row = linear.row(attempt, steps, self.cx.key, self.cx.rows);
-                        self.tree[node].matches.completes(position, operands.len());
+                        self.tree[node].matches.record_operand_match(position, operands.len());
                         self.tree[node].matches.push(position, &row);
                     }
                 }

@@ -29,7 +29,7 @@ impl Matches {
 
     /// Records that the operand at `position` has matched. Returns true if all `operands` operands
     /// have now matched at least once.
-    pub(super) fn completes(&mut self, position: usize, operands: usize) -> bool {
+    pub(super) fn record_operand_match(&mut self, position: usize, operands: usize) -> bool {
         if self.matched_operands != SORTED
             && !self.held.iter().rev().any(|(other, _)| *other == position)
         {
@@ -44,7 +44,7 @@ impl Matches {
 
     /// The matches of the operand at `position`, oldest first. Call it only once all operands [have
     /// matched](Self::record_operand_match).
-    pub(super) fn of(&self, position: usize) -> impl ExactSizeIterator<Item = &SharedRow> {
+    pub(super) fn of_operand(&self, position: usize) -> impl ExactSizeIterator<Item = &SharedRow> {
         let start = self.held.partition_point(|(other, _)| *other < position);
         let end = self.held.partition_point(|(other, _)| *other <= position);
         self.held[start..end].iter().map(|(_, row)| row)

@@ -178,7 +178,7 @@ impl Pattern {
             correlated: atom.correlation.iter().map(|(slot, _)| *slot).collect(),
             expected: CompiledExpr::all(atom.correlation.iter().map(|(_, value)| value)),
             required: atom.conditions.iter().filter_map(|c| Some(c.as_key_equality()?.0)).collect(),
-            range: Range::of(&atom.conditions),
+            range: Range::from_conditions(&atom.conditions),
             bindings: atom.bindings.clone(),
             rank: atom.rank,
             opens: branches.iter().copied().find(|branch| plan.atoms_under(*branch)[0] == step),

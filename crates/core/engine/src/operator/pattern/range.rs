@@ -106,7 +106,7 @@ impl<'p> Correlation<'p> {
 
 impl Range {
     /// The range that is likely to be the most selective. `None` if the conditions give none.
-    pub(super) fn of(conditions: &[Expr]) -> Option<Self> {
+    pub(super) fn from_conditions(conditions: &[Expr]) -> Option<Self> {
         let correlations = Vec::from_iter(conditions.iter().filter_map(Correlation::new));
         let ranges = correlations.iter().map(|it| Self::from_correlation(it, &correlations));
         let ranges = ranges.chain(conditions.iter().filter_map(Self::between));

@@ -83,7 +83,7 @@ impl Pattern {
         let now = cx.now;
         match state {
             PatternState::List(list) => {
-                list.end(|attempt| attempt.deadline().is_some_and(|due| due <= now), cx);
+                list.end_where(|attempt| attempt.deadline().is_some_and(|due| due <= now), cx);
             }
             PatternState::Tree(tree) => {
                 let mut update = TreeUpdate::new(self, tree, cx);
@@ -126,7 +126,7 @@ impl Pattern {
     ) -> bool {
         match state {
             PatternState::List(list) => {
-                list.end(|it| it.handle() == attempt, cx);
+                list.end_where(|it| it.handle() == attempt, cx);
                 false
             }
             PatternState::Tree(tree) => {
@@ -142,7 +142,7 @@ impl Pattern {
     /// Ends every attempt, and returns their number.
     pub(crate) fn abandon(&self, state: &mut PatternState, cx: &mut KeyContext) -> usize {
         match state {
-            PatternState::List(list) => list.end(|_| true, cx),
+            PatternState::List(list) => list.end_where(|_| true, cx),
             PatternState::Tree(tree) => self.stop_every_node(tree, cx),
         }
     }

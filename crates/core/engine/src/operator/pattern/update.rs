@@ -369,7 +369,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         let others_may_match = live.count > open_here;
         live.count -= open_here * usize::from(last);
         let ended = live.count == 0;
-        let complete = live.matches.completes(position, operands);
+        let complete = live.matches.record_operand_match(position, operands);
         if others_may_match || !complete {
             live.matches.push(position, row);
         }
@@ -378,14 +378,14 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         }
         let mut combined: SmallVec<[SharedRow; 2]> = smallvec![row.clone()];
         for other in (0..operands).filter(|other| *other != position) {
-            self.cx.budget.charge(combined.len() * self.tree[node].matches.of(other).len());
+            self.cx.budget.charge(combined.len() * self.tree[node].matches.of_operand(other).len());
             if self.cx.budget.is_exhausted() {
                 return;
             }
             for partial in std::mem::take(&mut combined) {
                 let combine =
                     |more: &SharedRow| self.cx.rows.derive(&partial, |row| overlay(row, more));
-                combined.extend(self.tree[node].matches.of(other).map(combine));
+                combined.extend(self.tree[node].matches.of_operand(other).map(combine));
                 self.cx.rows.recycle(partial);
             }
         }

@@ -231,7 +231,7 @@ impl GeneralWindow {
 
     /// The rows in a key's windows, oldest first. For a batch window, these are the rows of the
     /// batch that was released last if `is_last`, and otherwise of the batch that is filling.
-    pub(super) fn held(&self, state: &GeneralState, is_last: bool) -> Vec<WindowRow> {
+    pub(super) fn held_rows(&self, state: &GeneralState, is_last: bool) -> Vec<WindowRow> {
         let mut entries = match &state.windows {
             MaybeKeyed::Single(held) => Vec::from_iter(held.held(is_last).cloned()),
             MaybeKeyed::ByKey(all) => {

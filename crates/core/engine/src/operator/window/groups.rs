@@ -89,8 +89,8 @@ struct GroupChange {
 /// Identifies a row of the current change, by its index among the entering or the leaving rows.
 #[derive(Clone, Copy)]
 enum RowRef {
-    In(usize),
-    Out(usize),
+    Entering(usize),
+    Leaving(usize),
 }
 
 impl Group {
@@ -122,7 +122,7 @@ impl Incoming<'_> {
     }
 
     /// Calls `work` with the id of `row`, and an environment in which expressions read that row.
-    fn with<T>(
+    fn with_row<T>(
         &self,
         row: RowRef,
         leaving: &[WindowRow],
@@ -130,19 +130,19 @@ impl Incoming<'_> {
         work: impl FnOnce(u64, &Env) -> T,
     ) -> T {
         match (row, self) {
-            (RowRef::Out(index), _) => {
+            (RowRef::Leaving(index), _) => {
                 work(leaving[index].id, &Env { row: &leaving[index].row, history: None, ..*env })
             }
-            (RowRef::In(_), Self::Arrival(id)) => work(*id, env),
-            (RowRef::In(index), Self::Batch(window)) => {
+            (RowRef::Entering(_), Self::Arrival(id)) => work(*id, env),
+            (RowRef::Entering(index), Self::Batch(window)) => {
                 let history = window.history(self.len() - 1 - index);
                 let entry = history.get(history.age).expect("the index is within the batch");
                 work(entry.id, &Env { row: &entry.row, history: Some(&history), ..*env })
             }
-            (RowRef::In(index), Self::Rows(rows)) => {
+            (RowRef::Entering(index), Self::Rows(rows)) => {
                 work(rows[index].id, &Env { row: &rows[index].row, ..*env })
             }
-            (RowRef::In(_), Self::Expiry(_)) => unreachable!("nothing enters on expiry"),
+            (RowRef::Entering(_), Self::Expiry(_)) => unreachable!("nothing enters on expiry"),
         }
     }
 }
@@ -189,7 +189,7 @@ impl Grouping {
     pub(super) fn is_idle(&self, group: &Group) -> bool {
         self.accumulators.is_empty()
             || (group.rows == 0
-                && (self.grouped || !self.accumulators.iter().any(Accumulator::remembers)))
+                && (self.grouped || !self.accumulators.iter().any(Accumulator::never_removes)))
     }
 
     /// Adds the arriving row to its group, removes the `leaving` rows that it pushed out of the
@@ -218,7 +218,7 @@ impl Grouping {
             let rows =
                 env.history.map(|all| GroupRows { rows: all.rows, keys: &[], count: group.rows });
             let window = rows.as_ref().map(|rows| rows as _);
-            out.report(env, Lineage { cause: RowCause::Arrival, window }, self.scans, group.rows);
+            out.emit_row(env, Lineage { cause: RowCause::Arrival, window }, self.scans, group.rows);
         }
         self.clear_if_empty(group);
         marks
@@ -234,7 +234,7 @@ impl Grouping {
     ) {
         for entry in leaving.iter().filter(|entry| entry.marks != 0) {
             for level in self.levels() {
-                let slot = self.locate(groups, &Env { row: &entry.row, ..*env }, level);
+                let slot = self.find_or_add_group(groups, &Env { row: &entry.row, ..*env }, level);
                 leave(groups.entry(slot).1, entry.id, entry.marks);
                 self.drop_if_empty(groups, slot);
             }
@@ -270,27 +270,30 @@ impl Grouping {
         }
         // The previous batch is removed before the new one is added, so that a batch's
         // floating-point rounding does not depend on earlier batches.
-        let is_deferred =
-            |it: &GroupChange| matches!((&change, it.row), (Incoming::Batch(_), RowRef::In(_)));
+        let is_deferred = |it: &GroupChange| {
+            matches!((&change, it.row), (Incoming::Batch(_), RowRef::Entering(_)))
+        };
         let (last, first) = changes.split_at(changes.partition_point(is_deferred));
         for &GroupChange { row, group } in first.iter().chain(last) {
             let group = groups.entry(group).1;
             match (row, &change) {
-                (RowRef::In(index), Incoming::Rows(rows)) if rows[index].id == 0 => {}
-                (RowRef::In(index), _) => {
+                (RowRef::Entering(index), Incoming::Rows(rows)) if rows[index].id == 0 => {}
+                (RowRef::Entering(index), _) => {
                     self.marks[index] =
-                        change.with(row, leaving, env, |id, env| self.enter(group, id, env))
+                        change.with_row(row, leaving, env, |id, env| self.enter(group, id, env))
                 }
-                (RowRef::Out(index), Incoming::Arrival(id)) if leaving[index].id == *id => {
+                (RowRef::Leaving(index), Incoming::Arrival(id)) if leaving[index].id == *id => {
                     leave(group, *id, self.marks[0])
                 }
-                (RowRef::Out(index), _) if self.removes_by_value => {
+                (RowRef::Leaving(index), _) if self.removes_by_value => {
                     let env = &Env { row: &leaving[index].row, ..*env };
                     let pairs = self.accumulators.iter().zip(&mut group.accumulators);
                     pairs.for_each(|(accumulator, state)| accumulator.subtract(state, env));
                     group.rows = group.rows.saturating_sub(1);
                 }
-                (RowRef::Out(index), _) => leave(group, leaving[index].id, leaving[index].marks),
+                (RowRef::Leaving(index), _) => {
+                    leave(group, leaving[index].id, leaving[index].marks)
+                }
             }
         }
         report(self, groups, leaving, false);
@@ -299,7 +302,7 @@ impl Grouping {
             let entered = self.marks.iter().filter(|marks| **marks != 0).count();
             let left = leaving.iter().filter(|row| row.marks != 0).count();
             let group_of = |it: &GroupChange| {
-                (groups.entry(it.group).0.into(), matches!(it.row, RowRef::Out(_)))
+                (groups.entry(it.group).0.into(), matches!(it.row, RowRef::Leaving(_)))
             };
             buffer.close([entered, left], changes.iter().map(group_of).collect());
         }
@@ -337,7 +340,7 @@ impl Grouping {
         let mut fresh = None;
         let group = groups.find(env.group_key).unwrap_or_else(|| fresh.insert(self.fresh_group()));
         let env = &Env { accumulators: Accumulators::General(&group.accumulators), ..*env };
-        out.report(env, Lineage { cause, window: None }, self.scans, group.rows);
+        out.emit_row(env, Lineage { cause, window: None }, self.scans, group.rows);
     }
 
     /// Evaluates `where`, and lists the groups of the rows that pass it.
@@ -351,8 +354,9 @@ impl Grouping {
     ) {
         self.marks.clear();
         for index in 0..change.len() {
-            let passed =
-                change.with(RowRef::In(index), leaving, env, |_, env| passes(&self.filter, env));
+            let passed = change.with_row(RowRef::Entering(index), leaving, env, |_, env| {
+                passes(&self.filter, env)
+            });
             self.marks.push(if passed { PASSED_WHERE } else { 0 });
         }
         if let Incoming::Arrival(id) = change {
@@ -360,12 +364,15 @@ impl Grouping {
             // marks.
             leaving.iter_mut().filter(|it| it.id == *id).for_each(|it| it.marks = self.marks[0]);
         }
-        let entering = (0..change.len()).filter(|index| self.marks[*index] != 0).map(RowRef::In);
-        let left = (0..leaving.len()).filter(|index| leaving[*index].marks != 0).map(RowRef::Out);
+        let entering =
+            (0..change.len()).filter(|index| self.marks[*index] != 0).map(RowRef::Entering);
+        let left =
+            (0..leaving.len()).filter(|index| leaving[*index].marks != 0).map(RowRef::Leaving);
         for row in entering.chain(left) {
             for level in self.levels() {
-                let group =
-                    change.with(row, leaving, env, |_, env| self.locate(groups, env, level));
+                let group = change.with_row(row, leaving, env, |_, env| {
+                    self.find_or_add_group(groups, env, level)
+                });
                 changes.push(GroupChange { row, group });
             }
         }
@@ -380,7 +387,12 @@ impl Grouping {
     /// The slot of a row's group, which is added if it is new. In a rollup, the group's key has
     /// null for the parts that `level` leaves out, and `level` itself as an extra part.
     #[inline]
-    fn locate(&self, groups: &mut MaybeKeyed<Group>, env: &Env, level: Option<u32>) -> usize {
+    fn find_or_add_group(
+        &self,
+        groups: &mut MaybeKeyed<Group>,
+        env: &Env,
+        level: Option<u32>,
+    ) -> usize {
         let MaybeKeyed::ByKey(groups) = groups else { return 0 };
         let mut key = key_of(&self.keys, env);
         if let Some(level) = level {
@@ -411,19 +423,19 @@ impl Grouping {
             Incoming::Rows(_) => (RowCause::Arrival, None),
         };
         for &GroupChange { row, group } in changes {
-            change.with(row, leaving, env, |_, row_env| {
+            change.with_row(row, leaving, env, |_, row_env| {
                 if self.per_group {
                     if !std::mem::replace(&mut groups.entry(group).1.reported, true) {
                         let history = if before { None } else { row_env.history.or(env.history) };
                         let cause = match row {
                             _ if before => RowCause::Departure,
-                            RowRef::In(_) => entering,
-                            RowRef::Out(_) => RowCause::Expiry,
+                            RowRef::Entering(_) => entering,
+                            RowRef::Leaving(_) => RowCause::Expiry,
                         };
                         let env = &Env { history, ..*row_env };
                         self.report(groups, group, env, (cause, buffer), out);
                     }
-                } else if let RowRef::In(_) = row {
+                } else if let RowRef::Entering(_) = row {
                     self.report(groups, group, row_env, (entering, buffer), out);
                 } else if self.retracts
                     && (!self.filter_looks_back || passes(&self.filter, row_env))
@@ -449,7 +461,7 @@ impl Grouping {
             &Env { group_key, accumulators: Accumulators::General(&group.accumulators), ..*env };
         let rows = buffer.map(|rows| GroupRows { rows, keys: &self.keys, count: group.rows });
         let window = rows.as_ref().map(|rows| rows as _);
-        out.report(env, Lineage { cause, window }, self.scans, group.rows);
+        out.emit_row(env, Lineage { cause, window }, self.scans, group.rows);
     }
 
     /// Adds a row that has passed `where` to a group, and returns the row's marks.
@@ -469,7 +481,7 @@ impl Grouping {
         let emptied = group.rows == 0 && self.grouped;
         if emptied {
             let pairs = self.accumulators.iter().zip(&mut group.accumulators);
-            let remembering = pairs.filter(|(it, _)| it.remembers() || self.removes_by_value);
+            let remembering = pairs.filter(|(it, _)| it.never_removes() || self.removes_by_value);
             remembering.for_each(|(accumulator, state)| *state = accumulator.fresh());
         }
         emptied

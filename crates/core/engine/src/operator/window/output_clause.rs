@@ -39,7 +39,7 @@ pub(super) struct OutputClause {
     /// The most groups that one key's [`OutputState`] may remember.
     max_keys: usize,
     /// Whether consecutive intervals give the same results if no row enters or leaves in them.
-    is_steady: bool,
+    idle_intervals_are_alike: bool,
 }
 
 /// Results of the insert stream at index 0, and of the remove stream at index 1.
@@ -140,7 +140,7 @@ impl OutputClause {
                     && rule.windowing.windows.batch().is_some()),
             uses_stream: [rule.output.streams != StreamSelector::Remove, rule.uses_remove_stream()],
             max_keys: rule.budget.keys,
-            is_steady: rule.matching.as_join().is_none()
+            idle_intervals_are_alike: rule.matching.as_join().is_none()
                 && rule.forecast().is_none()
                 && !(rule.output.results().chain(&rule.windowing.filter))
                     .any(|expr| expr.contains(|op| matches!(op, Op::Now | Op::Lookup(_)))),
@@ -352,7 +352,7 @@ impl OutputClause {
         let was_used = state.interval.is_used;
         let has_results = self.end_interval(state, cx);
         let mut from = cx.env.now + period;
-        if self.is_steady && !was_used && !has_results {
+        if self.idle_intervals_are_alike && !was_used && !has_results {
             // No interval will give results until a row enters or leaves, so skip ahead.
             let next_expiry = cx.window.next_due(cx.general).unwrap_or(NEVER);
             from = from.max(next_expiry.min(cx.out.cx.until + MILLISECOND));
@@ -429,7 +429,7 @@ impl ClauseContext<'_, '_, '_> {
         let Self { window, general, join, is_changing, env, .. } = *self;
         let version = if is_changing { StoreVersion::Published } else { StoreVersion::Before };
         let joined = join.filter(|it| !it.is_unidirectional).map(|it| it.all_rows(env, version));
-        let held = window.held(general, is_changing);
+        let held = window.held_rows(general, is_changing);
         let rows = held.iter().map(|it| &*it.row).chain(joined.iter().flatten().map(|it| &*it.row));
         let rows = rows.filter(|row| window.grouping.marks_for(&Env { row, ..*env }) != 0);
         let keyed = rows.map(|row| (window.grouping.key_for(&Env { row, ..*env }), row));

@@ -10,7 +10,7 @@ use portent_plan::{
 };
 
 use crate::analyze::Analyzer;
-use crate::analyze::forecast::threshold::orders_numbers;
+use crate::analyze::forecast::threshold::compares_numbers_by_order;
 use crate::analyze::types::is_number;
 
 /// Derives the criteria of one rule's alarm.
@@ -63,7 +63,7 @@ impl Analyzer<'_> {
 
 /// Divides conditions into limits and selectors.
 fn separate_limits(conditions: Vec<Expr>) -> Conditions {
-    let (limits, selectors) = conditions.into_iter().partition(orders_numbers);
+    let (limits, selectors) = conditions.into_iter().partition(compares_numbers_by_order);
     Conditions { selectors, limits }
 }
 
@@ -260,7 +260,10 @@ impl CriteriaFinder<'_> {
         match expr.op {
             Op::Cast => self.is_count(&expr.args[0]),
             Op::Aggregate { accumulator, function: AggregateFunction::Count } => {
-                !self.rule.windowing.accumulators[accumulator].filter.iter().any(orders_numbers)
+                !self.rule.windowing.accumulators[accumulator]
+                    .filter
+                    .iter()
+                    .any(compares_numbers_by_order)
             }
             _ => false,
         }

@@ -41,7 +41,7 @@ pub(crate) struct AlarmArgs {
 }
 
 /// The first column that has one of these names and one of these types.
-pub(crate) fn column(output: &OutputSpec, names: &[&str], types: &[Type]) -> Option<usize> {
+pub(crate) fn find_column(output: &OutputSpec, names: &[&str], types: &[Type]) -> Option<usize> {
     names.iter().find_map(|name| {
         let mut columns = output.columns.iter();
         columns.position(|c| c.name.eq_ignore_ascii_case(name) && types.contains(&c.ty))
@@ -51,7 +51,7 @@ pub(crate) fn column(output: &OutputSpec, names: &[&str], types: &[Type]) -> Opt
 /// The numbers of the output columns that give the sensor, the quantity and the level, in that
 /// order. `None` for each that is not selected.
 pub(crate) fn alarm_columns(output: &OutputSpec) -> [Option<usize>; 3] {
-    let sensor = column(output, &["mac", "sensor"], &[Type::Text]);
+    let sensor = find_column(output, &["mac", "sensor"], &[Type::Text]);
     // The idiom `select mac, 'sensor', 4` gives the quantity and the level by position, with no
     // column names.
     if let (Some(0), [_, quantity, level]) = (sensor, &*output.values)
@@ -60,7 +60,11 @@ pub(crate) fn alarm_columns(output: &OutputSpec) -> [Option<usize>; 3] {
     {
         return [0, 1, 2].map(Some);
     }
-    [sensor, column(output, &["quantity"], &[Type::Text]), column(output, &["level"], &NUMBERS)]
+    [
+        sensor,
+        find_column(output, &["quantity"], &[Type::Text]),
+        find_column(output, &["level"], &NUMBERS),
+    ]
 }
 
 /// The alarm of a rule that has no `@alarm`, but selects a sensor, a quantity and a level.
@@ -79,7 +83,7 @@ impl Environment<'_> {
 impl<'a> AnnotationReader<'_, 'a> {
     pub(crate) fn alarm_arguments(&self, annotation: &'a Annotation) -> Check<AlarmArgs> {
         let span = annotation.name.span;
-        let wrong = |message: &str, example| self.wrong(span, message, example);
+        let wrong = |message: &str, example| self.report_with_example(span, message, example);
         if !matches!(self.statement.kind, StatementKind::Select(_) | StatementKind::Condition(_)) {
             return Err(wrong("`@alarm` belongs on a rule", "@alarm(level=4) select …"));
         }
@@ -91,7 +95,7 @@ impl<'a> AnnotationReader<'_, 'a> {
             |expr| Ok(constant(expr, Type::Double)?.map(|v| v.as_double().unwrap_or(f64::NAN)));
         let delay = |expr| {
             let faulty = || wrong("a delay is a period", "off_delay='5 min'");
-            let period = |text: Value| self.period_in(&text).ok_or_else(faulty);
+            let period = |text: Value| self.parse_period_text(&text).ok_or_else(faulty);
             constant(expr, Type::Text)?.map(period).transpose()
         };
         let [level, quantity, sensor, on_delay, off_delay, cleared_by, value, above, below, band] =
@@ -150,7 +154,7 @@ impl Analyzer<'_> {
             let message = format!("this rule selects no number called `{name}`");
             let help = "add it to the select list";
             let missing = || self.env.refuse_annotation(span, &message, help);
-            let column = column(output, &[&name], &NUMBERS).ok_or_else(missing)?;
+            let column = find_column(output, &[&name], &NUMBERS).ok_or_else(missing)?;
             Ok(Threshold { column, ..threshold })
         });
         let default_quantity = AlarmPart::Constant("sensor".into());

@@ -19,13 +19,14 @@ impl<'a> AnnotationReader<'_, 'a> {
             let value = value.filter(|value| (1..=MAX_VALUE).contains(value));
             value.map(|value| value as usize).ok_or_else(|| {
                 let message = format!("a limit is from 1 to {MAX_VALUE}");
-                self.wrong(expr.span, &message, "@limit(keys=5000000)")
+                self.report_with_example(expr.span, &message, "@limit(keys=5000000)")
             })
         };
         let period = |expr: &Expr| {
             let text = self.constant(expr, &Type::Text, "it")?;
-            let faulty = || self.wrong(expr.span, "`idle` takes a period", "idle='7 days'");
-            self.period_in(&text).ok_or_else(faulty)
+            let faulty =
+                || self.report_with_example(expr.span, "`idle` takes a period", "idle='7 days'");
+            self.parse_period_text(&text).ok_or_else(faulty)
         };
         let known = ["idle", "keys", "attempts", "state_mib", "steps", "output_mib"];
         let [idle, given @ ..] = self.arguments(annotation, known)?;

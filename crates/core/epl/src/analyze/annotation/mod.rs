@@ -89,7 +89,8 @@ impl<'c, 'a> AnnotationReader<'c, 'a> {
     fn annotation(&self, annotation: &'a Annotation, found: &mut Annotations) -> Check<()> {
         let statement = self.statement;
         let Name { text, span } = &annotation.name;
-        let wrong = |message: &str, example: &str| self.wrong(*span, message, example);
+        let wrong =
+            |message: &str, example: &str| self.report_with_example(*span, message, example);
         let value = |expr: &Expr, ty: Type| self.constant(expr, &ty, "an annotation's argument");
         let number = |expr| Ok(value(expr, Type::Double)?.as_double().unwrap_or(f64::NAN));
         match text.to_lowercase().as_str() {
@@ -117,7 +118,7 @@ impl<'c, 'a> AnnotationReader<'c, 'a> {
                     return Err(wrong(message, "@anticipate(precision=0.9)"));
                 }
                 if let Some(within) = within {
-                    let period = self.period_in(&value(within, Type::Text)?);
+                    let period = self.parse_period_text(&value(within, Type::Text)?);
                     let faulty = || wrong("`within` takes a period", "within='30 min'");
                     found.within = Some(period.ok_or_else(faulty)?);
                 }
@@ -160,7 +161,7 @@ impl<'c, 'a> AnnotationReader<'c, 'a> {
     }
 
     /// Reports a faulty annotation, with an example of a correct one.
-    fn wrong(&self, span: Span, message: &str, example: &str) -> Reported {
+    fn report_with_example(&self, span: Span, message: &str, example: &str) -> Reported {
         self.env.refuse_annotation(span, message, &format!("write `{example}`"))
     }
 
@@ -170,7 +171,7 @@ impl<'c, 'a> AnnotationReader<'c, 'a> {
     }
 
     /// Parses a string such as `'30 min'` as a period. `None` if it is not a valid period.
-    pub(crate) fn period_in(&self, text: &Value) -> Option<Period> {
+    pub(crate) fn parse_period_text(&self, text: &Value) -> Option<Period> {
         // Use a scratch environment to discard any errors: their spans would refer to the string,
         // not to the file.
         let scratch = Environment::default();

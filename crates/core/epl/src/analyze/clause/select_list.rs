@@ -101,7 +101,7 @@ impl RulePlanner<'_, '_> {
     pub(crate) fn output(&self, columns: Vec<Column>, target: Option<&Name>) -> Check<OutputSpec> {
         self.cx.env.refuse_duplicates("a column", columns.iter().map(|column| &column.name))?;
         let (columns, values) = match target.and_then(|name| self.cx.env.schemas.find(&name.text)) {
-            Some(ty) => (self.cx.fields(ty).to_vec(), self.conformed(columns, ty)?),
+            Some(ty) => (self.cx.fields(ty).to_vec(), self.arrange_as_fields(columns, ty)?),
             None => columns.into_iter().map(Column::into_field).unzip(),
         };
         Ok(OutputSpec::plain(columns, values))
@@ -109,7 +109,7 @@ impl RulePlanner<'_, '_> {
 
     /// Arranges columns as the fields of a type, with defaults for the fields that are not
     /// selected.
-    fn conformed(&self, columns: Vec<Column>, ty: EventType) -> Check<Vec<Expr>> {
+    fn arrange_as_fields(&self, columns: Vec<Column>, ty: EventType) -> Check<Vec<Expr>> {
         let fields = self.cx.fields(ty);
         let table = self.cx.env.named_store(ty).and_then(|named| named.table.as_ref());
         let default = |(slot, field): (usize, &Field)| {

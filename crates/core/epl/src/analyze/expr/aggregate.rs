@@ -8,7 +8,7 @@ use portent_plan::{
     AccumulatorKind, AccumulatorSpec, AggregateFunction, Expr, MAX_ACCUMULATORS, Op,
 };
 
-use crate::analyze::build::truth;
+use crate::analyze::build::bool_constant;
 use crate::analyze::scope::ClauseKind;
 use crate::analyze::{Check, ExprChecker};
 use crate::diagnostic::Span;
@@ -152,7 +152,7 @@ impl ExprChecker<'_, '_> {
         let cx = self.cx;
         let refuse = |help: String| cx.unsupported_with(span, "whole events as values", &help);
         match (function, field) {
-            (Count, _) if is_star => Ok((truth(true), None)),
+            (Count, _) if is_star => Ok((bool_constant(true), None)),
             (Payload, Some(field)) => {
                 Ok((self.expr(argument)?, Some(self.name(&field.text, field.span)?)))
             }

@@ -122,7 +122,9 @@ impl<'a> ExprChecker<'_, 'a> {
             ),
             Signature::SameType => self.unified(args)?,
             Signature::Numbers(_) => match args.iter().find(|(value, _)| !is_number(&value.ty)) {
-                Some((value, source)) => return Err(self.mismatch(source, &value.ty, "a number")),
+                Some((value, source)) => {
+                    return Err(self.report_mismatch(source, &value.ty, "a number"));
+                }
                 None => self.unified(args)?,
             },
             Signature::Series => {
@@ -137,7 +139,7 @@ impl<'a> ExprChecker<'_, 'a> {
                 let checked = args.into_iter().enumerate().map(|(at, arg)| match &arg.0.ty {
                     _ if at < place.len() => self.widened(arg, &place[at]),
                     Type::List(item) if is_number(item) => Ok(arg.0),
-                    other => Err(self.mismatch(arg.1, other, "a list of numbers")),
+                    other => Err(self.report_mismatch(arg.1, other, "a list of numbers")),
                 });
                 (try_all(checked)?, result.clone())
             }
@@ -145,7 +147,7 @@ impl<'a> ExprChecker<'_, 'a> {
                 (list @ Expr { ty: Type::List(item), .. }, _) => {
                     (vec![list.clone()], result.as_ref().unwrap_or(item).clone())
                 }
-                (value, source) => return Err(self.mismatch(source, &value.ty, "a list")),
+                (value, source) => return Err(self.report_mismatch(source, &value.ty, "a list")),
             },
         };
         Ok(Expr::new(Op::Call(*function), args, ty))

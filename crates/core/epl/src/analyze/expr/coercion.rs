@@ -4,7 +4,7 @@ use portent_event::{Type, Value};
 use portent_plan::Expr;
 
 use crate::analyze::expr::Operand;
-use crate::analyze::types::{common, described, widens};
+use crate::analyze::types::{common_type, described, widens};
 use crate::analyze::{Check, ExprChecker, Reported, try_all};
 use crate::diagnostic::Diagnostic;
 use crate::syntax::ast::{self, ExprKind};
@@ -18,7 +18,7 @@ const USE_BETWEEN: &str =
 
 impl ExprChecker<'_, '_> {
     /// Reports a type mismatch, with advice on converting.
-    pub(crate) fn mismatch(&self, expr: &ast::Expr, found: &Type, wanted: &str) -> Reported {
+    pub(crate) fn report_mismatch(&self, expr: &ast::Expr, found: &Type, wanted: &str) -> Reported {
         let message = format!("expected {wanted}, but this is {}", described(found));
         let help = match (wanted, found) {
             ("a condition", Type::Int) if matches!(expr.kind, ExprKind::Literal(..)) => {
@@ -55,14 +55,14 @@ impl ExprChecker<'_, '_> {
             Type::Long => "a whole number".to_owned(),
             other => described(other),
         };
-        Err(self.mismatch(source, &value.ty, &wanted))
+        Err(self.report_mismatch(source, &value.ty, &wanted))
     }
 
     /// Casts values to the one type that they all fit.
     pub(crate) fn unified(&self, operands: Vec<Operand>) -> Check<(Vec<Expr>, Type)> {
         let mut ty = &Type::Null;
         for (value, source) in &operands {
-            ty = common(ty, &value.ty).ok_or_else(|| {
+            ty = common_type(ty, &value.ty).ok_or_else(|| {
                 let message =
                     format!("this is {}, but is used with {}", described(&value.ty), described(ty));
                 let involves_condition =
@@ -91,7 +91,7 @@ impl ExprChecker<'_, '_> {
         let (values, ty) = self.same_typed(exprs)?;
         match ty {
             Type::Bool | Type::List(_) => {
-                Err(self.mismatch(&exprs[0], &ty, "a number or a string"))
+                Err(self.report_mismatch(&exprs[0], &ty, "a number or a string"))
             }
             _ => Ok(values),
         }
@@ -107,7 +107,7 @@ impl ExprChecker<'_, '_> {
         let (value, ty) = (value?, ty?);
         let scalar = !matches!(value.ty, Type::List(_));
         let via_text = ty == Type::Text || value.ty == Type::Text;
-        if scalar && (via_text || common(&value.ty, &ty).is_some()) {
+        if scalar && (via_text || common_type(&value.ty, &ty).is_some()) {
             return Ok(value.cast(&ty));
         }
         let message = format!("{} cannot be cast to {ty}", described(&value.ty));

@@ -3,7 +3,7 @@
 use portent_event::{Type, Value};
 use portent_plan::{Arithmetic, Bounds, CallForm, Comparison, Expr, Function, Op, TextPattern};
 
-use crate::analyze::build::{null, truth};
+use crate::analyze::build::{bool_constant, null};
 use crate::analyze::expr::Operand;
 use crate::analyze::limits::BYTES_PER_NODE;
 use crate::analyze::types::{described, is_number, widens};
@@ -63,7 +63,11 @@ impl ExprChecker<'_, '_> {
             Operator::Bitwise(op) => {
                 let (args, ty) = self.same_typed(exprs)?;
                 if !matches!(ty, Type::Bool | Type::Int | Type::Long) {
-                    return Err(self.mismatch(&exprs[0], &ty, "a condition or a whole number"));
+                    return Err(self.report_mismatch(
+                        &exprs[0],
+                        &ty,
+                        "a condition or a whole number",
+                    ));
                 }
                 lint::warn_of_null_in_or(self.cx, op, &args, span);
                 Expr::new(Op::Bitwise(op), args, ty)
@@ -180,7 +184,7 @@ impl ExprChecker<'_, '_> {
             }
             None => {
                 let conditions = whens.map(|when| self.typed(when, &Type::Bool));
-                try_all([Ok(truth(true))].into_iter().chain(conditions))
+                try_all([Ok(bool_constant(true))].into_iter().chain(conditions))
             }
         };
         let results = self.operands(arms.iter().map(|(_, then)| then).chain(otherwise))?;

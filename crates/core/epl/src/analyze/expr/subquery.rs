@@ -6,7 +6,7 @@ use portent_plan::{
     LookupForm, MAX_ACCUMULATORS, MatchSpec, Op, StoreKind, StoreRef, WindowSpec,
 };
 
-use crate::analyze::build::{is_null, is_true, null, truth};
+use crate::analyze::build::{bool_constant, is_null, is_true, null};
 use crate::analyze::expr::Operand;
 use crate::analyze::scope::{ClauseKind, SubqueryRow};
 use crate::analyze::store::registry::{Incremental, SubqueryStore};
@@ -64,7 +64,7 @@ fn take_keys(conditions: &mut Vec<Expr>) -> Vec<(Expr, Expr)> {
 
 /// Adds an accumulator for `count(*)`, and returns `count(*) > 0`.
 fn add_has_rows_test(accumulators: &mut Vec<AccumulatorSpec>) -> Expr {
-    let value = truth(true);
+    let value = bool_constant(true);
     let kind = AccumulatorKind::Count;
     let (payload, filter, distinct, ever) = Default::default();
     accumulators.push(AccumulatorSpec { kind, value, payload, filter, distinct, ever });
@@ -77,7 +77,7 @@ fn add_has_rows_test(accumulators: &mut Vec<AccumulatorSpec>) -> Expr {
 /// `case when … then … else default end`
 fn case_when(arms: impl IntoIterator<Item = (Expr, Expr)>, default: Expr) -> Expr {
     let (arms, ty) = (arms.into_iter().flat_map(<[Expr; 2]>::from), default.ty.clone());
-    let args = [truth(true)].into_iter().chain(arms).chain([default]);
+    let args = [bool_constant(true)].into_iter().chain(arms).chain([default]);
     Expr::new(Op::Case, args.collect(), ty)
 }
 
@@ -93,7 +93,7 @@ struct SubqueryStream<'s> {
 impl ExprChecker<'_, '_> {
     pub(crate) fn exists(&mut self, select: &Select, span: Span) -> Check<Expr> {
         match self.subquery(select, None, span)? {
-            Subquery::Rows(rows, _) => self.any_of(rows),
+            Subquery::Rows(rows, _) => self.any_row_exists(rows),
             Subquery::Aggregate { having, .. } => Ok(is_true(having)),
         }
     }
@@ -152,7 +152,7 @@ impl ExprChecker<'_, '_> {
     fn is_among_groups(&mut self, subject: Operand, select: &Select, span: Span) -> Check<Expr> {
         let is_missing = is_null(&subject.0);
         let holds = match self.subquery(select, Some(subject), span)? {
-            Subquery::Rows(rows, _) => self.any_of(rows)?,
+            Subquery::Rows(rows, _) => self.any_row_exists(rows)?,
             Subquery::Aggregate { value, having } => {
                 is_true(Expr::new(Op::And, vec![value, having], Type::Bool))
             }
@@ -164,15 +164,18 @@ impl ExprChecker<'_, '_> {
     /// value can make the result null.
     fn is_among(&self, subject: Expr, value: Expr, rows: Rows) -> Check<Expr> {
         let any_with = |key| {
-            self.any_of(Rows { keys: [rows.keys.clone(), vec![key]].concat(), ..rows.clone() })
+            self.any_row_exists(Rows {
+                keys: [rows.keys.clone(), vec![key]].concat(),
+                ..rows.clone()
+            })
         };
         let arms = [
-            (self.any_of(rows.clone())?.negated(), truth(false)),
+            (self.any_row_exists(rows.clone())?.negated(), bool_constant(false)),
             (is_null(&subject), null(&Type::Bool)),
-            (any_with((value.clone().into_key(), subject.into_key()))?, truth(true)),
-            (any_with((is_null(&value), truth(true)))?, null(&Type::Bool)),
+            (any_with((value.clone().into_key(), subject.into_key()))?, bool_constant(true)),
+            (any_with((is_null(&value), bool_constant(true)))?, null(&Type::Bool)),
         ];
-        Ok(case_when(arms, truth(false)))
+        Ok(case_when(arms, bool_constant(false)))
     }
 
     /// The value that a subquery selects, or an error if it does not select exactly one.
@@ -182,7 +185,7 @@ impl ExprChecker<'_, '_> {
     }
 
     /// Builds an expression that is true if the lookup finds at least one row.
-    fn any_of(&self, rows: Rows) -> Check<Expr> {
+    fn any_row_exists(&self, rows: Rows) -> Check<Expr> {
         self.look_up(rows, LookupForm::Exists, Vec::new(), Type::Bool)
     }
 
@@ -243,7 +246,7 @@ impl ExprChecker<'_, '_> {
             return Ok(Subquery::Rows(Rows { store, keys, conditions, span }, value));
         }
         let value = value.unwrap_or_else(|| null(&Type::Bool));
-        let having = having.unwrap_or_else(|| truth(true));
+        let having = having.unwrap_or_else(|| bool_constant(true));
         let [value, having] =
             self.aggregated(stream, keys, conditions, accumulators, [value, having])?;
         Ok(Subquery::Aggregate { value, having })

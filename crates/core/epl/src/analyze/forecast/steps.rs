@@ -26,7 +26,7 @@ impl RulePlanner<'_, '_> {
         let branches = pattern.branches();
         if draft.windowing.has_state()
             || draft.output.clause.is_some()
-            || !branches.iter().all(|&branch| has_attempts(pattern, branch))
+            || !branches.iter().all(|&branch| is_forecastable_branch(pattern, branch))
         {
             return;
         }
@@ -127,7 +127,7 @@ fn is_plain(pattern: &Pattern, node: usize) -> bool {
 
 /// Whether a branch's attempts can be forecast: it is `every a -> P`, `every (P)` or `P`, where `P`
 /// [is plain](is_plain), and has two steps or more.
-fn has_attempts(pattern: &Pattern, branch: usize) -> bool {
+fn is_forecastable_branch(pattern: &Pattern, branch: usize) -> bool {
     let plain = match (pattern.opened_by_every(branch), &pattern.nodes[branch]) {
         (Some((_, rest)), _) => rest.iter().all(|&node| is_plain(pattern, node)),
         (None, Node::Every { child, distinct: None }) => is_plain(pattern, *child),

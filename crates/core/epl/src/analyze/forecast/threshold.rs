@@ -58,7 +58,8 @@ impl Analyzer<'_> {
                 return Err("its `having` or its filter must compare numbers with `<` or `>`");
             }
             let filter = &mut draft.inputs[0].filter;
-            let conditions = filter.extract_if(.., |condition| orders_numbers(condition)).collect();
+            let conditions =
+                filter.extract_if(.., |condition| compares_numbers_by_order(condition)).collect();
             let is_stateless = draft.placement == Placement::Stateless;
             let series = if is_stateless { self.series_slots(fields) } else { Vec::new() };
             measured = Some(MeasuredFilter { conditions, series });
@@ -103,10 +104,10 @@ fn column_dependencies(draft: &Rule, measured: Option<&MeasuredFilter>) -> Vec<V
 }
 
 /// Whether a condition compares numbers by order, with `<`, `>` or `between`.
-pub(crate) fn orders_numbers(expr: &Expr) -> bool {
+pub(crate) fn compares_numbers_by_order(expr: &Expr) -> bool {
     match &expr.op {
-        Op::And | Op::Or | Op::Not => expr.args.iter().any(orders_numbers),
-        Op::Bitwise(_) => expr.ty == Type::Bool && expr.args.iter().any(orders_numbers),
+        Op::And | Op::Or | Op::Not => expr.args.iter().any(compares_numbers_by_order),
+        Op::Bitwise(_) => expr.ty == Type::Bool && expr.args.iter().any(compares_numbers_by_order),
         Op::Compare(comparison) => !comparison.is_equality() && is_number(&expr.args[0].ty),
         Op::Between { .. } => is_number(&expr.args[0].ty),
         _ => false,
@@ -123,7 +124,7 @@ impl NormalForm<'_> {
     /// assumed to hold.
     fn alternatives(&mut self, expr: &Expr, negated: bool) -> Alternatives {
         match (&expr.op, expr.args.as_slice()) {
-            _ if !orders_numbers(expr) => Ok(vec![0]),
+            _ if !compares_numbers_by_order(expr) => Ok(vec![0]),
             (Op::Not, [inner]) => self.alternatives(inner, !negated),
             (Op::Compare(comparison), [left, right]) => {
                 let is_greater =
@@ -141,7 +142,7 @@ impl NormalForm<'_> {
             }
             (_, args) => {
                 let mut alternatives = Vec::new();
-                for arg in args.iter().filter(|arg| orders_numbers(arg)) {
+                for arg in args.iter().filter(|arg| compares_numbers_by_order(arg)) {
                     alternatives.extend(self.alternatives(arg, negated)?);
                 }
                 within_limit(alternatives)

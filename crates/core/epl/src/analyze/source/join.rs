@@ -6,7 +6,7 @@ use portent_plan::{
     Side, StoreKind, StoreRef, StreamSelector, WindowSpec,
 };
 
-use crate::analyze::build::truth;
+use crate::analyze::build::bool_constant;
 use crate::analyze::scope::{ClauseKind, Tag, TagField};
 use crate::analyze::source::probe::ProbePlanner;
 use crate::analyze::symbols::NamedStore;
@@ -169,8 +169,9 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
         is_triggered: bool,
     ) -> Check<Join> {
         let written = Vec::from_iter(entered.iter().map(|side| side.written));
-        let sides =
-            Vec::from_iter(entered.into_iter().enumerate().map(|(n, side)| self.side(n, side)));
+        let sides = Vec::from_iter(
+            entered.into_iter().enumerate().map(|(n, side)| self.finish_side(n, side)),
+        );
         let is_unidirectional = written.iter().any(|stream| stream.is_unidirectional);
         let mut join =
             Join { sides, width: self.row().width, is_unidirectional, ..Join::default() };
@@ -186,14 +187,16 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
         if is_triggered || is_outer {
             // A rule with no filter gives an aggregate result even for a change that joins no rows.
             // Only an `on` statement should do that, so any other join gets the filter `true`.
-            *filter = filter.take().or((!is_triggered).then(|| truth(true)));
+            *filter = filter.take().or((!is_triggered).then(|| bool_constant(true)));
             probes.join.links = vec![Vec::new(); written.len()];
             let links = on.into_iter().zip(&written).enumerate().skip(1);
-            try_all(links.map(|(side, (on, it))| probes.link(side, on, it, is_triggered)))?;
+            try_all(
+                links.map(|(side, (on, it))| probes.add_outer_links(side, on, it, is_triggered)),
+            )?;
         } else {
             let conditions =
                 [on.concat(), filter.take().map(Expr::conjuncts).unwrap_or_default()].concat();
-            let order = |side: usize| probes.order(side, &conditions, written[side].span);
+            let order = |side: usize| probes.probe_order(side, &conditions, written[side].span);
             join.probe_orders = try_all((0..written.len()).map(order))?;
             *filter = Some(Expr::new(Op::And, conditions, Type::Bool));
         }
@@ -203,7 +206,7 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
 
     /// Completes one side of a join: binds the fields that are read, and creates its store if it
     /// needs one.
-    fn side(&self, number: usize, entered: PendingSide) -> Side {
+    fn finish_side(&self, number: usize, entered: PendingSide) -> Side {
         let PendingSide { written, mut planner, first_tag, drives, rows } = entered;
         let row = self.row();
         let own = row.slots.iter().filter(|(_, slot)| row.steps_filling(*slot) == 1 << number);

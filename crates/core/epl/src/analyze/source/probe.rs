@@ -57,7 +57,12 @@ impl ProbePlanner<'_, '_> {
 
     /// Chooses the order in which to probe the other sides when side `first` changes. The choice is
     /// greedy: a side that can be looked up by an equality comes before one that must be scanned.
-    pub(crate) fn order(&self, first: usize, conditions: &[Expr], span: Span) -> Check<Vec<Probe>> {
+    pub(crate) fn probe_order(
+        &self,
+        first: usize,
+        conditions: &[Expr],
+        span: Span,
+    ) -> Check<Vec<Probe>> {
         let sides = &self.join.sides;
         let mut bound = 1 << first;
         let mut order = Vec::new();
@@ -78,7 +83,7 @@ impl ProbePlanner<'_, '_> {
 
     /// In an outer join or an `on` statement, plans the probes between `side` and the earlier side
     /// that its `on` condition refers to.
-    pub(crate) fn link(
+    pub(crate) fn add_outer_links(
         &mut self,
         side: usize,
         on: Vec<Expr>,

@@ -10,7 +10,7 @@ use portent_plan::{
     OutputSpec, Pattern, Rule, StoreKind, WindowSpec, Write,
 };
 
-use crate::analyze::build::{arithmetic, field_value, is, null, single_window, truth};
+use crate::analyze::build::{arithmetic, bool_constant, field_value, is, null, single_window};
 use crate::analyze::clause::select_list::Column;
 use crate::analyze::scope::{ClauseKind, EventRef};
 use crate::analyze::statement::context::numbered_keys;
@@ -77,14 +77,14 @@ impl<'a> Analyzer<'a> {
             return self.env.fail("limit", extra.span, message, "use `group by` for the rest");
         }
         self.env.refuse_duplicates("a context", levels.iter().flat_map(|level| &level.name))?;
-        let outermost = self.level(statement, name, None, &levels[0])?;
-        let nest = |outer, level| self.level(statement, name, Some(&outer), level);
+        let outermost = self.add_context_level(statement, name, None, &levels[0])?;
+        let nest = |outer, level| self.add_context_level(statement, name, Some(&outer), level);
         levels[1..].iter().try_fold(outermost, nest)
     }
 
     /// Adds the rules of one level of nesting. Returns the [`Context`] for rules that run inside
     /// that level.
-    fn level(
+    fn add_context_level(
         &mut self,
         statement: &'a Statement,
         name: &'a Name,
@@ -248,7 +248,7 @@ impl<'a> RulePlanner<'_, 'a> {
             Ok([label, planner.exprs.typed(condition, &Type::Bool)?])
         }))?;
         let subject = Expr::leaf(Op::Key(first), Type::Text);
-        let args = [&[subject], arms.as_flattened(), &[truth(false)]].concat();
+        let args = [&[subject], arms.as_flattened(), &[bool_constant(false)]].concat();
         let mut conditions = planner.exprs.conjuncts(&filter.conditions, ClauseKind::Filter)?;
         conditions.push(Expr::new(Op::Case, args, Type::Bool));
         Ok(LevelPlan {

@@ -5,7 +5,7 @@ use portent_event::Type;
 use portent_plan::{Clause, Expr, Op, Rule, WindowSpec};
 
 use crate::analyze::annotation::Annotations;
-use crate::analyze::build::{is_true, truth};
+use crate::analyze::build::{bool_constant, is_true};
 use crate::analyze::scope::ClauseKind;
 use crate::analyze::{Analyzer, Check, RulePlanner, try_all};
 use crate::diagnostic::Span;
@@ -68,6 +68,6 @@ impl<'a> RulePlanner<'_, 'a> {
     /// The condition under which a branch takes a row: its `where`, or else `true`.
     fn taken_by(&mut self, branch: Option<&Branch>) -> Check<Expr> {
         let written = branch.and_then(|branch| branch.filter.as_ref());
-        written.map_or(Ok(truth(true)), |it| self.exprs.typed(it, &Type::Bool))
+        written.map_or(Ok(bool_constant(true)), |it| self.exprs.typed(it, &Type::Bool))
     }
 }

@@ -37,7 +37,7 @@ impl<'a> Analyzer<'a> {
                 let mut planner = self.planner(statement)?;
                 let tag = planner.enter_modify(modify)?.1;
                 planner.prefer_side(branch, tag);
-                let fields = planner.inserted(insert, columns)?.columns;
+                let fields = planner.merge_insert_output(insert, columns)?.columns;
                 self.env.schemas.add(Schema::new(&insert.ty.text, fields));
             }
             self.env.schemas.mark_derived(self.env.event_type(&insert.ty)?);
@@ -118,7 +118,7 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
                     assignments.iter().map(|it| self.assignment(it, named, tag)),
                 )?),
                 ast::Action::Insert(insert, columns) => {
-                    let values = self.inserted(insert, columns)?.values;
+                    let values = self.merge_insert_output(insert, columns)?.values;
                     let ty = self.cx.env.event_type(&insert.ty)?;
                     let target =
                         (ty != named.ty).then(|| self.cx.insert_target(ty, insert.ty.span));
@@ -132,7 +132,11 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
     }
 
     /// Plans the select list of a merge's `insert`.
-    fn inserted(&mut self, insert: &ast::Insert, written: &[ast::Column]) -> Check<OutputSpec> {
+    fn merge_insert_output(
+        &mut self,
+        insert: &ast::Insert,
+        written: &[ast::Column],
+    ) -> Check<OutputSpec> {
         let trigger =
             self.exprs.scope.sides.first().copied().filter(|tag| self.row().tags[*tag].steps == 1);
         let mut columns: Vec<Column> = Vec::new();
@@ -172,7 +176,7 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
         let sides = self.enter_sides(&[trigger])?;
         self.exprs.scope.clause = ClauseKind::Row("an `on` statement");
         let assigned = try_all(assignments.iter().map(|Assignment { name, value }| {
-            let (store, ty) = self.cx.settable(name)?;
+            let (store, ty) = self.cx.assignment_target(name)?;
             let (value, slot) = (self.exprs.typed(value, &ty)?, self.row_mut().claim_slot());
             self.exprs.scope.assigned.retain(|(known, _)| *known != name.text);
             self.exprs.scope.assigned.push((&name.text, Expr::leaf(Op::Field(slot), ty)));

@@ -104,7 +104,7 @@ impl StatementContext<'_, '_> {
     }
 
     /// The store and type of a variable that the statement sets.
-    pub(crate) fn settable(&self, Name { text, span }: &Name) -> Check<(StoreRef, Type)> {
+    pub(crate) fn assignment_target(&self, Name { text, span }: &Name) -> Check<(StoreRef, Type)> {
         let variables = &self.env.variables;
         match variables.iter().find(|variable| variable.name == text) {
             Some(DeclaredVariable { initial, store: Some((store, context)), .. }) => {

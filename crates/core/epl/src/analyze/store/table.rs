@@ -39,7 +39,7 @@ impl<'a> Analyzer<'a> {
         let table = DeclaredTable {
             key: slots(|column| column.is_key).collect(),
             aggregates: slots(|column| column.argument.is_some()).collect(),
-            fed: BTreeSet::new(),
+            written_aggregates: BTreeSet::new(),
             default: columns.iter().map(|column| is_count(column).then_some(0).into()).collect(),
         };
         let windows = single_window(ExpiryPolicy::FirstUnique(key_of(&fields, &table.key)));
@@ -82,7 +82,7 @@ impl<'a> Analyzer<'a> {
     ) -> Check<()> {
         let mut planner = self.planner(statement)?;
         let mut draft = planner.select_unplaced(select)?;
-        let (named, DeclaredTable { key, aggregates, fed, default }) =
+        let (named, DeclaredTable { key, aggregates, written_aggregates: fed, default }) =
             planner.place_with_table(name, &mut draft)?;
         let Rule { windowing, output, .. } = &draft;
         let fields = &self.env.schemas[named.ty].fields;
@@ -119,7 +119,9 @@ impl<'a> Analyzer<'a> {
 
         let ty = named.ty;
         let tables = self.env.named_stores.iter_mut().filter(|named| named.ty == ty);
-        tables.flat_map(|named| &mut named.table).for_each(|table| table.fed.extend(&columns));
+        tables
+            .flat_map(|named| &mut named.table)
+            .for_each(|table| table.written_aggregates.extend(&columns));
         let rule = self.name_feeder(name.text.clone());
         self.add_hidden(rule, draft, statement.keyword)
     }

@@ -21,24 +21,24 @@ struct Harness {
 }
 
 impl Harness {
-    fn of(outline: RuleOutline) -> Self {
+    fn new(outline: RuleOutline) -> Self {
         let mut model = Model::new(outline, Method::Learned, true);
         model.enable_journal();
         Self { model, log: Vec::new(), probability: f64::NAN }
     }
 
-    fn of_three_steps() -> Self {
+    fn for_three_step_rule() -> Self {
         let step = |name: &str| OutlineStep { name: name.to_owned(), attributes: Vec::new() };
         let steps = ["a", "b", "c"].map(step).into();
-        Self::of(RuleOutline { steps, branches: vec![0b111], ..RuleOutline::default() })
+        Self::new(RuleOutline { steps, branches: vec![0b111], ..RuleOutline::default() })
     }
 
     /// A window rule's model with threshold 0: each forecast is a prediction, unless an earlier one
     /// is still active.
-    fn of_a_window() -> Self {
+    fn for_window_rule() -> Self {
         let (within, comparisons) = (Period::from_millis(LIMIT_MS), vec!["x < 10".to_owned()]);
         let horizon = Some(ForecastHorizon { within, comparisons, ways: vec![1] });
-        Self::of(RuleOutline { horizon, min_probability: Some(0.0), ..RuleOutline::default() })
+        Self::new(RuleOutline { horizon, min_probability: Some(0.0), ..RuleOutline::default() })
     }
 
     fn observe(&mut self, time_ms: i64, kind: ObservationKind) {
@@ -152,7 +152,8 @@ fn cancelling_steps_gives_the_same_counts_as_never_taking_them() {
     };
     for seed in 0..20 {
         let rng = &mut fastrand::Rng::with_seed(seed);
-        let (mut corrected, mut sorted) = (Harness::of_three_steps(), Harness::of_three_steps());
+        let (mut corrected, mut sorted) =
+            (Harness::for_three_step_rule(), Harness::for_three_step_rule());
         let mut all = Vec::new();
         for attempt in 0..60 {
             all.push(continued(Vec::new(), 50 * attempt as i64, rng));
@@ -185,7 +186,7 @@ fn cancelling_steps_gives_the_same_counts_as_never_taking_them() {
 
 #[test]
 fn what_was_learned_of_cancelled_matches_is_unlearned() {
-    let mut test = Harness::of_three_steps();
+    let mut test = Harness::for_three_step_rule();
     // Some of the matches come before one of the journal's snapshots, and some after it.
     let matches = CAPACITY / 8 - 500..CAPACITY / 8 + 1_500;
     (0..matches.end).for_each(|attempt| test.attempt(attempt, matches.contains(&attempt)));
@@ -202,7 +203,7 @@ fn what_was_learned_of_cancelled_matches_is_unlearned() {
 
 #[test]
 fn a_cancellation_leaves_an_imported_model_as_it_is() {
-    let (mut trained, mut test) = (Harness::of_three_steps(), Harness::of_three_steps());
+    let (mut trained, mut test) = (Harness::for_three_step_rule(), Harness::for_three_step_rule());
     (0..200).for_each(|attempt| trained.attempt(attempt, true));
     (0..3).for_each(|attempt| test.attempt(attempt, false));
     test.model.import(&trained.model.export()).unwrap();
@@ -213,7 +214,7 @@ fn a_cancellation_leaves_an_imported_model_as_it_is() {
 
 #[test]
 fn a_cancellation_too_old_for_the_journal_is_counted_but_not_applied() {
-    let (mut test, count) = (Harness::of_three_steps(), CAPACITY + CAPACITY / 8 + 1);
+    let (mut test, count) = (Harness::for_three_step_rule(), CAPACITY + CAPACITY / 8 + 1);
     (0..count).for_each(|attempt| test.end(attempt, attempt as i64, 0b111));
     [0, count - CAPACITY].into_iter().for_each(|attempt| test.cancel(attempt, 0));
     let score = test.model.scorecard();
@@ -222,7 +223,7 @@ fn a_cancellation_too_old_for_the_journal_is_counted_but_not_applied() {
 
 #[test]
 fn a_prediction_is_withdrawn_only_if_its_step_or_outcome_is_cancelled() {
-    let mut test = Harness::of_three_steps();
+    let mut test = Harness::for_three_step_rule();
     test.advance(1, 0, 0b001);
     test.advance(1, 5, 0b011);
     test.cancel(1, 5);
@@ -242,7 +243,7 @@ fn a_prediction_is_withdrawn_only_if_its_step_or_outcome_is_cancelled() {
 
 #[test]
 fn forecasts_of_a_cancelled_firing_count_for_the_next_firing_or_fail() {
-    let mut test = Harness::of_a_window();
+    let mut test = Harness::for_window_rule();
     [0, 50].into_iter().for_each(|time_ms| test.quiet(time_ms));
     [90, 95, 120].into_iter().for_each(|time_ms| test.fire(time_ms));
     let lead_ms = |test: &Harness| test.model.scorecard().anticipation().map(Period::millis);
@@ -261,7 +262,7 @@ fn forecasts_of_a_cancelled_firing_count_for_the_next_firing_or_fail() {
 #[test]
 fn a_late_firing_confirms_forecasts_that_had_already_expired() {
     for is_live_first in [false, true] {
-        let mut test = Harness::of_a_window();
+        let mut test = Harness::for_window_rule();
         [0, 50].into_iter().for_each(|time_ms| test.quiet(time_ms));
         test.tick(400);
         assert_eq!(test.counts(), [2, 0, 2, 0, 2]);
@@ -280,7 +281,7 @@ fn a_late_firing_confirms_forecasts_that_had_already_expired() {
 
 #[test]
 fn a_late_firing_just_before_a_run_of_matches_counts_as_the_same_run() {
-    let mut test = Harness::of_a_window();
+    let mut test = Harness::for_window_rule();
     [0, 50].into_iter().for_each(|time_ms| test.quiet(time_ms));
     test.fire(60);
     test.observe(50, ObservationKind::Firing);

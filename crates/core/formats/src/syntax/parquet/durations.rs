@@ -33,16 +33,18 @@ pub(super) fn unit_of(column: &str, schema: &str) -> Option<TimeUnit> {
     let buffer = FlatBuffer(bytes.get(8..)?);
     let schema = buffer.follow(buffer.field(buffer.follow(0)?, MESSAGE_HEADER)?)?;
     let fields = buffer.follow(buffer.field(schema, SCHEMA_FIELDS)?)?;
-    let fields = (1..=buffer.length(fields)?).map_while(|at| buffer.follow(fields + 4 * at));
+    let fields = (1..=buffer.read_u32(fields)?).map_while(|at| buffer.follow(fields + 4 * at));
     let is_wanted = |&field: &usize| {
         let name = buffer.field(field, FIELD_NAME).and_then(|at| buffer.follow(at));
-        name.and_then(|at| buffer.0.get(at + 4..)?.get(..buffer.length(at)?))
+        name.and_then(|at| buffer.0.get(at + 4..)?.get(..buffer.read_u32(at)?))
             == Some(column.as_bytes())
     };
     let field = { fields }.find(is_wanted)?;
-    buffer.bytes(buffer.field(field, FIELD_TYPE_TAG)?).filter(|tag| *tag == [DURATION_TYPE_TAG])?;
+    buffer
+        .read_bytes(buffer.field(field, FIELD_TYPE_TAG)?)
+        .filter(|tag| *tag == [DURATION_TYPE_TAG])?;
     match buffer.field(buffer.follow(buffer.field(field, FIELD_TYPE)?)?, DURATION_UNIT) {
-        Some(at) => UNITS.get(usize::from(u16::from_le_bytes(buffer.bytes(at)?))).copied(),
+        Some(at) => UNITS.get(usize::from(u16::from_le_bytes(buffer.read_bytes(at)?))).copied(),
         None => Some(TimeUnit::Milliseconds),
     }
 }
@@ -51,25 +53,25 @@ pub(super) fn unit_of(column: &str, schema: &str) -> Option<TimeUnit> {
 struct FlatBuffer<'a>(&'a [u8]);
 
 impl FlatBuffer<'_> {
-    fn bytes<const N: usize>(&self, at: usize) -> Option<[u8; N]> {
+    fn read_bytes<const N: usize>(&self, at: usize) -> Option<[u8; N]> {
         self.0.get(at..)?.first_chunk().copied()
     }
 
     /// The `u32` stored at `at`: a length or an offset.
-    fn length(&self, at: usize) -> Option<usize> {
-        self.bytes(at).map(|bytes| u32::from_le_bytes(bytes) as usize)
+    fn read_u32(&self, at: usize) -> Option<usize> {
+        self.read_bytes(at).map(|bytes| u32::from_le_bytes(bytes) as usize)
     }
 
     /// The position that the offset stored at `at` points to.
     fn follow(&self, at: usize) -> Option<usize> {
-        at.checked_add(self.length(at)?)
+        at.checked_add(self.read_u32(at)?)
     }
 
     /// The position of a table's field, or `None` if the field has its default value.
     fn field(&self, table: usize, number: usize) -> Option<usize> {
-        let short = |at| self.bytes(at).map(|bytes| usize::from(u16::from_le_bytes(bytes)));
+        let short = |at| self.read_bytes(at).map(|bytes| usize::from(u16::from_le_bytes(bytes)));
         let offsets =
-            table.checked_add_signed(-(i32::from_le_bytes(self.bytes(table)?) as isize))?;
+            table.checked_add_signed(-(i32::from_le_bytes(self.read_bytes(table)?) as isize))?;
         let entry = Some(4 + 2 * number).filter(|entry| Some(*entry) < short(offsets))?;
         short(offsets + entry).filter(|offset| *offset > 0).map(|offset| table + offset)
     }

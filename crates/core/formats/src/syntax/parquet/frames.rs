@@ -233,7 +233,7 @@ impl FrameReader {
             let mut items = ColumnValues::default();
             leaf::read(second, rows, &mut self.scratch, &mut items)?;
             let maps = values.values.iter().zip(&*items.values);
-            *values = maps.map(|(keys, items)| object(keys, items)).collect();
+            *values = maps.map(|(keys, items)| map_as_json(keys, items)).collect();
         }
         if let (ColumnUse::AsText, ValueType::Instant { is_utc, .. }) =
             (self.uses[at], column.values.value_type)
@@ -249,7 +249,7 @@ impl FrameReader {
 }
 
 /// A Parquet map as the text of a JSON object.
-fn object(keys: &Value, items: &Value) -> Value {
+fn map_as_json(keys: &Value, items: &Value) -> Value {
     let Some((keys, items)) = keys.as_list().zip(items.as_list()) else { return Value::Null };
     let member = |(key, item)| (entity_text(key).to_string(), serde_json::json!(Json(item)));
     let object = serde_json::Value::Object(keys.iter().zip(items).map(member).collect());

@@ -66,7 +66,7 @@ impl ColumnValues {
     }
 
     /// Fails unless the column has exactly `rows` rows.
-    fn check(&self, rows: usize) -> Result<(), ReadError> {
+    fn check_row_count(&self, rows: usize) -> Result<(), ReadError> {
         let is_whole = self.indexes.len() == rows;
         is_whole.then_some(()).ok_or_else(|| damaged("a column has too few or too many rows"))
     }
@@ -241,7 +241,7 @@ pub(super) fn read(
                 (out.values, out.is_dictionary) = (entries, leaf.value_type == ValueType::Plain);
                 let index_of = |at: usize| indexes.get(at).map_or(NULL_INDEX, |it| *it as u32);
                 levels.index_rows(leaf, index_of, &mut out.indexes);
-                return out.check(rows);
+                return out.check_row_count(rows);
             }
             let entry = |&index: &i32| entries.get(index as usize).cloned().unwrap_or_default();
             values.extend(indexes.iter().map(entry));
@@ -260,7 +260,7 @@ pub(super) fn read(
         *out = iter::from_fn(|| (nesting.at < levels.definitions.len()).then(|| nesting.next(0)))
             .collect();
     }
-    out.check(rows)
+    out.check_row_count(rows)
 }
 
 /// Rebuilds nested lists from the flat values and their levels.

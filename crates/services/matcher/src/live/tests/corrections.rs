@@ -127,7 +127,7 @@ fn a_correction_removes_an_event_that_the_catalog_has_voided() {
     let mut test = Harness::open(&[THEFT]);
     test.send([(0, 100.0), (0, 50.0)]);
     test.wait_until(3).send([(3, 60.0)]);
-    test.log(EventBatch { voided: batch([("T", 0, 50.0)]).events, ..EventBatch::default() });
+    test.send_batch(EventBatch { voided: batch([("T", 0, 50.0)]).events, ..EventBatch::default() });
     assert_eq!(test.wait_until(10).uncancelled("theft"), [3]);
 }
 
@@ -138,7 +138,7 @@ fn an_entity_is_corrected_even_if_its_key_field_holds_a_number_instead_of_text()
     ]);
     for second in [0, 2, 1] {
         let reading = reading("32", second, &Shape::new("Fuel", ["truck"]));
-        test.wait_until(second).log(batch_of([(reading, [32.0.into()])]));
+        test.wait_until(second).send_batch(batch_of([(reading, [32.0.into()])]));
     }
     assert_eq!(test.wait_until(10).uncancelled("third"), [2]);
 }
@@ -146,8 +146,8 @@ fn an_entity_is_corrected_even_if_its_key_field_holds_a_number_instead_of_text()
 #[test]
 fn a_late_derived_event_goes_right_after_its_reading() {
     let mut test = Harness::open(&[THEFT]);
-    test.log(from_sensors([(0, "A", 50.0), (0, "B", 50.0)]));
-    test.wait_until(8).log(EventBatch { belated_rows: 1, ..from_sensors([(0, "A", 90.0)]) });
+    test.send_batch(from_sensors([(0, "A", 50.0), (0, "B", 50.0)]));
+    test.wait_until(8).send_batch(EventBatch { belated_rows: 1, ..from_sensors([(0, "A", 90.0)]) });
     assert_eq!(test.wait_until(10).uncancelled("theft"), [0]);
 }
 

@@ -77,7 +77,7 @@ fn timers_still_fire_after_the_wall_clock_is_set_back() {
     test.lose_input_until(HOUR);
     test.send(full_tank([0]));
     test.now = 0;
-    test.log(EventBatch::default());
+    test.send_batch(EventBatch::default());
     assert_eq!(test.wait_until(20).sent("unheard"), [(10, 15)]);
 }
 
@@ -128,7 +128,7 @@ fn event_times_are_no_longer_shifted_once_the_device_clock_is_corrected() {
 fn another_sensors_reading_of_the_same_time_is_not_a_heartbeat() {
     let mut test = Harness::open(&[SEEN]);
     for (second, mac) in [(0, "A"), (8, "B"), (16, "B")] {
-        test.wait_until(second).log(from_sensors([(0, mac, 1.0)]));
+        test.wait_until(second).send_batch(from_sensors([(0, mac, 1.0)]));
     }
     assert_eq!(test.wait_until(30).uncancelled("seen"), [0, 0, 16]);
 }

@@ -120,7 +120,7 @@ fn an_entity_that_keeps_sending_new_field_names_does_not_shrink_the_horizon() {
     test.journal_bytes = Some(1 << 20);
     test.send_from_fleet([100]);
     for second in 1..60 {
-        test.wait_until(second).log(batch_of((0..100).map(|sensor| {
+        test.wait_until(second).send_batch(batch_of((0..100).map(|sensor| {
             let shape = Shape::new("Fuel", ["truck".to_owned(), format!("s{second}_{sensor}")]);
             (reading("BAD", second, &shape), ["BAD".into(), Value::from(1.0)])
         })));

@@ -117,7 +117,7 @@ impl Harness {
     fn open(rules: &[&str]) -> Self {
         let stages = [(); 2].map(|()| open_stage(Vec::new())).into();
         let mut test = Self { stages, ..Self::default() };
-        test.log(EventBatch::default());
+        test.send_batch(EventBatch::default());
         test.edit(rules);
         test
     }
@@ -175,7 +175,7 @@ impl Harness {
     }
 
     /// Sends a batch that arrives now.
-    fn log(&mut self, batch: EventBatch) {
+    fn send_batch(&mut self, batch: EventBatch) {
         let (clock, arrival_ms) = (Clock::Live.into(), START_MS + 1_000 * self.now);
         let journal_bytes = self.journal_bytes;
         let batch = EventBatch { clock, arrival_ms, journal_bytes, ..batch };
@@ -212,7 +212,7 @@ impl Harness {
     fn wait_until(&mut self, second: i64) -> &mut Self {
         while self.now < second {
             self.now += if second - self.now > 2 * HOUR { HOUR } else { 1 };
-            self.log(EventBatch::default());
+            self.send_batch(EventBatch::default());
         }
         self
     }
@@ -220,14 +220,18 @@ impl Harness {
     /// Jumps to `second`, and reports the skipped time as an outage of all input.
     fn lose_input_until(&mut self, second: i64) {
         let paused_ms = 1_000 * (second - std::mem::replace(&mut self.now, second));
-        self.log(EventBatch { paused_ms, ..EventBatch::default() });
+        self.send_batch(EventBatch { paused_ms, ..EventBatch::default() });
     }
 
     /// Advances the time to `second`, and reports that only the MQTT broker is down meanwhile.
     fn lose_broker_until(&mut self, second: i64) -> &mut Self {
         while self.now < second {
             self.now += 1;
-            self.log(EventBatch { paused_ms: 1_000, broker_only_ms: 1_000, ..Default::default() });
+            self.send_batch(EventBatch {
+                paused_ms: 1_000,
+                broker_only_ms: 1_000,
+                ..Default::default()
+            });
         }
         self
     }
@@ -239,7 +243,7 @@ impl Harness {
 
     /// Sends one batch of readings, each given as its truck, its second and its litres.
     fn send_all<'a>(&mut self, readings: impl IntoIterator<Item = (&'a str, i64, f64)>) {
-        self.log(batch(readings));
+        self.send_batch(batch(readings));
     }
 
     /// Sends a reading of a full tank in each of these seconds, without delay.
@@ -248,14 +252,14 @@ impl Harness {
     }
 
     /// A rule's matches, each with the second in which it was sent.
-    fn of_rule<'a>(&'a self, rule: &'a str) -> impl Iterator<Item = &'a (i64, Match)> {
+    fn matches_of<'a>(&'a self, rule: &'a str) -> impl Iterator<Item = &'a (i64, Match)> {
         self.matches.iter().filter(move |(_, row)| row.rule == rule)
     }
 
     /// The event times, in seconds, of a rule's matches that have not been cancelled.
     fn uncancelled(&self, rule: &str) -> Vec<i64> {
         let stands = |row: &&Match| self.cancellations.iter().all(|it| it.id != row.id);
-        let rows = self.of_rule(rule).map(|(_, row)| row).filter(stands);
+        let rows = self.matches_of(rule).map(|(_, row)| row).filter(stands);
         let mut times = Vec::from_iter(rows.map(|row| second_of(row.time_ms)));
         times.sort();
         times
@@ -263,7 +267,7 @@ impl Harness {
 
     /// For each of a rule's matches: its event time and the time when it was sent, in seconds.
     fn sent(&self, rule: &str) -> Vec<(i64, i64)> {
-        self.of_rule(rule).map(|(sent, row)| (second_of(row.time_ms), *sent)).collect()
+        self.matches_of(rule).map(|(sent, row)| (second_of(row.time_ms), *sent)).collect()
     }
 
     /// The rule and the second of each match that is marked as late.

@@ -112,7 +112,7 @@ fn an_outage_causes_no_absence_match_unless_readings_uploaded_later_show_a_gap()
 #[test]
 fn an_outage_of_the_broker_stops_only_the_timers_of_its_own_devices() {
     let mut test = Harness::open(&[ABSENCE]);
-    test.log(EventBatch { is_from_broker: true, ..batch([("by the broker", 0, 100.0)]) });
+    test.send_batch(EventBatch { is_from_broker: true, ..batch([("by the broker", 0, 100.0)]) });
     test.wait_until(1).send(full_tank([1]));
     assert_eq!(test.lose_broker_until(60).sent("unheard"), [(11, 16)]);
     assert_eq!(test.wait_until(100).sent("unheard"), [(11, 16), (10, 74)]);
@@ -123,7 +123,7 @@ fn a_broker_outage_holds_the_watermark_only_if_the_broker_is_used_and_for_a_limi
     let mut test = Harness::open(&["@name('all') select count(*) as n from Fuel#time(1 min);"]);
     assert_eq!(test.lose_broker_until(20).watermark_second, 15);
     test.wait_until(60)
-        .log(EventBatch { is_from_broker: true, ..batch([("by the broker", 60, 100.0)]) });
+        .send_batch(EventBatch { is_from_broker: true, ..batch([("by the broker", 60, 100.0)]) });
     assert_eq!(test.lose_broker_until(5 * MINUTE).watermark_second, 55);
     assert_eq!(test.lose_broker_until(10 * MINUTE).watermark_second, 4 * MINUTE);
 }
@@ -132,7 +132,7 @@ fn a_broker_outage_holds_the_watermark_only_if_the_broker_is_used_and_for_a_limi
 fn a_broker_outage_does_not_hold_the_watermark_if_only_local_rules_read_its_events() {
     let visits = "create schema Visit(yard string); select count(*) from Visit#time(1 min);";
     let mut test = Harness::open(&[SEEN, visits]);
-    test.log(EventBatch { is_from_broker: true, ..batch([("by the broker", 0, 100.0)]) });
+    test.send_batch(EventBatch { is_from_broker: true, ..batch([("by the broker", 0, 100.0)]) });
     assert_eq!(test.lose_broker_until(20).watermark_second, 15);
 }
 
@@ -156,7 +156,7 @@ fn the_watermark_adapts_to_the_entities_delays_and_events_that_miss_it_are_repor
 fn earlier_outages_do_not_delay_the_timers_of_an_entity_known_only_from_a_silence_report() {
     let mut test = Harness::open(&[ABSENCE]);
     test.lose_input_until(HOUR);
-    test.log(EventBatch { is_roll_call: true, ..batch([("never heard", HOUR, 0.0)]) });
+    test.send_batch(EventBatch { is_roll_call: true, ..batch([("never heard", HOUR, 0.0)]) });
     assert_eq!(test.wait_until(HOUR + 20).sent("unheard"), [(HOUR + 5, HOUR + 10)]);
 }
 

@@ -10,7 +10,9 @@ use reqwest::header::CONTENT_TYPE;
 use reqwest::{RequestBuilder, Url};
 
 use self::signature::Signer;
-use crate::destination::cloud_event::{CLOUD_EVENT, cloud_event, flood_event, test_event};
+use crate::destination::cloud_event::{
+    CLOUD_EVENT_CONTENT_TYPE, cloud_event, flood_event, test_event,
+};
 use crate::destination::settings::Settings;
 use crate::destination::{Destination, Notification, Protocol};
 
@@ -55,7 +57,7 @@ impl Webhook {
     fn signed(&self, request: RequestBuilder, id: &str, body: Vec<u8>) -> RequestBuilder {
         let (id, timestamp) = (signature::message_id(id), now_ms() / 1000);
         request
-            .header(CONTENT_TYPE, CLOUD_EVENT)
+            .header(CONTENT_TYPE, CLOUD_EVENT_CONTENT_TYPE)
             .header("webhook-signature", self.signer.sign(&id, timestamp, &body))
             .header("webhook-timestamp", timestamp)
             .header("webhook-id", id)
