@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 pub struct Scorecard {
     /// The least probability that makes a forecast a prediction.
     pub threshold: f64,
-    /// Attempts that have opened.
+    /// The number of attempts that have begun.
     pub attempts: u64,
     /// Attempts that ended in a match.
     pub fired: u64,
@@ -22,7 +22,7 @@ pub struct Scorecard {
     /// Steps and readings that got no forecast, and cancellations that could not be applied,
     /// because the model had reached a limit on its memory.
     pub unfollowed: u64,
-    /// The forecasts, grouped by probability: 0 to 0.1, 0.1 to 0.2, and so on.
+    /// The calibration table: forecasts grouped by probability, 0 to 0.1, 0.1 to 0.2, and so on.
     pub calibration: [CalibrationBin; 10],
     /// The number of firings that could have been predicted, which is the denominator of the
     /// recall. A window rule's unbroken run of matches counts once.
@@ -32,8 +32,7 @@ pub struct Scorecard {
     predicted_and_fired: u64,
     /// The sum of the times from each correct prediction to its firing.
     total_lead_ms: f64,
-    /// The sum of the squared differences between each forecast's probability and its outcome (1 or
-    /// 0).
+    /// The sum of each forecast's squared error: its probability minus its outcome (1 or 0).
     total_squared_error: f64,
     /// Forecasts that came true within their predicted time interval.
     covered: u64,
@@ -95,8 +94,7 @@ impl Scorecard {
         }
     }
 
-    /// Adds or removes one forecast. `on_time` says whether the attempt ended within the forecast's
-    /// time interval.
+    /// Adds or removes a forecast. `on_time` means that the outcome came when predicted.
     pub(crate) fn tally_forecast(
         &mut self,
         tally: Tally,

@@ -3,11 +3,11 @@
 
 use serde::{Deserialize, Serialize};
 
-/// The number of candidate thresholds: one for each hundredth.
+/// The number of candidate thresholds: 0.00, 0.01 and so on, up to 0.99.
 const CANDIDATES: usize = 100;
 
-/// A threshold's precision is judged by about this many of its latest predictions.
-const MEMORY: f32 = 1_000.0;
+/// A threshold's precision is a moving average over about this many predictions.
+const PRECISION_MEMORY: f32 = 1_000.0;
 
 /// For each candidate threshold, indexed in hundredths: how many attempts it would have predicted,
 /// and how many of those fired. Older attempts count for less.
@@ -15,14 +15,14 @@ const MEMORY: f32 = 1_000.0;
 pub(crate) struct ThresholdStats(Vec<(f32, f32)>);
 
 impl ThresholdStats {
-    /// Counts an attempt that any threshold above `floor`, and up to `peak`, would have predicted.
+    /// Counts an attempt as predicted by each threshold above `floor` and up to `peak`.
     pub(crate) fn add(&mut self, floor: f32, peak: f32, fired: bool) {
         self.0.resize(CANDIDATES, (0.0, 0.0));
         let [first, last] =
             [floor, peak].map(|probability| (probability * CANDIDATES as f32) as usize);
         for (predicted, hits) in self.0.iter_mut().take(last + 1).skip(first + 1) {
-            *predicted += 1.0 - *predicted / MEMORY;
-            *hits += f32::from(fired) - *hits / MEMORY;
+            *predicted += 1.0 - *predicted / PRECISION_MEMORY;
+            *hits += f32::from(fired) - *hits / PRECISION_MEMORY;
         }
     }
 
@@ -30,15 +30,15 @@ impl ThresholdStats {
     /// the lowest threshold of at least `precision` that could still reach it with two more correct
     /// predictions.
     pub(crate) fn lowest_reaching(&self, precision: f64) -> f64 {
-        let share = |(predicted, hits): &(f32, f32), extra_hits: f32| {
+        let ratio = |(predicted, hits): &(f32, f32), extra_hits: f32| {
             f64::from((hits + extra_hits) / (predicted + 2.0))
         };
         let found =
-            self.0.iter().position(|counts| counts.0 > 0.0 && share(counts, 0.0) >= precision);
+            self.0.iter().position(|counts| counts.0 > 0.0 && ratio(counts, 0.0) >= precision);
         let own = (precision * CANDIDATES as f64).ceil() as usize;
         let not_ruled_out = || {
             (own..CANDIDATES)
-                .find(|step| self.0.get(*step).is_none_or(|counts| share(counts, 2.0) >= precision))
+                .find(|step| self.0.get(*step).is_none_or(|counts| ratio(counts, 2.0) >= precision))
         };
         found.or_else(not_ruled_out).unwrap_or(CANDIDATES - 1) as f64 / CANDIDATES as f64
     }

@@ -22,8 +22,8 @@ const MAX_SCORE: f64 = 6.0;
 /// the trend lines. Fewer are ignored.
 const JUMP_READINGS: u8 = 3;
 
-/// A least-squares line with exponentially decaying weights. Time is in forecast horizons, and now
-/// is 0.
+/// A least-squares line with exponentially decaying weights. Times are in forecast horizons,
+/// relative to the latest reading.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Line {
     /// The sum of the readings' weights.
@@ -41,7 +41,7 @@ struct Line {
 }
 
 impl Line {
-    /// Moves the present forward by `elapsed`, and reduces the weight of the past readings.
+    /// Advances the time origin by `elapsed`, and decays the weights with time constant `memory`.
     fn age(&mut self, elapsed: f64, memory: f64) {
         // Keep at least 80% of the weight, so that the line is fitted to several readings even if
         // they are far apart.
@@ -53,7 +53,7 @@ impl Line {
         self.value_value *= kept;
     }
 
-    /// Adds a reading at the present time.
+    /// Adds a reading at time 0.
     fn add(&mut self, value: f64) {
         self.weight += 1.0;
         let (time_step, value_step) = (-self.time, value - self.value);
@@ -144,7 +144,7 @@ impl Margin {
     }
 }
 
-/// The trends of one key and group of a rule, one for each comparison.
+/// The trends of one series: one for each of the rule's comparisons.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Trends {
     margins: Vec<Margin>,
@@ -154,8 +154,7 @@ pub(crate) struct Trends {
     gap: f64,
 }
 
-/// The indexes of the comparisons in `way`, a bit set of comparisons that together make the rule
-/// fire.
+/// The indexes in `way`, a bit set of comparisons that together make the rule fire.
 fn comparisons_of(way: u32) -> impl Iterator<Item = usize> {
     (0..u32::BITS as usize).filter(move |comparison| way >> comparison & 1 == 1)
 }

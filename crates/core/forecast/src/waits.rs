@@ -1,5 +1,4 @@
-//! The distribution of how long recent attempts waited before they fired, after taking one set of
-//! steps.
+//! How long recent attempts took to fire after reaching one set of steps.
 
 use std::collections::VecDeque;
 
@@ -8,8 +7,7 @@ use serde::{Deserialize, Serialize};
 
 const MAX_WAITS: usize = 200;
 
-/// The fewest waits from which quantiles are computed. With fewer, even their whole range would
-/// contain the next wait less than 80% of the time.
+/// The fewest waits that give quantiles. Fewer cannot give an 80% prediction interval.
 const MIN_WAITS: usize = 9;
 
 /// The latest [`MAX_WAITS`] waits. A wait is the time from reaching a set of steps to firing.
@@ -35,21 +33,20 @@ impl Waits {
     /// The 10%, 50% and 90% quantiles, once there are enough waits.
     pub(crate) fn deciles(&self) -> Option<[Period; 3]> {
         let count = self.sorted.len();
-        // n sorted waits leave n + 1 intervals, and the next wait is equally likely to fall in any
-        // of them.
+        // The next wait is equally likely to fall in any of the `count + 1` gaps around the sorted
+        // waits, so about 10% of waits will fall in the first `rank` gaps.
         let rank = (count >= MIN_WAITS).then_some((count + 1) / 10)?;
         Some([rank - 1, count / 2, count - rank].map(|at| self.sorted[at]))
     }
 
-    /// The `share` quantile of the waits that are no longer than `longest`. `None` if there are
-    /// fewer than [`MIN_WAITS`] such waits.
-    pub(crate) fn quantile(&self, share: f64, longest: Period) -> Option<Period> {
+    /// The `q` quantile of the waits up to `longest`. `None` for fewer than [`MIN_WAITS`] of them.
+    pub(crate) fn quantile(&self, q: f64, longest: Period) -> Option<Period> {
         let count = self.sorted.partition_point(|wait| *wait <= longest);
-        let rank = (share * (count + 1) as f64).round() as usize;
+        let rank = (q * (count + 1) as f64).round() as usize;
         (count >= MIN_WAITS).then(|| self.sorted[rank.clamp(1, count) - 1])
     }
 
-    /// Whether waits that were read from a file are safe to use.
+    /// Whether the two lists agree and are within [`MAX_WAITS`], as a loaded model's may not.
     pub(crate) fn is_valid(&self) -> bool {
         let mut latest = Vec::from(self.latest.clone());
         latest.sort_unstable();

@@ -19,7 +19,7 @@ pub struct Problem {
 /// A setting that the user should give or check.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hint {
-    /// The setting.
+    /// The setting to give or check.
     pub setting: Setting,
     /// The values that could be right. Empty if they cannot be listed.
     pub choices: &'static [&'static str],
@@ -37,7 +37,9 @@ pub enum Setting {
     DateOrder,
     DecimalMark,
     RepeatedHour,
+    /// Whether to sort the input by time.
     Sort,
+    /// The choice of a mapping's source.
     Source,
 }
 
@@ -119,7 +121,7 @@ impl ReadError {
         Self { kind, line, problem: problem.into() }
     }
 
-    /// The broad cause.
+    /// The category of the error.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
@@ -129,7 +131,7 @@ impl ReadError {
         self.line
     }
 
-    /// The cause, with its hint.
+    /// What is wrong, and any setting that would fix it.
     pub fn problem(&self) -> &Problem {
         &self.problem
     }
@@ -155,7 +157,7 @@ pub(crate) enum Recovery {
     /// Like `Skip`, for a word such as `nan` that stands for a missing value. It is not reported as
     /// an error.
     SkipMarker,
-    /// Like `Skip`, for a message whose time is outside the accepted range.
+    /// Like `Skip`, for a row whose time is outside the accepted range.
     TimeOutOfRange,
     /// Scan later rows to resolve the ambiguity, then read the row again.
     LookAhead(Ambiguity),

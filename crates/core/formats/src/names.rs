@@ -4,8 +4,7 @@ use unicode_normalization::UnicodeNormalization;
 
 use crate::error::{Quoted, quoted_list};
 
-/// Whether two names differ at most in letter case, spaces, underscores and how accents are
-/// encoded.
+/// Whether two names differ at most in letter case, spaces, underscores and accent encoding.
 pub(crate) fn are_alike(a: &str, b: &str) -> bool {
     if a.is_ascii() && b.is_ascii() {
         return normalized_chars(a.chars()).eq(normalized_chars(b.chars()));

@@ -33,7 +33,7 @@ pub struct ReadOptions {
     pub now: Option<Timestamp>,
     /// Whether to read everything into memory and deliver it in time order.
     pub sort: bool,
-    /// The most rows plus values that sorting may hold in memory.
+    /// The limit on what sorting holds in memory, counted as rows plus field values.
     pub sort_limit: Option<usize>,
     /// Whether to pass records on unchecked, whatever their times. `sort` takes precedence.
     pub ignores_order: bool,
@@ -53,19 +53,19 @@ impl ReadOptions {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum TimeUnit {
-    /// Parsed from `d`.
+    /// Days, written `d`.
     Days,
-    /// Parsed from `h`.
+    /// Hours, written `h`.
     Hours,
-    /// Parsed from `min`.
+    /// Minutes, written `min`.
     Minutes,
-    /// Parsed from `s`.
+    /// Seconds, written `s`.
     Seconds,
-    /// Parsed from `ms`.
+    /// Milliseconds, written `ms`.
     Milliseconds,
-    /// Parsed from `us`.
+    /// Microseconds, written `us`.
     Microseconds,
-    /// Parsed from `ns`.
+    /// Nanoseconds, written `ns`.
     Nanoseconds,
 }
 
@@ -73,11 +73,11 @@ pub enum TimeUnit {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DateOrder {
-    /// Parsed from `dmy`.
+    /// Day, month, year. The option's value is `dmy`.
     DayFirst,
-    /// Parsed from `mdy`.
+    /// Month, day, year. The option's value is `mdy`.
     MonthFirst,
-    /// Parsed from `ymd`.
+    /// Year, month, day. The option's value is `ymd`.
     YearFirst,
 }
 
@@ -86,9 +86,9 @@ pub enum DateOrder {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DecimalMark {
-    /// Parsed from `point`.
+    /// As in `1,234.5`. The option's value is `point`.
     Point,
-    /// Parsed from `comma`.
+    /// As in `1.234,5`. The option's value is `comma`.
     Comma,
 }
 

@@ -21,8 +21,7 @@ pub struct Alarm {
     pub quantity: AlarmPart,
     /// The output columns that tell the rule's alarms apart, besides the entity and the sensor.
     pub key: AlarmKey,
-    /// How long the condition must hold to raise the alarm and be gone to clear it, and whether the
-    /// alarm stays raised until a match ends it.
+    /// The alarm's on delay and off delay, and whether it is latched.
     pub policy: Policy,
     /// The limit on an output column, if `@alarm` has a `value` with `above` or `below`.
     pub threshold: Option<Threshold>,
@@ -47,13 +46,12 @@ pub struct Criterion {
     pub limits: Vec<Expr>,
     /// The threshold of `@alarm`, with the expression of the column that it limits.
     pub threshold: Option<(Expr, Threshold)>,
-    /// Whether the test can show that the condition has begun. If not, it can only end the
-    /// condition.
+    /// Whether this test can start the alarm's condition. If not, it can only end it.
     pub can_raise: bool,
-    /// How long the rule's window goes on holding the events that made the condition true.
+    /// How long the events that made the condition true stay in the rule's window.
     pub retention: Period,
-    /// For each output column, its expression, if the column helps to identify the alarm and can be
-    /// computed at the point `evaluated_on`.
+    /// For each output column, its expression. `None` unless the column helps to identify the alarm
+    /// and can be computed where this test is made.
     pub columns: Vec<Option<Expr>>,
     /// The values, besides the rule's key, that identify an event's series, such as a sensor's
     /// address.
@@ -77,13 +75,13 @@ pub enum EvaluatedOn {
 /// Where an alarm's level, sensor or quantity comes from.
 #[derive(Clone, Debug)]
 pub enum AlarmPart {
-    /// The output column with this number.
+    /// The output column at this index.
     Column(usize),
     /// A value that `@alarm` gives.
     Constant(Value),
 }
 
-/// The names and numbers of the output columns that tell a rule's alarms apart, besides the entity
+/// The name and index of each output column that tells a rule's alarms apart, besides the entity
 /// and the sensor.
 #[derive(Clone, Debug, Default)]
 pub struct AlarmKey(pub Vec<(String, usize)>);
@@ -92,7 +90,7 @@ pub struct AlarmKey(pub Vec<(String, usize)>);
 /// short of the limit, neither raise nor clear the alarm.
 #[derive(Clone, Copy, Debug)]
 pub struct Threshold {
-    /// The number of the output column.
+    /// The index of the output column that is compared with the limit.
     pub column: usize,
     /// Whether values above the limit are abnormal, rather than those below.
     pub is_upper: bool,
@@ -119,7 +117,7 @@ fn text(value: &Value) -> String {
 }
 
 impl Alarm {
-    /// The highest level. The lowest is 0.
+    /// The highest alarm level. The lowest is 0.
     pub const MAX_LEVEL: i64 = 6;
 
     /// Whether this output row says that the alarm's condition holds.
@@ -146,8 +144,8 @@ impl Alarm {
         Observation { verdict, series, retention: criterion.retention, ..scope }
     }
 
-    /// Builds an observation that applies to the alarms whose key, sensor and quantity agree with
-    /// those columns of `row` that pass `is_known`. Its verdict is unknown.
+    /// Builds an observation with no verdict. It applies to the alarms whose key, sensor and
+    /// quantity equal those in `row`. Columns that fail `is_known` match any alarm.
     pub fn observation_scope(
         &self,
         row: &[Value],
@@ -175,7 +173,7 @@ impl Alarm {
             || self.key.0.iter().any(|it| it.1 == column)
     }
 
-    /// What an output row means for alarms: a verdict, and the alarms that it clears.
+    /// Converts an output row to a signal: its own alarm's verdict, and the alarms that it clears.
     pub fn signal(&self, row: &[Value]) -> Signal {
         let level = self.level.as_ref().and_then(|level| level.value_in(row).as_double());
         let clearance = |Clearing { rule, key, sensor }: &Clearing| Clearance {
@@ -216,7 +214,7 @@ impl AlarmKey {
         Vec::from_iter(self.parts(row).map(|(_, part)| part)).join(", ")
     }
 
-    /// Each column's number, with its `name=value` text.
+    /// The index and the `name=value` text of each column of the alarm key.
     fn parts(&self, row: &[Value]) -> impl Iterator<Item = (usize, String)> {
         self.0.iter().map(|(name, column)| (*column, format!("{name}={}", text(&row[*column]))))
     }

@@ -10,13 +10,13 @@ pub struct Budget {
     /// The most entries (keys, groups and so on) in any one of the rule's hash tables. Beyond that,
     /// the least recently used are evicted.
     pub keys: usize,
-    /// How many attempts stay open before those that have waited longest are evicted.
+    /// The most open attempts. Beyond that, those that have waited longest are evicted.
     pub attempts: usize,
     /// The rule is suspended if the engine's estimate of its state exceeds this.
     pub state_bytes: usize,
     /// The rule is suspended if it keeps taking more work steps than this for each event.
     pub steps: u64,
-    /// In the services, the rule is suspended if its results for one message exceed this.
+    /// In the services, the rule is suspended if its results for one message exceed this size.
     pub output_bytes: usize,
 }
 

@@ -42,11 +42,11 @@ fn time_left(point: &Point) -> Period {
     point.deadline.unwrap_or(NO_BOUND).max(point.time) - point.time
 }
 
-/// The `share` quantile of the wait from `point` until a firing, given that the attempt fires by
-/// its deadline. `None` if too little has been learned.
-fn quantile(stats: Option<&StateStats>, point: &Point, share: f64) -> Option<Period> {
+/// The `q` quantile of the wait from `point` until a firing, given that the attempt fires by its
+/// deadline. `None` if too little has been learned.
+fn quantile(stats: Option<&StateStats>, point: &Point, q: f64) -> Option<Period> {
     let (stats, left) = (stats?, time_left(point));
-    stats.waits.quantile(share, left).or_else(|| stats.quantile(share as f32, left))
+    stats.waits.quantile(q, left).or_else(|| stats.quantile(q as f32, left))
 }
 
 impl Model {
@@ -77,7 +77,7 @@ impl Model {
             // Round to four decimals. Further digits would be noise, and long to print.
             point.probability = (f64::from(probability) * 1e4).round() / 1e4;
             point.expert_outputs = expert_outputs;
-            let wait = |share| quantile(stats, point, share);
+            let wait = |q| quantile(stats, point, q);
             waits = waits.or_else(|| Some([wait(0.1)?, wait(0.5)?, wait(0.9)?]));
             state.unrefreshed += usize::from(attempt.sample.is_none());
         }

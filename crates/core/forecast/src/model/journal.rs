@@ -23,8 +23,7 @@ pub(super) const CAPACITY: u64 = 65_536;
 
 const ATTEMPTS_PER_SNAPSHOT: u64 = CAPACITY / 8;
 
-/// Limits the rate of retraining. After retraining on n attempts, the model waits for n divided by
-/// this many milliseconds of event time.
+/// The most attempts that are retrained on for each millisecond of event time, on average.
 const ATTEMPTS_PER_MILLISECOND: u64 = 10;
 
 /// A model's recent ended attempts and firings, and snapshots of its learned state.
@@ -56,8 +55,8 @@ pub(super) struct Ending {
     pub(super) time: Timestamp,
     /// The steps that the attempt had taken when it ended.
     pub(super) taken: StepSet,
-    /// Whether the attempt's last event gave it a new set of steps, which [`crate::graph::Graph`]
-    /// then counted.
+    /// Whether the attempt's final event reached a new set of steps. The [`crate::graph::Graph`]
+    /// counted that, so a cancellation must subtract it.
     pub(super) is_counted: bool,
     pub(super) fired: bool,
     pub(super) location: Location,

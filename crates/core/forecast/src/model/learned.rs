@@ -21,8 +21,8 @@ use crate::waits::Waits;
 /// waiting times are not learned.
 const MAX_STATES: usize = 4096;
 
-/// How many outcomes a state's firing rate effectively remembers. The rate is used for attempts
-/// that have no deadline.
+/// A state's firing rate is a moving average over about this many outcomes. The rate is the prior
+/// probability for attempts that have no deadline.
 const RATE_MEMORY: f32 = 1_000.0;
 
 /// Everything that a model has learned from ended attempts.
@@ -40,9 +40,10 @@ pub(super) struct LearnedState {
 /// What has been learned about one state.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct StateStats {
+    /// The chance of firing from this state, by time waited.
     pub(super) life: LifeTable,
-    /// The time limit of the first attempt that had one in this state. `life` measures waiting
-    /// times as fractions of it.
+    /// The time limit (from start to deadline) of the first attempt that had one in this state.
+    /// `life` measures waiting times as fractions of it.
     limit: Option<Period>,
     /// How many attempts fired after being in this state. Older attempts count for less.
     fired: f32,
@@ -61,7 +62,7 @@ pub(super) struct Scratch {
     pub(super) inputs: Vec<(u16, ModelInput)>,
     /// `inputs`, converted to the learner's features.
     pub(super) example: Encoded,
-    /// The numbers from which unknown output columns are estimated.
+    /// The inputs of the regressions that estimate unknown output columns.
     pub(super) numbers: Vec<f64>,
     /// The features of each point of the attempt that is being learned from.
     examples: Vec<Encoded>,
@@ -85,11 +86,11 @@ impl StateStats {
         Some(wait.millis() as f32 / self.limit?.millis() as f32)
     }
 
-    /// The `share` quantile of the wait until a firing, given that the attempt fires within `left`.
+    /// The `q` quantile of the wait until a firing, given that the attempt fires within `left`.
     /// `None` if no attempt in this state has had a time limit.
-    pub(super) fn quantile(&self, share: f32, left: Period) -> Option<Period> {
+    pub(super) fn quantile(&self, q: f32, left: Period) -> Option<Period> {
         let wait =
-            self.life.quantile(share, self.fraction_of_limit(left)?) * self.limit?.millis() as f32;
+            self.life.quantile(q, self.fraction_of_limit(left)?) * self.limit?.millis() as f32;
         Some(Period::from_millis(wait as i64))
     }
 
@@ -121,8 +122,7 @@ impl LearnedState {
         Some(stats)
     }
 
-    /// Encodes the attempt's point with index `at` into `out`, and leaves its raw inputs in
-    /// `inputs`.
+    /// Encodes the features of `attempt.points[at]` into `out`. Leaves the raw values in `inputs`.
     pub(super) fn encode(
         &self,
         attempt: &Attempt,
@@ -197,8 +197,9 @@ impl LearnedState {
     /// forecasts between refreshes grows with `unfinished`. Refreshes are more frequent while few
     /// attempts have been learned from.
     pub(super) fn is_stale(&self, forecasts_since: usize, unfinished: usize) -> bool {
-        let share = if self.attempts < 4 * unfinished { unfinished / 16 } else { 2 * unfinished };
-        forecasts_since > share + (self.attempts / 32).min(64) + self.states.len() / 16
+        let interval =
+            if self.attempts < 4 * unfinished { unfinished / 16 } else { 2 * unfinished };
+        forecasts_since > interval + (self.attempts / 32).min(64) + self.states.len() / 16
     }
 
     /// Recomputes each state's chance of firing by time waited. Unfinished attempts count for their

@@ -82,11 +82,10 @@ struct State {
     scorecard: Scorecard,
     /// The attempts that have begun and not ended.
     open: HashMap<AttemptId, Box<Attempt>>,
-    /// Ended attempts that have not been learned from yet, keyed by the time at which learning is
-    /// due.
+    /// Ended attempts that wait to be learned from, keyed by when that is due.
     ended: BTreeMap<(Timestamp, AttemptId), Box<Attempt>>,
     timers: BTreeSet<TimerEntry>,
-    /// For a window rule, the state of each key and group, by their hash.
+    /// For a window rule, each series' state, keyed by [`Observation::subject`].
     series: HashMap<u64, Series>,
     /// The time of the latest observation.
     now: Option<Timestamp>,

@@ -8,7 +8,7 @@ use portent_event::{Timestamp, Value};
 pub struct Notice<'a> {
     /// The attempt that the notice is about.
     pub attempt: AttemptId,
-    /// The engine's time.
+    /// The engine's time when the update occurred.
     pub time: Timestamp,
     /// For a forecast, whether it is the attempt's prediction: its first at or above the threshold.
     /// For an outcome or a withdrawal, whether it concerns a prediction.
@@ -44,8 +44,7 @@ pub struct Estimate {
     pub earliest: Timestamp,
     /// The median firing time.
     pub expected: Timestamp,
-    /// The end of the 80% prediction interval. It is the end of the year 9999 if nothing bounds the
-    /// wait.
+    /// The end of the firing time's 80% prediction interval. The year 9999 means no bound.
     pub latest: Timestamp,
     /// The names of the steps that have yet to come.
     pub missing: Vec<String>,
@@ -53,7 +52,7 @@ pub struct Estimate {
     pub reasons: Vec<Reason>,
     /// The row that the rule would give, with null for what is neither known nor estimated.
     pub values: Vec<Value>,
-    /// Bit `n` is set if value `n` is an estimate.
+    /// Bit `n` is set if `values[n]` is estimated rather than known.
     pub estimated: u64,
 }
 

@@ -10,15 +10,15 @@ use portent_plan::StepSet;
 /// A model's input: the engine's report on one attempt or series.
 #[derive(Clone, Copy)]
 pub struct Observation<'a> {
-    /// The engine's time.
+    /// The engine's time when it made the report.
     pub time: Timestamp,
     /// The rule's output row, as far as it is known.
     pub values: &'a [Value],
-    /// A bit for each column of `values` that is not known yet.
+    /// Bit `n` is set if `values[n]` is not known yet.
     pub pending: u64,
-    /// The hash of the attempt's key, or of the series.
+    /// A hash that identifies the attempt's key, or the series.
     pub subject: u64,
-    /// What has happened.
+    /// What has happened to the attempt or series.
     pub kind: ObservationKind<'a>,
 }
 

@@ -61,8 +61,7 @@ fn sample_id(series: u64, time: Timestamp) -> AttemptId {
 }
 
 impl Model {
-    /// Updates a series' trends with a reading, and forecasts it if it is quiet and a forecast is
-    /// due.
+    /// Adds a reading to its series' trends. Forecasts the series if it is quiet and one is due.
     pub(super) fn observe_margins(
         &mut self,
         observed: &Observation,
@@ -75,8 +74,8 @@ impl Model {
         let Some(horizon) = &self.outline.horizon else { return };
         let within = horizon.within.millis();
         if state.series.len() >= MAX_SERIES && !state.series.contains_key(&observed.subject) {
-            // Look for silent series to forget. The scan is slow, so it runs only once for many
-            // readings that are dropped.
+            // Make room by forgetting silent series. The scan is slow, so it runs only once for
+            // every `MAX_SERIES / 10` dropped readings.
             if state.scorecard.unfollowed.is_multiple_of(MAX_SERIES as u64 / 10) {
                 let silence = Period::from_millis(within.saturating_mul(SILENT_HORIZONS));
                 state.series.retain(|_, series| series.trends.time + silence > time);
@@ -219,8 +218,8 @@ impl Model {
         open.chain(ended).any(|time| after < Some(time) && time <= until)
     }
 
-    /// Sets whether a series was quiet before its firing at `next`. With `None`, sets whether it
-    /// has been quiet since its last firing. Returns the previous value.
+    /// Records whether the series was quiet just before its firing at `next` or, if `next` is
+    /// `None`, since its last firing. Returns the value that this replaces.
     fn set_quiet_before(&mut self, subject: u64, next: Option<Timestamp>, is_quiet: bool) -> bool {
         let State { series, scorecard, .. } = &mut self.state;
         let firings = self.journal.as_mut().map(|journal| &mut journal.firings);

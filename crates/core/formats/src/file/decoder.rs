@@ -33,8 +33,7 @@ pub(crate) trait Decode {
     /// Whether a top-level JSON array should be rewritten to one element on each line.
     fn splits_arrays(&self) -> bool;
 
-    /// Appends the records of `lines` to `out`. The text that is left in `lines` must start the
-    /// next call's text.
+    /// Appends the records of `lines` to `out`. The caller must pass any unconsumed text again.
     fn decode(
         &mut self,
         lines: &mut Lines<'_>,
@@ -107,8 +106,7 @@ pub(crate) trait Build {
 
     fn knows_decimal_mark(&self) -> bool;
 
-    /// Learns from a later row during a lookahead, without building it. Returns true if the
-    /// lookahead can stop.
+    /// Learns from a later row during a lookahead. Returns true if the lookahead can stop.
     fn observe(
         &mut self,
         ambiguity: Ambiguity,
@@ -322,8 +320,7 @@ impl<B: Build> Decoder<B> {
     }
 }
 
-/// Builds one row's record. The first row of a layout is also used to check the choice of time
-/// column.
+/// Builds one row's record. On a layout's first row, also checks the choice of time column.
 #[inline]
 fn build_row<B: Build>(
     builder: &mut B,

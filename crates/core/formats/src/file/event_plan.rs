@@ -35,8 +35,7 @@ impl EventPlan {
         (!needs_more && fields.iter().all(is_copy)).then_some(Self { ty, time_column, fields })
     }
 
-    /// Appends the line's event. Returns `None`, and appends nothing, if a value would need
-    /// conversion.
+    /// Appends the line's event. Returns `None`, appending nothing, if a value needs conversion.
     #[inline(always)]
     pub(crate) fn apply(
         &self,

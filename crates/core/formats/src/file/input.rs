@@ -9,7 +9,7 @@ use crate::error::{ErrorKind, ReadError};
 use crate::syntax::parquet::file::{ParquetFile, Storage};
 use crate::text::stream::{ByteStream, gunzip, is_parquet, peek};
 
-/// Parquet is read from its footer, so a Parquet stream that cannot seek must be buffered whole.
+/// The size limit for a Parquet stream that cannot seek, and so must be buffered whole.
 const MAX_HELD_PARQUET_BYTES: usize = 256 << 20;
 
 /// The magic bytes of unsupported formats, each with the end of its error message.
@@ -70,8 +70,8 @@ impl ByteInput {
     pub(crate) fn open(self) -> Result<InputContent, ReadError> {
         let Self { stream, file, bytes_read, .. } = self;
         let counted = Box::new(Counted { stream, count: bytes_read.clone() });
-        let (plain, was_packed) = gunzip(counted).map_err(unreadable)?;
-        let (start, mut whole) = peek(plain, 5).map_err(unreadable)?;
+        let (plain, was_packed) = gunzip(counted).map_err(io_error)?;
+        let (start, mut whole) = peek(plain, 5).map_err(io_error)?;
         if let Some((_, what)) = OTHER_FORMATS.iter().find(|(magic, _)| start.starts_with(magic)) {
             return Err(ReadError::new(ErrorKind::Format, None, format!("this is {what}")));
         }
@@ -83,7 +83,7 @@ impl ByteInput {
             None => {
                 let mut bytes = Vec::new();
                 let limit = MAX_HELD_PARQUET_BYTES as u64 + 1;
-                whole.by_ref().take(limit).read_to_end(&mut bytes).map_err(unreadable)?;
+                whole.by_ref().take(limit).read_to_end(&mut bytes).map_err(io_error)?;
                 if bytes.len() > MAX_HELD_PARQUET_BYTES {
                     let cause =
                         "Parquet from a pipe or in gzip may have 256 MiB; give it as a plain file";
@@ -97,7 +97,7 @@ impl ByteInput {
 }
 
 /// Converts an I/O error into a [`ReadError`].
-fn unreadable(error: io::Error) -> ReadError {
+fn io_error(error: io::Error) -> ReadError {
     ReadError::new(ErrorKind::Io, None, format!("cannot be read: {error}"))
 }
 

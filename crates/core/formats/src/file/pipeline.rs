@@ -17,8 +17,7 @@ use crate::text::decoder::TextDecoder;
 use crate::text::lines::Lines;
 use crate::text::read_ahead::ReadAhead;
 
-/// How long a record from a live input may wait for the later records that could show its date to
-/// be wrong.
+/// How long a record from a live input may wait for later records to check its date against.
 const MAX_HOLD: Duration = Duration::from_millis(250);
 
 /// The pipeline behind both [`EventReader`](crate::EventReader) and
@@ -86,8 +85,7 @@ impl ChunkProducer {
         ReadAhead::start("text", CHUNKS_IN_FLIGHT, fill).map(Self::Threaded)
     }
 
-    /// Appends the next chunk to `text`, as [`TextDecoder::fill`] does. Returns false at the end of
-    /// the input.
+    /// Appends the next chunk to `text`. Returns false at the end of the input.
     fn fill(&mut self, text: &mut String, bad_lines: &mut Vec<BadLine>) -> Result<bool, ReadError> {
         match self {
             Self::Inline(source) => source.fill(text, bad_lines),
@@ -120,7 +118,7 @@ impl<D: Decode> Pipeline<D> {
         }
     }
 
-    /// See [`EventReader::read`](crate::EventReader::read).
+    /// Reads the next batch of records. See [`EventReader::read`](crate::EventReader::read).
     pub(crate) fn read(
         &mut self,
         batch: &mut D::Output,
@@ -158,8 +156,7 @@ impl<D: Decode> Pipeline<D> {
 
         match self.outcome.as_ref().map(|outcome| outcome.as_ref().map_err(ReadError::kind)) {
             Some(Err(ErrorKind::Unordered)) => batch.clear(),
-            // Report only one bad line for an input in an unsupported format, such as a binary
-            // file.
+            // Report only one bad line for an unsupported format, such as a binary file.
             Some(Err(ErrorKind::Format)) => self.decoded.bad_lines.truncate(1),
             _ => {}
         }

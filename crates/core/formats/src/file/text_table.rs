@@ -39,8 +39,7 @@ impl TextTable {
         let Ok(Some(Detected::Csv(header))) = detect_format(lines, &resolver) else {
             return Err(no_header());
         };
-        // Give the layout no time column, so that a row that starts with a word such as `Total` is
-        // kept.
+        // Give the layout no time column, so that rows starting with `Total` or the like are kept.
         let layout =
             resolver.table_layout(header.names.clone(), Err("".into())).map_err(|_| no_header())?;
         let mut table = CsvParser::new(header.delimiter, layout);
@@ -73,8 +72,7 @@ impl TextTable {
         let cell = Cell::new(text, Syntax::Untyped);
         let read = convert::read(&cell, &Type::Double, &mut numbers, &mut number);
         match read.map_err(|fault| fault.recovery()) {
-            // A number with a unit is left as text: `12 A` could be a room number as well as 12
-            // amperes.
+            // Leave a number with a unit as text: `12 A` could be a room number, not 12 amperes.
             Ok(Some(_unit)) => Ok(None),
             Err(Recovery::LookAhead(_)) => Err(format!(
                 "the mark in {} may be a decimal one or not; write no thousands separators",

@@ -71,8 +71,7 @@ pub(super) fn scan(bytes: &[u8], start: usize, ahead: &Ahead) -> Option<(Scalar,
     Some((Scalar { content, start, end: start + length }, start + length))
 }
 
-/// The offset of the closing quote. `None` for a string with escapes, which is left to
-/// `serde_json`.
+/// The offset of the closing quote of the string at `start`. `None` if the string has escapes.
 #[inline(always)]
 fn string_end(bytes: &[u8], start: usize, ahead: &Ahead) -> Option<usize> {
     for at in [1, 1 + Word::BYTES] {
@@ -123,7 +122,7 @@ fn unsigned(ahead: &Ahead, start: usize) -> Option<(Content, usize)> {
         None => {
             let tail = Word::at(ahead, start + Word::BYTES);
             let count = tail.find_non_digit()?;
-            let number = join(head.number(Word::BYTES), tail, count);
+            let number = append(head.number(Word::BYTES), tail, count);
             (Content::Integer(number), start + Word::BYTES + count)
         }
     };
@@ -140,17 +139,16 @@ fn decimal(ahead: &Ahead, start: usize, whole_digits: usize) -> Option<(Content,
     let digits = if whole_digits + places <= Word::BYTES {
         whole.splice(whole_digits, Word::at(ahead, start + 1)).number(whole_digits + places)
     } else {
-        join(whole.number(whole_digits), fraction, places)
+        append(whole.number(whole_digits), fraction, places)
     };
-    // Both operands are exact as doubles, so the quotient is correctly rounded (Clinger's fast
-    // path).
+    // Both operands are exact as doubles, so the quotient is correctly rounded.
     let number = digits as f64 / f64::from(POWERS_OF_TEN[places]);
     Some((Content::Double(number), start + whole_digits + 1 + places))
 }
 
 /// Appends the first `count` digits of `more` to `number`.
 #[inline(always)]
-fn join(number: i64, more: Word, count: usize) -> i64 {
+fn append(number: i64, more: Word, count: usize) -> i64 {
     if count == 0 { number } else { number * i64::from(POWERS_OF_TEN[count]) + more.number(count) }
 }
 

@@ -50,7 +50,7 @@ pub(crate) struct SkeletonTrie<T> {
 struct Segment {
     /// The segment's bytes in little-endian order, padded with zeros.
     bytes: u128,
-    /// Has all bits set in the first `length` bytes.
+    /// Selects the segment's bytes from a 128-bit load: all ones in the first `length` bytes.
     mask: u128,
     length: usize,
     then: Follower,

@@ -63,7 +63,7 @@ pub(crate) struct SelectorInput<'a> {
 /// A message's topic, with the filter that matched it.
 type MatchedTopic<'a> = (&'a TopicFilter, Topic<'a>);
 
-/// One element of `each`.
+/// One element of the array or object that a source's `each` names.
 #[derive(Clone, Copy)]
 pub(crate) struct Element<'a> {
     /// The element's index in its array, or its name in its object.
@@ -240,8 +240,7 @@ impl Selector {
         }
     }
 
-    /// Joins the parts of an [`Expr::Template`], with each name replaced by its segment of the
-    /// topic.
+    /// Joins the parts of an [`Expr::Template`], replacing each name by its topic segment.
     fn fill(&self, parts: &[String], topic: Option<MatchedTopic<'_>>) -> Result<String, Fault> {
         let mut text = parts[0].clone();
         for [name, after] in parts[1..].as_chunks().0 {

@@ -142,17 +142,17 @@ impl Mapping {
         }
     }
 
-    /// The MQTT topic filters of all its sources.
+    /// The MQTT topic filters of all the mapping's sources.
     pub fn mqtt_topics(&self) -> Vec<String> {
         self.filters().filter(|filter| filter.is_mqtt()).map(TopicFilter::subscription).collect()
     }
 
-    /// The NATS subjects of all its sources.
+    /// The NATS subjects of all the mapping's sources.
     pub fn nats_subjects(&self) -> Vec<String> {
         self.filters().filter(|filter| !filter.is_mqtt()).map(TopicFilter::subscription).collect()
     }
 
-    /// The names of its sources.
+    /// The names of the mapping's sources.
     pub fn sources(&self) -> impl ExactSizeIterator<Item = &str> {
         self.sources.iter().map(|source| source.name.as_str())
     }
@@ -320,8 +320,7 @@ impl Source {
         Ok(selector)
     }
 
-    /// Whether the source reads a top-level array as one message, rather than as a batch of
-    /// messages.
+    /// Whether the source reads a top-level array as one message, rather than as a batch.
     pub(crate) fn takes_arrays(&self) -> bool {
         self.selectors.iter().chain(&self.each).any(Selector::indexes_message)
             || self.each.as_ref().is_some_and(|each| each.locate("[]").is_some())

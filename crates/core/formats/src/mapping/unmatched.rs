@@ -12,13 +12,13 @@ use crate::error::Quoted;
 /// Which of a source's selectors have matched, shared by all decoders of the source.
 #[derive(Debug, Default)]
 pub(super) struct SelectorStats {
-    /// The number of readings in which a selector that had never matched found nothing.
+    /// How many readings lacked a value for some selector that had not matched before.
     readings: AtomicU64,
     /// One entry for each of [`Source::selectors`].
     selectors: Vec<SelectorStat>,
 }
 
-/// Whether one selector has ever matched.
+/// Whether one selector has ever matched, and a diagnosis of its first miss.
 #[derive(Debug, Default)]
 struct SelectorStat {
     has_matched: AtomicBool,

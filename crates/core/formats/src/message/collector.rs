@@ -33,8 +33,8 @@ const MAX_OUTPUT_BYTES: usize = 256 << 20;
 #[derive(Default)]
 pub(crate) struct Collector {
     pub(crate) readings: Readings,
-    /// The indexes of the readings whose time is the message's arrival time. Readings without an id
-    /// may be left out.
+    /// The indexes of the readings that are dated by the message's arrival. Readings without an id
+    /// need not be listed.
     pub(crate) timed_by_arrival: Vec<usize>,
     /// The readings whose local time occurs twice because clocks go back, by index.
     pub(crate) repeated: BTreeMap<usize, RepeatedTime>,
@@ -110,7 +110,7 @@ impl Collector {
             mapped => mapped,
         };
         let (time, repeated) =
-            own_time.map_or_else(|| missing_time(roles, envelope).map(|it| (it, None)), Ok)?;
+            own_time.map_or_else(|| default_time(roles, envelope).map(|it| (it, None)), Ok)?;
         if could_be_tick && own_time.is_some() {
             return self.add_tick(time, envelope);
         }
@@ -132,7 +132,7 @@ impl Collector {
         let head = ReadingHeader { time, ty: within_limit("type", ty)?, id, entity };
         let reading = self.assembler.assemble(cells, roles, head)?;
         if reading.entity.as_bytes().len() > MAX_NAME_BYTES {
-            return Err(too_long("entity", reading.entity.as_str()));
+            return Err(name_too_long("entity", reading.entity.as_str()));
         }
         self.output_bytes += size_of::<Reading>() + size_of::<Value>() * cells.len();
         if own_time.is_none() {
@@ -199,8 +199,7 @@ impl Collector {
         })
     }
 
-    /// Resolves local times that occur twice by the order of the readings, once the whole message
-    /// has been read.
+    /// Once the whole message is read, resolves repeated local times by the readings' order.
     pub(super) fn resolve_repeated_times(&mut self, arrival: Timestamp) {
         let repeated = std::mem::take(&mut self.repeated);
         if !repeated.is_empty() {
@@ -234,7 +233,7 @@ fn is_filled(cell: &Cell<'_>) -> bool {
 
 /// The default time for a row that has none. Fails if there is no default, or if several columns
 /// could be the time.
-fn missing_time(roles: &ColumnRoles, envelope: &Envelope<'_>) -> Result<Timestamp, Fault> {
+fn default_time(roles: &ColumnRoles, envelope: &Envelope<'_>) -> Result<Timestamp, Fault> {
     if !roles.ambiguous_times.is_empty() {
         return Err(Fault::bad_line(several_times(&roles.ambiguous_times)));
     }
@@ -267,15 +266,14 @@ fn time_out_of_range(time: Timestamp, limit: Timestamp) -> Fault {
     Fault::new(Recovery::TimeOutOfRange, cause)
 }
 
-/// Returns `name`, or fails if it is longer than [`MAX_NAME_BYTES`]. `what` describes it in the
-/// message.
+/// Returns `name`, or fails if it exceeds [`MAX_NAME_BYTES`]. The error calls it `what`.
 #[inline]
 fn within_limit<'a>(what: &str, name: &'a str) -> Result<&'a str, Fault> {
-    if name.len() > MAX_NAME_BYTES { Err(too_long(what, name)) } else { Ok(name) }
+    if name.len() > MAX_NAME_BYTES { Err(name_too_long(what, name)) } else { Ok(name) }
 }
 
 /// The fault for an entity name, type name or id that is longer than [`MAX_NAME_BYTES`].
-fn too_long(what: &str, name: &str) -> Fault {
+fn name_too_long(what: &str, name: &str) -> Fault {
     let predicate = format!("is too long for the {what}; the limit is {MAX_NAME_BYTES} bytes");
     Fault::bad_value(name, predicate)
 }

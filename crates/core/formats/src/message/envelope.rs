@@ -31,6 +31,7 @@ pub(crate) struct Envelope<'a> {
     pub(crate) valid_times: Option<(Timestamp, Timestamp)>,
     /// The default type name, or empty.
     pub(crate) ty: &'a str,
+    /// The default entity.
     pub(crate) entity: Option<&'a Value>,
     /// The default reading id, or empty.
     pub(crate) id: &'a str,

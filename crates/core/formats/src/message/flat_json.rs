@@ -22,8 +22,7 @@ pub(crate) struct FlatJsonParser {
 }
 
 impl FlatJsonParser {
-    /// Adds the reading for the object on the next line to `collector`, and advances `lines` past
-    /// it.
+    /// Adds the reading of the next line's object to `collector`, and advances `lines`.
     #[inline]
     pub(crate) fn add_line<'a>(
         &mut self,
@@ -67,8 +66,7 @@ impl FlatJsonParser {
             .read(lines, |plan, line, scalars| plan.apply(line, scalars, envelope, collector))
     }
 
-    /// Adds the reading for `json`, which must be valid JSON, to `collector`. Fails unless it is an
-    /// object.
+    /// Adds the reading of the valid JSON `json` to `collector`. Fails unless it is an object.
     pub(crate) fn add(
         &mut self,
         json: &str,

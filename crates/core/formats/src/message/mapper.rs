@@ -172,7 +172,7 @@ impl Mapper {
         }
         self.source.record_matches(values, *input);
         let cell = |(_, range): &(_, SelectorRange)| {
-            joined(&values[range.clone()]).unwrap_or(Cell::new("null", Syntax::Null))
+            join_cells(&values[range.clone()]).unwrap_or(Cell::new("null", Syntax::Null))
         };
         let cells: Vec<_> = fields.iter().map(cell).collect();
         collector.output_bytes += cells.iter().map(|cell| cell.text.len()).sum::<usize>();
@@ -211,7 +211,7 @@ impl<'a> Selection<'a> {
     fn required(&self, role: &str, range: &SelectorRange) -> Result<Option<Cell<'_>>, Fault> {
         let is_missing = |&at: &usize| self.values[at].as_ref().is_none_or(Cell::is_blank);
         let Some(at) = range.clone().find(is_missing) else {
-            return Ok(joined(&self.values[range.clone()]).filter(|_| !range.is_empty()));
+            return Ok(join_cells(&self.values[range.clone()]).filter(|_| !range.is_empty()));
         };
         let selector = &self.source.selectors[at];
         let advice = self.values[at].is_none().then(|| selector.suggestion(self.input));
@@ -258,7 +258,7 @@ fn keyed_elements(json: &str) -> Option<Vec<(Cell<'_>, &str)>> {
 
 /// Joins the values in `parts` with spaces, or returns a single value unchanged. `None` if any is
 /// missing.
-fn joined<'a>(parts: &'a [Option<Cell<'_>>]) -> Option<Cell<'a>> {
+fn join_cells<'a>(parts: &'a [Option<Cell<'_>>]) -> Option<Cell<'a>> {
     if let [only] = parts {
         return only.as_ref().map(Cell::borrowed);
     }

@@ -63,8 +63,8 @@ impl MessageParser {
         Format::guess(text).or(self.mapper.as_ref().map(|_| Format::Csv))
     }
 
-    /// Moves the collected readings and rejected pieces out, or drops them and fails if they are
-    /// over the size limit. Returns the indexes in `readings` of those [timed by
+    /// Moves the collected output to `readings` and `rejected`, or drops it and fails if it is too
+    /// large. Returns the indexes in `readings` of the readings that are [dated by their
     /// arrival](Collector::timed_by_arrival).
     pub(super) fn drain_into(
         &mut self,

@@ -16,8 +16,7 @@ pub const MAX_PAYLOAD_BYTES: usize = 16 << 20;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct PayloadOptions {
-    /// Whether to reject a reading that has no time of its own, rather than give it the arrival
-    /// time.
+    /// Whether to reject a reading that has no time, rather than give it the arrival time.
     pub requires_time: bool,
     /// The mapping for devices with message layouts of their own.
     pub mapping: Mapping,
@@ -38,7 +37,7 @@ pub struct Payload<'a> {
     /// The format of `bytes`, or `None` to detect it. For lines from a stream, give
     /// [`Format::JsonLines`].
     pub format: Option<Format>,
-    /// Where the message was published.
+    /// The MQTT topic or NATS subject that the message was published on.
     pub topic: Option<Topic<'a>>,
     /// The name of the mapping's source to read it with. By default, the first source that matches
     /// `topic`.

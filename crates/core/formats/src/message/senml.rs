@@ -190,8 +190,8 @@ impl Record {
         self.v.or(self.s).is_some() || self.vb.is_some() || self.vs.is_some() || self.vd.is_some()
     }
 
-    /// Whether the record only sets base fields, and so gives no reading. A record with just a base
-    /// value still gives a reading, unless its base name is only a prefix for other records' names.
+    /// Whether the record only sets base fields, and so gives no reading. A record with a base
+    /// value and a complete base name (not a prefix for later names) does give one.
     fn only_sets_bases(&self, next: Option<&Self>) -> bool {
         let Base { bn, bv, bs, .. } = &self.base;
         let is_prefix = bn.as_ref().is_none_or(|bn| bn.is_empty() || bn.ends_with(SEPARATORS))

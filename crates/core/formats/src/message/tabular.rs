@@ -27,8 +27,7 @@ pub(super) struct TabularParser {
     /// The header and the row of units, which are prepended to a rejected row so that it can be
     /// resent.
     heading: String,
-    /// The line number of the first data row. Each row's id is derived from its offset from this
-    /// line.
+    /// The line number of the first data row. Row ids are derived from offsets from this line.
     first_line: u64,
 }
 

@@ -43,7 +43,7 @@ pub(crate) struct ColumnRoles {
     pub(crate) latest_shape: Option<Arc<Shape>>,
 }
 
-/// The parts of a reading that the caller determines: everything but its values.
+/// A reading's metadata, which the caller passes to the [`Assembler`] along with the row.
 pub(crate) struct ReadingHeader<'a> {
     pub(crate) time: Timestamp,
     pub(crate) ty: &'a str,
@@ -176,8 +176,8 @@ impl Assembler {
         let mark = resolved.iter().find(|(.., number)| !number.is_plain);
         let mark = mark.map(|(.., number)| number.has_decimal_comma);
         for (index, cell, number) in resolved.into_iter().filter(|_| mark.is_some()) {
-            // A shape records only one decimal mark, so a value with the other mark is converted
-            // now instead of kept as text.
+            // A shape records only one decimal mark. So keep a number as text if it has that mark,
+            // and otherwise convert it now.
             let fits = mark == Some(number.has_decimal_comma);
             self.values[index] = if fits { (*cell.text).into() } else { number.number };
         }

@@ -31,8 +31,8 @@ pub struct Attributes {
 }
 
 impl Attributes {
-    /// Returns `next`, with the attributes of `self` added to its history. `reached` gives the time
-    /// of each entity's latest event; up to that time the entity keeps its old attributes.
+    /// Returns the attributes `next`, with those of `self` kept as their history. `reached` gives
+    /// the time of each entity's latest event, up to which the old attributes still apply.
     pub fn replaced_by<'e>(
         &self,
         mut next: Self,

@@ -89,6 +89,7 @@ enum FieldOrigin {
     TimeColumn(usize),
     /// The reading's time, in milliseconds.
     Time,
+    /// A value that is the same for the whole shape: the type's name, or null.
     Constant(Value),
 }
 

@@ -27,6 +27,7 @@ pub struct BadValue {
 #[derive(Default)]
 pub(crate) struct FieldFaults {
     faults: Vec<(usize, Fault)>,
+    /// The units written in the current event, each with its field's index.
     units: Vec<(usize, Unit)>,
     /// For each event type and field index, the first unit seen for each physical quantity, such as
     /// power. `None` disables the comparison of units, for callers whose events must not affect

@@ -104,8 +104,7 @@ impl SchemaInferrer {
     }
 }
 
-/// The columns that hold the time, if `is_first` says that the first field is the time. Otherwise
-/// `None`.
+/// The shape's time columns, or `None` unless `is_first` says that its first field is the time.
 fn time_columns(shape: &Shape, is_first: bool) -> Option<TimeColumns> {
     (is_first && !shape.fields.is_empty()).then(|| TimeColumns::with_main(0, &shape.fields, false))
 }
@@ -193,8 +192,7 @@ impl TypeCounts {
     /// Counts a text value as the type that it appears to spell.
     fn add_text(&mut self, text: &str, value: &Value) {
         let fits = |ty| to_type(value, &ty, &mut Value::Null).is_ok();
-        // Do not count text such as `12A` as a number: it could be a seat number as well as 12
-        // amperes.
+        // Do not count text such as `12A` as 12 amperes: it could be a seat number.
         let is_like_seat =
             matches!(text.as_bytes(), [.., b'0'..=b'9', b'A'..=b'Z']) && !text.contains(['.', ',']);
         let is_digits = text.bytes().all(|byte| byte.is_ascii_digit());

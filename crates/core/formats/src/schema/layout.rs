@@ -22,8 +22,7 @@ pub(crate) struct Layout {
     pub(crate) ty: Option<usize>,
     /// A cache of the previous row's event type, set if that row spelt the type's name exactly.
     pub(crate) latest_type: Option<EventType>,
-    /// Whether the names come from a table's header, so that a row has a cell even for a value that
-    /// it lacks.
+    /// Whether the names come from a table's header, so that missing values appear as blank cells.
     pub(crate) is_header: bool,
     /// Whether no row has been read with this layout yet.
     pub(crate) is_new: bool,

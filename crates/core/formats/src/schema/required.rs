@@ -31,9 +31,8 @@ struct RequiredType {
 }
 
 impl RequiredInputs {
-    /// Creates a tracker. For each event type that is read, `reads` has the index of one rule that
-    /// reads it, and a map from the index of each field that is read to one rule that reads that
-    /// field.
+    /// Creates a tracker. `reads` maps each event type that rules read to the index of one such
+    /// rule, and to a map from each read field's index to the index of a rule that reads it.
     pub fn new<'r>(
         schemas: &Schemas,
         mut reads: BTreeMap<EventType, (usize, BTreeMap<usize, usize>)>,

@@ -170,8 +170,7 @@ impl ColumnResolver {
         Ok(if self.is_type_field_given() { layout } else { Layout { ty: Some(1), ..layout } })
     }
 
-    /// The layout for these column names and time columns. A missing time is an error, except in a
-    /// message.
+    /// Builds a row layout. A missing time column is an error in a file, but not in a message.
     fn layout(
         &mut self,
         names: Vec<String>,
@@ -246,8 +245,7 @@ impl ColumnResolver {
         fresh
     }
 
-    /// Finds the columns that hold the time: by the name that the user gave, or else by their
-    /// names.
+    /// Finds the time columns: by the name that the user gave, or else by the usual names.
     pub(crate) fn find_time(&mut self, names: &[String]) -> Result<TimeColumns, Problem> {
         if let Some(field) = self.time_field.clone() {
             return self.named_time(&field, names, true);

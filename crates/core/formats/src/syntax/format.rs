@@ -9,7 +9,7 @@ use crate::options::TimeUnit;
 use crate::time::date::looks_like_time;
 use crate::value::number;
 
-/// How a message is written.
+/// The format of a device's message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Format {

@@ -63,8 +63,7 @@ pub(crate) fn is_line_protocol(text: &str) -> bool {
 }
 
 impl PointParser {
-    /// Parses the next point into `cells`. Advances `lines` past it, unless it is
-    /// [`Row::Unfinished`].
+    /// Parses the next point into `cells`, and advances `lines` unless it is [`Row::Unfinished`].
     pub(crate) fn next_row<'a>(
         &mut self,
         lines: &mut Lines<'a>,

@@ -18,8 +18,7 @@ pub(crate) enum RowParser {
 }
 
 impl RowParser {
-    /// Parses the next row into `cells`. Advances `lines` past the row, unless it is
-    /// [`Row::Unfinished`].
+    /// Parses the next row into `cells`, and advances `lines` unless it is [`Row::Unfinished`].
     #[inline]
     pub(crate) fn next_row<'a>(
         &mut self,

@@ -13,12 +13,12 @@ use crate::json::skeleton::{Separators, SkeletonTrie};
 use crate::text::lines::Lines;
 use crate::value::infer;
 
-/// After this many consecutive lines that no template could read, templates are not tried until the
-/// next attempt to learn one, so that lines are not scanned twice.
+/// After this many consecutive lines fit no template, the fast path is off until the next attempt
+/// to learn a template. This avoids scanning every line twice.
 const MAX_MISSES_IN_A_ROW: u32 = 32;
 
-/// Learning a template is slow and may never help, so the number of lines between attempts grows to
-/// this limit. It is prime, to avoid keeping step with periodic input.
+/// The most lines between attempts to learn a template, which is slow and may never help. It is
+/// prime, so that attempts do not always hit the same kind of line in periodic input.
 const MAX_LEARN_INTERVAL: u32 = 1009;
 
 /// The templates of earlier lines, each with its plan.
@@ -76,8 +76,7 @@ impl<Plan> Templates<Plan> {
         Some(outcome)
     }
 
-    /// Counts a line that took the general path. Returns true if the caller should
-    /// [learn](Self::learn) that line.
+    /// Counts a line that took the general path. Returns whether to [learn](Self::learn) from it.
     #[inline]
     pub(crate) fn should_learn(&mut self) -> bool {
         if self.misses_until_learning > 0 {

@@ -1,4 +1,4 @@
-//! Conversion of cells to typed values.
+//! Tests of converting cells to typed values.
 
 use super::*;
 

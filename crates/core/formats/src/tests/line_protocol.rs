@@ -1,4 +1,4 @@
-//! InfluxDB's line protocol, in files and in messages.
+//! Tests of reading InfluxDB's line protocol, in files and in messages.
 
 use super::payloads::{decode, message, resent};
 use super::*;

@@ -1,4 +1,4 @@
-//! Mappings, applied to messages and to files.
+//! Tests of applying mappings to messages and to files.
 
 use std::io::Cursor;
 

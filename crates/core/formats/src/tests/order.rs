@@ -1,4 +1,4 @@
-//! Late events, unordered files and sorting.
+//! Tests of late events, unordered files and sorting.
 
 use super::*;
 

@@ -43,8 +43,8 @@ pub(super) fn message(text: &str, format: Option<Format>) -> Payload<'_> {
     Payload { format, ..Payload::new(text.as_bytes(), ARRIVAL) }
 }
 
-/// Decodes a rejected part of the message `first` again, after replacing `fix[0]` by `fix[1]` in
-/// it. Returns the formatted readings.
+/// Resends the rejected `piece` of the message `first`, with the text `fix[0]` replaced by
+/// `fix[1]`. Returns the formatted readings.
 pub(super) fn resent(
     mapping: &str,
     piece: &Rejected,

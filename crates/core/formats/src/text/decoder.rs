@@ -20,8 +20,7 @@ const CHUNK_BYTES: usize = 256 << 10;
 /// Converts a byte stream to UTF-8, normalises its line ends, and yields whole lines.
 pub(crate) struct TextDecoder {
     source: ByteStream,
-    /// Whether the start of the text has yet to be checked for a JSON array, which is rewritten as
-    /// lines.
+    /// Whether the input has yet to be checked for a JSON array, which is rewritten as lines.
     may_be_array: bool,
     buffer: Vec<u8>,
     /// How many bytes at the start of `buffer` belong to a line whose end has not arrived.

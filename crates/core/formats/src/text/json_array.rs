@@ -18,8 +18,7 @@ pub(crate) fn as_lines(mut text: ByteStream) -> io::Result<ByteStream> {
     let mut buffer = [0; 64];
     let is_array = loop {
         let lines = start.split(|&byte| byte == b'\n');
-        // Skip comment lines, and also the start of a `//` or a code fence that has not fully
-        // arrived.
+        // Skip comment lines, and a `//` or a code fence that has only partly arrived.
         let is_skippable = |line: &&[u8]| {
             is_comment(&String::from_utf8_lossy(line)) || [&b"/"[..], b"`", b"``"].contains(line)
         };

@@ -67,8 +67,8 @@ enum Companion {
     Date(usize),
     /// Separate columns for the year, the month and the day.
     DateParts(DateParts),
-    /// A column with the time of day. With `may_overrule`, a complete time there replaces the main
-    /// column's date; it is false if the user chose the date column.
+    /// A column with the time of day. If it holds a date too, `may_overrule` lets that replace the
+    /// main column's date. `may_overrule` is false if the user chose the main column.
     Clock { column: usize, may_overrule: bool },
     /// Columns for the hour, and perhaps the minute and the second.
     ClockParts(ClockParts),
@@ -76,7 +76,7 @@ enum Companion {
     AllParts(DateParts, Option<ClockParts>),
 }
 
-/// Whether the name is one of the usual names of a time column, and so is never a guess.
+/// Whether the name is `time` or one of [`PLAIN_NAMES`].
 pub(crate) fn is_plain_time_name(name: &str) -> bool {
     ["time"].iter().chain(&PLAIN_NAMES).any(|plain| names::are_alike(plain, name))
 }
@@ -95,11 +95,11 @@ pub(crate) fn several_times<'n>(names: impl IntoIterator<Item = &'n String>) -> 
 
 /// A column with a longer name than this is never taken for the time column.
 const MAX_NAME_BYTES: usize = 80;
-/// The [`rank`] of a name such as `elapsed`, which is the least likely.
+/// The worst [`rank`] of a time column's name, given to names such as `elapsed`.
 const ELAPSED_RANK: u8 = 3;
 
-/// How likely a name that is not [plain](is_plain_time_name) is to be the time column's: lower is
-/// likelier, and `None` rules it out.
+/// Ranks a [non-standard](is_plain_time_name) column name as a candidate for the time column. Lower
+/// is likelier, and `None` rules it out.
 fn rank(name: &TimeName) -> Option<u8> {
     let base = &*name.base;
     let has_unit = name.notation.count != CountUnit::Unstated;
@@ -229,7 +229,7 @@ impl TimeColumns {
     pub(crate) fn is_only_content_of(&self, cells: &[Cell<'_>]) -> bool {
         let mut others =
             cells.iter().enumerate().filter(|(at, cell)| *at != self.main && !cell.is_blank());
-        // A column that could complete the time but does not, such as a weekday in `day`, is data.
+        // A companion column that was not used for the time, such as a weekday in `day`, is data.
         others.clone().all(|(at, _)| self.contains(at))
             && (others.next().is_none() || matches!(self.cell(cells, true), Ok(Cow::Owned(_))))
     }

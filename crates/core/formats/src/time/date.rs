@@ -24,7 +24,7 @@ const MONTHS: [&str; 12] = [
 const WEEKDAYS: [&str; 7] =
     ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 
-/// A date and time as written. The date may not exist.
+/// A date and time as written. It is not validated, so it may be 31 February.
 pub(super) struct ParsedDate<'a> {
     pub(super) year: i32,
     /// The month and the day.
@@ -100,8 +100,7 @@ pub(super) fn parse(text: &str) -> Option<ParsedDate<'_>> {
     parse_in_order(scanner, text).or_else(|| parse_with_year_last(Scanner(start)))
 }
 
-/// Parses a date that is followed by its time of day and zone, if it has them. `text` is the whole
-/// text.
+/// Parses a date, then an optional time of day and zone. `text` is the scanner's whole input.
 fn parse_in_order<'a>(mut scanner: Scanner<'a>, text: &str) -> Option<ParsedDate<'a>> {
     let (year, day, short) = scanner.date()?;
     let mut written = ParsedDate { year, day, short, since_midnight_ms: 0, zone: Zone::Local };
@@ -170,8 +169,7 @@ pub(super) fn on_placeholder_day(text: &str) -> Option<&str> {
     text.get(text.len() - scanner.0.len()..).filter(|clock| is_placeholder && is_time_of_day(clock))
 }
 
-/// Whether `clock` is a time of day that differs by a minute or more from the one in the date and
-/// time `whole`.
+/// Whether the time of day `clock` differs by a minute or more from that of the timestamp `whole`.
 pub(super) fn contradicts(whole: &str, clock: &str) -> bool {
     let own_ms = Scanner(clock.as_bytes()).time_of_day().filter(|_| is_time_of_day(clock));
     let both = parse(whole).zip(own_ms);
@@ -390,7 +388,7 @@ impl<'a> Scanner<'a> {
     }
 }
 
-/// Whether this is a date, or an integer too long to be anything but a time.
+/// Whether the text is a date, or an integer so long that it can only be an epoch time.
 pub(crate) fn looks_like_time(text: &str) -> bool {
     parse_unless_integer(text).is_some() || (text.len() >= 10 && is_digits(text))
 }

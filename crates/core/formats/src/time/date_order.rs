@@ -11,8 +11,7 @@ use crate::options::{DateOrder, ReadOptions};
 /// A year at most this long ago counts as recent. An ambiguous date is more likely recent than old.
 const RECENT_YEARS: i32 = 6;
 
-/// The highest month number. A date's first number up to this could be a month, so it is no
-/// evidence that the year is first.
+/// If a date's first number is at most this, it may be a month, and does not suggest a year.
 const LAST_MONTH: i32 = 12;
 
 /// Infers the order of year, month and day from the dates of one input.
@@ -28,8 +27,8 @@ pub(super) struct DateOrderDetector {
     day_month_order: Option<DateOrder>,
     /// The latest date such as `24/06/14` that was seen before the year's position was known.
     latest: Option<ShortDate>,
-    /// Whether the dates suggest both orders. Only their last number has changed, so it seems to be
-    /// the day; but they are recent only if that number is the year.
+    /// Whether the evidence on the year's position conflicts: only the last number has changed
+    /// between dates, as a day would, yet the dates are recent only if that number is the year.
     has_conflicting_evidence: bool,
 }
 
@@ -44,8 +43,7 @@ impl DateOrderDetector {
         Self { given: options.date_order, this_year, ..Self::default() }
     }
 
-    /// Whether the current year is known, and the number of years since `year` is in the range
-    /// `years`.
+    /// Whether the current year minus `year` is in `years`. False if the current year is unknown.
     fn has_age_in(&self, year: i32, years: impl RangeBounds<i32>) -> bool {
         self.this_year.is_some_and(|this_year| years.contains(&(this_year - year)))
     }
@@ -54,6 +52,7 @@ impl DateOrderDetector {
         self.has_age_in(year, 0..=RECENT_YEARS)
     }
 
+    /// Whether `year` is more than [`RECENT_YEARS`] ago.
     fn is_old(&self, year: i32) -> bool {
         self.has_age_in(year, RECENT_YEARS + 1..)
     }
@@ -83,8 +82,9 @@ impl DateOrderDetector {
         }
     }
 
-    /// Guesses the year's position if no date has shown it. Assumes that the year is last if the
-    /// date would otherwise be old, or if it is recent and has dots. Otherwise leaves it unknown.
+    /// Guesses the year's position if no date has shown it. Assumes that the year is last if it
+    /// would be old as the first number, or if the last number is a recent year and dots separate
+    /// the numbers.
     pub(super) fn presume_year(&mut self) {
         let Some(date) = self.latest.filter(|_| self.is_year_first.is_none()) else { return };
         let is_last = self.is_old(date.first_year()) && date.last_year() > date.first_year()

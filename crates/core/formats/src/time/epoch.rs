@@ -28,11 +28,10 @@ const BARE_DATES: [Range<i64>; 3] =
 /// The years 1990 to 2099 as a spreadsheet's serial day numbers.
 const SPREADSHEET_DAYS: Range<i64> = 32_874..73_051;
 
-/// After this many small counts, the unit is taken to be milliseconds for good. One is not enough:
-/// a device that has just booted counts from zero, in any unit.
+/// After this many times below [`MIN_DECISIVE_COUNT`], the unit is settled as milliseconds. One is
+/// not enough: a device that has just booted counts from zero, in any unit.
 const MIN_SMALL_COUNTS: u32 = 64;
-/// A single count of at least this size settles that the unit is milliseconds, unless it looks like
-/// epoch seconds.
+/// One time this large settles the unit as milliseconds, unless it looks like epoch seconds.
 const MIN_DECISIVE_COUNT: i64 = 10_000_000;
 
 /// Why a count's unit is ambiguous: the message, the setting that would resolve it, and that
@@ -45,7 +44,7 @@ pub(super) struct EpochParser {
     given: Option<TimeUnit>,
     /// Whether counts of no stated unit are known to be milliseconds.
     is_in_milliseconds: bool,
-    /// How many non-zero counts have been taken as milliseconds.
+    /// How many non-zero times without a stated unit have been read as milliseconds.
     counts: u32,
 }
 
@@ -97,7 +96,7 @@ impl EpochParser {
         ms.filter(|ms| VALID_MS.contains(ms)).map(Timestamp::from_millis).ok_or_else(out_of_range)
     }
 
-    /// Takes a count of no stated unit as milliseconds. Fails if it looks like something else.
+    /// Assumes that a count is in milliseconds. Fails if it looks like another unit or a date.
     fn assume_milliseconds(
         &mut self,
         count: &Floored,
@@ -105,8 +104,8 @@ impl EpochParser {
     ) -> Result<TimeUnit, UnitAmbiguity> {
         let value = count.value;
         let places = standard.split_once('.').map_or(0, |(_, fraction)| fraction.len());
-        // Decide whether the number is fractional, which suggests seconds. A data frame library
-        // writes whole milliseconds as `1500.0`, so that is not; `2.0` and `21.000` are.
+        // A fraction suggests seconds, as in `2.0` or `21.000`. But `1500.0` does not count,
+        // because data frame libraries write whole milliseconds that way.
         let has_fraction = !count.is_exact
             || !standard.contains(['e', 'E']) && (places > 1 || places == 1 && value < 100);
         let is_like = |range: &Range<i64>| {
@@ -159,8 +158,8 @@ fn is_short_date_and_time(digits: i64) -> bool {
 
 /// Takes a count of no stated unit as nanoseconds. Fails if it looks like a date in another unit.
 fn assume_nanoseconds(count: i64) -> Result<TimeUnit, UnitAmbiguity> {
-    // As nanoseconds, epoch seconds, milliseconds or microseconds would fall in the first weeks of
-    // 1970. Accept only small whole seconds there, which hand-written tests use.
+    // An epoch time in a coarser unit, misread as nanoseconds, falls in early 1970. So refuse such
+    // numbers, except for a few whole seconds in nanoseconds, as hand-written tests use.
     let (predicate, choices): (_, &[_]) = match count {
         _ if count % 1_000_000_000 == 0 && count < USUAL_MS.start => {
             return Ok(TimeUnit::Nanoseconds);

@@ -83,8 +83,8 @@ impl TimeName {
         let mut notation = Notation::default();
         let is_understood = notation.learn(tail);
         let mut words = words(head);
-        // Outside brackets, fewer words count as notation: `min` may mean minimum, and `start` or
-        // `epoch` is part of the name.
+        // Remove the words that give a unit or zone. Outside brackets, `min`, `h` and `d` are not
+        // taken for units, since `min` may mean minimum.
         let mut is_notation = |word: &str| {
             let lower = word.to_lowercase();
             ["in", "local"].contains(&&*lower)

@@ -248,8 +248,7 @@ impl TimeParser {
         }
     }
 
-    /// Ends a scan of later rows, and decides from what they showed. Returns true if `ambiguity` is
-    /// resolved.
+    /// Ends a lookahead. Returns true if the rows that it scanned have resolved `ambiguity`.
     pub(crate) fn end_lookahead(&mut self, ambiguity: Ambiguity) -> bool {
         if ambiguity == Ambiguity::RepeatedHour {
             return self.repeated_hours.resolve_run();

@@ -118,7 +118,7 @@ impl RepeatedHourResolver {
 }
 
 impl Run {
-    /// The instant of a time that is stored as `first_ms`, in the given pass.
+    /// The instant, in the given pass, of a local time whose first occurrence is `first_ms`.
     fn at(&self, first_ms: i64, in_second_pass: bool) -> i64 {
         first_ms + i64::from(in_second_pass) * self.shift_ms
     }
@@ -154,8 +154,8 @@ impl Run {
         let times = &self.times_ms;
         let mut steps_back = (1..times.len()).filter(|&at| times[at] < times[at - 1]);
         let turn = steps_back.next().filter(|_| steps_back.next().is_none())?;
-        // Require a row before or after the run that continues it. Otherwise the step back may just
-        // be where one entity's history ends and the next one's starts.
+        // Require that the row before or after the run fits a clock change too. Otherwise the step
+        // back may just be where one entity's history ends and the next one's starts.
         let is_attached = self.before_ms.is_some_and(|ms| ms < times[turn])
             || self.after_ms.is_some_and(|ms| ms > times[turn]);
         (is_attached && times[turn - 1] - times[turn] > beyond_ms).then(|| self.split_at(turn))

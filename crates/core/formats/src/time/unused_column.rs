@@ -17,7 +17,7 @@ const ZONE_NAMES: [&str; 5] = ["timezone", "tz", "zone", "offset", "tzoffset"];
 /// What an unused column may hold, most serious first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum UnusedColumn {
-    /// The row's actual time, so that the wrong column was chosen.
+    /// The row's real time: the wrong column was chosen as the time column.
     Time,
     /// The row's actual time, while the chosen column has a number too small to be a date.
     TimeBesideCount,
@@ -25,7 +25,7 @@ pub(crate) enum UnusedColumn {
     TimeOfDay,
     /// The time zone, while the chosen column has a local time.
     Zone,
-    /// The milliseconds of the time.
+    /// The fraction of a second that the chosen column lacks.
     Fraction,
 }
 
@@ -42,7 +42,7 @@ fn is_small_count(cell: &Cell<'_>, notation: &Notation) -> bool {
         _ if notation.has_origin() => return false,
         CountUnit::Typed => return false,
         CountUnit::Named(unit) => unit,
-        // Assume seconds: a count that falls before 1990 as seconds also does in any finer unit.
+        // Assume seconds: a number that is before 1990 in seconds is so in any finer unit too.
         CountUnit::Unstated | CountUnit::UsuallyNanoseconds => TimeUnit::Seconds,
     };
     let number = NumberParser::new(None).standardize(cell).ok();

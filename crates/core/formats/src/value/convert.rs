@@ -129,8 +129,7 @@ fn fits_otherwise(value: &Value, ty: &Type) -> bool {
     }
 }
 
-/// Copies a value that [`fits_or_widens`] accepts, converting an integer if the field is a
-/// `double`.
+/// Copies a value that [`fits_or_widens`] accepts, widening an integer for a `double` field.
 #[inline(always)]
 pub(crate) fn widened(value: &Value, ty: &Type) -> Value {
     match (ty, value) {

@@ -33,6 +33,7 @@ pub(crate) struct ResolvedNumber {
     /// Whether the text already reads correctly with a decimal point, so that no mark need be
     /// recorded with the reading.
     pub(crate) is_plain: bool,
+    /// The number, as parsed with that decimal mark.
     pub(crate) number: Value,
 }
 

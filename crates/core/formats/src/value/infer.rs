@@ -49,14 +49,14 @@ pub(crate) struct TypeInference {
     /// A cache of recent strings, one in each hash slot, so that a repeated address or name is not
     /// allocated again.
     texts: Vec<Text>,
-    /// How many lookups in `texts` have missed. The cache grows when this reaches its size.
+    /// How many lookups in `texts` have missed. The cache grows when this reaches `texts.len()`.
     misses: usize,
     /// A reused buffer for formatting a number.
     formatted: String,
 }
 
 impl TypeInference {
-    /// Infers a cell's value.
+    /// Converts a cell to a value of the type that it appears to have.
     #[inline]
     pub(crate) fn value(&mut self, cell: &Cell<'_>) -> Value {
         self.value_at(cell, 0)
@@ -92,7 +92,7 @@ impl TypeInference {
         typed.unwrap_or_else(|| Value::Text(self.text(text)))
     }
 
-    /// Makes a `Text`, sharing the allocation of an equal recent one where that helps.
+    /// Converts a string to `Text`, and interns it if its length is in [`INTERNED_TEXT_BYTES`].
     #[inline(always)]
     pub(crate) fn text(&mut self, text: &str) -> Text {
         if INTERNED_TEXT_BYTES.contains(&text.len()) { self.intern(text) } else { text.into() }
@@ -100,7 +100,7 @@ impl TypeInference {
 
     #[inline(always)]
     fn intern(&mut self, text: &str) -> Text {
-        // The table grows with use, so that a decoder for one message stays cheap.
+        // Start small and grow on misses, so that a short-lived decoder allocates little.
         if self.misses >= self.texts.len() && self.texts.len() < MAX_INTERNED {
             self.texts.resize((self.texts.len() * 4).max(16), Text::default());
         }

@@ -165,8 +165,7 @@ pub(crate) fn unambiguous_mark(cell: &Cell<'_>) -> Option<DecimalMark> {
 /// The mark in an ambiguous number such as `1,234`, where it may also be a thousands separator.
 /// `None` for any other text.
 pub(crate) fn ambiguous_mark(text: &str) -> Option<DecimalMark> {
-    // A quick exit for most cells: in an ambiguous number, the point or comma comes after at most a
-    // sign and three digits.
+    // Quick exit: an ambiguous number has its point or comma within a sign and three digits.
     text.trim_start().bytes().take(7).find(|byte| b".,".contains(byte))?;
     let digits = without_unit(text.trim()).0.trim_start_matches(['-', '−', '+']);
     if is_ambiguous_number(digits) { implied_mark(digits) } else { None }

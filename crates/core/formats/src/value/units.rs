@@ -9,8 +9,8 @@ use portent_event::Text;
 const PREFIXES: [&str; 13] =
     ["n", "µ", "μ", "u", "m", "c", "d", "h", "k", "g", "t", "kilo", "milli"];
 
-/// Each quantity, with its units that take a prefix and its units that do not. All are in lower
-/// case.
+/// Each physical quantity, with its units that take a metric prefix and its units that do not. All
+/// are in lower case.
 const QUANTITIES: [(&str, &[&str], &[&str]); 26] = [
     ("acceleration", &[], &["g0", "gn"]),
     ("angle", &["rad"], &["°", "º", "deg", "degree", "degrees"]),

@@ -40,7 +40,7 @@ impl Names {
     }
 }
 
-/// Prints the expressions of one rule, at one point of its pipeline.
+/// Prints one rule's expressions, with the slot names that apply at one operator of the rule.
 #[derive(Clone)]
 pub(super) struct ExprPrinter<'p> {
     pub(super) program: &'p Program,
@@ -106,8 +106,8 @@ impl<'p> ExprPrinter<'p> {
         self.store_rule(store.id).map(names).unwrap_or_default()
     }
 
-    /// The names of the slots of a row found in `store`, in the form `row.field`, which tells them
-    /// from the rule's own fields.
+    /// The slot names for a row looked up in `store`. A `row.` prefix sets them apart from the
+    /// rule's own fields.
     fn found_names(&self, store: &StoreRef) -> Names {
         let names = self.store_names(store).0.into_iter();
         Names(names.map(|(slot, name)| (slot, format!("row.{name}"))).collect())
@@ -201,7 +201,7 @@ impl<'p> ExprPrinter<'p> {
         self.infix(std::slice::from_ref(expr), "", 4)
     }
 
-    /// Prints an expression.
+    /// Prints an expression in infix form.
     pub(super) fn expr(&self, expr: &Expr) -> String {
         let args = &expr.args[..];
         let infix = |symbol: &str| self.infix(args, &format!(" {symbol} "), precedence(expr));
@@ -371,7 +371,6 @@ fn is_widening(cast: &Expr) -> bool {
     )
 }
 
-/// Whether the expression is the constant `true`.
 pub(super) fn is_true(expr: &Expr) -> bool {
     expr.as_const().and_then(Value::as_bool) == Some(true)
 }

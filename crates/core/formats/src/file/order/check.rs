@@ -10,8 +10,8 @@ use crate::error::{ErrorKind, Problem, ReadError, Setting};
 /// An input with fewer late records than this is never refused.
 const MIN_LATE_AT_END: u64 = 3;
 
-/// An input is refused for its proportion of late records before its end only once it has this
-/// many, so that disorder among its first few records is tolerated.
+/// Before an input has ended, it needs this many late records to be refused for their proportion.
+/// This tolerates disorder among its first few records.
 const MIN_LATE_MIDWAY: u64 = 100;
 
 /// This many consecutive late records, after a long jump back in time, suggest that the file lists
@@ -31,11 +31,10 @@ pub(super) struct OrderCheck {
     clock: Timestamp,
     /// The line of the record that set `clock`.
     clock_line: u64,
-    /// The length of the current run of late records, counted from the first one that was nearer in
-    /// time to `start` than to `clock`. A long run suggests that time has started over for another
-    /// entity.
+    /// How many consecutive records have been late since time jumped at least halfway back to
+    /// `start`. Many suggest that the file has started over with another entity's history.
     restart_run: u64,
-    /// The line where the latest run of late records began, and the line that had set `clock`.
+    /// For the error message: the line where time last stepped back, and `clock_line` then.
     step_back: (u64, u64),
     /// Whether the previous record was late.
     was_late: bool,

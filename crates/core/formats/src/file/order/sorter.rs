@@ -73,8 +73,8 @@ impl<R: Records> Sorter<R> {
         if is_newest_first(&records) {
             records.reverse();
         }
-        // Look for wrong dates in file order first. That result holds only if the remaining records
-        // are in order and the wrong dates lie well outside their range. Otherwise sort, and look
+        // Look for wrong dates in file order first. Trust the result only if the other records are
+        // in order and the wrong dates lie well outside their range. Otherwise sort, and look
         // again.
         let mut wrong = self.find_wrong_dates(&records);
         let right = (0..records.len()).filter(|at| !wrong.contains_key(at));

@@ -13,8 +13,7 @@ use crate::options::ReadOptions;
 pub(crate) struct OrderValidator<R> {
     dates: WrongDateFilter,
     order: OrderCheck,
-    /// Records that are held back because the date of the first cannot be checked until more
-    /// arrive.
+    /// Records that are held back until enough later ones arrive to check the first one's date.
     held: R,
     /// The time and line of each record in `held`.
     held_times: Vec<RecordTime>,

@@ -22,8 +22,7 @@ const MIN_JUMP_MS: i64 = 20 * HOUR_MS;
 
 /// How many later records are compared with a suspicious one.
 const SAMPLE_RECORDS: usize = 32;
-/// Replaces [`SAMPLE_RECORDS`] if the first record's date looks like that of a clock that was never
-/// set.
+/// How many later records are compared with a first record that is dated in [`BOOT_DAYS`].
 const BOOT_SAMPLE_RECORDS: usize = 1000;
 
 /// How many other records must be close together in time before the first or last record is
@@ -34,7 +33,7 @@ const MIN_AGREEING: usize = 20;
 /// 1970, and January of 1980 and of 2000.
 const BOOT_DAYS: [Range<i64>; 3] = [i64::MIN..31, 3_651..3_683, 10_956..10_988];
 
-/// The start of 2001. A clock that has been set is assumed to show a later time.
+/// The start of 2001, in epoch milliseconds. A clock that has been set shows a later time.
 const FIRST_SET_MS: i64 = 11_323 * DAY_MS;
 
 /// What the date check needs to know of a record.
@@ -164,11 +163,7 @@ impl WrongDateFilter {
         DateCheck::Right
     }
 
-    // Each `refute_` method returns `Some` if the date is wrong. The value is a time of the
-    // surrounding records, for use in the error message.
-
-    /// Checks a time that is long before those accepted. If it is wrong, returns the latest
-    /// accepted time.
+    /// If a time long before the accepted range is a wrong date, returns the latest accepted time.
     fn refute_early(&self, time_ms: i64, later: &LaterTimes) -> Option<i64> {
         let is_far = self.earliest_ms - time_ms > self.latest_ms - self.earliest_ms;
         let comes_back = later.times_ms.last().is_some_and(|&ms| ms >= self.earliest_ms);
@@ -177,19 +172,19 @@ impl WrongDateFilter {
         (is_unset || is_far && (comes_back || is_small_end)).then_some(self.latest_ms)
     }
 
-    /// Checks a jump forward in time. If the new time is wrong, returns the latest accepted time.
+    /// If a jump forward in time is a wrong date, returns the latest accepted time.
     fn refute_jump(&self, own: RecordTime, later: &LaterTimes) -> Option<i64> {
         let time_ms = own.time.millis();
         let jump_ms = own.time.millis() - self.latest_ms;
         let slack_ms = if jump_ms > YEAR_MS { jump_ms / 2 } else { MIN_JUMP_MS / 2 };
         let old_range = self.latest_ms - slack_ms..time_ms - slack_ms;
-        let staying = later.count(old_range.end..i64::MAX);
-        let returning = later.count(old_range.clone());
+        let staying = later.count_in(old_range.end..i64::MAX);
+        let returning = later.count_in(old_range.clone());
         let is_far = jump_ms > 10 * (self.latest_ms - self.earliest_ms);
         let is_wrong = if jump_ms <= YEAR_MS {
             let enough = if is_far && self.count >= MIN_AGREEING { 1 } else { 3 };
             staying == 0
-                && later.count(self.latest_ms..old_range.end) >= enough
+                && later.count_in(self.latest_ms..old_range.end) >= enough
                 && 2 * returning > later.times_ms.len()
         } else if is_boot_date(self.latest_ms) && !self.is_in_future(time_ms) {
             false
@@ -211,12 +206,11 @@ impl WrongDateFilter {
 }
 
 impl LaterTimes {
-    /// How many of the times are in the range.
-    fn count(&self, range_ms: Range<i64>) -> usize {
+    fn count_in(&self, range_ms: Range<i64>) -> usize {
         self.times_ms.iter().filter(|ms| range_ms.contains(ms)).count()
     }
 
-    /// Checks the time of the input's first record. If it is wrong, returns a later record's time.
+    /// If the input's first time, `time_ms`, is a wrong date, returns a later record's time.
     fn refute_first(&self, time_ms: i64) -> Option<i64> {
         if is_boot_date(time_ms) {
             let is_set = |ms: &i64| *ms >= FIRST_SET_MS.max(time_ms + 3 * YEAR_MS);

@@ -102,8 +102,8 @@ pub fn read_spans(
     })
 }
 
-/// A span's first and last instants, and whether it covers whole days. With `midnights`, times at
-/// midnight stand for their days.
+/// A span's first and last instants, and whether it covers whole days. If `midnights` is set, a
+/// time at midnight means that whole day.
 fn parse_span(
     [start, end]: &[String; 2],
     midnights: bool,
@@ -112,8 +112,7 @@ fn parse_span(
 ) -> Result<(Timestamp, Timestamp, bool), Fault> {
     const DAY: Period = Period::from_millis(86_400_000);
     let read = |text: &str| read_standalone(&Cell::new(text, Syntax::Untyped), notation, options);
-    // The midnight after `text`, if `text` is a bare date. Otherwise appending `24:00` does not
-    // parse.
+    // The midnight that ends the day `text`. `None` unless `text` is a date without a time.
     let day_after = |text: &str| read(&format!("{text} 24:00")).ok();
     let (first, last) = (read(start)?, read(end)?);
     let after = day_after(end).or(midnights.then_some(last + DAY));
@@ -129,7 +128,7 @@ fn format_error(line: Option<u64>, message: impl Into<Problem>) -> ReadError {
 }
 
 /// The error for a table that is larger than [`MAX_BYTES`].
-fn too_long() -> ReadError {
+fn too_large() -> ReadError {
     format_error(None, "the table is longer than the limit of 16 MiB")
 }
 
@@ -146,7 +145,7 @@ fn read_parquet(file: ParquetFile, options: &ReadOptions) -> Result<(SpanHeader,
         if !cells.iter().all(Cell::is_blank) {
             rows.push((line, cells.iter().map(text).collect()));
         }
-        if bytes > MAX_BYTES { Err(too_long()) } else { Ok(()) }
+        if bytes > MAX_BYTES { Err(too_large()) } else { Ok(()) }
     })?;
     Ok((header, rows))
 }
@@ -161,7 +160,7 @@ fn whole_text(bytes: ByteStream) -> Result<String, ReadError> {
             return Err(format_error(Some(bad.line), bad.problem.clone()));
         }
         if text.len() > MAX_BYTES {
-            return Err(too_long());
+            return Err(too_large());
         }
         if !has_more {
             return Ok(text);

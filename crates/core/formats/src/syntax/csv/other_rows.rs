@@ -68,8 +68,8 @@ pub(super) fn is_remark(cells: &[Cell<'_>]) -> bool {
     is_comment || counts_rows && filled(cells).count() == 1
 }
 
-/// Whether the row is a summary: it has a label such as `Total` in the column at index `time` or,
-/// if that is empty, in its first non-empty cell.
+/// Whether the row is a summary, labelled `Total` or the like. The label is in the column `time`
+/// or, if that is empty, in the first non-empty cell.
 pub(super) fn is_total(cells: &[Cell<'_>], time: usize) -> bool {
     let labels = filled(cells.get(time..=time).unwrap_or_default()).chain(filled(cells));
     labels.take(1).any(|label| TOTALS.contains(&&*first_word(label)))
@@ -100,8 +100,8 @@ pub(super) fn is_units(cells: &[Cell<'_>], could_be_data: bool) -> bool {
     if could_be_data { is_decisive && described == all } else { described > 0 }
 }
 
-/// Whether the row has no number in the column `time`, and is a comment, a row of units (only if
-/// `is_first`) or a total (only if not).
+/// Whether the row is not data: it has no number in the column `time`, and is a comment, a row of
+/// units (if it `is_first`) or a total (if it is a later row).
 pub(crate) fn is_non_data(cells: &[Cell<'_>], time: usize, is_first: bool) -> bool {
     let has_no_number = |cell: &Cell<'_>| !number::is_bare_number(&cell.text);
     let is_unit_row = || cells.iter().all(has_no_number) && is_units(cells, false);

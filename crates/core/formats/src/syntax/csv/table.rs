@@ -42,8 +42,7 @@ impl CsvParser {
         Self { delimiter, layout, ..Self::default() }
     }
 
-    /// Creates the parser for `header`, and advances `lines` from the start of the text to the row
-    /// below it.
+    /// Creates the parser for `header`, and advances `lines` to the row below that header.
     pub(crate) fn after_header<'a>(
         header: &CsvHeader<'a>,
         lines: &mut Lines<'a>,
@@ -56,8 +55,7 @@ impl CsvParser {
         Ok(Self { titles, ..table })
     }
 
-    /// Parses the next row into `cells`. Advances `lines` past the row, unless it is
-    /// [`Row::Unfinished`].
+    /// Parses the next row into `cells`, and advances `lines` unless it is [`Row::Unfinished`].
     #[inline(never)]
     pub(crate) fn next_row<'a>(
         &mut self,
@@ -95,8 +93,7 @@ impl CsvParser {
                 "a quote is not closed at the end of its value".to_owned()
             }
         };
-        // A stray quote may have swallowed more lines. Skip only the first, so that the others are
-        // parsed again.
+        // A stray quote may have swallowed later lines, so skip only the first line.
         *lines = start;
         lines.next();
         Err(Fault::bad_line(reason))

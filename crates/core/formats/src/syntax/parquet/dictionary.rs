@@ -18,7 +18,7 @@ use super::scalar;
 use super::schema::ValueType;
 use crate::value::infer::TypeInference;
 
-/// Reads a column of byte arrays that is outside any list.
+/// Reads a string or binary column that is not inside a list, using its dictionary.
 pub(super) struct DictionaryReader {
     /// Reads the dictionary-encoded pages, as indexes.
     pub(super) indexes: ColumnReaderImpl<Int32Type>,

@@ -12,7 +12,7 @@ use crate::options::TimeUnit;
 /// The key of the Arrow schema in the footer's key-value metadata.
 pub(super) const ARROW_SCHEMA_KEY: &str = "ARROW:schema";
 
-// FlatBuffers field numbers, named `TABLE_FIELD`, from Arrow's `Message.fbs` and `Schema.fbs`.
+// Field numbers from Arrow's `Message.fbs` and `Schema.fbs`, each named after its table and field.
 const MESSAGE_HEADER: usize = 2;
 const SCHEMA_FIELDS: usize = 1;
 const FIELD_NAME: usize = 0;
@@ -25,8 +25,7 @@ const DURATION_TYPE_TAG: u8 = 18;
 const UNITS: [TimeUnit; 4] =
     [TimeUnit::Seconds, TimeUnit::Milliseconds, TimeUnit::Microseconds, TimeUnit::Nanoseconds];
 
-/// The unit of the column of this name, if it is a duration. `schema` is the Arrow schema, in
-/// base64.
+/// The time unit of `column`, if it is a duration. `schema` is the Arrow schema, in base64.
 pub(super) fn unit_of(column: &str, schema: &str) -> Option<TimeUnit> {
     let bytes = BASE64_STANDARD.decode(schema).ok()?;
     // Skip the prefix of an Arrow IPC message: a continuation marker and a length, 4 bytes each.

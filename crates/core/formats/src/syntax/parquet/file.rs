@@ -31,17 +31,17 @@ const MAX_SCHEMA_NODES: u64 = 10_000;
 /// The stack size of the thread that parses the schema.
 const SCHEMA_STACK_BYTES: usize = 64 << 20;
 
-/// The memory limit for pages: the largest pages of all open columns may together take this much.
+/// The limit on the sum of the largest page of each open column.
 const MAX_PAGE_BYTES: u64 = 512 << 20;
 
 /// The most list items in one column of a row group. This bounds memory, since a single row may
 /// hold them all.
 const MAX_ITEMS: i64 = 1 << 26;
 
-/// A field header in Thrift's compact protocol, which encodes Parquet's metadata. It means "the
-/// next field number, of type `i32`".
+/// In Thrift's compact protocol, which encodes Parquet's metadata: the header of an `i32` field
+/// whose id is one more than the previous field's.
 const NEXT_I32: u8 = 0x15;
-/// The Thrift field header that means "the next field number, of type list".
+/// Like [`NEXT_I32`], for a field that is a list.
 const NEXT_LIST: u8 = 0x19;
 /// Thrift's header of a list of 15 or more structs. The count follows it.
 const LONG_LIST: u8 = 0xfc;

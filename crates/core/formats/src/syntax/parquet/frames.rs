@@ -130,8 +130,7 @@ impl FrameReader {
         }
     }
 
-    /// Passes each row, starting at `first_line`, to `take` with its number, until `take` returns
-    /// true or an error.
+    /// Passes each row and its number to `take`, from `first_line` until it returns true or fails.
     pub(super) fn scan_from(
         mut self,
         first_line: u64,

@@ -32,6 +32,7 @@ const NULL_INDEX: u32 = u32::MAX;
 /// dictionary can be shared instead of copied.
 #[derive(Default)]
 pub(super) struct ColumnValues {
+    /// The values that `indexes` refers to.
     pub(super) values: Arc<Vec<Value>>,
     /// For each row, the index of its value.
     indexes: Vec<u32>,
@@ -203,6 +204,7 @@ impl Scratch {
         Ok(())
     }
 
+    /// Like [`Self::read`], for a column of byte arrays.
     fn read_bytes<T: DataType<T: AsRef<[u8]>>>(
         &mut self,
         reader: &mut ColumnReaderImpl<T>,
@@ -290,8 +292,7 @@ impl ListAssembler<'_> {
         }
     }
 
-    /// Consumes and returns the next non-empty list, whose items lie inside `depth` enclosing
-    /// lists.
+    /// Consumes and returns the next non-empty list, whose items are `depth` lists deep.
     #[inline(never)]
     fn list(&mut self, depth: usize) -> Value {
         let mut items = vec![self.next(depth)];

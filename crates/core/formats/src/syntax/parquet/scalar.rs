@@ -39,8 +39,7 @@ pub(super) fn integer(number: i64, bits: u32, value_type: ValueType) -> Value {
     }
 }
 
-/// Reinterprets a negative number as unsigned. A 64-bit one is too large for a `long`, and becomes
-/// text.
+/// Reinterprets a negative number as unsigned. A 64-bit one overflows a `long`, so it becomes text.
 #[cold]
 fn unsigned(number: i64, bits: u32) -> Value {
     if bits == 32 {

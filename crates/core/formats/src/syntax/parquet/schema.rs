@@ -57,7 +57,7 @@ pub(super) enum ValueType {
     Float16,
 }
 
-/// What the walk has accumulated from the root to the current node.
+/// The state of a schema [`Walk`] along the path from the root to the current node.
 #[derive(Clone, Default)]
 struct SchemaPath {
     /// The column's name so far, such as `pos.lat`.
