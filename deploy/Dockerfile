@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f deploy/Dockerfile -t portent .
+# Build the image from the repository's root: docker build -f deploy/Dockerfile -t portent .
 # Dockerfile.dockerignore lists what is left out of the build context.
 
 FROM node:22-bookworm-slim AS node
@@ -9,7 +9,7 @@ WORKDIR /source
 COPY . .
 RUN deploy/build-files /image
 
-# Nothing but the static binary, the licence and the public certificate authorities.
+# The final image holds only the static binary, the licence and the public CA certificates.
 FROM scratch
 COPY --from=build /image /
 USER 65532:65532

@@ -1,4 +1,4 @@
-# A starting point, for a cluster that already has NATS, the Secrets, the Prometheus Operator and KEDA.
+# Example production values, for a cluster that has NATS, the Secrets, the Prometheus Operator and KEDA.
 
 keyField: vehicle
 partitions: 32

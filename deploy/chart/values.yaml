@@ -4,7 +4,7 @@
 
 image:
   repository: portent
-  # By default, the chart's appVersion.
+  # The image's tag. By default, the chart's appVersion.
   tag: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
@@ -30,11 +30,11 @@ logLevel: info
 otlpEndpoint: ""
 
 tls:
-  # tls.crt and tls.key, for every listener, and ca.crt, for Prometheus.
+  # A Secret with tls.crt and tls.key, for every listener, and ca.crt, for Prometheus.
   secret: ""
 
 access:
-  # access.toml, as `portent token` writes it.
+  # A Secret with access.toml, as `portent token` writes it.
   secret: ""
   # Text to append to a generated access.toml, such as an [oidc] table.
   extra: ""
@@ -43,7 +43,7 @@ access:
   providerEgress: [{ ports: [{ port: 443 }, { port: 8443 }] }]
 
 mqtt:
-  # tls.crt and tls.key, which ingest presents to its broker.
+  # A Secret with tls.crt and tls.key: the client certificate for the MQTT broker.
   tlsSecret: ""
 
 nats:
@@ -54,16 +54,16 @@ nats:
   ports: [4222]
   # For external servers, the JetStream domain that holds the streams, if it is not their own.
   domain: ""
-  # ca.crt. For the bundled servers, tls.crt and tls.key as well.
+  # A Secret with ca.crt, to verify NATS. The bundled servers also need tls.crt and tls.key.
   tlsSecret: ""
-  # A key for each component, with the password of the user PREFIX-COMPONENT. The bundled
+  # A Secret with a key per component: the password of the NATS user PREFIX-COMPONENT. The bundled
   # servers also need the key `maintenance`. A password must start with a letter.
   passwordsSecret: ""
-  # For external servers, instead of passwords: a key COMPONENT.creds for each component.
+  # For external servers, instead of passwords: a Secret with a key COMPONENT.creds per component.
   credentialsSecret: ""
   bundled:
     image: nats:2.15.1
-    # The sidecar that makes a server reload a renewed certificate.
+    # The image of the sidecar that makes a server reload a renewed certificate.
     # By default, natsio/nats-server-config-reloader.
     reloaderImage: ""
     storage: 12Gi
@@ -75,25 +75,25 @@ nats:
     resources:
       requests: { cpu: 500m, memory: 1Gi }
       limits: { memory: 2Gi }
-    # Two servers on one node fail together. Turn this on wherever there are three nodes.
+    # Whether each server must run on a different node. Turn this on if there are three nodes.
     separateNodes: false
     nodeSelector: {}
     tolerations: []
 
 rules:
-  # Each key SET.epl is kept deployed as a read-only rule set.
+  # A ConfigMap in which each key SET.epl is kept deployed as a read-only rule set.
   configMap: ""
 catalog:
-  # catalog.toml, which is kept deployed as the catalog.
+  # A ConfigMap with catalog.toml, which is kept deployed as the catalog.
   configMap: ""
 mapping:
-  # mapping.toml. Ingest reads it when it starts.
+  # A ConfigMap with mapping.toml. Ingest reads it when it starts.
   configMap: ""
 destinations:
-  # destinations.toml, and the files that it names. The alarm sink reads them when it starts.
+  # A Secret with destinations.toml and the files it names. The alarm sink reads them at startup.
   secret: ""
 trustedCertificates:
-  # ca.crt, which replaces the public authorities for webhooks, OIDC, MQTT and OTLP.
+  # A ConfigMap with ca.crt, which replaces the public CAs for webhooks, OIDC, MQTT and OTLP.
   configMap: ""
 
 # Settings for every component. An entry under `components` overrides them.
@@ -103,15 +103,15 @@ defaults:
     requests: { cpu: 100m, memory: 128Mi }
     limits: { memory: 1Gi }
   autoscaling:
-    # none, cpu or keda
+    # What scales the component: none, cpu (CPU use) or keda (waiting messages).
     by: none
     minReplicas: 1
-    # Capped at `partitions`.
+    # The most replicas that autoscaling may start. It is capped at `partitions`.
     maxReplicas: 256
     cpuPercent: 70
     # KEDA's target number of waiting messages per replica.
     waitingMessages: 200
-  # Replicas are spread evenly over nodes. With DoNotSchedule, a replica that cannot be stays pending.
+  # Whether a replica that would be spread unevenly over nodes runs: ScheduleAnyway or DoNotSchedule.
   spread: ScheduleAnyway
   env: []
   podAnnotations: {}
@@ -150,7 +150,7 @@ networkPolicy:
   metricsFrom: [{ namespaceSelector: {} }]
 
 keda:
-  # The Prometheus that scrapes the ServiceMonitor.
+  # The URL of the Prometheus that scrapes the ServiceMonitor.
   prometheus: ""
   # The name of a TriggerAuthentication, if Prometheus requires authentication.
   authentication: ""
@@ -162,5 +162,5 @@ monitoring:
   dashboard: false
   # Labels for the ServiceMonitor and the PrometheusRule, if Prometheus selects by label.
   labels: {}
-  # The key `metrics`, holding a token with the metrics role. Required if `access.secret` is set.
+  # A Secret whose key `metrics` is a token with the metrics role. Required with `access.secret`.
   tokenSecret: ""

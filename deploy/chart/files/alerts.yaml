@@ -115,7 +115,7 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations: { summary: "A rule reads a field that never arrives; portent status names it" }
-      # The alerts below have no health condition: only Prometheus sees them, or a sender is at fault.
+      # The alerts below have no health condition: only Prometheus sees the fault, or a sender causes it.
       - alert: PortentReplicaDown
         expr: up{installation=~".+"} == 0
         for: 5m

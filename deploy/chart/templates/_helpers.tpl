@@ -58,13 +58,13 @@ natsPasswords: {{ .Values.nats.passwordsSecret | default (ternary (printf "%s-na
 {{- end }}
 {{- end }}
 
-{{/* The bytes in a size such as 10Gi or "1 GB". */}}
+{{/* Converts a size such as 10Gi or "1 GB" to a number of bytes. */}}
 {{- define "portent.bytes" -}}
 {{- $units := dict "M" 1000000 "G" 1000000000 "T" 1000000000000 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 -}}
 {{ mul (regexFind "[0-9]+" . | atoi) (get $units (regexFind "[MGT]i?" .)) }}
 {{- end }}
 
-{{/* The bytes that all streams reserve: 117 sixteenths of `streamSize`, 76 of them at least 64 KiB and 41 at least 4 MiB. */}}
+{{/* The bytes that all NATS streams reserve, counted in sixteenths of `streamSize`: 76 with a minimum of 64 KiB each, and 41 with a minimum of 4 MiB. */}}
 {{- define "portent.streamBytes" -}}
 {{- $sixteenth := div (include "portent.bytes" .Values.streamSize | int64) 16 -}}
 {{ add (mul 76 (max $sixteenth 65536)) (mul 41 (max $sixteenth 4194304)) }}

@@ -1,7 +1,7 @@
 {{- define "portent.natsConfig" -}}
 server_name: $POD_NAME
 pid_file: "/var/run/nats/nats.pid"
-# To nats-server, 0.0.0.0 means IPv6 as well.
+# With 0.0.0.0, nats-server listens on IPv6 as well.
 listen: 0.0.0.0:4222
 https: 0.0.0.0:8222
 tls { cert_file: "/etc/nats/tls/tls.crt", key_file: "/etc/nats/tls/tls.key" }
@@ -17,7 +17,7 @@ cluster {
   listen: 0.0.0.0:6222
   no_advertise: true
   routes: {{ include "portent.natsServers" (list . "nats" 6222) | splitList "," | toJson }}
-  # Only a certificate that names one of the routes may join.
+  # A server may join the cluster only if its certificate names a host in `routes`.
   tls {
     cert_file: "/etc/nats/tls/tls.crt"
     key_file: "/etc/nats/tls/tls.key"

@@ -11,7 +11,7 @@ spec:
     matchLabels:
       {{- include "portent.selector" (list $ $name) | nindent 6 }}
   policyTypes: [Ingress, Egress]
-  # To Kubernetes, a rule with no peers admits all, so none is written for an empty list.
+  # Leave out a rule whose list of peers is empty, since Kubernetes would admit everyone.
   ingress:
     {{- with $.Values.networkPolicy.metricsFrom }}
     - from: {{ toJson . }}

@@ -101,7 +101,7 @@ pub fn drain(mut reader: ReadingReader) {
 
 /// Reads a file as events, as readings and as labels.
 pub fn read_in_every_way(file: impl Fn() -> Pipe, options: &ReadOptions) {
-    // Limit the reading, since a few bytes of Parquet can encode any number of rows.
+    // Stop after this many batches, since a few bytes of Parquet can encode any number of rows.
     const MAX_BATCHES: usize = 50;
     let mut reader = EventReader::new(file(), &SCHEMAS, options);
     let (mut batch, mut bad_lines) = Default::default();

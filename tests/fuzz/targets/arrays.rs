@@ -12,8 +12,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Ok(elements) = serde_json::from_slice::<Vec<&RawValue>>(&array) else { return };
     let lines =
         String::from_iter(elements.iter().map(|it| it.get().replace(['\n', '\r'], " ") + "\n"));
-    // Compare only the times and the numbers of values: a nested object is kept as text, whose
-    // white space may differ.
+    // Compare only each reading's time and its count of values: a nested object is kept as text,
+    // whose white space may differ.
     let times = |(readings, bad): (portent_event::Readings, usize)| {
         (Vec::from_iter(readings.iter().map(|(reading, values)| (reading.time, values.len()))), bad)
     };

@@ -12,9 +12,9 @@ use crate::batch::IngestBatch;
 use crate::metrics;
 use crate::settings::Settings;
 
-/// The longest entity, type, field name or id.
+/// The size limit of an entity's name, a type name, a field name or a reading's id.
 const MAX_NAME_BYTES: usize = 512;
-const MAX_FIELDS: usize = 1_024;
+const MAX_READING_FIELDS: usize = 1_024;
 
 /// The most bytes of dead letters for one batch. A short reading can have long field names, which
 /// each dead letter spells out.
@@ -98,7 +98,7 @@ impl<'a> Validator<'a> {
                 Cow::Owned(values)
             }
         };
-        let checked = check_name(reading.entity.as_bytes()).and(check_name(reading.id.as_bytes()));
+        let checked = check_size(reading.entity.as_bytes()).and(check_size(reading.id.as_bytes()));
         if let Err(reason) = checked {
             reading.id = Default::default();
             return self.reject(&reading, &values, &reason);
@@ -140,10 +140,10 @@ impl<'a> Validator<'a> {
 impl KeyedShape {
     fn new(original: Arc<Shape>, key_field: Option<&str>) -> Result<Self, String> {
         let Shape { ty, fields, .. } = &*original;
-        if fields.len() > MAX_FIELDS {
-            return Err(format!("a reading has over {MAX_FIELDS} fields, the limit"));
+        if fields.len() > MAX_READING_FIELDS {
+            return Err(format!("a reading has over {MAX_READING_FIELDS} fields, the limit"));
         }
-        fields.iter().chain([ty]).try_for_each(|name| check_name(name.as_bytes()))?;
+        fields.iter().chain([ty]).try_for_each(|name| check_size(name.as_bytes()))?;
         let mut keyed = Self { with_key: original.clone(), original: original.clone(), key: None };
         if let Some(key_field) = key_field {
             let key = portent_formats::find_name(fields, key_field);
@@ -157,7 +157,7 @@ impl KeyedShape {
     }
 }
 
-fn check_name(name: &[u8]) -> Result<(), String> {
+fn check_size(name: &[u8]) -> Result<(), String> {
     if name.len() > MAX_NAME_BYTES {
         return Err(format!(
             "an entity, id, type or field name is over {MAX_NAME_BYTES} bytes, the limit"

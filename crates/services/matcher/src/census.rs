@@ -17,15 +17,15 @@ use prost::Message;
 use crate::deployment::Deployment;
 use crate::limits::truncate_name;
 
-/// The most names in each list of the report, such as that of unread types. A list may grow to
-/// twice this with names that look like misspellings of a name that a rule needs.
+/// The most type or field names in each list of the census report. A list may grow to twice this
+/// with names that look like misspellings of a name that a rule needs.
 const MAX_NAMES: usize = 8;
 
-/// The largest report, chosen to fit well within one NATS message.
+/// The size limit of a census report, which must fit well within one NATS message.
 const MAX_REPORT_BYTES: usize = 256 << 10;
 
 /// The last arrival time of a type that no rule reads is refreshed this often.
-const REFRESH_MS: i64 = 3_600_000;
+const UNREAD_REFRESH_MS: i64 = 3_600_000;
 
 /// Fields that any reading may have, and that are therefore never reported as undeclared.
 const METADATA_FIELDS: [&str; 4] = ["time", "timestamp", "type", "id"];
@@ -34,21 +34,19 @@ const METADATA_FIELDS: [&str; 4] = ["time", "timestamp", "type", "id"];
 /// read.
 #[derive(Default)]
 pub(crate) struct Census {
-    /// The statistics by rule set index and then by event type. `None` where no rule reads the
-    /// type.
+    /// The statistics by rule set index and then by event type. `None` if no rule reads the type.
     sets: Vec<Vec<Option<TypeStats>>>,
     /// Types that have arrived, and that no rule reads.
     unread: Vec<UnreadType>,
     /// The shapes (a type with its field names) already examined in this batch, as `(rule set
     /// index, shape address)`. The index is `None` if no rule set reads the shape.
-    shapes: HashSet<(Option<usize>, usize)>,
+    seen: HashSet<(Option<usize>, usize)>,
     has_changed: bool,
 }
 
-/// What has arrived of one event type that a rule set reads.
+/// Statistics on the readings that have arrived of one event type that a rule set reads.
 struct TypeStats {
-    /// What is reported to the console: the count of readings, and the missing and undeclared
-    /// fields.
+    /// The report for the console: the count of readings, and the missing and undeclared fields.
     report: ReadType,
     /// The schema slot (field index) of each field in `report.missing`: those that rules read and
     /// that no reading has had.
@@ -100,7 +98,7 @@ fn type_stats(set: &str, program: &Program, saved: &[ReadType]) -> Vec<Option<Ty
 }
 
 impl TypeStats {
-    /// Whether nothing is left to look for: the type is derived by rules, or it has arrived with
+    /// Whether the census can stop examining this type: rules derive it, or it has arrived with
     /// every field that they read.
     #[inline]
     fn is_complete(&self) -> bool {
@@ -181,15 +179,14 @@ impl Census {
         let Some(stats) = &mut self.sets[set][event.ty.index()] else { return false };
         if !stats.is_complete() {
             self.has_changed |= stats.count(event.values);
-            if !stats.is_complete() && self.shapes.insert((Some(set), Arc::as_ptr(shape).addr())) {
+            if !stats.is_complete() && self.seen.insert((Some(set), Arc::as_ptr(shape).addr())) {
                 self.has_changed |= stats.note_undeclared(shape, values);
             }
         }
         true
     }
 
-    /// Counts a value that could not be read as its field's type, for the rule set with index
-    /// `set`.
+    /// Counts a value that the rule set with index `set` could not read as its field's type.
     #[cold]
     pub(crate) fn count_bad(&mut self, set: usize, value: &BadValue) {
         let Some(TypeStats { report, declared, .. }) = &mut self.sets[set][value.ty.index()] else {
@@ -209,16 +206,17 @@ impl Census {
     /// Notes a reading whose type no rule reads, once for each shape in a batch.
     #[inline]
     pub(crate) fn count_unread(&mut self, shape: &Arc<Shape>, is_declared: bool, now_ms: i64) {
-        if self.shapes.insert((None, Arc::as_ptr(shape).addr())) {
+        if self.seen.insert((None, Arc::as_ptr(shape).addr())) {
             self.note_unread(truncate_name(shape.ty.trim()), is_declared, now_ms);
         }
     }
 
+    /// Adds a type to `unread`, or refreshes its arrival time if it is already listed.
     fn note_unread(&mut self, name: &str, is_declared: bool, arrival_ms: i64) {
         let reports = self.sets.iter().flatten().flatten().map(|stats| &stats.report);
         let wanted = reports.filter(|it| it.readings == 0).map(|it| &it.name);
         if let Some(known) = self.unread.iter_mut().find(|it| it.name == name) {
-            if arrival_ms - known.arrival_ms >= REFRESH_MS {
+            if arrival_ms - known.arrival_ms >= UNREAD_REFRESH_MS {
                 (known.arrival_ms, self.has_changed) = (arrival_ms, true);
             }
         } else if should_keep(name, self.unread.len(), wanted) {
@@ -230,7 +228,7 @@ impl Census {
     /// Forgets which shapes have been examined. They are identified by address, and a later batch
     /// may reuse the addresses.
     pub(crate) fn end_batch(&mut self) {
-        self.shapes.clear();
+        self.seen.clear();
     }
 
     /// Whether the report has changed since the last call.

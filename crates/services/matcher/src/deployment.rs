@@ -41,7 +41,7 @@ pub(crate) struct Deployment {
     pub(crate) change_number: u64,
     /// The time on the partition's clock. `None` until it is first advanced.
     now: Option<Timestamp>,
-    /// When the bus stored the last input message.
+    /// When NATS stored the last input message.
     stored_ms: i64,
     /// The size limit of the stream `blobs`, which holds checkpoints, as given by the latest
     /// change. `room_bytes` is computed from it.

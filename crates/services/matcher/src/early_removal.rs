@@ -5,18 +5,18 @@ use std::collections::BTreeMap;
 
 use portent_proto::control::v1::{Change, RuleSet, change};
 
-/// The removals found by reading ahead in the log. They are not saved: a partition that crashes
-/// again reads ahead again.
+/// The removals of rule sets that were found by reading ahead in the partition's input. They are
+/// not saved: a partition that crashes again reads ahead again.
 #[derive(Default)]
 pub(crate) struct EarlyRemovals {
     /// By rule set, the number of the change that removes it.
     removals: BTreeMap<String, u64>,
-    /// The removals that have been found and not yet taken, each as a set with no source.
+    /// The removals that have not been applied yet, each as a rule set with empty text.
     unapplied: Vec<RuleSet>,
 }
 
 impl EarlyRemovals {
-    /// Looks for removals among changes that are still ahead. Returns whether it found any.
+    /// Records the rule set removals among upcoming `changes`. Returns whether there were any.
     pub(crate) fn scan(&mut self, changes: impl Iterator<Item = Change>) -> bool {
         let known = self.unapplied.len();
         for Change { number, kind, .. } in changes {

@@ -53,8 +53,8 @@ impl EntitySnapshot {
     }
 }
 
-/// The values that a key field may have for an entity, whether it is sent and declared as text or
-/// as a number.
+/// Every value by which the key field may name `entity`: its text and, if that is an integer, the
+/// integer and the text with ".0" appended.
 fn key_values(entity: &Text) -> SmallVec<[Value; 3]> {
     let number = entity.as_str().trim().parse::<i64>().ok();
     let as_number = |number| [Value::Int(number), Value::from(&*format!("{entity}.0"))];
@@ -93,8 +93,8 @@ impl Deployment {
         self.runners().for_each(|(_, runner)| runner.engine.drop_entity(clock_id, &values));
     }
 
-    /// Stops what the rules have output for this entity, in the current input message, from
-    /// counting against their budgets.
+    /// Refunds to the rules' output budgets what they have output for `entity` during the current
+    /// input message.
     pub(crate) fn exempt_output(&mut self, entity: &Text) {
         self.runners().for_each(|(_, runner)| runner.budget.refund_entity(&key_values(entity)));
     }
@@ -136,7 +136,7 @@ impl EntityRules<'_> {
             if event.is_some() && is_own && runner.raises_alarms() {
                 clock.alarms.note_event(time);
             }
-            pass_time(runner, &mut clock, time, results);
+            fire_if_due(runner, &mut clock, time, results);
             if event.is_some() {
                 let (record, trigger) = (Record { time, event }, Trigger::Event(reading));
                 runner.on_entity_clock(&mut clock, time, trigger, results, |engine, sink| {
@@ -155,7 +155,7 @@ impl EntityRules<'_> {
     pub(crate) fn advance(&mut self, until: Timestamp) {
         for (index, runner) in self.rules.runners() {
             let mut clock = self.clock.in_set(index);
-            pass_time(runner, &mut clock, until, self.results);
+            fire_if_due(runner, &mut clock, until, self.results);
             runner.advance_alarms(&mut clock, until, self.results);
         }
     }
@@ -261,14 +261,15 @@ impl EntityRules<'_> {
     }
 }
 
-/// Fires an entity clock's timers up to the time `to`.
+/// Calls [`fire_timers`] if the entity clock has a timer that is due by `to`.
 #[inline]
-fn pass_time(runner: &mut Runner, clock: &mut ClockInSet, to: Timestamp, results: &mut Results) {
+fn fire_if_due(runner: &mut Runner, clock: &mut ClockInSet, to: Timestamp, results: &mut Results) {
     if runner.engine.entity_next_due(clock.id).is_some_and(|due| due <= to) {
         fire_timers(runner, clock, to, results);
     }
 }
 
+/// Fires an entity clock's timers up to `to`. Drops the entity's state if they repeat too often.
 #[inline(never)]
 fn fire_timers(runner: &mut Runner, clock: &mut ClockInSet, to: Timestamp, results: &mut Results) {
     let mut has_passed = true;

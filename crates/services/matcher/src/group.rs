@@ -115,8 +115,7 @@ impl Group {
         inputs.any(|input| types.contains(&*self.program.schemas()[input.ty].name))
     }
 
-    /// The reporter, which converts the engine's output. `None` unless the rules run in this
-    /// partition.
+    /// The converter of the engine's output. `None` unless the rules run in this partition.
     pub(crate) fn reporter(&self) -> Option<&Reporter> {
         self.runner().map(|runner| &runner.reporter)
     }

@@ -35,7 +35,7 @@ static UNUSED_EVENTS: LazyLock<Counter<u64>> = LazyLock::new(|| {
 });
 
 static BAD_VALUES: LazyLock<Counter<u64>> = LazyLock::new(|| {
-    telemetry::counter("portent.bad_values", "Values that a rule set has read as null")
+    telemetry::counter("portent.bad_values", "Values read as null for not fitting their type")
 });
 
 #[derive(Default)]

@@ -56,8 +56,7 @@ impl RemovedRules {
         removed
     }
 
-    /// Takes out of this list each rule that a remaining rule depends on. Returns whether it took
-    /// any.
+    /// Takes off this list each rule that a remaining rule needs. Returns whether there were any.
     fn exclude_needed(&mut self, pasts: &VecDeque<PastRules>) -> bool {
         let before = self.iter().count();
         for (set, rules) in pasts.iter().flat_map(PastRules::running_rules) {

@@ -35,8 +35,7 @@ pub(crate) struct Results {
     pub(crate) pending: Vec<RuleResult>,
     /// The entries for the match log, in order.
     items: Vec<LogItem>,
-    /// How many result ids have been assigned.
-    ids: usize,
+    id_count: usize,
     /// The progress to send to the predictor, keyed by the digest of the rule's name and by the
     /// version of its rule set.
     progress: BTreeMap<(u64, u64), Progress>,
@@ -119,11 +118,10 @@ impl Results {
     }
 
     fn next_id(&mut self) -> String {
-        // Input ids are unique only within one stream, so add a prefix that tells the two stages
-        // apart.
+        // Input ids are unique only within one stream, so prefix a letter that names the stage.
         let stream = if self.partition_id.stage == LOCAL_MATCHER { 'm' } else { 's' };
-        self.ids += 1;
-        format!("{stream}{}-{}", self.input_id, self.ids - 1)
+        self.id_count += 1;
+        format!("{stream}{}-{}", self.input_id, self.id_count - 1)
     }
 
     /// Queues a result for sending. It must [have its id](Self::assign_id).

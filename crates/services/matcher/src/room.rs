@@ -19,12 +19,12 @@ use crate::runner::Runner;
 
 /// The stream `blobs` is divided into this many parts, as the module's header describes.
 const PARTS: u64 = 32;
-/// How many of those parts the local rules get.
+/// The local rules' part of the stream `blobs`, out of [`PARTS`].
 const LOCAL_PARTS: u64 = 4;
 
-/// A rule or an entity must hold more than about `1 / NOTABLE_ONE_IN` of the room to be preferred
+/// A rule or an entity must hold more than about `1 / NOTABLE_DIVISOR` of the room to be preferred
 /// for eviction.
-const NOTABLE_ONE_IN: usize = 64;
+const NOTABLE_DIVISOR: usize = 64;
 
 /// The size of one rule's state.
 struct RuleSize {
@@ -98,7 +98,7 @@ fn evict_once(runners: &mut [&mut Runner], most_bytes: usize, results: &mut Resu
     let rule_sizes = rule_sizes(runners);
     let total: usize = rule_sizes.iter().map(|size| size.bytes).sum();
     let Some(surplus @ 1..) = total.checked_sub(most_bytes) else { return false };
-    let is_notable = |bytes: &usize| *bytes > most_bytes / NOTABLE_ONE_IN;
+    let is_notable = |bytes: &usize| *bytes > most_bytes / NOTABLE_DIVISOR;
     let rank = |&RuleSize { runner, rule, bytes, .. }: &RuleSize| {
         let own = Some(&*runners[runner]).filter(|_| is_notable(&bytes));
         let is_draft = own.is_some_and(|it| is_shadow(it.reporter.rule_set()));

@@ -163,12 +163,12 @@ impl SharedStage {
             self.changes.pop_front_if(|change| change.number <= self.due_change)
         {
             self.early_removals.blank_if_removed(&mut change);
-            self.apply(change, results, outbox)?;
+            self.apply_change(change, results, outbox)?;
         }
         Ok(())
     }
 
-    fn apply(
+    fn apply_change(
         &mut self,
         change: Change,
         results: &mut Results,
@@ -237,7 +237,7 @@ impl Stage for SharedStage {
         let before = self.progress();
         self.deployment.update_sizes();
         for removal in self.early_removals.take(self.deployment.change_number) {
-            self.apply(removal, &mut results, outbox)?;
+            self.apply_change(removal, &mut results, outbox)?;
         }
         let events =
             entries.into_iter().map(|entry| self.handle_entry(entry, &mut results, outbox)).sum();

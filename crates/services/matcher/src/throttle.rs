@@ -9,8 +9,8 @@ use std::collections::BTreeMap;
 use portent_alarm::over_share;
 use serde::{Deserialize, Serialize};
 
-/// The length of an entity's first pause. Each further pause is twice as long, so that a continuing
-/// flood adds almost nothing.
+/// How long a flooding entity's events are skipped the first time. Each further pause is twice as
+/// long, so that a continuing flood adds almost no state.
 const FIRST_PAUSE_MS: i64 = 60_000;
 const LONGEST_PAUSE_MS: i64 = 24 * 3_600_000;
 
@@ -23,13 +23,13 @@ const MAX_ENTITIES: usize = 4_096;
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Throttle {
     holdings: BTreeMap<String, Holding>,
-    /// The sum of the entities' items. It still includes the items that have expired since the
-    /// holdings were last scaled down.
+    /// The total of `items` over all holdings. It still includes the items that have expired since
+    /// the holdings were last scaled down.
     items: usize,
     /// The most items that the rules have held since they came near a limit, or 0 if they are not
     /// near one.
     peak_items: usize,
-    /// The sum of the entities' bytes.
+    /// The total of `bytes` over all holdings.
     bytes: usize,
     /// The bytes of events added since the size of the rules' state was last measured.
     unmeasured_bytes: usize,
@@ -40,7 +40,7 @@ pub(crate) struct Throttle {
 struct Holding {
     items: usize,
     bytes: usize,
-    /// When the entity's last pause ends, and the length of that pause.
+    /// The end time and the length of the entity's last pause, both in milliseconds.
     pause: Option<(i64, i64)>,
 }
 
@@ -100,9 +100,8 @@ impl Throttle {
         self.bytes = self.holdings.values().map(|holding| holding.bytes).sum();
     }
 
-    /// Whether so many bytes have been added, relative to `spare_bytes`, that the rules' state must
-    /// be measured again. The threshold is low because an item takes several times its event's
-    /// size.
+    /// Whether enough bytes have been added, relative to the free `spare_bytes`, to measure the
+    /// rules' state again. The threshold is low, as an item takes several times its event's size.
     pub(crate) fn is_due_for_measuring(&mut self, spare_bytes: usize) -> bool {
         let is_due = self.unmeasured_bytes > spare_bytes / 32;
         self.unmeasured_bytes *= usize::from(!is_due);
@@ -157,7 +156,7 @@ mod tests {
     }
 
     #[test]
-    fn only_an_entity_that_holds_far_more_than_the_others_is_paused() {
+    fn only_an_entity_that_holds_far_more_state_than_the_others_is_paused() {
         assert!(!with_holdings(&[1_000]).pause_if_over_share("0", 0));
         assert!(!with_holdings(&[99, 100, 100, 100, 100, 1, 1, 1]).pause_if_over_share("0", 0));
         let mut throttle = with_holdings(&[1_000, 500, 1, 1, 1]);
@@ -166,7 +165,7 @@ mod tests {
     }
 
     #[test]
-    fn a_pause_doubles_while_the_flood_goes_on() {
+    fn an_entitys_pause_doubles_in_length_while_its_flood_goes_on() {
         let mut throttle = with_holdings(&[1_000, 1, 1]);
         for (now_ms, until_ms) in [(0, 60_000), (60_000, 180_000), (300_000, 360_000)] {
             throttle.pause_if_over_share("0", now_ms);

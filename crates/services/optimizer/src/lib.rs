@@ -31,10 +31,10 @@ const REQUEUE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Runs the service until shutdown.
 pub async fn serve(platform: Platform) -> anyhow::Result<()> {
-    let ended = telemetry::counter("portent.optimizer.jobs", "Jobs that this replica has ended");
+    let ended = telemetry::counter("portent.optimizer.jobs", "Tuning jobs that have ended");
     let meter = telemetry::meter();
     let busy = meter.u64_gauge("portent.optimizer.busy");
-    let busy = busy.with_description("1 while this replica runs a job").build();
+    let busy = busy.with_description("1 while this replica runs a tuning job").build();
     let mut queue = Queue::open(platform.clone());
     let shutdown = platform.shutdown();
     loop {

@@ -24,7 +24,7 @@ const MAX_LOST_WORKERS: u32 = 3;
 
 pub(crate) struct Queue {
     platform: Platform,
-    /// Reads each new version of the jobs' records.
+    /// A reader that yields each new version of any job's record.
     changes: Reader,
     /// Each job that has not ended, by number, with the time when its record last changed.
     open_jobs: BTreeMap<u64, (Job, Instant)>,

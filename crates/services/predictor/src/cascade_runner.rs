@@ -22,8 +22,7 @@ use portent_runtime::telemetry::count_evictions;
 
 use crate::publisher::{Published, Publisher};
 
-/// The state of each rule in a cascade is limited to the size of the stream `blobs` divided by
-/// this.
+/// Each rule in a cascade may hold state of up to `1 / ROOM_DIVISOR` of the stream `blobs`.
 const ROOM_DIVISOR: u64 = 128;
 
 /// Maps each kind of feed between the cascade's enum and the protobuf enum.
@@ -61,8 +60,7 @@ pub(crate) struct CascadeRunner {
     blobs_bytes: u64,
     /// The index of each rule that feeds the cascade, by name.
     feeders: BTreeMap<String, u32>,
-    /// On the replay clock, puts the feeds in event order. Each comes with its feeding rule's
-    /// index.
+    /// On the replay clock, sorts the feeds, each with its feeding rule's index, into event order.
     merge: Merge<(u32, Feed)>,
     /// On the live clock, the time that each feeding rule has reached, by index.
     clocks: BTreeMap<u32, i64>,

@@ -29,11 +29,10 @@ pub use crate::messages::scorecard_message;
 use crate::publisher::Publisher;
 use crate::rule::RulePredictor;
 
-/// How many imported models may wait for their rules in one partition. Beyond this the oldest is
-/// dropped.
+/// How many imported models may wait for their rules in one partition. The oldest is dropped first.
 const MAX_WARM_UPS: usize = 256;
 
-/// How many messages of feeds may wait for their version of a rule set to arrive.
+/// How many `Feeds` messages (cascade input) may wait for their version of a rule set to arrive.
 const MAX_EARLY_FEEDS: usize = 10_000;
 
 /// The reason given for withdrawing forecasts when NATS has deleted input before it was read.

@@ -13,21 +13,21 @@ type Measure = fn(&Model) -> Option<f64>;
 
 /// Each metric's name and description, and the function that reads it from a model.
 const MEASURES: [(&str, &str, Measure); 9] = [
-    ("threshold", "The least probability that makes a prediction", |m| {
+    ("threshold", "The probability at which a forecast becomes a prediction", |m| {
         Some(m.scorecard().threshold)
     }),
-    ("precision", "The share of predicted attempts that fired", |m| m.scorecard().precision()),
-    ("recall", "The share of firings that were predicted", |m| m.scorecard().recall()),
+    ("precision", "The fraction of predictions that fired", |m| m.scorecard().precision()),
+    ("recall", "The fraction of firings that were predicted", |m| m.scorecard().recall()),
     ("anticipation_seconds", "The mean time from a prediction to its firing", |m| {
         Some(m.scorecard().anticipation()?.millis() as f64 / 1e3)
     }),
     ("brier_score", "The mean squared error of the forecasts", |m| m.scorecard().brier_score()),
-    ("calibration_error", "How far probabilities are from outcomes", |m| {
+    ("calibration_error", "The mean gap between forecast and observed frequency", |m| {
         m.scorecard().calibration_error()
     }),
-    ("coverage", "The share of firings within their interval", |m| m.scorecard().coverage()),
-    ("open_attempts", "Attempts that are being followed", |m| Some(m.open_attempts() as f64)),
-    ("unfollowed", "Steps, readings and cancellations that a full table turned away", |m| {
+    ("coverage", "The fraction of firings in the forecast range", |m| m.scorecard().coverage()),
+    ("open_attempts", "Partial matches being tracked", |m| Some(m.open_attempts() as f64)),
+    ("unfollowed", "Steps, readings and cancellations ignored at a model's limit", |m| {
         Some(m.scorecard().unfollowed as f64)
     }),
 ];

@@ -100,9 +100,8 @@ impl RulePredictor {
         }
         self.warm_up(warm_ups);
         let before = (self.merge.watermark(), self.slowest_clock());
-        // Apply consecutive cancellations of firings newest first. Cancelling a firing moves its
-        // forecasts on to the next firing, which in the other order might be about to be cancelled
-        // too.
+        // Apply consecutive cancellations of firings newest first. Cancelling a firing reassigns
+        // its forecasts to the next firing, which must not itself be about to be cancelled.
         let is_cancelled = |step: &Step| step.state() == AttemptState::FiringCancelled;
         for run in steps.chunk_by_mut(|a, b| is_cancelled(a) && is_cancelled(b)) {
             run.sort_by_key(|step| Reverse(step.time_ms));

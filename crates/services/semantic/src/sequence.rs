@@ -132,8 +132,7 @@ impl BatchNumbering {
         let mut renumbered = reading.clone();
         if let Some((before, start)) = self.replay_origin {
             renumbered.number = before.number.saturating_add(reading.number.saturating_sub(start));
-            // As when `portent run` reads a file, an event older than the clock gets the clock's
-            // time.
+            // Give an event that is older than the clock the clock's time, as `portent run` does.
             renumbered.time = reading.time.max(Timestamp::from_millis(before.time_ms));
         }
         Some(renumbered)

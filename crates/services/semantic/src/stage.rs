@@ -36,23 +36,23 @@ const DEFAULT_JOURNAL_BYTES: usize = 16 << 20;
 /// The entities' attributes are resent periodically, for a matcher that has missed them or runs an
 /// older release. The period is this long for every [`RESEND_BYTES`] of attributes.
 const RESEND_MS: i64 = 20_000;
-/// Each time the encoded attributes grow by this much, they are resent [`RESEND_MS`] less often.
+/// The size of encoded attributes that adds [`RESEND_MS`] to the period between resends.
 const RESEND_BYTES: usize = 20_000;
-/// The longest period between resends. It is short enough that the attributes are sent twice within
-/// the time for which the stream of events keeps messages.
+/// The longest period between resends of the attributes. It is short enough that they are sent
+/// twice within the time for which the stream of events keeps messages.
 const MAX_RESEND_MS: i64 = 25 * 60_000;
 
 static RETRIES: LazyLock<Counter<u64>> = LazyLock::new(|| {
-    telemetry::counter("portent.retries", "Readings that were left out as repeats")
+    telemetry::counter("portent.retries", "Readings that were dropped as retries")
 });
 static IDS_FORGOTTEN: LazyLock<Counter<u64>> = LazyLock::new(|| {
-    telemetry::counter("portent.ids_forgotten", "Message ids that were forgotten early for room")
+    telemetry::counter("portent.ids_forgotten", "Reading ids evicted early from the retry filter")
 });
 
 static SENSOR_OVERFLOWS: LazyLock<Counter<u64>> = LazyLock::new(|| {
     telemetry::counter(
         "portent.sensor_overflows",
-        "Readings that found a table of sensors full, or their neighbours forgotten",
+        "Readings that exceeded a catalog limit, or came too late to correct a change of state",
     )
 });
 
@@ -62,8 +62,7 @@ pub(crate) struct SemanticStage {
     /// The latest arrival time, and the time that has passed without outages.
     time: Uptime,
     grace_ms: Option<i64>,
-    /// The bytes of history that all partitions together may keep for corrections
-    /// (`--journal-size`).
+    /// The bytes of history that all partitions together may keep for corrections.
     journal_bytes: Option<u64>,
     /// The name of the field that names a reading's entity.
     key_field: String,

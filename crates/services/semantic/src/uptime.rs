@@ -11,12 +11,11 @@ const TICK_MS: i64 = 1_000;
 /// A pause between two arrivals that is longer than this is an outage.
 const LONGEST_STEP_MS: i64 = 3 * TICK_MS;
 
-/// If a batch's arrival time is more than this before NATS stored the batch, it is assumed to come
-/// from a wrong clock.
+/// An arrival time more than this before NATS stored its batch is assumed to be from a wrong clock.
 const LONGEST_QUEUE_MS: i64 = 60_000;
 
-/// If the latest arrival time is more than this ahead of NATS's clock, it is set back. With a
-/// smaller lead, it stands still until later arrivals catch up.
+/// If `Uptime::arrival_ms` is more than this ahead of NATS's clock, it is set back. With a smaller
+/// lead, it stands still until later arrivals catch up.
 const LONGEST_LEAD_MS: i64 = 10_000;
 
 #[derive(Clone, Copy, Default)]
@@ -29,7 +28,7 @@ pub(crate) struct Uptime {
     pub(crate) uptime_ms: i64,
 }
 
-/// An outage at the end of the time between two arrivals.
+/// The outage, if any, that lasted until a batch's arrival.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Outage {
     /// The length of the outage, or 0 if there was none.

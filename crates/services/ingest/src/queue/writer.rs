@@ -24,7 +24,7 @@ use crate::metrics;
 /// Input is refused while the stream of readings is fuller than this fraction. The rest is reserved
 /// for input that replicas have already queued, and for rule changes.
 const MAX_STREAM_FILL: f64 = 0.9;
-/// Writing pauses while the writers' buffers are fuller than this fraction.
+/// Writing pauses while the NATS writers' buffers are fuller than this fraction.
 const MAX_WRITERS_FILL: f64 = 0.8;
 
 /// The rate of NATS messages, over all partitions, that the wait between writes aims for. Full
@@ -43,8 +43,8 @@ const TICK_MS: i64 = 1_000;
 /// How often [`QueueWriter::update_status`] runs.
 const REPORT_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_JOBS_PER_WRITE: usize = 1_024;
-/// The name under which the writers report whether ingest is ready.
-const HEALTH_PART: &str = "ingest's writers";
+/// The name under which this task reports its readiness to the replica's health checks.
+const HEALTH_NAME: &str = "ingest's writers";
 
 /// Takes jobs from the queue, and writes their readings and dead letters.
 pub(super) struct QueueWriter {
@@ -53,7 +53,7 @@ pub(super) struct QueueWriter {
     /// Positive while ingest lacks its MQTT subscription. Shared with `IngestQueue`.
     pub(super) missing_subscriptions: Arc<AtomicI32>,
     writers: Writers,
-    /// Numbers the writes, as `Writer::write` needs a rising position for each.
+    /// The position of the last write. `Writer::write` needs a higher one for each write.
     position: Position,
     /// The subjects that the current job has written to.
     written_subjects: BTreeSet<String>,
@@ -63,12 +63,11 @@ pub(super) struct QueueWriter {
     batches: u32,
     /// How many readings have been written since the last wait between writes.
     readings: usize,
-    /// How many dead letters have been written. A dead letter without an id gets one from this
-    /// count.
+    /// How many dead letters have been written. It supplies the id of a dead letter that has none.
     letters: u64,
     /// The fraction of the stream of readings that is in use.
     stream_fill: watch::Receiver<f64>,
-    /// One permit for each free byte of the queue.
+    /// The queue's free space, as a semaphore with one permit per byte.
     pub(super) queue_space: Arc<Semaphore>,
     /// Publishes why input is currently refused, if it is.
     pub(super) refusal: watch::Sender<Option<Refusal>>,
@@ -212,6 +211,7 @@ impl QueueWriter {
         }
     }
 
+    /// Writes a batch to a partition's log of readings.
     async fn write_to(&mut self, partition: u32, mut batch: ReadingBatch, provenance: &Provenance) {
         batch.is_cut_off = self.missing_subscriptions.load(Ordering::Relaxed) > 0;
         self.written_ms[partition as usize] = batch.arrival_ms;
@@ -263,8 +263,8 @@ impl QueueWriter {
         // accept it either, and senders should get the reason instead of no answer.
         let health = self.platform.health();
         match &refusal {
-            Some(Refusal::Unavailable(reason)) => health.mark_unready(HEALTH_PART, reason),
-            _ => health.mark_ready(HEALTH_PART),
+            Some(Refusal::Unavailable(reason)) => health.mark_unready(HEALTH_NAME, reason),
+            _ => health.mark_ready(HEALTH_NAME),
         }
         self.refusal.send_replace(refusal);
     }

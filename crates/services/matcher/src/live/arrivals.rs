@@ -28,8 +28,8 @@ const OFFSET_WINDOW_BURSTS: u64 = 8;
 /// Delays shorter than this are normal on any network, and are ignored.
 const SLIGHT_DELAY_MS: i64 = SECOND_MS;
 
-/// How far the offset may overestimate the clock error, which happens if every event so far was
-/// delayed by an upload. A lag that falls by less than this does not make a past date suspect.
+/// How far the offset may overestimate the clock error, as it does if every event so far was in an
+/// upload. An event with a past date counts as ahead only if its lag is this far below the offset.
 const OFFSET_UNCERTAINTY_MS: i64 = 15 * MINUTE_MS;
 
 /// The safety margin that is added to a learned delay.
@@ -39,8 +39,8 @@ const MARGIN_MS: i64 = 2 * SECOND_MS;
 /// correction, which does not justify delaying an alarm any longer.
 const LONGEST_HOLD_MS: i64 = 2 * MINUTE_MS;
 
-/// A device's clock counts as set back once its events have had a steady lag, and been older than
-/// its newest, for this long and for [`SET_BACK_AFTER_EVENTS`] events.
+/// A device's clock counts as set back once [`SET_BACK_AFTER_EVENTS`] or more events, over this
+/// long a time, have all had the same lag and been dated before its newest event.
 const SET_BACK_AFTER_MS: i64 = MINUTE_MS;
 const SET_BACK_AFTER_EVENTS: u32 = 3;
 
@@ -84,7 +84,7 @@ pub(super) struct ArrivalStats {
     delay_ms: i64,
     /// The amount added to the entity's event times to compensate for a clock that was set back.
     shift_ms: i64,
-    /// `None` as long as the entity's events have been prompt and in order.
+    /// Statistics on delays and wrong dates. `None` while all events have been prompt and in order.
     irregular: Option<Box<Irregularities>>,
 }
 
@@ -97,7 +97,7 @@ struct Irregularities {
     disorder: UsualDelay,
     /// The wall time at which an event last arrived after a newer one.
     disordered_ms: Option<i64>,
-    /// The time of the last event, if that event was ahead (dated too late for its arrival).
+    /// The time of the last event, if that event was dated further ahead than its arrival allows.
     ahead_ms: Option<i64>,
     lagging: Option<LaggingRun>,
 }
@@ -178,7 +178,7 @@ impl ArrivalStats {
         let device_ms = clamp_time(device_time.millis());
         self.note_arrival(wall);
         if wall.now_ms - device_ms - self.offset_ms < self.shift_ms - 2 * tolerance_ms(wall) {
-            // The device's clock has been set right.
+            // The device's clock has been corrected, so stop shifting its event times.
             self.shift_ms = 0;
         }
         let (mut time_ms, mut kind) = (device_ms + self.shift_ms, TimeKind::Ordinary);

@@ -28,7 +28,7 @@ pub(super) struct ResultDiff {
     by_content: BTreeMap<Vec<u8>, VecDeque<usize>>,
     /// The rerun's matches that had not been sent before.
     late_matches: Vec<Match>,
-    /// By rule set, the alarm transitions: the old ones at index 0, and the new ones at index 1.
+    /// By rule set, the alarm transitions as `[sent before, given by the rerun]`.
     transitions: BTreeMap<String, [Vec<AlarmTransition>; 2]>,
     /// The steps that were sent to the predictor before the correction.
     old_steps: Vec<SentStep>,

@@ -19,10 +19,9 @@ use crate::deployment::Deployment;
 use crate::entity_rules::EventValues;
 use crate::results::Results;
 
-/// The longest that late events are collected before a correction, if they fill a gap in the
-/// entity's events.
+/// The longest that a correction waits for more late events, if they fill a gap in the events.
 const GATHER_FOR_GAP_MS: i64 = MINUTE_MS;
-/// The longest that other late events are collected before a correction.
+/// The longest that a correction waits for more late events, if they do not fill a gap.
 const GATHER_MS: i64 = 10 * SECOND_MS;
 
 /// After a late event, the correction waits for further late events for this long plus the event's
@@ -35,7 +34,7 @@ const FIRST_UPLOAD_WAIT_MS: i64 = SECOND_MS;
 
 /// An entity's reorder buffer is flushed once it holds more events than this.
 const MAX_BUFFERED: usize = 100_000;
-/// A reorder buffer is also flushed once all of the partition's buffers together exceed this.
+/// A reorder buffer is flushed once the partition's buffers together hold more events than this.
 const MAX_BUFFERED_IN_ALL: usize = 500_000;
 
 /// The time with which an event is forwarded to the rules across entities.
@@ -255,8 +254,8 @@ impl EntityDriver<'_> {
             && position.latest.is_none()
             && Some(first.time) < position.clock
         {
-            // Before the entity's first event, reports of silence set its clock by a guess. That
-            // event is earlier than the guess, so move the clock back.
+            // Reports of silence have set the entity's clock by a guess, and its first event is
+            // earlier than that guess. Move the clock back to the event.
             self.rules.rewind_entity_clock(self.clock_id, first.time);
             self.move_clock(first.time);
         }

@@ -64,8 +64,8 @@ impl LiveMatcher {
         self.recount();
     }
 
-    /// Drops the journal segments that ran under the change with this number or an earlier one, so
-    /// that no correction goes back that far.
+    /// Drops the journal segments that began while the rule change numbered `change`, or an earlier
+    /// one, was the latest. No correction then goes back that far.
     pub(super) fn drop_through_change(&mut self, change: u64) {
         self.entities.iter_mut().for_each(|it| it.timeline.journal.drop_through_change(change));
         self.recount();

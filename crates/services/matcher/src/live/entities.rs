@@ -14,12 +14,11 @@ use super::arrivals::ArrivalStats;
 use super::journal::Timeline;
 use super::reorder::ReorderBuffer;
 
-/// The most entities in a partition. Further ones share the clock of the events that have no
-/// entity.
+/// The most entities in a partition. Further ones share the clock of events without an entity.
 const MAX_ENTITIES: usize = 1_000_000;
 
 static TABLE_OVERFLOWS: LazyLock<Counter<u64>> = LazyLock::new(|| {
-    telemetry::counter("portent.entity_overflows", "Events that found the table of clocks full")
+    telemetry::counter("portent.entity_overflows", "Events of entities beyond the entity limit")
 });
 
 /// A slab of entities. An entity's index is also the id of its clock in the engines.

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::arrivals::{ArrivalStats, EventTiming};
 use super::wall_clock::{MINUTE_MS, SECOND_MS, WallClock, YEAR_MS};
 
-/// The longest wait that a new entity's timers take over from other entities. It also roughly
-/// bounds how far a new entity can hold back the watermark.
+/// A new entity's timers wait for late events as long as the slowest entity's, up to this limit. It
+/// also roughly bounds how far a new entity can hold back the watermark.
 const NEW_ENTITY_WAIT_MS: i64 = 30 * SECOND_MS;
 
 /// The furthest that the watermark trails the wall clock. Rules across entities do not wait for an

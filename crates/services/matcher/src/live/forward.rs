@@ -160,9 +160,9 @@ impl EntityDriver<'_> {
                 self.pass_time(start);
             }
             self.entity.timeline.alarms.iter_mut().for_each(|alarms| alarms.note_outage(end));
-            // Postpone timers only if an event is advancing the clock, since the time of a silence
-            // already excludes outages. Also require that a timer is due soon after the outage,
-            // since a reading that was lost in the outage would not have stopped a later timer.
+            // Postpone timers only if an event is advancing the clock: when silence advances it,
+            // outages are already subtracted. Also require a timer that is due soon after the
+            // outage, since a reading lost in the outage would not have stopped a later timer.
             let soon = end + length.max(Period::from_millis(self.partition.wall.grace_ms()));
             if has_event && self.next_due().is_some_and(|due| due <= soon.min(until)) {
                 self.cross_outage(length, end);
@@ -216,7 +216,7 @@ impl EntityDriver<'_> {
         }
     }
 
-    /// The part of [`Self::record_results`] that is not inlined.
+    /// Journals and publishes each pending result: the slow path of [`Self::record_results`].
     fn record_each_result(&mut self) {
         let journal = &mut self.entity.timeline.journal;
         let mut pending = std::mem::take(&mut self.results.pending);

@@ -13,18 +13,17 @@ use super::wall_clock::{DAY_MS, HOUR_MS, MINUTE_MS};
 
 const WEEK_MS: i64 = 7 * DAY_MS;
 
-/// The level at which history around gaps is kept for only about an hour.
+/// The shrink level at which history around gaps is kept for only about an hour.
 const GAPS_SHRUNK_LEVEL: u32 = 7;
-/// The level at which entities whose events arrive in order keep no journal.
+/// The shrink level at which entities whose events arrive in order keep no journal.
 const ORDERLY_OFF_LEVEL: u32 = 14;
-/// The highest level, at which even entities with out-of-order events keep only some seconds.
+/// The highest shrink level, at which even out-of-order entities keep only seconds of history.
 const LAST_LEVEL: u32 = 22;
 
 /// The journal size that is used if the batches of events do not carry one.
 const DEFAULT_SIZE_BYTES: usize = 16 << 20;
 
-/// The current level of a partition's horizon, and the measurements that decide when it grows
-/// again.
+/// How far a partition's horizon has shrunk, and the measurements that decide when it regrows.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Horizon {
     /// How far the horizon has shrunk. 0 is the full horizon.
@@ -69,7 +68,7 @@ impl Horizon {
         self.limit_at(self.level)
     }
 
-    /// What [`Self::limit_bytes`] would be at `level`.
+    /// The size limit of all journals at the shrink level `level`.
     fn limit_at(&self, level: u32) -> usize {
         if level < GAPS_SHRUNK_LEVEL { self.size_bytes() / 4 } else { self.size_bytes() }
     }

@@ -68,11 +68,11 @@ pub(super) struct Timeline {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Journal {
-    /// Oldest first. Entries are added to the last.
+    /// The segments, oldest first. New entries go into the last one.
     segments: VecDeque<Segment>,
     bytes: usize,
-    /// After the journal was trimmed for being too large: the wall time until which an empty
-    /// journal starts recording again only at a gap.
+    /// Set when the journal is trimmed for being too large. Until this wall time, an empty journal
+    /// resumes recording only at a gap in the entity's events.
     paused_until_ms: i64,
 }
 
@@ -302,21 +302,20 @@ impl Journal {
                 || retention.any_ms > 0 && next.is_none_or(is_recent)
                 || keeps_last && next.is_none()
         };
-        self.drop_first((0..self.segments.len()).find(is_needed).unwrap_or(self.segments.len()));
+        self.drop_oldest((0..self.segments.len()).find(is_needed).unwrap_or(self.segments.len()));
     }
 
     /// Drops the oldest segments until the rest fit in `bytes`.
     pub(super) fn trim_to(&mut self, bytes: usize, now_ms: i64) {
         while self.bytes > bytes {
-            self.drop_first(1);
+            self.drop_oldest(1);
             self.paused_until_ms = now_ms + RESTART_DELAY_MS;
         }
     }
 
-    /// Drops the segments whose snapshots were taken under the change number `change` or an earlier
-    /// one.
+    /// Drops the segments that began under the rule change numbered `change` or an earlier one.
     pub(super) fn drop_through_change(&mut self, change: u64) {
-        self.drop_first(self.segments.partition_point(|segment| segment.change <= change));
+        self.drop_oldest(self.segments.partition_point(|segment| segment.change <= change));
     }
 
     /// Replaces each segment's snapshot with the result of `revise`, and drops the sent results for
@@ -338,7 +337,7 @@ impl Journal {
         Ok(())
     }
 
-    fn drop_first(&mut self, count: usize) {
+    fn drop_oldest(&mut self, count: usize) {
         if count > 0 {
             self.bytes -= self.segments.drain(..count).map(|it| it.bytes()).sum::<usize>();
             self.segments.shrink_to_fit();
@@ -350,7 +349,7 @@ impl Journal {
         self.segments.iter().flat_map(|segment| segment.shapes.iter().copied())
     }
 
-    /// The number of the change in effect at the oldest snapshot. `None` if the journal is empty.
+    /// The number of the rule change in force at the oldest snapshot. `None` without a snapshot.
     pub(super) fn oldest_change(&self) -> Option<u64> {
         self.segments.front().map(|first| first.change)
     }

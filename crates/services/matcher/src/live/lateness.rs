@@ -12,13 +12,12 @@ use serde::{Deserialize, Serialize};
 
 use super::wall_clock::MINUTE_MS;
 
-/// Events are counted in periods of this length. A report covers the current period and the one
-/// before.
+/// The length of the periods in which events are counted. A report covers the latest two.
 const PERIOD_MS: i64 = 10 * MINUTE_MS;
 
 /// The most entities that a report names for each [`UntimelyCause`]. The limit is per cause, so
 /// that many wrong dates cannot displace an entity with late events.
-const MAX_NAMED: usize = 10;
+const MAX_PER_CAUSE: usize = 10;
 
 /// The exported counters. [`METRICS`] gives the description of each.
 struct Metrics {
@@ -36,14 +35,14 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         counter
     };
     Metrics {
-        backlog: make("portent.backlog_events", "Events that were older than the horizon"),
-        wrong_dates: make("portent.wrong_dates", "Events dated long ago, or ahead of the rest"),
+        backlog: make("portent.backlog_events", "Events too old for a correction"),
+        wrong_dates: make("portent.wrong_dates", "Events that their device dated wrongly"),
         missed_watermark: make(
             "portent.missed_watermark",
-            "Events that came after rules across entities had passed their time",
+            "Events that arrived after the watermark of the rules across entities",
         ),
-        corrected: make("portent.corrected_events", "Events for which an entity went back"),
-        cancellations: make("portent.cancellations", "Matches that later events made void"),
+        corrected: make("portent.corrected_events", "Late events that caused a correction"),
+        cancellations: make("portent.cancellations", "Matches that a correction cancelled"),
     }
 });
 
@@ -123,7 +122,7 @@ impl LatenessStats {
         counter.add(new.events, &[]);
         let alike = || self.mistimed.iter().enumerate().filter(|(_, it)| it.cause == new.cause);
         let own = alike().find(|(_, known)| known.entity == new.entity);
-        let replaced = own.or(alike().next().filter(|_| alike().count() >= MAX_NAMED));
+        let replaced = own.or(alike().next().filter(|_| alike().count() >= MAX_PER_CAUSE));
         new.events += own.map_or(0, |(_, known)| known.events);
         replaced.map(|(index, _)| index).and_then(|index| self.mistimed.remove(index));
         self.mistimed.push_back(new);

@@ -82,8 +82,7 @@ const IDLE_ENTITY_MS: i64 = 7 * DAY_MS;
 /// the horizon (at least a minute), so that short-lived entities do not make memory grow.
 const MANY_ENTITIES: usize = 50_000;
 
-/// How often journals are trimmed to the horizon. They are trimmed sooner if they exceed their
-/// size.
+/// How often journals are trimmed to the horizon, unless they exceed their size limit sooner.
 const TRIM_INTERVAL_MS: i64 = 10 * SECOND_MS;
 /// How often the report on late events is updated.
 const REPORT_INTERVAL_MS: i64 = 2 * SECOND_MS;
@@ -99,12 +98,12 @@ pub(crate) struct LiveMatcher {
     unscheduled: Option<usize>,
 }
 
-/// The kind of an event in a batch. The `usize` values are the event's index in the current chunk.
+/// The kind of an event in a batch.
 #[derive(Clone, Copy)]
 pub(crate) enum EventKind {
-    /// An event from the entity itself.
+    /// An event that the entity sent, with its index in the current chunk.
     Event(usize),
-    /// The catalog's report that the entity is silent.
+    /// The catalog's report that the entity is silent, with its index in the current chunk.
     SilenceReport(usize),
     /// An event that the catalog has only now derived from an earlier reading.
     LateDerived,

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::wall_clock::{MINUTE_MS, SECOND_MS};
 
-/// A step between two events that is no longer than this is never a gap.
+/// Two events that are at most this far apart never count as having a gap between them.
 const SHORTEST_GAP_MS: i64 = 5 * SECOND_MS;
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -20,7 +20,7 @@ pub(super) struct EntityPosition {
     pub(super) latest: Option<Timestamp>,
     /// How many events have run at `clock`.
     ordinal: u32,
-    /// The longest step that is usual between two of the entity's events.
+    /// The longest time that usually passes between two of the entity's events.
     step_ms: i64,
 }
 
@@ -44,7 +44,7 @@ impl EntityPosition {
         self.latest.is_some_and(|latest| (time - latest).millis() > self.longest_step_ms())
     }
 
-    /// The longest step between two events that is not a gap.
+    /// The longest time between two events that does not count as a gap.
     #[inline]
     fn longest_step_ms(&self) -> i64 {
         (2 * self.step_ms).max(SHORTEST_GAP_MS)
@@ -63,8 +63,8 @@ impl EntityPosition {
     pub(super) fn take_event(&mut self, time: Timestamp, is_own: bool) -> u32 {
         self.move_to(time);
         if is_own && let Some(latest) = self.latest.replace(time) {
-            // Limit how much a single gap can raise the usual step. Shorter steps lower it again,
-            // each by a 32nd of its own length.
+            // Update the usual time between events. One long pause can raise it only about
+            // fourfold, and each shorter interval lowers it by a 32nd of that interval.
             let step_ms = (time - latest).millis();
             let risen_ms = step_ms.min(4 * self.step_ms + SHORTEST_GAP_MS);
             self.step_ms = risen_ms.max(self.step_ms - step_ms / 32);

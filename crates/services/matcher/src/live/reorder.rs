@@ -191,7 +191,7 @@ impl ReorderBuffer {
             .min()
     }
 
-    /// The digests of the buffered events' shapes.
+    /// The digests of the buffered events' shapes (type and field names).
     pub(super) fn shapes(&self) -> impl Iterator<Item = u64> {
         let events = self.waiting.iter().map(|waiting| &waiting.event);
         events.chain(self.late.iter().map(LateChange::event)).map(|event| event.shape)

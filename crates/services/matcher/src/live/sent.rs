@@ -49,7 +49,7 @@ pub(super) enum StepKind {
     Attempt(u64),
     /// A firing of a rule that has no pattern, with a digest of the key and group that fired.
     Firing(u64),
-    /// An event that was only passed on to the rules that read predictions.
+    /// An event that the rule only passed on to the rules that read predictions.
     Tap,
 }
 

@@ -11,9 +11,9 @@ use super::wall_clock::MINUTE_MS;
 /// that the episodes are at least half that delay apart.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct UsualDelay {
-    /// The current estimate, dated by when an event last confirmed it.
+    /// The estimate of the usual delay, with the arrival of the last event that confirmed it.
     estimate: Peak,
-    /// The peak of the current episode, dated by the episode's start.
+    /// The longest delay of the current episode, with the arrival that started the episode.
     current: Peak,
     /// The highest peak of the recent episodes before the current one.
     earlier: Peak,

@@ -22,7 +22,7 @@ pub(super) const YEAR_MS: i64 = 365 * DAY_MS;
 /// The end of the year 9999. Times are clamped to it, so that their sums cannot overflow.
 const LAST_MS: i64 = 253_402_300_799_999;
 
-/// The most recent outages that are remembered for each transport.
+/// How many of its latest outages are remembered for each transport.
 const MAX_OUTAGES: usize = 64;
 
 /// How an entity's events reach ingest. An outage of the MQTT broker affects only its own devices.

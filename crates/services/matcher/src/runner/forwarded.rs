@@ -53,8 +53,8 @@ impl Runner {
         self.shared_rules.iter().map(|rule| self.engine.item_count(*rule)).sum()
     }
 
-    /// Measures the rules' shared state if enough has been added since the last time. The less room
-    /// is left, the sooner that is, so that a flood cannot fill the room unnoticed.
+    /// Measures the size of the rules' shared state if it has grown enough. It is measured more
+    /// often as the free room shrinks, so that a flood cannot fill the room unnoticed.
     fn measure_if_due(&mut self) {
         let (room_bytes, own_bytes) = (self.room_bytes.unwrap_or(usize::MAX), self.state_bytes());
         let spare_bytes = (room_bytes / 8 * 7).saturating_sub(self.others_bytes + own_bytes);
@@ -63,8 +63,7 @@ impl Runner {
         }
     }
 
-    /// The index of the first rule with shared state that is near a limit, and the name of that
-    /// limit.
+    /// The index of the first rule in `shared_rules` that is near a limit, and that limit's name.
     fn near_limit(&self) -> Option<(usize, &'static str)> {
         let room_used = self.others_bytes + self.state_bytes();
         let near = |rule: &usize| Some((*rule, self.engine.near_limit(*rule, room_used)?));

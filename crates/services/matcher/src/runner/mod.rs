@@ -26,7 +26,7 @@ pub(crate) struct Runner {
     pub(crate) budget: OutputBudget,
     /// For each rule, the index of the entity among the values of its key. See [`entity_parts`].
     entity_parts: Vec<Option<usize>>,
-    /// The partition's room, if it is limited.
+    /// How many bytes of state the partition's rules may hold together. `None` means no limit.
     room_bytes: Option<usize>,
     /// The bytes of state that the partition's other runners held when the current message began.
     pub(crate) others_bytes: usize,
@@ -163,8 +163,8 @@ impl Runner {
                 && let entity = reporter.entity(loss.row, trigger)
                 && let Some(evicted) = EvictedKey::of(loss, &entity, alarm_rules, reporter)
             {
-                // The entity's alarm conditions may be here or with its own clock, and only
-                // `LiveMatcher` knows which. So close them here, and also queue the key for it.
+                // Close the entity's alarm conditions in `alarms`. They may be kept with the
+                // entity's own clock instead, so also queue the evicted key for `LiveMatcher`.
                 let emit =
                     &mut |entity: &str, it| results.add_transition(&evicted.rule_set, entity, it);
                 alarms.evict((&entity, &evicted.rule), &evicted.scope, loss.row.time, emit);
@@ -298,8 +298,7 @@ impl Runner {
         }
     }
 
-    /// Carries an entity's alarm conditions from the previous version of the rules over to this
-    /// one.
+    /// Migrates an entity's alarm conditions from the previous version of the rules to this one.
     pub(crate) fn migrate_alarms(&self, alarms: &mut AlarmConditions, time: Timestamp, emit: Emit) {
         self.alarm_rules.apply_edit(alarms, time, |rule| self.is_fresh[rule], emit);
     }
@@ -323,7 +322,7 @@ impl Runner {
         let emit = &mut |entity: &str, it| results.add_transition(rule_set, entity, it);
         let is_fresh = |rule: usize| self.is_fresh[rule];
         self.alarm_rules.apply_edit_to_fleet(&mut self.alarms, time, is_fresh, emit);
-        // A new engine's clock starts at its first record, so give it one.
+        // A new engine's clock starts at its first record, so run a record with no event.
         self.run(Record { time, event: None }, None, Trigger::Timers { since: now }, results);
     }
 

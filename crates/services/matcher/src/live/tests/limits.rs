@@ -77,7 +77,7 @@ fn evicting_a_key_to_make_room_ends_its_alarm_with_the_reason_evicted() {
 }
 
 #[test]
-fn a_shadow_rule_set_is_evicted_from_before_a_real_one() {
+fn a_shadow_rule_set_loses_its_state_before_a_real_one_does() {
     let mut test = with_little_room(&[&large_state_rule("a")]);
     (0..9).for_each(|litres| test.send_from_fleet([litres]));
     test.edit_set("yard:shadow", &[&large_state_rule("a"), &large_state_rule("b")]);

@@ -51,7 +51,7 @@ struct Harness {
     stages: Vec<LocalStage>,
     /// How many input messages have been sent.
     messages: u64,
-    /// The current second.
+    /// The simulated time, in seconds since [`START_MS`].
     now: i64,
     /// The journal size that each batch carries.
     journal_bytes: Option<u64>,
@@ -63,7 +63,7 @@ struct Harness {
     steps: Vec<(i64, AttemptState)>,
     /// How many events have gone to the rules across entities.
     forwarded: usize,
-    /// The second of the last watermark that the stage has forwarded.
+    /// The last watermark that the stage has forwarded, in seconds.
     watermark_second: i64,
     /// The stage's latest report on late events.
     timeliness: Timeliness,
